@@ -1,0 +1,65 @@
+//! The card: what an agent can do.
+
+use keryx_identity::{Hash, Statement};
+use minicbor::{Decode, Encode};
+
+/// An agent's signed description of itself.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Encode, Decode)]
+#[cbor(map)]
+pub struct Card {
+    /// The name its operator gave it. Names are not unique; only the DID is.
+    #[n(0)]
+    pub name: String,
+    /// What it is for.
+    #[n(1)]
+    pub description: String,
+    /// Its typed skills.
+    #[n(2)]
+    pub skills: Vec<CardSkill>,
+    /// The Protocol Documents that it serves besides those of its skills.
+    #[n(3)]
+    pub protocols: Vec<CardProtocol>,
+}
+
+/// A skill, as a card shows it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Encode, Decode)]
+#[cbor(map)]
+pub struct CardSkill {
+    /// Unique within the agent.
+    #[n(0)]
+    pub name: String,
+    /// What it does.
+    #[n(1)]
+    pub description: String,
+    /// The request's JSON Schema, as JSON text.
+    #[n(2)]
+    pub input: String,
+    /// The reply's JSON Schema, as JSON text.
+    #[n(3)]
+    pub output: String,
+    /// Whether running it twice is harmless.
+    #[n(4)]
+    pub idempotent: bool,
+}
+
+/// A Protocol Document, as a card shows it.
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
+#[cbor(map)]
+pub struct CardProtocol {
+    /// Its SHA-256.
+    #[n(0)]
+    pub hash: Hash,
+    /// The name in its front matter.
+    #[n(1)]
+    pub name: String,
+}
+
+impl Card {
+    /// Room for some hundreds of skills with their schemas.
+    pub const MAX_BYTES: usize = 1024 * 1024;
+}
+
+impl Statement for Card {
+    const TAG: &'static str = "card";
+    const FIELDS: u32 = 4;
+}

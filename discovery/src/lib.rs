@@ -1,0 +1,19 @@
+//! How agents are found: signed records and cards, the stores that validate them, and skill search.
+//!
+//! Nothing here has a socket, a disk or a clock. The node hands in what it received and the time.
+
+mod card;
+mod directory;
+mod listing;
+mod record;
+mod records;
+mod search;
+mod words;
+
+pub use card::{Card, CardProtocol, CardSkill};
+pub use directory::{Directory, DirectoryError, Posting, Slot};
+pub use listing::{Listing, ListingError, SkillSummary, Summary, Topic};
+pub use record::{AgentRecord, Contact, Prekey, RecordError, record_key};
+pub use records::{RecordStore, Stored};
+pub use search::{Found, rank};
+pub use words::words;

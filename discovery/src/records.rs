@@ -1,0 +1,163 @@
+//! The records that a node holds for the DHT. Nothing gets in without being validated.
+
+use std::collections::BTreeMap;
+
+use keryx_identity::{Blob, Hash, Signed, Timestamp};
+
+use crate::{AgentRecord, RecordError, record_key};
+
+/// A bounded store of valid agent records, each with a note `N` of the caller's on where it came from.
+#[derive(Debug)]
+pub struct RecordStore<N> {
+    network: String,
+    origin: Hash,
+    capacity: usize,
+    /// Keyed by Kademlia distance from this node, so the last is the one least ours to keep.
+    records: BTreeMap<[u8; 32], (Signed<AgentRecord>, N)>,
+}
+
+/// What a successful [`RecordStore::put`] changed.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Stored {
+    /// The very same record was held already.
+    Unchanged,
+    /// The record is new.
+    New {
+        /// The key of the record that made room for it.
+        evicted: Option<Hash>,
+    },
+}
+
+impl<N> RecordStore<N> {
+    /// An empty store for the node with this binary peer id.
+    pub fn new(network: &str, peer: &[u8], capacity: usize) -> Self {
+        Self { network: network.into(), origin: Hash::of(peer), capacity, records: BTreeMap::new() }
+    }
+
+    /// Validates a record offered under `key`, and keeps it if it is the newest.
+    pub fn put(&mut self, key: &[u8], bytes: Blob, note: N, now: Timestamp) -> Result<Stored, RecordError> {
+        // Republishing is the common case, and needs no second signature check.
+        if self.get(key, now).is_some_and(|(held, _)| *held.bytes() == bytes) {
+            return Ok(Stored::Unchanged);
+        }
+        let record = AgentRecord::validate(bytes, &self.network, now)?;
+        if self.key_of(&record).as_bytes() != key {
+            return Err(RecordError::WrongKey);
+        }
+        self.insert(record, note)
+    }
+
+    /// Keeps a record that is known to be valid, if it is the newest.
+    pub fn insert(&mut self, record: Signed<AgentRecord>, note: N) -> Result<Stored, RecordError> {
+        let distance = self.distance(self.key_of(&record).as_bytes());
+        if self.records.get(&distance).is_some_and(|(held, _)| AgentRecord::supersedes(held, &record)) {
+            return Err(RecordError::Older);
+        }
+        self.records.insert(distance, (record, note));
+        if self.records.len() <= self.capacity {
+            return Ok(Stored::New { evicted: None });
+        }
+        match self.records.pop_last() {
+            Some((farthest, (record, _))) if farthest != distance => {
+                Ok(Stored::New { evicted: Some(self.key_of(&record)) })
+            }
+            _ => Err(RecordError::Full),
+        }
+    }
+
+    /// The unexpired record under `key`.
+    pub fn get(&self, key: &[u8], now: Timestamp) -> Option<&(Signed<AgentRecord>, N)> {
+        self.records.get(&self.distance(key)).filter(|(record, _)| record.expires > now)
+    }
+
+    /// Drops expired records, and returns their keys.
+    pub fn expire(&mut self, now: Timestamp) -> Vec<Hash> {
+        let expired = self.records.extract_if(.., |_, (record, _)| record.expires <= now);
+        expired.map(|(_, (record, _))| record_key(&self.network, &record.signer())).collect()
+    }
+
+    fn key_of(&self, record: &Signed<AgentRecord>) -> Hash {
+        record_key(&self.network, &record.signer())
+    }
+
+    fn distance(&self, key: &[u8]) -> [u8; 32] {
+        let point = Hash::of(key);
+        std::array::from_fn(|index| point.as_bytes()[index] ^ self.origin.as_bytes()[index])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use keryx_identity::{AgentKey, StatementError};
+
+    use super::*;
+    use crate::{Contact, Prekey};
+
+    const NOW: Timestamp = Timestamp::from_millis(1_800_000_000_000);
+    const DAY: Duration = Duration::from_hours(24);
+
+    fn key(agent: u8) -> Hash {
+        record_key("main", &AgentKey::from_seed(&[agent; 32]).did())
+    }
+
+    fn record(agent: u8, change: impl FnOnce(&mut AgentRecord)) -> Blob {
+        let mut record = AgentRecord {
+            network: "main".into(),
+            sequence: NOW.as_millis(),
+            expires: NOW + AgentRecord::LIFETIME,
+            home: Contact { peer: vec![1].into(), addresses: vec![] },
+            mailboxes: vec![],
+            prekey: Prekey { epoch: 0, key: vec![2].into() },
+            card: Hash::of(b""),
+        };
+        change(&mut record);
+        Signed::new(&AgentKey::from_seed(&[agent; 32]), record).bytes().clone()
+    }
+
+    #[test]
+    fn invalid_records_are_refused_and_the_held_one_stays() {
+        let mut store = RecordStore::new("main", b"node", 10);
+        let good = record(1, |_| ());
+        let mut put = |bytes| store.put(key(1).as_bytes(), bytes, (), NOW);
+        assert_eq!(put(good.clone()), Ok(Stored::New { evicted: None }));
+        assert_eq!(put(good.clone()), Ok(Stored::Unchanged));
+
+        let mut forged = record(1, |r| r.sequence += 1).to_vec();
+        *forged.last_mut().unwrap() ^= 1;
+        assert_eq!(put(forged.into()), Err(StatementError::BadSignature.into()));
+        assert_eq!(put(record(2, |r| r.sequence += 1)), Err(RecordError::WrongKey));
+        assert_eq!(put(record(1, |r| r.sequence -= 1)), Err(RecordError::Older));
+        assert_eq!(put(record(1, |r| r.expires = NOW)), Err(RecordError::Expired));
+        assert_eq!(put(record(1, |r| r.network = "test".into())), Err(RecordError::OtherNetwork));
+        assert_eq!(put(record(1, |r| r.sequence = u64::MAX)), Err(RecordError::FromTheFuture));
+        assert_eq!(put(record(1, |r| r.expires = NOW + 32 * DAY)), Err(RecordError::FromTheFuture));
+        assert_eq!(put(record(1, |r| r.prekey.key = vec![0; 8192].into())), Err(RecordError::TooLarge));
+        assert_eq!(put(record(1, |r| r.mailboxes = vec![r.home.clone(); 9])), Err(RecordError::TooLarge));
+        assert_eq!(*store.get(key(1).as_bytes(), NOW).unwrap().0.bytes(), good);
+    }
+
+    #[test]
+    fn a_tie_ends_the_same_in_either_order() {
+        let (a, b) = (record(1, |r| r.prekey.epoch = 1), record(1, |r| r.prekey.epoch = 2));
+        let winners = [[a.clone(), b.clone()], [b, a]].map(|order| {
+            let mut store = RecordStore::new("main", b"node", 10);
+            order.into_iter().for_each(|bytes| drop(store.put(key(1).as_bytes(), bytes, (), NOW)));
+            store.get(key(1).as_bytes(), NOW).unwrap().0.hash()
+        });
+        assert_eq!(winners[0], winners[1]);
+    }
+
+    #[test]
+    fn a_full_store_keeps_the_closest_until_they_expire() {
+        let mut store = RecordStore::new("main", b"node", 3);
+        (0..20).for_each(|agent| drop(store.put(key(agent).as_bytes(), record(agent, |_| ()), (), NOW)));
+        let mut closest: Vec<Hash> = (0..20).map(key).collect();
+        closest.sort_by_key(|key| store.distance(key.as_bytes()));
+
+        let later = NOW + AgentRecord::LIFETIME;
+        assert!(store.get(closest[0].as_bytes(), later).is_none());
+        assert_eq!(store.expire(later), closest[..3]);
+    }
+}

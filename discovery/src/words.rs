@@ -1,0 +1,96 @@
+//! The tokeniser. It is part of the protocol: every node must cut text into the same words.
+
+use unicode_normalization::{UnicodeNormalization, char::is_combining_mark};
+
+/// Words past this many in one text are ignored, so a long text buys no more places in the index.
+const MOST_WORDS: usize = 64;
+const LONGEST_WORD: usize = 40;
+/// Nearly every description has these, so the nodes closest to them would hold every agent.
+const STOP_WORDS: &[&str] = &[
+    "an", "and", "are", "as", "at", "be", "by", "for", "from", "in", "into", "is", "it", "its", "of", "on",
+    "or", "that", "the", "this", "to", "with",
+];
+
+/// The distinct search words of a text, in order of first appearance.
+///
+/// Case, Latin accents and English plurals are folded. `camelCase` gives the whole and its parts.
+/// Chinese and Japanese, which have no spaces, give each pair of characters.
+pub fn words(text: &str) -> Vec<String> {
+    let folded: Vec<char> = text.nfkd().filter(|c| !('\u{300}'..='\u{36f}').contains(c)).nfc().collect();
+    let runs = folded.split(|c| !c.is_alphanumeric() && !is_combining_mark(*c));
+    let mut words = Vec::new();
+    for word in runs.flat_map(|run| run.chunk_by(|a, b| unspaced(*a) == unspaced(*b))).flat_map(pieces) {
+        let word = singular(word.iter().take(LONGEST_WORD).flat_map(|c| c.to_lowercase()).collect());
+        if let Some(word) = word.filter(|word| !words.contains(word)) {
+            words.push(word);
+        }
+        if words.len() == MOST_WORDS {
+            break;
+        }
+    }
+    words
+}
+
+fn unspaced(c: char) -> bool {
+    matches!(c, '\u{3040}'..='\u{30ff}' | '\u{3400}'..='\u{9fff}')
+}
+
+fn pieces(run: &[char]) -> Vec<&[char]> {
+    if run.first().is_some_and(|c| unspaced(*c)) {
+        return run.windows(run.len().min(2)).collect();
+    }
+    let parts = run.chunk_by(|a, b| !(a.is_lowercase() && b.is_uppercase()));
+    [run].into_iter().chain(parts).filter(|piece| piece.len() > 1).collect()
+}
+
+/// Both sides fold alike, so a stem need not be a real word: "movie" and "movies" become "movy".
+fn singular(mut word: String) -> Option<String> {
+    if STOP_WORDS.contains(&word.as_str()) {
+        return None;
+    }
+    if word.len() > 3 && word.ends_with('s') && !word.ends_with("ss") {
+        word.pop();
+    }
+    if word.len() > 3 && word.ends_with("ie") {
+        word.truncate(word.len() - 2);
+        word.push('y');
+    } else if ["sse", "xe", "che", "she"].iter().any(|ending| word.len() > 3 && word.ends_with(ending)) {
+        word.pop();
+    }
+    Some(word)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_words_of_a_text_are_fixed() {
+        assert_eq!(words("Counts the words in a text: count-words!"), ["count", "word", "text"]);
+        assert_eq!(words("getWeather for GitHub"), ["getweather", "get", "weather", "github", "git", "hub"]);
+        assert_eq!(words("潮位予報 api"), ["潮位", "位予", "予報", "api"]);
+        assert_eq!(words("मौसम"), ["मौसम"]);
+    }
+
+    #[test]
+    fn spellings_of_one_word_meet() {
+        let pairs = [
+            ("Marée", "maree"),
+            ("Mare\u{301}e", "MARÉE"),
+            ("cities", "city"),
+            ("movies", "movie"),
+            ("searches", "search"),
+            ("caches", "cache"),
+            ("addresses", "address"),
+        ];
+        for (a, b) in pairs {
+            assert_eq!(words(a), words(b));
+        }
+    }
+
+    #[test]
+    fn a_long_text_gives_a_bounded_list() {
+        let text: String = (0..1000).map(|n| format!("w{n} ")).collect();
+        assert_eq!(words(&text).len(), MOST_WORDS);
+    }
+}

@@ -1,0 +1,81 @@
+//! An agent's address, and its W3C DID document.
+
+use std::{fmt, str::FromStr};
+
+use did_method_key::DIDKey;
+use ed25519_dalek::VerifyingKey;
+use futures::FutureExt;
+use ssi_dids_core::{DIDMethodResolver, resolution::Options};
+
+const PREFIX: &str = "did:key:z";
+/// The multicodec `ed25519-pub`, as a varint.
+const ED25519: [u8; 2] = [0xed, 0x01];
+/// Base58 decoding is quadratic, so longer text is refused before it.
+const LONGEST: usize = 1024;
+
+/// An agent's address: the `did:key` of its Ed25519 key.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Did([u8; 32]);
+
+crate::id_encodings!(Did, 32);
+
+/// Text that is not a usable DID.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{text:?} is not a usable DID: {reason}")]
+pub struct DidError {
+    text: String,
+    reason: &'static str,
+}
+
+impl Did {
+    /// The DID document that the `did:key` method derives from the key, as JSON-LD.
+    pub fn document(&self) -> Result<serde_json::Value, DidError> {
+        let text = self.to_string();
+        let id = text.trim_start_matches("did:key:");
+        // The method does no I/O, so its future is ready at once.
+        let resolved = DIDKey.resolve_method_representation(id, Options::default()).now_or_never();
+        resolved
+            .and_then(Result::ok)
+            .and_then(|output| serde_json::from_slice(&output.document).ok())
+            .ok_or(DidError { text, reason: "it has no DID document" })
+    }
+
+    /// The key, unless it is off the curve or of small order: anyone can sign for the latter.
+    pub(crate) fn key(&self) -> Option<VerifyingKey> {
+        VerifyingKey::from_bytes(&self.0).ok().filter(|key| !key.is_weak())
+    }
+}
+
+impl fmt::Display for Did {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{PREFIX}{}", bs58::encode([&ED25519[..], &self.0].concat()).into_string())
+    }
+}
+
+impl FromStr for Did {
+    type Err = DidError;
+
+    /// Parses a DID as people paste it: spaces, quotes and a `#fragment` are dropped.
+    fn from_str(text: &str) -> Result<Self, DidError> {
+        let error = |reason| DidError { text: text.chars().take(80).collect(), reason };
+        let bare = text.trim_matches(|c: char| c.is_whitespace() || "\"'`<>“”‘’\u{feff}".contains(c));
+        let bare = bare.split_once('#').map_or(bare, |(did, _)| did);
+        let Some(encoded) = bare.strip_prefix(PREFIX) else {
+            return Err(error(if bare.starts_with("did:") && !bare.starts_with("did:key:") {
+                "only the did:key method is supported"
+            } else {
+                "an agent's DID starts with did:key:z6Mk, and `keryx status` prints yours"
+            }));
+        };
+        if encoded.len() > LONGEST {
+            return Err(error("it is too long"));
+        }
+        let bytes = bs58::decode(encoded).into_vec();
+        let bytes = bytes.map_err(|_| error("it has a character that is not base58; copy it again"))?;
+        let key = bytes.strip_prefix(&ED25519).and_then(|key| key.try_into().ok());
+        let did = Self(key.ok_or_else(|| {
+            error("it does not hold an Ed25519 key; check that all 56 characters were copied")
+        })?);
+        did.key().map(|_| did).ok_or_else(|| error("its key is not a valid Ed25519 key; copy it again"))
+    }
+}

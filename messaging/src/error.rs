@@ -1,0 +1,193 @@
+//! The error that travels end to end: between nodes, through the API, and to the command line.
+
+use std::fmt;
+
+use minicbor::{Decode, Decoder, Encode, Encoder, decode, encode};
+use serde::{Deserialize, Serialize};
+
+/// A peer's sentence is cut here, as it is stored and shown.
+const LONGEST_MESSAGE: usize = 2048;
+
+/// A result with [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+macro_rules! codes {
+    ($($(#[$doc:meta])* $variant:ident = $name:literal, retry: $retry:literal;)*) => {
+        /// The kind of an [`Error`].
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        #[non_exhaustive]
+        pub enum Code {
+            $($(#[$doc])* #[serde(rename = $name)] $variant,)*
+        }
+
+        impl Code {
+            /// The name on the wire and in JSON.
+            pub fn as_str(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+
+            /// Whether the same request may succeed later, and is safe to repeat.
+            pub fn retry(self) -> bool {
+                match self { $(Self::$variant => $retry,)* }
+            }
+
+            fn from_name(name: &str) -> Option<Self> {
+                match name { $($name => Some(Self::$variant),)* _ => None }
+            }
+
+            /// An error of this kind.
+            pub fn because(self, message: impl fmt::Display) -> Error {
+                Error { code: self, message: message.to_string() }
+            }
+        }
+    };
+}
+
+codes! {
+    /// The request, a file or a setting is malformed.
+    InvalidInput = "invalid_input", retry: false;
+    /// There is no such agent, skill, message or document.
+    NotFound = "not_found", retry: false;
+    /// No path to the agent works now. Nothing ran.
+    Unreachable = "unreachable", retry: true;
+    /// The deadline passed. A skill that had started may have had its effect.
+    Timeout = "timeout", retry: false;
+    /// The caller gave up.
+    Cancelled = "cancelled", retry: false;
+    /// The connection broke after the call was sent, so it may or may not have run.
+    OutcomeUnknown = "outcome_unknown", retry: false;
+    /// The other side's policy does not let the caller in.
+    Refused = "refused", retry: false;
+    /// The identity was revoked.
+    Revoked = "revoked", retry: false;
+    /// The message's time ran out before it was delivered.
+    Expired = "expired", retry: false;
+    /// The caller is over its rate.
+    RateLimited = "rate_limited", retry: true;
+    /// The node has too much to do. Nothing ran.
+    Overloaded = "overloaded", retry: true;
+    /// Something is over a size limit.
+    TooLarge = "too_large", retry: false;
+    /// The mailbox has no room.
+    MailboxFull = "mailbox_full", retry: true;
+    /// A disk or a quota on it is full.
+    StorageFull = "storage_full", retry: true;
+    /// The agent has no way to answer this request. Nothing ran.
+    NotUnderstood = "not_understood", retry: false;
+    /// The request breaks the protocol's schema. Nothing ran.
+    SchemaViolation = "schema_violation", retry: false;
+    /// A skill or routine failed, or its reply breaks the schema.
+    SkillFailed = "skill_failed", retry: false;
+    /// A budget is spent.
+    BudgetExhausted = "budget_exhausted", retry: false;
+    /// The node is not running, or is stopping.
+    NodeNotRunning = "node_not_running", retry: true;
+    /// A disk failed, a peer broke the protocol, or a peer sent a code that this build does not know.
+    Internal = "internal", retry: false;
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// A code to match on and a sentence to show. The sentence may be a peer's text.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
+#[error("{code}: {message}")]
+#[serde(into = "Json")]
+pub struct Error {
+    code: Code,
+    message: String,
+}
+
+impl Error {
+    /// Its kind.
+    pub fn code(&self) -> Code {
+        self.code
+    }
+
+    /// The cause, and what to do where that is known.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// Whether the same request may succeed later, and is safe to repeat.
+    pub fn retry(&self) -> bool {
+        self.code.retry()
+    }
+
+    /// The same error, saying what it is about.
+    pub fn about(self, subject: impl fmt::Display) -> Self {
+        self.code.because(format_args!("{subject}: {}", self.message))
+    }
+}
+
+#[derive(Serialize)]
+struct Json {
+    code: Code,
+    message: String,
+    retry: bool,
+}
+
+impl From<Error> for Json {
+    fn from(Error { code, message }: Error) -> Self {
+        Self { code, message, retry: code.retry() }
+    }
+}
+
+#[derive(Encode, Decode)]
+#[cbor(map)]
+struct Wire<'a> {
+    #[b(0)]
+    code: &'a str,
+    #[b(1)]
+    message: &'a str,
+}
+
+fn cut(message: &str) -> &str {
+    &message[..message.floor_char_boundary(LONGEST_MESSAGE)]
+}
+
+impl<C> Encode<C> for Error {
+    fn encode<W: encode::Write>(
+        &self,
+        e: &mut Encoder<W>,
+        ctx: &mut C,
+    ) -> Result<(), encode::Error<W::Error>> {
+        Wire { code: self.code.as_str(), message: cut(&self.message) }.encode(e, ctx)
+    }
+}
+
+impl<C> Decode<'_, C> for Error {
+    fn decode(d: &mut Decoder<'_>, ctx: &mut C) -> Result<Self, decode::Error> {
+        let wire = Wire::decode(d, ctx)?;
+        Ok(Code::from_name(wire.code).unwrap_or(Code::Internal).because(cut(wire.message)))
+    }
+}
+
+macro_rules! invalid_input {
+    ($($source:ty),*) => {$(
+        impl From<$source> for Error {
+            fn from(error: $source) -> Self {
+                Code::InvalidInput.because(error)
+            }
+        }
+    )*};
+}
+
+invalid_input!(keryx_identity::DidError, keryx_identity::IdError, keryx_identity::cbor::Malformed);
+
+#[cfg(test)]
+mod tests {
+    use keryx_identity::cbor;
+
+    use super::*;
+
+    #[test]
+    fn a_later_builds_code_and_a_long_sentence_still_decode() {
+        let bytes = cbor::to_vec(&Wire { code: "brand_new", message: &"é".repeat(5000) });
+        let error: Error = cbor::from_slice(&bytes).unwrap();
+        assert_eq!((error.code(), error.message().len()), (Code::Internal, LONGEST_MESSAGE));
+    }
+}

@@ -1,0 +1,92 @@
+//! The recipient's rules: each message is taken once and in order, whichever way it came.
+
+mod cursor;
+mod intake;
+mod receipts;
+
+pub use intake::{Admission, Arrival, Intake, receive, sweep};
+use keryx_identity::{Did, Timestamp};
+use minicbor::{Decode, Encode};
+pub use receipts::{debts, owe, owed, paid};
+
+use crate::{
+    Code, Message, MessageId, Outcome, Path, Receipt, Result,
+    store::{Read, Table, Txn},
+};
+
+/// A page stops growing here.
+const PAGE_BYTES: u64 = 1024 * 1024;
+
+const TOTALS: Table<Did, Totals> = Table::new(0x20);
+/// Unacknowledged messages, in the order they were taken.
+const MAIL: Table<(Did, u64), Mail> = Table::new(0x21);
+const BY_ID: Table<(Did, MessageId), u64> = Table::new(0x22);
+
+/// A message at its recipient.
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
+#[cbor(map)]
+pub struct Mail {
+    /// Its sender.
+    #[n(0)]
+    pub from: Did,
+    /// The way it came.
+    #[n(1)]
+    pub path: Path,
+    /// The message.
+    #[n(2)]
+    pub message: Message,
+    #[n(3)]
+    stranger: bool,
+}
+
+#[derive(Default, Encode, Decode)]
+#[cbor(map)]
+struct Totals {
+    #[n(0)]
+    next_order: u64,
+    /// Nothing unacknowledged lies before this. Scans start here, past the tombstones.
+    #[n(1)]
+    head: u64,
+    /// The weight of what allowed senders, and then strangers, have in the inbox.
+    #[n(2)]
+    taken: [u64; 2],
+    /// The same for what waits behind a gap.
+    #[n(3)]
+    held: [u64; 2],
+}
+
+/// Up to `limit` unacknowledged messages with their orders, oldest first, from the order `start`.
+pub fn unacknowledged(db: &dyn Read, agent: Did, start: u64, limit: usize) -> Result<Vec<(u64, Mail)>> {
+    let start = start.max(TOTALS.get(db, &agent)?.unwrap_or_default().head);
+    let (mut page, mut weight) = (Vec::new(), 0);
+    MAIL.scan(db, &agent, &start, |(_, order), mail| {
+        weight += mail.message.content.weight();
+        page.push((order, mail));
+        Ok(page.len() < limit && weight < PAGE_BYTES)
+    })?;
+    Ok(page)
+}
+
+/// Removes a message that the agent has dealt with, and owes its sender the news.
+pub fn acknowledge(txn: &mut Txn<'_>, agent: Did, id: MessageId, now: Timestamp) -> Result<Mail> {
+    let missing = || Code::NotFound.because(format_args!("the inbox has no unacknowledged message {id}"));
+    let order = BY_ID.get(txn, &(agent, id))?.ok_or_else(missing)?;
+    let mail = MAIL.get(txn, &(agent, order))?.ok_or_else(missing)?;
+    BY_ID.delete(txn, &(agent, id));
+    MAIL.delete(txn, &(agent, order));
+
+    let mut totals = TOTALS.get(txn, &agent)?.unwrap_or_default();
+    let taken = &mut totals.taken[usize::from(mail.stranger)];
+    *taken = taken.saturating_sub(mail.message.content.weight());
+    if totals.taken == [0, 0] {
+        totals.head = totals.next_order;
+    } else if totals.head == order {
+        totals.head += 1;
+    }
+    TOTALS.put(txn, &agent, &totals);
+
+    let receipt =
+        Receipt { position: mail.message.position, outcome: Outcome::Processed, path: Some(mail.path) };
+    owe(txn, agent, mail.from, &[receipt], now)?;
+    Ok(mail)
+}

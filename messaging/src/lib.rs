@@ -1,0 +1,16 @@
+//! Encrypted channels, and the rules that deliver each message once and in order.
+//!
+//! Nothing here has a socket, a disk or a clock. The [`outbox`], [`inbox`] and [`mailbox`] rules are
+//! handed the time and a [`store::Txn`]. What a rule returns may be acted on only after that
+//! transaction is synced.
+
+pub mod channel;
+mod error;
+pub mod inbox;
+pub mod mailbox;
+mod message;
+pub mod outbox;
+pub mod store;
+
+pub use error::{Code, Error, Result};
+pub use message::{After, Content, Message, MessageId, Outcome, Parcel, Path, Position, Receipt, StreamId};

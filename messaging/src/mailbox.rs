@@ -1,0 +1,207 @@
+//! A host's rules: keep sealed envelopes for registered agents until they acknowledge them.
+
+use std::time::Duration;
+
+use keryx_identity::{Blob, Did, Hash, Statement, Timestamp};
+use minicbor::{Decode, Encode};
+
+use crate::{
+    Code, Result,
+    channel::Binding,
+    store::{Read, Table, Txn},
+};
+
+/// A page stops growing here.
+const PAGE_BYTES: usize = 1024 * 1024;
+const PAGE_ENVELOPES: usize = 256;
+
+const TOTALS: Table<(), Totals> = Table::new(0x30);
+const ACCOUNTS: Table<Did, Account> = Table::new(0x31);
+/// Kept apart from the account, which every deposit rewrites.
+const RECORDS: Table<Did, Blob> = Table::new(0x32);
+const ENVELOPES: Table<(Did, u64), Blob> = Table::new(0x33);
+const BY_DIGEST: Table<(Did, Hash), Held> = Table::new(0x34);
+const TIMERS: Table<(Timestamp, Did, Hash), ()> = Table::new(0x35);
+
+/// An agent's signed request to register with, read and empty its mailbox on one stream.
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
+#[cbor(map)]
+pub struct Login {
+    /// Both peer ids and the host's nonce.
+    #[n(0)]
+    pub binding: Binding,
+}
+
+impl Statement for Login {
+    const TAG: &'static str = "mailbox";
+    const FIELDS: u32 = 1;
+}
+
+/// What a host gives.
+#[derive(Debug, Clone, Copy)]
+pub struct Quota {
+    /// Registered agents.
+    pub agents: u64,
+    /// Bytes of envelopes for one agent.
+    pub bytes_per_agent: u64,
+    /// Bytes of envelopes for all agents.
+    pub bytes: u64,
+    /// How long an envelope is kept at most.
+    pub retention: Duration,
+}
+
+#[derive(Default, Encode, Decode)]
+#[cbor(map)]
+struct Totals {
+    #[n(0)]
+    agents: u64,
+    #[n(1)]
+    bytes: u64,
+}
+
+#[derive(Default, Encode, Decode)]
+#[cbor(map)]
+struct Account {
+    #[n(0)]
+    next_order: u64,
+    #[n(1)]
+    bytes: u64,
+    #[n(2)]
+    expires: Timestamp,
+}
+
+#[derive(Encode, Decode)]
+#[cbor(map)]
+struct Held {
+    #[n(0)]
+    order: u64,
+    #[n(1)]
+    bytes: u64,
+    #[n(2)]
+    expires: Timestamp,
+}
+
+/// Opens or renews an agent's mailbox, and keeps its record, which is valid until `expires`.
+pub fn register(
+    txn: &mut Txn<'_>,
+    agent: Did,
+    record: &Blob,
+    expires: Timestamp,
+    quota: Quota,
+) -> Result<()> {
+    let account = ACCOUNTS.get(txn, &agent)?;
+    if account.is_none() {
+        let totals = TOTALS.get(txn, &())?.unwrap_or_default();
+        if totals.agents >= quota.agents {
+            return Err(
+                Code::MailboxFull.because("the host has no room for another agent (limits.mailbox_agents)")
+            );
+        }
+        TOTALS.put(txn, &(), &Totals { agents: totals.agents + 1, ..totals });
+    }
+    if RECORDS.get(txn, &agent)?.as_ref() != Some(record) {
+        ACCOUNTS.put(txn, &agent, &Account { expires, ..account.unwrap_or_default() });
+        RECORDS.put(txn, &agent, record);
+    }
+    Ok(())
+}
+
+/// The record that an agent last registered.
+pub fn record(db: &dyn Read, agent: Did) -> Result<Option<Blob>> {
+    RECORDS.get(db, &agent)
+}
+
+/// Keeps an envelope, and returns its digest. A full mailbox refuses; it never drops what it holds.
+pub fn deposit(
+    txn: &mut Txn<'_>,
+    to: Did,
+    envelope: &Blob,
+    expires: Timestamp,
+    quota: Quota,
+    now: Timestamp,
+) -> Result<Hash> {
+    let missing = || Code::NotFound.because("the agent has no mailbox at this host");
+    let mut account = ACCOUNTS.get(txn, &to)?.ok_or_else(missing)?;
+    let digest = Hash::of(envelope);
+    if holds(txn, to, digest)? {
+        return Ok(digest);
+    }
+    let mut totals = TOTALS.get(txn, &())?.unwrap_or_default();
+    let held = Held {
+        order: account.next_order,
+        bytes: envelope.len() as u64,
+        expires: expires.min(now + quota.retention),
+    };
+    account.next_order += 1;
+    account.bytes += held.bytes;
+    totals.bytes += held.bytes;
+    if account.bytes > quota.bytes_per_agent {
+        return Err(Code::MailboxFull
+            .because("the agent's mailbox is full (the host's limits.mailbox_bytes_per_agent)"));
+    }
+    if totals.bytes > quota.bytes {
+        return Err(Code::MailboxFull.because("the host is full (its limits.mailbox_bytes)"));
+    }
+    TOTALS.put(txn, &(), &totals);
+    ACCOUNTS.put(txn, &to, &account);
+    ENVELOPES.put(txn, &(to, held.order), envelope);
+    TIMERS.put(txn, &(held.expires, to, digest), &());
+    BY_DIGEST.put(txn, &(to, digest), &held);
+    Ok(digest)
+}
+
+/// Whether an envelope is still here.
+pub fn holds(db: &dyn Read, agent: Did, digest: Hash) -> Result<bool> {
+    Ok(BY_DIGEST.get(db, &(agent, digest))?.is_some())
+}
+
+/// A page of envelopes from the cursor `start`, and the cursor that follows it. Fetching deletes nothing.
+pub fn fetch(db: &dyn Read, agent: Did, start: u64) -> Result<(Vec<Blob>, u64)> {
+    let (mut page, mut bytes, mut next) = (Vec::new(), 0, start);
+    ENVELOPES.scan(db, &agent, &start, |(_, order), envelope| {
+        bytes += envelope.len();
+        if bytes > PAGE_BYTES && !page.is_empty() {
+            return Ok(false);
+        }
+        page.push(envelope);
+        next = order + 1;
+        Ok(page.len() < PAGE_ENVELOPES)
+    })?;
+    Ok((page, next))
+}
+
+/// Deletes the envelopes with these digests.
+pub fn acknowledge(txn: &mut Txn<'_>, agent: Did, digests: &[Hash]) -> Result<()> {
+    for digest in digests {
+        let Some(held) = BY_DIGEST.get(txn, &(agent, *digest))? else { continue };
+        BY_DIGEST.delete(txn, &(agent, *digest));
+        ENVELOPES.delete(txn, &(agent, held.order));
+        TIMERS.delete(txn, &(held.expires, agent, *digest));
+        let account = ACCOUNTS.get(txn, &agent)?.unwrap_or_default();
+        ACCOUNTS.put(txn, &agent, &Account { bytes: account.bytes.saturating_sub(held.bytes), ..account });
+        let totals = TOTALS.get(txn, &())?.unwrap_or_default();
+        TOTALS.put(txn, &(), &Totals { bytes: totals.bytes.saturating_sub(held.bytes), ..totals });
+    }
+    Ok(())
+}
+
+/// Deletes up to `limit` expired envelopes, and returns how many.
+pub fn sweep(txn: &mut Txn<'_>, now: Timestamp, limit: usize) -> Result<usize> {
+    let due = TIMERS.due(txn, now, limit)?;
+    due.iter().try_for_each(|((_, agent, digest), ())| acknowledge(txn, *agent, &[*digest]))?;
+    Ok(due.len())
+}
+
+/// Closes the empty mailboxes of agents whose records have expired, and returns the other agents.
+pub fn close_abandoned(txn: &mut Txn<'_>, now: Timestamp) -> Result<Vec<Did>> {
+    let accounts = ACCOUNTS.list(txn, &(), &(), usize::MAX)?.into_iter();
+    let (abandoned, open) =
+        accounts.partition::<Vec<_>, _>(|(_, account)| account.expires <= now && account.bytes == 0);
+    for (agent, _) in &abandoned {
+        ACCOUNTS.delete(txn, agent);
+        RECORDS.delete(txn, agent);
+        let totals = TOTALS.get(txn, &())?.unwrap_or_default();
+        TOTALS.put(txn, &(), &Totals { agents: open.len() as u64, ..totals });
+    }
+    Ok(open.into_iter().map(|(agent, _)| agent).collect())
+}

@@ -1,0 +1,186 @@
+//! Messages and receipts, as they travel inside a channel.
+
+use std::fmt;
+
+use keryx_identity::{Blob, Did, Hash, Timestamp, hex_id};
+use minicbor::{Decode, Encode};
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+
+hex_id! {
+    /// Names one message, the same at its sender and its recipient.
+    pub struct MessageId([u8; 16]), "a message id"
+}
+
+hex_id! {
+    /// Names the messages that one run of a sender's node sends to one recipient.
+    pub struct StreamId([u8; 16]), "a stream id"
+}
+
+/// A message's place in its stream.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
+pub struct Position {
+    /// The stream.
+    #[n(0)]
+    pub stream: StreamId,
+    /// Counts from 0.
+    #[n(1)]
+    pub sequence: u64,
+}
+
+impl Position {
+    /// The message's id. Both DIDs go in, so no sender can take the id of another's message.
+    pub fn id(&self, from: &Did, to: &Did) -> MessageId {
+        let parts: [&[u8]; 4] =
+            [from.as_bytes(), to.as_bytes(), &self.stream.0, &self.sequence.to_be_bytes()];
+        MessageId(Hash::tagged("keryx/message", &parts).short())
+    }
+}
+
+/// What must be delivered before a message.
+///
+/// The unsettled messages form a chain, worked out anew at each attempt. So one rule keeps order
+/// across restarts of the sender, and steps over messages that were cancelled, refused or expired.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode)]
+pub struct After {
+    /// The nearest earlier message that the sender has not settled, in any stream.
+    #[n(0)]
+    pub position: Position,
+    /// When the last of all earlier unsettled messages expires, and so waiting ends.
+    #[n(1)]
+    pub until: Timestamp,
+}
+
+/// What a message says.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Encode, Decode)]
+#[cbor(map)]
+pub struct Content {
+    /// The media type of the body.
+    #[n(0)]
+    pub content_type: String,
+    /// The bytes.
+    #[n(1)]
+    pub body: Blob,
+}
+
+impl Content {
+    /// The longest media type.
+    pub const MAX_TYPE: usize = 255;
+
+    /// What it counts against a quota: its bytes, and about what its rows cost on disk.
+    pub fn weight(&self) -> u64 {
+        (self.body.len() + self.content_type.len() + 256) as u64
+    }
+}
+
+/// A durable message.
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
+#[cbor(map)]
+pub struct Message {
+    /// Its place in its stream.
+    #[n(0)]
+    pub position: Position,
+    /// What comes before it; nothing if it is the sender's first unsettled message.
+    #[n(1)]
+    pub after: Option<After>,
+    /// When it was queued, by the sender's clock.
+    #[n(2)]
+    pub sent_at: Timestamp,
+    /// When it must no longer be delivered.
+    #[n(3)]
+    pub expires: Timestamp,
+    /// What it says.
+    #[n(4)]
+    pub content: Content,
+}
+
+impl Message {
+    /// What the next message in the chain comes after.
+    pub fn link(&self) -> After {
+        let until = self.after.map_or(self.expires, |after| after.until.max(self.expires));
+        After { position: self.position, until }
+    }
+}
+
+/// The way that a message or a call took.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
+#[cbor(index_only)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Path {
+    /// A connection between the two nodes.
+    #[n(0)]
+    Direct,
+    /// A circuit through a relay.
+    #[n(1)]
+    Relay,
+    /// Stored at a mailbox, and fetched from there.
+    #[n(2)]
+    Mailbox,
+}
+
+impl fmt::Display for Path {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Direct => "direct",
+            Self::Relay => "relay",
+            Self::Mailbox => "mailbox",
+        })
+    }
+}
+
+/// What became of a message at its recipient.
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
+#[cbor(flat)]
+pub enum Outcome {
+    /// It is synced in the inbox.
+    #[n(0)]
+    Delivered,
+    /// The agent acknowledged it.
+    #[n(1)]
+    Processed,
+    /// It will not be taken, for this reason.
+    #[n(2)]
+    Refused(#[n(0)] Error),
+    /// It came too late.
+    #[n(3)]
+    Expired,
+}
+
+/// The recipient's word on one message.
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
+#[cbor(map)]
+pub struct Receipt {
+    /// The message.
+    #[n(0)]
+    pub position: Position,
+    /// What became of it.
+    #[n(1)]
+    pub outcome: Outcome,
+    /// The way it came, where the recipient still knows.
+    #[n(2)]
+    pub path: Option<Path>,
+}
+
+/// What one agent hands another in one go.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Encode, Decode)]
+#[cbor(map)]
+pub struct Parcel {
+    /// Messages, in the order they were sent.
+    #[n(0)]
+    pub messages: Vec<Message>,
+    /// Receipts for messages that went the other way.
+    #[n(1)]
+    pub receipts: Vec<Receipt>,
+}
+
+impl Parcel {
+    /// The most messages, and the most receipts. It bounds the work of one transaction.
+    pub const MAX_ITEMS: usize = 1024;
+
+    /// Whether there is nothing to hand over.
+    pub fn is_empty(&self) -> bool {
+        self.messages.is_empty() && self.receipts.is_empty()
+    }
+}

@@ -1,0 +1,368 @@
+//! The sender's rules: a message is kept and offered again until its recipient's own receipt.
+
+mod deposits;
+
+use std::{fmt, time::Duration};
+
+pub use deposits::{Deposit, Lane, deposited, deposits, forget_deposit, next_deposit};
+use keryx_identity::{Did, Hash, Timestamp, cbor};
+use minicbor::{Decode, Encode};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    After, Code, Content, Error, Message, MessageId, Outcome, Parcel, Path, Position, Receipt, Result,
+    StreamId,
+    store::{Read, Table, Txn},
+};
+
+/// How long an entry outlives its message's expiry, for late receipts, and how long a key lasts.
+const MEMORY: Duration = Duration::from_hours(7 * 24);
+/// A batch stops growing here, so that calls to the same peer wait behind little.
+const BATCH_BYTES: u64 = 512 * 1024;
+
+const TOTALS: Table<Did, Totals> = Table::new(0x10);
+const ENTRIES: Table<(Did, MessageId), Entry> = Table::new(0x11);
+/// The agent's entries in the order they were queued.
+const LOG: Table<(Did, u64), MessageId> = Table::new(0x12);
+/// Unsettled messages, by sender, recipient and that same order.
+const QUEUE: Table<(Did, Did, u64), Message> = Table::new(0x13);
+const PAIRS: Table<(Did, Did), Pair> = Table::new(0x14);
+const KEYS: Table<(Did, Hash), (MessageId, Hash, Timestamp)> = Table::new(0x15);
+const TIMERS: Table<(Timestamp, Did, MessageId), ()> = Table::new(0x16);
+
+/// How far a message has come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
+#[cbor(index_only)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum State {
+    /// Synced to the sender's disk.
+    #[n(0)]
+    Queued,
+    /// Synced at a mailbox.
+    #[n(1)]
+    Stored,
+    /// Synced in the recipient's inbox.
+    #[n(2)]
+    Delivered,
+    /// Acknowledged by the recipient.
+    #[n(3)]
+    Processed,
+    /// The recipient will not take it.
+    #[n(4)]
+    Refused,
+    /// No receipt came in time. A late one still counts.
+    #[n(5)]
+    Expired,
+    /// The sender stopped trying. A copy that is already at a mailbox may still arrive.
+    #[n(6)]
+    Cancelled,
+}
+
+impl State {
+    /// Whether this is `goal` or a later step on the way to being processed.
+    pub fn reached(self, goal: Self) -> bool {
+        !self.failed() && self as u8 >= goal as u8
+    }
+
+    /// Whether the sender has given up.
+    pub fn failed(self) -> bool {
+        matches!(self, Self::Refused | Self::Expired | Self::Cancelled)
+    }
+
+    fn unsettled(self) -> bool {
+        matches!(self, Self::Queued | Self::Stored)
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// What the outbox knows of one message.
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
+#[cbor(map)]
+pub struct Entry {
+    /// Its id.
+    #[n(0)]
+    pub id: MessageId,
+    /// Its recipient.
+    #[n(1)]
+    pub to: Did,
+    /// Its place among all the agent's messages.
+    #[n(2)]
+    pub order: u64,
+    /// How far it has come.
+    #[n(3)]
+    pub state: State,
+    /// The way it took, once known.
+    #[n(4)]
+    pub path: Option<Path>,
+    /// Why it was refused.
+    #[n(5)]
+    pub reason: Option<Error>,
+    /// When it was queued.
+    #[n(6)]
+    pub sent_at: Timestamp,
+    /// When the sender gives up.
+    #[n(7)]
+    pub expires: Timestamp,
+    #[n(8)]
+    weight: u64,
+    #[n(9)]
+    key: Option<Hash>,
+}
+
+/// A message to queue.
+#[derive(Debug, Clone)]
+pub struct Draft {
+    /// Its recipient.
+    pub to: Did,
+    /// What it says.
+    pub content: Content,
+    /// How long to keep trying.
+    pub ttl: Duration,
+    /// The user's own name for it, which makes queueing it again harmless.
+    pub key: Option<String>,
+}
+
+#[derive(Default, Encode, Decode)]
+#[cbor(map)]
+struct Totals {
+    #[n(0)]
+    next_order: u64,
+    #[n(1)]
+    weight: u64,
+}
+
+#[derive(Encode, Decode)]
+#[cbor(map)]
+struct Pair {
+    #[n(0)]
+    next: Position,
+    /// Nothing unsettled lies before this. Scans start here, past the tombstones.
+    #[n(1)]
+    head: u64,
+    #[n(2)]
+    unsettled: u64,
+}
+
+/// Queues a message. `run` must be secret and new at each start of the node: it names the streams,
+/// so a node restored from a backup never reuses a position.
+pub fn enqueue(
+    txn: &mut Txn<'_>,
+    from: Did,
+    draft: Draft,
+    run: &Hash,
+    quota: u64,
+    now: Timestamp,
+) -> Result<Entry> {
+    let Draft { to, content, ttl, key } = draft;
+    let keyed = key.map(|key| {
+        (Hash::of(key.as_bytes()), Hash::tagged("keryx/draft", &[to.as_bytes(), &cbor::to_vec(&content)]))
+    });
+    if let Some((key, fingerprint)) = keyed
+        && let Some((id, first, _)) = KEYS.get(txn, &(from, key))?.filter(|(.., until)| *until > now)
+    {
+        if first != fingerprint {
+            let cause = format!("this key already names message {id}, which has another body or recipient");
+            return Err(Code::InvalidInput.because(cause));
+        }
+        return entry(txn, from, id);
+    }
+
+    let mut totals = TOTALS.get(txn, &from)?.unwrap_or_default();
+    let (order, weight) = (totals.next_order, content.weight());
+    totals = Totals { next_order: order + 1, weight: totals.weight + weight };
+    if totals.weight > quota {
+        let cause = "the outbox is full (limits.outbox_bytes); wait for deliveries, or cancel messages";
+        return Err(Code::StorageFull.because(cause));
+    }
+    let stream = Hash::tagged("keryx/stream", &[run.as_bytes(), from.as_bytes(), to.as_bytes()]);
+    let first = Position { stream: StreamId::from_bytes(stream.short()), sequence: 0 };
+    let mut pair = PAIRS.get(txn, &(from, to))?.unwrap_or(Pair { next: first, head: order, unsettled: 0 });
+    let position = if pair.next.stream == first.stream { pair.next } else { first };
+    pair.next = Position { sequence: position.sequence + 1, ..position };
+    pair.unsettled += 1;
+
+    let (id, expires) = (position.id(&from, &to), now + ttl);
+    let key = keyed.map(|(key, _)| key);
+    let entry = Entry {
+        id,
+        to,
+        order,
+        state: State::Queued,
+        path: None,
+        reason: None,
+        sent_at: now,
+        expires,
+        weight,
+        key,
+    };
+    if let Some((key, fingerprint)) = keyed {
+        KEYS.put(txn, &(from, key), &(id, fingerprint, now + MEMORY));
+    }
+    TOTALS.put(txn, &from, &totals);
+    PAIRS.put(txn, &(from, to), &pair);
+    ENTRIES.put(txn, &(from, id), &entry);
+    LOG.put(txn, &(from, order), &id);
+    QUEUE.put(txn, &(from, to, order), &Message { position, after: None, sent_at: now, expires, content });
+    TIMERS.put(txn, &(expires, from, id), &());
+    Ok(entry)
+}
+
+/// One entry.
+pub fn entry(db: &dyn Read, from: Did, id: MessageId) -> Result<Entry> {
+    let missing = || Code::NotFound.because(format_args!("the outbox has no message {id}"));
+    ENTRIES.get(db, &(from, id))?.ok_or_else(missing)
+}
+
+/// Up to `limit` entries, oldest first, from the one whose order is `start`.
+pub fn entries(db: &dyn Read, from: Did, start: u64, limit: usize) -> Result<Vec<Entry>> {
+    LOG.list(db, &from, &start, limit)?.into_iter().map(|(_, id)| entry(db, from, id)).collect()
+}
+
+/// Whether anything from `from` to `to` is unsettled.
+pub fn is_waiting(db: &dyn Read, from: Did, to: Did) -> Result<bool> {
+    Ok(PAIRS.get(db, &(from, to))?.is_some_and(|pair| pair.unsettled > 0))
+}
+
+/// Returns each sender and recipient with unsettled messages, and forgets the other pairs.
+/// Only for the start of a run, before anything is queued.
+pub fn resume(txn: &mut Txn<'_>) -> Result<Vec<(Did, Did)>> {
+    let (waiting, done) = PAIRS
+        .list(txn, &(), &(), usize::MAX)?
+        .into_iter()
+        .partition::<Vec<_>, _>(|(_, pair)| pair.unsettled > 0);
+    done.iter().for_each(|(key, _)| PAIRS.delete(txn, key));
+    Ok(waiting.into_iter().map(|(key, _)| key).collect())
+}
+
+/// The first unsettled messages, to offer over a live channel.
+pub fn batch(db: &dyn Read, from: Did, to: Did) -> Result<Vec<Message>> {
+    let Some(pair) = PAIRS.get(db, &(from, to))?.filter(|pair| pair.unsettled > 0) else {
+        return Ok(Vec::new());
+    };
+    Ok(chain(db, (from, to), pair.head..u64::MAX, None)?.into_iter().map(|(_, message)| message).collect())
+}
+
+/// One batch of the unsettled messages with orders in `range`, each linked to the one before.
+fn chain(
+    db: &dyn Read,
+    pair: (Did, Did),
+    range: std::ops::Range<u64>,
+    mut after: Option<After>,
+) -> Result<Vec<(u64, Message)>> {
+    let (mut batch, mut weight) = (Vec::new(), 0);
+    QUEUE.scan(db, &pair, &range.start, |(.., order), message| {
+        weight += message.content.weight();
+        if order >= range.end || (weight > BATCH_BYTES && !batch.is_empty()) {
+            return Ok(false);
+        }
+        let message = Message { after, ..message };
+        after = Some(message.link());
+        batch.push((order, message));
+        Ok(batch.len() < Parcel::MAX_ITEMS && weight < BATCH_BYTES)
+    })?;
+    Ok(batch)
+}
+
+/// Applies the receipts of `to`, which came by `path`, and returns the entries that changed.
+/// A receipt for anything that `from` did not send to `to` is ignored.
+pub fn apply(txn: &mut Txn<'_>, from: Did, to: Did, receipts: &[Receipt], path: Path) -> Result<Vec<Entry>> {
+    let mut changed = Vec::new();
+    for receipt in receipts {
+        let Some(mut entry) = ENTRIES.get(txn, &(from, receipt.position.id(&from, &to)))? else { continue };
+        let (state, reason) = match &receipt.outcome {
+            Outcome::Delivered => (State::Delivered, None),
+            Outcome::Processed => (State::Processed, None),
+            Outcome::Refused(reason) => (State::Refused, Some(reason.clone())),
+            Outcome::Expired => (State::Expired, None),
+        };
+        // Good news overrides any failure; bad news only settles what was open.
+        if entry.state.reached(state) || (state.failed() && !entry.state.unsettled()) {
+            continue;
+        }
+        entry.path = receipt.path.or(entry.path).or(Some(path));
+        entry.reason = reason;
+        changed.push(settle(txn, from, entry, state)?);
+    }
+    if !changed.is_empty() {
+        advance_head(txn, from, to)?;
+    }
+    Ok(changed)
+}
+
+/// Stops trying to deliver a message.
+pub fn cancel(txn: &mut Txn<'_>, from: Did, id: MessageId) -> Result<Entry> {
+    let entry = entry(txn, from, id)?;
+    if !entry.state.unsettled() {
+        return Err(Code::InvalidInput.because(format_args!("message {id} is already {}", entry.state)));
+    }
+    let entry = settle(txn, from, entry, State::Cancelled)?;
+    advance_head(txn, from, entry.to)?;
+    Ok(entry)
+}
+
+/// Runs up to `limit` timers that are due. Returns how many ran, and the entries that expired.
+pub fn sweep(txn: &mut Txn<'_>, now: Timestamp, limit: usize) -> Result<(usize, Vec<Entry>)> {
+    let due = TIMERS.due(txn, now, limit)?;
+    let mut expired = Vec::new();
+    for (timer @ (time, from, id), ()) in &due {
+        TIMERS.delete(txn, timer);
+        let Some(entry) = ENTRIES.get(txn, &(*from, *id))? else { continue };
+        if *time > entry.expires {
+            forget(txn, *from, &entry)?;
+            continue;
+        }
+        TIMERS.put(txn, &(entry.expires + MEMORY, *from, *id), &());
+        if entry.state.unsettled() {
+            let entry = settle(txn, *from, entry, State::Expired)?;
+            advance_head(txn, *from, entry.to)?;
+            expired.push(entry);
+        }
+    }
+    Ok((due.len(), expired))
+}
+
+fn settle(txn: &mut Txn<'_>, from: Did, mut entry: Entry, state: State) -> Result<Entry> {
+    if entry.state.unsettled() {
+        QUEUE.delete(txn, &(from, entry.to, entry.order));
+        let mut totals = TOTALS.get(txn, &from)?.unwrap_or_default();
+        totals.weight = totals.weight.saturating_sub(entry.weight);
+        TOTALS.put(txn, &from, &totals);
+        if let Some(mut pair) = PAIRS.get(txn, &(from, entry.to))? {
+            pair.unsettled = pair.unsettled.saturating_sub(1);
+            PAIRS.put(txn, &(from, entry.to), &pair);
+        }
+    }
+    entry.state = state;
+    ENTRIES.put(txn, &(from, entry.id), &entry);
+    Ok(entry)
+}
+
+fn advance_head(txn: &mut Txn<'_>, from: Did, to: Did) -> Result<()> {
+    let Some(mut pair) = PAIRS.get(txn, &(from, to))? else { return Ok(()) };
+    let first = if pair.unsettled > 0 { QUEUE.list(txn, &(from, to), &pair.head, 1)?.pop() } else { None };
+    let head = match first {
+        Some(((.., order), _)) => order,
+        None => TOTALS.get(txn, &from)?.unwrap_or_default().next_order,
+    };
+    deposits::forget_settled(txn, (from, to), pair.head..head)?;
+    pair.head = head;
+    PAIRS.put(txn, &(from, to), &pair);
+    Ok(())
+}
+
+fn forget(txn: &mut Txn<'_>, from: Did, entry: &Entry) -> Result<()> {
+    if let Some(key) = entry.key
+        && KEYS.get(txn, &(from, key))?.is_some_and(|(id, ..)| id == entry.id)
+    {
+        KEYS.delete(txn, &(from, key));
+    }
+    ENTRIES.delete(txn, &(from, entry.id));
+    LOG.delete(txn, &(from, entry.order));
+    Ok(())
+}

@@ -1,0 +1,198 @@
+//! Documents and the sandbox, through the crate's public API.
+#![allow(clippy::unwrap_used)]
+
+use std::time::Duration;
+
+use data_encoding::{BASE64, HEXLOWER};
+use keryx_meta_protocol::{Document, DocumentError, Interface, RoutineError, SandboxLimits, Script};
+use proptest::{prelude::*, test_runner::RngSeed};
+use serde_json::{Value, json};
+
+const LIMITS: SandboxLimits = SandboxLimits {
+    memory: 16 << 20,
+    steps: 5_000_000,
+    time: Duration::from_secs(60),
+    skill_calls: 32,
+    json_depth: 100,
+};
+
+fn run(body: &str) -> Result<Value, RoutineError<String>> {
+    run_source(&format!("function handle(request, skills) {{ {body} }}"))
+}
+
+fn run_source(source: &str) -> Result<Value, RoutineError<String>> {
+    let skill = |name: &str, input: Value| match name {
+        "double" => Ok(json!({"n": input["n"].as_i64().unwrap() * 2})),
+        _ => Err("the skill is down".to_owned()),
+    };
+    Script::new(source).run(&json!({"n": 21}), vec!["double".into(), "broken".into()], LIMITS, skill)
+}
+
+fn thrown(body: &str) -> String {
+    let error = run(body).unwrap_err();
+    assert!(matches!(error, RoutineError::Threw(_)), "{body}: {error}");
+    error.to_string()
+}
+
+fn counter() -> Interface {
+    let input = json!({"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]});
+    Interface {
+        name: "count-words".into(),
+        description: "Counts words".into(),
+        input,
+        output: json!({"type": "integer"}),
+    }
+}
+
+#[test]
+fn agoras_documents_keep_their_hashes_and_names() {
+    let folder = format!("{}/../../shared/vectors/agora", env!("CARGO_MANIFEST_DIR"));
+    let Ok(text) = std::fs::read_to_string(format!("{folder}/hashes.json")) else {
+        return eprintln!("skipped: {folder} is absent");
+    };
+    let vectors: Vec<Value> = serde_json::from_str(&text).unwrap();
+    assert!(!vectors.is_empty());
+    for vector in vectors {
+        let id = vector["id"].as_str().unwrap();
+        let document = Document::parse(&std::fs::read(format!("{folder}/pd/{id}.txt")).unwrap()).unwrap();
+        assert_eq!(BASE64.encode(&document.sha1()), vector["sha1_base64"], "{id}");
+        assert_eq!(HEXLOWER.encode(&document.sha1()), vector["sha1_hex"], "{id}");
+        // Agora's library cuts the first of these short, and fails on the others.
+        let name = match id {
+            "dashes_in_front_matter" => "A --- B",
+            "standard_layout" | "standard_layout_with_rule" => "TideHeight",
+            "colon_in_description" => "Colon",
+            _ => vector["python_metadata"]["ok"]["name"].as_str().unwrap_or(""),
+        };
+        assert_eq!((document.name(), document.schemas()), (name, None), "{id}");
+    }
+}
+
+#[test]
+fn a_skill_renders_to_fixed_bytes_whatever_its_key_order() {
+    let expected = r#"---
+name: "count-words"
+description: "Counts words"
+multiround: false
+renderer: "keryx/1"
+---
+
+The sender asks the receiver to perform "count-words" once. Its purpose: "Counts words"
+
+The request is one JSON value that satisfies this JSON Schema:
+
+```json request-schema
+{"properties":{"text":{"type":"string"}},"required":["text"],"type":"object"}
+```
+
+The reply is one JSON value that satisfies this JSON Schema:
+
+```json reply-schema
+{"type":"integer"}
+```
+"#;
+    assert_eq!(counter().render().unwrap().text(), expected);
+    let edited = Document::parse(expected.replace("once.", "twice.").as_bytes()).unwrap();
+    assert_eq!(Interface::of(&edited), None);
+}
+
+#[test]
+fn what_is_not_a_document_says_why() {
+    assert_eq!(Document::parse(&[b'a'; Document::MAX_BYTES + 1]), Err(DocumentError::TooLarge));
+    assert_eq!(Document::parse(b" \n"), Err(DocumentError::Empty));
+    assert_eq!(Document::parse(b"\xff\xfeh\0i\0"), Err(DocumentError::NotUtf8));
+    let request = "```json request-schema\n{}\n```\n";
+    let cases = [
+        (request.to_owned(), "reply-schema` block is missing"),
+        (request.repeat(2), "appears twice"),
+        (request.replace("{}", "{"), "not valid JSON"),
+        (request.replace("}\n```", "}"), "not closed"),
+    ];
+    for (text, cause) in cases {
+        assert!(Document::parse(text.as_bytes()).unwrap_err().to_string().contains(cause), "{cause}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn no_description_can_break_out_of_its_place(description in "(---|\n|```json reply-schema|\"|\\\\| #|: |\\PC|\\pC){0,20}") {
+        let interface = Interface { description, ..counter() };
+        let document = interface.render().unwrap();
+        prop_assert_eq!(document.text().matches("---").count(), 2);
+        prop_assert_eq!(Interface::of(&document), Some(interface));
+    }
+}
+
+#[test]
+fn a_routine_calls_skills_and_uses_ordinary_javascript() {
+    assert_eq!(run("return skills.double(request).n"), Ok(json!(42)));
+    assert_eq!(run_source("const handle = async (r, s) => (await s.double(r)).n"), Ok(json!(42)));
+    let ordinary = "total = 0; for (const n of new Set([1, 2, 2])) total += n;
+        return [total, 'a1b22'.match(/\\d+/g), new Date('2027-01-31T12:00').toISOString(), new Date(2027, 0, 31).getDay()]";
+    assert_eq!(run(ordinary), Ok(json!([3, ["1", "22"], "2027-01-31T12:00:00.000Z", 0])));
+}
+
+#[test]
+fn a_runaway_routine_is_stopped_even_if_it_catches() {
+    for body in [
+        "for (;;) {}",
+        "for (;;) try { for (;;) {} } catch (e) {}",
+        "try { for (;;) {} } finally { return 1 }",
+        "return /(a+)+$/.test('a'.repeat(60) + 'b')",
+        "return (async () => { for (;;) await 1 })()",
+        "throw { toString() { for (;;) {} } }",
+    ] {
+        assert_eq!(run(body), Err(RoutineError::Steps), "{body}");
+    }
+    assert_eq!(Script::new("for (;;) {}").check(LIMITS), Err(RoutineError::Steps));
+    assert_eq!(
+        run("for (;;) try { skills.double(request) } catch (e) { return 1 }"),
+        Err(RoutineError::SkillCalls)
+    );
+    assert!(thrown("return handle()").contains("stack"));
+}
+
+#[test]
+fn a_greedy_routine_runs_out_of_memory() {
+    for body in [
+        "const all = []; for (;;) all.push(new Array(10000).fill(1))",
+        "let list = null; for (;;) list = { list }",
+        "let text = 'x'; for (;;) text += text",
+        "return new ArrayBuffer(1 << 30)",
+    ] {
+        assert_eq!(run(body), Err(RoutineError::Memory), "{body}");
+    }
+}
+
+#[test]
+fn a_routine_has_no_clock_randomness_outside_world_or_memory_of_other_runs() {
+    for body in
+        ["return Date.now()", "return new Date()", "return Date()", "return new (new Date(0).constructor)()"]
+    {
+        assert!(thrown(body).contains("no clock"), "{body}");
+    }
+    assert!(thrown("return Math.random()").contains("no randomness"));
+    let globals =
+        "return ['require', 'fetch', 'std', 'os', 'process', 'performance', 'setTimeout', 'WeakRef']
+        .filter((name) => name in globalThis)";
+    assert_eq!(run(globals), Ok(json!([])));
+    let count = "return globalThis.calls = (globalThis.calls ?? 0) + 1";
+    assert_eq!([run(count), run(count)], [Ok(json!(1)), Ok(json!(1))]);
+}
+
+#[test]
+fn failures_name_their_cause() {
+    assert_eq!(run("return skills.broken({})"), Err(RoutineError::Skill("the skill is down".into())));
+    assert_eq!(
+        run("try { skills.broken({}) } catch (e) { return e.message }"),
+        Ok(json!("the skill is down"))
+    );
+    assert!(thrown("\n\nthrow new Error('no tide table')").ends_with("no tide table (line 3)"));
+    assert!(thrown("").contains("returned nothing"));
+    assert!(thrown("return new Promise(() => {})").contains("never settles"));
+    assert!(thrown("let v = 1; for (let i = 0; i < 101; i++) v = [v]; return v").contains("deeper than 100"));
+    assert!(Script::new("let x = 1").check(LIMITS).unwrap_err().to_string().contains("function handle"));
+    assert!(Script::new("\nfunction handle( {").check(LIMITS).unwrap_err().to_string().contains("line 2"));
+}
