@@ -1,1 +1,54 @@
-fn main() {}
+//! The `keryx` command: arguments in, text or JSON out.
+
+mod args;
+mod client;
+mod commands;
+mod demo;
+mod input;
+mod output;
+mod settings;
+
+use std::process::ExitCode;
+
+use args::{Cli, Command};
+use clap::Parser;
+use keryx_node::Code;
+use output::{Exit, Output};
+
+fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) if error.use_stderr() && std::env::args_os().any(|argument| argument == "--json") => {
+            let text = error.to_string();
+            let cause: Vec<_> = text.split("\n\n").next().unwrap_or_default().split_whitespace().collect();
+            Output::new(true)
+                .error(&Code::InvalidInput.because(cause.join(" ").trim_start_matches("error: ")), None);
+            return ExitCode::from(2);
+        }
+        Err(error) => error.exit(),
+    };
+    let output = Output::new(cli.global.json);
+    let mut runtime = match cli.command {
+        Command::Run(_) => tokio::runtime::Builder::new_multi_thread(),
+        _ => tokio::runtime::Builder::new_current_thread(),
+    };
+    let result = match runtime.enable_all().build() {
+        Ok(runtime) => {
+            let result = runtime.block_on(commands::run(cli, output));
+            // A read of standard input cannot be cancelled, and would hold up a plain drop.
+            runtime.shutdown_background();
+            result
+        }
+        Err(error) => Err(Code::Internal.because(format_args!("cannot start: {error}")).into()),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(Exit::Error(error)) => {
+            output.error(&error, None);
+            ExitCode::FAILURE
+        }
+        Err(Exit::Reported) => ExitCode::FAILURE,
+        // What a shell reports for a program that SIGPIPE ended.
+        Err(Exit::PipeClosed) => ExitCode::from(141),
+    }
+}

@@ -40,6 +40,9 @@ pub struct CardSkill {
     /// Whether running it twice is harmless.
     #[n(4)]
     pub idempotent: bool,
+    /// Whether it gives any number of replies rather than one.
+    #[n(5)]
+    pub streams: bool,
 }
 
 /// A Protocol Document, as a card shows it.

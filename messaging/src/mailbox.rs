@@ -150,6 +150,11 @@ pub fn deposit(
     Ok(digest)
 }
 
+/// Whether any envelope waits for an agent.
+pub fn has_mail(db: &dyn Read, agent: Did) -> Result<bool> {
+    Ok(ACCOUNTS.get(db, &agent)?.is_some_and(|account| account.bytes > 0))
+}
+
 /// Whether an envelope is still here.
 pub fn holds(db: &dyn Read, agent: Did, digest: Hash) -> Result<bool> {
     Ok(BY_DIGEST.get(db, &(agent, digest))?.is_some())

@@ -57,6 +57,11 @@ impl<'a> Txn<'a> {
         Ok(output)
     }
 
+    /// Writes or deletes a raw row, as [`rows_of`] gives them.
+    pub fn set(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) {
+        self.changes.insert(key, value);
+    }
+
     /// What there is to commit.
     pub fn into_changes(self) -> Changes {
         self.changes
@@ -240,6 +245,30 @@ impl<K: Key, V: Encode<()> + for<'a> Decode<'a, ()>> Table<K, V> {
     fn damaged(&self) -> Error {
         Code::Internal.because(format_args!("a row in table {:#04x} of the database is damaged", self.0))
     }
+}
+
+/// Visits every raw row that belongs to one local agent: in the outbox, the inbox and the tables
+/// whose first bytes are `more`. Each table's keys must start with the agent's DID.
+pub fn rows_of(
+    db: &dyn Read,
+    agent: Did,
+    more: &[u8],
+    visit: &mut dyn FnMut(&[u8], &[u8]) -> Result<()>,
+) -> Result<()> {
+    // Timers have the time before the DID.
+    const TIMERS: [u8; 2] = [0x16, 0x25];
+    for prefix in (0x10..0x30).chain(more.iter().copied()) {
+        let table = Table::<(), ()>::new(prefix);
+        let (from, to, did_at) = match TIMERS.contains(&prefix) {
+            true => (table.key(&()), table.past(&()), 9),
+            false => (table.key(&agent), table.past(&agent), 1),
+        };
+        db.scan(&from, &to, &mut |key, value| {
+            let owned = key.get(did_at..).is_some_and(|rest| rest.starts_with(agent.as_bytes()));
+            if owned { visit(key, value).map(|()| true) } else { Ok(true) }
+        })?;
+    }
+    Ok(())
 }
 
 fn collect<K, V>(rows: &mut Vec<(K, V)>, limit: usize) -> impl FnMut(K, V) -> Result<bool> {

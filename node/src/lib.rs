@@ -1,1 +1,55 @@
-//! x
+//! A peer-to-peer node for AI agents.
+//!
+//! An [`Agent`] has one address, its [`Did`]. Those it allows find it through a Kademlia DHT and
+//! reach it encrypted end to end: directly, by relay behind a NAT, or by mailbox while it is off.
+//!
+//! This program serves a skill on one node and calls it from another:
+//!
+//! ```
+#![doc = include_str!("../../examples/src/bin/shout.rs")]
+//! ```
+
+mod agent;
+mod call;
+mod config;
+mod core;
+mod discovery;
+mod dispatch;
+mod home;
+mod hosts;
+mod limits;
+mod link;
+mod mail;
+mod net;
+mod node;
+mod skill;
+mod status;
+mod store;
+mod tasks;
+#[cfg(test)]
+mod tests;
+mod text;
+mod upkeep;
+
+pub use agent::{Agent, AgentInfo, AgentOptions, Card, Incoming, Message, ProtocolRef, Sent, SkillInfo, Who};
+pub use call::{Answer, AnsweredBy, Call};
+pub use config::{Builder, Service};
+pub use keryx_discovery::Found;
+pub use keryx_identity::{Did, DidError, Hash, IdError, Timestamp};
+pub use keryx_messaging::{Code, Error, MessageId, Path, Result, outbox::State};
+pub use keryx_meta_protocol::{Document, DocumentError, Schemas};
+pub use limits::Limits;
+pub use node::Node;
+pub use skill::{Backend, Context, Skill, SkillError};
+pub use status::{AgentStatus, HostStatus, Reachability, Status};
+
+/// Input handling that the other Keryx crates share. It is not part of the supported API.
+#[doc(hidden)]
+pub mod support {
+    pub use crate::{
+        call::parse_json,
+        discovery::documents::parse as parse_document,
+        home::{io_error, write_private},
+        text::{parse_toml, read},
+    };
+}

@@ -224,9 +224,9 @@ pub fn entries(db: &dyn Read, from: Did, start: u64, limit: usize) -> Result<Vec
     LOG.list(db, &from, &start, limit)?.into_iter().map(|(_, id)| entry(db, from, id)).collect()
 }
 
-/// Whether anything from `from` to `to` is unsettled.
-pub fn is_waiting(db: &dyn Read, from: Did, to: Did) -> Result<bool> {
-    Ok(PAIRS.get(db, &(from, to))?.is_some_and(|pair| pair.unsettled > 0))
+/// Whether any message of the agent is unsettled.
+pub fn is_waiting(db: &dyn Read, from: Did) -> Result<bool> {
+    Ok(TOTALS.get(db, &from)?.is_some_and(|totals| totals.weight > 0))
 }
 
 /// Returns each sender and recipient with unsettled messages, and forgets the other pairs.
@@ -306,8 +306,8 @@ pub fn cancel(txn: &mut Txn<'_>, from: Did, id: MessageId) -> Result<Entry> {
     Ok(entry)
 }
 
-/// Runs up to `limit` timers that are due. Returns how many ran, and the entries that expired.
-pub fn sweep(txn: &mut Txn<'_>, now: Timestamp, limit: usize) -> Result<(usize, Vec<Entry>)> {
+/// Runs up to `limit` timers that are due. Returns how many ran, and each sender and entry that expired.
+pub fn sweep(txn: &mut Txn<'_>, now: Timestamp, limit: usize) -> Result<(usize, Vec<(Did, Entry)>)> {
     let due = TIMERS.due(txn, now, limit)?;
     let mut expired = Vec::new();
     for (timer @ (time, from, id), ()) in &due {
@@ -321,7 +321,7 @@ pub fn sweep(txn: &mut Txn<'_>, now: Timestamp, limit: usize) -> Result<(usize, 
         if entry.state.unsettled() {
             let entry = settle(txn, *from, entry, State::Expired)?;
             advance_head(txn, *from, entry.to)?;
-            expired.push(entry);
+            expired.push((*from, entry));
         }
     }
     Ok((due.len(), expired))

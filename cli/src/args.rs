@@ -1,0 +1,253 @@
+//! The command line. DIDs and hashes stay text here, so that their errors take the usual form.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use keryx_node::State;
+
+use crate::settings::Settings;
+
+/// A peer-to-peer node for AI agents.
+#[derive(Parser)]
+#[command(
+    name = "keryx",
+    version,
+    after_help = "Start with `keryx demo`, or `keryx run` and then `keryx status`."
+)]
+pub(crate) struct Cli {
+    #[command(flatten)]
+    pub(crate) global: Global,
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+pub(crate) struct Global {
+    /// The node's folder [default: keryx in your data folder]
+    #[arg(long, global = true, env = "KERYX_HOME", value_name = "DIR")]
+    pub(crate) home: Option<PathBuf>,
+    /// Print one JSON object a line
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+    /// The local agent to act as
+    #[arg(long = "as", global = true, default_value = "default", value_name = "NAME")]
+    pub(crate) agent: String,
+    /// Stop waiting after this long; no message is cancelled
+    #[arg(long, global = true, value_name = "SECS", value_parser = seconds)]
+    pub(crate) timeout: Option<f64>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Run a node until it is stopped
+    #[command(
+        after_help = "Each option is also a key in keryx.toml in the node's folder; options override the file."
+    )]
+    Run(Box<Settings>),
+    /// Show the running node's addresses, peers and agents
+    Status,
+    /// Make, change and list this node's agents
+    #[command(subcommand)]
+    Agent(AgentCommand),
+    /// Print an agent's W3C DID document
+    Resolve { did: String },
+    /// Print an agent's card: its skills and their schemas
+    Describe { did: String },
+    /// Search for agents that are open to anyone
+    Find {
+        #[arg(required = true)]
+        words: Vec<String>,
+    },
+    /// Send a message, which is delivered once and in order even if the recipient is away
+    Send(SendArgs),
+    /// List sent messages and how far each has come
+    #[command(args_conflicts_with_subcommands = false)]
+    Outbox {
+        /// Show only this message
+        id: Option<String>,
+        #[command(subcommand)]
+        command: Option<OutboxCommand>,
+    },
+    /// List the messages that have not been acknowledged
+    Inbox(InboxArgs),
+    /// Call a skill, or call under a Protocol Document
+    #[command(
+        override_usage = "keryx call DID SKILL JSON\n       keryx call DID --protocol HASH BODY",
+        after_help = "Example:\n  keryx call did:key:z6Mk… count-words '{\"text\": \"one two\"}'"
+    )]
+    Call(CallArgs),
+    /// Add, hash, list and show Protocol Documents
+    #[command(subcommand)]
+    Protocol(ProtocolCommand),
+    /// Watch three real nodes find each other, negotiate, and talk in all three ways
+    Demo {
+        /// Be the program that the demo's agent runs
+        #[arg(long, hide = true)]
+        count_words: bool,
+    },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum AgentCommand {
+    /// Make an agent with a new DID
+    Add(AgentArgs),
+    /// Change an agent's description or skills file, or read that file again
+    Update(AgentArgs),
+    /// Let a DID, or anyone, call the agent and send it messages
+    Allow(RuleArgs),
+    /// Shut a DID, or anyone, out; deny beats allow
+    Deny(RuleArgs),
+    /// Drop the allow or deny rule for a DID, or for anyone
+    Forget(RuleArgs),
+    /// List this node's agents
+    List,
+    /// Show an agent's skills and rules
+    Show { name: Option<String> },
+    /// Delete an agent and its key from this node
+    Remove {
+        name: String,
+        /// Also discard its unacknowledged and undelivered messages
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct AgentArgs {
+    pub(crate) name: String,
+    /// A DID, or anyone. Until someone is allowed, the agent answers nobody
+    #[arg(long, value_name = "WHO")]
+    pub(crate) allow: Vec<String>,
+    /// A TOML file of programs to serve as skills
+    #[arg(long, value_name = "FILE")]
+    pub(crate) skills: Option<PathBuf>,
+    /// What the agent is for
+    #[arg(long, value_name = "TEXT")]
+    pub(crate) description: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct RuleArgs {
+    pub(crate) name: String,
+    /// A DID, or anyone
+    #[arg(required = true)]
+    pub(crate) who: Vec<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct SendArgs {
+    pub(crate) did: String,
+    /// The message; without it, or as -, all of standard input
+    #[arg(group = "source", allow_negative_numbers = true)]
+    pub(crate) text: Option<String>,
+    /// Send a file
+    #[arg(long, group = "source", value_name = "FILE")]
+    pub(crate) file: Option<PathBuf>,
+    /// Send each line of standard input as a message
+    #[arg(long, group = "source")]
+    pub(crate) lines: bool,
+    /// Name the message, so that for 7 days sending it again is harmless
+    #[arg(long, value_name = "KEY")]
+    pub(crate) id: Option<String>,
+    /// Keep trying for this long [default: 7 days]
+    #[arg(long, value_name = "SECS", value_parser = seconds)]
+    pub(crate) ttl: Option<f64>,
+    /// The media type of the message
+    #[arg(long, value_name = "TYPE")]
+    pub(crate) content_type: Option<String>,
+    /// Return at this state or a later one
+    #[arg(long, value_enum, default_value = "queued", value_name = "STATE")]
+    pub(crate) wait: Goal,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Goal {
+    /// Synced to this node's disk
+    Queued,
+    /// Synced at a mailbox
+    Stored,
+    /// Synced in the recipient's inbox
+    Delivered,
+    /// Acknowledged by the recipient
+    Processed,
+}
+
+impl From<Goal> for State {
+    fn from(goal: Goal) -> Self {
+        match goal {
+            Goal::Queued => Self::Queued,
+            Goal::Stored => Self::Stored,
+            Goal::Delivered => Self::Delivered,
+            Goal::Processed => Self::Processed,
+        }
+    }
+}
+
+#[derive(Subcommand)]
+pub(crate) enum OutboxCommand {
+    /// Stop trying to deliver a message
+    Cancel { id: String },
+}
+
+#[derive(Args)]
+pub(crate) struct InboxArgs {
+    /// Cover every local agent
+    #[arg(long)]
+    pub(crate) all: bool,
+    /// Keep printing messages as they arrive
+    #[arg(long, short)]
+    pub(crate) follow: bool,
+    /// Acknowledge each message after printing it
+    #[arg(long)]
+    pub(crate) ack: bool,
+    #[command(subcommand)]
+    pub(crate) command: Option<InboxCommand>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum InboxCommand {
+    /// Take messages out of the inbox, and tell their senders that they were processed
+    Ack {
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<String>,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct CallArgs {
+    pub(crate) did: String,
+    /// The skill's name; with --protocol, the body
+    #[arg(value_name = "SKILL", allow_negative_numbers = true)]
+    pub(crate) first: String,
+    /// The request [default: {}]; - reads it from standard input
+    #[arg(value_name = "JSON", conflicts_with = "protocol", allow_negative_numbers = true)]
+    pub(crate) request: Option<String>,
+    /// The SHA-256 of a Protocol Document, which is fetched if this node lacks it
+    #[arg(long, value_name = "HASH")]
+    pub(crate) protocol: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum ProtocolCommand {
+    /// Have the --as agent serve a document, and offer it to the network
+    Add {
+        file: PathBuf,
+        /// JavaScript that defines function handle(request, skills)
+        #[arg(long, value_name = "FILE")]
+        routine: Option<PathBuf>,
+    },
+    /// Have the --as agent stop serving a document
+    Remove { hash: String },
+    /// Print a document's hashes; needs no node
+    Hash { file: PathBuf },
+    /// List the documents that this node has
+    List,
+    /// Print a document, fetching it from the network if need be
+    Show { hash: String },
+}
+
+fn seconds(text: &str) -> Result<f64, String> {
+    let seconds = text.trim().parse().ok().filter(|seconds| (0.0..4e9).contains(seconds));
+    seconds.ok_or_else(|| "write a number of seconds, such as 30 or 0.5".into())
+}

@@ -1,0 +1,127 @@
+//! `keryx agent`.
+
+use keryx_gateway::api::{AgentSettings, Removed};
+use keryx_node::{AgentInfo, Card, Code, Result, SkillInfo, Who};
+
+use super::{Invocation, status::rows};
+use crate::{
+    args::{AgentArgs, AgentCommand, RuleArgs},
+    output::{Outcome, block, inline},
+};
+
+pub(super) async fn run(it: &Invocation, command: AgentCommand) -> Outcome {
+    let rules = |args: &RuleArgs| parse_all(&args.who);
+    let (name, settings) = match command {
+        AgentCommand::Add(args) => {
+            let settings = settings(args)?;
+            return show(it, &it.timed(it.client()?.post(&["agents"], &settings)).one().await?);
+        }
+        AgentCommand::List => {
+            let line = |agent: &AgentInfo| {
+                format!("{}  {}  ({})", agent.card.did, agent.card.name, skill_names(&agent.card))
+            };
+            return it.print_all(it.client()?.get(&["agents"]), "", line).await;
+        }
+        AgentCommand::Show { name } => {
+            return show(it, &it.client()?.get(&["agents", name.as_ref().unwrap_or(&it.agent)]).one().await?);
+        }
+        AgentCommand::Remove { name, force } => {
+            let removed: Removed =
+                it.client()?.delete(&["agents", &name]).with("force", Some(force)).one().await?;
+            return it
+                .output
+                .item(&removed, |removed| format!("Removed {} ({}).", removed.name, removed.did));
+        }
+        AgentCommand::Update(args) => {
+            let mut settings = settings(args)?;
+            if settings.skills_file.is_none() {
+                settings.skills_file =
+                    it.client()?.get(&["agents", &settings.name]).one::<AgentInfo>().await?.skills_file;
+            }
+            (settings.name.clone(), settings)
+        }
+        AgentCommand::Allow(args) => {
+            (args.name.clone(), AgentSettings { allow: rules(&args)?, ..AgentSettings::default() })
+        }
+        AgentCommand::Deny(args) => {
+            (args.name.clone(), AgentSettings { deny: rules(&args)?, ..AgentSettings::default() })
+        }
+        AgentCommand::Forget(args) => {
+            (args.name.clone(), AgentSettings { forget: rules(&args)?, ..AgentSettings::default() })
+        }
+    };
+    show(it, &it.timed(it.client()?.patch(&["agents", &name], &settings)).one().await?)
+}
+
+pub(super) fn card(card: &Card) -> String {
+    let skill = |skill: &SkillInfo| {
+        let traits = [(skill.idempotent, "  (idempotent)"), (skill.stream, "  (streams)")]
+            .map(|(has, text)| if has { text } else { "" });
+        let schemas = format!("input  {}\noutput {}", skill.input, skill.output);
+        let details = block(format!("{}\n{schemas}", skill.description).trim_start(), "             ");
+        format!("{}{}\n{details}", inline(&skill.name), traits.concat())
+    };
+    let sections = [
+        rows("Agent", [inline(&card.name)]),
+        rows("DID", [card.did.to_string()]),
+        rows("About", card.description.lines().map(inline)),
+        rows("Skills", card.skills.iter().map(skill)),
+        rows(
+            "Protocols",
+            card.protocols.iter().map(|protocol| format!("{}  {}", protocol.sha256, inline(&protocol.name))),
+        ),
+    ];
+    sections.concat().join("\n")
+}
+
+fn show(it: &Invocation, agent: &AgentInfo) -> Outcome {
+    let name = &agent.card.name;
+    it.output.item(agent, |agent| {
+        let (allow, deny) = (agent.allow.iter().map(Who::to_string), agent.deny.iter().map(Who::to_string));
+        let published = if agent.published { "yes" } else { "not yet" };
+        [
+            vec![card(&agent.card)],
+            rows("Allows", allow),
+            rows("Denies", deny),
+            rows("Published", [published.into()]),
+        ]
+        .concat()
+        .join("\n")
+    })?;
+    if agent.deny.contains(&Who::Anyone) {
+        it.output.note(&format!(
+            "It denies anyone, and deny beats allow. Undo that with `keryx agent forget {name} anyone`."
+        ));
+    } else if agent.allow.is_empty() {
+        it.output.note(&format!(
+            "Nobody can call it yet. Let someone in with `keryx agent allow {name} DID`, or `anyone`."
+        ));
+    }
+    Ok(())
+}
+
+fn skill_names(card: &Card) -> String {
+    let names: Vec<_> = card.skills.iter().map(|skill| skill.name.as_str()).collect();
+    if names.is_empty() { "no skills".into() } else { names.join(", ") }
+}
+
+fn settings(args: AgentArgs) -> Result<AgentSettings> {
+    // The node runs in another folder.
+    let absolute = |path| std::path::absolute(path).ok()?.into_os_string().into_string().ok();
+    let skills_file = args.skills.map(|path| {
+        absolute(path)
+            .ok_or_else(|| Code::InvalidInput.because("the path of a skills file must be valid UTF-8"))
+    });
+    let allow = parse_all(&args.allow)?;
+    Ok(AgentSettings {
+        name: args.name,
+        description: args.description,
+        skills_file: skills_file.transpose()?,
+        allow,
+        ..AgentSettings::default()
+    })
+}
+
+fn parse_all(texts: &[String]) -> Result<Vec<Who>> {
+    texts.iter().map(|text| text.parse()).collect()
+}

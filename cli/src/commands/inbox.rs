@@ -1,0 +1,65 @@
+//! `keryx inbox`.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use futures::StreamExt;
+use keryx_gateway::api::{Acknowledge, Received};
+use keryx_node::{MessageId, Result};
+use serde_json::json;
+
+use super::Invocation;
+use crate::{
+    args::{InboxArgs, InboxCommand},
+    client::Client,
+    output::{Outcome, block, inline},
+};
+
+/// Messages that are ready together are acknowledged with one sync, up to this many.
+const AT_ONCE: usize = 256;
+
+pub(super) async fn run(it: &Invocation, args: InboxArgs) -> Outcome {
+    if let Some(InboxCommand::Ack { ids }) = args.command {
+        let ids = ids.iter().map(|id| id.parse()).collect::<Result<Vec<MessageId>, _>>()?;
+        acknowledge(&it.client()?, &it.agent, ids.clone()).await?;
+        return ids.iter().try_for_each(|id| {
+            it.output.item(&json!({"id": id, "state": "processed"}), |_| format!("{id}  acknowledged"))
+        });
+    }
+    let client = it.client()?;
+    let request = if args.all { client.get(&["inbox"]) } else { client.get(&["agents", &it.agent, "inbox"]) };
+    let timeout = it.timeout.filter(|_| args.follow).map_or(Duration::MAX, Duration::from_secs_f64);
+    let messages = request.with("follow", Some(args.follow)).lines::<Received>().await?;
+    let (mut batches, mut any) =
+        (std::pin::pin!(messages.ready_chunks(AT_ONCE).take_until(tokio::time::sleep(timeout))), false);
+    while let Some(batch) = batches.next().await {
+        let mut printed: BTreeMap<String, Vec<MessageId>> = BTreeMap::new();
+        let outcome = batch.into_iter().try_for_each(|message| -> Outcome {
+            let message = message?;
+            it.output.item(&message, |message| describe(message, args.all))?;
+            printed.entry(message.agent).or_default().push(message.id);
+            Ok(())
+        });
+        any = true;
+        for (agent, ids) in printed.into_iter().filter(|_| args.ack) {
+            acknowledge(&client, &agent, ids).await?;
+        }
+        outcome?;
+    }
+    if !any {
+        it.output.note("No unacknowledged messages.");
+    }
+    Ok(())
+}
+
+async fn acknowledge(client: &Client, agent: &str, ids: Vec<MessageId>) -> Result<()> {
+    client.post(&["agents", agent, "inbox", "ack"], &Acknowledge { ids }).one::<Acknowledge>().await.map(drop)
+}
+
+fn describe(message: &Received, name_agent: bool) -> String {
+    let to = if name_agent { format!("  to {}", message.agent) } else { String::new() };
+    let body = match &message.body.text {
+        Some(text) => block(text, "    "),
+        None => format!("    ({}; --json gives its bytes in base64)", inline(&message.content_type)),
+    };
+    format!("{}  from {}{to}  {}  path {}\n{body}", message.id, message.from, message.sent_at, message.path)
+}

@@ -1,0 +1,101 @@
+//! One function for each command.
+
+mod agent;
+mod call;
+mod inbox;
+mod protocol;
+mod run;
+mod send;
+mod status;
+
+use std::path::PathBuf;
+
+use futures::TryStreamExt;
+use keryx_node::{Card, Code, Did, Found, Result};
+pub(crate) use run::stop_signal;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use crate::{
+    args::{Cli, Command},
+    client::{Client, Request},
+    demo,
+    output::{Outcome, Output, block, inline, pretty},
+};
+
+/// What every command is given.
+struct Invocation {
+    home: PathBuf,
+    agent: String,
+    timeout: Option<f64>,
+    output: Output,
+}
+
+pub(crate) async fn run(cli: Cli, output: Output) -> Outcome {
+    let Cli { global, command } = cli;
+    let home = global.home.or_else(|| Some(dirs::data_dir()?.join("keryx")));
+    let home = home.ok_or_else(|| {
+        Code::InvalidInput.because("there is no data folder here; name the node's folder with --home")
+    })?;
+    let it = Invocation { home, agent: global.agent, timeout: global.timeout, output };
+    match command {
+        Command::Run(settings) => run::run(&it, *settings).await,
+        Command::Status => output.item(&it.client()?.get(&["status"]).one().await?, status::describe),
+        Command::Agent(command) => agent::run(&it, command).await,
+        Command::Resolve { did } => {
+            let did = did.parse::<Did>()?.to_string();
+            output.item(&it.timed(it.client()?.get(&["dids", &did])).one::<Value>().await?, pretty)
+        }
+        Command::Describe { did } => {
+            let did = did.parse::<Did>()?.to_string();
+            output.item(
+                &it.timed(it.client()?.get(&["agents", &it.agent, "cards", &did])).one::<Card>().await?,
+                agent::card,
+            )
+        }
+        Command::Find { words } => {
+            let request = it.timed(it.client()?.get(&["search"])).with("q", Some(words.join(" ")));
+            it.print_all(request, "No agent that is open to anyone matches.", found).await
+        }
+        Command::Send(args) => send::send(&it, args).await,
+        Command::Outbox { id, command } => send::outbox(&it, id, command).await,
+        Command::Inbox(args) => inbox::run(&it, args).await,
+        Command::Call(args) => call::run(&it, args).await,
+        Command::Protocol(command) => protocol::run(&it, command).await,
+        Command::Demo { count_words: true } => demo::count_words(output).await,
+        Command::Demo { count_words: false } => demo::run(output).await,
+    }
+}
+
+impl Invocation {
+    fn client(&self) -> Result<Client> {
+        Client::connect(&self.home)
+    }
+
+    fn timed(&self, request: Request) -> Request {
+        request.with("timeout", self.timeout)
+    }
+
+    /// Prints each line of the answer as it comes, or tells a person that there is none.
+    async fn print_all<T>(&self, request: Request, if_none: &str, human: impl Fn(&T) -> String) -> Outcome
+    where
+        T: Serialize + DeserializeOwned + Send + 'static,
+    {
+        let (mut items, mut any) = (request.lines::<T>().await?, false);
+        while let Some(item) = items.try_next().await? {
+            self.output.item(&item, &human)?;
+            any = true;
+        }
+        if !any {
+            self.output.note(if_none);
+        }
+        Ok(())
+    }
+}
+
+fn found(found: &Found) -> String {
+    let skills = if found.skills.is_empty() { "no skills".into() } else { inline(&found.skills.join(", ")) };
+    format!("{}  {}  ({skills})\n{}", found.did, inline(&found.name), block(&found.description, "    "))
+        .trim_end()
+        .into()
+}

@@ -1,0 +1,67 @@
+//! `keryx protocol`.
+
+use std::io::IsTerminal;
+
+use keryx_gateway::api::{NewProtocol, Protocol};
+use keryx_node::{Hash, support};
+
+use super::{Invocation, status::rows};
+use crate::{
+    args::ProtocolCommand,
+    input,
+    output::{Outcome, block, inline},
+};
+
+pub(super) async fn run(it: &Invocation, command: ProtocolCommand) -> Outcome {
+    match command {
+        ProtocolCommand::Hash { file } => {
+            it.output.item(&Protocol::from(&input::document(&file).await?), hashes)
+        }
+        ProtocolCommand::Add { file, routine } => {
+            let new = NewProtocol {
+                text: input::document(&file).await?.text().into(),
+                routine: routine.as_deref().map(support::read).transpose()?,
+            };
+            it.output.item(
+                &it.timed(it.client()?.post(&["agents", &it.agent, "protocols"], &new)).one().await?,
+                hashes,
+            )?;
+            if new.routine.is_none() {
+                it.output.note(
+                    "It has no routine, so the agent cannot answer calls under it. Add one with --routine.",
+                );
+            }
+            Ok(())
+        }
+        ProtocolCommand::Remove { hash } => {
+            let hash = hash.parse::<Hash>()?.to_string();
+            let removed: Protocol =
+                it.client()?.delete(&["agents", &it.agent, "protocols", &hash]).one().await?;
+            it.output.item(&removed, |_| format!("{} no longer serves {hash}.", it.agent))
+        }
+        ProtocolCommand::List => {
+            let line = |protocol: &Protocol| format!("{}  {}", protocol.sha256, inline(&protocol.name));
+            it.print_all(it.client()?.get(&["protocols"]), "This node has no Protocol Documents yet.", line)
+                .await
+        }
+        ProtocolCommand::Show { hash } => {
+            let hash = hash.parse::<Hash>()?.to_string();
+            let protocol: Protocol = it.timed(it.client()?.get(&["protocols", &hash])).one().await?;
+            let text = protocol.text.as_deref().unwrap_or_default();
+            // Into a file go the exact bytes, or the copy would have another hash.
+            if !it.output.json && !std::io::stdout().is_terminal() {
+                return it.output.raw(text);
+            }
+            it.output.item(&protocol, |_| block(text, ""))
+        }
+    }
+}
+
+fn hashes(protocol: &Protocol) -> String {
+    let sections = [
+        rows("Name", (!protocol.name.is_empty()).then(|| inline(&protocol.name))),
+        rows("SHA-256", [protocol.sha256.to_string()]),
+        rows("SHA-1", [protocol.sha1_base64.clone(), protocol.sha1_hex.clone()]),
+    ];
+    sections.concat().join("\n")
+}

@@ -1,0 +1,192 @@
+//! `keryx send` and `keryx outbox`.
+
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use keryx_gateway::api::{Outgoing, SendRequest, WaitRequest, Waited};
+use keryx_node::{Code, Did, MessageId, Result, Sent, State, support};
+use tokio::{io::BufReader, sync::mpsc, time::Instant};
+
+use super::Invocation;
+use crate::{
+    args::{OutboxCommand, SendArgs},
+    client::Client,
+    input,
+    output::{Exit, Outcome, inline},
+};
+
+/// Lines that are ready together are queued with one sync, up to this many and this size.
+const BATCH_LINES: usize = 1024;
+const BATCH_BYTES: usize = 256 * 1024;
+/// Batches that may be queued ahead of the one being waited for.
+const AHEAD: usize = 16;
+
+/// Queued messages, and when waiting for them ends.
+type Queued = (Vec<Sent>, Option<Instant>);
+
+pub(super) async fn send(it: &Invocation, args: SendArgs) -> Outcome {
+    let (to, client) = (args.did.parse::<Did>()?, it.client()?);
+    let template = Outgoing {
+        content_type: args.content_type.clone(),
+        key: args.id.clone(),
+        ttl: args.ttl,
+        ..Outgoing::default()
+    };
+    let (queued, mut batches) = mpsc::channel::<Queued>(AHEAD);
+    let sender = Sender { it, client: &client, to, queued };
+    let queue = async {
+        let sender = sender;
+        match (&args.file, args.text.clone()) {
+            _ if args.lines => sender.lines(template).await,
+            (Some(path), _) => {
+                let file =
+                    tokio::fs::File::open(path).await.map_err(|error| support::io_error(path, error))?;
+                sender
+                    .queue(vec![Outgoing {
+                        body: input::all(file, &path.to_string_lossy()).await?.into(),
+                        ..template
+                    }])
+                    .await
+            }
+            (None, None) if std::io::IsTerminal::is_terminal(&std::io::stdin()) => Err(Code::InvalidInput
+                .because("there is nothing to send: give TEXT, --file or --lines, or pipe the message in")),
+            (None, text) => {
+                sender
+                    .queue(vec![Outgoing {
+                        body: input::argument(text.unwrap_or_else(|| "-".into())).await?.into(),
+                        ..template
+                    }])
+                    .await
+            }
+        }
+    };
+    let report = async {
+        let mut all_reached = true;
+        while let Some(batch) = batches.recv().await {
+            all_reached &= report(it, &client, batch, args.wait.into()).await?;
+        }
+        Ok::<_, Exit>(all_reached)
+    };
+    // What was queued before a failure is still reported.
+    let (queued, all_reached) = tokio::try_join!(async { Ok(queue.await) }, report)?;
+    queued?;
+    all_reached.then_some(()).ok_or(Exit::Reported)
+}
+
+pub(super) async fn outbox(it: &Invocation, id: Option<String>, command: Option<OutboxCommand>) -> Outcome {
+    let parse = |id: String| id.parse::<MessageId>().map(|id| id.to_string());
+    let request = match (command, id) {
+        (Some(OutboxCommand::Cancel { id }), _) => parse(id)
+            .map(|id| it.client().map(|client| client.delete(&["agents", &it.agent, "outbox", &id])))??,
+        (None, Some(id)) => parse(id)
+            .map(|id| it.client().map(|client| client.get(&["agents", &it.agent, "outbox", &id])))??,
+        (None, None) => {
+            return it
+                .print_all(
+                    it.client()?.get(&["agents", &it.agent, "outbox"]),
+                    "Nothing has been sent.",
+                    describe,
+                )
+                .await;
+        }
+    };
+    it.output.item(&request.one().await?, describe)
+}
+
+struct Sender<'a> {
+    it: &'a Invocation,
+    client: &'a Client,
+    to: Did,
+    queued: mpsc::Sender<Queued>,
+}
+
+impl Sender<'_> {
+    async fn queue(&self, messages: Vec<Outgoing>) -> Result<()> {
+        if messages.is_empty() {
+            return Ok(());
+        }
+        let sent = self
+            .client
+            .post(&["agents", &self.it.agent, "outbox"], &SendRequest { to: self.to, messages })
+            .all()
+            .await?;
+        let deadline = self.it.timeout.map(|timeout| Instant::now() + Duration::from_secs_f64(timeout));
+        let _ = self.queued.send((sent, deadline)).await;
+        Ok(())
+    }
+
+    async fn lines(&self, template: Outgoing) -> Result<()> {
+        let mut stdin = BufReader::with_capacity(BATCH_BYTES, tokio::io::stdin());
+        let (mut batch, mut number) = (Vec::new(), 0u64);
+        while let Some(line) = input::line(&mut stdin).await? {
+            number += 1;
+            // Each line gets a key of its own, so that running the same input again is harmless.
+            let key = template.key.as_ref().map(|key| format!("{key}/{number}"));
+            batch.push(Outgoing { body: line.into(), key, ..template.clone() });
+            // Nothing is held back while the next line is awaited.
+            if batch.len() == BATCH_LINES || !stdin.buffer().contains(&b'\n') {
+                self.queue(std::mem::take(&mut batch)).await?;
+            }
+        }
+        self.queue(batch).await
+    }
+}
+
+/// Prints each message once it has reached `goal` or failed to. Returns whether all reached it.
+async fn report(
+    it: &Invocation,
+    client: &Client,
+    (sent, deadline): Queued,
+    goal: State,
+) -> Result<bool, Exit> {
+    if sent.iter().all(|message| message.state.reached(goal)) {
+        return sent.iter().try_for_each(|message| it.output.item(message, describe)).map(|()| true);
+    }
+    let wait = WaitRequest { ids: sent.iter().map(|message| message.id).collect(), state: goal };
+    let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()).as_secs_f64());
+    let spinner =
+        it.output.spinner(format!("queued; waiting until it is {goal} (Ctrl-C stops only the wait)"));
+    let (mut all_reached, mut reported) = (true, 0);
+    let waiting = async {
+        let mut results = client
+            .post(&["agents", &it.agent, "outbox", "wait"], &wait)
+            .with("timeout", timeout)
+            .lines()
+            .await?;
+        while let Some(Waited { message, failure }) = results.try_next().await? {
+            all_reached &= failure.is_none();
+            reported += 1;
+            spinner.suspend(|| match &failure {
+                None => it.output.item(&message, describe),
+                Some(error) => {
+                    it.output.error(error, Some(&message));
+                    Ok(())
+                }
+            })?;
+        }
+        Ok(())
+    };
+    match waiting.await {
+        // The messages are safe on the node's disk, so their ids must not be lost with the wait.
+        Err(Exit::Error(error)) => {
+            spinner.finish_and_clear();
+            for message in sent.iter().skip(reported) {
+                it.output.error(
+                    &error
+                        .clone()
+                        .about(format_args!("message {} is queued, but the wait ended", message.id)),
+                    Some(message),
+                );
+            }
+            Ok(false)
+        }
+        outcome => outcome.map(|()| all_reached),
+    }
+}
+
+fn describe(message: &Sent) -> String {
+    let path = message.path.map_or_else(String::new, |path| format!("  path {path}"));
+    let reason =
+        message.reason.as_ref().map_or_else(String::new, |reason| format!("\n    {}", inline(reason)));
+    format!("{}  {:<9}  to {}{path}{reason}", message.id, message.state, message.to)
+}

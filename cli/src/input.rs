@@ -1,0 +1,53 @@
+//! Reading bodies from standard input and files, never more than a limit.
+
+use std::path::Path;
+
+use keryx_node::{Code, Document, Result, support};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt};
+
+/// The most that a node can be set to take as one body. It checks its own limit.
+const LARGEST_BODY: u64 = 256 << 20;
+
+/// The argument itself, or standard input for `-`.
+pub(crate) async fn argument(text: String) -> Result<Vec<u8>> {
+    if text == "-" { all(tokio::io::stdin(), "standard input").await } else { Ok(text.into_bytes()) }
+}
+
+pub(crate) async fn all(source: impl AsyncRead + Unpin, name: &str) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    source
+        .take(LARGEST_BODY + 1)
+        .read_to_end(&mut bytes)
+        .await
+        .map_err(|error| support::io_error(name.as_ref(), error))?;
+    bounded(bytes, name)
+}
+
+/// The next line without its ending, or `None` at the end.
+pub(crate) async fn line(source: &mut (impl AsyncBufRead + Unpin)) -> Result<Option<Vec<u8>>> {
+    let mut bytes = Vec::new();
+    let read = source.take(LARGEST_BODY + 1).read_until(b'\n', &mut bytes).await;
+    if read.map_err(|error| support::io_error("standard input".as_ref(), error))? == 0 {
+        return Ok(None);
+    }
+    if bytes.pop_if(|last| *last == b'\n').is_some() {
+        bytes.pop_if(|last| *last == b'\r');
+    }
+    bounded(bytes, "a line of standard input").map(Some)
+}
+
+/// A document's exact bytes are its identity, so unlike other files it is never converted.
+pub(crate) async fn document(path: &Path) -> Result<Document> {
+    let file = tokio::fs::File::open(path).await.map_err(|error| support::io_error(path, error))?;
+    let bytes = all(file.take(Document::MAX_BYTES as u64 + 1), &path.to_string_lossy()).await?;
+    support::parse_document(&bytes).map_err(|error| error.about(path.display()))
+}
+
+fn bounded(bytes: Vec<u8>, name: &str) -> Result<Vec<u8>> {
+    if bytes.len() as u64 > LARGEST_BODY {
+        return Err(Code::TooLarge.because(format_args!(
+            "{name} is larger than any body may be (limits.body_bytes); use `send --file`"
+        )));
+    }
+    Ok(bytes)
+}

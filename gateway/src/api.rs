@@ -1,0 +1,215 @@
+//! The local API's JSON, apart from the node's own types.
+
+use data_encoding::{BASE64, HEXLOWER};
+use keryx_node::{Did, Document, Error, Hash, Incoming, MessageId, Path, Sent, State, Timestamp, Who};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+/// The body of every failure.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Failed {
+    /// Its code, its sentence, and whether to retry.
+    pub error: Error,
+}
+
+/// A node's status, with its gateway's addresses.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    /// The node's own account.
+    #[serde(flatten)]
+    pub node: keryx_node::Status,
+    /// The local API's URL.
+    pub api: String,
+    /// The URL at which outsiders are served, if they are.
+    pub public: Option<String>,
+}
+
+/// Makes an agent, or changes one.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AgentSettings {
+    /// The name of a new agent.
+    pub name: String,
+    /// What it is for.
+    pub description: Option<String>,
+    /// The absolute path of its skills file.
+    pub skills_file: Option<String>,
+    /// Whom to allow.
+    pub allow: Vec<Who>,
+    /// Whom to deny.
+    pub deny: Vec<Who>,
+    /// Whose rules to drop.
+    pub forget: Vec<Who>,
+}
+
+/// An agent that was removed.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Removed {
+    /// The name it had.
+    pub name: String,
+    /// The address it had.
+    pub did: Did,
+}
+
+/// A call: to a skill by name, or under a Protocol Document.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CallRequest {
+    /// The agent to call.
+    pub to: Did,
+    /// The skill's name.
+    pub skill: Option<String>,
+    /// The document's hash.
+    pub protocol: Option<Hash>,
+    /// Any JSON; a string under a prose-only document.
+    pub request: Box<RawValue>,
+}
+
+/// Messages for one recipient, queued in order, all or none.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SendRequest {
+    /// Their recipient.
+    pub to: Did,
+    /// The messages.
+    pub messages: Vec<Outgoing>,
+}
+
+/// A message's bytes.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Body {
+    /// As text, if they are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+    /// Otherwise in padded base64.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub base64: Option<String>,
+}
+
+impl From<Vec<u8>> for Body {
+    fn from(bytes: Vec<u8>) -> Self {
+        match String::from_utf8(bytes) {
+            Ok(text) => Self { text: Some(text), base64: None },
+            Err(binary) => Self { text: None, base64: Some(BASE64.encode(binary.as_bytes())) },
+        }
+    }
+}
+
+/// A message to queue.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Outgoing {
+    /// Its bytes.
+    #[serde(flatten)]
+    pub body: Body,
+    /// Its media type. The default is plain text or an octet stream, by the body.
+    pub content_type: Option<String>,
+    /// A name that makes sending it again harmless.
+    pub key: Option<String>,
+    /// Seconds to keep trying.
+    pub ttl: Option<f64>,
+}
+
+/// Waits for messages to reach a state.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WaitRequest {
+    /// The messages.
+    pub ids: Vec<MessageId>,
+    /// This state or a later one.
+    pub state: State,
+}
+
+/// A message at the end of a wait.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Waited {
+    /// Where it stands.
+    #[serde(flatten)]
+    pub message: Sent,
+    /// Why it has not reached the state, if it has not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Error>,
+}
+
+/// Messages to acknowledge.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Acknowledge {
+    /// Their ids.
+    pub ids: Vec<MessageId>,
+}
+
+/// A message in an inbox.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Received {
+    /// Its id.
+    pub id: MessageId,
+    /// Its sender.
+    pub from: Did,
+    /// Its recipient.
+    pub to: Did,
+    /// The recipient's name on this node.
+    pub agent: String,
+    /// When it was sent, by the sender's clock.
+    pub sent_at: Timestamp,
+    /// The way it came.
+    pub path: Path,
+    /// The media type that the sender gave.
+    pub content_type: String,
+    /// Its bytes.
+    #[serde(flatten)]
+    pub body: Body,
+}
+
+impl Received {
+    pub(crate) fn new(agent: &str, message: Incoming) -> Self {
+        let text = message.text().map(str::to_owned);
+        let body = Body { base64: text.is_none().then(|| BASE64.encode(&message.body)), text };
+        let Incoming { id, from, to, sent_at, path, content_type, .. } = message;
+        Self { id, from, to, agent: agent.into(), sent_at, path, content_type, body }
+    }
+}
+
+/// A Protocol Document for an agent to serve.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NewProtocol {
+    /// Its exact text.
+    pub text: String,
+    /// JavaScript that defines `function handle(request, skills)`.
+    pub routine: Option<String>,
+}
+
+/// A Protocol Document.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Protocol {
+    /// Its name on the network.
+    pub sha256: Hash,
+    /// Its alias in Agora's library.
+    pub sha1_base64: String,
+    /// Its alias in Agora's draft.
+    pub sha1_hex: String,
+    /// From its front matter.
+    pub name: String,
+    /// From its front matter.
+    pub description: String,
+    /// Whether it has schemas, so that requests and replies are JSON rather than strings.
+    pub typed: bool,
+    /// Its exact text, when one document is asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+}
+
+impl From<&Document> for Protocol {
+    fn from(document: &Document) -> Self {
+        Self {
+            sha256: document.hash(),
+            sha1_base64: BASE64.encode(&document.sha1()),
+            sha1_hex: HEXLOWER.encode(&document.sha1()),
+            name: document.name().into(),
+            description: document.description().into(),
+            typed: document.schemas().is_some(),
+            text: None,
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Reading requests and writing responses, so that every failure has the same JSON shape.
+
+use std::{collections::HashMap, convert::Infallible, str::FromStr, time::Duration};
+
+use axum::{
+    body::{Body, Bytes},
+    extract::{FromRequest, FromRequestParts, Path, Query, Request},
+    http::{StatusCode, header, request::Parts},
+    response::{IntoResponse, Response},
+};
+use futures::{Stream, StreamExt};
+use keryx_node::{Agent, Code, Error, Result};
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{Shared, api::Failed};
+
+/// For what asks the network and names no time of its own.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+/// Lines that are ready together are written together, up to this many.
+const LINES_AT_ONCE: usize = 16;
+
+pub(crate) type Reply<T> = Result<axum::Json<T>, Failure>;
+
+pub(crate) struct Failure(pub(crate) Error);
+
+impl<E: Into<Error>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self(error.into())
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let status = match self.0.code() {
+            Code::InvalidInput => StatusCode::BAD_REQUEST,
+            Code::Refused | Code::Revoked => StatusCode::FORBIDDEN,
+            Code::NotFound => StatusCode::NOT_FOUND,
+            Code::Cancelled | Code::Expired => StatusCode::GONE,
+            Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Code::NotUnderstood | Code::SchemaViolation => StatusCode::UNPROCESSABLE_ENTITY,
+            Code::RateLimited | Code::BudgetExhausted => StatusCode::TOO_MANY_REQUESTS,
+            Code::Unreachable | Code::OutcomeUnknown | Code::SkillFailed => StatusCode::BAD_GATEWAY,
+            Code::Overloaded | Code::NodeNotRunning => StatusCode::SERVICE_UNAVAILABLE,
+            Code::Timeout => StatusCode::GATEWAY_TIMEOUT,
+            Code::MailboxFull | Code::StorageFull => StatusCode::INSUFFICIENT_STORAGE,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        (status, axum::Json(Failed { error: self.0 })).into_response()
+    }
+}
+
+/// A JSON request body, whatever its content type says.
+pub(crate) struct JsonBody<T>(pub(crate) T);
+
+impl<T: DeserializeOwned> FromRequest<Shared> for JsonBody<T> {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, shared: &Shared) -> Result<Self, Failure> {
+        let bytes =
+            Bytes::from_request(request, shared).await.map_err(|rejection| match rejection.status() {
+                StatusCode::PAYLOAD_TOO_LARGE => Code::TooLarge.because(format_args!(
+                    "a body has at most {} bytes (limits.body_bytes)",
+                    shared.node.limits().body_bytes
+                )),
+                _ => Code::InvalidInput.because(rejection.body_text()),
+            })?;
+        let body = serde_json::from_slice(&bytes);
+        Ok(Self(body.map_err(|error| {
+            Code::InvalidInput.because(format_args!("the request's JSON was refused: {error}"))
+        })?))
+    }
+}
+
+/// The parts of the path and of the query string, by name.
+pub(crate) struct Params {
+    values: HashMap<String, String>,
+    node: keryx_node::Node,
+}
+
+impl FromRequestParts<Shared> for Params {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, shared: &Shared) -> Result<Self, Failure> {
+        let invalid = |cause| Code::InvalidInput.because(cause);
+        let Query(mut values) = Query::<HashMap<String, String>>::try_from_uri(&parts.uri)
+            .map_err(|rejection| invalid(rejection.body_text()))?;
+        let Path(path) = Path::<HashMap<String, String>>::from_request_parts(parts, shared)
+            .await
+            .map_err(|rejection| invalid(rejection.body_text()))?;
+        values.extend(path);
+        Ok(Self { values, node: shared.node.clone() })
+    }
+}
+
+impl Params {
+    pub(crate) fn node(&self) -> &keryx_node::Node {
+        &self.node
+    }
+
+    /// The local agent that the path names.
+    pub(crate) fn agent(&self) -> Result<Agent> {
+        self.node.agent(&self.required::<String>("agent")?)
+    }
+
+    pub(crate) fn optional<T: FromStr<Err: std::fmt::Display>>(&self, name: &str) -> Result<Option<T>> {
+        self.values
+            .get(name)
+            .map(|text| {
+                text.parse().map_err(|error| Code::InvalidInput.because(format_args!("{name}: {error}")))
+            })
+            .transpose()
+    }
+
+    pub(crate) fn required<T: FromStr<Err: std::fmt::Display>>(&self, name: &str) -> Result<T> {
+        self.optional(name)?
+            .ok_or_else(|| Code::InvalidInput.because(format_args!("the parameter {name} is required")))
+    }
+
+    pub(crate) fn flag(&self, name: &str) -> Result<bool> {
+        Ok(self.optional(name)?.unwrap_or(false))
+    }
+
+    pub(crate) fn timeout(&self) -> Result<Option<Duration>> {
+        self.optional("timeout")?.map(|secs| seconds("timeout", secs)).transpose()
+    }
+
+    /// Bounds a wait for the network.
+    pub(crate) async fn within<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let timeout = self.timeout()?.unwrap_or(DEFAULT_TIMEOUT);
+        let late = |_| {
+            Code::Timeout.because(format_args!(
+                "the network did not answer within {timeout:?}; allow it longer with --timeout"
+            ))
+        };
+        tokio::time::timeout(timeout, work).await.map_err(late)?
+    }
+}
+
+pub(crate) fn seconds(name: &str, secs: f64) -> Result<Duration> {
+    let duration =
+        Duration::try_from_secs_f64(secs).ok().filter(|duration| duration.as_secs() < u32::MAX.into());
+    duration.ok_or_else(|| {
+        Code::InvalidInput
+            .because(format_args!("{name} must be a number of seconds from 0 to {}", u32::MAX - 1))
+    })
+}
+
+/// Answers with one JSON object a line. An error ends the list, as a line with an `error` field.
+pub(crate) fn lines<T: Serialize + Send + 'static>(
+    items: impl Stream<Item = Result<T>> + Send + 'static,
+) -> Response {
+    let mut failed = false;
+    let items =
+        items.take_while(move |item| std::future::ready(!std::mem::replace(&mut failed, item.is_err())));
+    let chunks = items.ready_chunks(LINES_AT_ONCE).map(|items| {
+        let mut chunk = Vec::new();
+        for item in items {
+            // Our own types always serialise, and a vector always takes the bytes.
+            let _ = match item {
+                Ok(item) => serde_json::to_writer(&mut chunk, &item),
+                Err(error) => serde_json::to_writer(&mut chunk, &Failed { error }),
+            };
+            chunk.push(b'\n');
+        }
+        Ok::<_, Infallible>(chunk)
+    });
+    ([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(chunks)).into_response()
+}
+
+pub(crate) fn list<T: Serialize + Send + 'static>(items: Vec<T>) -> Response {
+    lines(futures::stream::iter(items).map(Ok))
+}

@@ -1,0 +1,137 @@
+//! Outboxes and inboxes.
+
+use std::{collections::HashSet, time::Duration};
+
+use axum::{Json, response::Response};
+use futures::{
+    StreamExt, TryStreamExt,
+    stream::{self, BoxStream, SelectAll},
+};
+use keryx_node::{Agent, Code, Message, MessageId, Result, Sent, State};
+use tokio::time::Instant;
+
+use crate::{
+    api::{Acknowledge, Outgoing, Received, SendRequest, WaitRequest, Waited},
+    http::{Failure, JsonBody, Params, Reply, lines, list, seconds},
+};
+
+/// How soon a reader of every inbox also follows a new agent.
+const NEW_AGENTS: Duration = Duration::from_millis(500);
+
+pub(super) async fn send(
+    params: Params,
+    JsonBody(request): JsonBody<SendRequest>,
+) -> Result<Response, Failure> {
+    let messages = request.messages.into_iter().map(message).collect::<Result<Vec<_>>>()?;
+    Ok(list(params.agent()?.send_all(request.to, messages).await?))
+}
+
+/// A line for each message, in the order asked. Without a timeout it waits for as long as it takes.
+pub(super) async fn wait(
+    params: Params,
+    JsonBody(request): JsonBody<WaitRequest>,
+) -> Result<Response, Failure> {
+    let (agent, goal) = (params.agent()?, request.state);
+    let deadline = params.timeout()?.map(|timeout| Instant::now() + timeout);
+    Ok(lines(stream::iter(request.ids).then(move |id| wait_for(agent.clone(), id, goal, deadline))))
+}
+
+pub(super) async fn outbox(params: Params) -> Result<Response, Failure> {
+    Ok(lines(params.agent()?.outbox()))
+}
+
+pub(super) async fn sent(params: Params) -> Reply<Sent> {
+    Ok(Json(params.agent()?.sent(params.required("id")?).await?))
+}
+
+pub(super) async fn cancel(params: Params) -> Reply<Sent> {
+    Ok(Json(params.agent()?.cancel(params.required("id")?).await?))
+}
+
+pub(super) async fn inbox(params: Params) -> Result<Response, Failure> {
+    Ok(lines(received(&params.agent()?, params.flag("follow")?)))
+}
+
+pub(super) async fn every_inbox(params: Params) -> Result<Response, Failure> {
+    let node = params.node().clone();
+    if !params.flag("follow")? {
+        return Ok(lines(stream::iter(node.agents()).flat_map(|agent| received(&agent, false))));
+    }
+    let start = (node, HashSet::new(), SelectAll::new(), tokio::time::interval(NEW_AGENTS));
+    Ok(lines(stream::unfold(start, async |(node, mut followed, mut inboxes, mut ticks)| {
+        loop {
+            tokio::select! {
+                Some(item) = inboxes.next() => return Some((item, (node, followed, inboxes, ticks))),
+                _ = ticks.tick() => {}
+            }
+            for agent in node.agents().iter().filter(|agent| followed.insert(agent.did())) {
+                // Only the default agent's inbox ends with the node alone; another's ends when it is removed.
+                let lasting = agent.did() == node.default_agent().did();
+                inboxes.push(
+                    received(agent, true)
+                        .take_while(move |item| std::future::ready(lasting || item.is_ok()))
+                        .boxed(),
+                );
+            }
+        }
+    })))
+}
+
+pub(super) async fn acknowledge(
+    params: Params,
+    JsonBody(request): JsonBody<Acknowledge>,
+) -> Reply<Acknowledge> {
+    params.agent()?.acknowledge(request.ids.iter().copied()).await?;
+    Ok(Json(request))
+}
+
+fn received(agent: &Agent, follow: bool) -> BoxStream<'static, Result<Received>> {
+    let name = agent.name().to_owned();
+    if follow { agent.inbox() } else { agent.unread() }
+        .map_ok(move |message| Received::new(&name, message))
+        .boxed()
+}
+
+async fn wait_for(agent: Agent, id: MessageId, goal: State, deadline: Option<Instant>) -> Result<Waited> {
+    let waited = match deadline {
+        Some(deadline) => tokio::time::timeout_at(deadline, agent.wait(id, goal)).await.ok(),
+        None => Some(agent.wait(id, goal).await),
+    };
+    if let Some(Ok(message)) = waited {
+        return Ok(Waited { message, failure: None });
+    }
+    let message = agent.sent(id).await?;
+    let failure = match waited {
+        Some(failed) => failed.err(),
+        None if message.state.reached(goal) => None,
+        // Settled, so this returns at once with the reason.
+        None if message.state.failed() => agent.wait(id, goal).await.err(),
+        None => {
+            let reason = message.reason.as_ref().map_or_else(String::new, |reason| format!(" ({reason})"));
+            Some(Code::Timeout.because(format_args!(
+                "message {id} is still {}{reason}; the node keeps trying",
+                message.state
+            )))
+        }
+    };
+    Ok(Waited { message, failure })
+}
+
+fn message(outgoing: Outgoing) -> Result<Message> {
+    let (default_type, bytes) = match (outgoing.body.text, outgoing.body.base64) {
+        (Some(text), None) => ("text/plain; charset=utf-8", text.into_bytes()),
+        (None, Some(encoded)) => {
+            let bytes = data_encoding::BASE64.decode(encoded.as_bytes());
+            (
+                "application/octet-stream",
+                bytes.map_err(|error| Code::InvalidInput.because(format_args!("base64: {error}")))?,
+            )
+        }
+        _ => return Err(Code::InvalidInput.because("a message has either `text` or `base64`")),
+    };
+    let mut message = Message::new(outgoing.content_type.as_deref().unwrap_or(default_type), bytes);
+    if let Some(ttl) = outgoing.ttl {
+        message = message.ttl(seconds("ttl", ttl)?);
+    }
+    Ok(outgoing.key.iter().fold(message, |message, key| message.key(key)))
+}

@@ -1,0 +1,137 @@
+//! What can be read about an agent: its card, and for a local one its settings and state.
+
+use std::collections::BTreeSet;
+
+use keryx_identity::{Did, Hash, Signed};
+use keryx_messaging::Result;
+use libp2p::PeerId;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{AgentState, Who, interface_of};
+use crate::{core::Core, discovery::publisher};
+
+/// What an agent says it can do. Its signature has been checked; its text is the agent's own word.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Card {
+    /// Its address.
+    pub did: Did,
+    /// Its name. Names are not unique.
+    pub name: String,
+    /// What it is for.
+    pub description: String,
+    /// Its typed skills.
+    pub skills: Vec<SkillInfo>,
+    /// The Protocol Documents that it serves besides those of its skills.
+    pub protocols: Vec<ProtocolRef>,
+}
+
+/// A skill on a [`Card`].
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SkillInfo {
+    /// What to call it by.
+    pub name: String,
+    /// What it does.
+    pub description: String,
+    /// The JSON Schema of a request.
+    pub input: Value,
+    /// The JSON Schema of each reply.
+    pub output: Value,
+    /// Whether running it twice is harmless.
+    pub idempotent: bool,
+    /// Whether it gives any number of replies rather than one.
+    pub stream: bool,
+}
+
+/// A Protocol Document on a [`Card`].
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ProtocolRef {
+    /// Its hash.
+    pub sha256: Hash,
+    /// The name in its front matter.
+    pub name: String,
+}
+
+/// An agent of this node.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct AgentInfo {
+    /// Its card.
+    #[serde(flatten)]
+    pub card: Card,
+    /// See [`Agent::published`](crate::Agent::published).
+    pub published: bool,
+    /// Who may call it.
+    pub allow: Vec<Who>,
+    /// Who may not, even if allowed.
+    pub deny: Vec<Who>,
+    /// The file that its programs come from.
+    pub skills_file: Option<String>,
+}
+
+impl Card {
+    pub(super) fn new(card: &Signed<keryx_discovery::Card>) -> Result<Self> {
+        let skills = card.skills.iter().map(|skill| {
+            let keryx_meta_protocol::Interface { name, description, input, output } = interface_of(skill)?;
+            Ok(SkillInfo {
+                name,
+                description,
+                input,
+                output,
+                idempotent: skill.idempotent,
+                stream: skill.streams,
+            })
+        });
+        Ok(Self {
+            did: card.signer(),
+            name: card.name.clone(),
+            description: card.description.clone(),
+            skills: skills.collect::<Result<_>>()?,
+            protocols: card
+                .protocols
+                .iter()
+                .map(|listed| ProtocolRef { sha256: listed.hash, name: listed.name.clone() })
+                .collect(),
+        })
+    }
+}
+
+pub(super) async fn describe_local(core: &Core, agent: &AgentState) -> Result<AgentInfo> {
+    let (profile, (_, relays)) = (agent.profile(), core.net.reachability().await?);
+    let settings = &profile.settings;
+    Ok(AgentInfo {
+        card: Card::new(&profile.card)?,
+        published: is_published(core, agent, &relays),
+        allow: settings.policy.allow.iter().cloned().collect(),
+        deny: settings.policy.deny.iter().cloned().collect(),
+        skills_file: settings.skills_file.as_ref().map(|(path, _)| path.clone()),
+    })
+}
+
+/// `relays` are those that the node wants, whether or not it has them.
+pub(crate) fn is_published(core: &Core, agent: &AgentState, relays: &BTreeSet<PeerId>) -> bool {
+    if !agent.is_serving() || !publisher::is_held(core, agent) {
+        return false;
+    }
+    let (sequence, reserved) =
+        (agent.record().map(|record| record.sequence), core.net.reach.borrow().relays.clone());
+    let mailboxes = core.hosts.mailboxes.borrow().clone();
+    let hosts_accept = core.hosts.states().iter().all(|(peer, state)| {
+        let named = core.config.hosts.get(peer).cloned().unwrap_or_default();
+        let registered =
+            || agent.publication.lock().mailboxes.get(peer).map(|registration| registration.clone().ok());
+        // A joined peer that is down or will not have the agent holds nothing up: nobody asked for it.
+        let relay_ok = reserved.contains(peer) || !(named.relay || relays.contains(peer) && state.connected);
+        let mailbox_ok = match registered() {
+            _ if !mailboxes.contains(peer) => true,
+            Some(Some(held)) if Some(held) == sequence => true,
+            Some(None) => !named.mailbox,
+            _ => !named.mailbox && !state.connected,
+        };
+        state.tried && relay_ok && mailbox_ok
+    });
+    hosts_accept && agent.profile().added.keys().all(|hash| core.documents.contains(hash))
+}

@@ -1,0 +1,262 @@
+//! The [`Agent`] handle: what an agent is, whom it answers, and whom it calls.
+
+mod info;
+mod messages;
+mod policy;
+mod profile;
+mod registry;
+mod state;
+
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+pub(crate) use info::is_published;
+pub use info::{AgentInfo, Card, ProtocolRef, SkillInfo};
+use keryx_identity::{Did, Hash};
+use keryx_messaging::{Code, Result, store::Txn};
+use keryx_meta_protocol::{Document, Routine, Script};
+pub use messages::{Incoming, Message, Sent};
+pub use policy::Who;
+pub(crate) use profile::{Parts, Profile, Protocol, Served, Settings, interface_of, list_names};
+pub(crate) use registry::{Agents, DEFAULT, create, load_all, remove};
+use serde_json::Value;
+pub(crate) use state::AgentState;
+
+use crate::{
+    Call, Node, Skill,
+    call::{self, Target},
+    core::Core,
+    discovery::documents,
+    link::Session,
+    skill::file,
+    store::tables::AGENTS,
+    tasks::stopping,
+    text,
+};
+
+/// Settings for an agent. What is not set stays as it is.
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct AgentOptions {
+    description: Option<String>,
+    skills_file: Option<PathBuf>,
+    allow: Vec<Who>,
+}
+
+impl AgentOptions {
+    /// Says what the agent is for, on its card and in search.
+    pub fn description(mut self, description: &str) -> Self {
+        self.description = Some(description.into());
+        self
+    }
+
+    /// Serves the programs of a skills file. It is read now, and again at each start of the node.
+    pub fn skills_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.skills_file = Some(path.into());
+        self
+    }
+
+    /// Lets someone in, as [`Agent::allow`] does.
+    pub fn allow(mut self, who: impl Into<Who>) -> Self {
+        self.allow.push(who.into());
+        self
+    }
+
+    /// Blocks, as it reads the skills file.
+    pub(crate) fn apply(self, core: &Core, parts: &mut Parts) -> Result<()> {
+        if let Some(path) = self.skills_file {
+            let path = std::path::absolute(&path).unwrap_or(path);
+            let name = path
+                .to_str()
+                .ok_or_else(|| Code::InvalidInput.because("the path of a skills file must be valid UTF-8"))?;
+            let source = text::read(&path)?;
+            (parts.from_file, parts.warning) = (file::parse(core, &source, Path::new(name))?, None);
+            parts.settings.skills_file = Some((name.into(), source));
+        }
+        parts.settings.description = self.description.or(parts.settings.description.take());
+        for who in self.allow {
+            parts.settings.policy.deny.remove(&who);
+            parts.settings.policy.allow.insert(who);
+        }
+        Ok(())
+    }
+}
+
+/// One agent of a [`Node`]. It is cheap to clone, and keeps its node running.
+#[derive(Clone)]
+pub struct Agent {
+    node: Node,
+    state: Arc<AgentState>,
+}
+
+impl Agent {
+    /// Its name on this node.
+    pub fn name(&self) -> &str {
+        &self.state.name
+    }
+
+    /// Its address.
+    pub fn did(&self) -> Did {
+        self.state.did
+    }
+
+    /// Its settings, its card, and whether it is published.
+    pub async fn info(&self) -> Result<AgentInfo> {
+        info::describe_local(self.core(), &self.state).await
+    }
+
+    /// Waits until another node holds the agent's record and listings, and every relay and mailbox
+    /// has accepted it. With no peer, that never happens.
+    pub async fn published(&self) -> Result<()> {
+        let mut progress = self.core().progress.subscribe();
+        let published = async {
+            while !info::is_published(self.core(), &self.state, &self.core().net.reachability().await?.1) {
+                progress.changed().await.map_err(|_| stopping())?;
+            }
+            Ok(())
+        };
+        self.state.tasks.guard(published).await
+    }
+
+    /// Changes its settings.
+    pub async fn update(&self, options: AgentOptions) -> Result<()> {
+        self.edit(|core, parts| options.apply(core, parts)).await
+    }
+
+    /// Lets someone call it, read its card and send it messages. It lifts a denial of the same `who`.
+    pub async fn allow(&self, who: impl Into<Who>) -> Result<()> {
+        self.update(AgentOptions::default().allow(who)).await
+    }
+
+    /// Shuts someone out, from their next request on. Deny beats allow.
+    pub async fn deny(&self, who: impl Into<Who>) -> Result<()> {
+        self.set_rule(who.into(), true).await
+    }
+
+    /// Drops the rule about `who`, whichever it is.
+    pub async fn forget(&self, who: impl Into<Who>) -> Result<()> {
+        self.set_rule(who.into(), false).await
+    }
+
+    /// Serves a skill until the node stops, in place of any other of that name.
+    pub async fn serve(&self, skill: Skill) -> Result<()> {
+        self.edit(|_, parts| {
+            parts.from_code.insert(skill.interface.name.clone(), Served::new(skill)?);
+            Ok(())
+        })
+        .await
+    }
+
+    /// Serves a Protocol Document, and offers it to the network under its hash. `routine` is
+    /// JavaScript that defines `function handle(request, skills)`.
+    pub async fn add_protocol(&self, document: &Document, routine: Option<&str>) -> Result<()> {
+        let (limits, source) = (self.core().config.limits.sandbox(), routine.map(str::to_owned));
+        let (checked, script) = (document.clone(), routine.map(Script::new));
+        let check = self.core().tasks.blocking(move || {
+            script
+                .iter()
+                .try_for_each(|script| script.check(limits))
+                .map_err(|error| Code::InvalidInput.because(error))?;
+            Protocol::new(checked, script.map(Routine::Script))
+        });
+        let (protocol, hash) = (check.await?, document.hash());
+        documents::keep(self.core(), document, |_| ()).await?;
+        self.edit(move |_, parts| {
+            parts.added.insert(hash, protocol);
+            parts.settings.protocols.insert(hash, source);
+            Ok(())
+        })
+        .await
+    }
+
+    /// Stops serving a Protocol Document that was added. The node keeps its text.
+    pub async fn remove_protocol(&self, hash: Hash) -> Result<()> {
+        self.edit(move |_, parts| {
+            parts.settings.protocols.remove(&hash);
+            parts.added.remove(&hash).map(drop).ok_or_else(|| {
+                Code::NotFound.because(format_args!("the agent was not given the protocol {hash}"))
+            })
+        })
+        .await
+    }
+
+    /// Calls another agent's skill. The first call negotiates its Protocol Document.
+    pub fn call(&self, to: Did, skill: &str, request: Value) -> Call {
+        Call::new(self.clone(), to, Target::Skill(skill.into()), request)
+    }
+
+    /// Calls another agent under a Protocol Document. Under a prose-only one, `request` is a string.
+    pub fn call_protocol(&self, to: Did, protocol: Hash, request: Value) -> Call {
+        Call::new(self.clone(), to, Target::Protocol(protocol), request)
+    }
+
+    /// Asks another agent for its card.
+    pub async fn describe(&self, other: Did) -> Result<Card> {
+        let session = Session::connect(self.core(), self.serving()?, other).await?;
+        Card::new(&call::fetch_card(&session, other).await?)
+    }
+
+    pub(crate) fn new(node: Node, state: Arc<AgentState>) -> Self {
+        Self { node, state }
+    }
+
+    pub(crate) fn core(&self) -> &Arc<Core> {
+        self.node.core()
+    }
+
+    /// The agent's state, unless this node has stopped serving it.
+    pub(crate) fn serving(&self) -> Result<&Arc<AgentState>> {
+        match self.state.retired() {
+            None => Ok(&self.state),
+            Some(reason) => Err(Code::NotFound
+                .because(format_args!("the agent {} is not served here: {reason}", self.name()))),
+        }
+    }
+
+    async fn set_rule(&self, who: Who, deny: bool) -> Result<()> {
+        self.edit(move |_, parts| {
+            let policy = &mut parts.settings.policy;
+            policy.allow.remove(&who);
+            policy.deny.remove(&who);
+            policy.deny.extend(deny.then_some(who));
+            Ok(())
+        })
+        .await
+    }
+
+    /// Builds the next profile, and puts it in force once its settings are synced.
+    async fn edit(
+        &self,
+        change: impl FnOnce(&Core, &mut Parts) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let editing = self.serving()?.editing.clone().lock_owned().await;
+        let (core, state) = (self.core().clone(), self.state.clone());
+        let build = self.core().tasks.blocking(move || {
+            let current = state.profile();
+            let mut parts = Parts::clone(&current);
+            change(&core, &mut parts)?;
+            Profile::new(parts, &state.secrets().key, current.revision + 1)
+        });
+        let (next, state, did) = (build.await?, self.state.clone(), self.did());
+        let settings = next.settings.clone();
+        let save = move |txn: &mut Txn<'_>| {
+            AGENTS.get(txn, &did)?.ok_or_else(stopping)?;
+            AGENTS.put(txn, &did, &settings);
+            Ok(())
+        };
+        let enforce = move |(): &()| {
+            state.profile.send_replace(next);
+            drop(editing);
+        };
+        self.core().store.write_then(save, enforce).await
+    }
+}
+
+impl fmt::Debug for Agent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Agent").field("name", &self.name()).field("did", &self.did()).finish()
+    }
+}

@@ -1,0 +1,198 @@
+//! What an agent serves, and to whom. A profile never changes: an edit builds the next one.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    fmt::Display,
+    sync::Arc,
+};
+
+use keryx_discovery::{Card, CardProtocol, CardSkill};
+use keryx_identity::{AgentKey, Hash, Signed};
+use keryx_messaging::{Code, Error, Result};
+use keryx_meta_protocol::{Document, Interface, Routine, Schema};
+use minicbor::{Decode, Encode};
+
+use super::policy::Policy;
+use crate::{Skill, config::check_name, discovery::documents, skill::file::Skills};
+
+/// An error lists this many skills.
+const NAMES_LISTED: usize = 20;
+
+/// What is stored of an agent, its keys aside.
+#[derive(Debug, Clone, Default, Encode, Decode)]
+#[cbor(map)]
+pub(crate) struct Settings {
+    #[n(0)]
+    pub(crate) name: String,
+    #[n(1)]
+    pub(crate) description: Option<String>,
+    #[n(2)]
+    pub(crate) policy: Policy,
+    /// The skills file's path, and its text when it was last read without error.
+    #[n(3)]
+    pub(crate) skills_file: Option<(String, String)>,
+    /// The documents that the operator added, each with its routine's source.
+    #[n(4)]
+    pub(crate) protocols: BTreeMap<Hash, Option<String>>,
+}
+
+/// A document, ready to be served.
+pub(crate) struct Protocol {
+    pub(crate) document: Document,
+    /// For the request and the reply.
+    pub(crate) schemas: Option<(Schema, Schema)>,
+    pub(crate) routine: Option<Routine>,
+}
+
+impl Protocol {
+    pub(crate) fn new(document: Document, routine: Option<Routine>) -> Result<Arc<Self>> {
+        let compile = |which, schema| {
+            Schema::compile(schema).map_err(|error| {
+                Code::InvalidInput.because(format_args!("the {which} schema was refused: {error}"))
+            })
+        };
+        let schemas = document.schemas().map(|schemas| {
+            Ok::<_, Error>((compile("input", &schemas.request)?, compile("output", &schemas.reply)?))
+        });
+        Ok(Arc::new(Self { schemas: schemas.transpose()?, document, routine }))
+    }
+}
+
+/// A skill with the document that it renders to.
+pub(crate) struct Served {
+    pub(crate) skill: Skill,
+    pub(crate) protocol: Arc<Protocol>,
+}
+
+impl Served {
+    pub(crate) fn new(skill: Skill) -> Result<Arc<Self>> {
+        let name = skill.interface.name.clone();
+        check_name("a skill", &name)?;
+        let document = skill.interface.render().map_err(documents::invalid);
+        let protocol = document
+            .and_then(|document| Protocol::new(document, Some(Routine::Mapping { skill: name.clone() })));
+        Ok(Arc::new(Self {
+            protocol: protocol.map_err(|error| error.about(format_args!("the skill {name}")))?,
+            skill,
+        }))
+    }
+}
+
+/// What a profile is built from.
+#[derive(Clone, Default)]
+pub(crate) struct Parts {
+    pub(crate) settings: Settings,
+    pub(crate) from_file: Skills,
+    /// Given by the program that embeds the node, anew at each start.
+    pub(crate) from_code: BTreeMap<String, Arc<Served>>,
+    pub(crate) added: BTreeMap<Hash, Arc<Protocol>>,
+    /// What went wrong when the agent was loaded.
+    pub(crate) warning: Option<String>,
+}
+
+pub(crate) struct Profile {
+    parts: Parts,
+    pub(crate) revision: u64,
+    pub(crate) skills: BTreeMap<String, Arc<Served>>,
+    pub(crate) protocols: HashMap<Hash, Arc<Protocol>>,
+    pub(crate) card: Signed<Card>,
+    pub(crate) card_hash: Hash,
+}
+
+impl std::ops::Deref for Profile {
+    type Target = Parts;
+
+    fn deref(&self) -> &Parts {
+        &self.parts
+    }
+}
+
+impl Profile {
+    pub(crate) fn new(parts: Parts, key: &AgentKey, revision: u64) -> Result<Arc<Self>> {
+        let all = parts.from_file.skills.iter().chain(parts.from_code.values());
+        let skills: BTreeMap<_, _> =
+            all.map(|served| (served.skill.interface.name.clone(), served.clone())).collect();
+        let mut protocols: HashMap<_, _> = skills
+            .values()
+            .map(|served| (served.protocol.document.hash(), served.protocol.clone()))
+            .collect();
+        // A routine from the operator replaces a skill's own; a document alone does not.
+        for (hash, added) in &parts.added {
+            if added.routine.is_some() || !protocols.contains_key(hash) {
+                protocols.insert(*hash, added.clone());
+            }
+        }
+        let listed = |(hash, protocol): (&Hash, &Arc<Protocol>)| CardProtocol {
+            hash: *hash,
+            name: protocol.document.name().chars().take(200).collect(),
+        };
+        let card = Card {
+            name: parts.settings.name.clone(),
+            description: parts
+                .settings
+                .description
+                .clone()
+                .or(parts.from_file.description.clone())
+                .unwrap_or_default(),
+            skills: skills.values().map(|served| card_skill(&served.skill)).collect(),
+            protocols: parts.added.iter().map(listed).collect(),
+        };
+        let card = Signed::new(key, card);
+        if card.bytes().len() > Card::MAX_BYTES {
+            return Err(Code::TooLarge
+                .because("the agent's card would be over 1 MiB; split its skills among several agents"));
+        }
+        Ok(Arc::new(Self { parts, revision, skills, protocols, card_hash: card.hash(), card }))
+    }
+
+    pub(crate) fn skill(&self, name: &str) -> Result<&Served> {
+        self.skills
+            .get(name)
+            .map(Arc::as_ref)
+            .ok_or_else(|| self.not_understood(format_args!("the agent has no skill {name:?}")))
+    }
+
+    pub(crate) fn not_understood(&self, cause: impl Display) -> Error {
+        Code::NotUnderstood.because(format_args!(
+            "{cause}; its typed skills: {}",
+            list_names(self.skills.keys().map(String::as_str))
+        ))
+    }
+}
+
+fn card_skill(skill: &Skill) -> CardSkill {
+    let Interface { name, description, input, output } = skill.interface.clone();
+    CardSkill {
+        name,
+        description,
+        input: input.to_string(),
+        output: output.to_string(),
+        idempotent: skill.idempotent,
+        streams: skill.streams,
+    }
+}
+
+pub(crate) fn interface_of(skill: &CardSkill) -> Result<Interface> {
+    let schema = |text| {
+        serde_json::from_str(text).map_err(|error| {
+            Code::Internal.because(format_args!("the agent's card holds a schema that is not JSON: {error}"))
+        })
+    };
+    Ok(Interface {
+        name: skill.name.clone(),
+        description: skill.description.clone(),
+        input: schema(&skill.input)?,
+        output: schema(&skill.output)?,
+    })
+}
+
+pub(crate) fn list_names<'a>(names: impl ExactSizeIterator<Item = &'a str>) -> String {
+    match names.len() {
+        0 => "none".into(),
+        count => names
+            .take(NAMES_LISTED)
+            .chain((count > NAMES_LISTED).then_some("…"))
+            .collect::<Vec<_>>()
+            .join(", "),
+    }
+}

@@ -1,0 +1,221 @@
+//! The node's agents: loading them at the start, and making and removing them.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
+
+use keryx_identity::{AgentKey, Did, Signed};
+use keryx_messaging::{
+    Code, Result,
+    channel::PrekeyChain,
+    inbox, outbox,
+    store::{Read, Txn, rows_of},
+};
+use keryx_meta_protocol::{Routine, Script};
+use parking_lot::RwLock;
+use tokio::sync::watch;
+
+use super::{AgentState, Parts, Profile, Protocol, Settings, list_names};
+use crate::{
+    config::check_name,
+    core::Core,
+    discovery::{Known, directory, documents, publisher},
+    home::Secrets,
+    mail,
+    net::Scope,
+    skill::file,
+    store::tables::{AGENT_TABLES, AGENTS, DOCUMENTS, OWN_RECORDS},
+    text,
+};
+
+/// The agent that every node has.
+pub(crate) const DEFAULT: &str = "default";
+/// How long removing an agent waits for its listings to be withdrawn. Those missed expire.
+const WITHDRAWAL: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+pub(crate) struct Agents {
+    maps: RwLock<Maps>,
+    /// Held while an agent is made or removed, so that names stay unique.
+    changing: Arc<tokio::sync::Mutex<()>>,
+    pub(crate) records_changed: watch::Sender<()>,
+}
+
+#[derive(Default)]
+struct Maps {
+    by_name: BTreeMap<String, Arc<AgentState>>,
+    by_did: HashMap<Did, Arc<AgentState>>,
+}
+
+impl Agents {
+    pub(crate) fn get(&self, did: &Did) -> Option<Arc<AgentState>> {
+        self.maps.read().by_did.get(did).cloned()
+    }
+
+    pub(crate) fn serving(&self, did: &Did) -> Option<Arc<AgentState>> {
+        self.get(did).filter(|agent| agent.is_serving())
+    }
+
+    pub(crate) fn named(&self, name: &str) -> Result<Arc<AgentState>> {
+        let maps = self.maps.read();
+        maps.by_name.get(name).cloned().ok_or_else(|| {
+            let names = list_names(maps.by_name.keys().map(String::as_str));
+            Code::NotFound.because(format_args!("this node has no agent named {name:?}; its agents: {names}"))
+        })
+    }
+
+    /// The default agent first, then by name.
+    pub(crate) fn all(&self) -> Vec<Arc<AgentState>> {
+        let mut all: Vec<_> = self.maps.read().by_name.values().cloned().collect();
+        all.sort_by_key(|agent| agent.name != DEFAULT);
+        all
+    }
+}
+
+pub(crate) async fn load_all(core: &Arc<Core>) -> Result<()> {
+    let shared = core.clone();
+    let loaded = core.store.read(move |db| {
+        AGENTS
+            .list(db, &(), &(), usize::MAX)?
+            .into_iter()
+            .map(|(did, settings)| load(&shared, db, shared.home.secrets(did)?, settings))
+            .collect::<Result<Vec<_>>>()
+    });
+    let (agents, waiting) = (loaded.await?, core.store.write(outbox::resume).await?);
+    agents.into_iter().for_each(|agent| admit(core, agent));
+    if core.agents.named(DEFAULT).is_err() {
+        let mut settings = Settings { name: DEFAULT.into(), ..Settings::default() };
+        settings.policy.hears_strangers = true;
+        create(core, Parts { settings, ..Parts::default() }).await?;
+    }
+    for (from, to) in waiting {
+        core.agents.get(&from).inspect(|agent| mail::wake(core, agent, to));
+    }
+    Ok(())
+}
+
+pub(super) fn load(
+    core: &Core,
+    db: &dyn Read,
+    secrets: Secrets,
+    settings: Settings,
+) -> Result<Arc<AgentState>> {
+    let mut parts = Parts::default();
+    if let Some((path, last_good)) = &settings.skills_file {
+        let path = Path::new(path);
+        // A file that has since been broken or moved must not take the agent off the network.
+        parts.from_file =
+            text::read(path).and_then(|source| file::parse(core, &source, path)).unwrap_or_else(|error| {
+                let earlier = file::parse(core, last_good, path);
+                let outcome = if earlier.is_ok() {
+                    "serves its skills as they were when it was added or updated"
+                } else {
+                    "serves no skills"
+                };
+                tracing::warn!(
+                    agent = settings.name,
+                    error = error.message(),
+                    "the skills file cannot be used"
+                );
+                parts.warning = Some(format!("{outcome}: {}", error.message()));
+                earlier.unwrap_or_default()
+            });
+    }
+    for (hash, source) in &settings.protocols {
+        let text = DOCUMENTS.get(db, hash)?.ok_or_else(|| {
+            Code::Internal.because(format_args!("the database has lost the document {hash}"))
+        })?;
+        let routine = source.as_deref().map(|source| Routine::Script(Script::new(source)));
+        parts.added.insert(*hash, Protocol::new(documents::parse(&text)?, routine)?);
+    }
+    parts.settings = settings;
+    let record = OWN_RECORDS.get(db, &secrets.key.did())?.and_then(|bytes| Signed::from_trusted(bytes).ok());
+    let known = record
+        .and_then(|record| Known::new(record, Scope::Loopback).ok())
+        .filter(|known| known.record.network == core.config.network);
+    let profile = Profile::new(parts, &secrets.key, 0)?;
+    Ok(AgentState::new(secrets, profile, known, core.tasks.child()))
+}
+
+pub(super) fn admit(core: &Arc<Core>, agent: Arc<AgentState>) {
+    let mut maps = core.agents.maps.write();
+    maps.by_name.insert(agent.name.clone(), agent.clone());
+    maps.by_did.insert(agent.did, agent.clone());
+    agent.tasks.clone().spawn(publisher::run(core.clone(), agent));
+}
+
+pub(crate) async fn create(core: &Arc<Core>, parts: Parts) -> Result<Arc<AgentState>> {
+    let settings = parts.settings.clone();
+    check_name("an agent", &settings.name)?;
+    let changing = core.agents.changing.clone().lock_owned().await;
+    if core.agents.named(&settings.name).is_ok() {
+        return Err(Code::InvalidInput.because(format_args!(
+            "an agent named {} exists; change it with `keryx agent update`",
+            settings.name
+        )));
+    }
+    let secrets = Secrets { key: AgentKey::generate(), prekeys: vec![PrekeyChain::generate(0)] };
+    let agent =
+        AgentState::new(secrets.clone(), Profile::new(parts, &secrets.key, 0)?, None, core.tasks.child());
+    // The key first: a crash in between leaves a stray file, and never an agent without its key.
+    let (shared, did) = (core.clone(), agent.did);
+    core.tasks.blocking(move || shared.home.save_secrets(&secrets)).await?;
+    let save = move |txn: &mut Txn<'_>| {
+        AGENTS.put(txn, &did, &settings);
+        Ok(())
+    };
+    let (shared, admitted) = (core.clone(), agent.clone());
+    let admit = move |(): &()| {
+        admit(&shared, admitted);
+        drop(changing);
+    };
+    core.store.write_then(save, admit).await.map(|()| agent)
+}
+
+pub(crate) async fn remove(core: &Arc<Core>, name: &str, discard_mail: bool) -> Result<Did> {
+    let changing = core.agents.changing.clone().lock_owned().await;
+    let agent = core.agents.named(name)?;
+    if name == DEFAULT {
+        return Err(Code::InvalidInput.because(
+            "every node has the agent named default; close it with `keryx agent deny default anyone`",
+        ));
+    }
+    let did = agent.did;
+    let has_mail = core.store.read(move |db| {
+        Ok(outbox::is_waiting(db, did)? || !inbox::unacknowledged(db, did, 0, 1)?.is_empty())
+    });
+    if agent.is_serving() && !discard_mail && has_mail.await? {
+        let cause = format!(
+            "{name} has unacknowledged or undelivered messages; deal with them, or discard them with --force"
+        );
+        return Err(Code::InvalidInput.because(cause));
+    }
+    let was_serving = agent.is_serving();
+    agent.retire("it was removed".into());
+    if was_serving {
+        let _ = tokio::time::timeout(WITHDRAWAL, directory::list(core, &agent, None)).await;
+    }
+    let shared = core.clone();
+    let forget = move |(): &()| {
+        let mut maps = shared.agents.maps.write();
+        maps.by_name.remove(&agent.name);
+        maps.by_did.remove(&did);
+        drop(changing);
+    };
+    core.store.write_then(move |txn| purge(txn, did), forget).await?;
+    let shared = core.clone();
+    core.tasks.blocking(move || shared.home.delete_secrets(did)).await.map(|()| did)
+}
+
+pub(super) fn purge(txn: &mut Txn<'_>, did: Did) -> Result<()> {
+    let mut keys = Vec::new();
+    rows_of(txn, did, &AGENT_TABLES, &mut |key, _| {
+        keys.push(key.to_vec());
+        Ok(())
+    })?;
+    keys.into_iter().for_each(|key| txn.set(key, None));
+    Ok(())
+}

@@ -1,0 +1,136 @@
+//! One agent, as the node's tasks share it.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock, atomic::AtomicU64},
+};
+
+use keryx_discovery::AgentRecord;
+use keryx_identity::{Blob, Did, Signed};
+use keryx_messaging::Result;
+use libp2p::PeerId;
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::watch;
+
+use super::Profile;
+use crate::{
+    call::Agreements,
+    discovery::Known,
+    home::Secrets,
+    mail::{Couriers, Waiters},
+    tasks::{Tasks, stopping},
+};
+
+pub(crate) struct AgentState {
+    pub(crate) name: String,
+    pub(crate) did: Did,
+    pub(crate) tasks: Tasks,
+    pub(crate) profile: watch::Sender<Arc<Profile>>,
+    /// Held for the whole of an edit, so that none is lost.
+    pub(crate) editing: Arc<tokio::sync::Mutex<()>>,
+    /// The last record that it signed.
+    pub(crate) known: watch::Sender<Option<Arc<Known>>>,
+    pub(crate) publication: Mutex<Publication>,
+    /// Marked when the inbox gains a message.
+    pub(crate) inbox: watch::Sender<()>,
+    /// Counts acknowledgements, each of which may make room for waiting mail.
+    pub(crate) acknowledged: AtomicU64,
+    pub(crate) outbox: Waiters,
+    pub(crate) couriers: Couriers,
+    pub(crate) agreements: Agreements,
+    keys: RwLock<Keys>,
+    retired: OnceLock<String>,
+}
+
+struct Keys {
+    secrets: Arc<Secrets>,
+    /// The published prekey and its epoch, once derived.
+    prekey: OnceLock<(u32, Blob)>,
+}
+
+#[derive(Default)]
+pub(crate) struct Publication {
+    /// The record's sequence and the profile's revision that other nodes are known to hold.
+    pub(crate) held: Option<(u64, u64)>,
+    /// The sequence that each mailbox host has registered, or why it has not.
+    pub(crate) mailboxes: HashMap<PeerId, Result<u64>>,
+}
+
+impl AgentState {
+    pub(super) fn new(
+        secrets: Secrets,
+        profile: Arc<Profile>,
+        known: Option<Arc<Known>>,
+        tasks: Tasks,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            name: profile.settings.name.clone(),
+            did: secrets.key.did(),
+            tasks,
+            profile: watch::Sender::new(profile),
+            editing: Arc::default(),
+            known: watch::Sender::new(known),
+            publication: Mutex::default(),
+            inbox: watch::Sender::new(()),
+            acknowledged: AtomicU64::new(0),
+            outbox: Waiters::default(),
+            couriers: Couriers::default(),
+            agreements: Agreements::default(),
+            keys: RwLock::new(Keys { secrets: Arc::new(secrets), prekey: OnceLock::new() }),
+            retired: OnceLock::new(),
+        })
+    }
+
+    pub(crate) fn profile(&self) -> Arc<Profile> {
+        self.profile.borrow().clone()
+    }
+
+    pub(crate) fn secrets(&self) -> Arc<Secrets> {
+        self.keys.read().secrets.clone()
+    }
+
+    pub(crate) fn prekey(&self) -> (u32, Blob) {
+        let keys = self.keys.read();
+        let derive = || {
+            keys.secrets.prekeys.last().map(|chain| (chain.epoch(), chain.public_key())).unwrap_or_default()
+        };
+        keys.prekey.get_or_init(derive).clone()
+    }
+
+    pub(crate) fn record(&self) -> Option<Signed<AgentRecord>> {
+        self.known.borrow().as_ref().map(|known| known.record.clone())
+    }
+
+    /// Its record, which a new agent has a moment after it is made.
+    pub(crate) async fn known(&self) -> Result<Arc<Known>> {
+        if let Some(known) = self.known.borrow().clone() {
+            return Ok(known);
+        }
+        let mut known = self.known.subscribe();
+        self.tasks
+            .guard(async {
+                known
+                    .wait_for(Option::is_some)
+                    .await
+                    .ok()
+                    .and_then(|known| known.clone())
+                    .ok_or_else(stopping)
+            })
+            .await
+    }
+
+    pub(crate) fn is_serving(&self) -> bool {
+        self.retired.get().is_none()
+    }
+
+    /// Why this node no longer serves the agent.
+    pub(crate) fn retired(&self) -> Option<&str> {
+        self.retired.get().map(String::as_str)
+    }
+
+    pub(crate) fn retire(&self, reason: String) {
+        tracing::info!(agent = self.name, reason, "stopped serving an agent");
+        let _ = self.retired.set(reason);
+        self.tasks.stop();
+    }
+}

@@ -1,0 +1,218 @@
+//! How a node is set up.
+
+use std::{collections::BTreeMap, path::PathBuf, str::FromStr};
+
+use keryx_identity::Did;
+use keryx_messaging::{Code, Error, Result};
+use libp2p::{Multiaddr, PeerId};
+
+use crate::{
+    Limits, Node,
+    net::address::{self, Listen},
+};
+
+/// What a node can do for others.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Service {
+    /// Carries connections to nodes that cannot be dialled.
+    Relay,
+    /// Keeps sealed mail for agents that are away.
+    Mailbox,
+}
+
+impl FromStr for Service {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.trim() {
+            "relay" => Ok(Self::Relay),
+            "mailbox" => Ok(Self::Mailbox),
+            _ => Err(Code::InvalidInput
+                .because(format_args!("{text:?} is not a service; choose relay or mailbox"))),
+        }
+    }
+}
+
+/// A peer that the operator named.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct HostConfig {
+    pub(crate) addresses: Vec<Multiaddr>,
+    pub(crate) relay: bool,
+    pub(crate) mailbox: bool,
+    /// Named with `join`: whatever it offers is taken.
+    pub(crate) joined: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Config {
+    pub(crate) home: PathBuf,
+    pub(crate) network: String,
+    /// `None` is the default port on every interface.
+    pub(crate) listen: Option<Vec<Listen>>,
+    pub(crate) announce: Vec<Multiaddr>,
+    pub(crate) hosts: BTreeMap<PeerId, HostConfig>,
+    pub(crate) serve: Vec<Service>,
+    /// If not empty, the only agents that may have a mailbox here.
+    pub(crate) mailbox_for: Vec<Did>,
+    pub(crate) mdns: bool,
+    pub(crate) upnp: bool,
+    pub(crate) limits: Limits,
+}
+
+impl Config {
+    pub(crate) fn serves(&self, service: Service) -> bool {
+        self.serve.contains(&service)
+    }
+
+    pub(crate) fn listens(&self) -> bool {
+        self.listen.as_ref().is_none_or(|listen| !listen.is_empty())
+    }
+}
+
+/// Sets up a [`Node`]. A malformed setting is reported by [`Builder::start`].
+#[derive(Debug)]
+#[must_use]
+pub struct Builder {
+    config: Config,
+    listen_none: bool,
+    error: Option<Error>,
+}
+
+impl Builder {
+    pub(crate) fn new(home: PathBuf) -> Self {
+        let config = Config {
+            home,
+            network: "keryx".into(),
+            listen: None,
+            announce: Vec::new(),
+            hosts: BTreeMap::new(),
+            serve: Vec::new(),
+            mailbox_for: Vec::new(),
+            mdns: false,
+            upnp: false,
+            limits: Limits::default(),
+        };
+        Self { config, listen_none: false, error: None }
+    }
+
+    /// Listens on `HOST:PORT` (QUIC and TCP) or a multiaddr; `none` only dials out. Port 0 is any
+    /// free port. Without this, a node listens on port 5379 of every interface.
+    pub fn listen(mut self, address: &str) -> Self {
+        let none = address.trim().eq_ignore_ascii_case("none");
+        self.listen_none |= none;
+        self.set(|config| {
+            let listen = config.listen.get_or_insert_default();
+            listen.extend((!none).then(|| address.parse::<Listen>()).transpose()?);
+            Ok(())
+        })
+    }
+
+    /// Tells others to dial `HOST:PORT` or a multiaddr: for a forwarded port or one-to-one NAT.
+    pub fn announce(self, address: &str) -> Self {
+        self.set(|config| address::parse_announced(address).map(|parsed| config.announce.extend(parsed)))
+    }
+
+    /// Enters the network through a peer, and takes its relay and mailbox if it offers them.
+    /// The address is one of those in that peer's [`Status`](crate::Status).
+    pub fn join(self, address: &str) -> Self {
+        self.host(address, |host| host.joined = true)
+    }
+
+    /// Enters the network through a peer, and is reachable through its relay.
+    pub fn relay(self, address: &str) -> Self {
+        self.host(address, |host| host.relay = true)
+    }
+
+    /// Enters the network through a peer, and has it keep mail for this node's agents.
+    pub fn mailbox(self, address: &str) -> Self {
+        self.host(address, |host| host.mailbox = true)
+    }
+
+    /// Offers a service to other nodes.
+    pub fn serve(mut self, service: Service) -> Self {
+        self.config.serve.push(service);
+        self
+    }
+
+    /// Keeps mail only for the agents named this way.
+    pub fn mailbox_for(mut self, agent: Did) -> Self {
+        self.config.mailbox_for.push(agent);
+        self
+    }
+
+    /// Names the network. Nodes of different networks refuse each other. The default is `keryx`.
+    pub fn network(mut self, name: &str) -> Self {
+        self.config.network = name.into();
+        self.set(|_| check_name("a network", name))
+    }
+
+    /// Finds peers on the local network by multicast DNS.
+    pub fn mdns(mut self, on: bool) -> Self {
+        self.config.mdns = on;
+        self
+    }
+
+    /// Asks the router to forward this node's ports, by UPnP.
+    pub fn upnp(mut self, on: bool) -> Self {
+        self.config.upnp = on;
+        self
+    }
+
+    /// Replaces the default limits.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.config.limits = limits;
+        self.set(|config| config.limits.check())
+    }
+
+    /// Opens the home folder, creating it if it is missing, and starts the node on the current
+    /// Tokio runtime. It returns once the node listens, without waiting for any peer.
+    pub async fn start(self) -> Result<Node> {
+        let Self { config, listen_none, error } = self;
+        let mailboxes = config.hosts.values().filter(|host| host.mailbox).count();
+        let conflict = if listen_none && config.listens() {
+            Some("`listen none` cannot be combined with a listen address")
+        } else if !config.listens() && !config.serve.is_empty() {
+            Some("a node that serves a relay or a mailbox must listen; drop `listen none`")
+        } else if !config.mailbox_for.is_empty() && !config.serves(Service::Mailbox) {
+            Some("`mailbox-for` limits this node's own mailbox service; add `serve mailbox`")
+        } else if mailboxes > keryx_discovery::AgentRecord::MAX_MAILBOXES {
+            Some("a node can have at most 8 mailboxes")
+        } else {
+            None
+        };
+        match error.or(conflict.map(|cause| Code::InvalidInput.because(cause))) {
+            Some(error) => Err(error),
+            None => Node::start(config).await,
+        }
+    }
+
+    fn host(self, address: &str, role: impl FnOnce(&mut HostConfig)) -> Self {
+        self.set(|config| {
+            let (peer, address) = address::parse_peer(address)?;
+            let host = config.hosts.entry(peer).or_default();
+            if !host.addresses.contains(&address) {
+                host.addresses.push(address);
+            }
+            role(host);
+            Ok(())
+        })
+    }
+
+    fn set(mut self, change: impl FnOnce(&mut Config) -> Result<()>) -> Self {
+        let error = change(&mut self.config).err();
+        self.error = self.error.or(error);
+        self
+    }
+}
+
+/// Names go into protocol ids, URLs and terminals, so they are kept plain.
+pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
+    let plain = name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
+    if plain && name.len() <= 128 && name.starts_with(|c: char| c.is_alphanumeric() || c == '_') {
+        return Ok(());
+    }
+    let rule = "use up to 128 letters, digits, '-', '_' and '.', and do not start with '-' or '.'";
+    let name: String = name.chars().take(140).collect();
+    Err(Code::InvalidInput.because(format_args!("{name:?} cannot name {what}: {rule}")))
+}

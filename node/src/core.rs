@@ -1,0 +1,113 @@
+//! The state that all of a running node's tasks share.
+
+use std::sync::{Arc, atomic::AtomicU64};
+
+use keryx_discovery::Directory;
+use keryx_identity::Hash;
+use keryx_messaging::{Result, channel::Local};
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, watch};
+
+use crate::{
+    agent::{self, Agents},
+    config::Config,
+    discovery::{Resolver, directory, documents},
+    home::{Home, Secrets},
+    hosts::{self, Hosts},
+    link::{self, Links},
+    mail::host::Watchers,
+    net::Net,
+    store::Store,
+    tasks::Tasks,
+    upkeep,
+};
+
+/// Refusals that may be on their way to strangers at once; more are dropped.
+const REFUSALS_AT_ONCE: usize = 32;
+
+pub(crate) struct Core {
+    pub(crate) config: Config,
+    pub(crate) home: Home,
+    pub(crate) store: Arc<Store>,
+    pub(crate) tasks: Tasks,
+    pub(crate) net: Net,
+    pub(crate) links: Links,
+    pub(crate) hosts: Hosts,
+    pub(crate) agents: Agents,
+    pub(crate) resolver: Resolver,
+    pub(crate) directory: Mutex<Directory>,
+    pub(crate) documents: documents::Posted,
+    pub(crate) watchers: Watchers,
+    /// Secret, and new at each start. It names the outbox's streams.
+    pub(crate) run: Hash,
+    pub(crate) programs: Arc<Semaphore>,
+    pub(crate) routines: Arc<Semaphore>,
+    pub(crate) refusals: Arc<Semaphore>,
+    pub(crate) negotiations: AtomicU64,
+    /// Marked whenever an agent may have become published.
+    pub(crate) progress: watch::Sender<()>,
+}
+
+impl Core {
+    pub(crate) async fn start(config: Config, tasks: Tasks) -> Result<Arc<Self>> {
+        let (path, reserve, for_store) =
+            (config.home.clone(), config.limits.disk_reserve_bytes, tasks.clone());
+        let open = move || {
+            let home = Home::open(&path)?;
+            let store = Store::open(&home.path().join("db"), reserve, for_store)?;
+            Ok((home.node_key()?, home, Arc::new(store)))
+        };
+        let (key, home, store) = tasks.blocking(open).await?;
+        let loaded = async {
+            let parts = (Hosts::load(&config, &store).await?, directory::load(&config, &store).await?);
+            Ok((parts, Net::start(&config, key, store.clone(), &tasks).await?))
+        };
+        let ((hosts, directory), (net, inbound)) =
+            loaded.await.inspect_err(|_: &keryx_messaging::Error| store.close())?;
+        let runs = || Arc::new(Semaphore::new(config.limits.concurrent_runs));
+        let core = Arc::new(Self {
+            home,
+            store,
+            tasks,
+            net,
+            hosts,
+            links: Links::default(),
+            agents: Agents::default(),
+            resolver: Resolver::default(),
+            directory: Mutex::new(directory),
+            documents: documents::Posted::default(),
+            watchers: Watchers::default(),
+            run: Hash::from_bytes(rand::random()),
+            programs: runs(),
+            routines: runs(),
+            refusals: Arc::new(Semaphore::new(REFUSALS_AT_ONCE)),
+            negotiations: AtomicU64::new(0),
+            progress: watch::Sender::new(()),
+            config,
+        });
+        if let Err(error) = agent::load_all(&core).await {
+            core.close().await;
+            return Err(error);
+        }
+        core.tasks.spawn(link::accept(core.clone(), inbound));
+        core.tasks.spawn(documents::keep_posted(core.clone()));
+        upkeep::start(&core);
+        hosts::start(&core);
+        Ok(core)
+    }
+
+    /// An agent of this node, as the channel code wants it.
+    pub(crate) fn local<'a>(&'a self, secrets: &'a Secrets) -> Local<'a> {
+        Local { network: &self.config.network, key: &secrets.key, prekeys: &secrets.prekeys }
+    }
+
+    pub(crate) async fn close(self: &Arc<Self>) {
+        self.tasks.close().await;
+        let core = self.clone();
+        let closed = tokio::task::spawn_blocking(move || {
+            core.store.close();
+            core.home.unlock();
+        });
+        let _ = closed.await;
+    }
+}

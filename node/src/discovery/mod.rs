@@ -1,0 +1,8 @@
+//! Finding and being found: records in the DHT, listings in the directory, documents by hash.
+
+pub(crate) mod directory;
+pub(crate) mod documents;
+pub(crate) mod publisher;
+mod resolver;
+
+pub(crate) use resolver::{Known, Resolver};

@@ -1,0 +1,165 @@
+//! Keeping one agent's record signed, current and held by other nodes.
+
+use std::{sync::Arc, time::Duration};
+
+use keryx_discovery::{AgentRecord, Prekey, record_key};
+use keryx_identity::{Blob, Did, Signed, Timestamp};
+use keryx_messaging::Result;
+
+use super::{Known, directory};
+use crate::{
+    agent::AgentState,
+    core::Core,
+    net::{self, Lookup, Peer, Scope},
+    store::tables::OWN_RECORDS,
+    tasks::Backoff,
+};
+
+/// The nodes closest to a key change as peers come and go.
+const REPUBLISH: Duration = Duration::from_hours(1);
+const LONGEST_RETRY: Duration = Duration::from_mins(1);
+/// A record is signed again at this age, so that one always has nearly its whole life ahead.
+const RESIGN: Duration = Duration::from_hours(24);
+/// Changes come in bursts, as when a node starts or several peers join.
+const SETTLE: Duration = Duration::from_millis(20);
+
+pub(crate) async fn run(core: Arc<Core>, agent: Arc<AgentState>) {
+    let (mut reach, mut grew) = (core.net.reach.clone(), core.net.grew.clone());
+    let (mut mailboxes, mut profile) = (core.hosts.mailboxes.subscribe(), agent.profile.subscribe());
+    let (mut backoff, mut check_first) = (Backoff::new(LONGEST_RETRY), agent.record().is_some());
+    loop {
+        (reach.mark_unchanged(), grew.mark_unchanged(), mailboxes.mark_unchanged(), profile.mark_unchanged());
+        let published = Box::pin(async {
+            if std::mem::take(&mut check_first) {
+                look_for_newer(&core, &agent).await?;
+            }
+            publish(&core, &agent).await
+        });
+        let pause = match published.await {
+            Ok(()) => {
+                backoff.reset();
+                REPUBLISH.mul_f64(rand::random_range(0.75..1.0))
+            }
+            Err(error) => {
+                tracing::debug!(agent = agent.name, %error, "not published yet");
+                backoff.next()
+            }
+        };
+        tokio::select! {
+            () = tokio::time::sleep(pause) => check_first = !backoff.is_failing(),
+            _ = reach.changed() => {}
+            _ = grew.changed() => {}
+            _ = mailboxes.changed() => {}
+            _ = profile.changed() => {}
+        }
+        tokio::time::sleep(SETTLE).await;
+    }
+}
+
+/// Whether other nodes hold what the agent's record and listings should say now.
+pub(crate) fn is_held(core: &Core, agent: &AgentState) -> bool {
+    let publication = agent.publication.lock();
+    agent.record().is_some_and(|record| {
+        publication.held == Some((record.sequence, agent.profile().revision))
+            && says_the_same(&record, &draft(core, agent))
+    })
+}
+
+/// Puts a record on the nodes closest to its key. An error means that none of them holds it.
+pub(crate) async fn put(core: &Core, did: Did, record: Blob, source: Scope) -> Result<()> {
+    let key = record_key(&core.config.network, &did);
+    // Kept here first, so that in a network of two the other node can find it at once.
+    core.net.put(key, record.clone(), source, Vec::new()).await?;
+    let peers = core.net.closest(key.as_bytes(), false).await?;
+    match core.net.put(key, record, source, peers.iter().map(|peer| peer.id).collect()).await? {
+        0 => Err(net::no_peers()),
+        _ => Ok(()),
+    }
+}
+
+async fn publish(core: &Arc<Core>, agent: &Arc<AgentState>) -> Result<()> {
+    let profile = agent.profile();
+    let record = sign_if_needed(core, agent).await?;
+    let (put, listed) = tokio::join!(
+        put(core, agent.did, record.bytes().clone(), Scope::Loopback),
+        directory::list(core, agent, profile.settings.policy.is_open().then_some(&profile.card)),
+    );
+    put.and(listed)?;
+    if agent.publication.lock().held.replace((record.sequence, profile.revision)).is_none() {
+        tracing::info!(agent = agent.name, did = %agent.did, "published");
+    }
+    core.progress.send_replace(());
+    Ok(())
+}
+
+async fn sign_if_needed(core: &Core, agent: &AgentState) -> Result<Signed<AgentRecord>> {
+    let (mut draft, now, last) = (draft(core, agent), Timestamp::now(), agent.record());
+    let young = |last: &Signed<AgentRecord>| {
+        let signed = last.expires - AgentRecord::LIFETIME;
+        signed <= now && now < signed + RESIGN
+    };
+    if let Some(last) = last.clone().filter(|last| says_the_same(last, &draft) && young(last)) {
+        return Ok(last);
+    }
+    // A sequence from a clock that ran days ahead was refused everywhere, so it need not be beaten.
+    let last = last.map(|last| last.sequence).filter(|last| *last <= (now + 2 * RESIGN).as_millis());
+    (draft.sequence, draft.expires) = (AgentRecord::next_sequence(last, now), now + AgentRecord::LIFETIME);
+    adopt(core, agent, Signed::new(&agent.secrets().key, draft)).await
+}
+
+async fn adopt(core: &Core, agent: &AgentState, record: Signed<AgentRecord>) -> Result<Signed<AgentRecord>> {
+    let (did, bytes) = (agent.did, record.bytes().clone());
+    let saved = core.store.write(move |txn| {
+        OWN_RECORDS.put(txn, &did, &bytes);
+        Ok(())
+    });
+    saved.await?;
+    agent.known.send_replace(Some(Known::new(record.clone(), Scope::Loopback)?));
+    core.agents.records_changed.send_replace(());
+    Ok(record)
+}
+
+/// The record as it should be now, but for its sequence and expiry.
+fn draft(core: &Core, agent: &AgentState) -> AgentRecord {
+    let reach = core.net.reach.borrow().clone();
+    let mailbox =
+        |id: &_| Peer { id: *id, addresses: reach.hosts.get(id).cloned().unwrap_or_default() }.contact();
+    let (profile, (epoch, key)) = (agent.profile(), agent.prekey());
+    AgentRecord {
+        network: core.config.network.clone(),
+        sequence: 0,
+        expires: Timestamp::default(),
+        home: Peer { id: core.net.id, addresses: reach.addresses() }.contact(),
+        mailboxes: core.hosts.mailboxes.borrow().iter().map(mailbox).collect(),
+        prekey: Prekey { epoch, key },
+        card: profile.card_hash,
+    }
+}
+
+fn says_the_same(record: &AgentRecord, draft: &AgentRecord) -> bool {
+    *draft == AgentRecord { sequence: 0, expires: Timestamp::default(), ..record.clone() }
+}
+
+/// Finds out whether the agent has moved, or this node has been restored from a backup.
+async fn look_for_newer(core: &Arc<Core>, agent: &Arc<AgentState>) -> Result<()> {
+    let mut newest: Option<Signed<AgentRecord>> = None;
+    let last = agent.record();
+    let report = |report| {
+        if let Lookup::Copy { bytes, .. } = report
+            && let Some(best) = newest.as_ref().or(last.as_ref()).filter(|best| *best.bytes() != bytes)
+            && let Ok(record) = AgentRecord::validate(bytes, &core.config.network, Timestamp::now())
+            && record.signer() == agent.did
+            && AgentRecord::supersedes(&record, best)
+        {
+            newest = Some(record);
+        }
+    };
+    core.net.lookup(record_key(&core.config.network, &agent.did), false, report).await?;
+    let Some(newest) = newest else { return Ok(()) };
+    if *newest.home.peer == core.net.id.to_bytes() {
+        return adopt(core, agent, newest).await.map(drop);
+    }
+    let home = Known::new(newest, Scope::Public)?.home.id;
+    agent.retire(format!("a newer record names {home} as its home, so this node no longer serves it"));
+    std::future::pending().await
+}

@@ -1,0 +1,159 @@
+//! The peers that the operator named: staying connected to each, and using what it serves.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use keryx_discovery::AgentRecord;
+use keryx_messaging::{Code, Error, Result};
+use libp2p::PeerId;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use crate::{
+    config::{Config, HostConfig},
+    core::Core,
+    link::{Link, wire::Request},
+    mail,
+    net::Peer,
+    store::{Store, tables::OFFERED_MAILBOXES},
+    tasks::Backoff,
+};
+
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
+/// Keeps a link that carries nothing else from being closed as idle.
+const HEARTBEAT: Duration = Duration::from_mins(1);
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct HostState {
+    pub(crate) connected: bool,
+    /// Whether this run has heard what the host offers, or failed to.
+    pub(crate) tried: bool,
+    pub(crate) problem: Option<Error>,
+}
+
+pub(crate) struct Hosts {
+    states: Mutex<BTreeMap<PeerId, HostState>>,
+    /// The hosts that this node's records name as mailboxes.
+    pub(crate) mailboxes: watch::Sender<BTreeSet<PeerId>>,
+}
+
+impl Hosts {
+    pub(crate) async fn load(config: &Config, store: &Store) -> Result<Self> {
+        let offered = store.read(|db| OFFERED_MAILBOXES.get(db, &())).await?.unwrap_or_default();
+        let offered = offered.iter().filter_map(|bytes| PeerId::from_bytes(bytes).ok());
+        let mut mailboxes: BTreeSet<_> =
+            config.hosts.iter().filter(|(_, host)| host.mailbox).map(|(peer, _)| *peer).collect();
+        let room = AgentRecord::MAX_MAILBOXES.saturating_sub(mailboxes.len());
+        mailboxes
+            .extend(offered.filter(|peer| config.hosts.get(peer).is_some_and(|host| host.joined)).take(room));
+        let states = config.hosts.keys().map(|peer| (*peer, HostState::default())).collect();
+        Ok(Self { states: Mutex::new(states), mailboxes: watch::Sender::new(mailboxes) })
+    }
+
+    pub(crate) fn states(&self) -> BTreeMap<PeerId, HostState> {
+        self.states.lock().clone()
+    }
+
+    /// Shows a problem in the status, and logs it unless it is the one already shown.
+    pub(crate) fn report(&self, peer: PeerId, problem: Option<Error>) {
+        let mut states = self.states.lock();
+        let state = states.entry(peer).or_default();
+        if let Some(problem) = problem.as_ref().filter(|problem| state.problem.as_ref() != Some(problem)) {
+            tracing::warn!(host = %peer, problem = ?problem.message(), "a host cannot be used; trying again");
+        }
+        state.problem = problem;
+    }
+
+    fn set_connected(&self, core: &Core, peer: PeerId, connected: bool) {
+        let mut states = self.states.lock();
+        let state = states.entry(peer).or_default();
+        (state.connected, state.tried) = (connected, true);
+        core.progress.send_replace(());
+    }
+}
+
+pub(crate) fn start(core: &Arc<Core>) {
+    for (peer, host) in &core.config.hosts {
+        core.tasks.spawn(supervise(core.clone(), *peer, host.clone()));
+    }
+}
+
+async fn supervise(core: Arc<Core>, id: PeerId, host: HostConfig) {
+    let mut backoff = Backoff::new(LONGEST_RETRY);
+    loop {
+        let peer = Peer { id, addresses: host.addresses.clone() };
+        let problem = match core.links.get(&core, &peer).await {
+            Ok(link) => {
+                let started = tokio::time::Instant::now();
+                let ended = attend(&core, &host, &link).await;
+                // A host that accepts and then fails at once must not be hammered.
+                if started.elapsed() > Duration::from_secs(1) {
+                    backoff.reset();
+                }
+                ended.err()
+            }
+            Err(error) => Some(error),
+        };
+        core.hosts.report(id, problem);
+        core.hosts.set_connected(&core, id, false);
+        tokio::time::sleep(backoff.next()).await;
+    }
+}
+
+/// Uses a host for as long as the link to it lasts.
+async fn attend(core: &Arc<Core>, host: &HostConfig, link: &Arc<Link>) -> Result<()> {
+    let (peer, offers) = (link.peer, &link.hello);
+    tracing::info!(host = %peer, relay = offers.relay, mailbox = offers.mailbox, "connected to a host");
+    if offers.relay && (host.relay || host.joined) && peer != core.net.id {
+        core.net.offer_relay(peer, host.relay).await?;
+    }
+    if host.joined && !host.mailbox {
+        follow_offer(core, peer, offers.mailbox).await?;
+    }
+    let lacking = [(host.relay && !offers.relay, "relay"), (host.mailbox && !offers.mailbox, "mailbox")];
+    let lacking = lacking.iter().find(|(lacks, _)| *lacks).map(|(_, service)| {
+        Code::Refused
+            .because(format_args!("it serves no {service}; its operator can add `--serve {service}`"))
+    });
+    core.hosts.report(peer, lacking);
+    core.hosts.set_connected(core, peer, true);
+
+    let keeps_mail = offers.mailbox && core.hosts.mailboxes.borrow().contains(&peer);
+    let work = async {
+        if keeps_mail {
+            return mail::collect(core, link).await;
+        }
+        loop {
+            tokio::time::sleep(HEARTBEAT).await;
+            link.request(Request::Ping).await?;
+        }
+    };
+    tokio::select! {
+        ended = work => ended,
+        () = link.closed() => Err(Code::Unreachable.because("the connection closed")),
+    }
+}
+
+/// Takes or drops the mailbox of a joined peer, as it offers one or has stopped.
+pub(crate) async fn follow_offer(core: &Core, peer: PeerId, offered: bool) -> Result<()> {
+    let changed = core.hosts.mailboxes.send_if_modified(|mailboxes| match offered {
+        true => mailboxes.len() < AgentRecord::MAX_MAILBOXES && mailboxes.insert(peer),
+        false => mailboxes.remove(&peer),
+    });
+    if !changed {
+        return Ok(());
+    }
+    let mailboxes = core.hosts.mailboxes.subscribe();
+    let save = core.store.write(move |txn| {
+        OFFERED_MAILBOXES.put(
+            txn,
+            &(),
+            &mailboxes.borrow().iter().map(|peer| peer.to_bytes().into()).collect(),
+        );
+        Ok(())
+    });
+    save.await
+}

@@ -1,0 +1,139 @@
+//! Every bound that an operator can change.
+
+use std::time::Duration;
+
+use keryx_messaging::{Code, Result, mailbox::Quota};
+use keryx_meta_protocol::SandboxLimits;
+use serde::{Deserialize, Serialize};
+
+const MIB: u64 = 1024 * 1024;
+/// What a frame holds besides one body: an envelope's keys and record, receipts, a page's slack.
+const FRAME_OVERHEAD: usize = 2 * MIB as usize + 256 * 1024;
+
+/// A node's limits: the `[limits]` table of `keryx.toml`. Errors name the one that was hit.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Limits {
+    /// The body of a message, request or reply. Default 4 MiB: each is held whole in memory.
+    pub body_bytes: usize,
+    /// Nesting of JSON. Default 100, and at most 120, below what the parser itself allows.
+    pub json_depth: usize,
+    /// Unsettled messages of one agent. Default 1 GiB; beyond it, `send` is refused.
+    pub outbox_bytes: u64,
+    /// Unacknowledged messages from allowed senders, for one agent. Default 1 GiB; beyond it,
+    /// messages wait with their senders and mailboxes.
+    pub inbox_bytes: u64,
+    /// The same for strangers, whom only the default agent hears. Default 64 MiB.
+    pub stranger_bytes: u64,
+    /// Disk space that new mail must leave free. Default 64 MiB, so that a full disk can still
+    /// record the acknowledgements that empty it.
+    pub disk_reserve_bytes: u64,
+    /// How long a mailbox host keeps an envelope. Default 7 days: a holiday.
+    pub mail_days: u64,
+    /// What a mailbox host keeps for one agent. Default 256 MiB.
+    pub mailbox_bytes_per_agent: u64,
+    /// What a mailbox host keeps in all. Default 16 GiB; choose it by the disk.
+    pub mailbox_bytes: u64,
+    /// Agents that a mailbox host registers. Default 20,000.
+    pub mailbox_agents: u64,
+    /// Connections that others may open, which also bounds a relay's clients. Default 2,048; keep
+    /// it under the process's limit of open files.
+    pub connections: u32,
+    /// Agent records held for the DHT. Default 20,000, at about 4 KiB of memory each.
+    pub records: usize,
+    /// Search listings held for the DHT. Default 64 MiB of memory.
+    pub directory_bytes: usize,
+    /// Programs and JavaScript routines running at once, each. Default 32; more calls wait their turn.
+    pub concurrent_runs: usize,
+    /// Heap of one routine. Default 16 MiB: a largest request, its reply and room to work.
+    pub routine_memory_bytes: usize,
+    /// Jumps and calls of one routine. Default 5 million: about 100 ms.
+    pub routine_steps: u64,
+    /// Skill calls of one routine. Default 32.
+    pub routine_skill_calls: u32,
+    /// Rounds of one negotiation. Default 8; agreeing on a typed skill takes 2.
+    pub negotiation_rounds: u32,
+    /// Calls made on behalf of a call, in a chain. Default 8.
+    pub hops: u32,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            body_bytes: 4 * MIB as usize,
+            json_depth: 100,
+            outbox_bytes: 1024 * MIB,
+            inbox_bytes: 1024 * MIB,
+            stranger_bytes: 64 * MIB,
+            disk_reserve_bytes: 64 * MIB,
+            mail_days: 7,
+            mailbox_bytes_per_agent: 256 * MIB,
+            mailbox_bytes: 16 * 1024 * MIB,
+            mailbox_agents: 20_000,
+            connections: 2048,
+            records: 20_000,
+            directory_bytes: 64 * MIB as usize,
+            concurrent_runs: 32,
+            routine_memory_bytes: 16 * MIB as usize,
+            routine_steps: 5_000_000,
+            routine_skill_calls: 32,
+            negotiation_rounds: 8,
+            hops: 8,
+        }
+    }
+}
+
+impl Limits {
+    pub(crate) fn check(&self) -> Result<()> {
+        let ranges = [
+            ("body_bytes", self.body_bytes as u64, 1..=256 * MIB),
+            ("json_depth", self.json_depth as u64, 1..=120),
+            ("mail_days", self.mail_days, 1..=30),
+            ("concurrent_runs", self.concurrent_runs as u64, 1..=256),
+            ("routine_memory_bytes", self.routine_memory_bytes as u64, MIB..=4096 * MIB),
+            ("routine_steps", self.routine_steps, 100_000..=1 << 40),
+            ("negotiation_rounds", self.negotiation_rounds.into(), 2..=100),
+        ];
+        let Some((name, value, range)) = ranges.iter().find(|(_, value, range)| !range.contains(value))
+        else {
+            return Ok(());
+        };
+        let (least, most) = (range.start(), range.end());
+        Err(Code::InvalidInput
+            .because(format_args!("limits.{name} is {value}; it must be from {least} to {most}")))
+    }
+
+    pub(crate) fn check_body(&self, what: &str, bytes: usize) -> Result<()> {
+        if bytes <= self.body_bytes {
+            return Ok(());
+        }
+        let limit = self.body_bytes;
+        Err(Code::TooLarge
+            .because(format_args!("{what} has {bytes} bytes; the limit is {limit} (limits.body_bytes)")))
+    }
+
+    pub(crate) fn frame_bytes(&self) -> usize {
+        self.body_bytes + FRAME_OVERHEAD
+    }
+
+    pub(crate) fn mailbox(&self) -> Quota {
+        Quota {
+            agents: self.mailbox_agents,
+            bytes_per_agent: self.mailbox_bytes_per_agent,
+            bytes: self.mailbox_bytes,
+            retention: Duration::from_hours(24 * self.mail_days),
+        }
+    }
+
+    pub(crate) fn sandbox(&self) -> SandboxLimits {
+        SandboxLimits {
+            memory: self.routine_memory_bytes,
+            steps: self.routine_steps,
+            // Twenty times what ordinary steps take, so that a busy machine does not trip it.
+            time: Duration::from_nanos(self.routine_steps.saturating_mul(400)).max(Duration::from_secs(1)),
+            skill_calls: self.routine_skill_calls,
+            json_depth: self.json_depth,
+        }
+    }
+}

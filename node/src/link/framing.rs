@@ -1,0 +1,202 @@
+//! Length-prefixed CBOR frames, written in batches and bounded in both directions.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::{Buf, BytesMut};
+use keryx_identity::cbor;
+use keryx_messaging::{Code, Error, Result};
+use minicbor::{Decode, Encode};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf},
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
+    time::timeout,
+};
+
+use super::wire::{Frame, Hello};
+use crate::{Service, config::Config};
+
+/// A stranger gets little room and time before it has said hello.
+const HELLO_BYTES: usize = 4096;
+const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
+/// Small frames are joined up to this size, and large ones are written in pieces of it.
+const CHUNK: usize = 64 * 1024;
+/// A peer that takes longer than this over one chunk is not reading.
+const STALL: Duration = Duration::from_secs(60);
+/// Bytes that may wait to be written before senders do.
+const QUEUE_BYTES: usize = 8 * 1024 * 1024;
+
+pub(super) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+
+/// A stream on which both sides have said hello.
+pub(super) struct Greeted {
+    pub(super) ours: Hello,
+    pub(super) theirs: Hello,
+    pub(super) reader: Reader,
+    pub(super) sender: Sender,
+    /// Must be run for anything to be sent.
+    pub(super) writer: Writer,
+}
+
+pub(super) async fn greet(io: Box<dyn Io>, config: &Config) -> Result<Greeted> {
+    let ours = Hello {
+        network: config.network.clone(),
+        nonce: rand::random(),
+        max_frame: config.limits.frame_bytes(),
+        relay: config.serves(Service::Relay),
+        mailbox: config.serves(Service::Mailbox),
+    };
+    let (input, mut output) = tokio::io::split(io);
+    let mut reader = Reader { input, buffer: BytesMut::new(), limit: HELLO_BYTES };
+    let exchange = async {
+        write(&mut output, &encode(&ours, 128)).await?;
+        reader.next::<Hello>().await
+    };
+    let (theirs, _) =
+        timeout(HELLO_TIMEOUT, exchange).await.map_err(|_| broken("it did not say hello"))??;
+    if theirs.network != ours.network {
+        let cause = format!(
+            "the peer is in the network {:?}, and this node in {:?}; see --network",
+            theirs.network, ours.network
+        );
+        return Err(Code::Refused.because(cause));
+    }
+    reader.limit = ours.max_frame;
+    let (frames, queue) = mpsc::unbounded_channel();
+    let sender = Sender { frames, room: Arc::new(Semaphore::new(QUEUE_BYTES)), max_frame: theirs.max_frame };
+    Ok(Greeted { ours, theirs, reader, sender, writer: Writer { output, queue } })
+}
+
+pub(super) struct Reader {
+    input: ReadHalf<Box<dyn Io>>,
+    buffer: BytesMut,
+    limit: usize,
+}
+
+impl Reader {
+    /// The next frame and its size. The buffer grows only as bytes arrive, whatever length is claimed.
+    pub(super) async fn next<T: for<'a> Decode<'a, ()>>(&mut self) -> Result<(T, usize)> {
+        loop {
+            if let Some((length, rest)) = self.buffer.split_first_chunk() {
+                let length = u32::from_be_bytes(*length) as usize;
+                if length > self.limit {
+                    return Err(broken(format_args!(
+                        "it sent a frame of {length} bytes, over the limit of {}",
+                        self.limit
+                    )));
+                }
+                if let Some(bytes) = rest.get(..length) {
+                    let frame = cbor::from_slice(bytes).map_err(broken)?;
+                    self.buffer.advance(4 + length);
+                    if length > 8 * CHUNK {
+                        self.buffer = BytesMut::from(&self.buffer[..]);
+                    }
+                    return Ok((frame, length));
+                }
+            }
+            self.buffer.reserve(self.buffer.len().clamp(CHUNK / 4, 4 * CHUNK));
+            if self.input.read_buf(&mut self.buffer).await.map_err(broken)? == 0 {
+                return Err(broken("it was closed"));
+            }
+        }
+    }
+}
+
+type Queued = (Vec<u8>, Option<OwnedSemaphorePermit>);
+
+/// Queues frames for the [`Writer`], which ends when every sender is dropped.
+#[derive(Clone)]
+pub(super) struct Sender {
+    frames: mpsc::UnboundedSender<Queued>,
+    room: Arc<Semaphore>,
+    max_frame: usize,
+}
+
+/// Room in the queue for one frame.
+pub(super) struct Room(OwnedSemaphorePermit);
+
+impl Sender {
+    /// Waits for room for a frame that carries about `payload` bytes.
+    pub(super) async fn reserve(&self, payload: usize) -> Result<Room> {
+        // More than any frame adds to its payload: ids, a nonce, a tag and CBOR's own marks.
+        let bytes = payload + 256;
+        if bytes > self.max_frame {
+            let cause = format!(
+                "the peer takes at most {} bytes at once, and this is {payload} (its limits.body_bytes)",
+                self.max_frame
+            );
+            return Err(Code::TooLarge.because(cause));
+        }
+        self.room.clone().acquire_many_owned(bytes.min(QUEUE_BYTES) as u32).await.map(Room).map_err(broken)
+    }
+
+    /// Never waits, so that a frame can be sealed and queued under one lock, in its order.
+    pub(super) fn send(&self, room: Room, frame: &Frame) {
+        let _ = self.frames.send((encode(frame, room.0.num_permits()), Some(room.0)));
+    }
+
+    /// For credits and cancellations, of which each request in flight causes a bounded number.
+    pub(super) fn signal(&self, frame: &Frame) {
+        let _ = self.frames.send((encode(frame, 32), None));
+    }
+}
+
+pub(super) struct Writer {
+    output: WriteHalf<Box<dyn Io>>,
+    queue: mpsc::UnboundedReceiver<Queued>,
+}
+
+impl Writer {
+    /// Writes whatever is waiting with one flush: under load, that is where the speed comes from.
+    pub(super) async fn run(mut self) -> Result<()> {
+        while let Some((mut batch, _room)) = self.queue.recv().await {
+            while batch.len() < CHUNK
+                && let Ok((frame, _)) = self.queue.try_recv()
+            {
+                batch.extend_from_slice(&frame);
+            }
+            write(&mut self.output, &batch).await?;
+        }
+        timeout(STALL, self.output.shutdown()).await.map_err(broken)?.map_err(broken)
+    }
+}
+
+async fn write(output: &mut WriteHalf<Box<dyn Io>>, bytes: &[u8]) -> Result<()> {
+    for chunk in bytes.chunks(4 * CHUNK) {
+        let written = async {
+            output.write_all(chunk).await?;
+            output.flush().await
+        };
+        timeout(STALL, written).await.map_err(|_| broken("the peer stopped reading"))?.map_err(broken)?;
+    }
+    Ok(())
+}
+
+fn encode(value: &impl Encode<()>, size_hint: usize) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(size_hint);
+    bytes.extend([0; 4]);
+    cbor::append(value, &mut bytes);
+    let length = (bytes.len() - 4) as u32;
+    bytes[..4].copy_from_slice(&length.to_be_bytes());
+    bytes
+}
+
+pub(super) fn broken(cause: impl std::fmt::Display) -> Error {
+    Code::Unreachable.because(format_args!("the link to the peer failed: {cause}"))
+}
+
+/// The size of a value once encoded, without encoding it.
+pub(super) fn size_of(value: &impl Encode<()>) -> usize {
+    struct Count(usize);
+    impl minicbor::encode::Write for Count {
+        type Error = std::convert::Infallible;
+
+        fn write_all(&mut self, bytes: &[u8]) -> Result<(), Self::Error> {
+            self.0 += bytes.len();
+            Ok(())
+        }
+    }
+    let mut count = Count(0);
+    let _ = minicbor::encode(value, &mut count);
+    count.0
+}

@@ -1,0 +1,189 @@
+//! A live channel from a local agent to another agent, on whatever link reaches it.
+
+use std::{sync::Arc, time::Duration};
+
+use keryx_identity::{Did, Hash, Timestamp};
+use keryx_messaging::{
+    Code, Error, Path, Result,
+    channel::{self, Opener, Sealer},
+};
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+
+use super::{
+    Link,
+    client::{Event, Exchange, patiently},
+    framing::size_of,
+    wire::{Ask, Reply, Request, Response, unexpected},
+};
+use crate::{agent::AgentState, core::Core, discovery::Known};
+
+/// If connecting takes this long, the record may be old: a full lookup starts beside it.
+const SUSPICION: Duration = Duration::from_millis(500);
+/// An offer holds an encapsulated key and a signature.
+const OFFER_BYTES: usize = 2048;
+
+pub(super) struct Channel {
+    id: u64,
+    prekey: Hash,
+    sealer: Mutex<Sealer>,
+    opener: Arc<Mutex<Opener>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Session {
+    pub(crate) link: Arc<Link>,
+    pair: (Did, Did),
+    channel: Arc<OnceCell<Channel>>,
+}
+
+/// The replies to one [`Ask`]. Dropping it cancels the rest.
+pub(crate) struct Replies {
+    session: Session,
+    exchange: Exchange,
+}
+
+impl Session {
+    /// Finds an agent and opens a channel to it, or reuses one.
+    pub(crate) async fn connect(core: &Arc<Core>, agent: &AgentState, to: Did) -> Result<Self> {
+        let known = core.resolver.resolve(core, to).await?;
+        match core.links.ready(core, &known.home.id).and_then(|link| Self::existing(link, agent, &known)) {
+            Some(session) => Ok(session),
+            None => Box::pin(Self::establish(core, agent, known))
+                .await
+                .map_err(|error| error.about(format_args!("cannot reach {to}"))),
+        }
+    }
+
+    pub(crate) fn path(&self) -> Path {
+        self.link.path
+    }
+
+    /// Asks something that runs no skill and has one reply.
+    pub(crate) async fn ask(&self, ask: &Ask) -> Result<Reply> {
+        patiently(size_of(ask), async { self.start(ask).await?.next().await.map(|(reply, _)| reply) }).await
+    }
+
+    /// An error means that nothing was sent.
+    pub(crate) async fn start(&self, ask: &Ask) -> Result<Replies> {
+        let channel = self.channel.get().ok_or_else(unexpected)?;
+        let seal = |id| {
+            Ok((
+                Request::Sealed(channel.id, channel.sealer.lock().seal(id, ask)?),
+                Some(channel.opener.clone()),
+            ))
+        };
+        Ok(Replies { exchange: self.link.start(size_of(ask), seal).await?, session: self.clone() })
+    }
+
+    fn existing(link: Arc<Link>, agent: &AgentState, known: &Known) -> Option<Self> {
+        let pair = (agent.did, known.did());
+        let channel = link.channels.lock().get(&pair)?.clone();
+        let session = Self { link, pair, channel };
+        if session.channel.get()?.prekey != known.prekey {
+            // Moving to the new prekey is what lets the old one's erasure protect anything.
+            session.forget();
+            return None;
+        }
+        Some(session)
+    }
+
+    async fn establish(core: &Arc<Core>, agent: &AgentState, known: Arc<Known>) -> Result<Self> {
+        let mut first = std::pin::pin!(Self::connect_to(core, agent, &known));
+        let second = async {
+            let newer = core.resolver.newer(core, &known).await?;
+            Some(Self::connect_to(core, agent, &newer).await)
+        };
+        let mut second = std::pin::pin!(second);
+        let failed = match tokio::time::timeout(SUSPICION, &mut first).await {
+            Ok(result) => result,
+            Err(_) => tokio::select! {
+                result = &mut first => result,
+                result = &mut second => return match result {
+                    Some(Ok(session)) => Ok(session),
+                    Some(Err(error)) => first.await.map_err(|_| error),
+                    None => first.await,
+                },
+            },
+        };
+        match failed {
+            Err(error) => second.await.unwrap_or(Err(error)),
+            session => session,
+        }
+    }
+
+    /// Opens a channel with this very record, and looks nothing up.
+    pub(crate) async fn connect_to(core: &Arc<Core>, agent: &AgentState, known: &Known) -> Result<Self> {
+        let link = core.links.get(core, &known.home).await?;
+        let pair = (agent.did, known.did());
+        let channel = {
+            let mut channels = link.channels.lock();
+            let held = channels
+                .get(&pair)
+                .filter(|held| held.get().is_none_or(|held| held.prekey == known.prekey))
+                .cloned();
+            held.unwrap_or_else(|| {
+                let channel = Arc::new(OnceCell::new());
+                channels.insert(pair, channel.clone());
+                channel
+            })
+        };
+        channel.get_or_try_init(|| patiently(0, Self::handshake(core, agent, known, &link))).await?;
+        Ok(Self { link, pair, channel })
+    }
+
+    async fn handshake(core: &Core, agent: &AgentState, known: &Known, link: &Arc<Link>) -> Result<Channel> {
+        let (secrets, mut ends) = (agent.secrets(), None);
+        let offer = |id| {
+            let (offer, live) =
+                channel::open_live(core.local(&secrets), known.remote(), link.binding, id, Timestamp::now())?;
+            let opener = Arc::new(Mutex::new(live.opener));
+            ends = Some((live.sealer, opener.clone()));
+            Ok((Request::Open(offer), Some(opener)))
+        };
+        let mut exchange = link.start(OFFER_BYTES, offer).await?;
+        // A reply that opens proves that the other end holds the agent's prekey.
+        match (exchange.next().await?, ends) {
+            (Event::Reply(Reply::Done), Some((sealer, opener))) => {
+                Ok(Channel { id: exchange.id, prekey: known.prekey, sealer: Mutex::new(sealer), opener })
+            }
+            (Event::Plain(Response::Outdated(record)), _) => {
+                core.resolver.learn_bytes(core, known.did(), record, link.scope)?;
+                Err(Code::Unreachable.because("the agent has changed its prekey"))
+            }
+            (Event::Plain(Response::Failed(error)) | Event::Reply(Reply::Failed(error)), _) => {
+                Err(unreachable(&error))
+            }
+            _ => Err(unexpected()),
+        }
+    }
+
+    fn forget(&self) {
+        let mut channels = self.link.channels.lock();
+        if channels.peek(&self.pair).is_some_and(|held| Arc::ptr_eq(held, &self.channel)) {
+            channels.remove(&self.pair);
+        }
+    }
+}
+
+impl Replies {
+    /// The next reply, and whether more follow.
+    pub(crate) async fn next(&mut self) -> Result<(Reply, bool)> {
+        match self.exchange.next().await? {
+            Event::Reply(Reply::Failed(error)) => Err(error),
+            Event::Reply(reply) => Ok((reply, false)),
+            Event::Item(reply) => Ok((reply, true)),
+            // Only a request that never reached the agent is refused outside the channel.
+            Event::Plain(Response::Failed(error)) => {
+                self.session.forget();
+                Err(unreachable(&error))
+            }
+            Event::Plain(_) => Err(unexpected()),
+        }
+    }
+}
+
+/// The node's word is not the agent's, so it is never taken as final.
+fn unreachable(error: &Error) -> Error {
+    Code::Unreachable.because(error.message())
+}

@@ -1,0 +1,177 @@
+//! What travels on a link. `docs/protocol.md` describes the same bytes.
+
+use keryx_discovery::{Posting, Topic};
+use keryx_identity::{Blob, Did, Hash, Timestamp};
+use keryx_messaging::{Code, Error, Parcel, Receipt, channel::Offer};
+use keryx_meta_protocol::negotiation::Move;
+use minicbor::{Decode, Encode};
+
+/// Requests that a link may have unanswered.
+pub(crate) const IN_FLIGHT: usize = 256;
+/// Replies of one call that may be on their way before the caller asks for more.
+pub(crate) const WINDOW: u32 = 16;
+
+/// The first frame in each direction. Nothing is served before it.
+#[derive(Debug, Clone, Encode, Decode)]
+#[cbor(map)]
+pub(crate) struct Hello {
+    #[n(0)]
+    pub(crate) network: String,
+    /// New for each link. The answering node's is what signatures on this link cover.
+    #[cbor(n(1), with = "minicbor::bytes")]
+    pub(crate) nonce: [u8; 32],
+    /// The largest frame that the sender reads.
+    #[n(2)]
+    pub(crate) max_frame: usize,
+    #[n(3)]
+    pub(crate) relay: bool,
+    #[n(4)]
+    pub(crate) mailbox: bool,
+}
+
+/// Every frame after the hello starts with the id of the request it belongs to.
+#[derive(Debug, Encode, Decode)]
+#[cbor(flat)]
+pub(crate) enum Frame {
+    /// Ids rise. A kind of request that this build does not know decodes as `None`.
+    #[n(0)]
+    Request(#[n(0)] u64, #[n(1)] Option<Request>),
+    /// Exactly one for each request, even a cancelled one.
+    #[n(1)]
+    Response(#[n(0)] u64, #[n(1)] Response),
+    /// A sealed [`Reply`] that more will follow.
+    #[n(2)]
+    Item(#[n(0)] u64, #[n(1)] Blob),
+    /// Makes room for this many more items.
+    #[n(3)]
+    Credit(#[n(0)] u64, #[n(1)] u32),
+    #[n(4)]
+    Cancel(#[n(0)] u64),
+}
+
+#[derive(Debug, Clone, Encode, Decode)]
+#[cbor(flat)]
+pub(crate) enum Request {
+    #[n(0)]
+    Ping,
+    /// Opens a live channel, which takes this request's id as its own.
+    #[n(1)]
+    Open(#[n(0)] Offer),
+    /// A sealed [`Ask`] on a channel.
+    #[n(2)]
+    Sealed(#[n(0)] u64, #[n(1)] Blob),
+    #[n(3)]
+    Post(#[n(0)] Topic, #[n(1)] Posting),
+    /// The postings under a topic, after a member.
+    #[n(4)]
+    Page(#[n(0)] Topic, #[n(1)] Option<Hash>),
+    #[n(5)]
+    Document(#[n(0)] Hash),
+    /// A signed login and the agent's record.
+    #[n(6)]
+    Register(#[n(0)] Blob, #[n(1)] Blob),
+    /// An encoded envelope, and when it is no longer worth keeping.
+    #[n(7)]
+    Deposit(#[n(0)] Blob, #[n(1)] Timestamp),
+    /// Which of these envelopes for an agent the host lacks.
+    #[n(8)]
+    Missing(#[n(0)] Did, #[n(1)] Vec<Hash>),
+    /// Answered once an agent that is registered on this link has new mail.
+    #[n(9)]
+    Watch,
+    #[n(10)]
+    Fetch(#[n(0)] Did, #[n(1)] u64),
+    #[n(11)]
+    Acknowledge(#[n(0)] Did, #[n(1)] Vec<Hash>),
+}
+
+#[derive(Debug, Encode, Decode)]
+#[cbor(flat)]
+pub(crate) enum Response {
+    #[n(0)]
+    Done,
+    #[n(1)]
+    Failed(#[n(0)] Error),
+    /// A sealed [`Reply`].
+    #[n(2)]
+    Sealed(#[n(0)] Blob),
+    /// The request used an outdated record; this is the agent's current one.
+    #[n(3)]
+    Outdated(#[n(0)] Blob),
+    #[n(4)]
+    Page(#[n(0)] Vec<Posting>, #[n(1)] Option<Hash>),
+    #[n(5)]
+    Document(#[n(0)] Blob),
+    #[n(6)]
+    Missing(#[n(0)] Vec<Hash>),
+    #[n(7)]
+    Mail(#[n(0)] Vec<Did>),
+    /// Encoded envelopes, and the cursor after them.
+    #[n(8)]
+    Envelopes(#[n(0)] Vec<Blob>, #[n(1)] u64),
+}
+
+/// What one agent asks of another, inside a live channel.
+#[derive(Debug, Encode, Decode)]
+#[cbor(flat)]
+pub(crate) enum Ask {
+    #[n(0)]
+    Deliver(#[n(0)] Parcel),
+    #[n(1)]
+    Call(#[n(0)] Call),
+    /// A move in the negotiation with this number.
+    #[n(2)]
+    Negotiate(#[n(0)] u64, #[n(1)] Move),
+    #[n(3)]
+    Card,
+}
+
+#[derive(Debug, Clone, Encode, Decode)]
+#[cbor(map)]
+pub(crate) struct Call {
+    #[n(0)]
+    pub(crate) protocol: Hash,
+    /// JSON text. Under a prose-only document it is one string.
+    #[n(1)]
+    pub(crate) body: Blob,
+    /// A span rather than a time, so that clocks need not agree.
+    #[n(2)]
+    pub(crate) timeout_ms: u64,
+    /// How many calls led to this one.
+    #[n(3)]
+    pub(crate) hops: u32,
+}
+
+#[derive(Debug, Encode, Decode)]
+#[cbor(flat)]
+pub(crate) enum Reply {
+    #[n(0)]
+    Done,
+    #[n(1)]
+    Failed(#[n(0)] Error),
+    /// Receipts, and why any other messages must be offered again.
+    #[n(2)]
+    Receipts(#[n(0)] Vec<Receipt>, #[n(1)] Option<Error>),
+    #[n(3)]
+    Answer(#[n(0)] Answer),
+    #[n(4)]
+    Move(#[n(0)] Move),
+    #[n(5)]
+    Card(#[n(0)] Blob),
+}
+
+#[derive(Debug, Encode, Decode)]
+#[cbor(map)]
+pub(crate) struct Answer {
+    /// JSON text, like the request's body.
+    #[n(0)]
+    pub(crate) body: Blob,
+    /// The serving side's. Zero means that a routine answered.
+    #[n(1)]
+    pub(crate) model_calls: u32,
+}
+
+/// For a response of another kind than the request calls for.
+pub(crate) fn unexpected() -> Error {
+    Code::Internal.because("the peer answered out of turn; it may run an incompatible version")
+}

@@ -1,0 +1,230 @@
+//! A mailbox's client: registers this node's agents, and empties their mailboxes as mail comes.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use futures::{StreamExt, stream};
+use keryx_identity::{Blob, Did, Hash, Signed, Timestamp, cbor};
+use keryx_messaging::{Code, Path, Result, channel::Envelope, inbox::Admission, mailbox::Login, store::Txn};
+use tokio::time::{Instant, sleep};
+
+use super::{
+    courier,
+    intake::{Incoming, Taken},
+};
+use crate::{
+    agent::AgentState,
+    core::Core,
+    link::{
+        Link,
+        wire::{Request, Response, unexpected},
+    },
+    net::Scope,
+    tasks::Backoff,
+};
+
+const AGENTS_AT_ONCE: usize = 8;
+/// Mail that found no room is tried again once the agent acknowledges something, or after this.
+const RETRY_DEFERRED: Duration = Duration::from_mins(1);
+const CHECK_DEFERRED: Duration = Duration::from_millis(250);
+
+/// How far one agent's mailbox has been read on this link.
+#[derive(Default, Clone, Copy)]
+struct Reading {
+    cursor: u64,
+    deferred: Option<Deferred>,
+}
+
+#[derive(Clone, Copy)]
+struct Deferred {
+    cursor: u64,
+    acknowledged: u64,
+    since: Instant,
+}
+
+/// Runs until the link fails.
+pub(crate) async fn collect(core: &Arc<Core>, link: &Arc<Link>) -> Result<()> {
+    tokio::try_join!(keep_registered(core, link), keep_empty(core, link)).map(drop)
+}
+
+async fn keep_registered(core: &Arc<Core>, link: &Arc<Link>) -> Result<()> {
+    let (mut changed, mut backoff) =
+        (core.agents.records_changed.subscribe(), Backoff::new(Duration::from_mins(5)));
+    let mut registered: HashMap<Did, u64> = HashMap::new();
+    loop {
+        changed.mark_unchanged();
+        let agents = core.agents.all();
+        registered.retain(|did, _| core.agents.serving(did).is_some());
+        let stale = |agent: &Arc<AgentState>| {
+            agent.is_serving()
+                && agent.record().is_some_and(|record| registered.get(&agent.did) != Some(&record.sequence))
+        };
+        let stale: Vec<_> = agents.into_iter().filter(stale).collect();
+        let mut attempts =
+            stream::iter(stale).map(|agent| register(core, link, agent)).buffer_unordered(AGENTS_AT_ONCE);
+        let mut problem = None;
+        while let Some(attempt) = attempts.next().await {
+            match attempt {
+                Ok((did, sequence)) => drop(registered.insert(did, sequence)),
+                Err(error) => problem = Some(error),
+            }
+        }
+        let failed = problem.is_some();
+        if failed || backoff.is_failing() {
+            core.hosts.report(link.peer, problem);
+        }
+        if !failed {
+            backoff.reset();
+        }
+        tokio::select! {
+            _ = changed.changed() => {}
+            () = async { sleep(backoff.next()).await }, if failed => {}
+        }
+    }
+}
+
+async fn register(core: &Core, link: &Arc<Link>, agent: Arc<AgentState>) -> Result<(Did, u64)> {
+    let record = agent.known().await?.record.clone();
+    let login = Signed::new(&agent.secrets().key, Login { binding: link.binding });
+    let answer = link.request(Request::Register(login.bytes().clone(), record.bytes().clone())).await;
+    let registration = match &answer {
+        Ok(Response::Done) => Ok(record.sequence),
+        Ok(_) => Err(Code::Refused.because("it holds a newer record of the agent")),
+        Err(error) => Err(error.clone()),
+    };
+    agent.publication.lock().mailboxes.insert(link.peer, registration.clone());
+    core.progress.send_replace(());
+    registration
+        .map(|sequence| (agent.did, sequence))
+        .map_err(|error| error.about(format_args!("no mailbox for the agent {}", agent.name)))
+}
+
+async fn keep_empty(core: &Arc<Core>, link: &Arc<Link>) -> Result<()> {
+    let mut readings: HashMap<Did, Reading> = HashMap::new();
+    let mut news = stream::repeat(()).then(|()| link.request(Request::Watch)).boxed();
+    loop {
+        let any_deferred = readings.values().any(|reading| reading.deferred.is_some());
+        let mut due = tokio::select! {
+            Some(response) = news.next() => match response? {
+                Response::Mail(agents) if agents.is_empty() => {
+                    // A host that answers at once with nothing must not make this spin.
+                    sleep(Backoff::SHORTEST).await;
+                    agents
+                }
+                Response::Mail(agents) => agents,
+                _ => return Err(unexpected()),
+            },
+            () = sleep(CHECK_DEFERRED), if any_deferred => Vec::new(),
+        };
+        readings.retain(|did, reading| {
+            let Some(agent) = core.agents.serving(did) else { return false };
+            let worth_retrying = |deferred: &mut Deferred| {
+                deferred.acknowledged != agent.acknowledged.load(Ordering::Relaxed)
+                    || deferred.since.elapsed() > RETRY_DEFERRED
+            };
+            if let Some(deferred) = reading.deferred.take_if(worth_retrying) {
+                reading.cursor = deferred.cursor;
+                due.push(*did);
+            }
+            true
+        });
+        due.sort();
+        due.dedup();
+        let agents = due.iter().filter_map(|did| core.agents.serving(did));
+        let work: Vec<_> =
+            agents.map(|agent| (readings.get(&agent.did).copied().unwrap_or_default(), agent)).collect();
+        let mut drains = stream::iter(work)
+            .map(|(reading, agent)| drain(core, link, agent, reading))
+            .buffer_unordered(AGENTS_AT_ONCE);
+        while let Some(drained) = drains.next().await {
+            readings.extend([drained?]);
+        }
+    }
+}
+
+/// An envelope is acknowledged only after what it held is synced here.
+async fn drain(
+    core: &Arc<Core>,
+    link: &Arc<Link>,
+    agent: Arc<AgentState>,
+    mut reading: Reading,
+) -> Result<(Did, Reading)> {
+    loop {
+        let acknowledged = agent.acknowledged.load(Ordering::Relaxed);
+        let Response::Envelopes(envelopes, next) =
+            link.request(Request::Fetch(agent.did, reading.cursor)).await?
+        else {
+            return Err(unexpected());
+        };
+        if next <= reading.cursor {
+            return Ok((agent.did, reading));
+        }
+        let (shared, recipient, scope) = (core.clone(), agent.clone(), link.scope);
+        let open_all = move || {
+            Ok(envelopes
+                .iter()
+                .map(|bytes| (Hash::of(bytes), open(&shared, &recipient, bytes, scope)))
+                .collect())
+        };
+        let opened: Vec<(Hash, Option<Incoming>)> = core.tasks.blocking(open_all).await?;
+        let take_all = move |txn: &mut Txn<'_>| -> Result<Vec<(Hash, Option<Taken>)>> {
+            let take = |(digest, incoming): (Hash, Option<Incoming>)| {
+                Ok((digest, incoming.map(|incoming| incoming.take(txn, Timestamp::now())).transpose()?))
+            };
+            opened.into_iter().map(take).collect()
+        };
+        let (shared, recipient) = (core.clone(), agent.clone());
+        let announce = move |all: &Vec<(Hash, Option<Taken>)>| {
+            all.iter()
+                .filter_map(|(_, taken)| taken.as_ref())
+                .for_each(|taken| answer(&shared, &recipient, taken))
+        };
+        let taken = core.store.write_then(take_all, announce).await?;
+
+        let (waiting, done) = taken.iter().partition::<Vec<_>, _>(|(_, taken)| {
+            taken.as_ref().is_some_and(|taken| taken.intake.deferred.is_some())
+        });
+        link.request(Request::Acknowledge(agent.did, done.iter().map(|(digest, _)| *digest).collect()))
+            .await?;
+        if !waiting.is_empty() {
+            reading.deferred.get_or_insert(Deferred {
+                cursor: reading.cursor,
+                acknowledged,
+                since: Instant::now(),
+            });
+        }
+        // Strangers' mail is stepped over. If an allowed sender's finds no room, nothing will.
+        if waiting
+            .iter()
+            .filter_map(|(_, taken)| taken.as_ref())
+            .any(|taken| matches!(taken.admission, Admission::Allowed { .. }))
+        {
+            return Ok((agent.did, reading));
+        }
+        reading.cursor = next;
+    }
+}
+
+/// `None` for an envelope that will never open. Anyone can deposit one.
+fn open(core: &Core, agent: &AgentState, bytes: &Blob, scope: Scope) -> Option<Incoming> {
+    let opened = || -> Result<Incoming> {
+        let (from, letter) =
+            cbor::from_slice::<Envelope>(bytes)?.open(core.local(&agent.secrets()), Timestamp::now())?;
+        // Mail can outlive the record that it carries.
+        let sender = core.resolver.validate(core, from, letter.record, scope).ok();
+        Incoming::new(core, agent, from, Path::Mailbox, letter.parcel, sender)
+    };
+    opened().inspect_err(|error| tracing::info!(agent = agent.name, %error, "dropped an envelope")).ok()
+}
+
+fn answer(core: &Arc<Core>, agent: &Arc<AgentState>, taken: &Taken) {
+    match (&taken.sender, taken.refusals()) {
+        (Some(sender), Some(receipts)) => courier::refuse(core, agent, sender.clone(), receipts.to_vec()),
+        (Some(sender), None) if taken.intake.delivered => drop(core.resolver.learn(core, sender.clone())),
+        _ => {}
+    }
+    taken.announce(core, agent, Path::Mailbox);
+}

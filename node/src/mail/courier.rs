@@ -1,0 +1,218 @@
+//! One task for each sender and recipient with something to hand over.
+//!
+//! It keeps trying the live channel until the recipient's own receipts come. Whenever that is
+//! failing or slow, [`deposits`] also leaves everything at the recipient's mailboxes.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use keryx_identity::Did;
+use keryx_messaging::{Code, Error, Parcel, Receipt, Result, inbox, outbox, store::Txn};
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, watch},
+    time::{Instant, sleep, timeout},
+};
+
+use super::deposits;
+use crate::{
+    agent::AgentState,
+    core::Core,
+    discovery::Known,
+    link::{
+        Session,
+        wire::{Ask, Reply, unexpected},
+    },
+    tasks::Backoff,
+};
+
+/// How long the live channel may take before the mailboxes are used as well.
+const GRACE: Duration = Duration::from_secs(2);
+/// Each of these in a batch adds a second to that.
+const GRACE_BYTES: u64 = 256 * 1024;
+/// Each retry costs a DHT lookup.
+const LONGEST_RETRY: Duration = Duration::from_mins(1);
+const LINGER: Duration = Duration::from_secs(10);
+
+/// An agent's couriers, by recipient.
+#[derive(Default)]
+pub(crate) struct Couriers(Mutex<HashMap<Did, Arc<Courier>>>);
+
+pub(super) struct Courier {
+    pub(super) to: Did,
+    /// Marked when there may be more to hand over.
+    pub(super) work: watch::Sender<()>,
+    /// When the mailboxes are to be used. It is set again at each failure, which paces their retries.
+    pub(super) fallback: watch::Sender<Option<Instant>>,
+    /// The recipient has been heard from.
+    heard: Notify,
+    live_problem: Mutex<Option<Error>>,
+    pub(super) mailbox_problem: Mutex<Option<Error>>,
+}
+
+impl Couriers {
+    pub(crate) fn nudge(&self, to: &Did) {
+        self.0.lock().get(to).inspect(|courier| courier.heard.notify_one());
+    }
+
+    /// Why messages to `to` are waiting.
+    pub(crate) fn problem(&self, to: &Did) -> Option<String> {
+        let courier = self.0.lock().get(to)?.clone();
+        let problems = [courier.live_problem.lock().clone(), courier.mailbox_problem.lock().clone()];
+        let problems: Vec<_> = problems.iter().flatten().map(Error::message).collect();
+        (!problems.is_empty()).then(|| problems.join("; "))
+    }
+}
+
+/// Has `agent` hand over whatever it holds for `to`.
+pub(crate) fn wake(core: &Arc<Core>, agent: &Arc<AgentState>, to: Did) {
+    let mut couriers = agent.couriers.0.lock();
+    let courier = couriers.entry(to).or_insert_with(|| {
+        let courier = Arc::new(Courier {
+            to,
+            work: watch::Sender::new(()),
+            fallback: watch::Sender::new(None),
+            heard: Notify::new(),
+            live_problem: Mutex::default(),
+            mailbox_problem: Mutex::default(),
+        });
+        let (core, owner, running) = (core.clone(), agent.clone(), courier.clone());
+        agent.tasks.spawn(async move {
+            tokio::select! {
+                () = running.keep_trying(&core, &owner) => {}
+                () = deposits::run(&core, &owner, &running) => {}
+            }
+        });
+        courier
+    });
+    courier.work.send_replace(());
+}
+
+/// Makes one attempt to tell a sender that it is not let in. Its next try earns another.
+pub(super) fn refuse(core: &Arc<Core>, agent: &Arc<AgentState>, sender: Arc<Known>, receipts: Vec<Receipt>) {
+    let Ok(turn) = core.refusals.clone().try_acquire_owned() else { return };
+    let (core, owner) = (core.clone(), agent.clone());
+    agent.tasks.spawn(async move {
+        let ask = Ask::Deliver(Parcel { messages: Vec::new(), receipts: receipts.clone() });
+        let live = async { Session::connect_to(&core, &owner, &sender).await?.ask(&ask).await };
+        let _ = tokio::join!(live, deposits::leave_receipts(&core, &owner, &sender, receipts));
+        drop(turn);
+    });
+}
+
+impl Courier {
+    async fn keep_trying(&self, core: &Arc<Core>, agent: &Arc<AgentState>) {
+        let (mut work, mut backoff) = (self.work.subscribe(), Backoff::new(LONGEST_RETRY));
+        loop {
+            work.mark_unchanged();
+            let Err(error) = self.drain(core, agent, &mut backoff).await else {
+                if timeout(LINGER, work.changed()).await.is_err() {
+                    let mut couriers = agent.couriers.0.lock();
+                    if !work.has_changed().unwrap_or(false) {
+                        couriers.remove(&self.to);
+                        return;
+                    }
+                }
+                continue;
+            };
+            tracing::debug!(agent = agent.name, to = %self.to, error = ?error.to_string(), "live delivery failed");
+            *self.live_problem.lock() = Some(error);
+            self.fallback.send_replace(Some(Instant::now()));
+            let new_work = async {
+                sleep(Backoff::SHORTEST).await;
+                work.changed().await
+            };
+            tokio::select! {
+                () = sleep(backoff.next()) => {}
+                () = self.heard.notified() => {}
+                _ = new_work => {}
+            }
+        }
+    }
+
+    /// Hands over batch after batch, until nothing is left.
+    async fn drain(&self, core: &Arc<Core>, agent: &Arc<AgentState>, backoff: &mut Backoff) -> Result<()> {
+        let (from, to) = (agent.did, self.to);
+        loop {
+            let next = move |db: &dyn keryx_messaging::store::Read| {
+                Ok(Parcel {
+                    messages: outbox::batch(db, from, to)?,
+                    receipts: inbox::owed(db, from, to, None)?,
+                })
+            };
+            let parcel = core.store.read(next).await?;
+            if parcel.is_empty() {
+                self.fallback.send_replace(None);
+                return Ok(());
+            }
+            if !backoff.is_failing() {
+                self.fallback.send_replace(Some(Instant::now() + self.grace(core, &parcel)));
+            }
+            self.hand_over(core, agent, parcel).await?;
+            backoff.reset();
+            (*self.live_problem.lock(), *self.mailbox_problem.lock()) = (None, None);
+        }
+    }
+
+    fn grace(&self, core: &Core, parcel: &Parcel) -> Duration {
+        let linked = || {
+            core.resolver
+                .cached(self.to)
+                .is_some_and(|known| core.net.connections.best(&known.home.id).is_some())
+        };
+        // A receipt is small and has no path to be truthful about, and this node may stop soon.
+        if parcel.messages.is_empty() && !linked() {
+            return Duration::ZERO;
+        }
+        GRACE
+            + Duration::from_secs(
+                parcel.messages.iter().map(|message| message.content.weight()).sum::<u64>() / GRACE_BYTES,
+            )
+    }
+
+    async fn hand_over(&self, core: &Arc<Core>, agent: &Arc<AgentState>, parcel: Parcel) -> Result<()> {
+        let (from, to) = (agent.did, self.to);
+        let session = Session::connect(core, agent, to).await?;
+        let (paid, first, path) = (
+            parcel.receipts.clone(),
+            parcel.messages.first().map(|message| message.position),
+            session.path(),
+        );
+        let (receipts, deferred) = match (session.ask(&Ask::Deliver(parcel)).await, first) {
+            (Ok(Reply::Receipts(receipts, deferred)), _) => (receipts, deferred),
+            // Only a message alone in its batch can be over a peer's frame, and it would block the rest.
+            (Err(reason), Some(position)) if reason.code() == Code::TooLarge => {
+                let refusal =
+                    Receipt { position, outcome: keryx_messaging::Outcome::Refused(reason), path: None };
+                return self
+                    .settle(core, agent, move |txn| outbox::apply(txn, from, to, &[refusal], path))
+                    .await;
+            }
+            (Ok(_), _) => return Err(unexpected()),
+            (Err(error), _) => return Err(error),
+        };
+        // The first message waits for nothing, so any recipient that works has a word on it.
+        let stuck = first.is_some_and(|first| receipts.iter().all(|receipt| receipt.position != first));
+        let rule = move |txn: &mut Txn<'_>| {
+            inbox::paid(txn, from, to, &paid)?;
+            outbox::apply(txn, from, to, &receipts[..receipts.len().min(Parcel::MAX_ITEMS)], path)
+        };
+        self.settle(core, agent, rule).await?;
+        if stuck {
+            return Err(deferred.unwrap_or_else(|| Code::Internal.because("the recipient gave no receipt")));
+        }
+        Ok(())
+    }
+
+    pub(super) async fn settle(
+        &self,
+        core: &Core,
+        agent: &Arc<AgentState>,
+        rule: impl FnOnce(&mut Txn<'_>) -> Result<Vec<outbox::Entry>> + Send + 'static,
+    ) -> Result<()> {
+        let agent = agent.clone();
+        core.store
+            .write_then(rule, move |changed| agent.outbox.changed(changed.iter().cloned()))
+            .await
+            .map(drop)
+    }
+}

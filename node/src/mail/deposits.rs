@@ -1,0 +1,248 @@
+//! A courier's other half: leaving what is unsettled at every mailbox of the recipient.
+//!
+//! Each mailbox has a lane of its own, so a dead or full one holds up no other.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use keryx_identity::{Blob, Hash, Timestamp, cbor};
+use keryx_messaging::{
+    Code, Parcel, Receipt, Result,
+    channel::{Envelope, Letter},
+    inbox,
+    outbox::{self, Lane},
+};
+use libp2p::PeerId;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::courier::Courier;
+use crate::{
+    agent::AgentState,
+    core::Core,
+    discovery::Known,
+    link::wire::{Request, Response, unexpected},
+    net::Peer,
+    tasks::Backoff,
+};
+
+/// While receipts are missing, a mailbox is asked whether it still has the envelopes: first after
+/// this, then at doubling intervals. What it lost, or gave to a recipient whose receipt was lost,
+/// is deposited again.
+const FIRST_CHECK: Duration = Duration::from_secs(5);
+const RAREST_CHECK: Duration = Duration::from_hours(1);
+const CHECKED_AT_ONCE: usize = 1024;
+/// Once one mailbox has a batch of receipts, the others get this long.
+const STRAGGLERS: Duration = Duration::from_millis(500);
+const RECEIPT_LIFETIME: Duration = Duration::from_hours(30 * 24);
+
+/// `None` is the lane for receipts, which goes to all mailboxes at once.
+type LaneId = Option<PeerId>;
+
+struct Progress {
+    lane: Lane,
+    check_at: Instant,
+    check_every: Duration,
+}
+
+pub(super) async fn run(core: &Arc<Core>, agent: &Arc<AgentState>, courier: &Courier) {
+    let (mut work, mut fallback) = (courier.work.subscribe(), courier.fallback.subscribe());
+    let mut idle: HashMap<PeerId, Progress> = HashMap::new();
+    // Running lanes, and whether each must run again.
+    let mut busy: HashMap<LaneId, bool> = HashMap::new();
+    let mut running: FuturesUnordered<BoxFuture<'_, (LaneId, Option<Progress>)>> = FuturesUnordered::new();
+    let (mut asked, mut again) = (true, None);
+    loop {
+        let due = *fallback.borrow_and_update();
+        let now_due = due.is_some_and(|due| due <= Instant::now());
+        if let Some(known) = now_due.then(|| recipient(core, courier)).flatten() {
+            idle.retain(|id, _| known.mailboxes.iter().any(|mailbox| mailbox.id == *id));
+            let lanes = known
+                .mailboxes
+                .iter()
+                .cloned()
+                .map(Some)
+                .chain((!known.mailboxes.is_empty()).then_some(None));
+            for mailbox in lanes {
+                let id = mailbox.as_ref().map(|mailbox| mailbox.id);
+                match busy.get_mut(&id) {
+                    Some(rerun) => *rerun |= asked,
+                    None if asked || again == Some(id) => {
+                        busy.insert(id, false);
+                        let progress = id.and_then(|id| idle.remove(&id));
+                        running.push(
+                            run_lane(core, agent, courier, mailbox, progress)
+                                .map(move |progress| (id, progress))
+                                .boxed(),
+                        );
+                    }
+                    None => {}
+                }
+            }
+        }
+        (asked, again) = (true, None);
+        tokio::select! {
+            _ = work.changed() => {}
+            _ = fallback.changed() => {}
+            () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() && !now_due => {}
+            // The live lane is still looking the recipient up.
+            () = sleep(Backoff::SHORTEST), if now_due && recipient(core, courier).is_none() && core.resolver.is_looking_up(&courier.to) => {}
+            Some((id, progress)) = running.next() => {
+                idle.extend(id.zip(progress));
+                (asked, again) = (false, busy.remove(&id).and_then(|rerun| rerun.then_some(id)));
+            }
+        }
+    }
+}
+
+fn recipient(core: &Core, courier: &Courier) -> Option<Arc<Known>> {
+    core.resolver.cached(courier.to)
+}
+
+async fn run_lane(
+    core: &Arc<Core>,
+    agent: &Arc<AgentState>,
+    courier: &Courier,
+    mailbox: Option<Peer>,
+    progress: Option<Progress>,
+) -> Option<Progress> {
+    let (result, progress) = match mailbox {
+        None => (pay_receipts(core, agent, courier).await, None),
+        Some(mailbox) => {
+            let lane = || Lane::new(agent.did, courier.to, Hash::of(&mailbox.id.to_bytes()));
+            let mut progress = progress.unwrap_or_else(|| Progress {
+                lane: lane(),
+                check_at: Instant::now() + FIRST_CHECK,
+                check_every: FIRST_CHECK,
+            });
+            let work = async {
+                if progress.check_at <= Instant::now() {
+                    forget_missing(core, courier, &mailbox, &progress.lane).await?;
+                    progress.check_every = RAREST_CHECK.min(2 * progress.check_every);
+                    (progress.lane, progress.check_at) = (lane(), Instant::now() + progress.check_every);
+                }
+                fill(core, agent, courier, &mailbox, &mut progress.lane).await
+            };
+            (
+                work.await.map_err(|error| error.about(format_args!("its mailbox {}", mailbox.id))),
+                Some(progress),
+            )
+        }
+    };
+    if let Err(error) = result {
+        tracing::debug!(agent = agent.name, to = %courier.to, error = ?error.to_string(), "a deposit failed");
+        *courier.mailbox_problem.lock() = Some(error);
+        sleep(Backoff::SHORTEST).await;
+    }
+    progress
+}
+
+/// Deposits what the mailbox lacks, until it has everything or the live channel works again.
+async fn fill(
+    core: &Arc<Core>,
+    agent: &Arc<AgentState>,
+    courier: &Courier,
+    mailbox: &Peer,
+    lane: &mut Lane,
+) -> Result<()> {
+    while courier.fallback.borrow().is_some_and(|due| due <= Instant::now()) {
+        let mut walk = lane.clone();
+        let (messages, walk) =
+            core.store.read(move |db| Ok((outbox::next_deposit(db, &mut walk)?, walk))).await?;
+        *lane = walk.clone();
+        let (Some(last), Some(known)) = (messages.last(), recipient(core, courier)) else { break };
+        // As long as anything before it lasts: an expired message still closes its gap.
+        let expires = last.link().until;
+        let digest =
+            leave(core, agent, known, mailbox, Parcel { messages, receipts: Vec::new() }, expires).await?;
+        courier.settle(core, agent, move |txn| outbox::deposited(txn, &walk, digest)).await?;
+    }
+    Ok(())
+}
+
+async fn forget_missing(core: &Arc<Core>, courier: &Courier, mailbox: &Peer, lane: &Lane) -> Result<()> {
+    let mut start = 0;
+    loop {
+        let (reading, writing) = (lane.clone(), lane.clone());
+        let held = core.store.read(move |db| outbox::deposits(db, &reading, start, CHECKED_AT_ONCE)).await?;
+        let Some(last) = held.last() else { return Ok(()) };
+        start = last.last + 1;
+        let request = Request::Missing(courier.to, held.iter().map(|deposit| deposit.digest).collect());
+        let Response::Missing(missing) = core.links.get(core, mailbox).await?.request(request).await? else {
+            return Err(unexpected());
+        };
+        let forget = core.store.write(move |txn| {
+            held.iter()
+                .filter(|deposit| missing.contains(&deposit.digest))
+                .for_each(|deposit| outbox::forget_deposit(txn, &writing, deposit));
+            Ok(())
+        });
+        forget.await?;
+    }
+}
+
+async fn pay_receipts(core: &Arc<Core>, agent: &Arc<AgentState>, courier: &Courier) -> Result<()> {
+    let (from, to, mut start) = (agent.did, courier.to, None);
+    loop {
+        let receipts = core.store.read(move |db| inbox::owed(db, from, to, start)).await?;
+        let (Some(last), Some(known)) = (receipts.last(), recipient(core, courier)) else { return Ok(()) };
+        start = Some(last.position);
+        leave_receipts(core, agent, &known, receipts.clone()).await?;
+        core.store.write(move |txn| inbox::paid(txn, from, to, &receipts)).await?;
+    }
+}
+
+/// Succeeds if any mailbox takes them.
+pub(super) async fn leave_receipts(
+    core: &Arc<Core>,
+    agent: &AgentState,
+    known: &Arc<Known>,
+    receipts: Vec<Receipt>,
+) -> Result<()> {
+    let (parcel, expires) = (Parcel { messages: Vec::new(), receipts }, Timestamp::now() + RECEIPT_LIFETIME);
+    let leave = |mailbox| leave(core, agent, known.clone(), mailbox, parcel.clone(), expires);
+    let mut attempts: FuturesUnordered<_> = known.mailboxes.iter().map(leave).collect();
+    let mut result = Err(Code::Unreachable.because("the agent has no mailbox"));
+    while result.is_err()
+        && let Some(attempt) = attempts.next().await
+    {
+        result = attempt.map(drop);
+    }
+    let _ = timeout(STRAGGLERS, attempts.count()).await;
+    result
+}
+
+/// Seals a parcel and has one mailbox sync it. Returns the envelope's digest.
+async fn leave(
+    core: &Arc<Core>,
+    agent: &AgentState,
+    mut known: Arc<Known>,
+    mailbox: &Peer,
+    parcel: Parcel,
+    expires: Timestamp,
+) -> Result<Hash> {
+    let link = core.links.get(core, mailbox).await?;
+    let letter = Arc::new(Letter { record: agent.known().await?.record.bytes().clone(), parcel });
+    for _ in 0..2 {
+        let (shared, secrets, to, letter) = (core.clone(), agent.secrets(), known.clone(), letter.clone());
+        let sealed = core.tasks.blocking(move || {
+            let envelope = Blob::from(cbor::to_vec(&Envelope::seal(
+                shared.local(&secrets),
+                to.remote(),
+                &letter,
+                expires,
+            )?));
+            Ok((Hash::of(&envelope), envelope))
+        });
+        let (digest, envelope) = sealed.await?;
+        match link.request(Request::Deposit(envelope, expires)).await? {
+            Response::Done => return Ok(digest),
+            Response::Outdated(record) => {
+                core.resolver.learn_bytes(core, known.did(), record, link.scope)?;
+                // The best of all that are known, so that a host cannot push an older prekey.
+                known = core.resolver.cached(known.did()).unwrap_or(known);
+            }
+            _ => return Err(unexpected()),
+        }
+    }
+    Err(Code::Unreachable.because("it holds another prekey for the agent than the newest record does"))
+}

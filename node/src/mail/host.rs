@@ -1,0 +1,204 @@
+//! The mailbox service: keeps other agents' sealed envelopes, and tells them when there is one.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use keryx_discovery::AgentRecord;
+use keryx_identity::{Blob, Did, Hash, Signed, Timestamp, cbor};
+use keryx_messaging::{
+    Code, Result,
+    channel::Envelope,
+    mailbox::{self, Login},
+    store::{Read, Txn},
+};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use crate::{
+    Service,
+    core::Core,
+    discovery::publisher,
+    link::{Client, wire::Response},
+    net::Scope,
+};
+
+/// A watch is answered by then even with nothing, within the client's patience.
+const WATCH: Duration = Duration::from_secs(20);
+/// In one request, and agents in one answer to a watch.
+const MOST_DIGESTS: usize = 1024;
+
+/// The agents that have logged in on one link.
+#[derive(Default)]
+pub(crate) struct Logins {
+    agents: Mutex<HashSet<Did>>,
+    with_news: Mutex<HashSet<Did>>,
+    news: Notify,
+}
+
+impl Logins {
+    /// The agents with new mail. A flag stays set until it is read, so none is missed between watches.
+    pub(crate) async fn watch(&self) -> Vec<Did> {
+        let news = async {
+            while self.with_news.lock().is_empty() {
+                self.news.notified().await;
+            }
+        };
+        let _ = tokio::time::timeout(WATCH, news).await;
+        self.with_news.lock().extract_if(|_| true).take(MOST_DIGESTS).collect()
+    }
+
+    fn tell(&self, agent: Did) {
+        self.with_news.lock().insert(agent);
+        self.news.notify_one();
+    }
+
+    fn check(&self, agent: &Did) -> Result<()> {
+        let known = self.agents.lock().contains(agent);
+        known.then_some(()).ok_or_else(|| Code::Refused.because("the agent has not registered on this link"))
+    }
+}
+
+/// The links on which each agent is logged in.
+#[derive(Default)]
+pub(crate) struct Watchers(Mutex<HashMap<Did, Vec<Weak<Logins>>>>);
+
+impl Watchers {
+    fn add(&self, agent: Did, logins: &Arc<Logins>) {
+        if logins.agents.lock().insert(agent) {
+            let mut watchers = self.0.lock();
+            let links = watchers.entry(agent).or_default();
+            links.retain(|link| link.strong_count() > 0);
+            links.push(Arc::downgrade(logins));
+        }
+    }
+
+    fn links(&self, agent: &Did) -> Vec<Arc<Logins>> {
+        self.0.lock().get(agent).into_iter().flatten().filter_map(Weak::upgrade).collect()
+    }
+
+    pub(crate) fn sweep(&self) {
+        self.0.lock().retain(|_, links| links.iter().any(|link| link.strong_count() > 0));
+    }
+}
+
+pub(crate) async fn register(
+    core: &Arc<Core>,
+    client: &Client,
+    login: Blob,
+    record: Blob,
+) -> Result<Response> {
+    serving(core)?;
+    let login = Signed::<Login>::verify(login)
+        .map_err(|error| Code::Refused.because(format_args!("the login is invalid: {error}")))?;
+    let record = AgentRecord::validate(record, &core.config.network, Timestamp::now())
+        .map_err(|error| Code::InvalidInput.because(error))?;
+    let agent = login.signer();
+    if login.binding != client.binding || record.signer() != agent {
+        return Err(Code::Refused.because("the login was not signed for this link and this record"));
+    }
+    if !core.config.mailbox_for.is_empty() && !core.config.mailbox_for.contains(&agent) {
+        return Err(Code::Refused
+            .because("the host keeps mail only for the agents that its operator named (--mailbox-for)"));
+    }
+    let quota = core.config.limits.mailbox();
+    let newer = core.store.write(move |txn| {
+        let newer = current(txn, agent)?.filter(|held| AgentRecord::supersedes(held, &record));
+        if newer.is_none() {
+            mailbox::register(txn, agent, record.bytes(), record.expires, quota)?;
+        }
+        Ok(newer)
+    });
+    if let Some(newer) = newer.await? {
+        return Ok(Response::Outdated(newer.bytes().clone()));
+    }
+    // Watching starts before the look, so a deposit that races the login is not missed.
+    core.watchers.add(agent, &client.logins);
+    if core.store.read(move |db| mailbox::has_mail(db, agent)).await? {
+        client.logins.tell(agent);
+    }
+    Ok(Response::Done)
+}
+
+pub(crate) async fn deposit(core: &Arc<Core>, envelope: Blob, expires: Timestamp) -> Result<Response> {
+    serving(core)?;
+    let header = cbor::from_slice::<Envelope>(&envelope)?.header;
+    core.store
+        .ensure_room(envelope.len() as u64)
+        .map_err(|error| Code::MailboxFull.because(error.message()))?;
+    let (agent, quota, shared) = (header.to, core.config.limits.mailbox(), core.clone());
+    let rule = move |txn: &mut Txn<'_>| {
+        // A later epoch only means that the sender has heard from the agent before this host has.
+        let superseded = |held: &Signed<AgentRecord>| {
+            header.epoch <= held.prekey.epoch && header.prekey != Hash::of(&held.prekey.key)
+        };
+        if let Some(held) = current(txn, agent)?.filter(superseded) {
+            return Ok(Response::Outdated(held.bytes().clone()));
+        }
+        mailbox::deposit(txn, agent, &envelope, expires, quota, Timestamp::now()).map(|_| Response::Done)
+    };
+    core.store
+        .write_then(rule, move |_| shared.watchers.links(&agent).iter().for_each(|link| link.tell(agent)))
+        .await
+}
+
+/// Open to anyone: only those who have seen an envelope know its digest.
+pub(crate) async fn missing(core: &Core, agent: Did, digests: Vec<Hash>) -> Result<Response> {
+    check_count(&digests)?;
+    let lacking = core.store.read(move |db| {
+        let lacks = |digest: Hash| {
+            mailbox::holds(db, agent, digest).map(|held| (!held).then_some(digest)).transpose()
+        };
+        digests.into_iter().filter_map(lacks).collect()
+    });
+    lacking.await.map(Response::Missing)
+}
+
+pub(crate) async fn fetch(core: &Core, client: &Client, agent: Did, cursor: u64) -> Result<Response> {
+    client.logins.check(&agent)?;
+    let (mut envelopes, next) = core.store.read(move |db| mailbox::fetch(db, agent, cursor)).await?;
+    // One that the client could never read must not block the rest. It stays until it expires.
+    envelopes.retain(|envelope| envelope.len() + 1024 <= client.max_frame);
+    Ok(Response::Envelopes(envelopes, next))
+}
+
+pub(crate) async fn acknowledge(
+    core: &Core,
+    client: &Client,
+    agent: Did,
+    digests: Vec<Hash>,
+) -> Result<Response> {
+    client.logins.check(&agent)?;
+    check_count(&digests)?;
+    core.store.write(move |txn| mailbox::acknowledge(txn, agent, &digests)).await.map(|()| Response::Done)
+}
+
+/// Keeps the records of absent agents on the nodes that are closest to them now.
+pub(crate) async fn republish(core: &Core, agents: Vec<Did>) -> Result<()> {
+    for agent in agents.into_iter().filter(|agent| core.watchers.links(agent).is_empty()) {
+        if let Some(record) = core.store.read(move |db| mailbox::record(db, agent)).await? {
+            // With no peer it is still kept here, which is enough in a small network.
+            let _ = publisher::put(core, agent, record, Scope::Public).await;
+        }
+    }
+    Ok(())
+}
+
+fn current(db: &dyn Read, agent: Did) -> Result<Option<Signed<AgentRecord>>> {
+    Ok(mailbox::record(db, agent)?.and_then(|bytes| Signed::from_trusted(bytes).ok()))
+}
+
+fn serving(core: &Core) -> Result<()> {
+    core.config
+        .serves(Service::Mailbox)
+        .then_some(())
+        .ok_or_else(|| Code::Refused.because("this node serves no mailbox"))
+}
+
+fn check_count(digests: &[Hash]) -> Result<()> {
+    (digests.len() <= MOST_DIGESTS)
+        .then_some(())
+        .ok_or_else(|| Code::TooLarge.because("a request names at most 1024 envelopes"))
+}

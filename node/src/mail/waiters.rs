@@ -1,0 +1,50 @@
+//! Who waits for which message to change state.
+
+use std::collections::HashMap;
+
+use keryx_messaging::{MessageId, outbox::Entry};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+#[derive(Default)]
+pub(crate) struct Waiters(Mutex<HashMap<MessageId, watch::Sender<Option<Entry>>>>);
+
+/// Sees each change to one entry from the moment it was made.
+pub(crate) struct Waiter<'a> {
+    waiters: &'a Waiters,
+    id: MessageId,
+    changes: watch::Receiver<Option<Entry>>,
+}
+
+impl Waiters {
+    pub(crate) fn watch(&self, id: MessageId) -> Waiter<'_> {
+        Waiter { waiters: self, id, changes: self.0.lock().entry(id).or_default().subscribe() }
+    }
+
+    pub(crate) fn changed(&self, entries: impl IntoIterator<Item = Entry>) {
+        let waiters = self.0.lock();
+        for entry in entries {
+            if let Some(waiter) = waiters.get(&entry.id) {
+                waiter.send_replace(Some(entry));
+            }
+        }
+    }
+}
+
+impl Waiter<'_> {
+    pub(crate) async fn next(&mut self) -> Option<Entry> {
+        self.changes.changed().await.ok()?;
+        self.changes.borrow_and_update().clone()
+    }
+}
+
+impl Drop for Waiter<'_> {
+    fn drop(&mut self) {
+        let mut waiters = self.waiters.0.lock();
+        // Swapped out under the lock, so that of two that end together one sees itself as the last.
+        drop(std::mem::replace(&mut self.changes, watch::channel(None).1));
+        if waiters.get(&self.id).is_some_and(watch::Sender::is_closed) {
+            waiters.remove(&self.id);
+        }
+    }
+}

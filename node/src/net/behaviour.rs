@@ -1,0 +1,140 @@
+//! The libp2p stack, with the settings where its defaults do not fit.
+
+use std::time::Duration;
+
+use keryx_messaging::{Code, Error, Result};
+use libp2p::{
+    Swarm, SwarmBuilder, autonat,
+    connection_limits::{self, ConnectionLimits},
+    dcutr, dns, identify,
+    identity::Keypair,
+    mdns, noise, ping, relay,
+    swarm::{NetworkBehaviour, behaviour::toggle::Toggle},
+    tcp, upnp, yamux,
+};
+
+use super::{dht::Dht, streams::Streams};
+use crate::{Service, config::Config};
+
+/// Long enough that the steps of one task share a connection.
+const IDLE_CONNECTION: Duration = Duration::from_secs(60);
+
+#[derive(NetworkBehaviour)]
+pub(super) struct Behaviour {
+    limits: connection_limits::Behaviour,
+    pub(super) dht: Dht,
+    pub(super) streams: Streams,
+    pub(super) identify: identify::Behaviour,
+    ping: ping::Behaviour,
+    relay_client: relay::client::Behaviour,
+    relay: Toggle<relay::Behaviour>,
+    autonat: Toggle<autonat::Behaviour>,
+    dcutr: Toggle<dcutr::Behaviour>,
+    mdns: Toggle<mdns::tokio::Behaviour>,
+    upnp: Toggle<upnp::tokio::Behaviour>,
+}
+
+pub(super) fn build(config: &Config, key: Keypair, dht: Dht) -> Result<Swarm<Behaviour>> {
+    let peer = key.public().to_peer_id();
+    let mdns = config
+        .mdns
+        .then(|| mdns::tokio::Behaviour::new(mdns::Config::default(), peer))
+        .transpose()
+        .map_err(failed)?;
+    let behaviour = |key: &Keypair, relay_client| Behaviour {
+        limits: limits(config),
+        dht,
+        streams: Streams::default(),
+        identify: identify(key),
+        // TCP has no keep-alive of its own: this is what notices a dead peer there.
+        ping: ping::Behaviour::new(
+            ping::Config::new().with_interval(Duration::from_secs(10)).with_timeout(Duration::from_secs(15)),
+        ),
+        relay_client,
+        relay: config.serves(Service::Relay).then(|| relay(config, key)).into(),
+        // A node that does not listen has nothing to test and no hole to punch.
+        autonat: config.listens().then(|| autonat::Behaviour::new(peer, autonat())).into(),
+        dcutr: config.listens().then(|| dcutr::Behaviour::new(peer)).into(),
+        mdns: mdns.into(),
+        upnp: config.upnp.then(upnp::tokio::Behaviour::default).into(),
+    };
+    let transports = SwarmBuilder::with_existing_identity(key)
+        .with_tokio()
+        .with_tcp(tcp::Config::default(), noise::Config::new, yamux::Config::default)
+        .map_err(failed)?
+        .with_quic();
+    macro_rules! finish {
+        ($builder:expr) => {
+            $builder
+                .with_relay_client(noise::Config::new, yamux::Config::default)
+                .map_err(failed)?
+                .with_behaviour(behaviour)
+                .map_err(failed)?
+                .with_swarm_config(|swarm| swarm.with_idle_connection_timeout(IDLE_CONNECTION))
+                .build()
+        };
+    }
+    // Without a resolver, as in a bare container, everything but /dns addresses still works.
+    Ok(match dns::tokio::Transport::system(()) {
+        Ok(_) => finish!(transports.with_dns().map_err(failed)?),
+        Err(_) => finish!(transports),
+    })
+}
+
+fn failed(error: impl std::fmt::Display) -> Error {
+    Code::Internal.because(format_args!("cannot set up the network: {error}"))
+}
+
+fn limits(config: &Config) -> connection_limits::Behaviour {
+    let limits = ConnectionLimits::default()
+        .with_max_established_incoming(Some(config.limits.connections))
+        .with_max_pending_incoming(Some(512))
+        // Room for those that a peer in a crash loop leaves behind before they time out.
+        .with_max_established_per_peer(Some(16));
+    connection_limits::Behaviour::new(limits)
+}
+
+fn identify(key: &Keypair) -> identify::Behaviour {
+    // The random part lets peers see that this process is not the one they were connected to.
+    let version = format!("keryx/{} run/{:016x}", env!("CARGO_PKG_VERSION"), rand::random::<u64>());
+    let config = identify::Config::new("keryx/1".into(), key.public())
+        .with_agent_version(version)
+        .with_push_listen_addr_updates(true)
+        // Its cache would hand unfiltered addresses to every dial.
+        .with_cache_size(0);
+    identify::Behaviour::new(config)
+}
+
+/// The defaults cut a circuit after 128 KiB or two minutes, and refuse the 61st client on one IP.
+/// What a relay gives is bounded by its connections instead.
+fn relay(config: &Config, key: &Keypair) -> relay::Behaviour {
+    let clients = config.limits.connections as usize;
+    let settings = relay::Config {
+        // The cap also applies to renewals, so it must never be reached.
+        max_reservations: 2 * clients,
+        max_reservations_per_peer: 16,
+        reservation_rate_limiters: Vec::new(),
+        max_circuits: 4 * clients,
+        max_circuits_per_peer: 256,
+        max_circuit_duration: Duration::from_hours(7 * 24),
+        max_circuit_bytes: 0,
+        circuit_src_rate_limiters: Vec::new(),
+        ..relay::Config::default()
+    };
+    let mut relay = relay::Behaviour::new(key.public().to_peer_id(), settings);
+    relay.set_status(Some(relay::Status::Enable));
+    relay
+}
+
+/// Version 1, because it tests again and dials back only the address that it sees the asker at.
+fn autonat() -> autonat::Config {
+    autonat::Config {
+        boot_delay: Duration::from_secs(1),
+        retry_interval: Duration::from_secs(5),
+        refresh_interval: Duration::from_mins(5),
+        throttle_server_period: Duration::from_secs(4),
+        // A LAN or one machine is a network too.
+        only_global_ips: false,
+        ..autonat::Config::default()
+    }
+}

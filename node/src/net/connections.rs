@@ -1,0 +1,89 @@
+//! The open connections, kept by the swarm task and readable from anywhere.
+
+use std::{collections::HashMap, sync::Arc};
+
+use keryx_messaging::Path;
+use libp2p::{Multiaddr, PeerId, core::ConnectedPoint, swarm::ConnectionId};
+use parking_lot::RwLock;
+
+use super::{Scope, address::without_peer};
+
+#[derive(Debug, Clone)]
+pub(crate) struct Connection {
+    pub(crate) id: ConnectionId,
+    pub(crate) path: Path,
+    pub(crate) scope: Scope,
+    /// The address that we dialled, if we did and it was direct.
+    pub(super) dialled: Option<Multiaddr>,
+    /// Tells one run of the peer's process from the next.
+    run: Option<String>,
+}
+
+/// Each peer's connections, oldest first.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Connections(Arc<RwLock<HashMap<PeerId, Vec<Connection>>>>);
+
+impl Connections {
+    /// The newest direct connection, or else the newest relayed one.
+    pub(crate) fn best(&self, peer: &PeerId) -> Option<Connection> {
+        self.0.read().get(peer)?.iter().max_by_key(|connection| connection.path == Path::Direct).cloned()
+    }
+
+    pub(crate) fn has_direct(&self, peer: &PeerId) -> bool {
+        self.0
+            .read()
+            .get(peer)
+            .is_some_and(|all| all.iter().any(|connection| connection.path == Path::Direct))
+    }
+
+    pub(crate) fn peer_count(&self) -> usize {
+        self.0.read().len()
+    }
+
+    pub(super) fn get(&self, peer: &PeerId, id: ConnectionId) -> Option<Connection> {
+        self.0.read().get(peer)?.iter().find(|connection| connection.id == id).cloned()
+    }
+
+    /// The least that the peer is trusted to point at, when it is not known to be nearer.
+    pub(super) fn scope(&self, peer: &PeerId) -> Scope {
+        self.best(peer).map_or(Scope::Public, |connection| connection.scope)
+    }
+
+    pub(super) fn opened(&self, peer: PeerId, id: ConnectionId, endpoint: &ConnectedPoint) {
+        let (address, direct) = (endpoint.get_remote_address(), !endpoint.is_relayed());
+        let connection = Connection {
+            id,
+            path: if direct { Path::Direct } else { Path::Relay },
+            // A relay on our LAN may carry anyone.
+            scope: Scope::of(address).filter(|_| direct).unwrap_or(Scope::Public),
+            dialled: (direct && endpoint.is_dialer()).then(|| without_peer(address.clone())),
+            run: None,
+        };
+        self.0.write().entry(peer).or_default().push(connection);
+    }
+
+    pub(super) fn closed(&self, peer: &PeerId, id: ConnectionId) {
+        let mut peers = self.0.write();
+        if let Some(all) = peers.get_mut(peer) {
+            all.retain(|connection| connection.id != id);
+            if all.is_empty() {
+                peers.remove(peer);
+            }
+        }
+    }
+
+    /// Notes which run of the peer answers on a connection, and returns the older connections to
+    /// other runs. Those are dead, though a transport would take seconds to notice.
+    pub(super) fn identified(&self, peer: &PeerId, id: ConnectionId, run: &str) -> Vec<ConnectionId> {
+        let mut peers = self.0.write();
+        let mut stale = Vec::new();
+        for connection in peers.get_mut(peer).into_iter().flatten() {
+            if connection.id == id {
+                connection.run = Some(run.into());
+                return stale;
+            }
+            stale.extend(connection.run.as_ref().filter(|other| *other != run).map(|_| connection.id));
+        }
+        Vec::new()
+    }
+}

@@ -1,0 +1,206 @@
+//! The swarm task. It only dispatches, and never waits for a disk, a skill or a peer.
+
+use std::time::{Duration, Instant};
+
+use futures::StreamExt;
+use libp2p::{
+    PeerId, Swarm, autonat, identify, kad, mdns, ping,
+    swarm::{ConnectionId, SwarmEvent},
+    upnp,
+};
+use tokio::sync::{mpsc, oneshot, watch};
+
+use super::{
+    Inbound, Peer, Scope,
+    address::{self, is_relayed, without_peer},
+    behaviour::{Behaviour, BehaviourEvent},
+    book::Book,
+    connections::Connections,
+    dht::ADDRESSES_PER_PEER,
+    dials::Dials,
+    queries::Queries,
+    reach::Reaching,
+};
+use crate::tasks::Backoff;
+
+const BUSY_TICK: Duration = Duration::from_millis(100);
+const IDLE_TICK: Duration = Duration::from_secs(1);
+const EXPIRY_SWEEP: Duration = Duration::from_hours(1);
+/// How long peers are given to hear that the connections are closing.
+const FAREWELL: Duration = Duration::from_millis(500);
+
+pub(super) type Command = Box<dyn FnOnce(&mut Driver) + Send>;
+
+pub(super) struct Driver {
+    pub(super) swarm: Swarm<Behaviour>,
+    pub(super) connections: Connections,
+    pub(super) dials: Dials,
+    pub(super) queries: Queries,
+    pub(super) reaching: Reaching,
+    pub(super) book: Book,
+    pub(super) inbound: mpsc::Sender<Inbound>,
+    /// Marked when a small network gains a peer, which may be closer to what we published.
+    pub(super) grew: watch::Sender<()>,
+    pub(super) reseed: (Instant, Backoff),
+    pub(super) swept: Instant,
+}
+
+impl Driver {
+    pub(super) async fn run(mut self, mut commands: mpsc::Receiver<Command>, stop: impl Future<Output = ()>) {
+        let (mut stop, mut ticked) = (std::pin::pin!(stop), Instant::now());
+        self.tick();
+        loop {
+            let pause = if self.queries.is_empty() { IDLE_TICK } else { BUSY_TICK };
+            tokio::select! {
+                event = self.swarm.select_next_some() => self.on_event(event),
+                Some(command) = commands.recv() => command(&mut self),
+                () = tokio::time::sleep_until((ticked + pause).into()) => {
+                    ticked = Instant::now();
+                    self.tick();
+                }
+                () = &mut stop => break,
+            }
+        }
+        drop(commands);
+        self.book.save();
+        let _ = tokio::time::timeout(FAREWELL, self.disconnect()).await;
+    }
+
+    pub(super) fn on_event(&mut self, event: SwarmEvent<BehaviourEvent>) {
+        match event {
+            SwarmEvent::Behaviour(event) => return self.on_behaviour(event),
+            SwarmEvent::ConnectionEstablished { peer_id, connection_id, endpoint, .. } => {
+                tracing::debug!(peer = %peer_id, address = %endpoint.get_remote_address(), "connected");
+                self.connections.opened(peer_id, connection_id, &endpoint);
+                return self.dials.connected(&peer_id);
+            }
+            SwarmEvent::ConnectionClosed { peer_id, connection_id, cause, .. } => {
+                tracing::debug!(peer = %peer_id, cause = cause.map(tracing::field::display), "disconnected");
+                return self.connections.closed(&peer_id, connection_id);
+            }
+            SwarmEvent::OutgoingConnectionError { peer_id: Some(peer), connection_id, error } => {
+                tracing::debug!(%peer, %error, "a dial failed");
+                return self.dials.failed(&peer, connection_id, &error);
+            }
+            SwarmEvent::NewListenAddr { listener_id, address } => {
+                self.reaching.listening(listener_id, address, true)
+            }
+            SwarmEvent::ExpiredListenAddr { listener_id, address } => {
+                self.reaching.listening(listener_id, address, false)
+            }
+            SwarmEvent::ListenerClosed { listener_id, addresses, .. } => {
+                self.reaching.listener_closed(listener_id, &addresses)
+            }
+            _ => return,
+        }
+        self.reaching.update(&mut self.swarm);
+    }
+
+    fn on_behaviour(&mut self, event: BehaviourEvent) {
+        match event {
+            BehaviourEvent::Streams(accepted) => {
+                if let Some(connection) = self.connections.get(&accepted.peer, accepted.connection) {
+                    // Dropping the stream resets it, and the peer tries again.
+                    let _ = self.inbound.try_send(Inbound {
+                        peer: accepted.peer,
+                        connection,
+                        stream: accepted.stream,
+                    });
+                }
+            }
+            BehaviourEvent::Dht(kad::Event::OutboundQueryProgressed { id, result, stats, step }) => {
+                self.queries.on_progress(id, result, &stats, step.last, &self.connections);
+            }
+            BehaviourEvent::Dht(kad::Event::RoutingUpdated { is_new_peer: true, .. })
+                if self.swarm.behaviour_mut().dht.table_size() <= kad::K_VALUE.get() =>
+            {
+                self.grew.send_replace(());
+            }
+            BehaviourEvent::Identify(identify::Event::Received { peer_id, connection_id, info }) => {
+                self.on_identified(peer_id, connection_id, info);
+            }
+            BehaviourEvent::Ping(ping::Event { connection, result: Err(failure), .. })
+                if !matches!(failure, ping::Failure::Unsupported) =>
+            {
+                self.swarm.close_connection(connection);
+            }
+            BehaviourEvent::Autonat(autonat::Event::StatusChanged { new, .. }) => self.reaching.tested(new),
+            BehaviourEvent::Upnp(upnp::Event::NewExternalAddr { external_addr, .. }) => {
+                self.reaching.mapped(external_addr, true)
+            }
+            BehaviourEvent::Upnp(upnp::Event::ExpiredExternalAddr { external_addr, .. }) => {
+                self.reaching.mapped(external_addr, false)
+            }
+            BehaviourEvent::Upnp(problem) => tracing::warn!(?problem, "UPnP could not open a port"),
+            BehaviourEvent::Mdns(mdns::Event::Discovered(found)) => {
+                for (id, address) in found.into_iter().filter(|(_, address)| Scope::Private.admits(address)) {
+                    self.greet(Peer { id, addresses: vec![without_peer(address)] });
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn on_identified(&mut self, peer: PeerId, id: ConnectionId, info: identify::Info) {
+        for stale in self.connections.identified(&peer, id, &info.agent_version) {
+            self.connections.closed(&peer, stale);
+            self.swarm.close_connection(stale);
+        }
+        let Some(connection) = self.connections.get(&peer, id) else { return };
+        let named = info
+            .listen_addrs
+            .into_iter()
+            .filter(|address| connection.scope.admits(address) && !is_relayed(address));
+        let addresses = address::best(named.map(without_peer), ADDRESSES_PER_PEER);
+        self.reaching.learn_host(peer, &addresses);
+        // Behind a forwarded port, a peer may not know the address that works.
+        let dialled = connection.dialled.filter(|_| addresses.is_empty());
+        let addresses: Vec<_> = addresses.into_iter().chain(dialled).collect();
+        let dht = &mut self.swarm.behaviour_mut().dht;
+        if !info.protocols.contains(&dht.protocol) {
+            self.book.forget(dht, &peer);
+        } else if !addresses.is_empty() {
+            self.book.learn(dht, peer, addresses);
+        }
+        self.reaching.update(&mut self.swarm);
+    }
+
+    /// Connects to a peer only so that it is identified, and enters the table if it belongs there.
+    fn greet(&mut self, peer: Peer) {
+        if self.connections.best(&peer.id).is_none() {
+            self.dials.start(&mut self.swarm, peer, oneshot::channel().0);
+        }
+    }
+
+    fn tick(&mut self) {
+        self.reaching.update(&mut self.swarm);
+        self.book.save();
+        let dht = &mut self.swarm.behaviour_mut().dht;
+        self.queries.hurry(dht);
+        if self.swept.elapsed() > EXPIRY_SWEEP {
+            self.swept = Instant::now();
+            dht.kad.store_mut().expire();
+        }
+        if dht.table_size() > 0 {
+            self.reseed.1.reset();
+        } else if self.reseed.0 <= Instant::now() {
+            self.reseed.0 = Instant::now() + self.reseed.1.next();
+            self.book.seeds().into_iter().for_each(|peer| self.greet(peer));
+        }
+    }
+
+    async fn disconnect(&mut self) {
+        while self.connections.peer_count() > 0 {
+            for peer in self.swarm.connected_peers().copied().collect::<Vec<_>>() {
+                let _ = self.swarm.disconnect_peer_id(peer);
+            }
+            if let SwarmEvent::ConnectionClosed { peer_id, connection_id, .. } =
+                self.swarm.select_next_some().await
+            {
+                self.connections.closed(&peer_id, connection_id);
+            }
+        }
+        // QUIC sends its closing packets from tasks of its own.
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}

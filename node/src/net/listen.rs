@@ -1,0 +1,77 @@
+//! Opening the node's ports.
+
+use std::{
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket},
+    time::Duration,
+};
+
+use keryx_messaging::{Code, Error, Result};
+use libp2p::{Swarm, core::transport::ListenerId};
+
+use super::{address::Listen, behaviour::Behaviour, dials::root_cause};
+use crate::config::Config;
+
+/// KERY on a telephone keypad.
+const DEFAULT_PORT: u16 = 5379;
+/// A node that has just stopped holds its UDP port for a moment, to tell its peers.
+const TRIES: u32 = 20;
+const PAUSE: Duration = Duration::from_millis(50);
+
+/// Starts every listener, and returns those that are sure to report an address.
+pub(super) async fn open(swarm: &mut Swarm<Behaviour>, config: &Config) -> Result<Vec<ListenerId>> {
+    let every = |ip| Listen::both(SocketAddr::new(ip, DEFAULT_PORT));
+    let mut sockets = Vec::new();
+    for listen in config.listen.clone().unwrap_or_else(|| vec![every(Ipv4Addr::UNSPECIFIED.into())]) {
+        sockets.push(claim(listen).await?);
+    }
+    if config.listen.is_none() {
+        // Many machines have no IPv6.
+        sockets.extend(probe(every(Ipv6Addr::UNSPECIFIED.into())).ok());
+    }
+    let mut certain = Vec::new();
+    for listen in sockets {
+        for address in listen.addresses() {
+            let id = swarm.listen_on(address).map_err(|error| cannot(listen, &root_cause(&error)))?;
+            certain.extend((listen.socket.is_ipv4() || !listen.socket.ip().is_unspecified()).then_some(id));
+        }
+    }
+    Ok(certain)
+}
+
+async fn claim(listen: Listen) -> Result<Listen> {
+    let in_use = |result: &io::Result<Listen>| {
+        result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse)
+    };
+    let mut result = probe(listen);
+    for _ in 0..TRIES {
+        if !in_use(&result) {
+            break;
+        }
+        tokio::time::sleep(PAUSE).await;
+        result = probe(listen);
+    }
+    let in_use = in_use(&result);
+    result.map_err(|error| match in_use {
+        true => {
+            cannot(listen, "the port is already in use; stop what uses it, or choose another with --listen")
+        }
+        false => cannot(listen, &error.to_string()),
+    })
+}
+
+/// Binds plainly first, since libp2p would share a TCP port with another node without a word.
+/// It also turns port 0 into one that is free for both transports.
+fn probe(mut listen: Listen) -> io::Result<Listen> {
+    if listen.tcp {
+        listen.socket = TcpListener::bind(listen.socket)?.local_addr()?;
+    }
+    if listen.quic {
+        listen.socket = UdpSocket::bind(listen.socket)?.local_addr()?;
+    }
+    Ok(listen)
+}
+
+fn cannot(listen: Listen, cause: &str) -> Error {
+    Code::InvalidInput.because(format_args!("cannot listen on {}: {cause}", listen.socket))
+}

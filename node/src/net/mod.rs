@@ -1,0 +1,247 @@
+//! libp2p: the swarm task, and the handle through which the rest of the node uses it.
+
+pub(crate) mod address;
+mod behaviour;
+mod book;
+mod connections;
+mod dht;
+mod dials;
+mod driver;
+mod listen;
+mod queries;
+mod reach;
+mod records;
+mod streams;
+
+use std::{
+    collections::BTreeSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+pub(crate) use address::{Peer, Scope};
+pub(crate) use connections::{Connection, Connections};
+use driver::{Command, Driver};
+use futures::{StreamExt, future::Either};
+use keryx_identity::{Blob, Hash};
+use keryx_messaging::{Code, Error, Result};
+use libp2p::{PeerId, Stream, identity::Keypair, swarm::SwarmEvent};
+pub(crate) use queries::Lookup;
+pub(crate) use reach::Reach;
+use tokio::sync::{Semaphore, mpsc, oneshot, watch};
+
+use crate::{
+    Reachability,
+    config::Config,
+    store::Store,
+    tasks::{Backoff, Tasks, stopping},
+};
+
+/// A direct dial gets this head start on one through a relay.
+const HEAD_START: Duration = Duration::from_millis(300);
+/// Kademlia allows 32 streams on a connection, and in a small network every query uses the same one.
+const QUERIES_AT_ONCE: usize = 12;
+/// How long the first lookups wait for the node's first peer.
+const JOINING: Duration = Duration::from_secs(3);
+
+/// A link stream that a peer opened.
+pub(crate) struct Inbound {
+    pub(crate) peer: PeerId,
+    pub(crate) connection: Connection,
+    pub(crate) stream: Stream,
+}
+
+pub(crate) struct Net {
+    pub(crate) id: PeerId,
+    pub(crate) connections: Connections,
+    pub(crate) reach: watch::Receiver<Reach>,
+    /// Changes when a small network gains a peer.
+    pub(crate) grew: watch::Receiver<()>,
+    commands: mpsc::Sender<Command>,
+    /// Users' lookups have their own share, so that publishing many agents never delays one.
+    lookups: Semaphore,
+    upkeep: Semaphore,
+    joining_until: Instant,
+}
+
+impl Net {
+    /// Opens the ports and starts the swarm task.
+    pub(crate) async fn start(
+        config: &Config,
+        key: Keypair,
+        store: Arc<Store>,
+        tasks: &Tasks,
+    ) -> Result<(Self, mpsc::Receiver<Inbound>)> {
+        let (id, connections) = (key.public().to_peer_id(), Connections::default());
+        let records = records::Records::load(config, id, store.clone()).await?;
+        let dht = dht::Dht::new(id, &config.network, records, connections.clone())?;
+        let ((inbound, accepted), (commands, queue)) = (mpsc::channel(1024), mpsc::channel(256));
+        let mut driver = Driver {
+            swarm: behaviour::build(config, key, dht)?,
+            connections: connections.clone(),
+            dials: dials::Dials::default(),
+            queries: queries::Queries::default(),
+            reaching: reach::Reaching::new(config, connections.clone()),
+            book: book::Book::load(config, store).await?,
+            inbound,
+            grew: watch::Sender::new(()),
+            reseed: (Instant::now(), Backoff::new(Duration::from_mins(1))),
+            swept: Instant::now(),
+        };
+        driver.book.iter().for_each(|(peer, addresses)| driver.reaching.learn_host(*peer, addresses));
+
+        let mut silent = listen::open(&mut driver.swarm, config).await?;
+        let listening = async {
+            while !silent.is_empty() {
+                let event = driver.swarm.select_next_some().await;
+                if let SwarmEvent::NewListenAddr { listener_id, .. } = &event {
+                    silent.retain(|id| id != listener_id);
+                }
+                driver.on_event(event);
+            }
+        };
+        // With every interface down there is no address yet, and the node starts all the same.
+        let _ = tokio::time::timeout(Duration::from_secs(1), listening).await;
+        driver.reaching.update(&mut driver.swarm);
+
+        let has_way_in =
+            config.mdns || config.hosts.keys().any(|host| *host != id) || driver.book.iter().next().is_some();
+        let net = Self {
+            id,
+            connections,
+            reach: driver.reaching.subscribe(),
+            grew: driver.grew.subscribe(),
+            commands,
+            lookups: Semaphore::new(QUERIES_AT_ONCE),
+            upkeep: Semaphore::new(QUERIES_AT_ONCE),
+            joining_until: Instant::now() + if has_way_in { JOINING } else { Duration::ZERO },
+        };
+        let stop = tasks.clone();
+        tasks.spawn_unstoppable(async move { driver.run(queue, stop.stopped()).await });
+        Ok((net, accepted))
+    }
+
+    /// Returns once there is a new connection to the peer, direct if that is quick.
+    pub(crate) async fn dial(&self, peer: &Peer) -> Result<()> {
+        let (relayed, direct) = peer.addresses.iter().cloned().partition::<Vec<_>, _>(address::is_relayed);
+        let dial = async |addresses| {
+            let peer = Peer { id: peer.id, addresses };
+            let dialled =
+                self.ask(|driver, reply| driver.dials.start(&mut driver.swarm, peer, reply)).await?;
+            dialled.map_err(|cause| Code::Unreachable.because(cause))
+        };
+        let mut direct = std::pin::pin!(dial(direct));
+        if relayed.is_empty() {
+            return direct.await;
+        }
+        match tokio::time::timeout(HEAD_START, &mut direct).await {
+            Ok(Ok(())) => Ok(()),
+            Ok(Err(_)) => dial(relayed).await,
+            Err(_) => match futures::future::select(direct, std::pin::pin!(dial(relayed))).await {
+                Either::Left((Ok(()), _)) | Either::Right((Ok(()), _)) => Ok(()),
+                Either::Left((Err(_), relayed)) => relayed.await,
+                Either::Right((Err(error), direct)) => direct.await.map_err(|_| error),
+            },
+        }
+    }
+
+    pub(crate) async fn open_stream(&self, peer: PeerId, connection: &Connection) -> Result<Stream> {
+        let id = connection.id;
+        let opened =
+            self.ask(move |driver, reply| driver.swarm.behaviour_mut().streams.open(peer, id, reply)).await;
+        opened
+            .unwrap_or_else(|_| Err("the connection closed".into()))
+            .map_err(|cause| Code::Unreachable.because(cause))
+    }
+
+    /// The live peers closest to a key, nearest first. This node is not among them.
+    pub(crate) async fn closest(&self, key: &[u8], for_user: bool) -> Result<Vec<Peer>> {
+        self.joined().await;
+        let _turn = if for_user { &self.lookups } else { &self.upkeep }.acquire().await;
+        let key = key.to_vec();
+        self.ask(|driver, reply| driver.queries.closest(&mut driver.swarm.behaviour_mut().dht, key, reply))
+            .await
+    }
+
+    /// Looks a record up, and reports each copy as it comes.
+    pub(crate) async fn lookup(
+        &self,
+        key: Hash,
+        for_user: bool,
+        mut report: impl FnMut(Lookup),
+    ) -> Result<()> {
+        self.joined().await;
+        let _turn = if for_user { &self.lookups } else { &self.upkeep }.acquire().await;
+        let (reports, mut reported) = mpsc::channel(64);
+        self.tell(move |driver| driver.queries.get(&mut driver.swarm.behaviour_mut().dht, key, reports))
+            .await?;
+        while let Some(lookup) = reported.recv().await {
+            report(lookup);
+        }
+        Ok(())
+    }
+
+    /// Keeps a record here and offers it to `peers`. Returns how many of them hold it.
+    pub(crate) async fn put(
+        &self,
+        key: Hash,
+        bytes: Blob,
+        source: Scope,
+        peers: Vec<PeerId>,
+    ) -> Result<usize> {
+        let _turn = self.upkeep.acquire().await;
+        self.ask(move |driver, reply| {
+            let dht = &mut driver.swarm.behaviour_mut().dht;
+            let _ = dht.kad.store_mut().keep(key.as_bytes(), bytes.clone(), source);
+            driver.queries.put(dht, key, &bytes, peers, reply);
+        })
+        .await
+    }
+
+    /// Uses a peer's relay from now on: `always`, or when this node cannot be dialled.
+    pub(crate) async fn offer_relay(&self, peer: PeerId, always: bool) -> Result<()> {
+        self.tell(move |driver| {
+            driver.reaching.offer_relay(peer, always);
+            driver.reaching.update(&mut driver.swarm);
+        })
+        .await
+    }
+
+    /// Whether this node can be dialled, and the relays that it wants.
+    pub(crate) async fn reachability(&self) -> Result<(Reachability, BTreeSet<PeerId>)> {
+        self.ask(|driver, reply| {
+            drop(reply.send((driver.reaching.reachability(), driver.reaching.wanted_relays())))
+        })
+        .await
+    }
+
+    pub(crate) async fn table_size(&self) -> Result<usize> {
+        self.ask(|driver, reply| reply.send(driver.swarm.behaviour_mut().dht.table_size()).unwrap_or(()))
+            .await
+    }
+
+    /// A query on an empty table would report at once that there is nothing.
+    async fn joined(&self) {
+        if Instant::now() < self.joining_until {
+            let _ = tokio::time::timeout_at(self.joining_until.into(), self.grew.clone().changed()).await;
+        }
+    }
+
+    async fn tell(&self, command: impl FnOnce(&mut Driver) + Send + 'static) -> Result<()> {
+        self.commands.send(Box::new(command)).await.map_err(|_| stopping())
+    }
+
+    async fn ask<T: Send + 'static>(
+        &self,
+        command: impl FnOnce(&mut Driver, oneshot::Sender<T>) + Send + 'static,
+    ) -> Result<T> {
+        let (reply, answer) = oneshot::channel();
+        self.tell(|driver| command(driver, reply)).await?;
+        answer.await.map_err(|_| stopping())
+    }
+}
+
+pub(crate) fn no_peers() -> Error {
+    Code::Unreachable
+        .because("no peer of this network answers; start the node with --join, and see `keryx status`")
+}

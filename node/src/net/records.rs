@@ -1,0 +1,110 @@
+//! Kademlia's record store: validated in `put`, held in memory, and written behind to disk.
+
+use std::{borrow::Cow, iter, sync::Arc};
+
+use keryx_discovery::{AgentRecord, RecordError, RecordStore, Stored, record_key};
+use keryx_identity::{Blob, Hash, Signed, Timestamp};
+use keryx_messaging::Result;
+use libp2p::{
+    PeerId,
+    kad::{ProviderRecord, Record, RecordKey, store},
+};
+
+use super::Scope;
+use crate::{
+    config::Config,
+    store::{
+        Store,
+        tables::{DHT, HeldRecord},
+    },
+};
+
+pub(super) struct Records {
+    held: RecordStore<Scope>,
+    store: Arc<Store>,
+    /// Where the peer is whose record Kademlia is about to put.
+    pub(super) source: Scope,
+}
+
+impl Records {
+    pub(super) async fn load(config: &Config, peer: PeerId, store: Arc<Store>) -> Result<Self> {
+        let (network, capacity) = (config.network.clone(), config.limits.records);
+        let mut held = RecordStore::new(&network, &peer.to_bytes(), capacity);
+        let held = store.write(move |txn| {
+            let mut dropped = Vec::new();
+            DHT.scan(txn, &(), &(), |key, row| {
+                let record = Signed::<AgentRecord>::from_trusted(row.bytes).ok();
+                let record = record.filter(|record| record_key(&network, &record.signer()) == key);
+                match record.map(|record| held.insert(record, row.source)) {
+                    Some(Ok(Stored::New { evicted })) => dropped.extend(evicted),
+                    _ => dropped.push(key),
+                }
+                Ok(true)
+            })?;
+            dropped.iter().for_each(|key| DHT.delete(txn, key));
+            Ok(held)
+        });
+        Ok(Self { held: held.await?, store, source: Scope::Public })
+    }
+
+    pub(super) fn find(&self, key: &[u8]) -> Option<(Blob, Scope)> {
+        self.held.get(key, Timestamp::now()).map(|(record, source)| (record.bytes().clone(), *source))
+    }
+
+    pub(super) fn keep(&mut self, key: &[u8], bytes: Blob, source: Scope) -> Result<(), RecordError> {
+        let now = Timestamp::now();
+        if let Stored::New { evicted } = self.held.put(key, bytes.clone(), source, now)?
+            && let (Ok(key), Some((record, _))) = (key.try_into(), self.held.get(key, now))
+        {
+            let row = HeldRecord { bytes, source, expires: record.expires };
+            self.store.write_behind(move |txn| {
+                DHT.put(txn, &Hash::from_bytes(key), &row);
+                evicted.iter().for_each(|key| DHT.delete(txn, key));
+            });
+        }
+        Ok(())
+    }
+
+    pub(super) fn expire(&mut self) {
+        let expired = self.held.expire(Timestamp::now());
+        self.store.write_behind(move |txn| expired.iter().for_each(|key| DHT.delete(txn, key)));
+    }
+}
+
+/// Kademlia's own republishing and provider records are off, so it iterates over nothing.
+impl store::RecordStore for Records {
+    type RecordsIter<'a> = iter::Empty<Cow<'a, Record>>;
+    type ProvidedIter<'a> = iter::Empty<Cow<'a, ProviderRecord>>;
+
+    fn get(&self, key: &RecordKey) -> Option<Cow<'_, Record>> {
+        self.find(key.as_ref()).map(|(bytes, _)| Cow::Owned(Record::new(key.clone(), bytes.to_vec())))
+    }
+
+    /// An error resets the stream, so the sender does not count this node as a holder.
+    fn put(&mut self, record: Record) -> store::Result<()> {
+        self.keep(record.key.as_ref(), record.value.into(), self.source).map_err(|error| {
+            tracing::debug!(%error, "refused a record");
+            store::Error::MaxRecords
+        })
+    }
+
+    fn remove(&mut self, _: &RecordKey) {}
+
+    fn records(&self) -> Self::RecordsIter<'_> {
+        iter::empty()
+    }
+
+    fn add_provider(&mut self, _: ProviderRecord) -> store::Result<()> {
+        Err(store::Error::MaxProvidedKeys)
+    }
+
+    fn providers(&self, _: &RecordKey) -> Vec<ProviderRecord> {
+        Vec::new()
+    }
+
+    fn provided(&self) -> Self::ProvidedIter<'_> {
+        iter::empty()
+    }
+
+    fn remove_provider(&mut self, _: &RecordKey, _: &PeerId) {}
+}

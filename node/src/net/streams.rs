@@ -1,0 +1,134 @@
+//! The behaviour that opens and accepts link streams, and hands them out of the swarm task.
+//!
+//! `libp2p-stream` drops dials and inbound streams when busy and picks connections at random;
+//! request-response opens a stream for each request.
+
+use std::{
+    collections::VecDeque,
+    convert::Infallible,
+    task::{Context, Poll},
+};
+
+use libp2p::{
+    Multiaddr, PeerId, Stream, StreamProtocol,
+    core::{Endpoint, transport::PortUse, upgrade::ReadyUpgrade},
+    swarm::{
+        ConnectionDenied, ConnectionHandler, ConnectionHandlerEvent, ConnectionId, FromSwarm,
+        NetworkBehaviour, NotifyHandler, SubstreamProtocol, ToSwarm, handler::ConnectionEvent,
+    },
+};
+use tokio::sync::oneshot;
+
+const PROTOCOL: StreamProtocol = StreamProtocol::new("/keryx/link/1");
+
+/// Dropped, and so an error to its receiver, if the connection closes first.
+pub(super) type Opened = oneshot::Sender<Result<Stream, String>>;
+
+#[derive(Debug)]
+pub(super) struct Accepted {
+    pub(super) peer: PeerId,
+    pub(super) connection: ConnectionId,
+    pub(super) stream: Stream,
+}
+
+/// The driver polls the swarm again after every call here, so nothing needs a waker.
+#[derive(Default)]
+pub(super) struct Streams {
+    events: VecDeque<ToSwarm<Accepted, Opened>>,
+}
+
+impl Streams {
+    pub(super) fn open(&mut self, peer_id: PeerId, connection: ConnectionId, event: Opened) {
+        self.events.push_back(ToSwarm::NotifyHandler {
+            peer_id,
+            handler: NotifyHandler::One(connection),
+            event,
+        });
+    }
+}
+
+impl NetworkBehaviour for Streams {
+    type ConnectionHandler = Handler;
+    type ToSwarm = Accepted;
+
+    fn handle_established_inbound_connection(
+        &mut self,
+        _: ConnectionId,
+        _: PeerId,
+        _: &Multiaddr,
+        _: &Multiaddr,
+    ) -> Result<Handler, ConnectionDenied> {
+        Ok(Handler::default())
+    }
+
+    fn handle_established_outbound_connection(
+        &mut self,
+        _: ConnectionId,
+        _: PeerId,
+        _: &Multiaddr,
+        _: Endpoint,
+        _: PortUse,
+    ) -> Result<Handler, ConnectionDenied> {
+        Ok(Handler::default())
+    }
+
+    fn on_swarm_event(&mut self, _: FromSwarm<'_>) {}
+
+    fn on_connection_handler_event(&mut self, peer: PeerId, connection: ConnectionId, stream: Stream) {
+        self.events.push_back(ToSwarm::GenerateEvent(Accepted { peer, connection, stream }));
+    }
+
+    fn poll(&mut self, _: &mut Context<'_>) -> Poll<ToSwarm<Accepted, Opened>> {
+        self.events.pop_front().map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+/// A connection stays open by itself for as long as one of these streams does.
+#[derive(Default)]
+pub(super) struct Handler {
+    events: VecDeque<ConnectionHandlerEvent<ReadyUpgrade<StreamProtocol>, Opened, Stream>>,
+}
+
+impl ConnectionHandler for Handler {
+    type FromBehaviour = Opened;
+    type ToBehaviour = Stream;
+    type InboundProtocol = ReadyUpgrade<StreamProtocol>;
+    type OutboundProtocol = ReadyUpgrade<StreamProtocol>;
+    type InboundOpenInfo = ();
+    type OutboundOpenInfo = Opened;
+
+    fn listen_protocol(&self) -> SubstreamProtocol<Self::InboundProtocol> {
+        SubstreamProtocol::new(ReadyUpgrade::new(PROTOCOL), ())
+    }
+
+    fn poll(
+        &mut self,
+        _: &mut Context<'_>,
+    ) -> Poll<ConnectionHandlerEvent<Self::OutboundProtocol, Opened, Stream>> {
+        self.events.pop_front().map_or(Poll::Pending, Poll::Ready)
+    }
+
+    fn on_behaviour_event(&mut self, opened: Opened) {
+        let protocol = SubstreamProtocol::new(ReadyUpgrade::new(PROTOCOL), opened);
+        self.events.push_back(ConnectionHandlerEvent::OutboundSubstreamRequest { protocol });
+    }
+
+    fn on_connection_event(
+        &mut self,
+        event: ConnectionEvent<'_, Self::InboundProtocol, Self::OutboundProtocol, (), Opened>,
+    ) {
+        match event {
+            ConnectionEvent::FullyNegotiatedInbound(inbound) => {
+                self.events.push_back(ConnectionHandlerEvent::NotifyBehaviour(inbound.protocol));
+            }
+            ConnectionEvent::FullyNegotiatedOutbound(outbound) => {
+                drop(outbound.info.send(Ok(outbound.protocol)))
+            }
+            ConnectionEvent::DialUpgradeError(failed) => {
+                let error: libp2p::swarm::StreamUpgradeError<Infallible> = failed.error;
+                drop(failed.info.send(Err(error.to_string())));
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! The [`Node`] handle.
+
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use keryx_discovery::{Contact, Found};
+use keryx_identity::{Did, Hash};
+use keryx_messaging::Result;
+use keryx_meta_protocol::Document;
+use serde_json::{Value, json};
+
+use crate::{
+    Agent, AgentOptions, Builder, Limits, Status,
+    agent::{self, AgentState, Parts, Settings},
+    config::Config,
+    core::Core,
+    discovery::{directory, documents},
+    net::{Peer, Scope},
+    status,
+    tasks::Tasks,
+};
+
+/// A running node. It is cheap to clone.
+///
+/// It stops when the last handle, its [`Agent`]s included, is dropped. [`Node::close`] also waits
+/// until peers have been told and the home folder is free.
+#[derive(Clone)]
+pub struct Node(Arc<Handle>);
+
+struct Handle {
+    core: Arc<Core>,
+    default: Arc<AgentState>,
+    _stop: StopOnDrop,
+}
+
+struct StopOnDrop(Tasks);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.stop();
+    }
+}
+
+impl Node {
+    /// Sets up a node that keeps its keys and data in the folder `home`.
+    pub fn builder(home: impl Into<PathBuf>) -> Builder {
+        Builder::new(home.into())
+    }
+
+    /// Its home folder.
+    pub fn home(&self) -> &Path {
+        self.core().home.path()
+    }
+
+    /// Its limits.
+    pub fn limits(&self) -> &Limits {
+        &self.core().config.limits
+    }
+
+    /// Where it can be dialled. Other nodes [join](Builder::join) with any of these.
+    pub fn addresses(&self) -> Vec<String> {
+        status::addresses(self.core())
+    }
+
+    /// How it is doing.
+    pub async fn status(&self) -> Result<Status> {
+        status::status(self.core()).await
+    }
+
+    /// The agent named `default`, which every node has. It takes messages from strangers, like a
+    /// mail address.
+    pub fn default_agent(&self) -> Agent {
+        Agent::new(self.clone(), self.0.default.clone())
+    }
+
+    /// The agent with this name.
+    pub fn agent(&self, name: &str) -> Result<Agent> {
+        Ok(Agent::new(self.clone(), self.core().agents.named(name)?))
+    }
+
+    /// Every agent: the default one, then the others by name.
+    pub fn agents(&self) -> Vec<Agent> {
+        self.core().agents.all().into_iter().map(|state| Agent::new(self.clone(), state)).collect()
+    }
+
+    /// Makes an agent with a new key. It answers nobody until someone is allowed.
+    pub async fn add_agent(&self, name: &str, options: AgentOptions) -> Result<Agent> {
+        let mut parts =
+            Parts { settings: Settings { name: name.into(), ..Settings::default() }, ..Parts::default() };
+        let core = self.core().clone();
+        let parts =
+            self.core().tasks.blocking(move || options.apply(&core, &mut parts).map(|()| parts)).await?;
+        Ok(Agent::new(self.clone(), agent::create(self.core(), parts).await?))
+    }
+
+    /// Deletes an agent and its key from this node, for good, and returns its DID. Unless
+    /// `discard_mail`, it refuses while the agent has messages that would be lost.
+    pub async fn remove_agent(&self, name: &str, discard_mail: bool) -> Result<Did> {
+        agent::remove(self.core(), name, discard_mail).await
+    }
+
+    /// The W3C DID document of an agent on the network, with its node and mailboxes as services.
+    pub async fn resolve(&self, did: Did) -> Result<Value> {
+        let core = self.core();
+        let known = core.tasks.guard(core.resolver.refresh(core, did)).await?;
+        let service = |fragment: String, kind: &str, contact: &Contact| {
+            let peer = Peer::from_contact(contact, Scope::Loopback)?;
+            let endpoint = json!({"peerId": peer.id.to_string(), "addresses": peer.dialable()});
+            Some(json!({"id": format!("{did}#{fragment}"), "type": kind, "serviceEndpoint": endpoint}))
+        };
+        let mailboxes = known
+            .record
+            .mailboxes
+            .iter()
+            .enumerate()
+            .map(|(index, contact)| service(format!("mailbox-{}", index + 1), "KeryxMailbox", contact));
+        let services = [service("node".into(), "KeryxNode", &known.record.home)].into_iter().chain(mailboxes);
+        let mut document = did.document()?;
+        document.as_object_mut().map(|fields| fields.insert("service".into(), services.flatten().collect()));
+        Ok(document)
+    }
+
+    /// The agents open to anyone whose names or descriptions have any of these words, best first.
+    pub async fn find(&self, words: &str) -> Result<Vec<Found>> {
+        self.core().tasks.guard(directory::find(self.core(), words)).await
+    }
+
+    /// A Protocol Document, from this node or else from the network. `holder` is an agent to ask
+    /// first. What is fetched is checked against its hash, and kept.
+    pub async fn protocol(&self, hash: Hash, holder: Option<Did>) -> Result<Document> {
+        self.core().tasks.guard(documents::get(self.core(), hash, holder)).await
+    }
+
+    /// The Protocol Documents that this node has.
+    pub async fn protocols(&self) -> Result<Vec<Document>> {
+        documents::stored(self.core()).await
+    }
+
+    /// Stops the node. Whatever it has accepted is on disk, and goes on at the next start.
+    pub async fn close(&self) {
+        self.core().close().await;
+    }
+
+    pub(crate) async fn start(config: Config) -> Result<Self> {
+        let stop = StopOnDrop(Tasks::new());
+        let core = Core::start(config, stop.0.clone()).await?;
+        tracing::info!(peer = %core.net.id, network = core.config.network, "started");
+        Ok(Self(Arc::new(Handle { default: core.agents.named(agent::DEFAULT)?, core, _stop: stop })))
+    }
+
+    pub(crate) fn core(&self) -> &Arc<Core> {
+        &self.0.core
+    }
+}
+
+impl fmt::Debug for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Node").field("peer_id", &self.core().net.id).field("home", &self.home()).finish()
+    }
+}

@@ -1,0 +1,107 @@
+//! The skills file, which turns any program into an agent.
+
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use keryx_messaging::{Code, Result};
+use serde::Deserialize;
+use serde_json::Value;
+use toml::Spanned;
+
+use super::{Skill, program::Program};
+use crate::{agent::Served, core::Core, text};
+
+/// A program gets this long unless its file says otherwise, whatever its caller would wait.
+const DEFAULT_TIMEOUT_SECS: f64 = 300.0;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    description: Option<String>,
+    #[serde(default)]
+    skill: Vec<Spanned<Entry>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Entry {
+    name: String,
+    #[serde(default)]
+    description: String,
+    command: Command,
+    input: Option<Value>,
+    output: Option<Value>,
+    #[serde(default)]
+    idempotent: bool,
+    #[serde(default)]
+    stream: bool,
+    timeout: Option<f64>,
+    #[serde(default)]
+    env: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(
+    untagged,
+    expecting = r#"command must be a list of strings, such as ["python3", "count.py"]; no shell splits it"#
+)]
+enum Command {
+    Words(Vec<String>),
+}
+
+/// What a skills file says.
+#[derive(Default, Clone)]
+pub(crate) struct Skills {
+    pub(crate) description: Option<String>,
+    pub(crate) skills: Vec<Arc<Served>>,
+}
+
+/// Parses and checks the text of the skills file at `path`. An error names the skill's line.
+pub(crate) fn parse(core: &Core, source: &str, path: &Path) -> Result<Skills> {
+    let file: File = text::parse_toml(source, path)?;
+    if file.skill.is_empty() {
+        return Err(Code::InvalidInput.because(format_args!(
+            "{} defines no skill; each starts with a [[skill]] line",
+            path.display()
+        )));
+    }
+    let folder = path.parent().map(Path::to_path_buf).unwrap_or_default();
+    let mut names = HashSet::new();
+    let skills = file.skill.into_iter().map(|entry| {
+        let place = format!("{}, line {}", path.display(), text::line_of(source, entry.span().start));
+        let entry = entry.into_inner();
+        let skill = match names.insert(entry.name.clone()) {
+            true => skill(core, entry, folder.clone()),
+            false => {
+                Err(Code::InvalidInput.because(format_args!("the skill {:?} is defined twice", entry.name)))
+            }
+        };
+        skill.and_then(Served::new).map_err(|error| error.about(place))
+    });
+    Ok(Skills { skills: skills.collect::<Result<_>>()?, description: file.description })
+}
+
+fn skill(core: &Core, entry: Entry, folder: PathBuf) -> Result<Skill> {
+    let timeout = Duration::try_from_secs_f64(entry.timeout.unwrap_or(DEFAULT_TIMEOUT_SECS))
+        .ok()
+        .filter(|timeout| !timeout.is_zero());
+    let timeout =
+        timeout.ok_or_else(|| Code::InvalidInput.because("timeout must be a positive number of seconds"))?;
+    if let Some(name) = entry.env.iter().find(|name| name.is_empty() || name.contains(['=', '\0'])) {
+        return Err(Code::InvalidInput.because(format_args!(
+            "env lists the names of variables to pass on, and {name:?} is not a name"
+        )));
+    }
+    let Command::Words(command) = entry.command;
+    let program = Program::new(core, command, folder, entry.env, timeout, entry.stream)?;
+    let mut skill = Skill::with_backend(&entry.name, &entry.description, program)
+        .idempotent(entry.idempotent)
+        .streams(entry.stream);
+    skill.interface.input = entry.input.unwrap_or(skill.interface.input);
+    skill.interface.output = entry.output.unwrap_or(skill.interface.output);
+    Ok(skill)
+}

@@ -1,0 +1,134 @@
+//! Skills: typed things that an agent can do, and the back ends that do them.
+
+pub(crate) mod file;
+mod program;
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use futures::{
+    Stream, StreamExt,
+    stream::{self, BoxStream},
+};
+use keryx_identity::Did;
+use keryx_meta_protocol::Interface;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+/// Any error. Its text goes to the caller as `skill_failed`.
+pub type SkillError = Box<dyn std::error::Error + Send + Sync>;
+
+/// What runs a skill.
+pub trait Backend: Send + Sync + 'static {
+    /// Answers a request that has passed the policy and the schema, with one reply unless the skill
+    /// [streams](Skill::streams). The stream is polled only as fast as the caller reads, and is
+    /// dropped at the deadline or when the caller gives up.
+    fn call(&self, request: Value, context: Context) -> BoxStream<'static, Result<Value, SkillError>>;
+}
+
+/// What a skill knows about the call that it serves.
+#[derive(Debug, Clone)]
+pub struct Context {
+    pub(crate) caller: Did,
+    pub(crate) deadline: Instant,
+    pub(crate) hops: u32,
+}
+
+impl Context {
+    /// The agent that called. It has proved that it holds this DID's key.
+    pub fn caller(&self) -> Did {
+        self.caller
+    }
+
+    /// The time until the caller stops waiting.
+    pub fn remaining(&self) -> Duration {
+        self.deadline.saturating_duration_since(Instant::now())
+    }
+}
+
+/// A named, described and typed thing that an agent can do.
+#[derive(Clone)]
+#[must_use]
+pub struct Skill {
+    pub(crate) interface: Interface,
+    pub(crate) idempotent: bool,
+    pub(crate) streams: bool,
+    pub(crate) backend: Arc<dyn Backend>,
+}
+
+impl Skill {
+    /// A skill that an async function answers. It takes and gives any JSON until it has schemas.
+    pub fn new<F, R>(name: &str, description: &str, handler: F) -> Self
+    where
+        F: Fn(Value, Context) -> R + Send + Sync + 'static,
+        R: Future<Output = Result<Value, SkillError>> + Send + 'static,
+    {
+        Self::with_backend(
+            name,
+            description,
+            Handler(move |request, context| stream::once(handler(request, context))),
+        )
+    }
+
+    /// A skill that answers with any number of replies.
+    pub fn streaming<F, S>(name: &str, description: &str, handler: F) -> Self
+    where
+        F: Fn(Value, Context) -> S + Send + Sync + 'static,
+        S: Stream<Item = Result<Value, SkillError>> + Send + 'static,
+    {
+        Self::with_backend(name, description, Handler(handler)).streams(true)
+    }
+
+    /// A skill with a back end of its own kind.
+    pub fn with_backend(name: &str, description: &str, backend: impl Backend) -> Self {
+        let interface = Interface {
+            name: name.into(),
+            description: description.into(),
+            input: json!({}),
+            output: json!({}),
+        };
+        Self { interface, idempotent: false, streams: false, backend: Arc::new(backend) }
+    }
+
+    /// Sets the JSON Schema that a request must satisfy before the skill runs.
+    pub fn input(mut self, schema: Value) -> Self {
+        self.interface.input = schema;
+        self
+    }
+
+    /// Sets the JSON Schema that each reply must satisfy before it is sent.
+    pub fn output(mut self, schema: Value) -> Self {
+        self.interface.output = schema;
+        self
+    }
+
+    /// Says whether running it twice is harmless. Only then do callers repeat a call whose
+    /// connection broke.
+    pub fn idempotent(mut self, idempotent: bool) -> Self {
+        self.idempotent = idempotent;
+        self
+    }
+
+    /// Says whether its back end gives any number of replies rather than one.
+    pub fn streams(mut self, streams: bool) -> Self {
+        self.streams = streams;
+        self
+    }
+}
+
+impl fmt::Debug for Skill {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Skill").field("name", &self.interface.name).finish_non_exhaustive()
+    }
+}
+
+struct Handler<F>(F);
+
+impl<F, S> Backend for Handler<F>
+where
+    F: Fn(Value, Context) -> S + Send + Sync + 'static,
+    S: Stream<Item = Result<Value, SkillError>> + Send + 'static,
+{
+    fn call(&self, request: Value, context: Context) -> BoxStream<'static, Result<Value, SkillError>> {
+        (self.0)(request, context).boxed()
+    }
+}

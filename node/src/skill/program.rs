@@ -1,0 +1,248 @@
+//! A back end that runs a program: the request as JSON on standard input, the reply on standard output.
+
+use std::{
+    io,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::Stdio,
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::{
+    StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
+use keryx_messaging::{Code, Result};
+use keryx_meta_protocol::json;
+use rustix::process::{Pid, Signal, kill_process_group};
+use serde_json::Value;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    process::{Child, ChildStderr, ChildStdout, Command},
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::{Instant, timeout, timeout_at},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Backend, Context, SkillError};
+use crate::core::Core;
+
+/// All that a program inherits unless its file names more, so that the node's secrets stay with it.
+const INHERITED: [&str; 9] =
+    ["PATH", "HOME", "USER", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR", "VIRTUAL_ENV"];
+const STDERR_KEPT: usize = 2048;
+/// After the program has ended, what it started may hold its pipes open. They are read this long.
+const LAST_WORDS: Duration = Duration::from_millis(200);
+
+#[derive(Clone)]
+pub(super) struct Program(Arc<Spec>);
+
+struct Spec {
+    name: String,
+    program: PathBuf,
+    arguments: Vec<String>,
+    folder: PathBuf,
+    env: Vec<String>,
+    timeout: Duration,
+    streams: bool,
+    max_bytes: usize,
+    max_depth: usize,
+    turns: Arc<Semaphore>,
+}
+
+impl Program {
+    pub(super) fn new(
+        core: &Core,
+        mut command: Vec<String>,
+        folder: PathBuf,
+        env: Vec<String>,
+        timeout: Duration,
+        streams: bool,
+    ) -> Result<Self> {
+        if command.is_empty() {
+            return Err(Code::InvalidInput.because("command is empty; name the program and its arguments"));
+        }
+        let name = command.remove(0);
+        let program = locate(&name, &folder).ok_or_else(|| {
+            Code::InvalidInput.because(format_args!(
+                "the program {name:?} is not an executable file, beside the skills file or on the node's PATH"
+            ))
+        })?;
+        let limits = &core.config.limits;
+        let (max_bytes, max_depth, turns) = (limits.body_bytes, limits.json_depth, core.programs.clone());
+        Ok(Self(Arc::new(Spec {
+            name,
+            program,
+            arguments: command,
+            folder,
+            env,
+            timeout,
+            streams,
+            max_bytes,
+            max_depth,
+            turns,
+        })))
+    }
+}
+
+fn locate(name: &str, folder: &Path) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH").filter(|_| !name.contains('/')).unwrap_or_default();
+    let executable = |file: &PathBuf| {
+        file.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    };
+    let folders =
+        std::env::split_paths(&path).filter(|folder| folder.is_absolute()).chain([folder.to_path_buf()]);
+    folders.map(|folder| folder.join(name)).find(executable)
+}
+
+impl Backend for Program {
+    fn call(&self, request: Value, context: Context) -> BoxStream<'static, Result<Value, SkillError>> {
+        let replies = |run| {
+            stream::try_unfold(
+                run,
+                |mut run: Run| async move { Ok(run.next().await?.map(|reply| (reply, run))) },
+            )
+        };
+        stream::once(Run::start(self.0.clone(), request, context)).map_ok(replies).try_flatten().boxed()
+    }
+}
+
+/// A running program. Dropping it ends the program and all that it started.
+struct Run {
+    spec: Arc<Spec>,
+    child: Child,
+    group: Option<Pid>,
+    output: BufReader<ChildStdout>,
+    errors: AbortOnDropHandle<String>,
+    deadline: Instant,
+    done: bool,
+    _input: AbortOnDropHandle<io::Result<()>>,
+    _turn: OwnedSemaphorePermit,
+}
+
+impl Run {
+    async fn start(spec: Arc<Spec>, request: Value, context: Context) -> Result<Self, SkillError> {
+        let turn = spec.turns.clone().acquire_owned().await?;
+        let names = INHERITED.into_iter().chain(spec.env.iter().map(String::as_str));
+        let spawned = Command::new(&spec.program)
+            .args(&spec.arguments)
+            .current_dir(&spec.folder)
+            .env_clear()
+            .envs(names.filter_map(|name| Some((name, std::env::var_os(name)?))))
+            .env("KERYX_CALLER", context.caller.to_string())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .process_group(0)
+            .kill_on_drop(true)
+            .spawn();
+        let mut child = spawned.map_err(|error| format!("its program could not be started: {error}"))?;
+        let (Some(mut input), Some(output), Some(errors)) =
+            (child.stdin.take(), child.stdout.take(), child.stderr.take())
+        else {
+            return Err("its program has no pipes".into());
+        };
+        // Apart from the reading, or a program that writes before it reads would deadlock.
+        let write = tokio::spawn(async move { input.write_all(format!("{request}\n").as_bytes()).await });
+        Ok(Self {
+            group: child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)),
+            child,
+            output: BufReader::new(output),
+            errors: AbortOnDropHandle::new(tokio::spawn(tail(errors))),
+            deadline: Instant::now() + spec.timeout.min(Duration::from_hours(24 * 365)),
+            done: false,
+            spec,
+            _input: AbortOnDropHandle::new(write),
+            _turn: turn,
+        })
+    }
+
+    async fn next(&mut self) -> Result<Option<Value>, SkillError> {
+        let cause = match timeout_at(self.deadline, self.reply()).await {
+            Ok(Ok(reply)) => return Ok(reply),
+            Ok(Err(cause)) => cause,
+            Err(_) => format!(
+                "its program did not finish within its timeout of {:?}, and was stopped",
+                self.spec.timeout
+            ),
+        };
+        self.kill();
+        // Error output can hold anything, so it goes to the operator and not to the caller.
+        let stderr =
+            timeout(LAST_WORDS, &mut self.errors).await.ok().and_then(Result::ok).unwrap_or_default();
+        tracing::warn!(program = self.spec.name, cause, stderr, "a skill's program failed");
+        Err(format!("{cause}; the serving node's log has its error output").into())
+    }
+
+    async fn reply(&mut self) -> Result<Option<Value>, String> {
+        while !self.done {
+            let bytes = self.read().await?;
+            let blank = bytes.trim_ascii().is_empty();
+            if bytes.is_empty() || !self.spec.streams {
+                self.done = true;
+                let status = self.child.wait().await.map_err(|error| error.to_string())?;
+                if !status.success() {
+                    return Err(format!("its program ended with {status}"));
+                }
+                if blank && !self.spec.streams {
+                    return Err("its program printed nothing; it must print its reply as JSON".into());
+                }
+            }
+            if !blank {
+                let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+                return json::parse(text, self.spec.max_depth)
+                    .map(Some)
+                    .map_err(|error| format!("its program's output was refused: {error}"));
+            }
+        }
+        Ok(None)
+    }
+
+    /// One line of a stream, or else all of the output.
+    async fn read(&mut self) -> Result<Vec<u8>, String> {
+        let (mut bytes, limit, streams) = (Vec::new(), self.spec.max_bytes, self.spec.streams);
+        let mut output = (&mut self.output).take(limit as u64 + 2);
+        let read = async {
+            if streams {
+                output.read_until(b'\n', &mut bytes).await
+            } else {
+                output.read_to_end(&mut bytes).await
+            }
+        };
+        let ended = async {
+            let _ = self.child.wait().await;
+            tokio::time::sleep(LAST_WORDS).await;
+        };
+        tokio::select! {
+            biased;
+            read = read => drop(read.map_err(|error| format!("its program's output could not be read: {error}"))?),
+            () = ended => {}
+        }
+        if bytes.len() > limit + 1 {
+            return Err(format!("its program printed more than {limit} bytes (limits.body_bytes)"));
+        }
+        Ok(bytes)
+    }
+
+    fn kill(&mut self) {
+        if let Some(group) = self.group.take() {
+            let _ = kill_process_group(group, Signal::KILL);
+        }
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+async fn tail(mut errors: ChildStderr) -> String {
+    let (mut kept, mut chunk) = (Vec::new(), [0; 1024]);
+    while let Ok(read @ 1..) = errors.read(&mut chunk).await {
+        kept.extend(&chunk[..read]);
+        kept.drain(..kept.len().saturating_sub(STDERR_KEPT));
+    }
+    String::from_utf8_lossy(&kept).trim().to_owned()
+}

@@ -1,0 +1,153 @@
+//! A node's account of itself.
+
+use std::sync::atomic::Ordering;
+
+use keryx_identity::Did;
+use keryx_messaging::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::{Service, agent::is_published, core::Core, net::Peer};
+
+/// Whether other nodes can dial this one, as its peers have found by trying.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Reachability {
+    /// No peer has tried yet.
+    Unknown,
+    /// From the internet.
+    Public,
+    /// From this machine or its LAN.
+    Local,
+    /// Not at all, so it needs a relay.
+    BehindNat,
+    /// It only dials out.
+    NotListening,
+}
+
+/// A snapshot of a node.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Status {
+    /// Its libp2p identity.
+    pub peer_id: String,
+    /// The network that it is in.
+    pub network: String,
+    /// Where it can be dialled. Other nodes join with any of these.
+    pub addresses: Vec<String>,
+    /// Whether those work from outside.
+    pub reachability: Reachability,
+    /// What it serves to others: `relay`, `mailbox`.
+    pub serves: Vec<String>,
+    /// How many peers it is connected to.
+    pub peers: usize,
+    /// How many DHT servers it knows. With none, its agents cannot be published.
+    pub routing_peers: usize,
+    /// The peers that it was told to use.
+    pub hosts: Vec<HostStatus>,
+    /// Its agents.
+    pub agents: Vec<AgentStatus>,
+    /// Protocol Documents that it has negotiated since it started.
+    pub negotiations: u64,
+    /// What its operator should know.
+    pub warnings: Vec<String>,
+}
+
+/// A peer that the operator named.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct HostStatus {
+    /// Its libp2p identity.
+    pub peer_id: String,
+    /// Whether there is a link to it now.
+    pub connected: bool,
+    /// Whether this node can be reached through its relay now.
+    pub relay: bool,
+    /// Whether this node's agents have their mailboxes there.
+    pub mailbox: bool,
+    /// What is going wrong with it.
+    pub problem: Option<String>,
+}
+
+/// An agent in a [`Status`].
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct AgentStatus {
+    /// Its name on this node.
+    pub name: String,
+    /// Its address.
+    pub did: Did,
+    /// See [`Agent::published`](crate::Agent::published).
+    pub published: bool,
+}
+
+pub(crate) fn addresses(core: &Core) -> Vec<String> {
+    Peer { id: core.net.id, addresses: core.net.reach.borrow().direct.clone() }.dialable()
+}
+
+pub(crate) async fn status(core: &Core) -> Result<Status> {
+    let (reachability, relays) = core.net.reachability().await?;
+    let (reserved, mailboxes) =
+        (core.net.reach.borrow().relays.clone(), core.hosts.mailboxes.borrow().clone());
+    let hosts = core.hosts.states().into_iter().map(|(peer, state)| HostStatus {
+        peer_id: peer.to_string(),
+        connected: state.connected,
+        relay: reserved.contains(&peer),
+        mailbox: mailboxes.contains(&peer),
+        problem: state.problem.map(|problem| problem.message().to_owned()),
+    });
+    let hosts: Vec<_> = hosts.collect();
+    let (agents, peers) = (core.agents.all(), core.net.connections.peer_count());
+
+    let mut warnings: Vec<_> = hosts
+        .iter()
+        .filter_map(|host| Some(format!("the host {}: {}", host.peer_id, host.problem.as_ref()?)))
+        .collect();
+    if peers == 0 && hosts.is_empty() && core.config.serve.is_empty() {
+        warnings.push("this node has no peers: give it --join with another node's address, or give that node this one's".into());
+    }
+    if matches!(reachability, Reachability::BehindNat | Reachability::NotListening) && reserved.is_empty() {
+        warnings.push(
+            "this node cannot be dialled and has no relay, so its agents cannot be called: add --relay HOST"
+                .into(),
+        );
+    }
+    if mailboxes.is_empty() {
+        let names = crate::agent::list_names(agents.iter().map(|agent| agent.name.as_str()));
+        warnings.push(format!(
+            "no mailbox keeps mail for this node's agents ({names}) while it is off: add --mailbox HOST"
+        ));
+    }
+    for agent in &agents {
+        let problems = [
+            agent.retired().map(|reason| format!("is not served: {reason}")),
+            agent.profile().warning.clone(),
+        ];
+        warnings
+            .extend(problems.iter().flatten().map(|problem| format!("the agent {} {problem}", agent.name)));
+    }
+    let services = [(Service::Relay, "relay"), (Service::Mailbox, "mailbox")].into_iter();
+    Ok(Status {
+        peer_id: core.net.id.to_string(),
+        network: core.config.network.clone(),
+        addresses: addresses(core),
+        reachability,
+        serves: services
+            .filter(|(service, _)| core.config.serves(*service))
+            .map(|(_, name)| name.into())
+            .collect(),
+        peers,
+        routing_peers: core.net.table_size().await?,
+        hosts,
+        agents: agents
+            .iter()
+            .map(|agent| AgentStatus {
+                name: agent.name.clone(),
+                did: agent.did,
+                published: is_published(core, agent, &relays),
+            })
+            .collect(),
+        negotiations: core.negotiations.load(Ordering::Relaxed),
+        warnings,
+    })
+}

@@ -1,0 +1,270 @@
+//! RocksDB, behind one writer thread that turns all waiting writes into one synced batch.
+
+pub(crate) mod tables;
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    thread::JoinHandle,
+};
+
+use keryx_messaging::{
+    Code, Error, Result,
+    store::{Changes, Read, Txn, Visit},
+};
+use parking_lot::{Mutex, RwLock};
+use rocksdb::{
+    BlockBasedOptions, Cache, DB, DBCompressionType, LogLevel, Options, ReadOptions, Snapshot, WriteBatch,
+    WriteOptions,
+};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::tasks::{Tasks, stopping};
+
+/// Jobs that may wait for the writer before their senders do.
+const QUEUE: usize = 4096;
+/// Jobs in one batch. More would gain nothing, and delay the first.
+const GROUP: usize = 512;
+const MIB: usize = 1024 * 1024;
+
+/// Runs a rule in the group's transaction, and returns what to do once the group is synced.
+type Job = Box<dyn FnOnce(&mut Txn<'_>) -> Done + Send>;
+type Done = Box<dyn FnOnce(Result<()>)>;
+
+pub(crate) struct Store {
+    open: RwLock<Option<(Arc<DB>, mpsc::Sender<Job>)>>,
+    writer: Mutex<Option<JoinHandle<()>>>,
+    path: PathBuf,
+    reserve: u64,
+    tasks: Tasks,
+}
+
+impl Store {
+    pub(crate) fn open(path: &Path, reserve: u64, tasks: Tasks) -> Result<Self> {
+        let db = Arc::new(DB::open(&options(), path).map_err(|error| db_error(error).about(path.display()))?);
+        let (jobs, queue) = mpsc::channel(QUEUE);
+        let writing = db.clone();
+        let writer = std::thread::Builder::new()
+            .name("keryx-writer".into())
+            .spawn(move || write_groups(&writing, queue));
+        let writer =
+            writer.map_err(|error| Code::Internal.because(format_args!("cannot start a thread: {error}")))?;
+        Ok(Self {
+            open: RwLock::new(Some((db, jobs))),
+            writer: Mutex::new(Some(writer)),
+            path: path.into(),
+            reserve,
+            tasks,
+        })
+    }
+
+    /// Reads from one snapshot, which holds only what is synced.
+    pub(crate) async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&dyn Read) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (db, _) = self.handles()?;
+        self.tasks.blocking(move || read(&View(db.snapshot()))).await
+    }
+
+    /// Runs a rule, and returns its result once its writes are synced. Rules run one at a time.
+    pub(crate) async fn write<T: Send + 'static>(
+        &self,
+        rule: impl FnOnce(&mut Txn<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.write_then(rule, |_| ()).await
+    }
+
+    /// Like [`Store::write`], and runs `then` after the sync even if the caller has gone away.
+    /// It runs on the writer thread, so it may only wake things.
+    pub(crate) async fn write_then<T: Send + 'static>(
+        &self,
+        rule: impl FnOnce(&mut Txn<'_>) -> Result<T> + Send + 'static,
+        then: impl FnOnce(&T) + Send + 'static,
+    ) -> Result<T> {
+        let (reply, result) = oneshot::channel();
+        let (_, jobs) = self.handles()?;
+        jobs.send(job(rule, move |result| drop(reply.send(result.inspect(then)))))
+            .await
+            .map_err(|_| stopping())?;
+        drop(jobs);
+        result.await.map_err(|_| stopping())?
+    }
+
+    /// Writes what the network can supply again, without waiting. A busy writer drops it.
+    pub(crate) fn write_behind(&self, rule: impl FnOnce(&mut Txn<'_>) + Send + 'static) {
+        let Ok((_, jobs)) = self.handles() else { return };
+        let rule = |txn: &mut Txn<'_>| {
+            rule(txn);
+            Ok(())
+        };
+        if jobs.try_send(job(rule, drop)).is_err() {
+            tracing::debug!("the writer is busy; a cached row was not saved");
+        }
+    }
+
+    /// Refuses new data that would eat into the reserve.
+    pub(crate) fn ensure_room(&self, bytes: u64) -> Result<()> {
+        let free = rustix::fs::statvfs(&self.path)
+            .map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
+        if free < bytes.saturating_add(self.reserve) {
+            return Err(
+                Code::StorageFull.because("the node's disk is nearly full (limits.disk_reserve_bytes)")
+            );
+        }
+        Ok(())
+    }
+
+    /// Finishes the waiting writes and closes the database. Blocks.
+    pub(crate) fn close(&self) {
+        drop(self.open.write().take());
+        if let Some(writer) = self.writer.lock().take() {
+            let _ = writer.join();
+        }
+    }
+
+    fn handles(&self) -> Result<(Arc<DB>, mpsc::Sender<Job>)> {
+        self.open.read().clone().ok_or_else(stopping)
+    }
+}
+
+fn job<T: 'static>(
+    rule: impl FnOnce(&mut Txn<'_>) -> Result<T> + Send + 'static,
+    finish: impl FnOnce(Result<T>) + Send + 'static,
+) -> Job {
+    Box::new(move |txn| {
+        let result = txn.atomically(rule);
+        // A rule that wrote nothing may still have read the group's writes, so it shares their fate.
+        Box::new(move |synced| finish(synced.and(result)))
+    })
+}
+
+fn write_groups(db: &DB, mut queue: mpsc::Receiver<Job>) {
+    let mut jobs = Vec::new();
+    while queue.blocking_recv_many(&mut jobs, GROUP) > 0 {
+        let view = View(db.snapshot());
+        let mut txn = Txn::new(&view);
+        let done: Vec<Done> = jobs.drain(..).map(|job| job(&mut txn)).collect();
+        let synced =
+            commit(db, txn.into_changes()).inspect_err(|error| tracing::error!(%error, "a write failed"));
+        done.into_iter().for_each(|done| done(synced.clone()));
+    }
+}
+
+fn commit(db: &DB, changes: Changes) -> Result<()> {
+    if changes.is_empty() {
+        return Ok(());
+    }
+    let mut batch = WriteBatch::default();
+    for (key, value) in changes {
+        match value {
+            Some(value) => batch.put(key, value),
+            None => batch.delete(key),
+        }
+    }
+    let mut options = WriteOptions::default();
+    options.set_sync(true);
+    db.write_opt(batch, &options).map_err(db_error)
+}
+
+/// The defaults would take 70 MB of disk and up to 160 MB of memory for an empty node.
+fn options() -> Options {
+    let mut table = BlockBasedOptions::default();
+    table.set_block_cache(&Cache::new_lru_cache(8 * MIB));
+    table.set_cache_index_and_filter_blocks(true);
+    table.set_pin_l0_filter_and_index_blocks_in_cache(true);
+    // Most lookups ask whether something is new, and find nothing.
+    table.set_bloom_filter(10.0, false);
+
+    let mut options = Options::default();
+    options.create_if_missing(true);
+    options.set_block_based_table_factory(&table);
+    options.set_write_buffer_size(8 * MIB);
+    options.set_target_file_size_base(8 * MIB as u64);
+    options.set_max_bytes_for_level_base(64 * MIB as u64);
+    options.set_manifest_preallocation_size(64 * 1024);
+    // The same files must open in a build of RocksDB that has no compressors.
+    options.set_compression_type(DBCompressionType::None);
+    options.set_max_open_files(256);
+    options.set_max_file_opening_threads(2);
+    options.set_log_level(LogLevel::Warn);
+    options.set_keep_log_file_num(2);
+    options.set_stats_dump_period_sec(0);
+    // Queues leave runs of tombstones, which every scan would have to step over.
+    options.add_compact_on_deletion_collector_factory(10_000, 5_000, 0.5);
+    options
+}
+
+struct View<'a>(Snapshot<'a>);
+
+impl Read for View<'_> {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.0.get(key).map_err(db_error)
+    }
+
+    fn scan(&self, from: &[u8], to: &[u8], visit: Visit<'_>) -> Result<()> {
+        let mut options = ReadOptions::default();
+        options.set_iterate_upper_bound(to);
+        let mut rows = self.0.raw_iterator_opt(options);
+        rows.seek(from);
+        while let Some((key, value)) = rows.item()
+            && visit(key, value)?
+        {
+            rows.next();
+        }
+        rows.status().map_err(db_error)
+    }
+}
+
+fn db_error(error: rocksdb::Error) -> Error {
+    let full = ["No space left", "Disk quota exceeded"].iter().any(|sign| error.as_ref().contains(sign));
+    if full { Code::StorageFull } else { Code::Internal }
+        .because(format_args!("the database failed: {error}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use keryx_messaging::store::Table;
+
+    use super::*;
+
+    const ROWS: Table<u64, u64> = Table::new(1);
+
+    fn wal_syncs(store: &Store) -> u64 {
+        let stats = store.handles().unwrap().0.property_value("rocksdb.dbstats").unwrap().unwrap();
+        let line = stats.lines().find(|line| line.starts_with("Cumulative WAL")).unwrap();
+        line.split(", ").nth(1).unwrap().trim_end_matches(" syncs").parse().unwrap()
+    }
+
+    /// Killing a process cannot show a missing sync, so this counts them.
+    #[tokio::test]
+    async fn every_write_is_synced_and_waiting_writes_share_one_sync() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(folder.path(), 0, Tasks::new()).unwrap();
+        let put = |key: u64| {
+            store.write(move |txn| {
+                ROWS.put(txn, &key, &key);
+                Ok(())
+            })
+        };
+        for key in 0..3 {
+            put(key).await.unwrap();
+            assert_eq!(wal_syncs(&store), key + 1);
+        }
+        store.write(|txn| ROWS.get(txn, &0)).await.unwrap();
+        assert_eq!(wal_syncs(&store), 3);
+
+        let ((started, has_started), (release, held)) = (oneshot::channel(), std::sync::mpsc::channel());
+        store.write_behind(move |_| started.send(()).map(|()| held.recv().unwrap()).unwrap());
+        has_started.await.unwrap();
+        let mut writes: Vec<_> =
+            (10..110).map(|key| Box::pin(tokio::task::unconstrained(put(key)))).collect();
+        for write in &mut writes {
+            assert!(futures::poll!(write).is_pending());
+        }
+        release.send(()).unwrap();
+        futures::future::try_join_all(writes).await.unwrap();
+        assert_eq!(wal_syncs(&store), 4);
+        assert_eq!(store.read(|db| ROWS.list(db, &(), &(), 1000)).await.unwrap().len(), 103);
+    }
+}

@@ -1,0 +1,95 @@
+//! Background work that ends with the node, and the pace of its retries.
+
+use std::time::Duration;
+
+use keryx_messaging::{Code, Error, Result};
+use tokio::{runtime::Handle, time::Instant};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+/// The tasks of a node or of one agent. They can be started from any thread.
+#[derive(Clone)]
+pub(crate) struct Tasks {
+    tracker: TaskTracker,
+    stop: CancellationToken,
+    runtime: Handle,
+}
+
+impl Tasks {
+    pub(crate) fn new() -> Self {
+        Self { tracker: TaskTracker::new(), stop: CancellationToken::new(), runtime: Handle::current() }
+    }
+
+    /// Tasks that stop with these, and can also be stopped alone.
+    pub(crate) fn child(&self) -> Self {
+        Self { stop: self.stop.child_token(), ..self.clone() }
+    }
+
+    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.spawn_unstoppable(self.stop.clone().run_until_cancelled_owned(task));
+    }
+
+    /// For a task that ends by other means. Closing still waits for it.
+    pub(crate) fn spawn_unstoppable(&self, task: impl Future<Output: Send> + Send + 'static) {
+        self.tracker.spawn_on(task, &self.runtime);
+    }
+
+    /// Runs work that would stall the runtime: disk, or much cryptography.
+    pub(crate) async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.tracker.spawn_blocking_on(work, &self.runtime).await.map_err(|_| stopping())?
+    }
+
+    /// Runs `work` unless these tasks stop first.
+    pub(crate) async fn guard<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.stop.run_until_cancelled(work).await.unwrap_or_else(|| Err(stopping()))
+    }
+
+    pub(crate) fn stop(&self) {
+        self.stop.cancel();
+    }
+
+    pub(crate) async fn stopped(&self) {
+        self.stop.cancelled().await;
+    }
+
+    pub(crate) async fn close(&self) {
+        self.stop();
+        self.tracker.close();
+        self.tracker.wait().await;
+    }
+}
+
+pub(crate) fn stopping() -> Error {
+    Code::NodeNotRunning.because("the node is stopping, or no longer serves this agent")
+}
+
+/// Waits a quarter of the time that something has been failing, so a short outage ends quickly
+/// and a long one costs little.
+pub(crate) struct Backoff {
+    longest: Duration,
+    since: Option<Instant>,
+}
+
+impl Backoff {
+    pub(crate) const SHORTEST: Duration = Duration::from_millis(200);
+
+    pub(crate) fn new(longest: Duration) -> Self {
+        Self { longest, since: None }
+    }
+
+    pub(crate) fn reset(&mut self) {
+        self.since = None;
+    }
+
+    pub(crate) fn is_failing(&self) -> bool {
+        self.since.is_some()
+    }
+
+    /// Jittered, so that the clients of a restarted host do not return in step.
+    pub(crate) fn next(&mut self) -> Duration {
+        let failing = self.since.get_or_insert_with(Instant::now).elapsed();
+        (failing / 4).clamp(Self::SHORTEST, self.longest).mul_f64(rand::random_range(0.75..1.25))
+    }
+}

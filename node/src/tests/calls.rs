@@ -1,0 +1,164 @@
+//! Calls through the library.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU32, Ordering::SeqCst},
+};
+
+use futures::{StreamExt, future::try_join_all, stream};
+use serde_json::{Value, json};
+use tokio::sync::{Semaphore, mpsc};
+
+use super::*;
+use crate::{Code, Document, link::wire::WINDOW};
+
+/// Tells the test when a skill's work is dropped.
+struct Dropped(mpsc::UnboundedSender<&'static str>);
+
+impl Drop for Dropped {
+    fn drop(&mut self) {
+        let _ = self.0.send("dropped");
+    }
+}
+
+fn hanging(events: mpsc::UnboundedSender<&'static str>) -> Skill {
+    Skill::new("hang", "Never answers", move |_, _| {
+        let guard = Dropped(events.clone());
+        async move {
+            guard.0.send("started")?;
+            std::future::pending().await
+        }
+    })
+}
+
+#[tokio::test]
+async fn more_calls_than_a_link_carries_share_one_negotiation_and_get_their_own_replies() {
+    let bob = Member::alone().await;
+    let (to, alice) = (bob.open_with(echo()).await, Member::joining(&bob).await);
+    let answers =
+        try_join_all((0..1000).map(|n| alice.call(to, "echo", json!(n)).timeout(PATIENCE).into_future()))
+            .await
+            .unwrap();
+    assert!(answers.iter().enumerate().all(|(n, answer)| answer.result == n));
+    assert_eq!(bob.node.status().await.unwrap().negotiations, 1);
+}
+
+#[tokio::test]
+async fn dropping_a_call_stops_the_skill_and_the_channel_goes_on() {
+    let (bob, (events, mut seen)) = (Member::alone().await, mpsc::unbounded_channel());
+    bob.serve(hanging(events)).await.unwrap();
+    let (to, alice) = (bob.open_with(echo()).await, Member::joining(&bob).await);
+    let call = tokio::spawn(alice.call(to, "hang", Value::Null).timeout(10 * PATIENCE).into_future());
+    assert_eq!(soon(seen.recv()).await, Some("started"));
+    call.abort();
+    assert_eq!(soon(seen.recv()).await, Some("dropped"));
+    assert_echoes(&alice, to).await;
+}
+
+#[tokio::test]
+async fn a_broken_call_is_repeated_only_if_its_skill_is_idempotent() {
+    for idempotent in [false, true] {
+        let (bob, (events, mut seen)) = (Member::alone().await, mpsc::unbounded_channel());
+        let (to, alice) =
+            (bob.open_with(hanging(events).idempotent(idempotent)).await, Member::joining(&bob).await);
+        let call = tokio::spawn(alice.call(to, "hang", Value::Null).timeout(PATIENCE).into_future());
+        assert_eq!(soon(seen.recv()).await, Some("started"));
+        bob.serve(
+            Skill::new("hang", "Never answers", async |_, _| Ok(json!("second run"))).idempotent(idempotent),
+        )
+        .await
+        .unwrap();
+        alice.core().links.current(alice.core(), &bob.peer().id).unwrap().abort();
+        let outcome = call.await.unwrap().map(|answer| answer.result).map_err(|error| error.code());
+        assert_eq!(outcome, if idempotent { Ok(json!("second run")) } else { Err(Code::OutcomeUnknown) });
+    }
+}
+
+#[tokio::test]
+async fn a_skills_own_error_or_panic_never_makes_it_run_again() {
+    let (bob, runs) = (Member::alone().await, Arc::new(AtomicU32::new(0)));
+    let counted = runs.clone();
+    let skill = Skill::new("fail", "Fails", move |request, _| {
+        counted.fetch_add(1, SeqCst);
+        assert!(request != "panic");
+        async { Err(Code::NotUnderstood.because("from a call of its own").into()) }
+    });
+    let to = bob.open_with(skill).await;
+    for request in ["error", "error", "panic"] {
+        assert_eq!(bob.call(to, "fail", json!(request)).await.unwrap_err().code(), Code::SkillFailed);
+    }
+    assert_eq!(runs.load(SeqCst), 3);
+}
+
+#[tokio::test]
+async fn agents_that_call_in_a_circle_stop() {
+    let bob = Member::alone().await;
+    let itself = bob.agent.clone();
+    let again = Skill::new("again", "Calls itself", move |request, context| {
+        let call = itself.call(itself.did(), "again", request).within(&context);
+        async move { Ok(call.await?.result) }
+    });
+    let error =
+        bob.call(bob.open_with(again).await, "again", Value::Null).timeout(PATIENCE).await.unwrap_err();
+    assert!(
+        error.message().contains("limits.hops")
+            && error.message().matches("the skill again failed").count() == 8,
+        "{error}"
+    );
+    bob.node.close().await;
+}
+
+#[tokio::test]
+async fn a_stream_runs_only_as_far_ahead_as_its_window_and_ends_with_its_reader() {
+    let (bob, produced, (events, mut seen)) =
+        (Member::alone().await, Arc::new(AtomicU32::new(0)), mpsc::unbounded_channel());
+    let counter = produced.clone();
+    let count = Skill::streaming("count", "Counts up to a number", move |request, _| {
+        let (counter, guard) = (counter.clone(), Dropped(events.clone()));
+        stream::iter(0..request.as_u64().unwrap()).map(move |n| {
+            let _alive = &guard;
+            counter.fetch_add(1, SeqCst);
+            Ok(json!(n))
+        })
+    });
+    bob.serve(echo()).await.unwrap();
+    let (to, alice) = (bob.open_with(count).await, Member::joining(&bob).await);
+    let mut replies = alice.call(to, "count", json!(u64::MAX)).timeout(10 * PATIENCE).stream();
+    for n in 0..100 {
+        assert_eq!(replies.next().await.unwrap().unwrap().result, n);
+    }
+    // A stalled stream holds up no other call on its channel.
+    assert_echoes(&alice, to).await;
+    drop(replies);
+    assert_eq!(soon(seen.recv()).await, Some("dropped"));
+    assert!(produced.load(SeqCst) <= 100 + WINDOW + 1);
+    for (count, all) in [(0, json!([])), (1, json!([0])), (3, json!([0, 1, 2]))] {
+        assert_eq!(alice.call(to, "count", json!(count)).await.unwrap().result, all);
+    }
+}
+
+#[tokio::test]
+async fn a_slow_skill_suspends_only_its_own_routine() {
+    let (bob, gate, (events, mut seen)) =
+        (Member::alone().await, Arc::new(Semaphore::new(0)), mpsc::unbounded_channel());
+    let waiting = gate.clone();
+    let slow = Skill::new("slow", "Waits", move |_, context| {
+        let (gate, _) = (waiting.clone(), events.send(()));
+        async move { gate.acquire().await.map(|_| json!(context.caller())).map_err(Into::into) }
+    });
+    let (to, document) =
+        (bob.open_with(slow).await, Document::parse(b"Say slow, or anything else.").unwrap());
+    bob.add_protocol(
+        &document,
+        Some("function handle(text, skills) { return text === 'slow' ? skills.slow() : text }"),
+    )
+    .await
+    .unwrap();
+    let alice = Member::joining(&bob).await;
+    let call = |text| alice.call_protocol(to, document.hash(), json!(text)).timeout(PATIENCE).into_future();
+    let suspended = tokio::spawn(call("slow"));
+    soon(seen.recv()).await;
+    assert_eq!(call("quick").await.unwrap().result, "quick");
+    gate.add_permits(1);
+    assert_eq!(suspended.await.unwrap().unwrap().result, json!(alice.did()));
+}

@@ -1,0 +1,109 @@
+//! Whole nodes in one process, on loopback. They live in the crate so that a test can also play a
+//! peer that breaks the protocol.
+
+mod calls;
+mod peers;
+
+use std::{ops::Deref, time::Duration};
+
+use futures::StreamExt;
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::{Agent, Builder, Did, Incoming, Node, Service, Skill, Who, net::Peer};
+
+/// Only a failing test waits this long.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// A node with its home folder. It stands for its default agent.
+struct Member {
+    node: Node,
+    agent: Agent,
+    home: TempDir,
+}
+
+impl Deref for Member {
+    type Target = Agent;
+
+    fn deref(&self) -> &Agent {
+        &self.agent
+    }
+}
+
+impl Member {
+    async fn new(set: impl FnOnce(Builder) -> Builder) -> Self {
+        Self::start_in(tempfile::tempdir().unwrap(), set).await
+    }
+
+    async fn start_in(home: TempDir, set: impl FnOnce(Builder) -> Builder) -> Self {
+        let _ = tracing_subscriber::fmt()
+            .with_env_filter(tracing_subscriber::EnvFilter::from_env("KERYX_LOG"))
+            .with_test_writer()
+            .try_init();
+        let node = set(Node::builder(home.path())).start().await.unwrap();
+        Self { agent: node.default_agent(), node, home }
+    }
+
+    async fn alone() -> Self {
+        Self::new(|node| node.listen("127.0.0.1:0")).await
+    }
+
+    async fn host() -> Self {
+        Self::new(|node| node.listen("127.0.0.1:0").serve(Service::Relay).serve(Service::Mailbox)).await
+    }
+
+    async fn joining(other: &Self) -> Self {
+        Self::new(|node| node.listen("127.0.0.1:0").join(&other.address())).await.ready().await
+    }
+
+    async fn ready(self) -> Self {
+        soon(self.published()).await.unwrap();
+        self
+    }
+
+    async fn stop(self) -> TempDir {
+        self.node.close().await;
+        self.home
+    }
+
+    fn address(&self) -> String {
+        self.node.addresses().remove(0)
+    }
+
+    fn peer(&self) -> Peer {
+        Peer { id: self.core().net.id, addresses: self.core().net.reach.borrow().direct.clone() }
+    }
+
+    async fn open_with(&self, skill: Skill) -> Did {
+        self.serve(skill).await.unwrap();
+        self.allow(Who::Anyone).await.unwrap();
+        self.did()
+    }
+
+    async fn receive(&self, count: usize) -> Vec<Incoming> {
+        soon(self.inbox().take(count).map(Result::unwrap).collect()).await
+    }
+}
+
+fn echo() -> Skill {
+    Skill::new("echo", "Returns its request", async |request, _| Ok(request))
+}
+
+async fn assert_echoes(caller: &Agent, to: Did) -> crate::Answer {
+    let answer = caller.call(to, "echo", json!("hello")).timeout(PATIENCE).await.unwrap();
+    assert_eq!(answer.result, "hello");
+    answer
+}
+
+async fn soon<T>(work: impl Future<Output = T>) -> T {
+    tokio::time::timeout(PATIENCE, work).await.expect("gave up waiting")
+}
+
+async fn until(mut holds: impl AsyncFnMut() -> bool) {
+    soon(async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    })
+    .await;
+}

@@ -1,0 +1,73 @@
+//! Reading files as people save them.
+
+use std::{fs::File, io::Read, path::Path};
+
+use keryx_messaging::{Code, Result};
+use serde::de::DeserializeOwned;
+
+/// More than any file that a person writes, so that a wrong path cannot fill the memory.
+const LARGEST: u64 = 8 * 1024 * 1024;
+
+/// Reads a text file in UTF-8 or UTF-16, with or without a byte order mark.
+pub fn read(path: &Path) -> Result<String> {
+    let invalid = |cause: &dyn std::fmt::Display| {
+        Code::InvalidInput.because(format_args!("{}: {cause}", path.display()))
+    };
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(LARGEST + 1).read_to_end(&mut bytes))
+        .map_err(|error| invalid(&error))?;
+    if bytes.len() as u64 > LARGEST {
+        return Err(Code::TooLarge.because(format_args!("{} is over 8 MiB", path.display())));
+    }
+    decode(bytes).ok_or_else(|| invalid(&"it is not UTF-8 or UTF-16 text; save it as UTF-8"))
+}
+
+/// Parses TOML. An error names the file and the line.
+pub fn parse_toml<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
+    toml::from_str(text).map_err(|error| {
+        let place =
+            error.span().map_or_else(String::new, |span| format!(", line {}", line_of(text, span.start)));
+        Code::InvalidInput.because(format_args!("{}{place}: {}", path.display(), error.message().trim_end()))
+    })
+}
+
+pub(crate) fn line_of(text: &str, offset: usize) -> usize {
+    text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
+}
+
+fn decode(bytes: Vec<u8>) -> Option<String> {
+    let utf16 = |unit: fn([u8; 2]) -> u16| match bytes.as_chunks() {
+        (pairs, []) => {
+            char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>().ok()
+        }
+        _ => None,
+    };
+    let text = match bytes.as_slice() {
+        [0xff, 0xfe, ..] | [_, 0, ..] => utf16(u16::from_le_bytes)?,
+        [0xfe, 0xff, ..] | [0, _, ..] => utf16(u16::from_be_bytes)?,
+        _ => String::from_utf8(bytes).ok()?,
+    };
+    // One line ending, so that a description has one Protocol Document wherever it was saved.
+    Some(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_way_of_saving_a_text_reads_the_same() {
+        let saved = "\u{feff}name = \"marée\"\r\n";
+        let forms = [
+            saved.as_bytes().to_vec(),
+            saved.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            saved.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+            saved.encode_utf16().skip(1).flat_map(u16::to_le_bytes).collect(),
+        ];
+        for bytes in forms {
+            assert_eq!(decode(bytes).unwrap(), "name = \"marée\"\n");
+        }
+        assert_eq!(decode(b"mar\xe9e".to_vec()), None);
+    }
+}

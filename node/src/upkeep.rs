@@ -1,0 +1,82 @@
+//! What a node does by the clock: expiring what has run out.
+
+use std::{sync::Arc, time::Duration};
+
+use keryx_identity::Timestamp;
+use keryx_messaging::{Result, inbox, mailbox, outbox};
+
+use crate::{core::Core, discovery::directory, mail, store::tables::CONTACTS};
+
+/// How late a message may be seen to expire.
+const TIMERS: Duration = Duration::from_secs(1);
+const HOUSEKEEPING: Duration = Duration::from_hours(1);
+/// Timers in one transaction, so that a backlog does not hold up other writes.
+const TIMERS_AT_ONCE: usize = 1024;
+
+pub(crate) fn start(core: &Arc<Core>) {
+    every(core, TIMERS, run_timers);
+    every(core, HOUSEKEEPING, keep_house);
+}
+
+fn every<F: Future<Output = Result<()>> + Send>(core: &Arc<Core>, period: Duration, job: fn(Arc<Core>) -> F)
+where
+    F: 'static,
+{
+    let shared = core.clone();
+    core.tasks.spawn(async move {
+        loop {
+            if let Err(error) = job(shared.clone()).await {
+                tracing::debug!(%error, "upkeep failed");
+            }
+            tokio::time::sleep(period).await;
+        }
+    });
+}
+
+async fn run_timers(core: Arc<Core>) -> Result<()> {
+    core.links.sweep();
+    loop {
+        let now = Timestamp::now();
+        let sweep = core.store.write(move |txn| {
+            let limit = TIMERS_AT_ONCE;
+            Ok((
+                outbox::sweep(txn, now, limit)?,
+                inbox::sweep(txn, now, limit)?,
+                mailbox::sweep(txn, now, limit)?,
+            ))
+        });
+        let ((sent, expired), (received, released), kept) = sweep.await?;
+        for (agent, entry) in expired {
+            core.agents.get(&agent).inspect(|agent| agent.outbox.changed([entry]));
+        }
+        for (agent, sender) in released {
+            if let Some(agent) = core.agents.get(&agent) {
+                agent.inbox.send_replace(());
+                mail::wake(&core, &agent, sender);
+            }
+        }
+        if sent.max(received).max(kept) < TIMERS_AT_ONCE {
+            return Ok(());
+        }
+    }
+}
+
+async fn keep_house(core: Arc<Core>) -> Result<()> {
+    let now = Timestamp::now();
+    directory::expire(&core, now);
+    core.watchers.sweep();
+    let tidied = core.store.write(move |txn| {
+        let mut expired = Vec::new();
+        CONTACTS.scan(txn, &(), &(), |did, row| {
+            expired.extend((row.expires <= now).then_some(did));
+            Ok(true)
+        })?;
+        expired.iter().for_each(|did| CONTACTS.delete(txn, did));
+        Ok((inbox::debts(txn, now)?, mailbox::close_abandoned(txn, now)?))
+    });
+    let (debts, clients) = tidied.await?;
+    for (agent, sender) in debts {
+        core.agents.get(&agent).inspect(|agent| mail::wake(&core, agent, sender));
+    }
+    mail::host::republish(&core, clients).await
+}
