@@ -253,7 +253,7 @@ pub fn rows_of(
     db: &dyn Read,
     agent: Did,
     more: &[u8],
-    visit: &mut dyn FnMut(&[u8], &[u8]) -> Result<()>,
+    mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>,
 ) -> Result<()> {
     // Timers have the time before the DID.
     const TIMERS: [u8; 2] = [0x16, 0x25];

@@ -18,10 +18,11 @@ pub(crate) fn start(core: &Arc<Core>) {
     every(core, HOUSEKEEPING, keep_house);
 }
 
-fn every<F: Future<Output = Result<()>> + Send>(core: &Arc<Core>, period: Duration, job: fn(Arc<Core>) -> F)
-where
-    F: 'static,
-{
+fn every<F: Future<Output = Result<()>> + Send + 'static>(
+    core: &Arc<Core>,
+    period: Duration,
+    job: fn(Arc<Core>) -> F,
+) {
     let shared = core.clone();
     core.tasks.spawn(async move {
         loop {

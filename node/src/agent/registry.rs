@@ -212,7 +212,7 @@ pub(crate) async fn remove(core: &Arc<Core>, name: &str, discard_mail: bool) -> 
 
 pub(super) fn purge(txn: &mut Txn<'_>, did: Did) -> Result<()> {
     let mut keys = Vec::new();
-    rows_of(txn, did, &AGENT_TABLES, &mut |key, _| {
+    rows_of(txn, did, &AGENT_TABLES, |key, _| {
         keys.push(key.to_vec());
         Ok(())
     })?;

@@ -28,7 +28,10 @@ pub(crate) async fn run(core: Arc<Core>, agent: Arc<AgentState>) {
     let (mut mailboxes, mut profile) = (core.hosts.mailboxes.subscribe(), agent.profile.subscribe());
     let (mut backoff, mut check_first) = (Backoff::new(LONGEST_RETRY), agent.record().is_some());
     loop {
-        (reach.mark_unchanged(), grew.mark_unchanged(), mailboxes.mark_unchanged(), profile.mark_unchanged());
+        reach.mark_unchanged();
+        grew.mark_unchanged();
+        mailboxes.mark_unchanged();
+        profile.mark_unchanged();
         let published = Box::pin(async {
             if std::mem::take(&mut check_first) {
                 look_for_newer(&core, &agent).await?;

@@ -95,10 +95,16 @@ impl NetworkBehaviour for Dht {
                     self.failed.peek(&named.node_id).is_none_or(|when| when.elapsed() > SHUN)
                 });
             }
-            HandlerEvent::PutRecord { record, .. } => {
+            HandlerEvent::PutRecord { record, request_id } => {
                 // Neither is signed, and either makes Kademlia acknowledge a record without storing it.
                 (record.publisher, record.expires) = (None, None);
-                self.kad.store_mut().source = source;
+                let kept = self.kad.store_mut().keep(record.key.as_ref(), record.value[..].into(), source);
+                if let Err(error) = kept {
+                    tracing::debug!(%peer, %error, "refused a record");
+                    // Kademlia's own refusal never closes its stream: the sender would wait ten
+                    // seconds, and 32 refusals would block the connection.
+                    event = HandlerEvent::GetRecord { key: record.key.clone(), request_id: *request_id };
+                }
             }
             _ => {}
         }

@@ -22,8 +22,6 @@ use crate::{
 pub(super) struct Records {
     held: RecordStore<Scope>,
     store: Arc<Store>,
-    /// Where the peer is whose record Kademlia is about to put.
-    pub(super) source: Scope,
 }
 
 impl Records {
@@ -44,7 +42,7 @@ impl Records {
             dropped.iter().for_each(|key| DHT.delete(txn, key));
             Ok(held)
         });
-        Ok(Self { held: held.await?, store, source: Scope::Public })
+        Ok(Self { held: held.await?, store })
     }
 
     pub(super) fn find(&self, key: &[u8]) -> Option<(Blob, Scope)> {
@@ -80,12 +78,10 @@ impl store::RecordStore for Records {
         self.find(key.as_ref()).map(|(bytes, _)| Cow::Owned(Record::new(key.clone(), bytes.to_vec())))
     }
 
-    /// An error resets the stream, so the sender does not count this node as a holder.
+    /// The wrapper around Kademlia has offered it already, with its true source.
     fn put(&mut self, record: Record) -> store::Result<()> {
-        self.keep(record.key.as_ref(), record.value.into(), self.source).map_err(|error| {
-            tracing::debug!(%error, "refused a record");
-            store::Error::MaxRecords
-        })
+        self.keep(record.key.as_ref(), record.value.into(), Scope::Public)
+            .map_err(|_| store::Error::MaxRecords)
     }
 
     fn remove(&mut self, _: &RecordKey) {}

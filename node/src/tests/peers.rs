@@ -157,8 +157,12 @@ async fn the_dht_keeps_no_forged_expired_older_or_foreign_record_and_survives_a_
         sign(&key, AgentRecord { network: "test".into(), ..newer.clone() }),
         sign(&key, AgentRecord { sequence: sequence - 1, ..newer }),
     ] {
-        assert_eq!(holders(bad).await, 0);
+        // More refusals than Kademlia has streams on a connection.
+        for _ in 0..8 {
+            assert_eq!(holders(bad.clone()).await, 0);
+        }
     }
+    assert_eq!(holders(genuine.clone()).await, 1);
 
     mallory.stop().await;
     let host = Member::start_in(host.stop().await, |node| node.listen("127.0.0.1:0")).await;
