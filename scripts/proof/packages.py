@@ -1,0 +1,42 @@
+"""The Debian packages that the NAT proof needs."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from harness import Failure, cache, run
+
+TOOLS = {"ip": "iproute2", "nft": "nftables"}
+
+
+def _apt(*arguments: str, cwd: Path | None = None) -> None:
+    command = ["env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "--yes", *arguments]
+    try:
+        run(command, cwd=cwd)
+    except Failure:
+        # A new machine has no package lists yet.
+        run(["apt-get", "update"])
+        run(command, cwd=cwd)
+
+
+def install_tools() -> None:
+    if missing := [package for tool, package in TOOLS.items() if not shutil.which(tool)]:
+        print(f"nat: installing {' and '.join(missing)} with apt-get", flush=True)
+        _apt("install", "--no-install-recommends", *missing)
+
+
+def miniupnpd() -> Path:
+    """Unpacks the daemon, because installing its package would start it on the machine's own network.
+
+    The libraries that it needs come with nftables.
+    """
+    program = cache() / "miniupnpd" / "miniupnpd"
+    if not program.exists():
+        print(f"nat: unpacking Debian's miniupnpd-nftables into {program.parent}", flush=True)
+        program.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=program.parent) as name:
+            folder = Path(name)
+            _apt("download", "miniupnpd-nftables", cwd=folder)
+            run(["dpkg-deb", "--extract", str(next(folder.glob("*.deb"))), name])
+            (folder / "usr/sbin/miniupnpd").replace(program)
+    return program
