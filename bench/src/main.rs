@@ -3,12 +3,14 @@
 //! Arguments pick sections, as in `make bench ONLY=calls`.
 
 mod calls;
+mod drain;
+mod file;
 mod process;
 mod startup;
 
 type Result<T> = std::result::Result<T, keryx_node::SkillError>;
 
-const SECTIONS: [&str; 2] = ["startup", "calls"];
+const SECTIONS: [&str; 4] = ["startup", "calls", "file", "drain"];
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -29,6 +31,8 @@ async fn main() -> Result<()> {
         match section {
             "startup" => startup::run().await?,
             "calls" => calls::run().await?,
+            "file" => file::run().await?,
+            "drain" => drain::run().await?,
             other => return Err(format!("there is no section {other:?}; choose from {SECTIONS:?}").into()),
         }
     }

@@ -15,6 +15,8 @@ use crate::Result;
 
 pub(crate) struct Process {
     child: Child,
+    /// Its home folder, if it is a node.
+    home: PathBuf,
     /// The line of JSON with which it said that it is ready.
     pub(crate) ready: Value,
 }
@@ -33,7 +35,7 @@ impl Process {
             .stderr(Stdio::null())
             .kill_on_drop(true)
             .spawn()?;
-        Ok(Self { child, ready: Value::Null })
+        Ok(Self { child, home: PathBuf::new(), ready: Value::Null })
     }
 
     pub(crate) async fn start(command: &mut Command) -> Result<Self> {
@@ -44,18 +46,44 @@ impl Process {
         if ready.get("error").is_some() {
             return Err(line.into());
         }
-        Ok(Self { child, ready })
+        Ok(Self { child, home: PathBuf::new(), ready })
     }
 
     /// `keryx run` on loopback.
     pub(crate) async fn node(home: &Path, arguments: &[&str]) -> Result<Self> {
-        Self::start(
-            Command::new(keryx()?)
-                .args(["run", "--json", "--listen", "127.0.0.1:0", "--home"])
-                .arg(home)
-                .args(arguments),
-        )
-        .await
+        let mut command = Command::new(keryx()?);
+        command.args(["run", "--json", "--listen", "127.0.0.1:0", "--home"]).arg(home).args(arguments);
+        Ok(Self { home: home.into(), ..Self::start(&mut command).await? })
+    }
+
+    /// A command against this node, with JSON output.
+    pub(crate) fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(keryx().unwrap_or_default());
+        command.arg("--json").arg("--home").arg(&self.home).args(arguments).kill_on_drop(true);
+        command
+    }
+
+    pub(crate) async fn ask(&self, arguments: &[&str]) -> Result<Value> {
+        let output = self.command(arguments).output().await?;
+        let line = String::from_utf8(output.stdout)?;
+        if output.status.success() { Ok(serde_json::from_str(&line)?) } else { Err(line.into()) }
+    }
+
+    pub(crate) fn did(&self) -> Result<&str> {
+        self.text("/agents/0/did")
+    }
+
+    /// The most that it has had resident, in MB, as Linux reports it.
+    pub(crate) fn peak(&self) -> Result<f64> {
+        let status = std::fs::read_to_string(format!(
+            "/proc/{}/status",
+            self.child.id().ok_or("the process has ended")?
+        ))?;
+        let kibibytes = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"))
+            .ok_or("no VmHWM")?;
+        Ok(kibibytes.parse::<f64>()? * 1024.0 / 1e6)
     }
 
     pub(crate) fn text(&self, pointer: &str) -> Result<&str> {

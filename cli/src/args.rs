@@ -80,6 +80,13 @@ pub(crate) enum Command {
     /// Add, hash, list and show Protocol Documents
     #[command(subcommand)]
     Protocol(ProtocolCommand),
+    /// Write the running node's keys and data to one file
+    Backup { file: PathBuf },
+    /// Put a backup into the home folder of a stopped node
+    Restore { file: PathBuf },
+    /// Run routines for the node that started this process
+    #[command(hide = true)]
+    RoutineWorker,
     /// Watch three real nodes find each other, negotiate, and talk in all three ways
     Demo {
         /// Be the program that the demo's agent runs
@@ -104,6 +111,17 @@ pub(crate) enum AgentCommand {
     List,
     /// Show an agent's skills and rules
     Show { name: Option<String> },
+    /// Start new decryption keys, so that a stolen backup opens no later traffic
+    Rekey { name: Option<String> },
+    /// Stop serving an agent, and write it to a file with its keys and mail
+    Export { name: String, file: PathBuf },
+    /// Become the home of an exported agent
+    Import {
+        file: PathBuf,
+        /// Another name for it on this node
+        #[arg(long)]
+        name: Option<String>,
+    },
     /// Delete an agent and its key from this node
     Remove {
         name: String,
@@ -141,24 +159,33 @@ pub(crate) struct SendArgs {
     /// The message; without it, or as -, all of standard input
     #[arg(group = "source", allow_negative_numbers = true)]
     pub(crate) text: Option<String>,
-    /// Send a file
+    /// Send a file, in checked chunks that resume after any break
     #[arg(long, group = "source", value_name = "FILE")]
     pub(crate) file: Option<PathBuf>,
     /// Send each line of standard input as a message
     #[arg(long, group = "source")]
     pub(crate) lines: bool,
+    /// The media type of the message
+    #[arg(long, value_name = "TYPE")]
+    pub(crate) content_type: Option<String>,
+    /// The message that this one answers, in whose thread it then is
+    #[arg(long, value_name = "ID")]
+    pub(crate) reply_to: Option<String>,
+    #[command(flatten)]
+    pub(crate) delivery: Delivery,
+}
+
+#[derive(Args)]
+pub(crate) struct Delivery {
     /// Name the message, so that for 7 days sending it again is harmless
     #[arg(long, value_name = "KEY")]
     pub(crate) id: Option<String>,
     /// Keep trying for this long [default: 7 days]
     #[arg(long, value_name = "SECS", value_parser = seconds)]
     pub(crate) ttl: Option<f64>,
-    /// The media type of the message
-    #[arg(long, value_name = "TYPE")]
-    pub(crate) content_type: Option<String>,
-    /// Return at this state or a later one
-    #[arg(long, value_enum, default_value = "queued", value_name = "STATE")]
-    pub(crate) wait: Goal,
+    /// Return at this state or a later one [default: queued]
+    #[arg(long, value_enum, value_name = "STATE")]
+    pub(crate) wait: Option<Goal>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -226,6 +253,11 @@ pub(crate) struct CallArgs {
     /// The SHA-256 of a Protocol Document, which is fetched if this node lacks it
     #[arg(long, value_name = "HASH")]
     pub(crate) protocol: Option<String>,
+    /// Send it like a message: an absent agent runs it on its return, and the reply comes to the inbox
+    #[arg(long)]
+    pub(crate) durable: bool,
+    #[command(flatten, next_help_heading = "With --durable")]
+    pub(crate) delivery: Delivery,
 }
 
 #[derive(Subcommand)]

@@ -46,6 +46,10 @@ impl Client {
         Request(self.request(Method::POST, path).0.json(body))
     }
 
+    pub(crate) fn upload(&self, path: &[&str], body: reqwest::Body) -> Request {
+        Request(self.request(Method::POST, path).0.body(body))
+    }
+
     pub(crate) fn patch(&self, path: &[&str], body: &impl Serialize) -> Request {
         Request(self.request(Method::PATCH, path).0.json(body))
     }

@@ -13,7 +13,7 @@ pub(crate) async fn argument(text: String) -> Result<Vec<u8>> {
     if text == "-" { all(tokio::io::stdin(), "standard input").await } else { Ok(text.into_bytes()) }
 }
 
-pub(crate) async fn all(source: impl AsyncRead + Unpin, name: &str) -> Result<Vec<u8>> {
+async fn all(source: impl AsyncRead + Unpin, name: &str) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     source
         .take(LARGEST_BODY + 1)
@@ -41,6 +41,15 @@ pub(crate) async fn document(path: &Path) -> Result<Document> {
     let file = tokio::fs::File::open(path).await.map_err(|error| support::io_error(path, error))?;
     let bytes = all(file.take(Document::MAX_BYTES as u64 + 1), &path.to_string_lossy()).await?;
     support::parse_document(&bytes).map_err(|error| error.about(path.display()))
+}
+
+/// The node runs in another folder.
+pub(crate) fn absolute(path: &Path) -> Result<String> {
+    let absolute = std::path::absolute(path).map_err(|error| support::io_error(path, error))?;
+    absolute
+        .into_os_string()
+        .into_string()
+        .map_err(|_| Code::InvalidInput.because("a path must be valid UTF-8"))
 }
 
 fn bounded(bytes: Vec<u8>, name: &str) -> Result<Vec<u8>> {

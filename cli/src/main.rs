@@ -20,7 +20,11 @@ fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) if error.use_stderr() && std::env::args_os().any(|argument| argument == "--json") => {
             let text = error.to_string();
-            let cause: Vec<_> = text.split("\n\n").next().unwrap_or_default().split_whitespace().collect();
+            let cause: Vec<_> = text
+                .lines()
+                .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"))
+                .flat_map(str::split_whitespace)
+                .collect();
             Output::new(true)
                 .error(&Code::InvalidInput.because(cause.join(" ").trim_start_matches("error: ")), None);
             return ExitCode::from(2);

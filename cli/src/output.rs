@@ -92,6 +92,13 @@ impl Output {
     }
 }
 
+/// Turns a spinner into a bar over `total` bytes.
+pub(crate) fn as_bar(spinner: &ProgressBar, total: u64) {
+    let style = ProgressStyle::with_template("{bar:30} {bytes}/{total_bytes} {bytes_per_sec} {wide_msg}");
+    spinner.set_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+    spinner.set_length(total);
+}
+
 /// Outside text for one line: no escape sequence, line break or change of direction survives.
 pub(crate) fn inline(text: &str) -> String {
     text.chars().fold(String::new(), |mut out, c| {

@@ -6,6 +6,8 @@ use clap::Args;
 use keryx_node::{Builder, Code, Limits, Node, Result, support};
 use serde::{Deserialize, Deserializer};
 
+type Setter = fn(Builder, &str) -> Builder;
+
 #[derive(Args, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct Settings {
@@ -65,7 +67,7 @@ impl Settings {
         builder = builder
             .mdns(self.mdns.or(file.mdns).unwrap_or(false))
             .upnp(self.upnp.or(file.upnp).unwrap_or(false));
-        let texts: [(_, fn(Builder, &str) -> Builder); 6] = [
+        let texts: [(_, Setter); 6] = [
             (pick(self.listen, file.listen), Builder::listen),
             (pick(self.announce, file.announce), Builder::announce),
             (pick(self.join, file.join), Builder::join),

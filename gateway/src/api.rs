@@ -1,9 +1,12 @@
 //! The local API's JSON, apart from the node's own types.
 
 use data_encoding::{BASE64, HEXLOWER};
-use keryx_node::{Did, Document, Error, Hash, Incoming, MessageId, Path, Sent, State, Timestamp, Who};
+use keryx_node::{
+    Did, Document, Error, Hash, Incoming, Limits, MessageId, Path, Sent, State, Timestamp, Who,
+    support::parse_json,
+};
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 
 /// The body of every failure.
 #[derive(Debug, Serialize, Deserialize)]
@@ -42,7 +45,7 @@ pub struct AgentSettings {
     pub forget: Vec<Who>,
 }
 
-/// An agent that was removed.
+/// An agent that was removed or exported.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Removed {
     /// The name it had.
@@ -108,6 +111,12 @@ pub struct Outgoing {
     pub key: Option<String>,
     /// Seconds to keep trying.
     pub ttl: Option<f64>,
+    /// The message that it answers.
+    pub reply_to: Option<MessageId>,
+    /// Makes it a durable call to this skill, with `text` as the request's JSON.
+    pub skill: Option<String>,
+    /// Makes it a durable call under this Protocol Document.
+    pub protocol: Option<Hash>,
 }
 
 /// Waits for messages to reach a state.
@@ -154,19 +163,78 @@ pub struct Received {
     pub sent_at: Timestamp,
     /// The way it came.
     pub path: Path,
+    /// The message that it says it answers.
+    pub reply_to: Option<MessageId>,
+    /// The first message of its thread.
+    pub thread: MessageId,
     /// The media type that the sender gave.
     pub content_type: String,
-    /// Its bytes.
+    /// Its bytes, unless it is a file.
     #[serde(flatten)]
     pub body: Body,
+    /// Its file, if it is one.
+    #[serde(flatten)]
+    pub file: Option<File>,
+    /// For the reply to a durable call, its `result` or its `error`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reply: Option<Value>,
+}
+
+/// A received file.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct File {
+    /// Where it is on the node's machine.
+    pub file: String,
+    /// What the sender calls it. This is any text: never use it as a path.
+    pub file_name: String,
+    /// Its length in bytes.
+    pub size: u64,
+}
+
+/// An archive on the node's machine, to write or to read.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Archive {
+    /// Its absolute path.
+    pub file: String,
+    /// For an import, another name for the agent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
 }
 
 impl Received {
     pub(crate) fn new(agent: &str, message: Incoming) -> Self {
         let text = message.text().map(str::to_owned);
-        let body = Body { base64: text.is_none().then(|| BASE64.encode(&message.body)), text };
-        let Incoming { id, from, to, sent_at, path, content_type, .. } = message;
-        Self { id, from, to, agent: agent.into(), sent_at, path, content_type, body }
+        let body = Body {
+            base64: (text.is_none() && message.file.is_none()).then(|| BASE64.encode(&message.body)),
+            text,
+        };
+        let Incoming {
+            id, from, to, sent_at, path, reply_to, thread, content_type, body: bytes, file, ..
+        } = message;
+        let file = file.map(|file| File {
+            file: file.path.to_string_lossy().into(),
+            file_name: file.name,
+            size: file.size,
+        });
+        // Within the depth that leaves a client's parser room for this line around it.
+        let reply = (content_type == Incoming::REPLY)
+            .then(|| parse_json(&Limits::default(), "the reply", &bytes).ok())
+            .flatten();
+        Self {
+            id,
+            from,
+            to,
+            agent: agent.into(),
+            sent_at,
+            path,
+            reply_to,
+            thread,
+            content_type,
+            body,
+            file,
+            reply,
+        }
     }
 }
 

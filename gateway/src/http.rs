@@ -3,14 +3,16 @@
 use std::{collections::HashMap, convert::Infallible, str::FromStr, time::Duration};
 
 use axum::{
-    body::{Body, Bytes},
+    body::Body,
     extract::{FromRequest, FromRequestParts, Path, Query, Request},
     http::{StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
 };
-use futures::{Stream, StreamExt};
+use futures::{Stream, StreamExt, TryStreamExt};
 use keryx_node::{Agent, Code, Error, Result};
 use serde::{Serialize, de::DeserializeOwned};
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio_util::io::StreamReader;
 
 use crate::{Shared, api::Failed};
 
@@ -56,19 +58,35 @@ impl<T: DeserializeOwned> FromRequest<Shared> for JsonBody<T> {
     type Rejection = Failure;
 
     async fn from_request(request: Request, shared: &Shared) -> Result<Self, Failure> {
-        let bytes =
-            Bytes::from_request(request, shared).await.map_err(|rejection| match rejection.status() {
-                StatusCode::PAYLOAD_TOO_LARGE => Code::TooLarge.because(format_args!(
-                    "a body has at most {} bytes (limits.body_bytes)",
-                    shared.node.limits().body_bytes
-                )),
-                _ => Code::InvalidInput.because(rejection.body_text()),
-            })?;
+        // JSON can spend six bytes on one byte of a body.
+        let (largest, mut bytes) = (shared.node.limits().body_bytes, Vec::new());
+        let (mut body, limit) = (body_reader(request.into_body()), 6 * largest as u64 + (2 << 20));
+        (&mut body)
+            .take(limit + 1)
+            .read_to_end(&mut bytes)
+            .await
+            .map_err(|error| Code::InvalidInput.because(error))?;
+        if bytes.len() as u64 > limit {
+            drain(body).await;
+            return Err(Code::TooLarge
+                .because(format_args!("a body has at most {largest} bytes (limits.body_bytes)"))
+                .into());
+        }
         let body = serde_json::from_slice(&bytes);
         Ok(Self(body.map_err(|error| {
             Code::InvalidInput.because(format_args!("the request's JSON was refused: {error}"))
         })?))
     }
+}
+
+pub(crate) fn body_reader(body: Body) -> impl AsyncRead + Unpin {
+    StreamReader::new(body.into_data_stream().map_err(std::io::Error::other))
+}
+
+/// Reads the rest of a refused request. A client that is still writing would otherwise see a broken
+/// connection in place of the error.
+pub(crate) async fn drain(mut body: impl AsyncRead + Unpin) {
+    let _ = tokio::time::timeout(DEFAULT_TIMEOUT, tokio::io::copy(&mut body, &mut tokio::io::sink())).await;
 }
 
 /// The parts of the path and of the query string, by name.

@@ -10,7 +10,7 @@ mod routes;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use axum::{extract::DefaultBodyLimit, serve::ListenerExt};
+use axum::serve::ListenerExt;
 pub use endpoint::Endpoint;
 use keryx_node::{Code, Node, Result};
 use tokio::net::TcpListener;
@@ -51,11 +51,9 @@ impl LocalApi {
         })?;
         let url = format!("http://{}", listener.local_addr().map_err(|error| cannot(&error))?);
         let (endpoint, advertised) = Endpoint::advertise(node.home(), &url)?;
-        // JSON can spend six bytes on one byte of a body.
-        let body_limit = DefaultBodyLimit::max(6 * node.limits().body_bytes + (2 << 20));
         let shared = Shared { node, endpoint: Arc::new(endpoint) };
         let guard = axum::middleware::from_fn_with_state(shared.clone(), guard::check);
-        let router = routes::router().layer(body_limit).layer(guard).with_state(shared);
+        let router = routes::router().layer(guard).with_state(shared);
 
         let stop = CancellationToken::new();
         let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));

@@ -6,6 +6,7 @@
 
 pub mod channel;
 mod error;
+mod file;
 pub mod inbox;
 pub mod mailbox;
 mod message;
@@ -13,4 +14,7 @@ pub mod outbox;
 pub mod store;
 
 pub use error::{Code, Error, Result};
-pub use message::{After, Content, Message, MessageId, Outcome, Parcel, Path, Position, Receipt, StreamId};
+pub use file::{Chunk, Have, Manifest};
+pub use message::{
+    After, Callee, Content, Message, MessageId, Outcome, Parcel, Path, Position, Receipt, StreamId,
+};

@@ -150,6 +150,18 @@ pub fn deposit(
     Ok(digest)
 }
 
+/// Refuses a file that would not fit whole, or would leave other mail less than a sixteenth of the
+/// quota. `bytes` is what remains of it.
+pub fn ensure_room_for_file(db: &dyn Read, to: Did, bytes: u64, quota: Quota) -> Result<()> {
+    let held = ACCOUNTS.get(db, &to)?.unwrap_or_default().bytes;
+    if held.saturating_add(bytes) > quota.bytes_per_agent - quota.bytes_per_agent / 16 {
+        return Err(Code::MailboxFull.because(
+            "the file does not fit in the agent's mailbox (the host's limits.mailbox_bytes_per_agent)",
+        ));
+    }
+    Ok(())
+}
+
 /// Whether any envelope waits for an agent.
 pub fn has_mail(db: &dyn Read, agent: Did) -> Result<bool> {
     Ok(ACCOUNTS.get(db, &agent)?.is_some_and(|account| account.bytes > 0))

@@ -6,7 +6,7 @@ use keryx_identity::{Blob, Did, Hash, Timestamp, hex_id};
 use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
+use crate::{Chunk, Error, Have, Manifest};
 
 hex_id! {
     /// Names one message, the same at its sender and its recipient.
@@ -62,6 +62,30 @@ pub struct Content {
     /// The bytes.
     #[n(1)]
     pub body: Blob,
+    /// The message that it answers.
+    #[n(2)]
+    pub reply_to: Option<MessageId>,
+    /// The first message of its thread, if it answers one.
+    #[n(3)]
+    pub thread: Option<MessageId>,
+    /// Makes it a file, whose bytes follow as chunks.
+    #[n(4)]
+    pub file: Option<Manifest>,
+    /// Makes it a durable call, whose request is the body.
+    #[n(5)]
+    pub call: Option<Callee>,
+}
+
+/// What a durable call is for.
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
+#[cbor(flat)]
+pub enum Callee {
+    /// A skill, by name: an absent agent cannot negotiate.
+    #[n(0)]
+    Skill(#[n(0)] String),
+    /// A Protocol Document.
+    #[n(1)]
+    Protocol(#[n(0)] Hash),
 }
 
 impl Content {
@@ -70,7 +94,9 @@ impl Content {
 
     /// What it counts against a quota: its bytes, and about what its rows cost on disk.
     pub fn weight(&self) -> u64 {
-        (self.body.len() + self.content_type.len() + 256) as u64
+        let file = self.file.as_ref().map_or(0, |manifest| manifest.name.len() + manifest.hashes.len());
+        let call = if let Some(Callee::Skill(name)) = &self.call { name.len() } else { 0 };
+        (self.body.len() + self.content_type.len() + file + call + 256) as u64
     }
 }
 
@@ -146,6 +172,9 @@ pub enum Outcome {
     /// It came too late.
     #[n(3)]
     Expired,
+    /// It is a file's manifest, and has its place in the order. These chunks are synced so far.
+    #[n(4)]
+    Receiving(#[n(0)] Have),
 }
 
 /// The recipient's word on one message.
@@ -173,14 +202,17 @@ pub struct Parcel {
     /// Receipts for messages that went the other way.
     #[n(1)]
     pub receipts: Vec<Receipt>,
+    /// Pieces of files whose manifests were sent before.
+    #[n(2)]
+    pub chunks: Vec<Chunk>,
 }
 
 impl Parcel {
-    /// The most messages, and the most receipts. It bounds the work of one transaction.
+    /// The most of each kind of item. It bounds the work of one transaction.
     pub const MAX_ITEMS: usize = 1024;
 
     /// Whether there is nothing to hand over.
     pub fn is_empty(&self) -> bool {
-        self.messages.is_empty() && self.receipts.is_empty()
+        self.messages.is_empty() && self.receipts.is_empty() && self.chunks.is_empty()
     }
 }

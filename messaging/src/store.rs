@@ -168,6 +168,11 @@ impl<K: Key, V: Encode<()> + for<'a> Decode<'a, ()>> Table<K, V> {
         db.get(&self.key(key))?.map(|bytes| cbor::from_slice(&bytes).map_err(|_| self.damaged())).transpose()
     }
 
+    /// The key that raw bytes stand for, if they are one of this table's.
+    pub fn key_of(&self, raw: &[u8]) -> Option<K> {
+        K::read(&mut raw.strip_prefix(&[self.0])?)
+    }
+
     /// Writes a row.
     pub fn put(&self, txn: &mut Txn<'_>, key: &K, value: &V) {
         txn.changes.insert(self.key(key), Some(cbor::to_vec(value)));
@@ -220,7 +225,7 @@ impl<K: Key, V: Encode<()> + for<'a> Decode<'a, ()>> Table<K, V> {
         mut visit: impl FnMut(K, V) -> Result<bool>,
     ) -> Result<()> {
         db.scan(from, to, &mut |key, value| {
-            let key = key.get(1..).and_then(|mut key| K::read(&mut key)).ok_or_else(|| self.damaged())?;
+            let key = self.key_of(key).ok_or_else(|| self.damaged())?;
             visit(key, cbor::from_slice(value).map_err(|_| self.damaged())?)
         })
     }
@@ -247,25 +252,34 @@ impl<K: Key, V: Encode<()> + for<'a> Decode<'a, ()>> Table<K, V> {
     }
 }
 
-/// Visits every raw row that belongs to one local agent: in the outbox, the inbox and the tables
-/// whose first bytes are `more`. Each table's keys must start with the agent's DID.
+/// The tables of a local agent's outbox and inbox. Their keys start with its DID.
+const AGENT_TABLES: std::ops::Range<u8> = 0x10..0x30;
+/// Those among them whose keys have a time before the DID.
+const TIMER_TABLES: [u8; 2] = [0x16, 0x25];
+
+/// Whether a raw key is one local agent's: in its outbox, its inbox or the tables `more`.
+pub fn belongs_to(key: &[u8], agent: Did, more: &[u8]) -> bool {
+    key.split_first().is_some_and(|(table, rest)| {
+        let rest = rest.get(if TIMER_TABLES.contains(table) { 8 } else { 0 }..).unwrap_or_default();
+        (AGENT_TABLES.contains(table) || more.contains(table)) && rest.starts_with(agent.as_bytes())
+    })
+}
+
+/// Visits every raw row that [`belongs_to`] an agent.
 pub fn rows_of(
     db: &dyn Read,
     agent: Did,
     more: &[u8],
     mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>,
 ) -> Result<()> {
-    // Timers have the time before the DID.
-    const TIMERS: [u8; 2] = [0x16, 0x25];
-    for prefix in (0x10..0x30).chain(more.iter().copied()) {
+    for prefix in AGENT_TABLES.chain(more.iter().copied()) {
         let table = Table::<(), ()>::new(prefix);
-        let (from, to, did_at) = match TIMERS.contains(&prefix) {
-            true => (table.key(&()), table.past(&()), 9),
-            false => (table.key(&agent), table.past(&agent), 1),
+        let (from, to) = match TIMER_TABLES.contains(&prefix) {
+            true => (table.key(&()), table.past(&())),
+            false => (table.key(&agent), table.past(&agent)),
         };
         db.scan(&from, &to, &mut |key, value| {
-            let owned = key.get(did_at..).is_some_and(|rest| rest.starts_with(agent.as_bytes()));
-            if owned { visit(key, value).map(|()| true) } else { Ok(true) }
+            if belongs_to(key, agent, more) { visit(key, value).map(|()| true) } else { Ok(true) }
         })?;
     }
     Ok(())

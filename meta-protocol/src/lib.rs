@@ -9,6 +9,7 @@ pub mod negotiation;
 mod render;
 mod routine;
 mod schema;
+pub mod worker;
 
 pub use document::{Document, DocumentError, Schemas};
 pub use render::Interface;

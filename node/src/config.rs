@@ -57,6 +57,7 @@ pub(crate) struct Config {
     pub(crate) mailbox_for: Vec<Did>,
     pub(crate) mdns: bool,
     pub(crate) upnp: bool,
+    pub(crate) routine_worker: Option<(PathBuf, Vec<String>)>,
     pub(crate) limits: Limits,
 }
 
@@ -91,6 +92,7 @@ impl Builder {
             mailbox_for: Vec::new(),
             mdns: false,
             upnp: false,
+            routine_worker: None,
             limits: Limits::default(),
         };
         Self { config, listen_none: false, error: None }
@@ -156,6 +158,15 @@ impl Builder {
     /// Asks the router to forward this node's ports, by UPnP.
     pub fn upnp(mut self, on: bool) -> Self {
         self.config.upnp = on;
+        self
+    }
+
+    /// Runs JavaScript routines in processes of this command, which must call
+    /// [`serve_routines`](crate::serve_routines). They hold no keys, and can be killed. Without it
+    /// routines run on threads, where one whose single steps are very slow runs on after its call fails.
+    pub fn routine_worker(mut self, program: impl Into<PathBuf>, arguments: &[&str]) -> Self {
+        self.config.routine_worker =
+            Some((program.into(), arguments.iter().map(ToString::to_string).collect()));
         self
     }
 

@@ -10,6 +10,7 @@ use tokio::sync::{Semaphore, watch};
 
 use crate::{
     agent::{self, Agents},
+    call::Workers,
     config::Config,
     discovery::{Resolver, directory, documents},
     home::{Home, Secrets},
@@ -41,7 +42,7 @@ pub(crate) struct Core {
     /// Secret, and new at each start. It names the outbox's streams.
     pub(crate) run: Hash,
     pub(crate) programs: Arc<Semaphore>,
-    pub(crate) routines: Arc<Semaphore>,
+    pub(crate) workers: Workers,
     pub(crate) refusals: Arc<Semaphore>,
     pub(crate) negotiations: AtomicU64,
     /// Marked whenever an agent may have become published.
@@ -64,7 +65,6 @@ impl Core {
         };
         let ((hosts, directory), (net, inbound)) =
             loaded.await.inspect_err(|_: &keryx_messaging::Error| store.close())?;
-        let runs = || Arc::new(Semaphore::new(config.limits.concurrent_runs));
         let core = Arc::new(Self {
             home,
             store,
@@ -78,8 +78,8 @@ impl Core {
             documents: documents::Posted::default(),
             watchers: Watchers::default(),
             run: Hash::from_bytes(rand::random()),
-            programs: runs(),
-            routines: runs(),
+            programs: Arc::new(Semaphore::new(config.limits.concurrent_runs)),
+            workers: Workers::new(config.limits.concurrent_runs),
             refusals: Arc::new(Semaphore::new(REFUSALS_AT_ONCE)),
             negotiations: AtomicU64::new(0),
             progress: watch::Sender::new(()),
@@ -98,7 +98,7 @@ impl Core {
 
     /// An agent of this node, as the channel code wants it.
     pub(crate) fn local<'a>(&'a self, secrets: &'a Secrets) -> Local<'a> {
-        Local { network: &self.config.network, key: &secrets.key, prekeys: &secrets.prekeys }
+        Local { network: &self.config.network, key: &secrets.key, prekeys: secrets.prekeys.chains() }
     }
 
     pub(crate) async fn close(self: &Arc<Self>) {

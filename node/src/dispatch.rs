@@ -40,7 +40,7 @@ pub(crate) async fn request(core: &Arc<Core>, client: &Client, request: Request)
         Request::Page(topic, after) => Ok(directory::page(core, topic, after)),
         Request::Document(hash) => documents::give(core, hash).await,
         Request::Register(login, record) => host::register(core, client, login, record).await,
-        Request::Deposit(envelope, expires) => host::deposit(core, envelope, expires).await,
+        Request::Deposit(envelope, expires, rest) => host::deposit(core, envelope, expires, rest).await,
         Request::Missing(agent, digests) => host::missing(core, agent, digests).await,
         Request::Watch => Ok(Response::Mail(client.logins.watch().await)),
         Request::Fetch(agent, cursor) => host::fetch(core, client, agent, cursor).await,

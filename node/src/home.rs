@@ -7,15 +7,18 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use keryx_identity::{AgentKey, Did, cbor};
-use keryx_messaging::{Code, Error, Result, channel::PrekeyChain};
+use keryx_identity::{AgentKey, Did, Timestamp, cbor};
+use keryx_messaging::{
+    Code, Error, Result,
+    channel::{PrekeyChain, Prekeys},
+};
 use libp2p::identity::Keypair;
 use minicbor::{Decode, Encode};
 use parking_lot::Mutex;
 use zeroize::{Zeroize, Zeroizing};
 
 /// Covers everything in the folder: key files and database rows.
-const FORMAT: u32 = 1;
+pub(crate) const FORMAT: u32 = 1;
 
 pub(crate) struct Home {
     path: PathBuf,
@@ -26,8 +29,7 @@ pub(crate) struct Home {
 #[derive(Debug, Clone)]
 pub(crate) struct Secrets {
     pub(crate) key: AgentKey,
-    /// Oldest first. The last is the one that is published.
-    pub(crate) prekeys: Vec<PrekeyChain>,
+    pub(crate) prekeys: Prekeys,
 }
 
 #[derive(Encode, Decode)]
@@ -37,6 +39,8 @@ struct KeyFile {
     seed: [u8; 32],
     #[n(1)]
     prekeys: Vec<(u32, minicbor::bytes::ByteArray<32>)>,
+    #[n(2)]
+    schedule: (u32, Timestamp, u32),
 }
 
 impl Drop for KeyFile {
@@ -47,19 +51,30 @@ impl Drop for KeyFile {
 }
 
 impl Secrets {
+    pub(crate) fn generate() -> Self {
+        Self { key: AgentKey::generate(), prekeys: Prekeys::generate(Timestamp::now()) }
+    }
+
     pub(crate) fn encode(&self) -> Zeroizing<Vec<u8>> {
-        let prekeys = self.prekeys.iter().map(|chain| (chain.epoch(), (*chain.secret()).into())).collect();
+        let chains = self.prekeys.chains();
+        let prekeys = chains.iter().map(|chain| (chain.epoch(), (*chain.secret()).into())).collect();
         // Sized in advance, as growing would leave copies behind.
-        let mut bytes = Zeroizing::new(Vec::with_capacity(64 + 48 * self.prekeys.len()));
-        cbor::append(&KeyFile { seed: *self.key.seed(), prekeys }, &mut bytes);
+        let mut bytes = Zeroizing::new(Vec::with_capacity(96 + 48 * chains.len()));
+        cbor::append(
+            &KeyFile { seed: *self.key.seed(), prekeys, schedule: self.prekeys.schedule() },
+            &mut bytes,
+        );
         bytes
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
-        let file: KeyFile = cbor::from_slice(bytes).ok().filter(|file: &KeyFile| !file.prekeys.is_empty())?;
-        let prekeys =
+        let file: KeyFile = cbor::from_slice(bytes).ok()?;
+        let chains =
             file.prekeys.iter().map(|(epoch, secret)| PrekeyChain::from_secret(*epoch, secret)).collect();
-        Some(Self { key: AgentKey::from_seed(&file.seed), prekeys })
+        Some(Self {
+            key: AgentKey::from_seed(&file.seed),
+            prekeys: Prekeys::from_parts(chains, file.schedule)?,
+        })
     }
 }
 
@@ -132,9 +147,18 @@ impl Home {
         absent_is_none(fs::remove_file(&path)).map(drop).map_err(|error| io_error(&path, error))
     }
 
-    fn secrets_path(&self, did: Did) -> PathBuf {
-        self.path.join(format!("keys/{}.key", did.to_string().trim_start_matches("did:key:")))
+    pub(crate) fn secrets_path(&self, did: Did) -> PathBuf {
+        self.path.join(format!("keys/{}.key", fingerprint(did)))
     }
+
+    /// The folder of an agent's files.
+    pub(crate) fn files(&self, did: Did) -> PathBuf {
+        self.path.join("files").join(fingerprint(did))
+    }
+}
+
+fn fingerprint(did: Did) -> String {
+    did.to_string().trim_start_matches("did:key:").into()
 }
 
 /// Replaces a file, all or nothing, with one that only its owner can read, and syncs it.

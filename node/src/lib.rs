@@ -10,6 +10,7 @@
 //! ```
 
 mod agent;
+mod archive;
 mod call;
 mod config;
 mod core;
@@ -31,8 +32,11 @@ mod tests;
 mod text;
 mod upkeep;
 
-pub use agent::{Agent, AgentInfo, AgentOptions, Card, Incoming, Message, ProtocolRef, Sent, SkillInfo, Who};
-pub use call::{Answer, AnsweredBy, Call};
+pub use agent::{
+    Agent, AgentInfo, AgentOptions, Card, Incoming, Message, Progress, ProtocolRef, ReceivedFile, Sent,
+    SkillInfo, Who,
+};
+pub use call::{Answer, AnsweredBy, Call, serve_routines};
 pub use config::{Builder, Service};
 pub use keryx_discovery::Found;
 pub use keryx_identity::{Did, DidError, Hash, IdError, Timestamp};

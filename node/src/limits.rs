@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use keryx_messaging::{Code, Result, mailbox::Quota};
+use keryx_messaging::{Code, Result, inbox::Room, mailbox::Quota};
 use keryx_meta_protocol::SandboxLimits;
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +17,8 @@ const FRAME_OVERHEAD: usize = 2 * MIB as usize + 256 * 1024;
 pub struct Limits {
     /// The body of a message, request or reply. Default 4 MiB: each is held whole in memory.
     pub body_bytes: usize,
+    /// One file. Default 4 GiB, and at most 32 GiB; its manifest takes 128 KiB of a message for each GiB.
+    pub file_bytes: u64,
     /// Nesting of JSON. Default 100, and at most 120, below what the parser itself allows.
     pub json_depth: usize,
     /// Unsettled messages of one agent. Default 1 GiB; beyond it, `send` is refused.
@@ -26,6 +28,8 @@ pub struct Limits {
     pub inbox_bytes: u64,
     /// The same for strangers, whom only the default agent hears. Default 64 MiB.
     pub stranger_bytes: u64,
+    /// Unacknowledged files of one agent. Default 16 GiB; beyond it, a file is refused.
+    pub inbox_file_bytes: u64,
     /// Disk space that new mail must leave free. Default 64 MiB, so that a full disk can still
     /// record the acknowledgements that empty it.
     pub disk_reserve_bytes: u64,
@@ -62,10 +66,12 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             body_bytes: 4 * MIB as usize,
+            file_bytes: 4096 * MIB,
             json_depth: 100,
             outbox_bytes: 1024 * MIB,
             inbox_bytes: 1024 * MIB,
             stranger_bytes: 64 * MIB,
+            inbox_file_bytes: 16 * 1024 * MIB,
             disk_reserve_bytes: 64 * MIB,
             mail_days: 7,
             mailbox_bytes_per_agent: 256 * MIB,
@@ -88,6 +94,7 @@ impl Limits {
     pub(crate) fn check(&self) -> Result<()> {
         let ranges = [
             ("body_bytes", self.body_bytes as u64, 1..=256 * MIB),
+            ("file_bytes", self.file_bytes, 0..=32 * 1024 * MIB),
             ("json_depth", self.json_depth as u64, 1..=120),
             ("mail_days", self.mail_days, 1..=30),
             ("concurrent_runs", self.concurrent_runs as u64, 1..=256),
@@ -115,6 +122,17 @@ impl Limits {
 
     pub(crate) fn frame_bytes(&self) -> usize {
         self.body_bytes + FRAME_OVERHEAD
+    }
+
+    pub(crate) fn inbox(&self, disk: u64) -> Room {
+        Room {
+            allowed: self.inbox_bytes,
+            strangers: self.stranger_bytes,
+            body: self.body_bytes,
+            file: self.file_bytes,
+            files: self.inbox_file_bytes,
+            disk,
+        }
     }
 
     pub(crate) fn mailbox(&self) -> Quota {

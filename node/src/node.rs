@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use crate::{
     Agent, AgentOptions, Builder, Limits, Status,
     agent::{self, AgentState, Parts, Settings},
+    archive,
     config::Config,
     core::Core,
     discovery::{directory, documents},
@@ -73,7 +74,8 @@ impl Node {
     /// The agent named `default`, which every node has. It takes messages from strangers, like a
     /// mail address.
     pub fn default_agent(&self) -> Agent {
-        Agent::new(self.clone(), self.0.default.clone())
+        // An import can replace it, and leaves the name vacant for a moment.
+        self.agent(agent::DEFAULT).unwrap_or_else(|_| Agent::new(self.clone(), self.0.default.clone()))
     }
 
     /// The agent with this name.
@@ -100,6 +102,37 @@ impl Node {
     /// `discard_mail`, it refuses while the agent has messages that would be lost.
     pub async fn remove_agent(&self, name: &str, discard_mail: bool) -> Result<Did> {
         agent::remove(self.core(), name, discard_mail).await
+    }
+
+    /// Stops serving an agent here, and writes it to a file with its keys, rules and mail, for
+    /// [`Node::import_agent`] on another node or on this one. Returns its DID.
+    pub async fn export_agent(&self, name: &str, file: impl Into<PathBuf>) -> Result<Did> {
+        let (core, name, file) = (self.core().clone(), name.to_owned(), file.into());
+        self.core().tasks.to_the_end(async move { archive::agent::export(&core, &name, file).await }).await
+    }
+
+    /// Becomes the home of an exported agent, under its old name unless `name` gives another. One
+    /// named `default` takes the place of this node's own, which is renamed `former-default`.
+    pub async fn import_agent(&self, file: impl Into<PathBuf>, name: Option<&str>) -> Result<Agent> {
+        let (core, name, file) = (self.core().clone(), name.map(str::to_owned), file.into());
+        let state = self
+            .core()
+            .tasks
+            .to_the_end(async move { archive::agent::import(&core, file, name).await })
+            .await?;
+        Ok(Agent::new(self.clone(), state))
+    }
+
+    /// Writes everything that the node has accepted so far to one file, secret keys included, while
+    /// it goes on running.
+    pub async fn backup(&self, file: impl Into<PathBuf>) -> Result<()> {
+        archive::backup::write(self.core(), file.into()).await
+    }
+
+    /// Restores a backup into a home folder where no node is running. What it replaces is moved to
+    /// a folder within, which is returned.
+    pub async fn restore(home: impl Into<PathBuf>, backup: impl Into<PathBuf>) -> Result<Option<PathBuf>> {
+        archive::backup::restore(home.into(), backup.into()).await
     }
 
     /// The W3C DID document of an agent on the network, with its node and mailboxes as services.

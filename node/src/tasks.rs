@@ -41,6 +41,14 @@ impl Tasks {
         self.tracker.spawn_blocking_on(work, &self.runtime).await.map_err(|_| stopping())?
     }
 
+    /// Runs work of several steps to its end, even if the caller gives up.
+    pub(crate) async fn to_the_end<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        self.tracker.spawn_on(work, &self.runtime).await.map_err(|_| stopping())?
+    }
+
     /// Runs `work` unless these tasks stop first.
     pub(crate) async fn guard<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         self.stop.run_until_cancelled(work).await.unwrap_or_else(|| Err(stopping()))

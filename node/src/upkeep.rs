@@ -46,9 +46,12 @@ async fn run_timers(core: Arc<Core>) -> Result<()> {
                 mailbox::sweep(txn, now, limit)?,
             ))
         });
-        let ((sent, expired), (received, released), kept) = sweep.await?;
+        let ((sent, expired), inbox::Swept { count: received, released, abandoned }, kept) = sweep.await?;
         for (agent, entry) in expired {
-            core.agents.get(&agent).inspect(|agent| agent.outbox.changed([entry]));
+            core.agents.get(&agent).inspect(|agent| mail::changed(&core, agent, &[entry]));
+        }
+        for (agent, id) in abandoned {
+            mail::files::delete(&core, mail::files::received_path(&core.home, agent, id));
         }
         for (agent, sender) in released {
             if let Some(agent) = core.agents.get(&agent) {

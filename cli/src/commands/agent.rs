@@ -1,11 +1,12 @@
 //! `keryx agent`.
 
-use keryx_gateway::api::{AgentSettings, Removed};
-use keryx_node::{AgentInfo, Card, Code, Result, SkillInfo, Who};
+use keryx_gateway::api::{AgentSettings, Archive, Removed};
+use keryx_node::{AgentInfo, Card, Result, SkillInfo, Who};
 
 use super::{Invocation, status::rows};
 use crate::{
     args::{AgentArgs, AgentCommand, RuleArgs},
+    input::absolute,
     output::{Outcome, block, inline},
 };
 
@@ -31,6 +32,31 @@ pub(super) async fn run(it: &Invocation, command: AgentCommand) -> Outcome {
             return it
                 .output
                 .item(&removed, |removed| format!("Removed {} ({}).", removed.name, removed.did));
+        }
+        AgentCommand::Rekey { name } => {
+            let agent: AgentInfo = it
+                .timed(it.client()?.post(&["agents", name.as_ref().unwrap_or(&it.agent), "rekey"], &()))
+                .one()
+                .await?;
+            return it.output.item(&agent, |agent| {
+                format!("{} has new prekeys. Its DID is still {}.", agent.card.name, agent.card.did)
+            });
+        }
+        AgentCommand::Export { name, file } => {
+            let archive = Archive { file: absolute(&file)?, name: None };
+            let gone: Removed = it.client()?.post(&["agents", &name, "export"], &archive).one().await?;
+            let advice = "It holds the agent's secret keys. This node has stopped serving the agent: import the file where it should live.";
+            return it.output.item(&gone, |gone| {
+                format!("Wrote {} ({}) to {}.\n{advice}", gone.name, gone.did, archive.file)
+            });
+        }
+        AgentCommand::Import { file, name } => {
+            return show(
+                it,
+                &it.timed(it.client()?.post(&["import"], &Archive { file: absolute(&file)?, name }))
+                    .one()
+                    .await?,
+            );
         }
         AgentCommand::Update(args) => {
             let mut settings = settings(args)?;
@@ -106,12 +132,7 @@ fn skill_names(card: &Card) -> String {
 }
 
 fn settings(args: AgentArgs) -> Result<AgentSettings> {
-    // The node runs in another folder.
-    let absolute = |path| std::path::absolute(path).ok()?.into_os_string().into_string().ok();
-    let skills_file = args.skills.map(|path| {
-        absolute(path)
-            .ok_or_else(|| Code::InvalidInput.because("the path of a skills file must be valid UTF-8"))
-    });
+    let skills_file = args.skills.as_deref().map(absolute);
     let allow = parse_all(&args.allow)?;
     Ok(AgentSettings {
         name: args.name,

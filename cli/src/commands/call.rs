@@ -1,11 +1,11 @@
 //! `keryx call`.
 
 use futures::TryStreamExt;
-use keryx_gateway::api::{CallRequest, Protocol};
+use keryx_gateway::api::{CallRequest, Outgoing, Protocol};
 use keryx_node::{Answer, AnsweredBy, Code, Did, Hash, Result};
 use serde_json::{Value, value::RawValue};
 
-use super::Invocation;
+use super::{Invocation, send};
 use crate::{
     args::CallArgs,
     input,
@@ -14,6 +14,12 @@ use crate::{
 
 pub(super) async fn run(it: &Invocation, args: CallArgs) -> Outcome {
     let to: Did = args.did.parse()?;
+    let delivery = &args.delivery;
+    if !args.durable && (delivery.id.is_some() || delivery.ttl.is_some() || delivery.wait.is_some()) {
+        return Err(Code::InvalidInput
+            .because("--id, --ttl and --wait are for a call with --durable")
+            .into());
+    }
     let (call, prose) = match args.protocol {
         None => {
             let request = json(input::argument(args.request.unwrap_or_else(|| "{}".into())).await?)?;
@@ -34,6 +40,14 @@ pub(super) async fn run(it: &Invocation, args: CallArgs) -> Outcome {
             (CallRequest { to, skill: None, protocol: Some(hash), request }, !document.typed)
         }
     };
+    if args.durable {
+        let body = call.request.get().as_bytes().to_vec().into();
+        let message =
+            Outgoing { body, skill: call.skill, protocol: call.protocol, ..send::template(delivery) };
+        send::one(it, to, message, delivery).await?;
+        it.output.note("The reply will come to `keryx inbox`, with this id as its reply_to.");
+        return Ok(());
+    }
     let spinner = it.output.spinner(format!("calling {to}"));
     let replies = it.timed(it.client()?.post(&["agents", &it.agent, "calls"], &call)).lines::<Answer>().await;
     drop(spinner);

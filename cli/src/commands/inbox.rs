@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use futures::StreamExt;
+use indicatif::HumanBytes;
 use keryx_gateway::api::{Acknowledge, Received};
 use keryx_node::{MessageId, Result};
 use serde_json::json;
@@ -57,9 +58,13 @@ async fn acknowledge(client: &Client, agent: &str, ids: Vec<MessageId>) -> Resul
 
 fn describe(message: &Received, name_agent: bool) -> String {
     let to = if name_agent { format!("  to {}", message.agent) } else { String::new() };
-    let body = match &message.body.text {
-        Some(text) => block(text, "    "),
-        None => format!("    ({}; --json gives its bytes in base64)", inline(&message.content_type)),
+    let to = message.reply_to.iter().fold(to, |to, parent| format!("{to}  answers {parent}"));
+    let body = match (&message.file, &message.body.text) {
+        (Some(file), _) => {
+            format!("    file \"{}\", {}, in {}", inline(&file.file_name), HumanBytes(file.size), file.file)
+        }
+        (None, Some(text)) => block(text, "    "),
+        (None, None) => format!("    ({}; --json gives its bytes in base64)", inline(&message.content_type)),
     };
     format!("{}  from {}{to}  {}  path {}\n{body}", message.id, message.from, message.sent_at, message.path)
 }

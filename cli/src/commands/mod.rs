@@ -2,26 +2,33 @@
 
 mod agent;
 mod call;
+mod file;
 mod inbox;
 mod protocol;
 mod run;
 mod send;
 mod status;
 
-use std::path::PathBuf;
+use std::{
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 use futures::TryStreamExt;
-use keryx_node::{Card, Code, Did, Found, Result};
+use keryx_gateway::api::Archive;
+use keryx_node::{Card, Code, Did, Found, Node, Result};
 pub(crate) use run::stop_signal;
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     args::{Cli, Command},
     client::{Client, Request},
-    demo,
+    demo, input,
     output::{Outcome, Output, block, inline, pretty},
 };
+
+const NODE_STARTS: Duration = Duration::from_millis(500);
 
 /// What every command is given.
 struct Invocation {
@@ -33,10 +40,7 @@ struct Invocation {
 
 pub(crate) async fn run(cli: Cli, output: Output) -> Outcome {
     let Cli { global, command } = cli;
-    let home = global.home.or_else(|| Some(dirs::data_dir()?.join("keryx")));
-    let home = home.ok_or_else(|| {
-        Code::InvalidInput.because("there is no data folder here; name the node's folder with --home")
-    })?;
+    let home = global.home.unwrap_or_else(|| dirs::data_dir().unwrap_or_default().join("keryx"));
     let it = Invocation { home, agent: global.agent, timeout: global.timeout, output };
     match command {
         Command::Run(settings) => run::run(&it, *settings).await,
@@ -62,6 +66,29 @@ pub(crate) async fn run(cli: Cli, output: Output) -> Outcome {
         Command::Inbox(args) => inbox::run(&it, args).await,
         Command::Call(args) => call::run(&it, args).await,
         Command::Protocol(command) => protocol::run(&it, command).await,
+        Command::Backup { file } => {
+            let (client, archive) = (it.client()?, Archive { file: input::absolute(&file)?, name: None });
+            let spinner = output.spinner("writing the backup".into());
+            let written: Archive = client.post(&["backup"], &archive).one().await?;
+            drop(spinner);
+            output.item(&written, |written| {
+                format!("Wrote {}. It holds every secret key of this node.", written.file)
+            })
+        }
+        Command::Restore { file } => {
+            let replaced = Node::restore(&it.home, file).await?.map(|folder| folder.display().to_string());
+            let kept = replaced
+                .as_ref()
+                .map_or_else(String::new, |folder| format!(" What was there is in {folder}."));
+            let line = json!({"home": it.home.to_string_lossy(), "replaced": replaced});
+            output.item(&line, |_| {
+                format!("Restored into {}.{kept} Start it with `keryx run`.", it.home.display())
+            })
+        }
+        Command::RoutineWorker => {
+            keryx_node::serve_routines();
+            Ok(())
+        }
         Command::Demo { count_words: true } => demo::count_words(output).await,
         Command::Demo { count_words: false } => demo::run(output).await,
     }
@@ -69,7 +96,16 @@ pub(crate) async fn run(cli: Cli, output: Output) -> Outcome {
 
 impl Invocation {
     fn client(&self) -> Result<Client> {
-        Client::connect(&self.home)
+        // In a script, this command may directly follow `keryx run &`.
+        let started = Instant::now();
+        loop {
+            match Client::connect(&self.home) {
+                Err(error) if error.code() == Code::NodeNotRunning && started.elapsed() < NODE_STARTS => {
+                    std::thread::sleep(NODE_STARTS / 50)
+                }
+                result => return result,
+            }
+        }
     }
 
     fn timed(&self, request: Request) -> Request {

@@ -1,6 +1,6 @@
 //! `keryx run`.
 
-use std::io::IsTerminal;
+use std::{io::IsTerminal, path::PathBuf};
 
 use keryx_gateway::{LocalApi, api};
 use keryx_node::{Code, Result};
@@ -30,7 +30,7 @@ pub(super) async fn run(it: &Invocation, settings: Settings) -> Outcome {
     // Before the start, so that an early signal also stops the node cleanly.
     let stop = stop_signal()?;
     let (builder, api_address) = settings.resolve(&it.home)?;
-    let node = builder.start().await?;
+    let node = builder.routine_worker(this_program()?, &["routine-worker"]).start().await?;
     let serve = async {
         let api = LocalApi::start(node.clone(), api_address).await?;
         let mut ready = api::Status { node: node.status().await?, api: api.url().into(), public: None };
@@ -47,10 +47,23 @@ pub(super) async fn run(it: &Invocation, settings: Settings) -> Outcome {
         Result::<_>::Ok(api)
     };
     let api = serve.await;
-    node.close().await;
+    tokio::select! {
+        () = node.close() => {}
+        () = stop_signal()? => return Err(Code::Cancelled.because("stopped at once by a second signal; nothing accepted is lost").into()),
+    }
     api?.close().await;
     tracing::info!("stopped");
     Ok(())
+}
+
+/// On Linux, a path that stays good when an upgrade replaces the file.
+fn this_program() -> Result<PathBuf> {
+    let own = PathBuf::from("/proc/self/exe");
+    if own.exists() {
+        Ok(own)
+    } else {
+        std::env::current_exe().map_err(|error| Code::Internal.because(error))
+    }
 }
 
 /// Ends at the first SIGINT or SIGTERM from now on.

@@ -1,15 +1,16 @@
 //! `keryx send` and `keryx outbox`.
 
-use std::time::Duration;
+use std::{io::IsTerminal, time::Duration};
 
 use futures::TryStreamExt;
+use indicatif::HumanBytes;
 use keryx_gateway::api::{Outgoing, SendRequest, WaitRequest, Waited};
-use keryx_node::{Code, Did, MessageId, Result, Sent, State, support};
+use keryx_node::{Code, Did, MessageId, Result, Sent, State};
 use tokio::{io::BufReader, sync::mpsc, time::Instant};
 
-use super::Invocation;
+use super::{Invocation, file};
 use crate::{
-    args::{OutboxCommand, SendArgs},
+    args::{Delivery, OutboxCommand, SendArgs},
     client::Client,
     input,
     output::{Exit, Outcome, inline},
@@ -25,45 +26,48 @@ const AHEAD: usize = 16;
 type Queued = (Vec<Sent>, Option<Instant>);
 
 pub(super) async fn send(it: &Invocation, args: SendArgs) -> Outcome {
-    let (to, client) = (args.did.parse::<Did>()?, it.client()?);
-    let template = Outgoing {
-        content_type: args.content_type.clone(),
-        key: args.id.clone(),
-        ttl: args.ttl,
-        ..Outgoing::default()
-    };
-    let (queued, mut batches) = mpsc::channel::<Queued>(AHEAD);
-    let sender = Sender { it, client: &client, to, queued };
-    let queue = async {
-        let sender = sender;
-        match (&args.file, args.text.clone()) {
-            _ if args.lines => sender.lines(template).await,
-            (Some(path), _) => {
-                let file =
-                    tokio::fs::File::open(path).await.map_err(|error| support::io_error(path, error))?;
-                sender
-                    .queue(vec![Outgoing {
-                        body: input::all(file, &path.to_string_lossy()).await?.into(),
-                        ..template
-                    }])
-                    .await
-            }
-            (None, None) if std::io::IsTerminal::is_terminal(&std::io::stdin()) => Err(Code::InvalidInput
-                .because("there is nothing to send: give TEXT, --file or --lines, or pipe the message in")),
-            (None, text) => {
-                sender
-                    .queue(vec![Outgoing {
-                        body: input::argument(text.unwrap_or_else(|| "-".into())).await?.into(),
-                        ..template
-                    }])
-                    .await
-            }
+    let (to, reply_to) = (args.did.parse()?, args.reply_to.as_deref().map(str::parse).transpose()?);
+    let template = Outgoing { content_type: args.content_type.clone(), reply_to, ..template(&args.delivery) };
+    let queue = async |sender: Sender<'_>| match (&args.file, args.text.clone()) {
+        _ if args.lines => sender.lines(template).await,
+        (Some(path), _) => {
+            sender.queued(vec![file::upload(it, sender.client, to, path, template).await?]).await
+        }
+        (None, None) if std::io::stdin().is_terminal() => Err(Code::InvalidInput
+            .because("there is nothing to send: give TEXT, --file or --lines, or pipe the message in")),
+        (None, text) => {
+            sender
+                .queue(vec![Outgoing {
+                    body: input::argument(text.unwrap_or_else(|| "-".into())).await?.into(),
+                    ..template
+                }])
+                .await
         }
     };
+    queue_and_report(it, to, &args.delivery, queue).await
+}
+
+pub(super) async fn one(it: &Invocation, to: Did, message: Outgoing, delivery: &Delivery) -> Outcome {
+    queue_and_report(it, to, delivery, async |sender: Sender<'_>| sender.queue(vec![message]).await).await
+}
+
+pub(super) fn template(delivery: &Delivery) -> Outgoing {
+    Outgoing { key: delivery.id.clone(), ttl: delivery.ttl, ..Outgoing::default() }
+}
+
+async fn queue_and_report(
+    it: &Invocation,
+    to: Did,
+    delivery: &Delivery,
+    queue: impl AsyncFnOnce(Sender<'_>) -> Result<()>,
+) -> Outcome {
+    let (client, goal) = (it.client()?, delivery.wait.map_or(State::Queued, State::from));
+    let (queued, mut batches) = mpsc::channel::<Queued>(AHEAD);
+    let queue = queue(Sender { it, client: &client, to, queued });
     let report = async {
         let mut all_reached = true;
         while let Some(batch) = batches.recv().await {
-            all_reached &= report(it, &client, batch, args.wait.into()).await?;
+            all_reached &= report(it, &client, batch, goal).await?;
         }
         Ok::<_, Exit>(all_reached)
     };
@@ -105,11 +109,12 @@ impl Sender<'_> {
         if messages.is_empty() {
             return Ok(());
         }
-        let sent = self
-            .client
-            .post(&["agents", &self.it.agent, "outbox"], &SendRequest { to: self.to, messages })
-            .all()
-            .await?;
+        let request =
+            self.client.post(&["agents", &self.it.agent, "outbox"], &SendRequest { to: self.to, messages });
+        self.queued(request.all().await?).await
+    }
+
+    async fn queued(&self, sent: Vec<Sent>) -> Result<()> {
         let deadline = self.it.timeout.map(|timeout| Instant::now() + Duration::from_secs_f64(timeout));
         let _ = self.queued.send((sent, deadline)).await;
         Ok(())
@@ -166,7 +171,11 @@ async fn report(
         }
         Ok(())
     };
-    match waiting.await {
+    let outcome = tokio::select! {
+        outcome = waiting => outcome,
+        never = file::show_progress(it, client, sent.first(), &spinner) => match never {},
+    };
+    match outcome {
         // The messages are safe on the node's disk, so their ids must not be lost with the wait.
         Err(Exit::Error(error)) => {
             spinner.finish_and_clear();
@@ -188,5 +197,9 @@ fn describe(message: &Sent) -> String {
     let path = message.path.map_or_else(String::new, |path| format!("  path {path}"));
     let reason =
         message.reason.as_ref().map_or_else(String::new, |reason| format!("\n    {}", inline(reason)));
+    let moving = message.progress.filter(|_| message.state == State::Queued);
+    let path = moving
+        .iter()
+        .fold(path, |path, file| format!("{path}  {} of {}", HumanBytes(file.done), HumanBytes(file.total)));
     format!("{}  {:<9}  to {}{path}{reason}", message.id, message.state, message.to)
 }

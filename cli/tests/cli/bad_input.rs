@@ -32,6 +32,8 @@ fn malformed_arguments_are_named() {
     for (arguments, code, cause) in cases {
         node.fails(arguments, code, cause);
     }
+    node.fails_on(&["send", DID], &vec![0; 8 << 20], "too_large", "limits.body_bytes");
+    node.fails(&["send", DID, "-5 degrees"], "invalid_input", "-- -5");
     assert!(node.lines(&["outbox"]).is_empty());
 }
 

@@ -45,11 +45,10 @@ fn a_program_is_found_and_answers_by_a_routine_negotiated_once() {
     alice.fails(&["call", &counter, "count", "{}"], "not_found", "count-words");
     assert_eq!(bob.read("runs"), format!("{}\n", alice.did()).repeat(2));
 
-    // On new ports, and with no --join: the peers are remembered.
+    // On new ports, with no --join, and with no wait for Bob's new record.
     for node in [&mut alice, &mut bob] {
         node.stop();
         node.start(&LOOPBACK);
-        node.published();
     }
     assert_eq!(alice.ok(&call), expected(false));
     assert_eq!([&alice, &bob].map(|node| node.ok(&["status"])["negotiations"].clone()), [0, 0]);
@@ -152,6 +151,7 @@ fn a_prose_protocol_is_fetched_by_hash_and_a_runaway_routine_is_stopped() {
     for (body, cause) in [
         ("for (;;) {}", "limit of steps"),
         ("const all = []; for (;;) all.push(new Array(9999).fill(0))", "out of memory"),
+        ("const s = 'a'.repeat(1e6), t = 'a'.repeat(2e3) + 'b'; for (;;) s.indexOf(t)", "limit of steps"),
         ("return 5", "must be a string"),
         ("return skills['count-words']({})", "\"text\" is required"),
     ] {

@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use keryx_node::{Agent, AgentInfo, AgentOptions, Code, Result, support::parse_document};
 
 use crate::{
-    api::{AgentSettings, NewProtocol, Protocol, Removed},
+    api::{AgentSettings, Archive, NewProtocol, Protocol, Removed},
     http::{JsonBody, Params, Reply, lines},
 };
 
@@ -29,8 +29,7 @@ pub(super) async fn add(params: Params, JsonBody(settings): JsonBody<AgentSettin
             .into());
     }
     let agent = params.node().add_agent(&settings.name, options(&settings)?).await?;
-    settle(&params, &agent).await?;
-    Ok(Json(agent.info().await?))
+    settled(&params, &agent).await
 }
 
 pub(super) async fn update(params: Params, JsonBody(settings): JsonBody<AgentSettings>) -> Reply<AgentInfo> {
@@ -46,13 +45,39 @@ pub(super) async fn update(params: Params, JsonBody(settings): JsonBody<AgentSet
     for who in settings.forget {
         agent.forget(who).await?;
     }
-    settle(&params, &agent).await?;
-    Ok(Json(agent.info().await?))
+    settled(&params, &agent).await
 }
 
 pub(super) async fn remove(params: Params) -> Reply<Removed> {
     let name: String = params.required("agent")?;
     Ok(Json(Removed { did: params.node().remove_agent(&name, params.flag("force")?).await?, name }))
+}
+
+pub(super) async fn rekey(params: Params) -> Reply<AgentInfo> {
+    let agent = params.agent()?;
+    agent.rekey().await?;
+    settled(&params, &agent).await
+}
+
+pub(super) async fn export(params: Params, JsonBody(archive): JsonBody<Archive>) -> Reply<Removed> {
+    let name: String = params.required("agent")?;
+    Ok(Json(Removed {
+        did: params.node().export_agent(&name, absolute("file", &archive.file)?).await?,
+        name,
+    }))
+}
+
+pub(super) async fn import(params: Params, JsonBody(archive): JsonBody<Archive>) -> Reply<AgentInfo> {
+    settled(
+        &params,
+        &params.node().import_agent(absolute("file", &archive.file)?, archive.name.as_deref()).await?,
+    )
+    .await
+}
+
+pub(super) async fn backup(params: Params, JsonBody(archive): JsonBody<Archive>) -> Reply<Archive> {
+    params.node().backup(absolute("file", &archive.file)?).await?;
+    Ok(Json(archive))
 }
 
 pub(super) async fn add_protocol(params: Params, JsonBody(new): JsonBody<NewProtocol>) -> Reply<Protocol> {
@@ -74,11 +99,23 @@ fn options(settings: &AgentSettings) -> Result<AgentOptions> {
     if let Some(description) = &settings.description {
         options = options.description(description);
     }
-    match &settings.skills_file {
-        Some(path) if std::path::Path::new(path).is_absolute() => Ok(options.skills_file(path)),
-        Some(_) => Err(Code::InvalidInput.because("skills_file must be an absolute path")),
-        None => Ok(options),
-    }
+    settings
+        .skills_file
+        .iter()
+        .try_fold(options, |options, path| Ok(options.skills_file(absolute("skills_file", path)?)))
+}
+
+/// The node's working folder is not its client's.
+fn absolute<'a>(field: &str, path: &'a str) -> Result<&'a str> {
+    let absolute = std::path::Path::new(path).is_absolute();
+    absolute
+        .then_some(path)
+        .ok_or_else(|| Code::InvalidInput.because(format_args!("{field} must be an absolute path")))
+}
+
+async fn settled(params: &Params, agent: &Agent) -> Reply<AgentInfo> {
+    settle(params, agent).await?;
+    Ok(Json(agent.info().await?))
 }
 
 async fn settle(params: &Params, agent: &Agent) -> Result<()> {

@@ -2,17 +2,17 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use axum::{Json, response::Response};
+use axum::{Json, body::Body, response::Response};
 use futures::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream, SelectAll},
 };
-use keryx_node::{Agent, Code, Message, MessageId, Result, Sent, State};
+use keryx_node::{Agent, Code, Limits, Message, MessageId, Result, Sent, State, support::parse_json};
 use tokio::time::Instant;
 
 use crate::{
     api::{Acknowledge, Outgoing, Received, SendRequest, WaitRequest, Waited},
-    http::{Failure, JsonBody, Params, Reply, lines, list, seconds},
+    http::{Failure, JsonBody, Params, Reply, body_reader, drain, lines, list, seconds},
 };
 
 /// How soon a reader of every inbox also follows a new agent.
@@ -22,8 +22,32 @@ pub(super) async fn send(
     params: Params,
     JsonBody(request): JsonBody<SendRequest>,
 ) -> Result<Response, Failure> {
-    let messages = request.messages.into_iter().map(message).collect::<Result<Vec<_>>>()?;
+    let messages = request
+        .messages
+        .into_iter()
+        .map(|outgoing| message(params.node().limits(), outgoing))
+        .collect::<Result<Vec<_>>>()?;
     Ok(list(params.agent()?.send_all(request.to, messages).await?))
+}
+
+/// The request's body is the file.
+pub(super) async fn send_file(params: Params, body: Body) -> Reply<Sent> {
+    let mut bytes = body_reader(body);
+    let sent = async {
+        let options = Outgoing {
+            body: crate::api::Body { text: None, base64: Some(String::new()) },
+            content_type: params.optional("content_type")?,
+            key: params.optional("key")?,
+            ttl: params.optional("ttl")?,
+            reply_to: params.optional("reply_to")?,
+            ..Outgoing::default()
+        };
+        let (to, name) = (params.required("to")?, params.optional::<String>("name")?.unwrap_or_default());
+        params.agent()?.send_file(to, &name, &mut bytes, message(params.node().limits(), options)?).await
+    };
+    let sent = sent.await;
+    drain(bytes).await;
+    Ok(Json(sent?))
 }
 
 /// A line for each message, in the order asked. Without a timeout it waits for as long as it takes.
@@ -117,7 +141,7 @@ async fn wait_for(agent: Agent, id: MessageId, goal: State, deadline: Option<Ins
     Ok(Waited { message, failure })
 }
 
-fn message(outgoing: Outgoing) -> Result<Message> {
+fn message(limits: &Limits, outgoing: Outgoing) -> Result<Message> {
     let (default_type, bytes) = match (outgoing.body.text, outgoing.body.base64) {
         (Some(text), None) => ("text/plain; charset=utf-8", text.into_bytes()),
         (None, Some(encoded)) => {
@@ -129,7 +153,15 @@ fn message(outgoing: Outgoing) -> Result<Message> {
         }
         _ => return Err(Code::InvalidInput.because("a message has either `text` or `base64`")),
     };
-    let mut message = Message::new(outgoing.content_type.as_deref().unwrap_or(default_type), bytes);
+    let mut message = match (&outgoing.skill, outgoing.protocol) {
+        (None, None) => Message::new(outgoing.content_type.as_deref().unwrap_or(default_type), bytes),
+        (Some(skill), None) => Message::call(skill, &parse_json(limits, "the request", &bytes)?),
+        (None, Some(protocol)) => {
+            Message::call_protocol(protocol, &parse_json(limits, "the request", &bytes)?)
+        }
+        _ => return Err(Code::InvalidInput.because("a call names either a skill or a protocol")),
+    };
+    message = outgoing.reply_to.into_iter().fold(message, Message::reply_to);
     if let Some(ttl) = outgoing.ttl {
         message = message.ttl(seconds("ttl", ttl)?);
     }

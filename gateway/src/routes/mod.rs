@@ -10,7 +10,7 @@ use axum::{
     http::{Method, Uri},
     routing::{delete, get, post},
 };
-use keryx_node::Code;
+use keryx_node::{Code, Limits};
 
 use crate::{
     Shared, api,
@@ -20,13 +20,19 @@ use crate::{
 pub(crate) fn router() -> Router<Shared> {
     Router::new()
         .route("/v1/status", get(status))
+        .route("/v1/limits", get(limits))
+        .route("/v1/backup", post(agents::backup))
+        .route("/v1/import", post(agents::import))
         .route("/v1/agents", get(agents::list).post(agents::add))
         .route("/v1/agents/{agent}", get(agents::show).patch(agents::update).delete(agents::remove))
+        .route("/v1/agents/{agent}/rekey", post(agents::rekey))
+        .route("/v1/agents/{agent}/export", post(agents::export))
         .route("/v1/agents/{agent}/protocols", post(agents::add_protocol))
         .route("/v1/agents/{agent}/protocols/{hash}", delete(agents::remove_protocol))
         .route("/v1/agents/{agent}/cards/{did}", get(network::describe))
         .route("/v1/agents/{agent}/calls", post(network::call))
         .route("/v1/agents/{agent}/outbox", get(messages::outbox).post(messages::send))
+        .route("/v1/agents/{agent}/outbox/file", post(messages::send_file))
         .route("/v1/agents/{agent}/outbox/wait", post(messages::wait))
         .route("/v1/agents/{agent}/outbox/{id}", get(messages::sent).delete(messages::cancel))
         .route("/v1/agents/{agent}/inbox", get(messages::inbox))
@@ -46,6 +52,10 @@ async fn status(State(shared): State<Shared>) -> Reply<api::Status> {
         api: shared.endpoint.url.clone(),
         public: None,
     }))
+}
+
+async fn limits(State(shared): State<Shared>) -> Json<Limits> {
+    Json(shared.node.limits().clone())
 }
 
 async fn no_route(method: Method, uri: Uri) -> Failure {

@@ -9,12 +9,14 @@ mod cipher;
 mod handshake;
 mod live;
 mod prekey;
+mod rotation;
 mod stored;
 
 pub use cipher::{Opener, Sealer};
 pub use handshake::{Header, Local, Remote};
 pub use live::{Binding, Live, Offer, accept_live, open_live};
 pub use prekey::PrekeyChain;
+pub use rotation::Prekeys;
 pub use stored::{Envelope, Letter};
 
 use crate::{Code, Error};

@@ -34,10 +34,23 @@ impl Cursor {
             Some(last) if last.1 == self.next => last.1 = end,
             _ => self.gaps.push((self.next, end)),
         }
+        self.next = next;
+        self.trim();
+    }
+
+    /// Takes back a sequence that was passed as delivered: a file that never became whole.
+    pub(super) fn retract(&mut self, sequence: u64) {
+        if sequence >= self.known_from {
+            self.gaps
+                .insert(self.gaps.partition_point(|(start, _)| *start < sequence), (sequence, sequence + 1));
+            self.trim();
+        }
+    }
+
+    fn trim(&mut self) {
         if self.gaps.len() > MOST_GAPS {
             self.known_from = self.gaps.remove(0).1;
         }
-        self.next = next;
     }
 
     /// What became of a sequence behind the cursor. Better no receipt than a wrong one.

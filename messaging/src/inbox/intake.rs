@@ -2,12 +2,18 @@
 
 use std::time::Duration;
 
-use keryx_identity::{Did, Timestamp};
+use keryx_identity::{Did, Hash, Timestamp, cbor};
 use minicbor::{Decode, Encode};
 
-use super::{BY_ID, MAIL, Mail, TOTALS, Totals, cursor::Cursor, owe};
+use super::{
+    Admission, Arrival, BY_ID, MAIL, Mail, THREADS, TOTALS, Totals,
+    calls::CALLS,
+    cursor::Cursor,
+    files::{TRANSFERS, abandon},
+    owe,
+};
 use crate::{
-    Code, Content, Error, Message, MessageId, Outcome, Path, Position, Receipt, Result, StreamId,
+    Code, Error, Have, Message, MessageId, Outcome, Position, Receipt, Result, StreamId,
     store::{Table, Txn},
 };
 
@@ -17,52 +23,35 @@ const LONGEST_WAIT: Duration = Duration::from_hours(32 * 24);
 const DAY: Duration = Duration::from_hours(24);
 
 /// By recipient, sender and stream.
-const CURSORS: Table<(Did, Did, StreamId), Cursor> = Table::new(0x23);
+pub(super) const CURSORS: Table<(Did, Did, StreamId), Cursor> = Table::new(0x23);
 /// Messages that came early: by recipient, sender, what they wait for, and their own position.
 const HELD: Table<(Did, Did, Position, Position), Mail> = Table::new(0x24);
-const TIMERS: Table<(Timestamp, Did, Did, Position), Timer> = Table::new(0x25);
+/// By time, recipient, sender, and the timer's own hash.
+const TIMERS: Table<(Timestamp, Did, Did, Hash), Timer> = Table::new(0x25);
 
 #[derive(Encode, Decode)]
 #[cbor(flat)]
 enum Timer {
-    /// The message at this position stops waiting for that one.
+    /// The message at the second position stops waiting for the first.
     #[n(0)]
-    Release(#[n(0)] Position),
-    /// The stream's cursor is forgotten.
+    Release(#[n(0)] Position, #[n(1)] Position),
     #[n(1)]
-    Forget,
+    ForgetStream(#[n(0)] StreamId),
+    #[n(2)]
+    ForgetThread(#[n(0)] MessageId),
+    #[n(3)]
+    AbandonFile(#[n(0)] Position),
 }
 
-/// What the recipient's policy says of a sender.
-#[derive(Debug, Clone)]
-pub enum Admission {
-    /// Its messages are taken.
-    Allowed {
-        /// The most that all allowed senders may have in the inbox.
-        quota: u64,
-    },
-    /// Its messages are taken under a separate quota, so strangers cannot crowd out the allowed.
-    Stranger {
-        /// The most that all strangers may have in the inbox.
-        quota: u64,
-    },
-    /// Its messages are refused, and nothing is written.
-    Refused(Error),
-}
-
-/// Who sent messages to whom, and how.
-#[derive(Debug, Clone)]
-pub struct Arrival {
-    /// The sender.
-    pub from: Did,
-    /// The recipient.
-    pub to: Did,
-    /// The way they came.
-    pub path: Path,
-    /// The policy's word on the sender.
-    pub admission: Admission,
-    /// The largest body that the recipient takes.
-    pub max_body: usize,
+/// What the timers did.
+#[derive(Debug, Default)]
+pub struct Swept {
+    /// How many ran.
+    pub count: usize,
+    /// Each recipient and sender whose waiting messages were let in.
+    pub released: Vec<(Did, Did)>,
+    /// Each recipient and file that expired before it was whole.
+    pub abandoned: Vec<(Did, MessageId)>,
 }
 
 /// What came of an arrival.
@@ -90,27 +79,25 @@ pub fn receive(
     let mut intake = Intake::default();
     for message in messages {
         let position = message.position;
+        let refused = |reason| Receipt { position, outcome: Outcome::Refused(reason), path: Some(path) };
         if let Some(known) = desk.known(position)? {
-            intake.receipts.extend(known);
+            let receiving =
+                known.as_ref().is_some_and(|known| matches!(known.outcome, Outcome::Receiving(_)));
+            intake.receipts.extend(arrival.not_allowed().filter(|_| receiving).map(refused).or(known));
             continue;
         }
-        let (stranger, quota) = match admit(arrival, &message) {
-            Ok(terms) => terms,
-            Err(reason) => {
-                intake.receipts.push(Receipt {
-                    position,
-                    outcome: Outcome::Refused(reason),
-                    path: Some(path),
-                });
-                continue;
-            }
-        };
+        if let Some(reason) = arrival.refusal(desk.txn, &message, desk.totals.files)? {
+            intake.receipts.push(refused(reason));
+            continue;
+        }
+        let stranger = !matches!(arrival.admission, Admission::Allowed);
+        let quota = if stranger { arrival.room.strangers } else { arrival.room.allowed };
         let (class, weight) = (usize::from(stranger), message.content.weight());
         let waits_for = desk.waits_for(&message)?;
         // Only early messages compete with those held, so the one they all wait for always fits.
         let used = desk.totals.taken[class] + waits_for.map_or(0, |_| desk.totals.held[class]);
-        if used + weight > quota {
-            intake.deferred = Some(Code::StorageFull.because("the recipient's inbox is full"));
+        if used + weight > quota || weight > arrival.room.disk {
+            intake.deferred = Some(Code::StorageFull.because("the recipient's inbox or disk is full"));
             break;
         }
         let mail = Mail { from, path, message, stranger };
@@ -126,49 +113,36 @@ pub fn receive(
     Ok(intake)
 }
 
-/// Runs up to `limit` timers that are due. Returns how many ran, and each recipient and sender
-/// whose waiting messages were let in.
-pub fn sweep(txn: &mut Txn<'_>, now: Timestamp, limit: usize) -> Result<(usize, Vec<(Did, Did)>)> {
-    let due = TIMERS.due(txn, now, limit)?;
-    let mut released = Vec::new();
-    for (key @ (time, agent, sender, position), timer) in &due {
-        TIMERS.delete(txn, key);
+/// Runs up to `limit` timers that are due.
+pub fn sweep(txn: &mut Txn<'_>, now: Timestamp, limit: usize) -> Result<Swept> {
+    let mut swept = Swept::default();
+    for (key @ (time, agent, sender, _), timer) in TIMERS.due(txn, now, limit)? {
+        TIMERS.delete(txn, &key);
+        swept.count += 1;
         match timer {
-            Timer::Release(earlier) => {
-                let Some(mail) = HELD.get(txn, &(*agent, *sender, *earlier, *position))? else { continue };
-                let mut desk = Desk::new(txn, *agent, *sender, now)?;
-                desk.release(*earlier, &mail)?;
-                desk.release_after(*position)?;
+            Timer::Release(earlier, position) => {
+                let Some(mail) = HELD.get(txn, &(agent, sender, earlier, position))? else { continue };
+                let mut desk = Desk::new(txn, agent, sender, now)?;
+                desk.release(earlier, &mail)?;
+                desk.release_after(position)?;
                 desk.close();
-                released.push((*agent, *sender));
+                swept.released.push((agent, sender));
             }
-            Timer::Forget => {
-                let key = (*agent, *sender, position.stream);
-                if CURSORS.get(txn, &key)?.is_some_and(|cursor| cursor.keep_until <= *time) {
-                    CURSORS.delete(txn, &key);
+            Timer::ForgetStream(stream) => {
+                if CURSORS.get(txn, &(agent, sender, stream))?.is_some_and(|cursor| cursor.keep_until <= time)
+                {
+                    CURSORS.delete(txn, &(agent, sender, stream));
                 }
+            }
+            Timer::ForgetThread(id) => THREADS.delete(txn, &(agent, id)),
+            Timer::AbandonFile(position) => {
+                swept.abandoned.extend(
+                    abandon(txn, agent, sender, position)?.then(|| (agent, position.id(&sender, &agent))),
+                );
             }
         }
     }
-    Ok((due.len(), released))
-}
-
-fn admit(arrival: &Arrival, message: &Message) -> Result<(bool, u64)> {
-    let terms = match &arrival.admission {
-        Admission::Allowed { quota } => (false, *quota),
-        Admission::Stranger { quota } => (true, *quota),
-        Admission::Refused(reason) => return Err(reason.clone()),
-    };
-    let Content { body, content_type } = &message.content;
-    if body.len() > arrival.max_body || content_type.len() > Content::MAX_TYPE {
-        let cause = format!("the recipient takes messages of up to {} bytes", arrival.max_body);
-        return Err(Code::TooLarge.because(cause));
-    }
-    // No cursor can move past the last sequence, so it could be delivered again and again.
-    if message.position.sequence == u64::MAX {
-        return Err(Code::InvalidInput.because("the message's sequence is out of range"));
-    }
-    Ok(terms)
+    Ok(swept)
 }
 
 /// One recipient's dealings with one sender, within a transaction.
@@ -204,14 +178,21 @@ impl<'t, 'b> Desk<'t, 'b> {
         position.id(&self.sender, &self.agent)
     }
 
+    fn set_timer(&mut self, time: Timestamp, timer: &Timer) {
+        TIMERS.put(self.txn, &(time, self.agent, self.sender, Hash::of(&cbor::to_vec(timer))), timer);
+    }
+
     /// For a position that the cursor has passed, the receipt that it earns again, if any.
     fn known(&self, position: Position) -> Result<Option<Option<Receipt>>> {
         let cursor = self.cursor(position.stream)?;
         if position.sequence >= cursor.next {
             return Ok(None);
         }
+        let key = (self.agent, self.id(position));
         let outcome = match cursor.outcome(position.sequence) {
-            _ if BY_ID.get(self.txn, &(self.agent, self.id(position)))?.is_some() => Some(Outcome::Delivered),
+            _ if BY_ID.get(self.txn, &key)?.is_some() => {
+                Some(TRANSFERS.get(self.txn, &key)?.map_or(Outcome::Delivered, Outcome::Receiving))
+            }
             // Only an acknowledgement takes a message out of the inbox.
             Some(Outcome::Delivered) => Some(Outcome::Processed),
             other => other,
@@ -229,11 +210,7 @@ impl<'t, 'b> Desk<'t, 'b> {
         if HELD.get(self.txn, &key)?.is_none() {
             let until = message.after.map_or(self.now, |after| after.until).min(self.now + LONGEST_WAIT);
             HELD.put(self.txn, &key, mail);
-            TIMERS.put(
-                self.txn,
-                &(until, self.agent, self.sender, message.position),
-                &Timer::Release(earlier),
-            );
+            self.set_timer(until, &Timer::Release(earlier, message.position));
             self.totals.held[usize::from(mail.stranger)] += message.content.weight();
             self.changed = true;
         }
@@ -249,21 +226,34 @@ impl<'t, 'b> Desk<'t, 'b> {
         let needed = message.link().until.clamp(self.now, self.now + LONGEST_WAIT) + DAY;
         if cursor.keep_until < needed {
             cursor.keep_until = needed + DAY;
-            let key =
-                (cursor.keep_until, self.agent, self.sender, Position { sequence: u64::MAX, ..position });
-            TIMERS.put(self.txn, &key, &Timer::Forget);
+            self.set_timer(cursor.keep_until, &Timer::ForgetStream(position.stream));
         }
         CURSORS.put(self.txn, &(self.agent, self.sender, position.stream), &cursor);
-        if delivered {
-            let (id, order) = (self.id(position), self.totals.next_order);
-            MAIL.put(self.txn, &(self.agent, order), mail);
-            BY_ID.put(self.txn, &(self.agent, id), &order);
-            self.totals.next_order += 1;
-            self.totals.taken[usize::from(mail.stranger)] += message.content.weight();
-            self.changed = true;
-        }
-        let outcome = if delivered { Outcome::Delivered } else { Outcome::Expired };
+        let outcome = if delivered { self.shelve(mail) } else { Outcome::Expired };
         Ok(Receipt { position, outcome, path: Some(mail.path) })
+    }
+
+    fn shelve(&mut self, mail: &Mail) -> Outcome {
+        let (message, id, order) = (&mail.message, mail.id(self.agent), self.totals.next_order);
+        match message.content.call {
+            Some(_) => CALLS.put(self.txn, &(self.agent, order), &(mail.clone(), false)),
+            None => MAIL.put(self.txn, &(self.agent, order), mail),
+        }
+        BY_ID.put(self.txn, &(self.agent, id), &order);
+        self.totals.next_order += 1;
+        self.totals.taken[usize::from(mail.stranger)] += message.content.weight();
+        self.totals.files += mail.file_size();
+        self.changed = true;
+        if let Some(thread) = message.content.thread {
+            THREADS.put(self.txn, &(self.agent, id), &thread);
+            self.set_timer(self.now + LONGEST_WAIT, &Timer::ForgetThread(id));
+        }
+        if message.content.file.is_none() {
+            return Outcome::Delivered;
+        }
+        TRANSFERS.put(self.txn, &(self.agent, id), &Have::default());
+        self.set_timer(message.expires.min(self.now + LONGEST_WAIT), &Timer::AbandonFile(message.position));
+        Outcome::Receiving(Have::default())
     }
 
     /// Lets in whatever waited for `passed` or for something before it, and so on down the chain.

@@ -1,10 +1,16 @@
 //! The recipient's rules: each message is taken once and in order, whichever way it came.
 
+mod admission;
+mod calls;
 mod cursor;
+mod files;
 mod intake;
 mod receipts;
 
-pub use intake::{Admission, Arrival, Intake, receive, sweep};
+pub use admission::{Admission, Arrival, Room};
+pub use calls::{Pending, finish_call, next_call, start_call};
+pub use files::{Wanted, chunk_synced, is_arriving, wants};
+pub use intake::{Intake, Swept, receive, sweep};
 use keryx_identity::{Did, Timestamp};
 use minicbor::{Decode, Encode};
 pub use receipts::{debts, owe, owed, paid};
@@ -21,6 +27,8 @@ const TOTALS: Table<Did, Totals> = Table::new(0x20);
 /// Unacknowledged messages, in the order they were taken.
 const MAIL: Table<(Did, u64), Mail> = Table::new(0x21);
 const BY_ID: Table<(Did, MessageId), u64> = Table::new(0x22);
+/// The thread of each reply that was received. It outlasts the message, for answering it later.
+const THREADS: Table<(Did, MessageId), MessageId> = Table::new(0x26);
 
 /// A message at its recipient.
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
@@ -39,6 +47,17 @@ pub struct Mail {
     stranger: bool,
 }
 
+impl Mail {
+    /// Its id in the inbox of `agent`.
+    pub fn id(&self, agent: Did) -> MessageId {
+        self.message.position.id(&self.from, &agent)
+    }
+
+    fn file_size(&self) -> u64 {
+        self.message.content.file.as_ref().map_or(0, |manifest| manifest.size)
+    }
+}
+
 #[derive(Default, Encode, Decode)]
 #[cbor(map)]
 struct Totals {
@@ -53,9 +72,13 @@ struct Totals {
     /// The same for what waits behind a gap.
     #[n(3)]
     held: [u64; 2],
+    /// The size of its files, whole or not.
+    #[n(4)]
+    files: u64,
 }
 
 /// Up to `limit` unacknowledged messages with their orders, oldest first, from the order `start`.
+/// A file among them may still be [arriving](is_arriving).
 pub fn unacknowledged(db: &dyn Read, agent: Did, start: u64, limit: usize) -> Result<Vec<(u64, Mail)>> {
     let start = start.max(TOTALS.get(db, &agent)?.unwrap_or_default().head);
     let (mut page, mut weight) = (Vec::new(), 0);
@@ -67,26 +90,50 @@ pub fn unacknowledged(db: &dyn Read, agent: Did, start: u64, limit: usize) -> Re
     Ok(page)
 }
 
+/// The unacknowledged message with this order.
+pub fn mail(db: &dyn Read, agent: Did, order: u64) -> Result<Option<Mail>> {
+    MAIL.get(db, &(agent, order))
+}
+
+/// Whether the inbox holds any message, file or call.
+pub fn is_holding(db: &dyn Read, agent: Did) -> Result<bool> {
+    Ok(TOTALS.get(db, &agent)?.is_some_and(|totals| totals.taken != [0, 0]))
+}
+
 /// Removes a message that the agent has dealt with, and owes its sender the news.
 pub fn acknowledge(txn: &mut Txn<'_>, agent: Did, id: MessageId, now: Timestamp) -> Result<Mail> {
     let missing = || Code::NotFound.because(format_args!("the inbox has no unacknowledged message {id}"));
     let order = BY_ID.get(txn, &(agent, id))?.ok_or_else(missing)?;
     let mail = MAIL.get(txn, &(agent, order))?.ok_or_else(missing)?;
-    BY_ID.delete(txn, &(agent, id));
-    MAIL.delete(txn, &(agent, order));
+    if mail.message.content.file.is_some() && is_arriving(txn, agent, id)? {
+        return Err(missing());
+    }
+    processed(txn, agent, order, &mail, now).map(|()| mail)
+}
 
+pub(crate) fn thread_of(db: &dyn Read, agent: Did, id: MessageId) -> Result<Option<MessageId>> {
+    THREADS.get(db, &(agent, id))
+}
+
+fn processed(txn: &mut Txn<'_>, agent: Did, order: u64, mail: &Mail, now: Timestamp) -> Result<()> {
+    remove(txn, agent, order, mail)?;
+    let receipt =
+        Receipt { position: mail.message.position, outcome: Outcome::Processed, path: Some(mail.path) };
+    owe(txn, agent, mail.from, &[receipt], now)
+}
+
+fn remove(txn: &mut Txn<'_>, agent: Did, order: u64, mail: &Mail) -> Result<()> {
+    BY_ID.delete(txn, &(agent, mail.id(agent)));
+    MAIL.delete(txn, &(agent, order));
     let mut totals = TOTALS.get(txn, &agent)?.unwrap_or_default();
     let taken = &mut totals.taken[usize::from(mail.stranger)];
     *taken = taken.saturating_sub(mail.message.content.weight());
+    totals.files = totals.files.saturating_sub(mail.file_size());
     if totals.taken == [0, 0] {
         totals.head = totals.next_order;
     } else if totals.head == order {
         totals.head += 1;
     }
     TOTALS.put(txn, &agent, &totals);
-
-    let receipt =
-        Receipt { position: mail.message.position, outcome: Outcome::Processed, path: Some(mail.path) };
-    owe(txn, agent, mail.from, &[receipt], now)?;
-    Ok(mail)
+    Ok(())
 }

@@ -17,7 +17,8 @@ const OWED: Table<(Did, Did, Position), (Receipt, Timestamp)> = Table::new(0x27)
 
 /// Notes receipts that `agent` owes `sender`.
 pub fn owe(txn: &mut Txn<'_>, agent: Did, sender: Did, receipts: &[Receipt], now: Timestamp) -> Result<()> {
-    for receipt in receipts {
+    // A sender asks how a file stands when it can; only an end is worth keeping for it.
+    for receipt in receipts.iter().filter(|receipt| !matches!(receipt.outcome, Outcome::Receiving(_))) {
         let key = (agent, sender, receipt.position);
         let held = OWED.get(txn, &key)?;
         if held.is_none_or(|(held, _)| held.outcome != receipt.outcome && held.outcome != Outcome::Processed)

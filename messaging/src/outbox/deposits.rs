@@ -33,8 +33,10 @@ pub struct Deposit {
 /// A walk through one queue for one mailbox. Dropping it loses nothing: a new one finds its place.
 #[derive(Debug, Clone)]
 pub struct Lane {
-    pair: (Did, Did),
-    mailbox: Hash,
+    pub(super) pair: (Did, Did),
+    pub(super) mailbox: Hash,
+    /// The order of a file and the index of a chunk, before which the mailbox has every chunk.
+    pub(super) chunk: (u64, u64),
     next: u64,
     after: Option<After>,
     offered: Vec<(u64, Message)>,
@@ -43,7 +45,7 @@ pub struct Lane {
 impl Lane {
     /// A walk from the head of the queue. `mailbox` is any stable name for the host.
     pub fn new(from: Did, to: Did, mailbox: Hash) -> Self {
-        Self { pair: (from, to), mailbox, next: 0, after: None, offered: Vec::new() }
+        Self { pair: (from, to), mailbox, chunk: (0, 0), next: 0, after: None, offered: Vec::new() }
     }
 }
 
@@ -84,7 +86,9 @@ pub fn deposited(txn: &mut Txn<'_>, lane: &Lane, digest: Hash) -> Result<Vec<Ent
     let mut changed = Vec::new();
     for (_, message) in &lane.offered {
         let key = (from, message.position.id(&from, &to));
-        if let Some(entry) = ENTRIES.get(txn, &key)?.filter(|entry| entry.state == State::Queued) {
+        if let Some(entry) =
+            ENTRIES.get(txn, &key)?.filter(|entry| entry.state == State::Queued && entry.file.is_none())
+        {
             let entry = Entry { state: State::Stored, path: Some(Path::Mailbox), ..entry };
             ENTRIES.put(txn, &key, &entry);
             changed.push(entry);

@@ -1,17 +1,20 @@
 //! The sender's rules: a message is kept and offered again until its recipient's own receipt.
 
 mod deposits;
+mod files;
 
 use std::{fmt, time::Duration};
 
 pub use deposits::{Deposit, Lane, deposited, deposits, forget_deposit, next_deposit};
+use files::FILES;
+pub use files::{File, chunk_deposited, chunk_deposits, forget_chunk, next_chunk, next_file, spools};
 use keryx_identity::{Did, Hash, Timestamp, cbor};
 use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     After, Code, Content, Error, Message, MessageId, Outcome, Parcel, Path, Position, Receipt, Result,
-    StreamId,
+    StreamId, inbox,
     store::{Read, Table, Txn},
 };
 
@@ -70,7 +73,8 @@ impl State {
         matches!(self, Self::Refused | Self::Expired | Self::Cancelled)
     }
 
-    fn unsettled(self) -> bool {
+    /// Whether the sender still waits for a receipt.
+    pub fn is_unsettled(self) -> bool {
         matches!(self, Self::Queued | Self::Stored)
     }
 }
@@ -113,6 +117,12 @@ pub struct Entry {
     weight: u64,
     #[n(9)]
     key: Option<Hash>,
+    /// The first message of its thread, if it is a reply.
+    #[n(10)]
+    pub thread: Option<MessageId>,
+    /// For a file, its spool and its size.
+    #[n(11)]
+    pub file: Option<(Hash, u64)>,
 }
 
 /// A message to queue.
@@ -126,6 +136,8 @@ pub struct Draft {
     pub ttl: Duration,
     /// The user's own name for it, which makes queueing it again harmless.
     pub key: Option<String>,
+    /// For a file, the sender's own name for its copy of the bytes.
+    pub spool: Option<Hash>,
 }
 
 #[derive(Default, Encode, Decode)]
@@ -159,7 +171,7 @@ pub fn enqueue(
     quota: u64,
     now: Timestamp,
 ) -> Result<Entry> {
-    let Draft { to, content, ttl, key } = draft;
+    let Draft { to, mut content, ttl, key, spool } = draft;
     let keyed = key.map(|key| {
         (Hash::of(key.as_bytes()), Hash::tagged("keryx/draft", &[to.as_bytes(), &cbor::to_vec(&content)]))
     });
@@ -171,6 +183,11 @@ pub fn enqueue(
             return Err(Code::InvalidInput.because(cause));
         }
         return entry(txn, from, id);
+    }
+
+    if let Some(parent) = content.reply_to {
+        let sent = ENTRIES.get(txn, &(from, parent))?.and_then(|parent| parent.thread);
+        content.thread = Some(sent.or(inbox::thread_of(txn, from, parent)?).unwrap_or(parent));
     }
 
     let mut totals = TOTALS.get(txn, &from)?.unwrap_or_default();
@@ -200,6 +217,8 @@ pub fn enqueue(
         expires,
         weight,
         key,
+        thread: content.thread,
+        file: spool.zip(content.file.as_ref().map(|manifest| manifest.size)),
     };
     if let Some((key, fingerprint)) = keyed {
         KEYS.put(txn, &(from, key), &(id, fingerprint, now + MEMORY));
@@ -208,7 +227,11 @@ pub fn enqueue(
     PAIRS.put(txn, &(from, to), &pair);
     ENTRIES.put(txn, &(from, id), &entry);
     LOG.put(txn, &(from, order), &id);
-    QUEUE.put(txn, &(from, to, order), &Message { position, after: None, sent_at: now, expires, content });
+    let message = Message { position, after: None, sent_at: now, expires, content };
+    QUEUE.put(txn, &(from, to, order), &message);
+    if let Some(spool) = spool {
+        FILES.put(txn, &(from, to, order), &File { order, message, spool, accepted: false });
+    }
     TIMERS.put(txn, &(expires, from, id), &());
     Ok(entry)
 }
@@ -232,12 +255,24 @@ pub fn is_waiting(db: &dyn Read, from: Did) -> Result<bool> {
 /// Returns each sender and recipient with unsettled messages, and forgets the other pairs.
 /// Only for the start of a run, before anything is queued.
 pub fn resume(txn: &mut Txn<'_>) -> Result<Vec<(Did, Did)>> {
-    let (waiting, done) = PAIRS
-        .list(txn, &(), &(), usize::MAX)?
-        .into_iter()
-        .partition::<Vec<_>, _>(|(_, pair)| pair.unsettled > 0);
-    done.iter().for_each(|(key, _)| PAIRS.delete(txn, key));
-    Ok(waiting.into_iter().map(|(key, _)| key).collect())
+    let mut waiting = Vec::new();
+    for (key @ (from, to), pair) in PAIRS.list(txn, &(), &(), usize::MAX)? {
+        if pair.unsettled > 0 || next_file(txn, from, to, 0)?.is_some() {
+            waiting.push(key);
+        } else {
+            PAIRS.delete(txn, &key);
+        }
+    }
+    Ok(waiting)
+}
+
+/// The agent with each recipient that it has written to since [`resume`] last found nothing unsettled.
+pub fn waiting(db: &dyn Read, from: Did) -> Result<Vec<(Did, Did)>> {
+    Ok(PAIRS.list(db, &from, &(), usize::MAX)?.into_iter().map(|(pair, _)| pair).collect())
+}
+
+pub(crate) fn was_sent(db: &dyn Read, from: Did, to: Did, id: MessageId) -> Result<bool> {
+    Ok(ENTRIES.get(db, &(from, id))?.is_some_and(|entry| entry.to == to))
 }
 
 /// The first unsettled messages, to offer over a live channel.
@@ -280,9 +315,18 @@ pub fn apply(txn: &mut Txn<'_>, from: Did, to: Did, receipts: &[Receipt], path: 
             Outcome::Processed => (State::Processed, None),
             Outcome::Refused(reason) => (State::Refused, Some(reason.clone())),
             Outcome::Expired => (State::Expired, None),
+            Outcome::Receiving(_) => {
+                let key = (from, to, entry.order);
+                if let Some(file) = FILES.get(txn, &key)?.filter(|file| !file.accepted) {
+                    FILES.put(txn, &key, &File { accepted: true, ..file });
+                    dequeue(txn, from, &entry)?;
+                    advance_head(txn, from, to)?;
+                }
+                continue;
+            }
         };
         // Good news overrides any failure; bad news only settles what was open.
-        if entry.state.reached(state) || (state.failed() && !entry.state.unsettled()) {
+        if entry.state.reached(state) || (state.failed() && !entry.state.is_unsettled()) {
             continue;
         }
         entry.path = receipt.path.or(entry.path).or(Some(path));
@@ -298,7 +342,7 @@ pub fn apply(txn: &mut Txn<'_>, from: Did, to: Did, receipts: &[Receipt], path: 
 /// Stops trying to deliver a message.
 pub fn cancel(txn: &mut Txn<'_>, from: Did, id: MessageId) -> Result<Entry> {
     let entry = entry(txn, from, id)?;
-    if !entry.state.unsettled() {
+    if !entry.state.is_unsettled() {
         return Err(Code::InvalidInput.because(format_args!("message {id} is already {}", entry.state)));
     }
     let entry = settle(txn, from, entry, State::Cancelled)?;
@@ -318,7 +362,7 @@ pub fn sweep(txn: &mut Txn<'_>, now: Timestamp, limit: usize) -> Result<(usize, 
             continue;
         }
         TIMERS.put(txn, &(entry.expires + MEMORY, *from, *id), &());
-        if entry.state.unsettled() {
+        if entry.state.is_unsettled() {
             let entry = settle(txn, *from, entry, State::Expired)?;
             advance_head(txn, *from, entry.to)?;
             expired.push((*from, entry));
@@ -328,19 +372,29 @@ pub fn sweep(txn: &mut Txn<'_>, now: Timestamp, limit: usize) -> Result<(usize, 
 }
 
 fn settle(txn: &mut Txn<'_>, from: Did, mut entry: Entry, state: State) -> Result<Entry> {
-    if entry.state.unsettled() {
-        QUEUE.delete(txn, &(from, entry.to, entry.order));
+    if entry.state.is_unsettled() {
+        let file = if entry.file.is_some() { FILES.get(txn, &(from, entry.to, entry.order))? } else { None };
+        if file.as_ref().is_none_or(|file| !file.accepted) {
+            dequeue(txn, from, &entry)?;
+        }
+        if file.is_some() {
+            files::forget(txn, (from, entry.to), entry.order)?;
+        }
         let mut totals = TOTALS.get(txn, &from)?.unwrap_or_default();
         totals.weight = totals.weight.saturating_sub(entry.weight);
         TOTALS.put(txn, &from, &totals);
-        if let Some(mut pair) = PAIRS.get(txn, &(from, entry.to))? {
-            pair.unsettled = pair.unsettled.saturating_sub(1);
-            PAIRS.put(txn, &(from, entry.to), &pair);
-        }
     }
     entry.state = state;
     ENTRIES.put(txn, &(from, entry.id), &entry);
     Ok(entry)
+}
+
+fn dequeue(txn: &mut Txn<'_>, from: Did, entry: &Entry) -> Result<()> {
+    QUEUE.delete(txn, &(from, entry.to, entry.order));
+    if let Some(pair) = PAIRS.get(txn, &(from, entry.to))? {
+        PAIRS.put(txn, &(from, entry.to), &Pair { unsettled: pair.unsettled.saturating_sub(1), ..pair });
+    }
+    Ok(())
 }
 
 fn advance_head(txn: &mut Txn<'_>, from: Did, to: Did) -> Result<()> {

@@ -19,7 +19,7 @@ pub enum Routine {
 }
 
 /// What one run of a [`Script`] may use.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct SandboxLimits {
     /// Bytes of heap.
     pub memory: usize,

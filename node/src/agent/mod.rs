@@ -1,7 +1,9 @@
 //! The [`Agent`] handle: what an agent is, whom it answers, and whom it calls.
 
+mod inbox;
 mod info;
-mod messages;
+mod moving;
+mod outbox;
 mod policy;
 mod profile;
 mod registry;
@@ -13,12 +15,15 @@ use std::{
     sync::Arc,
 };
 
+pub use inbox::{Incoming, ReceivedFile};
 pub(crate) use info::is_published;
 pub use info::{AgentInfo, Card, ProtocolRef, SkillInfo};
-use keryx_identity::{Did, Hash};
+use keryx_identity::{Did, Hash, Timestamp};
 use keryx_messaging::{Code, Result, store::Txn};
 use keryx_meta_protocol::{Document, Routine, Script};
-pub use messages::{Incoming, Message, Sent};
+pub(crate) use moving::{claim, give_up, make_way};
+pub(crate) use outbox::DEFAULT_TTL;
+pub use outbox::{Message, Progress, Sent};
 pub use policy::Who;
 pub(crate) use profile::{Parts, Profile, Protocol, Served, Settings, interface_of, list_names};
 pub(crate) use registry::{Agents, DEFAULT, create, load_all, remove};
@@ -29,13 +34,16 @@ use crate::{
     Call, Node, Skill,
     call::{self, Target},
     core::Core,
-    discovery::documents,
+    discovery::{documents, prekeys},
     link::Session,
     skill::file,
     store::tables::AGENTS,
     tasks::stopping,
     text,
 };
+
+/// How the reason begins for which an exported agent is not served.
+pub(crate) const EXPORTED: &str = "it was exported";
 
 /// Settings for an agent. What is not set stays as it is.
 #[derive(Debug, Clone, Default)]
@@ -141,6 +149,12 @@ impl Agent {
         self.set_rule(who.into(), false).await
     }
 
+    /// Starts a new chain of prekeys, so that a copy of its key file opens no later traffic. Its DID
+    /// and its signing key stay, and mail that is on its way still opens.
+    pub async fn rekey(&self) -> Result<()> {
+        prekeys::change(self.core(), self.serving()?, |prekeys| prekeys.rekey(Timestamp::now())).await
+    }
+
     /// Serves a skill until the node stops, in place of any other of that name.
     pub async fn serve(&self, skill: Skill) -> Result<()> {
         self.edit(|_, parts| {
@@ -153,16 +167,13 @@ impl Agent {
     /// Serves a Protocol Document, and offers it to the network under its hash. `routine` is
     /// JavaScript that defines `function handle(request, skills)`.
     pub async fn add_protocol(&self, document: &Document, routine: Option<&str>) -> Result<()> {
-        let (limits, source) = (self.core().config.limits.sandbox(), routine.map(str::to_owned));
-        let (checked, script) = (document.clone(), routine.map(Script::new));
-        let check = self.core().tasks.blocking(move || {
-            script
-                .iter()
-                .try_for_each(|script| script.check(limits))
-                .map_err(|error| Code::InvalidInput.because(error))?;
-            Protocol::new(checked, script.map(Routine::Script))
-        });
-        let (protocol, hash) = (check.await?, document.hash());
+        let (source, script) = (routine.map(str::to_owned), routine.map(Script::new));
+        if let Some(script) = &script {
+            call::check_routine(self.core(), script).await?;
+        }
+        let (hash, served) = (document.hash(), document.clone());
+        let protocol =
+            self.core().tasks.blocking(move || Protocol::new(served, script.map(Routine::Script))).await?;
         documents::keep(self.core(), document, |_| ()).await?;
         self.edit(move |_, parts| {
             parts.added.insert(hash, protocol);
@@ -209,11 +220,10 @@ impl Agent {
 
     /// The agent's state, unless this node has stopped serving it.
     pub(crate) fn serving(&self) -> Result<&Arc<AgentState>> {
-        match self.state.retired() {
-            None => Ok(&self.state),
-            Some(reason) => Err(Code::NotFound
-                .because(format_args!("the agent {} is not served here: {reason}", self.name()))),
-        }
+        self.state
+            .ensure_serving()
+            .map(|()| &self.state)
+            .map_err(|error| Code::NotFound.because(error.message()))
     }
 
     async fn set_rule(&self, who: Who, deny: bool) -> Result<()> {

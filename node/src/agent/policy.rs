@@ -7,8 +7,6 @@ use keryx_messaging::{Code, Error, Result, inbox::Admission};
 use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
-use crate::Limits;
-
 /// Whom a rule is about: `anyone`, or a DID.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Encode, Decode, Serialize, Deserialize)]
 #[cbor(flat)]
@@ -94,13 +92,12 @@ impl Policy {
         )))
     }
 
-    pub(crate) fn admit(&self, sender: &Did, limits: &Limits) -> Admission {
+    pub(crate) fn admit(&self, sender: &Did) -> Admission {
         match self.check(sender) {
-            Ok(()) => Admission::Allowed { quota: limits.inbox_bytes },
-            Err(_) if self.hears_strangers && !names(&self.deny, sender) => {
-                Admission::Stranger { quota: limits.stranger_bytes }
-            }
-            Err(reason) => Admission::Refused(reason),
+            Ok(()) => Admission::Allowed,
+            Err(reason) if names(&self.deny, sender) => Admission::Denied(reason),
+            Err(_) if self.hears_strangers => Admission::Stranger,
+            Err(reason) => Admission::RepliesOnly(reason),
         }
     }
 }

@@ -9,12 +9,14 @@ use std::{
 use keryx_discovery::{Card, CardProtocol, CardSkill};
 use keryx_identity::{AgentKey, Hash, Signed};
 use keryx_messaging::{Code, Error, Result};
-use keryx_meta_protocol::{Document, Interface, Routine, Schema};
+use keryx_meta_protocol::{Document, Interface, Routine, Schema, json};
 use minicbor::{Decode, Encode};
 
 use super::policy::Policy;
 use crate::{Skill, config::check_name, discovery::documents, skill::file::Skills};
 
+/// Leaves a client's parser room for the card around it.
+const SCHEMA_DEPTH: usize = 120;
 /// An error lists this many skills.
 const NAMES_LISTED: usize = 20;
 
@@ -34,6 +36,9 @@ pub(crate) struct Settings {
     /// The documents that the operator added, each with its routine's source.
     #[n(4)]
     pub(crate) protocols: BTreeMap<Hash, Option<String>>,
+    /// Why this node has given the agent up to another.
+    #[n(5)]
+    pub(crate) moved: Option<String>,
 }
 
 /// A document, ready to be served.
@@ -152,7 +157,22 @@ impl Profile {
             .ok_or_else(|| self.not_understood(format_args!("the agent has no skill {name:?}")))
     }
 
-    pub(crate) fn not_understood(&self, cause: impl Display) -> Error {
+    pub(crate) fn routine(&self, hash: &Hash) -> Result<(&Protocol, &Routine)> {
+        let served = self
+            .protocols
+            .get(hash)
+            .and_then(|protocol| Some((protocol.as_ref(), protocol.routine.as_ref()?)));
+        served.ok_or_else(|| {
+            self.not_understood(format_args!("the agent has no routine for the protocol {hash}"))
+        })
+    }
+
+    /// Whether answering twice under a protocol is harmless. A script's effects are unknown.
+    pub(crate) fn is_idempotent(&self, hash: &Hash) -> bool {
+        matches!(self.routine(hash), Ok((_, Routine::Mapping { skill })) if self.skill(skill).is_ok_and(|served| served.skill.idempotent))
+    }
+
+    fn not_understood(&self, cause: impl Display) -> Error {
         Code::NotUnderstood.because(format_args!(
             "{cause}; its typed skills: {}",
             list_names(self.skills.keys().map(String::as_str))
@@ -173,8 +193,8 @@ fn card_skill(skill: &Skill) -> CardSkill {
 }
 
 pub(crate) fn interface_of(skill: &CardSkill) -> Result<Interface> {
-    let schema = |text| {
-        serde_json::from_str(text).map_err(|error| {
+    let schema = |text: &str| {
+        json::parse(text.as_bytes(), SCHEMA_DEPTH).map_err(|error| {
             Code::Internal.because(format_args!("the agent's card holds a schema that is not JSON: {error}"))
         })
     };

@@ -7,11 +7,9 @@ use std::{
     time::Duration,
 };
 
-use keryx_identity::{AgentKey, Did, Signed};
+use keryx_identity::{Did, Signed};
 use keryx_messaging::{
-    Code, Result,
-    channel::PrekeyChain,
-    inbox, outbox,
+    Code, Result, inbox, outbox,
     store::{Read, Txn, rows_of},
 };
 use keryx_meta_protocol::{Routine, Script};
@@ -20,6 +18,7 @@ use tokio::sync::watch;
 
 use super::{AgentState, Parts, Profile, Protocol, Settings, list_names};
 use crate::{
+    call,
     config::check_name,
     core::Core,
     discovery::{Known, directory, documents, publisher},
@@ -39,8 +38,8 @@ const WITHDRAWAL: Duration = Duration::from_secs(3);
 #[derive(Default)]
 pub(crate) struct Agents {
     maps: RwLock<Maps>,
-    /// Held while an agent is made or removed, so that names stay unique.
-    changing: Arc<tokio::sync::Mutex<()>>,
+    /// Held while an agent is made, moved or removed, so that names stay unique.
+    pub(crate) changing: Arc<tokio::sync::Mutex<()>>,
     pub(crate) records_changed: watch::Sender<()>,
 }
 
@@ -85,14 +84,22 @@ pub(crate) async fn load_all(core: &Arc<Core>) -> Result<()> {
             .collect::<Result<Vec<_>>>()
     });
     let (agents, waiting) = (loaded.await?, core.store.write(outbox::resume).await?);
-    agents.into_iter().for_each(|agent| admit(core, agent));
+    agents.into_iter().for_each(|agent| admit(core, agent, false));
+    resume(core, waiting);
+    ensure_default(core).await
+}
+
+pub(super) fn resume(core: &Arc<Core>, pairs: Vec<(Did, Did)>) {
+    for (from, to) in pairs {
+        core.agents.serving(&from).inspect(|agent| mail::wake(core, agent, to));
+    }
+}
+
+async fn ensure_default(core: &Arc<Core>) -> Result<()> {
     if core.agents.named(DEFAULT).is_err() {
         let mut settings = Settings { name: DEFAULT.into(), ..Settings::default() };
         settings.policy.hears_strangers = true;
         create(core, Parts { settings, ..Parts::default() }).await?;
-    }
-    for (from, to) in waiting {
-        core.agents.get(&from).inspect(|agent| mail::wake(core, agent, to));
     }
     Ok(())
 }
@@ -103,6 +110,7 @@ pub(super) fn load(
     secrets: Secrets,
     settings: Settings,
 ) -> Result<Arc<AgentState>> {
+    mail::files::delete_strays(&core.home, db, secrets.key.did())?;
     let mut parts = Parts::default();
     if let Some((path, last_good)) = &settings.skills_file {
         let path = Path::new(path);
@@ -140,11 +148,22 @@ pub(super) fn load(
     Ok(AgentState::new(secrets, profile, known, core.tasks.child()))
 }
 
-pub(super) fn admit(core: &Arc<Core>, agent: Arc<AgentState>) {
+/// `claim` says that this node is the agent's home from now on, whatever its records say.
+pub(super) fn admit(core: &Arc<Core>, agent: Arc<AgentState>, claim: bool) {
+    if let Some(reason) = agent.profile().settings.moved.clone() {
+        agent.retire(reason);
+    }
     let mut maps = core.agents.maps.write();
     maps.by_name.insert(agent.name.clone(), agent.clone());
     maps.by_did.insert(agent.did, agent.clone());
-    agent.tasks.clone().spawn(publisher::run(core.clone(), agent));
+    agent.tasks.spawn(call::run_durable(core.clone(), agent.clone()));
+    agent.tasks.spawn(publisher::run(core.clone(), agent.clone(), claim));
+}
+
+pub(super) fn dismiss(core: &Core, agent: &AgentState) {
+    let mut maps = core.agents.maps.write();
+    maps.by_name.remove(&agent.name);
+    maps.by_did.remove(&agent.did);
 }
 
 pub(crate) async fn create(core: &Arc<Core>, parts: Parts) -> Result<Arc<AgentState>> {
@@ -157,7 +176,7 @@ pub(crate) async fn create(core: &Arc<Core>, parts: Parts) -> Result<Arc<AgentSt
             settings.name
         )));
     }
-    let secrets = Secrets { key: AgentKey::generate(), prekeys: vec![PrekeyChain::generate(0)] };
+    let secrets = Secrets::generate();
     let agent =
         AgentState::new(secrets.clone(), Profile::new(parts, &secrets.key, 0)?, None, core.tasks.child());
     // The key first: a crash in between leaves a stray file, and never an agent without its key.
@@ -169,7 +188,7 @@ pub(crate) async fn create(core: &Arc<Core>, parts: Parts) -> Result<Arc<AgentSt
     };
     let (shared, admitted) = (core.clone(), agent.clone());
     let admit = move |(): &()| {
-        admit(&shared, admitted);
+        admit(&shared, admitted, false);
         drop(changing);
     };
     core.store.write_then(save, admit).await.map(|()| agent)
@@ -178,15 +197,13 @@ pub(crate) async fn create(core: &Arc<Core>, parts: Parts) -> Result<Arc<AgentSt
 pub(crate) async fn remove(core: &Arc<Core>, name: &str, discard_mail: bool) -> Result<Did> {
     let changing = core.agents.changing.clone().lock_owned().await;
     let agent = core.agents.named(name)?;
-    if name == DEFAULT {
+    if name == DEFAULT && agent.is_serving() {
         return Err(Code::InvalidInput.because(
             "every node has the agent named default; close it with `keryx agent deny default anyone`",
         ));
     }
     let did = agent.did;
-    let has_mail = core.store.read(move |db| {
-        Ok(outbox::is_waiting(db, did)? || !inbox::unacknowledged(db, did, 0, 1)?.is_empty())
-    });
+    let has_mail = core.store.read(move |db| Ok(outbox::is_waiting(db, did)? || inbox::is_holding(db, did)?));
     if agent.is_serving() && !discard_mail && has_mail.await? {
         let cause = format!(
             "{name} has unacknowledged or undelivered messages; deal with them, or discard them with --force"
@@ -200,14 +217,17 @@ pub(crate) async fn remove(core: &Arc<Core>, name: &str, discard_mail: bool) -> 
     }
     let shared = core.clone();
     let forget = move |(): &()| {
-        let mut maps = shared.agents.maps.write();
-        maps.by_name.remove(&agent.name);
-        maps.by_did.remove(&did);
+        dismiss(&shared, &agent);
         drop(changing);
     };
     core.store.write_then(move |txn| purge(txn, did), forget).await?;
     let shared = core.clone();
-    core.tasks.blocking(move || shared.home.delete_secrets(did)).await.map(|()| did)
+    let delete = move || {
+        let _ = std::fs::remove_dir_all(shared.home.files(did).join("sending"));
+        shared.home.delete_secrets(did)
+    };
+    core.tasks.blocking(delete).await?;
+    ensure_default(core).await.map(|()| did)
 }
 
 pub(super) fn purge(txn: &mut Txn<'_>, did: Did) -> Result<()> {

@@ -7,10 +7,10 @@ use std::{
 
 use keryx_discovery::AgentRecord;
 use keryx_identity::{Blob, Did, Signed};
-use keryx_messaging::Result;
+use keryx_messaging::{Code, Result};
 use libp2p::PeerId;
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use super::Profile;
 use crate::{
@@ -31,6 +31,8 @@ pub(crate) struct AgentState {
     /// The last record that it signed.
     pub(crate) known: watch::Sender<Option<Arc<Known>>>,
     pub(crate) publication: Mutex<Publication>,
+    /// Tells the publisher to look for a newer record of the agent.
+    pub(crate) doubted: Notify,
     /// Marked when the inbox gains a message.
     pub(crate) inbox: watch::Sender<()>,
     /// Counts acknowledgements, each of which may make room for waiting mail.
@@ -54,6 +56,8 @@ pub(crate) struct Publication {
     pub(crate) held: Option<(u64, u64)>,
     /// The sequence that each mailbox host has registered, or why it has not.
     pub(crate) mailboxes: HashMap<PeerId, Result<u64>>,
+    /// An unchecked record of the agent that a peer holds as newer.
+    pub(crate) rival: Option<Blob>,
 }
 
 impl AgentState {
@@ -71,6 +75,7 @@ impl AgentState {
             editing: Arc::default(),
             known: watch::Sender::new(known),
             publication: Mutex::default(),
+            doubted: Notify::new(),
             inbox: watch::Sender::new(()),
             acknowledged: AtomicU64::new(0),
             outbox: Waiters::default(),
@@ -89,11 +94,15 @@ impl AgentState {
         self.keys.read().secrets.clone()
     }
 
+    pub(crate) fn replace_secrets(&self, secrets: Secrets) {
+        *self.keys.write() = Keys { secrets: Arc::new(secrets), prekey: OnceLock::new() };
+        // The publisher watches the profile.
+        self.profile.send_modify(|_| ());
+    }
+
     pub(crate) fn prekey(&self) -> (u32, Blob) {
         let keys = self.keys.read();
-        let derive = || {
-            keys.secrets.prekeys.last().map(|chain| (chain.epoch(), chain.public_key())).unwrap_or_default()
-        };
+        let derive = || (keys.secrets.prekeys.epoch(), keys.secrets.prekeys.public_key());
         keys.prekey.get_or_init(derive).clone()
     }
 
@@ -119,8 +128,24 @@ impl AgentState {
             .await
     }
 
+    /// Has the publisher check a record of this agent that came from elsewhere.
+    pub(crate) fn doubt(&self, record: Blob) {
+        if self.record().is_some_and(|own| *own.bytes() != record) {
+            self.publication.lock().rival = Some(record);
+            self.doubted.notify_one();
+        }
+    }
+
     pub(crate) fn is_serving(&self) -> bool {
         self.retired.get().is_none()
+    }
+
+    /// Checked on the writer thread by whatever adds or removes mail, so none changes after an export.
+    pub(crate) fn ensure_serving(&self) -> Result<()> {
+        let retired = |reason| {
+            Code::Unreachable.because(format_args!("the agent {} is not served here: {reason}", self.name))
+        };
+        self.retired().map(retired).map_or(Ok(()), Err)
     }
 
     /// Why this node no longer serves the agent.

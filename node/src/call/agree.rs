@@ -139,7 +139,7 @@ pub(crate) async fn respond(
     negotiation.apply(Side::Initiator, &theirs).map_err(broke_rules)?;
     let mut reply = Reply::Done;
     if let (Status::Turn(_), Some(table)) = (negotiation.status(), negotiation.table()) {
-        let served = profile.protocols.get(&table.hash()).is_some_and(|protocol| protocol.routine.is_some());
+        let served = profile.routine(&table.hash()).is_ok();
         let ours = serve_typed(
             table,
             served,

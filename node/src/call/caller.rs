@@ -12,7 +12,7 @@ use keryx_identity::{Did, Hash, Signed};
 use keryx_messaging::{Code, Error, Path, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
     agree::agreement,
@@ -27,7 +27,9 @@ use crate::{
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
-/// Tries of a call that is known not to have run, or is harmless to repeat.
+/// An agent that is restarting, or whose relay is, gets this long to come back.
+const COMEBACK: Duration = Duration::from_secs(3);
+/// Tries of a call that is harmless to repeat.
 const ATTEMPTS: u32 = 3;
 
 /// What answered a call.
@@ -178,16 +180,11 @@ impl Running {
         let Call { agent, to, target, request, hops, .. } = &self.call;
         let (core, state) = (agent.core(), agent.serving()?);
         let body = to_body(&core.config.limits, "the request", request)?;
-        let (mut dropped, mut attempt) = (None, 0);
+        let (mut dropped, mut attempts, started) = (None, 0, Instant::now());
         loop {
-            attempt += 1;
-            let session = Session::connect(core, state, *to).await;
-            // After a try that may have run, no later failure can say that nothing did.
-            let session = session.map_err(|error| {
-                if self.sent { Code::OutcomeUnknown.because(error.message()) } else { error }
-            })?;
-            let (mut idempotent, mut renegotiable) = (false, None);
+            let (mut idempotent, mut renegotiable, repeat) = (false, None, self.sent);
             let first = async {
+                let session = Session::connect(core, state, *to).await?;
                 let (protocol, negotiated) = match target {
                     Target::Protocol(hash) => (*hash, false),
                     Target::Skill(name) => {
@@ -201,13 +198,19 @@ impl Running {
                 let timeout_ms =
                     self.deadline.saturating_duration_since(Instant::now()).as_millis() as u64 + 1;
                 let mut replies = session
-                    .start(&Ask::Call(wire::Call { protocol, body: body.clone(), timeout_ms, hops: *hops }))
+                    .start(&Ask::Call(wire::Call {
+                        protocol,
+                        body: body.clone(),
+                        timeout_ms,
+                        hops: *hops,
+                        repeat,
+                    }))
                     .await?;
-                let before = std::mem::replace(&mut self.sent, true);
+                self.sent = true;
                 let first = replies
                     .next()
                     .await
-                    .inspect_err(|error| self.sent = before || error.code() == Code::OutcomeUnknown)?;
+                    .inspect_err(|error| self.sent = repeat || error.code() == Code::OutcomeUnknown)?;
                 let (path, protocol) = (session.path(), Some(protocol));
                 self.replies = Some((
                     replies,
@@ -223,13 +226,22 @@ impl Running {
                 Ok(first)
             };
             let error: Error = match first.await {
-                Err(error) if attempt < ATTEMPTS => error,
-                result => return result,
+                Ok(first) => return Ok(first),
+                Err(error) => error,
             };
+            attempts += 1;
             match error.code() {
                 Code::NotUnderstood if renegotiable.is_some() && dropped.is_none() => dropped = renegotiable,
-                Code::OutcomeUnknown if idempotent => {}
-                Code::Unreachable => {}
+                Code::OutcomeUnknown if idempotent && attempts < ATTEMPTS => {}
+                Code::Unreachable
+                    if started.elapsed() < COMEBACK && core.net.connections.peer_count() > 0 =>
+                {
+                    sleep(COMEBACK / 10).await
+                }
+                // After a try that may have run, no later failure can say that nothing did.
+                code if repeat && code != Code::SkillFailed => {
+                    return Err(Code::OutcomeUnknown.because(error.message()));
+                }
                 _ => return Err(error),
             }
         }

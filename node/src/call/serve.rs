@@ -3,6 +3,7 @@
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
+use keryx_identity::{Blob, Hash};
 use keryx_messaging::{Code, Error, Result};
 use keryx_meta_protocol::{
     Routine,
@@ -37,43 +38,52 @@ pub(crate) async fn serve(
         return Err(Code::BudgetExhausted
             .because(format_args!("the chain of calls is longer than {} (limits.hops)", limits.hops)));
     }
-    let Some((protocol, routine)) = profile
-        .protocols
-        .get(&call.protocol)
-        .and_then(|protocol| Some((protocol, protocol.routine.as_ref()?)))
-    else {
-        return Err(profile
-            .not_understood(format_args!("the agent has no routine for the protocol {}", call.protocol)));
-    };
-    let request = read_request(limits, protocol, &call.body)?;
+    if call.repeat && !profile.is_idempotent(&call.protocol) {
+        return Err(Code::OutcomeUnknown
+            .because("the connection broke after the call was sent, and its skill is not idempotent"));
+    }
     let wait = Duration::from_millis(call.timeout_ms).min(LONGEST_CALL);
     let context = Context { caller: caller.did, deadline: Instant::now() + wait, hops: call.hops + 1 };
+    let reply = answer(core, profile, call.protocol, &call.body, context, Some(responder)).await?;
+    reply.map_or(Ok(Reply::Done), |reply| encode(limits, &reply))
+}
+
+/// Returns the reply, or `None` once the replies of a stream have all gone to `responder`.
+pub(super) async fn answer(
+    core: &Arc<Core>,
+    profile: &Profile,
+    protocol: Hash,
+    body: &[u8],
+    context: Context,
+    responder: Option<&Responder>,
+) -> Result<Option<Value>> {
+    let (limits, (protocol, routine)) = (&core.config.limits, profile.routine(&protocol)?);
+    let (request, deadline) = (read_request(limits, protocol, body)?, context.deadline);
     let answer = async {
-        let reply = match routine {
+        match routine {
             Routine::Mapping { skill } => {
                 let served = profile.skill(skill)?;
-                if served.skill.streams {
-                    let mut replies = std::pin::pin!(replies(served, request, context.clone()));
-                    while let Some(reply) = replies.next().await {
-                        responder.item(encode(limits, &reply?)?).await?;
-                    }
-                    return Ok(Reply::Done);
+                let Some(responder) = responder.filter(|_| served.skill.streams) else {
+                    return run_skill(served, request, context, limits).await.map(Some);
+                };
+                let mut replies = std::pin::pin!(replies(served, request, context));
+                while let Some(reply) = replies.next().await {
+                    responder.item(encode(limits, &reply?)?).await?;
                 }
-                run_skill(served, request, context.clone(), limits).await?
+                Ok(None)
             }
             Routine::Script(script) => {
                 let reply = Box::pin(routine::run(core, profile, script, request, &context)).await?;
-                check_reply(protocol, &reply).map_err(|error| error.about("the routine"))?;
-                reply
+                check_reply(protocol, &reply)
+                    .map(|()| Some(reply))
+                    .map_err(|error| error.about("the routine"))
             }
-        };
-        encode(limits, &reply)
+        }
     };
     let late = |_| {
-        Code::Timeout
-            .because(format_args!("the agent did not finish within {wait:?}, and its work was stopped"))
+        Code::Timeout.because("the agent did not finish by the call's deadline, and its work was stopped")
     };
-    timeout_at(context.deadline, answer).await.map_err(late)?
+    timeout_at(deadline, answer).await.map_err(late)?
 }
 
 /// Runs a skill on a request that fits its schema. The replies of a stream come as one array.
@@ -148,7 +158,7 @@ fn encode(limits: &Limits, reply: &Value) -> Result<Reply> {
     Ok(Reply::Answer(Answer { body: to_body(limits, "the reply", reply)?, model_calls: 0 }))
 }
 
-pub(super) fn to_body(limits: &Limits, what: &str, value: &Value) -> Result<keryx_identity::Blob> {
+pub(super) fn to_body(limits: &Limits, what: &str, value: &Value) -> Result<Blob> {
     json::check_depth(value, limits.json_depth).map_err(|error| json_error(what, error))?;
     let body = serde_json::to_vec(value).map_err(|error| Code::InvalidInput.because(error))?;
     limits.check_body(what, body.len()).map(|()| body.into())
@@ -159,6 +169,6 @@ fn json_error(what: &str, error: JsonError) -> Error {
         JsonError::TooDeep(_) => {
             Code::TooLarge.because(format_args!("{what} was refused: {error} (limits.json_depth)"))
         }
-        JsonError::Syntax(_) => Code::InvalidInput.because(format_args!("{what} was refused: {error}")),
+        _ => Code::InvalidInput.because(format_args!("{what} was refused: {error}")),
     }
 }

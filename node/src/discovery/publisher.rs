@@ -6,9 +6,9 @@ use keryx_discovery::{AgentRecord, Prekey, record_key};
 use keryx_identity::{Blob, Did, Signed, Timestamp};
 use keryx_messaging::Result;
 
-use super::{Known, directory};
+use super::{Known, directory, prekeys};
 use crate::{
-    agent::AgentState,
+    agent::{self, AgentState},
     core::Core,
     net::{self, Lookup, Peer, Scope},
     store::tables::OWN_RECORDS,
@@ -23,7 +23,8 @@ const RESIGN: Duration = Duration::from_hours(24);
 /// Changes come in bursts, as when a node starts or several peers join.
 const SETTLE: Duration = Duration::from_millis(20);
 
-pub(crate) async fn run(core: Arc<Core>, agent: Arc<AgentState>) {
+/// With `claim`, the first newer record that names another home is outbid rather than obeyed.
+pub(crate) async fn run(core: Arc<Core>, agent: Arc<AgentState>, mut claim: bool) {
     let (mut reach, mut grew) = (core.net.reach.clone(), core.net.grew.clone());
     let (mut mailboxes, mut profile) = (core.hosts.mailboxes.subscribe(), agent.profile.subscribe());
     let (mut backoff, mut check_first) = (Backoff::new(LONGEST_RETRY), agent.record().is_some());
@@ -34,9 +35,10 @@ pub(crate) async fn run(core: Arc<Core>, agent: Arc<AgentState>) {
         profile.mark_unchanged();
         let published = Box::pin(async {
             if std::mem::take(&mut check_first) {
-                look_for_newer(&core, &agent).await?;
+                look_for_newer(&core, &agent, std::mem::take(&mut claim)).await?;
             }
-            publish(&core, &agent).await
+            publish(&core, &agent).await?;
+            prekeys::rotate(&core, &agent, Timestamp::now()).await
         });
         let pause = match published.await {
             Ok(()) => {
@@ -54,6 +56,7 @@ pub(crate) async fn run(core: Arc<Core>, agent: Arc<AgentState>) {
             _ = grew.changed() => {}
             _ = mailboxes.changed() => {}
             _ = profile.changed() => {}
+            () = agent.doubted.notified() => check_first = true,
         }
         tokio::time::sleep(SETTLE).await;
     }
@@ -71,10 +74,14 @@ pub(crate) fn is_held(core: &Core, agent: &AgentState) -> bool {
 /// Puts a record on the nodes closest to its key. An error means that none of them holds it.
 pub(crate) async fn put(core: &Core, did: Did, record: Blob, source: Scope) -> Result<()> {
     let key = record_key(&core.config.network, &did);
-    // Kept here first, so that in a network of two the other node can find it at once.
-    core.net.put(key, record.clone(), source, Vec::new()).await?;
-    let peers = core.net.closest(key.as_bytes(), false).await?;
-    match core.net.put(key, record, source, peers.iter().map(|peer| peer.id).collect()).await? {
+    // A lookup can wait on dead peers. This node and its hosts get the record without one.
+    let hosts =
+        core.config.hosts.keys().copied().filter(|host| core.net.connections.has_direct(host)).collect();
+    let closest = async {
+        let peers = core.net.closest(key.as_bytes(), false).await?;
+        core.net.put(key, record.clone(), source, peers.iter().map(|peer| peer.id).collect()).await
+    };
+    match tokio::join!(core.net.put(key, record.clone(), source, hosts), closest).1? {
         0 => Err(net::no_peers()),
         _ => Ok(()),
     }
@@ -144,10 +151,10 @@ fn says_the_same(record: &AgentRecord, draft: &AgentRecord) -> bool {
 }
 
 /// Finds out whether the agent has moved, or this node has been restored from a backup.
-async fn look_for_newer(core: &Arc<Core>, agent: &Arc<AgentState>) -> Result<()> {
+async fn look_for_newer(core: &Arc<Core>, agent: &Arc<AgentState>, claim: bool) -> Result<()> {
     let mut newest: Option<Signed<AgentRecord>> = None;
     let last = agent.record();
-    let report = |report| {
+    let mut report = |report| {
         if let Lookup::Copy { bytes, .. } = report
             && let Some(best) = newest.as_ref().or(last.as_ref()).filter(|best| *best.bytes() != bytes)
             && let Ok(record) = AgentRecord::validate(bytes, &core.config.network, Timestamp::now())
@@ -157,12 +164,16 @@ async fn look_for_newer(core: &Arc<Core>, agent: &Arc<AgentState>) -> Result<()>
             newest = Some(record);
         }
     };
+    let rival = agent.publication.lock().rival.take();
+    rival.into_iter().for_each(|bytes| report(Lookup::Copy { bytes, holder: None, source: Scope::Public }));
     core.net.lookup(record_key(&core.config.network, &agent.did), false, report).await?;
     let Some(newest) = newest else { return Ok(()) };
-    if *newest.home.peer == core.net.id.to_bytes() {
+    if claim || *newest.home.peer == core.net.id.to_bytes() {
+        let Prekey { epoch, key } = newest.prekey.clone();
+        prekeys::change(core, agent, move |prekeys| prekeys.follow(epoch, &key, Timestamp::now())).await?;
         return adopt(core, agent, newest).await.map(drop);
     }
     let home = Known::new(newest, Scope::Public)?.home.id;
-    agent.retire(format!("a newer record names {home} as its home, so this node no longer serves it"));
+    agent::give_up(core, agent, format!("a newer record names the node {home} as its home")).await?;
     std::future::pending().await
 }

@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures::future::OptionFuture;
 use hashlink::LruCache;
 use keryx_identity::{Did, cbor};
 use keryx_messaging::{
@@ -20,7 +21,9 @@ use tokio_util::sync::CancellationToken;
 use super::{
     framing::{self, Greeted, Io, Reader, Sender, broken},
     session::Channel,
-    wire::{Frame, Hello, IN_FLIGHT, Reply, Request, Response, WINDOW, unexpected},
+    wire::{
+        BYTES_IN_FLIGHT, Frame, Hello, IN_FLIGHT, Reply, Request, Response, SMALL_REQUEST, WINDOW, unexpected,
+    },
 };
 use crate::{config::Config, net::Scope, tasks::Tasks};
 
@@ -43,6 +46,7 @@ pub(crate) struct Link {
     pub(super) channels: Channels,
     sender: Sender,
     slots: Arc<Semaphore>,
+    bytes: Arc<Semaphore>,
     next_id: Mutex<u64>,
     shared: Arc<Shared>,
 }
@@ -59,7 +63,7 @@ struct Shared {
 struct Pending {
     events: mpsc::Sender<Event>,
     opener: Option<Arc<Mutex<Opener>>>,
-    _slot: OwnedSemaphorePermit,
+    _share: (OwnedSemaphorePermit, Option<OwnedSemaphorePermit>),
 }
 
 pub(super) enum Event {
@@ -109,6 +113,7 @@ impl Link {
             channels: Mutex::new(LruCache::new(CHANNELS)),
             sender,
             slots: Arc::new(Semaphore::new(IN_FLIGHT)),
+            bytes: Arc::new(Semaphore::new(BYTES_IN_FLIGHT)),
             next_id: Mutex::new(0),
             shared,
         }))
@@ -153,6 +158,9 @@ impl Link {
         size: usize,
         make: impl FnOnce(u64) -> Result<(Request, Option<Arc<Mutex<Opener>>>)>,
     ) -> Result<Exchange> {
+        let large = (size > SMALL_REQUEST)
+            .then(|| self.bytes.clone().acquire_many_owned(size.min(BYTES_IN_FLIGHT) as u32));
+        let bytes = OptionFuture::from(large).await.transpose().map_err(broken)?;
         let slot = self.slots.clone().acquire_owned().await.map_err(broken)?;
         let room = self.sender.reserve(size).await?;
         let (events, receiver) = mpsc::channel(WINDOW as usize + 1);
@@ -161,7 +169,7 @@ impl Link {
         let id = *next_id;
         *next_id += 1;
         let (request, opener) = make(id)?;
-        let pending = Pending { events, opener, _slot: slot };
+        let pending = Pending { events, opener, _share: (slot, bytes) };
         self.shared.pending.lock().as_mut().ok_or_else(|| broken("it was closed"))?.insert(id, pending);
         self.sender.send(room, &Frame::Request(id, Some(request)));
         Ok(Exchange { link: self.clone(), id, events: receiver, finished: false, consumed: 0 })

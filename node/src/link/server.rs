@@ -19,15 +19,15 @@ use tokio_util::compat::FuturesAsyncReadCompatExt;
 
 use super::{
     framing::{self, Greeted, Io, Reader, Sender, broken, size_of},
-    wire::{Frame, IN_FLIGHT, Reply, Request, Response, WINDOW},
+    wire::{BYTES_IN_FLIGHT, Frame, IN_FLIGHT, Reply, Request, Response, SMALL_REQUEST, WINDOW},
 };
 use crate::{agent::AgentState, core::Core, dispatch, mail::Logins, net::Inbound};
 
 const CHANNELS: usize = 2048;
 /// A peer needs one link, and a few more while it moves between connections.
 const LINKS_PER_PEER: usize = 16;
-/// Bytes of one link's requests that may be in memory. Beyond it, the link is not read.
-const REQUEST_BYTES: usize = 32 * 1024 * 1024;
+/// All that a client which keeps the rules can have unanswered. Beyond it, the link is not read.
+const REQUEST_BYTES: usize = BYTES_IN_FLIGHT + 2 * IN_FLIGHT * SMALL_REQUEST;
 /// Requests to the node itself that one link may have at work, each with a page in memory.
 const SERVICES_AT_ONCE: usize = 8;
 /// A client closes an unused link long before this.
@@ -170,7 +170,7 @@ impl Server {
         }
         self.next_id = id + 1;
         let room =
-            self.room.clone().acquire_many_owned(size.min(REQUEST_BYTES) as u32).await.map_err(broken)?;
+            self.room.clone().acquire_many_owned(size.min(BYTES_IN_FLIGHT) as u32).await.map_err(broken)?;
         let response = match request {
             Some(Request::Ping) => Response::Done,
             Some(Request::Open(offer)) => return self.on_open(id, &offer).await,

@@ -2,13 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::{StreamExt, stream::FuturesUnordered};
 use keryx_identity::{Did, Hash, Timestamp};
 use keryx_messaging::{
     Code, Error, Path, Result,
     channel::{self, Opener, Sealer},
 };
 use parking_lot::Mutex;
-use tokio::sync::OnceCell;
+use tokio::{sync::OnceCell, time::sleep};
 
 use super::{
     Link,
@@ -20,6 +21,8 @@ use crate::{agent::AgentState, core::Core, discovery::Known};
 
 /// If connecting takes this long, the record may be old: a full lookup starts beside it.
 const SUSPICION: Duration = Duration::from_millis(500);
+/// An agent that has just started publishes a few records in a row.
+const MOST_RECORDS: usize = 8;
 /// An offer holds an encapsulated key and a signature.
 const OFFER_BYTES: usize = 2048;
 
@@ -88,28 +91,37 @@ impl Session {
         Some(session)
     }
 
-    async fn establish(core: &Arc<Core>, agent: &AgentState, known: Arc<Known>) -> Result<Self> {
-        let mut first = std::pin::pin!(Self::connect_to(core, agent, &known));
-        let second = async {
-            let newer = core.resolver.newer(core, &known).await?;
-            Some(Self::connect_to(core, agent, &newer).await)
-        };
-        let mut second = std::pin::pin!(second);
-        let failed = match tokio::time::timeout(SUSPICION, &mut first).await {
-            Ok(result) => result,
-            Err(_) => tokio::select! {
-                result = &mut first => result,
-                result = &mut second => return match result {
-                    Some(Ok(session)) => Ok(session),
-                    Some(Err(error)) => first.await.map_err(|_| error),
-                    None => first.await,
-                },
-            },
-        };
-        match failed {
-            Err(error) => second.await.unwrap_or(Err(error)),
-            session => session,
+    async fn establish(core: &Arc<Core>, agent: &AgentState, mut known: Arc<Known>) -> Result<Self> {
+        let attempt = async |known: Arc<Known>| Self::connect_to(core, agent, &known).await;
+        let (mut attempts, mut failure) =
+            (FuturesUnordered::from_iter([attempt(known.clone())]), unexpected());
+        for _ in 0..MOST_RECORDS {
+            // A dead address takes seconds to fail, and the agent's new record may appear meanwhile.
+            let tried = known.clone();
+            let mut watching = std::pin::pin!(async {
+                for lookups in 1.. {
+                    sleep(lookups * SUSPICION).await;
+                    if let Some(newer) = core.resolver.newer(core, &tried).await {
+                        return Some(newer);
+                    }
+                }
+                None
+            });
+            let newer = loop {
+                tokio::select! {
+                    newer = &mut watching => break newer,
+                    result = attempts.next() => match result {
+                        Some(Ok(session)) => return Ok(session),
+                        Some(Err(error)) => failure = error,
+                        None => break core.resolver.newer(core, &known).await,
+                    },
+                }
+            };
+            let Some(newer) = newer else { break };
+            attempts.push(attempt(newer.clone()));
+            known = newer;
         }
+        Err(failure)
     }
 
     /// Opens a channel with this very record, and looks nothing up.

@@ -8,6 +8,10 @@ use minicbor::{Decode, Encode};
 
 /// Requests that a link may have unanswered.
 pub(crate) const IN_FLIGHT: usize = 256;
+/// Bytes of requests that a link may have unanswered, small ones aside. A node reads on up to this,
+/// so that it always hears a cancellation.
+pub(crate) const BYTES_IN_FLIGHT: usize = 32 * 1024 * 1024;
+pub(crate) const SMALL_REQUEST: usize = 16 * 1024;
 /// Replies of one call that may be on their way before the caller asks for more.
 pub(crate) const WINDOW: u32 = 16;
 
@@ -70,9 +74,10 @@ pub(crate) enum Request {
     /// A signed login and the agent's record.
     #[n(6)]
     Register(#[n(0)] Blob, #[n(1)] Blob),
-    /// An encoded envelope, and when it is no longer worth keeping.
+    /// An encoded envelope, when it is no longer worth keeping, and for a chunk the bytes of its
+    /// file that remain, so that a file which cannot fit is refused before it fills the mailbox.
     #[n(7)]
-    Deposit(#[n(0)] Blob, #[n(1)] Timestamp),
+    Deposit(#[n(0)] Blob, #[n(1)] Timestamp, #[n(2)] Option<u64>),
     /// Which of these envelopes for an agent the host lacks.
     #[n(8)]
     Missing(#[n(0)] Did, #[n(1)] Vec<Hash>),
@@ -140,6 +145,10 @@ pub(crate) struct Call {
     /// How many calls led to this one.
     #[n(3)]
     pub(crate) hops: u32,
+    /// An earlier try may have run. What the caller last heard of the skill may be out of date, so
+    /// the serving side decides whether that matters.
+    #[n(4)]
+    pub(crate) repeat: bool,
 }
 
 #[derive(Debug, Encode, Decode)]

@@ -8,12 +8,12 @@ use std::{
 
 use futures::{StreamExt, stream};
 use keryx_identity::{Blob, Did, Hash, Signed, Timestamp, cbor};
-use keryx_messaging::{Code, Path, Result, channel::Envelope, inbox::Admission, mailbox::Login, store::Txn};
+use keryx_messaging::{Code, Path, Result, channel::Envelope, mailbox::Login};
 use tokio::time::{Instant, sleep};
 
 use super::{
     courier,
-    intake::{Incoming, Taken},
+    intake::{self, Incoming, Taken, is_refusal},
 };
 use crate::{
     agent::AgentState,
@@ -92,7 +92,11 @@ async fn register(core: &Core, link: &Arc<Link>, agent: Arc<AgentState>) -> Resu
     let answer = link.request(Request::Register(login.bytes().clone(), record.bytes().clone())).await;
     let registration = match &answer {
         Ok(Response::Done) => Ok(record.sequence),
-        Ok(_) => Err(Code::Refused.because("it holds a newer record of the agent")),
+        Ok(Response::Outdated(newer)) => {
+            agent.doubt(newer.clone());
+            Err(Code::Refused.because("it holds a newer record of the agent"))
+        }
+        Ok(_) => Err(unexpected()),
         Err(error) => Err(error.clone()),
     };
     agent.publication.lock().mailboxes.insert(link.peer, registration.clone());
@@ -170,26 +174,21 @@ async fn drain(
                 .collect())
         };
         let opened: Vec<(Hash, Option<Incoming>)> = core.tasks.blocking(open_all).await?;
-        let take_all = move |txn: &mut Txn<'_>| -> Result<Vec<(Hash, Option<Taken>)>> {
-            let take = |(digest, incoming): (Hash, Option<Incoming>)| {
-                Ok((digest, incoming.map(|incoming| incoming.take(txn, Timestamp::now())).transpose()?))
-            };
-            opened.into_iter().map(take).collect()
-        };
-        let (shared, recipient) = (core.clone(), agent.clone());
-        let announce = move |all: &Vec<(Hash, Option<Taken>)>| {
-            all.iter()
-                .filter_map(|(_, taken)| taken.as_ref())
-                .for_each(|taken| answer(&shared, &recipient, taken))
-        };
-        let taken = core.store.write_then(take_all, announce).await?;
-
-        let (waiting, done) = taken.iter().partition::<Vec<_>, _>(|(_, taken)| {
-            taken.as_ref().is_some_and(|taken| taken.intake.deferred.is_some())
-        });
-        link.request(Request::Acknowledge(agent.did, done.iter().map(|(digest, _)| *digest).collect()))
-            .await?;
-        if !waiting.is_empty() {
+        let mut done: Vec<_> =
+            opened.iter().filter(|(_, parcel)| parcel.is_none()).map(|(digest, _)| *digest).collect();
+        let (digests, parcels): (Vec<_>, Vec<_>) =
+            opened.into_iter().filter_map(|(digest, parcel)| Some((digest, parcel?))).unzip();
+        let taken = intake::receive(core, &agent, parcels).await?;
+        taken.iter().for_each(|taken| refuse(core, &agent, taken));
+        done.extend(
+            digests
+                .iter()
+                .zip(&taken)
+                .filter(|(_, taken)| taken.intake.deferred.is_none())
+                .map(|(digest, _)| *digest),
+        );
+        link.request(Request::Acknowledge(agent.did, done)).await?;
+        if taken.iter().any(|taken| taken.intake.deferred.is_some()) {
             reading.deferred.get_or_insert(Deferred {
                 cursor: reading.cursor,
                 acknowledged,
@@ -197,11 +196,7 @@ async fn drain(
             });
         }
         // Strangers' mail is stepped over. If an allowed sender's finds no room, nothing will.
-        if waiting
-            .iter()
-            .filter_map(|(_, taken)| taken.as_ref())
-            .any(|taken| matches!(taken.admission, Admission::Allowed { .. }))
-        {
+        if taken.iter().any(|taken| taken.full) {
             return Ok((agent.did, reading));
         }
         reading.cursor = next;
@@ -220,11 +215,10 @@ fn open(core: &Core, agent: &AgentState, bytes: &Blob, scope: Scope) -> Option<I
     opened().inspect_err(|error| tracing::info!(agent = agent.name, %error, "dropped an envelope")).ok()
 }
 
-fn answer(core: &Arc<Core>, agent: &Arc<AgentState>, taken: &Taken) {
-    match (&taken.sender, taken.refusals()) {
-        (Some(sender), Some(receipts)) => courier::refuse(core, agent, sender.clone(), receipts.to_vec()),
-        (Some(sender), None) if taken.intake.delivered => drop(core.resolver.learn(core, sender.clone())),
-        _ => {}
+fn refuse(core: &Arc<Core>, agent: &Arc<AgentState>, taken: &Taken) {
+    let refusals: Vec<_> =
+        taken.intake.receipts.iter().filter(|receipt| is_refusal(receipt)).cloned().collect();
+    if let Some(sender) = taken.sender.clone().filter(|_| !refusals.is_empty()) {
+        courier::refuse(core, agent, sender, refusals);
     }
-    taken.announce(core, agent, Path::Mailbox);
 }

@@ -6,14 +6,17 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use keryx_identity::Did;
-use keryx_messaging::{Code, Error, Parcel, Receipt, Result, inbox, outbox, store::Txn};
+use keryx_messaging::{Code, Error, MessageId, Parcel, Receipt, Result, inbox, outbox, store::Txn};
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, watch},
     time::{Instant, sleep, timeout},
 };
 
-use super::deposits;
+use super::{
+    deposits,
+    transfer::{self, Progress},
+};
 use crate::{
     agent::AgentState,
     core::Core,
@@ -45,6 +48,8 @@ pub(super) struct Courier {
     pub(super) fallback: watch::Sender<Option<Instant>>,
     /// The recipient has been heard from.
     heard: Notify,
+    backoff: Mutex<Backoff>,
+    pub(super) files: Mutex<HashMap<MessageId, Progress>>,
     live_problem: Mutex<Option<Error>>,
     pub(super) mailbox_problem: Mutex<Option<Error>>,
 }
@@ -52,6 +57,15 @@ pub(super) struct Courier {
 impl Couriers {
     pub(crate) fn nudge(&self, to: &Did) {
         self.0.lock().get(to).inspect(|courier| courier.heard.notify_one());
+    }
+
+    /// About how many bytes of a file have been handed over in this run.
+    pub(crate) fn progress(&self, to: &Did, id: &MessageId) -> u64 {
+        self.0
+            .lock()
+            .get(to)
+            .and_then(|courier| courier.files.lock().get(id).map(Progress::bytes))
+            .unwrap_or(0)
     }
 
     /// Why messages to `to` are waiting.
@@ -72,6 +86,8 @@ pub(crate) fn wake(core: &Arc<Core>, agent: &Arc<AgentState>, to: Did) {
             work: watch::Sender::new(()),
             fallback: watch::Sender::new(None),
             heard: Notify::new(),
+            backoff: Mutex::new(Backoff::new(LONGEST_RETRY)),
+            files: Mutex::default(),
             live_problem: Mutex::default(),
             mailbox_problem: Mutex::default(),
         });
@@ -92,7 +108,7 @@ pub(super) fn refuse(core: &Arc<Core>, agent: &Arc<AgentState>, sender: Arc<Know
     let Ok(turn) = core.refusals.clone().try_acquire_owned() else { return };
     let (core, owner) = (core.clone(), agent.clone());
     agent.tasks.spawn(async move {
-        let ask = Ask::Deliver(Parcel { messages: Vec::new(), receipts: receipts.clone() });
+        let ask = Ask::Deliver(Parcel { receipts: receipts.clone(), ..Parcel::default() });
         let live = async { Session::connect_to(&core, &owner, &sender).await?.ask(&ask).await };
         let _ = tokio::join!(live, deposits::leave_receipts(&core, &owner, &sender, receipts));
         drop(turn);
@@ -101,10 +117,10 @@ pub(super) fn refuse(core: &Arc<Core>, agent: &Arc<AgentState>, sender: Arc<Know
 
 impl Courier {
     async fn keep_trying(&self, core: &Arc<Core>, agent: &Arc<AgentState>) {
-        let (mut work, mut backoff) = (self.work.subscribe(), Backoff::new(LONGEST_RETRY));
+        let mut work = self.work.subscribe();
         loop {
             work.mark_unchanged();
-            let Err(error) = self.drain(core, agent, &mut backoff).await else {
+            let Err(error) = self.drain(core, agent).await else {
                 if timeout(LINGER, work.changed()).await.is_err() {
                     let mut couriers = agent.couriers.0.lock();
                     if !work.has_changed().unwrap_or(false) {
@@ -117,40 +133,80 @@ impl Courier {
             tracing::debug!(agent = agent.name, to = %self.to, error = ?error.to_string(), "live delivery failed");
             *self.live_problem.lock() = Some(error);
             self.fallback.send_replace(Some(Instant::now()));
+            let pause = self.backoff.lock().next();
             let new_work = async {
                 sleep(Backoff::SHORTEST).await;
                 work.changed().await
             };
             tokio::select! {
-                () = sleep(backoff.next()) => {}
+                () = sleep(pause) => {}
                 () = self.heard.notified() => {}
                 _ = new_work => {}
             }
         }
     }
 
-    /// Hands over batch after batch, until nothing is left.
-    async fn drain(&self, core: &Arc<Core>, agent: &Arc<AgentState>, backoff: &mut Backoff) -> Result<()> {
+    /// Hands over messages, receipts and files, until nothing is left.
+    async fn drain(&self, core: &Arc<Core>, agent: &Arc<AgentState>) -> Result<()> {
         let (from, to) = (agent.did, self.to);
         loop {
-            let next = move |db: &dyn keryx_messaging::store::Read| {
-                Ok(Parcel {
-                    messages: outbox::batch(db, from, to)?,
-                    receipts: inbox::owed(db, from, to, None)?,
+            let mut work = self.work.subscribe();
+            self.drain_messages(core, agent).await?;
+            let Some(file) = core.store.read(move |db| outbox::next_file(db, from, to, 0)).await? else {
+                self.files.lock().clear();
+                self.worked();
+                return Ok(());
+            };
+            if !file.accepted {
+                continue;
+            }
+            let meanwhile = async {
+                while work.changed().await.is_ok() {
+                    self.drain_messages(core, agent).await?;
+                }
+                Result::<()>::Ok(())
+            };
+            tokio::select! {
+                sent = Box::pin(transfer::send(core, agent, self, file)) => sent?,
+                failed = meanwhile => failed?,
+            }
+        }
+    }
+
+    async fn drain_messages(&self, core: &Arc<Core>, agent: &Arc<AgentState>) -> Result<()> {
+        let (from, to) = (agent.did, self.to);
+        loop {
+            let next = || {
+                core.store.read(move |db| {
+                    Ok(Parcel {
+                        messages: outbox::batch(db, from, to)?,
+                        receipts: inbox::owed(db, from, to, None)?,
+                        chunks: Vec::new(),
+                    })
                 })
             };
-            let parcel = core.store.read(next).await?;
+            let (mut parcel, read_at) = (next().await?, Instant::now());
             if parcel.is_empty() {
-                self.fallback.send_replace(None);
                 return Ok(());
             }
-            if !backoff.is_failing() {
-                self.fallback.send_replace(Some(Instant::now() + self.grace(core, &parcel)));
+            if !self.backoff.lock().is_failing() {
+                self.fallback.send_replace(Some(read_at + self.grace(core, &parcel)));
             }
-            self.hand_over(core, agent, parcel).await?;
-            backoff.reset();
-            (*self.live_problem.lock(), *self.mailbox_problem.lock()) = (None, None);
+            let session = Session::connect(core, agent, to).await?;
+            // Messages may have been cancelled while the recipient was being dialled.
+            if read_at.elapsed() > Duration::from_millis(1) {
+                parcel = next().await?;
+            }
+            self.hand_over(core, agent, &session, parcel).await?;
+            self.worked();
         }
+    }
+
+    /// Notes that the live channel works, so the mailboxes can rest.
+    pub(super) fn worked(&self) {
+        self.backoff.lock().reset();
+        self.fallback.send_if_modified(|due| due.take().is_some());
+        (*self.live_problem.lock(), *self.mailbox_problem.lock()) = (None, None);
     }
 
     fn grace(&self, core: &Core, parcel: &Parcel) -> Duration {
@@ -169,9 +225,14 @@ impl Courier {
             )
     }
 
-    async fn hand_over(&self, core: &Arc<Core>, agent: &Arc<AgentState>, parcel: Parcel) -> Result<()> {
+    async fn hand_over(
+        &self,
+        core: &Arc<Core>,
+        agent: &Arc<AgentState>,
+        session: &Session,
+        parcel: Parcel,
+    ) -> Result<()> {
         let (from, to) = (agent.did, self.to);
-        let session = Session::connect(core, agent, to).await?;
         let (paid, first, path) = (
             parcel.receipts.clone(),
             parcel.messages.first().map(|message| message.position),
@@ -205,14 +266,11 @@ impl Courier {
 
     pub(super) async fn settle(
         &self,
-        core: &Core,
+        core: &Arc<Core>,
         agent: &Arc<AgentState>,
         rule: impl FnOnce(&mut Txn<'_>) -> Result<Vec<outbox::Entry>> + Send + 'static,
     ) -> Result<()> {
-        let agent = agent.clone();
-        core.store
-            .write_then(rule, move |changed| agent.outbox.changed(changed.iter().cloned()))
-            .await
-            .map(drop)
+        let (shared, agent) = (core.clone(), agent.clone());
+        core.store.write_then(rule, move |changed| super::changed(&shared, &agent, changed)).await.map(drop)
     }
 }

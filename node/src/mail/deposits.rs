@@ -7,7 +7,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use keryx_identity::{Blob, Hash, Timestamp, cbor};
 use keryx_messaging::{
-    Code, Parcel, Receipt, Result,
+    Chunk, Code, Manifest, Parcel, Receipt, Result,
     channel::{Envelope, Letter},
     inbox,
     outbox::{self, Lane},
@@ -15,7 +15,7 @@ use keryx_messaging::{
 use libp2p::PeerId;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::courier::Courier;
+use super::{courier::Courier, files};
 use crate::{
     agent::AgentState,
     core::Core,
@@ -145,35 +145,87 @@ async fn fill(
     lane: &mut Lane,
 ) -> Result<()> {
     while courier.fallback.borrow().is_some_and(|due| due <= Instant::now()) {
-        let mut walk = lane.clone();
-        let (messages, walk) =
-            core.store.read(move |db| Ok((outbox::next_deposit(db, &mut walk)?, walk))).await?;
+        let (mut walk, moved, (from, to)) =
+            (lane.clone(), courier.files.lock().clone(), (agent.did, courier.to));
+        let have = move |file: &outbox::File| {
+            moved.get(&file.message.position.id(&from, &to)).map(|file| file.have.clone()).unwrap_or_default()
+        };
+        // Messages first at every turn, so that a file holds none of them up.
+        let next = core.store.read(move |db| {
+            let messages = outbox::next_deposit(db, &mut walk)?;
+            let chunk = if messages.is_empty() { outbox::next_chunk(db, &mut walk, &have)? } else { None };
+            Ok((messages, chunk.map(|(file, index)| (have(&file), file, index)), walk))
+        });
+        let (messages, chunk, walk) = next.await?;
         *lane = walk.clone();
-        let (Some(last), Some(known)) = (messages.last(), recipient(core, courier)) else { break };
-        // As long as anything before it lasts: an expired message still closes its gap.
-        let expires = last.link().until;
-        let digest =
-            leave(core, agent, known, mailbox, Parcel { messages, receipts: Vec::new() }, expires).await?;
-        courier.settle(core, agent, move |txn| outbox::deposited(txn, &walk, digest)).await?;
+        let Some(known) = recipient(core, courier) else { break };
+        if let Some(last) = messages.last() {
+            // As long as anything before it lasts: an expired message still closes its gap.
+            let terms = (last.link().until, None);
+            let digest =
+                leave(core, agent, known, mailbox, Parcel { messages, ..Parcel::default() }, terms).await?;
+            courier.settle(core, agent, move |txn| outbox::deposited(txn, &walk, digest)).await?;
+        } else if let Some((have, file, index)) = chunk {
+            let total = file.manifest().map_or(0, Manifest::chunks);
+            let left = (index..total).filter(|index| !have.contains(*index)).count() as u64;
+            let parcel = Parcel {
+                chunks: vec![files::read_chunk(core, from, &file, index).await?],
+                ..Parcel::default()
+            };
+            let needed = (left * Chunk::BYTES).min(file.manifest().map_or(0, |manifest| manifest.size));
+            let digest =
+                leave(core, agent, known, mailbox, parcel, (file.message.expires, Some(needed))).await?;
+            let id = file.message.position.id(&from, &to);
+            courier
+                .settle(core, agent, move |txn| {
+                    outbox::chunk_deposited(txn, &walk, (&file, index), &have, digest)
+                })
+                .await?;
+            let mut files = courier.files.lock();
+            let progress = files.entry(id).or_default();
+            progress.chunks = progress.chunks.max(total + 1 - left);
+        } else {
+            break;
+        }
     }
     Ok(())
 }
 
 async fn forget_missing(core: &Arc<Core>, courier: &Courier, mailbox: &Peer, lane: &Lane) -> Result<()> {
+    let missing_of = async |digests| match core
+        .links
+        .get(core, mailbox)
+        .await?
+        .request(Request::Missing(courier.to, digests))
+        .await?
+    {
+        Response::Missing(missing) => Ok(missing),
+        _ => Err(unexpected()),
+    };
+    let reading = lane.clone();
+    for held in core.store.read(move |db| outbox::chunk_deposits(db, &reading)).await?.chunks(CHECKED_AT_ONCE)
+    {
+        let (missing, lane) =
+            (missing_of(held.iter().map(|(_, digest)| *digest).collect()).await?, lane.clone());
+        let lost: Vec<_> =
+            held.iter().filter(|(_, digest)| missing.contains(digest)).map(|(chunk, _)| *chunk).collect();
+        let forget = core.store.write(move |txn| {
+            lost.into_iter().for_each(|chunk| outbox::forget_chunk(txn, &lane, chunk));
+            Ok(())
+        });
+        forget.await?;
+    }
     let mut start = 0;
     loop {
-        let (reading, writing) = (lane.clone(), lane.clone());
-        let held = core.store.read(move |db| outbox::deposits(db, &reading, start, CHECKED_AT_ONCE)).await?;
+        let (reading, lane) = (lane.clone(), lane.clone());
+        let mut held =
+            core.store.read(move |db| outbox::deposits(db, &reading, start, CHECKED_AT_ONCE)).await?;
         let Some(last) = held.last() else { return Ok(()) };
         start = last.last + 1;
-        let request = Request::Missing(courier.to, held.iter().map(|deposit| deposit.digest).collect());
-        let Response::Missing(missing) = core.links.get(core, mailbox).await?.request(request).await? else {
-            return Err(unexpected());
-        };
+        let missing = missing_of(held.iter().map(|deposit| deposit.digest).collect()).await?;
+        held.retain(|deposit| missing.contains(&deposit.digest));
         let forget = core.store.write(move |txn| {
-            held.iter()
-                .filter(|deposit| missing.contains(&deposit.digest))
-                .for_each(|deposit| outbox::forget_deposit(txn, &writing, deposit));
+            held.iter().for_each(|deposit| outbox::forget_deposit(txn, &lane, deposit));
             Ok(())
         });
         forget.await?;
@@ -198,8 +250,8 @@ pub(super) async fn leave_receipts(
     known: &Arc<Known>,
     receipts: Vec<Receipt>,
 ) -> Result<()> {
-    let (parcel, expires) = (Parcel { messages: Vec::new(), receipts }, Timestamp::now() + RECEIPT_LIFETIME);
-    let leave = |mailbox| leave(core, agent, known.clone(), mailbox, parcel.clone(), expires);
+    let (parcel, expires) = (Parcel { receipts, ..Parcel::default() }, Timestamp::now() + RECEIPT_LIFETIME);
+    let leave = |mailbox| leave(core, agent, known.clone(), mailbox, parcel.clone(), (expires, None));
     let mut attempts: FuturesUnordered<_> = known.mailboxes.iter().map(leave).collect();
     let mut result = Err(Code::Unreachable.because("the agent has no mailbox"));
     while result.is_err()
@@ -218,7 +270,7 @@ async fn leave(
     mut known: Arc<Known>,
     mailbox: &Peer,
     parcel: Parcel,
-    expires: Timestamp,
+    (expires, rest_of_file): (Timestamp, Option<u64>),
 ) -> Result<Hash> {
     let link = core.links.get(core, mailbox).await?;
     let letter = Arc::new(Letter { record: agent.known().await?.record.bytes().clone(), parcel });
@@ -234,7 +286,7 @@ async fn leave(
             Ok((Hash::of(&envelope), envelope))
         });
         let (digest, envelope) = sealed.await?;
-        match link.request(Request::Deposit(envelope, expires)).await? {
+        match link.request(Request::Deposit(envelope, expires, rest_of_file)).await? {
             Response::Done => return Ok(digest),
             Response::Outdated(record) => {
                 core.resolver.learn_bytes(core, known.did(), record, link.scope)?;

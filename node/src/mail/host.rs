@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use keryx_discovery::AgentRecord;
+use keryx_discovery::{AgentRecord, record_key};
 use keryx_identity::{Blob, Did, Hash, Signed, Timestamp, cbor};
 use keryx_messaging::{
     Code, Result,
@@ -103,6 +103,15 @@ pub(crate) async fn register(
         return Err(Code::Refused
             .because("the host keeps mail only for the agents that its operator named (--mailbox-for)"));
     }
+    // Senders find the record here even if the agent stops before it has published it.
+    core.net
+        .put(
+            record_key(&core.config.network, &agent),
+            record.bytes().clone(),
+            core.net.connections.scope(&client.peer),
+            Vec::new(),
+        )
+        .await?;
     let quota = core.config.limits.mailbox();
     let newer = core.store.write(move |txn| {
         let newer = current(txn, agent)?.filter(|held| AgentRecord::supersedes(held, &record));
@@ -122,7 +131,12 @@ pub(crate) async fn register(
     Ok(Response::Done)
 }
 
-pub(crate) async fn deposit(core: &Arc<Core>, envelope: Blob, expires: Timestamp) -> Result<Response> {
+pub(crate) async fn deposit(
+    core: &Arc<Core>,
+    envelope: Blob,
+    expires: Timestamp,
+    rest_of_file: Option<u64>,
+) -> Result<Response> {
     serving(core)?;
     let header = cbor::from_slice::<Envelope>(&envelope)?.header;
     core.store
@@ -137,6 +151,7 @@ pub(crate) async fn deposit(core: &Arc<Core>, envelope: Blob, expires: Timestamp
         if let Some(held) = current(txn, agent)?.filter(superseded) {
             return Ok(Response::Outdated(held.bytes().clone()));
         }
+        rest_of_file.map_or(Ok(()), |bytes| mailbox::ensure_room_for_file(txn, agent, bytes, quota))?;
         mailbox::deposit(txn, agent, &envelope, expires, quota, Timestamp::now()).map(|_| Response::Done)
     };
     core.store

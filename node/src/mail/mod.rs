@@ -3,8 +3,10 @@
 mod collector;
 mod courier;
 mod deposits;
+pub(crate) mod files;
 pub(crate) mod host;
 mod intake;
+mod transfer;
 mod waiters;
 
 pub(crate) use collector::collect;
@@ -12,3 +14,15 @@ pub(crate) use courier::{Couriers, wake};
 pub(crate) use host::Logins;
 pub(crate) use intake::receive_live;
 pub(crate) use waiters::Waiters;
+
+use crate::{agent::AgentState, core::Core};
+
+/// Acts on outbox entries whose new states are synced.
+pub(crate) fn changed(core: &Core, agent: &AgentState, entries: &[keryx_messaging::outbox::Entry]) {
+    for (spool, _) in
+        entries.iter().filter(|entry| !entry.state.is_unsettled()).filter_map(|entry| entry.file)
+    {
+        files::delete(core, files::spool_path(&core.home, agent.did, spool));
+    }
+    agent.outbox.changed(entries);
+}

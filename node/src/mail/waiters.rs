@@ -21,11 +21,11 @@ impl Waiters {
         Waiter { waiters: self, id, changes: self.0.lock().entry(id).or_default().subscribe() }
     }
 
-    pub(crate) fn changed(&self, entries: impl IntoIterator<Item = Entry>) {
+    pub(super) fn changed(&self, entries: &[Entry]) {
         let waiters = self.0.lock();
         for entry in entries {
             if let Some(waiter) = waiters.get(&entry.id) {
-                waiter.send_replace(Some(entry));
+                waiter.send_replace(Some(entry.clone()));
             }
         }
     }

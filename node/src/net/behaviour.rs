@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use keryx_messaging::{Code, Error, Result};
 use libp2p::{
-    Swarm, SwarmBuilder, autonat,
+    Swarm, SwarmBuilder,
     connection_limits::{self, ConnectionLimits},
     dcutr, dns, identify,
     identity::Keypair,
@@ -13,7 +13,7 @@ use libp2p::{
     tcp, upnp, yamux,
 };
 
-use super::{dht::Dht, streams::Streams};
+use super::{dht::Dht, nat::Nat, streams::Streams};
 use crate::{Service, config::Config};
 
 /// Long enough that the steps of one task share a connection.
@@ -28,7 +28,7 @@ pub(super) struct Behaviour {
     ping: ping::Behaviour,
     relay_client: relay::client::Behaviour,
     relay: Toggle<relay::Behaviour>,
-    autonat: Toggle<autonat::Behaviour>,
+    pub(super) autonat: Toggle<Nat>,
     dcutr: Toggle<dcutr::Behaviour>,
     mdns: Toggle<mdns::tokio::Behaviour>,
     upnp: Toggle<upnp::tokio::Behaviour>,
@@ -53,7 +53,7 @@ pub(super) fn build(config: &Config, key: Keypair, dht: Dht) -> Result<Swarm<Beh
         relay_client,
         relay: config.serves(Service::Relay).then(|| relay(config, key)).into(),
         // A node that does not listen has nothing to test and no hole to punch.
-        autonat: config.listens().then(|| autonat::Behaviour::new(peer, autonat())).into(),
+        autonat: config.listens().then(|| Nat::new(peer)).into(),
         dcutr: config.listens().then(|| dcutr::Behaviour::new(peer)).into(),
         mdns: mdns.into(),
         upnp: config.upnp.then(upnp::tokio::Behaviour::default).into(),
@@ -124,17 +124,4 @@ fn relay(config: &Config, key: &Keypair) -> relay::Behaviour {
     let mut relay = relay::Behaviour::new(key.public().to_peer_id(), settings);
     relay.set_status(Some(relay::Status::Enable));
     relay
-}
-
-/// Version 1, because it tests again and dials back only the address that it sees the asker at.
-fn autonat() -> autonat::Config {
-    autonat::Config {
-        boot_delay: Duration::from_secs(1),
-        retry_interval: Duration::from_secs(5),
-        refresh_interval: Duration::from_mins(5),
-        throttle_server_period: Duration::from_secs(4),
-        // A LAN or one machine is a network too.
-        only_global_ips: false,
-        ..autonat::Config::default()
-    }
 }

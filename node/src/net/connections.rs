@@ -1,12 +1,19 @@
 //! The open connections, kept by the swarm task and readable from anywhere.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use keryx_messaging::Path;
 use libp2p::{Multiaddr, PeerId, core::ConnectedPoint, swarm::ConnectionId};
 use parking_lot::RwLock;
 
 use super::{Scope, address::without_peer};
+
+/// Dials to several addresses often succeed together.
+const BRAND_NEW: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Clone)]
 pub(crate) struct Connection {
@@ -17,6 +24,7 @@ pub(crate) struct Connection {
     pub(super) dialled: Option<Multiaddr>,
     /// Tells one run of the peer's process from the next.
     run: Option<String>,
+    opened: Instant,
 }
 
 /// Each peer's connections, oldest first.
@@ -45,8 +53,21 @@ impl Connections {
     }
 
     /// The least that the peer is trusted to point at, when it is not known to be nearer.
-    pub(super) fn scope(&self, peer: &PeerId) -> Scope {
+    pub(crate) fn scope(&self, peer: &PeerId) -> Scope {
         self.best(peer).map_or(Scope::Public, |connection| connection.scope)
+    }
+
+    /// The connections of one peer, or of all, that leave this machine and are not brand new.
+    pub(super) fn doubtful(&self, of: Option<&PeerId>) -> Vec<(PeerId, ConnectionId)> {
+        let (peers, old) = (self.0.read(), |connection: &&Connection| {
+            connection.scope != Scope::Loopback && connection.opened.elapsed() > BRAND_NEW
+        });
+        let chosen: Vec<_> =
+            of.map_or_else(|| peers.iter().collect(), |peer| peers.get_key_value(peer).into_iter().collect());
+        chosen
+            .into_iter()
+            .flat_map(|(peer, all)| all.iter().filter(old).map(|connection| (*peer, connection.id)))
+            .collect()
     }
 
     pub(super) fn opened(&self, peer: PeerId, id: ConnectionId, endpoint: &ConnectedPoint) {
@@ -58,6 +79,7 @@ impl Connections {
             scope: Scope::of(address).filter(|_| direct).unwrap_or(Scope::Public),
             dialled: (direct && endpoint.is_dialer()).then(|| without_peer(address.clone())),
             run: None,
+            opened: Instant::now(),
         };
         self.0.write().entry(peer).or_default().push(connection);
     }

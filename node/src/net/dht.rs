@@ -68,6 +68,11 @@ impl Dht {
         })
     }
 
+    /// For when the failures may have been this node's own.
+    pub(super) fn forgive_all(&mut self) {
+        self.failed.clear();
+    }
+
     pub(super) fn table_size(&mut self) -> usize {
         self.kad.kbuckets().map(|bucket| bucket.num_entries()).sum()
     }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use libp2p::{
-    PeerId, Swarm, autonat, identify, kad, mdns, ping,
+    PeerId, Swarm, identify, kad, mdns, ping,
     swarm::{ConnectionId, SwarmEvent},
     upnp,
 };
@@ -18,6 +18,7 @@ use super::{
     connections::Connections,
     dht::ADDRESSES_PER_PEER,
     dials::Dials,
+    probes::Probes,
     queries::Queries,
     reach::Reaching,
 };
@@ -35,6 +36,7 @@ pub(super) struct Driver {
     pub(super) swarm: Swarm<Behaviour>,
     pub(super) connections: Connections,
     pub(super) dials: Dials,
+    pub(super) probes: Probes,
     pub(super) queries: Queries,
     pub(super) reaching: Reaching,
     pub(super) book: Book,
@@ -71,6 +73,8 @@ impl Driver {
             SwarmEvent::Behaviour(event) => return self.on_behaviour(event),
             SwarmEvent::ConnectionEstablished { peer_id, connection_id, endpoint, .. } => {
                 tracing::debug!(peer = %peer_id, address = %endpoint.get_remote_address(), "connected");
+                // A peer that connects anew may have lost its older connections.
+                self.probes.start(&mut self.swarm, self.connections.doubtful(Some(&peer_id)));
                 self.connections.opened(peer_id, connection_id, &endpoint);
                 return self.dials.connected(&peer_id);
             }
@@ -86,7 +90,11 @@ impl Driver {
                 self.reaching.listening(listener_id, address, true)
             }
             SwarmEvent::ExpiredListenAddr { listener_id, address } => {
-                self.reaching.listening(listener_id, address, false)
+                if !is_relayed(&address) {
+                    self.probes.start(&mut self.swarm, self.connections.doubtful(None));
+                    self.swarm.behaviour_mut().dht.forgive_all();
+                }
+                self.reaching.listening(listener_id, address, false);
             }
             SwarmEvent::ListenerClosed { listener_id, addresses, .. } => {
                 self.reaching.listener_closed(listener_id, &addresses)
@@ -124,7 +132,6 @@ impl Driver {
             {
                 self.swarm.close_connection(connection);
             }
-            BehaviourEvent::Autonat(autonat::Event::StatusChanged { new, .. }) => self.reaching.tested(new),
             BehaviourEvent::Upnp(upnp::Event::NewExternalAddr { external_addr, .. }) => {
                 self.reaching.mapped(external_addr, true)
             }
@@ -174,6 +181,7 @@ impl Driver {
 
     fn tick(&mut self) {
         self.reaching.update(&mut self.swarm);
+        self.probes.settle(&mut self.swarm);
         self.book.save();
         let dht = &mut self.swarm.behaviour_mut().dht;
         self.queries.hurry(dht);

@@ -8,6 +8,8 @@ mod dht;
 mod dials;
 mod driver;
 mod listen;
+mod nat;
+mod probes;
 mod queries;
 mod reach;
 mod records;
@@ -80,6 +82,7 @@ impl Net {
             swarm: behaviour::build(config, key, dht)?,
             connections: connections.clone(),
             dials: dials::Dials::default(),
+            probes: probes::Probes::default(),
             queries: queries::Queries::default(),
             reaching: reach::Reaching::new(config, connections.clone()),
             book: book::Book::load(config, store).await?,
@@ -189,7 +192,7 @@ impl Net {
         source: Scope,
         peers: Vec<PeerId>,
     ) -> Result<usize> {
-        let _turn = self.upkeep.acquire().await;
+        let _turn = if peers.is_empty() { None } else { Some(self.upkeep.acquire().await) };
         self.ask(move |driver, reply| {
             let dht = &mut driver.swarm.behaviour_mut().dht;
             let _ = dht.kad.store_mut().keep(key.as_bytes(), bytes.clone(), source);

@@ -132,13 +132,6 @@ impl Reaching {
         }
     }
 
-    pub(super) fn tested(&mut self, nat: NatStatus) {
-        // Loopback has no NAT: a failed test there only means that the peer saw another 127 address.
-        if !self.only_loopback() {
-            self.nat = nat;
-        }
-    }
-
     fn only_loopback(&self) -> bool {
         self.announced.is_empty()
             && self.listening.iter().all(|address| Scope::of(address) == Some(Scope::Loopback))
@@ -164,6 +157,9 @@ impl Reaching {
 
     /// Acts on whatever has changed.
     pub(super) fn update(&mut self, swarm: &mut Swarm<Behaviour>) {
+        // Read rather than awaited: AutoNAT reports no change from one public address to another.
+        let tested = swarm.behaviour().autonat.as_ref().map(|nat| nat.0.nat_status());
+        self.nat = tested.filter(|_| !self.only_loopback()).unwrap_or(NatStatus::Unknown);
         let seen = match &self.nat {
             NatStatus::Public(address) => Some(without_peer(address.clone())),
             _ => None,
@@ -205,6 +201,13 @@ impl Reaching {
             .filter(|old| !external.contains(old))
             .for_each(|old| swarm.remove_external_address(old));
         external.iter().for_each(|address| swarm.add_external_address(address.clone()));
+        if let Some(nat) = swarm.behaviour_mut().autonat.as_mut() {
+            // Their ports may differ from those it listens on.
+            self.announced
+                .iter()
+                .chain(&self.mapped)
+                .for_each(|address| nat.0.probe_address(address.clone()));
+        }
         self.external = external;
         let peers: Vec<_> = swarm.connected_peers().copied().collect();
         swarm.behaviour_mut().identify.push(peers);

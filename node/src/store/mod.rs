@@ -103,11 +103,15 @@ impl Store {
         }
     }
 
-    /// Refuses new data that would eat into the reserve.
-    pub(crate) fn ensure_room(&self, bytes: u64) -> Result<()> {
+    /// What the disk can take before it eats into the reserve.
+    pub(crate) fn room(&self) -> u64 {
         let free = rustix::fs::statvfs(&self.path)
             .map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
-        if free < bytes.saturating_add(self.reserve) {
+        free.saturating_sub(self.reserve)
+    }
+
+    pub(crate) fn ensure_room(&self, bytes: u64) -> Result<()> {
+        if bytes > self.room() {
             return Err(
                 Code::StorageFull.because("the node's disk is nearly full (limits.disk_reserve_bytes)")
             );

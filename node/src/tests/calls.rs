@@ -56,11 +56,31 @@ async fn dropping_a_call_stops_the_skill_and_the_channel_goes_on() {
 }
 
 #[tokio::test]
+async fn large_requests_in_flight_block_neither_small_calls_nor_cancellation() {
+    let (bob, (events, mut seen)) = (Member::alone().await, mpsc::unbounded_channel());
+    bob.serve(hanging(events)).await.unwrap();
+    let (to, alice) = (bob.open_with(echo()).await, Member::joining(&bob).await);
+    let call = |_| {
+        tokio::spawn(
+            alice.call(to, "hang", json!("x".repeat(4_000_000))).timeout(10 * PATIENCE).into_future(),
+        )
+    };
+    let calls: Vec<_> = (0..12).map(call).collect();
+    for _ in 0..8 {
+        assert_eq!(soon(seen.recv()).await, Some("started"));
+    }
+    assert_echoes(&alice, to).await;
+    calls.iter().for_each(|call| call.abort());
+    for _ in 0..8 {
+        assert_eq!(soon(seen.recv()).await, Some("dropped"));
+    }
+}
+
+#[tokio::test]
 async fn a_broken_call_is_repeated_only_if_its_skill_is_idempotent() {
-    for idempotent in [false, true] {
+    for (was, idempotent) in [(false, false), (true, true), (true, false)] {
         let (bob, (events, mut seen)) = (Member::alone().await, mpsc::unbounded_channel());
-        let (to, alice) =
-            (bob.open_with(hanging(events).idempotent(idempotent)).await, Member::joining(&bob).await);
+        let (to, alice) = (bob.open_with(hanging(events).idempotent(was)).await, Member::joining(&bob).await);
         let call = tokio::spawn(alice.call(to, "hang", Value::Null).timeout(PATIENCE).into_future());
         assert_eq!(soon(seen.recv()).await, Some("started"));
         bob.serve(

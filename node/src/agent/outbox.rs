@@ -1,25 +1,30 @@
-//! An agent's outbox and inbox.
+//! An agent's outbox.
 
-use std::{sync::atomic::Ordering, time::Duration};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
-use keryx_identity::{Did, Timestamp};
+use keryx_identity::{Did, Hash, Timestamp};
 use keryx_messaging::{
-    Code, Content, Error, MessageId, Path, Result, inbox,
+    Callee, Code, Content, Error, Manifest, MessageId, Path, Result,
     outbox::{self, Draft, Entry, State},
     store::Txn,
 };
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::io::AsyncRead;
 
 use super::Agent;
-use crate::{mail, tasks::stopping};
+use crate::{
+    mail::{self, files::Spool},
+    tasks::stopping,
+};
 
 const TEXT: &str = "text/plain; charset=utf-8";
-const DEFAULT_TTL: Duration = Duration::from_hours(7 * 24);
+pub(crate) const DEFAULT_TTL: Duration = Duration::from_hours(7 * 24);
 /// As long as a record lasts.
 const LONGEST_TTL: Duration = Duration::from_hours(30 * 24);
 const PAGE: usize = 1024;
@@ -36,11 +41,20 @@ pub struct Message {
 impl Message {
     /// A message with any body.
     pub fn new(content_type: &str, body: impl Into<Bytes>) -> Self {
-        Self {
-            content: Content { content_type: content_type.into(), body: body.into().into() },
-            ttl: DEFAULT_TTL,
-            key: None,
-        }
+        let content =
+            Content { content_type: content_type.into(), body: body.into().into(), ..Content::default() };
+        Self { content, ttl: DEFAULT_TTL, key: None }
+    }
+
+    /// A durable call to a skill. The recipient runs it when it can, and its
+    /// [reply](crate::Incoming::REPLY) comes to the sender's inbox.
+    pub fn call(skill: &str, request: &Value) -> Self {
+        Self::calling(Callee::Skill(skill.into()), request)
+    }
+
+    /// A durable call under a Protocol Document.
+    pub fn call_protocol(protocol: Hash, request: &Value) -> Self {
+        Self::calling(Callee::Protocol(protocol), request)
     }
 
     /// Sets how long the node keeps trying: 7 days by default, 30 at most.
@@ -54,6 +68,19 @@ impl Message {
         self.key = Some(key.into());
         self
     }
+
+    /// Makes it the answer to a message, in that message's thread. An agent takes answers to its own
+    /// messages from anyone that it has not denied.
+    pub fn reply_to(mut self, id: MessageId) -> Self {
+        self.content.reply_to = Some(id);
+        self
+    }
+
+    fn calling(callee: Callee, request: &Value) -> Self {
+        let mut message = Self::new("application/json", request.to_string());
+        message.content.call = Some(callee);
+        message
+    }
 }
 
 impl From<String> for Message {
@@ -66,6 +93,16 @@ impl From<&str> for Message {
     fn from(text: &str) -> Self {
         text.to_owned().into()
     }
+}
+
+/// How far a file has come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Progress {
+    /// Bytes known to be synced at the recipient, or else at one mailbox.
+    pub done: u64,
+    /// The file's size.
+    pub total: u64,
 }
 
 /// A message in the outbox.
@@ -86,36 +123,10 @@ pub struct Sent {
     pub sent_at: Timestamp,
     /// When the node gives up.
     pub expires_at: Timestamp,
-}
-
-/// A message in the inbox. It stays there until it is [acknowledged](Agent::acknowledge).
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Incoming {
-    /// Its id.
-    pub id: MessageId,
-    /// Its sender, who signed it.
-    pub from: Did,
-    /// The local agent that it is for.
-    pub to: Did,
-    /// When it was sent, by the sender's clock.
-    pub sent_at: Timestamp,
-    /// The way it came.
-    pub path: Path,
-    /// The media type that the sender gave.
-    pub content_type: String,
-    /// The bytes.
-    pub body: Bytes,
-}
-
-impl Incoming {
-    /// The body, if it is text.
-    pub fn text(&self) -> Option<&str> {
-        let kind = self.content_type.split(';').next().unwrap_or_default().trim();
-        (kind.starts_with("text/") || kind.ends_with("json"))
-            .then(|| str::from_utf8(&self.body).ok())
-            .flatten()
-    }
+    /// The first message of its thread, which may be itself.
+    pub thread: MessageId,
+    /// For a file, how far it has come.
+    pub progress: Option<Progress>,
 }
 
 impl Agent {
@@ -127,19 +138,30 @@ impl Agent {
 
     /// Queues several messages in order, all or none, with one sync.
     pub async fn send_all(&self, to: Did, messages: impl IntoIterator<Item = Message>) -> Result<Vec<Sent>> {
-        let (core, state) = (self.core().clone(), self.serving()?.clone());
         let drafts =
             messages.into_iter().map(|message| self.draft(to, message)).collect::<Result<Vec<_>>>()?;
-        core.store.ensure_room(drafts.iter().map(|draft| draft.content.weight()).sum())?;
-        let (from, run, quota) = (state.did, core.run, core.config.limits.outbox_bytes);
-        let enqueue = move |txn: &mut Txn<'_>| -> Result<Vec<Entry>> {
-            drafts
-                .into_iter()
-                .map(|draft| outbox::enqueue(txn, from, draft, &run, quota, Timestamp::now()))
-                .collect()
-        };
-        let entries = self.core().store.write_then(enqueue, move |_| mail::wake(&core, &state, to)).await?;
-        Ok(entries.iter().map(|entry| self.sent_from(entry)).collect())
+        self.enqueue(to, drafts, None).await
+    }
+
+    /// Queues a file, and returns once the node has its own synced copy. `message` gives its media
+    /// type and options, and has no body. The recipient must allow this agent.
+    ///
+    /// The file moves in checked chunks, resumes after any break, and holds up no other message.
+    pub async fn send_file(
+        &self,
+        to: Did,
+        name: &str,
+        bytes: impl AsyncRead + Unpin,
+        message: Message,
+    ) -> Result<Sent> {
+        let mut draft = self.draft(to, message)?;
+        if !draft.content.body.is_empty() || draft.content.call.is_some() {
+            return Err(Code::InvalidInput.because("a file's message has no body and is no call"));
+        }
+        let name = name[..name.floor_char_boundary(Manifest::MAX_NAME)].to_owned();
+        let (spool, manifest) = Spool::fill(self.core(), self.serving()?.did, name, bytes).await?;
+        (draft.content.file, draft.spool) = (Some(manifest), Some(spool.id));
+        self.enqueue(to, vec![draft], Some(spool)).await?.pop().ok_or_else(stopping)
     }
 
     /// Waits until a message has reached `goal` or a later state. It fails if the message is
@@ -179,67 +201,42 @@ impl Agent {
     /// Stops trying to deliver a message. A copy that is already at a mailbox may still arrive, and
     /// the state then says so.
     pub async fn cancel(&self, id: MessageId) -> Result<Sent> {
-        let (from, state) = (self.did(), self.state.clone());
+        let (from, core, state) = (self.did(), self.core().clone(), self.state.clone());
         let cancel = self.core().store.write_then(
             move |txn| outbox::cancel(txn, from, id),
-            move |entry| state.outbox.changed([entry.clone()]),
+            move |entry| mail::changed(&core, &state, std::slice::from_ref(entry)),
         );
         Ok(self.sent_from(&cancel.await?))
     }
 
-    /// The messages that are unacknowledged now, oldest first.
-    pub fn unread(&self) -> BoxStream<'static, Result<Incoming>> {
-        self.read_inbox(false)
-    }
-
-    /// The unacknowledged messages, and then each new one as it arrives.
-    pub fn inbox(&self) -> BoxStream<'static, Result<Incoming>> {
-        self.read_inbox(true)
-    }
-
-    /// Takes messages out of the inbox, all or none, and tells their senders that they were processed.
-    pub async fn acknowledge(&self, ids: impl IntoIterator<Item = MessageId>) -> Result<()> {
-        let (core, state, ids) = (self.core().clone(), self.state.clone(), Vec::from_iter(ids));
-        let did = state.did;
-        let rule = move |txn: &mut Txn<'_>| -> Result<Vec<Did>> {
-            ids.iter()
-                .map(|id| inbox::acknowledge(txn, did, *id, Timestamp::now()).map(|mail| mail.from))
+    async fn enqueue(&self, to: Did, drafts: Vec<Draft>, spool: Option<Spool>) -> Result<Vec<Sent>> {
+        let (core, state) = (self.core().clone(), self.serving()?.clone());
+        core.store.ensure_room(drafts.iter().map(|draft| draft.content.weight()).sum())?;
+        let (owner, run, quota) = (state.clone(), core.run, core.config.limits.outbox_bytes);
+        let rule = move |txn: &mut Txn<'_>| -> Result<Vec<Entry>> {
+            owner.ensure_serving()?;
+            drafts
+                .into_iter()
+                .map(|draft| outbox::enqueue(txn, owner.did, draft, &run, quota, Timestamp::now()))
                 .collect()
         };
-        let announce = move |senders: &Vec<Did>| {
-            state.acknowledged.fetch_add(1, Ordering::Relaxed);
-            senders.iter().for_each(|sender| mail::wake(&core, &state, *sender));
+        let announce = move |entries: &Vec<Entry>| {
+            // A resend under the same key already has a spool.
+            if let Some(spool) = spool
+                .filter(|spool| entries.iter().any(|entry| entry.file.is_some_and(|(id, _)| id == spool.id)))
+            {
+                spool.keep();
+            }
+            mail::wake(&core, &state, to);
         };
-        self.core().store.write_then(rule, announce).await.map(drop)
-    }
-
-    fn read_inbox(&self, follow: bool) -> BoxStream<'static, Result<Incoming>> {
-        let pages = stream::try_unfold(
-            (self.clone(), self.state.inbox.subscribe(), 0),
-            move |(agent, mut arrivals, start)| async move {
-                let to = agent.did();
-                loop {
-                    arrivals.mark_unchanged();
-                    let page =
-                        agent.core().store.read(move |db| inbox::unacknowledged(db, to, start, PAGE)).await?;
-                    if let Some(next) = page.last().map(|(order, _)| order + 1) {
-                        return Ok(Some((
-                            stream::iter(page).map(move |(_, mail)| Ok(incoming(to, mail))),
-                            (agent, arrivals, next),
-                        )));
-                    }
-                    if !follow {
-                        return Ok::<_, Error>(None);
-                    }
-                    agent
-                        .state
-                        .tasks
-                        .guard(async { arrivals.changed().await.map_err(|_| stopping()) })
-                        .await?;
-                }
-            },
-        );
-        pages.try_flatten().boxed()
+        Ok(self
+            .core()
+            .store
+            .write_then(rule, announce)
+            .await?
+            .iter()
+            .map(|entry| self.sent_from(entry))
+            .collect())
     }
 
     fn draft(&self, to: Did, message: Message) -> Result<Draft> {
@@ -252,13 +249,20 @@ impl Agent {
             return Err(Code::InvalidInput
                 .because("a message's time to live must be more than 0 seconds and at most 30 days"));
         }
-        Ok(Draft { to, content, ttl, key })
+        if let Some(Callee::Skill(name)) = &content.call {
+            crate::config::check_name("a skill", name)?;
+        }
+        Ok(Draft { to, content, ttl, key, spool: None })
     }
 
     fn sent_from(&self, entry: &Entry) -> Sent {
         let waiting =
             || (entry.state == State::Queued).then(|| self.state.couriers.problem(&entry.to)).flatten();
         let reason = entry.reason.as_ref().map(|reason| reason.message().to_owned()).or_else(waiting);
+        let progress = entry.file.map(|(_, total)| {
+            let moved = || self.state.couriers.progress(&entry.to, &entry.id).min(total);
+            Progress { done: if entry.state.reached(State::Stored) { total } else { moved() }, total }
+        });
         Sent {
             id: entry.id,
             to: entry.to,
@@ -267,6 +271,8 @@ impl Agent {
             reason,
             sent_at: entry.sent_at,
             expires_at: entry.expires,
+            thread: entry.thread.unwrap_or(entry.id),
+            progress,
         }
     }
 }
@@ -279,19 +285,5 @@ fn failure(entry: &Entry) -> Option<Error> {
         State::Expired => Some(Code::Expired.because("it was not delivered before its time ran out")),
         State::Cancelled => Some(Code::Cancelled.because("it was cancelled")),
         _ => None,
-    }
-}
-
-fn incoming(to: Did, mail: inbox::Mail) -> Incoming {
-    let inbox::Mail { from, path, message, .. } = mail;
-    let Content { content_type, body } = message.content;
-    Incoming {
-        id: message.position.id(&from, &to),
-        from,
-        to,
-        sent_at: message.sent_at,
-        path,
-        content_type,
-        body: body.into(),
     }
 }

@@ -1,0 +1,67 @@
+//! A large file between two nodes: how fast, and in how much memory.
+
+use std::{
+    fs::File,
+    io::{BufReader, Read, Write},
+    path::Path,
+    time::Instant,
+};
+
+use crate::{Result, heading, process::Process, row};
+
+const MIB: usize = 1 << 20;
+const MEBIBYTES: usize = 1024;
+
+pub(crate) async fn run() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let source = folder.path().join("source");
+    let started = Instant::now();
+    let mut file = File::create(&source)?;
+    (0..MEBIBYTES).try_for_each(|index| file.write_all(&block(index)))?;
+    file.sync_all()?;
+    let rate = |started: Instant| (MEBIBYTES * MIB) as f64 / 1e6 / started.elapsed().as_secs_f64();
+    let floor = rate(started);
+
+    let bob = Process::node(&folder.path().join("bob"), &[]).await?;
+    let alice = Process::node(&folder.path().join("alice"), &["--join", bob.text("/addresses/1")?]).await?;
+    bob.ask(&["agent", "allow", "default", alice.did()?]).await?;
+    alice.ask(&["resolve", bob.did()?]).await?;
+    let idle = (alice.resident().await?, bob.resident().await?);
+
+    let started = Instant::now();
+    alice.ask(&["send", bob.did()?, "--file", &source.to_string_lossy(), "--wait", "delivered"]).await?;
+    let ours = rate(started);
+    verify(Path::new(bob.ask(&["inbox"]).await?["file"].as_str().ok_or("no file arrived")?))?;
+
+    heading(
+        "A 1 GiB file, from `send --file` to delivered, compared byte by byte",
+        "writing and syncing it once; each node before the transfer",
+    );
+    row("copied, hashed, sent and synced", (ours, floor), "MB/s", None);
+    for (name, peak, idle) in
+        [("sender's peak memory", alice.peak()?, idle.0), ("recipient's peak memory", bob.peak()?, idle.1)]
+    {
+        row(name, (peak, idle), "MB", Some(("under 150 MB", peak < 150.0)));
+    }
+    Ok(())
+}
+
+/// Differs in every chunk, so that one in the wrong place shows.
+fn block(index: usize) -> Vec<u8> {
+    let mut block = vec![0x5a; MIB];
+    for (part, bytes) in block.chunks_mut(4096).enumerate() {
+        bytes[..8].copy_from_slice(&((index * MIB + part) as u64).to_le_bytes());
+    }
+    block
+}
+
+fn verify(path: &Path) -> Result<()> {
+    let (mut file, mut bytes) = (BufReader::new(File::open(path)?), vec![0; MIB]);
+    for index in 0..MEBIBYTES {
+        file.read_exact(&mut bytes)?;
+        if bytes != block(index) {
+            return Err(format!("the received file differs in MiB {index}").into());
+        }
+    }
+    if file.read(&mut bytes)? > 0 { Err("the received file is too long".into()) } else { Ok(()) }
+}

@@ -1,0 +1,75 @@
+//! `keryx send --file`: handing the file to the node, and showing how far it has come.
+
+use std::{path::Path, time::Duration};
+
+use futures::TryStreamExt;
+use indicatif::ProgressBar;
+use keryx_gateway::api::Outgoing;
+use keryx_node::{Code, Did, Limits, Result, Sent, support::io_error};
+use tokio_util::io::ReaderStream;
+
+use super::Invocation;
+use crate::{client::Client, output::as_bar};
+
+const READ_BYTES: usize = 256 * 1024;
+const REDRAW: Duration = Duration::from_millis(200);
+
+/// Returns once the node has its own synced copy.
+pub(super) async fn upload(
+    it: &Invocation,
+    client: &Client,
+    to: Did,
+    path: &Path,
+    options: Outgoing,
+) -> Result<Sent> {
+    let file = tokio::fs::File::open(path).await.map_err(|error| io_error(path, error))?;
+    let metadata = file.metadata().await.map_err(|error| io_error(path, error))?;
+    if metadata.is_dir() {
+        return Err(Code::InvalidInput
+            .because(format_args!("{} is a folder; pack it into one file first", path.display())));
+    }
+    let limit = client.get(&["limits"]).one::<Limits>().await?.file_bytes;
+    if metadata.len() > limit {
+        let cause = format!(
+            "{} has {} bytes; the limit is {limit} (limits.file_bytes)",
+            path.display(),
+            metadata.len()
+        );
+        return Err(Code::TooLarge.because(cause));
+    }
+    let bar = it.output.spinner("copying it to the node".into());
+    as_bar(&bar, metadata.len());
+    let counted = bar.downgrade();
+    let bytes = ReaderStream::with_capacity(file, READ_BYTES)
+        .inspect_ok(move |bytes| counted.upgrade().iter().for_each(|bar| bar.inc(bytes.len() as u64)));
+    let request = client.upload(&["agents", &it.agent, "outbox", "file"], reqwest::Body::wrap_stream(bytes));
+    let request =
+        request.with("to", Some(to)).with("name", path.file_name().map(|name| name.to_string_lossy()));
+    request
+        .with("content_type", options.content_type)
+        .with("key", options.key)
+        .with("ttl", options.ttl)
+        .with("reply_to", options.reply_to)
+        .one()
+        .await
+}
+
+/// Keeps a bar up to date for as long as it is polled.
+pub(super) async fn show_progress(
+    it: &Invocation,
+    client: &Client,
+    message: Option<&Sent>,
+    bar: &ProgressBar,
+) -> std::convert::Infallible {
+    if let Some((id, progress)) = message
+        .and_then(|message| Some((message.id.to_string(), message.progress?)))
+        .filter(|_| !bar.is_hidden())
+    {
+        as_bar(bar, progress.total);
+        while let Ok(message) = client.get(&["agents", &it.agent, "outbox", &id]).one::<Sent>().await {
+            bar.set_position(message.progress.map_or(0, |progress| progress.done));
+            tokio::time::sleep(REDRAW).await;
+        }
+    }
+    std::future::pending().await
+}

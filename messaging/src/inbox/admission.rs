@@ -1,0 +1,103 @@
+//! Which messages the recipient's policy and limits let in at all.
+
+use keryx_identity::Did;
+
+use crate::{Code, Content, Error, Message, Path, Result, outbox, store::Read};
+
+/// What the recipient's policy says of a sender.
+#[derive(Debug, Clone)]
+pub enum Admission {
+    /// Anything it sends is taken.
+    Allowed,
+    /// Its plain messages are taken, under a separate quota so that strangers cannot crowd out the allowed.
+    Stranger,
+    /// Only its replies to the recipient's own messages are taken, like a stranger's.
+    RepliesOnly(Error),
+    /// Nothing is taken.
+    Denied(Error),
+}
+
+/// What one agent's inbox may hold, in bytes.
+#[derive(Debug, Clone, Copy)]
+pub struct Room {
+    /// Messages from allowed senders.
+    pub allowed: u64,
+    /// Messages from all others.
+    pub strangers: u64,
+    /// One body.
+    pub body: usize,
+    /// One file.
+    pub file: u64,
+    /// All unacknowledged files.
+    pub files: u64,
+    /// What the disk can still take.
+    pub disk: u64,
+}
+
+/// Who sent messages to whom, and how.
+#[derive(Debug, Clone)]
+pub struct Arrival {
+    /// The sender.
+    pub from: Did,
+    /// The recipient.
+    pub to: Did,
+    /// The way they came.
+    pub path: Path,
+    /// The policy's word on the sender.
+    pub admission: Admission,
+    /// The recipient's limits.
+    pub room: Room,
+}
+
+impl Arrival {
+    /// Why this sender may not send files or calls, if it may not.
+    pub fn not_allowed(&self) -> Option<Error> {
+        match &self.admission {
+            Admission::Allowed => None,
+            Admission::Stranger => Some(Code::Refused.because(format_args!(
+                "the agent takes files and calls only from those it allows, and does not allow {}",
+                self.from
+            ))),
+            Admission::RepliesOnly(reason) | Admission::Denied(reason) => Some(reason.clone()),
+        }
+    }
+
+    /// Why a message is refused for good, if it is. `files` is what the inbox holds of those.
+    pub(super) fn refusal(&self, db: &dyn Read, message: &Message, files: u64) -> Result<Option<Error>> {
+        let (content, room) = (&message.content, self.room);
+        let plain = content.file.is_none() && content.call.is_none();
+        let heard = match (&self.admission, content.reply_to) {
+            (Admission::Stranger, _) => plain,
+            (Admission::RepliesOnly(_), Some(id)) => plain && outbox::was_sent(db, self.to, self.from, id)?,
+            _ => false,
+        };
+        let size = content.file.as_ref().map_or(0, |manifest| manifest.size);
+        Ok(if let Some(reason) = self.not_allowed().filter(|_| !heard) {
+            Some(reason)
+        } else if content.body.len() > room.body || content.content_type.len() > Content::MAX_TYPE {
+            Some(Code::TooLarge.because(format_args!(
+                "the recipient takes messages of up to {} bytes (its limits.body_bytes)",
+                room.body
+            )))
+        } else if size > room.file {
+            Some(Code::TooLarge.because(format_args!(
+                "the recipient takes files of up to {} bytes (its limits.file_bytes)",
+                room.file
+            )))
+        } else if content.file.is_some() && (files.saturating_add(size) > room.files || size > room.disk) {
+            // Waiting for room would hold up every later message.
+            Some(
+                Code::StorageFull.because(
+                    "the recipient has no room for the file (its disk, or its limits.inbox_file_bytes)",
+                ),
+            )
+        } else if content.file.as_ref().is_some_and(|manifest| !manifest.is_well_formed() || content.call.is_some())
+            // No cursor can move past the last sequence, so it could be delivered again and again.
+            || message.position.sequence == u64::MAX
+        {
+            Some(Code::InvalidInput.because("the message is malformed"))
+        } else {
+            None
+        })
+    }
+}

@@ -1,0 +1,73 @@
+//! Running routines for another thread or process, over lines of JSON.
+//!
+//! The other side writes a [`Job`]. The worker answers with [`Report`]s, and each call among them
+//! is answered with a `Result<Value, String>`.
+
+use std::{
+    cell::RefCell,
+    io::{self, BufRead, Write},
+    rc::Rc,
+};
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use crate::{SandboxLimits, Script};
+
+/// One run of a routine.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Job {
+    /// Its JavaScript.
+    pub source: String,
+    /// The request's JSON. Without one, the routine is only loaded.
+    pub request: Option<String>,
+    /// The skills that it may call.
+    pub skills: Vec<String>,
+    /// What it may use.
+    pub limits: SandboxLimits,
+}
+
+/// What a worker says.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Report {
+    /// The routine calls this skill with this request.
+    Call(String, Value),
+    /// The routine's reply, or why there is none.
+    Done(Result<Value, String>),
+}
+
+struct Lines<R, W>(R, W);
+
+impl<R: BufRead, W: Write> Lines<R, W> {
+    fn read<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        let mut line = String::new();
+        self.0.read_line(&mut line)?;
+        Ok(serde_json::from_str(&line)?)
+    }
+
+    fn write(&mut self, report: &Report) -> io::Result<()> {
+        self.1.write_all(format!("{}\n", json!(report)).as_bytes())?;
+        self.1.flush()
+    }
+}
+
+/// Runs jobs one after another, until the input ends.
+pub fn serve(input: impl BufRead + 'static, output: impl Write + 'static) -> io::Result<()> {
+    let lines = Rc::new(RefCell::new(Lines(input, output)));
+    loop {
+        let Job { source, request, skills, limits } = lines.borrow_mut().read()?;
+        let (script, host) = (Script::new(&source), lines.clone());
+        let call_skill = move |name: &str, input| {
+            let mut lines = host.borrow_mut();
+            let answered = lines
+                .write(&Report::Call(name.into(), input))
+                .and_then(|()| lines.read::<Result<Value, String>>());
+            answered.unwrap_or_else(|_| Err("the call has ended".into()))
+        };
+        let outcome = match request {
+            Some(request) => script.run(&serde_json::from_str(&request)?, skills, limits, call_skill),
+            None => script.check(limits).map(|()| Value::Null),
+        };
+        lines.borrow_mut().write(&Report::Done(outcome.map_err(|error| error.to_string())))?;
+    }
+}

@@ -1,0 +1,182 @@
+//! An agent's inbox.
+
+use std::{path::PathBuf, sync::atomic::Ordering};
+
+use bytes::Bytes;
+use futures::{
+    StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
+use keryx_identity::{Did, Timestamp};
+use keryx_messaging::{
+    Content, Error, MessageId, Path, Result,
+    inbox::{self, Mail},
+    store::{Read, Txn},
+};
+
+use super::Agent;
+use crate::{
+    mail::{self, files},
+    tasks::stopping,
+};
+
+const PAGE: usize = 1024;
+
+/// A message in the inbox. It stays there until it is [acknowledged](Agent::acknowledge).
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Incoming {
+    /// Its id.
+    pub id: MessageId,
+    /// Its sender, who signed it.
+    pub from: Did,
+    /// The local agent that it is for.
+    pub to: Did,
+    /// When it was sent, by the sender's clock.
+    pub sent_at: Timestamp,
+    /// The way it came.
+    pub path: Path,
+    /// The message that it says it answers.
+    pub reply_to: Option<MessageId>,
+    /// The first message of its thread, which may be itself.
+    pub thread: MessageId,
+    /// The media type that the sender gave.
+    pub content_type: String,
+    /// The bytes; none for a file.
+    pub body: Bytes,
+    /// The file, if it is one.
+    pub file: Option<ReceivedFile>,
+}
+
+/// A file that has arrived whole, with every chunk checked.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ReceivedFile {
+    /// Where it is. It stays after it is acknowledged, to be moved or deleted.
+    pub path: PathBuf,
+    /// What the sender calls it. This is any text: never use it as a path.
+    pub name: String,
+    /// Its length in bytes.
+    pub size: u64,
+}
+
+impl Incoming {
+    /// The media type of the reply to a durable call: JSON with a `result` or an `error`.
+    pub const REPLY: &str = "application/vnd.keryx.reply+json";
+
+    /// The body, if it is text.
+    pub fn text(&self) -> Option<&str> {
+        let kind = self.content_type.split(';').next().unwrap_or_default().trim();
+        let textual = self.file.is_none() && (kind.starts_with("text/") || kind.ends_with("json"));
+        textual.then(|| str::from_utf8(&self.body).ok()).flatten()
+    }
+}
+
+/// A reader's place in the inbox.
+#[derive(Default)]
+struct Reader {
+    start: u64,
+    /// The orders of files that it passed while they were still arriving.
+    arriving: Vec<u64>,
+}
+
+impl Reader {
+    /// `None` at the end of the inbox.
+    fn next_page(&mut self, db: &dyn Read, agent: Did) -> Result<Option<Vec<Mail>>> {
+        let passed = std::mem::take(&mut self.arriving)
+            .into_iter()
+            .map(|order| Ok(inbox::mail(db, agent, order)?.map(|mail| (order, mail))));
+        let passed: Vec<_> = passed.filter_map(Result::transpose).collect::<Result<_>>()?;
+        let new = inbox::unacknowledged(db, agent, self.start, PAGE)?;
+        let at_end = new.is_empty();
+        self.start = new.last().map_or(self.start, |(order, _)| order + 1);
+        let mut page = Vec::new();
+        for (order, mail) in passed.into_iter().chain(new) {
+            if mail.message.content.file.is_some() && inbox::is_arriving(db, agent, mail.id(agent))? {
+                self.arriving.push(order);
+            } else {
+                page.push(mail);
+            }
+        }
+        Ok((!at_end || !page.is_empty()).then_some(page))
+    }
+}
+
+impl Agent {
+    /// The messages that are unacknowledged now, oldest first.
+    pub fn unread(&self) -> BoxStream<'static, Result<Incoming>> {
+        self.read_inbox(false)
+    }
+
+    /// The unacknowledged messages, and then each new one as it arrives. A file comes once it is
+    /// whole, which may be after messages that were sent later.
+    pub fn inbox(&self) -> BoxStream<'static, Result<Incoming>> {
+        self.read_inbox(true)
+    }
+
+    /// Takes messages out of the inbox, all or none, and tells their senders that they were processed.
+    pub async fn acknowledge(&self, ids: impl IntoIterator<Item = MessageId>) -> Result<()> {
+        let (core, state, ids) = (self.core().clone(), self.state.clone(), Vec::from_iter(ids));
+        let owner = state.clone();
+        let rule = move |txn: &mut Txn<'_>| -> Result<Vec<Did>> {
+            owner.ensure_serving()?;
+            ids.iter()
+                .map(|id| inbox::acknowledge(txn, owner.did, *id, Timestamp::now()).map(|mail| mail.from))
+                .collect()
+        };
+        let announce = move |senders: &Vec<Did>| {
+            state.acknowledged.fetch_add(1, Ordering::Relaxed);
+            senders.iter().for_each(|sender| mail::wake(&core, &state, *sender));
+        };
+        self.core().store.write_then(rule, announce).await.map(drop)
+    }
+
+    fn read_inbox(&self, follow: bool) -> BoxStream<'static, Result<Incoming>> {
+        let start = (self.clone(), self.state.inbox.subscribe(), Reader::default());
+        let pages = stream::try_unfold(start, move |(agent, mut arrivals, mut reader)| async move {
+            // Its mail went with it, and reading it here as well would have it handled twice.
+            if agent.state.retired().is_some_and(|reason| reason.starts_with(super::EXPORTED)) {
+                return Ok(None);
+            }
+            let did = agent.did();
+            loop {
+                arrivals.mark_unchanged();
+                let page;
+                (page, reader) =
+                    agent.core().store.read(move |db| Ok((reader.next_page(db, did)?, reader))).await?;
+                if let Some(page) = page {
+                    let page: Vec<_> = page.into_iter().map(|mail| Ok(agent.incoming(mail))).collect();
+                    return Ok(Some((stream::iter(page), (agent, arrivals, reader))));
+                }
+                if !follow {
+                    return Ok::<_, Error>(None);
+                }
+                agent.state.tasks.guard(async { arrivals.changed().await.map_err(|_| stopping()) }).await?;
+            }
+        });
+        pages.try_flatten().boxed()
+    }
+
+    fn incoming(&self, mail: Mail) -> Incoming {
+        let (to, id) = (self.did(), mail.id(self.did()));
+        let Mail { from, path, message, .. } = mail;
+        let Content { content_type, body, reply_to, thread, file, .. } = message.content;
+        let file = file.map(|manifest| ReceivedFile {
+            path: files::received_path(&self.core().home, to, id),
+            name: manifest.name,
+            size: manifest.size,
+        });
+        Incoming {
+            id,
+            from,
+            to,
+            sent_at: message.sent_at,
+            path,
+            reply_to,
+            thread: thread.unwrap_or(id),
+            content_type,
+            body: body.into(),
+            file,
+        }
+    }
+}

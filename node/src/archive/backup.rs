@@ -1,0 +1,108 @@
+//! Backing up a running node, and restoring a stopped one.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use keryx_identity::Timestamp;
+use keryx_messaging::Result;
+
+use super::{
+    Rows, add_files,
+    format::{Item, Kind, Reader, Writer},
+    write_piece,
+};
+use crate::{
+    core::Core,
+    home::{Home, absent_is_none, io_error},
+    store::{Store, tables::AGENTS},
+    tasks::Tasks,
+};
+
+/// What a restore replaces. Received files stay, since acknowledged ones are in no backup.
+const REPLACED: [&str; 3] = ["db", "keys", "keryx.toml"];
+
+/// Writes one snapshot of the database, with the keys and files that it refers to.
+pub(crate) async fn write(core: &Arc<Core>, path: PathBuf) -> Result<()> {
+    // No agent may lose its key between the snapshot and the copy.
+    let (changing, shared) = (core.agents.changing.clone().lock_owned().await, core.clone());
+    let copy = core.store.read(move |db| {
+        let (mut writer, home) = (Writer::create(&path, Kind::Backup)?, &shared.home);
+        ["keys/node.key", "keryx.toml"]
+            .iter()
+            .try_for_each(|name| writer.file(home.path(), &home.path().join(name)))?;
+        AGENTS.scan(db, &(), &(), |did, _| add_files(&mut writer, home, db, did).map(|()| true))?;
+        drop(changing);
+        db.scan(&[0], &[u8::MAX], &mut |key, value| writer.row(key, value).map(|()| true))?;
+        writer.finish()
+    });
+    copy.await
+}
+
+/// Returns the folder that holds what was replaced, if there was a node here.
+pub(crate) async fn restore(home: PathBuf, backup: PathBuf) -> Result<Option<PathBuf>> {
+    let tasks = Tasks::new();
+    let for_store = tasks.clone();
+    tasks.blocking(move || restore_now(&home, &backup, for_store)).await
+}
+
+fn restore_now(home: &Path, backup: &Path, tasks: Tasks) -> Result<Option<PathBuf>> {
+    let mut reader = Reader::open(backup, Kind::Backup)?;
+    let home = Home::open(home)?;
+    let failed = |error| io_error(home.path(), error);
+    // Built aside, so that a damaged backup changes nothing.
+    let staging = tempfile::Builder::new().prefix("restoring-").tempdir_in(home.path()).map_err(failed)?;
+    let staged = Home::open(staging.path())?;
+    let store = Store::open(&staged.path().join("db"), 0, tasks)?;
+    let unpacked = unpack(&mut reader, &staged, &store);
+    store.close();
+    unpacked?;
+
+    let had_node = home.path().join("keys/node.key").exists();
+    let aside = home.path().join(format!("before-restore-{}", Timestamp::now().as_millis()));
+    let swap = || {
+        fs::create_dir(&aside)?;
+        for name in REPLACED.iter().filter(|name| staged.path().join(name).exists()) {
+            absent_is_none(fs::rename(home.path().join(name), aside.join(name)))?;
+            fs::rename(staged.path().join(name), home.path().join(name))?;
+        }
+        merge(&staged.path().join("files"), &home.path().join("files"))?;
+        if !had_node && !aside.join("keryx.toml").exists() {
+            fs::remove_dir_all(&aside)?;
+        }
+        fs::File::open(home.path())?.sync_all()
+    };
+    swap().map_err(failed)?;
+    Ok(aside.exists().then_some(aside))
+}
+
+fn unpack(reader: &mut Reader, staged: &Home, store: &Store) -> Result<()> {
+    let mut rows = Rows::new(store);
+    while let Some(item) = reader.next()? {
+        match item {
+            Item::Row(key, value) => rows.push(key, value)?,
+            Item::Piece(name, offset, bytes) => write_piece(&staged.path().join(name), offset, &bytes)?,
+            Item::End(_) => {}
+        }
+    }
+    rows.flush()?;
+    // The agent may have been rekeyed since, because this very backup was stolen.
+    for (did, _) in futures::executor::block_on(store.write(|txn| AGENTS.list(txn, &(), &(), usize::MAX)))? {
+        let mut secrets = staged.secrets(did)?;
+        secrets.prekeys.rekey(Timestamp::now());
+        staged.save_secrets(&secrets)?;
+    }
+    Ok(())
+}
+
+/// Moves files into a tree. One that is there already is the same file, and at least as complete.
+fn merge(from: &Path, to: &Path) -> std::io::Result<()> {
+    match (from.exists(), to.exists()) {
+        (true, false) => fs::rename(from, to),
+        (true, true) if from.is_dir() => fs::read_dir(from)?
+            .try_for_each(|entry| entry.and_then(|entry| merge(&entry.path(), &to.join(entry.file_name())))),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,122 @@
+//! Durable calls: they arrive like messages, run in that order, and are answered by a message.
+
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use keryx_identity::{Hash, Timestamp};
+use keryx_messaging::{
+    Callee, Code, Content, Result,
+    inbox::{self, Pending},
+    outbox::{self, Draft},
+    store::Txn,
+};
+use serde_json::{Value, json};
+use tokio::time::{Instant, timeout_at};
+
+use super::serve::{self, to_body};
+use crate::{
+    AnsweredBy, Context, Incoming,
+    agent::{AgentState, DEFAULT_TTL, Profile},
+    core::Core,
+    mail,
+    tasks::Backoff,
+};
+
+/// A program that embeds the node gives its agents their skills just after the start.
+const SKILLS_ARRIVE: Duration = Duration::from_secs(10);
+/// Later calls wait behind it.
+const LONGEST_RUN: Duration = Duration::from_hours(1);
+
+pub(crate) async fn run(core: Arc<Core>, agent: Arc<AgentState>) {
+    let (mut arrivals, mut backoff) = (agent.inbox.subscribe(), Backoff::new(Duration::from_mins(1)));
+    let (did, patience, mut start) = (agent.did, Instant::now() + SKILLS_ARRIVE, 0);
+    loop {
+        arrivals.mark_unchanged();
+        let Ok(Some(call)) = core.store.read(move |db| inbox::next_call(db, did, start)).await else {
+            let _ = arrivals.changed().await;
+            continue;
+        };
+        let call = Arc::new(call);
+        let outcome = Box::pin(answer(&core, &agent, &call, patience)).await;
+        let body = outcome.and_then(|reply| to_body(&core.config.limits, "the reply", &reply));
+        let body = body.unwrap_or_else(|error| json!({"error": error}).to_string().into_bytes().into());
+        // The reply exists only here until there is room for it.
+        while let Err(error) = finish(&core, &agent, &call, body.clone()).await {
+            tracing::warn!(agent = agent.name, %error, "the reply to a durable call cannot be queued yet");
+            tokio::time::sleep(backoff.next()).await;
+        }
+        backoff.reset();
+        start = call.order + 1;
+    }
+}
+
+async fn answer(
+    core: &Arc<Core>,
+    agent: &AgentState,
+    call: &Arc<Pending>,
+    patience: Instant,
+) -> Result<Value> {
+    let (message, caller, did) = (&call.mail.message, call.mail.from, agent.did);
+    let mut profiles = agent.profile.subscribe();
+    let _ =
+        timeout_at(patience, profiles.wait_for(|profile| callee(profile, &message.content).is_ok())).await;
+    let profile = agent.profile();
+    let target = callee(&profile, &message.content);
+    if call.started && !target.as_ref().is_ok_and(|protocol| profile.is_idempotent(protocol)) {
+        return Err(Code::OutcomeUnknown.because(
+            "the node stopped while the call ran, and its skill is not idempotent, so it was not run again",
+        ));
+    }
+    profile.settings.policy.check(&caller)?;
+    let left = message.expires.since(Timestamp::now());
+    if left.is_zero() && !call.started {
+        return Err(Code::Expired.because("the call's time ran out before its turn came; nothing ran"));
+    }
+    let protocol = target?;
+    let started = call.clone();
+    let start = core.store.write(move |txn| {
+        inbox::start_call(txn, did, &started);
+        Ok(())
+    });
+    start.await?;
+    let context = Context { caller, deadline: Instant::now() + left.min(LONGEST_RUN), hops: 1 };
+    let result = serve::answer(core, &profile, protocol, &message.content.body, context, None).await?;
+    Ok(json!({"result": result, "protocol": protocol, "answered_by": AnsweredBy::Routine, "model_calls": 0}))
+}
+
+/// The protocol that a call is under.
+fn callee(profile: &Profile, content: &Content) -> Result<Hash> {
+    match &content.call {
+        Some(Callee::Skill(name)) => profile.skill(name).map(|served| served.protocol.document.hash()),
+        Some(Callee::Protocol(hash)) => profile.routine(hash).map(|_| *hash),
+        None => Err(Code::InvalidInput.because("the message is not a call")),
+    }
+}
+
+async fn finish(
+    core: &Arc<Core>,
+    agent: &Arc<AgentState>,
+    call: &Arc<Pending>,
+    body: keryx_identity::Blob,
+) -> Result<()> {
+    let (did, caller, run, quota) = (agent.did, call.mail.from, core.run, core.config.limits.outbox_bytes);
+    let content = Content {
+        content_type: Incoming::REPLY.into(),
+        body,
+        reply_to: Some(call.mail.id(did)),
+        ..Content::default()
+    };
+    let (call, shared, owner) = (call.clone(), core.clone(), agent.clone());
+    let rule = move |txn: &mut Txn<'_>| {
+        inbox::finish_call(txn, did, &call, Timestamp::now())?;
+        let draft = Draft { to: caller, content, ttl: DEFAULT_TTL, key: None, spool: None };
+        outbox::enqueue(txn, did, draft, &run, quota, Timestamp::now()).map(drop)
+    };
+    let announce = move |(): &()| {
+        owner.acknowledged.fetch_add(1, Ordering::Relaxed);
+        mail::wake(&shared, &owner, caller);
+    };
+    core.store.write_then(rule, announce).await
+}

@@ -1,0 +1,105 @@
+//! Where routines run: in worker processes that can be killed, or else on threads of this one.
+
+use std::{
+    io,
+    os::{fd::OwnedFd, unix::net::UnixStream as StdStream},
+    process::Stdio,
+    sync::Arc,
+};
+
+use keryx_messaging::{Code, Result};
+use keryx_meta_protocol::worker::{self, Report};
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    net::UnixStream,
+    process::{Child, Command},
+    sync::{OwnedSemaphorePermit, Semaphore},
+};
+
+use crate::core::Core;
+
+/// Starting a process takes many times as long as a routine does.
+const KEPT_IDLE: usize = 4;
+
+pub(crate) struct Workers {
+    turns: Arc<Semaphore>,
+    idle: Mutex<Vec<Worker>>,
+}
+
+pub(super) struct Worker {
+    socket: BufReader<UnixStream>,
+    longest_line: u64,
+    /// Killed when dropped.
+    process: Option<Child>,
+    _turn: Option<OwnedSemaphorePermit>,
+}
+
+impl Workers {
+    pub(crate) fn new(at_once: usize) -> Self {
+        Self { turns: Arc::new(Semaphore::new(at_once)), idle: Mutex::default() }
+    }
+
+    pub(super) async fn take(&self, core: &Core) -> Result<Worker> {
+        let turn = self.turns.clone().acquire_owned().await.ok();
+        while let Some(mut worker) = self.idle.lock().pop() {
+            if worker.process.as_mut().is_some_and(|process| matches!(process.try_wait(), Ok(None))) {
+                return Ok(Worker { _turn: turn, ..worker });
+            }
+        }
+        Worker::start(core, turn).map_err(|error| {
+            Code::Overloaded.because(format_args!("cannot start a worker for the routine: {error}"))
+        })
+    }
+
+    pub(super) fn put_back(&self, worker: Worker) {
+        let mut idle = self.idle.lock();
+        if worker.process.is_some() && idle.len() < KEPT_IDLE {
+            idle.push(Worker { _turn: None, ..worker });
+        }
+    }
+}
+
+impl Worker {
+    fn start(core: &Core, mut turn: Option<OwnedSemaphorePermit>) -> io::Result<Self> {
+        let (ours, theirs) = StdStream::pair()?;
+        let process = match &core.config.routine_worker {
+            Some((program, arguments)) => {
+                let mut command = Command::new(program);
+                command
+                    .args(arguments)
+                    .env_clear()
+                    .stdin(OwnedFd::from(theirs.try_clone()?))
+                    .stdout(OwnedFd::from(theirs));
+                // Its own group, so that Ctrl-C reaches only the node, which then ends it.
+                Some(command.stderr(Stdio::null()).process_group(0).kill_on_drop(true).spawn()?)
+            }
+            None => {
+                // A thread cannot be killed, so it keeps its turn until it has really ended.
+                let turn = turn.take();
+                let input = io::BufReader::new(theirs.try_clone()?);
+                let serve = move || drop((worker::serve(input, theirs), turn));
+                std::thread::Builder::new().name("keryx-routine".into()).spawn(serve)?;
+                None
+            }
+        };
+        ours.set_nonblocking(true)?;
+        let longest_line = 2 * core.config.limits.routine_memory_bytes as u64;
+        Ok(Self { socket: BufReader::new(UnixStream::from_std(ours)?), longest_line, process, _turn: turn })
+    }
+
+    /// Sends a job or a skill's result, and returns what the worker says next.
+    pub(super) async fn exchange(&mut self, message: &Value) -> Option<Report> {
+        self.socket.write_all(format!("{message}\n").as_bytes()).await.ok()?;
+        let mut line = Vec::new();
+        (&mut self.socket).take(self.longest_line).read_until(b'\n', &mut line).await.ok()?;
+        serde_json::from_slice(&line).ok()
+    }
+}
+
+/// Makes this process a routine worker, until its standard input ends. See
+/// [`Builder::routine_worker`](crate::Builder::routine_worker).
+pub fn serve_routines() {
+    let _ = worker::serve(io::stdin().lock(), io::stdout());
+}

@@ -1,0 +1,82 @@
+//! AutoNAT, told only of the addresses that are worth testing.
+//!
+//! It names every address that it hears of in one request, and a server reads only 1,024 bytes. A
+//! few relay addresses, or the ports that a NAT picks over time, would fail every test.
+
+use std::{
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use libp2p::{
+    Multiaddr, PeerId, autonat,
+    core::{Endpoint, transport::PortUse},
+    swarm::{
+        ConnectionDenied, ConnectionId, FromSwarm, NetworkBehaviour, THandler, THandlerInEvent,
+        THandlerOutEvent, ToSwarm,
+    },
+};
+
+use super::{Scope, address::is_relayed};
+
+/// Version 1, because it tests again and dials back only the IP address that it sees the asker at.
+pub(super) struct Nat(pub(super) autonat::Behaviour);
+
+impl Nat {
+    pub(super) fn new(peer: PeerId) -> Self {
+        let config = autonat::Config {
+            boot_delay: Duration::from_secs(1),
+            retry_interval: Duration::from_secs(5),
+            refresh_interval: Duration::from_mins(5),
+            throttle_server_period: Duration::from_secs(4),
+            // A LAN is a network too.
+            only_global_ips: false,
+            ..autonat::Config::default()
+        };
+        Self(autonat::Behaviour::new(peer, config))
+    }
+}
+
+impl NetworkBehaviour for Nat {
+    type ConnectionHandler = THandler<autonat::Behaviour>;
+    type ToSwarm = autonat::Event;
+
+    fn on_swarm_event(&mut self, event: FromSwarm<'_>) {
+        let testable = |address: &Multiaddr| Scope::Private.admits(address) && !is_relayed(address);
+        match event {
+            FromSwarm::NewListenAddr(new) if !testable(new.addr) => {}
+            FromSwarm::ExpiredListenAddr(expired) if !testable(expired.addr) => {}
+            FromSwarm::NewExternalAddrCandidate(_) => {}
+            _ => self.0.on_swarm_event(event),
+        }
+    }
+
+    fn on_connection_handler_event(&mut self, peer: PeerId, id: ConnectionId, event: THandlerOutEvent<Self>) {
+        self.0.on_connection_handler_event(peer, id, event);
+    }
+
+    fn handle_established_inbound_connection(
+        &mut self,
+        id: ConnectionId,
+        peer: PeerId,
+        local: &Multiaddr,
+        remote: &Multiaddr,
+    ) -> Result<THandler<Self>, ConnectionDenied> {
+        self.0.handle_established_inbound_connection(id, peer, local, remote)
+    }
+
+    fn handle_established_outbound_connection(
+        &mut self,
+        id: ConnectionId,
+        peer: PeerId,
+        address: &Multiaddr,
+        role: Endpoint,
+        port: PortUse,
+    ) -> Result<THandler<Self>, ConnectionDenied> {
+        self.0.handle_established_outbound_connection(id, peer, address, role, port)
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<ToSwarm<autonat::Event, THandlerInEvent<Self>>> {
+        self.0.poll(cx)
+    }
+}
