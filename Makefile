@@ -1,7 +1,7 @@
 # Every target builds the whole workspace, so that they all share one build of the dependencies.
 BIN = $(or $(CARGO_TARGET_DIR),target)/release
 
-.PHONY: build demo test lint bench setup
+.PHONY: build demo test lint bench chaos nat setup
 
 build: setup
 	cargo build --locked --release --workspace
@@ -19,6 +19,13 @@ lint: setup
 
 bench: build
 	@$(BIN)/keryx-bench $(ONLY)
+
+chaos: build
+	python3 scripts/proof/chaos.py $(BIN)/keryx
+	cargo test --locked --workspace --lib -- --ignored
+
+nat: build
+	python3 scripts/proof/nat.py $(BIN)/keryx
 
 setup:
 	@scripts/setup.sh

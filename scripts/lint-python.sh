@@ -11,5 +11,5 @@ if [ ! -x "$venv/bin/ruff" ] || [ ! -x "$venv/bin/mypy" ]; then
 fi
 
 "$venv/bin/ruff" check --no-cache .
-"$venv/bin/ruff" format --no-cache --check examples
-"$venv/bin/mypy" --strict --cache-dir /dev/null examples
+"$venv/bin/ruff" format --no-cache --check examples scripts
+"$venv/bin/mypy" --strict --cache-dir /dev/null examples scripts/proof

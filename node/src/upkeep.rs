@@ -36,8 +36,11 @@ fn every<F: Future<Output = Result<()>> + Send + 'static>(
 
 async fn run_timers(core: Arc<Core>) -> Result<()> {
     core.links.sweep();
+    run_timers_at(&core, Timestamp::now()).await
+}
+
+pub(crate) async fn run_timers_at(core: &Arc<Core>, now: Timestamp) -> Result<()> {
     loop {
-        let now = Timestamp::now();
         let sweep = core.store.write(move |txn| {
             let limit = TIMERS_AT_ONCE;
             Ok((
@@ -48,15 +51,15 @@ async fn run_timers(core: Arc<Core>) -> Result<()> {
         });
         let ((sent, expired), inbox::Swept { count: received, released, abandoned }, kept) = sweep.await?;
         for (agent, entry) in expired {
-            core.agents.get(&agent).inspect(|agent| mail::changed(&core, agent, &[entry]));
+            core.agents.get(&agent).inspect(|agent| mail::changed(core, agent, &[entry]));
         }
         for (agent, id) in abandoned {
-            mail::files::delete(&core, mail::files::received_path(&core.home, agent, id));
+            mail::files::delete(core, mail::files::received_path(&core.home, agent, id));
         }
         for (agent, sender) in released {
             if let Some(agent) = core.agents.get(&agent) {
                 agent.inbox.send_replace(());
-                mail::wake(&core, &agent, sender);
+                mail::wake(core, &agent, sender);
             }
         }
         if sent.max(received).max(kept) < TIMERS_AT_ONCE {

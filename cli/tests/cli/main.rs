@@ -3,5 +3,7 @@
 
 mod api;
 mod bad_input;
+mod keeping;
+mod reports;
 mod story;
 mod support;

@@ -208,7 +208,10 @@ impl Resolver {
         let key = record_key(&core.config.network, &did);
         let (mut peers, mut holders) = (0, Vec::new());
         let report = |report| match report {
-            Lookup::Done { answered } => peers = answered,
+            Lookup::Done { asked, answered } => {
+                tracing::debug!(%did, asked, answered, "looked an agent up");
+                peers = answered;
+            }
             Lookup::Copy { bytes, holder, source } => {
                 let Ok(known) = self.validate(core, did, bytes, source) else { return };
                 holders.extend(holder.map(|holder| (holder, known.record.sequence)));

@@ -264,7 +264,7 @@ pub(super) async fn leave_receipts(
 }
 
 /// Seals a parcel and has one mailbox sync it. Returns the envelope's digest.
-async fn leave(
+pub(crate) async fn leave(
     core: &Arc<Core>,
     agent: &AgentState,
     mut known: Arc<Known>,

@@ -11,6 +11,8 @@ mod waiters;
 
 pub(crate) use collector::collect;
 pub(crate) use courier::{Couriers, wake};
+#[cfg(test)]
+pub(crate) use deposits::leave;
 pub(crate) use host::Logins;
 pub(crate) use intake::receive_live;
 pub(crate) use waiters::Waiters;

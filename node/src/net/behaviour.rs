@@ -29,7 +29,7 @@ pub(super) struct Behaviour {
     relay_client: relay::client::Behaviour,
     relay: Toggle<relay::Behaviour>,
     pub(super) autonat: Toggle<Nat>,
-    dcutr: Toggle<dcutr::Behaviour>,
+    pub(super) dcutr: Toggle<dcutr::Behaviour>,
     mdns: Toggle<mdns::tokio::Behaviour>,
     upnp: Toggle<upnp::tokio::Behaviour>,
 }

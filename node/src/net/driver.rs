@@ -3,9 +3,10 @@
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
+use keryx_messaging::Path;
 use libp2p::{
     PeerId, Swarm, identify, kad, mdns, ping,
-    swarm::{ConnectionId, SwarmEvent},
+    swarm::{ConnectionId, FromSwarm, NetworkBehaviour, NewExternalAddrCandidate, SwarmEvent},
     upnp,
 };
 use tokio::sync::{mpsc, oneshot, watch};
@@ -160,6 +161,14 @@ impl Driver {
             .filter(|address| connection.scope.admits(address) && !is_relayed(address));
         let addresses = address::best(named.map(without_peer), ADDRESSES_PER_PEER);
         self.reaching.learn_host(peer, &addresses);
+        if let Some(dcutr) =
+            self.swarm.behaviour_mut().dcutr.as_mut().filter(|_| connection.path == Path::Direct)
+        {
+            // It knows only what peers have seen, which says nothing of the transport not in use.
+            for addr in &self.reaching.as_seen_at(&info.observed_addr) {
+                dcutr.on_swarm_event(FromSwarm::NewExternalAddrCandidate(NewExternalAddrCandidate { addr }));
+            }
+        }
         // Behind a forwarded port, a peer may not know the address that works.
         let dialled = connection.dialled.filter(|_| addresses.is_empty());
         let addresses: Vec<_> = addresses.into_iter().chain(dialled).collect();

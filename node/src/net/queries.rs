@@ -26,8 +26,8 @@ const PATIENCE: Duration = Duration::from_secs(1);
 pub(crate) enum Lookup {
     /// An unchecked record, from this node's own store if `holder` is `None`.
     Copy { bytes: Blob, holder: Option<PeerId>, source: Scope },
-    /// How many peers answered.
-    Done { answered: u32 },
+    /// How many peers were asked, and how many answered.
+    Done { asked: u32, answered: u32 },
 }
 
 enum Waiter {
@@ -98,9 +98,10 @@ impl Queries {
         }
         let Some(query) = last.then(|| self.0.remove(&id)).flatten() else { return };
         match (query.waiter, result) {
-            (Waiter::Get { reports, .. }, _) => {
-                drop(reports.try_send(Lookup::Done { answered: stats.num_successes() }))
-            }
+            (Waiter::Get { reports, .. }, _) => drop(
+                reports
+                    .try_send(Lookup::Done { asked: stats.num_requests(), answered: stats.num_successes() }),
+            ),
             (Waiter::Closest(reply), QueryResult::GetClosestPeers(result)) => {
                 let peers =
                     result.map_or_else(|GetClosestPeersError::Timeout { peers, .. }| peers, |ok| ok.peers);

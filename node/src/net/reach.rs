@@ -137,6 +137,19 @@ impl Reaching {
             && self.listening.iter().all(|address| Scope::of(address) == Some(Scope::Loopback))
     }
 
+    /// This node's ports at the IP address that a peer saw: right if a NAT preserves ports.
+    pub(super) fn as_seen_at(&self, observed: &Multiaddr) -> BTreeSet<Multiaddr> {
+        let Some(ip) = observed.iter().next().filter(|_| Scope::Private.admits(observed)) else {
+            return BTreeSet::new();
+        };
+        let same_family = |own: &Protocol<'_>| (own.tag() == ip.tag()).then(|| ip.clone());
+        self.listening
+            .iter()
+            .filter(|own| Scope::Private.admits(own))
+            .filter_map(|own| own.replace(0, same_family))
+            .collect()
+    }
+
     /// Notes where a named peer says it listens: the operator may have given only its LAN address.
     pub(super) fn learn_host(&mut self, peer: PeerId, addresses: &[Multiaddr]) {
         if self.given.contains_key(&peer) {

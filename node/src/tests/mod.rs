@@ -2,7 +2,10 @@
 //! peer that breaks the protocol.
 
 mod calls;
+mod files;
+mod mail;
 mod peers;
+mod reports;
 
 use std::{ops::Deref, time::Duration};
 
@@ -10,7 +13,7 @@ use futures::StreamExt;
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::{Agent, Builder, Did, Incoming, Node, Service, Skill, Who, net::Peer};
+use crate::{Agent, Builder, Did, Incoming, Node, Service, Skill, State, Who, net::Peer};
 
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(90);
@@ -56,6 +59,31 @@ impl Member {
         Self::new(|node| node.listen("127.0.0.1:0").join(&other.address())).await.ready().await
     }
 
+    /// A node that cannot be dialled and has no relay, so it gets mail only at these hosts.
+    async fn hidden(hosts: &[Self]) -> Self {
+        let addresses: Vec<_> = hosts.iter().map(Self::address).collect();
+        Self::new(|node| with_mailboxes(node, &addresses)).await.ready().await
+    }
+
+    /// Starts it again on the ports that it had.
+    async fn restart(self, set: impl FnOnce(Builder) -> Builder) -> Self {
+        let addresses = self.node.addresses();
+        Self::start_in(self.stop().await, |node| {
+            set(addresses.iter().fold(node, |node, address| node.listen(address)))
+        })
+        .await
+    }
+
+    /// Sends texts, and waits until they are at a mailbox.
+    async fn store(&self, to: Did, texts: Vec<String>) {
+        let last = self.send_all(to, texts.into_iter().map(Into::into)).await.unwrap().pop().unwrap();
+        soon(self.wait(last.id, State::Stored)).await.unwrap();
+    }
+
+    async fn has_mail_for(&self, agent: Did) -> bool {
+        self.core().store.read(move |db| keryx_messaging::mailbox::has_mail(db, agent)).await.unwrap()
+    }
+
     async fn ready(self) -> Self {
         soon(self.published()).await.unwrap();
         self
@@ -83,6 +111,18 @@ impl Member {
     async fn receive(&self, count: usize) -> Vec<Incoming> {
         soon(self.inbox().take(count).map(Result::unwrap).collect()).await
     }
+}
+
+fn with_mailboxes(node: Builder, hosts: &[String]) -> Builder {
+    hosts.iter().fold(node.listen("none"), |node, host| node.mailbox(host))
+}
+
+fn numbered(numbers: std::ops::Range<usize>) -> Vec<String> {
+    numbers.map(|number| number.to_string()).collect()
+}
+
+fn texts(mail: &[Incoming]) -> Vec<String> {
+    mail.iter().map(|mail| mail.text().unwrap().to_owned()).collect()
 }
 
 fn echo() -> Skill {

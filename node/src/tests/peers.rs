@@ -197,8 +197,5 @@ async fn only_its_agent_can_read_or_empty_a_mailbox() {
     alice.stop().await;
     let bob = Member::start_in(home, |node| node.listen("none").join(&host.address())).await;
     assert_eq!(bob.receive(1).await[0].text(), Some("for Bob only"));
-    until(async || {
-        !host.core().store.read(move |db| keryx_messaging::mailbox::has_mail(db, did)).await.unwrap()
-    })
-    .await;
+    until(async || !host.has_mail_for(did).await).await;
 }

@@ -1,0 +1,55 @@
+//! The delivery rules against a reference model, under loss, duplication, reordering, partitions,
+//! clock skew, and crashes that discard unsynced writes.
+//!
+//! The schedule is random rather than the node's own, so the rules must hold under any courier.
+//! `KERYX_SEED=N` runs one seed; `KERYX_SEEDS=N` runs that many.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod machine;
+mod model;
+mod world;
+
+use std::panic::catch_unwind;
+
+use world::{Fault, World};
+
+const SEEDS: u64 = 3000;
+
+fn setting(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|value| value.parse().unwrap())
+}
+
+#[test]
+fn every_message_arrives_once_and_in_order_and_every_state_is_true() {
+    let seeds =
+        setting("KERYX_SEED").map_or(0..setting("KERYX_SEEDS").unwrap_or(SEEDS), |seed| seed..seed + 1);
+    std::thread::scope(|scope| {
+        for parity in 0..2 {
+            let seeds = seeds.clone().filter(move |seed| seed % 2 == parity);
+            scope.spawn(|| {
+                for seed in seeds {
+                    assert!(
+                        catch_unwind(|| World::new(seed, None).run()).is_ok(),
+                        "failed with KERYX_SEED={seed}"
+                    );
+                }
+            });
+        }
+    });
+}
+
+/// The faults are the harness's own, so the rules under test stay as they ship.
+#[test]
+fn the_model_catches_a_broken_promise() {
+    for fault in [
+        Fault::RecipientAnswersBeforeSync,
+        Fault::HostAnswersBeforeSync,
+        Fault::OrderIsIgnored,
+        Fault::StreamsAreReused,
+    ] {
+        assert!(
+            (0..300).any(|seed| catch_unwind(|| World::new(seed, Some(fault)).run()).is_err()),
+            "{fault:?}"
+        );
+    }
+}

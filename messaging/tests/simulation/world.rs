@@ -1,0 +1,514 @@
+//! Alice, Bob, two mailbox hosts, and a network that does its worst.
+
+use std::time::Duration;
+
+use keryx_identity::{Blob, Did, Hash, Timestamp, cbor};
+use keryx_messaging::{
+    Chunk, Content, Have, Manifest, MessageId, Parcel, Path,
+    inbox::{self, Admission, Arrival, Room, Wanted},
+    mailbox::{self, Quota},
+    outbox::{self, Draft, Entry, File, Lane},
+    store::Txn,
+};
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+
+use crate::{
+    machine::{Disk, Machine},
+    model::Model,
+};
+
+const ALICE: usize = 0;
+const BOB: usize = 1;
+const HOSTS: [usize; 2] = [2, 3];
+const DIDS: [Did; 2] = [Did::from_bytes([1; 32]), Did::from_bytes([2; 32])];
+const ROUNDS: usize = 500;
+const HOUR: Duration = Duration::from_hours(1);
+const WEEK: Duration = Duration::from_hours(7 * 24);
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Fault {
+    RecipientAnswersBeforeSync,
+    HostAnswersBeforeSync,
+    OrderIsIgnored,
+    StreamsAreReused,
+}
+
+/// What Alice notes when a host has synced a deposit. It is in memory, so a crash forgets it.
+#[derive(Clone)]
+enum Note {
+    Messages(Lane),
+    Chunk(Lane, Box<File>),
+    Receipts(Parcel),
+}
+
+#[derive(Clone)]
+enum Packet {
+    Live(Parcel),
+    /// Alice has synced these receipts.
+    Paid(Parcel),
+    Deposit {
+        envelope: Blob,
+        expires: Timestamp,
+        note: Note,
+        run: u64,
+    },
+    Deposited {
+        digest: Hash,
+        note: Note,
+        run: u64,
+    },
+    Mail(Vec<Blob>),
+    Acknowledge(Vec<Hash>),
+}
+
+enum Effect {
+    Send(usize, Box<Packet>),
+    Queued(MessageId, u64, bool),
+    Shown(Vec<Entry>),
+    Acknowledged(MessageId),
+}
+
+pub(crate) struct World {
+    rng: StdRng,
+    fault: Option<Fault>,
+    now: Timestamp,
+    machines: [Machine<Effect>; 4],
+    /// Each start of each machine.
+    runs: [u64; 4],
+    lanes: [Lane; 2],
+    /// From, to, and what.
+    network: Vec<(usize, usize, Packet)>,
+    cut_off: [bool; 4],
+    backup: Option<Disk>,
+    /// Only the first host can be lost for good.
+    lost: bool,
+    room: Room,
+    quota: Quota,
+    numbered: u64,
+    model: Model,
+}
+
+impl World {
+    pub(crate) fn new(seed: u64, fault: Option<Fault>) -> Self {
+        let mut rng = StdRng::seed_from_u64(seed);
+        // Tight quotas in some runs, so that mail has to wait for room.
+        let (inbox, mailbox) = (
+            if rng.random_bool(0.3) { 1200 } else { 1 << 30 },
+            if rng.random_bool(0.3) { 800 } else { 1 << 30 },
+        );
+        let mut world = Self {
+            machines: std::array::from_fn(|_| Machine::new(rng.random_range(Duration::ZERO..6 * HOUR))),
+            rng,
+            fault,
+            now: Timestamp::from_millis(1_800_000_000_000),
+            runs: [0; 4],
+            lanes: HOSTS.map(lane),
+            network: Vec::new(),
+            cut_off: [false; 4],
+            backup: None,
+            lost: false,
+            room: Room { allowed: inbox, strangers: 0, body: 64, file: 64, files: 1 << 30, disk: 1 << 30 },
+            quota: Quota { agents: 2, bytes_per_agent: mailbox, bytes: 1 << 30, retention: WEEK },
+            numbered: 0,
+            model: Model::default(),
+        };
+        HOSTS.into_iter().for_each(|host| world.open_mailboxes(host));
+        world
+    }
+
+    pub(crate) fn run(mut self) {
+        for _ in 0..self.rng.random_range(50..300) {
+            self.step();
+        }
+        self.network.clear();
+        (0..4).for_each(|machine| self.crash(machine));
+        self.cut_off = [true, false, false, false];
+        if !self.lost {
+            self.heal(&[BOB]);
+            self.model.check_stored_arrived();
+        }
+        // Half the runs end by mailbox alone: Alice and Bob never meet.
+        self.cut_off = [false; 4];
+        self.quota.bytes_per_agent = 1 << 30;
+        let live = self.rng.random_bool(0.5);
+        for _ in 0..40 {
+            if !outbox::is_waiting(&self.machines[ALICE].synced, DIDS[ALICE]).unwrap() {
+                break;
+            }
+            if live {
+                self.offer_live(ALICE);
+            }
+            HOSTS.into_iter().for_each(|host| self.check_deposits(host));
+            self.settle();
+            self.heal(&[ALICE, BOB]);
+        }
+        assert!(
+            !outbox::is_waiting(&self.machines[ALICE].synced, DIDS[ALICE]).unwrap(),
+            "the outbox never settles"
+        );
+        self.model.check_all_arrived();
+        self.model.check_order();
+    }
+
+    fn step(&mut self) {
+        let (machine, agent, host) =
+            (self.rng.random_range(0..4), self.rng.random_range(0..2), HOSTS[self.rng.random_range(0..2)]);
+        match self.rng.random_range(0..200) {
+            0..22 => self.send(),
+            22..36 => self.offer_live(agent),
+            36..54 => self.deposit(agent, host),
+            54..68 => self.fetch(agent, host),
+            68..120 => self.carry_one(),
+            120..168 => self.sync(machine),
+            168..176 => self.acknowledge_one(),
+            176..184 => self.crash(machine),
+            184..187 => self.cut_off[machine] ^= true,
+            187..190 => self.check_deposits(host),
+            190..193 => self.cancel_one(),
+            193..197 => self.pass_time(),
+            197 => self.back_up_or_restore(),
+            198 if host == HOSTS[0] && self.rng.random_bool(0.3) => {
+                self.machines[host].restore(Disk::new());
+                self.open_mailboxes(host);
+                self.lost = true;
+            }
+            _ => {}
+        }
+    }
+
+    /// A working network, until these agents have nothing more to fetch or deposit.
+    fn heal(&mut self, agents: &[usize]) {
+        for _ in 0..ROUNDS {
+            let before = self.machines.each_ref().map(|machine| machine.synced.clone());
+            for (agent, host) in agents.iter().flat_map(|agent| HOSTS.map(|host| (*agent, host))) {
+                self.deposit(agent, host);
+                self.fetch(agent, host);
+                self.settle();
+            }
+            self.acknowledge_one();
+            self.settle();
+            if before.iter().zip(&self.machines).all(|(before, machine)| *before == machine.synced) {
+                return;
+            }
+        }
+        panic!("the disks never stop changing");
+    }
+
+    fn settle(&mut self) {
+        for _ in 0..ROUNDS {
+            (0..4).for_each(|machine| self.sync(machine));
+            if self.network.is_empty() {
+                return;
+            }
+            std::mem::take(&mut self.network)
+                .into_iter()
+                .for_each(|(from, to, packet)| self.receive(from, to, packet));
+        }
+        panic!("the network never falls silent");
+    }
+
+    fn send(&mut self) {
+        self.numbered += 1;
+        let (number, brief, is_file) =
+            (self.numbered, self.rng.random_bool(0.12), self.rng.random_bool(0.15));
+        let manifest =
+            Manifest { name: number.to_string(), size: 1, hashes: Hash::of(b"f").as_bytes()[..].into() };
+        let content = Content {
+            content_type: number.to_string(),
+            file: is_file.then_some(manifest),
+            ..Content::default()
+        };
+        let ttl = if brief { self.rng.random_range(HOUR..8 * HOUR) } else { WEEK };
+        let draft = Draft { to: DIDS[BOB], content, ttl, key: None, spool: is_file.then(|| Hash::of(b"")) };
+        let run = Hash::of(
+            &if self.fault == Some(Fault::StreamsAreReused) { 0 } else { self.runs[ALICE] }.to_be_bytes(),
+        );
+        let now = self.machines[ALICE].clock(self.now);
+        let entry = self.machines[ALICE]
+            .write(|txn| outbox::enqueue(txn, DIDS[ALICE], draft, &run, u64::MAX, now))
+            .unwrap();
+        self.machines[ALICE].after_sync(Effect::Queued(entry.id, number, brief));
+    }
+
+    fn cancel_one(&mut self) {
+        let open = outbox::entries(&self.machines[ALICE].synced, DIDS[ALICE], 0, 1000).unwrap();
+        let open: Vec<_> = open.into_iter().filter(|entry| entry.state.is_unsettled()).collect();
+        if let Some(entry) = open.get(self.rng.random_range(0..=open.len())) {
+            self.model.excuse(entry.id);
+            let _ = self.machines[ALICE].write(|txn| outbox::cancel(txn, DIDS[ALICE], entry.id));
+        }
+    }
+
+    fn acknowledge_one(&mut self) {
+        let (bob, now) = (&mut self.machines[BOB], self.now);
+        let (unread, now) = (inbox::unacknowledged(&bob.synced, DIDS[BOB], 0, 1000).unwrap(), bob.clock(now));
+        let whole = |id: &MessageId| !inbox::is_arriving(&bob.synced, DIDS[BOB], *id).unwrap();
+        if let Some(id) = unread.iter().map(|(_, mail)| mail.id(DIDS[BOB])).find(whole)
+            && bob.write(|txn| inbox::acknowledge(txn, DIDS[BOB], id, now)).is_ok()
+        {
+            bob.after_sync(Effect::Acknowledged(id));
+        }
+    }
+
+    fn offer_live(&mut self, agent: usize) {
+        let (db, (from, to)) = (&self.machines[agent].synced, (DIDS[agent], DIDS[1 - agent]));
+        let mut parcel = Parcel {
+            messages: outbox::batch(db, from, to).unwrap(),
+            receipts: inbox::owed(db, from, to, None).unwrap(),
+            chunks: Vec::new(),
+        };
+        parcel.messages.truncate(self.rng.random_range(1..8));
+        if let Some(file) = outbox::next_file(db, from, to, 0).unwrap().filter(|file| file.accepted) {
+            parcel.chunks.push(chunk(&file));
+            parcel.messages.push(file.message);
+        }
+        self.network.push((agent, 1 - agent, Packet::Live(parcel)));
+    }
+
+    fn deposit(&mut self, agent: usize, host: usize) {
+        let (db, lane) = (&self.machines[agent].synced, &mut self.lanes[host - 2]);
+        let (parcel, expires, note) = if agent == BOB {
+            let parcel = Parcel {
+                receipts: inbox::owed(db, DIDS[BOB], DIDS[ALICE], None).unwrap(),
+                ..Parcel::default()
+            };
+            (parcel.clone(), self.now + WEEK, Note::Receipts(parcel))
+        } else {
+            let messages = outbox::next_deposit(db, lane).unwrap();
+            match messages.last().map(|last| last.link().until) {
+                Some(until) => {
+                    (Parcel { messages, ..Parcel::default() }, until, Note::Messages(lane.clone()))
+                }
+                None => {
+                    let Some((file, _)) = outbox::next_chunk(db, lane, |_| Have::default()).unwrap() else {
+                        return;
+                    };
+                    (
+                        Parcel { chunks: vec![chunk(&file)], ..Parcel::default() },
+                        file.message.expires,
+                        Note::Chunk(lane.clone(), Box::new(file)),
+                    )
+                }
+            }
+        };
+        if !parcel.is_empty() {
+            // Sealing gives every envelope a digest of its own.
+            let envelope = cbor::to_vec(&(self.rng.random::<u64>(), parcel)).into();
+            self.network.push((
+                agent,
+                host,
+                Packet::Deposit { envelope, expires, note, run: self.runs[agent] },
+            ));
+        }
+    }
+
+    fn check_deposits(&mut self, host: usize) {
+        let (lane, alice, at_host) =
+            (self.lanes[host - 2].clone(), &self.machines[ALICE].synced, &self.machines[host].synced);
+        let missing = |digest| !mailbox::holds(at_host, DIDS[BOB], digest).unwrap();
+        let envelopes: Vec<_> = outbox::deposits(alice, &lane, 0, 1000)
+            .unwrap()
+            .into_iter()
+            .filter(|deposit| missing(deposit.digest))
+            .collect();
+        let chunks: Vec<_> = outbox::chunk_deposits(alice, &lane)
+            .unwrap()
+            .into_iter()
+            .filter(|(_, digest)| missing(*digest))
+            .collect();
+        let forget = |txn: &mut Txn<'_>| {
+            envelopes.iter().for_each(|deposit| outbox::forget_deposit(txn, &lane, deposit));
+            chunks.iter().for_each(|(chunk, _)| outbox::forget_chunk(txn, &lane, *chunk));
+            Ok(())
+        };
+        self.machines[ALICE].write(forget).unwrap();
+        self.sync(ALICE);
+        self.lanes[host - 2] = self::lane(host);
+    }
+
+    fn fetch(&mut self, agent: usize, host: usize) {
+        let (envelopes, _) = mailbox::fetch(&self.machines[host].synced, DIDS[agent], 0).unwrap();
+        self.network.push((host, agent, Packet::Mail(envelopes)));
+    }
+
+    fn carry_one(&mut self) {
+        if self.network.is_empty() {
+            return;
+        }
+        let index = self.rng.random_range(0..self.network.len());
+        let (from, to, packet) = if self.rng.random_bool(0.15) {
+            self.network[index].clone()
+        } else {
+            self.network.swap_remove(index)
+        };
+        if !self.rng.random_bool(0.15) {
+            self.receive(from, to, packet);
+        }
+    }
+
+    fn receive(&mut self, from: usize, to: usize, packet: Packet) {
+        if self.cut_off[from] || self.cut_off[to] {
+            return;
+        }
+        let (now, quota) = (self.machines[to].clock(self.now), self.quota);
+        let reply = match packet {
+            Packet::Live(parcel) => {
+                let paid = Parcel { receipts: parcel.receipts.clone(), ..Parcel::default() };
+                let receipts = self.take(to, parcel, Path::Direct).0;
+                Some(if to == BOB {
+                    Packet::Live(Parcel { receipts, ..Parcel::default() })
+                } else {
+                    Packet::Paid(paid)
+                })
+            }
+            Packet::Paid(parcel) | Packet::Deposited { note: Note::Receipts(parcel), .. } => self.machines
+                [BOB]
+                .write(|txn| inbox::paid(txn, DIDS[BOB], DIDS[ALICE], &parcel.receipts))
+                .map(|()| None)
+                .unwrap(),
+            Packet::Deposit { envelope, expires, note, run } => {
+                let digest = self.machines[to]
+                    .write(|txn| mailbox::deposit(txn, DIDS[1 - from], &envelope, expires, quota, now));
+                digest.ok().map(|digest| Packet::Deposited { digest, note, run })
+            }
+            Packet::Deposited { digest, note, run } => {
+                let note = |txn: &mut Txn<'_>| match &note {
+                    _ if run != self.runs[ALICE] => Ok(Vec::new()),
+                    Note::Chunk(lane, file) => {
+                        outbox::chunk_deposited(txn, lane, (file, 0), &Have::default(), digest)
+                    }
+                    Note::Messages(lane) => outbox::deposited(txn, lane, digest),
+                    Note::Receipts(_) => Ok(Vec::new()),
+                };
+                let changed = self.machines[ALICE].write(note).unwrap();
+                self.machines[ALICE].after_sync(Effect::Shown(changed));
+                None
+            }
+            Packet::Mail(envelopes) => {
+                let taken = envelopes.iter().filter(|envelope| {
+                    !self.take(to, cbor::from_slice::<(u64, Parcel)>(envelope).unwrap().1, Path::Mailbox).1
+                });
+                Some(Packet::Acknowledge(taken.map(|envelope| Hash::of(envelope)).collect()))
+            }
+            Packet::Acknowledge(digests) => self.machines[to]
+                .write(|txn| mailbox::acknowledge(txn, DIDS[from], &digests))
+                .map(|()| None)
+                .unwrap(),
+        };
+        let early = self.fault
+            == Some(if to == BOB { Fault::RecipientAnswersBeforeSync } else { Fault::HostAnswersBeforeSync });
+        match reply {
+            Some(reply) if early && to != ALICE => self.network.push((to, from, reply)),
+            Some(reply) => self.machines[to].after_sync(Effect::Send(from, Box::new(reply))),
+            None => {}
+        }
+    }
+
+    /// What the node's intake does with a parcel. Returns the receipts, and whether anything must wait.
+    fn take(
+        &mut self,
+        agent: usize,
+        mut parcel: Parcel,
+        path: Path,
+    ) -> (Vec<keryx_messaging::Receipt>, bool) {
+        if self.fault == Some(Fault::OrderIsIgnored) {
+            parcel.messages.iter_mut().for_each(|message| message.after = None);
+        }
+        let (to, from, now) = (DIDS[agent], DIDS[1 - agent], self.machines[agent].clock(self.now));
+        let arrival = Arrival { from, to, path, admission: Admission::Allowed, room: self.room };
+        let rule = |txn: &mut Txn<'_>| {
+            let changed = outbox::apply(txn, to, from, &parcel.receipts, path)?;
+            let intake = inbox::receive(txn, &arrival, parcel.messages, now)?;
+            let (mut receipts, mut deferred) = (intake.receipts, intake.deferred.is_some());
+            for chunk in &parcel.chunks {
+                match inbox::wants(txn, to, from, chunk)? {
+                    Wanted::Yes(id) => receipts.extend(inbox::chunk_synced(txn, to, id, chunk.index)?),
+                    wanted => deferred |= wanted == Wanted::Later,
+                }
+            }
+            if path == Path::Mailbox {
+                inbox::owe(txn, to, from, &receipts, now)?;
+            }
+            Ok((changed, receipts, deferred))
+        };
+        let (changed, receipts, deferred) = self.machines[agent].write(rule).unwrap();
+        self.machines[agent].after_sync(Effect::Shown(changed));
+        (receipts, deferred)
+    }
+
+    fn sync(&mut self, machine: usize) {
+        for effect in self.machines[machine].sync() {
+            match effect {
+                Effect::Send(to, packet) => self.network.push((machine, to, *packet)),
+                Effect::Queued(id, number, brief) => self.model.queued(id, number, brief),
+                Effect::Shown(entries) => {
+                    entries.iter().for_each(|entry| self.model.shown(entry.id, entry.state))
+                }
+                Effect::Acknowledged(id) => self.model.acknowledged(id),
+            }
+        }
+        let db = &self.machines[BOB].synced;
+        for (order, mail) in
+            if machine == BOB { inbox::unacknowledged(db, DIDS[BOB], 0, 1000).unwrap() } else { Vec::new() }
+        {
+            if !inbox::is_arriving(db, DIDS[BOB], mail.id(DIDS[BOB])).unwrap() {
+                self.model.in_inbox(
+                    order,
+                    mail.id(DIDS[BOB]),
+                    mail.message.content.content_type.parse().unwrap(),
+                );
+            }
+        }
+    }
+
+    fn crash(&mut self, machine: usize) {
+        self.machines[machine].crash();
+        self.runs[machine] += 1;
+        if machine == ALICE {
+            self.lanes = HOSTS.map(lane);
+            self.machines[ALICE].write(outbox::resume).unwrap();
+        }
+    }
+
+    fn back_up_or_restore(&mut self) {
+        let Some(backup) = self.backup.take() else {
+            return self.backup = Some(self.machines[ALICE].synced.clone());
+        };
+        self.model.excuse_what_is_on_its_way();
+        self.machines[ALICE].restore(backup);
+        self.crash(ALICE);
+    }
+
+    /// At most about a day in all, so only brief messages can expire.
+    fn pass_time(&mut self) {
+        self.now = self.now + self.rng.random_range(Duration::ZERO..3 * HOUR);
+        for machine in &mut self.machines {
+            let now = machine.clock(self.now);
+            let sweep = |txn: &mut Txn<'_>| {
+                inbox::sweep(txn, now, 1000)?;
+                mailbox::sweep(txn, now, 1000)?;
+                outbox::sweep(txn, now, 1000)
+            };
+            let (_, expired) = machine.write(sweep).unwrap();
+            machine.after_sync(Effect::Shown(expired.into_iter().map(|(_, entry)| entry).collect()));
+        }
+    }
+
+    fn open_mailboxes(&mut self, host: usize) {
+        let (expires, quota) = (self.now + 4 * WEEK, self.quota);
+        self.machines[host]
+            .write(|txn| {
+                DIDS.iter().try_for_each(|did| mailbox::register(txn, *did, &Blob::default(), expires, quota))
+            })
+            .unwrap();
+        self.sync(host);
+    }
+}
+
+fn lane(host: usize) -> Lane {
+    Lane::new(DIDS[ALICE], DIDS[BOB], Hash::of(&[host as u8]))
+}
+
+fn chunk(file: &File) -> Chunk {
+    Chunk { position: file.message.position, index: 0, data: b"f"[..].into() }
+}

@@ -1,0 +1,262 @@
+//! Mailboxes, receipts, threads and durable calls.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU32, Ordering::SeqCst},
+};
+
+use keryx_identity::Timestamp;
+use serde_json::Value;
+use tokio::sync::mpsc;
+
+use super::*;
+use crate::{AgentOptions, Code, Limits, Message, Path, State, discovery::prekeys};
+
+#[tokio::test]
+async fn losing_every_mailbox_but_one_for_good_loses_nothing() {
+    let hosts = [Member::host().await, Member::host().await, Member::host().await];
+    let (alice, bob) = (Member::hidden(&hosts).await, Member::hidden(&hosts).await);
+    let (to, bob) = (bob.did(), bob.stop().await);
+    alice.store(to, numbered(0..50)).await;
+    for host in &hosts {
+        until(async || host.has_mail_for(to).await).await;
+    }
+    let (alice, [survivor, first, second]) = (alice.stop().await, hosts);
+    let addresses = [&survivor, &first, &second].map(Member::address);
+    tokio::join!(first.stop(), second.stop());
+
+    let bob = Member::start_in(bob, |node| with_mailboxes(node, &addresses)).await;
+    assert_eq!(texts(&bob.receive(50).await), numbered(0..50));
+    let from = bob.receive(1).await[0].from;
+    until(async || survivor.has_mail_for(from).await).await;
+    bob.stop().await;
+    let alice = Member::start_in(alice, |node| with_mailboxes(node, &addresses)).await;
+    until(async || alice.outbox().all(async |sent| sent.unwrap().state == State::Delivered).await).await;
+}
+
+#[tokio::test]
+async fn a_full_mailbox_refuses_new_mail_keeps_the_rest_and_the_sender_goes_on() {
+    let limits = Limits { mailbox_bytes_per_agent: 30_000, ..Limits::default() };
+    let host = [Member::new(|node| node.listen("127.0.0.1:0").serve(Service::Mailbox).limits(limits)).await];
+    let (alice, bob) = (Member::hidden(&host).await, Member::hidden(&host).await);
+    let (to, bob) = (bob.did(), bob.stop().await);
+    let texts_sent = ["a".repeat(15_000), "b".repeat(15_000)];
+    alice.store(to, texts_sent[..1].to_vec()).await;
+    let second = alice.send(to, texts_sent[1].as_str()).await.unwrap().id;
+    until(async || {
+        alice.sent(second).await.unwrap().reason.is_some_and(|reason| reason.contains("mailbox is full"))
+    })
+    .await;
+    assert_eq!(alice.sent(second).await.unwrap().state, State::Queued);
+
+    let bob = Member::start_in(bob, |node| with_mailboxes(node, &[host[0].address()])).await;
+    assert_eq!(texts(&bob.receive(2).await), texts_sent);
+}
+
+#[tokio::test]
+async fn a_full_disk_refuses_new_mail_by_name_and_still_hands_out_what_it_has() {
+    let host = [Member::host().await];
+    let (alice, bob) = (Member::hidden(&host).await, Member::hidden(&host).await);
+    let (to, bob) = (bob.did(), bob.stop().await);
+    alice.store(to, numbered(0..3)).await;
+    let ([host], full) = (host, Limits { disk_reserve_bytes: u64::MAX, ..Limits::default() });
+    let host = host.restart(|node| node.serve(Service::Mailbox).limits(full.clone())).await;
+    assert_eq!(host.send(to, "mine").await.unwrap_err().code(), Code::StorageFull);
+    let late = alice.send(to, "late").await.unwrap().id;
+    until(async || {
+        alice.sent(late).await.unwrap().reason.is_some_and(|reason| reason.contains("disk is nearly full"))
+    })
+    .await;
+
+    let bob = Member::start_in(bob, |node| with_mailboxes(node, &[host.address()])).await;
+    assert_eq!(texts(&bob.receive(3).await), numbered(0..3));
+    until(async || !host.has_mail_for(to).await).await;
+}
+
+#[tokio::test]
+async fn a_full_inbox_leaves_mail_at_the_mailbox_and_strangers_crowd_out_nobody() {
+    let host = [Member::host().await];
+    let (friend, stranger, bob) =
+        (Member::hidden(&host).await, Member::hidden(&host).await, Member::hidden(&host).await);
+    bob.allow(friend.did()).await.unwrap();
+    let (to, bob) = (bob.did(), bob.stop().await);
+    stranger.store(to, numbered(0..10)).await;
+    friend.store(to, numbered(0..10)).await;
+    let senders = [friend.did(), stranger.did()];
+    tokio::join!(friend.stop(), stranger.stop());
+
+    let tight = Limits { inbox_bytes: 1000, stranger_bytes: 600, ..Limits::default() };
+    let bob = Member::start_in(bob, |node| with_mailboxes(node, &[host[0].address()]).limits(tight)).await;
+    for sender in senders {
+        let mut from_sender =
+            bob.inbox().map(Result::unwrap).filter(|mail| std::future::ready(mail.from == sender));
+        for text in numbered(0..10) {
+            let mail = soon(from_sender.next()).await.unwrap();
+            assert!(mail.text() == Some(&text) && bob.unread().count().await <= 5);
+            bob.acknowledge([mail.id]).await.unwrap();
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_host_can_be_limited_to_named_agents() {
+    let friend = Member::alone().await;
+    let host =
+        Member::new(|node| node.listen("127.0.0.1:0").serve(Service::Mailbox).mailbox_for(friend.did()))
+            .await;
+    friend.restart(|node| node.mailbox(&host.address())).await.ready().await;
+    let other = Member::new(|node| with_mailboxes(node, &[host.address()])).await;
+    until(async || other.node.status().await.unwrap().warnings.concat().contains("--mailbox-for")).await;
+    assert!(!other.info().await.unwrap().published);
+}
+
+#[tokio::test]
+async fn a_reply_joins_its_thread_and_passes_a_closed_policy_only_by_matching_the_outbox() {
+    let bob = Member::alone().await;
+    let (node, carol) = (Member::joining(&bob).await, Member::joining(&bob).await);
+    let alice = node.node.add_agent("closed", AgentOptions::default()).await.unwrap();
+    let outcome = async |from: &Agent, message: Message| {
+        let sent = from.send(alice.did(), message).await.unwrap();
+        soon(from.wait(sent.id, State::Delivered)).await.map_err(|error| error.code())
+    };
+    let question = alice.send(bob.did(), "question").await.unwrap().id;
+    bob.acknowledge([bob.receive(1).await[0].id]).await.unwrap();
+    assert_eq!(outcome(&bob, "unprompted".into()).await, Err(Code::Refused));
+    assert_eq!(
+        outcome(&carol, Message::from("not hers to answer").reply_to(question)).await,
+        Err(Code::Refused)
+    );
+    let answer = outcome(&bob, Message::from("answer").reply_to(question)).await.unwrap().id;
+
+    alice.acknowledge([answer]).await.unwrap();
+    alice.send(bob.did(), Message::from("thanks").reply_to(answer)).await.unwrap();
+    let thanks = bob.receive(1).await.remove(0);
+    assert_eq!((thanks.reply_to, thanks.thread), (Some(answer), question));
+    alice.deny(bob.did()).await.unwrap();
+    assert_eq!(outcome(&bob, Message::from("welcome").reply_to(thanks.id)).await, Err(Code::Refused));
+}
+
+fn reply(mail: &Incoming) -> Value {
+    assert_eq!(mail.content_type, Incoming::REPLY);
+    serde_json::from_slice(&mail.body).unwrap()
+}
+
+#[tokio::test]
+async fn an_absent_agent_runs_durable_calls_on_its_return_and_the_replies_wait_for_the_caller() {
+    let host = [Member::host().await];
+    let (alice, bob, addresses) =
+        (Member::hidden(&host).await, Member::hidden(&host).await, [host[0].address()]);
+    bob.allow(alice.did()).await.unwrap();
+    let (from, to, bob) = (alice.did(), bob.did(), bob.stop().await);
+    let calls = alice
+        .send_all(to, [json!("hello"), json!(5)].map(|request| Message::call("echo", &request)))
+        .await
+        .unwrap();
+    soon(alice.wait(calls[1].id, State::Stored)).await.unwrap();
+    let alice = alice.stop().await;
+
+    let bob = Member::start_in(bob, |node| with_mailboxes(node, &addresses)).await;
+    bob.serve(echo().input(json!({"type": "string"}))).await.unwrap();
+    until(async || {
+        bob.outbox()
+            .filter(|sent| std::future::ready(sent.as_ref().unwrap().state == State::Stored))
+            .count()
+            .await
+            == 2
+    })
+    .await;
+    assert_eq!(bob.unread().count().await, 0);
+    bob.stop().await;
+
+    let alice = Member::start_in(alice, |node| with_mailboxes(node, &addresses)).await;
+    let replies = alice.receive(2).await;
+    assert_eq!(
+        (replies[0].reply_to, replies[0].to, replies[0].path),
+        (Some(calls[0].id), from, Path::Mailbox)
+    );
+    assert_eq!(
+        (&reply(&replies[0])["result"], &reply(&replies[1])["error"]["code"]),
+        (&json!("hello"), &json!("schema_violation"))
+    );
+}
+
+#[tokio::test]
+async fn a_durable_call_cut_off_by_a_restart_runs_again_only_if_idempotent() {
+    for idempotent in [false, true] {
+        let (bob, runs, (started, mut has_started)) =
+            (Member::alone().await, Arc::new(AtomicU32::new(0)), mpsc::unbounded_channel());
+        let counted = runs.clone();
+        let skill = Skill::new("pay", "Hangs the first time", move |_, _| {
+            let (first, _) = (counted.fetch_add(1, SeqCst) == 0, started.send(()));
+            async move { if first { std::future::pending().await } else { Ok(json!("paid")) } }
+        });
+        let (skill, alice) = (skill.idempotent(idempotent), Member::joining(&bob).await);
+        let refused = alice.send(bob.did(), Message::call("pay", &Value::Null)).await.unwrap();
+        assert_eq!(soon(alice.wait(refused.id, State::Delivered)).await.unwrap_err().code(), Code::Refused);
+
+        alice.send(bob.open_with(skill.clone()).await, Message::call("pay", &Value::Null)).await.unwrap();
+        soon(has_started.recv()).await;
+        let bob = bob.restart(|node| node).await;
+        bob.serve(skill).await.unwrap();
+        let reply = reply(&alice.receive(1).await[0]);
+        let expected = if idempotent {
+            (json!("paid"), Value::Null, 2)
+        } else {
+            (Value::Null, json!("outcome_unknown"), 1)
+        };
+        assert_eq!((reply["result"].clone(), reply["error"]["code"].clone(), runs.load(SeqCst)), expected);
+    }
+}
+
+#[tokio::test]
+async fn prekeys_rotate_and_are_erased_while_a_sender_with_an_old_record_still_gets_through() {
+    let host = [Member::host().await];
+    let (alice, bob) = (Member::hidden(&host).await, Member::hidden(&host).await);
+    let old = alice.core().resolver.refresh(alice.core(), bob.did()).await.unwrap();
+    bob.live_days(1..=9).await;
+    let keys = bob.core().home.secrets(bob.did()).unwrap().prekeys;
+    assert!(keys.epoch() == 9 && keys.chains()[0].epoch() > 0, "{keys:?}");
+    bob.rekey().await.unwrap();
+    let (to, bob) = (bob.did(), bob.ready().await.stop().await);
+
+    let mailbox = &old.mailboxes[0];
+    let parcel = keryx_messaging::Parcel::default();
+    let state = alice.serving().unwrap();
+    crate::mail::leave(
+        alice.core(),
+        state,
+        old.clone(),
+        mailbox,
+        parcel,
+        (Timestamp::now() + PATIENCE, None),
+    )
+    .await
+    .unwrap();
+    assert_eq!(alice.core().resolver.cached(to).unwrap().record.prekey.epoch, 10);
+    alice.store(to, numbered(0..1)).await;
+    alice.stop().await;
+    assert_eq!(
+        texts(
+            &Member::start_in(bob, |node| with_mailboxes(node, &[host[0].address()])).await.receive(1).await
+        ),
+        numbered(0..1)
+    );
+}
+
+impl Member {
+    /// Does what the publisher does on each of these days from now.
+    pub(super) async fn live_days(&self, days: std::ops::RangeInclusive<u32>) {
+        let state = self.serving().unwrap();
+        for _ in days {
+            soon(self.published()).await.unwrap();
+            let epoch = state.secrets().prekeys.epoch();
+            until(async || {
+                let tomorrow = state.secrets().prekeys.schedule().1 + Duration::from_hours(24);
+                prekeys::rotate(self.core(), state, tomorrow).await.unwrap();
+                state.secrets().prekeys.epoch() > epoch
+            })
+            .await;
+        }
+        soon(self.published()).await.unwrap();
+    }
+}
