@@ -28,9 +28,10 @@ impl Client {
         let base = url.parse().map_err(|_| {
             Code::Internal.because("api.url in the node's folder is damaged; restart the node")
         })?;
-        // The token must never go through a proxy from the environment.
-        let http =
-            reqwest::Client::builder().no_proxy().build().map_err(|error| Code::Internal.because(error))?;
+        // The token must never go through a proxy from the environment. There is no TLS on loopback,
+        // so no time goes into reading the system's certificates.
+        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build();
+        let http = http.map_err(|error| Code::Internal.because(error))?;
         Ok(Self { http, base, token })
     }
 
