@@ -84,7 +84,9 @@ impl Arrival {
                 "the recipient takes files of up to {} bytes (its limits.file_bytes)",
                 room.file
             )))
-        } else if content.file.is_some() && (files.saturating_add(size) > room.files || size > room.disk) {
+        } else if content.file.is_some()
+            && (files.saturating_add(super::charges(content).1) > room.files || size > room.disk)
+        {
             // Waiting for room would hold up every later message.
             Some(
                 Code::StorageFull.because(

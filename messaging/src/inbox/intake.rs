@@ -8,6 +8,7 @@ use minicbor::{Decode, Encode};
 use super::{
     Admission, Arrival, BY_ID, MAIL, Mail, THREADS, TOTALS, Totals,
     calls::CALLS,
+    charges,
     cursor::Cursor,
     files::{TRANSFERS, abandon},
     owe,
@@ -241,8 +242,9 @@ impl<'t, 'b> Desk<'t, 'b> {
         }
         BY_ID.put(self.txn, &(self.agent, id), &order);
         self.totals.next_order += 1;
-        self.totals.taken[usize::from(mail.stranger)] += message.content.weight();
-        self.totals.files += mail.file_size();
+        let (as_message, as_file) = charges(&message.content);
+        self.totals.taken[usize::from(mail.stranger)] += as_message;
+        self.totals.files += as_file;
         self.changed = true;
         if let Some(thread) = message.content.thread {
             THREADS.put(self.txn, &(self.agent, id), &thread);

@@ -16,7 +16,7 @@ use minicbor::{Decode, Encode};
 pub use receipts::{debts, owe, owed, paid};
 
 use crate::{
-    Code, Message, MessageId, Outcome, Path, Receipt, Result,
+    Code, Content, Message, MessageId, Outcome, Path, Receipt, Result,
     store::{Read, Table, Txn},
 };
 
@@ -52,9 +52,15 @@ impl Mail {
     pub fn id(&self, agent: Did) -> MessageId {
         self.message.position.id(&self.from, &agent)
     }
+}
 
-    fn file_size(&self) -> u64 {
-        self.message.content.file.as_ref().map_or(0, |manifest| manifest.size)
+/// What a message takes of the quota for messages, and of that for files. A manifest counts with
+/// its file: unfinished files cannot be acknowledged, so they must not fill the quota of the
+/// messages that their chunks wait behind.
+fn charges(content: &Content) -> (u64, u64) {
+    match &content.file {
+        Some(manifest) => (0, manifest.size.saturating_add(content.weight())),
+        None => (content.weight(), 0),
     }
 }
 
@@ -97,7 +103,7 @@ pub fn mail(db: &dyn Read, agent: Did, order: u64) -> Result<Option<Mail>> {
 
 /// Whether the inbox holds any message, file or call.
 pub fn is_holding(db: &dyn Read, agent: Did) -> Result<bool> {
-    Ok(TOTALS.get(db, &agent)?.is_some_and(|totals| totals.taken != [0, 0]))
+    Ok(TOTALS.get(db, &agent)?.is_some_and(|totals| totals.taken != [0, 0] || totals.files > 0))
 }
 
 /// Removes a message that the agent has dealt with, and owes its sender the news.
@@ -127,9 +133,10 @@ fn remove(txn: &mut Txn<'_>, agent: Did, order: u64, mail: &Mail) -> Result<()> 
     MAIL.delete(txn, &(agent, order));
     let mut totals = TOTALS.get(txn, &agent)?.unwrap_or_default();
     let taken = &mut totals.taken[usize::from(mail.stranger)];
-    *taken = taken.saturating_sub(mail.message.content.weight());
-    totals.files = totals.files.saturating_sub(mail.file_size());
-    if totals.taken == [0, 0] {
+    let (as_message, as_file) = charges(&mail.message.content);
+    *taken = taken.saturating_sub(as_message);
+    totals.files = totals.files.saturating_sub(as_file);
+    if totals.taken == [0, 0] && totals.files == 0 {
         totals.head = totals.next_order;
     } else if totals.head == order {
         totals.head += 1;

@@ -82,6 +82,7 @@ pub(crate) async fn import(core: &Arc<Core>, path: PathBuf, name: Option<String>
         home.save_secrets(&secrets)
     });
     unpack.await?;
+    core.documents.announce();
     agent::claim(core, did, settings).await
 }
 

@@ -38,6 +38,11 @@ impl Posted {
     pub(crate) fn contains(&self, hash: &Hash) -> bool {
         self.hashes.lock().contains(hash)
     }
+
+    /// Has pointers posted for the documents that are new in the store.
+    pub(crate) fn announce(&self) {
+        self.added.notify_one();
+    }
 }
 
 /// Reads a Protocol Document.
@@ -66,7 +71,7 @@ pub(crate) async fn keep(
     };
     let announce = move |new: &bool| {
         if *new {
-            shared.documents.added.notify_one();
+            shared.documents.announce();
         }
     };
     core.store.write_then(rule, announce).await.map(drop)

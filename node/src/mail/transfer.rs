@@ -70,7 +70,8 @@ pub(super) async fn send(
             Result::<()>::Ok(())
         };
         let missing: Vec<u64> = (0..total).filter(|index| !have.contains(*index)).collect();
-        stream::iter(missing).map(send_chunk).buffer_unordered(WINDOW).try_collect::<()>().await?;
+        // In order, so that a failure does not cancel the chunks before it.
+        stream::iter(missing).map(send_chunk).buffered(WINDOW).try_collect::<()>().await?;
         receipt = ask().await?;
     }
     let receipt = receipt.filter(|receipt| !matches!(receipt.outcome, Outcome::Receiving(_)));

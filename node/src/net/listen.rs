@@ -14,8 +14,10 @@ use crate::config::Config;
 
 /// KERY on a telephone keypad.
 const DEFAULT_PORT: u16 = 5379;
-/// A node that has just stopped holds its UDP port for a moment, to tell its peers.
+/// A node that is stopping holds its ports for a moment.
 const TRIES: u32 = 20;
+/// In a process that goes on, QUIC then holds the UDP port for three timeouts of about a second.
+const UDP_TRIES: u32 = 100;
 const PAUSE: Duration = Duration::from_millis(50);
 
 /// Starts every listener, and returns those that are sure to report an address.
@@ -44,8 +46,8 @@ async fn claim(listen: Listen) -> Result<Listen> {
         result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse)
     };
     let mut result = probe(listen);
-    for _ in 0..TRIES {
-        if !in_use(&result) {
+    for tries in 0..UDP_TRIES {
+        if !in_use(&result) || (tries >= TRIES && in_use(&probe(Listen { quic: false, ..listen }))) {
             break;
         }
         tokio::time::sleep(PAUSE).await;

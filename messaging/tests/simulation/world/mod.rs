@@ -1,11 +1,13 @@
 //! Alice, Bob, two mailbox hosts, and a network that does its worst.
 
+mod traffic;
+
 use std::time::Duration;
 
-use keryx_identity::{Blob, Did, Hash, Timestamp, cbor};
+use keryx_identity::{Blob, Did, Hash, Timestamp};
 use keryx_messaging::{
-    Chunk, Content, Have, Manifest, MessageId, Parcel, Path,
-    inbox::{self, Admission, Arrival, Room, Wanted},
+    Content, Manifest, MessageId, Parcel,
+    inbox::{self, Room},
     mailbox::{self, Quota},
     outbox::{self, Draft, Entry, File, Lane},
     store::Txn,
@@ -117,8 +119,14 @@ impl World {
     }
 
     pub(crate) fn run(mut self) {
+        // Runs differ in kind: without a fast network few get far, and with a live path few need a mailbox.
+        let (haste, meet) = (self.rng.random_range(0.0..0.4), self.rng.random_bool(0.5));
         for _ in 0..self.rng.random_range(50..300) {
-            self.step();
+            self.step(meet);
+            if self.rng.random_bool(haste) {
+                (0..4).for_each(|machine| self.sync(machine));
+                (0..self.network.len()).for_each(|_| self.carry_one());
+            }
         }
         self.network.clear();
         (0..4).for_each(|machine| self.crash(machine));
@@ -131,9 +139,13 @@ impl World {
         self.cut_off = [false; 4];
         self.quota.bytes_per_agent = 1 << 30;
         let live = self.rng.random_bool(0.5);
-        for _ in 0..40 {
+        for round in 0..40 {
             if !outbox::is_waiting(&self.machines[ALICE].synced, DIDS[ALICE]).unwrap() {
                 break;
+            }
+            // A brief file that Bob has given up by his clock settles when Alice's agrees.
+            if round > 20 {
+                self.pass_time();
             }
             if live {
                 self.offer_live(ALICE);
@@ -150,14 +162,15 @@ impl World {
         self.model.check_order();
     }
 
-    fn step(&mut self) {
+    fn step(&mut self, meet: bool) {
         let (machine, agent, host) =
             (self.rng.random_range(0..4), self.rng.random_range(0..2), HOSTS[self.rng.random_range(0..2)]);
         match self.rng.random_range(0..200) {
             0..22 => self.send(),
-            22..36 => self.offer_live(agent),
-            36..54 => self.deposit(agent, host),
-            54..68 => self.fetch(agent, host),
+            22..36 if meet => self.offer_live(agent),
+            22..54 => self.deposit(agent, host),
+            54..61 => self.fetch(agent, host),
+            61..68 => self.fetch_some(agent, host),
             68..120 => self.carry_one(),
             120..168 => self.sync(machine),
             168..176 => self.acknowledge_one(),
@@ -250,192 +263,6 @@ impl World {
         }
     }
 
-    fn offer_live(&mut self, agent: usize) {
-        let (db, (from, to)) = (&self.machines[agent].synced, (DIDS[agent], DIDS[1 - agent]));
-        let mut parcel = Parcel {
-            messages: outbox::batch(db, from, to).unwrap(),
-            receipts: inbox::owed(db, from, to, None).unwrap(),
-            chunks: Vec::new(),
-        };
-        parcel.messages.truncate(self.rng.random_range(1..8));
-        if let Some(file) = outbox::next_file(db, from, to, 0).unwrap().filter(|file| file.accepted) {
-            parcel.chunks.push(chunk(&file));
-            parcel.messages.push(file.message);
-        }
-        self.network.push((agent, 1 - agent, Packet::Live(parcel)));
-    }
-
-    fn deposit(&mut self, agent: usize, host: usize) {
-        let (db, lane) = (&self.machines[agent].synced, &mut self.lanes[host - 2]);
-        let (parcel, expires, note) = if agent == BOB {
-            let parcel = Parcel {
-                receipts: inbox::owed(db, DIDS[BOB], DIDS[ALICE], None).unwrap(),
-                ..Parcel::default()
-            };
-            (parcel.clone(), self.now + WEEK, Note::Receipts(parcel))
-        } else {
-            let messages = outbox::next_deposit(db, lane).unwrap();
-            match messages.last().map(|last| last.link().until) {
-                Some(until) => {
-                    (Parcel { messages, ..Parcel::default() }, until, Note::Messages(lane.clone()))
-                }
-                None => {
-                    let Some((file, _)) = outbox::next_chunk(db, lane, |_| Have::default()).unwrap() else {
-                        return;
-                    };
-                    (
-                        Parcel { chunks: vec![chunk(&file)], ..Parcel::default() },
-                        file.message.expires,
-                        Note::Chunk(lane.clone(), Box::new(file)),
-                    )
-                }
-            }
-        };
-        if !parcel.is_empty() {
-            // Sealing gives every envelope a digest of its own.
-            let envelope = cbor::to_vec(&(self.rng.random::<u64>(), parcel)).into();
-            self.network.push((
-                agent,
-                host,
-                Packet::Deposit { envelope, expires, note, run: self.runs[agent] },
-            ));
-        }
-    }
-
-    fn check_deposits(&mut self, host: usize) {
-        let (lane, alice, at_host) =
-            (self.lanes[host - 2].clone(), &self.machines[ALICE].synced, &self.machines[host].synced);
-        let missing = |digest| !mailbox::holds(at_host, DIDS[BOB], digest).unwrap();
-        let envelopes: Vec<_> = outbox::deposits(alice, &lane, 0, 1000)
-            .unwrap()
-            .into_iter()
-            .filter(|deposit| missing(deposit.digest))
-            .collect();
-        let chunks: Vec<_> = outbox::chunk_deposits(alice, &lane)
-            .unwrap()
-            .into_iter()
-            .filter(|(_, digest)| missing(*digest))
-            .collect();
-        let forget = |txn: &mut Txn<'_>| {
-            envelopes.iter().for_each(|deposit| outbox::forget_deposit(txn, &lane, deposit));
-            chunks.iter().for_each(|(chunk, _)| outbox::forget_chunk(txn, &lane, *chunk));
-            Ok(())
-        };
-        self.machines[ALICE].write(forget).unwrap();
-        self.sync(ALICE);
-        self.lanes[host - 2] = self::lane(host);
-    }
-
-    fn fetch(&mut self, agent: usize, host: usize) {
-        let (envelopes, _) = mailbox::fetch(&self.machines[host].synced, DIDS[agent], 0).unwrap();
-        self.network.push((host, agent, Packet::Mail(envelopes)));
-    }
-
-    fn carry_one(&mut self) {
-        if self.network.is_empty() {
-            return;
-        }
-        let index = self.rng.random_range(0..self.network.len());
-        let (from, to, packet) = if self.rng.random_bool(0.15) {
-            self.network[index].clone()
-        } else {
-            self.network.swap_remove(index)
-        };
-        if !self.rng.random_bool(0.15) {
-            self.receive(from, to, packet);
-        }
-    }
-
-    fn receive(&mut self, from: usize, to: usize, packet: Packet) {
-        if self.cut_off[from] || self.cut_off[to] {
-            return;
-        }
-        let (now, quota) = (self.machines[to].clock(self.now), self.quota);
-        let reply = match packet {
-            Packet::Live(parcel) => {
-                let paid = Parcel { receipts: parcel.receipts.clone(), ..Parcel::default() };
-                let receipts = self.take(to, parcel, Path::Direct).0;
-                Some(if to == BOB {
-                    Packet::Live(Parcel { receipts, ..Parcel::default() })
-                } else {
-                    Packet::Paid(paid)
-                })
-            }
-            Packet::Paid(parcel) | Packet::Deposited { note: Note::Receipts(parcel), .. } => self.machines
-                [BOB]
-                .write(|txn| inbox::paid(txn, DIDS[BOB], DIDS[ALICE], &parcel.receipts))
-                .map(|()| None)
-                .unwrap(),
-            Packet::Deposit { envelope, expires, note, run } => {
-                let digest = self.machines[to]
-                    .write(|txn| mailbox::deposit(txn, DIDS[1 - from], &envelope, expires, quota, now));
-                digest.ok().map(|digest| Packet::Deposited { digest, note, run })
-            }
-            Packet::Deposited { digest, note, run } => {
-                let note = |txn: &mut Txn<'_>| match &note {
-                    _ if run != self.runs[ALICE] => Ok(Vec::new()),
-                    Note::Chunk(lane, file) => {
-                        outbox::chunk_deposited(txn, lane, (file, 0), &Have::default(), digest)
-                    }
-                    Note::Messages(lane) => outbox::deposited(txn, lane, digest),
-                    Note::Receipts(_) => Ok(Vec::new()),
-                };
-                let changed = self.machines[ALICE].write(note).unwrap();
-                self.machines[ALICE].after_sync(Effect::Shown(changed));
-                None
-            }
-            Packet::Mail(envelopes) => {
-                let taken = envelopes.iter().filter(|envelope| {
-                    !self.take(to, cbor::from_slice::<(u64, Parcel)>(envelope).unwrap().1, Path::Mailbox).1
-                });
-                Some(Packet::Acknowledge(taken.map(|envelope| Hash::of(envelope)).collect()))
-            }
-            Packet::Acknowledge(digests) => self.machines[to]
-                .write(|txn| mailbox::acknowledge(txn, DIDS[from], &digests))
-                .map(|()| None)
-                .unwrap(),
-        };
-        let early = self.fault
-            == Some(if to == BOB { Fault::RecipientAnswersBeforeSync } else { Fault::HostAnswersBeforeSync });
-        match reply {
-            Some(reply) if early && to != ALICE => self.network.push((to, from, reply)),
-            Some(reply) => self.machines[to].after_sync(Effect::Send(from, Box::new(reply))),
-            None => {}
-        }
-    }
-
-    /// What the node's intake does with a parcel. Returns the receipts, and whether anything must wait.
-    fn take(
-        &mut self,
-        agent: usize,
-        mut parcel: Parcel,
-        path: Path,
-    ) -> (Vec<keryx_messaging::Receipt>, bool) {
-        if self.fault == Some(Fault::OrderIsIgnored) {
-            parcel.messages.iter_mut().for_each(|message| message.after = None);
-        }
-        let (to, from, now) = (DIDS[agent], DIDS[1 - agent], self.machines[agent].clock(self.now));
-        let arrival = Arrival { from, to, path, admission: Admission::Allowed, room: self.room };
-        let rule = |txn: &mut Txn<'_>| {
-            let changed = outbox::apply(txn, to, from, &parcel.receipts, path)?;
-            let intake = inbox::receive(txn, &arrival, parcel.messages, now)?;
-            let (mut receipts, mut deferred) = (intake.receipts, intake.deferred.is_some());
-            for chunk in &parcel.chunks {
-                match inbox::wants(txn, to, from, chunk)? {
-                    Wanted::Yes(id) => receipts.extend(inbox::chunk_synced(txn, to, id, chunk.index)?),
-                    wanted => deferred |= wanted == Wanted::Later,
-                }
-            }
-            if path == Path::Mailbox {
-                inbox::owe(txn, to, from, &receipts, now)?;
-            }
-            Ok((changed, receipts, deferred))
-        };
-        let (changed, receipts, deferred) = self.machines[agent].write(rule).unwrap();
-        self.machines[agent].after_sync(Effect::Shown(changed));
-        (receipts, deferred)
-    }
-
     fn sync(&mut self, machine: usize) {
         for effect in self.machines[machine].sync() {
             match effect {
@@ -479,7 +306,7 @@ impl World {
         self.crash(ALICE);
     }
 
-    /// At most about a day in all, so only brief messages can expire.
+    /// A few days in all, so only brief messages can expire.
     fn pass_time(&mut self) {
         self.now = self.now + self.rng.random_range(Duration::ZERO..3 * HOUR);
         for machine in &mut self.machines {
@@ -507,8 +334,4 @@ impl World {
 
 fn lane(host: usize) -> Lane {
     Lane::new(DIDS[ALICE], DIDS[BOB], Hash::of(&[host as u8]))
-}
-
-fn chunk(file: &File) -> Chunk {
-    Chunk { position: file.message.position, index: 0, data: b"f"[..].into() }
 }

@@ -1,0 +1,213 @@
+//! What the machines send each other, and what each does with it.
+
+use keryx_identity::{Hash, cbor};
+use keryx_messaging::{
+    Chunk, Have, Parcel, Path,
+    inbox::{self, Admission, Arrival, Wanted},
+    mailbox,
+    outbox::{self, File},
+    store::Txn,
+};
+use rand::{RngExt, seq::SliceRandom};
+
+use super::{ALICE, BOB, DIDS, Effect, Fault, Note, Packet, WEEK, World, lane};
+
+impl World {
+    pub(super) fn offer_live(&mut self, agent: usize) {
+        let (db, (from, to)) = (&self.machines[agent].synced, (DIDS[agent], DIDS[1 - agent]));
+        let mut parcel = Parcel {
+            messages: outbox::batch(db, from, to).unwrap(),
+            receipts: inbox::owed(db, from, to, None).unwrap(),
+            chunks: Vec::new(),
+        };
+        parcel.messages.truncate(self.rng.random_range(1..8));
+        if let Some(file) = outbox::next_file(db, from, to, 0).unwrap().filter(|file| file.accepted) {
+            parcel.chunks.push(chunk(&file));
+            parcel.messages.push(file.message);
+        }
+        self.network.push((agent, 1 - agent, Packet::Live(parcel)));
+    }
+
+    pub(super) fn deposit(&mut self, agent: usize, host: usize) {
+        let (db, lane) = (&self.machines[agent].synced, &mut self.lanes[host - 2]);
+        let (parcel, expires, note) = if agent == BOB {
+            let parcel = Parcel {
+                receipts: inbox::owed(db, DIDS[BOB], DIDS[ALICE], None).unwrap(),
+                ..Parcel::default()
+            };
+            (parcel.clone(), self.now + WEEK, Note::Receipts(parcel))
+        } else {
+            let messages = outbox::next_deposit(db, lane).unwrap();
+            match messages.last().map(|last| last.link().until) {
+                Some(until) => {
+                    (Parcel { messages, ..Parcel::default() }, until, Note::Messages(lane.clone()))
+                }
+                None => {
+                    let Some((file, _)) = outbox::next_chunk(db, lane, |_| Have::default()).unwrap() else {
+                        return;
+                    };
+                    (
+                        Parcel { chunks: vec![chunk(&file)], ..Parcel::default() },
+                        file.message.expires,
+                        Note::Chunk(lane.clone(), Box::new(file)),
+                    )
+                }
+            }
+        };
+        if !parcel.is_empty() {
+            // Sealing gives every envelope a digest of its own.
+            let envelope = cbor::to_vec(&(self.rng.random::<u64>(), parcel)).into();
+            self.network.push((
+                agent,
+                host,
+                Packet::Deposit { envelope, expires, note, run: self.runs[agent] },
+            ));
+        }
+    }
+
+    pub(super) fn check_deposits(&mut self, host: usize) {
+        let (lane, alice, at_host) =
+            (self.lanes[host - 2].clone(), &self.machines[ALICE].synced, &self.machines[host].synced);
+        let missing = |digest| !mailbox::holds(at_host, DIDS[BOB], digest).unwrap();
+        let envelopes: Vec<_> = outbox::deposits(alice, &lane, 0, 1000)
+            .unwrap()
+            .into_iter()
+            .filter(|deposit| missing(deposit.digest))
+            .collect();
+        let chunks: Vec<_> = outbox::chunk_deposits(alice, &lane)
+            .unwrap()
+            .into_iter()
+            .filter(|(_, digest)| missing(*digest))
+            .collect();
+        let forget = |txn: &mut Txn<'_>| {
+            envelopes.iter().for_each(|deposit| outbox::forget_deposit(txn, &lane, deposit));
+            chunks.iter().for_each(|(chunk, _)| outbox::forget_chunk(txn, &lane, *chunk));
+            Ok(())
+        };
+        self.machines[ALICE].write(forget).unwrap();
+        self.sync(ALICE);
+        self.lanes[host - 2] = self::lane(host);
+    }
+
+    pub(super) fn fetch(&mut self, agent: usize, host: usize) {
+        let (envelopes, _) = mailbox::fetch(&self.machines[host].synced, DIDS[agent], 0).unwrap();
+        self.network.push((host, agent, Packet::Mail(envelopes)));
+    }
+
+    /// A host need not hand over all that it has, or in order.
+    pub(super) fn fetch_some(&mut self, agent: usize, host: usize) {
+        let (mut envelopes, _) = mailbox::fetch(&self.machines[host].synced, DIDS[agent], 0).unwrap();
+        envelopes.shuffle(&mut self.rng);
+        envelopes.truncate(self.rng.random_range(1..4));
+        self.network.push((host, agent, Packet::Mail(envelopes)));
+    }
+
+    pub(super) fn carry_one(&mut self) {
+        if self.network.is_empty() {
+            return;
+        }
+        let index = self.rng.random_range(0..self.network.len());
+        let (from, to, packet) = if self.rng.random_bool(0.15) {
+            self.network[index].clone()
+        } else {
+            self.network.swap_remove(index)
+        };
+        if !self.rng.random_bool(0.15) {
+            self.receive(from, to, packet);
+        }
+    }
+
+    pub(super) fn receive(&mut self, from: usize, to: usize, packet: Packet) {
+        if self.cut_off[from] || self.cut_off[to] {
+            return;
+        }
+        let (now, quota) = (self.machines[to].clock(self.now), self.quota);
+        let reply = match packet {
+            Packet::Live(parcel) => {
+                let paid = Parcel { receipts: parcel.receipts.clone(), ..Parcel::default() };
+                let receipts = self.take(to, parcel, Path::Direct).0;
+                Some(if to == BOB {
+                    Packet::Live(Parcel { receipts, ..Parcel::default() })
+                } else {
+                    Packet::Paid(paid)
+                })
+            }
+            Packet::Paid(parcel) | Packet::Deposited { note: Note::Receipts(parcel), .. } => self.machines
+                [BOB]
+                .write(|txn| inbox::paid(txn, DIDS[BOB], DIDS[ALICE], &parcel.receipts))
+                .map(|()| None)
+                .unwrap(),
+            Packet::Deposit { envelope, expires, note, run } => {
+                let digest = self.machines[to]
+                    .write(|txn| mailbox::deposit(txn, DIDS[1 - from], &envelope, expires, quota, now));
+                digest.ok().map(|digest| Packet::Deposited { digest, note, run })
+            }
+            Packet::Deposited { digest, note, run } => {
+                let note = |txn: &mut Txn<'_>| match &note {
+                    _ if run != self.runs[ALICE] => Ok(Vec::new()),
+                    Note::Chunk(lane, file) => {
+                        outbox::chunk_deposited(txn, lane, (file, 0), &Have::default(), digest)
+                    }
+                    Note::Messages(lane) => outbox::deposited(txn, lane, digest),
+                    Note::Receipts(_) => Ok(Vec::new()),
+                };
+                let changed = self.machines[ALICE].write(note).unwrap();
+                self.machines[ALICE].after_sync(Effect::Shown(changed));
+                None
+            }
+            Packet::Mail(envelopes) => {
+                let taken = envelopes.iter().filter(|envelope| {
+                    !self.take(to, cbor::from_slice::<(u64, Parcel)>(envelope).unwrap().1, Path::Mailbox).1
+                });
+                Some(Packet::Acknowledge(taken.map(|envelope| Hash::of(envelope)).collect()))
+            }
+            Packet::Acknowledge(digests) => self.machines[to]
+                .write(|txn| mailbox::acknowledge(txn, DIDS[from], &digests))
+                .map(|()| None)
+                .unwrap(),
+        };
+        let early = self.fault
+            == Some(if to == BOB { Fault::RecipientAnswersBeforeSync } else { Fault::HostAnswersBeforeSync });
+        match reply {
+            Some(reply) if early && to != ALICE => self.network.push((to, from, reply)),
+            Some(reply) => self.machines[to].after_sync(Effect::Send(from, Box::new(reply))),
+            None => {}
+        }
+    }
+
+    /// What the node's intake does with a parcel. Returns the receipts, and whether anything must wait.
+    fn take(
+        &mut self,
+        agent: usize,
+        mut parcel: Parcel,
+        path: Path,
+    ) -> (Vec<keryx_messaging::Receipt>, bool) {
+        if self.fault == Some(Fault::OrderIsIgnored) {
+            parcel.messages.iter_mut().for_each(|message| message.after = None);
+        }
+        let (to, from, now) = (DIDS[agent], DIDS[1 - agent], self.machines[agent].clock(self.now));
+        let arrival = Arrival { from, to, path, admission: Admission::Allowed, room: self.room };
+        let rule = |txn: &mut Txn<'_>| {
+            let changed = outbox::apply(txn, to, from, &parcel.receipts, path)?;
+            let intake = inbox::receive(txn, &arrival, parcel.messages, now)?;
+            let (mut receipts, mut deferred) = (intake.receipts, intake.deferred.is_some());
+            for chunk in &parcel.chunks {
+                match inbox::wants(txn, to, from, chunk)? {
+                    Wanted::Yes(id) => receipts.extend(inbox::chunk_synced(txn, to, id, chunk.index)?),
+                    wanted => deferred |= wanted == Wanted::Later,
+                }
+            }
+            if path == Path::Mailbox {
+                inbox::owe(txn, to, from, &receipts, now)?;
+            }
+            Ok((changed, receipts, deferred))
+        };
+        let (changed, receipts, deferred) = self.machines[agent].write(rule).unwrap();
+        self.machines[agent].after_sync(Effect::Shown(changed));
+        (receipts, deferred)
+    }
+}
+
+fn chunk(file: &File) -> Chunk {
+    Chunk { position: file.message.position, index: 0, data: b"f"[..].into() }
+}
