@@ -1,7 +1,8 @@
 # Every target builds the whole workspace, so that they all share one build of the dependencies.
-BIN = $(or $(CARGO_TARGET_DIR),target)/release
+TARGET = $(or $(CARGO_TARGET_DIR),target)
+BIN = $(TARGET)/release
 
-.PHONY: build demo test lint bench chaos nat setup
+.PHONY: build demo test test-model lint bench chaos nat setup
 
 build: setup
 	cargo build --locked --release --workspace
@@ -11,6 +12,10 @@ demo: build
 
 test: setup
 	cargo test --locked --workspace
+	PYTHONPATH=scripts/proof "$$(scripts/venv.sh agora agora-protocol==0.2.0)/python" scripts/interop/agora_library.py $(TARGET)/debug/keryx
+
+test-model: build
+	scripts/model/run.sh $(BIN)/keryx
 
 lint: setup
 	cargo fmt --all --check

@@ -6,11 +6,12 @@ mod calls;
 mod drain;
 mod file;
 mod process;
+mod routines;
 mod startup;
 
 type Result<T> = std::result::Result<T, keryx_node::SkillError>;
 
-const SECTIONS: [&str; 4] = ["startup", "calls", "file", "drain"];
+const SECTIONS: [&str; 5] = ["startup", "calls", "routines", "file", "drain"];
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -19,6 +20,9 @@ async fn main() -> Result<()> {
     if let ["serve-calls", listen] = chosen[..] {
         return calls::serve(listen).await;
     }
+    if chosen == ["serve-routines"] {
+ return routines::serve().await;
+}
     if chosen.is_empty() {
         chosen = SECTIONS.into();
     }
@@ -31,6 +35,7 @@ async fn main() -> Result<()> {
         match section {
             "startup" => startup::run().await?,
             "calls" => calls::run().await?,
+            "routines" => routines::run().await?,
             "file" => file::run().await?,
             "drain" => drain::run().await?,
             other => return Err(format!("there is no section {other:?}; choose from {SECTIONS:?}").into()),

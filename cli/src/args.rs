@@ -71,12 +71,35 @@ pub(crate) enum Command {
     },
     /// List the messages that have not been acknowledged
     Inbox(InboxArgs),
-    /// Call a skill, or call under a Protocol Document
+    /// Call a skill, call under a Protocol Document, or have a task done
     #[command(
-        override_usage = "keryx call DID SKILL JSON\n       keryx call DID --protocol HASH BODY",
+        override_usage = "keryx call DID SKILL JSON\n       keryx call DID --protocol HASH BODY\n       keryx call DID --task FILE JSON",
         after_help = "Example:\n  keryx call did:key:z6Mk… count-words '{\"text\": \"one two\"}'"
     )]
     Call(CallArgs),
+    /// Ask an agent in natural language, or answer its question
+    Ask {
+        did: String,
+        /// What to say; - reads it from standard input
+        #[arg(allow_negative_numbers = true)]
+        text: String,
+        /// Go on with this conversation
+        #[arg(long, value_name = "ID")]
+        conversation: Option<String>,
+    },
+    /// Agree on a task's Protocol Document now, rather than once the task repeats
+    Negotiate {
+        did: String,
+        /// JSON with description, input and output
+        #[arg(long, value_name = "FILE")]
+        task: PathBuf,
+    },
+    /// See and control the routines that the --as agent has learned
+    #[command(
+        subcommand,
+        after_help = "ID is the start of a routine's id, or of a protocol's hash for all of its routines."
+    )]
+    Routine(RoutineCommand),
     /// Add, hash, list and show Protocol Documents
     #[command(subcommand)]
     Protocol(ProtocolCommand),
@@ -143,6 +166,12 @@ pub(crate) struct AgentArgs {
     /// What the agent is for
     #[arg(long, value_name = "TEXT")]
     pub(crate) description: Option<String>,
+    /// What its model must and must not do; routines are written from this too
+    #[arg(long, value_name = "TEXT")]
+    pub(crate) rules: Option<String>,
+    /// Stand for the Agora server at this URL
+    #[arg(long, value_name = "URL", conflicts_with = "skills")]
+    pub(crate) agora: Option<String>,
 }
 
 #[derive(Args)]
@@ -244,15 +273,21 @@ pub(crate) enum InboxCommand {
 #[derive(Args)]
 pub(crate) struct CallArgs {
     pub(crate) did: String,
-    /// The skill's name; with --protocol, the body
+    /// The skill's name; with --protocol or --task, the request
     #[arg(value_name = "SKILL", allow_negative_numbers = true)]
     pub(crate) first: String,
     /// The request [default: {}]; - reads it from standard input
-    #[arg(value_name = "JSON", conflicts_with = "protocol", allow_negative_numbers = true)]
+    #[arg(value_name = "JSON", conflicts_with_all = ["protocol", "task"], allow_negative_numbers = true)]
     pub(crate) request: Option<String>,
     /// The SHA-256 of a Protocol Document, which is fetched if this node lacks it
     #[arg(long, value_name = "HASH")]
     pub(crate) protocol: Option<String>,
+    /// What you want in your own shape: JSON with description, input and output
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["protocol", "durable"])]
+    pub(crate) task: Option<PathBuf>,
+    /// Go on with this conversation, under a multiround protocol
+    #[arg(long, value_name = "ID", requires = "protocol", conflicts_with = "durable")]
+    pub(crate) conversation: Option<String>,
     /// Send it like a message: an absent agent runs it on its return, and the reply comes to the inbox
     #[arg(long)]
     pub(crate) durable: bool,
@@ -277,6 +312,29 @@ pub(crate) enum ProtocolCommand {
     List,
     /// Print a document, fetching it from the network if need be
     Show { hash: String },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum RoutineCommand {
+    /// List each protocol's routines, and the model calls and tokens that they have saved
+    List,
+    /// Print a routine's source and guards
+    Show { id: String },
+    /// Let a pending or disabled routine answer
+    #[command(visible_alias = "enable")]
+    Approve { id: String },
+    /// Have the model answer again, and learn no other routine
+    Disable { id: String },
+    /// Keep a routine through failures, spot checks and changes of skills
+    Pin { id: String },
+    /// Let a routine be retired again
+    Unpin { id: String },
+    /// Put your own JavaScript in the place of a protocol's routines
+    Replace { id: String, file: PathBuf },
+    /// Ask the next callers of a protocol's task to negotiate
+    Invite { id: String },
+    /// Delete a protocol's routines and recorded exchanges
+    Forget { id: String },
 }
 
 fn seconds(text: &str) -> Result<f64, String> {

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use keryx_gateway::api::TaskSpec;
 use keryx_node::{Code, Document, Result, support};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt};
 
@@ -41,6 +42,21 @@ pub(crate) async fn document(path: &Path) -> Result<Document> {
     let file = tokio::fs::File::open(path).await.map_err(|error| support::io_error(path, error))?;
     let bytes = all(file.take(Document::MAX_BYTES as u64 + 1), &path.to_string_lossy()).await?;
     support::parse_document(&bytes).map_err(|error| error.about(path.display()))
+}
+
+pub(crate) fn task(path: &Path) -> Result<TaskSpec> {
+    let text = support::read(path)?;
+    // Serde would also take an array, by the order of its items.
+    let task = serde_json::from_str(&text).map_err(|error| error.to_string());
+    task.and_then(
+        |task| if text.trim_start().starts_with('{') { Ok(task) } else { Err("it is a list".into()) },
+    )
+    .map_err(|cause| {
+        Code::InvalidInput.because(format_args!(
+            "{}: {cause}; a task is a JSON object with description, input and output",
+            path.display()
+        ))
+    })
 }
 
 /// The node runs in another folder.

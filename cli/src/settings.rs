@@ -2,8 +2,13 @@
 
 use std::{net::SocketAddr, path::Path};
 
-use clap::Args;
-use keryx_node::{Builder, Code, Limits, Node, Result, support};
+use clap::{Args, ValueEnum};
+use keryx_node::{
+    Builder, Code, Limits, Node, Result,
+    model::{Api, Endpoint},
+    negotiation::{Program, Thresholds},
+    support,
+};
 use serde::{Deserialize, Deserializer};
 
 type Setter = fn(Builder, &str) -> Builder;
@@ -51,13 +56,53 @@ pub(crate) struct Settings {
     /// Ask the router to forward this node's ports
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     upnp: Option<bool>,
+    /// An OpenAI-compatible endpoint or Anthropic's, such as http://127.0.0.1:11434/v1; its key is read from KERYX_MODEL_KEY
+    #[arg(long, value_name = "URL")]
+    #[serde(alias = "model_url")]
+    model_url: Option<String>,
+    /// The model's name there
+    #[arg(long, value_name = "NAME")]
+    model: Option<String>,
+    /// The endpoint's format [default: by its URL]
+    #[arg(long, value_name = "API")]
+    #[serde(alias = "model_api")]
+    model_api: Option<Format>,
+    /// When to negotiate and learn: keryx, paper, never, or a program [default: keryx]
+    #[arg(long, value_name = "POLICY")]
+    #[serde(deserialize_with = "one_or_many")]
+    negotiation: Vec<String>,
+    /// Have each learned routine wait for `keryx routine approve`
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    #[serde(alias = "approve_routines")]
+    approve_routines: Option<bool>,
+    /// Serve the agents that are open to anyone over HTTP, at /agora/NAME
+    #[arg(long, value_name = "HOST:PORT")]
+    public: Option<String>,
+    /// A private or plain-HTTP host from which outsiders may have documents fetched
+    #[arg(long, value_name = "HOST")]
+    #[serde(deserialize_with = "one_or_many", alias = "fetch_from")]
+    fetch_from: Vec<String>,
     #[arg(skip)]
     limits: Limits,
 }
 
+#[derive(Clone, Copy, ValueEnum, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Format {
+    Openai,
+    Anthropic,
+}
+
+/// What the gateway serves.
+pub(crate) struct Endpoints {
+    pub(crate) api: SocketAddr,
+    pub(crate) public: Option<SocketAddr>,
+    pub(crate) fetch_from: Vec<String>,
+}
+
 impl Settings {
-    /// Lays these flags over the home folder's `keryx.toml`. Returns the node and its API's address.
-    pub(crate) fn resolve(self, home: &Path) -> Result<(Builder, SocketAddr)> {
+    /// Lays these flags over the home folder's `keryx.toml`.
+    pub(crate) fn resolve(self, home: &Path) -> Result<(Builder, Endpoints)> {
         let path = home.join("keryx.toml");
         let file: Self =
             if path.exists() { support::parse_toml(&support::read(&path)?, &path)? } else { Self::default() };
@@ -84,16 +129,41 @@ impl Settings {
         for agent in pick(self.mailbox_for, file.mailbox_for) {
             builder = builder.mailbox_for(agent.parse()?);
         }
-        let api = self.api.or(file.api).unwrap_or_else(|| "127.0.0.1:0".into());
-        let address = api.trim().replace("localhost:", "127.0.0.1:").parse();
+        let api = self.model_api.or(file.model_api).map(|format| match format {
+            Format::Openai => Api::OpenAi,
+            Format::Anthropic => Api::Anthropic,
+        });
+        builder = match (self.model_url.or(file.model_url), self.model.or(file.model)) {
+            (Some(url), Some(name)) => builder.model(Endpoint::new(&url, &name, api)?),
+            (None, None) => builder,
+            _ => return Err(Code::InvalidInput.because("a model needs both `model-url` and `model`")),
+        };
+        // A path in the file is relative to the file.
+        let folder = if self.negotiation.is_empty() { home } else { Path::new(".") };
+        let policy = pick(self.negotiation, file.negotiation);
+        builder = match policy.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+            [] | ["keryx"] => builder,
+            ["paper"] => builder.negotiation(Thresholds::PAPER),
+            ["never"] => builder.negotiation(Thresholds::NEVER),
+            _ => builder.negotiation(Program::new(&policy, folder)?),
+        };
+        let endpoints = Endpoints {
+            api: socket("the API", self.api.or(file.api).as_deref().unwrap_or("127.0.0.1:0"))?,
+            public: self.public.or(file.public).map(|address| socket("outsiders", &address)).transpose()?,
+            fetch_from: pick(self.fetch_from, file.fetch_from),
+        };
         Ok((
-            builder,
-            address.map_err(|_| {
-                Code::InvalidInput
-                    .because(format_args!("{api:?} is not an address for the API: write 127.0.0.1:PORT"))
-            })?,
+            builder.approve_routines(self.approve_routines.or(file.approve_routines).unwrap_or(false)),
+            endpoints,
         ))
     }
+}
+
+fn socket(what: &str, text: &str) -> Result<SocketAddr> {
+    text.trim().replace("localhost:", "127.0.0.1:").parse().map_err(|_| {
+        Code::InvalidInput
+            .because(format_args!("{text:?} is not an address for {what}: write 127.0.0.1:PORT"))
+    })
 }
 
 fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {

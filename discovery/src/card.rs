@@ -19,6 +19,9 @@ pub struct Card {
     /// The Protocol Documents that it serves besides those of its skills.
     #[n(3)]
     pub protocols: Vec<CardProtocol>,
+    /// Whether it takes natural language, and tasks in the caller's own shape.
+    #[n(4)]
+    pub understands: bool,
 }
 
 /// A skill, as a card shows it.
@@ -64,5 +67,5 @@ impl Card {
 
 impl Statement for Card {
     const TAG: &'static str = "card";
-    const FIELDS: u32 = 4;
+    const FIELDS: u32 = 5;
 }

@@ -2,8 +2,8 @@
 
 use data_encoding::{BASE64, HEXLOWER};
 use keryx_node::{
-    Did, Document, Error, Hash, Incoming, Limits, MessageId, Path, Sent, State, Timestamp, Who,
-    support::parse_json,
+    ConversationId, Did, Document, Error, Hash, Incoming, Limits, MessageId, Path, Sent, State, Timestamp,
+    Who, support::parse_json,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
@@ -37,6 +37,10 @@ pub struct AgentSettings {
     pub description: Option<String>,
     /// The absolute path of its skills file.
     pub skills_file: Option<String>,
+    /// What its model must and must not do.
+    pub rules: Option<String>,
+    /// The URL of the Agora server that it stands for.
+    pub agora: Option<String>,
     /// Whom to allow.
     pub allow: Vec<Who>,
     /// Whom to deny.
@@ -54,7 +58,7 @@ pub struct Removed {
     pub did: Did,
 }
 
-/// A call: to a skill by name, or under a Protocol Document.
+/// A call: to a skill by name, under a Protocol Document, or with a task.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct CallRequest {
@@ -66,6 +70,46 @@ pub struct CallRequest {
     pub protocol: Option<Hash>,
     /// Any JSON; a string under a prose-only document.
     pub request: Box<RawValue>,
+    /// What the caller wants, in its own shape.
+    pub task: Option<TaskSpec>,
+    /// The conversation that it is the next round of.
+    pub conversation: Option<ConversationId>,
+}
+
+/// A task, as its file has it.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TaskSpec {
+    /// Its name; the default is `task`.
+    pub name: Option<String>,
+    /// What is to be done.
+    pub description: String,
+    /// The JSON Schema of a request.
+    pub input: Box<RawValue>,
+    /// The JSON Schema of a reply.
+    pub output: Box<RawValue>,
+}
+
+/// A request in natural language, or the answer to a question.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AskRequest {
+    /// The agent to ask.
+    pub to: Did,
+    /// What is said.
+    pub text: String,
+    /// The conversation that it is the next round of.
+    pub conversation: Option<ConversationId>,
+}
+
+/// Negotiates a task's document now.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NegotiateRequest {
+    /// The agent to negotiate with.
+    pub to: Did,
+    /// The task.
+    pub task: TaskSpec,
 }
 
 /// Messages for one recipient, queued in order, all or none.

@@ -1,18 +1,23 @@
-//! The HTTP side of a Keryx node: the local API that the command line uses.
+//! The HTTP side of a Keryx node: the local API that the command line uses, and the Agora bridge.
 //!
 //! It only translates. Everything it does goes through the node's public API.
 
+mod agora;
 pub mod api;
 mod endpoint;
+mod fetch;
 mod guard;
 mod http;
+mod public;
 mod routes;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
+pub use agora::AgoraBridge;
 use axum::serve::ListenerExt;
 pub use endpoint::Endpoint;
 use keryx_node::{Code, Node, Result};
+pub use public::PublicApi;
 use tokio::net::TcpListener;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
@@ -32,11 +37,12 @@ pub struct LocalApi {
 struct Shared {
     node: Node,
     endpoint: Arc<Endpoint>,
+    public: Option<Arc<str>>,
 }
 
 impl LocalApi {
     /// Serves the API on a loopback address, and writes its URL and token to the node's home folder.
-    pub async fn start(node: Node, address: SocketAddr) -> Result<Self> {
+    pub async fn start(node: Node, address: SocketAddr, public: Option<&PublicApi>) -> Result<Self> {
         let cannot = |cause: &dyn std::fmt::Display| {
             Code::InvalidInput.because(format_args!("cannot serve the API on {address}: {cause}"))
         };
@@ -51,7 +57,8 @@ impl LocalApi {
         })?;
         let url = format!("http://{}", listener.local_addr().map_err(|error| cannot(&error))?);
         let (endpoint, advertised) = Endpoint::advertise(node.home(), &url)?;
-        let shared = Shared { node, endpoint: Arc::new(endpoint) };
+        let shared =
+            Shared { node, endpoint: Arc::new(endpoint), public: public.map(|public| public.url().into()) };
         let guard = axum::middleware::from_fn_with_state(shared.clone(), guard::check);
         let router = routes::router().layer(guard).with_state(shared);
 

@@ -30,11 +30,14 @@ pub struct Login {
     /// Both peer ids and the host's nonce.
     #[n(0)]
     pub binding: Binding,
+    /// The hash of the token that the agent gives to its contacts.
+    #[n(1)]
+    pub token: Option<Hash>,
 }
 
 impl Statement for Login {
     const TAG: &'static str = "mailbox";
-    const FIELDS: u32 = 1;
+    const FIELDS: u32 = 2;
 }
 
 /// What a host gives.
@@ -68,6 +71,8 @@ struct Account {
     bytes: u64,
     #[n(2)]
     expires: Timestamp,
+    #[n(3)]
+    token: Option<Hash>,
 }
 
 #[derive(Encode, Decode)]
@@ -104,6 +109,25 @@ pub fn register(
         RECORDS.put(txn, &agent, record);
     }
     Ok(())
+}
+
+/// Notes the hash of the token that a registered agent gives to its contacts.
+pub fn set_token(txn: &mut Txn<'_>, agent: Did, token: Option<Hash>) -> Result<()> {
+    if let Some(account) = ACCOUNTS.get(txn, &agent)?.filter(|account| account.token != token) {
+        ACCOUNTS.put(txn, &agent, &Account { token, ..account });
+    }
+    Ok(())
+}
+
+/// The quota for a deposit. The last quarter of a mailbox is for those with the agent's token, so
+/// that strangers cannot crowd out its contacts.
+pub fn quota_for(db: &dyn Read, to: Did, token: Option<Hash>, quota: Quota) -> Result<Quota> {
+    let wanted = ACCOUNTS.get(db, &to)?.and_then(|account| account.token);
+    let is_contact = wanted.is_none() || wanted == token.map(|token| Hash::of(token.as_bytes()));
+    Ok(Quota {
+        bytes_per_agent: quota.bytes_per_agent - if is_contact { 0 } else { quota.bytes_per_agent / 4 },
+        ..quota
+    })
 }
 
 /// The record that an agent last registered.

@@ -175,6 +175,9 @@ pub enum Outcome {
     /// It is a file's manifest, and has its place in the order. These chunks are synced so far.
     #[n(4)]
     Receiving(#[n(0)] Have),
+    /// The one word that goes the other way: the sender has cancelled this file of its own.
+    #[n(5)]
+    Withdrawn,
 }
 
 /// The recipient's word on one message.
@@ -205,6 +208,9 @@ pub struct Parcel {
     /// Pieces of files whose manifests were sent before.
     #[n(2)]
     pub chunks: Vec<Chunk>,
+    /// Lets the receiver use the part of this agent's mailboxes that is kept for its contacts.
+    #[n(3)]
+    pub token: Option<Hash>,
 }
 
 impl Parcel {

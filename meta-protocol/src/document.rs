@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use sha1::{Digest, Sha1};
 
-use crate::json;
+use crate::{json, render::canonical};
 
 pub(crate) const REQUEST_FENCE: &str = "```json request-schema";
 pub(crate) const REPLY_FENCE: &str = "```json reply-schema";
@@ -19,6 +19,7 @@ pub struct Document {
     hash: Hash,
     front: FrontMatter,
     schemas: Option<Schemas>,
+    imports: Vec<Hash>,
 }
 
 /// The JSON Schemas of a typed document.
@@ -35,6 +36,9 @@ pub struct Schemas {
 struct FrontMatter {
     name: String,
     description: String,
+    multiround: Value,
+    imports: Value,
+    supersedes: Value,
 }
 
 /// Why bytes are not a Protocol Document.
@@ -57,6 +61,9 @@ pub enum DocumentError {
         /// What is wrong with it.
         problem: String,
     },
+    /// An entry of `imports` or `supersedes` is not a hash.
+    #[error("in the Protocol Document's front matter, `{0}` must list SHA-256 hashes in hex, each in quotes")]
+    NotAHash(&'static str),
 }
 
 impl Document {
@@ -80,7 +87,10 @@ impl Document {
             (None, _) => return Err(problem(REQUEST_FENCE, "is missing, and the other is there")),
             (_, None) => return Err(problem(REPLY_FENCE, "is missing, and the other is there")),
         };
-        Ok(Self { text: text.into(), hash: Hash::of(bytes), front: front_matter(body), schemas })
+        let front = front_matter(body);
+        hashes(&front.supersedes).ok_or(DocumentError::NotAHash("supersedes"))?;
+        let imports = hashes(&front.imports).ok_or(DocumentError::NotAHash("imports"))?;
+        Ok(Self { text: text.into(), hash: Hash::of(bytes), front, schemas, imports })
     }
 
     /// Its exact text.
@@ -108,9 +118,31 @@ impl Document {
         &self.front.description
     }
 
+    /// Whether a request under it may take several rounds. Those are never left to a routine.
+    pub fn is_multiround(&self) -> bool {
+        self.front.multiround == true
+    }
+
+    /// The documents that it builds on. Its schemas refer to theirs as `keryx:HASH/request` and
+    /// `keryx:HASH/reply`.
+    pub fn imports(&self) -> &[Hash] {
+        &self.imports
+    }
+
+    /// The documents that it says it replaces.
+    pub fn supersedes(&self) -> Vec<Hash> {
+        hashes(&self.front.supersedes).unwrap_or_default()
+    }
+
     /// Its schemas. With them, requests and replies are JSON values; without, they are strings.
     pub fn schemas(&self) -> Option<&Schemas> {
         self.schemas.as_ref()
+    }
+
+    /// A hash of its schemas alone, by which documents that may mean the same are shortlisted.
+    pub fn shape(&self) -> Option<Hash> {
+        let Schemas { request, reply } = self.schemas()?;
+        Some(Hash::tagged("keryx/shape", &[canonical(request).as_bytes(), canonical(reply).as_bytes()]))
     }
 }
 
@@ -124,8 +156,20 @@ fn front_matter(text: &str) -> FrontMatter {
     serde_saphyr::from_str(&header.join("\n")).unwrap_or_else(|_| {
         let field =
             |key| header.iter().find_map(|line| line.strip_prefix(key)).unwrap_or("").trim().to_owned();
-        FrontMatter { name: field("name:"), description: field("description:") }
+        let multiround = (field("multiround:") == "true").into();
+        FrontMatter {
+            name: field("name:"),
+            description: field("description:"),
+            multiround,
+            ..FrontMatter::default()
+        }
     })
+}
+
+/// None, one, or a list.
+fn hashes(listed: &Value) -> Option<Vec<Hash>> {
+    let all = listed.as_array().map_or(std::slice::from_ref(listed), Vec::as_slice);
+    all.iter().filter(|hash| !hash.is_null()).map(|hash| hash.as_str()?.parse().ok()).collect()
 }
 
 fn schema(text: &str, fence: &'static str) -> Result<Option<Value>, DocumentError> {

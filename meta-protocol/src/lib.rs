@@ -1,11 +1,14 @@
 //! The Agora meta-protocol: Protocol Documents, their negotiation, and the routines that serve them.
 //!
-//! Two agents [negotiate](negotiation) a [`Document`], and from then on name it by its hash. The
-//! serving side answers with a [`Routine`], which needs no model.
+//! Two agents [negotiate](negotiation) a [`Document`], and from then on name it by its hash. A
+//! [model] answers until a [`Routine`] has been [learned](learn), which needs none.
 
 mod document;
 pub mod json;
+pub mod learn;
+pub mod model;
 pub mod negotiation;
+pub mod prompts;
 mod render;
 mod routine;
 mod schema;
@@ -13,5 +16,5 @@ pub mod worker;
 
 pub use document::{Document, DocumentError, Schemas};
 pub use render::Interface;
-pub use routine::{Routine, RoutineError, SandboxLimits, Script};
+pub use routine::{Routine, RoutineError, Sandbox, SandboxLimits, Script};
 pub use schema::{Schema, SchemaError, Violation};

@@ -78,6 +78,10 @@ pub struct Negotiation {
     moves_left: u32,
     table: Option<Arc<Document>>,
     ratified_by: Option<Side>,
+    revised_by: Option<Side>,
+    remarks: Vec<String>,
+    /// Whether the last move was the latest remark.
+    clarifying: bool,
 }
 
 impl Negotiation {
@@ -88,6 +92,9 @@ impl Negotiation {
             moves_left: rounds.saturating_mul(2),
             table: None,
             ratified_by: None,
+            revised_by: None,
+            remarks: Vec::new(),
+            clarifying: false,
         }
     }
 
@@ -99,6 +106,21 @@ impl Negotiation {
     /// The document under discussion.
     pub fn table(&self) -> Option<&Arc<Document>> {
         self.table.as_ref()
+    }
+
+    /// Who revised the document last, if anyone did.
+    pub fn revised_by(&self) -> Option<Side> {
+        self.revised_by
+    }
+
+    /// The questions and answers so far.
+    pub fn remarks(&self) -> &[String] {
+        &self.remarks
+    }
+
+    /// What the other side has just asked, if it has.
+    pub fn open_question(&self) -> Option<&str> {
+        self.remarks.last().filter(|_| self.clarifying).map(String::as_str)
     }
 
     /// Applies a move of either side.
@@ -115,12 +137,16 @@ impl Negotiation {
         if self.status != Status::Turn(side) {
             return Err(NegotiationError::OutOfTurn);
         }
+        self.clarifying = matches!(played, Move::Clarify(_));
         match (played, &self.table) {
             (Move::Propose(text), None) | (Move::Revise(text), Some(_)) => {
+                self.revised_by = self.table.is_some().then_some(side);
                 (self.table, self.ratified_by) = (Some(Arc::new(Document::parse(text)?)), None);
             }
             (Move::Propose(_), _) | (_, None) => return Err(NegotiationError::Proposal),
-            (Move::Clarify(_), _) => {}
+            (Move::Clarify(text), _) => {
+                self.remarks.push(text[..text.floor_char_boundary(LONGEST_REMARK)].into())
+            }
             (Move::Ratify(hash), Some(table)) if *hash != table.hash() => {
                 return Err(NegotiationError::WrongHash);
             }

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// A skill as its callers see it.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
 pub struct Interface {
     /// Its name.
     pub name: String,
@@ -51,7 +51,7 @@ impl Interface {
 }
 
 /// RFC 8785, which is always one line.
-fn canonical(value: &Value) -> String {
+pub(crate) fn canonical(value: &Value) -> String {
     // Only a number that is not finite has no canonical form, and a `Value` cannot hold one.
     serde_json_canonicalizer::to_string(value).unwrap_or_default()
 }

@@ -10,15 +10,15 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::{SandboxLimits, Script};
+use crate::{RoutineError, Sandbox, SandboxLimits, Script};
 
 /// One run of a routine.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Job {
     /// Its JavaScript.
-    pub source: String,
+    pub script: Script,
     /// The request's JSON. Without one, the routine is only loaded.
     pub request: Option<String>,
     /// The skills that it may call.
@@ -33,7 +33,7 @@ pub enum Report {
     /// The routine calls this skill with this request.
     Call(String, Value),
     /// The routine's reply, or why there is none.
-    Done(Result<Value, String>),
+    Done(Result<Value, RoutineError>),
 }
 
 struct Lines<R, W>(R, W);
@@ -46,17 +46,19 @@ impl<R: BufRead, W: Write> Lines<R, W> {
     }
 
     fn write(&mut self, report: &Report) -> io::Result<()> {
-        self.1.write_all(format!("{}\n", json!(report)).as_bytes())?;
+        let mut line = serde_json::to_vec(report)?;
+        line.push(b'\n');
+        self.1.write_all(&line)?;
         self.1.flush()
     }
 }
 
 /// Runs jobs one after another, until the input ends.
 pub fn serve(input: impl BufRead + 'static, output: impl Write + 'static) -> io::Result<()> {
-    let lines = Rc::new(RefCell::new(Lines(input, output)));
+    let (lines, mut sandbox) = (Rc::new(RefCell::new(Lines(input, output))), Sandbox::default());
     loop {
-        let Job { source, request, skills, limits } = lines.borrow_mut().read()?;
-        let (script, host) = (Script::new(&source), lines.clone());
+        let Job { script, request, skills, limits } = lines.borrow_mut().read()?;
+        let host = lines.clone();
         let call_skill = move |name: &str, input| {
             let mut lines = host.borrow_mut();
             let answered = lines
@@ -65,9 +67,9 @@ pub fn serve(input: impl BufRead + 'static, output: impl Write + 'static) -> io:
             answered.unwrap_or_else(|_| Err("the call has ended".into()))
         };
         let outcome = match request {
-            Some(request) => script.run(&serde_json::from_str(&request)?, skills, limits, call_skill),
-            None => script.check(limits).map(|()| Value::Null),
+            Some(request) => sandbox.run(&script, &request, skills, limits, call_skill),
+            None => sandbox.check(&script, limits).map(|()| Value::Null),
         };
-        lines.borrow_mut().write(&Report::Done(outcome.map_err(|error| error.to_string())))?;
+        lines.borrow_mut().write(&Report::Done(outcome))?;
     }
 }

@@ -1,10 +1,10 @@
 //! Documents and the sandbox, through the crate's public API.
 #![allow(clippy::unwrap_used)]
 
-use std::time::Duration;
+use std::{cell::RefCell, time::Duration};
 
 use data_encoding::{BASE64, HEXLOWER};
-use keryx_meta_protocol::{Document, DocumentError, Interface, RoutineError, SandboxLimits, Script};
+use keryx_meta_protocol::{Document, DocumentError, Interface, RoutineError, Sandbox, SandboxLimits, Script};
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
@@ -16,16 +16,27 @@ const LIMITS: SandboxLimits = SandboxLimits {
     json_depth: 100,
 };
 
-fn run(body: &str) -> Result<Value, RoutineError<String>> {
+thread_local! {
+    /// Shared by a test's runs, so that they reuse engines as a worker does.
+    static SANDBOX: RefCell<Sandbox> = RefCell::default();
+}
+
+fn run(body: &str) -> Result<Value, RoutineError> {
     run_source(&format!("function handle(request, skills) {{ {body} }}"))
 }
 
-fn run_source(source: &str) -> Result<Value, RoutineError<String>> {
+fn run_source(source: &str) -> Result<Value, RoutineError> {
     let skill = |name: &str, input: Value| match name {
         "double" => Ok(json!({"n": input["n"].as_i64().unwrap() * 2})),
         _ => Err("the skill is down".to_owned()),
     };
-    Script::new(source).run(&json!({"n": 21}), vec!["double".into(), "broken".into()], LIMITS, skill)
+    let skills = vec!["double".into(), "broken".into()];
+    SANDBOX
+        .with_borrow_mut(|sandbox| sandbox.run(&Script::new(source), r#"{"n": 21}"#, skills, LIMITS, skill))
+}
+
+fn check(source: &str) -> Result<(), RoutineError> {
+    Sandbox::default().check(&Script::new(source), LIMITS)
 }
 
 fn thrown(body: &str) -> String {
@@ -146,7 +157,7 @@ fn a_runaway_routine_is_stopped_even_if_it_catches() {
     ] {
         assert_eq!(run(body), Err(RoutineError::Steps), "{body}");
     }
-    assert_eq!(Script::new("for (;;) {}").check(LIMITS), Err(RoutineError::Steps));
+    assert_eq!(check("for (;;) {}"), Err(RoutineError::Steps));
     assert_eq!(
         run("for (;;) try { skills.double(request) } catch (e) { return 1 }"),
         Err(RoutineError::SkillCalls)
@@ -178,8 +189,48 @@ fn a_routine_has_no_clock_randomness_outside_world_or_memory_of_other_runs() {
         "return ['require', 'fetch', 'std', 'os', 'process', 'performance', 'setTimeout', 'WeakRef']
         .filter((name) => name in globalThis)";
     assert_eq!(run(globals), Ok(json!([])));
-    let count = "return globalThis.calls = (globalThis.calls ?? 0) + 1";
-    assert_eq!([run(count), run(count)], [Ok(json!(1)), Ok(json!(1))]);
+}
+
+#[test]
+fn no_run_leaves_a_trace_for_the_next() {
+    let holders = [
+        "globalThis",
+        "Object.prototype",
+        "Math",
+        "JSON.parse",
+        "handle",
+        "skills",
+        "defer",
+        "Error.prototype.toString",
+        "Object.getPrototypeOf([].values())",
+        "Object.getPrototypeOf(async () => {})",
+        "Object.getPrototypeOf(Int8Array)",
+        "Object.getPrototypeOf(function* () {}).prototype",
+        "Object.getPrototypeOf([].values().take(1))",
+        "Iterator.prototype.constructor",
+        "Object.getOwnPropertyDescriptor(Object.prototype, 'valueOf').set",
+        "Object.getPrototypeOf(/./[Symbol.matchAll](''))",
+        "Object.getPrototypeOf(Object.getPrototypeOf(async function* () {}).prototype)",
+        "(strings => strings)`x`",
+    ];
+    let marks = holders.map(|holder| format!("const h = {holder}, seen = h.mark; h.mark = 1; return !!seen"));
+    let others = [
+        "const seen = !!globalThis.mark; Object.defineProperty(globalThis, 'mark', {value: 1}); return seen",
+        "const seen = !!globalThis.mark; Object.setPrototypeOf(globalThis, {mark: 1}); return seen",
+        "const seen = Object.isFrozen(globalThis); Object.freeze(globalThis); return seen",
+        "Promise.resolve().then(() => { globalThis.mark = 1 }); return (async () => !!globalThis.mark)()",
+        "const seen = Error.stackTraceLimit === 7; Error.stackTraceLimit = 7; return seen",
+        "const seen = Math === 1; Math = 1; return seen",
+    ];
+    for body in marks.iter().map(String::as_str).chain(others) {
+        assert_eq!([run(body), run(body)], [Ok(json!(false)), Ok(json!(false))], "{body}");
+    }
+    let counter = "let calls = 0; var more = 0; function handle() { return ++calls + ++more }";
+    assert_eq!([run_source(counter), run_source(counter)], [Ok(json!(2)), Ok(json!(2))]);
+    assert!(check("}; let kept = 0; () => { function handle() { return ++kept }").is_err());
+    let overrides = "const e = new Error(), o = {}; e.name = 'Own'; o.constructor = 1; return [e.name, o]";
+    assert_eq!(run(overrides), Ok(json!(["Own", {"constructor": 1}])));
+    assert_eq!(run("try { defer() } catch (e) {} return 1"), Err(RoutineError::Deferred));
 }
 
 #[test]
@@ -193,6 +244,6 @@ fn failures_name_their_cause() {
     assert!(thrown("").contains("returned nothing"));
     assert!(thrown("return new Promise(() => {})").contains("never settles"));
     assert!(thrown("let v = 1; for (let i = 0; i < 101; i++) v = [v]; return v").contains("deeper than 100"));
-    assert!(Script::new("let x = 1").check(LIMITS).unwrap_err().to_string().contains("function handle"));
-    assert!(Script::new("\nfunction handle( {").check(LIMITS).unwrap_err().to_string().contains("line 2"));
+    assert!(check("let x = 1").unwrap_err().to_string().contains("function handle"));
+    assert!(check("\nfunction handle( {").unwrap_err().to_string().contains("line 2"));
 }

@@ -1,13 +1,15 @@
 //! How a node is set up.
 
-use std::{collections::BTreeMap, path::PathBuf, str::FromStr};
+use std::{collections::BTreeMap, fmt, path::PathBuf, str::FromStr};
 
 use keryx_identity::Did;
 use keryx_messaging::{Code, Error, Result};
 use libp2p::{Multiaddr, PeerId};
 
 use crate::{
-    Limits, Node,
+    Bridge, Limits, Node,
+    model::Model,
+    negotiation::{Policy, Thresholds},
     net::address::{self, Listen},
 };
 
@@ -44,7 +46,6 @@ pub(crate) struct HostConfig {
     pub(crate) joined: bool,
 }
 
-#[derive(Debug)]
 pub(crate) struct Config {
     pub(crate) home: PathBuf,
     pub(crate) network: String,
@@ -58,7 +59,20 @@ pub(crate) struct Config {
     pub(crate) mdns: bool,
     pub(crate) upnp: bool,
     pub(crate) routine_worker: Option<(PathBuf, Vec<String>)>,
+    pub(crate) model: Option<Box<dyn Model>>,
+    pub(crate) policy: Box<dyn Policy>,
+    pub(crate) approve_routines: bool,
+    pub(crate) bridges: BTreeMap<String, Box<dyn Bridge>>,
     pub(crate) limits: Limits,
+}
+
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Config")
+            .field("home", &self.home)
+            .field("network", &self.network)
+            .finish_non_exhaustive()
+    }
 }
 
 impl Config {
@@ -93,6 +107,10 @@ impl Builder {
             mdns: false,
             upnp: false,
             routine_worker: None,
+            model: None,
+            policy: Box::new(Thresholds::KERYX),
+            approve_routines: false,
+            bridges: BTreeMap::new(),
             limits: Limits::default(),
         };
         Self { config, listen_none: false, error: None }
@@ -167,6 +185,30 @@ impl Builder {
     pub fn routine_worker(mut self, program: impl Into<PathBuf>, arguments: &[&str]) -> Self {
         self.config.routine_worker =
             Some((program.into(), arguments.iter().map(ToString::to_string).collect()));
+        self
+    }
+
+    /// Has a model answer, for all of the node's agents, what no routine does.
+    pub fn model(mut self, model: impl Model) -> Self {
+        self.config.model = Some(Box::new(model));
+        self
+    }
+
+    /// Replaces the default policy, [`Thresholds::KERYX`].
+    pub fn negotiation(mut self, policy: impl Policy) -> Self {
+        self.config.policy = Box::new(policy);
+        self
+    }
+
+    /// Has each learned routine wait for [approval](crate::routines::Control::Approve) before it answers.
+    pub fn approve_routines(mut self, on: bool) -> Self {
+        self.config.approve_routines = on;
+        self
+    }
+
+    /// Lets agents [stand for](crate::AgentOptions::bridge) outside servers of this kind.
+    pub fn bridge(mut self, kind: &str, bridge: impl Bridge) -> Self {
+        self.config.bridges.insert(kind.into(), Box::new(bridge));
         self
     }
 

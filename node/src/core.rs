@@ -15,8 +15,14 @@ use crate::{
     discovery::{Resolver, directory, documents},
     home::{Home, Secrets},
     hosts::{self, Hosts},
+    learn::{
+        Foreign,
+        conversations::Conversations,
+        lessons::{self, Tallies},
+    },
     link::{self, Links},
     mail::host::Watchers,
+    model::Models,
     net::Net,
     store::Store,
     tasks::Tasks,
@@ -43,6 +49,10 @@ pub(crate) struct Core {
     pub(crate) run: Hash,
     pub(crate) programs: Arc<Semaphore>,
     pub(crate) workers: Workers,
+    pub(crate) models: Models,
+    pub(crate) conversations: Conversations,
+    pub(crate) foreign: Foreign,
+    pub(crate) tallies: Tallies,
     pub(crate) refusals: Arc<Semaphore>,
     pub(crate) negotiations: AtomicU64,
     /// Marked whenever an agent may have become published.
@@ -60,10 +70,14 @@ impl Core {
         };
         let (key, home, store) = tasks.blocking(open).await?;
         let loaded = async {
-            let parts = (Hosts::load(&config, &store).await?, directory::load(&config, &store).await?);
+            let parts = (
+                Hosts::load(&config, &store).await?,
+                directory::load(&config, &store).await?,
+                Models::load(&config.limits, &store).await?,
+            );
             Ok((parts, Net::start(&config, key, store.clone(), &tasks).await?))
         };
-        let ((hosts, directory), (net, inbound)) =
+        let ((hosts, directory, models), (net, inbound)) =
             loaded.await.inspect_err(|_: &keryx_messaging::Error| store.close())?;
         let core = Arc::new(Self {
             home,
@@ -80,6 +94,10 @@ impl Core {
             run: Hash::from_bytes(rand::random()),
             programs: Arc::new(Semaphore::new(config.limits.concurrent_runs)),
             workers: Workers::new(config.limits.concurrent_runs),
+            models,
+            conversations: Conversations::default(),
+            foreign: Foreign::default(),
+            tallies: Tallies::default(),
             refusals: Arc::new(Semaphore::new(REFUSALS_AT_ONCE)),
             negotiations: AtomicU64::new(0),
             progress: watch::Sender::new(()),
@@ -103,6 +121,7 @@ impl Core {
 
     pub(crate) async fn close(self: &Arc<Self>) {
         self.tasks.close().await;
+        let _ = lessons::flush(self).await;
         let core = self.clone();
         let closed = tokio::task::spawn_blocking(move || {
             core.store.close();

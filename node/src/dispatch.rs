@@ -1,5 +1,5 @@
 //! Where each request from a peer goes. Every one takes the same path: open, policy, protocol,
-//! routine, reply.
+//! routine or model, reply.
 
 use std::sync::Arc;
 
@@ -14,6 +14,7 @@ use crate::{
         wire::{Ask, Reply, Request, Response, unexpected},
     },
     mail::{self, host},
+    negotiation,
 };
 
 /// Answers what one agent asks of another.
@@ -28,7 +29,9 @@ pub(crate) async fn ask(core: &Arc<Core>, caller: Caller, ask: Ask, responder: &
     match ask {
         Ask::Call(call) => call::serve(core, &caller, &profile, call, responder).await,
         Ask::Deliver(parcel) => Box::pin(mail::receive_live(core, caller, parcel)).await,
-        Ask::Negotiate(id, played) => Box::pin(call::respond(core, &caller, &profile, id, played)).await,
+        Ask::Negotiate(id, played) => {
+            Box::pin(negotiation::respond::respond(core, &caller, &profile, id, played)).await
+        }
         Ask::Card => Ok(Reply::Card(profile.card.bytes().clone())),
     }
 }
@@ -40,7 +43,9 @@ pub(crate) async fn request(core: &Arc<Core>, client: &Client, request: Request)
         Request::Page(topic, after) => Ok(directory::page(core, topic, after)),
         Request::Document(hash) => documents::give(core, hash).await,
         Request::Register(login, record) => host::register(core, client, login, record).await,
-        Request::Deposit(envelope, expires, rest) => host::deposit(core, envelope, expires, rest).await,
+        Request::Deposit(envelope, expires, rest, token) => {
+            host::deposit(core, envelope, expires, rest, token).await
+        }
         Request::Missing(agent, digests) => host::missing(core, agent, digests).await,
         Request::Watch => Ok(Response::Mail(client.logins.watch().await)),
         Request::Fetch(agent, cursor) => host::fetch(core, client, agent, cursor).await,

@@ -18,9 +18,13 @@ mod discovery;
 mod dispatch;
 mod home;
 mod hosts;
+mod http;
+mod learn;
 mod limits;
 mod link;
 mod mail;
+pub mod model;
+pub mod negotiation;
 mod net;
 mod node;
 mod skill;
@@ -36,16 +40,24 @@ pub use agent::{
     Agent, AgentInfo, AgentOptions, Card, Incoming, Message, Progress, ProtocolRef, ReceivedFile, Sent,
     SkillInfo, Who,
 };
-pub use call::{Answer, AnsweredBy, Call, serve_routines};
+pub use call::{Answer, AnsweredBy, Bridge, Call, Forwarded, Guest, Task, serve_routines};
 pub use config::{Builder, Service};
 pub use keryx_discovery::Found;
 pub use keryx_identity::{Did, DidError, Hash, IdError, Timestamp};
 pub use keryx_messaging::{Code, Error, MessageId, Path, Result, outbox::State};
-pub use keryx_meta_protocol::{Document, DocumentError, Schemas};
+pub use keryx_meta_protocol::{Document, DocumentError, Schemas, prompts::Question};
+pub use learn::conversations::ConversationId;
 pub use limits::Limits;
 pub use node::Node;
 pub use skill::{Backend, Context, Skill, SkillError};
 pub use status::{AgentStatus, HostStatus, Reachability, Status};
+
+/// Learned routines, as the operator sees and controls them through [`Agent::learning`].
+pub mod routines {
+    pub use keryx_meta_protocol::learn::{Origin, State};
+
+    pub use crate::learn::admin::{Control, Learning, RoutineInfo};
+}
 
 /// Input handling that the other Keryx crates share. It is not part of the supported API.
 #[doc(hidden)]
@@ -54,6 +66,7 @@ pub mod support {
         call::parse_json,
         discovery::documents::parse as parse_document,
         home::{io_error, write_private},
+        http::{client as http_client, failure as http_failure, is_public, parse_url, read as read_response},
         text::{parse_toml, read},
     };
 }

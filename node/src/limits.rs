@@ -54,12 +54,33 @@ pub struct Limits {
     pub routine_memory_bytes: usize,
     /// Jumps and calls of one routine. Default 5 million: about 100 ms.
     pub routine_steps: u64,
-    /// Skill calls of one routine. Default 32.
+    /// Skill calls of one routine, or of the model for one request. Default 32.
     pub routine_skill_calls: u32,
     /// Rounds of one negotiation. Default 8; agreeing on a typed skill takes 2.
     pub negotiation_rounds: u32,
     /// Calls made on behalf of a call, in a chain. Default 8.
     pub hops: u32,
+    /// Model tokens in a day (UTC), read and written. Default 2 million: a few dollars to a few tens.
+    pub model_tokens_per_day: u64,
+    /// Those of them that one caller may use. Default 200,000: about a hundred answers.
+    pub model_tokens_per_caller: u64,
+    /// Those that all callers together may use whom no rule names. Default 500,000, so that
+    /// strangers cannot use up what the others need.
+    pub model_tokens_for_strangers: u64,
+    /// One reply of the model. Default 4,096; a model that reasons first may need more.
+    pub model_reply_tokens: u32,
+    /// One call of the model, with its retries. Default 120 seconds.
+    pub model_timeout_secs: u64,
+    /// Calls of the model at once. Default 8; more wait their turn.
+    pub model_calls_at_once: usize,
+    /// Calls of the model for one request. Default 12.
+    pub model_steps: u32,
+    /// Documents that one agent keeps learned routines and exchanges for. Default 256; those without
+    /// a routine go first, then those unused longest.
+    pub learned_protocols: usize,
+    /// The use of a learned routine at which the model first checks it. Default 25, and then at 4, 16
+    /// and every 64 times that. With 0 it never does.
+    pub routine_check_calls: u64,
 }
 
 impl Default for Limits {
@@ -86,6 +107,15 @@ impl Default for Limits {
             routine_skill_calls: 32,
             negotiation_rounds: 8,
             hops: 8,
+            model_tokens_per_day: 2_000_000,
+            model_tokens_per_caller: 200_000,
+            model_tokens_for_strangers: 500_000,
+            model_reply_tokens: 4096,
+            model_timeout_secs: 120,
+            model_calls_at_once: 8,
+            model_steps: 12,
+            learned_protocols: 256,
+            routine_check_calls: 25,
         }
     }
 }
@@ -101,6 +131,11 @@ impl Limits {
             ("routine_memory_bytes", self.routine_memory_bytes as u64, MIB..=4096 * MIB),
             ("routine_steps", self.routine_steps, 100_000..=1 << 40),
             ("negotiation_rounds", self.negotiation_rounds.into(), 2..=100),
+            ("model_reply_tokens", self.model_reply_tokens.into(), 64..=1_000_000),
+            ("model_timeout_secs", self.model_timeout_secs, 1..=86_400),
+            ("model_calls_at_once", self.model_calls_at_once as u64, 1..=1024),
+            ("model_steps", self.model_steps.into(), 2..=100),
+            ("learned_protocols", self.learned_protocols as u64, 1..=65_536),
         ];
         let Some((name, value, range)) = ranges.iter().find(|(_, value, range)| !range.contains(value))
         else {

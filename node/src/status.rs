@@ -3,10 +3,16 @@
 use std::sync::atomic::Ordering;
 
 use keryx_identity::Did;
-use keryx_messaging::Result;
+use keryx_messaging::{Code, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::{Service, agent::is_published, core::Core, net::Peer};
+use crate::{
+    Service,
+    agent::is_published,
+    core::Core,
+    model::{self, ModelStatus},
+    net::Peer,
+};
 
 /// Whether other nodes can dial this one, as its peers have found by trying.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,6 +55,8 @@ pub struct Status {
     pub agents: Vec<AgentStatus>,
     /// Protocol Documents that it has negotiated since it started.
     pub negotiations: u64,
+    /// Its model, if it has one.
+    pub model: Option<ModelStatus>,
     /// What its operator should know.
     pub warnings: Vec<String>,
 }
@@ -89,6 +97,16 @@ pub(crate) async fn status(core: &Core) -> Result<Status> {
     let (reachability, relays) = core.net.reachability().await?;
     let (reserved, mailboxes) =
         (core.net.reach.borrow().relays.clone(), core.hosts.mailboxes.borrow().clone());
+    let (agents, peers) = (core.agents.all(), core.net.connections.peer_count());
+    // A host that has turned every agent down keeps nothing.
+    let refuses = |peer: &_| {
+        agents.iter().all(|agent| {
+            agent.publication.lock().mailboxes.get(peer).is_some_and(|held| {
+                held.as_ref().is_err_and(|error| !error.retry() || error.code() == Code::MailboxFull)
+            })
+        })
+    };
+    let mailboxes: Vec<_> = mailboxes.into_iter().filter(|peer| !refuses(peer)).collect();
     let hosts = core.hosts.states().into_iter().map(|(peer, state)| HostStatus {
         peer_id: peer.to_string(),
         connected: state.connected,
@@ -97,7 +115,6 @@ pub(crate) async fn status(core: &Core) -> Result<Status> {
         problem: state.problem.map(|problem| problem.message().to_owned()),
     });
     let hosts: Vec<_> = hosts.collect();
-    let (agents, peers) = (core.agents.all(), core.net.connections.peer_count());
 
     let mut warnings: Vec<_> = hosts
         .iter()
@@ -122,10 +139,14 @@ pub(crate) async fn status(core: &Core) -> Result<Status> {
         let problems = [
             agent.retired().map(|reason| format!("is not served: {reason}")),
             agent.profile().warning.clone(),
+            (*agent.full_at.lock() == Some(agent.acknowledged.load(Ordering::Relaxed)))
+                .then(|| "has a full inbox or disk, so its mail waits: acknowledge some, or raise limits.inbox_bytes".into()),
         ];
         warnings
             .extend(problems.iter().flatten().map(|problem| format!("the agent {} {problem}", agent.name)));
     }
+    warnings
+        .extend(core.models.problem().map(|problem| format!("the last call of the model failed: {problem}")));
     let services = [(Service::Relay, "relay"), (Service::Mailbox, "mailbox")].into_iter();
     Ok(Status {
         peer_id: core.net.id.to_string(),
@@ -148,6 +169,7 @@ pub(crate) async fn status(core: &Core) -> Result<Status> {
             })
             .collect(),
         negotiations: core.negotiations.load(Ordering::Relaxed),
+        model: model::status(core),
         warnings,
     })
 }

@@ -1,8 +1,14 @@
 //! Background work that ends with the node, and the pace of its retries.
 
-use std::time::Duration;
+use std::{
+    collections::HashMap,
+    hash::Hash,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use keryx_messaging::{Code, Error, Result};
+use parking_lot::Mutex;
 use tokio::{runtime::Handle, time::Instant};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -71,6 +77,25 @@ impl Tasks {
 
 pub(crate) fn stopping() -> Error {
     Code::NodeNotRunning.because("the node is stopping, or no longer serves this agent")
+}
+
+/// A lock for each key, which exists while anyone wants it.
+pub(crate) struct Turns<K>(Mutex<HashMap<K, Weak<tokio::sync::Mutex<()>>>>);
+
+impl<K> Default for Turns<K> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<K: Hash + Eq> Turns<K> {
+    pub(crate) fn of(&self, key: K) -> Arc<tokio::sync::Mutex<()>> {
+        let mut turns = self.0.lock();
+        turns.retain(|_, turn| turn.strong_count() > 0);
+        let turn = turns.get(&key).and_then(Weak::upgrade).unwrap_or_default();
+        turns.insert(key, Arc::downgrade(&turn));
+        turn
+    }
 }
 
 /// Waits a quarter of the time that something has been failing, so a short outage ends quickly

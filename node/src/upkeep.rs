@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use keryx_identity::Timestamp;
 use keryx_messaging::{Result, inbox, mailbox, outbox};
 
-use crate::{core::Core, discovery::directory, mail, store::tables::CONTACTS};
+use crate::{core::Core, discovery::directory, learn::lessons, mail, store::tables::CONTACTS};
 
 /// How late a message may be seen to expire.
 const TIMERS: Duration = Duration::from_secs(1);
@@ -36,6 +36,7 @@ fn every<F: Future<Output = Result<()>> + Send + 'static>(
 
 async fn run_timers(core: Arc<Core>) -> Result<()> {
     core.links.sweep();
+    lessons::flush(&core).await?;
     run_timers_at(&core, Timestamp::now()).await
 }
 
@@ -72,6 +73,7 @@ async fn keep_house(core: Arc<Core>) -> Result<()> {
     let now = Timestamp::now();
     directory::expire(&core, now);
     core.watchers.sweep();
+    core.conversations.sweep();
     let tidied = core.store.write(move |txn| {
         let mut expired = Vec::new();
         CONTACTS.scan(txn, &(), &(), |did, row| {

@@ -91,6 +91,10 @@ pub(super) fn card(card: &Card) -> String {
         rows("Agent", [inline(&card.name)]),
         rows("DID", [card.did.to_string()]),
         rows("About", card.description.lines().map(inline)),
+        rows(
+            "Takes",
+            card.understands.then(|| "natural language (`keryx ask`) and tasks (`keryx call --task`)".into()),
+        ),
         rows("Skills", card.skills.iter().map(skill)),
         rows(
             "Protocols",
@@ -107,6 +111,8 @@ fn show(it: &Invocation, agent: &AgentInfo) -> Outcome {
         let published = if agent.published { "yes" } else { "not yet" };
         [
             vec![card(&agent.card)],
+            rows("Rules", agent.rules.iter().flat_map(|rules| rules.lines()).map(inline)),
+            rows("Bridge", agent.bridge.clone()),
             rows("Allows", allow),
             rows("Denies", deny),
             rows("Published", [published.into()]),
@@ -137,6 +143,8 @@ fn settings(args: AgentArgs) -> Result<AgentSettings> {
     Ok(AgentSettings {
         name: args.name,
         description: args.description,
+        rules: args.rules,
+        agora: args.agora,
         skills_file: skills_file.transpose()?,
         allow,
         ..AgentSettings::default()

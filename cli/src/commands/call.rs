@@ -1,15 +1,16 @@
-//! `keryx call`.
+//! `keryx call` and `keryx ask`.
 
 use futures::TryStreamExt;
-use keryx_gateway::api::{CallRequest, Outgoing, Protocol};
+use keryx_gateway::api::{AskRequest, CallRequest, Outgoing, Protocol};
 use keryx_node::{Answer, AnsweredBy, Code, Did, Hash, Result};
-use serde_json::{Value, value::RawValue};
+use serde_json::{Value, json, value::RawValue};
 
 use super::{Invocation, send};
 use crate::{
     args::CallArgs,
+    client::Request,
     input,
-    output::{Outcome, block, pretty},
+    output::{Outcome, block, inline, pretty},
 };
 
 pub(super) async fn run(it: &Invocation, args: CallArgs) -> Outcome {
@@ -20,12 +21,18 @@ pub(super) async fn run(it: &Invocation, args: CallArgs) -> Outcome {
             .because("--id, --ttl and --wait are for a call with --durable")
             .into());
     }
-    let (call, prose) = match args.protocol {
-        None => {
-            let request = json(input::argument(args.request.unwrap_or_else(|| "{}".into())).await?)?;
-            (CallRequest { to, skill: Some(args.first), protocol: None, request }, false)
+    let conversation = args.conversation.as_deref().map(str::parse).transpose()?;
+    let asked = |request| CallRequest { to, skill: None, protocol: None, request, task: None, conversation };
+    let (call, prose) = match (args.protocol, args.task) {
+        (None, Some(file)) => {
+            let task = Some(input::task(&file)?);
+            (CallRequest { task, ..asked(json(input::argument(args.first).await?)?) }, false)
         }
-        Some(hash) => {
+        (None, None) => {
+            let request = json(input::argument(args.request.unwrap_or_else(|| "{}".into())).await?)?;
+            (CallRequest { skill: Some(args.first), ..asked(request) }, false)
+        }
+        (Some(hash), _) => {
             let (hash, body) = (hash.parse::<Hash>()?, input::argument(args.first).await?);
             let document: Protocol = it
                 .timed(it.client()?.get(&["protocols", &hash.to_string()]))
@@ -37,7 +44,7 @@ pub(super) async fn run(it: &Invocation, args: CallArgs) -> Outcome {
             } else {
                 json(Value::from(utf8(body)?).to_string().into_bytes())?
             };
-            (CallRequest { to, skill: None, protocol: Some(hash), request }, !document.typed)
+            (CallRequest { protocol: Some(hash), ..asked(request) }, !document.typed)
         }
     };
     if args.durable {
@@ -48,29 +55,57 @@ pub(super) async fn run(it: &Invocation, args: CallArgs) -> Outcome {
         it.output.note("The reply will come to `keryx inbox`, with this id as its reply_to.");
         return Ok(());
     }
+    print(it, to, it.client()?.post(&["agents", &it.agent, "calls"], &call), prose, false).await
+}
+
+pub(super) async fn ask(it: &Invocation, did: &str, text: String, conversation: Option<String>) -> Outcome {
+    let (to, conversation) = (did.parse()?, conversation.as_deref().map(str::parse).transpose()?);
+    let asked = AskRequest { to, text: utf8(input::argument(text).await?)?, conversation };
+    print(it, to, it.client()?.post(&["agents", &it.agent, "asks"], &asked), true, true).await
+}
+
+/// In `prose`, a string is shown as it is. `with_text` adds the field `text`.
+async fn print(it: &Invocation, to: Did, request: Request, prose: bool, with_text: bool) -> Outcome {
     let spinner = it.output.spinner(format!("calling {to}"));
-    let replies = it.timed(it.client()?.post(&["agents", &it.agent, "calls"], &call)).lines::<Answer>().await;
+    let replies = it.timed(request).lines::<Answer>().await;
     drop(spinner);
     let (mut replies, mut last) = (replies?, None);
     while let Some(answer) = replies.try_next().await? {
-        it.output.item(&answer, |answer| match &answer.result {
-            Value::String(text) if prose => block(text, ""),
-            result => pretty(result),
+        let text = answer
+            .question
+            .as_ref()
+            .map(|question| question.text.as_str())
+            .or(answer.result.as_str().filter(|_| prose));
+        let mut line = json!(answer);
+        if with_text {
+            line["text"] = text.map_or_else(|| answer.result.to_string(), str::to_owned).into();
+        }
+        let options = answer.question.iter().flat_map(|question| &question.options);
+        let options: String = options.map(|option| format!("\n  - {}", inline(option))).collect();
+        it.output.item(&line, |_| {
+            text.map_or_else(|| pretty(&answer.result), |text| block(text, "")) + &options
         })?;
         last = Some(answer);
     }
-    it.output.note(&last.as_ref().map_or_else(|| "The stream ended with no reply.".into(), summary));
+    it.output
+        .note(&last.map_or_else(|| "The stream ended with no reply.".into(), |answer| summary(to, &answer)));
     Ok(())
 }
 
-fn summary(answer: &Answer) -> String {
+fn summary(to: Did, answer: &Answer) -> String {
     let by = if answer.answered_by == AnsweredBy::Routine { "a routine" } else { "a model" };
     let protocol = answer.protocol.map_or_else(String::new, |hash| format!(", protocol {hash}"));
     let negotiated = if answer.negotiated { " (negotiated just now)" } else { "" };
-    format!(
-        "answered by {by}, {} model calls, path {}{protocol}{negotiated}",
-        answer.model_calls, answer.path
-    )
+    let tokens = if answer.tokens > 0 { format!(" ({} tokens)", answer.tokens) } else { String::new() };
+    let calls =
+        format!("{} model call{}", answer.model_calls, if answer.model_calls == 1 { "" } else { "s" });
+    let verb = if answer.question.is_some() { "answer" } else { "go on" };
+    let lines = [
+        Some(format!("answered by {by}, {calls}{tokens}, path {}{protocol}{negotiated}", answer.path)),
+        answer.suggested_protocol.map(|hash| format!("suggested protocol {hash}")),
+        answer.conversation.map(|id| format!("{verb} with: keryx ask {to} --conversation {id} TEXT")),
+    ];
+    lines.into_iter().flatten().collect::<Vec<_>>().join("\n")
 }
 
 fn utf8(bytes: Vec<u8>) -> Result<String> {

@@ -5,6 +5,7 @@ mod call;
 mod file;
 mod inbox;
 mod protocol;
+mod routine;
 mod run;
 mod send;
 mod status;
@@ -65,6 +66,9 @@ pub(crate) async fn run(cli: Cli, output: Output) -> Outcome {
         Command::Outbox { id, command } => send::outbox(&it, id, command).await,
         Command::Inbox(args) => inbox::run(&it, args).await,
         Command::Call(args) => call::run(&it, args).await,
+        Command::Ask { did, text, conversation } => call::ask(&it, &did, text, conversation).await,
+        Command::Negotiate { did, task } => protocol::negotiate(&it, &did, &task).await,
+        Command::Routine(command) => routine::run(&it, command).await,
         Command::Protocol(command) => protocol::run(&it, command).await,
         Command::Backup { file } => {
             let (client, archive) = (it.client()?, Archive { file: input::absolute(&file)?, name: None });
@@ -85,10 +89,8 @@ pub(crate) async fn run(cli: Cli, output: Output) -> Outcome {
                 format!("Restored into {}.{kept} Start it with `keryx run`.", it.home.display())
             })
         }
-        Command::RoutineWorker => {
-            keryx_node::serve_routines();
-            Ok(())
-        }
+        // `main` has run it, before there was a runtime.
+        Command::RoutineWorker => Ok(()),
         Command::Demo { count_words: true } => demo::count_words(output).await,
         Command::Demo { count_words: false } => demo::run(output).await,
     }

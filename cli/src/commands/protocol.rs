@@ -1,8 +1,8 @@
 //! `keryx protocol`.
 
-use std::io::IsTerminal;
+use std::{io::IsTerminal, path::Path};
 
-use keryx_gateway::api::{NewProtocol, Protocol};
+use keryx_gateway::api::{NegotiateRequest, NewProtocol, Protocol};
 use keryx_node::{Hash, support};
 
 use super::{Invocation, status::rows};
@@ -28,7 +28,7 @@ pub(super) async fn run(it: &Invocation, command: ProtocolCommand) -> Outcome {
             )?;
             if new.routine.is_none() {
                 it.output.note(
-                    "It has no routine, so the agent cannot answer calls under it. Add one with --routine.",
+                    "It has no routine, so only a model can answer under it, until one is learned or given with --routine.",
                 );
             }
             Ok(())
@@ -55,6 +55,16 @@ pub(super) async fn run(it: &Invocation, command: ProtocolCommand) -> Outcome {
             it.output.item(&protocol, |_| block(text, ""))
         }
     }
+}
+
+pub(super) async fn negotiate(it: &Invocation, did: &str, task: &Path) -> Outcome {
+    let asked = NegotiateRequest { to: did.parse()?, task: input::task(task)? };
+    // The other side may have to ask its model.
+    let request = it
+        .client()?
+        .post(&["agents", &it.agent, "negotiations"], &asked)
+        .with("timeout", it.timeout.or(Some(180.0)));
+    it.output.item(&request.one().await?, hashes)
 }
 
 fn hashes(protocol: &Protocol) -> String {

@@ -2,7 +2,7 @@
 
 use std::{io::IsTerminal, path::PathBuf};
 
-use keryx_gateway::{LocalApi, api};
+use keryx_gateway::{AgoraBridge, LocalApi, PublicApi, api};
 use keryx_node::{Code, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
@@ -29,11 +29,17 @@ pub(super) async fn run(it: &Invocation, settings: Settings) -> Outcome {
 
     // Before the start, so that an early signal also stops the node cleanly.
     let stop = stop_signal()?;
-    let (builder, api_address) = settings.resolve(&it.home)?;
+    let (builder, endpoints) = settings.resolve(&it.home)?;
+    let builder = builder.bridge("agora", AgoraBridge::default());
     let node = builder.routine_worker(this_program()?, &["routine-worker"]).start().await?;
     let serve = async {
-        let api = LocalApi::start(node.clone(), api_address).await?;
-        let mut ready = api::Status { node: node.status().await?, api: api.url().into(), public: None };
+        let public = match endpoints.public {
+            Some(address) => Some(PublicApi::start(node.clone(), address, endpoints.fetch_from).await?),
+            None => None,
+        };
+        let api = LocalApi::start(node.clone(), endpoints.api, public.as_ref()).await?;
+        let url = public.as_ref().map(|public| public.url().into());
+        let mut ready = api::Status { node: node.status().await?, api: api.url().into(), public: url };
         // Its hosts have not been tried yet, so any word on them would mislead.
         if !it.output.json {
             (ready.node.hosts, ready.node.warnings) = (Vec::new(), Vec::new());

@@ -47,6 +47,24 @@ fn own(status: &Status) -> Vec<String> {
         rows("Addresses", node.addresses.iter().cloned()),
         rows("Serves", (!node.serves.is_empty()).then(|| node.serves.join(", "))),
         rows("API", [status.api.clone()]),
+        rows(
+            "Public",
+            status
+                .public
+                .as_ref()
+                .map(|url| format!("{url}/agora/NAME, for each agent that is open to anyone")),
+        ),
+        rows(
+            "Model",
+            node.model.as_ref().map(|model| {
+                format!(
+                    "{}  ({} of {} tokens used today)",
+                    inline(&model.name),
+                    model.tokens_today,
+                    model.tokens_per_day
+                )
+            }),
+        ),
     ];
     sections.concat()
 }

@@ -220,7 +220,14 @@ output = {{ type = "object", properties = {{ words = {{ type = "integer" }} }}, 
 
 async fn call(from: &Process, to: Did, request: Value) -> Result<Answer> {
     let request = to_raw_value(&request).map_err(|error| failed(&error.to_string()))?;
-    let call = CallRequest { to, skill: Some("count-words".into()), protocol: None, request };
+    let call = CallRequest {
+        task: None,
+        conversation: None,
+        to,
+        skill: Some("count-words".into()),
+        protocol: None,
+        request,
+    };
     from.client.post(&["agents", "default", "calls"], &call).one().await
 }
 

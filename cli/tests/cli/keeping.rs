@@ -71,6 +71,7 @@ fn an_agent_moves_with_its_rules_and_routines_and_stays_moved() {
         text(&old.ok(&["protocol", "add", "pd.md", "--routine", "routine.js", "--as", "counter"])["sha256"]);
     old.fails(&["agent", "export", "counter", "pd.md"], "invalid_input", "is something else");
     old.ok(&["agent", "export", "counter", "counter.agent"]);
+    old.fails(&["agent", "export", "default", "counter.agent"], "invalid_input", "another node or agent");
     old.stop();
     old.start(&LOOPBACK);
     old.fails(&["send", &alice.did(), "hi", "--as", "counter"], "not_found", "was exported");

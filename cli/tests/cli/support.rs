@@ -99,6 +99,7 @@ impl Node {
         let mut child = command
             .args(arguments)
             .env("SECRET_KEY", "hunter2")
+.env("KERYX_MODEL_KEY", "sk-model-key")
             .stdout(Stdio::piped())
             .stderr(log)
             .spawn()
@@ -115,6 +116,10 @@ impl Node {
         let addresses: Vec<_> = self.ready["addresses"].as_array().unwrap().iter().map(text).collect();
         let listen = addresses.iter().flat_map(|address| ["--listen", address]);
         self.start(&listen.chain(arguments.iter().copied()).collect::<Vec<_>>());
+    }
+
+    pub(crate) fn pid(&self) -> i32 {
+        self.child.as_ref().unwrap().id() as i32
     }
 
     pub(crate) fn signal(&self, signal: Signal) {
@@ -232,6 +237,12 @@ impl Node {
         let did = text(&self.ok(&["agent", "add", name, "--skills", "skills.toml", "--allow", allow])["did"]);
         self.published();
         did
+    }
+
+    /// The same, open to anyone, on a node that has no peer to publish it to.
+    pub(crate) fn add_alone(&self, name: &str, skills: &str) -> String {
+        self.write("skills.toml", skills);
+        text(&self.ok(&["agent", "add", name, "--skills", "skills.toml", "--allow", "anyone"])["did"])
     }
 
     pub(crate) fn await_inbox(&self, count: usize) -> Vec<Value> {

@@ -99,6 +99,8 @@ fn options(settings: &AgentSettings) -> Result<AgentOptions> {
     if let Some(description) = &settings.description {
         options = options.description(description);
     }
+    options = settings.rules.iter().fold(options, |options, rules| options.rules(rules));
+    options = settings.agora.iter().fold(options, |options, url| options.bridge("agora", url));
     settings
         .skills_file
         .iter()

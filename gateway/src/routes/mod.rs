@@ -1,6 +1,7 @@
 //! The routes of the local API.
 
 mod agents;
+mod calls;
 mod messages;
 mod network;
 
@@ -30,7 +31,11 @@ pub(crate) fn router() -> Router<Shared> {
         .route("/v1/agents/{agent}/protocols", post(agents::add_protocol))
         .route("/v1/agents/{agent}/protocols/{hash}", delete(agents::remove_protocol))
         .route("/v1/agents/{agent}/cards/{did}", get(network::describe))
-        .route("/v1/agents/{agent}/calls", post(network::call))
+        .route("/v1/agents/{agent}/calls", post(calls::call))
+        .route("/v1/agents/{agent}/asks", post(calls::ask))
+        .route("/v1/agents/{agent}/negotiations", post(calls::negotiate))
+        .route("/v1/agents/{agent}/routines", get(calls::routines))
+        .route("/v1/agents/{agent}/routines/{id}", get(calls::routine).post(calls::control))
         .route("/v1/agents/{agent}/outbox", get(messages::outbox).post(messages::send))
         .route("/v1/agents/{agent}/outbox/file", post(messages::send_file))
         .route("/v1/agents/{agent}/outbox/wait", post(messages::wait))
@@ -50,7 +55,7 @@ async fn status(State(shared): State<Shared>) -> Reply<api::Status> {
     Ok(Json(api::Status {
         node: shared.node.status().await?,
         api: shared.endpoint.url.clone(),
-        public: None,
+        public: shared.public.as_deref().map(Into::into),
     }))
 }
 

@@ -79,6 +79,10 @@ impl Arrival {
                 "the recipient takes messages of up to {} bytes (its limits.body_bytes)",
                 room.body
             )))
+        } else if content.weight()
+            > if matches!(self.admission, Admission::Allowed) { room.allowed } else { room.strangers }
+        {
+            Some(Code::TooLarge.because("the message is larger than the recipient's whole inbox (its limits.inbox_bytes or stranger_bytes)"))
         } else if size > room.file {
             Some(Code::TooLarge.because(format_args!(
                 "the recipient takes files of up to {} bytes (its limits.file_bytes)",

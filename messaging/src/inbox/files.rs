@@ -56,8 +56,8 @@ pub fn is_arriving(db: &dyn Read, agent: Did, id: MessageId) -> Result<bool> {
     Ok(TRANSFERS.get(db, &(agent, id))?.is_some())
 }
 
-/// Gives up a file that is still incomplete, and returns whether it was.
-pub(super) fn abandon(txn: &mut Txn<'_>, agent: Did, sender: Did, position: Position) -> Result<bool> {
+/// Gives up a file that is still incomplete, as it has expired or been withdrawn. Returns whether it was.
+pub fn abandon(txn: &mut Txn<'_>, agent: Did, sender: Did, position: Position) -> Result<bool> {
     let id = position.id(&sender, &agent);
     let Some((_, order, mail)) = transfer(txn, agent, id)? else { return Ok(false) };
     TRANSFERS.delete(txn, &(agent, id));

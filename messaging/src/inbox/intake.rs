@@ -14,7 +14,7 @@ use super::{
     owe,
 };
 use crate::{
-    Code, Error, Have, Message, MessageId, Outcome, Position, Receipt, Result, StreamId,
+    Code, Content, Error, Have, Message, MessageId, Outcome, Path, Position, Receipt, Result, StreamId,
     store::{Table, Txn},
 };
 
@@ -78,18 +78,29 @@ pub fn receive(
     let Arrival { from, to, path, .. } = *arrival;
     let mut desk = Desk::new(txn, to, from, now)?;
     let mut intake = Intake::default();
-    for message in messages {
+    for mut message in messages {
         let position = message.position;
         let refused = |reason| Receipt { position, outcome: Outcome::Refused(reason), path: Some(path) };
+        let mut refusal = arrival.refusal(desk.txn, &message, desk.totals.files)?;
         if let Some(known) = desk.known(position)? {
-            let receiving =
-                known.as_ref().is_some_and(|known| matches!(known.outcome, Outcome::Receiving(_)));
-            intake.receipts.extend(arrival.not_allowed().filter(|_| receiving).map(refused).or(known));
+            refusal = match known.as_ref().map(|known| &known.outcome) {
+                Some(Outcome::Receiving(_)) => arrival.not_allowed(),
+                // The cursor does not say why it stepped over a message.
+                Some(Outcome::Expired) => refusal,
+                _ => None,
+            };
+            intake.receipts.extend(refusal.map(refused).or(known));
             continue;
         }
-        if let Some(reason) = arrival.refusal(desk.txn, &message, desk.totals.files)? {
-            intake.receipts.push(refused(reason));
-            continue;
+        let void = refusal.is_some();
+        intake.receipts.extend(refusal.map(refused));
+        if void {
+            // A live sender links its later messages anew. One that is away cannot.
+            if path != Path::Mailbox || !matches!(arrival.admission, Admission::Allowed | Admission::Stranger)
+            {
+                continue;
+            }
+            message.content = Content::default();
         }
         let stranger = !matches!(arrival.admission, Admission::Allowed);
         let quota = if stranger { arrival.room.strangers } else { arrival.room.allowed };
@@ -101,11 +112,11 @@ pub fn receive(
             intake.deferred = Some(Code::StorageFull.because("the recipient's inbox or disk is full"));
             break;
         }
-        let mail = Mail { from, path, message, stranger };
+        let mail = Mail { from, path, message, stranger, void };
         match waits_for {
             Some(earlier) => desk.hold(earlier, &mail)?,
             None => {
-                intake.receipts.push(desk.take(&mail)?);
+                intake.receipts.extend(desk.take(&mail)?);
                 intake.released |= desk.release_after(position)?;
             }
         }
@@ -218,10 +229,11 @@ impl<'t, 'b> Desk<'t, 'b> {
         Ok(())
     }
 
-    /// Moves the cursor past a message whose turn it is, and delivers it unless it has expired.
-    fn take(&mut self, mail: &Mail) -> Result<Receipt> {
+    /// Moves the cursor past a message whose turn it is, and delivers it unless it has expired or
+    /// was refused.
+    fn take(&mut self, mail: &Mail) -> Result<Option<Receipt>> {
         let (message, position) = (&mail.message, mail.message.position);
-        let delivered = message.expires > self.now;
+        let delivered = message.expires > self.now && !mail.void;
         let mut cursor = self.cursor(position.stream)?;
         cursor.pass(position.sequence, delivered);
         let needed = message.link().until.clamp(self.now, self.now + LONGEST_WAIT) + DAY;
@@ -231,7 +243,7 @@ impl<'t, 'b> Desk<'t, 'b> {
         }
         CURSORS.put(self.txn, &(self.agent, self.sender, position.stream), &cursor);
         let outcome = if delivered { self.shelve(mail) } else { Outcome::Expired };
-        Ok(Receipt { position, outcome, path: Some(mail.path) })
+        Ok((!mail.void).then_some(Receipt { position, outcome, path: Some(mail.path) }))
     }
 
     fn shelve(&mut self, mail: &Mail) -> Outcome {
@@ -289,7 +301,7 @@ impl<'t, 'b> Desk<'t, 'b> {
         self.changed = true;
         if self.known(position)?.is_none() {
             let receipt = self.take(mail)?;
-            owe(self.txn, self.agent, self.sender, &[receipt], self.now)?;
+            owe(self.txn, self.agent, self.sender, receipt.as_slice(), self.now)?;
         }
         Ok(())
     }

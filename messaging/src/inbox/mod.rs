@@ -9,7 +9,7 @@ mod receipts;
 
 pub use admission::{Admission, Arrival, Room};
 pub use calls::{Pending, finish_call, next_call, start_call};
-pub use files::{Wanted, chunk_synced, is_arriving, wants};
+pub use files::{Wanted, abandon, chunk_synced, is_arriving, wants};
 pub use intake::{Intake, Swept, receive, sweep};
 use keryx_identity::{Did, Timestamp};
 use minicbor::{Decode, Encode};
@@ -45,6 +45,9 @@ pub struct Mail {
     pub message: Message,
     #[n(3)]
     stranger: bool,
+    /// It was refused, and is emptied. It only keeps its place, for the messages after it.
+    #[n(4)]
+    void: bool,
 }
 
 impl Mail {

@@ -182,7 +182,11 @@ pub fn enqueue(
             let cause = format!("this key already names message {id}, which has another body or recipient");
             return Err(Code::InvalidInput.because(cause));
         }
-        return entry(txn, from, id);
+        // A refusal that says to retry must let the same command do so.
+        let earlier = entry(txn, from, id)?;
+        if !earlier.reason.as_ref().is_some_and(Error::retry) {
+            return Ok(earlier);
+        }
     }
 
     if let Some(parent) = content.reply_to {
@@ -315,6 +319,7 @@ pub fn apply(txn: &mut Txn<'_>, from: Did, to: Did, receipts: &[Receipt], path: 
             Outcome::Processed => (State::Processed, None),
             Outcome::Refused(reason) => (State::Refused, Some(reason.clone())),
             Outcome::Expired => (State::Expired, None),
+            Outcome::Withdrawn => continue,
             Outcome::Receiving(_) => {
                 let key = (from, to, entry.order);
                 if let Some(file) = FILES.get(txn, &key)?.filter(|file| !file.accepted) {
@@ -340,10 +345,15 @@ pub fn apply(txn: &mut Txn<'_>, from: Did, to: Did, receipts: &[Receipt], path: 
 }
 
 /// Stops trying to deliver a message.
-pub fn cancel(txn: &mut Txn<'_>, from: Did, id: MessageId) -> Result<Entry> {
+pub fn cancel(txn: &mut Txn<'_>, from: Did, id: MessageId, now: Timestamp) -> Result<Entry> {
     let entry = entry(txn, from, id)?;
     if !entry.state.is_unsettled() {
         return Err(Code::InvalidInput.because(format_args!("message {id} is already {}", entry.state)));
+    }
+    // Or the part that has arrived would take up the recipient's quota until it expired.
+    if let Some(file) = FILES.get(txn, &(from, entry.to, entry.order))? {
+        let notice = Receipt { position: file.message.position, outcome: Outcome::Withdrawn, path: None };
+        inbox::owe(txn, from, entry.to, &[notice], now)?;
     }
     let entry = settle(txn, from, entry, State::Cancelled)?;
     advance_head(txn, from, entry.to)?;

@@ -9,6 +9,8 @@ struct Sent {
     number: u64,
     /// Cancelled, or with a life so short that it may expire: it need not arrive, or in its place.
     excused: bool,
+    /// The recipient must refuse it, and no later message may wait for it.
+    oversized: bool,
     stored: bool,
 }
 
@@ -21,9 +23,9 @@ pub(crate) struct Model {
 }
 
 impl Model {
-    pub(crate) fn queued(&mut self, id: MessageId, number: u64, excused: bool) {
+    pub(crate) fn queued(&mut self, id: MessageId, number: u64, brief: bool, oversized: bool) {
         assert!(self.sent.iter().all(|sent| sent.id != id), "an id was used twice");
-        self.sent.push(Sent { id, number, excused, stored: false });
+        self.sent.push(Sent { id, number, excused: brief || oversized, oversized, stored: false });
     }
 
     pub(crate) fn excuse(&mut self, id: MessageId) {
@@ -41,6 +43,7 @@ impl Model {
 
     /// A message is in the recipient's synced inbox.
     pub(crate) fn in_inbox(&mut self, order: u64, id: MessageId, number: u64) {
+        assert!(!self.find(id).oversized, "message {number} should have been refused");
         assert_eq!(self.find(id).number, number, "the body is not the one that was sent");
         assert!(
             self.arrived.insert(order, id).is_none_or(|before| before == id),
@@ -67,6 +70,7 @@ impl Model {
             State::Queued | State::Stored => true,
             State::Delivered => arrived,
             State::Processed => processed,
+            State::Refused => sent.oversized,
             State::Expired | State::Cancelled => sent.excused,
             _ => false,
         };

@@ -2,24 +2,54 @@
 
 mod sandbox;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-pub use sandbox::Script;
+pub use sandbox::Sandbox;
+use serde::{Deserialize, Serialize};
+
+use crate::learn::Mapping;
 
 /// How a Protocol Document is answered without a model. Routines never leave their node.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Routine {
-    /// The request goes to one skill and its reply comes back, with no interpreter in between.
-    Mapping {
-        /// The skill's name.
-        skill: String,
-    },
+    /// The request goes to the skill of this name as it is, and its reply comes back.
+    Skill(String),
+    /// Fields go to one skill and back, with no interpreter in between.
+    Mapping(Mapping),
     /// JavaScript in the sandbox.
     Script(Script),
 }
 
+/// JavaScript that defines `function handle(request, skills)`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Script(Arc<str>);
+
+impl Routine {
+    /// For a person to read: JavaScript, or JSON.
+    pub fn source(&self) -> String {
+        match self {
+            Self::Script(script) => script.source().into(),
+            Self::Mapping(mapping) => serde_json::json!(mapping).to_string(),
+            Self::Skill(_) => serde_json::json!(self).to_string(),
+        }
+    }
+}
+
+impl Script {
+    /// Wraps source text. [`Sandbox::check`] says whether it is usable.
+    pub fn new(source: &str) -> Self {
+        Self(source.into())
+    }
+
+    /// Its source text.
+    pub fn source(&self) -> &str {
+        &self.0
+    }
+}
+
 /// What one run of a [`Script`] may use.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SandboxLimits {
     /// Bytes of heap.
     pub memory: usize,
@@ -33,9 +63,12 @@ pub struct SandboxLimits {
     pub json_depth: usize,
 }
 
-/// Why a [`Script`] gave no reply. `E` is the error of a skill.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum RoutineError<E> {
+/// Why a [`Script`] gave no reply.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
+pub enum RoutineError {
+    /// It called `defer()`.
+    #[error("the routine left the request to the model")]
+    Deferred,
     /// It used up its steps or its time.
     #[error("the routine was stopped: it ran past its limit of steps (limits.routine_steps)")]
     Steps,
@@ -50,5 +83,5 @@ pub enum RoutineError<E> {
     Threw(String),
     /// A skill failed, and the routine did not catch that.
     #[error("{0}")]
-    Skill(E),
+    Skill(String),
 }

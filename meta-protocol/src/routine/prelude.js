@@ -1,8 +1,10 @@
-// Runs before each routine. Takes away the clock, the time zone and randomness, and returns the
-// function that calls the routine.
-(function () {
+// Sets up one routine's engine: takes away the clock, the time zone and randomness, and freezes the
+// rest. `body` evaluates the routine's source and returns its `handle`.
+(function (body, defer) {
   "use strict";
   const { parse, stringify } = JSON;
+  const { defineProperty, freeze, getOwnPropertyDescriptor, getPrototypeOf, isExtensible } = Object;
+  const { deleteProperty, ownKeys } = Reflect;
   const absent = (what) => () => {
     throw new TypeError(`a routine has no ${what}; take it from the request or a skill`);
   };
@@ -33,17 +35,79 @@
   delete proto.setYear;
   globalThis.Date = UtcDate;
 
-  return (handle, request, names, callSkill) => {
-    const skills = Object.create(null);
-    for (const name of names) {
-      skills[name] = (input) => parse(callSkill(name, stringify(input) ?? "{}"));
+  globalThis.defer = defer;
+  // These keep their values in the engine, where freezing does not reach.
+  delete Error.prepareStackTrace;
+  delete Error.stackTraceLimit;
+
+  // Assigning `error.name` or `counts.constructor` would fail once the prototype's own is frozen.
+  const errors = [Error, EvalError, RangeError, ReferenceError, SyntaxError, TypeError, URIError];
+  for (const { prototype } of [Object, Function, ...errors]) {
+    for (const key of ownKeys(prototype)) {
+      const { value, writable, configurable } = getOwnPropertyDescriptor(prototype, key);
+      if (!writable || !configurable) continue;
+      defineProperty(prototype, key, {
+        get: () => value,
+        set(own) {
+          defineProperty(this, key, { value: own, writable: true, enumerable: true, configurable: true });
+        },
+      });
     }
-    const text = (reply) => {
-      const json = stringify(reply);
-      if (json === undefined) throw new TypeError("handle returned nothing");
-      return json;
-    };
-    const reply = handle(parse(request), skills);
-    return reply instanceof Promise ? reply.then(text) : text(reply);
+  }
+
+  // Some prototypes hang from no global, and are reached only through a value of their kind.
+  const walker = [].values();
+  const pending = [
+    ...[body, function* () {}, async function () {}, async function* () {}],
+    ...[walker, ""[Symbol.iterator](), new Map().keys(), new Set().keys(), "".matchAll(/./g)],
+    ...[walker.map((item) => item), Iterator.from({ next() {} }), Iterator.concat?.(), Iterator.zip?.([])],
+  ];
+  const known = new Set(ownKeys(globalThis));
+  for (const key of known) {
+    pending.push(globalThis[key]);
+    defineProperty(globalThis, key, { value: globalThis[key], writable: false, configurable: false });
+  }
+  for (const frozen = new Set([globalThis]); pending.length > 0; ) {
+    const object = pending.pop();
+    if (Object(object) !== object || frozen.has(object)) continue;
+    frozen.add(freeze(object));
+    pending.push(getPrototypeOf(object));
+    for (const key of ownKeys(object)) {
+      const { value, get, set } = getOwnPropertyDescriptor(object, key);
+      pending.push(value, get, set);
+      try {
+        pending.push(get?.call(object));
+      } catch {
+        // Most getters of a prototype work only on its instances.
+      }
+    }
+  }
+
+  const find = () => {
+    const handle = body();
+    if (!handle) throw new TypeError("it must define function handle(request, skills)");
+    return handle;
   };
-})();
+  const text = (reply) => {
+    const json = stringify(reply);
+    if (json === undefined) throw new TypeError("handle returned nothing");
+    return json;
+  };
+  return {
+    load: () => void find(),
+    run(request, names, callSkill) {
+      const skills = Object.create(null);
+      for (const name of names) {
+        skills[name] = (input) => parse(callSkill(name, stringify(input) ?? "{}"));
+      }
+      const reply = find()(parse(request), skills);
+      return reply instanceof Promise ? reply.then(text) : text(reply);
+    },
+    // The global object stays open, since `total = 0` is common. Says whether it is as it was.
+    sweep() {
+      const keys = ownKeys(globalThis);
+      const swept = keys.length === known.size || keys.every((key) => known.has(key) || deleteProperty(globalThis, key));
+      return swept && isExtensible(globalThis) && getPrototypeOf(globalThis) === Object.prototype;
+    },
+  };
+});

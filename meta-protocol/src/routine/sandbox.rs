@@ -1,23 +1,24 @@
-//! JavaScript routines in QuickJS. Each run gets a new runtime, so nothing carries over.
+//! JavaScript routines in QuickJS. Each has an engine of its own, frozen so that no run leaves a
+//! trace for the next: a fresh engine would take many times as long as a run.
 
 use std::{
     cell::{Cell, RefCell},
-    fmt::Display,
     rc::Rc,
-    sync::Arc,
     time::Instant,
 };
 
 use rquickjs::{
-    CatchResultExt, CaughtError, Coerced, Context, Ctx, Exception, Function, Runtime,
+    CatchResultExt, CaughtError, Coerced, Context, Ctx, Exception, Function, Object, Persistent, Runtime,
     context::{EvalOptions, intrinsic},
     promise::MaybePromise,
 };
 use serde_json::Value;
 
-use super::{RoutineError, SandboxLimits};
+use super::{RoutineError, SandboxLimits, Script};
 use crate::json;
 
+/// Engines kept ready, at about 300 KiB each.
+const ENGINES: usize = 16;
 /// A quarter of the smallest thread stack that a caller is likely to run this on.
 const STACK_BYTES: usize = 512 * 1024;
 /// QuickJS asks whether to stop once in this many steps.
@@ -37,45 +38,48 @@ type Intrinsics = (
     intrinsic::Promise,
 );
 
-/// JavaScript that defines `function handle(request, skills)`.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Script(Arc<str>);
+/// Runs scripts on this thread.
+#[derive(Default)]
+pub struct Sandbox {
+    /// The latest used last.
+    engines: Vec<Engine>,
+}
+
+struct Engine {
+    /// What `prelude.js` returned. It must be dropped before the context.
+    entry: Persistent<Object<'static>>,
+    context: Context,
+    script: Script,
+    limits: SandboxLimits,
+    meter: Rc<Meter>,
+}
 
 /// What a run has left, shared with the engine's callbacks.
-struct Meter<E> {
+struct Meter {
     steps: Cell<u64>,
     deadline: Cell<Instant>,
     skill_calls: Cell<u32>,
     /// Once set, the run has failed whatever the script catches or returns.
-    stopped: RefCell<Option<RoutineError<E>>>,
-    skill_error: RefCell<Option<E>>,
+    stopped: RefCell<Option<RoutineError>>,
+    skill_error: RefCell<Option<String>>,
 }
 
-impl Script {
-    /// Wraps source text. [`Script::check`] says whether it is usable.
-    pub fn new(source: &str) -> Self {
-        Self(source.into())
+impl Sandbox {
+    /// Loads a script without calling it.
+    pub fn check(&mut self, script: &Script, limits: SandboxLimits) -> Result<(), RoutineError> {
+        self.with(script, limits, |_, entry, _| entry.get::<_, Function<'_>>("load")?.call(()))
     }
 
-    /// Its source text.
-    pub fn source(&self) -> &str {
-        &self.0
-    }
-
-    /// Loads the script without calling it.
-    pub fn check(&self, limits: SandboxLimits) -> Result<(), RoutineError<String>> {
-        self.load(limits, |_, _, _| Ok(String::new())).map(drop)
-    }
-
-    /// Runs `handle` on this thread, which blocks while `call_skill` does.
-    pub fn run<E: Display + 'static>(
-        &self,
-        request: &Value,
+    /// Runs `handle` on the JSON text `request`. The thread blocks while `call_skill` does.
+    pub fn run(
+        &mut self,
+        script: &Script,
+        request: &str,
         skills: Vec<String>,
         limits: SandboxLimits,
-        call_skill: impl Fn(&str, Value) -> Result<Value, E> + 'static,
-    ) -> Result<Value, RoutineError<E>> {
-        let reply = self.load(limits, |ctx, (invoke, handle), meter| {
+        call_skill: impl Fn(&str, Value) -> Result<Value, String> + 'static,
+    ) -> Result<Value, RoutineError> {
+        let reply: String = self.with(script, limits, |ctx, entry, meter| {
             let host = move |ctx: Ctx<'_>, name: String, input: String| {
                 let input = json::parse(input.as_bytes(), limits.json_depth).map_err(|error| {
                     Exception::throw_type(&ctx, &format!("the input for {name}: {error}"))
@@ -83,49 +87,81 @@ impl Script {
                 let reply = meter.skill_call(|| call_skill(&name, input));
                 reply.map(|reply| reply.to_string()).map_err(|cause| Exception::throw_message(&ctx, &cause))
             };
-            let host = Function::new(ctx.clone(), host)?;
-            invoke.call::<_, MaybePromise<'_>>((handle, request.to_string(), skills, host))?.finish()
+            let (run, host) = (entry.get::<_, Function<'_>>("run")?, Function::new(ctx.clone(), host)?);
+            run.call::<_, MaybePromise<'_>>((request, skills, host))?.finish()
         })?;
         json::parse(reply.as_bytes(), limits.json_depth)
             .map_err(|error| RoutineError::Threw(format!("its reply: {error}")))
     }
 
-    fn load<E: Display + 'static>(
-        &self,
+    fn with<T>(
+        &mut self,
+        script: &Script,
         limits: SandboxLimits,
-        then: impl for<'js> FnOnce(
-            &Ctx<'js>,
-            (Function<'js>, Function<'js>),
-            Rc<Meter<E>>,
-        ) -> rquickjs::Result<String>,
-    ) -> Result<String, RoutineError<E>> {
-        let runtime = Runtime::new().map_err(|_| RoutineError::Memory)?;
-        let context = Context::custom::<Intrinsics>(&runtime).map_err(|_| RoutineError::Memory)?;
-        let meter = Rc::new(Meter::new(limits));
-        let polled = meter.clone();
-        runtime.set_memory_limit(limits.memory);
-        runtime.set_max_stack_size(STACK_BYTES);
-        runtime.set_interrupt_handler(Some(Box::new(move || polled.should_stop())));
-
-        let outcome = context.with(|ctx| {
-            let run = || {
-                let invoke = ctx.eval(include_str!("prelude.js"))?;
-                let mut options = EvalOptions::default();
-                (options.strict, options.filename) = (false, Some("routine".into()));
-                ctx.eval_with_options::<(), _>(&*self.0, options)?;
-                let handle: Option<Function<'_>> =
-                    ctx.eval("typeof handle === 'function' ? handle : undefined")?;
-                let missing =
-                    || Exception::throw_message(&ctx, "it must define function handle(request, skills)");
-                then(&ctx, (invoke, handle.ok_or_else(missing)?), meter.clone())
-            };
-            run().catch(&ctx).map_err(|caught| meter.explain(caught))
-        });
-        meter.stopped.take().map_or(outcome, Err)
+        work: impl for<'js> FnOnce(&Ctx<'js>, &Object<'js>, Rc<Meter>) -> rquickjs::Result<T>,
+    ) -> Result<T, RoutineError> {
+        let ready =
+            self.engines.iter().position(|engine| engine.script == *script && engine.limits == limits);
+        let engine = ready.map_or_else(|| Engine::new(script, limits), |at| Ok(self.engines.remove(at)))?;
+        engine.meter.reset(limits);
+        let (output, clean) = engine.meter.run(&engine.context, |ctx| {
+            let entry = engine.entry.clone().restore(ctx)?;
+            Ok((
+                work(ctx, &entry, engine.meter.clone())?,
+                entry.get::<_, Function<'_>>("sweep")?.call::<_, bool>(())?,
+            ))
+        })?;
+        // An engine that failed, or holds anything of this run, is not used again.
+        if clean && !engine.context.runtime().is_job_pending() {
+            self.engines.drain(..self.engines.len().saturating_sub(ENGINES - 1));
+            self.engines.push(engine);
+        }
+        Ok(output)
     }
 }
 
-impl<E: Display> Meter<E> {
+impl Engine {
+    fn new(script: &Script, limits: SandboxLimits) -> Result<Self, RoutineError> {
+        let runtime = Runtime::new().map_err(|_| RoutineError::Memory)?;
+        let context = || Context::custom::<Intrinsics>(&runtime).map_err(|_| RoutineError::Memory);
+        let (trial, context, meter) = (context()?, context()?, Rc::new(Meter::new(limits)));
+        let (polled, deferring, source) = (meter.clone(), meter.clone(), script.source());
+        runtime.set_memory_limit(limits.memory);
+        runtime.set_max_stack_size(STACK_BYTES);
+        runtime.set_interrupt_handler(Some(Box::new(move || polled.should_stop())));
+        let options = || {
+            let mut options = EvalOptions::default();
+            (options.strict, options.filename) = (false, Some("routine".into()));
+            options
+        };
+        // What parses by itself cannot break out of the function around it. The throw keeps it from running.
+        meter.run(&trial, |ctx| {
+            match ctx.eval_with_options::<(), _>(format!("throw 0;{source}"), options()) {
+                Err(rquickjs::Error::Exception) => {
+                    let thrown = ctx.catch();
+                    if thrown.is_int() { Ok(()) } else { Err(ctx.throw(thrown)) }
+                }
+                other => other,
+            }
+        })?;
+        let entry = meter.run(&context, |ctx| {
+            let defer = move |ctx: Ctx<'_>| -> rquickjs::Result<()> {
+                deferring.stopped.borrow_mut().get_or_insert(RoutineError::Deferred);
+                Err(Exception::throw_message(&ctx, "deferred"))
+            };
+            // Called for each run, so that its top-level variables start afresh.
+            let body =
+                format!("() => {{{source}\n;return typeof handle === 'function' ? handle : undefined}}");
+            let body: Function<'_> = ctx.eval_with_options(body, options())?;
+            let prelude: Function<'_> = ctx.eval(include_str!("prelude.js"))?;
+            let entry: Object<'_> = prelude.call((body, Function::new(ctx.clone(), defer)?))?;
+            Ok(Persistent::save(ctx, entry))
+        })?;
+        Ok(Self { entry, context, script: script.clone(), limits, meter })
+    }
+}
+
+impl Meter {
     fn new(limits: SandboxLimits) -> Self {
         Self {
             steps: Cell::new(limits.steps),
@@ -134,6 +170,22 @@ impl<E: Display> Meter<E> {
             stopped: RefCell::new(None),
             skill_error: RefCell::new(None),
         }
+    }
+
+    fn reset(&self, limits: SandboxLimits) {
+        self.steps.set(limits.steps);
+        self.deadline.set(Instant::now() + limits.time);
+        self.skill_calls.set(limits.skill_calls);
+        self.skill_error.take();
+    }
+
+    fn run<T>(
+        &self,
+        context: &Context,
+        work: impl for<'js> FnOnce(&Ctx<'js>) -> rquickjs::Result<T>,
+    ) -> Result<T, RoutineError> {
+        let outcome = context.with(|ctx| work(&ctx).catch(&ctx).map_err(|caught| self.explain(caught)));
+        self.stopped.take().map_or(outcome, Err)
     }
 
     fn should_stop(&self) -> bool {
@@ -145,7 +197,7 @@ impl<E: Display> Meter<E> {
         stopped.is_some()
     }
 
-    fn skill_call(&self, call: impl FnOnce() -> Result<Value, E>) -> Result<Value, String> {
+    fn skill_call(&self, call: impl FnOnce() -> Result<Value, String>) -> Result<Value, String> {
         let Some(left) = self.skill_calls.get().checked_sub(1).filter(|_| self.stopped.borrow().is_none())
         else {
             return Err(self.stopped.borrow_mut().get_or_insert(RoutineError::SkillCalls).to_string());
@@ -154,10 +206,10 @@ impl<E: Display> Meter<E> {
         let started = Instant::now();
         let reply = call();
         self.deadline.set(self.deadline.get() + started.elapsed());
-        reply.map_err(|error| self.skill_error.borrow_mut().insert(error).to_string())
+        reply.map_err(|error| self.skill_error.borrow_mut().insert(error).clone())
     }
 
-    fn explain(&self, caught: CaughtError<'_>) -> RoutineError<E> {
+    fn explain(&self, caught: CaughtError<'_>) -> RoutineError {
         let (message, place) = match caught {
             CaughtError::Exception(exception) => (exception.message().unwrap_or_default(), exception.stack()),
             // With no room left even for an error object, QuickJS throws null.
@@ -177,7 +229,7 @@ impl<E: Display> Meter<E> {
         {
             return RoutineError::Memory;
         }
-        if let Some(error) = self.skill_error.take().filter(|error| error.to_string() == message) {
+        if let Some(error) = self.skill_error.take().filter(|error| *error == message) {
             return RoutineError::Skill(error);
         }
         let line = place

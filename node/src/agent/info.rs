@@ -25,6 +25,8 @@ pub struct Card {
     pub skills: Vec<SkillInfo>,
     /// The Protocol Documents that it serves besides those of its skills.
     pub protocols: Vec<ProtocolRef>,
+    /// Whether it takes natural language, and tasks in the caller's own shape.
+    pub understands: bool,
 }
 
 /// A skill on a [`Card`].
@@ -70,6 +72,10 @@ pub struct AgentInfo {
     pub deny: Vec<Who>,
     /// The file that its programs come from.
     pub skills_file: Option<String>,
+    /// What its model is told that it must and must not do.
+    pub rules: Option<String>,
+    /// The kind of bridge by which it stands for an outside server, if it does.
+    pub bridge: Option<String>,
 }
 
 impl Card {
@@ -87,6 +93,7 @@ impl Card {
         });
         Ok(Self {
             did: card.signer(),
+            understands: card.understands,
             name: card.name.clone(),
             description: card.description.clone(),
             skills: skills.collect::<Result<_>>()?,
@@ -107,6 +114,8 @@ pub(super) async fn describe_local(core: &Core, agent: &AgentState) -> Result<Ag
         published: is_published(core, agent, &relays),
         allow: settings.policy.allow.iter().cloned().collect(),
         deny: settings.policy.deny.iter().cloned().collect(),
+        rules: Some(profile.rules().to_owned()).filter(|rules| !rules.is_empty()),
+        bridge: settings.bridge.as_ref().map(|(kind, _)| kind.clone()),
         skills_file: settings.skills_file.as_ref().map(|(path, _)| path.clone()),
     })
 }

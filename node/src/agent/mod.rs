@@ -6,6 +6,7 @@ mod moving;
 mod outbox;
 mod policy;
 mod profile;
+mod protocol;
 mod registry;
 mod state;
 
@@ -25,14 +26,13 @@ pub(crate) use moving::{claim, give_up, make_way};
 pub(crate) use outbox::DEFAULT_TTL;
 pub use outbox::{Message, Progress, Sent};
 pub use policy::Who;
-pub(crate) use profile::{Parts, Profile, Protocol, Served, Settings, interface_of, list_names};
+pub(crate) use profile::{Parts, Profile, ServedSkill, Settings, interface_of, list_names};
+pub(crate) use protocol::Protocol;
 pub(crate) use registry::{Agents, DEFAULT, create, load_all, remove};
-use serde_json::Value;
 pub(crate) use state::AgentState;
 
 use crate::{
-    Call, Node, Skill,
-    call::{self, Target},
+    Node, Skill, call,
     core::Core,
     discovery::{documents, prekeys},
     link::Session,
@@ -52,6 +52,8 @@ pub struct AgentOptions {
     description: Option<String>,
     skills_file: Option<PathBuf>,
     allow: Vec<Who>,
+    rules: Option<String>,
+    bridge: Option<(String, String)>,
 }
 
 impl AgentOptions {
@@ -64,6 +66,19 @@ impl AgentOptions {
     /// Serves the programs of a skills file. It is read now, and again at each start of the node.
     pub fn skills_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.skills_file = Some(path.into());
+        self
+    }
+
+    /// Tells its model what it must and must not do. Routines are written from these rules too. They
+    /// guide the model, and do not limit who may call a skill.
+    pub fn rules(mut self, rules: &str) -> Self {
+        self.rules = Some(rules.into());
+        self
+    }
+
+    /// Has it stand for an outside server, through the [bridge](crate::Builder::bridge) of this kind.
+    pub fn bridge(mut self, kind: &str, server: &str) -> Self {
+        self.bridge = Some((kind.into(), server.into()));
         self
     }
 
@@ -85,6 +100,14 @@ impl AgentOptions {
             parts.settings.skills_file = Some((name.into(), source));
         }
         parts.settings.description = self.description.or(parts.settings.description.take());
+        parts.settings.rules = self.rules.or(parts.settings.rules.take());
+        if let Some((kind, server)) = self.bridge {
+            let bridge = core.config.bridges.get(&kind);
+            bridge
+                .ok_or_else(|| Code::InvalidInput.because(format_args!("this node has no {kind:?} bridge")))?
+                .check(&server)?;
+            parts.settings.bridge = Some((kind, server));
+        }
         for who in self.allow {
             parts.settings.policy.deny.remove(&who);
             parts.settings.policy.allow.insert(who);
@@ -158,26 +181,36 @@ impl Agent {
     /// Serves a skill until the node stops, in place of any other of that name.
     pub async fn serve(&self, skill: Skill) -> Result<()> {
         self.edit(|_, parts| {
-            parts.from_code.insert(skill.interface.name.clone(), Served::new(skill)?);
+            parts.from_code.insert(skill.interface.name.clone(), ServedSkill::new(skill)?);
             Ok(())
         })
         .await
     }
 
     /// Serves a Protocol Document, and offers it to the network under its hash. `routine` is
-    /// JavaScript that defines `function handle(request, skills)`.
+    /// JavaScript that defines `function handle(request, skills)`. Without one the model answers,
+    /// until a routine has been learned.
     pub async fn add_protocol(&self, document: &Document, routine: Option<&str>) -> Result<()> {
         let (source, script) = (routine.map(str::to_owned), routine.map(Script::new));
         if let Some(script) = &script {
             call::check_routine(self.core(), script).await?;
         }
         let (hash, served) = (document.hash(), document.clone());
-        let protocol =
-            self.core().tasks.blocking(move || Protocol::new(served, script.map(Routine::Script))).await?;
+        let imports = documents::imports(self.core(), document, None).await?;
+        let texts = imports.iter().map(|import| import.text().to_owned()).collect();
+        let protocol = self
+            .core()
+            .tasks
+            .blocking(move || Protocol::new(served, imports, script.map(Routine::Script)))
+            .await?;
+        for import in &protocol.imports {
+            documents::keep(self.core(), import, |_| ()).await?;
+        }
         documents::keep(self.core(), document, |_| ()).await?;
         self.edit(move |_, parts| {
             parts.added.insert(hash, protocol);
             parts.settings.protocols.insert(hash, source);
+            parts.settings.imports.insert(hash, texts);
             Ok(())
         })
         .await
@@ -187,21 +220,12 @@ impl Agent {
     pub async fn remove_protocol(&self, hash: Hash) -> Result<()> {
         self.edit(move |_, parts| {
             parts.settings.protocols.remove(&hash);
+            parts.settings.imports.remove(&hash);
             parts.added.remove(&hash).map(drop).ok_or_else(|| {
                 Code::NotFound.because(format_args!("the agent was not given the protocol {hash}"))
             })
         })
         .await
-    }
-
-    /// Calls another agent's skill. The first call negotiates its Protocol Document.
-    pub fn call(&self, to: Did, skill: &str, request: Value) -> Call {
-        Call::new(self.clone(), to, Target::Skill(skill.into()), request)
-    }
-
-    /// Calls another agent under a Protocol Document. Under a prose-only one, `request` is a string.
-    pub fn call_protocol(&self, to: Did, protocol: Hash, request: Value) -> Call {
-        Call::new(self.clone(), to, Target::Protocol(protocol), request)
     }
 
     /// Asks another agent for its card.
@@ -248,7 +272,7 @@ impl Agent {
             let current = state.profile();
             let mut parts = Parts::clone(&current);
             change(&core, &mut parts)?;
-            Profile::new(parts, &state.secrets().key, current.revision + 1)
+            Profile::new(&core, parts, &state.secrets().key, current.revision + 1)
         });
         let (next, state, did) = (build.await?, self.state.clone(), self.did());
         let settings = next.settings.clone();

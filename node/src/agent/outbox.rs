@@ -203,8 +203,11 @@ impl Agent {
     pub async fn cancel(&self, id: MessageId) -> Result<Sent> {
         let (from, core, state) = (self.did(), self.core().clone(), self.state.clone());
         let cancel = self.core().store.write_then(
-            move |txn| outbox::cancel(txn, from, id),
-            move |entry| mail::changed(&core, &state, std::slice::from_ref(entry)),
+            move |txn| outbox::cancel(txn, from, id, Timestamp::now()),
+            move |entry| {
+                mail::changed(&core, &state, std::slice::from_ref(entry));
+                mail::wake(&core, &state, entry.to);
+            },
         );
         Ok(self.sent_from(&cancel.await?))
     }
@@ -256,8 +259,7 @@ impl Agent {
     }
 
     fn sent_from(&self, entry: &Entry) -> Sent {
-        let waiting =
-            || (entry.state == State::Queued).then(|| self.state.couriers.problem(&entry.to)).flatten();
+        let waiting = || entry.state.is_unsettled().then(|| self.state.couriers.problem(&entry.to)).flatten();
         let reason = entry.reason.as_ref().map(|reason| reason.message().to_owned()).or_else(waiting);
         let progress = entry.file.map(|(_, total)| {
             let moved = || self.state.couriers.progress(&entry.to, &entry.id).min(total);

@@ -9,11 +9,11 @@ use std::{
 use keryx_discovery::{Card, CardProtocol, CardSkill};
 use keryx_identity::{AgentKey, Hash, Signed};
 use keryx_messaging::{Code, Error, Result};
-use keryx_meta_protocol::{Document, Interface, Routine, Schema, json};
+use keryx_meta_protocol::{Interface, Routine, json, prompts::Brief};
 use minicbor::{Decode, Encode};
 
-use super::policy::Policy;
-use crate::{Skill, config::check_name, discovery::documents, skill::file::Skills};
+use super::{Protocol, policy::Policy};
+use crate::{Skill, config::check_name, core::Core, discovery::documents, skill::file::Skills};
 
 /// Leaves a client's parser room for the card around it.
 const SCHEMA_DEPTH: usize = 120;
@@ -39,47 +39,43 @@ pub(crate) struct Settings {
     /// Why this node has given the agent up to another.
     #[n(5)]
     pub(crate) moved: Option<String>,
-}
-
-/// A document, ready to be served.
-pub(crate) struct Protocol {
-    pub(crate) document: Document,
-    /// For the request and the reply.
-    pub(crate) schemas: Option<(Schema, Schema)>,
-    pub(crate) routine: Option<Routine>,
-}
-
-impl Protocol {
-    pub(crate) fn new(document: Document, routine: Option<Routine>) -> Result<Arc<Self>> {
-        let compile = |which, schema| {
-            Schema::compile(schema).map_err(|error| {
-                Code::InvalidInput.because(format_args!("the {which} schema was refused: {error}"))
-            })
-        };
-        let schemas = document.schemas().map(|schemas| {
-            Ok::<_, Error>((compile("input", &schemas.request)?, compile("output", &schemas.reply)?))
-        });
-        Ok(Arc::new(Self { schemas: schemas.transpose()?, document, routine }))
-    }
+    /// What its model must and must not do.
+    #[n(6)]
+    pub(crate) rules: Option<String>,
+    /// The kind of bridge and the server that it stands for.
+    #[n(7)]
+    pub(crate) bridge: Option<(String, String)>,
+    /// For each added document, the texts of those that it imports.
+    #[n(8)]
+    pub(crate) imports: BTreeMap<Hash, Vec<String>>,
 }
 
 /// A skill with the document that it renders to.
-pub(crate) struct Served {
+pub(crate) struct ServedSkill {
     pub(crate) skill: Skill,
     pub(crate) protocol: Arc<Protocol>,
 }
 
-impl Served {
+impl ServedSkill {
     pub(crate) fn new(skill: Skill) -> Result<Arc<Self>> {
         let name = skill.interface.name.clone();
         check_name("a skill", &name)?;
         let document = skill.interface.render().map_err(documents::invalid);
         let protocol = document
-            .and_then(|document| Protocol::new(document, Some(Routine::Mapping { skill: name.clone() })));
+            .and_then(|document| Protocol::new(document, Vec::new(), Some(Routine::Skill(name.clone()))));
         Ok(Arc::new(Self {
             protocol: protocol.map_err(|error| error.about(format_args!("the skill {name}")))?,
             skill,
         }))
+    }
+
+    /// To a model or a routine, the replies of a stream come as one array.
+    pub(crate) fn interface_as_tool(&self) -> Interface {
+        let mut interface = self.skill.interface.clone();
+        if self.skill.streams {
+            interface.output = serde_json::json!({"type": "array", "items": interface.output});
+        }
+        interface
     }
 }
 
@@ -89,19 +85,28 @@ pub(crate) struct Parts {
     pub(crate) settings: Settings,
     pub(crate) from_file: Skills,
     /// Given by the program that embeds the node, anew at each start.
-    pub(crate) from_code: BTreeMap<String, Arc<Served>>,
+    pub(crate) from_code: BTreeMap<String, Arc<ServedSkill>>,
     pub(crate) added: BTreeMap<Hash, Arc<Protocol>>,
     /// What went wrong when the agent was loaded.
     pub(crate) warning: Option<String>,
 }
 
+impl Parts {
+    pub(crate) fn rules(&self) -> &str {
+        self.settings.rules.as_deref().or(self.from_file.rules.as_deref()).unwrap_or("").trim()
+    }
+}
+
 pub(crate) struct Profile {
     parts: Parts,
     pub(crate) revision: u64,
-    pub(crate) skills: BTreeMap<String, Arc<Served>>,
+    pub(crate) skills: BTreeMap<String, Arc<ServedSkill>>,
     pub(crate) protocols: HashMap<Hash, Arc<Protocol>>,
     pub(crate) card: Signed<Card>,
     pub(crate) card_hash: Hash,
+    pub(crate) rules_hash: Hash,
+    /// For each superseded document, the added one that says so.
+    successors: HashMap<Hash, Hash>,
 }
 
 impl std::ops::Deref for Profile {
@@ -113,7 +118,7 @@ impl std::ops::Deref for Profile {
 }
 
 impl Profile {
-    pub(crate) fn new(parts: Parts, key: &AgentKey, revision: u64) -> Result<Arc<Self>> {
+    pub(crate) fn new(core: &Core, parts: Parts, key: &AgentKey, revision: u64) -> Result<Arc<Self>> {
         let all = parts.from_file.skills.iter().chain(parts.from_code.values());
         let skills: BTreeMap<_, _> =
             all.map(|served| (served.skill.interface.name.clone(), served.clone())).collect();
@@ -141,16 +146,43 @@ impl Profile {
                 .unwrap_or_default(),
             skills: skills.values().map(|served| card_skill(&served.skill)).collect(),
             protocols: parts.added.iter().map(listed).collect(),
+            understands: core.config.model.is_some() || parts.settings.bridge.is_some(),
         };
         let card = Signed::new(key, card);
         if card.bytes().len() > Card::MAX_BYTES {
             return Err(Code::TooLarge
                 .because("the agent's card would be over 1 MiB; split its skills among several agents"));
         }
-        Ok(Arc::new(Self { parts, revision, skills, protocols, card_hash: card.hash(), card }))
+        let replaced = |(hash, added): (&Hash, &Arc<Protocol>)| {
+            added.document.supersedes().into_iter().map(|old| (old, *hash)).collect::<Vec<_>>()
+        };
+        let (successors, rules_hash) =
+            (parts.added.iter().flat_map(replaced).collect(), Hash::of(parts.rules().as_bytes()));
+        Ok(Arc::new(Self {
+            parts,
+            revision,
+            skills,
+            protocols,
+            card_hash: card.hash(),
+            card,
+            rules_hash,
+            successors,
+        }))
     }
 
-    pub(crate) fn skill(&self, name: &str) -> Result<&Served> {
+    pub(crate) fn brief(&self) -> Brief<'_> {
+        Brief { description: &self.card.description, rules: self.rules() }
+    }
+
+    /// The newest document that supersedes this one. Only the operator's count: a caller's could
+    /// claim to replace anything. Hashes make a circle impossible.
+    pub(crate) fn successor(&self, hash: &Hash) -> Option<&Arc<Protocol>> {
+        let newest =
+            std::iter::successors(self.successors.get(hash), |hash| self.successors.get(hash)).last();
+        self.protocols.get(newest?)
+    }
+
+    pub(crate) fn skill(&self, name: &str) -> Result<&ServedSkill> {
         self.skills
             .get(name)
             .map(Arc::as_ref)
@@ -169,7 +201,7 @@ impl Profile {
 
     /// Whether answering twice under a protocol is harmless. A script's effects are unknown.
     pub(crate) fn is_idempotent(&self, hash: &Hash) -> bool {
-        matches!(self.routine(hash), Ok((_, Routine::Mapping { skill })) if self.skill(skill).is_ok_and(|served| served.skill.idempotent))
+        matches!(self.routine(hash), Ok((_, Routine::Skill(skill))) if self.skill(skill).is_ok_and(|served| served.skill.idempotent))
     }
 
     fn not_understood(&self, cause: impl Display) -> Error {

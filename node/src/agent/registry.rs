@@ -136,15 +136,20 @@ pub(super) fn load(
         let text = DOCUMENTS.get(db, hash)?.ok_or_else(|| {
             Code::Internal.because(format_args!("the database has lost the document {hash}"))
         })?;
+        let imports =
+            settings.imports.get(hash).into_iter().flatten().map(|text| documents::parse(text.as_bytes()));
         let routine = source.as_deref().map(|source| Routine::Script(Script::new(source)));
-        parts.added.insert(*hash, Protocol::new(documents::parse(&text)?, routine)?);
+        parts.added.insert(
+            *hash,
+            Protocol::new(documents::parse(&text)?, imports.collect::<Result<_>>()?, routine)?,
+        );
     }
     parts.settings = settings;
     let record = OWN_RECORDS.get(db, &secrets.key.did())?.and_then(|bytes| Signed::from_trusted(bytes).ok());
     let known = record
         .and_then(|record| Known::new(record, Scope::Loopback).ok())
         .filter(|known| known.record.network == core.config.network);
-    let profile = Profile::new(parts, &secrets.key, 0)?;
+    let profile = Profile::new(core, parts, &secrets.key, 0)?;
     Ok(AgentState::new(secrets, profile, known, core.tasks.child()))
 }
 
@@ -177,8 +182,12 @@ pub(crate) async fn create(core: &Arc<Core>, parts: Parts) -> Result<Arc<AgentSt
         )));
     }
     let secrets = Secrets::generate();
-    let agent =
-        AgentState::new(secrets.clone(), Profile::new(parts, &secrets.key, 0)?, None, core.tasks.child());
+    let agent = AgentState::new(
+        secrets.clone(),
+        Profile::new(core, parts, &secrets.key, 0)?,
+        None,
+        core.tasks.child(),
+    );
     // The key first: a crash in between leaves a stray file, and never an agent without its key.
     let (shared, did) = (core.clone(), agent.did);
     core.tasks.blocking(move || shared.home.save_secrets(&secrets)).await?;

@@ -5,8 +5,9 @@ use std::{
     sync::{Arc, OnceLock, atomic::AtomicU64},
 };
 
+use hashlink::LruCache;
 use keryx_discovery::AgentRecord;
-use keryx_identity::{Blob, Did, Signed};
+use keryx_identity::{Blob, Did, Hash, Signed};
 use keryx_messaging::{Code, Result};
 use libp2p::PeerId;
 use parking_lot::{Mutex, RwLock};
@@ -14,12 +15,15 @@ use tokio::sync::{Notify, watch};
 
 use super::Profile;
 use crate::{
-    call::Agreements,
     discovery::Known,
     home::Secrets,
+    learn::{Remote, lessons::Lessons},
     mail::{Couriers, Waiters},
+    negotiation::agree::Agreements,
     tasks::{Tasks, stopping},
 };
+
+const REMOTES: usize = 64;
 
 pub(crate) struct AgentState {
     pub(crate) name: String,
@@ -37,9 +41,14 @@ pub(crate) struct AgentState {
     pub(crate) inbox: watch::Sender<()>,
     /// Counts acknowledgements, each of which may make room for waiting mail.
     pub(crate) acknowledged: AtomicU64,
+    /// That count, when an allowed sender's mail last found no room.
+    pub(crate) full_at: Mutex<Option<u64>>,
     pub(crate) outbox: Waiters,
     pub(crate) couriers: Couriers,
     pub(crate) agreements: Agreements,
+    pub(crate) lessons: Lessons,
+    /// By peer and task, the skills that this agent's own model and routines call.
+    pub(crate) remotes: Mutex<LruCache<(Did, Hash), Arc<Remote>>>,
     keys: RwLock<Keys>,
     retired: OnceLock<String>,
 }
@@ -78,9 +87,12 @@ impl AgentState {
             doubted: Notify::new(),
             inbox: watch::Sender::new(()),
             acknowledged: AtomicU64::new(0),
+            full_at: Mutex::default(),
             outbox: Waiters::default(),
             couriers: Couriers::default(),
             agreements: Agreements::default(),
+            lessons: Lessons::default(),
+            remotes: Mutex::new(LruCache::new(REMOTES)),
             keys: RwLock::new(Keys { secrets: Arc::new(secrets), prekey: OnceLock::new() }),
             retired: OnceLock::new(),
         })
@@ -92,6 +104,16 @@ impl AgentState {
 
     pub(crate) fn secrets(&self) -> Arc<Secrets> {
         self.keys.read().secrets.clone()
+    }
+
+    /// What its contacts show its mailboxes.
+    pub(crate) fn deposit_token(&self) -> Hash {
+        Hash::tagged("keryx/deposit-token", &[self.secrets().key.seed()])
+    }
+
+    /// The token, for a peer that it allows by DID.
+    pub(crate) fn token_for(&self, peer: Did) -> Option<Hash> {
+        self.profile().settings.policy.allow.contains(&peer.into()).then(|| self.deposit_token())
     }
 
     pub(crate) fn replace_secrets(&self, secrets: Secrets) {

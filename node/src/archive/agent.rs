@@ -28,7 +28,11 @@ use crate::{
 pub(crate) async fn export(core: &Arc<Core>, name: &str, path: PathBuf) -> Result<Did> {
     let _changing = core.agents.changing.lock().await;
     let (agent, for_file) = (core.agents.named(name)?, path.clone());
-    let mut writer = core.tasks.blocking(move || Writer::create(&for_file, Kind::Agent)).await?;
+    let key = core.home.secrets_path(agent.did);
+    let mut writer = core
+        .tasks
+        .blocking(move || Writer::create(&for_file, Kind::Agent, |name, _| key.ends_with(name)))
+        .await?;
     let reason = format!(
         "{} to {}; import that file on the node that should serve it",
         agent::EXPORTED,

@@ -1,13 +1,14 @@
 //! Backing up a running node, and restoring a stopped one.
 
 use std::{
+    ffi::OsStr,
     fs,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use keryx_identity::Timestamp;
-use keryx_messaging::Result;
+use keryx_messaging::{Result, inbox};
 
 use super::{
     Rows, add_files,
@@ -29,7 +30,9 @@ pub(crate) async fn write(core: &Arc<Core>, path: PathBuf) -> Result<()> {
     // No agent may lose its key between the snapshot and the copy.
     let (changing, shared) = (core.agents.changing.clone().lock_owned().await, core.clone());
     let copy = core.store.read(move |db| {
-        let (mut writer, home) = (Writer::create(&path, Kind::Backup)?, &shared.home);
+        let (home, key) = (&shared.home, shared.home.path().join("keys/node.key"));
+        let is_ours = |_: &str, bytes: &[u8]| fs::read(&key).is_ok_and(|own| own == bytes);
+        let mut writer = Writer::create(&path, Kind::Backup, is_ours)?;
         ["keys/node.key", "keryx.toml"]
             .iter()
             .try_for_each(|name| writer.file(home.path(), &home.path().join(name)))?;
@@ -68,8 +71,8 @@ fn restore_now(home: &Path, backup: &Path, tasks: Tasks) -> Result<Option<PathBu
             absent_is_none(fs::rename(home.path().join(name), aside.join(name)))?;
             fs::rename(staged.path().join(name), home.path().join(name))?;
         }
-        merge(&staged.path().join("files"), &home.path().join("files"))?;
-        if !had_node && !aside.join("keryx.toml").exists() {
+        merge(&staged.path().join("files"), &home.path().join("files"), &aside.join("files"))?;
+        if !had_node && ["keryx.toml", "files"].iter().all(|name| !aside.join(name).exists()) {
             fs::remove_dir_all(&aside)?;
         }
         fs::File::open(home.path())?.sync_all()
@@ -93,16 +96,29 @@ fn unpack(reader: &mut Reader, staged: &Home, store: &Store) -> Result<()> {
         let mut secrets = staged.secrets(did)?;
         secrets.prekeys.rekey(Timestamp::now());
         staged.save_secrets(&secrets)?;
+        // Any call that was waiting may have run since.
+        let mut start = 0;
+        while let Some(order) = futures::executor::block_on(store.write(move |txn| {
+            Ok(inbox::next_call(txn, did, start)?
+                .inspect(|call| inbox::start_call(txn, did, call))
+                .map(|call| call.order))
+        }))? {
+            start = order + 1;
+        }
     }
     Ok(())
 }
 
-/// Moves files into a tree. One that is there already is the same file, and at least as complete.
-fn merge(from: &Path, to: &Path) -> std::io::Result<()> {
-    match (from.exists(), to.exists()) {
-        (true, false) => fs::rename(from, to),
-        (true, true) if from.is_dir() => fs::read_dir(from)?
-            .try_for_each(|entry| entry.and_then(|entry| merge(&entry.path(), &to.join(entry.file_name())))),
-        _ => Ok(()),
+/// Moves files into a tree. The database says how much of each has arrived, so one that is there
+/// already, and may hold less or more, goes `aside`.
+fn merge(from: &Path, to: &Path, aside: &Path) -> std::io::Result<()> {
+    if from.is_dir() && to.exists() {
+        let inner = |name: &OsStr| merge(&from.join(name), &to.join(name), &aside.join(name));
+        return fs::read_dir(from)?.try_for_each(|entry| inner(&entry?.file_name()));
     }
+    if from.exists() && to.exists() {
+        aside.parent().map_or(Ok(()), fs::create_dir_all)?;
+        fs::rename(to, aside)?;
+    }
+    absent_is_none(fs::rename(from, to)).map(drop)
 }

@@ -51,16 +51,17 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub(super) fn create(path: &Path, kind: Kind) -> Result<Self> {
-        // An older archive of the same kind may be replaced; any other file is somebody's work.
-        if path.exists()
-            && Reader::open(path, kind).is_err()
-            && path.metadata().is_ok_and(|file| file.len() > 0)
-        {
-            return Err(Code::InvalidInput.because(format_args!(
-                "{} exists and is something else; choose another name",
-                path.display()
-            )));
+    /// `is_ours` is given the name and bytes of the key with which an archive at `path` starts.
+    pub(super) fn create(path: &Path, kind: Kind, is_ours: impl FnOnce(&str, &[u8]) -> bool) -> Result<Self> {
+        // Only an older archive of the same node or agent may be replaced: another may hold an only key.
+        if path.metadata().is_ok_and(|file| file.len() > 0) {
+            let first = Reader::open(path, kind).and_then(|mut reader| reader.next());
+            if !matches!(&first, Ok(Some(Item::Piece(name, 0, bytes))) if is_ours(name, bytes)) {
+                return Err(Code::InvalidInput.because(format_args!(
+                    "{} exists and is something else, or of another node or agent; choose another name",
+                    path.display()
+                )));
+            }
         }
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         let mut output =

@@ -1,36 +1,24 @@
-//! Making a call.
+//! A call, as a program sets it up and reads its replies.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures::{
     StreamExt,
     future::BoxFuture,
     stream::{self, BoxStream},
 };
-use keryx_discovery::Card;
-use keryx_identity::{Did, Hash, Signed};
-use keryx_messaging::{Code, Error, Path, Result};
+use keryx_identity::{Did, Hash};
+use keryx_messaging::{Path, Result};
+use keryx_meta_protocol::prompts::Question;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{
-    agree::agreement,
-    serve::{parse_json, to_body},
-};
-use crate::{
-    Agent, Context,
-    link::{
-        Replies, Session,
-        wire::{self, Ask, Reply, unexpected},
-    },
-};
+use super::{Running, Target, Task, collect, task};
+use crate::{Agent, Context, ConversationId, link::wire::Notes};
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
-/// An agent that is restarting, or whose relay is, gets this long to come back.
-const COMEBACK: Duration = Duration::from_secs(3);
-/// Tries of a call that is harmless to repeat.
-const ATTEMPTS: u32 = 3;
+const SKILL_TIMEOUT: Duration = Duration::from_secs(30);
+/// For whatever a model may answer.
+const MODEL_TIMEOUT: Duration = Duration::from_mins(3);
 
 /// What answered a call.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,7 +27,7 @@ const ATTEMPTS: u32 = 3;
 pub enum AnsweredBy {
     /// A deterministic routine, with no model call.
     Routine,
-    /// The serving agent's model.
+    /// A model, on either side, or a bridged agent that may have used one.
     Model,
 }
 
@@ -47,24 +35,50 @@ pub enum AnsweredBy {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Answer {
-    /// The reply. Under a prose-only Protocol Document it is a string.
+    /// The reply. In natural language and under a prose-only Protocol Document it is a string. With
+    /// a question about a typed request it is null.
     pub result: Value,
     /// The hash of the Protocol Document that the call was made under.
     pub protocol: Option<Hash>,
     /// What answered.
     pub answered_by: AnsweredBy,
-    /// Model calls on both sides.
+    /// Model calls on both sides, those that learned a routine from this call included.
     pub model_calls: u32,
+    /// Their tokens.
+    pub tokens: u64,
     /// The way the call took.
     pub path: Path,
     /// Whether the protocol was negotiated for this very call.
     pub negotiated: bool,
+    /// The document under which a request like this one can be answered with no model, or that
+    /// supersedes the one used.
+    pub suggested_protocol: Option<Hash>,
+    /// What the agent needs to know first. Answer with [`Agent::ask`], in the conversation.
+    pub question: Option<Question>,
+    /// The conversation, if it can go on.
+    pub conversation: Option<ConversationId>,
+    #[serde(skip)]
+    pub(crate) invites: bool,
 }
 
-#[derive(Debug)]
-pub(crate) enum Target {
-    Skill(String),
-    Protocol(Hash),
+impl Answer {
+    pub(super) fn new(result: Value, notes: Notes, path: Path) -> Self {
+        let Notes { by_model, model_calls, tokens, protocol, suggested, invite, question, conversation } =
+            notes;
+        Self {
+            result,
+            protocol,
+            answered_by: if by_model { AnsweredBy::Model } else { AnsweredBy::Routine },
+            model_calls,
+            tokens,
+            path,
+            negotiated: false,
+            suggested_protocol: suggested,
+            question,
+            conversation,
+            invites: invite,
+        }
+    }
 }
 
 /// A call that has not been made yet. Await it for its reply, or [stream](Call::stream) its replies.
@@ -78,24 +92,48 @@ pub struct Call {
     request: Value,
     timeout: Duration,
     hops: u32,
+    conversation: Option<ConversationId>,
 }
 
-/// A call under way.
-struct Running {
-    call: Call,
-    deadline: Instant,
-    /// Whether the request may have reached the agent.
-    sent: bool,
-    replies: Option<(Replies, Answer)>,
-    finished: bool,
+impl Agent {
+    /// Calls another agent's skill. The first call negotiates its Protocol Document.
+    pub fn call(&self, to: Did, skill: &str, request: Value) -> Call {
+        Call::new(self, to, Target::Skill(skill.into()), request).timeout(SKILL_TIMEOUT)
+    }
+
+    /// Calls another agent under a Protocol Document. Under a prose-only one, `request` is a string.
+    /// If the agent does not know the document and this node has it, it is sent along.
+    pub fn call_protocol(&self, to: Did, protocol: Hash, request: Value) -> Call {
+        Call::new(self, to, Target::Protocol(protocol, None), request)
+    }
+
+    /// Has another agent do a task that is in this one's own shape. A model answers at first. Once the
+    /// task repeats, the two negotiate, and a routine takes over.
+    pub fn call_task(&self, to: Did, task: &Task, request: Value) -> Call {
+        Call::new(self, to, Target::Task(Arc::clone(&task.0)), request)
+    }
+
+    /// Asks another agent in natural language, or answers its [question](Answer::question).
+    pub fn ask(&self, to: Did, text: &str) -> Call {
+        Call::new(self, to, Target::Words, text.into())
+    }
 }
 
 impl Call {
-    pub(crate) fn new(agent: Agent, to: Did, target: Target, request: Value) -> Self {
-        Self { agent, to, target, request, timeout: DEFAULT_TIMEOUT, hops: 0 }
+    fn new(agent: &Agent, to: Did, target: Target, request: Value) -> Self {
+        Self {
+            agent: agent.clone(),
+            to,
+            target,
+            request,
+            timeout: MODEL_TIMEOUT,
+            hops: 0,
+            conversation: None,
+        }
     }
 
-    /// Bounds the whole call, the other side's work included. The default is 30 seconds.
+    /// Bounds the whole call, the other side's work included. The default is 30 seconds for a skill,
+    /// and otherwise 3 minutes.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout.min(Duration::from_hours(24 * 365));
         self
@@ -108,20 +146,33 @@ impl Call {
         self
     }
 
+    /// Makes it the next round of a [conversation](Answer::conversation).
+    pub fn conversation(mut self, id: ConversationId) -> Self {
+        self.conversation = Some(id);
+        self
+    }
+
     /// Each reply as it comes. The other side produces them only as fast as they are read.
     pub fn stream(self) -> BoxStream<'static, Result<Answer>> {
-        let next = async |mut running: Running| Ok(running.next().await?.map(|answer| (answer, running)));
+        if matches!(self.target, Target::Task(_)) || self.conversation.is_some() {
+            return stream::once(self.into_future()).boxed();
+        }
+        // The agent's handle keeps the node running.
+        let next = async |(agent, running): (Agent, Result<Running>)| {
+            let mut running = running?;
+            Ok(running.next().await?.map(|answer| (answer, (agent, Ok(running)))))
+        };
         stream::try_unfold(self.begin(), next).boxed()
     }
 
-    fn begin(self) -> Running {
-        Running {
-            deadline: Instant::now() + self.timeout,
-            call: self,
-            sent: false,
-            replies: None,
-            finished: false,
-        }
+    fn begin(self) -> (Agent, Result<Running>) {
+        let Self { agent, to, target, request, timeout, hops, conversation } = self;
+        let running = agent.serving().map(|state| {
+            let mut running = Running::new(agent.core(), state, to, target, request, timeout);
+            (running.hops, running.conversation) = (hops, conversation);
+            running
+        });
+        (agent, running)
     }
 }
 
@@ -132,139 +183,13 @@ impl IntoFuture for Call {
     /// The replies of a skill that streams come as one array.
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
-            let mut running = self.begin();
-            let (mut all, mut bytes) = (Vec::new(), 0);
-            while let Some(answer) = running.next().await? {
-                if running.finished && all.is_empty() {
-                    return Ok(answer);
-                }
-                bytes += answer.result.to_string().len();
-                running.call.agent.core().config.limits.check_body("the stream of replies", bytes)?;
-                all.push(answer.result);
+            let (_agent, running) = self.begin();
+            let running = running?;
+            match (&running.target, running.conversation) {
+                (_, Some(id)) => Box::pin(task::go_on(running, id)).await,
+                (Target::Task(task), None) => task::call(task.clone(), running).await,
+                _ => collect(running).await,
             }
-            running
-                .replies
-                .map(|(_, blank)| Answer { result: Value::Array(all), ..blank })
-                .ok_or_else(unexpected)
         })
     }
-}
-
-impl Running {
-    async fn next(&mut self) -> Result<Option<Answer>> {
-        if self.finished {
-            return Ok(None);
-        }
-        let deadline = self.deadline;
-        let step = async {
-            match &mut self.replies {
-                Some((replies, _)) => replies.next().await,
-                None => self.start().await,
-            }
-        };
-        let (reply, more) = timeout_at(deadline, step).await.unwrap_or_else(|_| Err(self.late()))?;
-        self.finished = !more;
-        match (reply, &self.replies) {
-            (Reply::Done, _) if !more => Ok(None),
-            (Reply::Answer(wire::Answer { body, model_calls }), Some((_, blank))) => {
-                let result = parse_json(&self.call.agent.core().config.limits, "the reply", &body)?;
-                let answered_by = if model_calls == 0 { AnsweredBy::Routine } else { AnsweredBy::Model };
-                Ok(Some(Answer { result, answered_by, model_calls, ..blank.clone() }))
-            }
-            _ => Err(unexpected()),
-        }
-    }
-
-    /// Sends the request, again where that is safe, and returns the first reply.
-    async fn start(&mut self) -> Result<(Reply, bool)> {
-        let Call { agent, to, target, request, hops, .. } = &self.call;
-        let (core, state) = (agent.core(), agent.serving()?);
-        let body = to_body(&core.config.limits, "the request", request)?;
-        let (mut dropped, mut attempts, started) = (None, 0, Instant::now());
-        loop {
-            let (mut idempotent, mut renegotiable, repeat) = (false, None, self.sent);
-            let first = async {
-                let session = Session::connect(core, state, *to).await?;
-                let (protocol, negotiated) = match target {
-                    Target::Protocol(hash) => (*hash, false),
-                    Target::Skill(name) => {
-                        let (agreed, negotiated) =
-                            agreement(core, state, &session, (*to, name), dropped).await?;
-                        (idempotent, renegotiable) =
-                            (agreed.idempotent, (!negotiated).then_some(agreed.protocol));
-                        (agreed.protocol, negotiated)
-                    }
-                };
-                let timeout_ms =
-                    self.deadline.saturating_duration_since(Instant::now()).as_millis() as u64 + 1;
-                let mut replies = session
-                    .start(&Ask::Call(wire::Call {
-                        protocol,
-                        body: body.clone(),
-                        timeout_ms,
-                        hops: *hops,
-                        repeat,
-                    }))
-                    .await?;
-                self.sent = true;
-                let first = replies
-                    .next()
-                    .await
-                    .inspect_err(|error| self.sent = repeat || error.code() == Code::OutcomeUnknown)?;
-                let (path, protocol) = (session.path(), Some(protocol));
-                self.replies = Some((
-                    replies,
-                    Answer {
-                        result: Value::Null,
-                        protocol,
-                        answered_by: AnsweredBy::Routine,
-                        model_calls: 0,
-                        path,
-                        negotiated,
-                    },
-                ));
-                Ok(first)
-            };
-            let error: Error = match first.await {
-                Ok(first) => return Ok(first),
-                Err(error) => error,
-            };
-            attempts += 1;
-            match error.code() {
-                Code::NotUnderstood if renegotiable.is_some() && dropped.is_none() => dropped = renegotiable,
-                Code::OutcomeUnknown if idempotent && attempts < ATTEMPTS => {}
-                Code::Unreachable
-                    if started.elapsed() < COMEBACK && core.net.connections.peer_count() > 0 =>
-                {
-                    sleep(COMEBACK / 10).await
-                }
-                // After a try that may have run, no later failure can say that nothing did.
-                code if repeat && code != Code::SkillFailed => {
-                    return Err(Code::OutcomeUnknown.because(error.message()));
-                }
-                _ => return Err(error),
-            }
-        }
-    }
-
-    fn late(&self) -> Error {
-        let Call { to, timeout, .. } = &self.call;
-        match self.sent {
-            true => Code::Timeout.because(format_args!(
-                "the agent did not finish within {timeout:?}; allow it longer with --timeout"
-            )),
-            false => Code::Unreachable
-                .because(format_args!("{to} could not be reached within {timeout:?}; nothing ran")),
-        }
-    }
-}
-
-/// Asks an agent for its card, and checks that it signed it.
-pub(crate) async fn fetch_card(session: &Session, peer: Did) -> Result<Signed<Card>> {
-    let Reply::Card(bytes) = session.ask(&Ask::Card).await? else { return Err(unexpected()) };
-    if bytes.len() > Card::MAX_BYTES {
-        return Err(Code::TooLarge.because("the agent's card is over 1 MiB"));
-    }
-    let card = Signed::<Card>::verify(bytes).ok().filter(|card| card.signer() == peer);
-    card.ok_or_else(|| Code::Internal.because("the agent's card is not signed by it"))
 }

@@ -15,11 +15,16 @@ use keryx_messaging::{
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
-use super::serve::{self, to_body};
+use super::{
+    Answer,
+    serve::{self, Served, to_body},
+};
 use crate::{
-    AnsweredBy, Context, Incoming,
+    Context, Incoming,
     agent::{AgentState, DEFAULT_TTL, Profile},
     core::Core,
+    discovery::documents,
+    link::wire::{Call, unexpected},
     mail,
     tasks::Backoff,
 };
@@ -54,16 +59,17 @@ pub(crate) async fn run(core: Arc<Core>, agent: Arc<AgentState>) {
 
 async fn answer(
     core: &Arc<Core>,
-    agent: &AgentState,
+    agent: &Arc<AgentState>,
     call: &Arc<Pending>,
     patience: Instant,
 ) -> Result<Value> {
     let (message, caller, did) = (&call.mail.message, call.mail.from, agent.did);
     let mut profiles = agent.profile.subscribe();
     let _ =
-        timeout_at(patience, profiles.wait_for(|profile| callee(profile, &message.content).is_ok())).await;
+        timeout_at(patience, profiles.wait_for(|profile| callee(core, profile, &message.content).is_ok()))
+            .await;
     let profile = agent.profile();
-    let target = callee(&profile, &message.content);
+    let target = callee(core, &profile, &message.content);
     if call.started && !target.as_ref().is_ok_and(|protocol| profile.is_idempotent(protocol)) {
         return Err(Code::OutcomeUnknown.because(
             "the node stopped while the call ran, and its skill is not idempotent, so it was not run again",
@@ -82,14 +88,23 @@ async fn answer(
     });
     start.await?;
     let context = Context { caller, deadline: Instant::now() + left.min(LONGEST_RUN), hops: 1 };
-    let result = serve::answer(core, &profile, protocol, &message.content.body, context, None).await?;
-    Ok(json!({"result": result, "protocol": protocol, "answered_by": AnsweredBy::Routine, "model_calls": 0}))
+    let mut asked = Call { protocol: Some(protocol), body: message.content.body.clone(), ..Call::default() };
+    let mut served = serve::answer(core, agent, &profile, &asked, context.clone(), None).await?;
+    if matches!(served, Served::Unknown) {
+        asked.document = Some(documents::find(core, protocol, Some(caller)).await?.text().as_bytes().into());
+        served = serve::answer(core, agent, &profile, &asked, context, None).await?;
+    }
+    let Served::Reply(result, notes) = served else { return Err(unexpected()) };
+    Ok(json!(Answer { protocol: Some(protocol), ..Answer::new(result, notes, call.mail.path) }))
 }
 
 /// The protocol that a call is under.
-fn callee(profile: &Profile, content: &Content) -> Result<Hash> {
+fn callee(core: &Core, profile: &Profile, content: &Content) -> Result<Hash> {
     match &content.call {
         Some(Callee::Skill(name)) => profile.skill(name).map(|served| served.protocol.document.hash()),
+        Some(Callee::Protocol(hash)) if core.config.model.is_some() || profile.settings.bridge.is_some() => {
+            Ok(*hash)
+        }
         Some(Callee::Protocol(hash)) => profile.routine(hash).map(|_| *hash),
         None => Err(Code::InvalidInput.because("the message is not a call")),
     }

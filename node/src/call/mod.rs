@@ -1,18 +1,24 @@
-//! Calls: making them, agreeing on their protocol, and answering them by routine.
+//! Calls: making them, and answering them.
 
-mod agree;
+mod bridge;
 mod caller;
+mod confine;
 mod durable;
+mod guest;
 mod routine;
+mod running;
 mod serve;
+mod task;
 mod workers;
 
-pub(crate) use agree::{Agreements, respond};
+pub use bridge::{Bridge, Forwarded};
 pub use caller::{Answer, AnsweredBy, Call};
-pub(crate) use caller::{Target, fetch_card};
 pub(crate) use durable::run as run_durable;
-pub(crate) use routine::check as check_routine;
+pub use guest::Guest;
+pub(crate) use routine::{Execution, check as check_routine};
+pub(crate) use running::{Running, Target, collect, fetch_card};
 pub use serve::parse_json;
-pub(crate) use serve::serve;
+pub(crate) use serve::{run_skill, serve};
+pub use task::Task;
 pub(crate) use workers::Workers;
 pub use workers::serve_routines;

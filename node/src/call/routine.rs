@@ -1,4 +1,4 @@
-//! Running a JavaScript routine on a worker, with its skill calls made here.
+//! A JavaScript routine running on a worker.
 
 use std::{sync::Arc, time::Duration};
 
@@ -7,78 +7,66 @@ use keryx_meta_protocol::{
     RoutineError, Script,
     worker::{Job, Report},
 };
+use serde::Serialize;
 use serde_json::Value;
 use tokio::time::{Instant, timeout};
 
-use super::serve::{check_request, run_skill};
-use crate::{Context, agent::Profile, core::Core};
+use super::workers::Worker;
+use crate::core::Core;
 
 /// On top of the routine's own time: for starting a process, and for its own clock to stop it first.
 const ALLOWANCE: Duration = Duration::from_secs(2);
 
-pub(super) async fn run(
-    core: &Arc<Core>,
-    profile: &Profile,
-    script: &Script,
-    request: Value,
-    context: &Context,
-) -> Result<Value> {
-    let call_skill = async |name: String, input: Value| {
-        let served = profile.skill(&name)?;
-        check_request(&served.protocol, &input)
-            .map_err(|error| error.about(format_args!("the routine called {name}")))?;
-        run_skill(served, input, context.clone(), &core.config.limits).await
-    };
-    let (request, skills) = (Some(request.to_string()), profile.skills.keys().cloned().collect());
-    let job = Job { source: script.source().into(), request, skills, limits: core.config.limits.sandbox() };
-    // Whatever failed, the routine may have run a skill before it.
-    execute(core, job, call_skill).await?.map_err(|cause| Code::SkillFailed.because(cause))
+/// Dropping it drops the worker, which ends the routine.
+pub(crate) struct Execution {
+    worker: Option<Worker>,
+    time_left: Duration,
+}
+
+impl Execution {
+    /// Without a request, the routine is only loaded. An error is the worker's fault, not the routine's.
+    pub(crate) async fn start(
+        core: &Arc<Core>,
+        script: &Script,
+        request: Option<&Value>,
+        skills: Vec<String>,
+    ) -> Result<(Self, Report)> {
+        let job = Job {
+            script: script.clone(),
+            request: request.map(Value::to_string),
+            skills,
+            limits: core.config.limits.sandbox(),
+        };
+        let mut execution =
+            Self { worker: Some(core.workers.take(core).await?), time_left: job.limits.time + ALLOWANCE };
+        execution.resume(&job).await.map(|report| (execution, report))
+    }
+
+    /// Hands over a skill's result.
+    pub(crate) async fn resume(&mut self, message: &(impl Serialize + Sync)) -> Result<Report> {
+        let (started, crashed) =
+            (Instant::now(), || Code::SkillFailed.because("the routine's worker crashed"));
+        let worker = self.worker.as_mut().ok_or_else(crashed)?;
+        // The engine checks its limits only between steps, and one step can be very slow.
+        let Ok(report) = timeout(self.time_left, worker.exchange(message)).await else {
+            self.worker = None;
+            return Ok(Report::Done(Err(RoutineError::Steps)));
+        };
+        self.time_left = self.time_left.saturating_sub(started.elapsed());
+        report.ok_or_else(crashed)
+    }
+
+    /// Frees the worker of a routine that is done.
+    pub(crate) fn finish(self, core: &Core) {
+        self.worker.into_iter().for_each(|worker| core.workers.put_back(worker));
+    }
 }
 
 /// Loads a routine without calling it.
 pub(crate) async fn check(core: &Arc<Core>, script: &Script) -> Result<()> {
-    let job = Job {
-        source: script.source().into(),
-        request: None,
-        skills: Vec::new(),
-        limits: core.config.limits.sandbox(),
+    let (execution, Report::Done(outcome)) = Execution::start(core, script, None, Vec::new()).await? else {
+        return Err(Code::Internal.because("the routine's worker answered out of turn"));
     };
-    execute(core, job, async |_, _| Ok(Value::Null))
-        .await?
-        .map(drop)
-        .map_err(|cause| Code::InvalidInput.because(cause))
-}
-
-/// Dropping the future drops the worker, which ends the routine.
-async fn execute<F>(
-    core: &Arc<Core>,
-    job: Job,
-    call_skill: impl Fn(String, Value) -> F,
-) -> Result<Result<Value, String>>
-where
-    F: Future<Output = Result<Value>>,
-{
-    let (mut worker, mut time_left) = (core.workers.take(core).await?, job.limits.time + ALLOWANCE);
-    let mut message = serde_json::json!(job);
-    loop {
-        let started = Instant::now();
-        let report = match timeout(time_left, worker.exchange(&message)).await {
-            Ok(Some(report)) => report,
-            Ok(None) => return Ok(Err("the routine's worker crashed".into())),
-            // The engine checks its limits only between steps, and one step can be very slow.
-            Err(_) => return Ok(Err(RoutineError::<String>::Steps.to_string())),
-        };
-        time_left = time_left.saturating_sub(started.elapsed());
-        match report {
-            Report::Call(name, input) => {
-                message = serde_json::json!(
-                    call_skill(name, input).await.map_err(|error| error.message().to_owned())
-                )
-            }
-            Report::Done(outcome) => {
-                core.workers.put_back(worker);
-                return Ok(outcome);
-            }
-        }
-    }
+    execution.finish(core);
+    outcome.map(drop).map_err(|cause| Code::InvalidInput.because(cause))
 }

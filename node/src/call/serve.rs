@@ -1,4 +1,4 @@
-//! Answering a call: protocol, schema, routine, schema again.
+//! Answering a call: protocol, schema, then the routine, the bridge or the model, and schema again.
 
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
@@ -12,19 +12,30 @@ use keryx_meta_protocol::{
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
-use super::routine;
+use super::bridge;
 use crate::{
     Context, Limits,
-    agent::{Profile, Protocol, Served},
+    agent::{AgentState, Profile, Protocol, ServedSkill},
     core::Core,
+    discovery::documents,
+    learn::{self, Case, Journal, Kit, Ran, conversations::Conversation, lessons},
     link::{
         Caller, Responder,
-        wire::{Answer, Call, Reply},
+        wire::{Answer, Call, Notes, Reply},
     },
 };
 
 /// However long a caller says it will wait.
 const LONGEST_CALL: Duration = Duration::from_hours(24);
+
+#[expect(clippy::large_enum_variant, reason = "nearly every one is a reply")]
+pub(super) enum Served {
+    Reply(Value, Notes),
+    /// The replies of a stream have all gone to the responder.
+    Streamed,
+    /// The agent could answer if it had the document.
+    Unknown,
+}
 
 pub(crate) async fn serve(
     core: &Arc<Core>,
@@ -38,57 +49,154 @@ pub(crate) async fn serve(
         return Err(Code::BudgetExhausted
             .because(format_args!("the chain of calls is longer than {} (limits.hops)", limits.hops)));
     }
-    if call.repeat && !profile.is_idempotent(&call.protocol) {
+    if call.repeat && !call.protocol.is_some_and(|protocol| profile.is_idempotent(&protocol)) {
         return Err(Code::OutcomeUnknown
             .because("the connection broke after the call was sent, and its skill is not idempotent"));
     }
     let wait = Duration::from_millis(call.timeout_ms).min(LONGEST_CALL);
     let context = Context { caller: caller.did, deadline: Instant::now() + wait, hops: call.hops + 1 };
-    let reply = answer(core, profile, call.protocol, &call.body, context, Some(responder)).await?;
-    reply.map_or(Ok(Reply::Done), |reply| encode(limits, &reply))
+    match answer(core, &caller.agent, profile, &call, context, Some(responder)).await? {
+        Served::Reply(reply, notes) => encode(limits, &reply, notes),
+        Served::Streamed => Ok(Reply::Done),
+        Served::Unknown => Ok(Reply::Unknown),
+    }
 }
 
-/// Returns the reply, or `None` once the replies of a stream have all gone to `responder`.
 pub(super) async fn answer(
     core: &Arc<Core>,
-    profile: &Profile,
-    protocol: Hash,
-    body: &[u8],
+    agent: &Arc<AgentState>,
+    profile: &Arc<Profile>,
+    call: &Call,
     context: Context,
     responder: Option<&Responder>,
-) -> Result<Option<Value>> {
-    let (limits, (protocol, routine)) = (&core.config.limits, profile.routine(&protocol)?);
-    let (request, deadline) = (read_request(limits, protocol, body)?, context.deadline);
+) -> Result<Served> {
+    let (limits, deadline) = (&core.config.limits, context.deadline);
+    let request = parse_json(limits, "the request", &call.body)?;
+    let own =
+        call.protocol.filter(|_| call.conversation.is_none()).and_then(|hash| profile.protocols.get(&hash));
+    let (own, responder) =
+        (own.map(|protocol| (protocol, &protocol.routine)), responder.filter(|_| !call.draft));
+    let notes = Notes { protocol: call.protocol.filter(|_| call.draft), ..Notes::default() };
     let answer = async {
-        match routine {
-            Routine::Mapping { skill } => {
-                let served = profile.skill(skill)?;
-                let Some(responder) = responder.filter(|_| served.skill.streams) else {
-                    return run_skill(served, request, context, limits).await.map(Some);
-                };
-                let mut replies = std::pin::pin!(replies(served, request, context));
-                while let Some(reply) = replies.next().await {
-                    responder.item(encode(limits, &reply?)?).await?;
-                }
-                Ok(None)
-            }
-            Routine::Script(script) => {
-                let reply = Box::pin(routine::run(core, profile, script, request, &context)).await?;
-                check_reply(protocol, &reply)
-                    .map(|()| Some(reply))
-                    .map_err(|error| error.about("the routine"))
-            }
+        let Some((protocol, Some(Routine::Skill(skill)))) = own else {
+            let case = Case::new(core, agent, Kit::Own(profile.clone()), context);
+            return Box::pin(interpret(&case, profile, call, request)).await;
+        };
+        protocol.check_request(&request)?;
+        let served = profile.skill(skill)?;
+        let Some(responder) = responder.filter(|_| served.skill.streams) else {
+            return run_skill(served, request, context, limits)
+                .await
+                .map(|reply| Served::Reply(reply, notes));
+        };
+        let mut replies = std::pin::pin!(replies(served, request, context));
+        while let Some(reply) = replies.next().await {
+            responder.item(encode(limits, &reply?, Notes::default())?).await?;
         }
+        Ok(Served::Streamed)
     };
     let late = |_| {
         Code::Timeout.because("the agent did not finish by the call's deadline, and its work was stopped")
     };
-    timeout_at(deadline, answer).await.map_err(late)?
+    let mut served = timeout_at(deadline, answer).await.map_err(late)??;
+    if let (Served::Reply(_, notes), Some(successor)) =
+        (&mut served, call.protocol.and_then(|hash| profile.successor(&hash)))
+    {
+        (notes.suggested, notes.invite) = (Some(successor.document.hash()), true);
+    }
+    Ok(served)
+}
+
+/// Whatever is not a plain call of a skill.
+async fn interpret(case: &Case, profile: &Profile, call: &Call, request: Value) -> Result<Served> {
+    let (reply, notes) = match (call.conversation, call.protocol) {
+        (None, Some(hash)) => match find(case, profile, hash, call.document.as_ref()).await? {
+            Some(protocol) => under(case, profile, &protocol, request, !call.draft).await?,
+            None => return Ok(Served::Unknown),
+        },
+        _ => Box::pin(in_words(case, profile, call, request)).await?,
+    };
+    Ok(Served::Reply(reply, notes))
+}
+
+async fn under(
+    case: &Case,
+    profile: &Profile,
+    protocol: &Arc<Protocol>,
+    request: Value,
+    chosen: bool,
+) -> Result<(Value, Notes)> {
+    protocol.check_request(&request)?;
+    let mut journal = Journal::default();
+    match (&protocol.routine, &profile.settings.bridge) {
+        (Some(routine), _) => match journal.run(case, protocol, routine, None, &request).await {
+            Ran::Reply(reply) => {
+                Ok((reply, Notes { protocol: Some(protocol.document.hash()), ..Notes::default() }))
+            }
+            Ran::Deferred(_) if case.core.config.model.is_some() => {
+                Box::pin(learn::fall_back(case, protocol, request, journal, true)).await
+            }
+            Ran::Deferred(error) | Ran::Broke(error) | Ran::Failed(error) => {
+                Err(journal.explain(case, error))
+            }
+        },
+        (None, Some(server)) => {
+            Box::pin(bridge::forward(case, server, Some(protocol.clone()), None, request)).await
+        }
+        (None, None) => learn::answer(case, protocol, request, chosen).await,
+    }
+}
+
+/// Natural language, or a later round of any conversation.
+async fn in_words(case: &Case, profile: &Profile, call: &Call, request: Value) -> Result<(Value, Notes)> {
+    let earlier =
+        call.conversation.map(|id| case.core.conversations.get((case.agent.did, case.context.caller, id)));
+    let conversation = earlier.transpose()?.unwrap_or_else(|| Conversation::new(None));
+    if let Some(server) = &profile.settings.bridge {
+        let id = call.conversation.map(|id| (id, conversation.bridged));
+        return bridge::forward(case, server, conversation.protocol, id, request).await;
+    }
+    let text = request.as_str().map_or_else(|| request.to_string(), str::to_owned);
+    if text.trim().is_empty() {
+        return Err(Code::InvalidInput.because("the request has no text"));
+    }
+    learn::talk(case, conversation, call.conversation, text).await
+}
+
+/// The document with this hash: the agent's own, one that it has learned about, or the one `sent`.
+async fn find(
+    case: &Case,
+    profile: &Profile,
+    hash: Hash,
+    sent: Option<&Blob>,
+) -> Result<Option<Arc<Protocol>>> {
+    if let Some(protocol) = profile.protocols.get(&hash) {
+        return Ok(Some(protocol.clone()));
+    }
+    // Only with a lesson: whether another agent of this node knows a document is not the caller's business.
+    if let Some(known) =
+        lessons::get(&case.core, &case.agent, hash).await?.filter(|known| !known.lesson.documents.is_empty())
+    {
+        return match case.core.foreign.get(&hash) {
+            Some(protocol) => Ok(Some(protocol)),
+            None => Box::pin(case.protocol_of(&known.lesson)).await.map(Some),
+        };
+    }
+    if profile.settings.bridge.is_none() {
+        case.ensure_model()?;
+    }
+    match sent {
+        Some(text) if Hash::of(text) == hash => {
+            Box::pin(case.protocol(&documents::parse(text)?)).await.map(Some)
+        }
+        Some(_) => Err(Code::InvalidInput.because("the document does not have the hash that the call names")),
+        None => Ok(None),
+    }
 }
 
 /// Runs a skill on a request that fits its schema. The replies of a stream come as one array.
-pub(super) async fn run_skill(
-    served: &Served,
+pub(crate) async fn run_skill(
+    served: &ServedSkill,
     request: Value,
     context: Context,
     limits: &Limits,
@@ -106,46 +214,22 @@ pub(super) async fn run_skill(
     Ok(Value::Array(all))
 }
 
-pub(super) fn check_request(protocol: &Protocol, request: &Value) -> Result<()> {
-    let problem = match &protocol.schemas {
-        Some((schema, _)) => schema.check(request).err().map(|violation| violation.to_string()),
-        None => (!request.is_string()).then(|| "under a prose-only protocol it is a string".into()),
-    };
-    problem.map_or(Ok(()), |problem| {
-        Err(Code::SchemaViolation.because(format_args!("the request was refused: {problem}")))
-    })
-}
-
-fn check_reply(protocol: &Protocol, reply: &Value) -> Result<()> {
-    let problem = match &protocol.schemas {
-        Some((_, schema)) => schema.check(reply).err().map(|violation| violation.to_string()),
-        None => (!reply.is_string())
-            .then(|| "under a prose-only protocol it must be a string; use JSON.stringify".into()),
-    };
-    problem.map_or(Ok(()), |problem| {
-        Err(Code::SkillFailed.because(format_args!("its reply breaks the protocol: {problem}")))
-    })
-}
-
 /// Every failure becomes `skill_failed`: other codes would tell the caller that nothing ran.
-fn replies(served: &Served, request: Value, context: Context) -> impl stream::Stream<Item = Result<Value>> {
+fn replies(
+    served: &ServedSkill,
+    request: Value,
+    context: Context,
+) -> impl stream::Stream<Item = Result<Value>> {
     let started = stream::once(async move { served.skill.backend.call(request, context) }).flatten();
     AssertUnwindSafe(started).catch_unwind().map(move |reply| {
         let reply =
             reply.map_err(|_| failed(served, &"it panicked"))?.map_err(|error| failed(served, &error))?;
-        check_reply(&served.protocol, &reply)
-            .map(|()| reply)
-            .map_err(|error| failed(served, &error.message()))
+        served.protocol.check_reply(&reply).map(|()| reply).map_err(|error| failed(served, &error.message()))
     })
 }
 
-fn failed(served: &Served, cause: &dyn std::fmt::Display) -> Error {
+fn failed(served: &ServedSkill, cause: &dyn std::fmt::Display) -> Error {
     Code::SkillFailed.because(format_args!("the skill {} failed: {cause}", served.skill.interface.name))
-}
-
-fn read_request(limits: &Limits, protocol: &Protocol, body: &[u8]) -> Result<Value> {
-    let request = parse_json(limits, "the request", body)?;
-    check_request(protocol, &request).map(|()| request)
 }
 
 /// Parses a body within the limits on size and nesting.
@@ -154,8 +238,11 @@ pub fn parse_json(limits: &Limits, what: &str, body: &[u8]) -> Result<Value> {
     json::parse(body, limits.json_depth).map_err(|error| json_error(what, error))
 }
 
-fn encode(limits: &Limits, reply: &Value) -> Result<Reply> {
-    Ok(Reply::Answer(Answer { body: to_body(limits, "the reply", reply)?, model_calls: 0 }))
+fn encode(limits: &Limits, reply: &Value, notes: Notes) -> Result<Reply> {
+    Ok(Reply::Answer(Answer {
+        body: to_body(limits, "the reply", reply)?,
+        notes: (notes != Notes::default()).then_some(notes),
+    }))
 }
 
 pub(super) fn to_body(limits: &Limits, what: &str, value: &Value) -> Result<Blob> {

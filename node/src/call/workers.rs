@@ -1,8 +1,12 @@
 //! Where routines run: in worker processes that can be killed, or else on threads of this one.
 
 use std::{
+    fs::File,
     io,
-    os::{fd::OwnedFd, unix::net::UnixStream as StdStream},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::net::UnixStream as StdStream,
+    },
     process::Stdio,
     sync::Arc,
 };
@@ -10,7 +14,7 @@ use std::{
 use keryx_messaging::{Code, Result};
 use keryx_meta_protocol::worker::{self, Report};
 use parking_lot::Mutex;
-use serde_json::Value;
+use serde::Serialize;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::UnixStream,
@@ -26,6 +30,8 @@ const KEPT_IDLE: usize = 4;
 pub(crate) struct Workers {
     turns: Arc<Semaphore>,
     idle: Mutex<Vec<Worker>>,
+    /// A thread cannot be killed, so it keeps one of these until it has really ended.
+    threads: Arc<Semaphore>,
 }
 
 pub(super) struct Worker {
@@ -38,13 +44,14 @@ pub(super) struct Worker {
 
 impl Workers {
     pub(crate) fn new(at_once: usize) -> Self {
-        Self { turns: Arc::new(Semaphore::new(at_once)), idle: Mutex::default() }
+        let permits = |count| Arc::new(Semaphore::new(count));
+        Self { turns: permits(at_once), idle: Mutex::default(), threads: permits(2 * at_once + KEPT_IDLE) }
     }
 
     pub(super) async fn take(&self, core: &Core) -> Result<Worker> {
         let turn = self.turns.clone().acquire_owned().await.ok();
         while let Some(mut worker) = self.idle.lock().pop() {
-            if worker.process.as_mut().is_some_and(|process| matches!(process.try_wait(), Ok(None))) {
+            if worker.process.as_mut().is_none_or(|process| matches!(process.try_wait(), Ok(None))) {
                 return Ok(Worker { _turn: turn, ..worker });
             }
         }
@@ -55,14 +62,14 @@ impl Workers {
 
     pub(super) fn put_back(&self, worker: Worker) {
         let mut idle = self.idle.lock();
-        if worker.process.is_some() && idle.len() < KEPT_IDLE {
+        if idle.len() < KEPT_IDLE {
             idle.push(Worker { _turn: None, ..worker });
         }
     }
 }
 
 impl Worker {
-    fn start(core: &Core, mut turn: Option<OwnedSemaphorePermit>) -> io::Result<Self> {
+    fn start(core: &Core, turn: Option<OwnedSemaphorePermit>) -> io::Result<Self> {
         let (ours, theirs) = StdStream::pair()?;
         let process = match &core.config.routine_worker {
             Some((program, arguments)) => {
@@ -76,10 +83,14 @@ impl Worker {
                 Some(command.stderr(Stdio::null()).process_group(0).kill_on_drop(true).spawn()?)
             }
             None => {
-                // A thread cannot be killed, so it keeps its turn until it has really ended.
-                let turn = turn.take();
+                let alive = core
+                    .workers
+                    .threads
+                    .clone()
+                    .try_acquire_owned()
+                    .map_err(|_| io::Error::other("too many routines are still running"))?;
                 let input = io::BufReader::new(theirs.try_clone()?);
-                let serve = move || drop((worker::serve(input, theirs), turn));
+                let serve = move || drop((worker::serve(input, theirs), alive));
                 std::thread::Builder::new().name("keryx-routine".into()).spawn(serve)?;
                 None
             }
@@ -90,16 +101,22 @@ impl Worker {
     }
 
     /// Sends a job or a skill's result, and returns what the worker says next.
-    pub(super) async fn exchange(&mut self, message: &Value) -> Option<Report> {
-        self.socket.write_all(format!("{message}\n").as_bytes()).await.ok()?;
-        let mut line = Vec::new();
+    pub(super) async fn exchange(&mut self, message: &(impl Serialize + Sync)) -> Option<Report> {
+        let mut line = serde_json::to_vec(message).ok()?;
+        line.push(b'\n');
+        self.socket.write_all(&line).await.ok()?;
+        line.clear();
         (&mut self.socket).take(self.longest_line).read_until(b'\n', &mut line).await.ok()?;
         serde_json::from_slice(&line).ok()
     }
 }
 
-/// Makes this process a routine worker, until its standard input ends. See
+/// Makes this process a routine worker, until its standard input ends. On Linux it can then open no
+/// file or socket; call it before starting any thread. See
 /// [`Builder::routine_worker`](crate::Builder::routine_worker).
-pub fn serve_routines() {
-    let _ = worker::serve(io::stdin().lock(), io::stdout());
+pub fn serve_routines() -> io::Result<()> {
+    // A file, since standard output would write a line in pieces.
+    let output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    super::confine::confine()?;
+    worker::serve(io::stdin().lock(), output)
 }

@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use keryx_discovery::{Posting, Topic};
-use keryx_identity::{Did, Hash};
+use keryx_identity::{Did, Hash, Timestamp};
 use keryx_messaging::{Code, Error, Result, store::Txn};
 use keryx_meta_protocol::{Document, DocumentError};
 use parking_lot::Mutex;
@@ -19,13 +19,17 @@ use crate::{
         wire::{Request, Response, unexpected},
     },
     net::Peer,
-    store::tables::DOCUMENTS,
+    store::tables::{BORROWED, DOCUMENTS},
     tasks::Backoff,
 };
 
 const REPOST: Duration = Duration::from_hours(1);
 const AT_ONCE: usize = 4;
 const MOST_HOLDERS: usize = 32;
+/// Callers' documents that are offered to the network: at most 128 MiB.
+const MOST_BORROWED: usize = 512;
+/// What one document may import, directly or not. All of it goes into a model's prompt.
+const MOST_IMPORTS: usize = 16;
 
 /// The documents that other nodes point to this one for.
 #[derive(Default)]
@@ -66,6 +70,9 @@ pub(crate) async fn keep(
         if new {
             DOCUMENTS.put(txn, &hash, &text);
         }
+        if BORROWED.get(txn, &hash)?.is_some() {
+            BORROWED.delete(txn, &hash);
+        }
         also(txn);
         Ok(new)
     };
@@ -75,6 +82,58 @@ pub(crate) async fn keep(
         }
     };
     core.store.write_then(rule, announce).await.map(drop)
+}
+
+/// Stores a caller's document until newer ones need its place.
+pub(crate) async fn borrow(core: &Arc<Core>, document: &Document) -> Result<()> {
+    let (hash, text, shared) = (document.hash(), document.text().as_bytes().into(), core.clone());
+    let rule = move |txn: &mut Txn<'_>| {
+        if DOCUMENTS.get(txn, &hash)?.is_some() {
+            return Ok(None);
+        }
+        let borrowed = BORROWED.list(txn, &(), &(), usize::MAX)?;
+        let oldest =
+            borrowed.iter().min_by_key(|(_, since)| *since).filter(|_| borrowed.len() >= MOST_BORROWED);
+        if let Some((oldest, _)) = oldest {
+            DOCUMENTS.delete(txn, oldest);
+            BORROWED.delete(txn, oldest);
+        }
+        DOCUMENTS.put(txn, &hash, &text);
+        BORROWED.put(txn, &hash, &Timestamp::now());
+        Ok(oldest.map(|(oldest, _)| *oldest))
+    };
+    let announce = move |dropped: &Option<Hash>| {
+        dropped.map(|dropped| shared.documents.hashes.lock().remove(&dropped));
+        shared.documents.announce();
+    };
+    core.store.write_then(rule, announce).await.map(drop)
+}
+
+/// All that a document imports, directly or not.
+pub(crate) async fn imports(
+    core: &Arc<Core>,
+    document: &Document,
+    holder: Option<Did>,
+) -> Result<Vec<Document>> {
+    let (mut found, mut wanted) = (Vec::<Document>::new(), document.imports().to_vec());
+    while let Some(hash) = wanted.pop() {
+        if found.iter().any(|import| import.hash() == hash) {
+            continue;
+        }
+        let import = Box::pin(find(core, hash, holder)).await.map_err(|error| {
+            Code::NotFound.because(format_args!("an import is missing: {}", error.message()))
+        })?;
+        wanted.extend(import.imports());
+        found.push(import);
+        if found.len() > MOST_IMPORTS
+            || found.iter().map(|import| import.text().len()).sum::<usize>() > Document::MAX_BYTES
+        {
+            return Err(
+                Code::TooLarge.because("a Protocol Document imports at most 16 others, of 256 KiB in all")
+            );
+        }
+    }
+    Ok(found)
 }
 
 pub(crate) async fn stored(core: &Core) -> Result<Vec<Document>> {
@@ -88,8 +147,14 @@ pub(crate) async fn give(core: &Core, hash: Hash) -> Result<Response> {
         .ok_or_else(|| Code::NotFound.because("this node does not have that document"))
 }
 
-/// A document from this node's store, from the node of the agent `holder`, or from whoever points to it.
+/// Like [`find`], and keeps it.
 pub(crate) async fn get(core: &Arc<Core>, hash: Hash, holder: Option<Did>) -> Result<Document> {
+    let document = find(core, hash, holder).await?;
+    keep(core, &document, |_| ()).await.map(|()| document)
+}
+
+/// A document from this node's store, from the node of the agent `holder`, or from whoever points to it.
+pub(crate) async fn find(core: &Arc<Core>, hash: Hash, holder: Option<Did>) -> Result<Document> {
     if let Some(text) = core.store.read(move |db| DOCUMENTS.get(db, &hash)).await? {
         return parse(&text);
     }
@@ -97,12 +162,10 @@ pub(crate) async fn get(core: &Arc<Core>, hash: Hash, holder: Option<Did>) -> Re
         let home = core.resolver.resolve(core, holder?).await.ok()?.home.clone();
         fetch(&core.links.get(core, &home).await.ok()?, hash).await.ok()
     };
-    let document = match from_holder.await {
-        Some(document) => document,
-        None => search(core, hash).await?,
-    };
-    keep(core, &document, |_| ()).await?;
-    Ok(document)
+    match from_holder.await {
+        Some(document) => Ok(document),
+        None => search(core, hash).await,
+    }
 }
 
 async fn search(core: &Arc<Core>, hash: Hash) -> Result<Document> {

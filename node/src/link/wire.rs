@@ -3,8 +3,10 @@
 use keryx_discovery::{Posting, Topic};
 use keryx_identity::{Blob, Did, Hash, Timestamp};
 use keryx_messaging::{Code, Error, Parcel, Receipt, channel::Offer};
-use keryx_meta_protocol::negotiation::Move;
+use keryx_meta_protocol::{negotiation::Move, prompts::Question};
 use minicbor::{Decode, Encode};
+
+use crate::ConversationId;
 
 /// Requests that a link may have unanswered.
 pub(crate) const IN_FLIGHT: usize = 256;
@@ -76,8 +78,9 @@ pub(crate) enum Request {
     Register(#[n(0)] Blob, #[n(1)] Blob),
     /// An encoded envelope, when it is no longer worth keeping, and for a chunk the bytes of its
     /// file that remain, so that a file which cannot fit is refused before it fills the mailbox.
+    /// Last, the recipient's token, if the sender has it.
     #[n(7)]
-    Deposit(#[n(0)] Blob, #[n(1)] Timestamp, #[n(2)] Option<u64>),
+    Deposit(#[n(0)] Blob, #[n(1)] Timestamp, #[n(2)] Option<u64>, #[n(3)] Option<Hash>),
     /// Which of these envelopes for an agent the host lacks.
     #[n(8)]
     Missing(#[n(0)] Did, #[n(1)] Vec<Hash>),
@@ -131,12 +134,13 @@ pub(crate) enum Ask {
     Card,
 }
 
-#[derive(Debug, Clone, Encode, Decode)]
+#[derive(Debug, Clone, Default, Encode, Decode)]
 #[cbor(map)]
 pub(crate) struct Call {
+    /// Absent for natural language.
     #[n(0)]
-    pub(crate) protocol: Hash,
-    /// JSON text. Under a prose-only document it is one string.
+    pub(crate) protocol: Option<Hash>,
+    /// JSON text. In natural language and under a prose-only document it is one string.
     #[n(1)]
     pub(crate) body: Blob,
     /// A span rather than a time, so that clocks need not agree.
@@ -149,6 +153,14 @@ pub(crate) struct Call {
     /// the serving side decides whether that matters.
     #[n(4)]
     pub(crate) repeat: bool,
+    /// The protocol's text, for an agent that may not have it.
+    #[n(5)]
+    pub(crate) document: Option<Blob>,
+    /// The document only describes the caller's task: the caller has not settled on it.
+    #[n(6)]
+    pub(crate) draft: bool,
+    #[n(7)]
+    pub(crate) conversation: Option<ConversationId>,
 }
 
 #[derive(Debug, Encode, Decode)]
@@ -167,6 +179,9 @@ pub(crate) enum Reply {
     Move(#[n(0)] Move),
     #[n(5)]
     Card(#[n(0)] Blob),
+    /// Nothing ran; call again with the document.
+    #[n(6)]
+    Unknown,
 }
 
 #[derive(Debug, Encode, Decode)]
@@ -175,9 +190,33 @@ pub(crate) struct Answer {
     /// JSON text, like the request's body.
     #[n(0)]
     pub(crate) body: Blob,
-    /// The serving side's. Zero means that a routine answered.
+    /// Absent when a routine answered and there is nothing more to say.
+    #[n(1)]
+    pub(crate) notes: Option<Notes>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Encode, Decode)]
+#[cbor(map)]
+pub(crate) struct Notes {
+    #[n(0)]
+    pub(crate) by_model: bool,
+    /// The serving side's.
     #[n(1)]
     pub(crate) model_calls: u32,
+    #[n(2)]
+    pub(crate) tokens: u64,
+    /// The document, if the agent has settled on it. A caller that sent it as a draft adopts it.
+    #[n(3)]
+    pub(crate) protocol: Option<Hash>,
+    #[n(4)]
+    pub(crate) suggested: Option<Hash>,
+    /// Asks the caller to negotiate.
+    #[n(5)]
+    pub(crate) invite: bool,
+    #[n(6)]
+    pub(crate) question: Option<Question>,
+    #[n(7)]
+    pub(crate) conversation: Option<ConversationId>,
 }
 
 /// For a response of another kind than the request calls for.

@@ -88,7 +88,10 @@ async fn keep_registered(core: &Arc<Core>, link: &Arc<Link>) -> Result<()> {
 
 async fn register(core: &Core, link: &Arc<Link>, agent: Arc<AgentState>) -> Result<(Did, u64)> {
     let record = agent.known().await?.record.clone();
-    let login = Signed::new(&agent.secrets().key, Login { binding: link.binding });
+    let login = Signed::new(
+        &agent.secrets().key,
+        Login { binding: link.binding, token: Some(Hash::of(agent.deposit_token().as_bytes())) },
+    );
     let answer = link.request(Request::Register(login.bytes().clone(), record.bytes().clone())).await;
     let registration = match &answer {
         Ok(Response::Done) => Ok(record.sequence),

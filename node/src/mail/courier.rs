@@ -176,12 +176,14 @@ impl Courier {
     async fn drain_messages(&self, core: &Arc<Core>, agent: &Arc<AgentState>) -> Result<()> {
         let (from, to) = (agent.did, self.to);
         loop {
+            let token = agent.token_for(to);
             let next = || {
                 core.store.read(move |db| {
                     Ok(Parcel {
                         messages: outbox::batch(db, from, to)?,
                         receipts: inbox::owed(db, from, to, None)?,
                         chunks: Vec::new(),
+                        token,
                     })
                 })
             };

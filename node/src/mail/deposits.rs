@@ -22,6 +22,7 @@ use crate::{
     discovery::Known,
     link::wire::{Request, Response, unexpected},
     net::Peer,
+    store::tables::TOKENS,
     tasks::Backoff,
 };
 
@@ -273,6 +274,8 @@ pub(crate) async fn leave(
     (expires, rest_of_file): (Timestamp, Option<u64>),
 ) -> Result<Hash> {
     let link = core.links.get(core, mailbox).await?;
+    let (pair, parcel) = ((agent.did, known.did()), Parcel { token: agent.token_for(known.did()), ..parcel });
+    let token = core.store.read(move |db| TOKENS.get(db, &pair)).await?;
     let letter = Arc::new(Letter { record: agent.known().await?.record.bytes().clone(), parcel });
     for _ in 0..2 {
         let (shared, secrets, to, letter) = (core.clone(), agent.secrets(), known.clone(), letter.clone());
@@ -286,7 +289,7 @@ pub(crate) async fn leave(
             Ok((Hash::of(&envelope), envelope))
         });
         let (digest, envelope) = sealed.await?;
-        match link.request(Request::Deposit(envelope, expires, rest_of_file)).await? {
+        match link.request(Request::Deposit(envelope, expires, rest_of_file, token)).await? {
             Response::Done => return Ok(digest),
             Response::Outdated(record) => {
                 core.resolver.learn_bytes(core, known.did(), record, link.scope)?;

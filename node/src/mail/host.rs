@@ -117,6 +117,7 @@ pub(crate) async fn register(
         let newer = current(txn, agent)?.filter(|held| AgentRecord::supersedes(held, &record));
         if newer.is_none() {
             mailbox::register(txn, agent, record.bytes(), record.expires, quota)?;
+            mailbox::set_token(txn, agent, login.token)?;
         }
         Ok(newer)
     });
@@ -136,6 +137,7 @@ pub(crate) async fn deposit(
     envelope: Blob,
     expires: Timestamp,
     rest_of_file: Option<u64>,
+    token: Option<Hash>,
 ) -> Result<Response> {
     serving(core)?;
     let header = cbor::from_slice::<Envelope>(&envelope)?.header;
@@ -151,6 +153,7 @@ pub(crate) async fn deposit(
         if let Some(held) = current(txn, agent)?.filter(superseded) {
             return Ok(Response::Outdated(held.bytes().clone()));
         }
+        let quota = mailbox::quota_for(txn, agent, token, quota)?;
         rest_of_file.map_or(Ok(()), |bytes| mailbox::ensure_room_for_file(txn, agent, bytes, quota))?;
         mailbox::deposit(txn, agent, &envelope, expires, quota, Timestamp::now()).map(|_| Response::Done)
     };

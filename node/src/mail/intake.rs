@@ -1,10 +1,10 @@
 //! Taking in parcels, from a live channel or out of envelopes.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering};
 
 use keryx_identity::{Did, Timestamp};
 use keryx_messaging::{
-    Chunk, Code, Error, Outcome, Parcel, Path, Receipt, Result,
+    Chunk, Code, Error, MessageId, Outcome, Parcel, Path, Receipt, Result,
     inbox::{self, Admission, Arrival, Intake, Wanted},
     outbox::{self, Entry},
     store::Txn,
@@ -16,7 +16,7 @@ use crate::{
     core::Core,
     discovery::Known,
     link::{Caller, wire::Reply},
-    store::tables::CONTACTS,
+    store::tables::{CONTACTS, TOKENS},
 };
 
 /// A parcel, with the policy's word on its sender.
@@ -36,6 +36,7 @@ pub(super) struct Taken {
     arrival: Arrival,
     chunks: Vec<Chunk>,
     settled: Vec<Entry>,
+    withdrawn: Vec<MessageId>,
     owes: bool,
 }
 
@@ -57,9 +58,19 @@ impl Incoming {
     }
 
     fn take(self, txn: &mut Txn<'_>, now: Timestamp) -> Result<Taken> {
-        let Self { arrival, parcel: Parcel { messages, receipts, chunks }, sender } = self;
+        let Self { arrival, parcel: Parcel { messages, receipts, chunks, token }, sender } = self;
         let Arrival { from, to, path, .. } = arrival;
         let settled = outbox::apply(txn, to, from, &receipts, path)?;
+        // Only from an agent that this one writes to, so that nobody else can fill the table.
+        if let Some(token) = token.filter(|_| !settled.is_empty()) {
+            TOKENS.put(txn, &(to, from), &token);
+        }
+        let mut withdrawn = Vec::new();
+        for Receipt { position, .. } in
+            receipts.iter().filter(|receipt| receipt.outcome == Outcome::Withdrawn)
+        {
+            withdrawn.extend(inbox::abandon(txn, to, from, *position)?.then(|| position.id(&from, &to)));
+        }
         let intake = inbox::receive(txn, &arrival, messages, now)?;
         // A live sender gets its receipts in the reply, and a refusal is never written down.
         let owed: Vec<_> = intake
@@ -84,6 +95,7 @@ impl Incoming {
             arrival,
             chunks,
             settled,
+            withdrawn,
         })
     }
 }
@@ -117,6 +129,12 @@ pub(super) async fn receive(
     let announce = move |all: &Vec<Taken>| {
         for taken in all {
             super::changed(&shared, &recipient, &taken.settled);
+            taken.withdrawn.iter().for_each(|id| {
+                files::delete(&shared, files::received_path(&shared.home, recipient.did, *id))
+            });
+            if taken.full {
+                *recipient.full_at.lock() = Some(recipient.acknowledged.load(Ordering::Relaxed));
+            }
             if let Some(sender) = taken.sender.as_ref().filter(|_| taken.intake.delivered) {
                 shared.resolver.learn(&shared, sender.clone());
             }

@@ -13,7 +13,7 @@ use serde_json::Value;
 use toml::Spanned;
 
 use super::{Skill, program::Program};
-use crate::{agent::Served, core::Core, text};
+use crate::{agent::ServedSkill, core::Core, text};
 
 /// A program gets this long unless its file says otherwise, whatever its caller would wait.
 const DEFAULT_TIMEOUT_SECS: f64 = 300.0;
@@ -22,6 +22,7 @@ const DEFAULT_TIMEOUT_SECS: f64 = 300.0;
 #[serde(deny_unknown_fields)]
 struct File {
     description: Option<String>,
+    rules: Option<String>,
     #[serde(default)]
     skill: Vec<Spanned<Entry>>,
 }
@@ -57,7 +58,8 @@ enum Command {
 #[derive(Default, Clone)]
 pub(crate) struct Skills {
     pub(crate) description: Option<String>,
-    pub(crate) skills: Vec<Arc<Served>>,
+    pub(crate) rules: Option<String>,
+    pub(crate) skills: Vec<Arc<ServedSkill>>,
 }
 
 /// Parses and checks the text of the skills file at `path`. An error names the skill's line.
@@ -80,9 +82,9 @@ pub(crate) fn parse(core: &Core, source: &str, path: &Path) -> Result<Skills> {
                 Err(Code::InvalidInput.because(format_args!("the skill {:?} is defined twice", entry.name)))
             }
         };
-        skill.and_then(Served::new).map_err(|error| error.about(place))
+        skill.and_then(ServedSkill::new).map_err(|error| error.about(place))
     });
-    Ok(Skills { skills: skills.collect::<Result<_>>()?, description: file.description })
+    Ok(Skills { skills: skills.collect::<Result<_>>()?, description: file.description, rules: file.rules })
 }
 
 fn skill(core: &Core, entry: Entry, folder: PathBuf) -> Result<Skill> {
@@ -94,6 +96,16 @@ fn skill(core: &Core, entry: Entry, folder: PathBuf) -> Result<Skill> {
     if let Some(name) = entry.env.iter().find(|name| name.is_empty() || name.contains(['=', '\0'])) {
         return Err(Code::InvalidInput.because(format_args!(
             "env lists the names of variables to pass on, and {name:?} is not a name"
+        )));
+    }
+    let key = core.config.model.as_ref().and_then(|model| model.key());
+    if let Some(name) = entry
+        .env
+        .iter()
+        .find(|name| key.is_some_and(|key| std::env::var(name).is_ok_and(|value| value.trim() == key)))
+    {
+        return Err(Code::InvalidInput.because(format_args!(
+            "{name} holds the key of the node's model, which no program is given; use a key of its own"
         )));
     }
     let Command::Words(command) = entry.command;

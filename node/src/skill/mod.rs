@@ -1,7 +1,7 @@
 //! Skills: typed things that an agent can do, and the back ends that do them.
 
 pub(crate) mod file;
-mod program;
+pub(crate) mod program;
 
 use std::{fmt, sync::Arc, time::Duration};
 

@@ -3,12 +3,14 @@
 use keryx_discovery::{Contact, Slot};
 use keryx_identity::{Blob, Did, Hash, Timestamp};
 use keryx_messaging::store::Table;
-use minicbor::{Decode, Encode};
+use keryx_meta_protocol::learn::{Evidence, Lesson};
+use minicbor::{Decode, Decoder, Encode, Encoder, decode, encode};
+use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{agent::Settings, net::Scope};
+use crate::{agent::Settings, learn::lessons::Summary, net::Scope};
 
 /// The first bytes of the tables below whose keys start with a local agent.
-pub(crate) const AGENT_TABLES: [u8; 4] = [0x40, 0x41, 0x42, 0x43];
+pub(crate) const AGENT_TABLES: [u8; 9] = [0x40, 0x41, 0x42, 0x43, 0x44, 0x45, 0x46, 0x47, 0x48];
 
 pub(crate) const AGENTS: Table<Did, Settings> = Table::new(0x40);
 /// The last record that each local agent signed.
@@ -17,6 +19,15 @@ pub(crate) const OWN_RECORDS: Table<Did, Blob> = Table::new(0x41);
 pub(crate) const LISTED: Table<Did, Vec<String>> = Table::new(0x42);
 /// By local agent, peer, and the hash of a skill's name.
 pub(crate) const AGREEMENTS: Table<(Did, Did, Hash), Agreement> = Table::new(0x43);
+/// By local agent, peer, and the hash of a task's document.
+pub(crate) const TASKS: Table<(Did, Did, Hash), Standing> = Table::new(0x44);
+/// By local agent and the hash of a document, or on the calling side of a task and a peer.
+pub(crate) const LESSONS: Table<(Did, Hash), Json<Lesson>> = Table::new(0x45);
+pub(crate) const SUMMARIES: Table<(Did, Hash), Json<Summary>> = Table::new(0x46);
+/// By the same, and the caller.
+pub(crate) const EVIDENCE: Table<(Did, Hash, Did), Json<Evidence>> = Table::new(0x47);
+/// By local agent and peer, the token that the peer gave for its mailboxes.
+pub(crate) const TOKENS: Table<(Did, Did), Hash> = Table::new(0x48);
 pub(crate) const DOCUMENTS: Table<Hash, Blob> = Table::new(0x50);
 /// The newest record seen of each agent that this node has dealt with.
 pub(crate) const CONTACTS: Table<Did, HeldRecord> = Table::new(0x51);
@@ -28,6 +39,59 @@ pub(crate) const DIRECTORY: Table<(Hash, Hash), Slot> = Table::new(0x53);
 pub(crate) const PEERS: Table<Hash, Vec<Contact>> = Table::new(0x54);
 /// Joined peers that have offered a mailbox. They stay in the records while they are down.
 pub(crate) const OFFERED_MAILBOXES: Table<(), Vec<Blob>> = Table::new(0x55);
+/// The documents that only callers have brought, and when. The oldest make room for new ones.
+pub(crate) const BORROWED: Table<Hash, Timestamp> = Table::new(0x56);
+/// Model tokens by day and payer, and those of them that it spent as a stranger.
+pub(crate) const SPENT: Table<(u64, Did), (u64, u64)> = Table::new(0x57);
+
+/// How one of a local agent's tasks stands with one peer.
+#[derive(Debug, Clone, Default, Encode, Decode)]
+#[cbor(map)]
+pub(crate) struct Standing {
+    #[n(0)]
+    pub(crate) way: Option<Way>,
+    /// Calls made while a negotiation was due, and their tokens.
+    #[n(1)]
+    pub(crate) calls: u64,
+    #[n(2)]
+    pub(crate) tokens: u64,
+    #[n(3)]
+    pub(crate) invited: bool,
+    /// After a failed negotiation, the count of calls at which to try again.
+    #[n(4)]
+    pub(crate) try_again_at: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode)]
+#[cbor(flat)]
+pub(crate) enum Way {
+    /// Under this document, which has the task's own schemas.
+    #[n(0)]
+    Direct(#[n(0)] Hash),
+    /// Through this node's model and routines: under this document, or any that the peer serves.
+    #[n(1)]
+    Adapted(#[n(0)] Option<Hash>),
+}
+
+/// A row that is mostly JSON values, as one CBOR string.
+#[derive(Default)]
+pub(crate) struct Json<T>(pub(crate) T);
+
+impl<T: Serialize> Encode<()> for Json<T> {
+    fn encode<W: encode::Write>(
+        &self,
+        encoder: &mut Encoder<W>,
+        (): &mut (),
+    ) -> Result<(), encode::Error<W::Error>> {
+        encoder.str(&serde_json::to_string(&self.0).map_err(encode::Error::message)?)?.ok()
+    }
+}
+
+impl<T: DeserializeOwned> Decode<'_, ()> for Json<T> {
+    fn decode(decoder: &mut Decoder<'_>, (): &mut ()) -> Result<Self, decode::Error> {
+        serde_json::from_str(decoder.str()?).map(Self).map_err(decode::Error::message)
+    }
+}
 
 #[derive(Debug, Clone, Copy, Encode, Decode)]
 #[cbor(map)]

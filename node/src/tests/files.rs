@@ -65,19 +65,7 @@ async fn a_file_resumes_after_both_restart_and_holds_up_no_message() {
     let bob = Member::alone().await;
     let (alice, data) = (Member::joining(&bob).await, bytes(40 * Chunk::BYTES as usize));
     bob.allow(alice.did()).await.unwrap();
-    let (to, addresses, bob) = (bob.did(), bob.node.addresses(), bob.stop().await);
-    let sent = alice.send_bytes(to, "large", &data).await;
-    // Without the second half of its copy, the sender gets exactly half way.
-    let spool = fs::read_dir(alice.core().home.files(alice.did()).join("sending"))
-        .unwrap()
-        .next()
-        .unwrap()
-        .unwrap()
-        .path();
-    fs::write(&spool, &data[..data.len() / 2]).unwrap();
-    let bob =
-        Member::start_in(bob, |node| addresses.iter().fold(node, |node, address| node.listen(address))).await;
-    until(async || alice.sent(sent.id).await.unwrap().progress.unwrap().done == data.len() as u64 / 2).await;
+    let (to, (bob, sent, spool)) = (bob.did(), send_half(&alice, bob, &data).await);
 
     let mut inbox = bob.inbox();
     alice.send(to, "small").await.unwrap();
@@ -170,4 +158,61 @@ async fn a_chunk_that_is_not_in_the_manifest_is_refused_and_an_unfinished_file_i
     crate::upkeep::run_timers_at(bob.core(), now + 11 * PATIENCE).await.unwrap();
     until(async || !partial.exists()).await;
     assert_eq!(deliver(manifest(Chunk::BYTES + 3)).await.0, Some(Outcome::Expired));
+}
+
+/// Sends a file whose second half the sender cannot read, and returns once the first has arrived.
+async fn send_half(alice: &Member, bob: Member, data: &[u8]) -> (Member, crate::Sent, std::path::PathBuf) {
+    let (to, addresses, limits) = (bob.did(), bob.node.addresses(), bob.node.limits().clone());
+    let bob = bob.stop().await;
+    let sent = alice.send_bytes(to, "large", data).await;
+    let spool = fs::read_dir(alice.core().home.files(alice.did()).join("sending"))
+        .unwrap()
+        .next()
+        .unwrap()
+        .unwrap()
+        .path();
+    fs::write(&spool, &data[..data.len() / 2]).unwrap();
+    let bob = Member::start_in(bob, |node| {
+        addresses.iter().fold(node.limits(limits), |node, address| node.listen(address))
+    })
+    .await;
+    until(async || alice.sent(sent.id).await.unwrap().progress.unwrap().done == data.len() as u64 / 2).await;
+    (bob, sent, spool)
+}
+
+#[tokio::test]
+async fn a_cancelled_file_frees_its_quota_and_a_key_that_found_no_room_can_be_used_again() {
+    let (data, limits) = (
+        bytes(4 * Chunk::BYTES as usize),
+        Limits { inbox_file_bytes: 5 * Chunk::BYTES, ..Limits::default() },
+    );
+    let bob = Member::new(|node| node.listen("127.0.0.1:0").limits(limits)).await;
+    let alice = Member::joining(&bob).await;
+    bob.allow(alice.did()).await.unwrap();
+    let (bob, first, _) = send_half(&alice, bob, &data).await;
+    let again = async || {
+        let sent = alice
+            .send_file(bob.did(), "again", Cursor::new(&data), Message::new("a/b", "").key("k"))
+            .await
+            .unwrap();
+        soon(alice.wait(sent.id, State::Delivered)).await
+    };
+    assert_eq!(again().await.unwrap_err().code(), Code::StorageFull);
+    alice.cancel(first.id).await.unwrap();
+    until(async || !received_path(&bob.core().home, bob.did(), first.id).exists()).await;
+    again().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_restore_takes_its_own_copy_of_a_file_over_one_that_is_there() {
+    let bob = Member::alone().await;
+    bob.allow(bob.did()).await.unwrap();
+    bob.send_bytes(bob.did(), "whole", &bytes(1000)).await;
+    let (path, backup) = (bob.receive(1).await.remove(0).file.unwrap().path, bob.home.path().join("backup"));
+    bob.node.backup(&backup).await.unwrap();
+    let home = bob.stop().await;
+    fs::write(&path, "a part").unwrap();
+    let aside = Node::restore(home.path(), backup).await.unwrap().unwrap();
+    assert!(fs::read(&path).unwrap() == bytes(1000));
+    assert_eq!(fs::read(aside.join(path.strip_prefix(home.path()).unwrap())).unwrap(), b"a part");
 }

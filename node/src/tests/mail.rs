@@ -107,7 +107,7 @@ async fn a_host_can_be_limited_to_named_agents() {
     friend.restart(|node| node.mailbox(&host.address())).await.ready().await;
     let other = Member::new(|node| with_mailboxes(node, &[host.address()])).await;
     until(async || other.node.status().await.unwrap().warnings.concat().contains("--mailbox-for")).await;
-    assert!(!other.info().await.unwrap().published);
+    assert!(!other.info().await.unwrap().published && !other.node.status().await.unwrap().hosts[0].mailbox);
 }
 
 #[tokio::test]
@@ -259,4 +259,79 @@ impl Member {
         }
         soon(self.published()).await.unwrap();
     }
+}
+
+#[tokio::test]
+async fn a_refused_file_or_call_holds_up_no_later_mail_of_an_absent_stranger() {
+    let host = [Member::host().await];
+    let (alice, bob) = (Member::hidden(&host).await, Member::hidden(&host).await);
+    let (to, bob) = (bob.did(), bob.stop().await);
+    let file = alice.send_bytes(to, "unwanted", b"x").await;
+    soon(alice.wait(file.id, State::Stored)).await.unwrap();
+    alice.send(to, Message::call("anything", &json!({}))).await.unwrap();
+    alice.store(to, numbered(0..2)).await;
+    alice.stop().await;
+    let bob = Member::start_in(bob, |node| with_mailboxes(node, &[host[0].address()])).await;
+    assert_eq!(texts(&bob.receive(2).await), numbered(0..2));
+}
+
+#[tokio::test]
+async fn strangers_leave_room_in_a_mailbox_for_contacts() {
+    let limits = Limits { mailbox_bytes_per_agent: 100_000, ..Limits::default() };
+    let host = [Member::new(|node| node.listen("127.0.0.1:0").serve(Service::Mailbox).limits(limits)).await];
+    let (alice, bob, stranger) =
+        (Member::hidden(&host).await, Member::hidden(&host).await, Member::hidden(&host).await);
+    bob.allow(alice.did()).await.unwrap();
+    let first = alice.send(bob.did(), "hello").await.unwrap();
+    soon(alice.wait(first.id, State::Delivered)).await.unwrap();
+    let (to, _) = (bob.did(), bob.stop().await);
+
+    stranger.store(to, vec!["s".repeat(65_000)]).await;
+    let more = stranger.send(to, "s".repeat(15_000)).await.unwrap();
+    until(async || {
+        stranger.sent(more.id).await.unwrap().reason.is_some_and(|reason| reason.contains("mailbox is full"))
+    })
+    .await;
+    alice.store(to, vec!["a".repeat(15_000)]).await;
+}
+
+#[tokio::test]
+async fn a_full_inbox_is_reported_and_what_can_never_fit_is_refused() {
+    let bob = Member::new(|node| {
+        node.listen("127.0.0.1:0").limits(Limits { inbox_bytes: 3000, ..Limits::default() })
+    })
+    .await;
+    let alice = Member::joining(&bob).await;
+    bob.allow(alice.did()).await.unwrap();
+    let sent =
+        alice.send_all(bob.did(), [4000, 2000, 2000].map(|size| "x".repeat(size).into())).await.unwrap();
+    assert_eq!(soon(alice.wait(sent[0].id, State::Delivered)).await.unwrap_err().code(), Code::TooLarge);
+    until(async || bob.node.status().await.unwrap().warnings.concat().contains("full inbox")).await;
+    bob.acknowledge([sent[1].id]).await.unwrap();
+    soon(alice.wait(sent[2].id, State::Delivered)).await.unwrap();
+    assert!(!bob.node.status().await.unwrap().warnings.concat().contains("full inbox"));
+}
+
+#[tokio::test]
+async fn a_restored_backup_runs_no_waiting_call_again() {
+    let (bob, runs) = (Member::alone().await, Arc::new(AtomicU32::new(0)));
+    let alice = Member::joining(&bob).await;
+    let count = runs.clone();
+    let pay = Skill::new("pay", "", move |_, _| std::future::ready(Ok(count.fetch_add(1, SeqCst).into())));
+    bob.serve(pay.clone()).await.unwrap();
+    let to = bob.open_with(Skill::new("slow", "", |_, _| std::future::pending())).await;
+    let calls =
+        alice.send_all(to, ["slow", "pay"].map(|skill| Message::call(skill, &json!({})))).await.unwrap();
+    soon(alice.wait(calls[1].id, State::Delivered)).await.unwrap();
+    let backup = alice.home.path().join("backup");
+    bob.node.backup(&backup).await.unwrap();
+    assert!(alice.node.backup(&backup).await.unwrap_err().message().contains("another node"));
+
+    let home = bob.stop().await;
+    Node::restore(home.path(), backup).await.unwrap();
+    let bob = Member::start_in(home, |node| node.listen("127.0.0.1:0").join(&alice.address())).await;
+    bob.serve(Skill::new("slow", "", |_, _| std::future::pending())).await.unwrap();
+    bob.serve(pay).await.unwrap();
+    assert!(texts(&alice.receive(2).await).iter().all(|reply| reply.contains("outcome_unknown")));
+    assert_eq!(runs.load(SeqCst), 0);
 }

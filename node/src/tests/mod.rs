@@ -4,6 +4,7 @@
 mod calls;
 mod files;
 mod mail;
+mod meta;
 mod peers;
 mod reports;
 

@@ -65,7 +65,7 @@ enum Packet {
 
 enum Effect {
     Send(usize, Box<Packet>),
-    Queued(MessageId, u64, bool),
+    Queued(MessageId, u64, bool, bool),
     Shown(Vec<Entry>),
     Acknowledged(MessageId),
 }
@@ -226,7 +226,9 @@ impl World {
             (self.numbered, self.rng.random_bool(0.12), self.rng.random_bool(0.15));
         let manifest =
             Manifest { name: number.to_string(), size: 1, hashes: Hash::of(b"f").as_bytes()[..].into() };
+        let oversized = self.rng.random_bool(0.08);
         let content = Content {
+            body: vec![0; if oversized { self.room.body + 1 } else { 0 }].into(),
             content_type: number.to_string(),
             file: is_file.then_some(manifest),
             ..Content::default()
@@ -240,7 +242,7 @@ impl World {
         let entry = self.machines[ALICE]
             .write(|txn| outbox::enqueue(txn, DIDS[ALICE], draft, &run, u64::MAX, now))
             .unwrap();
-        self.machines[ALICE].after_sync(Effect::Queued(entry.id, number, brief));
+        self.machines[ALICE].after_sync(Effect::Queued(entry.id, number, brief, oversized));
     }
 
     fn cancel_one(&mut self) {
@@ -248,7 +250,7 @@ impl World {
         let open: Vec<_> = open.into_iter().filter(|entry| entry.state.is_unsettled()).collect();
         if let Some(entry) = open.get(self.rng.random_range(0..=open.len())) {
             self.model.excuse(entry.id);
-            let _ = self.machines[ALICE].write(|txn| outbox::cancel(txn, DIDS[ALICE], entry.id));
+            let _ = self.machines[ALICE].write(|txn| outbox::cancel(txn, DIDS[ALICE], entry.id, self.now));
         }
     }
 
@@ -267,7 +269,9 @@ impl World {
         for effect in self.machines[machine].sync() {
             match effect {
                 Effect::Send(to, packet) => self.network.push((machine, to, *packet)),
-                Effect::Queued(id, number, brief) => self.model.queued(id, number, brief),
+                Effect::Queued(id, number, brief, oversized) => {
+                    self.model.queued(id, number, brief, oversized)
+                }
                 Effect::Shown(entries) => {
                     entries.iter().for_each(|entry| self.model.shown(entry.id, entry.state))
                 }

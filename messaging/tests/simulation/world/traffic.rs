@@ -2,7 +2,7 @@
 
 use keryx_identity::{Hash, cbor};
 use keryx_messaging::{
-    Chunk, Have, Parcel, Path,
+    Chunk, Have, Outcome, Parcel, Path,
     inbox::{self, Admission, Arrival, Wanted},
     mailbox,
     outbox::{self, File},
@@ -18,7 +18,7 @@ impl World {
         let mut parcel = Parcel {
             messages: outbox::batch(db, from, to).unwrap(),
             receipts: inbox::owed(db, from, to, None).unwrap(),
-            chunks: Vec::new(),
+            ..Parcel::default()
         };
         parcel.messages.truncate(self.rng.random_range(1..8));
         if let Some(file) = outbox::next_file(db, from, to, 0).unwrap().filter(|file| file.accepted) {
@@ -189,6 +189,9 @@ impl World {
         let arrival = Arrival { from, to, path, admission: Admission::Allowed, room: self.room };
         let rule = |txn: &mut Txn<'_>| {
             let changed = outbox::apply(txn, to, from, &parcel.receipts, path)?;
+            for notice in parcel.receipts.iter().filter(|receipt| receipt.outcome == Outcome::Withdrawn) {
+                inbox::abandon(txn, to, from, notice.position)?;
+            }
             let intake = inbox::receive(txn, &arrival, parcel.messages, now)?;
             let (mut receipts, mut deferred) = (intake.receipts, intake.deferred.is_some());
             for chunk in &parcel.chunks {

@@ -1,10 +1,16 @@
 //! JSON Schema checks, with errors that name the field.
 
-use jsonschema::{PatternOptions, ValidationError, Validator, error::ValidationErrorKind};
+mod cost;
+
+use jsonschema::{PatternOptions, Retrieve, Uri, ValidationError, Validator, error::ValidationErrorKind};
 use serde_json::Value;
+
+use crate::Document;
 
 /// Callers choose the text that an operator's pattern runs on.
 const MOST_BACKTRACKS: usize = 100_000;
+/// Of one compiled pattern of a stranger's, and of its cache.
+const PATTERN_BYTES: usize = 64 * 1024;
 
 /// A compiled JSON Schema. It never fetches a `$ref` from a file or the network.
 #[derive(Debug)]
@@ -23,18 +29,54 @@ pub struct Violation(String);
 impl Schema {
     /// Compiles a schema.
     pub fn compile(schema: &Value) -> Result<Self, SchemaError> {
-        let patterns = PatternOptions::fancy_regex().backtrack_limit(MOST_BACKTRACKS);
-        let built = jsonschema::options().offline().with_pattern_options(patterns).build(schema);
-        built.map(Self).map_err(|error| match error.instance_path().as_str() {
-            "" => SchemaError(error.to_string()),
-            path => SchemaError(format!("at {path}, {error}")),
+        Self::of_document(schema, &[], true)
+    }
+
+    /// Compiles a schema that may refer to those of `imports`. One that is not `trusted` must also be
+    /// cheap to check.
+    pub fn of_document(schema: &Value, imports: &[Document], trusted: bool) -> Result<Self, SchemaError> {
+        let mut patterns = PatternOptions::fancy_regex().backtrack_limit(MOST_BACKTRACKS);
+        if !trusted {
+            cost::check(schema, &|uri| imported(imports, uri)).map_err(SchemaError)?;
+            patterns = patterns.size_limit(PATTERN_BYTES).dfa_size_limit(PATTERN_BYTES);
+        }
+        let options = jsonschema::options().with_retriever(Imports(imports.to_vec()));
+        options.with_pattern_options(patterns).build(schema).map(Self).map_err(|error| {
+            match error.instance_path().as_str() {
+                "" => SchemaError(error.to_string()),
+                path => SchemaError(format!("at {path}, {error}")),
+            }
         })
+    }
+
+    /// Whether a value fits.
+    pub fn accepts(&self, value: &Value) -> bool {
+        self.0.is_valid(value)
     }
 
     /// Checks a value.
     pub fn check(&self, value: &Value) -> Result<(), Violation> {
         self.0.validate(value).map_err(|error| Violation(describe(&error)))
     }
+}
+
+struct Imports(Vec<Document>);
+
+impl Retrieve for Imports {
+    fn retrieve(&self, uri: &Uri<String>) -> Result<Value, Box<dyn std::error::Error + Send + Sync>> {
+        imported(&self.0, uri.as_str())
+            .cloned()
+            .ok_or_else(|| "it is not in an imported document, and nothing is fetched".into())
+    }
+}
+
+fn imported<'a>(imports: &'a [Document], uri: &str) -> Option<&'a Value> {
+    let (hash, part) = uri.strip_prefix("keryx:")?.split_once('/')?;
+    let schemas = imports.iter().find(|import| hash.parse() == Ok(import.hash()))?.schemas()?;
+    [("request", &schemas.request), ("reply", &schemas.reply)]
+        .into_iter()
+        .find(|(name, _)| *name == part)
+        .map(|(_, schema)| schema)
 }
 
 fn describe(error: &ValidationError<'_>) -> String {
@@ -75,6 +117,29 @@ mod tests {
         let file = format!("file://{}/Cargo.toml", env!("CARGO_MANIFEST_DIR"));
         for schema in [json!({"type": "strnig"}), json!({"$ref": file}), json!(5)] {
             assert!(Schema::compile(&schema).is_err(), "{schema}");
+        }
+    }
+
+    #[test]
+    fn a_strangers_schema_must_be_cheap_to_check() {
+        let twice = |next: usize| json!({"allOf": [{"$ref": format!("#/$defs/{next}")}, {"$ref": format!("#/$defs/{next}")}]});
+        let doubling = |levels: usize| {
+            let definitions: Value = (0..=levels)
+                .map(|at| (at.to_string(), if at < levels { twice(at + 1) } else { json!({}) }))
+                .collect();
+            json!({"$ref": "#/$defs/0", "$defs": definitions})
+        };
+        assert!(Schema::of_document(&doubling(3), &[], false).is_ok());
+        let patterns = json!({"allOf": vec![json!({"pattern": "a"}); 33]});
+        let costly = [
+            doubling(15),
+            json!({"items": {"$ref": "#"}}),
+            json!({"unevaluatedItems": false}),
+            patterns,
+            json!({"pattern": "(\\pL{100}){100}"}),
+        ];
+        for schema in costly {
+            assert!(Schema::of_document(&schema, &[], false).is_err(), "{schema}");
         }
     }
 

@@ -1,0 +1,107 @@
+//! Calling an Agora server for an agent that stands for it.
+
+use data_encoding::{BASE64, HEXLOWER};
+use futures::future::BoxFuture;
+use keryx_node::{Bridge, Code, Document, Forwarded, Limits, Result, support};
+use reqwest::{Client, Url};
+use serde_json::{Value, json};
+use tokio::sync::OnceCell;
+
+use super::data_uri;
+
+/// The [`Bridge`] to Agora servers, whose addresses are their base URLs.
+#[derive(Debug, Default)]
+pub struct AgoraBridge {
+    /// For `http` and for `https`.
+    clients: [OnceCell<Client>; 2],
+}
+
+impl AgoraBridge {
+    async fn post(&self, url: &Url, request: &Value) -> Result<Value> {
+        let make = async || {
+            support::http_client(url).no_proxy().build().map_err(|error| Code::Internal.because(error))
+        };
+        let client = self.clients[usize::from(url.scheme() == "https")].get_or_try_init(make).await?;
+        let response = client.post(url.clone()).json(request).send().await.map_err(support::http_failure)?;
+        let (status, limits) = (response.status(), Limits::default());
+        let body = support::read_response(response, limits.body_bytes).await;
+        let reply = body.and_then(|body| support::parse_json(&limits, "its reply", &body)).ok();
+        reply.filter(|reply| reply["status"].is_string()).ok_or_else(|| {
+            Code::SkillFailed
+                .because(format_args!("it answered {status}, and not with an Agora reply of up to 4 MiB"))
+        })
+    }
+
+    async fn exchange(
+        &self,
+        server: &str,
+        document: Option<&Document>,
+        request: Forwarded,
+    ) -> Result<Forwarded> {
+        let (mut url, multiround) = (
+            support::parse_url("an Agora server's URL", server)?,
+            document.is_none_or(Document::is_multiround),
+        );
+        let reply = if let Some(id) = &request.conversation {
+            if let Ok(mut segments) = url.path_segments_mut() {
+                segments.pop_if_empty().extend(["conversations", id]);
+            }
+            self.post(&url, &json!({"status": "success", "body": request.text})).await?
+        } else {
+            let (hash, sources) = (document.map(Document::sha1), Vec::from_iter(document.map(data_uri)));
+            let first = |hash: Option<String>| json!({"protocolHash": hash, "protocolSources": sources, "body": request.text, "multiround": multiround});
+            // The library knows only base64, and a server of the draft only hex.
+            match self.post(&url, &first(hash.map(|hash| BASE64.encode(&hash)))).await? {
+                refusal if hash.is_some() && refuses_protocol(&refusal) => {
+                    let second = self.post(&url, &first(hash.map(|hash| HEXLOWER.encode(&hash)))).await?;
+                    if refuses_protocol(&second) { refusal } else { second }
+                }
+                reply => reply,
+            }
+        };
+        if reply["status"] != "success" {
+            let code = if refuses_protocol(&reply) { Code::NotUnderstood } else { Code::SkillFailed };
+            return Err(code.because(complaint(&reply)));
+        }
+        let mut answer = Forwarded::default();
+        answer.text = reply["body"].as_str().map_or_else(|| reply["body"].to_string(), str::to_owned);
+        // The library leaves the id out of later replies.
+        let id = reply["conversationId"].as_str().filter(|id| multiround && id.len() <= 256);
+        answer.conversation = id.map(str::to_owned).or(request.conversation);
+        Ok(answer)
+    }
+}
+
+impl Bridge for AgoraBridge {
+    fn check(&self, server: &str) -> Result<()> {
+        support::parse_url("an Agora server's URL", server).map(drop)
+    }
+
+    fn forward<'a>(
+        &'a self,
+        server: &'a str,
+        document: Option<&'a Document>,
+        request: Forwarded,
+    ) -> BoxFuture<'a, Result<Forwarded>> {
+        Box::pin(async move {
+            self.exchange(server, document, request).await.map_err(|error| error.about("the Agora server"))
+        })
+    }
+}
+
+fn complaint(reply: &Value) -> &str {
+    ["error", "message", "status"].iter().find_map(|key| reply[key].as_str()).unwrap_or("")
+}
+
+/// Only these say that nothing ran.
+fn refuses_protocol(reply: &Value) -> bool {
+    let known = [
+        "unsupported protocol",
+        "failed to download protocol",
+        "is not suitable for execution",
+        "invalid protocol hash",
+    ];
+    reply["status"] == "rejected"
+        || (reply["status"] != "success"
+            && known.iter().any(|sign| complaint(reply).to_lowercase().contains(sign)))
+}

@@ -1,0 +1,264 @@
+//! Serving each open agent at `/agora/NAME`.
+
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use axum::{
+    Extension, Json, Router,
+    body::{Body, to_bytes},
+    extract::{Path, State},
+    http::StatusCode,
+    response::{IntoResponse, Response},
+    routing::{get, post},
+};
+use data_encoding::{BASE64, Encoding, HEXLOWER};
+use hashlink::LruCache;
+use keryx_node::{Answer, Code, ConversationId, Document, Error, Guest, Node, Result, support};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::{Sha1, data_uri, parse_hash, read_data_uri};
+use crate::{fetch::Fetcher, public::Origin};
+
+/// As long as the node keeps a conversation.
+const IDLE: Duration = Duration::from_mins(30);
+/// Conversations, and outsiders' documents, that are remembered. Each may hold 256 KiB.
+const REMEMBERED: usize = 512;
+const UPLOAD: Duration = Duration::from_secs(30);
+const MOST_FETCHES: usize = 2;
+
+struct Server {
+    node: Node,
+    fetcher: Fetcher,
+    /// By agent, origin and id.
+    conversations: Mutex<LruCache<(String, Origin, String), Conversation>>,
+    /// For each origin alone, since SHA-1 collisions can be made.
+    documents: Mutex<LruCache<(Origin, Sha1), Arc<Document>>>,
+}
+
+#[derive(Clone)]
+struct Conversation {
+    topic: Topic,
+    /// The node's, while the model has one.
+    id: Option<ConversationId>,
+    expires: SystemTime,
+}
+
+#[derive(Clone)]
+enum Topic {
+    Words,
+    Negotiation,
+    Document(Arc<Document>),
+}
+
+/// Agora sends most failures with status 200.
+struct Failure(StatusCode, Error);
+
+type Reply = Result<Json<Value>, Failure>;
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self(StatusCode::OK, error)
+    }
+}
+
+impl IntoResponse for Failure {
+    /// The draft reads `error`, and the library `message`.
+    fn into_response(self) -> Response {
+        let (message, code) = (self.1.message(), self.1.code());
+        (self.0, Json(json!({"status": "failure", "error": message, "message": message, "code": code})))
+            .into_response()
+    }
+}
+
+pub(crate) fn router(node: Node, fetcher: Fetcher) -> Router {
+    let (conversations, documents) =
+        (Mutex::new(LruCache::new(REMEMBERED)), Mutex::new(LruCache::new(REMEMBERED)));
+    // The paper's path goes with the library's encoding, and the draft's with its own.
+    let listing =
+        |encoding: Encoding| get(move |state, agent, origin| list(state, agent, origin, encoding.clone()));
+    Router::new()
+        .route("/agora/{agent}", post(open))
+        .route("/agora/{agent}/", post(open))
+        .route("/agora/{agent}/conversations/{id}", post(go_on).delete(close))
+        .route("/agora/{agent}/.wellknown", listing(BASE64))
+        .route("/agora/{agent}/wellknown", listing(HEXLOWER))
+        .with_state(Arc::new(Server { node, fetcher, conversations, documents }))
+}
+
+async fn list(
+    State(server): State<Arc<Server>>,
+    Path(agent): Path<String>,
+    Extension(origin): Extension<Origin>,
+    encoding: Encoding,
+) -> Reply {
+    let documents = server.guest(&agent, &origin)?.protocols()?;
+    Ok(Json(
+        documents
+            .iter()
+            .map(|document| (encoding.encode(&document.sha1()), json!([data_uri(document)])))
+            .collect(),
+    ))
+}
+
+async fn open(
+    State(server): State<Arc<Server>>,
+    Path(agent): Path<String>,
+    Extension(origin): Extension<Origin>,
+    body: Body,
+) -> Reply {
+    let (guest, request) = (server.guest(&agent, &origin)?, server.read(body).await?);
+    let topic = match &request["protocolHash"] {
+        Value::Null => Topic::Words,
+        hash if hash == "negotiation" => Topic::Negotiation,
+        hash => Topic::Document(server.document(&guest, &origin, hash, &request["protocolSources"]).await?),
+    };
+    let id = (request["multiround"] == true).then(|| HEXLOWER.encode(&rand::random::<[u8; 16]>()));
+    server.round(&guest, id.map(|id| (agent, origin, id)), (topic, None), &request["body"]).await
+}
+
+async fn go_on(
+    State(server): State<Arc<Server>>,
+    Path((agent, id)): Path<(String, String)>,
+    Extension(origin): Extension<Origin>,
+    body: Body,
+) -> Reply {
+    let (guest, request, key) =
+        (server.guest(&agent, &origin)?, server.read(body).await?, (agent, origin, id));
+    let unknown = || Failure(StatusCode::NOT_FOUND, Code::NotFound.because("Conversation not found"));
+    let conversation = server.conversations.lock().get(&key).cloned().ok_or_else(unknown)?;
+    if conversation.expires < SystemTime::now() {
+        return Err(Code::Expired.because("Conversation expired").into());
+    }
+    server.round(&guest, Some(key), (conversation.topic, conversation.id), &request["body"]).await
+}
+
+/// The library raises an error unless this succeeds.
+async fn close(
+    State(server): State<Arc<Server>>,
+    Path((agent, id)): Path<(String, String)>,
+    Extension(origin): Extension<Origin>,
+) -> Reply {
+    let guest = server.guest(&agent, &origin)?;
+    let closed = server.conversations.lock().remove(&(agent, origin, id));
+    closed.and_then(|conversation| conversation.id).inspect(|id| guest.end(*id));
+    Ok(Json(json!({"status": "success"})))
+}
+
+impl Server {
+    /// An agent that is not open is not told apart from one that does not exist.
+    fn guest(&self, agent: &str, origin: &Origin) -> Result<Guest, Failure> {
+        let guest = self.node.agent(agent).and_then(|agent| agent.guest(&origin.to_string()));
+        guest.map_err(|_| {
+            Failure(StatusCode::NOT_FOUND, Code::NotFound.because("no agent of this name is open to anyone"))
+        })
+    }
+
+    async fn read(&self, body: Body) -> Result<Value, Failure> {
+        let (limits, invalid) = (self.node.limits(), |error| Failure(StatusCode::BAD_REQUEST, error));
+        let bytes = tokio::time::timeout(UPLOAD, to_bytes(body, limits.body_bytes)).await;
+        let bytes = bytes.map_err(|_| {
+            Failure(StatusCode::REQUEST_TIMEOUT, Code::Timeout.because("the request came too slowly"))
+        })?;
+        let too_large =
+            || Code::TooLarge.because(format_args!("a request has at most {} bytes", limits.body_bytes));
+        let bytes = bytes.map_err(|_| Failure(StatusCode::PAYLOAD_TOO_LARGE, too_large()))?;
+        let request = support::parse_json(limits, "the request", &bytes).map_err(invalid)?;
+        match request["body"].is_null() {
+            true => {
+                Err(invalid(Code::InvalidInput.because("the request must be a JSON object with a `body`")))
+            }
+            false => Ok(request),
+        }
+    }
+
+    async fn document(
+        &self,
+        guest: &Guest,
+        origin: &Origin,
+        hash: &Value,
+        sources: &Value,
+    ) -> Result<Arc<Document>> {
+        let unsupported =
+            |cause: &str| Code::NotUnderstood.because(format_args!("Unsupported protocol: {cause}"));
+        let hash = hash
+            .as_str()
+            .and_then(parse_hash)
+            .ok_or_else(|| unsupported("its hash is not a SHA-1 in hex or base64"))?;
+        let own = guest.protocols()?;
+        let known = own.iter().find(|document| document.sha1() == hash).cloned().map(Arc::new);
+        if let Some(document) = known.or_else(|| self.documents.lock().get(&(*origin, hash)).cloned()) {
+            return Ok(document);
+        }
+        let (mut problem, mut fetches) = ("no source was given".to_owned(), 0);
+        for source in sources.as_array().into_iter().flatten().filter_map(Value::as_str) {
+            let is_url = ["http://", "https://"].iter().any(|scheme| source.starts_with(scheme));
+            fetches += usize::from(is_url);
+            let bytes = match is_url {
+                true if fetches > MOST_FETCHES => continue,
+                true => self.fetcher.get(source, Document::MAX_BYTES).await,
+                false => Ok(read_data_uri(source).unwrap_or_else(|| source.into())),
+            };
+            match bytes.and_then(|bytes| support::parse_document(&bytes)) {
+                Ok(sent) if sent.sha1() == hash => {
+                    // The library trims a document that its model has copied from ours.
+                    let document = Arc::new(
+                        own.into_iter().find(|own| own.text().trim() == sent.text().trim()).unwrap_or(sent),
+                    );
+                    self.documents.lock().insert((*origin, hash), document.clone());
+                    return Ok(document);
+                }
+                Ok(_) => problem = "its source has another hash".into(),
+                Err(error) => problem = error.message().into(),
+            }
+        }
+        Err(unsupported(&problem))
+    }
+
+    /// Answers one round, and with a `key` keeps the conversation for the next.
+    async fn round(
+        &self,
+        guest: &Guest,
+        key: Option<(String, Origin, String)>,
+        (topic, id): (Topic, Option<ConversationId>),
+        body: &Value,
+    ) -> Reply {
+        let text = body.as_str().map_or_else(|| body.to_string(), str::to_owned);
+        let document = if let Topic::Document(document) = &topic { Some(&**document) } else { None };
+        let typed = document.is_some_and(|document| document.schemas().is_some());
+        let Answer { result, question, conversation: next, .. } = match topic {
+            Topic::Negotiation => guest.discuss(&text, id).await?,
+            _ if typed && id.is_none() => {
+                guest
+                    .call(
+                        document,
+                        &support::parse_json(self.node.limits(), "the body", text.as_bytes())?,
+                        None,
+                    )
+                    .await?
+            }
+            _ => guest.call(document, &text.into(), id).await?,
+        };
+        let mut reply = match (question.filter(|_| document.is_some()), typed && body.is_string()) {
+            // No document has a place for a question.
+            (Some(question), _) => {
+                json!({"status": "failure", "error": question.text, "message": question.text, "question": question})
+            }
+            (None, true) => json!({"status": "success", "body": result.to_string()}),
+            (None, false) => json!({"status": "success", "body": result}),
+        };
+        match key {
+            Some(key) => {
+                let expires = SystemTime::now() + IDLE;
+                reply["conversationId"] = key.2.as_str().into();
+                reply["conversationExpires"] =
+                    expires.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs().into();
+                self.conversations.lock().insert(key, Conversation { topic, id: next, expires });
+            }
+            None => next.into_iter().for_each(|id| guest.end(id)),
+        }
+        Ok(Json(reply))
+    }
+}

@@ -1,0 +1,202 @@
+//! Finding the one mapping that explains recorded exchanges. Where two would, there is none yet.
+
+use std::{borrow::Cow, collections::BTreeSet};
+
+use serde_json::Value;
+
+use super::{
+    Exchange, Mapping, distinct,
+    mapping::{Part, Path, Sources},
+    same, view,
+};
+use crate::Interface;
+
+/// Exchanges that must agree with a mapping for each one that does not.
+pub(super) const MAJORITY: usize = 3;
+/// Triples are tried among this many of the latest exchanges: 56 of them.
+const SEEDS: usize = 8;
+
+/// What one part must come to in one exchange; `None` where it is absent.
+#[derive(Clone, Copy)]
+struct Sample<'a> {
+    from: Sources<'a>,
+    input: &'a Value,
+    target: Option<&'a Value>,
+}
+
+/// The part being explained.
+#[derive(Clone, Copy)]
+struct Target<'a> {
+    key: &'a str,
+    /// For a part of the reply: its schema, and all that the skill says of itself in lower case.
+    reply: Option<(&'a Value, &'a str)>,
+}
+
+/// The mapping that reproduces every one of these exchanges. `reply` is the schema of a reply.
+pub fn derive(exchanges: &[&Exchange], skills: &[Interface], reply: &Value) -> Option<Mapping> {
+    let name = &exchanges.first()?.steps.first()?.skill;
+    let skill = skills.iter().find(|skill| skill.name == *name)?;
+    let views = exchanges.iter().map(|exchange| match &exchange.steps[..] {
+        [step] => Some([&exchange.request, &step.input, &step.output, exchange.reply()?].map(view)),
+        _ => None,
+    });
+    let views: Vec<[Cow<'_, Value>; 4]> = views.collect::<Option<_>>()?;
+    let explain = |index: usize, target: Target<'_>| {
+        let samples = views.iter().map(|[request, input, result, reply]| Sample {
+            from: Sources { request, result: target.reply.map(|_| &**result), item: None },
+            input,
+            target: Some(if target.reply.is_some() { reply } else { input }),
+        });
+        let part = infer(&samples.collect::<Vec<_>>(), target)?;
+        Some(if matches!(views[0][index], Cow::Owned(_)) { Part::Text(part.into()) } else { part })
+    };
+    let said = format!("{} {} {}", skill.description, skill.input, skill.output).to_lowercase();
+    let mapping = Mapping {
+        skill: name.clone(),
+        input: explain(1, Target { key: "", reply: None })?,
+        reply: explain(3, Target { key: "", reply: Some((reply, &said)) })?,
+    };
+    let requests: Vec<&Value> = views.iter().map(|[request, ..]| &**request).collect();
+    (exchanges.iter().all(|exchange| mapping.reproduces(exchange)) && !drops_a_variable(&mapping, &requests))
+        .then_some(mapping)
+}
+
+/// The mapping that reproduces a clear majority of these exchanges, for a model that makes slips.
+pub fn derive_despite_mistakes(
+    exchanges: &[&Exchange],
+    skills: &[Interface],
+    reply: &Value,
+) -> Option<Mapping> {
+    let latest = &exchanges[exchanges.len().saturating_sub(SEEDS)..];
+    let triples = (0..latest.len()).flat_map(|c| (0..c).flat_map(move |b| (0..b).map(move |a| [a, b, c])));
+    let supporters =
+        triples.filter_map(|triple| derive(&triple.map(|at| latest[at]), skills, reply)).map(|mapping| {
+            exchanges.iter().copied().filter(|exchange| mapping.reproduces(exchange)).collect::<Vec<_>>()
+        });
+    let best = supporters.max_by_key(Vec::len)?;
+    (best.len() >= MAJORITY * (exchanges.len() - best.len())).then(|| derive(&best, skills, reply))?
+}
+
+fn infer(samples: &[Sample<'_>], target: Target<'_>) -> Option<Part> {
+    let present: Vec<&Value> = samples.iter().filter_map(|sample| sample.target).collect();
+    let (first, always) = (*present.first()?, present.len() == samples.len());
+    let fixed = always && distinct(present.iter().copied()).len() == 1;
+    let mut copies = sources(samples, same);
+    match choose(&mut copies, samples, target.key) {
+        Some(copy) => return Some(copy),
+        // The guard holds all of its possible sources to this one value.
+        None if fixed && !copies.is_empty() => return Some(Part::Constant(first.clone())),
+        None => {}
+    }
+    if always && present.iter().all(|value| value.is_object()) {
+        let keys: BTreeSet<&String> =
+            present.iter().filter_map(|value| value.as_object()).flat_map(|fields| fields.keys()).collect();
+        let fields = keys.into_iter().map(|key| {
+            let inner = samples
+                .iter()
+                .map(|sample| Sample { target: sample.target.and_then(|value| value.get(key)), ..*sample });
+            let reply = target.reply.map(|(schema, said)| (&schema["properties"][key], said));
+            Some((key.clone(), infer(&inner.collect::<Vec<_>>(), Target { key, reply })?))
+        });
+        return fields.collect::<Option<_>>().map(Part::Object);
+    }
+    if let Some(each) = first.is_array().then(|| each(samples, target)).flatten() {
+        return Some(each);
+    }
+    (fixed && target.reply.is_none_or(|(schema, said)| is_given(first, schema, said)))
+        .then(|| Part::Constant(first.clone()))
+}
+
+fn each(samples: &[Sample<'_>], target: Target<'_>) -> Option<Part> {
+    let as_long =
+        |a: &Value, b: &Value| a.as_array().zip(b.as_array()).is_some_and(|(a, b)| a.len() == b.len());
+    let mut found = sources(samples, as_long).into_iter().filter_map(|of| {
+        let items = samples.iter().filter_map(|sample| {
+            let pairs = of.find(sample.from)?.as_array()?.iter().zip(sample.target?.as_array()?);
+            Some(pairs.map(|(item, made)| Sample {
+                from: Sources { item: Some(item), ..sample.from },
+                target: Some(made),
+                ..*sample
+            }))
+        });
+        let reply = target.reply.map(|(schema, said)| (&schema["items"], said));
+        let make = infer(&items.flatten().collect::<Vec<_>>(), Target { reply, ..target })?;
+        Some(Part::Each { of: of.into(), make: make.into() })
+    });
+    found.next().filter(|_| found.next().is_none())
+}
+
+/// Every field that stands in `relation` to the target in all samples, and is absent where that is.
+fn sources(samples: &[Sample<'_>], relation: impl Fn(&Value, &Value) -> bool) -> Vec<Part> {
+    let Some(Sample { from, .. }) = samples.iter().find(|sample| sample.target.is_some()) else {
+        return Vec::new();
+    };
+    type Root = fn(Path) -> Part;
+    let roots: [(_, Root); 3] =
+        [(from.item, Part::Item), (from.result, Part::Result), (Some(from.request), Part::Request)];
+    let all = roots.into_iter().flat_map(|(root, part)| root.map(paths).into_iter().flatten().map(part));
+    all.filter(|part| {
+        samples.iter().all(|sample| match (part.find(sample.from), sample.target) {
+            (Some(source), Some(target)) => relation(source, target),
+            (source, target) => source.is_none() && target.is_none(),
+        })
+    })
+    .collect()
+}
+
+/// The one source among equal ones, if something besides their values tells them apart.
+fn choose(copies: &mut Vec<Part>, samples: &[Sample<'_>], key: &str) -> Option<Part> {
+    let plain = |key: &str| key.replace(['_', '-'], "").to_lowercase();
+    let last = |part: &Part| match part {
+        Part::Request(path) | Part::Result(path) | Part::Item(path) => {
+            path.last().cloned().unwrap_or_default()
+        }
+        _ => String::new(),
+    };
+    // A skill that repeats its input in its result has given the same thing a second place.
+    let echoes = |part: &Part| {
+        samples.iter().all(|sample| {
+            sample.target.is_some_and(Value::is_string) || sample.input.get(last(part)) == sample.target
+        })
+    };
+    if copies.iter().any(|part| !matches!(part, Part::Request(_)) && echoes(part)) {
+        copies.retain(|part| !matches!(part, Part::Request(_)));
+    }
+    let named: Vec<&Part> = copies.iter().filter(|part| plain(&last(part)) == plain(key)).collect();
+    match (&copies[..], &named[..]) {
+        ([only], _) | (_, &[only]) => Some(only.clone()),
+        _ => None,
+    }
+}
+
+/// A value of the reply that never changed may still depend on something, as `too_hot: false` does.
+/// It counts as a constant only if the schema allows no other, or it is a word of the skill's own.
+fn is_given(value: &Value, schema: &Value, said: &str) -> bool {
+    let options = schema["enum"].as_array().map(Vec::len);
+    let word = value.as_str().map(str::to_lowercase).filter(|word| word.len() > 1 && options.is_none());
+    schema.get("const").is_some()
+        || options == Some(1)
+        || word.is_some_and(|word| said.split(|c: char| !c.is_alphanumeric()).any(|other| other == word))
+}
+
+/// A guard holds an unused field to the values seen, so one that keeps changing leaves no use.
+fn drops_a_variable(mapping: &Mapping, requests: &[&Value]) -> bool {
+    let copied = mapping.copied();
+    let used = |path: &Path| {
+        copied.iter().any(|(result, other)| !result && (path.starts_with(other) || other.starts_with(path)))
+    };
+    requests.iter().flat_map(|request| paths(request)).filter(|path| !used(path)).any(|path| {
+        let part = Part::Request(path);
+        let values =
+            requests.iter().filter_map(|request| part.find(Sources { request, result: None, item: None }));
+        distinct(values).len() >= MAJORITY
+    })
+}
+
+/// The root and every field below it. Items of arrays have none: the first is so often first by chance.
+fn paths(value: &Value) -> Vec<Path> {
+    let fields = value.as_object().into_iter().flatten();
+    let below = fields
+        .flat_map(|(key, inner)| paths(inner).into_iter().map(|path| [vec![key.clone()], path].concat()));
+    [Vec::new()].into_iter().chain(below).collect()
+}

@@ -1,0 +1,255 @@
+//! Guards: JSON Schemas made from the exchanges that a routine reproduced.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, OnceLock},
+};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Exchange, Mapping, Outcome, derive::MAJORITY, distinct, mapping::Place, same, view};
+use crate::{Interface, Schema};
+
+/// A guard is held in memory for each caller.
+const LARGEST: usize = 8 * 1024;
+/// A text with fewer different values than this may be a choice, such as a unit.
+const FREE_TEXT: usize = 3;
+/// A number in a request may be this many times the largest one seen.
+const REACH: f64 = 10.0;
+/// Longer texts are not dates, times or codes.
+const LONGEST_FORMAT: usize = 40;
+
+/// What a routine may be given. For anything else, the model answers.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Guard {
+    request: Value,
+    /// By skill.
+    results: BTreeMap<String, Value>,
+    /// Requests for which the model did something else.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    except: Vec<Value>,
+    #[serde(skip)]
+    compiled: Arc<OnceLock<Option<Compiled>>>,
+}
+
+type Compiled = (Schema, BTreeMap<String, Schema>);
+
+/// What a [`Guard`] is made from.
+#[derive(Debug, Clone, Copy)]
+pub struct Fit<'a> {
+    /// The exchanges that the routine reproduced.
+    pub verified: &'a [&'a Exchange],
+    /// Those that it did not. The guard lets none of them in.
+    pub contrary: &'a [&'a Exchange],
+    /// The routine, if it is a mapping, so that it is known which fields it uses.
+    pub mapping: Option<&'a Mapping>,
+    /// The schema of a request.
+    pub request: &'a Value,
+    /// The skills.
+    pub skills: &'a [Interface],
+    /// Holds numbers to the very range seen.
+    pub tight: bool,
+}
+
+struct Builder {
+    copied: Option<Vec<Place>>,
+    result: bool,
+    tight: bool,
+}
+
+impl Guard {
+    /// The widest guard that the evidence supports, if it supports one.
+    pub fn fit(fit: Fit<'_>) -> Option<Self> {
+        let mut guard = Self::around(fit)?;
+        let admitted: Vec<_> = fit.contrary.iter().filter(|exchange| guard.admits_all_of(exchange)).collect();
+        // A question says that one request was unclear. Anything else says that the routine may be wrong.
+        let disputes = admitted.iter().filter(|exchange| exchange.outcome != Outcome::Asked).count();
+        if disputes > 0 && !fit.tight {
+            return Self::fit(Fit { tight: true, ..fit });
+        }
+        guard.except =
+            distinct(admitted.iter().map(|exchange| &exchange.request)).into_iter().cloned().collect();
+        (fit.verified.len() >= MAJORITY * disputes && json!(guard).to_string().len() <= LARGEST)
+            .then_some(guard)
+    }
+
+    /// Whether the routine may answer this request.
+    pub fn admits(&self, request: &Value) -> bool {
+        self.compiled().is_some_and(|(schema, _)| schema.accepts(&view(request)))
+            && !self.except.iter().any(|other| same(other, request))
+    }
+
+    /// Whether the routine may go on with this result of a skill.
+    pub fn admits_result(&self, skill: &str, result: &Value) -> bool {
+        self.compiled()
+            .and_then(|(_, results)| results.get(skill))
+            .is_some_and(|schema| schema.accepts(&view(result)))
+    }
+
+    /// Whether the routine was seen to call this skill. It may call no other.
+    pub fn admits_skill(&self, skill: &str) -> bool {
+        self.results.contains_key(skill)
+    }
+
+    /// Whether the routine would have answered this exchange.
+    pub fn admits_all_of(&self, exchange: &Exchange) -> bool {
+        // A skill that the routine does not call says nothing about what it would have done.
+        let steps = exchange.steps.iter().filter(|step| self.admits_skill(&step.skill));
+        self.admits(&exchange.request)
+            && steps.into_iter().all(|step| self.admits_result(&step.skill, &step.output))
+    }
+
+    fn compiled(&self) -> Option<&Compiled> {
+        let compile = || {
+            let results =
+                self.results.iter().map(|(skill, of)| Some((skill.clone(), Schema::compile(of).ok()?)));
+            Some((Schema::compile(&self.request).ok()?, results.collect::<Option<_>>()?))
+        };
+        self.compiled.get_or_init(compile).as_ref()
+    }
+
+    fn around(fit: Fit<'_>) -> Option<Self> {
+        let schema = |values: Vec<&Value>, declared, result| {
+            let views: Vec<_> = values.into_iter().map(view).collect();
+            let builder = Builder { copied: fit.mapping.map(Mapping::copied), result, tight: fit.tight };
+            (!views.is_empty())
+                .then(|| builder.schema(&views.iter().map(|view| &**view).collect::<Vec<_>>(), declared, &[]))
+        };
+        let results = fit.skills.iter().filter_map(|skill| {
+            let steps = fit
+                .verified
+                .iter()
+                .flat_map(|exchange| &exchange.steps)
+                .filter(|step| step.skill == skill.name);
+            Some((skill.name.clone(), schema(steps.map(|step| &step.output).collect(), &skill.output, true)?))
+        });
+        Some(Self {
+            request: schema(
+                fit.verified.iter().map(|exchange| &exchange.request).collect(),
+                fit.request,
+                false,
+            )?,
+            results: results.collect(),
+            except: Vec::new(),
+            compiled: Arc::default(),
+        })
+    }
+}
+
+impl Builder {
+    /// The schema of values like these, which were all found at `path`.
+    fn schema(&self, values: &[&Value], declared: &Value, path: &[String]) -> Value {
+        let of = |kind: fn(&Value) -> bool| distinct(values.iter().copied().filter(|value| kind(value)));
+        let (numbers, texts) = (of(Value::is_number), of(Value::is_string));
+        let copied = self
+            .copied
+            .as_ref()
+            .map(|places| places.iter().any(|(result, at)| *result == self.result && path.starts_with(at)));
+        // Nothing shows that a field of the request which a mapping drops does not matter.
+        let held = copied == Some(false) && !self.result;
+        let choice = declared.get("enum").is_some();
+        let free_text = match copied {
+            Some(true) => !choice || texts.len() > 1,
+            _ => !held && !choice && texts.len() >= FREE_TEXT,
+        };
+        let (mut exact, mut kinds) = (of(|value| value.is_null() || value.is_boolean()), Vec::new());
+        match numbers.len() > 1 && !held && !choice {
+            true => kinds.push(self.numbers(&numbers)),
+            false => exact.extend(numbers),
+        }
+        match free_text && !texts.is_empty() {
+            true => kinds.push(self.texts(&texts)),
+            false => exact.extend(texts),
+        }
+        kinds.extend((!exact.is_empty()).then(|| json!({"enum": exact})));
+        kinds.extend(
+            self.arrays(values, declared, path).into_iter().chain(self.objects(values, declared, path)),
+        );
+        if kinds.len() == 1 { kinds.remove(0) } else { json!({"anyOf": kinds}) }
+    }
+
+    fn numbers(&self, numbers: &[&Value]) -> Value {
+        let numbers: Vec<f64> = numbers.iter().filter_map(|number| number.as_f64()).collect();
+        let (least, most) =
+            numbers.iter().fold((f64::MAX, f64::MIN), |(least, most), n| (least.min(*n), most.max(*n)));
+        let reach = (REACH * least.abs().max(most.abs())).min(f64::MAX);
+        let kind = if numbers.iter().all(|number| number.fract() == 0.0) { "integer" } else { "number" };
+        match (self.tight, self.result) {
+            (true, _) => json!({"type": kind, "minimum": least, "maximum": most}),
+            (false, true) => json!({"type": "number"}),
+            (false, false) => {
+                let (least, most) =
+                    (if least < 0.0 { -reach } else { 0.0 }, if most > 0.0 { reach } else { 0.0 });
+                json!({"type": kind, "minimum": least, "maximum": most})
+            }
+        }
+    }
+
+    /// Dates, times and codes keep their format, so that "next Friday" goes to the model.
+    fn texts(&self, texts: &[&Value]) -> Value {
+        let formats: BTreeSet<_> = texts.iter().map(|text| format_of(text.as_str()?)).collect();
+        match formats.first() {
+            Some(Some(format)) if formats.len() == 1 && !self.result => {
+                json!({"type": "string", "pattern": format})
+            }
+            _ => json!({"type": "string"}),
+        }
+    }
+
+    fn arrays(&self, values: &[&Value], declared: &Value, path: &[String]) -> Option<Value> {
+        let arrays: Vec<_> = values.iter().filter_map(|value| value.as_array()).collect();
+        let (shortest, longest) =
+            (arrays.iter().map(|items| items.len()).min()?, arrays.iter().map(|items| items.len()).max()?);
+        let mut schema = json!({"type": "array", "minItems": shortest.min(1)});
+        if longest < 2 {
+            schema["maxItems"] = longest.into();
+        }
+        if longest > 0 {
+            let items: Vec<_> = arrays.into_iter().flatten().collect();
+            schema["items"] = self.schema(&items, &declared["items"], &[path, &["*".into()]].concat());
+        }
+        Some(schema)
+    }
+
+    fn objects(&self, values: &[&Value], declared: &Value, path: &[String]) -> Option<Value> {
+        let objects: Vec<_> = values.iter().filter_map(|value| value.as_object()).collect();
+        let keys: BTreeSet<&String> = objects.iter().flat_map(|fields| fields.keys()).collect();
+        let required: Vec<_> =
+            keys.iter().filter(|key| objects.iter().all(|fields| fields.contains_key(**key))).collect();
+        let properties = keys.iter().map(|key| {
+            let seen: Vec<_> = objects.iter().filter_map(|fields| fields.get(*key)).collect();
+            (
+                (*key).clone(),
+                self.schema(&seen, &declared["properties"][key], &[path, &[(*key).clone()]].concat()),
+            )
+        });
+        (!objects.is_empty()).then(|| {
+            json!({"type": "object", "properties": properties.collect::<Value>(), "required": required, "additionalProperties": false})
+        })
+    }
+}
+
+/// A pattern for a short text of digits and punctuation, with at most single letters between them.
+fn format_of(text: &str) -> Option<String> {
+    let wordy = text.as_bytes().windows(2).any(|pair| pair.iter().all(u8::is_ascii_alphabetic));
+    if wordy
+        || !text.is_ascii()
+        || text.len() > LONGEST_FORMAT
+        || !text.contains(|c: char| c.is_ascii_digit())
+    {
+        return None;
+    }
+    let mut parts: Vec<String> = Vec::new();
+    for c in text.chars() {
+        let part = match c {
+            '0'..='9' => "[0-9]+".into(),
+            'a'..='z' | 'A'..='Z' => "[A-Za-z]".into(),
+            _ => format!("\\x{:02x}", u32::from(c)),
+        };
+        if !c.is_ascii_digit() || parts.last() != Some(&part) {
+            parts.push(part);
+        }
+    }
+    Some(format!("^{}$", parts.concat()))
+}

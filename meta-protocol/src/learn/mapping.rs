@@ -1,0 +1,130 @@
+//! Mappings: fields to one skill call and back, as data that needs no interpreter.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Exchange, same, view};
+
+/// Keys from the root of a value. In a [`Place`], `*` stands for any item of an array.
+pub(super) type Path = Vec<String>;
+
+/// A routine that only moves fields.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Mapping {
+    pub(super) skill: String,
+    pub(super) input: Part,
+    pub(super) reply: Part,
+}
+
+/// Where a value comes from.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Part {
+    Request(Path),
+    Result(Path),
+    /// Within the item that the nearest `Each` is at.
+    Item(Path),
+    Constant(Value),
+    /// A field whose source is absent is left out.
+    Object(BTreeMap<String, Part>),
+    Each {
+        of: Box<Part>,
+        make: Box<Part>,
+    },
+    /// As JSON text.
+    Text(Box<Part>),
+}
+
+/// Whether in the skill's result rather than the request, and where.
+pub(super) type Place = (bool, Path);
+
+#[derive(Clone, Copy)]
+pub(super) struct Sources<'a> {
+    pub(super) request: &'a Value,
+    pub(super) result: Option<&'a Value>,
+    pub(super) item: Option<&'a Value>,
+}
+
+impl Mapping {
+    /// The one skill that it calls.
+    pub fn skill(&self) -> &str {
+        &self.skill
+    }
+
+    /// The skill's input for a request.
+    pub fn input(&self, request: &Value) -> Option<Value> {
+        self.input.build(Sources { request: &view(request), result: None, item: None })
+    }
+
+    /// The reply, once the skill has answered.
+    pub fn reply(&self, request: &Value, result: &Value) -> Option<Value> {
+        self.reply.build(Sources { request: &view(request), result: Some(&view(result)), item: None })
+    }
+
+    /// Whether it does exactly what was recorded.
+    pub fn reproduces(&self, exchange: &Exchange) -> bool {
+        let ([step], Some(reply)) = (&exchange.steps[..], exchange.reply()) else { return false };
+        step.skill == self.skill
+            && self.input(&exchange.request).is_some_and(|input| same(&input, &step.input))
+            && self.reply(&exchange.request, &step.output).is_some_and(|ours| same(&ours, reply))
+    }
+
+    /// Every place that it copies from.
+    pub(super) fn copied(&self) -> Vec<Place> {
+        let mut places = Vec::new();
+        [&self.input, &self.reply].into_iter().for_each(|part| part.places(None, &mut places));
+        places
+    }
+}
+
+impl Part {
+    pub(super) fn find<'a>(&self, from: Sources<'a>) -> Option<&'a Value> {
+        let (root, path) = match self {
+            Self::Request(path) => (from.request, path),
+            Self::Result(path) => (from.result?, path),
+            Self::Item(path) => (from.item?, path),
+            _ => return None,
+        };
+        path.iter().try_fold(root, |value, key| value.as_object()?.get(key))
+    }
+
+    fn build(&self, from: Sources<'_>) -> Option<Value> {
+        match self {
+            Self::Constant(value) => Some(value.clone()),
+            Self::Object(fields) => {
+                Some(fields.iter().filter_map(|(key, part)| Some((key.clone(), part.build(from)?))).collect())
+            }
+            Self::Each { of, make } => of
+                .find(from)?
+                .as_array()?
+                .iter()
+                .map(|item| make.build(Sources { item: Some(item), ..from }))
+                .collect(),
+            Self::Text(part) => Some(part.build(from)?.to_string().into()),
+            copy => copy.find(from).cloned(),
+        }
+    }
+
+    fn places(&self, item: Option<&Place>, all: &mut Vec<Place>) {
+        match self {
+            Self::Object(fields) => fields.values().for_each(|part| part.places(item, all)),
+            Self::Each { of, make } => {
+                let items = of.place(item).map(|(side, path)| (side, [path, vec!["*".into()]].concat()));
+                make.places(items.as_ref(), all);
+            }
+            Self::Text(part) => part.places(item, all),
+            other => all.extend(other.place(item)),
+        }
+    }
+
+    fn place(&self, item: Option<&Place>) -> Option<Place> {
+        match self {
+            Self::Request(path) => Some((false, path.clone())),
+            Self::Result(path) => Some((true, path.clone())),
+            Self::Item(path) => item.map(|(side, start)| (*side, [start.clone(), path.clone()].concat())),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! What is said to a language model and what it says back, and the wire formats that carry it.
+
+mod anthropic;
+mod dialect;
+mod emulation;
+mod openai;
+
+pub use dialect::{Api, Dialect};
+use serde_json::{Value, json};
+
+use crate::json;
+
+/// Nesting of the JSON that a model may write.
+const DEPTH: usize = 100;
+
+/// One question to a model.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Prompt {
+    /// The system prompt. It never holds a peer's text.
+    pub instructions: String,
+    /// The conversation so far.
+    pub turns: Vec<Turn>,
+    /// The tools that the conversation knows.
+    pub tools: Vec<Tool>,
+    /// Whether the model must, may or may not call one now.
+    pub tool_use: ToolUse,
+    /// The JSON Schema of the text, when that must be JSON. The turns also state it.
+    pub schema: Option<Value>,
+    /// The longest reply.
+    pub max_tokens: u32,
+}
+
+/// A turn of a conversation.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum Turn {
+    /// What the model is given.
+    User(String),
+    /// What it said.
+    Model(Completion),
+    /// The id of each tool call in the turn before, and its result.
+    Results(Vec<(String, String)>),
+}
+
+/// Something that a model can call.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Tool {
+    /// Up to 64 ASCII letters, digits, `_` and `-`.
+    pub name: String,
+    /// What it does.
+    pub description: String,
+    /// The JSON Schema of an object.
+    pub input: Value,
+}
+
+/// Whether a model calls a tool.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ToolUse {
+    /// It answers in text.
+    #[default]
+    Closed,
+    /// It chooses.
+    Optional,
+    /// It calls at least one.
+    Required,
+}
+
+/// A model's call of a tool.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct ToolCall {
+    /// What its result refers to.
+    pub id: String,
+    /// The tool's name.
+    pub name: String,
+    /// Its arguments, as the JSON text that the model wrote.
+    pub arguments: String,
+}
+
+/// What a model said.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Completion {
+    /// Its text.
+    pub text: String,
+    /// Its tool calls.
+    pub calls: Vec<ToolCall>,
+    /// Whether it was stopped before it had finished. Nothing in it is then used.
+    pub cut_off: bool,
+    /// Tokens read and written. Without them, the node estimates.
+    pub tokens: Option<(u64, u64)>,
+    /// The provider's own form of it, which some need back to go on reasoning.
+    pub original: Option<Value>,
+}
+
+impl Prompt {
+    /// A question with no tools.
+    pub fn new(instructions: String, input: String) -> Self {
+        Self { instructions, turns: vec![Turn::User(input)], ..Self::default() }
+    }
+
+    /// Its tokens, at three bytes each, which errs high for English and JSON.
+    pub fn estimate(&self) -> u64 {
+        let tools = self.tools.iter().map(|tool| tool.description.len() + tool.input.to_string().len() + 64);
+        (self.instructions.len() + tools.chain(self.turns.iter().map(Turn::bytes)).sum::<usize>()) as u64 / 3
+    }
+}
+
+impl Turn {
+    /// About the memory that it takes.
+    pub fn bytes(&self) -> usize {
+        16 + match self {
+            Self::User(text) => text.len(),
+            Self::Model(said) => said.bytes(),
+            Self::Results(results) => results.iter().map(|(id, text)| id.len() + text.len()).sum(),
+        }
+    }
+}
+
+impl ToolCall {
+    /// A call with these arguments.
+    pub fn new(id: &str, name: &str, arguments: &Value) -> Self {
+        Self { id: id.into(), name: name.into(), arguments: arguments.to_string() }
+    }
+
+    /// Its arguments, or why they cannot be read. Some servers send none as an empty text.
+    pub fn input(&self) -> Result<Value, json::JsonError> {
+        match self.arguments.trim() {
+            "" => Ok(json!({})),
+            text => json::parse(text.as_bytes(), DEPTH),
+        }
+    }
+}
+
+impl Completion {
+    /// The length of what was said.
+    pub fn bytes(&self) -> usize {
+        self.text.len() + self.calls.iter().map(|call| call.name.len() + call.arguments.len()).sum::<usize>()
+    }
+
+    /// Its text without the reasoning that some local models put first.
+    pub fn answer(&self) -> &str {
+        let thought = self.text.trim_start().strip_prefix("<think>");
+        thought
+            .map_or(&*self.text, |rest| rest.split_once("</think>").map_or("", |(_, answer)| answer))
+            .trim()
+    }
+
+    /// Its first fenced block, or else all of its answer.
+    pub fn code(&self) -> &str {
+        let answer = self.answer();
+        let opened = answer.strip_prefix("```").or_else(|| answer.split_once("\n```").map(|(_, rest)| rest));
+        let block = opened.and_then(|rest| rest.split_once('\n')?.1.split_once("\n```"));
+        block.map_or(answer, |(code, _)| code)
+    }
+
+    /// Its answer as JSON, fenced or not.
+    pub fn json(&self) -> Result<Value, json::JsonError> {
+        json::parse(self.code().as_bytes(), DEPTH)
+    }
+}
+
+/// Providers take only objects as a tool's input or a constrained reply, so any other value goes
+/// in the field `value`. Returns the schema of that object, if one is needed.
+pub(crate) fn wrapped(schema: &Value) -> Option<Value> {
+    let other = ["type", "enum", "const"].iter().any(|key| schema.get(key).is_some());
+    (other && schema["type"] != "object").then(|| {
+        let mut inner = schema.clone();
+        let definitions = take_definitions(&mut inner);
+        let mut outer = closed_object([("value", inner)]);
+        definitions.into_iter().for_each(|(key, definitions)| outer[key] = definitions);
+        outer
+    })
+}
+
+/// References into these start at the root, so they move with it.
+pub(crate) fn take_definitions(schema: &mut Value) -> Vec<(&'static str, Value)> {
+    let mut take = |key| Some((key, schema.as_object_mut()?.shift_remove(key)?));
+    [take("$defs"), take("definitions")].into_iter().flatten().collect()
+}
+
+/// The schema of an object with exactly these fields.
+pub(crate) fn closed_object<const N: usize>(fields: [(&str, Value); N]) -> Value {
+    let required: Vec<_> = fields.iter().map(|(name, _)| *name).collect();
+    let properties: serde_json::Map<_, _> = fields.into_iter().map(|(name, of)| (name.into(), of)).collect();
+    json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})
+}

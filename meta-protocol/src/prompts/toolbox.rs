@@ -1,0 +1,146 @@
+//! Skills as a model's tools, and its tool calls as things to do.
+
+use std::{cmp::Reverse, collections::HashSet};
+
+use minicbor::{Decode, Encode};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::{
+    Interface,
+    model::{Tool, ToolCall, wrapped},
+};
+
+const ASK: &str = "ask_caller";
+const DECLINE: &str = "decline";
+/// Each tool costs tokens in every call, and models choose badly among many.
+const MOST_SKILLS: usize = 24;
+const MOST_OPTIONS: usize = 32;
+
+/// A question back to the caller. Its answer continues the conversation.
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
+#[cbor(map)]
+#[non_exhaustive]
+pub struct Question {
+    /// What is asked.
+    #[n(0)]
+    pub text: String,
+    /// The possible answers, if they are few.
+    #[n(1)]
+    #[serde(default)]
+    pub options: Vec<String>,
+}
+
+/// What a tool call comes to.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Action {
+    /// Run this skill with this input.
+    Run(String, Value),
+    /// Put this question to the caller.
+    Ask(Question),
+    /// Turn the request down, for this reason.
+    Decline(String),
+}
+
+/// The tools of one conversation.
+#[derive(Debug, Clone)]
+pub struct Toolbox {
+    /// Each with its skill's name, and whether the skill's input is in the field `value`.
+    skills: Vec<(Tool, String, bool)>,
+}
+
+impl Toolbox {
+    /// The skills to offer for a request: all of them, or those that share the most words with it.
+    pub fn shortlist(skills: &[Interface], request: &str) -> Vec<Interface> {
+        let words = |text: &str| -> HashSet<String> {
+            text.split(|c: char| !c.is_alphanumeric())
+                .filter(|word| word.len() > 2)
+                .map(str::to_lowercase)
+                .collect()
+        };
+        let mut ranked: Vec<&Interface> = skills.iter().collect();
+        if ranked.len() > MOST_SKILLS {
+            let asked = words(request);
+            ranked.sort_by_cached_key(|skill| {
+                Reverse(words(&format!("{} {}", skill.name, skill.description)).intersection(&asked).count())
+            });
+        }
+        ranked.into_iter().take(MOST_SKILLS).cloned().collect()
+    }
+
+    /// Offers these skills, and no others.
+    pub fn new(skills: Vec<Interface>) -> Self {
+        let mut taken = HashSet::from([ASK.to_owned(), DECLINE.to_owned()]);
+        let tools = skills.into_iter().map(|skill| {
+            let plain = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
+            let stem: String = skill.name.chars().map(plain).take(60).collect();
+            let mut names = [stem.clone()].into_iter().chain((2..).map(|number| format!("{stem}_{number}")));
+            let name = names.find(|name| taken.insert(name.clone())).unwrap_or_default();
+            let outer = wrapped(&skill.input);
+            let is_wrapped = outer.is_some();
+            let mut input = outer.or(Some(skill.input).filter(Value::is_object)).unwrap_or_else(|| json!({}));
+            input["type"] = "object".into();
+            if input.get("properties").is_none() {
+                input["properties"] = json!({});
+            }
+            let description = match skill.output.as_object().is_some_and(|schema| !schema.is_empty()) {
+                true => format!("{} Returns: {}", skill.description, skill.output),
+                false => skill.description,
+            };
+            (Tool { name, description, input }, skill.name, is_wrapped)
+        });
+        Self { skills: tools.collect() }
+    }
+
+    /// The skills, then the tools for asking back and for declining.
+    pub fn tools(&self) -> Vec<Tool> {
+        let text = json!({"type": "string"});
+        let ask = json!({"question": text, "options": {"type": "array", "items": text}});
+        let own = [
+            (ASK, "Ask the caller, only when the request is ambiguous or lacks something.", ask, "question"),
+            (
+                DECLINE,
+                "Turn the request down, only when no tool can do it or a rule forbids it.",
+                json!({"reason": text}),
+                "reason",
+            ),
+        ];
+        let own = own.map(|(name, description, properties, required)| Tool {
+            name: name.into(),
+            description: description.into(),
+            input: json!({"type": "object", "properties": properties, "required": [required]}),
+        });
+        self.skills.iter().map(|(tool, ..)| tool.clone()).chain(own).collect()
+    }
+
+    /// What a call asks for, or what to tell the model is wrong with it.
+    pub fn read(&self, call: &ToolCall) -> Result<Action, String> {
+        let mut input = call.input().map_err(|error| format!("the arguments were refused: {error}"))?;
+        let text =
+            |key: &str| input[key].as_str().map(str::to_owned).ok_or_else(|| format!("{key} is required"));
+        match &*call.name {
+            ASK => {
+                let options = input["options"].as_array().into_iter().flatten().filter_map(Value::as_str);
+                let options = options.take(MOST_OPTIONS).map(str::to_owned).collect();
+                Ok(Action::Ask(Question { text: text("question")?, options }))
+            }
+            DECLINE => text("reason").map(Action::Decline),
+            name => match self.skills.iter().find(|(tool, ..)| tool.name == name) {
+                Some((_, skill, false)) => Ok(Action::Run(skill.clone(), input)),
+                Some((_, skill, true)) => {
+                    Ok(Action::Run(skill.clone(), input.get_mut("value").ok_or("value is required")?.take()))
+                }
+                None => Err("there is no such tool".into()),
+            },
+        }
+    }
+
+    /// The call that would have run a skill, for a model that takes over from a routine.
+    pub fn call_of(&self, id: &str, skill: &str, input: &Value) -> ToolCall {
+        match self.skills.iter().find(|(_, name, _)| name == skill) {
+            Some((tool, _, true)) => ToolCall::new(id, &tool.name, &json!({"value": input})),
+            Some((tool, _, false)) => ToolCall::new(id, &tool.name, input),
+            None => ToolCall::new(id, "earlier_skill", input),
+        }
+    }
+}

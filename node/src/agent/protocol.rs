@@ -1,0 +1,71 @@
+//! A Protocol Document, ready to be served.
+
+use std::sync::Arc;
+
+use keryx_messaging::{Code, Error, Result};
+use keryx_meta_protocol::{Document, Routine, Schema, prompts::Subject};
+use serde_json::Value;
+
+#[derive(Debug)]
+pub(crate) struct Protocol {
+    pub(crate) document: Document,
+    /// What it imports, directly or not.
+    pub(crate) imports: Vec<Document>,
+    /// For the request and the reply.
+    pub(crate) schemas: Option<(Schema, Schema)>,
+    /// A skill's own, or the operator's. Learned ones are in the agent's lessons.
+    pub(crate) routine: Option<Routine>,
+}
+
+impl Protocol {
+    /// One of the operator's.
+    pub(crate) fn new(
+        document: Document,
+        imports: Vec<Document>,
+        routine: Option<Routine>,
+    ) -> Result<Arc<Self>> {
+        Self::compile(Self { document, imports, schemas: None, routine }, true)
+    }
+
+    /// A caller's, whose schemas must be cheap to check.
+    pub(crate) fn foreign(document: Document, imports: Vec<Document>) -> Result<Arc<Self>> {
+        Self::compile(Self { document, imports, schemas: None, routine: None }, false)
+    }
+
+    fn compile(self, trusted: bool) -> Result<Arc<Self>> {
+        let compile = |which, schema| {
+            Schema::of_document(schema, &self.imports, trusted).map_err(|error| {
+                Code::InvalidInput.because(format_args!("the {which} schema was refused: {error}"))
+            })
+        };
+        let schemas = self.document.schemas().map(|schemas| {
+            Ok::<_, Error>((compile("input", &schemas.request)?, compile("output", &schemas.reply)?))
+        });
+        Ok(Arc::new(Self { schemas: schemas.transpose()?, ..self }))
+    }
+
+    pub(crate) fn subject(&self) -> Subject<'_> {
+        Subject { document: &self.document, imports: &self.imports }
+    }
+
+    pub(crate) fn check_request(&self, request: &Value) -> Result<()> {
+        let problem = match &self.schemas {
+            Some((schema, _)) => schema.check(request).err().map(|violation| violation.to_string()),
+            None => (!request.is_string()).then(|| "under a prose-only protocol it is a string".into()),
+        };
+        problem.map_or(Ok(()), |problem| {
+            Err(Code::SchemaViolation.because(format_args!("the request was refused: {problem}")))
+        })
+    }
+
+    pub(crate) fn check_reply(&self, reply: &Value) -> Result<()> {
+        let problem = match &self.schemas {
+            Some((_, schema)) => schema.check(reply).err().map(|violation| violation.to_string()),
+            None => (!reply.is_string())
+                .then(|| "under a prose-only protocol it must be a string; use JSON.stringify".into()),
+        };
+        problem.map_or(Ok(()), |problem| {
+            Err(Code::SkillFailed.because(format_args!("its reply breaks the protocol: {problem}")))
+        })
+    }
+}

@@ -1,0 +1,262 @@
+//! A call under way: sending it, again where that is safe, and reading its replies.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::future::BoxFuture;
+use keryx_discovery::Card;
+use keryx_identity::{Blob, Did, Hash, Signed};
+use keryx_messaging::{Code, Error, Path, Result};
+use serde_json::Value;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::{
+    Answer,
+    serve::{parse_json, to_body},
+};
+use crate::{
+    ConversationId,
+    agent::{AgentState, Protocol},
+    core::Core,
+    learn::Case,
+    link::{
+        Replies, Session,
+        wire::{self, Ask, Notes, Reply, unexpected},
+    },
+    negotiation::agree,
+    store::tables::DOCUMENTS,
+};
+
+/// An agent that is restarting, or whose relay is, gets this long to come back.
+const COMEBACK: Duration = Duration::from_secs(3);
+/// Tries of a call that is harmless to repeat.
+const ATTEMPTS: u32 = 3;
+
+#[derive(Debug, Clone)]
+pub(crate) enum Target {
+    Skill(String),
+    /// With the document, if it may not be in the store.
+    Protocol(Hash, Option<Arc<Protocol>>),
+    /// Its document is sent along, as nothing is agreed yet.
+    Task(Arc<Protocol>),
+    Words,
+}
+
+pub(crate) struct Running {
+    pub(super) core: Arc<Core>,
+    pub(super) agent: Arc<AgentState>,
+    pub(super) to: Did,
+    pub(super) target: Target,
+    pub(super) request: Value,
+    pub(super) hops: u32,
+    pub(super) conversation: Option<ConversationId>,
+    pub(super) deadline: Instant,
+    timeout: Duration,
+    /// Whether the request may have reached the agent.
+    sent: bool,
+    negotiated: bool,
+    replies: Option<(Replies, Path, Option<Hash>)>,
+    finished: bool,
+}
+
+/// All of a call's replies as one. It is boxed because a routine on the calling side makes calls too.
+pub(crate) fn collect(mut running: Running) -> BoxFuture<'static, Result<Answer>> {
+    Box::pin(async move {
+        let (mut all, mut bytes) = (Vec::new(), 0);
+        while let Some(answer) = running.next().await? {
+            if running.finished && all.is_empty() {
+                return Ok(answer);
+            }
+            bytes += answer.result.to_string().len();
+            running.core.config.limits.check_body("the stream of replies", bytes)?;
+            all.push(answer.result);
+        }
+        running.answer(Value::Array(all), Notes::default())
+    })
+}
+
+impl Running {
+    pub(super) fn new(
+        core: &Arc<Core>,
+        agent: &Arc<AgentState>,
+        to: Did,
+        target: Target,
+        request: Value,
+        timeout: Duration,
+    ) -> Self {
+        Self {
+            core: core.clone(),
+            agent: agent.clone(),
+            to,
+            target,
+            request,
+            hops: 0,
+            conversation: None,
+            deadline: Instant::now() + timeout,
+            timeout,
+            sent: false,
+            negotiated: false,
+            replies: None,
+            finished: false,
+        }
+    }
+
+    /// A call that a routine or the model makes on the calling side.
+    pub(crate) fn within(case: &Case, to: Did, target: Target, request: Value) -> Self {
+        Self {
+            hops: case.context.hops,
+            ..Self::new(&case.core, &case.agent, to, target, request, case.context.remaining())
+        }
+    }
+
+    /// The same call, by the same deadline, to another target.
+    pub(super) fn to(&self, target: Target) -> Self {
+        let fresh = Self::new(&self.core, &self.agent, self.to, target, self.request.clone(), self.timeout);
+        Self { hops: self.hops, deadline: self.deadline, ..fresh }
+    }
+
+    pub(super) async fn next(&mut self) -> Result<Option<Answer>> {
+        if self.finished {
+            return Ok(None);
+        }
+        let deadline = self.deadline;
+        let step = async {
+            match &mut self.replies {
+                Some((replies, ..)) => replies.next().await,
+                None => self.start().await,
+            }
+        };
+        let (reply, more) = timeout_at(deadline, step).await.unwrap_or_else(|_| Err(self.late(self.sent)))?;
+        self.finished = !more;
+        match reply {
+            Reply::Done if !more => Ok(None),
+            Reply::Answer(wire::Answer { body, notes }) => self
+                .answer(parse_json(&self.core.config.limits, "the reply", &body)?, notes.unwrap_or_default())
+                .map(Some),
+            _ => Err(unexpected()),
+        }
+    }
+
+    pub(super) fn late(&self, sent: bool) -> Error {
+        let Self { to, timeout, .. } = self;
+        match sent {
+            true => Code::Timeout.because(format_args!(
+                "the agent did not finish within {timeout:?}; allow it longer with --timeout"
+            )),
+            false => Code::Unreachable
+                .because(format_args!("{to} could not be reached within {timeout:?}; nothing ran")),
+        }
+    }
+
+    fn answer(&self, result: Value, notes: Notes) -> Result<Answer> {
+        let (_, path, named) = self.replies.as_ref().ok_or_else(unexpected)?;
+        Ok(Answer {
+            protocol: named.or(notes.protocol),
+            negotiated: self.negotiated,
+            ..Answer::new(result, notes, *path)
+        })
+    }
+
+    /// Returns the first reply.
+    async fn start(&mut self) -> Result<(Reply, bool)> {
+        let body = to_body(&self.core.config.limits, "the request", &self.request)?;
+        let (mut dropped, mut attempts, started) = (None, 0, Instant::now());
+        loop {
+            let (mut idempotent, mut renegotiable, repeat) = (false, None, self.sent);
+            let first = async {
+                let session = Session::connect(&self.core, &self.agent, self.to).await?;
+                let (protocol, draft) = match &self.target {
+                    Target::Words => (None, None),
+                    Target::Protocol(hash, _) => (Some(*hash), None),
+                    Target::Task(task) => {
+                        (Some(task.document.hash()), Some(task.document.text().as_bytes().into()))
+                    }
+                    Target::Skill(name) => {
+                        let (agreed, negotiated) =
+                            agree::on_skill(&self.core, &self.agent, &session, (self.to, name), dropped)
+                                .await?;
+                        (idempotent, renegotiable) =
+                            (agreed.idempotent, (!negotiated).then_some(agreed.protocol));
+                        self.negotiated = negotiated;
+                        (Some(agreed.protocol), None)
+                    }
+                };
+                let (hops, conversation) = (self.hops, self.conversation);
+                let call = |document: Option<Blob>, draft| wire::Call {
+                    protocol,
+                    body: body.clone(),
+                    timeout_ms: 0,
+                    hops,
+                    repeat,
+                    document,
+                    draft,
+                    conversation,
+                };
+                let is_draft = draft.is_some();
+                match self.send(&session, call(draft, is_draft)).await? {
+                    (Reply::Unknown, _) => {
+                        self.sent = repeat;
+                        let document = Box::pin(self.document()).await?;
+                        self.send(&session, call(Some(document), false)).await
+                    }
+                    first => Ok(first),
+                }
+            };
+            let error: Error = match first.await {
+                Ok(first) => return Ok(first),
+                Err(error) => error,
+            };
+            attempts += 1;
+            match error.code() {
+                Code::NotUnderstood if renegotiable.is_some() && dropped.is_none() => dropped = renegotiable,
+                Code::OutcomeUnknown if idempotent && attempts < ATTEMPTS => {}
+                Code::Unreachable
+                    if started.elapsed() < COMEBACK && self.core.net.connections.peer_count() > 0 =>
+                {
+                    sleep(COMEBACK / 10).await
+                }
+                // After a try that may have run, no later failure can say that nothing did.
+                code if repeat && code != Code::SkillFailed => {
+                    return Err(Code::OutcomeUnknown.because(error.message()));
+                }
+                _ => return Err(error),
+            }
+        }
+    }
+
+    async fn send(&mut self, session: &Session, mut call: wire::Call) -> Result<(Reply, bool)> {
+        call.timeout_ms = self.deadline.saturating_duration_since(Instant::now()).as_millis() as u64 + 1;
+        let (repeat, named) = (call.repeat, call.protocol.filter(|_| !call.draft));
+        let mut replies = session.start(&Ask::Call(call)).await?;
+        self.sent = true;
+        let first = replies
+            .next()
+            .await
+            .inspect_err(|error| self.sent = repeat || error.code() == Code::OutcomeUnknown)?;
+        self.replies = Some((replies, session.path(), named));
+        Ok(first)
+    }
+
+    /// For an agent that has asked for it. A skill's is never sent: the skill has changed, and is
+    /// negotiated anew.
+    async fn document(&self) -> Result<Blob> {
+        let text = match self.target {
+            Target::Protocol(_, Some(ref protocol)) => Some(protocol.document.text().as_bytes().into()),
+            Target::Protocol(hash, None) => self.core.store.read(move |db| DOCUMENTS.get(db, &hash)).await?,
+            _ => None,
+        };
+        text.ok_or_else(|| {
+            Code::NotUnderstood
+                .because("the agent does not know the protocol, and this node does not have it")
+        })
+    }
+}
+
+/// Asks an agent for its card, and checks that it signed it.
+pub(crate) async fn fetch_card(session: &Session, peer: Did) -> Result<Signed<Card>> {
+    let Reply::Card(bytes) = session.ask(&Ask::Card).await? else { return Err(unexpected()) };
+    if bytes.len() > Card::MAX_BYTES {
+        return Err(Code::TooLarge.because("the agent's card is over 1 MiB"));
+    }
+    let card = Signed::<Card>::verify(bytes).ok().filter(|card| card.signer() == peer);
+    card.ok_or_else(|| Code::Internal.because("the agent's card is not signed by it"))
+}

@@ -1,0 +1,242 @@
+//! What the operator sees of learned routines, and can do with them.
+
+use keryx_identity::{Did, Hash, Timestamp};
+use keryx_messaging::{Code, Result};
+use keryx_meta_protocol::{
+    Routine, Script,
+    learn::{Learned, Lesson, Origin, State},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{
+    Kit,
+    case::subject,
+    lessons::{self, Tally},
+};
+use crate::{
+    Agent, call,
+    discovery::documents,
+    store::tables::{Json, LESSONS, SUMMARIES},
+};
+
+/// The shortest start of an id that names it.
+const SHORTEST_ID: usize = 6;
+
+/// What an agent has learned about one Protocol Document, and what that has saved.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Learning {
+    /// The document's hash.
+    pub protocol: Hash,
+    /// From its front matter, which may be a peer's text.
+    pub name: String,
+    /// Likewise.
+    pub description: String,
+    /// The agent that is called, if this one is the caller.
+    pub peer: Option<Did>,
+    /// Whether both sides have settled on it.
+    pub agreed: bool,
+    /// Requests that a routine answered.
+    pub routine_answers: u64,
+    /// Requests that the model answered.
+    pub model_answers: u64,
+    /// Model calls made: for answers, routines, examples and spot checks.
+    pub model_calls: u64,
+    /// Their tokens.
+    pub tokens: u64,
+    /// Model calls that the routines' answers would have taken, at the average of the model's own,
+    /// less those spent on learning.
+    pub model_calls_saved: i64,
+    /// The same in tokens.
+    pub tokens_saved: i64,
+    /// The current routines, then the last few that were retired.
+    pub routines: Vec<RoutineInfo>,
+}
+
+/// A learned routine.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RoutineInfo {
+    /// It changes with the source.
+    pub id: Hash,
+    /// Where it came from.
+    pub origin: Origin,
+    /// Whether it answers.
+    pub state: State,
+    /// Why it was retired.
+    pub reason: Option<String>,
+    /// Whether only the operator may take it away.
+    pub pinned: bool,
+    /// Whether it serves every caller.
+    pub shared: bool,
+    /// When it was made.
+    pub created: Timestamp,
+    /// A mapping's JSON, or JavaScript.
+    pub source: String,
+    /// The schemas of what it may be given, under each caller's DID and under `anyone`.
+    pub guards: Value,
+}
+
+/// What the operator can do with a routine.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", tag = "action", content = "source")]
+#[non_exhaustive]
+pub enum Control {
+    /// Lets one that is pending or disabled answer.
+    Approve,
+    /// Stops it, and all learning for its document.
+    Disable,
+    /// Keeps it through failures, spot checks and changes of skills, and stops other learning.
+    Pin,
+    /// Undoes that.
+    Unpin,
+    /// Puts this JavaScript, pinned and unguarded, in the place of all of the document's routines.
+    Replace(String),
+    /// Asks the next callers of the document's task to negotiate.
+    Invite,
+    /// Deletes all that was learned about its document, recorded exchanges included.
+    Forget,
+}
+
+impl Agent {
+    /// What it has learned, for each Protocol Document that its model has answered under.
+    pub async fn learning(&self) -> Result<Vec<Learning>> {
+        let (core, did, kit) = (self.core(), self.did(), Kit::Own(self.serving()?.profile()));
+        lessons::flush(core).await?;
+        core.store
+            .read(move |db| {
+                let mut all = Vec::new();
+                LESSONS.scan(db, &did, &(), |key, Json(mut lesson)| {
+                    if lesson.peer.is_none() {
+                        lessons::refresh(&mut lesson, &kit);
+                    }
+                    all.push(describe(
+                        &key.1,
+                        &lesson,
+                        SUMMARIES.get(db, &key)?.unwrap_or_default().0.tally,
+                    )?);
+                    Ok(true)
+                })?;
+                Ok(all)
+            })
+            .await
+    }
+
+    /// The learning that `id` names: the start of a routine's id or of a document's hash. For a
+    /// routine's id, it has only that routine.
+    pub async fn find_learning(&self, id: &str) -> Result<Learning> {
+        let id = id.trim().to_lowercase();
+        let names = |hash: &Hash| id.len() >= SHORTEST_ID && hash.to_string().starts_with(&id);
+        let mut found = self.learning().await?;
+        found.retain_mut(|learning| {
+            learning.routines.retain(|routine| names(&learning.protocol) || names(&routine.id));
+            names(&learning.protocol) || !learning.routines.is_empty()
+        });
+        match (found.pop(), found.is_empty()) {
+            (Some(learning), true) => Ok(learning),
+            (Some(_), false) => Err(Code::InvalidInput.because(format_args!("{id:?} names several; use a routine's whole id"))),
+            (None, _) => Err(Code::NotFound.because(format_args!(
+                "the agent {} has no routine or learned protocol {id:?}; see `keryx routine list`, and choose the agent with --as",
+                self.name()
+            ))),
+        }
+    }
+
+    /// Acts on the routine that `id` names, or on all of a document's. Returns how things then stand.
+    pub async fn control_routine(&self, id: &str, control: Control) -> Result<Learning> {
+        let (core, state, found) = (self.core(), self.serving()?, self.find_learning(id).await?);
+        if let Control::Replace(source) = &control {
+            call::check_routine(core, &Script::new(source)).await?;
+        }
+        let (key, kit) = (subject(found.protocol, found.peer), Kit::Own(state.profile()));
+        let (ids, forgotten): (Vec<Hash>, _) =
+            (found.routines.iter().map(|routine| routine.id).collect(), control == Control::Forget);
+        lessons::edit(core, state, key, move |_, lesson| {
+            if lesson.peer.is_none() {
+                lessons::refresh(lesson, &kit);
+            }
+            apply(lesson, control, |learned| ids.contains(&learned.id(&key)))
+        })
+        .await?;
+        let after = self
+            .learning()
+            .await?
+            .into_iter()
+            .find(|after| !forgotten && subject(after.protocol, after.peer) == key);
+        Ok(after.unwrap_or(Learning { routines: Vec::new(), ..found }))
+    }
+}
+
+fn apply(lesson: &mut Lesson, control: Control, chosen: impl Fn(&Learned) -> bool) -> Result<()> {
+    let change: fn(&mut Learned) = match control {
+        Control::Approve => |learned| learned.state = State::Active,
+        Control::Disable => |learned| learned.state = State::Disabled,
+        Control::Pin => |learned| learned.pinned = true,
+        Control::Unpin => |learned| learned.pinned = false,
+        whole => {
+            match whole {
+                Control::Replace(source) => {
+                    lesson
+                        .routines
+                        .iter_mut()
+                        .for_each(|learned| (learned.pinned, learned.state) = (false, State::Active));
+                    lesson.retire("the operator replaced it", |_| true);
+                    lesson.routines.push(Learned::new(
+                        Routine::Script(Script::new(&source)),
+                        Origin::Operator,
+                        Timestamp::now(),
+                    ));
+                    (lesson.agreed, lesson.invites) = (true, false);
+                }
+                Control::Invite => lesson.invites = true,
+                _ => *lesson = Lesson::default(),
+            }
+            return Ok(());
+        }
+    };
+    match lesson.routines.iter_mut().filter(|learned| chosen(learned)).map(change).count() {
+        0 => Err(Code::InvalidInput
+            .because("there is no such routine now: it was retired, or none has been learned yet")),
+        _ => Ok(()),
+    }
+}
+
+fn describe(subject: &Hash, lesson: &Lesson, tally: Tally) -> Result<Learning> {
+    let document = documents::parse(lesson.documents.first().map_or("", String::as_str).as_bytes())?;
+    let info = |learned: &Learned, reason: Option<&String>| {
+        let mut guards = json!(learned.guards);
+        learned.shared.iter().for_each(|guard| guards["anyone"] = json!(guard));
+        RoutineInfo {
+            id: learned.id(subject),
+            origin: learned.origin,
+            state: learned.state,
+            reason: reason.cloned(),
+            pinned: learned.pinned,
+            shared: learned.shared.is_some() || learned.origin == Origin::Operator,
+            created: learned.created,
+            source: learned.routine.source(),
+            guards,
+        }
+    };
+    let saved = |answering: u64, learning: u64| {
+        (tally.routine_answers as f64 * answering as f64 / tally.model_answers.max(1) as f64
+            - learning as f64)
+            .round() as i64
+    };
+    let retired = lesson.retired.iter().map(|(learned, reason)| info(learned, Some(reason)));
+    Ok(Learning {
+        protocol: document.hash(),
+        name: document.name().into(),
+        description: document.description().into(),
+        peer: lesson.peer,
+        agreed: lesson.agreed,
+        routine_answers: tally.routine_answers,
+        model_answers: tally.model_answers,
+        model_calls: tally.answering_calls.saturating_add(tally.learning_calls),
+        tokens: tally.answering_tokens.saturating_add(tally.learning_tokens),
+        model_calls_saved: saved(tally.answering_calls, tally.learning_calls),
+        tokens_saved: saved(tally.answering_tokens, tally.learning_tokens),
+        routines: lesson.routines.iter().map(|learned| info(learned, None)).chain(retired).collect(),
+    })
+}

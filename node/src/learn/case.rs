@@ -1,0 +1,247 @@
+//! One request being answered: for whom, with which skills, and at what cost.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use hashlink::LruCache;
+use keryx_identity::{Did, Hash};
+use keryx_messaging::{Code, Error, Result};
+use keryx_meta_protocol::{Document, Interface, learn::Lesson, prompts::Brief};
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use crate::{
+    Context,
+    agent::{AgentState, Profile, Protocol, list_names},
+    call::{self, Target},
+    core::Core,
+    discovery::documents,
+    link::wire::Notes,
+    model::{self, Completion, Meter, Payer, Prompt},
+    negotiation::{Side, Usage},
+};
+
+/// Peers' documents that are kept compiled.
+const COMPILED: usize = 128;
+
+#[derive(Clone)]
+pub(crate) struct Case {
+    pub(crate) core: Arc<Core>,
+    pub(crate) agent: Arc<AgentState>,
+    pub(crate) kit: Kit,
+    pub(crate) context: Context,
+    pub(crate) meter: Arc<Meter>,
+}
+
+/// The skills that a model or a routine may call for a request. Nothing else can be run.
+#[derive(Clone)]
+pub(crate) enum Kit {
+    /// The serving agent's, as the caller could call them itself.
+    Own(Arc<Profile>),
+    /// Those of the agent that is being called.
+    Remote(Arc<Remote>),
+}
+
+pub(crate) struct Remote {
+    pub(crate) peer: Did,
+    /// Each with its document's hash, and how to call it.
+    pub(crate) skills: Vec<(Interface, Hash, Target)>,
+    pub(crate) idempotent: Vec<String>,
+    /// Set when the peer turns out to serve something else by now.
+    pub(crate) stale: AtomicBool,
+}
+
+/// Documents that no agent's operator has added.
+pub(crate) struct Foreign(Mutex<LruCache<Hash, Arc<Protocol>>>);
+
+impl Default for Foreign {
+    fn default() -> Self {
+        Self(Mutex::new(LruCache::new(COMPILED)))
+    }
+}
+
+impl Foreign {
+    pub(crate) fn get(&self, hash: &Hash) -> Option<Arc<Protocol>> {
+        self.0.lock().get(hash).cloned()
+    }
+}
+
+impl Case {
+    pub(crate) fn new(core: &Arc<Core>, agent: &Arc<AgentState>, kit: Kit, context: Context) -> Self {
+        Self { core: core.clone(), agent: agent.clone(), kit, context, meter: Arc::default() }
+    }
+
+    /// The same, with its cost counted apart.
+    pub(super) fn apart(&self) -> Self {
+        Self { meter: Arc::default(), ..self.clone() }
+    }
+
+    pub(crate) fn notes(&self) -> Notes {
+        let (model_calls, tokens) = self.meter.read();
+        Notes { by_model: model_calls > 0, model_calls, tokens, ..Notes::default() }
+    }
+
+    /// The key of the lesson about a document.
+    pub(super) fn subject(&self, document: &Document) -> Hash {
+        subject(document.hash(), self.kit.peer())
+    }
+
+    pub(super) fn usage(&self, protocol: &Protocol, calls: u64, tokens: u64) -> Usage {
+        let (side, peer) =
+            self.kit.peer().map_or((Side::Serving, self.context.caller), |peer| (Side::Calling, peer));
+        Usage { side, peer, protocol: protocol.document.hash(), calls, tokens, invited: false }
+    }
+
+    pub(crate) async fn complete(&self, prompt: Prompt) -> Result<Completion> {
+        let payer = match &self.kit {
+            Kit::Own(profile) => Payer::of(&self.core, profile, self.context.caller),
+            Kit::Remote(_) => Payer::Own(self.agent.did),
+        };
+        model::complete(&self.core, payer, &self.meter, prompt).await
+    }
+
+    pub(crate) fn ensure_model(&self) -> Result<()> {
+        match self.core.config.model {
+            Some(_) => Ok(()),
+            None => Err(self.kit.not_understood("the agent has no routine for this request, and no model")),
+        }
+    }
+
+    /// A document, ready to be served, with its imports fetched.
+    pub(crate) async fn protocol(&self, document: &Document) -> Result<Arc<Protocol>> {
+        if let Some(protocol) = self.compiled(&document.hash()) {
+            return Ok(protocol);
+        }
+        let imports = documents::imports(&self.core, document, Some(self.context.caller)).await?;
+        self.compile(document.clone(), imports).await
+    }
+
+    pub(crate) async fn protocol_of(&self, lesson: &Lesson) -> Result<Arc<Protocol>> {
+        let mut imports = lesson
+            .documents
+            .iter()
+            .map(|text| documents::parse(text.as_bytes()))
+            .collect::<Result<Vec<_>>>()?;
+        let document = imports.drain(..imports.len().min(1)).next();
+        let document = document.ok_or_else(|| Code::Internal.because("the database has lost a document"))?;
+        match self.compiled(&document.hash()) {
+            Some(protocol) => Ok(protocol),
+            None => self.compile(document, imports).await,
+        }
+    }
+
+    fn compiled(&self, hash: &Hash) -> Option<Arc<Protocol>> {
+        let Kit::Own(profile) = &self.kit else { return self.core.foreign.get(hash) };
+        profile.protocols.get(hash).cloned().or_else(|| self.core.foreign.get(hash))
+    }
+
+    async fn compile(&self, document: Document, imports: Vec<Document>) -> Result<Arc<Protocol>> {
+        let protocol = self.core.tasks.blocking(move || Protocol::foreign(document, imports)).await?;
+        self.core.foreign.0.lock().insert(protocol.document.hash(), protocol.clone());
+        Ok(protocol)
+    }
+
+    /// Whether a skill may be given this. If not, nothing has run.
+    pub(super) fn check_input(&self, skill: &str, input: &Value) -> Result<()> {
+        match &self.kit {
+            Kit::Own(profile) => profile.skill(skill)?.protocol.check_request(input),
+            Kit::Remote(_) if self.kit.hash_of(skill).is_some() => Ok(()),
+            Kit::Remote(_) => Err(self.kit.not_understood(format_args!("there is no skill {skill:?}"))),
+        }
+    }
+
+    pub(super) async fn run_skill(&self, skill: &str, input: Value) -> Result<Value> {
+        let remote = match &self.kit {
+            Kit::Own(profile) => {
+                return call::run_skill(
+                    profile.skill(skill)?,
+                    input,
+                    self.context.clone(),
+                    &self.core.config.limits,
+                )
+                .await;
+            }
+            Kit::Remote(remote) => remote,
+        };
+        let found = remote.skills.iter().find(|(interface, ..)| interface.name == skill);
+        let (_, hash, target) = found.ok_or_else(|| self.kit.not_understood("there is no such skill"))?;
+        let answer = call::collect(call::Running::within(self, remote.peer, target.clone(), input)).await;
+        let changed = answer
+            .as_ref()
+            .map_or_else(|error| error.code() == Code::NotFound, |answer| answer.protocol != Some(*hash));
+        remote.stale.fetch_or(changed, Ordering::Relaxed);
+        let answer = answer?;
+        self.meter.add((answer.model_calls, answer.tokens));
+        match answer.question {
+            Some(question) => {
+                Err(Code::NotUnderstood.because(format_args!("the agent asks: {}", question.text)))
+            }
+            None => Ok(answer.result),
+        }
+    }
+}
+
+impl Kit {
+    pub(crate) fn skills(&self) -> Vec<Interface> {
+        match self {
+            Self::Own(profile) => profile.skills.values().map(|served| served.interface_as_tool()).collect(),
+            Self::Remote(remote) => remote.skills.iter().map(|(interface, ..)| interface.clone()).collect(),
+        }
+    }
+
+    pub(crate) fn names(&self) -> Vec<&str> {
+        match self {
+            Self::Own(profile) => profile.skills.keys().map(String::as_str).collect(),
+            Self::Remote(remote) => {
+                remote.skills.iter().map(|(interface, ..)| interface.name.as_str()).collect()
+            }
+        }
+    }
+
+    pub(super) fn peer(&self) -> Option<Did> {
+        let Self::Remote(remote) = self else { return None };
+        Some(remote.peer)
+    }
+
+    pub(super) fn brief(&self) -> Brief<'_> {
+        let Self::Own(profile) = self else { return Brief::default() };
+        profile.brief()
+    }
+
+    /// The hash of a skill's document, or for no name that of the rules.
+    pub(super) fn hash_of(&self, skill: &str) -> Option<Hash> {
+        match self {
+            Self::Own(profile) if skill.is_empty() => Some(profile.rules_hash),
+            Self::Own(profile) => profile.skills.get(skill).map(|served| served.protocol.document.hash()),
+            Self::Remote(remote) => {
+                remote.skills.iter().find(|(interface, ..)| interface.name == skill).map(|(_, hash, _)| *hash)
+            }
+        }
+    }
+
+    pub(super) fn is_current(&self, basis: &BTreeMap<String, Hash>) -> bool {
+        basis.iter().all(|(skill, hash)| self.hash_of(skill) == Some(*hash))
+    }
+
+    pub(super) fn is_idempotent(&self, skill: &str) -> bool {
+        match self {
+            Self::Own(profile) => profile.skills.get(skill).is_some_and(|served| served.skill.idempotent),
+            Self::Remote(remote) => remote.idempotent.iter().any(|name| name == skill),
+        }
+    }
+
+    fn not_understood(&self, cause: impl std::fmt::Display) -> Error {
+        Code::NotUnderstood
+            .because(format_args!("{cause}; its typed skills: {}", list_names(self.names().into_iter())))
+    }
+}
+
+/// A calling side learns about its task for each peer.
+pub(super) fn subject(document: Hash, peer: Option<Did>) -> Hash {
+    peer.map_or(document, |peer| Hash::tagged("keryx/calling", &[document.as_bytes(), peer.as_bytes()]))
+}

@@ -1,0 +1,193 @@
+//! The model at work on one request: it calls skills, and then replies, asks back or declines.
+
+use keryx_identity::Timestamp;
+use keryx_messaging::{Code, Error, Result};
+use keryx_meta_protocol::{
+    learn::same,
+    prompts::{Action, Question},
+};
+use serde_json::{Value, json};
+
+use super::{Case, conversations::Conversation};
+use crate::model::{Completion, Prompt, ToolCall, ToolUse, Turn};
+
+/// Replies that may be unusable before the model is given up on.
+const REPAIRS: u32 = 2;
+/// Of a skill's result, a model is shown this much: about 20,000 tokens.
+const LONGEST_RESULT: usize = 64 * 1024;
+
+pub(super) enum Said {
+    Reply(Value),
+    Question(Question),
+    Declined(String),
+}
+
+struct Dialogue<'a> {
+    case: &'a Case,
+    conversation: &'a mut Conversation,
+    tool_use: ToolUse,
+    /// The last skill that could not be reached or that failed, unless one has worked since.
+    failure: Option<Error>,
+}
+
+pub(super) async fn converse(case: &Case, conversation: &mut Conversation) -> Result<Said> {
+    let typed = conversation.protocol.as_ref().is_some_and(|protocol| protocol.schemas.is_some());
+    // Left to itself, a model may make up the result of a booking.
+    let must = typed && conversation.journal.entries.is_empty() && !case.kit.names().is_empty();
+    let tool_use = if must { ToolUse::Required } else { ToolUse::Optional };
+    let mut dialogue = Dialogue { case, conversation, tool_use, failure: None };
+    let said = match (dialogue.run().await, dialogue.failure.take()) {
+        // A typed reply has no place to say that the work was not done.
+        (Ok(Said::Reply(_) | Said::Declined(_)) | Err(_), Some(failure)) if typed => Err(failure),
+        (said, _) => said,
+    };
+    said.map_err(|error| conversation.journal.explain(case, error))
+}
+
+impl Dialogue<'_> {
+    async fn run(&mut self) -> Result<Said> {
+        let (steps, mut repairs) = (self.case.core.config.limits.model_steps, 0);
+        for step in 1..=steps {
+            if step == steps {
+                self.tool_use = ToolUse::Closed;
+            }
+            let (prompt, wrapped) = self.prompt();
+            let mut said = self.case.complete(prompt).await?;
+            if self.tool_use == ToolUse::Closed || said.cut_off {
+                said.calls.clear();
+            }
+            let (calls, reply) = (said.calls.clone(), self.read(&said, wrapped));
+            self.conversation.turns.push(Turn::Model(said));
+            if !calls.is_empty() {
+                match self.obey(&calls).await {
+                    Some(said) => return Ok(said),
+                    None if self.conversation.journal.has_strayed() => break,
+                    None => continue,
+                }
+            }
+            let problem = match reply {
+                Ok(reply) => return Ok(Said::Reply(reply)),
+                Err(problem) => problem,
+            };
+            repairs += 1;
+            if repairs > REPAIRS {
+                return Err(Code::NotUnderstood
+                    .because(format_args!("the agent's model gave no usable reply: {problem}")));
+            }
+            if self.tool_use != ToolUse::Required
+                && self.conversation.protocol.is_some()
+                && !self.conversation.journal.entries.is_empty()
+            {
+                self.tool_use = ToolUse::Closed;
+            }
+            self.conversation.turns.push(Turn::User(format!(
+                "That cannot be used: {problem}. Try again, and write nothing else."
+            )));
+        }
+        Err(Code::NotUnderstood.because("the agent's model did not come to a reply (its limits.model_steps)"))
+    }
+
+    /// Also whether the reply is in the field `value`.
+    fn prompt(&self) -> (Prompt, bool) {
+        let (brief, conversation) = (self.case.kit.brief(), &self.conversation);
+        let mut prompt = Prompt::default();
+        prompt.instructions = match conversation.protocol {
+            Some(_) => brief.protocol(),
+            None => brief.conversation(&Timestamp::now().to_string().chars().take(10).collect::<String>()),
+        };
+        (prompt.turns, prompt.tools, prompt.tool_use) =
+            (conversation.turns.clone(), conversation.toolbox.tools(), self.tool_use);
+        let constraint = conversation.protocol.as_ref().and_then(|protocol| protocol.subject().constraint());
+        let (schema, wrapped) = constraint.filter(|_| self.tool_use == ToolUse::Closed).unzip();
+        prompt.schema = schema;
+        (prompt, wrapped == Some(true))
+    }
+
+    /// The reply in what the model said, or what is wrong with it.
+    fn read(&self, said: &Completion, wrapped: bool) -> Result<Value, String> {
+        let typed = self.conversation.protocol.as_ref().and_then(|protocol| protocol.schemas.as_ref());
+        match typed {
+            _ if said.cut_off => Err("it was cut off (limits.model_reply_tokens, or the budget)".into()),
+            _ if said.answer().is_empty() => Err("it is empty".into()),
+            None if self.conversation.protocol.is_none() => Ok(said.answer().into()),
+            None => Ok(if said.answer().starts_with("```") { said.code() } else { said.answer() }.into()),
+            Some((_, schema)) => {
+                let parsed = said.json().map(|mut reply| {
+                    reply.get_mut("value").filter(|_| wrapped).map(Value::take).unwrap_or(reply)
+                });
+                // A reply that is a string often comes without its quotes.
+                let reply = parsed.or_else(|error| {
+                    Some(said.answer().into()).filter(|text| schema.accepts(text)).ok_or(error)
+                });
+                let reply = reply.map_err(|error| error.to_string())?;
+                schema.check(&reply).map(|()| reply).map_err(|violation| violation.to_string())
+            }
+        }
+    }
+
+    /// Carries out tool calls, up to the first that ends the model's work.
+    async fn obey(&mut self, calls: &[ToolCall]) -> Option<Said> {
+        let (mut results, mut end) = (Vec::new(), None);
+        for call in calls {
+            let result = match self.conversation.toolbox.read(call) {
+                _ if end.is_some() => Err("it was not run".into()),
+                Ok(Action::Run(skill, input)) => self.run_skill(&skill, input).await,
+                Ok(Action::Ask(question)) => {
+                    end = Some(Said::Question(question));
+                    Ok("The caller's answer follows.".into())
+                }
+                Ok(Action::Decline(reason)) => {
+                    end = Some(Said::Declined(reason));
+                    Ok("Declined.".into())
+                }
+                Err(problem) => Err(problem),
+            };
+            results.push((call.id.clone(), shown(result)));
+        }
+        self.conversation.turns.push(Turn::Results(results));
+        end
+    }
+
+    async fn run_skill(&mut self, skill: &str, input: Value) -> Result<Value, String> {
+        let (case, journal) = (self.case, &mut self.conversation.journal);
+        // What a routine did stands, even if the model would have done it differently.
+        let settled = |at: usize| at < journal.inherited && !case.kit.is_idempotent(skill);
+        let mut earlier = journal.entries.iter().enumerate().filter(|(_, entry)| entry.skill == skill);
+        let earlier = earlier
+            .find(|(at, entry)| settled(*at) || same(&entry.input, &input))
+            .map(|(_, entry)| entry.output.clone());
+        if let Some(output) = earlier {
+            self.tool_use = ToolUse::Closed;
+            return output.map_err(|error| error.message().into());
+        }
+        if journal.entries.len() >= case.core.config.limits.routine_skill_calls as usize {
+            self.tool_use = ToolUse::Closed;
+            return Err("no more tools may be called".into());
+        }
+        let output = journal.call(case, skill, input).await;
+        let is_slip = output
+            .as_ref()
+            .is_err_and(|error| matches!(error.code(), Code::SchemaViolation | Code::InvalidInput));
+        let output = output.flatten();
+        if !is_slip {
+            // After a failure the effect is unknown, so a second try could be a second booking.
+            let unsafe_to_go_on = output.is_err() && !case.kit.is_idempotent(skill);
+            self.tool_use = if unsafe_to_go_on || self.tool_use == ToolUse::Closed {
+                ToolUse::Closed
+            } else {
+                ToolUse::Optional
+            };
+            self.failure = output.clone().err();
+        }
+        output.map_err(|error| error.message().into())
+    }
+}
+
+/// A skill's result as the model sees it.
+pub(super) fn shown(result: Result<Value, String>) -> String {
+    let text = result.unwrap_or_else(|error| json!({"error": error})).to_string();
+    match text.len() > LONGEST_RESULT {
+        true => format!("{} (cut off)", &text[..text.floor_char_boundary(LONGEST_RESULT)]),
+        false => text,
+    }
+}

@@ -1,0 +1,289 @@
+//! Lessons on disk and in memory, and the counts of what each has cost and saved.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use hashlink::LruCache;
+use keryx_identity::{Did, Hash, Timestamp};
+use keryx_messaging::{Result, store::Txn};
+use keryx_meta_protocol::{
+    Document,
+    learn::{Evidence, Exchange, Lesson},
+};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::{Case, Kit};
+use crate::{
+    Limits,
+    agent::{AgentState, Protocol},
+    core::Core,
+    store::tables::{EVIDENCE, Json, LESSONS, SUMMARIES},
+    tasks::Turns,
+};
+
+const CACHED: usize = 64;
+/// Spot checks thin out until they are this many times as far apart as the first.
+const SPARSEST: u64 = 64;
+
+/// A lesson as it is on disk now.
+pub(crate) struct Known {
+    pub(crate) lesson: Lesson,
+    /// Answers by its routines since it last changed or was loaded.
+    uses: AtomicU64,
+}
+
+/// One agent's.
+pub(crate) struct Lessons {
+    cache: Mutex<LruCache<Hash, Arc<Known>>>,
+    /// One routine is learned at a time for each lesson and caller.
+    pub(super) turns: Turns<(Hash, Did)>,
+}
+
+/// Counts that are not on disk yet, by agent and lesson.
+#[derive(Default)]
+pub(crate) struct Tallies(Mutex<HashMap<(Did, Hash), Tally>>);
+
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Tally {
+    pub(crate) routine_answers: u64,
+    pub(crate) model_answers: u64,
+    pub(crate) answering_calls: u64,
+    pub(crate) answering_tokens: u64,
+    /// For writing routines, making examples and spot checks.
+    pub(crate) learning_calls: u64,
+    pub(crate) learning_tokens: u64,
+}
+
+/// What is needed of a lesson without reading it.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Summary {
+    pub(super) tally: Tally,
+    /// The hash of its schemas, if a routine serves it to every caller.
+    shape: Option<Hash>,
+    /// Whether the operator has decided on it, whether it has a routine, and its last use in
+    /// milliseconds. The least goes first.
+    worth: (bool, bool, u64),
+}
+
+impl Default for Lessons {
+    fn default() -> Self {
+        Self { cache: Mutex::new(LruCache::new(CACHED)), turns: Turns::default() }
+    }
+}
+
+impl Known {
+    /// Counts a use.
+    pub(super) fn is_due_for_a_check(&self, limits: &Limits) -> bool {
+        let (uses, first) = (self.uses.fetch_add(1, Ordering::Relaxed) + 1, limits.routine_check_calls);
+        uses.is_multiple_of(first)
+            && ([1, 4, 16].contains(&(uses / first)) || (uses / first).is_multiple_of(SPARSEST))
+    }
+}
+
+impl Tally {
+    pub(super) fn learning((calls, tokens): (u32, u64)) -> Self {
+        Self { learning_calls: calls.into(), learning_tokens: tokens, ..Self::default() }
+    }
+
+    fn add(&mut self, more: Self) {
+        let sums = [
+            (&mut self.routine_answers, more.routine_answers),
+            (&mut self.model_answers, more.model_answers),
+            (&mut self.answering_calls, more.answering_calls),
+            (&mut self.answering_tokens, more.answering_tokens),
+            (&mut self.learning_calls, more.learning_calls),
+            (&mut self.learning_tokens, more.learning_tokens),
+        ];
+        sums.into_iter().for_each(|(sum, more)| *sum = sum.saturating_add(more));
+    }
+}
+
+pub(crate) async fn get(core: &Core, agent: &AgentState, subject: Hash) -> Result<Option<Arc<Known>>> {
+    if let Some(known) = agent.lessons.cache.lock().get(&subject) {
+        return Ok(Some(known.clone()));
+    }
+    let key = (agent.did, subject);
+    let Some(Json(lesson)) = Box::pin(core.store.read(move |db| LESSONS.get(db, &key))).await? else {
+        return Ok(None);
+    };
+    // A change in the meantime has put a newer one there.
+    let mut cache = agent.lessons.cache.lock();
+    let known =
+        cache.get(&subject).cloned().unwrap_or_else(|| Arc::new(Known { lesson, uses: AtomicU64::new(0) }));
+    cache.insert(subject, known.clone());
+    Ok(Some(known))
+}
+
+pub(crate) async fn evidence(
+    core: &Core,
+    agent: &AgentState,
+    subject: Hash,
+    caller: Did,
+) -> Result<Evidence> {
+    let (epoch, key) =
+        (get(core, agent, subject).await?.map(|known| known.lesson.epoch), (agent.did, subject, caller));
+    let stored = core.store.read(move |db| EVIDENCE.get(db, &key)).await?;
+    Ok(stored
+        .map(|Json(evidence)| evidence)
+        .filter(|evidence| Some(evidence.epoch) == epoch)
+        .unwrap_or_default())
+}
+
+/// Lessons with a shared routine for the same schemas as `document`.
+pub(crate) async fn shaped_like(
+    core: &Core,
+    agent: &AgentState,
+    document: &Document,
+    most: usize,
+) -> Result<Vec<Arc<Known>>> {
+    let (did, wanted, mut found) = (agent.did, document.shape(), Vec::new());
+    let mut summaries = core.store.read(move |db| SUMMARIES.list(db, &did, &(), usize::MAX)).await?;
+    summaries.retain(|(_, Json(summary))| wanted.is_some() && summary.shape == wanted);
+    summaries.truncate(most);
+    for ((_, subject), _) in summaries {
+        found.extend(get(core, agent, subject).await?);
+    }
+    Ok(found)
+}
+
+/// Changes the lesson about a protocol, which is made if need be.
+pub(super) async fn change<T: Send + 'static>(
+    case: &Case,
+    protocol: &Arc<Protocol>,
+    rule: impl FnOnce(&mut Txn<'_>, &mut Lesson) -> Result<T> + Send + 'static,
+) -> Result<(Arc<Known>, T)> {
+    let (kit, protocol) = (case.kit.clone(), protocol.clone());
+    edit(&case.core, &case.agent, case.subject(&protocol.document), move |txn, lesson| {
+        if lesson.documents.is_empty() {
+            lesson.documents = [&protocol.document]
+                .into_iter()
+                .chain(&protocol.imports)
+                .map(|document| document.text().into())
+                .collect();
+            lesson.peer = kit.peer();
+        }
+        rule(txn, lesson)
+    })
+    .await
+}
+
+/// A lesson that the rule leaves without documents is deleted.
+pub(super) async fn edit<T: Send + 'static>(
+    core: &Core,
+    agent: &Arc<AgentState>,
+    subject: Hash,
+    rule: impl FnOnce(&mut Txn<'_>, &mut Lesson) -> Result<T> + Send + 'static,
+) -> Result<(Arc<Known>, T)> {
+    let (key, most, owner, serving) =
+        ((agent.did, subject), core.config.limits.learned_protocols, agent.clone(), agent.clone());
+    let write = move |txn: &mut Txn<'_>| {
+        serving.ensure_serving()?;
+        let (stored, mut gone) = (LESSONS.get(txn, &key)?, Vec::new());
+        if stored.is_none() {
+            let mut others = SUMMARIES.list(txn, &key.0, &(), usize::MAX)?;
+            others.sort_by_key(|(_, Json(summary))| summary.worth);
+            let excess = others.iter().take((others.len() + 1).saturating_sub(most));
+            gone.extend(excess.filter(|(_, Json(summary))| !summary.worth.0).map(|((_, other), _)| *other));
+        }
+        let Json(mut lesson) = stored.unwrap_or_default();
+        let output = rule(txn, &mut lesson)?;
+        let Json(mut summary) = SUMMARIES.get(txn, &key)?.unwrap_or_default();
+        let shared = lesson.documents.first().filter(|_| {
+            lesson.peer.is_none() && lesson.routines.iter().any(|learned| learned.shared.is_some())
+        });
+        summary.shape = shared.and_then(|text| Document::parse(text.as_bytes()).ok()?.shape());
+        summary.worth = (lesson.is_held(), !lesson.routines.is_empty(), Timestamp::now().as_millis());
+        gone.extend(lesson.documents.is_empty().then_some(subject));
+        let lesson = Json(lesson);
+        LESSONS.put(txn, &key, &lesson);
+        SUMMARIES.put(txn, &key, &Json(summary));
+        gone.iter().try_for_each(|other| forget(txn, (key.0, *other)))?;
+        Ok((Arc::new(Known { lesson: lesson.0, uses: AtomicU64::new(0) }), output, gone))
+    };
+    let cache = move |(known, _, gone): &(Arc<Known>, T, Vec<Hash>)| {
+        let mut cache = owner.lessons.cache.lock();
+        // A routine that often defers must still come due for its checks.
+        if let Some(before) =
+            cache.insert(subject, known.clone()).filter(|before| before.lesson.epoch == known.lesson.epoch)
+        {
+            known.uses.store(before.uses.load(Ordering::Relaxed), Ordering::Relaxed);
+        }
+        gone.iter().for_each(|other| drop(cache.remove(other)));
+    };
+    core.store.write_then(write, cache).await.map(|(known, output, _)| (known, output))
+}
+
+/// Notes a model's answer. Returns the caller's evidence, the lesson's counts, and whether a peer's
+/// document has just become agreed.
+pub(super) async fn record(
+    case: &Case,
+    protocol: &Arc<Protocol>,
+    exchange: Option<Exchange>,
+    tally: Tally,
+    chosen: bool,
+) -> Result<(Arc<Known>, (Evidence, Tally, bool))> {
+    let (kit, (agent, subject, caller)) =
+        (case.kit.clone(), (case.agent.did, case.subject(&protocol.document), case.context.caller));
+    change(case, protocol, move |txn, lesson| {
+        refresh(lesson, &kit);
+        let newly_agreed = chosen && !std::mem::replace(&mut lesson.agreed, true) && lesson.peer.is_none();
+        let Json(mut evidence) = EVIDENCE.get(txn, &(agent, subject, caller))?.unwrap_or_default();
+        if let Some(exchange) = exchange {
+            lesson.hear(caller).inspect(|forgotten| EVIDENCE.delete(txn, &(agent, subject, *forgotten)));
+            let used = exchange.steps.iter().map(|step| step.skill.as_str()).chain([""]);
+            lesson.basis.extend(used.filter_map(|skill| Some((skill.into(), kit.hash_of(skill)?))));
+            evidence.record(lesson.epoch, exchange);
+            EVIDENCE.put(txn, &(agent, subject, caller), &Json(evidence.clone()));
+        }
+        let Json(mut summary) = SUMMARIES.get(txn, &(agent, subject))?.unwrap_or_default();
+        summary.tally.add(tally);
+        let total = summary.tally;
+        SUMMARIES.put(txn, &(agent, subject), &Json(summary));
+        Ok((evidence, total, newly_agreed))
+    })
+    .await
+}
+
+/// Retires what was verified against skills or rules that have changed since.
+pub(super) fn refresh(lesson: &mut Lesson, kit: &Kit) {
+    if let Some((name, _)) = lesson.basis.iter().find(|(skill, hash)| kit.hash_of(skill) != Some(**hash)) {
+        let reason =
+            if name.is_empty() { "the rules changed".into() } else { format!("the skill {name} changed") };
+        lesson.retire(&reason, |_| true);
+        lesson.basis.clear();
+    }
+}
+
+pub(super) fn count(core: &Core, agent: Did, subject: Hash, tally: Tally) {
+    core.tallies.0.lock().entry((agent, subject)).or_default().add(tally);
+}
+
+/// Writes the counts. A routine's answer waits for no disk, so a crash loses its last second of them.
+pub(crate) async fn flush(core: &Core) -> Result<()> {
+    let pending = std::mem::take(&mut *core.tallies.0.lock());
+    let write = move |txn: &mut Txn<'_>| {
+        for (key, tally) in pending {
+            let Some(Json(mut summary)) = SUMMARIES.get(txn, &key)? else { continue };
+            summary.tally.add(tally);
+            summary.worth.2 = Timestamp::now().as_millis();
+            SUMMARIES.put(txn, &key, &Json(summary));
+        }
+        Ok(())
+    };
+    core.store.write(write).await
+}
+
+fn forget(txn: &mut Txn<'_>, key: (Did, Hash)) -> Result<()> {
+    EVIDENCE.list(txn, &key, &(), usize::MAX)?.iter().for_each(|(row, _)| EVIDENCE.delete(txn, row));
+    LESSONS.delete(txn, &key);
+    SUMMARIES.delete(txn, &key);
+    Ok(())
+}

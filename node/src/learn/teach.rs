@@ -1,0 +1,323 @@
+//! From recorded exchanges to a promoted routine: widen one that there is, derive a mapping, or have
+//! one written. Each is verified by replay, so no skill runs here.
+
+use std::sync::Arc;
+
+use keryx_identity::Timestamp;
+use keryx_messaging::{Result, store::Txn};
+use keryx_meta_protocol::{
+    Interface, Routine,
+    learn::{
+        Evidence, Exchange, Fit, Guard, Learned, Lesson, Origin, Outcome, State, derive,
+        derive_despite_mistakes, same,
+    },
+    prompts::{self, Toolbox},
+};
+use serde_json::Value;
+
+use super::{
+    Case, Journal, Kit, Ran,
+    lessons::{self, Known, Tally},
+    write,
+};
+use crate::{
+    agent::Protocol,
+    negotiation::{Candidate, Method, Usage},
+    store::tables::{EVIDENCE, Json},
+};
+
+/// Examples that a routine must reproduce to serve every caller.
+const VOUCHING: usize = 3;
+
+pub(super) struct Pupil<'a> {
+    pub(super) case: &'a Case,
+    pub(super) protocol: &'a Arc<Protocol>,
+    pub(super) evidence: &'a Evidence,
+    /// Those that the model is told of.
+    pub(super) skills: Vec<Interface>,
+    known: Arc<Known>,
+    examples: Option<Vec<Exchange>>,
+    usage: Usage,
+}
+
+/// What a routine did with some exchanges. Where it defers and the model gave no reply either, it is
+/// neither right nor wrong.
+#[derive(Default)]
+pub(super) struct Trial<'a> {
+    pub(super) right: Vec<&'a Exchange>,
+    /// Each with what went wrong.
+    pub(super) wrong: Vec<(&'a Exchange, String)>,
+}
+
+pub(super) async fn learn(case: &Case, protocol: &Arc<Protocol>, evidence: Evidence, tokens: u64) {
+    let subject = case.subject(&protocol.document);
+    let learned = async {
+        let known = lessons::get(&case.core, &case.agent, subject).await?;
+        let Some(known) = known.filter(|known| known.lesson.epoch == evidence.epoch) else { return Ok(()) };
+        let (all, lesson) = (case.kit.skills(), &known.lesson);
+        let mut skills = Toolbox::shortlist(&all, protocol.document.text());
+        let missing: Vec<_> = all
+            .into_iter()
+            .filter(|skill| lesson.basis.contains_key(&skill.name) && !skills.contains(skill))
+            .collect();
+        skills.extend(missing);
+        let (usage, examples) = (case.usage(protocol, evidence.replies, tokens), lesson.examples.clone());
+        Pupil { case, protocol, evidence: &evidence, skills, known, examples, usage }.learn().await
+    };
+    if let Err(error) = learned.await {
+        tracing::info!(agent = case.agent.name, protocol = %protocol.document.hash(), error = error.message(), "learned no routine");
+    }
+    lessons::count(&case.core, case.agent.did, subject, Tally::learning(case.meter.read()));
+}
+
+pub(crate) async fn reproduces_all(
+    case: &Case,
+    protocol: &Protocol,
+    routine: &Routine,
+    exchanges: &[&Exchange],
+) -> bool {
+    trial(case, protocol, routine, exchanges.to_vec()).await.right.len() == exchanges.len()
+}
+
+pub(super) async fn trial<'a>(
+    case: &Case,
+    protocol: &Protocol,
+    routine: &Routine,
+    exchanges: Vec<&'a Exchange>,
+) -> Trial<'a> {
+    let mut trial = Trial::default();
+    for exchange in exchanges {
+        let mut journal = Journal::replaying(&exchange.steps);
+        match (journal.run(case, protocol, routine, None, &exchange.request).await, &exchange.outcome) {
+            (Ran::Reply(ours), Outcome::Reply(reply)) if journal.is_faithful() && same(&ours, reply) => {
+                trial.right.push(exchange)
+            }
+            (Ran::Deferred(_), Outcome::Asked | Outcome::Declined)
+                if matches!(routine, Routine::Script(_)) && !journal.has_strayed() => {}
+            (Ran::Reply(ours), Outcome::Reply(_)) if journal.is_faithful() => {
+                trial.wrong.push((exchange, format!("it replied {ours}")))
+            }
+            (Ran::Reply(_), Outcome::Reply(_)) => {
+                trial.wrong.push((exchange, "it made other skill calls".into()))
+            }
+            (Ran::Reply(_), _) => trial.wrong.push((exchange, "it should have called defer()".into())),
+            (ran, _) => trial.wrong.push((exchange, ran.cause().into())),
+        }
+    }
+    trial
+}
+
+impl Pupil<'_> {
+    async fn learn(&mut self) -> Result<()> {
+        let (evidence, policy) = (self.evidence, &self.case.core.config.policy);
+        let replies: Vec<&Exchange> =
+            evidence.exchanges.iter().filter(|exchange| exchange.reply().is_some()).collect();
+        if self.widen().await?
+            || self.known.lesson.is_held()
+            || evidence.exchanges.last().is_none_or(|last| last.reply().is_none())
+        {
+            return Ok(());
+        }
+        // Recorded exchanges show nothing of a rule that they did not run into.
+        let may_derive =
+            self.case.kit.brief().rules.is_empty() && policy.learn(&self.usage, Method::Derive).await;
+        if let Some(mapping) = may_derive.then(|| derive(&replies, &self.skills, self.schemas().1)).flatten()
+            && self.offer(Routine::Mapping(mapping), true).await?
+        {
+            return Ok(());
+        }
+        let mut failed = evidence.write_again_at.is_some();
+        if evidence.replies >= evidence.write_again_at.unwrap_or(0)
+            && policy.learn(&self.usage, Method::Write).await
+        {
+            self.put_off_writing().await?;
+            match write::write(self).await {
+                Ok((script, shaped)) => return self.offer(Routine::Script(script), shaped).await.map(drop),
+                Err(error) => tracing::info!(
+                    agent = self.case.agent.name,
+                    error = error.message(),
+                    "the model wrote no routine that passes"
+                ),
+            }
+            failed = true;
+        }
+        // What the model cannot explain in code may be its own slips.
+        match (failed && may_derive)
+            .then(|| derive_despite_mistakes(&replies, &self.skills, self.schemas().1))
+            .flatten()
+        {
+            Some(mapping) => self.offer(Routine::Mapping(mapping), true).await.map(drop),
+            None => Ok(()),
+        }
+    }
+
+    /// Fits the caller's guards to its exchanges again. Returns whether a routine now covers the latest.
+    async fn widen(&self) -> Result<bool> {
+        let (caller, latest, mut covered) = (self.case.context.caller, self.evidence.exchanges.last(), false);
+        let open = |learned: &&Learned| {
+            learned.is_for(&caller) && learned.origin != Origin::Operator && learned.state != State::Disabled
+        };
+        for learned in self.known.lesson.routines.iter().filter(open) {
+            let (recorded, examples) = self.try_out(&learned.routine).await;
+            let fits = latest.is_some_and(|latest| recorded.right.contains(&latest));
+            let Some(guard) = self
+                .guard(&learned.routine, &recorded, &examples)
+                .filter(|_| (fits && !covered) || learned.guards.contains_key(&caller))
+            else {
+                continue;
+            };
+            // A mapping that drops a field which keeps changing will never be let in.
+            let hopeless = matches!(learned.routine, Routine::Mapping(_))
+                && recorded.right.len() > VOUCHING
+                && derive(&recorded.right, &self.skills, self.schemas().1).is_none();
+            covered |= fits && !hopeless;
+            let routine = learned.routine.clone();
+            self.change(move |_, lesson| {
+                let same = lesson.routines.iter_mut().find(|other| other.routine == routine);
+                same.map(|learned| learned.guards.insert(caller, guard));
+            })
+            .await?;
+        }
+        Ok(covered)
+    }
+
+    /// Promotes a routine if the evidence and the policy allow. A `shaped` one has seen the caller's requests.
+    async fn offer(&mut self, routine: Routine, shaped: bool) -> Result<bool> {
+        let (case, is_mapping) = (self.case, matches!(routine, Routine::Mapping(_)));
+        let serving = case.kit.peer().is_none();
+        if serving {
+            self.make_examples().await?;
+        }
+        let (recorded, examples) = self.try_out(&routine).await;
+        let Some(guard) = self.guard(&routine, &recorded, &examples) else { return Ok(false) };
+        let shared = Guard::fit(self.fit(&routine, &examples.right, &[])).filter(|guard| {
+            serving
+                && examples.right.len() >= VOUCHING
+                && examples.wrong.iter().all(|(example, _)| !guard.admits_all_of(example))
+        });
+        let (method, origin) =
+            if is_mapping { (Method::Derive, Origin::Derived) } else { (Method::Write, Origin::Written) };
+        let candidate = Candidate {
+            usage: self.usage.clone(),
+            method,
+            source: routine.source(),
+            shared: shared.is_some(),
+        };
+        if !case.core.config.policy.promote(&candidate).await {
+            return Ok(false);
+        }
+        let state = if case.core.config.approve_routines { State::Pending } else { State::Active };
+        let (private, guards) = (shaped && shared.is_none(), [(case.context.caller, guard)].into());
+        let learned =
+            Learned { state, private, shared, guards, ..Learned::new(routine, origin, Timestamp::now()) };
+        tracing::info!(agent = case.agent.name, protocol = %self.usage.protocol, ?origin, ?state, "promoted a routine");
+        self.change(move |_, lesson| {
+            if !lesson.is_held() {
+                lesson.promote(learned);
+            }
+        })
+        .await
+        .map(|()| true)
+    }
+
+    /// On the caller's exchanges, and on the examples.
+    pub(super) async fn try_out(&self, routine: &Routine) -> (Trial<'_>, Trial<'_>) {
+        let recorded =
+            trial(self.case, self.protocol, routine, self.evidence.exchanges.iter().collect()).await;
+        let examples =
+            trial(self.case, self.protocol, routine, self.examples.iter().flatten().collect()).await;
+        // Examples of which not one agrees with what the model really did are the ones at fault.
+        (recorded, if examples.right.is_empty() { Trial::default() } else { examples })
+    }
+
+    /// Has the model make examples from the document and the skills alone, once.
+    pub(super) async fn make_examples(&mut self) -> Result<()> {
+        if self.examples.is_some() {
+            return Ok(());
+        }
+        let (case, protocol) = (self.case, self.protocol);
+        let Ok(said) = case.complete(case.kit.brief().examples(protocol.subject(), &self.skills)).await
+        else {
+            return Ok(());
+        };
+        let mut examples = prompts::read_examples(&said);
+        examples.retain(|example| {
+            let fits = |step: &keryx_meta_protocol::learn::Step| {
+                let Kit::Own(profile) = &case.kit else { return true };
+                profile.skill(&step.skill).is_ok_and(|served| {
+                    served.skill.streams || served.protocol.check_reply(&step.output).is_ok()
+                })
+            };
+            protocol.check_request(&example.request).is_ok()
+                && example.reply().is_none_or(|reply| protocol.check_reply(reply).is_ok())
+                && example
+                    .steps
+                    .iter()
+                    .all(|step| case.check_input(&step.skill, &step.input).is_ok() && fits(step))
+        });
+        let used = examples.iter().flat_map(|example| &example.steps);
+        let basis: Vec<_> =
+            used.filter_map(|step| Some((step.skill.clone(), case.kit.hash_of(&step.skill)?))).collect();
+        self.examples = Some(examples.clone());
+        self.change(move |_, lesson| {
+            lesson.examples = Some(examples);
+            lesson.basis.extend(basis);
+        })
+        .await
+    }
+
+    fn guard(&self, routine: &Routine, recorded: &Trial<'_>, examples: &Trial<'_>) -> Option<Guard> {
+        let verified: Vec<_> = recorded.right.iter().chain(&examples.right).copied().collect();
+        let contrary: Vec<_> =
+            recorded.wrong.iter().chain(&examples.wrong).map(|(exchange, _)| *exchange).collect();
+        // Only examples can have tried the edges of a rule.
+        let tight = examples.right.is_empty() && !self.case.kit.brief().rules.is_empty();
+        Guard::fit(Fit { tight, ..self.fit(routine, &verified, &contrary) })
+    }
+
+    fn fit<'a>(
+        &'a self,
+        routine: &'a Routine,
+        verified: &'a [&'a Exchange],
+        contrary: &'a [&'a Exchange],
+    ) -> Fit<'a> {
+        let mapping = if let Routine::Mapping(mapping) = routine { Some(mapping) } else { None };
+        Fit { verified, contrary, mapping, request: self.schemas().0, skills: &self.skills, tight: false }
+    }
+
+    fn schemas(&self) -> (&Value, &Value) {
+        self.protocol
+            .document
+            .schemas()
+            .map_or((&Value::Null, &Value::Null), |schemas| (&schemas.request, &schemas.reply))
+    }
+
+    /// Each try at writing waits for as many exchanges again, so a model that cannot write costs little.
+    async fn put_off_writing(&self) -> Result<()> {
+        let key = (self.case.agent.did, self.case.subject(&self.protocol.document), self.case.context.caller);
+        self.change(move |txn, _| {
+            if let Ok(Some(Json(evidence))) = EVIDENCE.get(txn, &key) {
+                EVIDENCE.put(
+                    txn,
+                    &key,
+                    &Json(Evidence { write_again_at: Some(2 * evidence.replies), ..evidence }),
+                );
+            }
+        })
+        .await
+    }
+
+    /// Changes the lesson, unless the evidence has been voided meanwhile.
+    async fn change(&self, rule: impl FnOnce(&mut Txn<'_>, &mut Lesson) + Send + 'static) -> Result<()> {
+        let (case, epoch) = (self.case, self.evidence.epoch);
+        let unless_void = move |txn: &mut Txn<'_>, lesson: &mut Lesson| {
+            if lesson.epoch == epoch {
+                rule(txn, lesson);
+            }
+            Ok(())
+        };
+        lessons::edit(&case.core, &case.agent, case.subject(&self.protocol.document), unless_void)
+            .await
+            .map(drop)
+    }
+}

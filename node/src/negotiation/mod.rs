@@ -1,0 +1,9 @@
+//! Agreeing on Protocol Documents, and the policy that decides when to.
+
+pub(crate) mod agree;
+mod policy;
+mod program;
+pub(crate) mod respond;
+
+pub use policy::{Candidate, Choice, Method, Policy, Side, Thresholds, Turn, Usage};
+pub use program::Program;

@@ -1,0 +1,148 @@
+//! The serving side of a negotiation. It asks its model only what hashes, schemas and recorded
+//! exchanges cannot settle.
+
+use std::{sync::Arc, time::Duration};
+
+use keryx_messaging::{Code, Result};
+use keryx_meta_protocol::{
+    Document, Routine,
+    learn::{Exchange, State},
+    negotiation::{Move, Negotiation, Side, Status, serve_typed},
+    prompts::{self, Toolbox},
+};
+use tokio::time::Instant;
+
+use super::agree::{agreed, broke_rules, by_policy};
+use crate::{
+    Context,
+    agent::{Profile, Protocol},
+    core::Core,
+    discovery::documents,
+    learn::{self, Case, Kit, lessons},
+    link::{Caller, wire::Reply},
+};
+
+/// Known documents that are tried for a proposal.
+const SHORTLIST: usize = 8;
+
+/// Applies a caller's move, and answers it.
+pub(crate) async fn respond(
+    core: &Arc<Core>,
+    caller: &Caller,
+    profile: &Arc<Profile>,
+    id: u64,
+    theirs: Move,
+) -> Result<Reply> {
+    let responding = &caller.agent.agreements.responding;
+    let open = responding.lock().remove(&(caller.did, id));
+    let mut negotiation = match (open, &theirs) {
+        (Some(open), _) => open,
+        (None, Move::Propose(_)) => Negotiation::new(core.config.limits.negotiation_rounds),
+        (None, _) => return Err(Code::Overloaded.because("the agent no longer has this negotiation open")),
+    };
+    // No skill runs in a negotiation, and the model has a bound of its own.
+    let context = Context { caller: caller.did, deadline: Instant::now() + Duration::from_hours(1), hops: 1 };
+    let case = Case::new(core, &caller.agent, Kit::Own(profile.clone()), context);
+    negotiation.apply(Side::Initiator, &theirs).map_err(broke_rules)?;
+    let mut reply = Reply::Done;
+    if let (Status::Turn(_), Some(table)) = (negotiation.status(), negotiation.table()) {
+        let ours = choose(&case, profile, table, &negotiation).await;
+        let ours =
+            ours.or_else(
+                |error| if error.retry() { Err(error) } else { Ok(Move::Reject(error.message().into())) },
+            )?;
+        negotiation.apply(Side::Responder, &ours).map_err(broke_rules)?;
+        reply = Reply::Move(ours);
+    }
+    match negotiation.status() {
+        Status::Turn(_) => drop(responding.lock().insert((caller.did, id), negotiation)),
+        Status::Agreed(document) => {
+            match profile.routine(&document.hash()) {
+                Ok(_) => documents::keep(core, document, |_| ()).await?,
+                Err(_) => learn::agree(&case, &case.protocol(document).await?).await?,
+            }
+            agreed(core, &caller.agent, caller.did, document);
+        }
+        Status::Failed(_) => {}
+    }
+    Ok(reply)
+}
+
+async fn choose(case: &Case, profile: &Profile, table: &Document, negotiation: &Negotiation) -> Result<Move> {
+    let (core, hash, caller) = (&case.core, table.hash(), case.context.caller);
+    let (ratify, revise) = (Move::Ratify(hash), |to: &Document| Move::Revise(to.text().as_bytes().into()));
+    let is_skill =
+        profile.skills.get(table.name()).is_some_and(|served| served.protocol.document.hash() == hash);
+    if is_skill {
+        return Ok(ratify);
+    }
+    if let Some(played) = by_policy(core, super::Side::Serving, caller, table, negotiation).await {
+        return Ok(played);
+    }
+    if let Some(successor) = profile.successor(&hash) {
+        return Ok(revise(&successor.document));
+    }
+    let served = profile.routine(&hash).is_ok() || profile.settings.bridge.is_some();
+    if served || core.config.model.is_none() {
+        return Ok(serve_typed(
+            table,
+            served,
+            profile.skills.get(table.name()).map(|skill| &skill.protocol.document),
+        ));
+    }
+    let is_agreed = lessons::get(core, &case.agent, hash).await?.is_some_and(|known| known.lesson.agreed);
+    if is_agreed || negotiation.revised_by() == Some(Side::Responder) || profile.protocols.contains_key(&hash)
+    {
+        return Ok(ratify);
+    }
+    let (protocol, known) = (case.protocol(table).await?, shortlist(case, profile, table).await?);
+    let evidence = lessons::evidence(core, &case.agent, hash, caller).await?;
+    let replies: Vec<&Exchange> =
+        evidence.exchanges.iter().filter(|exchange| exchange.reply().is_some()).collect();
+    if replies.is_empty() {
+        let known: Vec<Document> = known.into_iter().map(|(protocol, _)| protocol.document.clone()).collect();
+        let skills = Toolbox::shortlist(&case.kit.skills(), table.text());
+        let prompt = profile.brief().negotiation(protocol.subject(), &skills, &known, negotiation.remarks());
+        return Ok(prompts::read_move(&case.complete(prompt).await?, table, &known));
+    }
+    // Equal schemas do not make equal tasks; doing what the model did for this caller does.
+    for (other, routine) in known {
+        if learn::reproduces_all(case, &other, &routine, &replies).await {
+            return Ok(revise(&other.document));
+        }
+    }
+    Ok(ratify)
+}
+
+/// The documents with these very schemas that a routine serves to every caller.
+async fn shortlist(
+    case: &Case,
+    profile: &Profile,
+    table: &Document,
+) -> Result<Vec<(Arc<Protocol>, Routine)>> {
+    let Some(schemas) = table.schemas() else { return Ok(Vec::new()) };
+    let mut found = Vec::new();
+    for protocol in profile.protocols.values().filter(|protocol| protocol.document.schemas() == Some(schemas))
+    {
+        // A bare skill knows nothing of the operator's rules.
+        let fit =
+            |routine: &Routine| !matches!(routine, Routine::Skill(_)) || profile.brief().rules.is_empty();
+        found.extend(protocol.routine.clone().filter(fit).map(|routine| (protocol.clone(), routine)));
+    }
+    for known in lessons::shaped_like(&case.core, &case.agent, table, SHORTLIST).await? {
+        let shared = known
+            .lesson
+            .routines
+            .iter()
+            .find(|learned| learned.shared.is_some() && learned.state == State::Active);
+        if let Some(learned) = shared {
+            found.push((case.protocol_of(&known.lesson).await?, learned.routine.clone()));
+        }
+    }
+    found.retain(|(protocol, _)| {
+        protocol.document != *table && profile.successor(&protocol.document.hash()).is_none()
+    });
+    found.sort_by_key(|(protocol, _)| protocol.document.hash());
+    found.truncate(SHORTLIST);
+    Ok(found)
+}
