@@ -21,8 +21,8 @@ async fn main() -> Result<()> {
         return calls::serve(listen).await;
     }
     if chosen == ["serve-routines"] {
- return routines::serve().await;
-}
+        return routines::serve().await;
+    }
     if chosen.is_empty() {
         chosen = SECTIONS.into();
     }

@@ -19,12 +19,24 @@ const LIBRARY: f64 = 17.0;
 
 pub(crate) async fn run() -> Result<()> {
     let folder = tempfile::tempdir()?;
-    let server = Process::start(Command::new(std::env::current_exe()?).arg("serve-routines").current_dir(&folder)).await?;
-    let node = Node::builder(folder.path().join("caller")).listen("none").join(server.text("/address")?).start().await?;
+    let server =
+        Process::start(Command::new(std::env::current_exe()?).arg("serve-routines").current_dir(&folder))
+            .await?;
+    let node = Node::builder(folder.path().join("caller"))
+        .listen("none")
+        .join(server.text("/address")?)
+        .start()
+        .await?;
     let (agent, to) = (node.default_agent(), server.text("/did")?.parse()?);
-    let clerks = [("a field mapping", Clerk::renaming(), 4, 10.0), ("a JavaScript routine", Clerk::converting(), 6, 300.0)];
+    let clerks = [
+        ("a field mapping", Clerk::renaming(), 4, 10.0),
+        ("a JavaScript routine", Clerk::converting(), 6, 300.0),
+    ];
 
-    heading("The first call of a task with no model call, and none after it in 20 (simulated model)", "the Agora library's");
+    heading(
+        "The first call of a task with no model call, and none after it in 20 (simulated model)",
+        "the Agora library's",
+    );
     let mut tasks = Vec::new();
     for (name, clerk, target, _) in &clerks {
         let task = Task::new(clerk.description, clerk.schemas.0.clone(), clerk.schemas.1.clone())?;
@@ -33,7 +45,10 @@ pub(crate) async fn run() -> Result<()> {
         tasks.push(task);
     }
 
-    heading(&format!("Median latency between two processes, over {SAMPLES} calls of each kind in turn"), "the same skill, called by name");
+    heading(
+        &format!("Median latency between two processes, over {SAMPLES} calls of each kind in turn"),
+        "the same skill, called by name",
+    );
     for ((name, clerk, _, target), task) in clerks.iter().zip(&tasks) {
         let (mut ours, mut floor) = (Vec::new(), Vec::new());
         for request in (0..SAMPLES).map(Clerk::request) {
@@ -42,7 +57,12 @@ pub(crate) async fn run() -> Result<()> {
             ours.push(micros(agent.call_task(to, task, request.clone()), &clerk.expected(&request)).await?);
         }
         let (ours, floor) = (median(ours), median(floor));
-        row(name, (ours, floor), "µs", Some((&format!("adds {:.1} µs, at most {target}", ours - floor), ours - floor <= *target)));
+        row(
+            name,
+            (ours, floor),
+            "µs",
+            Some((&format!("adds {:.1} µs, at most {target}", ours - floor), ours - floor <= *target)),
+        );
     }
     node.close().await;
     Ok(())
@@ -54,10 +74,20 @@ pub(crate) async fn serve() -> Result<()> {
         true => Clerk::converting().answer(asked),
         false => Clerk::renaming().answer(asked),
     })?;
-    let node = Node::builder("server").listen("/ip4/127.0.0.1/tcp/0").model(Endpoint::new(model.url(), "scripted", None)?);
+    let node = Node::builder("server").listen("/ip4/127.0.0.1/tcp/0").model(Endpoint::new(
+        model.url(),
+        "scripted",
+        None,
+    )?);
     let node = node.routine_worker(keryx()?, &["routine-worker"]).start().await?;
     let (agent, (input, output)) = (node.default_agent(), forecast_schemas());
-    agent.serve(Skill::new("forecast", "Forecasts the weather", async |request, _| Ok(forecast(&request))).input(input).output(output)).await?;
+    agent
+        .serve(
+            Skill::new("forecast", "Forecasts the weather", async |request, _| Ok(forecast(&request)))
+                .input(input)
+                .output(output),
+        )
+        .await?;
     agent.allow(Who::Anyone).await?;
     println!("{}", json!({"address": node.addresses().first(), "did": agent.did()}));
     tokio::io::stdin().read_to_end(&mut Vec::new()).await?;
@@ -86,6 +116,12 @@ async fn micros(call: Call, expected: &Value) -> Result<f64> {
 
 /// JavaScript writes 50.0 as 50.
 fn check(reply: &Value, expected: &Value) -> Result<()> {
-    let fits = |(key, value): (&String, &Value)| reply[key] == *value || (value.is_number() && reply[key].as_f64() == value.as_f64());
-    if expected.as_object().is_some_and(|fields| fields.iter().all(fits)) { Ok(()) } else { Err(format!("{reply} is not {expected}").into()) }
+    let fits = |(key, value): (&String, &Value)| {
+        reply[key] == *value || (value.is_number() && reply[key].as_f64() == value.as_f64())
+    };
+    if expected.as_object().is_some_and(|fields| fields.iter().all(fits)) {
+        Ok(())
+    } else {
+        Err(format!("{reply} is not {expected}").into())
+    }
 }

@@ -21,7 +21,9 @@ STOPS = ["Lisbon", "Oslo", "Nairobi", "Quito", "Hanoi", "Dublin", "Santiago", "T
 
 def keryx(home: str, *arguments: str) -> Any:
     """The first line that a command prints."""
-    done = subprocess.run(["keryx", "--json", "--home", home, *arguments], stdout=subprocess.PIPE, check=False)
+    done = subprocess.run(
+        ["keryx", "--json", "--home", home, *arguments], stdout=subprocess.PIPE, check=False
+    )
     if done.returncode != 0 or not done.stdout:
         raise SystemExit(f"keryx {arguments[0]} failed: {done.stdout.decode()}")
     return json.loads(done.stdout.splitlines()[0])
@@ -51,15 +53,22 @@ def plan(planner: str, agents: dict[str, str], number: int) -> None:
     }
     print(f"{origin} to {city} on {date}")
     for name, request in requests.items():
-        answer = keryx(planner, "call", agents[name], "--task", str(HERE / f"tasks/{name}.json"), json.dumps(request))
+        answer = keryx(
+            planner, "call", agents[name], "--task", str(HERE / f"tasks/{name}.json"), json.dumps(request)
+        )
         result = json.dumps(answer["question"] or answer["result"])
-        print(f"  {name:8}{result:52} {answer['answered_by']}, {answer['model_calls']} model calls", flush=True)
+        print(
+            f"  {name:8}{result:52} {answer['answered_by']}, {answer['model_calls']} model calls", flush=True
+        )
 
 
 def main() -> None:
     if len(sys.argv) < 2:
         raise SystemExit(__doc__)
-    with node(*sys.argv[1:]) as services, node("--join", keryx(services, "status")["addresses"][0]) as planner:
+    with (
+        node(*sys.argv[1:]) as services,
+        node("--join", keryx(services, "status")["addresses"][0]) as planner,
+    ):
         words = {"flights": "flight", "hotels": "hotel", "weather": "weather"}
         for name in words:
             keryx(services, "agent", "add", name, "--skills", str(HERE / f"{name}.toml"), "--allow", "anyone")

@@ -37,6 +37,15 @@ struct Handle {
     _stop: StopOnDrop,
 }
 
+impl Drop for Handle {
+    /// RocksDB aborts a process that exits while another thread is closing it.
+    fn drop(&mut self) {
+        self.core.tasks.stop();
+        self.core.store.close();
+    }
+}
+
+/// Also stops a node whose start was abandoned.
 struct StopOnDrop(Tasks);
 
 impl Drop for StopOnDrop {

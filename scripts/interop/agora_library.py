@@ -20,7 +20,11 @@ from werkzeug.serving import make_server
 SKILLS = Path(__file__).resolve().parents[2] / "examples/counter/skills.toml"
 TASK = {
     "description": "Count the words in a sentence",
-    "input_schema": {"type": "object", "properties": {"sentence": {"type": "string"}}, "required": ["sentence"]},
+    "input_schema": {
+        "type": "object",
+        "properties": {"sentence": {"type": "string"}},
+        "required": ["sentence"],
+    },
     "output_schema": {"type": "object", "properties": {"count": {"type": "integer"}}, "required": ["count"]},
 }
 PROTOCOL = """---
@@ -119,21 +123,33 @@ def their_sender(node, folder):
         for side, now in {"sender": model.calls, "keryx": KeryxModel.calls}.items():
             used[side] += "m" if now > before[side] else "r"
     # Ten calls in natural language, a negotiation, and three exchanges to derive a mapping from.
-    require(used == {"sender": "m" * 16 + "r" * 4, "keryx": "m" * 13 + "r" * 7}, f"models were used so: {used}")
+    require(
+        used == {"sender": "m" * 16 + "r" * 4, "keryx": "m" * 13 + "r" * 7}, f"models were used so: {used}"
+    )
     print("ok its Sender negotiates at call 11; Keryx needs no model from call 14, and the Sender from 17")
 
 
 def their_receiver(node, folder):
-    receiver = agora.Receiver.make_default(Scripted(receiver_script), storage_path=str(folder / "receiver.json"))
+    receiver = agora.Receiver.make_default(
+        Scripted(receiver_script), storage_path=str(folder / "receiver.json")
+    )
     server = make_server("127.0.0.1", 0, agora.ReceiverServer(receiver).app, threaded=True)
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    did = node.one("agent", "add", "far", "--agora", f"http://127.0.0.1:{server.port}", "--allow", "anyone")["did"]
+    did = node.one("agent", "add", "far", "--agora", f"http://127.0.0.1:{server.port}", "--allow", "anyone")[
+        "did"
+    ]
 
     first = node.one("ask", did, "hello")
     second = node.one("ask", did, "again", "--conversation", first["conversation"])
-    require([first["text"], second["text"]] == ["Round 1: hello", "Round 2: again"], f"it said {first}, {second}")
+    require(
+        [first["text"], second["text"]] == ["Round 1: hello", "Round 2: again"], f"it said {first}, {second}"
+    )
 
-    task = {"description": TASK["description"], "input": TASK["input_schema"], "output": TASK["output_schema"]}
+    task = {
+        "description": TASK["description"],
+        "input": TASK["input_schema"],
+        "output": TASK["output_schema"],
+    }
     (folder / "task.json").write_text(json.dumps(task))
     for _ in range(2):
         answer = node.one("call", did, "--task", str(folder / "task.json"), '{"sentence": "a b c"}')

@@ -27,12 +27,18 @@ CALLS = len(CITIES)
 def flight(number: int) -> tuple[Json, Json]:
     origin, destination, date = CITIES[number - 3], CITIES[number], f"2027-03-{number + 10}"
     found = services.flight({"from": origin, "to": destination, "day": date})
-    return {"origin": origin, "destination": destination, "date": date}, {"airline": found["carrier"], "price": found["fare"]}
+    return {"origin": origin, "destination": destination, "date": date}, {
+        "airline": found["carrier"],
+        "price": found["fare"],
+    }
 
 
 def hotel(number: int) -> tuple[Json, Json]:
     found, nights = services.hotel({"town": CITIES[number]}), number % 4 + 2
-    return {"city": CITIES[number], "nights": nights}, {"hotel": found["name"], "total": found["cents_per_night"] * nights / 100}
+    return {"city": CITIES[number], "nights": nights}, {
+        "hotel": found["name"],
+        "total": found["cents_per_night"] * nights / 100,
+    }
 
 
 def weather(number: int) -> tuple[Json, Json]:
@@ -47,7 +53,15 @@ def run_task(node: Node, name: str, make: Callable[[int], tuple[Json, Json]]) ->
     letters = ""
     for request, right in map(make, range(CALLS)):
         try:
-            answer = node.one("call", did, "--task", str(TRIP / f"tasks/{name}.json"), json.dumps(request), "--timeout", "140")
+            answer = node.one(
+                "call",
+                did,
+                "--task",
+                str(TRIP / f"tasks/{name}.json"),
+                json.dumps(request),
+                "--timeout",
+                "140",
+            )
         except Failure as failure:
             print(f"  {request}: {str(failure)[-200:]}", flush=True)
             letters += "!"
@@ -58,13 +72,18 @@ def run_task(node: Node, name: str, make: Callable[[int], tuple[Json, Json]]) ->
             print(f"  {request}: {answer['result'] or answer['question']}, and not {right}", flush=True)
     learned = node.lines("routine", "list", "--as", name)
     routines = [routine["origin"] for each in learned for routine in each["routines"]]
-    print(f"{name}: {letters}; routines {routines}; {sum(each['tokens'] for each in learned)} tokens", flush=True)
+    print(
+        f"{name}: {letters}; routines {routines}; {sum(each['tokens'] for each in learned)} tokens",
+        flush=True,
+    )
     return letters
 
 
 def is_up(url: str) -> bool:
     try:
-        return bool(urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=5).status == 200)
+        return bool(
+            urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=5).status == 200
+        )
     except OSError:
         return False
 
@@ -74,8 +93,17 @@ def main(keryx: str, server: str, model: str) -> None:
         port = str(probe.getsockname()[1])
     with workspace("model") as folder, (folder / "llama.log").open("wb") as log:
         flags = ["-m", model, "--host", "127.0.0.1", "--port", port, "-c", "8192", "-np", "1", "--offline"]
-        llama = subprocess.Popen([server, *flags, "-t", str(os.cpu_count())], stdout=log, stderr=log, start_new_session=True)
-        flags = ["--listen", "127.0.0.1:0", "--model-url", f"http://127.0.0.1:{port}/v1", "--model", "smollm2"]
+        llama = subprocess.Popen(
+            [server, *flags, "-t", str(os.cpu_count())], stdout=log, stderr=log, start_new_session=True
+        )
+        flags = [
+            "--listen",
+            "127.0.0.1:0",
+            "--model-url",
+            f"http://127.0.0.1:{port}/v1",
+            "--model",
+            "smollm2",
+        ]
         node = Node(Path(keryx).resolve(), folder / "node", flags)
         node.home.mkdir()
         (node.home / "keryx.toml").write_text("[limits]\nmodel_reply_tokens = 600\n")

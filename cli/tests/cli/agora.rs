@@ -18,10 +18,18 @@ const PUBLIC: [&str; 2] = ["--public", "127.0.0.1:0"];
 
 fn http(node: &Node, method: &str, path: &str, body: &str) -> (u16, Value) {
     let mut stream = TcpStream::connect(text(&node.ready["public"]).trim_start_matches("http://")).unwrap();
-    write!(stream, "{method} {path} HTTP/1.1\r\nHost: x\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len()).unwrap();
+    write!(
+        stream,
+        "{method} {path} HTTP/1.1\r\nHost: x\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
+        body.len()
+    )
+    .unwrap();
     let mut response = String::new();
     stream.read_to_string(&mut response).unwrap();
-    (response[9..12].parse().unwrap(), serde_json::from_str(response.split_once("\r\n\r\n").unwrap().1).unwrap_or_default())
+    (
+        response[9..12].parse().unwrap(),
+        serde_json::from_str(response.split_once("\r\n\r\n").unwrap().1).unwrap_or_default(),
+    )
 }
 
 fn post(node: &Node, request: Value) -> Value {
@@ -38,22 +46,39 @@ fn an_open_agent_with_no_model_serves_its_documents_under_either_hash() {
         let listed = http(&node, "GET", &format!("/agora/counter/{path}"), "").1;
         let (hash, sources) = listed.as_object().unwrap().iter().next().unwrap();
         assert!(hash.len() == length && text(&sources[0]).starts_with("data:text/plain;charset=utf-8,"));
-        assert_eq!(post(&node, json!({"protocolHash": hash, "body": r#"{"text": "a b"}"#})), json!({"status": "success", "body": r#"{"words":2}"#}));
-        assert_eq!(post(&node, json!({"protocolHash": hash, "body": {"text": "a"}}))["body"], json!({"words": 1}));
+        assert_eq!(
+            post(&node, json!({"protocolHash": hash, "body": r#"{"text": "a b"}"#})),
+            json!({"status": "success", "body": r#"{"words":2}"#})
+        );
+        assert_eq!(
+            post(&node, json!({"protocolHash": hash, "body": {"text": "a"}}))["body"],
+            json!({"words": 1})
+        );
         assert_eq!(post(&node, json!({"protocolHash": hash, "body": {}}))["code"], "schema_violation");
     }
     assert!(text(&post(&node, json!({"body": "Hello"}))["error"]).contains("typed skills: count-words"));
-    assert!(text(&post(&node, json!({"protocolHash": "0".repeat(40), "body": ""}))["error"]).starts_with("Unsupported protocol"));
+    assert!(
+        text(&post(&node, json!({"protocolHash": "0".repeat(40), "body": ""}))["error"])
+            .starts_with("Unsupported protocol")
+    );
 
     // A sender that copies the offered document, trimmed as the library trims it, is served at once.
-    let offer = post(&node, json!({"protocolHash": "negotiation", "protocolSources": null, "body": "Hi", "multiround": true}));
+    let offer = post(
+        &node,
+        json!({"protocolHash": "negotiation", "protocolSources": null, "body": "Hi", "multiround": true}),
+    );
     let offered = text(&offer["body"]).split_once("\n\n").unwrap().1.trim().to_owned();
     node.write("copy.md", &offered);
     let sources = [format!("data:text/plain;charset=utf-8;base64,{}", BASE64.encode(offered.as_bytes()))];
     let request = json!({"protocolHash": node.ok(&["protocol", "hash", "copy.md"])["sha1_base64"], "protocolSources": sources, "body": {"text": "a"}});
     assert_eq!(post(&node, request)["status"], "success");
 
-    for (path, body, status) in [("counter", "{", 400), ("counter", "[]", 400), ("default", r#"{"body": ""}"#, 404), ("nobody", "", 404)] {
+    for (path, body, status) in [
+        ("counter", "{", 400),
+        ("counter", "[]", 400),
+        ("default", r#"{"body": ""}"#, 404),
+        ("nobody", "", 404),
+    ] {
         assert_eq!(http(&node, "POST", &format!("/agora/{path}"), body).0, status, "{path} {body}");
     }
     assert_eq!(http(&node, "GET", "/v1/status", "").0, 404);
@@ -71,21 +96,36 @@ fn a_conversation_has_rounds_and_an_end() {
     let path = format!("/agora/counter/conversations/{}", text(&first["conversationId"]));
     assert_eq!(http(&node, "POST", &path, r#"{"body": "a b c"}"#).1["body"], "3 words.");
     assert_eq!(model.asked()[1].said(), ["Count it", "a b c"]);
-    assert_eq!([("DELETE", ""), ("POST", r#"{"body": "a"}"#)].map(|(method, body)| http(&node, method, &path, body).0), [200, 404]);
+    assert_eq!(
+        [("DELETE", ""), ("POST", r#"{"body": "a"}"#)]
+            .map(|(method, body)| http(&node, method, &path, body).0),
+        [200, 404]
+    );
 }
 
 #[test]
 fn a_source_is_fetched_from_a_private_host_only_if_the_operator_names_it() {
-    let (model, files) = (ScriptedModel::start(|_| Says::Text("Hello.".into())).unwrap(), ScriptedModel::start(|_| Says::Http(200, "", "Greet.".into())).unwrap());
+    let (model, files) = (
+        ScriptedModel::start(|_| Says::Text("Hello.".into())).unwrap(),
+        ScriptedModel::start(|_| Says::Http(200, "", "Greet.".into())).unwrap(),
+    );
     let ask = |node: &Node, url: &str| {
         node.write("pd.md", "Greet.");
-        post(node, json!({"protocolHash": node.ok(&["protocol", "hash", "pd.md"])["sha1_hex"], "protocolSources": ["other", url], "body": "Hi"}))
+        post(
+            node,
+            json!({"protocolHash": node.ok(&["protocol", "hash", "pd.md"])["sha1_hex"], "protocolSources": ["other", url], "body": "Hi"}),
+        )
     };
-    let [closed, open] = [&[][..], &["--fetch-from", "127.0.0.1"]].map(|flags| with_model(&model, &[&PUBLIC, flags].concat()));
+    let [closed, open] =
+        [&[][..], &["--fetch-from", "127.0.0.1"]].map(|flags| with_model(&model, &[&PUBLIC, flags].concat()));
     for node in [&closed, &open] {
         node.add_alone("counter", COUNTER);
     }
-    for url in [files.url(), &files.url().replace("http:", "https:"), &files.url().replace("http://127.0.0.1", "https://localhost")] {
+    for url in [
+        files.url(),
+        &files.url().replace("http:", "https:"),
+        &files.url().replace("http://127.0.0.1", "https://localhost"),
+    ] {
         assert!(text(&ask(&closed, url)["error"]).contains("--fetch-from"), "{url}");
     }
     assert_eq!((files.asked().len(), &ask(&open, files.url())["body"]), (0, &json!("Hello.")));
@@ -111,7 +151,9 @@ fn a_server_of_the_draft_is_tried_again_in_hex_and_its_replies_are_checked() {
     node.start(&LOOPBACK);
     node.write("task.json", r#"{"description": "Double it", "input": {}, "output": {"type": "integer"}}"#);
     assert_eq!(node.ok(&["call", &did, "--task", "task.json", "1"])["result"], 2);
-    for (request, cause) in [("2", "breaks the protocol"), ("3", "out of stock"), ("4", "not with an Agora reply")] {
+    for (request, cause) in
+        [("2", "breaks the protocol"), ("3", "out of stock"), ("4", "not with an Agora reply")]
+    {
         node.fails(&["call", &did, "--task", "task.json", request], "skill_failed", cause);
     }
     assert_eq!(server.asked().len(), 8);

@@ -99,7 +99,7 @@ impl Node {
         let mut child = command
             .args(arguments)
             .env("SECRET_KEY", "hunter2")
-.env("KERYX_MODEL_KEY", "sk-model-key")
+            .env("KERYX_MODEL_KEY", "sk-model-key")
             .stdout(Stdio::piped())
             .stderr(log)
             .spawn()

@@ -4,7 +4,10 @@ pub(crate) mod tables;
 
 use std::{
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     thread::JoinHandle,
 };
 
@@ -34,6 +37,7 @@ type Done = Box<dyn FnOnce(Result<()>)>;
 pub(crate) struct Store {
     open: RwLock<Option<(Arc<DB>, mpsc::Sender<Job>)>>,
     writer: Mutex<Option<JoinHandle<()>>>,
+    closing: Arc<AtomicBool>,
     path: PathBuf,
     reserve: u64,
     tasks: Tasks,
@@ -43,15 +47,17 @@ impl Store {
     pub(crate) fn open(path: &Path, reserve: u64, tasks: Tasks) -> Result<Self> {
         let db = Arc::new(DB::open(&options(), path).map_err(|error| db_error(error).about(path.display()))?);
         let (jobs, queue) = mpsc::channel(QUEUE);
-        let writing = db.clone();
+        let closing = Arc::new(AtomicBool::new(false));
+        let (writing, last) = (db.clone(), closing.clone());
         let writer = std::thread::Builder::new()
             .name("keryx-writer".into())
-            .spawn(move || write_groups(&writing, queue));
+            .spawn(move || write_groups(&writing, queue, &last));
         let writer =
             writer.map_err(|error| Code::Internal.because(format_args!("cannot start a thread: {error}")))?;
         Ok(Self {
             open: RwLock::new(Some((db, jobs))),
             writer: Mutex::new(Some(writer)),
+            closing,
             path: path.into(),
             reserve,
             tasks,
@@ -121,14 +127,25 @@ impl Store {
 
     /// Finishes the waiting writes and closes the database. Blocks.
     pub(crate) fn close(&self) {
-        drop(self.open.write().take());
-        if let Some(writer) = self.writer.lock().take() {
+        // The writer does not wait for every sender to go: one may be in a task that this call blocks.
+        self.closing.store(true, Ordering::SeqCst);
+        if let Some((_, jobs)) = self.open.write().take() {
+            let _ = jobs.try_send(job(|_| Ok(()), drop));
+        }
+        let mut writer = self.writer.lock();
+        if let Some(writer) = writer.take_if(|writer| writer.thread().id() != std::thread::current().id()) {
             let _ = writer.join();
         }
     }
 
     fn handles(&self) -> Result<(Arc<DB>, mpsc::Sender<Job>)> {
         self.open.read().clone().ok_or_else(stopping)
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        self.close();
     }
 }
 
@@ -143,7 +160,7 @@ fn job<T: 'static>(
     })
 }
 
-fn write_groups(db: &DB, mut queue: mpsc::Receiver<Job>) {
+fn write_groups(db: &DB, mut queue: mpsc::Receiver<Job>, closing: &AtomicBool) {
     let mut jobs = Vec::new();
     while queue.blocking_recv_many(&mut jobs, GROUP) > 0 {
         let view = View(db.snapshot());
@@ -152,6 +169,9 @@ fn write_groups(db: &DB, mut queue: mpsc::Receiver<Job>) {
         let synced =
             commit(db, txn.into_changes()).inspect_err(|error| tracing::error!(%error, "a write failed"));
         done.into_iter().for_each(|done| done(synced.clone()));
+        if closing.load(Ordering::SeqCst) && queue.is_empty() {
+            return;
+        }
     }
 }
 
