@@ -29,7 +29,7 @@ fn a_program_is_found_and_answers_by_a_routine_negotiated_once() {
     let call = ["call", &counter, "count-words", THREE_WORDS];
     let first = alice.ok(&call);
     let protocol = &first["protocol"];
-    let expected = |negotiated| json!({"result": {"words": 3}, "protocol": protocol, "answered_by": "routine", "model_calls": 0, "path": "direct", "negotiated": negotiated});
+    let expected = |negotiated| json!({"result": {"words": 3}, "protocol": protocol, "answered_by": "routine", "model_calls": 0, "tokens": 0, "path": "direct", "negotiated": negotiated, "suggested_protocol": null, "question": null, "conversation": null});
     assert_eq!((&first, alice.ok(&call)), (&expected(true), expected(false)));
     for node in [&alice, &bob] {
         assert_eq!(

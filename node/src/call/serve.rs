@@ -160,7 +160,12 @@ async fn in_words(case: &Case, profile: &Profile, call: &Call, request: Value) -
     if text.trim().is_empty() {
         return Err(Code::InvalidInput.because("the request has no text"));
     }
-    learn::talk(case, conversation, call.conversation, text).await
+    let (reply, notes) = learn::talk(case, conversation, call.conversation, text).await?;
+    // The caller must be able to fetch what is suggested. The reply stands even if it cannot.
+    if let Some(suggested) = notes.suggested.and_then(|hash| profile.protocols.get(&hash)) {
+        let _ = documents::keep(&case.core, &suggested.document, |_| ()).await;
+    }
+    Ok((reply, notes))
 }
 
 /// The document with this hash: the agent's own, one that it has learned about, or the one `sent`.

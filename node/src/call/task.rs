@@ -119,6 +119,10 @@ pub(super) async fn call(task: Arc<Protocol>, running: Running) -> Result<Answer
         // The reply stands even if the disk will not take the note.
         let _ = noted.await;
     }
+    if answer.suggested_protocol == Some(task.document.hash()) {
+        // Neither side has stored a draft, and the caller may now name it by its hash.
+        let _ = Box::pin(documents::keep(pair.core, &task.document, |_| ())).await;
+    }
     if answer.question.is_none() {
         task.check_reply(&answer.result).map_err(|error| error.about("the agent"))?;
     }
