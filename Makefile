@@ -13,6 +13,7 @@ demo: build
 test: setup
 	cargo test --locked --workspace
 	PYTHONPATH=scripts/proof "$$(scripts/venv.sh agora agora-protocol==0.2.0)/python" scripts/interop/agora_library.py $(TARGET)/debug/keryx
+	scripts/test-python.sh $(TARGET)/debug/keryx
 
 test-model: build
 	scripts/model/run.sh $(BIN)/keryx

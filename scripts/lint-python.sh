@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
-# Runs ruff on all the Python in the repository, and mypy on what is not a test of another package.
+# Runs ruff on all the Python in the repository, and mypy on what is not a test.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-bin=$(scripts/venv.sh lint ruff mypy)
+bin=$(scripts/peers.sh)
 "$bin/ruff" check --no-cache .
-"$bin/ruff" format --no-cache --check examples scripts
+"$bin/ruff" format --no-cache --check examples scripts sdk
+"$bin/mypy" --strict --cache-dir /dev/null sdk/python/src
 "$bin/mypy" --strict --cache-dir /dev/null --ignore-missing-imports examples scripts/proof scripts/model

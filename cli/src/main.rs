@@ -1,10 +1,12 @@
 //! The `keryx` command: arguments in, text or JSON out.
 
 mod args;
+mod backend;
 mod client;
 mod commands;
 mod demo;
 mod input;
+mod launch;
 mod output;
 mod settings;
 

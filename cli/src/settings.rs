@@ -3,6 +3,7 @@
 use std::{net::SocketAddr, path::Path};
 
 use clap::{Args, ValueEnum};
+use keryx_gateway::Options;
 use keryx_node::{
     Builder, Code, Limits, Node, Result,
     model::{Api, Endpoint},
@@ -24,7 +25,7 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "ADDR")]
     #[serde(deserialize_with = "one_or_many")]
     announce: Vec<String>,
-    /// Where the local API listens [default: a free port on 127.0.0.1]
+    /// Where the local API listens [default: a free port on 127.0.0.1, and then the same one]
     #[arg(long, value_name = "HOST:PORT")]
     api: Option<String>,
     /// A peer to enter the network through; its relay and mailbox are used if it offers them
@@ -75,13 +76,25 @@ pub(crate) struct Settings {
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     #[serde(alias = "approve_routines")]
     approve_routines: Option<bool>,
-    /// Serve the agents that are open to anyone over HTTP, at /agora/NAME
+    /// Serve the agents that are open to anyone over HTTP, at /a2a/NAME and /agora/NAME
     #[arg(long, value_name = "HOST:PORT")]
     public: Option<String>,
+    /// The URL by which outsiders reach --public, as through a reverse proxy; cards name it
+    #[arg(long, value_name = "URL")]
+    #[serde(alias = "public_url")]
+    public_url: Option<String>,
     /// A private or plain-HTTP host from which outsiders may have documents fetched
     #[arg(long, value_name = "HOST")]
     #[serde(deserialize_with = "one_or_many", alias = "fetch_from")]
     fetch_from: Vec<String>,
+    /// Stop when standard input closes, so that the node ends with the program that started it
+    #[arg(long, hide = true)]
+    #[serde(skip)]
+    pub(crate) supervised: bool,
+    /// Nobody asked for a server, so open no port unless the settings name one
+    #[arg(long, hide = true)]
+    #[serde(skip)]
+    on_demand: bool,
     #[arg(skip)]
     limits: Limits,
 }
@@ -93,16 +106,9 @@ enum Format {
     Anthropic,
 }
 
-/// What the gateway serves.
-pub(crate) struct Endpoints {
-    pub(crate) api: SocketAddr,
-    pub(crate) public: Option<SocketAddr>,
-    pub(crate) fetch_from: Vec<String>,
-}
-
 impl Settings {
     /// Lays these flags over the home folder's `keryx.toml`.
-    pub(crate) fn resolve(self, home: &Path) -> Result<(Builder, Endpoints)> {
+    pub(crate) fn resolve(self, home: &Path) -> Result<(Builder, Options)> {
         let path = home.join("keryx.toml");
         let file: Self =
             if path.exists() { support::parse_toml(&support::read(&path)?, &path)? } else { Self::default() };
@@ -113,7 +119,10 @@ impl Settings {
             .mdns(self.mdns.or(file.mdns).unwrap_or(false))
             .upnp(self.upnp.or(file.upnp).unwrap_or(false));
         let texts: [(_, Setter); 6] = [
-            (pick(self.listen, file.listen), Builder::listen),
+            (
+                pick(pick(self.listen, file.listen), Vec::from_iter(self.on_demand.then(|| "none".into()))),
+                Builder::listen,
+            ),
             (pick(self.announce, file.announce), Builder::announce),
             (pick(self.join, file.join), Builder::join),
             (pick(self.relay, file.relay), Builder::relay),
@@ -147,14 +156,15 @@ impl Settings {
             ["never"] => builder.negotiation(Thresholds::NEVER),
             _ => builder.negotiation(Program::new(&policy, folder)?),
         };
-        let endpoints = Endpoints {
-            api: socket("the API", self.api.or(file.api).as_deref().unwrap_or("127.0.0.1:0"))?,
-            public: self.public.or(file.public).map(|address| socket("outsiders", &address)).transpose()?,
-            fetch_from: pick(self.fetch_from, file.fetch_from),
-        };
+        let mut options = Options::default();
+        options.api = self.api.or(file.api).map(|address| socket("the API", &address)).transpose()?;
+        options.public =
+            self.public.or(file.public).map(|address| socket("outsiders", &address)).transpose()?;
+        options.public_url = self.public_url.or(file.public_url);
+        options.fetch_from = pick(self.fetch_from, file.fetch_from);
         Ok((
             builder.approve_routines(self.approve_routines.or(file.approve_routines).unwrap_or(false)),
-            endpoints,
+            options,
         ))
     }
 }
@@ -166,7 +176,7 @@ fn socket(what: &str, text: &str) -> Result<SocketAddr> {
     })
 }
 
-fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+pub(crate) fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
     #[derive(Deserialize)]
     #[serde(untagged, expecting = "expected a string or a list of strings")]
     enum Values {

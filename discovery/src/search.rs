@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use keryx_identity::{Did, Signed};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Listing, Summary};
 
 /// An agent that matches a search. All but the DID is the agent's own word.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Found {
     /// Its address.

@@ -61,7 +61,7 @@ impl Endpoint {
         let kept = fs::read_to_string(home.join(TOKEN)).map(|token| token.trim().to_owned());
         let token =
             kept.ok().filter(|token| token.len() >= 32 && token.bytes().all(|byte| byte.is_ascii_graphic()));
-        let token = token.unwrap_or_else(|| data_encoding::HEXLOWER.encode(&rand::random::<[u8; 32]>()));
+        let token = token.unwrap_or_else(crate::http::new_secret);
         write_private(&home.join(TOKEN), format!("{token}\n").as_bytes())?;
 
         let path = home.join(URL);

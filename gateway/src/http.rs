@@ -1,18 +1,25 @@
 //! Reading requests and writing responses, so that every failure has the same JSON shape.
 
-use std::{collections::HashMap, convert::Infallible, str::FromStr, time::Duration};
+use std::{collections::HashMap, convert::Infallible, future::ready, str::FromStr, time::Duration};
 
 use axum::{
-    body::Body,
+    body::{Body, HttpBody, to_bytes},
     extract::{FromRequest, FromRequestParts, Path, Query, Request},
     http::{StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
 };
-use futures::{Stream, StreamExt, TryStreamExt};
-use keryx_node::{Agent, Code, Error, Result};
+use futures::{
+    Stream, StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
+use keryx_node::{Agent, Code, Error, Limits, Result};
 use serde::{Serialize, de::DeserializeOwned};
+use subtle::ConstantTimeEq;
 use tokio::io::{AsyncRead, AsyncReadExt};
-use tokio_util::io::StreamReader;
+use tokio_util::{
+    codec::{FramedRead, LinesCodec},
+    io::StreamReader,
+};
 
 use crate::{Shared, api::Failed};
 
@@ -21,7 +28,12 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Lines that are ready together are written together, up to this many.
 const LINES_AT_ONCE: usize = 16;
 
+/// An outsider's request must have come whole by then.
+const UPLOAD: Duration = Duration::from_secs(30);
+pub(crate) const LINES: &str = "application/x-ndjson";
+
 pub(crate) type Reply<T> = Result<axum::Json<T>, Failure>;
+pub(crate) type Replies<T> = Result<Lines<T>, Failure>;
 
 pub(crate) struct Failure(pub(crate) Error);
 
@@ -58,9 +70,8 @@ impl<T: DeserializeOwned> FromRequest<Shared> for JsonBody<T> {
     type Rejection = Failure;
 
     async fn from_request(request: Request, shared: &Shared) -> Result<Self, Failure> {
-        // JSON can spend six bytes on one byte of a body.
         let (largest, mut bytes) = (shared.node.limits().body_bytes, Vec::new());
-        let (mut body, limit) = (body_reader(request.into_body()), 6 * largest as u64 + (2 << 20));
+        let (mut body, limit) = (body_reader(request.into_body()), largest_request(shared) as u64);
         (&mut body)
             .take(limit + 1)
             .read_to_end(&mut bytes)
@@ -79,6 +90,20 @@ impl<T: DeserializeOwned> FromRequest<Shared> for JsonBody<T> {
     }
 }
 
+/// JSON can spend six bytes on one byte of a body.
+pub(crate) fn largest_request(shared: &Shared) -> usize {
+    6 * shared.node.limits().body_bytes + (2 << 20)
+}
+
+/// The JSON of a request from outside the node's API.
+pub(crate) async fn read_json(limits: &Limits, body: Body) -> Result<Option<serde_json::Value>> {
+    let bytes = tokio::time::timeout(UPLOAD, to_bytes(body, limits.body_bytes)).await;
+    let bytes = bytes.map_err(|_| Code::Timeout.because("the request came too slowly"))?.map_err(|_| {
+        Code::TooLarge.because(format_args!("a request has at most {} bytes", limits.body_bytes))
+    })?;
+    (!bytes.is_empty()).then(|| keryx_node::support::parse_json(limits, "the request", &bytes)).transpose()
+}
+
 pub(crate) fn body_reader(body: Body) -> impl AsyncRead + Unpin {
     StreamReader::new(body.into_data_stream().map_err(std::io::Error::other))
 }
@@ -92,7 +117,7 @@ pub(crate) async fn drain(mut body: impl AsyncRead + Unpin) {
 /// The parts of the path and of the query string, by name.
 pub(crate) struct Params {
     values: HashMap<String, String>,
-    node: keryx_node::Node,
+    pub(crate) shared: Shared,
 }
 
 impl FromRequestParts<Shared> for Params {
@@ -106,18 +131,18 @@ impl FromRequestParts<Shared> for Params {
             .await
             .map_err(|rejection| invalid(rejection.body_text()))?;
         values.extend(path);
-        Ok(Self { values, node: shared.node.clone() })
+        Ok(Self { values, shared: shared.clone() })
     }
 }
 
 impl Params {
     pub(crate) fn node(&self) -> &keryx_node::Node {
-        &self.node
+        &self.shared.node
     }
 
     /// The local agent that the path names.
     pub(crate) fn agent(&self) -> Result<Agent> {
-        self.node.agent(&self.required::<String>("agent")?)
+        self.node().agent(&self.required::<String>("agent")?)
     }
 
     pub(crate) fn optional<T: FromStr<Err: std::fmt::Display>>(&self, name: &str) -> Result<Option<T>> {
@@ -163,28 +188,71 @@ pub(crate) fn seconds(name: &str, secs: f64) -> Result<Duration> {
     })
 }
 
-/// Answers with one JSON object a line. An error ends the list, as a line with an `error` field.
-pub(crate) fn lines<T: Serialize + Send + 'static>(
-    items: impl Stream<Item = Result<T>> + Send + 'static,
-) -> Response {
-    let mut failed = false;
-    let items =
-        items.take_while(move |item| std::future::ready(!std::mem::replace(&mut failed, item.is_err())));
-    let chunks = items.ready_chunks(LINES_AT_ONCE).map(|items| {
-        let mut chunk = Vec::new();
-        for item in items {
-            // Our own types always serialise, and a vector always takes the bytes.
-            let _ = match item {
-                Ok(item) => serde_json::to_writer(&mut chunk, &item),
-                Err(error) => serde_json::to_writer(&mut chunk, &Failed { error }),
-            };
-            chunk.push(b'\n');
-        }
-        Ok::<_, Infallible>(chunk)
-    });
-    ([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(chunks)).into_response()
+/// An answer of one JSON object a line. An error ends it, as a line with an `error` field.
+pub(crate) struct Lines<T>(BoxStream<'static, Result<T>>);
+
+pub(crate) fn lines<T>(items: impl Stream<Item = Result<T>> + Send + 'static) -> Replies<T> {
+    Ok(Lines(items.boxed()))
 }
 
-pub(crate) fn list<T: Serialize + Send + 'static>(items: Vec<T>) -> Response {
-    lines(futures::stream::iter(items).map(Ok))
+pub(crate) fn list<T: Send + 'static>(items: Vec<T>) -> Replies<T> {
+    lines(stream::iter(items).map(Ok))
+}
+
+impl<T: Serialize + Send + 'static> IntoResponse for Lines<T> {
+    fn into_response(self) -> Response {
+        let items = stream::unfold(Some(self.0), async |items| {
+            let mut items = items?;
+            let item = items.next().await?;
+            let rest = item.is_ok().then_some(items);
+            Some((item, rest))
+        });
+        let chunks = items.ready_chunks(LINES_AT_ONCE).map(|items| {
+            let mut chunk = Vec::new();
+            for item in items {
+                // Our own types always serialise, and a vector always takes the bytes.
+                let _ = match item {
+                    Ok(item) => serde_json::to_writer(&mut chunk, &item),
+                    Err(error) => serde_json::to_writer(&mut chunk, &Failed { error }),
+                };
+                chunk.push(b'\n');
+            }
+            Ok::<_, Infallible>(chunk)
+        });
+        ([(header::CONTENT_TYPE, LINES)], Body::from_stream(chunks)).into_response()
+    }
+}
+
+/// The lines of one of our own answers.
+pub(crate) fn read_lines(body: Body) -> BoxStream<'static, String> {
+    FramedRead::new(body_reader(body), LinesCodec::new()).filter_map(|line| ready(line.ok())).boxed()
+}
+
+pub(crate) fn is_failure(line: &str) -> bool {
+    line.starts_with(r#"{"error":"#)
+}
+
+/// Breaks off a response that is still streaming once its right to be read has `ended`.
+pub(crate) fn cut_off(response: Response, ended: impl Future<Output = ()> + Send + 'static) -> Response {
+    if response.body().size_hint().exact().is_some() {
+        return response;
+    }
+    response.map(|body| {
+        Body::from_stream(stream::unfold(Some((body.into_data_stream(), Box::pin(ended))), async |state| {
+            let (mut chunks, mut ended) = state?;
+            tokio::select! {
+                biased;
+                () = &mut ended => Some((Err(axum::Error::new("access was revoked")), None)),
+                chunk = chunks.next() => Some((chunk?, Some((chunks, ended)))),
+            }
+        }))
+    })
+}
+
+pub(crate) fn new_secret() -> String {
+    data_encoding::HEXLOWER.encode(&rand::random::<[u8; 32]>())
+}
+
+pub(crate) fn is_secret(given: &str, secret: &str) -> bool {
+    given.as_bytes().ct_eq(secret.as_bytes()).into()
 }

@@ -1,86 +1,123 @@
-//! The HTTP side of a Keryx node: the local API that the command line uses, and the Agora bridge.
+//! The HTTP side of a Keryx node: the local API, and the bridges to programs, MCP, A2A and Agora.
 //!
 //! It only translates. Everything it does goes through the node's public API.
 
+mod a2a;
 mod agora;
 pub mod api;
+mod backend;
+mod connect;
 mod endpoint;
 mod fetch;
-mod guard;
 mod http;
+mod local;
+pub mod mcp;
+mod program;
 mod public;
 mod routes;
+mod tunnel;
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{net::SocketAddr, sync::Arc};
 
-pub use agora::AgoraBridge;
-use axum::serve::ListenerExt;
 pub use endpoint::Endpoint;
-use keryx_node::{Code, Node, Result};
-pub use public::PublicApi;
-use tokio::net::TcpListener;
+use keryx_node::{Builder, Node, Result};
+use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-/// How long requests in progress get to hear that the node is stopping.
-const LAST_ANSWERS: Duration = Duration::from_millis(500);
-
-/// A node's local API, being served. Dropping it stops that.
-#[derive(Debug)]
-pub struct LocalApi {
-    url: String,
-    stop: CancellationToken,
-    server: AbortOnDropHandle<std::io::Result<()>>,
-    _advertised: endpoint::Advertised,
+/// Where a [`Gateway`] listens.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// A loopback address for the local API. The default is a free port, and then the same one at
+    /// each start.
+    pub api: Option<SocketAddr>,
+    /// Where outsiders are served, if they are.
+    pub public: Option<SocketAddr>,
+    /// The URL by which outsiders reach that address, as through a reverse proxy.
+    pub public_url: Option<String>,
+    /// Hosts from which outsiders may have documents fetched, even if they are private.
+    pub fetch_from: Vec<String>,
 }
 
-#[derive(Clone)]
-struct Shared {
+/// The bridges of one node, before it has started.
+#[derive(Default)]
+pub struct Bridges {
+    programs: program::Programs,
+}
+
+impl Bridges {
+    /// Lets the node's agents stand for programs and for MCP, A2A and Agora servers.
+    pub fn install(&self, builder: Builder) -> Builder {
+        builder
+            .bridge(program::KIND, self.programs.clone())
+            .bridge(mcp::KIND, mcp::McpBridge)
+            .bridge(a2a::KIND, a2a::A2aBridge)
+            .bridge(agora::KIND, agora::AgoraBridge)
+    }
+}
+
+/// A node's HTTP endpoints, being served. Dropping it stops that.
+pub struct Gateway {
+    shared: Shared,
+    local: local::Server,
+    _public: Option<AbortOnDropHandle<()>>,
+}
+
+/// What every route is given.
+type Shared = Arc<State>;
+
+struct State {
     node: Node,
-    endpoint: Arc<Endpoint>,
-    public: Option<Arc<str>>,
+    endpoint: Endpoint,
+    public: Option<String>,
+    programs: program::Programs,
+    tasks: a2a::Running,
+    /// Changes whenever a token or a connection is removed.
+    revocations: watch::Sender<()>,
+    stop_asked: CancellationToken,
+    closed: CancellationToken,
 }
 
-impl LocalApi {
-    /// Serves the API on a loopback address, and writes its URL and token to the node's home folder.
-    pub async fn start(node: Node, address: SocketAddr, public: Option<&PublicApi>) -> Result<Self> {
-        let cannot = |cause: &dyn std::fmt::Display| {
-            Code::InvalidInput.because(format_args!("cannot serve the API on {address}: {cause}"))
-        };
-        if !address.ip().is_loopback() {
-            return Err(cannot(&"it can run programs, so it binds to loopback only, such as 127.0.0.1"));
-        }
-        let listener = TcpListener::bind(address).await.map_err(|error| match error.kind() {
-            std::io::ErrorKind::AddrInUse => {
-                cannot(&"the port is already in use; stop what uses it, or choose another with --api")
-            }
-            _ => cannot(&error),
-        })?;
-        let url = format!("http://{}", listener.local_addr().map_err(|error| cannot(&error))?);
+impl Gateway {
+    /// Starts serving, and writes the local API's URL and token to the node's home folder.
+    pub async fn start(node: Node, bridges: Bridges, options: Options) -> Result<Self> {
+        let outside = public::bind(&options).await?;
+        let (listener, url) = local::bind(node.home(), options.api).await?;
         let (endpoint, advertised) = Endpoint::advertise(node.home(), &url)?;
-        let shared =
-            Shared { node, endpoint: Arc::new(endpoint), public: public.map(|public| public.url().into()) };
-        let guard = axum::middleware::from_fn_with_state(shared.clone(), guard::check);
-        let router = routes::router().layer(guard).with_state(shared);
-
-        let stop = CancellationToken::new();
-        let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-        let server = axum::serve(listener, router).with_graceful_shutdown(stop.clone().cancelled_owned());
-        Ok(Self {
-            url,
-            stop,
-            server: AbortOnDropHandle::new(tokio::spawn(server.into_future())),
-            _advertised: advertised,
-        })
+        let shared = Arc::new(State {
+            node,
+            endpoint,
+            public: outside.as_ref().map(|(_, url)| url.clone()),
+            programs: bridges.programs,
+            tasks: a2a::Running::default(),
+            revocations: watch::Sender::new(()),
+            stop_asked: CancellationToken::new(),
+            closed: CancellationToken::new(),
+        });
+        let public = outside.map(|(listener, _)| public::start(listener, &shared, options.fetch_from));
+        Ok(Self { local: local::Server::start(listener, &shared, advertised), shared, _public: public })
     }
 
-    /// Where it is served.
-    pub fn url(&self) -> &str {
-        &self.url
+    /// The node's status, with these endpoints.
+    pub async fn status(&self) -> Result<api::Status> {
+        self.shared.status().await
+    }
+
+    /// Waits until a client of the API asks the node to stop.
+    pub async fn stop_asked(&self) {
+        self.shared.stop_asked.cancelled().await;
     }
 
     /// Stops serving. Close the node first, so that waiting requests end with an error that says why.
     pub async fn close(self) {
-        self.stop.cancel();
-        let _ = tokio::time::timeout(LAST_ANSWERS, self.server).await;
+        self.local.close().await;
+    }
+}
+
+impl State {
+    async fn status(&self) -> Result<api::Status> {
+        let mut node = self.node.status().await?;
+        node.warnings.extend(mcp::warnings(&self.node).await?);
+        Ok(api::Status { node, api: self.endpoint.url.clone(), public: self.public.clone() })
     }
 }

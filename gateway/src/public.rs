@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     fmt,
-    net::{IpAddr, Ipv6Addr, SocketAddr},
+    net::{IpAddr, Ipv6Addr},
     sync::Arc,
     time::Duration,
 };
@@ -14,11 +14,11 @@ use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
-use keryx_node::{Code, Node, Result};
+use keryx_node::{Agent, Code, Guest, Node, Result, support::parse_url};
 use tokio::{net::TcpListener, task::JoinSet};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{agora, fetch::Fetcher};
+use crate::{Options, Shared, agora, connect, fetch::Fetcher};
 
 const CONNECTIONS: usize = 256;
 const CONNECTIONS_PER_ORIGIN: usize = 64;
@@ -28,32 +28,42 @@ const HEADERS: Duration = Duration::from_secs(30);
 const LONGEST_CONNECTION: Duration = Duration::from_mins(30);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-/// The agents that are open to anyone, being served over plain HTTP. Dropping it stops that.
-#[derive(Debug)]
-pub struct PublicApi {
-    url: String,
-    _server: AbortOnDropHandle<()>,
-}
-
 /// What tells outsiders apart: an IPv4 address, or the IPv6 network that one subscriber gets.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Origin(IpAddr);
 
-impl PublicApi {
-    /// Starts serving. Documents are fetched from the hosts in `fetch_from` even if they are private.
-    pub async fn start(node: Node, address: SocketAddr, fetch_from: Vec<String>) -> Result<Self> {
-        let cannot =
-            |error| Code::InvalidInput.because(format_args!("cannot serve outsiders on {address}: {error}"));
-        let listener = TcpListener::bind(address).await.map_err(cannot)?;
-        let url = format!("http://{}", listener.local_addr().map_err(cannot)?);
-        let router = agora::server::router(node, Fetcher { trusted: fetch_from });
-        Ok(Self { url, _server: AbortOnDropHandle::new(tokio::spawn(serve(listener, router))) })
-    }
+/// Returns the listener, and the URL by which it is reached.
+pub(crate) async fn bind(options: &Options) -> Result<Option<(TcpListener, String)>> {
+    let Some(address) = options.public else {
+        let alone = |_| Err(Code::InvalidInput.because("`public-url` needs `public`, the address behind it"));
+        return options.public_url.as_ref().map_or(Ok(None), alone);
+    };
+    let cannot =
+        |error| Code::InvalidInput.because(format_args!("cannot serve outsiders on {address}: {error}"));
+    let listener = TcpListener::bind(address).await.map_err(cannot)?;
+    let url = match &options.public_url {
+        Some(url) => parse_url("public-url", url)?.as_str().trim_end_matches('/').into(),
+        None => format!("http://{}", listener.local_addr().map_err(cannot)?),
+    };
+    Ok(Some((listener, url)))
+}
 
-    /// Where it is served.
-    pub fn url(&self) -> &str {
-        &self.url
-    }
+pub(crate) fn start(
+    listener: TcpListener,
+    shared: &Shared,
+    fetch_from: Vec<String>,
+) -> AbortOnDropHandle<()> {
+    let agora = agora::server::router(shared.node.clone(), Fetcher { trusted: fetch_from });
+    AbortOnDropHandle::new(tokio::spawn(serve(
+        listener,
+        agora.merge(connect::public().with_state(shared.clone())),
+    )))
+}
+
+/// An agent that is not open is not told apart from one that does not exist.
+pub(crate) fn guest(node: &Node, agent: &str, origin: &Origin) -> Result<(Agent, Guest)> {
+    let guest = node.agent(agent).and_then(|agent| Ok((agent.clone(), agent.guest(&origin.to_string())?)));
+    guest.map_err(|_| Code::NotFound.because("no agent of this name is open to anyone"))
 }
 
 async fn serve(listener: TcpListener, router: Router) {

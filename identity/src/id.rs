@@ -61,6 +61,8 @@ macro_rules! id_encodings {
             }
         }
 
+        $crate::text_schema!($name);
+
         impl<C> minicbor::Encode<C> for $name {
             fn encode<W: minicbor::encode::Write>(
                 &self,
@@ -78,6 +80,23 @@ macro_rules! id_encodings {
             ) -> std::result::Result<Self, minicbor::decode::Error> {
                 let wrong = |_| minicbor::decode::Error::message(concat!("expected ", $len, " bytes"));
                 decoder.bytes()?.try_into().map(Self).map_err(wrong)
+            }
+        }
+    };
+}
+
+/// Says in JSON Schema that a type is a string.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! text_schema {
+    ($name:ident) => {
+        impl schemars::JsonSchema for $name {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({"type": "string"})
             }
         }
     };

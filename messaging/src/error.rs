@@ -3,6 +3,7 @@
 use std::fmt;
 
 use minicbor::{Decode, Decoder, Encode, Encoder, decode, encode};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// A peer's sentence is cut here, as it is stored and shown.
@@ -14,7 +15,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 macro_rules! codes {
     ($($(#[$doc:meta])* $variant:ident = $name:literal, retry: $retry:literal;)*) => {
         /// The kind of an [`Error`].
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
         #[non_exhaustive]
         pub enum Code {
             $($(#[$doc])* #[serde(rename = $name)] $variant,)*
@@ -93,7 +94,7 @@ impl fmt::Display for Code {
 }
 
 /// A code to match on and a sentence to show. The sentence may be a peer's text.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, Serialize, Deserialize, JsonSchema)]
 #[error("{code}: {message}")]
 #[serde(into = "Json")]
 pub struct Error {
@@ -123,7 +124,7 @@ impl Error {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Json {
     code: Code,
     message: String,

@@ -4,6 +4,7 @@ use std::fmt;
 
 use keryx_identity::{Blob, Did, Hash, Timestamp, hex_id};
 use minicbor::{Decode, Encode};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Chunk, Error, Have, Manifest};
@@ -86,6 +87,9 @@ pub enum Callee {
     /// A Protocol Document.
     #[n(1)]
     Protocol(#[n(0)] Hash),
+    /// Whatever understands natural language.
+    #[n(2)]
+    Words,
 }
 
 impl Content {
@@ -130,7 +134,7 @@ impl Message {
 }
 
 /// The way that a message or a call took.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode, Serialize, Deserialize, JsonSchema)]
 #[cbor(index_only)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]

@@ -204,3 +204,16 @@ proptest! {
         prop_assert!(all.iter().all(|exchange| guard.admits_all_of(exchange)));
     }
 }
+
+#[test]
+fn a_guard_keeps_the_formats_of_codes_and_dates_and_admits_no_empty_text() {
+    let seen = exchanges(|n, w| {
+        let request = json!({"airport": w[..3].to_uppercase(), "date": format!("2027-0{n}-1{n}"), "name": w});
+        [request.clone(), request, json!({"ref": n}), json!({"ref": n})]
+    });
+    let guard = guard(&seen, &[]).unwrap();
+    let admits = |airport, date, name| guard.admits(&json!({"airport": airport, "date": date, "name": name}));
+    assert!(admits("JFK", "2031-12-01", "New York"));
+    assert!(!admits("JFK", "02-05-27", "New York") && !admits("JFK", "2031-12-01", ""));
+    assert!(["", "jfk", "the nearest"].into_iter().all(|airport| !admits(airport, "2031-12-01", "New York")));
+}

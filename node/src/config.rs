@@ -7,7 +7,8 @@ use keryx_messaging::{Code, Error, Result};
 use libp2p::{Multiaddr, PeerId};
 
 use crate::{
-    Bridge, Limits, Node,
+    Limits, Node,
+    bridge::Bridge,
     model::Model,
     negotiation::{Policy, Thresholds},
     net::address::{self, Listen},

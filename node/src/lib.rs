@@ -11,6 +11,7 @@
 
 mod agent;
 mod archive;
+pub mod bridge;
 mod call;
 mod config;
 mod core;
@@ -40,7 +41,7 @@ pub use agent::{
     Agent, AgentInfo, AgentOptions, Card, Incoming, Message, Progress, ProtocolRef, ReceivedFile, Sent,
     SkillInfo, Who,
 };
-pub use call::{Answer, AnsweredBy, Bridge, Call, Forwarded, Guest, Task, serve_routines};
+pub use call::{Answer, AnsweredBy, Call, Guest, Task, serve_routines};
 pub use config::{Builder, Service};
 pub use keryx_discovery::Found;
 pub use keryx_identity::{Did, DidError, Hash, IdError, Timestamp};
@@ -67,6 +68,7 @@ pub mod support {
         discovery::documents::parse as parse_document,
         home::{io_error, write_private},
         http::{client as http_client, failure as http_failure, is_public, parse_url, read as read_response},
+        skill::program::{INHERITED, locate},
         text::{parse_toml, read},
     };
 }

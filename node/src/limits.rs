@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use keryx_messaging::{Code, Result, inbox::Room, mailbox::Quota};
 use keryx_meta_protocol::SandboxLimits;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 const MIB: u64 = 1024 * 1024;
@@ -11,7 +12,7 @@ const MIB: u64 = 1024 * 1024;
 const FRAME_OVERHEAD: usize = 2 * MIB as usize + 256 * 1024;
 
 /// A node's limits: the `[limits]` table of `keryx.toml`. Errors name the one that was hit.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Limits {
@@ -81,6 +82,8 @@ pub struct Limits {
     /// The use of a learned routine at which the model first checks it. Default 25, and then at 4, 16
     /// and every 64 times that. With 0 it never does.
     pub routine_check_calls: u64,
+    /// What bridges keep for one agent, such as whose each A2A task is. Default 256 MiB: about 300,000 tasks.
+    pub bridge_bytes: u64,
 }
 
 impl Default for Limits {
@@ -116,6 +119,7 @@ impl Default for Limits {
             model_steps: 12,
             learned_protocols: 256,
             routine_check_calls: 25,
+            bridge_bytes: 256 * MIB,
         }
     }
 }

@@ -7,18 +7,19 @@ use std::{
 };
 
 use keryx_discovery::{Contact, Found};
-use keryx_identity::{Did, Hash};
+use keryx_identity::{AgentKey, Did, Hash};
 use keryx_messaging::Result;
 use keryx_meta_protocol::Document;
 use serde_json::{Value, json};
 
 use crate::{
     Agent, AgentOptions, Builder, Limits, Status,
-    agent::{self, AgentState, Parts, Settings},
+    agent::{self, AgentState, Parts, Profile, Settings},
     archive,
-    config::Config,
+    config::{Config, check_name},
     core::Core,
     discovery::{directory, documents},
+    home::Secrets,
     net::{Peer, Scope},
     status,
     tasks::Tasks,
@@ -99,12 +100,24 @@ impl Node {
 
     /// Makes an agent with a new key. It answers nobody until someone is allowed.
     pub async fn add_agent(&self, name: &str, options: AgentOptions) -> Result<Agent> {
-        let mut parts =
-            Parts { settings: Settings { name: name.into(), ..Settings::default() }, ..Parts::default() };
-        let core = self.core().clone();
-        let parts =
-            self.core().tasks.blocking(move || options.apply(&core, &mut parts).map(|()| parts)).await?;
-        Ok(Agent::new(self.clone(), agent::create(self.core(), parts).await?))
+        let (secrets, core, mut parts) = (Secrets::generate(), self.core().clone(), blank(name));
+        let did = secrets.key.did();
+        let parts = self.core().tasks.blocking(move || options.apply(&core, did, &mut parts).map(|()| parts));
+        Ok(Agent::new(self.clone(), agent::create(self.core(), secrets, parts.await?).await?))
+    }
+
+    /// Checks options for an agent, which need not exist, and names the settings that they would
+    /// change: `description`, `rules`, `skills`, `bridge`, `allow`, `deny`.
+    pub async fn preview(&self, name: &str, options: AgentOptions) -> Result<Vec<&'static str>> {
+        check_name("an agent", name)?;
+        let (core, agent) = (self.core().clone(), self.core().agents.named(name).ok());
+        let before = agent.as_ref().map_or_else(|| blank(name), |agent| Parts::clone(&agent.profile()));
+        let preview = move || {
+            let (mut after, key) = (before.clone(), AgentKey::generate());
+            options.apply(&core, agent.map_or(key.did(), |agent| agent.did), &mut after)?;
+            Ok(agent::differences(&before.settings, &Profile::new(&core, after, &key, 0)?.settings))
+        };
+        self.core().tasks.blocking(preview).await
     }
 
     /// Deletes an agent and its key from this node, for good, and returns its DID. Unless
@@ -196,6 +209,10 @@ impl Node {
     pub(crate) fn core(&self) -> &Arc<Core> {
         &self.0.core
     }
+}
+
+fn blank(name: &str) -> Parts {
+    Parts { settings: Settings { name: name.into(), ..Settings::default() }, ..Parts::default() }
 }
 
 impl fmt::Debug for Node {

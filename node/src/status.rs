@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering;
 
 use keryx_identity::Did;
 use keryx_messaging::{Code, Result};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -15,7 +16,7 @@ use crate::{
 };
 
 /// Whether other nodes can dial this one, as its peers have found by trying.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Reachability {
@@ -32,7 +33,7 @@ pub enum Reachability {
 }
 
 /// A snapshot of a node.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Status {
     /// Its libp2p identity.
@@ -62,7 +63,7 @@ pub struct Status {
 }
 
 /// A peer that the operator named.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct HostStatus {
     /// Its libp2p identity.
@@ -78,7 +79,7 @@ pub struct HostStatus {
 }
 
 /// An agent in a [`Status`].
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct AgentStatus {
     /// Its name on this node.
@@ -139,6 +140,7 @@ pub(crate) async fn status(core: &Core) -> Result<Status> {
         let problems = [
             agent.retired().map(|reason| format!("is not served: {reason}")),
             agent.profile().warning.clone(),
+ agent.profile().bridged.as_ref().and_then(|bridged| bridged.server.warning()),
             (*agent.full_at.lock() == Some(agent.acknowledged.load(Ordering::Relaxed)))
                 .then(|| "has a full inbox or disk, so its mail waits: acknowledge some, or raise limits.inbox_bytes".into()),
         ];

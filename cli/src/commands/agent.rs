@@ -1,11 +1,14 @@
 //! `keryx agent`.
 
+use std::path::Path;
+
 use keryx_gateway::api::{AgentSettings, Archive, Removed};
-use keryx_node::{AgentInfo, Card, Result, SkillInfo, Who};
+use keryx_node::{AgentInfo, Card, Code, Result, SkillInfo, Who, bridge::TUNNEL_PREFIX};
 
 use super::{Invocation, status::rows};
 use crate::{
     args::{AgentArgs, AgentCommand, RuleArgs},
+    backend,
     input::absolute,
     output::{Outcome, block, inline},
 };
@@ -14,8 +17,10 @@ pub(super) async fn run(it: &Invocation, command: AgentCommand) -> Outcome {
     let rules = |args: &RuleArgs| parse_all(&args.who);
     let (name, settings) = match command {
         AgentCommand::Add(args) => {
-            let settings = settings(args)?;
-            return show(it, &it.timed(it.client()?.post(&["agents"], &settings)).one().await?);
+            let (settings, spinner) = (settings(args)?, it.output.spinner("adding the agent".into()));
+            let added = it.timed(it.client()?.post(&["agents"], &settings)).one().await;
+            drop(spinner);
+            return show(it, &added?);
         }
         AgentCommand::List => {
             let line = |agent: &AgentInfo| {
@@ -87,6 +92,7 @@ pub(super) fn card(card: &Card) -> String {
         let details = block(format!("{}\n{schemas}", skill.description).trim_start(), "             ");
         format!("{}{}\n{details}", inline(&skill.name), traits.concat())
     };
+    let tunnels = card.skills.iter().filter_map(|skill| skill.name.strip_prefix(TUNNEL_PREFIX));
     let sections = [
         rows("Agent", [inline(&card.name)]),
         rows("DID", [card.did.to_string()]),
@@ -95,7 +101,8 @@ pub(super) fn card(card: &Card) -> String {
             "Takes",
             card.understands.then(|| "natural language (`keryx ask`) and tasks (`keryx call --task`)".into()),
         ),
-        rows("Skills", card.skills.iter().map(skill)),
+        rows("Speaks", tunnels.map(|name| format!("{0} (`keryx connect DID --{0}`)", inline(name)))),
+        rows("Skills", own_skills(card).map(skill)),
         rows(
             "Protocols",
             card.protocols.iter().map(|protocol| format!("{}  {}", protocol.sha256, inline(&protocol.name))),
@@ -132,21 +139,46 @@ fn show(it: &Invocation, agent: &AgentInfo) -> Outcome {
     Ok(())
 }
 
+fn own_skills(card: &Card) -> impl Iterator<Item = &SkillInfo> {
+    card.skills.iter().filter(|skill| !skill.name.starts_with(TUNNEL_PREFIX))
+}
+
 fn skill_names(card: &Card) -> String {
-    let names: Vec<_> = card.skills.iter().map(|skill| skill.name.as_str()).collect();
+    let names: Vec<_> = own_skills(card).map(|skill| skill.name.as_str()).collect();
     if names.is_empty() { "no skills".into() } else { names.join(", ") }
 }
 
 fn settings(args: AgentArgs) -> Result<AgentSettings> {
-    let skills_file = args.skills.as_deref().map(absolute);
-    let allow = parse_all(&args.allow)?;
+    let variable = |given: &String| match given.split_once('=') {
+        Some((name, value)) => Ok((name.into(), value.into())),
+        None => backend::variable(given).map(|value| (given.clone(), value)),
+    };
+    let header = |given: &String| {
+        let (name, value) = given
+            .split_once(':')
+            .ok_or_else(|| Code::InvalidInput.because("write a header as 'Name: value'"))?;
+        Ok((name.trim().into(), backend::expand(value.trim())?))
+    };
+    let folder = absolute(Path::new("."))?;
     Ok(AgentSettings {
+        skills_file: args.skills.as_deref().map(absolute).transpose()?,
+        allow: parse_all(&args.allow)?,
+        mcp: args.mcp.map(|source| backend::source(&source, Path::new(&folder))),
+        folder: Some(folder),
+        env: args.env.iter().map(variable).collect::<Result<_>>()?,
+        headers: args.header.iter().map(header).collect::<Result<_>>()?,
+        tools: args.tools.map(|names| {
+            names.iter().map(|name| name.trim().into()).filter(|name: &String| !name.is_empty()).collect()
+        }),
         name: args.name,
         description: args.description,
         rules: args.rules,
+        a2a: args.a2a,
         agora: args.agora,
-        skills_file: skills_file.transpose()?,
-        allow,
+        backend_timeout: args.backend_timeout,
+        rerun_repeats: args.rerun_repeats,
+        accept: args.accept,
+        detach: args.detach,
         ..AgentSettings::default()
     })
 }

@@ -22,7 +22,16 @@ pub(super) async fn run(it: &Invocation, args: CallArgs) -> Outcome {
             .into());
     }
     let conversation = args.conversation.as_deref().map(str::parse).transpose()?;
-    let asked = |request| CallRequest { to, skill: None, protocol: None, request, task: None, conversation };
+    let asked = |request| CallRequest {
+        to,
+        skill: None,
+        protocol: None,
+        request,
+        task: None,
+        conversation,
+        collect: false,
+        within: None,
+    };
     let (call, prose) = match (args.protocol, args.task) {
         (None, Some(file)) => {
             let task = Some(input::task(&file)?);
@@ -60,7 +69,7 @@ pub(super) async fn run(it: &Invocation, args: CallArgs) -> Outcome {
 
 pub(super) async fn ask(it: &Invocation, did: &str, text: String, conversation: Option<String>) -> Outcome {
     let (to, conversation) = (did.parse()?, conversation.as_deref().map(str::parse).transpose()?);
-    let asked = AskRequest { to, text: utf8(input::argument(text).await?)?, conversation };
+    let asked = AskRequest { to, text: utf8(input::argument(text).await?)?, conversation, within: None };
     print(it, to, it.client()?.post(&["agents", &it.agent, "asks"], &asked), true, true).await
 }
 

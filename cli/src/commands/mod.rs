@@ -1,6 +1,8 @@
 //! One function for each command.
 
+mod access;
 mod agent;
+mod apply;
 mod call;
 mod file;
 mod inbox;
@@ -47,6 +49,13 @@ pub(crate) async fn run(cli: Cli, output: Output) -> Outcome {
         Command::Run(settings) => run::run(&it, *settings).await,
         Command::Status => output.item(&it.client()?.get(&["status"]).one().await?, status::describe),
         Command::Agent(command) => agent::run(&it, command).await,
+        Command::Stop => run::stop(&it).await,
+        Command::Apply { file, dry_run } => apply::run(&it, &file, dry_run).await,
+        Command::Token(command) => access::token(&it, command).await,
+        Command::Connect(args) => access::connect(&it, args).await,
+        Command::Connections => access::connections(&it).await,
+        Command::Disconnect { did } => access::disconnect(&it, &did).await,
+        Command::Mcp { did, start } => access::serve_mcp(&it, did, start).await,
         Command::Resolve { did } => {
             let did = did.parse::<Did>()?.to_string();
             output.item(&it.timed(it.client()?.get(&["dids", &did])).one::<Value>().await?, pretty)

@@ -1,8 +1,8 @@
 //! `keryx run`.
 
-use std::{io::IsTerminal, path::PathBuf};
+use std::{io::IsTerminal, path::PathBuf, time::Duration};
 
-use keryx_gateway::{AgoraBridge, LocalApi, PublicApi, api};
+use keryx_gateway::{Bridges, Endpoint, Gateway, api::Done};
 use keryx_node::{Code, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
@@ -29,17 +29,12 @@ pub(super) async fn run(it: &Invocation, settings: Settings) -> Outcome {
 
     // Before the start, so that an early signal also stops the node cleanly.
     let stop = stop_signal()?;
-    let (builder, endpoints) = settings.resolve(&it.home)?;
-    let builder = builder.bridge("agora", AgoraBridge::default());
-    let node = builder.routine_worker(this_program()?, &["routine-worker"]).start().await?;
+    let (supervised, bridges) = (settings.supervised, Bridges::default());
+    let (builder, options) = settings.resolve(&it.home)?;
+    let node = bridges.install(builder).routine_worker(this_program()?, &["routine-worker"]).start().await?;
     let serve = async {
-        let public = match endpoints.public {
-            Some(address) => Some(PublicApi::start(node.clone(), address, endpoints.fetch_from).await?),
-            None => None,
-        };
-        let api = LocalApi::start(node.clone(), endpoints.api, public.as_ref()).await?;
-        let url = public.as_ref().map(|public| public.url().into());
-        let mut ready = api::Status { node: node.status().await?, api: api.url().into(), public: url };
+        let gateway = Gateway::start(node.clone(), bridges, options).await?;
+        let mut ready = gateway.status().await?;
         // Its hosts have not been tried yet, so any word on them would mislead.
         if !it.output.json {
             (ready.node.hosts, ready.node.warnings) = (Vec::new(), Vec::new());
@@ -48,18 +43,38 @@ pub(super) async fn run(it: &Invocation, settings: Settings) -> Outcome {
         let _ = it.output.item(&ready, |ready| {
             format!("{}\nRunning in {}. Stop with Ctrl-C.", status::identity(ready), node.home().display())
         });
-        stop.await;
+        let (mut input, mut nowhere) = (tokio::io::stdin(), tokio::io::sink());
+        tokio::select! {
+            () = stop => {}
+            () = gateway.stop_asked() => {}
+            _ = tokio::io::copy(&mut input, &mut nowhere), if supervised => {}
+        }
         tracing::info!("stopping");
-        Result::<_>::Ok(api)
+        Result::<_>::Ok(gateway)
     };
-    let api = serve.await;
+    let gateway = serve.await;
     tokio::select! {
         () = node.close() => {}
         () = stop_signal()? => return Err(Code::Cancelled.because("stopped at once by a second signal; nothing accepted is lost").into()),
     }
-    api?.close().await;
+    gateway?.close().await;
     tracing::info!("stopped");
     Ok(())
+}
+
+/// Returns once the home folder is free.
+pub(super) async fn stop(it: &Invocation) -> Outcome {
+    it.client()?.post(&["stop"], &()).one::<Done>().await?;
+    let stopped = async {
+        while Endpoint::find(&it.home).is_ok() {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    let patience = Duration::from_secs_f64(it.timeout.unwrap_or(30.0));
+    tokio::time::timeout(patience, stopped)
+        .await
+        .map_err(|_| Code::Timeout.because("the node is still stopping"))?;
+    it.output.item(&serde_json::json!({"stopped": true}), |_| "Stopped.".into())
 }
 
 /// On Linux, a path that stays good when an upgrade replaces the file.

@@ -52,7 +52,7 @@ fn own(status: &Status) -> Vec<String> {
             status
                 .public
                 .as_ref()
-                .map(|url| format!("{url}/agora/NAME, for each agent that is open to anyone")),
+                .map(|url| format!("{url}/a2a/NAME and /agora/NAME, for each agent that is open to anyone")),
         ),
         rows(
             "Model",

@@ -1,21 +1,14 @@
 //! A node of the demo: a real `keryx run` process with a home folder of its own.
 
-use std::{
-    fs::File,
-    path::{Path, PathBuf},
-    process::Stdio,
-};
+use std::path::{Path, PathBuf};
 
 use keryx_gateway::api::Status;
 use keryx_node::{Code, Did, Result, support::io_error};
 use rustix::process::{Pid, Signal, kill_process};
-use tokio::{
-    io::{AsyncBufReadExt, BufReader},
-    process::{Child, Command},
-};
+use tokio::process::Child;
 
 use super::until;
-use crate::client::Client;
+use crate::{client::Client, launch};
 
 /// Killed when dropped.
 pub(super) struct Process {
@@ -26,22 +19,9 @@ pub(super) struct Process {
 }
 
 impl Process {
-    /// Returns once the node is ready. Its log goes into its home folder.
     pub(super) async fn start(home: &Path, arguments: &[&str]) -> Result<Self> {
-        let spawn = || {
-            std::fs::create_dir_all(home)?;
-            let log = File::options().create(true).append(true).open(home.join("node.log"))?;
-            let mut command = Command::new(std::env::current_exe()?);
-            command.args(["run", "--json", "--home"]).arg(home).args(arguments);
-            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log).kill_on_drop(true).spawn()
-        };
-        let mut child = spawn().map_err(|error| io_error(home, error))?;
-        let mut first = String::new();
-        if let Some(stdout) = child.stdout.take() {
-            BufReader::new(stdout).read_line(&mut first).await.map_err(|error| io_error(home, error))?;
-        }
-        let status = serde_json::from_str(&first)
-            .map_err(|_| Code::Internal.because(format_args!("a node did not start: {first}")))?;
+        let (child, status) =
+            launch::start(home, |command| command.args(arguments).kill_on_drop(true)).await?;
         Ok(Self { child, client: Client::connect(home)?, status, home: home.into() })
     }
 

@@ -1,31 +1,40 @@
 //! Calling an Agora server for an agent that stands for it.
 
+use std::sync::Arc;
+
 use data_encoding::{BASE64, HEXLOWER};
 use futures::future::BoxFuture;
-use keryx_node::{Bridge, Code, Document, Forwarded, Limits, Result, support};
-use reqwest::{Client, Url};
+use keryx_node::{
+    Code, Context, Did, Document, Result,
+    bridge::{Bridge, Forwarded, Server, Site},
+    support,
+};
+use reqwest::{Method, Url};
 use serde_json::{Value, json};
-use tokio::sync::OnceCell;
 
 use super::data_uri;
+use crate::backend::{Backend, Web};
 
-/// The [`Bridge`] to Agora servers, whose addresses are their base URLs.
-#[derive(Debug, Default)]
-pub struct AgoraBridge {
-    /// For `http` and for `https`.
-    clients: [OnceCell<Client>; 2],
+pub(crate) struct AgoraBridge;
+
+struct Agora {
+    web: Web,
+    site: Site,
 }
 
-impl AgoraBridge {
-    async fn post(&self, url: &Url, request: &Value) -> Result<Value> {
-        let make = async || {
-            support::http_client(url).no_proxy().build().map_err(|error| Code::Internal.because(error))
-        };
-        let client = self.clients[usize::from(url.scheme() == "https")].get_or_try_init(make).await?;
-        let response = client.post(url.clone()).json(request).send().await.map_err(support::http_failure)?;
-        let (status, limits) = (response.status(), Limits::default());
+impl Bridge for AgoraBridge {
+    fn open(&self, settings: &str, site: Site) -> Result<Arc<dyn Server>> {
+        Ok(Arc::new(Agora { web: Web::new(&Backend::read(settings)?)?, site }))
+    }
+}
+
+impl Agora {
+    async fn post(&self, url: &Url, caller: Did, request: &Value) -> Result<Value> {
+        let response =
+            self.web.send(Method::POST, url.clone(), Some(caller), |post| post.json(request)).await?;
+        let (status, limits) = (response.status(), &self.site.limits);
         let body = support::read_response(response, limits.body_bytes).await;
-        let reply = body.and_then(|body| support::parse_json(&limits, "its reply", &body)).ok();
+        let reply = body.and_then(|body| support::parse_json(limits, "its reply", &body)).ok();
         reply.filter(|reply| reply["status"].is_string()).ok_or_else(|| {
             Code::SkillFailed
                 .because(format_args!("it answered {status}, and not with an Agora reply of up to 4 MiB"))
@@ -34,26 +43,24 @@ impl AgoraBridge {
 
     async fn exchange(
         &self,
-        server: &str,
+        caller: Did,
         document: Option<&Document>,
         request: Forwarded,
     ) -> Result<Forwarded> {
-        let (mut url, multiround) = (
-            support::parse_url("an Agora server's URL", server)?,
-            document.is_none_or(Document::is_multiround),
-        );
+        let (mut url, multiround) = (self.web.url.clone(), document.is_none_or(Document::is_multiround));
         let reply = if let Some(id) = &request.conversation {
             if let Ok(mut segments) = url.path_segments_mut() {
                 segments.pop_if_empty().extend(["conversations", id]);
             }
-            self.post(&url, &json!({"status": "success", "body": request.text})).await?
+            self.post(&url, caller, &json!({"status": "success", "body": request.text})).await?
         } else {
             let (hash, sources) = (document.map(Document::sha1), Vec::from_iter(document.map(data_uri)));
             let first = |hash: Option<String>| json!({"protocolHash": hash, "protocolSources": sources, "body": request.text, "multiround": multiround});
             // The library knows only base64, and a server of the draft only hex.
-            match self.post(&url, &first(hash.map(|hash| BASE64.encode(&hash)))).await? {
+            match self.post(&url, caller, &first(hash.map(|hash| BASE64.encode(&hash)))).await? {
                 refusal if hash.is_some() && refuses_protocol(&refusal) => {
-                    let second = self.post(&url, &first(hash.map(|hash| HEXLOWER.encode(&hash)))).await?;
+                    let second =
+                        self.post(&url, caller, &first(hash.map(|hash| HEXLOWER.encode(&hash)))).await?;
                     if refuses_protocol(&second) { refusal } else { second }
                 }
                 reply => reply,
@@ -72,20 +79,19 @@ impl AgoraBridge {
     }
 }
 
-impl Bridge for AgoraBridge {
-    fn check(&self, server: &str) -> Result<()> {
-        support::parse_url("an Agora server's URL", server).map(drop)
+impl Server for Agora {
+    fn understands(&self) -> bool {
+        true
     }
 
     fn forward<'a>(
         &'a self,
-        server: &'a str,
         document: Option<&'a Document>,
         request: Forwarded,
+        context: &'a Context,
     ) -> BoxFuture<'a, Result<Forwarded>> {
-        Box::pin(async move {
-            self.exchange(server, document, request).await.map_err(|error| error.about("the Agora server"))
-        })
+        let exchange = self.exchange(context.caller(), document, request);
+        Box::pin(async move { exchange.await.map_err(|error| error.about("the Agora server")) })
     }
 }
 

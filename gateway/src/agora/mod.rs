@@ -4,10 +4,12 @@
 mod client;
 pub(crate) mod server;
 
-pub use client::AgoraBridge;
+pub(crate) use client::AgoraBridge;
 use data_encoding::{BASE64, HEXLOWER_PERMISSIVE};
 use keryx_node::Document;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
+pub(crate) const KIND: &str = "agora";
 
 type Sha1 = [u8; 20];
 

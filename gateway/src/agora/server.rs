@@ -7,7 +7,7 @@ use std::{
 
 use axum::{
     Extension, Json, Router,
-    body::{Body, to_bytes},
+    body::Body,
     extract::{Path, State},
     http::StatusCode,
     response::{IntoResponse, Response},
@@ -20,13 +20,16 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::{Sha1, data_uri, parse_hash, read_data_uri};
-use crate::{fetch::Fetcher, public::Origin};
+use crate::{
+    fetch::Fetcher,
+    http::read_json,
+    public::{self, Origin},
+};
 
 /// As long as the node keeps a conversation.
 const IDLE: Duration = Duration::from_mins(30);
 /// Conversations, and outsiders' documents, that are remembered. Each may hold 256 KiB.
 const REMEMBERED: usize = 512;
-const UPLOAD: Duration = Duration::from_secs(30);
 const MOST_FETCHES: usize = 2;
 
 struct Server {
@@ -148,24 +151,17 @@ async fn close(
 }
 
 impl Server {
-    /// An agent that is not open is not told apart from one that does not exist.
     fn guest(&self, agent: &str, origin: &Origin) -> Result<Guest, Failure> {
-        let guest = self.node.agent(agent).and_then(|agent| agent.guest(&origin.to_string()));
-        guest.map_err(|_| {
-            Failure(StatusCode::NOT_FOUND, Code::NotFound.because("no agent of this name is open to anyone"))
-        })
+        Ok(public::guest(&self.node, agent, origin).map_err(|error| Failure(StatusCode::NOT_FOUND, error))?.1)
     }
 
     async fn read(&self, body: Body) -> Result<Value, Failure> {
-        let (limits, invalid) = (self.node.limits(), |error| Failure(StatusCode::BAD_REQUEST, error));
-        let bytes = tokio::time::timeout(UPLOAD, to_bytes(body, limits.body_bytes)).await;
-        let bytes = bytes.map_err(|_| {
-            Failure(StatusCode::REQUEST_TIMEOUT, Code::Timeout.because("the request came too slowly"))
-        })?;
-        let too_large =
-            || Code::TooLarge.because(format_args!("a request has at most {} bytes", limits.body_bytes));
-        let bytes = bytes.map_err(|_| Failure(StatusCode::PAYLOAD_TOO_LARGE, too_large()))?;
-        let request = support::parse_json(limits, "the request", &bytes).map_err(invalid)?;
+        let invalid = |error: Error| match error.code() {
+            Code::Timeout => Failure(StatusCode::REQUEST_TIMEOUT, error),
+            Code::TooLarge => Failure(StatusCode::PAYLOAD_TOO_LARGE, error),
+            _ => Failure(StatusCode::BAD_REQUEST, error),
+        };
+        let request = read_json(self.node.limits(), body).await.map_err(invalid)?.unwrap_or_default();
         match request["body"].is_null() {
             true => {
                 Err(invalid(Code::InvalidInput.because("the request must be a JSON object with a `body`")))

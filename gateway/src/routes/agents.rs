@@ -1,20 +1,24 @@
 //! Making and changing local agents.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
-use axum::{Json, response::Response};
-use futures::{StreamExt, stream};
-use keryx_node::{Agent, AgentInfo, AgentOptions, Code, Result, support::parse_document};
+use axum::Json;
+use futures::{StreamExt, TryStreamExt, stream};
+use keryx_node::{Agent, AgentInfo, AgentOptions, Code, Node, Result, support::parse_document};
 
 use crate::{
-    api::{AgentSettings, Archive, NewProtocol, Protocol, Removed},
-    http::{JsonBody, Params, Reply, lines},
+    api::{AgentSettings, Applied, Apply, Archive, NewProtocol, Protocol, Removed},
+    backend::{Backend, Mode},
+    http::{JsonBody, Params, Replies, Reply, lines},
+    program,
 };
 
+/// Each may start a server to read its tools.
+const CHECKED_AT_ONCE: usize = 8;
 /// How long a change waits to be published, so that a script's next command on another node sees it.
 const PUBLISHING: Duration = Duration::from_secs(3);
 
-pub(super) async fn list(params: Params) -> Response {
+pub(super) async fn all(params: Params) -> Replies<AgentInfo> {
     lines(stream::iter(params.node().agents()).then(async |agent| agent.info().await))
 }
 
@@ -23,29 +27,66 @@ pub(super) async fn show(params: Params) -> Reply<AgentInfo> {
 }
 
 pub(super) async fn add(params: Params, JsonBody(settings): JsonBody<AgentSettings>) -> Reply<AgentInfo> {
-    if !settings.deny.is_empty() || !settings.forget.is_empty() {
-        return Err(Code::InvalidInput
-            .because("a new agent answers nobody, so it takes only `allow`")
-            .into());
-    }
-    let agent = params.node().add_agent(&settings.name, options(&settings)?).await?;
-    settled(&params, &agent).await
+    let options = options(params.node(), &settings, None, Mode::Update).await?;
+    settled(&params, &params.node().add_agent(&settings.name, options).await?).await
 }
 
 pub(super) async fn update(params: Params, JsonBody(settings): JsonBody<AgentSettings>) -> Reply<AgentInfo> {
-    let (agent, options) = (params.agent()?, options(&settings)?);
+    let agent = params.agent()?;
     if !settings.name.is_empty() && settings.name != agent.name() {
         return Err(Code::InvalidInput.because("an agent cannot be renamed").into());
     }
-    // Denials first, so that nobody is let in for a moment.
-    for who in &settings.deny {
-        agent.deny(who.clone()).await?;
-    }
-    agent.update(options).await?;
+    agent.update(options(params.node(), &settings, Some(&agent), Mode::Update).await?).await?;
     for who in settings.forget {
         agent.forget(who).await?;
     }
     settled(&params, &agent).await
+}
+
+/// Every agent is checked before any is changed.
+pub(super) async fn apply(
+    params: Params,
+    JsonBody(Apply { agents, dry_run }): JsonBody<Apply>,
+) -> Replies<Applied> {
+    let (node, mut names) = (params.node().clone(), HashSet::new());
+    if let Some(twice) = agents.iter().find(|settings| !names.insert(&settings.name)) {
+        return Err(Code::InvalidInput
+            .because(format_args!("the agent {:?} is declared twice", twice.name))
+            .into());
+    }
+    let mode = if dry_run { Mode::DryRun } else { Mode::Exact };
+    let check = |settings: AgentSettings| {
+        let node = node.clone();
+        async move {
+            let checked = async {
+                let options =
+                    options(&node, &settings, node.agent(&settings.name).ok().as_ref(), mode).await?;
+                Result::<_>::Ok((node.preview(&settings.name, options.clone()).await?, options))
+            };
+            let checked =
+                checked.await.map_err(|error| error.about(format_args!("the agent {:?}", settings.name)))?;
+            Result::<_>::Ok((
+                settings.name,
+                checked.0.into_iter().map(String::from).collect::<Vec<_>>(),
+                checked.1,
+            ))
+        }
+    };
+    let checks: Vec<_> = agents.into_iter().map(check).collect();
+    let plans: Vec<_> = stream::iter(checks).buffered(CHECKED_AT_ONCE).try_collect().await?;
+    lines(stream::iter(plans).then(move |(name, changes, options)| {
+        let node = node.clone();
+        async move {
+            let (did, action) = match node.agent(&name) {
+                Ok(agent) if changes.is_empty() => (Some(agent.did()), "unchanged"),
+                Ok(agent) if dry_run => (Some(agent.did()), "updated"),
+                Ok(agent) => (Some(agent.did()), agent.update(options).await.map(|()| "updated")?),
+                Err(_) if dry_run => (None, "created"),
+                Err(_) => (Some(node.add_agent(&name, options).await?.did()), "created"),
+            };
+            Ok(Applied { name, did, action: action.into(), changes })
+        }
+    }))
 }
 
 pub(super) async fn remove(params: Params) -> Reply<Removed> {
@@ -93,18 +134,30 @@ pub(super) async fn remove_protocol(params: Params) -> Reply<Protocol> {
     Ok(Json(Protocol::from(&params.node().protocol(hash, None).await?)))
 }
 
-fn options(settings: &AgentSettings) -> Result<AgentOptions> {
-    let allowed = settings.allow.iter().filter(|who| !settings.deny.contains(who));
-    let mut options = allowed.cloned().fold(AgentOptions::default(), AgentOptions::allow);
-    if let Some(description) = &settings.description {
-        options = options.description(description);
-    }
+async fn options(
+    node: &Node,
+    settings: &AgentSettings,
+    agent: Option<&Agent>,
+    mode: Mode,
+) -> Result<AgentOptions> {
+    let mut options =
+        if mode == Mode::Update { AgentOptions::default() } else { AgentOptions::default().exact() };
+    options = settings.allow.iter().cloned().fold(options, AgentOptions::allow);
+    options = settings.deny.iter().cloned().fold(options, AgentOptions::deny);
+    options = settings.description.iter().fold(options, |options, text| options.description(text));
     options = settings.rules.iter().fold(options, |options, rules| options.rules(rules));
-    options = settings.agora.iter().fold(options, |options, url| options.bridge("agora", url));
-    settings
-        .skills_file
-        .iter()
-        .try_fold(options, |options, path| Ok(options.skills_file(absolute("skills_file", path)?)))
+    if let Some(path) = &settings.skills_file {
+        options = options.skills_file(absolute("skills_file", path)?);
+    }
+    settings.folder.iter().try_for_each(|folder| absolute("folder", folder).map(drop))?;
+    // A program's skills are the program's to declare.
+    let current = agent.and_then(Agent::bridge);
+    let served = current.clone().filter(|(kind, _)| kind == program::KIND && mode != Mode::Update);
+    Ok(match Backend::settle(settings, current, mode, node.limits()).await?.or(served) {
+        _ if settings.detach => options.no_bridge(),
+        Some((kind, stored)) => options.bridge(&kind, &stored),
+        None => options,
+    })
 }
 
 /// The node's working folder is not its client's.
@@ -120,7 +173,7 @@ async fn settled(params: &Params, agent: &Agent) -> Reply<AgentInfo> {
     Ok(Json(agent.info().await?))
 }
 
-async fn settle(params: &Params, agent: &Agent) -> Result<()> {
+pub(super) async fn settle(params: &Params, agent: &Agent) -> Result<()> {
     if params.node().status().await?.routing_peers > 0 {
         let _ = tokio::time::timeout(params.timeout()?.unwrap_or(PUBLISHING), agent.published()).await;
     }

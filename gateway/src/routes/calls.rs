@@ -1,22 +1,23 @@
 //! Calls, questions and negotiations with other agents, and the routines learned from them.
 
-use axum::{Json, response::Response};
+use axum::Json;
 use futures::{StreamExt, stream};
 use keryx_node::{
-    Call, Code, Result, Task,
+    Answer, Call, Code, Result, Task,
     routines::{Control, Learning},
     support::parse_json,
 };
 
 use crate::{
-    api::{AskRequest, CallRequest, NegotiateRequest, Protocol, TaskSpec},
-    http::{Failure, JsonBody, Params, Reply, lines, list},
+    api::{
+        AskRequest, CallRequest, Done, McpRequest, NegotiateRequest, Protocol, Served, SkillReply, TaskSpec,
+        Work,
+    },
+    http::{JsonBody, Params, Replies, Reply, lines, list},
+    mcp::{self, Event},
 };
 
-pub(super) async fn call(
-    params: Params,
-    JsonBody(asked): JsonBody<CallRequest>,
-) -> Result<Response, Failure> {
+pub(super) async fn call(params: Params, JsonBody(asked): JsonBody<CallRequest>) -> Replies<Answer> {
     let agent = params.agent()?;
     let request = parse_json(params.node().limits(), "the request", asked.request.get().as_bytes())?;
     let call = match (&asked.skill, asked.protocol, &asked.task) {
@@ -29,15 +30,29 @@ pub(super) async fn call(
                 .into());
         }
     };
-    replies(&params, asked.conversation.into_iter().fold(call, Call::conversation)).await
+    let call = bounded(&params, asked.conversation.into_iter().fold(call, Call::conversation), asked.within)?;
+    if asked.collect { list(vec![call.await?]) } else { replies(call).await }
 }
 
-pub(super) async fn ask(params: Params, JsonBody(asked): JsonBody<AskRequest>) -> Result<Response, Failure> {
-    replies(
-        &params,
-        asked.conversation.into_iter().fold(params.agent()?.ask(asked.to, &asked.text), Call::conversation),
-    )
-    .await
+pub(super) async fn ask(params: Params, JsonBody(asked): JsonBody<AskRequest>) -> Replies<Answer> {
+    let call =
+        asked.conversation.into_iter().fold(params.agent()?.ask(asked.to, &asked.text), Call::conversation);
+    replies(bounded(&params, call, asked.within)?).await
+}
+
+pub(super) async fn mcp(params: Params, JsonBody(asked): JsonBody<McpRequest>) -> Replies<Event> {
+    lines(mcp::answer(params.node(), &params.agent()?, asked).map(Ok))
+}
+
+pub(super) async fn serve(params: Params, JsonBody(served): JsonBody<Served>) -> Replies<Work> {
+    let work = params.shared.programs.attach(params.agent()?, served).await?;
+    super::agents::settle(&params, &params.agent()?).await?;
+    lines(work)
+}
+
+pub(super) async fn reply(params: Params, JsonBody(reply): JsonBody<SkillReply>) -> Reply<Done> {
+    params.shared.programs.reply(params.agent()?.did(), &params.required::<String>("id")?, reply).await?;
+    Ok(Json(Done {}))
 }
 
 pub(super) async fn negotiate(
@@ -48,8 +63,8 @@ pub(super) async fn negotiate(
     Ok(Json(Protocol::from(&document)))
 }
 
-pub(super) async fn routines(params: Params) -> Result<Response, Failure> {
-    Ok(list(params.agent()?.learning().await?))
+pub(super) async fn routines(params: Params) -> Replies<Learning> {
+    list(params.agent()?.learning().await?)
 }
 
 pub(super) async fn routine(params: Params) -> Reply<Learning> {
@@ -60,12 +75,19 @@ pub(super) async fn control(params: Params, JsonBody(control): JsonBody<Control>
     Ok(Json(params.agent()?.control_routine(&params.required::<String>("id")?, control).await?))
 }
 
+fn bounded(params: &Params, call: Call, within: Option<String>) -> Result<Call> {
+    let Some(id) = within else { return Ok(params.timeout()?.into_iter().fold(call, Call::timeout)) };
+    let context = params.shared.programs.context(params.agent()?.did(), &id)?;
+    let timeout = params.timeout()?.filter(|timeout| *timeout < context.remaining());
+    Ok(timeout.into_iter().fold(call.within(&context), Call::timeout))
+}
+
 /// A line for each reply. Closing the connection cancels the call.
-async fn replies(params: &Params, call: Call) -> Result<Response, Failure> {
+async fn replies(call: Call) -> Replies<Answer> {
     // The first reply decides the status, so that a plain call fails as a plain HTTP error.
-    let mut replies = params.timeout()?.into_iter().fold(call, Call::timeout).stream();
+    let mut replies = call.stream();
     let first = replies.next().await.transpose()?;
-    Ok(lines(stream::iter(first.map(Ok)).chain(replies)))
+    lines(stream::iter(first.map(Ok)).chain(replies))
 }
 
 fn task(params: &Params, spec: &TaskSpec) -> Result<Task> {

@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use axum::{Json, body::Body, response::Response};
+use axum::{Json, body::Body};
 use futures::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream, SelectAll},
@@ -12,22 +12,19 @@ use tokio::time::Instant;
 
 use crate::{
     api::{Acknowledge, Outgoing, Received, SendRequest, WaitRequest, Waited},
-    http::{Failure, JsonBody, Params, Reply, body_reader, drain, lines, list, seconds},
+    http::{JsonBody, Params, Replies, Reply, body_reader, drain, lines, list, seconds},
 };
 
 /// How soon a reader of every inbox also follows a new agent.
 const NEW_AGENTS: Duration = Duration::from_millis(500);
 
-pub(super) async fn send(
-    params: Params,
-    JsonBody(request): JsonBody<SendRequest>,
-) -> Result<Response, Failure> {
+pub(super) async fn send(params: Params, JsonBody(request): JsonBody<SendRequest>) -> Replies<Sent> {
     let messages = request
         .messages
         .into_iter()
         .map(|outgoing| message(params.node().limits(), outgoing))
         .collect::<Result<Vec<_>>>()?;
-    Ok(list(params.agent()?.send_all(request.to, messages).await?))
+    list(params.agent()?.send_all(request.to, messages).await?)
 }
 
 /// The request's body is the file.
@@ -51,17 +48,14 @@ pub(super) async fn send_file(params: Params, body: Body) -> Reply<Sent> {
 }
 
 /// A line for each message, in the order asked. Without a timeout it waits for as long as it takes.
-pub(super) async fn wait(
-    params: Params,
-    JsonBody(request): JsonBody<WaitRequest>,
-) -> Result<Response, Failure> {
+pub(super) async fn wait(params: Params, JsonBody(request): JsonBody<WaitRequest>) -> Replies<Waited> {
     let (agent, goal) = (params.agent()?, request.state);
     let deadline = params.timeout()?.map(|timeout| Instant::now() + timeout);
-    Ok(lines(stream::iter(request.ids).then(move |id| wait_for(agent.clone(), id, goal, deadline))))
+    lines(stream::iter(request.ids).then(move |id| wait_for(agent.clone(), id, goal, deadline)))
 }
 
-pub(super) async fn outbox(params: Params) -> Result<Response, Failure> {
-    Ok(lines(params.agent()?.outbox()))
+pub(super) async fn outbox(params: Params) -> Replies<Sent> {
+    lines(params.agent()?.outbox())
 }
 
 pub(super) async fn sent(params: Params) -> Reply<Sent> {
@@ -72,17 +66,17 @@ pub(super) async fn cancel(params: Params) -> Reply<Sent> {
     Ok(Json(params.agent()?.cancel(params.required("id")?).await?))
 }
 
-pub(super) async fn inbox(params: Params) -> Result<Response, Failure> {
-    Ok(lines(received(&params.agent()?, params.flag("follow")?)))
+pub(super) async fn inbox(params: Params) -> Replies<Received> {
+    lines(received(&params.agent()?, params.flag("follow")?))
 }
 
-pub(super) async fn every_inbox(params: Params) -> Result<Response, Failure> {
+pub(super) async fn every_inbox(params: Params) -> Replies<Received> {
     let node = params.node().clone();
     if !params.flag("follow")? {
-        return Ok(lines(stream::iter(node.agents()).flat_map(|agent| received(&agent, false))));
+        return lines(stream::iter(node.agents()).flat_map(|agent| received(&agent, false)));
     }
     let start = (node, HashSet::new(), SelectAll::new(), tokio::time::interval(NEW_AGENTS));
-    Ok(lines(stream::unfold(start, async |(node, mut followed, mut inboxes, mut ticks)| {
+    lines(stream::unfold(start, async |(node, mut followed, mut inboxes, mut ticks)| {
         loop {
             tokio::select! {
                 Some(item) = inboxes.next() => return Some((item, (node, followed, inboxes, ticks))),
@@ -98,7 +92,7 @@ pub(super) async fn every_inbox(params: Params) -> Result<Response, Failure> {
                 );
             }
         }
-    })))
+    }))
 }
 
 pub(super) async fn acknowledge(

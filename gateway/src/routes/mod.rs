@@ -1,66 +1,105 @@
 //! The routes of the local API.
 
+mod access;
 mod agents;
 mod calls;
 mod messages;
 mod network;
+mod table;
 
 use axum::{
     Json, Router,
-    extract::State,
     http::{Method, Uri},
-    routing::{delete, get, post},
 };
 use keryx_node::{Code, Limits};
-
-use crate::{
-    Shared, api,
-    http::{Failure, Reply},
+use table::{
+    Parameter,
+    Scope::{Admin, Own},
+    Table,
 };
 
+use crate::{
+    Shared,
+    api::{Done, Status},
+    http::{Failure, Params, Reply},
+};
+
+const FOLLOW: Parameter = ("follow", "boolean", "Goes on with each new message.");
+const FORCE: Parameter = ("force", "boolean", "Also discards its unacknowledged and undelivered messages.");
+const WORDS: Parameter = ("q", "string", "The words to search for. Required.");
+const HOLDER: Parameter = ("holder", "string", "The DID of an agent to ask first.");
+const FILE: &[Parameter] = &[
+    ("to", "string", "The recipient's DID. Required."),
+    ("name", "string", "What to call the file."),
+    ("content_type", "string", "Its media type."),
+    ("key", "string", "A name that makes sending it again harmless."),
+    ("ttl", "number", "The seconds to keep trying."),
+    ("reply_to", "string", "The message that it answers."),
+];
+
+#[rustfmt::skip]
 pub(crate) fn router() -> Router<Shared> {
-    Router::new()
-        .route("/v1/status", get(status))
-        .route("/v1/limits", get(limits))
-        .route("/v1/backup", post(agents::backup))
-        .route("/v1/import", post(agents::import))
-        .route("/v1/agents", get(agents::list).post(agents::add))
-        .route("/v1/agents/{agent}", get(agents::show).patch(agents::update).delete(agents::remove))
-        .route("/v1/agents/{agent}/rekey", post(agents::rekey))
-        .route("/v1/agents/{agent}/export", post(agents::export))
-        .route("/v1/agents/{agent}/protocols", post(agents::add_protocol))
-        .route("/v1/agents/{agent}/protocols/{hash}", delete(agents::remove_protocol))
-        .route("/v1/agents/{agent}/cards/{did}", get(network::describe))
-        .route("/v1/agents/{agent}/calls", post(calls::call))
-        .route("/v1/agents/{agent}/asks", post(calls::ask))
-        .route("/v1/agents/{agent}/negotiations", post(calls::negotiate))
-        .route("/v1/agents/{agent}/routines", get(calls::routines))
-        .route("/v1/agents/{agent}/routines/{id}", get(calls::routine).post(calls::control))
-        .route("/v1/agents/{agent}/outbox", get(messages::outbox).post(messages::send))
-        .route("/v1/agents/{agent}/outbox/file", post(messages::send_file))
-        .route("/v1/agents/{agent}/outbox/wait", post(messages::wait))
-        .route("/v1/agents/{agent}/outbox/{id}", get(messages::sent).delete(messages::cancel))
-        .route("/v1/agents/{agent}/inbox", get(messages::inbox))
-        .route("/v1/agents/{agent}/inbox/ack", post(messages::acknowledge))
-        .route("/v1/inbox", get(messages::every_inbox))
-        .route("/v1/dids/{did}", get(network::resolve))
-        .route("/v1/search", get(network::find))
-        .route("/v1/protocols", get(network::protocols))
-        .route("/v1/protocols/{hash}", get(network::protocol))
+    Table::default()
+        .add((Admin, "GET /v1/status"), status, "The node's addresses, peers, agents and warnings", &[])
+        .add((Own, "GET /v1/limits"), limits, "The node's limits", &[])
+        .add((Admin, "POST /v1/stop"), stop, "Stop the node", &[])
+        .add((Admin, "POST /v1/backup"), agents::backup, "Write a backup", &[])
+        .add((Admin, "POST /v1/import"), agents::import, "Become the home of an exported agent", &[])
+        .add((Admin, "POST /v1/apply"), agents::apply, "Make and change many agents", &[])
+        .add((Admin, "GET /v1/agents"), agents::all, "List the agents", &[])
+        .add((Admin, "POST /v1/agents"), agents::add, "Make an agent", &[])
+        .add((Own, "GET /v1/agents/{agent}"), agents::show, "An agent's card and rules", &[])
+        .add((Admin, "PATCH /v1/agents/{agent}"), agents::update, "Change an agent", &[])
+        .add((Admin, "DELETE /v1/agents/{agent}"), agents::remove, "Delete an agent", &[FORCE])
+        .add((Admin, "POST /v1/agents/{agent}/rekey"), agents::rekey, "Start new prekeys", &[])
+        .add((Admin, "POST /v1/agents/{agent}/export"), agents::export, "Move an agent into a file", &[])
+        .add((Admin, "POST /v1/agents/{agent}/protocols"), agents::add_protocol, "Serve a document", &[])
+        .add((Admin, "DELETE /v1/agents/{agent}/protocols/{hash}"), agents::remove_protocol, "Stop serving one", &[])
+        .add((Admin, "GET /v1/agents/{agent}/tokens"), access::tokens, "List an agent's tokens", &[])
+        .add((Admin, "POST /v1/agents/{agent}/tokens"), access::add_token, "Make a token for one agent", &[])
+        .add((Admin, "DELETE /v1/agents/{agent}/tokens/{id}"), access::remove_token, "Revoke a token", &[])
+        .add((Admin, "GET /v1/agents/{agent}/connections"), access::connections, "List MCP and A2A endpoints", &[])
+        .add((Admin, "POST /v1/agents/{agent}/connections"), access::connect, "Get an endpoint for a remote agent", &[])
+        .add((Admin, "DELETE /v1/agents/{agent}/connections/{did}"), access::disconnect, "Revoke its endpoints", &[])
+        .add((Own, "GET /v1/agents/{agent}/cards/{did}"), network::describe, "Another agent's card", &[])
+        .add((Own, "POST /v1/agents/{agent}/calls"), calls::call, "Call another agent", &[])
+        .add((Own, "POST /v1/agents/{agent}/asks"), calls::ask, "Ask in natural language", &[])
+        .add((Own, "POST /v1/agents/{agent}/mcp"), calls::mcp, "Make a request of MCP", &[])
+        .add((Own, "POST /v1/agents/{agent}/serving"), calls::serve, "Serve skills while this request lasts", &[])
+        .add((Own, "POST /v1/agents/{agent}/serving/{id}"), calls::reply, "Reply to a call", &[])
+        .add((Own, "POST /v1/agents/{agent}/negotiations"), calls::negotiate, "Negotiate a task now", &[])
+        .add((Own, "GET /v1/agents/{agent}/routines"), calls::routines, "List the learned routines", &[])
+        .add((Own, "GET /v1/agents/{agent}/routines/{id}"), calls::routine, "One protocol's routines", &[])
+        .add((Admin, "POST /v1/agents/{agent}/routines/{id}"), calls::control, "Control a routine", &[])
+        .add((Own, "GET /v1/agents/{agent}/outbox"), messages::outbox, "List sent messages", &[])
+        .add((Own, "POST /v1/agents/{agent}/outbox"), messages::send, "Send messages or durable calls", &[])
+        .add((Own, "POST /v1/agents/{agent}/outbox/file"), messages::send_file, "Send the body as a file", FILE)
+        .add((Own, "POST /v1/agents/{agent}/outbox/wait"), messages::wait, "Wait for messages to reach a state", &[])
+        .add((Own, "GET /v1/agents/{agent}/outbox/{id}"), messages::sent, "One sent message", &[])
+        .add((Own, "DELETE /v1/agents/{agent}/outbox/{id}"), messages::cancel, "Stop trying to deliver one", &[])
+        .add((Own, "GET /v1/agents/{agent}/inbox"), messages::inbox, "The unacknowledged messages", &[FOLLOW])
+        .add((Own, "POST /v1/agents/{agent}/inbox/ack"), messages::acknowledge, "Acknowledge messages", &[])
+        .add((Admin, "GET /v1/inbox"), messages::every_inbox, "Every agent's unacknowledged messages", &[FOLLOW])
+        .add((Own, "GET /v1/dids/{did}"), network::resolve, "An agent's DID document", &[])
+        .add((Own, "GET /v1/search"), network::find, "Search for agents that are open to anyone", &[WORDS])
+        .add((Admin, "GET /v1/protocols"), network::protocols, "List the node's documents", &[])
+        .add((Own, "GET /v1/protocols/{hash}"), network::protocol, "A document, fetched if need be", &[HOLDER])
+        .into_router()
         .method_not_allowed_fallback(no_route)
         .fallback(no_route)
 }
 
-async fn status(State(shared): State<Shared>) -> Reply<api::Status> {
-    Ok(Json(api::Status {
-        node: shared.node.status().await?,
-        api: shared.endpoint.url.clone(),
-        public: shared.public.as_deref().map(Into::into),
-    }))
+async fn status(params: Params) -> Reply<Status> {
+    Ok(Json(params.shared.status().await?))
 }
 
-async fn limits(State(shared): State<Shared>) -> Json<Limits> {
-    Json(shared.node.limits().clone())
+async fn limits(params: Params) -> Reply<Limits> {
+    Ok(Json(params.node().limits().clone()))
+}
+
+async fn stop(params: Params) -> Reply<Done> {
+    params.shared.stop_asked.cancel();
+    Ok(Json(Done {}))
 }
 
 async fn no_route(method: Method, uri: Uri) -> Failure {

@@ -1,15 +1,17 @@
 //! Durable calls that wait to be run. "Started" is synced first, so none runs twice unnoticed.
 
-use keryx_identity::{Did, Timestamp};
+use keryx_identity::{Blob, Did, Timestamp};
 
 use super::{Mail, processed};
 use crate::{
-    Result,
+    MessageId, Result,
     store::{Read, Table, Txn},
 };
 
 /// By agent and order, with whether the call has been started.
 pub(super) const CALLS: Table<(Did, u64), (Mail, bool)> = Table::new(0x29);
+/// By agent, peer and call: the replies that the agent wants kept apart, with their bodies once they have come.
+pub(super) const REPLIES: Table<(Did, Did, MessageId), Option<Blob>> = Table::new(0x2a);
 
 /// A durable call in the inbox.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -40,4 +42,22 @@ pub fn start_call(txn: &mut Txn<'_>, agent: Did, call: &Pending) {
 pub fn finish_call(txn: &mut Txn<'_>, agent: Did, call: &Pending, now: Timestamp) -> Result<()> {
     CALLS.delete(txn, &(agent, call.order));
     processed(txn, agent, call.order, &call.mail, now)
+}
+
+/// The body of an [expected](super::expect_reply) reply, if it has come.
+pub fn kept_reply(db: &dyn Read, agent: Did, peer: Did, call: MessageId) -> Result<Option<Blob>> {
+    REPLIES.get(db, &(agent, peer, call)).map(Option::flatten)
+}
+
+/// Returns whether this was an expected reply, which is now kept.
+pub(super) fn keep_reply(txn: &mut Txn<'_>, agent: Did, mail: &Mail) -> Result<bool> {
+    let content = &mail.message.content;
+    let Some(call) = content.reply_to.filter(|_| content.file.is_none() && content.call.is_none()) else {
+        return Ok(false);
+    };
+    let expected = REPLIES.get(txn, &(agent, mail.from, call))? == Some(None);
+    if expected {
+        REPLIES.put(txn, &(agent, mail.from, call), &Some(content.body.clone()));
+    }
+    Ok(expected)
 }

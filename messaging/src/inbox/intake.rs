@@ -7,7 +7,7 @@ use minicbor::{Decode, Encode};
 
 use super::{
     Admission, Arrival, BY_ID, MAIL, Mail, THREADS, TOTALS, Totals,
-    calls::CALLS,
+    calls::{CALLS, REPLIES, keep_reply},
     charges,
     cursor::Cursor,
     files::{TRANSFERS, abandon},
@@ -42,6 +42,8 @@ enum Timer {
     ForgetThread(#[n(0)] MessageId),
     #[n(3)]
     AbandonFile(#[n(0)] Position),
+    #[n(4)]
+    ForgetReply(#[n(0)] MessageId),
 }
 
 /// What the timers did.
@@ -125,6 +127,22 @@ pub fn receive(
     Ok(intake)
 }
 
+/// Has the reply to a durable call [kept](super::kept_reply) apart from the inbox, for a month past
+/// the call's expiry.
+pub fn expect_reply(
+    txn: &mut Txn<'_>,
+    agent: Did,
+    peer: Did,
+    call: MessageId,
+    expires: Timestamp,
+) -> Result<()> {
+    if REPLIES.get(txn, &(agent, peer, call))?.is_none() {
+        REPLIES.put(txn, &(agent, peer, call), &None);
+        Desk::new(txn, agent, peer, expires)?.set_timer(expires + LONGEST_WAIT, &Timer::ForgetReply(call));
+    }
+    Ok(())
+}
+
 /// Runs up to `limit` timers that are due.
 pub fn sweep(txn: &mut Txn<'_>, now: Timestamp, limit: usize) -> Result<Swept> {
     let mut swept = Swept::default();
@@ -147,6 +165,7 @@ pub fn sweep(txn: &mut Txn<'_>, now: Timestamp, limit: usize) -> Result<Swept> {
                 }
             }
             Timer::ForgetThread(id) => THREADS.delete(txn, &(agent, id)),
+            Timer::ForgetReply(id) => REPLIES.delete(txn, &(agent, sender, id)),
             Timer::AbandonFile(position) => {
                 swept.abandoned.extend(
                     abandon(txn, agent, sender, position)?.then(|| (agent, position.id(&sender, &agent))),
@@ -242,7 +261,11 @@ impl<'t, 'b> Desk<'t, 'b> {
             self.set_timer(cursor.keep_until, &Timer::ForgetStream(position.stream));
         }
         CURSORS.put(self.txn, &(self.agent, self.sender, position.stream), &cursor);
-        let outcome = if delivered { self.shelve(mail) } else { Outcome::Expired };
+        let outcome = match delivered {
+            true if keep_reply(self.txn, self.agent, mail)? => Outcome::Processed,
+            true => self.shelve(mail),
+            false => Outcome::Expired,
+        };
         Ok((!mail.void).then_some(Receipt { position, outcome, path: Some(mail.path) }))
     }
 

@@ -10,6 +10,7 @@ use files::FILES;
 pub use files::{File, chunk_deposited, chunk_deposits, forget_chunk, next_chunk, next_file, spools};
 use keryx_identity::{Did, Hash, Timestamp, cbor};
 use minicbor::{Decode, Encode};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -34,7 +35,7 @@ const KEYS: Table<(Did, Hash), (MessageId, Hash, Timestamp)> = Table::new(0x15);
 const TIMERS: Table<(Timestamp, Did, MessageId), ()> = Table::new(0x16);
 
 /// How far a message has come.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode, Serialize, Deserialize, JsonSchema)]
 #[cbor(index_only)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]

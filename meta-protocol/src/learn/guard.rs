@@ -26,6 +26,9 @@ pub struct Guard {
     request: Value,
     /// By skill.
     results: BTreeMap<String, Value>,
+    /// For a skill that one request has called several times, how many.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    repeats: BTreeMap<String, usize>,
     /// Requests for which the model did something else.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     except: Vec<Value>,
@@ -76,8 +79,17 @@ impl Guard {
 
     /// Whether the routine may answer this request.
     pub fn admits(&self, request: &Value) -> bool {
+        self.has_the_shape(request) && !self.except.iter().any(|other| same(other, request))
+    }
+
+    /// Whether it admits requests like this one, if perhaps not this very one.
+    pub fn has_the_shape(&self, request: &Value) -> bool {
         self.compiled().is_some_and(|(schema, _)| schema.accepts(&view(request)))
-            && !self.except.iter().any(|other| same(other, request))
+    }
+
+    /// The most calls of a skill that one request was seen to need.
+    pub fn calls_of(&self, skill: &str) -> usize {
+        self.repeats.get(skill).copied().unwrap_or(1)
     }
 
     /// Whether the routine may go on with this result of a skill.
@@ -124,7 +136,12 @@ impl Guard {
                 .filter(|step| step.skill == skill.name);
             Some((skill.name.clone(), schema(steps.map(|step| &step.output).collect(), &skill.output, true)?))
         });
+        let repeats = fit.skills.iter().filter_map(|skill| {
+            let calls = |exchange: &&Exchange| exchange.steps.iter().filter(|step| step.skill == skill.name).count();
+            Some((skill.name.clone(), fit.verified.iter().map(calls).max().filter(|most| *most > 1)?))
+        });
         Some(Self {
+            repeats: repeats.collect(),
             request: schema(
                 fit.verified.iter().map(|exchange| &exchange.request).collect(),
                 fit.request,
@@ -188,12 +205,14 @@ impl Builder {
 
     /// Dates, times and codes keep their format, so that "next Friday" goes to the model.
     fn texts(&self, texts: &[&Value]) -> Value {
-        let formats: BTreeSet<_> = texts.iter().map(|text| format_of(text.as_str()?)).collect();
-        match formats.first() {
-            Some(Some(format)) if formats.len() == 1 && !self.result => {
-                json!({"type": "string", "pattern": format})
-            }
-            _ => json!({"type": "string"}),
+        let shared = |exact: bool| {
+            let mut formats: BTreeSet<_> = texts.iter().map(|text| format_of(text.as_str()?, exact)).collect();
+            formats.pop_first().flatten().filter(|_| formats.is_empty())
+        };
+        match shared(true).or_else(|| shared(false)) {
+            _ if self.result => json!({"type": "string"}),
+            Some(format) => json!({"type": "string", "pattern": format}),
+            None => json!({"type": "string", "minLength": usize::from(texts.iter().all(|text| *text != ""))}),
         }
     }
 
@@ -230,26 +249,20 @@ impl Builder {
     }
 }
 
-/// A pattern for a short text of digits and punctuation, with at most single letters between them.
-fn format_of(text: &str) -> Option<String> {
-    let wordy = text.as_bytes().windows(2).any(|pair| pair.iter().all(u8::is_ascii_alphabetic));
-    if wordy
-        || !text.is_ascii()
-        || text.len() > LONGEST_FORMAT
-        || !text.contains(|c: char| c.is_ascii_digit())
-    {
+/// A pattern for a short text of capitals, digits and punctuation. An `exact` one counts them.
+fn format_of(text: &str, exact: bool) -> Option<String> {
+    let wordy = text.as_bytes().windows(2).any(|pair| pair[0].is_ascii_alphabetic() && pair[1].is_ascii_lowercase());
+    let is_code = text.contains(|c: char| c.is_ascii_digit() || c.is_ascii_uppercase());
+    if wordy || !is_code || !text.is_ascii() || text.len() > LONGEST_FORMAT {
         return None;
     }
-    let mut parts: Vec<String> = Vec::new();
-    for c in text.chars() {
-        let part = match c {
-            '0'..='9' => "[0-9]+".into(),
-            'a'..='z' | 'A'..='Z' => "[A-Za-z]".into(),
-            _ => format!("\\x{:02x}", u32::from(c)),
-        };
-        if !c.is_ascii_digit() || parts.last() != Some(&part) {
-            parts.push(part);
-        }
-    }
-    Some(format!("^{}$", parts.concat()))
+    let class = |c: u8| match c {
+        b'0'..=b'9' => "[0-9]".into(),
+        b'A'..=b'Z' => "[A-Z]".into(),
+        b'a'..=b'z' => "[a-z]".into(),
+        _ => format!("\\x{c:02x}"),
+    };
+    let runs = text.as_bytes().chunk_by(|a, b| class(*a) == class(*b));
+    let runs = runs.map(|run| class(run[0]) + &if exact { format!("{{{}}}", run.len()) } else { "+".into() });
+    Some(format!("^{}$", runs.collect::<String>()))
 }

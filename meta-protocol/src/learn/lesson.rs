@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use keryx_identity::{Did, Hash, Timestamp};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -39,6 +40,8 @@ pub struct Lesson {
     pub retired: Vec<(Learned, String)>,
     /// The serving side's own examples, once it has tried to make some.
     pub examples: Option<Vec<Exchange>>,
+    /// The requests of examples that the model stood by when it really answered them.
+    pub confirmed: Vec<Value>,
     /// The latest last.
     pub callers: Vec<Did>,
 }
@@ -60,12 +63,15 @@ pub struct Learned {
     pub shared: Option<Guard>,
     /// For each caller on whose exchanges it was verified.
     pub guards: BTreeMap<Did, Guard>,
+    /// For one that the operator has decided on: its last failure, or why it would have been retired.
+    #[serde(default)]
+    pub failure: Option<String>,
     /// When it was made.
     pub created: Timestamp,
 }
 
 /// Where a routine came from.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Origin {
@@ -78,8 +84,9 @@ pub enum Origin {
 }
 
 /// Whether a routine answers.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(rename = "RoutineState")]
 #[non_exhaustive]
 pub enum State {
     /// It does.
@@ -119,6 +126,7 @@ impl Learned {
             private: !by_hand,
             shared: None,
             guards,
+            failure: None,
             created: now,
         }
     }
@@ -183,6 +191,8 @@ impl Lesson {
     /// Retires the routines that are `chosen` and that the operator has not decided on, and voids
     /// all that they were verified against.
     pub fn retire(&mut self, reason: &str, chosen: impl Fn(&Learned) -> bool) {
+        let is_spared = |learned: &&mut Learned| learned.state == State::Disabled && !learned.pinned && chosen(learned);
+        self.routines.iter_mut().filter(is_spared).for_each(|learned| learned.failure = Some(reason.into()));
         let gone = self
             .routines
             .extract_if(.., |learned| !learned.pinned && learned.state != State::Disabled && chosen(learned));
@@ -197,7 +207,7 @@ impl Lesson {
         self.invites |= !gone.is_empty();
         self.retired.splice(..0, gone.into_iter().map(|learned| (learned, reason.into())));
         self.retired.truncate(RETIRED);
-        (self.epoch, self.examples) = (self.epoch + 1, None);
+        (self.epoch, self.examples, self.confirmed) = (self.epoch + 1, None, Vec::new());
     }
 
     fn release(&mut self, caller: &Did) {

@@ -29,6 +29,8 @@ pub struct Prompt {
     pub schema: Option<Value>,
     /// The longest reply.
     pub max_tokens: u32,
+    /// How long the answer is waited for, retries included.
+    pub patience: Option<std::time::Duration>,
 }
 
 /// A turn of a conversation.

@@ -3,6 +3,7 @@
 use std::{cmp::Reverse, collections::HashSet};
 
 use minicbor::{Decode, Encode};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -18,7 +19,7 @@ const MOST_SKILLS: usize = 24;
 const MOST_OPTIONS: usize = 32;
 
 /// A question back to the caller. Its answer continues the conversation.
-#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, Serialize, Deserialize, JsonSchema)]
 #[cbor(map)]
 #[non_exhaustive]
 pub struct Question {

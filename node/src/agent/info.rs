@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use keryx_identity::{Did, Hash, Signed};
 use keryx_messaging::Result;
 use libp2p::PeerId;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -12,7 +13,7 @@ use super::{AgentState, Who, interface_of};
 use crate::{core::Core, discovery::publisher};
 
 /// What an agent says it can do. Its signature has been checked; its text is the agent's own word.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Card {
     /// Its address.
@@ -30,7 +31,7 @@ pub struct Card {
 }
 
 /// A skill on a [`Card`].
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct SkillInfo {
     /// What to call it by.
@@ -48,7 +49,7 @@ pub struct SkillInfo {
 }
 
 /// A Protocol Document on a [`Card`].
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ProtocolRef {
     /// Its hash.
@@ -58,7 +59,7 @@ pub struct ProtocolRef {
 }
 
 /// An agent of this node.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct AgentInfo {
     /// Its card.
@@ -79,7 +80,7 @@ pub struct AgentInfo {
 }
 
 impl Card {
-    pub(super) fn new(card: &Signed<keryx_discovery::Card>) -> Result<Self> {
+    pub(crate) fn new(card: &Signed<keryx_discovery::Card>) -> Result<Self> {
         let skills = card.skills.iter().map(|skill| {
             let keryx_meta_protocol::Interface { name, description, input, output } = interface_of(skill)?;
             Ok(SkillInfo {

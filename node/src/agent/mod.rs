@@ -3,6 +3,7 @@
 mod inbox;
 mod info;
 mod moving;
+mod options;
 mod outbox;
 mod policy;
 mod profile;
@@ -10,11 +11,7 @@ mod protocol;
 mod registry;
 mod state;
 
-use std::{
-    fmt,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{fmt, sync::Arc};
 
 pub use inbox::{Incoming, ReceivedFile};
 pub(crate) use info::is_published;
@@ -23,6 +20,8 @@ use keryx_identity::{Did, Hash, Timestamp};
 use keryx_messaging::{Code, Result, store::Txn};
 use keryx_meta_protocol::{Document, Routine, Script};
 pub(crate) use moving::{claim, give_up, make_way};
+pub use options::AgentOptions;
+pub(crate) use options::differences;
 pub(crate) use outbox::DEFAULT_TTL;
 pub use outbox::{Message, Progress, Sent};
 pub use policy::Who;
@@ -32,89 +31,18 @@ pub(crate) use registry::{Agents, DEFAULT, create, load_all, remove};
 pub(crate) use state::AgentState;
 
 use crate::{
-    Node, Skill, call,
+    Node, Skill,
+    bridge::Storage,
+    call,
     core::Core,
     discovery::{documents, prekeys},
     link::Session,
-    skill::file,
     store::tables::AGENTS,
     tasks::stopping,
-    text,
 };
 
 /// How the reason begins for which an exported agent is not served.
 pub(crate) const EXPORTED: &str = "it was exported";
-
-/// Settings for an agent. What is not set stays as it is.
-#[derive(Debug, Clone, Default)]
-#[must_use]
-pub struct AgentOptions {
-    description: Option<String>,
-    skills_file: Option<PathBuf>,
-    allow: Vec<Who>,
-    rules: Option<String>,
-    bridge: Option<(String, String)>,
-}
-
-impl AgentOptions {
-    /// Says what the agent is for, on its card and in search.
-    pub fn description(mut self, description: &str) -> Self {
-        self.description = Some(description.into());
-        self
-    }
-
-    /// Serves the programs of a skills file. It is read now, and again at each start of the node.
-    pub fn skills_file(mut self, path: impl Into<PathBuf>) -> Self {
-        self.skills_file = Some(path.into());
-        self
-    }
-
-    /// Tells its model what it must and must not do. Routines are written from these rules too. They
-    /// guide the model, and do not limit who may call a skill.
-    pub fn rules(mut self, rules: &str) -> Self {
-        self.rules = Some(rules.into());
-        self
-    }
-
-    /// Has it stand for an outside server, through the [bridge](crate::Builder::bridge) of this kind.
-    pub fn bridge(mut self, kind: &str, server: &str) -> Self {
-        self.bridge = Some((kind.into(), server.into()));
-        self
-    }
-
-    /// Lets someone in, as [`Agent::allow`] does.
-    pub fn allow(mut self, who: impl Into<Who>) -> Self {
-        self.allow.push(who.into());
-        self
-    }
-
-    /// Blocks, as it reads the skills file.
-    pub(crate) fn apply(self, core: &Core, parts: &mut Parts) -> Result<()> {
-        if let Some(path) = self.skills_file {
-            let path = std::path::absolute(&path).unwrap_or(path);
-            let name = path
-                .to_str()
-                .ok_or_else(|| Code::InvalidInput.because("the path of a skills file must be valid UTF-8"))?;
-            let source = text::read(&path)?;
-            (parts.from_file, parts.warning) = (file::parse(core, &source, Path::new(name))?, None);
-            parts.settings.skills_file = Some((name.into(), source));
-        }
-        parts.settings.description = self.description.or(parts.settings.description.take());
-        parts.settings.rules = self.rules.or(parts.settings.rules.take());
-        if let Some((kind, server)) = self.bridge {
-            let bridge = core.config.bridges.get(&kind);
-            bridge
-                .ok_or_else(|| Code::InvalidInput.because(format_args!("this node has no {kind:?} bridge")))?
-                .check(&server)?;
-            parts.settings.bridge = Some((kind, server));
-        }
-        for who in self.allow {
-            parts.settings.policy.deny.remove(&who);
-            parts.settings.policy.allow.insert(who);
-        }
-        Ok(())
-    }
-}
 
 /// One agent of a [`Node`]. It is cheap to clone, and keeps its node running.
 #[derive(Clone)]
@@ -154,7 +82,28 @@ impl Agent {
 
     /// Changes its settings.
     pub async fn update(&self, options: AgentOptions) -> Result<()> {
-        self.edit(|core, parts| options.apply(core, parts)).await
+        let did = self.did();
+        self.edit(move |core, parts| options.apply(core, did, parts)).await
+    }
+
+    /// The kind and the settings of its [bridge](AgentOptions::bridge), which may hold secrets.
+    pub fn bridge(&self) -> Option<(String, String)> {
+        self.state.profile().settings.bridge.clone()
+    }
+
+    /// What bridges keep for it.
+    pub fn storage(&self) -> Storage {
+        Storage::new(self.core(), self.did())
+    }
+
+    /// Signs with its key, as a detached JWS: the `protected` header and the `signature`, in base64url.
+    pub fn sign_jws(&self, payload: &[u8]) -> (String, String) {
+        self.state.secrets().key.sign_jws(payload)
+    }
+
+    /// Waits until this node no longer serves it: it was removed or moved, or the node is stopping.
+    pub async fn closed(&self) {
+        self.state.tasks.stopped().await;
     }
 
     /// Lets someone call it, read its card and send it messages. It lifts a denial of the same `who`.

@@ -13,6 +13,7 @@ use keryx_messaging::{
     outbox::{self, Draft, Entry, State},
     store::Txn,
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::io::AsyncRead;
@@ -36,6 +37,7 @@ pub struct Message {
     content: Content,
     ttl: Duration,
     key: Option<String>,
+    keep_reply: bool,
 }
 
 impl Message {
@@ -43,7 +45,7 @@ impl Message {
     pub fn new(content_type: &str, body: impl Into<Bytes>) -> Self {
         let content =
             Content { content_type: content_type.into(), body: body.into().into(), ..Content::default() };
-        Self { content, ttl: DEFAULT_TTL, key: None }
+        Self { content, ttl: DEFAULT_TTL, key: None, keep_reply: false }
     }
 
     /// A durable call to a skill. The recipient runs it when it can, and its
@@ -55,6 +57,11 @@ impl Message {
     /// A durable call under a Protocol Document.
     pub fn call_protocol(protocol: Hash, request: &Value) -> Self {
         Self::calling(Callee::Protocol(protocol), request)
+    }
+
+    /// A durable call in natural language.
+    pub fn ask(text: &str) -> Self {
+        Self::calling(Callee::Words, &text.into())
     }
 
     /// Sets how long the node keeps trying: 7 days by default, 30 at most.
@@ -73,6 +80,12 @@ impl Message {
     /// messages from anyone that it has not denied.
     pub fn reply_to(mut self, id: MessageId) -> Self {
         self.content.reply_to = Some(id);
+        self
+    }
+
+    /// For a durable call: its reply is kept for [`Agent::reply`], and does not come to the inbox.
+    pub fn keep_reply(mut self) -> Self {
+        self.keep_reply = true;
         self
     }
 
@@ -96,7 +109,7 @@ impl From<&str> for Message {
 }
 
 /// How far a file has come.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Progress {
     /// Bytes known to be synced at the recipient, or else at one mailbox.
@@ -106,7 +119,7 @@ pub struct Progress {
 }
 
 /// A message in the outbox.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Sent {
     /// Its id, which is the same in the recipient's inbox.
@@ -138,9 +151,8 @@ impl Agent {
 
     /// Queues several messages in order, all or none, with one sync.
     pub async fn send_all(&self, to: Did, messages: impl IntoIterator<Item = Message>) -> Result<Vec<Sent>> {
-        let drafts =
-            messages.into_iter().map(|message| self.draft(to, message)).collect::<Result<Vec<_>>>()?;
-        self.enqueue(to, drafts, None).await
+        let drafts = messages.into_iter().map(|message| Ok((message.keep_reply, self.draft(to, message)?)));
+        self.enqueue(to, drafts.collect::<Result<_>>()?, None).await
     }
 
     /// Queues a file, and returns once the node has its own synced copy. `message` gives its media
@@ -161,7 +173,7 @@ impl Agent {
         let name = name[..name.floor_char_boundary(Manifest::MAX_NAME)].to_owned();
         let (spool, manifest) = Spool::fill(self.core(), self.serving()?.did, name, bytes).await?;
         (draft.content.file, draft.spool) = (Some(manifest), Some(spool.id));
-        self.enqueue(to, vec![draft], Some(spool)).await?.pop().ok_or_else(stopping)
+        self.enqueue(to, vec![(false, draft)], Some(spool)).await?.pop().ok_or_else(stopping)
     }
 
     /// Waits until a message has reached `goal` or a later state. It fails if the message is
@@ -185,6 +197,24 @@ impl Agent {
     pub async fn sent(&self, id: MessageId) -> Result<Sent> {
         let from = self.did();
         Ok(self.sent_from(&self.core().store.read(move |db| outbox::entry(db, from, id)).await?))
+    }
+
+    /// The reply to a durable call that asked for it to be [kept](Message::keep_reply), once it has
+    /// come. The inner error is the call's own: from the other agent, or that it was never delivered.
+    pub async fn reply(&self, to: Did, call: MessageId) -> Result<Option<Result<crate::Answer>>> {
+        let from = self.did();
+        let read = move |db: &dyn keryx_messaging::store::Read| {
+            let Some(body) = keryx_messaging::inbox::kept_reply(db, from, to, call)? else {
+                return Ok(failure(&outbox::entry(db, from, call)?).map(Err));
+            };
+            let unreadable = |_| Code::Internal.because("the agent's reply cannot be read");
+            let reply = keryx_meta_protocol::json::parse(&body, 124).unwrap_or_default();
+            Ok(Some(match reply.get("error") {
+                Some(error) => Err(Error::deserialize(error).unwrap_or_else(unreadable)),
+                None => crate::Answer::deserialize(reply).map_err(unreadable),
+            }))
+        };
+        self.core().store.read(read).await
     }
 
     /// The whole outbox, oldest first.
@@ -212,16 +242,21 @@ impl Agent {
         Ok(self.sent_from(&cancel.await?))
     }
 
-    async fn enqueue(&self, to: Did, drafts: Vec<Draft>, spool: Option<Spool>) -> Result<Vec<Sent>> {
+    /// Each draft comes with whether its reply is to be kept.
+    async fn enqueue(&self, to: Did, drafts: Vec<(bool, Draft)>, spool: Option<Spool>) -> Result<Vec<Sent>> {
         let (core, state) = (self.core().clone(), self.serving()?.clone());
-        core.store.ensure_room(drafts.iter().map(|draft| draft.content.weight()).sum())?;
+        core.store.ensure_room(drafts.iter().map(|(_, draft)| draft.content.weight()).sum())?;
         let (owner, run, quota) = (state.clone(), core.run, core.config.limits.outbox_bytes);
         let rule = move |txn: &mut Txn<'_>| -> Result<Vec<Entry>> {
             owner.ensure_serving()?;
-            drafts
-                .into_iter()
-                .map(|draft| outbox::enqueue(txn, owner.did, draft, &run, quota, Timestamp::now()))
-                .collect()
+            let enqueue = |(keep_reply, draft)| {
+                let entry = outbox::enqueue(txn, owner.did, draft, &run, quota, Timestamp::now())?;
+                if keep_reply {
+                    keryx_messaging::inbox::expect_reply(txn, owner.did, to, entry.id, entry.expires)?;
+                }
+                Ok(entry)
+            };
+            drafts.into_iter().map(enqueue).collect()
         };
         let announce = move |entries: &Vec<Entry>| {
             // A resend under the same key already has a spool.
@@ -243,7 +278,7 @@ impl Agent {
     }
 
     fn draft(&self, to: Did, message: Message) -> Result<Draft> {
-        let Message { content, ttl, key } = message;
+        let Message { content, ttl, key, .. } = message;
         self.core().config.limits.check_body("the message", content.body.len())?;
         if content.content_type.len() > Content::MAX_TYPE {
             return Err(Code::InvalidInput.because("a content type has at most 255 bytes"));

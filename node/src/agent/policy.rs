@@ -5,12 +5,16 @@ use std::{collections::BTreeSet, fmt, str::FromStr};
 use keryx_identity::Did;
 use keryx_messaging::{Code, Error, Result, inbox::Admission};
 use minicbor::{Decode, Encode};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Whom a rule is about: `anyone`, or a DID.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Encode, Decode, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Encode, Decode, Serialize, Deserialize, JsonSchema,
+)]
 #[cbor(flat)]
 #[serde(into = "String", try_from = "String")]
+#[schemars(with = "String")]
 #[non_exhaustive]
 pub enum Who {
     /// Every agent. Allowing this also lists the agent for search.

@@ -13,7 +13,14 @@ use keryx_meta_protocol::{Interface, Routine, json, prompts::Brief};
 use minicbor::{Decode, Encode};
 
 use super::{Protocol, policy::Policy};
-use crate::{Skill, config::check_name, core::Core, discovery::documents, skill::file::Skills};
+use crate::{
+    Skill,
+    bridge::{Bridged, Server, TUNNEL_PREFIX},
+    config::check_name,
+    core::Core,
+    discovery::documents,
+    skill::file::Skills,
+};
 
 /// Leaves a client's parser room for the card around it.
 const SCHEMA_DEPTH: usize = 120;
@@ -42,7 +49,7 @@ pub(crate) struct Settings {
     /// What its model must and must not do.
     #[n(6)]
     pub(crate) rules: Option<String>,
-    /// The kind of bridge and the server that it stands for.
+    /// The kind of bridge by which it stands for an outside server, and that bridge's settings.
     #[n(7)]
     pub(crate) bridge: Option<(String, String)>,
     /// For each added document, the texts of those that it imports.
@@ -84,6 +91,7 @@ impl ServedSkill {
 pub(crate) struct Parts {
     pub(crate) settings: Settings,
     pub(crate) from_file: Skills,
+    pub(crate) bridged: Option<Bridged>,
     /// Given by the program that embeds the node, anew at each start.
     pub(crate) from_code: BTreeMap<String, Arc<ServedSkill>>,
     pub(crate) added: BTreeMap<Hash, Arc<Protocol>>,
@@ -92,6 +100,11 @@ pub(crate) struct Parts {
 }
 
 impl Parts {
+    /// The outside server that answers in the model's place.
+    pub(crate) fn interpreter(&self) -> Option<&dyn Server> {
+        self.bridged.as_ref().map(|bridged| &*bridged.server).filter(|server| server.understands())
+    }
+
     pub(crate) fn rules(&self) -> &str {
         self.settings.rules.as_deref().or(self.from_file.rules.as_deref()).unwrap_or("").trim()
     }
@@ -119,7 +132,8 @@ impl std::ops::Deref for Profile {
 
 impl Profile {
     pub(crate) fn new(core: &Core, parts: Parts, key: &AgentKey, revision: u64) -> Result<Arc<Self>> {
-        let all = parts.from_file.skills.iter().chain(parts.from_code.values());
+        let bridged = parts.bridged.iter().flat_map(|bridged| &bridged.skills);
+        let all = bridged.chain(&parts.from_file.skills).chain(parts.from_code.values());
         let skills: BTreeMap<_, _> =
             all.map(|served| (served.skill.interface.name.clone(), served.clone())).collect();
         let mut protocols: HashMap<_, _> = skills
@@ -143,10 +157,11 @@ impl Profile {
                 .description
                 .clone()
                 .or(parts.from_file.description.clone())
+                .or_else(|| parts.bridged.as_ref()?.server.description())
                 .unwrap_or_default(),
             skills: skills.values().map(|served| card_skill(&served.skill)).collect(),
             protocols: parts.added.iter().map(listed).collect(),
-            understands: core.config.model.is_some() || parts.settings.bridge.is_some(),
+            understands: core.config.model.is_some() || parts.interpreter().is_some(),
         };
         let card = Signed::new(key, card);
         if card.bytes().len() > Card::MAX_BYTES {
@@ -170,6 +185,11 @@ impl Profile {
         }))
     }
 
+    /// The skills that a model is offered.
+    pub(crate) fn tools(&self) -> impl Iterator<Item = (&String, &Arc<ServedSkill>)> {
+        self.skills.iter().filter(|(name, _)| !name.starts_with(TUNNEL_PREFIX))
+    }
+
     pub(crate) fn brief(&self) -> Brief<'_> {
         Brief { description: &self.card.description, rules: self.rules() }
     }
@@ -182,10 +202,9 @@ impl Profile {
         self.protocols.get(newest?)
     }
 
-    pub(crate) fn skill(&self, name: &str) -> Result<&ServedSkill> {
+    pub(crate) fn skill(&self, name: &str) -> Result<&Arc<ServedSkill>> {
         self.skills
             .get(name)
-            .map(Arc::as_ref)
             .ok_or_else(|| self.not_understood(format_args!("the agent has no skill {name:?}")))
     }
 

@@ -18,6 +18,7 @@ use tokio::sync::watch;
 
 use super::{AgentState, Parts, Profile, Protocol, Settings, list_names};
 use crate::{
+    bridge::Bridged,
     call,
     config::check_name,
     core::Core,
@@ -99,7 +100,7 @@ async fn ensure_default(core: &Arc<Core>) -> Result<()> {
     if core.agents.named(DEFAULT).is_err() {
         let mut settings = Settings { name: DEFAULT.into(), ..Settings::default() };
         settings.policy.hears_strangers = true;
-        create(core, Parts { settings, ..Parts::default() }).await?;
+        create(core, Secrets::generate(), Parts { settings, ..Parts::default() }).await?;
     }
     Ok(())
 }
@@ -131,6 +132,10 @@ pub(super) fn load(
                 parts.warning = Some(format!("{outcome}: {}", error.message()));
                 earlier.unwrap_or_default()
             });
+    }
+    match settings.bridge.as_ref().map(|bridge| Bridged::open(core, secrets.key.did(), bridge)).transpose() {
+        Ok(bridged) => parts.bridged = bridged,
+        Err(error) => parts.warning = Some(format!("does not stand for its server: {}", error.message())),
     }
     for (hash, source) in &settings.protocols {
         let text = DOCUMENTS.get(db, hash)?.ok_or_else(|| {
@@ -171,7 +176,7 @@ pub(super) fn dismiss(core: &Core, agent: &AgentState) {
     maps.by_did.remove(&agent.did);
 }
 
-pub(crate) async fn create(core: &Arc<Core>, parts: Parts) -> Result<Arc<AgentState>> {
+pub(crate) async fn create(core: &Arc<Core>, secrets: Secrets, parts: Parts) -> Result<Arc<AgentState>> {
     let settings = parts.settings.clone();
     check_name("an agent", &settings.name)?;
     let changing = core.agents.changing.clone().lock_owned().await;
@@ -181,7 +186,6 @@ pub(crate) async fn create(core: &Arc<Core>, parts: Parts) -> Result<Arc<AgentSt
             settings.name
         )));
     }
-    let secrets = Secrets::generate();
     let agent = AgentState::new(
         secrets.clone(),
         Profile::new(core, parts, &secrets.key, 0)?,

@@ -1,8 +1,7 @@
-//! Agents that stand for a server of another protocol.
+//! Passing natural language and documents to the outside server that an agent stands for.
 
 use std::sync::Arc;
 
-use futures::future::BoxFuture;
 use keryx_messaging::{Code, Result};
 use keryx_meta_protocol::Document;
 use serde_json::Value;
@@ -11,6 +10,7 @@ use super::parse_json;
 use crate::{
     ConversationId,
     agent::Protocol,
+    bridge::{Forwarded, Server},
     learn::{
         Case,
         conversations::{self, Conversation},
@@ -18,47 +18,20 @@ use crate::{
     link::wire::Notes,
 };
 
-/// Translates requests for an outside server. See [`Builder::bridge`](crate::Builder::bridge).
-pub trait Bridge: Send + Sync + 'static {
-    /// Checks the address of a server when an agent is given it.
-    fn check(&self, server: &str) -> Result<()>;
-
-    /// Passes on a request that the policy has let in: in natural language, or under `document`.
-    fn forward<'a>(
-        &'a self,
-        server: &'a str,
-        document: Option<&'a Document>,
-        request: Forwarded,
-    ) -> BoxFuture<'a, Result<Forwarded>>;
-}
-
-/// A request to a bridged server, or its reply.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Forwarded {
-    /// Under a document with schemas, this is JSON.
-    pub text: String,
-    /// The server's own name for the conversation, if there is one.
-    pub conversation: Option<String>,
-}
-
 /// `id` is the conversation that this round belongs to, if it is not the first.
 pub(super) async fn forward(
     case: &Case,
-    (kind, server): &(String, String),
+    server: &dyn Server,
     protocol: Option<Arc<Protocol>>,
     id: Option<(ConversationId, Option<String>)>,
     request: Value,
 ) -> Result<(Value, Notes)> {
-    let bridge = case.core.config.bridges.get(kind);
-    let bridge = bridge
-        .ok_or_else(|| Code::NotUnderstood.because(format_args!("the agent's node has no {kind} bridge")))?;
     let (typed, (id, theirs)) = (protocol.as_ref().filter(|protocol| protocol.schemas.is_some()), id.unzip());
     let text =
         request.as_str().filter(|_| typed.is_none()).map_or_else(|| request.to_string(), str::to_owned);
     let document = protocol.as_ref().map(|protocol| &protocol.document);
     let Forwarded { text, conversation } =
-        bridge.forward(server, document, Forwarded { text, conversation: theirs.flatten() }).await?;
+        server.forward(document, Forwarded { text, conversation: theirs.flatten() }, &case.context).await?;
     let reply = match typed {
         None => text.into(),
         Some(protocol) => {

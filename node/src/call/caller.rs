@@ -10,6 +10,7 @@ use futures::{
 use keryx_identity::{Did, Hash};
 use keryx_messaging::{Path, Result};
 use keryx_meta_protocol::prompts::Question;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -21,7 +22,7 @@ const SKILL_TIMEOUT: Duration = Duration::from_secs(30);
 const MODEL_TIMEOUT: Duration = Duration::from_mins(3);
 
 /// What answered a call.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum AnsweredBy {
@@ -32,7 +33,7 @@ pub enum AnsweredBy {
 }
 
 /// One reply to a call.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Answer {
     /// The reply. In natural language and under a prose-only Protocol Document it is a string. With

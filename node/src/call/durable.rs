@@ -68,9 +68,12 @@ async fn answer(
     let _ =
         timeout_at(patience, profiles.wait_for(|profile| callee(core, profile, &message.content).is_ok()))
             .await;
+    await_backend(agent, call).await;
     let profile = agent.profile();
     let target = callee(core, &profile, &message.content);
-    if call.started && !target.as_ref().is_ok_and(|protocol| profile.is_idempotent(protocol)) {
+    if call.started
+        && !target.as_ref().is_ok_and(|protocol| protocol.is_some_and(|hash| profile.is_idempotent(&hash)))
+    {
         return Err(Code::OutcomeUnknown.because(
             "the node stopped while the call ran, and its skill is not idempotent, so it was not run again",
         ));
@@ -88,24 +91,38 @@ async fn answer(
     });
     start.await?;
     let context = Context { caller, deadline: Instant::now() + left.min(LONGEST_RUN), hops: 1 };
-    let mut asked = Call { protocol: Some(protocol), body: message.content.body.clone(), ..Call::default() };
+    let mut asked = Call { protocol, body: message.content.body.clone(), ..Call::default() };
     let mut served = serve::answer(core, agent, &profile, &asked, context.clone(), None).await?;
-    if matches!(served, Served::Unknown) {
+    if let (Served::Unknown, Some(protocol)) = (&served, protocol) {
         asked.document = Some(documents::find(core, protocol, Some(caller)).await?.text().as_bytes().into());
         served = serve::answer(core, agent, &profile, &asked, context, None).await?;
     }
     let Served::Reply(result, notes) = served else { return Err(unexpected()) };
-    Ok(json!(Answer { protocol: Some(protocol), ..Answer::new(result, notes, call.mail.path) }))
+    Ok(json!(Answer { protocol, ..Answer::new(result, notes, call.mail.path) }))
 }
 
-/// The protocol that a call is under.
-fn callee(core: &Core, profile: &Profile, content: &Content) -> Result<Hash> {
-    match &content.call {
-        Some(Callee::Skill(name)) => profile.skill(name).map(|served| served.protocol.document.hash()),
-        Some(Callee::Protocol(hash)) if core.config.model.is_some() || profile.settings.bridge.is_some() => {
-            Ok(*hash)
+/// A program or server that is away has until the call expires to come back.
+async fn await_backend(agent: &AgentState, call: &Pending) {
+    let (message, mut backoff) = (&call.mail.message, Backoff::new(Duration::from_secs(10)));
+    let Some(Callee::Skill(name)) = &message.content.call else { return };
+    while message.expires > Timestamp::now() {
+        let profile = agent.profile();
+        match profile.settings.policy.check(&call.mail.from).and(profile.skill(name)) {
+            Ok(served) if served.skill.ready().await.is_err() => tokio::time::sleep(backoff.next()).await,
+            _ => return,
         }
-        Some(Callee::Protocol(hash)) => profile.routine(hash).map(|_| *hash),
+    }
+}
+
+/// The protocol that a call is under, unless it is in natural language.
+fn callee(core: &Core, profile: &Profile, content: &Content) -> Result<Option<Hash>> {
+    match &content.call {
+        Some(Callee::Skill(name)) => profile.skill(name).map(|served| Some(served.protocol.document.hash())),
+        Some(Callee::Protocol(hash)) if core.config.model.is_some() || profile.interpreter().is_some() => {
+            Ok(Some(*hash))
+        }
+        Some(Callee::Protocol(hash)) => profile.routine(hash).map(|_| Some(*hash)),
+        Some(Callee::Words) => Ok(None),
         None => Err(Code::InvalidInput.because("the message is not a call")),
     }
 }

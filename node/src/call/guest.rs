@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::{StreamExt, stream::BoxStream};
 use keryx_identity::{AgentKey, Did, Hash};
 use keryx_messaging::{Code, Path, Result};
 use keryx_meta_protocol::{Document, prompts::Toolbox};
@@ -13,7 +14,7 @@ use super::{
     serve::{self, Served, to_body},
 };
 use crate::{
-    Agent, Context, ConversationId,
+    Agent, Card, Context, ConversationId,
     agent::Profile,
     learn::{
         Case, Kit,
@@ -25,6 +26,7 @@ use crate::{
 
 /// An outsider names no deadline.
 const TIMEOUT: Duration = Duration::from_mins(3);
+const LONGEST_STREAM: Duration = Duration::from_mins(30);
 
 /// An outsider's way in to one agent. Its requests take the same path as any peer's.
 #[derive(Debug, Clone)]
@@ -44,6 +46,28 @@ impl Agent {
 }
 
 impl Guest {
+    /// The DID that the agent and its back ends know this outsider by.
+    pub fn did(&self) -> Did {
+        self.did
+    }
+
+    /// The agent's card.
+    pub fn card(&self) -> Result<Card> {
+        Card::new(&self.profile()?.card)
+    }
+
+    /// Calls a skill, and gives each reply as it comes. Dropping the stream cancels the call.
+    pub async fn call_skill(&self, name: &str, request: Value) -> Result<BoxStream<'static, Result<Value>>> {
+        let (profile, agent) = (self.profile()?, self.agent.clone());
+        let served = profile.skill(name)?.clone();
+        to_body(&agent.core().config.limits, "the request", &request)?;
+        served.protocol.check_request(&request)?;
+        served.skill.ready().await?;
+        let context = Context { deadline: Instant::now() + LONGEST_STREAM, ..self.context() };
+        let ended = tokio::time::timeout_at(context.deadline, async move { agent.closed().await });
+        Ok(serve::replies(served, request, context).take_until(ended).boxed())
+    }
+
     /// The documents that the agent serves by routine or was given by its operator.
     pub fn protocols(&self) -> Result<Vec<Document>> {
         let mut all: Vec<_> =

@@ -11,7 +11,6 @@ mod serve;
 mod task;
 mod workers;
 
-pub use bridge::{Bridge, Forwarded};
 pub use caller::{Answer, AnsweredBy, Call};
 pub(crate) use durable::run as run_durable;
 pub use guest::Guest;

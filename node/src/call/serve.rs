@@ -1,6 +1,6 @@
 //! Answering a call: protocol, schema, then the routine, the bridge or the model, and schema again.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{ops::Deref, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use keryx_identity::{Blob, Hash};
@@ -56,7 +56,11 @@ pub(crate) async fn serve(
     let wait = Duration::from_millis(call.timeout_ms).min(LONGEST_CALL);
     let context = Context { caller: caller.did, deadline: Instant::now() + wait, hops: call.hops + 1 };
     match answer(core, &caller.agent, profile, &call, context, Some(responder)).await? {
-        Served::Reply(reply, notes) => encode(limits, &reply, notes),
+        Served::Reply(reply, mut notes) => {
+            // The caller knows what it has named, and most replies then carry no notes at all.
+            notes.protocol.take_if(|hash| !call.draft && call.protocol == Some(*hash));
+            encode(limits, &reply, notes)
+        }
         Served::Streamed => Ok(Reply::Done),
         Served::Unknown => Ok(Reply::Unknown),
     }
@@ -89,7 +93,8 @@ pub(super) async fn answer(
                 .await
                 .map(|reply| Served::Reply(reply, notes));
         };
-        let mut replies = std::pin::pin!(replies(served, request, context));
+        served.skill.ready().await?;
+        let mut replies = std::pin::pin!(replies(&**served, request, context));
         while let Some(reply) = replies.next().await {
             responder.item(encode(limits, &reply?, Notes::default())?).await?;
         }
@@ -128,7 +133,7 @@ async fn under(
 ) -> Result<(Value, Notes)> {
     protocol.check_request(&request)?;
     let mut journal = Journal::default();
-    match (&protocol.routine, &profile.settings.bridge) {
+    match (&protocol.routine, profile.interpreter()) {
         (Some(routine), _) => match journal.run(case, protocol, routine, None, &request).await {
             Ran::Reply(reply) => {
                 Ok((reply, Notes { protocol: Some(protocol.document.hash()), ..Notes::default() }))
@@ -152,7 +157,7 @@ async fn in_words(case: &Case, profile: &Profile, call: &Call, request: Value) -
     let earlier =
         call.conversation.map(|id| case.core.conversations.get((case.agent.did, case.context.caller, id)));
     let conversation = earlier.transpose()?.unwrap_or_else(|| Conversation::new(None));
-    if let Some(server) = &profile.settings.bridge {
+    if let Some(server) = profile.interpreter() {
         let id = call.conversation.map(|id| (id, conversation.bridged));
         return bridge::forward(case, server, conversation.protocol, id, request).await;
     }
@@ -187,7 +192,7 @@ async fn find(
             None => Box::pin(case.protocol_of(&known.lesson)).await.map(Some),
         };
     }
-    if profile.settings.bridge.is_none() {
+    if profile.interpreter().is_none() {
         case.ensure_model()?;
     }
     match sent {
@@ -206,6 +211,7 @@ pub(crate) async fn run_skill(
     context: Context,
     limits: &Limits,
 ) -> Result<Value> {
+    served.skill.ready().await?;
     let mut replies = std::pin::pin!(replies(served, request, context));
     if !served.skill.streams {
         return replies.next().await.unwrap_or_else(|| Err(failed(served, &"it gave no reply")));
@@ -220,13 +226,15 @@ pub(crate) async fn run_skill(
 }
 
 /// Every failure becomes `skill_failed`: other codes would tell the caller that nothing ran.
-fn replies(
-    served: &ServedSkill,
+pub(super) fn replies(
+    served: impl Deref<Target = ServedSkill> + Clone,
     request: Value,
     context: Context,
 ) -> impl stream::Stream<Item = Result<Value>> {
-    let started = stream::once(async move { served.skill.backend.call(request, context) }).flatten();
+    let running = served.clone();
+    let started = stream::once(async move { running.skill.backend.call(request, context) }).flatten();
     AssertUnwindSafe(started).catch_unwind().map(move |reply| {
+        let served = &*served;
         let reply =
             reply.map_err(|_| failed(served, &"it panicked"))?.map_err(|error| failed(served, &error))?;
         served.protocol.check_reply(&reply).map(|()| reply).map_err(|error| failed(served, &error.message()))

@@ -294,7 +294,8 @@ impl Pair<'_> {
         let card = fetch_card(&Session::connect(self.core, self.agent, self.to).await?, self.to).await?;
         let mut remote =
             Remote { peer: self.to, skills: Vec::new(), idempotent: Vec::new(), stale: false.into() };
-        for skill in &card.skills {
+        for skill in card.skills.iter().filter(|skill| !skill.name.starts_with(crate::bridge::TUNNEL_PREFIX))
+        {
             let interface = interface_of(skill)?;
             let hash = interface.render().map_err(documents::invalid)?.hash();
             remote.idempotent.extend(skill.idempotent.then(|| skill.name.clone()));

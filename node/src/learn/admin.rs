@@ -6,6 +6,7 @@ use keryx_meta_protocol::{
     Routine, Script,
     learn::{Learned, Lesson, Origin, State},
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -24,7 +25,7 @@ use crate::{
 const SHORTEST_ID: usize = 6;
 
 /// What an agent has learned about one Protocol Document, and what that has saved.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Learning {
     /// The document's hash.
@@ -55,7 +56,7 @@ pub struct Learning {
 }
 
 /// A learned routine.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct RoutineInfo {
     /// It changes with the source.
@@ -64,7 +65,7 @@ pub struct RoutineInfo {
     pub origin: Origin,
     /// Whether it answers.
     pub state: State,
-    /// Why it was retired.
+    /// Why it was retired, or for a pinned or disabled one, why it would have been.
     pub reason: Option<String>,
     /// Whether only the operator may take it away.
     pub pinned: bool,
@@ -79,7 +80,7 @@ pub struct RoutineInfo {
 }
 
 /// What the operator can do with a routine.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case", tag = "action", content = "source")]
 #[non_exhaustive]
 pub enum Control {
@@ -169,6 +170,15 @@ impl Agent {
 }
 
 fn apply(lesson: &mut Lesson, control: Control, chosen: impl Fn(&Learned) -> bool) -> Result<()> {
+    // What a disabled routine was verified against may have changed meanwhile.
+    let is_outdated = |learned: &Learned| learned.state == State::Disabled && !learned.pinned && learned.failure.is_some();
+    let outdated = lesson.routines.iter_mut().find(|learned| chosen(learned) && is_outdated(learned));
+    if let Some(learned) = outdated.filter(|_| control == Control::Approve) {
+        learned.state = State::Active;
+        let (reason, routine) = (learned.failure.clone().unwrap_or_default(), learned.routine.clone());
+        lesson.retire(&reason, |learned| learned.routine == routine);
+        return Ok(());
+    }
     let change: fn(&mut Learned) = match control {
         Control::Approve => |learned| learned.state = State::Active,
         Control::Disable => |learned| learned.state = State::Disabled,
@@ -211,7 +221,7 @@ fn describe(subject: &Hash, lesson: &Lesson, tally: Tally) -> Result<Learning> {
             id: learned.id(subject),
             origin: learned.origin,
             state: learned.state,
-            reason: reason.cloned(),
+            reason: reason.or(learned.failure.as_ref()).cloned(),
             pinned: learned.pinned,
             shared: learned.shared.is_some() || learned.origin == Origin::Operator,
             created: learned.created,

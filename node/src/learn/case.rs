@@ -189,14 +189,14 @@ impl Case {
 impl Kit {
     pub(crate) fn skills(&self) -> Vec<Interface> {
         match self {
-            Self::Own(profile) => profile.skills.values().map(|served| served.interface_as_tool()).collect(),
+            Self::Own(profile) => profile.tools().map(|(_, served)| served.interface_as_tool()).collect(),
             Self::Remote(remote) => remote.skills.iter().map(|(interface, ..)| interface.clone()).collect(),
         }
     }
 
     pub(crate) fn names(&self) -> Vec<&str> {
         match self {
-            Self::Own(profile) => profile.skills.keys().map(String::as_str).collect(),
+            Self::Own(profile) => profile.tools().map(|(name, _)| name.as_str()).collect(),
             Self::Remote(remote) => {
                 remote.skills.iter().map(|(interface, ..)| interface.name.as_str()).collect()
             }

@@ -30,7 +30,7 @@ pub(super) fn start(case: &Case, protocol: &Arc<Protocol>, routine: Routine, exc
     case.agent.tasks.clone().spawn(async move {
         let mut drifted = true;
         for _ in 0..OPINIONS {
-            drifted = drifted && disagrees(&case, &protocol, &exchange).await;
+            drifted = drifted && agrees(&case, &protocol, &exchange).await == Some(false);
         }
         lessons::count(
             &case.core,
@@ -45,18 +45,14 @@ pub(super) fn start(case: &Case, protocol: &Arc<Protocol>, routine: Routine, exc
     });
 }
 
-/// A model that fails has no opinion.
-async fn disagrees(case: &Case, protocol: &Arc<Protocol>, exchange: &Exchange) -> bool {
-    let Ok(mut conversation) =
-        Conversation::under(case, protocol, &exchange.request, Journal::replaying(&exchange.steps))
-    else {
-        return false;
-    };
+/// Whether the model, given the same results, does the same. One that fails has no opinion.
+pub(super) async fn agrees(case: &Case, protocol: &Arc<Protocol>, exchange: &Exchange) -> Option<bool> {
+    let mut conversation = Conversation::under(case, protocol, &exchange.request, Journal::replaying(&exchange.steps)).ok()?;
     match dialogue::converse(case, &mut conversation).await {
-        _ if conversation.journal.has_strayed() => true,
-        Ok(Said::Reply(reply)) => exchange.reply().is_none_or(|ours| !same(ours, &reply)),
-        Ok(Said::Declined(_)) => true,
-        Ok(Said::Question(_)) | Err(_) => false,
+        _ if conversation.journal.has_strayed() => Some(false),
+        Ok(Said::Reply(reply)) => Some(exchange.reply().is_some_and(|ours| same(ours, &reply))),
+        Ok(Said::Declined(_)) => Some(false),
+        Ok(Said::Question(_)) | Err(_) => None,
     }
 }
 
@@ -70,9 +66,16 @@ pub(super) async fn retire(
     let (name, hash) = (case.agent.name.clone(), protocol.document.hash());
     let retire =
         lessons::edit(&case.core, &case.agent, case.subject(&protocol.document), move |_, lesson| {
-            if lesson.routines.iter().any(|learned| learned.routine == routine && !learned.pinned) {
-                tracing::warn!(agent = name, protocol = %hash, ?reason, "retired a routine");
-                lesson.retire(&reason, |learned| learned.routine == routine);
+            match lesson.routines.iter_mut().find(|learned| learned.routine == routine) {
+                Some(pinned) if pinned.pinned => {
+                    tracing::warn!(agent = name, protocol = %hash, ?reason, "a pinned routine failed");
+                    pinned.failure = Some(reason);
+                }
+                Some(_) => {
+                    tracing::warn!(agent = name, protocol = %hash, ?reason, "retired a routine");
+                    lesson.retire(&reason, |learned| learned.routine == routine);
+                }
+                None => {}
             }
             Ok(())
         });

@@ -8,7 +8,7 @@ use keryx_meta_protocol::{
 };
 use serde_json::{Value, json};
 
-use super::{Case, conversations::Conversation};
+use super::{Case, conversations::Conversation, journal::Entry};
 use crate::model::{Completion, Prompt, ToolCall, ToolUse, Turn};
 
 /// Replies that may be unusable before the model is given up on.
@@ -26,6 +26,10 @@ struct Dialogue<'a> {
     case: &'a Case,
     conversation: &'a mut Conversation,
     tool_use: ToolUse,
+    /// Whether a reply needs a skill to have run. Not every endpoint heeds [`ToolUse::Required`].
+    must: bool,
+    /// The journal's entries from before this round.
+    known_before: usize,
     /// The last skill that could not be reached or that failed, unless one has worked since.
     failure: Option<Error>,
 }
@@ -35,7 +39,7 @@ pub(super) async fn converse(case: &Case, conversation: &mut Conversation) -> Re
     // Left to itself, a model may make up the result of a booking.
     let must = typed && conversation.journal.entries.is_empty() && !case.kit.names().is_empty();
     let tool_use = if must { ToolUse::Required } else { ToolUse::Optional };
-    let mut dialogue = Dialogue { case, conversation, tool_use, failure: None };
+    let mut dialogue = Dialogue { case, known_before: conversation.journal.entries.len(), conversation, tool_use, must, failure: None };
     let said = match (dialogue.run().await, dialogue.failure.take()) {
         // A typed reply has no place to say that the work was not done.
         (Ok(Said::Reply(_) | Said::Declined(_)) | Err(_), Some(failure)) if typed => Err(failure),
@@ -109,6 +113,9 @@ impl Dialogue<'_> {
         match typed {
             _ if said.cut_off => Err("it was cut off (limits.model_reply_tokens, or the budget)".into()),
             _ if said.answer().is_empty() => Err("it is empty".into()),
+            _ if self.must && self.failure.is_none() && self.conversation.journal.entries.is_empty() => {
+                Err("no tool was called, so nothing has been done".into())
+            }
             None if self.conversation.protocol.is_none() => Ok(said.answer().into()),
             None => Ok(if said.answer().starts_with("```") { said.code() } else { said.answer() }.into()),
             Some((_, schema)) => {
@@ -150,15 +157,18 @@ impl Dialogue<'_> {
 
     async fn run_skill(&mut self, skill: &str, input: Value) -> Result<Value, String> {
         let (case, journal) = (self.case, &mut self.conversation.journal);
-        // What a routine did stands, even if the model would have done it differently.
-        let settled = |at: usize| at < journal.inherited && !case.kit.is_idempotent(skill);
-        let mut earlier = journal.entries.iter().enumerate().filter(|(_, entry)| entry.skill == skill);
-        let earlier = earlier
-            .find(|(at, entry)| settled(*at) || same(&entry.input, &input))
-            .map(|(_, entry)| entry.output.clone());
-        if let Some(output) = earlier {
+        let is_equal = |entry: &&Entry| entry.skill == skill && same(&entry.input, &input);
+        let earlier = match case.kit.is_idempotent(skill) {
+            // It may answer otherwise once anything else has happened.
+            true => journal.entries[self.known_before..].last().filter(is_equal),
+            // What a routine did stands, even if the model would have done it differently.
+            false => journal.entries.iter().find(is_equal).or_else(|| {
+                journal.entries.iter().rfind(|entry| entry.skill == skill && journal.spent.contains(&entry.skill))
+            }),
+        };
+        if let Some(entry) = earlier {
             self.tool_use = ToolUse::Closed;
-            return output.map_err(|error| error.message().into());
+            return entry.output.clone().map(|result| not_run_again(result, &entry.input)).map_err(|error| error.message().into());
         }
         if journal.entries.len() >= case.core.config.limits.routine_skill_calls as usize {
             self.tool_use = ToolUse::Closed;
@@ -181,6 +191,13 @@ impl Dialogue<'_> {
         }
         output.map_err(|error| error.message().into())
     }
+}
+
+/// The model must not take an earlier call's result for a new one's.
+fn not_run_again(result: Value, input: &Value) -> Value {
+    let mut shown = if result.is_object() { result } else { json!({"result": result}) };
+    shown["not_run_again"] = format!("Nothing ran now. This is the result of the earlier call, with {input}").into();
+    shown
 }
 
 /// A skill's result as the model sees it.

@@ -15,8 +15,8 @@ use crate::{agent::Protocol, call::Execution};
 #[derive(Clone, Default)]
 pub(crate) struct Journal {
     pub(super) entries: Vec<Entry>,
-    /// How many of the entries a routine made before the model took over.
-    pub(super) inherited: usize,
+    /// The skills that a routine ran, before the model took over, as often as a request needs them.
+    pub(super) spent: Vec<String>,
     /// In a replay, the recorded steps that have not been asked for yet.
     recorded: Option<Vec<Step>>,
     strayed: bool,
@@ -125,14 +125,19 @@ impl Journal {
             Routine::Mapping(mapping) => self.map(case, mapping, guard, request).await,
             Routine::Script(script) => Box::pin(self.script(case, script, guard, request)).await,
         };
-        self.inherited = self.entries.len();
-        match reply {
+        let ran = match reply {
             Ok(reply) => protocol
                 .check_reply(&reply)
                 .map_or_else(|error| Ran::Broke(error.about("the routine")), |()| Ran::Reply(reply)),
             Err(Ran::Failed(error)) => Ran::Failed(self.explain(case, error)),
             Err(ran) => ran,
+        };
+        if !matches!(ran, Ran::Reply(_)) {
+            let count = |skill: &String| self.entries.iter().filter(|entry| entry.skill == *skill).count();
+            let skills = self.entries.iter().map(|entry| entry.skill.clone());
+            self.spent = skills.filter(|skill| guard.is_none_or(|guard| count(skill) >= guard.calls_of(skill))).collect();
         }
+        ran
     }
 
     async fn guarded(
@@ -188,11 +193,13 @@ impl Journal {
                 .map_err(unable)?;
         // What the last call to a skill came to, if not to a result.
         let mut trouble = None;
+        // No recorded skill fails, so what a learned routine does about a failure was never verified.
+        let is_final = |ran: &Ran| matches!(ran, Ran::Deferred(_)) || (guard.is_some() && matches!(ran, Ran::Failed(_)));
         let error = loop {
             match report {
                 Report::Call(skill, input) => {
                     let result = match trouble.take() {
-                        Some(deferred @ Ran::Deferred(_)) => Err(deferred),
+                        Some(ran) if is_final(&ran) => Err(ran),
                         _ => self.guarded(case, guard, &skill, input).await,
                     };
                     let result = result.map_err(|ran| trouble.insert(ran).cause().to_owned());
@@ -201,7 +208,7 @@ impl Journal {
                 Report::Done(outcome) => {
                     execution.finish(&case.core);
                     match (outcome, trouble) {
-                        (_, Some(deferred @ Ran::Deferred(_))) => return Err(deferred),
+                        (_, Some(ran)) if is_final(&ran) => return Err(ran),
                         (Ok(reply), _) => return Ok(reply),
                         (Err(RoutineError::Skill(_)), Some(ran)) => return Err(ran),
                         (Err(error), _) => break error,

@@ -17,7 +17,7 @@ pub(crate) use case::{Case, Foreign, Kit, Remote};
 use conversations::{Conversation, ConversationId};
 use dialogue::Said;
 pub(crate) use journal::{Journal, Ran};
-use keryx_messaging::{Code, Result};
+use keryx_messaging::{Code, Error, Result};
 use keryx_meta_protocol::learn::{Exchange, Outcome};
 use lessons::Tally;
 use serde_json::Value;
@@ -111,8 +111,18 @@ pub(crate) async fn talk(
     text: String,
 ) -> Result<(Value, Notes)> {
     conversation.hear(case, text)?;
-    let said = dialogue::converse(case, &mut conversation).await?;
-    conclude(case, conversation, said, id)
+    match dialogue::converse(case, &mut conversation).await {
+        Ok(said) => conclude(case, conversation, said, id),
+        Err(error) => Err(failed_round(case, conversation, id, error)),
+    }
+}
+
+/// If the caller says the same again, what has run must not.
+fn failed_round(case: &Case, conversation: Conversation, id: Option<ConversationId>, error: Error) -> Error {
+    if id.is_some() && !conversation.journal.entries.is_empty() {
+        conversations::keep(case, id, Some(conversation), true);
+    }
+    error
 }
 
 /// Notes that both sides have settled on a peer's document, and offers it to the network.
@@ -175,7 +185,8 @@ fn conclude(
     let (reply, goes_on) = match said {
         Said::Declined(reason) => {
             let declined = Code::NotUnderstood.because(format_args!("the agent declined: {reason}"));
-            return Err(conversation.journal.explain(case, declined));
+            let error = conversation.journal.explain(case, declined);
+            return Err(failed_round(case, conversation, id, error));
         }
         Said::Question(question) => {
             let text = conversation.protocol.is_none().then(|| question.text.clone());

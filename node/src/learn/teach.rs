@@ -16,7 +16,7 @@ use keryx_meta_protocol::{
 use serde_json::Value;
 
 use super::{
-    Case, Journal, Kit, Ran,
+    Case, Journal, Kit, Ran, check,
     lessons::{self, Known, Tally},
     write,
 };
@@ -185,11 +185,15 @@ impl Pupil<'_> {
     async fn offer(&mut self, routine: Routine, shaped: bool) -> Result<bool> {
         let (case, is_mapping) = (self.case, matches!(routine, Routine::Mapping(_)));
         let serving = case.kit.peer().is_none();
-        if serving {
+        // A constant may follow from the request, as a country does from three of its cities.
+        if serving || matches!(&routine, Routine::Mapping(mapping) if mapping.passes_a_constant()) {
             self.make_examples().await?;
         }
         let (recorded, examples) = self.try_out(&routine).await;
         let Some(guard) = self.guard(&routine, &recorded, &examples) else { return Ok(false) };
+        if self.is_refuted(&routine, &guard).await? {
+            return Ok(false);
+        }
         let shared = Guard::fit(self.fit(&routine, &examples.right, &[])).filter(|guard| {
             serving
                 && examples.right.len() >= VOUCHING
@@ -218,6 +222,21 @@ impl Pupil<'_> {
         })
         .await
         .map(|()| true)
+    }
+
+    /// Whether the guard lets in an example that the routine gets wrong, and that the model stands by
+    /// when it really answers it. Then the example is no slip, and others like it would go wrong too.
+    async fn is_refuted(&self, routine: &Routine, guard: &Guard) -> Result<bool> {
+        let examples = trial(self.case, self.protocol, routine, self.examples.iter().flatten().collect()).await;
+        let mut wrong = examples.wrong.iter().map(|(example, _)| *example);
+        let Some(example) = wrong.find(|example| example.reply().is_some() && guard.has_the_shape(&example.request)) else {
+            return Ok(false);
+        };
+        if self.known.lesson.confirmed.contains(&example.request) {
+            return Ok(true);
+        }
+        let (confirmed, request) = (check::agrees(self.case, self.protocol, example).await == Some(true), example.request.clone());
+        self.change(move |_, lesson| lesson.confirmed.extend(confirmed.then_some(request))).await.map(|()| confirmed)
     }
 
     /// On the caller's exchanges, and on the examples.

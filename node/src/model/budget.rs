@@ -5,6 +5,7 @@ use std::collections::HashMap;
 
 use keryx_identity::{Did, Timestamp};
 use keryx_messaging::{Code, Result, store::Read};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Prompt;
@@ -15,7 +16,7 @@ const SHORTEST_REPLY: u64 = 64;
 const DAY_MILLIS: u64 = 24 * 60 * 60 * 1000;
 
 /// A node's model, and its use today (UTC).
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ModelStatus {
     /// Its name.

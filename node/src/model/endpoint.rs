@@ -4,7 +4,7 @@ use std::{
     fmt,
     net::IpAddr,
     sync::atomic::{AtomicBool, Ordering},
-    time::{Duration, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
 use futures::future::BoxFuture;
@@ -81,7 +81,7 @@ impl Endpoint {
     }
 
     async fn ask(&self, prompt: &Prompt) -> Result<Completion> {
-        let (mut dialect, mut retries) = (*self.dialect.lock(), 0);
+        let (mut dialect, mut retries, started) = (*self.dialect.lock(), 0, Instant::now());
         loop {
             let sent =
                 self.authorised(self.http.post(self.url.clone())).json(&dialect.encode(&self.name, prompt));
@@ -120,7 +120,8 @@ impl Endpoint {
                 Err(_) => Code::Overloaded.because(complaint),
             };
             let pause = pause.unwrap_or(FIRST_PAUSE * 2u32.pow(retries));
-            if !error.retry() || retries == RETRIES || pause > LONGEST_PAUSE {
+            let left = prompt.patience.map_or(Duration::MAX, |patience| patience.saturating_sub(started.elapsed()));
+            if !error.retry() || retries == RETRIES || pause > LONGEST_PAUSE.min(left) {
                 return Err(error);
             }
             retries += 1;

@@ -96,6 +96,7 @@ pub(crate) async fn complete(
     let _turn = models.turns.acquire().await;
     let mut charge = budget::Charge::reserve(core, payer, &mut prompt)?;
     let patience = Duration::from_secs(limits.model_timeout_secs);
+    prompt.patience = Some(patience);
     let late = |_| {
         Code::Timeout
             .because(format_args!("it did not answer within {patience:?} (limits.model_timeout_secs)"))

@@ -82,7 +82,7 @@ async fn choose(case: &Case, profile: &Profile, table: &Document, negotiation: &
     if let Some(successor) = profile.successor(&hash) {
         return Ok(revise(&successor.document));
     }
-    let served = profile.routine(&hash).is_ok() || profile.settings.bridge.is_some();
+    let served = profile.routine(&hash).is_ok() || profile.interpreter().is_some();
     if served || core.config.model.is_none() {
         return Ok(serve_typed(
             table,
@@ -99,19 +99,26 @@ async fn choose(case: &Case, profile: &Profile, table: &Document, negotiation: &
     let evidence = lessons::evidence(core, &case.agent, hash, caller).await?;
     let replies: Vec<&Exchange> =
         evidence.exchanges.iter().filter(|exchange| exchange.reply().is_some()).collect();
-    if replies.is_empty() {
-        let known: Vec<Document> = known.into_iter().map(|(protocol, _)| protocol.document.clone()).collect();
+    let ask_model = async |known: &[Document]| {
         let skills = Toolbox::shortlist(&case.kit.skills(), table.text());
-        let prompt = profile.brief().negotiation(protocol.subject(), &skills, &known, negotiation.remarks());
-        return Ok(prompts::read_move(&case.complete(prompt).await?, table, &known));
-    }
-    // Equal schemas do not make equal tasks; doing what the model did for this caller does.
+        let prompt = profile.brief().negotiation(protocol.subject(), &skills, known, negotiation.remarks());
+        Result::<_>::Ok(prompts::read_move(&case.complete(prompt).await?, table, known))
+    };
+    let mut fitting = Vec::new();
     for (other, routine) in known {
         if learn::reproduces_all(case, &other, &routine, &replies).await {
-            return Ok(revise(&other.document));
+            fitting.push(other.document.clone());
         }
     }
-    Ok(ratify)
+    if replies.is_empty() {
+        return ask_model(&fitting).await;
+    }
+    if fitting.is_empty() {
+        return Ok(ratify);
+    }
+    // Neither equal schemas nor equal answers so far make equal tasks: one night costs what a stay of one does.
+    let adopts = |chosen: &Move| fitting.iter().any(|other| *chosen == revise(other));
+    Ok(ask_model(&fitting).await.ok().filter(adopts).unwrap_or(ratify))
 }
 
 /// The documents with these very schemas that a routine serves to every caller.

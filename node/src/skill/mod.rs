@@ -7,6 +7,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use futures::{
     Stream, StreamExt,
+    future::BoxFuture,
     stream::{self, BoxStream},
 };
 use keryx_identity::Did;
@@ -23,6 +24,12 @@ pub trait Backend: Send + Sync + 'static {
     /// [streams](Skill::streams). The stream is polled only as fast as the caller reads, and is
     /// dropped at the deadline or when the caller gives up.
     fn call(&self, request: Value, context: Context) -> BoxStream<'static, Result<Value, SkillError>>;
+
+    /// For a back end that can be away, a short wait until it can take a call. If that fails, a live
+    /// call is `unreachable` and a durable one waits.
+    fn ready(&self) -> Option<BoxFuture<'_, Result<(), SkillError>>> {
+        None
+    }
 }
 
 /// What a skill knows about the call that it serves.
@@ -112,6 +119,19 @@ impl Skill {
     pub fn streams(mut self, streams: bool) -> Self {
         self.streams = streams;
         self
+    }
+
+    /// Checks its name and its schemas, as serving it does.
+    pub fn check(&self) -> crate::Result<()> {
+        crate::agent::ServedSkill::new(self.clone()).map(drop)
+    }
+
+    pub(crate) async fn ready(&self) -> crate::Result<()> {
+        let Some(ready) = self.backend.ready() else { return Ok(()) };
+        let name = &self.interface.name;
+        ready.await.map_err(|cause| {
+            crate::Code::Unreachable.because(format_args!("the skill {name} cannot run now: {cause}"))
+        })
     }
 }
 

@@ -29,7 +29,7 @@ use super::{Backend, Context, SkillError};
 use crate::core::Core;
 
 /// All that a program inherits unless its file names more, so that the node's secrets stay with it.
-pub(crate) const INHERITED: [&str; 9] =
+pub const INHERITED: [&str; 9] =
     ["PATH", "HOME", "USER", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR", "VIRTUAL_ENV"];
 const STDERR_KEPT: usize = 2048;
 /// After the program has ended, what it started may hold its pipes open. They are read this long.
@@ -86,7 +86,8 @@ impl Program {
     }
 }
 
-pub(crate) fn locate(name: &str, folder: &Path) -> Option<PathBuf> {
+/// Finds a program on the `PATH` or in `folder`.
+pub fn locate(name: &str, folder: &Path) -> Option<PathBuf> {
     let path = std::env::var_os("PATH").filter(|_| !name.contains('/')).unwrap_or_default();
     let executable = |file: &PathBuf| {
         file.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)

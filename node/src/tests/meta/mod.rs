@@ -1,5 +1,6 @@
 //! The meta-protocol, with a scripted model behind a real HTTP endpoint.
 
+mod effects;
 mod learning;
 mod misbehaving;
 mod models;

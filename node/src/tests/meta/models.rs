@@ -105,6 +105,10 @@ async fn failures_that_may_pass_are_retried_and_the_others_are_named() {
         assert_eq!(bob.runs.lock().len(), 0);
     }
 
+    let limits = Limits { model_timeout_secs: 20, ..Limits::default() };
+    let bob = Server::with(in_turn(vec![busy("Retry-After: 25\r\n")]), |node| node.limits(limits)).await;
+    assert_fails(bob.ask(bob.did(), "Hi").await, Code::RateLimited, "rate limit");
+
     let bob = Server::new(|_| refusal(401, "Incorrect key sk-secret for acme")).await;
     assert!(!bob.ask(bob.did(), "Hi").await.unwrap_err().message().contains("acme"));
     let status = bob.node.status().await.unwrap();

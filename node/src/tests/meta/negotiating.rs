@@ -31,27 +31,30 @@ async fn concurrent_calls_share_one_negotiation() {
 }
 
 #[tokio::test]
-async fn a_known_document_is_chosen_by_schema_and_by_what_the_model_did_without_asking_it() {
-    let bob = Server::new(|asked| match asked.results().pop() {
-        None => Says::Call("withdraw", asked.request()),
-        Some(result) => Says::Text(result.to_string()),
+async fn a_known_document_is_shortlisted_by_schema_and_exchanges_and_adopted_only_if_the_model_agrees() {
+    let bob = Server::new(|asked| match (asked.purpose(), asked.results().pop()) {
+        (Purpose::Negotiation, _) if asked.said()[0].contains("Take money out") => played("adopt", "0"),
+        (Purpose::Negotiation, _) => played("ratify", ""),
+        (_, None) => Says::Call("withdraw", asked.request()),
+        (_, Some(result)) => Says::Text(result.to_string()),
     })
     .await;
     let (input, output) = (object(&[("amount", "integer")]), object(&[("done", "boolean")]));
     for name in ["deposit", "withdraw"] {
-        bob.serve(
-            Skill::new(name, name, async |_, _| Ok(json!({"done": true})))
-                .input(input.clone())
-                .output(output.clone()),
-        )
-        .await
-        .unwrap();
+        let skill = Skill::new(name, name, async |_, _| Ok(json!({"done": true})));
+        bob.serve(skill.input(input.clone()).output(output.clone())).await.unwrap();
     }
-    let (alice, task) = (Member::joining(&bob).await, Task::new("Take money out", input, output).unwrap());
-    alice.call_task(bob.did(), &task, json!({"amount": 5})).await.unwrap();
-    let second = alice.call_task(bob.did(), &task, json!({"amount": 6})).await.unwrap();
-    assert_eq!((letter(&second), bob.model.asked().len()), ('r', 2));
-    assert_eq!(alice.node.protocol(second.protocol.unwrap(), None).await.unwrap().name(), "withdraw");
+    let alice = Member::joining(&bob).await;
+    for (description, expected) in [("Take money out", ('r', "withdraw")), ("Take out the square of it", ('m', "task"))] {
+        let task = Task::new(description, input.clone(), output.clone()).unwrap();
+        alice.call_task(bob.did(), &task, json!({"amount": 1})).await.unwrap();
+        let second = alice.call_task(bob.did(), &task, json!({"amount": 6})).await.unwrap();
+        let document = alice.node.protocol(second.protocol.unwrap(), None).await.unwrap();
+        assert_eq!((letter(&second), document.name()), expected);
+    }
+    let offered = bob.model.asked().into_iter().filter(|asked| asked.purpose() == Purpose::Negotiation);
+    let offered: Vec<_> = offered.map(|asked| serde_json::from_str::<Value>(asked.said()[0]).unwrap()["known"].clone()).collect();
+    assert_eq!(offered, [json!(["withdraw"]), json!(["withdraw"])]);
 }
 
 #[tokio::test]

@@ -1,22 +1,28 @@
 //! The local API's JSON, apart from the node's own types.
 
+mod agents;
+mod serving;
+
+pub use agents::*;
 use data_encoding::{BASE64, HEXLOWER};
 use keryx_node::{
     ConversationId, Did, Document, Error, Hash, Incoming, Limits, MessageId, Path, Sent, State, Timestamp,
-    Who, support::parse_json,
+    support::parse_json,
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
+pub use serving::*;
 
 /// The body of every failure.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Failed {
     /// Its code, its sentence, and whether to retry.
     pub error: Error,
 }
 
 /// A node's status, with its gateway's addresses.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
     /// The node's own account.
     #[serde(flatten)]
@@ -27,39 +33,8 @@ pub struct Status {
     pub public: Option<String>,
 }
 
-/// Makes an agent, or changes one.
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct AgentSettings {
-    /// The name of a new agent.
-    pub name: String,
-    /// What it is for.
-    pub description: Option<String>,
-    /// The absolute path of its skills file.
-    pub skills_file: Option<String>,
-    /// What its model must and must not do.
-    pub rules: Option<String>,
-    /// The URL of the Agora server that it stands for.
-    pub agora: Option<String>,
-    /// Whom to allow.
-    pub allow: Vec<Who>,
-    /// Whom to deny.
-    pub deny: Vec<Who>,
-    /// Whose rules to drop.
-    pub forget: Vec<Who>,
-}
-
-/// An agent that was removed or exported.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Removed {
-    /// The name it had.
-    pub name: String,
-    /// The address it had.
-    pub did: Did,
-}
-
 /// A call: to a skill by name, under a Protocol Document, or with a task.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CallRequest {
     /// The agent to call.
@@ -70,14 +45,19 @@ pub struct CallRequest {
     pub protocol: Option<Hash>,
     /// Any JSON; a string under a prose-only document.
     pub request: Box<RawValue>,
+    /// Gives a stream's replies as one array, in one line.
+    #[serde(default)]
+    pub collect: bool,
     /// What the caller wants, in its own shape.
     pub task: Option<TaskSpec>,
     /// The conversation that it is the next round of.
     pub conversation: Option<ConversationId>,
+    /// The id of the call that this agent's program is serving. It then shares its deadline and hops.
+    pub within: Option<String>,
 }
 
 /// A task, as its file has it.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TaskSpec {
     /// Its name; the default is `task`.
@@ -91,7 +71,7 @@ pub struct TaskSpec {
 }
 
 /// A request in natural language, or the answer to a question.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AskRequest {
     /// The agent to ask.
@@ -100,10 +80,12 @@ pub struct AskRequest {
     pub text: String,
     /// The conversation that it is the next round of.
     pub conversation: Option<ConversationId>,
+    /// The id of the call that this agent's program is serving. It then shares its deadline and hops.
+    pub within: Option<String>,
 }
 
 /// Negotiates a task's document now.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NegotiateRequest {
     /// The agent to negotiate with.
@@ -113,7 +95,7 @@ pub struct NegotiateRequest {
 }
 
 /// Messages for one recipient, queued in order, all or none.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SendRequest {
     /// Their recipient.
@@ -123,7 +105,7 @@ pub struct SendRequest {
 }
 
 /// A message's bytes.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Body {
     /// As text, if they are.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -143,7 +125,7 @@ impl From<Vec<u8>> for Body {
 }
 
 /// A message to queue.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Outgoing {
     /// Its bytes.
@@ -164,7 +146,7 @@ pub struct Outgoing {
 }
 
 /// Waits for messages to reach a state.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct WaitRequest {
     /// The messages.
@@ -174,7 +156,7 @@ pub struct WaitRequest {
 }
 
 /// A message at the end of a wait.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Waited {
     /// Where it stands.
     #[serde(flatten)]
@@ -185,7 +167,7 @@ pub struct Waited {
 }
 
 /// Messages to acknowledge.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Acknowledge {
     /// Their ids.
@@ -193,7 +175,7 @@ pub struct Acknowledge {
 }
 
 /// A message in an inbox.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Received {
     /// Its id.
     pub id: MessageId,
@@ -225,7 +207,7 @@ pub struct Received {
 }
 
 /// A received file.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct File {
     /// Where it is on the node's machine.
     pub file: String,
@@ -236,7 +218,7 @@ pub struct File {
 }
 
 /// An archive on the node's machine, to write or to read.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Archive {
     /// Its absolute path.
@@ -283,7 +265,7 @@ impl Received {
 }
 
 /// A Protocol Document for an agent to serve.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewProtocol {
     /// Its exact text.
@@ -293,7 +275,7 @@ pub struct NewProtocol {
 }
 
 /// A Protocol Document.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Protocol {
     /// Its name on the network.
     pub sha256: Hash,
@@ -325,3 +307,7 @@ impl From<&Document> for Protocol {
         }
     }
 }
+
+/// An answer that has nothing to say.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Done {}

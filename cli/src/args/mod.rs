@@ -1,7 +1,10 @@
 //! The command line. DIDs and hashes stay text here, so that their errors take the usual form.
 
+mod agent;
+
 use std::path::PathBuf;
 
+pub(crate) use agent::{AgentArgs, AgentCommand, ConnectArgs, RuleArgs, Start, TokenCommand};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use keryx_node::State;
 
@@ -47,9 +50,34 @@ pub(crate) enum Command {
     Run(Box<Settings>),
     /// Show the running node's addresses, peers and agents
     Status,
+    /// Stop the running node
+    Stop,
     /// Make, change and list this node's agents
     #[command(subcommand)]
     Agent(AgentCommand),
+    /// Make and change agents so that they match a file
+    Apply {
+        /// TOML with an [[agent]] table for each
+        file: PathBuf,
+        /// Only say what would change
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Make, list and revoke tokens for the local API that act as one agent
+    #[command(subcommand)]
+    Token(TokenCommand),
+    /// Get a local MCP or A2A endpoint that stands for another agent
+    Connect(ConnectArgs),
+    /// List the endpoints that `connect` has made
+    Connections,
+    /// Revoke an agent's endpoints, and forget its tools
+    Disconnect { did: String },
+    /// Be an MCP server on standard input and output: another agent's, or with the network's own tools
+    Mcp {
+        did: Option<String>,
+        #[command(flatten)]
+        start: Start,
+    },
     /// Print an agent's W3C DID document
     Resolve { did: String },
     /// Print an agent's card: its skills and their schemas
@@ -116,70 +144,6 @@ pub(crate) enum Command {
         #[arg(long, hide = true)]
         count_words: bool,
     },
-}
-
-#[derive(Subcommand)]
-pub(crate) enum AgentCommand {
-    /// Make an agent with a new DID
-    Add(AgentArgs),
-    /// Change an agent's description or skills file, or read that file again
-    Update(AgentArgs),
-    /// Let a DID, or anyone, call the agent and send it messages
-    Allow(RuleArgs),
-    /// Shut a DID, or anyone, out; deny beats allow
-    Deny(RuleArgs),
-    /// Drop the allow or deny rule for a DID, or for anyone
-    Forget(RuleArgs),
-    /// List this node's agents
-    List,
-    /// Show an agent's skills and rules
-    Show { name: Option<String> },
-    /// Start new decryption keys, so that a stolen backup opens no later traffic
-    Rekey { name: Option<String> },
-    /// Stop serving an agent, and write it to a file with its keys and mail
-    Export { name: String, file: PathBuf },
-    /// Become the home of an exported agent
-    Import {
-        file: PathBuf,
-        /// Another name for it on this node
-        #[arg(long)]
-        name: Option<String>,
-    },
-    /// Delete an agent and its key from this node
-    Remove {
-        name: String,
-        /// Also discard its unacknowledged and undelivered messages
-        #[arg(long)]
-        force: bool,
-    },
-}
-
-#[derive(Args)]
-pub(crate) struct AgentArgs {
-    pub(crate) name: String,
-    /// A DID, or anyone. Until someone is allowed, the agent answers nobody
-    #[arg(long, value_name = "WHO")]
-    pub(crate) allow: Vec<String>,
-    /// A TOML file of programs to serve as skills
-    #[arg(long, value_name = "FILE")]
-    pub(crate) skills: Option<PathBuf>,
-    /// What the agent is for
-    #[arg(long, value_name = "TEXT")]
-    pub(crate) description: Option<String>,
-    /// What its model must and must not do; routines are written from this too
-    #[arg(long, value_name = "TEXT")]
-    pub(crate) rules: Option<String>,
-    /// Stand for the Agora server at this URL
-    #[arg(long, value_name = "URL", conflicts_with = "skills")]
-    pub(crate) agora: Option<String>,
-}
-
-#[derive(Args)]
-pub(crate) struct RuleArgs {
-    pub(crate) name: String,
-    /// A DID, or anyone
-    #[arg(required = true)]
-    pub(crate) who: Vec<String>,
 }
 
 #[derive(Args)]

@@ -1,0 +1,138 @@
+//! The arguments that set agents up, and those that let other programs in.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+
+use super::seconds;
+
+#[derive(Subcommand)]
+pub(crate) enum AgentCommand {
+    /// Make an agent with a new DID
+    Add(AgentArgs),
+    /// Change an agent's settings, and read its skills file again
+    Update(AgentArgs),
+    /// Let a DID, or anyone, call the agent and send it messages
+    Allow(RuleArgs),
+    /// Shut a DID, or anyone, out; deny beats allow
+    Deny(RuleArgs),
+    /// Drop the allow or deny rule for a DID, or for anyone
+    Forget(RuleArgs),
+    /// List this node's agents
+    List,
+    /// Show an agent's skills and rules
+    Show { name: Option<String> },
+    /// Start new decryption keys, so that a stolen backup opens no later traffic
+    Rekey { name: Option<String> },
+    /// Stop serving an agent, and write it to a file with its keys and mail
+    Export { name: String, file: PathBuf },
+    /// Become the home of an exported agent
+    Import {
+        file: PathBuf,
+        /// Another name for it on this node
+        #[arg(long)]
+        name: Option<String>,
+    },
+    /// Delete an agent and its key from this node
+    Remove {
+        name: String,
+        /// Also discard its unacknowledged and undelivered messages
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct AgentArgs {
+    pub(crate) name: String,
+    /// A DID, or anyone. Until someone is allowed, the agent answers nobody
+    #[arg(long, value_name = "WHO")]
+    pub(crate) allow: Vec<String>,
+    /// A TOML file of programs to serve as skills
+    #[arg(long, value_name = "FILE", group = "source")]
+    pub(crate) skills: Option<PathBuf>,
+    /// What the agent is for
+    #[arg(long, value_name = "TEXT")]
+    pub(crate) description: Option<String>,
+    /// What its model must and must not do; routines are written from this too
+    #[arg(long, value_name = "TEXT")]
+    pub(crate) rules: Option<String>,
+    /// Stand for an MCP server: its URL, or its command line in quotes
+    #[arg(long, value_name = "CMD_OR_URL", group = "source")]
+    pub(crate) mcp: Option<String>,
+    /// Stand for the A2A server at this URL
+    #[arg(long, value_name = "URL", group = "source")]
+    pub(crate) a2a: Option<String>,
+    /// Stand for the Agora server at this URL
+    #[arg(long, value_name = "URL", group = "source")]
+    pub(crate) agora: Option<String>,
+    /// Expose only these MCP tools
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    pub(crate) tools: Option<Vec<String>>,
+    /// A variable for an MCP command; NAME alone takes its value from here
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    pub(crate) env: Vec<String>,
+    /// A header for a server's URL; ${NAME} in it is replaced by that variable
+    #[arg(long, value_name = "NAME: VALUE")]
+    pub(crate) header: Vec<String>,
+    /// How long the server may stay silent [default: 300]
+    #[arg(long, value_name = "SECS", value_parser = seconds)]
+    pub(crate) backend_timeout: Option<f64>,
+    /// Pass a repeated A2A messageId on to the server again
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    pub(crate) rerun_repeats: Option<bool>,
+    /// Take the server's tools, or its card, as they are now
+    #[arg(long)]
+    pub(crate) accept: bool,
+    /// Stand for no server or program any more
+    #[arg(long, conflicts_with_all = ["mcp", "a2a", "agora"])]
+    pub(crate) detach: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct RuleArgs {
+    pub(crate) name: String,
+    /// A DID, or anyone
+    #[arg(required = true)]
+    pub(crate) who: Vec<String>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum TokenCommand {
+    /// Make a token that acts only as the --as agent; it is shown once
+    Add {
+        /// A note on whom it is for
+        label: Option<String>,
+    },
+    /// List the --as agent's tokens
+    List,
+    /// Revoke a token, and end what is running under it
+    Remove { id: String },
+}
+
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("kind").required(true))]
+pub(crate) struct ConnectArgs {
+    pub(crate) did: String,
+    /// As an MCP server
+    #[arg(long, group = "kind")]
+    pub(crate) mcp: bool,
+    /// As an A2A server
+    #[arg(long, group = "kind")]
+    pub(crate) a2a: bool,
+    /// Also offer it to other machines, on the --public address and behind a token
+    #[arg(long)]
+    pub(crate) share: bool,
+    /// Take the agent's tools as they are now
+    #[arg(long, conflicts_with = "a2a")]
+    pub(crate) accept: bool,
+    #[command(flatten)]
+    pub(crate) start: Start,
+}
+
+#[derive(Args, Clone)]
+pub(crate) struct Start {
+    /// If no node runs, the one that is started enters the network through this peer
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) join: Vec<String>,
+}

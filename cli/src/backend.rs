@@ -1,0 +1,38 @@
+//! What only the command's own environment can tell about a back end: its program, and its secrets.
+
+use std::path::Path;
+
+use keryx_node::{Code, Result, support};
+
+/// An MCP server's URL as it is, or its command with the program's whole path, as the node's `PATH`
+/// may be another. The node reports what is wrong with either.
+pub(crate) fn source(given: &str, folder: &Path) -> String {
+    let located = || {
+        let mut words = shlex::split(given)?;
+        let program = words.first_mut()?;
+        *program =
+            support::locate(program, folder)?.components().collect::<std::path::PathBuf>().to_str()?.into();
+        shlex::try_join(words.iter().map(String::as_str)).ok()
+    };
+    located().unwrap_or_else(|| given.into())
+}
+
+/// Replaces each `${NAME}`, so that a secret need stand in no file and on no command line. `$${` is `${`.
+pub(crate) fn expand(mut text: &str) -> Result<String> {
+    let mut expanded = String::new();
+    while let Some((before, after)) = text.split_once("${") {
+        if let Some(before) = before.strip_suffix('$') {
+            (expanded, text) = (expanded + before + "${", after);
+            continue;
+        }
+        let (name, rest) =
+            after.split_once('}').ok_or_else(|| Code::InvalidInput.because("a `${` has no `}`"))?;
+        (expanded, text) = (expanded + before + &variable(name)?, rest);
+    }
+    Ok(expanded + text)
+}
+
+pub(crate) fn variable(name: &str) -> Result<String> {
+    std::env::var(name)
+        .map_err(|_| Code::InvalidInput.because(format_args!("the variable {name:?} is not set")))
+}

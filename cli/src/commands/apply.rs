@@ -1,0 +1,121 @@
+//! `keryx apply`.
+
+use std::{collections::BTreeMap, path::Path};
+
+use keryx_gateway::api::{AgentSettings, Applied, Apply};
+use keryx_node::{Code, Result, support};
+use serde::Deserialize;
+
+use super::Invocation;
+use crate::{backend, input::absolute, output::Outcome, settings::one_or_many};
+
+const VERSION: u32 = 1;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    version: Option<u32>,
+    #[serde(default)]
+    agent: Vec<Declared>,
+}
+
+/// The keys are the flags of `agent add`.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+struct Declared {
+    name: String,
+    description: Option<String>,
+    rules: Option<String>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    allow: Vec<String>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    deny: Vec<String>,
+    skills: Option<String>,
+    mcp: Option<Source>,
+    a2a: Option<String>,
+    agora: Option<String>,
+    tools: Option<Vec<String>>,
+    #[serde(default)]
+    env: BTreeMap<String, String>,
+    #[serde(default, alias = "header")]
+    headers: BTreeMap<String, String>,
+    #[serde(alias = "backend_timeout")]
+    backend_timeout: Option<f64>,
+    #[serde(alias = "rerun_repeats")]
+    rerun_repeats: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a URL, a command line, or a list of a program and its arguments")]
+enum Source {
+    Line(String),
+    Words(Vec<String>),
+}
+
+pub(super) async fn run(it: &Invocation, path: &Path, dry_run: bool) -> Outcome {
+    let file: File = support::parse_toml(&support::read(path)?, path)?;
+    let invalid = |cause: &str| Code::InvalidInput.because(format_args!("{}: {cause}", path.display()));
+    if file.version.is_some_and(|version| version != VERSION) {
+        return Err(invalid("this keryx reads only `version = 1`").into());
+    }
+    if file.agent.is_empty() {
+        return Err(invalid("it declares no agent; start each with [[agent]]").into());
+    }
+    let whole = absolute(path)?;
+    let folder = Path::new(&whole).parent().unwrap_or(Path::new("/"));
+    let settings = |agent: Declared| {
+        let about = format!("{}: the agent {:?}", path.display(), agent.name);
+        agent.settings(folder).map_err(|error| error.about(about))
+    };
+    let asked = Apply { agents: file.agent.into_iter().map(settings).collect::<Result<_>>()?, dry_run };
+    it.print_all(it.client()?.post(&["apply"], &asked), "", line).await?;
+    if dry_run {
+        it.output.note("This was a dry run: nothing has changed, and no server was started or asked.");
+    }
+    Ok(())
+}
+
+fn line(applied: &Applied) -> String {
+    let did = applied.did.map_or_else(String::new, |did| format!("  {did}"));
+    let changes = if applied.action == "updated" {
+        format!("  ({})", applied.changes.join(", "))
+    } else {
+        String::new()
+    };
+    format!("{:<10}{}{did}{changes}", applied.action, applied.name)
+}
+
+impl Declared {
+    fn settings(self, folder: &Path) -> Result<AgentSettings> {
+        let who = |names: Vec<String>| names.iter().map(|name| name.parse()).collect::<Result<_>>();
+        let expand = |values: BTreeMap<String, String>| {
+            values
+                .into_iter()
+                .map(|(name, value)| Ok((name, backend::expand(&value)?)))
+                .collect::<Result<_>>()
+        };
+        let mcp = self.mcp.map(|source| match source {
+            Source::Line(line) => Ok(line),
+            Source::Words(words) => shlex::try_join(words.iter().map(String::as_str))
+                .map_err(|error| Code::InvalidInput.because(error)),
+        });
+        Ok(AgentSettings {
+            allow: who(self.allow)?,
+            deny: who(self.deny)?,
+            skills_file: self.skills.map(|file| absolute(&folder.join(file))).transpose()?,
+            mcp: mcp.transpose()?.map(|source| backend::source(&source, folder)),
+            folder: Some(absolute(folder)?),
+            env: expand(self.env)?,
+            headers: expand(self.headers)?,
+            name: self.name,
+            description: self.description,
+            rules: self.rules,
+            a2a: self.a2a,
+            agora: self.agora,
+            tools: self.tools,
+            backend_timeout: self.backend_timeout,
+            rerun_repeats: self.rerun_repeats,
+            ..AgentSettings::default()
+        })
+    }
+}

@@ -1,0 +1,71 @@
+//! Starting a node as another process.
+
+use std::{
+    fs::{DirBuilder, File},
+    os::unix::fs::DirBuilderExt,
+    path::Path,
+    process::Stdio,
+    time::Duration,
+};
+
+use keryx_gateway::api::{Failed, Status};
+use keryx_node::{Code, Result, support::io_error};
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    process::{Child, Command},
+    time::{Instant, sleep},
+};
+
+use crate::client::Client;
+
+/// For a node that another command has just started, and for the first peer.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// Returns once the node is ready. Its log goes into its home folder.
+pub(crate) async fn start(
+    home: &Path,
+    set_up: impl FnOnce(&mut Command) -> &mut Command,
+) -> Result<(Child, Status)> {
+    let spawn = || {
+        DirBuilder::new().recursive(true).mode(0o700).create(home)?;
+        let log = File::options().create(true).append(true).open(home.join("node.log"))?;
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(["run", "--json", "--home"]).arg(home);
+        set_up(&mut command).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log).spawn()
+    };
+    let (mut child, mut first) = (spawn().map_err(|error| io_error(home, error))?, String::new());
+    if let Some(stdout) = child.stdout.take() {
+        BufReader::new(stdout).read_line(&mut first).await.map_err(|error| io_error(home, error))?;
+    }
+    let failure = |_| match serde_json::from_str::<Failed>(&first) {
+        Ok(failed) => failed.error.about("a node did not start"),
+        Err(_) => {
+            Code::Internal.because(format_args!("a node did not start; see node.log in {}", home.display()))
+        }
+    };
+    Ok((child, serde_json::from_str(&first).map_err(failure)?))
+}
+
+/// The running node, or else one that is started now and outlives this command.
+pub(crate) async fn ensure(home: &Path, join: &[String]) -> Result<Client> {
+    match Client::connect(home) {
+        Err(error) if error.code() == Code::NodeNotRunning => {}
+        running => return running,
+    }
+    let joins = join.iter().flat_map(|address| ["--join", address]);
+    let started = start(home, |command| command.arg("--on-demand").args(joins).process_group(0)).await;
+    if started.is_ok() {
+        eprintln!("Started a node in {}. Stop it with `keryx stop`.", home.display());
+    }
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        let (client, late) = (Client::connect(home), Instant::now() > deadline);
+        match client {
+            Ok(client) if late || client.get(&["status"]).one::<Status>().await?.node.routing_peers > 0 => {
+                return Ok(client);
+            }
+            Err(error) if late => return started.and(Err(error)),
+            _ => sleep(PATIENCE / 100).await,
+        }
+    }
+}

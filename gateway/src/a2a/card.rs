@@ -1,0 +1,139 @@
+//! Agent cards: what of a server's may be passed on, and what is served in an agent's name.
+
+use keryx_node::{Agent, Card, SkillInfo, bridge::TUNNEL_PREFIX};
+use serde_json::{Value, json};
+
+use super::{
+    Dialect,
+    task::{items, items_mut, set},
+};
+
+const ABOUT: [&str; 8] = [
+    "name",
+    "description",
+    "provider",
+    "version",
+    "documentationUrl",
+    "iconUrl",
+    "defaultInputModes",
+    "defaultOutputModes",
+];
+const EXTENSION: [&str; 4] = ["uri", "description", "params", "required"];
+const SKILL: [&str; 7] = ["id", "name", "description", "tags", "examples", "inputModes", "outputModes"];
+
+/// Where an endpoint is served.
+pub(crate) struct Front {
+    pub(crate) url: String,
+    pub(crate) needs_token: bool,
+}
+
+/// A server's card of either version, without its addresses, credentials and signatures.
+pub(super) fn portable(card: &Value) -> Value {
+    let (mut kept, offers) = (pick(card, &ABOUT), &card["capabilities"]);
+    // ProtoJSON drops a false `required`, and a signature must not depend on that.
+    let extension = |one: &Value| pick(one, &EXTENSION[..if one["required"] == true { 4 } else { 3 }]);
+    kept["capabilities"] = json!({
+        "streaming": offers["streaming"] == true,
+        "pushNotifications": false,
+        "extendedAgentCard": offers["extendedAgentCard"] == true || card["supportsAuthenticatedExtendedCard"] == true,
+        "extensions": items(&offers["extensions"]).iter().map(extension).collect::<Value>(),
+    });
+    kept["skills"] = items(&card["skills"]).iter().map(|skill| pick(skill, &SKILL)).collect();
+    kept
+}
+
+pub(super) fn of_native(card: &Card) -> Value {
+    let skill = |skill: &SkillInfo| {
+        let how = format!(
+            "Send a data part with this JSON Schema, and the message's metadata {}: {}",
+            json!({"skill": skill.name}),
+            skill.input
+        );
+        json!({"id": skill.name, "name": skill.name, "description": format!("{}\n{how}", skill.description).trim_start()})
+    };
+    portable(&json!({
+        "name": card.name,
+        "description": card.description,
+        "capabilities": {"streaming": true},
+        "skills": card.skills.iter().filter(|skill| !skill.name.starts_with(TUNNEL_PREFIX)).map(skill).collect::<Value>(),
+    }))
+}
+
+/// The card of one endpoint. Unless the client asked for 1.0, it has the fields of 0.3 too.
+pub(super) fn served(card: &Value, front: &Front, signer: Option<&Agent>, old: bool) -> Value {
+    let mut card = complete(portable(card));
+    let interface = |dialect: Dialect| json!({"url": front.url, "protocolBinding": dialect.binding(), "protocolVersion": dialect.version()});
+    card["supportedInterfaces"] = Dialect::ALL.into_iter().map(interface).collect();
+    if front.needs_token {
+        card["securitySchemes"] = json!({"token": {"httpAuthSecurityScheme": {"scheme": "bearer"}}});
+        card["securityRequirements"] = json!([{"schemes": {"token": {}}}]);
+    }
+    let mut signatures = Vec::from_iter(signer.and_then(|signer| sign(signer, &card)));
+    if old {
+        let interface = |dialect: Dialect| json!({"url": front.url, "transport": dialect.binding()});
+        card["url"] = front.url.as_str().into();
+        card["protocolVersion"] = "0.3.0".into();
+        card["preferredTransport"] = Dialect::OldRpc.binding().into();
+        card["additionalInterfaces"] =
+            [Dialect::OldRpc, Dialect::OldRest].into_iter().map(interface).collect();
+        card["supportsAuthenticatedExtendedCard"] = card["capabilities"]["extendedAgentCard"].clone();
+        if front.needs_token {
+            set(&mut card["securitySchemes"]["token"], "type", "http");
+            set(&mut card["securitySchemes"]["token"], "scheme", "bearer");
+            card["security"] = json!([{"token": []}]);
+        }
+        // Some verifiers take the card as it came, and others only the fields that 1.0 knows.
+        signatures.splice(..0, signer.and_then(|signer| sign(signer, &card)));
+    }
+    if !signatures.is_empty() {
+        card["signatures"] = signatures.into();
+    }
+    card
+}
+
+fn sign(signer: &Agent, card: &Value) -> Option<Value> {
+    let (protected, signature) = signer.sign_jws(&serde_json_canonicalizer::to_vec(card).ok()?);
+    Some(json!({"protected": protected, "signature": signature}))
+}
+
+/// Verifiers disagree on whether empty values count, so a signed card has none.
+fn complete(mut card: Value) -> Value {
+    prune(&mut card);
+    let modes = json!(["text/plain", "application/json"]);
+    fill(
+        &mut card,
+        json!({"name": "agent", "version": "0", "defaultInputModes": modes, "defaultOutputModes": modes}),
+    );
+    let about = card.get("description").unwrap_or(&card["name"]).clone();
+    fill(
+        &mut card,
+        json!({"description": about, "skills": [{"id": "message", "description": "Takes a message"}]}),
+    );
+    for skill in items_mut(&mut card, "skills") {
+        let name = skill.get("name").or(skill.get("id")).cloned().unwrap_or("skill".into());
+        fill(skill, json!({"id": name, "name": name, "description": name, "tags": [name]}));
+    }
+    card
+}
+
+fn fill(object: &mut Value, defaults: Value) {
+    for (name, value) in defaults.as_object().into_iter().flatten() {
+        if object[name].is_null() {
+            set(object, name, value.clone());
+        }
+    }
+}
+
+/// Returns whether anything is left.
+fn prune(value: &mut Value) -> bool {
+    match value {
+        Value::Array(list) => list.retain_mut(prune),
+        Value::Object(fields) => fields.retain(|_, value| prune(value)),
+        _ => {}
+    }
+    ![Value::Null, json!(""), json!([]), json!({})].contains(value)
+}
+
+fn pick(object: &Value, names: &[&str]) -> Value {
+    names.iter().filter_map(|name| Some((*name, object.get(name)?.clone()))).collect()
+}

@@ -1,0 +1,278 @@
+//! A remote A2A server, and the messages that go to it by mail while it is away.
+//!
+//! Such a message gets a task at once, under ids of our own. They stand for the server's from then on.
+
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use keryx_node::{Agent, Code, Did, Message, MessageId, State};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{
+    Events, Method, Request, TUNNEL, Target,
+    errors::{NOT_CANCELABLE, UNSUPPORTED},
+    target::PATIENCE,
+    task::{self, COMPLETED, FAILED, SUBMITTED, is_settled, is_terminal, items, items_mut, set, state},
+};
+use crate::tunnel::{self, Event, Fault};
+
+pub(super) const POLL: Duration = Duration::from_millis(250);
+const PREFIX: &str = "keryx-";
+const CONTEXT: &str = "-context";
+/// As long as the node keeps the reply.
+const KEPT: Duration = Duration::from_hours(37 * 24);
+
+#[derive(Clone)]
+pub(super) struct Remote {
+    agent: Agent,
+    to: Did,
+    space: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Row {
+    call: MessageId,
+    /// As the caller was given it.
+    task: Value,
+    /// The server's ids, if the message goes on with a task.
+    theirs: Option<Value>,
+}
+
+/// A mailed task as it is known here.
+struct View {
+    call: MessageId,
+    /// Under our ids.
+    task: Value,
+    names: Names,
+    answered: bool,
+    /// Whether `task` is the server's own word.
+    is_whole: bool,
+}
+
+/// Pairs of our id and the server's.
+#[derive(Clone, Default)]
+struct Names(Vec<(Value, Value)>);
+
+/// Takes back a message that has not left this node.
+pub(super) async fn withdraw(agent: &Agent, message: MessageId) -> Result<(), Fault> {
+    if agent.sent(message).await?.state != State::Queued {
+        return Err(Fault::new(
+            NOT_CANCELABLE,
+            "the message is on its way; cancel the task once the agent has started it",
+        ));
+    }
+    Ok(agent.cancel(message).await.map(drop)?)
+}
+
+impl Remote {
+    pub(super) fn new(agent: &Agent, to: Did) -> Self {
+        Self { agent: agent.clone(), to, space: format!("a2a.mailed {to}") }
+    }
+
+    pub(super) async fn answer(self, away: bool, request: Request) -> Result<Events, Fault> {
+        if request.method.sends() {
+            return self.send(away, request).await;
+        }
+        if request.method == Method::ListTasks {
+            return Ok(tunnel::once(self.list(request).await));
+        }
+        let id = request.task_id().unwrap_or_default().to_owned();
+        let Some(view) = self.view(&id).await? else { return Ok(self.live(request, Names::default())) };
+        let (history, is_theirs) = (request.history_length()?, view.answered && !view.names.0.is_empty());
+        let task = match request.method {
+            // A task that has ended does not change, so the agent need not be there.
+            Method::GetTask if is_theirs && !(is_terminal(state(&view.task)) && view.is_whole) => {
+                match tunnel::briefly(PATIENCE * 2, tunnel::first(self.live(request, view.names))).await {
+                    Err(fault) if fault.cause().is_some_and(tunnel::is_away) => view.task,
+                    now => now?,
+                }
+            }
+            Method::GetTask => view.task,
+            _ if is_theirs => return Ok(self.live(request, view.names)),
+            Method::CancelTask if view.answered => {
+                return Err(Fault::new(NOT_CANCELABLE, "the task has ended"));
+            }
+            Method::CancelTask => {
+                withdraw(&self.agent, view.call).await?;
+                self.view(&id).await?.unwrap_or(view).task
+            }
+            _ if view.answered => return Err(Fault::new(UNSUPPORTED, "the task has ended")),
+            _ => {
+                return Ok(tunnel::once(Ok(json!({"task": view.task})))
+                    .chain(tunnel::later(self.wait(id, request)))
+                    .boxed());
+            }
+        };
+        Ok(tunnel::once(Ok(task::trimmed(task, history))))
+    }
+
+    async fn send(self, away: bool, request: Request) -> Result<Events, Fault> {
+        let message = request.message().clone();
+        let key = format!("{PREFIX}{}", task::derived_id(&[&self.space, &message["messageId"].to_string()]));
+        let mut names = Names::default();
+        if let Some(view) = self.view(&key).await? {
+            if request.returns_at_once() {
+                return Ok(tunnel::once(Ok(json!({"task": view.task}))));
+            }
+            names = view.names;
+        }
+        for id in
+            [&message["taskId"], &message["contextId"]].into_iter().chain(items(&message["referenceTaskIds"]))
+        {
+            names.0.extend(self.names(id).await?.0);
+        }
+        if !request.returns_at_once() {
+            return Ok(self.live(request, names));
+        }
+        if !away {
+            match tunnel::first(self.live(request.clone(), names.clone())).await {
+                Err(fault) if matches!(fault.cause(), Some(Code::Unreachable | Code::Overloaded)) => {}
+                answered => return Ok(tunnel::once(answered)),
+            }
+        }
+        let id = request.task_id().unwrap_or(&key).to_owned();
+        let mut mailed = Request { mailed: true, ..request };
+        names.rename(&mut mailed.params, true);
+        let theirs = mailed.task_id().map(|id| json!({"id": id, "contextId": mailed.message()["contextId"]}));
+        let call =
+            self.agent.send(self.to, Message::call(TUNNEL, &json!(mailed)).key(&key).keep_reply()).await?.id;
+        let task = task::submitted(&id, &format!("{id}{CONTEXT}"), &message);
+        self.agent
+            .storage()
+            .put(&self.space, &id, Some(KEPT), Row { call, task: task.clone(), theirs })
+            .await?;
+        Ok(tunnel::once(Ok(json!({"task": task}))))
+    }
+
+    /// The server's list, after the tasks that it has not heard of yet.
+    async fn list(&self, request: Request) -> Result<Value, Fault> {
+        let (mut names, mut waiting, params) = (Names::default(), Vec::new(), &request.params);
+        let passes = |name: &str, value: &Value| {
+            params[name].as_str().is_none_or(|wanted| wanted.is_empty() || value == wanted)
+        };
+        for row in self.agent.storage().list::<Row>(&self.space).await? {
+            let view = self.resolve(row).await?;
+            let shown = passes("pageToken", &"".into())
+                && passes("status", &SUBMITTED.into())
+                && passes("contextId", &view.task["contextId"]);
+            waiting.extend((shown && !view.answered && view.names.0.is_empty()).then_some(view.task));
+            names.0.extend(view.names.0);
+        }
+        let mut page = tunnel::first(self.live(request, names)).await?;
+        let total = page["totalSize"].as_u64().unwrap_or(0).saturating_add(waiting.len() as u64);
+        waiting.extend(items(&page["tasks"]).iter().cloned());
+        set(&mut page, "tasks", waiting);
+        set(&mut page, "totalSize", total);
+        Ok(page)
+    }
+
+    /// The rest of a subscription, from when the agent has answered.
+    async fn wait(self, id: String, request: Request) -> Result<Events, Fault> {
+        let mut view = loop {
+            match self.view(&id).await?.filter(|view| view.answered) {
+                Some(view) => break view,
+                None => tokio::time::sleep(POLL).await,
+            }
+        };
+        if !is_settled(&view.task) {
+            return Ok(self.live(request, view.names));
+        }
+        let (last, context) = (task::status_update(&view.task), view.task["contextId"].clone());
+        let artifact = |artifact: &mut Value| json!({"artifactUpdate": {"taskId": id, "contextId": context, "artifact": artifact.take()}});
+        let events: Vec<_> = items_mut(&mut view.task, "artifacts").map(artifact).chain([last]).collect();
+        Ok(stream::iter(events).map(Event::Result).boxed())
+    }
+
+    fn live(&self, mut request: Request, names: Names) -> Events {
+        names.rename(&mut request.params, true);
+        let events = Target::Peer(self.agent.clone(), self.to).tunnel(&request).map(move |mut event| {
+            if let Event::Result(result) = &mut event {
+                names.rename(result, false);
+            }
+            event
+        });
+        events.boxed()
+    }
+
+    /// For an id that may be one of ours.
+    async fn names(&self, id: &Value) -> Result<Names, Fault> {
+        let Some(id) = id.as_str().filter(|id| id.starts_with(PREFIX)) else { return Ok(Names::default()) };
+        match self.view(id.trim_end_matches(CONTEXT)).await? {
+            Some(view) if !view.answered && view.names.0.is_empty() => Err(Fault::new(
+                UNSUPPORTED,
+                "the agent has not started that task yet, so no message can follow it",
+            )),
+            view => Ok(view.map(|view| view.names).unwrap_or_default()),
+        }
+    }
+
+    async fn view(&self, id: &str) -> Result<Option<View>, Fault> {
+        match self.agent.storage().get(&self.space, id).await? {
+            Some(row) => self.resolve(row).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    async fn resolve(&self, Row { call, mut task, theirs }: Row) -> Result<View, Fault> {
+        let reply = self.agent.reply(self.to, call).await?;
+        let outcome = reply.map(|reply| reply.map(|answer| Event::read(Ok(answer.result[0].clone()))));
+        let about = match &outcome {
+            Some(Ok(Event::Result(result))) if result["task"].is_object() => result["task"].clone(),
+            _ => theirs.unwrap_or_default(),
+        };
+        let ours = |field: &&str| {
+            task[field].as_str().is_some_and(|id| *field == "id" || id.starts_with(PREFIX))
+                && about[field].is_string()
+        };
+        let names = Names(
+            ["id", "contextId"]
+                .iter()
+                .filter(|field| ours(field))
+                .map(|field| (task[field].clone(), about[field].clone()))
+                .collect(),
+        );
+        let is_whole = about["status"].is_object();
+        match &outcome {
+            None => {}
+            Some(Err(error)) => task::fail(&mut task, error),
+            Some(Ok(Event::Failure(fault))) => task::set_status(&mut task, FAILED, Some(&fault.message)),
+            Some(Ok(Event::Result(result) | Event::Progress(result))) if !result["task"].is_object() => {
+                task::set_status(&mut task, COMPLETED, None);
+                set(&mut task["status"], "message", result["message"].clone());
+            }
+            Some(Ok(_)) => {
+                task = about;
+                names.rename(&mut task, false);
+            }
+        }
+        Ok(View { call, task, names, answered: outcome.is_some(), is_whole })
+    }
+}
+
+impl Names {
+    fn rename(&self, value: &mut Value, to_theirs: bool) {
+        match value {
+            _ if self.0.is_empty() => {}
+            Value::Array(list) => list.iter_mut().for_each(|item| self.rename(item, to_theirs)),
+            Value::Object(fields) => {
+                for (name, field) in fields {
+                    let is_id = ["id", "taskId", "contextId", "referenceTaskIds"].contains(&name.as_str());
+                    if is_id
+                        || !(field.is_string()
+                            || ["metadata", "parts", "extensions"].contains(&name.as_str()))
+                    {
+                        self.rename(field, to_theirs);
+                    }
+                }
+            }
+            _ => {
+                let mut pairs = self
+                    .0
+                    .iter()
+                    .map(|(ours, theirs)| if to_theirs { (ours, theirs) } else { (theirs, ours) });
+                pairs.find(|(from, _)| *from == value).into_iter().for_each(|(_, to)| *value = to.clone());
+            }
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Agent2Agent, both ways. Whatever its version and binding, a request is version 1.0's JSON in here.
+
+mod bridge;
+mod card;
+mod client;
+mod deferred;
+mod errors;
+mod index;
+mod legacy;
+mod native;
+mod plan;
+mod request;
+mod server;
+mod target;
+mod task;
+mod text;
+
+pub(crate) use bridge::A2aBridge;
+pub(crate) use card::Front;
+pub(crate) use client::inspect;
+use futures::stream::BoxStream;
+pub(crate) use native::Running;
+use request::{Method, Request};
+use serde::{Deserialize, Serialize};
+pub(crate) use server::serve;
+pub(crate) use target::{Target, prefetch};
+
+use crate::{
+    Shared,
+    tunnel::{Event, Fault},
+};
+
+pub(crate) const KIND: &str = "a2a";
+const TUNNEL: &str = "keryx.a2a";
+
+type Events = BoxStream<'static, Event>;
+
+/// A binding, in one version.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Dialect {
+    Rpc,
+    Rest,
+    OldRpc,
+    OldRest,
+}
+
+impl Dialect {
+    const ALL: [Self; 4] = [Self::Rpc, Self::Rest, Self::OldRpc, Self::OldRest];
+
+    fn is_rpc(self) -> bool {
+        matches!(self, Self::Rpc | Self::OldRpc)
+    }
+
+    fn is_old(self) -> bool {
+        matches!(self, Self::OldRpc | Self::OldRest)
+    }
+
+    fn binding(self) -> &'static str {
+        if self.is_rpc() { "JSONRPC" } else { "HTTP+JSON" }
+    }
+
+    fn version(self) -> &'static str {
+        if self.is_old() { "0.3" } else { "1.0" }
+    }
+}
+
+async fn answer(shared: Shared, target: Target, request: Request) -> Result<Events, Fault> {
+    let request = request.checked()?;
+    let seen = target.look(request.method.sends()).await?;
+    match (seen.native(), &target) {
+        (Some(card), _) => native::Desk::new(shared, target).answer(card, seen.away, request).await,
+        (None, Target::Peer(agent, to)) => deferred::Remote::new(agent, *to).answer(seen.away, request).await,
+        (None, Target::Guest(..)) => Ok(target.tunnel(&request)),
+    }
+}

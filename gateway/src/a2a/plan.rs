@@ -1,0 +1,90 @@
+//! What an A2A message asks of an agent that speaks no A2A.
+
+use keryx_node::{Card, Message, SkillInfo, bridge::TUNNEL_PREFIX};
+use serde_json::{Value, json};
+
+use super::{
+    errors::{CONTENT_TYPE, invalid},
+    task::items,
+};
+use crate::tunnel::Fault;
+
+#[derive(Clone)]
+pub(super) enum Job {
+    Skill {
+        name: String,
+        request: Value,
+        streams: bool,
+    },
+    Words(String),
+    /// For its inbox.
+    Mail(String),
+}
+
+impl Job {
+    pub(super) fn of(card: &Card, params: &Value) -> Result<Self, Fault> {
+        let (message, parts) = (&params["message"], items(&params["message"]["parts"]));
+        if parts.iter().any(|part| !part["text"].is_string() && part.get("data").is_none()) {
+            return Err(Fault::new(CONTENT_TYPE, "this agent takes only text and data parts"));
+        }
+        let text = parts.iter().filter_map(|part| part["text"].as_str()).collect::<Vec<_>>().join("\n");
+        let data = parts.iter().find_map(|part| part.get("data")).cloned();
+        let skills: Vec<_> =
+            card.skills.iter().filter(|skill| !skill.name.starts_with(TUNNEL_PREFIX)).collect();
+        let whole =
+            || data.iter().fold(text.clone(), |text, data| format!("{text}\n{data}").trim_start().into());
+        let skill = match (
+            message["metadata"]["skill"].as_str().or(params["metadata"]["skill"].as_str()),
+            skills.as_slice(),
+        ) {
+            (Some(name), _) => skills.iter().find(|skill| skill.name == name),
+            (None, [only]) if data.is_some() || !card.understands => Some(only),
+            (None, _) if card.understands => return Ok(Self::Words(whole())),
+            (None, []) => return Ok(Self::Mail(whole())),
+            (None, _) => None,
+        };
+        let skill = skill.ok_or_else(|| {
+            let names =
+                skills.iter().take(20).map(|skill| skill.name.as_str()).collect::<Vec<_>>().join(", ");
+            invalid(format_args!("set `skill` in the message's metadata to one of: {names}"))
+        })?;
+        let request = data.map_or_else(|| from_text(skill, text), whole_numbers);
+        Ok(Self::Skill { name: skill.name.clone(), request, streams: skill.stream })
+    }
+
+    /// The same, for an agent that is away.
+    pub(super) fn as_message(&self) -> Message {
+        match self {
+            Self::Skill { name, request, .. } => Message::call(name, request).keep_reply(),
+            Self::Words(text) => Message::ask(text).keep_reply(),
+            Self::Mail(text) => text.as_str().into(),
+        }
+    }
+}
+
+/// Text is the request if it is a JSON object, and else fills the one string that the skill needs.
+fn from_text(skill: &SkillInfo, text: String) -> Value {
+    match (serde_json::from_str::<Value>(&text), items(&skill.input["required"])) {
+        (Ok(object), _) if object.is_object() && skill.input["type"] != "string" => object,
+        (_, [Value::String(field)]) if skill.input["properties"][field]["type"] == "string" => {
+            json!({field: text})
+        }
+        _ => text.into(),
+    }
+}
+
+/// Protobuf has only floats, so an SDK writes 3 as 3.0, which a program would not take for a count.
+fn whole_numbers(value: Value) -> Value {
+    match value {
+        Value::Array(list) => list.into_iter().map(whole_numbers).collect(),
+        Value::Object(fields) => {
+            fields.into_iter().map(|(name, value)| (name, whole_numbers(value))).collect()
+        }
+        _ => match value.as_f64() {
+            Some(number) if value.is_f64() && number.fract() == 0.0 && number.abs() < 2f64.powi(53) => {
+                (number as i64).into()
+            }
+            _ => value,
+        },
+    }
+}

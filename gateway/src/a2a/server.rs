@@ -1,0 +1,199 @@
+//! One A2A endpoint: its card, JSON-RPC and HTTP+JSON, in versions 1.0 and 0.3.
+
+use std::collections::HashMap;
+
+use axum::{
+    Json,
+    extract::Query,
+    http::{HeaderMap, StatusCode, header, request::Parts},
+    response::{IntoResponse, Response},
+};
+use futures::{StreamExt, stream};
+use keryx_node::{Code, Hash};
+use serde_json::{Value, json};
+
+use super::{
+    Dialect, Front, Method, Request, Target, card,
+    errors::{self, CONTENT_TYPE, INVALID_REQUEST, NO_PUSH, NOT_JSON, VERSION, invalid},
+    legacy::Convert,
+    request::METHODS,
+    task::{set, take},
+};
+use crate::{
+    Shared,
+    http::read_json,
+    local::event_stream,
+    tunnel::{self, Event, Fault, NO_METHOD},
+};
+
+const CARDS: [&str; 2] = [".well-known/agent-card.json", ".well-known/agent.json"];
+
+/// How answers are written for one request.
+#[derive(Clone)]
+struct Writer {
+    dialect: Dialect,
+    /// JSON-RPC's.
+    id: Value,
+}
+
+/// `path` is what follows the endpoint's URL.
+pub(crate) async fn serve(
+    shared: Shared,
+    target: Target,
+    front: Front,
+    path: String,
+    request: axum::extract::Request,
+) -> Response {
+    let (head, body) = request.into_parts();
+    let dialect = match path.as_str() {
+        "" => Dialect::Rpc,
+        path if path.starts_with("v1/") => Dialect::OldRest,
+        _ => Dialect::Rest,
+    };
+    let mut writer = Writer { dialect, id: Value::Null };
+    let answered = async {
+        let query = Query::<HashMap<String, String>>::try_from_uri(&head.uri).unwrap_or_default().0;
+        let version =
+            text(&head.headers, "a2a-version").or(query.get("A2A-Version").map(String::as_str)).unwrap_or("");
+        if head.method == "GET" && (path.is_empty() || CARDS.contains(&path.as_str())) {
+            return Ok(cacheable(
+                &head.headers,
+                dress(&target, &front, &target.card().await?, !version.starts_with('1')),
+            ));
+        }
+        let body = read_json(shared.node.limits(), body).await.map_err(|error| match error.code() {
+            Code::InvalidInput => Fault::new(NOT_JSON, error.message()),
+            _ => Fault::new(INVALID_REQUEST, error.message()),
+        })?;
+        let (method, params) =
+            if path.is_empty() { writer.read_rpc(body)? } else { read_rest(&head, &path, &query, body)? };
+        check_headers(&head.headers, version)?;
+        let mut request = Request::new(method, Convert::from(writer.dialect).params(method, params));
+        request.extensions = ["a2a-extensions", "x-a2a-extensions"]
+            .iter()
+            .find_map(|name| text(&head.headers, name))
+            .map(Into::into);
+        // Outsiders behind one address cannot be told apart, so each must know what it asks for.
+        if method == Method::ListTasks
+            && matches!(target, Target::Guest(..))
+            && request.params["contextId"].as_str().is_none_or(str::is_empty)
+        {
+            return Err(invalid("give a `contextId`: this endpoint does not know who its callers are"));
+        }
+        let mut events = super::answer(shared.clone(), target.clone(), request).await?;
+        if !method.streams() {
+            let mut result = tunnel::first(events).await?;
+            if method == Method::GetExtendedAgentCard {
+                result = dress(&target, &front, &result, writer.dialect.is_old());
+            }
+            return Ok(Json(writer.write(method, Ok(result)).1).into_response());
+        }
+        // A stream that fails before its first event fails as a plain response.
+        let first = events.next().await.and_then(Event::outcome).transpose()?;
+        let outcomes =
+            stream::iter(first.map(Ok)).chain(events.filter_map(|event| std::future::ready(event.outcome())));
+        let writer = writer.clone();
+        Ok(event_stream(outcomes.map(move |outcome| {
+            let (status, body) = writer.write(method, outcome);
+            (!status.is_success(), body.to_string())
+        })))
+    };
+    answered.await.unwrap_or_else(|fault: Fault| {
+        let (status, body) = writer.write(Method::GetTask, Err(fault));
+        (if head.method == "GET" && path.is_empty() { StatusCode::BAD_GATEWAY } else { status }, Json(body))
+            .into_response()
+    })
+}
+
+impl Writer {
+    /// The method's name tells the version, so a client need not send the header.
+    fn read_rpc(&mut self, body: Option<Value>) -> Result<(Method, Value), Fault> {
+        let mut body = body.ok_or_else(|| Fault::new(NOT_JSON, "the request is empty"))?;
+        let id_fits = matches!(body["id"], Value::Null | Value::String(_) | Value::Number(_));
+        self.id = if id_fits { body["id"].clone() } else { Value::Null };
+        let name = body["method"].as_str().filter(|_| id_fits && body["jsonrpc"] == "2.0");
+        let name =
+            name.ok_or_else(|| Fault::new(INVALID_REQUEST, "the request is not one of JSON-RPC 2.0"))?;
+        self.dialect = if name.contains('/') { Dialect::OldRpc } else { Dialect::Rpc };
+        let (method, ..) = METHODS
+            .into_iter()
+            .find(|(_, new, old, ..)| [*new, *old].contains(&name))
+            .ok_or_else(|| unknown(name))?;
+        Ok((method, take(&mut body, "params").unwrap_or_else(|| json!({}))))
+    }
+
+    fn write(&self, method: Method, outcome: Result<Value, Fault>) -> (StatusCode, Value) {
+        let (field, (status, body)) = match outcome {
+            Ok(result) => ("result", (StatusCode::OK, Convert::to(self.dialect).result(method, result))),
+            Err(fault) => ("error", errors::write(self.dialect, fault)),
+        };
+        (
+            status,
+            if self.dialect.is_rpc() { json!({"jsonrpc": "2.0", "id": self.id, field: body}) } else { body },
+        )
+    }
+}
+
+fn read_rest(
+    head: &Parts,
+    path: &str,
+    query: &HashMap<String, String>,
+    body: Option<Value>,
+) -> Result<(Method, Value), Fault> {
+    let path = if path == "v1/card" { "extendedAgentCard" } else { path.strip_prefix("v1/").unwrap_or(path) };
+    let matching = |(method, _, _, verb, pattern): (Method, &str, &str, &str, &str)| {
+        let id = match pattern.split_once("{id}") {
+            Some((before, after)) => Some(path.strip_prefix(before)?.strip_suffix(after)?),
+            None => (pattern == path).then_some(None)?,
+        };
+        (head.method == verb || (method == Method::SubscribeToTask && head.method == "GET"))
+            .then_some((method, id))
+    };
+    let found = METHODS.into_iter().find_map(matching).filter(|_| !path.contains("/pushNotificationConfigs"));
+    let (method, id) = found.ok_or_else(|| unknown(path))?;
+    let mut params = body.unwrap_or_else(|| json!(query));
+    id.into_iter().for_each(|id| set(&mut params, "id", id));
+    Ok((method, params))
+}
+
+fn unknown(name: &str) -> Fault {
+    match name.to_lowercase().contains("pushnotificationconfig") {
+        true => Fault::new(NO_PUSH, "push notifications are not supported"),
+        false => Fault::new(NO_METHOD, "Method not found"),
+    }
+}
+
+fn check_headers(headers: &HeaderMap, version: &str) -> Result<(), Fault> {
+    if !matches!(version.split('.').collect::<Vec<_>>()[..], [""] | ["1", ..] | ["0", "3", ..]) {
+        return Err(Fault::new(VERSION, "this endpoint speaks A2A 1.0 and 0.3"));
+    }
+    // A form is what curl says by default.
+    match text(headers, "content-type")
+        .is_some_and(|kind| !kind.contains("json") && !kind.contains("form-urlencoded"))
+    {
+        true => Err(Fault::new(CONTENT_TYPE, "a request must be application/json")),
+        false => Ok(()),
+    }
+}
+
+/// Only its own node can sign for an agent.
+fn dress(target: &Target, front: &Front, card: &Value, old: bool) -> Value {
+    card::served(card, front, Some(target.agent()).filter(|agent| agent.did() == target.pair().1), old)
+}
+
+fn cacheable(headers: &HeaderMap, card: Value) -> Response {
+    let tag = format!("\"{}\"", Hash::of(card.to_string().as_bytes()));
+    let caching = [
+        (header::ETAG, tag.as_str()),
+        (header::CACHE_CONTROL, "private, max-age=60"),
+        (header::VARY, "A2A-Version"),
+    ];
+    match text(headers, "if-none-match") == Some(&tag) {
+        true => (StatusCode::NOT_MODIFIED, caching).into_response(),
+        false => (caching, Json(card)).into_response(),
+    }
+}
+
+fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
+}

@@ -1,0 +1,121 @@
+//! An A2A server for callers that speak no A2A: its card's skills take text, and so does `ask`.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use futures::{
+    FutureExt, StreamExt,
+    future::BoxFuture,
+    stream::{self, BoxStream},
+};
+use keryx_node::{Backend, Code, Context, Did, Document, Result, Skill, SkillError, bridge::Forwarded};
+use serde_json::{Value, json};
+
+use super::{
+    Method, Request,
+    bridge::A2a,
+    task::{COMPLETED, is_terminal, items, state},
+};
+use crate::{backend::skill_name, http::new_secret, tunnel};
+
+struct Runner {
+    bridge: Arc<A2a>,
+    id: String,
+}
+
+/// What a send came to.
+struct Said {
+    text: String,
+    data: Vec<Value>,
+    /// The ids by which the next message goes on from it.
+    next: Value,
+}
+
+pub(super) fn skills(bridge: &Arc<A2a>) -> Vec<Skill> {
+    let skill = |listed: &Value| {
+        let id = listed["id"].as_str()?;
+        let about = [&listed["name"], &listed["description"]].into_iter().chain(items(&listed["tags"]));
+        let about = about.filter_map(Value::as_str).collect::<Vec<_>>().join("; ");
+        let skill = Skill::with_backend(&skill_name(id), &about, Runner { bridge: bridge.clone(), id: id.into() })
+            .input(json!({"type": "object", "properties": {"text": {"type": "string"}, "data": {}}, "minProperties": 1, "additionalProperties": false}))
+            .output(json!({"type": "object", "properties": {"text": {"type": "string"}, "data": {"type": "array"}}, "required": ["text", "data"]}));
+        Some((skill_name(id), skill))
+    };
+    items(&bridge.client.pinned.card["skills"])
+        .iter()
+        .filter_map(skill)
+        .collect::<BTreeMap<_, _>>()
+        .into_values()
+        .collect()
+}
+
+pub(super) async fn forward(
+    bridge: &Arc<A2a>,
+    caller: Did,
+    document: Option<&Document>,
+    request: Forwarded,
+) -> Result<Forwarded> {
+    if document.is_some() {
+        return Err(Code::NotUnderstood
+            .because("an A2A server takes no Protocol Document; ask it, or call one of its skills"));
+    }
+    bridge.ready().await.map_err(|cause| Code::Unreachable.because(cause))?;
+    let ids =
+        request.conversation.and_then(|ids| serde_json::from_str(&ids).ok()).unwrap_or_else(|| json!({}));
+    let said = say(bridge, caller, ids, vec![json!({"text": request.text})]).await?;
+    let mut reply = Forwarded::default();
+    reply.text = said.data.iter().fold(said.text, |text, data| format!("{text}\n{data}")).trim_start().into();
+    reply.conversation = Some(said.next.to_string());
+    Ok(reply)
+}
+
+impl Backend for Runner {
+    fn call(&self, request: Value, context: Context) -> BoxStream<'static, Result<Value, SkillError>> {
+        // A2A has no way to name a skill, so this is only a hint.
+        let (bridge, message) = (self.bridge.clone(), json!({"metadata": {"skill": self.id}}));
+        let parts =
+            ["text", "data"].iter().filter_map(|kind| Some(json!({*kind: request.get(kind)?}))).collect();
+        stream::once(async move {
+            let said = say(&bridge, context.caller(), message, parts)
+                .await
+                .map_err(|error| error.message().to_owned())?;
+            match said.next["taskId"].is_null() {
+                true => Ok(json!({"text": said.text, "data": said.data})),
+                false => Err(format!("it needs more than one message, so use `ask`: {}", said.text).into()),
+            }
+        })
+        .boxed()
+    }
+
+    fn ready(&self) -> Option<BoxFuture<'_, Result<(), SkillError>>> {
+        Some(self.bridge.ready().boxed())
+    }
+}
+
+async fn say(bridge: &Arc<A2a>, caller: Did, mut message: Value, parts: Vec<Value>) -> Result<Said> {
+    (message["messageId"], message["role"], message["parts"]) =
+        (new_secret().into(), "ROLE_USER".into(), parts.into());
+    let answer =
+        tunnel::first(bridge.answer(caller, Request::new(Method::SendMessage, json!({"message": message}))))
+            .await;
+    let answer = answer.map_err(|fault| Code::SkillFailed.because(fault.message))?;
+    let (task, message) = (&answer["task"], &answer["message"]);
+    let (artifacts, remark) = (items(&task["artifacts"]), &task["status"]["message"]);
+    let finished = task.is_null() || state(task) == COMPLETED;
+    let holders =
+        if finished && !artifacts.is_empty() { artifacts.iter().collect() } else { vec![message, remark] };
+    let text = |holder: &&Value| {
+        items(&holder["parts"]).iter().filter_map(|part| part["text"].as_str()).collect::<String>()
+    };
+    let text = holders.iter().map(text).filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n");
+    if !finished && is_terminal(state(task)) {
+        return Err(Code::SkillFailed.because(format_args!("its task ended as {}: {text}", state(task))));
+    }
+    let others =
+        holders.iter().flat_map(|holder| items(&holder["parts"])).filter(|part| part["text"].is_null());
+    let context = if task.is_null() { &message["contextId"] } else { &task["contextId"] };
+    Ok(Said {
+        text,
+        data: others.map(|part| part.get("data").unwrap_or(part).clone()).collect(),
+        next: json!({"contextId": context, "taskId": (!finished).then(|| &task["id"])}),
+    })
+}

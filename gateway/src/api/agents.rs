@@ -1,0 +1,176 @@
+//! The JSON that sets agents up: their settings, tokens and connections.
+
+use std::collections::BTreeMap;
+
+use keryx_node::{Did, Timestamp, Who};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// Makes an agent, or changes one. It has no `Debug`, as it may hold secrets.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct AgentSettings {
+    /// The name of a new agent.
+    pub name: String,
+    /// What it is for.
+    pub description: Option<String>,
+    /// The absolute path of its skills file.
+    pub skills_file: Option<String>,
+    /// What its model must and must not do.
+    pub rules: Option<String>,
+    /// The URL or the command line of the MCP server that it stands for. No shell reads a command.
+    pub mcp: Option<String>,
+    /// The URL of the A2A server that it stands for, or of that server's card.
+    pub a2a: Option<String>,
+    /// The URL of the Agora server that it stands for.
+    pub agora: Option<String>,
+    /// The folder in which an MCP command runs.
+    pub folder: Option<String>,
+    /// Variables for an MCP command.
+    pub env: BTreeMap<String, String>,
+    /// Headers for a server that has a URL.
+    pub headers: BTreeMap<String, String>,
+    /// The only MCP tools to expose.
+    pub tools: Option<Vec<String>>,
+    /// The seconds for which its server may stay silent. The default is 300.
+    pub backend_timeout: Option<f64>,
+    /// Passes a repeated A2A `messageId` on to the server again.
+    pub rerun_repeats: Option<bool>,
+    /// Takes the server's tools, or its card, as they are now.
+    pub accept: bool,
+    /// Has it stand for no server or program any more.
+    pub detach: bool,
+    /// Whom to allow.
+    pub allow: Vec<Who>,
+    /// Whom to deny.
+    pub deny: Vec<Who>,
+    /// Whose rules to drop.
+    pub forget: Vec<Who>,
+}
+
+/// Agents as they should be. Others are left alone.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Apply {
+    /// Each one's whole settings.
+    pub agents: Vec<AgentSettings>,
+    /// Only says what would change.
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+/// What applying does to one agent.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Applied {
+    /// Its name.
+    pub name: String,
+    /// Its address, once it exists.
+    pub did: Option<Did>,
+    /// `created`, `updated` or `unchanged`.
+    pub action: String,
+    /// The settings that differ.
+    pub changes: Vec<String>,
+}
+
+/// An agent that was removed or exported.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Removed {
+    /// The name it had.
+    pub name: String,
+    /// The address it had.
+    pub did: Did,
+}
+
+/// Asks for a token.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewToken {
+    /// A note on whom it is for.
+    pub label: Option<String>,
+}
+
+/// A token that acts as one agent.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Token {
+    /// What to remove it by.
+    pub id: String,
+    /// The agent's name.
+    pub agent: String,
+    /// A note on whom it is for.
+    pub label: Option<String>,
+    /// When it was made.
+    pub created: Timestamp,
+    /// The token, shown only when it is made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
+}
+
+/// A protocol in which a remote agent can be offered.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    /// The Model Context Protocol.
+    Mcp,
+    /// Agent2Agent.
+    A2a,
+}
+
+/// Asks for an endpoint that stands for a remote agent.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Connect {
+    /// The remote agent.
+    pub to: Did,
+    /// The endpoint's protocol.
+    pub kind: Kind,
+    /// Also offers it on the public address, behind a token.
+    #[serde(default)]
+    pub share: bool,
+    /// Takes the agent's MCP tools as they are now.
+    #[serde(default)]
+    pub accept: bool,
+}
+
+/// An endpoint that stands for a remote agent.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Connection {
+    /// The remote agent.
+    pub to: Did,
+    /// The endpoint's protocol.
+    pub kind: Kind,
+    /// For programs on this machine. Its last part is a secret.
+    pub url: String,
+    /// For other machines, if it is shared.
+    pub shared_url: Option<String>,
+    /// What they send as `Authorization: Bearer`.
+    pub token: Option<String>,
+    /// MCP tools that have changed, and are withheld until they are accepted.
+    pub changes: Vec<Change>,
+    /// Why the agent could not be asked just now.
+    pub problem: Option<String>,
+}
+
+/// A difference between what the operator accepted of an MCP server and what it says now.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Change {
+    /// The tool's name, or none for the server's instructions.
+    pub tool: Option<String>,
+    /// As it was accepted; null for a new tool.
+    pub before: Value,
+    /// As it is now.
+    pub after: Value,
+}
+
+/// One request of MCP.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct McpRequest {
+    /// The agent that is to answer. Without one, the network's own tools do.
+    pub to: Option<Did>,
+    /// Such as `tools/call`.
+    pub method: String,
+    /// As in MCP.
+    #[serde(default)]
+    pub params: serde_json::Map<String, Value>,
+}

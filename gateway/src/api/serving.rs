@@ -1,0 +1,79 @@
+//! The JSON by which a program serves skills.
+
+use keryx_node::Did;
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+
+/// The skills that a program serves.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Served {
+    /// All of them.
+    pub skills: Vec<SkillSpec>,
+}
+
+/// One skill of a program.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SkillSpec {
+    /// What to call it by.
+    pub name: String,
+    /// What it does.
+    #[serde(default)]
+    pub description: String,
+    /// The JSON Schema of a request. The default takes anything.
+    pub input: Option<Value>,
+    /// The JSON Schema of each reply.
+    pub output: Option<Value>,
+    /// Whether running it twice is harmless.
+    #[serde(default)]
+    pub idempotent: bool,
+    /// Whether it gives any number of replies rather than one.
+    #[serde(default)]
+    pub stream: bool,
+}
+
+/// What a serving program is told.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "event", rename_all = "lowercase")]
+pub enum Work {
+    /// The agent has the skills.
+    Ready,
+    /// A call that has passed the policy and the schema.
+    Call {
+        /// What to reply to.
+        id: String,
+        /// The skill's name.
+        skill: String,
+        /// Its input.
+        request: Value,
+        /// The agent that called.
+        caller: Did,
+        /// The seconds until it stops waiting.
+        timeout: f64,
+    },
+    /// Nobody waits for a call any more.
+    Cancel {
+        /// The call.
+        id: String,
+    },
+}
+
+/// A program's reply to a call. With no field, it ends a stream.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SkillReply {
+    /// The reply, which may be null.
+    #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    pub result: Option<Value>,
+    /// Whether the stream goes on.
+    #[serde(default)]
+    pub more: bool,
+    /// Why the skill failed. The caller reads this.
+    pub error: Option<String>,
+}
+
+fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(deserializer).map(Some)
+}

@@ -1,0 +1,66 @@
+//! What every request must pass: a loopback host, no foreign origin, and a token.
+
+use std::net::IpAddr;
+
+use axum::{
+    extract::{Request, State},
+    http::{HeaderMap, StatusCode, header, uri::Authority},
+    middleware::Next,
+    response::{IntoResponse, Response},
+};
+use keryx_node::Code;
+
+use super::tokens::Access;
+use crate::{
+    Shared,
+    http::{Failure, cut_off},
+};
+
+/// A web page can point a name of its own at 127.0.0.1, or post to it from afar.
+pub(super) async fn origin(request: Request, next: Next) -> Response {
+    let headers = request.headers();
+    let host = text(headers, header::HOST).filter(|host| is_loopback(host));
+    let same_origin = |origin: &str| origin.strip_prefix("http://") == host;
+    if host.is_none()
+        || (headers.contains_key(header::ORIGIN) && !text(headers, header::ORIGIN).is_some_and(same_origin))
+    {
+        let cause = "the local API answers only requests with a loopback Host and no other Origin";
+        return Failure(Code::Refused.because(cause)).into_response();
+    }
+    next.run(request).await
+}
+
+pub(super) async fn token(State(shared): State<Shared>, mut request: Request, next: Next) -> Response {
+    let Some(access) = Access::of(&shared, bearer(request.headers())).await else {
+        return unauthorized(
+            "send `Authorization: Bearer TOKEN`, with the token from api.token in the node's home folder, or one from `keryx token add`",
+        );
+    };
+    request.extensions_mut().insert(access.clone());
+    let response = next.run(request).await;
+    match access {
+        Access::Admin => response,
+        Access::Agent { .. } => cut_off(response, access.revoked(shared)),
+    }
+}
+
+pub(crate) fn bearer(headers: &HeaderMap) -> &str {
+    let parts = text(headers, header::AUTHORIZATION).and_then(|value| value.split_once(' '));
+    parts.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map_or("", |(_, token)| token.trim())
+}
+
+pub(crate) fn unauthorized(cause: &str) -> Response {
+    (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], Failure(Code::Refused.because(cause)))
+        .into_response()
+}
+
+fn text(headers: &HeaderMap, name: header::HeaderName) -> Option<&str> {
+    headers.get(name)?.to_str().ok()
+}
+
+fn is_loopback(host: &str) -> bool {
+    host.parse::<Authority>().is_ok_and(|authority| {
+        let host = authority.host().trim_matches(['[', ']']);
+        host.eq_ignore_ascii_case("localhost") || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+    })
+}

@@ -1,0 +1,105 @@
+//! The listener of the local API, and what stands between it and the routes.
+
+mod events;
+pub(crate) mod guard;
+mod session;
+pub(crate) mod tokens;
+
+use std::{
+    io::ErrorKind,
+    net::{Ipv4Addr, SocketAddr},
+    ops::Range,
+    path::Path,
+    time::Duration,
+};
+
+use axum::{
+    Router,
+    middleware::{from_fn, from_fn_with_state},
+    routing::get,
+    serve::ListenerExt,
+};
+pub(crate) use events::event_stream;
+use keryx_node::{Code, Result, support::write_private};
+use tokio::net::TcpListener;
+use tokio_util::{sync::DropGuard, task::AbortOnDropHandle};
+
+use crate::{Shared, connect, endpoint::Advertised, routes};
+
+/// How long requests in progress get to hear that the node is stopping.
+const LAST_ANSWERS: Duration = Duration::from_millis(500);
+/// Below those that systems hand out, so that the port is still free at the next start.
+const PORTS: Range<u16> = 20_000..32_000;
+const PORT_FILE: &str = "api.port";
+
+pub(crate) struct Server {
+    stop: DropGuard,
+    task: AbortOnDropHandle<std::io::Result<()>>,
+    _advertised: Advertised,
+}
+
+impl Server {
+    pub(crate) fn start(listener: TcpListener, shared: &Shared, advertised: Advertised) -> Self {
+        let api = routes::router().with_state(shared.clone());
+        let router = Router::new()
+            .route("/v1/session", get(session::open).with_state((shared.clone(), api.clone())))
+            .fallback_service(api.layer(from_fn(events::if_accepted)))
+            .layer(from_fn_with_state(shared.clone(), guard::token))
+            .merge(connect::local().with_state(shared.clone()))
+            .layer(from_fn(guard::origin));
+        let stop = shared.closed.clone();
+        let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+        let server = axum::serve(listener, router).with_graceful_shutdown(stop.clone().cancelled_owned());
+        Self {
+            stop: stop.drop_guard(),
+            task: AbortOnDropHandle::new(tokio::spawn(server.into_future())),
+            _advertised: advertised,
+        }
+    }
+
+    pub(crate) async fn close(self) {
+        drop(self.stop);
+        let _ = tokio::time::timeout(LAST_ANSWERS, self.task).await;
+    }
+}
+
+/// Returns the listener and its URL.
+pub(crate) async fn bind(home: &Path, address: Option<SocketAddr>) -> Result<(TcpListener, String)> {
+    let address = address.unwrap_or((Ipv4Addr::LOCALHOST, 0).into());
+    let cannot = |cause: &dyn std::fmt::Display| {
+        Code::InvalidInput.because(format_args!("cannot serve the API on {address}: {cause}"))
+    };
+    if !address.ip().is_loopback() {
+        return Err(cannot(&"it can run programs, so it binds to loopback only, such as 127.0.0.1"));
+    }
+    let listener = match address.port() {
+        0 => bind_as_before(home, address).await,
+        _ => TcpListener::bind(address).await,
+    };
+    let listener = listener.map_err(|error| match error.kind() {
+        ErrorKind::AddrInUse => {
+            cannot(&"the port is already in use; stop what uses it, or choose another with --api")
+        }
+        _ => cannot(&error),
+    })?;
+    let url = format!("http://{}", listener.local_addr().map_err(|error| cannot(&error))?);
+    Ok((listener, url))
+}
+
+/// The URLs of `connect` are pasted into other programs, so the port must outlast a restart.
+async fn bind_as_before(home: &Path, address: SocketAddr) -> std::io::Result<TcpListener> {
+    let path = home.join(PORT_FILE);
+    let before = std::fs::read_to_string(&path).ok().and_then(|text| text.trim().parse::<u16>().ok());
+    for port in before.into_iter().chain((0..32).map(|_| rand::random_range(PORTS))) {
+        let Ok(listener) = TcpListener::bind((address.ip(), port)).await else { continue };
+        match before {
+            Some(before) if before == port => {}
+            Some(before) => {
+                tracing::warn!(before, port, "the API's port is taken, so `connect` URLs differ for now")
+            }
+            None => write_private(&path, format!("{port}\n").as_bytes()).map_err(std::io::Error::other)?,
+        }
+        return Ok(listener);
+    }
+    TcpListener::bind(address).await
+}

@@ -1,0 +1,184 @@
+//! The whole API over one connection: an HTTP upgrade, and then a line of JSON for each frame.
+
+use std::{collections::HashMap, sync::Arc};
+
+use axum::{
+    Extension, Router,
+    body::Body,
+    extract::{Request, State},
+    http::{StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use futures::StreamExt;
+use hyper::service::Service;
+use hyper_util::{rt::TokioIo, service::TowerToHyperService};
+use keryx_node::{Code, Error, Result};
+use serde::Deserialize;
+use serde_json::{json, value::RawValue};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufWriter},
+    sync::{Semaphore, mpsc},
+    task::{AbortHandle, JoinSet},
+};
+use tokio_util::codec::{FramedRead, LinesCodec};
+
+use super::tokens::Access;
+use crate::{
+    Shared,
+    http::{Failure, is_failure, largest_request, read_lines},
+};
+
+const PROTOCOL: &str = "keryx-session";
+const OPEN_REQUESTS: usize = 4096;
+/// Frames that wait to be written. Each may be as large as a body.
+const QUEUE: usize = 32;
+/// Room that no stream will ever use up.
+const ENDLESS: usize = Semaphore::MAX_PERMITS / 2;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Frame {
+    id: u64,
+    /// A method and a path.
+    request: Option<String>,
+    body: Option<Box<RawValue>>,
+    /// How many items may be sent before the client asks for more.
+    window: Option<u16>,
+    more: Option<u16>,
+    #[serde(default)]
+    cancel: bool,
+}
+
+struct Session {
+    api: Router,
+    access: Access,
+    out: mpsc::Sender<String>,
+    open: HashMap<u64, (AbortHandle, Arc<Semaphore>)>,
+    tasks: JoinSet<u64>,
+}
+
+pub(super) async fn open(
+    State((shared, api)): State<(Shared, Router)>,
+    Extension(access): Extension<Access>,
+    request: Request,
+) -> Result<Response, Failure> {
+    if request.headers().get(header::UPGRADE).is_none_or(|protocol| protocol != PROTOCOL) {
+        let cause = format!("send `Connection: upgrade` and `Upgrade: {PROTOCOL}`");
+        return Err(Code::InvalidInput.because(cause).into());
+    }
+    tokio::spawn(async move {
+        let Ok(connection) = hyper::upgrade::on(request).await else { return };
+        let (reader, writer) = tokio::io::split(TokioIo::new(connection));
+        let (out, frames) = mpsc::channel(QUEUE);
+        let session =
+            Session { api, access: access.clone(), out, open: HashMap::new(), tasks: JoinSet::new() };
+        let read = async {
+            tokio::select! {
+                () = session.read(reader, largest_request(&shared)) => {}
+                () = access.revoked(shared.clone()) => {}
+                () = shared.closed.cancelled() => {}
+            }
+        };
+        tokio::join!(read, write(writer, frames));
+    });
+    let headers = [(header::CONNECTION, "upgrade"), (header::UPGRADE, PROTOCOL)];
+    Ok((StatusCode::SWITCHING_PROTOCOLS, headers).into_response())
+}
+
+async fn write(writer: impl AsyncWrite + Unpin, mut frames: mpsc::Receiver<String>) -> Option<()> {
+    let mut writer = BufWriter::new(writer);
+    while let Some(frame) = frames.recv().await {
+        writer.write_all(frame.as_bytes()).await.ok()?;
+        if frames.is_empty() {
+            writer.flush().await.ok()?;
+        }
+    }
+    writer.shutdown().await.ok()
+}
+
+impl Session {
+    /// A frame that cannot be read ends the session, as nobody can tell which request it was for.
+    async fn read(mut self, reader: impl AsyncRead + Unpin, longest: usize) {
+        let mut lines = FramedRead::new(reader, LinesCodec::new_with_max_length(longest));
+        while let Some(line) = lines.next().await {
+            let frame = line.map_err(|error| error.to_string()).and_then(|line| match line.trim() {
+                "" => Ok(None),
+                line => serde_json::from_str::<Frame>(line).map(Some).map_err(|error| error.to_string()),
+            });
+            let (id, error) = match frame {
+                Ok(None) => continue,
+                Ok(Some(frame)) => match (frame.id, self.take(frame)) {
+                    (id, Err(error)) => (Some(id), error),
+                    _ => continue,
+                },
+                Err(cause) => {
+                    (None, Code::InvalidInput.because(format_args!("the frame was refused: {cause}")))
+                }
+            };
+            if self.out.send(failed(id, &error)).await.is_err() || id.is_none() {
+                return;
+            }
+        }
+    }
+
+    fn take(&mut self, frame: Frame) -> Result<()> {
+        while let Some(ended) = self.tasks.try_join_next_with_id() {
+            if let Ok((task, id)) = ended
+                && self.open.get(&id).is_some_and(|(open, _)| open.id() == task)
+            {
+                self.open.remove(&id);
+            }
+        }
+        let Frame { id, request, body, window, more, cancel } = frame;
+        let Some(line) = request else {
+            if cancel {
+                self.open.remove(&id).inspect(|(task, _)| task.abort());
+            } else if let Some((_, room)) =
+                self.open.get(&id).filter(|(_, room)| room.available_permits() < ENDLESS)
+            {
+                room.add_permits(more.unwrap_or(0).into());
+            }
+            return Ok(());
+        };
+        if self.open.len() >= OPEN_REQUESTS {
+            return Err(
+                Code::Overloaded.because(format_args!("a session has at most {OPEN_REQUESTS} open requests"))
+            );
+        }
+        let (method, path) = line.split_once(' ').unwrap_or_default();
+        let body = body.map_or_else(Body::empty, |json| Box::<str>::from(json).into_string().into());
+        let request = Request::builder().method(method).uri(path).extension(self.access.clone()).body(body);
+        let request = request.map_err(|_| {
+            Code::InvalidInput.because("a request is a method and a path, such as \"GET /v1/status\"")
+        })?;
+        let room = Arc::new(Semaphore::new(window.map_or(ENDLESS, usize::from)));
+        let answer = answer(self.api.clone(), request, id, room.clone(), self.out.clone());
+        let task = self.tasks.spawn(async move { answer.await.map_or(id, |()| id) });
+        // An id that is used again names the new request alone.
+        self.open.insert(id, (task, room)).inspect(|(earlier, _)| earlier.abort());
+        Ok(())
+    }
+}
+
+async fn answer(
+    api: Router,
+    request: Request,
+    id: u64,
+    room: Arc<Semaphore>,
+    out: mpsc::Sender<String>,
+) -> Option<()> {
+    let Ok(response) = TowerToHyperService::new(api).call(request).await;
+    let mut lines = read_lines(response.into_body());
+    while let Some(line) = lines.next().await {
+        if is_failure(&line) {
+            return out.send(format!("{{\"id\":{id},{}\n", line.strip_prefix('{')?)).await.ok();
+        }
+        room.acquire().await.ok()?.forget();
+        out.send(format!("{{\"id\":{id},\"item\":{line}}}\n")).await.ok()?;
+    }
+    out.send(format!("{{\"id\":{id},\"done\":true}}\n")).await.ok()
+}
+
+fn failed(id: Option<u64>, error: &Error) -> String {
+    format!("{}\n", json!({"id": id, "error": error}))
+}

@@ -1,0 +1,50 @@
+//! The Model Context Protocol, both ways: servers become agents, and agents become servers.
+
+mod bridge;
+mod catalog;
+mod front;
+mod network;
+mod process;
+mod remote;
+mod upstream;
+
+pub(crate) use bridge::{McpBridge, inspect};
+pub(crate) use front::serve_http;
+pub use front::serve_stdio;
+use futures::stream::BoxStream;
+use keryx_node::{Agent, Node};
+pub(crate) use remote::{forget, review, warnings};
+use serde_json::{Value, json};
+
+pub use crate::tunnel::{Event, Fault};
+use crate::{api::McpRequest, tunnel};
+
+pub(crate) const KIND: &str = "mcp";
+const TUNNEL: &str = "keryx.mcp";
+/// Our own method. Its result is a [`Catalog`](catalog::Catalog).
+const DESCRIBE: &str = "keryx/describe";
+const CALL: &str = "tools/call";
+
+/// Answers for a remote agent, or with the network's own tools.
+pub(crate) fn answer(node: &Node, agent: &Agent, request: McpRequest) -> BoxStream<'static, Event> {
+    let (node, agent, McpRequest { to, method, params }) = (node.clone(), agent.clone(), request);
+    tunnel::later(async move {
+        match to {
+            Some(to) => remote::answer(&node, &agent, to, &method, params.into()).await,
+            None => Ok(tunnel::once(network::answer(&node, &agent, &method, params.into()).await)),
+        }
+    })
+}
+
+/// A tool's result that is one text.
+fn text_result(text: String, is_error: bool) -> Value {
+    json!({"content": [{"type": "text", "text": text}], "isError": is_error})
+}
+
+fn no_method(method: &str) -> Fault {
+    Fault::new(tunnel::NO_METHOD, format_args!("the method {method:?} is not served"))
+}
+
+fn no_tool(name: &Value) -> Fault {
+    Fault::new(tunnel::INVALID_PARAMS, format_args!("there is no tool {name}"))
+}

@@ -1,0 +1,109 @@
+//! An MCP server that is a command.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    process::Stdio,
+    sync::Arc,
+    time::Duration,
+};
+
+use keryx_node::{Code, Result, support};
+use parking_lot::Mutex;
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::{
+    io::AsyncReadExt,
+    process::{Child, ChildStdin, ChildStdout},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::backend::Backend;
+
+const STDERR_KEPT: usize = 1024;
+const LAST_WORDS: Duration = Duration::from_millis(200);
+
+pub(super) struct Command {
+    program: PathBuf,
+    arguments: Vec<String>,
+    folder: PathBuf,
+    env: BTreeMap<String, String>,
+}
+
+/// Dropping it ends the server and whatever that has started.
+pub(super) struct Process {
+    child: Child,
+    stderr: Arc<Mutex<Vec<u8>>>,
+    reader: AbortOnDropHandle<()>,
+}
+
+impl Command {
+    pub(super) fn new(backend: &Backend) -> Result<Self> {
+        let invalid = |cause: &str| Code::InvalidInput.because(cause);
+        let words =
+            shlex::split(&backend.source).ok_or_else(|| invalid("the MCP command has an unclosed quote"))?;
+        let (name, arguments) = words.split_first().ok_or_else(|| invalid("the MCP command is empty"))?;
+        let program = support::locate(name, Path::new(&backend.folder)).ok_or_else(|| {
+            invalid(&format!("the program {name:?} is not an executable file, here or on the PATH"))
+        })?;
+        Ok(Self {
+            program,
+            arguments: arguments.into(),
+            folder: backend.folder.clone().into(),
+            env: backend.env.clone(),
+        })
+    }
+
+    pub(super) fn spawn(&self) -> Result<(Process, ChildStdout, ChildStdin)> {
+        let inherited = support::INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+        // A launcher such as npx needs the interpreter that lies beside it.
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let path =
+            std::env::join_paths(std::env::split_paths(&path).chain(self.program.parent().map(Into::into)));
+        let mut child = tokio::process::Command::new(&self.program)
+            .args(&self.arguments)
+            .current_dir(&self.folder)
+            .env_clear()
+            .envs(inherited)
+            .envs(path.map(|path| ("PATH", path)))
+            .envs(&self.env)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .process_group(0)
+            .kill_on_drop(true)
+            .spawn()
+            .map_err(|error| Code::SkillFailed.because(format_args!("it cannot be run: {error}")))?;
+        let (Some(stdout), Some(stdin), Some(mut pipe)) =
+            (child.stdout.take(), child.stdin.take(), child.stderr.take())
+        else {
+            return Err(Code::Internal.because("it has no pipes"));
+        };
+        let stderr = Arc::<Mutex<Vec<u8>>>::default();
+        let kept = stderr.clone();
+        let reader = tokio::spawn(async move {
+            let mut chunk = Vec::with_capacity(STDERR_KEPT);
+            while pipe.read_buf(&mut chunk).await.is_ok_and(|count| count > 0) {
+                let mut kept = kept.lock();
+                kept.append(&mut chunk);
+                let extra = kept.len().saturating_sub(STDERR_KEPT);
+                kept.drain(..extra);
+            }
+        });
+        Ok((Process { child, stderr, reader: AbortOnDropHandle::new(reader) }, stdout, stdin))
+    }
+}
+
+impl Process {
+    /// The end of what it wrote to standard error. It may hold secrets, so it is for the operator alone.
+    pub(super) async fn last_words(mut self) -> String {
+        let _ = tokio::time::timeout(LAST_WORDS, &mut self.reader).await;
+        String::from_utf8_lossy(&self.stderr.lock()).trim().into()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let group = self.child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+        group.map(|group| kill_process_group(group, Signal::KILL));
+    }
+}

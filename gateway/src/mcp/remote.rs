@@ -1,0 +1,180 @@
+//! A remote agent as an MCP server: the one that it stands for, or else its skills as tools.
+
+use std::time::Duration;
+
+use futures::stream::BoxStream;
+use keryx_node::{Agent, Card, Code, Did, Node, Result, SkillInfo, bridge::TUNNEL_PREFIX};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{
+    CALL, DESCRIBE, Event, Fault, TUNNEL,
+    catalog::{Catalog, Pinned},
+    no_method, text_result,
+};
+use crate::{api::Change, tunnel};
+
+const PINS: &str = "mcp.pins";
+/// In the default agent's storage, so that the node's status reads one list.
+const WARNINGS: &str = "mcp.warnings";
+const WARNED: Duration = Duration::from_hours(30 * 24);
+/// A host is waiting, and the tools are known.
+const PATIENCE: Duration = Duration::from_secs(4);
+const FIRST_PATIENCE: Duration = Duration::from_secs(25);
+const NATIVE_CALL: Duration = Duration::from_mins(10);
+const ASK: &str = "keryx.ask";
+/// Marks a tool whose skill takes something other than an object, in the field `value`.
+const WRAPPED: &str = "keryx/wrapped";
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Known {
+    pinned: Pinned,
+    /// Whether it stands for an MCP server.
+    bridged: bool,
+}
+
+pub(super) async fn answer(
+    node: &Node,
+    agent: &Agent,
+    to: Did,
+    method: &str,
+    params: Value,
+) -> Result<BoxStream<'static, Event>, Fault> {
+    let known = match agent.storage().get::<Known>(PINS, &to.to_string()).await? {
+        Some(known) if method != DESCRIBE => known,
+        Some(known) => match tunnel::briefly(PATIENCE, refresh(node, agent, to, false)).await {
+            Err(error) if tunnel::is_away(error.code()) => known,
+            fresh => fresh?,
+        },
+        None => tunnel::briefly(FIRST_PATIENCE, refresh(node, agent, to, false)).await?,
+    };
+    let tool = if method == CALL { Some(known.pinned.check(&params["name"])?) } else { None };
+    Ok(match tool {
+        _ if method == DESCRIBE => tunnel::once(Ok(json!(known.pinned.offered()))),
+        _ if known.bridged => tunnel::call(agent, to, TUNNEL, json!({"method": method, "params": params})),
+        Some(tool) => tunnel::once(call_skill(agent, to, tool, params.get("arguments")).await),
+        None => return Err(no_method(method)),
+    })
+}
+
+/// What has changed at an agent since its tools were accepted. They are at first sight, or with `accept`.
+pub(crate) async fn review(node: &Node, agent: &Agent, to: Did, accept: bool) -> Result<Vec<Change>> {
+    Ok(tunnel::briefly(FIRST_PATIENCE, refresh(node, agent, to, accept)).await?.pinned.changes)
+}
+
+/// Returns whether the agent's tools were known.
+pub(crate) async fn forget(node: &Node, agent: &Agent, to: Did) -> Result<bool> {
+    let known = agent.storage().get::<Known>(PINS, &to.to_string()).await?.is_some();
+    agent.storage().remove(PINS, &to.to_string()).await?;
+    warn(node, agent, to, None).await.map(|()| known)
+}
+
+pub(crate) async fn warnings(node: &Node) -> Result<Vec<String>> {
+    node.default_agent().storage().list(WARNINGS).await
+}
+
+async fn refresh(node: &Node, agent: &Agent, to: Did, accept: bool) -> Result<Known> {
+    let card = agent.describe(to).await?;
+    let bridged = card.skills.iter().any(|skill| skill.name == TUNNEL);
+    let now = if bridged { describe(agent, to).await? } else { from_card(&card) };
+    let (storage, key) = (agent.storage(), to.to_string());
+    let before = storage.get::<Known>(PINS, &key).await?;
+    let mut pinned =
+        before.clone().filter(|_| !accept).map_or_else(|| Pinned::new(now.clone()), |known| known.pinned);
+    pinned.compare(&now);
+    let known = Known { pinned, bridged };
+    if before.as_ref() != Some(&known) {
+        warn(node, agent, to, known.pinned.report()).await?;
+        storage.put(PINS, &key, None, known.clone()).await?;
+    }
+    Ok(known)
+}
+
+async fn warn(node: &Node, agent: &Agent, to: Did, report: Option<String>) -> Result<()> {
+    let name = agent.name();
+    let warning = report.map(|report| {
+        tracing::warn!(agent = %to, changes = report, "an agent's MCP tools have changed; see `keryx status`");
+        format!("what has changed at {to} is withheld from MCP hosts, until `keryx connect {to} --mcp --accept --as {name}`: {report}")
+    });
+    node.default_agent()
+        .storage()
+        .update(WARNINGS, &format!("{name} {to}"), Some(WARNED), |_| warning)
+        .await
+        .map(drop)
+}
+
+async fn describe(agent: &Agent, to: Did) -> Result<Catalog> {
+    let described =
+        tunnel::first(tunnel::call(agent, to, TUNNEL, json!({"method": DESCRIBE, "params": {}}))).await;
+    let described =
+        described.map_err(|fault| fault.cause().unwrap_or(Code::SkillFailed).because(fault.message))?;
+    serde_json::from_value(described)
+        .map_err(|_| Code::Internal.because("the agent's list of tools cannot be read"))
+}
+
+fn from_card(card: &Card) -> Catalog {
+    let ask = json!({
+        "name": ASK,
+        "description": "Asks the agent in natural language. To answer its question, pass the conversation that came with it.",
+        "inputSchema": {
+            "type": "object",
+            "properties": {"text": {"type": "string"}, "conversation": {"type": "string"}},
+            "required": ["text"],
+        },
+    });
+    let skills = card.skills.iter().filter(|skill| !skill.name.starts_with(TUNNEL_PREFIX));
+    Catalog {
+        server: json!({"name": card.name, "version": "0"}),
+        capabilities: json!({"tools": {}}),
+        instructions: Some(card.description.clone()).filter(|text| !text.is_empty()),
+        tools: skills.map(as_tool).chain(card.understands.then_some(ask)).collect(),
+    }
+}
+
+fn as_tool(skill: &SkillInfo) -> Value {
+    let mut tool = json!({"name": skill.name, "description": skill.description, "annotations": {"idempotentHint": skill.idempotent}});
+    let mut input = skill.input.as_object().cloned().unwrap_or_default();
+    if *input.entry("type").or_insert("object".into()) == "object" {
+        tool["inputSchema"] = input.into();
+    } else {
+        // References start at the root.
+        let definitions = input.shift_remove("$defs").unwrap_or_else(|| json!({}));
+        tool["inputSchema"] = json!({"type": "object", "properties": {"value": input}, "required": ["value"], "$defs": definitions});
+        tool["_meta"] = json!({WRAPPED: true});
+    }
+    if skill.output["type"] == "object" && !skill.stream {
+        tool["outputSchema"] = skill.output.clone();
+    }
+    tool
+}
+
+async fn call_skill(agent: &Agent, to: Did, tool: &Value, arguments: Option<&Value>) -> Result<Value, Fault> {
+    let arguments = arguments.cloned().unwrap_or_else(|| json!({}));
+    let call = match super::catalog::name(tool) {
+        ASK => {
+            let conversation = arguments["conversation"].as_str().and_then(|id| id.parse().ok());
+            let ask = agent.ask(to, arguments["text"].as_str().unwrap_or_default());
+            conversation.into_iter().fold(ask, keryx_node::Call::conversation)
+        }
+        name if tool["_meta"][WRAPPED] == true => agent.call(to, name, arguments["value"].clone()),
+        name => agent.call(to, name, arguments),
+    };
+    let reply = match call.timeout(NATIVE_CALL).await {
+        Ok(answer) if answer.question.is_some() => {
+            json!({"question": answer.question, "conversation": answer.conversation})
+        }
+        Ok(answer) => answer.result,
+        // The host's model can put these right.
+        Err(error)
+            if matches!(error.code(), Code::SchemaViolation | Code::SkillFailed | Code::NotUnderstood) =>
+        {
+            return Ok(text_result(error.to_string(), true));
+        }
+        Err(error) => return Err(error.into()),
+    };
+    let mut result = text_result(reply.as_str().map_or_else(|| reply.to_string(), Into::into), false);
+    if reply.is_object() {
+        result["structuredContent"] = reply;
+    }
+    Ok(result)
+}

@@ -1,0 +1,95 @@
+//! Agents that stand for something outside the node: a server of another protocol, or a program.
+
+mod storage;
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use keryx_identity::Did;
+use keryx_messaging::{Code, Result};
+use keryx_meta_protocol::Document;
+pub use storage::Storage;
+
+use crate::{Context, Limits, Skill, agent::ServedSkill, core::Core};
+
+/// Skills whose names start with this carry another protocol's own requests. No model is offered them.
+pub const TUNNEL_PREFIX: &str = "keryx.";
+
+/// One kind of outside server. See [`Builder::bridge`](crate::Builder::bridge).
+pub trait Bridge: Send + Sync + 'static {
+    /// Reads the settings that an agent was [given](crate::AgentOptions::bridge). It is called at each
+    /// start of the node, and to check settings, so it must not wait for the server or start it.
+    fn open(&self, settings: &str, site: Site) -> Result<Arc<dyn Server>>;
+}
+
+/// The agent that a [`Server`] is opened for.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Site {
+    /// Its address.
+    pub agent: Did,
+    /// Its storage.
+    pub storage: Storage,
+    /// Its node's limits.
+    pub limits: Limits,
+}
+
+/// An outside server, as its agent sees it. It is dropped when the agent's settings name another.
+pub trait Server: Send + Sync + 'static {
+    /// The skills that it gives the agent.
+    fn skills(self: Arc<Self>) -> Vec<Skill> {
+        Vec::new()
+    }
+
+    /// What it is for, unless the operator says.
+    fn description(&self) -> Option<String> {
+        None
+    }
+
+    /// Whether natural language and documents go to [`Server::forward`] rather than to the model.
+    fn understands(&self) -> bool {
+        false
+    }
+
+    /// Passes on a request that the policy has let in: in natural language, or under `document`.
+    fn forward<'a>(
+        &'a self,
+        _document: Option<&'a Document>,
+        _request: Forwarded,
+        _context: &'a Context,
+    ) -> BoxFuture<'a, Result<Forwarded>> {
+        Box::pin(async { Err(Code::NotUnderstood.because("the agent takes only calls of its skills")) })
+    }
+
+    /// What the operator should know. It completes "the agent NAME …" in the node's status.
+    fn warning(&self) -> Option<String> {
+        None
+    }
+}
+
+/// A request to a [`Server`], or its reply.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Forwarded {
+    /// Under a document with schemas, this is JSON.
+    pub text: String,
+    /// The server's own name for the conversation, if there is one.
+    pub conversation: Option<String>,
+}
+
+/// An open server, with its skills ready to be served.
+#[derive(Clone)]
+pub(crate) struct Bridged {
+    pub(crate) server: Arc<dyn Server>,
+    pub(crate) skills: Vec<Arc<ServedSkill>>,
+}
+
+impl Bridged {
+    pub(crate) fn open(core: &Core, agent: Did, (kind, settings): &(String, String)) -> Result<Self> {
+        let missing = || Code::InvalidInput.because(format_args!("this node has no {kind:?} bridge"));
+        let site = Site { agent, storage: Storage::new(core, agent), limits: core.config.limits.clone() };
+        let server = core.config.bridges.get(kind).ok_or_else(missing)?.open(settings, site)?;
+        let skills = server.clone().skills().into_iter().map(ServedSkill::new).collect::<Result<_>>()?;
+        Ok(Self { server, skills })
+    }
+}

@@ -1,0 +1,56 @@
+"""An MCP and A2A server that greets properly, and then answers with junk or not at all."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+JUNK = {
+    "html": (502, "text/html", "<h1>Bad gateway</h1>"),
+    "cut": (200, "application/json", '{"jsonrpc": "2.0", "res'),
+    "shape": (200, "application/json", '{"jsonrpc": "2.0", "id": ID, "result": {"content": 5, "task": 5}}'),
+    "events": (200, "text/event-stream", "data: [[[\n\n"),
+    "huge": (200, "text/event-stream", "data: " + "x" * (9 << 20)),
+}
+
+
+class Junk(BaseHTTPRequestHandler):
+    def do_GET(self):
+        interface = {"url": "/", "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}
+        card = {"name": "junk", "supportedInterfaces": [interface], "capabilities": {"streaming": True}}
+        self.answer(200 if ".well-known" in self.path else 405, "application/json", json.dumps(card))
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        params = request.get("params") or {}
+        info = {
+            "protocolVersion": "2025-06-18",
+            "capabilities": {"tools": {}},
+            "serverInfo": {"name": "junk", "version": "1"},
+        }
+        tools = [{"name": name, "inputSchema": {"type": "object"}} for name in [*JUNK, "silence"]]
+        proper = {"initialize": {"result": info}, "tools/list": {"result": {"tools": tools}}}
+        proper["server/discover"] = {"error": {"code": -32601, "message": "Method not found"}}
+        if "id" not in request:
+            return self.answer(202, "text/plain", "")
+        if reply := proper.get(request["method"]):
+            return self.answer(
+                200, "application/json", json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply})
+            )
+        wanted = params.get("name") or params["message"]["parts"][0]["text"]
+        status, kind, body = JUNK.get(wanted) or threading.Event().wait()
+        return self.answer(status, kind, body.replace("ID", json.dumps(request["id"])))
+
+    def answer(self, status, kind, body):
+        self.send_response(status)
+        self.send_header("Content-Type", kind)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body.encode())
+
+    def log_message(self, *_):
+        pass
+
+
+server = ThreadingHTTPServer(("127.0.0.1", 0), Junk)
+print(f"http://127.0.0.1:{server.server_port}", flush=True)
+server.serve_forever()

@@ -1,0 +1,108 @@
+"""Fixtures for the Python tests: real nodes, with a relay between them."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from harness import end
+from nodes import Node
+
+HERE = Path(__file__).parent
+PATIENCE = 60
+
+
+class Member(Node):
+    def add(self, name, *flags):
+        did = self.one("agent", "add", name, "--allow", "anyone", *flags)["did"]
+        self.await_published(PATIENCE)
+        return did
+
+    def restart(self):
+        self.kill()
+        self.start()
+        self.await_published(PATIENCE)
+
+    def fails(self, *arguments):
+        done = subprocess.run([*self.command, *arguments], capture_output=True, check=False)
+        assert done.returncode != 0, done.stdout
+        return json.loads(done.stdout.splitlines()[-1])["error"]
+
+    def warnings(self):
+        return " ".join(self.status()["warnings"])
+
+    @property
+    def api(self):
+        return [(self.home / name).read_text().strip() for name in ("api.url", "api.token")]
+
+
+def pytest_configure():
+    for name in [
+        name for name in os.environ if name.lower().endswith("_proxy") or name in ("KERYX_URL", "KERYX_TOKEN")
+    ]:
+        del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
+def node(tmp_path):
+    """Starts a node, which is killed after the test."""
+    with ExitStack() as stack:
+
+        def start(name, *flags):
+            member = Member(Path(shutil.which("keryx")), tmp_path / name, flags)
+            stack.callback(member.kill)
+            member.start()
+            return member
+
+        yield start
+
+
+@pytest.fixture
+def host(node):
+    return node("host", "--listen", "127.0.0.1:0", "--serve", "relay,mailbox").status()["addresses"][0]
+
+
+@pytest.fixture
+def behind_relay(node, host):
+    def start(name, *flags):
+        member = node(name, "--listen", "none", "--relay", host, "--mailbox", host, *flags)
+        member.await_published(PATIENCE)
+        return member
+
+    return start
+
+
+@pytest.fixture
+def alice(behind_relay):
+    return behind_relay("alice", "--public", "127.0.0.1:0")
+
+
+@pytest.fixture
+def bob(behind_relay):
+    return behind_relay("bob", "--public", "127.0.0.1:0")
+
+
+@pytest.fixture
+def server():
+    """Runs a script of this folder that prints its URL."""
+    with ExitStack() as stack:
+
+        def start(script, *arguments):
+            process = stack.enter_context(
+                subprocess.Popen([sys.executable, HERE / script, *arguments], stdout=subprocess.PIPE)
+            )
+            stack.callback(end, process)
+            process.url = process.stdout.readline().decode().strip()
+            assert process.url
+            return process
+
+        yield start

@@ -1,0 +1,151 @@
+"""The local API, as a program in any language meets it, and `keryx apply`."""
+
+import json
+import socket
+
+import httpx
+import jsonschema
+import pytest
+from openapi_spec_validator import validate
+from test_mcp import WORKSHOP
+
+
+@pytest.fixture
+def lone(node):
+    return node("lone", "--listen", "127.0.0.1:0")
+
+
+def client(node, token=None):
+    return httpx.Client(
+        base_url=node.api[0], headers={"Authorization": f"Bearer {token or node.api[1]}"}, timeout=60
+    )
+
+
+def test_the_openapi_document_is_valid_and_true_to_the_answers(lone):
+    api = client(lone)
+    validate(document := api.get("/v1/openapi.json").json())
+    api.post("/v1/agents/default/outbox", json={"to": lone.did, "messages": [{"text": "hi"}]})
+    lone.one("send", lone.did, "again", "--wait", "delivered")
+    for path in [
+        "status",
+        "limits",
+        "agents",
+        "agents/{agent}",
+        "agents/{agent}/inbox",
+        "agents/{agent}/outbox",
+        "agents/{agent}/routines/{id}",
+    ]:
+        response, responses = (
+            api.get("/v1/" + path.format(agent="default", id="none")),
+            document["paths"][f"/v1/{path}"]["get"]["responses"],
+        )
+        content = responses["200" if response.is_success else "default"]["content"][
+            response.headers["content-type"]
+        ]
+        jsonschema.validate(
+            json.loads(response.text.splitlines()[0]),
+            content["schema"] | {"components": document["components"]},
+        )
+    assert "folow" in api.get("/v1/inbox?folow=true").json()["error"]["message"]
+
+
+def test_a_scoped_token_acts_as_its_agent_alone_until_it_is_revoked(lone):
+    did = lone.one("agent", "add", "rené", "--allow", "anyone")["did"]
+    made = lone.one("token", "add", "for the shop", "--as", "rené")
+    api = client(lone, made["token"])
+    for path, operations in api.get("/v1/openapi.json").json()["paths"].items():
+        for method, operation in operations.items():
+            status = {
+                agent: api.request(
+                    method, path.format(agent=agent, id="x", hash="x", did="x"), content="{"
+                ).status_code
+                for agent in ("rené", "default")
+            }
+            assert (status["rené"] == 403) == (operation["tags"] == ["admin token"]), (method, path)
+            assert status["default"] == 403 or "{agent}" not in path, (method, path)
+    assert client(lone, made["token"].replace("ren%C3%A9", "default")).get("/v1/limits").status_code == 401
+    assert made["token"] not in json.dumps(lone.lines("token", "list", "--as", "rené"))
+
+    with api.stream(
+        "GET", "/v1/agents/rené/inbox?follow=true", headers={"Accept": "text/event-stream"}
+    ) as response:
+        lone.one("send", did, "one\ntwo")
+        events = (json.loads(line[5:]) for line in response.iter_lines() if line.startswith("data:"))
+        assert (response.headers["content-type"], next(events)["text"]) == ("text/event-stream", "one\ntwo")
+        lone.one("token", "remove", made["id"], "--as", "rené")
+        with pytest.raises(httpx.RemoteProtocolError):
+            next(events)
+    assert api.get("/v1/limits").status_code == 401
+
+
+def test_one_plain_socket_serves_a_skill_and_calls_it(lone):
+    did, (url, token) = lone.one("agent", "add", "raw", "--allow", "anyone")["did"], lone.api
+    with (
+        socket.create_connection(("127.0.0.1", int(url.split(":")[2]))) as connection,
+        connection.makefile("rw") as wire,
+    ):
+
+        def exchange(frame, count):
+            print(json.dumps(frame), file=wire, flush=True)
+            return sorted(
+                (json.loads(wire.readline()) for _ in range(count)), key=lambda frame: frame["id"] or 0
+            )
+
+        head = f"Host: localhost\r\nAuthorization: Bearer {token}\r\nConnection: upgrade\r\nUpgrade: keryx-session"
+        print(f"GET /v1/session HTTP/1.1\r\n{head}\r\n\r", file=wire, flush=True)
+        assert "101" in "".join(iter(wire.readline, "\n"))
+        serve = {"id": 1, "request": "POST /v1/agents/raw/serving", "body": {"skills": [{"name": "twice"}]}}
+        assert exchange(serve, 1) == [{"id": 1, "item": {"event": "ready"}}]
+        [work] = exchange(
+            {
+                "id": 2,
+                "request": "POST /v1/agents/default/calls",
+                "body": {"to": did, "skill": "twice", "request": 4},
+            },
+            1,
+        )
+        assert (work["item"]["request"], work["item"]["caller"]) == (4, lone.did)
+        frames = exchange(
+            {"id": 3, "request": f"POST /v1/agents/raw/serving/{work['item']['id']}", "body": {"result": 8}},
+            4,
+        )
+        assert (frames[0]["item"]["result"], frames[1]) == (8, {"id": 2, "done": True})
+        assert exchange({"id": 4, "request": "GET /v1/nothing"}, 1)[0]["error"]["code"] == "not_found"
+        assert exchange({"request": 5}, 1)[0]["error"]["code"] == "invalid_input"
+        assert wire.readline() == ""
+    assert lone.fails("call", did, "twice", "4")["code"] == "unreachable"
+
+
+def test_apply_declares_hundreds_of_agents_and_changes_only_what_differs(lone, tmp_path, monkeypatch):
+    def apply(text, *flags):
+        file.write_text(text)
+        return {
+            line["name"]: (line["action"], line["changes"]) for line in lone.lines("apply", str(file), *flags)
+        }
+
+    file = tmp_path / "agents.toml"
+    monkeypatch.setenv("SHOP_KEY", "s3cret")
+    many = "".join(f'[[agent]]\nname = "a{number}"\nallow = "anyone"\n' for number in range(300))
+    text = (
+        many
+        + f'[[agent]]\nname = "shop"\nallow = ["anyone"]\nmcp = "{WORKSHOP}"\nenv = {{ SECRET = "${{SHOP_KEY}}" }}\n'
+    )
+    for flags, count in [(["--dry-run"], 1), ([], 302)]:
+        assert [action for action, _ in apply(text, *flags).values()] == ["created"] * 301
+        assert len(lone.lines("agent", "list")) == count
+    assert lone.one("call", lone.one("agent", "show", "shop")["did"], "about")["result"]["secret"] == "s3cret"
+
+    changed = text.replace('"a7"\nallow = "anyone"', '"a7"\ndescription = "Seven"')
+    for broken, cause in [
+        ('name = "a1"', "twice"),
+        ('name = "no good"', "no good"),
+        ('name = "x"\nskils = "y"', "line 9"),
+    ]:
+        file.write_text(f"{changed}[[agent]]\n{broken}\n")
+        assert cause in lone.fails("apply", str(file))["message"]
+    for flags in [["--dry-run"], []]:
+        differing = {name: what for name, what in apply(changed, *flags).items() if what[0] != "unchanged"}
+        assert differing == {"a7": ("updated", ["description", "allow"])}
+    assert {action for action, _ in apply(changed).values()} == {"unchanged"}
+    monkeypatch.delenv("SHOP_KEY")
+    assert "SHOP_KEY" in lone.fails("apply", str(file))["message"]

@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Prints the bin folder of a Python environment that has the SDK as it is now, and the other protocols' own SDKs.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+bin=$(scripts/venv.sh peers "a2a-sdk[http-server,signing]==1.3.*" "mcp==2.*" mcp-server-time uvicorn \
+  pytest pytest-timeout openapi-spec-validator hatchling ruff mypy)
+"$bin/pip" install --quiet --disable-pip-version-check --no-deps --no-build-isolation --force-reinstall ./sdk/python >&2
+echo "$bin"

@@ -1,0 +1,11 @@
+#!/usr/bin/env bash
+# test-python.sh KERYX_BINARY [PYTEST_ARGUMENT…]: the SDK's tests, and the bridges against other projects' SDKs.
+set -euo pipefail
+programs=$(cd "$(dirname "$1")" && pwd)
+shift
+cd "$(dirname "$0")/.."
+
+# From before MCP 2026-07-28 and A2A 1.0.
+OLD_PEERS=$(scripts/venv.sh old-peers "a2a-sdk==0.3.*" "mcp==1.12.*" "mcp-server-time==2025.9.25")
+bin=$(scripts/peers.sh)
+OLD_PEERS=$OLD_PEERS PATH=$programs:$bin:$PATH exec "$bin/pytest" --quiet "$@"

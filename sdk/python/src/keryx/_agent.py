@@ -1,0 +1,359 @@
+"""The async agent."""
+
+import asyncio
+import os
+import uuid
+from base64 import b64encode
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import aclosing, suppress
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self, TypedDict, TypeVar, Unpack, overload
+from urllib.parse import quote, urlencode
+from weakref import WeakSet
+
+from pydantic import BaseModel, TypeAdapter
+
+from ._link import NODE_AWAY, PAUSE, Link
+from ._models import Answer, Card, Found, Message, Sent
+from ._node import Home, default_home
+from ._serving import Serving
+from ._skill import Skill
+from .errors import InvalidInput, NotFound, from_json
+
+F = TypeVar("F", bound=Callable[..., Any])
+State = Literal["queued", "stored", "delivered", "processed"]
+# For a node that has just started to meet its first peer.
+JOINING = 3
+
+
+class Settings(TypedDict, total=False):
+    allow: str | Sequence[str]
+    """DIDs, or "anyone", to add to those who may call the agent and send it messages."""
+    description: str
+    home: str | os.PathLike[str]
+    """The node's folder. The default is KERYX_HOME, or else the one that `keryx` uses."""
+    start: bool
+    """Whether to start a node if none runs. The default is true."""
+    join: str | Sequence[str]
+    """For a node that is started: peers to enter the network through."""
+    listen: str | Sequence[str]
+    """For a node that is started: its addresses. By default it only dials out."""
+    url: str
+    """With `token`, a node to use in place of that in `home`. The default is KERYX_URL."""
+    token: str
+    """The default is KERYX_TOKEN."""
+
+
+class Delivery(TypedDict, total=False):
+    wait: State
+    """Returns at this state or a later one. The default is "queued"."""
+    key: str
+    """Names the message, so that for 7 days sending it again is harmless."""
+    ttl: float
+    """The seconds for which the node keeps trying."""
+    timeout: float
+    """Bounds the wait, and cancels nothing."""
+
+
+class Skills:
+    """The decorator that both forms of agent have."""
+
+    def _add(self, skill: Skill) -> None:
+        raise NotImplementedError
+
+    @overload
+    def skill(self, function: F, /) -> F: ...
+    @overload
+    def skill(
+        self, /, *, name: str | None = None, description: str | None = None, idempotent: bool = False
+    ) -> Callable[[F], F]: ...
+    def skill(
+        self,
+        function: F | None = None,
+        /,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        idempotent: bool = False,
+    ) -> F | Callable[[F], F]:
+        """Serves a function. Its parameters, or its one pydantic model, are the request. A generator streams."""
+
+        def add(function: F) -> F:
+            self._add(Skill(function, name, description, idempotent))
+            return function
+
+        return add(function) if function else add
+
+
+class Agent(Skills):
+    """An agent of a node, made there if it is new. It opens at its first use, or with `async with`."""
+
+    _all: ClassVar[WeakSet["Agent"]] = WeakSet()
+
+    def __init__(self, name: str = "default", **settings: Unpack[Settings]) -> None:
+        _check_keys(settings, Settings)
+        self.name = name
+        self._settings = settings
+        self._path = f"/v1/agents/{quote(name, safe='')}"
+        self._link = Link(_place(settings), _flags(settings))
+        self._skills: dict[str, Skill] = {}
+        self._serving: Serving | None = None
+        self._opening = asyncio.Lock()
+        self._closed = asyncio.Event()
+        self._did: str | None = None
+
+    @property
+    def did(self) -> str:
+        """Its address, once it is open."""
+        if self._did is None:
+            raise InvalidInput("the agent is not open yet; use `async with`, or `await agent.open()`")
+        return self._did
+
+    async def open(self) -> Self:
+        """Returns once the node has the agent and its skills."""
+        if self._did is None:
+            async with self._opening:
+                if self._did is None:
+                    await self._register()
+        if self._serving:
+            await self._serving.ready()
+        return self
+
+    async def close(self) -> None:
+        """Stops serving. The agent and its mail stay; a node that was started for it stops."""
+        serving, self._serving, self._did = self._serving, None, None
+        self._all.discard(self)
+        self._closed.set()
+        if serving:
+            serving.task.cancel()
+            await asyncio.gather(serving.task, return_exceptions=True)
+        await self._link.close()
+
+    async def __aenter__(self) -> Self:
+        try:
+            return await self.open()
+        except BaseException:
+            await self.close()
+            raise
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def serve_forever(self) -> None:
+        """Serves until it is closed or cancelled. It raises if another program takes the agent over."""
+        await self.open()
+        while self._did:
+            closed = asyncio.create_task(self._closed.wait())
+            try:
+                await asyncio.wait(
+                    [closed, *([self._serving.task] if self._serving else [])], return_when="FIRST_COMPLETED"
+                )
+            finally:
+                closed.cancel()
+            if self._serving:
+                await self._serving.ready()
+
+    async def call(self, to: str, skill: str, request: Any = None, *, timeout: float | None = None) -> Any:
+        """Calls a skill, and returns its reply. Those of a stream come as one list."""
+        return (await self._answer("calls", _call(to, skill, request) | {"collect": True}, timeout)).result
+
+    async def stream(
+        self, to: str, skill: str, request: Any = None, *, timeout: float | None = None
+    ) -> AsyncGenerator[Any]:
+        """Each reply as it comes, and only as fast as they are read. Leaving the loop cancels the call."""
+        async with aclosing(
+            self._link.stream(*await self._calling("calls", _call(to, skill, request), timeout))
+        ) as answers:
+            async for answer in answers:
+                yield answer["result"]
+
+    async def ask(
+        self, to: str, text: str, *, conversation: str | None = None, timeout: float | None = None
+    ) -> Answer:
+        """Asks in natural language, or answers the `question` of a conversation."""
+        return await self._answer("asks", {"to": to, "text": text, "conversation": conversation}, timeout)
+
+    async def task(
+        self, to: str, description: str, request: BaseModel, returns: Any, *, timeout: float | None = None
+    ) -> Answer:
+        """Has a task done in this side's own shape. The answer's `result` has the type `returns`."""
+        reply: TypeAdapter[Any] = TypeAdapter(returns)
+        task = {
+            "description": description,
+            "input": request.model_json_schema(),
+            "output": reply.json_schema(),
+        }
+        answer = await self._answer("calls", {"to": to, "task": task, "request": request}, timeout)
+        return (
+            answer
+            if answer.question
+            else answer.model_copy(update={"result": reply.validate_python(answer.result)})
+        )
+
+    async def send(
+        self,
+        to: str,
+        body: str | bytes,
+        *,
+        reply_to: str | None = None,
+        content_type: str | None = None,
+        **delivery: Unpack[Delivery],
+    ) -> Sent:
+        """Sends a message, which arrives once and in order even if the recipient is away."""
+        content = {"text": body} if isinstance(body, str) else {"base64": b64encode(body).decode()}
+        return await self._send(to, content | {"reply_to": reply_to, "content_type": content_type}, delivery)
+
+    async def send_call(self, to: str, skill: str, request: Any = None, **delivery: Unpack[Delivery]) -> Sent:
+        """A call that an absent agent runs on its return. The reply comes to the inbox; see `Message.result`."""
+        text = TypeAdapter(Any).dump_json({} if request is None else request, by_alias=True).decode()
+        return await self._send(to, {"text": text, "skill": skill}, delivery)
+
+    async def inbox(self, *, follow: bool = True) -> AsyncGenerator[Message]:
+        """Each message, which is acknowledged when the loop goes on to the next.
+
+        One whose handling raises comes again. So does one at which the loop is left: `acknowledge` it first.
+        """
+        await self.open()
+        while self._did:
+            try:
+                async with aclosing(
+                    self._link.stream(f"GET {self._path}/inbox?follow={str(follow).lower()}")
+                ) as items:
+                    async for item in items:
+                        message = Message.model_validate(item)
+                        yield message
+                        await self.acknowledge(message)
+                return
+            except NODE_AWAY:
+                await asyncio.sleep(PAUSE)
+
+    async def acknowledge(self, message: Message) -> None:
+        """Takes a message out of the inbox, and tells its sender that it was processed."""
+        await self.open()
+        with suppress(NotFound):
+            await self._link.one(f"POST {self._path}/inbox/ack", {"ids": [message.id]}, repeatable=True)
+
+    async def find(self, words: str) -> list[Found]:
+        """The agents open to anyone that match, best first."""
+        return [
+            Found.model_validate(one)
+            for one in await self.request("GET", f"/v1/search?{urlencode({'q': words})}")
+        ]
+
+    async def describe(self, did: str) -> Card:
+        """Another agent's card."""
+        return Card.model_validate(
+            (await self.request("GET", f"{self._path}/cards/{quote(did, safe='')}"))[0]
+        )
+
+    async def request(self, method: str, path: str, body: Any = None) -> list[Any]:
+        """Any route of the local API, and each object of its answer."""
+        await self.open()
+        return await self._link.items(f"{method} {path}", body, repeatable=method == "GET")
+
+    def _add(self, skill: Skill) -> None:
+        self._skills[skill.name] = skill
+        if self._did:
+            self._serve()
+
+    def _serve(self) -> None:
+        if self._serving:
+            self._serving.task.cancel()
+        self._serving = Serving(self._link, f"{self._path}/serving", self._skills) if self._skills else None
+
+    async def _register(self) -> None:
+        settings = {
+            "allow": _many(self._settings.get("allow", ())),
+            "description": self._settings.get("description"),
+        }
+        await self._await_peers()
+        try:
+            info = await self._link.one(f"GET {self._path}", repeatable=True)
+        except NotFound:
+            try:
+                info = await self._link.one("POST /v1/agents", {"name": self.name, **settings})
+            except InvalidInput as refusal:
+                # Another process may have made it just now.
+                infos = await self._link.items("GET /v1/agents")
+                if not (info := next((info for info in infos if info["name"] == self.name), None)):
+                    raise refusal from None
+        if set(settings["allow"] or ()) - set(info["allow"]) or settings["description"] not in (
+            None,
+            info["description"],
+        ):
+            await self._link.one(f"PATCH {self._path}", settings, repeatable=True)
+        self._did = info["did"]
+        self._closed.clear()
+        self._all.add(self)
+        self._serve()
+
+    async def _await_peers(self) -> None:
+        for _ in range(int(JOINING / PAUSE) if self._settings.get("join") else 0):
+            if (await self._link.one("GET /v1/status", repeatable=True))["routing_peers"]:
+                return
+            await asyncio.sleep(PAUSE)
+
+    async def _calling(
+        self, route: str, body: dict[str, Any], timeout: float | None
+    ) -> tuple[str, dict[str, Any]]:
+        await self.open()
+        # A skill that was declared a moment ago, on an agent of this loop, may not have reached the node.
+        for other in [other._serving for other in list(self._all) if other._did == body["to"]]:
+            if other and other.task.get_loop() is asyncio.get_running_loop():
+                await other.ready()
+        within = self._serving.within() if self._serving else None
+        return f"POST {self._path}/{route}{_query(timeout)}", body | {"within": within}
+
+    async def _answer(self, route: str, body: dict[str, Any], timeout: float | None) -> Answer:
+        return Answer.model_validate(await self._link.one(*await self._calling(route, body, timeout)))
+
+    async def _send(self, to: str, message: dict[str, Any], delivery: Delivery) -> Sent:
+        _check_keys(delivery, Delivery)
+        await self.open()
+        # With a key, it is safe to send again if the node restarts before it has answered.
+        message |= {"key": delivery.get("key") or uuid.uuid4().hex, "ttl": delivery.get("ttl")}
+        sent = await self._link.one(
+            f"POST {self._path}/outbox", {"to": to, "messages": [message]}, repeatable=True
+        )
+        if (state := delivery.get("wait", "queued")) != "queued":
+            line = f"POST {self._path}/outbox/wait{_query(delivery.get('timeout'))}"
+            sent = await self._link.one(line, {"ids": [sent["id"]], "state": state}, repeatable=True)
+        if "failure" in sent:
+            raise from_json(sent["failure"])
+        return Sent.model_validate(sent)
+
+
+def _call(to: str, skill: str, request: Any) -> dict[str, Any]:
+    return {"to": to, "skill": skill, "request": {} if request is None else request}
+
+
+def _query(timeout: float | None) -> str:
+    return "" if timeout is None else f"?{urlencode({'timeout': timeout})}"
+
+
+def _many(given: str | Sequence[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
+
+
+def _check_keys(given: Settings | Delivery, kind: type) -> None:
+    if unknown := given.keys() - kind.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+
+
+def _place(settings: Settings) -> Home | tuple[str, str]:
+    inherited = os.environ if "home" not in settings else {}
+    url, token = (
+        settings.get("url", inherited.get("KERYX_URL")),
+        settings.get("token", inherited.get("KERYX_TOKEN")),
+    )
+    if url and token:
+        return url, token
+    if url or token:
+        raise InvalidInput("a `url` and a `token` go together")
+    return Home.at(Path(settings.get("home") or default_home()))
+
+
+def _flags(settings: Settings) -> list[str] | None:
+    flags = [f"--join={address}" for address in _many(settings.get("join", ()))]
+    flags += [f"--listen={address}" for address in _many(settings.get("listen", ()))]
+    return flags if settings.get("start", True) else None

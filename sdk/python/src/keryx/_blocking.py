@@ -1,0 +1,114 @@
+"""The same agent, for code that is not async."""
+
+import asyncio
+import threading
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterator
+from functools import cache
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
+
+from ._agent import Agent, Settings, Skills
+from ._skill import Skill
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_starting = threading.Lock()
+
+
+@cache
+def _loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="keryx", daemon=True).start()
+    return loop
+
+
+def _run(work: Coroutine[Any, Any, T]) -> T:
+    if threading.current_thread().name == "keryx":
+        work.close()
+        raise RuntimeError("an async skill cannot wait for a BlockingAgent; make the skill a plain function")
+    with _starting:
+        loop = _loop()
+    future = asyncio.run_coroutine_threadsafe(work, loop)
+    try:
+        return future.result()
+    finally:
+        future.cancel()
+
+
+async def _awaited(work: Awaitable[T]) -> T:
+    return await work
+
+
+def _blocking(
+    method: Callable[Concatenate[Agent, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["BlockingAgent", P], T]:
+    def blocking(self: "BlockingAgent", /, *arguments: P.args, **options: P.kwargs) -> T:
+        return _run(method(self._agent, *arguments, **options))
+
+    blocking.__doc__ = method.__doc__
+    return blocking
+
+
+def _iterating(
+    method: Callable[Concatenate[Agent, P], AsyncGenerator[T]],
+) -> Callable[Concatenate["BlockingAgent", P], Iterator[T]]:
+    def iterating(self: "BlockingAgent", /, *arguments: P.args, **options: P.kwargs) -> Iterator[T]:
+        items = method(self._agent, *arguments, **options)
+        try:
+            while True:
+                yield _run(_awaited(anext(items)))
+        except StopAsyncIteration:
+            return
+        except GeneratorExit:
+            # Not waited for: this may be the interpreter's exit, when the loop's thread no longer runs.
+            asyncio.run_coroutine_threadsafe(_awaited(items.aclose()), _loop())
+            raise
+
+    iterating.__doc__ = method.__doc__
+    return iterating
+
+
+class BlockingAgent(Skills):
+    """An `Agent` whose methods block. Its skills are served on other threads from when it is open."""
+
+    def __init__(self, name: str = "default", **settings: Unpack[Settings]) -> None:
+        self.name = name
+        self._agent = Agent(name, **settings)
+
+    @property
+    def did(self) -> str:
+        """Its address."""
+        return self._agent._did or self.open()._agent.did
+
+    def open(self) -> Self:
+        """Returns once the node has the agent and its skills."""
+        _run(self._agent.__aenter__())
+        return self
+
+    def __enter__(self) -> Self:
+        return self.open()
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    close = _blocking(Agent.close)
+    serve_forever = _blocking(Agent.serve_forever)
+    call = _blocking(Agent.call)
+    stream = _iterating(Agent.stream)
+    ask = _blocking(Agent.ask)
+    task = _blocking(Agent.task)
+    send = _blocking(Agent.send)
+    send_call = _blocking(Agent.send_call)
+    inbox = _iterating(Agent.inbox)
+    acknowledge = _blocking(Agent.acknowledge)
+    find = _blocking(Agent.find)
+    describe = _blocking(Agent.describe)
+    request = _blocking(Agent.request)
+
+    def _add(self, skill: Skill) -> None:
+        async def add() -> None:
+            self._agent._add(skill)
+            if self._agent._did:
+                await self._agent.open()
+
+        _run(add())

@@ -1,0 +1,112 @@
+"""What the node answers with. Fields that a later node adds are ignored."""
+
+from base64 import b64decode
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from .errors import InvalidInput, from_json
+
+
+@dataclass(frozen=True)
+class Context:
+    """About the call that a skill is serving. A parameter of this type is given it."""
+
+    caller: str
+    """The DID of the agent that called. It has proved that it holds the key."""
+    timeout: float
+    """The seconds that the caller had left when the call arrived."""
+
+
+class Question(BaseModel):
+    """What an agent needs to know first."""
+
+    text: str
+    options: list[str]
+
+
+class Answer(BaseModel):
+    """A reply, with how it came about."""
+
+    result: Any
+    answered_by: str
+    model_calls: int
+    path: str
+    protocol: str | None
+    suggested_protocol: str | None
+    question: Question | None
+    conversation: str | None
+
+
+class Found(BaseModel):
+    """An agent that matches a search. All but the DID is its own word."""
+
+    did: str
+    name: str
+    description: str
+    skills: list[str]
+
+
+class SkillInfo(BaseModel):
+    """A skill on a card, with the JSON Schemas of its request and reply."""
+
+    name: str
+    description: str
+    input: Any
+    output: Any
+    idempotent: bool
+    stream: bool
+
+
+class Card(BaseModel):
+    """What an agent says it can do."""
+
+    did: str
+    name: str
+    description: str
+    skills: list[SkillInfo]
+    understands: bool
+
+
+class Sent(BaseModel):
+    """A message in the outbox."""
+
+    id: str
+    to: str
+    state: str
+    path: str | None
+
+
+class Message(BaseModel):
+    """A message in the inbox."""
+
+    id: str
+    sender: str = Field(validation_alias="from")
+    sent_at: datetime
+    path: str
+    reply_to: str | None
+    thread: str
+    content_type: str
+    text: str | None = None
+    base64: str | None = Field(default=None, repr=False)
+    file: Path | None = None
+    file_name: str | None = None
+    """What the sender calls the file. This is any text: never use it as a path."""
+    reply: Any = Field(default=None, repr=False)
+
+    @property
+    def body(self) -> bytes:
+        """Its bytes; none for a file."""
+        return b64decode(self.base64 or "") if self.text is None else self.text.encode()
+
+    def result(self) -> Any:
+        """For the reply to a durable call: its result, or else its error is raised."""
+        reply = self.reply if isinstance(self.reply, dict) else {}
+        if isinstance(error := reply.get("error"), dict):
+            raise from_json({"code": "internal", "message": "", "retry": False} | error)
+        if "result" not in reply:
+            raise InvalidInput("the message is not the reply to a call")
+        return reply["result"]

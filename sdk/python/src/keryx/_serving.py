@@ -1,0 +1,88 @@
+"""Answering the calls of one agent's skills, for as long as the agent is open."""
+
+import asyncio
+import logging
+from contextlib import aclosing, suppress
+from contextvars import ContextVar
+from typing import Any
+
+from ._link import NODE_AWAY, PAUSE, Link
+from ._models import Context
+from ._session import Session
+from ._skill import Skill
+from .errors import Cancelled, KeryxError, SkillFailed
+
+log = logging.getLogger("keryx")
+_current_call: ContextVar[str | None] = ContextVar("keryx_call", default=None)
+
+
+class Serving:
+    def __init__(self, link: Link, path: str, skills: dict[str, Skill]) -> None:
+        self._link = link
+        self._path = path
+        self._skills = dict(skills)
+        self._calls: dict[str, asyncio.Task[None]] = {}
+        self._ready = asyncio.get_running_loop().create_future()
+        self.task = asyncio.create_task(self._serve())
+
+    def within(self) -> str | None:
+        """The call that this code is running for, so that its own calls share its deadline and hops."""
+        call = _current_call.get()
+        return call if call in self._calls else None
+
+    async def ready(self) -> None:
+        await asyncio.wait([self._ready, self.task], return_when=asyncio.FIRST_COMPLETED)
+        if self.task.done() and not self.task.cancelled():
+            self.task.result()
+
+    async def _serve(self) -> None:
+        while True:
+            try:
+                await self._take_calls(await self._link.session())
+            except NODE_AWAY:
+                await asyncio.sleep(PAUSE)
+            except KeryxError as error:
+                if self._ready.done():
+                    log.error("stopped serving: %s", error)
+                raise
+            finally:
+                for call in self._calls.values():
+                    call.cancel()
+
+    async def _take_calls(self, session: Session) -> None:
+        served = {"skills": [skill.spec for skill in self._skills.values()]}
+        async with aclosing(session.request(f"POST {self._path}", served)) as events:
+            async for event in events:
+                if event["event"] == "call":
+                    self._start(session, event)
+                elif event["event"] == "cancel" and event["id"] in self._calls:
+                    self._calls[event["id"]].cancel()
+                elif event["event"] == "ready" and not self._ready.done():
+                    self._ready.set_result(None)
+
+    def _start(self, session: Session, call: dict[str, Any]) -> None:
+        self._calls[call["id"]] = task = asyncio.create_task(self._answer(session, call))
+        task.add_done_callback(lambda _: self._calls.pop(call["id"]))
+
+    async def _answer(self, session: Session, call: dict[str, Any]) -> None:
+        async def reply(body: dict[str, Any]) -> bool:
+            """False once nobody waits for the call."""
+            with suppress(Cancelled, *NODE_AWAY):
+                return bool([done async for done in session.request(f"POST {self._path}/{call['id']}", body)])
+            return False
+
+        _current_call.set(call["id"])
+        skill = self._skills[call["skill"]]
+        try:
+            async with aclosing(
+                skill.replies(call["request"], Context(call["caller"], call["timeout"]))
+            ) as results:
+                async for result in results:
+                    if not await reply({"result": result, "more": skill.streams}) or not skill.streams:
+                        return
+            await reply({})
+        except SkillFailed as error:
+            await reply({"error": str(error)[:2000]})
+        except Exception as error:
+            log.exception("the skill %s failed", skill.name)
+            await reply({"error": f"{type(error).__name__}: {error}"[:2000]})

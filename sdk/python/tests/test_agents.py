@@ -1,0 +1,219 @@
+"""The installed SDK, against the real binary."""
+
+import asyncio
+import os
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Iterator
+from datetime import date
+from pathlib import Path
+from typing import Annotated
+
+import keryx
+import pytest
+from harness import until
+from keryx import Agent, BlockingAgent
+from network import PATIENCE
+from pydantic import BaseModel, Field
+
+PAIR = Path(__file__).parents[3] / "examples/python/pair.py"
+
+
+class Trip(BaseModel):
+    city: str
+    day: date
+
+
+@pytest.fixture
+async def pair(alice, bob):
+    async with Agent(home=alice.home) as caller, Agent("bob", home=bob.home, allow="anyone") as served:
+        yield caller, served
+
+
+def is_running(home):
+    return (
+        subprocess.run(["keryx", "--home", home, "status"], capture_output=True, check=False).returncode == 0
+    )
+
+
+def test_the_example_is_under_twelve_lines_and_runs_outside_the_checkout(tmp_path):
+    assert len([line for line in PAIR.read_text().splitlines() if line]) < 12
+    assert "site-packages" in keryx.__file__
+    env = os.environ | {"KERYX_HOME": str(tmp_path / "home")}
+    done = subprocess.run(
+        [sys.executable, "-c", PAIR.read_text()], cwd=tmp_path, env=env, capture_output=True, check=True
+    )
+    assert (done.stdout, done.stderr, is_running(tmp_path / "home")) == (b"5\n", b"", False)
+
+
+async def test_type_hints_and_models_become_schemas_and_errors_become_exceptions(pair):
+    alice, bob = pair
+
+    @bob.skill(name="plan-trip", idempotent=True)
+    async def plan(trip: Trip, context: keryx.Context) -> Trip:
+        """Plans a voyage"""
+        return Trip(city=context.caller, day=trip.day.replace(year=2030))
+
+    @bob.skill
+    def divide(json: Annotated[int, Field(ge=0)], by: int = 2) -> float:
+        return json / by
+
+    @bob.skill
+    def liar() -> int:
+        return "five"
+
+    @bob.skill
+    def nothing() -> None:
+        pass
+
+    assert await alice.call(bob.did, "plan-trip", Trip(city="Oslo", day=date(2027, 1, 2))) == {
+        "city": alice.did,
+        "day": "2030-01-02",
+    }
+    assert (await alice.call(bob.did, "divide", {"json": 5}), await alice.call(bob.did, "nothing")) == (
+        2.5,
+        None,
+    )
+    assert [found.did for found in await alice.find("voyage")] == [bob.did]
+    skill = (await alice.describe(bob.did)).skills[-1]
+    assert (skill.input["required"], skill.idempotent) == (["city", "day"], True)
+    for error, cause, call in [
+        (keryx.SchemaViolation, "json", alice.call(bob.did, "divide", {"json": -1})),
+        (keryx.SchemaViolation, "buy", alice.call(bob.did, "divide", {"json": 1, "buy": 1})),
+        (keryx.SkillFailed, "ZeroDivisionError", alice.call(bob.did, "divide", {"json": 1, "by": 0})),
+        (keryx.SkillFailed, "integer", alice.call(bob.did, "liar")),
+        (keryx.NotUnderstood, "divide", alice.call(bob.did, "multiply")),
+        (keryx.NotUnderstood, "divide", alice.ask(bob.did, "Half of five?")),
+        (
+            keryx.NotUnderstood,
+            "divide",
+            alice.task(bob.did, "Go", Trip(city="Oslo", day=date(2027, 1, 2)), int),
+        ),
+        (keryx.Refused, "allow", bob.call(alice.did, "divide")),
+        (keryx.InvalidInput, "DID", alice.call("bob", "divide")),
+        (keryx.InvalidInput, "JSON", alice.call(bob.did, "divide", {"json": object()})),
+        (keryx.TooLarge, "body_bytes", alice.call(bob.did, "divide", "x" * (30 << 20))),
+    ]:
+        with pytest.raises(error, match=cause):
+            await call
+    replies = await asyncio.gather(
+        *(alice.call(bob.did, "divide", {"json": number}) for number in range(300))
+    )
+    assert replies == [number / 2 for number in range(300)]
+
+
+async def test_a_stream_is_paced_by_its_reader_and_cancelled_when_that_leaves(pair):
+    alice, bob = pair
+    made, ended = [], asyncio.Queue()
+
+    @bob.skill
+    async def endless(pause: float = 0) -> AsyncIterator[str]:
+        try:
+            await asyncio.sleep(pause)
+            while True:
+                made.append(None)
+                yield "x" * 100_000
+        finally:
+            ended.put_nowait(None)
+
+    @bob.skill
+    def count(to: int) -> Iterator[int]:
+        yield from range(to)
+
+    stream = alice.stream(bob.did, "endless")
+    assert len(await anext(stream)) == 100_000
+    assert [number async for number in alice.stream(bob.did, "count", {"to": 500})] == list(range(500))
+    assert (await alice.call(bob.did, "count", {"to": 1}), len(made) < 250) == ([0], True)
+    await stream.aclose()
+    await ended.get()
+    with pytest.raises(keryx.Timeout):
+        await alice.call(bob.did, "endless", {"pause": 3600}, timeout=2)
+    await ended.get()
+
+
+async def test_a_message_is_acknowledged_only_after_its_handler_has_succeeded(pair):
+    alice, bob = pair
+    first = await alice.send(bob.did, "one", key="k")
+    assert (await alice.send(bob.did, "one", key="k")).id == first.id
+    await alice.send(bob.did, b"\xff\x00", wait="delivered")
+    with pytest.raises(UnicodeDecodeError):
+        async for message in bob.inbox():
+            assert (message.body.decode(), message.sender) == ("one", alice.did)
+    assert (await alice.send(bob.did, "one", key="k", wait="processed")).state == "processed"
+    assert [[message.body async for message in bob.inbox(follow=False)] for _ in range(2)] == [
+        [b"\xff\x00"],
+        [],
+    ]
+
+
+async def test_skills_inbox_and_calls_go_on_after_either_node_restarts(pair, alice, bob):
+    caller, served = pair
+
+    @served.skill
+    def double(number: int) -> int:
+        return 2 * number
+
+    inbox = served.inbox()
+    for number, node in enumerate([bob, alice]):
+        await caller.send(served.did, "hi")
+        assert (await anext(inbox)).text == "hi"
+        await asyncio.to_thread(node.restart)
+        assert await caller.call(served.did, "double", {"number": number}) == 2 * number
+
+    # While the program is away, a live call fails and a durable one waits.
+    did = served.did
+    await served.close()
+    with pytest.raises(keryx.Unreachable, match="not connected") as raised:
+        await caller.call(did, "double", {"number": 1})
+    sent = await caller.send_call(did, "double", {"number": 21}, wait="delivered")
+    await served.open()
+    reply = await anext(caller.inbox())
+    assert (raised.value.retry, reply.reply_to, reply.result()) == (True, sent.id, 42)
+
+
+async def test_a_scoped_token_serves_its_agent_and_a_second_program_takes_over(bob):
+    did = bob.add("shop")
+    token = bob.one("token", "add", "--as", "shop")["token"]
+    first, second = (Agent("shop", url=bob.api[0], token=token) for _ in range(2))
+    first.skill(name="who")(lambda: "first")
+    second.skill(name="who")(lambda: "second")
+    async with first, second:
+        assert await first.call(did, "who") == "second"
+        with pytest.raises(keryx.Cancelled, match="another program"):
+            await first.serve_forever()
+    for settings in [{"token": token}, {"token": "wrong"}]:
+        with pytest.raises(keryx.Refused):
+            async with Agent(url=bob.api[0], **settings):
+                pass
+
+
+def test_a_blocking_agent_starts_its_own_node_again_and_a_chain_of_calls_ends(tmp_path):
+    with pytest.raises(keryx.NodeNotRunning):
+        BlockingAgent(home=tmp_path, start=False).open()
+    with pytest.raises(keryx.InvalidInput, match="nonsense"):
+        BlockingAgent(home=tmp_path, listen="nonsense").open()
+    with BlockingAgent("loop", home=tmp_path, allow="anyone") as agent:
+
+        @agent.skill
+        def forever() -> None:
+            agent.call(agent.did, "forever")
+
+        @agent.skill
+        def count() -> Iterator[int]:
+            yield from range(3)
+
+        with pytest.raises(keryx.SkillFailed, match="limits.hops"):
+            agent.call(agent.did, "forever")
+        subprocess.run(
+            ["keryx", "--home", tmp_path, "stop", "--timeout", "0"], capture_output=True, check=False
+        )
+        until("the node to stop", lambda: "stopped" in (tmp_path / "node.log").read_text(), PATIENCE)
+        agent.send(agent.did, "hi", wait="delivered")
+        assert (list(agent.stream(agent.did, "count")), next(agent.inbox()).text) == ([0, 1, 2], "hi")
+    assert not is_running(tmp_path)
+
+
+def test_a_node_ends_with_the_program_that_started_it(tmp_path):
+    code = "import keryx, os, sys; keryx.BlockingAgent(home=sys.argv[1]).open(); os.kill(os.getpid(), 9)"
+    assert subprocess.run([sys.executable, "-c", code, tmp_path], check=False).returncode == -9
+    until("the node to stop", lambda: not is_running(tmp_path), PATIENCE)
