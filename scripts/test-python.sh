@@ -6,6 +6,6 @@ shift
 cd "$(dirname "$0")/.."
 
 # From before MCP 2026-07-28 and A2A 1.0.
-OLD_PEERS=$(scripts/venv.sh old-peers "a2a-sdk==0.3.*" "mcp==1.12.*" "mcp-server-time==2025.9.25")
+OLD_PEERS=$(scripts/venv.sh old-peers "a2a-sdk==0.3.*" "mcp==1.12.*" "mcp-server-time==2025.9.25" "pydantic==2.11.*")
 bin=$(scripts/peers.sh)
 OLD_PEERS=$OLD_PEERS PATH=$programs:$bin:$PATH exec "$bin/pytest" --quiet "$@"

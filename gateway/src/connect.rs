@@ -53,12 +53,10 @@ pub(crate) async fn add(shared: &Shared, agent: &Agent, asked: Connect) -> Resul
         Kind::Mcp => mcp::review(&shared.node, agent, to, accept).await,
         Kind::A2a => a2a::prefetch(agent, to).await.map(|()| Vec::new()),
     };
-    // An agent that is away can still be connected to; one that refuses cannot.
+    // The agent may yet come back, or allow this one.
     let (changes, problem) = match asked {
         Ok(changes) => (changes, None),
-        Err(error) if crate::tunnel::is_away(error.code()) && !accept => {
-            (Vec::new(), Some(error.message().into()))
-        }
+        Err(error) if !accept => (Vec::new(), Some(error.message().into())),
         Err(error) => return Err(error),
     };
     let fresh = Row { to, kind, secret: new_secret(), token: None };

@@ -46,6 +46,12 @@ impl Fault {
         Self { code, message: message.to_string(), data: None }
     }
 
+    /// For a caller that speaks neither protocol.
+    pub(crate) fn into_error(self) -> Error {
+        let code = self.cause().unwrap_or(Code::SkillFailed);
+        code.because(self.message.trim_start_matches(&format!("{code}: ")))
+    }
+
     /// The node's own error behind it, if there is one.
     pub(crate) fn cause(&self) -> Option<Code> {
         Code::deserialize(&self.data.as_ref()?["keryx"]["code"]).ok()

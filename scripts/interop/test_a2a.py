@@ -302,7 +302,8 @@ async def test_a_native_agent_gets_tasks_streams_cancellation_and_mail(alice, bo
     async with native:
         assert get_data_parts((await reaches(client, task, COMPLETED)).artifacts[0].parts) == [0]
     await reaches(client, cut_short, FAILED)
-    assert (await send(await connect(endpoint(bob, bob.did)), message("A note"))).status.state == COMPLETED
+    bob.one("agent", "allow", "default", alice.did)
+    assert (await send(await connect(endpoint(alice, bob.did)), message("A note"))).status.state == COMPLETED
     assert bob.one("inbox")["text"] == "A note"
 
 
@@ -350,10 +351,6 @@ async def test_junk_from_either_side_gets_the_protocols_own_error(alice, bob, se
                 await send(client, message(text))
     with pytest.raises(errors.InternalError, match="backend_timeout"):
         await send(client, message("silence"))
-    junk.kill()
-    junk.wait()
-    with pytest.raises(errors.InternalError):
-        await send(client, message("hi"))
 
     valid = {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "hi"}]}
     cases = [
@@ -374,6 +371,10 @@ async def test_junk_from_either_side_gets_the_protocols_own_error(alice, bob, se
     ]
     assert rpc(url, "GetTask", {"id": "x"}, **{"A2A-Version": "9.0"})["error"]["code"] == -32009
     assert [httpx.post(url, content=body).json()["error"]["code"] for body in ("{", "[]")] == [-32700, -32600]
+    junk.kill()
+    junk.wait()
+    with pytest.raises(errors.InternalError):
+        await send(client, message("hi"))
 
 
 def test_the_example():

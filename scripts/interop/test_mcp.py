@@ -140,7 +140,7 @@ async def test_only_the_named_tools_can_be_reached_by_any_way(alice, bob):
     async with http(alice, did) as client:
         assert await names(client) == ["add", "count"]
         assert (await fault(client.call_tool("die"))).code == -32602
-    assert alice.fails("call", did, "die")["code"] == "not_understood"
+    assert alice.fails("call", did, "die")["code"] == "not_found"
     tunnelled = alice.one("call", did, "keryx.mcp", '{"method": "tools/call", "params": {"name": "die"}}')
     assert tunnelled["result"]["failure"]["code"] == -32602
 

@@ -44,7 +44,7 @@ pub(super) async fn connect(it: &Invocation, args: ConnectArgs) -> Outcome {
     let made: Connection = client.post(&["agents", &it.agent, "connections"], &asked).one().await?;
     it.output.item(&made, |made| if made.token.is_some() { describe(made) } else { made.url.clone() })?;
     if let Some(problem) = &made.problem {
-        it.output.note(&format!("The agent does not answer now: {}", inline(problem)));
+        it.output.note(&format!("The endpoint does not work yet: {}", inline(problem)));
     }
     if !made.changes.is_empty() {
         let changes: Vec<_> = made.changes.iter().map(change).collect();

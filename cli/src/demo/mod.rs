@@ -220,7 +220,9 @@ output = {{ type = "object", properties = {{ words = {{ type = "integer" }} }}, 
 
 async fn call(from: &Process, to: Did, request: Value) -> Result<Answer> {
     let request = to_raw_value(&request).map_err(|error| failed(&error.to_string()))?;
-    let call = CallRequest { collect: false, within: None,
+    let call = CallRequest {
+        collect: false,
+        within: None,
         task: None,
         conversation: None,
         to,

@@ -136,7 +136,11 @@ impl Client {
                 return client.stream(method, response).await;
             }
             let body = client.web.in_time(support::read_response(response, client.limits.body_bytes)).await;
-            Ok(tunnel::once(client.read(method, status, &body.map_err(about)?.map_err(|error| junk(error.message()))?)))
+            Ok(tunnel::once(client.read(
+                method,
+                status,
+                &body.map_err(about)?.map_err(|error| junk(error.message()))?,
+            )))
         })
     }
 

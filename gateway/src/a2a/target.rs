@@ -39,7 +39,7 @@ impl Seen {
 /// Keeps an agent's cards, so that its endpoint has them while it is away.
 pub(crate) async fn prefetch(agent: &Agent, to: Did) -> Result<()> {
     let target = Target::Peer(agent.clone(), to);
-    target.card().await.map_err(|fault| fault.cause().unwrap_or(Code::Internal).because(fault.message))?;
+    target.card().await.map_err(Fault::into_error)?;
     if target.look(true).await?.away { Err(Code::Unreachable.because("the agent is away")) } else { Ok(()) }
 }
 

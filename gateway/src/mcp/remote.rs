@@ -106,8 +106,7 @@ async fn warn(node: &Node, agent: &Agent, to: Did, report: Option<String>) -> Re
 async fn describe(agent: &Agent, to: Did) -> Result<Catalog> {
     let described =
         tunnel::first(tunnel::call(agent, to, TUNNEL, json!({"method": DESCRIBE, "params": {}}))).await;
-    let described =
-        described.map_err(|fault| fault.cause().unwrap_or(Code::SkillFailed).because(fault.message))?;
+    let described = described.map_err(Fault::into_error)?;
     serde_json::from_value(described)
         .map_err(|_| Code::Internal.because("the agent's list of tools cannot be read"))
 }

@@ -137,7 +137,8 @@ impl Guard {
             Some((skill.name.clone(), schema(steps.map(|step| &step.output).collect(), &skill.output, true)?))
         });
         let repeats = fit.skills.iter().filter_map(|skill| {
-            let calls = |exchange: &&Exchange| exchange.steps.iter().filter(|step| step.skill == skill.name).count();
+            let calls =
+                |exchange: &&Exchange| exchange.steps.iter().filter(|step| step.skill == skill.name).count();
             Some((skill.name.clone(), fit.verified.iter().map(calls).max().filter(|most| *most > 1)?))
         });
         Some(Self {
@@ -206,7 +207,8 @@ impl Builder {
     /// Dates, times and codes keep their format, so that "next Friday" goes to the model.
     fn texts(&self, texts: &[&Value]) -> Value {
         let shared = |exact: bool| {
-            let mut formats: BTreeSet<_> = texts.iter().map(|text| format_of(text.as_str()?, exact)).collect();
+            let mut formats: BTreeSet<_> =
+                texts.iter().map(|text| format_of(text.as_str()?, exact)).collect();
             formats.pop_first().flatten().filter(|_| formats.is_empty())
         };
         match shared(true).or_else(|| shared(false)) {
@@ -251,7 +253,8 @@ impl Builder {
 
 /// A pattern for a short text of capitals, digits and punctuation. An `exact` one counts them.
 fn format_of(text: &str, exact: bool) -> Option<String> {
-    let wordy = text.as_bytes().windows(2).any(|pair| pair[0].is_ascii_alphabetic() && pair[1].is_ascii_lowercase());
+    let wordy =
+        text.as_bytes().windows(2).any(|pair| pair[0].is_ascii_alphabetic() && pair[1].is_ascii_lowercase());
     let is_code = text.contains(|c: char| c.is_ascii_digit() || c.is_ascii_uppercase());
     if wordy || !is_code || !text.is_ascii() || text.len() > LONGEST_FORMAT {
         return None;

@@ -191,7 +191,8 @@ impl Lesson {
     /// Retires the routines that are `chosen` and that the operator has not decided on, and voids
     /// all that they were verified against.
     pub fn retire(&mut self, reason: &str, chosen: impl Fn(&Learned) -> bool) {
-        let is_spared = |learned: &&mut Learned| learned.state == State::Disabled && !learned.pinned && chosen(learned);
+        let is_spared =
+            |learned: &&mut Learned| learned.state == State::Disabled && !learned.pinned && chosen(learned);
         self.routines.iter_mut().filter(is_spared).for_each(|learned| learned.failure = Some(reason.into()));
         let gone = self
             .routines

@@ -171,7 +171,8 @@ impl Agent {
 
 fn apply(lesson: &mut Lesson, control: Control, chosen: impl Fn(&Learned) -> bool) -> Result<()> {
     // What a disabled routine was verified against may have changed meanwhile.
-    let is_outdated = |learned: &Learned| learned.state == State::Disabled && !learned.pinned && learned.failure.is_some();
+    let is_outdated =
+        |learned: &Learned| learned.state == State::Disabled && !learned.pinned && learned.failure.is_some();
     let outdated = lesson.routines.iter_mut().find(|learned| chosen(learned) && is_outdated(learned));
     if let Some(learned) = outdated.filter(|_| control == Control::Approve) {
         learned.state = State::Active;

@@ -47,7 +47,8 @@ pub(super) fn start(case: &Case, protocol: &Arc<Protocol>, routine: Routine, exc
 
 /// Whether the model, given the same results, does the same. One that fails has no opinion.
 pub(super) async fn agrees(case: &Case, protocol: &Arc<Protocol>, exchange: &Exchange) -> Option<bool> {
-    let mut conversation = Conversation::under(case, protocol, &exchange.request, Journal::replaying(&exchange.steps)).ok()?;
+    let mut conversation =
+        Conversation::under(case, protocol, &exchange.request, Journal::replaying(&exchange.steps)).ok()?;
     match dialogue::converse(case, &mut conversation).await {
         _ if conversation.journal.has_strayed() => Some(false),
         Ok(Said::Reply(reply)) => Some(exchange.reply().is_some_and(|ours| same(ours, &reply))),

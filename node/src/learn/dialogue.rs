@@ -39,7 +39,14 @@ pub(super) async fn converse(case: &Case, conversation: &mut Conversation) -> Re
     // Left to itself, a model may make up the result of a booking.
     let must = typed && conversation.journal.entries.is_empty() && !case.kit.names().is_empty();
     let tool_use = if must { ToolUse::Required } else { ToolUse::Optional };
-    let mut dialogue = Dialogue { case, known_before: conversation.journal.entries.len(), conversation, tool_use, must, failure: None };
+    let mut dialogue = Dialogue {
+        case,
+        known_before: conversation.journal.entries.len(),
+        conversation,
+        tool_use,
+        must,
+        failure: None,
+    };
     let said = match (dialogue.run().await, dialogue.failure.take()) {
         // A typed reply has no place to say that the work was not done.
         (Ok(Said::Reply(_) | Said::Declined(_)) | Err(_), Some(failure)) if typed => Err(failure),
@@ -163,12 +170,19 @@ impl Dialogue<'_> {
             true => journal.entries[self.known_before..].last().filter(is_equal),
             // What a routine did stands, even if the model would have done it differently.
             false => journal.entries.iter().find(is_equal).or_else(|| {
-                journal.entries.iter().rfind(|entry| entry.skill == skill && journal.spent.contains(&entry.skill))
+                journal
+                    .entries
+                    .iter()
+                    .rfind(|entry| entry.skill == skill && journal.spent.contains(&entry.skill))
             }),
         };
         if let Some(entry) = earlier {
             self.tool_use = ToolUse::Closed;
-            return entry.output.clone().map(|result| not_run_again(result, &entry.input)).map_err(|error| error.message().into());
+            return entry
+                .output
+                .clone()
+                .map(|result| not_run_again(result, &entry.input))
+                .map_err(|error| error.message().into());
         }
         if journal.entries.len() >= case.core.config.limits.routine_skill_calls as usize {
             self.tool_use = ToolUse::Closed;
@@ -196,7 +210,8 @@ impl Dialogue<'_> {
 /// The model must not take an earlier call's result for a new one's.
 fn not_run_again(result: Value, input: &Value) -> Value {
     let mut shown = if result.is_object() { result } else { json!({"result": result}) };
-    shown["not_run_again"] = format!("Nothing ran now. This is the result of the earlier call, with {input}").into();
+    shown["not_run_again"] =
+        format!("Nothing ran now. This is the result of the earlier call, with {input}").into();
     shown
 }
 

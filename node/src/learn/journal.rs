@@ -135,7 +135,9 @@ impl Journal {
         if !matches!(ran, Ran::Reply(_)) {
             let count = |skill: &String| self.entries.iter().filter(|entry| entry.skill == *skill).count();
             let skills = self.entries.iter().map(|entry| entry.skill.clone());
-            self.spent = skills.filter(|skill| guard.is_none_or(|guard| count(skill) >= guard.calls_of(skill))).collect();
+            self.spent = skills
+                .filter(|skill| guard.is_none_or(|guard| count(skill) >= guard.calls_of(skill)))
+                .collect();
         }
         ran
     }
@@ -194,7 +196,8 @@ impl Journal {
         // What the last call to a skill came to, if not to a result.
         let mut trouble = None;
         // No recorded skill fails, so what a learned routine does about a failure was never verified.
-        let is_final = |ran: &Ran| matches!(ran, Ran::Deferred(_)) || (guard.is_some() && matches!(ran, Ran::Failed(_)));
+        let is_final =
+            |ran: &Ran| matches!(ran, Ran::Deferred(_)) || (guard.is_some() && matches!(ran, Ran::Failed(_)));
         let error = loop {
             match report {
                 Report::Call(skill, input) => {

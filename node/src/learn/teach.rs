@@ -227,16 +227,22 @@ impl Pupil<'_> {
     /// Whether the guard lets in an example that the routine gets wrong, and that the model stands by
     /// when it really answers it. Then the example is no slip, and others like it would go wrong too.
     async fn is_refuted(&self, routine: &Routine, guard: &Guard) -> Result<bool> {
-        let examples = trial(self.case, self.protocol, routine, self.examples.iter().flatten().collect()).await;
+        let examples =
+            trial(self.case, self.protocol, routine, self.examples.iter().flatten().collect()).await;
         let mut wrong = examples.wrong.iter().map(|(example, _)| *example);
-        let Some(example) = wrong.find(|example| example.reply().is_some() && guard.has_the_shape(&example.request)) else {
+        let Some(example) =
+            wrong.find(|example| example.reply().is_some() && guard.has_the_shape(&example.request))
+        else {
             return Ok(false);
         };
         if self.known.lesson.confirmed.contains(&example.request) {
             return Ok(true);
         }
-        let (confirmed, request) = (check::agrees(self.case, self.protocol, example).await == Some(true), example.request.clone());
-        self.change(move |_, lesson| lesson.confirmed.extend(confirmed.then_some(request))).await.map(|()| confirmed)
+        let (confirmed, request) =
+            (check::agrees(self.case, self.protocol, example).await == Some(true), example.request.clone());
+        self.change(move |_, lesson| lesson.confirmed.extend(confirmed.then_some(request)))
+            .await
+            .map(|()| confirmed)
     }
 
     /// On the caller's exchanges, and on the examples.

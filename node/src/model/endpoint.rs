@@ -120,7 +120,8 @@ impl Endpoint {
                 Err(_) => Code::Overloaded.because(complaint),
             };
             let pause = pause.unwrap_or(FIRST_PAUSE * 2u32.pow(retries));
-            let left = prompt.patience.map_or(Duration::MAX, |patience| patience.saturating_sub(started.elapsed()));
+            let left =
+                prompt.patience.map_or(Duration::MAX, |patience| patience.saturating_sub(started.elapsed()));
             if !error.retry() || retries == RETRIES || pause > LONGEST_PAUSE.min(left) {
                 return Err(error);
             }

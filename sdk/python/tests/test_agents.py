@@ -82,7 +82,7 @@ async def test_type_hints_and_models_become_schemas_and_errors_become_exceptions
         (keryx.SchemaViolation, "buy", alice.call(bob.did, "divide", {"json": 1, "buy": 1})),
         (keryx.SkillFailed, "ZeroDivisionError", alice.call(bob.did, "divide", {"json": 1, "by": 0})),
         (keryx.SkillFailed, "integer", alice.call(bob.did, "liar")),
-        (keryx.NotUnderstood, "divide", alice.call(bob.did, "multiply")),
+        (keryx.NotFound, "divide", alice.call(bob.did, "multiply")),
         (keryx.NotUnderstood, "divide", alice.ask(bob.did, "Half of five?")),
         (
             keryx.NotUnderstood,

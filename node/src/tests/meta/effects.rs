@@ -10,7 +10,8 @@ async fn a_constant_that_follows_from_the_request_is_not_promoted_against_the_mo
         let nordic = ["Oslo", "Bergen", "Tromso", "Bodo"].iter().any(|city| request["place"] == *city);
         json!({"city": request["place"], "days": if nordic { 1 } else { 3 }})
     }
-    let clerk = Clerk { schemas: (object(&[("place", "string")]), Clerk::renaming().schemas.1), ..Clerk::renaming() };
+    let clerk =
+        Clerk { schemas: (object(&[("place", "string")]), Clerk::renaming().schemas.1), ..Clerk::renaming() };
     let script = clerk.clone();
     let bob = Server::new(move |asked| match (asked.purpose(), asked.results().is_empty()) {
         (Purpose::Answer, true) => Says::Call("forecast", input(&asked.request())),
@@ -27,7 +28,10 @@ async fn a_constant_that_follows_from_the_request_is_not_promoted_against_the_mo
     .await;
     let alice = Member::joining(&bob).await;
     for place in ["Oslo", "Bergen", "Tromso", "Bodo", "Paris"] {
-        assert_eq!(letter(&alice.call_task(bob.did(), &task(&clerk), json!({"place": place})).await.unwrap()), 'm');
+        assert_eq!(
+            letter(&alice.call_task(bob.did(), &task(&clerk), json!({"place": place})).await.unwrap()),
+            'm'
+        );
     }
     assert_eq!(bob.runs.lock().last(), Some(&json!({"city": "Paris", "days": 3})));
 }
@@ -77,10 +81,12 @@ async fn a_reading_is_taken_anew_after_a_change_and_the_model_is_told_of_a_call_
     let balance = Arc::new(AtomicI64::new(100));
     for (name, amount) in [("balance", 0), ("deposit", 50)] {
         let balance = balance.clone();
-        let run = move |_, _| std::future::ready(Ok(json!({"now": balance.fetch_add(amount, SeqCst) + amount})));
+        let run =
+            move |_, _| std::future::ready(Ok(json!({"now": balance.fetch_add(amount, SeqCst) + amount})));
         bob.serve(Skill::new(name, name, run).idempotent(amount == 0)).await.unwrap();
     }
-    let seen: Value = serde_json::from_str(bob.ask(bob.did(), "Go").await.unwrap().result.as_str().unwrap()).unwrap();
+    let seen: Value =
+        serde_json::from_str(bob.ask(bob.did(), "Go").await.unwrap().result.as_str().unwrap()).unwrap();
     assert_eq!((&seen[0], &seen[2], balance.load(SeqCst)), (&json!({"now": 100}), &json!({"now": 150}), 150));
     assert!(seen[3]["not_run_again"].is_string(), "{seen}");
 }
@@ -104,20 +110,28 @@ async fn a_learned_routine_can_neither_retry_nor_hide_a_skills_failure() {
         runs.lock().push(request);
         async { Err("the station is down".into()) }
     };
-    bob.serve(Skill::new("forecast", "Forecasts the weather", failing).input(input).output(output)).await.unwrap();
+    bob.serve(Skill::new("forecast", "Forecasts the weather", failing).input(input).output(output))
+        .await
+        .unwrap();
     let asked = bob.model.asked().len();
-    assert_fails(alice.call_task(bob.did(), &task(&clerk), Clerk::request(0)).await, Code::SkillFailed, "station is down");
+    assert_fails(
+        alice.call_task(bob.did(), &task(&clerk), Clerk::request(0)).await,
+        Code::SkillFailed,
+        "station is down",
+    );
     assert_eq!((bob.runs.lock().len(), bob.model.asked().len()), (6, asked));
 }
 
 #[tokio::test]
 async fn an_answer_that_is_sent_again_after_a_failed_round_runs_no_skill_again() {
     let broken = AtomicBool::new(true);
-    let bob = Server::new(move |asked| match (asked.said().len(), asked.results().iter().filter(|one| one.is_object()).count()) {
-        (1, _) => Says::Call("ask_caller", json!({"question": "Where?"})),
-        (2, 1) if broken.swap(false, SeqCst) => Says::Http(401, "", String::new()),
-        (_, 0) | (3, 1) => Says::Call("forecast", json!({"city": "Oslo", "days": 1})),
-        _ => Says::Text("Done.".into()),
+    let bob = Server::new(move |asked| {
+        match (asked.said().len(), asked.results().iter().filter(|one| one.is_object()).count()) {
+            (1, _) => Says::Call("ask_caller", json!({"question": "Where?"})),
+            (2, 1) if broken.swap(false, SeqCst) => Says::Http(401, "", String::new()),
+            (_, 0) | (3, 1) => Says::Call("forecast", json!({"city": "Oslo", "days": 1})),
+            _ => Says::Text("Done.".into()),
+        }
     })
     .await;
     let id = bob.ask(bob.did(), "The weather").await.unwrap().conversation.unwrap();
@@ -143,9 +157,14 @@ async fn a_disabled_routine_does_not_outlive_a_change_of_rules_and_a_pinned_one_
     bob.control_routine(&id, Control::Disable).await.unwrap();
     bob.update(AgentOptions::default().rules("Never tell the weather in Rome")).await.unwrap();
     let approved = bob.control_routine(&id, Control::Approve).await.unwrap().routines.remove(0);
-    assert_eq!((approved.state, approved.reason.as_deref()), (routines::State::Retired, Some("the rules changed")));
+    assert_eq!(
+        (approved.state, approved.reason.as_deref()),
+        (routines::State::Retired, Some("the rules changed"))
+    );
 
-    bob.control_routine(&id, Control::Replace("function handle() { throw new Error('a bug') }".into())).await.unwrap();
+    bob.control_routine(&id, Control::Replace("function handle() { throw new Error('a bug') }".into()))
+        .await
+        .unwrap();
     assert_eq!(calls(&alice, bob.did(), &clerk, 4..5).await, "m");
     assert!(bob.learned().await.routines[0].reason.as_ref().unwrap().contains("a bug"));
 }

@@ -45,7 +45,9 @@ async fn a_known_document_is_shortlisted_by_schema_and_exchanges_and_adopted_onl
         bob.serve(skill.input(input.clone()).output(output.clone())).await.unwrap();
     }
     let alice = Member::joining(&bob).await;
-    for (description, expected) in [("Take money out", ('r', "withdraw")), ("Take out the square of it", ('m', "task"))] {
+    for (description, expected) in
+        [("Take money out", ('r', "withdraw")), ("Take out the square of it", ('m', "task"))]
+    {
         let task = Task::new(description, input.clone(), output.clone()).unwrap();
         alice.call_task(bob.did(), &task, json!({"amount": 1})).await.unwrap();
         let second = alice.call_task(bob.did(), &task, json!({"amount": 6})).await.unwrap();
@@ -53,7 +55,9 @@ async fn a_known_document_is_shortlisted_by_schema_and_exchanges_and_adopted_onl
         assert_eq!((letter(&second), document.name()), expected);
     }
     let offered = bob.model.asked().into_iter().filter(|asked| asked.purpose() == Purpose::Negotiation);
-    let offered: Vec<_> = offered.map(|asked| serde_json::from_str::<Value>(asked.said()[0]).unwrap()["known"].clone()).collect();
+    let offered: Vec<_> = offered
+        .map(|asked| serde_json::from_str::<Value>(asked.said()[0]).unwrap()["known"].clone())
+        .collect();
     assert_eq!(offered, [json!(["withdraw"]), json!(["withdraw"])]);
 }
 

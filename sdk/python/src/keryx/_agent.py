@@ -151,7 +151,7 @@ class Agent(Skills):
             finally:
                 closed.cancel()
             if self._serving:
-                await self._serving.ready()
+                self._serving.check()
 
     async def call(self, to: str, skill: str, request: Any = None, *, timeout: float | None = None) -> Any:
         """Calls a skill, and returns its reply. Those of a stream come as one list."""

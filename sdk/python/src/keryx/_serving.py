@@ -32,6 +32,11 @@ class Serving:
 
     async def ready(self) -> None:
         await asyncio.wait([self._ready, self.task], return_when=asyncio.FIRST_COMPLETED)
+        if not self._ready.done():
+            self.check()
+
+    def check(self) -> None:
+        """Raises what has ended the serving, if anything has."""
         if self.task.done() and not self.task.cancelled():
             self.task.result()
 

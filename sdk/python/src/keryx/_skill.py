@@ -4,7 +4,10 @@ import asyncio
 import inspect
 import json
 from collections.abc import AsyncGenerator, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
+from contextvars import copy_context
+from functools import partial
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, create_model
@@ -12,6 +15,12 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, create_model
 from ._models import Context
 
 _END = object()
+# The loop's own pool has only a few threads, and skills that wait for each other would use them up.
+_threads = ThreadPoolExecutor(256, "keryx-skill")
+
+
+async def _on_thread(work: Callable[[], Any]) -> Any:
+    return await asyncio.get_running_loop().run_in_executor(_threads, copy_context().run, work)
 
 
 class Skill:
@@ -74,9 +83,9 @@ class Skill:
                     yield reply
         elif self.streams:
             steps = self._function(**arguments)
-            while (reply := await asyncio.to_thread(next, steps, _END)) is not _END:
+            while (reply := await _on_thread(partial(next, steps, _END))) is not _END:
                 yield reply
         elif inspect.iscoroutinefunction(self._function):
             yield await self._function(**arguments)
         else:
-            yield await asyncio.to_thread(self._function, **arguments)
+            yield await _on_thread(partial(self._function, **arguments))
