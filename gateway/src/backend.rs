@@ -110,6 +110,14 @@ impl Backend {
         self.source.split_whitespace().next().is_some_and(|word| word.contains("://"))
     }
 
+    /// What must not be shown, should the server repeat it. A short value is more likely a flag.
+    pub(crate) fn secrets(&self) -> Vec<String> {
+        let query = self.source.split_once('?').filter(|_| self.is_url()).map(|(_, query)| query);
+        let headers = self.headers.values().flat_map(|value| value.split_whitespace().last());
+        let all = self.env.values().map(String::as_str).chain(headers).chain(query);
+        all.filter(|secret| secret.len() >= 6).map(Into::into).collect()
+    }
+
     /// The longest that the server may stay silent.
     pub(crate) fn timeout(&self) -> Duration {
         self.timeout.unwrap_or(DEFAULT_TIMEOUT)

@@ -82,7 +82,7 @@ pub struct Limits {
     /// The use of a learned routine at which the model first checks it. Default 25, and then at 4, 16
     /// and every 64 times that. With 0 it never does.
     pub routine_check_calls: u64,
-    /// What bridges keep for one agent, such as whose each A2A task is. Default 256 MiB: about 300,000 tasks.
+    /// What bridges keep for one agent, such as whose each A2A task is. Default 256 MiB: about 150,000 tasks.
     pub bridge_bytes: u64,
 }
 

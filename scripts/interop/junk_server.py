@@ -13,6 +13,26 @@ JUNK = {
 }
 
 
+seen, released = set(), threading.Event()
+
+
+def odd(text):
+    """Answers that are A2A, but that a bridge must be careful with."""
+    first = text not in seen
+    seen.add(text)
+    if text == "starting" and first:
+        return 503, "text/html", "<h1>Starting</h1>"
+    if text == "release":
+        released.set()
+    if text == "late":
+        released.wait()
+    task = {"id": text, "contextId": text, "status": {"state": "TASK_STATE_COMPLETED"}}
+    result = {"task": task, **task}
+    if text in ("starting", "release", "late", "same"):
+        return 200, "application/json", json.dumps({"jsonrpc": "2.0", "id": 1, "result": result})
+    return None
+
+
 class Junk(BaseHTTPRequestHandler):
     def do_GET(self):
         interface = {"url": "/", "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}
@@ -36,8 +56,8 @@ class Junk(BaseHTTPRequestHandler):
             return self.answer(
                 200, "application/json", json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply})
             )
-        wanted = params.get("name") or params["message"]["parts"][0]["text"]
-        status, kind, body = JUNK.get(wanted) or threading.Event().wait()
+        wanted = params.get("name") or params.get("id") or params["message"]["parts"][0]["text"]
+        status, kind, body = odd(wanted) or JUNK.get(wanted) or threading.Event().wait()
         return self.answer(status, kind, body.replace("ID", json.dumps(request["id"])))
 
     def answer(self, status, kind, body):

@@ -4,6 +4,7 @@ import asyncio
 import os
 import socket
 import sys
+import threading
 from pathlib import Path
 from typing import Annotated
 
@@ -67,6 +68,11 @@ async def hang(ctx: Context) -> str:
         cancelled.append(True)
 
 
+@server.tool()
+async def wedge() -> str:
+    threading.Event().wait()
+
+
 def ask_name() -> Elicit[Name]:
     return Elicit("Who is there?", Name)
 
@@ -94,6 +100,6 @@ def review(code: str) -> str:
 if sys.argv[1] == "stdio":
     server.run()
 else:
-    listener = socket.create_server(("127.0.0.1", 0))
+    listener = socket.create_server(("127.0.0.1", int(os.environ.get("WORKSHOP_PORT", "0"))))
     print(f"http://127.0.0.1:{listener.getsockname()[1]}/mcp", flush=True)
     uvicorn.Server(uvicorn.Config(server.streamable_http_app(), log_level="error")).run([listener])

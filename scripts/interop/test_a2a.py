@@ -371,10 +371,52 @@ async def test_junk_from_either_side_gets_the_protocols_own_error(alice, bob, se
     ]
     assert rpc(url, "GetTask", {"id": "x"}, **{"A2A-Version": "9.0"})["error"]["code"] == -32009
     assert [httpx.post(url, content=body).json()["error"]["code"] for body in ("{", "[]")] == [-32700, -32600]
+    plain = {"content": "hi", "headers": {"Content-Type": "text/plain"}}
+    assert httpx.post(url, **plain).json()["error"]["code"] == -32005
+    assert httpx.post(f"{url}/message:send", **plain).status_code == 415
     junk.kill()
     junk.wait()
     with pytest.raises(errors.InternalError):
         await send(client, message("hi"))
+
+
+async def test_a_task_is_neither_handed_to_another_nor_lost_when_its_server_is_late_or_starting(
+    alice, bob, server
+):
+    did = bob.add("odd", "--a2a", server("junk_server.py").url, "--backend-timeout", "3")
+    alice.add("eve")
+    ours, theirs = await connect(endpoint(alice, did)), await connect(endpoint(alice, did, "--as", "eve"))
+    task = await send(ours, message("same", message_id="1"))
+    with pytest.raises(errors.InvalidParamsError, match="taken"):
+        await send(theirs, message("same", message_id="1"))
+    assert (await ours.get_task(GetTaskRequest(id=task.id))).id == "same"
+    for sent in [message("starting"), message("late")]:
+        with pytest.raises(errors.InternalError):
+            await send(ours, sent)
+        if sent.parts[0].text == "late":
+            await send(ours, message("release"))
+        assert (await send(ours, sent)).status.state == COMPLETED
+
+
+async def test_mail_that_goes_on_with_a_task_or_is_answered_by_a_message_keeps_its_context(
+    alice, bob, server
+):
+    url = endpoint(alice, bob.add("echo", "--a2a", server("a2a_server.py", *DIALECTS[0]).url))
+    client, polling = await connect(url), await connect(url, polling=True)
+    asked = await send(client, message("book"))
+    bob.stop()
+    mailed, greeted = (
+        await send(polling, message("book", task_id=asked.id)),
+        await send(polling, message("about", message_id="m")),
+    )
+    with pytest.raises(errors.InvalidParamsError, match="another message"):
+        await send(polling, message("other", message_id="m"))
+    bob.restart()
+    await reaches(client, greeted, COMPLETED)
+    booked = await send(client, message("Oslo", task_id=mailed.id, context_id=mailed.context_id))
+    assert (booked.id, booked.status.state) == (asked.id, COMPLETED)
+    assert (await send(client, message("hi", context_id=greeted.context_id))).context_id == greeted.context_id
+    assert "of-about" in (await about(client))["contexts"]
 
 
 def test_the_example():

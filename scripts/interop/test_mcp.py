@@ -169,6 +169,31 @@ async def test_a_dead_server_is_restarted_and_its_tools_are_listed_while_its_mac
     assert httpx.post(url).status_code == 404
 
 
+def test_a_server_that_hangs_or_has_restarted_is_reached_again_and_its_secrets_stay_hidden(
+    bob, server, monkeypatch
+):
+    add = ["add", '{"a": 1, "b": 1}']
+    did = bob.add("shop", "--mcp", WORKSHOP, "--backend-timeout", "3")
+    assert "backend_timeout" in bob.fails("call", did, "wedge")["message"]
+    assert bob.one("call", did, *add)["result"] == {"total": 2}
+
+    web = server("mcp_server.py", "http")
+    did = bob.add("web", "--mcp", f"{web.url}?key=hunter2")
+    assert bob.one("call", did, *add)["result"] == {"total": 2}
+    web.kill()
+    web.wait()
+    assert "is down" in bob.fails("call", did, *add)["message"]
+    assert (
+        "refused" in bob.warnings()
+        and "hunter2" not in bob.warnings() + bob.home.with_suffix(".log").read_text()
+    )
+    monkeypatch.setenv("WORKSHOP_PORT", str(httpx.URL(web.url).port))
+    server("mcp_server.py", "http")
+    assert bob.one("call", did, *add)["result"] == {"total": 2}
+    leaking = bob.fails("agent", "add", "leak", "--mcp", "sh -c 'echo bad $KEY >&2'", "--env", "KEY=hunter2")
+    assert "bad [secret]" in leaking["message"]
+
+
 async def test_a_changed_tool_is_withheld_until_each_operator_has_accepted_it(alice, bob, tmp_path):
     (description := tmp_path / "description").write_text("Adds")
     did = bob.add("shop", "--mcp", f"{WORKSHOP} {description}")

@@ -11,8 +11,9 @@ use tracing_subscriber::EnvFilter;
 use super::{Invocation, status};
 use crate::{output::Outcome, settings::Settings};
 
-/// libp2p logs every failed dial as a warning, which is noise on any real network.
-const DEFAULT_LOG: &str = "error,keryx=info";
+/// libp2p logs every failed dial as a warning, which is noise on any real network. rmcp logs URLs,
+/// which may hold secrets.
+const DEFAULT_LOG: &str = "error,rmcp=off,keryx=info";
 
 pub(super) async fn run(it: &Invocation, settings: Settings) -> Outcome {
     let filter = std::env::var("KERYX_LOG")

@@ -61,7 +61,12 @@ pub(super) fn of_native(card: &Card) -> Value {
 
 /// The card of one endpoint. Unless the client asked for 1.0, it has the fields of 0.3 too.
 pub(super) fn served(card: &Value, front: &Front, signer: Option<&Agent>, old: bool) -> Value {
-    let mut card = complete(portable(card));
+    let given = portable(card);
+    let mut card = complete(given.clone());
+    // Only a signature needs empty values gone, and in an extension's parameters they may mean something.
+    if signer.is_none() && !card["capabilities"]["extensions"].is_null() {
+        card["capabilities"]["extensions"] = given["capabilities"]["extensions"].clone();
+    }
     let interface = |dialect: Dialect| json!({"url": front.url, "protocolBinding": dialect.binding(), "protocolVersion": dialect.version()});
     card["supportedInterfaces"] = Dialect::ALL.into_iter().map(interface).collect();
     if front.needs_token {

@@ -17,6 +17,7 @@ use super::{
     errors::{self, junk},
     legacy::Convert,
     request::METHODS,
+    target::PATIENCE,
     task::{items, set, take},
 };
 use crate::{
@@ -37,7 +38,7 @@ pub(super) struct Pinned {
 }
 
 pub(super) struct Client {
-    pub(super) web: Web,
+    web: Web,
     pub(super) pinned: Pinned,
     limits: Limits,
 }
@@ -120,9 +121,8 @@ impl Client {
 
     /// As it is now, or else as it was.
     pub(super) async fn card(&self) -> Value {
-        fetch_card(&self.web, &self.limits)
-            .await
-            .map_or_else(|_| self.pinned.card.clone(), |card| card::portable(&card))
+        let fetched = tunnel::briefly(PATIENCE, fetch_card(&self.web, &self.limits)).await;
+        fetched.map_or_else(|_| self.pinned.card.clone(), |card| card::portable(&card))
     }
 
     pub(super) fn request(self: &Arc<Self>, caller: Did, request: Request) -> Events {
@@ -130,6 +130,9 @@ impl Client {
         tunnel::later(async move {
             let response = client.send(caller, request).await.map_err(about)?;
             let (status, kind) = (response.status(), response.headers().get(header::CONTENT_TYPE));
+            if matches!(status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS) {
+                return Err(about(Code::Overloaded.because(format_args!("it answered {status}"))));
+            }
             if status.is_success()
                 && kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"))
             {
@@ -192,7 +195,6 @@ impl Client {
         self.web.send(verb.parse().unwrap_or_default(), url, Some(caller), fill).await
     }
 
-    /// Only the first event is timed: a task may work in silence.
     async fn stream(self: Arc<Self>, method: Method, response: Response) -> Result<Events, Fault> {
         let (unparsed, largest) = (Arc::new(AtomicUsize::new(0)), self.limits.body_bytes);
         let counted = unparsed.clone();
@@ -205,7 +207,7 @@ impl Client {
         });
         let client = self.clone();
         let outcomes = SseStream::from_bytes_stream(bytes).filter_map(move |event| {
-            unparsed.store(0, Ordering::Relaxed);
+            let fitted = unparsed.swap(0, Ordering::Relaxed) <= largest;
             std::future::ready(match event {
                 Ok(event) => event.data.filter(|data| !data.is_empty()).map(|data| {
                     let failed = event.event.as_deref() == Some("error");
@@ -215,6 +217,9 @@ impl Client {
                         data.as_bytes(),
                     )
                 }),
+                Err(sse_stream::Error::Body(_)) if fitted => {
+                    Some(Err(about(Code::OutcomeUnknown.because("its stream broke off"))))
+                }
                 Err(error) => Some(Err(junk(error))),
             })
         });

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::{
     Events, Method, Request, TUNNEL, Target,
-    errors::{NOT_CANCELABLE, UNSUPPORTED},
+    errors::{NOT_CANCELABLE, UNSUPPORTED, reused_id},
     target::PATIENCE,
     task::{self, COMPLETED, FAILED, SUBMITTED, is_settled, is_terminal, items, items_mut, set, state},
 };
@@ -19,7 +19,7 @@ use crate::tunnel::{self, Event, Fault};
 
 pub(super) const POLL: Duration = Duration::from_millis(250);
 const PREFIX: &str = "keryx-";
-const CONTEXT: &str = "-context";
+const CONTEXT: &str = "-keryx-context";
 /// As long as the node keeps the reply.
 const KEPT: Duration = Duration::from_hours(37 * 24);
 
@@ -46,6 +46,9 @@ struct View {
     task: Value,
     names: Names,
     answered: bool,
+    has_their_id: bool,
+    /// The message that was mailed.
+    message: Value,
     /// Whether `task` is the server's own word.
     is_whole: bool,
 }
@@ -79,12 +82,12 @@ impl Remote {
         }
         let id = request.task_id().unwrap_or_default().to_owned();
         let Some(view) = self.view(&id).await? else { return Ok(self.live(request, Names::default())) };
-        let (history, is_theirs) = (request.history_length()?, view.answered && !view.names.0.is_empty());
+        let (history, is_theirs) = (request.history_length()?, view.answered && view.has_their_id);
         let task = match request.method {
             // A task that has ended does not change, so the agent need not be there.
             Method::GetTask if is_theirs && !(is_terminal(state(&view.task)) && view.is_whole) => {
                 match tunnel::briefly(PATIENCE * 2, tunnel::first(self.live(request, view.names))).await {
-                    Err(fault) if fault.cause().is_some_and(tunnel::is_away) => view.task,
+                    Err(fault) if view.is_whole && fault.cause().is_some_and(tunnel::is_away) => view.task,
                     now => now?,
                 }
             }
@@ -112,7 +115,10 @@ impl Remote {
         let key = format!("{PREFIX}{}", task::derived_id(&[&self.space, &message["messageId"].to_string()]));
         let mut names = Names::default();
         if let Some(view) = self.view(&key).await? {
-            if request.returns_at_once() {
+            if view.message["messageId"] == message["messageId"] && !task::is_same(&view.message, &message) {
+                return Err(reused_id());
+            }
+            if request.returns_at_once() && (away || !view.answered) {
                 return Ok(tunnel::once(Ok(json!({"task": view.task}))));
             }
             names = view.names;
@@ -132,14 +138,21 @@ impl Remote {
             }
         }
         let id = request.task_id().unwrap_or(&key).to_owned();
+        let earlier = self.view(&id).await?;
+        if earlier.as_ref().is_some_and(|view| view.is_whole && is_terminal(state(&view.task))) {
+            return Err(Fault::new(UNSUPPORTED, "the task has ended"));
+        }
+        let context = earlier.and_then(|view| view.task["contextId"].as_str().map(Into::into));
         let mut mailed = Request { mailed: true, ..request };
         names.rename(&mut mailed.params, true);
-        let theirs = mailed.task_id().map(|id| json!({"id": id, "contextId": mailed.message()["contextId"]}));
+        let task = task::submitted(&id, &context.unwrap_or_else(|| format!("{id}{CONTEXT}")), &message);
+        let mut theirs = mailed.task_id().map(|id| json!({"id": id, "contextId": task["contextId"]}));
+        theirs.iter_mut().for_each(|ids| names.rename(ids, true));
         let call =
             self.agent.send(self.to, Message::call(TUNNEL, &json!(mailed)).key(&key).keep_reply()).await?.id;
-        let task = task::submitted(&id, &format!("{id}{CONTEXT}"), &message);
         self.agent
             .storage()
+            .charged_to(self.agent.did())
             .put(&self.space, &id, Some(KEPT), Row { call, task: task.clone(), theirs })
             .await?;
         Ok(tunnel::once(Ok(json!({"task": task}))))
@@ -156,7 +169,7 @@ impl Remote {
             let shown = passes("pageToken", &"".into())
                 && passes("status", &SUBMITTED.into())
                 && passes("contextId", &view.task["contextId"]);
-            waiting.extend((shown && !view.answered && view.names.0.is_empty()).then_some(view.task));
+            waiting.extend((shown && !view.answered && !view.has_their_id).then_some(view.task));
             names.0.extend(view.names.0);
         }
         let mut page = tunnel::first(self.live(request, names)).await?;
@@ -197,9 +210,9 @@ impl Remote {
 
     /// For an id that may be one of ours.
     async fn names(&self, id: &Value) -> Result<Names, Fault> {
-        let Some(id) = id.as_str().filter(|id| id.starts_with(PREFIX)) else { return Ok(Names::default()) };
+        let Some(id) = id.as_str().filter(|id| is_ours(id)) else { return Ok(Names::default()) };
         match self.view(id.trim_end_matches(CONTEXT)).await? {
-            Some(view) if !view.answered && view.names.0.is_empty() => Err(Fault::new(
+            Some(view) if !view.answered && !view.has_their_id => Err(Fault::new(
                 UNSUPPORTED,
                 "the agent has not started that task yet, so no message can follow it",
             )),
@@ -219,11 +232,14 @@ impl Remote {
         let outcome = reply.map(|reply| reply.map(|answer| Event::read(Ok(answer.result[0].clone()))));
         let about = match &outcome {
             Some(Ok(Event::Result(result))) if result["task"].is_object() => result["task"].clone(),
+            Some(Ok(Event::Result(result))) if theirs.is_none() => {
+                json!({"contextId": result["message"]["contextId"]})
+            }
             _ => theirs.unwrap_or_default(),
         };
+        let (has_their_id, message) = (about["id"].is_string(), task["history"][0].clone());
         let ours = |field: &&str| {
-            task[field].as_str().is_some_and(|id| *field == "id" || id.starts_with(PREFIX))
-                && about[field].is_string()
+            task[field].as_str().is_some_and(|id| *field == "id" || is_ours(id)) && about[field].is_string()
         };
         let names = Names(
             ["id", "contextId"]
@@ -246,8 +262,12 @@ impl Remote {
                 names.rename(&mut task, false);
             }
         }
-        Ok(View { call, task, names, answered: outcome.is_some(), is_whole })
+        Ok(View { call, task, names, answered: outcome.is_some(), has_their_id, message, is_whole })
     }
+}
+
+fn is_ours(id: &str) -> bool {
+    id.starts_with(PREFIX) || id.ends_with(CONTEXT)
 }
 
 impl Names {

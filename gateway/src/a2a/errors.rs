@@ -50,6 +50,15 @@ pub(super) fn no_task() -> Fault {
     Fault::new(NO_TASK, "Task not found")
 }
 
+pub(super) fn reused_id() -> Fault {
+    invalid("this `messageId` was used for another message")
+}
+
+/// Whether an error says that the server turned a message down, and so ran nothing.
+pub(super) fn is_rejection(code: i32) -> bool {
+    KINDS.iter().any(|(known, _, _, status, _)| *known == code && *status < 500)
+}
+
 pub(super) fn junk(cause: impl std::fmt::Display) -> Fault {
     Fault::new(BAD_RESPONSE, format_args!("the A2A server's answer cannot be used: {cause}"))
 }

@@ -1,6 +1,7 @@
 //! Agent2Agent, both ways. Whatever its version and binding, a request is version 1.0's JSON in here.
 
 mod bridge;
+mod caller;
 mod card;
 mod client;
 mod deferred;
@@ -10,6 +11,7 @@ mod legacy;
 mod native;
 mod plan;
 mod request;
+mod sending;
 mod server;
 mod target;
 mod task;

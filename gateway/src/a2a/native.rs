@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Events, Method, Request, Target, deferred,
-    errors::{NOT_CANCELABLE, UNSUPPORTED, invalid, no_task},
+    errors::{NOT_CANCELABLE, UNSUPPORTED, invalid, no_task, reused_id},
     index::{Index, KEPT},
     plan::Job,
     task::{
@@ -39,6 +39,8 @@ struct Row {
     run: u64,
     /// The message that carries it to an agent that was away.
     mailed: Option<(MessageId, Reply)>,
+    /// Whether it failed before anything ran, so that its message may come again.
+    may_retry: bool,
 }
 
 /// What comes back for a mailed task.
@@ -62,7 +64,7 @@ impl Desk {
         let (caller, agent) = target.pair();
         Self {
             shared,
-            storage: target.agent().storage(),
+            storage: target.agent().storage().charged_to(caller),
             target,
             space: format!("a2a.tasks {caller} {agent}"),
         }
@@ -124,7 +126,10 @@ impl Desk {
                             if error.code() == Code::Unreachable
                                 && may_mail
                                 && self.mail(&job, &mut row).await.is_ok() => {}
-                        Err(error) => task::fail(&mut row.task, &error),
+                        Err(error) => {
+                            row.may_retry = error.retry() && request.task_id().is_none();
+                            task::fail(&mut row.task, &error);
+                        }
                     }
                     drop(self.save(row).await);
                 }
@@ -160,14 +165,17 @@ impl Desk {
                 set_status(&mut row.task, SUBMITTED, None);
                 Some(Row { run, mailed: None, ..row })
             }
-            row => row.or(fresh.map(|task| Row { task, run, mailed: None })),
+            row => row.filter(|row| goes_on || !row.may_retry).or(fresh.map(|task| Row {
+                task,
+                run,
+                mailed: None,
+                may_retry: false,
+            })),
         };
         let mut row = self.storage.update(&self.space, &id, Some(KEPT), change).await?.ok_or_else(no_task)?;
         match heard(&row, &message) {
             None => return Err(Fault::new(UNSUPPORTED, "the task is not waiting for a message")),
-            Some(old) if old["parts"] != message["parts"] => {
-                return Err(invalid("this `messageId` was used for another message"));
-            }
+            Some(old) if !task::is_same(&old, &message) => return Err(reused_id()),
             Some(_) if row.run != run => return Ok(row),
             Some(_) => {}
         }

@@ -1,7 +1,7 @@
 //! What an A2A message asks of an agent that speaks no A2A.
 
 use keryx_node::{Card, Message, SkillInfo, bridge::TUNNEL_PREFIX};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::{
     errors::{CONTENT_TYPE, invalid},
@@ -28,7 +28,10 @@ impl Job {
             return Err(Fault::new(CONTENT_TYPE, "this agent takes only text and data parts"));
         }
         let text = parts.iter().filter_map(|part| part["text"].as_str()).collect::<Vec<_>>().join("\n");
-        let data = parts.iter().find_map(|part| part.get("data")).cloned();
+        let mut all_data = parts.iter().filter_map(|part| part.get("data"));
+        let (data, None) = (all_data.next().cloned(), all_data.next()) else {
+            return Err(invalid("this agent takes at most one data part"));
+        };
         let skills: Vec<_> =
             card.skills.iter().filter(|skill| !skill.name.starts_with(TUNNEL_PREFIX)).collect();
         let whole =
@@ -68,6 +71,12 @@ fn from_text(skill: &SkillInfo, text: String) -> Value {
         (Ok(object), _) if object.is_object() && skill.input["type"] != "string" => object,
         (_, [Value::String(field)]) if skill.input["properties"][field]["type"] == "string" => {
             json!({field: text})
+        }
+        (_, [])
+            if skill.input["type"] == "object"
+                && skill.input["properties"].as_object().is_none_or(Map::is_empty) =>
+        {
+            json!({})
         }
         _ => text.into(),
     }

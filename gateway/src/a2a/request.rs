@@ -1,5 +1,6 @@
 //! A request of A2A, whichever way it came.
 
+use keryx_node::Hash;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -127,6 +128,12 @@ impl Request {
     pub(super) fn history_length(&self) -> Result<Option<usize>, Fault> {
         count(if self.method.sends() { &self.params["configuration"] } else { &self.params }, "historyLength")
     }
+}
+
+/// What makes a message the same as another. Retries may differ in the rest of their metadata.
+pub(super) fn digest(message: &Value) -> Hash {
+    let meaning = [&message["parts"], &message["taskId"], &message["metadata"]["skill"]];
+    Hash::of(&serde_json_canonicalizer::to_vec(&meaning).unwrap_or_default())
 }
 
 /// ProtoJSON and query strings also write a number as text.

@@ -55,11 +55,16 @@ pub(crate) async fn serve(
         let query = Query::<HashMap<String, String>>::try_from_uri(&head.uri).unwrap_or_default().0;
         let version =
             text(&head.headers, "a2a-version").or(query.get("A2A-Version").map(String::as_str)).unwrap_or("");
-        if head.method == "GET" && (path.is_empty() || CARDS.contains(&path.as_str())) {
+        if matches!(head.method.as_str(), "GET" | "HEAD")
+            && (path.is_empty() || CARDS.contains(&path.as_str()))
+        {
             return Ok(cacheable(
                 &head.headers,
                 dress(&target, &front, &target.card().await?, !version.starts_with('1')),
             ));
+        }
+        if is_not_json(&head.headers) {
+            return Err(Fault::new(CONTENT_TYPE, "a request must be application/json"));
         }
         let body = read_json(shared.node.limits(), body).await.map_err(|error| match error.code() {
             Code::InvalidInput => Fault::new(NOT_JSON, error.message()),
@@ -67,12 +72,11 @@ pub(crate) async fn serve(
         })?;
         let (method, params) =
             if path.is_empty() { writer.read_rpc(body)? } else { read_rest(&head, &path, &query, body)? };
-        check_headers(&head.headers, version)?;
+        if !matches!(version.split('.').collect::<Vec<_>>()[..], [""] | ["1", ..] | ["0", "3", ..]) {
+            return Err(Fault::new(VERSION, "this endpoint speaks A2A 1.0 and 0.3"));
+        }
         let mut request = Request::new(method, Convert::from(writer.dialect).params(method, params));
-        request.extensions = ["a2a-extensions", "x-a2a-extensions"]
-            .iter()
-            .find_map(|name| text(&head.headers, name))
-            .map(Into::into);
+        request.extensions = extensions(&head.headers);
         // Outsiders behind one address cannot be told apart, so each must know what it asks for.
         if method == Method::ListTasks
             && matches!(target, Target::Guest(..))
@@ -99,9 +103,14 @@ pub(crate) async fn serve(
         })))
     };
     answered.await.unwrap_or_else(|fault: Fault| {
-        let (status, body) = writer.write(Method::GetTask, Err(fault));
-        (if head.method == "GET" && path.is_empty() { StatusCode::BAD_GATEWAY } else { status }, Json(body))
-            .into_response()
+        let (mut status, mut body) = writer.write(Method::GetTask, Err(fault));
+        if head.method == "GET" && path.is_empty() {
+            status = StatusCode::BAD_GATEWAY;
+        } else if !writer.dialect.is_rpc() && is_not_json(&head.headers) {
+            status = StatusCode::UNSUPPORTED_MEDIA_TYPE;
+            body.get_mut("error").into_iter().for_each(|error| set(error, "code", status.as_u16()));
+        }
+        (status, Json(body)).into_response()
     })
 }
 
@@ -163,17 +172,15 @@ fn unknown(name: &str) -> Fault {
     }
 }
 
-fn check_headers(headers: &HeaderMap, version: &str) -> Result<(), Fault> {
-    if !matches!(version.split('.').collect::<Vec<_>>()[..], [""] | ["1", ..] | ["0", "3", ..]) {
-        return Err(Fault::new(VERSION, "this endpoint speaks A2A 1.0 and 0.3"));
-    }
-    // A form is what curl says by default.
-    match text(headers, "content-type")
+/// A form is what curl says by default.
+fn is_not_json(headers: &HeaderMap) -> bool {
+    text(headers, "content-type")
         .is_some_and(|kind| !kind.contains("json") && !kind.contains("form-urlencoded"))
-    {
-        true => Err(Fault::new(CONTENT_TYPE, "a request must be application/json")),
-        false => Ok(()),
-    }
+}
+
+fn extensions(headers: &HeaderMap) -> Option<String> {
+    let name = ["a2a-extensions", "x-a2a-extensions"].into_iter().find(|name| headers.contains_key(*name))?;
+    Some(headers.get_all(name).iter().filter_map(|line| line.to_str().ok()).collect::<Vec<_>>().join(", "))
 }
 
 /// Only its own node can sign for an agent.

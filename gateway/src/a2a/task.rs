@@ -3,6 +3,8 @@
 use keryx_node::{Code, Error, Hash, Timestamp};
 use serde_json::{Value, json};
 
+use super::request::digest;
+
 pub(super) const SUBMITTED: &str = "TASK_STATE_SUBMITTED";
 pub(super) const WORKING: &str = "TASK_STATE_WORKING";
 pub(super) const INPUT_REQUIRED: &str = "TASK_STATE_INPUT_REQUIRED";
@@ -50,6 +52,13 @@ pub(super) fn hear(task: &mut Value, mut message: Value) {
         .and_then(Value::as_array_mut)
         .into_iter()
         .for_each(|history| history.push(message.clone()));
+}
+
+/// Whether a message repeats one of a task's history, which has been given that task's id.
+pub(super) fn is_same(heard: &Value, message: &Value) -> bool {
+    let mut message = message.clone();
+    set(&mut message, "taskId", heard["taskId"].clone());
+    digest(heard) == digest(&message)
 }
 
 pub(super) fn set_status(task: &mut Value, state: &str, text: Option<&str>) {

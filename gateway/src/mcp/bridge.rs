@@ -18,8 +18,9 @@ use tokio::time::Instant;
 use super::{
     CALL, DESCRIBE, Event, Fault, TUNNEL,
     catalog::{self, Catalog, Pinned},
+    failure::junk,
     no_method,
-    upstream::{Live, Upstream, junk},
+    upstream::{Live, Upstream},
 };
 use crate::{
     backend::{Backend, skill_name},
@@ -91,7 +92,9 @@ impl Bridge for McpBridge {
 
 impl Server for Mcp {
     fn skills(self: Arc<Self>) -> Vec<Skill> {
-        let (tools, mut skills) = (self.state.lock().pinned.accepted.tools.clone(), BTreeMap::new());
+        let (mut tools, mut skills) = (self.state.lock().pinned.accepted.tools.clone(), BTreeMap::new());
+        // A tool keeps its own name, should another's be made into the same.
+        tools.sort_by_key(|tool| skill_name(catalog::name(tool)) != catalog::name(tool));
         for tool in &tools {
             let (name, hints) = (skill_name(catalog::name(tool)), &tool["annotations"]);
             let runner = Runner(self.clone(), Some(catalog::name(tool).into()));
@@ -154,22 +157,44 @@ impl Mcp {
     }
 
     fn request(self: Arc<Self>, caller: Did, method: String, mut params: Value) -> BoxStream<'static, Event> {
+        let theirs = params.as_object_mut().and_then(|params| params.shift_remove("_meta"));
+        let meta = meta(theirs.unwrap_or_default(), caller);
         tunnel::later(async move {
+            // Only a request shows that a server has gone away or hangs.
             let live = self.live().await?;
-            if method == DESCRIBE {
-                self.compare(&live, Duration::ZERO).await?;
-                return Ok(tunnel::once(Ok(json!(self.state.lock().pinned.offered()))));
+            match self.begin(&live, &method, &params, &meta).await {
+                Err(_) if live.is_dead() => self.begin(&self.live().await?, &method, &params, &meta).await,
+                begun => begun,
             }
-            if !PASSED.contains(&method.as_str()) {
-                return Err(no_method(&method));
-            }
-            if method == CALL {
-                self.compare(&live, FRESH).await?;
-                self.state.lock().pinned.check(&params["name"])?;
-            }
-            let theirs = params.as_object_mut().and_then(|params| params.shift_remove("_meta"));
-            Ok(live.request(&method, params, meta(theirs.unwrap_or_default(), caller)))
         })
+    }
+
+    /// After an error, nothing has run.
+    async fn begin(
+        &self,
+        live: &Arc<Live>,
+        method: &str,
+        params: &Value,
+        meta: &Map<String, Value>,
+    ) -> Result<BoxStream<'static, Event>, Fault> {
+        if method == DESCRIBE {
+            self.compare(live, Duration::ZERO).await?;
+            return Ok(tunnel::once(Ok(json!(self.state.lock().pinned.offered()))));
+        }
+        if !PASSED.contains(&method) {
+            return Err(no_method(method));
+        }
+        if method == CALL {
+            self.compare(live, FRESH).await?;
+            self.state.lock().pinned.check(&params["name"])?;
+        }
+        let mut events = live.request(method, params.clone(), meta.clone());
+        match events.next().await {
+            Some(Event::Failure(fault)) if live.is_dead() && fault.cause() == Some(Code::Unreachable) => {
+                Err(fault)
+            }
+            first => Ok(stream::iter(first).chain(events).boxed()),
+        }
     }
 }
 

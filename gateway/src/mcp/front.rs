@@ -23,7 +23,7 @@ use rmcp::{
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{CALL, DESCRIBE, Event, Fault, catalog::Catalog, upstream::junk};
+use super::{CALL, DESCRIBE, Event, Fault, catalog::Catalog, failure::junk};
 use crate::{api::McpRequest, tunnel};
 
 /// The most that a node can be set to take as one body. It checks its own limit.

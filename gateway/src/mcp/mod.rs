@@ -2,6 +2,7 @@
 
 mod bridge;
 mod catalog;
+mod failure;
 mod front;
 mod network;
 mod process;

@@ -38,6 +38,7 @@ use tokio::{
 use super::{
     Event, Fault,
     catalog::Catalog,
+    failure::{self, junk},
     process::{Command, Process},
 };
 use crate::{
@@ -58,6 +59,7 @@ pub(super) struct Upstream {
     source: Source,
     timeout: Duration,
     largest: usize,
+    secrets: Vec<String>,
     state: Arc<Mutex<State>>,
 }
 
@@ -108,15 +110,16 @@ impl Upstream {
             source,
             timeout: backend.timeout(),
             largest: limits.body_bytes,
+            secrets: backend.secrets(),
             state: Arc::default(),
         }))
     }
 
-    /// The error may quote the server's secrets, so it is for the operator alone.
+    /// The error may quote the server, so it is for the operator alone.
     pub(super) async fn live(self: &Arc<Self>) -> Result<Arc<Live>> {
         let mut state = self.state.clone().lock_owned().await;
         match &*state {
-            Some((_, Ok(live))) if !live.signs.dead.load(Ordering::Relaxed) => return Ok(live.clone()),
+            Some((_, Ok(live))) if !live.is_dead() => return Ok(live.clone()),
             Some((tried, Err(error))) if tried.elapsed() < RESTART_PAUSE => return Err(error.clone()),
             _ => {}
         }
@@ -126,7 +129,11 @@ impl Upstream {
             if let Some((started, Ok(_))) = state.take() {
                 tokio::time::sleep_until(started + RESTART_PAUSE).await;
             }
-            let live = upstream.start().await.map(Arc::new);
+            let hide = |text: String, secret: &String| text.replace(secret, "[secret]");
+            let hidden = |error: Error| {
+                error.code().because(upstream.secrets.iter().fold(error.message().into(), hide))
+            };
+            let live = upstream.start().await.map(Arc::new).map_err(hidden);
             *state = Some((Instant::now(), live.clone()));
             live
         });
@@ -186,7 +193,10 @@ impl Upstream {
         let greeted = greeted
             .map_err(|_| Code::Timeout.because(format_args!("it did not answer within {STARTING:?}")))?;
         greeted.map_err(|error| {
-            Code::SkillFailed.because(format_args!("it does not answer as an MCP server: {}", root(&error)))
+            Code::SkillFailed.because(format_args!(
+                "it does not answer as an MCP server: {}",
+                failure::of_greeting(&error)
+            ))
         })
     }
 }
@@ -199,14 +209,11 @@ fn quoting(error: Error, stderr: String) -> Error {
     }
 }
 
-fn root(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |cause| cause.source())
-        .last()
-        .map(ToString::to_string)
-        .unwrap_or_default()
-}
-
 impl Live {
+    pub(super) fn is_dead(&self) -> bool {
+        self.signs.dead.load(Ordering::Relaxed)
+    }
+
     /// Whether the tools may differ from when this was last asked.
     pub(super) fn may_have_changed(&self) -> bool {
         !self.signs.listed.swap(true, Ordering::Relaxed)
@@ -225,7 +232,13 @@ impl Live {
             if catalog.capabilities["tools"].is_null() {
                 return Ok(catalog);
             }
-            let page = tunnel::first(self.request("tools/list", params, Map::new())).await?;
+            let page = tunnel::first(self.request("tools/list", params, Map::new())).await;
+            let page = page.inspect_err(|fault| {
+                if fault.cause() == Some(Code::Timeout) {
+                    tracing::warn!("an MCP server no longer answers, and will be started again");
+                    self.signs.dead.store(true, Ordering::Relaxed);
+                }
+            })?;
             bytes += page.to_string().len();
             catalog.tools.extend(page["tools"].as_array().ok_or_else(junk)?.iter().cloned());
             match page["nextCursor"].as_str() {
@@ -261,6 +274,8 @@ impl Live {
     }
 
     fn late(&self) -> Fault {
+        // Listing the tools before the next call shows whether it is only this request that hangs.
+        self.signs.listed.store(false, Ordering::Relaxed);
         late(self.timeout).about("the MCP server").into()
     }
 
@@ -273,8 +288,12 @@ impl Live {
                 Code::TooLarge.because("the MCP server's answer is too large (limits.body_bytes)").into()
             }
             ServiceError::UnexpectedResponse | ServiceError::ResponseDecode { .. } => junk(),
-            error => {
-                tracing::warn!(error = root(&error), "the connection to an MCP server broke");
+            ServiceError::TransportSend(error) if failure::was_turned_away(&error) => {
+                self.signs.dead.store(true, Ordering::Relaxed);
+                Code::Unreachable.because("the MCP server did not take the request").into()
+            }
+            _ => {
+                tracing::warn!("the connection to an MCP server broke");
                 self.signs.dead.store(true, Ordering::Relaxed);
                 Code::OutcomeUnknown
                     .because("the MCP server ended, or broke off, before it had answered")
@@ -282,10 +301,6 @@ impl Live {
             }
         }
     }
-}
-
-pub(super) fn junk() -> Fault {
-    Code::SkillFailed.because("the MCP server's answer is not what MCP says it must be").into()
 }
 
 impl Pending {

@@ -8,6 +8,7 @@ use futures::future::BoxFuture;
 use keryx_identity::Did;
 use keryx_messaging::{Code, Result};
 use keryx_meta_protocol::Document;
+pub(crate) use storage::Row;
 pub use storage::Storage;
 
 use crate::{Context, Limits, Skill, agent::ServedSkill, core::Core};

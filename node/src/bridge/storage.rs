@@ -7,13 +7,14 @@ use keryx_messaging::{
     Code, Result,
     store::{Read, Txn},
 };
+use minicbor::{Decode, Encode};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
     core::Core,
     store::{
         Store,
-        tables::{AGENTS, KEPT, KEPT_BYTES, KEPT_UNTIL},
+        tables::{AGENTS, CHARGED, CHARGED_BYTES, KEPT, KEPT_BYTES, KEPT_UNTIL},
     },
     tasks::stopping,
 };
@@ -28,17 +29,38 @@ type Key = (Did, Hash, Hash);
 /// An agent's JSON rows, each named by a space and a key. They are synced, go with the agent into
 /// backups and exports, and are deleted with it.
 ///
-/// Beyond `limits.bridge_bytes`, the rows that would expire soonest make room.
+/// They take up to `limits.bridge_bytes`. See [`Storage::charged_to`] for those that callers cause.
 #[derive(Clone)]
 pub struct Storage {
     store: Arc<Store>,
     agent: Did,
     quota: u64,
+    caller: Option<Did>,
+}
+
+#[derive(Encode, Decode)]
+#[cbor(map)]
+pub(crate) struct Row {
+    #[n(0)]
+    json: String,
+    #[n(1)]
+    until: Option<Timestamp>,
+    #[n(2)]
+    written: Timestamp,
+    #[n(3)]
+    caller: Option<Did>,
 }
 
 impl Storage {
     pub(crate) fn new(core: &Core, agent: Did) -> Self {
-        Self { store: core.store.clone(), agent, quota: core.config.limits.bridge_bytes }
+        Self { store: core.store.clone(), agent, quota: core.config.limits.bridge_bytes, caller: None }
+    }
+
+    /// The same rows, with new ones counted against a caller. Once half of the room is used, a caller
+    /// with over a sixteenth of it makes room from its own oldest rows. It never pushes out another's.
+    #[must_use]
+    pub fn charged_to(&self, caller: Did) -> Self {
+        Self { caller: Some(caller), ..self.clone() }
     }
 
     /// One row.
@@ -72,7 +94,7 @@ impl Storage {
     /// Deletes a row.
     pub async fn remove(&self, space: &str, key: &str) -> Result<()> {
         let key = self.key(space, key);
-        self.store.write(move |txn| remove(txn, &key)).await
+        self.store.write(move |txn| remove(txn, &key).map(drop)).await
     }
 
     /// Replaces a row with what `change` makes of it, as one step, and returns that. `None` deletes.
@@ -86,16 +108,25 @@ impl Storage {
     where
         T: Serialize + DeserializeOwned + Send + 'static,
     {
-        let (key, quota) = (self.key(space, key), self.quota);
+        let (key, quota, writer) = (self.key(space, key), self.quota, self.caller);
         let rule = move |txn: &mut Txn<'_>| {
             AGENTS.get(txn, &key.0)?.ok_or_else(stopping)?;
-            let value = change(read(txn, &key)?);
-            remove(txn, &key)?;
-            if let Some(value) = &value {
-                let text = serde_json::to_string(value).map_err(|error| Code::Internal.because(error))?;
-                insert(txn, &key, (text, ttl.map(|ttl| Timestamp::now() + ttl)), quota)?;
+            let old = remove(txn, &key)?.filter(Row::is_live);
+            let (is_new, caller) = old.as_ref().map_or((true, writer), |old| (false, old.caller));
+            let Some(value) = change(old.map_or(Ok(None), decode)?) else { return Ok(None) };
+            let (json, now) = (
+                serde_json::to_string(&value).map_err(|error| Code::Internal.because(error))?,
+                Timestamp::now(),
+            );
+            let row = Row { json, until: ttl.map(|ttl| now + ttl), written: now, caller };
+            make_room(txn, key.0, writer, row.bytes(), quota)?;
+            // The extra quarter lets the operator's own rows in, and lets what has begun be finished.
+            if used(txn, key.0)? + row.bytes()
+                > if is_new && caller.is_some() { quota } else { quota.saturating_add(quota / 4) }
+            {
+                return Err(Code::StorageFull.because("the agent's storage is full (limits.bridge_bytes)"));
             }
-            Ok(value)
+            insert(txn, &key, &row).map(|()| Some(value))
         };
         self.store.write(rule).await
     }
@@ -115,9 +146,18 @@ fn read<T: DeserializeOwned>(db: &dyn Read, key: &Key) -> Result<Option<T>> {
     KEPT.get(db, key)?.map_or(Ok(None), decode)
 }
 
-fn decode<T: DeserializeOwned>((text, until): (String, Option<Timestamp>)) -> Result<Option<T>> {
-    let live = until.is_none_or(|until| until > Timestamp::now());
-    let value = live.then(|| serde_json::from_str(&text)).transpose();
+impl Row {
+    fn is_live(&self) -> bool {
+        self.until.is_none_or(|until| until > Timestamp::now())
+    }
+
+    fn bytes(&self) -> u64 {
+        self.json.len() as u64 + OVERHEAD
+    }
+}
+
+fn decode<T: DeserializeOwned>(row: Row) -> Result<Option<T>> {
+    let value = row.is_live().then(|| serde_json::from_str(&row.json)).transpose();
     value.map_err(|error| Code::Internal.because(format_args!("a bridge's row is damaged: {error}")))
 }
 
@@ -125,37 +165,57 @@ fn used(db: &dyn Read, agent: Did) -> Result<u64> {
     KEPT_BYTES.get(db, &agent).map(Option::unwrap_or_default)
 }
 
-fn remove(txn: &mut Txn<'_>, key @ &(agent, space, name): &Key) -> Result<()> {
-    if let Some((text, until)) = KEPT.get(txn, key)? {
-        KEPT.delete(txn, key);
-        until.inspect(|until| KEPT_UNTIL.delete(txn, &(agent, *until, space, name)));
-        KEPT_BYTES.put(txn, &agent, &used(txn, agent)?.saturating_sub(text.len() as u64 + OVERHEAD));
+fn charged(db: &dyn Read, agent: Did, caller: Did) -> Result<u64> {
+    CHARGED_BYTES.get(db, &(agent, caller)).map(Option::unwrap_or_default)
+}
+
+fn by_age(&(agent, space, name): &Key, caller: Did, row: &Row) -> (Did, Did, Timestamp, Hash) {
+    (agent, caller, row.written, Hash::tagged("keryx/row", &[space.as_bytes(), name.as_bytes()]))
+}
+
+fn remove(txn: &mut Txn<'_>, key @ &(agent, space, name): &Key) -> Result<Option<Row>> {
+    let Some(row) = KEPT.get(txn, key)? else { return Ok(None) };
+    KEPT.delete(txn, key);
+    row.until.inspect(|until| KEPT_UNTIL.delete(txn, &(agent, *until, space, name)));
+    KEPT_BYTES.put(txn, &agent, &used(txn, agent)?.saturating_sub(row.bytes()));
+    if let Some(caller) = row.caller {
+        CHARGED.delete(txn, &by_age(key, caller, &row));
+        match charged(txn, agent, caller)?.saturating_sub(row.bytes()) {
+            0 => CHARGED_BYTES.delete(txn, &(agent, caller)),
+            left => CHARGED_BYTES.put(txn, &(agent, caller), &left),
+        }
+    }
+    Ok(Some(row))
+}
+
+fn insert(txn: &mut Txn<'_>, key @ &(agent, space, name): &Key, row: &Row) -> Result<()> {
+    KEPT.put(txn, key, row);
+    row.until.inspect(|until| KEPT_UNTIL.put(txn, &(agent, *until, space, name), &true));
+    KEPT_BYTES.put(txn, &agent, &(used(txn, agent)? + row.bytes()));
+    if let Some(caller) = row.caller {
+        CHARGED.put(txn, &by_age(key, caller, row), &(space, name));
+        CHARGED_BYTES.put(txn, &(agent, caller), &(charged(txn, agent, caller)? + row.bytes()));
     }
     Ok(())
 }
 
-fn insert(
-    txn: &mut Txn<'_>,
-    key @ &(agent, space, name): &Key,
-    row: (String, Option<Timestamp>),
-    quota: u64,
-) -> Result<()> {
-    let (bytes, now) = (row.0.len() as u64 + OVERHEAD, Timestamp::now());
-    for swept in 0.. {
-        let full = used(txn, agent)? + bytes > quota;
-        match KEPT_UNTIL.list(txn, &agent, &(), 1)?.pop() {
-            Some(((_, until, space, name), _)) if full || (until <= now && swept < SWEPT) => {
-                KEPT_UNTIL.delete(txn, &(agent, until, space, name));
-                remove(txn, &(agent, space, name))?;
-            }
-            _ if full => {
-                return Err(Code::StorageFull.because("the agent's storage is full (limits.bridge_bytes)"));
-            }
-            _ => break,
-        }
+fn make_room(txn: &mut Txn<'_>, agent: Did, writer: Option<Did>, bytes: u64, quota: u64) -> Result<()> {
+    let mut swept = 0;
+    while (swept < SWEPT || used(txn, agent)? + bytes > quota)
+        && let Some((due @ (_, until, space, name), _)) = KEPT_UNTIL.list(txn, &agent, &(), 1)?.pop()
+        && until <= Timestamp::now()
+    {
+        KEPT_UNTIL.delete(txn, &due);
+        remove(txn, &(agent, space, name))?;
+        swept += 1;
     }
-    row.1.inspect(|until| KEPT_UNTIL.put(txn, &(agent, *until, space, name), &true));
-    KEPT.put(txn, key, &row);
-    KEPT_BYTES.put(txn, &agent, &(used(txn, agent)? + bytes));
+    while let Some(writer) = writer
+        && used(txn, agent)? + bytes > quota / 2
+        && charged(txn, agent, writer)? > quota / 16
+        && let Some((oldest, (space, name))) = CHARGED.list(txn, &(agent, writer), &(), 1)?.pop()
+    {
+        CHARGED.delete(txn, &oldest);
+        remove(txn, &(agent, space, name))?;
+    }
     Ok(())
 }

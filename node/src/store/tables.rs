@@ -10,8 +10,8 @@ use serde::{Serialize, de::DeserializeOwned};
 use crate::{agent::Settings, learn::lessons::Summary, net::Scope};
 
 /// The first bytes of the tables below whose keys start with a local agent.
-pub(crate) const AGENT_TABLES: [u8; 12] =
-    [0x40, 0x41, 0x42, 0x43, 0x44, 0x45, 0x46, 0x47, 0x48, 0x49, 0x4a, 0x4b];
+pub(crate) const AGENT_TABLES: [u8; 14] =
+    [0x40, 0x41, 0x42, 0x43, 0x44, 0x45, 0x46, 0x47, 0x48, 0x49, 0x4a, 0x4b, 0x4c, 0x4d];
 
 pub(crate) const AGENTS: Table<Did, Settings> = Table::new(0x40);
 /// The last record that each local agent signed.
@@ -29,10 +29,13 @@ pub(crate) const SUMMARIES: Table<(Did, Hash), Json<Summary>> = Table::new(0x46)
 pub(crate) const EVIDENCE: Table<(Did, Hash, Did), Json<Evidence>> = Table::new(0x47);
 /// By local agent and peer, the token that the peer gave for its mailboxes.
 pub(crate) const TOKENS: Table<(Did, Did), Hash> = Table::new(0x48);
-/// The JSON that bridges keep, and its expiry: by local agent, space and key.
-pub(crate) const KEPT: Table<(Did, Hash, Hash), (String, Option<Timestamp>)> = Table::new(0x49);
+/// What bridges keep: by local agent, space and key.
+pub(crate) const KEPT: Table<(Did, Hash, Hash), crate::bridge::Row> = Table::new(0x49);
 pub(crate) const KEPT_UNTIL: Table<(Did, Timestamp, Hash, Hash), bool> = Table::new(0x4a);
 pub(crate) const KEPT_BYTES: Table<Did, u64> = Table::new(0x4b);
+/// The same for each caller that rows are charged to, and those rows by age.
+pub(crate) const CHARGED_BYTES: Table<(Did, Did), u64> = Table::new(0x4c);
+pub(crate) const CHARGED: Table<(Did, Did, Timestamp, Hash), (Hash, Hash)> = Table::new(0x4d);
 pub(crate) const DOCUMENTS: Table<Hash, Blob> = Table::new(0x50);
 /// The newest record seen of each agent that this node has dealt with.
 pub(crate) const CONTACTS: Table<Did, HeldRecord> = Table::new(0x51);

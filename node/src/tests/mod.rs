@@ -7,6 +7,7 @@ mod mail;
 mod meta;
 mod peers;
 mod reports;
+mod storage;
 
 use std::{ops::Deref, time::Duration};
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import AsyncIterator, Iterator
 from datetime import date
+from functools import wraps
 from pathlib import Path
 from typing import Annotated
 
@@ -100,6 +101,58 @@ async def test_type_hints_and_models_become_schemas_and_errors_become_exceptions
         *(alice.call(bob.did, "divide", {"json": number}) for number in range(300))
     )
     assert replies == [number / 2 for number in range(300)]
+
+
+def test_odd_functions_work_and_no_exception_leaves_the_caller_waiting(tmp_path):
+    def logged(function):
+        return wraps(function)(lambda **arguments: function(**arguments))
+
+    with BlockingAgent("odd", home=tmp_path, allow="anyone") as agent:
+
+        @agent.skill
+        @logged
+        async def who(
+            name: Annotated[str, Field(pattern=r"^\w+$")], context: keryx.Context | None = None
+        ) -> str:
+            return context.caller
+
+        @agent.skill
+        @logged
+        def count() -> Iterator[int]:
+            yield 1
+
+        @agent.skill
+        def fail(how: int) -> None:
+            raise [SystemExit(2), StopIteration(), asyncio.CancelledError(), ValueError("\udc80")][how]
+
+        with pytest.raises(keryx.InvalidInput, match="Bad Name"):
+            agent.skill(name="Bad Name")(count)
+        assert (agent.call(agent.did, "who", {"name": "Zoë"}), agent.call(agent.did, "count")) == (
+            agent.did,
+            [1],
+        )
+        with pytest.raises(keryx.SchemaViolation):
+            agent.call(agent.did, "who", {"name": "x", "context": {"caller": "forged", "timeout": 1}})
+        for how in range(4):
+            with pytest.raises(keryx.SkillFailed):
+                agent.call(agent.did, "fail", {"how": how})
+        for text in ("one", "two"):
+            agent.send(agent.did, text, wait="delivered")
+        assert [agent.close() for _ in agent.inbox()] == [None]
+
+
+def test_a_program_exits_cleanly_without_closing_and_while_a_skill_is_at_work(tmp_path):
+    code = """
+import contextlib, keryx, sys, threading
+agent = keryx.BlockingAgent("busy", home=sys.argv[1], allow="anyone")
+agent.skill(name="work")(lambda: threading.Event().wait())
+with contextlib.suppress(keryx.Timeout):
+    agent.call(agent.did, "work", timeout=2)
+"""
+    assert (
+        subprocess.run([sys.executable, "-c", code, tmp_path], capture_output=True, check=True).stderr == b""
+    )
+    until("the node to stop", lambda: not is_running(tmp_path), PATIENCE)
 
 
 async def test_a_stream_is_paced_by_its_reader_and_cancelled_when_that_leaves(pair):

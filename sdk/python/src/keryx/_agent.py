@@ -97,6 +97,7 @@ class Agent(Skills):
         self._path = f"/v1/agents/{quote(name, safe='')}"
         self._link = Link(_place(settings), _flags(settings))
         self._skills: dict[str, Skill] = {}
+        self._accepted: dict[str, Skill] = {}
         self._serving: Serving | None = None
         self._opening = asyncio.Lock()
         self._closed = asyncio.Event()
@@ -115,8 +116,17 @@ class Agent(Skills):
             async with self._opening:
                 if self._did is None:
                     await self._register()
-        if self._serving:
-            await self._serving.ready()
+        declared = dict(self._skills)
+        try:
+            if self._serving:
+                await self._serving.ready()
+        except InvalidInput:
+            # The skills that the node had taken go on being served.
+            self._skills = dict(self._accepted or self._skills)
+            if self._accepted:
+                self._serve()
+            raise
+        self._accepted = declared
         return self
 
     async def close(self) -> None:
@@ -222,6 +232,8 @@ class Agent(Skills):
                     async for item in items:
                         message = Message.model_validate(item)
                         yield message
+                        if not self._did:
+                            return
                         await self.acknowledge(message)
                 return
             except NODE_AWAY:

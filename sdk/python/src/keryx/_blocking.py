@@ -1,10 +1,12 @@
 """The same agent, for code that is not async."""
 
 import asyncio
+import atexit
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterator
 from functools import cache
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
+from weakref import WeakSet
 
 from ._agent import Agent, Settings, Skills
 from ._skill import Skill
@@ -13,13 +15,23 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _starting = threading.Lock()
+_agents: WeakSet[Agent] = WeakSet()
 
 
 @cache
 def _loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="keryx", daemon=True).start()
+    atexit.register(lambda: _run(_stop_serving()))
     return loop
+
+
+async def _stop_serving() -> None:
+    """The interpreter would otherwise tear these tasks down while they run."""
+    for agent in list(_agents):
+        if agent._serving:
+            agent._serving.task.cancel()
+            await asyncio.wait([agent._serving.task])
 
 
 def _run(work: Coroutine[Any, Any, T]) -> T:
@@ -74,6 +86,7 @@ class BlockingAgent(Skills):
     def __init__(self, name: str = "default", **settings: Unpack[Settings]) -> None:
         self.name = name
         self._agent = Agent(name, **settings)
+        _agents.add(self._agent)
 
     @property
     def did(self) -> str:

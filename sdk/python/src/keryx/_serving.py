@@ -44,7 +44,8 @@ class Serving:
         while True:
             try:
                 await self._take_calls(await self._link.session())
-            except NODE_AWAY:
+            except NODE_AWAY as error:
+                log.warning("waiting for the node: %s", error)
                 await asyncio.sleep(PAUSE)
             except KeryxError as error:
                 if self._ready.done():
@@ -86,8 +87,10 @@ class Serving:
                     if not await reply({"result": result, "more": skill.streams}) or not skill.streams:
                         return
             await reply({})
-        except SkillFailed as error:
-            await reply({"error": str(error)[:2000]})
-        except Exception as error:
-            log.exception("the skill %s failed", skill.name)
-            await reply({"error": f"{type(error).__name__}: {error}"[:2000]})
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            if not isinstance(error, SkillFailed):
+                log.exception("the skill %s failed", skill.name)
+            text = str(error) if isinstance(error, SkillFailed) else f"{type(error).__name__}: {error}"
+            await reply({"error": text[:2000].encode(errors="replace").decode()})

@@ -1,26 +1,22 @@
 """A function as a skill: its type hints are the schemas."""
 
-import asyncio
 import inspect
 import json
+import re
 from collections.abc import AsyncGenerator, Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
-from contextvars import copy_context
 from functools import partial
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, create_model
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core.core_schema import StringSchema
 
 from ._models import Context
+from ._threads import on_thread
 
 _END = object()
-# The loop's own pool has only a few threads, and skills that wait for each other would use them up.
-_threads = ThreadPoolExecutor(256, "keryx-skill")
-
-
-async def _on_thread(work: Callable[[], Any]) -> Any:
-    return await asyncio.get_running_loop().run_in_executor(_threads, copy_context().run, work)
 
 
 class Skill:
@@ -29,12 +25,13 @@ class Skill:
     ) -> None:
         self._function = function
         self.name = name or function.__name__
-        self.streams = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+        kinds = (inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+        self.streams = any(is_kind(one) for is_kind in kinds for one in (function, inspect.unwrap(function)))
         hints = get_type_hints(function, include_extras=True)
         parameters = list(inspect.signature(function).parameters.values())
         if any(one.kind not in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY) for one in parameters):
             raise TypeError(f"the skill {self.name} can take only parameters that have names")
-        self._contexts = [one.name for one in parameters if hints.get(one.name) is Context]
+        self._contexts = [one.name for one in parameters if _is_context(hints.get(one.name))]
         self._names = [one.name for one in parameters if one.name not in self._contexts]
         only = hints.get(self._names[0]) if len(self._names) == 1 else None
         self._takes_model = (
@@ -60,8 +57,8 @@ class Skill:
         self.spec = {
             "name": self.name,
             "description": description or inspect.getdoc(function) or "",
-            "input": self._input.json_schema(),
-            "output": self._output.json_schema(mode="serialization"),
+            "input": self._input.json_schema(schema_generator=_Schemas),
+            "output": self._output.json_schema(mode="serialization", schema_generator=_Schemas),
             "idempotent": idempotent,
             "stream": self.streams,
         }
@@ -77,15 +74,33 @@ class Skill:
                 yield self._output.dump_python(reply, mode="json", by_alias=True, warnings=False)
 
     async def _run(self, arguments: dict[str, Any]) -> AsyncGenerator[Any]:
-        if inspect.isasyncgenfunction(self._function):
-            async with aclosing(self._function(**arguments)) as replies:
-                async for reply in replies:
+        # What it returns decides, as a decorator may hide what kind of function it is.
+        call = partial(self._function, **arguments)
+        result = call() if inspect.iscoroutinefunction(self._function) else await on_thread(call)
+        if inspect.isawaitable(result):
+            result = await result
+        if not self.streams:
+            yield result
+        elif inspect.isasyncgen(result):
+            async with aclosing(result):
+                async for reply in result:
                     yield reply
-        elif self.streams:
-            steps = self._function(**arguments)
-            while (reply := await _on_thread(partial(next, steps, _END))) is not _END:
-                yield reply
-        elif inspect.iscoroutinefunction(self._function):
-            yield await self._function(**arguments)
         else:
-            yield await _on_thread(partial(self._function, **arguments))
+            steps = iter(result)
+            while (reply := await on_thread(partial(next, steps, _END))) is not _END:
+                yield reply
+
+
+def _is_context(hint: Any) -> bool:
+    """Also as `Context | None`, which a caller could otherwise fill in."""
+    is_wrapper = get_origin(hint) in (Annotated, Union, UnionType)
+    return hint is Context or (is_wrapper and any(map(_is_context, get_args(hint))))
+
+
+class _Schemas(GenerateJsonSchema):
+    def str_schema(self, schema: StringSchema) -> dict[str, Any]:
+        """In JSON Schema these classes are ASCII only, so such a pattern is left to pydantic."""
+        written = super().str_schema(schema)
+        if re.search(r"\\[wdb]", written.get("pattern", ""), re.IGNORECASE):
+            del written["pattern"]
+        return written

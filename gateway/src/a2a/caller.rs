@@ -1,0 +1,111 @@
+//! One caller of an A2A server. That server sees a single client, so this keeps callers apart.
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+use keryx_node::{Did, Result, bridge::Storage};
+use serde_json::{Value, json};
+
+use super::{
+    Events, Method, Request,
+    bridge::A2a,
+    errors::{invalid, no_task},
+    index::{Index, KEPT},
+    task::items,
+};
+use crate::tunnel::{self, Fault};
+
+const TASKS: &str = "a2a.task-owners";
+const CONTEXTS: &str = "a2a.context-owners";
+const REPLIES: &str = "a2a.reply-owners";
+
+pub(super) struct Caller {
+    pub(super) bridge: Arc<A2a>,
+    pub(super) did: Did,
+    pub(super) storage: Storage,
+}
+
+impl Caller {
+    pub(super) fn new(bridge: &Arc<A2a>, did: Did) -> Self {
+        Self { bridge: bridge.clone(), did, storage: bridge.site.storage.charged_to(did) }
+    }
+
+    pub(super) async fn answer(self, request: Request) -> Result<Events, Fault> {
+        self.check(&request).await?;
+        Ok(match request.method {
+            Method::GetAgentCard => tunnel::once(Ok(self.bridge.client.card().await)),
+            Method::ListTasks => {
+                let get = |id: String| self.get(id).boxed();
+                tunnel::once(self.index().list(&request, self.bridge.site.limits.body_bytes, &get).await)
+            }
+            Method::SendMessage | Method::SendStreamingMessage => self.send(request).await?,
+            _ => self.pass(request),
+        })
+    }
+
+    pub(super) fn pass(&self, request: Request) -> Events {
+        self.bridge.client.request(self.did, request)
+    }
+
+    pub(super) async fn get(&self, id: String) -> Result<Value, Fault> {
+        if self.owner(&id).await? != Some(self.did) {
+            return Err(no_task());
+        }
+        tunnel::first(self.pass(Request::new(Method::GetTask, json!({"id": id})))).await
+    }
+
+    /// Records what a send has led to. Returns what a repeat needs to know.
+    pub(super) async fn adopt(&self, message: &Value, payload: &Value) -> Result<Value, Fault> {
+        let mut all = ["task", "statusUpdate", "artifactUpdate"].iter().map(|field| &payload[field]);
+        let (about, is_task) =
+            all.find(|about| about.is_object()).map_or((&payload["message"], false), |about| (about, true));
+        let id = about["taskId"].as_str().or(about["id"].as_str()).unwrap_or_default();
+        let reply = format!("{} {}", message["messageId"], about["messageId"]);
+        // A server that knows repeats by their id answers with what it told whoever used that id first.
+        if !if is_task { self.claim(TASKS, id) } else { self.claim(REPLIES, &reply) }.await? {
+            return Err(invalid("this `messageId` is taken; choose one at random"));
+        }
+        let task = json!({"id": id, "contextId": about["contextId"], "status": about["status"]});
+        let note = async { if is_task { self.index().note(&task).await } else { Ok(()) } };
+        tokio::try_join!(self.claim(CONTEXTS, about["contextId"].as_str().unwrap_or_default()), note)?;
+        Ok(if is_task { json!({"task": {"id": id}}) } else { payload.clone() })
+    }
+
+    async fn check(&self, request: &Request) -> Result<(), Fault> {
+        if let Some(id) = request.task_id()
+            && self.owner(id).await? != Some(self.did)
+        {
+            return Err(no_task());
+        }
+        for id in items(&request.message()["referenceTaskIds"]) {
+            if self.owner(id.as_str().unwrap_or_default()).await?.is_some_and(|owner| owner != self.did) {
+                return Err(no_task());
+            }
+        }
+        let Some(context) = request.message()["contextId"].as_str().filter(|_| request.method.sends()) else {
+            return Ok(());
+        };
+        // Some servers put every task into one context.
+        let is_own =
+            async |id: &str| self.get(id.into()).await.is_ok_and(|task| task["contextId"] == context);
+        match request.task_id() {
+            _ if self.claim(CONTEXTS, context).await? => Ok(()),
+            Some(id) if is_own(id).await => Ok(()),
+            _ => Err(invalid("this `contextId` is taken; leave it out, or choose one at random")),
+        }
+    }
+
+    async fn owner(&self, task: &str) -> Result<Option<Did>> {
+        self.storage.get(TASKS, task).await
+    }
+
+    /// Returns whether it is this caller's: it is, if nobody had it before.
+    async fn claim(&self, space: &str, id: &str) -> Result<bool> {
+        let caller = Some(self.did);
+        Ok(self.storage.update(space, id, Some(KEPT), move |owner| owner.or(caller)).await? == caller)
+    }
+
+    fn index(&self) -> Index {
+        Index::new(self.storage.clone(), self.did, self.bridge.site.agent)
+    }
+}
