@@ -32,7 +32,7 @@ class Executor(AgentExecutor):
         contexts.append(context.context_id)
         if not context.current_task:
             await queue.enqueue_event(new_task_from_user_message(message))
-        task = TaskUpdater(queue, context.task_id, context.context_id)
+        task = TaskUpdater(queue, context.task_id, (context.current_task or context).context_id)
         if word == "book":
             return await task.requires_input(task.new_agent_message([new_text_part("Where to?")]))
         await task.start_work()

@@ -199,6 +199,12 @@ impl Remote {
 
     fn live(&self, mut request: Request, names: Names) -> Events {
         names.rename(&mut request.params, true);
+        // Mail that was turned down has not told us the server's context, and its task implies that.
+        if request.task_id().is_some()
+            && request.message()["contextId"].as_str().is_some_and(|id| id.ends_with(CONTEXT))
+        {
+            task::take(&mut request.params["message"], "contextId");
+        }
         let events = Target::Peer(self.agent.clone(), self.to).tunnel(&request).map(move |mut event| {
             if let Event::Result(result) = &mut event {
                 names.rename(result, false);
