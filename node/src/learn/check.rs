@@ -51,7 +51,9 @@ pub(super) async fn agrees(case: &Case, protocol: &Arc<Protocol>, exchange: &Exc
         Conversation::under(case, protocol, &exchange.request, Journal::replaying(&exchange.steps)).ok()?;
     match dialogue::converse(case, &mut conversation).await {
         _ if conversation.journal.has_strayed() => Some(false),
-        Ok(Said::Reply(reply)) => Some(exchange.reply().is_some_and(|ours| same(ours, &reply))),
+        Ok(Said::Reply(reply)) if exchange.reply().is_none_or(|ours| !same(ours, &reply)) => Some(false),
+        // The same reply from only some of the calls says nothing of the others.
+        Ok(Said::Reply(_)) => conversation.journal.is_faithful().then_some(true),
         Ok(Said::Declined(_)) => Some(false),
         Ok(Said::Question(_)) | Err(_) => None,
     }

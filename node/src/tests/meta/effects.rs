@@ -36,6 +36,23 @@ async fn a_constant_that_follows_from_the_request_is_not_promoted_against_the_mo
     assert_eq!(bob.runs.lock().last(), Some(&json!({"city": "Paris", "days": 3})));
 }
 
+/// A small model's examples look like this.
+#[tokio::test]
+async fn an_example_with_calls_that_the_model_does_not_really_make_holds_no_mapping_back() {
+    let (clerk, script) = (Clerk::renaming(), Clerk::renaming());
+    let bob = Server::new(move |asked| match asked.purpose() {
+        Purpose::Examples => {
+            let (request, input) = (Clerk::request(3), Clerk::input(&Clerk::request(3)));
+            let step = json!({"skill": "forecast", "output": forecast(&input), "input": input});
+            let example = json!({"reply": script.expected(&request), "request": request, "steps": [step, step], "refused": false});
+            Says::Text(json!({"examples": [example]}).to_string())
+        }
+        _ => script.answer(asked),
+    })
+    .await;
+    assert_eq!(calls(&bob, bob.did(), &clerk, 0..4).await, "mmmr");
+}
+
 #[tokio::test]
 async fn a_model_that_takes_over_between_two_calls_of_one_skill_makes_the_second() {
     fn leg(request: &Value, number: i64) -> Value {
