@@ -1,11 +1,14 @@
 //! Reading requests and writing responses, so that every failure has the same JSON shape.
 
-use std::{collections::HashMap, convert::Infallible, future::ready, str::FromStr, time::Duration};
+use std::{
+    collections::HashMap, convert::Infallible, future::ready, str::FromStr, sync::Arc, time::Duration,
+};
 
 use axum::{
     body::{Body, HttpBody, to_bytes},
     extract::{FromRequest, FromRequestParts, Path, Query, Request},
-    http::{StatusCode, header, request::Parts},
+    http::{HeaderValue, StatusCode, header, request::Parts},
+    middleware::Next,
     response::{IntoResponse, Response},
 };
 use futures::{
@@ -13,6 +16,7 @@ use futures::{
     stream::{self, BoxStream},
 };
 use keryx_node::{Agent, Code, Error, Limits, Result};
+use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use subtle::ConstantTimeEq;
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -30,6 +34,9 @@ const LINES_AT_ONCE: usize = 16;
 
 /// An outsider's request must have come whole by then.
 const UPLOAD: Duration = Duration::from_secs(30);
+/// What is read of a body that its handler did not want, to keep the connection.
+const UNREAD_BYTES: usize = 1 << 20;
+const UNREAD_WAIT: Duration = Duration::from_secs(1);
 pub(crate) const LINES: &str = "application/x-ndjson";
 
 pub(crate) type Reply<T> = Result<axum::Json<T>, Failure>;
@@ -112,6 +119,25 @@ pub(crate) fn body_reader(body: Body) -> impl AsyncRead + Unpin {
 /// connection in place of the error.
 pub(crate) async fn drain(mut body: impl AsyncRead + Unpin) {
     let _ = tokio::time::timeout(DEFAULT_TIMEOUT, tokio::io::copy(&mut body, &mut tokio::io::sink())).await;
+}
+
+/// An answer may be ready before its request's body has come. Hyper would then close the connection
+/// without saying so, and the client's next request on it would be lost.
+pub(crate) async fn read_to_the_end(request: Request, next: Next) -> Response {
+    if request.body().is_end_stream() {
+        return next.run(request).await;
+    }
+    let (head, body) = request.into_parts();
+    let body = Arc::new(Mutex::new(body.into_data_stream().fuse()));
+    let lend = || {
+        let body = body.clone();
+        Body::from_stream(stream::poll_fn(move |context| body.lock().poll_next_unpin(context)))
+    };
+    let mut response = next.run(Request::from_parts(head, lend())).await;
+    if !matches!(tokio::time::timeout(UNREAD_WAIT, to_bytes(lend(), UNREAD_BYTES)).await, Ok(Ok(_))) {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
 }
 
 /// The parts of the path and of the query string, by name.

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use axum::{Extension, Router};
+use axum::{Extension, Router, middleware::from_fn};
 use hyper::server::conn::http1;
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
@@ -18,7 +18,7 @@ use keryx_node::{Agent, Code, Guest, Node, Result, support::parse_url};
 use tokio::{net::TcpListener, task::JoinSet};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Options, Shared, agora, connect, fetch::Fetcher};
+use crate::{Options, Shared, agora, connect, fetch::Fetcher, http};
 
 const CONNECTIONS: usize = 256;
 const CONNECTIONS_PER_ORIGIN: usize = 64;
@@ -56,7 +56,7 @@ pub(crate) fn start(
     let agora = agora::server::router(shared.node.clone(), Fetcher { trusted: fetch_from });
     AbortOnDropHandle::new(tokio::spawn(serve(
         listener,
-        agora.merge(connect::public().with_state(shared.clone())),
+        agora.merge(connect::public().with_state(shared.clone())).layer(from_fn(http::read_to_the_end)),
     )))
 }
 

@@ -78,6 +78,14 @@ def test_a_scoped_token_acts_as_its_agent_alone_until_it_is_revoked(lone):
     assert api.get("/v1/limits").status_code == 401
 
 
+def test_an_answer_that_comes_before_the_body_says_that_the_connection_closes(node):
+    lone = node("lone", "--listen", "127.0.0.1:0", "--public", "127.0.0.1:0")
+    for url in lone.api[0], lone.status()["public"]:
+        with socket.create_connection(("127.0.0.1", int(url.split(":")[2]))) as connection:
+            connection.sendall(b"POST /v1/stop HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2\r\n\r\n")
+            assert b"connection: close" in connection.makefile("rb").read()
+
+
 def test_one_plain_socket_serves_a_skill_and_calls_it(lone):
     did, (url, token) = lone.one("agent", "add", "raw", "--allow", "anyone")["did"], lone.api
     with (

@@ -24,7 +24,7 @@ use keryx_node::{Code, Result, support::write_private};
 use tokio::net::TcpListener;
 use tokio_util::{sync::DropGuard, task::AbortOnDropHandle};
 
-use crate::{Shared, connect, endpoint::Advertised, routes};
+use crate::{Shared, connect, endpoint::Advertised, http, routes};
 
 /// How long requests in progress get to hear that the node is stopping.
 const LAST_ANSWERS: Duration = Duration::from_millis(500);
@@ -46,7 +46,8 @@ impl Server {
             .fallback_service(api.layer(from_fn(events::if_accepted)))
             .layer(from_fn_with_state(shared.clone(), guard::token))
             .merge(connect::local().with_state(shared.clone()))
-            .layer(from_fn(guard::origin));
+            .layer(from_fn(guard::origin))
+            .layer(from_fn(http::read_to_the_end));
         let stop = shared.closed.clone();
         let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
         let server = axum::serve(listener, router).with_graceful_shutdown(stop.clone().cancelled_owned());
