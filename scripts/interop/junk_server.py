@@ -56,6 +56,8 @@ class Junk(BaseHTTPRequestHandler):
             return self.answer(
                 200, "application/json", json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply})
             )
+        if request["method"] == "GetExtendedAgentCard":
+            return self.answer(401, "text/plain", "Log in first")
         wanted = params.get("name") or params.get("id") or params["message"]["parts"][0]["text"]
         status, kind, body = odd(wanted) or JUNK.get(wanted) or threading.Event().wait()
         return self.answer(status, kind, body.replace("ID", json.dumps(request["id"])))

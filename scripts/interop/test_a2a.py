@@ -359,6 +359,7 @@ async def test_junk_from_either_side_gets_the_protocols_own_error(alice, bob, se
         (-32602, "message/send", {"message": "hi", "configuration": 5}),
         (-32602, "GetTask", []),
         (-32602, "ListTasks", {"pageSize": 101}),
+        (-32007, "GetExtendedAgentCard", {}),
         (-32003, "CreateTaskPushNotificationConfig", {}),
         (
             -32003,

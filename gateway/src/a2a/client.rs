@@ -133,6 +133,15 @@ impl Client {
             if matches!(status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS) {
                 return Err(about(Code::Overloaded.because(format_args!("it answered {status}"))));
             }
+            // A caller has no credentials for this server, so to it there is no such card.
+            if method == Method::GetExtendedAgentCard
+                && matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
+            {
+                return Err(Fault::new(
+                    errors::NO_EXTENDED_CARD,
+                    "the A2A server does not give this node its extended card",
+                ));
+            }
             if status.is_success()
                 && kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"))
             {

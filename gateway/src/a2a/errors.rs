@@ -12,6 +12,7 @@ pub(super) const NO_PUSH: i32 = -32003;
 pub(super) const UNSUPPORTED: i32 = -32004;
 pub(super) const CONTENT_TYPE: i32 = -32005;
 pub(super) const BAD_RESPONSE: i32 = -32006;
+pub(super) const NO_EXTENDED_CARD: i32 = -32007;
 pub(super) const VERSION: i32 = -32009;
 pub(super) const INVALID_REQUEST: i32 = -32600;
 pub(super) const NOT_JSON: i32 = -32700;
@@ -31,7 +32,13 @@ const KINDS: [Kind; 14] = [
     (UNSUPPORTED, "UNSUPPORTED_OPERATION", "UnsupportedOperationError", 400, PRECONDITION),
     (CONTENT_TYPE, "CONTENT_TYPE_NOT_SUPPORTED", "ContentTypeNotSupportedError", 400, ARGUMENT),
     (BAD_RESPONSE, "INVALID_AGENT_RESPONSE", "InvalidAgentResponseError", 500, "INTERNAL"),
-    (-32007, "EXTENDED_AGENT_CARD_NOT_CONFIGURED", "ExtendedAgentCardNotConfiguredError", 400, PRECONDITION),
+    (
+        NO_EXTENDED_CARD,
+        "EXTENDED_AGENT_CARD_NOT_CONFIGURED",
+        "ExtendedAgentCardNotConfiguredError",
+        400,
+        PRECONDITION,
+    ),
     (-32008, "EXTENSION_SUPPORT_REQUIRED", "ExtensionSupportRequiredError", 400, PRECONDITION),
     (VERSION, "VERSION_NOT_SUPPORTED", "VersionNotSupportedError", 400, PRECONDITION),
     (INVALID_PARAMS, "INVALID_PARAMS", "InvalidParamsError", 400, ARGUMENT),

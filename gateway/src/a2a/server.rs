@@ -26,6 +26,7 @@ use crate::{
     tunnel::{self, Event, Fault, NO_METHOD},
 };
 
+const MEDIA_TYPE: &str = "application/a2a+json";
 const CARDS: [&str; 2] = [".well-known/agent-card.json", ".well-known/agent.json"];
 
 /// How answers are written for one request.
@@ -90,7 +91,8 @@ pub(crate) async fn serve(
             if method == Method::GetExtendedAgentCard {
                 result = dress(&target, &front, &result, writer.dialect.is_old());
             }
-            return Ok(Json(writer.write(method, Ok(result)).1).into_response());
+            let kind = [(header::CONTENT_TYPE, media_type(writer.dialect, &head.headers))];
+            return Ok((kind, Json(writer.write(method, Ok(result)).1)).into_response());
         }
         // A stream that fails before its first event fails as a plain response.
         let first = events.next().await.and_then(Event::outcome).transpose()?;
@@ -169,6 +171,16 @@ fn unknown(name: &str) -> Fault {
     match name.to_lowercase().contains("pushnotificationconfig") {
         true => Fault::new(NO_PUSH, "push notifications are not supported"),
         false => Fault::new(NO_METHOD, "Method not found"),
+    }
+}
+
+/// Older clients of HTTP+JSON take only plain JSON.
+fn media_type(dialect: Dialect, headers: &HeaderMap) -> &'static str {
+    let names_it = |name| text(headers, name).is_some_and(|kinds| kinds.contains(MEDIA_TYPE));
+    if dialect == Dialect::Rest && (names_it("content-type") || names_it("accept")) {
+        MEDIA_TYPE
+    } else {
+        "application/json"
     }
 }
 
