@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-bin=$(scripts/venv.sh peers "a2a-sdk[http-server,signing]==1.3.*" "mcp==2.*" mcp-server-time uvicorn \
+bin=$(scripts/venv.sh peers "a2a-sdk[http-server,signing]==1.3.*" "anp[api]==1.0.7" "mcp==2.*" mcp-server-time uvicorn \
   pytest pytest-timeout openapi-spec-validator hatchling ruff mypy)
 "$bin/pip" install --quiet --disable-pip-version-check --no-deps --no-build-isolation --force-reinstall ./sdk/python >&2
 echo "$bin"

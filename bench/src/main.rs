@@ -8,10 +8,11 @@ mod file;
 mod process;
 mod routines;
 mod startup;
+mod trust;
 
 type Result<T> = std::result::Result<T, keryx_node::SkillError>;
 
-const SECTIONS: [&str; 5] = ["startup", "calls", "routines", "file", "drain"];
+const SECTIONS: [&str; 6] = ["startup", "calls", "routines", "file", "drain", "trust"];
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -38,6 +39,7 @@ async fn main() -> Result<()> {
             "routines" => routines::run().await?,
             "file" => file::run().await?,
             "drain" => drain::run().await?,
+            "trust" => trust::run().await?,
             other => return Err(format!("there is no section {other:?}; choose from {SECTIONS:?}").into()),
         }
     }

@@ -48,12 +48,20 @@ pub(crate) async fn start(
 
 /// The running node, or else one that is started now and outlives this command.
 pub(crate) async fn ensure(home: &Path, join: &[String]) -> Result<Client> {
+    ensure_with(home, join.iter().flat_map(|address| ["--join", address]).collect(), true).await
+}
+
+/// The same, for a node that will be told its peers.
+pub(crate) async fn ensure_in(home: &Path, network: &str) -> Result<Client> {
+    ensure_with(home, vec![&format!("--network={network}")], false).await
+}
+
+async fn ensure_with(home: &Path, arguments: Vec<&str>, wants_peer: bool) -> Result<Client> {
     match Client::connect(home) {
         Err(error) if error.code() == Code::NodeNotRunning => {}
         running => return running,
     }
-    let joins = join.iter().flat_map(|address| ["--join", address]);
-    let started = start(home, |command| command.arg("--on-demand").args(joins).process_group(0)).await;
+    let started = start(home, |command| command.arg("--on-demand").args(arguments).process_group(0)).await;
     if started.is_ok() {
         eprintln!("Started a node in {}. Stop it with `keryx stop`.", home.display());
     }
@@ -61,7 +69,11 @@ pub(crate) async fn ensure(home: &Path, join: &[String]) -> Result<Client> {
     loop {
         let (client, late) = (Client::connect(home), Instant::now() > deadline);
         match client {
-            Ok(client) if late || client.get(&["status"]).one::<Status>().await?.node.routing_peers > 0 => {
+            Ok(client)
+                if late
+                    || !wants_peer
+                    || client.get(&["status"]).one::<Status>().await?.node.routing_peers > 0 =>
+            {
                 return Ok(client);
             }
             Err(error) if late => return started.and(Err(error)),

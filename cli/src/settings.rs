@@ -1,6 +1,9 @@
 //! The options of `keryx run`, which are also the keys of `keryx.toml`.
 
-use std::{net::SocketAddr, path::Path};
+use std::{
+    net::SocketAddr,
+    path::{Path, PathBuf},
+};
 
 use clap::{Args, ValueEnum};
 use keryx_gateway::Options;
@@ -8,9 +11,9 @@ use keryx_node::{
     Builder, Code, Limits, Node, Result,
     model::{Api, Endpoint},
     negotiation::{Program, Thresholds},
-    support,
+    support::{self, one_or_many},
 };
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
 type Setter = fn(Builder, &str) -> Builder;
 
@@ -76,14 +79,28 @@ pub(crate) struct Settings {
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     #[serde(alias = "approve_routines")]
     approve_routines: Option<bool>,
-    /// Serve the agents that are open to anyone over HTTP, at /a2a/NAME and /agora/NAME
+    /// Serve outsiders over HTTP: DID documents, and agents at /anp/NAME, /a2a/NAME and /agora/NAME
     #[arg(long, value_name = "HOST:PORT")]
     public: Option<String>,
     /// The URL by which outsiders reach --public, as through a reverse proxy; cards name it
     #[arg(long, value_name = "URL")]
     #[serde(alias = "public_url")]
     public_url: Option<String>,
-    /// A private or plain-HTTP host from which outsiders may have documents fetched
+    /// Serve --public over TLS with this PEM certificate chain; it is read again when it is renewed
+    #[arg(long, value_name = "FILE")]
+    #[serde(alias = "tls_cert")]
+    tls_cert: Option<PathBuf>,
+    /// That certificate's PEM key
+    #[arg(long, value_name = "FILE")]
+    #[serde(alias = "tls_key")]
+    tls_key: Option<PathBuf>,
+    /// Make the network private: connect only to nodes with a member's credential from this did:key
+    #[arg(long, value_name = "OWNER")]
+    private: Option<String>,
+    /// This node's own credential for that network
+    #[arg(long, value_name = "FILE")]
+    membership: Option<PathBuf>,
+    /// A private or plain-HTTP host from which documents, DIDs' too, may be fetched on anyone's word
     #[arg(long, value_name = "HOST")]
     #[serde(deserialize_with = "one_or_many", alias = "fetch_from")]
     fetch_from: Vec<String>,
@@ -118,11 +135,12 @@ impl Settings {
         builder = builder
             .mdns(self.mdns.or(file.mdns).unwrap_or(false))
             .upnp(self.upnp.or(file.upnp).unwrap_or(false));
-        let texts: [(_, Setter); 6] = [
+        let texts: [(_, Setter); 7] = [
             (
                 pick(pick(self.listen, file.listen), Vec::from_iter(self.on_demand.then(|| "none".into()))),
                 Builder::listen,
             ),
+            (pick(self.fetch_from, file.fetch_from), Builder::fetch_from),
             (pick(self.announce, file.announce), Builder::announce),
             (pick(self.join, file.join), Builder::join),
             (pick(self.relay, file.relay), Builder::relay),
@@ -142,10 +160,13 @@ impl Settings {
             Format::Openai => Api::OpenAi,
             Format::Anthropic => Api::Anthropic,
         });
-        builder = match (self.model_url.or(file.model_url), self.model.or(file.model)) {
-            (Some(url), Some(name)) => builder.model(Endpoint::new(&url, &name, api)?),
-            (None, None) => builder,
-            _ => return Err(Code::InvalidInput.because("a model needs both `model-url` and `model`")),
+        builder = match both(
+            "`model-url` and `model`",
+            self.model_url.or(file.model_url),
+            self.model.or(file.model),
+        )? {
+            Some((url, name)) => builder.model(Endpoint::new(&url, &name, api)?),
+            None => builder,
         };
         // A path in the file is relative to the file.
         let folder = if self.negotiation.is_empty() { home } else { Path::new(".") };
@@ -161,7 +182,19 @@ impl Settings {
         options.public =
             self.public.or(file.public).map(|address| socket("outsiders", &address)).transpose()?;
         options.public_url = self.public_url.or(file.public_url);
-        options.fetch_from = pick(self.fetch_from, file.fetch_from);
+        let path = |flag: Option<PathBuf>, key: Option<PathBuf>| flag.or(key.map(|path| home.join(path)));
+        options.tls = both(
+            "`tls-cert` and `tls-key`",
+            path(self.tls_cert, file.tls_cert),
+            path(self.tls_key, file.tls_key),
+        )?;
+        if let Some((owner, credential)) = both(
+            "`private` and `membership`",
+            self.private.or(file.private),
+            path(self.membership, file.membership),
+        )? {
+            builder = builder.private(owner.parse()?, credential);
+        }
         Ok((
             builder.approve_routines(self.approve_routines.or(file.approve_routines).unwrap_or(false)),
             options,
@@ -169,22 +202,16 @@ impl Settings {
     }
 }
 
+fn both<A, B>(names: &str, a: Option<A>, b: Option<B>) -> Result<Option<(A, B)>> {
+    match a.is_some() == b.is_some() {
+        true => Ok(a.zip(b)),
+        false => Err(Code::InvalidInput.because(format_args!("give both {names}, or neither"))),
+    }
+}
+
 fn socket(what: &str, text: &str) -> Result<SocketAddr> {
     text.trim().replace("localhost:", "127.0.0.1:").parse().map_err(|_| {
         Code::InvalidInput
             .because(format_args!("{text:?} is not an address for {what}: write 127.0.0.1:PORT"))
-    })
-}
-
-pub(crate) fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(untagged, expecting = "expected a string or a list of strings")]
-    enum Values {
-        One(String),
-        Many(Vec<String>),
-    }
-    Ok(match Values::deserialize(deserializer)? {
-        Values::One(value) => vec![value],
-        Values::Many(values) => values,
     })
 }

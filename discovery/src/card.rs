@@ -1,6 +1,6 @@
 //! The card: what an agent can do.
 
-use keryx_identity::{Hash, Statement};
+use keryx_identity::{Hash, Papers, Statement};
 use minicbor::{Decode, Encode};
 
 /// An agent's signed description of itself.
@@ -22,6 +22,9 @@ pub struct Card {
     /// Whether it takes natural language, and tasks in the caller's own shape.
     #[n(4)]
     pub understands: bool,
+    /// Its domain name, credential and earlier keys.
+    #[n(5)]
+    pub papers: Papers,
 }
 
 /// A skill, as a card shows it.
@@ -67,5 +70,5 @@ impl Card {
 
 impl Statement for Card {
     const TAG: &'static str = "card";
-    const FIELDS: u32 = 5;
+    const FIELDS: u32 = 6;
 }

@@ -175,8 +175,12 @@ mod tests {
 
     fn listing(agent: u16, issued: Timestamp, description: Option<&str>) -> Posting {
         let key = AgentKey::from_seed(Hash::of(&agent.to_be_bytes()).as_bytes());
-        let summary =
-            description.map(|text| Summary { name: "a".into(), description: text.into(), skills: vec![] });
+        let summary = description.map(|text| Summary {
+            name: "a".into(),
+            description: text.into(),
+            skills: vec![],
+            papers: Default::default(),
+        });
         let listing = Listing { network: "main".into(), word: "tide".into(), issued, summary };
         Posting::Listing(Signed::new(&key, listing).bytes().clone())
     }

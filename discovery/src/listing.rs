@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use keryx_identity::{Blob, Hash, Signed, Statement, StatementError, Timestamp, hex_id};
+use keryx_identity::{Blob, Did, Hash, Papers, Signed, Statement, StatementError, Timestamp, hex_id};
 use minicbor::{Decode, Encode};
 
 use crate::{Card, record::CLOCK_SLACK, words};
@@ -22,6 +22,11 @@ impl Topic {
     /// Where agents with this search word are listed.
     pub fn word(network: &str, word: &str) -> Self {
         Self(*Hash::tagged("keryx/word", &[network.as_bytes(), word.as_bytes()]).as_bytes())
+    }
+
+    /// Where the notices about a key are held. It does not reveal the key.
+    pub fn notices(network: &str, subject: &Did) -> Self {
+        Self(*Hash::tagged("keryx/notices", &[network.as_bytes(), subject.as_bytes()]).as_bytes())
     }
 
     /// Where the holders of a Protocol Document are listed. It does not reveal the document's hash.
@@ -61,6 +66,9 @@ pub struct Summary {
     /// The skills that have the word, then others while there is room.
     #[n(2)]
     pub skills: Vec<SkillSummary>,
+    /// The agent's domain name, credential and earlier keys.
+    #[n(3)]
+    pub papers: Papers,
 }
 
 /// A skill without its schemas.
@@ -82,7 +90,7 @@ pub enum ListingError {
     #[error("the listing is invalid: {0}")]
     Statement(#[from] StatementError),
     /// It is over the size limit.
-    #[error("the listing is over 16 KiB or 8 skills")]
+    #[error("the listing is over 24 KiB or 8 skills")]
     TooLarge,
     /// It is for another network or word, or its text lacks the word.
     #[error("the listing does not belong under this topic")]
@@ -93,7 +101,7 @@ pub enum ListingError {
 }
 
 impl Listing {
-    const MAX_BYTES: usize = 16 * 1024;
+    const MAX_BYTES: usize = 24 * 1024;
     /// As long as mail is kept: an agent can be found for as long as writing to it makes sense.
     pub const LIFETIME: Duration = Duration::from_hours(7 * 24);
 
@@ -133,8 +141,12 @@ impl Statement for Listing {
 impl Summary {
     /// What to list under each word of a card.
     pub fn by_word(card: &Card) -> BTreeMap<String, Self> {
-        let bare =
-            Self { name: card.name.clone(), description: start(&card.description), skills: Vec::new() };
+        let bare = Self {
+            name: card.name.clone(),
+            description: start(&card.description),
+            skills: Vec::new(),
+            papers: card.papers.clone(),
+        };
         let mut index: BTreeMap<_, _> =
             bare.own_words().into_iter().map(|word| (word, bare.clone())).collect();
         for skill in &card.skills {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use keryx_identity::{Blob, Did, Hash, Signed, Statement, StatementError, Timestamp};
+use keryx_identity::{Blob, Did, Hash, Signed, Statement, StatementError, Timestamp, WebDid};
 use minicbor::{Decode, Encode};
 
 /// How far ahead of our clock a signer's may be.
@@ -33,6 +33,12 @@ pub struct AgentRecord {
     /// The hash of its signed card.
     #[n(6)]
     pub card: Hash,
+    /// Its domain name, whose document must list its key in turn.
+    #[n(7)]
+    pub name: Option<WebDid>,
+    /// The key of the owner that may revoke it.
+    #[n(8)]
+    pub owner: Option<Did>,
 }
 
 /// A node and how to dial it, in libp2p's binary forms.
@@ -144,5 +150,5 @@ impl AgentRecord {
 
 impl Statement for AgentRecord {
     const TAG: &'static str = "record";
-    const FIELDS: u32 = 7;
+    const FIELDS: u32 = 9;
 }

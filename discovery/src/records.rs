@@ -111,6 +111,8 @@ mod tests {
             mailboxes: vec![],
             prekey: Prekey { epoch: 0, key: vec![2].into() },
             card: Hash::of(b""),
+            name: None,
+            owner: None,
         };
         change(&mut record);
         Signed::new(&AgentKey::from_seed(&[agent; 32]), record).bytes().clone()

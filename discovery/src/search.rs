@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keryx_identity::{Did, Signed};
+use keryx_identity::{Credential, Did, Papers, Signed, WebDid};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Listing, Summary};
 
-/// An agent that matches a search. All but the DID is the agent's own word.
+/// An agent that matches a search. Its name, skills and description are its own word.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Found {
@@ -20,6 +20,14 @@ pub struct Found {
     pub skills: Vec<String>,
     /// The description that matches best.
     pub description: String,
+    /// Its domain name, if that domain agrees.
+    pub web_did: Option<WebDid>,
+    /// Its owner's credential, if that holds. The owner's name is there only if its domain agrees.
+    pub credential: Option<Credential>,
+    /// What it shows of itself, for the searcher's node to check.
+    #[serde(skip)]
+    #[doc(hidden)]
+    pub papers: Papers,
 }
 
 /// One result per agent, best first.
@@ -64,7 +72,8 @@ fn best<'a>(
     let skills = texts.iter().filter_map(|text| text.2).filter(|name| seen.insert(*name)).cloned().collect();
     let description =
         texts.iter().map(|text| text.3).find(|text| !text.is_empty()).cloned().unwrap_or_default();
-    Some((score, Found { did, name: summary.name.clone(), skills, description }))
+    let (name, papers) = (summary.name.clone(), summary.papers.clone());
+    Some((score, Found { did, name, skills, description, web_did: None, credential: None, papers }))
 }
 
 fn score(query: &[String], text: &[String]) -> f64 {

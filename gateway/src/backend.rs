@@ -1,8 +1,8 @@
-//! What is stored about the MCP, A2A or Agora server that an agent stands for.
+//! What is stored about the MCP, A2A, ANP or Agora server that an agent stands for.
 
 use std::{collections::BTreeMap, time::Duration};
 
-use keryx_node::{Code, Did, Limits, Result, bridge::TUNNEL_PREFIX, support};
+use keryx_node::{Code, Did, Limits, RequestSigner, Result, bridge::TUNNEL_PREFIX, support};
 use reqwest::{
     Client, Method, RequestBuilder, Response, Url,
     header::{HeaderMap, HeaderName, HeaderValue},
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
-use crate::{a2a, agora, api::AgentSettings, http::seconds, mcp};
+use crate::{a2a, agora, anp, api::AgentSettings, http::seconds, mcp};
 
 const VERSION: u32 = 1;
 const DEFAULT_TIMEOUT: Duration = Duration::from_mins(5);
@@ -56,13 +56,18 @@ impl Backend {
         settings: &AgentSettings,
         current: Option<(String, String)>,
         mode: Mode,
-        limits: &Limits,
+        (limits, signer): (&Limits, Option<RequestSigner>),
     ) -> Result<Option<(String, String)>> {
-        let kinds = [(mcp::KIND, &settings.mcp), (a2a::KIND, &settings.a2a), (agora::KIND, &settings.agora)];
+        let kinds = [
+            (mcp::KIND, &settings.mcp),
+            (a2a::KIND, &settings.a2a),
+            (anp::KIND, &settings.anp),
+            (agora::KIND, &settings.agora),
+        ];
         let mut named = kinds.into_iter().filter_map(|(kind, source)| Some((kind, source.as_ref()?.trim())));
         let (named, second) = (named.next(), named.next());
         if second.is_some() || (named.is_some() && settings.detach) {
-            return Err(Code::InvalidInput.because("give only one of mcp, a2a, agora and detach"));
+            return Err(Code::InvalidInput.because("give only one of mcp, a2a, anp, agora and detach"));
         }
         let current = current.and_then(|(kind, stored)| Some((kind, Self::read(&stored).ok()?)));
         let current = current.filter(|(kind, _)| kinds.iter().any(|(known, _)| known == kind));
@@ -80,14 +85,14 @@ impl Backend {
             (None, _) if given(settings).is_empty() => return Ok(None),
             (None, Some(current)) if mode == Mode::Update && !settings.detach => current,
             (None, _) => {
-                let cause = format!("`{}` is for an agent with mcp, a2a or agora", given(settings)[0].0);
+                let cause = format!("`{}` is for an agent with mcp, a2a, anp or agora", given(settings)[0].0);
                 return Err(Code::InvalidInput.because(cause));
             }
         };
         let is_command = kind == mcp::KIND && !backend.is_url();
         let misplaced = given(settings).into_iter().find(|(name, _)| match *name {
             "env" => !is_command,
-            "headers" => is_command,
+            "headers" => is_command || kind == anp::KIND,
             "tools" => kind != mcp::KIND,
             "rerun_repeats" => kind != a2a::KIND,
             _ => false,
@@ -100,6 +105,7 @@ impl Backend {
             backend.pinned = match kind.as_str() {
                 mcp::KIND => mcp::inspect(&backend, limits).await?,
                 a2a::KIND => a2a::inspect(&backend, limits).await?,
+                anp::KIND => anp::inspect(&backend, limits, signer).await?,
                 _ => Value::Null,
             };
         }
@@ -155,7 +161,7 @@ impl Backend {
 fn given(settings: &AgentSettings) -> Vec<(&'static str, &'static str)> {
     let all = [
         ("env", !settings.env.is_empty(), "an MCP server that is a command"),
-        ("headers", !settings.headers.is_empty(), "a server that has a URL"),
+        ("headers", !settings.headers.is_empty(), "an MCP, A2A or Agora server that has a URL"),
         ("tools", settings.tools.is_some(), "an MCP server"),
         ("rerun_repeats", settings.rerun_repeats.is_some(), "an A2A server"),
         ("backend_timeout", settings.backend_timeout.is_some(), ""),

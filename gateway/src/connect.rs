@@ -46,6 +46,7 @@ struct Place {
 
 pub(crate) async fn add(shared: &Shared, agent: &Agent, asked: Connect) -> Result<Connection> {
     let Connect { to, kind, share, accept } = asked;
+    let to = shared.node.key_of(&to).await?;
     if share && shared.public.is_none() {
         return Err(Code::InvalidInput.because("to share an endpoint, run the node with --public HOST:PORT"));
     }

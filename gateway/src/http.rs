@@ -5,7 +5,7 @@ use std::{
 };
 
 use axum::{
-    body::{Body, HttpBody, to_bytes},
+    body::{Body, Bytes, HttpBody, to_bytes},
     extract::{FromRequest, FromRequestParts, Path, Query, Request},
     http::{HeaderValue, StatusCode, header, request::Parts},
     middleware::Next,
@@ -15,7 +15,7 @@ use futures::{
     Stream, StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
-use keryx_node::{Agent, Code, Error, Limits, Result};
+use keryx_node::{Agent, Code, Did, Error, Limits, Result};
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use subtle::ConstantTimeEq;
@@ -25,7 +25,7 @@ use tokio_util::{
     io::StreamReader,
 };
 
-use crate::{Shared, api::Failed};
+use crate::{Shared, anp, api::Failed};
 
 /// For what asks the network and names no time of its own.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -104,11 +104,15 @@ pub(crate) fn largest_request(shared: &Shared) -> usize {
 
 /// The JSON of a request from outside the node's API.
 pub(crate) async fn read_json(limits: &Limits, body: Body) -> Result<Option<serde_json::Value>> {
-    let bytes = tokio::time::timeout(UPLOAD, to_bytes(body, limits.body_bytes)).await;
-    let bytes = bytes.map_err(|_| Code::Timeout.because("the request came too slowly"))?.map_err(|_| {
-        Code::TooLarge.because(format_args!("a request has at most {} bytes", limits.body_bytes))
-    })?;
+    let bytes = read_body(limits, body).await?;
     (!bytes.is_empty()).then(|| keryx_node::support::parse_json(limits, "the request", &bytes)).transpose()
+}
+
+pub(crate) async fn read_body(limits: &Limits, body: Body) -> Result<Bytes> {
+    let bytes = tokio::time::timeout(UPLOAD, to_bytes(body, limits.body_bytes)).await;
+    bytes.map_err(|_| Code::Timeout.because("the request came too slowly"))?.map_err(|_| {
+        Code::TooLarge.because(format_args!("a request has at most {} bytes", limits.body_bytes))
+    })
 }
 
 pub(crate) fn body_reader(body: Body) -> impl AsyncRead + Unpin {
@@ -183,6 +187,20 @@ impl Params {
     pub(crate) fn required<T: FromStr<Err: std::fmt::Display>>(&self, name: &str) -> Result<T> {
         self.optional(name)?
             .ok_or_else(|| Code::InvalidInput.because(format_args!("the parameter {name} is required")))
+    }
+
+    /// The key of the agent that a parameter names in any way.
+    pub(crate) async fn key(&self, name: &str) -> Result<Did> {
+        self.node().key_of(&self.required(name)?).await
+    }
+
+    /// Calls ANP agents in the name of the agent that the path names.
+    pub(crate) fn anp(&self) -> Result<anp::Client> {
+        Ok(anp::Client {
+            fetcher: self.node().fetcher().clone(),
+            signer: self.agent()?.request_signer(),
+            limits: self.node().limits().clone(),
+        })
     }
 
     pub(crate) fn flag(&self, name: &str) -> Result<bool> {

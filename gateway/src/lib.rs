@@ -1,23 +1,24 @@
-//! The HTTP side of a Keryx node: the local API, and the bridges to programs, MCP, A2A and Agora.
+//! The HTTP side of a Keryx node: the local API, and the bridges to programs, MCP, A2A, ANP and Agora.
 //!
 //! It only translates. Everything it does goes through the node's public API.
 
 mod a2a;
 mod agora;
+mod anp;
 pub mod api;
 mod backend;
 mod connect;
 mod endpoint;
-mod fetch;
 mod http;
 mod local;
 pub mod mcp;
 mod program;
 mod public;
 mod routes;
+mod tls;
 mod tunnel;
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 
 pub use endpoint::Endpoint;
 use keryx_node::{Builder, Node, Result};
@@ -35,8 +36,8 @@ pub struct Options {
     pub public: Option<SocketAddr>,
     /// The URL by which outsiders reach that address, as through a reverse proxy.
     pub public_url: Option<String>,
-    /// Hosts from which outsiders may have documents fetched, even if they are private.
-    pub fetch_from: Vec<String>,
+    /// PEM files with the certificate chain and the key for that address. They may be renewed while it runs.
+    pub tls: Option<(PathBuf, PathBuf)>,
 }
 
 /// The bridges of one node, before it has started.
@@ -46,12 +47,13 @@ pub struct Bridges {
 }
 
 impl Bridges {
-    /// Lets the node's agents stand for programs and for MCP, A2A and Agora servers.
+    /// Lets the node's agents stand for programs and for MCP, A2A, ANP and Agora servers.
     pub fn install(&self, builder: Builder) -> Builder {
         builder
             .bridge(program::KIND, self.programs.clone())
             .bridge(mcp::KIND, mcp::McpBridge)
             .bridge(a2a::KIND, a2a::A2aBridge)
+            .bridge(anp::KIND, anp::AnpBridge)
             .bridge(agora::KIND, agora::AgoraBridge)
     }
 }
@@ -72,6 +74,7 @@ struct State {
     public: Option<String>,
     programs: program::Programs,
     tasks: a2a::Running,
+    anp: anp::Tokens,
     /// Changes whenever a token or a connection is removed.
     revocations: watch::Sender<()>,
     stop_asked: CancellationToken,
@@ -90,11 +93,12 @@ impl Gateway {
             public: outside.as_ref().map(|(_, url)| url.clone()),
             programs: bridges.programs,
             tasks: a2a::Running::default(),
+            anp: anp::Tokens::default(),
             revocations: watch::Sender::new(()),
             stop_asked: CancellationToken::new(),
             closed: CancellationToken::new(),
         });
-        let public = outside.map(|(listener, _)| public::start(listener, &shared, options.fetch_from));
+        let public = outside.map(|(listener, _)| public::start(listener, &shared));
         Ok(Self { local: local::Server::start(listener, &shared, advertised), shared, _public: public })
     }
 

@@ -174,6 +174,7 @@ impl Server for Docked {
                 .output(schema(&spec.output))
                 .idempotent(spec.idempotent)
                 .streams(spec.stream)
+                .approval(spec.approval)
         };
         self.skills.iter().map(skill).collect()
     }

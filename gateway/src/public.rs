@@ -15,10 +15,15 @@ use hyper_util::{
     service::TowerToHyperService,
 };
 use keryx_node::{Agent, Code, Guest, Node, Result, support::parse_url};
-use tokio::{net::TcpListener, task::JoinSet};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::{
+    net::{TcpListener, TcpStream},
+    task::JoinSet,
+    time::timeout,
+};
+use tokio_rustls::server::TlsStream;
+use tokio_util::{either::Either, task::AbortOnDropHandle};
 
-use crate::{Options, Shared, agora, connect, fetch::Fetcher, http};
+use crate::{Options, Shared, agora, anp, connect, http, tls::Tls};
 
 const CONNECTIONS: usize = 256;
 const CONNECTIONS_PER_ORIGIN: usize = 64;
@@ -32,8 +37,17 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Origin(IpAddr);
 
+pub(crate) struct Listener(TcpListener, Option<Tls>);
+
 /// Returns the listener, and the URL by which it is reached.
-pub(crate) async fn bind(options: &Options) -> Result<Option<(TcpListener, String)>> {
+pub(crate) async fn bind(options: &Options) -> Result<Option<(Listener, String)>> {
+    if options.tls.is_some()
+        && !options.public_url.as_ref().is_some_and(|url| url.trim().starts_with("https://"))
+    {
+        return Err(
+            Code::InvalidInput.because("TLS needs `public-url`, the https URL that the certificate is for")
+        );
+    }
     let Some(address) = options.public else {
         let alone = |_| Err(Code::InvalidInput.because("`public-url` needs `public`, the address behind it"));
         return options.public_url.as_ref().map_or(Ok(None), alone);
@@ -45,19 +59,15 @@ pub(crate) async fn bind(options: &Options) -> Result<Option<(TcpListener, Strin
         Some(url) => parse_url("public-url", url)?.as_str().trim_end_matches('/').into(),
         None => format!("http://{}", listener.local_addr().map_err(cannot)?),
     };
-    Ok(Some((listener, url)))
+    Ok(Some((Listener(listener, options.tls.clone().map(Tls::load).transpose()?), url)))
 }
 
-pub(crate) fn start(
-    listener: TcpListener,
-    shared: &Shared,
-    fetch_from: Vec<String>,
-) -> AbortOnDropHandle<()> {
-    let agora = agora::server::router(shared.node.clone(), Fetcher { trusted: fetch_from });
-    AbortOnDropHandle::new(tokio::spawn(serve(
-        listener,
-        agora.merge(connect::public().with_state(shared.clone())).layer(from_fn(http::read_to_the_end)),
-    )))
+pub(crate) fn start(listener: Listener, shared: &Shared) -> AbortOnDropHandle<()> {
+    let router = anp::router()
+        .merge(connect::public())
+        .with_state(shared.clone())
+        .merge(agora::server::router(shared.node.clone()));
+    AbortOnDropHandle::new(tokio::spawn(serve(listener, router.layer(from_fn(http::read_to_the_end)))))
 }
 
 /// An agent that is not open is not told apart from one that does not exist.
@@ -66,7 +76,7 @@ pub(crate) fn guest(node: &Node, agent: &str, origin: &Origin) -> Result<(Agent,
     guest.map_err(|_| Code::NotFound.because("no agent of this name is open to anyone"))
 }
 
-async fn serve(listener: TcpListener, router: Router) {
+async fn serve(Listener(listener, mut tls): Listener, router: Router) {
     // Each connection holds its origin's count.
     let (mut connections, mut origins) = (JoinSet::new(), HashMap::<Origin, Arc<()>>::new());
     loop {
@@ -82,16 +92,29 @@ async fn serve(listener: TcpListener, router: Router) {
             continue;
         }
         let _ = stream.set_nodelay(true);
-        let service = TowerToHyperService::new(router.clone().layer(Extension(origin)));
-        let connection = http1::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(HEADERS)
-            .serve_connection(TokioIo::new(stream), service);
+        let (router, tls) = (router.clone().layer(Extension(origin)), tls.as_mut().map(Tls::acceptor));
         connections.spawn(async move {
-            let _ = tokio::time::timeout(LONGEST_CONNECTION, connection).await;
+            match tls {
+                None => converse(Either::Left(stream), router).await,
+                Some(tls) => {
+                    if let Ok(Ok(stream)) = timeout(HEADERS, tls.accept(stream)).await {
+                        converse(Either::Right(stream), router).await;
+                    }
+                }
+            }
             drop(count);
         });
     }
+}
+
+async fn converse(stream: Either<TcpStream, TlsStream<TcpStream>>, router: Router) {
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(HEADERS);
+    let _ = timeout(
+        LONGEST_CONNECTION,
+        http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)),
+    )
+    .await;
 }
 
 impl Origin {

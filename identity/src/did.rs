@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use did_method_key::DIDKey;
-use ed25519_dalek::VerifyingKey;
+use ed25519_dalek::{Signature, VerifyingKey};
 use futures::FutureExt;
 use ssi_dids_core::{DIDMethodResolver, resolution::Options};
 
@@ -40,6 +40,19 @@ impl Did {
             .ok_or(DidError { text, reason: "it has no DID document" })
     }
 
+    /// Whether this key made an Ed25519 signature over `message`.
+    pub fn signed(&self, message: &[u8], signature: &[u8]) -> bool {
+        let signature = Signature::from_slice(signature).ok();
+        self.key()
+            .zip(signature)
+            .is_some_and(|(key, signature)| key.verify_strict(message, &signature).is_ok())
+    }
+
+    /// The key in multibase, which is all of the DID after `did:key:`.
+    pub fn multibase(&self) -> String {
+        self.to_string().split_off("did:key:".len())
+    }
+
     /// The key, unless it is off the curve or of small order: anyone can sign for the latter.
     pub(crate) fn key(&self) -> Option<VerifyingKey> {
         VerifyingKey::from_bytes(&self.0).ok().filter(|key| !key.is_weak())
@@ -58,11 +71,10 @@ impl FromStr for Did {
     /// Parses a DID as people paste it: spaces, quotes and a `#fragment` are dropped.
     fn from_str(text: &str) -> Result<Self, DidError> {
         let error = |reason| DidError { text: text.chars().take(80).collect(), reason };
-        let bare = text.trim_matches(|c: char| c.is_whitespace() || "\"'`<>“”‘’\u{feff}".contains(c));
-        let bare = bare.split_once('#').map_or(bare, |(did, _)| did);
+        let bare = as_pasted(text);
         let Some(encoded) = bare.strip_prefix(PREFIX) else {
             return Err(error(if bare.starts_with("did:") && !bare.starts_with("did:key:") {
-                "only the did:key method is supported"
+                "only a did:key will do here"
             } else {
                 "an agent's DID starts with did:key:z6Mk, and `keryx status` prints yours"
             }));
@@ -78,4 +90,9 @@ impl FromStr for Did {
         })?);
         did.key().map(|_| did).ok_or_else(|| error("its key is not a valid Ed25519 key; copy it again"))
     }
+}
+
+pub(crate) fn as_pasted(text: &str) -> &str {
+    let bare = text.trim_matches(|c: char| c.is_whitespace() || "\"'`<>“”‘’\u{feff}".contains(c));
+    bare.split_once('#').map_or(bare, |(did, _)| did)
 }

@@ -45,23 +45,7 @@ macro_rules! id_encodings {
             }
         }
 
-        impl serde::Serialize for $name {
-            fn serialize<S: serde::Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
-                serializer.collect_str(self)
-            }
-        }
-
-        impl<'de> serde::Deserialize<'de> for $name {
-            fn deserialize<D: serde::Deserializer<'de>>(
-                deserializer: D,
-            ) -> std::result::Result<Self, D::Error> {
-                <String as serde::Deserialize>::deserialize(deserializer)?
-                    .parse()
-                    .map_err(serde::de::Error::custom)
-            }
-        }
-
-        $crate::text_schema!($name);
+        $crate::text_forms!($name);
 
         impl<C> minicbor::Encode<C> for $name {
             fn encode<W: minicbor::encode::Write>(
@@ -80,6 +64,59 @@ macro_rules! id_encodings {
             ) -> std::result::Result<Self, minicbor::decode::Error> {
                 let wrong = |_| minicbor::decode::Error::message(concat!("expected ", $len, " bytes"));
                 decoder.bytes()?.try_into().map(Self).map_err(wrong)
+            }
+        }
+    };
+}
+
+/// Makes a type's `Display` and `FromStr` its form in serde and in JSON Schema.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! text_forms {
+    ($name:ident) => {
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(
+                deserializer: D,
+            ) -> std::result::Result<Self, D::Error> {
+                <String as serde::Deserialize>::deserialize(deserializer)?
+                    .parse()
+                    .map_err(serde::de::Error::custom)
+            }
+        }
+
+        $crate::text_schema!($name);
+    };
+}
+
+/// The same, and in CBOR too.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! text_encodings {
+    ($name:ident) => {
+        $crate::text_forms!($name);
+
+        impl<C> minicbor::Encode<C> for $name {
+            fn encode<W: minicbor::encode::Write>(
+                &self,
+                encoder: &mut minicbor::Encoder<W>,
+                _: &mut C,
+            ) -> std::result::Result<(), minicbor::encode::Error<W::Error>> {
+                encoder.str(&self.to_string())?.ok()
+            }
+        }
+
+        impl<C> minicbor::Decode<'_, C> for $name {
+            fn decode(
+                decoder: &mut minicbor::Decoder<'_>,
+                _: &mut C,
+            ) -> std::result::Result<Self, minicbor::decode::Error> {
+                decoder.str()?.parse().map_err(minicbor::decode::Error::message)
             }
         }
     };

@@ -7,7 +7,7 @@ use zeroize::Zeroizing;
 
 use crate::Did;
 
-/// An agent's Ed25519 key. It signs only [`Statement`](crate::Statement)s and JWS payloads, and is wiped when dropped.
+/// An agent's Ed25519 key. It signs no bytes as they are given, and is wiped when dropped.
 #[derive(Clone)]
 pub struct AgentKey(SigningKey);
 
@@ -32,16 +32,11 @@ impl AgentKey {
         Did::from_bytes(self.0.verifying_key().to_bytes())
     }
 
-    /// A detached JWS (RFC 7515, EdDSA) whose `kid` is the key's DID URL: its `protected` and its
-    /// `signature`. What is signed starts with base64 of a JSON object, so it can pass for no statement.
-    pub fn sign_jws(&self, payload: &[u8]) -> (String, String) {
-        let (did, encode) =
-            (self.did().to_string(), |bytes: &[u8]| data_encoding::BASE64URL_NOPAD.encode(bytes));
-        let kid = format!("{did}#{}", did.trim_start_matches("did:key:"));
-        let protected =
-            encode(serde_json::json!({"alg": "EdDSA", "typ": "JOSE", "kid": kid}).to_string().as_bytes());
-        let signature = self.sign(format!("{protected}.{}", encode(payload)).as_bytes());
-        (protected, encode(&signature))
+    /// Signs the base of an HTTP message signature (RFC 9421), given its lines for the covered
+    /// components and its parameters. It starts with a quote, so it can pass for nothing else.
+    pub fn sign_request(&self, components: &[(&str, &str)], parameters: &str) -> [u8; 64] {
+        let lines: String = components.iter().map(|(name, value)| format!("\"{name}\": {value}\n")).collect();
+        self.sign(format!("{lines}\"@signature-params\": {parameters}").as_bytes())
     }
 
     pub(crate) fn sign(&self, message: &[u8]) -> [u8; 64] {

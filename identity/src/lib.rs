@@ -1,18 +1,59 @@
 //! Keys, DIDs and signed statements, and the small values that statements are made of.
 //!
 //! An agent is an Ed25519 [`AgentKey`], and its one address is that key's [`Did`]. Whatever an agent
-//! asserts is a [`Statement`], which travels as [`Signed`] bytes.
+//! asserts is a [`Statement`], which travels as [`Signed`] bytes. A [`WebDid`] is a name for a key, a
+//! [`Credential`] says who owns it, and a [`Notice`] ends or replaces it.
 
 pub mod cbor;
+mod credential;
 mod did;
 mod id;
+mod jws;
 mod key;
+mod notice;
 mod statement;
 mod time;
+mod web;
 
 pub use cbor::Blob;
+pub use credential::{Credential, OwnerKey};
 pub use did::{Did, DidError};
 pub use id::{Hash, IdError, parse_hex};
+pub use jws::verify_jws;
 pub use key::AgentKey;
+pub use notice::{Notice, Papers};
 pub use statement::{Signed, Statement, StatementError};
 pub use time::Timestamp;
+pub use web::{
+    document::{Purpose, WebDocument},
+    name::{Address, Handle, Host, WebDid},
+    proof::ProofForm,
+};
+
+/// Why a name, a document, a credential or a signature was not accepted.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(String);
+
+impl Invalid {
+    fn because(cause: impl std::fmt::Display) -> Self {
+        Self(cause.to_string())
+    }
+
+    /// For text that someone wrote.
+    fn text(text: &str, cause: impl std::fmt::Display) -> Self {
+        Self(format!("{:?} {cause}", text.chars().take(160).collect::<String>()))
+    }
+}
+
+impl From<DidError> for Invalid {
+    fn from(error: DidError) -> Self {
+        Self::because(error)
+    }
+}
+
+impl From<StatementError> for Invalid {
+    fn from(error: StatementError) -> Self {
+        Self::because(error)
+    }
+}

@@ -30,6 +30,11 @@ impl Timestamp {
         self.0
     }
 
+    /// RFC 3339 without the fraction, as other protocols write it.
+    pub fn to_the_second(self) -> String {
+        Self(self.0 / 1000 * 1000).to_string().replace(".000", "")
+    }
+
     /// The time from `earlier` to this; zero if that is later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0))

@@ -177,7 +177,12 @@ macro_rules! invalid_input {
     )*};
 }
 
-invalid_input!(keryx_identity::DidError, keryx_identity::IdError, keryx_identity::cbor::Malformed);
+invalid_input!(
+    keryx_identity::DidError,
+    keryx_identity::Invalid,
+    keryx_identity::IdError,
+    keryx_identity::cbor::Malformed
+);
 
 #[cfg(test)]
 mod tests {

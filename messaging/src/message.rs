@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use keryx_identity::{Blob, Did, Hash, Timestamp, hex_id};
+use keryx_identity::{Blob, Did, Hash, Timestamp, WebDid, hex_id};
 use minicbor::{Decode, Encode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -75,6 +75,12 @@ pub struct Content {
     /// Makes it a durable call, whose request is the body.
     #[n(5)]
     pub call: Option<Callee>,
+    /// For a durable call that serves another call, the hops and model tokens that are left.
+    #[n(6)]
+    pub chain: Option<(u32, u64)>,
+    /// The sender's domain name. It is believed only on [`Path::Https`], where the node writes it.
+    #[n(7)]
+    pub sender: Option<WebDid>,
 }
 
 /// What a durable call is for.
@@ -100,7 +106,8 @@ impl Content {
     pub fn weight(&self) -> u64 {
         let file = self.file.as_ref().map_or(0, |manifest| manifest.name.len() + manifest.hashes.len());
         let call = if let Some(Callee::Skill(name)) = &self.call { name.len() } else { 0 };
-        (self.body.len() + self.content_type.len() + file + call + 256) as u64
+        let sender = self.sender.as_ref().map_or(0, |name| name.to_string().len());
+        (self.body.len() + self.content_type.len() + file + call + sender + 256) as u64
     }
 }
 
@@ -148,6 +155,9 @@ pub enum Path {
     /// Stored at a mailbox, and fetched from there.
     #[n(2)]
     Mailbox,
+    /// To or from an ANP agent outside the network, protected by TLS only.
+    #[n(3)]
+    Https,
 }
 
 impl fmt::Display for Path {
@@ -156,6 +166,7 @@ impl fmt::Display for Path {
             Self::Direct => "direct",
             Self::Relay => "relay",
             Self::Mailbox => "mailbox",
+            Self::Https => "https",
         })
     }
 }

@@ -57,6 +57,10 @@ pub(crate) struct Config {
     pub(crate) serve: Vec<Service>,
     /// If not empty, the only agents that may have a mailbox here.
     pub(crate) mailbox_for: Vec<Did>,
+    /// Hosts that may be fetched from even if they are private.
+    pub(crate) fetch_from: Vec<String>,
+    /// In a private network, its owner and the file of this node's credential.
+    pub(crate) membership: Option<(Did, PathBuf)>,
     pub(crate) mdns: bool,
     pub(crate) upnp: bool,
     pub(crate) routine_worker: Option<(PathBuf, Vec<String>)>,
@@ -105,6 +109,8 @@ impl Builder {
             hosts: BTreeMap::new(),
             serve: Vec::new(),
             mailbox_for: Vec::new(),
+            fetch_from: Vec::new(),
+            membership: None,
             mdns: false,
             upnp: false,
             routine_worker: None,
@@ -166,6 +172,19 @@ impl Builder {
     pub fn network(mut self, name: &str) -> Self {
         self.config.network = name.into();
         self.set(|_| check_name("a network", name))
+    }
+
+    /// Makes the network private: the node connects only to those with a credential from `owner` that
+    /// has the role `member`. Its own is in the file `credential`, which may be renewed while it runs.
+    pub fn private(mut self, owner: Did, credential: impl Into<PathBuf>) -> Self {
+        self.config.membership = Some((owner, credential.into()));
+        self
+    }
+
+    /// Lets documents be fetched from a host, on anyone's word, even if its address is private.
+    pub fn fetch_from(mut self, host: &str) -> Self {
+        self.config.fetch_from.push(host.trim().into());
+        self
     }
 
     /// Finds peers on the local network by multicast DNS.

@@ -24,9 +24,16 @@ use crate::{
     mail::host::Watchers,
     model::Models,
     net::Net,
+    policy::{self, Rates},
     store::Store,
     tasks::Tasks,
+    trust::{
+        Seen, Standings,
+        holder::{self, Holder},
+        members,
+    },
     upkeep,
+    web::Names,
 };
 
 /// Refusals that may be on their way to strangers at once; more are dropped.
@@ -45,6 +52,11 @@ pub(crate) struct Core {
     pub(crate) directory: Mutex<Directory>,
     pub(crate) documents: documents::Posted,
     pub(crate) watchers: Watchers,
+    pub(crate) names: Names,
+    pub(crate) standings: Standings,
+    pub(crate) holder: Holder,
+    pub(crate) seen: Seen,
+    pub(crate) rates: Rates,
     /// Secret, and new at each start. It names the outbox's streams.
     pub(crate) run: Hash,
     pub(crate) programs: Arc<Semaphore>,
@@ -60,7 +72,7 @@ pub(crate) struct Core {
 }
 
 impl Core {
-    pub(crate) async fn start(config: Config, tasks: Tasks) -> Result<Arc<Self>> {
+    pub(crate) async fn start(mut config: Config, tasks: Tasks) -> Result<Arc<Self>> {
         let (path, reserve, for_store) =
             (config.home.clone(), config.limits.disk_reserve_bytes, tasks.clone());
         let open = move || {
@@ -71,7 +83,7 @@ impl Core {
         let (key, home, store) = tasks.blocking(open).await?;
         let loaded = async {
             let parts = (
-                Hosts::load(&config, &store).await?,
+                Hosts::load(&mut config, &store).await?,
                 directory::load(&config, &store).await?,
                 Models::load(&config.limits, &store).await?,
             );
@@ -91,6 +103,11 @@ impl Core {
             directory: Mutex::new(directory),
             documents: documents::Posted::default(),
             watchers: Watchers::default(),
+            names: Names::new(&config.fetch_from),
+            standings: Standings::default(),
+            holder: Holder::default(),
+            seen: Seen::default(),
+            rates: Rates::default(),
             run: Hash::from_bytes(rand::random()),
             programs: Arc::new(Semaphore::new(config.limits.concurrent_runs)),
             workers: Workers::new(config.limits.concurrent_runs),
@@ -109,6 +126,9 @@ impl Core {
         }
         core.tasks.spawn(link::accept(core.clone(), inbound));
         core.tasks.spawn(documents::keep_posted(core.clone()));
+        core.tasks.spawn(holder::keep_published(core.clone()));
+        core.tasks.spawn(policy::file::watch(core.clone()));
+        core.net.members.iter().for_each(|all| core.tasks.spawn(members::keep(core.clone(), all.clone())));
         upkeep::start(&core);
         hosts::start(&core);
         Ok(core)

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use keryx_messaging::Result;
+use keryx_messaging::{Code, Result};
 
 use crate::{
     call,
@@ -15,24 +15,35 @@ use crate::{
     },
     mail::{self, host},
     negotiation,
+    policy::Visit,
+    trust::{holder, members},
 };
 
 /// Answers what one agent asks of another.
 pub(crate) async fn ask(core: &Arc<Core>, caller: Caller, ask: Ask, responder: &Responder) -> Result<Reply> {
-    let profile = caller.agent.profile();
-    // A parcel has its own check: its receipts are let in by matching the outbox.
-    if !matches!(ask, Ask::Deliver(_)) {
-        profile.settings.policy.check(&caller.did).inspect_err(|_| {
-            tracing::info!(agent = caller.agent.name, caller = %caller.did, "refused a caller that is not allowed");
-        })?;
-    }
-    match ask {
-        Ask::Call(call) => call::serve(core, &caller, &profile, call, responder).await,
-        Ask::Deliver(parcel) => Box::pin(mail::receive_live(core, caller, parcel)).await,
-        Ask::Negotiate(id, played) => {
-            Box::pin(negotiation::respond::respond(core, &caller, &profile, id, played)).await
+    let claims = caller.claims.lock().clone();
+    let visit = async || {
+        if let Some(successor) = caller.agent.profile().settings.successor {
+            return Err(Code::Unreachable.because(format_args!("the agent has a new key, {successor}")));
         }
-        Ask::Card => Ok(Reply::Card(profile.card.bytes().clone())),
+        Visit::open(core, &caller.agent, claims.clone(), caller.path).await
+    };
+    match ask {
+        Ask::Present(papers) => {
+            *caller.claims.lock() = core.seen.claims(caller.did, papers);
+            Ok(Reply::Done)
+        }
+        // A parcel has its own check: its receipts are let in by matching the outbox.
+        Ask::Deliver(parcel) => Box::pin(mail::receive_live(core, caller, claims, parcel)).await,
+        Ask::Call(call) => call::serve(visit().await?, call, responder).await,
+        Ask::Negotiate(id, played) => {
+            let visit = visit().await?;
+            visit.enter().await?;
+            Box::pin(negotiation::respond::respond(visit, id, played)).await
+        }
+        Ask::Card => {
+            visit().await?.enter().await.map(|()| Reply::Card(caller.agent.profile().card.bytes().clone()))
+        }
     }
 }
 
@@ -50,6 +61,9 @@ pub(crate) async fn request(core: &Arc<Core>, client: &Client, request: Request)
         Request::Watch => Ok(Response::Mail(client.logins.watch().await)),
         Request::Fetch(agent, cursor) => host::fetch(core, client, agent, cursor).await,
         Request::Acknowledge(agent, digests) => host::acknowledge(core, client, agent, digests).await,
+        Request::Standing(topic, issuers) => holder::give(core, client.peer, topic, issuers).await,
+        Request::Notice(bytes) => holder::take(core, bytes).await,
+        Request::Expelled(digest) => Ok(members::give(core, digest)),
         // The link answers these itself.
         Request::Ping | Request::Open(_) | Request::Sealed(..) => Err(unexpected()),
     }

@@ -7,6 +7,7 @@ use std::{
 };
 
 use keryx_discovery::AgentRecord;
+use keryx_identity::Hash;
 use keryx_messaging::{Code, Error, Result};
 use libp2p::PeerId;
 use parking_lot::Mutex;
@@ -17,8 +18,11 @@ use crate::{
     core::Core,
     link::{Link, wire::Request},
     mail,
-    net::Peer,
-    store::{Store, tables::OFFERED_MAILBOXES},
+    net::{Peer, Scope},
+    store::{
+        Store,
+        tables::{JOINED, OFFERED_MAILBOXES},
+    },
     tasks::Backoff,
 };
 
@@ -41,7 +45,13 @@ pub(crate) struct Hosts {
 }
 
 impl Hosts {
-    pub(crate) async fn load(config: &Config, store: &Store) -> Result<Self> {
+    pub(crate) async fn load(config: &mut Config, store: &Store) -> Result<Self> {
+        let network = Hash::of(config.network.as_bytes());
+        if config.hosts.is_empty() {
+            let joined = store.read(move |db| JOINED.get(db, &network)).await?.unwrap_or_default();
+            let joined = joined.iter().filter_map(|contact| Peer::from_contact(contact, Scope::Loopback));
+            config.hosts.extend(joined.map(|peer| (peer.id, HostConfig::joined(peer))));
+        }
         let offered = store.read(|db| OFFERED_MAILBOXES.get(db, &())).await?.unwrap_or_default();
         let offered = offered.iter().filter_map(|bytes| PeerId::from_bytes(bytes).ok());
         let mut mailboxes: BTreeSet<_> =
@@ -55,6 +65,10 @@ impl Hosts {
 
     pub(crate) fn states(&self) -> BTreeMap<PeerId, HostState> {
         self.states.lock().clone()
+    }
+
+    pub(crate) fn connected(&self, core: &Core) -> Vec<PeerId> {
+        self.states.lock().keys().copied().filter(|host| core.net.connections.has_direct(host)).collect()
     }
 
     /// Shows a problem in the status, and logs it unless it is the one already shown.
@@ -78,6 +92,40 @@ impl Hosts {
 pub(crate) fn start(core: &Arc<Core>) {
     for (peer, host) in &core.config.hosts {
         core.tasks.spawn(supervise(core.clone(), *peer, host.clone()));
+    }
+}
+
+/// Connects to the peers that an invitation names. A node with no host of its own joins their hosts.
+pub(crate) async fn meet(core: &Arc<Core>, hosts: Vec<Peer>, home: Option<Peer>) -> Result<()> {
+    let joins = {
+        let mut states = core.hosts.states.lock();
+        let joins = states.is_empty() && core.config.serve.is_empty();
+        states.extend(hosts.iter().filter(|_| joins).map(|peer| (peer.id, HostState::default())));
+        joins
+    };
+    if joins {
+        let (network, contacts) =
+            (Hash::of(core.config.network.as_bytes()), hosts.iter().map(Peer::contact).collect());
+        let save = core.store.write(move |txn| {
+            JOINED.put(txn, &network, &contacts);
+            Ok(())
+        });
+        save.await?;
+        for peer in &hosts {
+            core.net.add_host(peer.clone()).await?;
+            core.tasks.spawn(supervise(core.clone(), peer.id, HostConfig::joined(peer.clone())));
+        }
+    }
+    for peer in hosts.into_iter().chain(home) {
+        let shared = core.clone();
+        core.tasks.spawn(async move { drop(shared.links.get(&shared, &peer).await) });
+    }
+    Ok(())
+}
+
+impl HostConfig {
+    fn joined(peer: Peer) -> Self {
+        Self { addresses: peer.addresses, joined: true, ..Self::default() }
     }
 }
 

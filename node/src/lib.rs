@@ -11,6 +11,7 @@
 
 mod agent;
 mod archive;
+mod audit;
 pub mod bridge;
 mod call;
 mod config;
@@ -28,6 +29,7 @@ pub mod model;
 pub mod negotiation;
 mod net;
 mod node;
+mod policy;
 mod skill;
 mod status;
 mod store;
@@ -35,23 +37,31 @@ mod tasks;
 #[cfg(test)]
 mod tests;
 mod text;
+mod trust;
 mod upkeep;
+mod web;
 
 pub use agent::{
     Agent, AgentInfo, AgentOptions, Card, Incoming, Message, Progress, ProtocolRef, ReceivedFile, Sent,
-    SkillInfo, Who,
+    SkillInfo,
 };
-pub use call::{Answer, AnsweredBy, Call, Guest, Task, serve_routines};
+pub use audit::{Audit, AuditCheck, AuditReport, Proof, Proved};
+pub use call::{Answer, AnsweredBy, Call, Context, Guest, Task, serve_routines};
 pub use config::{Builder, Service};
 pub use keryx_discovery::Found;
-pub use keryx_identity::{Did, DidError, Hash, IdError, Timestamp};
+pub use keryx_identity::{
+    Address, Credential, Did, DidError, Handle, Hash, Host, IdError, Invalid, Notice, OwnerKey, ProofForm,
+    Purpose, Timestamp, WebDid, WebDocument,
+};
 pub use keryx_messaging::{Code, Error, MessageId, Path, Result, outbox::State};
 pub use keryx_meta_protocol::{Document, DocumentError, Schemas, prompts::Question};
 pub use learn::conversations::ConversationId;
 pub use limits::Limits;
 pub use node::Node;
-pub use skill::{Backend, Context, Skill, SkillError};
+pub use policy::{Approval, Explanation, Invitation, Owner, Who};
+pub use skill::{Backend, Skill, SkillError};
 pub use status::{AgentStatus, HostStatus, Reachability, Status};
+pub use web::{Domain, Located, RequestSigner, WebFile};
 
 /// Learned routines, as the operator sees and controls them through [`Agent::learning`].
 pub mod routines {
@@ -69,6 +79,7 @@ pub mod support {
         home::{io_error, write_private},
         http::{client as http_client, failure as http_failure, is_public, parse_url, read as read_response},
         skill::program::{INHERITED, locate},
-        text::{parse_toml, read},
+        text::{one_or_many, parse_toml, read},
+        web::Fetcher,
     };
 }

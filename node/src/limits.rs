@@ -61,6 +61,14 @@ pub struct Limits {
     pub negotiation_rounds: u32,
     /// Calls made on behalf of a call, in a chain. Default 8.
     pub hops: u32,
+    /// Model tokens of one call and all that are made on its behalf. Default 200,000.
+    pub chain_tokens: u64,
+    /// How long a call waits for approval, if its own deadline is not sooner. Default 3 days: a weekend.
+    pub approval_secs: u64,
+    /// One agent's audit log. Default 1 GiB: about a million calls without bodies. The oldest entries go first.
+    pub audit_bytes: u64,
+    /// Revocations and changes of key held for the network. Default 1 million, at 400 bytes of disk each.
+    pub notices: u64,
     /// Model tokens in a day (UTC), read and written. Default 2 million: a few dollars to a few tens.
     pub model_tokens_per_day: u64,
     /// Those of them that one caller may use. Default 200,000: about a hundred answers.
@@ -110,6 +118,10 @@ impl Default for Limits {
             routine_skill_calls: 32,
             negotiation_rounds: 8,
             hops: 8,
+            chain_tokens: 200_000,
+            approval_secs: 3 * 86_400,
+            audit_bytes: 1024 * MIB,
+            notices: 1_000_000,
             model_tokens_per_day: 2_000_000,
             model_tokens_per_caller: 200_000,
             model_tokens_for_strangers: 500_000,
@@ -135,6 +147,8 @@ impl Limits {
             ("routine_memory_bytes", self.routine_memory_bytes as u64, MIB..=4096 * MIB),
             ("routine_steps", self.routine_steps, 100_000..=1 << 40),
             ("negotiation_rounds", self.negotiation_rounds.into(), 2..=100),
+            ("approval_secs", self.approval_secs, 1..=30 * 86_400),
+            ("notices", self.notices, 1..=u64::MAX),
             ("model_reply_tokens", self.model_reply_tokens.into(), 64..=1_000_000),
             ("model_timeout_secs", self.model_timeout_secs, 1..=86_400),
             ("model_calls_at_once", self.model_calls_at_once as u64, 1..=1024),

@@ -7,8 +7,8 @@ use std::{
 };
 
 use keryx_discovery::{Contact, Found};
-use keryx_identity::{AgentKey, Did, Hash};
-use keryx_messaging::Result;
+use keryx_identity::{Address, AgentKey, Did, Hash, Notice, Purpose, WebDid, WebDocument};
+use keryx_messaging::{Code, Result};
 use keryx_meta_protocol::Document;
 use serde_json::{Value, json};
 
@@ -23,6 +23,8 @@ use crate::{
     net::{Peer, Scope},
     status,
     tasks::Tasks,
+    trust::{holder, standing},
+    web::{self, Fetcher, Located},
 };
 
 /// A running node. It is cheap to clone.
@@ -107,14 +109,15 @@ impl Node {
     }
 
     /// Checks options for an agent, which need not exist, and names the settings that they would
-    /// change: `description`, `rules`, `skills`, `bridge`, `allow`, `deny`.
+    /// change: `description`, `rules`, `skills`, `bridge`, `allow`, `deny`, `policy`, `credential`, `audit`.
     pub async fn preview(&self, name: &str, options: AgentOptions) -> Result<Vec<&'static str>> {
         check_name("an agent", name)?;
         let (core, agent) = (self.core().clone(), self.core().agents.named(name).ok());
         let before = agent.as_ref().map_or_else(|| blank(name), |agent| Parts::clone(&agent.profile()));
         let preview = move || {
-            let (mut after, key) = (before.clone(), AgentKey::generate());
-            options.apply(&core, agent.map_or(key.did(), |agent| agent.did), &mut after)?;
+            let (mut after, key) =
+                (before.clone(), agent.map_or_else(AgentKey::generate, |agent| agent.secrets().key.clone()));
+            options.apply(&core, key.did(), &mut after)?;
             Ok(agent::differences(&before.settings, &Profile::new(&core, after, &key, 0)?.settings))
         };
         self.core().tasks.blocking(preview).await
@@ -160,7 +163,9 @@ impl Node {
     /// The W3C DID document of an agent on the network, with its node and mailboxes as services.
     pub async fn resolve(&self, did: Did) -> Result<Value> {
         let core = self.core();
+        let did = standing::follow(core, did).await?;
         let known = core.tasks.guard(core.resolver.refresh(core, did)).await?;
+        standing::check(core, did, known.record.owner, standing::INBOUND).await?;
         let service = |fragment: String, kind: &str, contact: &Contact| {
             let peer = Peer::from_contact(contact, Scope::Loopback)?;
             let endpoint = json!({"peerId": peer.id.to_string(), "addresses": peer.dialable()});
@@ -175,7 +180,57 @@ impl Node {
         let services = [service("node".into(), "KeryxNode", &known.record.home)].into_iter().chain(mailboxes);
         let mut document = did.document()?;
         document.as_object_mut().map(|fields| fields.insert("service".into(), services.flatten().collect()));
+        document
+            .as_object_mut()
+            .zip(known.record.name.as_ref())
+            .map(|(fields, name)| fields.insert("alsoKnownAs".into(), json!([name])));
         Ok(document)
+    }
+
+    /// Finds what a DID, a handle, a domain or a URL stands for. A domain name leads to an agent of
+    /// this network only if its document and that agent's record name each other.
+    pub async fn locate(&self, address: &Address) -> Result<Located> {
+        self.core().tasks.guard(web::locate(self.core(), address)).await
+    }
+
+    /// The key of the agent of this network that an address stands for.
+    pub async fn key_of(&self, address: &Address) -> Result<Did> {
+        match self.locate(address).await? {
+            Located::Network(did) => Ok(did),
+            Located::Domain(_) => Err(self.web_document(address).await.err().unwrap_or_else(crate::link::wire::unexpected)),
+            Located::Description(_) => Err(Code::NotFound.because(format_args!(
+                "{address} is not an agent of this network; an ANP agent outside it takes only `call` and `find`"
+            ))),
+        }
+    }
+
+    /// The DID document in use under a domain name or a handle.
+    pub async fn web_document(&self, address: &Address) -> Result<Arc<WebDocument>> {
+        self.core().names.current(address).await
+    }
+
+    /// The key with this DID URL, by which a domain name that is in use authenticates.
+    pub async fn web_key(&self, key_id: &str) -> Result<(WebDid, Did)> {
+        let (name, key) =
+            (key_id.parse()?, |document: &WebDocument| document.key(Purpose::Authentication, key_id));
+        match self.core().names.document(&name, |document| key(document).is_some()).await? {
+            document if document.is_deactivated() => Err(web::deactivated(&name)),
+            document => key(&document).map(|key| (name, key)).ok_or_else(|| {
+                Code::Refused.because("the DID's document lists no such Ed25519 key for authentication")
+            }),
+        }
+    }
+
+    /// What makes requests on a stranger's word.
+    #[doc(hidden)]
+    pub fn fetcher(&self) -> &Fetcher {
+        &self.core().names.fetcher
+    }
+
+    /// Spreads an owner's [revocation](crate::OwnerKey::revoke), now and for as long as this node lives.
+    /// Returns how many other nodes hold it; with none, the node goes on trying.
+    pub async fn publish(&self, notice: Notice) -> Result<usize> {
+        self.core().tasks.guard(holder::publish(self.core(), notice)).await
     }
 
     /// The agents open to anyone whose names or descriptions have any of these words, best first.

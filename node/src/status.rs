@@ -2,18 +2,21 @@
 
 use std::sync::atomic::Ordering;
 
-use keryx_identity::Did;
+use keryx_identity::{Did, Timestamp};
 use keryx_messaging::{Code, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Service,
-    agent::is_published,
+    agent::{AgentState, is_published},
     core::Core,
     model::{self, ModelStatus},
     net::Peer,
 };
+
+/// The operator is warned this long before a credential ends.
+const RENEWAL: std::time::Duration = std::time::Duration::from_hours(7 * 24);
 
 /// Whether other nodes can dial this one, as its peers have found by trying.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -38,6 +41,8 @@ pub enum Reachability {
 pub struct Status {
     /// Its libp2p identity.
     pub peer_id: String,
+    /// The same key as a DID, which a credential for a private network names.
+    pub node_did: Option<Did>,
     /// The network that it is in.
     pub network: String,
     /// Where it can be dialled. Other nodes join with any of these.
@@ -137,21 +142,17 @@ pub(crate) async fn status(core: &Core) -> Result<Status> {
         ));
     }
     for agent in &agents {
-        let problems = [
-            agent.retired().map(|reason| format!("is not served: {reason}")),
-            agent.profile().warning.clone(),
- agent.profile().bridged.as_ref().and_then(|bridged| bridged.server.warning()),
-            (*agent.full_at.lock() == Some(agent.acknowledged.load(Ordering::Relaxed)))
-                .then(|| "has a full inbox or disk, so its mail waits: acknowledge some, or raise limits.inbox_bytes".into()),
-        ];
-        warnings
-            .extend(problems.iter().flatten().map(|problem| format!("the agent {} {problem}", agent.name)));
+        warnings.extend(problems(core, agent).map(|problem| format!("the agent {} {problem}", agent.name)));
+    }
+    if let Some(members) = &core.net.members {
+        warnings.extend(members.warning().await);
     }
     warnings
         .extend(core.models.problem().map(|problem| format!("the last call of the model failed: {problem}")));
     let services = [(Service::Relay, "relay"), (Service::Mailbox, "mailbox")].into_iter();
     Ok(Status {
         peer_id: core.net.id.to_string(),
+        node_did: crate::trust::members::node_did(&core.net.id),
         network: core.config.network.clone(),
         addresses: addresses(core),
         reachability,
@@ -174,4 +175,35 @@ pub(crate) async fn status(core: &Core) -> Result<Status> {
         model: model::status(core),
         warnings,
     })
+}
+
+fn problems(core: &Core, agent: &AgentState) -> impl Iterator<Item = String> {
+    let (profile, waiting) = (agent.profile(), agent.approvals.count());
+    let expires = profile.credential.as_ref().map(|credential| credential.expires);
+    let problems = [
+        agent.retired().map(|reason| format!("is not served: {reason}")),
+        core.standings
+            .known(agent.did)
+            .err()
+            .filter(|_| agent.is_serving())
+            .map(|error| format!("is cut off: {}", error.message())),
+        profile.warning.clone(),
+        profile.bridged.as_ref().and_then(|bridged| bridged.server.warning()),
+        (*agent.full_at.lock() == Some(agent.acknowledged.load(Ordering::Relaxed))).then(|| {
+            "has a full inbox or disk, so its mail waits: acknowledge some, or raise limits.inbox_bytes"
+                .into()
+        }),
+        agent
+            .policy_problem
+            .lock()
+            .as_ref()
+            .filter(|_| profile.settings.policy.file.is_some())
+            .map(|problem| format!("keeps its last valid policy: {problem}")),
+        profile.unknown_skills().map(|problem| format!("may be more open than is meant: {problem}")),
+        expires
+            .filter(|expires| *expires < Timestamp::now() + RENEWAL)
+            .map(|expires| format!("needs a new credential, as its own ends at {}", expires.to_the_second())),
+        (waiting > 0).then(|| format!("has calls that wait for `keryx approval`: {waiting}")),
+    ];
+    problems.into_iter().flatten()
 }

@@ -3,7 +3,7 @@
 use std::{fs::File, io::Read, path::Path};
 
 use keryx_messaging::{Code, Result};
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 
 /// More than any file that a person writes, so that a wrong path cannot fill the memory.
 const LARGEST: u64 = 8 * 1024 * 1024;
@@ -29,6 +29,20 @@ pub fn parse_toml<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
         let place =
             error.span().map_or_else(String::new, |span| format!(", line {}", line_of(text, span.start)));
         Code::InvalidInput.because(format_args!("{}{place}: {}", path.display(), error.message().trim_end()))
+    })
+}
+
+/// Reads a string as a list of one.
+pub fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected a string or a list of strings")]
+    enum Values {
+        One(String),
+        Many(Vec<String>),
+    }
+    Ok(match Values::deserialize(deserializer)? {
+        Values::One(value) => vec![value],
+        Values::Many(values) => values,
     })
 }
 

@@ -3,9 +3,19 @@
 use std::{sync::Arc, time::Duration};
 
 use keryx_identity::Timestamp;
-use keryx_messaging::{Result, inbox, mailbox, outbox};
+use keryx_messaging::{
+    Result, inbox, mailbox, outbox,
+    store::{Key, Table, Txn},
+};
+use minicbor::{Decode, Encode};
 
-use crate::{core::Core, discovery::directory, learn::lessons, mail, store::tables::CONTACTS};
+use crate::{
+    core::Core,
+    discovery::directory,
+    learn::lessons,
+    mail,
+    store::tables::{CONTACTS, OWNERS, PAPERS},
+};
 
 /// How late a message may be seen to expire.
 const TIMERS: Duration = Duration::from_secs(1);
@@ -75,12 +85,9 @@ async fn keep_house(core: Arc<Core>) -> Result<()> {
     core.watchers.sweep();
     core.conversations.sweep();
     let tidied = core.store.write(move |txn| {
-        let mut expired = Vec::new();
-        CONTACTS.scan(txn, &(), &(), |did, row| {
-            expired.extend((row.expires <= now).then_some(did));
-            Ok(true)
-        })?;
-        expired.iter().for_each(|did| CONTACTS.delete(txn, did));
+        expire(txn, &CONTACTS, |row| row.expires <= now)?;
+        expire(txn, &OWNERS, |(until, _)| *until <= now)?;
+        expire(txn, &PAPERS, |(until, _)| *until <= now)?;
         Ok((inbox::debts(txn, now)?, mailbox::close_abandoned(txn, now)?))
     });
     let (debts, clients) = tidied.await?;
@@ -88,4 +95,18 @@ async fn keep_house(core: Arc<Core>) -> Result<()> {
         core.agents.get(&agent).inspect(|agent| mail::wake(&core, agent, sender));
     }
     mail::host::republish(&core, clients).await
+}
+
+fn expire<K: Key, V: Encode<()> + for<'a> Decode<'a, ()>>(
+    txn: &mut Txn<'_>,
+    table: &Table<K, V>,
+    is_over: impl Fn(&V) -> bool,
+) -> Result<()> {
+    let mut expired = Vec::new();
+    table.scan(txn, &(), &(), |key, row| {
+        expired.extend(is_over(&row).then_some(key));
+        Ok(true)
+    })?;
+    expired.iter().for_each(|key| table.delete(txn, key));
+    Ok(())
 }

@@ -5,12 +5,14 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from harness import end
 from nodes import Node
+from web import Authority, Site
 
 HERE = Path(__file__).parent
 PATIENCE = 60
@@ -40,7 +42,11 @@ class Member(Node):
         return [(self.home / name).read_text().strip() for name in ("api.url", "api.token")]
 
 
-def pytest_configure():
+def pytest_configure(config):
+    # Before any test imports aiohttp, which reads the trusted certificates once.
+    folder = tempfile.TemporaryDirectory()
+    config.add_cleanup(folder.cleanup)
+    config.authority = Authority(Path(folder.name))
     for name in [
         name for name in os.environ if name.lower().endswith("_proxy") or name in ("KERYX_URL", "KERYX_TOKEN")
     ]:
@@ -89,6 +95,26 @@ def alice(behind_relay):
 @pytest.fixture
 def bob(behind_relay):
     return behind_relay("bob", "--public", "127.0.0.1:0")
+
+
+@pytest.fixture
+def site(pytestconfig, tmp_path):
+    site = Site(pytestconfig.authority, tmp_path / "www")
+    yield site
+    site.close()
+
+
+@pytest.fixture
+def organization(pytestconfig, node):
+    """Starts a node that serves a domain of its own over TLS."""
+
+    def start(name, *flags):
+        domain, public = pytestconfig.authority.public_flags()
+        member = node(name, "--listen", "127.0.0.1:0", "--fetch-from", "localhost", *public, *flags)
+        member.domain, member.address = domain, member.status()["addresses"][0]
+        return member
+
+    return start
 
 
 @pytest.fixture

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 
-use super::seconds;
+use keryx_node::Audit;
+
+use super::{DomainArgs, seconds, word};
 
 #[derive(Subcommand)]
 pub(crate) enum AgentCommand {
@@ -12,12 +14,29 @@ pub(crate) enum AgentCommand {
     Add(AgentArgs),
     /// Change an agent's settings, and read its skills file again
     Update(AgentArgs),
-    /// Let a DID, or anyone, call the agent and send it messages
+    /// Let someone call the agent and send it messages
     Allow(RuleArgs),
-    /// Shut a DID, or anyone, out; deny beats allow
+    /// Shut someone out; deny beats allow
     Deny(RuleArgs),
-    /// Drop the allow or deny rule for a DID, or for anyone
+    /// Drop the allow or deny rule for someone
     Forget(RuleArgs),
+    /// Say why a caller would be let in or refused
+    Explain {
+        name: String,
+        /// Its DID or handle
+        caller: String,
+        /// The skill that it would call
+        skill: Option<String>,
+        /// The credential that it would show [default: the one that it last showed]
+        #[arg(long, value_name = "FILE")]
+        credential: Option<PathBuf>,
+    },
+    /// Give the agent a did:wba or did:web, or show the one that it has
+    Domain(DomainArgs),
+    /// Give the agent a new key and DID; its contacts and its mail follow
+    Rotate { name: String },
+    /// Tell the network, for good, that the agent's key is not to be trusted
+    Revoke { name: String },
     /// List this node's agents
     List,
     /// Show an agent's skills and rules
@@ -45,9 +64,18 @@ pub(crate) enum AgentCommand {
 #[derive(Args)]
 pub(crate) struct AgentArgs {
     pub(crate) name: String,
-    /// A DID, or anyone. Until someone is allowed, the agent answers nobody
+    /// A DID, a domain, owner:DID, role:NAME@DID, or anyone. Until someone is allowed, the agent answers nobody
     #[arg(long, value_name = "WHO")]
     pub(crate) allow: Vec<String>,
+    /// A TOML file of rules for skills, rates and periods, which is read again when it changes; none drops it
+    #[arg(long, value_name = "FILE")]
+    pub(crate) policy: Option<PathBuf>,
+    /// Its owner's credential, from `keryx owner issue`; none drops it
+    #[arg(long, value_name = "FILE")]
+    pub(crate) credential: Option<PathBuf>,
+    /// Keep an audit log: off, on, or bodies for requests and replies too
+    #[arg(long, value_name = "WHAT", value_parser = word::<Audit>)]
+    pub(crate) audit: Option<Audit>,
     /// A TOML file of programs to serve as skills
     #[arg(long, value_name = "FILE", group = "source")]
     pub(crate) skills: Option<PathBuf>,
@@ -63,6 +91,9 @@ pub(crate) struct AgentArgs {
     /// Stand for the A2A server at this URL
     #[arg(long, value_name = "URL", group = "source")]
     pub(crate) a2a: Option<String>,
+    /// Stand for the ANP agent whose description is at this URL
+    #[arg(long, value_name = "URL", group = "source")]
+    pub(crate) anp: Option<String>,
     /// Stand for the Agora server at this URL
     #[arg(long, value_name = "URL", group = "source")]
     pub(crate) agora: Option<String>,
@@ -85,14 +116,14 @@ pub(crate) struct AgentArgs {
     #[arg(long)]
     pub(crate) accept: bool,
     /// Stand for no server or program any more
-    #[arg(long, conflicts_with_all = ["mcp", "a2a", "agora"])]
+    #[arg(long, conflicts_with_all = ["mcp", "a2a", "anp", "agora"])]
     pub(crate) detach: bool,
 }
 
 #[derive(Args)]
 pub(crate) struct RuleArgs {
     pub(crate) name: String,
-    /// A DID, or anyone
+    /// A DID, a domain, owner:DID, role:NAME@DID, wba://HANDLE, or anyone
     #[arg(required = true)]
     pub(crate) who: Vec<String>,
 }

@@ -1,12 +1,16 @@
 //! The command line. DIDs and hashes stay text here, so that their errors take the usual form.
 
 mod agent;
+mod trust;
 
 use std::path::PathBuf;
 
 pub(crate) use agent::{AgentArgs, AgentCommand, ConnectArgs, RuleArgs, Start, TokenCommand};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use keryx_node::State;
+pub(crate) use trust::{
+    ApprovalCommand, AuditCommand, DomainArgs, InviteArgs, OwnerCommand, Terms, VerifyArgs,
+};
 
 use crate::settings::Settings;
 
@@ -63,6 +67,25 @@ pub(crate) enum Command {
         #[arg(long)]
         dry_run: bool,
     },
+    /// Print one string that lets another agent find the --as agent and be let in
+    Invite(InviteArgs),
+    /// Join an invitation's network, and become contacts with its agent
+    Accept {
+        /// The invitation; - reads it from standard input
+        #[arg(required = true)]
+        invitation: Vec<String>,
+    },
+    /// Issue credentials to the agents of a person or an organization, and revoke them
+    #[command(subcommand)]
+    Owner(OwnerCommand),
+    /// Decide on the calls that wait for a person
+    #[command(subcommand)]
+    Approval(ApprovalCommand),
+    /// Export and check audit logs
+    #[command(subcommand)]
+    Audit(AuditCommand),
+    /// Check a signed reply, as `call --signed --json` printed it; needs no node
+    Verify(VerifyArgs),
     /// Make, list and revoke tokens for the local API that act as one agent
     #[command(subcommand)]
     Token(TokenCommand),
@@ -84,8 +107,15 @@ pub(crate) enum Command {
     Describe { did: String },
     /// Search for agents that are open to anyone
     Find {
-        #[arg(required = true)]
+        /// Words; or first a DID or a URL, as with --at
+        #[arg(required_unless_present = "at")]
         words: Vec<String>,
+        /// Only agents with a credential from this owner: its DID or its domain
+        #[arg(long, conflicts_with = "at")]
+        owner: Option<String>,
+        /// Look for ANP agents at a domain, or by a DID, a handle or a description's URL
+        #[arg(long, value_name = "PLACE")]
+        at: Option<String>,
     },
     /// Send a message, which is delivered once and in order even if the recipient is away
     Send(SendArgs),
@@ -114,6 +144,8 @@ pub(crate) enum Command {
         /// Go on with this conversation
         #[arg(long, value_name = "ID")]
         conversation: Option<String>,
+        #[command(flatten)]
+        terms: Terms,
     },
     /// Agree on a task's Protocol Document now, rather than once the task repeats
     Negotiate {
@@ -253,8 +285,10 @@ pub(crate) struct CallArgs {
     #[arg(long, value_name = "ID", requires = "protocol", conflicts_with = "durable")]
     pub(crate) conversation: Option<String>,
     /// Send it like a message: an absent agent runs it on its return, and the reply comes to the inbox
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["signed", "budget"])]
     pub(crate) durable: bool,
+    #[command(flatten)]
+    pub(crate) terms: Terms,
     #[command(flatten, next_help_heading = "With --durable")]
     pub(crate) delivery: Delivery,
 }
@@ -301,7 +335,19 @@ pub(crate) enum RoutineCommand {
     Forget { id: String },
 }
 
+/// Also minutes, hours and days: `30d`.
 fn seconds(text: &str) -> Result<f64, String> {
-    let seconds = text.trim().parse().ok().filter(|seconds| (0.0..4e9).contains(seconds));
-    seconds.ok_or_else(|| "write a number of seconds, such as 30 or 0.5".into())
+    let units = [('s', 1.0), ('m', 60.0), ('h', 3600.0), ('d', 86_400.0)];
+    let with_unit = units.into_iter().find_map(|(unit, size)| Some((text.trim().strip_suffix(unit)?, size)));
+    let (number, size) = with_unit.unwrap_or((text.trim(), 1.0));
+    let seconds =
+        number.parse().ok().map(|number: f64| number * size).filter(|seconds| (0.0..4e9).contains(seconds));
+    seconds.ok_or_else(|| {
+        "write a number of seconds, such as 30 or 0.5, or a span such as 15m, 12h or 30d".into()
+    })
+}
+
+/// One of the words that a setting has in JSON.
+fn word<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, String> {
+    serde_json::from_value(text.trim().to_lowercase().into()).map_err(|error| error.to_string())
 }

@@ -5,7 +5,7 @@ use keryx_gateway::{
     api::{Change, Connect, Connection, Kind, McpRequest, NewToken, Token},
     mcp::{self, Event},
 };
-use keryx_node::Did;
+use keryx_node::Address;
 
 use super::{Invocation, status::rows};
 use crate::{
@@ -63,13 +63,13 @@ pub(super) async fn connections(it: &Invocation) -> Outcome {
 
 pub(super) async fn disconnect(it: &Invocation, did: &str) -> Outcome {
     let request =
-        it.client()?.delete(&["agents", &it.agent, "connections", &did.parse::<Did>()?.to_string()]);
+        it.client()?.delete(&["agents", &it.agent, "connections", &did.parse::<Address>()?.to_string()]);
     it.print_all(request, "Forgot its tools.", |gone: &Connection| format!("Revoked {}", gone.url)).await
 }
 
 /// Each request finds the node anew, so the host notices nothing of a restart.
 pub(super) async fn serve_mcp(it: &Invocation, did: Option<String>, start: Start) -> Outcome {
-    let to = did.map(|did| did.parse::<Did>()).transpose()?;
+    let to = did.map(|did| did.parse::<Address>()).transpose()?;
     launch::ensure(&it.home, &start.join)
         .await?
         .get(&["agents", &it.agent])

@@ -1,11 +1,11 @@
 //! `keryx agent`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use keryx_gateway::api::{AgentSettings, Archive, Removed};
-use keryx_node::{AgentInfo, Card, Code, Result, SkillInfo, Who, bridge::TUNNEL_PREFIX};
+use keryx_node::{AgentInfo, Audit, Card, Code, Result, SkillInfo, Who, bridge::TUNNEL_PREFIX};
 
-use super::{Invocation, status::rows};
+use super::{Invocation, identity, owner, status::rows};
 use crate::{
     args::{AgentArgs, AgentCommand, RuleArgs},
     backend,
@@ -46,6 +46,27 @@ pub(super) async fn run(it: &Invocation, command: AgentCommand) -> Outcome {
             return it.output.item(&agent, |agent| {
                 format!("{} has new prekeys. Its DID is still {}.", agent.card.name, agent.card.did)
             });
+        }
+        AgentCommand::Explain { name, caller, skill, credential } => {
+            return identity::explain(it, &name, &caller, skill, credential).await;
+        }
+        AgentCommand::Domain(args) => return identity::domain(it, args).await,
+        AgentCommand::Rotate { name } => {
+            let agent: AgentInfo =
+                it.timed(it.client()?.post(&["agents", &name, "rotate"], &())).one().await?;
+            it.output.item(&agent, |agent| card(&agent.card))?;
+            it.output.note("The old key stays as a former agent, to take the mail that is on its way. Remove it in some weeks; see `keryx agent list`.");
+            if agent.card.web_did.is_some() {
+                it.output.note(&format!(
+                    "If a web server has its documents, write them again: keryx agent domain {name} --out DIR"
+                ));
+            }
+            return Ok(());
+        }
+        AgentCommand::Revoke { name } => {
+            return it
+                .output
+                .item(&it.client()?.post(&["agents", &name, "revoke"], &()).one().await?, identity::revoked);
         }
         AgentCommand::Export { name, file } => {
             let archive = Archive { file: absolute(&file)?, name: None };
@@ -96,6 +117,8 @@ pub(super) fn card(card: &Card) -> String {
     let sections = [
         rows("Agent", [inline(&card.name)]),
         rows("DID", [card.did.to_string()]),
+        rows("Name", card.web_did.as_ref().map(ToString::to_string)),
+        rows("Owner", card.credential.as_ref().map(identity::owner_of)),
         rows("About", card.description.lines().map(inline)),
         rows(
             "Takes",
@@ -122,6 +145,11 @@ fn show(it: &Invocation, agent: &AgentInfo) -> Outcome {
             rows("Bridge", agent.bridge.clone()),
             rows("Allows", allow),
             rows("Denies", deny),
+            rows("Contacts", agent.contacts.iter().map(ToString::to_string)),
+            rows("Policy", agent.policy_file.as_deref().map(inline)),
+            rows("Audit", (agent.audit != Audit::Off).then(|| format!("{:?}", agent.audit).to_lowercase())),
+            rows("Formerly", agent.former_dids.iter().map(ToString::to_string)),
+            rows("Successor", agent.successor.map(|did| did.to_string())),
             rows("Published", [published.into()]),
         ]
         .concat()
@@ -131,7 +159,11 @@ fn show(it: &Invocation, agent: &AgentInfo) -> Outcome {
         it.output.note(&format!(
             "It denies anyone, and deny beats allow. Undo that with `keryx agent forget {name} anyone`."
         ));
-    } else if agent.allow.is_empty() {
+    } else if agent.allow.is_empty()
+        && agent.contacts.is_empty()
+        && agent.policy_file.is_none()
+        && agent.successor.is_none()
+    {
         it.output.note(&format!(
             "Nobody can call it yet. Let someone in with `keryx agent allow {name} DID`, or `anyone`."
         ));
@@ -162,6 +194,10 @@ fn settings(args: AgentArgs) -> Result<AgentSettings> {
     let folder = absolute(Path::new("."))?;
     Ok(AgentSettings {
         skills_file: args.skills.as_deref().map(absolute).transpose()?,
+        policy_file: unless_none(args.policy, absolute)?,
+        credential: unless_none(args.credential, owner::credential)?,
+        audit: args.audit,
+        anp: args.anp,
         allow: parse_all(&args.allow)?,
         mcp: args.mcp.map(|source| backend::source(&source, Path::new(&folder))),
         folder: Some(folder),
@@ -181,6 +217,11 @@ fn settings(args: AgentArgs) -> Result<AgentSettings> {
         detach: args.detach,
         ..AgentSettings::default()
     })
+}
+
+/// The API drops a setting that is given as empty.
+fn unless_none(file: Option<PathBuf>, read: fn(&Path) -> Result<String>) -> Result<Option<String>> {
+    file.map(|file| if file == Path::new("none") { Ok(String::new()) } else { read(&file) }).transpose()
 }
 
 fn parse_all(texts: &[String]) -> Result<Vec<Who>> {

@@ -3,11 +3,14 @@
 use std::{collections::BTreeMap, path::Path};
 
 use keryx_gateway::api::{AgentSettings, Applied, Apply};
-use keryx_node::{Code, Result, support};
+use keryx_node::{
+    Audit, Code, Result,
+    support::{self, one_or_many},
+};
 use serde::Deserialize;
 
 use super::Invocation;
-use crate::{backend, input::absolute, output::Outcome, settings::one_or_many};
+use crate::{backend, input::absolute, output::Outcome};
 
 const VERSION: u32 = 1;
 
@@ -33,7 +36,11 @@ struct Declared {
     skills: Option<String>,
     mcp: Option<Source>,
     a2a: Option<String>,
+    anp: Option<String>,
     agora: Option<String>,
+    policy: Option<String>,
+    credential: Option<String>,
+    audit: Option<Audit>,
     tools: Option<Vec<String>>,
     #[serde(default)]
     env: BTreeMap<String, String>,
@@ -112,6 +119,13 @@ impl Declared {
             rules: self.rules,
             a2a: self.a2a,
             agora: self.agora,
+            anp: self.anp,
+            audit: self.audit,
+            policy_file: self.policy.map(|file| absolute(&folder.join(file))).transpose()?,
+            credential: self
+                .credential
+                .map(|file| super::owner::credential(&folder.join(file)))
+                .transpose()?,
             tools: self.tools,
             backend_timeout: self.backend_timeout,
             rerun_repeats: self.rerun_repeats,

@@ -2,19 +2,19 @@
 
 use futures::TryStreamExt;
 use keryx_gateway::api::{AskRequest, CallRequest, Outgoing, Protocol};
-use keryx_node::{Answer, AnsweredBy, Code, Did, Hash, Result};
+use keryx_node::{Address, Answer, AnsweredBy, Code, Hash, Path, Result};
 use serde_json::{Value, json, value::RawValue};
 
 use super::{Invocation, send};
 use crate::{
-    args::CallArgs,
+    args::{CallArgs, Terms},
     client::Request,
     input,
     output::{Outcome, block, inline, pretty},
 };
 
 pub(super) async fn run(it: &Invocation, args: CallArgs) -> Outcome {
-    let to: Did = args.did.parse()?;
+    let to: Address = args.did.parse()?;
     let delivery = &args.delivery;
     if !args.durable && (delivery.id.is_some() || delivery.ttl.is_some() || delivery.wait.is_some()) {
         return Err(Code::InvalidInput
@@ -23,14 +23,16 @@ pub(super) async fn run(it: &Invocation, args: CallArgs) -> Outcome {
     }
     let conversation = args.conversation.as_deref().map(str::parse).transpose()?;
     let asked = |request| CallRequest {
-        to,
+        to: to.clone(),
         skill: None,
         protocol: None,
         request,
         task: None,
         conversation,
         collect: false,
-        within: None,
+        within: chain(),
+        budget: args.terms.budget,
+        signed: args.terms.signed,
     };
     let (call, prose) = match (args.protocol, args.task) {
         (None, Some(file)) => {
@@ -45,7 +47,7 @@ pub(super) async fn run(it: &Invocation, args: CallArgs) -> Outcome {
             let (hash, body) = (hash.parse::<Hash>()?, input::argument(args.first).await?);
             let document: Protocol = it
                 .timed(it.client()?.get(&["protocols", &hash.to_string()]))
-                .with("holder", Some(to))
+                .with("holder", Some(&to))
                 .one()
                 .await?;
             let request = if document.typed {
@@ -58,23 +60,41 @@ pub(super) async fn run(it: &Invocation, args: CallArgs) -> Outcome {
     };
     if args.durable {
         let body = call.request.get().as_bytes().to_vec().into();
-        let message =
-            Outgoing { body, skill: call.skill, protocol: call.protocol, ..send::template(delivery) };
+        let message = Outgoing {
+            body,
+            skill: call.skill,
+            protocol: call.protocol,
+            within: call.within,
+            ..send::template(delivery)
+        };
         send::one(it, to, message, delivery).await?;
         it.output.note("The reply will come to `keryx inbox`, with this id as its reply_to.");
         return Ok(());
     }
-    print(it, to, it.client()?.post(&["agents", &it.agent, "calls"], &call), prose, false).await
+    print(it, &to, it.client()?.post(&["agents", &it.agent, "calls"], &call), prose, false).await
 }
 
-pub(super) async fn ask(it: &Invocation, did: &str, text: String, conversation: Option<String>) -> Outcome {
-    let (to, conversation) = (did.parse()?, conversation.as_deref().map(str::parse).transpose()?);
-    let asked = AskRequest { to, text: utf8(input::argument(text).await?)?, conversation, within: None };
-    print(it, to, it.client()?.post(&["agents", &it.agent, "asks"], &asked), true, true).await
+pub(super) async fn ask(
+    it: &Invocation,
+    did: &str,
+    text: String,
+    conversation: Option<String>,
+    Terms { budget, signed }: Terms,
+) -> Outcome {
+    let (to, conversation) = (did.parse::<Address>()?, conversation.as_deref().map(str::parse).transpose()?);
+    let asked = AskRequest {
+        to: to.clone(),
+        text: utf8(input::argument(text).await?)?,
+        conversation,
+        within: chain(),
+        budget,
+        signed,
+    };
+    print(it, &to, it.client()?.post(&["agents", &it.agent, "asks"], &asked), true, true).await
 }
 
 /// In `prose`, a string is shown as it is. `with_text` adds the field `text`.
-async fn print(it: &Invocation, to: Did, request: Request, prose: bool, with_text: bool) -> Outcome {
+async fn print(it: &Invocation, to: &Address, request: Request, prose: bool, with_text: bool) -> Outcome {
     let spinner = it.output.spinner(format!("calling {to}"));
     let replies = it.timed(request).lines::<Answer>().await;
     drop(spinner);
@@ -101,7 +121,10 @@ async fn print(it: &Invocation, to: Did, request: Request, prose: bool, with_tex
     Ok(())
 }
 
-fn summary(to: Did, answer: &Answer) -> String {
+fn summary(to: &Address, answer: &Answer) -> String {
+    if answer.path == Path::Https {
+        return "answered by an ANP agent outside the network, path https: protected by TLS only".into();
+    }
     let by = if answer.answered_by == AnsweredBy::Routine { "a routine" } else { "a model" };
     let protocol = answer.protocol.map_or_else(String::new, |hash| format!(", protocol {hash}"));
     let negotiated = if answer.negotiated { " (negotiated just now)" } else { "" };
@@ -111,10 +134,19 @@ fn summary(to: Did, answer: &Answer) -> String {
     let verb = if answer.question.is_some() { "answer" } else { "go on" };
     let lines = [
         Some(format!("answered by {by}, {calls}{tokens}, path {}{protocol}{negotiated}", answer.path)),
+        answer
+            .proof
+            .as_ref()
+            .map(|_| "the reply is signed; --json prints the proof for `keryx verify`".into()),
         answer.suggested_protocol.map(|hash| format!("suggested protocol {hash}")),
         answer.conversation.map(|id| format!("{verb} with: keryx ask {to} --conversation {id} TEXT")),
     ];
     lines.into_iter().flatten().collect::<Vec<_>>().join("\n")
+}
+
+/// Set for a skill's program, whose own calls then belong to the call that it serves.
+fn chain() -> Option<String> {
+    std::env::var("KERYX_CHAIN").ok().filter(|chain| !chain.is_empty())
 }
 
 fn utf8(bytes: Vec<u8>) -> Result<String> {

@@ -5,7 +5,7 @@ use std::{path::Path, time::Duration};
 use futures::TryStreamExt;
 use indicatif::ProgressBar;
 use keryx_gateway::api::Outgoing;
-use keryx_node::{Code, Did, Limits, Result, Sent, support::io_error};
+use keryx_node::{Address, Code, Limits, Result, Sent, support::io_error};
 use tokio_util::io::ReaderStream;
 
 use super::Invocation;
@@ -18,7 +18,7 @@ const REDRAW: Duration = Duration::from_millis(200);
 pub(super) async fn upload(
     it: &Invocation,
     client: &Client,
-    to: Did,
+    to: &Address,
     path: &Path,
     options: Outgoing,
 ) -> Result<Sent> {

@@ -66,5 +66,6 @@ fn describe(message: &Received, name_agent: bool) -> String {
         (None, Some(text)) => block(text, "    "),
         (None, None) => format!("    ({}; --json gives its bytes in base64)", inline(&message.content_type)),
     };
-    format!("{}  from {}{to}  {}  path {}\n{body}", message.id, message.from, message.sent_at, message.path)
+    let from = message.from_name.as_ref().map_or_else(|| message.from.to_string(), ToString::to_string);
+    format!("{}  from {from}{to}  {}  path {}\n{body}", message.id, message.sent_at, message.path)
 }

@@ -4,8 +4,12 @@ mod access;
 mod agent;
 mod apply;
 mod call;
+mod evidence;
 mod file;
+mod find;
+mod identity;
 mod inbox;
+mod owner;
 mod protocol;
 mod routine;
 mod run;
@@ -19,7 +23,7 @@ use std::{
 
 use futures::TryStreamExt;
 use keryx_gateway::api::Archive;
-use keryx_node::{Card, Code, Did, Found, Node, Result};
+use keryx_node::{Address, Card, Code, Node, Result};
 pub(crate) use run::stop_signal;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -28,7 +32,7 @@ use crate::{
     args::{Cli, Command},
     client::{Client, Request},
     demo, input,
-    output::{Outcome, Output, block, inline, pretty},
+    output::{Outcome, Output, pretty},
 };
 
 const NODE_STARTS: Duration = Duration::from_millis(500);
@@ -57,25 +61,30 @@ pub(crate) async fn run(cli: Cli, output: Output) -> Outcome {
         Command::Disconnect { did } => access::disconnect(&it, &did).await,
         Command::Mcp { did, start } => access::serve_mcp(&it, did, start).await,
         Command::Resolve { did } => {
-            let did = did.parse::<Did>()?.to_string();
+            let did = did.parse::<Address>()?.to_string();
             output.item(&it.timed(it.client()?.get(&["dids", &did])).one::<Value>().await?, pretty)
         }
         Command::Describe { did } => {
-            let did = did.parse::<Did>()?.to_string();
+            let did = did.parse::<Address>()?.to_string();
             output.item(
                 &it.timed(it.client()?.get(&["agents", &it.agent, "cards", &did])).one::<Card>().await?,
                 agent::card,
             )
         }
-        Command::Find { words } => {
-            let request = it.timed(it.client()?.get(&["search"])).with("q", Some(words.join(" ")));
-            it.print_all(request, "No agent that is open to anyone matches.", found).await
-        }
+        Command::Find { words, owner, at } => find::run(&it, words, owner, at).await,
+        Command::Invite(args) => identity::invite(&it, args).await,
+        Command::Accept { invitation } => identity::accept(&it, invitation).await,
+        Command::Owner(command) => owner::run(&it, command).await,
+        Command::Approval(command) => identity::approval(&it, command).await,
+        Command::Audit(command) => evidence::audit(&it, command).await,
+        Command::Verify(args) => evidence::reply(&it, args).await,
         Command::Send(args) => send::send(&it, args).await,
         Command::Outbox { id, command } => send::outbox(&it, id, command).await,
         Command::Inbox(args) => inbox::run(&it, args).await,
         Command::Call(args) => call::run(&it, args).await,
-        Command::Ask { did, text, conversation } => call::ask(&it, &did, text, conversation).await,
+        Command::Ask { did, text, conversation, terms } => {
+            call::ask(&it, &did, text, conversation, terms).await
+        }
         Command::Negotiate { did, task } => protocol::negotiate(&it, &did, &task).await,
         Command::Routine(command) => routine::run(&it, command).await,
         Command::Protocol(command) => protocol::run(&it, command).await,
@@ -138,11 +147,4 @@ impl Invocation {
         }
         Ok(())
     }
-}
-
-fn found(found: &Found) -> String {
-    let skills = if found.skills.is_empty() { "no skills".into() } else { inline(&found.skills.join(", ")) };
-    format!("{}  {}  ({skills})\n{}", found.did, inline(&found.name), block(&found.description, "    "))
-        .trim_end()
-        .into()
 }

@@ -5,7 +5,7 @@ use std::{io::IsTerminal, time::Duration};
 use futures::TryStreamExt;
 use indicatif::HumanBytes;
 use keryx_gateway::api::{Outgoing, SendRequest, WaitRequest, Waited};
-use keryx_node::{Code, Did, MessageId, Result, Sent, State};
+use keryx_node::{Address, Code, MessageId, Result, Sent, State};
 use tokio::{io::BufReader, sync::mpsc, time::Instant};
 
 use super::{Invocation, file};
@@ -31,7 +31,7 @@ pub(super) async fn send(it: &Invocation, args: SendArgs) -> Outcome {
     let queue = async |sender: Sender<'_>| match (&args.file, args.text.clone()) {
         _ if args.lines => sender.lines(template).await,
         (Some(path), _) => {
-            sender.queued(vec![file::upload(it, sender.client, to, path, template).await?]).await
+            sender.queued(vec![file::upload(it, sender.client, &sender.to, path, template).await?]).await
         }
         (None, None) if std::io::stdin().is_terminal() => Err(Code::InvalidInput
             .because("there is nothing to send: give TEXT, --file or --lines, or pipe the message in")),
@@ -47,7 +47,7 @@ pub(super) async fn send(it: &Invocation, args: SendArgs) -> Outcome {
     queue_and_report(it, to, &args.delivery, queue).await
 }
 
-pub(super) async fn one(it: &Invocation, to: Did, message: Outgoing, delivery: &Delivery) -> Outcome {
+pub(super) async fn one(it: &Invocation, to: Address, message: Outgoing, delivery: &Delivery) -> Outcome {
     queue_and_report(it, to, delivery, async |sender: Sender<'_>| sender.queue(vec![message]).await).await
 }
 
@@ -57,7 +57,7 @@ pub(super) fn template(delivery: &Delivery) -> Outgoing {
 
 async fn queue_and_report(
     it: &Invocation,
-    to: Did,
+    to: Address,
     delivery: &Delivery,
     queue: impl AsyncFnOnce(Sender<'_>) -> Result<()>,
 ) -> Outcome {
@@ -100,7 +100,7 @@ pub(super) async fn outbox(it: &Invocation, id: Option<String>, command: Option<
 struct Sender<'a> {
     it: &'a Invocation,
     client: &'a Client,
-    to: Did,
+    to: Address,
     queued: mpsc::Sender<Queued>,
 }
 
@@ -109,8 +109,9 @@ impl Sender<'_> {
         if messages.is_empty() {
             return Ok(());
         }
-        let request =
-            self.client.post(&["agents", &self.it.agent, "outbox"], &SendRequest { to: self.to, messages });
+        let request = self
+            .client
+            .post(&["agents", &self.it.agent, "outbox"], &SendRequest { to: self.to.clone(), messages });
         self.queued(request.all().await?).await
     }
 

@@ -223,9 +223,11 @@ async fn call(from: &Process, to: Did, request: Value) -> Result<Answer> {
     let call = CallRequest {
         collect: false,
         within: None,
+        budget: None,
+        signed: false,
         task: None,
         conversation: None,
-        to,
+        to: to.into(),
         skill: Some("count-words".into()),
         protocol: None,
         request,
@@ -235,7 +237,7 @@ async fn call(from: &Process, to: Did, request: Value) -> Result<Answer> {
 
 async fn send(from: &Process, to: Did, text: String, goal: State) -> Result<Sent> {
     let request = SendRequest {
-        to,
+        to: to.into(),
         messages: vec![Outgoing { body: text.into_bytes().into(), ..Outgoing::default() }],
     };
     wait(from, &from.client.post(&["agents", "default", "outbox"], &request).one().await?, goal).await

@@ -21,7 +21,6 @@ use serde_json::{Value, json};
 
 use super::{Sha1, data_uri, parse_hash, read_data_uri};
 use crate::{
-    fetch::Fetcher,
     http::read_json,
     public::{self, Origin},
 };
@@ -34,7 +33,6 @@ const MOST_FETCHES: usize = 2;
 
 struct Server {
     node: Node,
-    fetcher: Fetcher,
     /// By agent, origin and id.
     conversations: Mutex<LruCache<(String, Origin, String), Conversation>>,
     /// For each origin alone, since SHA-1 collisions can be made.
@@ -76,7 +74,7 @@ impl IntoResponse for Failure {
     }
 }
 
-pub(crate) fn router(node: Node, fetcher: Fetcher) -> Router {
+pub(crate) fn router(node: Node) -> Router {
     let (conversations, documents) =
         (Mutex::new(LruCache::new(REMEMBERED)), Mutex::new(LruCache::new(REMEMBERED)));
     // The paper's path goes with the library's encoding, and the draft's with its own.
@@ -88,7 +86,7 @@ pub(crate) fn router(node: Node, fetcher: Fetcher) -> Router {
         .route("/agora/{agent}/conversations/{id}", post(go_on).delete(close))
         .route("/agora/{agent}/.wellknown", listing(BASE64))
         .route("/agora/{agent}/wellknown", listing(HEXLOWER))
-        .with_state(Arc::new(Server { node, fetcher, conversations, documents }))
+        .with_state(Arc::new(Server { node, conversations, documents }))
 }
 
 async fn list(
@@ -194,7 +192,12 @@ impl Server {
             fetches += usize::from(is_url);
             let bytes = match is_url {
                 true if fetches > MOST_FETCHES => continue,
-                true => self.fetcher.get(source, Document::MAX_BYTES).await,
+                true => self
+                    .node
+                    .fetcher()
+                    .get(source, Document::MAX_BYTES)
+                    .await
+                    .map_err(|error| error.about("its source was not fetched")),
                 false => Ok(read_data_uri(source).unwrap_or_else(|| source.into())),
             };
             match bytes.and_then(|bytes| support::parse_document(&bytes)) {

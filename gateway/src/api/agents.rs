@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use keryx_node::{Did, Timestamp, Who};
+use keryx_node::{Address, Audit, Did, Timestamp, Who};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -23,6 +23,8 @@ pub struct AgentSettings {
     pub mcp: Option<String>,
     /// The URL of the A2A server that it stands for, or of that server's card.
     pub a2a: Option<String>,
+    /// The URL of the description of the ANP agent that it stands for.
+    pub anp: Option<String>,
     /// The URL of the Agora server that it stands for.
     pub agora: Option<String>,
     /// The folder in which an MCP command runs.
@@ -41,6 +43,12 @@ pub struct AgentSettings {
     pub accept: bool,
     /// Has it stand for no server or program any more.
     pub detach: bool,
+    /// The absolute path of its policy file. An empty one drops the file's rules.
+    pub policy_file: Option<String>,
+    /// Its owner's credential. An empty one has it show none.
+    pub credential: Option<String>,
+    /// What its audit log is to hold.
+    pub audit: Option<Audit>,
     /// Whom to allow.
     pub allow: Vec<Who>,
     /// Whom to deny.
@@ -121,7 +129,7 @@ pub enum Kind {
 #[serde(deny_unknown_fields)]
 pub struct Connect {
     /// The remote agent.
-    pub to: Did,
+    pub to: Address,
     /// The endpoint's protocol.
     pub kind: Kind,
     /// Also offers it on the public address, behind a token.
@@ -167,7 +175,7 @@ pub struct Change {
 #[serde(deny_unknown_fields)]
 pub struct McpRequest {
     /// The agent that is to answer. Without one, the network's own tools do.
-    pub to: Option<Did>,
+    pub to: Option<Address>,
     /// Such as `tools/call`.
     pub method: String,
     /// As in MCP.

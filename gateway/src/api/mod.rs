@@ -2,17 +2,19 @@
 
 mod agents;
 mod serving;
+mod trust;
 
 pub use agents::*;
 use data_encoding::{BASE64, HEXLOWER};
 use keryx_node::{
-    ConversationId, Did, Document, Error, Hash, Incoming, Limits, MessageId, Path, Sent, State, Timestamp,
-    support::parse_json,
+    Address, ConversationId, Did, Document, Error, Hash, Incoming, Limits, MessageId, Path, Sent, State,
+    Timestamp, WebDid, support::parse_json,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 pub use serving::*;
+pub use trust::*;
 
 /// The body of every failure.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -38,7 +40,7 @@ pub struct Status {
 #[serde(deny_unknown_fields)]
 pub struct CallRequest {
     /// The agent to call.
-    pub to: Did,
+    pub to: Address,
     /// The skill's name.
     pub skill: Option<String>,
     /// The document's hash.
@@ -52,8 +54,14 @@ pub struct CallRequest {
     pub task: Option<TaskSpec>,
     /// The conversation that it is the next round of.
     pub conversation: Option<ConversationId>,
-    /// The id of the call that this agent's program is serving. It then shares its deadline and hops.
+    /// The id of the call that this agent's program is serving, or its `KERYX_CHAIN`. It then shares that
+    /// call's deadline, hops and model budget.
     pub within: Option<String>,
+    /// The most model tokens for it, and for all calls that are made for it.
+    pub budget: Option<u64>,
+    /// Asks for a reply with a `proof`.
+    #[serde(default)]
+    pub signed: bool,
 }
 
 /// A task, as its file has it.
@@ -75,13 +83,19 @@ pub struct TaskSpec {
 #[serde(deny_unknown_fields)]
 pub struct AskRequest {
     /// The agent to ask.
-    pub to: Did,
+    pub to: Address,
     /// What is said.
     pub text: String,
     /// The conversation that it is the next round of.
     pub conversation: Option<ConversationId>,
-    /// The id of the call that this agent's program is serving. It then shares its deadline and hops.
+    /// The id of the call that this agent's program is serving, or its `KERYX_CHAIN`. It then shares that
+    /// call's deadline, hops and model budget.
     pub within: Option<String>,
+    /// The most model tokens for it, and for all calls that are made for it.
+    pub budget: Option<u64>,
+    /// Asks for a reply with a `proof`.
+    #[serde(default)]
+    pub signed: bool,
 }
 
 /// Negotiates a task's document now.
@@ -89,7 +103,7 @@ pub struct AskRequest {
 #[serde(deny_unknown_fields)]
 pub struct NegotiateRequest {
     /// The agent to negotiate with.
-    pub to: Did,
+    pub to: Address,
     /// The task.
     pub task: TaskSpec,
 }
@@ -99,7 +113,7 @@ pub struct NegotiateRequest {
 #[serde(deny_unknown_fields)]
 pub struct SendRequest {
     /// Their recipient.
-    pub to: Did,
+    pub to: Address,
     /// The messages.
     pub messages: Vec<Outgoing>,
 }
@@ -143,6 +157,8 @@ pub struct Outgoing {
     pub skill: Option<String>,
     /// Makes it a durable call under this Protocol Document.
     pub protocol: Option<Hash>,
+    /// For a durable call, as for a live one.
+    pub within: Option<String>,
 }
 
 /// Waits for messages to reach a state.
@@ -181,6 +197,9 @@ pub struct Received {
     pub id: MessageId,
     /// Its sender.
     pub from: Did,
+    /// For a message from an ANP agent, the domain name under which that signed it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from_name: Option<WebDid>,
     /// Its recipient.
     pub to: Did,
     /// The recipient's name on this node.
@@ -236,7 +255,18 @@ impl Received {
             text,
         };
         let Incoming {
-            id, from, to, sent_at, path, reply_to, thread, content_type, body: bytes, file, ..
+            id,
+            from,
+            from_name,
+            to,
+            sent_at,
+            path,
+            reply_to,
+            thread,
+            content_type,
+            body: bytes,
+            file,
+            ..
         } = message;
         let file = file.map(|file| File {
             file: file.path.to_string_lossy().into(),
@@ -250,6 +280,7 @@ impl Received {
         Self {
             id,
             from,
+            from_name,
             to,
             agent: agent.into(),
             sent_at,

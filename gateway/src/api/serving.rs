@@ -32,6 +32,9 @@ pub struct SkillSpec {
     /// Whether it gives any number of replies rather than one.
     #[serde(default)]
     pub stream: bool,
+    /// Whether each run must wait for a person.
+    #[serde(default)]
+    pub approval: bool,
 }
 
 /// What a serving program is told.

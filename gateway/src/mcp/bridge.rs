@@ -217,11 +217,16 @@ impl keryx_node::Backend for Runner {
     fn call(&self, mut request: Value, context: Context) -> BoxStream<'static, Result<Value, SkillError>> {
         let (mcp, caller) = (self.0.clone(), context.caller());
         let Some(tool) = &self.1 else {
-            let method = request["method"].as_str().unwrap_or_default().into();
-            return mcp
-                .request(caller, method, request["params"].take())
-                .map(|event| Ok(json!(event)))
-                .boxed();
+            let method: String = request["method"].as_str().unwrap_or_default().into();
+            let params = request["params"].take();
+            let events = tunnel::later(async move {
+                // Else the tunnel would be a way round the rules for each tool.
+                if let Some(tool) = params["name"].as_str().filter(|_| method == CALL) {
+                    context.clear(&skill_name(tool), &params["arguments"]).await?;
+                }
+                Ok(mcp.request(caller, method, params))
+            });
+            return events.map(|event| Ok(json!(event))).boxed();
         };
         let events = mcp.request(caller, CALL.into(), json!({"name": tool, "arguments": request}));
         stream::once(async { reply(tunnel::first(events).await.map_err(|fault| fault.message)?) }).boxed()

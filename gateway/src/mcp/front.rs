@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::{body::Body, extract::Request, response::Response};
 use futures::{StreamExt, stream::BoxStream};
-use keryx_node::{Agent, Code, Did, Node, Result};
+use keryx_node::{Address, Agent, Code, Did, Node, Result};
 use rmcp::{
     ErrorData, RoleServer, ServerHandler, ServiceExt,
     model::{
@@ -34,14 +34,14 @@ type Answer<T> = Result<T, ErrorData>;
 
 #[derive(Clone)]
 struct Front {
-    to: Option<Did>,
+    to: Option<Address>,
     forward: Arc<dyn Fn(McpRequest) -> BoxStream<'static, Event> + Send + Sync>,
 }
 
 /// Serves an MCP host on standard input and output, until it hangs up. `forward` takes each request
 /// to a node.
 pub async fn serve_stdio(
-    to: Option<Did>,
+    to: Option<Address>,
     forward: impl Fn(McpRequest) -> BoxStream<'static, Event> + Send + Sync + 'static,
 ) -> Result<()> {
     let transport = AsyncRwTransport::new_server(tokio::io::stdin(), tokio::io::stdout())
@@ -62,8 +62,10 @@ pub(crate) async fn serve_http(node: Node, agent: Agent, to: Did, request: Reque
         .with_legacy_session_mode(false)
         .disable_allowed_hosts()
         .with_max_request_body_bytes(node.limits().body_bytes);
-    let front =
-        Front { to: Some(to), forward: Arc::new(move |request| super::answer(&node, &agent, request)) };
+    let front = Front {
+        to: Some(to.into()),
+        forward: Arc::new(move |request| super::answer(&node, &agent, request)),
+    };
     let service = StreamableHttpService::new(
         move || Ok(front.clone()),
         Arc::new(NeverSessionManager::default()),
@@ -81,7 +83,7 @@ impl Front {
     ) -> Answer<T> {
         let mut params = if let Value::Object(params) = json!(params) { params } else { Default::default() };
         params.insert("_meta".into(), json!(context.meta));
-        let mut events = (self.forward)(McpRequest { to: self.to, method: method.into(), params });
+        let mut events = (self.forward)(McpRequest { to: self.to.clone(), method: method.into(), params });
         let outcome = async {
             while let Some(event) = events.next().await {
                 match (event, context.meta.get_progress_token()) {
@@ -128,7 +130,7 @@ impl Front {
 
     /// A host drops a server whose greeting fails, so one that is away is greeted for.
     async fn info(&self) -> InitializeResult {
-        let request = McpRequest { to: self.to, method: DESCRIBE.into(), params: Default::default() };
+        let request = McpRequest { to: self.to.clone(), method: DESCRIBE.into(), params: Default::default() };
         let described = tunnel::first((self.forward)(request)).await;
         let Some(catalog) = described.ok().and_then(|described| read::<Catalog>(described).ok()) else {
             return self.get_info();

@@ -31,7 +31,7 @@ pub(crate) fn answer(node: &Node, agent: &Agent, request: McpRequest) -> BoxStre
     let (node, agent, McpRequest { to, method, params }) = (node.clone(), agent.clone(), request);
     tunnel::later(async move {
         match to {
-            Some(to) => remote::answer(&node, &agent, to, &method, params.into()).await,
+            Some(to) => remote::answer(&node, &agent, node.key_of(&to).await?, &method, params.into()).await,
             None => Ok(tunnel::once(network::answer(&node, &agent, &method, params.into()).await)),
         }
     })

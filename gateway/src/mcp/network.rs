@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
 use keryx_node::{
-    Agent, Call, Code, ConversationId, Did, Message, MessageId, Node, Result, bridge::TUNNEL_PREFIX,
+    Address, Agent, Call, Code, ConversationId, Message, MessageId, Node, Result, bridge::TUNNEL_PREFIX,
 };
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::{Deserialize, de::DeserializeOwned};
@@ -31,14 +31,14 @@ struct Find {
 #[serde(deny_unknown_fields)]
 struct Describe {
     /// The agent's DID.
-    did: Did,
+    did: Address,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct CallSkill {
     /// The agent's DID.
-    did: Did,
+    did: Address,
     /// The skill's name.
     skill: String,
     /// The request, as the skill's input schema has it.
@@ -49,7 +49,7 @@ struct CallSkill {
 #[serde(deny_unknown_fields)]
 struct Ask {
     /// The agent's DID.
-    did: Did,
+    did: Address,
     /// What to say.
     text: String,
     /// The conversation that an earlier reply named.
@@ -60,7 +60,7 @@ struct Ask {
 #[serde(deny_unknown_fields)]
 struct SendText {
     /// The recipient's DID.
-    did: Did,
+    did: Address,
     /// The message.
     text: String,
     /// The id of the message that this one answers.
@@ -101,22 +101,34 @@ async fn run(node: &Node, agent: &Agent, tool: &str, arguments: Value) -> Result
             json!(found.into_iter().take(PAGE).collect::<Vec<_>>())
         }
         "describe" => {
-            let mut card =
-                tunnel::briefly(PATIENCE, agent.describe(read::<Describe>(arguments)?.did)).await?;
+            let mut card = tunnel::briefly(
+                PATIENCE,
+                agent.describe(node.key_of(&read::<Describe>(arguments)?.did).await?),
+            )
+            .await?;
             card.skills.retain(|skill| !skill.name.starts_with(TUNNEL_PREFIX));
             json!(card)
         }
         "call" => {
             let CallSkill { did, skill, request } = read(arguments)?;
-            json!(agent.call(did, &skill, request.unwrap_or_else(|| json!({}))).await?)
+            json!(agent.call(node.key_of(&did).await?, &skill, request.unwrap_or_else(|| json!({}))).await?)
         }
         "ask" => {
             let Ask { did, text, conversation } = read(arguments)?;
-            json!(conversation.into_iter().fold(agent.ask(did, &text), Call::conversation).await?)
+            json!(
+                conversation
+                    .into_iter()
+                    .fold(agent.ask(node.key_of(&did).await?, &text), Call::conversation)
+                    .await?
+            )
         }
         "send" => {
             let SendText { did, text, reply_to } = read(arguments)?;
-            json!(agent.send(did, reply_to.into_iter().fold(text.into(), Message::reply_to)).await?)
+            json!(
+                agent
+                    .send(node.key_of(&did).await?, reply_to.into_iter().fold(text.into(), Message::reply_to))
+                    .await?
+            )
         }
         "inbox" => {
             agent.acknowledge(read::<Inbox>(arguments)?.acknowledge).await?;

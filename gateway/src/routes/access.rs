@@ -30,5 +30,5 @@ pub(super) async fn connect(params: Params, JsonBody(asked): JsonBody<Connect>) 
 }
 
 pub(super) async fn disconnect(params: Params) -> Replies<Connection> {
-    list(connect::remove(&params.shared, &params.agent()?, params.required("did")?).await?)
+    list(connect::remove(&params.shared, &params.agent()?, params.key("did").await?).await?)
 }

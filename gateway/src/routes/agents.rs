@@ -149,11 +149,21 @@ async fn options(
     if let Some(path) = &settings.skills_file {
         options = options.skills_file(absolute("skills_file", path)?);
     }
+    if let Some(path) = settings.policy_file.as_deref() {
+        options = options.policy_file(
+            (!path.is_empty()).then(|| absolute("policy_file", path)).transpose()?.map(Into::into),
+        );
+    }
+    options = settings.credential.iter().fold(options, |options, text| {
+        options.credential(Some(text.as_str()).filter(|text| !text.is_empty()))
+    });
+    options = settings.audit.into_iter().fold(options, AgentOptions::audit);
+    let signer = agent.and_then(Agent::request_signer).or_else(|| node.default_agent().request_signer());
     settings.folder.iter().try_for_each(|folder| absolute("folder", folder).map(drop))?;
     // A program's skills are the program's to declare.
     let current = agent.and_then(Agent::bridge);
     let served = current.clone().filter(|(kind, _)| kind == program::KIND && mode != Mode::Update);
-    Ok(match Backend::settle(settings, current, mode, node.limits()).await?.or(served) {
+    Ok(match Backend::settle(settings, current, mode, (node.limits(), signer)).await?.or(served) {
         _ if settings.detach => options.no_bridge(),
         Some((kind, stored)) => options.bridge(&kind, &stored),
         None => options,
@@ -168,7 +178,7 @@ fn absolute<'a>(field: &str, path: &'a str) -> Result<&'a str> {
         .ok_or_else(|| Code::InvalidInput.because(format_args!("{field} must be an absolute path")))
 }
 
-async fn settled(params: &Params, agent: &Agent) -> Reply<AgentInfo> {
+pub(super) async fn settled(params: &Params, agent: &Agent) -> Reply<AgentInfo> {
     settle(params, agent).await?;
     Ok(Json(agent.info().await?))
 }

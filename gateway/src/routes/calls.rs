@@ -3,7 +3,7 @@
 use axum::Json;
 use futures::{StreamExt, stream};
 use keryx_node::{
-    Answer, Call, Code, Result, Task,
+    Answer, Call, Code, Context, Located, Result, Task,
     routines::{Control, Learning},
     support::parse_json,
 };
@@ -20,24 +20,41 @@ use crate::{
 pub(super) async fn call(params: Params, JsonBody(asked): JsonBody<CallRequest>) -> Replies<Answer> {
     let agent = params.agent()?;
     let request = parse_json(params.node().limits(), "the request", asked.request.get().as_bytes())?;
+    let to = match (params.node().locate(&asked.to).await?, &asked.skill) {
+        (Located::Network(did), _) => did,
+        (place, Some(skill)) if !asked.signed && asked.protocol.is_none() && asked.task.is_none() => {
+            let client = params.anp()?;
+            return list(vec![Answer::from_outside(
+                params.within(client.call_at(&place, skill, request)).await?,
+            )]);
+        }
+        _ => params.node().key_of(&asked.to).await?,
+    };
     let call = match (&asked.skill, asked.protocol, &asked.task) {
-        (Some(skill), None, None) => agent.call(asked.to, skill, request),
-        (None, Some(protocol), None) => agent.call_protocol(asked.to, protocol, request),
-        (None, None, Some(spec)) => agent.call_task(asked.to, &task(&params, spec)?, request),
+        (Some(skill), None, None) => agent.call(to, skill, request),
+        (None, Some(protocol), None) => agent.call_protocol(to, protocol, request),
+        (None, None, Some(spec)) => agent.call_task(to, &task(&params, spec)?, request),
         _ => {
             return Err(Code::InvalidInput
                 .because("a call names one of a skill, a protocol and a task")
                 .into());
         }
     };
-    let call = bounded(&params, asked.conversation.into_iter().fold(call, Call::conversation), asked.within)?;
+    let call = bounded(
+        &params,
+        asked.conversation.into_iter().fold(call, Call::conversation),
+        asked.within,
+        (asked.budget, asked.signed),
+    )?;
     if asked.collect { list(vec![call.await?]) } else { replies(call).await }
 }
 
 pub(super) async fn ask(params: Params, JsonBody(asked): JsonBody<AskRequest>) -> Replies<Answer> {
-    let call =
-        asked.conversation.into_iter().fold(params.agent()?.ask(asked.to, &asked.text), Call::conversation);
-    replies(bounded(&params, call, asked.within)?).await
+    let call = asked
+        .conversation
+        .into_iter()
+        .fold(params.agent()?.ask(params.node().key_of(&asked.to).await?, &asked.text), Call::conversation);
+    replies(bounded(&params, call, asked.within, (asked.budget, asked.signed))?).await
 }
 
 pub(super) async fn mcp(params: Params, JsonBody(asked): JsonBody<McpRequest>) -> Replies<Event> {
@@ -59,7 +76,11 @@ pub(super) async fn negotiate(
     params: Params,
     JsonBody(asked): JsonBody<NegotiateRequest>,
 ) -> Reply<Protocol> {
-    let document = params.within(params.agent()?.negotiate(asked.to, &task(&params, &asked.task)?)).await?;
+    let document = params
+        .within(
+            params.agent()?.negotiate(params.node().key_of(&asked.to).await?, &task(&params, &asked.task)?),
+        )
+        .await?;
     Ok(Json(Protocol::from(&document)))
 }
 
@@ -75,11 +96,28 @@ pub(super) async fn control(params: Params, JsonBody(control): JsonBody<Control>
     Ok(Json(params.agent()?.control_routine(&params.required::<String>("id")?, control).await?))
 }
 
-fn bounded(params: &Params, call: Call, within: Option<String>) -> Result<Call> {
-    let Some(id) = within else { return Ok(params.timeout()?.into_iter().fold(call, Call::timeout)) };
-    let context = params.shared.programs.context(params.agent()?.did(), &id)?;
-    let timeout = params.timeout()?.filter(|timeout| *timeout < context.remaining());
-    Ok(timeout.into_iter().fold(call.within(&context), Call::timeout))
+fn bounded(
+    params: &Params,
+    call: Call,
+    within: Option<String>,
+    (budget, signed): (Option<u64>, bool),
+) -> Result<Call> {
+    let context = within.map(|id| served_call(params, &id)).transpose()?;
+    let timeout = params
+        .timeout()?
+        .filter(|timeout| context.as_ref().is_none_or(|context| *timeout < context.remaining()));
+    let call = timeout.into_iter().fold(context.iter().fold(call, Call::within), Call::timeout);
+    Ok(budget.into_iter().fold(if signed { call.signed() } else { call }, Call::budget))
+}
+
+/// By its id, or by its chain as text.
+pub(super) fn served_call(params: &Params, within: &str) -> Result<Context> {
+    let agent = params.agent()?;
+    if within.contains(':') {
+        agent.resume(within)
+    } else {
+        params.shared.programs.context(agent.did(), within)
+    }
 }
 
 /// A line for each reply. Closing the connection cancels the call.

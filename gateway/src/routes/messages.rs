@@ -7,7 +7,7 @@ use futures::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream, SelectAll},
 };
-use keryx_node::{Agent, Code, Limits, Message, MessageId, Result, Sent, State, support::parse_json};
+use keryx_node::{Agent, Code, Message, MessageId, Node, Result, Sent, State, support::parse_json};
 use tokio::time::Instant;
 
 use crate::{
@@ -22,9 +22,9 @@ pub(super) async fn send(params: Params, JsonBody(request): JsonBody<SendRequest
     let messages = request
         .messages
         .into_iter()
-        .map(|outgoing| message(params.node().limits(), outgoing))
+        .map(|outgoing| message(&params, outgoing))
         .collect::<Result<Vec<_>>>()?;
-    list(params.agent()?.send_all(request.to, messages).await?)
+    list(params.agent()?.send_all(params.node().key_of(&request.to).await?, messages).await?)
 }
 
 /// The request's body is the file.
@@ -39,8 +39,8 @@ pub(super) async fn send_file(params: Params, body: Body) -> Reply<Sent> {
             reply_to: params.optional("reply_to")?,
             ..Outgoing::default()
         };
-        let (to, name) = (params.required("to")?, params.optional::<String>("name")?.unwrap_or_default());
-        params.agent()?.send_file(to, &name, &mut bytes, message(params.node().limits(), options)?).await
+        let (to, name) = (params.key("to").await?, params.optional::<String>("name")?.unwrap_or_default());
+        params.agent()?.send_file(to, &name, &mut bytes, message(&params, options)?).await
     };
     let sent = sent.await;
     drain(bytes).await;
@@ -73,7 +73,7 @@ pub(super) async fn inbox(params: Params) -> Replies<Received> {
 pub(super) async fn every_inbox(params: Params) -> Replies<Received> {
     let node = params.node().clone();
     if !params.flag("follow")? {
-        return lines(stream::iter(node.agents()).flat_map(|agent| received(&agent, false)));
+        return lines(stream::iter(with_inboxes(&node)).flat_map(|agent| received(&agent, false)));
     }
     let start = (node, HashSet::new(), SelectAll::new(), tokio::time::interval(NEW_AGENTS));
     lines(stream::unfold(start, async |(node, mut followed, mut inboxes, mut ticks)| {
@@ -82,7 +82,7 @@ pub(super) async fn every_inbox(params: Params) -> Replies<Received> {
                 Some(item) = inboxes.next() => return Some((item, (node, followed, inboxes, ticks))),
                 _ = ticks.tick() => {}
             }
-            for agent in node.agents().iter().filter(|agent| followed.insert(agent.did())) {
+            for agent in with_inboxes(&node).iter().filter(|agent| followed.insert(agent.did())) {
                 // Only the default agent's inbox ends with the node alone; another's ends when it is removed.
                 let lasting = agent.did() == node.default_agent().did();
                 inboxes.push(
@@ -101,6 +101,13 @@ pub(super) async fn acknowledge(
 ) -> Reply<Acknowledge> {
     params.agent()?.acknowledge(request.ids.iter().copied()).await?;
     Ok(Json(request))
+}
+
+/// A former agent's mail is read through its successor.
+fn with_inboxes(node: &Node) -> Vec<Agent> {
+    let all = node.agents();
+    let is_heir = |did| all.iter().any(|agent| agent.did() == did);
+    all.iter().filter(|agent| !agent.successor().is_some_and(is_heir)).cloned().collect()
 }
 
 fn received(agent: &Agent, follow: bool) -> BoxStream<'static, Result<Received>> {
@@ -135,7 +142,8 @@ async fn wait_for(agent: Agent, id: MessageId, goal: State, deadline: Option<Ins
     Ok(Waited { message, failure })
 }
 
-fn message(limits: &Limits, outgoing: Outgoing) -> Result<Message> {
+fn message(params: &Params, outgoing: Outgoing) -> Result<Message> {
+    let limits = params.node().limits();
     let (default_type, bytes) = match (outgoing.body.text, outgoing.body.base64) {
         (Some(text), None) => ("text/plain; charset=utf-8", text.into_bytes()),
         (None, Some(encoded)) => {
@@ -155,6 +163,9 @@ fn message(limits: &Limits, outgoing: Outgoing) -> Result<Message> {
         }
         _ => return Err(Code::InvalidInput.because("a call names either a skill or a protocol")),
     };
+    if let Some(within) = &outgoing.within {
+        message = message.within(&super::calls::served_call(params, within)?);
+    }
     message = outgoing.reply_to.into_iter().fold(message, Message::reply_to);
     if let Some(ttl) = outgoing.ttl {
         message = message.ttl(seconds("ttl", ttl)?);

@@ -6,6 +6,7 @@ mod calls;
 mod messages;
 mod network;
 mod table;
+mod trust;
 
 use axum::{
     Json, Router,
@@ -27,6 +28,10 @@ use crate::{
 const FOLLOW: Parameter = ("follow", "boolean", "Goes on with each new message.");
 const FORCE: Parameter = ("force", "boolean", "Also discards its unacknowledged and undelivered messages.");
 const WORDS: Parameter = ("q", "string", "The words to search for. Required.");
+const OWNER: Parameter = ("owner", "string", "Only agents with a credential from this owner.");
+const PLACE: Parameter =
+    ("at", "string", "A domain, or an ANP agent's DID, handle or description's URL. Required.");
+const FILTER: Parameter = ("q", "string", "Only those with any of these words.");
 const HOLDER: Parameter = ("holder", "string", "The DID of an agent to ask first.");
 const FILE: &[Parameter] = &[
     ("to", "string", "The recipient's DID. Required."),
@@ -52,6 +57,19 @@ pub(crate) fn router() -> Router<Shared> {
         .add((Admin, "PATCH /v1/agents/{agent}"), agents::update, "Change an agent", &[])
         .add((Admin, "DELETE /v1/agents/{agent}"), agents::remove, "Delete an agent", &[FORCE])
         .add((Admin, "POST /v1/agents/{agent}/rekey"), agents::rekey, "Start new prekeys", &[])
+        .add((Admin, "POST /v1/agents/{agent}/rotate"), trust::rotate, "Replace its key", &[])
+        .add((Admin, "POST /v1/agents/{agent}/revoke"), trust::revoke, "Revoke its key, for good", &[])
+        .add((Own, "GET /v1/agents/{agent}/domain"), trust::domain, "Its domain name and that name's files", &[])
+        .add((Admin, "POST /v1/agents/{agent}/domain"), trust::set_domain, "Give it a domain name", &[])
+        .add((Admin, "DELETE /v1/agents/{agent}/domain"), trust::deactivate, "Deactivate its domain name", &[])
+        .add((Admin, "POST /v1/agents/{agent}/explain"), trust::explain, "Why a caller would be let in or refused", &[])
+        .add((Admin, "POST /v1/agents/{agent}/invitations"), trust::invite, "Make an invitation", &[])
+        .add((Admin, "POST /v1/agents/{agent}/invitations/cancel"), trust::cancel, "Make one void", &[])
+        .add((Admin, "POST /v1/agents/{agent}/invitations/accept"), trust::accept, "Accept another agent's", &[])
+        .add((Admin, "GET /v1/agents/{agent}/audit"), trust::audit, "Export its audit log", &[])
+        .add((Admin, "GET /v1/approvals"), trust::approvals, "List the calls that wait for a person", &[])
+        .add((Admin, "POST /v1/approvals/{id}"), trust::decide, "Approve or reject one", &[])
+        .add((Admin, "POST /v1/revocations"), trust::publish, "Spread an owner's revocation", &[])
         .add((Admin, "POST /v1/agents/{agent}/export"), agents::export, "Move an agent into a file", &[])
         .add((Admin, "POST /v1/agents/{agent}/protocols"), agents::add_protocol, "Serve a document", &[])
         .add((Admin, "DELETE /v1/agents/{agent}/protocols/{hash}"), agents::remove_protocol, "Stop serving one", &[])
@@ -81,7 +99,8 @@ pub(crate) fn router() -> Router<Shared> {
         .add((Own, "POST /v1/agents/{agent}/inbox/ack"), messages::acknowledge, "Acknowledge messages", &[])
         .add((Admin, "GET /v1/inbox"), messages::every_inbox, "Every agent's unacknowledged messages", &[FOLLOW])
         .add((Own, "GET /v1/dids/{did}"), network::resolve, "An agent's DID document", &[])
-        .add((Own, "GET /v1/search"), network::find, "Search for agents that are open to anyone", &[WORDS])
+        .add((Own, "GET /v1/search"), network::find, "Search for agents that are open to anyone", &[WORDS, OWNER])
+        .add((Own, "GET /v1/agents/{agent}/anp"), network::find_outside, "List ANP agents outside the network", &[PLACE, FILTER])
         .add((Admin, "GET /v1/protocols"), network::protocols, "List the node's documents", &[])
         .add((Own, "GET /v1/protocols/{hash}"), network::protocol, "A document, fetched if need be", &[HOLDER])
         .into_router()

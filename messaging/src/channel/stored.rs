@@ -1,6 +1,6 @@
 //! Envelopes: a channel and its whole contents in one piece, which a mailbox can keep but not read.
 
-use keryx_identity::{Blob, Did, Hash, Timestamp, cbor};
+use keryx_identity::{Blob, Did, Hash, Papers, Timestamp, cbor};
 use minicbor::{Decode, Encode};
 
 use super::{ChannelError, Header, Local, Opener, Remote, Sealer, handshake::Kind};
@@ -27,6 +27,9 @@ pub struct Letter {
     /// Messages and receipts.
     #[n(1)]
     pub parcel: Parcel,
+    /// What the sender shows of itself.
+    #[n(2)]
+    pub papers: Papers,
 }
 
 #[derive(Encode, Decode)]

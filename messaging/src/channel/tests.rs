@@ -46,7 +46,7 @@ fn live_pair() -> (Live, Live) {
 }
 
 fn letter(text: &str) -> Letter {
-    Letter { record: text.as_bytes().into(), parcel: Parcel::default() }
+    Letter { record: text.as_bytes().into(), parcel: Parcel::default(), papers: Default::default() }
 }
 
 fn contains(haystack: &[u8], needle: &[u8]) -> bool {

@@ -126,6 +126,9 @@ pub(crate) fn thread_of(db: &dyn Read, agent: Did, id: MessageId) -> Result<Opti
 
 fn processed(txn: &mut Txn<'_>, agent: Did, order: u64, mail: &Mail, now: Timestamp) -> Result<()> {
     remove(txn, agent, order, mail)?;
+    if mail.path == Path::Https {
+        return Ok(());
+    }
     let receipt =
         Receipt { position: mail.message.position, outcome: Outcome::Processed, path: Some(mail.path) };
     owe(txn, agent, mail.from, &[receipt], now)

@@ -1,20 +1,23 @@
 //! An agent's inbox.
 
-use std::{path::PathBuf, sync::atomic::Ordering};
+use std::{
+    path::PathBuf,
+    sync::{Arc, atomic::Ordering},
+};
 
 use bytes::Bytes;
 use futures::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
-use keryx_identity::{Did, Timestamp};
+use keryx_identity::{Did, Timestamp, WebDid};
 use keryx_messaging::{
     Content, Error, MessageId, Path, Result,
     inbox::{self, Mail},
     store::{Read, Txn},
 };
 
-use super::Agent;
+use super::{Agent, AgentState};
 use crate::{
     mail::{self, files},
     tasks::stopping,
@@ -30,6 +33,8 @@ pub struct Incoming {
     pub id: MessageId,
     /// Its sender, who signed it.
     pub from: Did,
+    /// For a message from an ANP agent, the domain name under which that signed it.
+    pub from_name: Option<WebDid>,
     /// The local agent that it is for.
     pub to: Did,
     /// When it was sent, by the sender's clock.
@@ -105,28 +110,40 @@ impl Reader {
 impl Agent {
     /// The messages that are unacknowledged now, oldest first.
     pub fn unread(&self) -> BoxStream<'static, Result<Incoming>> {
-        self.read_inbox(false)
+        stream::iter(self.selves()).flat_map(|agent| agent.read_inbox(false)).boxed()
     }
 
     /// The unacknowledged messages, and then each new one as it arrives. A file comes once it is
     /// whole, which may be after messages that were sent later.
     pub fn inbox(&self) -> BoxStream<'static, Result<Incoming>> {
-        self.read_inbox(true)
+        // A former self's inbox ends quietly when that is removed.
+        let read = |agent: Self| {
+            let is_own = agent.did() == self.did();
+            agent.read_inbox(true).take_while(move |item| std::future::ready(is_own || item.is_ok()))
+        };
+        stream::select_all(self.selves().into_iter().map(read)).boxed()
     }
 
     /// Takes messages out of the inbox, all or none, and tells their senders that they were processed.
     pub async fn acknowledge(&self, ids: impl IntoIterator<Item = MessageId>) -> Result<()> {
-        let (core, state, ids) = (self.core().clone(), self.state.clone(), Vec::from_iter(ids));
-        let owner = state.clone();
-        let rule = move |txn: &mut Txn<'_>| -> Result<Vec<Did>> {
-            owner.ensure_serving()?;
-            ids.iter()
-                .map(|id| inbox::acknowledge(txn, owner.did, *id, Timestamp::now()).map(|mail| mail.from))
-                .collect()
+        let (core, ids) = (self.core().clone(), Vec::from_iter(ids));
+        let selves: Vec<_> = self.selves().iter().map(|agent| agent.state.clone()).collect();
+        let rule = move |txn: &mut Txn<'_>| -> Result<Vec<(Arc<AgentState>, Did)>> {
+            selves.iter().try_for_each(|owner| owner.ensure_serving())?;
+            let mut take = |id| {
+                let mut tries = selves.iter().map(|owner| {
+                    Ok((owner.clone(), inbox::acknowledge(txn, owner.did, id, Timestamp::now())?.from))
+                });
+                let first = tries.next().unwrap_or_else(|| Err(stopping()));
+                first.or_else(|error| tries.find(Result::is_ok).unwrap_or(Err(error)))
+            };
+            ids.iter().map(|id| take(*id)).collect()
         };
-        let announce = move |senders: &Vec<Did>| {
-            state.acknowledged.fetch_add(1, Ordering::Relaxed);
-            senders.iter().for_each(|sender| mail::wake(&core, &state, *sender));
+        let announce = move |taken: &Vec<(Arc<AgentState>, Did)>| {
+            for (owner, sender) in taken {
+                owner.acknowledged.fetch_add(1, Ordering::Relaxed);
+                mail::wake(&core, owner, *sender);
+            }
         };
         self.core().store.write_then(rule, announce).await.map(drop)
     }
@@ -160,7 +177,7 @@ impl Agent {
     fn incoming(&self, mail: Mail) -> Incoming {
         let (to, id) = (self.did(), mail.id(self.did()));
         let Mail { from, path, message, .. } = mail;
-        let Content { content_type, body, reply_to, thread, file, .. } = message.content;
+        let Content { content_type, body, reply_to, thread, file, sender, .. } = message.content;
         let file = file.map(|manifest| ReceivedFile {
             path: files::received_path(&self.core().home, to, id),
             name: manifest.name,
@@ -169,6 +186,7 @@ impl Agent {
         Incoming {
             id,
             from,
+            from_name: sender.filter(|_| path == Path::Https),
             to,
             sent_at: message.sent_at,
             path,

@@ -1,16 +1,16 @@
 //! What can be read about an agent: its card, and for a local one its settings and state.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
-use keryx_identity::{Did, Hash, Signed};
+use keryx_identity::{Credential, Did, Hash, Papers, Signed, WebDid};
 use keryx_messaging::Result;
 use libp2p::PeerId;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{AgentState, Who, interface_of};
-use crate::{core::Core, discovery::publisher};
+use super::{AgentState, Profile, interface_of};
+use crate::{Audit, Who, core::Core, discovery::publisher, trust::Claims};
 
 /// What an agent says it can do. Its signature has been checked; its text is the agent's own word.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -28,6 +28,10 @@ pub struct Card {
     pub protocols: Vec<ProtocolRef>,
     /// Whether it takes natural language, and tasks in the caller's own shape.
     pub understands: bool,
+    /// Its domain name. Another agent's is here only if that domain agrees.
+    pub web_did: Option<WebDid>,
+    /// Its owner's credential. Another agent's is here only if it holds.
+    pub credential: Option<Credential>,
 }
 
 /// A skill on a [`Card`].
@@ -77,10 +81,36 @@ pub struct AgentInfo {
     pub rules: Option<String>,
     /// The kind of bridge by which it stands for an outside server, if it does.
     pub bridge: Option<String>,
+    /// Those whom an invitation has let in.
+    pub contacts: Vec<Did>,
+    /// The file that has its other rules.
+    pub policy_file: Option<String>,
+    /// What its audit log holds.
+    pub audit: Audit,
+    /// The keys that it had before, newest first.
+    pub former_dids: Vec<Did>,
+    /// For a former agent, the key that has replaced it.
+    pub successor: Option<Did>,
 }
 
 impl Card {
-    pub(crate) fn new(card: &Signed<keryx_discovery::Card>) -> Result<Self> {
+    pub(crate) fn of_local(profile: &Profile) -> Result<Self> {
+        Self::new(&profile.card, profile.card.papers.name.clone(), profile.credential.clone())
+    }
+
+    pub(crate) async fn of_peer(core: &Arc<Core>, card: &Signed<keryx_discovery::Card>) -> Result<Self> {
+        if card.papers == Papers::default() {
+            return Self::new(card, None, None);
+        }
+        let peer = Claims::new(card.signer(), card.papers.clone()).confirm(core, false).await?;
+        Self::new(card, peer.name.clone(), peer.credential.clone())
+    }
+
+    fn new(
+        card: &Signed<keryx_discovery::Card>,
+        web_did: Option<WebDid>,
+        credential: Option<Credential>,
+    ) -> Result<Self> {
         let skills = card.skills.iter().map(|skill| {
             let keryx_meta_protocol::Interface { name, description, input, output } = interface_of(skill)?;
             Ok(SkillInfo {
@@ -94,6 +124,8 @@ impl Card {
         });
         Ok(Self {
             did: card.signer(),
+            web_did,
+            credential,
             understands: card.understands,
             name: card.name.clone(),
             description: card.description.clone(),
@@ -111,7 +143,12 @@ pub(super) async fn describe_local(core: &Core, agent: &AgentState) -> Result<Ag
     let (profile, (_, relays)) = (agent.profile(), core.net.reachability().await?);
     let settings = &profile.settings;
     Ok(AgentInfo {
-        card: Card::new(&profile.card)?,
+        card: Card::of_local(&profile)?,
+        contacts: settings.policy.contacts.iter().copied().collect(),
+        policy_file: settings.policy.file.as_ref().map(|(path, _)| path.clone()),
+        audit: settings.audit,
+        former_dids: profile.ancestors.clone(),
+        successor: settings.successor,
         published: is_published(core, agent, &relays),
         allow: settings.policy.allow.iter().cloned().collect(),
         deny: settings.policy.deny.iter().cloned().collect(),

@@ -1,11 +1,11 @@
 //! The [`Agent`] handle: what an agent is, whom it answers, and whom it calls.
 
+mod identity;
 mod inbox;
 mod info;
 mod moving;
 mod options;
 mod outbox;
-mod policy;
 mod profile;
 mod protocol;
 mod registry;
@@ -16,7 +16,7 @@ use std::{fmt, sync::Arc};
 pub use inbox::{Incoming, ReceivedFile};
 pub(crate) use info::is_published;
 pub use info::{AgentInfo, Card, ProtocolRef, SkillInfo};
-use keryx_identity::{Did, Hash, Timestamp};
+use keryx_identity::{Did, Hash, Timestamp, cbor};
 use keryx_messaging::{Code, Result, store::Txn};
 use keryx_meta_protocol::{Document, Routine, Script};
 pub(crate) use moving::{claim, give_up, make_way};
@@ -24,14 +24,14 @@ pub use options::AgentOptions;
 pub(crate) use options::differences;
 pub(crate) use outbox::DEFAULT_TTL;
 pub use outbox::{Message, Progress, Sent};
-pub use policy::Who;
 pub(crate) use profile::{Parts, Profile, ServedSkill, Settings, interface_of, list_names};
 pub(crate) use protocol::Protocol;
 pub(crate) use registry::{Agents, DEFAULT, create, load_all, remove};
 pub(crate) use state::AgentState;
 
 use crate::{
-    Node, Skill,
+    Node, Skill, Who,
+    audit::{self, Entry},
     bridge::Storage,
     call,
     core::Core,
@@ -39,6 +39,7 @@ use crate::{
     link::Session,
     store::tables::AGENTS,
     tasks::stopping,
+    trust::standing,
 };
 
 /// How the reason begins for which an exported agent is not served.
@@ -98,7 +99,9 @@ impl Agent {
 
     /// Signs with its key, as a detached JWS: the `protected` header and the `signature`, in base64url.
     pub fn sign_jws(&self, payload: &[u8]) -> (String, String) {
-        self.state.secrets().key.sign_jws(payload)
+        let jws = self.state.secrets().key.sign_jws("JOSE", payload);
+        let mut parts = jws.split('.').map(str::to_owned);
+        parts.next().zip(parts.next_back()).unwrap_or_default()
     }
 
     /// Waits until this node no longer serves it: it was removed or moved, or the node is stopping.
@@ -111,7 +114,7 @@ impl Agent {
         self.update(AgentOptions::default().allow(who)).await
     }
 
-    /// Shuts someone out, from their next request on. Deny beats allow.
+    /// Shuts someone out, and stops their calls that are running. Deny beats allow.
     pub async fn deny(&self, who: impl Into<Who>) -> Result<()> {
         self.set_rule(who.into(), true).await
     }
@@ -179,8 +182,9 @@ impl Agent {
 
     /// Asks another agent for its card.
     pub async fn describe(&self, other: Did) -> Result<Card> {
+        let other = standing::follow(self.core(), other).await?;
         let session = Session::connect(self.core(), self.serving()?, other).await?;
-        Card::new(&call::fetch_card(&session, other).await?)
+        Card::of_peer(self.core(), &call::fetch_card(&session, other).await?).await
     }
 
     pub(crate) fn new(node: Node, state: Arc<AgentState>) -> Self {
@@ -189,6 +193,14 @@ impl Agent {
 
     pub(crate) fn core(&self) -> &Arc<Core> {
         self.node.core()
+    }
+
+    pub(crate) fn node(&self) -> &Node {
+        &self.node
+    }
+
+    pub(crate) fn state(&self) -> &Arc<AgentState> {
+        &self.state
     }
 
     /// The agent's state, unless this node has stopped serving it.
@@ -204,38 +216,58 @@ impl Agent {
             let policy = &mut parts.settings.policy;
             policy.allow.remove(&who);
             policy.deny.remove(&who);
+            policy.contacts.retain(|did| who != Who::Did(*did));
             policy.deny.extend(deny.then_some(who));
             Ok(())
         })
         .await
     }
 
-    /// Builds the next profile, and puts it in force once its settings are synced.
-    async fn edit(
+    pub(crate) async fn edit(
         &self,
         change: impl FnOnce(&Core, &mut Parts) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        let editing = self.serving()?.editing.clone().lock_owned().await;
-        let (core, state) = (self.core().clone(), self.state.clone());
-        let build = self.core().tasks.blocking(move || {
-            let current = state.profile();
-            let mut parts = Parts::clone(&current);
-            change(&core, &mut parts)?;
-            Profile::new(&core, parts, &state.secrets().key, current.revision + 1)
-        });
-        let (next, state, did) = (build.await?, self.state.clone(), self.did());
-        let settings = next.settings.clone();
-        let save = move |txn: &mut Txn<'_>| {
-            AGENTS.get(txn, &did)?.ok_or_else(stopping)?;
-            AGENTS.put(txn, &did, &settings);
-            Ok(())
-        };
-        let enforce = move |(): &()| {
-            state.profile.send_replace(next);
-            drop(editing);
-        };
-        self.core().store.write_then(save, enforce).await
+        edit(self.core(), self.serving()?, change).await
     }
+}
+
+/// Builds the next profile, and puts it in force once its settings are synced.
+pub(crate) async fn edit(
+    core: &Arc<Core>,
+    agent: &Arc<AgentState>,
+    change: impl FnOnce(&Core, &mut Parts) -> Result<()> + Send + 'static,
+) -> Result<()> {
+    let editing = agent.editing.clone().lock_owned().await;
+    let (shared, state, current) = (core.clone(), agent.clone(), agent.profile());
+    let before = (policy_hash(&current.settings), current.settings.audit);
+    let build = core.tasks.blocking(move || {
+        let mut parts = Parts::clone(&current);
+        change(&shared, &mut parts)?;
+        Profile::new(&shared, parts, &state.secrets().key, current.revision + 1)
+    });
+    let (next, state, room) = (build.await?, agent.clone(), core.config.limits.audit_bytes);
+    let (settings, owner) = (next.settings.clone(), agent.clone());
+    let save = move |txn: &mut Txn<'_>| {
+        owner.ensure_serving()?;
+        AGENTS.get(txn, &owner.did)?.ok_or_else(stopping)?;
+        AGENTS.put(txn, &owner.did, &settings);
+        let (policy, audit) = (policy_hash(&settings), settings.audit);
+        // So that nobody turns the log off and on again unseen.
+        if before != (policy, audit) && (audit.is_on() || before.1.is_on()) {
+            let entry = Entry { policy_sha256: Some(policy), audit: Some(audit), ..Entry::new("settings") };
+            audit::append(txn, &owner, entry, room)?;
+        }
+        Ok(())
+    };
+    let enforce = move |(): &()| {
+        state.profile.send_replace(next);
+        drop(editing);
+    };
+    core.store.write_then(save, enforce).await
+}
+
+fn policy_hash(settings: &Settings) -> Hash {
+    Hash::of(&cbor::to_vec(&settings.policy))
 }
 
 impl fmt::Debug for Agent {

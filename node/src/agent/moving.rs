@@ -61,7 +61,12 @@ pub(crate) async fn claim(core: &Arc<Core>, did: Did, settings: Settings) -> Res
     start(core, did, settings, true).await
 }
 
-async fn start(core: &Arc<Core>, did: Did, settings: Settings, claim: bool) -> Result<Arc<AgentState>> {
+pub(super) async fn start(
+    core: &Arc<Core>,
+    did: Did,
+    settings: Settings,
+    claim: bool,
+) -> Result<Arc<AgentState>> {
     let (shared, stored) = (core.clone(), settings.clone());
     let agent = core.store.read(move |db| load(&shared, db, shared.home.secrets(did)?, settings)).await?;
     let save = core.store.write(move |txn| {

@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use keryx_identity::Did;
+use keryx_identity::{Credential, Did, Timestamp};
 use keryx_messaging::{Code, Result};
 
-use super::{Parts, Settings, Who};
-use crate::{bridge::Bridged, core::Core, skill::file, text};
+use super::{Parts, Settings};
+use crate::{Audit, Who, bridge::Bridged, core::Core, skill::file, text};
 
 /// Settings for an agent. What is not set stays as it is, unless they are [exact](Self::exact).
 #[derive(Clone, Default)]
@@ -18,6 +18,9 @@ pub struct AgentOptions {
     deny: Vec<Who>,
     rules: Option<String>,
     bridge: Option<Option<(String, String)>>,
+    policy_file: Option<Option<PathBuf>>,
+    credential: Option<Option<String>>,
+    audit: Option<Audit>,
     exact: bool,
 }
 
@@ -66,7 +69,26 @@ impl AgentOptions {
         self
     }
 
-    /// Clears whatever these options could set and do not.
+    /// Adds the rules of a policy file to those of `allow` and `deny`, or with `None` drops them. The
+    /// file is read again whenever it changes.
+    pub fn policy_file(mut self, path: Option<PathBuf>) -> Self {
+        self.policy_file = Some(path);
+        self
+    }
+
+    /// Has it show its owner's credential, or none. That owner can then revoke it.
+    pub fn credential(mut self, credential: Option<&str>) -> Self {
+        self.credential = Some(credential.map(|text| text.trim().into()));
+        self
+    }
+
+    /// Says what its [audit log](crate::Agent::audit_log) is to hold from now on.
+    pub fn audit(mut self, audit: Audit) -> Self {
+        self.audit = Some(audit);
+        self
+    }
+
+    /// Clears whatever these options could set and do not, but for the credential.
     pub fn exact(mut self) -> Self {
         self.exact = true;
         self
@@ -78,16 +100,28 @@ impl AgentOptions {
         if self.exact {
             (settings.description, settings.rules, settings.skills_file) = (None, None, None);
             (settings.policy.allow, settings.policy.deny, parts.from_file) = Default::default();
+            (settings.policy.file, settings.audit) = Default::default();
         }
         if let Some(path) = self.skills_file {
-            let path = std::path::absolute(&path).unwrap_or(path);
-            let name = path
-                .to_str()
-                .ok_or_else(|| Code::InvalidInput.because("the path of a skills file must be valid UTF-8"))?;
-            let source = text::read(&path)?;
-            (parts.from_file, parts.warning) = (file::parse(core, &source, Path::new(name))?, None);
-            settings.skills_file = Some((name.into(), source));
+            let (name, source) = read(path)?;
+            (parts.from_file, parts.warning) = (file::parse(core, &source, Path::new(&name))?, None);
+            settings.skills_file = Some((name, source));
         }
+        if let Some(path) = self.policy_file {
+            settings.policy.file = path.map(read).transpose()?;
+        }
+        if let Some(credential) = self.credential {
+            let subject =
+                credential.as_ref().map(|text| Credential::verify(text, Timestamp::now())).transpose()?;
+            if let Some(Credential { subject, .. }) = subject.filter(|credential| credential.subject != agent)
+            {
+                return Err(Code::InvalidInput.because(format_args!(
+                    "the credential is for {subject}, which is not this agent's DID"
+                )));
+            }
+            settings.credential = credential;
+        }
+        settings.audit = self.audit.unwrap_or(settings.audit);
         settings.description = self.description.or(settings.description.take());
         settings.rules = self.rules.or(settings.rules.take());
         if let Some(bridge) = self.bridge.or(self.exact.then_some(None)) {
@@ -106,6 +140,14 @@ impl AgentOptions {
     }
 }
 
+/// A file's whole path, and its text.
+fn read(path: PathBuf) -> Result<(String, String)> {
+    let path = std::path::absolute(&path).unwrap_or(path);
+    let name =
+        path.to_str().ok_or_else(|| Code::InvalidInput.because("the path of a file must be valid UTF-8"))?;
+    Ok((name.into(), text::read(&path)?))
+}
+
 /// A bridge's settings may hold secrets.
 impl std::fmt::Debug for AgentOptions {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -121,6 +163,9 @@ pub(crate) fn differences(before: &Settings, after: &Settings) -> Vec<&'static s
         ("bridge", before.bridge != after.bridge),
         ("allow", before.policy.allow != after.policy.allow),
         ("deny", before.policy.deny != after.policy.deny),
+        ("policy", before.policy.file != after.policy.file),
+        ("credential", before.credential != after.credential),
+        ("audit", before.audit != after.audit),
     ];
     differ.into_iter().filter_map(|(name, differs)| differs.then_some(name)).collect()
 }

@@ -89,6 +89,13 @@ impl Message {
         self
     }
 
+    /// For a durable call that serves another call: it takes one of that call's hops, and may use
+    /// what is left of its model budget.
+    pub fn within(mut self, context: &crate::Context) -> Self {
+        self.content.chain = Some(context.chain.left());
+        self
+    }
+
     fn calling(callee: Callee, request: &Value) -> Self {
         let mut message = Self::new("application/json", request.to_string());
         message.content.call = Some(callee);
@@ -151,6 +158,7 @@ impl Agent {
 
     /// Queues several messages in order, all or none, with one sync.
     pub async fn send_all(&self, to: Did, messages: impl IntoIterator<Item = Message>) -> Result<Vec<Sent>> {
+        let to = self.core().standings.newest(to)?;
         let drafts = messages.into_iter().map(|message| Ok((message.keep_reply, self.draft(to, message)?)));
         self.enqueue(to, drafts.collect::<Result<_>>()?, None).await
     }
@@ -166,6 +174,7 @@ impl Agent {
         bytes: impl AsyncRead + Unpin,
         message: Message,
     ) -> Result<Sent> {
+        let to = self.core().standings.newest(to)?;
         let mut draft = self.draft(to, message)?;
         if !draft.content.body.is_empty() || draft.content.call.is_some() {
             return Err(Code::InvalidInput.because("a file's message has no body and is no call"));
@@ -182,28 +191,32 @@ impl Agent {
         if goal.failed() {
             return Err(Code::InvalidInput.because("wait for queued, stored, delivered or processed"));
         }
-        let (mut changes, from) = (self.state.outbox.watch(id), self.did());
+        let sender = self.sender_of(id).await;
+        let (mut changes, from) = (sender.state.outbox.watch(id), sender.did());
         let mut entry = self.core().store.read(move |db| outbox::entry(db, from, id)).await?;
         while !entry.state.reached(goal) {
             if let Some(error) = failure(&entry) {
                 return Err(error.about(format_args!("message {id}")));
             }
-            entry = self.state.tasks.guard(async { changes.next().await.ok_or_else(stopping) }).await?;
+            entry = sender.state.tasks.guard(async { changes.next().await.ok_or_else(stopping) }).await?;
         }
-        Ok(self.sent_from(&entry))
+        Ok(sender.sent_from(&entry))
     }
 
     /// One message of the outbox. Each is remembered for 7 days past its expiry.
     pub async fn sent(&self, id: MessageId) -> Result<Sent> {
-        let from = self.did();
-        Ok(self.sent_from(&self.core().store.read(move |db| outbox::entry(db, from, id)).await?))
+        let sender = self.sender_of(id).await;
+        let from = sender.did();
+        Ok(sender.sent_from(&self.core().store.read(move |db| outbox::entry(db, from, id)).await?))
     }
 
     /// The reply to a durable call that asked for it to be [kept](Message::keep_reply), once it has
     /// come. The inner error is the call's own: from the other agent, or that it was never delivered.
     pub async fn reply(&self, to: Did, call: MessageId) -> Result<Option<Result<crate::Answer>>> {
-        let from = self.did();
+        let from = self.sender_of(call).await.did();
         let read = move |db: &dyn keryx_messaging::store::Read| {
+            // The call may have gone to a later key.
+            let to = outbox::entry(db, from, call).map_or(to, |entry| entry.to);
             let Some(body) = keryx_messaging::inbox::kept_reply(db, from, to, call)? else {
                 return Ok(failure(&outbox::entry(db, from, call)?).map(Err));
             };
@@ -219,19 +232,23 @@ impl Agent {
 
     /// The whole outbox, oldest first.
     pub fn outbox(&self) -> BoxStream<'static, Result<Sent>> {
-        let pages = stream::try_unfold((self.clone(), 0), async |(agent, start)| {
-            let from = agent.did();
-            let entries = agent.core().store.read(move |db| outbox::entries(db, from, start, PAGE)).await?;
-            let page: Vec<_> = entries.iter().map(|entry| Ok(agent.sent_from(entry))).collect();
-            Ok::<_, Error>(entries.last().map(|last| (stream::iter(page), (agent, last.order + 1))))
-        });
-        pages.try_flatten().boxed()
+        let pages = |agent| {
+            stream::try_unfold((agent, 0), async |(agent, start): (Self, u64)| {
+                let from = agent.did();
+                let entries =
+                    agent.core().store.read(move |db| outbox::entries(db, from, start, PAGE)).await?;
+                let page: Vec<_> = entries.iter().map(|entry| Ok(agent.sent_from(entry))).collect();
+                Ok::<_, Error>(entries.last().map(|last| (stream::iter(page), (agent, last.order + 1))))
+            })
+        };
+        stream::iter(self.selves()).flat_map(pages).try_flatten().boxed()
     }
 
     /// Stops trying to deliver a message. A copy that is already at a mailbox may still arrive, and
     /// the state then says so.
     pub async fn cancel(&self, id: MessageId) -> Result<Sent> {
-        let (from, core, state) = (self.did(), self.core().clone(), self.state.clone());
+        let state = self.sender_of(id).await.state;
+        let (from, core) = (state.did, self.core().clone());
         let cancel = self.core().store.write_then(
             move |txn| outbox::cancel(txn, from, id, Timestamp::now()),
             move |entry| {
@@ -240,6 +257,19 @@ impl Agent {
             },
         );
         Ok(self.sent_from(&cancel.await?))
+    }
+
+    /// The former self that sent a message, or else this one.
+    async fn sender_of(&self, id: MessageId) -> Self {
+        for agent in self.selves() {
+            let from = agent.did();
+            if from != self.did()
+                && self.core().store.read(move |db| outbox::entry(db, from, id)).await.is_ok()
+            {
+                return agent;
+            }
+        }
+        self.clone()
     }
 
     /// Each draft comes with whether its reply is to be kept.

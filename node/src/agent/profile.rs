@@ -7,19 +7,21 @@ use std::{
 };
 
 use keryx_discovery::{Card, CardProtocol, CardSkill};
-use keryx_identity::{AgentKey, Hash, Signed};
+use keryx_identity::{AgentKey, Blob, Credential, Did, Hash, Papers, Signed, cbor};
 use keryx_messaging::{Code, Error, Result};
 use keryx_meta_protocol::{Interface, Routine, json, prompts::Brief};
 use minicbor::{Decode, Encode};
 
-use super::{Protocol, policy::Policy};
+use super::Protocol;
 use crate::{
-    Skill,
+    Audit, Skill,
     bridge::{Bridged, Server, TUNNEL_PREFIX},
     config::check_name,
     core::Core,
     discovery::documents,
+    policy::{Policy, Rules},
     skill::file::Skills,
+    web::Naming,
 };
 
 /// Leaves a client's parser room for the card around it.
@@ -36,7 +38,7 @@ pub(crate) struct Settings {
     #[n(1)]
     pub(crate) description: Option<String>,
     #[n(2)]
-    pub(crate) policy: Policy,
+    pub(crate) policy: Rules,
     /// The skills file's path, and its text when it was last read without error.
     #[n(3)]
     pub(crate) skills_file: Option<(String, String)>,
@@ -55,6 +57,18 @@ pub(crate) struct Settings {
     /// For each added document, the texts of those that it imports.
     #[n(8)]
     pub(crate) imports: BTreeMap<Hash, Vec<String>>,
+    #[n(9)]
+    pub(crate) naming: Option<Naming>,
+    #[n(10)]
+    pub(crate) credential: Option<String>,
+    /// The notices by which its key replaced earlier ones, newest first.
+    #[n(11)]
+    pub(crate) lineage: Vec<Blob>,
+    /// The key that has replaced its own. It then only finishes its mail.
+    #[n(12)]
+    pub(crate) successor: Option<Did>,
+    #[n(13)]
+    pub(crate) audit: Audit,
 }
 
 /// A skill with the document that it renders to.
@@ -118,6 +132,12 @@ pub(crate) struct Profile {
     pub(crate) card: Signed<Card>,
     pub(crate) card_hash: Hash,
     pub(crate) rules_hash: Hash,
+    pub(crate) policy: Policy,
+    pub(crate) papers_hash: Hash,
+    pub(crate) credential: Option<Credential>,
+    pub(crate) owner: Option<Did>,
+    /// Its earlier keys, newest first.
+    pub(crate) ancestors: Vec<Did>,
     /// For each superseded document, the added one that says so.
     successors: HashMap<Hash, Hash>,
 }
@@ -150,7 +170,13 @@ impl Profile {
             hash: *hash,
             name: protocol.document.name().chars().take(200).collect(),
         };
+        let Settings { naming, credential, lineage, successor, .. } = &parts.settings;
+        let name = naming.as_ref().filter(|_| successor.is_none()).and_then(Naming::name);
+        let papers = Papers { name, credential: credential.clone(), lineage: lineage.clone() };
+        let ancestors: Vec<_> = papers.ancestors(key.did())?.iter().map(|notice| notice.subject).collect();
+        let credential = credential.as_deref().map(Credential::read).transpose()?;
         let card = Card {
+            papers,
             name: parts.settings.name.clone(),
             description: parts
                 .settings
@@ -174,6 +200,11 @@ impl Profile {
         let (successors, rules_hash) =
             (parts.added.iter().flat_map(replaced).collect(), Hash::of(parts.rules().as_bytes()));
         Ok(Arc::new(Self {
+            policy: Policy::new(&parts.settings.policy)?,
+            papers_hash: Hash::of(&cbor::to_vec(&card.papers)),
+            owner: credential.as_ref().map(|credential| credential.owner),
+            credential,
+            ancestors,
             parts,
             revision,
             skills,
@@ -216,6 +247,25 @@ impl Profile {
         served.ok_or_else(|| {
             self.not_understood(format_args!("the agent has no routine for the protocol {hash}"))
         })
+    }
+
+    /// The skill that a call under this protocol is a plain call of.
+    pub(crate) fn skill_under(&self, protocol: Option<Hash>) -> Option<&str> {
+        let Some(Routine::Skill(skill)) = &self.protocols.get(&protocol?)?.routine else { return None };
+        Some(skill)
+    }
+
+    pub(crate) fn needs_approval(&self, skill: &str) -> bool {
+        self.policy.approval.contains(skill)
+            || self.skills.get(skill).is_some_and(|served| served.skill.approval)
+    }
+
+    /// A misspelt skill in a rule that denies would protect nothing.
+    pub(crate) fn unknown_skills(&self) -> Option<String> {
+        let unknown: Vec<_> =
+            self.policy.skills().into_iter().filter(|skill| !self.skills.contains_key(*skill)).collect();
+        let names = list_names(unknown.iter().map(|skill| skill.as_str()));
+        (!unknown.is_empty()).then(|| format!("its policy names skills that it does not have: {names}"))
     }
 
     /// Whether answering twice under a protocol is harmless. A script's effects are unknown.

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    path::Path,
+    path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
@@ -67,6 +67,26 @@ impl Agents {
         })
     }
 
+    /// The agent itself, unless it is a former one and its successor is served here.
+    pub(crate) fn heir(&self, agent: &Arc<AgentState>) -> Arc<AgentState> {
+        let is_heir =
+            |other: &&Arc<AgentState>| other.is_serving() && other.profile().ancestors.contains(&agent.did);
+        let heir = agent
+            .profile()
+            .settings
+            .successor
+            .and_then(|_| self.maps.read().by_did.values().find(is_heir).cloned());
+        heir.unwrap_or_else(|| agent.clone())
+    }
+
+    pub(crate) fn with_policy_files(&self) -> Vec<(Arc<AgentState>, PathBuf)> {
+        let file = |agent: &Arc<AgentState>| {
+            let path = agent.profile.borrow().settings.policy.file.as_ref()?.0.clone();
+            agent.is_serving().then(|| (agent.clone(), path.into()))
+        };
+        self.maps.read().by_did.values().filter_map(file).collect()
+    }
+
     /// The default agent first, then by name.
     pub(crate) fn all(&self) -> Vec<Arc<AgentState>> {
         let mut all: Vec<_> = self.maps.read().by_name.values().cloned().collect();
@@ -84,7 +104,9 @@ pub(crate) async fn load_all(core: &Arc<Core>) -> Result<()> {
             .map(|(did, settings)| load(&shared, db, shared.home.secrets(did)?, settings))
             .collect::<Result<Vec<_>>>()
     });
-    let (agents, waiting) = (loaded.await?, core.store.write(outbox::resume).await?);
+    let (mut agents, waiting) = (loaded.await?, core.store.write(outbox::resume).await?);
+    // A former agent's calls are answered by its heir.
+    agents.sort_by_key(|agent| agent.profile().settings.successor.is_some());
     agents.into_iter().for_each(|agent| admit(core, agent, false));
     resume(core, waiting);
     ensure_default(core).await
@@ -150,6 +172,13 @@ pub(super) fn load(
         );
     }
     parts.settings = settings;
+    // At once, so that an edit made while the node was off holds for the first caller.
+    if let Some((path, last_good)) = &mut parts.settings.policy.file
+        && let Ok(source) = text::read(path.as_ref())
+        && crate::policy::file::parse(&source, path.as_ref()).is_ok()
+    {
+        *last_good = source;
+    }
     let record = OWN_RECORDS.get(db, &secrets.key.did())?.and_then(|bytes| Signed::from_trusted(bytes).ok());
     let known = record
         .and_then(|record| Known::new(record, Scope::Loopback).ok())

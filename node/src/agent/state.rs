@@ -15,11 +15,13 @@ use tokio::sync::{Notify, watch};
 
 use super::Profile;
 use crate::{
+    audit::Refusals,
     discovery::Known,
     home::Secrets,
     learn::{Remote, lessons::Lessons},
     mail::{Couriers, Waiters},
     negotiation::agree::Agreements,
+    policy::Approvals,
     tasks::{Tasks, stopping},
 };
 
@@ -49,6 +51,10 @@ pub(crate) struct AgentState {
     pub(crate) lessons: Lessons,
     /// By peer and task, the skills that this agent's own model and routines call.
     pub(crate) remotes: Mutex<LruCache<(Did, Hash), Arc<Remote>>>,
+    pub(crate) approvals: Approvals,
+    pub(crate) refusals: Mutex<Refusals>,
+    /// Why its policy file, as it is now, is not in force.
+    pub(crate) policy_problem: Mutex<Option<String>>,
     keys: RwLock<Keys>,
     retired: OnceLock<String>,
 }
@@ -93,6 +99,9 @@ impl AgentState {
             agreements: Agreements::default(),
             lessons: Lessons::default(),
             remotes: Mutex::new(LruCache::new(REMOTES)),
+            approvals: Approvals::default(),
+            refusals: Mutex::default(),
+            policy_problem: Mutex::default(),
             keys: RwLock::new(Keys { secrets: Arc::new(secrets), prekey: OnceLock::new() }),
             retired: OnceLock::new(),
         })
@@ -113,7 +122,7 @@ impl AgentState {
 
     /// The token, for a peer that it allows by DID.
     pub(crate) fn token_for(&self, peer: Did) -> Option<Hash> {
-        self.profile().settings.policy.allow.contains(&peer.into()).then(|| self.deposit_token())
+        self.profile().policy.knows(&[peer.into()]).then(|| self.deposit_token())
     }
 
     pub(crate) fn replace_secrets(&self, secrets: Secrets) {

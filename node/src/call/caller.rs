@@ -8,14 +8,14 @@ use futures::{
     stream::{self, BoxStream},
 };
 use keryx_identity::{Did, Hash};
-use keryx_messaging::{Path, Result};
+use keryx_messaging::{Code, Path, Result};
 use keryx_meta_protocol::prompts::Question;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Running, Target, Task, collect, task};
-use crate::{Agent, Context, ConversationId, link::wire::Notes};
+use super::{Chain, Running, Target, Task, collect, task};
+use crate::{Agent, Context, ConversationId, Proof, link::wire::Notes};
 
 const SKILL_TIMEOUT: Duration = Duration::from_secs(30);
 /// For whatever a model may answer.
@@ -58,14 +58,23 @@ pub struct Answer {
     pub question: Option<Question>,
     /// The conversation, if it can go on.
     pub conversation: Option<ConversationId>,
+    /// For a [signed](Call::signed) call, what a third party can check.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proof: Option<Proof>,
     #[serde(skip)]
     pub(crate) invites: bool,
 }
 
 impl Answer {
+    /// The reply of an agent outside the network. Nothing says how it answered.
+    pub fn from_outside(result: Value) -> Self {
+        Self::new(result, Notes { by_model: true, ..Notes::default() }, Path::Https)
+    }
+
     pub(super) fn new(result: Value, notes: Notes, path: Path) -> Self {
-        let Notes { by_model, model_calls, tokens, protocol, suggested, invite, question, conversation } =
-            notes;
+        let Notes {
+            by_model, model_calls, tokens, protocol, suggested, invite, question, conversation, ..
+        } = notes;
         Self {
             result,
             protocol,
@@ -77,6 +86,7 @@ impl Answer {
             suggested_protocol: suggested,
             question,
             conversation,
+            proof: None,
             invites: invite,
         }
     }
@@ -92,7 +102,8 @@ pub struct Call {
     target: Target,
     request: Value,
     timeout: Duration,
-    hops: u32,
+    chain: Option<Arc<Chain>>,
+    signed: bool,
     conversation: Option<ConversationId>,
 }
 
@@ -128,7 +139,8 @@ impl Call {
             target,
             request,
             timeout: MODEL_TIMEOUT,
-            hops: 0,
+            chain: None,
+            signed: false,
             conversation: None,
         }
     }
@@ -140,10 +152,25 @@ impl Call {
         self
     }
 
-    /// Makes it part of the call that a skill is serving: it ends by that call's deadline, and
-    /// counts as one more hop.
+    /// Makes it part of the call that a skill is serving: it ends by that call's deadline, takes one
+    /// of its hops, and draws on its model budget.
     pub fn within(mut self, context: &Context) -> Self {
-        (self.timeout, self.hops) = (context.remaining(), context.hops);
+        (self.timeout, self.chain) = (context.remaining(), Some(context.chain.clone()));
+        self
+    }
+
+    /// Bounds the model tokens of this call, and of all that are made for it.
+    pub fn budget(mut self, tokens: u64) -> Self {
+        let (hops, left) =
+            self.chain.unwrap_or_else(|| Chain::whole(&self.agent.core().config.limits)).left();
+        self.chain = Some(Chain::new(hops, left.min(tokens)));
+        self
+    }
+
+    /// Asks for a reply that is signed together with the request, as [`Answer::proof`]. The replies of
+    /// a stream then come as one array. A task cannot be signed, as this side may reshape it.
+    pub fn signed(mut self) -> Self {
+        self.signed = true;
         self
     }
 
@@ -167,11 +194,16 @@ impl Call {
     }
 
     fn begin(self) -> (Agent, Result<Running>) {
-        let Self { agent, to, target, request, timeout, hops, conversation } = self;
-        let running = agent.serving().map(|state| {
+        let Self { agent, to, target, request, timeout, chain, signed, conversation } = self;
+        let running = agent.serving().and_then(|state| {
+            if signed && matches!(target, Target::Task(_)) {
+                return Err(Code::InvalidInput
+                    .because("the reply to a task cannot be signed; call a skill or a protocol"));
+            }
             let mut running = Running::new(agent.core(), state, to, target, request, timeout);
-            (running.hops, running.conversation) = (hops, conversation);
-            running
+            running.chain = chain.unwrap_or(running.chain);
+            (running.signed, running.conversation) = (signed, conversation);
+            Ok(running)
         });
         (agent, running)
     }

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    Answer,
+    Answer, Chain,
     serve::{self, Served, to_body},
 };
 use crate::{
@@ -26,6 +26,8 @@ use crate::{
     discovery::documents,
     link::wire::{Call, unexpected},
     mail,
+    policy::{Act, Place, Visit},
+    store::tables::PAPERS,
     tasks::Backoff,
 };
 
@@ -35,83 +37,149 @@ const SKILLS_ARRIVE: Duration = Duration::from_secs(10);
 const LONGEST_RUN: Duration = Duration::from_hours(1);
 
 pub(crate) async fn run(core: Arc<Core>, agent: Arc<AgentState>) {
-    let (mut arrivals, mut backoff) = (agent.inbox.subscribe(), Backoff::new(Duration::from_mins(1)));
-    let (did, patience, mut start) = (agent.did, Instant::now() + SKILLS_ARRIVE, 0);
+    let (mut arrivals, did) = (agent.inbox.subscribe(), agent.did);
+    let (patience, mut start) = (Instant::now() + SKILLS_ARRIVE, 0);
     loop {
         arrivals.mark_unchanged();
         let Ok(Some(call)) = core.store.read(move |db| inbox::next_call(db, did, start)).await else {
             let _ = arrivals.changed().await;
             continue;
         };
-        let call = Arc::new(call);
-        let outcome = Box::pin(answer(&core, &agent, &call, patience)).await;
-        let body = outcome.and_then(|reply| to_body(&core.config.limits, "the reply", &reply));
+        start = call.order + 1;
+        let job = Job { core: core.clone(), agent: agent.clone(), call: Arc::new(call) };
+        let admitted = Box::pin(job.admit(patience)).await;
+        let (visit, protocol) = match admitted {
+            Ok(admitted) => admitted,
+            Err(error) => {
+                job.reply(Err(error)).await;
+                continue;
+            }
+        };
+        // Later calls do not wait behind one that waits for a person.
+        match job.join_approvals(&visit, protocol) {
+            Ok(None) => job.reply(Box::pin(job.answer(visit, protocol)).await).await,
+            Ok(Some(place)) => agent.tasks.spawn(async move {
+                let answer = async {
+                    visit.approved_first(place).await?;
+                    job.answer(visit, protocol).await
+                };
+                job.reply(answer.await).await;
+            }),
+            Err(error) => job.reply(Err(error)).await,
+        }
+    }
+}
+
+struct Job {
+    core: Arc<Core>,
+    /// Whose inbox has the call. After a change of key, its heir answers.
+    agent: Arc<AgentState>,
+    call: Arc<Pending>,
+}
+
+impl Job {
+    /// Returns the protocol that the call is under too.
+    async fn admit(&self, patience: Instant) -> Result<(Visit, Option<Hash>)> {
+        let (core, heir, mail) = (&self.core, self.core.agents.heir(&self.agent), &self.call.mail);
+        let mut profiles = heir.profile.subscribe();
+        let _ = timeout_at(
+            patience,
+            profiles.wait_for(|profile| callee(core, profile, &mail.message.content).is_ok()),
+        )
+        .await;
+        let key = (self.agent.did, mail.from);
+        let (_, papers) = core.store.read(move |db| PAPERS.get(db, &key)).await?.unwrap_or_default();
+        let claims = core.seen.claims(mail.from, papers);
+        let open = || Visit::open(core, &heir, claims.clone(), mail.path);
+        let mut visit = open().await;
+        if let Ok(before) = &visit
+            && await_backend(before, &self.call).await
+        {
+            visit = open().await;
+        }
+        let profile = heir.profile();
+        let target = callee(core, &profile, &mail.message.content);
+        if self.call.started
+            && !target
+                .as_ref()
+                .is_ok_and(|protocol| protocol.is_some_and(|hash| profile.is_idempotent(&hash)))
+        {
+            return Err(Code::OutcomeUnknown.because(
+                "the node stopped while the call ran, and its skill is not idempotent, so it was not run again",
+            ));
+        }
+        let visit = visit?;
+        visit.enter().await?;
+        if self.left().is_zero() && !self.call.started {
+            return Err(Code::Expired.because("the call's time ran out before its turn came; nothing ran"));
+        }
+        Ok((visit, target?))
+    }
+
+    fn join_approvals(&self, visit: &Visit, protocol: Option<Hash>) -> Result<Option<Place>> {
+        let profile = visit.agent.profile();
+        let skill = profile
+            .skill_under(protocol)
+            .filter(|skill| profile.needs_approval(skill) && visit.may(Act::Skill(skill)).is_ok());
+        let Some(skill) = skill else { return Ok(None) };
+        let request =
+            serve::parse_json(&self.core.config.limits, "the request", &self.call.mail.message.content.body)?;
+        profile.skill(skill)?.protocol.check_request(&request)?;
+        visit.join_approvals(skill, &request, self.left()).map(Some)
+    }
+
+    async fn answer(&self, visit: Visit, protocol: Option<Hash>) -> Result<Value> {
+        let (core, mail, did, started) = (&self.core, &self.call.mail, self.agent.did, self.call.clone());
+        let (profile, content) = (visit.agent.profile(), &mail.message.content);
+        let context = Context::serving(
+            visit,
+            self.left().min(LONGEST_RUN),
+            Chain::next(&core.config.limits, content.chain)?,
+        );
+        let start = core.store.write(move |txn| {
+            inbox::start_call(txn, did, &started);
+            Ok(())
+        });
+        start.await?;
+        let mut asked = Call { protocol, body: content.body.clone(), ..Call::default() };
+        let mut served = serve::answer(&profile, &asked, &context, None).await?;
+        if let (Served::Unknown, Some(protocol)) = (&served, protocol) {
+            asked.document =
+                Some(documents::find(core, protocol, Some(mail.from)).await?.text().as_bytes().into());
+            served = serve::answer(&profile, &asked, &context, None).await?;
+        }
+        let Served::Reply(result, notes) = served else { return Err(unexpected()) };
+        Ok(json!(Answer { protocol, ..Answer::new(result, notes, mail.path) }))
+    }
+
+    async fn reply(&self, outcome: Result<Value>) {
+        let body = outcome.and_then(|reply| to_body(&self.core.config.limits, "the reply", &reply));
         let body = body.unwrap_or_else(|error| json!({"error": error}).to_string().into_bytes().into());
+        let mut backoff = Backoff::new(Duration::from_mins(1));
         // The reply exists only here until there is room for it.
-        while let Err(error) = finish(&core, &agent, &call, body.clone()).await {
-            tracing::warn!(agent = agent.name, %error, "the reply to a durable call cannot be queued yet");
+        while let Err(error) = finish(&self.core, &self.agent, &self.call, body.clone()).await {
+            tracing::warn!(agent = self.agent.name, %error, "the reply to a durable call cannot be queued yet");
             tokio::time::sleep(backoff.next()).await;
         }
-        backoff.reset();
-        start = call.order + 1;
+    }
+
+    fn left(&self) -> Duration {
+        self.call.mail.message.expires.since(Timestamp::now())
     }
 }
 
-async fn answer(
-    core: &Arc<Core>,
-    agent: &Arc<AgentState>,
-    call: &Arc<Pending>,
-    patience: Instant,
-) -> Result<Value> {
-    let (message, caller, did) = (&call.mail.message, call.mail.from, agent.did);
-    let mut profiles = agent.profile.subscribe();
-    let _ =
-        timeout_at(patience, profiles.wait_for(|profile| callee(core, profile, &message.content).is_ok()))
-            .await;
-    await_backend(agent, call).await;
-    let profile = agent.profile();
-    let target = callee(core, &profile, &message.content);
-    if call.started
-        && !target.as_ref().is_ok_and(|protocol| protocol.is_some_and(|hash| profile.is_idempotent(&hash)))
-    {
-        return Err(Code::OutcomeUnknown.because(
-            "the node stopped while the call ran, and its skill is not idempotent, so it was not run again",
-        ));
-    }
-    profile.settings.policy.check(&caller)?;
-    let left = message.expires.since(Timestamp::now());
-    if left.is_zero() && !call.started {
-        return Err(Code::Expired.because("the call's time ran out before its turn came; nothing ran"));
-    }
-    let protocol = target?;
-    let started = call.clone();
-    let start = core.store.write(move |txn| {
-        inbox::start_call(txn, did, &started);
-        Ok(())
-    });
-    start.await?;
-    let context = Context { caller, deadline: Instant::now() + left.min(LONGEST_RUN), hops: 1 };
-    let mut asked = Call { protocol, body: message.content.body.clone(), ..Call::default() };
-    let mut served = serve::answer(core, agent, &profile, &asked, context.clone(), None).await?;
-    if let (Served::Unknown, Some(protocol)) = (&served, protocol) {
-        asked.document = Some(documents::find(core, protocol, Some(caller)).await?.text().as_bytes().into());
-        served = serve::answer(core, agent, &profile, &asked, context, None).await?;
-    }
-    let Served::Reply(result, notes) = served else { return Err(unexpected()) };
-    Ok(json!(Answer { protocol, ..Answer::new(result, notes, call.mail.path) }))
-}
-
-/// A program or server that is away has until the call expires to come back.
-async fn await_backend(agent: &AgentState, call: &Pending) {
+/// A program or server that is away has until the call expires to come back. Returns whether it waited.
+async fn await_backend(visit: &Visit, call: &Pending) -> bool {
     let (message, mut backoff) = (&call.mail.message, Backoff::new(Duration::from_secs(10)));
-    let Some(Callee::Skill(name)) = &message.content.call else { return };
+    let Some(Callee::Skill(name)) = &message.content.call else { return false };
     while message.expires > Timestamp::now() {
-        let profile = agent.profile();
-        match profile.settings.policy.check(&call.mail.from).and(profile.skill(name)) {
+        let profile = visit.agent.profile();
+        match visit.may(Act::Skill(name)).and(profile.skill(name)) {
             Ok(served) if served.skill.ready().await.is_err() => tokio::time::sleep(backoff.next()).await,
-            _ => return,
+            _ => break,
         }
     }
+    backoff.is_failing()
 }
 
 /// The protocol that a call is under, unless it is in natural language.

@@ -2,26 +2,32 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{StreamExt, stream::BoxStream};
-use keryx_identity::{AgentKey, Did, Hash};
-use keryx_messaging::{Code, Path, Result};
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use keryx_identity::{AgentKey, Did, Hash, Papers, Timestamp, WebDid};
+use keryx_messaging::{Code, Content, Message, Outcome, Parcel, Path, Position, Result, StreamId};
 use keryx_meta_protocol::{Document, prompts::Toolbox};
 use serde_json::Value;
-use tokio::time::Instant;
 
 use super::{
-    Answer,
+    Answer, Chain,
     serve::{self, Served, to_body},
 };
 use crate::{
     Agent, Card, Context, ConversationId,
-    agent::Profile,
+    agent::{DEFAULT_TTL, Profile},
     learn::{
         Case, Kit,
         conversations::{self, Conversation},
     },
     link::wire::{self, Notes},
+    mail,
     model::{Prompt, Turn},
+    policy::{Act, Visit},
+    tasks::stopping,
+    trust::{Claims, Principal},
 };
 
 /// An outsider names no deadline.
@@ -32,7 +38,8 @@ const LONGEST_STREAM: Duration = Duration::from_mins(30);
 #[derive(Debug, Clone)]
 pub struct Guest {
     agent: Agent,
-    did: Did,
+    claims: Arc<Claims>,
+    caller: Arc<Principal>,
 }
 
 impl Agent {
@@ -40,32 +47,101 @@ impl Agent {
     /// apart, such as an IP address: each origin gets a DID, a budget and conversations of its own.
     pub fn guest(&self, origin: &str) -> Result<Guest> {
         let seed = Hash::tagged("keryx/guest", &[self.serving()?.secrets().key.seed(), origin.as_bytes()]);
-        let guest = Guest { agent: self.clone(), did: AgentKey::from_seed(seed.as_bytes()).did() };
+        let claims = Claims::none(AgentKey::from_seed(seed.as_bytes()).did());
+        let guest = Guest { agent: self.clone(), caller: claims.bare(), claims };
         guest.profile().map(|_| guest)
+    }
+
+    /// Receives an outsider who has proved to the bridge that it holds `key`. It shows a domain name
+    /// and a credential, or not, and the policy decides on each thing that it asks, as for a peer.
+    pub async fn visitor(&self, key: Did, name: Option<WebDid>, credential: Option<&str>) -> Result<Guest> {
+        let papers = Papers { name, credential: credential.map(Into::into), lineage: Vec::new() };
+        let claims = self.core().seen.claims(key, papers);
+        let caller = Visit::open(self.core(), self.serving()?, claims.clone(), Path::Https).await?.caller;
+        Ok(Guest { agent: self.clone(), claims, caller })
     }
 }
 
 impl Guest {
     /// The DID that the agent and its back ends know this outsider by.
     pub fn did(&self) -> Did {
-        self.did
+        self.caller.did
+    }
+
+    /// Fails unless the policy lets it in at all. A refusal goes into the audit log.
+    pub async fn enter(&self) -> Result<()> {
+        self.visit()?.enter().await
+    }
+
+    /// Whether the policy lets it call a skill, limits aside.
+    pub fn may_call(&self, skill: &str) -> bool {
+        self.agent.state().profile.borrow().policy.check(&self.caller, Act::Skill(skill)).is_ok()
     }
 
     /// The agent's card.
     pub fn card(&self) -> Result<Card> {
-        Card::new(&self.profile()?.card)
+        Card::of_local(&*self.profile()?)
     }
 
     /// Calls a skill, and gives each reply as it comes. Dropping the stream cancels the call.
     pub async fn call_skill(&self, name: &str, request: Value) -> Result<BoxStream<'static, Result<Value>>> {
-        let (profile, agent) = (self.profile()?, self.agent.clone());
-        let served = profile.skill(name)?.clone();
-        to_body(&agent.core().config.limits, "the request", &request)?;
+        let (served, agent) = (self.profile()?.skill(name)?.clone(), self.agent.clone());
+        let (context, skill) = (self.context(LONGEST_STREAM)?, name.to_owned());
+        let visit = context.visit.clone().ok_or_else(wire::unexpected)?;
+        let body = to_body(&agent.core().config.limits, "the request", &request)?;
+        visit.begin(Act::Skill(name), Some(served.protocol.document.hash()), &body).await?;
         served.protocol.check_request(&request)?;
-        served.skill.ready().await?;
-        let context = Context { deadline: Instant::now() + LONGEST_STREAM, ..self.context() };
-        let ended = tokio::time::timeout_at(context.deadline, async move { agent.closed().await });
-        Ok(serve::replies(served, request, context).take_until(ended).boxed())
+        serve::prepare(&served, &request, &context).await?;
+        let watched = visit.clone();
+        let ended = tokio::time::timeout_at(context.deadline, async move {
+            tokio::select! {
+                () = agent.closed() => stopping(),
+                error = watched.cut_off(Act::Skill(&skill)) => error,
+            }
+        });
+        let state = (serve::replies(served, request, context).boxed(), Box::pin(ended), visit);
+        let replies = stream::try_unfold(state, async |(mut replies, mut ended, visit)| {
+            let next = tokio::select! {
+                next = replies.next() => next.transpose(),
+                cause = &mut ended => Err(cause.unwrap_or_else(|_| Code::Timeout.because("the call took too long"))),
+            };
+            if !matches!(next, Ok(Some(_))) {
+                visit.end(next.as_ref().map(|_| None)).await;
+            }
+            Ok(next?.map(|reply| (reply, (replies, ended, visit))))
+        });
+        Ok(replies.boxed())
+    }
+
+    /// Calls a skill for one reply. Those of a stream come as one array.
+    pub async fn call_once(&self, name: &str, request: &Value) -> Result<Value> {
+        let protocol = self.profile()?.skill(name)?.protocol.document.hash();
+        self.answer(wire::Call { protocol: Some(protocol), ..wire::Call::default() }, request)
+            .await
+            .map(|answer| answer.result)
+    }
+
+    /// Puts a message into the agent's inbox, and returns once it is synced. For 7 days, one with the
+    /// same `key` is not taken again.
+    pub async fn deliver(&self, key: &str, content_type: &str, body: Vec<u8>) -> Result<()> {
+        let (core, agent, now) = (self.agent.core(), self.agent.serving()?, Timestamp::now());
+        let stream = StreamId::from_bytes(Hash::tagged("keryx/outside", &[key.as_bytes()]).short());
+        let sender = self.claims.papers.name.clone();
+        let content =
+            Content { content_type: content_type.into(), body: body.into(), sender, ..Content::default() };
+        let message = Message {
+            position: Position { stream, sequence: 0 },
+            after: None,
+            sent_at: now,
+            expires: now + DEFAULT_TTL,
+            content,
+        };
+        let parcel = Parcel { messages: vec![message], ..Parcel::default() };
+        let intake = mail::receive_now(core, agent, self.claims.clone(), Path::Https, parcel).await?.0;
+        match (intake.receipts.into_iter().next().map(|receipt| receipt.outcome), intake.deferred) {
+            (Some(Outcome::Refused(error)), _) | (_, Some(error)) => Err(error),
+            _ => Ok(()),
+        }
     }
 
     /// The documents that the agent serves by routine or was given by its operator.
@@ -83,26 +159,22 @@ impl Guest {
         request: &Value,
         conversation: Option<ConversationId>,
     ) -> Result<Answer> {
-        let (core, profile) = (self.agent.core(), self.profile()?);
         let call = wire::Call {
             protocol: document.map(Document::hash),
             document: document.map(|document| document.text().as_bytes().into()),
-            body: to_body(&core.config.limits, "the request", request)?,
             conversation,
             ..wire::Call::default()
         };
-        let agent = self.agent.serving()?;
-        match agent.tasks.guard(serve::answer(core, agent, &profile, &call, self.context(), None)).await? {
-            Served::Reply(reply, notes) => Ok(Answer::new(reply, notes, Path::Direct)),
-            _ => Err(wire::unexpected()),
-        }
+        self.answer(call, request).await
     }
 
     /// One round of a talk in prose about which document to use. No skill runs in it. Without a
     /// model, the agent offers the documents that it has.
     pub async fn discuss(&self, text: &str, id: Option<ConversationId>) -> Result<Answer> {
         let (core, profile) = (self.agent.core(), self.profile()?);
-        let case = Case::new(core, self.agent.serving()?, Kit::Own(profile.clone()), self.context());
+        let context = self.context(TIMEOUT)?;
+        context.visit.as_ref().ok_or_else(wire::unexpected)?.begin(Act::Enter, None, text.as_bytes()).await?;
+        let case = Case::new(core, self.agent.serving()?, Kit::Own(profile.clone()), context);
         if core.config.model.is_none() {
             let offered: Vec<_> =
                 self.protocols()?.iter().take(16).map(|document| document.text().to_owned()).collect();
@@ -110,7 +182,7 @@ impl Guest {
                 format!("I serve only these protocols. Use one as it stands.\n\n{}", offered.join("\n\n"));
             return Ok(Answer::new(offer.into(), Notes::default(), Path::Direct));
         }
-        let earlier = id.map(|id| core.conversations.get((self.agent.did(), self.did, id)));
+        let earlier = id.map(|id| core.conversations.get((self.agent.did(), self.did(), id)));
         let mut conversation = earlier.transpose()?.unwrap_or_else(|| Conversation::new(None));
         // An outsider's library may take ten turns of its own, and opens with one.
         if conversation.turns.len() > 4 * core.config.limits.negotiation_rounds as usize {
@@ -131,16 +203,37 @@ impl Guest {
 
     /// Ends a conversation.
     pub fn end(&self, id: ConversationId) {
-        self.agent.core().conversations.end((self.agent.did(), self.did, id));
+        self.agent.core().conversations.end((self.agent.did(), self.did(), id));
     }
 
-    fn context(&self) -> Context {
-        Context { caller: self.did, deadline: Instant::now() + TIMEOUT, hops: 1 }
+    async fn answer(&self, call: wire::Call, request: &Value) -> Result<Answer> {
+        let (agent, context) = (self.agent.serving()?, self.context(TIMEOUT)?);
+        let call =
+            wire::Call { body: to_body(&self.agent.core().config.limits, "the request", request)?, ..call };
+        match agent.tasks.guard(serve::answer(&agent.profile(), &call, &context, None)).await? {
+            Served::Reply(reply, notes) => Ok(Answer::new(reply, notes, Path::Direct)),
+            _ => Err(wire::unexpected()),
+        }
+    }
+
+    fn visit(&self) -> Result<Visit> {
+        Ok(Visit::new(
+            self.agent.core(),
+            self.agent.serving()?,
+            self.claims.clone(),
+            self.caller.clone(),
+            Path::Https,
+        ))
+    }
+
+    fn context(&self, wait: Duration) -> Result<Context> {
+        Ok(Context::serving(self.visit()?, wait, Chain::next(&self.agent.core().config.limits, None)?))
     }
 
     /// Checked for each request, as the rules may have changed.
     fn profile(&self) -> Result<Arc<Profile>> {
         let profile = self.agent.serving()?.profile();
-        profile.settings.policy.check(&self.did).map(|()| profile)
+        profile.policy.check(&self.caller, Act::Enter)?;
+        Ok(profile)
     }
 }

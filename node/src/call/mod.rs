@@ -3,6 +3,7 @@
 mod bridge;
 mod caller;
 mod confine;
+mod context;
 mod durable;
 mod guest;
 mod routine;
@@ -12,6 +13,8 @@ mod task;
 mod workers;
 
 pub use caller::{Answer, AnsweredBy, Call};
+pub(crate) use context::Chain;
+pub use context::Context;
 pub(crate) use durable::run as run_durable;
 pub use guest::Guest;
 pub(crate) use routine::{Execution, check as check_routine};

@@ -10,11 +10,11 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
-    Answer,
+    Answer, Chain,
     serve::{parse_json, to_body},
 };
 use crate::{
-    ConversationId,
+    ConversationId, Proof,
     agent::{AgentState, Protocol},
     core::Core,
     learn::Case,
@@ -24,6 +24,7 @@ use crate::{
     },
     negotiation::agree,
     store::tables::DOCUMENTS,
+    trust::standing,
 };
 
 /// An agent that is restarting, or whose relay is, gets this long to come back.
@@ -47,7 +48,8 @@ pub(crate) struct Running {
     pub(super) to: Did,
     pub(super) target: Target,
     pub(super) request: Value,
-    pub(super) hops: u32,
+    pub(super) chain: Arc<Chain>,
+    pub(super) signed: bool,
     pub(super) conversation: Option<ConversationId>,
     pub(super) deadline: Instant,
     timeout: Duration,
@@ -89,7 +91,8 @@ impl Running {
             to,
             target,
             request,
-            hops: 0,
+            chain: Chain::whole(&core.config.limits),
+            signed: false,
             conversation: None,
             deadline: Instant::now() + timeout,
             timeout,
@@ -103,7 +106,7 @@ impl Running {
     /// A call that a routine or the model makes on the calling side.
     pub(crate) fn within(case: &Case, to: Did, target: Target, request: Value) -> Self {
         Self {
-            hops: case.context.hops,
+            chain: case.context.chain.clone(),
             ..Self::new(&case.core, &case.agent, to, target, request, case.context.remaining())
         }
     }
@@ -111,7 +114,7 @@ impl Running {
     /// The same call, by the same deadline, to another target.
     pub(super) fn to(&self, target: Target) -> Self {
         let fresh = Self::new(&self.core, &self.agent, self.to, target, self.request.clone(), self.timeout);
-        Self { hops: self.hops, deadline: self.deadline, ..fresh }
+        Self { chain: self.chain.clone(), deadline: self.deadline, ..fresh }
     }
 
     pub(super) async fn next(&mut self) -> Result<Option<Answer>> {
@@ -121,7 +124,7 @@ impl Running {
         let deadline = self.deadline;
         let step = async {
             match &mut self.replies {
-                Some((replies, ..)) => replies.next().await,
+                Some((replies, ..)) => unless_revoked(&self.core, self.to, replies).await,
                 None => self.start().await,
             }
         };
@@ -129,9 +132,21 @@ impl Running {
         self.finished = !more;
         match reply {
             Reply::Done if !more => Ok(None),
-            Reply::Answer(wire::Answer { body, notes }) => self
-                .answer(parse_json(&self.core.config.limits, "the reply", &body)?, notes.unwrap_or_default())
-                .map(Some),
+            Reply::Answer(wire::Answer { body, notes }) => {
+                let (limits, mut notes) = (&self.core.config.limits, notes.unwrap_or_default());
+                self.chain.spend(notes.spent);
+                let signature = notes.signature.take();
+                let mut answer = self.answer(parse_json(limits, "the reply", &body)?, notes)?;
+                if self.signed {
+                    let (request, named) = (
+                        to_body(limits, "the request", &self.request)?,
+                        self.replies.as_ref().and_then(|(.., named)| *named),
+                    );
+                    answer.proof =
+                        Some(Proof::checked(signature, (self.to, self.agent.did, named), &request, &body)?);
+                }
+                Ok(Some(answer))
+            }
             _ => Err(unexpected()),
         }
     }
@@ -163,6 +178,7 @@ impl Running {
         loop {
             let (mut idempotent, mut renegotiable, repeat) = (false, None, self.sent);
             let first = async {
+                self.to = standing::follow(&self.core, self.to).await?;
                 let session = Session::connect(&self.core, &self.agent, self.to).await?;
                 let (protocol, draft) = match &self.target {
                     Target::Words => (None, None),
@@ -180,12 +196,13 @@ impl Running {
                         (Some(agreed.protocol), None)
                     }
                 };
-                let (hops, conversation) = (self.hops, self.conversation);
+                let (chain, signed, conversation) = (Some(self.chain.left()), self.signed, self.conversation);
                 let call = |document: Option<Blob>, draft| wire::Call {
                     protocol,
                     body: body.clone(),
                     timeout_ms: 0,
-                    hops,
+                    chain,
+                    signed,
                     repeat,
                     document,
                     draft,
@@ -228,8 +245,7 @@ impl Running {
         let (repeat, named) = (call.repeat, call.protocol.filter(|_| !call.draft));
         let mut replies = session.start(&Ask::Call(call)).await?;
         self.sent = true;
-        let first = replies
-            .next()
+        let first = unless_revoked(&self.core, self.to, &mut replies)
             .await
             .inspect_err(|error| self.sent = repeat || error.code() == Code::OutcomeUnknown)?;
         self.replies = Some((replies, session.path(), named));
@@ -248,6 +264,14 @@ impl Running {
             Code::NotUnderstood
                 .because("the agent does not know the protocol, and this node does not have it")
         })
+    }
+}
+
+async fn unless_revoked(core: &Core, to: Did, replies: &mut Replies) -> Result<(Reply, bool)> {
+    tokio::select! {
+        biased;
+        error = core.standings.revocation(to) => Err(error),
+        reply = replies.next() => reply,
     }
 }
 

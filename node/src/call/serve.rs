@@ -10,23 +10,23 @@ use keryx_meta_protocol::{
     json::{self, JsonError},
 };
 use serde_json::Value;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::timeout_at;
 
-use super::bridge;
+use super::{Chain, bridge};
 use crate::{
-    Context, Limits,
-    agent::{AgentState, Profile, Protocol, ServedSkill},
-    core::Core,
+    Context, Limits, Proof,
+    agent::{Profile, Protocol, ServedSkill},
     discovery::documents,
     learn::{self, Case, Journal, Kit, Ran, conversations::Conversation, lessons},
     link::{
-        Caller, Responder,
-        wire::{Answer, Call, Notes, Reply},
+        Responder,
+        wire::{Answer, Call, Notes, Reply, unexpected},
     },
+    policy::{Act, Visit},
 };
 
 /// However long a caller says it will wait.
-const LONGEST_CALL: Duration = Duration::from_hours(24);
+pub(super) const LONGEST_CALL: Duration = Duration::from_hours(24);
 
 #[expect(clippy::large_enum_variant, reason = "nearly every one is a reply")]
 pub(super) enum Served {
@@ -37,38 +37,57 @@ pub(super) enum Served {
     Unknown,
 }
 
-pub(crate) async fn serve(
-    core: &Arc<Core>,
-    caller: &Caller,
-    profile: &Arc<Profile>,
-    call: Call,
-    responder: &Responder,
-) -> Result<Reply> {
-    let limits = &core.config.limits;
-    if call.hops >= limits.hops {
-        return Err(Code::BudgetExhausted
-            .because(format_args!("the chain of calls is longer than {} (limits.hops)", limits.hops)));
-    }
+pub(crate) async fn serve(visit: Visit, call: Call, responder: &Responder) -> Result<Reply> {
+    let (core, agent, caller) = (visit.core.clone(), visit.agent.clone(), visit.caller.did);
+    let (limits, profile) = (&core.config.limits, agent.profile());
     if call.repeat && !call.protocol.is_some_and(|protocol| profile.is_idempotent(&protocol)) {
         return Err(Code::OutcomeUnknown
             .because("the connection broke after the call was sent, and its skill is not idempotent"));
     }
     let wait = Duration::from_millis(call.timeout_ms).min(LONGEST_CALL);
-    let context = Context { caller: caller.did, deadline: Instant::now() + wait, hops: call.hops + 1 };
-    match answer(core, &caller.agent, profile, &call, context, Some(responder)).await? {
+    let context = Context::serving(visit, wait, Chain::next(limits, call.chain)?);
+    match answer(&profile, &call, &context, Some(responder).filter(|_| !call.signed)).await? {
         Served::Reply(reply, mut notes) => {
             // The caller knows what it has named, and most replies then carry no notes at all.
             notes.protocol.take_if(|hash| !call.draft && call.protocol == Some(*hash));
-            encode(limits, &reply, notes)
+            let body = to_body(limits, "the reply", &reply)?;
+            let what = (profile.skill_under(call.protocol), call.protocol);
+            notes.signature =
+                call.signed.then(|| Proof::sign(&agent.secrets().key, caller, what, &call.body, &body));
+            Ok(encode(body, Notes { spent: context.chain.spent(), ..notes }))
         }
         Served::Streamed => Ok(Reply::Done),
         Served::Unknown => Ok(Reply::Unknown),
     }
 }
 
+/// The one path of every call, from the policy to the audit log.
 pub(super) async fn answer(
-    core: &Arc<Core>,
-    agent: &Arc<AgentState>,
+    profile: &Arc<Profile>,
+    call: &Call,
+    context: &Context,
+    responder: Option<&Responder>,
+) -> Result<Served> {
+    let visit = context.visit.as_ref().ok_or_else(unexpected)?;
+    let act = match profile.skill_under(call.protocol.filter(|_| call.conversation.is_none())) {
+        Some(skill) => Act::Skill(skill),
+        None if profile.interpreter().is_some() => Act::Everything,
+        None => Act::Enter,
+    };
+    visit.begin(act, call.protocol, &call.body).await?;
+    let served = tokio::select! {
+        biased;
+        served = work(visit, profile, call, context.clone(), responder) => served,
+        error = async { Box::pin(visit.cut_off(act)).await } => Err(error),
+    };
+    let reply =
+        served.as_ref().map(|served| if let Served::Reply(reply, _) = served { Some(reply) } else { None });
+    visit.end(reply).await;
+    served
+}
+
+async fn work(
+    Visit { core, agent, .. }: &Visit,
     profile: &Arc<Profile>,
     call: &Call,
     context: Context,
@@ -93,10 +112,10 @@ pub(super) async fn answer(
                 .await
                 .map(|reply| Served::Reply(reply, notes));
         };
-        served.skill.ready().await?;
+        prepare(served, &request, &context).await?;
         let mut replies = std::pin::pin!(replies(&**served, request, context));
         while let Some(reply) = replies.next().await {
-            responder.item(encode(limits, &reply?, Notes::default())?).await?;
+            responder.item(encode(to_body(limits, "the reply", &reply?)?, Notes::default())).await?;
         }
         Ok(Served::Streamed)
     };
@@ -211,7 +230,7 @@ pub(crate) async fn run_skill(
     context: Context,
     limits: &Limits,
 ) -> Result<Value> {
-    served.skill.ready().await?;
+    prepare(served, &request, &context).await?;
     let mut replies = std::pin::pin!(replies(served, request, context));
     if !served.skill.streams {
         return replies.next().await.unwrap_or_else(|| Err(failed(served, &"it gave no reply")));
@@ -223,6 +242,12 @@ pub(crate) async fn run_skill(
         all.push(reply);
     }
     Ok(Value::Array(all))
+}
+
+/// What comes before every run of a skill, whoever asks for it.
+pub(super) async fn prepare(served: &ServedSkill, request: &Value, context: &Context) -> Result<()> {
+    context.clear(&served.skill.interface.name, request).await?;
+    served.skill.ready().await
 }
 
 /// Every failure becomes `skill_failed`: other codes would tell the caller that nothing ran.
@@ -251,11 +276,8 @@ pub fn parse_json(limits: &Limits, what: &str, body: &[u8]) -> Result<Value> {
     json::parse(body, limits.json_depth).map_err(|error| json_error(what, error))
 }
 
-fn encode(limits: &Limits, reply: &Value, notes: Notes) -> Result<Reply> {
-    Ok(Reply::Answer(Answer {
-        body: to_body(limits, "the reply", reply)?,
-        notes: (notes != Notes::default()).then_some(notes),
-    }))
+fn encode(body: Blob, notes: Notes) -> Reply {
+    Reply::Answer(Answer { body, notes: (notes != Notes::default()).then_some(notes) })
 }
 
 pub(super) fn to_body(limits: &Limits, what: &str, value: &Value) -> Result<Blob> {

@@ -16,6 +16,7 @@ use super::{Answer, Running, Target, collect, fetch_card};
 use crate::{
     Agent, Context, ConversationId,
     agent::{AgentState, Protocol, interface_of},
+    call::Chain,
     core::Core,
     discovery::documents,
     learn::{self, Case, Kit, Remote},
@@ -23,6 +24,7 @@ use crate::{
     model::{self, Meter, Payer},
     negotiation::{Side, Usage, agree},
     store::tables::{Standing, TASKS, Way},
+    trust::standing,
 };
 
 /// Of an agent's added documents, a calling model is offered this many.
@@ -58,6 +60,7 @@ impl Task {
 impl Agent {
     /// Negotiates a task's document with another agent now, and returns the one that both ratified.
     pub async fn negotiate(&self, to: Did, task: &Task) -> Result<Document> {
+        let to = standing::follow(self.core(), to).await?;
         let pair = Pair { core: self.core(), agent: self.serving()?, to, task: &task.0 };
         let _turn = pair.agent.agreements.turns.of((to, task.document().hash())).lock_owned().await;
         pair.negotiate(&Meter::default()).await.map(Arc::unwrap_or_clone)
@@ -73,8 +76,9 @@ struct Pair<'a> {
     task: &'a Arc<Protocol>,
 }
 
-pub(super) async fn call(task: Arc<Protocol>, running: Running) -> Result<Answer> {
+pub(super) async fn call(task: Arc<Protocol>, mut running: Running) -> Result<Answer> {
     task.check_request(&running.request)?;
+    running.to = standing::follow(&running.core, running.to).await?;
     let (pair, spent) =
         (Pair { core: &running.core, agent: &running.agent, to: running.to, task: &task }, Meter::default());
     let (mut way, mut negotiated) = (pair.standing().await?, false);
@@ -144,7 +148,12 @@ pub(super) async fn go_on(running: Running, id: ConversationId) -> Result<Answer
 }
 
 fn own_case(running: &Running, kit: Kit) -> Case {
-    let context = Context { caller: running.agent.did, deadline: running.deadline, hops: running.hops };
+    let context = Context {
+        caller: running.agent.did,
+        deadline: running.deadline,
+        chain: running.chain.clone(),
+        visit: None,
+    };
     Case::new(&running.core, &running.agent, kit, context)
 }
 
@@ -240,10 +249,16 @@ impl Pair<'_> {
             Some(question) if has_model => {
                 let prompt = Brief::default().clarification(self.task.subject(), question);
                 Move::Clarify(
-                    model::complete(self.core, Payer::Own(self.agent.did), spent, prompt)
-                        .await?
-                        .answer()
-                        .into(),
+                    model::complete(
+                        self.core,
+                        Payer::Own(self.agent.did),
+                        spent,
+                        &Chain::whole(&self.core.config.limits),
+                        prompt,
+                    )
+                    .await?
+                    .answer()
+                    .into(),
                 )
             }
             Some(_) => Move::Clarify("The document says all that the caller knows.".into()),

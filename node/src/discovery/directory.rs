@@ -23,18 +23,22 @@ use crate::{
         Store,
         tables::{DIRECTORY, LISTED},
     },
+    trust::Claims,
 };
 
 /// The closest nodes that get each posting. Fewer than for a record: an agent has many words.
 const COPIES: usize = 8;
 /// Readers ask more nodes than hold a copy, as closer ones may have joined since it was posted.
-const READERS: usize = 12;
+pub(crate) const READERS: usize = 12;
 /// Bounds what one holder can make a search download: about 8 MiB.
 const MOST_PAGES: usize = 64;
 const MOST_QUERY_WORDS: usize = 8;
+/// Each of these costs a lookup, and up to two fetches.
+const MOST_CONFIRMED: usize = 32;
+const CONFIRMING: Duration = Duration::from_secs(3);
 const WORDS_AT_ONCE: usize = 12;
 /// One slow holder must not hold up a posting or a search.
-const HOLDER_TIMEOUT: Duration = Duration::from_secs(10);
+pub(crate) const HOLDER_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) async fn load(config: &Config, store: &Store) -> Result<Directory> {
     let mut directory = Directory::new(&config.network, config.limits.directory_bytes);
@@ -130,8 +134,32 @@ pub(crate) async fn find(core: &Arc<Core>, text: &str) -> Result<Vec<Found>> {
     });
     match ranked.await? {
         found if found.is_empty() && core.net.connections.peer_count() == 0 => Err(net::no_peers()),
-        found => Ok(found),
+        found => Ok(confirm(core, found).await),
     }
+}
+
+/// Checks the names and credentials of the best results, and drops the agents that are revoked.
+async fn confirm(core: &Arc<Core>, all: Vec<Found>) -> Vec<Found> {
+    let mut room = MOST_CONFIRMED;
+    let check = |mut found: Found| {
+        let papers = std::mem::take(&mut found.papers);
+        let is_checked = (papers.name.is_some() || papers.credential.is_some()) && room > 0;
+        room -= usize::from(is_checked);
+        let core = core.clone();
+        async move {
+            core.standings.known(found.did).ok().filter(Option::is_none)?;
+            if is_checked
+                && let Ok(caller) =
+                    tokio::time::timeout(CONFIRMING, Claims::new(found.did, papers).confirm(&core, false))
+                        .await
+            {
+                let caller = caller.ok()?;
+                (found.web_did, found.credential) = (caller.name.clone(), caller.credential.clone());
+            }
+            Some(found)
+        }
+    };
+    futures::future::join_all(all.into_iter().map(check)).await.into_iter().flatten().collect()
 }
 
 /// An error means that no other node holds the posting.
@@ -186,7 +214,7 @@ pub(super) async fn read(core: &Arc<Core>, topic: Topic) -> Result<Vec<(Posting,
 }
 
 /// The nodes closest to a topic, this one too if it is among them.
-async fn holders(core: &Core, topic: Topic, count: usize, for_user: bool) -> Result<Vec<Peer>> {
+pub(crate) async fn holders(core: &Core, topic: Topic, count: usize, for_user: bool) -> Result<Vec<Peer>> {
     let mut peers = core.net.closest(topic.as_bytes(), for_user).await?;
     peers.push(Peer { id: core.net.id, addresses: Vec::new() });
     let target = KBucketKey::new(topic.as_bytes().to_vec());

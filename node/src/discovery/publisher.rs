@@ -13,6 +13,7 @@ use crate::{
     net::{self, Lookup, Peer, Scope},
     store::tables::OWN_RECORDS,
     tasks::Backoff,
+    web::Naming,
 };
 
 /// The nodes closest to a key change as peers come and go.
@@ -75,8 +76,7 @@ pub(crate) fn is_held(core: &Core, agent: &AgentState) -> bool {
 pub(crate) async fn put(core: &Core, did: Did, record: Blob, source: Scope) -> Result<()> {
     let key = record_key(&core.config.network, &did);
     // A lookup can wait on dead peers. This node and its hosts get the record without one.
-    let hosts =
-        core.config.hosts.keys().copied().filter(|host| core.net.connections.has_direct(host)).collect();
+    let hosts = core.hosts.connected(core);
     let closest = async {
         let peers = core.net.closest(key.as_bytes(), false).await?;
         core.net.put(key, record.clone(), source, peers.iter().map(|peer| peer.id).collect()).await
@@ -92,7 +92,7 @@ async fn publish(core: &Arc<Core>, agent: &Arc<AgentState>) -> Result<()> {
     let record = sign_if_needed(core, agent).await?;
     let (put, listed) = tokio::join!(
         put(core, agent.did, record.bytes().clone(), Scope::Loopback),
-        directory::list(core, agent, profile.settings.policy.is_open().then_some(&profile.card)),
+        directory::list(core, agent, profile.policy.is_open().then_some(&profile.card)),
     );
     put.and(listed)?;
     if agent.publication.lock().held.replace((record.sequence, profile.revision)).is_none() {
@@ -143,6 +143,8 @@ fn draft(core: &Core, agent: &AgentState) -> AgentRecord {
         mailboxes: core.hosts.mailboxes.borrow().iter().map(mailbox).collect(),
         prekey: Prekey { epoch, key },
         card: profile.card_hash,
+        name: profile.settings.naming.as_ref().and_then(Naming::name),
+        owner: profile.owner,
     }
 }
 

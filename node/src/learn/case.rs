@@ -99,10 +99,10 @@ impl Case {
 
     pub(crate) async fn complete(&self, prompt: Prompt) -> Result<Completion> {
         let payer = match &self.kit {
-            Kit::Own(profile) => Payer::of(&self.core, profile, self.context.caller),
+            Kit::Own(profile) => Payer::of(&self.core, profile, &self.context),
             Kit::Remote(_) => Payer::Own(self.agent.did),
         };
-        model::complete(&self.core, payer, &self.meter, prompt).await
+        model::complete(&self.core, payer, &self.meter, &self.context.chain, prompt).await
     }
 
     pub(crate) fn ensure_model(&self) -> Result<()> {

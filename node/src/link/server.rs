@@ -21,7 +21,7 @@ use super::{
     framing::{self, Greeted, Io, Reader, Sender, broken, size_of},
     wire::{BYTES_IN_FLIGHT, Frame, IN_FLIGHT, Reply, Request, Response, SMALL_REQUEST, WINDOW},
 };
-use crate::{agent::AgentState, core::Core, dispatch, mail::Logins, net::Inbound};
+use crate::{agent::AgentState, core::Core, dispatch, mail::Logins, net::Inbound, trust::Claims};
 
 const CHANNELS: usize = 2048;
 /// A peer needs one link, and a few more while it moves between connections.
@@ -55,6 +55,8 @@ struct Running {
 #[derive(Clone)]
 pub(crate) struct Caller {
     pub(crate) did: Did,
+    /// What it has shown on this channel.
+    pub(crate) claims: Arc<Mutex<Arc<Claims>>>,
     pub(crate) agent: Arc<AgentState>,
     pub(crate) path: Path,
 }
@@ -69,6 +71,7 @@ pub(crate) struct Responder {
 
 struct Accepted {
     caller: Did,
+    claims: Arc<Mutex<Arc<Claims>>>,
     agent: Weak<AgentState>,
     opener: Opener,
     sealer: Arc<Mutex<Sealer>>,
@@ -220,6 +223,7 @@ impl Server {
             id,
             Accepted {
                 caller: live.peer,
+                claims: Arc::new(Mutex::new(Claims::none(live.peer))),
                 agent: Arc::downgrade(&agent),
                 opener: live.opener,
                 sealer: sealer.clone(),
@@ -243,7 +247,8 @@ impl Server {
         let Some(agent) = accepted.agent.upgrade().filter(|agent| agent.is_serving()) else {
             return Ok(false);
         };
-        let caller = Caller { did: accepted.caller, agent, path: self.client.path };
+        let caller =
+            Caller { did: accepted.caller, claims: accepted.claims.clone(), agent, path: self.client.path };
         let (credits, cancelled) = self.client.begin(id);
         let responder =
             Responder { client: self.client.clone(), id, sealer: accepted.sealer.clone(), credits };

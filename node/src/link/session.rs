@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use keryx_identity::{Did, Hash, Timestamp};
+use keryx_identity::{Did, Hash, Papers, Timestamp};
 use keryx_messaging::{
     Code, Error, Path, Result,
     channel::{self, Opener, Sealer},
@@ -17,7 +17,12 @@ use super::{
     framing::size_of,
     wire::{Ask, Reply, Request, Response, unexpected},
 };
-use crate::{agent::AgentState, core::Core, discovery::Known};
+use crate::{
+    agent::AgentState,
+    core::Core,
+    discovery::Known,
+    trust::standing::{self, OUTBOUND},
+};
 
 /// If connecting takes this long, the record may be old: a full lookup starts beside it.
 const SUSPICION: Duration = Duration::from_millis(500);
@@ -29,6 +34,8 @@ const OFFER_BYTES: usize = 2048;
 pub(super) struct Channel {
     id: u64,
     prekey: Hash,
+    /// The hash of the papers that were shown on it.
+    papers: Hash,
     sealer: Mutex<Sealer>,
     opener: Arc<Mutex<Opener>>,
 }
@@ -49,13 +56,20 @@ pub(crate) struct Replies {
 impl Session {
     /// Finds an agent and opens a channel to it, or reuses one.
     pub(crate) async fn connect(core: &Arc<Core>, agent: &AgentState, to: Did) -> Result<Self> {
+        core.standings.known(to)?;
         let known = core.resolver.resolve(core, to).await?;
-        match core.links.ready(core, &known.home.id).and_then(|link| Self::existing(link, agent, &known)) {
-            Some(session) => Ok(session),
-            None => Box::pin(Self::establish(core, agent, known))
-                .await
-                .map_err(|error| error.about(format_args!("cannot reach {to}"))),
+        let check = standing::check(core, to, known.record.owner, OUTBOUND);
+        if let Some(session) =
+            core.links.ready(core, &known.home.id).and_then(|link| Self::existing(link, agent, &known))
+        {
+            return check.await.map(|_| session);
         }
+        let establish = async {
+            Box::pin(Self::establish(core, agent, known))
+                .await
+                .map_err(|error| error.about(format_args!("cannot reach {to}")))
+        };
+        tokio::try_join!(check, establish).map(|(_, session)| session)
     }
 
     pub(crate) fn path(&self) -> Path {
@@ -69,21 +83,15 @@ impl Session {
 
     /// An error means that nothing was sent.
     pub(crate) async fn start(&self, ask: &Ask) -> Result<Replies> {
-        let channel = self.channel.get().ok_or_else(unexpected)?;
-        let seal = |id| {
-            Ok((
-                Request::Sealed(channel.id, channel.sealer.lock().seal(id, ask)?),
-                Some(channel.opener.clone()),
-            ))
-        };
-        Ok(Replies { exchange: self.link.start(size_of(ask), seal).await?, session: self.clone() })
+        let exchange = self.channel.get().ok_or_else(unexpected)?.start(&self.link, ask).await?;
+        Ok(Replies { exchange, session: self.clone() })
     }
 
     fn existing(link: Arc<Link>, agent: &AgentState, known: &Known) -> Option<Self> {
         let pair = (agent.did, known.did());
         let channel = link.channels.lock().get(&pair)?.clone();
         let session = Self { link, pair, channel };
-        if session.channel.get()?.prekey != known.prekey {
+        if !session.channel.get()?.is_current(agent, known) {
             // Moving to the new prekey is what lets the old one's erasure protect anything.
             session.forget();
             return None;
@@ -132,7 +140,7 @@ impl Session {
             let mut channels = link.channels.lock();
             let held = channels
                 .get(&pair)
-                .filter(|held| held.get().is_none_or(|held| held.prekey == known.prekey))
+                .filter(|held| held.get().is_none_or(|held| held.is_current(agent, known)))
                 .cloned();
             held.unwrap_or_else(|| {
                 let channel = Arc::new(OnceCell::new());
@@ -157,7 +165,18 @@ impl Session {
         // A reply that opens proves that the other end holds the agent's prekey.
         match (exchange.next().await?, ends) {
             (Event::Reply(Reply::Done), Some((sealer, opener))) => {
-                Ok(Channel { id: exchange.id, prekey: known.prekey, sealer: Mutex::new(sealer), opener })
+                let profile = agent.profile();
+                let channel = Channel {
+                    id: exchange.id,
+                    prekey: known.prekey,
+                    papers: profile.papers_hash,
+                    sealer: Mutex::new(sealer),
+                    opener,
+                };
+                if profile.card.papers != Papers::default() {
+                    channel.start(link, &Ask::Present(profile.card.papers.clone())).await?.next().await?;
+                }
+                Ok(channel)
             }
             (Event::Plain(Response::Outdated(record)), _) => {
                 core.resolver.learn_bytes(core, known.did(), record, link.scope)?;
@@ -175,6 +194,18 @@ impl Session {
         if channels.peek(&self.pair).is_some_and(|held| Arc::ptr_eq(held, &self.channel)) {
             channels.remove(&self.pair);
         }
+    }
+}
+
+impl Channel {
+    fn is_current(&self, agent: &AgentState, known: &Known) -> bool {
+        self.prekey == known.prekey && self.papers == agent.profile.borrow().papers_hash
+    }
+
+    async fn start(&self, link: &Arc<Link>, ask: &Ask) -> Result<Exchange> {
+        let seal =
+            |id| Ok((Request::Sealed(self.id, self.sealer.lock().seal(id, ask)?), Some(self.opener.clone())));
+        link.start(size_of(ask), seal).await
     }
 }
 

@@ -1,7 +1,7 @@
 //! What travels on a link. `docs/protocol.md` describes the same bytes.
 
 use keryx_discovery::{Posting, Topic};
-use keryx_identity::{Blob, Did, Hash, Timestamp};
+use keryx_identity::{Blob, Did, Hash, Papers, Timestamp};
 use keryx_messaging::{Code, Error, Parcel, Receipt, channel::Offer};
 use keryx_meta_protocol::{negotiation::Move, prompts::Question};
 use minicbor::{Decode, Encode};
@@ -91,6 +91,14 @@ pub(crate) enum Request {
     Fetch(#[n(0)] Did, #[n(1)] u64),
     #[n(11)]
     Acknowledge(#[n(0)] Did, #[n(1)] Vec<Hash>),
+    /// The notices about a key by these issuers. The asker is sent any that come in the next 90 seconds.
+    #[n(12)]
+    Standing(#[n(0)] Topic, #[n(1)] Vec<Did>),
+    #[n(13)]
+    Notice(#[n(0)] Blob),
+    /// The revocations by a private network's owner, unless they have this digest.
+    #[n(14)]
+    Expelled(#[n(0)] Hash),
 }
 
 #[derive(Debug, Encode, Decode)]
@@ -117,6 +125,8 @@ pub(crate) enum Response {
     /// Encoded envelopes, and the cursor after them.
     #[n(8)]
     Envelopes(#[n(0)] Vec<Blob>, #[n(1)] u64),
+    #[n(9)]
+    Notices(#[n(0)] Vec<Blob>),
 }
 
 /// What one agent asks of another, inside a live channel.
@@ -132,6 +142,9 @@ pub(crate) enum Ask {
     Negotiate(#[n(0)] u64, #[n(1)] Move),
     #[n(3)]
     Card,
+    /// First on a channel, from an agent that has any.
+    #[n(4)]
+    Present(#[n(0)] Papers),
 }
 
 #[derive(Debug, Clone, Default, Encode, Decode)]
@@ -146,9 +159,9 @@ pub(crate) struct Call {
     /// A span rather than a time, so that clocks need not agree.
     #[n(2)]
     pub(crate) timeout_ms: u64,
-    /// How many calls led to this one.
+    /// The hops and the model tokens that are left to this call and those made for it.
     #[n(3)]
-    pub(crate) hops: u32,
+    pub(crate) chain: Option<(u32, u64)>,
     /// An earlier try may have run. What the caller last heard of the skill may be out of date, so
     /// the serving side decides whether that matters.
     #[n(4)]
@@ -161,6 +174,9 @@ pub(crate) struct Call {
     pub(crate) draft: bool,
     #[n(7)]
     pub(crate) conversation: Option<ConversationId>,
+    /// Asks for one reply, signed together with the request.
+    #[n(8)]
+    pub(crate) signed: bool,
 }
 
 #[derive(Debug, Encode, Decode)]
@@ -170,9 +186,9 @@ pub(crate) enum Reply {
     Done,
     #[n(1)]
     Failed(#[n(0)] Error),
-    /// Receipts, and why any other messages must be offered again.
+    /// Receipts, why any other messages must be offered again, and for a contact the mailbox token.
     #[n(2)]
-    Receipts(#[n(0)] Vec<Receipt>, #[n(1)] Option<Error>),
+    Receipts(#[n(0)] Vec<Receipt>, #[n(1)] Option<Error>, #[n(2)] Option<Hash>),
     #[n(3)]
     Answer(#[n(0)] Answer),
     #[n(4)]
@@ -217,6 +233,11 @@ pub(crate) struct Notes {
     pub(crate) question: Option<Question>,
     #[n(7)]
     pub(crate) conversation: Option<ConversationId>,
+    /// The model tokens of the whole chain from here on.
+    #[n(8)]
+    pub(crate) spent: u64,
+    #[n(9)]
+    pub(crate) signature: Option<String>,
 }
 
 /// For a response of another kind than the request calls for.

@@ -6,9 +6,9 @@ use std::{
     time::Duration,
 };
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, future::join_all, stream};
 use keryx_identity::{Blob, Did, Hash, Signed, Timestamp, cbor};
-use keryx_messaging::{Code, Path, Result, channel::Envelope, mailbox::Login};
+use keryx_messaging::{Code, Parcel, Path, Result, channel::Envelope, mailbox::Login};
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -18,18 +18,23 @@ use super::{
 use crate::{
     agent::AgentState,
     core::Core,
+    discovery::Known,
     link::{
         Link,
         wire::{Request, Response, unexpected},
     },
     net::Scope,
     tasks::Backoff,
+    trust::Claims,
 };
 
 const AGENTS_AT_ONCE: usize = 8;
 /// Mail that found no room is tried again once the agent acknowledges something, or after this.
 const RETRY_DEFERRED: Duration = Duration::from_mins(1);
 const CHECK_DEFERRED: Duration = Duration::from_millis(250);
+
+/// What an envelope held: who its sender says it is, its parcel, and its record.
+type Opened = (Arc<Claims>, Parcel, Option<Arc<Known>>);
 
 /// How far one agent's mailbox has been read on this link.
 #[derive(Default, Clone, Copy)]
@@ -176,7 +181,29 @@ async fn drain(
                 .map(|bytes| (Hash::of(bytes), open(&shared, &recipient, bytes, scope)))
                 .collect())
         };
-        let opened: Vec<(Hash, Option<Incoming>)> = core.tasks.blocking(open_all).await?;
+        let letters: Vec<(Hash, Option<Opened>)> = core.tasks.blocking(open_all).await?;
+        let admit = |(digest, letter): (Hash, Option<Opened>)| {
+            let (core, agent) = (core.clone(), agent.clone());
+            async move {
+                let Some((claims, parcel, sender)) = letter else { return Ok((digest, None)) };
+                match Incoming::new(&core, &agent, claims, Path::Mailbox, parcel, sender).await {
+                    Err(error) if error.code() == Code::TooLarge => Ok((digest, None)),
+                    incoming => incoming.map(|incoming| (digest, Some(incoming))),
+                }
+            }
+        };
+        // Finding out who each sender is may take a moment. An invitation lets its later letters in, so
+        // the decisions are made in turn.
+        let policy = &core.agents.heir(&agent).profile().policy;
+        join_all(
+            letters
+                .iter()
+                .flat_map(|(_, letter)| letter)
+                .map(|(claims, ..)| claims.vet(core, policy))
+                .collect::<Vec<_>>(),
+        )
+        .await;
+        let opened: Vec<_> = stream::iter(letters).then(admit).try_collect().await?;
         let mut done: Vec<_> =
             opened.iter().filter(|(_, parcel)| parcel.is_none()).map(|(digest, _)| *digest).collect();
         let (digests, parcels): (Vec<_>, Vec<_>) =
@@ -207,13 +234,13 @@ async fn drain(
 }
 
 /// `None` for an envelope that will never open. Anyone can deposit one.
-fn open(core: &Core, agent: &AgentState, bytes: &Blob, scope: Scope) -> Option<Incoming> {
-    let opened = || -> Result<Incoming> {
+fn open(core: &Core, agent: &AgentState, bytes: &Blob, scope: Scope) -> Option<Opened> {
+    let opened = || -> Result<Opened> {
         let (from, letter) =
             cbor::from_slice::<Envelope>(bytes)?.open(core.local(&agent.secrets()), Timestamp::now())?;
         // Mail can outlive the record that it carries.
         let sender = core.resolver.validate(core, from, letter.record, scope).ok();
-        Incoming::new(core, agent, from, Path::Mailbox, letter.parcel, sender)
+        Ok((core.seen.claims(from, letter.papers), letter.parcel, sender))
     };
     opened().inspect_err(|error| tracing::info!(agent = agent.name, %error, "dropped an envelope")).ok()
 }

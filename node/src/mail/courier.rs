@@ -6,7 +6,9 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use keryx_identity::Did;
-use keryx_messaging::{Code, Error, MessageId, Parcel, Receipt, Result, inbox, outbox, store::Txn};
+use keryx_messaging::{
+    Code, Error, Message, MessageId, Outcome, Parcel, Path, Receipt, Result, inbox, outbox, store::Txn,
+};
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, watch},
@@ -14,7 +16,7 @@ use tokio::{
 };
 
 use super::{
-    deposits,
+    deposits, intake,
     transfer::{self, Progress},
 };
 use crate::{
@@ -194,7 +196,13 @@ impl Courier {
             if !self.backoff.lock().is_failing() {
                 self.fallback.send_replace(Some(read_at + self.grace(core, &parcel)));
             }
-            let session = Session::connect(core, agent, to).await?;
+            let session = match Session::connect(core, agent, to).await {
+                Err(reason) if reason.code() == Code::Revoked => {
+                    self.abandon(core, agent, parcel, reason).await?;
+                    continue;
+                }
+                session => session?,
+            };
             // Messages may have been cancelled while the recipient was being dialled.
             if read_at.elapsed() > Duration::from_millis(1) {
                 parcel = next().await?;
@@ -202,6 +210,25 @@ impl Courier {
             self.hand_over(core, agent, &session, parcel).await?;
             self.worked();
         }
+    }
+
+    /// Settles what is for a revoked key, which nobody may receive.
+    async fn abandon(
+        &self,
+        core: &Arc<Core>,
+        agent: &Arc<AgentState>,
+        parcel: Parcel,
+        reason: Error,
+    ) -> Result<()> {
+        let (from, to, outcome) = (agent.did, self.to, Outcome::Refused(reason));
+        let refuse =
+            |message: &Message| Receipt { position: message.position, outcome: outcome.clone(), path: None };
+        let refusals: Vec<_> = parcel.messages.iter().map(refuse).collect();
+        let rule = move |txn: &mut Txn<'_>| {
+            inbox::paid(txn, from, to, &parcel.receipts)?;
+            outbox::apply(txn, from, to, &refusals, Path::Direct)
+        };
+        self.settle(core, agent, rule).await
     }
 
     /// Notes that the live channel works, so the mailboxes can rest.
@@ -240,12 +267,11 @@ impl Courier {
             parcel.messages.first().map(|message| message.position),
             session.path(),
         );
-        let (receipts, deferred) = match (session.ask(&Ask::Deliver(parcel)).await, first) {
-            (Ok(Reply::Receipts(receipts, deferred)), _) => (receipts, deferred),
+        let (receipts, deferred, token) = match (session.ask(&Ask::Deliver(parcel)).await, first) {
+            (Ok(Reply::Receipts(receipts, deferred, token)), _) => (receipts, deferred, token),
             // Only a message alone in its batch can be over a peer's frame, and it would block the rest.
             (Err(reason), Some(position)) if reason.code() == Code::TooLarge => {
-                let refusal =
-                    Receipt { position, outcome: keryx_messaging::Outcome::Refused(reason), path: None };
+                let refusal = Receipt { position, outcome: Outcome::Refused(reason), path: None };
                 return self
                     .settle(core, agent, move |txn| outbox::apply(txn, from, to, &[refusal], path))
                     .await;
@@ -257,6 +283,7 @@ impl Courier {
         let stuck = first.is_some_and(|first| receipts.iter().all(|receipt| receipt.position != first));
         let rule = move |txn: &mut Txn<'_>| {
             inbox::paid(txn, from, to, &paid)?;
+            intake::keep_token(txn, (from, to), token.filter(|_| first.is_some()))?;
             outbox::apply(txn, from, to, &receipts[..receipts.len().min(Parcel::MAX_ITEMS)], path)
         };
         self.settle(core, agent, rule).await?;

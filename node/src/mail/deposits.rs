@@ -276,7 +276,11 @@ pub(crate) async fn leave(
     let link = core.links.get(core, mailbox).await?;
     let (pair, parcel) = ((agent.did, known.did()), Parcel { token: agent.token_for(known.did()), ..parcel });
     let token = core.store.read(move |db| TOKENS.get(db, &pair)).await?;
-    let letter = Arc::new(Letter { record: agent.known().await?.record.bytes().clone(), parcel });
+    let letter = Arc::new(Letter {
+        record: agent.known().await?.record.bytes().clone(),
+        parcel,
+        papers: agent.profile().card.papers.clone(),
+    });
     for _ in 0..2 {
         let (shared, secrets, to, letter) = (core.clone(), agent.secrets(), known.clone(), letter.clone());
         let sealed = core.tasks.blocking(move || {

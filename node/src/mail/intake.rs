@@ -2,21 +2,25 @@
 
 use std::sync::{Arc, atomic::Ordering};
 
-use keryx_identity::{Did, Timestamp};
+use keryx_discovery::AgentRecord;
+use keryx_identity::{Did, Hash, Papers, Timestamp};
 use keryx_messaging::{
     Chunk, Code, Error, MessageId, Outcome, Parcel, Path, Receipt, Result,
     inbox::{self, Admission, Arrival, Intake, Wanted},
-    outbox::{self, Entry},
+    outbox,
     store::Txn,
 };
 
 use super::files;
 use crate::{
     agent::AgentState,
+    audit::{self, Entry},
     core::Core,
     discovery::Known,
     link::{Caller, wire::Reply},
-    store::tables::{CONTACTS, TOKENS},
+    policy::invite,
+    store::tables::{CONTACTS, PAPERS, TOKENS},
+    trust::Claims,
 };
 
 /// A parcel, with the policy's word on its sender.
@@ -25,6 +29,12 @@ pub(super) struct Incoming {
     parcel: Parcel,
     /// The sender's record, if the parcel came by mailbox.
     sender: Option<Arc<Known>>,
+    /// What the sender showed, if its durable calls will be decided by that.
+    papers: Option<Papers>,
+    /// Whether it is allowed as more than anyone.
+    is_contact: bool,
+    /// The entry for the audit log, whose log that is, and its limit.
+    audit: Option<(Entry, Arc<AgentState>, u64)>,
 }
 
 /// What came of an [`Incoming`].
@@ -35,36 +45,67 @@ pub(super) struct Taken {
     pub(super) full: bool,
     arrival: Arrival,
     chunks: Vec<Chunk>,
-    settled: Vec<Entry>,
+    settled: Vec<outbox::Entry>,
     withdrawn: Vec<MessageId>,
     owes: bool,
 }
 
 impl Incoming {
-    pub(super) fn new(
-        core: &Core,
-        agent: &AgentState,
-        from: Did,
+    pub(super) async fn new(
+        core: &Arc<Core>,
+        agent: &Arc<AgentState>,
+        claims: Arc<Claims>,
         path: Path,
-        parcel: Parcel,
+        mut parcel: Parcel,
         sender: Option<Arc<Known>>,
     ) -> Result<Self> {
         if parcel.messages.len().max(parcel.receipts.len()).max(parcel.chunks.len()) > Parcel::MAX_ITEMS {
             return Err(Code::TooLarge.because("a parcel holds at most 1024 items of each kind"));
         }
-        let (admission, room) =
-            (agent.profile().settings.policy.admit(&from), core.config.limits.inbox(core.store.room()));
-        Ok(Self { arrival: Arrival { from, to: agent.did, path, admission, room }, parcel, sender })
+        let (heir, from, limits) = (core.agents.heir(agent), claims.bare().did, &core.config.limits);
+        let redeemed = invite::redeem(core, &heir, from, &mut parcel).await?;
+        let profile = heir.profile();
+        let (caller, admission) = match (claims.vet(core, &profile.policy).await, redeemed) {
+            (Err(revoked), _) => (claims.bare(), Admission::Denied(revoked)),
+            (Ok(caller), Err(void)) if !profile.policy.knows(&caller.aliases) => {
+                (caller, Admission::Denied(void))
+            }
+            (Ok(caller), _) => (caller.clone(), profile.policy.admit(&caller)),
+        };
+        let is_allowed = matches!(admission, Admission::Allowed);
+        let has_calls = parcel.messages.iter().any(|message| message.content.call.is_some());
+        let papers =
+            (is_allowed && has_calls && claims.matter_to(&profile.policy)).then(|| claims.papers.clone());
+        let is_audited = profile.settings.audit.is_on() && !parcel.messages.is_empty();
+        let audit =
+            is_audited.then(|| (Entry::about("messages", &caller, path), heir.clone(), limits.audit_bytes));
+        let arrival = Arrival { from, to: agent.did, path, admission, room: limits.inbox(core.store.room()) };
+        Ok(Self {
+            arrival,
+            parcel,
+            sender,
+            papers,
+            is_contact: is_allowed && profile.policy.knows(&caller.aliases),
+            audit,
+        })
     }
 
     fn take(self, txn: &mut Txn<'_>, now: Timestamp) -> Result<Taken> {
-        let Self { arrival, parcel: Parcel { messages, receipts, chunks, token }, sender } = self;
+        let Self {
+            arrival,
+            parcel: Parcel { messages, receipts, chunks, token },
+            sender,
+            papers,
+            is_contact,
+            audit,
+        } = self;
         let Arrival { from, to, path, .. } = arrival;
         let settled = outbox::apply(txn, to, from, &receipts, path)?;
-        // Only from an agent that this one writes to, so that nobody else can fill the table.
-        if let Some(token) = token.filter(|_| !settled.is_empty()) {
-            TOKENS.put(txn, &(to, from), &token);
-        }
+        // Only from a contact or an agent that this one writes to, so that nobody else can fill the table.
+        keep_token(txn, (to, from), token.filter(|_| is_contact || !settled.is_empty()))?;
+        papers
+            .into_iter()
+            .for_each(|papers| PAPERS.put(txn, &(to, from), &(now + AgentRecord::LIFETIME, papers)));
         let mut withdrawn = Vec::new();
         for Receipt { position, .. } in
             receipts.iter().filter(|receipt| receipt.outcome == Outcome::Withdrawn)
@@ -72,6 +113,19 @@ impl Incoming {
             withdrawn.extend(inbox::abandon(txn, to, from, *position)?.then(|| position.id(&from, &to)));
         }
         let intake = inbox::receive(txn, &arrival, messages, now)?;
+        if let Some((entry, log, room)) = audit.filter(|_| !intake.receipts.is_empty()) {
+            let refusal = intake.receipts.iter().find_map(|receipt| match &receipt.outcome {
+                Outcome::Refused(error) => Some(error.clone()),
+                _ => None,
+            });
+            let entry = Entry {
+                messages: Some(intake.receipts.len() as u64),
+                ..entry.decided(&refusal.map_or(Ok(((), None)), Err))
+            };
+            audit::unless_flooded(&log, entry)
+                .map(|entry| audit::append(txn, &log, entry, room))
+                .transpose()?;
+        }
         // A live sender gets its receipts in the reply, and a refusal is never written down.
         let owed: Vec<_> = intake
             .receipts
@@ -104,14 +158,39 @@ pub(super) fn is_refusal(receipt: &Receipt) -> bool {
     matches!(receipt.outcome, Outcome::Refused(_))
 }
 
-pub(crate) async fn receive_live(core: &Arc<Core>, caller: Caller, parcel: Parcel) -> Result<Reply> {
-    let incoming = Incoming::new(core, &caller.agent, caller.did, caller.path, parcel, None)?;
-    let intake = receive(core, &caller.agent, vec![incoming])
-        .await?
-        .pop()
-        .map(|taken| taken.intake)
-        .unwrap_or_default();
-    Ok(Reply::Receipts(intake.receipts, intake.deferred))
+pub(super) fn keep_token(txn: &mut Txn<'_>, pair: (Did, Did), token: Option<Hash>) -> Result<()> {
+    if let Some(token) = token
+        && TOKENS.get(txn, &pair)? != Some(token)
+    {
+        TOKENS.put(txn, &pair, &token);
+    }
+    Ok(())
+}
+
+pub(crate) async fn receive_live(
+    core: &Arc<Core>,
+    caller: Caller,
+    claims: Arc<Claims>,
+    parcel: Parcel,
+) -> Result<Reply> {
+    let (intake, is_contact) = receive_now(core, &caller.agent, claims, caller.path, parcel).await?;
+    Ok(Reply::Receipts(intake.receipts, intake.deferred, is_contact.then(|| caller.agent.deposit_token())))
+}
+
+/// For a sender that waits for the outcome. Also returns whether it is a contact.
+pub(crate) async fn receive_now(
+    core: &Arc<Core>,
+    agent: &Arc<AgentState>,
+    claims: Arc<Claims>,
+    path: Path,
+    parcel: Parcel,
+) -> Result<(Intake, bool)> {
+    let incoming = Incoming::new(core, agent, claims, path, parcel, None).await?;
+    let is_contact = incoming.is_contact;
+    Ok((
+        receive(core, agent, vec![incoming]).await?.pop().map(|taken| taken.intake).unwrap_or_default(),
+        is_contact,
+    ))
 }
 
 /// Returns once all that was taken is synced: messages and receipts together, then each chunk.

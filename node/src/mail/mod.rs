@@ -14,7 +14,7 @@ pub(crate) use courier::{Couriers, wake};
 #[cfg(test)]
 pub(crate) use deposits::leave;
 pub(crate) use host::Logins;
-pub(crate) use intake::receive_live;
+pub(crate) use intake::{receive_live, receive_now};
 pub(crate) use waiters::Waiters;
 
 use crate::{agent::AgentState, core::Core};

@@ -44,8 +44,8 @@ pub(super) async fn send(
     let (position, total) = (file.message.position, file.manifest().map_or(0, Manifest::chunks));
     let (from, to, path) = (agent.did, courier.to, session.path());
     let offer = async |session: Session, parcel| match session.ask(&Ask::Deliver(parcel)).await? {
-        Reply::Receipts(_, Some(deferred)) => Err(deferred),
-        Reply::Receipts(receipts, None) => {
+        Reply::Receipts(_, Some(deferred), _) => Err(deferred),
+        Reply::Receipts(receipts, None, _) => {
             Ok(receipts.into_iter().find(|receipt| receipt.position == position))
         }
         _ => Err(unexpected()),

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Prompt;
-use crate::{Limits, Who, agent::Profile, core::Core, store::tables::SPENT};
+use crate::{Context, Limits, agent::Profile, core::Core, store::tables::SPENT};
 
 /// A budget with less than this left for the reply is spent.
 const SHORTEST_REPLY: u64 = 64;
@@ -32,7 +32,7 @@ pub struct ModelStatus {
 pub(crate) enum Payer {
     /// One of the node's own agents.
     Own(Did),
-    /// A caller that is allowed by its DID.
+    /// A caller that is allowed as more than anyone.
     Known(Did),
     /// A caller that is allowed only as anyone. DIDs cost nothing, so these also share one budget.
     Stranger(Did),
@@ -57,8 +57,12 @@ pub(super) struct Charge<'a> {
 }
 
 impl Payer {
-    pub(crate) fn of(core: &Core, profile: &Profile, caller: Did) -> Self {
-        match (core.agents.get(&caller), profile.settings.policy.allow.contains(&Who::Did(caller))) {
+    pub(crate) fn of(core: &Core, profile: &Profile, context: &Context) -> Self {
+        let (caller, visit) = (context.caller, context.visit.as_ref());
+        match (
+            core.agents.get(&caller),
+            visit.is_some_and(|visit| profile.policy.knows(&visit.caller.aliases)),
+        ) {
             (Some(_), _) => Self::Own(caller),
             (None, true) => Self::Known(caller),
             (None, false) => Self::Stranger(caller),
@@ -133,8 +137,13 @@ impl Ledger {
 
 impl<'a> Charge<'a> {
     /// Also cuts the prompt's longest reply to what is left.
-    pub(super) fn reserve(core: &'a Core, payer: Payer, prompt: &mut Prompt) -> Result<Self> {
+    pub(super) fn reserve(core: &'a Core, payer: Payer, chain: u64, prompt: &mut Prompt) -> Result<Self> {
         let (limits, tokens, day) = (&core.config.limits, prompt.estimate(), today());
+        if chain < tokens + SHORTEST_REPLY {
+            return Err(Code::BudgetExhausted.because(
+                "too little of the call's model budget is left (--budget, or limits.chain_tokens)",
+            ));
+        }
         let mut ledger = core.models.ledger.lock();
         ledger.turn_to(day);
         let (left, limit) = ledger.left(payer, limits);
@@ -144,7 +153,7 @@ impl<'a> Charge<'a> {
                  typed skills and routines still answer"
             )));
         }
-        prompt.max_tokens = (left - tokens).min(limits.model_reply_tokens.into()) as u32;
+        prompt.max_tokens = (left.min(chain) - tokens).min(limits.model_reply_tokens.into()) as u32;
         let reserved = tokens + u64::from(prompt.max_tokens);
         ledger.book(payer, 0, reserved);
         Ok(Self { core, payer, day, reserved, tokens })

@@ -88,13 +88,14 @@ pub(crate) async fn complete(
     core: &Arc<Core>,
     payer: Payer,
     meter: &Meter,
+    chain: &crate::call::Chain,
     mut prompt: Prompt,
 ) -> Result<Completion> {
     let model =
         core.config.model.as_ref().ok_or_else(|| Code::NotUnderstood.because("the agent has no model"))?;
     let (limits, models) = (&core.config.limits, &core.models);
     let _turn = models.turns.acquire().await;
-    let mut charge = budget::Charge::reserve(core, payer, &mut prompt)?;
+    let mut charge = budget::Charge::reserve(core, payer, chain.left().1, &mut prompt)?;
     let patience = Duration::from_secs(limits.model_timeout_secs);
     prompt.patience = Some(patience);
     let late = |_| {
@@ -125,5 +126,6 @@ pub(crate) async fn complete(
         .filter(|sum| *sum > 0)
         .unwrap_or(estimate);
     meter.add((1, charge.tokens));
+    chain.spend(charge.tokens);
     Ok(said)
 }

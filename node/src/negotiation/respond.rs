@@ -10,30 +10,25 @@ use keryx_meta_protocol::{
     negotiation::{Move, Negotiation, Side, Status, serve_typed},
     prompts::{self, Toolbox},
 };
-use tokio::time::Instant;
 
 use super::agree::{agreed, broke_rules, by_policy};
 use crate::{
     Context,
     agent::{Profile, Protocol},
-    core::Core,
+    call::Chain,
     discovery::documents,
     learn::{self, Case, Kit, lessons},
-    link::{Caller, wire::Reply},
+    link::wire::Reply,
+    policy::Visit,
 };
 
 /// Known documents that are tried for a proposal.
 const SHORTLIST: usize = 8;
 
 /// Applies a caller's move, and answers it.
-pub(crate) async fn respond(
-    core: &Arc<Core>,
-    caller: &Caller,
-    profile: &Arc<Profile>,
-    id: u64,
-    theirs: Move,
-) -> Result<Reply> {
-    let responding = &caller.agent.agreements.responding;
+pub(crate) async fn respond(visit: Visit, id: u64, theirs: Move) -> Result<Reply> {
+    let (core, agent, caller) = (&visit.core.clone(), &visit.agent.clone(), visit.caller.clone());
+    let (profile, responding) = (&agent.profile(), &agent.agreements.responding);
     let open = responding.lock().remove(&(caller.did, id));
     let mut negotiation = match (open, &theirs) {
         (Some(open), _) => open,
@@ -41,8 +36,8 @@ pub(crate) async fn respond(
         (None, _) => return Err(Code::Overloaded.because("the agent no longer has this negotiation open")),
     };
     // No skill runs in a negotiation, and the model has a bound of its own.
-    let context = Context { caller: caller.did, deadline: Instant::now() + Duration::from_hours(1), hops: 1 };
-    let case = Case::new(core, &caller.agent, Kit::Own(profile.clone()), context);
+    let context = Context::serving(visit, Duration::from_hours(1), Chain::whole(&core.config.limits));
+    let case = Case::new(core, agent, Kit::Own(profile.clone()), context);
     negotiation.apply(Side::Initiator, &theirs).map_err(broke_rules)?;
     let mut reply = Reply::Done;
     if let (Status::Turn(_), Some(table)) = (negotiation.status(), negotiation.table()) {
@@ -61,7 +56,7 @@ pub(crate) async fn respond(
                 Ok(_) => documents::keep(core, document, |_| ()).await?,
                 Err(_) => learn::agree(&case, &case.protocol(document).await?).await?,
             }
-            agreed(core, &caller.agent, caller.did, document);
+            agreed(core, agent, caller.did, document);
         }
         Status::Failed(_) => {}
     }

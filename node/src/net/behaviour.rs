@@ -1,23 +1,30 @@
 //! The libp2p stack, with the settings where its defaults do not fit.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use keryx_messaging::{Code, Error, Result};
 use libp2p::{
-    Swarm, SwarmBuilder,
+    PeerId, Swarm, Transport,
     connection_limits::{self, ConnectionLimits},
+    core::{
+        muxing::StreamMuxerBox,
+        transport::{Boxed, timeout::TransportTimeout},
+        upgrade::Version,
+    },
     dcutr, dns, identify,
     identity::Keypair,
-    mdns, noise, ping, relay,
-    swarm::{NetworkBehaviour, behaviour::toggle::Toggle},
+    mdns, noise, ping, quic, relay,
+    swarm::{self, NetworkBehaviour, behaviour::toggle::Toggle},
     tcp, upnp, yamux,
 };
 
-use super::{dht::Dht, nat::Nat, streams::Streams};
-use crate::{Service, config::Config};
+use super::{dht::Dht, gate, nat::Nat, streams::Streams};
+use crate::{Service, config::Config, trust::members::Members};
 
 /// Long enough that the steps of one task share a connection.
 const IDLE_CONNECTION: Duration = Duration::from_secs(60);
+/// For a connection to be set up, as libp2p has it.
+const CONNECTING: Duration = Duration::from_secs(10);
 
 #[derive(NetworkBehaviour)]
 pub(super) struct Behaviour {
@@ -34,14 +41,20 @@ pub(super) struct Behaviour {
     upnp: Toggle<upnp::tokio::Behaviour>,
 }
 
-pub(super) fn build(config: &Config, key: Keypair, dht: Dht) -> Result<Swarm<Behaviour>> {
+pub(super) fn build(
+    config: &Config,
+    key: &Keypair,
+    dht: Dht,
+    members: Option<Arc<Members>>,
+) -> Result<Swarm<Behaviour>> {
     let peer = key.public().to_peer_id();
     let mdns = config
         .mdns
         .then(|| mdns::tokio::Behaviour::new(mdns::Config::default(), peer))
         .transpose()
         .map_err(failed)?;
-    let behaviour = |key: &Keypair, relay_client| Behaviour {
+    let (circuits, relay_client) = relay::client::new(peer);
+    let behaviour = Behaviour {
         limits: limits(config),
         dht,
         streams: Streams::default(),
@@ -58,27 +71,33 @@ pub(super) fn build(config: &Config, key: Keypair, dht: Dht) -> Result<Swarm<Beh
         mdns: mdns.into(),
         upnp: config.upnp.then(upnp::tokio::Behaviour::default).into(),
     };
-    let transports = SwarmBuilder::with_existing_identity(key)
-        .with_tokio()
-        .with_tcp(tcp::Config::default(), noise::Config::new, yamux::Config::default)
-        .map_err(failed)?
-        .with_quic();
-    macro_rules! finish {
-        ($builder:expr) => {
-            $builder
-                .with_relay_client(noise::Config::new, yamux::Config::default)
-                .map_err(failed)?
-                .with_behaviour(behaviour)
-                .map_err(failed)?
-                .with_swarm_config(|swarm| swarm.with_idle_connection_timeout(IDLE_CONNECTION))
-                .build()
+    let gated =
+        transport(key, circuits)?.and_then(move |(peer, muxer), _| gate::pass(members.clone(), peer, muxer));
+    let settings = swarm::Config::with_tokio_executor().with_idle_connection_timeout(IDLE_CONNECTION);
+    Ok(Swarm::new(TransportTimeout::new(gated, CONNECTING).boxed(), behaviour, peer, settings))
+}
+
+/// By hand, as libp2p's builder has no place for a step after every handshake.
+fn transport(key: &Keypair, circuits: relay::client::Transport) -> Result<Boxed<(PeerId, StreamMuxerBox)>> {
+    macro_rules! secured {
+        ($raw:expr) => {
+            $raw.upgrade(Version::V1Lazy)
+                .authenticate(noise::Config::new(key).map_err(failed)?)
+                .multiplex(yamux::Config::default())
+                .map(|(peer, muxer), _| (peer, StreamMuxerBox::new(muxer)))
         };
     }
+    let quic = quic::tokio::Transport::new(quic::Config::new(key))
+        .map(|(peer, muxer), _| (peer, StreamMuxerBox::new(muxer)));
+    let direct = secured!(tcp::tokio::Transport::new(tcp::Config::default()))
+        .or_transport(quic)
+        .map(|either, _| either.into_inner());
     // Without a resolver, as in a bare container, everything but /dns addresses still works.
-    Ok(match dns::tokio::Transport::system(()) {
-        Ok(_) => finish!(transports.with_dns().map_err(failed)?),
-        Err(_) => finish!(transports),
-    })
+    let direct = match dns::tokio::Transport::system(()) {
+        Ok(_) => dns::tokio::Transport::system(direct).map_err(failed)?.boxed(),
+        Err(_) => direct.boxed(),
+    };
+    Ok(secured!(circuits).or_transport(direct).map(|either, _| either.into_inner()).boxed())
 }
 
 fn failed(error: impl std::fmt::Display) -> Error {

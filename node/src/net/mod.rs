@@ -7,6 +7,7 @@ mod connections;
 mod dht;
 mod dials;
 mod driver;
+mod gate;
 mod listen;
 mod nat;
 mod probes;
@@ -37,6 +38,7 @@ use crate::{
     config::Config,
     store::Store,
     tasks::{Backoff, Tasks, stopping},
+    trust::members::Members,
 };
 
 /// A direct dial gets this head start on one through a relay.
@@ -56,6 +58,8 @@ pub(crate) struct Inbound {
 pub(crate) struct Net {
     pub(crate) id: PeerId,
     pub(crate) connections: Connections,
+    /// In a private network.
+    pub(crate) members: Option<Arc<Members>>,
     pub(crate) reach: watch::Receiver<Reach>,
     /// Changes when a small network gains a peer.
     pub(crate) grew: watch::Receiver<()>,
@@ -75,11 +79,15 @@ impl Net {
         tasks: &Tasks,
     ) -> Result<(Self, mpsc::Receiver<Inbound>)> {
         let (id, connections) = (key.public().to_peer_id(), Connections::default());
+        let members = match config.membership.clone() {
+            Some(membership) => Some(Members::load(membership, id, &store).await?),
+            None => None,
+        };
         let records = records::Records::load(config, id, store.clone()).await?;
         let dht = dht::Dht::new(id, &config.network, records, connections.clone())?;
         let ((inbound, accepted), (commands, queue)) = (mpsc::channel(1024), mpsc::channel(256));
         let mut driver = Driver {
-            swarm: behaviour::build(config, key, dht)?,
+            swarm: behaviour::build(config, &key, dht, members.clone())?,
             connections: connections.clone(),
             dials: dials::Dials::default(),
             probes: probes::Probes::default(),
@@ -112,6 +120,7 @@ impl Net {
         let net = Self {
             id,
             connections,
+            members,
             reach: driver.reaching.subscribe(),
             grew: driver.grew.subscribe(),
             commands,
@@ -199,6 +208,18 @@ impl Net {
             driver.queries.put(dht, key, &bytes, peers, reply);
         })
         .await
+    }
+
+    pub(crate) async fn add_host(&self, peer: Peer) -> Result<()> {
+        self.tell(move |driver| {
+            driver.reaching.add_host(peer.id, peer.addresses);
+            driver.reaching.update(&mut driver.swarm);
+        })
+        .await
+    }
+
+    pub(crate) async fn disconnect(&self, peer: PeerId) -> Result<()> {
+        self.tell(move |driver| driver.swarm.disconnect_peer_id(peer).unwrap_or(())).await
     }
 
     /// Uses a peer's relay from now on: `always`, or when this node cannot be dialled.

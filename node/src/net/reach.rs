@@ -157,6 +157,10 @@ impl Reaching {
         }
     }
 
+    pub(super) fn add_host(&mut self, peer: PeerId, addresses: Vec<Multiaddr>) {
+        self.given.insert(peer, addresses);
+    }
+
     /// Notes that a peer offers a relay, which is then used if `always`, or else when needed.
     pub(super) fn offer_relay(&mut self, peer: PeerId, always: bool) {
         let backoff = Backoff::new(Duration::from_secs(30));

@@ -40,6 +40,8 @@ struct Entry {
     idempotent: bool,
     #[serde(default)]
     stream: bool,
+    #[serde(default)]
+    approval: bool,
     timeout: Option<f64>,
     #[serde(default)]
     env: Vec<String>,
@@ -112,7 +114,8 @@ fn skill(core: &Core, entry: Entry, folder: PathBuf) -> Result<Skill> {
     let program = Program::new(core, command, folder, entry.env, timeout, entry.stream)?;
     let mut skill = Skill::with_backend(&entry.name, &entry.description, program)
         .idempotent(entry.idempotent)
-        .streams(entry.stream);
+        .streams(entry.stream)
+        .approval(entry.approval);
     skill.interface.input = entry.input.unwrap_or(skill.interface.input);
     skill.interface.output = entry.output.unwrap_or(skill.interface.output);
     Ok(skill)

@@ -3,17 +3,17 @@
 pub(crate) mod file;
 pub(crate) mod program;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc};
 
 use futures::{
     Stream, StreamExt,
     future::BoxFuture,
     stream::{self, BoxStream},
 };
-use keryx_identity::Did;
 use keryx_meta_protocol::Interface;
 use serde_json::{Value, json};
-use tokio::time::Instant;
+
+use crate::Context;
 
 /// Any error. Its text goes to the caller as `skill_failed`.
 pub type SkillError = Box<dyn std::error::Error + Send + Sync>;
@@ -32,26 +32,6 @@ pub trait Backend: Send + Sync + 'static {
     }
 }
 
-/// What a skill knows about the call that it serves.
-#[derive(Debug, Clone)]
-pub struct Context {
-    pub(crate) caller: Did,
-    pub(crate) deadline: Instant,
-    pub(crate) hops: u32,
-}
-
-impl Context {
-    /// The agent that called. It has proved that it holds this DID's key.
-    pub fn caller(&self) -> Did {
-        self.caller
-    }
-
-    /// The time until the caller stops waiting.
-    pub fn remaining(&self) -> Duration {
-        self.deadline.saturating_duration_since(Instant::now())
-    }
-}
-
 /// A named, described and typed thing that an agent can do.
 #[derive(Clone)]
 #[must_use]
@@ -59,6 +39,7 @@ pub struct Skill {
     pub(crate) interface: Interface,
     pub(crate) idempotent: bool,
     pub(crate) streams: bool,
+    pub(crate) approval: bool,
     pub(crate) backend: Arc<dyn Backend>,
 }
 
@@ -93,7 +74,7 @@ impl Skill {
             input: json!({}),
             output: json!({}),
         };
-        Self { interface, idempotent: false, streams: false, backend: Arc::new(backend) }
+        Self { interface, idempotent: false, streams: false, approval: false, backend: Arc::new(backend) }
     }
 
     /// Sets the JSON Schema that a request must satisfy before the skill runs.
@@ -118,6 +99,12 @@ impl Skill {
     /// Says whether its back end gives any number of replies rather than one.
     pub fn streams(mut self, streams: bool) -> Self {
         self.streams = streams;
+        self
+    }
+
+    /// Says whether each run must wait for a person's [approval](crate::Agent::decide).
+    pub fn approval(mut self, needed: bool) -> Self {
+        self.approval = needed;
         self
     }
 

@@ -132,6 +132,7 @@ impl Run {
             .env_clear()
             .envs(names.filter_map(|name| Some((name, std::env::var_os(name)?))))
             .env("KERYX_CALLER", context.caller.to_string())
+            .env("KERYX_CHAIN", context.chain())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())

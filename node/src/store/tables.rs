@@ -1,7 +1,7 @@
 //! The node's own tables. Those of the outbox, inbox and mailbox belong to their rules.
 
 use keryx_discovery::{Contact, Slot};
-use keryx_identity::{Blob, Did, Hash, Timestamp};
+use keryx_identity::{Blob, Did, Hash, Papers, Timestamp};
 use keryx_messaging::store::Table;
 use keryx_meta_protocol::learn::{Evidence, Lesson};
 use minicbor::{Decode, Decoder, Encode, Encoder, decode, encode};
@@ -10,8 +10,10 @@ use serde::{Serialize, de::DeserializeOwned};
 use crate::{agent::Settings, learn::lessons::Summary, net::Scope};
 
 /// The first bytes of the tables below whose keys start with a local agent.
-pub(crate) const AGENT_TABLES: [u8; 14] =
-    [0x40, 0x41, 0x42, 0x43, 0x44, 0x45, 0x46, 0x47, 0x48, 0x49, 0x4a, 0x4b, 0x4c, 0x4d];
+pub(crate) const AGENT_TABLES: [u8; 17] =
+    [0x40, 0x41, 0x42, 0x43, 0x44, 0x45, 0x46, 0x47, 0x48, 0x49, 0x4a, 0x4b, 0x4c, 0x4d, 0x4e, 0x4f, 0x60];
+/// Those of them that go to the agent's next key.
+pub(crate) const INHERITED_TABLES: std::ops::RangeInclusive<u8> = 0x43..=0x4d;
 
 pub(crate) const AGENTS: Table<Did, Settings> = Table::new(0x40);
 /// The last record that each local agent signed.
@@ -36,6 +38,10 @@ pub(crate) const KEPT_BYTES: Table<Did, u64> = Table::new(0x4b);
 /// The same for each caller that rows are charged to, and those rows by age.
 pub(crate) const CHARGED_BYTES: Table<(Did, Did), u64> = Table::new(0x4c);
 pub(crate) const CHARGED: Table<(Did, Did, Timestamp, Hash), (Hash, Hash)> = Table::new(0x4d);
+pub(crate) const AUDIT: Table<(Did, u64), String> = Table::new(0x4e);
+pub(crate) const AUDIT_HEADS: Table<Did, crate::audit::Head> = Table::new(0x4f);
+/// By local agent and caller, what that showed with its durable calls, and until when it is kept.
+pub(crate) const PAPERS: Table<(Did, Did), (Timestamp, Papers)> = Table::new(0x60);
 pub(crate) const DOCUMENTS: Table<Hash, Blob> = Table::new(0x50);
 /// The newest record seen of each agent that this node has dealt with.
 pub(crate) const CONTACTS: Table<Did, HeldRecord> = Table::new(0x51);
@@ -51,6 +57,20 @@ pub(crate) const OFFERED_MAILBOXES: Table<(), Vec<Blob>> = Table::new(0x55);
 pub(crate) const BORROWED: Table<Hash, Timestamp> = Table::new(0x56);
 /// Model tokens by day and payer, and those of them that it spent as a stranger.
 pub(crate) const SPENT: Table<(u64, Did), (u64, u64)> = Table::new(0x57);
+/// The notice in force about each key that this node has dealt with.
+pub(crate) const NOTICES: Table<Did, Blob> = Table::new(0x58);
+/// Until when they are remembered, and the owners that each such key has named.
+pub(crate) const OWNERS: Table<Did, (Timestamp, Vec<Did>)> = Table::new(0x59);
+/// The notices that this node keeps offering to the network, by subject and issuer.
+pub(crate) const PUBLISHED: Table<(Did, Did), Blob> = Table::new(0x5a);
+/// Notices held for others, by topic and issuer, and the order in which they came.
+pub(crate) const HELD: Table<(Hash, Did), Blob> = Table::new(0x5b);
+pub(crate) const HELD_ORDER: Table<u64, (Hash, Did)> = Table::new(0x5c);
+pub(crate) const HELD_COUNT: Table<(), u64> = Table::new(0x5d);
+/// Revocations by a private network's owner, by owner and subject.
+pub(crate) const EXPELLED: Table<(Did, Did), Blob> = Table::new(0x5e);
+/// The hosts that an invitation led to, by the hash of the network's name.
+pub(crate) const JOINED: Table<Hash, Vec<Contact>> = Table::new(0x5f);
 
 /// How one of a local agent's tasks stands with one peer.
 #[derive(Debug, Clone, Default, Encode, Decode)]

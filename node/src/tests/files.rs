@@ -117,7 +117,7 @@ async fn a_chunk_that_is_not_in_the_manifest_is_refused_and_an_unfinished_file_i
     bob.allow(mallory.did()).await.unwrap();
     let session = Session::connect(mallory.core(), mallory.serving().unwrap(), bob.did()).await.unwrap();
     let deliver = async |parcel| match session.ask(&Ask::Deliver(parcel)).await.unwrap() {
-        Reply::Receipts(receipts, deferred) => {
+        Reply::Receipts(receipts, deferred, _) => {
             (receipts.into_iter().next().map(|receipt| receipt.outcome), deferred.map(|error| error.code()))
         }
         other => panic!("{other:?}"),

@@ -6,8 +6,11 @@ mod files;
 mod mail;
 mod meta;
 mod peers;
+mod policy;
+mod private;
 mod reports;
 mod storage;
+mod trust;
 
 use std::{ops::Deref, time::Duration};
 
@@ -15,7 +18,10 @@ use futures::StreamExt;
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::{Agent, Builder, Did, Incoming, Node, Service, Skill, State, Who, net::Peer};
+use crate::{
+    Agent, AgentOptions, Builder, Code, Did, Incoming, Node, OwnerKey, Service, Skill, State, Timestamp, Who,
+    net::Peer,
+};
 
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(90);
@@ -129,6 +135,32 @@ fn texts(mail: &[Incoming]) -> Vec<String> {
 
 fn echo() -> Skill {
     Skill::new("echo", "Returns its request", async |request, _| Ok(request))
+}
+
+/// Replies once, and then stays open.
+fn endless() -> Skill {
+    Skill::streaming("endless", "", |_, _| {
+        futures::stream::iter([Ok(json!(1))]).chain(futures::stream::pending())
+    })
+}
+
+fn issue(owner: &OwnerKey, subject: Did, role: &str, ttl: Duration) -> String {
+    owner.issue(subject, &[role.into()], Timestamp::now(), Timestamp::now() + ttl).unwrap()
+}
+
+async fn employ(owner: &OwnerKey, agent: &Agent, role: &str) {
+    let credential = issue(owner, agent.did(), role, Duration::from_hours(1));
+    agent.update(AgentOptions::default().credential(Some(&credential))).await.unwrap();
+}
+
+async fn refusal(caller: &Agent, to: Did, skill: &str) -> Option<Code> {
+    caller.call(to, skill, json!("hello")).timeout(PATIENCE).await.err().map(|error| error.code())
+}
+
+/// The reply to a durable call.
+async fn replied(caller: &Agent, to: Did, call: crate::MessageId) -> crate::Result<crate::Answer> {
+    until(async || caller.reply(to, call).await.unwrap().is_some()).await;
+    caller.reply(to, call).await.unwrap().unwrap()
 }
 
 async fn assert_echoes(caller: &Agent, to: Did) -> crate::Answer {

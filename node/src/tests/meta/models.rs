@@ -218,3 +218,26 @@ async fn an_ambiguous_request_gets_a_question_and_only_its_caller_can_go_on() {
         .unwrap();
     assert_eq!((letter(&free), answer.conversation), ('r', words.conversation));
 }
+
+#[tokio::test]
+async fn the_calls_of_a_chain_share_one_model_budget() {
+    let server = Server::new(|_| text("Warm.")).await;
+    let (alice, broker) = (Member::joining(&server).await, Member::joining(&server).await);
+    let (agent, to) = (broker.agent.clone(), server.did());
+    let count = Skill::new("count", "Asks until it may not", move |_, context| {
+        let agent = agent.clone();
+        async move {
+            let mut tokens = 0;
+            loop {
+                match agent.ask(to, "Is it warm?").within(&context).await {
+                    Ok(answer) => tokens += answer.tokens,
+                    Err(error) => return Ok(json!([tokens, error.message()])),
+                }
+            }
+        }
+    });
+    let answer = alice.call(broker.open_with(count).await, "count", json!({})).budget(3000).await.unwrap();
+    assert!((1..=3000).contains(&answer.result[0].as_u64().unwrap()), "{answer:?}");
+    assert!(answer.result[1].as_str().unwrap().contains("chain_tokens"));
+    broker.node.close().await;
+}

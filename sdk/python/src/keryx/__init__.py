@@ -2,7 +2,7 @@
 
 from ._agent import Agent
 from ._blocking import BlockingAgent
-from ._models import Answer, Card, Context, Found, Message, Question, Sent, SkillInfo
+from ._models import Answer, Card, Context, Credential, Found, Message, Question, Sent, SkillInfo
 from .errors import (
     BudgetExhausted,
     Cancelled,
@@ -34,6 +34,7 @@ __all__ = [
     "Cancelled",
     "Card",
     "Context",
+    "Credential",
     "Expired",
     "Found",
     "InvalidInput",

@@ -65,7 +65,13 @@ class Skills:
     def skill(self, function: F, /) -> F: ...
     @overload
     def skill(
-        self, /, *, name: str | None = None, description: str | None = None, idempotent: bool = False
+        self,
+        /,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        idempotent: bool = False,
+        approval: bool = False,
     ) -> Callable[[F], F]: ...
     def skill(
         self,
@@ -75,11 +81,12 @@ class Skills:
         name: str | None = None,
         description: str | None = None,
         idempotent: bool = False,
+        approval: bool = False,
     ) -> F | Callable[[F], F]:
         """Serves a function. Its parameters, or its one pydantic model, are the request. A generator streams."""
 
         def add(function: F) -> F:
-            self._add(Skill(function, name, description, idempotent))
+            self._add(Skill(function, name, description, idempotent, approval))
             return function
 
         return add(function) if function else add

@@ -41,6 +41,15 @@ class Answer(BaseModel):
     conversation: str | None
 
 
+class Credential(BaseModel):
+    """An owner's word that an agent is its own, which the node has checked."""
+
+    owner: str
+    owner_name: str | None
+    roles: list[str]
+    expires: datetime
+
+
 class Found(BaseModel):
     """An agent that matches a search. All but the DID is its own word."""
 
@@ -48,6 +57,8 @@ class Found(BaseModel):
     name: str
     description: str
     skills: list[str]
+    web_did: str | None
+    credential: Credential | None
 
 
 class SkillInfo(BaseModel):
@@ -69,6 +80,8 @@ class Card(BaseModel):
     description: str
     skills: list[SkillInfo]
     understands: bool
+    web_did: str | None
+    credential: Credential | None
 
 
 class Sent(BaseModel):

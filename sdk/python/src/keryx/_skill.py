@@ -21,7 +21,12 @@ _END = object()
 
 class Skill:
     def __init__(
-        self, function: Callable[..., Any], name: str | None, description: str | None, idempotent: bool
+        self,
+        function: Callable[..., Any],
+        name: str | None,
+        description: str | None,
+        idempotent: bool,
+        approval: bool,
     ) -> None:
         self._function = function
         self.name = name or function.__name__
@@ -60,6 +65,7 @@ class Skill:
             "input": self._input.json_schema(schema_generator=_Schemas),
             "output": self._output.json_schema(mode="serialization", schema_generator=_Schemas),
             "idempotent": idempotent,
+            "approval": approval,
             "stream": self.streams,
         }
 

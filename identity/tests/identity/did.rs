@@ -1,14 +1,11 @@
 //! DIDs against an independent implementation and the method's published vectors.
-#![allow(clippy::unwrap_used)]
 
 use did_key::{Ed25519KeyPair, Fingerprint, KeyMaterial};
 use keryx_identity::{AgentKey, Did, Hash, parse_hex};
 use serde_json::{Map, Value};
 
 fn vectors(name: &str) -> Option<Map<String, Value>> {
-    let path = format!("{}/../../shared/vectors/did-key/{name}", env!("CARGO_MANIFEST_DIR"));
-    let text = std::fs::read_to_string(&path).inspect_err(|_| eprintln!("skipped: {path} is absent")).ok()?;
-    Some(serde_json::from_str(&text).unwrap())
+    crate::vector(&format!("did-key/{name}")).map(|value| value.as_object().unwrap().clone())
 }
 
 #[test]
@@ -65,7 +62,7 @@ fn pasted_forms_parse_and_damaged_ones_say_why() {
     let small_order = Did::from_bytes([0; 32]).to_string();
     let cases = [
         ("bob", "starts with did:key"),
-        ("did:web:example.com", "only the did:key method"),
+        ("did:web:example.com", "only a did:key"),
         (&did.to_string()[..50], "all 56 characters"),
         ("did:key:z6Mk0OIl", "base58"),
         (&small_order, "not a valid Ed25519 key"),

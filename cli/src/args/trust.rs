@@ -1,0 +1,130 @@
+//! The arguments for names, owners, invitations, approvals and evidence.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+use keryx_node::ProofForm;
+
+use super::{seconds, word};
+
+#[derive(Args)]
+pub(crate) struct DomainArgs {
+    pub(crate) name: String,
+    /// Such as example.com
+    pub(crate) domain: Option<String>,
+    /// Make it a did:web, which stays the same when the key changes
+    #[arg(long, requires = "domain")]
+    pub(crate) web: bool,
+    /// Where it is below the domain; / is the domain itself [default: agents/NAME]
+    #[arg(long, requires = "domain")]
+    pub(crate) path: Option<String>,
+    /// Also give it the ANP handle HANDLE.DOMAIN
+    #[arg(long, requires = "domain")]
+    pub(crate) handle: Option<String>,
+    /// How its document is signed: sdk, which every ANP SDK reads, or w3c [default: sdk]
+    #[arg(long, value_name = "FORM", requires = "domain", value_parser = word::<ProofForm>)]
+    pub(crate) proof: Option<ProofForm>,
+    /// Give the name up
+    #[arg(long, conflicts_with = "domain")]
+    pub(crate) deactivate: bool,
+    /// Write the documents below this folder, the root of a static web server
+    #[arg(long, value_name = "DIR")]
+    pub(crate) out: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum OwnerCommand {
+    /// Make an owner's key file; needs no node
+    New {
+        key: PathBuf,
+        /// Name the owner did:web:DOMAIN
+        #[arg(long)]
+        domain: Option<String>,
+        /// Write its DID document below this folder, the root of that domain's web server
+        #[arg(long, value_name = "DIR", requires = "domain")]
+        out: Option<PathBuf>,
+    },
+    /// Print an owner's DIDs; needs no node
+    Show {
+        key: PathBuf,
+        /// Write its DID document below this folder
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+    },
+    /// Print a credential for an agent, or with --role member for a node; needs no node
+    Issue {
+        key: PathBuf,
+        /// Its did:key
+        did: String,
+        #[arg(long, value_name = "NAME", value_delimiter = ',')]
+        role: Vec<String>,
+        /// How long it is valid [default: 90 days]
+        #[arg(long, value_name = "SECS", value_parser = seconds)]
+        ttl: Option<f64>,
+    },
+    /// Cut an agent or a node off, for good, and have the running node spread that
+    Revoke {
+        key: PathBuf,
+        /// Its did:key
+        did: String,
+        /// Only print the revocation, for `keryx owner publish` on another machine
+        #[arg(long)]
+        offline: bool,
+    },
+    /// Have the running node spread a revocation that was made offline
+    Publish {
+        /// The revocation's text, or a file that holds it
+        revocation: String,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct InviteArgs {
+    /// How many agents may accept it [default: 1]
+    #[arg(long, value_name = "N")]
+    pub(crate) uses: Option<u32>,
+    /// How long it can be accepted [default: 7 days]
+    #[arg(long, value_name = "SECS", value_parser = seconds)]
+    pub(crate) ttl: Option<f64>,
+    /// Make this invitation void instead
+    #[arg(long, value_name = "INVITATION", conflicts_with_all = ["uses", "ttl"])]
+    pub(crate) cancel: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum ApprovalCommand {
+    /// List the calls that wait, for every agent
+    List,
+    /// Let a call run
+    Approve { id: String },
+    /// Refuse a call
+    Reject { id: String },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum AuditCommand {
+    /// Print the --as agent's log as JSON Lines, with a signed end
+    Export,
+    /// Check an export for any edit or gap; needs no node
+    Verify(VerifyArgs),
+}
+
+#[derive(Args)]
+pub(crate) struct VerifyArgs {
+    /// The file; - is standard input
+    pub(crate) file: PathBuf,
+    /// Fail unless this did:key has signed it
+    #[arg(long, value_name = "DID")]
+    pub(crate) signer: Option<String>,
+}
+
+/// What a live call may ask for besides its reply.
+#[derive(Args)]
+pub(crate) struct Terms {
+    /// The most model tokens for this call and all that are made for it
+    #[arg(long, value_name = "TOKENS")]
+    pub(crate) budget: Option<u64>,
+    /// Ask for a reply signed together with the request; `keryx verify` checks the --json output
+    #[arg(long)]
+    pub(crate) signed: bool,
+}

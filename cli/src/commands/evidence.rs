@@ -1,0 +1,96 @@
+//! `keryx audit` and `keryx verify`.
+
+use std::path::Path;
+
+use futures::TryStreamExt;
+use keryx_node::{Answer, AuditCheck, Code, Did, Limits, Result, support};
+use serde_json::{Value, json};
+use tokio::io::{AsyncRead, BufReader};
+
+use super::{Invocation, status::rows};
+use crate::{
+    args::{AuditCommand, VerifyArgs},
+    input,
+    output::{Outcome, Output, inline},
+};
+
+pub(super) async fn audit(it: &Invocation, command: AuditCommand) -> Outcome {
+    let AuditCommand::Verify(VerifyArgs { file, signer }) = command else {
+        let mut lines = it.client()?.get(&["agents", &it.agent, "audit"]).lines::<Value>().await?;
+        while let Some(line) = lines.try_next().await? {
+            Output::new(true).item(&line, |_| String::new())?;
+        }
+        return Ok(());
+    };
+    let (mut source, mut check) = (BufReader::new(open(&file).await?), AuditCheck::default());
+    for number in 1.. {
+        let Some(line) = input::line(&mut source).await? else { break };
+        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
+        if !line.is_empty() {
+            check
+                .line(line)
+                .map_err(|error| error.about(format_args!("{}, line {number}", file.display())))?;
+        }
+    }
+    let report = check.finish().map_err(|error| error.about(file.display()))?;
+    expect(signer, report.signer)?;
+    it.output.item(&report, |report| {
+        let dropped = if report.first > 0 {
+            format!(" The {} before them had made room.", report.first)
+        } else {
+            String::new()
+        };
+        format!(
+            "Whole: {} entries, signed by {} at {}.{dropped}",
+            report.entries,
+            report.signer,
+            report.exported_at.to_the_second()
+        )
+    })
+}
+
+pub(super) async fn reply(it: &Invocation, VerifyArgs { file, signer }: VerifyArgs) -> Outcome {
+    let text = match file == Path::new("-") {
+        true => input::argument("-".into()).await?,
+        false => support::read(&file)?.into_bytes(),
+    };
+    let wrong = |cause: &str| Code::InvalidInput.because(format_args!("{}: {cause}", file.display()));
+    let answer =
+        serde_json::from_slice::<Answer>(&text).ok().and_then(|answer| Some((answer.proof?, answer.result)));
+    let (proof, result) =
+        answer.ok_or_else(|| wrong("it is not what `keryx call --signed --json` prints"))?;
+    let proved = proof.verify().map_err(|error| wrong(error.message()))?;
+    let parse = |text: &str| support::parse_json(&Limits::default(), "it", text.as_bytes());
+    if parse(&proof.reply)? != result {
+        return Err(wrong("its `result` is not the reply that was signed").into());
+    }
+    expect(signer, proved.signer)?;
+    let mut line = json!(proved);
+    (line["request"], line["result"]) = (parse(&proof.request)?, result);
+    it.output.item(&line, |_| {
+        let sections = [
+            rows("Signed by", [format!("{} at {}", proved.signer, proved.at.to_the_second())]),
+            rows("Caller", [proved.caller.to_string()]),
+            rows("Skill", proved.skill.as_deref().map(inline)),
+            rows("Request", [inline(&proof.request)]),
+            rows("Reply", [inline(&proof.reply)]),
+        ];
+        sections.concat().join("\n")
+    })
+}
+
+async fn open(file: &Path) -> Result<Box<dyn AsyncRead + Unpin>> {
+    Ok(match file == Path::new("-") {
+        true => Box::new(tokio::io::stdin()),
+        false => Box::new(tokio::fs::File::open(file).await.map_err(|error| support::io_error(file, error))?),
+    })
+}
+
+fn expect(wanted: Option<String>, signer: Did) -> Result<()> {
+    match wanted.map(|wanted| wanted.parse::<Did>()).transpose()? {
+        Some(wanted) if wanted != signer => {
+            Err(Code::InvalidInput.because(format_args!("it is signed by {signer}, and not by {wanted}")))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,181 @@
+//! Who has sent an ANP request: by its signature, or by the token that an earlier one earned.
+
+use std::time::{Duration, Instant};
+
+use axum::{
+    Json,
+    http::{HeaderValue, StatusCode, header, request::Parts},
+    response::{IntoResponse, Response},
+};
+use hashlink::LruCache;
+use keryx_node::{Agent, Code, Did, Error, Guest, Hash, WebDid};
+use parking_lot::Mutex;
+use reqwest::Url;
+use serde_json::json;
+use tokio::sync::Semaphore;
+
+use super::signature::{self, Flaw, Signature};
+use crate::{
+    Shared,
+    http::{Failure, new_secret},
+    local::guard::bearer,
+};
+
+const SEEN: &str = "anp.signatures";
+const TOKEN_LIFE: Duration = Duration::from_hours(1);
+const TOKENS: usize = 4096;
+/// Outsiders choose these fetches, so they get only a part of those that the node makes at once.
+const RESOLVING: usize = 24;
+
+/// The tokens that have been issued. One that is forgotten costs its holder a signature.
+pub(crate) struct Tokens {
+    issued: Mutex<LruCache<Hash, (String, Did, Instant)>>,
+    resolving: Semaphore,
+}
+
+/// The DID that has authenticated a request.
+pub(super) struct Sender {
+    name: WebDid,
+    key: Did,
+    /// The signature and its key's id, unless a token stood for them.
+    signed: Option<(Hash, String)>,
+}
+
+pub(super) enum Refusal {
+    Unauthentic(Flaw),
+    Failed(Error),
+}
+
+impl Default for Tokens {
+    fn default() -> Self {
+        Self { issued: Mutex::new(LruCache::new(TOKENS)), resolving: Semaphore::new(RESOLVING) }
+    }
+}
+
+/// The name and the key behind a key's id. Why there is none would tell what other hosts answer.
+pub(super) async fn key(shared: &Shared, key_id: &str) -> Result<(WebDid, Did), Flaw> {
+    let _turn = shared.anp.resolving.acquire().await;
+    shared.node.web_key(key_id).await.map_err(|error| {
+        tracing::debug!(error = ?error.message(), "an ANP caller's DID was not resolved");
+        match error.code() {
+            Code::Revoked => Flaw("invalid_did", "the DID is deactivated"),
+            _ => Flaw(
+                "invalid_did",
+                "the DID's document was not fetched, or lists no such Ed25519 key for authentication",
+            ),
+        }
+    })
+}
+
+pub(super) async fn sender(shared: &Shared, head: &Parts, body: &[u8]) -> Result<Sender, Flaw> {
+    let field = |name: &str| {
+        let lines: Vec<_> =
+            head.headers.get_all(name).iter().filter_map(|line| line.to_str().ok()).map(str::trim).collect();
+        (!lines.is_empty()).then(|| lines.join(", "))
+    };
+    let Some((input, signature)) = field("signature-input").zip(field("signature")) else {
+        return by_token(shared, bearer(&head.headers)).await;
+    };
+    let digest = signature::digest(body);
+    if field("content-digest")
+        .map_or(!body.is_empty(), |given| !given.split(',').any(|one| one.trim() == digest))
+    {
+        return Err(Flaw("invalid_content_digest", "Content-Digest must have the body's SHA-256"));
+    }
+    // By the URL that the operator gave, so that a request for another server is not good here.
+    let target = format!(
+        "{}{}",
+        shared.public.as_deref().unwrap_or(""),
+        head.uri.path_and_query().map_or("", |rest| rest.as_str())
+    );
+    let url = Url::parse(&target).ok();
+    let value = |name: &str| match name {
+        "@method" => Some(head.method.to_string()),
+        "@target-uri" => Some(target.clone()),
+        "@authority" => Some(url.as_ref()?.authority().into()),
+        "@scheme" => Some(url.as_ref()?.scheme().into()),
+        "@path" => Some(url.as_ref()?.path().into()),
+        "@query" => Some(format!("?{}", url.as_ref()?.query().unwrap_or(""))),
+        _ => field(name),
+    };
+    let required = &["@method", "@target-uri", "content-digest"][..if body.is_empty() { 2 } else { 3 }];
+    let signature = Signature::read(&input, &signature, required, value)?;
+    let (name, key) = key(shared, &signature.key_id).await?;
+    Ok(Sender { name, key, signed: Some((signature.check(key)?, signature.key_id)) })
+}
+
+/// The DID's document is checked for each request, so a token ends with its key.
+async fn by_token(shared: &Shared, token: &str) -> Result<Sender, Flaw> {
+    if token.is_empty() {
+        return Err(Flaw("invalid_request", "sign the request as in RFC 9421, with a did:wba or a did:web"));
+    }
+    let void = Flaw("invalid_access_token", "the token is unknown or has expired; sign the request");
+    let issued = shared.anp.issued.lock().get(&Hash::of(token.as_bytes())).cloned();
+    let (key_id, was, _) = issued.filter(|(.., since)| since.elapsed() < TOKEN_LIFE).ok_or(void)?;
+    let (name, key) = key(shared, &key_id).await?;
+    (key == was).then_some(Sender { name, key, signed: None }).ok_or(void)
+}
+
+/// The credential that came with a request.
+pub(super) fn credential(head: &Parts) -> Option<&str> {
+    head.headers.get("keryx-credential")?.to_str().ok()
+}
+
+impl Sender {
+    /// Applies the agent's policy, and takes a signature only once. Returns the header with a token too.
+    pub(super) async fn admit(
+        self,
+        shared: &Shared,
+        agent: &Agent,
+        head: &Parts,
+    ) -> Result<(Guest, Option<HeaderValue>), Refusal> {
+        let guest = agent.visitor(self.key, Some(self.name), credential(head)).await?;
+        guest.enter().await?;
+        let Some((signature, key_id)) = self.signed else { return Ok((guest, None)) };
+        // On disk, so that no restart lets a request be replayed.
+        let (storage, count) =
+            (agent.storage().charged_to(self.key), |seen: Option<u8>| Some(seen.map_or(1, |_| 2)));
+        if storage.update(SEEN, &signature.to_string(), Some(signature::WINDOW), count).await? != Some(1) {
+            return Err(Flaw("invalid_nonce", "this signature has been used").into());
+        }
+        let token = new_secret();
+        shared.anp.issued.lock().insert(Hash::of(token.as_bytes()), (key_id, self.key, Instant::now()));
+        let info =
+            format!("access_token=\"{token}\", token_type=\"Bearer\", expires_in={}", TOKEN_LIFE.as_secs());
+        Ok((guest, info.try_into().ok()))
+    }
+}
+
+impl From<Flaw> for Refusal {
+    fn from(flaw: Flaw) -> Self {
+        Self::Unauthentic(flaw)
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let Flaw(code, cause) = match self {
+            Self::Unauthentic(flaw) => flaw,
+            Self::Failed(error) => return Failure(error).into_response(),
+        };
+        let headers = [
+            (
+                header::WWW_AUTHENTICATE.as_str(),
+                format!("DIDWba realm=\"anp\", error=\"{code}\", error_description=\"{cause}\""),
+            ),
+            (
+                "accept-signature",
+                r#"sig1=("@method" "@target-uri" "@authority" "content-digest");created;expires;nonce;keyid"#
+                    .into(),
+            ),
+        ];
+        (StatusCode::UNAUTHORIZED, headers, Json(json!({"error": Code::Refused.because(cause)})))
+            .into_response()
+    }
+}

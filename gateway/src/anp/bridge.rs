@@ -1,0 +1,103 @@
+//! An agent that stands for an ANP agent outside the network.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use keryx_node::{
+    Code, Limits, RequestSigner, Result, Skill,
+    bridge::{Bridge, Server, Site},
+    support::{self, Fetcher},
+};
+use serde_json::{Value, json};
+
+use super::client::{Client, Described, Method};
+use crate::backend::{Backend, late, skill_name};
+
+pub(crate) struct AnpBridge;
+
+struct Anp {
+    /// None in a dry run, which reads no description.
+    described: Option<Described>,
+    fetcher: Fetcher,
+    limits: Limits,
+    timeout: Duration,
+}
+
+/// Reads the agent's description and interface.
+pub(crate) async fn inspect(
+    backend: &Backend,
+    limits: &Limits,
+    signer: Option<RequestSigner>,
+) -> Result<Value> {
+    let client = Client { fetcher: fetcher(backend)?, signer, limits: limits.clone() };
+    let described = client
+        .describe(&backend.source)
+        .await
+        .map_err(|error| Code::InvalidInput.because(error.message()))?;
+    match described.methods.is_empty() {
+        true => {
+            Err(Code::InvalidInput.because("the ANP agent has no OpenRPC method that this node can call"))
+        }
+        false => Ok(json!(described)),
+    }
+}
+
+/// The operator has named this host, so it may be private.
+fn fetcher(backend: &Backend) -> Result<Fetcher> {
+    let url = support::parse_url("the description's URL", &backend.source)?;
+    Ok(Fetcher::default().trusting(url.host_str().unwrap_or_default()))
+}
+
+impl Bridge for AnpBridge {
+    fn open(&self, settings: &str, site: Site) -> Result<Arc<dyn Server>> {
+        let backend = Backend::read(settings)?;
+        let (fetcher, timeout) = (fetcher(&backend)?, backend.timeout());
+        Ok(Arc::new(Anp {
+            described: serde_json::from_value(backend.pinned).ok(),
+            fetcher,
+            limits: site.limits,
+            timeout,
+        }))
+    }
+}
+
+impl Server for Anp {
+    fn skills(self: Arc<Self>) -> Vec<Skill> {
+        let mut skills = BTreeMap::new();
+        for method in self.described.iter().flat_map(|described| &described.methods) {
+            let untyped = self.skill(Arc::new(method.clone()));
+            // A schema that does not compile is left for the agent to enforce.
+            let usable = [untyped.clone().input(method.input.clone()), untyped]
+                .into_iter()
+                .find(|skill| skill.check().is_ok());
+            usable.map(|skill| skills.entry(skill_name(&method.name)).or_insert(skill));
+        }
+        skills.into_values().collect()
+    }
+
+    fn description(&self) -> Option<String> {
+        self.described.as_ref().map(|described| format!("{}: {}", described.name, described.description))
+    }
+}
+
+impl Anp {
+    /// Its reply has no schema: ANP's SDK says "object" of whatever a method returns.
+    fn skill(self: &Arc<Self>, method: Arc<Method>) -> Skill {
+        let (bridge, about) = (self.clone(), method.clone());
+        Skill::new(&skill_name(&about.name), &about.description, move |request, context| {
+            let client = Client {
+                fetcher: bridge.fetcher.clone(),
+                signer: context.request_signer(),
+                limits: bridge.limits.clone(),
+            };
+            let (method, timeout) = (method.clone(), bridge.timeout);
+            async move {
+                let answer =
+                    tokio::time::timeout(timeout, client.call(&method, request, Some(context.caller())))
+                        .await;
+                answer
+                    .unwrap_or_else(|_| Err(late(timeout)))
+                    .map_err(|error| format!("the ANP agent: {}", error.message()).into())
+            }
+        })
+    }
+}

@@ -1,0 +1,248 @@
+//! Finding and calling ANP agents that are outside the network.
+
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use keryx_node::{
+    Code, Did, Host, Limits, Located, RequestSigner, Result,
+    support::{self, Fetcher},
+};
+use reqwest::{StatusCode, Url, header};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::{COLLECTION, items, rpc, signature};
+
+const READING: Duration = Duration::from_secs(10);
+const LARGEST_DOCUMENT: usize = 1 << 20;
+/// These bound what one domain can make a search download.
+const MOST_PAGES: usize = 16;
+const MOST_AGENTS: usize = 128;
+const MOST_INTERFACES: usize = 4;
+const AT_ONCE: usize = 8;
+
+pub(crate) struct Client {
+    pub(crate) fetcher: Fetcher,
+    pub(crate) signer: Option<RequestSigner>,
+    pub(crate) limits: Limits,
+}
+
+/// An ANP agent, in its own words.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Described {
+    pub(crate) url: String,
+    pub(crate) did: Option<String>,
+    pub(crate) name: String,
+    pub(crate) description: String,
+    pub(crate) methods: Vec<Method>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Method {
+    pub(crate) name: String,
+    pub(crate) description: String,
+    /// The JSON Schema of its parameters, as one object.
+    pub(crate) input: Value,
+    url: String,
+    /// Whether its URL is at the description's domain.
+    signed: bool,
+}
+
+impl Client {
+    /// The one agent at a URL, or those that a domain lists and that can be read.
+    pub(crate) async fn agents(&self, place: &Located) -> Result<Vec<Described>> {
+        let host = match place {
+            Located::Description(url) if url.ends_with(COLLECTION) => return self.crawl(url).await,
+            Located::Description(url) => return Ok(vec![self.describe(url).await?]),
+            Located::Domain(host) => host,
+            Located::Network(did) => {
+                return Err(Code::InvalidInput
+                    .because(format_args!("{did} is an agent of this network; use `describe`")));
+            }
+        };
+        self.crawl(&format!("https://{host}{COLLECTION}")).await.map_err(|error| unlisted(host, &error))
+    }
+
+    /// Calls the one agent there that has this method.
+    pub(crate) async fn call_at(&self, place: &Located, name: &str, params: Value) -> Result<Value> {
+        let agents = self.agents(place).await?;
+        let offers = |agent: &Described| {
+            Some((agent.url.clone(), agent.methods.iter().find(|method| method.name == name)?.clone()))
+        };
+        match agents.iter().filter_map(offers).collect::<Vec<_>>().as_slice() {
+            [(_, method)] => self.call(method, params, None).await,
+            [] => Err(Code::NotFound.because(format_args!(
+                "no agent there offers this one a method {name:?}; `keryx find` lists them"
+            ))),
+            [(first, _), (second, _), ..] => Err(Code::InvalidInput.because(format_args!(
+                "several agents there have that method; call one by its URL, such as {first} or {second}"
+            ))),
+        }
+    }
+
+    pub(super) async fn call(&self, method: &Method, params: Value, caller: Option<Did>) -> Result<Value> {
+        let request =
+            json!({"jsonrpc": "2.0", "id": "1", "method": method.name, "params": params}).to_string();
+        let mut response = self
+            .exchange(&support::parse_url("its URL", &method.url)?, Some(request), method.signed, caller)
+            .await?;
+        let junk = || Code::SkillFailed.because("the ANP agent's answer is not one of JSON-RPC");
+        match response.get_mut("error").filter(|error| !error.is_null()) {
+            Some(error) => Err(serde_json::from_value(error.take()).map_or_else(|_| junk(), rpc::error)),
+            None => response.get_mut("result").map(Value::take).ok_or_else(junk),
+        }
+    }
+
+    pub(super) async fn describe(&self, url: &str) -> Result<Described> {
+        let url = support::parse_url("the description's URL", url)?;
+        let ad = self.read(&url, true).await.map_err(|error| error.about("the ANP agent's description"))?;
+        let text = |field: &str| ad[field].as_str().map(str::to_owned);
+        let name = text("name")
+            .ok_or_else(|| Code::InvalidInput.because("that URL has no ANP agent's description"))?;
+        let mut methods = Vec::new();
+        for interface in items(&ad["interfaces"])
+            .iter()
+            .filter(|interface| interface["protocol"] == "openrpc")
+            .take(MOST_INTERFACES)
+        {
+            let document = match interface["url"].as_str().and_then(|named| url.join(named).ok()) {
+                Some(named) if !interface["content"].is_object() => self
+                    .read(&named, is_within(&named, &url))
+                    .await
+                    .map_err(|error| error.about("the ANP agent's interface"))?,
+                _ => interface["content"].clone(),
+            };
+            methods.extend(
+                items(&document["methods"])
+                    .iter()
+                    .filter_map(|method| Method::read(method, &document, &ad, &url)),
+            );
+        }
+        // OpenANP has the DID under another name.
+        let did = text("did").or_else(|| text("identifier"));
+        Ok(Described {
+            url: url.into(),
+            did,
+            name,
+            description: text("description").unwrap_or_default(),
+            methods,
+        })
+    }
+
+    async fn crawl(&self, first: &str) -> Result<Vec<Described>> {
+        let first = support::parse_url("it", first)?;
+        let (mut urls, mut next) = (Vec::new(), Some(first.clone()));
+        for _ in 0..MOST_PAGES {
+            let Some(url) = next.filter(|_| urls.len() < MOST_AGENTS) else { break };
+            let page = self.read(&url, is_within(&url, &first)).await?;
+            let link = |value: &Value| url.join(value.as_str()?).ok();
+            urls.extend(
+                items(&page["items"])
+                    .iter()
+                    .filter_map(|item| link(&item["@id"]))
+                    .map(String::from)
+                    .take(MOST_AGENTS),
+            );
+            next = link(&page["next"]).filter(|next| *next != url);
+        }
+        urls.truncate(MOST_AGENTS);
+        let read: Vec<_> = urls.iter().map(|url| self.describe(url)).collect();
+        Ok(stream::iter(read).buffered(AT_ONCE).collect::<Vec<_>>().await.into_iter().flatten().collect())
+    }
+
+    async fn read(&self, url: &Url, signed: bool) -> Result<Value> {
+        let late = |_| Code::Unreachable.because("it did not answer within 10 seconds");
+        tokio::time::timeout(READING, self.exchange(url, None, signed, None)).await.map_err(late)?
+    }
+
+    async fn exchange(
+        &self,
+        url: &Url,
+        body: Option<String>,
+        signed: bool,
+        caller: Option<Did>,
+    ) -> Result<Value> {
+        let (verb, limit) = if body.is_some() {
+            (reqwest::Method::POST, self.limits.body_bytes)
+        } else {
+            (reqwest::Method::GET, LARGEST_DOCUMENT)
+        };
+        let signer = self.signer.as_ref().filter(|_| signed);
+        let headers = signer
+            .map(|signer| signature::sign(signer, verb.as_str(), url, body.as_deref().map(str::as_bytes)));
+        let headers =
+            headers.into_iter().flatten().chain(caller.map(|did| ("keryx-caller", did.to_string())));
+        let credential =
+            signer.and_then(RequestSigner::credential).map(|text| ("keryx-credential", text.to_owned()));
+        let request = headers
+            .chain(credential)
+            .fold(self.fetcher.request(verb, url).await?, |request, (name, value)| {
+                request.header(name, value)
+            });
+        let failed = if body.is_some() { Code::SkillFailed } else { Code::NotFound };
+        let request = body.into_iter().fold(request, |request, body| {
+            request.header(header::CONTENT_TYPE, "application/json").body(body)
+        });
+        let response = Fetcher::send(request).await?;
+        let status = response.status();
+        let answer =
+            support::parse_json(&self.limits, "its answer", &support::read_response(response, limit).await?);
+        let said = answer
+            .as_ref()
+            .ok()
+            .and_then(|answer| answer["error"]["message"].as_str().or(answer["detail"].as_str()));
+        let said =
+            said.map(|text| format!(": {}", &text[..text.floor_char_boundary(512)])).unwrap_or_default();
+        match status {
+            StatusCode::UNAUTHORIZED if self.signer.is_none() => Err(Code::Refused.because(
+                "it takes only callers with a domain name; give this agent one with `keryx agent domain`",
+            )),
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
+                Err(Code::Refused.because(format_args!("it answered {status}{said}")))
+            }
+            _ if status.is_success() => answer.map_err(|error| failed.because(error.message())),
+            _ => Err(failed.because(format_args!("it answered {status}{said}"))),
+        }
+    }
+}
+
+impl Method {
+    fn read(method: &Value, document: &Value, description: &Value, base: &Url) -> Option<Self> {
+        let server = [method, document, description]
+            .into_iter()
+            .find_map(|holder| holder["servers"][0]["url"].as_str())?;
+        let (url, mut properties, mut required) = (base.join(server).ok()?, Map::new(), Vec::new());
+        for parameter in items(&method["params"]) {
+            let name = parameter["name"].as_str()?;
+            properties.insert(name.into(), parameter.get("schema").cloned().unwrap_or_else(|| json!({})));
+            required.extend((parameter["required"] == true).then_some(name));
+        }
+        let mut input = json!({"type": "object", "properties": properties, "required": required});
+        // Each method gets a copy, so a large one would multiply.
+        if input.to_string().contains("\"$ref\"")
+            && document["components"].to_string().len() * items(&document["methods"]).len()
+                <= LARGEST_DOCUMENT
+        {
+            input["components"] = document["components"].clone();
+        }
+        let about = method["description"].as_str().or(method["summary"].as_str()).unwrap_or_default();
+        Some(Self {
+            name: method["name"].as_str()?.into(),
+            description: about.into(),
+            input,
+            signed: is_within(&url, base),
+            url: url.into(),
+        })
+    }
+}
+
+/// A description must not have us sign a request to some third party, where we may have rights.
+fn is_within(url: &Url, base: &Url) -> bool {
+    url.host_str()
+        .zip(base.host_str())
+        .is_some_and(|(host, base)| host == base || host.ends_with(&format!(".{base}")))
+}
+
+fn unlisted(host: &Host, error: &keryx_node::Error) -> keryx_node::Error {
+    error.clone().about(format_args!("{host} is no handle that resolves, and lists no agents"))
+}

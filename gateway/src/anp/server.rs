@@ -1,0 +1,175 @@
+//! What ANP agents are served: DID documents, handles, descriptions and calls.
+
+use std::collections::HashMap;
+
+use axum::{
+    Extension, Json, Router,
+    extract::{Path, Query, Request, State},
+    http::{HeaderValue, StatusCode, header},
+    response::{IntoResponse, Response},
+    routing::{get, post},
+};
+use keryx_node::{Agent, Card, Code, Guest, Host, support::parse_json};
+use percent_encoding::{CONTROLS, utf8_percent_encode};
+use serde_json::{Value, json};
+
+use super::{
+    COLLECTION,
+    auth::{self, Refusal},
+    description, direct, items, rpc,
+};
+use crate::{
+    Shared,
+    http::{Failure, read_body},
+    public::Origin,
+    tunnel::{Fault, NO_METHOD},
+};
+
+const PAGE: usize = 50;
+const LONGEST_BATCH: usize = 32;
+
+pub(crate) fn router() -> Router<Shared> {
+    Router::new()
+        .route(COLLECTION, get(collection))
+        .route("/anp/{agent}/{document}", get(document))
+        .route("/anp/{agent}/rpc", post(call))
+        .fallback(web_file)
+}
+
+/// The URL below which an agent is served, if outsiders are.
+pub(crate) fn base_url(shared: &Shared, agent: &Agent) -> Option<String> {
+    Some(format!("{}/anp/{}", shared.public.as_ref()?, utf8_percent_encode(agent.name(), CONTROLS)))
+}
+
+async fn web_file(State(shared): State<Shared>, request: Request) -> Result<Json<Value>, Failure> {
+    let asked = request.headers().get(header::HOST).and_then(|host| host.to_str().ok());
+    // A reverse proxy may not pass the name on.
+    let own = shared.public.as_deref().and_then(|url| url.split('/').nth(2));
+    let (path, agents) = (request.uri().path(), shared.node.agents());
+    let file = |host: Host| {
+        let agent = agents.iter().find(|agent| agent.has_web_file(&host, path))?;
+        agent
+            .web_files(base_url(&shared, agent).as_deref())
+            .into_iter()
+            .find(|file| file.host == host && file.path == path)
+    };
+    let found = [asked, own].into_iter().filter_map(|host| host?.parse().ok()).find_map(file);
+    Ok(Json(found.ok_or_else(|| Code::NotFound.because("there is nothing at this path"))?.content))
+}
+
+/// Pages go by name, so none is skipped when agents come and go.
+async fn collection(
+    State(shared): State<Shared>,
+    Extension(origin): Extension<Origin>,
+    Query(query): Query<HashMap<String, String>>,
+) -> Json<Value> {
+    let mut agents = shared.node.agents();
+    agents.retain(|agent| query.get("after").is_none_or(|after| agent.name() > after.as_str()));
+    agents.sort_by(|a, b| a.name().cmp(b.name()));
+    let open: Vec<_> =
+        agents.iter().filter(|agent| agent.guest(&origin.to_string()).is_ok()).take(PAGE + 1).collect();
+    let item = |agent: &&Agent| {
+        let url = base_url(&shared, agent).unwrap_or_default();
+        json!({"@type": "ad:AgentDescription", "name": agent.name(), "@id": format!("{url}/ad.json")})
+    };
+    let url = format!("{}{COLLECTION}", shared.public.as_deref().unwrap_or(""));
+    let mut page = json!({
+        "@context": {"@vocab": "https://schema.org/", "ad": "https://agent-network-protocol.com/ad#"},
+        "@type": "CollectionPage",
+        "url": url,
+        "items": open.iter().take(PAGE).map(item).collect::<Value>(),
+    });
+    if open.len() > PAGE {
+        page["next"] = format!("{url}?after={}", utf8_percent_encode(open[PAGE - 1].name(), CONTROLS)).into();
+    }
+    Json(page)
+}
+
+/// An agent that is open gives these to anyone, and any other only to those it allows.
+async fn document(
+    State(shared): State<Shared>,
+    Path((agent, name)): Path<(String, String)>,
+    Extension(origin): Extension<Origin>,
+    request: Request,
+) -> Result<Response, Refusal> {
+    if !["ad.json", "interface.json"].contains(&name.as_str()) {
+        return Ok(web_file(State(shared), request).await.into_response());
+    }
+    let ((agent, stranger), (head, _)) = (exposed(&shared, &agent, &origin)?, request.into_parts());
+    let (guest, token) = match (auth::sender(&shared, &head, &[]).await, stranger) {
+        (Err(_), Some(stranger)) => (stranger, None),
+        (sender, _) => sender?.admit(&shared, &agent, &head).await?,
+    };
+    let (card, base) = (guest.card()?, base_url(&shared, &agent).unwrap_or_default());
+    let document = match name.as_str() {
+        "ad.json" => description::description(&card, &base),
+        _ => description::interface(&card, &base, |skill| guest.may_call(skill)),
+    };
+    Ok(with_token(Json(document).into_response(), token))
+}
+
+async fn call(
+    State(shared): State<Shared>,
+    Path(agent): Path<String>,
+    Extension(origin): Extension<Origin>,
+    request: Request,
+) -> Result<Response, Refusal> {
+    let ((agent, _), (head, body)) = (exposed(&shared, &agent, &origin)?, request.into_parts());
+    let body = read_body(shared.node.limits(), body).await?;
+    let answer = |id: &Value, outcome| Ok(Json(rpc::response(id, outcome)).into_response());
+    let asked = match parse_json(shared.node.limits(), "the request", &body) {
+        Ok(asked) if asked["method"] == direct::CAPABILITIES => {
+            return answer(&asked["id"], direct::capabilities(&shared, &agent, &asked));
+        }
+        Ok(asked) => asked,
+        Err(error) => return answer(&Value::Null, Err(Fault::new(rpc::NOT_JSON, error.message()))),
+    };
+    let sender = auth::sender(&shared, &head, &body).await?;
+    if asked["method"] == direct::SEND {
+        return answer(&asked["id"], direct::send(&shared, &agent, &asked, auth::credential(&head)).await);
+    }
+    let (guest, token) = sender.admit(&shared, &agent, &head).await?;
+    let (card, mut responses) = (guest.card()?, Vec::new());
+    let calls = if asked.is_array() { items(&asked) } else { std::slice::from_ref(&asked) };
+    if !(1..=LONGEST_BATCH).contains(&calls.len()) {
+        return answer(&Value::Null, Err(Fault::new(rpc::INVALID_REQUEST, "a batch has 1 to 32 requests")));
+    }
+    for call in calls {
+        let outcome = call_skill(&guest, &card, call).await;
+        let is_notification = call.get("id").is_none() && call["method"].is_string();
+        responses.extend((!is_notification).then(|| rpc::response(&call["id"], outcome)));
+    }
+    let response = match responses.as_slice() {
+        [] => StatusCode::NO_CONTENT.into_response(),
+        [only] if !asked.is_array() => Json(only).into_response(),
+        all => Json(all).into_response(),
+    };
+    Ok(with_token(response, token))
+}
+
+async fn call_skill(guest: &Guest, card: &Card, call: &Value) -> Result<Value, Fault> {
+    let method = call["method"].as_str().filter(|_| call["jsonrpc"] == "2.0");
+    let method =
+        method.ok_or_else(|| Fault::new(rpc::INVALID_REQUEST, "the request is not one of JSON-RPC 2.0"))?;
+    if [direct::SEND, direct::CAPABILITIES].contains(&method) {
+        return Err(rpc::fault(rpc::BATCH, "this method cannot be in a batch"));
+    }
+    let skill = description::skills(card)
+        .find(|skill| skill.name == method)
+        .ok_or_else(|| Fault::new(NO_METHOD, "Method not found"))?;
+    guest.call_once(method, &description::request(skill, &call["params"])).await.map_err(rpc::failure)
+}
+
+/// An agent that is open or has a domain name, and if it is open the way in for a stranger.
+fn exposed(shared: &Shared, name: &str, origin: &Origin) -> keryx_node::Result<(Agent, Option<Guest>)> {
+    let found =
+        shared.node.agent(name).ok().map(|agent| (agent.clone(), agent.guest(&origin.to_string()).ok()));
+    let found = found.filter(|(agent, stranger)| stranger.is_some() || agent.web_did().is_some());
+    found.ok_or_else(|| Code::NotFound.because("no agent of this name is served here"))
+}
+
+fn with_token(mut response: Response, token: Option<HeaderValue>) -> Response {
+    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    token.map(|token| response.headers_mut().insert("authentication-info", token));
+    response
+}

@@ -1,0 +1,132 @@
+//! The JSON of names, revocations, invitations and approvals.
+
+use std::collections::BTreeMap;
+
+use keryx_node::{Address, Approval, Credential, Did, State, Timestamp, WebDid, WebFile};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// An agent that a search has found. Its name, skills and description are its own word.
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Match {
+    /// Its address. That of an ANP agent outside the network is its own word too.
+    pub did: String,
+    /// Its name.
+    pub name: String,
+    /// The names of some of its skills, best match first.
+    pub skills: Vec<String>,
+    /// The description that matches best.
+    pub description: String,
+    /// Its domain name, if that domain agrees.
+    pub web_did: Option<WebDid>,
+    /// Its owner's credential, if that holds.
+    pub credential: Option<Credential>,
+    /// For an ANP agent outside the network, the URL of its description.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    /// For the same, the JSON Schema of each skill's request.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub inputs: BTreeMap<String, Value>,
+}
+
+/// An agent's domain name.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Named {
+    /// The agent's name on this node.
+    pub name: String,
+    /// Its key.
+    pub did: Did,
+    /// Its domain name, unless it has given that up.
+    pub web_did: Option<WebDid>,
+    /// What its domain must serve.
+    pub files: Vec<WebFile>,
+    /// Whether this node's public URL is that domain, so that it serves them itself.
+    pub served: bool,
+}
+
+/// An owner's revocation.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Revocation {
+    /// As `keryx owner revoke` prints it.
+    pub revocation: String,
+}
+
+/// A key whose revocation this node spreads.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Revoked {
+    /// The key.
+    pub did: Did,
+    /// Who revoked it.
+    pub by: Did,
+    /// The other nodes that hold the revocation so far. With none, the node goes on trying.
+    pub holders: usize,
+}
+
+/// A call that is only thought of.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Explain {
+    /// Who would call.
+    pub caller: Address,
+    /// Which skill. Without one, whether it gets in at all.
+    pub skill: Option<String>,
+    /// The credential that it would show.
+    pub credential: Option<String>,
+}
+
+/// Asks for an invitation.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Invite {
+    /// How many agents may accept it. The default is 1.
+    pub uses: Option<u32>,
+    /// For how many seconds. The default is 7 days.
+    pub ttl: Option<f64>,
+}
+
+/// An invitation to accept or to cancel.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Pasted {
+    /// Its text.
+    pub invitation: String,
+}
+
+/// An invitation.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Invited {
+    /// Its text, which is a secret.
+    pub invitation: String,
+    /// The agent that invites.
+    pub did: Did,
+    /// When it can no longer be accepted.
+    pub expires_at: Timestamp,
+}
+
+/// An invitation that has been accepted.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Accepted {
+    /// The agent that invited.
+    pub did: Did,
+    /// How far the acceptance has come. From `delivered` on, that agent lets this one in.
+    pub state: State,
+}
+
+/// A call that waits for a person, and whose it is.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Waiting {
+    /// The name of the agent that is called.
+    pub agent: String,
+    /// The call.
+    pub call: Approval,
+}
+
+/// A person's word on a call.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Decision {
+    /// Whether it may run.
+    pub approve: bool,
+}

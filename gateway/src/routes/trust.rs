@@ -1,0 +1,112 @@
+//! Names, keys, invitations, approvals and the audit log.
+
+use std::time::Duration;
+
+use axum::Json;
+use keryx_node::{Agent, AgentInfo, Code, Domain, Explanation, Invitation, Notice};
+use serde_json::Value;
+
+use super::agents::{settle, settled};
+use crate::{
+    anp,
+    api::{Accepted, Decision, Done, Explain, Invite, Invited, Named, Pasted, Revocation, Revoked, Waiting},
+    http::{JsonBody, Params, Replies, Reply, lines, list, seconds},
+};
+
+const INVITATION: Duration = Duration::from_hours(7 * 24);
+
+pub(super) async fn set_domain(params: Params, JsonBody(domain): JsonBody<Domain>) -> Reply<Named> {
+    let agent = params.agent()?;
+    agent.set_domain(domain).await?;
+    settle(&params, &agent).await?;
+    named(&params, &agent)
+}
+
+pub(super) async fn domain(params: Params) -> Reply<Named> {
+    named(&params, &params.agent()?)
+}
+
+pub(super) async fn deactivate(params: Params) -> Reply<Named> {
+    params.agent()?.deactivate_domain().await?;
+    domain(params).await
+}
+
+pub(super) async fn rotate(params: Params) -> Reply<AgentInfo> {
+    settled(&params, &params.agent()?.rotate().await?).await
+}
+
+pub(super) async fn revoke(params: Params) -> Reply<Revoked> {
+    let agent = params.agent()?;
+    Ok(Json(Revoked { holders: agent.revoke().await?, did: agent.did(), by: agent.did() }))
+}
+
+pub(super) async fn publish(params: Params, JsonBody(given): JsonBody<Revocation>) -> Reply<Revoked> {
+    let notice = Notice::from_text(&given.revocation)?;
+    Ok(Json(Revoked {
+        did: notice.subject,
+        by: notice.issuer,
+        holders: params.node().publish(notice).await?,
+    }))
+}
+
+pub(super) async fn explain(params: Params, JsonBody(asked): JsonBody<Explain>) -> Reply<Explanation> {
+    let agent = params.agent()?;
+    Ok(Json(
+        params
+            .within(agent.explain(&asked.caller, asked.skill.as_deref(), asked.credential.as_deref()))
+            .await?,
+    ))
+}
+
+pub(super) async fn invite(params: Params, JsonBody(asked): JsonBody<Invite>) -> Reply<Invited> {
+    let (agent, ttl) = (params.agent()?, asked.ttl.map_or(Ok(INVITATION), |ttl| seconds("ttl", ttl))?);
+    settle(&params, &agent).await?;
+    let invitation = agent.invite(asked.uses.unwrap_or(1), ttl).await?;
+    Ok(Json(Invited {
+        invitation: invitation.to_string(),
+        did: invitation.did(),
+        expires_at: invitation.expires(),
+    }))
+}
+
+pub(super) async fn cancel(params: Params, JsonBody(pasted): JsonBody<Pasted>) -> Reply<Done> {
+    params.agent()?.cancel_invitation(&pasted.invitation.parse()?).await?;
+    Ok(Json(Done {}))
+}
+
+pub(super) async fn accept(params: Params, JsonBody(pasted): JsonBody<Pasted>) -> Reply<Accepted> {
+    let (agent, invitation) = (params.agent()?, pasted.invitation.parse::<Invitation>()?);
+    let state = agent.accept(&invitation).await?.state;
+    settle(&params, &agent).await?;
+    Ok(Json(Accepted { did: invitation.did(), state }))
+}
+
+pub(super) async fn approvals(params: Params) -> Replies<Waiting> {
+    let of = |agent: Agent| {
+        agent.approvals().into_iter().map(move |call| Waiting { agent: agent.name().into(), call })
+    };
+    list(params.node().agents().into_iter().flat_map(of).collect())
+}
+
+pub(super) async fn decide(
+    params: Params,
+    JsonBody(Decision { approve }): JsonBody<Decision>,
+) -> Reply<Waiting> {
+    let (id, node) = (params.required::<String>("id")?, params.node());
+    let is_its = |agent: &Agent| agent.approvals().iter().any(|call| call.id == id.trim());
+    let agent = node.agents().into_iter().find(is_its).unwrap_or_else(|| node.default_agent());
+    Ok(Json(Waiting { call: agent.decide(&id, approve)?, agent: agent.name().into() }))
+}
+
+pub(super) async fn audit(params: Params) -> Replies<Value> {
+    lines(params.agent()?.audit_log().await?)
+}
+
+fn named(params: &Params, agent: &Agent) -> Reply<Named> {
+    let files = agent.web_files(anp::base_url(&params.shared, agent).as_deref());
+    let first = files.first().ok_or_else(|| {
+        Code::NotFound.because("the agent has no domain name; give it one by naming a domain")
+    })?;
+    let served = params.shared.public == Some(format!("https://{}", first.host));
+    Ok(Json(Named { name: agent.name().into(), did: agent.did(), web_did: agent.web_did(), files, served }))
+}

@@ -1,0 +1,234 @@
+//! The ways to name an agent, and where each is looked up.
+
+use std::{fmt, str::FromStr};
+
+use data_encoding::BASE64URL_NOPAD;
+
+use crate::{Did, Hash, Invalid, did::as_pasted};
+
+const LONGEST: usize = 512;
+const BOUND: &str = "e1_";
+
+/// A DNS name in lower case, with a port unless that is 443.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Host(String);
+
+/// A `did:web` or a `did:wba`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct WebDid {
+    wba: bool,
+    host: Host,
+    path: Vec<String>,
+}
+
+/// An ANP handle, such as `alice.example.com`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Handle {
+    local: String,
+    host: Host,
+}
+
+/// Anything that names an agent.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Address {
+    /// Its key.
+    Key(Did),
+    /// Its domain name.
+    Web(WebDid),
+    /// `wba://` and a handle.
+    Handle(Handle),
+    /// A handle, or else the domain of ANP agents.
+    Host(Host),
+    /// The URL of an ANP agent's description.
+    Url(String),
+}
+
+crate::text_encodings!(Host);
+crate::text_encodings!(WebDid);
+crate::text_encodings!(Handle);
+crate::text_forms!(Address);
+
+impl WebDid {
+    /// A `did:wba`, or else a `did:web`. With a `key`, a `did:wba` that has a path ends in its fingerprint.
+    pub fn new(wba: bool, host: &Host, path: &[&str], key: Option<Did>) -> Result<Self, Invalid> {
+        let bound = key.filter(|_| wba && !path.is_empty()).map(fingerprint);
+        let path = path.iter().map(ToString::to_string).chain(bound).collect();
+        Self { wba, host: host.clone(), path }.to_string().parse()
+    }
+
+    /// Its domain.
+    pub fn host(&self) -> &Host {
+        &self.host
+    }
+
+    /// The path of its document at that domain.
+    pub fn location(&self) -> String {
+        format!("/{}/did.json", if self.path.is_empty() { ".well-known".into() } else { self.path.join("/") })
+    }
+
+    /// Whether it ends in a key's fingerprint, and so changes with the key.
+    pub fn is_bound(&self) -> bool {
+        self.wba && self.path.last().is_some_and(|last| last.starts_with(BOUND))
+    }
+
+    /// The same name for another key.
+    #[must_use]
+    pub fn for_key(&self, key: Did) -> Self {
+        let mut name = self.clone();
+        if self.is_bound() {
+            name.path.pop();
+            name.path.push(fingerprint(key));
+        }
+        name
+    }
+
+    /// Whether two names differ at most in their keys.
+    pub fn has_stem_of(&self, other: &Self) -> bool {
+        let any = Did::from_bytes([0; 32]);
+        self.for_key(any) == other.for_key(any)
+    }
+}
+
+/// RFC 7638's thumbprint.
+fn fingerprint(key: Did) -> String {
+    let jwk = format!(r#"{{"crv":"Ed25519","kty":"OKP","x":"{}"}}"#, BASE64URL_NOPAD.encode(key.as_bytes()));
+    format!("{BOUND}{}", BASE64URL_NOPAD.encode(Hash::of(jwk.as_bytes()).as_bytes()))
+}
+
+impl Handle {
+    /// Its domain.
+    pub fn host(&self) -> &Host {
+        &self.host
+    }
+
+    /// The path of its document at that domain.
+    pub fn location(&self) -> String {
+        format!("/.well-known/handle/{}", self.local)
+    }
+}
+
+impl FromStr for Host {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let lower = as_pasted(text).to_ascii_lowercase();
+        let (name, port) = lower.split_once(':').unwrap_or((&lower, "443"));
+        let is_label = |label: &str| {
+            (1..=63).contains(&label.len())
+                && label.trim_matches('-') == label
+                && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+        };
+        // An address in any of its spellings ends in a number.
+        let is_name =
+            name.rsplit('.').next().is_some_and(|last| last.starts_with(|c: char| c.is_ascii_alphabetic()));
+        match port
+            .parse::<u16>()
+            .ok()
+            .filter(|_| is_name && name.len() <= 253 && name.split('.').all(is_label))
+        {
+            Some(443) => Ok(Self(name.into())),
+            Some(port @ 1..) => Ok(Self(format!("{name}:{port}"))),
+            _ => Err(Invalid::text(text, "is not a domain, such as example.com or example.com:8443")),
+        }
+    }
+}
+
+impl FromStr for WebDid {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let invalid = |cause: &str| Invalid::text(text, format_args!("is not a usable DID: {cause}"));
+        let mut parts = as_pasted(text).split(':');
+        let (Some("did"), Some(method @ ("web" | "wba")), Some(host), ..=LONGEST) =
+            (parts.next(), parts.next(), parts.next(), text.len())
+        else {
+            return Err(invalid("only did:key, did:web and did:wba are supported"));
+        };
+        let host = host.to_ascii_lowercase().replace("%3a", ":").parse();
+        let host = host.map_err(|_| invalid("it must name a domain, with %3A before a port"))?;
+        let name = Self { wba: method == "wba", host, path: parts.map(Into::into).collect() };
+        let is_segment = |segment: &String| {
+            !segment.trim_matches('.').is_empty()
+                && segment.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+        };
+        if !name.path.iter().all(is_segment) {
+            return Err(invalid("its path may have only ASCII letters, digits, '-', '_' and '.'"));
+        }
+        match name.path.as_slice() {
+            [.., last] if name.wba && last.starts_with("k1_") => {
+                Err(invalid("secp256k1 keys are not supported"))
+            }
+            [_, .., last] if last.len() == BOUND.len() + 43 => Ok(name),
+            _ if name.is_bound() => Err(invalid("it must have a path, and then e1_ and 43 characters")),
+            _ => Ok(name),
+        }
+    }
+}
+
+impl FromStr for Handle {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let whole = as_pasted(text).trim_start_matches("wba://").parse::<Host>().ok();
+        let parts = whole
+            .as_ref()
+            .and_then(|whole| whole.0.split_once('.'))
+            .filter(|(local, _)| !local.contains("--"));
+        let handle = parts.map(|(local, host)| Self { local: local.into(), host: Host(host.into()) });
+        handle.ok_or_else(|| Invalid::text(text, "is not a handle, such as alice.example.com"))
+    }
+}
+
+impl FromStr for Address {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        match as_pasted(text) {
+            url if url.starts_with("https://") || url.starts_with("http://") => Ok(Self::Url(url.into())),
+            handle if handle.starts_with("wba://") => handle.parse().map(Self::Handle),
+            did if did.starts_with("did:") && !did.starts_with("did:key:") => did.parse().map(Self::Web),
+            host if (host.contains(['.', ':']) || host == "localhost") && !host.contains("did:") => {
+                host.parse().map(Self::Host)
+            }
+            _ => Ok(Self::Key(text.parse()?)),
+        }
+    }
+}
+
+impl From<Did> for Address {
+    fn from(did: Did) -> Self {
+        Self::Key(did)
+    }
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl fmt::Display for WebDid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "did:{}:{}", if self.wba { "wba" } else { "web" }, self.host.0.replace(':', "%3A"))?;
+        self.path.iter().try_for_each(|segment| write!(f, ":{segment}"))
+    }
+}
+
+impl fmt::Display for Handle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.local, self.host)
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Key(did) => did.fmt(f),
+            Self::Web(name) => name.fmt(f),
+            Self::Handle(handle) => write!(f, "wba://{handle}"),
+            Self::Host(host) => host.fmt(f),
+            Self::Url(url) => f.write_str(url),
+        }
+    }
+}

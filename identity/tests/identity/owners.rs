@@ -1,0 +1,47 @@
+use std::time::Duration;
+
+use keryx_identity::{AgentKey, Credential, Notice, OwnerKey, Papers, Timestamp};
+
+const NOW: Timestamp = Timestamp::from_millis(1_800_000_000_000);
+const HOUR: Duration = Duration::from_hours(1);
+
+#[test]
+fn a_credential_holds_for_its_time_and_not_once_edited() {
+    let owner = OwnerKey::generate(Some("did:web:example.com".parse().unwrap()));
+    let (owner, agent) = (OwnerKey::from_text(&owner.to_text()).unwrap(), AgentKey::generate());
+    let text = owner.issue(agent.did(), &["buyer".into()], NOW, NOW + HOUR).unwrap();
+    let read = Credential::verify(&text, NOW).unwrap();
+    assert_eq!(
+        (read.owner, read.owner_name.as_ref(), read.subject),
+        (owner.did(), owner.name(), agent.did())
+    );
+    assert_eq!((read.roles, read.expires), (vec!["buyer".to_owned()], NOW + HOUR));
+    assert!(Credential::verify(&text, NOW + HOUR).unwrap_err().to_string().contains("expired"));
+    assert!(Credential::verify(&text, NOW - HOUR).is_err());
+    for at in 0..text.len() {
+        let mut bytes = text.clone().into_bytes();
+        bytes[at] ^= 1;
+        assert!(Credential::read(str::from_utf8(&bytes).unwrap()).is_err(), "byte {at}");
+    }
+    let payload = data_encoding::BASE64URL_NOPAD.decode(text.split('.').nth(1).unwrap().as_bytes()).unwrap();
+    let payload =
+        String::from_utf8(payload).unwrap().replace("did:web:example.com", &owner.did().to_string());
+    assert!(
+        Credential::read(&agent.sign_jws("vc+jwt", payload.as_bytes()))
+            .unwrap_err()
+            .to_string()
+            .contains("issuer")
+    );
+    assert!(owner.issue(agent.did(), &["a@b".into()], NOW, NOW + HOUR).is_err());
+}
+
+#[test]
+fn a_lineage_must_lead_to_the_agent_that_shows_it() {
+    let keys = [1, 2, 3, 4].map(|seed| AgentKey::from_seed(&[seed; 32]));
+    let link = |old: usize, new: usize| Notice::succession(&keys[old], &keys[new], NOW).bytes;
+    let ancestors = |lineage| Papers { lineage, ..Papers::default() }.ancestors(keys[2].did());
+    assert_eq!(ancestors(vec![link(1, 2), link(0, 1)]).unwrap()[1].subject, keys[0].did());
+    assert!(ancestors(vec![link(0, 1)]).is_err());
+    assert!(ancestors(vec![link(1, 2), link(0, 3)]).is_err());
+    assert!(ancestors(vec![Notice::revocation(&keys[2], keys[1].did(), NOW).bytes]).is_err());
+}

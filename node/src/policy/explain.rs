@@ -1,0 +1,147 @@
+//! Why a caller would be let in or refused.
+
+use std::collections::BTreeSet;
+
+use keryx_identity::{Address, Did, Papers, Purpose, Timestamp};
+use keryx_messaging::{Code, Result};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Act, Policy, Rule, Who, allowance::Account};
+use crate::{
+    Agent,
+    store::tables::PAPERS,
+    trust::{Claims, Principal},
+};
+
+/// What would become of a call now.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// The caller's key.
+    pub caller: Did,
+    /// Whether the call would be let in.
+    pub allowed: bool,
+    /// Why.
+    pub reason: String,
+    /// Where the rule that decides is.
+    pub rule: Option<String>,
+    /// Whether the call would then wait for a person.
+    pub approval: bool,
+    /// The calls that its quota has left, if it has one.
+    pub quota_left: Option<u32>,
+    /// Everything that a rule may call the caller, as far as it holds.
+    pub known_as: Vec<Who>,
+    /// What it showed that does not count, and the rules about it that do not apply.
+    pub notes: Vec<String>,
+}
+
+impl Agent {
+    /// Decides on a call as if it came now, and counts nothing. The caller shows what it last showed
+    /// this node, or else what its record says, and `credential` if that is given.
+    pub async fn explain(
+        &self,
+        caller: &Address,
+        skill: Option<&str>,
+        credential: Option<&str>,
+    ) -> Result<Explanation> {
+        let (did, mut papers) = self.papers_of(caller).await?;
+        papers.credential = credential.map(|text| text.trim().into()).or(papers.credential);
+        let (core, profile) = (self.core(), self.serving()?.profile());
+        let (policy, act) = (&profile.policy, skill.map_or(Act::Enter, Act::Skill));
+        let mut explanation = Explanation {
+            caller: did,
+            allowed: false,
+            reason: "no rule allows it".into(),
+            rule: None,
+            approval: false,
+            quota_left: None,
+            known_as: Vec::new(),
+            notes: profile.unknown_skills().into_iter().collect(),
+        };
+        let caller = match Claims::new(did, papers).confirm(core, true).await {
+            Ok(caller) => caller,
+            Err(error) => return Ok(Explanation { reason: error.message().into(), ..explanation }),
+        };
+        let verdict = policy.decide(&caller.aliases, act, Timestamp::now());
+        explanation.known_as.clone_from(&caller.aliases);
+        explanation.notes.extend(caller.doubts.iter().cloned().chain(policy.idle_rules(&caller, act)));
+        let Some(verdict @ (rule, who)) = verdict else { return Ok(explanation) };
+        (explanation.allowed, explanation.rule) = (rule.allows, Some(rule.origin.clone()));
+        explanation.reason = format!(
+            "{} {} {who}{}",
+            rule.origin,
+            if rule.allows { "allows" } else { "denies" },
+            rule.terms()
+        );
+        if let Some(account) = Account::of(verdict, &caller) {
+            match account.pace(&core.rates, self.did(), false).and(account.draw(&self.storage(), false).await)
+            {
+                Ok(left) => explanation.quota_left = left,
+                Err(error) => {
+                    (explanation.allowed, explanation.reason) =
+                        (false, format!("{}, but {}", explanation.reason, error.message()))
+                }
+            }
+        }
+        explanation.approval =
+            explanation.allowed && skill.is_some_and(|skill| profile.needs_approval(skill));
+        Ok(explanation)
+    }
+
+    async fn papers_of(&self, caller: &Address) -> Result<(Did, Papers)> {
+        let (core, own) = (self.core(), self.did());
+        let (did, name) = match caller {
+            Address::Key(did) => (*did, None),
+            _ => {
+                let document = core.names.current(caller).await?;
+                let keyless =
+                    || Code::NotFound.because(format_args!("the document of {caller} has no Ed25519 key"));
+                let (_, key) = document.keys(Purpose::Authentication).next().ok_or_else(keyless)?;
+                (key, Some(document.name().clone()))
+            }
+        };
+        let local = core.agents.get(&did).map(|agent| agent.profile().card.papers.clone());
+        let papers = match local.or_else(|| Some(core.seen.last(did)?.papers.clone())) {
+            Some(papers) => Some(papers),
+            None => core.store.read(move |db| PAPERS.get(db, &(own, did))).await?.map(|(_, papers)| papers),
+        };
+        let papers = match papers {
+            None if name.is_none() => {
+                let known = core.resolver.resolve(core, did).await.ok();
+                Papers { name: known.and_then(|known| known.record.name.clone()), ..Papers::default() }
+            }
+            papers => papers.unwrap_or_default(),
+        };
+        Ok((did, Papers { name: name.or(papers.name), ..papers }))
+    }
+}
+
+impl Policy {
+    fn idle_rules(&self, caller: &Principal, act: Act<'_>) -> BTreeSet<String> {
+        let indexes = caller.aliases.iter().filter_map(|who| self.by_who.get(who));
+        let rules =
+            indexes.flat_map(|index| index.by_skill.values().chain([&index.general])).flatten().flatten();
+        let is_idle = |rule: &Rule| {
+            !rule.is_in_force(Timestamp::now())
+                || matches!(act, Act::Skill(skill) if !rule.skills.is_empty() && !rule.skills.iter().any(|own| own == skill))
+        };
+        rules
+            .filter(|rule| is_idle(rule))
+            .map(|rule| format!("{} does not apply: it holds only{}", rule.origin, rule.terms()))
+            .collect()
+    }
+}
+
+impl Rule {
+    fn terms(&self) -> String {
+        let terms = [
+            (!self.skills.is_empty()).then(|| format!(" for {}", self.skills.join(", "))),
+            self.from.map(|from| format!(" from {}", from.to_the_second())),
+            self.until.map(|until| format!(" until {}", until.to_the_second())),
+            self.rate.map(|rate| format!(" at {rate}")),
+            self.quota.map(|quota| format!(" with a quota of {quota}")),
+        ];
+        terms.into_iter().flatten().collect()
+    }
+}

@@ -1,0 +1,189 @@
+//! The policy file, and reading it again when it changes.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use keryx_identity::{Hash, Timestamp, cbor};
+use keryx_messaging::{Code, Result};
+use serde::Deserialize;
+use toml::{Spanned, Value};
+
+use super::{Rule, Who, allowance::Limit};
+use crate::{
+    agent::{self, AgentState},
+    config::check_name,
+    core::Core,
+    text,
+};
+
+const VERSION: u32 = 1;
+/// A file is read once it has been the same at two looks, so never while it is being written.
+const LOOK: Duration = Duration::from_millis(250);
+
+type Parsed = (Vec<(Vec<Who>, Rule)>, BTreeSet<String>);
+type Stamp = (PathBuf, Option<(SystemTime, u64)>);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    version: Option<u32>,
+    #[serde(default, deserialize_with = "text::one_or_many")]
+    approval: Vec<String>,
+    #[serde(default)]
+    rule: Vec<Spanned<Entry>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Entry {
+    allow: Option<Names>,
+    deny: Option<Names>,
+    skills: Option<Names>,
+    from: Option<Value>,
+    until: Option<Value>,
+    rate: Option<Value>,
+    quota: Option<Value>,
+    #[serde(default)]
+    shared: bool,
+}
+
+#[derive(Deserialize)]
+struct Names(#[serde(deserialize_with = "text::one_or_many")] Vec<String>);
+
+/// The rules with whom each is about, and the skills that need approval. An error names the line.
+pub(crate) fn parse(source: &str, path: &Path) -> Result<Parsed> {
+    let file: File = text::parse_toml(source, path)?;
+    // So that a file which was emptied by accident drops no denial.
+    if file.version != Some(VERSION) {
+        return Err(Code::InvalidInput
+            .because(format_args!("{}: a policy starts with `version = 1`", path.display())));
+    }
+    file.approval
+        .iter()
+        .try_for_each(|skill| check_name("a skill", skill))
+        .map_err(|error| error.about(path.display()))?;
+    let (mut offset, mut line) = (0, 1);
+    let rules = file.rule.into_iter().enumerate().map(|(order, entry)| {
+        let start = entry.span().start.max(offset);
+        (line, offset) = (line + text::line_of(&source[offset..], start - offset) - 1, start);
+        let origin = format!("{}, line {line}", path.display());
+        entry.into_inner().rule(order, &origin).map_err(|error| error.about(origin))
+    });
+    Ok((rules.collect::<Result<_>>()?, file.approval.into_iter().collect()))
+}
+
+impl Entry {
+    fn rule(self, order: usize, origin: &str) -> Result<(Vec<Who>, Rule)> {
+        let invalid = |cause: &str| Err(Code::InvalidInput.because(cause));
+        let (allows, Names(names)) = match (self.allow, self.deny) {
+            (Some(names), None) => (true, names),
+            (None, Some(names)) => (false, names),
+            _ => return invalid("a rule has either `allow` or `deny`"),
+        };
+        if names.is_empty() || self.skills.as_ref().is_some_and(|skills| skills.0.is_empty()) {
+            return invalid("a list may not be empty; leave `skills` out for all of them");
+        }
+        let who = names.iter().map(|name| name.parse()).collect::<Result<Vec<Who>>>()?;
+        let skills = self.skills.map(|skills| skills.0).unwrap_or_default();
+        skills.iter().try_for_each(|skill| check_name("a skill", skill))?;
+        let (from, until) = (time("from", self.from)?, time("until", self.until)?);
+        let (rate, quota) = (limit("rate", self.rate)?, limit("quota", self.quota)?);
+        if !allows && (rate.is_some() || quota.is_some()) {
+            return invalid("`rate` and `quota` are for a rule that allows");
+        } else if rate.is_some_and(|rate| rate.period.is_none()) {
+            return invalid(r#"`rate` needs a period, as in "10/minute""#);
+        } else if quota.is_some() && !self.shared && who.contains(&Who::Anyone) {
+            return invalid("anyone can make a new DID, so a quota for anyone needs `shared = true`");
+        } else if from.zip(until).is_some_and(|(from, until)| until <= from) {
+            return invalid("`until` must be after `from`");
+        }
+        let id = Hash::of(&cbor::to_vec(&(&who, &skills, from)));
+        Ok((
+            who,
+            Rule {
+                id,
+                origin: origin.into(),
+                order,
+                allows,
+                skills,
+                from,
+                until,
+                rate,
+                quota,
+                shared: self.shared,
+            },
+        ))
+    }
+}
+
+fn plain(value: Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), |text| text.trim().into())
+}
+
+fn time(key: &str, value: Option<Value>) -> Result<Option<Timestamp>> {
+    let read = |text: String| {
+        let whole = if text.len() == "2030-01-31".len() { format!("{text}T00:00:00Z") } else { text };
+        Timestamp::deserialize(serde_json::Value::String(whole)).map_err(|_| {
+            Code::InvalidInput.because(format_args!(
+                "`{key}` must be a day in UTC or a time with its zone, such as 2030-01-31 or 2030-01-31T09:00:00+01:00"
+            ))
+        })
+    };
+    value.map(plain).map(read).transpose()
+}
+
+fn limit(key: &str, value: Option<Value>) -> Result<Option<Limit>> {
+    let read = |text: String| {
+        Limit::parse(&text).ok_or_else(|| {
+            Code::InvalidInput.because(format_args!(
+                r#"`{key}` must be 1 or more calls in a second, minute, hour, day or week, such as "10/minute""#
+            ))
+        })
+    };
+    value.map(plain).map(read).transpose()
+}
+
+pub(crate) async fn watch(core: Arc<Core>) {
+    let mut last: HashMap<_, (Stamp, bool)> = HashMap::new();
+    loop {
+        tokio::time::sleep(LOOK).await;
+        let mut now = HashMap::new();
+        for (agent, path) in core.agents.with_policy_files() {
+            let file = tokio::fs::metadata(&path).await.ok();
+            let stamp = (path, file.and_then(|file| Some((file.modified().ok()?, file.len()))));
+            let was_read =
+                last.remove(&agent.did).filter(|(before, _)| *before == stamp).map(|(_, was_read)| was_read);
+            if was_read == Some(false) {
+                let problem = reload(&core, &agent, stamp.0.clone()).await.err();
+                problem.iter().for_each(|error| {
+                    tracing::warn!(
+                        agent = agent.name,
+                        error = error.message(),
+                        "the policy file cannot be used"
+                    )
+                });
+                *agent.policy_problem.lock() = problem.map(|error| error.message().into());
+            }
+            now.insert(agent.did, (stamp, was_read.is_some()));
+        }
+        last = now;
+    }
+}
+
+async fn reload(core: &Arc<Core>, agent: &Arc<AgentState>, path: PathBuf) -> Result<()> {
+    let reading = path.clone();
+    let source = core.tasks.blocking(move || text::read(&reading)).await?;
+    if agent.profile().settings.policy.file.as_ref().is_some_and(|(_, text)| *text == source) {
+        return Ok(());
+    }
+    let change = agent::edit(core, agent, move |_, parts| {
+        let file = parts.settings.policy.file.iter_mut().find(|(current, _)| Path::new(current) == path);
+        file.into_iter().for_each(|(_, text)| text.clone_from(&source));
+        Ok(())
+    });
+    change.await.inspect(|()| tracing::info!(agent = agent.name, "read the policy file again"))
+}

@@ -1,0 +1,210 @@
+//! One request's way through the policy: the decision, its limits, approval, and the audit log.
+
+use std::{sync::Arc, time::Duration};
+
+use keryx_identity::Hash;
+use keryx_messaging::{Error, Path, Result};
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::{Act, Place, allowance::Account};
+use crate::{
+    agent::AgentState,
+    audit::{self, Entry},
+    bridge::Storage,
+    core::Core,
+    trust::{Claims, Principal, standing::REFRESH},
+};
+
+/// An approval ends this long before its call's deadline, so that the caller hears why.
+const ANSWER: Duration = Duration::from_millis(250);
+
+pub(crate) struct Visit {
+    pub(crate) core: Arc<Core>,
+    pub(crate) agent: Arc<AgentState>,
+    pub(crate) caller: Arc<Principal>,
+    claims: Arc<Claims>,
+    path: Path,
+    progress: Mutex<Progress>,
+}
+
+#[derive(Default)]
+struct Progress {
+    /// The number of its first entry in the audit log.
+    entry: Option<u64>,
+    /// The skill that the request named, until that runs.
+    named: Option<String>,
+    /// The rule under which it was counted, until a skill runs on that count.
+    paid: Option<Hash>,
+    /// Whether a person has approved the named skill beforehand.
+    approved: bool,
+}
+
+impl Visit {
+    /// Finds out who the caller is. It fails only for one that is revoked.
+    pub(crate) async fn open(
+        core: &Arc<Core>,
+        agent: &Arc<AgentState>,
+        claims: Arc<Claims>,
+        path: Path,
+    ) -> Result<Self> {
+        match claims.vet(core, &agent.profile().policy).await {
+            Ok(caller) => Ok(Self::new(core, agent, claims, caller, path)),
+            Err(error) => Err(Self::new(core, agent, claims.clone(), claims.bare(), path)
+                .refuse("contact", error)
+                .await),
+        }
+    }
+
+    pub(crate) fn new(
+        core: &Arc<Core>,
+        agent: &Arc<AgentState>,
+        claims: Arc<Claims>,
+        caller: Arc<Principal>,
+        path: Path,
+    ) -> Self {
+        Self { core: core.clone(), agent: agent.clone(), caller, claims, path, progress: Mutex::default() }
+    }
+
+    /// The decision alone: nothing is counted or logged.
+    pub(crate) fn may(&self, act: Act<'_>) -> Result<()> {
+        self.agent.profile().policy.check(&self.caller, act).map(drop)
+    }
+
+    /// For what is not a call. Only a refusal is logged.
+    pub(crate) async fn enter(&self) -> Result<()> {
+        match self.may(Act::Enter) {
+            Ok(()) => Ok(()),
+            Err(error) => Err(self.refuse("contact", error).await),
+        }
+    }
+
+    /// Lets a call in and counts it.
+    pub(crate) async fn begin(&self, act: Act<'_>, protocol: Option<Hash>, request: &[u8]) -> Result<()> {
+        let outcome = self.count(act, None).await;
+        let skill = if let Act::Skill(skill) = act { Some(skill.to_owned()) } else { None };
+        let entry = self
+            .log(
+                || Entry { skill: skill.clone(), protocol, ..self.entry("call").decided(&outcome) },
+                Some(request),
+            )
+            .await;
+        let mut progress = self.progress.lock();
+        (progress.paid, progress.entry, progress.named) = (Some(outcome?.0), entry?, skill);
+        Ok(())
+    }
+
+    /// Lets a skill run, for the call itself or for its routine, model or bridge.
+    pub(crate) async fn clear(&self, skill: &str, request: &Value, left: Duration) -> Result<()> {
+        let (is_named, paid, approved) = {
+            let mut progress = self.progress.lock();
+            let is_named = progress.named.take_if(|named| named == skill).is_some();
+            // A tunnel is only the way to a skill.
+            let paid = if skill.starts_with(crate::bridge::TUNNEL_PREFIX) {
+                progress.paid
+            } else {
+                progress.paid.take()
+            };
+            (is_named, paid, is_named && std::mem::take(&mut progress.approved))
+        };
+        if !is_named {
+            let outcome = self.count(Act::Skill(skill), paid).await;
+            let entry = || Entry { skill: Some(skill.into()), ..self.entry("skill").decided(&outcome) };
+            let body = self.is_audited().then(|| request.to_string());
+            self.log(entry, body.as_ref().map(String::as_bytes)).await.and(outcome)?;
+        }
+        if !approved && self.agent.profile.borrow().needs_approval(skill) {
+            Box::pin(self.await_person(self.join_approvals(skill, request, left)?)).await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn join_approvals(&self, skill: &str, request: &Value, left: Duration) -> Result<Place> {
+        let patience =
+            left.saturating_sub(ANSWER).min(Duration::from_secs(self.core.config.limits.approval_secs));
+        tracing::info!(agent = self.agent.name, skill, caller = %self.caller.did, "a call waits for `keryx approval`");
+        self.agent.approvals.join(&self.caller, skill, request, patience)
+    }
+
+    /// For a durable call, which waits before it counts as started.
+    pub(crate) async fn approved_first(&self, place: Place) -> Result<()> {
+        tokio::select! {
+            word = self.await_person(place) => word?,
+            error = self.cut_off(Act::Enter) => return Err(error),
+        }
+        self.progress.lock().approved = true;
+        Ok(())
+    }
+
+    /// Logs how a call that was let in has ended. Its reply stands even if the log is not written.
+    pub(crate) async fn end(&self, outcome: Result<Option<&Value>, &Error>) {
+        if self.progress.lock().entry.is_none() {
+            return;
+        }
+        let (bodies, reply) =
+            (self.agent.profile().settings.audit, outcome.ok().flatten().map(Value::to_string));
+        let entry = self.entry("reply").ended(outcome.err()).with_reply(bodies, reply);
+        let _ = Box::pin(audit::record(&self.core, &self.agent, entry)).await;
+    }
+
+    /// Ends once the caller may no longer do this: it is revoked or denied, or its credential or its
+    /// rule has run out.
+    pub(crate) async fn cut_off(&self, act: Act<'_>) -> Error {
+        let (mut notices, mut profile) =
+            (self.core.standings.changed.subscribe(), self.agent.profile.subscribe());
+        loop {
+            if let Err(error) = self.check_again(act).await {
+                return error.about("the call was stopped");
+            }
+            tokio::select! {
+                _ = notices.changed() => {}
+                _ = profile.changed() => {}
+                () = tokio::time::sleep(REFRESH / 5) => {}
+            }
+        }
+    }
+
+    pub(crate) fn entry(&self, event: &str) -> Entry {
+        Entry { call: self.progress.lock().entry, ..Entry::about(event, &self.caller, self.path) }
+    }
+
+    async fn check_again(&self, act: Act<'_>) -> Result<()> {
+        let profile = self.agent.profile();
+        profile.policy.check(&*self.claims.vet(&self.core, &profile.policy).await?, act).map(drop)
+    }
+
+    /// Returns the id and the origin of the rule. Nothing is counted under the rule `paid`.
+    async fn count(&self, act: Act<'_>, paid: Option<Hash>) -> Result<(Hash, Option<String>)> {
+        let profile = self.agent.profile();
+        let verdict @ (rule, _) = profile.policy.check(&self.caller, act)?;
+        if let Some(account) = Account::of(verdict, &self.caller).filter(|_| paid != Some(rule.id)) {
+            account.pace(&self.core.rates, self.agent.did, true)?;
+            Box::pin(account.draw(&Storage::new(&self.core, self.agent.did), true)).await?;
+        }
+        Ok((rule.id, self.is_audited().then(|| rule.origin.clone())))
+    }
+
+    async fn await_person(&self, mut place: Place) -> Result<()> {
+        let outcome = place.wait().await.map(|()| ((), None));
+        let entry = || Entry { skill: Some(place.skill.clone()), ..self.entry("approval").decided(&outcome) };
+        self.log(entry, Some(place.request.as_bytes())).await.and(outcome).map(drop)
+    }
+
+    async fn refuse(&self, event: &str, error: Error) -> Error {
+        tracing::info!(agent = self.agent.name, caller = %self.caller.did, "refused a caller that is not allowed");
+        let _ = self.log(|| self.entry(event).decided::<()>(&Err(error.clone())), None).await;
+        error
+    }
+
+    fn is_audited(&self) -> bool {
+        self.agent.profile.borrow().settings.audit.is_on()
+    }
+
+    async fn log(&self, entry: impl FnOnce() -> Entry, request: Option<&[u8]>) -> Result<Option<u64>> {
+        if !self.is_audited() {
+            return Ok(None);
+        }
+        let entry = entry().with_request(self.agent.profile().settings.audit, request);
+        Box::pin(audit::record(&self.core, &self.agent, entry)).await
+    }
+}

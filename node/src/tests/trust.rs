@@ -1,0 +1,178 @@
+//! Owners, revocation and changes of key.
+
+use keryx_identity::{Notice, Papers};
+
+use super::*;
+use crate::{Message, trust::Claims};
+
+/// Serves `echo` and `endless` to these.
+async fn supplier(host: &Member, who: impl Into<Who>) -> Member {
+    let supplier = Member::joining(host).await;
+    supplier.serve(echo()).await.unwrap();
+    supplier.serve(endless()).await.unwrap();
+    supplier.allow(who).await.unwrap();
+    supplier
+}
+
+fn buyers(owner: &OwnerKey) -> Who {
+    format!("role:buyer@{}", owner.did()).parse().unwrap()
+}
+
+#[tokio::test]
+async fn only_an_unexpired_credential_of_the_callers_own_with_the_right_role_lets_it_in() {
+    let (host, owner) = (Member::host().await, OwnerKey::generate(None));
+    let (bob, alice) = (supplier(&host, buyers(&owner)).await, Member::joining(&host).await);
+    assert_eq!(refusal(&alice, bob.did(), "echo").await, Some(Code::Refused));
+    for (owner, role, outcome) in [
+        (&owner, "clerk", Some(Code::Refused)),
+        (&OwnerKey::generate(None), "buyer", Some(Code::Refused)),
+        (&owner, "buyer", None),
+    ] {
+        employ(owner, &alice, role).await;
+        assert_eq!(refusal(&alice, bob.did(), "echo").await, outcome);
+    }
+
+    let stolen = alice.state().profile().settings.credential.clone();
+    host.edit(move |_, parts| {
+        parts.settings.credential = stolen;
+        Ok(())
+    })
+    .await
+    .unwrap();
+    assert!(host.call(bob.did(), "echo", json!(1)).await.unwrap_err().message().contains("another agent's"));
+
+    let brief = issue(&owner, alice.did(), "buyer", Duration::from_secs(1));
+    alice
+        .edit(|_, parts| {
+            parts.settings.credential = Some(brief);
+            Ok(())
+        })
+        .await
+        .unwrap();
+    until(async || {
+        alice
+            .call(bob.did(), "echo", json!(1))
+            .await
+            .is_err_and(|error| error.message().contains("expired at"))
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_revocation_ends_open_calls_and_outlasts_restarts_and_hiding_the_credential() {
+    let (host, owner) = (Member::host().await, OwnerKey::generate(None));
+    let (bob, alice) = (supplier(&host, buyers(&owner)).await, Member::joining(&host).await);
+    employ(&owner, &alice, "buyer").await;
+    let mut open = alice.call(bob.did(), "endless", json!(1)).timeout(PATIENCE).stream();
+    open.next().await.unwrap().unwrap();
+
+    host.node.publish(OwnerKey::generate(None).revoke(alice.did(), Timestamp::now())).await.unwrap();
+    assert_echoes(&alice, bob.did()).await;
+    assert!(host.node.publish(owner.revoke(alice.did(), Timestamp::now())).await.unwrap() > 0);
+    assert_eq!(soon(open.next()).await.unwrap().unwrap_err().code(), Code::Revoked);
+
+    // One that was not there at the time finds out before anything runs.
+    let late = supplier(&host, buyers(&owner)).await;
+    assert_eq!(refusal(&alice, late.did(), "echo").await, Some(Code::Revoked));
+
+    let address = host.address();
+    let bob = bob.restart(|node| node.join(&address)).await.ready().await;
+    bob.serve(echo()).await.unwrap();
+    bob.allow(alice.did()).await.unwrap();
+    alice.update(AgentOptions::default().credential(None)).await.unwrap();
+    assert_eq!(refusal(&alice, bob.did(), "echo").await, Some(Code::Revoked));
+    let sent = alice.send(bob.did(), "let me in").await.unwrap();
+    assert_eq!(soon(alice.wait(sent.id, State::Delivered)).await.unwrap_err().code(), Code::Revoked);
+}
+
+#[tokio::test]
+async fn a_key_that_has_revoked_itself_is_not_called_whatever_record_a_thief_publishes() {
+    let host = Member::host().await;
+    let (bob, alice) = (supplier(&host, Who::Anyone).await, Member::joining(&host).await);
+    let mut open = alice.call(bob.did(), "endless", json!(1)).timeout(PATIENCE).stream();
+    open.next().await.unwrap().unwrap();
+    // Bob's node plays the thief, and goes on as if it had not heard.
+    let notice = Notice::revocation(&bob.state().secrets().key, bob.did(), Timestamp::now());
+    host.node.publish(notice).await.unwrap();
+    assert_eq!(soon(open.next()).await.unwrap().unwrap_err().code(), Code::Revoked);
+    soon(bob.rekey()).await.unwrap();
+    let bob = bob.ready().await;
+    let carol = Member::joining(&host).await;
+    assert_eq!(carol.node.resolve(bob.did()).await.unwrap_err().code(), Code::Revoked);
+    assert_eq!(refusal(&carol, bob.did(), "echo").await, Some(Code::Revoked));
+    assert_eq!(carol.send(bob.did(), "secret").await.unwrap_err().code(), Code::Revoked);
+
+    assert!(alice.revoke().await.unwrap() > 0);
+    let sent = carol.send(alice.did(), "secret").await.unwrap();
+    assert_eq!(soon(carol.wait(sent.id, State::Delivered)).await.unwrap_err().code(), Code::Revoked);
+}
+
+#[tokio::test]
+async fn a_credential_travels_with_mail_and_decides_a_durable_call() {
+    let (hosts, owner) = ([Member::host().await], OwnerKey::generate(None));
+    let (bob, alice) = (Member::hidden(&hosts).await, Member::hidden(&hosts).await);
+    bob.serve(echo()).await.unwrap();
+    bob.allow(buyers(&owner)).await.unwrap();
+    for (role, outcome) in [("clerk", Err(Code::Refused)), ("buyer", Ok(json!(7)))] {
+        employ(&owner, &alice, role).await;
+        let sent = alice.send(bob.did(), Message::call("echo", &json!(7)).keep_reply()).await.unwrap();
+        assert_eq!(
+            replied(&alice, bob.did(), sent.id)
+                .await
+                .map(|answer| answer.result)
+                .map_err(|error| error.code()),
+            outcome
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_new_key_keeps_its_contacts_its_mail_and_its_storage() {
+    let host = Member::host().await;
+    let alice = Member::joining(&host).await;
+    let (bob, carol) = (supplier(&host, alice.did()).await, Member::joining(&host).await);
+    alice.serve(echo()).await.unwrap();
+    alice.allow(bob.did()).await.unwrap();
+    bob.storage().put("space", "key", None, 5).await.unwrap();
+    let (old, before) = (bob.did(), alice.send(bob.did(), "before").await.unwrap());
+    soon(alice.wait(before.id, State::Delivered)).await.unwrap();
+
+    let new = bob.rotate().await.unwrap();
+    assert_ne!(new.did(), old);
+    assert_eq!((new.name(), new.storage().get("space", "key").await.unwrap()), ("default", Some(5)));
+    assert_echoes(&alice, old).await;
+    assert_echoes(&new, alice.did()).await;
+    assert_eq!(alice.send(old, "after").await.unwrap().to, new.did());
+    // She has not heard, and writes to the old key.
+    assert_eq!(carol.send(old, "meanwhile").await.unwrap().to, old);
+    let mail: Vec<_> = soon(new.inbox().take(3).map(Result::unwrap).collect()).await;
+    let mut all = texts(&mail);
+    all.sort();
+    assert_eq!(all, ["after", "before", "meanwhile"]);
+    new.acknowledge(mail.iter().map(|mail| mail.id)).await.unwrap();
+    soon(alice.wait(before.id, State::Processed)).await.unwrap();
+
+    bob.node.remove_agent("default.former-1", true).await.unwrap();
+    let dave = Member::joining(&host).await;
+    new.allow(dave.did()).await.unwrap();
+    assert_echoes(&dave, old).await;
+}
+
+#[tokio::test]
+async fn an_agent_cannot_escape_its_owner_by_an_earlier_key_or_a_second_successor() {
+    let (host, owner) = (Member::host().await, OwnerKey::generate(None));
+    let (bob, alice) = (supplier(&host, buyers(&owner)).await, Member::joining(&host).await);
+    employ(&owner, &alice, "buyer").await;
+    let (first, papers) = (alice.state().secrets().key.clone(), alice.state().profile().card.papers.clone());
+    let second = alice.rotate().await.unwrap();
+    assert_echoes(&second, bob.did()).await;
+    host.node.publish(owner.revoke(second.did(), Timestamp::now())).await.unwrap();
+    until(async || refusal(&second, bob.did(), "echo").await == Some(Code::Revoked)).await;
+
+    let fork = keryx_identity::AgentKey::generate();
+    let lineage = vec![Notice::succession(&first, &fork, Timestamp::now()).bytes];
+    for (key, papers) in [(first.did(), papers.clone()), (fork.did(), Papers { lineage, ..papers })] {
+        let caller = Claims::new(key, papers).confirm(bob.core(), false).await.unwrap();
+        assert_eq!((&caller.credential, caller.ancestors.len()), (&None, 0));
+    }
+}

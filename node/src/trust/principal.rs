@@ -1,0 +1,221 @@
+//! A caller, as the policy sees it: what it claims, and what of that holds.
+
+use std::sync::Arc;
+
+use hashlink::LruCache;
+use keryx_identity::{Credential, Did, Handle, Papers, Purpose, Timestamp, WebDid, cbor};
+use keryx_messaging::{Code, Result};
+use parking_lot::Mutex;
+
+use super::standing::{self, INBOUND};
+use crate::{
+    core::Core,
+    policy::{Owner, Policy, Who},
+};
+
+const LONGEST_PAPERS: usize = 12 * 1024;
+const SEEN: usize = 512;
+
+/// A key, and what has been confirmed of it.
+#[derive(Debug, Clone)]
+pub(crate) struct Principal {
+    pub(crate) did: Did,
+    pub(crate) name: Option<WebDid>,
+    pub(crate) credential: Option<Credential>,
+    /// The keys that it replaced, newest first.
+    pub(crate) ancestors: Vec<Did>,
+    /// Everything that a rule may call it, the most specific first.
+    pub(crate) aliases: Vec<Who>,
+    /// Why some of what it showed does not count.
+    pub(crate) doubts: Vec<String>,
+}
+
+/// What a key shows of itself. The signatures hold; no domain and no holder of notices has been asked.
+#[derive(Debug)]
+pub(crate) struct Claims {
+    pub(crate) papers: Papers,
+    claimed: Arc<Principal>,
+    /// The key alone, for a policy that cares for nothing more.
+    bare: Arc<Principal>,
+}
+
+/// What callers have shown lately.
+pub(crate) struct Seen(Mutex<LruCache<Did, Arc<Claims>>>);
+
+impl Default for Seen {
+    fn default() -> Self {
+        Self(Mutex::new(LruCache::new(SEEN)))
+    }
+}
+
+impl Seen {
+    pub(crate) fn last(&self, did: Did) -> Option<Arc<Claims>> {
+        self.0.lock().get(&did).cloned()
+    }
+
+    pub(crate) fn claims(&self, did: Did, papers: Papers) -> Arc<Claims> {
+        self.last(did).filter(|last| last.papers == papers && last.claimed.doubts.is_empty()).unwrap_or_else(
+            || {
+                let claims = Claims::new(did, papers);
+                self.0.lock().insert(did, claims.clone());
+                claims
+            },
+        )
+    }
+}
+
+impl Claims {
+    pub(crate) fn none(did: Did) -> Arc<Self> {
+        let bare = Principal::bare(did).named(None);
+        Arc::new(Self { papers: Papers::default(), claimed: bare.clone(), bare })
+    }
+
+    pub(crate) fn new(did: Did, papers: Papers) -> Arc<Self> {
+        if cbor::to_vec(&papers).len() > LONGEST_PAPERS {
+            return Self::none(did);
+        }
+        let mut claimed = Principal { name: papers.name.clone(), ..Principal::bare(did) };
+        match papers.ancestors(did) {
+            Ok(notices) => claimed.ancestors = notices.iter().map(|notice| notice.subject).collect(),
+            Err(error) => claimed.doubts.push(error.to_string()),
+        }
+        match papers.credential.as_deref().map(|text| Credential::verify(text, Timestamp::now())).transpose()
+        {
+            Ok(Some(credential)) if !claimed.keys().any(|key| key == credential.subject) => {
+                claimed.doubts.push("the credential is another agent's".into())
+            }
+            Ok(credential) => claimed.credential = credential,
+            Err(error) => claimed.doubts.push(error.to_string()),
+        }
+        let bare = Principal { doubts: claimed.doubts.clone(), ..Principal::bare(did) }.named(None);
+        Arc::new(Self { papers, claimed: claimed.named(None), bare })
+    }
+
+    pub(crate) fn bare(&self) -> Arc<Principal> {
+        self.bare.clone()
+    }
+
+    /// Whether any rule but one for anyone is about what it claims.
+    pub(crate) fn matter_to(&self, policy: &Policy) -> bool {
+        policy.names(&self.claimed)
+    }
+
+    /// Checks as much as the policy needs. A stranger can cause no lookup and no fetch.
+    pub(crate) async fn vet(&self, core: &Arc<Core>, policy: &Policy) -> Result<Arc<Principal>> {
+        match self.matter_to(policy) {
+            true => Box::pin(self.confirm(core, policy.has_handles())).await,
+            false => core.standings.known(self.bare.did).map(|_| self.bare()),
+        }
+    }
+
+    /// Checks every claim, and keeps those that hold. It fails if the key or its name is revoked.
+    pub(crate) async fn confirm(&self, core: &Arc<Core>, with_handle: bool) -> Result<Arc<Principal>> {
+        let claimed = &self.claimed;
+        let (keys, name, owner) = tokio::join!(
+            claimed.check_keys(core),
+            claimed.check_name(core, with_handle),
+            claimed.check_owner(core)
+        );
+        let (lost, expired) =
+            (keys?, claimed.credential.as_ref().filter(|credential| credential.expires <= Timestamp::now()));
+        if lost.is_none() && expired.is_none() && owner.is_ok() && matches!(name, Ok(None)) {
+            return Ok(claimed.clone());
+        }
+        let mut held = Principal::clone(claimed);
+        if let Some((count, cause)) = lost {
+            held.ancestors.truncate(count.saturating_sub(1));
+            held.doubts.push(cause);
+            held.credential
+                .take_if(|credential| !claimed.keys().take(count).any(|key| key == credential.subject));
+        }
+        if let Some(credential) = expired {
+            held.credential = None;
+            held.doubts.push(format!("the credential expired at {}", credential.expires));
+        }
+        if let Err(error) = owner {
+            held.credential.iter_mut().for_each(|credential| credential.owner_name = None);
+            held.doubts.push(error.message().into());
+        }
+        match name {
+            Err(error) if error.code() == Code::Revoked => Err(error),
+            Err(error) => {
+                held.name = None;
+                held.doubts.push(error.message().into());
+                Ok(held.named(None))
+            }
+            Ok(handle) => Ok(held.named(handle)),
+        }
+    }
+}
+
+impl Principal {
+    fn bare(did: Did) -> Self {
+        Self {
+            did,
+            name: None,
+            credential: None,
+            ancestors: Vec::new(),
+            aliases: Vec::new(),
+            doubts: Vec::new(),
+        }
+    }
+
+    fn keys(&self) -> impl Iterator<Item = Did> + Clone {
+        [self.did].into_iter().chain(self.ancestors.iter().copied())
+    }
+
+    fn named(mut self, handle: Option<Handle>) -> Arc<Self> {
+        let names = self.name.iter().flat_map(|name| self.keys().map(|key| Who::Web(name.for_key(key))));
+        let owners: Vec<_> = self.credential.iter().flat_map(Owner::of).collect();
+        let roles = self.credential.iter().flat_map(|credential| &credential.roles);
+        let roles = roles.flat_map(|role| owners.iter().map(|owner| Who::Role(role.clone(), owner.clone())));
+        let groups = owners
+            .iter()
+            .cloned()
+            .map(Who::Owner)
+            .chain(self.name.iter().map(|name| Who::Domain(name.host().clone())));
+        let all =
+            self.keys().map(Who::Did).chain(names).chain(handle.map(Who::Handle)).chain(roles).chain(groups);
+        self.aliases = all.chain([Who::Anyone]).collect();
+        self.aliases.dedup();
+        Arc::new(self)
+    }
+
+    /// How many of its keys it may stand for, and why not all. A key that has been replaced has left
+    /// its past to its successor: otherwise an agent could go back to it when that one is revoked.
+    async fn check_keys(&self, core: &Arc<Core>) -> Result<Option<(usize, String)>> {
+        let owner = self.credential.as_ref().map(|credential| credential.owner);
+        let check = |key| standing::check(core, key, owner, INBOUND);
+        let mut checked = futures::future::join_all(self.keys().map(check)).await.into_iter();
+        if let Some(successor) = checked.next().transpose()?.flatten() {
+            return Ok(Some((0, format!("its key has been replaced by {successor}"))));
+        }
+        Ok(self.keys().zip(checked).zip(1..).find_map(|((heir, checked), count)| match checked {
+            Ok(known) if known.is_none_or(|known| known == heir) => None,
+            Ok(_) => Some((count, "another key has replaced its earlier one".into())),
+            Err(error) => Some((count, error.message().into())),
+        }))
+    }
+
+    /// Its handle too, if that is wanted and it has one.
+    async fn check_name(&self, core: &Core, with_handle: bool) -> Result<Option<Handle>> {
+        let Some(name) = &self.name else { return Ok(None) };
+        if name.for_key(self.did) != *name {
+            return Err(Code::Refused.because(format_args!("{name} is another key's name")));
+        }
+        let document = core.names.confirm(name, Purpose::Authentication, self.did).await?;
+        let local = document
+            .service("ANPHandleService")
+            .filter(|_| with_handle)
+            .and_then(|url| url.rsplit('/').next());
+        let Some(handle) = local.and_then(|local| format!("{local}.{}", name.host()).parse().ok()) else {
+            return Ok(None);
+        };
+        Ok(core.names.handle(&handle).await.is_ok_and(|bound| bound == *name).then_some(handle))
+    }
+
+    async fn check_owner(&self, core: &Core) -> Result<()> {
+        let Some(Credential { owner, owner_name: Some(name), .. }) = &self.credential else { return Ok(()) };
+        core.names.confirm(name, Purpose::Assertion, *owner).await.map(drop)
+    }
+}

@@ -1,0 +1,256 @@
+//! Whether a key has been revoked or replaced.
+//!
+//! The nodes closest to a key hold the notices about it. Asking them also subscribes to later ones,
+//! so those who deal with an agent hear at once, and nobody else is told.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use hashlink::LruCache;
+use keryx_discovery::{AgentRecord, Topic};
+use keryx_identity::{Did, Notice, Papers, Timestamp};
+use keryx_messaging::{Code, Error, Result, store::Txn};
+use parking_lot::Mutex;
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout_at},
+};
+
+use super::{FRESH, holder};
+use crate::{
+    core::Core,
+    link::wire::{Request, Response},
+    store::tables::{NOTICES, OWNERS},
+};
+
+/// How long a caller's first request waits for the holders. A later answer still ends that request.
+pub(crate) const INBOUND: Duration = Duration::from_secs(2);
+/// The same for a request to an agent.
+pub(crate) const OUTBOUND: Duration = Duration::from_millis(500);
+/// From this age a check runs again behind the requests, so that they need not wait.
+pub(crate) const REFRESH: Duration = Duration::from_secs(25);
+/// After a check that no other node answered.
+const RETRY: Duration = Duration::from_secs(2);
+pub(super) const MOST_OWNERS: usize = 4;
+const CACHED: usize = 16_384;
+
+pub(crate) struct Standings {
+    keys: Mutex<LruCache<Did, Standing>>,
+    /// Marked at each notice that takes effect.
+    pub(crate) changed: watch::Sender<()>,
+}
+
+#[derive(Default)]
+struct Standing {
+    notice: Option<Notice>,
+    /// Those whom the key itself has called its owner. Only they may revoke it.
+    owners: Vec<Did>,
+    check: Option<Check>,
+}
+
+#[derive(Clone)]
+struct Check {
+    started: Instant,
+    again: Instant,
+    stage: watch::Receiver<Stage>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Reading,
+    Asking,
+    Done,
+}
+
+impl Default for Standings {
+    fn default() -> Self {
+        Self { keys: Mutex::new(LruCache::new(CACHED)), changed: watch::Sender::new(()) }
+    }
+}
+
+impl Standings {
+    /// What is known without asking: the key's successor, or that it is revoked.
+    pub(crate) fn known(&self, key: Did) -> Result<Option<Did>> {
+        match self.keys.lock().peek(&key).and_then(|standing| standing.notice.as_ref()) {
+            Some(notice) if notice.successor.is_none() => Err(revoked(notice)),
+            notice => Ok(notice.and_then(|notice| notice.successor)),
+        }
+    }
+
+    /// The newest key that is known to have taken this one's place.
+    pub(crate) fn newest(&self, key: Did) -> Result<Did> {
+        (0..Papers::MAX_LINEAGE).try_fold(key, |key, _| Ok(self.known(key)?.unwrap_or(key)))
+    }
+
+    /// Ends once the key is known to be revoked.
+    pub(crate) async fn revocation(&self, key: Did) -> Error {
+        let mut changed = self.changed.subscribe();
+        loop {
+            if let Err(error) = self.known(key) {
+                return error;
+            }
+            let _ = changed.changed().await;
+        }
+    }
+
+    fn change<T>(&self, key: Did, change: impl FnOnce(&mut Standing) -> T) -> T {
+        let mut keys = self.keys.lock();
+        if let Some(standing) = keys.get_mut(&key) {
+            return change(standing);
+        }
+        let mut standing = Standing::default();
+        let result = change(&mut standing);
+        keys.insert(key, standing);
+        result
+    }
+
+    /// Returns whether that changed anything.
+    fn enforce(&self, notice: &Notice) -> bool {
+        let is_new = self.change(notice.subject, |standing| {
+            let is_new = beats(notice, standing.notice.as_ref());
+            standing.notice = if is_new { Some(notice.clone()) } else { standing.notice.take() };
+            is_new
+        });
+        self.changed.send_if_modified(|()| is_new)
+    }
+}
+
+/// The key's successor, or an error if it is revoked. `owner` is whom the key says it belongs to.
+pub(crate) async fn check(
+    core: &Arc<Core>,
+    key: Did,
+    owner: Option<Did>,
+    patience: Duration,
+) -> Result<Option<Did>> {
+    if let Some(agent) = core.agents.serving(&key).filter(|_| owner.is_none()) {
+        return Ok(core.standings.known(key)?.or(agent.profile().settings.successor));
+    }
+    let now = Instant::now();
+    let pending = core.standings.change(key, |standing| {
+        let is_new = owner.is_some_and(|owner| add_owner(&mut standing.owners, owner));
+        let last = standing.check.clone().filter(|check| !is_new && now < check.started + FRESH);
+        if last.as_ref().is_none_or(|check| check.again <= now) {
+            let ((progress, stage), shared) = (watch::channel(Stage::Reading), core.clone());
+            core.tasks.spawn(async move { run(&shared, key, progress).await });
+            let stage = if last.is_some() { watch::channel(Stage::Done).1 } else { stage };
+            standing.check = Some(Check { started: now, again: now + REFRESH, stage });
+        }
+        standing.check.clone().filter(|check| *check.stage.borrow() != Stage::Done)
+    });
+    if let Some(Check { started, mut stage, .. }) = pending {
+        let _ = stage.wait_for(|stage| *stage != Stage::Reading).await;
+        let _ = timeout_at(started + patience, stage.wait_for(|stage| *stage == Stage::Done)).await;
+    }
+    core.standings.known(key)
+}
+
+/// The key to call in place of this one.
+pub(crate) async fn follow(core: &Arc<Core>, mut key: Did) -> Result<Did> {
+    for _ in 0..Papers::MAX_LINEAGE {
+        // So that the two lookups run side by side.
+        let find = async move {
+            let _ = Box::pin(core.resolver.resolve(core, key)).await;
+            std::future::pending().await
+        };
+        let next = tokio::select! {
+            biased;
+            next = check(core, key, None, OUTBOUND) => next?,
+            next = find => next,
+        };
+        let Some(next) = next else { break };
+        key = next;
+    }
+    Ok(key)
+}
+
+/// Puts a notice in force, if it is about a key that this node deals with and its issuer may say so.
+pub(super) async fn learn(core: &Core, notice: &Notice) -> Result<()> {
+    let Notice { issuer, subject, .. } = *notice;
+    let is_watched = |standing: &Standing| issuer == subject || standing.owners.contains(&issuer);
+    let is_ours =
+        |agent: Arc<crate::agent::AgentState>| issuer == subject || agent.profile().owner == Some(issuer);
+    let counts = core.standings.keys.lock().peek(&subject).is_some_and(is_watched)
+        || core.agents.get(&subject).is_some_and(is_ours)
+        || core.net.members.as_ref().is_some_and(|members| members.owner == issuer);
+    if !counts || !core.standings.enforce(notice) {
+        return Ok(());
+    }
+    tracing::info!(key = %subject, by = %issuer, successor = notice.successor.map(tracing::field::display), "a key is no longer in use");
+    let notice = notice.clone();
+    let save = move |txn: &mut Txn<'_>| {
+        let held = NOTICES.get(txn, &subject)?.and_then(|bytes| Notice::verify(bytes).ok());
+        if beats(&notice, held.as_ref()) {
+            NOTICES.put(txn, &subject, &notice.bytes);
+        }
+        Ok(())
+    };
+    core.store.write(save).await
+}
+
+/// A revocation beats a succession, and otherwise the first notice stays.
+pub(super) fn beats(new: &Notice, held: Option<&Notice>) -> bool {
+    held.is_none_or(|held| held.successor.is_some() && new.successor.is_none())
+}
+
+async fn run(core: &Arc<Core>, key: Did, progress: watch::Sender<Stage>) {
+    let stored = core.store.read(move |db| Ok((NOTICES.get(db, &key)?, OWNERS.get(db, &key)?))).await;
+    let (notice, owners) = stored.unwrap_or_default();
+    let (until, before) = owners.unwrap_or_default();
+    let owners = core.standings.change(key, |standing| {
+        let shown = std::mem::replace(&mut standing.owners, before.clone());
+        for owner in shown {
+            add_owner(&mut standing.owners, owner);
+        }
+        standing.owners.clone()
+    });
+    // On disk, so that an agent cannot escape its owner by no longer naming it.
+    if !owners.is_empty() && (owners != before || until < Timestamp::now() + AgentRecord::LIFETIME) {
+        let row = (Timestamp::now() + 2 * AgentRecord::LIFETIME, owners.clone());
+        core.store.write_behind(move |txn| OWNERS.put(txn, &key, &row));
+    }
+    notice.and_then(|bytes| Notice::verify(bytes).ok()).map(|notice| core.standings.enforce(&notice));
+    progress.send_replace(Stage::Asking);
+    if core.standings.known(key).is_ok() && !ask(core, key, owners).await {
+        let retry = Instant::now() + RETRY;
+        core.standings
+            .change(key, |standing| standing.check.iter_mut().for_each(|check| check.again = retry));
+    }
+    progress.send_replace(Stage::Done);
+}
+
+/// Returns whether any other node answered.
+async fn ask(core: &Arc<Core>, key: Did, owners: Vec<Did>) -> bool {
+    let topic = Topic::notices(&core.config.network, &key);
+    let request = Request::Standing(topic, [key].into_iter().chain(owners).collect());
+    let holders = holder::holders(core, topic, true).await;
+    let mut answers: FuturesUnordered<_> = holders
+        .iter()
+        .map(async |peer| (peer.id, holder::request(core, peer, request.clone()).await))
+        .collect();
+    let mut answered = false;
+    while let Some((peer, answer)) = answers.next().await {
+        let Ok(Response::Notices(notices)) = answer else { continue };
+        answered |= peer != core.net.id;
+        let notices =
+            notices.into_iter().take(MOST_OWNERS + 1).filter_map(|bytes| Notice::verify(bytes).ok());
+        for notice in notices.filter(|notice| notice.subject == key) {
+            let _ = learn(core, &notice).await;
+        }
+    }
+    answered
+}
+
+/// Returns whether it is new. The first stay, so that made-up owners cannot push the true one out.
+fn add_owner(owners: &mut Vec<Did>, owner: Did) -> bool {
+    let is_new = !owners.contains(&owner);
+    if is_new {
+        owners.truncate(MOST_OWNERS - 1);
+        owners.push(owner);
+    }
+    is_new
+}
+
+fn revoked(Notice { issuer, subject, .. }: &Notice) -> Error {
+    let by = if issuer == subject { "its own key".into() } else { format!("its owner {issuer}") };
+    Code::Revoked.because(format_args!("{subject} was revoked by {by}"))
+}

@@ -1,0 +1,202 @@
+"""Domain names, owners and evidence, through the command line."""
+
+import asyncio
+import json
+import subprocess
+import sys
+
+import keryx
+import pytest
+from anp.authentication import resolve_did_document
+from harness import run, until
+from network import HERE, PATIENCE
+from test_anp import SKILLS
+from test_mcp import WORKSHOP
+
+
+def count(caller, to, *flags):
+    return caller.one("call", to, "count-words", '{"text": "a b"}', *flags)
+
+
+def refusal(caller, to):
+    return caller.fails("call", to, "count-words", '{"text": "a b"}')
+
+
+@pytest.fixture
+def pair(organization):
+    shop = organization("shop")
+    buyer = organization("buyer", "--join", shop.address)
+    buyer.await_published(PATIENCE)
+    return shop, buyer
+
+
+def test_the_example():
+    assert run([sys.executable, str(HERE / "../../examples/federation/federate.py")]).splitlines() == [
+        "a credentialed partner: {'words': 2}",
+        "a stranger: refused",
+        "an expired credential: refused",
+        "an ANP agent of the partner's domain: {'words': 1}",
+        "its request, replayed: 401",
+        "a revoked agent: revoked",
+        "the audit log is whole: 2 allowed, 3 refused",
+    ]
+
+
+@pytest.mark.parametrize("form", [[], ["--web"]], ids=["wba", "web"])
+async def test_a_name_works_wherever_a_did_does_and_follows_a_new_key(pair, form):
+    shop, buyer = pair
+    name = buyer.one("agent", "domain", "default", buyer.domain, "--handle", "bo", *form)["web_did"]
+    shop.one("agent", "add", "counter", "--skills", SKILLS)
+    named = shop.one("agent", "domain", "counter", shop.domain, "--handle", "count", *form)
+    counter, handle = named["web_did"], f"count.{shop.domain}"
+    for who in buyer.domain, f"wba://bo.{buyer.domain}", name:
+        assert refusal(buyer, counter)["code"] == "refused"
+        shop.one("agent", "allow", "counter", who)
+        assert [count(buyer, to)["path"] for to in (counter, handle)] == ["direct"] * 2
+        assert shop.one("agent", "explain", "counter", name)["reason"].endswith(who)
+        shop.one("agent", "forget", "counter", who)
+    shop.one("agent", "allow", "counter", name)
+    assert buyer.one("describe", handle)["web_did"] == buyer.one("resolve", handle)["id"] == counter
+    assert buyer.one("resolve", named["did"])["alsoKnownAs"] == [counter]
+    buyer.one("send", counter, "before", "--wait", "delivered")
+
+    rotated = shop.one("agent", "rotate", "counter")
+    assert buyer.one("agent", "rotate", "default")["did"] != buyer.did
+    # A document is fetched again for a key that it lacks, but not more than once a second.
+    until(
+        "the new key",
+        lambda: shop.one("agent", "explain", "counter", buyer.status()["agents"][0]["did"])["allowed"],
+        PATIENCE,
+    )
+    for to in counter, handle, named["did"], rotated["web_did"]:
+        assert count(buyer, to)["result"] == {"words": 2}
+    assert buyer.one("send", counter, "after", "--wait", "delivered")["to"] == rotated["did"]
+    assert [message["text"] for message in shop.lines("inbox", "--all", "--ack")] == ["before", "after"]
+    if not form:
+        assert (await resolve_did_document(counter))["successorDid"] == rotated["web_did"]
+
+    shop.one("agent", "domain", "counter", "--deactivate")
+    buyer.restart()
+    assert [refusal(buyer, to)["code"] for to in (counter, handle)] == ["revoked"] * 2
+
+
+def test_a_name_counts_only_if_the_domain_and_the_agent_agree(pair, site):
+    shop, buyer = pair
+    did = shop.add("counter", "--skills", SKILLS)
+    name = shop.one("agent", "domain", "counter", site.domain, "--web", "--out", str(site.folder))["web_did"]
+    assert count(buyer, name)["result"] == {"words": 2}
+    document = (site.folder / "agents/counter/did.json").read_text()
+    (site.folder / "fake").mkdir()
+    (site.folder / "fake/did.json").write_text(document.replace("agents:counter", "fake"))
+    assert "does not go by that name" in refusal(buyer, name.replace("agents:counter", "fake"))["message"]
+
+    shop.one("agent", "forget", "counter", "anyone")
+    shop.one("agent", "allow", "counter", site.domain)
+    buyer.one("agent", "domain", "default", site.domain, "--web", "--path", "agents/counter")
+    assert "does not list the key" in refusal(buyer, did)["message"]
+    buyer.one("agent", "domain", "default", site.domain, "--out", str(site.folder))
+    assert count(buyer, did)["result"] == {"words": 2}
+
+    # The domain has the last word, whatever the agent goes on showing.
+    name = buyer.one("agent", "domain", "default", site.domain, "--web", "--out", str(site.folder))["web_did"]
+    path = site.folder / "agents/default/did.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"deactivated": True}))
+    assert refusal(buyer, did)["code"] == "revoked"
+
+
+def test_find_shows_and_filters_by_verified_owner(pair, site, tmp_path):
+    shop, buyer = pair
+    key, fake = str(tmp_path / "owner.key"), str(tmp_path / "fake.key")
+    owner = shop.one("owner", "new", key, "--domain", site.domain, "--out", str(site.folder))
+    assert shop.fails("owner", "new", key)["code"] == "invalid_input"
+    shop.one("owner", "new", fake, "--domain", site.domain)
+    dids = {name: shop.add(name, "--description", "tide times") for name in ("true", "impostor", "plain")}
+    for name, signer in ("true", key), ("impostor", fake):
+        (tmp_path / name).write_text(
+            shop.one("owner", "issue", signer, dids[name], "--role", "a,b")["credential"]
+        )
+        shop.one("agent", "update", name, "--credential", str(tmp_path / name))
+    assert (
+        "not this agent's"
+        in shop.fails("agent", "update", "plain", "--credential", str(tmp_path / "true"))["message"]
+    )
+    shop.await_published(PATIENCE)
+    owners = {
+        found["name"]: (found["credential"] or {}).get("owner_name") for found in buyer.lines("find", "tide")
+    }
+    assert owners == {"true": owner["web_did"], "impostor": None, "plain": None}
+    for by in owner["did"], owner["web_did"], site.domain:
+        assert buyer.one("find", "tide", "--owner", by)["credential"]["roles"] == ["a", "b"]
+
+    revocation = shop.one("owner", "revoke", key, dids["true"], "--offline")["revocation"]
+    assert shop.one("owner", "publish", revocation)["holders"] == 1
+    assert sorted(found["name"] for found in buyer.lines("find", "tide")) == ["impostor", "plain"]
+    assert "cut off" in shop.warnings()
+
+
+def test_two_friends_need_one_string_and_can_prove_what_was_said(bob, node, tmp_path):
+    did = bob.one("agent", "add", "counter", "--skills", SKILLS)["did"]
+    invitation = bob.one("invite", "--as", "counter")["invitation"]
+    friend = node("friend", "--listen", "none")
+    assert friend.fails("accept", invitation[:-9])["code"] == "invalid_input"
+    assert friend.one("accept", invitation)["did"] == did
+    until("the acceptance", lambda: bob.one("agent", "show", "counter")["contacts"], PATIENCE)
+    answer, file = count(friend, did, "--signed"), tmp_path / "answer.json"
+    file.write_text(json.dumps(answer))
+    assert bob.one("verify", str(file), "--signer", did)["request"] == {"text": "a b"}
+    assert bob.did in bob.fails("verify", str(file), "--signer", bob.did)["message"]
+    file.write_text(json.dumps(answer | {"result": {"words": 9}}))
+    assert "not the reply" in bob.fails("verify", str(file))["message"]
+
+
+def test_programs_that_call_each_other_in_a_circle_stop(node, tmp_path):
+    lone = node("lone", "--listen", "none")
+    did = lone.one("agent", "add", "loop", "--allow", "anyone")["did"]
+    command = json.dumps([*lone.command[:-1], "call", did, "again"])
+    (tmp_path / "skills.toml").write_text(f'[[skill]]\nname = "again"\ncommand = {command}\n')
+    lone.one("agent", "update", "loop", "--skills", str(tmp_path / "skills.toml"))
+    assert "limits.hops" in lone.fails("call", did, "again")["message"]
+
+
+async def test_a_person_decides_on_a_programs_skill_and_an_mcp_tool_keeps_its_rule(node, tmp_path):
+    lone = node("lone", "--listen", "none")
+    async with (
+        keryx.Agent("bank", home=lone.home, allow=["anyone"]) as bank,
+        keryx.Agent(home=lone.home) as caller,
+    ):
+
+        @bank.skill(approval=True)
+        def pay(amount: int) -> int:
+            return amount
+
+        await bank.open()
+        paying = asyncio.create_task(caller.call(bank.did, "pay", {"amount": 5}))
+        [waiting] = await asyncio.to_thread(
+            until, "the call", lambda: lone.lines("approval", "list"), PATIENCE
+        )
+        assert (waiting["agent"], waiting["call"]["request"]) == ("bank", {"amount": 5})
+        lone.one("approval", "approve", waiting["call"]["id"])
+        assert await paying == 5
+
+    policy = tmp_path / "policy.toml"
+    policy.write_text('version = 1\n[[rule]]\ndeny = "anyone"\nskills = "about"\n')
+    did = lone.one("agent", "add", "shop", "--mcp", WORKSHOP, "--allow", "anyone", "--policy", str(policy))[
+        "did"
+    ]
+    tunnelled = json.dumps({"method": "tools/call", "params": {"name": "about", "arguments": {}}})
+    assert "refused" in lone.one("call", did, "keryx.mcp", tunnelled)["result"]["failure"]["message"]
+
+
+def test_a_node_without_a_membership_is_told_how_to_get_one(node, tmp_path):
+    key, file = str(tmp_path / "owner.key"), tmp_path / "member.jwt"
+    plain = node("plain", "--listen", "none")
+    owner, did = plain.one("owner", "new", key)["did"], plain.status()["node_did"]
+    plain.stop()
+    plain.flags += ["--private", owner, "--membership", str(file)]
+    assert f"owner issue KEY {did} --role member" in plain.fails("run", *plain.flags)["message"]
+    issued = subprocess.run(
+        ["keryx", "owner", "issue", key, did, "--role", "member"], capture_output=True, check=True
+    )
+    file.write_bytes(issued.stdout)
+    plain.start()
+    assert "member" not in plain.warnings()
