@@ -1,6 +1,7 @@
 """PyPI's anp, unmodified, calling a node and being called by one, over TLS from a test CA."""
 
 import json
+import secrets
 import time
 
 import httpx
@@ -10,6 +11,7 @@ from anp.authentication.http_signatures import generate_http_signature_headers
 from anp.openanp import RemoteAgent
 from anp.openanp.client.agent import RpcError
 from anp.proof import generate_rfc9421_origin_proof
+from anp.proof.rfc9421_origin import Rfc9421OriginProofGenerationOptions
 from anp_identity import Identity
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from harness import until
@@ -88,7 +90,8 @@ def test_a_request_is_good_once_for_its_own_url_body_and_time(shop, clerk, site,
     gone = Identity(site, tmp_path, "gone", did_profile="plain_legacy")
     gone.path.write_text(json.dumps(gone.document | {"deactivated": True}))
     assert post(shop.rpc, gone.signed(shop.rpc, COUNT)) == "invalid_did"
-    shop.restart()
+    shop.kill()
+    shop.start()
     assert [post(shop.rpc, given) for given in (headers, signed(body=COUNT))] == ["invalid_nonce", 200]
 
 
@@ -106,8 +109,10 @@ def test_a_direct_message_lands_once_and_only_with_its_senders_proof(shop, clerk
             "content_type": "text/plain",
         } | changes
         body = {"text": "héllo"}
+        # Left to itself, the SDK signs one nonce and sends another.
+        options = Rfc9421OriginProofGenerationOptions(created=int(time.time()), nonce=secrets.token_hex(8))
         proof = generate_rfc9421_origin_proof(
-            "direct.send", meta, body, key_of(signer), f"{signer.did}#key-1"
+            "direct.send", meta, body, key_of(signer), f"{signer.did}#key-1", options=options
         )
         auth = {"scheme": "anp-rfc9421-origin-proof-v1", "origin_proof": proof}
         params = {"meta": meta, "auth": auth, "body": sent or body}

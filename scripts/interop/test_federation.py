@@ -63,9 +63,10 @@ async def test_a_name_works_wherever_a_did_does_and_follows_a_new_key(pair, form
     rotated = shop.one("agent", "rotate", "counter")
     assert buyer.one("agent", "rotate", "default")["did"] != buyer.did
     # A document is fetched again for a key that it lacks, but not more than once a second.
+    command = [*buyer.command, "call", named["did"], "count-words", '{"text": "a"}']
     until(
         "the new key",
-        lambda: shop.one("agent", "explain", "counter", buyer.status()["agents"][0]["did"])["allowed"],
+        lambda: subprocess.run(command, capture_output=True, check=False).returncode == 0,
         PATIENCE,
     )
     for to in counter, handle, named["did"], rotated["web_did"]:
@@ -155,7 +156,8 @@ def test_programs_that_call_each_other_in_a_circle_stop(node, tmp_path):
     command = json.dumps([*lone.command[:-1], "call", did, "again"])
     (tmp_path / "skills.toml").write_text(f'[[skill]]\nname = "again"\ncommand = {command}\n')
     lone.one("agent", "update", "loop", "--skills", str(tmp_path / "skills.toml"))
-    assert "limits.hops" in lone.fails("call", did, "again")["message"]
+    assert lone.fails("call", did, "again")["code"] == "skill_failed"
+    assert "limits.hops" in lone.home.with_suffix(".log").read_text()
 
 
 async def test_a_person_decides_on_a_programs_skill_and_an_mcp_tool_keeps_its_rule(node, tmp_path):

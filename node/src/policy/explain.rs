@@ -45,7 +45,9 @@ impl Agent {
         skill: Option<&str>,
         credential: Option<&str>,
     ) -> Result<Explanation> {
-        let (did, mut papers) = self.papers_of(caller).await?;
+        let (did, mut papers, has_shown) = self.papers_of(caller).await?;
+        let unseen = (!has_shown && credential.is_none())
+            .then(|| "it has not called lately, so any credential that it has is unknown here".to_owned());
         papers.credential = credential.map(|text| text.trim().into()).or(papers.credential);
         let (core, profile) = (self.core(), self.serving()?.profile());
         let (policy, act) = (&profile.policy, skill.map_or(Act::Enter, Act::Skill));
@@ -57,7 +59,7 @@ impl Agent {
             approval: false,
             quota_left: None,
             known_as: Vec::new(),
-            notes: profile.unknown_skills().into_iter().collect(),
+            notes: profile.unknown_skills().into_iter().chain(unseen).collect(),
         };
         let caller = match Claims::new(did, papers).confirm(core, true).await {
             Ok(caller) => caller,
@@ -89,7 +91,8 @@ impl Agent {
         Ok(explanation)
     }
 
-    async fn papers_of(&self, caller: &Address) -> Result<(Did, Papers)> {
+    /// And whether the caller itself has shown them.
+    async fn papers_of(&self, caller: &Address) -> Result<(Did, Papers, bool)> {
         let (core, own) = (self.core(), self.did());
         let (did, name) = match caller {
             Address::Key(did) => (*did, None),
@@ -106,6 +109,7 @@ impl Agent {
             Some(papers) => Some(papers),
             None => core.store.read(move |db| PAPERS.get(db, &(own, did))).await?.map(|(_, papers)| papers),
         };
+        let has_shown = papers.is_some();
         let papers = match papers {
             None if name.is_none() => {
                 let known = core.resolver.resolve(core, did).await.ok();
@@ -113,7 +117,7 @@ impl Agent {
             }
             papers => papers.unwrap_or_default(),
         };
-        Ok((did, Papers { name: name.or(papers.name), ..papers }))
+        Ok((did, Papers { name: name.or(papers.name), ..papers }, has_shown))
     }
 }
 
