@@ -3,28 +3,33 @@
 import os
 import socket
 import ssl
-import subprocess
 import threading
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
+
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+ROOT = "Test CA"
+DAY = timedelta(days=1)
 
 
 class Authority:
     """Certifies localhost. Programs that start or import aiohttp afterwards trust only this authority."""
 
     def __init__(self, folder: Path) -> None:
-        root, root_key = folder / "root.pem", folder / "root.key"
-        self.certificate, self.key = folder / "localhost.pem", folder / "localhost.key"
-        _certify(root, root_key, "/CN=Test CA", "-addext", "keyUsage=critical,keyCertSign")
-        _certify(
-            self.certificate,
-            self.key,
-            "/CN=localhost",
-            *("-CA", str(root), "-CAkey", str(root_key)),
-            *("-addext", "subjectAltName=DNS:localhost", "-addext", "basicConstraints=CA:FALSE"),
-        )
+        root, self.certificate, self.key = (folder / name for name in ("root.pem", "site.pem", "site.key"))
+        signer, key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
+        signs_certificates = x509.KeyUsage(False, False, False, False, False, True, False, False, False)
+        root.write_bytes(_certify(signer, signer, ROOT, signs_certificates))
+        names = x509.SubjectAlternativeName([x509.DNSName("localhost")])
+        self.certificate.write_bytes(_certify(signer, key, "localhost", names))
+        self.key.write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
         os.environ["SSL_CERT_FILE"] = str(root)
 
     def public_flags(self) -> tuple[str, list[str]]:
@@ -59,7 +64,22 @@ class _Quiet(SimpleHTTPRequestHandler):
         pass
 
 
-def _certify(certificate: Path, key: Path, subject: str, *more: str) -> None:
-    command = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
-    files = ["-out", str(certificate), "-keyout", str(key)]
-    subprocess.run([*command, "-days", "2", "-subj", subject, *files, *more], check=True, capture_output=True)
+def _certify(
+    signer: ec.EllipticCurvePrivateKey,
+    key: ec.EllipticCurvePrivateKey,
+    name: str,
+    purpose: x509.ExtensionType,
+) -> bytes:
+    now = datetime.now(UTC)
+    issuer, subject = (x509.Name.from_rfc4514_string(f"CN={text}") for text in (ROOT, name))
+    builder = x509.CertificateBuilder(
+        issuer, subject, key.public_key(), x509.random_serial_number(), now - DAY, now + DAY
+    )
+    for extension, critical in (
+        (purpose, True),
+        (x509.BasicConstraints(ca=key is signer, path_length=None), True),
+        (x509.SubjectKeyIdentifier.from_public_key(key.public_key()), False),
+        (x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), False),
+    ):
+        builder = builder.add_extension(extension, critical)
+    return builder.sign(signer, SHA256()).public_bytes(Encoding.PEM)

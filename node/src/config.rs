@@ -9,6 +9,7 @@ use libp2p::{Multiaddr, PeerId};
 use crate::{
     Limits, Node,
     bridge::Bridge,
+    hooks::Hooks,
     model::Model,
     negotiation::{Policy, Thresholds},
     net::address::{self, Listen},
@@ -69,6 +70,7 @@ pub(crate) struct Config {
     pub(crate) approve_routines: bool,
     pub(crate) bridges: BTreeMap<String, Box<dyn Bridge>>,
     pub(crate) limits: Limits,
+    pub(crate) hooks: Hooks,
 }
 
 impl fmt::Debug for Config {
@@ -119,6 +121,7 @@ impl Builder {
             approve_routines: false,
             bridges: BTreeMap::new(),
             limits: Limits::default(),
+            hooks: Hooks::default(),
         };
         Self { config, listen_none: false, error: None }
     }
@@ -238,6 +241,13 @@ impl Builder {
         self.set(|config| config.limits.check())
     }
 
+    /// Makes it a node of a testnet.
+    #[cfg(feature = "unstable")]
+    pub fn hooks(mut self, hooks: Hooks) -> Self {
+        self.config.hooks = hooks;
+        self
+    }
+
     /// Opens the home folder, creating it if it is missing, and starts the node on the current
     /// Tokio runtime. It returns once the node listens, without waiting for any peer.
     pub async fn start(self) -> Result<Node> {
@@ -280,7 +290,7 @@ impl Builder {
 }
 
 /// Names go into protocol ids, URLs and terminals, so they are kept plain.
-pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
+pub fn check_name(what: &str, name: &str) -> Result<()> {
     let plain = name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
     if plain && name.len() <= 128 && name.starts_with(|c: char| c.is_alphanumeric() || c == '_') {
         return Ok(());

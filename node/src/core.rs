@@ -1,12 +1,15 @@
 //! The state that all of a running node's tasks share.
 
-use std::sync::{Arc, atomic::AtomicU64};
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicU64},
+};
 
 use keryx_discovery::Directory;
 use keryx_identity::Hash;
 use keryx_messaging::{Result, channel::Local};
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{RwLock, Semaphore, watch};
 
 use crate::{
     agent::{self, Agents},
@@ -67,6 +70,10 @@ pub(crate) struct Core {
     pub(crate) tallies: Tallies,
     pub(crate) refusals: Arc<Semaphore>,
     pub(crate) negotiations: AtomicU64,
+    /// Shared by all that is learning or checking a routine, so that a testnet can wait for it.
+    pub(crate) studies: Arc<RwLock<()>>,
+    /// In a testnet, its mailbox misbehaves.
+    pub(crate) drops_mail: AtomicBool,
     /// Marked whenever an agent may have become published.
     pub(crate) progress: watch::Sender<()>,
 }
@@ -75,10 +82,11 @@ impl Core {
     pub(crate) async fn start(mut config: Config, tasks: Tasks) -> Result<Arc<Self>> {
         let (path, reserve, for_store) =
             (config.home.clone(), config.limits.disk_reserve_bytes, tasks.clone());
+        let (seed, frugal) = (zeroize::Zeroizing::new(config.hooks.node_seed()), config.hooks.frugal);
         let open = move || {
             let home = Home::open(&path)?;
-            let store = Store::open(&home.path().join("db"), reserve, for_store)?;
-            Ok((home.node_key()?, home, Arc::new(store)))
+            let store = Store::open(&home.path().join("db"), reserve, frugal, for_store)?;
+            Ok((home.node_key(&seed)?, home, Arc::new(store)))
         };
         let (key, home, store) = tasks.blocking(open).await?;
         let loaded = async {
@@ -117,6 +125,8 @@ impl Core {
             tallies: Tallies::default(),
             refusals: Arc::new(Semaphore::new(REFUSALS_AT_ONCE)),
             negotiations: AtomicU64::new(0),
+            studies: Arc::default(),
+            drops_mail: AtomicBool::new(false),
             progress: watch::Sender::new(()),
             config,
         });

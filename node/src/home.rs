@@ -119,12 +119,13 @@ impl Home {
         }
     }
 
-    pub(crate) fn node_key(&self) -> Result<Keypair> {
+    /// `fresh` becomes the key if there is none yet.
+    pub(crate) fn node_key(&self, fresh: &[u8; 32]) -> Result<Keypair> {
         let path = self.path.join("keys/node.key");
         let seed = match absent_is_none(fs::read(&path)).map_err(|error| io_error(&path, error))? {
             Some(seed) => Zeroizing::new(seed),
             None => {
-                let seed = Zeroizing::new(rand::random::<[u8; 32]>().to_vec());
+                let seed = Zeroizing::new(fresh.to_vec());
                 write_private(&path, &seed)?;
                 seed
             }

@@ -19,6 +19,7 @@ mod core;
 mod discovery;
 mod dispatch;
 mod home;
+mod hooks;
 mod hosts;
 mod http;
 mod learn;
@@ -70,16 +71,25 @@ pub mod routines {
     pub use crate::learn::admin::{Control, Learning, RoutineInfo};
 }
 
+/// What testnets need of a node's insides. Any release may change it.
+#[cfg(feature = "unstable")]
+pub mod unstable {
+    pub use crate::hooks::{
+        Duplex, Hooks, Observer, Probe, Vices, Wire, did_of, distance, misbehave, probe, sequence, studied,
+    };
+}
+
 /// Input handling that the other Keryx crates share. It is not part of the supported API.
 #[doc(hidden)]
 pub mod support {
     pub use crate::{
         call::parse_json,
+        config::check_name,
         discovery::documents::parse as parse_document,
         home::{io_error, write_private},
         http::{client as http_client, failure as http_failure, is_public, parse_url, read as read_response},
         skill::program::{INHERITED, locate},
-        text::{one_or_many, parse_toml, read},
+        text::{line_of, one_or_many, parse_toml, read, read_credential},
         web::Fetcher,
     };
 }

@@ -69,6 +69,8 @@ pub struct Limits {
     pub audit_bytes: u64,
     /// Revocations and changes of key held for the network. Default 1 million, at 400 bytes of disk each.
     pub notices: u64,
+    /// How long an unused connection is kept; a link, twice that. Default 60: the steps of one task share it.
+    pub idle_secs: u64,
     /// Model tokens in a day (UTC), read and written. Default 2 million: a few dollars to a few tens.
     pub model_tokens_per_day: u64,
     /// Those of them that one caller may use. Default 200,000: about a hundred answers.
@@ -122,6 +124,7 @@ impl Default for Limits {
             approval_secs: 3 * 86_400,
             audit_bytes: 1024 * MIB,
             notices: 1_000_000,
+            idle_secs: 60,
             model_tokens_per_day: 2_000_000,
             model_tokens_per_caller: 200_000,
             model_tokens_for_strangers: 500_000,
@@ -148,6 +151,7 @@ impl Limits {
             ("routine_steps", self.routine_steps, 100_000..=1 << 40),
             ("negotiation_rounds", self.negotiation_rounds.into(), 2..=100),
             ("approval_secs", self.approval_secs, 1..=30 * 86_400),
+            ("idle_secs", self.idle_secs, 1..=400),
             ("notices", self.notices, 1..=u64::MAX),
             ("model_reply_tokens", self.model_reply_tokens.into(), 64..=1_000_000),
             ("model_timeout_secs", self.model_timeout_secs, 1..=86_400),

@@ -19,7 +19,6 @@ use crate::{
     config::{Config, check_name},
     core::Core,
     discovery::{directory, documents},
-    home::Secrets,
     net::{Peer, Scope},
     status,
     tasks::Tasks,
@@ -102,7 +101,8 @@ impl Node {
 
     /// Makes an agent with a new key. It answers nobody until someone is allowed.
     pub async fn add_agent(&self, name: &str, options: AgentOptions) -> Result<Agent> {
-        let (secrets, core, mut parts) = (Secrets::generate(), self.core().clone(), blank(name));
+        let (secrets, core, mut parts) =
+            (self.core().config.hooks.secrets(name), self.core().clone(), blank(name));
         let did = secrets.key.did();
         let parts = self.core().tasks.blocking(move || options.apply(&core, did, &mut parts).map(|()| parts));
         Ok(Agent::new(self.clone(), agent::create(self.core(), secrets, parts.await?).await?))
@@ -124,7 +124,7 @@ impl Node {
     }
 
     /// Deletes an agent and its key from this node, for good, and returns its DID. Unless
-    /// `discard_mail`, it refuses while the agent has messages that would be lost.
+    /// `discard_mail`, it refuses while the agent has messages or an audit log that would be lost.
     pub async fn remove_agent(&self, name: &str, discard_mail: bool) -> Result<Did> {
         agent::remove(self.core(), name, discard_mail).await
     }
@@ -202,6 +202,12 @@ impl Node {
                 "{address} is not an agent of this network; an ANP agent outside it takes only `call` and `find`"
             ))),
         }
+    }
+
+    /// The key that an agent has now, after any changes, and the owner that its record names.
+    pub async fn current_key(&self, address: &Address) -> Result<(Did, Option<Did>)> {
+        let did = standing::follow(self.core(), self.key_of(address).await?).await?;
+        Ok((did, self.core().tasks.guard(self.core().resolver.refresh(self.core(), did)).await?.record.owner))
     }
 
     /// The DID document in use under a domain name or a handle.

@@ -200,9 +200,9 @@ fn problems(core: &Core, agent: &AgentState) -> impl Iterator<Item = String> {
             .filter(|_| profile.settings.policy.file.is_some())
             .map(|problem| format!("keeps its last valid policy: {problem}")),
         profile.unknown_skills().map(|problem| format!("may be more open than is meant: {problem}")),
-        expires
-            .filter(|expires| *expires < Timestamp::now() + RENEWAL)
-            .map(|expires| format!("needs a new credential, as its own ends at {}", expires.to_the_second())),
+        expires.filter(|expires| *expires < Timestamp::now() + RENEWAL).map(|expires| {
+            format!("needs a new credential, as its own is good only until {}", expires.to_the_second())
+        }),
         (waiting > 0).then(|| format!("has calls that wait for `keryx approval`: {waiting}")),
     ];
     problems.into_iter().flatten()

@@ -23,6 +23,13 @@ pub fn read(path: &Path) -> Result<String> {
     decode(bytes).ok_or_else(|| invalid(&"it is not UTF-8 or UTF-16 text; save it as UTF-8"))
 }
 
+/// The credential in a file, as `keryx owner issue` printed it with or without `--json`. It is not checked.
+pub fn read_credential(path: &Path) -> Result<String> {
+    let text = read(path)?;
+    let line = serde_json::from_str::<serde_json::Value>(&text).unwrap_or_default();
+    Ok(line["credential"].as_str().unwrap_or(&text).split_whitespace().collect())
+}
+
 /// Parses TOML. An error names the file and the line.
 pub fn parse_toml<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
     toml::from_str(text).map_err(|error| {
@@ -46,7 +53,8 @@ pub fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Str
     })
 }
 
-pub(crate) fn line_of(text: &str, offset: usize) -> usize {
+/// The line that a byte is in, counting from 1.
+pub fn line_of(text: &str, offset: usize) -> usize {
     text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
 }
 

@@ -45,7 +45,7 @@ fn every<F: Future<Output = Result<()>> + Send + 'static>(
 }
 
 async fn run_timers(core: Arc<Core>) -> Result<()> {
-    core.links.sweep();
+    core.links.sweep(Duration::from_secs(2 * core.config.limits.idle_secs));
     lessons::flush(&core).await?;
     run_timers_at(&core, Timestamp::now()).await
 }

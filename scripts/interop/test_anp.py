@@ -85,8 +85,10 @@ def test_a_request_is_good_once_for_its_own_url_body_and_time(shop, clerk, site,
     assert httpx.get(shop.rpc.replace("rpc", "ad.json")).status_code == 401
 
     shop.one("agent", "deny", "counter", clerk.did)
-    assert post(shop.rpc, token) == 403
+    refused = signed(body=COUNT)
+    assert [post(shop.rpc, token), post(shop.rpc, refused)] == [403, 403]
     shop.one("agent", "forget", "counter", clerk.did)
+    assert post(shop.rpc, refused) == "invalid_nonce"
     gone = Identity(site, tmp_path, "gone", did_profile="plain_legacy")
     gone.path.write_text(json.dumps(gone.document | {"deactivated": True}))
     assert post(shop.rpc, gone.signed(shop.rpc, COUNT)) == "invalid_did"
@@ -167,6 +169,10 @@ def test_we_find_call_and_bridge_the_sdks_agent(pytestconfig, organization, node
         assert (answer["result"], answer["path"]) == ({"sum": 5, "caller": web_did}, "https")
         assert ours.one("find", "--at", place, "sums")["skills"] == ["add", "fail"]
     assert ours.fails("call", url, "fail")["code"] == "skill_failed"
+    servers = [{"url": url.replace("https:", "http:")}]
+    interface = {"protocol": "openrpc", "content": {"methods": [{"name": "add"}], "servers": servers}}
+    (site.folder / "plain.json").write_text(json.dumps({"name": "plain", "interfaces": [interface]}))
+    assert ours.one("find", "--at", f"https://{site.domain}/plain.json")["skills"] == []
     assert ours.fails("send", calc.did, "hi")["code"] == "not_found"
 
     peer = node("peer", "--listen", "127.0.0.1:0", "--join", ours.address)

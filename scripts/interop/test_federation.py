@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 import subprocess
 import sys
 
@@ -55,6 +56,8 @@ async def test_a_name_works_wherever_a_did_does_and_follows_a_new_key(pair, form
         assert [count(buyer, to)["path"] for to in (counter, handle)] == ["direct"] * 2
         assert shop.one("agent", "explain", "counter", name)["reason"].endswith(who)
         shop.one("agent", "forget", "counter", who)
+    shop.one("agent", "allow", "counter", f"bo.{buyer.domain}")
+    assert count(buyer, counter)["result"] == {"words": 2}
     shop.one("agent", "allow", "counter", name)
     assert buyer.one("describe", handle)["web_did"] == buyer.one("resolve", handle)["id"] == counter
     assert buyer.one("resolve", named["did"])["alsoKnownAs"] == [counter]
@@ -187,6 +190,64 @@ async def test_a_person_decides_on_a_programs_skill_and_an_mcp_tool_keeps_its_ru
     ]
     tunnelled = json.dumps({"method": "tools/call", "params": {"name": "about", "arguments": {}}})
     assert "refused" in lone.one("call", did, "keryx.mcp", tunnelled)["result"]["failure"]["message"]
+
+    policy.write_text('version = 1\n[[rule]]\nallow = "anyone"\nskills = "about"\nquota = 1\nshared = true\n')
+    did = lone.one("agent", "add", "few", "--mcp", WORKSHOP, "--policy", str(policy))["did"]
+    asks = [{"method": method, "params": {}} for method in ("keryx/describe", "resources/list")]
+    answers = [
+        lone.one("call", did, "keryx.mcp", ask) for ask in (*map(json.dumps, asks), tunnelled, tunnelled)
+    ]
+    assert ["failure" in answer["result"] for answer in answers] == [False, True, False, True]
+
+
+def test_an_a2a_server_gets_no_message_that_a_rule_for_one_skill_could_be_about(node, server, tmp_path):
+    lone = node("lone", "--listen", "none")
+    url = server("conformant_agent.py", "full").url
+    message = {"messageId": "1", "role": "ROLE_USER", "parts": [{"text": "hi"}]}
+    send = json.dumps({"method": "SendMessage", "params": {"message": message}})
+    for name, rule, cause in (
+        ("barred", '[[rule]]\ndeny = "anyone"\nskills = "order"', "every skill"),
+        ("held", 'approval = "refund"', "nobody approved"),
+    ):
+        policy = tmp_path / f"{name}.toml"
+        policy.write_text(f"version = 1\n{rule}\n")
+        did = lone.one("agent", "add", name, "--allow", "anyone", "--a2a", url, "--policy", str(policy))[
+            "did"
+        ]
+        answer = lone.one("call", did, "keryx.a2a", send, "--timeout", "5")
+        assert cause in answer["result"]["failure"]["message"]
+
+
+def test_a_domain_that_is_down_loses_no_mail_and_lifts_no_denial(pair):
+    shop, buyer = pair
+    to, open_to_all = shop.one("agent", "add", "desk")["did"], shop.add("counter", "--skills", SKILLS)
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        domain = f"localhost:{unheard.getsockname()[1]}"
+        name = buyer.one("agent", "domain", "default", domain)["web_did"]
+        shop.one("agent", "deny", "counter", name)
+        shop.one("agent", "allow", "desk", name)
+        shop.await_published(PATIENCE)
+        assert refusal(buyer, open_to_all)["code"] == "refused"
+        sent = buyer.one("send", to, "hello")["id"]
+        until("the reason", lambda: "cannot confirm" in (buyer.one("outbox", sent)["reason"] or ""), PATIENCE)
+    shop.one("agent", "allow", "desk", buyer.did)
+    until("the message", lambda: shop.lines("inbox", "--as", "desk"), PATIENCE)
+
+
+def test_documents_are_written_for_one_domain_and_never_over_an_owners(pair, site, tmp_path):
+    shop, buyer = pair
+    shop.one("agent", "domain", "default", "old.example", "--web")
+    name = shop.one("agent", "domain", "default", site.domain, "--web", "--out", str(site.folder))["web_did"]
+    assert buyer.one("resolve", name)["id"] == name
+
+    public, key = str(shop.home / "public"), str(tmp_path / "owner.key")
+    owner = shop.one("owner", "new", key, "--domain", shop.domain, "--out", public)
+    assert buyer.one("resolve", owner["web_did"])["id"] == owner["web_did"]
+    over = buyer.fails("agent", "domain", "default", shop.domain, "--web", "--path", "/", "--out", public)
+    assert "another key's document" in over["message"]
+    shop.await_published(PATIENCE)
+    assert buyer.one("owner", "issue", key, name)["subject"] == shop.did
 
 
 def test_a_node_without_a_membership_is_told_how_to_get_one(node, tmp_path):

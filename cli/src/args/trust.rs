@@ -54,7 +54,7 @@ pub(crate) enum OwnerCommand {
     /// Print a credential for an agent, or with --role member for a node; needs no node
     Issue {
         key: PathBuf,
-        /// Its did:key
+        /// Its did:key; or its name, which a running node looks up
         did: String,
         #[arg(long, value_name = "NAME", value_delimiter = ',')]
         role: Vec<String>,
@@ -65,7 +65,7 @@ pub(crate) enum OwnerCommand {
     /// Cut an agent or a node off, for good, and have the running node spread that
     Revoke {
         key: PathBuf,
-        /// Its did:key
+        /// Its did:key; or its name, which a running node looks up
         did: String,
         /// Only print the revocation, for `keryx owner publish` on another machine
         #[arg(long)]

@@ -36,7 +36,7 @@ pub(super) async fn audit(it: &Invocation, command: AuditCommand) -> Outcome {
     expect(signer, report.signer)?;
     it.output.item(&report, |report| {
         let dropped = if report.first > 0 {
-            format!(" The {} before them had made room.", report.first)
+            format!(" The {} before them had made room, or are an earlier key's.", report.first)
         } else {
             String::new()
         };
@@ -55,14 +55,17 @@ pub(super) async fn reply(it: &Invocation, VerifyArgs { file, signer }: VerifyAr
         false => support::read(&file)?.into_bytes(),
     };
     let wrong = |cause: &str| Code::InvalidInput.because(format_args!("{}: {cause}", file.display()));
-    let answer =
-        serde_json::from_slice::<Answer>(&text).ok().and_then(|answer| Some((answer.proof?, answer.result)));
-    let (proof, result) =
+    let answer = serde_json::from_slice::<Answer>(&text)
+        .ok()
+        .and_then(|answer| Some((answer.proof?, answer.result, answer.protocol)));
+    let (proof, result, protocol) =
         answer.ok_or_else(|| wrong("it is not what `keryx call --signed --json` prints"))?;
     let proved = proof.verify().map_err(|error| wrong(error.message()))?;
     let parse = |text: &str| support::parse_json(&Limits::default(), "it", text.as_bytes());
-    if parse(&proof.reply)? != result {
-        return Err(wrong("its `result` is not the reply that was signed").into());
+    if parse(&proof.reply)? != result || proved.protocol.is_some_and(|signed| protocol != Some(signed)) {
+        return Err(
+            wrong("its `result` is not the reply that was signed, or its `protocol` is another").into()
+        );
     }
     expect(signer, proved.signer)?;
     let mut line = json!(proved);

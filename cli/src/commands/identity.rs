@@ -6,7 +6,7 @@ use keryx_gateway::api::{
     Accepted, Decision, Done, Explain, Invite, Invited, Named, Pasted, Revoked, Waiting,
 };
 use keryx_node::{
-    Credential, Domain, Explanation, Invitation, Result, State, WebDid, Who, support::io_error,
+    Code, Credential, Domain, Explanation, Invitation, Result, State, WebDid, Who, support::io_error,
 };
 use serde_json::Value;
 
@@ -30,8 +30,13 @@ pub(super) async fn domain(it: &Invocation, args: DomainArgs) -> Outcome {
         None => client.get(&route),
     };
     let named: Named = it.timed(request).one().await?;
-    let written =
-        args.out.iter().flat_map(|out| named.files.iter().map(|file| write(out, &file.path, &file.content)));
+    // A former name's documents are for another web server.
+    let here =
+        || named.files.iter().filter(|file| Some(&file.host) == named.files.first().map(|first| &first.host));
+    let written = args
+        .out
+        .iter()
+        .flat_map(|out| here().map(|file| write(out, &file.path, &file.content, "KeryxAgent")));
     let written = written.collect::<Result<Vec<_>>>()?;
     it.output.item(&named, |named| {
         let name = named.web_did.as_ref().map_or_else(|| "deactivated".into(), WebDid::to_string);
@@ -53,9 +58,18 @@ pub(super) async fn domain(it: &Invocation, args: DomainArgs) -> Outcome {
     Ok(())
 }
 
-/// Writes a document below a web server's root, and returns its path.
-pub(super) fn write(root: &Path, location: &str, content: &Value) -> Result<String> {
+/// Writes a document below a web server's root, and returns its path. It replaces a DID document that is
+/// in use only if that has the text `mark`, and so is of the same owner, or an agent's as this one is.
+pub(super) fn write(root: &Path, location: &str, content: &Value, mark: &str) -> Result<String> {
     let path = root.join(location.trim_start_matches('/'));
+    let before = std::fs::read_to_string(&path).unwrap_or_default();
+    if before.contains("verificationMethod") && !before.contains(mark) && !before.contains("\"deactivated\"")
+    {
+        return Err(Code::InvalidInput.because(format_args!(
+            "{} is another key's document; delete it first if that key is to lose the name",
+            path.display()
+        )));
+    }
     let written = std::fs::create_dir_all(path.parent().unwrap_or(root))
         .and_then(|()| std::fs::write(&path, format!("{content:#}\n")));
     written.map(|()| path.display().to_string()).map_err(|error| io_error(&path, error))
@@ -141,9 +155,9 @@ pub(super) async fn accept(it: &Invocation, words: Vec<String>) -> Outcome {
         .await;
     drop(spinner);
     it.output.item(&accepted?, |Accepted { did, state }| match state.reached(State::Delivered) {
-        true => format!("You and {did} are contacts."),
+        true => format!("You and {did} are contacts: each may write to the other, and call all of its skills."),
         false => {
-            format!("{did} is away. It lets you in once your acceptance reaches it; see `keryx outbox`.")
+            format!("{did} cannot be reached now. It lets you in once your acceptance reaches it; see `keryx outbox`.")
         }
     })
 }

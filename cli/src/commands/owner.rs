@@ -2,8 +2,8 @@
 
 use std::{fs::File, io::Write, os::unix::fs::OpenOptionsExt, path::Path, time::Duration};
 
-use keryx_gateway::api::{Revocation, Revoked};
-use keryx_node::{Code, Credential, Notice, OwnerKey, Result, Timestamp, WebDid, support};
+use keryx_gateway::api::{CurrentKey, Revocation, Revoked};
+use keryx_node::{Address, Code, Credential, Did, Notice, OwnerKey, Result, Timestamp, WebDid, support};
 use serde_json::json;
 
 use super::{Invocation, identity, status::rows};
@@ -29,13 +29,14 @@ pub(super) async fn run(it: &Invocation, command: OwnerCommand) -> Outcome {
         OwnerCommand::Show { key, out } => show(it, &read(&key)?, out.as_deref()),
         OwnerCommand::Issue { key, did, role, ttl } => {
             let (now, ttl) = (Timestamp::now(), Duration::from_secs_f64(ttl.unwrap_or(DEFAULT_TTL)));
-            let text = read(&key)?.issue(did.parse()?, &role, now, now + ttl)?;
+            let text = read(&key)?.issue(key_of(it, &did).await?, &role, now, now + ttl)?;
             let mut line = json!(Credential::read(&text)?);
             line["credential"] = text.as_str().into();
             it.output.item(&line, |_| text)
         }
         OwnerCommand::Revoke { key, did, offline } => {
-            let notice = read(&key)?.revoke(did.parse()?, Timestamp::now());
+            let (owner, named) = (read(&key)?, key_of(it, &did).await?);
+            let notice = owner.revoke(named, Timestamp::now());
             if offline {
                 return it
                     .output
@@ -43,7 +44,15 @@ pub(super) async fn run(it: &Invocation, command: OwnerCommand) -> Outcome {
                         notice.to_text()
                     });
             }
-            publish(it, &notice).await
+            let now = current(it, &named.into()).await.ok();
+            publish(it, &notice).await?;
+            if now.as_ref().is_some_and(|now| now.owner != Some(owner.did())) {
+                it.output.note("Its record does not name this owner. Only nodes that it has shown this owner's credential to will heed that.");
+            }
+            match now.filter(|now| now.did != named) {
+                Some(heir) => publish(it, &owner.revoke(heir.did, Timestamp::now())).await,
+                None => Ok(()),
+            }
         }
         OwnerCommand::Publish { revocation } => {
             let is_text = revocation.contains(':') && !Path::new(&revocation).exists();
@@ -58,14 +67,26 @@ pub(super) async fn run(it: &Invocation, command: OwnerCommand) -> Outcome {
 
 /// The credential in a file, as `issue` printed it with or without `--json`.
 pub(super) fn credential(path: &Path) -> Result<String> {
-    let text = support::read(path)?;
-    let in_json = serde_json::from_str::<serde_json::Value>(&text)
-        .ok()
-        .and_then(|line| Some(line["credential"].as_str()?.into()));
-    let text: String = in_json.unwrap_or_else(|| text.split_whitespace().collect());
+    let text = support::read_credential(path)?;
     Credential::read(&text)
         .map(|_| text)
         .map_err(|error| Code::InvalidInput.because(format_args!("{}: {error}", path.display())))
+}
+
+/// Only a name needs a node.
+async fn key_of(it: &Invocation, text: &str) -> Result<Did> {
+    match text.parse()? {
+        Address::Key(did) => Ok(did),
+        name => Ok(current(it, &name).await?.did),
+    }
+}
+
+async fn current(it: &Invocation, address: &Address) -> Result<CurrentKey> {
+    it.client()?
+        .get(&["dids", &address.to_string(), "key"])
+        .with("timeout", Some(it.timeout.unwrap_or(5.0)))
+        .one()
+        .await
 }
 
 fn read(path: &Path) -> Result<OwnerKey> {
@@ -76,7 +97,12 @@ fn read(path: &Path) -> Result<OwnerKey> {
 fn show(it: &Invocation, owner: &OwnerKey, out: Option<&Path>) -> Outcome {
     let (document, name) = (owner.document(Timestamp::now()), owner.name());
     let written = match (name.zip(document.as_ref()), out) {
-        (Some((name, document)), Some(out)) => Some(identity::write(out, &name.location(), document)?),
+        (Some((name, document)), Some(out)) => Some(identity::write(
+            out,
+            &name.location(),
+            document,
+            &owner.did().to_string()["did:key:".len()..],
+        )?),
         (None, Some(_)) => {
             return Err(Code::InvalidInput.because("this owner has no domain, and so no document").into());
         }

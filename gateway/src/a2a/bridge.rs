@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{net::TcpStream, time::Instant};
 
-use super::{Events, Request, TUNNEL, caller::Caller, client::Client, sending::Sends, text};
+use super::{Events, Method, Request, TUNNEL, caller::Caller, client::Client, sending::Sends, text};
 use crate::{
     backend::{Backend, Web, late},
     tunnel::{self, Fault, NO_METHOD},
@@ -97,8 +97,21 @@ impl Server for Opened {
 
 impl keryx_node::Backend for Tunnel {
     fn call(&self, request: Value, context: Context) -> BoxStream<'static, Result<Value, SkillError>> {
-        let events = match serde_json::from_value(request) {
-            Ok(request) => self.0.answer(context.caller(), request),
+        let events = match serde_json::from_value::<Request>(request) {
+            Ok(request) => {
+                let bridge = self.0.clone();
+                tunnel::later(async move {
+                    match request.method {
+                        // The server chooses the skill.
+                        Method::SendMessage | Method::SendStreamingMessage => {
+                            context.clear_any(TUNNEL, &request.params).await?
+                        }
+                        Method::GetAgentCard => {}
+                        _ => context.clear(TUNNEL, &request.params).await?,
+                    }
+                    Ok(bridge.answer(context.caller(), request))
+                })
+            }
             Err(_) => tunnel::once(Err(Fault::new(NO_METHOD, "Method not found"))),
         };
         events.map(|event| Ok(json!(event))).boxed()

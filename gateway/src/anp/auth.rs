@@ -22,6 +22,7 @@ use crate::{
 };
 
 const SEEN: &str = "anp.signatures";
+const USED: Flaw = Flaw("invalid_nonce", "this signature has been used");
 const TOKEN_LIFE: Duration = Duration::from_hours(1);
 const TOKENS: usize = 4096;
 /// Outsiders choose these fetches, so they get only a part of those that the node makes at once.
@@ -30,6 +31,8 @@ const RESOLVING: usize = 24;
 /// The tokens that have been issued. One that is forgotten costs its holder a signature.
 pub(crate) struct Tokens {
     issued: Mutex<LruCache<Hash, (String, Did, Instant)>>,
+    /// The latest signatures. Those that were refused, or brought a message, are not on disk.
+    seen: Mutex<LruCache<Hash, ()>>,
     resolving: Semaphore,
 }
 
@@ -48,7 +51,11 @@ pub(super) enum Refusal {
 
 impl Default for Tokens {
     fn default() -> Self {
-        Self { issued: Mutex::new(LruCache::new(TOKENS)), resolving: Semaphore::new(RESOLVING) }
+        Self {
+            issued: Mutex::new(LruCache::new(TOKENS)),
+            seen: Mutex::new(LruCache::new(16 * TOKENS)),
+            resolving: Semaphore::new(RESOLVING),
+        }
     }
 }
 
@@ -101,7 +108,9 @@ pub(super) async fn sender(shared: &Shared, head: &Parts, body: &[u8]) -> Result
     let required = &["@method", "@target-uri", "content-digest"][..if body.is_empty() { 2 } else { 3 }];
     let signature = Signature::read(&input, &signature, required, value)?;
     let (name, key) = key(shared, &signature.key_id).await?;
-    Ok(Sender { name, key, signed: Some((signature.check(key)?, signature.key_id)) })
+    let id = signature.check(key)?;
+    shared.anp.seen.lock().insert(id, ()).map_or(Ok(()), |()| Err(USED))?;
+    Ok(Sender { name, key, signed: Some((id, signature.key_id)) })
 }
 
 /// The DID's document is checked for each request, so a token ends with its key.
@@ -136,7 +145,7 @@ impl Sender {
         let (storage, count) =
             (agent.storage().charged_to(self.key), |seen: Option<u8>| Some(seen.map_or(1, |_| 2)));
         if storage.update(SEEN, &signature.to_string(), Some(signature::WINDOW), count).await? != Some(1) {
-            return Err(Flaw("invalid_nonce", "this signature has been used").into());
+            return Err(USED.into());
         }
         let token = new_secret();
         shared.anp.issued.lock().insert(Hash::of(token.as_bytes()), (key_id, self.key, Instant::now()));

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use keryx_node::{
-    Code, Did, Host, Limits, Located, RequestSigner, Result,
+    Code, Did, Host, Limits, Located, RequestSigner, Result, WebDid,
     support::{self, Fetcher},
 };
 use reqwest::{StatusCode, Url, header};
@@ -44,7 +44,7 @@ pub(crate) struct Method {
     /// The JSON Schema of its parameters, as one object.
     pub(crate) input: Value,
     url: String,
-    /// Whether its URL is at the description's domain.
+    /// Whether its URL is at the domain that the user named.
     signed: bool,
 }
 
@@ -95,7 +95,15 @@ impl Client {
 
     pub(super) async fn describe(&self, url: &str) -> Result<Described> {
         let url = support::parse_url("the description's URL", url)?;
-        let ad = self.read(&url, true).await.map_err(|error| error.about("the ANP agent's description"))?;
+        self.describe_for(url.clone(), &url).await
+    }
+
+    /// `home` is the URL that the user named. Requests are signed only within its domain.
+    async fn describe_for(&self, url: Url, home: &Url) -> Result<Described> {
+        let ad = self
+            .read(&url, is_within(&url, home))
+            .await
+            .map_err(|error| error.about("the ANP agent's description"))?;
         let text = |field: &str| ad[field].as_str().map(str::to_owned);
         let name = text("name")
             .ok_or_else(|| Code::InvalidInput.because("that URL has no ANP agent's description"))?;
@@ -105,9 +113,9 @@ impl Client {
             .filter(|interface| interface["protocol"] == "openrpc")
             .take(MOST_INTERFACES)
         {
-            let document = match interface["url"].as_str().and_then(|named| url.join(named).ok()) {
+            let document = match interface["url"].as_str().and_then(|named| link(&url, named)) {
                 Some(named) if !interface["content"].is_object() => self
-                    .read(&named, is_within(&named, &url))
+                    .read(&named, is_within(&named, home))
                     .await
                     .map_err(|error| error.about("the ANP agent's interface"))?,
                 _ => interface["content"].clone(),
@@ -115,11 +123,13 @@ impl Client {
             methods.extend(
                 items(&document["methods"])
                     .iter()
-                    .filter_map(|method| Method::read(method, &document, &ad, &url)),
+                    .filter_map(|method| Method::read(method, &document, &ad, &url, home)),
             );
         }
         // OpenANP has the DID under another name.
         let did = text("did").or_else(|| text("identifier"));
+        let is_its_own = |name: WebDid| name.host().to_string().split(':').next() == url.host_str();
+        let did = did.filter(|did| did.parse().is_ok_and(is_its_own));
         Ok(Described {
             url: url.into(),
             did,
@@ -135,19 +145,19 @@ impl Client {
         for _ in 0..MOST_PAGES {
             let Some(url) = next.filter(|_| urls.len() < MOST_AGENTS) else { break };
             let page = self.read(&url, is_within(&url, &first)).await?;
-            let link = |value: &Value| url.join(value.as_str()?).ok();
-            urls.extend(
-                items(&page["items"])
-                    .iter()
-                    .filter_map(|item| link(&item["@id"]))
-                    .map(String::from)
-                    .take(MOST_AGENTS),
-            );
-            next = link(&page["next"]).filter(|next| *next != url);
+            let listed = items(&page["items"]).iter().filter_map(|item| link(&url, item["@id"].as_str()?));
+            for agent in listed.take(MOST_AGENTS) {
+                urls.extend((!urls.contains(&agent)).then_some(agent));
+            }
+            next = page["next"].as_str().and_then(|next| link(&url, next)).filter(|next| *next != url);
         }
         urls.truncate(MOST_AGENTS);
-        let read: Vec<_> = urls.iter().map(|url| self.describe(url)).collect();
-        Ok(stream::iter(read).buffered(AT_ONCE).collect::<Vec<_>>().await.into_iter().flatten().collect())
+        let read: Vec<_> = urls.into_iter().map(|url| self.describe_for(url, &first)).collect();
+        let read: Vec<_> = stream::iter(read).buffered(AT_ONCE).collect().await;
+        match read.iter().any(Result::is_ok) {
+            true => Ok(read.into_iter().flatten().collect()),
+            false => read.into_iter().collect(),
+        }
     }
 
     async fn read(&self, url: &Url, signed: bool) -> Result<Value> {
@@ -200,6 +210,12 @@ impl Client {
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
                 Err(Code::Refused.because(format_args!("it answered {status}{said}")))
             }
+            StatusCode::TOO_MANY_REQUESTS => {
+                Err(Code::RateLimited.because(format_args!("it answered {status}{said}")))
+            }
+            StatusCode::SERVICE_UNAVAILABLE => {
+                Err(Code::Overloaded.because(format_args!("it answered {status}{said}")))
+            }
             _ if status.is_success() => answer.map_err(|error| failed.because(error.message())),
             _ => Err(failed.because(format_args!("it answered {status}{said}"))),
         }
@@ -207,11 +223,11 @@ impl Client {
 }
 
 impl Method {
-    fn read(method: &Value, document: &Value, description: &Value, base: &Url) -> Option<Self> {
+    fn read(method: &Value, document: &Value, description: &Value, base: &Url, home: &Url) -> Option<Self> {
         let server = [method, document, description]
             .into_iter()
             .find_map(|holder| holder["servers"][0]["url"].as_str())?;
-        let (url, mut properties, mut required) = (base.join(server).ok()?, Map::new(), Vec::new());
+        let (url, mut properties, mut required) = (link(base, server)?, Map::new(), Vec::new());
         for parameter in items(&method["params"]) {
             let name = parameter["name"].as_str()?;
             properties.insert(name.into(), parameter.get("schema").cloned().unwrap_or_else(|| json!({})));
@@ -230,10 +246,15 @@ impl Method {
             name: method["name"].as_str()?.into(),
             description: about.into(),
             input,
-            signed: is_within(&url, base),
+            signed: is_within(&url, home),
             url: url.into(),
         })
     }
+}
+
+/// What came over TLS never leads to a URL without it.
+fn link(base: &Url, named: &str) -> Option<Url> {
+    base.join(named).ok().filter(|url| url.scheme() == "https" || base.scheme() != "https")
 }
 
 /// A description must not have us sign a request to some third party, where we may have rights.

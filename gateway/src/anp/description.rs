@@ -78,11 +78,11 @@ pub(super) fn skills(card: &Card) -> impl Iterator<Item = &SkillInfo> {
 }
 
 /// The skill's request that a method's parameters stand for.
-pub(super) fn request(skill: &SkillInfo, params: &Value) -> Value {
+pub(super) fn request(skill: &SkillInfo, params: &Value) -> Option<Value> {
     match params {
-        _ if !is_flat(skill) => params[WHOLE].clone(),
-        Value::Null => json!({}),
-        _ => params.clone(),
+        _ if !is_flat(skill) => params.get(WHOLE).cloned(),
+        Value::Null => Some(json!({})),
+        _ => Some(params.clone()),
     }
 }
 

@@ -25,6 +25,8 @@ use crate::{
     tunnel::{Fault, NO_METHOD},
 };
 
+/// Where an owner's document is, in a domain and below the home folder's `public`.
+const OWNER: &str = ".well-known/did.json";
 const PAGE: usize = 50;
 const LONGEST_BATCH: usize = 32;
 
@@ -53,8 +55,19 @@ async fn web_file(State(shared): State<Shared>, request: Request) -> Result<Json
             .into_iter()
             .find(|file| file.host == host && file.path == path)
     };
-    let found = [asked, own].into_iter().filter_map(|host| host?.parse().ok()).find_map(file);
-    Ok(Json(found.ok_or_else(|| Code::NotFound.because("there is nothing at this path"))?.content))
+    let found = [asked, own]
+        .into_iter()
+        .filter_map(|host| host?.parse().ok())
+        .find_map(file)
+        .map(|file| file.content);
+    let owners = shared.node.home().join("public").join(OWNER);
+    let found = match found {
+        None if path.strip_prefix('/') == Some(OWNER) => {
+            tokio::fs::read(owners).await.ok().and_then(|bytes| serde_json::from_slice(&bytes).ok())
+        }
+        found => found,
+    };
+    Ok(Json(found.ok_or_else(|| Code::NotFound.because("there is nothing at this path"))?))
 }
 
 /// Pages go by name, so none is skipped when agents come and go.
@@ -157,7 +170,11 @@ async fn call_skill(guest: &Guest, card: &Card, call: &Value) -> Result<Value, F
     let skill = description::skills(card)
         .find(|skill| skill.name == method)
         .ok_or_else(|| Fault::new(NO_METHOD, "Method not found"))?;
-    guest.call_once(method, &description::request(skill, &call["params"])).await.map_err(rpc::failure)
+    let lacking = || rpc::failure(Code::SchemaViolation.because("the parameter `request` is required"));
+    guest
+        .call_once(method, &description::request(skill, &call["params"]).ok_or_else(lacking)?)
+        .await
+        .map_err(rpc::failure)
 }
 
 /// An agent that is open or has a domain name, and if it is open the way in for a stranger.

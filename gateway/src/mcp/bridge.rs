@@ -221,8 +221,10 @@ impl keryx_node::Backend for Runner {
             let params = request["params"].take();
             let events = tunnel::later(async move {
                 // Else the tunnel would be a way round the rules for each tool.
-                if let Some(tool) = params["name"].as_str().filter(|_| method == CALL) {
-                    context.clear(&skill_name(tool), &params["arguments"]).await?;
+                match params["name"].as_str().filter(|_| method == CALL) {
+                    Some(tool) => context.clear(&skill_name(tool), &params["arguments"]).await?,
+                    None if method == DESCRIBE || method == "ping" => {}
+                    None => context.clear(TUNNEL, &params).await?,
                 }
                 Ok(mcp.request(caller, method, params))
             });

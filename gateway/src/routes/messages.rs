@@ -1,6 +1,10 @@
 //! Outboxes and inboxes.
 
-use std::{collections::HashSet, time::Duration};
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use axum::{Json, body::Body};
 use futures::{
@@ -75,21 +79,29 @@ pub(super) async fn every_inbox(params: Params) -> Replies<Received> {
     if !params.flag("follow")? {
         return lines(stream::iter(with_inboxes(&node)).flat_map(|agent| received(&agent, false)));
     }
-    let start = (node, HashSet::new(), SelectAll::new(), tokio::time::interval(NEW_AGENTS));
+    let start =
+        (node, HashMap::<String, Weak<()>>::new(), SelectAll::new(), tokio::time::interval(NEW_AGENTS));
     lines(stream::unfold(start, async |(node, mut followed, mut inboxes, mut ticks)| {
         loop {
             tokio::select! {
                 Some(item) = inboxes.next() => return Some((item, (node, followed, inboxes, ticks))),
                 _ = ticks.tick() => {}
             }
-            for agent in with_inboxes(&node).iter().filter(|agent| followed.insert(agent.did())) {
+            // By name, which an agent keeps when its key changes.
+            followed.retain(|_, reading| reading.strong_count() > 0);
+            for agent in with_inboxes(&node) {
+                let (Entry::Vacant(name), reading) = (followed.entry(agent.name().into()), Arc::new(()))
+                else {
+                    continue;
+                };
+                name.insert(Arc::downgrade(&reading));
                 // Only the default agent's inbox ends with the node alone; another's ends when it is removed.
                 let lasting = agent.did() == node.default_agent().did();
-                inboxes.push(
-                    received(agent, true)
-                        .take_while(move |item| std::future::ready(lasting || item.is_ok()))
-                        .boxed(),
-                );
+                let goes_on = move |item: &Result<Received>| {
+                    let _reading = &reading;
+                    std::future::ready(lasting || item.is_ok())
+                };
+                inboxes.push(received(&agent, true).take_while(goes_on).boxed());
             }
         }
     }))

@@ -99,6 +99,7 @@ pub(crate) fn router() -> Router<Shared> {
         .add((Own, "POST /v1/agents/{agent}/inbox/ack"), messages::acknowledge, "Acknowledge messages", &[])
         .add((Admin, "GET /v1/inbox"), messages::every_inbox, "Every agent's unacknowledged messages", &[FOLLOW])
         .add((Own, "GET /v1/dids/{did}"), network::resolve, "An agent's DID document", &[])
+        .add((Own, "GET /v1/dids/{did}/key"), trust::current_key, "An agent's present key, and its owner", &[])
         .add((Own, "GET /v1/search"), network::find, "Search for agents that are open to anyone", &[WORDS, OWNER])
         .add((Own, "GET /v1/agents/{agent}/anp"), network::find_outside, "List ANP agents outside the network", &[PLACE, FILTER])
         .add((Admin, "GET /v1/protocols"), network::protocols, "List the node's documents", &[])

@@ -9,7 +9,10 @@ use serde_json::Value;
 use super::agents::{settle, settled};
 use crate::{
     anp,
-    api::{Accepted, Decision, Done, Explain, Invite, Invited, Named, Pasted, Revocation, Revoked, Waiting},
+    api::{
+        Accepted, CurrentKey, Decision, Done, Explain, Invite, Invited, Named, Pasted, Revocation, Revoked,
+        Waiting,
+    },
     http::{JsonBody, Params, Replies, Reply, lines, list, seconds},
 };
 
@@ -47,6 +50,11 @@ pub(super) async fn publish(params: Params, JsonBody(given): JsonBody<Revocation
         by: notice.issuer,
         holders: params.node().publish(notice).await?,
     }))
+}
+
+pub(super) async fn current_key(params: Params) -> Reply<CurrentKey> {
+    let (did, owner) = params.within(params.node().current_key(&params.required("did")?)).await?;
+    Ok(Json(CurrentKey { did, owner }))
 }
 
 pub(super) async fn explain(params: Params, JsonBody(asked): JsonBody<Explain>) -> Reply<Explanation> {

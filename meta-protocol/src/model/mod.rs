@@ -6,6 +6,7 @@ mod emulation;
 mod openai;
 
 pub use dialect::{Api, Dialect};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::json;
@@ -14,7 +15,7 @@ use crate::json;
 const DEPTH: usize = 100;
 
 /// One question to a model.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Prompt {
     /// The system prompt. It never holds a peer's text.
@@ -34,7 +35,7 @@ pub struct Prompt {
 }
 
 /// A turn of a conversation.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Turn {
     /// What the model is given.
@@ -46,7 +47,7 @@ pub enum Turn {
 }
 
 /// Something that a model can call.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Tool {
     /// Up to 64 ASCII letters, digits, `_` and `-`.
@@ -58,7 +59,7 @@ pub struct Tool {
 }
 
 /// Whether a model calls a tool.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ToolUse {
     /// It answers in text.
@@ -71,7 +72,7 @@ pub enum ToolUse {
 }
 
 /// A model's call of a tool.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ToolCall {
     /// What its result refers to.
@@ -83,7 +84,7 @@ pub struct ToolCall {
 }
 
 /// What a model said.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Completion {
     /// Its text.

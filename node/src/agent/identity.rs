@@ -14,7 +14,7 @@ use crate::{
     discovery::directory,
     home::Secrets,
     store::tables::{AGENTS, INHERITED_TABLES, PUBLISHED},
-    trust::holder,
+    trust::{holder, standing},
 };
 
 impl Agent {
@@ -56,6 +56,13 @@ impl Agent {
         self.state.profile().settings.successor
     }
 
+    /// The former agent that this handle's has turned into, once any change of key is complete.
+    pub(super) async fn as_former(&self) -> Option<Self> {
+        let _changing = self.core().agents.changing.lock().await;
+        let former = Self::new(self.node().clone(), self.core().agents.serving(&self.did())?);
+        (self.successor().is_none() && former.successor().is_some()).then_some(former)
+    }
+
     /// Its former selves on this node, oldest first, and then itself.
     pub(super) fn selves(&self) -> Vec<Self> {
         let formers = self
@@ -80,7 +87,11 @@ async fn rotate(core: &Arc<Core>, old: &Arc<AgentState>) -> Result<Arc<AgentStat
             Code::InvalidInput.because(format_args!("this key has been replaced already, by {successor}"))
         );
     }
-    // The old key will have neither, so whoever allows it by them would refuse its messages.
+    standing::check(core, from, profile.owner, standing::INBOUND).await?;
+    let busy =
+        |_| Code::Overloaded.because("the agent is running a durable call; try again when that has ended");
+    let _idle = old.working.try_write().map_err(busy)?;
+    // The old key will show no papers, so whoever allows it by them would refuse its messages.
     if profile.card.papers != Papers::default()
         && core.store.read(move |db| outbox::is_waiting(db, from)).await?
     {
@@ -105,13 +116,14 @@ async fn rotate(core: &Arc<Core>, old: &Arc<AgentState>) -> Result<Arc<AgentStat
         ..Settings::default()
     };
 
-    let shared = core.clone();
+    let (shared, key) = (core.clone(), secrets.key.clone());
     core.tasks.blocking(move || shared.home.save_secrets(&secrets)).await?;
     let (rows, bytes, retiring) =
         ([(from, former.clone()), (to, heir.clone())], notice.bytes.clone(), old.clone());
     let swap = move |txn: &mut Txn<'_>| {
         rows.iter().for_each(|(did, settings)| AGENTS.put(txn, did, settings));
         PUBLISHED.put(txn, &(from, from), &bytes);
+        crate::audit::hand_over(txn, from, &key)?;
         inherit(txn, from, to)
     };
     core.store.write_then(swap, move |()| retiring.retire(format!("its key was replaced by {to}"))).await?;

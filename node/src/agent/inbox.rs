@@ -114,14 +114,18 @@ impl Agent {
     }
 
     /// The unacknowledged messages, and then each new one as it arrives. A file comes once it is
-    /// whole, which may be after messages that were sent later.
+    /// whole, which may be after messages that were sent later. It goes on across a change of key.
     pub fn inbox(&self) -> BoxStream<'static, Result<Incoming>> {
-        // A former self's inbox ends quietly when that is removed.
-        let read = |agent: Self| {
-            let is_own = agent.did() == self.did();
-            agent.read_inbox(true).take_while(move |item| std::future::ready(is_own || item.is_ok()))
-        };
-        stream::select_all(self.selves().into_iter().map(read)).boxed()
+        let heirs = stream::unfold(self.clone(), async |agent| {
+            agent.closed().await;
+            let heir = agent.core().agents.serving(&agent.as_former().await?.successor()?)?;
+            let heir = Self::new(agent.node().clone(), heir);
+            Some((heir.clone(), heir))
+        });
+        stream::iter(self.selves())
+            .chain(heirs)
+            .flat_map_unordered(None, |agent| agent.read_inbox(true))
+            .boxed()
     }
 
     /// Takes messages out of the inbox, all or none, and tells their senders that they were processed.
@@ -150,7 +154,7 @@ impl Agent {
 
     fn read_inbox(&self, follow: bool) -> BoxStream<'static, Result<Incoming>> {
         let start = (self.clone(), self.state.inbox.subscribe(), Reader::default());
-        let pages = stream::try_unfold(start, move |(agent, mut arrivals, mut reader)| async move {
+        let pages = stream::try_unfold(start, move |(mut agent, mut arrivals, mut reader)| async move {
             // Its mail went with it, and reading it here as well would have it handled twice.
             if agent.state.retired().is_some_and(|reason| reason.starts_with(super::EXPORTED)) {
                 return Ok(None);
@@ -168,7 +172,14 @@ impl Agent {
                 if !follow {
                     return Ok::<_, Error>(None);
                 }
-                agent.state.tasks.guard(async { arrivals.changed().await.map_err(|_| stopping()) }).await?;
+                let arrival = async { arrivals.changed().await.map_err(|_| stopping()) };
+                let Err(error) = agent.state.tasks.guard(arrival).await else { continue };
+                match agent.as_former().await {
+                    Some(former) => (arrivals, agent) = (former.state.inbox.subscribe(), former),
+                    // A former self has been removed, and its heir goes on.
+                    None if agent.successor().is_some() => return Ok(None),
+                    None => return Err(error),
+                }
             }
         });
         pages.try_flatten().boxed()

@@ -31,7 +31,7 @@ pub(crate) use state::AgentState;
 
 use crate::{
     Node, Skill, Who,
-    audit::{self, Entry},
+    audit::{self, Audit, Entry},
     bridge::Storage,
     call,
     core::Core,
@@ -211,12 +211,37 @@ impl Agent {
             .map_err(|error| Code::NotFound.because(error.message()))
     }
 
+    /// The rules for the keys that `who` has replaced go too, as they would hold for it.
     async fn set_rule(&self, who: Who, deny: bool) -> Result<()> {
+        let (rules, mut same) = (self.state.profile().settings.policy.clone(), vec![who.clone()]);
+        let keys = rules
+            .allow
+            .iter()
+            .chain(&rules.deny)
+            .filter_map(|who| if let Who::Did(did) = who { Some(*did) } else { None });
+        for first in keys.chain(rules.contacts).collect::<Vec<_>>() {
+            let mut key = first;
+            for _ in 0..keryx_identity::Papers::MAX_LINEAGE {
+                let Some(next) =
+                    standing::stored(self.core(), key).await?.and_then(|notice| notice.successor)
+                else {
+                    break;
+                };
+                key = next;
+                same.extend((who == Who::Did(key)).then_some(Who::Did(first)));
+            }
+        }
         self.edit(move |_, parts| {
             let policy = &mut parts.settings.policy;
-            policy.allow.remove(&who);
-            policy.deny.remove(&who);
-            policy.contacts.retain(|did| who != Who::Did(*did));
+            let before = policy.allow.len() + policy.deny.len() + policy.contacts.len();
+            policy.allow.retain(|who| !same.contains(who));
+            policy.deny.retain(|who| !same.contains(who));
+            policy.contacts.retain(|did| !same.contains(&Who::Did(*did)));
+            if !deny && before == policy.allow.len() + policy.deny.len() + policy.contacts.len() {
+                return Err(Code::NotFound.because(format_args!(
+                    "no rule names {who}, unless in the policy file; see `keryx agent show`"
+                )));
+            }
             policy.deny.extend(deny.then_some(who));
             Ok(())
         })
@@ -251,19 +276,29 @@ pub(crate) async fn edit(
         owner.ensure_serving()?;
         AGENTS.get(txn, &owner.did)?.ok_or_else(stopping)?;
         AGENTS.put(txn, &owner.did, &settings);
-        let (policy, audit) = (policy_hash(&settings), settings.audit);
-        // So that nobody turns the log off and on again unseen.
-        if before != (policy, audit) && (audit.is_on() || before.1.is_on()) {
-            let entry = Entry { policy_sha256: Some(policy), audit: Some(audit), ..Entry::new("settings") };
-            audit::append(txn, &owner, entry, room)?;
-        }
-        Ok(())
+        log_settings(txn, &owner, &settings, before, room)
     };
     let enforce = move |(): &()| {
         state.profile.send_replace(next);
         drop(editing);
     };
     core.store.write_then(save, enforce).await
+}
+
+/// So that nobody turns the log off and on again unseen.
+fn log_settings(
+    txn: &mut Txn<'_>,
+    agent: &AgentState,
+    settings: &Settings,
+    before: (Hash, Audit),
+    room: u64,
+) -> Result<()> {
+    let (policy, audit) = (policy_hash(settings), settings.audit);
+    if before != (policy, audit) && (audit.is_on() || before.1.is_on()) {
+        let entry = Entry { policy_sha256: Some(policy), audit: Some(audit), ..Entry::new("settings") };
+        audit::append(txn, &agent.secrets().key, entry, room)?;
+    }
+    Ok(())
 }
 
 fn policy_hash(settings: &Settings) -> Hash {

@@ -122,7 +122,7 @@ async fn ensure_default(core: &Arc<Core>) -> Result<()> {
     if core.agents.named(DEFAULT).is_err() {
         let mut settings = Settings { name: DEFAULT.into(), ..Settings::default() };
         settings.policy.hears_strangers = true;
-        create(core, Secrets::generate(), Parts { settings, ..Parts::default() }).await?;
+        create(core, core.config.hooks.secrets(DEFAULT), Parts { settings, ..Parts::default() }).await?;
     }
     Ok(())
 }
@@ -224,9 +224,16 @@ pub(crate) async fn create(core: &Arc<Core>, secrets: Secrets, parts: Parts) -> 
     // The key first: a crash in between leaves a stray file, and never an agent without its key.
     let (shared, did) = (core.clone(), agent.did);
     core.tasks.blocking(move || shared.home.save_secrets(&secrets)).await?;
+    let created = agent.clone();
     let save = move |txn: &mut Txn<'_>| {
         AGENTS.put(txn, &did, &settings);
-        Ok(())
+        super::log_settings(
+            txn,
+            &created,
+            &settings,
+            (super::policy_hash(&settings), crate::Audit::Off),
+            u64::MAX,
+        )
     };
     let (shared, admitted) = (core.clone(), agent.clone());
     let admit = move |(): &()| {
@@ -245,12 +252,22 @@ pub(crate) async fn remove(core: &Arc<Core>, name: &str, discard_mail: bool) -> 
         ));
     }
     let did = agent.did;
-    let has_mail = core.store.read(move |db| Ok(outbox::is_waiting(db, did)? || inbox::is_holding(db, did)?));
-    if agent.is_serving() && !discard_mail && has_mail.await? {
-        let cause = format!(
-            "{name} has unacknowledged or undelivered messages; deal with them, or discard them with --force"
-        );
-        return Err(Code::InvalidInput.because(cause));
+    let selves: Vec<_> = agent.profile().ancestors.iter().copied().chain([did]).collect();
+    let at_stake = core.store.read(move |db| {
+        for did in selves {
+            if outbox::is_waiting(db, did)? || inbox::is_holding(db, did)? {
+                return Ok(Some("unacknowledged or undelivered messages; deal with them, or discard them"));
+            }
+        }
+        Ok(crate::store::tables::AUDIT_HEADS
+            .get(db, &did)?
+            .map(|_| "an audit log; export it, and then discard it"))
+    });
+    if agent.is_serving()
+        && !discard_mail
+        && let Some(stake) = at_stake.await?
+    {
+        return Err(Code::InvalidInput.because(format_args!("{name} has {stake} with --force")));
     }
     let was_serving = agent.is_serving();
     agent.retire("it was removed".into());

@@ -52,6 +52,8 @@ pub(crate) struct AgentState {
     /// By peer and task, the skills that this agent's own model and routines call.
     pub(crate) remotes: Mutex<LruCache<(Did, Hash), Arc<Remote>>>,
     pub(crate) approvals: Approvals,
+    /// Shared by the durable calls that are running.
+    pub(crate) working: tokio::sync::RwLock<()>,
     pub(crate) refusals: Mutex<Refusals>,
     /// Why its policy file, as it is now, is not in force.
     pub(crate) policy_problem: Mutex<Option<String>>,
@@ -100,6 +102,7 @@ impl AgentState {
             lessons: Lessons::default(),
             remotes: Mutex::new(LruCache::new(REMOTES)),
             approvals: Approvals::default(),
+            working: tokio::sync::RwLock::default(),
             refusals: Mutex::default(),
             policy_problem: Mutex::default(),
             keys: RwLock::new(Keys { secrets: Arc::new(secrets), prekey: OnceLock::new() }),

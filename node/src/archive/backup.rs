@@ -58,7 +58,7 @@ fn restore_now(home: &Path, backup: &Path, tasks: Tasks) -> Result<Option<PathBu
     // Built aside, so that a damaged backup changes nothing.
     let staging = tempfile::Builder::new().prefix("restoring-").tempdir_in(home.path()).map_err(failed)?;
     let staged = Home::open(staging.path())?;
-    let store = Store::open(&staged.path().join("db"), 0, tasks)?;
+    let store = Store::open(&staged.path().join("db"), 0, false, tasks)?;
     let unpacked = unpack(&mut reader, &staged, &store);
     store.close();
     unpacked?;
@@ -96,6 +96,7 @@ fn unpack(reader: &mut Reader, staged: &Home, store: &Store) -> Result<()> {
         let mut secrets = staged.secrets(did)?;
         secrets.prekeys.rekey(Timestamp::now());
         staged.save_secrets(&secrets)?;
+        futures::executor::block_on(store.write(move |txn| crate::audit::note_restore(txn, &secrets.key)))?;
         // Any call that was waiting may have run since.
         let mut start = 0;
         while let Some(order) = futures::executor::block_on(store.write(move |txn| {

@@ -59,6 +59,8 @@ entry! {
     request: String,
     reply_sha256: Hash,
     reply: String,
+    /// The key whose log this one continues.
+    former: Did,
     policy_sha256: Hash,
     audit: Audit,
     /// Refusals since the last entry that have none of their own.

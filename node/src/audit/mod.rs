@@ -12,7 +12,7 @@ use futures::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
-use keryx_identity::{AgentKey, Hash, Timestamp};
+use keryx_identity::{AgentKey, Did, Hash, Timestamp};
 use keryx_messaging::{Code, Result, store::Txn};
 use minicbor::{Decode, Encode};
 pub use proof::{Proof, Proved};
@@ -58,7 +58,7 @@ pub(crate) struct Refusals {
 pub(crate) async fn record(core: &Core, agent: &Arc<AgentState>, entry: Entry) -> Result<Option<u64>> {
     let Some(entry) = unless_flooded(agent, entry) else { return Ok(None) };
     let (agent, room) = (agent.clone(), core.config.limits.audit_bytes);
-    core.store.write(move |txn| append(txn, &agent, entry, room).map(Some)).await
+    core.store.write(move |txn| append(txn, &agent.secrets().key, entry, room).map(Some)).await
 }
 
 pub(crate) fn unless_flooded(agent: &AgentState, mut entry: Entry) -> Option<Entry> {
@@ -78,13 +78,13 @@ pub(crate) fn unless_flooded(agent: &AgentState, mut entry: Entry) -> Option<Ent
 }
 
 /// The oldest entries make room.
-pub(crate) fn append(txn: &mut Txn<'_>, agent: &AgentState, entry: Entry, room: u64) -> Result<u64> {
-    let did = agent.did;
+pub(crate) fn append(txn: &mut Txn<'_>, key: &AgentKey, entry: Entry, room: u64) -> Result<u64> {
+    let did = key.did();
     let mut head = AUDIT_HEADS.get(txn, &did)?.unwrap_or_default();
     let number = head.next;
-    head.push(txn, agent, head.place(entry));
+    head.push(txn, did, head.place(entry));
     if head.next.is_multiple_of(CHECKPOINT_EVERY) {
-        head.push(txn, agent, head.checkpoint("checkpoint", &agent.secrets().key));
+        head.push(txn, did, head.checkpoint(Entry::new("checkpoint"), key));
     }
     while head.bytes > room && head.first < number {
         head.bytes = head
@@ -97,20 +97,36 @@ pub(crate) fn append(txn: &mut Txn<'_>, agent: &AgentState, entry: Entry, room: 
     Ok(number)
 }
 
+/// Begins a new key's log, if the old one has a log, with the next number and the hash of that one's last entry.
+pub(crate) fn hand_over(txn: &mut Txn<'_>, from: Did, heir: &AgentKey) -> Result<()> {
+    let Some(Head { next, last, .. }) = AUDIT_HEADS.get(txn, &from)? else { return Ok(()) };
+    AUDIT_HEADS.put(txn, &heir.did(), &Head { first: next, next, last, bytes: 0 });
+    append(txn, heir, Entry { former: Some(from), ..Entry::new("rotated") }, u64::MAX).map(drop)
+}
+
+/// Notes in a log, if there is one, that the entries which were made after this point are gone.
+pub(crate) fn note_restore(txn: &mut Txn<'_>, key: &AgentKey) -> Result<()> {
+    AUDIT_HEADS
+        .get(txn, &key.did())?
+        .map(|_| append(txn, key, Entry::new("restored"), u64::MAX))
+        .transpose()
+        .map(drop)
+}
+
 impl Head {
     fn place(&self, entry: Entry) -> Value {
         json!(Entry { seq: self.next, at: Timestamp::now(), prev: self.last, ..entry })
     }
 
-    fn checkpoint(&self, event: &str, key: &AgentKey) -> Value {
-        let mut line = self.place(Entry { first: Some(self.first), ..Entry::new(event) });
+    fn checkpoint(&self, entry: Entry, key: &AgentKey) -> Value {
+        let mut line = self.place(Entry { first: Some(self.first), ..entry });
         line["signature"] = key.sign_jws(CHECKPOINT, &canonical(&line)).into();
         line
     }
 
-    fn push(&mut self, txn: &mut Txn<'_>, agent: &AgentState, line: Value) {
+    fn push(&mut self, txn: &mut Txn<'_>, did: Did, line: Value) {
         let text = line.to_string();
-        AUDIT.put(txn, &(agent.did, self.next), &text);
+        AUDIT.put(txn, &(did, self.next), &text);
         (self.next, self.last, self.bytes) =
             (self.next + 1, Some(Hash::of(&canonical(&line))), self.bytes + text.len() as u64);
     }
@@ -132,7 +148,9 @@ impl Agent {
                 self.name()
             ))
         })?;
-        let (end, next) = (head.checkpoint("end", &self.state().secrets().key), head.next);
+        let skipped = Some(self.state().refusals.lock().skipped).filter(|skipped| *skipped > 0);
+        let (end, next) =
+            (head.checkpoint(Entry { skipped, ..Entry::new("end") }, &self.state().secrets().key), head.next);
         let pages = stream::iter((head.first..next).step_by(PAGE)).then(move |start| {
             let (core, count) = (core.clone(), PAGE.min((next - start) as usize));
             async move {

@@ -23,7 +23,7 @@ pub struct AuditCheck {
 pub struct AuditReport {
     /// The agent whose log it is.
     pub signer: Did,
-    /// The number of its first entry. Those before it had made room for later ones.
+    /// The number of its first entry. Those before it had made room, or are an earlier key's.
     pub first: u64,
     /// How many entries it has.
     pub entries: u64,

@@ -100,6 +100,13 @@ impl Context {
         visit.clear(skill, request, self.remaining()).await
     }
 
+    /// For a back end that may run any of its agent's skills for this request: the caller must be allowed
+    /// all of them, and a person must approve if any needs that. `way` names it to that person.
+    pub async fn clear_any(&self, way: &str, request: &Value) -> Result<()> {
+        let Some(visit) = &self.visit else { return Ok(()) };
+        visit.clear_any(way, request, self.remaining()).await
+    }
+
     /// Signs as the agent that is called, or if that has no domain name as the node's default agent.
     pub fn request_signer(&self) -> Option<RequestSigner> {
         let Visit { core, agent, .. } = &**self.visit.as_ref()?;

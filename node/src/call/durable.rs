@@ -22,6 +22,7 @@ use super::{
 use crate::{
     Context, Incoming,
     agent::{AgentState, DEFAULT_TTL, Profile},
+    bridge::Storage,
     core::Core,
     discovery::documents,
     link::wire::{Call, unexpected},
@@ -33,6 +34,8 @@ use crate::{
 
 /// A program that embeds the node gives its agents their skills just after the start.
 const SKILLS_ARRIVE: Duration = Duration::from_secs(10);
+/// Until when each call waits for a person, so that a restart does not begin that anew.
+const APPROVALS: &str = "policy.approvals";
 /// Later calls wait behind it.
 const LONGEST_RUN: Duration = Duration::from_hours(1);
 
@@ -56,14 +59,13 @@ pub(crate) async fn run(core: Arc<Core>, agent: Arc<AgentState>) {
             }
         };
         // Later calls do not wait behind one that waits for a person.
-        match job.join_approvals(&visit, protocol) {
-            Ok(None) => job.reply(Box::pin(job.answer(visit, protocol)).await).await,
+        match Box::pin(job.join_approvals(&visit, protocol)).await {
+            Ok(None) => Box::pin(job.work(visit, protocol)).await,
             Ok(Some(place)) => agent.tasks.spawn(async move {
-                let answer = async {
-                    visit.approved_first(place).await?;
-                    job.answer(visit, protocol).await
-                };
-                job.reply(answer.await).await;
+                match visit.approved_first(place).await {
+                    Ok(()) => job.work(visit, protocol).await,
+                    Err(error) => job.reply(Err(error)).await,
+                }
             }),
             Err(error) => job.reply(Err(error)).await,
         }
@@ -116,7 +118,7 @@ impl Job {
         Ok((visit, target?))
     }
 
-    fn join_approvals(&self, visit: &Visit, protocol: Option<Hash>) -> Result<Option<Place>> {
+    async fn join_approvals(&self, visit: &Visit, protocol: Option<Hash>) -> Result<Option<Place>> {
         let profile = visit.agent.profile();
         let skill = profile
             .skill_under(protocol)
@@ -125,7 +127,17 @@ impl Job {
         let request =
             serve::parse_json(&self.core.config.limits, "the request", &self.call.mail.message.content.body)?;
         profile.skill(skill)?.protocol.check_request(&request)?;
-        visit.join_approvals(skill, &request, self.left()).map(Some)
+        visit.has_quota(skill).await?;
+        let (id, latest) = (self.call.mail.id(self.agent.did).to_string(), visit.patience(self.left()));
+        let storage = Storage::new(&self.core, visit.agent.did);
+        let until =
+            storage.update(APPROVALS, &id, Some(self.left()), move |first| first.or(Some(latest))).await?;
+        visit.join_approvals(id, skill, &request, until.unwrap_or(latest)).map(Some)
+    }
+
+    async fn work(&self, visit: Visit, protocol: Option<Hash>) {
+        let _working = self.agent.working.read().await;
+        self.reply(self.answer(visit, protocol).await).await;
     }
 
     async fn answer(&self, visit: Visit, protocol: Option<Hash>) -> Result<Value> {

@@ -57,7 +57,8 @@ impl Agent {
     pub async fn visitor(&self, key: Did, name: Option<WebDid>, credential: Option<&str>) -> Result<Guest> {
         let papers = Papers { name, credential: credential.map(Into::into), lineage: Vec::new() };
         let claims = self.core().seen.claims(key, papers);
-        let caller = Visit::open(self.core(), self.serving()?, claims.clone(), Path::Https).await?.caller;
+        let caller =
+            Visit::open(self.core(), self.serving()?, claims.clone(), Path::Https).await?.caller.clone();
         Ok(Guest { agent: self.clone(), claims, caller })
     }
 }
@@ -99,14 +100,15 @@ impl Guest {
                 error = watched.cut_off(Act::Skill(&skill)) => error,
             }
         });
+        let is_single = !served.skill.streams;
         let state = (serve::replies(served, request, context).boxed(), Box::pin(ended), visit);
-        let replies = stream::try_unfold(state, async |(mut replies, mut ended, visit)| {
+        let replies = stream::try_unfold(state, move |(mut replies, mut ended, visit)| async move {
             let next = tokio::select! {
                 next = replies.next() => next.transpose(),
                 cause = &mut ended => Err(cause.unwrap_or_else(|_| Code::Timeout.because("the call took too long"))),
             };
-            if !matches!(next, Ok(Some(_))) {
-                visit.end(next.as_ref().map(|_| None)).await;
+            if is_single || !matches!(next, Ok(Some(_))) {
+                visit.end(next.as_ref().map(Option::as_ref)).await;
             }
             Ok(next?.map(|reply| (reply, (replies, ended, visit))))
         });

@@ -133,6 +133,9 @@ async fn work(
 
 /// Whatever is not a plain call of a skill.
 async fn interpret(case: &Case, profile: &Profile, call: &Call, request: Value) -> Result<Served> {
+    if profile.interpreter().is_some() {
+        case.context.clear_any("natural language", &request).await?;
+    }
     let (reply, notes) = match (call.conversation, call.protocol) {
         (None, Some(hash)) => match find(case, profile, hash, call.document.as_ref()).await? {
             Some(protocol) => under(case, profile, &protocol, request, !call.draft).await?,

@@ -167,7 +167,9 @@ async fn look_for_newer(core: &Arc<Core>, agent: &Arc<AgentState>, claim: bool) 
         }
     };
     let rival = agent.publication.lock().rival.take();
-    rival.into_iter().for_each(|bytes| report(Lookup::Copy { bytes, holder: None, source: Scope::Public }));
+    rival
+        .into_iter()
+        .for_each(|bytes| report(Lookup::Copy { bytes, holder: None, source: Scope::Public, hops: 0 }));
     core.net.lookup(record_key(&core.config.network, &agent.did), false, report).await?;
     let Some(newest) = newest else { return Ok(()) };
     if claim || *newest.home.peer == core.net.id.to_bytes() {

@@ -212,7 +212,7 @@ impl Resolver {
                 tracing::debug!(%did, asked, answered, "looked an agent up");
                 peers = answered;
             }
-            Lookup::Copy { bytes, holder, source } => {
+            Lookup::Copy { bytes, holder, source, .. } => {
                 let Ok(known) = self.validate(core, did, bytes, source) else { return };
                 holders.extend(holder.map(|holder| (holder, known.record.sequence)));
                 if self.learn(core, known) {

@@ -27,7 +27,9 @@ pub(super) fn start(case: &Case, protocol: &Arc<Protocol>, routine: Routine, exc
     let (mut case, protocol) = (case.apart(), protocol.clone());
     // The agent pays, or a caller could switch the checks off by spending its budget.
     case.context.caller = case.agent.did;
+    let studying = case.core.studies.clone().try_read_owned();
     case.agent.tasks.clone().spawn(async move {
+        let _studying = studying;
         let mut drifted = true;
         for _ in 0..OPINIONS {
             drifted = drifted && agrees(&case, &protocol, &exchange).await == Some(false);

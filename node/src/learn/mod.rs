@@ -164,9 +164,10 @@ async fn study(
     {
         let (pupil, (done, finished)) = (case.apart(), tokio::sync::oneshot::channel());
         let (meter, protocol) = (pupil.meter.clone(), protocol.clone());
+        let studying = core.studies.clone().try_read_owned();
         case.agent.tasks.spawn(async move {
             teach::learn(&pupil, &protocol, evidence, total.answering_tokens).await;
-            drop(turn);
+            drop((turn, studying));
             let _ = done.send(());
         });
         let _ = tokio::time::timeout(LEARNING.min(case.context.remaining() / 2), finished).await;

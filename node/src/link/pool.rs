@@ -18,8 +18,6 @@ use crate::{
 const DOUBT: Duration = Duration::from_secs(1);
 /// If a ping or a new stream takes this long, a fresh connection is tried beside it.
 const SECOND_TRY: Duration = Duration::from_secs(1);
-/// An unused link is closed after this.
-const IDLE: Duration = Duration::from_mins(2);
 
 #[derive(Default)]
 pub(crate) struct Links(Mutex<HashMap<PeerId, Arc<Slot>>>);
@@ -51,10 +49,10 @@ impl Links {
     }
 
     /// Closes the links that nothing has used for a while.
-    pub(crate) fn sweep(&self) {
+    pub(crate) fn sweep(&self, idle: Duration) {
         self.0.lock().retain(|_, slot| {
             let busy = |link: &Arc<Link>| {
-                !link.is_closed() && (Arc::strong_count(link) > 1 || link.silence() < IDLE)
+                !link.is_closed() && (Arc::strong_count(link) > 1 || link.silence() < idle)
             };
             Arc::strong_count(slot) > 1 || slot.link.lock().as_ref().is_some_and(busy)
         });

@@ -43,7 +43,8 @@ pub(super) struct Channel {
 #[derive(Clone)]
 pub(crate) struct Session {
     pub(crate) link: Arc<Link>,
-    pair: (Did, Did),
+    /// The agent that opened it, and the other.
+    pub(crate) pair: (Did, Did),
     channel: Arc<OnceCell<Channel>>,
 }
 

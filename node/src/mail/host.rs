@@ -2,6 +2,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    sync::atomic::Ordering,
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -140,6 +141,9 @@ pub(crate) async fn deposit(
     token: Option<Hash>,
 ) -> Result<Response> {
     serving(core)?;
+    if core.drops_mail.load(Ordering::Relaxed) {
+        return Ok(Response::Done);
+    }
     let header = cbor::from_slice::<Envelope>(&envelope)?.header;
     core.store
         .ensure_room(envelope.len() as u64)
@@ -165,6 +169,9 @@ pub(crate) async fn deposit(
 /// Open to anyone: only those who have seen an envelope know its digest.
 pub(crate) async fn missing(core: &Core, agent: Did, digests: Vec<Hash>) -> Result<Response> {
     check_count(&digests)?;
+    if core.drops_mail.load(Ordering::Relaxed) {
+        return Ok(Response::Missing(Vec::new()));
+    }
     let lacking = core.store.read(move |db| {
         let lacks = |digest: Hash| {
             mailbox::holds(db, agent, digest).map(|held| (!held).then_some(digest)).transpose()

@@ -63,11 +63,17 @@ impl Incoming {
             return Err(Code::TooLarge.because("a parcel holds at most 1024 items of each kind"));
         }
         let (heir, from, limits) = (core.agents.heir(agent), claims.bare().did, &core.config.limits);
-        let redeemed = invite::redeem(core, &heir, from, &mut parcel).await?;
+        let policy = &heir.profile().policy;
+        let is_shut_out = (claims.vet(core, policy).await)
+            .map_or(true, |caller| matches!(policy.admit(&caller), Admission::Denied(_)));
+        let redeemed =
+            if is_shut_out { Ok(()) } else { invite::redeem(core, &heir, from, &mut parcel).await? };
         let profile = heir.profile();
         let (caller, admission) = match (claims.vet(core, &profile.policy).await, redeemed) {
             (Err(revoked), _) => (claims.bare(), Admission::Denied(revoked)),
-            (Ok(caller), Err(void)) if !profile.policy.knows(&caller.aliases) => {
+            (Ok(caller), Err(void))
+                if parcel.messages.len() == 1 || !profile.policy.knows(&caller.aliases) =>
+            {
                 (caller, Admission::Denied(void))
             }
             (Ok(caller), _) => (caller.clone(), profile.policy.admit(&caller)),
@@ -112,7 +118,12 @@ impl Incoming {
         {
             withdrawn.extend(inbox::abandon(txn, to, from, *position)?.then(|| position.id(&from, &to)));
         }
-        let intake = inbox::receive(txn, &arrival, messages, now)?;
+        let intake = match &arrival.admission {
+            Admission::RepliesOnly(error) if error.retry() && !messages.is_empty() => {
+                Intake { deferred: Some(error.clone()), ..Intake::default() }
+            }
+            _ => inbox::receive(txn, &arrival, messages, now)?,
+        };
         if let Some((entry, log, room)) = audit.filter(|_| !intake.receipts.is_empty()) {
             let refusal = intake.receipts.iter().find_map(|receipt| match &receipt.outcome {
                 Outcome::Refused(error) => Some(error.clone()),
@@ -123,7 +134,7 @@ impl Incoming {
                 ..entry.decided(&refusal.map_or(Ok(((), None)), Err))
             };
             audit::unless_flooded(&log, entry)
-                .map(|entry| audit::append(txn, &log, entry, room))
+                .map(|entry| audit::append(txn, &log.secrets().key, entry, room))
                 .transpose()?;
         }
         // A live sender gets its receipts in the reply, and a refusal is never written down.

@@ -119,6 +119,22 @@ pub(crate) async fn propose<F: Future<Output = Result<Move>>>(
     proposal: &Document,
     play: impl Fn(Arc<Document>, Negotiation) -> F,
 ) -> Result<Arc<Document>> {
+    let started = std::time::Instant::now();
+    let outcome = take_turns(core, session, proposal, play).await;
+    core.config
+        .hooks
+        .negotiated
+        .iter()
+        .for_each(|tell| tell(session.pair.1, outcome.is_ok(), started.elapsed()));
+    outcome
+}
+
+async fn take_turns<F: Future<Output = Result<Move>>>(
+    core: &Core,
+    session: &Session,
+    proposal: &Document,
+    play: impl Fn(Arc<Document>, Negotiation) -> F,
+) -> Result<Arc<Document>> {
     let (id, mut negotiation) = (rand::random(), Negotiation::new(core.config.limits.negotiation_rounds));
     let mut ours = Move::Propose(proposal.text().as_bytes().into());
     loop {

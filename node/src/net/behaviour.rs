@@ -18,11 +18,9 @@ use libp2p::{
     tcp, upnp, yamux,
 };
 
-use super::{dht::Dht, gate, nat::Nat, streams::Streams};
+use super::{dht::Dht, gate, nat::Nat, streams::Streams, wire::Wired};
 use crate::{Service, config::Config, trust::members::Members};
 
-/// Long enough that the steps of one task share a connection.
-const IDLE_CONNECTION: Duration = Duration::from_secs(60);
 /// For a connection to be set up, as libp2p has it.
 const CONNECTING: Duration = Duration::from_secs(10);
 
@@ -71,14 +69,19 @@ pub(super) fn build(
         mdns: mdns.into(),
         upnp: config.upnp.then(upnp::tokio::Behaviour::default).into(),
     };
-    let gated =
-        transport(key, circuits)?.and_then(move |(peer, muxer), _| gate::pass(members.clone(), peer, muxer));
-    let settings = swarm::Config::with_tokio_executor().with_idle_connection_timeout(IDLE_CONNECTION);
+    let gated = transport(config, key, circuits)?
+        .and_then(move |(peer, muxer), _| gate::pass(members.clone(), peer, muxer));
+    let settings = swarm::Config::with_tokio_executor()
+        .with_idle_connection_timeout(Duration::from_secs(config.limits.idle_secs));
     Ok(Swarm::new(TransportTimeout::new(gated, CONNECTING).boxed(), behaviour, peer, settings))
 }
 
 /// By hand, as libp2p's builder has no place for a step after every handshake.
-fn transport(key: &Keypair, circuits: relay::client::Transport) -> Result<Boxed<(PeerId, StreamMuxerBox)>> {
+fn transport(
+    config: &Config,
+    key: &Keypair,
+    circuits: relay::client::Transport,
+) -> Result<Boxed<(PeerId, StreamMuxerBox)>> {
     macro_rules! secured {
         ($raw:expr) => {
             $raw.upgrade(Version::V1Lazy)
@@ -86,6 +89,12 @@ fn transport(key: &Keypair, circuits: relay::client::Transport) -> Result<Boxed<
                 .multiplex(yamux::Config::default())
                 .map(|(peer, muxer), _| (peer, StreamMuxerBox::new(muxer)))
         };
+    }
+    if let Some(wire) = config.hooks.wire.clone() {
+        return Ok(secured!(circuits)
+            .or_transport(secured!(Wired::new(wire)))
+            .map(|either, _| either.into_inner())
+            .boxed());
     }
     let quic = quic::tokio::Transport::new(quic::Config::new(key))
         .map(|(peer, muxer), _| (peer, StreamMuxerBox::new(muxer)));

@@ -1,6 +1,7 @@
 //! Kademlia, with what peers tell it filtered first: it would dial any address from anyone.
 
 use std::{
+    collections::HashMap,
     task::{Context, Poll},
     time::{Duration, Instant},
 };
@@ -20,6 +21,7 @@ use libp2p::{
 use super::{
     address::{self, without_peer},
     connections::Connections,
+    lies::Lies,
     records::Records,
 };
 
@@ -32,10 +34,14 @@ const SHUN: Duration = Duration::from_secs(60);
 
 type Kademlia = kad::Behaviour<Records>;
 type HandlerEvent = THandlerOutEvent<Kademlia>;
+pub(super) type HandlerOrder = THandlerInEvent<Kademlia>;
 
 pub(super) struct Dht {
     pub(super) kad: Kademlia,
     pub(super) protocol: StreamProtocol,
+    pub(super) lies: Lies,
+    /// For each lookup of a record, how many steps away each peer is that it has heard of.
+    pub(super) hops: HashMap<kad::QueryId, HashMap<PeerId, u32>>,
     connections: Connections,
     failed: LruCache<PeerId, Instant>,
 }
@@ -63,6 +69,8 @@ impl Dht {
         Ok(Self {
             kad: Kademlia::with_config(local, records, config),
             protocol,
+            lies: Lies::default(),
+            hops: HashMap::new(),
             connections,
             failed: LruCache::new(1024),
         })
@@ -90,8 +98,8 @@ impl NetworkBehaviour for Dht {
     ) {
         let source = self.connections.scope(&peer);
         match &mut event {
-            HandlerEvent::FindNodeRes { closer_peers, .. }
-            | HandlerEvent::GetRecordRes { closer_peers, .. } => {
+            HandlerEvent::FindNodeRes { closer_peers, query_id }
+            | HandlerEvent::GetRecordRes { closer_peers, query_id, .. } => {
                 closer_peers.truncate(kad::K_VALUE.get());
                 closer_peers.retain_mut(|named| {
                     let admitted =
@@ -99,6 +107,12 @@ impl NetworkBehaviour for Dht {
                     named.multiaddrs = address::best(admitted, ADDRESSES_PER_PEER);
                     self.failed.peek(&named.node_id).is_none_or(|when| when.elapsed() > SHUN)
                 });
+                if let Some(hops) = self.hops.get_mut(query_id) {
+                    let next = hops.get(&peer).map_or(2, |own| own + 1);
+                    for named in closer_peers {
+                        hops.entry(named.node_id).or_insert(next);
+                    }
+                }
             }
             HandlerEvent::PutRecord { record, request_id } => {
                 // Neither is signed, and either makes Kademlia acknowledge a record without storing it.
@@ -165,6 +179,10 @@ impl NetworkBehaviour for Dht {
     }
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<ToSwarm<kad::Event, THandlerInEvent<Self>>> {
-        self.kad.poll(cx)
+        let mut event = std::task::ready!(self.kad.poll(cx));
+        if let ToSwarm::NotifyHandler { event, .. } = &mut event {
+            self.lies.bend(event);
+        }
+        Poll::Ready(event)
     }
 }

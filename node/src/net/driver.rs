@@ -118,7 +118,8 @@ impl Driver {
                 }
             }
             BehaviourEvent::Dht(kad::Event::OutboundQueryProgressed { id, result, stats, step }) => {
-                self.queries.on_progress(id, result, &stats, step.last, &self.connections);
+                let dht = &mut self.swarm.behaviour_mut().dht;
+                self.queries.on_progress(dht, id, result, &stats, step.last, &self.connections);
             }
             BehaviourEvent::Dht(kad::Event::RoutingUpdated { is_new_peer: true, .. })
                 if self.swarm.behaviour_mut().dht.table_size() <= kad::K_VALUE.get() =>

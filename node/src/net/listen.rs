@@ -22,6 +22,10 @@ const PAUSE: Duration = Duration::from_millis(50);
 
 /// Starts every listener, and returns those that are sure to report an address.
 pub(super) async fn open(swarm: &mut Swarm<Behaviour>, config: &Config) -> Result<Vec<ListenerId>> {
+    if let Some(socket) = config.hooks.wire.as_ref().filter(|_| config.listens()).map(|wire| wire.address()) {
+        let listener = swarm.listen_on(super::wire::address(socket));
+        return Ok(vec![listener.map_err(|error| cannot(Listen::both(socket), &root_cause(&error)))?]);
+    }
     let every = |ip| Listen::both(SocketAddr::new(ip, DEFAULT_PORT));
     let mut sockets = Vec::new();
     for listen in config.listen.clone().unwrap_or_else(|| vec![every(Ipv4Addr::UNSPECIFIED.into())]) {

@@ -8,6 +8,7 @@ mod dht;
 mod dials;
 mod driver;
 mod gate;
+mod lies;
 mod listen;
 mod nat;
 mod probes;
@@ -15,6 +16,7 @@ mod queries;
 mod reach;
 mod records;
 mod streams;
+mod wire;
 
 use std::{
     collections::BTreeSet,
@@ -91,7 +93,7 @@ impl Net {
             connections: connections.clone(),
             dials: dials::Dials::default(),
             probes: probes::Probes::default(),
-            queries: queries::Queries::default(),
+            queries: queries::Queries::new(),
             reaching: reach::Reaching::new(config, connections.clone()),
             book: book::Book::load(config, store).await?,
             inbound,
@@ -214,6 +216,15 @@ impl Net {
         self.tell(move |driver| {
             driver.reaching.add_host(peer.id, peer.addresses);
             driver.reaching.update(&mut driver.swarm);
+        })
+        .await
+    }
+
+    pub(crate) async fn misbehave(&self, vices: &crate::hooks::Vices) -> Result<()> {
+        let (lies, is_stale) = (lies::Lies::new(vices)?, vices.serves_stale);
+        self.tell(move |driver| {
+            let dht = &mut driver.swarm.behaviour_mut().dht;
+            (dht.lies, dht.kad.store_mut().is_stale) = (lies, is_stale);
         })
         .await
     }

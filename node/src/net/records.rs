@@ -22,6 +22,8 @@ use crate::{
 pub(super) struct Records {
     held: RecordStore<Scope>,
     store: Arc<Store>,
+    /// In a testnet, it misbehaves: what it holds is never replaced.
+    pub(super) is_stale: bool,
 }
 
 impl Records {
@@ -42,7 +44,7 @@ impl Records {
             dropped.iter().for_each(|key| DHT.delete(txn, key));
             Ok(held)
         });
-        Ok(Self { held: held.await?, store })
+        Ok(Self { held: held.await?, store, is_stale: false })
     }
 
     pub(super) fn find(&self, key: &[u8]) -> Option<(Blob, Scope)> {
@@ -51,6 +53,9 @@ impl Records {
 
     pub(super) fn keep(&mut self, key: &[u8], bytes: Blob, source: Scope) -> Result<(), RecordError> {
         let now = Timestamp::now();
+        if self.is_stale && self.held.get(key, now).is_some() {
+            return Ok(());
+        }
         if let Stored::New { evicted } = self.held.put(key, bytes.clone(), source, now)?
             && let (Ok(key), Some((record, _))) = (key.try_into(), self.held.get(key, now))
         {

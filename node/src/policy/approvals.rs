@@ -59,10 +59,11 @@ pub(crate) struct Place {
 impl Approvals {
     pub(super) fn join(
         &self,
+        id: String,
         caller: &Principal,
         skill: &str,
         request: &Value,
-        patience: Duration,
+        expires_at: Timestamp,
     ) -> Result<Place> {
         let (text, mut list) = (request.to_string(), self.0.lock());
         let own = list.iter().filter(|waiting| waiting.approval.caller == caller.did).count();
@@ -70,7 +71,7 @@ impl Approvals {
         if list.len() >= WAITING || own >= WAITING_PER_CALLER || held > WAITING_BYTES {
             return Err(Code::Overloaded.because("too many calls are waiting for approval"));
         }
-        let (id, (word, heard)) = (format!("{:012x}", rand::random::<u64>() >> 16), oneshot::channel());
+        let (word, heard) = oneshot::channel();
         let approval = Approval {
             id: id.clone(),
             caller: caller.did,
@@ -78,9 +79,10 @@ impl Approvals {
             credential: caller.credential.clone(),
             skill: skill.into(),
             request: request.clone(),
-            expires_at: Timestamp::now() + patience,
+            expires_at,
         };
         list.push(Waiting { approval, bytes: text.len(), word });
+        let patience = expires_at.since(Timestamp::now());
         Ok(Place { list: self.0.clone(), id, skill: skill.into(), request: text, patience, word: heard })
     }
 

@@ -51,6 +51,8 @@ impl Agent {
         papers.credential = credential.map(|text| text.trim().into()).or(papers.credential);
         let (core, profile) = (self.core(), self.serving()?.profile());
         let (policy, act) = (&profile.policy, skill.map_or(Act::Enter, Act::Skill));
+        let missing =
+            skill.and_then(|skill| profile.skill(skill).err()).map(|error| error.message().to_owned());
         let mut explanation = Explanation {
             caller: did,
             allowed: false,
@@ -59,13 +61,13 @@ impl Agent {
             approval: false,
             quota_left: None,
             known_as: Vec::new(),
-            notes: profile.unknown_skills().into_iter().chain(unseen).collect(),
+            notes: profile.unknown_skills().into_iter().chain(unseen).chain(missing).collect(),
         };
         let caller = match Claims::new(did, papers).confirm(core, true).await {
             Ok(caller) => caller,
             Err(error) => return Ok(Explanation { reason: error.message().into(), ..explanation }),
         };
-        let verdict = policy.decide(&caller.aliases, act, Timestamp::now());
+        let verdict = policy.judge(&caller, act);
         explanation.known_as.clone_from(&caller.aliases);
         explanation.notes.extend(caller.doubts.iter().cloned().chain(policy.idle_rules(&caller, act)));
         let Some(verdict @ (rule, who)) = verdict else { return Ok(explanation) };

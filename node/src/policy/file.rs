@@ -40,6 +40,7 @@ struct File {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Entry {
+    name: Option<String>,
     allow: Option<Names>,
     deny: Option<Names>,
     skills: Option<Names>,
@@ -101,7 +102,10 @@ impl Entry {
         } else if from.zip(until).is_some_and(|(from, until)| until <= from) {
             return invalid("`until` must be after `from`");
         }
-        let id = Hash::of(&cbor::to_vec(&(&who, &skills, from)));
+        let id = Hash::of(&match self.name {
+            Some(name) => cbor::to_vec(&name),
+            None => cbor::to_vec(&(self.shared.then_some(&who), &skills, from)),
+        });
         Ok((
             who,
             Rule {

@@ -58,7 +58,7 @@ pub(crate) struct Policy {
 
 #[derive(Debug, Clone)]
 pub(crate) struct Rule {
-    /// Names its counters. It stays when only the limits are edited.
+    /// Names its counters. It stays when the limits or the list of callers are edited.
     id: Hash,
     /// Where the operator finds it.
     origin: String,
@@ -79,8 +79,8 @@ pub(crate) struct Rule {
 struct Index {
     general: [Vec<Arc<Rule>>; 2],
     by_skill: HashMap<String, [Vec<Arc<Rule>>; 2]>,
-    /// Those that allow some skills.
-    limited: Vec<Arc<Rule>>,
+    /// Those about some skills.
+    limited: [Vec<Arc<Rule>>; 2],
 }
 
 /// What a caller wants.
@@ -117,7 +117,7 @@ impl Policy {
     /// Whether any rule but one for anyone may be about this caller.
     pub(crate) fn names(&self, caller: &Principal) -> bool {
         caller.aliases.iter().any(|who| *who != Who::Anyone && self.by_who.contains_key(who))
-            || caller.name.as_ref().is_some_and(|name| self.handles.contains(name.host()))
+            || self.has_handles(caller)
     }
 
     /// Whether it is allowed as more than anyone.
@@ -125,8 +125,9 @@ impl Policy {
         self.allowing(aliases, Act::Enter).is_some_and(|(_, who)| *who != Who::Anyone)
     }
 
-    pub(crate) fn has_handles(&self) -> bool {
-        !self.handles.is_empty()
+    /// Whether a rule names a handle at the caller's domain.
+    pub(crate) fn has_handles(&self, caller: &Principal) -> bool {
+        caller.name.as_ref().is_some_and(|name| self.handles.contains(name.host()))
     }
 
     /// The skills that it names.
@@ -135,16 +136,40 @@ impl Policy {
     }
 
     pub(crate) fn check<'a>(&'a self, caller: &'a Principal, act: Act<'_>) -> Result<Verdict<'a>> {
-        self.allowing(&caller.aliases, act).ok_or_else(|| refusal(caller, act))
+        self.judge(caller, act).filter(|(rule, _)| rule.allows).ok_or_else(|| self.refusal(caller, act))
     }
 
     pub(crate) fn admit(&self, sender: &Principal) -> Admission {
-        match self.decide(&sender.aliases, Act::Enter, Timestamp::now()) {
+        match self.judge(sender, Act::Enter) {
             Some((rule, _)) if rule.allows => Admission::Allowed,
-            Some(_) => Admission::Denied(refusal(sender, Act::Enter)),
+            Some(_) => Admission::Denied(self.refusal(sender, Act::Enter)),
             None if self.hears_strangers => Admission::Stranger,
-            None => Admission::RepliesOnly(refusal(sender, Act::Enter)),
+            None => Admission::RepliesOnly(self.refusal(sender, Act::Enter)),
         }
+    }
+
+    fn judge<'a>(&'a self, caller: &'a Principal, act: Act<'_>) -> Option<Verdict<'a>> {
+        let now = Timestamp::now();
+        let denial = self.decide(&caller.suspected, act, now).filter(|(rule, _)| !rule.allows);
+        denial.or_else(|| self.decide(&caller.aliases, act, now))
+    }
+
+    /// It does not tell a caller who is denied from one who is not named.
+    fn refusal(&self, caller: &Principal, act: Act<'_>) -> Error {
+        let doubts: String = caller.doubts.iter().map(|doubt| format!(" ({doubt})")).collect();
+        if self.allowing(&caller.pending, act).is_some() && self.judge(caller, act).is_none() {
+            return Code::Unreachable
+                .because(format_args!("the agent cannot confirm the caller's name just now{doubts}"));
+        }
+        let what = match act {
+            Act::Skill(skill) => format!(" the skill {skill}"),
+            Act::Everything => " every skill".into(),
+            Act::Enter => String::new(),
+        };
+        Code::Refused.because(format_args!(
+            "the agent does not allow {}{what}{doubts}; its operator can change that with `keryx agent allow`",
+            caller.did
+        ))
     }
 
     fn allowing<'a>(&'a self, aliases: &'a [Who], act: Act<'_>) -> Option<Verdict<'a>> {
@@ -164,7 +189,10 @@ impl Policy {
 
     fn add(&mut self, all: impl IntoIterator<Item = Who>, rule: Rule) {
         let (side, rule) = (usize::from(rule.allows), Arc::new(rule));
-        for who in all {
+        // As an address, `alice.example.com` is a handle. So it is here, besides being a domain.
+        let as_handle =
+            |who: &Who| if let Who::Domain(host) = who { host.to_string().parse().ok() } else { None };
+        for who in all.into_iter().flat_map(|who| as_handle(&who).map(Who::Handle).into_iter().chain([who])) {
             if let Who::Handle(handle) = &who {
                 self.handles.insert(handle.host().clone());
             }
@@ -174,8 +202,8 @@ impl Policy {
             }
             if rule.skills.is_empty() {
                 index.general[side].push(rule.clone());
-            } else if rule.allows {
-                index.limited.push(rule.clone());
+            } else {
+                index.limited[side].push(rule.clone());
             }
         }
     }
@@ -186,7 +214,8 @@ impl Index {
         let side = usize::from(allows);
         let particular = match act {
             Act::Skill(skill) => self.by_skill.get(skill).map(|rules| &rules[side]),
-            Act::Enter if allows => Some(&self.limited),
+            Act::Enter if allows => Some(&self.limited[side]),
+            Act::Everything if !allows => Some(&self.limited[side]),
             _ => None,
         };
         let lists = particular.into_iter().chain([&self.general[side]]);
@@ -215,18 +244,4 @@ impl Rule {
     fn is_in_force(&self, now: Timestamp) -> bool {
         self.from.is_none_or(|from| from <= now) && self.until.is_none_or(|until| now < until)
     }
-}
-
-/// It does not tell a caller who is denied from one who is not named.
-fn refusal(caller: &Principal, act: Act<'_>) -> Error {
-    let what = match act {
-        Act::Skill(skill) => format!(" the skill {skill}"),
-        Act::Everything => " more than some skills".into(),
-        Act::Enter => String::new(),
-    };
-    let doubts: String = caller.doubts.iter().map(|doubt| format!(" ({doubt})")).collect();
-    Code::Refused.because(format_args!(
-        "the agent does not allow {}{what}{doubts}; its operator can change that with `keryx agent allow`",
-        caller.did
-    ))
 }

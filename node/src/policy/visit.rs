@@ -2,8 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use keryx_identity::Hash;
-use keryx_messaging::{Error, Path, Result};
+use keryx_identity::{Hash, Timestamp};
+use keryx_messaging::{Code, Error, Path, Result};
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -38,6 +38,8 @@ struct Progress {
     paid: Option<Hash>,
     /// Whether a person has approved the named skill beforehand.
     approved: bool,
+    /// The last other skill that it has reached.
+    reached: Option<String>,
 }
 
 impl Visit {
@@ -81,7 +83,10 @@ impl Visit {
 
     /// Lets a call in and counts it.
     pub(crate) async fn begin(&self, act: Act<'_>, protocol: Option<Hash>, request: &[u8]) -> Result<()> {
-        let outcome = self.count(act, None).await;
+        let outcome = match act {
+            Act::Skill(skill) if is_tunnel(skill) => self.may(Act::Enter).map(|()| (None, None)),
+            _ => self.count(act, None).await,
+        };
         let skill = if let Act::Skill(skill) = act { Some(skill.to_owned()) } else { None };
         let entry = self
             .log(
@@ -90,47 +95,70 @@ impl Visit {
             )
             .await;
         let mut progress = self.progress.lock();
-        (progress.paid, progress.entry, progress.named) = (Some(outcome?.0), entry?, skill);
+        (progress.paid, progress.entry, progress.named) = (outcome?.0, entry?, skill);
         Ok(())
     }
 
-    /// Lets a skill run, for the call itself or for its routine, model or bridge.
+    /// Lets a skill run, for the call itself or for its routine, model or bridge. A tunnel gets in with
+    /// any skill's right, and its bridge must clear whatever comes through it.
     pub(crate) async fn clear(&self, skill: &str, request: &Value, left: Duration) -> Result<()> {
-        let (is_named, paid, approved) = {
+        let (is_named, approved) = {
             let mut progress = self.progress.lock();
             let is_named = progress.named.take_if(|named| named == skill).is_some();
-            // A tunnel is only the way to a skill.
-            let paid = if skill.starts_with(crate::bridge::TUNNEL_PREFIX) {
-                progress.paid
-            } else {
-                progress.paid.take()
-            };
-            (is_named, paid, is_named && std::mem::take(&mut progress.approved))
+            progress.paid.take_if(|_| is_named);
+            (is_named, is_named && (is_tunnel(skill) || std::mem::take(&mut progress.approved)))
         };
         if !is_named {
-            let outcome = self.count(Act::Skill(skill), paid).await;
-            let entry = || Entry { skill: Some(skill.into()), ..self.entry("skill").decided(&outcome) };
-            let body = self.is_audited().then(|| request.to_string());
-            self.log(entry, body.as_ref().map(String::as_bytes)).await.and(outcome)?;
+            self.reach(Act::Skill(skill), skill, request).await?;
         }
         if !approved && self.agent.profile.borrow().needs_approval(skill) {
-            Box::pin(self.await_person(self.join_approvals(skill, request, left)?)).await?;
+            Box::pin(self.ask_person(skill, request, left)).await?;
         }
         Ok(())
     }
 
-    pub(crate) fn join_approvals(&self, skill: &str, request: &Value, left: Duration) -> Result<Place> {
-        let patience =
-            left.saturating_sub(ANSWER).min(Duration::from_secs(self.core.config.limits.approval_secs));
+    /// Lets through what may lead an outside server to run any of its skills. `way` says how it came.
+    pub(crate) async fn clear_any(&self, way: &str, request: &Value, left: Duration) -> Result<()> {
+        self.reach(Act::Everything, way, request).await?;
+        if !self.agent.profile().policy.approval.is_empty() {
+            self.ask_person(way, request, left).await?;
+        }
+        Ok(())
+    }
+
+    /// Fails if the quota would leave no room for this call.
+    pub(crate) async fn has_quota(&self, skill: &str) -> Result<()> {
+        let profile = self.agent.profile();
+        let Some(account) = Account::of(profile.policy.check(&self.caller, Act::Skill(skill))?, &self.caller)
+        else {
+            return Ok(());
+        };
+        account.draw(&Storage::new(&self.core, self.agent.did), false).await.map(drop)
+    }
+
+    pub(crate) fn join_approvals(
+        &self,
+        id: String,
+        skill: &str,
+        request: &Value,
+        until: Timestamp,
+    ) -> Result<Place> {
         tracing::info!(agent = self.agent.name, skill, caller = %self.caller.did, "a call waits for `keryx approval`");
-        self.agent.approvals.join(&self.caller, skill, request, patience)
+        self.agent.approvals.join(id, &self.caller, skill, request, until)
+    }
+
+    /// Until when a call that has this long left may wait for a person.
+    pub(crate) fn patience(&self, left: Duration) -> Timestamp {
+        Timestamp::now()
+            + left.saturating_sub(ANSWER).min(Duration::from_secs(self.core.config.limits.approval_secs))
     }
 
     /// For a durable call, which waits before it counts as started.
     pub(crate) async fn approved_first(&self, place: Place) -> Result<()> {
+        let skill = place.skill.clone();
         tokio::select! {
             word = self.await_person(place) => word?,
-            error = self.cut_off(Act::Enter) => return Err(error),
+            error = self.cut_off(Act::Skill(&skill)) => return Err(error),
         }
         self.progress.lock().approved = true;
         Ok(())
@@ -138,12 +166,7 @@ impl Visit {
 
     /// Logs how a call that was let in has ended. Its reply stands even if the log is not written.
     pub(crate) async fn end(&self, outcome: Result<Option<&Value>, &Error>) {
-        if self.progress.lock().entry.is_none() {
-            return;
-        }
-        let (bodies, reply) =
-            (self.agent.profile().settings.audit, outcome.ok().flatten().map(Value::to_string));
-        let entry = self.entry("reply").ended(outcome.err()).with_reply(bodies, reply);
+        let Some(entry) = self.ending(outcome) else { return };
         let _ = Box::pin(audit::record(&self.core, &self.agent, entry)).await;
     }
 
@@ -168,20 +191,48 @@ impl Visit {
         Entry { call: self.progress.lock().entry, ..Entry::about(event, &self.caller, self.path) }
     }
 
+    fn ending(&self, outcome: Result<Option<&Value>, &Error>) -> Option<Entry> {
+        let call = Some(self.progress.lock().entry.take()?);
+        let (bodies, reply) =
+            (self.agent.profile().settings.audit, outcome.ok().flatten().map(Value::to_string));
+        Some(Entry { call, ..self.entry("reply").ended(outcome.err()).with_reply(bodies, reply) })
+    }
+
+    async fn reach(&self, act: Act<'_>, skill: &str, request: &Value) -> Result<()> {
+        let paid = self.progress.lock().paid.take();
+        let outcome = self.count(act, paid).await;
+        let entry = || Entry { skill: Some(skill.into()), ..self.entry("skill").decided(&outcome) };
+        let body = self.is_audited().then(|| request.to_string());
+        self.log(entry, body.as_ref().map(String::as_bytes)).await.and(outcome)?;
+        self.progress.lock().reached = Some(skill.into());
+        Ok(())
+    }
+
     async fn check_again(&self, act: Act<'_>) -> Result<()> {
         let profile = self.agent.profile();
-        profile.policy.check(&*self.claims.vet(&self.core, &profile.policy).await?, act).map(drop)
+        let caller = self.claims.vet(&self.core, &profile.policy).await?;
+        let act = if matches!(act, Act::Skill(skill) if is_tunnel(skill)) { Act::Enter } else { act };
+        let reached = self.progress.lock().reached.clone();
+        let mut acts = [act].into_iter().chain(reached.as_deref().map(Act::Skill));
+        // A domain that is down for a moment ends nothing that it has let in.
+        acts.find_map(|act| profile.policy.check(&caller, act).err().filter(|error| !error.retry()))
+            .map_or(Ok(()), Err)
     }
 
     /// Returns the id and the origin of the rule. Nothing is counted under the rule `paid`.
-    async fn count(&self, act: Act<'_>, paid: Option<Hash>) -> Result<(Hash, Option<String>)> {
+    async fn count(&self, act: Act<'_>, paid: Option<Hash>) -> Result<(Option<Hash>, Option<String>)> {
         let profile = self.agent.profile();
         let verdict @ (rule, _) = profile.policy.check(&self.caller, act)?;
         if let Some(account) = Account::of(verdict, &self.caller).filter(|_| paid != Some(rule.id)) {
             account.pace(&self.core.rates, self.agent.did, true)?;
             Box::pin(account.draw(&Storage::new(&self.core, self.agent.did), true)).await?;
         }
-        Ok((rule.id, self.is_audited().then(|| rule.origin.clone())))
+        Ok((Some(rule.id), self.is_audited().then(|| rule.origin.clone())))
+    }
+
+    async fn ask_person(&self, skill: &str, request: &Value, left: Duration) -> Result<()> {
+        let id = format!("{:012x}", rand::random::<u64>() >> 16);
+        self.await_person(self.join_approvals(id, skill, request, self.patience(left))?).await
     }
 
     async fn await_person(&self, mut place: Place) -> Result<()> {
@@ -207,4 +258,20 @@ impl Visit {
         let entry = entry().with_request(self.agent.profile().settings.audit, request);
         Box::pin(audit::record(&self.core, &self.agent, entry)).await
     }
+}
+
+/// A call that is dropped before its end was cancelled.
+impl Drop for Visit {
+    fn drop(&mut self) {
+        if self.progress.get_mut().entry.is_some()
+            && let Some(entry) = self.ending(Err(&Code::Cancelled.because("")))
+        {
+            let (core, agent) = (self.core.clone(), self.agent.clone());
+            self.core.tasks.spawn(async move { drop(audit::record(&core, &agent, entry).await) });
+        }
+    }
+}
+
+fn is_tunnel(skill: &str) -> bool {
+    skill.starts_with(crate::bridge::TUNNEL_PREFIX)
 }

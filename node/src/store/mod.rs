@@ -5,7 +5,7 @@ pub(crate) mod tables;
 use std::{
     path::{Path, PathBuf},
     sync::{
-        Arc,
+        Arc, LazyLock,
         atomic::{AtomicBool, Ordering},
     },
     thread::JoinHandle,
@@ -44,8 +44,10 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    pub(crate) fn open(path: &Path, reserve: u64, tasks: Tasks) -> Result<Self> {
-        let db = Arc::new(DB::open(&options(), path).map_err(|error| db_error(error).about(path.display()))?);
+    pub(crate) fn open(path: &Path, reserve: u64, frugal: bool, tasks: Tasks) -> Result<Self> {
+        let db = Arc::new(
+            DB::open(&options(frugal), path).map_err(|error| db_error(error).about(path.display()))?,
+        );
         let (jobs, queue) = mpsc::channel(QUEUE);
         let closing = Arc::new(AtomicBool::new(false));
         let (writing, last) = (db.clone(), closing.clone());
@@ -192,9 +194,11 @@ fn commit(db: &DB, changes: Changes) -> Result<()> {
 }
 
 /// The defaults would take 70 MB of disk and up to 160 MB of memory for an empty node.
-fn options() -> Options {
+/// `frugal` is for a thousand stores in one process.
+fn options(frugal: bool) -> Options {
+    static SHARED: LazyLock<Cache> = LazyLock::new(|| Cache::new_lru_cache(64 * MIB));
     let mut table = BlockBasedOptions::default();
-    table.set_block_cache(&Cache::new_lru_cache(8 * MIB));
+    table.set_block_cache(&if frugal { SHARED.clone() } else { Cache::new_lru_cache(8 * MIB) });
     table.set_cache_index_and_filter_blocks(true);
     table.set_pin_l0_filter_and_index_blocks_in_cache(true);
     // Most lookups ask whether something is new, and find nothing.
@@ -203,7 +207,7 @@ fn options() -> Options {
     let mut options = Options::default();
     options.create_if_missing(true);
     options.set_block_based_table_factory(&table);
-    options.set_write_buffer_size(8 * MIB);
+    options.set_write_buffer_size(if frugal { MIB } else { 8 * MIB });
     options.set_target_file_size_base(8 * MIB as u64);
     options.set_max_bytes_for_level_base(64 * MIB as u64);
     options.set_manifest_preallocation_size(64 * 1024);
@@ -264,7 +268,7 @@ mod tests {
     #[tokio::test]
     async fn every_write_is_synced_and_waiting_writes_share_one_sync() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store::open(folder.path(), 0, Tasks::new()).unwrap();
+        let store = Store::open(folder.path(), 0, false, Tasks::new()).unwrap();
         let put = |key: u64| {
             store.write(move |txn| {
                 ROWS.put(txn, &key, &key);

@@ -306,6 +306,8 @@ async fn a_full_inbox_is_reported_and_what_can_never_fit_is_refused() {
     let sent =
         alice.send_all(bob.did(), [4000, 2000, 2000].map(|size| "x".repeat(size).into())).await.unwrap();
     assert_eq!(soon(alice.wait(sent[0].id, State::Delivered)).await.unwrap_err().code(), Code::TooLarge);
+    // It is held until its sender has heard that the one before it was refused.
+    soon(alice.wait(sent[1].id, State::Delivered)).await.unwrap();
     until(async || bob.node.status().await.unwrap().warnings.concat().contains("full inbox")).await;
     bob.acknowledge([sent[1].id]).await.unwrap();
     soon(alice.wait(sent[2].id, State::Delivered)).await.unwrap();

@@ -241,3 +241,48 @@ async fn a_signed_reply_is_good_for_its_request_alone() {
     (asked.request, answered.reply) = (asked.request.replace('5', "6"), answered.reply.replace('5', "6"));
     assert!(asked.verify().is_err() && answered.verify().is_err());
 }
+
+#[tokio::test]
+async fn an_audit_log_has_cancelled_calls_and_goes_on_under_a_new_key() {
+    let alice = Member::alone().await;
+    let shop = alice
+        .node
+        .add_agent("shop", AgentOptions::default().audit(Audit::On).allow(Who::Anyone))
+        .await
+        .unwrap();
+    shop.serve(endless()).await.unwrap();
+    let export =
+        async |agent: &Agent| agent.audit_log().await.unwrap().map(Result::unwrap).collect::<Vec<_>>().await;
+    soon(alice.call(shop.did(), "endless", json!(1)).stream().next()).await.unwrap().unwrap();
+    until(async || export(&shop).await.iter().any(|line| line["error"] == "cancelled")).await;
+    let before = export(&shop).await;
+    assert_eq!(before[0]["event"], "settings");
+
+    let after = export(&shop.rotate().await.unwrap()).await;
+    let end = before.last().unwrap();
+    assert_eq!(
+        [&after[0]["seq"], &after[0]["prev"], &after[0]["former"]],
+        [&end["seq"], &end["prev"], &json!(shop.did())]
+    );
+    assert!(
+        alice.node.remove_agent("shop.former-1", false).await.unwrap_err().message().contains("audit log")
+    );
+}
+
+#[tokio::test]
+async fn a_durable_call_holds_off_a_change_of_key_and_keeps_its_place_with_a_person() {
+    let alice = Member::alone().await;
+    let shop = shop(&alice, "approval = 'pay'\n[[rule]]\nallow = 'CALLER'").await;
+    alice.send(shop.did(), Message::call("pay", &json!(1))).await.unwrap();
+    until(async || !shop.approvals().is_empty()).await;
+    let (waiting, heir) = (shop.approvals().remove(0), shop.rotate().await.unwrap());
+    until(async || !heir.approvals().is_empty()).await;
+    let again = heir.approvals().remove(0);
+    assert_eq!(again.id, waiting.id);
+    assert_eq!(again.expires_at, waiting.expires_at);
+
+    heir.serve(endless()).await.unwrap();
+    alice.send(heir.did(), Message::call("endless", &json!(1))).await.unwrap();
+    until(async || heir.state().working.try_write().is_err()).await;
+    assert_eq!(heir.rotate().await.unwrap_err().code(), Code::Overloaded);
+}

@@ -137,6 +137,7 @@ async fn a_new_key_keeps_its_contacts_its_mail_and_its_storage() {
     let (old, before) = (bob.did(), alice.send(bob.did(), "before").await.unwrap());
     soon(alice.wait(before.id, State::Delivered)).await.unwrap();
 
+    let following = bob.inbox();
     let new = bob.rotate().await.unwrap();
     assert_ne!(new.did(), old);
     assert_eq!((new.name(), new.storage().get("space", "key").await.unwrap()), ("default", Some(5)));
@@ -149,6 +150,9 @@ async fn a_new_key_keeps_its_contacts_its_mail_and_its_storage() {
     let mut all = texts(&mail);
     all.sort();
     assert_eq!(all, ["after", "before", "meanwhile"]);
+    let mut followed = texts(&soon(following.take(3).map(Result::unwrap).collect::<Vec<_>>()).await);
+    followed.sort();
+    assert_eq!(followed, all);
     new.acknowledge(mail.iter().map(|mail| mail.id)).await.unwrap();
     soon(alice.wait(before.id, State::Processed)).await.unwrap();
 
@@ -171,8 +175,44 @@ async fn an_agent_cannot_escape_its_owner_by_an_earlier_key_or_a_second_successo
 
     let fork = keryx_identity::AgentKey::generate();
     let lineage = vec![Notice::succession(&first, &fork, Timestamp::now()).bytes];
-    for (key, papers) in [(first.did(), papers.clone()), (fork.did(), Papers { lineage, ..papers })] {
-        let caller = Claims::new(key, papers).confirm(bob.core(), false).await.unwrap();
-        assert_eq!((&caller.credential, caller.ancestors.len()), (&None, 0));
-    }
+    let back = Claims::new(first.did(), papers.clone()).confirm(bob.core(), false).await;
+    assert_eq!(back.unwrap_err().code(), Code::Revoked);
+    let forked =
+        Claims::new(fork.did(), Papers { lineage, ..papers }).confirm(bob.core(), false).await.unwrap();
+    assert_eq!((&forked.credential, forked.ancestors.len()), (&None, 0));
+    assert_eq!(second.rotate().await.unwrap_err().code(), Code::Revoked);
+}
+
+#[tokio::test]
+async fn an_open_agent_refuses_a_revoked_key_and_its_heir_across_a_restart() {
+    let (host, owner) = (Member::host().await, OwnerKey::generate(None));
+    let (bob, alice) = (supplier(&host, Who::Anyone).await, Member::joining(&host).await);
+    employ(&owner, &alice, "buyer").await;
+    let heir = alice.rotate().await.unwrap();
+    assert_echoes(&heir, bob.did()).await;
+    host.node.publish(owner.revoke(alice.did(), Timestamp::now())).await.unwrap();
+    until(async || refusal(&heir, bob.did(), "echo").await == Some(Code::Revoked)).await;
+
+    host.node.close().await;
+    alice.node.close().await;
+    let bob = bob.restart(|node| node).await;
+    let refused = Claims::none(alice.did()).vet(bob.core(), &bob.state().profile().policy).await;
+    assert_eq!(refused.unwrap_err().code(), Code::Revoked);
+}
+
+#[tokio::test]
+async fn a_contacts_new_key_names_it_to_deny_and_to_forget() {
+    let host = Member::host().await;
+    let alice = Member::joining(&host).await;
+    let bob = supplier(&host, alice.did()).await;
+    let heir = alice.rotate().await.unwrap();
+    let former = alice.node.agent("default.former-1").unwrap();
+    assert_echoes(&heir, bob.did()).await;
+    until(async || crate::trust::standing::stored(bob.core(), former.did()).await.unwrap().is_some()).await;
+
+    bob.update(AgentOptions::default().deny(heir.did())).await.unwrap();
+    assert_eq!(refusal(&former, bob.did(), "echo").await, Some(Code::Refused));
+    bob.forget(heir.did()).await.unwrap();
+    assert_eq!(refusal(&heir, bob.did(), "echo").await, Some(Code::Refused));
+    assert_eq!(bob.forget(heir.did()).await.unwrap_err().code(), Code::NotFound);
 }

@@ -89,7 +89,7 @@ impl Members {
     }
 
     fn read_own(&self) -> Result<()> {
-        let text = text::read(&self.file)?.trim().to_owned();
+        let text = text::read_credential(&self.file)?;
         self.check(&self.node, &text).map(|_| *self.own.lock() = text)
     }
 

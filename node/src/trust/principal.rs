@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hashlink::LruCache;
 use keryx_identity::{Credential, Did, Handle, Papers, Purpose, Timestamp, WebDid, cbor};
-use keryx_messaging::{Code, Result};
+use keryx_messaging::{Code, Error, Result};
 use parking_lot::Mutex;
 
 use super::standing::{self, INBOUND};
@@ -28,6 +28,10 @@ pub(crate) struct Principal {
     pub(crate) aliases: Vec<Who>,
     /// Why some of what it showed does not count.
     pub(crate) doubts: Vec<String>,
+    /// What counts for a denial only: names that were not confirmed, and the keys that have replaced its own.
+    pub(crate) suspected: Vec<Who>,
+    /// What it would go by if its domain answered, where that may soon change.
+    pub(crate) pending: Vec<Who>,
 }
 
 /// What a key shows of itself. The signatures hold; no domain and no holder of notices has been asked.
@@ -100,11 +104,20 @@ impl Claims {
         policy.names(&self.claimed)
     }
 
-    /// Checks as much as the policy needs. A stranger can cause no lookup and no fetch.
+    /// Checks as much as the policy needs. A stranger can cause no fetch.
     pub(crate) async fn vet(&self, core: &Arc<Core>, policy: &Policy) -> Result<Arc<Principal>> {
         match self.matter_to(policy) {
-            true => Box::pin(self.confirm(core, policy.has_handles())).await,
-            false => core.standings.known(self.bare.did).map(|_| self.bare()),
+            true => Box::pin(self.confirm(core, policy.has_handles(&self.claimed))).await,
+            false => {
+                let owner = self.claimed.credential.as_ref().map(|credential| credential.owner);
+                let issued_to = self.claimed.credential.as_ref().map(|credential| credential.subject);
+                if let Some(earlier) = issued_to.filter(|key| *key != self.bare.did) {
+                    Box::pin(standing::glance(core, earlier, owner))
+                        .await
+                        .or_else(|error| unless_expelled(core, earlier, error).map(drop))?;
+                }
+                standing::glance(core, self.bare.did, owner).await.map(|()| self.bare())
+            }
         }
     }
 
@@ -122,7 +135,18 @@ impl Claims {
             return Ok(claimed.clone());
         }
         let mut held = Principal::clone(claimed);
+        let is_passing = |error: &Error| error.retry() || error.code() == Code::Timeout;
+        // After a change of key, a static site lags behind.
+        if name.as_ref().is_err_and(|error| is_passing(error) || !claimed.ancestors.is_empty())
+            || owner.as_ref().is_err_and(is_passing)
+        {
+            held.pending.clone_from(&claimed.aliases);
+        }
+        if name.is_err() || owner.is_err() {
+            held.suspected.clone_from(&claimed.aliases);
+        }
         if let Some((count, cause)) = lost {
+            held.suspected.extend(claimed.successors(core).await?.into_iter().map(Who::Did));
             held.ancestors.truncate(count.saturating_sub(1));
             held.doubts.push(cause);
             held.credential
@@ -157,6 +181,8 @@ impl Principal {
             ancestors: Vec::new(),
             aliases: Vec::new(),
             doubts: Vec::new(),
+            suspected: Vec::new(),
+            pending: Vec::new(),
         }
     }
 
@@ -190,11 +216,26 @@ impl Principal {
         if let Some(successor) = checked.next().transpose()?.flatten() {
             return Ok(Some((0, format!("its key has been replaced by {successor}"))));
         }
-        Ok(self.keys().zip(checked).zip(1..).find_map(|((heir, checked), count)| match checked {
-            Ok(known) if known.is_none_or(|known| known == heir) => None,
-            Ok(_) => Some((count, "another key has replaced its earlier one".into())),
-            Err(error) => Some((count, error.message().into())),
-        }))
+        for (((heir, key), checked), count) in self.keys().zip(&self.ancestors).zip(checked).zip(1..) {
+            match checked {
+                Ok(known) if known.is_none_or(|known| known == heir) => {}
+                Ok(_) => return Ok(Some((count, "another key has replaced its earlier one".into()))),
+                Err(error) => return Ok(Some((count, unless_expelled(core, *key, error)?))),
+            }
+        }
+        Ok(None)
+    }
+
+    /// The keys that have replaced its own. It fails if one of them is revoked.
+    async fn successors(&self, core: &Arc<Core>) -> Result<Vec<Did>> {
+        let (owner, mut later) =
+            (self.credential.as_ref().map(|credential| credential.owner), vec![self.did]);
+        while let Some(key) = later.last().filter(|_| later.len() <= Papers::MAX_LINEAGE)
+            && let Some(next) = standing::check(core, *key, owner, INBOUND).await?
+        {
+            later.push(next);
+        }
+        Ok(later.split_off(1))
     }
 
     /// Its handle too, if that is wanted and it has one.
@@ -218,4 +259,9 @@ impl Principal {
         let Some(Credential { owner, owner_name: Some(name), .. }) = &self.credential else { return Ok(()) };
         core.names.confirm(name, Purpose::Assertion, *owner).await.map(drop)
     }
+}
+
+/// An earlier key that has given itself up costs its heir only its past. One that its owner has revoked takes the heir with it.
+fn unless_expelled(core: &Core, key: Did, revoked: Error) -> Result<String> {
+    if core.standings.is_expelled(key) { Err(revoked) } else { Ok(revoked.message().into()) }
 }

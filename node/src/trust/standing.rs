@@ -33,11 +33,15 @@ pub(crate) const REFRESH: Duration = Duration::from_secs(25);
 const RETRY: Duration = Duration::from_secs(2);
 pub(super) const MOST_OWNERS: usize = 4;
 const CACHED: usize = 16_384;
+/// With this many checks running, a stranger causes none.
+const BUSY: usize = 6;
 
 pub(crate) struct Standings {
     keys: Mutex<LruCache<Did, Standing>>,
     /// Marked at each notice that takes effect.
     pub(crate) changed: watch::Sender<()>,
+    /// Each running check holds one.
+    running: Arc<()>,
 }
 
 #[derive(Default)]
@@ -45,6 +49,8 @@ struct Standing {
     notice: Option<Notice>,
     /// Those whom the key itself has called its owner. Only they may revoke it.
     owners: Vec<Did>,
+    /// Whether only [`glance`] has asked. Then its owners are not written down, or anyone could fill the disk.
+    is_stranger: bool,
     check: Option<Check>,
 }
 
@@ -64,7 +70,11 @@ enum Stage {
 
 impl Default for Standings {
     fn default() -> Self {
-        Self { keys: Mutex::new(LruCache::new(CACHED)), changed: watch::Sender::new(()) }
+        Self {
+            keys: Mutex::new(LruCache::new(CACHED)),
+            changed: watch::Sender::new(()),
+            running: Arc::default(),
+        }
     }
 }
 
@@ -75,6 +85,15 @@ impl Standings {
             Some(notice) if notice.successor.is_none() => Err(revoked(notice)),
             notice => Ok(notice.and_then(|notice| notice.successor)),
         }
+    }
+
+    /// Whether its owner has revoked it. That holds for its successors too.
+    pub(crate) fn is_expelled(&self, key: Did) -> bool {
+        self.keys
+            .lock()
+            .peek(&key)
+            .and_then(|standing| standing.notice.as_ref())
+            .is_some_and(|notice| notice.issuer != key)
     }
 
     /// The newest key that is known to have taken this one's place.
@@ -122,16 +141,48 @@ pub(crate) async fn check(
     owner: Option<Did>,
     patience: Duration,
 ) -> Result<Option<Did>> {
+    look(core, key, owner, patience, false).await
+}
+
+/// Fails if a caller that no rule names is revoked. It waits for the holders only if the caller shows an
+/// owner, and asks them only while the node has little else to ask.
+pub(crate) async fn glance(core: &Arc<Core>, key: Did, owner: Option<Did>) -> Result<()> {
+    if Arc::strong_count(&core.standings.running) <= BUSY {
+        return look(core, key, owner, owner.map_or(Duration::ZERO, |_| INBOUND), true).await.map(drop);
+    }
+    if core.standings.keys.lock().peek(&key).is_none() {
+        stored(core, key).await?.map(|notice| core.standings.enforce(&notice));
+    }
+    core.standings.known(key).map(drop)
+}
+
+/// The notice about a key that this node has put in force, in this run or an earlier one.
+pub(crate) async fn stored(core: &Core, key: Did) -> Result<Option<Notice>> {
+    core.store.read(move |db| Ok(NOTICES.get(db, &key)?.and_then(|bytes| Notice::verify(bytes).ok()))).await
+}
+
+async fn look(
+    core: &Arc<Core>,
+    key: Did,
+    owner: Option<Did>,
+    patience: Duration,
+    is_stranger: bool,
+) -> Result<Option<Did>> {
     if let Some(agent) = core.agents.serving(&key).filter(|_| owner.is_none()) {
         return Ok(core.standings.known(key)?.or(agent.profile().settings.successor));
     }
     let now = Instant::now();
     let pending = core.standings.change(key, |standing| {
+        standing.is_stranger = is_stranger && (standing.is_stranger || standing.check.is_none());
         let is_new = owner.is_some_and(|owner| add_owner(&mut standing.owners, owner));
         let last = standing.check.clone().filter(|check| !is_new && now < check.started + FRESH);
         if last.as_ref().is_none_or(|check| check.again <= now) {
             let ((progress, stage), shared) = (watch::channel(Stage::Reading), core.clone());
-            core.tasks.spawn(async move { run(&shared, key, progress).await });
+            let running = core.standings.running.clone();
+            core.tasks.spawn(async move {
+                run(&shared, key, progress).await;
+                drop(running);
+            });
             let stage = if last.is_some() { watch::channel(Stage::Done).1 } else { stage };
             standing.check = Some(Check { started: now, again: now + REFRESH, stage });
         }
@@ -139,7 +190,9 @@ pub(crate) async fn check(
     });
     if let Some(Check { started, mut stage, .. }) = pending {
         let _ = stage.wait_for(|stage| *stage != Stage::Reading).await;
-        let _ = timeout_at(started + patience, stage.wait_for(|stage| *stage == Stage::Done)).await;
+        if Instant::now() < started + patience {
+            let _ = timeout_at(started + patience, stage.wait_for(|stage| *stage == Stage::Done)).await;
+        }
     }
     core.standings.known(key)
 }
@@ -196,15 +249,18 @@ async fn run(core: &Arc<Core>, key: Did, progress: watch::Sender<Stage>) {
     let stored = core.store.read(move |db| Ok((NOTICES.get(db, &key)?, OWNERS.get(db, &key)?))).await;
     let (notice, owners) = stored.unwrap_or_default();
     let (until, before) = owners.unwrap_or_default();
-    let owners = core.standings.change(key, |standing| {
+    let (owners, is_stranger) = core.standings.change(key, |standing| {
         let shown = std::mem::replace(&mut standing.owners, before.clone());
         for owner in shown {
             add_owner(&mut standing.owners, owner);
         }
-        standing.owners.clone()
+        (standing.owners.clone(), standing.is_stranger)
     });
     // On disk, so that an agent cannot escape its owner by no longer naming it.
-    if !owners.is_empty() && (owners != before || until < Timestamp::now() + AgentRecord::LIFETIME) {
+    if !owners.is_empty()
+        && !is_stranger
+        && (owners != before || until < Timestamp::now() + AgentRecord::LIFETIME)
+    {
         let row = (Timestamp::now() + 2 * AgentRecord::LIFETIME, owners.clone());
         core.store.write_behind(move |txn| OWNERS.put(txn, &key, &row));
     }

@@ -68,6 +68,9 @@ impl Fetcher {
             match response.status() {
                 status if status.is_success() => http::read(response, limit).await,
                 StatusCode::GONE => Err(Code::Revoked.because("it answered that it is gone")),
+                status if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
+                    Err(Code::Unreachable.because(format_args!("it answered {status}")))
+                }
                 status => Err(Code::NotFound.because(format_args!("it answered {status}"))),
             }
         };

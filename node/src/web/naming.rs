@@ -103,6 +103,11 @@ impl Agent {
         }
         self.edit(move |_, parts| {
             let earlier = parts.settings.naming.take();
+            let kept = earlier
+                .as_ref()
+                .and_then(|earlier| earlier.handle.clone())
+                .filter(|kept| kept.host() == name.host());
+            let handle = handle.or(kept);
             let former = earlier.map(|earlier| earlier.give_up(&key, &name, None)).unwrap_or_default();
             let changed = Timestamp::now();
             parts.settings.naming =
