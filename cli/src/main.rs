@@ -36,7 +36,7 @@ fn main() -> ExitCode {
     let output = Output::new(cli.global.json);
     let mut runtime = match cli.command {
         Command::RoutineWorker => return ExitCode::from(u8::from(keryx_node::serve_routines().is_err())),
-        Command::Run(_) => tokio::runtime::Builder::new_multi_thread(),
+        Command::Run(_) | Command::Testnet(_) => tokio::runtime::Builder::new_multi_thread(),
         _ => tokio::runtime::Builder::new_current_thread(),
     };
     let result = match runtime.enable_all().build() {

@@ -67,7 +67,7 @@ pub struct Vices {
 /// One full lookup, with no help from the node's caches or its own store.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Probe {
-    /// Whether this node is among those that hold the record.
+    /// Whether this node is among those that hold the record. Then it asks nobody.
     pub held: bool,
     /// The highest sequence among the records that the node accepted.
     pub sequence: Option<u64>,
@@ -112,7 +112,10 @@ pub async fn misbehave(node: &Node, vices: Vices) -> Result<()> {
 /// Looks an agent's record up.
 pub async fn probe(node: &Node, did: Did) -> Result<Probe> {
     let (core, started, mut probe) = (node.core(), Instant::now(), Probe::default());
-    let mut checked = std::collections::HashMap::new();
+    let (key, mut checked) = (record_key(&core.config.network, &did), std::collections::HashMap::new());
+    if core.net.holds(key).await? {
+        return Ok(Probe { held: true, ..probe });
+    }
     let report = |report| match report {
         Lookup::Copy { holder: None, .. } => probe.held = true,
         Lookup::Copy { bytes, source, hops, .. } => {
@@ -125,7 +128,7 @@ pub async fn probe(node: &Node, did: Did) -> Result<Probe> {
         }
         Lookup::Done { asked, .. } => probe.asked = asked,
     };
-    core.tasks.guard(core.net.lookup(record_key(&core.config.network, &did), true, report)).await?;
+    core.tasks.guard(core.net.lookup(key, true, report)).await?;
     Ok(probe)
 }
 

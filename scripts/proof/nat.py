@@ -214,6 +214,22 @@ def dead_bootstrap(world: World) -> str:
     return "known peers talk with the host dead, also after they all restart"
 
 
+def two_testnets(world: World) -> str:
+    first = world.testnet()
+    second = world.testnet("--join", first["join"])
+    visitor = world.start("visitor", Kind.RANDOM, "--join", second["join"])
+    visitor.await_published(PATIENCE)
+    for testnet in (first, second):
+        require(visitor.one("call", testnet["echo"], "echo", "7")["result"] == 7, "a wrong echo")
+    until("both testnets in one table", lambda: visitor.status()["routing_peers"] >= 8, PATIENCE)
+    return "testnets on two machines are one network, which a node behind a NAT joins"
+
+
+def testnet_behind_nats(world: World) -> str:
+    relayed = world.scenario("nat")["call.relayed"]["mean"]
+    return f"a scenario's own namespaces carry every call, {relayed:.0%} of them by relay"
+
+
 Scenario = Callable[[World], str]
 # The slowest come first.
 SCENARIOS: list[Scenario] = [
@@ -227,6 +243,8 @@ SCENARIOS: list[Scenario] = [
     ipv6,
     two_friends,
     dead_bootstrap,
+    testnet_behind_nats,
+    two_testnets,
     mdns,
 ]
 

@@ -1,7 +1,9 @@
 """Nodes on a private internet, and what the NAT proof asks of them."""
 
 import json
+import os
 import secrets
+import select
 import subprocess
 import time
 from contextlib import ExitStack
@@ -133,6 +135,30 @@ class World:
         for peer, kind in zip(peers, kinds.values(), strict=True):
             peer.expect("public" if kind is Kind.PUBLIC else "behind_nat", relay=kind is not Kind.PUBLIC)
         return peers
+
+    def testnet(self, *flags: str) -> Json:
+        """Runs `keryx testnet up` on a machine of its own, and returns what that prints."""
+        machine = self.internet.machine(Kind.PUBLIC)
+        command = [str(self._binary), "--json", "testnet", "up", "--nodes", "4", "--listen", machine.address]
+        process = subprocess.Popen(
+            [*machine.space.enter, *command, *flags],
+            stdout=subprocess.PIPE,
+            env=os.environ | {"TMPDIR": str(self._folder)},
+            start_new_session=True,
+        )
+        self._cleanup.callback(end, process)
+        assert process.stdout
+        require(select.select([process.stdout], [], [], PATIENCE)[0], "the testnet did not become ready")
+        ready: Json = json.loads(process.stdout.readline() or "{}")
+        require("join" in ready, f"the testnet said {ready}")
+        return ready
+
+    def scenario(self, name: str) -> Json:
+        """Runs a shipped scenario, whose expectations must hold, and returns its figures."""
+        file = Path(__file__).resolve().parents[2] / f"testnet/scenarios/{name}.toml"
+        summary = run([str(self._binary), "--json", "testnet", "run", str(file)], cwd=self._folder)
+        figures: Json = json.loads(summary)["points"][0]["figures"]
+        return figures
 
     def serve_upnp(self, machine: Machine) -> None:
         """Runs miniupnpd on the machine's router."""

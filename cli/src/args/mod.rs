@@ -1,6 +1,7 @@
 //! The command line. DIDs and hashes stay text here, so that their errors take the usual form.
 
 mod agent;
+mod testnet;
 mod trust;
 
 use std::path::PathBuf;
@@ -8,6 +9,7 @@ use std::path::PathBuf;
 pub(crate) use agent::{AgentArgs, AgentCommand, ConnectArgs, RuleArgs, Start, TokenCommand};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use keryx_node::State;
+pub(crate) use testnet::{RunArgs, TestnetCommand, UpArgs};
 pub(crate) use trust::{
     ApprovalCommand, AuditCommand, DomainArgs, InviteArgs, OwnerCommand, Terms, VerifyArgs,
 };
@@ -168,6 +170,9 @@ pub(crate) enum Command {
     /// Put a backup into the home folder of a stopped node
     Restore { file: PathBuf },
     /// Run routines for the node that started this process
+    /// Run many real nodes on this machine, with workloads and faults
+    #[command(subcommand)]
+    Testnet(TestnetCommand),
     #[command(hide = true)]
     RoutineWorker,
     /// Watch three real nodes find each other, negotiate, and talk in all three ways

@@ -15,6 +15,7 @@ mod routine;
 mod run;
 mod send;
 mod status;
+mod testnet;
 
 use std::{
     path::PathBuf,
@@ -53,6 +54,7 @@ pub(crate) async fn run(cli: Cli, output: Output) -> Outcome {
         Command::Run(settings) => run::run(&it, *settings).await,
         Command::Status => output.item(&it.client()?.get(&["status"]).one().await?, status::describe),
         Command::Agent(command) => agent::run(&it, command).await,
+        Command::Testnet(command) => testnet::run(&it, command).await,
         Command::Stop => run::stop(&it).await,
         Command::Apply { file, dry_run } => apply::run(&it, &file, dry_run).await,
         Command::Token(command) => access::token(&it, command).await,

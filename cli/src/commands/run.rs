@@ -15,10 +15,10 @@ use crate::{output::Outcome, settings::Settings};
 /// which may hold secrets.
 const DEFAULT_LOG: &str = "error,rmcp=off,keryx=info";
 
-pub(super) async fn run(it: &Invocation, settings: Settings) -> Outcome {
-    let filter = std::env::var("KERYX_LOG")
-        .or_else(|_| std::env::var("RUST_LOG"))
-        .unwrap_or_else(|_| DEFAULT_LOG.into());
+/// Readies a process for running nodes. `log` is the filter unless the environment gives one.
+pub(super) fn prepare(log: &str) {
+    let filter =
+        std::env::var("KERYX_LOG").or_else(|_| std::env::var("RUST_LOG")).unwrap_or_else(|_| log.into());
     let logs = tracing_subscriber::fmt().with_env_filter(EnvFilter::new(filter)).with_writer(std::io::stderr);
     logs.with_ansi(std::io::stderr().is_terminal()).with_target(false).log_internal_errors(false).init();
     // The usual soft limit of 1,024 is below the node's limit on connections.
@@ -27,7 +27,10 @@ pub(super) async fn run(it: &Invocation, settings: Settings) -> Outcome {
     if files.current.is_some_and(|current| current < wanted) {
         let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..files });
     }
+}
 
+pub(super) async fn run(it: &Invocation, settings: Settings) -> Outcome {
+    prepare(DEFAULT_LOG);
     // Before the start, so that an early signal also stops the node cleanly.
     let stop = stop_signal()?;
     let (supervised, bridges) = (settings.supervised, Bridges::default());

@@ -9,3 +9,4 @@ mod models;
 mod reports;
 mod story;
 mod support;
+mod testnet;

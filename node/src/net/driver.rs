@@ -19,6 +19,7 @@ use super::{
     connections::Connections,
     dht::ADDRESSES_PER_PEER,
     dials::Dials,
+    growth::Growth,
     probes::Probes,
     queries::Queries,
     reach::Reaching,
@@ -42,7 +43,8 @@ pub(super) struct Driver {
     pub(super) reaching: Reaching,
     pub(super) book: Book,
     pub(super) inbound: mpsc::Sender<Inbound>,
-    /// Marked when a small network gains a peer, which may be closer to what we published.
+    pub(super) growth: Growth,
+    /// Marked when other peers may be closer to what we published.
     pub(super) grew: watch::Sender<()>,
     pub(super) reseed: (Instant, Backoff),
     pub(super) swept: Instant,
@@ -121,10 +123,13 @@ impl Driver {
                 let dht = &mut self.swarm.behaviour_mut().dht;
                 self.queries.on_progress(dht, id, result, &stats, step.last, &self.connections);
             }
-            BehaviourEvent::Dht(kad::Event::RoutingUpdated { is_new_peer: true, .. })
-                if self.swarm.behaviour_mut().dht.table_size() <= kad::K_VALUE.get() =>
-            {
-                self.grew.send_replace(());
+            BehaviourEvent::Dht(kad::Event::RoutingUpdated { is_new_peer: true, peer, .. }) => {
+                let has_come =
+                    self.connections.best(&peer).is_some_and(|connection| connection.dialled.is_none());
+                let own = *self.swarm.local_peer_id();
+                if self.growth.added(&mut self.swarm.behaviour_mut().dht, own, peer, has_come) {
+                    self.grew.send_replace(());
+                }
             }
             BehaviourEvent::Identify(identify::Event::Received { peer_id, connection_id, info }) => {
                 self.on_identified(peer_id, connection_id, info);

@@ -8,6 +8,7 @@ mod dht;
 mod dials;
 mod driver;
 mod gate;
+mod growth;
 mod lies;
 mod listen;
 mod nat;
@@ -63,7 +64,7 @@ pub(crate) struct Net {
     /// In a private network.
     pub(crate) members: Option<Arc<Members>>,
     pub(crate) reach: watch::Receiver<Reach>,
-    /// Changes when a small network gains a peer.
+    /// Changes when a small network gains a peer, or a large one has grown severalfold.
     pub(crate) grew: watch::Receiver<()>,
     commands: mpsc::Sender<Command>,
     /// Users' lookups have their own share, so that publishing many agents never delays one.
@@ -97,6 +98,7 @@ impl Net {
             reaching: reach::Reaching::new(config, connections.clone()),
             book: book::Book::load(config, store).await?,
             inbound,
+            growth: growth::Growth::default(),
             grew: watch::Sender::new(()),
             reseed: (Instant::now(), Backoff::new(Duration::from_mins(1))),
             swept: Instant::now(),
@@ -216,6 +218,14 @@ impl Net {
         self.tell(move |driver| {
             driver.reaching.add_host(peer.id, peer.addresses);
             driver.reaching.update(&mut driver.swarm);
+        })
+        .await
+    }
+
+    pub(crate) async fn holds(&self, key: Hash) -> Result<bool> {
+        self.ask(move |driver, reply| {
+            let _ =
+                reply.send(driver.swarm.behaviour_mut().dht.kad.store_mut().find(key.as_bytes()).is_some());
         })
         .await
     }

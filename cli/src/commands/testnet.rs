@@ -1,0 +1,132 @@
+//! `keryx testnet`.
+
+use std::path::Path;
+
+use keryx_node::{Code, Result};
+use keryx_testnet::{Experiment, Layout, Mode, Options, Progress, Scenario, Summary, Testnet};
+use serde_json::json;
+use tokio::sync::watch;
+
+use super::{Invocation, run::prepare, status::rows, stop_signal};
+use crate::{
+    args::{RunArgs, TestnetCommand, UpArgs},
+    output::{Exit, Outcome, inline},
+};
+
+/// Above this, the nodes share one process's memory and keep few connections.
+const LARGE: usize = 100;
+
+pub(super) async fn run(it: &Invocation, command: TestnetCommand) -> Outcome {
+    prepare("off");
+    match command {
+        TestnetCommand::Up(args) => up(it, args).await,
+        TestnetCommand::Run(args) => experiment(it, args).await,
+        TestnetCommand::Node => {
+            keryx_testnet::serve_node().await;
+            Ok(())
+        }
+    }
+}
+
+async fn up(it: &Invocation, args: UpArgs) -> Outcome {
+    let (mut layout, mut stop) = (Layout::hosted(args.nodes), std::pin::pin!(stop_signal()?));
+    layout.mode = args.mode.unwrap_or(if args.nodes > LARGE { Mode::Memory } else { Mode::Loopback });
+    if layout.mode == Mode::Namespaces {
+        return Err(Code::InvalidInput
+            .because("nothing outside could join nodes in namespaces; use that mode in a scenario")
+            .into());
+    }
+    (layout.listen, layout.join, layout.network) = (args.listen, args.join, args.network);
+    (layout.seed, layout.quic, layout.command) =
+        (args.seed.unwrap_or_else(rand::random), layout.mode != Mode::Memory, command()?);
+    if args.nodes > LARGE {
+        layout.limits.idle_secs = 2;
+    }
+    let (network, net) = (layout.network.clone(), Testnet::new(layout)?);
+    let serve = async {
+        showing(it, net.progress(), net.start()).await?;
+        let (join, echo) = (net.address(0).unwrap_or_default(), net.agents(0).pop());
+        it.output.item(
+            &json!({"join": join, "nodes": net.size(), "network": network, "echo": echo}),
+            |_| {
+                [
+                    rows("Nodes", [net.size().to_string()]),
+                    rows("Join", [join.clone()]),
+                    rows("Echo", echo.map(|did| did.to_string())),
+                ]
+                .concat()
+                .join("\n")
+            },
+        )?;
+        it.output.note(&format!(
+            "Join it with `keryx run --listen {}:0 --network {network} --join ADDRESS`. Ctrl-C deletes it.",
+            args.listen
+        ));
+        std::future::pending().await
+    };
+    let outcome = tokio::select! {
+        outcome = serve => outcome,
+        () = &mut stop => Ok(()),
+    };
+    net.close().await;
+    outcome
+}
+
+async fn experiment(it: &Invocation, args: RunArgs) -> Outcome {
+    let (scenario, mut options) = (Scenario::read(&args.scenario, &args.set)?, Options::default());
+    let out = args.out.unwrap_or_else(|| Path::new("results").join(scenario.name()));
+    (options.out, options.seed, options.command) = (out.clone(), args.seed, command()?);
+    (options.model, options.replay, options.resume) =
+        (args.model_url.zip(args.model), args.replay, args.resume);
+    let experiment = Experiment::new(scenario, options);
+    let summary = showing(it, experiment.progress(), experiment.run(stop_signal()?)).await?;
+    it.output.item(&summary, |summary| describe(summary, &out))?;
+    if summary.held { Ok(()) } else { Err(Exit::Reported) }
+}
+
+fn describe(summary: &Summary, out: &Path) -> String {
+    let verdicts = summary.expectations.iter().map(|verdict| {
+        let word = verdict.held.map_or("skipped", |held| if held { "held" } else { "FAILED" });
+        let measured = verdict
+            .measured
+            .map_or_else(|| "not measured".into(), |value| ((value * 1e4).round() / 1e4).to_string());
+        format!("{word:<8} {}: {measured}", inline(&verdict.expected))
+    });
+    let simulated = summary.simulated.then(|| "The model was scripted, so its figures are simulated.".into());
+    verdicts
+        .chain(simulated)
+        .chain([format!("See {}", out.join("report.html").display())])
+        .collect::<Vec<_>>()
+        .join("\n")
+}
+
+async fn showing<T>(
+    it: &Invocation,
+    mut progress: watch::Receiver<Progress>,
+    work: impl Future<Output = T>,
+) -> T {
+    let (spinner, mut work, mut task) =
+        (it.output.spinner(String::new()), std::pin::pin!(work), String::new());
+    loop {
+        tokio::select! {
+            done = &mut work => return done,
+            Ok(()) = progress.changed() => {}
+        }
+        let now = progress.borrow().clone();
+        spinner.set_message(if now.total > 0 {
+            format!("{}: {} of {}", now.task, now.done, now.total)
+        } else {
+            now.task.clone()
+        });
+        // A log has no spinner.
+        if spinner.is_hidden() && std::mem::replace(&mut task, now.task) != task {
+            it.output.note(&task);
+        }
+    }
+}
+
+/// By its own path, as another program may start it.
+fn command() -> Result<Vec<String>> {
+    let program = std::env::current_exe().map_err(|error| Code::Internal.because(error))?;
+    Ok(vec![program.display().to_string(), "testnet".into(), "node".into()])
+}

@@ -1,0 +1,182 @@
+//! Testnets: the shipped scenarios in small forms, and what surrounds a run.
+
+use std::{
+    io::{BufRead, BufReader},
+    path::Path,
+    process::{Command, Stdio},
+};
+
+use keryx_scripted::{Purpose, Says, ScriptedModel};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::support::{Node, json_lines, keryx, text, until};
+
+fn shipped(name: &str) -> String {
+    format!("{}/../testnet/scenarios/{name}.toml", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// Runs in `folder`, with the nodes' folders in `nodes` there and the results in `out`.
+fn testnet(folder: &Path, arguments: &str) -> Command {
+    std::fs::create_dir_all(folder.join("nodes")).unwrap();
+    let mut command = keryx();
+    command
+        .current_dir(folder)
+        .env("TMPDIR", folder.join("nodes"))
+        .args(["--json", "testnet"])
+        .args(arguments.split(' '));
+    command
+}
+
+fn run(folder: &TempDir, scenario: &str, arguments: &str) -> Value {
+    let output = testnet(folder.path(), &format!("run {arguments}")).arg(scenario).output().unwrap();
+    let summary = json_lines(&output.stdout).pop().unwrap();
+    assert_eq!(output.status.success(), summary["held"] == true, "{summary}");
+    assert!(is_clean(folder));
+    summary
+}
+
+fn is_clean(folder: &TempDir) -> bool {
+    folder.path().join("nodes").read_dir().unwrap().next().is_none()
+}
+
+fn holds(name: &str, settings: &str) -> (Value, TempDir) {
+    let (folder, settings) = (tempfile::tempdir().unwrap(), settings.replace(' ', " --set "));
+    let summary = run(&folder, &shipped(name), &format!("--out out --set {settings}"));
+    assert!(summary["held"] == true, "{summary:#}");
+    (summary, folder)
+}
+
+fn figure(summary: &Value, point: usize, name: &str) -> f64 {
+    summary["points"][point]["figures"][name]["mean"]
+        .as_f64()
+        .unwrap_or_else(|| panic!("no {name} in {summary}"))
+}
+
+#[test]
+fn scale_in_small() {
+    let (summary, folder) = holds("scale", "nodes=24,28 lookups=10");
+    assert!(summary["fit"]["projection"][0] == 1e6 && figure(&summary, 1, "lookup.asked") >= 20.0);
+    let read = |name| std::fs::read_to_string(folder.path().join("out").join(name)).unwrap();
+    assert_eq!(read("events.csv").lines().filter(|line| line.contains(",lookup,lookup,")).count(), 20);
+    assert!(read("report.html").contains("lookup: hops to the record"));
+    assert_eq!(serde_json::from_str::<Value>(&read("summary.json")).unwrap(), summary);
+}
+
+#[test]
+fn churn_in_small() {
+    let (summary, _) =
+        holds("churn", "hosts=4 peers=20 senders=3 sleepers=1 readers=2 count=12 round=5 partition_secs=1");
+    assert!(figure(&summary, 0, "collect.owed") > 12.0);
+}
+
+#[test]
+fn hostile_in_small() {
+    holds("hostile", "honest=14 scattered=0 count=10 searches=2");
+}
+
+#[test]
+fn search_in_small() {
+    // More providers than Kademlia would keep.
+    holds("search", "nodes=6 rare=2 common=4 count=10 common_count=2");
+}
+
+#[test]
+fn calls_between_processes_outlast_latency_loss_and_kills() {
+    let (folder, settings) = (tempfile::tempdir().unwrap(), "--out out --set mode=processes --set count=100");
+    let summary = run(&folder, &shipped("calls"), settings);
+    assert!(figure(&summary, 0, "clear.success") == 1.0 && figure(&summary, 0, "rough.success") > 0.5);
+    // A round trip, unless a node calls itself.
+    assert!(figure(&summary, 0, "rough.p50_ms") >= 40.0);
+}
+
+#[test]
+fn agora_in_small_is_cheaper_than_words_and_replays_to_the_same_figures() {
+    let folder = tempfile::tempdir().unwrap();
+    let small = "--set arm=natural,keryx --set users=2 --set queries=100 --set repeats=1";
+    let first = run(&folder, &shipped("agora-100"), &format!("{small} --out first"));
+    assert!(first["simulated"] == true && figure(&first, 1, "query.routines_right") > 0.95);
+    assert!(figure(&first, 0, "query.dollars") > 2.0 * figure(&first, 1, "query.dollars"), "{first:#}");
+    assert!(figure(&first, 0, "query.right") < 0.9 && figure(&first, 0, "query.model_free") == 0.0);
+
+    let small = small.replace("natural,", "");
+    let again =
+        run(&folder, &shipped("agora-100"), &format!("{small} --out again --replay first/model.jsonl"));
+    for name in ["query.dollars", "query.tokens", "query.right", "query.model_free", "run.negotiations"] {
+        assert_eq!(figure(&first, 1, name), figure(&again, 0, name), "{name}");
+    }
+    let other = run(
+        &folder,
+        &shipped("agora-100"),
+        &format!("{small} --out other --replay first/model.jsonl --seed 9"),
+    );
+    assert!(text(&other["error"]["message"]).contains("the recording lacks a prompt"));
+}
+
+#[test]
+fn a_run_with_a_real_endpoint_is_interrupted_and_resumed_without_asking_twice() {
+    let (folder, (pause, paused)) = (tempfile::tempdir().unwrap(), std::sync::mpsc::channel());
+    let calls = std::sync::atomic::AtomicUsize::new(0);
+    let model =
+        ScriptedModel::start(move |_| match calls.fetch_add(1, std::sync::atomic::Ordering::Relaxed) {
+            3 => pause.send(()).map(|()| Says::Nothing).unwrap(),
+            _ => Says::Call("decline", json!({"reason": "no"})),
+        })
+        .unwrap();
+    let small = "--set arm=never --set users=1 --set queries=6 --set repeats=1";
+    let arguments = format!("{small} --out out --model-url {} --model m", model.url());
+    let child = testnet(folder.path(), &format!("run {arguments}"))
+        .arg(shipped("agora-100"))
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    paused.recv_timeout(std::time::Duration::from_secs(120)).unwrap();
+    kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+    assert_eq!(json_lines(&child.wait_with_output().unwrap().stdout)[0]["error"]["code"], "cancelled");
+    assert!(is_clean(&folder));
+
+    for _ in 0..2 {
+        let summary = run(&folder, &shipped("agora-100"), &format!("{arguments} --resume"));
+        assert!(summary["simulated"] == false && figure(&summary, 0, "query.model_calls") == 6.0);
+        assert_eq!(model.count(Purpose::Answer), 7);
+    }
+}
+
+#[test]
+fn an_expectation_that_fails_or_was_not_measured_fails_the_run() {
+    let folder = tempfile::tempdir().unwrap();
+    let scenario = "version = 1\ndescription = '<script>'\n[[group]]\nname = 'a'\nnodes = 2\n[[group]]\nname = 'b'\nnodes = 1\n\
+        [[step]]\ndo = 'partition'\nof = 'b'\n[[step]]\ndo = 'send'\nfrom = 'a'\nto = 'b'\ncount = 3\ntimeout = 1\n\
+        [[step]]\ndo = 'collect'\nsecs = 0\n[[expect]]\nfigure = 'collect.lost'\nat_most = 0\n\
+        [[expect]]\nfigure = 'send.typo'\nat_most = 1\n";
+    std::fs::write(folder.path().join("cut.toml"), scenario).unwrap();
+    let summary = run(&folder, "cut.toml", "--seed 3");
+    let verdicts: Vec<_> =
+        (0..2).map(|at| ["measured", "held"].map(|key| summary["expectations"][at][key].clone())).collect();
+    assert_eq!(json!(verdicts), json!([[3.0, false], [null, false]]));
+    assert!(
+        !std::fs::read_to_string(folder.path().join("results/cut/report.html")).unwrap().contains("<script>")
+    );
+}
+
+#[test]
+fn ones_own_node_joins_a_testnet_which_leaves_nothing_behind() {
+    for mode in ["memory", "loopback", "processes"] {
+        let folder = tempfile::tempdir().unwrap();
+        let mut child = testnet(folder.path(), &format!("up --nodes 4 --mode {mode}"))
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let line = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        let ready: Value = serde_json::from_str(&line).unwrap();
+        let own = Node::new(&["--listen", "127.0.0.1:0", "--join", &text(&ready["join"])]);
+        own.published();
+        assert_eq!((&ready["nodes"], &own.ok(&["find", "echo"])["did"]), (&json!(4), &ready["echo"]));
+        assert_eq!(own.ok(&["call", &text(&ready["echo"]), "echo", "7"])["result"], 7);
+
+        kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+        assert!(child.wait().unwrap().success() && is_clean(&folder));
+        until("its nodes to be gone", || (own.ok(&["status"])["peers"] == 0).then_some(()));
+    }
+}

@@ -1,0 +1,178 @@
+//! A scripted model that knows the experiment's tasks. Figures made with it are simulated.
+//!
+//! It is given the nodes' real prompts, and is charged for them at four bytes a token.
+
+use keryx_node::model::{Completion, Prompt, ToolCall, Turn};
+use serde_json::{Value, json};
+
+use super::{
+    COMPOSE, EXTRACT, Query, services,
+    tasks::{self, Dialect, Field, JOBS, Job},
+};
+use crate::dice::Dice;
+
+const BYTES_PER_TOKEN: usize = 4;
+
+struct Clerk<'a> {
+    service: usize,
+    task: usize,
+    job: &'static Job,
+    dialect: Dialect,
+    /// Whether this completion is to be wrong.
+    errs: bool,
+    dice: &'a mut Dice,
+}
+
+/// `service` is the one that the asking node has, if any.
+pub(crate) fn complete(prompt: &Prompt, service: Option<usize>, errors: f64, dice: &mut Dice) -> Completion {
+    let first = prompt
+        .turns
+        .iter()
+        .find_map(|turn| if let Turn::User(text) = turn { Some(text.as_str()) } else { None });
+    let (first, service) = (first.unwrap_or_default(), service.unwrap_or(0));
+    // A prompt names its task before any skill.
+    let named = JOBS.iter().enumerate().filter_map(|(task, job)| Some((first.find(job.purpose)?, task, job)));
+    let mut said = match named.min_by_key(|(at, ..)| *at) {
+        Some((_, task, job)) => Clerk {
+            service,
+            task,
+            job,
+            dialect: services::dialect(service),
+            errs: dice.unit() < errors,
+            dice,
+        }
+        .answer(prompt, first),
+        None => text("I do not know that task."),
+    };
+    let tools = prompt
+        .tools
+        .iter()
+        .map(|tool| tool.name.len() + tool.description.len() + tool.input.to_string().len());
+    let read = prompt.instructions.len() + tools.chain(prompt.turns.iter().map(Turn::bytes)).sum::<usize>();
+    said.tokens =
+        Some((read.div_ceil(BYTES_PER_TOKEN) as u64, said.bytes().div_ceil(BYTES_PER_TOKEN) as u64));
+    said
+}
+
+impl Clerk<'_> {
+    fn answer(&mut self, prompt: &Prompt, first: &str) -> Completion {
+        let (job, given) = (self.job, serde_json::from_str::<Value>(first).unwrap_or_default());
+        let is = |start| prompt.instructions.starts_with(start);
+        if is(COMPOSE) {
+            text(tell(
+                &format!("Hello. Could you help me with this, please? {}", job.purpose),
+                &self.slip(job.request, given["request"].clone()),
+            ))
+        } else if is(EXTRACT) {
+            text(self.slip(job.reply, hear(given["message"].as_str().unwrap_or_default())))
+        } else if is("Write a JavaScript") {
+            text(self.routine())
+        } else if is("Make up") {
+            text(json!({"examples": self.examples()}))
+        } else if is("A caller proposes") {
+            text(json!({"move": if self.errs { "reject" } else { "ratify" }, "text": ""}))
+        } else if is("You proposed") {
+            text("The fields mean what their names say.")
+        } else {
+            self.serve(prompt, given.get("request").cloned().ok_or_else(|| hear(first)))
+        }
+    }
+
+    /// The request is an `Err` if it came in words.
+    fn serve(&mut self, prompt: &Prompt, request: Result<Value, Value>) -> Completion {
+        let (job, in_words) = (self.job, request.is_err());
+        let result = prompt
+            .turns
+            .iter()
+            .rev()
+            .find_map(|turn| if let Turn::Results(all) = turn { all.last() } else { None });
+        let Some((_, result)) = result else {
+            let request = self.slip(job.request, request.unwrap_or_else(|heard| heard));
+            return call(job.skill, &tasks::translate(job.request, &request, Dialect::Task, self.dialect));
+        };
+        let result = serde_json::from_str::<Value>(result).unwrap_or_default();
+        if result.get(job.reply[0].name(self.dialect)).is_none() {
+            return call("decline", &json!({"reason": "the skill failed"}));
+        }
+        let reply = self.slip(job.reply, tasks::translate(job.reply, &result, self.dialect, Dialect::Task));
+        if in_words { text(tell("Here is what I have for you", &reply)) } else { text(reply) }
+    }
+
+    fn routine(&mut self) -> String {
+        let (job, dialect) = (self.job, self.dialect);
+        let wrong = self.errs.then(|| self.dice.below(job.reply.len()));
+        let input = job
+            .request
+            .iter()
+            .map(|field| format!("{}: request.{}", field.name(dialect), field.name(Dialect::Task)));
+        let reply = job.reply.iter().enumerate().map(|(at, field)| {
+            let value = match field.scale(dialect) {
+                _ if wrong == Some(at) => field.draw(self.dice).to_string(),
+                Some(scale) => format!("result.{} / {scale}", field.name(dialect)),
+                None => format!("result.{}", field.name(dialect)),
+            };
+            format!("{}: {value}", field.name(Dialect::Task))
+        });
+        format!(
+            "function handle(request, skills) {{\n  const result = skills[\"{}\"]({{ {} }});\n  return {{ {} }};\n}}",
+            job.skill,
+            input.collect::<Vec<_>>().join(", "),
+            reply.collect::<Vec<_>>().join(", ")
+        )
+    }
+
+    fn examples(&mut self) -> Vec<Value> {
+        let (job, wrong) = (self.job, self.dice.below(5));
+        let example = |number| {
+            let query = Query {
+                service: self.service,
+                task: self.task,
+                request: tasks::draw(job.request, self.dice),
+            };
+            let truth = query.truth();
+            let [input, output] = [(job.request, &query.request), (job.reply, &truth)]
+                .map(|(fields, value)| tasks::translate(fields, value, Dialect::Task, self.dialect));
+            let reply = if number == wrong { self.slip(job.reply, truth) } else { truth };
+            json!({"request": query.request, "steps": [{"skill": job.skill, "input": input, "output": output}], "reply": reply, "refused": false})
+        };
+        (0..5).map(example).collect()
+    }
+
+    /// If it errs, one field gets another value that fits the schema.
+    fn slip(&mut self, fields: &[Field], mut value: Value) -> Value {
+        if let Some(field) =
+            fields.get(self.dice.below(fields.len())).filter(|_| self.errs && value.is_object())
+        {
+            let right = &mut value[field.name(Dialect::Task)];
+            let others = (0..64).map(|_| field.draw(self.dice));
+            *right = others.into_iter().find(|other| other != right).unwrap_or_default();
+        }
+        value
+    }
+}
+
+fn tell(opening: &str, value: &Value) -> String {
+    let facts = value.as_object().into_iter().flatten().map(|(name, value)| format!("the {name} is {value}"));
+    format!("{opening}: {}.", facts.collect::<Vec<_>>().join("; "))
+}
+
+fn hear(message: &str) -> Value {
+    let facts = message.split_once(": ").unwrap_or_default().1.trim_end_matches('.').split("; ");
+    let fact = |fact: &str| {
+        let (name, value) = fact.strip_prefix("the ")?.split_once(" is ")?;
+        Some((name.to_owned(), serde_json::from_str::<Value>(value).ok()?))
+    };
+    facts.filter_map(fact).collect()
+}
+
+fn text(text: impl ToString) -> Completion {
+    let mut said = Completion::default();
+    said.text = text.to_string();
+    said
+}
+
+fn call(tool: &str, input: &Value) -> Completion {
+    let mut said = Completion::default();
+    said.calls.push(ToolCall::new("call_1", tool, input));
+    said
+}

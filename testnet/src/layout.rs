@@ -1,0 +1,283 @@
+//! What a network is made of.
+
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, Ipv4Addr},
+    path::PathBuf,
+};
+
+use keryx_node::{Code, Error, Limits, Service, support};
+use serde::{Deserialize, Serialize};
+
+use crate::member::Kind;
+
+const MOST_NODES: usize = 20_000;
+const MOST_AGENTS: usize = 10_000;
+
+/// The nodes of a testnet, and how they are run.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Layout {
+    /// Fixes every key, and every choice of a host, a workload or a fault.
+    pub seed: u64,
+    /// Where the nodes run.
+    pub mode: Mode,
+    /// Gives the nodes their own QUIC and TCP. Nothing can then slow or cut a connection.
+    pub quic: bool,
+    /// The network's name.
+    pub network: String,
+    /// Where they listen, unless in namespaces.
+    pub listen: IpAddr,
+    /// Nodes elsewhere that the first one joins.
+    pub join: Vec<String>,
+    /// Every node's limits.
+    pub limits: Limits,
+    /// Nodes are numbered from 0 in this order.
+    pub groups: Vec<Group>,
+    /// A command that calls [`serve_node`](crate::serve_node), for nodes in processes of their own.
+    pub command: Vec<String>,
+    /// Skills files are relative to this.
+    pub folder: PathBuf,
+}
+
+/// Where nodes run.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Mode {
+    /// In this process, with pipes between them.
+    #[default]
+    Memory,
+    /// In this process, with sockets.
+    Loopback,
+    /// Each in a process.
+    Processes,
+    /// Each in a process in a network namespace. It needs root on Linux.
+    Namespaces,
+}
+
+/// Nodes that are alike.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Group {
+    /// What steps call it.
+    pub name: String,
+    /// How many.
+    pub nodes: usize,
+    /// `relay`, `mailbox` or both.
+    #[serde(default, deserialize_with = "support::one_or_many")]
+    pub serve: Vec<String>,
+    /// How many of the nodes that serve each one joins. The default is 1.
+    pub hosts: Option<usize>,
+    /// Whether they only dial out.
+    #[serde(default)]
+    pub hidden: bool,
+    /// In namespaces, the router in front of each.
+    pub nat: Option<Nat>,
+    /// How many agents of a kind each has besides `default`: `echo`, `rare`, `common`, `stuffed`,
+    /// `service`, or the path of a skills file.
+    #[serde(default)]
+    pub agents: BTreeMap<String, usize>,
+    /// How they talk to services.
+    #[serde(default)]
+    pub negotiation: Negotiation,
+    /// Their keys are chosen to be close to the record of this group's first node.
+    pub crowd: Option<String>,
+}
+
+/// How a router chooses outside ports.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Nat {
+    /// It keeps the node's.
+    Preserving,
+    /// At random, which defeats hole punching.
+    Random,
+}
+
+/// When a node negotiates and learns.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Negotiation {
+    /// A node's default.
+    #[default]
+    Keryx,
+    /// At the thresholds of Agora's paper.
+    Paper,
+    /// Never, though it sends requests in a task's shape.
+    Never,
+    /// Never, and its model puts each request into words and reads the reply.
+    Natural,
+}
+
+/// A way to misbehave.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Vice {
+    /// Its mailbox says that it holds what it has thrown away.
+    DropMail,
+    /// It keeps the record that it has, and acknowledges newer ones.
+    StaleRecords,
+    /// It serves records that look newer, and are not the agent's.
+    ForgeRecords,
+    /// It names only the other misbehaving nodes to a lookup.
+    Misroute,
+}
+
+/// A mistake in the key of a numbered table of a scenario. An empty key is the whole table.
+pub(crate) struct Flaw {
+    pub(crate) table: &'static str,
+    pub(crate) index: usize,
+    pub(crate) key: String,
+    pub(crate) cause: String,
+}
+
+impl Layout {
+    /// These groups, in memory, with the seed 0.
+    pub fn new(groups: Vec<Group>) -> Self {
+        Self {
+            seed: 0,
+            mode: Mode::Memory,
+            quic: false,
+            network: "keryx".into(),
+            listen: Ipv4Addr::LOCALHOST.into(),
+            join: Vec::new(),
+            limits: Limits::default(),
+            groups,
+            command: Vec::new(),
+            folder: PathBuf::new(),
+        }
+    }
+
+    /// So many nodes, of which the first in fifty are `hosts` with a relay, a mailbox and an `echo` agent.
+    pub fn hosted(nodes: usize) -> Self {
+        let mut hosts = Group::new("hosts", nodes.div_ceil(50));
+        (hosts.serve, hosts.agents) = (vec!["relay".into(), "mailbox".into()], [("echo".into(), 1)].into());
+        let peers = Group::new("peers", nodes - hosts.nodes);
+        Self::new(vec![hosts, peers])
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.groups.iter().fold(0, |sum, group| sum.saturating_add(group.nodes))
+    }
+
+    /// The nodes of these groups, or of all.
+    pub(crate) fn members(&self, names: &[String]) -> Vec<usize> {
+        let groups = self.groups.iter().flat_map(|group| std::iter::repeat_n(&group.name, group.nodes));
+        groups
+            .enumerate()
+            .filter(|(_, name)| names.is_empty() || names.contains(name))
+            .map(|(node, _)| node)
+            .collect()
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Flaw> {
+        let whole =
+            |key: &str, cause: &str| Err(Flaw { table: "", index: 0, key: key.into(), cause: cause.into() });
+        if !(2..=MOST_NODES).contains(&self.size()) {
+            return whole("group", "a testnet has 2 to 20,000 nodes, in tables named [[group]]");
+        } else if self.quic && self.mode == Mode::Memory {
+            return whole("quic", "QUIC needs sockets: choose another mode than memory");
+        } else if self.listen.is_unspecified() {
+            return whole("listen", "listen on the one address at which others reach this machine");
+        } else if self.groups.iter().all(|group| group.nodes == 0 || !group.can_be_dialled()) {
+            return whole("group", "some node must be neither hidden nor behind a NAT");
+        }
+        self.groups.iter().enumerate().try_for_each(|(index, group)| {
+            group.check(self).map_err(|(key, cause)| Flaw { table: "group", index, key: key.into(), cause })
+        })
+    }
+
+    pub(crate) fn check_groups(&self, names: &[String]) -> Result<(), String> {
+        let known: Vec<_> = self.groups.iter().map(|group| group.name.as_str()).collect();
+        match names.iter().find(|name| !known.contains(&name.as_str())) {
+            Some(name) => Err(format!("there is no group {name:?}; there are {}", known.join(", "))),
+            None if self.members(names).is_empty() => Err("these groups have no nodes".into()),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Group {
+    /// Nodes that serve nothing, and have only their default agents.
+    pub fn new(name: &str, nodes: usize) -> Self {
+        Self {
+            name: name.into(),
+            nodes,
+            serve: Vec::new(),
+            hosts: None,
+            hidden: false,
+            nat: None,
+            agents: BTreeMap::new(),
+            negotiation: Negotiation::Keryx,
+            crowd: None,
+        }
+    }
+
+    pub(crate) fn can_be_dialled(&self) -> bool {
+        !self.hidden && self.nat.is_none()
+    }
+
+    fn check(&self, layout: &Layout) -> Result<(), (&'static str, String)> {
+        let at = |key| move |error: Error| (key, error.message().to_owned());
+        support::check_name("a group", &self.name).map_err(at("name"))?;
+        self.serve
+            .iter()
+            .try_for_each(|service| service.parse::<Service>().map(drop))
+            .map_err(at("serve"))?;
+        self.agents
+            .keys()
+            .try_for_each(|kind| Kind::parse(kind, &layout.folder).map(drop))
+            .map_err(at("agents"))?;
+        self.crowd
+            .iter()
+            .try_for_each(|name| layout.check_groups(std::slice::from_ref(name)))
+            .map_err(|cause| ("crowd", cause))?;
+        let serving: usize =
+            layout.groups.iter().filter(|group| !group.serve.is_empty()).map(|group| group.nodes).sum();
+        let crowded = layout.groups.iter().find(|group| Some(&group.name) == self.crowd.as_ref());
+        let flaws = [
+            (
+                layout.groups.iter().filter(|other| other.name == self.name).count() > 1,
+                "name",
+                "two groups have this name",
+            ),
+            (
+                !self.serve.is_empty() && !self.can_be_dialled(),
+                "serve",
+                "a node that serves can be neither hidden nor behind a NAT",
+            ),
+            (
+                self.nat.is_some() && layout.mode != Mode::Namespaces,
+                "nat",
+                "a NAT needs `mode = \"namespaces\"`",
+            ),
+            (
+                self.hosts.is_some_and(|hosts| !(1..=serving.min(8)).contains(&hosts)),
+                "hosts",
+                "a node joins 1 to 8 hosts, and no more than there are nodes that serve",
+            ),
+            (
+                self.agents.values().any(|count| *count > MOST_AGENTS),
+                "agents",
+                "a node has at most 10,000 agents of a kind",
+            ),
+            (
+                crowded.is_some_and(|group| group.crowd.is_some()),
+                "crowd",
+                "that group crowds around another itself",
+            ),
+        ];
+        flaws.into_iter().find(|flaw| flaw.0).map_or(Ok(()), |(_, key, cause)| Err((key, cause.into())))
+    }
+}
+
+impl From<Flaw> for Error {
+    fn from(flaw: Flaw) -> Self {
+        Code::InvalidInput.because(flaw.cause)
+    }
+}

@@ -1,0 +1,214 @@
+//! One running node of a testnet, and the orders that it takes, in this process or another.
+
+pub(crate) mod process;
+mod roles;
+pub(crate) mod rpc;
+
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use keryx_node::{
+    AgentOptions, Code, Did, Hash, Limits, Node, Result, State, Timestamp,
+    negotiation::Thresholds,
+    unstable::{self, Hooks, Vices, Wire},
+};
+use parking_lot::Mutex;
+pub(crate) use roles::{Kind, Role};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::{
+    Negotiation,
+    agora::{self, Speaker},
+    fabric::{Condition, Fabric, Port},
+    model::Oracle,
+};
+
+/// Agents that one node publishes at once.
+const PUBLISHING: usize = 4;
+/// Notes that wait to be collected. A node that is never asked keeps no more.
+const NOTES: usize = 100_000;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Spec {
+    pub(crate) home: PathBuf,
+    pub(crate) seed: Hash,
+    pub(crate) network: String,
+    pub(crate) socket: SocketAddr,
+    pub(crate) hidden: bool,
+    pub(crate) quic: bool,
+    pub(crate) join: Vec<String>,
+    pub(crate) serve: Vec<String>,
+    pub(crate) limits: Limits,
+    pub(crate) negotiation: Negotiation,
+    pub(crate) has_model: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) enum Order {
+    /// Its socket, and the address to join it by.
+    Whereabouts,
+    /// Adds these agents, and waits until each is published. The DIDs are those of all services.
+    Populate(Vec<Role>, Vec<Did>),
+    Published,
+    /// The sequence of its default agent's record.
+    Sequence,
+    /// Publishes a newer record of its default agent.
+    Update,
+    Probe(Did),
+    Call {
+        to: Did,
+        skill: String,
+        request: Value,
+        patience: Duration,
+    },
+    /// Gives whether the message reached the state in time. An error means that it was not queued.
+    Send {
+        to: Did,
+        text: String,
+        wait: State,
+        patience: Duration,
+    },
+    /// The text of every message that it has had.
+    Inbox,
+    Find(String),
+    Query {
+        to: Did,
+        task: usize,
+        request: Value,
+        patience: Duration,
+    },
+    Misbehave(Vices),
+    Conditions(Vec<(SocketAddr, Condition)>),
+    /// What it has noted since it was last asked, once it has finished learning.
+    Notes,
+}
+
+/// A negotiation that a node began, or a query that a service made of another.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Note {
+    pub(crate) is_negotiation: bool,
+    pub(crate) to: Did,
+    pub(crate) ok: bool,
+    pub(crate) by_routine: bool,
+    pub(crate) took: Duration,
+    pub(crate) at: Timestamp,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Notebook(Arc<Mutex<Vec<Note>>>);
+
+pub(crate) struct Member {
+    pub(crate) node: Node,
+    socket: SocketAddr,
+    port: Option<Arc<Port>>,
+    fabric: Arc<Fabric>,
+    speaker: Speaker,
+}
+
+impl Notebook {
+    pub(crate) fn add(&self, note: Note) {
+        let mut notes = self.0.lock();
+        let has_room = notes.len() < NOTES;
+        notes.extend(has_room.then_some(note));
+    }
+}
+
+impl Member {
+    pub(crate) async fn start(spec: Spec, fabric: Arc<Fabric>, oracle: Oracle) -> Result<Self> {
+        let unbound =
+            |error| Code::InvalidInput.because(format_args!("cannot listen on {}: {error}", spec.socket));
+        let port = if spec.quic { None } else { Some(fabric.open(spec.socket).await.map_err(unbound)?) };
+        let notes = Notebook::default();
+        let noting = notes.clone();
+        let negotiated = move |to, ok, took| {
+            noting.add(Note { is_negotiation: true, to, ok, by_routine: false, took, at: Timestamp::now() })
+        };
+        let wire = port.clone().map(|port| port as Arc<dyn Wire>);
+        let socket = wire.as_ref().map_or(spec.socket, |wire| wire.address());
+        let mut builder = Node::builder(&spec.home)
+            .hooks(Hooks {
+                seed: Some(spec.seed),
+                wire,
+                frugal: true,
+                negotiated: Some(Box::new(negotiated)),
+            })
+            .network(&spec.network)
+            .limits(spec.limits)
+            .listen(&if spec.hidden { "none".into() } else { socket.to_string() })
+            .negotiation(match spec.negotiation {
+                Negotiation::Keryx => Thresholds::KERYX,
+                Negotiation::Paper => Thresholds::PAPER,
+                Negotiation::Never | Negotiation::Natural => Thresholds::NEVER,
+            });
+        builder = spec.join.iter().fold(builder, |builder, address| builder.join(address));
+        for service in &spec.serve {
+            builder = builder.serve(service.parse()?);
+        }
+        let node = if spec.has_model { builder.model(oracle.clone()) } else { builder }.start().await?;
+        let speaker = Speaker { oracle, notes, in_words: spec.negotiation == Negotiation::Natural };
+        Ok(Self { node, socket, port, fabric, speaker })
+    }
+
+    pub(crate) async fn obey(&self, order: Order) -> Result<Value> {
+        let (node, agent) = (&self.node, self.node.default_agent());
+        Ok(match order {
+            Order::Whereabouts => json!(self.whereabouts()),
+            Order::Populate(roles, services) => {
+                let each = stream::iter(roles).map(Ok);
+                json!(each.try_for_each_concurrent(PUBLISHING, |role| self.employ(role, &services)).await?)
+            }
+            Order::Published => json!(agent.published().await?),
+            Order::Sequence => json!(unstable::sequence(&agent)),
+            Order::Update => {
+                agent.update(AgentOptions::default().description(&Timestamp::now().to_string())).await?;
+                json!(agent.published().await?)
+            }
+            Order::Probe(did) => json!(unstable::probe(node, did).await?),
+            Order::Call { to, skill, request, patience } => {
+                json!(agent.call(to, &skill, request).timeout(patience).await?)
+            }
+            Order::Send { to, text, wait, patience } => {
+                let waited = agent.wait(agent.send(to, text).await?.id, wait);
+                json!(tokio::time::timeout(patience, waited).await.is_ok_and(|sent| sent.is_ok()))
+            }
+            Order::Inbox => {
+                agent.unread().map_ok(|mail| json!(mail.text())).try_collect::<Vec<_>>().await?.into()
+            }
+            Order::Find(words) => node.find(&words).await?.iter().map(|found| json!(found.did)).collect(),
+            Order::Query { to, task, request, patience } => {
+                json!(self.speaker.query(&agent, to, task, request, |call| call.timeout(patience)).await?)
+            }
+            Order::Misbehave(vices) => json!(unstable::misbehave(node, vices).await?),
+            Order::Conditions(conditions) => json!(self.fabric.set(&conditions)),
+            Order::Notes => {
+                unstable::studied(node).await;
+                json!(std::mem::take(&mut *self.speaker.notes.0.lock()))
+            }
+        })
+    }
+
+    pub(crate) async fn stop(&self) {
+        if let Some(port) = &self.port {
+            port.shut().await;
+        }
+        self.node.close().await;
+    }
+
+    fn whereabouts(&self) -> (SocketAddr, Option<String>) {
+        let address = self.node.addresses().into_iter().find(|address| !address.contains("p2p-circuit"));
+        let port = address.as_ref().and_then(|address| address.split('/').nth(4)?.parse().ok());
+        (SocketAddr::new(self.socket.ip(), port.unwrap_or(self.socket.port())), address)
+    }
+
+    async fn employ(&self, role: Role, services: &[Did]) -> Result<()> {
+        let agent = match self.node.agent(&role.name) {
+            Ok(agent) => agent,
+            Err(_) => self.node.add_agent(&role.name, role.options()).await?,
+        };
+        for skill in role.skill().into_iter().chain(agora::skills(&agent, services, &self.speaker)) {
+            agent.serve(skill).await?;
+        }
+        agent.published().await
+    }
+}

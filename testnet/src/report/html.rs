@@ -1,0 +1,105 @@
+//! The report: one page that needs nothing else.
+
+use std::collections::BTreeSet;
+
+use super::{Estimate, Record, Summary, charts};
+
+pub(super) fn page(summary: &Summary, records: &[Record]) -> String {
+    let firsts: Vec<_> =
+        records.iter().step_by(summary.points.first().map_or(1, |point| point.seeds.len())).collect();
+    let (name, seeds) =
+        (escape(&summary.scenario), summary.points.first().map(|point| &point.seeds[..]).unwrap_or_default());
+    let seeds: Vec<_> = seeds.iter().map(u64::to_string).collect();
+    let simulated = summary.simulated.then_some(r#"<p class="notice">Simulated: a scripted model stood in for a real one, so every figure about models, tokens and costs is simulated.</p>"#);
+    let fit = summary.fit.as_ref().map(|fit| {
+        let projected = fit.projection.map(|(at, value)| {
+            format!(" Projected to {}, and not measured there, that is {}.", number(at), number(value))
+        });
+        format!(
+            "<p>Each doubling adds {} to {} (R² {}).{}</p>",
+            number(fit.slope),
+            escape(&fit.figure),
+            number(fit.r_squared),
+            projected.unwrap_or_default()
+        )
+    });
+    format!(
+        r#"<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>{name}: a Keryx testnet</title><style>{}</style>
+<main><h1>{name}</h1><p>{}</p>{}{}
+<h2>Charts</h2>{}<p>Those of events show the first run at each value.</p><div class="charts">{}{}</div>
+<h2>Figures</h2><p>Seeds: {}. With several, a figure is the mean and its 95% confidence interval.</p>{}</main></html>
+"#,
+        include_str!("report.css"),
+        escape(&summary.description),
+        simulated.unwrap_or_default(),
+        expectations(summary),
+        fit.unwrap_or_default(),
+        charts::of_sweep(summary),
+        charts::of_events(&firsts),
+        seeds.join(", "),
+        figures(summary),
+    )
+}
+
+pub(super) fn escape(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+}
+
+/// To four figures, or whole.
+pub(super) fn number(value: f64) -> String {
+    if value.abs() >= 1e6 {
+        return format!("{}M", number(value / 1e6));
+    }
+    let places = if value == 0.0 { 0.0 } else { (3.0 - value.abs().log10().floor()).clamp(0.0, 8.0) };
+    let text = format!("{value:.0$}", places as usize);
+    if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.').into() } else { text }
+}
+
+fn expectations(summary: &Summary) -> String {
+    let rows: String = (summary.expectations.iter())
+        .map(|verdict| {
+            let word = verdict.held.map_or("skipped", |held| if held { "held" } else { "failed" });
+            let measured = verdict.measured.map_or_else(|| "not measured".into(), number);
+            format!(
+                r#"<tr><th>{}</th><td>{measured}</td><td class="{word}">{word}</td></tr>"#,
+                escape(&verdict.expected)
+            )
+        })
+        .collect();
+    if rows.is_empty() {
+        return rows;
+    }
+    format!(
+        r#"<h2>Expectations</h2><div class="wide"><table><tr><th>Expected</th><td>Worst run</td><td></td></tr>{rows}</table></div>"#
+    )
+}
+
+fn figures(summary: &Summary) -> String {
+    let cell = |estimate: Option<&Estimate>| {
+        let margin = estimate
+            .and_then(|estimate| estimate.margin)
+            .map(|margin| format!(" <small>± {}</small>", number(margin)));
+        format!(
+            "<td>{}{}</td>",
+            estimate.map(|estimate| number(estimate.mean)).unwrap_or_default(),
+            margin.unwrap_or_default()
+        )
+    };
+    let head: String =
+        summary.points.iter().map(|point| format!("<td>{}</td>", escape(&point.value))).collect();
+    let names: BTreeSet<_> = summary.points.iter().flat_map(|point| point.figures.keys()).collect();
+    let row = |name: &String| {
+        format!(
+            "<tr><th>{}</th>{}</tr>",
+            escape(name),
+            summary.points.iter().map(|point| cell(point.figures.get(name))).collect::<String>()
+        )
+    };
+    let (param, rows) = (
+        escape(summary.param.as_deref().unwrap_or_default()),
+        names.into_iter().map(row).collect::<String>(),
+    );
+    format!(r#"<div class="wide"><table><tr><th>{param}</th>{head}</tr>{rows}</table></div>"#)
+}

@@ -1,0 +1,188 @@
+//! Charts as SVG, with no script.
+
+use std::f64::consts::TAU;
+
+use super::html::{escape, number};
+
+const SIZE: (f64, f64) = (520.0, 300.0);
+/// Left, top, right and bottom of the plotted area.
+const AREA: (f64, f64, f64, f64) = (64.0, 14.0, 504.0, 252.0);
+/// As many as the page has colours.
+const COLOURS: usize = 8;
+const MOST_MARKED: usize = 24;
+
+#[derive(Default)]
+pub(super) struct Chart {
+    pub(super) title: String,
+    pub(super) axes: (String, &'static str),
+    pub(super) log_x: bool,
+    pub(super) series: Vec<Series>,
+    /// Labelled upright lines.
+    pub(super) marks: Vec<(f64, String)>,
+    /// If not empty, the names of 0, 1, 2… on the x axis. Points are then not joined.
+    pub(super) categories: Vec<String>,
+}
+
+/// Each point is x, y, and half the height of its error bar.
+pub(super) struct Series(pub(super) String, pub(super) Vec<(f64, f64, f64)>);
+
+struct Axis {
+    ends: (f64, f64),
+    ticks: Vec<f64>,
+    log: bool,
+}
+
+impl Chart {
+    /// Nothing, if it has no points.
+    pub(super) fn figure(mut self) -> String {
+        self.series.iter_mut().for_each(|series| series.1.retain(|point| !self.log_x || point.0 > 0.0));
+        // One without points keeps its colour, so that a colour means the same in every chart.
+        self.series.iter_mut().filter(|series| series.1.is_empty()).for_each(|series| series.0.clear());
+        let points: Vec<_> = self.series.iter().flat_map(|series| &series.1).collect();
+        if points.is_empty() {
+            return String::new();
+        }
+        let across = match self.categories.len() as f64 {
+            0.0 => Axis::new(points.iter().map(|point| point.0), self.log_x),
+            count => Axis {
+                ends: (-0.5, count - 0.5),
+                ticks: (0..count as u32).map(f64::from).collect(),
+                log: false,
+            },
+        };
+        let up = Axis::new(points.iter().map(|point| point.1 + point.2), false);
+        let ((left, top, right, bottom), mut svg) = (AREA, String::new());
+        let (x, y) = (
+            |value| left + across.share(value) * (right - left),
+            |value| bottom - up.share(value) * (bottom - top),
+        );
+        for tick in &up.ticks {
+            svg += &format!(
+                r#"<path class="grid" d="M{left} {0:.1}H{right}"/><text x="{1}" y="{0:.1}" dy="4" text-anchor="end">{2}</text>"#,
+                y(*tick),
+                left - 6.0,
+                label(*tick)
+            );
+        }
+        for tick in &across.ticks {
+            let name = self.categories.get(*tick as usize).map_or_else(|| label(*tick), |name| escape(name));
+            svg += &format!(
+                r#"<path class="grid" d="M{0:.1} {top}V{bottom}"/><text x="{0:.1}" y="{1}" text-anchor="middle">{name}</text>"#,
+                x(*tick),
+                bottom + 16.0
+            );
+        }
+        for (row, (at, name)) in self
+            .marks
+            .iter()
+            .filter(|(at, _)| (0.0..=1.0).contains(&across.share(*at)))
+            .take(MOST_MARKED)
+            .enumerate()
+        {
+            let height = bottom - 6.0 - 13.0 * (row % 8) as f64;
+            svg += &format!(
+                r#"<path class="mark" d="M{0:.1} {top}V{bottom}"/><text x="{0:.1}" y="{height}" dx="3">{1}</text>"#,
+                x(*at),
+                escape(name)
+            );
+        }
+        for (colour, Series(name, points)) in self.series.iter().enumerate() {
+            let line: String =
+                points.iter().map(|point| format!("{:.1},{:.1} ", x(point.0), y(point.1))).collect();
+            svg += &format!(r#"<g class="c{}">"#, colour % COLOURS);
+            svg.extend(self.categories.is_empty().then(|| format!(r#"<polyline points="{line}"/>"#)));
+            for (a, b, margin) in points.iter().filter(|_| points.len() <= MOST_MARKED) {
+                let (across, low, high, middle) = (x(*a), y((b - margin).max(0.0)), y(b + margin), y(*b));
+                svg += &format!(
+                    r#"<path d="M{across:.1} {low:.1}V{high:.1}"/><circle cx="{across:.1}" cy="{middle:.1}" r="3.5"><title>{} {}</title></circle>"#,
+                    escape(name),
+                    number(*b)
+                );
+            }
+            svg += "</g>";
+        }
+        svg += &format!(
+            r#"<text x="{}" y="{}" text-anchor="middle">{}</text>"#,
+            (left + right) / 2.0,
+            SIZE.1 - 10.0,
+            escape(&self.axes.0)
+        );
+        svg += &format!(
+            r#"<text transform="translate(12 {}) rotate(-90)" text-anchor="middle">{}</text>"#,
+            (top + bottom) / 2.0,
+            self.axes.1
+        );
+        figure(&self.title, &svg, self.series.iter().map(|series| series.0.as_str()))
+    }
+}
+
+impl Axis {
+    /// A plain one starts at 0. Both end at a round number.
+    fn new(values: impl Iterator<Item = f64>, log: bool) -> Self {
+        let (least, most) =
+            values.fold((f64::INFINITY, 0f64), |(least, most), value| (least.min(value), most.max(value)));
+        let ticks: Vec<_> = if log {
+            let (first, last) = (least.log10().floor() as i32, most.log10().ceil() as i32);
+            (first..=last.max(first + 1)).map(|power| 10f64.powi(power)).collect()
+        } else {
+            let most = if most > 0.0 { most } else { 1.0 };
+            let unit = 10f64.powf((most / 5.0).log10().floor());
+            let step = [1.0, 2.0, 5.0]
+                .map(|factor| factor * unit)
+                .into_iter()
+                .find(|step| most / step <= 6.0)
+                .unwrap_or(10.0 * unit);
+            (0..=(most / step - 1e-9).ceil() as u32).map(|count| f64::from(count) * step).collect()
+        };
+        Self { ends: (ticks[0], ticks[ticks.len() - 1]), ticks, log }
+    }
+
+    fn share(&self, value: f64) -> f64 {
+        let [start, end, value] =
+            [self.ends.0, self.ends.1, value].map(|value| if self.log { value.ln() } else { value });
+        (value - start) / (end - start)
+    }
+}
+
+/// The nodes on a circle, coloured by group, with a curve for each pair and how often it talked.
+pub(super) fn graph(title: &str, groups: &[(String, usize)], pairs: &[((usize, usize), usize)]) -> String {
+    let (size, middle) =
+        (groups.iter().map(|group| group.1).sum::<usize>() as f64, (SIZE.0 / 2.0, SIZE.1 / 2.0));
+    let place = |node: usize| (TAU * node as f64 / size).sin_cos();
+    let place = |node| (middle.0 + 200.0 * place(node).0, middle.1 - 138.0 * place(node).1);
+    let (busiest, mut svg) = (pairs.iter().map(|pair| pair.1).max().unwrap_or(1) as f64, String::new());
+    for ((from, to), times) in pairs {
+        let ((a, b), (c, d), width) =
+            (place(*from), place(*to), 0.4 + 4.0 * (*times as f64 - 1.0).sqrt() / busiest.sqrt());
+        svg += &format!(
+            r#"<path class="edge" stroke-width="{width:.1}" d="M{a:.1} {b:.1}Q{} {} {c:.1} {d:.1}"><title>{from} and {to}: {times}</title></path>"#,
+            middle.0, middle.1
+        );
+    }
+    let colours =
+        groups.iter().enumerate().flat_map(|(colour, group)| std::iter::repeat_n(colour % COLOURS, group.1));
+    for (node, colour) in colours.enumerate() {
+        let ((x, y), radius) = (place(node), (400.0 / size).clamp(1.0, 6.0));
+        svg += &format!(
+            r#"<g class="c{colour}"><circle cx="{x:.1}" cy="{y:.1}" r="{radius:.1}"><title>{node}</title></circle></g>"#
+        );
+    }
+    figure(title, &svg, groups.iter().map(|group| group.0.as_str()))
+}
+
+fn figure<'a>(title: &str, svg: &str, names: impl Iterator<Item = &'a str>) -> String {
+    let keys = names.enumerate().filter(|(_, name)| !name.is_empty());
+    let legend: String = keys
+        .map(|(colour, name)| format!(r#"<li><b class="c{}">●</b> {}</li>"#, colour % COLOURS, escape(name)))
+        .collect();
+    format!(
+        r#"<figure><figcaption>{0}</figcaption><svg viewBox="0 0 {1} {2}" role="img" aria-label="{0}">{svg}</svg><ul>{legend}</ul></figure>"#,
+        escape(title),
+        SIZE.0,
+        SIZE.1
+    )
+}
+
+fn label(tick: f64) -> String {
+    if (1e4..1e6).contains(&tick) { format!("{}k", number(tick / 1e3)) } else { number(tick) }
+}

@@ -1,0 +1,185 @@
+//! The figures of all runs, and whether the scenario's expectations held.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use super::{Record, stats};
+use crate::{
+    Scenario,
+    scenario::{Expectation, Script, plain},
+};
+
+const VERSION: u32 = 1;
+
+/// What `summary.json` holds.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Summary {
+    /// Of this format.
+    pub version: u32,
+    /// The scenario's name.
+    pub scenario: String,
+    /// What it says of itself.
+    pub description: String,
+    /// Whether a scripted model stood in for a real one.
+    pub simulated: bool,
+    /// Whether no expectation failed.
+    pub held: bool,
+    /// Each expectation.
+    pub expectations: Vec<Verdict>,
+    /// The swept parameter.
+    pub param: Option<String>,
+    /// One for each of its values, or just one.
+    pub points: Vec<Point>,
+    /// How a figure grows with it.
+    pub fit: Option<Fit>,
+}
+
+/// The runs at one value of the swept parameter.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Point {
+    /// That value.
+    pub value: String,
+    /// The seed of each run.
+    pub seeds: Vec<u64>,
+    /// By a step's name, a dot, and the figure's.
+    pub figures: BTreeMap<String, Estimate>,
+}
+
+/// A figure over the repeats.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Estimate {
+    /// Its mean.
+    pub mean: f64,
+    /// Half the width of the mean's 95% confidence interval, if there were several runs.
+    pub margin: Option<f64>,
+    /// Its value in each run that has one.
+    pub values: Vec<f64>,
+}
+
+/// A figure as `intercept + slope × log2(parameter)`.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Fit {
+    /// Its name.
+    pub figure: String,
+    /// Its value where the parameter is 1.
+    pub intercept: f64,
+    /// What each doubling adds.
+    pub slope: f64,
+    /// The share of the variance that this explains.
+    pub r_squared: f64,
+    /// A value of the parameter, and the line's there. It is no measurement.
+    pub projection: Option<(f64, f64)>,
+}
+
+/// An expectation, and what came of it.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Verdict {
+    /// In words.
+    pub expected: String,
+    /// The value that came closest to failing, or went furthest past. None if a run lacks the figure.
+    pub measured: Option<f64>,
+    /// None if it is about a value that the sweep did not have.
+    pub held: Option<bool>,
+}
+
+impl Summary {
+    pub(crate) fn new(scenario: &Scenario, scripts: &[Script], records: &[Record]) -> Self {
+        let points: Vec<_> = records.chunks(scenario.sweep.repeats.unwrap_or(1)).map(Point::new).collect();
+        let expected = scripts.first().into_iter().flat_map(|script| &script.expectations);
+        let expectations: Vec<_> = expected.map(|expectation| Verdict::new(expectation, &points)).collect();
+        Self {
+            version: VERSION,
+            scenario: scenario.name(),
+            description: scripts.first().map(|script| script.description.clone()).unwrap_or_default(),
+            simulated: scripts
+                .iter()
+                .any(|script| script.model.as_ref().is_some_and(|model| model.url.is_none())),
+            held: expectations.iter().all(|verdict| verdict.held != Some(false)),
+            expectations,
+            param: scenario.sweep.param.clone(),
+            fit: scenario
+                .sweep
+                .fit
+                .as_ref()
+                .and_then(|figure| Fit::new(figure, scenario.sweep.project, records)),
+            points,
+        }
+    }
+}
+
+impl Point {
+    fn new(runs: &[Record]) -> Self {
+        let estimate = |name: &String| {
+            let values: Vec<_> = runs.iter().filter_map(|run| run.figures.get(name).copied()).collect();
+            Some((
+                name.clone(),
+                Estimate { mean: stats::mean(values.clone())?, margin: stats::margin(&values), values },
+            ))
+        };
+        let names: BTreeSet<_> = runs.iter().flat_map(|run| run.figures.keys()).collect();
+        Self {
+            value: runs.first().map(|run| run.value.clone()).unwrap_or_default(),
+            seeds: runs.iter().map(|run| run.seed).collect(),
+            figures: names.into_iter().filter_map(estimate).collect(),
+        }
+    }
+
+    /// None unless every run has it.
+    fn whole(&self, figure: &str) -> Option<&Estimate> {
+        self.figures.get(figure).filter(|estimate| estimate.values.len() == self.seeds.len())
+    }
+}
+
+impl Fit {
+    fn new(figure: &str, project: Option<f64>, records: &[Record]) -> Option<Self> {
+        let point = |run: &Record| Some((run.value.parse::<f64>().ok()?.log2(), *run.figures.get(figure)?));
+        let (intercept, slope, r_squared) =
+            stats::line(&records.iter().filter_map(point).collect::<Vec<_>>())?;
+        let projection = project.map(|value| (value, intercept + slope * value.log2()));
+        Some(Self { figure: figure.into(), intercept, slope, r_squared, projection })
+    }
+}
+
+impl Verdict {
+    /// A bound is for every run. A ratio is of the means.
+    fn new(Expectation { figure, at_least, at_most, at, over }: &Expectation, points: &[Point]) -> Self {
+        let (at, over) = (at.as_ref().map(plain), over.as_ref().map(plain));
+        let words = [
+            at.as_ref().map(|at| format!(" at {at}")),
+            over.as_ref().map(|over| format!(", over that at {over},")),
+            at_least.map(|least| format!(" at least {least}")),
+            at_most.map(|most| format!(" at most {most}")),
+        ];
+        let expected = [figure.clone()].into_iter().chain(words.into_iter().flatten()).collect();
+        let find = |value: &Option<String>| -> Vec<_> {
+            points.iter().filter(|point| value.as_ref().is_none_or(|value| *value == point.value)).collect()
+        };
+        let values: Option<Vec<f64>> = match (&find(&at)[..], &find(&over)[..]) {
+            ([], _) | (_, []) => return Self { expected, measured: None, held: None },
+            ([above, ..], [below, ..]) if over.is_some() => above
+                .whole(figure)
+                .zip(below.whole(figure))
+                .map(|(above, below)| vec![above.mean / below.mean]),
+            (all, _) => all
+                .iter()
+                .map(|point| Some(point.whole(figure)?.values.clone()))
+                .collect::<Option<Vec<_>>>()
+                .map(|all| all.concat()),
+        };
+        let room = |value: &f64| {
+            (value - at_least.unwrap_or(f64::NEG_INFINITY)).min(at_most.unwrap_or(f64::INFINITY) - value)
+        };
+        let measured = values
+            .into_iter()
+            .flatten()
+            .min_by(|a, b| room(a).total_cmp(&room(b)))
+            .filter(|value| value.is_finite());
+        Self { expected, measured, held: Some(measured.is_some_and(|value| room(&value) >= 0.0)) }
+    }
+}

@@ -1,0 +1,128 @@
+//! Running a scenario: each value of its sweep, each repeat, and what is written of them.
+
+mod faults;
+mod load;
+mod mail;
+mod queries;
+mod timeline;
+
+use std::{path::PathBuf, sync::Arc};
+
+use keryx_node::{
+    Code, Hash, Result,
+    support::{io_error, write_private},
+};
+use serde_json::json;
+use tokio::sync::watch;
+
+use crate::{
+    Progress, Scenario, Summary, Testnet,
+    model::{Desk, Tape},
+    report::{self, Record},
+    scenario::{Script, plain},
+};
+
+/// How a scenario is run.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// The folder for the results.
+    pub out: PathBuf,
+    /// In place of the scenario's.
+    pub seed: Option<u64>,
+    /// The URL and the name of a model, in place of the scenario's.
+    pub model: Option<(String, String)>,
+    /// The `model.jsonl` of an earlier run, to answer from in place of any model.
+    pub replay: Option<PathBuf>,
+    /// Keeps the runs that `out` has finished, and answers from the replies that it has recorded.
+    pub resume: bool,
+    /// See [`Layout::command`](crate::Layout::command).
+    pub command: Vec<String>,
+}
+
+/// All the runs of a scenario.
+pub struct Experiment {
+    scenario: Scenario,
+    options: Options,
+    progress: watch::Sender<Progress>,
+}
+
+impl Experiment {
+    /// Nothing runs yet.
+    pub fn new(scenario: Scenario, options: Options) -> Self {
+        Self { scenario, options, progress: watch::Sender::default() }
+    }
+
+    /// Changes as its work goes on.
+    pub fn progress(&self) -> watch::Receiver<Progress> {
+        self.progress.subscribe()
+    }
+
+    /// Runs it, and writes `summary.json`, `events.csv` and `report.html`. If `stop` ends first, the
+    /// nodes are stopped and deleted, and the error is `cancelled`.
+    pub async fn run(&self, stop: impl Future<Output = ()>) -> Result<Summary> {
+        let (options, mut scripts, mut stop) =
+            (&self.options, self.scenario.scripts()?, std::pin::pin!(stop));
+        let folder = options.out.join("runs");
+        std::fs::create_dir_all(&folder).map_err(|error| io_error(&folder, error))?;
+        for script in &mut scripts {
+            (script.layout.seed, script.layout.command) =
+                (options.seed.unwrap_or(script.layout.seed), options.command.clone());
+            if let Some((model, (url, name))) = script.model.as_mut().zip(options.model.clone()) {
+                (model.url, model.name) = (Some(url), Some(name));
+            }
+        }
+        let tape = match &options.replay {
+            _ if scripts.iter().all(|script| script.model.is_none()) => None,
+            Some(path) => Some(Arc::new(Tape::replay(path)?)),
+            None => Some(Arc::new(Tape::record(options.out.join("model.jsonl"), options.resume)?)),
+        };
+        let (repeats, mut records) = (self.scenario.sweep.repeats.unwrap_or(1), Vec::new());
+        for (script, repeat) in
+            scripts.iter().flat_map(|script| (0..repeats).map(move |repeat| (script, repeat)))
+        {
+            let mut script = script.clone();
+            script.layout.seed = script.layout.seed.wrapping_add(repeat as u64);
+            let model = script.model.as_ref().map(|model| (&model.url, &model.name));
+            let settings = Hash::of(json!([script.text, script.layout.seed, model]).to_string().as_bytes());
+            let file = folder.join(format!("{}.json", records.len() + 1));
+            let done =
+                std::fs::read(&file).ok().and_then(|bytes| serde_json::from_slice::<Record>(&bytes).ok());
+            records.push(match done.filter(|done| options.resume && done.settings == settings) {
+                Some(done) => done,
+                None => {
+                    let record = self.run_once(script, settings, tape.clone(), &mut stop).await?;
+                    write_private(&file, json!(record).to_string().as_bytes()).map(|()| record)?
+                }
+            });
+        }
+        let summary = Summary::new(&self.scenario, &scripts, &records);
+        report::write(&options.out, &summary, &records).map(|()| summary)
+    }
+
+    async fn run_once(
+        &self,
+        script: Script,
+        settings: Hash,
+        tape: Option<Arc<Tape>>,
+        stop: impl Future<Output = ()>,
+    ) -> Result<Record> {
+        let (seed, value) = (script.layout.seed, script.value.as_ref().map(plain).unwrap_or_default());
+        let desk = script
+            .model
+            .clone()
+            .zip(tape)
+            .map(|(model, tape)| Desk::new(model, tape, format!("{value} {seed}"), seed));
+        let desk = desk.transpose()?;
+        let net = Testnet::with(script.layout.clone(), desk.clone(), self.progress.clone())?;
+        let outcome = tokio::select! {
+            outcome = timeline::play(&net, desk, &script.steps) => outcome,
+            () = stop => Err(Code::Cancelled.because("the run was stopped; it can be resumed")),
+        };
+        net.begin("stopping nodes", 0);
+        net.close().await;
+        let (figures, events) = outcome?;
+        let groups = script.layout.groups.into_iter().map(|group| (group.name, group.nodes)).collect();
+        Ok(Record { settings, value, seed, groups, figures, events })
+    }
+}

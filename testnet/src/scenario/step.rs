@@ -1,0 +1,253 @@
+//! One step of a timeline: a workload or a fault.
+
+use std::time::Duration;
+
+use keryx_node::{State, support};
+use serde::{Deserialize, Deserializer};
+
+use crate::{
+    Layout, Vice,
+    agora::{SERVICES, Skew},
+    member::Kind,
+};
+
+const MOST_COUNT: usize = 1_000_000;
+const MOST_AT_ONCE: usize = 4096;
+const LONGEST_SECS: f64 = 86_400.0;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Action {
+    Lookup,
+    Call,
+    Send,
+    Search,
+    Query,
+    Collect,
+    Recover,
+    Wait,
+    Update,
+    Crash,
+    Restart,
+    Churn,
+    Partition,
+    Heal,
+    Shape,
+    Misbehave,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Step {
+    #[serde(rename = "do")]
+    pub(crate) action: Action,
+    name: Option<String>,
+    #[serde(default)]
+    pub(crate) background: bool,
+    #[serde(default, deserialize_with = "support::one_or_many")]
+    pub(crate) from: Vec<String>,
+    #[serde(default, deserialize_with = "support::one_or_many")]
+    pub(crate) to: Vec<String>,
+    #[serde(default, deserialize_with = "support::one_or_many")]
+    pub(crate) of: Vec<String>,
+    count: Option<usize>,
+    #[serde(default, deserialize_with = "levels")]
+    concurrency: Vec<usize>,
+    pub(crate) rate: Option<f64>,
+    #[serde(default)]
+    pub(crate) retries: u32,
+    timeout: Option<f64>,
+    agents: Option<String>,
+    pub(crate) skill: Option<String>,
+    pub(crate) request: Option<toml::Value>,
+    pub(crate) wait: Option<State>,
+    #[serde(default)]
+    pub(crate) skew: Skew,
+    pub(crate) success: Option<f64>,
+    secs: Option<f64>,
+    pub(crate) share: Option<f64>,
+    pub(crate) every: Option<f64>,
+    pub(crate) down: Option<f64>,
+    pub(crate) latency_ms: Option<f64>,
+    pub(crate) jitter_ms: Option<f64>,
+    pub(crate) loss: Option<f64>,
+    #[serde(default)]
+    pub(crate) by: Vec<Vice>,
+}
+
+impl Action {
+    /// The keys that it takes besides `do`, `name` and `background`.
+    pub(super) fn keys(self) -> Vec<&'static str> {
+        let load = |own: &[&'static str]| {
+            [&["from", "count", "concurrency", "rate", "retries", "timeout"], own].concat()
+        };
+        match self {
+            Self::Lookup => load(&["to"]),
+            Self::Call => load(&["to", "agents", "skill", "request"]),
+            Self::Send => load(&["to", "wait"]),
+            Self::Search => load(&["to", "agents"]),
+            Self::Query => vec!["from", "count", "skew", "timeout"],
+            Self::Recover => vec!["from", "to", "count", "concurrency", "timeout", "success", "secs"],
+            Self::Collect | Self::Wait => vec!["secs"],
+            Self::Update | Self::Restart => vec!["of"],
+            Self::Crash | Self::Partition => vec!["of", "share"],
+            Self::Churn => vec!["of", "secs", "every", "down"],
+            Self::Heal => Vec::new(),
+            Self::Shape => vec!["of", "latency_ms", "jitter_ms", "loss"],
+            Self::Misbehave => vec!["of", "by"],
+        }
+    }
+
+    pub(crate) fn word(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
+    pub(crate) fn is_fault(self) -> bool {
+        matches!(
+            self,
+            Self::Crash
+                | Self::Restart
+                | Self::Churn
+                | Self::Partition
+                | Self::Heal
+                | Self::Shape
+                | Self::Misbehave
+        )
+    }
+}
+
+impl Step {
+    pub(crate) fn name(&self) -> String {
+        self.name.clone().unwrap_or_else(|| self.action.word())
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.count.unwrap_or(100)
+    }
+
+    /// It is run once at each.
+    pub(crate) fn concurrency(&self) -> Vec<usize> {
+        match self.action {
+            Action::Query => vec![1],
+            _ if self.concurrency.is_empty() => vec![8],
+            _ => self.concurrency.clone(),
+        }
+    }
+
+    pub(crate) fn patience(&self) -> Duration {
+        Duration::from_secs_f64(self.timeout.unwrap_or(if self.action == Action::Query {
+            600.0
+        } else {
+            30.0
+        }))
+    }
+
+    pub(crate) fn length(&self) -> Duration {
+        Duration::from_secs_f64(self.secs.unwrap_or(if self.action == Action::Wait { 1.0 } else { 120.0 }))
+    }
+
+    /// The kind of agent that it calls or searches for.
+    pub(crate) fn kind(&self, layout: &Layout) -> keryx_node::Result<Kind> {
+        Kind::parse(
+            self.agents.as_deref().unwrap_or(if self.action == Action::Search { "rare" } else { "echo" }),
+            &layout.folder,
+        )
+    }
+
+    /// A flaw has the key that it is in.
+    pub(super) fn check(&self, layout: &Layout, has_model: bool) -> Result<(), (&'static str, String)> {
+        support::check_name("a step", &self.name()).map_err(|error| ("name", error.message().into()))?;
+        for (key, names) in [("from", &self.from), ("to", &self.to), ("of", &self.of)] {
+            layout.check_groups(names).map_err(|cause| (key, cause))?;
+        }
+        let ranges = [
+            ("count", self.count.map(|count| count as f64), 1.0, MOST_COUNT as f64),
+            ("retries", Some(self.retries.into()), 0.0, 100.0),
+            ("rate", self.rate, 0.001, 1e9),
+            ("timeout", self.timeout, 0.001, LONGEST_SECS),
+            ("secs", self.secs, 0.0, LONGEST_SECS),
+            ("every", self.every, 0.001, LONGEST_SECS),
+            ("down", self.down, 0.0, LONGEST_SECS),
+            ("latency_ms", self.latency_ms, 0.0, 60_000.0),
+            ("jitter_ms", self.jitter_ms, 0.0, 60_000.0),
+            ("success", self.success, 0.0, 1.0),
+            ("share", self.share, 0.0, 1.0),
+            ("loss", self.loss, 0.0, 1.0),
+        ];
+        let levels = self
+            .concurrency
+            .iter()
+            .map(|level| ("concurrency", Some(*level as f64), 1.0, MOST_AT_ONCE as f64));
+        let is_outside = |(_, value, least, most): &(_, Option<f64>, f64, f64)| {
+            value.is_some_and(|value| !(*least..=*most).contains(&value))
+        };
+        if let Some((key, _, least, most)) = ranges.into_iter().chain(levels).find(is_outside) {
+            return Err((key, format!("`{key}` must be from {least} to {most}")));
+        }
+        let kind = self.kind(layout).map_err(|error| ("agents", error.message().into()))?;
+        let agents = |wanted: &Kind, groups: &[String]| -> usize {
+            let groups =
+                layout.groups.iter().filter(|group| groups.is_empty() || groups.contains(&group.name));
+            let all = groups
+                .flat_map(|group| group.agents.iter().map(move |(kind, count)| (kind, count * group.nodes)));
+            all.filter(|(kind, _)| Kind::parse(kind, &layout.folder).as_ref() == Ok(wanted))
+                .map(|(_, count)| count)
+                .sum()
+        };
+        let shared = layout.groups.iter().any(|group| group.agents.get("service") > Some(&1));
+        let is = |action| self.action == action;
+        let flaws = [
+            (
+                ["start", "run"].contains(&self.name().as_str()),
+                "name",
+                "this name is taken by the run's own figures",
+            ),
+            (
+                (is(Action::Call) || is(Action::Search)) && agents(&kind, &self.to) == 0,
+                "agents",
+                "no node of these groups has such an agent; see a group's `agents`",
+            ),
+            (
+                is(Action::Call) && kind != Kind::Echo && self.skill.is_none(),
+                "agents",
+                "name the `skill` to call",
+            ),
+            (
+                is(Action::Query) && (shared || agents(&Kind::Service, &[]) != SERVICES.len()),
+                "do",
+                "queries need 15 nodes with `agents = { service = 1 }`",
+            ),
+            (is(Action::Query) && !has_model, "do", "queries need a [model]"),
+            (
+                layout.quic && (is(Action::Partition) || is(Action::Heal) || is(Action::Shape)),
+                "do",
+                "with `quic`, connections cannot be cut or slowed",
+            ),
+            (
+                is(Action::Partition) && self.of.is_empty() && self.share.is_none(),
+                "do",
+                "say which nodes are cut off, with `of` or `share`",
+            ),
+            (
+                self.wait
+                    .is_some_and(|state| ![State::Queued, State::Stored, State::Delivered].contains(&state)),
+                "wait",
+                "wait for queued, stored or delivered",
+            ),
+        ];
+        flaws.into_iter().find(|flaw| flaw.0).map_or(Ok(()), |(_, key, cause)| Err((key, cause.into())))
+    }
+}
+
+fn levels<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<usize>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected a whole number or a list of them")]
+    enum Levels {
+        One(usize),
+        Many(Vec<usize>),
+    }
+    Ok(match Levels::deserialize(deserializer)? {
+        Levels::One(level) => vec![level],
+        Levels::Many(levels) => levels,
+    })
+}
