@@ -124,10 +124,13 @@ impl Driver {
                 self.queries.on_progress(dht, id, result, &stats, step.last, &self.connections);
             }
             BehaviourEvent::Dht(kad::Event::RoutingUpdated { is_new_peer: true, peer, .. }) => {
-                let has_come =
-                    self.connections.best(&peer).is_some_and(|connection| connection.dialled.is_none());
-                let own = *self.swarm.local_peer_id();
-                if self.growth.added(&mut self.swarm.behaviour_mut().dht, own, peer, has_come) {
+                let arrived = self.connections.best(&peer).filter(|way| way.dialled.is_none()).map(|_| peer);
+                let own = kad::KBucketKey::from(*self.swarm.local_peer_id());
+                let dht = &mut self.swarm.behaviour_mut().dht;
+                let closest = dht.kad.get_closest_local_peers(&own).take(kad::K_VALUE.get());
+                let is_due =
+                    self.growth.is_due(closest.map(kad::KBucketKey::into_preimage).collect(), arrived);
+                if is_due || dht.table_size() <= kad::K_VALUE.get() {
                     self.grew.send_replace(());
                 }
             }

@@ -1,8 +1,6 @@
 //! Noticing that the nodes closest to a key are no longer those that were given its record.
 
-use libp2p::{PeerId, kad};
-
-use super::dht::Dht;
+use libp2p::PeerId;
 
 /// So many new neighbours mean that the network has grown about 4.5 times, or has mostly been replaced.
 /// A record then still has some four holders among the closest twenty.
@@ -15,16 +13,50 @@ pub(super) struct Growth {
 }
 
 impl Growth {
-    /// Returns whether to publish again, now that a peer has entered the table. One that this node
-    /// dialled may have been there all along, so it counts only while the network is small.
-    pub(super) fn added(&mut self, dht: &mut Dht, own: PeerId, peer: PeerId, has_come: bool) -> bool {
-        let own = kad::KBucketKey::from(own);
-        let closest = dht.kad.get_closest_local_peers(&own).take(kad::K_VALUE.get());
-        let before =
-            std::mem::replace(&mut self.neighbours, closest.map(kad::KBucketKey::into_preimage).collect());
-        self.newcomers += usize::from(has_come && self.neighbours.contains(&peer) && !before.contains(&peer));
-        let is_due = self.newcomers >= NEWCOMERS || dht.table_size() <= kad::K_VALUE.get();
-        self.newcomers = if is_due { 0 } else { self.newcomers };
-        is_due
+    /// Returns whether to publish again, now that these are the node's closest peers. `arrived` is one that
+    /// has just dialled it. One that it dialled itself may have been there all along.
+    pub(super) fn is_due(&mut self, neighbours: Vec<PeerId>, arrived: Option<PeerId>) -> bool {
+        let is_new =
+            arrived.is_some_and(|peer| neighbours.contains(&peer) && !self.neighbours.contains(&peer));
+        (self.neighbours, self.newcomers) = (neighbours, (self.newcomers + usize::from(is_new)) % NEWCOMERS);
+        is_new && self.newcomers == 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use keryx_identity::Hash;
+    use libp2p::{identity::Keypair, kad::KBucketKey};
+
+    use super::*;
+
+    #[test]
+    fn a_record_keeps_holders_among_the_closest_while_the_network_grows_a_hundredfold() {
+        let key =
+            |number: u32| Keypair::ed25519_from_bytes(*Hash::of(&number.to_be_bytes()).as_bytes()).unwrap();
+        let peers: Vec<_> =
+            (0..2000).map(|number| KBucketKey::from(key(number).public().to_peer_id())).collect();
+        let meet = |closest: &mut Vec<KBucketKey<PeerId>>, centre: &KBucketKey<PeerId>, peer| {
+            closest.insert(
+                closest.partition_point(|other| other.distance(centre) < centre.distance(&peer)),
+                peer,
+            );
+            closest.truncate(20);
+        };
+        for pair in peers[..8].chunks(2) {
+            let (mut growth, [mut neighbours, mut closest, mut holders], mut puts) =
+                (Growth::default(), [(); 3].map(|()| Vec::new()), 0);
+            for peer in &peers[8..] {
+                meet(&mut neighbours, &pair[0], *peer);
+                meet(&mut closest, &pair[1], *peer);
+                let is_due = growth
+                    .is_due(neighbours.iter().map(|key| *key.preimage()).collect(), Some(*peer.preimage()));
+                if is_due || holders.len() < 20 {
+                    (holders, puts) = (closest.clone(), puts + usize::from(is_due));
+                }
+                assert!(closest.iter().any(|node| holders.contains(node)));
+            }
+            assert!((2..=5).contains(&puts), "{puts}");
+        }
     }
 }

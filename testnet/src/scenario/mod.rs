@@ -1,5 +1,6 @@
 //! The scenario file. Every mistake in it is reported with its line.
 
+mod check;
 mod step;
 
 use std::{
@@ -8,10 +9,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use keryx_node::{Code, Error, Limits, Result, support};
+use keryx_node::{Code, Limits, Result, support};
 use serde::{Deserialize, de::IgnoredAny};
 pub(crate) use step::{Action, Step};
-use toml::{Spanned, Value};
+use toml::Value;
 
 use crate::{Group, Layout, Mode, layout::Flaw, model::Setting};
 
@@ -100,17 +101,6 @@ struct File {
 struct Head {
     #[serde(default)]
     params: BTreeMap<String, Value>,
-}
-
-type Keys = BTreeMap<Spanned<String>, IgnoredAny>;
-
-/// Where each key of the numbered tables is.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Places {
-    group: Vec<Spanned<Keys>>,
-    step: Vec<Spanned<Keys>>,
-    expect: Vec<Spanned<Keys>>,
 }
 
 impl Scenario {
@@ -216,93 +206,6 @@ impl Scenario {
             }));
         }
         self.check(&script).map_err(|flaw| self.locate(flaw)).map(|()| script)
-    }
-
-    fn check(&self, script: &Script) -> Result<(), Flaw> {
-        let flaw = |table, index, key: &str, cause: String| Flaw { table, index, key: key.into(), cause };
-        script.layout.check()?;
-        if let Some(model) = &script.model
-            && !((0.0..=1.0).contains(&model.errors)
-                && (1..=1024).contains(&model.concurrency)
-                && model.url.is_some() == model.name.is_some())
-        {
-            return Err(flaw(
-                "",
-                0,
-                "model",
-                "`errors` is from 0 to 1, `concurrency` from 1 to 1,024, and `url` goes with `name`".into(),
-            ));
-        }
-        for (index, (step, keys)) in script.steps.iter().zip(self.places().step).enumerate() {
-            let known = step.action.keys();
-            let is_known = |key: &str| known.contains(&key) || ["do", "name", "background"].contains(&key);
-            if let Some(key) = keys.get_ref().keys().map(Spanned::get_ref).find(|key| !is_known(key)) {
-                return Err(flaw(
-                    "step",
-                    index,
-                    key,
-                    format!("`{}` takes no `{key}`; it takes: {}", step.action.word(), known.join(", ")),
-                ));
-            }
-            step.check(&script.layout, script.model.is_some())
-                .map_err(|(key, cause)| flaw("step", index, key, cause))?;
-            let has_figures = |step: &Step| {
-                !step.action.is_fault() && ![Action::Wait, Action::Update].contains(&step.action)
-            };
-            if has_figures(step)
-                && script.steps[..index].iter().any(|other| has_figures(other) && other.name() == step.name())
-            {
-                return Err(flaw(
-                    "step",
-                    index,
-                    "name",
-                    format!("an earlier step is called {}; give this one another `name`", step.name()),
-                ));
-            }
-        }
-        let is_named = |figure: &str| {
-            let step = figure.rsplit_once('.').map_or("", |(step, _)| step);
-            ["start", "run"].contains(&step) || script.steps.iter().any(|other| other.name() == step)
-        };
-        for (index, expectation) in script.expectations.iter().enumerate() {
-            let flaws = [
-                (
-                    !is_named(&expectation.figure),
-                    "figure",
-                    "a figure is a step's name, a dot, and one of its figures",
-                ),
-                (
-                    expectation.at_least.or(expectation.at_most).is_none(),
-                    "figure",
-                    "give `at_least` or `at_most`",
-                ),
-                (expectation.at.is_some() && self.sweep.param.is_none(), "at", "`at` needs a [sweep]"),
-                (expectation.over.is_some() && expectation.at.is_none(), "over", "`over` needs `at`"),
-            ];
-            if let Some((_, key, cause)) = flaws.into_iter().find(|flaw| flaw.0) {
-                return Err(flaw("expect", index, key, cause.into()));
-            }
-        }
-        Ok(())
-    }
-
-    fn places(&self) -> Places {
-        toml::from_str(&self.text).unwrap_or_default()
-    }
-
-    fn locate(&self, Flaw { table, index, key, cause }: Flaw) -> Error {
-        let of_key =
-            |keys: &Keys| keys.keys().find(|other| *other.get_ref() == key).map(|key| key.span().start);
-        let Places { group, step, expect } = self.places();
-        let tables = [("group", group), ("step", step), ("expect", expect)]
-            .into_iter()
-            .find(|(name, _)| *name == table);
-        let offset = match tables.as_ref().and_then(|(_, tables)| tables.get(index)) {
-            Some(keys) => of_key(keys.get_ref()).or(Some(keys.span().start)),
-            None => toml::from_str(&self.text).ok().and_then(|keys| of_key(&keys)),
-        };
-        let line = support::line_of(&self.text, offset.unwrap_or(0));
-        Code::InvalidInput.because(format_args!("{}, line {line}: {cause}", self.path.display()))
     }
 }
 

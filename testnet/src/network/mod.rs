@@ -1,10 +1,9 @@
 //! A running testnet.
 
-use std::{
-    net::{IpAddr, SocketAddr},
-    sync::Arc,
-    time::Duration,
-};
+mod faults;
+mod launch;
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use keryx_node::{Code, Did, Node, Result, support::io_error, unstable::Vices};
@@ -14,9 +13,9 @@ use tempfile::TempDir;
 use tokio::sync::{OnceCell, RwLock, watch};
 
 use crate::{
-    Layout, Mode, Shape, Vice,
+    Layout, Mode,
     fabric::{Condition, Fabric},
-    member::{Kind, Member, Order, Spec, process::Process, rpc::decode},
+    member::{Member, Order, process::Process, rpc::decode},
     model::Desk,
     namespaces::{Internet, Machine},
     plan::Plan,
@@ -123,69 +122,6 @@ impl Testnet {
         self.0.progress.subscribe()
     }
 
-    /// Stops nodes without warning. One in a process of its own gets SIGKILL.
-    pub async fn crash(&self, nodes: &[usize]) {
-        let taken = nodes.iter().filter_map(|node| self.0.seats.get(*node)?.lock().running.take());
-        let (net, taken) = (self.clone(), taken.collect::<Vec<_>>());
-        // In a task, so that closing waits for it even if the caller does not.
-        let _ = tokio::spawn(async move {
-            let _busy = net.0.closed.read().await;
-            stop(taken).await;
-        })
-        .await;
-    }
-
-    /// Starts those of these nodes that are down, with what they had stored.
-    pub async fn restart(&self, nodes: &[usize]) -> Result<()> {
-        let down: Vec<_> =
-            nodes.iter().copied().filter(|node| *node < self.size() && !self.is_up(*node)).collect();
-        self.each(&down, async |node| self.launch(node).await).await?;
-        self.apply_conditions().await?;
-        for node in down {
-            let (net, vices) = (self.clone(), self.0.seats[node].lock().vices.clone());
-            if let Some(vices) = vices {
-                self.ask::<()>(node, Order::Misbehave(vices)).await?;
-            }
-            // It may be cut off, and then publishes its agents later.
-            tokio::spawn(async move { net.populate(node).await });
-        }
-        Ok(())
-    }
-
-    /// Cuts these nodes off from all others, in place of any earlier partition. With none, it heals.
-    pub async fn partition(&self, nodes: &[usize]) -> Result<()> {
-        self.set_conditions(|node, condition| condition.apart = nodes.contains(&node)).await
-    }
-
-    /// Gives the connections of these nodes latency and loss.
-    pub async fn shape(&self, nodes: &[usize], shape: Shape) -> Result<()> {
-        self.set_conditions(|node, condition| {
-            condition.shape = if nodes.contains(&node) { shape } else { condition.shape }
-        })
-        .await
-    }
-
-    /// Has these nodes misbehave together in these ways, or with none behave again.
-    pub async fn misbehave(&self, nodes: &[usize], ways: &[Vice]) -> Result<()> {
-        let mut named: Vec<_> = nodes
-            .iter()
-            .copied()
-            .filter(|node| *node < self.size() && ways.contains(&Vice::Misroute))
-            .collect();
-        // An answer has room for twenty, and those that crowd a key do most harm.
-        named.sort_by_key(|node| self.layout().groups[self.plan().nodes[*node].group].crowd.is_none());
-        let vices = Vices {
-            drops_mail: ways.contains(&Vice::DropMail),
-            serves_stale: ways.contains(&Vice::StaleRecords),
-            forges: ways.contains(&Vice::ForgeRecords),
-            accomplices: named.into_iter().filter_map(|node| self.address(node)).collect(),
-        };
-        for seat in nodes.iter().filter_map(|node| self.0.seats.get(*node)) {
-            seat.lock().vices = (!ways.is_empty()).then(|| vices.clone());
-        }
-        self.tell(nodes, Order::Misbehave(vices)).await
-    }
-
     /// Stops every node, and deletes what they stored.
     pub async fn close(&self) {
         *self.0.closed.write().await = true;
@@ -285,97 +221,6 @@ impl Testnet {
     async fn patiently(&self, node: usize, order: Order) -> Result<()> {
         let late = |_| Code::Timeout.because("its agents were not published within ten minutes");
         tokio::time::timeout(PUBLISHING, self.ask(node, order)).await.map_err(late)?
-    }
-
-    async fn populate(&self, node: usize) -> Result<()> {
-        let (roles, services) = (self.plan().nodes[node].agents.clone(), self.plan().agents(&Kind::Service));
-        self.patiently(node, Order::Populate(roles, services.iter().map(|(_, role)| role.did).collect()))
-            .await?;
-        self.patiently(node, Order::Published).await
-    }
-
-    /// In a task, so that closing waits for it even if the caller does not.
-    async fn launch(&self, node: usize) -> Result<()> {
-        let net = self.clone();
-        let launch = tokio::spawn(async move {
-            match *net.0.closed.read().await {
-                true => Err(Code::Cancelled.because("the testnet is closed")),
-                false => net.launch_now(node).await,
-            }
-        });
-        launch.await.map_err(|error| Code::Internal.because(error))?
-    }
-
-    async fn launch_now(&self, node: usize) -> Result<()> {
-        let (inner, seat) = (&*self.0, &self.0.seats[node]);
-        let (layout, planned) = (&inner.layout, &inner.plan.nodes[node]);
-        let group = &layout.groups[planned.group];
-        if layout.mode == Mode::Namespaces && seat.lock().machine.is_none() {
-            let machine =
-                inner.internet.get_or_try_init(Internet::new).await?.machine(node, group.nat).await?;
-            seat.lock().machine = Some(Arc::new(machine));
-        }
-        let machine = seat.lock().machine.clone();
-        let socket = seat.lock().socket;
-        let ip: IpAddr = machine.as_ref().map_or(layout.listen, |machine| machine.address);
-        let hosts = planned.joins.iter().filter_map(|host| self.address(*host));
-        let spec = Spec {
-            home: inner.folder.path().join(node.to_string()),
-            seed: planned.seed,
-            network: layout.network.clone(),
-            socket: socket.unwrap_or((ip, 0).into()),
-            hidden: group.hidden,
-            quic: layout.quic,
-            join: if planned.joins.is_empty() { layout.join.clone() } else { hosts.collect() },
-            serve: group.serve.clone(),
-            limits: layout.limits.clone(),
-            negotiation: group.negotiation,
-            has_model: inner.desk.is_some(),
-        };
-        let command =
-            machine.map_or_else(|| layout.command.clone(), |machine| machine.command(&layout.command));
-        let services = inner.plan.agents(&Kind::Service);
-        let oracle =
-            Desk::oracle(inner.desk.clone(), node, services.iter().position(|(home, _)| *home == node));
-        let start = async |spec| match layout.mode {
-            Mode::Memory | Mode::Loopback => {
-                Member::start(spec, inner.fabric.clone(), oracle.clone()).await.map(Running::Here)
-            }
-            _ => Process::start(&command, spec, oracle.clone()).await.map(Running::Apart),
-        };
-        let running = match start(spec.clone()).await {
-            // Something else has taken its port meanwhile.
-            Err(_) if socket.is_some() => start(Spec { socket: (ip, 0).into(), ..spec }).await?,
-            running => running?,
-        };
-        seat.lock().running = Some(Arc::new(running));
-        let (socket, address) = self.ask(node, Order::Whereabouts).await?;
-        let seat = &mut *seat.lock();
-        (seat.socket, seat.address) = (Some(socket), address);
-        Ok(())
-    }
-
-    async fn set_conditions(&self, change: impl Fn(usize, &mut Condition)) -> Result<()> {
-        if self.layout().quic {
-            return Err(Code::InvalidInput.because("with `quic`, connections cannot be cut or slowed"));
-        }
-        self.0.seats.iter().enumerate().for_each(|(node, seat)| change(node, &mut seat.lock().condition));
-        self.apply_conditions().await
-    }
-
-    async fn apply_conditions(&self) -> Result<()> {
-        let all: Vec<_> = self
-            .0
-            .seats
-            .iter()
-            .map(Mutex::lock)
-            .filter_map(|seat| Some((seat.socket?, seat.condition)))
-            .collect();
-        self.0.fabric.set(&all);
-        match self.layout().mode {
-            Mode::Memory | Mode::Loopback => Ok(()),
-            _ => self.tell(&self.layout().members(&[]), Order::Conditions(all)).await,
-        }
     }
 }
 

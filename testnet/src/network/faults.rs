@@ -1,0 +1,94 @@
+//! What can be done to a running testnet.
+
+use keryx_node::{Code, Result, unstable::Vices};
+
+use super::{Testnet, stop};
+use crate::{Mode, Shape, Vice, fabric::Condition, member::Order};
+
+impl Testnet {
+    /// Stops nodes without warning. One in a process of its own gets SIGKILL.
+    pub async fn crash(&self, nodes: &[usize]) {
+        let taken = nodes.iter().filter_map(|node| self.0.seats.get(*node)?.lock().running.take());
+        let (net, taken) = (self.clone(), taken.collect::<Vec<_>>());
+        // In a task, so that closing waits for it even if the caller does not.
+        let _ = tokio::spawn(async move {
+            let _busy = net.0.closed.read().await;
+            stop(taken).await;
+        })
+        .await;
+    }
+
+    /// Starts those of these nodes that are down, with what they had stored.
+    pub async fn restart(&self, nodes: &[usize]) -> Result<()> {
+        let down: Vec<_> =
+            nodes.iter().copied().filter(|node| *node < self.size() && !self.is_up(*node)).collect();
+        self.each(&down, async |node| self.launch(node).await).await?;
+        self.apply_conditions().await?;
+        for node in down {
+            let (net, vices) = (self.clone(), self.0.seats[node].lock().vices.clone());
+            if let Some(vices) = vices {
+                self.ask::<()>(node, Order::Misbehave(vices)).await?;
+            }
+            // It may be cut off, and then publishes its agents later.
+            tokio::spawn(async move { net.populate(node).await });
+        }
+        Ok(())
+    }
+
+    /// Cuts these nodes off from all others, in place of any earlier partition. With none, it heals.
+    pub async fn partition(&self, nodes: &[usize]) -> Result<()> {
+        self.set_conditions(|node, condition| condition.apart = nodes.contains(&node)).await
+    }
+
+    /// Gives the connections of these nodes latency and loss.
+    pub async fn shape(&self, nodes: &[usize], shape: Shape) -> Result<()> {
+        self.set_conditions(|node, condition| {
+            condition.shape = if nodes.contains(&node) { shape } else { condition.shape }
+        })
+        .await
+    }
+
+    /// Has these nodes misbehave together in these ways, or with none behave again.
+    pub async fn misbehave(&self, nodes: &[usize], ways: &[Vice]) -> Result<()> {
+        let mut named: Vec<_> = nodes
+            .iter()
+            .copied()
+            .filter(|node| *node < self.size() && ways.contains(&Vice::Misroute))
+            .collect();
+        // An answer has room for twenty, and those that crowd a key do most harm.
+        named.sort_by_key(|node| self.layout().groups[self.plan().nodes[*node].group].crowd.is_none());
+        let vices = Vices {
+            drops_mail: ways.contains(&Vice::DropMail),
+            serves_stale: ways.contains(&Vice::StaleRecords),
+            forges: ways.contains(&Vice::ForgeRecords),
+            accomplices: named.into_iter().filter_map(|node| self.address(node)).collect(),
+        };
+        for seat in nodes.iter().filter_map(|node| self.0.seats.get(*node)) {
+            seat.lock().vices = (!ways.is_empty()).then(|| vices.clone());
+        }
+        self.tell(nodes, Order::Misbehave(vices)).await
+    }
+
+    async fn set_conditions(&self, change: impl Fn(usize, &mut Condition)) -> Result<()> {
+        if self.layout().quic {
+            return Err(Code::InvalidInput.because("with `quic`, connections cannot be cut or slowed"));
+        }
+        self.0.seats.iter().enumerate().for_each(|(node, seat)| change(node, &mut seat.lock().condition));
+        self.apply_conditions().await
+    }
+
+    async fn apply_conditions(&self) -> Result<()> {
+        let all: Vec<_> = self
+            .0
+            .seats
+            .iter()
+            .map(|seat| seat.lock())
+            .filter_map(|seat| Some((seat.socket?, seat.condition)))
+            .collect();
+        self.0.fabric.set(&all);
+        match self.layout().mode {
+            Mode::Memory | Mode::Loopback => Ok(()),
+            _ => self.tell(&self.layout().members(&[]), Order::Conditions(all)).await,
+        }
+    }
+}

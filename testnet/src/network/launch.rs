@@ -1,0 +1,83 @@
+//! Starting one node, for the first time or again.
+
+use std::{net::IpAddr, sync::Arc};
+
+use keryx_node::{Code, Result};
+
+use super::{Running, Testnet};
+use crate::{
+    Mode,
+    member::{Kind, Member, Order, Spec, process::Process},
+    model::Desk,
+    namespaces::Internet,
+};
+
+impl Testnet {
+    pub(super) async fn populate(&self, node: usize) -> Result<()> {
+        let (roles, services) = (self.plan().nodes[node].agents.clone(), self.plan().agents(&Kind::Service));
+        self.patiently(node, Order::Populate(roles, services.iter().map(|(_, role)| role.did).collect()))
+            .await?;
+        self.patiently(node, Order::Published).await
+    }
+
+    /// In a task, so that closing waits for it even if the caller does not.
+    pub(super) async fn launch(&self, node: usize) -> Result<()> {
+        let net = self.clone();
+        let launch = tokio::spawn(async move {
+            match *net.0.closed.read().await {
+                true => Err(Code::Cancelled.because("the testnet is closed")),
+                false => net.launch_now(node).await,
+            }
+        });
+        launch.await.map_err(|error| Code::Internal.because(error))?
+    }
+
+    async fn launch_now(&self, node: usize) -> Result<()> {
+        let (inner, seat) = (&*self.0, &self.0.seats[node]);
+        let (layout, planned) = (&inner.layout, &inner.plan.nodes[node]);
+        let group = &layout.groups[planned.group];
+        if layout.mode == Mode::Namespaces && seat.lock().machine.is_none() {
+            let machine =
+                inner.internet.get_or_try_init(Internet::new).await?.machine(node, group.nat).await?;
+            seat.lock().machine = Some(Arc::new(machine));
+        }
+        let machine = seat.lock().machine.clone();
+        let socket = seat.lock().socket;
+        let ip: IpAddr = machine.as_ref().map_or(layout.listen, |machine| machine.address);
+        let hosts = planned.joins.iter().filter_map(|host| self.address(*host));
+        let spec = Spec {
+            home: inner.folder.path().join(node.to_string()),
+            seed: planned.seed,
+            network: layout.network.clone(),
+            socket: socket.unwrap_or((ip, 0).into()),
+            hidden: group.hidden,
+            quic: layout.quic,
+            join: if planned.joins.is_empty() { layout.join.clone() } else { hosts.collect() },
+            serve: group.serve.clone(),
+            limits: layout.limits.clone(),
+            negotiation: group.negotiation,
+            has_model: inner.desk.is_some(),
+        };
+        let command =
+            machine.map_or_else(|| layout.command.clone(), |machine| machine.command(&layout.command));
+        let services = inner.plan.agents(&Kind::Service);
+        let oracle =
+            Desk::oracle(inner.desk.clone(), node, services.iter().position(|(home, _)| *home == node));
+        let start = async |spec| match layout.mode {
+            Mode::Memory | Mode::Loopback => {
+                Member::start(spec, inner.fabric.clone(), oracle.clone()).await.map(Running::Here)
+            }
+            _ => Process::start(&command, spec, oracle.clone()).await.map(Running::Apart),
+        };
+        let running = match start(spec.clone()).await {
+            // Something else has taken its port meanwhile.
+            Err(_) if socket.is_some() => start(Spec { socket: (ip, 0).into(), ..spec }).await?,
+            running => running?,
+        };
+        seat.lock().running = Some(Arc::new(running));
+        let (socket, address) = self.ask(node, Order::Whereabouts).await?;
+        let seat = &mut *seat.lock();
+        (seat.socket, seat.address) = (Some(socket), address);
+        Ok(())
+    }
+}
