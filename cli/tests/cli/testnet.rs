@@ -94,7 +94,7 @@ fn calls_between_processes_outlast_latency_loss_and_kills() {
 #[test]
 fn agora_in_small_is_cheaper_than_words_and_replays_to_the_same_figures() {
     let folder = tempfile::tempdir().unwrap();
-    let small = "--set arm=natural,keryx --set users=2 --set queries=100 --set repeats=1";
+    let small = "--set arm=natural,keryx --set users=2 --set queries=120 --set repeats=1";
     let first = run(&folder, &shipped("agora-100"), &format!("{small} --out first"));
     assert!(first["simulated"] == true && figure(&first, 1, "query.routines_right") > 0.95);
     assert!(figure(&first, 0, "query.dollars") > 2.0 * figure(&first, 1, "query.dollars"), "{first:#}");
