@@ -8,7 +8,7 @@ use std::{
 use clap::{Args, ValueEnum};
 use keryx_gateway::Options;
 use keryx_node::{
-    Builder, Code, Limits, Node, Result,
+    Builder, Code, Limits, Node, Owner, Result, Who,
     model::{Api, Endpoint},
     negotiation::{Program, Thresholds},
     support::{self, one_or_many},
@@ -47,8 +47,8 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "ADDR")]
     #[serde(deserialize_with = "one_or_many")]
     mailbox: Vec<String>,
-    /// With --serve mailbox, keep mail only for these agents
-    #[arg(long, value_name = "DID")]
+    /// With --serve mailbox, keep mail only for these: a DID, a domain, owner:DID or role:NAME@DID
+    #[arg(long, value_name = "WHO")]
     #[serde(deserialize_with = "one_or_many", alias = "mailbox_for")]
     mailbox_for: Vec<String>,
     /// Nodes of different networks refuse each other [default: keryx]
@@ -94,7 +94,7 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "FILE")]
     #[serde(alias = "tls_key")]
     tls_key: Option<PathBuf>,
-    /// Make the network private: connect only to nodes with a member's credential from this did:key
+    /// Make the network private: connect only to nodes with a member's credential from this DID or domain
     #[arg(long, value_name = "OWNER")]
     private: Option<String>,
     /// This node's own credential for that network
@@ -154,7 +154,7 @@ impl Settings {
             builder = builder.serve(service.parse()?);
         }
         for agent in pick(self.mailbox_for, file.mailbox_for) {
-            builder = builder.mailbox_for(agent.parse()?);
+            builder = builder.mailbox_for(agent.parse::<Who>()?);
         }
         let api = self.model_api.or(file.model_api).map(|format| match format {
             Format::Openai => Api::OpenAi,
@@ -193,7 +193,7 @@ impl Settings {
             self.private.or(file.private),
             path(self.membership, file.membership),
         )? {
-            builder = builder.private(owner.parse()?, credential);
+            builder = builder.private(owner.parse::<Owner>()?, credential);
         }
         Ok((
             builder.approve_routines(self.approve_routines.or(file.approve_routines).unwrap_or(false)),

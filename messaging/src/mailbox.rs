@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use keryx_identity::{Blob, Did, Hash, Statement, Timestamp};
+use keryx_identity::{Blob, Did, Hash, Papers, Statement, Timestamp};
 use minicbor::{Decode, Encode};
 
 use crate::{
@@ -33,11 +33,14 @@ pub struct Login {
     /// The hash of the token that the agent gives to its contacts.
     #[n(1)]
     pub token: Option<Hash>,
+    /// For a host that serves only some agents.
+    #[n(2)]
+    pub papers: Option<Papers>,
 }
 
 impl Statement for Login {
     const TAG: &'static str = "mailbox";
-    const FIELDS: u32 = 2;
+    const FIELDS: u32 = 3;
 }
 
 /// What a host gives.

@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeMap, fmt, path::PathBuf, str::FromStr};
 
-use keryx_identity::Did;
 use keryx_messaging::{Code, Error, Result};
 use libp2p::{Multiaddr, PeerId};
 
@@ -13,6 +12,7 @@ use crate::{
     model::Model,
     negotiation::{Policy, Thresholds},
     net::address::{self, Listen},
+    policy::{self, Owner, Who},
 };
 
 /// What a node can do for others.
@@ -56,12 +56,12 @@ pub(crate) struct Config {
     pub(crate) announce: Vec<Multiaddr>,
     pub(crate) hosts: BTreeMap<PeerId, HostConfig>,
     pub(crate) serve: Vec<Service>,
-    /// If not empty, the only agents that may have a mailbox here.
-    pub(crate) mailbox_for: Vec<Did>,
+    /// Who may have a mailbox here, unless anyone may.
+    pub(crate) mailbox_for: Option<policy::Policy>,
     /// Hosts that may be fetched from even if they are private.
     pub(crate) fetch_from: Vec<String>,
     /// In a private network, its owner and the file of this node's credential.
-    pub(crate) membership: Option<(Did, PathBuf)>,
+    pub(crate) membership: Option<(Owner, PathBuf)>,
     pub(crate) mdns: bool,
     pub(crate) upnp: bool,
     pub(crate) routine_worker: Option<(PathBuf, Vec<String>)>,
@@ -110,7 +110,7 @@ impl Builder {
             announce: Vec::new(),
             hosts: BTreeMap::new(),
             serve: Vec::new(),
-            mailbox_for: Vec::new(),
+            mailbox_for: None,
             fetch_from: Vec::new(),
             membership: None,
             mdns: false,
@@ -166,8 +166,8 @@ impl Builder {
     }
 
     /// Keeps mail only for the agents named this way.
-    pub fn mailbox_for(mut self, agent: Did) -> Self {
-        self.config.mailbox_for.push(agent);
+    pub fn mailbox_for(mut self, who: impl Into<Who>) -> Self {
+        self.config.mailbox_for.get_or_insert_default().allow(who.into());
         self
     }
 
@@ -179,8 +179,8 @@ impl Builder {
 
     /// Makes the network private: the node connects only to those with a credential from `owner` that
     /// has the role `member`. Its own is in the file `credential`, which may be renewed while it runs.
-    pub fn private(mut self, owner: Did, credential: impl Into<PathBuf>) -> Self {
-        self.config.membership = Some((owner, credential.into()));
+    pub fn private(mut self, owner: impl Into<Owner>, credential: impl Into<PathBuf>) -> Self {
+        self.config.membership = Some((owner.into(), credential.into()));
         self
     }
 
@@ -257,7 +257,7 @@ impl Builder {
             Some("`listen none` cannot be combined with a listen address")
         } else if !config.listens() && !config.serve.is_empty() {
             Some("a node that serves a relay or a mailbox must listen; drop `listen none`")
-        } else if !config.mailbox_for.is_empty() && !config.serves(Service::Mailbox) {
+        } else if config.mailbox_for.is_some() && !config.serves(Service::Mailbox) {
             Some("`mailbox-for` limits this node's own mailbox service; add `serve mailbox`")
         } else if mailboxes > keryx_discovery::AgentRecord::MAX_MAILBOXES {
             Some("a node can have at most 8 mailboxes")

@@ -89,13 +89,14 @@ impl Core {
             Ok((home.node_key(&seed)?, home, Arc::new(store)))
         };
         let (key, home, store) = tasks.blocking(open).await?;
+        let names = Names::new(&config.fetch_from);
         let loaded = async {
             let parts = (
                 Hosts::load(&mut config, &store).await?,
                 directory::load(&config, &store).await?,
                 Models::load(&config.limits, &store).await?,
             );
-            Ok((parts, Net::start(&config, key, store.clone(), &tasks).await?))
+            Ok((parts, Net::start(&config, key, store.clone(), &names, &tasks).await?))
         };
         let ((hosts, directory, models), (net, inbound)) =
             loaded.await.inspect_err(|_: &keryx_messaging::Error| store.close())?;
@@ -111,7 +112,7 @@ impl Core {
             directory: Mutex::new(directory),
             documents: documents::Posted::default(),
             watchers: Watchers::default(),
-            names: Names::new(&config.fetch_from),
+            names,
             standings: Standings::default(),
             holder: Holder::default(),
             seen: Seen::default(),

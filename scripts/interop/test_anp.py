@@ -94,7 +94,19 @@ def test_a_request_is_good_once_for_its_own_url_body_and_time(shop, clerk, site,
     assert post(shop.rpc, gone.signed(shop.rpc, COUNT)) == "invalid_did"
     shop.kill()
     shop.start()
-    assert [post(shop.rpc, given) for given in (headers, signed(body=COUNT))] == ["invalid_nonce", 200]
+    backup, later = str(tmp_path / "backup"), signed(body=COUNT, created=int(time.time()) + 50)
+    shop.one("backup", backup)
+    assert [post(shop.rpc, given) for given in (headers, later)] == ["invalid_nonce", 200]
+
+    shop.stop()
+    shop.one("restore", backup)
+    shop.start()
+    assert post(shop.rpc, later) == "invalid_nonce"
+    until(
+        "a new signature",
+        lambda: post(shop.rpc, signed(body=COUNT, created=int(time.time()) + 60)) == 200,
+        30,
+    )
 
 
 def test_a_direct_message_lands_once_and_only_with_its_senders_proof(shop, clerk, site, tmp_path):

@@ -263,3 +263,29 @@ def test_a_node_without_a_membership_is_told_how_to_get_one(node, tmp_path):
     file.write_bytes(issued.stdout)
     plain.start()
     assert "member" not in plain.warnings()
+
+
+def test_a_private_network_goes_by_its_owners_domain(node, site, tmp_path):
+    key, fake, file = str(tmp_path / "owner.key"), str(tmp_path / "fake.key"), tmp_path / "member.jwt"
+    member = node("member", "--listen", "none", "--fetch-from", "localhost")
+    member.one("owner", "new", key, "--domain", site.domain, "--out", str(site.folder))
+    member.one("owner", "new", fake, "--domain", site.domain)
+    did = member.status()["node_did"]
+    real, forged = (
+        member.one("owner", "issue", by, did, "--role", "member")["credential"] for by in (key, fake)
+    )
+    member.stop()
+    member.flags += ["--private", site.domain, "--membership", str(file)]
+    file.write_text(forged)
+    assert "does not list the key" in member.fails("run", *member.flags)["message"]
+    file.write_text(real)
+    member.start()
+    assert "member" not in member.warnings()
+
+
+def test_a_host_keeps_mail_for_a_domains_agents(organization, site):
+    host = organization("host", "--serve", "mailbox", "--mailbox-for", site.domain)
+    client = organization("client", "--mailbox", host.address)
+    until("the refusal", lambda: "--mailbox-for" in client.warnings(), PATIENCE)
+    client.one("agent", "domain", "default", site.domain, "--out", str(site.folder))
+    client.await_published(PATIENCE)

@@ -23,6 +23,8 @@ use crate::{
 
 const SEEN: &str = "anp.signatures";
 const USED: Flaw = Flaw("invalid_nonce", "this signature has been used");
+const FORGOTTEN: Flaw =
+    Flaw("invalid_nonce", "the server was just restored from a backup; sign again in a minute");
 const TOKEN_LIFE: Duration = Duration::from_hours(1);
 const TOKENS: usize = 4096;
 /// Outsiders choose these fetches, so they get only a part of those that the node makes at once.
@@ -40,8 +42,8 @@ pub(crate) struct Tokens {
 pub(super) struct Sender {
     name: WebDid,
     key: Did,
-    /// The signature and its key's id, unless a token stood for them.
-    signed: Option<(Hash, String)>,
+    /// The signature and what tells it from others, unless a token stood for it.
+    signed: Option<(Hash, Signature)>,
 }
 
 pub(super) enum Refusal {
@@ -110,7 +112,7 @@ pub(super) async fn sender(shared: &Shared, head: &Parts, body: &[u8]) -> Result
     let (name, key) = key(shared, &signature.key_id).await?;
     let id = signature.check(key)?;
     shared.anp.seen.lock().insert(id, ()).map_or(Ok(()), |()| Err(USED))?;
-    Ok(Sender { name, key, signed: Some((id, signature.key_id)) })
+    Ok(Sender { name, key, signed: Some((id, signature)) })
 }
 
 /// The DID's document is checked for each request, so a token ends with its key.
@@ -140,15 +142,22 @@ impl Sender {
     ) -> Result<(Guest, Option<HeaderValue>), Refusal> {
         let guest = agent.visitor(self.key, Some(self.name), credential(head)).await?;
         guest.enter().await?;
-        let Some((signature, key_id)) = self.signed else { return Ok((guest, None)) };
+        let Some((id, signature)) = self.signed else { return Ok((guest, None)) };
         // On disk, so that no restart lets a request be replayed.
         let (storage, count) =
             (agent.storage().charged_to(self.key), |seen: Option<u8>| Some(seen.map_or(1, |_| 2)));
-        if storage.update(SEEN, &signature.to_string(), Some(signature::WINDOW), count).await? != Some(1) {
+        if storage.restored_at().await?.is_some_and(|restored| signature.was_usable_by(restored)) {
+            return Err(FORGOTTEN.into());
+        }
+        if storage.update(SEEN, &id.to_string(), Some(signature::WINDOW), count).await? != Some(1) {
             return Err(USED.into());
         }
         let token = new_secret();
-        shared.anp.issued.lock().insert(Hash::of(token.as_bytes()), (key_id, self.key, Instant::now()));
+        shared
+            .anp
+            .issued
+            .lock()
+            .insert(Hash::of(token.as_bytes()), (signature.key_id, self.key, Instant::now()));
         let info =
             format!("access_token=\"{token}\", token_type=\"Bearer\", expires_in={}", TOKEN_LIFE.as_secs());
         Ok((guest, info.try_into().ok()))

@@ -19,6 +19,7 @@ pub(super) struct Flaw(pub(super) &'static str, pub(super) &'static str);
 /// A signature that is in date and covers what it must. It has not been checked against a key.
 pub(super) struct Signature {
     pub(super) key_id: String,
+    created: i64,
     base: String,
     bytes: Vec<u8>,
 }
@@ -54,7 +55,7 @@ impl Signature {
         let text =
             |name: &str| covered.params.get(name).and_then(BareItem::as_string).map(|text| text.as_str());
         let number = |name: &str| covered.params.get(name).and_then(BareItem::as_integer).map(i64::from);
-        let (created, now) = (number("created").ok_or(malformed)?, seconds());
+        let (created, now) = (number("created").ok_or(malformed)?, seconds(Timestamp::now()));
         if !(now - OLDEST_SECS..=now + EARLIEST_SECS).contains(&created)
             || number("expires").is_some_and(|expires| expires < now)
         {
@@ -70,9 +71,15 @@ impl Signature {
         let parameters = vec![entry.clone()].serialize().ok_or(malformed)?;
         Ok(Self {
             key_id: text("keyid").ok_or(malformed)?.into(),
+            created,
             base: format!("{}\"@signature-params\": {parameters}", lines.ok_or(malformed)?),
             bytes: bytes.bare_item.as_byte_sequence().ok_or(malformed)?.into(),
         })
+    }
+
+    /// Whether it would have been in date at that time, or before.
+    pub(super) fn was_usable_by(&self, time: Timestamp) -> bool {
+        self.created <= seconds(time) + EARLIEST_SECS
     }
 
     /// Returns what tells this signature from any other.
@@ -96,7 +103,7 @@ pub(super) fn sign(
         vec![("@method", method), ("@target-uri", url.as_str()), ("@authority", url.authority())];
     components.extend(digest.as_deref().map(|digest| ("content-digest", digest)));
     let names: Vec<_> = components.iter().map(|(name, _)| format!("\"{name}\"")).collect();
-    let (created, nonce) = (seconds(), rand::random::<u128>());
+    let (created, nonce) = (seconds(Timestamp::now()), rand::random::<u128>());
     let parameters = format!(
         "({});created={created};expires={};nonce=\"{nonce:032x}\";keyid=\"{}\"",
         names.join(" "),
@@ -114,6 +121,6 @@ pub(super) fn digest(body: &[u8]) -> String {
     format!("sha-256=:{}:", BASE64.encode(Hash::of(body).as_bytes()))
 }
 
-fn seconds() -> i64 {
-    (Timestamp::now().as_millis() / 1000) as i64
+fn seconds(time: Timestamp) -> i64 {
+    (time.as_millis() / 1000) as i64
 }

@@ -13,6 +13,8 @@ pub enum Admission {
     Stranger,
     /// Only its replies to the recipient's own messages are taken, like a stranger's.
     RepliesOnly(Error),
+    /// Nothing is taken yet, since who it is cannot be confirmed just now.
+    Deferred(Error),
     /// Nothing is taken.
     Denied(Error),
 }
@@ -58,7 +60,9 @@ impl Arrival {
                 "the agent takes files and calls only from those it allows, and does not allow {}",
                 self.from
             ))),
-            Admission::RepliesOnly(reason) | Admission::Denied(reason) => Some(reason.clone()),
+            Admission::RepliesOnly(reason) | Admission::Deferred(reason) | Admission::Denied(reason) => {
+                Some(reason.clone())
+            }
         }
     }
 

@@ -78,6 +78,9 @@ pub fn receive(
     now: Timestamp,
 ) -> Result<Intake> {
     let Arrival { from, to, path, .. } = *arrival;
+    if let Admission::Deferred(reason) = &arrival.admission {
+        return Ok(Intake { deferred: messages.first().map(|_| reason.clone()), ..Intake::default() });
+    }
     let mut desk = Desk::new(txn, to, from, now)?;
     let mut intake = Intake::default();
     for mut message in messages {

@@ -211,31 +211,23 @@ impl Agent {
             .map_err(|error| Code::NotFound.because(error.message()))
     }
 
-    /// The rules for the keys that `who` has replaced go too, as they would hold for it.
+    /// What allows the keys that `who` has replaced goes too, as it would hold for `who`. A denial of
+    /// those keys stays, unless it is being forgotten.
     async fn set_rule(&self, who: Who, deny: bool) -> Result<()> {
         let (rules, mut same) = (self.state.profile().settings.policy.clone(), vec![who.clone()]);
-        let keys = rules
-            .allow
-            .iter()
-            .chain(&rules.deny)
-            .filter_map(|who| if let Who::Did(did) = who { Some(*did) } else { None });
-        for first in keys.chain(rules.contacts).collect::<Vec<_>>() {
-            let mut key = first;
-            for _ in 0..keryx_identity::Papers::MAX_LINEAGE {
-                let Some(next) =
-                    standing::stored(self.core(), key).await?.and_then(|notice| notice.successor)
-                else {
-                    break;
-                };
-                key = next;
-                same.extend((who == Who::Did(key)).then_some(Who::Did(first)));
-            }
+        let named = rules.allow.iter().chain(&rules.deny).filter_map(Who::key);
+        for key in named.chain(rules.contacts).filter(|_| who.key().is_some()).collect::<Vec<_>>() {
+            let stored = |key| async move {
+                Ok(standing::stored(self.core(), key).await?.and_then(|notice| notice.successor))
+            };
+            let later = standing::successors(key, stored).await?;
+            same.extend(later.into_iter().any(|heir| who == Who::Did(heir)).then_some(Who::Did(key)));
         }
         self.edit(move |_, parts| {
             let policy = &mut parts.settings.policy;
             let before = policy.allow.len() + policy.deny.len() + policy.contacts.len();
             policy.allow.retain(|who| !same.contains(who));
-            policy.deny.retain(|who| !same.contains(who));
+            policy.deny.retain(|who| deny || !same.contains(who));
             policy.contacts.retain(|did| !same.contains(&Who::Did(*did)));
             if !deny && before == policy.allow.len() + policy.deny.len() + policy.contacts.len() {
                 return Err(Code::NotFound.because(format_args!(

@@ -17,6 +17,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::io::AsyncRead;
+use tokio::time::Instant;
 
 use super::Agent;
 use crate::{
@@ -38,6 +39,8 @@ pub struct Message {
     ttl: Duration,
     key: Option<String>,
     keep_reply: bool,
+    /// That of the call which this one serves.
+    deadline: Option<Instant>,
 }
 
 impl Message {
@@ -45,7 +48,7 @@ impl Message {
     pub fn new(content_type: &str, body: impl Into<Bytes>) -> Self {
         let content =
             Content { content_type: content_type.into(), body: body.into().into(), ..Content::default() };
-        Self { content, ttl: DEFAULT_TTL, key: None, keep_reply: false }
+        Self { content, ttl: DEFAULT_TTL, key: None, keep_reply: false, deadline: None }
     }
 
     /// A durable call to a skill. The recipient runs it when it can, and its
@@ -89,10 +92,12 @@ impl Message {
         self
     }
 
-    /// For a durable call that serves another call: it takes one of that call's hops, and may use
-    /// what is left of its model budget.
+    /// For a durable call that serves another call: it takes one of that call's hops, expires at its
+    /// deadline, and may use what is left of its model budget.
     pub fn within(mut self, context: &crate::Context) -> Self {
-        self.content.chain = Some(context.chain.left());
+        if self.content.call.is_some() {
+            (self.content.chain, self.deadline) = (Some(context.chain.left()), Some(context.deadline));
+        }
         self
     }
 
@@ -308,7 +313,7 @@ impl Agent {
     }
 
     fn draft(&self, to: Did, message: Message) -> Result<Draft> {
-        let Message { content, ttl, key, .. } = message;
+        let Message { content, ttl, key, deadline, .. } = message;
         self.core().config.limits.check_body("the message", content.body.len())?;
         if content.content_type.len() > Content::MAX_TYPE {
             return Err(Code::InvalidInput.because("a content type has at most 255 bytes"));
@@ -319,6 +324,11 @@ impl Agent {
         }
         if let Some(Callee::Skill(name)) = &content.call {
             crate::config::check_name("a skill", name)?;
+        }
+        let ttl =
+            deadline.map_or(ttl, |deadline| ttl.min(deadline.saturating_duration_since(Instant::now())));
+        if ttl.is_zero() {
+            return Err(Code::Timeout.because("the deadline of the chain of calls has passed"));
         }
         Ok(Draft { to, content, ttl, key, spool: None })
     }

@@ -18,7 +18,10 @@ use super::{
 use crate::{
     core::Core,
     home::{Home, absent_is_none, io_error},
-    store::{Store, tables::AGENTS},
+    store::{
+        Store,
+        tables::{AGENTS, RESTORED},
+    },
     tasks::Tasks,
 };
 
@@ -91,6 +94,10 @@ fn unpack(reader: &mut Reader, staged: &Home, store: &Store) -> Result<()> {
         }
     }
     rows.flush()?;
+    futures::executor::block_on(store.write(|txn| {
+        RESTORED.put(txn, &(), &Timestamp::now());
+        Ok(())
+    }))?;
     // The agent may have been rekeyed since, because this very backup was stolen.
     for (did, _) in futures::executor::block_on(store.write(|txn| AGENTS.list(txn, &(), &(), usize::MAX)))? {
         let mut secrets = staged.secrets(did)?;

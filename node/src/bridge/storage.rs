@@ -14,7 +14,7 @@ use crate::{
     core::Core,
     store::{
         Store,
-        tables::{AGENTS, CHARGED, CHARGED_BYTES, KEPT, KEPT_BYTES, KEPT_UNTIL},
+        tables::{AGENTS, CHARGED, CHARGED_BYTES, KEPT, KEPT_BYTES, KEPT_UNTIL, RESTORED},
     },
     tasks::stopping,
 };
@@ -61,6 +61,11 @@ impl Storage {
     #[must_use]
     pub fn charged_to(&self, caller: Did) -> Self {
         Self { caller: Some(caller), ..self.clone() }
+    }
+
+    /// When the node was last restored from a backup. Rows written until then may be missing.
+    pub async fn restored_at(&self) -> Result<Option<Timestamp>> {
+        self.store.read(|db| RESTORED.get(db, &())).await
     }
 
     /// One row.

@@ -95,7 +95,11 @@ async fn register(core: &Core, link: &Arc<Link>, agent: Arc<AgentState>) -> Resu
     let record = agent.known().await?.record.clone();
     let login = Signed::new(
         &agent.secrets().key,
-        Login { binding: link.binding, token: Some(Hash::of(agent.deposit_token().as_bytes())) },
+        Login {
+            binding: link.binding,
+            token: Some(Hash::of(agent.deposit_token().as_bytes())),
+            papers: Some(agent.profile().card.papers.clone()),
+        },
     );
     let answer = link.request(Request::Register(login.bytes().clone(), record.bytes().clone())).await;
     let registration = match &answer {

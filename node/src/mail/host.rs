@@ -8,7 +8,7 @@ use std::{
 };
 
 use keryx_discovery::{AgentRecord, record_key};
-use keryx_identity::{Blob, Did, Hash, Signed, Timestamp, cbor};
+use keryx_identity::{Blob, Did, Hash, Papers, Signed, Timestamp, cbor};
 use keryx_messaging::{
     Code, Result,
     channel::Envelope,
@@ -24,6 +24,7 @@ use crate::{
     discovery::publisher,
     link::{Client, wire::Response},
     net::Scope,
+    policy::Act,
 };
 
 /// A watch is answered by then even with nothing, within the client's patience.
@@ -100,10 +101,7 @@ pub(crate) async fn register(
     if login.binding != client.binding || record.signer() != agent {
         return Err(Code::Refused.because("the login was not signed for this link and this record"));
     }
-    if !core.config.mailbox_for.is_empty() && !core.config.mailbox_for.contains(&agent) {
-        return Err(Code::Refused
-            .because("the host keeps mail only for the agents that its operator named (--mailbox-for)"));
-    }
+    ensure_wanted(core, agent, login.papers.clone().unwrap_or_default()).await?;
     // Senders find the record here even if the agent stops before it has published it.
     core.net
         .put(
@@ -209,6 +207,16 @@ pub(crate) async fn republish(core: &Core, agents: Vec<Did>) -> Result<()> {
         }
     }
     Ok(())
+}
+
+async fn ensure_wanted(core: &Arc<Core>, agent: Did, papers: Papers) -> Result<()> {
+    let Some(policy) = &core.config.mailbox_for else { return Ok(()) };
+    let agent = core.seen.claims(agent, papers).vet(core, policy).await?;
+    policy.check(&agent, Act::Enter).map(drop).map_err(|error| match error.retry() {
+        true => error,
+        false => Code::Refused
+            .because("the host keeps mail only for the agents that its operator named (--mailbox-for)"),
+    })
 }
 
 fn current(db: &dyn Read, agent: Did) -> Result<Option<Signed<AgentRecord>>> {

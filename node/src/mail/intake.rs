@@ -63,11 +63,14 @@ impl Incoming {
             return Err(Code::TooLarge.because("a parcel holds at most 1024 items of each kind"));
         }
         let (heir, from, limits) = (core.agents.heir(agent), claims.bare().did, &core.config.limits);
-        let policy = &heir.profile().policy;
-        let is_shut_out = (claims.vet(core, policy).await)
-            .map_or(true, |caller| matches!(policy.admit(&caller), Admission::Denied(_)));
-        let redeemed =
-            if is_shut_out { Ok(()) } else { invite::redeem(core, &heir, from, &mut parcel).await? };
+        let mut redeemed = Ok(());
+        if invite::is_in(&parcel) {
+            let policy = &heir.profile().policy;
+            let caller = claims.vet(core, policy).await;
+            if caller.is_ok_and(|caller| !matches!(policy.admit(&caller), Admission::Denied(_))) {
+                redeemed = invite::redeem(core, &heir, from, &mut parcel).await?;
+            }
+        }
         let profile = heir.profile();
         let (caller, admission) = match (claims.vet(core, &profile.policy).await, redeemed) {
             (Err(revoked), _) => (claims.bare(), Admission::Denied(revoked)),
@@ -118,12 +121,7 @@ impl Incoming {
         {
             withdrawn.extend(inbox::abandon(txn, to, from, *position)?.then(|| position.id(&from, &to)));
         }
-        let intake = match &arrival.admission {
-            Admission::RepliesOnly(error) if error.retry() && !messages.is_empty() => {
-                Intake { deferred: Some(error.clone()), ..Intake::default() }
-            }
-            _ => inbox::receive(txn, &arrival, messages, now)?,
-        };
+        let intake = inbox::receive(txn, &arrival, messages, now)?;
         if let Some((entry, log, room)) = audit.filter(|_| !intake.receipts.is_empty()) {
             let refusal = intake.receipts.iter().find_map(|receipt| match &receipt.outcome {
                 Outcome::Refused(error) => Some(error.clone()),

@@ -42,6 +42,7 @@ use crate::{
     store::Store,
     tasks::{Backoff, Tasks, stopping},
     trust::members::Members,
+    web::Names,
 };
 
 /// A direct dial gets this head start on one through a relay.
@@ -79,11 +80,12 @@ impl Net {
         config: &Config,
         key: Keypair,
         store: Arc<Store>,
+        names: &Names,
         tasks: &Tasks,
     ) -> Result<(Self, mpsc::Receiver<Inbound>)> {
         let (id, connections) = (key.public().to_peer_id(), Connections::default());
         let members = match config.membership.clone() {
-            Some(membership) => Some(Members::load(membership, id, &store).await?),
+            Some(membership) => Some(Members::load(membership, id, &store, names).await?),
             None => None,
         };
         let records = records::Records::load(config, id, store.clone()).await?;

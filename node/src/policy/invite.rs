@@ -157,6 +157,11 @@ impl Agent {
     }
 }
 
+/// Whether a parcel redeems an invitation.
+pub(crate) fn is_in(parcel: &Parcel) -> bool {
+    parcel.messages.iter().any(|message| message.content.content_type.starts_with(CARRIER))
+}
+
 /// Lets the sender in if its parcel brings a grant. The inner error is why that grant is void.
 pub(crate) async fn redeem(
     core: &Arc<Core>,

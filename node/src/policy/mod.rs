@@ -110,6 +110,10 @@ impl Policy {
         Ok(policy)
     }
 
+    pub(crate) fn allow(&mut self, who: Who) {
+        self.add([who], Rule::plain("a setting", true));
+    }
+
     pub(crate) fn is_open(&self) -> bool {
         self.allowing(&[Who::Anyone], Act::Enter).is_some()
     }
@@ -144,7 +148,10 @@ impl Policy {
             Some((rule, _)) if rule.allows => Admission::Allowed,
             Some(_) => Admission::Denied(self.refusal(sender, Act::Enter)),
             None if self.hears_strangers => Admission::Stranger,
-            None => Admission::RepliesOnly(self.refusal(sender, Act::Enter)),
+            None => match self.refusal(sender, Act::Enter) {
+                reason if reason.retry() => Admission::Deferred(reason),
+                reason => Admission::RepliesOnly(reason),
+            },
         }
     }
 

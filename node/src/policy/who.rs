@@ -52,6 +52,12 @@ pub enum Owner {
     Web(#[n(0)] WebDid),
 }
 
+impl Who {
+    pub(crate) fn key(&self) -> Option<Did> {
+        if let Self::Did(key) = self { Some(*key) } else { None }
+    }
+}
+
 impl Owner {
     /// Whether a credential that has been checked is this owner's.
     pub fn issued(&self, credential: &Credential) -> bool {
@@ -67,6 +73,12 @@ impl Owner {
 impl From<Did> for Who {
     fn from(did: Did) -> Self {
         Self::Did(did)
+    }
+}
+
+impl From<Did> for Owner {
+    fn from(key: Did) -> Self {
+        Self::Key(key)
     }
 }
 

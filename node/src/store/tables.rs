@@ -71,6 +71,10 @@ pub(crate) const HELD_COUNT: Table<(), u64> = Table::new(0x5d);
 pub(crate) const EXPELLED: Table<(Did, Did), Blob> = Table::new(0x5e);
 /// The hosts that an invitation led to, by the hash of the network's name.
 pub(crate) const JOINED: Table<Hash, Vec<Contact>> = Table::new(0x5f);
+/// The key that a private network's domain last vouched for, by the hash of its name.
+pub(crate) const NETWORK_OWNERS: Table<Hash, Did> = Table::new(0x70);
+/// When the home folder was last put back from a backup.
+pub(crate) const RESTORED: Table<(), Timestamp> = Table::new(0x71);
 
 /// How one of a local agent's tasks stands with one peer.
 #[derive(Debug, Clone, Default, Encode, Decode)]

@@ -184,7 +184,9 @@ async fn only_its_agent_can_read_or_empty_a_mailbox() {
     soon(alice.wait(sent.id, State::Stored)).await.unwrap();
 
     let mut raw = Raw::greeted(&alice, &host).await;
-    let login = |key: &AgentKey, binding| Signed::new(key, Login { binding, token: None }).bytes().clone();
+    let login = |key: &AgentKey, binding| {
+        Signed::new(key, Login { binding, token: None, papers: None }).bytes().clone()
+    };
     let attempts = [
         Request::Register(login(&key, Binding::new(b"bob", b"host", b"another link")), record.clone()),
         Request::Register(login(&AgentKey::generate(), raw.binding), record),

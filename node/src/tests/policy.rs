@@ -132,7 +132,10 @@ async fn durable_calls_in_a_circle_stop() {
     });
     alice.call(alice.open_with(again).await, "again", Value::Null).await.unwrap();
     for hop in 1..=8 {
-        let outcome = replied(&alice, alice.did(), soon(ran.recv()).await.unwrap()).await;
+        let id = soon(ran.recv()).await.unwrap();
+        let sent = alice.wait(id, crate::State::Queued).await.unwrap();
+        assert!(sent.expires_at < sent.sent_at + Duration::from_mins(10), "it has the first call's deadline");
+        let outcome = replied(&alice, alice.did(), id).await;
         assert_eq!(outcome.err().map(|error| error.code()), (hop == 8).then_some(Code::BudgetExhausted));
     }
     alice.node.close().await;

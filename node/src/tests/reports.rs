@@ -399,7 +399,10 @@ async fn pages_of_a_mailbox_skip_nothing_at_their_edges_or_under_new_deposits() 
     for waiting in [255, 256, 257] {
         let key = AgentKey::generate();
         let record = Signed::new(&key, (*record_at(&client, client.did()).await).clone());
-        let login = Signed::new(&key, keryx_messaging::mailbox::Login { binding: link.binding, token: None });
+        let login = Signed::new(
+            &key,
+            keryx_messaging::mailbox::Login { binding: link.binding, token: None, papers: None },
+        );
         link.request(Request::Register(login.bytes().clone(), record.bytes().clone())).await.unwrap();
         let deposit = |numbers: std::ops::Range<u32>| {
             let (agent, quota, now) = (key.did(), host.node.limits().mailbox(), Timestamp::now());

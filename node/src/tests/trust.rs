@@ -216,3 +216,18 @@ async fn a_contacts_new_key_names_it_to_deny_and_to_forget() {
     assert_eq!(refusal(&heir, bob.did(), "echo").await, Some(Code::Refused));
     assert_eq!(bob.forget(heir.did()).await.unwrap_err().code(), Code::NotFound);
 }
+
+#[tokio::test]
+async fn denying_a_new_key_keeps_the_denial_of_the_old_one() {
+    let bob = Member::alone().await;
+    let alice = bob.node.add_agent("alice", AgentOptions::default()).await.unwrap();
+    bob.deny(alice.did()).await.unwrap();
+    let heir = alice.rotate().await.unwrap();
+    until(async || crate::trust::standing::stored(bob.core(), alice.did()).await.unwrap().is_some()).await;
+
+    bob.deny(heir.did()).await.unwrap();
+    let denied = || bob.state().profile().settings.policy.deny.clone();
+    assert_eq!(denied(), [alice.did(), heir.did()].map(Who::Did).into());
+    bob.forget(heir.did()).await.unwrap();
+    assert!(denied().is_empty());
+}

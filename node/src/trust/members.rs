@@ -7,8 +7,8 @@ use std::{
     time::Duration,
 };
 
-use keryx_identity::{Blob, Credential, Did, Hash, Notice, Timestamp};
-use keryx_messaging::{Code, Result};
+use keryx_identity::{Blob, Credential, Did, Hash, Notice, Purpose, Timestamp, WebDid};
+use keryx_messaging::{Code, Error, Result};
 use libp2p::{PeerId, identity::PublicKey};
 use parking_lot::Mutex;
 use rand::seq::IndexedRandom;
@@ -19,8 +19,13 @@ use crate::{
     core::Core,
     link::wire::{Request, Response},
     net::Peer,
-    store::{Store, tables::EXPELLED},
+    policy::Owner,
+    store::{
+        Store,
+        tables::{EXPELLED, NETWORK_OWNERS},
+    },
     text,
+    web::Names,
 };
 
 const ROLE: &str = "member";
@@ -50,20 +55,29 @@ struct Admitted {
 
 impl Members {
     pub(crate) async fn load(
-        (owner, file): (Did, PathBuf),
+        (owner, file): (Owner, PathBuf),
         node: PeerId,
         store: &Store,
+        names: &Names,
     ) -> Result<Arc<Self>> {
-        let rows = store.read(move |db| EXPELLED.list(db, &owner, &(), usize::MAX)).await?;
-        let expelled = Mutex::new(rows.into_iter().map(|((_, subject), bytes)| (subject, bytes)).collect());
-        let members = Self { owner, node, file, own: Mutex::default(), admitted: Mutex::default(), expelled };
-        members.read_own().map_err(|error| {
+        let no_member = |error: Error| {
             let did = node_did(&node).map(|did| did.to_string()).unwrap_or_default();
             Code::InvalidInput.because(format_args!(
                 "this node is no member: {}; the network's owner makes it one with `keryx owner issue KEY {did} --role {ROLE}`",
                 error.message()
             ))
-        })?;
+        };
+        let owner = match owner {
+            Owner::Key(key) => key,
+            Owner::Web(name) => {
+                let own = text::read_credential(&file).and_then(|text| Ok(Credential::read(&text)?));
+                confirm_owner(store, names, name, own.map_err(no_member)?.owner).await?
+            }
+        };
+        let rows = store.read(move |db| EXPELLED.list(db, &owner, &(), usize::MAX)).await?;
+        let expelled = Mutex::new(rows.into_iter().map(|((_, subject), bytes)| (subject, bytes)).collect());
+        let members = Self { owner, node, file, own: Mutex::default(), admitted: Mutex::default(), expelled };
+        members.read_own().map_err(no_member)?;
         Ok(Arc::new(members))
     }
 
@@ -114,6 +128,23 @@ impl Members {
         let expelled = self.expelled.lock();
         Hash::tagged("keryx/expelled", &expelled.keys().map(|did| &did.as_bytes()[..]).collect::<Vec<_>>())
     }
+}
+
+/// Returns `key` if the name's document lists it. While the domain is down, its last word holds.
+async fn confirm_owner(store: &Store, names: &Names, name: WebDid, key: Did) -> Result<Did> {
+    let id = Hash::of(name.to_string().as_bytes());
+    let checked = names.confirm(&name, Purpose::Assertion, key).await;
+    let last = store.write(move |txn| {
+        match &checked {
+            Ok(_) => NETWORK_OWNERS.put(txn, &id, &key),
+            Err(error) if error.retry() || error.code() == Code::Timeout => {}
+            Err(_) => NETWORK_OWNERS.delete(txn, &id),
+        }
+        Ok(NETWORK_OWNERS.get(txn, &id)?.filter(|last| *last == key).map_or(checked.map(|_| key), Ok))
+    });
+    last.await?.map_err(|error| {
+        error.about("cannot confirm that this node's credential is from the network's owner")
+    })
 }
 
 /// A node's key as a DID, which is what a credential names.

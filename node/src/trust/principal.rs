@@ -228,14 +228,8 @@ impl Principal {
 
     /// The keys that have replaced its own. It fails if one of them is revoked.
     async fn successors(&self, core: &Arc<Core>) -> Result<Vec<Did>> {
-        let (owner, mut later) =
-            (self.credential.as_ref().map(|credential| credential.owner), vec![self.did]);
-        while let Some(key) = later.last().filter(|_| later.len() <= Papers::MAX_LINEAGE)
-            && let Some(next) = standing::check(core, *key, owner, INBOUND).await?
-        {
-            later.push(next);
-        }
-        Ok(later.split_off(1))
+        let owner = self.credential.as_ref().map(|credential| credential.owner);
+        standing::successors(self.did, |key| standing::check(core, key, owner, INBOUND)).await
     }
 
     /// Its handle too, if that is wanted and it has one.

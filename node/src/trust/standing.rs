@@ -197,23 +197,36 @@ async fn look(
     core.standings.known(key)
 }
 
+/// The keys that have replaced one, oldest first. `next` gives each key's successor.
+pub(crate) async fn successors<F: Future<Output = Result<Option<Did>>>>(
+    mut key: Did,
+    next: impl Fn(Did) -> F,
+) -> Result<Vec<Did>> {
+    let mut later = Vec::new();
+    while later.len() < Papers::MAX_LINEAGE
+        && let Some(successor) = next(key).await?
+    {
+        key = successor;
+        later.push(key);
+    }
+    Ok(later)
+}
+
 /// The key to call in place of this one.
-pub(crate) async fn follow(core: &Arc<Core>, mut key: Did) -> Result<Did> {
-    for _ in 0..Papers::MAX_LINEAGE {
+pub(crate) async fn follow(core: &Arc<Core>, key: Did) -> Result<Did> {
+    let next = |key| async move {
         // So that the two lookups run side by side.
         let find = async move {
             let _ = Box::pin(core.resolver.resolve(core, key)).await;
             std::future::pending().await
         };
-        let next = tokio::select! {
+        tokio::select! {
             biased;
-            next = check(core, key, None, OUTBOUND) => next?,
+            next = check(core, key, None, OUTBOUND) => next,
             next = find => next,
-        };
-        let Some(next) = next else { break };
-        key = next;
-    }
-    Ok(key)
+        }
+    };
+    Ok(successors(key, next).await?.pop().unwrap_or(key))
 }
 
 /// Puts a notice in force, if it is about a key that this node deals with and its issuer may say so.
@@ -246,9 +259,8 @@ pub(super) fn beats(new: &Notice, held: Option<&Notice>) -> bool {
 }
 
 async fn run(core: &Arc<Core>, key: Did, progress: watch::Sender<Stage>) {
-    let stored = core.store.read(move |db| Ok((NOTICES.get(db, &key)?, OWNERS.get(db, &key)?))).await;
-    let (notice, owners) = stored.unwrap_or_default();
-    let (until, before) = owners.unwrap_or_default();
+    let (until, before) =
+        core.store.read(move |db| OWNERS.get(db, &key)).await.ok().flatten().unwrap_or_default();
     let (owners, is_stranger) = core.standings.change(key, |standing| {
         let shown = std::mem::replace(&mut standing.owners, before.clone());
         for owner in shown {
@@ -264,7 +276,7 @@ async fn run(core: &Arc<Core>, key: Did, progress: watch::Sender<Stage>) {
         let row = (Timestamp::now() + 2 * AgentRecord::LIFETIME, owners.clone());
         core.store.write_behind(move |txn| OWNERS.put(txn, &key, &row));
     }
-    notice.and_then(|bytes| Notice::verify(bytes).ok()).map(|notice| core.standings.enforce(&notice));
+    stored(core, key).await.ok().flatten().map(|notice| core.standings.enforce(&notice));
     progress.send_replace(Stage::Asking);
     if core.standings.known(key).is_ok() && !ask(core, key, owners).await {
         let retry = Instant::now() + RETRY;
