@@ -1,4 +1,4 @@
-//! How agents are found: signed records and cards, the stores that validate them, and skill search.
+//! How agents are found: signed records and cards, the stores that validate them, lookups and skill search.
 //!
 //! Nothing here has a socket, a disk or a clock. The node hands in what it received and the time.
 
@@ -8,6 +8,7 @@ mod listing;
 mod record;
 mod records;
 mod search;
+mod walk;
 mod words;
 
 pub use card::{Card, CardProtocol, CardSkill};
@@ -16,4 +17,5 @@ pub use listing::{Listing, ListingError, SkillSummary, Summary, Topic};
 pub use record::{AgentRecord, Contact, Prekey, RecordError, record_key};
 pub use records::{RecordStore, Stored};
 pub use search::{Found, rank};
+pub use walk::Walk;
 pub use words::words;

@@ -12,7 +12,7 @@ use super::{
 use crate::Interface;
 
 /// Exchanges that must agree with a mapping for each one that does not.
-pub(super) const MAJORITY: usize = 3;
+pub const MAJORITY: usize = 3;
 /// Triples are tried among this many of the latest exchanges: 56 of them.
 const SEEDS: usize = 8;
 

@@ -40,8 +40,10 @@ pub struct Lesson {
     pub retired: Vec<(Learned, String)>,
     /// The serving side's own examples, once it has tried to make some.
     pub examples: Option<Vec<Exchange>>,
-    /// The requests of examples that the model stood by when it really answered them.
-    pub confirmed: Vec<Value>,
+    /// The latest disputed exchanges that the model stood by when it answered them again.
+    pub confirmed: Vec<Hash>,
+    /// After a failed try at a routine for every caller, the count of answers at which to try again.
+    pub share_again_at: u64,
     /// The latest last.
     pub callers: Vec<Did>,
 }
@@ -159,6 +161,20 @@ impl Lesson {
         self.routines.iter().any(|learned| learned.pinned || learned.state == State::Disabled)
     }
 
+    /// Whether several callers use it, and no routine serves them all.
+    pub fn lacks_a_shared_routine(&self) -> bool {
+        self.peer.is_none()
+            && self.callers.len() > 1
+            && !self.is_held()
+            && self.routines.iter().all(|learned| learned.shared.is_none())
+    }
+
+    /// Notes that the model stands by an exchange.
+    pub fn confirm(&mut self, exchange: &Exchange) {
+        self.confirmed.insert(0, exchange.id());
+        self.confirmed.truncate(CALLERS);
+    }
+
     /// Notes a caller, and returns the one that is forgotten to make room.
     pub fn hear(&mut self, caller: Did) -> Option<Did> {
         self.callers.retain(|other| *other != caller);
@@ -209,6 +225,7 @@ impl Lesson {
         self.retired.splice(..0, gone.into_iter().map(|learned| (learned, reason.into())));
         self.retired.truncate(RETIRED);
         (self.epoch, self.examples, self.confirmed) = (self.epoch + 1, None, Vec::new());
+        self.share_again_at = 0;
     }
 
     fn release(&mut self, caller: &Did) {

@@ -8,8 +8,9 @@ mod mapping;
 
 use std::borrow::Cow;
 
-pub use derive::{derive, derive_despite_mistakes};
+pub use derive::{MAJORITY, derive, derive_despite_mistakes};
 pub use guard::{Fit, Guard};
+use keryx_identity::Hash;
 pub use lesson::{Evidence, Learned, Lesson, Origin, State};
 pub use mapping::Mapping;
 use serde::{Deserialize, Serialize};
@@ -62,6 +63,11 @@ impl Exchange {
             Outcome::Reply(reply) => Some(reply),
             _ => None,
         }
+    }
+
+    /// What tells it from any other.
+    pub fn id(&self) -> Hash {
+        Hash::of(&serde_json::to_vec(self).unwrap_or_default())
     }
 
     /// Whether it is small enough to keep.

@@ -215,8 +215,8 @@ pub(super) async fn read(core: &Arc<Core>, topic: Topic) -> Result<Vec<(Posting,
 
 /// The nodes closest to a topic, this one too if it is among them.
 pub(crate) async fn holders(core: &Core, topic: Topic, count: usize, for_user: bool) -> Result<Vec<Peer>> {
-    let mut peers = core.net.closest(topic.as_bytes(), for_user).await?;
-    peers.push(Peer { id: core.net.id, addresses: Vec::new() });
+    let mut peers = core.net.closest(topic.as_bytes(), count, for_user).await?;
+    peers.push(Peer::from(core.net.id));
     let target = KBucketKey::new(topic.as_bytes().to_vec());
     peers.sort_by_cached_key(|peer| KBucketKey::from(peer.id).distance(&target));
     peers.truncate(count);

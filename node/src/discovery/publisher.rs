@@ -18,6 +18,7 @@ use crate::{
 
 /// The nodes closest to a key change as peers come and go.
 const REPUBLISH: Duration = Duration::from_hours(1);
+const HOLDERS: usize = libp2p::kad::K_VALUE.get();
 const LONGEST_RETRY: Duration = Duration::from_mins(1);
 /// A record is signed again at this age, so that one always has nearly its whole life ahead.
 const RESIGN: Duration = Duration::from_hours(24);
@@ -31,18 +32,22 @@ pub(crate) async fn run(core: Arc<Core>, agent: Arc<AgentState>, mut claim: bool
     let (mut backoff, mut check_first) = (Backoff::new(LONGEST_RETRY), agent.record().is_some());
     loop {
         reach.mark_unchanged();
-        grew.mark_unchanged();
+        let spurts = *grew.borrow_and_update();
         mailboxes.mark_unchanged();
         profile.mark_unchanged();
         let published = Box::pin(async {
             if std::mem::take(&mut check_first) {
                 look_for_newer(&core, &agent, std::mem::take(&mut claim)).await?;
             }
-            publish(&core, &agent).await?;
-            prekeys::rotate(&core, &agent, Timestamp::now()).await
+            let holders = publish(&core, &agent).await?;
+            prekeys::rotate(&core, &agent, Timestamp::now()).await.map(|()| holders)
         });
         let pause = match published.await {
-            Ok(()) => {
+            Ok(holders) => {
+                // Its own lookup has filled a small table, which is no reason to look again.
+                if holders == HOLDERS && *grew.borrow_and_update() != spurts {
+                    grew.mark_changed();
+                }
                 backoff.reset();
                 REPUBLISH.mul_f64(rand::random_range(0.75..1.0))
             }
@@ -72,34 +77,35 @@ pub(crate) fn is_held(core: &Core, agent: &AgentState) -> bool {
     })
 }
 
-/// Puts a record on the nodes closest to its key. An error means that none of them holds it.
-pub(crate) async fn put(core: &Core, did: Did, record: Blob, source: Scope) -> Result<()> {
+/// Puts a record on the nodes closest to its key. Returns how many of them hold it, which is some.
+pub(crate) async fn put(core: &Core, did: Did, record: Blob, source: Scope) -> Result<usize> {
     let key = record_key(&core.config.network, &did);
     // A lookup can wait on dead peers. This node and its hosts get the record without one.
-    let hosts = core.hosts.connected(core);
+    let hosts = core.hosts.connected(core).into_iter().map(Peer::from).collect();
     let closest = async {
-        let peers = core.net.closest(key.as_bytes(), false).await?;
-        core.net.put(key, record.clone(), source, peers.iter().map(|peer| peer.id).collect()).await
+        let peers = core.net.closest(key.as_bytes(), HOLDERS, false).await?;
+        core.net.put(key, record.clone(), source, peers).await
     };
     match tokio::join!(core.net.put(key, record.clone(), source, hosts), closest).1? {
         0 => Err(net::no_peers()),
-        _ => Ok(()),
+        holders => Ok(holders),
     }
 }
 
-async fn publish(core: &Arc<Core>, agent: &Arc<AgentState>) -> Result<()> {
+/// Returns how many nodes hold the record.
+async fn publish(core: &Arc<Core>, agent: &Arc<AgentState>) -> Result<usize> {
     let profile = agent.profile();
     let record = sign_if_needed(core, agent).await?;
     let (put, listed) = tokio::join!(
         put(core, agent.did, record.bytes().clone(), Scope::Loopback),
         directory::list(core, agent, profile.policy.is_open().then_some(&profile.card)),
     );
-    put.and(listed)?;
+    let holders = put.and_then(|holders| listed.map(|()| holders))?;
     if agent.publication.lock().held.replace((record.sequence, profile.revision)).is_none() {
         tracing::info!(agent = agent.name, did = %agent.did, "published");
     }
     core.progress.send_replace(());
-    Ok(())
+    Ok(holders)
 }
 
 async fn sign_if_needed(core: &Core, agent: &AgentState) -> Result<Signed<AgentRecord>> {

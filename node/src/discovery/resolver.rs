@@ -229,7 +229,7 @@ impl Resolver {
         let behind: Vec<_> = holders
             .iter()
             .filter(|(_, sequence)| *sequence < best.record.sequence)
-            .map(|(peer, _)| *peer)
+            .map(|(peer, _)| Peer::from(*peer))
             .collect();
         if !behind.is_empty() {
             let _ = core.net.put(key, best.record.bytes().clone(), best.source, behind).await;

@@ -8,7 +8,10 @@ pub(crate) mod conversations;
 mod dialogue;
 mod journal;
 pub(crate) mod lessons;
+mod share;
+mod slips;
 mod teach;
+mod trial;
 mod write;
 
 use std::{sync::Arc, time::Duration};
@@ -17,13 +20,14 @@ pub(crate) use case::{Case, Foreign, Kit, Remote};
 use conversations::{Conversation, ConversationId};
 use dialogue::Said;
 pub(crate) use journal::{Journal, Ran};
+use keryx_identity::{Did, Hash};
 use keryx_messaging::{Code, Error, Result};
 use keryx_meta_protocol::learn::{Exchange, Outcome};
 use lessons::Tally;
 use serde_json::Value;
-pub(crate) use teach::reproduces_all;
+pub(crate) use trial::reproduces_all;
 
-use crate::{agent::Protocol, discovery::documents, link::wire::Notes};
+use crate::{agent::Protocol, discovery::documents, link::wire::Notes, negotiation::Method};
 
 /// A reply waits this long at most for the routine that is learned from it, so that the next call
 /// finds that routine, and this one can say what it cost.
@@ -155,25 +159,52 @@ async fn study(
     if newly_agreed {
         documents::borrow(core, &protocol.document).await?;
     }
-    if !known.lesson.agreed {
-        let usage = case.usage(protocol, total.model_answers, total.answering_tokens);
-        return Ok((false, known.lesson.invites || core.config.policy.negotiate(&usage).await));
+    let (usage, policy) =
+        (case.usage(protocol, total.model_answers, total.answering_tokens), &core.config.policy);
+    let is_shared = recorded
+        && known.lesson.lacks_a_shared_routine()
+        && usage.calls >= known.lesson.share_again_at
+        && policy.learn(&usage, Method::Share).await
+        && aside(case, (subject, case.agent.did), |pupil| {
+            share::learn(pupil, protocol.clone(), usage.clone())
+        })
+        .await;
+    if !is_shared && !known.lesson.agreed {
+        return Ok((false, known.lesson.invites || policy.negotiate(&usage).await));
     }
-    if let Some(turn) =
-        case.agent.lessons.turns.of((subject, case.context.caller)).try_lock_owned().ok().filter(|_| recorded)
-    {
-        let (pupil, (done, finished)) = (case.apart(), tokio::sync::oneshot::channel());
-        let (meter, protocol) = (pupil.meter.clone(), protocol.clone());
-        let studying = core.studies.clone().try_read_owned();
-        case.agent.tasks.spawn(async move {
-            teach::learn(&pupil, &protocol, evidence, total.answering_tokens).await;
-            drop((turn, studying));
-            let _ = done.send(());
+    if recorded && !is_shared {
+        let usage = case.usage(protocol, evidence.replies, total.answering_tokens);
+        aside(case, (subject, case.context.caller), |pupil| {
+            teach::learn(pupil, protocol.clone(), evidence, usage)
+        })
+        .await;
+    }
+    Ok((true, known.lesson.invites && !is_shared))
+}
+
+/// Learns in a task of its own, unless one has that `turn` already. Returns whether it has succeeded in time.
+async fn aside<F>(case: &Case, turn: (Hash, Did), learn: impl FnOnce(Case) -> F) -> bool
+where
+    F: Future<Output = Result<bool>> + Send + 'static,
+{
+    let (subject, Ok(turn)) = (turn.0, case.agent.lessons.turns.of(turn).try_lock_owned()) else {
+        return false;
+    };
+    let (pupil, (done, finished)) = (case.apart(), tokio::sync::oneshot::channel());
+    let (core, agent, meter, spent) =
+        (case.core.clone(), case.agent.clone(), pupil.meter.clone(), pupil.meter.clone());
+    let (learning, studying) = (learn(pupil), core.studies.clone().try_read_owned());
+    case.agent.tasks.spawn(async move {
+        let learned = learning.await.inspect_err(|error| {
+            tracing::info!(agent = agent.name, %subject, error = error.message(), "learned no routine");
         });
-        let _ = tokio::time::timeout(LEARNING.min(case.context.remaining() / 2), finished).await;
-        case.meter.add(meter.read());
-    }
-    Ok((true, known.lesson.invites))
+        lessons::count(&core, agent.did, subject, Tally::learning(meter.read()));
+        drop((turn, studying));
+        let _ = done.send(learned);
+    });
+    let learned = tokio::time::timeout(LEARNING.min(case.context.remaining() / 2), finished).await;
+    case.meter.add(spent.read());
+    matches!(learned, Ok(Ok(Ok(true))))
 }
 
 fn conclude(

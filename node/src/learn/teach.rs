@@ -3,21 +3,21 @@
 
 use std::sync::Arc;
 
-use keryx_identity::Timestamp;
+use keryx_identity::{Hash, Timestamp};
 use keryx_messaging::{Result, store::Txn};
 use keryx_meta_protocol::{
     Interface, Routine,
     learn::{
-        Evidence, Exchange, Fit, Guard, Learned, Lesson, Origin, Outcome, State, derive,
-        derive_despite_mistakes, same,
+        Evidence, Exchange, Fit, Guard, Learned, Lesson, Origin, State, derive, derive_despite_mistakes,
     },
     prompts::{self, Toolbox},
 };
 use serde_json::Value;
 
 use super::{
-    Case, Journal, Kit, Ran, check,
-    lessons::{self, Known, Tally},
+    Case, Kit,
+    lessons::{self, Known},
+    trial::{Trial, trial},
     write,
 };
 use crate::{
@@ -27,33 +27,46 @@ use crate::{
 };
 
 /// Examples that a routine must reproduce to serve every caller.
-const VOUCHING: usize = 3;
+pub(super) const VOUCHING: usize = 3;
 
 pub(super) struct Pupil<'a> {
     pub(super) case: &'a Case,
     pub(super) protocol: &'a Arc<Protocol>,
-    pub(super) evidence: &'a Evidence,
+    pub(super) evidence: Evidence,
+    /// Whether the evidence is from several callers. Then it only tests a routine, and shapes none.
+    pub(super) is_pooled: bool,
     /// Those that the model is told of.
     pub(super) skills: Vec<Interface>,
-    known: Arc<Known>,
-    examples: Option<Vec<Exchange>>,
+    pub(super) known: Arc<Known>,
+    pub(super) examples: Option<Vec<Exchange>>,
+    /// The disputed exchanges that the model has stood by.
+    pub(super) confirmed: Vec<Hash>,
     usage: Usage,
 }
 
-/// What a routine did with some exchanges. Where it defers and the model gave no reply either, it is
-/// neither right nor wrong.
-#[derive(Default)]
-pub(super) struct Trial<'a> {
-    pub(super) right: Vec<&'a Exchange>,
-    /// Each with what went wrong.
-    pub(super) wrong: Vec<(&'a Exchange, String)>,
+/// Learns from one caller's exchanges. Returns whether a routine now answers the like of the latest.
+pub(super) async fn learn(
+    case: Case,
+    protocol: Arc<Protocol>,
+    evidence: Evidence,
+    usage: Usage,
+) -> Result<bool> {
+    match Pupil::new(&case, &protocol, evidence, usage).await? {
+        Some(mut pupil) => pupil.learn().await,
+        None => Ok(false),
+    }
 }
 
-pub(super) async fn learn(case: &Case, protocol: &Arc<Protocol>, evidence: Evidence, tokens: u64) {
-    let subject = case.subject(&protocol.document);
-    let learned = async {
-        let known = lessons::get(&case.core, &case.agent, subject).await?;
-        let Some(known) = known.filter(|known| known.lesson.epoch == evidence.epoch) else { return Ok(()) };
+impl<'a> Pupil<'a> {
+    /// None if the evidence has been voided.
+    pub(super) async fn new(
+        case: &'a Case,
+        protocol: &'a Arc<Protocol>,
+        evidence: Evidence,
+        usage: Usage,
+    ) -> Result<Option<Self>> {
+        let known = lessons::get(&case.core, &case.agent, case.subject(&protocol.document)).await?;
+        let Some(known) = known.filter(|known| known.lesson.epoch == evidence.epoch) else { return Ok(None) };
         let (all, lesson) = (case.kit.skills(), &known.lesson);
         let mut skills = Toolbox::shortlist(&all, protocol.document.text());
         let missing: Vec<_> = all
@@ -61,78 +74,43 @@ pub(super) async fn learn(case: &Case, protocol: &Arc<Protocol>, evidence: Evide
             .filter(|skill| lesson.basis.contains_key(&skill.name) && !skills.contains(skill))
             .collect();
         skills.extend(missing);
-        let (usage, examples) = (case.usage(protocol, evidence.replies, tokens), lesson.examples.clone());
-        Pupil { case, protocol, evidence: &evidence, skills, known, examples, usage }.learn().await
-    };
-    if let Err(error) = learned.await {
-        tracing::info!(agent = case.agent.name, protocol = %protocol.document.hash(), error = error.message(), "learned no routine");
+        let (examples, confirmed) = (lesson.examples.clone(), lesson.confirmed.clone());
+        Ok(Some(Self {
+            case,
+            protocol,
+            evidence,
+            is_pooled: false,
+            skills,
+            known,
+            examples,
+            confirmed,
+            usage,
+        }))
     }
-    lessons::count(&case.core, case.agent.did, subject, Tally::learning(case.meter.read()));
-}
 
-pub(crate) async fn reproduces_all(
-    case: &Case,
-    protocol: &Protocol,
-    routine: &Routine,
-    exchanges: &[&Exchange],
-) -> bool {
-    trial(case, protocol, routine, exchanges.to_vec()).await.right.len() == exchanges.len()
-}
-
-pub(super) async fn trial<'a>(
-    case: &Case,
-    protocol: &Protocol,
-    routine: &Routine,
-    exchanges: Vec<&'a Exchange>,
-) -> Trial<'a> {
-    let mut trial = Trial::default();
-    for exchange in exchanges {
-        let mut journal = Journal::replaying(&exchange.steps);
-        match (journal.run(case, protocol, routine, None, &exchange.request).await, &exchange.outcome) {
-            (Ran::Reply(ours), Outcome::Reply(reply)) if journal.is_faithful() && same(&ours, reply) => {
-                trial.right.push(exchange)
-            }
-            (Ran::Deferred(_), Outcome::Asked | Outcome::Declined)
-                if matches!(routine, Routine::Script(_)) && !journal.has_strayed() => {}
-            (Ran::Reply(ours), Outcome::Reply(_)) if journal.is_faithful() => {
-                trial.wrong.push((exchange, format!("it replied {ours}")))
-            }
-            (Ran::Reply(_), Outcome::Reply(_)) => {
-                trial.wrong.push((exchange, "it made other skill calls".into()))
-            }
-            (Ran::Reply(_), _) => trial.wrong.push((exchange, "it should have called defer()".into())),
-            (ran, _) => trial.wrong.push((exchange, ran.cause().into())),
+    async fn learn(&mut self) -> Result<bool> {
+        let (policy, ends_in_a_reply) = (
+            &self.case.core.config.policy,
+            self.evidence.exchanges.last().is_some_and(|last| last.reply().is_some()),
+        );
+        let is_covered = self.widen().await?;
+        if is_covered || self.known.lesson.is_held() || !ends_in_a_reply {
+            return Ok(is_covered);
         }
-    }
-    trial
-}
-
-impl Pupil<'_> {
-    async fn learn(&mut self) -> Result<()> {
-        let (evidence, policy) = (self.evidence, &self.case.core.config.policy);
-        let replies: Vec<&Exchange> =
-            evidence.exchanges.iter().filter(|exchange| exchange.reply().is_some()).collect();
-        if self.widen().await?
-            || self.known.lesson.is_held()
-            || evidence.exchanges.last().is_none_or(|last| last.reply().is_none())
-        {
-            return Ok(());
-        }
-        // Recorded exchanges show nothing of a rule that they did not run into.
-        let may_derive =
-            self.case.kit.brief().rules.is_empty() && policy.learn(&self.usage, Method::Derive).await;
-        if let Some(mapping) = may_derive.then(|| derive(&replies, &self.skills, self.schemas().1)).flatten()
+        let may_derive = self.may_derive() && policy.learn(&self.usage, Method::Derive).await;
+        if let Some(mapping) =
+            may_derive.then(|| derive(&self.replies(), &self.skills, self.schemas().1)).flatten()
             && self.offer(Routine::Mapping(mapping), true).await?
         {
-            return Ok(());
+            return Ok(true);
         }
-        let mut failed = evidence.write_again_at.is_some();
-        if evidence.replies >= evidence.write_again_at.unwrap_or(0)
+        let mut failed = self.evidence.write_again_at.is_some();
+        if self.evidence.replies >= self.evidence.write_again_at.unwrap_or(0)
             && policy.learn(&self.usage, Method::Write).await
         {
             self.put_off_writing().await?;
             match write::write(self).await {
-                Ok((script, shaped)) => return self.offer(Routine::Script(script), shaped).await.map(drop),
+                Ok((script, shaped)) => return self.offer(Routine::Script(script), shaped).await,
                 Err(error) => tracing::info!(
                     agent = self.case.agent.name,
                     error = error.message(),
@@ -143,23 +121,35 @@ impl Pupil<'_> {
         }
         // What the model cannot explain in code may be its own slips.
         match (failed && may_derive)
-            .then(|| derive_despite_mistakes(&replies, &self.skills, self.schemas().1))
+            .then(|| derive_despite_mistakes(&self.replies(), &self.skills, self.schemas().1))
             .flatten()
         {
-            Some(mapping) => self.offer(Routine::Mapping(mapping), true).await.map(drop),
-            None => Ok(()),
+            Some(mapping) => self.offer(Routine::Mapping(mapping), true).await,
+            None => Ok(false),
         }
     }
 
+    /// Recorded exchanges show nothing of a rule that they did not run into.
+    pub(super) fn may_derive(&self) -> bool {
+        self.case.kit.brief().rules.is_empty()
+    }
+
+    fn replies(&self) -> Vec<&Exchange> {
+        self.evidence.exchanges.iter().filter(|exchange| exchange.reply().is_some()).collect()
+    }
+
     /// Fits the caller's guards to its exchanges again. Returns whether a routine now covers the latest.
-    async fn widen(&self) -> Result<bool> {
-        let (caller, latest, mut covered) = (self.case.context.caller, self.evidence.exchanges.last(), false);
+    async fn widen(&mut self) -> Result<bool> {
+        let (caller, known, mut covered) = (self.case.context.caller, self.known.clone(), false);
         let open = |learned: &&Learned| {
             learned.is_for(&caller) && learned.origin != Origin::Operator && learned.state != State::Disabled
         };
-        for learned in self.known.lesson.routines.iter().filter(open) {
+        for learned in known.lesson.routines.iter().filter(open) {
+            self.strike_slips(&learned.routine).await?;
             let (recorded, examples) = self.try_out(&learned.routine).await;
-            let fits = latest.is_some_and(|latest| recorded.right.contains(&latest));
+            // With its only exchange struck out, a caller has nothing that is not covered.
+            covered |= self.evidence.exchanges.is_empty();
+            let fits = self.evidence.exchanges.last().is_some_and(|latest| recorded.right.contains(&latest));
             let Some(guard) = self
                 .guard(&learned.routine, &recorded, &examples)
                 .filter(|_| (fits && !covered) || learned.guards.contains_key(&caller))
@@ -182,13 +172,14 @@ impl Pupil<'_> {
     }
 
     /// Promotes a routine if the evidence and the policy allow. A `shaped` one has seen the caller's requests.
-    async fn offer(&mut self, routine: Routine, shaped: bool) -> Result<bool> {
+    pub(super) async fn offer(&mut self, routine: Routine, shaped: bool) -> Result<bool> {
         let (case, is_mapping) = (self.case, matches!(routine, Routine::Mapping(_)));
         let serving = case.kit.peer().is_none();
         // A constant may follow from the request, as a country does from three of its cities.
         if serving || matches!(&routine, Routine::Mapping(mapping) if mapping.passes_a_constant()) {
             self.make_examples().await?;
         }
+        self.strike_slips(&routine).await?;
         let (recorded, examples) = self.try_out(&routine).await;
         let Some(guard) = self.guard(&routine, &recorded, &examples) else { return Ok(false) };
         if self.is_refuted(&routine, &guard).await? {
@@ -199,6 +190,9 @@ impl Pupil<'_> {
                 && examples.right.len() >= VOUCHING
                 && examples.wrong.iter().all(|(example, _)| !guard.admits_all_of(example))
         });
+        if self.is_pooled && (shared.is_none() || recorded.right.is_empty() || !recorded.wrong.is_empty()) {
+            return Ok(false);
+        }
         let (method, origin) =
             if is_mapping { (Method::Derive, Origin::Derived) } else { (Method::Write, Origin::Written) };
         let candidate = Candidate {
@@ -211,7 +205,8 @@ impl Pupil<'_> {
             return Ok(false);
         }
         let state = if case.core.config.approve_routines { State::Pending } else { State::Active };
-        let (private, guards) = (shaped && shared.is_none(), [(case.context.caller, guard)].into());
+        let guards = (!self.is_pooled).then_some((case.context.caller, guard)).into_iter().collect();
+        let private = shaped && shared.is_none();
         let learned =
             Learned { state, private, shared, guards, ..Learned::new(routine, origin, Timestamp::now()) };
         tracing::info!(agent = case.agent.name, protocol = %self.usage.protocol, ?origin, ?state, "promoted a routine");
@@ -235,14 +230,7 @@ impl Pupil<'_> {
         else {
             return Ok(false);
         };
-        if self.known.lesson.confirmed.contains(&example.request) {
-            return Ok(true);
-        }
-        let (confirmed, request) =
-            (check::agrees(self.case, self.protocol, example).await == Some(true), example.request.clone());
-        self.change(move |_, lesson| lesson.confirmed.extend(confirmed.then_some(request)))
-            .await
-            .map(|()| confirmed)
+        self.stands_by(example).await.map(|stands| stands == Some(true))
     }
 
     /// On the caller's exchanges, and on the examples.
@@ -300,17 +288,17 @@ impl Pupil<'_> {
         Guard::fit(Fit { tight, ..self.fit(routine, &verified, &contrary) })
     }
 
-    fn fit<'a>(
-        &'a self,
-        routine: &'a Routine,
-        verified: &'a [&'a Exchange],
-        contrary: &'a [&'a Exchange],
-    ) -> Fit<'a> {
+    fn fit<'b>(
+        &'b self,
+        routine: &'b Routine,
+        verified: &'b [&'b Exchange],
+        contrary: &'b [&'b Exchange],
+    ) -> Fit<'b> {
         let mapping = if let Routine::Mapping(mapping) = routine { Some(mapping) } else { None };
         Fit { verified, contrary, mapping, request: self.schemas().0, skills: &self.skills, tight: false }
     }
 
-    fn schemas(&self) -> (&Value, &Value) {
+    pub(super) fn schemas(&self) -> (&Value, &Value) {
         self.protocol
             .document
             .schemas()
@@ -333,7 +321,10 @@ impl Pupil<'_> {
     }
 
     /// Changes the lesson, unless the evidence has been voided meanwhile.
-    async fn change(&self, rule: impl FnOnce(&mut Txn<'_>, &mut Lesson) + Send + 'static) -> Result<()> {
+    pub(super) async fn change(
+        &self,
+        rule: impl FnOnce(&mut Txn<'_>, &mut Lesson) + Send + 'static,
+    ) -> Result<()> {
         let (case, epoch) = (self.case, self.evidence.epoch);
         let unless_void = move |txn: &mut Txn<'_>, lesson: &mut Lesson| {
             if lesson.epoch == epoch {

@@ -17,34 +17,40 @@ pub(super) async fn write(pupil: &mut Pupil<'_>) -> Result<(Script, bool)> {
     let (case, exchanges) = (pupil.case, &pupil.evidence.exchanges);
     let mut prompt = case.kit.brief().routine(pupil.protocol.subject(), &pupil.skills);
     // The later half is never shown, so a routine cannot pass by repeating what it was told.
-    let may_show = |exchange: &Exchange| exchanges[..exchanges.len() / 2].contains(exchange);
+    let showable = exchanges[..if pupil.is_pooled { 0 } else { exchanges.len() / 2 }].to_vec();
     let (mut shaped, mut problem) = (false, String::new());
     for _ in 0..ATTEMPTS {
         let mut said = case.complete(prompt.clone()).await?;
         said.calls.clear();
         let script = Script::new(said.code());
-        let (routine, mut shown) = (Routine::Script(script.clone()), None);
-        if said.cut_off {
-            problem = "it was cut off; write a shorter one".into();
-        } else if let Err(error) = call::check_routine(&case.core, &script).await {
-            problem = error.message().into();
-        } else {
-            // The guard keeps out a request that was unclear.
-            let mut wrong = pupil.try_out(&routine).await.0.wrong;
-            wrong.retain(|(exchange, _)| exchange.outcome != Outcome::Asked);
-            if let Some((exchange, how)) = wrong.iter().find(|(exchange, _)| may_show(exchange)) {
-                (problem, shown, shaped) = (how.clone(), Some((*exchange).clone()), true);
-            } else if !wrong.is_empty() {
-                problem = "it is wrong for a request that you have not been shown".into();
-            } else {
-                pupil.make_examples().await?;
-                let Some((example, how)) = pupil.try_out(&routine).await.1.wrong.pop() else {
-                    return Ok((script, shaped));
-                };
-                (problem, shown) = (how, Some(example.clone()));
-            }
-        }
+        let flaw = match call::check_routine(&case.core, &script).await {
+            _ if said.cut_off => Some(("it was cut off; write a shorter one".into(), None)),
+            Err(error) => Some((error.message().into(), None)),
+            Ok(()) => flaw(pupil, &Routine::Script(script.clone()), &showable).await?,
+        };
+        let Some((cause, shown)) = flaw else { return Ok((script, shaped)) };
+        (problem, shaped) = (cause, shaped || shown.as_ref().is_some_and(|shown| showable.contains(shown)));
         prompt.turns.extend([Turn::Model(said), Turn::User(prompts::repair(&problem, shown.as_ref()))]);
     }
     Err(Code::NotUnderstood.because(problem.chars().take(200).collect::<String>()))
+}
+
+/// What is wrong with a routine, and the exchange that shows it, if the model may see that.
+async fn flaw(
+    pupil: &mut Pupil<'_>,
+    routine: &Routine,
+    showable: &[Exchange],
+) -> Result<Option<(String, Option<Exchange>)>> {
+    let recorded = pupil.try_out(routine).await.0;
+    if recorded.right.len() >= recorded.wrong.len() {
+        pupil.make_examples().await?;
+    }
+    pupil.strike_slips(routine).await?;
+    let (recorded, examples) = pupil.try_out(routine).await;
+    // The guard keeps out a request that was unclear.
+    let mut wrong = recorded.wrong.iter().filter(|(exchange, _)| exchange.outcome != Outcome::Asked);
+    let shown = wrong.clone().find(|(exchange, _)| showable.contains(exchange)).or(examples.wrong.last());
+    let unseen =
+        wrong.next().map(|_| ("it is wrong for a request that you have not been shown".into(), None));
+    Ok(shown.map(|(exchange, how)| (how.clone(), Some((*exchange).clone()))).or(unseen))
 }

@@ -34,8 +34,10 @@ use crate::{
 const GRACE: Duration = Duration::from_secs(2);
 /// Each of these in a batch adds a second to that.
 const GRACE_BYTES: u64 = 256 * 1024;
-/// Each retry costs a DHT lookup.
 const LONGEST_RETRY: Duration = Duration::from_mins(1);
+/// A retry only dials, but for a few that look the recipient up again. If its mailboxes take the mail, it
+/// will be heard from wherever it comes back, so those are this rare.
+const RAREST_LOOKUP: Duration = Duration::from_mins(10);
 const LINGER: Duration = Duration::from_secs(10);
 
 /// An agent's couriers, by recipient.
@@ -51,6 +53,8 @@ pub(super) struct Courier {
     /// The recipient has been heard from.
     heard: Notify,
     backoff: Mutex<Backoff>,
+    /// The first and the latest lookup since the live channel last worked.
+    lookups: Mutex<Option<(Instant, Instant)>>,
     pub(super) files: Mutex<HashMap<MessageId, Progress>>,
     live_problem: Mutex<Option<Error>>,
     pub(super) mailbox_problem: Mutex<Option<Error>>,
@@ -89,6 +93,7 @@ pub(crate) fn wake(core: &Arc<Core>, agent: &Arc<AgentState>, to: Did) {
             fallback: watch::Sender::new(None),
             heard: Notify::new(),
             backoff: Mutex::new(Backoff::new(LONGEST_RETRY)),
+            lookups: Mutex::default(),
             files: Mutex::default(),
             live_problem: Mutex::default(),
             mailbox_problem: Mutex::default(),
@@ -142,7 +147,7 @@ impl Courier {
             };
             tokio::select! {
                 () = sleep(pause) => {}
-                () = self.heard.notified() => {}
+                () = self.heard.notified() => *self.lookups.lock() = None,
                 _ = new_work => {}
             }
         }
@@ -196,7 +201,7 @@ impl Courier {
             if !self.backoff.lock().is_failing() {
                 self.fallback.send_replace(Some(read_at + self.grace(core, &parcel)));
             }
-            let session = match Session::connect(core, agent, to).await {
+            let session = match self.connect(core, agent).await {
                 Err(reason) if reason.code() == Code::Revoked => {
                     self.abandon(core, agent, parcel, reason).await?;
                     continue;
@@ -210,6 +215,29 @@ impl Courier {
             self.hand_over(core, agent, &session, parcel).await?;
             self.worked();
         }
+    }
+
+    async fn connect(&self, core: &Arc<Core>, agent: &AgentState) -> Result<Session> {
+        let is_failing = self.backoff.lock().is_failing();
+        if let Some(known) = is_failing.then(|| core.resolver.cached(self.to)).flatten()
+            && !self.is_lookup_due(&known)
+        {
+            core.standings.known(self.to)?;
+            let dialled = Box::pin(Session::connect_to(core, agent, &known)).await;
+            dialled.map_err(|error| error.about(format_args!("cannot reach {}", self.to)))?;
+        }
+        Session::connect(core, agent, self.to).await
+    }
+
+    fn is_lookup_due(&self, known: &Known) -> bool {
+        let is_stored = !known.mailboxes.is_empty() && self.mailbox_problem.lock().is_none();
+        let (mut lookups, now) = (self.lookups.lock(), Instant::now());
+        let is_due = lookups.is_none_or(|(first, last)| match is_stored {
+            true => now >= last + (3 * (last - first)).clamp(GRACE, RAREST_LOOKUP),
+            false => now >= last + ((last - first) / 2).min(LONGEST_RETRY),
+        });
+        *lookups = if is_due { Some((lookups.map_or(now, |(first, _)| first), now)) } else { *lookups };
+        is_due
     }
 
     /// Settles what is for a revoked key, which nobody may receive.
@@ -234,6 +262,7 @@ impl Courier {
     /// Notes that the live channel works, so the mailboxes can rest.
     pub(super) fn worked(&self) {
         self.backoff.lock().reset();
+        *self.lookups.lock() = None;
         self.fallback.send_if_modified(|due| due.take().is_some());
         (*self.live_problem.lock(), *self.mailbox_problem.lock()) = (None, None);
     }

@@ -95,6 +95,8 @@ pub enum Method {
     Derive,
     /// As JavaScript, by the model.
     Write,
+    /// For all of several callers, from the document alone. The calls of all of them are counted.
+    Share,
 }
 
 /// A verified routine.
@@ -124,16 +126,21 @@ pub struct Thresholds {
     pub derive: u64,
     /// Recorded replies before the model is asked for a routine.
     pub write: u64,
+    /// Answers to several callers before a routine is made for all of them.
+    pub share: u64,
 }
 
 impl Thresholds {
     /// The default. Negotiating costs no model call, so it starts at the first repeat. Three
-    /// exchanges tell a copied field from a constant one, and four leave two unseen by a repair.
-    pub const KERYX: Self = Self { negotiate: 2, invite: 2, derive: 3, write: 4 };
-    /// Those of Marro et al. 2024 (appendix D.1). The paper gives none for routines; its library's is 5.
-    pub const PAPER: Self = Self { negotiate: 5, invite: 10, derive: 5, write: 5 };
+    /// exchanges tell a copied field from a constant one, and four leave two unseen by a repair. A routine
+    /// for all callers costs about two answers, so it is made once two have been paid for.
+    pub const KERYX: Self = Self { negotiate: 2, invite: 2, derive: 3, write: 4, share: 2 };
+    /// Those of Marro et al. 2024 (appendix D.1). The paper gives none for routines; its library's is 5
+    /// uses of a document, which exists once the serving side has asked for it.
+    pub const PAPER: Self = Self { negotiate: 5, invite: 10, derive: 5, write: 5, share: 15 };
     /// The model answers every task.
-    pub const NEVER: Self = Self { negotiate: u64::MAX, invite: u64::MAX, derive: u64::MAX, write: u64::MAX };
+    pub const NEVER: Self =
+        Self { negotiate: u64::MAX, invite: u64::MAX, derive: u64::MAX, write: u64::MAX, share: u64::MAX };
 }
 
 impl Policy for Thresholds {
@@ -154,8 +161,11 @@ impl Policy for Thresholds {
     }
 
     fn learn<'a>(&'a self, usage: &'a Usage, method: Method) -> BoxFuture<'a, bool> {
-        Box::pin(
-            async move { usage.calls >= if method == Method::Derive { self.derive } else { self.write } },
-        )
+        let due = match method {
+            Method::Derive => self.derive,
+            Method::Write => self.write,
+            Method::Share => self.share,
+        };
+        Box::pin(async move { usage.calls >= due })
     }
 }

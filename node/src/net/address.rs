@@ -72,6 +72,13 @@ pub(crate) struct Peer {
     pub(crate) addresses: Vec<Multiaddr>,
 }
 
+/// With no address but those that the node knows already.
+impl From<PeerId> for Peer {
+    fn from(id: PeerId) -> Self {
+        Self { id, addresses: Vec::new() }
+    }
+}
+
 impl Peer {
     /// Reads a contact that was learned from a peer in the scope `source`.
     pub(crate) fn from_contact(contact: &Contact, source: Scope) -> Option<Self> {

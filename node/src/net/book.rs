@@ -53,9 +53,7 @@ impl Book {
             self.changed = true;
             dht.kad.remove_peer(&peer);
         }
-        for address in addresses {
-            dht.kad.add_address(&peer, address);
-        }
+        dht.admit(peer, addresses);
     }
 
     /// Drops a peer that has stopped being a DHT server.

@@ -1,7 +1,9 @@
-//! Kademlia, with what peers tell it filtered first: it would dial any address from anyone.
+//! Kademlia's routing table and wire protocol, with what peers tell it filtered first.
+//!
+//! Lookups are a [`Walk`](keryx_discovery::Walk) and not libp2p's own, which asks nearly twice the
+//! peers that it needs, and three times that on disjoint paths.
 
 use std::{
-    collections::HashMap,
     task::{Context, Poll},
     time::{Duration, Instant},
 };
@@ -19,16 +21,20 @@ use libp2p::{
 };
 
 use super::{
+    Peer,
     address::{self, without_peer},
     connections::Connections,
     lies::Lies,
     records::Records,
+    requests::{Answer, Event, Requests},
 };
 
 /// With a record of 8 KiB, 20 peers with this many addresses fit a packet.
 pub(super) const ADDRESSES_PER_PEER: usize = 8;
 const PACKET_BYTES: usize = 64 * 1024;
-const QUERY_TIMEOUT: Duration = Duration::from_secs(30);
+/// A newcomer to a full bucket has Kademlia dial the oldest peer there, to whom this node may be such a
+/// newcomer in turn. Without a pause, each connection would cause others without end.
+const CHALLENGE: Duration = Duration::from_mins(5);
 /// Others go on naming a dead peer; for this long after a failed dial, lookups skip it.
 const SHUN: Duration = Duration::from_secs(60);
 
@@ -40,10 +46,10 @@ pub(super) struct Dht {
     pub(super) kad: Kademlia,
     pub(super) protocol: StreamProtocol,
     pub(super) lies: Lies,
-    /// For each lookup of a record, how many steps away each peer is that it has heard of.
-    pub(super) hops: HashMap<kad::QueryId, HashMap<PeerId, u32>>,
+    pub(super) requests: Requests,
     connections: Connections,
     failed: LruCache<PeerId, Instant>,
+    challenged: Instant,
 }
 
 impl Dht {
@@ -58,7 +64,7 @@ impl Dht {
         let mut config = kad::Config::new(protocol.clone());
         config
             .set_max_packet_size(PACKET_BYTES)
-            .set_query_timeout(QUERY_TIMEOUT)
+            .set_periodic_bootstrap_interval(None)
             // A record lasts until its signed expiry, and its agent or mailbox hosts republish it.
             .set_record_ttl(None)
             .set_publication_interval(None)
@@ -70,7 +76,8 @@ impl Dht {
             kad: Kademlia::with_config(local, records, config),
             protocol,
             lies: Lies::default(),
-            hops: HashMap::new(),
+            requests: Requests::default(),
+            challenged: Instant::now(),
             connections,
             failed: LruCache::new(1024),
         })
@@ -84,54 +91,82 @@ impl Dht {
     pub(super) fn table_size(&mut self) -> usize {
         self.kad.kbuckets().map(|bucket| bucket.num_entries()).sum()
     }
+
+    /// Puts a peer in the routing table, if its bucket has room or is due to be challenged.
+    pub(super) fn admit(&mut self, peer: PeerId, addresses: Vec<Multiaddr>) {
+        let is_shut = self.kad.kbucket(peer).is_some_and(|bucket| {
+            bucket.num_entries() >= kad::K_VALUE.get()
+                && bucket.iter().all(|entry| *entry.node.key.preimage() != peer)
+        });
+        if is_shut && self.challenged.elapsed() < CHALLENGE {
+            return;
+        }
+        self.challenged = if is_shut { Instant::now() } else { self.challenged };
+        for address in addresses {
+            self.kad.add_address(&peer, address);
+        }
+    }
+
+    /// Only Kademlia can make one, so it is given a query with nobody to ask.
+    pub(super) fn new_query(&mut self) -> kad::QueryId {
+        self.kad.put_record_to(kad::Record::new(Vec::new(), Vec::new()), std::iter::empty(), kad::Quorum::One)
+    }
+
+    /// Kademlia would dial any address from anyone.
+    fn admitted(&self, from: PeerId, named: Vec<kad::KadPeer>) -> Vec<Peer> {
+        let source = self.connections.scope(&from);
+        let is_alive =
+            |peer: &kad::KadPeer| self.failed.peek(&peer.node_id).is_none_or(|when| when.elapsed() > SHUN);
+        let admitted = |peer: kad::KadPeer| {
+            let addresses =
+                peer.multiaddrs.into_iter().map(without_peer).filter(|address| source.admits(address));
+            Peer { id: peer.node_id, addresses: address::best(addresses, ADDRESSES_PER_PEER) }
+        };
+        named.into_iter().take(kad::K_VALUE.get()).filter(is_alive).map(admitted).collect()
+    }
 }
 
 impl NetworkBehaviour for Dht {
     type ConnectionHandler = THandler<Kademlia>;
-    type ToSwarm = kad::Event;
+    type ToSwarm = Event;
 
-    fn on_connection_handler_event(
-        &mut self,
-        peer: PeerId,
-        connection: ConnectionId,
-        mut event: HandlerEvent,
-    ) {
-        let source = self.connections.scope(&peer);
-        match &mut event {
-            HandlerEvent::FindNodeRes { closer_peers, query_id }
-            | HandlerEvent::GetRecordRes { closer_peers, query_id, .. } => {
-                closer_peers.truncate(kad::K_VALUE.get());
-                closer_peers.retain_mut(|named| {
-                    let admitted =
-                        named.multiaddrs.drain(..).map(without_peer).filter(|address| source.admits(address));
-                    named.multiaddrs = address::best(admitted, ADDRESSES_PER_PEER);
-                    self.failed.peek(&named.node_id).is_none_or(|when| when.elapsed() > SHUN)
-                });
-                if let Some(hops) = self.hops.get_mut(query_id) {
-                    let next = hops.get(&peer).map_or(2, |own| own + 1);
-                    for named in closer_peers {
-                        hops.entry(named.node_id).or_insert(next);
-                    }
-                }
+    fn on_connection_handler_event(&mut self, peer: PeerId, connection: ConnectionId, event: HandlerEvent) {
+        let (query, answer) = match event {
+            HandlerEvent::FindNodeRes { closer_peers, query_id } => {
+                (query_id, Some(Answer { closer: self.admitted(peer, closer_peers), record: None }))
             }
+            HandlerEvent::GetRecordRes { record, closer_peers, query_id } => {
+                let (closer, record) = (self.admitted(peer, closer_peers), record.map(|record| record.value));
+                (query_id, Some(Answer { closer, record }))
+            }
+            HandlerEvent::PutRecordRes { query_id, .. } => (query_id, Some(Answer::default())),
+            HandlerEvent::QueryError { query_id, .. } => (query_id, None),
             HandlerEvent::PutRecord { record, request_id } => {
-                // Neither is signed, and either makes Kademlia acknowledge a record without storing it.
-                (record.publisher, record.expires) = (None, None);
-                let kept = self.kad.store_mut().keep(record.key.as_ref(), record.value[..].into(), source);
-                if let Err(error) = kept {
-                    tracing::debug!(%peer, %error, "refused a record");
-                    // Kademlia's own refusal never closes its stream: the sender would wait ten
-                    // seconds, and 32 refusals would block the connection.
-                    event = HandlerEvent::GetRecord { key: record.key.clone(), request_id: *request_id };
-                }
+                let source = self.connections.scope(&peer);
+                let event =
+                    match self.kad.store_mut().keep(record.key.as_ref(), record.value[..].into(), source) {
+                        // Neither is signed, and either makes Kademlia acknowledge a record without storing it.
+                        Ok(()) => HandlerEvent::PutRecord {
+                            record: kad::Record { publisher: None, expires: None, ..record },
+                            request_id,
+                        },
+                        // Kademlia's own refusal never closes its stream: the sender would wait ten
+                        // seconds, and 32 refusals would block the connection.
+                        Err(error) => {
+                            tracing::debug!(%peer, %error, "refused a record");
+                            HandlerEvent::GetRecord { key: record.key, request_id }
+                        }
+                    };
+                return self.kad.on_connection_handler_event(peer, connection, event);
             }
-            _ => {}
-        }
-        self.kad.on_connection_handler_event(peer, connection, event);
+            other => return self.kad.on_connection_handler_event(peer, connection, other),
+        };
+        self.requests.settle(query, peer, answer);
     }
 
     fn on_swarm_event(&mut self, event: FromSwarm<'_>) {
         self.kad.on_swarm_event(event);
+        self.requests.on_swarm_event(event);
         match event {
             FromSwarm::ConnectionEstablished(established) => drop(self.failed.remove(&established.peer_id)),
             FromSwarm::DialFailure(failure) => {
@@ -178,11 +213,26 @@ impl NetworkBehaviour for Dht {
         self.kad.handle_established_outbound_connection(id, peer, address, role, port)
     }
 
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<ToSwarm<kad::Event, THandlerInEvent<Self>>> {
-        let mut event = std::task::ready!(self.kad.poll(cx));
-        if let ToSwarm::NotifyHandler { event, .. } = &mut event {
-            self.lies.bend(event);
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<ToSwarm<Event, HandlerOrder>> {
+        if let Some(action) = self.requests.next_action() {
+            return Poll::Ready(action);
         }
-        Poll::Ready(event)
+        loop {
+            let action = std::task::ready!(self.kad.poll(cx));
+            // A small table starts Kademlia's own bootstrap, which no setting turns off.
+            self.kad.iter_queries_mut().for_each(|mut query| query.finish());
+            return Poll::Ready(match action {
+                ToSwarm::GenerateEvent(kad::Event::RoutingUpdated { is_new_peer: true, peer, .. }) => {
+                    ToSwarm::GenerateEvent(Event::Admitted(peer))
+                }
+                ToSwarm::NotifyHandler { event: HandlerOrder::FindNodeReq { .. }, .. } => continue,
+                ToSwarm::NotifyHandler { peer_id, handler, mut event } => {
+                    self.lies.bend(&mut event);
+                    ToSwarm::NotifyHandler { peer_id, handler, event }
+                }
+                ToSwarm::Dial { opts } => ToSwarm::Dial { opts },
+                _ => continue,
+            });
+        }
     }
 }

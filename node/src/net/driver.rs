@@ -23,6 +23,8 @@ use super::{
     probes::Probes,
     queries::Queries,
     reach::Reaching,
+    refresh::Refresh,
+    requests::Event,
 };
 use crate::tasks::Backoff;
 
@@ -45,7 +47,8 @@ pub(super) struct Driver {
     pub(super) inbound: mpsc::Sender<Inbound>,
     pub(super) growth: Growth,
     /// Marked when other peers may be closer to what we published.
-    pub(super) grew: watch::Sender<()>,
+    pub(super) grew: watch::Sender<u32>,
+    pub(super) refresh: Refresh,
     pub(super) reseed: (Instant, Backoff),
     pub(super) swept: Instant,
 }
@@ -55,7 +58,8 @@ impl Driver {
         let (mut stop, mut ticked) = (std::pin::pin!(stop), Instant::now());
         self.tick();
         loop {
-            let pause = if self.queries.is_empty() { IDLE_TICK } else { BUSY_TICK };
+            let pause =
+                if self.queries.is_empty() && !self.refresh.is_soon() { IDLE_TICK } else { BUSY_TICK };
             tokio::select! {
                 event = self.swarm.select_next_some() => self.on_event(event),
                 Some(command) = commands.recv() => command(&mut self),
@@ -119,19 +123,23 @@ impl Driver {
                     });
                 }
             }
-            BehaviourEvent::Dht(kad::Event::OutboundQueryProgressed { id, result, stats, step }) => {
-                let dht = &mut self.swarm.behaviour_mut().dht;
-                self.queries.on_progress(dht, id, result, &stats, step.last, &self.connections);
+            BehaviourEvent::Dht(Event::Answer(query, peer, answer)) => {
+                let (dht, source) = (&mut self.swarm.behaviour_mut().dht, self.connections.scope(&peer));
+                self.queries.on_answer(dht, query, peer, source, answer);
             }
-            BehaviourEvent::Dht(kad::Event::RoutingUpdated { is_new_peer: true, peer, .. }) => {
+            BehaviourEvent::Dht(Event::Admitted(peer)) => {
                 let arrived = self.connections.best(&peer).filter(|way| way.dialled.is_none()).map(|_| peer);
                 let own = kad::KBucketKey::from(*self.swarm.local_peer_id());
                 let dht = &mut self.swarm.behaviour_mut().dht;
                 let closest = dht.kad.get_closest_local_peers(&own).take(kad::K_VALUE.get());
                 let is_due =
                     self.growth.is_due(closest.map(kad::KBucketKey::into_preimage).collect(), arrived);
-                if is_due || dht.table_size() <= kad::K_VALUE.get() {
-                    self.grew.send_replace(());
+                let is_small = dht.table_size() <= kad::K_VALUE.get();
+                if is_small {
+                    self.refresh.small_table_grew();
+                }
+                if is_due || is_small {
+                    self.grew.send_modify(|spurts| *spurts += u32::from(is_due));
                 }
             }
             BehaviourEvent::Identify(identify::Event::Received { peer_id, connection_id, info }) => {
@@ -202,7 +210,10 @@ impl Driver {
         self.probes.settle(&mut self.swarm);
         self.book.save();
         let dht = &mut self.swarm.behaviour_mut().dht;
-        self.queries.hurry(dht);
+        self.queries.tick(dht);
+        for key in self.refresh.due(dht.kad.kbuckets().count()) {
+            self.queries.closest(dht, key, kad::K_VALUE.get(), oneshot::channel().0);
+        }
         if self.swept.elapsed() > EXPIRY_SWEEP {
             self.swept = Instant::now();
             dht.kad.store_mut().expire();

@@ -16,6 +16,8 @@ mod probes;
 mod queries;
 mod reach;
 mod records;
+mod refresh;
+mod requests;
 mod streams;
 mod wire;
 
@@ -65,8 +67,8 @@ pub(crate) struct Net {
     /// In a private network.
     pub(crate) members: Option<Arc<Members>>,
     pub(crate) reach: watch::Receiver<Reach>,
-    /// Changes when a small network gains a peer, or a large one has grown severalfold.
-    pub(crate) grew: watch::Receiver<()>,
+    /// Changes when a small network gains a peer, or a large one has grown severalfold. It counts the latter.
+    pub(crate) grew: watch::Receiver<u32>,
     commands: mpsc::Sender<Command>,
     /// Users' lookups have their own share, so that publishing many agents never delays one.
     lookups: Semaphore,
@@ -96,12 +98,13 @@ impl Net {
             connections: connections.clone(),
             dials: dials::Dials::default(),
             probes: probes::Probes::default(),
-            queries: queries::Queries::new(),
+            queries: queries::Queries::new(id),
+            refresh: refresh::Refresh::new(id),
             reaching: reach::Reaching::new(config, connections.clone()),
             book: book::Book::load(config, store).await?,
             inbound,
             growth: growth::Growth::default(),
-            grew: watch::Sender::new(()),
+            grew: watch::Sender::new(0),
             reseed: (Instant::now(), Backoff::new(Duration::from_mins(1))),
             swept: Instant::now(),
         };
@@ -172,13 +175,15 @@ impl Net {
             .map_err(|cause| Code::Unreachable.because(cause))
     }
 
-    /// The live peers closest to a key, nearest first. This node is not among them.
-    pub(crate) async fn closest(&self, key: &[u8], for_user: bool) -> Result<Vec<Peer>> {
+    /// The `count` live peers closest to a key, nearest first. This node is not among them.
+    pub(crate) async fn closest(&self, key: &[u8], count: usize, for_user: bool) -> Result<Vec<Peer>> {
         self.joined().await;
         let _turn = if for_user { &self.lookups } else { &self.upkeep }.acquire().await;
         let key = key.to_vec();
-        self.ask(|driver, reply| driver.queries.closest(&mut driver.swarm.behaviour_mut().dht, key, reply))
-            .await
+        self.ask(move |driver, reply| {
+            driver.queries.closest(&mut driver.swarm.behaviour_mut().dht, key, count, reply)
+        })
+        .await
     }
 
     /// Looks a record up, and reports each copy as it comes.
@@ -200,18 +205,12 @@ impl Net {
     }
 
     /// Keeps a record here and offers it to `peers`. Returns how many of them hold it.
-    pub(crate) async fn put(
-        &self,
-        key: Hash,
-        bytes: Blob,
-        source: Scope,
-        peers: Vec<PeerId>,
-    ) -> Result<usize> {
+    pub(crate) async fn put(&self, key: Hash, bytes: Blob, source: Scope, peers: Vec<Peer>) -> Result<usize> {
         let _turn = if peers.is_empty() { None } else { Some(self.upkeep.acquire().await) };
         self.ask(move |driver, reply| {
             let dht = &mut driver.swarm.behaviour_mut().dht;
             let _ = dht.kad.store_mut().keep(key.as_bytes(), bytes.clone(), source);
-            driver.queries.put(dht, key, &bytes, peers, reply);
+            driver.queries.put(dht, key, bytes, peers, reply);
         })
         .await
     }

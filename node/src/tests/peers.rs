@@ -140,7 +140,7 @@ async fn the_dht_keeps_no_forged_expired_older_or_foreign_record_and_survives_a_
         mallory
             .core()
             .net
-            .put(record_key("keryx", &key.did()), bytes, Scope::Loopback, vec![host.peer().id])
+            .put(record_key("keryx", &key.did()), bytes, Scope::Loopback, vec![host.peer()])
             .await
             .unwrap()
     };

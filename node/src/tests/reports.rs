@@ -255,7 +255,7 @@ async fn a_record_of_another_network_is_refused() {
             record_key(network, &test.did()),
             record.bytes().clone(),
             Scope::Loopback,
-            vec![main.peer().id],
+            vec![main.peer()],
         );
         assert_eq!(put.await.unwrap(), 0);
     }

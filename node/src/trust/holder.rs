@@ -94,12 +94,8 @@ pub(crate) async fn take(core: &Arc<Core>, bytes: Blob) -> Result<Response> {
     }
     let shared = core.clone();
     core.tasks.spawn(async move {
-        let tell = async |id| {
-            drop(
-                request(&shared, &Peer { id, addresses: Vec::new() }, Request::Notice(notice.bytes.clone()))
-                    .await,
-            )
-        };
+        let tell =
+            async |id| drop(request(&shared, &Peer::from(id), Request::Notice(notice.bytes.clone())).await);
         stream::iter(peers).for_each_concurrent(TOLD_AT_ONCE, tell).await;
     });
     learned.map(|()| Response::Done)
@@ -121,7 +117,7 @@ pub(super) async fn holders(core: &Core, topic: Topic, for_user: bool) -> Vec<Pe
     let mut peers = directory::holders(core, topic, directory::READERS, for_user).await.unwrap_or_default();
     for id in core.hosts.connected(core) {
         if peers.iter().all(|peer| peer.id != id) {
-            peers.push(Peer { id, addresses: Vec::new() });
+            peers.push(Peer::from(id));
         }
     }
     peers

@@ -214,9 +214,7 @@ pub(crate) async fn keep(core: Arc<Core>, members: Arc<Members>) {
 }
 
 async fn compare(core: Arc<Core>, members: Arc<Members>, id: PeerId) {
-    let answer =
-        holder::request(&core, &Peer { id, addresses: Vec::new() }, Request::Expelled(members.digest()))
-            .await;
+    let answer = holder::request(&core, &Peer::from(id), Request::Expelled(members.digest())).await;
     let Ok(Response::Notices(notices)) = answer else { return };
     for bytes in notices.into_iter().take(MOST_EXPELLED) {
         let _ = holder::take(&core, bytes).await;

@@ -6,7 +6,7 @@ use keryx_node::model::{Completion, Prompt, ToolCall, Turn};
 use serde_json::{Value, json};
 
 use super::{
-    COMPOSE, EXTRACT, Query, services,
+    COMPOSE, EXTRACT, services,
     tasks::{self, Dialect, Field, JOBS, Job},
 };
 use crate::dice::Dice;
@@ -14,8 +14,6 @@ use crate::dice::Dice;
 const BYTES_PER_TOKEN: usize = 4;
 
 struct Clerk<'a> {
-    service: usize,
-    task: usize,
     job: &'static Job,
     dialect: Dialect,
     /// Whether this completion is to be wrong.
@@ -31,17 +29,12 @@ pub(crate) fn complete(prompt: &Prompt, service: Option<usize>, errors: f64, dic
         .find_map(|turn| if let Turn::User(text) = turn { Some(text.as_str()) } else { None });
     let (first, service) = (first.unwrap_or_default(), service.unwrap_or(0));
     // A prompt names its task before any skill.
-    let named = JOBS.iter().enumerate().filter_map(|(task, job)| Some((first.find(job.purpose)?, task, job)));
+    let named = JOBS.iter().filter_map(|job| Some((first.find(job.purpose)?, job)));
     let mut said = match named.min_by_key(|(at, ..)| *at) {
-        Some((_, task, job)) => Clerk {
-            service,
-            task,
-            job,
-            dialect: services::dialect(service),
-            errs: dice.unit() < errors,
-            dice,
+        Some((_, job)) => {
+            Clerk { job, dialect: services::dialect(service), errs: dice.unit() < errors, dice }
+                .answer(prompt, first)
         }
-        .answer(prompt, first),
         None => text("I do not know that task."),
     };
     let tools = prompt
@@ -121,19 +114,16 @@ impl Clerk<'_> {
         )
     }
 
+    /// As the prompt says, they cover each choice. Their results are made up.
     fn examples(&mut self) -> Vec<Value> {
         let (job, wrong) = (self.job, self.dice.below(5));
         let example = |number| {
-            let query = Query {
-                service: self.service,
-                task: self.task,
-                request: tasks::draw(job.request, self.dice),
-            };
-            let truth = query.truth();
-            let [input, output] = [(job.request, &query.request), (job.reply, &truth)]
+            let [request, truth] =
+                [job.request, job.reply].map(|fields| tasks::vary(fields, number, self.dice));
+            let [input, output] = [(job.request, &request), (job.reply, &truth)]
                 .map(|(fields, value)| tasks::translate(fields, value, Dialect::Task, self.dialect));
             let reply = if number == wrong { self.slip(job.reply, truth) } else { truth };
-            json!({"request": query.request, "steps": [{"skill": job.skill, "input": input, "output": output}], "reply": reply, "refused": false})
+            json!({"request": request, "steps": [{"skill": job.skill, "input": input, "output": output}], "reply": reply, "refused": false})
         };
         (0..5).map(example).collect()
     }

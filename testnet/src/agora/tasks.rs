@@ -197,6 +197,15 @@ impl Field {
         }
     }
 
+    /// Takes the texts, choices and flags in turn, so that a few values cover them.
+    fn vary(&self, turn: usize, dice: &mut Dice) -> Value {
+        match self.1 {
+            Text(all) | Choice(all) => all[turn % all.len()].into(),
+            Flag => turn.is_multiple_of(2).into(),
+            _ => self.draw(dice),
+        }
+    }
+
     fn schema(&self, dialect: Dialect) -> Value {
         match self.1 {
             Date => json!({"type": "string", "format": "date"}),
@@ -218,6 +227,11 @@ pub(crate) fn schema(fields: &[Field], dialect: Dialect) -> Value {
 /// A value in the task's shape.
 pub(crate) fn draw(fields: &[Field], dice: &mut Dice) -> Value {
     fields.iter().map(|field| (field.name(Dialect::Task), field.draw(dice))).collect()
+}
+
+/// One of several values in the task's shape that differ in every field.
+pub(crate) fn vary(fields: &[Field], turn: usize, dice: &mut Dice) -> Value {
+    fields.iter().map(|field| (field.name(Dialect::Task), field.vary(turn, dice))).collect()
 }
 
 pub(crate) fn translate(fields: &[Field], value: &Value, from: Dialect, to: Dialect) -> Value {
