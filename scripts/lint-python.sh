@@ -8,3 +8,4 @@ bin=$(scripts/peers.sh)
 "$bin/ruff" format --no-cache --check examples scripts sdk
 "$bin/mypy" --strict --cache-dir /dev/null sdk/python/src
 "$bin/mypy" --strict --cache-dir /dev/null --ignore-missing-imports examples scripts/proof scripts/model
+"$bin/mypy" --strict --cache-dir /dev/null --ignore-missing-imports --allow-subclassing-any scripts/bench

@@ -4,7 +4,7 @@ use std::{fs, process::Stdio, time::Instant};
 
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use crate::{Result, heading, process::Process, row};
+use crate::{Aim, Result, heading, process::Process, row};
 
 const SMALL: usize = 100_000;
 const LARGE: usize = 1_000_000;
@@ -23,11 +23,11 @@ pub(crate) async fn run() -> Result<()> {
         "the same with 100,000",
     );
     let costs = (large.microseconds_each, small.microseconds_each);
-    row("time for each message", costs, "µs", Some(("ratio at most 1.5", costs.0 <= 1.5 * costs.1)));
+    row("Draining 1,000,000 messages, time for each : 100,000", costs, "µs", Aim::RatioUnder(1.5));
     for (index, name) in
         ["sender's peak memory", "host's peak memory", "recipient's peak memory"].into_iter().enumerate()
     {
-        row(name, (large.peaks[index], small.peaks[index]), "MB", None);
+        row(name, (large.peaks[index], small.peaks[index]), "MB", Aim::None);
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use std::{
     time::Instant,
 };
 
-use crate::{Result, heading, process::Process, row};
+use crate::{Aim, Result, floor::Floor, heading, process::Process, row, server::TCP};
 
 const MIB: usize = 1 << 20;
 const MEBIBYTES: usize = 1024;
@@ -20,7 +20,8 @@ pub(crate) async fn run() -> Result<()> {
     (0..MEBIBYTES).try_for_each(|index| file.write_all(&block(index)))?;
     file.sync_all()?;
     let rate = |started: Instant| (MEBIBYTES * MIB) as f64 / 1e6 / started.elapsed().as_secs_f64();
-    let floor = rate(started);
+    let disk = rate(started);
+    let floor = Floor::start(folder.path(), TCP).await?.pour(MEBIBYTES * MIB).await?;
 
     let bob = Process::node(&folder.path().join("bob"), &[]).await?;
     let alice = Process::node(&folder.path().join("alice"), &["--join", bob.text("/addresses/1")?]).await?;
@@ -35,13 +36,14 @@ pub(crate) async fn run() -> Result<()> {
 
     heading(
         "A 1 GiB file, from `send --file` to delivered, compared byte by byte",
-        "writing and syncing it once; each node before the transfer",
+        "the floor is a bare libp2p stream with one seal and one open; each node before the transfer",
     );
-    row("copied, hashed, sent and synced", (ours, floor), "MB/s", None);
+    row("A 1 GiB file : floor", (ours, floor), "MB/s", Aim::RatioOver(0.6));
+    row("the same : writing and syncing it once", (ours, disk), "MB/s", Aim::None);
     for (name, peak, idle) in
         [("sender's peak memory", alice.peak()?, idle.0), ("recipient's peak memory", bob.peak()?, idle.1)]
     {
-        row(name, (peak, idle), "MB", Some(("under 150 MB", peak < 150.0)));
+        row(name, (peak, idle), "MB", Aim::Under(150.0));
     }
     Ok(())
 }

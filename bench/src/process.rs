@@ -3,6 +3,7 @@
 use std::{
     path::{Path, PathBuf},
     process::Stdio,
+    time::Duration,
 };
 
 use serde_json::Value;
@@ -49,6 +50,12 @@ impl Process {
         Ok(Self { child, home: PathBuf::new(), ready })
     }
 
+    /// This program again, working in `folder`.
+    pub(crate) async fn own(folder: &Path, arguments: &[&str]) -> Result<Self> {
+        std::fs::create_dir_all(folder)?;
+        Self::start(Command::new(std::env::current_exe()?).args(arguments).current_dir(folder)).await
+    }
+
     /// `keryx run` on loopback.
     pub(crate) async fn node(home: &Path, arguments: &[&str]) -> Result<Self> {
         let mut command = Command::new(keryx()?);
@@ -75,15 +82,33 @@ impl Process {
 
     /// The most that it has had resident, in MB, as Linux reports it.
     pub(crate) fn peak(&self) -> Result<f64> {
-        let status = std::fs::read_to_string(format!(
-            "/proc/{}/status",
-            self.child.id().ok_or("the process has ended")?
-        ))?;
+        let status = std::fs::read_to_string(self.in_proc("status")?)?;
         let kibibytes = status
             .lines()
             .find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"))
             .ok_or("no VmHWM")?;
         Ok(kibibytes.parse::<f64>()? * 1024.0 / 1e6)
+    }
+
+    pub(crate) fn descriptors(&self) -> Result<f64> {
+        Ok(std::fs::read_dir(self.in_proc("fd")?)?.count() as f64)
+    }
+
+    /// The percentage of one core that it uses over the next while.
+    pub(crate) async fn busy(&self, time: Duration) -> Result<f64> {
+        // Linux counts in hundredths of a second.
+        let ticks = || -> Result<f64> {
+            let stat = std::fs::read_to_string(self.in_proc("stat")?)?;
+            let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
+            fields.skip(11).take(2).map(|field| Ok(field.parse::<f64>()?)).sum()
+        };
+        let before = ticks()?;
+        tokio::time::sleep(time).await;
+        Ok((ticks()? - before) / time.as_secs_f64())
+    }
+
+    fn in_proc(&self, name: &str) -> Result<String> {
+        Ok(format!("/proc/{}/{name}", self.child.id().ok_or("the process has ended")?))
     }
 
     pub(crate) fn text(&self, pointer: &str) -> Result<&str> {

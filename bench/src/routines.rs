@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio::{io::AsyncReadExt, process::Command};
 
 use crate::{
-    Result, heading, median,
+    Aim, Result, heading, median,
     process::{Process, keryx},
     row,
 };
@@ -41,7 +41,7 @@ pub(crate) async fn run() -> Result<()> {
     for (name, clerk, target, _) in &clerks {
         let task = Task::new(clerk.description, clerk.schemas.0.clone(), clerk.schemas.1.clone())?;
         let first = first_free(&agent, to, clerk, &task).await?;
-        row(name, (first as f64, LIBRARY), "", Some((&format!("at most {target}"), first <= *target)));
+        row(name, (first as f64, LIBRARY), "", Aim::Other(&format!("at most {target}"), first <= *target));
         tasks.push(task);
     }
 
@@ -61,7 +61,7 @@ pub(crate) async fn run() -> Result<()> {
             name,
             (ours, floor),
             "µs",
-            Some((&format!("adds {:.1} µs, at most {target}", ours - floor), ours - floor <= *target)),
+            Aim::Other(&format!("adds {:.1} µs, at most {target}", ours - floor), ours - floor <= *target),
         );
     }
     node.close().await;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use tokio::process::Command;
 
 use crate::{
-    Result, heading, median,
+    Aim, Result, heading, median,
     process::{Process, keryx},
     row,
 };
@@ -31,7 +31,7 @@ pub(crate) async fn run() -> Result<()> {
     heading(&format!("From exec to a listening node and API (median of {RUNS})"), "keryx --version");
     let bare = median(bare);
     for (name, ms) in [("new home folder", median(new)), ("after SIGKILL", median(again))] {
-        row(name, (ms, bare), "ms", Some(("under 300 ms", ms < 300.0)));
+        row(name, (ms, bare), "ms", Aim::Under(300.0));
     }
 
     let host = Process::node(&folder.path().join("host"), &["--serve", "relay,mailbox"]).await?;
@@ -45,7 +45,8 @@ pub(crate) async fn run() -> Result<()> {
     for (name, megabytes) in
         [("node with a relay and a mailbox", node.resident().await?), ("its host", host.resident().await?)]
     {
-        row(name, (megabytes, floor), "MB", Some(("under 50 MB", megabytes < 50.0)));
+        row(name, (megabytes, floor), "MB", Aim::Under(40.0));
     }
+    row("the node's computing : one core", (node.busy(4 * SETTLE).await?, 100.0), "%", Aim::Under(1.0));
     Ok(())
 }

@@ -8,25 +8,22 @@ use std::{
 
 use futures::{StreamExt, future::try_join_all, stream};
 use keryx_node::{Agent, AgentOptions, Builder, Code, Credential, Node, OwnerKey, Skill, Timestamp, Who};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use keryx_testnet::{Group, Layout, Mode, Testnet};
 use serde_json::json;
 
-use crate::{Result, heading, median, row};
+use crate::{Aim, Result, heading, median, row, server::QUIC};
 
 const RULES: usize = 1000;
 const DECISIONS: u32 = 200_000;
 const CONTACTS_MET: usize = 200;
 const NODES: usize = 100;
 const CONTACTS: usize = 30;
-const QUIC: &str = "/ip4/127.0.0.1/udp/0/quic-v1";
 const MINUTE: Duration = Duration::from_mins(1);
 
 pub(crate) async fn run() -> Result<()> {
-    let files = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let (folder, owner) = (tempfile::tempdir()?, OwnerKey::generate(None));
     deciding(&folder.path().join("deciding"), &owner).await?;
-    spreading(&folder.path().join("spreading"), &owner).await?;
+    spreading(&owner).await?;
     missing(&folder.path().join("missing"), &owner).await
 }
 
@@ -63,27 +60,25 @@ async fn deciding(folder: &Path, owner: &OwnerKey) -> Result<()> {
         times.push(started.elapsed().as_secs_f64() * 1e9 / f64::from(DECISIONS));
     }
     heading("A repeated policy decision, for a caller with an owner and a role", "the same under one rule");
-    row("1,000 rules", (times[0], times[1]), "ns", Some(("under 5 µs", times[0] < 5e3)));
+    row("1,000 rules", (times[0], times[1]), "ns", Aim::Other("under 5 µs", times[0] < 5e3));
     heading("First contact with a credential, on a node with no peer to wait for", "reading that credential");
     let contact = median(contacts);
     row(
         "credential, revocations and policy",
         (contact, median(signatures)),
         "µs",
-        Some(("under 5 ms", contact < 5e3)),
+        Aim::Other("under 5 ms", contact < 5e3),
     );
     node.close().await;
     Ok(())
 }
 
-async fn spreading(folder: &Path, owner: &OwnerKey) -> Result<()> {
-    let mut nodes = vec![Node::builder(folder.join("0")).listen(QUIC).start().await?];
-    for number in 1..NODES {
-        let way_in = nodes[number / 2].addresses().remove(0);
-        let node = Node::builder(folder.join(number.to_string())).listen(QUIC).join(&way_in).start().await?;
-        node.default_agent().published().await?;
-        nodes.push(node);
-    }
+async fn spreading(owner: &OwnerKey) -> Result<()> {
+    let mut layout = Layout::new(vec![Group::new("peers", NODES)]);
+    (layout.mode, layout.quic) = (Mode::Loopback, true);
+    let net = Testnet::new(layout)?;
+    net.start().await?;
+    let nodes = (0..NODES).map(|node| net.node(node)).collect::<keryx_node::Result<Vec<_>>>()?;
     let (buyer, mut calls, mut first_calls) = (nodes[1].default_agent(), Vec::new(), Vec::new());
     employ(owner, &buyer).await?;
     for node in nodes.iter().skip(2).step_by(3).take(CONTACTS) {
@@ -110,9 +105,9 @@ async fn spreading(folder: &Path, owner: &OwnerKey) -> Result<()> {
         "a first call to one of them",
     );
     let (slowest, floor) = (ends.iter().copied().fold(0.0, f64::max), median(first_calls));
-    row("median", (median(ends), floor), "ms", None);
-    row("slowest", (slowest, floor), "ms", Some(("under 5 s", slowest < 5e3)));
-    futures::future::join_all(nodes.iter().map(Node::close)).await;
+    row("median", (median(ends), floor), "ms", Aim::None);
+    row("slowest", (slowest, floor), "ms", Aim::Other("under 5 s", slowest < 5e3));
+    net.close().await;
     Ok(())
 }
 
@@ -144,12 +139,17 @@ async fn missing(folder: &Path, owner: &OwnerKey) -> Result<()> {
     tokio::time::sleep_until((checked + last_moment).into()).await;
     let is_fresh = is_refused(&pairs[1]).await;
     heading("The age of a status when a contact that was not told refuses the caller", "the limit");
-    row("a caller that keeps calling", (busy.as_secs_f64(), 60.0), "s", Some(("under 60 s", busy < MINUTE)));
+    row(
+        "a caller that keeps calling",
+        (busy.as_secs_f64(), 60.0),
+        "s",
+        Aim::Other("under 60 s", busy < MINUTE),
+    );
     row(
         "one that is quiet until then",
         (checked.elapsed().as_secs_f64(), 60.0),
         "s",
-        Some(("refused", is_fresh)),
+        Aim::Other("refused", is_fresh),
     );
     Ok(())
 }

@@ -169,12 +169,13 @@ impl Server for Docked {
         let skill = |spec: &SkillSpec| {
             let runner = Runner { dock: self.dock.clone(), skill: spec.name.clone() };
             let schema = |schema: &Option<Value>| schema.clone().unwrap_or_else(|| json!({}));
-            Skill::with_backend(&spec.name, &spec.description, runner)
+            let skill = Skill::with_backend(&spec.name, &spec.description, runner)
                 .input(schema(&spec.input))
                 .output(schema(&spec.output))
                 .idempotent(spec.idempotent)
                 .streams(spec.stream)
-                .approval(spec.approval)
+                .approval(spec.approval);
+            spec.concurrency.map(usize::from).into_iter().fold(skill, Skill::concurrency)
         };
         self.skills.iter().map(skill).collect()
     }

@@ -64,12 +64,14 @@ fn round_decimals(value: &mut Value) -> Result<(), JsonError> {
 }
 
 fn has_reserved_key(text: &[u8]) -> bool {
+    // Such a key has a dollar sign, or an escape for one.
+    if memchr::memchr2(b'$', b'\\', text).is_none() {
+        return false;
+    }
     let mut rest = text;
-    while let Some(open) = rest.iter().position(|byte| *byte == b'"') {
+    while let Some(open) = memchr::memchr(b'"', rest) {
         let mut close = open + 1;
-        while let Some(next) =
-            rest.get(close..).and_then(|tail| tail.iter().position(|byte| matches!(byte, b'"' | b'\\')))
-        {
+        while let Some(next) = rest.get(close..).and_then(|tail| memchr::memchr2(b'"', b'\\', tail)) {
             close += next;
             if rest[close] == b'"' {
                 break;

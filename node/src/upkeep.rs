@@ -52,18 +52,25 @@ async fn run_timers(core: Arc<Core>) -> Result<()> {
 
 pub(crate) async fn run_timers_at(core: &Arc<Core>, now: Timestamp) -> Result<()> {
     loop {
-        let sweep = core.store.write(move |txn| {
+        let sweep = move |txn: &mut Txn<'_>| {
             let limit = TIMERS_AT_ONCE;
             Ok((
                 outbox::sweep(txn, now, limit)?,
                 inbox::sweep(txn, now, limit)?,
                 mailbox::sweep(txn, now, limit)?,
             ))
-        });
-        let ((sent, expired), inbox::Swept { count: received, released, abandoned }, kept) = sweep.await?;
-        for (agent, entry) in expired {
-            core.agents.get(&agent).inspect(|agent| mail::changed(core, agent, &[entry]));
-        }
+        };
+        let shared = core.clone();
+        let announce = move |((_, expired), ..): &((_, Vec<(_, outbox::Entry)>), _, _)| {
+            for (agent, entry) in expired {
+                shared
+                    .agents
+                    .get(agent)
+                    .inspect(|agent| mail::changed(&shared, agent, std::slice::from_ref(entry)));
+            }
+        };
+        let ((sent, _), inbox::Swept { count: received, released, abandoned }, kept) =
+            core.store.write_then(sweep, announce).await?;
         for (agent, id) in abandoned {
             mail::files::delete(core, mail::files::received_path(&core.home, agent, id));
         }

@@ -28,7 +28,7 @@ pub struct Layout {
     pub network: String,
     /// Where they listen, unless in namespaces.
     pub listen: IpAddr,
-    /// Nodes elsewhere that the first one joins.
+    /// Nodes elsewhere that the first one joins, or all if none can be dialled.
     pub join: Vec<String>,
     /// Every node's limits.
     pub limits: Limits,

@@ -102,7 +102,7 @@ fn arrange(layout: &Layout, nodes: &mut [Planned]) -> Vec<Vec<usize>> {
             joins.truncate(layout.groups[nodes[*node].group].hosts.unwrap_or(1));
             nodes[*node].joins = joins;
         }
-        if class == rank(&nodes[order[0]]) {
+        if class == rank(&nodes[order[0]]) && (!class.1 || layout.join.is_empty()) {
             entries.extend_from_slice(wave);
         }
         waves.push(wave.to_vec());

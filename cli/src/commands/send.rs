@@ -109,9 +109,10 @@ impl Sender<'_> {
         if messages.is_empty() {
             return Ok(());
         }
-        let request = self
-            .client
-            .post(&["agents", &self.it.agent, "outbox"], &SendRequest { to: self.to.clone(), messages });
+        let request = self.client.post(
+            &["agents", &self.it.agent, "outbox"],
+            &SendRequest { to: self.to.clone(), messages, wait: None },
+        );
         self.queued(request.all().await?).await
     }
 

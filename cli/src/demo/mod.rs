@@ -237,6 +237,7 @@ async fn call(from: &Process, to: Did, request: Value) -> Result<Answer> {
 
 async fn send(from: &Process, to: Did, text: String, goal: State) -> Result<Sent> {
     let request = SendRequest {
+        wait: None,
         to: to.into(),
         messages: vec![Outgoing { body: text.into_bytes().into(), ..Outgoing::default() }],
     };

@@ -6,6 +6,7 @@ mod api;
 mod bad_input;
 mod keeping;
 mod models;
+mod network;
 mod reports;
 mod story;
 mod support;

@@ -116,6 +116,9 @@ pub struct SendRequest {
     pub to: Address,
     /// The messages.
     pub messages: Vec<Outgoing>,
+    /// Answers once each has reached this state, or failed to. The default is `queued`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wait: Option<State>,
 }
 
 /// A message's bytes.

@@ -35,6 +35,9 @@ pub struct SkillSpec {
     /// Whether each run must wait for a person.
     #[serde(default)]
     pub approval: bool,
+    /// The most calls that it runs at once. The callers of the others take turns.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub concurrency: Option<std::num::NonZeroUsize>,
 }
 
 /// What a serving program is told.

@@ -22,13 +22,20 @@ use crate::{
 /// How soon a reader of every inbox also follows a new agent.
 const NEW_AGENTS: Duration = Duration::from_millis(500);
 
-pub(super) async fn send(params: Params, JsonBody(request): JsonBody<SendRequest>) -> Replies<Sent> {
+pub(super) async fn send(params: Params, JsonBody(request): JsonBody<SendRequest>) -> Replies<Waited> {
     let messages = request
         .messages
         .into_iter()
         .map(|outgoing| message(&params, outgoing))
         .collect::<Result<Vec<_>>>()?;
-    list(params.agent()?.send_all(params.node().key_of(&request.to).await?, messages).await?)
+    let (agent, deadline) = (params.agent()?, params.timeout()?.map(|timeout| Instant::now() + timeout));
+    let sent = agent.send_all(params.node().key_of(&request.to).await?, messages).await?;
+    match request.wait.filter(|goal| *goal != State::Queued) {
+        Some(goal) => {
+            lines(stream::iter(sent).then(move |sent| wait_for(agent.clone(), sent.id, goal, deadline)))
+        }
+        None => list(sent.into_iter().map(|message| Waited { message, failure: None }).collect()),
+    }
 }
 
 /// The request's body is the file.

@@ -1,13 +1,10 @@
 //! One direction of a channel: counted XChaCha20-Poly1305 frames with random nonces.
 
-use chacha20poly1305::{AeadInOut, KeyInit, XChaCha20Poly1305};
+use bytes::Bytes;
 use keryx_identity::{Blob, cbor};
 use minicbor::Encode;
 
-use super::ChannelError;
-
-const NONCE: usize = 24;
-const TAG: usize = 16;
+use super::{Aead, ChannelError};
 
 /// Seals the frames of one direction. They must be sent in the order they were sealed.
 pub struct Sealer(Direction);
@@ -16,13 +13,13 @@ pub struct Sealer(Direction);
 pub struct Opener(Direction);
 
 struct Direction {
-    cipher: XChaCha20Poly1305,
+    cipher: Aead,
     count: u64,
 }
 
 impl Direction {
     fn new(key: &[u8; 32]) -> Self {
-        Self { cipher: XChaCha20Poly1305::new(key.into()), count: 0 }
+        Self { cipher: Aead::new(key), count: 0 }
     }
 
     /// The count is never sent: a frame out of its place simply fails to open.
@@ -38,14 +35,12 @@ impl Sealer {
 
     /// Seals a value, tied to a number that travels beside the frame, such as a request id.
     pub fn seal(&mut self, context: u64, value: &impl Encode<()>) -> Result<Blob, ChannelError> {
-        let nonce: [u8; NONCE] = rand::random();
         let mut frame = Vec::with_capacity(2048);
-        frame.extend(nonce);
+        frame.extend([0; Aead::NONCE]);
         cbor::append(value, &mut frame);
-        let associated = self.0.associated(context);
-        let tag =
-            self.0.cipher.encrypt_inout_detached(&nonce.into(), &associated, (&mut frame[NONCE..]).into());
-        frame.extend(tag.map_err(|_| ChannelError::Undecryptable)?);
+        // Or the tag would double a large frame's memory.
+        frame.reserve_exact(16);
+        self.0.cipher.seal(&self.0.associated(context), &mut frame)?;
         self.0.count += 1;
         Ok(frame.into())
     }
@@ -57,16 +52,10 @@ impl Opener {
     }
 
     /// Opens the next frame, and returns the encoded value. A failure changes nothing.
-    pub fn open(&mut self, context: u64, frame: &[u8]) -> Result<Vec<u8>, ChannelError> {
-        let (nonce, rest) = frame.split_first_chunk::<NONCE>().ok_or(ChannelError::Undecryptable)?;
-        let (ciphertext, tag) = rest.split_last_chunk::<TAG>().ok_or(ChannelError::Undecryptable)?;
-        let mut plaintext = ciphertext.to_vec();
-        let associated = self.0.associated(context);
-        self.0
-            .cipher
-            .decrypt_inout_detached(nonce.into(), &associated, plaintext.as_mut_slice().into(), tag.into())
-            .map_err(|_| ChannelError::Undecryptable)?;
+    pub fn open(&mut self, context: u64, frame: Blob) -> Result<Blob, ChannelError> {
+        let mut frame = Vec::from(Bytes::from(frame));
+        let length = self.0.cipher.open(&self.0.associated(context), &mut frame)?.len();
         self.0.count += 1;
-        Ok(plaintext)
+        Ok(Bytes::from(frame).slice(Aead::NONCE..Aead::NONCE + length).into())
     }
 }

@@ -76,7 +76,8 @@ pub fn accept_live(
 ) -> Result<Live, ChannelError> {
     let keys = offer.header.decapsulate(Kind::Live, local)?;
     let mut opener = Opener::new(&keys.forward);
-    let signed = cbor::from_slice(&opener.open(0, &offer.sealed)?).map_err(|_| ChannelError::NotAuthentic)?;
+    let signed =
+        cbor::from_slice(&opener.open(0, offer.sealed.clone())?).map_err(|_| ChannelError::NotAuthentic)?;
     let peer = offer.header.verify(Kind::Live, local.network, binding.request(id), signed, now)?;
     Ok(Live { peer, sealer: Sealer::new(&keys.reverse), opener })
 }

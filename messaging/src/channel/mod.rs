@@ -5,6 +5,7 @@
 //! inside the ciphertext. A [live](open_live) channel is tied to one connection; a
 //! [stored](Envelope) one stands alone. Neither is ever written to disk with its keys.
 
+mod aead;
 mod cipher;
 mod handshake;
 mod live;
@@ -12,6 +13,7 @@ mod prekey;
 mod rotation;
 mod stored;
 
+pub use aead::Aead;
 pub use cipher::{Opener, Sealer};
 pub use handshake::{Header, Local, Remote};
 pub use live::{Binding, Live, Offer, accept_live, open_live};

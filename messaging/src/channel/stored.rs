@@ -59,7 +59,7 @@ impl Envelope {
     /// takes each message once.
     pub fn open(&self, local: Local<'_>, now: Timestamp) -> Result<(Did, Letter), ChannelError> {
         let keys = self.header.decapsulate(Kind::Stored, local)?;
-        let plaintext = Opener::new(&keys.forward).open(0, &self.sealed)?;
+        let plaintext = Opener::new(&keys.forward).open(0, self.sealed.clone())?;
         let Plaintext { opening, letter } =
             cbor::from_slice(&plaintext).map_err(|_| ChannelError::NotAuthentic)?;
         let from = self.header.verify(Kind::Stored, local.network, Hash::of(&letter), opening, now)?;

@@ -57,15 +57,18 @@ fn contains(haystack: &[u8], needle: &[u8]) -> bool {
 fn replayed_reordered_and_reflected_frames_are_refused() {
     let (mut alice, mut bob) = live_pair();
     let (first, second) = (alice.sealer.seal(1, &"one").unwrap(), alice.sealer.seal(2, &"two").unwrap());
-    assert!(bob.opener.open(2, &second).is_err(), "out of order");
-    assert!(bob.opener.open(9, &first).is_err(), "moved to another request");
-    assert_eq!(bob.opener.open(1, &first).unwrap(), cbor::to_vec(&"one"));
-    assert!(bob.opener.open(1, &first).is_err(), "replayed");
+    assert!(bob.opener.open(2, second.clone()).is_err(), "out of order");
+    assert!(bob.opener.open(9, first.clone()).is_err(), "moved to another request");
+    assert_eq!(bob.opener.open(1, first.clone()).unwrap(), cbor::to_vec(&"one").into());
+    assert!(bob.opener.open(1, first.clone()).is_err(), "replayed");
 
     // Brings Alice's opener to the count of `first`, so that only the key can tell them apart.
-    assert_eq!(alice.opener.open(1, &bob.sealer.seal(1, &"reply").unwrap()).unwrap(), cbor::to_vec(&"reply"));
-    assert!(alice.opener.open(1, &first).is_err(), "reflected");
-    assert_eq!(bob.opener.open(2, &second).unwrap(), cbor::to_vec(&"two"));
+    assert_eq!(
+        alice.opener.open(1, bob.sealer.seal(1, &"reply").unwrap()).unwrap(),
+        cbor::to_vec(&"reply").into()
+    );
+    assert!(alice.opener.open(1, first.clone()).is_err(), "reflected");
+    assert_eq!(bob.opener.open(2, second.clone()).unwrap(), cbor::to_vec(&"two").into());
 }
 
 #[test]
@@ -75,9 +78,11 @@ fn altered_and_cut_frames_are_refused() {
     for index in 0..frame.len() {
         let mut altered = frame.to_vec();
         altered[index] ^= 1;
-        assert!(bob.opener.open(1, &altered).is_err() && bob.opener.open(1, &frame[..index]).is_err());
+        assert!(
+            bob.opener.open(1, altered.into()).is_err() && bob.opener.open(1, frame[..index].into()).is_err()
+        );
     }
-    assert!(bob.opener.open(1, &frame).is_ok());
+    assert!(bob.opener.open(1, frame.clone()).is_ok());
 }
 
 #[test]
@@ -122,7 +127,7 @@ fn a_recipients_keys_can_neither_forge_nor_forward_mail() {
     let (alice, bob, carol) = (Party::new(1), Party::new(2), Party::new(3));
     let mut envelope = Envelope::seal(alice.local(), bob.remote(), &letter("pay 1"), LATER).unwrap();
     let keys = envelope.header.decapsulate(Kind::Stored, bob.local()).unwrap();
-    let plaintext = Opener::new(&keys.forward).open(0, &envelope.sealed).unwrap();
+    let plaintext = Opener::new(&keys.forward).open(0, envelope.sealed.clone()).unwrap();
     let genuine: Plaintext = cbor::from_slice(&plaintext).unwrap();
 
     let forged =

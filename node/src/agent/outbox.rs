@@ -198,7 +198,10 @@ impl Agent {
         }
         let sender = self.sender_of(id).await;
         let (mut changes, from) = (sender.state.outbox.watch(id), sender.did());
-        let mut entry = self.core().store.read(move |db| outbox::entry(db, from, id)).await?;
+        let mut entry = match self.core().recent.get(from, id) {
+            Some(entry) => entry,
+            None => self.core().store.read(move |db| outbox::entry(db, from, id)).await?,
+        };
         while !entry.state.reached(goal) {
             if let Some(error) = failure(&entry) {
                 return Err(error.about(format_args!("message {id}")));
@@ -300,6 +303,7 @@ impl Agent {
             {
                 spool.keep();
             }
+            core.recent.note(state.did, entries);
             mail::wake(&core, &state, to);
         };
         Ok(self

@@ -200,6 +200,7 @@ pub(super) fn admit(core: &Arc<Core>, agent: Arc<AgentState>, claim: bool) {
 }
 
 pub(super) fn dismiss(core: &Core, agent: &AgentState) {
+    core.recent.clear();
     let mut maps = core.agents.maps.write();
     maps.by_name.remove(&agent.name);
     maps.by_did.remove(&agent.did);

@@ -92,7 +92,7 @@ impl Guest {
         let body = to_body(&agent.core().config.limits, "the request", &request)?;
         visit.begin(Act::Skill(name), Some(served.protocol.document.hash()), &body).await?;
         served.protocol.check_request(&request)?;
-        serve::prepare(&served, &request, &context).await?;
+        let turn = serve::prepare(&served, &request, &context).await?;
         let watched = visit.clone();
         let ended = tokio::time::timeout_at(context.deadline, async move {
             tokio::select! {
@@ -101,7 +101,10 @@ impl Guest {
             }
         });
         let is_single = !served.skill.streams;
-        let state = (serve::replies(served, request, context).boxed(), Box::pin(ended), visit);
+        let replies = serve::replies(served, request, context).inspect(move |_| {
+            let _held = &turn;
+        });
+        let state = (replies.boxed(), Box::pin(ended), visit);
         let replies = stream::try_unfold(state, move |(mut replies, mut ended, visit)| async move {
             let next = tokio::select! {
                 next = replies.next() => next.transpose(),

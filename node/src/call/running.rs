@@ -7,7 +7,7 @@ use keryx_discovery::Card;
 use keryx_identity::{Blob, Did, Hash, Signed};
 use keryx_messaging::{Code, Error, Path, Result};
 use serde_json::Value;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{
     Answer, Chain,
@@ -241,9 +241,18 @@ impl Running {
     }
 
     async fn send(&mut self, session: &Session, mut call: wire::Call) -> Result<(Reply, bool)> {
-        call.timeout_ms = self.deadline.saturating_duration_since(Instant::now()).as_millis() as u64 + 1;
-        let (repeat, named) = (call.repeat, call.protocol.filter(|_| !call.draft));
-        let mut replies = session.start(&Ask::Call(call)).await?;
+        let (repeat, named, left) = (call.repeat, call.protocol.filter(|_| !call.draft), || {
+            self.deadline.saturating_duration_since(Instant::now())
+        });
+        // A call that got its place at the last moment would be run for nobody.
+        let crowded =
+            |_| Code::Overloaded.because("more calls wait for the agent's node than it takes; nothing ran");
+        let place = match session.link.free_place() {
+            Some(place) => place,
+            None => Box::pin(timeout(left() / 2, session.link.place())).await.map_err(crowded)??,
+        };
+        call.timeout_ms = left().as_millis() as u64 + 1;
+        let mut replies = session.start(place, &Ask::Call(call)).await?;
         self.sent = true;
         let first = unless_revoked(&self.core, self.to, &mut replies)
             .await

@@ -23,6 +23,7 @@ use crate::{
         wire::{Answer, Call, Notes, Reply, unexpected},
     },
     policy::{Act, Visit},
+    skill::Turn,
 };
 
 /// However long a caller says it will wait.
@@ -112,7 +113,7 @@ async fn work(
                 .await
                 .map(|reply| Served::Reply(reply, notes));
         };
-        prepare(served, &request, &context).await?;
+        let _turn = prepare(served, &request, &context).await?;
         let mut replies = std::pin::pin!(replies(&**served, request, context));
         while let Some(reply) = replies.next().await {
             responder.item(encode(to_body(limits, "the reply", &reply?)?, Notes::default())).await?;
@@ -233,7 +234,7 @@ pub(crate) async fn run_skill(
     context: Context,
     limits: &Limits,
 ) -> Result<Value> {
-    prepare(served, &request, &context).await?;
+    let _turn = prepare(served, &request, &context).await?;
     let mut replies = std::pin::pin!(replies(served, request, context));
     if !served.skill.streams {
         return replies.next().await.unwrap_or_else(|| Err(failed(served, &"it gave no reply")));
@@ -248,9 +249,14 @@ pub(crate) async fn run_skill(
 }
 
 /// What comes before every run of a skill, whoever asks for it.
-pub(super) async fn prepare(served: &ServedSkill, request: &Value, context: &Context) -> Result<()> {
+pub(super) async fn prepare(
+    served: &ServedSkill,
+    request: &Value,
+    context: &Context,
+) -> Result<Option<Turn>> {
     context.clear(&served.skill.interface.name, request).await?;
-    served.skill.ready().await
+    served.skill.ready().await?;
+    served.skill.turn(context).await
 }
 
 /// Every failure becomes `skill_failed`: other codes would tell the caller that nothing ran.

@@ -19,6 +19,9 @@ use crate::{
 /// The nodes closest to a key change as peers come and go.
 const REPUBLISH: Duration = Duration::from_hours(1);
 const HOLDERS: usize = libp2p::kad::K_VALUE.get();
+/// Agents that republish at once, and the pause after each while others wait: 160 a second at most.
+pub(crate) const AT_ONCE: usize = 8;
+const PACE: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_mins(1);
 /// A record is signed again at this age, so that one always has nearly its whole life ahead.
 const RESIGN: Duration = Duration::from_hours(24);
@@ -30,7 +33,15 @@ pub(crate) async fn run(core: Arc<Core>, agent: Arc<AgentState>, mut claim: bool
     let (mut reach, mut grew) = (core.net.reach.clone(), core.net.grew.clone());
     let (mut mailboxes, mut profile) = (core.hosts.mailboxes.subscribe(), agent.profile.subscribe());
     let (mut backoff, mut check_first) = (Backoff::new(LONGEST_RETRY), agent.record().is_some());
+    let mut is_routine = check_first && !claim;
     loop {
+        // A change to the agent itself goes ahead of the rounds of all the others.
+        let turn = tokio::select! {
+            biased;
+            () = std::future::ready(()), if !is_routine => None,
+            turn = core.publishing.acquire() => turn.ok(),
+            _ = profile.changed() => None,
+        };
         reach.mark_unchanged();
         let spurts = *grew.borrow_and_update();
         mailboxes.mark_unchanged();
@@ -56,13 +67,18 @@ pub(crate) async fn run(core: Arc<Core>, agent: Arc<AgentState>, mut claim: bool
                 backoff.next()
             }
         };
+        if turn.is_some() && core.publishing.available_permits() == 0 {
+            tokio::time::sleep(PACE).await;
+        }
+        drop(turn);
+        is_routine = true;
         tokio::select! {
             () = tokio::time::sleep(pause) => check_first = !backoff.is_failing(),
             _ = reach.changed() => {}
             _ = grew.changed() => {}
             _ = mailboxes.changed() => {}
-            _ = profile.changed() => {}
-            () = agent.doubted.notified() => check_first = true,
+            _ = profile.changed() => is_routine = false,
+            () = agent.doubted.notified() => (check_first, is_routine) = (true, false),
         }
         tokio::time::sleep(SETTLE).await;
     }

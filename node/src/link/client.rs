@@ -51,6 +51,9 @@ pub(crate) struct Link {
     shared: Arc<Shared>,
 }
 
+/// One of the requests that a link may have in flight.
+pub(crate) struct Place(OwnedSemaphorePermit);
+
 /// What the reading task needs; it must not keep the stream open.
 struct Shared {
     /// `None` once the link has failed.
@@ -143,8 +146,10 @@ impl Link {
         let size = framing::size_of(&request);
         // What a fetch brings back may be as large as anything that is sent.
         let moved = if matches!(request, Request::Fetch(..)) { self.hello.max_frame } else { size };
-        let event =
-            patiently(moved, async { self.start(size, |_| Ok((request, None))).await?.next().await }).await?;
+        let event = patiently(moved, async {
+            self.start(self.place().await?, size, |_| Ok((request, None))).await?.next().await
+        })
+        .await?;
         match event {
             Event::Plain(Response::Failed(error)) => Err(error),
             Event::Plain(response) => Ok(response),
@@ -152,16 +157,25 @@ impl Link {
         }
     }
 
+    /// Waits until another request may be in flight.
+    pub(crate) async fn place(&self) -> Result<Place> {
+        self.slots.clone().acquire_owned().await.map(Place).map_err(broken)
+    }
+
+    pub(crate) fn free_place(&self) -> Option<Place> {
+        self.slots.clone().try_acquire_owned().ok().map(Place)
+    }
+
     /// Sends what `make` builds from the request's id. An error means that nothing was sent.
     pub(super) async fn start(
         self: &Arc<Self>,
+        Place(slot): Place,
         size: usize,
         make: impl FnOnce(u64) -> Result<(Request, Option<Arc<Mutex<Opener>>>)>,
     ) -> Result<Exchange> {
         let large = (size > SMALL_REQUEST)
             .then(|| self.bytes.clone().acquire_many_owned(size.min(BYTES_IN_FLIGHT) as u32));
         let bytes = OptionFuture::from(large).await.transpose().map_err(broken)?;
-        let slot = self.slots.clone().acquire_owned().await.map_err(broken)?;
         let room = self.sender.reserve(size).await?;
         let (events, receiver) = mpsc::channel(WINDOW as usize + 1);
         // Held until the frame is queued: ids and each channel's frames must leave in order.
@@ -228,7 +242,7 @@ impl Shared {
     }
 
     fn on_frame(&self, frame: Frame) -> Option<()> {
-        let open = |opener: &Option<Arc<Mutex<Opener>>>, id, sealed: &[u8]| {
+        let open = |opener: &Option<Arc<Mutex<Opener>>>, id, sealed| {
             let plaintext = opener.as_ref()?.lock().open(id, sealed).ok()?;
             Some(cbor::from_slice(&plaintext).unwrap_or_else(|_| Reply::Failed(unexpected())))
         };
@@ -236,12 +250,12 @@ impl Shared {
             Frame::Item(id, sealed) => {
                 let (events, opener) =
                     self.pending.lock().as_ref()?.get(&id).map(|p| (p.events.clone(), p.opener.clone()))?;
-                (events, Event::Item(open(&opener, id, &sealed)?))
+                (events, Event::Item(open(&opener, id, sealed)?))
             }
             Frame::Response(id, response) => {
                 let Pending { events, opener, .. } = self.pending.lock().as_mut()?.remove(&id)?;
                 match response {
-                    Response::Sealed(sealed) => (events, Event::Reply(open(&opener, id, &sealed)?)),
+                    Response::Sealed(sealed) => (events, Event::Reply(open(&opener, id, sealed)?)),
                     plain => (events, Event::Plain(plain)),
                 }
             }

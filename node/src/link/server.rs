@@ -7,7 +7,7 @@ use std::{
 };
 
 use hashlink::LruCache;
-use keryx_identity::{Did, Timestamp, cbor};
+use keryx_identity::{Blob, Did, Timestamp, cbor};
 use keryx_messaging::{
     Code, Path, Result,
     channel::{self, Binding, ChannelError, Offer, Opener, Sealer},
@@ -177,7 +177,7 @@ impl Server {
         let response = match request {
             Some(Request::Ping) => Response::Done,
             Some(Request::Open(offer)) => return self.on_open(id, &offer).await,
-            Some(Request::Sealed(channel, sealed)) => match self.on_sealed(id, channel, &sealed, room)? {
+            Some(Request::Sealed(channel, sealed)) => match self.on_sealed(id, channel, sealed, room)? {
                 true => return Ok(()),
                 false => Response::Failed(
                     Code::NotFound.because("the channel is closed, or its agent is no longer here"),
@@ -235,13 +235,7 @@ impl Server {
     }
 
     /// Returns whether the request reached its agent.
-    fn on_sealed(
-        &mut self,
-        id: u64,
-        channel: u64,
-        sealed: &[u8],
-        room: OwnedSemaphorePermit,
-    ) -> Result<bool> {
+    fn on_sealed(&mut self, id: u64, channel: u64, sealed: Blob, room: OwnedSemaphorePermit) -> Result<bool> {
         let Some(accepted) = self.channels.get_mut(&channel) else { return Ok(false) };
         let plaintext = accepted.opener.open(id, sealed).map_err(broken)?;
         let Some(agent) = accepted.agent.upgrade().filter(|agent| agent.is_serving()) else {

@@ -13,7 +13,7 @@ use tokio::{sync::OnceCell, time::sleep};
 
 use super::{
     Link,
-    client::{Event, Exchange, patiently},
+    client::{Event, Exchange, Place, patiently},
     framing::size_of,
     wire::{Ask, Reply, Request, Response, unexpected},
 };
@@ -79,12 +79,15 @@ impl Session {
 
     /// Asks something that runs no skill and has one reply.
     pub(crate) async fn ask(&self, ask: &Ask) -> Result<Reply> {
-        patiently(size_of(ask), async { self.start(ask).await?.next().await.map(|(reply, _)| reply) }).await
+        patiently(size_of(ask), async {
+            self.start(self.link.place().await?, ask).await?.next().await.map(|(reply, _)| reply)
+        })
+        .await
     }
 
     /// An error means that nothing was sent.
-    pub(crate) async fn start(&self, ask: &Ask) -> Result<Replies> {
-        let exchange = self.channel.get().ok_or_else(unexpected)?.start(&self.link, ask).await?;
+    pub(crate) async fn start(&self, place: Place, ask: &Ask) -> Result<Replies> {
+        let exchange = self.channel.get().ok_or_else(unexpected)?.start(&self.link, place, ask).await?;
         Ok(Replies { exchange, session: self.clone() })
     }
 
@@ -162,7 +165,7 @@ impl Session {
             ends = Some((live.sealer, opener.clone()));
             Ok((Request::Open(offer), Some(opener)))
         };
-        let mut exchange = link.start(OFFER_BYTES, offer).await?;
+        let mut exchange = link.start(link.place().await?, OFFER_BYTES, offer).await?;
         // A reply that opens proves that the other end holds the agent's prekey.
         match (exchange.next().await?, ends) {
             (Event::Reply(Reply::Done), Some((sealer, opener))) => {
@@ -175,7 +178,11 @@ impl Session {
                     opener,
                 };
                 if profile.card.papers != Papers::default() {
-                    channel.start(link, &Ask::Present(profile.card.papers.clone())).await?.next().await?;
+                    channel
+                        .start(link, link.place().await?, &Ask::Present(profile.card.papers.clone()))
+                        .await?
+                        .next()
+                        .await?;
                 }
                 Ok(channel)
             }
@@ -203,10 +210,10 @@ impl Channel {
         self.prekey == known.prekey && self.papers == agent.profile.borrow().papers_hash
     }
 
-    async fn start(&self, link: &Arc<Link>, ask: &Ask) -> Result<Exchange> {
+    async fn start(&self, link: &Arc<Link>, place: Place, ask: &Ask) -> Result<Exchange> {
         let seal =
             |id| Ok((Request::Sealed(self.id, self.sealer.lock().seal(id, ask)?), Some(self.opener.clone())));
-        link.start(size_of(ask), seal).await
+        link.start(place, size_of(ask), seal).await
     }
 }
 

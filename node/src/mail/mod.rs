@@ -15,7 +15,7 @@ pub(crate) use courier::{Couriers, wake};
 pub(crate) use deposits::leave;
 pub(crate) use host::Logins;
 pub(crate) use intake::{receive_live, receive_now};
-pub(crate) use waiters::Waiters;
+pub(crate) use waiters::{Recent, Waiters};
 
 use crate::{agent::AgentState, core::Core};
 
@@ -26,5 +26,6 @@ pub(crate) fn changed(core: &Core, agent: &AgentState, entries: &[keryx_messagin
     {
         files::delete(core, files::spool_path(&core.home, agent.did, spool));
     }
+    core.recent.note(agent.did, entries);
     agent.outbox.changed(entries);
 }

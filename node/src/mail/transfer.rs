@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Chunks on their way at once: enough to keep a disk busy, and little for a message to wait behind.
-const WINDOW: usize = 4;
+const WINDOW: usize = 8;
 
 /// How far a file has come.
 #[derive(Clone, Default)]

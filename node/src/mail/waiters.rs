@@ -2,12 +2,39 @@
 
 use std::collections::HashMap;
 
+use hashlink::LruCache;
+use keryx_identity::Did;
 use keryx_messaging::{MessageId, outbox::Entry};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
 #[derive(Default)]
 pub(crate) struct Waiters(Mutex<HashMap<MessageId, watch::Sender<Option<Entry>>>>);
+
+/// The latest entries of any agent that were queued or changed. Most waits are for one of them, and
+/// a read of the store costs a switch of threads.
+pub(crate) struct Recent(Mutex<LruCache<(Did, MessageId), Entry>>);
+
+impl Default for Recent {
+    fn default() -> Self {
+        Self(Mutex::new(LruCache::new(8192)))
+    }
+}
+
+impl Recent {
+    pub(crate) fn get(&self, sender: Did, id: MessageId) -> Option<Entry> {
+        self.0.lock().peek(&(sender, id)).cloned()
+    }
+
+    pub(crate) fn note(&self, sender: Did, entries: &[Entry]) {
+        self.0.lock().extend(entries.iter().map(|entry| ((sender, entry.id), entry.clone())));
+    }
+
+    /// For when an agent's entries have gone, or come from elsewhere.
+    pub(crate) fn clear(&self) {
+        self.0.lock().clear();
+    }
+}
 
 /// Sees each change to one entry from the moment it was made.
 pub(crate) struct Waiter<'a> {

@@ -147,7 +147,14 @@ async fn take_turns<F: Future<Output = Result<Move>>>(
                 error
             }
         };
-        match session.start(&Ask::Negotiate(id, ours)).await?.next().await.map_err(safe)?.0 {
+        match session
+            .start(session.link.place().await?, &Ask::Negotiate(id, ours))
+            .await?
+            .next()
+            .await
+            .map_err(safe)?
+            .0
+        {
             Reply::Move(theirs) => drop(negotiation.apply(Side::Responder, &theirs).map_err(broke_rules)?),
             Reply::Done if !matches!(negotiation.status(), Status::Turn(_)) => {}
             _ => return Err(unexpected()),

@@ -133,13 +133,13 @@ impl NetworkBehaviour for Dht {
     fn on_connection_handler_event(&mut self, peer: PeerId, connection: ConnectionId, event: HandlerEvent) {
         let (query, answer) = match event {
             HandlerEvent::FindNodeRes { closer_peers, query_id } => {
-                (query_id, Some(Answer { closer: self.admitted(peer, closer_peers), record: None }))
+                (query_id, Some(Answer::Found { closer: self.admitted(peer, closer_peers), record: None }))
             }
             HandlerEvent::GetRecordRes { record, closer_peers, query_id } => {
                 let (closer, record) = (self.admitted(peer, closer_peers), record.map(|record| record.value));
-                (query_id, Some(Answer { closer, record }))
+                (query_id, Some(Answer::Found { closer, record }))
             }
-            HandlerEvent::PutRecordRes { query_id, .. } => (query_id, Some(Answer::default())),
+            HandlerEvent::PutRecordRes { query_id, .. } => (query_id, Some(Answer::Stored)),
             HandlerEvent::QueryError { query_id, .. } => (query_id, None),
             HandlerEvent::PutRecord { record, request_id } => {
                 let source = self.connections.scope(&peer);

@@ -97,9 +97,14 @@ impl Queries {
     ) {
         let Some(Query { key, walk, goal, .. }) = self.open.get_mut(&id) else { return };
         let distance = |peer: PeerId| key.distance(&KBucketKey::from(peer));
-        let Some(Answer { closer, record }) = answer else {
-            walk.failed(distance(peer));
-            return self.advance(dht, id);
+        let (closer, record) = match (answer, matches!(goal, Goal::Put { .. })) {
+            (Some(Answer::Found { closer, record }), false) => (closer, record),
+            (Some(Answer::Stored), true) => (Vec::new(), None),
+            // A peer refuses a record by answering as if it had been asked for one.
+            _ => {
+                walk.failed(distance(peer));
+                return self.advance(dht, id);
+            }
         };
         let named =
             closer.into_iter().filter(|named| named.id != self.own).map(|named| (distance(named.id), named));

@@ -19,10 +19,10 @@ pub(super) enum Event {
     Answer(QueryId, PeerId, Option<Answer>),
 }
 
-#[derive(Debug, Default)]
-pub(super) struct Answer {
-    pub(super) closer: Vec<Peer>,
-    pub(super) record: Option<Vec<u8>>,
+#[derive(Debug)]
+pub(super) enum Answer {
+    Found { closer: Vec<Peer>, record: Option<Vec<u8>> },
+    Stored,
 }
 
 #[derive(Default)]

@@ -42,6 +42,7 @@ struct Entry {
     stream: bool,
     #[serde(default)]
     approval: bool,
+    concurrency: Option<std::num::NonZeroUsize>,
     timeout: Option<f64>,
     #[serde(default)]
     env: Vec<String>,
@@ -115,7 +116,8 @@ fn skill(core: &Core, entry: Entry, folder: PathBuf) -> Result<Skill> {
     let mut skill = Skill::with_backend(&entry.name, &entry.description, program)
         .idempotent(entry.idempotent)
         .streams(entry.stream)
-        .approval(entry.approval);
+        .approval(entry.approval)
+        .concurrency(entry.concurrency.map_or(core.config.limits.concurrent_runs, Into::into));
     skill.interface.input = entry.input.unwrap_or(skill.interface.input);
     skill.interface.output = entry.output.unwrap_or(skill.interface.output);
     Ok(skill)

@@ -1,6 +1,7 @@
 //! Skills: typed things that an agent can do, and the back ends that do them.
 
 pub(crate) mod file;
+mod gate;
 pub(crate) mod program;
 
 use std::{fmt, sync::Arc};
@@ -10,6 +11,7 @@ use futures::{
     future::BoxFuture,
     stream::{self, BoxStream},
 };
+pub(crate) use gate::Turn;
 use keryx_meta_protocol::Interface;
 use serde_json::{Value, json};
 
@@ -41,6 +43,7 @@ pub struct Skill {
     pub(crate) streams: bool,
     pub(crate) approval: bool,
     pub(crate) backend: Arc<dyn Backend>,
+    gate: Option<Arc<gate::Gate>>,
 }
 
 impl Skill {
@@ -74,7 +77,14 @@ impl Skill {
             input: json!({}),
             output: json!({}),
         };
-        Self { interface, idempotent: false, streams: false, approval: false, backend: Arc::new(backend) }
+        Self {
+            interface,
+            idempotent: false,
+            streams: false,
+            approval: false,
+            backend: Arc::new(backend),
+            gate: None,
+        }
     }
 
     /// Sets the JSON Schema that a request must satisfy before the skill runs.
@@ -108,9 +118,26 @@ impl Skill {
         self
     }
 
+    /// Runs at most so many calls at once, and at least one. The callers of the others take turns, and a
+    /// call that has waited for half of its time is refused as `overloaded`.
+    pub fn concurrency(mut self, calls: usize) -> Self {
+        self.gate = Some(gate::Gate::new(calls.max(1)));
+        self
+    }
+
     /// Checks its name and its schemas, as serving it does.
     pub fn check(&self) -> crate::Result<()> {
         crate::agent::ServedSkill::new(self.clone()).map(drop)
+    }
+
+    /// Whatever it returns must be held while the skill runs.
+    pub(crate) async fn turn(&self, context: &Context) -> crate::Result<Option<Turn>> {
+        let Some(gate) = &self.gate else { return Ok(None) };
+        tokio::time::timeout(context.remaining() / 2, gate.enter(context.caller())).await.map_err(|_| {
+            let name = &self.interface.name;
+            crate::Code::Overloaded
+                .because(format_args!("the skill {name} has more calls than it can run; nothing ran"))
+        })
     }
 
     pub(crate) async fn ready(&self) -> crate::Result<()> {

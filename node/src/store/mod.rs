@@ -20,7 +20,7 @@ use rocksdb::{
     BlockBasedOptions, Cache, DB, DBCompressionType, LogLevel, Options, ReadOptions, Snapshot, WriteBatch,
     WriteOptions,
 };
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use crate::tasks::{Tasks, stopping};
 
@@ -28,6 +28,8 @@ use crate::tasks::{Tasks, stopping};
 const QUEUE: usize = 4096;
 /// Jobs in one batch. More would gain nothing, and delay the first.
 const GROUP: usize = 512;
+/// Each read has a thread, and a burst of thousands would start hundreds.
+const READERS: usize = 8;
 const MIB: usize = 1024 * 1024;
 
 /// Runs a rule in the group's transaction, and returns what to do once the group is synced.
@@ -41,6 +43,7 @@ pub(crate) struct Store {
     path: PathBuf,
     reserve: u64,
     tasks: Tasks,
+    readers: Semaphore,
 }
 
 impl Store {
@@ -63,6 +66,7 @@ impl Store {
             path: path.into(),
             reserve,
             tasks,
+            readers: Semaphore::new(READERS),
         })
     }
 
@@ -71,7 +75,7 @@ impl Store {
         &self,
         read: impl FnOnce(&dyn Read) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (db, _) = self.handles()?;
+        let (_turn, (db, _)) = (self.readers.acquire().await, self.handles()?);
         self.tasks.blocking(move || read(&View(db.snapshot()))).await
     }
 

@@ -182,3 +182,23 @@ async fn a_slow_skill_suspends_only_its_own_routine() {
     gate.add_permits(1);
     assert_eq!(suspended.await.unwrap().unwrap().result, json!(alice.did()));
 }
+
+#[tokio::test]
+async fn a_call_that_waits_half_of_its_time_for_a_skill_or_a_link_is_refused_and_never_runs() {
+    for (turns, held) in [(1, 1), (usize::MAX, crate::link::wire::IN_FLIGHT)] {
+        let (bob, (events, mut heard)) = (Member::alone().await, mpsc::unbounded_channel());
+        let (alice, to) =
+            (Member::joining(&bob).await, bob.open_with(hanging(events).concurrency(turns)).await);
+        let call = |time| alice.call(to, "hang", Value::Null).timeout(time);
+        let running: Vec<_> = (0..held).map(|_| tokio::spawn(call(10 * PATIENCE).into_future())).collect();
+        for _ in 0..held {
+            assert_eq!(soon(heard.recv()).await, Some("started"));
+        }
+        assert_eq!(call(Duration::from_secs(4)).await.unwrap_err().code(), Code::Overloaded);
+        assert!(heard.is_empty());
+
+        running[0].abort();
+        let _next = tokio::spawn(call(PATIENCE).into_future());
+        assert_eq!([soon(heard.recv()).await, soon(heard.recv()).await], [Some("dropped"), Some("started")]);
+    }
+}

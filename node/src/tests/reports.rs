@@ -221,19 +221,6 @@ async fn a_second_node_on_a_tcp_port_is_refused() {
     assert!(error.message().contains("already in use"), "{error}");
 }
 
-/// uAgents 584: a resolver's outage stopped agents from sending.
-#[tokio::test]
-async fn known_peers_talk_with_the_bootstrap_node_dead_even_after_a_restart() {
-    let bootstrap = Member::alone().await;
-    let (alice, bob, address) =
-        (Member::joining(&bootstrap).await, Member::joining(&bootstrap).await, bootstrap.address());
-    assert_echoes(&alice, bob.open_with(echo()).await).await;
-    bootstrap.stop().await;
-    let alice = Member::start_in(alice.stop().await, |node| node.listen("127.0.0.1:0").join(&address)).await;
-    assert_echoes(&alice, bob.did()).await;
-    assert_echoes(&bob, alice.open_with(echo()).await).await;
-}
-
 /// uAgents 452: the log said registered, and lookups said not found.
 #[tokio::test]
 async fn published_means_that_another_node_can_resolve_it() {
@@ -293,15 +280,6 @@ async fn a_moved_agent_is_found_at_its_new_home_with_its_mail() {
     let old = Member::start_in(old, |node| node.listen("127.0.0.1:0").join(&alice.address())).await;
     until(async || old.node.status().await.unwrap().warnings.concat().contains("a newer record names")).await;
     assert_eq!(*record_at(&alice, to).await.home.peer, new.peer().id.to_bytes());
-}
-
-/// A2A 1176: agents at the edge, with no DNS name, could not be discovered.
-#[tokio::test]
-async fn the_card_of_an_agent_that_cannot_be_dialled_is_read_by_its_did() {
-    let host = Member::host().await;
-    let bob = Member::new(|node| node.listen("none").join(&host.address())).await;
-    let (to, _bob) = (bob.open_with(echo()).await, bob.ready().await);
-    assert_eq!(Member::joining(&host).await.describe(to).await.unwrap().skills[0].name, "echo");
 }
 
 /// A2A 2095: store-and-forward could not be declared, or told from delivery.

@@ -280,3 +280,26 @@ async fn strangers_documents_are_bounded_and_push_out_no_routine() {
         (3, "r")
     );
 }
+
+#[tokio::test]
+async fn two_callers_who_ask_once_each_leave_a_routine_for_a_third_and_teach_it_nothing() {
+    for (clerk, origin) in [(Clerk::renaming(), Origin::Derived), (Clerk::converting(), Origin::Written)] {
+        let script = clerk.clone();
+        let bob = Server::new(move |asked| {
+            let is_shown = asked.purpose() != Purpose::Answer && asked.body.to_string().contains("Oslo");
+            if is_shown { Says::Text("No.".into()) } else { script.answer(asked) }
+        })
+        .await;
+        let (alice, mut letters) = (Member::joining(&bob).await, String::new());
+        for number in 0..3 {
+            let caller =
+                alice.node.add_agent(&format!("caller-{number}"), AgentOptions::default()).await.unwrap();
+            letters += &calls(&caller, bob.did(), &clerk, number..number + 1).await;
+        }
+        let routine = bob.learned().await.routines.remove(0);
+        assert_eq!(
+            (&*letters, routine.origin, routine.shared, bob.runs.lock().len()),
+            ("mmr", origin, true, 3)
+        );
+    }
+}

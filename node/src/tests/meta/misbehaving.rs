@@ -144,3 +144,23 @@ async fn a_model_cannot_report_success_for_a_skill_that_failed() {
         "station is down",
     );
 }
+
+#[tokio::test]
+async fn a_slip_that_the_model_does_not_repeat_bars_no_written_routine() {
+    let (clerk, script, has_slipped) = (Clerk::converting(), Clerk::converting(), Mutex::new(false));
+    let bob = Server::new(move |asked| match script.answer(asked) {
+        Says::Text(_) if !std::mem::replace(&mut has_slipped.lock(), true) => {
+            Says::Text(r#"{"fahrenheit": 0}"#.into())
+        }
+        says => says,
+    })
+    .await;
+    let alice = Member::joining(&bob).await;
+    let slip = alice.call_task(bob.did(), &task(&clerk), Clerk::request(0)).await.unwrap();
+    assert_eq!(slip.result["fahrenheit"], 0);
+    assert_eq!(
+        calls(&alice, bob.did(), &clerk, 1..5).await + &calls(&alice, bob.did(), &clerk, 0..1).await,
+        "mmmrr"
+    );
+    assert_eq!((bob.model.count(Purpose::Routine), bob.runs.lock().len()), (1, 6));
+}

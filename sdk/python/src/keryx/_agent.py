@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import uuid
 from base64 import b64encode
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing, suppress
@@ -72,6 +71,7 @@ class Skills:
         description: str | None = None,
         idempotent: bool = False,
         approval: bool = False,
+        concurrency: int | None = None,
     ) -> Callable[[F], F]: ...
     def skill(
         self,
@@ -82,11 +82,13 @@ class Skills:
         description: str | None = None,
         idempotent: bool = False,
         approval: bool = False,
+        concurrency: int | None = None,
     ) -> F | Callable[[F], F]:
         """Serves a function. Its parameters, or its one pydantic model, are the request. A generator streams."""
 
         def add(function: F) -> F:
-            self._add(Skill(function, name, description, idempotent, approval))
+            terms = {"idempotent": idempotent, "approval": approval, "concurrency": concurrency}
+            self._add(Skill(function, name, description, terms))
             return function
 
         return add(function) if function else add
@@ -172,7 +174,8 @@ class Agent(Skills):
 
     async def call(self, to: str, skill: str, request: Any = None, *, timeout: float | None = None) -> Any:
         """Calls a skill, and returns its reply. Those of a stream come as one list."""
-        return (await self._answer("calls", _call(to, skill, request) | {"collect": True}, timeout)).result
+        line, body = await self._calling("calls", _call(to, skill, request) | {"collect": True}, timeout)
+        return (await self._link.one(line, body))["result"]
 
     async def stream(
         self, to: str, skill: str, request: Any = None, *, timeout: float | None = None
@@ -330,13 +333,11 @@ class Agent(Skills):
         _check_keys(delivery, Delivery)
         await self.open()
         # With a key, it is safe to send again if the node restarts before it has answered.
-        message |= {"key": delivery.get("key") or uuid.uuid4().hex, "ttl": delivery.get("ttl")}
+        message |= {"key": delivery.get("key") or os.urandom(16).hex(), "ttl": delivery.get("ttl")}
+        body = {"to": to, "messages": [message], "wait": delivery.get("wait")}
         sent = await self._link.one(
-            f"POST {self._path}/outbox", {"to": to, "messages": [message]}, repeatable=True
+            f"POST {self._path}/outbox{_query(delivery.get('timeout'))}", body, repeatable=True
         )
-        if (state := delivery.get("wait", "queued")) != "queued":
-            line = f"POST {self._path}/outbox/wait{_query(delivery.get('timeout'))}"
-            sent = await self._link.one(line, {"ids": [sent["id"]], "state": state}, repeatable=True)
         if "failure" in sent:
             raise from_json(sent["failure"])
         return Sent.model_validate(sent)

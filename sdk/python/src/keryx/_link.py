@@ -25,6 +25,8 @@ class Link:
         self._entered = False
 
     async def session(self) -> Session:
+        if self._session and self._session.is_open:
+            return self._session
         deadline = time.monotonic() + PATIENCE
         async with self._connecting:
             while not (self._session and self._session.is_open):
@@ -49,7 +51,7 @@ class Link:
         while True:
             session = await self.session()
             try:
-                return [item async for item in session.request(line, body)]
+                return await session.items(line, body)
             except NODE_AWAY:
                 if not repeatable:
                     raise

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from contextlib import aclosing, suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from ._link import NODE_AWAY, PAUSE, Link
@@ -57,14 +58,15 @@ class Serving:
 
     async def _take_calls(self, session: Session) -> None:
         served = {"skills": [skill.spec for skill in self._skills.values()]}
-        async with aclosing(session.request(f"POST {self._path}", served)) as events:
-            async for event in events:
-                if event["event"] == "call":
-                    self._start(session, event)
-                elif event["event"] == "cancel" and event["id"] in self._calls:
-                    self._calls[event["id"]].cancel()
-                elif event["event"] == "ready" and not self._ready.done():
-                    self._ready.set_result(None)
+        await session.follow(f"POST {self._path}", served, partial(self._take, session))
+
+    def _take(self, session: Session, event: dict[str, Any]) -> None:
+        if event["event"] == "call":
+            self._start(session, event)
+        elif event["event"] == "cancel" and event["id"] in self._calls:
+            self._calls[event["id"]].cancel()
+        elif event["event"] == "ready" and not self._ready.done():
+            self._ready.set_result(None)
 
     def _start(self, session: Session, call: dict[str, Any]) -> None:
         self._calls[call["id"]] = task = asyncio.create_task(self._answer(session, call))
@@ -74,17 +76,19 @@ class Serving:
         async def reply(body: dict[str, Any]) -> bool:
             """False once nobody waits for the call."""
             with suppress(Cancelled, *NODE_AWAY):
-                return bool([done async for done in session.request(f"POST {self._path}/{call['id']}", body)])
+                return bool(await session.items(f"POST {self._path}/{call['id']}", body))
             return False
 
         _current_call.set(call["id"])
         skill = self._skills[call["skill"]]
         try:
-            async with aclosing(
-                skill.replies(call["request"], Context(call["caller"], call["timeout"]))
-            ) as results:
+            request, context = call["request"], Context(call["caller"], call["timeout"])
+            if not skill.streams:
+                await reply({"result": await skill.reply(request, context)})
+                return
+            async with aclosing(skill.replies(request, context)) as results:
                 async for result in results:
-                    if not await reply({"result": result, "more": skill.streams}) or not skill.streams:
+                    if not await reply({"result": result, "more": True}):
                         return
             await reply({})
         except (Exception, SystemExit, asyncio.CancelledError) as error:

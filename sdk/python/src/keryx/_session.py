@@ -3,32 +3,42 @@
 import asyncio
 import itertools
 import json
-from collections.abc import AsyncGenerator
-from typing import Any, Self
+from collections.abc import AsyncGenerator, Callable
+from typing import Any, Self, cast
 from urllib.parse import urlsplit
 
-from pydantic_core import PydanticSerializationError, to_jsonable_python
+from pydantic_core import PydanticSerializationError, from_json, to_jsonable_python
 
-from .errors import InvalidInput, NodeNotRunning, OutcomeUnknown, Refused, TooLarge, from_json
+from . import errors
+from .errors import InvalidInput, NodeNotRunning, OutcomeUnknown, Refused, TooLarge
 
 # Items of one stream that may wait for their reader.
 WINDOW = 16
-# Above any line that a node writes. It is a bound, not a buffer.
-LONGEST_LINE = 2**31 - 1
 GREETING = 10
+# Frames are written together, but so many keep the node busy while the rest are made.
+FRAMES_AT_ONCE = 8
+
+Frame = dict[str, Any]
+_encode = json.JSONEncoder(allow_nan=False, default=to_jsonable_python, separators=(",", ":")).encode
 
 
 class Disconnected(OutcomeUnknown):
     """The connection to this agent's own node broke."""
 
 
-class Session:
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._writer = writer
+class Session(asyncio.Protocol):
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
         self._ids = itertools.count(1)
-        self._open: dict[int, asyncio.Queue[dict[str, Any] | None]] = {}
-        self._longest = LONGEST_LINE
-        self._reading = asyncio.create_task(self._read(reader))
+        # Each request's reader, which gets None if the connection breaks.
+        self._open: dict[int, Callable[[Frame | None], None]] = {}
+        self._longest = 2**31
+        self._status: asyncio.Future[bytes] = self._loop.create_future()
+        self._unread: list[bytes] = []
+        self._unwritten: list[bytes] = []
+        self._writable = asyncio.Event()
+        self._writable.set()
+        self._closed = asyncio.Event()
 
     @classmethod
     async def connect(cls, url: str, token: str) -> Self:
@@ -38,77 +48,134 @@ class Session:
         head = f"Host: {address.netloc}\r\nAuthorization: Bearer {token}\r\nConnection: upgrade"
         try:
             async with asyncio.timeout(GREETING):
-                reader, writer = await asyncio.open_connection(
-                    address.hostname, address.port, limit=LONGEST_LINE
-                )
-                writer.write(f"GET /v1/session HTTP/1.1\r\n{head}\r\nUpgrade: keryx-session\r\n\r\n".encode())
-                status = (await reader.readuntil(b"\r\n\r\n")).split(b"\r\n")[0]
-        except (OSError, EOFError) as error:
+                loop = asyncio.get_running_loop()
+                way, session = await loop.create_connection(cls, address.hostname, address.port or 80)
+                way.write(f"GET /v1/session HTTP/1.1\r\n{head}\r\nUpgrade: keryx-session\r\n\r\n".encode())
+                status = await session._status
+        except OSError as error:
             raise NodeNotRunning(f"no node answers at {url}") from error
         if b" 101 " not in status:
-            writer.close()
+            way.abort()
             raise Refused(f"the node did not take the token ({status.decode(errors='replace')})")
-        session = cls(reader, writer)
-        [limits] = [item async for item in session.request("GET /v1/limits")]
+        [limits] = await session.items("GET /v1/limits")
         # As the node reckons it. A longer frame would end every request on the connection.
         session._longest = 6 * limits["body_bytes"] + (2 << 20)
         return session
 
     @property
     def is_open(self) -> bool:
-        return not self._reading.done()
+        return not self._way.is_closing()
+
+    async def items(self, line: str, body: Any = None) -> list[Any]:
+        """The whole answer."""
+        items: list[Any] = []
+        await self.follow(line, body, items.append)
+        return items
 
     async def request(self, line: str, body: Any = None) -> AsyncGenerator[Any]:
         """Each item of the answer. Closing the generator cancels the request."""
-        if not self.is_open:
-            raise Disconnected("the node stopped")
-        number = next(self._ids)
-        self._send({"id": number, "request": line, "body": body, "window": WINDOW})
-        frames = self._open[number] = asyncio.Queue[dict[str, Any] | None]()
+        frames = asyncio.Queue[Frame | None]()
+        await self._writable.wait()
+        number = self._start({"request": line, "body": body, "window": WINDOW}, frames.put_nowait)
         try:
-            await self._writer.drain()
             for count in itertools.count(1):
-                if (frame := await frames.get()) is None:
-                    raise Disconnected("the node stopped before it had answered")
-                if "error" in frame:
-                    raise from_json(frame["error"])
-                if "item" not in frame:
+                if "item" not in (frame := _check(await frames.get())):
                     return
                 if count % (WINDOW // 2) == 0:
                     self._send({"id": number, "more": WINDOW // 2})
                 yield frame["item"]
-        except ConnectionError as error:
-            raise Disconnected("the node stopped before it had answered") from error
         finally:
-            if self._open.pop(number, None):
-                self._send({"id": number, "cancel": True})
+            self._end(number)
+
+    async def follow(self, line: str, body: Any, take: Callable[[Any], None]) -> None:
+        """Gives each item to `take` as soon as it is read. Cancelling the task cancels the request."""
+        last: asyncio.Future[Frame | None] = self._loop.create_future()
+
+        def read(frame: Frame | None) -> None:
+            if frame and "item" in frame:
+                take(frame["item"])
+            elif not last.done():
+                last.set_result(frame)
+
+        await self._writable.wait()
+        number = self._start({"request": line, "body": body}, read)
+        try:
+            _check(await last)
+        finally:
+            self._end(number)
 
     async def close(self) -> None:
-        self._reading.cancel()
-        await asyncio.wait([self._reading])
-        self._writer.close()
+        self._flush()
+        self._way.abort()
+        await self._closed.wait()
 
-    def _send(self, frame: dict[str, Any]) -> None:
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._way = cast(asyncio.Transport, transport)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if not self._status.done():
+            self._status.set_exception(exc if isinstance(exc, OSError) else ConnectionResetError())
+        self._writable.set()
+        self._closed.set()
+        while self._open:
+            self._open.popitem()[1](None)
+
+    def pause_writing(self) -> None:
+        self._writable.clear()
+
+    def resume_writing(self) -> None:
+        self._writable.set()
+
+    def data_received(self, data: bytes) -> None:
+        self._unread.append(data)
+        if b"\n" not in data:
+            return
+        data = b"".join(self._unread)
+        if not self._status.done():
+            if b"\r\n\r\n" in data:
+                self._unread.clear()
+                self._status.set_result(data.split(b"\r\n")[0])
+            return
+        *lines, rest = data.split(b"\n")
+        self._unread = [rest] if rest else []
+        for frame in map(from_json, lines):
+            if read := self._open.get(frame["id"]) if "item" in frame else self._open.pop(frame["id"], None):
+                read(frame)
+
+    def _start(self, frame: Frame, read: Callable[[Frame | None], None]) -> int:
+        if not self.is_open:
+            raise Disconnected("the node stopped")
+        frame["id"] = number = next(self._ids)
+        self._send(frame)
+        self._open[number] = read
+        return number
+
+    def _end(self, number: int) -> None:
+        if self._open.pop(number, None):
+            self._send({"id": number, "cancel": True})
+
+    def _send(self, frame: Frame) -> None:
         try:
-            line = json.dumps(frame, allow_nan=False, default=to_jsonable_python).encode() + b"\n"
+            line = (_encode(frame) + "\n").encode()
         except (ValueError, TypeError, RecursionError, PydanticSerializationError) as error:
             raise InvalidInput(f"it cannot be written as JSON: {error}") from error
         if len(line) > self._longest:
             raise TooLarge("it is larger than a body may be (limits.body_bytes)")
-        if not self._writer.is_closing():
-            self._writer.write(line)
+        self._unwritten.append(line)
+        if len(self._open) < 2 or len(self._unwritten) >= FRAMES_AT_ONCE:
+            self._flush()
+        elif len(self._unwritten) == 1:
+            self._loop.call_soon(self._flush)
 
-    async def _read(self, reader: asyncio.StreamReader) -> None:
-        try:
-            while (line := await reader.readline()).endswith(b"\n"):
-                frame = json.loads(line)
-                if frames := self._open.get(frame["id"]):
-                    frames.put_nowait(frame)
-                    if "item" not in frame:
-                        del self._open[frame["id"]]
-        except ConnectionError:
-            pass
-        finally:
-            self._writer.close()
-            for frames in self._open.values():
-                frames.put_nowait(None)
+    def _flush(self) -> None:
+        lines, self._unwritten = self._unwritten, []
+        if lines and self.is_open:
+            self._way.write(b"".join(lines))
+
+
+def _check(frame: Frame | None) -> Frame:
+    if frame is None:
+        raise Disconnected("the node stopped before it had answered")
+    if "error" in frame:
+        raise errors.from_json(frame["error"])
+    return frame

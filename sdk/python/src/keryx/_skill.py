@@ -1,7 +1,6 @@
 """A function as a skill: its type hints are the schemas."""
 
 import inspect
-import json
 import re
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
@@ -11,6 +10,7 @@ from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, create_model
 from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import to_json
 from pydantic_core.core_schema import StringSchema
 
 from ._models import Context
@@ -25,10 +25,10 @@ class Skill:
         function: Callable[..., Any],
         name: str | None,
         description: str | None,
-        idempotent: bool,
-        approval: bool,
+        terms: dict[str, Any],
     ) -> None:
         self._function = function
+        self._is_async = inspect.iscoroutinefunction(function)
         self.name = name or function.__name__
         kinds = (inspect.isgeneratorfunction, inspect.isasyncgenfunction)
         self.streams = any(is_kind(one) for is_kind in kinds for one in (function, inspect.unwrap(function)))
@@ -64,37 +64,38 @@ class Skill:
             "description": description or inspect.getdoc(function) or "",
             "input": self._input.json_schema(schema_generator=_Schemas),
             "output": self._output.json_schema(mode="serialization", schema_generator=_Schemas),
-            "idempotent": idempotent,
-            "approval": approval,
+            **terms,
             "stream": self.streams,
         }
 
-    async def replies(self, request: Any, context: Context) -> AsyncGenerator[Any]:
-        """Each as JSON. A function that is not async runs on a thread."""
-        given = self._input.validate_json(json.dumps(request))
-        arguments = {
-            name: given if self._takes_model else getattr(given, f"field_{name}") for name in self._names
-        }
-        async with aclosing(self._run(arguments | dict.fromkeys(self._contexts, context))) as replies:
-            async for reply in replies:
-                yield self._output.dump_python(reply, mode="json", by_alias=True, warnings=False)
+    async def reply(self, request: Any, context: Context) -> Any:
+        """As JSON. A function that is not async runs on a thread."""
+        return self._as_json(await self._call(request, context))
 
-    async def _run(self, arguments: dict[str, Any]) -> AsyncGenerator[Any]:
-        # What it returns decides, as a decorator may hide what kind of function it is.
-        call = partial(self._function, **arguments)
-        result = call() if inspect.iscoroutinefunction(self._function) else await on_thread(call)
-        if inspect.isawaitable(result):
-            result = await result
-        if not self.streams:
-            yield result
-        elif inspect.isasyncgen(result):
+    async def replies(self, request: Any, context: Context) -> AsyncGenerator[Any]:
+        """Those of a stream."""
+        result = await self._call(request, context)
+        if inspect.isasyncgen(result):
             async with aclosing(result):
                 async for reply in result:
-                    yield reply
+                    yield self._as_json(reply)
         else:
             steps = iter(result)
             while (reply := await on_thread(partial(next, steps, _END))) is not _END:
-                yield reply
+                yield self._as_json(reply)
+
+    async def _call(self, request: Any, context: Context) -> Any:
+        given = self._input.validate_json(to_json(request))
+        arguments = {
+            name: given if self._takes_model else getattr(given, f"field_{name}") for name in self._names
+        }
+        # What it returns decides, as a decorator may hide what kind of function it is.
+        call = partial(self._function, **arguments, **dict.fromkeys(self._contexts, context))
+        result = call() if self._is_async else await on_thread(call)
+        return await result if inspect.isawaitable(result) else result
+
+    def _as_json(self, reply: Any) -> Any:
+        return self._output.dump_python(reply, mode="json", by_alias=True, warnings=False)
 
 
 def _is_context(hint: Any) -> bool:

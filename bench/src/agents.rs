@@ -1,0 +1,49 @@
+//! Ten thousand agents on one node.
+
+use std::time::{Duration, Instant};
+
+use keryx_node::{AgentOptions, Node};
+
+use crate::{Aim, Result, heading, process::Process, row};
+
+const AGENTS: usize = 10_000;
+const WATCHED: Duration = Duration::from_secs(15);
+
+pub(crate) async fn run() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let path = |name| folder.path().join(name);
+    let node = Node::builder(path("many")).listen("none").start().await?;
+    for number in 1..AGENTS {
+        node.add_agent(&format!("agent-{number}"), AgentOptions::default()).await?;
+    }
+    node.close().await;
+
+    let peer = Process::node(&path("peer"), &[]).await?;
+    let (mut seconds, mut nodes) = (Vec::new(), Vec::new());
+    for name in ["one", "many"] {
+        let started = Instant::now();
+        nodes.push(Process::node(&path(name), &["--join", peer.text("/addresses/1")?]).await?);
+        seconds.push(started.elapsed().as_secs_f64());
+    }
+    let (started, busy) = (Instant::now(), nodes[1].busy(WATCHED).await?);
+    let status = nodes[1].ask(&["status"]).await?;
+    let agents =
+        status["agents"].as_array().filter(|agents| agents.len() == AGENTS).ok_or("agents are missing")?;
+    let published = agents.iter().filter(|agent| agent["published"] == true).count() as f64;
+
+    heading(
+        "A node with 10,000 agents, started on a new port so that all must be published again",
+        "a node with one; or as named",
+    );
+    row("from exec to ready", (seconds[1], seconds[0]), "s", Aim::Under(5.0));
+    row("peak memory", (nodes[1].peak()?, nodes[0].peak()?), "MB", Aim::Under(300.0));
+    let rate = published / started.elapsed().as_secs_f64();
+    row(
+        "published again : the pace",
+        (rate, 160.0),
+        "/s",
+        Aim::Other("paced", (1.0..=176.0).contains(&rate)),
+    );
+    row("computing meanwhile : one core", (busy, 100.0), "%", Aim::None);
+    Ok(())
+}

@@ -1,0 +1,56 @@
+//! Closed loops: each worker starts its next operation when its last has ended.
+
+use std::time::{Duration, Instant};
+
+use futures::future::try_join_all;
+
+use crate::{Result, median};
+
+pub(crate) const PAYLOAD: usize = 1024;
+
+/// What a round came to.
+#[derive(Clone, Copy)]
+pub(crate) struct Round {
+    pub(crate) per_second: f64,
+    pub(crate) median_us: f64,
+}
+
+impl Round {
+    pub(crate) fn new(latencies: Vec<f64>, started: Instant) -> Self {
+        Self {
+            per_second: latencies.len() as f64 / started.elapsed().as_secs_f64(),
+            median_us: median(latencies),
+        }
+    }
+
+    pub(crate) fn median(rounds: &[Self]) -> Self {
+        let of = |figure: fn(&Self) -> f64| median(rounds.iter().map(figure).collect());
+        Self { per_second: of(|round| round.per_second), median_us: of(|round| round.median_us) }
+    }
+}
+
+/// Each operation is given a number, to put in its request.
+pub(crate) async fn repeat<F: Future<Output = Result<()>> + Send>(
+    in_flight: usize,
+    time: Duration,
+    operation: impl Fn(usize) -> F + Clone + Send + 'static,
+) -> Result<Round> {
+    let started = Instant::now();
+    let workers = (0..in_flight).map(|_| {
+        let operation = operation.clone();
+        tokio::spawn(async move {
+            let (mut latencies, mut last) = (Vec::new(), Instant::now());
+            while last < started + time {
+                operation(latencies.len()).await?;
+                latencies.push(micros(std::mem::replace(&mut last, Instant::now())));
+            }
+            Result::Ok(latencies)
+        })
+    });
+    let latencies = try_join_all(workers).await?.into_iter().collect::<Result<Vec<_>>>()?;
+    Ok(Round::new(latencies.concat(), started))
+}
+
+pub(crate) fn micros(since: Instant) -> f64 {
+    since.elapsed().as_secs_f64() * 1e6
+}

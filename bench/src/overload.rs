@@ -1,0 +1,85 @@
+//! Ten times the calls that a skill can serve, from one peer, while another asks for a few.
+
+use std::time::{Duration, Instant};
+
+use keryx_node::{Agent, Code, Did};
+use serde_json::json;
+use tokio::task::JoinSet;
+
+use crate::{
+    Aim, Result, heading,
+    load::{PAYLOAD, micros},
+    median, row,
+    server::{Server, TCP},
+};
+
+const TIME: Duration = Duration::from_secs(10);
+const DEADLINE: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+struct Tally {
+    offered: f64,
+    /// Of those served while the load lasted, in milliseconds.
+    latencies: Vec<f64>,
+    served: f64,
+    refused: f64,
+}
+
+pub(crate) async fn run() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let server = Server::start(folder.path(), TCP, None).await?;
+    let (greedy, modest) = (
+        server.client(&folder.path().join("greedy")).await?,
+        server.client(&folder.path().join("modest")).await?,
+    );
+    let (flood, few) = tokio::try_join!(
+        offer(greedy.default_agent(), server.did, 10_000.0),
+        offer(modest.default_agent(), server.did, 50.0)
+    )?;
+    heading("10,000 calls a second for 10 s, each with 2 s, to a skill that can serve 1,000", "as named");
+    let served = (flood.latencies.len() + few.latencies.len()) as f64 / TIME.as_secs_f64();
+    row("served : the skill's capacity", (served, 1000.0), "/s", Aim::Over(800.0));
+    let unserved = flood.offered - flood.served;
+    row(
+        "refused as overloaded : not served",
+        (flood.refused, unserved),
+        "",
+        Aim::Other("all", flood.refused == unserved),
+    );
+    row(
+        "another peer's calls served : made",
+        (few.served, few.offered),
+        "",
+        Aim::Other("all", few.served == few.offered),
+    );
+    row("their median latency : the skill's own time", (median(few.latencies), 50.0), "ms", Aim::None);
+    tokio::join!(greedy.close(), modest.close());
+    Ok(())
+}
+
+/// Starts calls at a rate, whatever becomes of the earlier ones.
+async fn offer(agent: Agent, to: Did, per_second: f64) -> Result<Tally> {
+    let (started, mut calls, mut tally) = (Instant::now(), JoinSet::new(), Tally::default());
+    while started.elapsed() < TIME {
+        while tally.offered < per_second * started.elapsed().as_secs_f64() {
+            let (request, sent) = (json!({"n": calls.len(), "text": "k".repeat(PAYLOAD)}), Instant::now());
+            let call = agent.call(to, "slow", request.clone()).timeout(DEADLINE);
+            calls.spawn(async move {
+                call.await.map(|answer| (answer.result == request, micros(sent) / 1e3, started.elapsed()))
+            });
+            tally.offered += 1.0;
+        }
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+    for outcome in calls.join_all().await {
+        match outcome {
+            Ok((false, ..)) => return Err("a reply differs from its request".into()),
+            Ok((true, latency, at)) => {
+                tally.served += 1.0;
+                tally.latencies.extend((at < TIME).then_some(latency));
+            }
+            Err(error) => tally.refused += f64::from(error.code() == Code::Overloaded),
+        }
+    }
+    Ok(tally)
+}

@@ -1,0 +1,97 @@
+//! Ten minutes of calls, mail and peers that come and go. What a node holds must stop growing.
+
+use std::{
+    fs,
+    path::Path,
+    process::Stdio,
+    time::{Duration, Instant},
+};
+
+use keryx_node::{Agent, Did, Node, State};
+use serde_json::json;
+
+use crate::{Aim, Result, heading, load::PAYLOAD, process::Process, row};
+
+const TIME: Duration = Duration::from_mins(10);
+const ROUND: Duration = Duration::from_secs(2);
+const MESSAGES: usize = 200;
+const CALLS: usize = 10;
+const SKILLS: &str = "[[skill]]\nname = 'echo'\ndescription = 'Returns its request'\ncommand = ['cat']\n";
+/// RocksDB's buffers and logs fill and empty, so two peaks are never quite the same.
+const SLACK_MB: f64 = 4.0;
+
+pub(crate) async fn run() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let path = |name: &str| folder.path().join(name);
+    let host = Process::node(&path("host"), &["--serve", "relay,mailbox"]).await?;
+    let address = host.text("/addresses/0")?;
+    let (sender, recipient) = (
+        Process::node(&path("sender"), &["--join", address]).await?,
+        Process::node(&path("recipient"), &["--join", address]).await?,
+    );
+    fs::write(path("skills.toml"), SKILLS)?;
+    fs::write(
+        path("lines"),
+        (0..MESSAGES).map(|number| format!("{number:0PAYLOAD$}\n")).collect::<String>(),
+    )?;
+    let skills = path("skills.toml").to_string_lossy().into_owned();
+    let shop = recipient.ask(&["agent", "add", "shop", "--allow", "anyone", "--skills", &skills]).await?;
+    let shop = shop["did"].as_str().ok_or("no DID")?;
+    let _reader =
+        recipient.command(&["inbox", "--all", "--follow", "--ack"]).stdout(Stdio::null()).spawn()?;
+
+    let nodes = [("sender", &sender), ("recipient", &recipient), ("host", &host)];
+    // The most of each figure in the second quarter of the run, and in the last.
+    let (started, mut peaks, mut rounds) = (Instant::now(), [[[0.0f64; 3]; 3]; 4], 0);
+    while started.elapsed() < TIME {
+        let quarter = (4 * started.elapsed().as_secs() / TIME.as_secs()).min(3) as usize;
+        let mut send = sender.command(&["send", shop, "--lines", "--wait", "processed", "--timeout", "60"]);
+        if !send.stdin(fs::File::open(path("lines"))?).stdout(Stdio::null()).status().await?.success() {
+            return Err("some messages were not processed".into());
+        }
+        let visitor = Node::builder(path("visitor")).listen("none").join(address).start().await?;
+        visit(&visitor.default_agent(), shop.parse()?).await?;
+        visitor.close().await;
+        for ((name, node), peaks) in nodes.iter().zip(&mut peaks[quarter]) {
+            let now = [node.resident().await?, node.descriptors()?, megabytes(&path(name))];
+            peaks.iter_mut().zip(now).for_each(|(peak, now)| *peak = peak.max(now));
+        }
+        rounds += 1;
+        tokio::time::sleep_until((started + ROUND * rounds).into()).await;
+    }
+    let title = format!(
+        "The last quarter of ten minutes, with {} messages of 1 KiB and {rounds} visiting nodes in all",
+        MESSAGES as u32 * rounds
+    );
+    heading(&title, "the second quarter; each figure is the highest in its quarter");
+    for ((name, _), (early, late)) in nodes.iter().zip(peaks[1].into_iter().zip(peaks[3])) {
+        let kinds = [("memory", "MB", SLACK_MB), ("descriptors", "", 4.0), ("disk", "MB", SLACK_MB)];
+        for (at, (kind, unit, slack)) in kinds.into_iter().enumerate() {
+            let aim = format!("grows by at most {slack} {unit}");
+            row(
+                &format!("{name}'s {kind}"),
+                (late[at], early[at]),
+                unit,
+                Aim::Other(aim.trim(), late[at] <= early[at] + slack),
+            );
+        }
+    }
+    Ok(())
+}
+
+async fn visit(visitor: &Agent, shop: Did) -> Result<()> {
+    for number in 0..CALLS {
+        if visitor.call(shop, "echo", json!(number)).await?.result != number {
+            return Err("a reply differs from its request".into());
+        }
+    }
+    visitor.wait(visitor.send(shop, "hello").await?.id, State::Processed).await?;
+    Ok(())
+}
+
+fn megabytes(path: &Path) -> f64 {
+    match fs::read_dir(path) {
+        Ok(entries) => entries.flatten().map(|entry| megabytes(&entry.path())).sum(),
+        Err(_) => fs::metadata(path).map_or(0.0, |file| file.len() as f64 / 1e6),
+    }
+}

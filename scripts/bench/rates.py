@@ -1,0 +1,120 @@
+"""What the programs here share: one closed loop, one event loop, and processes that end with them."""
+
+import asyncio
+import json
+import os
+import socket
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import uvloop
+
+TEXT = "k" * 1024
+ROUNDS = 3
+ROUND = 1.0
+PATIENCE = 60
+
+Operation = Callable[[int], Awaitable[bool]]
+"""It is given its worker's number, and says whether the reply was right."""
+
+
+async def measure(in_flight: int, **operations: Operation) -> None:
+    """Prints the median rate of each. Several take their rounds in turn."""
+    rates: dict[str, list[float]] = {name: [] for name in operations}
+    for seconds in [ROUND / 4] + ROUNDS * [ROUND]:
+        for name, operation in operations.items():
+            rates[name].append(await asyncio.wait_for(_round(in_flight, seconds, operation), PATIENCE))
+    print(
+        json.dumps({f"{name} {in_flight}": statistics.median(all[1:]) for name, all in rates.items()}),
+        flush=True,
+    )
+
+
+async def _round(in_flight: int, seconds: float, operation: Operation) -> float:
+    started = time.perf_counter()
+
+    async def work(worker: int) -> int:
+        count = 0
+        while time.perf_counter() < started + seconds:
+            if not await operation(worker):
+                raise SystemExit("a reply differs from its request")
+            count += 1
+        return count
+
+    return sum(await asyncio.gather(*map(work, range(in_flight)))) / (time.perf_counter() - started)
+
+
+@contextmanager
+def process(*command: object) -> Iterator[subprocess.Popen[str]]:
+    with subprocess.Popen(
+        [*map(str, command)], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    ) as child:
+        try:
+            yield child
+        finally:
+            child.kill()
+
+
+@contextmanager
+def role(*arguments: object) -> Iterator[str]:
+    """This program again, in another role. Gives what that says once it is ready."""
+    with process(sys.executable, Path(sys.argv[0]).resolve(), *arguments) as child:
+        said = next((line for line in child.stdout or () if line.startswith("ready")), None)
+        if said is None:
+            raise SystemExit(f"the {arguments[0]} did not start")
+        yield said.removeprefix("ready").strip()
+
+
+async def ready(word: str = "") -> None:
+    """Says so, and waits to be ended. It does not outlast a benchmark that was killed by long."""
+    print("ready", word, flush=True)
+    await asyncio.sleep(5 * PATIENCE)
+
+
+@contextmanager
+def node(home: Path, *flags: str) -> Iterator[str]:
+    """Runs a node, and gives its TCP address."""
+    with process(
+        os.environ["KERYX_BIN"], "run", "--json", "--home", home, "--listen", "127.0.0.1:0", *flags
+    ) as child:
+        addresses: list[str] = json.loads(next(child.stdout or iter(["{}"])))["addresses"]
+        yield next(address for address in addresses if "/tcp/" in address)
+
+
+def keryx(home: Path, *arguments: str) -> Any:
+    return json.loads(
+        subprocess.check_output([os.environ["KERYX_BIN"], "--json", "--home", home, *arguments])
+    )
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+async def listening(port: int) -> None:
+    async with asyncio.timeout(PATIENCE):
+        while True:
+            try:
+                (await asyncio.open_connection("127.0.0.1", port))[1].close()
+                return
+            except OSError:
+                await asyncio.sleep(0.05)
+
+
+def start(
+    main: Callable[..., Coroutine[Any, Any, None]], *roles: Callable[..., Coroutine[Any, Any, None]]
+) -> None:
+    """Runs the role that the first argument names, or else `main`."""
+    arguments = sys.argv[1:]
+    chosen = next((one for one in roles if [one.__name__] == arguments[:1]), None)
+    loop = uvloop.new_event_loop()
+    loop.run_until_complete(chosen(*arguments[1:]) if chosen else main(*arguments))
+    # Some peers leave threads that never end.
+    os._exit(0)
