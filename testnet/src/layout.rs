@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::member::Kind;
 
+/// The nodes that hold a record, besides its own.
+pub(crate) const REPLICAS: usize = 20;
 const MOST_NODES: usize = 20_000;
 const MOST_AGENTS: usize = 10_000;
 

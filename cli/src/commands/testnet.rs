@@ -1,11 +1,15 @@
 //! `keryx testnet`.
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
+use futures::future::OptionFuture;
 use keryx_node::{Code, Result};
 use keryx_testnet::{Experiment, Layout, Mode, Options, Progress, Scenario, Summary, Testnet};
 use serde_json::json;
-use tokio::sync::watch;
+use tokio::{
+    signal::unix::{Signal, SignalKind, signal},
+    sync::watch,
+};
 
 use super::{Invocation, run::prepare, status::rows, stop_signal};
 use crate::{
@@ -29,7 +33,7 @@ pub(super) async fn run(it: &Invocation, command: TestnetCommand) -> Outcome {
 }
 
 async fn up(it: &Invocation, args: UpArgs) -> Outcome {
-    let (mut layout, mut stop) = (Layout::hosted(args.nodes), std::pin::pin!(stop_signal()?));
+    let (mut layout, mut stop) = (Layout::hosted(args.nodes), std::pin::pin!(stopped(it)?));
     layout.mode = args.mode.unwrap_or(if args.nodes > LARGE { Mode::Memory } else { Mode::Loopback });
     if layout.mode == Mode::Namespaces {
         return Err(Code::InvalidInput
@@ -79,25 +83,51 @@ async fn experiment(it: &Invocation, args: RunArgs) -> Outcome {
     (options.model, options.replay, options.resume) =
         (args.model_url.zip(args.model), args.replay, args.resume);
     let experiment = Experiment::new(scenario, options);
-    let summary = showing(it, experiment.progress(), experiment.run(stop_signal()?)).await?;
+    let summary = showing(it, experiment.progress(), experiment.run(stopped(it)?)).await?;
     it.output.item(&summary, |summary| describe(summary, &out))?;
     if summary.held { Ok(()) } else { Err(Exit::Reported) }
+}
+
+/// Ends at a signal to stop, when the terminal closes unless under `nohup`, or after `--timeout`.
+fn stopped(it: &Invocation) -> Result<impl Future<Output = ()> + use<>> {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored =
+        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    let mut hangup =
+        ignored.filter(|signals| signals & 1 == 0).and_then(|_| signal(SignalKind::hangup()).ok());
+    let (stop, late) =
+        (stop_signal()?, it.timeout.map(|secs| tokio::time::sleep(Duration::from_secs_f64(secs))));
+    Ok(async move {
+        tokio::select! {
+            () = stop => {}
+            Some(_) = OptionFuture::from(hangup.as_mut().map(Signal::recv)) => {}
+            Some(()) = OptionFuture::from(late) => {}
+        }
+    })
 }
 
 fn describe(summary: &Summary, out: &Path) -> String {
     let verdicts = summary.expectations.iter().map(|verdict| {
         let word = verdict.held.map_or("skipped", |held| if held { "held" } else { "FAILED" });
-        let measured = verdict
-            .measured
-            .map_or_else(|| "not measured".into(), |value| ((value * 1e4).round() / 1e4).to_string());
+        let measured = verdict.measured.map_or_else(|| "not measured".into(), rounded);
         format!("{word:<8} {}: {measured}", inline(&verdict.expected))
     });
     let simulated = summary.simulated.then(|| "The model was scripted, so its figures are simulated.".into());
+    let points = summary.points.iter().filter(|_| summary.expectations.is_empty());
+    let figures = points.flat_map(|point| {
+        let at = if point.value.is_empty() { String::new() } else { format!(" at {}", inline(&point.value)) };
+        point.figures.iter().map(move |(name, figure)| format!("{name}{at}: {}", rounded(figure.mean)))
+    });
     verdicts
+        .chain(figures)
         .chain(simulated)
         .chain([format!("See {}", out.join("report.html").display())])
         .collect::<Vec<_>>()
         .join("\n")
+}
+
+fn rounded(value: f64) -> String {
+    ((value * 1e4).round() / 1e4).to_string()
 }
 
 async fn showing<T>(

@@ -149,7 +149,7 @@ fn an_expectation_that_fails_or_was_not_measured_fails_the_run() {
     let scenario = "version = 1\ndescription = '<script>'\n[[group]]\nname = 'a'\nnodes = 2\n[[group]]\nname = 'b'\nnodes = 1\n\
         [[step]]\ndo = 'partition'\nof = 'b'\n[[step]]\ndo = 'send'\nfrom = 'a'\nto = 'b'\ncount = 3\ntimeout = 1\n\
         [[step]]\ndo = 'collect'\nsecs = 0\n[[expect]]\nfigure = 'collect.lost'\nat_most = 0\n\
-        [[expect]]\nfigure = 'send.typo'\nat_most = 1\n";
+        [[expect]]\nfigure = 'send.hops'\nat_most = 1\n";
     std::fs::write(folder.path().join("cut.toml"), scenario).unwrap();
     let summary = run(&folder, "cut.toml", "--seed 3");
     let verdicts: Vec<_> =
@@ -162,7 +162,7 @@ fn an_expectation_that_fails_or_was_not_measured_fails_the_run() {
 
 #[test]
 fn ones_own_node_joins_a_testnet_which_leaves_nothing_behind() {
-    for mode in ["memory", "loopback", "processes"] {
+    for (mode, signal) in [("memory", Signal::INT), ("loopback", Signal::HUP), ("processes", Signal::INT)] {
         let folder = tempfile::tempdir().unwrap();
         let mut child = testnet(folder.path(), &format!("up --nodes 4 --mode {mode}"))
             .stdout(Stdio::piped())
@@ -175,7 +175,12 @@ fn ones_own_node_joins_a_testnet_which_leaves_nothing_behind() {
         assert_eq!((&ready["nodes"], &own.ok(&["find", "echo"])["did"]), (&json!(4), &ready["echo"]));
         assert_eq!(own.ok(&["call", &text(&ready["echo"]), "echo", "7"])["result"], 7);
 
-        kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+        // Under `nohup` it rightly outlives a hang-up.
+        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+        let heeds = status
+            .lines()
+            .any(|line| line.starts_with("SigIgn:") && line.ends_with(|last| "02468ace".contains(last)));
+        kill_process(Pid::from_child(&child), if heeds { signal } else { Signal::INT }).unwrap();
         assert!(child.wait().unwrap().success() && is_clean(&folder));
         until("its nodes to be gone", || (own.ok(&["status"])["peers"] == 0).then_some(()));
     }

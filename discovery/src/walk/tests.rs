@@ -43,7 +43,7 @@ fn run(known: Vec<u64>, key: u64, answer: impl Fn(u64) -> Option<Vec<u64>>) -> (
         }
         now += Duration::from_millis(10);
         if let Some((peer, named)) = waiting.pop_front() {
-            walk.answered(peer ^ key, named.into_iter().map(placed), |_, _| (), now);
+            walk.answered(peer ^ key, named.into_iter().map(placed), now);
         }
     }
 }
@@ -87,5 +87,20 @@ fn liars_who_answer_first_mislead_only_their_own_paths() {
 #[test]
 fn endless_closer_peers_end_it() {
     let (_, asked, _) = run(vec![u64::MAX], 0, |peer| Some(vec![peer - 1]));
-    assert_eq!(asked, MOST_ASKED);
+    assert_eq!(asked, 2 * MOST_ASKED, "its one path, and the last phase");
+}
+
+#[test]
+fn a_false_address_fails_only_for_the_path_that_heard_it() {
+    let (now, liar, honest, holder) = (Instant::now(), 8, 9, 1);
+    let mut walk = Walk::new(K, [(liar, "liar"), (honest, "honest")]);
+    assert_eq!([(); 3].map(|()| walk.ask(now).copied()), [Some("liar"), Some("honest"), None]);
+    walk.answered(liar, [(holder, "nowhere")], now);
+    assert_eq!(walk.ask(now), Some(&"nowhere"));
+    walk.failed(holder);
+    walk.answered(honest, [(holder, "holder")], now);
+    assert_eq!(walk.ask(now), Some(&"holder"));
+    walk.answered(holder, [], now);
+    assert!(walk.ask(now).is_none() && walk.is_over(true, now));
+    assert_eq!(walk.into_closest(), ["holder", "liar", "honest"]);
 }

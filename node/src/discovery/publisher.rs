@@ -60,7 +60,9 @@ pub(crate) async fn run(core: Arc<Core>, agent: Arc<AgentState>, mut claim: bool
                     grew.mark_changed();
                 }
                 backoff.reset();
-                REPUBLISH.mul_f64(rand::random_range(0.75..1.0))
+                // Most of the closest were slow or away, and may be back soon.
+                let is_thin = 2 * holders < core.net.table_size().await.unwrap_or(0).min(HOLDERS);
+                (if is_thin { LONGEST_RETRY } else { REPUBLISH }).mul_f64(rand::random_range(0.75..1.0))
             }
             Err(error) => {
                 tracing::debug!(agent = agent.name, %error, "not published yet");

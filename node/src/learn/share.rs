@@ -8,7 +8,7 @@ use std::sync::Arc;
 use keryx_messaging::Result;
 use keryx_meta_protocol::{
     Routine,
-    learn::{Evidence, derive},
+    learn::{Evidence, Outcome, derive},
 };
 
 use super::{
@@ -18,9 +18,9 @@ use super::{
 };
 use crate::{agent::Protocol, negotiation::Usage};
 
-/// The latest replies to each of the latest callers test it.
+/// The latest replies and refusals to each of the latest callers test it.
 const CALLERS: usize = 4;
-const REPLIES: usize = 2;
+const EXCHANGES: usize = 2;
 
 /// Returns whether one was promoted.
 pub(super) async fn learn(case: Case, protocol: Arc<Protocol>, usage: Usage) -> Result<bool> {
@@ -29,9 +29,11 @@ pub(super) async fn learn(case: Case, protocol: Arc<Protocol>, usage: Usage) -> 
     let mut pooled = Evidence { epoch: known.lesson.epoch, ..Evidence::default() };
     for caller in known.lesson.callers.iter().rev().take(CALLERS) {
         let own = lessons::evidence(&case.core, &case.agent, subject, *caller).await?.exchanges;
-        pooled.exchanges.extend(own.into_iter().rev().filter(|one| one.reply().is_some()).take(REPLIES));
+        pooled
+            .exchanges
+            .extend(own.into_iter().rev().filter(|one| one.outcome != Outcome::Asked).take(EXCHANGES));
     }
-    let is_testable = pooled.exchanges.len() > 1;
+    let is_testable = pooled.exchanges.iter().filter(|one| one.reply().is_some()).count() > 1;
     let Some(mut pupil) = Pupil::new(&case, &protocol, pooled, usage).await?.filter(|_| is_testable) else {
         return Ok(false);
     };
@@ -45,6 +47,7 @@ pub(super) async fn learn(case: Case, protocol: Arc<Protocol>, usage: Usage) -> 
 }
 
 async fn make(pupil: &mut Pupil<'_>) -> Result<bool> {
+    pupil.examples.take_if(|examples| examples.len() < VOUCHING);
     pupil.make_examples().await?;
     let examples: Vec<_> = pupil.examples.iter().flatten().collect();
     if examples.len() < VOUCHING {

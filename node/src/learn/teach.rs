@@ -190,7 +190,9 @@ impl<'a> Pupil<'a> {
                 && examples.right.len() >= VOUCHING
                 && examples.wrong.iter().all(|(example, _)| !guard.admits_all_of(example))
         });
-        if self.is_pooled && (shared.is_none() || recorded.right.is_empty() || !recorded.wrong.is_empty()) {
+        let is_unopposed =
+            |guard: &Guard| recorded.wrong.iter().all(|(wrong, _)| !guard.admits_all_of(wrong));
+        if self.is_pooled && (recorded.right.is_empty() || !shared.as_ref().is_some_and(is_unopposed)) {
             return Ok(false);
         }
         let (method, origin) =

@@ -35,7 +35,7 @@ const PACKET_BYTES: usize = 64 * 1024;
 /// A newcomer to a full bucket has Kademlia dial the oldest peer there, to whom this node may be such a
 /// newcomer in turn. Without a pause, each connection would cause others without end.
 const CHALLENGE: Duration = Duration::from_mins(5);
-/// Others go on naming a dead peer; for this long after a failed dial, lookups skip it.
+/// Others go on naming a dead peer; for this long after a failed dial, lookups skip it at those addresses.
 const SHUN: Duration = Duration::from_secs(60);
 
 type Kademlia = kad::Behaviour<Records>;
@@ -48,7 +48,7 @@ pub(super) struct Dht {
     pub(super) lies: Lies,
     pub(super) requests: Requests,
     connections: Connections,
-    failed: LruCache<PeerId, Instant>,
+    failed: LruCache<PeerId, (Instant, Vec<Multiaddr>)>,
     challenged: Instant,
 }
 
@@ -115,14 +115,24 @@ impl Dht {
     /// Kademlia would dial any address from anyone.
     fn admitted(&self, from: PeerId, named: Vec<kad::KadPeer>) -> Vec<Peer> {
         let source = self.connections.scope(&from);
-        let is_alive =
-            |peer: &kad::KadPeer| self.failed.peek(&peer.node_id).is_none_or(|when| when.elapsed() > SHUN);
         let admitted = |peer: kad::KadPeer| {
             let addresses =
                 peer.multiaddrs.into_iter().map(without_peer).filter(|address| source.admits(address));
-            Peer { id: peer.node_id, addresses: address::best(addresses, ADDRESSES_PER_PEER) }
+            let addresses = address::best(addresses, ADDRESSES_PER_PEER);
+            let failed = self.failed.peek(&peer.node_id).filter(|(when, _)| when.elapsed() < SHUN);
+            let is_dead =
+                failed.is_some_and(|(_, failed)| addresses.iter().all(|address| failed.contains(address)));
+            (!is_dead).then_some(Peer { id: peer.node_id, addresses })
         };
-        named.into_iter().take(kad::K_VALUE.get()).filter(is_alive).map(admitted).collect()
+        named.into_iter().take(kad::K_VALUE.get()).filter_map(admitted).collect()
+    }
+
+    fn shun(&mut self, peer: PeerId, addresses: impl Iterator<Item = Multiaddr>) {
+        let mut failed: Vec<_> = addresses.map(without_peer).collect();
+        failed.iter().for_each(|address| drop(self.kad.remove_address(&peer, address)));
+        failed.extend(self.failed.remove(&peer).into_iter().flat_map(|(_, earlier)| earlier));
+        failed.truncate(2 * ADDRESSES_PER_PEER);
+        self.failed.insert(peer, (Instant::now(), failed));
     }
 }
 
@@ -170,12 +180,14 @@ impl NetworkBehaviour for Dht {
         match event {
             FromSwarm::ConnectionEstablished(established) => drop(self.failed.remove(&established.peer_id)),
             FromSwarm::DialFailure(failure) => {
-                let dead = matches!(failure.error, DialError::Transport(_) | DialError::WrongPeerId { .. });
-                if let Some(peer) =
-                    failure.peer_id.filter(|peer| dead && self.connections.best(peer).is_none())
-                {
-                    self.failed.insert(peer, Instant::now());
-                    self.kad.remove_peer(&peer);
+                match (failure.peer_id.filter(|peer| self.connections.best(peer).is_none()), failure.error) {
+                    (Some(peer), DialError::Transport(tried)) => {
+                        self.shun(peer, tried.iter().map(|(address, _)| address.clone()))
+                    }
+                    (Some(peer), DialError::WrongPeerId { address, .. }) => {
+                        self.shun(peer, [address.clone()].into_iter())
+                    }
+                    _ => {}
                 }
             }
             _ => {}

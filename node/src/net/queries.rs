@@ -15,7 +15,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::{
     Peer, Scope,
-    dht::{ADDRESSES_PER_PEER, Dht, HandlerOrder},
+    dht::{Dht, HandlerOrder},
     requests::Answer,
 };
 
@@ -108,9 +108,9 @@ impl Queries {
         };
         let named =
             closer.into_iter().filter(|named| named.id != self.own).map(|named| (distance(named.id), named));
-        let hops = walk.answered(distance(peer), named, merge, Instant::now());
+        let hops = walk.answered(distance(peer), named, Instant::now());
         if let (Goal::Get { reports, found }, Some(hops), Some(record)) = (goal, hops, record) {
-            *found = true;
+            *found = *found || dht.kad.store_mut().is_valid(key.preimage(), &record);
             // The last place is kept for the end.
             if reports.capacity() > 1 {
                 let _ =
@@ -164,14 +164,6 @@ impl Queries {
             Goal::Closest(reply) => drop(reply.send(walk.into_closest())),
             Goal::Get { reports, .. } => drop(reports.try_send(Lookup::Done { asked, answered })),
             Goal::Put { holders, .. } => drop(holders.send(answered as usize)),
-        }
-    }
-}
-
-fn merge(known: &mut Peer, named: Peer) {
-    for address in named.addresses {
-        if known.addresses.len() < 2 * ADDRESSES_PER_PEER && !known.addresses.contains(&address) {
-            known.addresses.push(address);
         }
     }
 }

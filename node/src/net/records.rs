@@ -21,6 +21,7 @@ use crate::{
 
 pub(super) struct Records {
     held: RecordStore<Scope>,
+    network: String,
     store: Arc<Store>,
     /// In a testnet, it misbehaves: what it holds is never replaced.
     pub(super) is_stale: bool,
@@ -44,11 +45,16 @@ impl Records {
             dropped.iter().for_each(|key| DHT.delete(txn, key));
             Ok(held)
         });
-        Ok(Self { held: held.await?, store, is_stale: false })
+        Ok(Self { held: held.await?, network: config.network.clone(), store, is_stale: false })
     }
 
     pub(super) fn find(&self, key: &[u8]) -> Option<(Blob, Scope)> {
         self.held.get(key, Timestamp::now()).map(|(record, source)| (record.bytes().clone(), *source))
+    }
+
+    pub(super) fn is_valid(&self, key: &[u8], bytes: &[u8]) -> bool {
+        let record = AgentRecord::validate(bytes.into(), &self.network, Timestamp::now());
+        record.is_ok_and(|record| record_key(&self.network, &record.signer()).as_bytes() == key)
     }
 
     pub(super) fn keep(&mut self, key: &[u8], bytes: Blob, source: Scope) -> Result<(), RecordError> {

@@ -39,8 +39,12 @@ impl Requests {
         if self.connected.contains(&peer.id) {
             return self.flush(peer.id);
         }
-        let dial = DialOpts::peer_id(peer.id).addresses(peer.addresses.clone());
-        self.actions.push_back(ToSwarm::Dial { opts: dial.extend_addresses_through_behaviour().build() });
+        // Never with the table's as well: a false address that answers first would fail them all.
+        let opts = match peer.addresses.clone() {
+            named if named.is_empty() => DialOpts::peer_id(peer.id).build(),
+            named => DialOpts::peer_id(peer.id).addresses(named).build(),
+        };
+        self.actions.push_back(ToSwarm::Dial { opts });
     }
 
     pub(super) fn settle(&mut self, query: QueryId, peer: PeerId, answer: Option<Answer>) {

@@ -17,7 +17,14 @@ impl Testnet {
         let (roles, services) = (self.plan().nodes[node].agents.clone(), self.plan().agents(&Kind::Service));
         self.patiently(node, Order::Populate(roles, services.iter().map(|(_, role)| role.did).collect()))
             .await?;
-        self.patiently(node, Order::Published).await
+        // With no other node that can be dialled, nobody else can hold its records.
+        let holds = |other: usize| {
+            other != node && self.layout().groups[self.plan().nodes[other].group].can_be_dialled()
+        };
+        if (0..self.size()).any(holds) || !self.layout().join.is_empty() {
+            self.patiently(node, Order::Published).await?;
+        }
+        Ok(())
     }
 
     /// In a task, so that closing waits for it even if the caller does not.

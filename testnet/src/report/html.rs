@@ -72,7 +72,7 @@ fn expectations(summary: &Summary) -> String {
         return rows;
     }
     format!(
-        r#"<h2>Expectations</h2><div class="wide"><table><tr><th>Expected</th><td>Worst run</td><td></td></tr>{rows}</table></div>"#
+        r#"<h2>Expectations</h2><div class="wide"><table><tr><th>Expected</th><td>Worst run, or ratio of means</td><td></td></tr>{rows}</table></div>"#
     )
 }
 

@@ -80,8 +80,9 @@ impl Chart {
             .enumerate()
         {
             let height = bottom - 6.0 - 13.0 * (row % 8) as f64;
+            let side = if across.share(*at) > 0.8 { r#"dx="-3" text-anchor="end""# } else { r#"dx="3""# };
             svg += &format!(
-                r#"<path class="mark" d="M{0:.1} {top}V{bottom}"/><text x="{0:.1}" y="{height}" dx="3">{1}</text>"#,
+                r#"<path class="mark" d="M{0:.1} {top}V{bottom}"/><text x="{0:.1}" y="{height}" {side}>{1}</text>"#,
                 x(*at),
                 escape(name)
             );

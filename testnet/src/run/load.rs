@@ -17,13 +17,12 @@ use serde_json::json;
 use super::timeline::Run;
 use crate::{
     dice::Dice,
+    layout::REPLICAS,
     member::{Kind, Order},
     report::{Event, stats},
     scenario::Step,
 };
 
-/// The nodes that hold a record.
-const REPLICAS: usize = 20;
 /// Pairs that are tried for an asker that does not hold the record itself.
 const DRAWS: usize = 512;
 const RETRY: Duration = Duration::from_millis(250);
@@ -134,8 +133,8 @@ impl Run<'_> {
         agents.retain(|(node, _)| to.contains(node));
         let skill = step.skill.as_deref().unwrap_or("echo");
         let call = async |dice: &mut Dice, event: &mut Event| {
-            let ((node, role), caller) =
-                dice.pick(&agents).zip(self.pick_up(&from, dice)).ok_or_else(nobody)?;
+            let (node, role) = dice.pick(&agents).ok_or_else(nobody)?;
+            let caller = self.pick_other(&from, node, dice).ok_or_else(nobody)?;
             (event.from, event.to) = (Some(caller), Some(node));
             let request = step.request.as_ref().map_or_else(
                 || json!({"text": dice.hash().to_string().repeat(16)}),

@@ -27,7 +27,8 @@ impl Run<'_> {
         let (from, to) = (self.net.layout().members(&step.from), self.net.layout().members(&step.to));
         let (wait, patience) = (step.wait.unwrap_or(State::Delivered), step.patience());
         let send = async |dice: &mut Dice, event: &mut Event| {
-            let (to, from) = dice.pick(&to).zip(self.pick_up(&from, dice)).ok_or_else(nobody)?;
+            let to = dice.pick(&to).ok_or_else(nobody)?;
+            let from = self.pick_other(&from, to, dice).ok_or_else(nobody)?;
             (event.from, event.to) = (Some(from), Some(to));
             let text = dice.hash().to_string();
             event.ok = self

@@ -63,6 +63,11 @@ impl Experiment {
     pub async fn run(&self, stop: impl Future<Output = ()>) -> Result<Summary> {
         let (options, mut scripts, mut stop) =
             (&self.options, self.scenario.scripts()?, std::pin::pin!(stop));
+        if (options.model.is_some() || options.replay.is_some())
+            && scripts.iter().all(|script| script.model.is_none())
+        {
+            return Err(Code::InvalidInput.because("the scenario has no [model] to replace or to replay"));
+        }
         let folder = options.out.join("runs");
         std::fs::create_dir_all(&folder).map_err(|error| io_error(&folder, error))?;
         for script in &mut scripts {

@@ -101,6 +101,11 @@ impl Run<'_> {
         nodes[start..].iter().chain(&nodes[..start]).copied().find(|node| self.net.is_up(*node))
     }
 
+    /// The same, but never `target`: that would measure no network.
+    pub(super) fn pick_other(&self, nodes: &[usize], target: usize, dice: &mut Dice) -> Option<usize> {
+        self.pick_up(&nodes.iter().copied().filter(|node| *node != target).collect::<Vec<_>>(), dice)
+    }
+
     /// Records what these nodes have noted, and returns it.
     pub(super) async fn collect_notes(&self, nodes: &[usize]) -> Result<Vec<Note>> {
         let ask = async |node| Ok(self.net.ask::<Vec<Note>>(node, Order::Notes).await.unwrap_or_default());

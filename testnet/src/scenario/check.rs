@@ -4,10 +4,14 @@ use std::collections::BTreeMap;
 
 use keryx_node::{Code, Error, Result, support};
 use serde::{Deserialize, de::IgnoredAny};
-use toml::Spanned;
+use toml::{Spanned, Value};
 
-use super::{Action, Scenario, Script, Step};
+use super::{Action, Scenario, Script, Step, plain};
 use crate::layout::Flaw;
+
+const FIGURES: &str = "agents asked count dollars forged forgeries_refused hops hostile_places lost memory_mb model_calls \
+    model_free model_free_last_fifth negotiation_p50_ms negotiation_success negotiations outranked owed owed_by_mailbox \
+    p50_ms p99_ms per_second recall relayed repeated retries right routines_right seconds sent stuffed_found success tokens";
 
 type Keys = BTreeMap<Spanned<String>, IgnoredAny>;
 
@@ -64,8 +68,13 @@ impl Scenario {
             }
         }
         let is_named = |figure: &str| {
-            let step = figure.rsplit_once('.').map_or("", |(step, _)| step);
-            ["start", "run"].contains(&step) || script.steps.iter().any(|other| other.name() == step)
+            let (step, name) = figure.rsplit_once('.').unwrap_or_default();
+            (["start", "run"].contains(&step) || script.steps.iter().any(|other| other.name() == step))
+                && (FIGURES.split(' ').any(|known| known == name) || name.starts_with("per_second_at_"))
+        };
+        // One that `--set` has taken out of the sweep is skipped.
+        let is_swept = |value: &Value| {
+            self.declared.iter().chain(&self.sweep.values).any(|other| plain(other) == plain(value))
         };
         for (index, expectation) in script.expectations.iter().enumerate() {
             let flaws = [
@@ -81,6 +90,21 @@ impl Scenario {
                 ),
                 (expectation.at.is_some() && self.sweep.param.is_none(), "at", "`at` needs a [sweep]"),
                 (expectation.over.is_some() && expectation.at.is_none(), "over", "`over` needs `at`"),
+                (
+                    !expectation.at.iter().all(is_swept),
+                    "at",
+                    "write one of the sweep's `values`, as it stands there",
+                ),
+                (
+                    !expectation.over.iter().all(is_swept),
+                    "over",
+                    "write one of the sweep's `values`, as it stands there",
+                ),
+                (
+                    [expectation.at_least, expectation.at_most].into_iter().flatten().any(f64::is_nan),
+                    "figure",
+                    "its bound is not a number",
+                ),
             ];
             if let Some((_, key, cause)) = flaws.into_iter().find(|flaw| flaw.0) {
                 return Err(flaw("expect", index, key, cause.into()));

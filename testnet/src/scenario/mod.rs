@@ -9,7 +9,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use keryx_node::{Code, Limits, Result, support};
+use keryx_node::{Code, Error, Limits, Result, support};
 use serde::{Deserialize, de::IgnoredAny};
 pub(crate) use step::{Action, Step};
 use toml::Value;
@@ -26,6 +26,8 @@ pub struct Scenario {
     text: String,
     params: BTreeMap<String, Value>,
     pub(crate) sweep: Sweep,
+    /// The file's own values of the sweep.
+    declared: Vec<Value>,
 }
 
 /// A scenario with a value for each parameter.
@@ -53,7 +55,7 @@ pub(crate) struct Sweep {
     pub(crate) project: Option<f64>,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Expectation {
     pub(crate) figure: String,
@@ -109,7 +111,8 @@ impl Scenario {
     pub fn read(path: &Path, settings: &[String]) -> Result<Self> {
         let text = support::read(path)?;
         let Head { params } = support::parse_toml(&text, path)?;
-        let mut scenario = Self { path: path.into(), text, params, sweep: Sweep::default() };
+        let mut scenario =
+            Self { path: path.into(), text, params, sweep: Sweep::default(), declared: Vec::new() };
         let mut given = BTreeMap::new();
         for setting in settings {
             let known = setting.split_once('=').filter(|(name, _)| scenario.params.contains_key(name.trim()));
@@ -127,7 +130,14 @@ impl Scenario {
             scenario.params.extend(values.first().map(|first| (name.trim().into(), first.clone())));
             given.insert(name.trim(), values);
         }
-        scenario.sweep = support::parse_toml::<File>(&scenario.fill(None), path)?.sweep;
+        let explain = |error: Error| match error.message().contains("string \"$") {
+            true => {
+                Code::InvalidInput.because(format_args!("{}; [params] has no such name", error.message()))
+            }
+            false => error,
+        };
+        scenario.sweep = support::parse_toml::<File>(&scenario.fill(None), path).map_err(explain)?.sweep;
+        scenario.declared.clone_from(&scenario.sweep.values);
         if let Some(values) = scenario.sweep.param.as_deref().and_then(|param| given.remove(param)) {
             scenario.sweep.values = values;
         }
@@ -167,7 +177,14 @@ impl Scenario {
             return Err(self.locate(Flaw { table: "", index: 0, key: "sweep".into(), cause: cause.into() }));
         }
         let values = values.iter().cloned().map(Some).chain(values.is_empty().then_some(None));
-        values.map(|value| self.script(value)).collect()
+        let scripts = values.map(|value| self.script(value)).collect::<Result<Vec<_>>>()?;
+        let differs = |pair: &[Script]| {
+            pair[0].expectations.iter().zip(&pair[1].expectations).position(|(a, b)| a != b)
+        };
+        let Some(index) = scripts.windows(2).find_map(differs) else { return Ok(scripts) };
+        let cause =
+            "an expectation cannot use the swept parameter; write one with `at` for each value".into();
+        Err(self.locate(Flaw { table: "expect", index, key: String::new(), cause }))
     }
 
     /// Each value stands in for its `"$name"` on that very line, so that lines keep their numbers.
@@ -224,18 +241,33 @@ mod tests {
 
     #[test]
     fn a_mistake_is_reported_with_its_line() {
-        let good = "version = 1\n[params]\nn = 3\n[[group]]\nname = 'a'\nnodes = '$n'\n[[step]]\ndo = 'lookup'\ncount = 5\n\
+        let good = "version = 1\n[params]\nn = 30\n[[group]]\nname = 'a'\nnodes = '$n'\n[[step]]\ndo = 'lookup'\ncount = 5\n\
             [[expect]]\nfigure = 'lookup.success'\nat_least = 1\n";
         let folder = tempfile::tempdir().unwrap();
         let read = |text: &str, settings: &[String]| {
             std::fs::write(folder.path().join("s.toml"), text).unwrap();
             Scenario::read(&folder.path().join("s.toml"), settings)
         };
-        assert_eq!(read(good, &["n=7".into()]).unwrap().scripts().unwrap()[0].layout.size(), 7);
+        assert_eq!(read(good, &["n=70".into()]).unwrap().scripts().unwrap()[0].layout.size(), 70);
         assert!(read(good, &["m=7".into()]).unwrap_err().message().ends_with("[params]: n"));
         for (right, wrong, line, cause) in [
             ("version = 1", "version = 2", 1, "version = 1"),
-            ("'$n'", "'$m'", 6, "expected usize"),
+            ("'$n'", "'$m'", 6, "no such name"),
+            ("n = 30", "n = 21", 8, "at least 22"),
+            ("lookup.success", "lookup.sucess", 11, "one of its figures"),
+            ("at_least = 1", "at_least = nan", 11, "not a number"),
+            (
+                "at_least = 1",
+                "at_least = 1\nat = 31\n[sweep]\nparam = 'n'\nvalues = [30, 40]",
+                13,
+                "sweep's `values`",
+            ),
+            (
+                "at_least = 1",
+                "at_least = '$n'\n[sweep]\nparam = 'n'\nvalues = [30, 40]",
+                10,
+                "swept parameter",
+            ),
             ("nodes = '$n'", "nodes = 3\nnat = 'random'", 4, "hidden nor behind"),
             ("nodes = '$n'", "nodes = 3\nagents = { ecko = 1 }", 7, "no skills file"),
             ("'lookup'\n", "'look'\n", 8, "unknown variant"),

@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer};
 use crate::{
     Layout, Vice,
     agora::{SERVICES, Skew},
+    layout::REPLICAS,
     member::Kind,
 };
 
@@ -196,7 +197,24 @@ impl Step {
         };
         let shared = layout.groups.iter().any(|group| group.agents.get("service") > Some(&1));
         let is = |action| self.action == action;
+        let (from, to) = (layout.members(&self.from), layout.members(&self.to));
+        let holders = layout.groups.iter().filter(|group| group.can_be_dialled());
+        let all_hold = layout.join.is_empty()
+            && holders.clone().map(|group| group.nodes).sum::<usize>() <= REPLICAS + 1
+            && from.iter().all(|node| {
+                holders.clone().any(|group| layout.members(std::slice::from_ref(&group.name)).contains(node))
+            });
         let flaws = [
+            (
+                (is(Action::Lookup) || is(Action::Recover)) && all_hold,
+                "do",
+                "21 nodes hold each record, so lookups need at least 22, or askers that are `hidden`",
+            ),
+            (
+                (is(Action::Call) || is(Action::Send)) && matches!(from[..], [only] if to.contains(&only)),
+                "from",
+                "a node does not call or write to itself; give `to` other groups than this one",
+            ),
             (
                 ["start", "run"].contains(&self.name().as_str()),
                 "name",

@@ -303,3 +303,22 @@ async fn two_callers_who_ask_once_each_leave_a_routine_for_a_third_and_teach_it_
         );
     }
 }
+
+#[tokio::test]
+async fn no_routine_is_shared_that_would_answer_what_the_model_has_declined() {
+    let (clerk, script) = (Clerk::renaming(), Clerk::renaming());
+    let bob = Server::new(move |asked| match asked.purpose() {
+        Purpose::Answer if asked.request()["place"] == "Oslo" => {
+            Says::Call("decline", json!({"reason": "no"}))
+        }
+        _ => script.answer(asked),
+    })
+    .await;
+    let alice = Member::joining(&bob).await;
+    for (caller, number) in [0, 1, 2, 0].into_iter().enumerate() {
+        let caller =
+            alice.node.add_agent(&format!("caller-{caller}"), AgentOptions::default()).await.unwrap();
+        let answer = caller.call_task(bob.did(), &task(&clerk), Clerk::request(number)).await;
+        assert_eq!(answer.err().map(|error| error.code()), (number == 0).then_some(Code::NotUnderstood));
+    }
+}
