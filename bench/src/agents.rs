@@ -8,6 +8,7 @@ use crate::{Aim, Result, heading, process::Process, row};
 
 const AGENTS: usize = 10_000;
 const WATCHED: Duration = Duration::from_secs(15);
+const PATIENCE: Duration = Duration::from_mins(5);
 
 pub(crate) async fn run() -> Result<()> {
     let folder = tempfile::tempdir()?;
@@ -26,18 +27,20 @@ pub(crate) async fn run() -> Result<()> {
         seconds.push(started.elapsed().as_secs_f64());
     }
     let (started, busy) = (Instant::now(), nodes[1].busy(WATCHED).await?);
-    let status = nodes[1].ask(&["status"]).await?;
-    let agents =
-        status["agents"].as_array().filter(|agents| agents.len() == AGENTS).ok_or("agents are missing")?;
-    let published = agents.iter().filter(|agent| agent["published"] == true).count() as f64;
+    while published(&nodes[1]).await? < AGENTS {
+        if started.elapsed() > PATIENCE {
+            return Err("some agents were not published".into());
+        }
+        tokio::time::sleep(WATCHED / 5).await;
+    }
 
     heading(
         "A node with 10,000 agents, started on a new port so that all must be published again",
         "a node with one; or as named",
     );
-    row("from exec to ready", (seconds[1], seconds[0]), "s", Aim::Under(5.0));
+    row("from exec to ready", (1e3 * seconds[1], 1e3 * seconds[0]), "ms", Aim::Under(5000.0));
     row("peak memory", (nodes[1].peak()?, nodes[0].peak()?), "MB", Aim::Under(300.0));
-    let rate = published / started.elapsed().as_secs_f64();
+    let rate = AGENTS as f64 / started.elapsed().as_secs_f64();
     row(
         "published again : the pace",
         (rate, 160.0),
@@ -46,4 +49,14 @@ pub(crate) async fn run() -> Result<()> {
     );
     row("computing meanwhile : one core", (busy, 100.0), "%", Aim::None);
     Ok(())
+}
+
+async fn published(node: &Process) -> Result<usize> {
+    let status = node.ask(&["status"]).await?;
+    Ok(status["agents"]
+        .as_array()
+        .ok_or("no agents")?
+        .iter()
+        .filter(|agent| agent["published"] == true)
+        .count())
 }

@@ -29,7 +29,7 @@ pub(crate) async fn run() -> Result<()> {
 }
 
 async fn measure(host: &Process, net: &Testnet) -> Result<()> {
-    let alone = host.resident().await?;
+    let alone = host.resident()?;
     net.start().await?;
     let (peers, busy) = (
         host.ask(&["status"]).await?["peers"].as_f64().unwrap_or(0.0),
@@ -37,7 +37,7 @@ async fn measure(host: &Process, net: &Testnet) -> Result<()> {
     );
     heading("A host of 1,000 nodes that cannot be dialled, over TCP", "as named");
     row("connected : started", (peers, CLIENTS as f64), "", Aim::Over(CLIENTS as f64));
-    row("its memory : with none", (host.resident().await?, alone), "MB", Aim::None);
+    row("its memory : with none", (host.resident()?, alone), "MB", Aim::None);
     row("its computing while they are idle : one core", (busy, 100.0), "%", Aim::None);
 
     let agent = |node: usize| net.node(node % CLIENTS).map(|node| node.default_agent());

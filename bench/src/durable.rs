@@ -4,14 +4,14 @@ use std::{
     fs::{self, File},
     io::Write,
     path::Path,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use keryx_node::{Did, Node, State};
 
 use crate::{
     Aim, Result, heading,
-    load::{PAYLOAD, repeat},
+    load::{PAYLOAD, repeat, round},
     median,
     process::Process,
     row,
@@ -20,8 +20,7 @@ use crate::{
 
 const IN_FLIGHT: usize = 256;
 const ROUNDS: usize = 3;
-const ROUND: Duration = Duration::from_secs(1);
-const LINES: usize = 15_000;
+const LINES: usize = 25_000;
 
 pub(crate) async fn run() -> Result<()> {
     let title =
@@ -64,7 +63,7 @@ async fn send(node: &Node, to: Did, goal: State) -> Result<f64> {
         let agent = agent.clone();
         async move { Ok(agent.wait(agent.send(to, "k".repeat(PAYLOAD)).await?.id, goal).await.map(drop)?) }
     };
-    Ok(repeat(IN_FLIGHT, ROUND, one).await?.per_second)
+    Ok(repeat(IN_FLIGHT, round(), one).await?.per_second)
 }
 
 async fn send_lines(sender: &Process, lines: &Path, to: Did, goal: State) -> Result<f64> {
@@ -83,7 +82,7 @@ async fn send_lines(sender: &Process, lines: &Path, to: Did, goal: State) -> Res
 
 fn single_syncs(path: &Path) -> Result<f64> {
     let (mut file, started, mut count) = (File::create(path)?, Instant::now(), 0u32);
-    while started.elapsed() < ROUND / 2 {
+    while started.elapsed() < round() / 2 {
         file.write_all(&[b'k'; PAYLOAD])?;
         file.sync_data()?;
         count += 1;

@@ -27,7 +27,7 @@ pub(crate) async fn run() -> Result<()> {
     let alice = Process::node(&folder.path().join("alice"), &["--join", bob.text("/addresses/1")?]).await?;
     bob.ask(&["agent", "allow", "default", alice.did()?]).await?;
     alice.ask(&["resolve", bob.did()?]).await?;
-    let idle = (alice.resident().await?, bob.resident().await?);
+    let idle = (alice.resident()?, bob.resident()?);
 
     let started = Instant::now();
     alice.ask(&["send", bob.did()?, "--file", &source.to_string_lossy(), "--wait", "delivered"]).await?;

@@ -3,10 +3,17 @@
 use std::time::{Duration, Instant};
 
 use futures::future::try_join_all;
+use tokio::runtime::Builder;
 
 use crate::{Result, median};
 
 pub(crate) const PAYLOAD: usize = 1024;
+
+/// How long a round lasts. `ROUND=10` makes it ten seconds, which is long enough to profile.
+pub(crate) fn round() -> Duration {
+    let given = std::env::var("ROUND").ok().and_then(|seconds| seconds.parse().ok());
+    Duration::from_secs(given.unwrap_or(1))
+}
 
 /// What a round came to.
 #[derive(Clone, Copy)]
@@ -53,4 +60,17 @@ pub(crate) async fn repeat<F: Future<Output = Result<()>> + Send>(
 
 pub(crate) fn micros(since: Instant) -> f64 {
     since.elapsed().as_secs_f64() * 1e6
+}
+
+pub(crate) fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// Runs `work`, and the processes that it starts, with so many threads for tasks.
+pub(crate) async fn on_threads<T: Send + 'static>(
+    threads: usize,
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    let runtime = move || Builder::new_multi_thread().worker_threads(threads).enable_all().build();
+    tokio::task::spawn_blocking(move || runtime()?.block_on(work)).await?
 }

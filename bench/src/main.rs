@@ -20,6 +20,7 @@ mod soak;
 mod startup;
 mod trust;
 
+use load::{cores, on_threads};
 use report::{Aim, heading, median, row};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -44,7 +45,7 @@ async fn main() -> Result<()> {
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let build = if cfg!(debug_assertions) { "debug" } else { "release" };
-    println!("{} cores, {build} build", std::thread::available_parallelism()?);
+    println!("{} cores, {build} build", cores());
     for section in chosen {
         run(section).await?;
         report::save(section)?;
@@ -53,10 +54,12 @@ async fn main() -> Result<()> {
 }
 
 async fn run(section: &str) -> Result<()> {
+    // Where two busy processes share the machine, Keryx and its floors are all fastest with half of it each.
+    let half = cores().div_ceil(2);
     match section {
-        "calls" => calls::run().await,
+        "calls" => on_threads(half, calls::run()).await,
         "python" => python::run().await,
-        "durable" => durable::run().await,
+        "durable" => on_threads(half, durable::run()).await,
         "file" => file::run().await,
         "overload" => overload::run().await,
         "startup" => startup::run().await,

@@ -28,9 +28,13 @@ pub(crate) fn keryx() -> Result<PathBuf> {
 }
 
 impl Process {
-    /// Starts a process without waiting for a word from it.
+    /// Starts a process without waiting for a word from it. It gets as many threads as the caller has.
     pub(crate) fn waiting(command: &mut Command) -> Result<Self> {
         let child = command
+            .env(
+                "TOKIO_WORKER_THREADS",
+                tokio::runtime::Handle::current().metrics().num_workers().to_string(),
+            )
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::null())
@@ -80,14 +84,18 @@ impl Process {
         self.text("/agents/0/did")
     }
 
-    /// The most that it has had resident, in MB, as Linux reports it.
+    /// The most that it has had resident, in MB.
     pub(crate) fn peak(&self) -> Result<f64> {
-        let status = std::fs::read_to_string(self.in_proc("status")?)?;
-        let kibibytes = status
-            .lines()
-            .find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"))
-            .ok_or("no VmHWM")?;
-        Ok(kibibytes.parse::<f64>()? * 1024.0 / 1e6)
+        self.megabytes("VmHWM:")
+    }
+
+    pub(crate) fn resident(&self) -> Result<f64> {
+        self.megabytes("VmRSS:")
+    }
+
+    /// What is resident, less the program's code, which all its processes share and the system can take back.
+    pub(crate) fn private(&self) -> Result<f64> {
+        self.megabytes("RssAnon:")
     }
 
     pub(crate) fn descriptors(&self) -> Result<f64> {
@@ -107,6 +115,12 @@ impl Process {
         Ok((ticks()? - before) / time.as_secs_f64())
     }
 
+    fn megabytes(&self, field: &str) -> Result<f64> {
+        let status = std::fs::read_to_string(self.in_proc("status")?)?;
+        let kibibytes = status.lines().find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB"));
+        Ok(kibibytes.ok_or(field)?.parse::<f64>()? * 1024.0 / 1e6)
+    }
+
     fn in_proc(&self, name: &str) -> Result<String> {
         Ok(format!("/proc/{}/{name}", self.child.id().ok_or("the process has ended")?))
     }
@@ -117,13 +131,6 @@ impl Process {
             .pointer(pointer)
             .and_then(Value::as_str)
             .ok_or_else(|| format!("no {pointer} in {}", self.ready))?)
-    }
-
-    /// Resident memory in MB, as `ps` reports it.
-    pub(crate) async fn resident(&self) -> Result<f64> {
-        let id = self.child.id().ok_or("the process has ended")?.to_string();
-        let output = Command::new("ps").args(["-o", "rss=", "-p", &id]).output().await?;
-        Ok(str::from_utf8(&output.stdout)?.trim().parse::<f64>()? * 1024.0 / 1e6)
     }
 
     pub(crate) async fn kill(mut self) -> Result<()> {

@@ -53,7 +53,7 @@ pub(crate) async fn run() -> Result<()> {
         visit(&visitor.default_agent(), shop.parse()?).await?;
         visitor.close().await;
         for ((name, node), peaks) in nodes.iter().zip(&mut peaks[quarter]) {
-            let now = [node.resident().await?, node.descriptors()?, megabytes(&path(name))];
+            let now = [node.resident()?, node.descriptors()?, megabytes(&path(name))];
             peaks.iter_mut().zip(now).for_each(|(peak, now)| *peak = peak.max(now));
         }
         rounds += 1;

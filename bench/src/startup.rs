@@ -41,12 +41,13 @@ pub(crate) async fn run() -> Result<()> {
     let waiting = Process::waiting(Command::new(keryx()?).args(["demo", "--count-words"]))?;
     tokio::time::sleep(SETTLE).await;
     heading("Resident memory when idle", "the same binary, waiting for input with no node");
-    let floor = waiting.resident().await?;
+    let floor = waiting.resident()?;
     for (name, megabytes) in
-        [("node with a relay and a mailbox", node.resident().await?), ("its host", host.resident().await?)]
+        [("node with a relay and a mailbox", node.resident()?), ("its host", host.resident()?)]
     {
         row(name, (megabytes, floor), "MB", Aim::Under(40.0));
     }
+    row("the node's own, without shared code", (node.private()?, waiting.private()?), "MB", Aim::None);
     row("the node's computing : one core", (node.busy(4 * SETTLE).await?, 100.0), "%", Aim::Under(1.0));
     Ok(())
 }

@@ -41,7 +41,8 @@ impl Output {
     /// Prints one result. Text in `human` that is not our own must have gone through [`inline`] or
     /// [`block`].
     pub(crate) fn item<T: Serialize>(self, item: &T, human: impl FnOnce(&T) -> String) -> Outcome {
-        let text = if self.json { escape_json(&json!(item).to_string()) } else { human(item) };
+        let json = || serde_json::to_string(item).map_err(|error| Code::Internal.because(error));
+        let text = if self.json { escape_json(&json()?) } else { human(item) };
         self.raw(&(text + "\n"))
     }
 
@@ -122,6 +123,9 @@ pub(crate) fn pretty(value: &impl Serialize) -> String {
 
 /// JSON allows these raw inside strings, but terminals and line splitters act on them.
 fn escape_json(json: &str) -> String {
+    if json.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
+        return json.into();
+    }
     json.chars().fold(String::with_capacity(json.len() + 1), |mut out, c| {
         if c != '\n' && is_unsafe(c) {
             let _ = write!(out, "\\u{:04x}", u32::from(c));

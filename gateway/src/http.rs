@@ -1,8 +1,6 @@
 //! Reading requests and writing responses, so that every failure has the same JSON shape.
 
-use std::{
-    collections::HashMap, convert::Infallible, future::ready, str::FromStr, sync::Arc, time::Duration,
-};
+use std::{collections::HashMap, convert::Infallible, str::FromStr, sync::Arc, time::Duration};
 
 use axum::{
     body::{Body, Bytes, HttpBody, to_bytes},
@@ -20,10 +18,7 @@ use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use subtle::ConstantTimeEq;
 use tokio::io::{AsyncRead, AsyncReadExt};
-use tokio_util::{
-    codec::{FramedRead, LinesCodec},
-    io::StreamReader,
-};
+use tokio_util::io::StreamReader;
 
 use crate::{Shared, anp, api::Failed};
 
@@ -77,7 +72,8 @@ impl<T: DeserializeOwned> FromRequest<Shared> for JsonBody<T> {
     type Rejection = Failure;
 
     async fn from_request(request: Request, shared: &Shared) -> Result<Self, Failure> {
-        let (largest, mut bytes) = (shared.node.limits().body_bytes, Vec::new());
+        let largest = shared.node.limits().body_bytes;
+        let mut bytes = Vec::with_capacity(largest.min(request.body().size_hint().lower() as usize) + 32);
         let (mut body, limit) = (body_reader(request.into_body()), largest_request(shared) as u64);
         (&mut body)
             .take(limit + 1)
@@ -252,7 +248,7 @@ impl<T: Serialize + Send + 'static> IntoResponse for Lines<T> {
             Some((item, rest))
         });
         let chunks = items.ready_chunks(LINES_AT_ONCE).map(|items| {
-            let mut chunk = Vec::new();
+            let mut chunk = Vec::with_capacity(2048 * items.len());
             for item in items {
                 // Our own types always serialise, and a vector always takes the bytes.
                 let _ = match item {
@@ -267,9 +263,12 @@ impl<T: Serialize + Send + 'static> IntoResponse for Lines<T> {
     }
 }
 
-/// The lines of one of our own answers.
-pub(crate) fn read_lines(body: Body) -> BoxStream<'static, String> {
-    FramedRead::new(body_reader(body), LinesCodec::new()).filter_map(|line| ready(line.ok())).boxed()
+/// The lines of one of our own answers, whose chunks are whole lines.
+pub(crate) fn read_lines(body: Body) -> impl Stream<Item = String> + Unpin {
+    body.into_data_stream().flat_map(|chunk| {
+        let chunk = chunk.unwrap_or_default();
+        stream::iter(str::from_utf8(&chunk).unwrap_or_default().lines().map(String::from).collect::<Vec<_>>())
+    })
 }
 
 pub(crate) fn is_failure(line: &str) -> bool {

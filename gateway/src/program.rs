@@ -29,7 +29,7 @@ const VERSION: u32 = 1;
 const RETURN: Duration = Duration::from_secs(1);
 const OPEN_CALLS: usize = 1024;
 /// Calls that wait for the program to read them, and replies that wait for their caller.
-const QUEUE: usize = 8;
+const QUEUE: usize = 16;
 
 /// For each agent, the place of its program.
 #[derive(Clone, Default)]

@@ -1,6 +1,6 @@
 //! An agent's address, and its W3C DID document.
 
-use std::{fmt, str::FromStr};
+use std::{cell::RefCell, fmt, str::FromStr};
 
 use did_method_key::DIDKey;
 use ed25519_dalek::{Signature, VerifyingKey};
@@ -12,6 +12,12 @@ const PREFIX: &str = "did:key:z";
 const ED25519: [u8; 2] = [0xed, 0x01];
 /// Base58 decoding is quadratic, so longer text is refused before it.
 const LONGEST: usize = 1024;
+
+// A run of calls, or of an outbox's lines, names one DID. Base58 and checking a key are a tenth of its cost.
+thread_local! {
+    static LAST_READ: RefCell<Option<(Did, String)>> = const { RefCell::new(None) };
+    static LAST_WRITTEN: RefCell<Option<(Did, String)>> = const { RefCell::new(None) };
+}
 
 /// An agent's address: the `did:key` of its Ed25519 key.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -61,7 +67,12 @@ impl Did {
 
 impl fmt::Display for Did {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{PREFIX}{}", bs58::encode([&ED25519[..], &self.0].concat()).into_string())
+        let encode = || (*self, bs58::encode([&ED25519[..], &self.0].concat()).into_string());
+        let last = LAST_WRITTEN.try_with(RefCell::take).ok().flatten();
+        let written = last.filter(|(did, _)| did == self).unwrap_or_else(encode);
+        write!(f, "{PREFIX}{}", written.1)?;
+        let _ = LAST_WRITTEN.try_with(|last| last.replace(Some(written)));
+        Ok(())
     }
 }
 
@@ -79,6 +90,11 @@ impl FromStr for Did {
                 "an agent's DID starts with did:key:z6Mk, and `keryx status` prints yours"
             }));
         };
+        let last =
+            LAST_READ.try_with(|last| Some(last.borrow().as_ref().filter(|(_, text)| text == encoded)?.0));
+        if let Ok(Some(did)) = last {
+            return Ok(did);
+        }
         if encoded.len() > LONGEST {
             return Err(error("it is too long"));
         }
@@ -88,7 +104,9 @@ impl FromStr for Did {
         let did = Self(key.ok_or_else(|| {
             error("it does not hold an Ed25519 key; check that all 56 characters were copied")
         })?);
-        did.key().map(|_| did).ok_or_else(|| error("its key is not a valid Ed25519 key; copy it again"))
+        did.key().ok_or_else(|| error("its key is not a valid Ed25519 key; copy it again"))?;
+        let _ = LAST_READ.try_with(|last| last.replace(Some((did, encoded.into()))));
+        Ok(did)
     }
 }
 

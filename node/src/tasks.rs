@@ -31,7 +31,8 @@ impl Tasks {
     }
 
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.spawn_unstoppable(self.stop.clone().run_until_cancelled_owned(task));
+        // Each wrapper would otherwise make room for the task again.
+        self.spawn_unstoppable(self.stop.clone().run_until_cancelled_owned(Box::pin(task)));
     }
 
     /// For a task that ends by other means. Closing still waits for it.

@@ -79,12 +79,10 @@ async def ready(word: str = "") -> None:
 
 @contextmanager
 def node(home: Path, *flags: str) -> Iterator[str]:
-    """Runs a node, and gives its TCP address."""
-    with process(
-        os.environ["KERYX_BIN"], "run", "--json", "--home", home, "--listen", "127.0.0.1:0", *flags
-    ) as child:
-        addresses: list[str] = json.loads(next(child.stdout or iter(["{}"])))["addresses"]
-        yield next(address for address in addresses if "/tcp/" in address)
+    """Runs a node on TCP, as the peers are, and gives its address."""
+    listen = "/ip4/127.0.0.1/tcp/0"
+    with process(os.environ["KERYX_BIN"], "run", "--json", "--home", home, "--listen", listen, *flags) as child:
+        yield json.loads(next(child.stdout or iter(["{}"])))["addresses"][0]
 
 
 def keryx(home: Path, *arguments: str) -> Any:

@@ -215,6 +215,15 @@ async def test_a_repeated_message_runs_once_unless_the_operator_says_otherwise(a
     assert (await send(client, sent)).id != tasks[0].id
 
 
+async def test_an_endpoint_follows_an_agent_that_stops_standing_for_a_server(alice, bob, server):
+    did = bob.add("echo", "--a2a", server("a2a_server.py", *DIALECTS[0]).url)
+    client = await connect(endpoint(alice, did))
+    await send(client, message("hi"))
+    bob.one("agent", "update", "echo", "--detach", "--skills", str(HERE / "../../examples/counter/skills.toml"))
+    task = await send(client, message(new_data_part({"text": "one two"})))
+    assert get_data_parts(task.artifacts[0].parts) == [{"words": 2}]
+
+
 async def test_a_send_to_an_absent_agent_completes_on_its_return_across_restarts(alice, bob, server):
     echo = server("a2a_server.py", *DIALECTS[0])
     url = endpoint(alice, bob.add("echo", "--a2a", echo.url))

@@ -118,7 +118,9 @@ def test_one_plain_socket_serves_a_skill_and_calls_it(lone):
             4,
         )
         assert (frames[0]["item"]["result"], frames[1]) == (8, {"id": 2, "done": True})
-        assert exchange({"id": 4, "request": "GET /v1/nothing"}, 1)[0]["error"]["code"] == "not_found"
+        exchange({"id": 4, "request": "GET /v1/limits", "quiet": True}, 0)
+        [failure] = exchange({"id": 5, "request": "GET /v1/nothing", "quiet": True}, 1)
+        assert (failure["id"], failure["error"]["code"]) == (5, "not_found")
         assert exchange({"request": 5}, 1)[0]["error"]["code"] == "invalid_input"
         assert wire.readline() == ""
     assert lone.fails("call", did, "twice", "4")["code"] == "unreachable"

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use futures::FutureExt;
-use keryx_node::{Did, Result, bridge::Storage};
+use keryx_node::{
+    Did, Result,
+    bridge::{Rows, Storage},
+};
 use serde_json::{Value, json};
 
 use super::{
@@ -19,6 +22,7 @@ const TASKS: &str = "a2a.task-owners";
 const CONTEXTS: &str = "a2a.context-owners";
 const REPLIES: &str = "a2a.reply-owners";
 
+#[derive(Clone)]
 pub(super) struct Caller {
     pub(super) bridge: Arc<A2a>,
     pub(super) did: Did,
@@ -54,21 +58,29 @@ impl Caller {
         tunnel::first(self.pass(Request::new(Method::GetTask, json!({"id": id})))).await
     }
 
-    /// Records what a send has led to. Returns what a repeat needs to know.
-    pub(super) async fn adopt(&self, message: &Value, payload: &Value) -> Result<Value, Fault> {
+    /// Records what the message with this id has led to. Returns what a repeat needs to know.
+    pub(super) fn adopt(
+        &self,
+        rows: &mut Rows<'_, '_>,
+        message: &Value,
+        payload: &Value,
+    ) -> Result<Value, Fault> {
         let mut all = ["task", "statusUpdate", "artifactUpdate"].iter().map(|field| &payload[field]);
         let (about, is_task) =
             all.find(|about| about.is_object()).map_or((&payload["message"], false), |about| (about, true));
         let id = about["taskId"].as_str().or(about["id"].as_str()).unwrap_or_default();
-        let reply = format!("{} {}", message["messageId"], about["messageId"]);
+        let reply = format!("{message} {}", about["messageId"]);
         // A server that knows repeats by their id answers with what it told whoever used that id first.
-        if !if is_task { self.claim(TASKS, id) } else { self.claim(REPLIES, &reply) }.await? {
+        if !if is_task { claim(rows, TASKS, id, self.did) } else { claim(rows, REPLIES, &reply, self.did) }? {
             return Err(invalid("this `messageId` is taken; choose one at random"));
         }
-        let task = json!({"id": id, "contextId": about["contextId"], "status": about["status"]});
-        let note = async { if is_task { self.index().note(&task).await } else { Ok(()) } };
-        tokio::try_join!(self.claim(CONTEXTS, about["contextId"].as_str().unwrap_or_default()), note)?;
-        Ok(if is_task { json!({"task": {"id": id}}) } else { payload.clone() })
+        claim(rows, CONTEXTS, about["contextId"].as_str().unwrap_or_default(), self.did)?;
+        if !is_task {
+            return Ok(payload.clone());
+        }
+        self.index()
+            .note(rows, &json!({"id": id, "contextId": about["contextId"], "status": about["status"]}))?;
+        Ok(json!({"task": {"id": id}}))
     }
 
     async fn check(&self, request: &Request) -> Result<(), Fault> {
@@ -88,8 +100,9 @@ impl Caller {
         // Some servers put every task into one context.
         let is_own =
             async |id: &str| self.get(id.into()).await.is_ok_and(|task| task["contextId"] == context);
+        let (wanted, did) = (context.to_owned(), self.did);
         match request.task_id() {
-            _ if self.claim(CONTEXTS, context).await? => Ok(()),
+            _ if self.storage.write(move |rows| claim(rows, CONTEXTS, &wanted, did)).await? => Ok(()),
             Some(id) if is_own(id).await => Ok(()),
             _ => Err(invalid("this `contextId` is taken; leave it out, or choose one at random")),
         }
@@ -99,13 +112,12 @@ impl Caller {
         self.storage.get(TASKS, task).await
     }
 
-    /// Returns whether it is this caller's: it is, if nobody had it before.
-    async fn claim(&self, space: &str, id: &str) -> Result<bool> {
-        let caller = Some(self.did);
-        Ok(self.storage.update(space, id, Some(KEPT), move |owner| owner.or(caller)).await? == caller)
-    }
-
     fn index(&self) -> Index {
         Index::new(self.storage.clone(), self.did, self.bridge.site.agent)
     }
+}
+
+/// Returns whether it is the caller's: it is, if nobody had it before.
+fn claim(rows: &mut Rows<'_, '_>, space: &str, id: &str, caller: Did) -> Result<bool> {
+    Ok(rows.update(space, id, Some(KEPT), |owner| owner.or(Some(caller)))? == Some(caller))
 }

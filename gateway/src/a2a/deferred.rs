@@ -110,6 +110,19 @@ impl Remote {
         Ok(tunnel::once(Ok(task::trimmed(task, history))))
     }
 
+    /// Sends a message that cannot go by mail, without first asking whether the agent is there. `None`
+    /// if it can, or if the agent may no longer stand for a server.
+    pub(super) async fn try_live(self, request: &Request) -> Result<Option<Events>, Fault> {
+        if request.returns_at_once() {
+            return Ok(None);
+        }
+        let mut events = self.send(false, request.clone()).await?;
+        let first = events.next().await;
+        let is_gone = |fault: &Fault| matches!(fault.cause(), Some(Code::NotFound | Code::NotUnderstood));
+        let is_gone = matches!(&first, Some(Event::Failure(fault)) if is_gone(fault));
+        Ok((!is_gone).then(|| stream::iter(first).chain(events).boxed()))
+    }
+
     async fn send(self, away: bool, request: Request) -> Result<Events, Fault> {
         let message = request.message().clone();
         let key = format!("{PREFIX}{}", task::derived_id(&[&self.space, &message["messageId"].to_string()]));

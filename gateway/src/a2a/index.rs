@@ -3,7 +3,10 @@
 use std::{cmp::Reverse, time::Duration};
 
 use futures::{StreamExt, future::BoxFuture, stream};
-use keryx_node::{Code, Did, Timestamp, bridge::Storage};
+use keryx_node::{
+    Code, Did, Timestamp,
+    bridge::{Rows, Storage},
+};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -52,9 +55,9 @@ impl Index {
         Self { storage, space: format!("a2a.index {caller} {agent}") }
     }
 
-    pub(super) async fn note(&self, task: &Value) -> keryx_node::Result<()> {
+    pub(super) fn note(&self, rows: &mut Rows<'_, '_>, task: &Value) -> keryx_node::Result<()> {
         let summary = Summary::of(task);
-        self.storage.put(&self.space, &summary.id.clone(), Some(KEPT), summary).await
+        rows.put(&self.space, &summary.id.clone(), Some(KEPT), summary)
     }
 
     /// Answers `ListTasks`, newest first. `get` gives a task as it is now.
@@ -121,7 +124,7 @@ impl Index {
     ) -> Result<(usize, Summary), Fault> {
         let task = self.found(&before.id, task).await?.unwrap_or_default();
         if !task.is_null() && state(&task) != before.state {
-            self.note(&task).await?;
+            self.storage.put(&self.space, &before.id, Some(KEPT), Summary::of(&task)).await?;
         }
         Ok((place, Summary::of(&task)))
     }

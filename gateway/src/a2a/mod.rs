@@ -69,7 +69,15 @@ impl Dialect {
 
 async fn answer(shared: Shared, target: Target, request: Request) -> Result<Events, Fault> {
     let request = request.checked()?;
-    let seen = target.look(request.method.sends()).await?;
+    let mut seen = target.look(false).await?;
+    if request.method.sends() {
+        if let (None, Target::Peer(agent, to)) = (seen.native(), &target)
+            && let Some(events) = deferred::Remote::new(agent, *to).try_live(&request).await?
+        {
+            return Ok(events);
+        }
+        seen = target.look(true).await?;
+    }
     match (seen.native(), &target) {
         (Some(card), _) => native::Desk::new(shared, target).answer(card, seen.away, request).await,
         (None, Target::Peer(agent, to)) => deferred::Remote::new(agent, *to).answer(seen.away, request).await,

@@ -324,9 +324,13 @@ impl Desk {
     }
 
     async fn save(&self, row: Row) -> Result<()> {
-        let (index, task) = (self.index(), row.task.clone());
-        let id = task["id"].as_str().unwrap_or_default();
-        tokio::try_join!(self.storage.put(&self.space, id, Some(KEPT), row), index.note(&task)).map(drop)
+        let (index, space) = (self.index(), self.space.clone());
+        let save = self.storage.write(move |rows| {
+            let id = row.task["id"].as_str().unwrap_or_default().to_owned();
+            index.note(rows, &row.task)?;
+            rows.put(&space, &id, Some(KEPT), row)
+        });
+        save.await
     }
 
     fn run(&self, run: u64) -> Option<(watch::Receiver<Value>, CancellationToken)> {

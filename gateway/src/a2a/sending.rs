@@ -107,16 +107,17 @@ impl Caller {
         self.storage.put(SENT, &key, Some(REMEMBERED), Sent { digest, outcome: None }).await?;
         let mut events = self.pass(request.clone());
         let first = events.next().await.and_then(Event::outcome).unwrap_or_else(|| Err(junk("it is empty")));
-        let adopted = match &first {
-            Ok(payload) => self.adopt(message, payload).await,
-            Err(fault) => Err(fault.clone()),
-        };
-        let nothing_ran =
-            adopted.as_ref().is_err_and(|fault| is_busy(fault) || errors::is_rejection(fault.code));
-        let sent = (!nothing_ran).then(|| Sent { digest, outcome: Some(adopted.clone().into()) });
-        self.storage.update(SENT, &key, Some(REMEMBERED), |_| sent).await?;
+        let (caller, id) = (self.clone(), message["messageId"].clone());
+        let noted = self.storage.write(move |rows| {
+            let adopted =
+                first.as_ref().map_err(Fault::clone).and_then(|payload| caller.adopt(rows, &id, payload));
+            let nothing_ran =
+                adopted.as_ref().is_err_and(|fault| is_busy(fault) || errors::is_rejection(fault.code));
+            let sent = (!nothing_ran).then(|| Sent { digest, outcome: Some(adopted.clone().into()) });
+            rows.update(SENT, &key, Some(REMEMBERED), |_| sent).map(|_| adopted.and(first))
+        });
+        let first = noted.await?.inspect_err(|_| self.bridge.doubt())?;
         drop(turn);
-        let first = adopted.and(first).inspect_err(|_| self.bridge.doubt())?;
         match request.mailed {
             true => {
                 self.follow(request, first.clone(), deadline).await.or_else(|_| Ok(tunnel::once(Ok(first))))

@@ -31,7 +31,9 @@ use crate::{
 const PROTOCOL: &str = "keryx-session";
 const OPEN_REQUESTS: usize = 4096;
 /// Frames that wait to be written. Each may be as large as a body.
-const QUEUE: usize = 32;
+const QUEUE: usize = 64;
+/// Read or written with one call to the system.
+const BUFFER: usize = 64 * 1024;
 /// Room that no stream will ever use up.
 const ENDLESS: usize = Semaphore::MAX_PERMITS / 2;
 
@@ -47,6 +49,9 @@ struct Frame {
     more: Option<u16>,
     #[serde(default)]
     cancel: bool,
+    /// Only a failure is answered.
+    #[serde(default)]
+    quiet: bool,
 }
 
 struct Session {
@@ -86,9 +91,13 @@ pub(super) async fn open(
 }
 
 async fn write(writer: impl AsyncWrite + Unpin, mut frames: mpsc::Receiver<String>) -> Option<()> {
-    let mut writer = BufWriter::new(writer);
+    let mut writer = BufWriter::with_capacity(BUFFER, writer);
     while let Some(frame) = frames.recv().await {
         writer.write_all(frame.as_bytes()).await.ok()?;
+        if frames.is_empty() {
+            // Other answers may be a moment behind.
+            tokio::task::yield_now().await;
+        }
         if frames.is_empty() {
             writer.flush().await.ok()?;
         }
@@ -99,7 +108,7 @@ async fn write(writer: impl AsyncWrite + Unpin, mut frames: mpsc::Receiver<Strin
 impl Session {
     /// A frame that cannot be read ends the session, as nobody can tell which request it was for.
     async fn read(mut self, reader: impl AsyncRead + Unpin, longest: usize) {
-        let mut lines = FramedRead::new(reader, LinesCodec::new_with_max_length(longest));
+        let mut lines = FramedRead::with_capacity(reader, LinesCodec::new_with_max_length(longest), BUFFER);
         while let Some(line) = lines.next().await {
             let frame = line.map_err(|error| error.to_string()).and_then(|line| match line.trim() {
                 "" => Ok(None),
@@ -129,7 +138,7 @@ impl Session {
                 self.open.remove(&id);
             }
         }
-        let Frame { id, request, body, window, more, cancel } = frame;
+        let Frame { id, request, body, window, more, cancel, quiet } = frame;
         let Some(line) = request else {
             if cancel {
                 self.open.remove(&id).inspect(|(task, _)| task.abort());
@@ -152,7 +161,7 @@ impl Session {
             Code::InvalidInput.because("a request is a method and a path, such as \"GET /v1/status\"")
         })?;
         let room = Arc::new(Semaphore::new(window.map_or(ENDLESS, usize::from)));
-        let answer = answer(self.api.clone(), request, id, room.clone(), self.out.clone());
+        let answer = answer(self.api.clone(), request, (id, quiet), room.clone(), self.out.clone());
         let task = self.tasks.spawn(async move { answer.await.map_or(id, |()| id) });
         // An id that is used again names the new request alone.
         self.open.insert(id, (task, room)).inspect(|(earlier, _)| earlier.abort());
@@ -163,20 +172,22 @@ impl Session {
 async fn answer(
     api: Router,
     request: Request,
-    id: u64,
+    (id, quiet): (u64, bool),
     room: Arc<Semaphore>,
     out: mpsc::Sender<String>,
 ) -> Option<()> {
     let Ok(response) = TowerToHyperService::new(api).call(request).await;
-    let mut lines = read_lines(response.into_body());
+    let (mut lines, head) = (read_lines(response.into_body()), format!("{{\"id\":{id},"));
     while let Some(line) = lines.next().await {
         if is_failure(&line) {
-            return out.send(format!("{{\"id\":{id},{}\n", line.strip_prefix('{')?)).await.ok();
+            return out.send([&head, line.strip_prefix('{')?, "\n"].concat()).await.ok();
         }
-        room.acquire().await.ok()?.forget();
-        out.send(format!("{{\"id\":{id},\"item\":{line}}}\n")).await.ok()?;
+        if !quiet {
+            room.acquire().await.ok()?.forget();
+            out.send([&head, "\"item\":", &line, "}\n"].concat()).await.ok()?;
+        }
     }
-    out.send(format!("{{\"id\":{id},\"done\":true}}\n")).await.ok()
+    if quiet { Some(()) } else { out.send(head + "\"done\":true}\n").await.ok() }
 }
 
 fn failed(id: Option<u64>, error: &Error) -> String {

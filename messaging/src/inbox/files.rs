@@ -11,38 +11,42 @@ use crate::{
 
 pub(super) const TRANSFERS: Table<(Did, MessageId), Have> = Table::new(0x28);
 
-/// What to do with a chunk.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// What to do with some chunks of one file.
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Wanted {
-    /// It is genuine and new: sync it to the file of this message, then call [`chunk_synced`].
-    Yes(MessageId),
-    /// It is a duplicate, or its file is finished or abandoned.
+    /// These are genuine and new: sync them to the file of this message, then call [`chunks_synced`].
+    Yes(MessageId, Vec<Chunk>),
+    /// They are duplicates, or their file is finished or abandoned.
     No,
-    /// Its manifest has not been taken yet.
+    /// Their manifest has not been taken yet.
     Later,
 }
 
-/// Checks a chunk against its manifest.
-pub fn wants(db: &dyn Read, agent: Did, sender: Did, chunk: &Chunk) -> Result<Wanted> {
-    let id = chunk.position.id(&sender, &agent);
+/// Checks chunks against the manifest that the first one names.
+pub fn wants(db: &dyn Read, agent: Did, sender: Did, chunks: &[Chunk]) -> Result<Wanted> {
+    let Some(position) = chunks.first().map(|chunk| chunk.position) else { return Ok(Wanted::No) };
+    let id = position.id(&sender, &agent);
     let Some((have, _, mail)) = transfer(db, agent, id)? else {
-        let cursor = CURSORS.get(db, &(agent, sender, chunk.position.stream))?.unwrap_or_default();
-        return Ok(if cursor.next > chunk.position.sequence { Wanted::No } else { Wanted::Later });
+        let cursor = CURSORS.get(db, &(agent, sender, position.stream))?.unwrap_or_default();
+        return Ok(if cursor.next > position.sequence { Wanted::No } else { Wanted::Later });
     };
-    if have.contains(chunk.index) {
-        return Ok(Wanted::No);
+    let new: Vec<_> = chunks.iter().filter(|chunk| !have.contains(chunk.index)).cloned().collect();
+    let manifest = mail.message.content.file;
+    if !manifest.is_some_and(|manifest| new.iter().all(|chunk| manifest.verifies(chunk.index, &chunk.data))) {
+        return Err(Code::InvalidInput.because("a chunk does not match its file's manifest"));
     }
-    let genuine =
-        mail.message.content.file.is_some_and(|manifest| manifest.verifies(chunk.index, &chunk.data));
-    genuine
-        .then_some(Wanted::Yes(id))
-        .ok_or_else(|| Code::InvalidInput.because("a chunk does not match its file's manifest"))
+    Ok(if new.is_empty() { Wanted::No } else { Wanted::Yes(id, new) })
 }
 
-/// Notes a wanted chunk as synced. The last one delivers the file, and earns its receipt.
-pub fn chunk_synced(txn: &mut Txn<'_>, agent: Did, id: MessageId, index: u64) -> Result<Option<Receipt>> {
+/// Notes wanted chunks as synced. The last one delivers the file, and earns its receipt.
+pub fn chunks_synced(
+    txn: &mut Txn<'_>,
+    agent: Did,
+    id: MessageId,
+    chunks: &[Chunk],
+) -> Result<Option<Receipt>> {
     let Some((mut have, _, mail)) = transfer(txn, agent, id)? else { return Ok(None) };
-    have.insert(index);
+    chunks.iter().for_each(|chunk| have.insert(chunk.index));
     if mail.message.content.file.is_some_and(|manifest| have.count() < manifest.chunks()) {
         TRANSFERS.put(txn, &(agent, id), &have);
         return Ok(None);

@@ -47,6 +47,14 @@ impl Lane {
     pub fn new(from: Did, to: Did, mailbox: Hash) -> Self {
         Self { pair: (from, to), mailbox, chunk: (0, 0), next: 0, after: None, offered: Vec::new() }
     }
+
+    /// The lane as it will be once its last batch is [`deposited`].
+    #[must_use]
+    pub fn onward(&self) -> Self {
+        let last = self.offered.last().map(|(order, message)| (order + 1, Some(message.link())));
+        let (next, after) = last.unwrap_or((self.next, self.after));
+        Self { next, after, offered: Vec::new(), ..*self }
+    }
 }
 
 /// The next batch that the lane's mailbox lacks; empty when it holds everything.

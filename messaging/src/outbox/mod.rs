@@ -280,12 +280,15 @@ pub(crate) fn was_sent(db: &dyn Read, from: Did, to: Did, id: MessageId) -> Resu
     Ok(ENTRIES.get(db, &(from, id))?.is_some_and(|entry| entry.to == to))
 }
 
-/// The first unsettled messages, to offer over a live channel.
-pub fn batch(db: &dyn Read, from: Did, to: Did) -> Result<Vec<Message>> {
+/// The first unsettled messages, to offer over a live channel, and the order after theirs. Those before
+/// the order `start` are left out, so the recipient must be known to have them.
+pub fn batch(db: &dyn Read, from: Did, to: Did, start: u64) -> Result<(Vec<Message>, u64)> {
     let Some(pair) = PAIRS.get(db, &(from, to))?.filter(|pair| pair.unsettled > 0) else {
-        return Ok(Vec::new());
+        return Ok((Vec::new(), start));
     };
-    Ok(chain(db, (from, to), pair.head..u64::MAX, None)?.into_iter().map(|(_, message)| message).collect())
+    let batch = chain(db, (from, to), start.max(pair.head)..u64::MAX, None)?;
+    let next = batch.last().map_or(start, |(order, _)| order + 1);
+    Ok((batch.into_iter().map(|(_, message)| message).collect(), next))
 }
 
 /// One batch of the unsettled messages with orders in `range`, each linked to the one before.

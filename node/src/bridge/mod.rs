@@ -9,7 +9,7 @@ use keryx_identity::Did;
 use keryx_messaging::{Code, Result};
 use keryx_meta_protocol::Document;
 pub(crate) use storage::Row;
-pub use storage::Storage;
+pub use storage::{Rows, Storage};
 
 use crate::{Context, Limits, Skill, agent::ServedSkill, core::Core};
 

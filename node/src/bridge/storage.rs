@@ -38,6 +38,14 @@ pub struct Storage {
     caller: Option<Did>,
 }
 
+/// An agent's rows, inside [`Storage::write`].
+pub struct Rows<'a, 'b> {
+    txn: &'a mut Txn<'b>,
+    agent: Did,
+    quota: u64,
+    writer: Option<Did>,
+}
+
 #[derive(Encode, Decode)]
 #[cbor(map)]
 pub(crate) struct Row {
@@ -74,8 +82,8 @@ impl Storage {
         space: &str,
         key: &str,
     ) -> Result<Option<T>> {
-        let key = self.key(space, key);
-        self.store.read(move |db| read(db, &key)).await
+        let key = key_of(self.agent, space, key);
+        self.store.peek(move |db| read(db, &key)).await
     }
 
     /// The rows of a space, in no particular order.
@@ -98,7 +106,7 @@ impl Storage {
 
     /// Deletes a row.
     pub async fn remove(&self, space: &str, key: &str) -> Result<()> {
-        let key = self.key(space, key);
+        let key = key_of(self.agent, space, key);
         self.store.write(move |txn| remove(txn, &key).map(drop)).await
     }
 
@@ -113,32 +121,67 @@ impl Storage {
     where
         T: Serialize + DeserializeOwned + Send + 'static,
     {
-        let (key, quota, writer) = (self.key(space, key), self.quota, self.caller);
+        let (space, key) = (space.to_owned(), key.to_owned());
+        self.write(move |rows| rows.update(&space, &key, ttl, change)).await
+    }
+
+    /// Reads and changes several rows as one step, with one sync. If `change` fails, none is changed.
+    pub async fn write<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&mut Rows<'_, '_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let Self { agent, quota, caller, .. } = *self;
         let rule = move |txn: &mut Txn<'_>| {
-            AGENTS.get(txn, &key.0)?.ok_or_else(stopping)?;
-            let old = remove(txn, &key)?.filter(Row::is_live);
-            let (is_new, caller) = old.as_ref().map_or((true, writer), |old| (false, old.caller));
-            let Some(value) = change(old.map_or(Ok(None), decode)?) else { return Ok(None) };
-            let (json, now) = (
-                serde_json::to_string(&value).map_err(|error| Code::Internal.because(error))?,
-                Timestamp::now(),
-            );
-            let row = Row { json, until: ttl.map(|ttl| now + ttl), written: now, caller };
-            make_room(txn, key.0, writer, row.bytes(), quota)?;
-            // The extra quarter lets the operator's own rows in, and lets what has begun be finished.
-            if used(txn, key.0)? + row.bytes()
-                > if is_new && caller.is_some() { quota } else { quota.saturating_add(quota / 4) }
-            {
-                return Err(Code::StorageFull.because("the agent's storage is full (limits.bridge_bytes)"));
-            }
-            insert(txn, &key, &row).map(|()| Some(value))
+            AGENTS.get(txn, &agent)?.ok_or_else(stopping)?;
+            change(&mut Rows { txn, agent, quota, writer: caller })
         };
         self.store.write(rule).await
     }
+}
 
-    fn key(&self, space: &str, key: &str) -> Key {
-        (self.agent, Hash::of(space.as_bytes()), Hash::of(key.as_bytes()))
+impl Rows<'_, '_> {
+    /// As [`Storage::get`].
+    pub fn get<T: DeserializeOwned>(&self, space: &str, key: &str) -> Result<Option<T>> {
+        read(self.txn, &key_of(self.agent, space, key))
     }
+
+    /// As [`Storage::put`].
+    pub fn put<T>(&mut self, space: &str, key: &str, ttl: Option<Duration>, value: T) -> Result<()>
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        self.update(space, key, ttl, |_| Some(value)).map(drop)
+    }
+
+    /// As [`Storage::update`].
+    pub fn update<T: Serialize + DeserializeOwned>(
+        &mut self,
+        space: &str,
+        key: &str,
+        ttl: Option<Duration>,
+        change: impl FnOnce(Option<T>) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let (key, quota, writer) = (key_of(self.agent, space, key), self.quota, self.writer);
+        self.txn.atomically(|txn| {
+            let old = remove(txn, &key)?.filter(Row::is_live);
+            let (is_new, caller) = old.as_ref().map_or((true, writer), |old| (false, old.caller));
+            let Some(value) = change(old.map_or(Ok(None), decode)?) else { return Ok(None) };
+            let json = serde_json::to_string(&value).map_err(|error| Code::Internal.because(error))?;
+            let now = Timestamp::now();
+            let row = Row { json, until: ttl.map(|ttl| now + ttl), written: now, caller };
+            make_room(txn, key.0, writer, row.bytes(), quota)?;
+            // The extra quarter lets the operator's own rows in, and lets what has begun be finished.
+            let room = if is_new && caller.is_some() { quota } else { quota.saturating_add(quota / 4) };
+            if used(txn, key.0)? + row.bytes() > room {
+                return Err(Code::StorageFull.because("the agent's storage is full (limits.bridge_bytes)"));
+            }
+            insert(txn, &key, &row).map(|()| Some(value))
+        })
+    }
+}
+
+fn key_of(agent: Did, space: &str, key: &str) -> Key {
+    (agent, Hash::of(space.as_bytes()), Hash::of(key.as_bytes()))
 }
 
 impl fmt::Debug for Storage {

@@ -50,25 +50,8 @@ pub(crate) async fn run(core: Arc<Core>, agent: Arc<AgentState>) {
         };
         start = call.order + 1;
         let job = Job { core: core.clone(), agent: agent.clone(), call: Arc::new(call) };
-        let admitted = Box::pin(job.admit(patience)).await;
-        let (visit, protocol) = match admitted {
-            Ok(admitted) => admitted,
-            Err(error) => {
-                job.reply(Err(error)).await;
-                continue;
-            }
-        };
-        // Later calls do not wait behind one that waits for a person.
-        match Box::pin(job.join_approvals(&visit, protocol)).await {
-            Ok(None) => Box::pin(job.work(visit, protocol)).await,
-            Ok(Some(place)) => agent.tasks.spawn(async move {
-                match visit.approved_first(place).await {
-                    Ok(()) => job.work(visit, protocol).await,
-                    Err(error) => job.reply(Err(error)).await,
-                }
-            }),
-            Err(error) => job.reply(Err(error)).await,
-        }
+        // Boxed, or each idle agent would hold the room for it.
+        Box::pin(job.start(patience)).await;
     }
 }
 
@@ -80,6 +63,24 @@ struct Job {
 }
 
 impl Job {
+    async fn start(self, patience: Instant) {
+        let (visit, protocol) = match self.admit(patience).await {
+            Ok(admitted) => admitted,
+            Err(error) => return self.reply(Err(error)).await,
+        };
+        // Later calls do not wait behind one that waits for a person.
+        match self.join_approvals(&visit, protocol).await {
+            Ok(None) => Box::pin(self.work(visit, protocol)).await,
+            Ok(Some(place)) => self.agent.clone().tasks.spawn(async move {
+                match visit.approved_first(place).await {
+                    Ok(()) => self.work(visit, protocol).await,
+                    Err(error) => self.reply(Err(error)).await,
+                }
+            }),
+            Err(error) => self.reply(Err(error)).await,
+        }
+    }
+
     /// Returns the protocol that the call is under too.
     async fn admit(&self, patience: Instant) -> Result<(Visit, Option<Hash>)> {
         let (core, heir, mail) = (&self.core, self.core.agents.heir(&self.agent), &self.call.mail);

@@ -64,7 +64,8 @@ struct Shared {
 
 /// Stays until the response even if the caller has gone, as the channel's count must advance.
 struct Pending {
-    events: mpsc::Sender<Event>,
+    /// Boxed, as a channel makes room for 32 at once.
+    events: mpsc::Sender<Box<Event>>,
     opener: Option<Arc<Mutex<Opener>>>,
     _share: (OwnedSemaphorePermit, Option<OwnedSemaphorePermit>),
 }
@@ -79,7 +80,7 @@ pub(super) enum Event {
 pub(super) struct Exchange {
     link: Arc<Link>,
     pub(super) id: u64,
-    events: mpsc::Receiver<Event>,
+    events: mpsc::Receiver<Box<Event>>,
     finished: bool,
     consumed: u32,
 }
@@ -206,7 +207,7 @@ pub(super) async fn patiently<T>(bytes: usize, request: impl Future<Output = Res
 impl Exchange {
     /// The next item, or the response. An error means that the request may or may not have run.
     pub(super) async fn next(&mut self) -> Result<Event> {
-        let event = self.events.recv().await.ok_or_else(lost)?;
+        let event = *self.events.recv().await.ok_or_else(lost)?;
         if matches!(event, Event::Item(_)) {
             self.consumed += 1;
             if self.consumed == WINDOW / 2 {
@@ -262,7 +263,7 @@ impl Shared {
             _ => return None,
         };
         // A full queue means that the peer ignored the window.
-        (!matches!(events.try_send(event), Err(mpsc::error::TrySendError::Full(_)))).then_some(())
+        (!matches!(events.try_send(Box::new(event)), Err(mpsc::error::TrySendError::Full(_)))).then_some(())
     }
 }
 

@@ -150,6 +150,8 @@ impl Writer {
     /// Writes whatever is waiting with one flush: under load, that is where the speed comes from.
     pub(super) async fn run(mut self) -> Result<()> {
         while let Some((mut batch, _room)) = self.queue.recv().await {
+            // The first frame wakes this task ahead of those that are about to queue theirs.
+            tokio::task::yield_now().await;
             while batch.len() < CHUNK
                 && let Ok((frame, _)) = self.queue.try_recv()
             {

@@ -5,6 +5,10 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use futures::{
+    FutureExt,
+    future::{BoxFuture, OptionFuture, join},
+};
 use keryx_identity::Did;
 use keryx_messaging::{
     Code, Error, Message, MessageId, Outcome, Parcel, Path, Receipt, Result, inbox, outbox, store::Txn,
@@ -39,6 +43,9 @@ const LONGEST_RETRY: Duration = Duration::from_mins(1);
 /// will be heard from wherever it comes back, so those are this rare.
 const RAREST_LOOKUP: Duration = Duration::from_mins(10);
 const LINGER: Duration = Duration::from_secs(10);
+
+/// What one step has left to be written while the next one runs.
+pub(super) type Writing<'a> = Option<BoxFuture<'a, Result<()>>>;
 
 /// An agent's couriers, by recipient.
 #[derive(Default)]
@@ -122,6 +129,12 @@ pub(super) fn refuse(core: &Arc<Core>, agent: &Arc<AgentState>, sender: Arc<Know
     });
 }
 
+/// Ends once both have, whichever fails.
+pub(super) async fn meanwhile<T>(writing: Writing<'_>, step: impl Future<Output = Result<T>>) -> Result<T> {
+    let (written, result) = join(OptionFuture::from(writing), step).await;
+    written.transpose().and(result)
+}
+
 impl Courier {
     async fn keep_trying(&self, core: &Arc<Core>, agent: &Arc<AgentState>) {
         let mut work = self.work.subscribe();
@@ -159,7 +172,7 @@ impl Courier {
         loop {
             let mut work = self.work.subscribe();
             self.drain_messages(core, agent).await?;
-            let Some(file) = core.store.read(move |db| outbox::next_file(db, from, to, 0)).await? else {
+            let Some(file) = core.store.peek(move |db| outbox::next_file(db, from, to, 0)).await? else {
                 self.files.lock().clear();
                 self.worked();
                 return Ok(());
@@ -167,7 +180,7 @@ impl Courier {
             if !file.accepted {
                 continue;
             }
-            let meanwhile = async {
+            let messages = async {
                 while work.changed().await.is_ok() {
                     self.drain_messages(core, agent).await?;
                 }
@@ -175,46 +188,55 @@ impl Courier {
             };
             tokio::select! {
                 sent = Box::pin(transfer::send(core, agent, self, file)) => sent?,
-                failed = meanwhile => failed?,
+                failed = messages => failed?,
             }
         }
     }
 
     async fn drain_messages(&self, core: &Arc<Core>, agent: &Arc<AgentState>) -> Result<()> {
-        let (from, to) = (agent.did, self.to);
-        loop {
-            let token = agent.token_for(to);
-            let next = || {
-                core.store.read(move |db| {
-                    Ok(Parcel {
-                        messages: outbox::batch(db, from, to)?,
-                        receipts: inbox::owed(db, from, to, None)?,
-                        chunks: Vec::new(),
-                        token,
-                    })
-                })
-            };
-            let (mut parcel, read_at) = (next().await?, Instant::now());
-            if parcel.is_empty() {
-                return Ok(());
-            }
-            if !self.backoff.lock().is_failing() {
-                self.fallback.send_replace(Some(read_at + self.grace(core, &parcel)));
-            }
-            let session = match self.connect(core, agent).await {
-                Err(reason) if reason.code() == Code::Revoked => {
-                    self.abandon(core, agent, parcel, reason).await?;
-                    continue;
-                }
-                session => session?,
-            };
-            // Messages may have been cancelled while the recipient was being dialled.
-            if read_at.elapsed() > Duration::from_millis(1) {
-                parcel = next().await?;
-            }
-            self.hand_over(core, agent, &session, parcel).await?;
-            self.worked();
+        let (mut start, mut writing) = (0, None);
+        while let Some(left) = meanwhile(writing, self.offer(core, agent, &mut start)).await? {
+            writing = left;
         }
+        Ok(())
+    }
+
+    /// Hands over one parcel, with the messages from the order `start`. `None` if there is nothing to send.
+    async fn offer<'a>(
+        &'a self,
+        core: &'a Arc<Core>,
+        agent: &'a Arc<AgentState>,
+        start: &mut u64,
+    ) -> Result<Option<Writing<'a>>> {
+        let (from, to, first, token) = (agent.did, self.to, *start, agent.token_for(self.to));
+        let next = || {
+            core.store.read(move |db| {
+                let ((messages, end), receipts) =
+                    (outbox::batch(db, from, to, first)?, inbox::owed(db, from, to, None)?);
+                Ok((Parcel { messages, receipts, chunks: Vec::new(), token }, end))
+            })
+        };
+        let ((mut parcel, mut end), read_at) = (next().await?, Instant::now());
+        if parcel.is_empty() {
+            return Ok(None);
+        }
+        if !self.backoff.lock().is_failing() {
+            self.fallback.send_replace(Some(read_at + self.grace(core, &parcel)));
+        }
+        let session = match self.connect(core, agent).await {
+            Err(reason) if reason.code() == Code::Revoked => {
+                return self.abandon(core, agent, parcel, reason).await.map(|()| Some(None));
+            }
+            session => session?,
+        };
+        // Messages may have been cancelled while the recipient was being dialled.
+        if read_at.elapsed() > Duration::from_millis(1) {
+            (parcel, end) = next().await?;
+        }
+        let writing = self.hand_over(core, agent, &session, parcel).await?;
+        *start = if writing.is_some() { end } else { first };
+        self.worked();
+        Ok(Some(writing))
     }
 
     async fn connect(&self, core: &Arc<Core>, agent: &AgentState) -> Result<Session> {
@@ -283,43 +305,46 @@ impl Courier {
             )
     }
 
-    async fn hand_over(
-        &self,
-        core: &Arc<Core>,
-        agent: &Arc<AgentState>,
+    /// If the parcel is only messages and all are delivered, the next need not wait for that to be written.
+    async fn hand_over<'a>(
+        &'a self,
+        core: &'a Arc<Core>,
+        agent: &'a Arc<AgentState>,
         session: &Session,
         parcel: Parcel,
-    ) -> Result<()> {
-        let (from, to) = (agent.did, self.to);
-        let (paid, first, path) = (
-            parcel.receipts.clone(),
-            parcel.messages.first().map(|message| message.position),
-            session.path(),
-        );
+    ) -> Result<Writing<'a>> {
+        let (from, to, path, paid) = (agent.did, self.to, session.path(), parcel.receipts.clone());
+        let offered: Vec<_> = parcel.messages.iter().map(|message| message.position).collect();
+        let first = offered.first().copied();
         let (receipts, deferred, token) = match (session.ask(&Ask::Deliver(parcel)).await, first) {
             (Ok(Reply::Receipts(receipts, deferred, token)), _) => (receipts, deferred, token),
             // Only a message alone in its batch can be over a peer's frame, and it would block the rest.
             (Err(reason), Some(position)) if reason.code() == Code::TooLarge => {
-                let refusal = Receipt { position, outcome: Outcome::Refused(reason), path: None };
-                return self
-                    .settle(core, agent, move |txn| outbox::apply(txn, from, to, &[refusal], path))
-                    .await;
+                let refusal = [Receipt { position, outcome: Outcome::Refused(reason), path: None }];
+                self.settle(core, agent, move |txn| outbox::apply(txn, from, to, &refusal, path)).await?;
+                return Ok(None);
             }
             (Ok(_), _) => return Err(unexpected()),
             (Err(error), _) => return Err(error),
         };
         // The first message waits for nothing, so any recipient that works has a word on it.
         let stuck = first.is_some_and(|first| receipts.iter().all(|receipt| receipt.position != first));
+        let delivered = receipts.iter().filter(|receipt| receipt.outcome == Outcome::Delivered);
+        let is_plain = paid.is_empty() && delivered.map(|receipt| receipt.position).eq(offered);
         let rule = move |txn: &mut Txn<'_>| {
             inbox::paid(txn, from, to, &paid)?;
             intake::keep_token(txn, (from, to), token.filter(|_| first.is_some()))?;
             outbox::apply(txn, from, to, &receipts[..receipts.len().min(Parcel::MAX_ITEMS)], path)
         };
-        self.settle(core, agent, rule).await?;
+        let settled = self.settle(core, agent, rule);
+        if is_plain {
+            return Ok(Some(settled.boxed()));
+        }
+        settled.await?;
         if stuck {
             return Err(deferred.unwrap_or_else(|| Code::Internal.because("the recipient gave no receipt")));
         }
-        Ok(())
+        Ok(None)
     }
 
     pub(super) async fn settle(

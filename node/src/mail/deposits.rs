@@ -15,7 +15,10 @@ use keryx_messaging::{
 use libp2p::PeerId;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::{courier::Courier, files};
+use super::{
+    courier::{Courier, Writing, meanwhile},
+    files,
+};
 use crate::{
     agent::AgentState,
     core::Core,
@@ -145,51 +148,61 @@ async fn fill(
     mailbox: &Peer,
     lane: &mut Lane,
 ) -> Result<()> {
-    while courier.fallback.borrow().is_some_and(|due| due <= Instant::now()) {
-        let (mut walk, moved, (from, to)) =
-            (lane.clone(), courier.files.lock().clone(), (agent.did, courier.to));
-        let have = move |file: &outbox::File| {
-            moved.get(&file.message.position.id(&from, &to)).map(|file| file.have.clone()).unwrap_or_default()
-        };
-        // Messages first at every turn, so that a file holds none of them up.
-        let next = core.store.read(move |db| {
-            let messages = outbox::next_deposit(db, &mut walk)?;
-            let chunk = if messages.is_empty() { outbox::next_chunk(db, &mut walk, &have)? } else { None };
-            Ok((messages, chunk.map(|(file, index)| (have(&file), file, index)), walk))
-        });
-        let (messages, chunk, walk) = next.await?;
-        *lane = walk.clone();
-        let Some(known) = recipient(core, courier) else { break };
-        if let Some(last) = messages.last() {
-            // As long as anything before it lasts: an expired message still closes its gap.
-            let terms = (last.link().until, None);
-            let digest =
-                leave(core, agent, known, mailbox, Parcel { messages, ..Parcel::default() }, terms).await?;
-            courier.settle(core, agent, move |txn| outbox::deposited(txn, &walk, digest)).await?;
-        } else if let Some((have, file, index)) = chunk {
-            let total = file.manifest().map_or(0, Manifest::chunks);
-            let left = (index..total).filter(|index| !have.contains(*index)).count() as u64;
-            let parcel = Parcel {
-                chunks: vec![files::read_chunk(core, from, &file, index).await?],
-                ..Parcel::default()
-            };
-            let needed = (left * Chunk::BYTES).min(file.manifest().map_or(0, |manifest| manifest.size));
-            let digest =
-                leave(core, agent, known, mailbox, parcel, (file.message.expires, Some(needed))).await?;
-            let id = file.message.position.id(&from, &to);
-            courier
-                .settle(core, agent, move |txn| {
-                    outbox::chunk_deposited(txn, &walk, (&file, index), &have, digest)
-                })
-                .await?;
-            let mut files = courier.files.lock();
-            let progress = files.entry(id).or_default();
-            progress.chunks = progress.chunks.max(total + 1 - left);
-        } else {
-            break;
-        }
+    let mut writing = None;
+    while let Some(left) = meanwhile(writing, deposit_next(core, agent, courier, mailbox, lane)).await? {
+        writing = left;
     }
     Ok(())
+}
+
+/// `None` if there is nothing more to deposit.
+async fn deposit_next<'a>(
+    core: &'a Arc<Core>,
+    agent: &'a Arc<AgentState>,
+    courier: &'a Courier,
+    mailbox: &Peer,
+    lane: &mut Lane,
+) -> Result<Option<Writing<'a>>> {
+    if courier.fallback.borrow().is_none_or(|due| due > Instant::now()) {
+        return Ok(None);
+    }
+    let (mut walk, moved, (from, to)) = (lane.clone(), courier.files.lock().clone(), (agent.did, courier.to));
+    let have = move |file: &outbox::File| {
+        moved.get(&file.message.position.id(&from, &to)).map(|file| file.have.clone()).unwrap_or_default()
+    };
+    // Messages first at every turn, so that a file holds none of them up.
+    let next = core.store.read(move |db| {
+        let messages = outbox::next_deposit(db, &mut walk)?;
+        let chunk = if messages.is_empty() { outbox::next_chunk(db, &mut walk, &have)? } else { None };
+        Ok((messages, chunk.map(|(file, index)| (have(&file), file, index)), walk))
+    });
+    let (messages, chunk, walk) = next.await?;
+    *lane = walk.clone();
+    let Some(known) = recipient(core, courier) else { return Ok(None) };
+    if let Some(last) = messages.last() {
+        // As long as anything before it lasts: an expired message still closes its gap.
+        let terms = (last.link().until, None);
+        let digest =
+            leave(core, agent, known, mailbox, Parcel { messages, ..Parcel::default() }, terms).await?;
+        *lane = walk.onward();
+        let noted = courier.settle(core, agent, move |txn| outbox::deposited(txn, &walk, digest));
+        return Ok(Some(Some(noted.boxed())));
+    }
+    let Some((have, file, index)) = chunk else { return Ok(None) };
+    let total = file.manifest().map_or(0, Manifest::chunks);
+    let left = (index..total).filter(|index| !have.contains(*index)).count() as u64;
+    let parcel =
+        Parcel { chunks: files::read_chunks(core, from, &file, &[index]).await?, ..Parcel::default() };
+    let needed = (left * Chunk::BYTES).min(file.manifest().map_or(0, |manifest| manifest.size));
+    let digest = leave(core, agent, known, mailbox, parcel, (file.message.expires, Some(needed))).await?;
+    let id = file.message.position.id(&from, &to);
+    courier
+        .settle(core, agent, move |txn| outbox::chunk_deposited(txn, &walk, (&file, index), &have, digest))
+        .await?;
+    let mut files = courier.files.lock();
+    let progress = files.entry(id).or_default();
+    progress.chunks = progress.chunks.max(total + 1 - left);
+    Ok(Some(None))
 }
 
 async fn forget_missing(core: &Arc<Core>, courier: &Courier, mailbox: &Peer, lane: &Lane) -> Result<()> {
@@ -275,7 +288,7 @@ pub(crate) async fn leave(
 ) -> Result<Hash> {
     let link = core.links.get(core, mailbox).await?;
     let (pair, parcel) = ((agent.did, known.did()), Parcel { token: agent.token_for(known.did()), ..parcel });
-    let token = core.store.read(move |db| TOKENS.get(db, &pair)).await?;
+    let token = core.store.peek(move |db| TOKENS.get(db, &pair)).await?;
     let letter = Arc::new(Letter {
         record: agent.known().await?.record.bytes().clone(),
         parcel,

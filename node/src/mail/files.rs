@@ -2,20 +2,31 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Write},
+    future::ready,
+    io,
     os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt},
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
+use futures::{Stream, TryStreamExt, stream};
 use keryx_identity::{Did, Hash};
 use keryx_messaging::{Chunk, Code, Manifest, MessageId, Result, outbox, store::Read};
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt},
+    time::timeout,
+};
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     core::Core,
     home::{Home, io_error},
 };
+
+/// Chunks that are hashed and written while the next is read.
+const WRITERS: usize = 3;
+const SYNC_PAUSE: Duration = Duration::from_millis(50);
 
 pub(crate) fn spool_path(home: &Home, agent: Did, spool: Hash) -> PathBuf {
     home.files(agent).join("sending").join(spool.to_string())
@@ -32,12 +43,12 @@ pub(crate) struct Spool {
 }
 
 impl Spool {
-    /// Copies and hashes a file, one chunk at a time.
+    /// Copies and hashes a file.
     pub(crate) async fn fill(
         core: &Arc<Core>,
         agent: Did,
         name: String,
-        mut source: impl AsyncRead + Unpin,
+        source: impl AsyncRead + Unpin,
     ) -> Result<(Self, Manifest)> {
         let id = Hash::from_bytes(rand::random());
         let path = spool_path(&core.home, agent, id);
@@ -45,31 +56,31 @@ impl Spool {
         let file =
             Arc::new(core.tasks.blocking(move || Ok(open_for_writing(&creating))).await?.map_err(failed)?);
         let spool = Self { id, path: tempfile::TempPath::try_from_path(&path).map_err(failed)? };
-        let (mut size, mut hashes, limit) = (0, Vec::new(), core.config.limits.file_bytes);
-        loop {
-            let mut chunk = Vec::with_capacity(Chunk::BYTES as usize);
-            let read = (&mut source).take(Chunk::BYTES).read_to_end(&mut chunk).await;
-            let read = read.map_err(|error| {
-                Code::InvalidInput.because(format_args!("the file could not be read to its end: {error}"))
-            })?;
-            if read == 0 && !hashes.is_empty() {
-                break;
+        let write = |(offset, chunk): (u64, Vec<u8>)| {
+            let (file, end) = (file.clone(), offset + chunk.len() as u64);
+            let write = move || Ok(file.write_all_at(&chunk, offset).map(|()| (end, Hash::of(&chunk))));
+            async move { core.tasks.blocking(write).await?.map_err(failed) }
+        };
+        let list = |(_, mut hashes): (u64, Vec<u8>), (end, hash): (u64, Hash)| {
+            hashes.extend(hash.as_bytes());
+            ready(Ok((end, hashes)))
+        };
+        let whole = CancellationToken::new();
+        let copy = async {
+            let _whole = whole.drop_guard_ref();
+            split(core, source).map_ok(write).try_buffered(WRITERS).try_fold((0, Vec::new()), list).await
+        };
+        // The disk works all along, and not only once the copy has ended.
+        let sync = async {
+            loop {
+                let (is_last, file) = (timeout(SYNC_PAUSE, whole.cancelled()).await.is_ok(), file.clone());
+                core.tasks.blocking(move || Ok(file.sync_all())).await?.map_err(failed)?;
+                if is_last {
+                    return Ok(());
+                }
             }
-            size += read as u64;
-            if size > limit {
-                return Err(Code::TooLarge
-                    .because(format_args!("a file has at most {limit} bytes (limits.file_bytes)")));
-            }
-            core.store.ensure_room(read as u64)?;
-            let file = file.clone();
-            let written =
-                core.tasks.blocking(move || Ok((&*file).write_all(&chunk).map(|()| Hash::of(&chunk))));
-            hashes.extend(written.await?.map_err(failed)?.as_bytes());
-            if (read as u64) < Chunk::BYTES {
-                break;
-            }
-        }
-        core.tasks.blocking(move || Ok(file.sync_all())).await?.map_err(failed)?;
+        };
+        let ((size, hashes), ()) = tokio::try_join!(copy, sync)?;
         Ok((spool, Manifest { name, size, hashes: hashes.into() }))
     }
 
@@ -78,22 +89,52 @@ impl Spool {
     }
 }
 
-pub(super) async fn read_chunk(core: &Core, agent: Did, file: &outbox::File, index: u64) -> Result<Chunk> {
-    let (path, position) = (spool_path(&core.home, agent, file.spool), file.message.position);
-    let mut data = vec![0; file.manifest().map_or(0, |manifest| manifest.chunk_len(index)) as usize];
-    let read = move || {
-        File::open(&path)
-            .and_then(|file| file.read_exact_at(&mut data, index * Chunk::BYTES))
-            .map_err(|error| io_error(&path, error))?;
-        Ok(Chunk { position, index, data: data.into() })
-    };
-    core.tasks.blocking(read).await
+/// Each chunk with its offset. An empty file has one.
+fn split(core: &Core, source: impl AsyncRead + Unpin) -> impl Stream<Item = Result<(u64, Vec<u8>)>> {
+    stream::try_unfold((source, Some(0)), move |(mut source, offset)| async move {
+        let Some(offset) = offset else { return Ok(None) };
+        let (mut chunk, limit) = (Vec::with_capacity(Chunk::BYTES as usize), core.config.limits.file_bytes);
+        let read = (&mut source).take(Chunk::BYTES).read_to_end(&mut chunk).await.map_err(|error| {
+            Code::InvalidInput.because(format_args!("the file could not be read to its end: {error}"))
+        })? as u64;
+        if offset + read > limit {
+            return Err(
+                Code::TooLarge.because(format_args!("a file has at most {limit} bytes (limits.file_bytes)"))
+            );
+        }
+        core.store.ensure_room(read)?;
+        let next = (read == Chunk::BYTES).then_some(offset + read);
+        Ok((read > 0 || offset == 0).then_some(((offset, chunk), (source, next))))
+    })
 }
 
-/// Syncs a chunk that has been checked against its manifest. Blocks.
-pub(super) fn write_chunk(path: &Path, chunk: &Chunk) -> Result<()> {
+pub(super) async fn read_chunks(
+    core: &Core,
+    agent: Did,
+    file: &outbox::File,
+    indices: &[u64],
+) -> Result<Vec<Chunk>> {
+    let (path, position) = (spool_path(&core.home, agent, file.spool), file.message.position);
+    let length = |index| file.manifest().map_or(0, |manifest| manifest.chunk_len(index)) as usize;
+    let wanted: Vec<_> = indices.iter().map(|index| (*index, length(*index))).collect();
+    let read_all = move |file: File| {
+        let read = |(index, length)| {
+            let mut data = vec![0; length];
+            file.read_exact_at(&mut data, index * Chunk::BYTES)?;
+            Ok(Chunk { position, index, data: data.into() })
+        };
+        wanted.into_iter().map(read).collect()
+    };
+    core.tasks
+        .blocking(move || File::open(&path).and_then(read_all).map_err(|error| io_error(&path, error)))
+        .await
+}
+
+/// Syncs chunks that have been checked against their manifest. Blocks.
+pub(super) fn write_chunks(path: &Path, chunks: &[Chunk]) -> Result<()> {
     let write = |file: File| {
-        file.write_all_at(&chunk.data, chunk.index * Chunk::BYTES).and_then(|()| file.sync_data())
+        chunks.iter().try_for_each(|chunk| file.write_all_at(&chunk.data, chunk.index * Chunk::BYTES))?;
+        file.sync_data()
     };
     open_for_writing(path).and_then(write).map_err(|error| io_error(path, error))
 }

@@ -202,7 +202,7 @@ pub(crate) async fn receive_now(
     ))
 }
 
-/// Returns once all that was taken is synced: messages and receipts together, then each chunk.
+/// Returns once all that was taken is synced: messages and receipts together, then each file's chunks.
 pub(super) async fn receive(
     core: &Arc<Core>,
     agent: &Arc<AgentState>,
@@ -231,8 +231,8 @@ pub(super) async fn receive(
     };
     let mut all = core.store.write_then(take_all, announce).await?;
     for taken in &mut all {
-        for chunk in std::mem::take(&mut taken.chunks) {
-            match take_chunk(core, agent, &taken.arrival, chunk).await {
+        for chunks in std::mem::take(&mut taken.chunks).chunk_by(|one, next| one.position == next.position) {
+            match take_chunks(core, agent, &taken.arrival, chunks.to_vec()).await {
                 Ok(receipt) => taken.intake.receipts.extend(receipt),
                 Err(error)
                     if taken.arrival.path == Path::Mailbox
@@ -250,29 +250,28 @@ pub(super) async fn receive(
     Ok(all)
 }
 
-async fn take_chunk(
+async fn take_chunks(
     core: &Arc<Core>,
     agent: &Arc<AgentState>,
     arrival: &Arrival,
-    chunk: Chunk,
+    chunks: Vec<Chunk>,
 ) -> Result<Option<Receipt>> {
     arrival.not_allowed().map_or(Ok(()), Err)?;
-    let (&Arrival { from, to, path, .. }, index, shared) = (arrival, chunk.index, core.clone());
-    let written = core.store.read(move |db| match inbox::wants(db, to, from, &chunk)? {
-        Wanted::Yes(id) => {
-            shared.store.ensure_room(chunk.data.len() as u64)?;
-            files::write_chunk(&files::received_path(&shared.home, to, id), &chunk)
-                .map(|()| Some(id))
-                .map_err(hide_path)
+    let (&Arrival { from, to, path, .. }, shared) = (arrival, core.clone());
+    let written = core.store.read(move |db| match inbox::wants(db, to, from, &chunks)? {
+        Wanted::Yes(id, new) => {
+            shared.store.ensure_room(new.iter().map(|chunk| chunk.data.len() as u64).sum())?;
+            files::write_chunks(&files::received_path(&shared.home, to, id), &new).map_err(hide_path)?;
+            Ok(Some((id, new)))
         }
         Wanted::No => Ok(None),
         Wanted::Later => Err(Code::NotFound.because("the recipient has not taken the file's manifest yet")),
     });
-    let Some(id) = written.await? else { return Ok(None) };
+    let Some((id, new)) = written.await? else { return Ok(None) };
     let (shared, recipient, serving) = (core.clone(), agent.clone(), agent.clone());
     let rule = move |txn: &mut Txn<'_>| {
         serving.ensure_serving()?;
-        let receipt = inbox::chunk_synced(txn, to, id, index)?;
+        let receipt = inbox::chunks_synced(txn, to, id, &new)?;
         if path == Path::Mailbox {
             inbox::owe(txn, to, from, receipt.as_slice(), Timestamp::now())?;
         }

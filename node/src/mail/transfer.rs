@@ -1,6 +1,12 @@
 //! Sending a file's chunks over a live channel, from wherever the recipient has got to.
 
-use std::sync::Arc;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::{Duration, Instant},
+};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use keryx_messaging::{Chunk, Code, Have, Manifest, Outcome, Parcel, Receipt, Result, outbox};
@@ -15,8 +21,12 @@ use crate::{
     },
 };
 
-/// Chunks on their way at once: enough to keep a disk busy, and little for a message to wait behind.
-const WINDOW: usize = 8;
+/// Parcels on their way at once: enough to keep the link and the disk busy together.
+const WINDOW: usize = 4;
+/// A parcel is one sync, and it grows to this many chunks, which every node's frames can hold.
+const MOST_CHUNKS: usize = 4;
+/// It grows only while it is answered so soon, since a message waits behind it.
+const PROMPT: Duration = Duration::from_millis(200);
 
 /// How far a file has come.
 #[derive(Clone, Default)]
@@ -55,23 +65,27 @@ pub(super) async fn send(
     if let Some(Receipt { outcome: Outcome::Receiving(have), .. }) = receipt {
         let id = position.id(&from, &to);
         courier.files.lock().insert(id, Progress { chunks: have.count(), have: have.clone() });
-        let send_chunk = async |index| {
-            let parcel = Parcel {
-                chunks: vec![files::read_chunk(core, from, &file, index).await?],
-                ..Parcel::default()
-            };
-            // Asked for each chunk, so that a transfer moves to a direct connection when one opens.
-            offer(Session::connect(core, agent, to).await?, parcel).await?;
+        let per_parcel = AtomicUsize::new(1);
+        let send_chunks = async |indices: Vec<u64>| {
+            let (started, chunks) = (Instant::now(), files::read_chunks(core, from, &file, &indices).await?);
+            // Asked for each parcel, so that a transfer moves to a direct connection when one opens.
+            offer(Session::connect(core, agent, to).await?, Parcel { chunks, ..Parcel::default() }).await?;
+            let next = if started.elapsed() < PROMPT { 2 * indices.len() } else { indices.len() / 2 };
+            per_parcel.store(next.clamp(1, MOST_CHUNKS), Ordering::Relaxed);
             courier.worked();
             if let Some(progress) = courier.files.lock().get_mut(&id) {
-                progress.have.insert(index);
-                progress.chunks += 1;
+                progress.chunks += indices.len() as u64;
+                indices.into_iter().for_each(|index| progress.have.insert(index));
             }
             Result::<()>::Ok(())
         };
-        let missing: Vec<u64> = (0..total).filter(|index| !have.contains(*index)).collect();
+        let mut missing = (0..total).filter(|index| !have.contains(*index)).collect::<Vec<_>>().into_iter();
+        let parcels = std::iter::from_fn(|| {
+            let indices: Vec<_> = missing.by_ref().take(per_parcel.load(Ordering::Relaxed)).collect();
+            (!indices.is_empty()).then_some(indices)
+        });
         // In order, so that a failure does not cancel the chunks before it.
-        stream::iter(missing).map(send_chunk).buffered(WINDOW).try_collect::<()>().await?;
+        stream::iter(parcels).map(send_chunks).buffered(WINDOW).try_collect::<()>().await?;
         receipt = ask().await?;
     }
     let receipt = receipt.filter(|receipt| !matches!(receipt.outcome, Outcome::Receiving(_)));

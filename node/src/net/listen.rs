@@ -1,6 +1,7 @@
 //! Opening the node's ports.
 
 use std::{
+    collections::BTreeSet,
     io,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket},
     time::Duration,
@@ -8,6 +9,7 @@ use std::{
 
 use keryx_messaging::{Code, Error, Result};
 use libp2p::{Swarm, core::transport::ListenerId};
+use parking_lot::Mutex;
 
 use super::{address::Listen, behaviour::Behaviour, dials::root_cause};
 use crate::config::Config;
@@ -16,9 +18,13 @@ use crate::config::Config;
 const DEFAULT_PORT: u16 = 5379;
 /// A node that is stopping holds its ports for a moment.
 const TRIES: u32 = 20;
-/// In a process that goes on, QUIC then holds the UDP port for three timeouts of about a second.
-const UDP_TRIES: u32 = 100;
+/// In a process that goes on, QUIC then holds the UDP port until its connections are gone. One that the
+/// dialler gave up in its first packet lasts for the whole idle timeout, of ten seconds.
+const UDP_TRIES: u32 = 300;
 const PAUSE: Duration = Duration::from_millis(50);
+
+/// The ports on which this process has listened.
+static USED: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
 
 /// Starts every listener, and returns those that are sure to report an address.
 pub(super) async fn open(swarm: &mut Swarm<Behaviour>, config: &Config) -> Result<Vec<ListenerId>> {
@@ -37,6 +43,7 @@ pub(super) async fn open(swarm: &mut Swarm<Behaviour>, config: &Config) -> Resul
     }
     let mut certain = Vec::new();
     for listen in sockets {
+        USED.lock().insert(listen.socket.port());
         for address in listen.addresses() {
             let id = swarm.listen_on(address).map_err(|error| cannot(listen, &root_cause(&error)))?;
             certain.extend((listen.socket.is_ipv4() || !listen.socket.ip().is_unspecified()).then_some(id));
@@ -51,7 +58,10 @@ async fn claim(listen: Listen) -> Result<Listen> {
     };
     let mut result = probe(listen);
     for tries in 0..UDP_TRIES {
-        if !in_use(&result) || (tries >= TRIES && in_use(&probe(Listen { quic: false, ..listen }))) {
+        let lingers = || {
+            USED.lock().contains(&listen.socket.port()) && !in_use(&probe(Listen { quic: false, ..listen }))
+        };
+        if !in_use(&result) || (tries >= TRIES && !lingers()) {
             break;
         }
         tokio::time::sleep(PAUSE).await;

@@ -3,6 +3,7 @@
 pub(crate) mod tables;
 
 use std::{
+    cell::Cell,
     path::{Path, PathBuf},
     sync::{
         Arc, LazyLock,
@@ -17,8 +18,8 @@ use keryx_messaging::{
 };
 use parking_lot::{Mutex, RwLock};
 use rocksdb::{
-    BlockBasedOptions, Cache, DB, DBCompressionType, LogLevel, Options, ReadOptions, Snapshot, WriteBatch,
-    WriteOptions,
+    BlockBasedOptions, Cache, DB, DBCompressionType, ErrorKind, LogLevel, Options, ReadOptions, ReadTier,
+    Snapshot, WriteBatch, WriteOptions,
 };
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
@@ -76,7 +77,24 @@ impl Store {
         read: impl FnOnce(&dyn Read) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (_turn, (db, _)) = (self.readers.acquire().await, self.handles()?);
-        self.tasks.blocking(move || read(&View(db.snapshot()))).await
+        self.tasks.blocking(move || read(&View::new(&db, ReadTier::All))).await
+    }
+
+    /// Like [`Store::read`], for a few rows. If they are all in memory, it saves two switches of threads.
+    pub(crate) async fn peek<T: Send + 'static>(
+        &self,
+        read: impl Fn(&dyn Read) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (db, _) = self.handles()?;
+        let in_memory = {
+            let view = View::new(&db, ReadTier::BlockCache);
+            Some(read(&view)).filter(|_| !view.needs_disk.get())
+        };
+        drop(db);
+        match in_memory {
+            Some(result) => result,
+            None => Box::pin(self.read(read)).await,
+        }
     }
 
     /// Runs a rule, and returns its result once its writes are synced. Rules run one at a time.
@@ -169,7 +187,7 @@ fn job<T: 'static>(
 fn write_groups(db: &DB, mut queue: mpsc::Receiver<Job>, closing: &AtomicBool) {
     let mut jobs = Vec::new();
     while queue.blocking_recv_many(&mut jobs, GROUP) > 0 {
-        let view = View(db.snapshot());
+        let view = View::new(db, ReadTier::All);
         let mut txn = Txn::new(&view);
         let done: Vec<Done> = jobs.drain(..).map(|job| job(&mut txn)).collect();
         let synced =
@@ -227,24 +245,46 @@ fn options(frugal: bool) -> Options {
     options
 }
 
-struct View<'a>(Snapshot<'a>);
+struct View<'a> {
+    snapshot: Snapshot<'a>,
+    tier: ReadTier,
+    /// Whether a read has failed because its tier leaves the disk out.
+    needs_disk: Cell<bool>,
+}
+
+impl<'a> View<'a> {
+    fn new(db: &'a DB, tier: ReadTier) -> Self {
+        Self { snapshot: db.snapshot(), tier, needs_disk: Cell::new(false) }
+    }
+
+    fn options(&self) -> ReadOptions {
+        let mut options = ReadOptions::default();
+        options.set_read_tier(self.tier);
+        options
+    }
+
+    fn failed(&self, error: rocksdb::Error) -> Error {
+        self.needs_disk.set(self.needs_disk.get() || error.kind() == ErrorKind::Incomplete);
+        db_error(error)
+    }
+}
 
 impl Read for View<'_> {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        self.0.get(key).map_err(db_error)
+        self.snapshot.get_opt(key, self.options()).map_err(|error| self.failed(error))
     }
 
     fn scan(&self, from: &[u8], to: &[u8], visit: Visit<'_>) -> Result<()> {
-        let mut options = ReadOptions::default();
+        let mut options = self.options();
         options.set_iterate_upper_bound(to);
-        let mut rows = self.0.raw_iterator_opt(options);
+        let mut rows = self.snapshot.raw_iterator_opt(options);
         rows.seek(from);
         while let Some((key, value)) = rows.item()
             && visit(key, value)?
         {
             rows.next();
         }
-        rows.status().map_err(db_error)
+        rows.status().map_err(|error| self.failed(error))
     }
 }
 
@@ -266,6 +306,21 @@ mod tests {
         let stats = store.handles().unwrap().0.property_value("rocksdb.dbstats").unwrap().unwrap();
         let line = stats.lines().find(|line| line.starts_with("Cumulative WAL")).unwrap();
         line.split(", ").nth(1).unwrap().trim_end_matches(" syncs").parse().unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_peek_finds_rows_in_memory_and_on_disk() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(folder.path(), 0, false, Tasks::new()).unwrap();
+        let put = |txn: &mut Txn<'_>| {
+            ROWS.put(txn, &1, &2);
+            Ok(())
+        };
+        store.write(put).await.unwrap();
+        let peek = || store.peek(|db| Ok((ROWS.get(db, &1)?, ROWS.list(db, &(), &(), 9)?)));
+        assert_eq!(futures::FutureExt::now_or_never(peek()), Some(Ok((Some(2), vec![(1, 2)]))));
+        store.handles().unwrap().0.flush().unwrap();
+        assert_eq!(peek().await, Ok((Some(2), vec![(1, 2)])));
     }
 
     /// Killing a process cannot show a missing sync, so this counts them.

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from collections.abc import AsyncIterator, Iterator
 from datetime import date
-from functools import wraps
+from functools import reduce, wraps
 from pathlib import Path
 from typing import Annotated
 
@@ -67,6 +67,10 @@ async def test_type_hints_and_models_become_schemas_and_errors_become_exceptions
     def nothing() -> None:
         pass
 
+    @bob.skill
+    def nested():
+        return reduce(lambda inner, _: [inner], range(150), 0)
+
     assert await alice.call(bob.did, "plan-trip", Trip(city="Oslo", day=date(2027, 1, 2))) == {
         "city": alice.did,
         "day": "2030-01-02",
@@ -83,6 +87,8 @@ async def test_type_hints_and_models_become_schemas_and_errors_become_exceptions
         (keryx.SchemaViolation, "buy", alice.call(bob.did, "divide", {"json": 1, "buy": 1})),
         (keryx.SkillFailed, "ZeroDivisionError", alice.call(bob.did, "divide", {"json": 1, "by": 0})),
         (keryx.SkillFailed, "integer", alice.call(bob.did, "liar")),
+        (keryx.SkillFailed, "recursion limit", alice.call(bob.did, "nested")),
+        (keryx.InvalidInput, "JSON", alice.call(bob.did, "divide", {"json": float("nan")})),
         (keryx.NotFound, "divide", alice.call(bob.did, "multiply")),
         (keryx.NotUnderstood, "divide", alice.ask(bob.did, "Half of five?")),
         (

@@ -16,7 +16,7 @@ impl World {
     pub(super) fn offer_live(&mut self, agent: usize) {
         let (db, (from, to)) = (&self.machines[agent].synced, (DIDS[agent], DIDS[1 - agent]));
         let mut parcel = Parcel {
-            messages: outbox::batch(db, from, to).unwrap(),
+            messages: outbox::batch(db, from, to, 0).unwrap().0,
             receipts: inbox::owed(db, from, to, None).unwrap(),
             ..Parcel::default()
         };
@@ -194,9 +194,9 @@ impl World {
             }
             let intake = inbox::receive(txn, &arrival, parcel.messages, now)?;
             let (mut receipts, mut deferred) = (intake.receipts, intake.deferred.is_some());
-            for chunk in &parcel.chunks {
-                match inbox::wants(txn, to, from, chunk)? {
-                    Wanted::Yes(id) => receipts.extend(inbox::chunk_synced(txn, to, id, chunk.index)?),
+            for chunks in parcel.chunks.chunk_by(|one, next| one.position == next.position) {
+                match inbox::wants(txn, to, from, chunks)? {
+                    Wanted::Yes(id, new) => receipts.extend(inbox::chunks_synced(txn, to, id, &new)?),
                     wanted => deferred |= wanted == Wanted::Later,
                 }
             }

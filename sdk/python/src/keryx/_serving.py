@@ -73,28 +73,39 @@ class Serving:
         task.add_done_callback(lambda _: self._calls.pop(call["id"]))
 
     async def _answer(self, session: Session, call: dict[str, Any]) -> None:
-        async def reply(body: dict[str, Any]) -> bool:
-            """False once nobody waits for the call."""
-            with suppress(Cancelled, *NODE_AWAY):
-                return bool(await session.items(f"POST {self._path}/{call['id']}", body))
-            return False
-
+        line, skill = f"POST {self._path}/{call['id']}", self._skills[call["skill"]]
         _current_call.set(call["id"])
-        skill = self._skills[call["skill"]]
         try:
             request, context = call["request"], Context(call["caller"], call["timeout"])
             if not skill.streams:
-                await reply({"result": await skill.reply(request, context)})
+                result = await skill.reply(request, context)
+                session.tell(line, {"result": result}, partial(_refused, session, line, skill))
                 return
             async with aclosing(skill.replies(request, context)) as results:
                 async for result in results:
-                    if not await reply({"result": result, "more": True}):
+                    if not await _reply(session, line, {"result": result, "more": True}):
                         return
-            await reply({})
+            await _reply(session, line, {})
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
-            if not isinstance(error, SkillFailed):
-                log.exception("the skill %s failed", skill.name)
-            text = str(error) if isinstance(error, SkillFailed) else f"{type(error).__name__}: {error}"
-            await reply({"error": text[:2000].encode(errors="replace").decode()})
+            _fail(session, line, skill, error)
+
+
+async def _reply(session: Session, line: str, body: dict[str, Any]) -> bool:
+    """False once nobody waits for the call."""
+    with suppress(Cancelled, *NODE_AWAY):
+        return bool(await session.items(line, body))
+    return False
+
+
+def _refused(session: Session, line: str, skill: Skill, error: KeryxError) -> None:
+    if not isinstance(error, Cancelled):
+        _fail(session, line, skill, error)
+
+
+def _fail(session: Session, line: str, skill: Skill, error: BaseException) -> None:
+    if not isinstance(error, SkillFailed):
+        log.error("the skill %s failed", skill.name, exc_info=error)
+    text = str(error) if isinstance(error, SkillFailed) else f"{type(error).__name__}: {error}"
+    session.tell(line, {"error": text[:2000].encode(errors="replace").decode()}, lambda _: None)

@@ -3,11 +3,12 @@
 import asyncio
 import itertools
 import json
+from collections import OrderedDict
 from collections.abc import AsyncGenerator, Callable
 from typing import Any, Self, cast
 from urllib.parse import urlsplit
 
-from pydantic_core import PydanticSerializationError, from_json, to_jsonable_python
+from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
 
 from . import errors
 from .errors import InvalidInput, NodeNotRunning, OutcomeUnknown, Refused, TooLarge
@@ -16,10 +17,12 @@ from .errors import InvalidInput, NodeNotRunning, OutcomeUnknown, Refused, TooLa
 WINDOW = 16
 GREETING = 10
 # Frames are written together, but so many keep the node busy while the rest are made.
-FRAMES_AT_ONCE = 8
+FRAMES_AT_ONCE = 16
+# The failure of a quiet request is heard if it comes before so many later ones are made.
+QUIET = 1024
 
 Frame = dict[str, Any]
-_encode = json.JSONEncoder(allow_nan=False, default=to_jsonable_python, separators=(",", ":")).encode
+_strictly = json.JSONEncoder(allow_nan=False, default=to_jsonable_python, separators=(",", ":")).encode
 
 
 class Disconnected(OutcomeUnknown):
@@ -32,6 +35,7 @@ class Session(asyncio.Protocol):
         self._ids = itertools.count(1)
         # Each request's reader, which gets None if the connection breaks.
         self._open: dict[int, Callable[[Frame | None], None]] = {}
+        self._quiet: OrderedDict[int, Callable[[Frame], None]] = OrderedDict()
         self._longest = 2**31
         self._status: asyncio.Future[bytes] = self._loop.create_future()
         self._unread: list[bytes] = []
@@ -104,6 +108,14 @@ class Session(asyncio.Protocol):
         finally:
             self._end(number)
 
+    def tell(self, line: str, body: Any, failed: Callable[[errors.KeryxError], None]) -> None:
+        """A request whose success is not answered. It does not wait for room, so it is for replies."""
+        number = next(self._ids)
+        self._send({"id": number, "request": line, "body": body, "quiet": True})
+        self._quiet[number] = lambda frame: failed(errors.from_json(frame["error"]))
+        if len(self._quiet) > QUIET:
+            self._quiet.popitem(last=False)
+
     async def close(self) -> None:
         self._flush()
         self._way.abort()
@@ -141,6 +153,8 @@ class Session(asyncio.Protocol):
         for frame in map(from_json, lines):
             if read := self._open.get(frame["id"]) if "item" in frame else self._open.pop(frame["id"], None):
                 read(frame)
+            elif fail := self._quiet.pop(frame["id"], None):
+                fail(frame)
 
     def _start(self, frame: Frame, read: Callable[[Frame | None], None]) -> int:
         if not self.is_open:
@@ -156,13 +170,13 @@ class Session(asyncio.Protocol):
 
     def _send(self, frame: Frame) -> None:
         try:
-            line = (_encode(frame) + "\n").encode()
+            line = _encode(frame) + b"\n"
         except (ValueError, TypeError, RecursionError, PydanticSerializationError) as error:
             raise InvalidInput(f"it cannot be written as JSON: {error}") from error
         if len(line) > self._longest:
             raise TooLarge("it is larger than a body may be (limits.body_bytes)")
         self._unwritten.append(line)
-        if len(self._open) < 2 or len(self._unwritten) >= FRAMES_AT_ONCE:
+        if len(self._unwritten) >= FRAMES_AT_ONCE:
             self._flush()
         elif len(self._unwritten) == 1:
             self._loop.call_soon(self._flush)
@@ -171,6 +185,12 @@ class Session(asyncio.Protocol):
         lines, self._unwritten = self._unwritten, []
         if lines and self.is_open:
             self._way.write(b"".join(lines))
+
+
+def _encode(frame: Frame) -> bytes:
+    """pydantic's encoder is several times as fast, but writes floats that JSON does not have."""
+    line = to_json(frame)
+    return _strictly(frame).encode() if b"NaN" in line or b"Infinity" in line else line
 
 
 def _check(frame: Frame | None) -> Frame:
