@@ -2,9 +2,9 @@
 
 use libp2p::PeerId;
 
-/// So many new neighbours mean that the network has grown about 4.5 times, or has mostly been replaced.
-/// A record then still has some four holders among the closest twenty.
-const NEWCOMERS: usize = 30;
+/// So many new neighbours mean that the network has grown about 2.2 times, or half of it has been replaced.
+/// A record then still has some nine holders among the closest twenty. With four, one in a hundred has none.
+const NEWCOMERS: usize = 16;
 
 #[derive(Default)]
 pub(super) struct Growth {
@@ -54,9 +54,10 @@ mod tests {
                 if is_due || holders.len() < 20 {
                     (holders, puts) = (closest.clone(), puts + usize::from(is_due));
                 }
-                assert!(closest.iter().any(|node| holders.contains(node)));
+                let kept = closest.iter().filter(|node| holders.contains(node)).count();
+                assert!(kept >= holders.len().min(3), "{kept}");
             }
-            assert!((2..=5).contains(&puts), "{puts}");
+            assert!((3..=9).contains(&puts), "{puts}");
         }
     }
 }
