@@ -22,6 +22,7 @@ lint: setup
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	@scripts/lint-python.sh
+	@scripts/lint-console.sh
 
 bench: build
 	@$(BIN)/keryx-bench $(ONLY)

@@ -68,11 +68,19 @@ install_libclang() {
 }
 
 prebuilt_rocksdb() {
-  [ -n "$conda" ] || return 1
-  [ -e "$rocks/env/lib/librocksdb.$dylib" ] || conda_install "$rocks/env" "rocksdb=$ROCKSDB" || return 1
-  # A folder with this one link, or the linker would also take the environment's libstdc++.
-  mkdir -p "$rocks/shared"
-  ln -sf "$rocks/env/lib/librocksdb.$dylib" "$rocks/shared/"
+  local lib=$rocks/env/lib
+  if [ ! -e "$lib/librocksdb.$dylib" ]; then
+    [ -n "$conda" ] && conda_install "$rocks/env" "rocksdb=$ROCKSDB" || return 1
+  fi
+  # A folder of its own, or the linker would take every other library from that environment too.
+  mkdir -p "$rocks/link"
+  if [ $dylib = dylib ]; then
+    ln -sf "$lib/librocksdb.dylib" "$rocks/link/"
+    return
+  fi
+  # A linker script that leads to the archive. The shared library costs an idle node 3 MB more.
+  ln -sf "$lib/libstdc++.so.6" "$rocks/link/libstdc++.so"
+  echo "INPUT($(printf '"%s" ' "$lib"/lib{rocksdb.a,snappy.so.1,z.so.1,lz4.so.1,zstd.so.1,stdc++.so.6}))" >"$rocks/link/librocksdb.so"
 }
 
 # Builds outside the workspace, so that no profile or feature change ever builds it again.
@@ -102,14 +110,14 @@ libclang=$(find_libclang) || {
   libclang=$(find_libclang) || die "libclang is missing and could not be installed: install it, or set LIBCLANG_PATH"
 }
 
-if [ ! -e "$rocks/shared/librocksdb.$dylib" ] && [ ! -e "$rocks/static/librocksdb.a" ]; then
+if [ ! -e "$rocks/link/librocksdb.$dylib" ] && [ ! -e "$rocks/static/librocksdb.a" ]; then
   prebuilt_rocksdb || source_rocksdb
 fi
 
-if [ -e "$rocks/shared/librocksdb.$dylib" ]; then
+if [ -e "$rocks/link/librocksdb.$dylib" ]; then
   flags="\"-C\", \"link-arg=-Wl,-rpath,$rocks/env/lib\""
   [ $dylib = so ] && flags="$flags, \"-C\", \"link-arg=-Wl,--allow-shlib-undefined\""
-  link="ROCKSDB_LIB_DIR = \"$rocks/shared\"
+  link="ROCKSDB_LIB_DIR = \"$rocks/link\"
 
 [build]
 rustflags = [$flags]

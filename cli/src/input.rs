@@ -59,6 +59,11 @@ pub(crate) fn task(path: &Path) -> Result<TaskSpec> {
     })
 }
 
+/// As OpenTelemetry's tools and a skill's program find it. One that is malformed is ignored.
+pub(crate) fn trace() -> Option<keryx_node::Trace> {
+    std::env::var("TRACEPARENT").ok()?.parse().ok()
+}
+
 /// The node runs in another folder.
 pub(crate) fn absolute(path: &Path) -> Result<String> {
     let absolute = std::path::absolute(path).map_err(|error| support::io_error(path, error))?;

@@ -7,18 +7,19 @@ mod commands;
 mod demo;
 mod input;
 mod launch;
+mod logs;
 mod output;
+mod passphrase;
 mod settings;
 
 use std::process::ExitCode;
 
 use args::{Cli, Command};
-use clap::Parser;
 use keryx_node::Code;
 use output::{Exit, Output};
 
 fn main() -> ExitCode {
-    let cli = match Cli::try_parse() {
+    let cli = match Cli::read() {
         Ok(cli) => cli,
         Err(error) if error.use_stderr() && std::env::args_os().any(|argument| argument == "--json") => {
             let text = error.to_string();

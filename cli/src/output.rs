@@ -122,7 +122,7 @@ pub(crate) fn pretty(value: &impl Serialize) -> String {
 }
 
 /// JSON allows these raw inside strings, but terminals and line splitters act on them.
-fn escape_json(json: &str) -> String {
+pub(crate) fn escape_json(json: &str) -> String {
     if json.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
         return json.into();
     }

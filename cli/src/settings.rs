@@ -8,12 +8,14 @@ use std::{
 use clap::{Args, ValueEnum};
 use keryx_gateway::Options;
 use keryx_node::{
-    Builder, Code, Limits, Node, Owner, Result, Who,
+    Builder, Code, Limits, Node, Result,
     model::{Api, Endpoint},
     negotiation::{Program, Thresholds},
-    support::{self, one_or_many},
+    support::{self, Nicknames, one_or_many},
 };
 use serde::Deserialize;
+
+use crate::logs;
 
 type Setter = fn(Builder, &str) -> Builder;
 
@@ -104,6 +106,13 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "HOST")]
     #[serde(deserialize_with = "one_or_many", alias = "fetch_from")]
     fetch_from: Vec<String>,
+    /// Serve /metrics for Prometheus, /healthz and /readyz, to anyone who can reach this address
+    #[arg(long, value_name = "HOST:PORT")]
+    metrics: Option<String>,
+    /// How the log on standard error is written [default: text]
+    #[arg(long, value_name = "FORMAT")]
+    #[serde(alias = "log_format")]
+    log_format: Option<logs::Format>,
     /// Stop when standard input closes, so that the node ends with the program that started it
     #[arg(long, hide = true)]
     #[serde(skip)]
@@ -125,7 +134,7 @@ enum Format {
 
 impl Settings {
     /// Lays these flags over the home folder's `keryx.toml`.
-    pub(crate) fn resolve(self, home: &Path) -> Result<(Builder, Options)> {
+    pub(crate) fn resolve(self, home: &Path) -> Result<(Builder, Options, logs::Format)> {
         let path = home.join("keryx.toml");
         let file: Self =
             if path.exists() { support::parse_toml(&support::read(&path)?, &path)? } else { Self::default() };
@@ -154,7 +163,7 @@ impl Settings {
             builder = builder.serve(service.parse()?);
         }
         for agent in pick(self.mailbox_for, file.mailbox_for) {
-            builder = builder.mailbox_for(agent.parse::<Who>()?);
+            builder = builder.mailbox_for(Nicknames::read(home)?.who(&agent)?);
         }
         let api = self.model_api.or(file.model_api).map(|format| match format {
             Format::Openai => Api::OpenAi,
@@ -181,6 +190,8 @@ impl Settings {
         options.api = self.api.or(file.api).map(|address| socket("the API", &address)).transpose()?;
         options.public =
             self.public.or(file.public).map(|address| socket("outsiders", &address)).transpose()?;
+        options.metrics =
+            self.metrics.or(file.metrics).map(|address| socket("metrics", &address)).transpose()?;
         options.public_url = self.public_url.or(file.public_url);
         let path = |flag: Option<PathBuf>, key: Option<PathBuf>| flag.or(key.map(|path| home.join(path)));
         options.tls = both(
@@ -193,11 +204,12 @@ impl Settings {
             self.private.or(file.private),
             path(self.membership, file.membership),
         )? {
-            builder = builder.private(owner.parse::<Owner>()?, credential);
+            builder = builder.private(Nicknames::read(home)?.owner(&owner)?, credential);
         }
         Ok((
             builder.approve_routines(self.approve_routines.or(file.approve_routines).unwrap_or(false)),
             options,
+            self.log_format.or(file.log_format).unwrap_or_default(),
         ))
     }
 }

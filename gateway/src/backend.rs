@@ -170,6 +170,19 @@ fn given(settings: &AgentSettings) -> Vec<(&'static str, &'static str)> {
     all.into_iter().filter_map(|(name, set, fits)| set.then_some((name, fits))).collect()
 }
 
+/// Whom a request to a server is made for.
+#[derive(Clone, Copy)]
+pub(crate) struct Behalf {
+    pub(crate) did: Did,
+    pub(crate) trace: Option<keryx_node::Trace>,
+}
+
+impl From<&keryx_node::Context> for Behalf {
+    fn from(context: &keryx_node::Context) -> Self {
+        Self { did: context.caller(), trace: context.trace() }
+    }
+}
+
 /// A server that is reached over HTTP.
 pub(crate) struct Web {
     pub(crate) url: Url,
@@ -213,12 +226,16 @@ impl Web {
         &self,
         method: Method,
         url: Url,
-        caller: Option<Did>,
+        caller: Option<Behalf>,
         fill: impl FnOnce(RequestBuilder) -> RequestBuilder,
     ) -> Result<Response> {
         let request = self.client().await?.request(method, url);
+        let headers = [
+            caller.map(|caller| ("Keryx-Caller", caller.did.to_string())),
+            caller.and_then(|caller| Some((crate::http::TRACEPARENT, caller.trace?.to_string()))),
+        ];
         let request =
-            caller.into_iter().fold(request, |request, did| request.header("Keryx-Caller", did.to_string()));
+            headers.into_iter().flatten().fold(request, |request, (name, value)| request.header(name, value));
         self.in_time(fill(request).send()).await?.map_err(support::http_failure)
     }
 

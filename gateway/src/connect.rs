@@ -132,7 +132,7 @@ async fn as_guest(
     Extension(origin): Extension<Origin>,
     request: Request,
 ) -> Result<Response, Failure> {
-    let (agent, guest) = public::guest(&shared.node, &place.agent, &origin)?;
+    let (agent, guest) = public::guest(&shared.node, &place.agent, &origin, request.headers())?;
     let url = format!(
         "{}/a2a/{}",
         shared.public.as_deref().unwrap_or(""),
@@ -155,6 +155,7 @@ async fn serve(
     rest: String,
     request: Request,
 ) -> Response {
+    let agent = agent.traced(crate::http::trace_in(request.headers()));
     let (mut changes, storage) = (shared.revocations.subscribe(), agent.storage());
     let response = match row.kind {
         Kind::Mcp => mcp::serve_http(shared.node.clone(), agent, row.to, request).await,

@@ -5,7 +5,7 @@ use std::{collections::HashMap, convert::Infallible, str::FromStr, sync::Arc, ti
 use axum::{
     body::{Body, Bytes, HttpBody, to_bytes},
     extract::{FromRequest, FromRequestParts, Path, Query, Request},
-    http::{HeaderValue, StatusCode, header, request::Parts},
+    http::{HeaderMap, HeaderValue, StatusCode, header, request::Parts},
     middleware::Next,
     response::{IntoResponse, Response},
 };
@@ -13,7 +13,7 @@ use futures::{
     Stream, StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
-use keryx_node::{Agent, Code, Did, Error, Limits, Result};
+use keryx_node::{Agent, Code, Did, Error, Limits, Result, Trace};
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use subtle::ConstantTimeEq;
@@ -32,6 +32,7 @@ const UPLOAD: Duration = Duration::from_secs(30);
 /// What is read of a body that its handler did not want, to keep the connection.
 const UNREAD_BYTES: usize = 1 << 20;
 const UNREAD_WAIT: Duration = Duration::from_secs(1);
+pub(crate) const TRACEPARENT: &str = "traceparent";
 pub(crate) const LINES: &str = "application/x-ndjson";
 
 pub(crate) type Reply<T> = Result<axum::Json<T>, Failure>;
@@ -143,6 +144,7 @@ pub(crate) async fn read_to_the_end(request: Request, next: Next) -> Response {
 /// The parts of the path and of the query string, by name.
 pub(crate) struct Params {
     values: HashMap<String, String>,
+    trace: Option<Trace>,
     pub(crate) shared: Shared,
 }
 
@@ -157,7 +159,7 @@ impl FromRequestParts<Shared> for Params {
             .await
             .map_err(|rejection| invalid(rejection.body_text()))?;
         values.extend(path);
-        Ok(Self { values, shared: shared.clone() })
+        Ok(Self { values, trace: trace_in(&parts.headers), shared: shared.clone() })
     }
 }
 
@@ -168,7 +170,7 @@ impl Params {
 
     /// The local agent that the path names.
     pub(crate) fn agent(&self) -> Result<Agent> {
-        self.node().agent(&self.required::<String>("agent")?)
+        Ok(self.node().agent(&self.required::<String>("agent")?)?.traced(self.trace))
     }
 
     pub(crate) fn optional<T: FromStr<Err: std::fmt::Display>>(&self, name: &str) -> Result<Option<T>> {
@@ -196,6 +198,7 @@ impl Params {
             fetcher: self.node().fetcher().clone(),
             signer: self.agent()?.request_signer(),
             limits: self.node().limits().clone(),
+            trace: self.trace,
         })
     }
 
@@ -217,6 +220,11 @@ impl Params {
         };
         tokio::time::timeout(timeout, work).await.map_err(late)?
     }
+}
+
+/// One that is malformed is ignored, as W3C says.
+pub(crate) fn trace_in(headers: &HeaderMap) -> Option<Trace> {
+    headers.get(TRACEPARENT)?.to_str().ok()?.parse().ok()
 }
 
 pub(crate) fn seconds(name: &str, secs: f64) -> Result<Duration> {

@@ -1,4 +1,4 @@
-//! The HTTP side of a Keryx node: the local API, and the bridges to programs, MCP, A2A, ANP and Agora.
+//! The HTTP side of a Keryx node: the local API, the console, metrics, and the bridges to programs, MCP, A2A, ANP and Agora.
 //!
 //! It only translates. Everything it does goes through the node's public API.
 
@@ -8,10 +8,12 @@ mod anp;
 pub mod api;
 mod backend;
 mod connect;
+mod console;
 mod endpoint;
 mod http;
 mod local;
 pub mod mcp;
+mod metrics;
 mod program;
 mod public;
 mod routes;
@@ -38,6 +40,8 @@ pub struct Options {
     pub public_url: Option<String>,
     /// PEM files with the certificate chain and the key for that address. They may be renewed while it runs.
     pub tls: Option<(PathBuf, PathBuf)>,
+    /// Where `/metrics`, `/healthz` and `/readyz` are served, to anyone who can reach it.
+    pub metrics: Option<SocketAddr>,
 }
 
 /// The bridges of one node, before it has started.
@@ -62,7 +66,7 @@ impl Bridges {
 pub struct Gateway {
     shared: Shared,
     local: local::Server,
-    _public: Option<AbortOnDropHandle<()>>,
+    _others: [Option<AbortOnDropHandle<()>>; 2],
 }
 
 /// What every route is given.
@@ -72,6 +76,8 @@ struct State {
     node: Node,
     endpoint: Endpoint,
     public: Option<String>,
+    metrics: Option<String>,
+    console: console::Sessions,
     programs: program::Programs,
     tasks: a2a::Running,
     anp: anp::Tokens,
@@ -84,13 +90,15 @@ struct State {
 impl Gateway {
     /// Starts serving, and writes the local API's URL and token to the node's home folder.
     pub async fn start(node: Node, bridges: Bridges, options: Options) -> Result<Self> {
-        let outside = public::bind(&options).await?;
+        let (outside, watched) = (public::bind(&options).await?, metrics::bind(options.metrics).await?);
         let (listener, url) = local::bind(node.home(), options.api).await?;
         let (endpoint, advertised) = Endpoint::advertise(node.home(), &url)?;
         let shared = Arc::new(State {
             node,
             endpoint,
             public: outside.as_ref().map(|(_, url)| url.clone()),
+            metrics: watched.as_ref().map(|(_, url)| url.clone()),
+            console: console::Sessions::default(),
             programs: bridges.programs,
             tasks: a2a::Running::default(),
             anp: anp::Tokens::default(),
@@ -98,8 +106,11 @@ impl Gateway {
             stop_asked: CancellationToken::new(),
             closed: CancellationToken::new(),
         });
-        let public = outside.map(|(listener, _)| public::start(listener, &shared));
-        Ok(Self { local: local::Server::start(listener, &shared, advertised), shared, _public: public })
+        let others = [
+            outside.map(|(listener, _)| public::start(listener, &shared)),
+            watched.map(|(listener, _)| listener.serve(metrics::router(shared.node.clone()))),
+        ];
+        Ok(Self { local: local::Server::start(listener, &shared, advertised), shared, _others: others })
     }
 
     /// The node's status, with these endpoints.
@@ -122,6 +133,11 @@ impl State {
     async fn status(&self) -> Result<api::Status> {
         let mut node = self.node.status().await?;
         node.warnings.extend(mcp::warnings(&self.node).await?);
-        Ok(api::Status { node, api: self.endpoint.url.clone(), public: self.public.clone() })
+        Ok(api::Status {
+            node,
+            api: self.endpoint.url.clone(),
+            public: self.public.clone(),
+            metrics: self.metrics.clone(),
+        })
     }
 }

@@ -193,10 +193,11 @@ impl Backend for Runner {
             let program = program.ok_or(DISCONNECTED)?;
             let cancel = program.cancels.clone().reserve_owned().await.map_err(|_| DISCONNECTED)?;
             let (id, (sender, replies)) = (format!("{:016x}", rand::random::<u64>()), mpsc::channel(QUEUE));
-            let (caller, timeout) = (context.caller(), context.remaining().as_secs_f64());
+            let (caller, timeout, trace) =
+                (context.caller(), context.remaining().as_secs_f64(), context.trace());
             program.open.lock().insert(id.clone(), (sender, context));
             let running = Running { id: id.clone(), program, replies, cancel: Some(cancel) };
-            let call = Work::Call { id, skill, request, caller, timeout };
+            let call = Work::Call { id, skill, request, caller, timeout, trace };
             running.program.calls.send(call).await.map_err(|_| DISCONNECTED)?;
             Ok::<_, SkillError>(stream::try_unfold(running, Running::next))
         };

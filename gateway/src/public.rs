@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use axum::{Extension, Router, middleware::from_fn};
+use axum::{Extension, Router, http::HeaderMap, middleware::from_fn};
 use hyper::server::conn::http1;
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
@@ -67,12 +67,23 @@ pub(crate) fn start(listener: Listener, shared: &Shared) -> AbortOnDropHandle<()
         .merge(connect::public())
         .with_state(shared.clone())
         .merge(agora::server::router(shared.node.clone()));
-    AbortOnDropHandle::new(tokio::spawn(serve(listener, router.layer(from_fn(http::read_to_the_end)))))
+    listener.serve(router)
+}
+
+impl Listener {
+    pub(crate) fn plain(listener: TcpListener) -> Self {
+        Self(listener, None)
+    }
+
+    pub(crate) fn serve(self, router: Router) -> AbortOnDropHandle<()> {
+        AbortOnDropHandle::new(tokio::spawn(serve(self, router.layer(from_fn(http::read_to_the_end)))))
+    }
 }
 
 /// An agent that is not open is not told apart from one that does not exist.
-pub(crate) fn guest(node: &Node, agent: &str, origin: &Origin) -> Result<(Agent, Guest)> {
-    let guest = node.agent(agent).and_then(|agent| Ok((agent.clone(), agent.guest(&origin.to_string())?)));
+pub(crate) fn guest(node: &Node, agent: &str, origin: &Origin, head: &HeaderMap) -> Result<(Agent, Guest)> {
+    let agent = node.agent(agent).map(|agent| agent.traced(http::trace_in(head)));
+    let guest = agent.and_then(|agent| Ok((agent.clone(), agent.guest(&origin.to_string())?)));
     guest.map_err(|_| Code::NotFound.because("no agent of this name is open to anyone"))
 }
 

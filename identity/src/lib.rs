@@ -13,6 +13,7 @@ mod key;
 mod notice;
 mod statement;
 mod time;
+mod trace;
 mod web;
 
 pub use cbor::Blob;
@@ -24,6 +25,7 @@ pub use key::AgentKey;
 pub use notice::{Notice, Papers};
 pub use statement::{Signed, Statement, StatementError};
 pub use time::Timestamp;
+pub use trace::Trace;
 pub use web::{
     document::{Purpose, WebDocument},
     name::{Address, Handle, Host, WebDid},

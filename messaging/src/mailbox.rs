@@ -89,6 +89,11 @@ struct Held {
     expires: Timestamp,
 }
 
+/// The registered agents, and the bytes that are kept for them.
+pub fn usage(db: &dyn Read) -> Result<(u64, u64)> {
+    TOTALS.get(db, &()).map(Option::unwrap_or_default).map(|totals| (totals.agents, totals.bytes))
+}
+
 /// Opens or renews an agent's mailbox, and keeps its record, which is valid until `expires`.
 pub fn register(
     txn: &mut Txn<'_>,

@@ -81,6 +81,9 @@ pub struct Content {
     /// The sender's domain name. It is believed only on [`Path::Https`], where the node writes it.
     #[n(7)]
     pub sender: Option<WebDid>,
+    /// For a durable call, the trace that it is part of.
+    #[n(8)]
+    pub trace: Option<keryx_identity::Trace>,
 }
 
 /// What a durable call is for.

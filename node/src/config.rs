@@ -69,6 +69,8 @@ pub(crate) struct Config {
     pub(crate) policy: Box<dyn Policy>,
     pub(crate) approve_routines: bool,
     pub(crate) bridges: BTreeMap<String, Box<dyn Bridge>>,
+    /// Taken at the start, and then forgotten.
+    pub(crate) passphrase: Option<zeroize::Zeroizing<String>>,
     pub(crate) limits: Limits,
     pub(crate) hooks: Hooks,
 }
@@ -120,6 +122,7 @@ impl Builder {
             policy: Box::new(Thresholds::KERYX),
             approve_routines: false,
             bridges: BTreeMap::new(),
+            passphrase: None,
             limits: Limits::default(),
             hooks: Hooks::default(),
         };
@@ -232,6 +235,12 @@ impl Builder {
     /// Lets agents [stand for](crate::AgentOptions::bridge) outside servers of this kind.
     pub fn bridge(mut self, kind: &str, bridge: impl Bridge) -> Self {
         self.config.bridges.insert(kind.into(), Box::new(bridge));
+        self
+    }
+
+    /// Opens the key files with this passphrase. If they have none yet, it encrypts them from now on.
+    pub fn passphrase(mut self, passphrase: &str) -> Self {
+        self.config.passphrase = Some(passphrase.to_owned().into());
         self
     }
 

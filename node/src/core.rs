@@ -16,6 +16,7 @@ use crate::{
     call::Workers,
     config::Config,
     discovery::{Resolver, directory, documents, publisher},
+    drain::Drain,
     home::{Home, Secrets},
     hosts::{self, Hosts},
     learn::{
@@ -27,6 +28,7 @@ use crate::{
     mail::{Recent, host::Watchers},
     model::Models,
     net::Net,
+    observe::{Calls, Refusals, Timelines},
     policy::{self, Rates},
     store::Store,
     tasks::Tasks,
@@ -73,6 +75,10 @@ pub(crate) struct Core {
     /// Turns at publishing an agent again.
     pub(crate) publishing: Semaphore,
     pub(crate) negotiations: AtomicU64,
+    pub(crate) timelines: Timelines,
+    pub(crate) calls: Calls,
+    pub(crate) refused: Refusals,
+    pub(crate) drain: Drain,
     /// Shared by all that is learning or checking a routine, so that a testnet can wait for it.
     pub(crate) studies: Arc<RwLock<()>>,
     /// In a testnet, its mailbox misbehaves.
@@ -86,8 +92,9 @@ impl Core {
         let (path, reserve, for_store) =
             (config.home.clone(), config.limits.disk_reserve_bytes, tasks.clone());
         let (seed, frugal) = (zeroize::Zeroizing::new(config.hooks.node_seed()), config.hooks.frugal);
+        let passphrase = config.passphrase.take();
         let open = move || {
-            let home = Home::open(&path)?;
+            let home = Home::open(&path)?.unseal(passphrase.as_deref().map(String::as_str))?;
             let store = Store::open(&home.path().join("db"), reserve, frugal, for_store)?;
             Ok((home.node_key(&seed)?, home, Arc::new(store)))
         };
@@ -131,6 +138,10 @@ impl Core {
             refusals: Arc::new(Semaphore::new(REFUSALS_AT_ONCE)),
             publishing: Semaphore::new(publisher::AT_ONCE),
             negotiations: AtomicU64::new(0),
+            timelines: Timelines::default(),
+            calls: Calls::default(),
+            refused: Refusals::default(),
+            drain: Drain::default(),
             studies: Arc::default(),
             drops_mail: AtomicBool::new(false),
             progress: watch::Sender::new(()),

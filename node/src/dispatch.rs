@@ -21,6 +21,8 @@ use crate::{
 
 /// Answers what one agent asks of another.
 pub(crate) async fn ask(core: &Arc<Core>, caller: Caller, ask: Ask, responder: &Responder) -> Result<Reply> {
+    // The node's own agents may be finishing a call with each other's help.
+    core.drain.ensure_open().or_else(|error| core.agents.get(&caller.did).map(drop).ok_or(error))?;
     let claims = caller.claims.lock().clone();
     let visit = async || {
         if let Some(successor) = caller.agent.profile().settings.successor {

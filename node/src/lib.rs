@@ -18,6 +18,8 @@ mod config;
 mod core;
 mod discovery;
 mod dispatch;
+mod doctor;
+mod drain;
 mod home;
 mod hooks;
 mod hosts;
@@ -29,7 +31,9 @@ mod mail;
 pub mod model;
 pub mod negotiation;
 mod net;
+mod nicknames;
 mod node;
+mod observe;
 mod policy;
 mod skill;
 mod status;
@@ -49,16 +53,18 @@ pub use agent::{
 pub use audit::{Audit, AuditCheck, AuditReport, Proof, Proved};
 pub use call::{Answer, AnsweredBy, Call, Context, Guest, Task, serve_routines};
 pub use config::{Builder, Service};
+pub use doctor::{Finding, Verdict};
 pub use keryx_discovery::Found;
 pub use keryx_identity::{
     Address, Credential, Did, DidError, Handle, Hash, Host, IdError, Invalid, Notice, OwnerKey, ProofForm,
-    Purpose, Timestamp, WebDid, WebDocument,
+    Purpose, Timestamp, Trace, WebDid, WebDocument,
 };
 pub use keryx_messaging::{Code, Error, MessageId, Path, Result, outbox::State};
 pub use keryx_meta_protocol::{Document, DocumentError, Schemas, prompts::Question};
 pub use learn::conversations::ConversationId;
 pub use limits::Limits;
 pub use node::Node;
+pub use observe::{Connected, Refusal, Step, Timeline};
 pub use policy::{Approval, Explanation, Invitation, Owner, Who};
 pub use skill::{Backend, Skill, SkillError};
 pub use status::{AgentStatus, HostStatus, Reachability, Status};
@@ -86,10 +92,16 @@ pub mod support {
         call::parse_json,
         config::check_name,
         discovery::documents::parse as parse_document,
-        home::{io_error, write_private},
+        home::{Locked, io_error, write_private},
         http::{client as http_client, failure as http_failure, is_public, parse_url, read as read_response},
+        nicknames::Nicknames,
         skill::program::{INHERITED, locate},
         text::{line_of, one_or_many, parse_toml, read, read_credential},
         web::Fetcher,
     };
+
+    /// Whether the keys in a home folder are encrypted.
+    pub fn has_passphrase(home: &std::path::Path) -> bool {
+        home.join(crate::home::PASSPHRASE).exists()
+    }
 }

@@ -71,6 +71,8 @@ pub struct Limits {
     pub notices: u64,
     /// How long an unused connection is kept; a link, twice that. Default 60: the steps of one task share it.
     pub idle_secs: u64,
+    /// How long a stopping node waits for calls in progress. Default 20: Kubernetes kills at 30, systemd at 90.
+    pub drain_secs: u64,
     /// Model tokens in a day (UTC), read and written. Default 2 million: a few dollars to a few tens.
     pub model_tokens_per_day: u64,
     /// Those of them that one caller may use. Default 200,000: about a hundred answers.
@@ -125,6 +127,7 @@ impl Default for Limits {
             audit_bytes: 1024 * MIB,
             notices: 1_000_000,
             idle_secs: 60,
+            drain_secs: 20,
             model_tokens_per_day: 2_000_000,
             model_tokens_per_caller: 200_000,
             model_tokens_for_strangers: 500_000,
@@ -152,6 +155,7 @@ impl Limits {
             ("negotiation_rounds", self.negotiation_rounds.into(), 2..=100),
             ("approval_secs", self.approval_secs, 1..=30 * 86_400),
             ("idle_secs", self.idle_secs, 1..=400),
+            ("drain_secs", self.drain_secs, 0..=86_400),
             ("notices", self.notices, 1..=u64::MAX),
             ("model_reply_tokens", self.model_reply_tokens.into(), 64..=1_000_000),
             ("model_timeout_secs", self.model_timeout_secs, 1..=86_400),

@@ -19,7 +19,10 @@ use crate::{
     config::{Config, check_name},
     core::Core,
     discovery::{directory, documents},
+    home::{Home, PASSPHRASE},
     net::{Peer, Scope},
+    nicknames::Nicknames,
+    observe::{Connected, Refusal, Timeline, metrics, peers},
     status,
     tasks::Tasks,
     trust::{holder, standing},
@@ -80,6 +83,36 @@ impl Node {
     /// How it is doing.
     pub async fn status(&self) -> Result<Status> {
         status::status(self.core()).await
+    }
+
+    /// The nodes that it is connected to, longest first.
+    pub fn peers(&self) -> Vec<Connected> {
+        peers::all(self.core())
+    }
+
+    /// The last 256 callers and senders that its agents' policies turned away since the start, newest first.
+    pub fn refusals(&self) -> Vec<Refusal> {
+        self.core().refused.newest_first()
+    }
+
+    /// Its agents' last 256 negotiations since the start, newest first.
+    pub fn negotiations(&self) -> Vec<Timeline> {
+        self.core().timelines.newest_first()
+    }
+
+    /// Its figures as OpenMetrics text, which Prometheus reads.
+    pub async fn metrics(&self) -> Result<String> {
+        metrics::render(self.core()).await
+    }
+
+    /// Fails if its network task or its disk is stuck.
+    pub async fn check_health(&self) -> Result<()> {
+        metrics::check_health(self.core()).await
+    }
+
+    /// Also fails while it drains, has a full disk, or is connected to none of its hosts.
+    pub async fn check_readiness(&self) -> Result<()> {
+        metrics::check_readiness(self.core()).await
     }
 
     /// The agent named `default`, which every node has. It takes messages from strangers, like a
@@ -155,9 +188,20 @@ impl Node {
     }
 
     /// Restores a backup into a home folder where no node is running. What it replaces is moved to
-    /// a folder within, which is returned.
-    pub async fn restore(home: impl Into<PathBuf>, backup: impl Into<PathBuf>) -> Result<Option<PathBuf>> {
-        archive::backup::restore(home.into(), backup.into()).await
+    /// a folder within, which is returned. `passphrase` is the one that the node had at the backup.
+    pub async fn restore(
+        home: impl Into<PathBuf>,
+        backup: impl Into<PathBuf>,
+        passphrase: Option<&str>,
+    ) -> Result<Option<PathBuf>> {
+        archive::backup::restore(home.into(), backup.into(), passphrase).await
+    }
+
+    /// Sets, changes or removes the [passphrase](Builder::passphrase) of a home folder where no node is
+    /// running. It blocks.
+    pub fn change_passphrase(home: &Path, old: Option<&str>, new: Option<&str>) -> Result<()> {
+        let old = old.filter(|_| home.join(PASSPHRASE).exists());
+        Home::open(home)?.unseal(old)?.set_passphrase(new).map(drop)
     }
 
     /// The W3C DID document of an agent on the network, with its node and mailboxes as services.
@@ -212,7 +256,7 @@ impl Node {
 
     /// The DID document in use under a domain name or a handle.
     pub async fn web_document(&self, address: &Address) -> Result<Arc<WebDocument>> {
-        self.core().names.current(address).await
+        self.core().names.current(&Nicknames::spell_out(self.home(), address.clone())?).await
     }
 
     /// The key with this DID URL, by which a domain name that is in use authenticates.
@@ -253,6 +297,12 @@ impl Node {
     /// The Protocol Documents that this node has.
     pub async fn protocols(&self) -> Result<Vec<Document>> {
         documents::stored(self.core()).await
+    }
+
+    /// Takes no more calls or messages from other nodes, and waits up to `limits.drain_secs` for the
+    /// calls that it serves or makes. Returns whether they all ended. [Close](Self::close) it next.
+    pub async fn drain(&self) -> bool {
+        self.core().drain.run(std::time::Duration::from_secs(self.limits().drain_secs)).await
     }
 
     /// Stops the node. Whatever it has accepted is on disk, and goes on at the next start.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Service,
-    agent::{AgentState, is_published},
+    agent::{AgentState, Profile, is_published},
     core::Core,
     model::{self, ModelStatus},
     net::Peer,
@@ -141,14 +141,7 @@ pub(crate) async fn status(core: &Core) -> Result<Status> {
             "no mailbox keeps mail for this node's agents ({names}) while it is off: add --mailbox HOST"
         ));
     }
-    for agent in &agents {
-        warnings.extend(problems(core, agent).map(|problem| format!("the agent {} {problem}", agent.name)));
-    }
-    if let Some(members) = &core.net.members {
-        warnings.extend(members.warning().await);
-    }
-    warnings
-        .extend(core.models.problem().map(|problem| format!("the last call of the model failed: {problem}")));
+    warnings.extend(troubles(core).await);
     let services = [(Service::Relay, "relay"), (Service::Mailbox, "mailbox")].into_iter();
     Ok(Status {
         peer_id: core.net.id.to_string(),
@@ -177,6 +170,28 @@ pub(crate) async fn status(core: &Core) -> Result<Status> {
     })
 }
 
+/// The warnings that are not about the way to the network.
+pub(crate) async fn troubles(core: &Core) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for agent in core.agents.all() {
+        warnings.extend(problems(core, &agent).map(|problem| format!("the agent {} {problem}", agent.name)));
+    }
+    if let Some(members) = &core.net.members {
+        warnings.extend(members.warning().await);
+    }
+    warnings
+        .extend(core.models.problem().map(|problem| format!("the last call of the model failed: {problem}")));
+    warnings
+}
+
+pub(crate) fn backend_problems(profile: &Profile) -> impl Iterator<Item = String> + use<> {
+    profile
+        .warning
+        .clone()
+        .into_iter()
+        .chain(profile.bridged.as_ref().and_then(|bridged| bridged.server.warning()))
+}
+
 fn problems(core: &Core, agent: &AgentState) -> impl Iterator<Item = String> {
     let (profile, waiting) = (agent.profile(), agent.approvals.count());
     let expires = profile.credential.as_ref().map(|credential| credential.expires);
@@ -187,8 +202,6 @@ fn problems(core: &Core, agent: &AgentState) -> impl Iterator<Item = String> {
             .err()
             .filter(|_| agent.is_serving())
             .map(|error| format!("is cut off: {}", error.message())),
-        profile.warning.clone(),
-        profile.bridged.as_ref().and_then(|bridged| bridged.server.warning()),
         (*agent.full_at.lock() == Some(agent.acknowledged.load(Ordering::Relaxed))).then(|| {
             "has a full inbox or disk, so its mail waits: acknowledge some, or raise limits.inbox_bytes"
                 .into()
@@ -205,5 +218,5 @@ fn problems(core: &Core, agent: &AgentState) -> impl Iterator<Item = String> {
         }),
         (waiting > 0).then(|| format!("has calls that wait for `keryx approval`: {waiting}")),
     ];
-    problems.into_iter().flatten()
+    backend_problems(&profile).chain(problems.into_iter().flatten())
 }

@@ -35,8 +35,35 @@ pub fn parse_toml<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
     toml::from_str(text).map_err(|error| {
         let place =
             error.span().map_or_else(String::new, |span| format!(", line {}", line_of(text, span.start)));
-        Code::InvalidInput.because(format_args!("{}{place}: {}", path.display(), error.message().trim_end()))
+        let above = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
+        let cause = explain_unknown(error.message().trim_end(), above);
+        Code::InvalidInput.because(format_args!("{}{place}: {cause}", path.display()))
     })
+}
+
+/// The one that `word` is most likely a slip for.
+pub(crate) fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let plain = |word: &str| word.to_lowercase().replace('_', "-").chars().take(80).collect::<String>();
+    let scored = known.map(|other| (strsim::jaro_winkler(&plain(word), &plain(other)), other));
+    scored.filter(|(score, _)| *score > 0.8).min_by(|a, b| b.0.total_cmp(&a.0)).map(|(_, other)| other)
+}
+
+/// Serde says "unknown field `a`, expected one of `b`, `c`", which is hard to scan among thirty.
+fn explain_unknown(message: &str, above: &str) -> String {
+    let Some((unknown, expected)) =
+        message.split_once(", expected ").filter(|_| message.starts_with("unknown "))
+    else {
+        return message.into();
+    };
+    let word = unknown.split('`').nth(1).unwrap_or_default();
+    let table = above.lines().map(str::trim).rfind(|line| line.starts_with('[') && line.ends_with(']'));
+    let below = table
+        .filter(|_| unknown.starts_with("unknown field"))
+        .map_or_else(String::new, |table| format!(" (every key below {table} belongs to that table)"));
+    match nearest(word, expected.split('`').skip(1).step_by(2)) {
+        Some(near) => format!("{unknown}; did you mean `{near}`?{below}"),
+        None => format!("{unknown}{below}, expected {expected}"),
+    }
 }
 
 /// Reads a string as a list of one.

@@ -81,7 +81,9 @@ async def ready(word: str = "") -> None:
 def node(home: Path, *flags: str) -> Iterator[str]:
     """Runs a node on TCP, as the peers are, and gives its address."""
     listen = "/ip4/127.0.0.1/tcp/0"
-    with process(os.environ["KERYX_BIN"], "run", "--json", "--home", home, "--listen", listen, *flags) as child:
+    with process(
+        os.environ["KERYX_BIN"], "run", "--json", "--home", home, "--listen", listen, *flags
+    ) as child:
         yield json.loads(next(child.stdout or iter(["{}"])))["addresses"][0]
 
 

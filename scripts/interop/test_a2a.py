@@ -219,7 +219,9 @@ async def test_an_endpoint_follows_an_agent_that_stops_standing_for_a_server(ali
     did = bob.add("echo", "--a2a", server("a2a_server.py", *DIALECTS[0]).url)
     client = await connect(endpoint(alice, did))
     await send(client, message("hi"))
-    bob.one("agent", "update", "echo", "--detach", "--skills", str(HERE / "../../examples/counter/skills.toml"))
+    bob.one(
+        "agent", "update", "echo", "--detach", "--skills", str(HERE / "../../examples/counter/skills.toml")
+    )
     task = await send(client, message(new_data_part({"text": "one two"})))
     assert get_data_parts(task.artifacts[0].parts) == [{"words": 2}]
 

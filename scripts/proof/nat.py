@@ -214,6 +214,19 @@ def dead_bootstrap(world: World) -> str:
     return "known peers talk with the host dead, also after they all restart"
 
 
+def doctor(world: World) -> str:
+    def failures(peer: Peer, *other: str) -> str:
+        return str([line for line in peer.lines("doctor", *other, code=1) if line["verdict"] == "failed"])
+
+    alone = failures(world.start("alone", Kind.PRESERVING))
+    require("behind NATs" in alone and "--serve relay,mailbox" in alone, f"with no peer it says {alone}")
+    join = world.start("directory", Kind.PUBLIC).join_flags()
+    alice, bob = (world.start(name, Kind.RANDOM, *join) for name in ("alice", "bob"))
+    until("a NAT to be noticed", lambda: "it is behind a NAT" in failures(alice), PATIENCE, every=1)
+    until("both NATs to be named", lambda: "neither its node nor" in failures(alice, bob.echo), PATIENCE)
+    return "two nodes behind NATs with no relay are told so, and what to do"
+
+
 def two_testnets(world: World) -> str:
     first = world.testnet()
     second = world.testnet("--join", first["join"])
@@ -243,6 +256,7 @@ SCENARIOS: list[Scenario] = [
     ipv6,
     two_friends,
     dead_bootstrap,
+    doctor,
     testnet_behind_nats,
     two_testnets,
     mdns,

@@ -77,8 +77,8 @@ class Node:
             self._process = None
             require(process.returncode == 0, f"{self.name} stopped with {process.returncode}")
 
-    def lines(self, *arguments: str) -> list[Json]:
-        """Runs a command that must succeed, and returns what it printed."""
+    def lines(self, *arguments: str, code: int = 0) -> list[Json]:
+        """Runs a command that must exit with `code`, and returns what it printed."""
         deadline, what = time.monotonic() + COMMAND, f"{self.name}: `{' '.join(arguments)[:120]}`"
         with subprocess.Popen(
             [*self.command, *arguments],
@@ -98,8 +98,10 @@ class Node:
                         continue
             finally:
                 process.kill()
-        if process.returncode != 0:
-            raise Failure(f"{what} failed: {(stdout + stderr).decode().strip()[-600:]}")
+        if process.returncode != code:
+            raise Failure(
+                f"{what} exited with {process.returncode}: {(stdout + stderr).decode().strip()[-600:]}"
+            )
         return [json.loads(line) for line in stdout.splitlines()]
 
     def one(self, *arguments: str) -> Json:

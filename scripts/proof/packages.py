@@ -1,4 +1,4 @@
-"""The Debian packages that the NAT proof needs."""
+"""The Debian packages that the NAT proof and the console's tests need."""
 
 import shutil
 import tempfile
@@ -23,6 +23,15 @@ def install_tools() -> None:
     if missing := [package for tool, package in TOOLS.items() if not shutil.which(tool)]:
         print(f"nat: installing {' and '.join(missing)} with apt-get", flush=True)
         _apt("install", "--no-install-recommends", *missing)
+
+
+def chromium() -> str:
+    """The path of a browser, which is installed if there is none."""
+    found = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+    if not found:
+        print("console: installing chromium with apt-get", flush=True)
+        _apt("install", "--no-install-recommends", "chromium", "fonts-dejavu-core")
+    return found or "/usr/bin/chromium"
 
 
 def miniupnpd() -> Path:

@@ -64,7 +64,7 @@ pub(crate) enum AgentCommand {
 #[derive(Args)]
 pub(crate) struct AgentArgs {
     pub(crate) name: String,
-    /// A DID, a domain, owner:DID, role:NAME@DID, or anyone. Until someone is allowed, the agent answers nobody
+    /// A DID, a nickname, a domain, owner:DID, role:NAME@DID, or anyone. Until someone is allowed, the agent answers nobody
     #[arg(long, value_name = "WHO")]
     pub(crate) allow: Vec<String>,
     /// A TOML file of rules for skills, rates and periods, which is read again when it changes; none drops it
@@ -123,7 +123,7 @@ pub(crate) struct AgentArgs {
 #[derive(Args)]
 pub(crate) struct RuleArgs {
     pub(crate) name: String,
-    /// A DID, a domain, owner:DID, role:NAME@DID, wba://HANDLE, or anyone
+    /// A DID, a nickname, a domain, owner:DID, role:NAME@DID, wba://HANDLE, or anyone
     #[arg(required = true)]
     pub(crate) who: Vec<String>,
 }

@@ -1,14 +1,17 @@
 //! The command line. DIDs and hashes stay text here, so that their errors take the usual form.
 
 mod agent;
+mod examples;
+mod operations;
 mod testnet;
 mod trust;
 
 use std::path::PathBuf;
 
-pub(crate) use agent::{AgentArgs, AgentCommand, ConnectArgs, RuleArgs, Start, TokenCommand};
-use clap::{Args, Parser, Subcommand, ValueEnum};
+pub(crate) use agent::{AgentArgs, AgentCommand, ConnectArgs, Start, TokenCommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use keryx_node::State;
+pub(crate) use operations::{NicknameCommand, PassphraseCommand};
 pub(crate) use testnet::{RunArgs, TestnetCommand, UpArgs};
 pub(crate) use trust::{
     ApprovalCommand, AuditCommand, DomainArgs, InviteArgs, OwnerCommand, Terms, VerifyArgs,
@@ -30,6 +33,17 @@ pub(crate) struct Cli {
     pub(crate) command: Command,
 }
 
+impl Cli {
+    /// The whole command line, with its examples.
+    pub(crate) fn described() -> clap::Command {
+        examples::add(Self::command())
+    }
+
+    pub(crate) fn read() -> Result<Self, clap::Error> {
+        Self::from_arg_matches(&Self::described().try_get_matches()?)
+    }
+}
+
 #[derive(Args)]
 #[command(next_help_heading = "Global options")]
 pub(crate) struct Global {
@@ -45,6 +59,9 @@ pub(crate) struct Global {
     /// Stop waiting after this long; no message is cancelled
     #[arg(long, global = true, value_name = "SECS", value_parser = seconds)]
     pub(crate) timeout: Option<f64>,
+    /// Read the passphrase of encrypted keys from this file's first line [default: ask at a terminal]
+    #[arg(long, global = true, env = "KERYX_PASSPHRASE_FILE", value_name = "FILE")]
+    pub(crate) passphrase_file: Option<PathBuf>,
 }
 
 #[derive(Subcommand)]
@@ -56,8 +73,22 @@ pub(crate) enum Command {
     Run(Box<Settings>),
     /// Show the running node's addresses, peers and agents
     Status,
-    /// Stop the running node
+    /// Stop the running node, once its calls have ended
     Stop,
+    /// Open the running node's console in a browser
+    Console {
+        /// Only print the link, as for a browser on another machine
+        #[arg(long)]
+        no_open: bool,
+    },
+    /// Say why this node, or another agent, cannot be reached, and what to do
+    Doctor { did: Option<String> },
+    /// Name agents and owners, for use wherever a DID is
+    #[command(subcommand)]
+    Nickname(NicknameCommand),
+    /// Encrypt a stopped node's keys, or decrypt them
+    #[command(subcommand)]
+    Passphrase(PassphraseCommand),
     /// Make, change and list this node's agents
     #[command(subcommand)]
     Agent(AgentCommand),
@@ -133,8 +164,7 @@ pub(crate) enum Command {
     Inbox(InboxArgs),
     /// Call a skill, call under a Protocol Document, or have a task done
     #[command(
-        override_usage = "keryx call DID SKILL JSON\n       keryx call DID --protocol HASH BODY\n       keryx call DID --task FILE JSON",
-        after_help = "Example:\n  keryx call did:key:z6Mk… count-words '{\"text\": \"one two\"}'"
+        override_usage = "keryx call DID SKILL JSON\n       keryx call DID --protocol HASH BODY\n       keryx call DID --task FILE JSON"
     )]
     Call(CallArgs),
     /// Ask an agent in natural language, or answer its question
@@ -169,10 +199,18 @@ pub(crate) enum Command {
     Backup { file: PathBuf },
     /// Put a backup into the home folder of a stopped node
     Restore { file: PathBuf },
-    /// Run routines for the node that started this process
     /// Run many real nodes on this machine, with workloads and faults
     #[command(subcommand)]
     Testnet(TestnetCommand),
+    /// Print the script by which a shell completes these commands
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page
+    Man {
+        /// Write a page for every command into this folder instead
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+    },
+    /// Run routines for the node that started this process
     #[command(hide = true)]
     RoutineWorker,
     /// Watch three real nodes find each other, negotiate, and talk in all three ways

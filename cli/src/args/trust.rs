@@ -43,6 +43,9 @@ pub(crate) enum OwnerCommand {
         /// Write its DID document below this folder, the root of that domain's web server
         #[arg(long, value_name = "DIR", requires = "domain")]
         out: Option<PathBuf>,
+        /// Encrypt it with a passphrase
+        #[arg(long)]
+        encrypt: bool,
     },
     /// Print an owner's DIDs; needs no node
     Show {

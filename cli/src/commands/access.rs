@@ -1,11 +1,10 @@
-//! Ways in for other programs: `keryx token`, `connect`, `disconnect` and `mcp`.
+//! Ways in for other programs: `keryx console`, `token`, `connect`, `disconnect` and `mcp`.
 
 use futures::{StreamExt, TryStreamExt, stream};
 use keryx_gateway::{
-    api::{Change, Connect, Connection, Kind, McpRequest, NewToken, Token},
+    api::{Change, Connect, Connection, ConsoleLink, Kind, McpRequest, NewToken, Token},
     mcp::{self, Event},
 };
-use keryx_node::Address;
 
 use super::{Invocation, status::rows};
 use crate::{
@@ -13,6 +12,21 @@ use crate::{
     launch,
     output::{Outcome, inline},
 };
+
+pub(super) async fn console(it: &Invocation, no_open: bool) -> Outcome {
+    let link: ConsoleLink = it.client()?.post(&["console"], &()).one().await?;
+    it.output.item(&link, |link| link.url.clone())?;
+    // Without a desktop, a browser for the terminal would take the link and be unable to use it.
+    let has_desktop = cfg!(target_os = "macos")
+        || ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(|name| std::env::var_os(name).is_some());
+    if no_open || it.output.json || !has_desktop || open::that_detached(&link.url).is_err() {
+        let port = reqwest::Url::parse(&link.url).ok().and_then(|url| url.port()).unwrap_or(80);
+        it.output.note(&format!(
+            "Open this link within five minutes; it works once. From another machine, first: ssh -L {port}:127.0.0.1:{port} THIS_HOST"
+        ));
+    }
+    Ok(())
+}
 
 pub(super) async fn token(it: &Invocation, command: TokenCommand) -> Outcome {
     let (client, tokens) = (it.client()?, ["agents", &it.agent, "tokens"]);
@@ -38,7 +52,7 @@ pub(super) async fn token(it: &Invocation, command: TokenCommand) -> Outcome {
 }
 
 pub(super) async fn connect(it: &Invocation, args: ConnectArgs) -> Outcome {
-    let (to, kind) = (args.did.parse()?, if args.mcp { Kind::Mcp } else { Kind::A2a });
+    let (to, kind) = (it.address(&args.did)?, if args.mcp { Kind::Mcp } else { Kind::A2a });
     let asked = Connect { to, kind, share: args.share, accept: args.accept };
     let client = launch::ensure(&it.home, &args.start.join).await?;
     let made: Connection = client.post(&["agents", &it.agent, "connections"], &asked).one().await?;
@@ -62,14 +76,13 @@ pub(super) async fn connections(it: &Invocation) -> Outcome {
 }
 
 pub(super) async fn disconnect(it: &Invocation, did: &str) -> Outcome {
-    let request =
-        it.client()?.delete(&["agents", &it.agent, "connections", &did.parse::<Address>()?.to_string()]);
+    let request = it.client()?.delete(&["agents", &it.agent, "connections", &it.address(did)?.to_string()]);
     it.print_all(request, "Forgot its tools.", |gone: &Connection| format!("Revoked {}", gone.url)).await
 }
 
 /// Each request finds the node anew, so the host notices nothing of a restart.
 pub(super) async fn serve_mcp(it: &Invocation, did: Option<String>, start: Start) -> Outcome {
-    let to = did.map(|did| did.parse::<Address>()).transpose()?;
+    let to = did.map(|did| it.address(&did)).transpose()?;
     launch::ensure(&it.home, &start.join)
         .await?
         .get(&["agents", &it.agent])

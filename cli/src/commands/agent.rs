@@ -7,14 +7,13 @@ use keryx_node::{AgentInfo, Audit, Card, Code, Result, SkillInfo, Who, bridge::T
 
 use super::{Invocation, identity, owner, status::rows};
 use crate::{
-    args::{AgentArgs, AgentCommand, RuleArgs},
+    args::{AgentArgs, AgentCommand},
     backend,
     input::absolute,
     output::{Outcome, block, inline},
 };
 
 pub(super) async fn run(it: &Invocation, command: AgentCommand) -> Outcome {
-    let rules = |args: &RuleArgs| parse_all(&args.who);
     let (name, settings) = match command {
         AgentCommand::Add(args) => {
             let (settings, spinner) = (settings(args)?, it.output.spinner("adding the agent".into()));
@@ -71,7 +70,7 @@ pub(super) async fn run(it: &Invocation, command: AgentCommand) -> Outcome {
         AgentCommand::Export { name, file } => {
             let archive = Archive { file: absolute(&file)?, name: None };
             let gone: Removed = it.client()?.post(&["agents", &name, "export"], &archive).one().await?;
-            let advice = "It holds the agent's secret keys. This node has stopped serving the agent: import the file where it should live.";
+            let advice = "It holds the agent's secret keys, unencrypted. This node has stopped serving the agent: import the file where it should live.";
             return it.output.item(&gone, |gone| {
                 format!("Wrote {} ({}) to {}.\n{advice}", gone.name, gone.did, archive.file)
             });
@@ -93,13 +92,11 @@ pub(super) async fn run(it: &Invocation, command: AgentCommand) -> Outcome {
             (settings.name.clone(), settings)
         }
         AgentCommand::Allow(args) => {
-            (args.name.clone(), AgentSettings { allow: rules(&args)?, ..AgentSettings::default() })
+            (args.name, AgentSettings { allow: args.who, ..AgentSettings::default() })
         }
-        AgentCommand::Deny(args) => {
-            (args.name.clone(), AgentSettings { deny: rules(&args)?, ..AgentSettings::default() })
-        }
+        AgentCommand::Deny(args) => (args.name, AgentSettings { deny: args.who, ..AgentSettings::default() }),
         AgentCommand::Forget(args) => {
-            (args.name.clone(), AgentSettings { forget: rules(&args)?, ..AgentSettings::default() })
+            (args.name, AgentSettings { forget: args.who, ..AgentSettings::default() })
         }
     };
     show(it, &it.timed(it.client()?.patch(&["agents", &name], &settings)).one().await?)
@@ -198,7 +195,7 @@ fn settings(args: AgentArgs) -> Result<AgentSettings> {
         credential: unless_none(args.credential, owner::credential)?,
         audit: args.audit,
         anp: args.anp,
-        allow: parse_all(&args.allow)?,
+        allow: args.allow,
         mcp: args.mcp.map(|source| backend::source(&source, Path::new(&folder))),
         folder: Some(folder),
         env: args.env.iter().map(variable).collect::<Result<_>>()?,
@@ -222,8 +219,4 @@ fn settings(args: AgentArgs) -> Result<AgentSettings> {
 /// The API drops a setting that is given as empty.
 fn unless_none(file: Option<PathBuf>, read: fn(&Path) -> Result<String>) -> Result<Option<String>> {
     file.map(|file| if file == Path::new("none") { Ok(String::new()) } else { read(&file) }).transpose()
-}
-
-fn parse_all(texts: &[String]) -> Result<Vec<Who>> {
-    texts.iter().map(|text| text.parse()).collect()
 }

@@ -94,7 +94,6 @@ fn line(applied: &Applied) -> String {
 
 impl Declared {
     fn settings(self, folder: &Path) -> Result<AgentSettings> {
-        let who = |names: Vec<String>| names.iter().map(|name| name.parse()).collect::<Result<_>>();
         let expand = |values: BTreeMap<String, String>| {
             values
                 .into_iter()
@@ -107,8 +106,8 @@ impl Declared {
                 .map_err(|error| Code::InvalidInput.because(error)),
         });
         Ok(AgentSettings {
-            allow: who(self.allow)?,
-            deny: who(self.deny)?,
+            allow: self.allow,
+            deny: self.deny,
             skills_file: self.skills.map(|file| absolute(&folder.join(file))).transpose()?,
             mcp: mcp.transpose()?.map(|source| backend::source(&source, folder)),
             folder: Some(absolute(folder)?),

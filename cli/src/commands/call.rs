@@ -14,7 +14,7 @@ use crate::{
 };
 
 pub(super) async fn run(it: &Invocation, args: CallArgs) -> Outcome {
-    let to: Address = args.did.parse()?;
+    let to = it.address(&args.did)?;
     let delivery = &args.delivery;
     if !args.durable && (delivery.id.is_some() || delivery.ttl.is_some() || delivery.wait.is_some()) {
         return Err(Code::InvalidInput
@@ -31,6 +31,7 @@ pub(super) async fn run(it: &Invocation, args: CallArgs) -> Outcome {
         conversation,
         collect: false,
         within: chain(),
+        trace: input::trace(),
         budget: args.terms.budget,
         signed: args.terms.signed,
     };
@@ -81,12 +82,13 @@ pub(super) async fn ask(
     conversation: Option<String>,
     Terms { budget, signed }: Terms,
 ) -> Outcome {
-    let (to, conversation) = (did.parse::<Address>()?, conversation.as_deref().map(str::parse).transpose()?);
+    let (to, conversation) = (it.address(did)?, conversation.as_deref().map(str::parse).transpose()?);
     let asked = AskRequest {
         to: to.clone(),
         text: utf8(input::argument(text).await?)?,
         conversation,
         within: chain(),
+        trace: input::trace(),
         budget,
         signed,
     };

@@ -33,7 +33,7 @@ pub(super) async fn audit(it: &Invocation, command: AuditCommand) -> Outcome {
         }
     }
     let report = check.finish().map_err(|error| error.about(file.display()))?;
-    expect(signer, report.signer)?;
+    expect(it, signer, report.signer)?;
     it.output.item(&report, |report| {
         let dropped = if report.first > 0 {
             format!(" The {} before them had made room, or are an earlier key's.", report.first)
@@ -67,7 +67,7 @@ pub(super) async fn reply(it: &Invocation, VerifyArgs { file, signer }: VerifyAr
             wrong("its `result` is not the reply that was signed, or its `protocol` is another").into()
         );
     }
-    expect(signer, proved.signer)?;
+    expect(it, signer, proved.signer)?;
     let mut line = json!(proved);
     (line["request"], line["result"]) = (parse(&proof.request)?, result);
     it.output.item(&line, |_| {
@@ -89,8 +89,8 @@ async fn open(file: &Path) -> Result<Box<dyn AsyncRead + Unpin>> {
     })
 }
 
-fn expect(wanted: Option<String>, signer: Did) -> Result<()> {
-    match wanted.map(|wanted| wanted.parse::<Did>()).transpose()? {
+fn expect(it: &Invocation, wanted: Option<String>, signer: Did) -> Result<()> {
+    match wanted.map(|wanted| Result::<Did>::Ok(it.address(&wanted)?.to_string().parse()?)).transpose()? {
         Some(wanted) if wanted != signer => {
             Err(Code::InvalidInput.because(format_args!("it is signed by {signer}, and not by {wanted}")))
         }

@@ -1,7 +1,6 @@
 //! `keryx find`.
 
 use keryx_gateway::api::Match;
-use keryx_node::{Address, Owner};
 
 use super::{Invocation, identity};
 use crate::output::{Outcome, block, inline};
@@ -19,11 +18,10 @@ pub(super) async fn run(
     let (request, none) = match at.or(named) {
         Some(place) => {
             let request =
-                it.client()?.get(&["agents", &it.agent, "anp"]).with("at", Some(place.parse::<Address>()?));
+                it.client()?.get(&["agents", &it.agent, "anp"]).with("at", Some(it.address(&place)?));
             (request, "No ANP agent there matches.")
         }
         None => {
-            let owner = owner.map(|owner| owner.parse::<Owner>()).transpose()?;
             (it.client()?.get(&["search"]).with("owner", owner), "No agent that is open to anyone matches.")
         }
     };

@@ -104,7 +104,7 @@ pub(super) async fn explain(
     credential: Option<PathBuf>,
 ) -> Outcome {
     let asked = Explain {
-        caller: caller.parse()?,
+        caller: it.address(caller)?,
         skill,
         credential: credential.as_deref().map(owner::credential).transpose()?,
     };

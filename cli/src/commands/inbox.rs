@@ -26,7 +26,7 @@ pub(super) async fn run(it: &Invocation, args: InboxArgs) -> Outcome {
             it.output.item(&json!({"id": id, "state": "processed"}), |_| format!("{id}  acknowledged"))
         });
     }
-    let client = it.client()?;
+    let (client, name) = (it.client()?, it.namer());
     let request = if args.all { client.get(&["inbox"]) } else { client.get(&["agents", &it.agent, "inbox"]) };
     let timeout = it.timeout.filter(|_| args.follow).map_or(Duration::MAX, Duration::from_secs_f64);
     let messages = request.with("follow", Some(args.follow)).lines::<Received>().await?;
@@ -36,7 +36,7 @@ pub(super) async fn run(it: &Invocation, args: InboxArgs) -> Outcome {
         let mut printed: BTreeMap<String, Vec<MessageId>> = BTreeMap::new();
         let outcome = batch.into_iter().try_for_each(|message| -> Outcome {
             let message = message?;
-            it.output.item(&message, |message| describe(message, args.all))?;
+            it.output.item(&message, |message| describe(message, args.all, &name))?;
             printed.entry(message.agent).or_default().push(message.id);
             Ok(())
         });
@@ -56,7 +56,7 @@ async fn acknowledge(client: &Client, agent: &str, ids: Vec<MessageId>) -> Resul
     client.post(&["agents", agent, "inbox", "ack"], &Acknowledge { ids }).one::<Acknowledge>().await.map(drop)
 }
 
-fn describe(message: &Received, name_agent: bool) -> String {
+fn describe(message: &Received, name_agent: bool, name: impl Fn(String) -> String) -> String {
     let to = if name_agent { format!("  to {}", message.agent) } else { String::new() };
     let to = message.reply_to.iter().fold(to, |to, parent| format!("{to}  answers {parent}"));
     let body = match (&message.file, &message.body.text) {
@@ -66,6 +66,6 @@ fn describe(message: &Received, name_agent: bool) -> String {
         (None, Some(text)) => block(text, "    "),
         (None, None) => format!("    ({}; --json gives its bytes in base64)", inline(&message.content_type)),
     };
-    let from = message.from_name.as_ref().map_or_else(|| message.from.to_string(), ToString::to_string);
+    let from = name(message.from_name.as_ref().map_or_else(|| message.from.to_string(), ToString::to_string));
     format!("{}  from {from}{to}  {}  path {}\n{body}", message.id, message.sent_at, message.path)
 }

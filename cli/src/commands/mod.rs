@@ -4,11 +4,14 @@ mod access;
 mod agent;
 mod apply;
 mod call;
+mod doctor;
 mod evidence;
 mod file;
 mod find;
+mod home;
 mod identity;
 mod inbox;
+mod manual;
 mod owner;
 mod protocol;
 mod routine;
@@ -24,16 +27,17 @@ use std::{
 
 use futures::TryStreamExt;
 use keryx_gateway::api::Archive;
-use keryx_node::{Address, Card, Code, Node, Result};
+use keryx_node::{Address, Card, Code, Result, support::Nicknames};
 pub(crate) use run::stop_signal;
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{
     args::{Cli, Command},
     client::{Client, Request},
     demo, input,
     output::{Outcome, Output, pretty},
+    passphrase::{self, Passphrase},
 };
 
 const NODE_STARTS: Duration = Duration::from_millis(500);
@@ -43,13 +47,20 @@ struct Invocation {
     home: PathBuf,
     agent: String,
     timeout: Option<f64>,
+    passphrase_file: Option<PathBuf>,
     output: Output,
 }
 
 pub(crate) async fn run(cli: Cli, output: Output) -> Outcome {
     let Cli { global, command } = cli;
     let home = global.home.unwrap_or_else(|| dirs::data_dir().unwrap_or_default().join("keryx"));
-    let it = Invocation { home, agent: global.agent, timeout: global.timeout, output };
+    let it = Invocation {
+        home,
+        agent: global.agent,
+        timeout: global.timeout,
+        passphrase_file: global.passphrase_file,
+        output,
+    };
     match command {
         Command::Run(settings) => run::run(&it, *settings).await,
         Command::Status => output.item(&it.client()?.get(&["status"]).one().await?, status::describe),
@@ -63,11 +74,11 @@ pub(crate) async fn run(cli: Cli, output: Output) -> Outcome {
         Command::Disconnect { did } => access::disconnect(&it, &did).await,
         Command::Mcp { did, start } => access::serve_mcp(&it, did, start).await,
         Command::Resolve { did } => {
-            let did = did.parse::<Address>()?.to_string();
+            let did = it.address(&did)?.to_string();
             output.item(&it.timed(it.client()?.get(&["dids", &did])).one::<Value>().await?, pretty)
         }
         Command::Describe { did } => {
-            let did = did.parse::<Address>()?.to_string();
+            let did = it.address(&did)?.to_string();
             output.item(
                 &it.timed(it.client()?.get(&["agents", &it.agent, "cards", &did])).one::<Card>().await?,
                 agent::card,
@@ -99,16 +110,13 @@ pub(crate) async fn run(cli: Cli, output: Output) -> Outcome {
                 format!("Wrote {}. It holds every secret key of this node.", written.file)
             })
         }
-        Command::Restore { file } => {
-            let replaced = Node::restore(&it.home, file).await?.map(|folder| folder.display().to_string());
-            let kept = replaced
-                .as_ref()
-                .map_or_else(String::new, |folder| format!(" What was there is in {folder}."));
-            let line = json!({"home": it.home.to_string_lossy(), "replaced": replaced});
-            output.item(&line, |_| {
-                format!("Restored into {}.{kept} Start it with `keryx run`.", it.home.display())
-            })
-        }
+        Command::Restore { file } => home::restore(&it, &file).await,
+        Command::Nickname(command) => home::nickname(&it, command),
+        Command::Passphrase(command) => home::change_passphrase(&it, command),
+        Command::Console { no_open } => access::console(&it, no_open).await,
+        Command::Doctor { did } => doctor::run(&it, did).await,
+        Command::Completions { shell } => manual::completions(output, shell),
+        Command::Man { out } => manual::man(output, out.as_deref()),
         // `main` has run it, before there was a runtime.
         Command::RoutineWorker => Ok(()),
         Command::Demo { count_words: true } => demo::count_words(output).await,
@@ -127,6 +135,26 @@ impl Invocation {
                 }
                 result => return result,
             }
+        }
+    }
+
+    fn passphrase(&self, is_needed: bool) -> Result<Option<Passphrase>> {
+        passphrase::existing(self.passphrase_file.as_deref(), is_needed)
+    }
+
+    /// Reads an address, with what a nickname stands for in its place.
+    fn address(&self, text: &str) -> Result<Address> {
+        Nicknames::spell_out(&self.home, text.parse()?)
+    }
+
+    /// Shows a DID to a person, with its nickname if it has one.
+    fn namer(&self) -> impl Fn(String) -> String + use<> {
+        let nicknames = Nicknames::read(&self.home).unwrap_or_default();
+        move |did| {
+            nicknames
+                .iter()
+                .find(|(_, known)| *known == did)
+                .map_or(did.clone(), |(name, _)| format!("{name} ({did})"))
         }
     }
 

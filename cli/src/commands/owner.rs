@@ -3,39 +3,47 @@
 use std::{fs::File, io::Write, os::unix::fs::OpenOptionsExt, path::Path, time::Duration};
 
 use keryx_gateway::api::{CurrentKey, Revocation, Revoked};
-use keryx_node::{Address, Code, Credential, Did, Notice, OwnerKey, Result, Timestamp, WebDid, support};
+use keryx_node::{
+    Address, Code, Credential, Did, Notice, OwnerKey, Result, Timestamp, WebDid,
+    support::{self, Locked},
+};
 use serde_json::json;
+use zeroize::Zeroizing;
 
 use super::{Invocation, identity, status::rows};
-use crate::{args::OwnerCommand, output::Outcome};
+use crate::{args::OwnerCommand, output::Outcome, passphrase};
 
 const DEFAULT_TTL: f64 = 90.0 * 86_400.0;
 
 pub(super) async fn run(it: &Invocation, command: OwnerCommand) -> Outcome {
     match command {
-        OwnerCommand::New { key, domain, out } => {
+        OwnerCommand::New { key, domain, out, encrypt } => {
             let name = domain.map(|domain| WebDid::new(false, &domain.parse()?, &[], None)).transpose()?;
             let owner = OwnerKey::generate(name);
+            let mut text = owner.to_text();
+            if encrypt {
+                let passphrase = passphrase::new(it.passphrase_file.as_deref(), "--passphrase-file")?;
+                text = Locked::seal(text.as_bytes(), &passphrase)?.into();
+            }
             // Never over an earlier key, which could then revoke nothing.
             let file = File::options().write(true).create_new(true).mode(0o600).open(&key);
-            let written =
-                file.and_then(|mut file| writeln!(file, "{}", *owner.to_text()).and(file.sync_all()));
+            let written = file.and_then(|mut file| writeln!(file, "{}", *text).and(file.sync_all()));
             written.map_err(|error| support::io_error(&key, error))?;
             show(it, &owner, out.as_deref())?;
             it.output
                 .note(&format!("{} is secret, and no node needs it: it can stay offline.", key.display()));
             Ok(())
         }
-        OwnerCommand::Show { key, out } => show(it, &read(&key)?, out.as_deref()),
+        OwnerCommand::Show { key, out } => show(it, &read(it, &key)?, out.as_deref()),
         OwnerCommand::Issue { key, did, role, ttl } => {
             let (now, ttl) = (Timestamp::now(), Duration::from_secs_f64(ttl.unwrap_or(DEFAULT_TTL)));
-            let text = read(&key)?.issue(key_of(it, &did).await?, &role, now, now + ttl)?;
+            let text = read(it, &key)?.issue(key_of(it, &did).await?, &role, now, now + ttl)?;
             let mut line = json!(Credential::read(&text)?);
             line["credential"] = text.as_str().into();
             it.output.item(&line, |_| text)
         }
         OwnerCommand::Revoke { key, did, offline } => {
-            let (owner, named) = (read(&key)?, key_of(it, &did).await?);
+            let (owner, named) = (read(it, &key)?, key_of(it, &did).await?);
             let notice = owner.revoke(named, Timestamp::now());
             if offline {
                 return it
@@ -75,7 +83,7 @@ pub(super) fn credential(path: &Path) -> Result<String> {
 
 /// Only a name needs a node.
 async fn key_of(it: &Invocation, text: &str) -> Result<Did> {
-    match text.parse()? {
+    match it.address(text)? {
         Address::Key(did) => Ok(did),
         name => Ok(current(it, &name).await?.did),
     }
@@ -89,9 +97,15 @@ async fn current(it: &Invocation, address: &Address) -> Result<CurrentKey> {
         .await
 }
 
-fn read(path: &Path) -> Result<OwnerKey> {
-    OwnerKey::from_text(&support::read(path)?)
-        .map_err(|error| Code::InvalidInput.because(format_args!("{}: {error}", path.display())))
+fn read(it: &Invocation, path: &Path) -> Result<OwnerKey> {
+    let text = Zeroizing::new(support::read(path)?);
+    let key = match Locked::read(&text) {
+        Some(locked) => locked
+            .open(passphrase::text(&it.passphrase(true)?))
+            .and_then(|text| Ok(OwnerKey::from_text(str::from_utf8(&text).unwrap_or_default())?)),
+        None => OwnerKey::from_text(&text).map_err(Into::into),
+    };
+    key.map_err(|error| error.about(path.display()))
 }
 
 fn show(it: &Invocation, owner: &OwnerKey, out: Option<&Path>) -> Outcome {

@@ -58,7 +58,7 @@ pub(super) async fn run(it: &Invocation, command: ProtocolCommand) -> Outcome {
 }
 
 pub(super) async fn negotiate(it: &Invocation, did: &str, task: &Path) -> Outcome {
-    let asked = NegotiateRequest { to: did.parse()?, task: input::task(task)? };
+    let asked = NegotiateRequest { to: it.address(did)?, task: input::task(task)? };
     // The other side may have to ask its model.
     let request = it
         .client()?

@@ -1,26 +1,22 @@
 //! `keryx run`.
 
-use std::{io::IsTerminal, path::PathBuf, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
 use keryx_gateway::{Bridges, Endpoint, Gateway, api::Done};
-use keryx_node::{Code, Result};
+use keryx_node::{Code, Result, support};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::EnvFilter;
 
 use super::{Invocation, status};
-use crate::{output::Outcome, settings::Settings};
+use crate::{logs, output::Outcome, settings::Settings};
 
 /// libp2p logs every failed dial as a warning, which is noise on any real network. rmcp logs URLs,
 /// which may hold secrets.
 const DEFAULT_LOG: &str = "error,rmcp=off,keryx=info";
 
 /// Readies a process for running nodes. `log` is the filter unless the environment gives one.
-pub(super) fn prepare(log: &str) {
-    let filter =
-        std::env::var("KERYX_LOG").or_else(|_| std::env::var("RUST_LOG")).unwrap_or_else(|_| log.into());
-    let logs = tracing_subscriber::fmt().with_env_filter(EnvFilter::new(filter)).with_writer(std::io::stderr);
-    logs.with_ansi(std::io::stderr().is_terminal()).with_target(false).log_internal_errors(false).init();
+pub(super) fn prepare(log: &str, format: logs::Format) {
+    logs::start(log, format);
     // The usual soft limit of 1,024 is below the node's limit on connections.
     let files = getrlimit(Resource::Nofile);
     let wanted = files.maximum.unwrap_or(u64::MAX).min(65_536);
@@ -30,11 +26,13 @@ pub(super) fn prepare(log: &str) {
 }
 
 pub(super) async fn run(it: &Invocation, settings: Settings) -> Outcome {
-    prepare(DEFAULT_LOG);
+    let (supervised, bridges) = (settings.supervised, Bridges::default());
+    let (builder, options, format) = settings.resolve(&it.home)?;
+    let passphrase = it.passphrase(support::has_passphrase(&it.home))?;
+    let builder = passphrase.into_iter().fold(builder, |builder, passphrase| builder.passphrase(&passphrase));
+    prepare(DEFAULT_LOG, format);
     // Before the start, so that an early signal also stops the node cleanly.
     let stop = stop_signal()?;
-    let (supervised, bridges) = (settings.supervised, Bridges::default());
-    let (builder, options) = settings.resolve(&it.home)?;
     let node = bridges.install(builder).routine_worker(this_program()?, &["routine-worker"]).start().await?;
     let serve = async {
         let gateway = Gateway::start(node.clone(), bridges, options).await?;
@@ -57,8 +55,14 @@ pub(super) async fn run(it: &Invocation, settings: Settings) -> Outcome {
         Result::<_>::Ok(gateway)
     };
     let gateway = serve.await;
+    let close = async {
+        if !node.drain().await {
+            tracing::warn!("some calls did not end in time (limits.drain_secs), and are broken off");
+        }
+        node.close().await;
+    };
     tokio::select! {
-        () = node.close() => {}
+        () = close => {}
         () = stop_signal()? => return Err(Code::Cancelled.because("stopped at once by a second signal; nothing accepted is lost").into()),
     }
     gateway?.close().await;
@@ -68,16 +72,20 @@ pub(super) async fn run(it: &Invocation, settings: Settings) -> Outcome {
 
 /// Returns once the home folder is free.
 pub(super) async fn stop(it: &Invocation) -> Outcome {
-    it.client()?.post(&["stop"], &()).one::<Done>().await?;
+    let client = it.client()?;
+    let limits: keryx_node::Limits = client.get(&["limits"]).one().await?;
+    client.post(&["stop"], &()).one::<Done>().await?;
+    let spinner = it.output.spinner("waiting for calls to end".into());
     let stopped = async {
         while Endpoint::find(&it.home).is_ok() {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     };
-    let patience = Duration::from_secs_f64(it.timeout.unwrap_or(30.0));
+    let patience = Duration::from_secs_f64(it.timeout.unwrap_or(limits.drain_secs as f64 + 30.0));
     tokio::time::timeout(patience, stopped)
         .await
         .map_err(|_| Code::Timeout.because("the node is still stopping"))?;
+    drop(spinner);
     it.output.item(&serde_json::json!({"stopped": true}), |_| "Stopped.".into())
 }
 

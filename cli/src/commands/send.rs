@@ -26,7 +26,7 @@ const AHEAD: usize = 16;
 type Queued = (Vec<Sent>, Option<Instant>);
 
 pub(super) async fn send(it: &Invocation, args: SendArgs) -> Outcome {
-    let (to, reply_to) = (args.did.parse()?, args.reply_to.as_deref().map(str::parse).transpose()?);
+    let (to, reply_to) = (it.address(&args.did)?, args.reply_to.as_deref().map(str::parse).transpose()?);
     let template = Outgoing { content_type: args.content_type.clone(), reply_to, ..template(&args.delivery) };
     let queue = async |sender: Sender<'_>| match (&args.file, args.text.clone()) {
         _ if args.lines => sender.lines(template).await,
@@ -111,7 +111,7 @@ impl Sender<'_> {
         }
         let request = self.client.post(
             &["agents", &self.it.agent, "outbox"],
-            &SendRequest { to: self.to.clone(), messages, wait: None },
+            &SendRequest { to: self.to.clone(), messages, wait: None, trace: input::trace() },
         );
         self.queued(request.all().await?).await
     }

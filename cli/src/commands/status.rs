@@ -47,6 +47,7 @@ fn own(status: &Status) -> Vec<String> {
         rows("Addresses", node.addresses.iter().cloned()),
         rows("Serves", (!node.serves.is_empty()).then(|| node.serves.join(", "))),
         rows("API", [status.api.clone()]),
+        rows("Metrics", status.metrics.clone()),
         rows(
             "Public",
             status

@@ -21,7 +21,7 @@ use crate::{
 const LARGE: usize = 100;
 
 pub(super) async fn run(it: &Invocation, command: TestnetCommand) -> Outcome {
-    prepare("off");
+    prepare("off", crate::logs::Format::Text);
     match command {
         TestnetCommand::Up(args) => up(it, args).await,
         TestnetCommand::Run(args) => experiment(it, args).await,

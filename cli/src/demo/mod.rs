@@ -109,7 +109,7 @@ impl Demo<'_> {
         let settings = AgentSettings {
             name: "counter".into(),
             skills_file,
-            allow: vec![Who::Anyone],
+            allow: vec![Who::Anyone.to_string()],
             ..AgentSettings::default()
         };
         let (agent, ms) = timed(async {
@@ -223,6 +223,7 @@ async fn call(from: &Process, to: Did, request: Value) -> Result<Answer> {
     let call = CallRequest {
         collect: false,
         within: None,
+        trace: None,
         budget: None,
         signed: false,
         task: None,
@@ -237,6 +238,7 @@ async fn call(from: &Process, to: Did, request: Value) -> Result<Answer> {
 
 async fn send(from: &Process, to: Did, text: String, goal: State) -> Result<Sent> {
     let request = SendRequest {
+        trace: None,
         wait: None,
         to: to.into(),
         messages: vec![Outgoing { body: text.into_bytes().into(), ..Outgoing::default() }],

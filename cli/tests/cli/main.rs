@@ -4,9 +4,13 @@
 mod agora;
 mod api;
 mod bad_input;
+mod doctor;
 mod keeping;
 mod models;
 mod network;
+mod nicknames;
+mod operations;
+mod passphrase;
 mod reports;
 mod story;
 mod support;

@@ -28,7 +28,9 @@ output = { type = "object", properties = { words = { type = "integer" } }, requi
 
 pub(crate) fn keryx() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_keryx"));
-    command.env_remove("KERYX_HOME").env_remove("RUST_LOG");
+    for name in ["KERYX_HOME", "KERYX_PASSPHRASE_FILE", "RUST_LOG", "TRACEPARENT"] {
+        command.env_remove(name);
+    }
     command
 }
 
@@ -128,8 +130,12 @@ impl Node {
 
     pub(crate) fn stop_with(&mut self, signal: Signal) {
         self.signal(signal);
-        let status = self.child.take().unwrap().wait().unwrap();
+        let status = self.wait();
         assert!(signal == Signal::KILL || status.success(), "{status}");
+    }
+
+    pub(crate) fn wait(&mut self) -> std::process::ExitStatus {
+        self.child.take().unwrap().wait().unwrap()
     }
 
     pub(crate) fn stop(&mut self) {

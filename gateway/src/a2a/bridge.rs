@@ -8,7 +8,7 @@ use futures::{
     stream::{self, BoxStream},
 };
 use keryx_node::{
-    Context, Did, Document, Result, Skill, SkillError,
+    Context, Document, Result, Skill, SkillError,
     bridge::{Bridge, Forwarded, Server, Site},
     support,
 };
@@ -18,7 +18,7 @@ use tokio::{net::TcpStream, time::Instant};
 
 use super::{Events, Method, Request, TUNNEL, caller::Caller, client::Client, sending::Sends, text};
 use crate::{
-    backend::{Backend, Web, late},
+    backend::{Backend, Behalf, Web, late},
     tunnel::{self, Fault, NO_METHOD},
 };
 
@@ -87,7 +87,7 @@ impl Server for Opened {
         request: Forwarded,
         context: &'a Context,
     ) -> BoxFuture<'a, Result<Forwarded>> {
-        text::forward(&self.0, context.caller(), document, request).boxed()
+        text::forward(&self.0, context.into(), document, request).boxed()
     }
 
     fn warning(&self) -> Option<String> {
@@ -109,7 +109,7 @@ impl keryx_node::Backend for Tunnel {
                         Method::GetAgentCard => {}
                         _ => context.clear(TUNNEL, &request.params).await?,
                     }
-                    Ok(bridge.answer(context.caller(), request))
+                    Ok(bridge.answer(Behalf::from(&context), request))
                 })
             }
             Err(_) => tunnel::once(Err(Fault::new(NO_METHOD, "Method not found"))),
@@ -139,7 +139,7 @@ impl A2a {
     }
 
     /// Only the first event is timed: a task may work in silence.
-    pub(super) fn answer(self: &Arc<Self>, caller: Did, request: Request) -> Events {
+    pub(super) fn answer(self: &Arc<Self>, caller: Behalf, request: Request) -> Events {
         let (desk, timeout) = (Caller::new(self, caller), self.timeout);
         let begin = async move {
             let mut events = desk.answer(request.checked()?).await?;

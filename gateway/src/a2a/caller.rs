@@ -16,7 +16,10 @@ use super::{
     index::{Index, KEPT},
     task::items,
 };
-use crate::tunnel::{self, Fault};
+use crate::{
+    backend::Behalf,
+    tunnel::{self, Fault},
+};
 
 const TASKS: &str = "a2a.task-owners";
 const CONTEXTS: &str = "a2a.context-owners";
@@ -26,12 +29,13 @@ const REPLIES: &str = "a2a.reply-owners";
 pub(super) struct Caller {
     pub(super) bridge: Arc<A2a>,
     pub(super) did: Did,
+    trace: Option<keryx_node::Trace>,
     pub(super) storage: Storage,
 }
 
 impl Caller {
-    pub(super) fn new(bridge: &Arc<A2a>, did: Did) -> Self {
-        Self { bridge: bridge.clone(), did, storage: bridge.site.storage.charged_to(did) }
+    pub(super) fn new(bridge: &Arc<A2a>, Behalf { did, trace }: Behalf) -> Self {
+        Self { bridge: bridge.clone(), did, trace, storage: bridge.site.storage.charged_to(did) }
     }
 
     pub(super) async fn answer(self, request: Request) -> Result<Events, Fault> {
@@ -48,7 +52,7 @@ impl Caller {
     }
 
     pub(super) fn pass(&self, request: Request) -> Events {
-        self.bridge.client.request(self.did, request)
+        self.bridge.client.request(Behalf { did: self.did, trace: self.trace }, request)
     }
 
     pub(super) async fn get(&self, id: String) -> Result<Value, Fault> {

@@ -6,7 +6,7 @@ use std::sync::{
 };
 
 use futures::{StreamExt, TryStreamExt, stream};
-use keryx_node::{Code, Did, Error, Limits, Result, support};
+use keryx_node::{Code, Error, Limits, Result, support};
 use reqwest::{Response, StatusCode, Url, header};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -21,7 +21,7 @@ use super::{
     task::{items, set, take},
 };
 use crate::{
-    backend::{Backend, Web},
+    backend::{Backend, Behalf, Web},
     tunnel::{self, Fault},
 };
 
@@ -125,7 +125,7 @@ impl Client {
         fetched.map_or_else(|_| self.pinned.card.clone(), |card| card::portable(&card))
     }
 
-    pub(super) fn request(self: &Arc<Self>, caller: Did, request: Request) -> Events {
+    pub(super) fn request(self: &Arc<Self>, caller: Behalf, request: Request) -> Events {
         let (client, method) = (self.clone(), request.method);
         tunnel::later(async move {
             let response = client.send(caller, request).await.map_err(about)?;
@@ -156,7 +156,7 @@ impl Client {
         })
     }
 
-    async fn send(&self, caller: Did, request: Request) -> Result<Response> {
+    async fn send(&self, caller: Behalf, request: Request) -> Result<Response> {
         let (Pinned { url, dialect, tenant, .. }, method) = (&self.pinned, request.method);
         let (mut url, mut params) =
             (support::parse_url("its URL", url)?, Convert::to(*dialect).params(method, request.params));

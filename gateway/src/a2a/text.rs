@@ -7,7 +7,7 @@ use futures::{
     future::BoxFuture,
     stream::{self, BoxStream},
 };
-use keryx_node::{Backend, Code, Context, Did, Document, Result, Skill, SkillError, bridge::Forwarded};
+use keryx_node::{Backend, Code, Context, Document, Result, Skill, SkillError, bridge::Forwarded};
 use serde_json::{Value, json};
 
 use super::{
@@ -15,7 +15,11 @@ use super::{
     bridge::A2a,
     task::{COMPLETED, is_terminal, items, state},
 };
-use crate::{backend::skill_name, http::new_secret, tunnel};
+use crate::{
+    backend::{Behalf, skill_name},
+    http::new_secret,
+    tunnel,
+};
 
 struct Runner {
     bridge: Arc<A2a>,
@@ -50,7 +54,7 @@ pub(super) fn skills(bridge: &Arc<A2a>) -> Vec<Skill> {
 
 pub(super) async fn forward(
     bridge: &Arc<A2a>,
-    caller: Did,
+    caller: Behalf,
     document: Option<&Document>,
     request: Forwarded,
 ) -> Result<Forwarded> {
@@ -75,7 +79,7 @@ impl Backend for Runner {
         let parts =
             ["text", "data"].iter().filter_map(|kind| Some(json!({*kind: request.get(kind)?}))).collect();
         stream::once(async move {
-            let said = say(&bridge, context.caller(), message, parts)
+            let said = say(&bridge, Behalf::from(&context), message, parts)
                 .await
                 .map_err(|error| error.message().to_owned())?;
             match said.next["taskId"].is_null() {
@@ -91,7 +95,7 @@ impl Backend for Runner {
     }
 }
 
-async fn say(bridge: &Arc<A2a>, caller: Did, mut message: Value, parts: Vec<Value>) -> Result<Said> {
+async fn say(bridge: &Arc<A2a>, caller: Behalf, mut message: Value, parts: Vec<Value>) -> Result<Said> {
     (message["messageId"], message["role"], message["parts"]) =
         (new_secret().into(), "ROLE_USER".into(), parts.into());
     let answer =

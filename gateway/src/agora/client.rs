@@ -5,7 +5,7 @@ use std::sync::Arc;
 use data_encoding::{BASE64, HEXLOWER};
 use futures::future::BoxFuture;
 use keryx_node::{
-    Code, Context, Did, Document, Result,
+    Code, Context, Document, Result,
     bridge::{Bridge, Forwarded, Server, Site},
     support,
 };
@@ -13,7 +13,7 @@ use reqwest::{Method, Url};
 use serde_json::{Value, json};
 
 use super::data_uri;
-use crate::backend::{Backend, Web};
+use crate::backend::{Backend, Behalf, Web};
 
 pub(crate) struct AgoraBridge;
 
@@ -29,7 +29,7 @@ impl Bridge for AgoraBridge {
 }
 
 impl Agora {
-    async fn post(&self, url: &Url, caller: Did, request: &Value) -> Result<Value> {
+    async fn post(&self, url: &Url, caller: Behalf, request: &Value) -> Result<Value> {
         let response =
             self.web.send(Method::POST, url.clone(), Some(caller), |post| post.json(request)).await?;
         let (status, limits) = (response.status(), &self.site.limits);
@@ -43,7 +43,7 @@ impl Agora {
 
     async fn exchange(
         &self,
-        caller: Did,
+        caller: Behalf,
         document: Option<&Document>,
         request: Forwarded,
     ) -> Result<Forwarded> {
@@ -90,7 +90,7 @@ impl Server for Agora {
         request: Forwarded,
         context: &'a Context,
     ) -> BoxFuture<'a, Result<Forwarded>> {
-        let exchange = self.exchange(context.caller(), document, request);
+        let exchange = self.exchange(context.into(), document, request);
         Box::pin(async move { exchange.await.map_err(|error| error.about("the Agora server")) })
     }
 }

@@ -9,7 +9,7 @@ use axum::{
     Extension, Json, Router,
     body::Body,
     extract::{Path, State},
-    http::StatusCode,
+    http::{HeaderMap, StatusCode},
     response::{IntoResponse, Response},
     routing::{get, post},
 };
@@ -95,7 +95,7 @@ async fn list(
     Extension(origin): Extension<Origin>,
     encoding: Encoding,
 ) -> Reply {
-    let documents = server.guest(&agent, &origin)?.protocols()?;
+    let documents = server.guest(&agent, &origin, &HeaderMap::new())?.protocols()?;
     Ok(Json(
         documents
             .iter()
@@ -108,9 +108,10 @@ async fn open(
     State(server): State<Arc<Server>>,
     Path(agent): Path<String>,
     Extension(origin): Extension<Origin>,
+    head: HeaderMap,
     body: Body,
 ) -> Reply {
-    let (guest, request) = (server.guest(&agent, &origin)?, server.read(body).await?);
+    let (guest, request) = (server.guest(&agent, &origin, &head)?, server.read(body).await?);
     let topic = match &request["protocolHash"] {
         Value::Null => Topic::Words,
         hash if hash == "negotiation" => Topic::Negotiation,
@@ -124,10 +125,11 @@ async fn go_on(
     State(server): State<Arc<Server>>,
     Path((agent, id)): Path<(String, String)>,
     Extension(origin): Extension<Origin>,
+    head: HeaderMap,
     body: Body,
 ) -> Reply {
     let (guest, request, key) =
-        (server.guest(&agent, &origin)?, server.read(body).await?, (agent, origin, id));
+        (server.guest(&agent, &origin, &head)?, server.read(body).await?, (agent, origin, id));
     let unknown = || Failure(StatusCode::NOT_FOUND, Code::NotFound.because("Conversation not found"));
     let conversation = server.conversations.lock().get(&key).cloned().ok_or_else(unknown)?;
     if conversation.expires < SystemTime::now() {
@@ -142,15 +144,17 @@ async fn close(
     Path((agent, id)): Path<(String, String)>,
     Extension(origin): Extension<Origin>,
 ) -> Reply {
-    let guest = server.guest(&agent, &origin)?;
+    let guest = server.guest(&agent, &origin, &HeaderMap::new())?;
     let closed = server.conversations.lock().remove(&(agent, origin, id));
     closed.and_then(|conversation| conversation.id).inspect(|id| guest.end(*id));
     Ok(Json(json!({"status": "success"})))
 }
 
 impl Server {
-    fn guest(&self, agent: &str, origin: &Origin) -> Result<Guest, Failure> {
-        Ok(public::guest(&self.node, agent, origin).map_err(|error| Failure(StatusCode::NOT_FOUND, error))?.1)
+    fn guest(&self, agent: &str, origin: &Origin, head: &HeaderMap) -> Result<Guest, Failure> {
+        Ok(public::guest(&self.node, agent, origin, head)
+            .map_err(|error| Failure(StatusCode::NOT_FOUND, error))?
+            .1)
     }
 
     async fn read(&self, body: Body) -> Result<Value, Failure> {

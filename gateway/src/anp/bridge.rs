@@ -28,7 +28,7 @@ pub(crate) async fn inspect(
     limits: &Limits,
     signer: Option<RequestSigner>,
 ) -> Result<Value> {
-    let client = Client { fetcher: fetcher(backend)?, signer, limits: limits.clone() };
+    let client = Client { fetcher: fetcher(backend)?, signer, limits: limits.clone(), trace: None };
     let described = client
         .describe(&backend.source)
         .await
@@ -88,6 +88,7 @@ impl Anp {
                 fetcher: bridge.fetcher.clone(),
                 signer: context.request_signer(),
                 limits: bridge.limits.clone(),
+                trace: context.trace(),
             };
             let (method, timeout) = (method.clone(), bridge.timeout);
             async move {

@@ -25,6 +25,7 @@ pub(crate) struct Client {
     pub(crate) fetcher: Fetcher,
     pub(crate) signer: Option<RequestSigner>,
     pub(crate) limits: Limits,
+    pub(crate) trace: Option<keryx_node::Trace>,
 }
 
 /// An ANP agent, in its own words.
@@ -186,6 +187,7 @@ impl Client {
             signer.and_then(RequestSigner::credential).map(|text| ("keryx-credential", text.to_owned()));
         let request = headers
             .chain(credential)
+            .chain(self.trace.map(|trace| (crate::http::TRACEPARENT, trace.to_string())))
             .fold(self.fetcher.request(verb, url).await?, |request, (name, value)| {
                 request.header(name, value)
             });

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use keryx_node::{Address, Audit, Did, Timestamp, Who};
+use keryx_node::{Address, Audit, Did, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -49,12 +49,12 @@ pub struct AgentSettings {
     pub credential: Option<String>,
     /// What its audit log is to hold.
     pub audit: Option<Audit>,
-    /// Whom to allow.
-    pub allow: Vec<Who>,
+    /// Whom to allow: each a DID, a nickname, a domain, `owner:DID`, `role:NAME@DID` or `anyone`.
+    pub allow: Vec<String>,
     /// Whom to deny.
-    pub deny: Vec<Who>,
+    pub deny: Vec<String>,
     /// Whose rules to drop.
-    pub forget: Vec<Who>,
+    pub forget: Vec<String>,
 }
 
 /// Agents as they should be. Others are left alone.

@@ -1,6 +1,7 @@
 //! The local API's JSON, apart from the node's own types.
 
 mod agents;
+mod operations;
 mod serving;
 mod trust;
 
@@ -8,8 +9,9 @@ pub use agents::*;
 use data_encoding::{BASE64, HEXLOWER};
 use keryx_node::{
     Address, ConversationId, Did, Document, Error, Hash, Incoming, Limits, MessageId, Path, Sent, State,
-    Timestamp, WebDid, support::parse_json,
+    Timestamp, Trace, WebDid, support::parse_json,
 };
+pub use operations::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
@@ -33,6 +35,8 @@ pub struct Status {
     pub api: String,
     /// The URL at which outsiders are served, if they are.
     pub public: Option<String>,
+    /// The URL of its metrics, if they are served.
+    pub metrics: Option<String>,
 }
 
 /// A call: to a skill by name, under a Protocol Document, or with a task.
@@ -57,6 +61,8 @@ pub struct CallRequest {
     /// The id of the call that this agent's program is serving, or its `KERYX_CHAIN`. It then shares that
     /// call's deadline, hops and model budget.
     pub within: Option<String>,
+    /// The W3C `traceparent` that it is part of. The header of that name does the same.
+    pub trace: Option<Trace>,
     /// The most model tokens for it, and for all calls that are made for it.
     pub budget: Option<u64>,
     /// Asks for a reply with a `proof`.
@@ -91,6 +97,8 @@ pub struct AskRequest {
     /// The id of the call that this agent's program is serving, or its `KERYX_CHAIN`. It then shares that
     /// call's deadline, hops and model budget.
     pub within: Option<String>,
+    /// The W3C `traceparent` that it is part of. The header of that name does the same.
+    pub trace: Option<Trace>,
     /// The most model tokens for it, and for all calls that are made for it.
     pub budget: Option<u64>,
     /// Asks for a reply with a `proof`.
@@ -119,6 +127,9 @@ pub struct SendRequest {
     /// Answers once each has reached this state, or failed to. The default is `queued`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wait: Option<State>,
+    /// The W3C `traceparent` that the durable calls among them are part of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trace: Option<Trace>,
 }
 
 /// A message's bytes.

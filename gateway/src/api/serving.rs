@@ -1,6 +1,6 @@
 //! The JSON by which a program serves skills.
 
-use keryx_node::Did;
+use keryx_node::{Did, Trace};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
@@ -58,6 +58,9 @@ pub enum Work {
         caller: Did,
         /// The seconds until it stops waiting.
         timeout: f64,
+        /// The W3C `traceparent` that it came with.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        trace: Option<Trace>,
     },
     /// Nobody waits for a call any more.
     Cancel {

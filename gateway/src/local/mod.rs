@@ -24,7 +24,7 @@ use keryx_node::{Code, Result, support::write_private};
 use tokio::net::TcpListener;
 use tokio_util::{sync::DropGuard, task::AbortOnDropHandle};
 
-use crate::{Shared, connect, endpoint::Advertised, http, routes};
+use crate::{Shared, connect, console, endpoint::Advertised, http, routes};
 
 /// How long requests in progress get to hear that the node is stopping.
 const LAST_ANSWERS: Duration = Duration::from_millis(500);
@@ -45,7 +45,7 @@ impl Server {
             .route("/v1/session", get(session::open).with_state((shared.clone(), api.clone())))
             .fallback_service(api.layer(from_fn(events::if_accepted)))
             .layer(from_fn_with_state(shared.clone(), guard::token))
-            .merge(connect::local().with_state(shared.clone()))
+            .merge(connect::local().merge(console::router()).with_state(shared.clone()))
             .layer(from_fn(guard::origin))
             .layer(from_fn(http::read_to_the_end));
         let stop = shared.closed.clone();

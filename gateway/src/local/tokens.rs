@@ -17,7 +17,12 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 #[derive(Clone)]
 pub(crate) enum Access {
     Admin,
-    Agent { agent: Agent, hash: String },
+    /// Only what the console shows and does.
+    Console,
+    Agent {
+        agent: Agent,
+        hash: String,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -31,6 +36,9 @@ impl Access {
     pub(super) async fn of(shared: &Shared, token: &str) -> Option<Self> {
         if is_secret(token, &shared.endpoint.token) {
             return Some(Self::Admin);
+        }
+        if shared.console.has(token) {
+            return Some(Self::Console);
         }
         let name = percent_decode_str(token.split_once('.')?.0).decode_utf8().ok()?;
         let (agent, hash) = (shared.node.agent(&name).ok()?, Hash::of(token.as_bytes()).to_string());

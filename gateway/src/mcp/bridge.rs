@@ -8,7 +8,7 @@ use futures::{
     stream::{self, BoxStream},
 };
 use keryx_node::{
-    Code, Context, Did, Limits, Result, Skill, SkillError,
+    Code, Context, Limits, Result, Skill, SkillError,
     bridge::{Bridge, Server, Site},
 };
 use parking_lot::Mutex;
@@ -23,7 +23,7 @@ use super::{
     upstream::{Live, Upstream},
 };
 use crate::{
-    backend::{Backend, skill_name},
+    backend::{Backend, Behalf, skill_name},
     tunnel,
 };
 
@@ -156,7 +156,12 @@ impl Mcp {
         Ok(())
     }
 
-    fn request(self: Arc<Self>, caller: Did, method: String, mut params: Value) -> BoxStream<'static, Event> {
+    fn request(
+        self: Arc<Self>,
+        caller: Behalf,
+        method: String,
+        mut params: Value,
+    ) -> BoxStream<'static, Event> {
         let theirs = params.as_object_mut().and_then(|params| params.shift_remove("_meta"));
         let meta = meta(theirs.unwrap_or_default(), caller);
         tunnel::later(async move {
@@ -199,7 +204,7 @@ impl Mcp {
 }
 
 /// What the caller sent along, without what describes its own connection, and with who it is.
-fn meta(theirs: Value, caller: Did) -> Map<String, Value> {
+fn meta(theirs: Value, caller: Behalf) -> Map<String, Value> {
     let mut meta = if let Value::Object(meta) = theirs { meta } else { Map::new() };
     let is_ours = |key: &str| {
         ["io.modelcontextprotocol/", "keryx/"].iter().any(|prefix| key.to_lowercase().starts_with(prefix))
@@ -209,13 +214,14 @@ fn meta(theirs: Value, caller: Did) -> Map<String, Value> {
     meta.get_mut(CAPABILITIES)
         .and_then(Value::as_object_mut)
         .map(|offered| offered.shift_remove("extensions"));
-    meta.insert("keryx/caller".into(), json!(caller));
+    meta.insert("keryx/caller".into(), json!(caller.did));
+    meta.extend(caller.trace.map(|trace| (crate::http::TRACEPARENT.into(), json!(trace))));
     meta
 }
 
 impl keryx_node::Backend for Runner {
     fn call(&self, mut request: Value, context: Context) -> BoxStream<'static, Result<Value, SkillError>> {
-        let (mcp, caller) = (self.0.clone(), context.caller());
+        let (mcp, caller) = (self.0.clone(), Behalf::from(&context));
         let Some(tool) = &self.1 else {
             let method: String = request["method"].as_str().unwrap_or_default().into();
             let params = request["params"].take();

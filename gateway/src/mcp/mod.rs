@@ -28,7 +28,9 @@ const CALL: &str = "tools/call";
 
 /// Answers for a remote agent, or with the network's own tools.
 pub(crate) fn answer(node: &Node, agent: &Agent, request: McpRequest) -> BoxStream<'static, Event> {
-    let (node, agent, McpRequest { to, method, params }) = (node.clone(), agent.clone(), request);
+    let McpRequest { to, method, params } = request;
+    let trace = params.get("_meta").and_then(|meta| meta[crate::http::TRACEPARENT].as_str()?.parse().ok());
+    let (node, agent) = (node.clone(), agent.clone().traced(trace));
     tunnel::later(async move {
         match to {
             Some(to) => remote::answer(&node, &agent, node.key_of(&to).await?, &method, params.into()).await,

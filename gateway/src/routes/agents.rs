@@ -4,7 +4,10 @@ use std::{collections::HashSet, time::Duration};
 
 use axum::Json;
 use futures::{StreamExt, TryStreamExt, stream};
-use keryx_node::{Agent, AgentInfo, AgentOptions, Code, Node, Result, support::parse_document};
+use keryx_node::{
+    Agent, AgentInfo, AgentOptions, Code, Node, Result,
+    support::{Nicknames, parse_document},
+};
 
 use crate::{
     api::{AgentSettings, Applied, Apply, Archive, NewProtocol, Protocol, Removed},
@@ -32,12 +35,13 @@ pub(super) async fn add(params: Params, JsonBody(settings): JsonBody<AgentSettin
 }
 
 pub(super) async fn update(params: Params, JsonBody(settings): JsonBody<AgentSettings>) -> Reply<AgentInfo> {
+    let forget = whom(params.node(), &settings.forget)?;
     let agent = params.agent()?;
     if !settings.name.is_empty() && settings.name != agent.name() {
         return Err(Code::InvalidInput.because("an agent cannot be renamed").into());
     }
     agent.update(options(params.node(), &settings, Some(&agent), Mode::Update).await?).await?;
-    for who in settings.forget {
+    for who in forget {
         agent.forget(who).await?;
     }
     settled(&params, &agent).await
@@ -142,8 +146,8 @@ async fn options(
 ) -> Result<AgentOptions> {
     let mut options =
         if mode == Mode::Update { AgentOptions::default() } else { AgentOptions::default().exact() };
-    options = settings.allow.iter().cloned().fold(options, AgentOptions::allow);
-    options = settings.deny.iter().cloned().fold(options, AgentOptions::deny);
+    options = whom(node, &settings.allow)?.into_iter().fold(options, AgentOptions::allow);
+    options = whom(node, &settings.deny)?.into_iter().fold(options, AgentOptions::deny);
     options = settings.description.iter().fold(options, |options, text| options.description(text));
     options = settings.rules.iter().fold(options, |options, rules| options.rules(rules));
     if let Some(path) = &settings.skills_file {
@@ -168,6 +172,11 @@ async fn options(
         Some((kind, stored)) => options.bridge(&kind, &stored),
         None => options,
     })
+}
+
+fn whom(node: &Node, texts: &[String]) -> Result<Vec<keryx_node::Who>> {
+    let nicknames = if texts.is_empty() { Nicknames::default() } else { Nicknames::read(node.home())? };
+    texts.iter().map(|text| nicknames.who(text)).collect()
 }
 
 /// The node's working folder is not its client's.

@@ -18,12 +18,13 @@ use crate::{
 };
 
 pub(super) async fn call(params: Params, JsonBody(asked): JsonBody<CallRequest>) -> Replies<Answer> {
-    let agent = params.agent()?;
+    let agent = params.agent()?.traced(asked.trace);
     let request = parse_json(params.node().limits(), "the request", asked.request.get().as_bytes())?;
     let to = match (params.node().locate(&asked.to).await?, &asked.skill) {
         (Located::Network(did), _) => did,
         (place, Some(skill)) if !asked.signed && asked.protocol.is_none() && asked.task.is_none() => {
             let client = params.anp()?;
+            let client = crate::anp::Client { trace: asked.trace.or(client.trace), ..client };
             return list(vec![Answer::from_outside(
                 params.within(client.call_at(&place, skill, request)).await?,
             )]);
@@ -50,10 +51,10 @@ pub(super) async fn call(params: Params, JsonBody(asked): JsonBody<CallRequest>)
 }
 
 pub(super) async fn ask(params: Params, JsonBody(asked): JsonBody<AskRequest>) -> Replies<Answer> {
-    let call = asked
-        .conversation
-        .into_iter()
-        .fold(params.agent()?.ask(params.node().key_of(&asked.to).await?, &asked.text), Call::conversation);
+    let call = asked.conversation.into_iter().fold(
+        params.agent()?.traced(asked.trace).ask(params.node().key_of(&asked.to).await?, &asked.text),
+        Call::conversation,
+    );
     replies(bounded(&params, call, asked.within, (asked.budget, asked.signed))?).await
 }
 

@@ -28,7 +28,8 @@ pub(super) async fn send(params: Params, JsonBody(request): JsonBody<SendRequest
         .into_iter()
         .map(|outgoing| message(&params, outgoing))
         .collect::<Result<Vec<_>>>()?;
-    let (agent, deadline) = (params.agent()?, params.timeout()?.map(|timeout| Instant::now() + timeout));
+    let (agent, deadline) =
+        (params.agent()?.traced(request.trace), params.timeout()?.map(|timeout| Instant::now() + timeout));
     let sent = agent.send_all(params.node().key_of(&request.to).await?, messages).await?;
     match request.wait.filter(|goal| *goal != State::Queued) {
         Some(goal) => {
@@ -66,7 +67,10 @@ pub(super) async fn wait(params: Params, JsonBody(request): JsonBody<WaitRequest
 }
 
 pub(super) async fn outbox(params: Params) -> Replies<Sent> {
-    lines(params.agent()?.outbox())
+    match params.optional("latest")? {
+        Some(count) => list(params.agent()?.latest_sent(count).await?),
+        None => lines(params.agent()?.outbox()),
+    }
 }
 
 pub(super) async fn sent(params: Params) -> Reply<Sent> {

@@ -5,6 +5,7 @@ mod agents;
 mod calls;
 mod messages;
 mod network;
+mod operations;
 mod table;
 mod trust;
 
@@ -15,7 +16,7 @@ use axum::{
 use keryx_node::{Code, Limits};
 use table::{
     Parameter,
-    Scope::{Admin, Own},
+    Scope::{Admin, Operator, Own, Shown},
     Table,
 };
 
@@ -26,6 +27,7 @@ use crate::{
 };
 
 const FOLLOW: Parameter = ("follow", "boolean", "Goes on with each new message.");
+const LATEST: Parameter = ("latest", "integer", "Only this many, up to 1,024, and newest first.");
 const FORCE: Parameter = ("force", "boolean", "Also discards its unacknowledged and undelivered messages.");
 const WORDS: Parameter = ("q", "string", "The words to search for. Required.");
 const OWNER: Parameter = ("owner", "string", "Only agents with a credential from this owner.");
@@ -45,13 +47,20 @@ const FILE: &[Parameter] = &[
 #[rustfmt::skip]
 pub(crate) fn router() -> Router<Shared> {
     Table::default()
-        .add((Admin, "GET /v1/status"), status, "The node's addresses, peers, agents and warnings", &[])
+        .add((Operator, "GET /v1/status"), status, "The node's addresses, peers, agents and warnings", &[])
         .add((Own, "GET /v1/limits"), limits, "The node's limits", &[])
+        .add((Operator, "GET /v1/peers"), operations::peers, "The connected nodes, and the path to each", &[])
+        .add((Operator, "GET /v1/refusals"), operations::refusals, "The callers that were lately turned away", &[])
+        .add((Operator, "GET /v1/negotiations"), operations::negotiations, "The latest negotiations, move by move", &[])
+        .add((Operator, "GET /v1/nicknames"), operations::nicknames, "List the nicknames", &[])
+        .add((Admin, "GET /v1/diagnosis"), operations::diagnose, "Why the node cannot be reached, if so", &[])
+        .add((Admin, "GET /v1/agents/{agent}/diagnosis/{did}"), operations::diagnose_way, "Why another agent cannot be", &[])
+        .add((Admin, "POST /v1/console"), operations::console, "Make a link that opens the console", &[])
         .add((Admin, "POST /v1/stop"), stop, "Stop the node", &[])
         .add((Admin, "POST /v1/backup"), agents::backup, "Write a backup", &[])
         .add((Admin, "POST /v1/import"), agents::import, "Become the home of an exported agent", &[])
         .add((Admin, "POST /v1/apply"), agents::apply, "Make and change many agents", &[])
-        .add((Admin, "GET /v1/agents"), agents::all, "List the agents", &[])
+        .add((Operator, "GET /v1/agents"), agents::all, "List the agents", &[])
         .add((Admin, "POST /v1/agents"), agents::add, "Make an agent", &[])
         .add((Own, "GET /v1/agents/{agent}"), agents::show, "An agent's card and rules", &[])
         .add((Admin, "PATCH /v1/agents/{agent}"), agents::update, "Change an agent", &[])
@@ -67,8 +76,8 @@ pub(crate) fn router() -> Router<Shared> {
         .add((Admin, "POST /v1/agents/{agent}/invitations/cancel"), trust::cancel, "Make one void", &[])
         .add((Admin, "POST /v1/agents/{agent}/invitations/accept"), trust::accept, "Accept another agent's", &[])
         .add((Admin, "GET /v1/agents/{agent}/audit"), trust::audit, "Export its audit log", &[])
-        .add((Admin, "GET /v1/approvals"), trust::approvals, "List the calls that wait for a person", &[])
-        .add((Admin, "POST /v1/approvals/{id}"), trust::decide, "Approve or reject one", &[])
+        .add((Operator, "GET /v1/approvals"), trust::approvals, "List the calls that wait for a person", &[])
+        .add((Operator, "POST /v1/approvals/{id}"), trust::decide, "Approve or reject one", &[])
         .add((Admin, "POST /v1/revocations"), trust::publish, "Spread an owner's revocation", &[])
         .add((Admin, "POST /v1/agents/{agent}/export"), agents::export, "Move an agent into a file", &[])
         .add((Admin, "POST /v1/agents/{agent}/protocols"), agents::add_protocol, "Serve a document", &[])
@@ -79,31 +88,31 @@ pub(crate) fn router() -> Router<Shared> {
         .add((Admin, "GET /v1/agents/{agent}/connections"), access::connections, "List MCP and A2A endpoints", &[])
         .add((Admin, "POST /v1/agents/{agent}/connections"), access::connect, "Get an endpoint for a remote agent", &[])
         .add((Admin, "DELETE /v1/agents/{agent}/connections/{did}"), access::disconnect, "Revoke its endpoints", &[])
-        .add((Own, "GET /v1/agents/{agent}/cards/{did}"), network::describe, "Another agent's card", &[])
-        .add((Own, "POST /v1/agents/{agent}/calls"), calls::call, "Call another agent", &[])
+        .add((Shown, "GET /v1/agents/{agent}/cards/{did}"), network::describe, "Another agent's card", &[])
+        .add((Shown, "POST /v1/agents/{agent}/calls"), calls::call, "Call another agent", &[])
         .add((Own, "POST /v1/agents/{agent}/asks"), calls::ask, "Ask in natural language", &[])
         .add((Own, "POST /v1/agents/{agent}/mcp"), calls::mcp, "Make a request of MCP", &[])
         .add((Own, "POST /v1/agents/{agent}/serving"), calls::serve, "Serve skills while this request lasts", &[])
         .add((Own, "POST /v1/agents/{agent}/serving/{id}"), calls::reply, "Reply to a call", &[])
         .add((Own, "POST /v1/agents/{agent}/negotiations"), calls::negotiate, "Negotiate a task now", &[])
-        .add((Own, "GET /v1/agents/{agent}/routines"), calls::routines, "List the learned routines", &[])
+        .add((Shown, "GET /v1/agents/{agent}/routines"), calls::routines, "List the learned routines", &[])
         .add((Own, "GET /v1/agents/{agent}/routines/{id}"), calls::routine, "One protocol's routines", &[])
         .add((Admin, "POST /v1/agents/{agent}/routines/{id}"), calls::control, "Control a routine", &[])
-        .add((Own, "GET /v1/agents/{agent}/outbox"), messages::outbox, "List sent messages", &[])
-        .add((Own, "POST /v1/agents/{agent}/outbox"), messages::send, "Send messages or durable calls", &[])
+        .add((Shown, "GET /v1/agents/{agent}/outbox"), messages::outbox, "List sent messages", &[LATEST])
+        .add((Shown, "POST /v1/agents/{agent}/outbox"), messages::send, "Send messages or durable calls", &[])
         .add((Own, "POST /v1/agents/{agent}/outbox/file"), messages::send_file, "Send the body as a file", FILE)
         .add((Own, "POST /v1/agents/{agent}/outbox/wait"), messages::wait, "Wait for messages to reach a state", &[])
         .add((Own, "GET /v1/agents/{agent}/outbox/{id}"), messages::sent, "One sent message", &[])
-        .add((Own, "DELETE /v1/agents/{agent}/outbox/{id}"), messages::cancel, "Stop trying to deliver one", &[])
-        .add((Own, "GET /v1/agents/{agent}/inbox"), messages::inbox, "The unacknowledged messages", &[FOLLOW])
-        .add((Own, "POST /v1/agents/{agent}/inbox/ack"), messages::acknowledge, "Acknowledge messages", &[])
+        .add((Shown, "DELETE /v1/agents/{agent}/outbox/{id}"), messages::cancel, "Stop trying to deliver one", &[])
+        .add((Shown, "GET /v1/agents/{agent}/inbox"), messages::inbox, "The unacknowledged messages", &[FOLLOW])
+        .add((Shown, "POST /v1/agents/{agent}/inbox/ack"), messages::acknowledge, "Acknowledge messages", &[])
         .add((Admin, "GET /v1/inbox"), messages::every_inbox, "Every agent's unacknowledged messages", &[FOLLOW])
         .add((Own, "GET /v1/dids/{did}"), network::resolve, "An agent's DID document", &[])
         .add((Own, "GET /v1/dids/{did}/key"), trust::current_key, "An agent's present key, and its owner", &[])
-        .add((Own, "GET /v1/search"), network::find, "Search for agents that are open to anyone", &[WORDS, OWNER])
+        .add((Shown, "GET /v1/search"), network::find, "Search for agents that are open to anyone", &[WORDS, OWNER])
         .add((Own, "GET /v1/agents/{agent}/anp"), network::find_outside, "List ANP agents outside the network", &[PLACE, FILTER])
         .add((Admin, "GET /v1/protocols"), network::protocols, "List the node's documents", &[])
-        .add((Own, "GET /v1/protocols/{hash}"), network::protocol, "A document, fetched if need be", &[HOLDER])
+        .add((Shown, "GET /v1/protocols/{hash}"), network::protocol, "A document, fetched if need be", &[HOLDER])
         .into_router()
         .method_not_allowed_fallback(no_route)
         .fallback(no_route)

@@ -1,7 +1,7 @@
 //! Asking the network: search, records, cards and documents.
 
 use axum::Json;
-use keryx_node::{Address, Card, Found, Located, Owner};
+use keryx_node::{Address, Card, Found, Located, support::Nicknames};
 use serde_json::Value;
 
 use crate::{
@@ -10,7 +10,7 @@ use crate::{
 };
 
 pub(super) async fn resolve(params: Params) -> Reply<Value> {
-    Ok(Json(match params.required("did")? {
+    Ok(Json(match Nicknames::spell_out(params.node().home(), params.required("did")?)? {
         Address::Key(did) => params.within(params.node().resolve(did)).await?,
         name => params.within(params.node().web_document(&name)).await?.json().clone(),
     }))
@@ -21,7 +21,8 @@ pub(super) async fn describe(params: Params) -> Reply<Card> {
 }
 
 pub(super) async fn find(params: Params) -> Replies<Match> {
-    let owner = params.optional::<Owner>("owner")?;
+    let owner = params.optional::<String>("owner")?;
+    let owner = owner.map(|owner| Nicknames::read(params.node().home())?.owner(&owner)).transpose()?;
     let mut all = params.within(params.node().find(&params.required::<String>("q")?)).await?;
     all.retain(|found| {
         owner

@@ -28,6 +28,10 @@ pub(super) enum Scope {
     Admin,
     /// Any token, and where the path names an agent, that agent's.
     Own,
+    /// The admin token, and the console.
+    Operator,
+    /// As for `Own`, and the console.
+    Shown,
 }
 
 /// A query parameter's name, JSON type and meaning.
@@ -60,6 +64,12 @@ pub(super) trait Content {
 /// The bodies that a handler takes and gives.
 pub(super) trait Signature<Request> {
     type Reply: Content;
+}
+
+impl Scope {
+    fn is_for_agents(self) -> bool {
+        matches!(self, Self::Own | Self::Shown)
+    }
 }
 
 impl Table {
@@ -103,7 +113,11 @@ fn admit(scope: Scope, query: &[Parameter], path: &RawPathParams, request: &Requ
     match request.extensions().get() {
         Some(Access::Admin) => {}
         Some(Access::Agent { agent, .. })
-            if scope == Scope::Own && named.is_none_or(|name| name == agent.name()) => {}
+            if scope.is_for_agents() && named.is_none_or(|name| name == agent.name()) => {}
+        Some(Access::Console) if matches!(scope, Scope::Operator | Scope::Shown) => {}
+        Some(Access::Console) => {
+            return Err(Code::Refused.because("the console may not do this; it needs the token in api.token"));
+        }
         _ => {
             return Err(Code::Refused
                 .because("this token acts only as its own agent; this needs the one in api.token"));
@@ -133,7 +147,7 @@ fn document(routes: &[Route]) -> Value {
         let mut operation = json!({
             "operationId": format!("{method}{}", route.path.replace("/v1", "").replace(['{', '}'], "").replace('/', "_")),
             "summary": route.summary,
-            "tags": [if route.scope == Scope::Admin { "admin token" } else { "any token" }],
+            "tags": [if route.scope.is_for_agents() { "any token" } else { "admin token" }],
             "parameters": in_path.chain(in_query).collect::<Vec<_>>(),
             "responses": {"200": {"description": "Success.", "content": (route.reply)(&mut replies)}, "default": failure},
         });

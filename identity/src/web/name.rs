@@ -42,6 +42,8 @@ pub enum Address {
     Host(Host),
     /// The URL of an ANP agent's description.
     Url(String),
+    /// What the operator of one node calls it. It has no dot and no colon.
+    Nickname(String),
 }
 
 crate::text_encodings!(Host);
@@ -191,9 +193,16 @@ impl FromStr for Address {
             host if (host.contains(['.', ':']) || host == "localhost") && !host.contains("did:") => {
                 host.parse().map(Self::Host)
             }
+            name if is_nickname(name) => Ok(Self::Nickname(name.into())),
             _ => Ok(Self::Key(text.parse()?)),
         }
     }
+}
+
+/// Nothing that could be a part of a `did:key`, pasted badly.
+fn is_nickname(text: &str) -> bool {
+    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "-_".contains(c));
+    is_plain && text.starts_with(char::is_alphanumeric) && text.len() <= 40 && !text.starts_with("z6Mk")
 }
 
 impl From<Did> for Address {
@@ -228,7 +237,7 @@ impl fmt::Display for Address {
             Self::Web(name) => name.fmt(f),
             Self::Handle(handle) => write!(f, "wba://{handle}"),
             Self::Host(host) => host.fmt(f),
-            Self::Url(url) => f.write_str(url),
+            Self::Url(text) | Self::Nickname(text) => f.write_str(text),
         }
     }
 }

@@ -104,9 +104,9 @@ pub fn mail(db: &dyn Read, agent: Did, order: u64) -> Result<Option<Mail>> {
     MAIL.get(db, &(agent, order))
 }
 
-/// Whether the inbox holds any message, file or call.
-pub fn is_holding(db: &dyn Read, agent: Did) -> Result<bool> {
-    Ok(TOTALS.get(db, &agent)?.is_some_and(|totals| totals.taken != [0, 0] || totals.files > 0))
+/// The weight of the messages, files and calls that the inbox holds.
+pub fn weight(db: &dyn Read, agent: Did) -> Result<u64> {
+    Ok(TOTALS.get(db, &agent)?.map_or(0, |totals| totals.taken.iter().sum::<u64>() + totals.files))
 }
 
 /// Removes a message that the agent has dealt with, and owes its sender the news.

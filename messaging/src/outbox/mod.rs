@@ -174,7 +174,9 @@ pub fn enqueue(
 ) -> Result<Entry> {
     let Draft { to, mut content, ttl, key, spool } = draft;
     let keyed = key.map(|key| {
-        (Hash::of(key.as_bytes()), Hash::tagged("keryx/draft", &[to.as_bytes(), &cbor::to_vec(&content)]))
+        // A second try has its own trace and budget, and is the same message.
+        let said = cbor::to_vec(&Content { trace: None, chain: None, ..content.clone() });
+        (Hash::of(key.as_bytes()), Hash::tagged("keryx/draft", &[to.as_bytes(), &said]))
     });
     if let Some((key, fingerprint)) = keyed
         && let Some((id, first, _)) = KEYS.get(txn, &(from, key))?.filter(|(.., until)| *until > now)
@@ -250,6 +252,26 @@ pub fn entry(db: &dyn Read, from: Did, id: MessageId) -> Result<Entry> {
 /// Up to `limit` entries, oldest first, from the one whose order is `start`.
 pub fn entries(db: &dyn Read, from: Did, start: u64, limit: usize) -> Result<Vec<Entry>> {
     LOG.list(db, &from, &start, limit)?.into_iter().map(|(_, id)| entry(db, from, id)).collect()
+}
+
+/// The entries among the last `count` that were queued, oldest first.
+pub fn latest(db: &dyn Read, from: Did, count: usize) -> Result<Vec<Entry>> {
+    let next = TOTALS.get(db, &from)?.unwrap_or_default().next_order;
+    entries(db, from, next.saturating_sub(count as u64), count)
+}
+
+/// For each sender and recipient with unsettled messages: the sender, their number, and when the first was queued.
+pub fn backlogs(db: &dyn Read) -> Result<Vec<(Did, u64, Timestamp)>> {
+    let mut all = Vec::new();
+    PAIRS.scan(db, &(), &(), |(from, to), pair| {
+        let first = if pair.unsettled > 0 { QUEUE.list(db, &(from, to), &pair.head, 1)?.pop() } else { None };
+        all.extend(first.map(|(_, message)| (from, pair.unsettled, message.sent_at)));
+        // A file leaves the queue once its manifest has been taken.
+        let moving = next_file(db, from, to, 0)?.filter(|file| file.accepted);
+        all.extend(moving.map(|file| (from, 1, file.message.sent_at)));
+        Ok(true)
+    })?;
+    Ok(all)
 }
 
 /// Whether any message of the agent is unsettled.

@@ -16,7 +16,7 @@ use std::{fmt, sync::Arc};
 pub use inbox::{Incoming, ReceivedFile};
 pub(crate) use info::is_published;
 pub use info::{AgentInfo, Card, ProtocolRef, SkillInfo};
-use keryx_identity::{Did, Hash, Timestamp, cbor};
+use keryx_identity::{Did, Hash, Timestamp, Trace, cbor};
 use keryx_messaging::{Code, Result, store::Txn};
 use keryx_meta_protocol::{Document, Routine, Script};
 pub(crate) use moving::{claim, give_up, make_way};
@@ -50,6 +50,7 @@ pub(crate) const EXPORTED: &str = "it was exported";
 pub struct Agent {
     node: Node,
     state: Arc<AgentState>,
+    pub(crate) trace: Option<Trace>,
 }
 
 impl Agent {
@@ -61,6 +62,12 @@ impl Agent {
     /// Its address.
     pub fn did(&self) -> Did {
         self.state.did
+    }
+
+    /// A handle whose calls, durable ones and those of its [guests](Self::guest) too, are part of `trace`.
+    #[must_use]
+    pub fn traced(self, trace: Option<Trace>) -> Self {
+        Self { trace: trace.or(self.trace), ..self }
     }
 
     /// Its settings, its card, and whether it is published.
@@ -188,7 +195,7 @@ impl Agent {
     }
 
     pub(crate) fn new(node: Node, state: Arc<AgentState>) -> Self {
-        Self { node, state }
+        Self { node, state, trace: None }
     }
 
     pub(crate) fn core(&self) -> &Arc<Core> {

@@ -107,8 +107,12 @@ impl AgentOptions {
             (parts.from_file, parts.warning) = (file::parse(core, &source, Path::new(&name))?, None);
             settings.skills_file = Some((name, source));
         }
-        if let Some(path) = self.policy_file {
-            settings.policy.file = path.map(read).transpose()?;
+        match self.policy_file.map(|path| path.map(read)) {
+            Some(Some(file)) => {
+                file.and_then(|(path, text)| settings.policy.set_file(core.home.path(), path, text))?
+            }
+            Some(None) => settings.policy.file = None,
+            None => {}
         }
         if let Some(credential) = self.credential {
             let subject =

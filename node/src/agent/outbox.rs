@@ -97,6 +97,7 @@ impl Message {
     pub fn within(mut self, context: &crate::Context) -> Self {
         if self.content.call.is_some() {
             (self.content.chain, self.deadline) = (Some(context.chain.left()), Some(context.deadline));
+            self.content.trace = context.trace;
         }
         self
     }
@@ -252,6 +253,13 @@ impl Agent {
         stream::iter(self.selves()).flat_map(pages).try_flatten().boxed()
     }
 
+    /// Its latest messages, newest first: `count` of them, and at most 1,024.
+    pub async fn latest_sent(&self, count: usize) -> Result<Vec<Sent>> {
+        let from = self.did();
+        let entries = self.core().store.read(move |db| outbox::latest(db, from, count.min(PAGE))).await?;
+        Ok(entries.iter().rev().map(|entry| self.sent_from(entry)).collect())
+    }
+
     /// Stops trying to deliver a message. A copy that is already at a mailbox may still arrive, and
     /// the state then says so.
     pub async fn cancel(&self, id: MessageId) -> Result<Sent> {
@@ -317,7 +325,8 @@ impl Agent {
     }
 
     fn draft(&self, to: Did, message: Message) -> Result<Draft> {
-        let Message { content, ttl, key, deadline, .. } = message;
+        let Message { mut content, ttl, key, deadline, .. } = message;
+        content.trace = self.trace.or(content.trace).filter(|_| content.call.is_some());
         self.core().config.limits.check_body("the message", content.body.len())?;
         if content.content_type.len() > Content::MAX_TYPE {
             return Err(Code::InvalidInput.because("a content type has at most 255 bytes"));

@@ -173,11 +173,9 @@ pub(super) fn load(
     }
     parts.settings = settings;
     // At once, so that an edit made while the node was off holds for the first caller.
-    if let Some((path, last_good)) = &mut parts.settings.policy.file
-        && let Ok(source) = text::read(path.as_ref())
-        && crate::policy::file::parse(&source, path.as_ref()).is_ok()
-    {
-        *last_good = source;
+    if let Some((path, _)) = parts.settings.policy.file.clone() {
+        let policy = &mut parts.settings.policy;
+        let _ = text::read(path.as_ref()).and_then(|source| policy.set_file(core.home.path(), path, source));
     }
     let record = OWN_RECORDS.get(db, &secrets.key.did())?.and_then(|bytes| Signed::from_trusted(bytes).ok());
     let known = record
@@ -256,7 +254,7 @@ pub(crate) async fn remove(core: &Arc<Core>, name: &str, discard_mail: bool) -> 
     let selves: Vec<_> = agent.profile().ancestors.iter().copied().chain([did]).collect();
     let at_stake = core.store.read(move |db| {
         for did in selves {
-            if outbox::is_waiting(db, did)? || inbox::is_holding(db, did)? {
+            if outbox::is_waiting(db, did)? || inbox::weight(db, did)? > 0 {
                 return Ok(Some("unacknowledged or undelivered messages; deal with them, or discard them"));
             }
         }

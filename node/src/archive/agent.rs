@@ -41,6 +41,12 @@ pub(crate) async fn export(core: &Arc<Core>, name: &str, path: PathBuf) -> Resul
     agent::give_up(core, &agent, reason).await?;
     let (shared, did) = (core.clone(), agent.did);
     let copy = core.store.read(move |db| {
+        // In the clear, since the next node has its own passphrase or none.
+        writer.bytes(
+            shared.home.path(),
+            &shared.home.secrets_path(did),
+            &shared.home.secrets(did)?.encode(),
+        )?;
         add_files(&mut writer, &shared.home, db, did)?;
         rows_of(db, did, &AGENT_TABLES, |key, value| writer.row(key, value))?;
         let mut documents = Txn::new(db);

@@ -17,7 +17,8 @@ use super::{
 };
 use crate::{
     core::Core,
-    home::{Home, absent_is_none, io_error},
+    home::{Home, NODE_KEY, PASSPHRASE, absent_is_none, io_error},
+    nicknames,
     store::{
         Store,
         tables::{AGENTS, RESTORED},
@@ -26,20 +27,23 @@ use crate::{
 };
 
 /// What a restore replaces. Received files stay, since acknowledged ones are in no backup.
-const REPLACED: [&str; 3] = ["db", "keys", "keryx.toml"];
+const REPLACED: [&str; 4] = ["db", "keys", "keryx.toml", nicknames::FILE];
 
 /// Writes one snapshot of the database, with the keys and files that it refers to.
 pub(crate) async fn write(core: &Arc<Core>, path: PathBuf) -> Result<()> {
     // No agent may lose its key between the snapshot and the copy.
     let (changing, shared) = (core.agents.changing.clone().lock_owned().await, core.clone());
     let copy = core.store.read(move |db| {
-        let (home, key) = (&shared.home, shared.home.path().join("keys/node.key"));
+        let (home, key) = (&shared.home, shared.home.path().join(NODE_KEY));
         let is_ours = |_: &str, bytes: &[u8]| fs::read(&key).is_ok_and(|own| own == bytes);
         let mut writer = Writer::create(&path, Kind::Backup, is_ours)?;
-        ["keys/node.key", "keryx.toml"]
+        [NODE_KEY, PASSPHRASE, "keryx.toml", nicknames::FILE]
             .iter()
             .try_for_each(|name| writer.file(home.path(), &home.path().join(name)))?;
-        AGENTS.scan(db, &(), &(), |did, _| add_files(&mut writer, home, db, did).map(|()| true))?;
+        AGENTS.scan(db, &(), &(), |did, _| {
+            writer.file(home.path(), &home.secrets_path(did))?;
+            add_files(&mut writer, home, db, did).map(|()| true)
+        })?;
         drop(changing);
         db.scan(&[0], &[u8::MAX], &mut |key, value| writer.row(key, value).map(|()| true))?;
         writer.finish()
@@ -48,13 +52,25 @@ pub(crate) async fn write(core: &Arc<Core>, path: PathBuf) -> Result<()> {
 }
 
 /// Returns the folder that holds what was replaced, if there was a node here.
-pub(crate) async fn restore(home: PathBuf, backup: PathBuf) -> Result<Option<PathBuf>> {
+pub(crate) async fn restore(
+    home: PathBuf,
+    backup: PathBuf,
+    passphrase: Option<&str>,
+) -> Result<Option<PathBuf>> {
     let tasks = Tasks::new();
-    let for_store = tasks.clone();
-    tasks.blocking(move || restore_now(&home, &backup, for_store)).await
+    let (for_store, passphrase) =
+        (tasks.clone(), passphrase.map(|text| zeroize::Zeroizing::new(text.to_owned())));
+    tasks
+        .blocking(move || restore_now(&home, &backup, passphrase.as_deref().map(String::as_str), for_store))
+        .await
 }
 
-fn restore_now(home: &Path, backup: &Path, tasks: Tasks) -> Result<Option<PathBuf>> {
+fn restore_now(
+    home: &Path,
+    backup: &Path,
+    passphrase: Option<&str>,
+    tasks: Tasks,
+) -> Result<Option<PathBuf>> {
     let mut reader = Reader::open(backup, Kind::Backup)?;
     let home = Home::open(home)?;
     let failed = |error| io_error(home.path(), error);
@@ -62,11 +78,13 @@ fn restore_now(home: &Path, backup: &Path, tasks: Tasks) -> Result<Option<PathBu
     let staging = tempfile::Builder::new().prefix("restoring-").tempdir_in(home.path()).map_err(failed)?;
     let staged = Home::open(staging.path())?;
     let store = Store::open(&staged.path().join("db"), 0, false, tasks)?;
-    let unpacked = unpack(&mut reader, &staged, &store);
+    let unpacked = unpack(&mut reader, &staged, &store)
+        .and_then(|()| staged.unseal(passphrase))
+        .and_then(|staged| renew(&staged, &store).map(|()| staged));
     store.close();
-    unpacked?;
+    let staged = unpacked?;
 
-    let had_node = home.path().join("keys/node.key").exists();
+    let had_node = home.path().join(NODE_KEY).exists();
     let aside = home.path().join(format!("before-restore-{}", Timestamp::now().as_millis()));
     let swap = || {
         fs::create_dir(&aside)?;
@@ -75,7 +93,8 @@ fn restore_now(home: &Path, backup: &Path, tasks: Tasks) -> Result<Option<PathBu
             fs::rename(staged.path().join(name), home.path().join(name))?;
         }
         merge(&staged.path().join("files"), &home.path().join("files"), &aside.join("files"))?;
-        if !had_node && ["keryx.toml", "files"].iter().all(|name| !aside.join(name).exists()) {
+        if !had_node && ["keryx.toml", nicknames::FILE, "files"].iter().all(|name| !aside.join(name).exists())
+        {
             fs::remove_dir_all(&aside)?;
         }
         fs::File::open(home.path())?.sync_all()
@@ -93,7 +112,11 @@ fn unpack(reader: &mut Reader, staged: &Home, store: &Store) -> Result<()> {
             Item::End(_) => {}
         }
     }
-    rows.flush()?;
+    rows.flush()
+}
+
+/// Undoes what time may have made untrue since the backup.
+fn renew(staged: &Home, store: &Store) -> Result<()> {
     futures::executor::block_on(store.write(|txn| {
         RESTORED.put(txn, &(), &Timestamp::now());
         Ok(())

@@ -76,7 +76,7 @@ impl Writer {
 
     /// Adds a file of the home folder, if it is there.
     pub(super) fn file(&mut self, home: &Path, path: &Path) -> Result<()> {
-        let name = path.strip_prefix(home).unwrap_or(path).to_string_lossy().into_owned();
+        let name = name_within(home, path);
         let Some(file) = absent_is_none(File::open(path)).map_err(|error| io_error(path, error))? else {
             return Ok(());
         };
@@ -89,6 +89,11 @@ impl Writer {
             }
         }
         Ok(())
+    }
+
+    /// Adds a small file with these bytes.
+    pub(super) fn bytes(&mut self, home: &Path, path: &Path, bytes: &[u8]) -> Result<()> {
+        self.write(&Item::Piece(name_within(home, path), 0, bytes.into()))
     }
 
     pub(super) fn finish(mut self) -> Result<()> {
@@ -171,6 +176,10 @@ impl Reader {
         Code::InvalidInput
             .because(format_args!("{} is damaged or cut short; nothing was changed", self.path.display()))
     }
+}
+
+fn name_within(home: &Path, path: &Path) -> String {
+    path.strip_prefix(home).unwrap_or(path).to_string_lossy().into_owned()
 }
 
 fn chain(checksum: Hash, item: &[u8]) -> Hash {

@@ -22,9 +22,8 @@ use crate::{
 /// Rows are written in transactions of about this size, so that memory stays flat.
 const BATCH_BYTES: usize = 4 * 1024 * 1024;
 
-/// Adds an agent's keys, the files that it is sending, and those that it has not acknowledged.
+/// Adds the files that an agent is sending, and those that it has not acknowledged.
 fn add_files(writer: &mut Writer, home: &Home, db: &dyn Read, agent: Did) -> Result<()> {
-    writer.file(home.path(), &home.secrets_path(agent))?;
     for spool in outbox::spools(db, agent)? {
         writer.file(home.path(), &files::spool_path(home, agent, spool))?;
     }

@@ -153,9 +153,10 @@ impl Call {
     }
 
     /// Makes it part of the call that a skill is serving: it ends by that call's deadline, takes one
-    /// of its hops, and draws on its model budget.
+    /// of its hops, draws on its model budget, and is in its trace.
     pub fn within(mut self, context: &Context) -> Self {
         (self.timeout, self.chain) = (context.remaining(), Some(context.chain.clone()));
+        self.agent.trace = self.agent.trace.or(context.trace);
         self
     }
 
@@ -202,7 +203,7 @@ impl Call {
             }
             let mut running = Running::new(agent.core(), state, to, target, request, timeout);
             running.chain = chain.unwrap_or(running.chain);
-            (running.signed, running.conversation) = (signed, conversation);
+            (running.signed, running.conversation, running.trace) = (signed, conversation, agent.trace);
             Ok(running)
         });
         (agent, running)

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use keryx_identity::{Credential, Did, Timestamp, WebDid};
+use keryx_identity::{Credential, Did, Timestamp, Trace, WebDid};
 use keryx_messaging::{Code, Result};
 use serde_json::Value;
 use tokio::time::Instant;
@@ -24,6 +24,7 @@ pub struct Context {
     pub(crate) caller: Did,
     pub(crate) deadline: Instant,
     pub(crate) chain: Arc<Chain>,
+    pub(crate) trace: Option<Trace>,
     /// None where an agent works for itself.
     pub(crate) visit: Option<Arc<Visit>>,
 }
@@ -88,6 +89,11 @@ impl Context {
         self.visit.as_ref()?.caller.credential.as_ref()
     }
 
+    /// The trace that the caller has made the call part of.
+    pub fn trace(&self) -> Option<Trace> {
+        self.trace
+    }
+
     /// The time until the caller stops waiting.
     pub fn remaining(&self) -> Duration {
         self.deadline.saturating_duration_since(Instant::now())
@@ -125,6 +131,7 @@ impl Context {
             caller: visit.caller.did,
             deadline: Instant::now() + wait,
             chain,
+            trace: visit.trace,
             visit: Some(Arc::new(visit)),
         }
     }
@@ -144,7 +151,13 @@ impl Agent {
         };
         let left = Timestamp::from_millis(deadline).since(Timestamp::now()).min(super::serve::LONGEST_CALL);
         let chain = Chain::new(hops.try_into().unwrap_or(u32::MAX), tokens);
-        Ok(Context { caller: self.did(), deadline: Instant::now() + left, chain, visit: None })
+        Ok(Context {
+            caller: self.did(),
+            deadline: Instant::now() + left,
+            chain,
+            trace: self.trace,
+            visit: None,
+        })
     }
 }
 

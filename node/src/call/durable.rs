@@ -138,12 +138,14 @@ impl Job {
 
     async fn work(&self, visit: Visit, protocol: Option<Hash>) {
         let _working = self.agent.working.read().await;
+        let _busy = self.core.drain.hold_or_wait().await;
         self.reply(self.answer(visit, protocol).await).await;
     }
 
-    async fn answer(&self, visit: Visit, protocol: Option<Hash>) -> Result<Value> {
+    async fn answer(&self, mut visit: Visit, protocol: Option<Hash>) -> Result<Value> {
         let (core, mail, did, started) = (&self.core, &self.call.mail, self.agent.did, self.call.clone());
         let (profile, content) = (visit.agent.profile(), &mail.message.content);
+        visit.trace = content.trace;
         let context = Context::serving(
             visit,
             self.left().min(LONGEST_RUN),

@@ -232,7 +232,10 @@ impl Guest {
     }
 
     fn context(&self, wait: Duration) -> Result<Context> {
-        Ok(Context::serving(self.visit()?, wait, Chain::next(&self.agent.core().config.limits, None)?))
+        let (core, mut visit) = (self.agent.core(), self.visit()?);
+        core.drain.ensure_open()?;
+        visit.trace = self.agent.trace;
+        Ok(Context::serving(visit, wait, Chain::next(&core.config.limits, None)?))
     }
 
     /// Checked for each request, as the rules may have changed.

@@ -4,10 +4,11 @@ use std::{sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 use keryx_discovery::Card;
-use keryx_identity::{Blob, Did, Hash, Signed};
+use keryx_identity::{Blob, Did, Hash, Signed, Trace};
 use keryx_messaging::{Code, Error, Path, Result};
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::{
     Answer, Chain,
@@ -49,6 +50,7 @@ pub(crate) struct Running {
     pub(super) target: Target,
     pub(super) request: Value,
     pub(super) chain: Arc<Chain>,
+    pub(super) trace: Option<Trace>,
     pub(super) signed: bool,
     pub(super) conversation: Option<ConversationId>,
     pub(super) deadline: Instant,
@@ -58,6 +60,7 @@ pub(crate) struct Running {
     negotiated: bool,
     replies: Option<(Replies, Path, Option<Hash>)>,
     finished: bool,
+    _busy: TaskTrackerToken,
 }
 
 /// All of a call's replies as one. It is boxed because a routine on the calling side makes calls too.
@@ -92,6 +95,7 @@ impl Running {
             target,
             request,
             chain: Chain::whole(&core.config.limits),
+            trace: None,
             signed: false,
             conversation: None,
             deadline: Instant::now() + timeout,
@@ -100,6 +104,7 @@ impl Running {
             negotiated: false,
             replies: None,
             finished: false,
+            _busy: core.drain.hold(),
         }
     }
 
@@ -107,6 +112,7 @@ impl Running {
     pub(crate) fn within(case: &Case, to: Did, target: Target, request: Value) -> Self {
         Self {
             chain: case.context.chain.clone(),
+            trace: case.context.trace,
             ..Self::new(&case.core, &case.agent, to, target, request, case.context.remaining())
         }
     }
@@ -114,7 +120,7 @@ impl Running {
     /// The same call, by the same deadline, to another target.
     pub(super) fn to(&self, target: Target) -> Self {
         let fresh = Self::new(&self.core, &self.agent, self.to, target, self.request.clone(), self.timeout);
-        Self { chain: self.chain.clone(), deadline: self.deadline, ..fresh }
+        Self { chain: self.chain.clone(), trace: self.trace, deadline: self.deadline, ..fresh }
     }
 
     pub(super) async fn next(&mut self) -> Result<Option<Answer>> {
@@ -197,6 +203,7 @@ impl Running {
                     }
                 };
                 let (chain, signed, conversation) = (Some(self.chain.left()), self.signed, self.conversation);
+                let trace = self.trace;
                 let call = |document: Option<Blob>, draft| wire::Call {
                     protocol,
                     body: body.clone(),
@@ -207,6 +214,7 @@ impl Running {
                     document,
                     draft,
                     conversation,
+                    trace,
                 };
                 let is_draft = draft.is_some();
                 match self.send(&session, call(draft, is_draft)).await? {

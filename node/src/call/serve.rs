@@ -38,13 +38,14 @@ pub(super) enum Served {
     Unknown,
 }
 
-pub(crate) async fn serve(visit: Visit, call: Call, responder: &Responder) -> Result<Reply> {
+pub(crate) async fn serve(mut visit: Visit, call: Call, responder: &Responder) -> Result<Reply> {
     let (core, agent, caller) = (visit.core.clone(), visit.agent.clone(), visit.caller.did);
     let (limits, profile) = (&core.config.limits, agent.profile());
     if call.repeat && !call.protocol.is_some_and(|protocol| profile.is_idempotent(&protocol)) {
         return Err(Code::OutcomeUnknown
             .because("the connection broke after the call was sent, and its skill is not idempotent"));
     }
+    visit.trace = call.trace;
     let wait = Duration::from_millis(call.timeout_ms).min(LONGEST_CALL);
     let context = Context::serving(visit, wait, Chain::next(limits, call.chain)?);
     match answer(&profile, &call, &context, Some(responder).filter(|_| !call.signed)).await? {
@@ -291,7 +292,8 @@ fn encode(body: Blob, notes: Notes) -> Reply {
 
 pub(super) fn to_body(limits: &Limits, what: &str, value: &Value) -> Result<Blob> {
     json::check_depth(value, limits.json_depth).map_err(|error| json_error(what, error))?;
-    let body = serde_json::to_vec(value).map_err(|error| Code::InvalidInput.because(error))?;
+    let mut body = Vec::with_capacity(128);
+    json::write(value, &mut body);
     limits.check_body(what, body.len()).map(|()| body.into())
 }
 

@@ -152,6 +152,7 @@ fn own_case(running: &Running, kit: Kit) -> Case {
         caller: running.agent.did,
         deadline: running.deadline,
         chain: running.chain.clone(),
+        trace: running.trace,
         visit: None,
     };
     Case::new(&running.core, &running.agent, kit, context)

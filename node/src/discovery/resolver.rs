@@ -157,6 +157,16 @@ impl Resolver {
         true
     }
 
+    pub(crate) fn by_home(&self) -> HashMap<libp2p::PeerId, Vec<Did>> {
+        let mut homes = HashMap::<_, Vec<_>>::new();
+        self.cache
+            .lock()
+            .iter()
+            .for_each(|(did, cached)| homes.entry(cached.known.home.id).or_default().push(*did));
+        homes.values_mut().for_each(|agents| agents.sort());
+        homes
+    }
+
     pub(crate) fn is_looking_up(&self, did: &Did) -> bool {
         self.lookups.lock().contains_key(did)
     }

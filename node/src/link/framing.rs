@@ -130,6 +130,11 @@ impl Sender {
         self.room.clone().acquire_many_owned(bytes.min(QUEUE_BYTES) as u32).await.map(Room).map_err(broken)
     }
 
+    /// Waits until all that is queued has gone to the transport, or the link has ended.
+    pub(super) async fn written(&self) {
+        drop(self.room.acquire_many(QUEUE_BYTES as u32).await);
+    }
+
     /// Never waits, so that a frame can be sealed and queued under one lock, in its order.
     pub(super) fn send(&self, room: Room, frame: &Frame) {
         let _ = self.frames.send((encode(frame, room.0.num_permits()), Some(room.0)));

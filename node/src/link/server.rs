@@ -246,19 +246,23 @@ impl Server {
         let (credits, cancelled) = self.client.begin(id);
         let responder =
             Responder { client: self.client.clone(), id, sealer: accepted.sealer.clone(), credits };
-        let core = self.core.clone();
+        let (core, busy) = (self.core.clone(), self.core.drain.hold());
         self.core.tasks.spawn_unstoppable(async move {
             let answer = async {
                 let unknown = |_| Code::NotUnderstood.because("the agent does not know that kind of request");
                 let ask = cbor::from_slice(&plaintext).map_err(unknown)?;
                 drop(plaintext);
-                dispatch::ask(&core, caller, ask, &responder).await
+                // Boxed, as the runtime copies a task several times.
+                Box::pin(dispatch::ask(&core, caller, ask, &responder)).await
             };
             let reply = cancellable(cancelled, answer).await.unwrap_or_else(Reply::Failed);
             if let Err(error) = responder.send(reply, true).await {
                 let _ = responder.send(Reply::Failed(error), true).await;
             }
-            drop(room);
+            if core.drain.has_begun() {
+                responder.client.sender.written().await;
+            }
+            drop((room, busy));
         });
         Ok(true)
     }

@@ -1,7 +1,7 @@
 //! What travels on a link. `docs/protocol.md` describes the same bytes.
 
 use keryx_discovery::{Posting, Topic};
-use keryx_identity::{Blob, Did, Hash, Papers, Timestamp};
+use keryx_identity::{Blob, Did, Hash, Papers, Timestamp, Trace};
 use keryx_messaging::{Code, Error, Parcel, Receipt, channel::Offer};
 use keryx_meta_protocol::{negotiation::Move, prompts::Question};
 use minicbor::{Decode, Encode};
@@ -177,6 +177,8 @@ pub(crate) struct Call {
     /// Asks for one reply, signed together with the request.
     #[n(8)]
     pub(crate) signed: bool,
+    #[n(9)]
+    pub(crate) trace: Option<Trace>,
 }
 
 #[derive(Debug, Encode, Decode)]

@@ -81,6 +81,16 @@ impl Incoming {
             }
             (Ok(caller), _) => (caller.clone(), profile.policy.admit(&caller)),
         };
+        let is_reply = |message: &keryx_messaging::Message| message.content.reply_to.is_some();
+        match &admission {
+            Admission::Denied(why) if !parcel.messages.is_empty() => {
+                core.refused.note(&heir.name, from, None, why)
+            }
+            Admission::RepliesOnly(why) if !parcel.messages.iter().all(is_reply) => {
+                core.refused.note(&heir.name, from, None, why)
+            }
+            _ => {}
+        }
         let is_allowed = matches!(admission, Admission::Allowed);
         let has_calls = parcel.messages.iter().any(|message| message.content.call.is_some());
         let papers =

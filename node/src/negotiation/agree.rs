@@ -7,11 +7,11 @@ use keryx_identity::{Did, Hash};
 use keryx_messaging::{Code, Error, Result};
 use keryx_meta_protocol::{
     Document,
-    negotiation::{Move, Negotiation, NegotiationError, Side, Status, call_typed},
+    negotiation::{Move, Negotiation, Side, Status, call_typed},
 };
 use parking_lot::Mutex;
 
-use super::{Choice, Turn};
+use super::{Choice, Seat, Turn};
 use crate::{
     agent::{AgentState, interface_of, list_names},
     call::fetch_card,
@@ -136,9 +136,11 @@ async fn take_turns<F: Future<Output = Result<Move>>>(
     play: impl Fn(Arc<Document>, Negotiation) -> F,
 ) -> Result<Arc<Document>> {
     let (id, mut negotiation) = (rand::random(), Negotiation::new(core.config.limits.negotiation_rounds));
+    let agent = core.agents.get(&session.pair.0).ok_or_else(crate::tasks::stopping)?;
+    let seat = Seat { core, agent: &agent, peer: session.pair.1, id, side: Side::Initiator };
     let mut ours = Move::Propose(proposal.text().as_bytes().into());
     loop {
-        negotiation.apply(Side::Initiator, &ours).map_err(broke_rules)?;
+        seat.apply(&mut negotiation, Side::Initiator, &ours)?;
         // A move runs no skill, so a broken connection leaves nothing unknown.
         let safe = |error: Error| {
             if error.code() == Code::OutcomeUnknown {
@@ -155,7 +157,7 @@ async fn take_turns<F: Future<Output = Result<Move>>>(
             .map_err(safe)?
             .0
         {
-            Reply::Move(theirs) => drop(negotiation.apply(Side::Responder, &theirs).map_err(broke_rules)?),
+            Reply::Move(theirs) => seat.apply(&mut negotiation, Side::Responder, &theirs)?,
             Reply::Done if !matches!(negotiation.status(), Status::Turn(_)) => {}
             _ => return Err(unexpected()),
         }
@@ -193,8 +195,4 @@ pub(crate) async fn by_policy(
 pub(crate) fn agreed(core: &Core, agent: &AgentState, peer: Did, document: &Document) {
     core.negotiations.fetch_add(1, Ordering::Relaxed);
     tracing::info!(agent = agent.name, %peer, protocol = %document.hash(), name = ?document.name(), "negotiated a protocol");
-}
-
-pub(super) fn broke_rules(error: NegotiationError) -> Error {
-    Code::NotUnderstood.because(format_args!("the negotiation failed: {error}"))
 }

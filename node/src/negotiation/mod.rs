@@ -4,6 +4,8 @@ pub(crate) mod agree;
 mod policy;
 mod program;
 pub(crate) mod respond;
+mod seat;
 
 pub use policy::{Candidate, Choice, Method, Policy, Side, Thresholds, Turn, Usage};
 pub use program::Program;
+pub(crate) use seat::Seat;

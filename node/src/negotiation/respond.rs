@@ -11,7 +11,10 @@ use keryx_meta_protocol::{
     prompts::{self, Toolbox},
 };
 
-use super::agree::{agreed, broke_rules, by_policy};
+use super::{
+    Seat,
+    agree::{agreed, by_policy},
+};
 use crate::{
     Context,
     agent::{Profile, Protocol},
@@ -38,7 +41,8 @@ pub(crate) async fn respond(visit: Visit, id: u64, theirs: Move) -> Result<Reply
     // No skill runs in a negotiation, and the model has a bound of its own.
     let context = Context::serving(visit, Duration::from_hours(1), Chain::whole(&core.config.limits));
     let case = Case::new(core, agent, Kit::Own(profile.clone()), context);
-    negotiation.apply(Side::Initiator, &theirs).map_err(broke_rules)?;
+    let seat = Seat { core, agent, peer: caller.did, id, side: Side::Responder };
+    seat.apply(&mut negotiation, Side::Initiator, &theirs)?;
     let mut reply = Reply::Done;
     if let (Status::Turn(_), Some(table)) = (negotiation.status(), negotiation.table()) {
         let ours = choose(&case, profile, table, &negotiation).await;
@@ -46,7 +50,7 @@ pub(crate) async fn respond(visit: Visit, id: u64, theirs: Move) -> Result<Reply
             ours.or_else(
                 |error| if error.retry() { Err(error) } else { Ok(Move::Reject(error.message().into())) },
             )?;
-        negotiation.apply(Side::Responder, &ours).map_err(broke_rules)?;
+        seat.apply(&mut negotiation, Side::Responder, &ours)?;
         reply = Reply::Move(ours);
     }
     match negotiation.status() {

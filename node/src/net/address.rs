@@ -104,6 +104,13 @@ pub(crate) fn is_relayed(address: &Multiaddr) -> bool {
     address.iter().any(|part| part == Protocol::P2pCircuit)
 }
 
+/// The relay that an address leads through.
+pub(crate) fn relay_of(address: &Multiaddr) -> Option<Peer> {
+    let mut way: Multiaddr = address.iter().take_while(|part| *part != Protocol::P2pCircuit).collect();
+    let Some(Protocol::P2p(id)) = way.pop().filter(|_| is_relayed(address)) else { return None };
+    Some(Peer { id, addresses: vec![way] })
+}
+
 pub(crate) fn without_peer(mut address: Multiaddr) -> Multiaddr {
     if matches!(address.iter().last(), Some(Protocol::P2p(_))) {
         address.pop();

@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use keryx_identity::Timestamp;
 use keryx_messaging::Path;
 use libp2p::{Multiaddr, PeerId, core::ConnectedPoint, swarm::ConnectionId};
 use parking_lot::RwLock;
@@ -20,6 +21,9 @@ pub(crate) struct Connection {
     pub(crate) id: ConnectionId,
     pub(crate) path: Path,
     pub(crate) scope: Scope,
+    /// The other end, or if it is relayed the way through the relay.
+    pub(crate) address: Multiaddr,
+    pub(crate) since: Timestamp,
     /// The address that we dialled, if we did and it was direct.
     pub(super) dialled: Option<Multiaddr>,
     /// Tells one run of the peer's process from the next.
@@ -34,7 +38,11 @@ pub(crate) struct Connections(Arc<RwLock<HashMap<PeerId, Vec<Connection>>>>);
 impl Connections {
     /// The newest direct connection, or else the newest relayed one.
     pub(crate) fn best(&self, peer: &PeerId) -> Option<Connection> {
-        self.0.read().get(peer)?.iter().max_by_key(|connection| connection.path == Path::Direct).cloned()
+        best(self.0.read().get(peer)?)
+    }
+
+    pub(crate) fn all_best(&self) -> Vec<(PeerId, Connection)> {
+        self.0.read().iter().filter_map(|(peer, all)| Some((*peer, best(all)?))).collect()
     }
 
     pub(crate) fn has_direct(&self, peer: &PeerId) -> bool {
@@ -78,6 +86,11 @@ impl Connections {
             // A relay on our LAN may carry anyone.
             scope: Scope::of(address).filter(|_| direct).unwrap_or(Scope::Public),
             dialled: (direct && endpoint.is_dialer()).then(|| without_peer(address.clone())),
+            address: match endpoint {
+                ConnectedPoint::Listener { local_addr, .. } if !direct => local_addr.clone(),
+                _ => address.clone(),
+            },
+            since: Timestamp::now(),
             run: None,
             opened: Instant::now(),
         };
@@ -108,4 +121,8 @@ impl Connections {
         }
         Vec::new()
     }
+}
+
+fn best(all: &[Connection]) -> Option<Connection> {
+    all.iter().max_by_key(|connection| connection.path == Path::Direct).cloned()
 }

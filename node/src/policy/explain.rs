@@ -95,6 +95,7 @@ impl Agent {
 
     /// And whether the caller itself has shown them.
     async fn papers_of(&self, caller: &Address) -> Result<(Did, Papers, bool)> {
+        let caller = &crate::nicknames::Nicknames::spell_out(self.core().home.path(), caller.clone())?;
         let (core, own) = (self.core(), self.did());
         let (did, name) = match caller {
             Address::Key(did) => (*did, None),

@@ -17,6 +17,7 @@ use crate::{
     agent::{self, AgentState},
     config::check_name,
     core::Core,
+    nicknames::Nicknames,
     text,
 };
 
@@ -56,7 +57,7 @@ struct Entry {
 struct Names(#[serde(deserialize_with = "text::one_or_many")] Vec<String>);
 
 /// The rules with whom each is about, and the skills that need approval. An error names the line.
-pub(crate) fn parse(source: &str, path: &Path) -> Result<Parsed> {
+pub(super) fn parse(source: &str, path: &Path, nicknames: &Nicknames) -> Result<Parsed> {
     let file: File = text::parse_toml(source, path)?;
     // So that a file which was emptied by accident drops no denial.
     if file.version != Some(VERSION) {
@@ -72,13 +73,13 @@ pub(crate) fn parse(source: &str, path: &Path) -> Result<Parsed> {
         let start = entry.span().start.max(offset);
         (line, offset) = (line + text::line_of(&source[offset..], start - offset) - 1, start);
         let origin = format!("{}, line {line}", path.display());
-        entry.into_inner().rule(order, &origin).map_err(|error| error.about(origin))
+        entry.into_inner().rule(order, &origin, nicknames).map_err(|error| error.about(origin))
     });
     Ok((rules.collect::<Result<_>>()?, file.approval.into_iter().collect()))
 }
 
 impl Entry {
-    fn rule(self, order: usize, origin: &str) -> Result<(Vec<Who>, Rule)> {
+    fn rule(self, order: usize, origin: &str, nicknames: &Nicknames) -> Result<(Vec<Who>, Rule)> {
         let invalid = |cause: &str| Err(Code::InvalidInput.because(cause));
         let (allows, Names(names)) = match (self.allow, self.deny) {
             (Some(names), None) => (true, names),
@@ -88,7 +89,7 @@ impl Entry {
         if names.is_empty() || self.skills.as_ref().is_some_and(|skills| skills.0.is_empty()) {
             return invalid("a list may not be empty; leave `skills` out for all of them");
         }
-        let who = names.iter().map(|name| name.parse()).collect::<Result<Vec<Who>>>()?;
+        let who = names.iter().map(|name| nicknames.who(name)).collect::<Result<Vec<_>>>()?;
         let skills = self.skills.map(|skills| skills.0).unwrap_or_default();
         skills.iter().try_for_each(|skill| check_name("a skill", skill))?;
         let (from, until) = (time("from", self.from)?, time("until", self.until)?);
@@ -184,10 +185,11 @@ async fn reload(core: &Arc<Core>, agent: &Arc<AgentState>, path: PathBuf) -> Res
     if agent.profile().settings.policy.file.as_ref().is_some_and(|(_, text)| *text == source) {
         return Ok(());
     }
-    let change = agent::edit(core, agent, move |_, parts| {
-        let file = parts.settings.policy.file.iter_mut().find(|(current, _)| Path::new(current) == path);
-        file.into_iter().for_each(|(_, text)| text.clone_from(&source));
-        Ok(())
+    let change = agent::edit(core, agent, move |core, parts| match parts.settings.policy.file.clone() {
+        Some((current, _)) if Path::new(&current) == path => {
+            parts.settings.policy.set_file(core.home.path(), current, source)
+        }
+        _ => Ok(()),
     });
     change.await.inspect(|()| tracing::info!(agent = agent.name, "read the policy file again"))
 }

@@ -24,7 +24,7 @@ use minicbor::{Decode, Encode};
 pub(crate) use visit::Visit;
 pub use who::{Owner, Who};
 
-use crate::trust::Principal;
+use crate::{nicknames::Nicknames, trust::Principal};
 
 /// What is stored of an agent's policy.
 #[derive(Debug, Clone, Default, Encode, Decode)]
@@ -43,6 +43,19 @@ pub(crate) struct Rules {
     /// The policy file's path, and its text when it was last valid.
     #[n(4)]
     pub(crate) file: Option<(String, String)>,
+    /// What the nicknames in that text stood for then.
+    #[n(5)]
+    nicknames: Option<Nicknames>,
+}
+
+impl Rules {
+    /// Takes the text of a policy file, if it is valid.
+    pub(crate) fn set_file(&mut self, home: &std::path::Path, path: String, text: String) -> Result<()> {
+        let nicknames = Nicknames::read(home)?.used_in(&text);
+        file::parse(&text, path.as_ref(), &nicknames)?;
+        (self.file, self.nicknames) = (Some((path, text)), Some(nicknames));
+        Ok(())
+    }
 }
 
 /// Nobody gets in until allowed, and deny beats allow. Of several rules that allow a caller, the one
@@ -100,7 +113,8 @@ impl Policy {
     pub(crate) fn new(rules: &Rules) -> Result<Self> {
         let mut policy = Self { hears_strangers: rules.hears_strangers, ..Self::default() };
         if let Some((path, text)) = &rules.file {
-            let (rules, approval) = file::parse(text, path.as_ref())?;
+            let (rules, approval) =
+                file::parse(text, path.as_ref(), &rules.nicknames.clone().unwrap_or_default())?;
             rules.into_iter().for_each(|(who, rule)| policy.add(who, rule));
             policy.approval = approval;
         }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use keryx_identity::{Hash, Timestamp};
+use keryx_identity::{Hash, Timestamp, Trace};
 use keryx_messaging::{Code, Error, Path, Result};
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -13,6 +13,7 @@ use crate::{
     audit::{self, Entry},
     bridge::Storage,
     core::Core,
+    observe::Serving,
     trust::{Claims, Principal, standing::REFRESH},
 };
 
@@ -23,6 +24,7 @@ pub(crate) struct Visit {
     pub(crate) core: Arc<Core>,
     pub(crate) agent: Arc<AgentState>,
     pub(crate) caller: Arc<Principal>,
+    pub(crate) trace: Option<Trace>,
     claims: Arc<Claims>,
     path: Path,
     progress: Mutex<Progress>,
@@ -30,6 +32,8 @@ pub(crate) struct Visit {
 
 #[derive(Default)]
 struct Progress {
+    /// From when a call is let in until it ends.
+    serving: Option<Serving>,
     /// The number of its first entry in the audit log.
     entry: Option<u64>,
     /// The skill that the request named, until that runs.
@@ -65,7 +69,15 @@ impl Visit {
         caller: Arc<Principal>,
         path: Path,
     ) -> Self {
-        Self { core: core.clone(), agent: agent.clone(), caller, claims, path, progress: Mutex::default() }
+        Self {
+            core: core.clone(),
+            agent: agent.clone(),
+            caller,
+            trace: None,
+            claims,
+            path,
+            progress: Mutex::default(),
+        }
     }
 
     /// The decision alone: nothing is counted or logged.
@@ -94,8 +106,14 @@ impl Visit {
                 Some(request),
             )
             .await;
+        if let Err(error) = &outcome {
+            self.core.calls.count(error.code().as_str());
+            self.note_refusal(skill.as_deref(), error);
+        }
         let mut progress = self.progress.lock();
-        (progress.paid, progress.entry, progress.named) = (outcome?.0, entry?, skill);
+        (progress.paid, progress.entry) = (outcome?.0, entry?);
+        progress.serving.get_or_insert_with(|| Serving::begin(&self.core, skill.as_deref()));
+        progress.named = skill;
         Ok(())
     }
 
@@ -191,7 +209,15 @@ impl Visit {
         Entry { call: self.progress.lock().entry, ..Entry::about(event, &self.caller, self.path) }
     }
 
+    /// Counts the call as ended, and returns the entry for the audit log if that has its beginning.
     fn ending(&self, outcome: Result<Option<&Value>, &Error>) -> Option<Entry> {
+        let serving = self.progress.lock().serving.take()?;
+        serving.end(
+            &self.core,
+            (&self.agent.name, self.caller.did),
+            self.trace,
+            outcome.err().map(Error::code),
+        );
         let call = Some(self.progress.lock().entry.take()?);
         let (bodies, reply) =
             (self.agent.profile().settings.audit, outcome.ok().flatten().map(Value::to_string));
@@ -200,7 +226,7 @@ impl Visit {
 
     async fn reach(&self, act: Act<'_>, skill: &str, request: &Value) -> Result<()> {
         let paid = self.progress.lock().paid.take();
-        let outcome = self.count(act, paid).await;
+        let outcome = self.count(act, paid).await.inspect_err(|error| self.note_refusal(Some(skill), error));
         let entry = || Entry { skill: Some(skill.into()), ..self.entry("skill").decided(&outcome) };
         let body = self.is_audited().then(|| request.to_string());
         self.log(entry, body.as_ref().map(String::as_bytes)).await.and(outcome)?;
@@ -243,8 +269,13 @@ impl Visit {
 
     async fn refuse(&self, event: &str, error: Error) -> Error {
         tracing::info!(agent = self.agent.name, caller = %self.caller.did, "refused a caller that is not allowed");
+        self.note_refusal(None, &error);
         let _ = self.log(|| self.entry(event).decided::<()>(&Err(error.clone())), None).await;
         error
+    }
+
+    fn note_refusal(&self, skill: Option<&str>, error: &Error) {
+        self.core.refused.note(&self.agent.name, self.caller.did, skill, error);
     }
 
     fn is_audited(&self) -> bool {
@@ -263,7 +294,7 @@ impl Visit {
 /// A call that is dropped before its end was cancelled.
 impl Drop for Visit {
     fn drop(&mut self) {
-        if self.progress.get_mut().entry.is_some()
+        if self.progress.get_mut().serving.is_some()
             && let Some(entry) = self.ending(Err(&Code::Cancelled.because("")))
         {
             let (core, agent) = (self.core.clone(), self.agent.clone());

@@ -90,10 +90,8 @@ impl FromStr for Owner {
             Address::Key(did) => Ok(Self::Key(did)),
             Address::Web(name) => Ok(Self::Web(name)),
             Address::Host(host) => Ok(Self::Web(WebDid::new(false, &host, &[], None)?)),
-            other => {
-                Err(Code::InvalidInput
-                    .because(format_args!("{other} is no owner: write its DID or its domain")))
-            }
+            other => Err(Code::InvalidInput
+                .because(format_args!("{other} is no owner: write its DID, its domain or its nickname"))),
         }
     }
 }
@@ -104,7 +102,7 @@ impl FromStr for Who {
     fn from_str(text: &str) -> Result<Self> {
         let nobody = || {
             Code::InvalidInput.because(format_args!(
-                "{:?} names nobody: write a DID, a domain, owner:DID, role:NAME@DID, wba://HANDLE, or anyone",
+                "{:?} names nobody: write a DID, a nickname, a domain, owner:DID, role:NAME@DID, wba://HANDLE, or anyone",
                 text.trim().chars().take(160).collect::<String>()
             ))
         };

@@ -133,6 +133,7 @@ impl Run {
             .envs(names.filter_map(|name| Some((name, std::env::var_os(name)?))))
             .env("KERYX_CALLER", context.caller.to_string())
             .env("KERYX_CHAIN", context.chain())
+            .envs(context.trace.map(|trace| ("TRACEPARENT", trace.to_string())))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())

@@ -212,7 +212,7 @@ async fn a_restore_takes_its_own_copy_of_a_file_over_one_that_is_there() {
     bob.node.backup(&backup).await.unwrap();
     let home = bob.stop().await;
     fs::write(&path, "a part").unwrap();
-    let aside = Node::restore(home.path(), backup).await.unwrap().unwrap();
+    let aside = Node::restore(home.path(), backup, None).await.unwrap().unwrap();
     assert!(fs::read(&path).unwrap() == bytes(1000));
     assert_eq!(fs::read(aside.join(path.strip_prefix(home.path()).unwrap())).unwrap(), b"a part");
 }

@@ -330,7 +330,7 @@ async fn a_restored_backup_runs_no_waiting_call_again() {
     assert!(alice.node.backup(&backup).await.unwrap_err().message().contains("another node"));
 
     let home = bob.stop().await;
-    Node::restore(home.path(), backup).await.unwrap();
+    Node::restore(home.path(), backup, None).await.unwrap();
     let bob = Member::start_in(home, |node| node.listen("127.0.0.1:0").join(&alice.address())).await;
     bob.serve(Skill::new("slow", "", |_, _| std::future::pending())).await.unwrap();
     bob.serve(pay).await.unwrap();

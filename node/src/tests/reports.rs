@@ -276,7 +276,7 @@ async fn a_moved_agent_is_found_at_its_new_home_with_its_mail() {
 
     // Even a copy of the old home that knows nothing of the move gives way.
     let old = old.stop().await;
-    Node::restore(old.path(), &backup).await.unwrap();
+    Node::restore(old.path(), &backup, None).await.unwrap();
     let old = Member::start_in(old, |node| node.listen("127.0.0.1:0").join(&alice.address())).await;
     until(async || old.node.status().await.unwrap().warnings.concat().contains("a newer record names")).await;
     assert_eq!(*record_at(&alice, to).await.home.peer, new.peer().id.to_bytes());
@@ -323,7 +323,7 @@ async fn restored_backups_of_both_sides_talk_on_across_key_rotations() {
         (Member::hidden(&host).await, Member::hidden(&host).await, [host[0].address()]);
     let (to, backup) = (bob.did(), |member: &Member| member.home.path().join("backup"));
     let restore = async |home: TempDir| {
-        Node::restore(home.path(), home.path().join("backup")).await.unwrap();
+        Node::restore(home.path(), home.path().join("backup"), None).await.unwrap();
         Member::start_in(home, |node| with_mailboxes(node, &addresses)).await
     };
     let exchange = async |alice: &Member, bob: &Member, text: &str| {

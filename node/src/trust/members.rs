@@ -88,6 +88,10 @@ impl Members {
         self.own.lock().clone()
     }
 
+    pub(crate) async fn expires(self: &Arc<Self>) -> Option<Timestamp> {
+        Credential::read(&self.credential().await).ok().map(|credential| credential.expires)
+    }
+
     /// What the operator should know of this node's own membership.
     pub(crate) async fn warning(self: &Arc<Self>) -> Option<String> {
         let error = self.check(&self.node, &self.credential().await).err()?;

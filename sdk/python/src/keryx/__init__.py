@@ -3,6 +3,7 @@
 from ._agent import Agent
 from ._blocking import BlockingAgent
 from ._models import Answer, Card, Context, Credential, Found, Message, Question, Sent, SkillInfo
+from ._trace import traced
 from .errors import (
     BudgetExhausted,
     Cancelled,
@@ -58,4 +59,5 @@ __all__ = [
     "Timeout",
     "TooLarge",
     "Unreachable",
+    "traced",
 ]

@@ -12,6 +12,7 @@ from weakref import WeakSet
 
 from pydantic import BaseModel, TypeAdapter
 
+from . import _trace
 from ._link import NODE_AWAY, PAUSE, Link
 from ._models import Answer, Card, Found, Message, Sent
 from ._node import Home, default_home
@@ -324,7 +325,7 @@ class Agent(Skills):
             if other and other.task.get_loop() is asyncio.get_running_loop():
                 await other.ready()
         within = self._serving.within() if self._serving else None
-        return f"POST {self._path}/{route}{_query(timeout)}", body | {"within": within}
+        return f"POST {self._path}/{route}{_query(timeout)}", body | {"within": within} | _trace.current()
 
     async def _answer(self, route: str, body: dict[str, Any], timeout: float | None) -> Answer:
         return Answer.model_validate(await self._link.one(*await self._calling(route, body, timeout)))
@@ -334,7 +335,7 @@ class Agent(Skills):
         await self.open()
         # With a key, it is safe to send again if the node restarts before it has answered.
         message |= {"key": delivery.get("key") or os.urandom(16).hex(), "ttl": delivery.get("ttl")}
-        body = {"to": to, "messages": [message], "wait": delivery.get("wait")}
+        body = {"to": to, "messages": [message], "wait": delivery.get("wait")} | _trace.current()
         sent = await self._link.one(
             f"POST {self._path}/outbox{_query(delivery.get('timeout'))}", body, repeatable=True
         )

@@ -19,6 +19,8 @@ class Context:
     """The DID of the agent that called. It has proved that it holds the key."""
     timeout: float
     """The seconds that the caller had left when the call arrived."""
+    trace: str | None = None
+    """The W3C `traceparent` that the call came with. The calls that the skill makes are in the same trace."""
 
 
 class Question(BaseModel):

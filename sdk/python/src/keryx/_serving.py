@@ -76,7 +76,7 @@ class Serving:
         line, skill = f"POST {self._path}/{call['id']}", self._skills[call["skill"]]
         _current_call.set(call["id"])
         try:
-            request, context = call["request"], Context(call["caller"], call["timeout"])
+            request, context = call["request"], Context(call["caller"], call["timeout"], call.get("trace"))
             if not skill.streams:
                 result = await skill.reply(request, context)
                 session.tell(line, {"result": result}, partial(_refused, session, line, skill))

@@ -1,0 +1,50 @@
+//! Getting a passphrase from a file or a person. It is never an argument, which other users can read.
+
+use std::{io::IsTerminal, path::Path};
+
+use keryx_node::{Code, Result, support};
+use zeroize::Zeroizing;
+
+pub(crate) type Passphrase = Zeroizing<String>;
+
+/// The one in `file`. Without that it asks if it `is_needed` and there is a terminal.
+pub(crate) fn existing(file: Option<&Path>, is_needed: bool) -> Result<Option<Passphrase>> {
+    match file {
+        Some(file) => read(file).map(Some),
+        None if is_needed && std::io::stdin().is_terminal() => ask("Passphrase: ").map(Some),
+        None => Ok(None),
+    }
+}
+
+/// `flag` is the one that names `file`.
+pub(crate) fn new(file: Option<&Path>, flag: &str) -> Result<Passphrase> {
+    match file {
+        Some(file) => read(file),
+        None if std::io::stdin().is_terminal() => {
+            let (first, second) = (ask("New passphrase: ")?, ask("The same again: ")?);
+            (first == second)
+                .then_some(first)
+                .ok_or_else(|| Code::InvalidInput.because("the two differ; nothing was changed"))
+        }
+        None => Err(Code::InvalidInput
+            .because(format_args!("there is no terminal to ask at; name a file with {flag}"))),
+    }
+}
+
+pub(crate) fn text(passphrase: &Option<Passphrase>) -> Option<&str> {
+    passphrase.as_deref().map(String::as_str)
+}
+
+fn read(file: &Path) -> Result<Passphrase> {
+    let text = Zeroizing::new(support::read(file)?);
+    let line = text.lines().next().filter(|line| !line.is_empty());
+    let empty = || {
+        Code::InvalidInput.because(format_args!("{}: its first line must be the passphrase", file.display()))
+    };
+    line.map(|line| line.to_owned().into()).ok_or_else(empty)
+}
+
+fn ask(prompt: &str) -> Result<Passphrase> {
+    let typed = rpassword::prompt_password(prompt).map(Zeroizing::new);
+    typed.map_err(|error| Code::InvalidInput.because(format_args!("cannot read the passphrase: {error}")))
+}

@@ -1,0 +1,59 @@
+// The calls that wait for a person, and the callers that were turned away.
+
+import { list, one, path } from "./api.js";
+import { badge, code, dim, empty, h, json, quoted, row, section, table, when } from "./dom.js";
+import { action, live } from "./live.js";
+import { who } from "./names.js";
+
+/** @param {Place} place */
+export function access({ signal }) {
+  return [
+    section(
+      "Waiting for approval",
+      live(signal, () => list("approvals"), approvals),
+    ),
+    section(
+      "Refused since the node started",
+      live(signal, () => list("refusals"), refusals),
+    ),
+  ];
+}
+
+/** @param {Waiting[]} all */
+function approvals(all) {
+  if (all.length === 0)
+    return empty("No call waits. Calls of a skill with ", code("approval = true"), " stop here first.");
+  return all.map(({ agent, call }) => {
+    const decide = (/** @type {boolean} */ approve) => () => one(path`approvals/${call.id}`, { body: { approve } });
+    return h(
+      "article",
+      {},
+      row(h("h3", {}, quoted(call.skill), " of ", agent), dim("from ", who(call.caller), " ", call.web_did)),
+      json(call.request),
+      row(
+        action("Approve", call.id, decide(true), "main"),
+        action("Reject", call.id, decide(false), ""),
+        dim("It fails at ", when(call.expires_at)),
+      ),
+    );
+  });
+}
+
+/** @param {Refusal[]} all */
+function refusals(all) {
+  if (all.length === 0) return empty("Nobody has been turned away.");
+  const line = (/** @type {Refusal} */ { agent, caller, skill, error, at, count }) => [
+    who(caller),
+    [agent, skill && [": ", quoted(skill)]],
+    h("span", { title: error.message }, badge(error.code, "bad")),
+    count,
+    when(at),
+  ];
+  const explain = [
+    code("keryx agent explain NAME CALLER"),
+    " names the rule, and ",
+    code("keryx agent allow"),
+    " changes it.",
+  ];
+  return [table(["Caller", "Wanted", "Told", "Times", "Last"], all.map(line)), h("p", {}, dim(explain))];
+}

@@ -1,0 +1,96 @@
+// A form made from a JSON Schema. The schema is a peer's, so it may be anything. The called node
+// does the checking, and what has no simple control is typed as JSON.
+
+import { Failure, parse } from "./api.js";
+import { dim, field, h, quoted } from "./dom.js";
+
+const DEEPEST = 4;
+const MOST_FIELDS = 100;
+
+/** `read` gives undefined for what was left empty.
+ * @typedef {{element: Child, read: () => unknown}} Control */
+/** @typedef {{name: string, required: boolean, depth: number, root: any, budget: {left: number}}} Spot */
+
+/** @param {unknown} schema @returns {Control} */
+export function fromSchema(schema) {
+  return control(schema, { name: "Request", required: true, depth: 0, root: schema, budget: { left: MOST_FIELDS } });
+}
+
+/** @param {string} name @param {boolean} required @param {Child} [hint] @returns {Control} */
+export function asJson(name, required, hint) {
+  const input = h("textarea", { required, rows: 3, spellcheck: "false" });
+  return {
+    element: field(quoted(name), input, ["JSON", hint && [", ", hint]]),
+    read: () => readJson(name, input.value),
+  };
+}
+
+/** @param {string} name @param {string} text */
+function readJson(name, text) {
+  try {
+    return text.trim() === "" ? undefined : parse(text);
+  } catch {
+    throw new Failure("invalid_input", `${name} is not valid JSON`);
+  }
+}
+
+/** Follows a reference, and takes "this or null" for this. @param {any} schema @param {any} root @returns {any} */
+function plain(schema, root) {
+  const kinds = Array.isArray(schema?.anyOf)
+    ? schema.anyOf.filter((/** @type {any} */ kind) => kind?.type !== "null")
+    : [];
+  const only = kinds.length === 1 ? { ...schema, ...kinds[0] } : { ...schema };
+  const steps = typeof only.$ref === "string" && only.$ref.startsWith("#/") ? only.$ref.split("/").slice(1) : null;
+  const whole = { ...steps?.reduce((/** @type {any} */ at, /** @type {string} */ step) => at?.[step], root), ...only };
+  const types = [whole.type].flat().filter((type) => type !== "null");
+  return { ...whole, type: types.length === 1 ? types[0] : undefined };
+}
+
+/** @param {unknown} given @param {Spot} spot @returns {Control} */
+function control(given, spot) {
+  const [schema, { name, required }] = [plain(given, spot.root), spot];
+  const about = typeof schema.description === "string" && quoted(schema.description.slice(0, 300));
+  const hint = required ? about : ["optional", about && [", ", about]];
+  const labelled = (/** @type {HTMLElement} */ input, /** @type {() => unknown} */ read) => ({
+    element: field(quoted(name), input, hint),
+    read,
+  });
+  const choices = schema.type === "boolean" ? [true, false] : schema.enum;
+  if (Array.isArray(choices) && choices.length <= MOST_FIELDS) {
+    const options = choices.map((choice, at) =>
+      h("option", { value: at }, typeof choice === "string" ? choice : JSON.stringify(choice)),
+    );
+    const select = h("select", { required }, h("option", { value: "" }), options);
+    return labelled(select, () => (select.value === "" ? undefined : choices[Number(select.value)]));
+  }
+  if (schema.type === "string") {
+    const input = h("input", { required: required && schema.minLength > 0 });
+    return labelled(input, () => input.value || (required ? "" : undefined));
+  }
+  if (schema.type === "number" || schema.type === "integer") {
+    const input = h("input", { required, type: "number", step: schema.type === "integer" ? 1 : "any" });
+    // JSON takes neither 007 nor .5, which this input does.
+    const read = () => (/^-?[1-9]\d*$/.test(input.value) ? parse(input.value) : input.valueAsNumber);
+    return labelled(input, () => (input.value === "" ? undefined : read()));
+  }
+  const properties = schema.properties instanceof Object ? Object.entries(schema.properties) : null;
+  if (!properties || spot.depth >= DEEPEST || properties.length > spot.budget.left) return asJson(name, required, hint);
+  spot.budget.left -= properties.length;
+  return group(properties, Array.isArray(schema.required) ? schema.required : [], spot);
+}
+
+/** @param {[string, unknown][]} properties @param {unknown[]} needed @param {Spot} spot @returns {Control} */
+function group(properties, needed, spot) {
+  const parts = properties.map(([name, schema]) => {
+    const required = spot.required && needed.includes(name);
+    return { name, ...control(schema, { ...spot, name, required, depth: spot.depth + 1 }) };
+  });
+  const elements = parts.length > 0 ? parts.map((part) => part.element) : h("p", {}, dim("It takes no fields."));
+  return {
+    element: spot.depth === 0 ? elements : h("fieldset", {}, h("legend", {}, quoted(spot.name)), elements),
+    read() {
+      const given = parts.map(({ name, read }) => [name, read()]).filter(([, value]) => value !== undefined);
+      return given.length > 0 || spot.required ? Object.fromEntries(given) : undefined;
+    },
+  };
+}

@@ -1,0 +1,51 @@
+//! The endpoint for Prometheus and for a supervisor's probes. It needs no token.
+
+use std::net::SocketAddr;
+
+use axum::{
+    Router,
+    extract::State,
+    http::{StatusCode, header},
+    response::{IntoResponse, Response},
+    routing::get,
+};
+use keryx_node::{Code, Node, Result};
+use tokio::net::TcpListener;
+
+use crate::public::Listener;
+
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const PLAIN: &str = "text/plain; charset=utf-8";
+
+/// Returns the listener, and the URL of the metrics.
+pub(crate) async fn bind(address: Option<SocketAddr>) -> Result<Option<(Listener, String)>> {
+    let Some(address) = address else { return Ok(None) };
+    let cannot =
+        |error| Code::InvalidInput.because(format_args!("cannot serve metrics on {address}: {error}"));
+    let listener = TcpListener::bind(address).await.map_err(cannot)?;
+    let url = format!("http://{}/metrics", listener.local_addr().map_err(cannot)?);
+    Ok(Some((Listener::plain(listener), url)))
+}
+
+pub(crate) fn router(node: Node) -> Router {
+    let probed = |outcome: Result<()>| answer(PLAIN, outcome.map(|()| "ok\n".into()));
+    Router::new()
+        .route("/metrics", get(async |State(node): State<Node>| answer(OPEN_METRICS, node.metrics().await)))
+        .route(
+            "/healthz",
+            get(move |State(node): State<Node>| async move { probed(node.check_health().await) }),
+        )
+        .route(
+            "/readyz",
+            get(move |State(node): State<Node>| async move { probed(node.check_readiness().await) }),
+        )
+        .fallback(async || (StatusCode::NOT_FOUND, "This serves /metrics, /healthz and /readyz.\n"))
+        .with_state(node)
+}
+
+fn answer(kind: &'static str, outcome: Result<String>) -> Response {
+    match outcome {
+        Ok(text) => ([(header::CONTENT_TYPE, kind)], text).into_response(),
+        Err(error) => (StatusCode::SERVICE_UNAVAILABLE, format!("{}\n", error.message())).into_response(),
+    }
+}

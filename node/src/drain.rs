@@ -1,0 +1,47 @@
+//! Letting the calls in progress finish before a node stops.
+
+use std::time::Duration;
+
+use keryx_messaging::{Code, Result};
+use tokio::time::{sleep, timeout};
+use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
+
+/// For the last replies to leave the transport, and for requests that crossed the start to be refused.
+const LINGER: Duration = Duration::from_millis(250);
+
+#[derive(Default)]
+pub(crate) struct Drain(TaskTracker);
+
+impl Drain {
+    /// A drain waits until this is dropped.
+    pub(crate) fn hold(&self) -> TaskTrackerToken {
+        self.0.token()
+    }
+
+    /// For work that can as well be done after the next start. It never returns during a drain.
+    pub(crate) async fn hold_or_wait(&self) -> TaskTrackerToken {
+        match Some(self.hold()).filter(|_| !self.has_begun()) {
+            Some(held) => held,
+            None => std::future::pending().await,
+        }
+    }
+
+    pub(crate) fn has_begun(&self) -> bool {
+        self.0.is_closed()
+    }
+
+    pub(crate) fn ensure_open(&self) -> Result<()> {
+        match self.has_begun() {
+            true => Err(Code::Unreachable.because("the agent's node is stopping; nothing ran")),
+            false => Ok(()),
+        }
+    }
+
+    /// Returns whether everything finished in time.
+    pub(crate) async fn run(&self, patience: Duration) -> bool {
+        self.0.close();
+        let finished = timeout(patience, self.0.wait()).await.is_ok();
+        sleep(LINGER.min(patience)).await;
+        finished
+    }
+}

@@ -1,0 +1,114 @@
+//! The key files. With a passphrase, each is sealed with one random key, and that key with the passphrase.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use keryx_identity::Did;
+use keryx_messaging::{Code, Error, Result, channel::Aead};
+use libp2p::identity::Keypair;
+use zeroize::Zeroizing;
+
+use super::{Home, Locked, Secrets, absent_is_none, fingerprint, io_error, passphrase, write_private};
+
+pub(crate) const NODE_KEY: &str = "keys/node.key";
+/// Holds the random key. Changing the passphrase replaces this one file, so no crash leaves it half done.
+pub(crate) const PASSPHRASE: &str = "keys/passphrase.json";
+const SEALED: &[u8] = b"keryx sealed 1\n";
+
+impl Home {
+    /// Makes the key files readable. With a passphrase, they are all encrypted from then on.
+    pub(crate) fn unseal(mut self, passphrase: Option<&str>) -> Result<Self> {
+        let path = self.path.join(PASSPHRASE);
+        let Some(text) = absent_is_none(fs::read_to_string(&path)).map_err(|error| io_error(&path, error))?
+        else {
+            return if passphrase.is_some() { self.set_passphrase(passphrase) } else { Ok(self) };
+        };
+        let key = Locked::read(&text).ok_or_else(|| damaged(&path))?.open(passphrase);
+        let key = key
+            .map_err(|error| error.about(format_args!("cannot read the keys in {}", self.path.display())))?;
+        self.sealing = Some(Zeroizing::new(key[..].try_into().map_err(|_| damaged(&path))?));
+        self.convert(self.sealing.as_deref()).map(|()| self)
+    }
+
+    /// A crash at any step leaves every key readable, with the passphrase that the folder then has.
+    pub(crate) fn set_passphrase(mut self, passphrase: Option<&str>) -> Result<Self> {
+        let path = self.path.join(PASSPHRASE);
+        if let Some(passphrase) = passphrase {
+            let key = self.sealing.get_or_insert_with(|| Zeroizing::new(rand::random()));
+            write_private(&path, (Locked::seal(&key[..], passphrase)? + "\n").as_bytes())?;
+            self.convert(self.sealing.as_deref())?;
+        } else {
+            self.convert(None)?;
+            absent_is_none(fs::remove_file(&path)).map_err(|error| io_error(&path, error))?;
+            self.sealing = None;
+        }
+        Ok(self)
+    }
+
+    /// `fresh` becomes the key if there is none yet.
+    pub(crate) fn node_key(&self, fresh: &[u8; 32]) -> Result<Keypair> {
+        let path = self.path.join(NODE_KEY);
+        if !path.try_exists().map_err(|error| io_error(&path, error))? {
+            write_key(&path, fresh, self.sealing.as_deref())?;
+        }
+        Keypair::ed25519_from_bytes(self.read_key(&path)?).map_err(|_| damaged(&path))
+    }
+
+    pub(crate) fn secrets(&self, did: Did) -> Result<Secrets> {
+        let path = self.secrets_path(did);
+        Secrets::decode(&self.read_key(&path)?)
+            .filter(|secrets| secrets.key.did() == did)
+            .ok_or_else(|| damaged(&path))
+    }
+
+    pub(crate) fn save_secrets(&self, secrets: &Secrets) -> Result<()> {
+        write_key(&self.secrets_path(secrets.key.did()), &secrets.encode(), self.sealing.as_deref())
+    }
+
+    pub(crate) fn delete_secrets(&self, did: Did) -> Result<()> {
+        let path = self.secrets_path(did);
+        absent_is_none(fs::remove_file(&path)).map(drop).map_err(|error| io_error(&path, error))
+    }
+
+    pub(crate) fn secrets_path(&self, did: Did) -> PathBuf {
+        self.path.join(format!("keys/{}.key", fingerprint(did)))
+    }
+
+    fn read_key(&self, path: &Path) -> Result<Zeroizing<Vec<u8>>> {
+        let bytes = Zeroizing::new(fs::read(path).map_err(|error| io_error(path, error))?);
+        let Some(sealed) = bytes.strip_prefix(SEALED) else { return Ok(bytes) };
+        let key = self.sealing.as_ref().ok_or_else(|| damaged(&self.path.join(PASSPHRASE)))?;
+        passphrase::open(&Aead::new(key), SEALED, sealed.to_vec()).ok_or_else(|| damaged(path))
+    }
+
+    /// Rewrites the key files that are not yet sealed with `key`, or without one not yet plain.
+    fn convert(&self, key: Option<&[u8; 32]>) -> Result<()> {
+        let folder = self.path.join("keys");
+        let failed = |error| io_error(&folder, error);
+        for entry in fs::read_dir(&folder).and_then(Iterator::collect::<Result<Vec<_>, _>>).map_err(failed)? {
+            let path = entry.path();
+            let is_key = path.extension().is_some_and(|extension| extension == "key");
+            if is_key && Zeroizing::new(fs::read(&path).map_err(failed)?).starts_with(SEALED) != key.is_some()
+            {
+                write_key(&path, &self.read_key(&path)?, key)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn write_key(path: &Path, secret: &[u8], key: Option<&[u8; 32]>) -> Result<()> {
+    match key {
+        Some(key) => {
+            write_private(path, &[SEALED, &passphrase::seal(&Aead::new(key), SEALED, secret)?].concat())
+        }
+        None => write_private(path, secret),
+    }
+}
+
+fn damaged(path: &Path) -> Error {
+    Code::Internal
+        .because(format_args!("the key file {} is damaged; restore it from a backup", path.display()))
+}

@@ -1,0 +1,255 @@
+"""The console, in Chromium. With KERYX_SCREENSHOTS, each view is also saved into that folder."""
+
+import json
+import os
+import subprocess
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import pytest
+from network import PATIENCE
+from packages import chromium
+from playwright.sync_api import expect, sync_playwright
+
+VIEWS = ["Overview", "Peers", "Mail", "Call", "Negotiations", "Access"]
+HOSTILE = "<img src=x onerror=alert(1)><script>alert(2)</script>\u202egnp.exe"
+SHOWN = HOSTILE.replace("\u202e", "\\u{202e}")
+ORDER = {
+    "type": "object",
+    "properties": {
+        "item": {"type": "string", "description": HOSTILE},
+        "count": {"type": "integer", "minimum": 1},
+        "size": {"enum": ["small", "large"]},
+        "gift": {"type": "boolean"},
+        "to": {"$ref": "#/$defs/place"},
+        "notes": {"type": "array"},
+    },
+    "required": ["item", "count"],
+    "$defs": {
+        "place": {
+            "type": "object",
+            "properties": {"city": {"type": "string"}, "next": {"$ref": "#/$defs/place"}},
+        }
+    },
+}
+expect.set_options(timeout=PATIENCE * 1000)
+
+
+def toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{json.dumps(key)} = {toml(item)}" for key, item in value.items()) + "}"
+    return json.dumps(value)
+
+
+def shop(node, folder, *flags, approval=False):
+    skill = {
+        "name": "order",
+        "description": HOSTILE,
+        "command": ["cat"],
+        "input": ORDER,
+        "approval": approval,
+    }
+    (folder / "skills.toml").write_text(f"skill = [{toml(skill)}]")
+    did = node.one(
+        "agent",
+        "add",
+        "shop",
+        "--skills",
+        str(folder / "skills.toml"),
+        "--description",
+        f"Flowers {HOSTILE}",
+        *flags,
+    )["did"]
+    node.await_published(PATIENCE)
+    return did
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=chromium(), args=["--disable-quic", "--no-proxy-server"]
+        )
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def console(browser):
+    """Opens a node's console. Any script error, dialog or request to elsewhere fails the test."""
+    faults, contexts = [], []
+
+    def open_(node, url=None, **options):
+        contexts.append(browser.new_context(**options))
+        page = contexts[-1].new_page()
+        page.on("pageerror", faults.append)
+        page.on("dialog", faults.append)
+        page.on(
+            "console",
+            lambda message: "Content Security Policy" in message.text and faults.append(message.text),
+        )
+        page.on("request", lambda request: request.url.startswith(node.api[0]) or faults.append(request.url))
+        page.goto(url or node.one("console")["url"])
+        return page
+
+    yield open_
+    for context in contexts:
+        context.close()
+    assert not faults
+
+
+def go(page, view):
+    page.get_by_role("link", name=view).click()
+    expect(page.get_by_role("heading", level=1)).to_have_text(view)
+    expect(page.get_by_text("Loading…")).to_have_count(0)
+    return page.get_by_role("main")
+
+
+def test_it_needs_a_link_which_works_once_and_gives_no_power_to_run_programs(node, console):
+    alone = node("alone", "--listen", "none")
+    api, admin = alone.api
+    link = alone.one("console")["url"]
+    assert admin not in link
+    expect(console(alone, f"{api}/console").get_by_role("heading", level=1)).to_have_text(
+        "The console is locked"
+    )
+    page = console(alone, link)
+    expect(page.get_by_text(alone.status()["agents"][0]["did"])).to_be_visible()
+    assert page.url == f"{api}/console/"
+    expect(console(alone, link).get_by_role("heading", level=1)).to_have_text("The console is locked")
+
+    session = page.evaluate("sessionStorage.getItem('keryx.session')")
+    for route in ["agents", "stop", "console", "backup", "agents/default/tokens", "agents/default/serving"]:
+        request = urllib.request.Request(f"{api}/v1/{route}", b"{}", {"Authorization": f"Bearer {session}"})
+        with pytest.raises(urllib.error.HTTPError, match="403"):
+            urllib.request.urlopen(request)
+
+    page.reload()
+    hints = [
+        "keryx agent add",
+        "keryx run --join",
+        "Nothing waits",
+        "Words, a DID",
+        "first call of a skill",
+        "No call waits",
+    ]
+    for view, hint in zip(VIEWS, hints, strict=True):
+        expect(go(page, view)).to_contain_text(hint)
+
+    alone.kill()
+    expect(page.get_by_role("alert")).to_contain_text("does not answer")
+    alone.start()
+    expect(page.get_by_role("heading", level=1)).to_have_text("The console is locked")
+    page.goto(alone.one("console")["url"])
+    expect(page.get_by_role("heading", level=1)).to_have_text("Overview")
+
+
+def test_a_skill_is_found_and_called_from_a_form_and_its_negotiation_and_path_are_shown(
+    alice, bob, console, tmp_path
+):
+    did = shop(bob, tmp_path, "--allow", "anyone")
+    page = console(alice)
+    main = go(page, "Call")
+    page.get_by_label("Words").fill("flowers")
+    page.keyboard.press("Enter")
+    page.get_by_role("button", name="Try it").click()
+    expect(main).to_contain_text(SHOWN)
+    page.get_by_label("item").fill("roses")
+    page.get_by_label("count").fill("0")
+    page.get_by_role("button", name="Call").click()
+    expect(main.get_by_role("alert")).to_contain_text("schema_violation")
+    page.get_by_label("count").fill("9007199254740993")
+    page.get_by_label("size").select_option("large")
+    page.get_by_label("gift").select_option("false")
+    page.get_by_label("city").first.fill("Tromsø")
+    page.get_by_label("notes").fill("[1, null]")
+    page.get_by_role("button", name="Call").click()
+    expect(main).to_contain_text("Answered by a routine, 0 model calls, path relay")
+    sent = {
+        "item": "roses",
+        "count": 2**53 + 1,
+        "size": "large",
+        "gift": False,
+        "to": {"city": "Tromsø"},
+        "notes": [1, None],
+    }
+    assert json.loads(main.locator("pre").inner_text()) == sent
+
+    alice.one("nickname", "add", "florist", did)
+    page.reload()
+    main = go(page, "Negotiations")
+    expect(main.get_by_role("listitem")).to_contain_text(
+        ["This agent proposed", "The peer ratified", "This agent ratified"]
+    )
+    page.get_by_text("Protocol Document").click()
+    expect(main.locator("pre")).to_contain_text("name: ")
+
+    main = go(page, "Peers")
+    expect(main.get_by_role("row", name="florist")).to_contain_text("relay")
+    expect(main.locator("svg path.direct")).to_have_count(1)
+    expect(main.locator("svg path.relay")).to_have_count(1)
+
+
+def test_mail_follows_the_node_and_is_handled_by_keyboard(alice, bob, console):
+    page = console(alice)
+    main = go(page, "Mail")
+    bobs = bob.status()["agents"][0]["did"]
+    bob.kill()
+    page.get_by_label("To", exact=False).first.focus()
+    for keys in [bobs, "hello"]:
+        page.keyboard.type(keys)
+        page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(main.get_by_role("table")).to_contain_text("stored")
+    bob.start()
+    expect(main.get_by_role("table")).to_contain_text("delivered")
+
+    to = alice.status()["agents"][0]["did"]
+    bob.one("send", to, HOSTILE)
+    page.get_by_role("button", name="Acknowledge").focus()
+    bob.one("send", to, "second")
+    expect(main.locator("pre")).to_have_text([SHOWN, "second"])
+    page.keyboard.press("Enter")
+    expect(main.locator("pre")).to_have_text(["second"])
+    assert [line["text"] for line in alice.lines("inbox")] == ["second"]
+
+
+def test_approvals_and_refusals_and_every_view_on_a_phone_and_in_the_dark(alice, bob, console, tmp_path):
+    did, caller = shop(bob, tmp_path, approval=True), alice.status()["agents"][0]["did"]
+    call = ["call", did, "order", json.dumps({"item": HOSTILE, "count": 1})]
+    for _ in range(2):
+        assert alice.fails(*call)["code"] == "refused"
+    page = console(bob)
+    main = go(page, "Access")
+    expect(main.get_by_role("row").last.get_by_role("cell")).to_contain_text([caller, "shop", "refused", "2"])
+
+    bob.one("agent", "allow", "shop", caller)
+    alice.one("send", did, HOSTILE * 20, "--wait", "delivered")
+    for button, status in [("Reject", 1), ("Approve", 0)]:
+        with subprocess.Popen(
+            [*alice.command, *call, "--timeout", "200"], stdout=subprocess.DEVNULL
+        ) as waiting:
+            expect(page.get_by_role("link", name="Access")).to_contain_text("1 waiting")
+            expect(main.locator("pre")).to_contain_text(SHOWN)
+            if status:
+                look_at_every_view(bob, console)
+            page.get_by_role("button", name=button).click()
+            assert waiting.wait(PATIENCE) == status
+        expect(main).to_contain_text("No call waits")
+
+
+def look_at_every_view(node, console):
+    backgrounds = set()
+    for scheme, width in [("light", 1200), ("dark", 360)]:
+        page = console(node, color_scheme=scheme, viewport={"width": width, "height": 760})
+        page.get_by_label("Act as").select_option("shop")
+        backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
+        for view in VIEWS:
+            go(page, view)
+            assert page.evaluate("document.documentElement.scrollWidth") <= width, view
+            assert page.locator("main img, main script").count() == 0
+            if folder := os.environ.get("KERYX_SCREENSHOTS"):
+                page.screenshot(path=Path(folder) / f"{view}-{scheme}.png", full_page=True)
+        page.close()
+    assert len(backgrounds) == 2
