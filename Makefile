@@ -23,6 +23,7 @@ lint: setup
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	@scripts/lint-python.sh
 	@scripts/lint-console.sh
+	@scripts/deny.sh
 
 bench: build
 	@$(BIN)/keryx-bench $(ONLY)

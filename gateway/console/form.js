@@ -81,10 +81,13 @@ function control(given, spot) {
 
 /** @param {[string, unknown][]} properties @param {unknown[]} needed @param {Spot} spot @returns {Control} */
 function group(properties, needed, spot) {
-  const parts = properties.map(([name, schema]) => {
-    const required = spot.required && needed.includes(name);
-    return { name, ...control(schema, { ...spot, name, required, depth: spot.depth + 1 }) };
-  });
+  const rank = (/** @type {[string, unknown]} */ [name]) => (needed.includes(name) ? 0 : 1);
+  const parts = properties
+    .toSorted((a, b) => rank(a) - rank(b))
+    .map(([name, schema]) => {
+      const required = spot.required && needed.includes(name);
+      return { name, ...control(schema, { ...spot, name, required, depth: spot.depth + 1 }) };
+    });
   const elements = parts.length > 0 ? parts.map((part) => part.element) : h("p", {}, dim("It takes no fields."));
   return {
     element: spot.depth === 0 ? elements : h("fieldset", {}, h("legend", {}, quoted(spot.name)), elements),

@@ -38,7 +38,7 @@ function draw({ timelines, learned }) {
     learned.reduce((sum, one) => sum + figure(one), 0);
   const none = "None since the node started. The first call of a skill negotiates, and so does a task that repeats.";
   return [
-    learned.length > 0 && section("In all", savings(sum)),
+    learned.length > 1 && section("In all", savings(sum)),
     section(
       "Since the node started",
       timelines.length === 0 && empty(none),

@@ -2,9 +2,12 @@
 
 import json
 import os
+import re
 import subprocess
+import threading
 import urllib.error
 import urllib.request
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -99,6 +102,11 @@ def console(browser):
     assert not faults
 
 
+def screenshot(page, name):
+    if folder := os.environ.get("KERYX_SCREENSHOTS"):
+        page.screenshot(path=Path(folder) / f"{name}.png", full_page=True)
+
+
 def go(page, view):
     page.get_by_role("link", name=view).click()
     expect(page.get_by_role("heading", level=1)).to_have_text(view)
@@ -175,6 +183,7 @@ def test_a_skill_is_found_and_called_from_a_form_and_its_negotiation_and_path_ar
         "notes": [1, None],
     }
     assert json.loads(main.locator("pre").inner_text()) == sent
+    screenshot(page, "Form")
 
     alice.one("nickname", "add", "florist", did)
     page.reload()
@@ -189,6 +198,55 @@ def test_a_skill_is_found_and_called_from_a_form_and_its_negotiation_and_path_ar
     expect(main.get_by_role("row", name="florist")).to_contain_text("relay")
     expect(main.locator("svg path.direct")).to_have_count(1)
     expect(main.locator("svg path.relay")).to_have_count(1)
+
+
+class Model(BaseHTTPRequestHandler):
+    """Scripted: it counts the words of a `sentence` with the agent's skill."""
+
+    def do_POST(self):
+        last = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"][-1]
+        given = json.loads(last["content"])
+        if last["role"] == "tool":
+            message = {"content": json.dumps({"count": given["words"]})}
+        else:
+            function = {
+                "name": "count-words",
+                "arguments": json.dumps({"text": given.get("request", {}).get("sentence")}),
+            }
+            message = {"tool_calls": [{"id": "1", "type": "function", "function": function}]}
+        self.send_response(200)
+        self.end_headers()
+        usage = {"prompt_tokens": 400, "completion_tokens": 50}
+        self.wfile.write(json.dumps({"choices": [{"message": message}], "usage": usage}).encode())
+
+
+def test_a_learned_routine_is_on_its_timeline_with_the_tokens_that_it_saved(
+    alice, behind_relay, console, tmp_path
+):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Model) as model:
+        threading.Thread(target=model.serve_forever, daemon=True).start()
+        bob = behind_relay(
+            "bob", "--model-url", f"http://127.0.0.1:{model.server_port}/v1", "--model", "scripted"
+        )
+        did = bob.add("counter", "--skills", str(Path(__file__).parents[2] / "examples/counter/skills.toml"))
+        task = {"description": "Count words", "input": {"type": "object"}, "output": {"type": "object"}}
+        task["input"] |= {"properties": {"sentence": {"type": "string"}}, "required": ["sentence"]}
+        (tmp_path / "task.json").write_text(json.dumps(task))
+        for words in range(1, 13):
+            alice.one(
+                "call", did, "--task", str(tmp_path / "task.json"), json.dumps({"sentence": "w " * words})
+            )
+        model.shutdown()
+    saved = bob.one("routine", "list", "--as", "counter")["tokens_saved"]
+    page = console(bob)
+    page.get_by_label("Act as").select_option("counter")
+    negotiation = go(page, "Negotiations").get_by_role("article")
+    expect(negotiation.get_by_role("listitem")).to_contain_text(["The peer proposed", "was derived"])
+    assert saved > 0
+    expect(negotiation).to_contain_text(f"{saved:,}Tokens saved")
+    negotiation.get_by_text(re.compile("^Routine [0-9a-f]{8}$")).click()
+    expect(negotiation.locator("pre")).to_contain_text("count-words")
+    screenshot(page, "Routine")
 
 
 def test_mail_follows_the_node_and_is_handled_by_keyboard(alice, bob, console):
@@ -249,7 +307,6 @@ def look_at_every_view(node, console):
             go(page, view)
             assert page.evaluate("document.documentElement.scrollWidth") <= width, view
             assert page.locator("main img, main script").count() == 0
-            if folder := os.environ.get("KERYX_SCREENSHOTS"):
-                page.screenshot(path=Path(folder) / f"{view}-{scheme}.png", full_page=True)
+            screenshot(page, f"{view}-{scheme}")
         page.close()
     assert len(backgrounds) == 2
