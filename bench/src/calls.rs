@@ -29,23 +29,25 @@ pub(crate) async fn run() -> Result<()> {
         direct(transport, listen).await?;
         relayed(transport, listen).await?;
     }
-    let [many, bare, ..] = on_threads(cores(), measure(TCP)).await?;
-    row(
-        "Rust calls on TCP, a thread for each core : floor",
-        (many.per_second, bare.per_second),
-        "/s",
-        Aim::None,
-    );
     Ok(())
 }
 
-async fn direct(transport: &str, listen: &str) -> Result<()> {
-    let [many, bare, requests, one, bare_one] = measure(listen).await?;
+/// Each side is taken at the better of its two settings: half of the cores for each process, or all.
+async fn direct(transport: &str, listen: &'static str) -> Result<()> {
+    let (half, all) = (measure(listen).await?, on_threads(cores(), measure(listen)).await?);
+    let [many, bare, requests] = [0, 1, 2].map(|at| half[at].per_second.max(all[at].per_second));
+    let [one, bare_one] = [3, 4].map(|at| half[at].median_us.min(all[at].median_us));
     let name = |rest| format!("Rust calls on {transport}, {rest}");
-    row(&name("32 in flight : floor"), (many.per_second, bare.per_second), "/s", Aim::RatioOver(0.5));
+    row(&name("32 in flight : floor"), (many, bare), "/s", Aim::RatioOver(0.5));
     let aim = if listen == TCP { Aim::RatioOver(3.0) } else { Aim::None };
-    row(&name("32 in flight : request-response"), (many.per_second, requests.per_second), "/s", aim);
-    row(&name("latency of 1 : floor"), (one.median_us, bare_one.median_us), "µs", Aim::RatioUnder(2.0));
+    row(&name("32 in flight : request-response"), (many, requests), "/s", aim);
+    row(&name("latency of 1 : floor"), (one, bare_one), "µs", Aim::RatioUnder(2.0));
+    row(
+        &name("a thread for each core : floor, so too"),
+        (all[0].per_second, all[1].per_second),
+        "/s",
+        Aim::None,
+    );
     Ok(())
 }
 

@@ -4,10 +4,16 @@ use std::{
     fs::{self, File},
     io::Write,
     path::Path,
+    process::Stdio,
     time::Instant,
 };
 
+use futures::StreamExt;
 use keryx_node::{Did, Node, State};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    sync::Semaphore,
+};
 
 use crate::{
     Aim, Result, heading,
@@ -20,7 +26,7 @@ use crate::{
 
 const IN_FLIGHT: usize = 256;
 const ROUNDS: usize = 3;
-const LINES: usize = 25_000;
+const LINES: usize = 20_000;
 
 pub(crate) async fn run() -> Result<()> {
     let title =
@@ -28,7 +34,6 @@ pub(crate) async fn run() -> Result<()> {
     heading(&title, "appending 1 KiB to a file and syncing it, one at a time");
     let folder = tempfile::tempdir()?;
     let path = |name: &str| folder.path().join(name);
-    fs::write(path("lines"), (0..LINES).map(|number| format!("{number:0PAYLOAD$}\n")).collect::<String>())?;
     for goal in [State::Delivered, State::Stored] {
         let path = |name: &str| path(&format!("{goal}/{name}"));
         fs::create_dir_all(path("host"))?;
@@ -43,15 +48,22 @@ pub(crate) async fn run() -> Result<()> {
         let _server =
             if goal == State::Stored { server.process.kill().await.map(|()| None)? } else { Some(server) };
 
-        let mut rounds = [const { Vec::new() }; 3];
+        let mut rounds = [const { Vec::new() }; 4];
         for _ in 0..ROUNDS {
             rounds[0].push(send(&node, to, goal).await?);
-            rounds[1].push(send_lines(&sender, &folder.path().join("lines"), to, goal).await?);
-            rounds[2].push(single_syncs(&path("synced"))?);
+            rounds[1].push(send_lines(&sender, to, goal, IN_FLIGHT).await?);
+            rounds[2].push(send_lines(&sender, to, goal, LINES).await?);
+            rounds[3].push(single_syncs(&path("synced"))?);
         }
-        let [library, lines, disk] = rounds.map(median);
+        let agent = node.default_agent();
+        let sent = agent.outbox().count().await + 2 * ROUNDS * LINES;
+        if goal == State::Delivered && agent.call(to, "unread", ().into()).await?.result != sent {
+            return Err("the inbox does not hold what was sent".into());
+        }
+        let [library, lines, unpaced, disk] = rounds.map(median);
         row(&format!("Rust sends to {goal} : single syncs"), (library, disk), "/s", Aim::RatioOver(4.0));
         row(&format!("send --lines to {goal} : single syncs"), (lines, disk), "/s", Aim::RatioOver(4.0));
+        row("the same from a file, as far ahead as it goes", (unpaced, disk), "/s", Aim::None);
         node.close().await;
     }
     Ok(())
@@ -66,18 +78,34 @@ async fn send(node: &Node, to: Did, goal: State) -> Result<f64> {
     Ok(repeat(IN_FLIGHT, round(), one).await?.per_second)
 }
 
-async fn send_lines(sender: &Process, lines: &Path, to: Did, goal: State) -> Result<f64> {
-    let (started, goal) = (Instant::now(), goal.to_string());
-    let output = sender
-        .command(&["send", &to.to_string(), "--lines", "--wait", &goal])
-        .stdin(File::open(lines)?)
-        .output()
-        .await?;
-    let rate = LINES as f64 / started.elapsed().as_secs_f64();
-    match str::from_utf8(&output.stdout)?.matches(&format!("\"state\":\"{goal}\"")).count() {
-        LINES => Ok(rate),
-        count => Err(format!("only {count} lines were {goal}").into()),
-    }
+/// It is given a new line for each that it reports, so that no more than `window` are in flight.
+async fn send_lines(sender: &Process, to: Did, goal: State, window: usize) -> Result<f64> {
+    let (started, room) = (Instant::now(), Semaphore::new(window));
+    let mut command = sender.command(&["send", &to.to_string(), "--lines", "--wait", &goal.to_string()]);
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    let (mut input, output) = child.stdin.take().zip(child.stdout.take()).ok_or("no pipes")?;
+    let (room, line, reached) = (&room, "k".repeat(PAYLOAD) + "\n", format!("\"state\":\"{goal}\""));
+    let write = async move {
+        let mut left = LINES;
+        while left > 0 {
+            room.acquire().await?.forget();
+            let count = 1 + room.forget_permits(left.min(IN_FLIGHT) - 1);
+            input.write_all(line.repeat(count).as_bytes()).await?;
+            left -= count;
+        }
+        Result::Ok(())
+    };
+    let read = async {
+        let mut lines = BufReader::with_capacity(1 << 16, output).lines();
+        for count in 0..LINES {
+            if !lines.next_line().await?.is_some_and(|line| line.contains(&reached)) {
+                return Err(format!("only {count} lines were {goal}").into());
+            }
+            room.add_permits(1);
+        }
+        Ok(LINES as f64 / started.elapsed().as_secs_f64())
+    };
+    tokio::try_join!(write, read).map(|((), rate)| rate)
 }
 
 fn single_syncs(path: &Path) -> Result<f64> {

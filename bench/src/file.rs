@@ -3,11 +3,11 @@
 use std::{
     fs::File,
     io::{BufReader, Read, Write},
-    path::Path,
+    path::{Path, PathBuf},
     time::Instant,
 };
 
-use crate::{Aim, Result, floor::Floor, heading, process::Process, row, server::TCP};
+use crate::{Aim, Result, cores, floor::Floor, heading, on_threads, process::Process, row, server::TCP};
 
 const MIB: usize = 1 << 20;
 const MEBIBYTES: usize = 1024;
@@ -21,7 +21,10 @@ pub(crate) async fn run() -> Result<()> {
     file.sync_all()?;
     let rate = |started: Instant| (MEBIBYTES * MIB) as f64 / 1e6 / started.elapsed().as_secs_f64();
     let disk = rate(started);
-    let floor = Floor::start(folder.path(), TCP).await?.pour(MEBIBYTES * MIB).await?;
+    let pour = |place: PathBuf| async move { Floor::start(&place, TCP).await?.pour(MEBIBYTES * MIB).await };
+    let floor = pour(folder.path().into())
+        .await?
+        .max(on_threads(cores().div_ceil(2), pour(folder.path().into())).await?);
 
     let bob = Process::node(&folder.path().join("bob"), &[]).await?;
     let alice = Process::node(&folder.path().join("alice"), &["--join", bob.text("/addresses/1")?]).await?;

@@ -36,19 +36,19 @@ impl Round {
     }
 }
 
-/// Each operation is given a number, to put in its request.
+/// Each operation is given a number of its own, to put in its request.
 pub(crate) async fn repeat<F: Future<Output = Result<()>> + Send>(
     in_flight: usize,
     time: Duration,
     operation: impl Fn(usize) -> F + Clone + Send + 'static,
 ) -> Result<Round> {
     let started = Instant::now();
-    let workers = (0..in_flight).map(|_| {
+    let workers = (0..in_flight).map(|worker| {
         let operation = operation.clone();
         tokio::spawn(async move {
             let (mut latencies, mut last) = (Vec::new(), Instant::now());
             while last < started + time {
-                operation(latencies.len()).await?;
+                operation(latencies.len() * in_flight + worker).await?;
                 latencies.push(micros(std::mem::replace(&mut last, Instant::now())));
             }
             Result::Ok(latencies)

@@ -60,10 +60,11 @@ impl Process {
         Self::start(Command::new(std::env::current_exe()?).args(arguments).current_dir(folder)).await
     }
 
-    /// `keryx run` on loopback.
+    /// `keryx run`, on loopback unless the arguments say where it listens.
     pub(crate) async fn node(home: &Path, arguments: &[&str]) -> Result<Self> {
         let mut command = Command::new(keryx()?);
-        command.args(["run", "--json", "--listen", "127.0.0.1:0", "--home"]).arg(home).args(arguments);
+        command.args(["run", "--json", "--home"]).arg(home).args(arguments);
+        command.args((!arguments.contains(&"--listen")).then_some("--listen=127.0.0.1:0"));
         Ok(Self { home: home.into(), ..Self::start(&mut command).await? })
     }
 

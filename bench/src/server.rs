@@ -2,6 +2,7 @@
 
 use std::{path::Path, time::Duration};
 
+use futures::{FutureExt, TryStreamExt};
 use keryx_node::{Agent, Did, Node, Skill, Who};
 use serde_json::json;
 use tokio::io::AsyncReadExt;
@@ -69,6 +70,11 @@ pub(crate) async fn serve(listen: &str, hosts: &[&str]) -> Result<()> {
     for skill in [echo, slow.concurrency(SLOW.0)] {
         agent.serve(skill.input(schema.clone()).output(schema.clone())).await?;
     }
+    let reader = agent.clone();
+    let unread = move |_, _| {
+        reader.unread().try_fold(0, async |count, _| Ok(count + 1)).map(|count| Ok(json!(count?)))
+    };
+    agent.serve(Skill::new("unread", "Counts the messages in its inbox", unread)).await?;
     agent.allow(Who::Anyone).await?;
     if !hosts.is_empty() {
         agent.published().await?;

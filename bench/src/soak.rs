@@ -7,7 +7,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use keryx_node::{Agent, Did, Node, State};
+use futures::StreamExt;
+use keryx_node::{Did, Node, State};
 use serde_json::json;
 
 use crate::{Aim, Result, heading, load::PAYLOAD, process::Process, row};
@@ -26,8 +27,8 @@ pub(crate) async fn run() -> Result<()> {
     let host = Process::node(&path("host"), &["--serve", "relay,mailbox"]).await?;
     let address = host.text("/addresses/0")?;
     let (sender, recipient) = (
-        Process::node(&path("sender"), &["--join", address]).await?,
-        Process::node(&path("recipient"), &["--join", address]).await?,
+        Process::node(&path("sender"), &["--listen", "none", "--join", address]).await?,
+        Process::node(&path("recipient"), &["--listen", "none", "--join", address]).await?,
     );
     fs::write(path("skills.toml"), SKILLS)?;
     fs::write(
@@ -49,9 +50,7 @@ pub(crate) async fn run() -> Result<()> {
         if !send.stdin(fs::File::open(path("lines"))?).stdout(Stdio::null()).status().await?.success() {
             return Err("some messages were not processed".into());
         }
-        let visitor = Node::builder(path("visitor")).listen("none").join(address).start().await?;
-        visit(&visitor.default_agent(), shop.parse()?).await?;
-        visitor.close().await;
+        tokio::time::timeout(Duration::from_mins(2), visit(address, &sender, shop.parse()?)).await??;
         for ((name, node), peaks) in nodes.iter().zip(&mut peaks[quarter]) {
             let now = [node.resident()?, node.descriptors()?, megabytes(&path(name))];
             peaks.iter_mut().zip(now).for_each(|(peak, now)| *peak = peak.max(now));
@@ -79,13 +78,31 @@ pub(crate) async fn run() -> Result<()> {
     Ok(())
 }
 
-async fn visit(visitor: &Agent, shop: Did) -> Result<()> {
+/// A new node is sent mail while it is off, collects it, calls and writes by relay, and leaves for good.
+async fn visit(host: &str, sender: &Process, shop: Did) -> Result<()> {
+    let home = tempfile::tempdir()?;
+    let start = || Node::builder(home.path()).listen("none").join(host).start();
+    let node = start().await?;
+    node.default_agent().published().await?;
+    node.close().await;
+    let did = node.default_agent().did().to_string();
+    let sent =
+        sender.ask(&["send", &did, &"k".repeat(16 * PAYLOAD), "--wait", "stored", "--timeout", "60"]).await?;
+    let node = start().await?;
+    let visitor = node.default_agent();
+    let mail = visitor.inbox().next().await.ok_or("the inbox has ended")??;
+    if sent["id"] != mail.id.to_string() {
+        return Err("the visitor got another message".into());
+    }
+    visitor.acknowledge([mail.id]).await?;
     for number in 0..CALLS {
         if visitor.call(shop, "echo", json!(number)).await?.result != number {
             return Err("a reply differs from its request".into());
         }
     }
     visitor.wait(visitor.send(shop, "hello").await?.id, State::Processed).await?;
+    while sender.ask(&["outbox", &mail.id.to_string()]).await?["state"] != "processed" {}
+    node.close().await;
     Ok(())
 }
 

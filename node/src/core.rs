@@ -30,6 +30,7 @@ use crate::{
     net::Net,
     observe::{Calls, Refusals, Timelines},
     policy::{self, Rates},
+    skill::Gate,
     store::Store,
     tasks::Tasks,
     trust::{
@@ -65,7 +66,7 @@ pub(crate) struct Core {
     pub(crate) rates: Rates,
     /// Secret, and new at each start. It names the outbox's streams.
     pub(crate) run: Hash,
-    pub(crate) programs: Arc<Semaphore>,
+    pub(crate) programs: Arc<Gate>,
     pub(crate) workers: Workers,
     pub(crate) models: Models,
     pub(crate) conversations: Conversations,
@@ -129,7 +130,7 @@ impl Core {
             seen: Seen::default(),
             rates: Rates::default(),
             run: Hash::from_bytes(rand::random()),
-            programs: Arc::new(Semaphore::new(config.limits.concurrent_runs)),
+            programs: Gate::new(config.limits.concurrent_runs),
             workers: Workers::new(config.limits.concurrent_runs),
             models,
             conversations: Conversations::default(),

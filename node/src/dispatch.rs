@@ -28,7 +28,9 @@ pub(crate) async fn ask(core: &Arc<Core>, caller: Caller, ask: Ask, responder: &
         if let Some(successor) = caller.agent.profile().settings.successor {
             return Err(Code::Unreachable.because(format_args!("the agent has a new key, {successor}")));
         }
-        Visit::open(core, &caller.agent, claims.clone(), caller.path).await
+        let mut visit = Visit::open(core, &caller.agent, claims.clone(), caller.path).await?;
+        visit.node = Some(caller.node);
+        Ok(visit)
     };
     match ask {
         Ask::Present(papers) => {

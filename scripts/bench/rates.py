@@ -1,6 +1,7 @@
 """What the programs here share: one closed loop, one event loop, and processes that end with them."""
 
 import asyncio
+import itertools
 import json
 import os
 import socket
@@ -15,13 +16,18 @@ from typing import Any
 
 import uvloop
 
-TEXT = "k" * 1024
+_numbers = itertools.count()
 ROUNDS = 3
 ROUND = 1.0
 PATIENCE = 60
 
 Operation = Callable[[int], Awaitable[bool]]
 """It is given its worker's number, and says whether the reply was right."""
+
+
+def text() -> str:
+    """1 KiB that no other request has."""
+    return f"{next(_numbers):k>1024}"
 
 
 async def measure(in_flight: int, **operations: Operation) -> None:
@@ -81,9 +87,10 @@ async def ready(word: str = "") -> None:
 def node(home: Path, *flags: str) -> Iterator[str]:
     """Runs a node on TCP, as the peers are, and gives its address."""
     listen = "/ip4/127.0.0.1/tcp/0"
-    with process(
-        os.environ["KERYX_BIN"], "run", "--json", "--home", home, "--listen", listen, *flags
-    ) as child:
+    # Two nodes and two programs share the cores.
+    threads = f"TOKIO_WORKER_THREADS={((os.cpu_count() or 1) + 1) // 2}"
+    run = [os.environ["KERYX_BIN"], "run", "--json", "--home", home, "--listen", listen, *flags]
+    with process("env", threads, *run) as child:
         yield json.loads(next(child.stdout or iter(["{}"])))["addresses"][0]
 
 

@@ -3,8 +3,6 @@
 set -euo pipefail
 KERYX_BIN=$(realpath "$1")
 export KERYX_BIN
-# Two nodes and two programs share the cores.
-export TOKIO_WORKER_THREADS=${TOKIO_WORKER_THREADS:-$((($(nproc) + 1) / 2))}
 shift
 cd "$(dirname "$0")/../.."
 cache=${KERYX_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/keryx}

@@ -19,7 +19,6 @@ from a2a.server.events import EventQueue
 from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes
 from a2a.server.tasks import InMemoryTaskStore
-from rates import TEXT
 from starlette.applications import Starlette
 
 WORKERS = 32
@@ -58,8 +57,9 @@ async def caller(url: str) -> rates.Operation:
     clients = [await create_client(url, ClientConfig(streaming=False, httpx_client=way)) for way in ways]
 
     async def call(worker: int) -> bool:
-        request = types.SendMessageRequest(message=new_text_message(TEXT, role=types.Role.ROLE_USER))
-        return [one.message.parts[0].text async for one in clients[worker].send_message(request)] == [TEXT]
+        text = rates.text()
+        request = types.SendMessageRequest(message=new_text_message(text, role=types.Role.ROLE_USER))
+        return [one.message.parts[0].text async for one in clients[worker].send_message(request)] == [text]
 
     return call
 

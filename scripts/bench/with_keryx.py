@@ -7,7 +7,6 @@ from typing import Literal
 
 import keryx
 import rates
-from rates import TEXT
 
 
 async def server(home: str) -> None:
@@ -35,16 +34,22 @@ async def main() -> None:
 
 
 async def measure(client: keryx.Agent, home: Path, host: str) -> None:
+    sent: list[str] = []
+
     async def call(_: int) -> bool:
-        return bool(await client.call(to, "echo", {"text": TEXT}) == TEXT)
+        return bool(await client.call(to, "echo", {"text": (text := rates.text())}) == text)
 
     async def send(state: Literal["stored", "delivered"], _: int) -> bool:
-        return (await client.send(to, TEXT, wait=state)).state == state
+        sent.append(text := rates.text())
+        return (await client.send(to, text, wait=state)).state == state
 
     with rates.node(home, "--join", host), rates.role("server", home) as to:
         for in_flight in 32, 1:
             await rates.measure(in_flight, keryx=call)
         await rates.measure(256, delivered=partial(send, "delivered"))
+        async with keryx.Agent("echo", home=home, start=False) as reader:
+            if sorted([message.text or "" async for message in reader.inbox(follow=False)]) != sorted(sent):
+                raise SystemExit("the inbox does not hold what was sent")
     await rates.measure(256, stored=partial(send, "stored"))
 
 

@@ -7,8 +7,6 @@ import nats
 import rates
 from nats.aio.msg import Msg
 
-DATA = rates.TEXT.encode()
-
 
 async def responder(url: str) -> None:
     async def echo(message: Msg) -> None:
@@ -22,10 +20,11 @@ async def responder(url: str) -> None:
 
 async def main(program: str) -> None:
     async def request(_: int) -> bool:
-        return bool((await connection.request("echo", DATA, timeout=rates.PATIENCE)).data == DATA)
+        data = rates.text().encode()
+        return bool((await connection.request("echo", data, timeout=rates.PATIENCE)).data == data)
 
     async def publish(_: int) -> bool:
-        return bool((await stream.publish("inbox", DATA, timeout=rates.PATIENCE)).seq)
+        return bool((await stream.publish("inbox", rates.text().encode(), timeout=rates.PATIENCE)).seq)
 
     with tempfile.TemporaryDirectory() as folder:
         port, settings = rates.free_port(), Path(folder, "settings")

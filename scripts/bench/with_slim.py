@@ -73,7 +73,7 @@ async def main() -> None:
                 loop.call_soon_threadsafe(replies[reply[0]].set_result, reply)
 
     async def call(worker: int) -> bool:
-        request, replies[worker] = bytes([worker]) + rates.TEXT[1:].encode(), loop.create_future()
+        request, replies[worker] = bytes([worker]) + rates.text()[1:].encode(), loop.create_future()
         session.publish(request, None, None)
         return await replies[worker] == request
 

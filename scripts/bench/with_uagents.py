@@ -74,8 +74,9 @@ async def server() -> None:
 async def main() -> None:
     # A new context has a session of its own, by which the reply finds its request.
     async def call(_: int) -> bool:
-        reply, _status = await own._build_context().send_and_receive(to, Text(text=rates.TEXT), Text)
-        return bool(reply and reply.text == rates.TEXT)
+        text = rates.text()
+        reply, _status = await own._build_context().send_and_receive(to, Text(text=text), Text)
+        return bool(reply and reply.text == text)
 
     sys.argv[0] = os.path.abspath(sys.argv[0])
     with tempfile.TemporaryDirectory() as folder:

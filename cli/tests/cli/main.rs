@@ -10,6 +10,7 @@ mod models;
 mod network;
 mod nicknames;
 mod operations;
+mod overload;
 mod passphrase;
 mod reports;
 mod story;

@@ -97,6 +97,7 @@ impl AgentOptions {
     /// Blocks, as it reads the skills file.
     pub(crate) fn apply(self, core: &Core, agent: Did, parts: &mut Parts) -> Result<()> {
         let settings = &mut parts.settings;
+        let earlier = parts.from_file.clone();
         if self.exact {
             (settings.description, settings.rules, settings.skills_file) = (None, None, None);
             (settings.policy.allow, settings.policy.deny, parts.from_file) = Default::default();
@@ -104,7 +105,8 @@ impl AgentOptions {
         }
         if let Some(path) = self.skills_file {
             let (name, source) = read(path)?;
-            (parts.from_file, parts.warning) = (file::parse(core, &source, Path::new(&name))?, None);
+            (parts.from_file, parts.warning) =
+                (file::parse(core, &source, Path::new(&name))?.succeeding(&earlier), None);
             settings.skills_file = Some((name, source));
         }
         match self.policy_file.map(|path| path.map(read)) {

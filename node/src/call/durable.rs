@@ -114,7 +114,7 @@ impl Job {
         let visit = visit?;
         visit.enter().await?;
         if self.left().is_zero() && !self.call.started {
-            return Err(Code::Expired.because("the call's time ran out before its turn came; nothing ran"));
+            return Err(too_late());
         }
         Ok((visit, target?))
     }
@@ -137,6 +137,15 @@ impl Job {
     }
 
     async fn work(&self, visit: Visit, protocol: Option<Hash>) {
+        // Before it counts as started, so that a crash meanwhile leaves nothing unknown.
+        let profile = visit.agent.profile();
+        let skill = profile.skill_under(protocol).filter(|skill| visit.may(Act::Skill(skill)).is_ok());
+        if let Some(served) = skill.and_then(|skill| profile.skill(skill).ok()) {
+            match served.skill.turn((None, visit.caller.did), self.left()).await {
+                Ok(turn) => *visit.turn.lock() = Some(turn),
+                Err(_) => return self.reply(Err(too_late())).await,
+            }
+        }
         let _working = self.agent.working.read().await;
         let _busy = self.core.drain.hold_or_wait().await;
         self.reply(self.answer(visit, protocol).await).await;
@@ -181,6 +190,10 @@ impl Job {
     fn left(&self) -> Duration {
         self.call.mail.message.expires.since(Timestamp::now())
     }
+}
+
+fn too_late() -> keryx_messaging::Error {
+    Code::Expired.because("the call's time ran out before its turn came; nothing ran")
 }
 
 /// A program or server that is away has until the call expires to come back. Returns whether it waited.

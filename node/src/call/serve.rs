@@ -250,14 +250,22 @@ pub(crate) async fn run_skill(
 }
 
 /// What comes before every run of a skill, whoever asks for it.
-pub(super) async fn prepare(
-    served: &ServedSkill,
-    request: &Value,
-    context: &Context,
-) -> Result<Option<Turn>> {
-    context.clear(&served.skill.interface.name, request).await?;
-    served.skill.ready().await?;
-    served.skill.turn(context).await
+pub(super) async fn prepare(served: &ServedSkill, request: &Value, context: &Context) -> Result<Turn> {
+    let (skill, visit) = (&served.skill, context.visit.as_deref());
+    let (name, is_named) =
+        (&skill.interface.name, visit.is_some_and(|visit| visit.names(&skill.interface.name)));
+    context.clear(name, request).await?;
+    let turn = match (skill.ready().await, visit.and_then(|visit| visit.turn.lock().take_if(|_| is_named))) {
+        (Err(error), _) => Err(error),
+        (Ok(()), Some(taken)) => Ok(taken),
+        (Ok(()), None) => {
+            skill.turn((visit.and_then(|visit| visit.node), context.caller), context.remaining() / 2).await
+        }
+    };
+    if let Some(visit) = visit.filter(|_| is_named && turn.is_err()) {
+        Box::pin(visit.refund(name)).await;
+    }
+    turn
 }
 
 /// Every failure becomes `skill_failed`: other codes would tell the caller that nothing ran.

@@ -62,6 +62,8 @@ impl Links {
         let slot = self.0.lock().entry(peer.id).or_default().clone();
         let reuse = async {
             match self.current(core, &peer.id) {
+                // A ping would wait for a place, and the link be taken for dead.
+                Some(link) if link.free_place().is_none() => Ok(link),
                 Some(link) => link.request(Request::Ping).await.map(|_| link),
                 None => self.open(core, peer.id, &slot).await,
             }

@@ -58,6 +58,7 @@ pub(crate) struct Caller {
     /// What it has shown on this channel.
     pub(crate) claims: Arc<Mutex<Arc<Claims>>>,
     pub(crate) agent: Arc<AgentState>,
+    pub(crate) node: PeerId,
     pub(crate) path: Path,
 }
 
@@ -241,8 +242,13 @@ impl Server {
         let Some(agent) = accepted.agent.upgrade().filter(|agent| agent.is_serving()) else {
             return Ok(false);
         };
-        let caller =
-            Caller { did: accepted.caller, claims: accepted.claims.clone(), agent, path: self.client.path };
+        let caller = Caller {
+            did: accepted.caller,
+            claims: accepted.claims.clone(),
+            agent,
+            node: self.client.peer,
+            path: self.client.path,
+        };
         let (credits, cancelled) = self.client.begin(id);
         let responder =
             Responder { client: self.client.clone(), id, sealer: accepted.sealer.clone(), credits };

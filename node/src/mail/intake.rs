@@ -268,16 +268,20 @@ async fn take_chunks(
 ) -> Result<Option<Receipt>> {
     arrival.not_allowed().map_or(Ok(()), Err)?;
     let (&Arrival { from, to, path, .. }, shared) = (arrival, core.clone());
-    let written = core.store.read(move |db| match inbox::wants(db, to, from, &chunks)? {
-        Wanted::Yes(id, new) => {
-            shared.store.ensure_room(new.iter().map(|chunk| chunk.data.len() as u64).sum())?;
-            files::write_chunks(&files::received_path(&shared.home, to, id), &new).map_err(hide_path)?;
-            Ok(Some((id, new)))
+    let (id, new) = match core.store.read(move |db| inbox::wants(db, to, from, &chunks)).await? {
+        Wanted::Yes(id, new) => (id, new),
+        Wanted::No => return Ok(None),
+        Wanted::Later => {
+            return Err(Code::NotFound.because("the recipient has not taken the file's manifest yet"));
         }
-        Wanted::No => Ok(None),
-        Wanted::Later => Err(Code::NotFound.because("the recipient has not taken the file's manifest yet")),
-    });
-    let Some((id, new)) = written.await? else { return Ok(None) };
+    };
+    let write = move || {
+        shared.store.ensure_room(new.iter().map(|chunk| chunk.data.len() as u64).sum())?;
+        files::write_chunks(&files::received_path(&shared.home, to, id), &new)
+            .map_err(hide_path)
+            .map(|()| new)
+    };
+    let new = core.tasks.blocking(write).await?;
     let (shared, recipient, serving) = (core.clone(), agent.clone(), agent.clone());
     let rule = move |txn: &mut Txn<'_>| {
         serving.ensure_serving()?;

@@ -99,6 +99,16 @@ impl<'a> Account<'a> {
         Ok(())
     }
 
+    pub(super) async fn refund(&self, storage: &Storage) {
+        let Some((number, rest)) = self.rule.quota.map(|quota| quota.window(Timestamp::now())) else {
+            return;
+        };
+        let give = move |row: Option<(u64, u32)>| {
+            row.map(|(then, used)| (then, used.saturating_sub(u32::from(then == number))))
+        };
+        let _ = storage.update(QUOTAS, &self.key.to_string(), rest, give).await;
+    }
+
     /// The calls that the quota had left, of which this takes one if it is `real`.
     pub(super) async fn draw(&self, storage: &Storage, real: bool) -> Result<Option<u32>> {
         let Some(quota) = self.rule.quota else { return Ok(None) };

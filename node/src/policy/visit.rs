@@ -25,6 +25,10 @@ pub(crate) struct Visit {
     pub(crate) agent: Arc<AgentState>,
     pub(crate) caller: Arc<Principal>,
     pub(crate) trace: Option<Trace>,
+    /// Where a live call comes from.
+    pub(crate) node: Option<libp2p::PeerId>,
+    /// At the named skill, for a call that has waited for it beforehand.
+    pub(crate) turn: Mutex<Option<crate::skill::Turn>>,
     claims: Arc<Claims>,
     path: Path,
     progress: Mutex<Progress>,
@@ -74,6 +78,8 @@ impl Visit {
             agent: agent.clone(),
             caller,
             trace: None,
+            node: None,
+            turn: Mutex::default(),
             claims,
             path,
             progress: Mutex::default(),
@@ -142,6 +148,21 @@ impl Visit {
             self.ask_person(way, request, left).await?;
         }
         Ok(())
+    }
+
+    /// Whether the request named this skill, and it has yet to be cleared.
+    pub(crate) fn names(&self, skill: &str) -> bool {
+        self.progress.lock().named.as_deref() == Some(skill)
+    }
+
+    /// Gives back what a call of this skill took from the quota, since it did not run.
+    pub(crate) async fn refund(&self, skill: &str) {
+        let profile = self.agent.profile();
+        let verdict =
+            profile.policy.check(&self.caller, Act::Skill(skill)).ok().filter(|_| !is_tunnel(skill));
+        if let Some(account) = verdict.and_then(|verdict| Account::of(verdict, &self.caller)) {
+            account.refund(&Storage::new(&self.core, self.agent.did)).await;
+        }
     }
 
     /// Fails if the quota would leave no room for this call.

@@ -90,6 +90,22 @@ pub(crate) fn parse(core: &Core, source: &str, path: &Path) -> Result<Skills> {
     Ok(Skills { skills: skills.collect::<Result<_>>()?, description: file.description, rules: file.rules })
 }
 
+impl Skills {
+    /// Calls that are running still count against a skill whose `concurrency` has not changed.
+    pub(crate) fn succeeding(mut self, earlier: &Self) -> Self {
+        let turns = |skill: &Skill| skill.gates[0].as_ref().map(|gate| gate.turns);
+        for ServedSkill { skill, .. } in self.skills.iter_mut().filter_map(std::sync::Arc::get_mut) {
+            let mut all = earlier.skills.iter().map(|served| &served.skill);
+            if let Some(old) =
+                all.find(|old| old.interface.name == skill.interface.name && turns(old) == turns(skill))
+            {
+                skill.gates.clone_from(&old.gates);
+            }
+        }
+        self
+    }
+}
+
 fn skill(core: &Core, entry: Entry, folder: PathBuf) -> Result<Skill> {
     let timeout = Duration::try_from_secs_f64(entry.timeout.unwrap_or(DEFAULT_TIMEOUT_SECS))
         .ok()
@@ -118,6 +134,7 @@ fn skill(core: &Core, entry: Entry, folder: PathBuf) -> Result<Skill> {
         .streams(entry.stream)
         .approval(entry.approval)
         .concurrency(entry.concurrency.map_or(core.config.limits.concurrent_runs, Into::into));
+    skill.gates[1] = Some(core.programs.clone());
     skill.interface.input = entry.input.unwrap_or(skill.interface.input);
     skill.interface.output = entry.output.unwrap_or(skill.interface.output);
     Ok(skill)

@@ -4,14 +4,14 @@ pub(crate) mod file;
 mod gate;
 pub(crate) mod program;
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
 use futures::{
     Stream, StreamExt,
     future::BoxFuture,
     stream::{self, BoxStream},
 };
-pub(crate) use gate::Turn;
+pub(crate) use gate::Gate;
 use keryx_meta_protocol::Interface;
 use serde_json::{Value, json};
 
@@ -34,6 +34,8 @@ pub trait Backend: Send + Sync + 'static {
     }
 }
 
+pub(crate) type Turn = [Option<gate::Turn>; 2];
+
 /// A named, described and typed thing that an agent can do.
 #[derive(Clone)]
 #[must_use]
@@ -43,7 +45,8 @@ pub struct Skill {
     pub(crate) streams: bool,
     pub(crate) approval: bool,
     pub(crate) backend: Arc<dyn Backend>,
-    gate: Option<Arc<gate::Gate>>,
+    /// Its own, and one that it shares with other skills.
+    gates: [Option<Arc<Gate>>; 2],
 }
 
 impl Skill {
@@ -83,7 +86,7 @@ impl Skill {
             streams: false,
             approval: false,
             backend: Arc::new(backend),
-            gate: None,
+            gates: [None, None],
         }
     }
 
@@ -121,7 +124,7 @@ impl Skill {
     /// Runs at most so many calls at once, and at least one. The callers of the others take turns, and a
     /// call that has waited for half of its time is refused as `overloaded`.
     pub fn concurrency(mut self, calls: usize) -> Self {
-        self.gate = Some(gate::Gate::new(calls.max(1)));
+        self.gates[0] = Some(Gate::new(calls.max(1)));
         self
     }
 
@@ -130,14 +133,22 @@ impl Skill {
         crate::agent::ServedSkill::new(self.clone()).map(drop)
     }
 
-    /// Whatever it returns must be held while the skill runs.
-    pub(crate) async fn turn(&self, context: &Context) -> crate::Result<Option<Turn>> {
-        let Some(gate) = &self.gate else { return Ok(None) };
-        tokio::time::timeout(context.remaining() / 2, gate.enter(context.caller())).await.map_err(|_| {
-            let name = &self.interface.name;
+    /// What it returns must be held while the skill runs.
+    pub(crate) async fn turn(&self, source: gate::Source, patience: Duration) -> crate::Result<Turn> {
+        let (mut turn, name) = (Turn::default(), &self.interface.name);
+        if self.gates.iter().all(Option::is_none) {
+            return Ok(turn);
+        }
+        let enter = async {
+            for (gate, place) in self.gates.iter().flatten().zip(&mut turn) {
+                *place = gate.enter(source).await;
+            }
+        };
+        let busy = |_| {
             crate::Code::Overloaded
-                .because(format_args!("the skill {name} has more calls than it can run; nothing ran"))
-        })
+                .because(format_args!("more calls wait than can run, so the skill {name} did not"))
+        };
+        Box::pin(tokio::time::timeout(patience, enter)).await.map(|()| turn).map_err(busy)
     }
 
     pub(crate) async fn ready(&self) -> crate::Result<()> {

@@ -20,7 +20,6 @@ use serde_json::Value;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     process::{Child, ChildStderr, ChildStdout, Command},
-    sync::{OwnedSemaphorePermit, Semaphore},
     time::{Instant, timeout, timeout_at},
 };
 use tokio_util::task::AbortOnDropHandle;
@@ -48,7 +47,6 @@ struct Spec {
     streams: bool,
     max_bytes: usize,
     max_depth: usize,
-    turns: Arc<Semaphore>,
 }
 
 impl Program {
@@ -70,7 +68,7 @@ impl Program {
             ))
         })?;
         let limits = &core.config.limits;
-        let (max_bytes, max_depth, turns) = (limits.body_bytes, limits.json_depth, core.programs.clone());
+        let (max_bytes, max_depth) = (limits.body_bytes, limits.json_depth);
         Ok(Self(Arc::new(Spec {
             name,
             program,
@@ -81,7 +79,6 @@ impl Program {
             streams,
             max_bytes,
             max_depth,
-            turns,
         })))
     }
 }
@@ -119,12 +116,10 @@ struct Run {
     deadline: Instant,
     done: bool,
     _input: AbortOnDropHandle<io::Result<()>>,
-    _turn: OwnedSemaphorePermit,
 }
 
 impl Run {
     async fn start(spec: Arc<Spec>, request: Value, context: Context) -> Result<Self, SkillError> {
-        let turn = spec.turns.clone().acquire_owned().await?;
         let names = INHERITED.into_iter().chain(spec.env.iter().map(String::as_str));
         let spawned = Command::new(&spec.program)
             .args(&spec.arguments)
@@ -157,7 +152,6 @@ impl Run {
             done: false,
             spec,
             _input: AbortOnDropHandle::new(write),
-            _turn: turn,
         })
     }
 
