@@ -3,7 +3,7 @@
 use std::{
     fs::{DirBuilder, File},
     os::unix::fs::DirBuilderExt,
-    path::Path,
+    path::{Path, PathBuf},
     process::Stdio,
     time::Duration,
 };
@@ -46,22 +46,36 @@ pub(crate) async fn start(
     Ok((child, serde_json::from_str(&first).map_err(failure)?))
 }
 
+/// Where a node is found, or started if none runs.
+#[derive(Clone)]
+pub(crate) struct Launcher {
+    pub(crate) home: PathBuf,
+    pub(crate) passphrase_file: Option<PathBuf>,
+}
+
 /// The running node, or else one that is started now and outlives this command.
-pub(crate) async fn ensure(home: &Path, join: &[String]) -> Result<Client> {
-    ensure_with(home, join.iter().flat_map(|address| ["--join", address]).collect(), true).await
+pub(crate) async fn ensure(at: &Launcher, join: &[String]) -> Result<Client> {
+    ensure_with(at, join.iter().flat_map(|address| ["--join", address]).collect(), true).await
 }
 
 /// The same, for a node that will be told its peers.
-pub(crate) async fn ensure_in(home: &Path, network: &str) -> Result<Client> {
-    ensure_with(home, vec![&format!("--network={network}")], false).await
+pub(crate) async fn ensure_in(at: &Launcher, network: &str) -> Result<Client> {
+    ensure_with(at, vec![&format!("--network={network}")], false).await
 }
 
-async fn ensure_with(home: &Path, arguments: Vec<&str>, wants_peer: bool) -> Result<Client> {
+async fn ensure_with(
+    Launcher { home, passphrase_file }: &Launcher,
+    arguments: Vec<&str>,
+    wants_peer: bool,
+) -> Result<Client> {
     match Client::connect(home) {
         Err(error) if error.code() == Code::NodeNotRunning => {}
         running => return running,
     }
-    let started = start(home, |command| command.arg("--on-demand").args(arguments).process_group(0)).await;
+    let passphrase = passphrase_file.iter().map(|file| ("KERYX_PASSPHRASE_FILE", file));
+    let started =
+        start(home, |command| command.arg("--on-demand").args(arguments).envs(passphrase).process_group(0))
+            .await;
     if started.is_ok() {
         eprintln!("Started a node in {}. Stop it with `keryx stop`.", home.display());
     }

@@ -163,7 +163,7 @@ impl Settings {
             builder = builder.serve(service.parse()?);
         }
         for agent in pick(self.mailbox_for, file.mailbox_for) {
-            builder = builder.mailbox_for(Nicknames::read(home)?.who(&agent)?);
+            builder = builder.mailbox_for(Nicknames::who_in(home, &agent)?);
         }
         let api = self.model_api.or(file.model_api).map(|format| match format {
             Format::Openai => Api::OpenAi,
@@ -204,7 +204,7 @@ impl Settings {
             self.private.or(file.private),
             path(self.membership, file.membership),
         )? {
-            builder = builder.private(Nicknames::read(home)?.owner(&owner)?, credential);
+            builder = builder.private(Nicknames::owner_in(home, &owner)?, credential);
         }
         Ok((
             builder.approve_routines(self.approve_routines.or(file.approve_routines).unwrap_or(false)),

@@ -1,9 +1,9 @@
 // The calls that wait for a person, and the callers that were turned away.
 
 import { list, one, path } from "./api.js";
-import { badge, code, dim, empty, h, json, quoted, row, section, table, when } from "./dom.js";
+import { badge, block, code, dim, empty, h, quoted, row, section, table, when } from "./dom.js";
 import { action, live } from "./live.js";
-import { who } from "./names.js";
+import { nameOf, who } from "./names.js";
 
 /** @param {Place} place */
 export function access({ signal }) {
@@ -28,8 +28,12 @@ function approvals(all) {
     return h(
       "article",
       {},
-      row(h("h3", {}, quoted(call.skill), " of ", agent), dim("from ", who(call.caller), " ", call.web_did)),
-      json(call.request),
+      row(
+        h("h3", {}, quoted(call.skill), " of ", agent),
+        dim("from ", nameOf(call.caller) ?? "a caller with no nickname", " ", call.web_did),
+      ),
+      h("p", {}, dim(code(call.caller))),
+      block(visible(JSON.stringify(call.request, null, 2))),
       row(
         action("Approve", call.id, decide(true), "main"),
         action("Reject", call.id, decide(false), ""),
@@ -37,6 +41,11 @@ function approvals(all) {
       ),
     );
   });
+}
+
+/** What is approved must be all there to see. @param {string} text */
+function visible(text) {
+  return text.replace(/\p{Default_Ignorable_Code_Point}/gu, (c) => `\\u{${c.codePointAt(0)?.toString(16)}}`);
 }
 
 /** @param {Refusal[]} all */

@@ -74,9 +74,12 @@ function control(given, spot) {
     return labelled(input, () => (input.value === "" ? undefined : read()));
   }
   const properties = schema.properties instanceof Object ? Object.entries(schema.properties) : null;
-  if (!properties || spot.depth >= DEEPEST || properties.length > spot.budget.left) return asJson(name, required, hint);
+  const needed = Array.isArray(schema.required) ? schema.required : [];
+  const isOpen = schema.additionalProperties || needed.some((/** @type {string} */ name) => !schema.properties?.[name]);
+  if (!properties || isOpen || spot.depth >= DEEPEST || properties.length > spot.budget.left)
+    return asJson(name, required, hint);
   spot.budget.left -= properties.length;
-  return group(properties, Array.isArray(schema.required) ? schema.required : [], spot);
+  return group(properties, needed, spot);
 }
 
 /** @param {[string, unknown][]} properties @param {unknown[]} needed @param {Spot} spot @returns {Control} */
@@ -90,7 +93,20 @@ function group(properties, needed, spot) {
     });
   const elements = parts.length > 0 ? parts.map((part) => part.element) : h("p", {}, dim("It takes no fields."));
   return {
-    element: spot.depth === 0 ? elements : h("fieldset", {}, h("legend", {}, quoted(spot.name)), elements),
+    element:
+      spot.depth === 0
+        ? elements
+        : h(
+            "fieldset",
+            {},
+            h(
+              "legend",
+              {},
+              quoted(spot.name),
+              !spot.required && needed.length > 0 && dim(" · if given, it needs ", quoted(needed.join(", "))),
+            ),
+            elements,
+          ),
     read() {
       const given = parts.map(({ name, read }) => [name, read()]).filter(([, value]) => value !== undefined);
       return given.length > 0 || spot.required ? Object.fromEntries(given) : undefined;

@@ -4,18 +4,24 @@ use std::time::Duration;
 
 use keryx_messaging::{Code, Result};
 use tokio::time::{sleep, timeout};
-use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
+use tokio_util::{
+    sync::CancellationToken,
+    task::{TaskTracker, task_tracker::TaskTrackerToken},
+};
 
 /// For the last replies to leave the transport, and for requests that crossed the start to be refused.
 const LINGER: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
-pub(crate) struct Drain(TaskTracker);
+pub(crate) struct Drain {
+    busy: TaskTracker,
+    begun: CancellationToken,
+}
 
 impl Drain {
     /// A drain waits until this is dropped.
     pub(crate) fn hold(&self) -> TaskTrackerToken {
-        self.0.token()
+        self.busy.token()
     }
 
     /// For work that can as well be done after the next start. It never returns during a drain.
@@ -27,7 +33,7 @@ impl Drain {
     }
 
     pub(crate) fn has_begun(&self) -> bool {
-        self.0.is_closed()
+        self.begun.is_cancelled()
     }
 
     pub(crate) fn ensure_open(&self) -> Result<()> {
@@ -37,10 +43,16 @@ impl Drain {
         }
     }
 
+    /// For a wait that would outlast a drain, and before which nothing has run.
+    pub(crate) async fn unless_begun(&self, wait: impl Future<Output = Result<()>>) -> Result<()> {
+        self.begun.run_until_cancelled(wait).await.unwrap_or_else(|| self.ensure_open())
+    }
+
     /// Returns whether everything finished in time.
     pub(crate) async fn run(&self, patience: Duration) -> bool {
-        self.0.close();
-        let finished = timeout(patience, self.0.wait()).await.is_ok();
+        self.begun.cancel();
+        self.busy.close();
+        let finished = timeout(patience, self.busy.wait()).await.is_ok();
         sleep(LINGER.min(patience)).await;
         finished
     }

@@ -88,8 +88,18 @@ impl Nicknames {
         self.0.iter().map(|(name, address)| (name.as_str(), address.as_str()))
     }
 
-    /// Reads whom a rule is about, with a nickname wherever a DID may be.
-    pub fn who(&self, text: &str) -> Result<Who> {
+    /// Reads whom a rule is about, with a nickname wherever a DID may be. The file is read only if it must
+    /// be, so that a mistake in it stops no denial.
+    pub fn who_in(home: &Path, text: &str) -> Result<Who> {
+        text.parse().or_else(|_| Self::read(home)?.who(text))
+    }
+
+    /// Likewise for an owner.
+    pub fn owner_in(home: &Path, text: &str) -> Result<Owner> {
+        text.parse().or_else(|_| Self::read(home)?.replace(text).parse())
+    }
+
+    pub(crate) fn who(&self, text: &str) -> Result<Who> {
         let text = text.trim();
         let start = match text.split_once(':') {
             Some(("owner", _)) => "owner:".len(),
@@ -99,9 +109,10 @@ impl Nicknames {
         format!("{}{}", &text[..start], self.replace(&text[start..])).parse()
     }
 
-    /// Likewise for an owner.
-    pub fn owner(&self, text: &str) -> Result<Owner> {
-        self.replace(text).parse()
+    /// These, and those of the others that have no meaning here.
+    pub(crate) fn or(self, mut others: Self) -> Self {
+        others.0.extend(self.0);
+        others
     }
 
     /// Only those that a text may use.
@@ -111,7 +122,8 @@ impl Nicknames {
     }
 
     fn replace<'a>(&'a self, text: &'a str) -> &'a str {
-        self.0.get(text.trim()).map_or(text, String::as_str)
+        let Ok(Address::Nickname(name)) = text.parse() else { return text };
+        self.0.get(&name).map_or(text, String::as_str)
     }
 
     fn address(&self, address: Address) -> Result<Address> {

@@ -19,7 +19,7 @@ use crate::{
     config::{Config, check_name},
     core::Core,
     discovery::{directory, documents},
-    home::{Home, PASSPHRASE},
+    home::{Home, NODE_KEY, PASSPHRASE},
     net::{Peer, Scope},
     nicknames::Nicknames,
     observe::{Connected, Refusal, Timeline, metrics, peers},
@@ -200,6 +200,9 @@ impl Node {
     /// Sets, changes or removes the [passphrase](Builder::passphrase) of a home folder where no node is
     /// running. It blocks.
     pub fn change_passphrase(home: &Path, old: Option<&str>, new: Option<&str>) -> Result<()> {
+        if !home.join(NODE_KEY).exists() {
+            return Err(Code::InvalidInput.because(format_args!("{} holds no node's keys", home.display())));
+        }
         let old = old.filter(|_| home.join(PASSPHRASE).exists());
         Home::open(home)?.unseal(old)?.set_passphrase(new).map(drop)
     }

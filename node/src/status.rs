@@ -185,11 +185,10 @@ pub(crate) async fn troubles(core: &Core) -> Vec<String> {
 }
 
 pub(crate) fn backend_problems(profile: &Profile) -> impl Iterator<Item = String> + use<> {
-    profile
-        .warning
-        .clone()
-        .into_iter()
-        .chain(profile.bridged.as_ref().and_then(|bridged| bridged.server.warning()))
+    let program =
+        profile.from_file.skills.iter().find_map(|served| served.skill.failure.as_ref()?.lock().clone());
+    let server = profile.bridged.as_ref().and_then(|bridged| bridged.server.warning());
+    [profile.warning.clone(), program, server].into_iter().flatten()
 }
 
 fn problems(core: &Core, agent: &AgentState) -> impl Iterator<Item = String> {

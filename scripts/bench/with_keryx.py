@@ -1,5 +1,8 @@
 """The SDK, through two nodes: calls to a typed skill, and durable sends."""
 
+import json
+import os
+import subprocess
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -47,9 +50,9 @@ async def measure(client: keryx.Agent, home: Path, host: str) -> None:
         for in_flight in 32, 1:
             await rates.measure(in_flight, keryx=call)
         await rates.measure(256, delivered=partial(send, "delivered"))
-        async with keryx.Agent("echo", home=home, start=False) as reader:
-            if sorted([message.text or "" async for message in reader.inbox(follow=False)]) != sorted(sent):
-                raise SystemExit("the inbox does not hold what was sent")
+        inbox = subprocess.check_output([os.environ["KERYX_BIN"], "--json", "--home", home, "inbox", "--all"])
+        if sorted(json.loads(line)["text"] for line in inbox.splitlines()) != sorted(sent):
+            raise SystemExit("the inbox does not hold what was sent")
     await rates.measure(256, stored=partial(send, "stored"))
 
 

@@ -275,7 +275,7 @@ def test_mail_follows_the_node_and_is_handled_by_keyboard(alice, bob, console):
 
 def test_approvals_and_refusals_and_every_view_on_a_phone_and_in_the_dark(alice, bob, console, tmp_path):
     did, caller = shop(bob, tmp_path, approval=True), alice.status()["agents"][0]["did"]
-    call = ["call", did, "order", json.dumps({"item": HOSTILE, "count": 1})]
+    call = ["call", did, "order", json.dumps({"item": HOSTILE + "\u200b", "count": 1})]
     for _ in range(2):
         assert alice.fails(*call)["code"] == "refused"
     page = console(bob)
@@ -289,7 +289,7 @@ def test_approvals_and_refusals_and_every_view_on_a_phone_and_in_the_dark(alice,
             [*alice.command, *call, "--timeout", "200"], stdout=subprocess.DEVNULL
         ) as waiting:
             expect(page.get_by_role("link", name="Access")).to_contain_text("1 waiting")
-            expect(main.locator("pre")).to_contain_text(SHOWN)
+            expect(main.locator("pre")).to_contain_text(SHOWN + "\\u{200b}")
             if status:
                 look_at_every_view(bob, console)
             page.get_by_role("button", name=button).click()

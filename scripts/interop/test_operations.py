@@ -68,6 +68,9 @@ def test_metrics_show_what_the_example_alerts_watch(node, tmp_path):
         host.fails("call", shop.did, "halve", '{"number": 2}')
         assert figures(alice)["keryx_backend_healthy", "shop"] == 1
     until(lambda: figures(alice)["keryx_backend_healthy", "shop"] == 0)
+    assert [line["check"] for line in alice.lines("doctor", code=1) if line["verdict"] == "failed"] == [
+        "back end"
+    ]
 
     now = figures(alice)
     assert (

@@ -54,7 +54,7 @@ pub(super) async fn token(it: &Invocation, command: TokenCommand) -> Outcome {
 pub(super) async fn connect(it: &Invocation, args: ConnectArgs) -> Outcome {
     let (to, kind) = (it.address(&args.did)?, if args.mcp { Kind::Mcp } else { Kind::A2a });
     let asked = Connect { to, kind, share: args.share, accept: args.accept };
-    let client = launch::ensure(&it.home, &args.start.join).await?;
+    let client = launch::ensure(&it.launcher(), &args.start.join).await?;
     let made: Connection = client.post(&["agents", &it.agent, "connections"], &asked).one().await?;
     it.output.item(&made, |made| if made.token.is_some() { describe(made) } else { made.url.clone() })?;
     if let Some(problem) = &made.problem {
@@ -83,12 +83,12 @@ pub(super) async fn disconnect(it: &Invocation, did: &str) -> Outcome {
 /// Each request finds the node anew, so the host notices nothing of a restart.
 pub(super) async fn serve_mcp(it: &Invocation, did: Option<String>, start: Start) -> Outcome {
     let to = did.map(|did| it.address(&did)).transpose()?;
-    launch::ensure(&it.home, &start.join)
+    launch::ensure(&it.launcher(), &start.join)
         .await?
         .get(&["agents", &it.agent])
         .one::<serde_json::Value>()
         .await?;
-    let (home, agent) = (it.home.clone(), it.agent.clone());
+    let (home, agent) = (it.launcher(), it.agent.clone());
     let forward = move |request: McpRequest| {
         let (home, agent, join) = (home.clone(), agent.clone(), start.join.clone());
         let events = async move {

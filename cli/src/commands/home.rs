@@ -63,7 +63,15 @@ pub(super) fn change_passphrase(it: &Invocation, command: PassphraseCommand) -> 
                 .into()
         }
         None => "The keys are no longer encrypted.".into(),
-    })
+    })?;
+    let entries = std::fs::read_dir(&it.home).into_iter().flatten().flatten();
+    for aside in entries.filter(|entry| entry.file_name().to_string_lossy().starts_with("before-restore-")) {
+        it.output.note(&format!(
+            "{} has a copy of the keys as they were. Delete it once you need it no more.",
+            aside.path().display()
+        ));
+    }
+    Ok(())
 }
 
 pub(super) async fn restore(it: &Invocation, file: &Path) -> Outcome {
@@ -76,7 +84,9 @@ pub(super) async fn restore(it: &Invocation, file: &Path) -> Outcome {
     let replaced = replaced?.map(|folder| folder.display().to_string());
     let kept =
         replaced.as_ref().map_or_else(String::new, |folder| format!(" What was there is in {folder}."));
-    let line = json!({"home": it.home.to_string_lossy(), "replaced": replaced});
+    let encrypted = support::has_passphrase(&it.home);
+    let kept = format!("{kept} Its keys are {}encrypted.", if encrypted { "" } else { "not " });
+    let line = json!({"home": it.home.to_string_lossy(), "replaced": replaced, "encrypted": encrypted});
     it.output
         .item(&line, |_| format!("Restored into {}.{kept} Start it with `keryx run`.", it.home.display()))
 }

@@ -147,7 +147,7 @@ pub(super) async fn invite(it: &Invocation, InviteArgs { uses, ttl, cancel }: In
 pub(super) async fn accept(it: &Invocation, words: Vec<String>) -> Outcome {
     let invitation = String::from_utf8_lossy(&input::argument(words.concat()).await?).into_owned();
     let network = invitation.parse::<Invitation>()?.network().to_owned();
-    let client = launch::ensure_in(&it.home, &network).await?;
+    let client = launch::ensure_in(&it.launcher(), &network).await?;
     let spinner = it.output.spinner("accepting".into());
     let accepted = client
         .post(&["agents", &it.agent, "invitations", "accept"], &Pasted { invitation })

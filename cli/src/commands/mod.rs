@@ -138,6 +138,10 @@ impl Invocation {
         }
     }
 
+    fn launcher(&self) -> crate::launch::Launcher {
+        crate::launch::Launcher { home: self.home.clone(), passphrase_file: self.passphrase_file.clone() }
+    }
+
     fn passphrase(&self, is_needed: bool) -> Result<Option<Passphrase>> {
         passphrase::existing(self.passphrase_file.as_deref(), is_needed)
     }

@@ -39,6 +39,18 @@ fn it_says_what_a_node_lacks() {
     let well = findings(&node, &[]);
     assert!(well.lines().all(|line| line.starts_with("ok ")), "{well}");
 
+    node.write("skills.toml", "[[skill]]\nname = 'gone'\ndescription = ''\ncommand = ['./gone']");
+    std::os::unix::fs::symlink("/bin/cat", node.path("gone")).unwrap();
+    let shop =
+        text(&node.ok(&["agent", "add", "shop", "--skills", "skills.toml", "--allow", "anyone"])["did"]);
+    std::fs::remove_file(node.path("gone")).unwrap();
+    node.fails(&["call", &shop, "gone"], "skill_failed", "could not be started");
+    says(&findings(&node, &[]), "warning agents", "shop cannot start");
+
+    let stray = Node::new(&["--listen", "none", "--network", "other", "--join", &host.address()]);
+    let lost = findings(&stray, &[]);
+    says(&lost, "failed host", "--network");
+
     node.stop();
     host.stop();
     node.start(&["--join", &text(&host.ready["addresses"][1])]);

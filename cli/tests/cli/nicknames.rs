@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{COUNTER, Node, text};
+use crate::support::{COUNTER, Node, text, until};
 
 #[test]
 fn it_names_an_agent_in_commands_rules_and_policy_files() {
@@ -29,11 +29,21 @@ fn it_names_an_agent_in_commands_rules_and_policy_files() {
 
     // A rule stays about the key that it was made for.
     bob.ok(&["nickname", "remove", "Zoë"]);
+    bob.ok(&["nickname", "add", "Zoë", &host.did()]);
     let mut bob = bob;
     bob.stop();
     bob.start_in_place(&["--join", &host.address()]);
     bob.published();
     alice.fails(&count, "refused", "does not allow");
+
+    let is_warned = || bob.ok(&["status"])["warnings"].to_string().contains("last valid policy");
+    bob.write("policy.toml", "version = 1\n[[rule]]\ndeny = 'eve'\n");
+    until("the unknown name is noticed", || is_warned().then_some(()));
+    bob.ok(&["nickname", "add", "eve", &host.did()]);
+    until("the policy is read again", || (!is_warned()).then_some(()));
+    alice.ok(&count);
+    bob.write("home/nicknames.toml", "not TOML");
+    bob.ok(&["agent", "deny", "shop", &alice.did()]);
 }
 
 #[test]

@@ -60,6 +60,17 @@ fn a_call_that_never_ends_does_not_keep_the_node_from_stopping() {
 }
 
 #[test]
+fn a_call_that_waits_for_a_person_is_told_that_nothing_ran() {
+    let node = Node::new(&LOOPBACK);
+    let shop = node.add_alone("shop", &format!("{HELD}approval = true"));
+    std::thread::scope(|scope| {
+        scope.spawn(|| node.fails(&["call", &shop, "hold"], "unreachable", "nothing ran"));
+        until("it waits", || node.lines(&["approval", "list"]).pop());
+        node.ok(&["stop"]);
+    });
+}
+
+#[test]
 fn a_trace_reaches_the_skill_and_the_json_log() {
     let node = Node::stopped();
     let log = std::fs::File::create(node.path("log")).unwrap();

@@ -21,6 +21,12 @@ fn a_nodes_keys_are_encrypted_and_come_back_whole() {
     node.write("second", "battery staple\n");
     node.fails(&["passphrase", "set", "--new-file", "first"], "invalid_input", "is running");
     node.stop();
+    node.fails(
+        &["passphrase", "set", "--new-file", "first", "--home", "hmoe"],
+        "invalid_input",
+        "no node's keys",
+    );
+    node.write("home/keys/.tmpCRASH", &seed);
     node.ok(&["passphrase", "set", "--new-file", "first"]);
     assert!(!holds_seed(all_bytes(&node.path("home"))));
     node.fails(&RUN, "refused", "--passphrase-file");
@@ -54,8 +60,11 @@ fn a_nodes_keys_are_encrypted_and_come_back_whole() {
     node.fails(&["restore", "backup"], "refused", "--passphrase-file");
     assert!(!node.path("home/keys/passphrase.json").exists());
     node.ok(&with(&["restore", "backup"], "first"));
-    node.start(&with(&LOOPBACK, "first"));
-    assert_eq!(node.did(), did);
+    node.ok(&with(&["connect", &did, "--a2a"], "first"));
+    assert_eq!(node.ok(&["agent", "show"])["did"], did);
+    node.ok(&["stop"]);
+    fs::remove_file(node.path("home/keys/passphrase.json")).unwrap();
+    node.fails(&with(&RUN, "first"), "invalid_input", "passphrase.json is missing");
 }
 
 #[test]

@@ -175,8 +175,7 @@ async fn options(
 }
 
 fn whom(node: &Node, texts: &[String]) -> Result<Vec<keryx_node::Who>> {
-    let nicknames = if texts.is_empty() { Nicknames::default() } else { Nicknames::read(node.home())? };
-    texts.iter().map(|text| nicknames.who(text)).collect()
+    texts.iter().map(|text| Nicknames::who_in(node.home(), text)).collect()
 }
 
 /// The node's working folder is not its client's.

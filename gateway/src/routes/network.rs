@@ -22,7 +22,7 @@ pub(super) async fn describe(params: Params) -> Reply<Card> {
 
 pub(super) async fn find(params: Params) -> Replies<Match> {
     let owner = params.optional::<String>("owner")?;
-    let owner = owner.map(|owner| Nicknames::read(params.node().home())?.owner(&owner)).transpose()?;
+    let owner = owner.map(|owner| Nicknames::owner_in(params.node().home(), &owner)).transpose()?;
     let mut all = params.within(params.node().find(&params.required::<String>("q")?)).await?;
     all.retain(|found| {
         owner

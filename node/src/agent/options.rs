@@ -109,12 +109,11 @@ impl AgentOptions {
                 (file::parse(core, &source, Path::new(&name))?.succeeding(&earlier), None);
             settings.skills_file = Some((name, source));
         }
-        match self.policy_file.map(|path| path.map(read)) {
-            Some(Some(file)) => {
-                file.and_then(|(path, text)| settings.policy.set_file(core.home.path(), path, text))?
+        if let Some(path) = self.policy_file {
+            settings.policy.file = None;
+            if let Some((path, text)) = path.map(read).transpose()? {
+                settings.policy.set_file(core.home.path(), path, text)?;
             }
-            Some(None) => settings.policy.file = None,
-            None => {}
         }
         if let Some(credential) = self.credential {
             let subject =

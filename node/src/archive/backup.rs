@@ -8,7 +8,7 @@ use std::{
 };
 
 use keryx_identity::Timestamp;
-use keryx_messaging::{Result, inbox};
+use keryx_messaging::{Code, Result, inbox};
 
 use super::{
     Rows, add_files,
@@ -79,7 +79,15 @@ fn restore_now(
     let staged = Home::open(staging.path())?;
     let store = Store::open(&staged.path().join("db"), 0, false, tasks)?;
     let unpacked = unpack(&mut reader, &staged, &store)
-        .and_then(|()| staged.unseal(passphrase))
+        .and_then(|()| {
+            staged.unseal(passphrase).map_err(|error| match error.code() {
+                Code::Refused => Code::Refused.because(format_args!(
+                    "{} needs the passphrase that its node had then; name a file that holds it with --passphrase-file",
+                    backup.display()
+                )),
+                _ => error,
+            })
+        })
         .and_then(|staged| renew(&staged, &store).map(|()| staged));
     store.close();
     let staged = unpacked?;

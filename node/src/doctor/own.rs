@@ -1,6 +1,8 @@
 //! The diagnosis of this node.
 
-use futures::{StreamExt, stream};
+use std::sync::Arc;
+
+use futures::{FutureExt, StreamExt, stream};
 use keryx_messaging::Result;
 
 use super::{
@@ -8,7 +10,13 @@ use super::{
     Verdict::{self, Failed, Warning},
     in_time,
 };
-use crate::{Node, Reachability, Status, agent::list_names, core::Core, net::Scope, status};
+use crate::{
+    Node, Reachability, Status,
+    agent::{AgentState, list_names},
+    core::Core,
+    net::Scope,
+    status,
+};
 
 const BACKENDS_AT_ONCE: usize = 16;
 
@@ -16,14 +24,16 @@ impl Node {
     /// Checks what others need in order to reach this node's agents, and tries each server that they stand for.
     pub async fn diagnose(&self) -> Result<Vec<Finding>> {
         let core = self.core();
-        tokio::join!(await_hosts(core), try_backends(core));
+        let ((), backends) = tokio::join!(await_hosts(core), try_backends(core));
         let status = self.status().await?;
         let mut findings = network(&status);
         findings.extend([reachable(core, &status), mailbox(&status), published(core, &status), disk(core)]);
         findings.extend(
             status::troubles(core).await.iter().map(|trouble| Finding::new("agents", Warning, trouble)),
         );
-        Ok(findings)
+        let nicknames = crate::nicknames::Nicknames::read(self.home()).err();
+        findings.extend(nicknames.map(|error| Finding::new("nicknames", Failed, error.message())));
+        Ok([findings, backends].concat())
     }
 }
 
@@ -34,26 +44,36 @@ pub(super) async fn await_hosts(core: &Core) {
     let _ = tokio::time::timeout(PATIENCE, tried).await;
 }
 
-/// What goes wrong becomes the agent's warning.
-async fn try_backends(core: &Core) {
-    let skills: Vec<_> = core
-        .agents
-        .all()
-        .iter()
-        .filter_map(|agent| agent.profile().bridged.as_ref()?.skills.first().cloned())
-        .collect();
-    let all = stream::iter(skills).for_each_concurrent(BACKENDS_AT_ONCE, |served| async move {
-        let _ = served.skill.ready().await;
+/// The cause of a failure also becomes the agent's warning.
+async fn try_backends(core: &Core) -> Vec<Finding> {
+    let first = |agent: &Arc<AgentState>| {
+        Some((agent.name.clone(), agent.profile().bridged.as_ref()?.skills.first()?.clone()))
+    };
+    let skills: Vec<_> =
+        core.agents.all().iter().filter(|agent| agent.is_serving()).filter_map(first).collect();
+    let tries = skills.into_iter().map(|(name, served)| {
+        async move {
+            let error = in_time(served.skill.ready()).await.err()?;
+            let finding =
+                Finding::new("back end", Failed, format_args!("the agent {name}: {}", error.message()));
+            Some(finding.advise(
+                "Start the server or the program that it stands for, and look at that one's own log.",
+            ))
+        }
+        .boxed()
     });
-    let _ = in_time(async {
-        all.await;
-        Ok(())
-    })
-    .await;
+    let findings: Vec<_> = stream::iter(tries.collect::<Vec<_>>()).buffered(BACKENDS_AT_ONCE).collect().await;
+    findings.into_iter().flatten().collect()
 }
 
 pub(super) fn network(status: &Status) -> Vec<Finding> {
-    let is_alone = status.peers == 0 && (status.routing_peers == 0 || !status.hosts.is_empty());
+    // A host of another network is connected to, and of no use.
+    let has_nobody = status.routing_peers == 0 && !status.hosts.iter().any(|host| host.connected);
+    let is_alone = if status.hosts.is_empty() {
+        has_nobody && status.peers == 0
+    } else {
+        has_nobody || status.peers == 0
+    };
     let hosts = status.hosts.iter().filter_map(|host| {
         let detail = format!("the host {} cannot be used: {}", host.peer_id, host.problem.as_ref()?);
         let finding = Finding::new("host", if is_alone { Failed } else { Warning }, detail);
@@ -71,7 +91,7 @@ pub(super) fn network(status: &Status) -> Vec<Finding> {
             let detail = format!("{} connected, {} in the routing table", status.peers, status.routing_peers);
             Finding::new("peers", Verdict::Ok, detail)
         }
-        true if !status.hosts.is_empty() => Finding::new("peers", Failed, "none of its hosts answers"),
+        true if !status.hosts.is_empty() => Finding::new("peers", Failed, "none of its hosts can be used"),
         true if !status.serves.is_empty() || status.reachability == Reachability::Public => {
             Finding::new("peers", Warning, "no node is connected").advise(
                 "Give others an address from `keryx status` to --join, and open its port for UDP and TCP.",
@@ -98,16 +118,20 @@ pub(super) fn is_shut_in(core: &Core, status: &Status) -> bool {
 fn reachable(core: &Core, status: &Status) -> Finding {
     let finding = |verdict, detail| Finding::new("reachable", verdict, detail);
     let relay = "Add --relay with the address of a node that runs `--serve relay`.";
-    let forward = "Or forward its UDP and TCP port, and name the outside address with --announce; --upnp asks the router.";
+    let forward =
+        "Forward its UDP and TCP port, and name the outside address with --announce; --upnp asks the router.";
+    // A relay is of no use to a host.
+    let forward = if status.serves.is_empty() { format!("{forward} Or: {relay}") } else { forward.into() };
     match status.reachability {
         Reachability::Public => finding(Verdict::Ok, "from the internet, as a peer has found by dialling it"),
         _ if status.hosts.iter().any(|host| host.relay) => finding(Verdict::Ok, "through a relay"),
         Reachability::NotListening => finding(Failed, "it only dials out, and has no relay").advise(relay),
-        Reachability::BehindNat => finding(Failed, "it is behind a NAT or a firewall, and has no relay")
-            .advise(format_args!("{relay} {forward}")),
+        Reachability::BehindNat => {
+            finding(Failed, "it is behind a NAT or a firewall, and has no relay").advise(forward)
+        }
         _ if is_shut_in(core, status) => {
             finding(Warning, "only from this machine or its LAN: it has no public address and no relay")
-                .advise(format_args!("{relay} {forward}"))
+                .advise(forward)
         }
         _ => finding(Warning, "it has a public address, but no peer has tried that yet"),
     }
@@ -115,6 +139,9 @@ fn reachable(core: &Core, status: &Status) -> Finding {
 
 fn mailbox(status: &Status) -> Finding {
     match status.hosts.iter().filter(|host| host.mailbox).count() {
+        0 if !status.serves.is_empty() => {
+            Finding::new("mailbox", Verdict::Ok, "none for its own agents, as it is a host")
+        }
         0 => Finding::new("mailbox", Warning, "none, so mail waits with its senders while this node is off")
             .advise("Add --mailbox with the address of a node that runs `--serve mailbox`."),
         count => Finding::new("mailbox", Verdict::Ok, format_args!("at {count} of its hosts")),

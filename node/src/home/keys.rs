@@ -23,6 +23,14 @@ impl Home {
         let path = self.path.join(PASSPHRASE);
         let Some(text) = absent_is_none(fs::read_to_string(&path)).map_err(|error| io_error(&path, error))?
         else {
+            if fs::read(self.path.join(NODE_KEY)).map(Zeroizing::new).is_ok_and(|key| key.starts_with(SEALED))
+            {
+                return Err(Code::InvalidInput.because(format_args!(
+                    "the keys are encrypted, and {} is missing; restore a backup",
+                    path.display()
+                )));
+            }
+            passphrase.inspect(|_| tracing::info!("encrypting the keys with the passphrase that was given"));
             return if passphrase.is_some() { self.set_passphrase(passphrase) } else { Ok(self) };
         };
         let key = Locked::read(&text).ok_or_else(|| damaged(&path))?.open(passphrase);
@@ -89,6 +97,10 @@ impl Home {
         let failed = |error| io_error(&folder, error);
         for entry in fs::read_dir(&folder).and_then(Iterator::collect::<Result<Vec<_>, _>>).map_err(failed)? {
             let path = entry.path();
+            // What a crash has left of a key that was being written.
+            if entry.file_name().to_string_lossy().starts_with(".tmp") {
+                fs::remove_file(&path).map_err(failed)?;
+            }
             let is_key = path.extension().is_some_and(|extension| extension == "key");
             if is_key && Zeroizing::new(fs::read(&path).map_err(failed)?).starts_with(SEALED) != key.is_some()
             {

@@ -26,7 +26,8 @@ const VERSION: u32 = 1;
 const LOOK: Duration = Duration::from_millis(250);
 
 type Parsed = (Vec<(Vec<Who>, Rule)>, BTreeSet<String>);
-type Stamp = (PathBuf, Option<(SystemTime, u64)>);
+/// Of a policy file and of the nicknames, which may be what it lacks.
+type Stamp = (PathBuf, [Option<(SystemTime, u64)>; 2]);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -158,8 +159,9 @@ pub(crate) async fn watch(core: Arc<Core>) {
         tokio::time::sleep(LOOK).await;
         let mut now = HashMap::new();
         for (agent, path) in core.agents.with_policy_files() {
-            let file = tokio::fs::metadata(&path).await.ok();
-            let stamp = (path, file.and_then(|file| Some((file.modified().ok()?, file.len()))));
+            let (own, names) =
+                (look(&path).await, look(&core.home.path().join(crate::nicknames::FILE)).await);
+            let stamp = (path, [own, names]);
             let was_read =
                 last.remove(&agent.did).filter(|(before, _)| *before == stamp).map(|(_, was_read)| was_read);
             if was_read == Some(false) {
@@ -177,6 +179,11 @@ pub(crate) async fn watch(core: Arc<Core>) {
         }
         last = now;
     }
+}
+
+async fn look(path: &Path) -> Option<(SystemTime, u64)> {
+    let file = tokio::fs::metadata(path).await.ok()?;
+    Some((file.modified().ok()?, file.len()))
 }
 
 async fn reload(core: &Arc<Core>, agent: &Arc<AgentState>, path: PathBuf) -> Result<()> {

@@ -49,10 +49,15 @@ pub(crate) struct Rules {
 }
 
 impl Rules {
-    /// Takes the text of a policy file, if it is valid.
+    /// Takes the text of a policy file, if it is valid. A nickname keeps the meaning that it has had in
+    /// that file, so that neither a restart nor a move to another node changes who gets in.
     pub(crate) fn set_file(&mut self, home: &std::path::Path, path: String, text: String) -> Result<()> {
-        let nicknames = Nicknames::read(home)?.used_in(&text);
-        file::parse(&text, path.as_ref(), &nicknames)?;
+        let mut nicknames =
+            self.nicknames.clone().filter(|_| self.file.is_some()).unwrap_or_default().used_in(&text);
+        if file::parse(&text, path.as_ref(), &nicknames).is_err() {
+            nicknames = nicknames.or(Nicknames::read(home)?).used_in(&text);
+            file::parse(&text, path.as_ref(), &nicknames)?;
+        }
         (self.file, self.nicknames) = (Some((path, text)), Some(nicknames));
         Ok(())
     }

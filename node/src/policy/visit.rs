@@ -279,7 +279,8 @@ impl Visit {
 
     async fn ask_person(&self, skill: &str, request: &Value, left: Duration) -> Result<()> {
         let id = format!("{:012x}", rand::random::<u64>() >> 16);
-        self.await_person(self.join_approvals(id, skill, request, self.patience(left))?).await
+        let place = self.join_approvals(id, skill, request, self.patience(left))?;
+        self.core.drain.unless_begun(self.await_person(place)).await
     }
 
     async fn await_person(&self, mut place: Place) -> Result<()> {

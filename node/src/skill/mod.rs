@@ -45,6 +45,8 @@ pub struct Skill {
     pub(crate) streams: bool,
     pub(crate) approval: bool,
     pub(crate) backend: Arc<dyn Backend>,
+    /// Only a program has one.
+    pub(crate) failure: Option<program::Failure>,
     /// Its own, and one that it shares with other skills.
     gates: [Option<Arc<Gate>>; 2],
 }
@@ -86,6 +88,7 @@ impl Skill {
             streams: false,
             approval: false,
             backend: Arc::new(backend),
+            failure: None,
             gates: [None, None],
         }
     }

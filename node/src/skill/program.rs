@@ -47,9 +47,17 @@ struct Spec {
     streams: bool,
     max_bytes: usize,
     max_depth: usize,
+    failure: Failure,
 }
 
+/// Why a program could not be started, if that is how the last try ended.
+pub(crate) type Failure = Arc<parking_lot::Mutex<Option<String>>>;
+
 impl Program {
+    pub(super) fn failure(&self) -> Failure {
+        self.0.failure.clone()
+    }
+
     pub(super) fn new(
         core: &Core,
         mut command: Vec<String>,
@@ -79,6 +87,7 @@ impl Program {
             streams,
             max_bytes,
             max_depth,
+            failure: Failure::default(),
         })))
     }
 }
@@ -135,6 +144,8 @@ impl Run {
             .process_group(0)
             .kill_on_drop(true)
             .spawn();
+        *spec.failure.lock() =
+            spawned.as_ref().err().map(|error| format!("cannot start {}: {error}", spec.program.display()));
         let mut child = spawned.map_err(|error| format!("its program could not be started: {error}"))?;
         let (Some(mut input), Some(output), Some(errors)) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take())
