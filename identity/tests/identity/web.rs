@@ -66,5 +66,6 @@ fn names_lead_to_their_own_domain_and_nowhere_else() {
     for text in ["did:web:a.com", "wba://alice.a.com", "alice.a.com:8443", "https://a.com/ad.json"] {
         assert_eq!(text.parse::<Address>().unwrap().to_string(), text);
     }
-    assert!("bob".parse::<Address>().unwrap_err().to_string().contains("did:key:z6Mk"));
+    assert!("z6MkCutShort".parse::<Address>().unwrap_err().to_string().contains("did:key:z6Mk"));
+    assert_eq!(" bob ".parse(), Ok(Address::Nickname("bob".into())));
 }
