@@ -186,8 +186,13 @@ impl Layout {
             return whole("quic", "QUIC needs sockets: choose another mode than memory");
         } else if self.listen.is_unspecified() {
             return whole("listen", "listen on the one address at which others reach this machine");
-        } else if self.groups.iter().all(|group| group.nodes == 0 || !group.can_be_dialled()) {
-            return whole("group", "some node must be neither hidden nor behind a NAT");
+        } else if self.join.is_empty()
+            && self.groups.iter().all(|group| group.nodes == 0 || !group.can_be_dialled())
+        {
+            return whole(
+                "group",
+                "some node must be neither hidden nor behind a NAT, or `join` must name one",
+            );
         }
         self.groups.iter().enumerate().try_for_each(|(index, group)| {
             group.check(self).map_err(|(key, cause)| Flaw { table: "group", index, key: key.into(), cause })
