@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# test-python.sh KERYX_BINARY [PYTEST_ARGUMENT…]: the SDK's tests, and the bridges against other projects' SDKs.
+# test-python.sh KERYX_BINARY [PYTEST_ARGUMENT…]: the SDK's tests, the console's, and the bridges against other projects' SDKs.
 set -euo pipefail
 programs=$(cd "$(dirname "$1")" && pwd)
 shift
@@ -8,4 +8,6 @@ cd "$(dirname "$0")/.."
 # From before MCP 2026-07-28 and A2A 1.0.
 OLD_PEERS=$(scripts/venv.sh old-peers "a2a-sdk==0.3.*" "mcp==1.12.*" "mcp-server-time==2025.9.25" "pydantic==2.11.*")
 bin=$(scripts/peers.sh)
+# Here, so that installing it counts against no test's time.
+PYTHONPATH=scripts/proof "$bin/python" -c "import packages; packages.chromium()"
 OLD_PEERS=$OLD_PEERS PATH=$programs:$bin:$PATH exec "$bin/pytest" --quiet "$@"

@@ -1,5 +1,6 @@
 """The Debian packages that the NAT proof and the console's tests need."""
 
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -10,12 +11,13 @@ TOOLS = {"ip": "iproute2", "nft": "nftables"}
 
 
 def _apt(*arguments: str, cwd: Path | None = None) -> None:
-    command = ["env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "--yes", *arguments]
+    as_root = ["sudo"] if os.geteuid() else []
+    command = [*as_root, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "--yes", *arguments]
     try:
         run(command, cwd=cwd)
     except Failure:
         # A new machine has no package lists yet.
-        run(["apt-get", "update"])
+        run([*as_root, "apt-get", "update"])
         run(command, cwd=cwd)
 
 
