@@ -94,10 +94,9 @@ def node(home: Path, *flags: str) -> Iterator[str]:
         yield json.loads(next(child.stdout or iter(["{}"])))["addresses"][0]
 
 
-def keryx(home: Path, *arguments: str) -> Any:
-    return json.loads(
-        subprocess.check_output([os.environ["KERYX_BIN"], "--json", "--home", home, *arguments])
-    )
+def keryx(home: Path, *arguments: str) -> list[Any]:
+    output = subprocess.check_output([os.environ["KERYX_BIN"], "--json", "--home", home, *arguments])
+    return [json.loads(line) for line in output.splitlines()]
 
 
 def free_port() -> int:

@@ -68,10 +68,10 @@ async def main() -> None:
     with tempfile.TemporaryDirectory() as folder, rates.role("server") as url:
         near, far = Path(folder, "near"), Path(folder, "far")
         with rates.node(far) as address, rates.node(near, "--join", address):
-            did = rates.keryx(far, "agent", "add", "echo", "--allow", "anyone", "--a2a", url)["did"]
+            did = rates.keryx(far, "agent", "add", "echo", "--allow", "anyone", "--a2a", url)[0]["did"]
             direct, bridged = (
                 await caller(url),
-                await caller(rates.keryx(near, "connect", did, "--a2a")["url"]),
+                await caller(rates.keryx(near, "connect", did, "--a2a")[0]["url"]),
             )
             for in_flight in WORKERS, 1:
                 await rates.measure(in_flight, a2a=direct, bridged=bridged)

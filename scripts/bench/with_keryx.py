@@ -1,8 +1,5 @@
 """The SDK, through two nodes: calls to a typed skill, and durable sends."""
 
-import json
-import os
-import subprocess
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -50,8 +47,7 @@ async def measure(client: keryx.Agent, home: Path, host: str) -> None:
         for in_flight in 32, 1:
             await rates.measure(in_flight, keryx=call)
         await rates.measure(256, delivered=partial(send, "delivered"))
-        inbox = subprocess.check_output([os.environ["KERYX_BIN"], "--json", "--home", home, "inbox", "--all"])
-        if sorted(json.loads(line)["text"] for line in inbox.splitlines()) != sorted(sent):
+        if sorted(line["text"] for line in rates.keryx(home, "inbox", "--all")) != sorted(sent):
             raise SystemExit("the inbox does not hold what was sent")
     await rates.measure(256, stored=partial(send, "stored"))
 

@@ -2,23 +2,25 @@
 
 import os
 import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 
-from harness import Failure, cache, run
+from harness import cache, require, run
 
 TOOLS = {"ip": "iproute2", "nft": "nftables"}
 
 
 def _apt(*arguments: str, cwd: Path | None = None) -> None:
-    as_root = ["sudo"] if os.geteuid() else []
-    command = [*as_root, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "--yes", *arguments]
-    try:
-        run(command, cwd=cwd)
-    except Failure:
-        # A new machine has no package lists yet.
-        run([*as_root, "apt-get", "update"])
-        run(command, cwd=cwd)
+    """It has no time limit, as a browser takes minutes on a slow line."""
+    apt = [*(["sudo"] if os.geteuid() else []), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "--yes"]
+
+    def succeeds(*words: str) -> bool:
+        return subprocess.run([*apt, *words], cwd=cwd, stdout=subprocess.DEVNULL, check=False).returncode == 0
+
+    # A new machine has no package lists yet.
+    done = succeeds(*arguments) or (succeeds("update") and succeeds(*arguments))
+    require(done, f"apt-get {' '.join(arguments)} failed")
 
 
 def install_tools() -> None:
