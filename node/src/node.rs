@@ -19,7 +19,7 @@ use crate::{
     config::{Config, check_name},
     core::Core,
     discovery::{directory, documents},
-    home::{Home, NODE_KEY, PASSPHRASE},
+    home::{Home, NODE_KEY},
     net::{Peer, Scope},
     nicknames::Nicknames,
     observe::{Connected, Refusal, Timeline, metrics, peers},
@@ -203,7 +203,7 @@ impl Node {
         if !home.join(NODE_KEY).exists() {
             return Err(Code::InvalidInput.because(format_args!("{} holds no node's keys", home.display())));
         }
-        let old = old.filter(|_| home.join(PASSPHRASE).exists());
+        let old = old.filter(|_| crate::support::has_passphrase(home));
         Home::open(home)?.unseal(old)?.set_passphrase(new).map(drop)
     }
 

@@ -83,16 +83,12 @@ pub(super) async fn disconnect(it: &Invocation, did: &str) -> Outcome {
 /// Each request finds the node anew, so the host notices nothing of a restart.
 pub(super) async fn serve_mcp(it: &Invocation, did: Option<String>, start: Start) -> Outcome {
     let to = did.map(|did| it.address(&did)).transpose()?;
-    launch::ensure(&it.launcher(), &start.join)
-        .await?
-        .get(&["agents", &it.agent])
-        .one::<serde_json::Value>()
-        .await?;
-    let (home, agent) = (it.launcher(), it.agent.clone());
+    let (launcher, agent) = (it.launcher(), it.agent.clone());
+    launch::ensure(&launcher, &start.join).await?.get(&["agents", &agent]).one::<serde_json::Value>().await?;
     let forward = move |request: McpRequest| {
-        let (home, agent, join) = (home.clone(), agent.clone(), start.join.clone());
+        let (launcher, agent, join) = (launcher.clone(), agent.clone(), start.join.clone());
         let events = async move {
-            launch::ensure(&home, &join).await?.post(&["agents", &agent, "mcp"], &request).lines().await
+            launch::ensure(&launcher, &join).await?.post(&["agents", &agent, "mcp"], &request).lines().await
         };
         stream::once(events)
             .try_flatten()

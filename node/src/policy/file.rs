@@ -17,7 +17,7 @@ use crate::{
     agent::{self, AgentState},
     config::check_name,
     core::Core,
-    nicknames::Nicknames,
+    nicknames::{self, Nicknames},
     text,
 };
 
@@ -158,9 +158,10 @@ pub(crate) async fn watch(core: Arc<Core>) {
     loop {
         tokio::time::sleep(LOOK).await;
         let mut now = HashMap::new();
-        for (agent, path) in core.agents.with_policy_files() {
-            let (own, names) =
-                (look(&path).await, look(&core.home.path().join(crate::nicknames::FILE)).await);
+        let files = core.agents.with_policy_files();
+        let names = if files.is_empty() { None } else { look(&core.home.path().join(nicknames::FILE)).await };
+        for (agent, path) in files {
+            let own = look(&path).await;
             let stamp = (path, [own, names]);
             let was_read =
                 last.remove(&agent.did).filter(|(before, _)| *before == stamp).map(|(_, was_read)| was_read);
