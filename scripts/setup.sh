@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs what the build needs beyond Rust and a C++ compiler: libclang and RocksDB.
 # Writes .cargo/config.toml (git-ignored), so plain `cargo` works afterwards.
+# With --static, it also makes the RocksDB that packages carry, and prints its folder.
 set -euo pipefail
 
 # Must be the version that the locked librocksdb-sys bundles: its headers make the bindings.
@@ -86,7 +87,6 @@ prebuilt_rocksdb() {
 # Builds outside the workspace, so that no profile or feature change ever builds it again.
 source_rocksdb() {
   say "building RocksDB $ROCKSDB from source into $rocks: about 30 minutes on two cores, once"
-  say "(with micromamba, mamba or conda on PATH, this step downloads it in seconds)"
   local build=$rocks/build version
   version=$(grep -A1 '^name = "librocksdb-sys"' "$root/Cargo.lock" | sed -n 's/^version = "\([^+"]*\).*/\1/p')
   mkdir -p "$build/src" "$rocks/static"
@@ -101,6 +101,10 @@ librocksdb-sys = { version = "=$version", default-features = false, features = [
 TOML
   (cd "$build" && LIBCLANG_PATH=$libclang cargo build --release --target-dir target)
   cp "$build"/target/release/build/librocksdb-sys-*/out/librocksdb.a "$rocks/static/librocksdb.part"
+  # The linker looks in this folder first, so the binary needs no C++ library where it runs.
+  local cxx
+  cxx=$(c++ -print-file-name=libstdc++.a)
+  [ ! -f "$cxx" ] || ln -sf "$cxx" "$rocks/static/"
   mv "$rocks/static/librocksdb.part" "$rocks/static/librocksdb.a"
   rm -rf "$build"
 }
@@ -111,7 +115,16 @@ libclang=$(find_libclang) || {
 }
 
 if [ ! -e "$rocks/link/librocksdb.$dylib" ] && [ ! -e "$rocks/static/librocksdb.a" ]; then
-  prebuilt_rocksdb || source_rocksdb
+  prebuilt_rocksdb || {
+    say "with micromamba, mamba or conda on PATH, RocksDB would be a download"
+    source_rocksdb
+  }
+fi
+
+# The prebuilt one needs the compressors and the C++ library of its own environment.
+if [ "${1:-}" = --static ]; then
+  [ -e "$rocks/static/librocksdb.a" ] || source_rocksdb
+  echo "$rocks/static"
 fi
 
 if [ -e "$rocks/link/librocksdb.$dylib" ]; then

@@ -27,6 +27,12 @@ use keryx_node::{Builder, Node, Result};
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
+/// What fuzzers need of the gateway's insides. Any release may change it.
+#[cfg(feature = "unstable")]
+pub mod unstable {
+    pub use crate::anp::fuzz::signature_base;
+}
+
 /// Where a [`Gateway`] listens.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]

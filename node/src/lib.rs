@@ -77,11 +77,15 @@ pub mod routines {
     pub use crate::learn::admin::{Control, Learning, RoutineInfo};
 }
 
-/// What testnets need of a node's insides. Any release may change it.
+/// What testnets and fuzzers need of a node's insides. Any release may change it.
 #[cfg(feature = "unstable")]
 pub mod unstable {
-    pub use crate::hooks::{
-        Duplex, Hooks, Observer, Probe, Vices, Wire, did_of, distance, misbehave, probe, sequence, studied,
+    pub use crate::{
+        hooks::{
+            Duplex, Hooks, Observer, Probe, Vices, Wire, did_of, distance, misbehave, probe, sequence,
+            studied,
+        },
+        link::offline::{rewrite_link, rewrite_sealed},
     };
 }
 

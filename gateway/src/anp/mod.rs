@@ -5,6 +5,8 @@ mod bridge;
 mod client;
 mod description;
 mod direct;
+#[cfg(feature = "unstable")]
+pub(crate) mod fuzz;
 mod rpc;
 mod server;
 mod signature;

@@ -20,7 +20,7 @@ pub(super) struct Flaw(pub(super) &'static str, pub(super) &'static str);
 pub(super) struct Signature {
     pub(super) key_id: String,
     created: i64,
-    base: String,
+    pub(super) base: String,
     bytes: Vec<u8>,
 }
 

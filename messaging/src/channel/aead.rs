@@ -9,6 +9,7 @@ use zeroize::Zeroizing;
 use super::ChannelError;
 
 /// Seals and opens in place. A frame is a random nonce, the ciphertext and a tag.
+#[derive(Clone)]
 pub struct Aead(Zeroizing<[u8; 32]>);
 
 impl Aead {

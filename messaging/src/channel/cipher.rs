@@ -12,6 +12,7 @@ pub struct Sealer(Direction);
 /// Opens the frames of one direction, each once and in order.
 pub struct Opener(Direction);
 
+#[derive(Clone)]
 struct Direction {
     cipher: Aead,
     count: u64,
@@ -31,6 +32,11 @@ impl Direction {
 impl Sealer {
     pub(super) fn new(key: &[u8; 32]) -> Self {
         Self(Direction::new(key))
+    }
+
+    /// What opens its frames from here on, for reading a captured channel with one side's keys.
+    pub fn opener(&self) -> Opener {
+        Opener(self.0.clone())
     }
 
     /// Seals a value, tied to a number that travels beside the frame, such as a request id.

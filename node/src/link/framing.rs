@@ -46,8 +46,10 @@ pub(super) async fn greet(io: Box<dyn Io>, config: &Config) -> Result<Greeted> {
         relay: config.serves(Service::Relay),
         mailbox: config.serves(Service::Mailbox),
     };
+    #[cfg(test)]
+    let io = Box::new(crate::tests::captures::tap(io, config)) as Box<dyn Io>;
     let (input, mut output) = tokio::io::split(io);
-    let mut reader = Reader { input, buffer: BytesMut::new(), limit: HELLO_BYTES };
+    let mut reader = Reader::new(input, HELLO_BYTES);
     let exchange = async {
         write(&mut output, &encode(&ours, 128)).await?;
         reader.next::<Hello>().await
@@ -74,6 +76,10 @@ pub(super) struct Reader {
 }
 
 impl Reader {
+    pub(super) fn new(input: ReadHalf<Box<dyn Io>>, limit: usize) -> Self {
+        Self { input, buffer: BytesMut::new(), limit }
+    }
+
     /// The next frame and its size. The buffer grows only as bytes arrive, whatever length is claimed.
     pub(super) async fn next<T: for<'a> Decode<'a, ()>>(&mut self) -> Result<(T, usize)> {
         loop {
@@ -179,7 +185,7 @@ async fn write(output: &mut WriteHalf<Box<dyn Io>>, bytes: &[u8]) -> Result<()> 
     Ok(())
 }
 
-fn encode(value: &impl Encode<()>, size_hint: usize) -> Vec<u8> {
+pub(super) fn encode(value: &impl Encode<()>, size_hint: usize) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(size_hint);
     bytes.extend([0; 4]);
     cbor::append(value, &mut bytes);

@@ -6,6 +6,8 @@
 
 mod client;
 mod framing;
+#[cfg(any(test, feature = "unstable"))]
+pub(crate) mod offline;
 mod pool;
 mod server;
 mod session;

@@ -2,6 +2,7 @@
 //! peer that breaks the protocol.
 
 mod calls;
+pub(crate) mod captures;
 mod files;
 mod mail;
 mod meta;

@@ -1,0 +1,17 @@
+//! The signature decoder without a request, for fuzzers.
+
+use keryx_node::Did;
+
+use super::signature::Signature;
+
+/// The text that these two fields say was signed, and whether `key` did sign it.
+pub fn signature_base(
+    input: &str,
+    signature: &str,
+    key: Did,
+    value: impl Fn(&str) -> Option<String>,
+) -> Option<(String, bool)> {
+    let signature = Signature::read(input, signature, &["@method", "@target-uri"], value).ok()?;
+    let holds = signature.check(key).is_ok();
+    Some((signature.base, holds))
+}
