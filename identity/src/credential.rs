@@ -150,6 +150,7 @@ impl Credential {
     }
 
     /// Roles stand in rules and in terminals, so they are kept plain.
+    #[doc(hidden)]
     pub fn is_role(text: &str) -> bool {
         (1..=64).contains(&text.len())
             && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))

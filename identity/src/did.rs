@@ -7,6 +7,8 @@ use ed25519_dalek::{Signature, VerifyingKey};
 use futures::FutureExt;
 use ssi_dids_core::{DIDMethodResolver, resolution::Options};
 
+use crate::pasted;
+
 const PREFIX: &str = "did:key:z";
 /// The multicodec `ed25519-pub`, as a varint.
 const ED25519: [u8; 2] = [0xed, 0x01];
@@ -23,7 +25,7 @@ thread_local! {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Did([u8; 32]);
 
-crate::id_encodings!(Did, 32);
+crate::id_encodings!(Did, 32, #[doc(hidden)]);
 
 /// Text that is not a usable DID.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -47,6 +49,7 @@ impl Did {
     }
 
     /// Whether this key made an Ed25519 signature over `message`.
+    #[doc(hidden)]
     pub fn signed(&self, message: &[u8], signature: &[u8]) -> bool {
         let signature = Signature::from_slice(signature).ok();
         self.key()
@@ -55,7 +58,7 @@ impl Did {
     }
 
     /// The key in multibase, which is all of the DID after `did:key:`.
-    pub fn multibase(&self) -> String {
+    pub(crate) fn multibase(&self) -> String {
         self.to_string().split_off("did:key:".len())
     }
 
@@ -79,10 +82,10 @@ impl fmt::Display for Did {
 impl FromStr for Did {
     type Err = DidError;
 
-    /// Parses a DID as people paste it: spaces, quotes and a `#fragment` are dropped.
+    /// Parses a DID as people paste it: spaces, line breaks, quotes and a `#fragment` are dropped.
     fn from_str(text: &str) -> Result<Self, DidError> {
         let error = |reason| DidError { text: text.chars().take(80).collect(), reason };
-        let bare = as_pasted(text);
+        let bare = pasted::unbroken(text);
         let Some(encoded) = bare.strip_prefix(PREFIX) else {
             return Err(error(if bare.starts_with("did:") && !bare.starts_with("did:key:") {
                 "only a did:key will do here"
@@ -108,9 +111,4 @@ impl FromStr for Did {
         let _ = LAST_READ.try_with(|last| last.replace(Some((did, encoded.into()))));
         Ok(did)
     }
-}
-
-pub(crate) fn as_pasted(text: &str) -> &str {
-    let bare = text.trim_matches(|c: char| c.is_whitespace() || "\"'`<>“”‘’\u{feff}".contains(c));
-    bare.split_once('#').map_or(bare, |(did, _)| did)
 }

@@ -3,14 +3,18 @@
 //! An agent is an Ed25519 [`AgentKey`], and its one address is that key's [`Did`]. Whatever an agent
 //! asserts is a [`Statement`], which travels as [`Signed`] bytes. A [`WebDid`] is a name for a key, a
 //! [`Credential`] says who owns it, and a [`Notice`] ends or replaces it.
+//!
+//! This crate is internal to Keryx. Only what `keryx-node` re-exports and documents is supported.
 
 pub mod cbor;
 mod credential;
 mod did;
+mod forms;
 mod id;
 mod jws;
 mod key;
 mod notice;
+pub mod pasted;
 mod statement;
 mod time;
 mod trace;
@@ -54,6 +58,7 @@ impl From<DidError> for Invalid {
     }
 }
 
+#[doc(hidden)]
 impl From<StatementError> for Invalid {
     fn from(error: StatementError) -> Self {
         Self::because(error)

@@ -3,7 +3,7 @@
 use data_encoding::BASE64URL_NOPAD;
 use minicbor::{Decode, Encode};
 
-use crate::{AgentKey, Blob, Did, Invalid, Signed, Statement, Timestamp, WebDid};
+use crate::{AgentKey, Blob, Did, Invalid, Signed, Statement, Timestamp, WebDid, pasted};
 
 const PREFIX: &str = "keryx-revocation:";
 const LONGEST: usize = 1024;
@@ -19,6 +19,7 @@ pub struct Notice {
     /// The key that takes its place, which has signed too. Without one, it is a revocation.
     pub successor: Option<Did>,
     /// The bytes to store or send.
+    #[doc(hidden)]
     pub bytes: Blob,
 }
 
@@ -68,12 +69,14 @@ impl Statement for Inheritance {
 
 impl Notice {
     /// `key` revokes `subject`, which may be itself.
+    #[doc(hidden)]
     pub fn revocation(key: &AgentKey, subject: Did, issued: Timestamp) -> Self {
         let bytes = Signed::new(key, Body { subject, issued, heir: None }).bytes().clone();
         Self { issuer: key.did(), subject, successor: None, bytes }
     }
 
     /// `new` takes the place of `old`.
+    #[doc(hidden)]
     pub fn succession(old: &AgentKey, new: &AgentKey, issued: Timestamp) -> Self {
         let (subject, heir) = (old.did(), Signed::new(new, Inheritance { from: old.did() }).bytes().clone());
         let bytes = Signed::new(old, Body { subject, issued, heir: Some(heir) }).bytes().clone();
@@ -81,6 +84,7 @@ impl Notice {
     }
 
     /// Checks every signature.
+    #[doc(hidden)]
     pub fn verify(bytes: Blob) -> Result<Self, Invalid> {
         if bytes.len() > LONGEST {
             return Err(Invalid::because("it is too long"));
@@ -99,10 +103,7 @@ impl Notice {
 
     /// Reads the form that [`Notice::to_text`] gives.
     pub fn from_text(text: &str) -> Result<Self, Invalid> {
-        let encoded: String = text.split_whitespace().collect();
-        let bytes =
-            encoded.strip_prefix(PREFIX).and_then(|text| BASE64URL_NOPAD.decode(text.as_bytes()).ok());
-        let notice = bytes.and_then(|bytes| Self::verify(bytes.into()).ok());
+        let notice = pasted::bytes_after(PREFIX, text).and_then(|bytes| Self::verify(bytes.into()).ok());
         notice.ok_or_else(|| Invalid::because("it is not a whole revocation from `keryx owner revoke`"))
     }
 

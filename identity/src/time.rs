@@ -6,13 +6,11 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use minicbor::{Decode, Encode};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Milliseconds since the Unix epoch; RFC 3339 in text. Arithmetic saturates, as peers choose these.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
-#[cbor(transparent)]
-pub struct Timestamp(#[n(0)] u64);
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Timestamp(u64);
 
 impl Timestamp {
     /// The system clock's time.
@@ -31,6 +29,7 @@ impl Timestamp {
     }
 
     /// RFC 3339 without the fraction, as other protocols write it.
+    #[doc(hidden)]
     pub fn to_the_second(self) -> String {
         Self(self.0 / 1000 * 1000).to_string().replace(".000", "")
     }
@@ -69,6 +68,7 @@ impl fmt::Display for Timestamp {
 }
 
 crate::text_schema!(Timestamp);
+crate::cbor_form!(Timestamp, |time, encoder| encoder.u64(time.0), |decoder| decoder.u64().map(Self));
 
 impl Serialize for Timestamp {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

@@ -11,7 +11,7 @@ use crate::Invalid;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Trace([u8; 25]);
 
-crate::id_encodings!(Trace, 25);
+crate::id_encodings!(Trace, 25, #[doc(hidden)]);
 
 impl Trace {
     /// The id of the whole trace, in hexadecimal.

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, path::PathBuf, str::FromStr};
 
+use keryx_identity::pasted;
 use keryx_messaging::{Code, Error, Result};
 use libp2p::{Multiaddr, PeerId};
 
@@ -9,6 +10,7 @@ use crate::{
     Limits, Node,
     bridge::Bridge,
     hooks::Hooks,
+    http,
     model::Model,
     negotiation::{Policy, Thresholds},
     net::address::{self, Listen},
@@ -29,12 +31,21 @@ impl FromStr for Service {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        match text.trim() {
+        match pasted::bare(text) {
             "relay" => Ok(Self::Relay),
             "mailbox" => Ok(Self::Mailbox),
             _ => Err(Code::InvalidInput
                 .because(format_args!("{text:?} is not a service; choose relay or mailbox"))),
         }
+    }
+}
+
+impl fmt::Display for Service {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Relay => "relay",
+            Self::Mailbox => "mailbox",
+        })
     }
 }
 
@@ -132,7 +143,8 @@ impl Builder {
     /// Listens on `HOST:PORT` (QUIC and TCP) or a multiaddr; `none` only dials out. Port 0 is any
     /// free port. Without this, a node listens on port 5379 of every interface.
     pub fn listen(mut self, address: &str) -> Self {
-        let none = address.trim().eq_ignore_ascii_case("none");
+        let address = pasted::bare(address);
+        let none = address.eq_ignore_ascii_case("none");
         self.listen_none |= none;
         self.set(|config| {
             let listen = config.listen.get_or_insert_default();
@@ -143,7 +155,8 @@ impl Builder {
 
     /// Tells others to dial `HOST:PORT` or a multiaddr: for a forwarded port or one-to-one NAT.
     pub fn announce(self, address: &str) -> Self {
-        self.set(|config| address::parse_announced(address).map(|parsed| config.announce.extend(parsed)))
+        let parsed = address::parse_announced(pasted::bare(address));
+        self.set(|config| parsed.map(|parsed| config.announce.extend(parsed)))
     }
 
     /// Enters the network through a peer, and takes its relay and mailbox if it offers them.
@@ -187,10 +200,10 @@ impl Builder {
         self
     }
 
-    /// Lets documents be fetched from a host, on anyone's word, even if its address is private.
-    pub fn fetch_from(mut self, host: &str) -> Self {
-        self.config.fetch_from.push(host.trim().into());
-        self
+    /// Lets documents be fetched from a host, on anyone's word, even if its address is private. The
+    /// host is a name or an IP address, and stands for all of its ports.
+    pub fn fetch_from(self, host: &str) -> Self {
+        self.set(|config| http::parse_host(host).map(|host| config.fetch_from.push(host)))
     }
 
     /// Finds peers on the local network by multicast DNS.
@@ -281,7 +294,7 @@ impl Builder {
 
     fn host(self, address: &str, role: impl FnOnce(&mut HostConfig)) -> Self {
         self.set(|config| {
-            let (peer, address) = address::parse_peer(address)?;
+            let (peer, address) = address::parse_peer(&pasted::unbroken(address))?;
             let host = config.hosts.entry(peer).or_default();
             if !host.addresses.contains(&address) {
                 host.addresses.push(address);
@@ -307,4 +320,29 @@ pub fn check_name(what: &str, name: &str) -> Result<()> {
     let rule = "use up to 128 letters, digits, '-', '_' and '.', and do not start with '-' or '.'";
     let name: String = name.chars().take(140).collect();
     Err(Code::InvalidInput.because(format_args!("{name:?} cannot name {what}: {rule}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_read_the_same_however_they_are_pasted() {
+        let peer = format!("/ip4/127.0.0.1/tcp/1/p2p/{}", PeerId::random());
+        let set = |paste: &dyn Fn(&str) -> String, peer: &str| {
+            let builder =
+                Builder::new("unused".into()).listen(&paste("127.0.0.1:2")).announce(&paste("[::1]:3"));
+            let Builder { config, error, .. } = builder.join(&paste(peer)).fetch_from(&paste("localhost"));
+            assert_eq!(error, None);
+            assert!(Builder::new("unused".into()).listen(&paste("none")).listen_none);
+            format!("{:?}", (config.listen, config.announce, config.hosts, config.fetch_from))
+        };
+        let (clean, broken) = (set(&str::to_owned, &peer), format!("{}\r\n  {}", &peer[..40], &peer[40..]));
+        for (before, after) in [(" ", "\n"), ("\"", "\","), ("“", "”"), ("`", "`"), ("<", ">"), ("", "#home")]
+        {
+            assert_eq!(set(&|text| format!("{before}{text}{after}"), &broken), clean, "{before}{after}");
+        }
+        let two = Builder::new("unused".into()).join(&format!("{peer}\n{peer}"));
+        assert!(two.error.unwrap().message().contains("not a usable address"));
+    }
 }

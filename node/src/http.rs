@@ -1,7 +1,11 @@
 //! What every HTTP client of the node and its gateway shares.
 
-use std::{net::IpAddr, time::Duration};
+use std::{
+    net::{IpAddr, Ipv6Addr},
+    time::Duration,
+};
 
+use keryx_identity::pasted;
 use keryx_messaging::{Code, Error, Result};
 use reqwest::{ClientBuilder, Response, Url, redirect};
 
@@ -21,6 +25,20 @@ pub fn parse_url(what: &str, text: &str) -> Result<Url> {
     })
 }
 
+/// Reads a host that the operator gave, into the form that it has in a parsed URL.
+pub(crate) fn parse_host(text: &str) -> Result<String> {
+    let bare = pasted::bare(text);
+    let host = bare.parse::<Ipv6Addr>().map_or_else(|_| bare.into(), |ip| format!("[{ip}]"));
+    // With a port added, only a lone host makes a URL that has nothing else.
+    let url =
+        format!("http://{host}:1").parse::<Url>().ok().filter(|_| !host.contains(['/', '\\', '?', '@']));
+    url.and_then(|url| url.host_str().map(Into::into)).ok_or_else(|| {
+        Code::InvalidInput.because(format_args!(
+            "{text:?} is not a host: give a name or an IP address, with no scheme or port"
+        ))
+    })
+}
+
 /// A client for one URL. It follows no redirect, which could take a key or a request elsewhere.
 pub fn client(url: &Url) -> ClientBuilder {
     let builder = reqwest::Client::builder().redirect(redirect::Policy::none()).connect_timeout(CONNECTING);
@@ -29,7 +47,7 @@ pub fn client(url: &Url) -> ClientBuilder {
 }
 
 /// Whether an address is on the open internet, and so may be contacted on a stranger's word.
-pub fn is_public(ip: IpAddr) -> bool {
+pub(crate) fn is_public(ip: IpAddr) -> bool {
     // Other IPv6 ranges, and 6to4, can carry a private IPv4 address inside.
     let plain = match ip.to_canonical() {
         IpAddr::V6(ip) => matches!(ip.segments()[0], 0x2000..=0x3fff) && ip.segments()[0] != 0x2002,
@@ -63,6 +81,22 @@ pub fn failure(error: reqwest::Error) -> Error {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_host_is_read_as_a_url_has_it_and_anything_more_is_refused() {
+        let forms = [
+            ("LocalHost", "localhost"),
+            ("::1", "[::1]"),
+            ("[0::1]", "[::1]"),
+            ("bücher.test", "xn--bcher-kva.test"),
+        ];
+        for (given, read) in forms {
+            assert_eq!(super::parse_host(given).unwrap(), read);
+        }
+        for given in ["localhost:8443", "https://localhost", "localhost/a", "me@localhost", "a b", ""] {
+            assert!(super::parse_host(given).unwrap_err().message().contains("no scheme or port"), "{given}");
+        }
+    }
+
     #[test]
     fn only_the_open_internet_is_public() {
         let is_public = |text: &str| super::is_public(text.parse().unwrap());

@@ -97,7 +97,7 @@ pub mod support {
         config::check_name,
         discovery::documents::parse as parse_document,
         home::{Locked, io_error, write_private},
-        http::{client as http_client, failure as http_failure, is_public, parse_url, read as read_response},
+        http::{client as http_client, failure as http_failure, parse_url, read as read_response},
         nicknames::Nicknames,
         skill::program::{INHERITED, locate},
         text::{line_of, one_or_many, parse_toml, read, read_credential},

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fs::File, path::Path};
 
-use keryx_identity::Address;
+use keryx_identity::{Address, pasted};
 use keryx_messaging::{Code, Result};
 use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
@@ -100,7 +100,7 @@ impl Nicknames {
     }
 
     pub(crate) fn who(&self, text: &str) -> Result<Who> {
-        let text = text.trim();
+        let text = pasted::bare(text);
         let start = match text.split_once(':') {
             Some(("owner", _)) => "owner:".len(),
             Some(("role", _)) => text.find('@').map_or(0, |at| at + 1),
@@ -153,5 +153,26 @@ fn check(name: &str, address: &Address) -> Result<()> {
             "{name:?} cannot be a nickname: use up to 40 letters, digits, '-' and '_', and none of {}",
             RESERVED.join(", ")
         ))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use keryx_identity::AgentKey;
+
+    use super::*;
+
+    #[test]
+    fn whom_a_rule_is_about_reads_the_same_however_it_is_pasted() {
+        let (home, did) = (tempfile::tempdir().unwrap(), AgentKey::generate().did());
+        Nicknames::write(home.path(), "bob", Some(did.into())).unwrap();
+        for form in ["anyone", "bob", "owner:bob", "role:buyer@bob", "domain:example.com"] {
+            let spelled = form.replace("bob", &did.to_string());
+            for (before, after) in [("", ""), (" \"", "\"\n"), ("“", "”"), ("`", "`"), ("<", "#key-1>")] {
+                for text in [form, &spelled].map(|text| format!("{before}{text}{after}")) {
+                    assert_eq!(Nicknames::who_in(home.path(), &text).unwrap().to_string(), spelled, "{text}");
+                }
+            }
+        }
     }
 }

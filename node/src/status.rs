@@ -142,7 +142,7 @@ pub(crate) async fn status(core: &Core) -> Result<Status> {
         ));
     }
     warnings.extend(troubles(core).await);
-    let services = [(Service::Relay, "relay"), (Service::Mailbox, "mailbox")].into_iter();
+    let services = [Service::Relay, Service::Mailbox].into_iter();
     Ok(Status {
         peer_id: core.net.id.to_string(),
         node_did: crate::trust::members::node_did(&core.net.id),
@@ -150,8 +150,8 @@ pub(crate) async fn status(core: &Core) -> Result<Status> {
         addresses: addresses(core),
         reachability,
         serves: services
-            .filter(|(service, _)| core.config.serves(*service))
-            .map(|(_, name)| name.into())
+            .filter(|service| core.config.serves(*service))
+            .map(|service| service.to_string())
             .collect(),
         peers,
         routing_peers: core.net.table_size().await?,

@@ -2,6 +2,7 @@
 
 use std::{fs::File, io::Read, path::Path};
 
+use keryx_identity::pasted;
 use keryx_messaging::{Code, Result};
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 
@@ -27,7 +28,7 @@ pub fn read(path: &Path) -> Result<String> {
 pub fn read_credential(path: &Path) -> Result<String> {
     let text = read(path)?;
     let line = serde_json::from_str::<serde_json::Value>(&text).unwrap_or_default();
-    Ok(line["credential"].as_str().unwrap_or(&text).split_whitespace().collect())
+    Ok(pasted::unbroken(line["credential"].as_str().unwrap_or(&text)).into())
 }
 
 /// Parses TOML. An error names the file and the line.

@@ -27,6 +27,7 @@ pub enum Purpose {
 
 impl WebDocument {
     /// Checks a document that was fetched for `name`.
+    #[doc(hidden)]
     pub fn verify(name: &WebDid, json: Value) -> Result<Self, Invalid> {
         if json["id"].as_str().and_then(|id| id.parse().ok()).as_ref() != Some(name) {
             return Err(Invalid::because("its document has another id"));
@@ -43,6 +44,7 @@ impl WebDocument {
     }
 
     /// A signed document with one key, and the fields of the object `more`.
+    #[doc(hidden)]
     pub fn write(
         name: &WebDid,
         key_id: &str,
@@ -83,22 +85,26 @@ impl WebDocument {
     }
 
     /// The same name for the next key, if the last one has signed for that.
+    #[doc(hidden)]
     pub fn successor(&self) -> Option<WebDid> {
         let next: WebDid = self.json["successorDid"].as_str()?.parse().ok()?;
         (self.name.is_bound() && next != self.name && next.has_stem_of(&self.name)).then_some(next)
     }
 
     /// Whether it lists a key for a purpose.
+    #[doc(hidden)]
     pub fn lists(&self, purpose: Purpose, key: Did) -> bool {
         self.keys(purpose).any(|(_, listed)| listed == key)
     }
 
     /// The key with this DID URL, if it is listed for the purpose.
+    #[doc(hidden)]
     pub fn key(&self, purpose: Purpose, id: &str) -> Option<Did> {
         self.keys(purpose).find(|(listed, _)| *listed == self.absolute(id)).map(|(_, key)| key)
     }
 
     /// Its Ed25519 keys for a purpose, each with its DID URL.
+    #[doc(hidden)]
     pub fn keys(&self, purpose: Purpose) -> impl Iterator<Item = (String, Did)> {
         let field = if purpose == Purpose::Authentication { "authentication" } else { "assertionMethod" };
         let id = |method: &Value| Some(self.absolute(method["id"].as_str()?));
@@ -114,6 +120,7 @@ impl WebDocument {
     }
 
     /// The endpoint of its first service of a type.
+    #[doc(hidden)]
     pub fn service(&self, kind: &str) -> Option<&str> {
         self.items("service").find(|service| service["type"] == kind)?["serviceEndpoint"].as_str()
     }

@@ -4,10 +4,11 @@ use std::{fmt, str::FromStr};
 
 use data_encoding::BASE64URL_NOPAD;
 
-use crate::{Did, Hash, Invalid, did::as_pasted};
+use crate::{Did, Hash, Invalid, forms::text_encodings, pasted};
 
 const LONGEST: usize = 512;
 const BOUND: &str = "e1_";
+const PLAIN_PATH: &str = "its path may have only ASCII letters, digits, '-', '_' and '.'";
 
 /// A DNS name in lower case, with a port unless that is 443.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -46,17 +47,23 @@ pub enum Address {
     Nickname(String),
 }
 
-crate::text_encodings!(Host);
-crate::text_encodings!(WebDid);
-crate::text_encodings!(Handle);
+text_encodings!(Host);
+text_encodings!(WebDid);
+text_encodings!(Handle);
 crate::text_forms!(Address);
 
 impl WebDid {
     /// A `did:wba`, or else a `did:web`. With a `key`, a `did:wba` that has a path ends in its fingerprint.
+    #[doc(hidden)]
     pub fn new(wba: bool, host: &Host, path: &[&str], key: Option<Did>) -> Result<Self, Invalid> {
         let bound = key.filter(|_| wba && !path.is_empty()).map(fingerprint);
         let path = path.iter().map(ToString::to_string).chain(bound).collect();
-        Self { wba, host: host.clone(), path }.to_string().parse()
+        let text = Self { wba, host: host.clone(), path }.to_string();
+        // Parsing drops what follows a `#`, and the rest would be another name.
+        if pasted::bare(&text) != text {
+            return Err(Invalid::text(&text, format_args!("is not a usable DID: {PLAIN_PATH}")));
+        }
+        text.parse()
     }
 
     /// Its domain.
@@ -70,11 +77,12 @@ impl WebDid {
     }
 
     /// Whether it ends in a key's fingerprint, and so changes with the key.
-    pub fn is_bound(&self) -> bool {
+    pub(crate) fn is_bound(&self) -> bool {
         self.wba && self.path.last().is_some_and(|last| last.starts_with(BOUND))
     }
 
     /// The same name for another key.
+    #[doc(hidden)]
     #[must_use]
     pub fn for_key(&self, key: Did) -> Self {
         let mut name = self.clone();
@@ -86,6 +94,7 @@ impl WebDid {
     }
 
     /// Whether two names differ at most in their keys.
+    #[doc(hidden)]
     pub fn has_stem_of(&self, other: &Self) -> bool {
         let any = Did::from_bytes([0; 32]);
         self.for_key(any) == other.for_key(any)
@@ -114,7 +123,7 @@ impl FromStr for Host {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let lower = as_pasted(text).to_ascii_lowercase();
+        let lower = in_one_piece(text)?.to_ascii_lowercase();
         let (name, port) = lower.split_once(':').unwrap_or((&lower, "443"));
         let is_label = |label: &str| {
             (1..=63).contains(&label.len())
@@ -141,7 +150,7 @@ impl FromStr for WebDid {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let invalid = |cause: &str| Invalid::text(text, format_args!("is not a usable DID: {cause}"));
-        let mut parts = as_pasted(text).split(':');
+        let mut parts = in_one_piece(text)?.split(':');
         let (Some("did"), Some(method @ ("web" | "wba")), Some(host), ..=LONGEST) =
             (parts.next(), parts.next(), parts.next(), text.len())
         else {
@@ -155,7 +164,7 @@ impl FromStr for WebDid {
                 && segment.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
         };
         if !name.path.iter().all(is_segment) {
-            return Err(invalid("its path may have only ASCII letters, digits, '-', '_' and '.'"));
+            return Err(invalid(PLAIN_PATH));
         }
         match name.path.as_slice() {
             [.., last] if name.wba && last.starts_with("k1_") => {
@@ -172,7 +181,7 @@ impl FromStr for Handle {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let whole = as_pasted(text).trim_start_matches("wba://").parse::<Host>().ok();
+        let whole = in_one_piece(text)?.trim_start_matches("wba://").parse::<Host>().ok();
         let parts = whole
             .as_ref()
             .and_then(|whole| whole.0.split_once('.'))
@@ -186,7 +195,7 @@ impl FromStr for Address {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        match as_pasted(text) {
+        match pasted::bare(text) {
             url if url.starts_with("https://") || url.starts_with("http://") => Ok(Self::Url(url.into())),
             handle if handle.starts_with("wba://") => handle.parse().map(Self::Handle),
             did if did.starts_with("did:") && !did.starts_with("did:key:") => did.parse().map(Self::Web),
@@ -197,6 +206,12 @@ impl FromStr for Address {
             _ => Ok(Self::Key(text.parse()?)),
         }
     }
+}
+
+/// A name is never mended, as its pieces may have been two names.
+fn in_one_piece(text: &str) -> Result<&str, Invalid> {
+    let name = Some(pasted::bare(text)).filter(|name| !name.contains(pasted::is_blank));
+    name.ok_or_else(|| Invalid::text(text, "has a space or a line break in it, which no name has"))
 }
 
 /// Nothing that could be a part of a `did:key`, pasted badly.

@@ -12,6 +12,7 @@ use crate::{AgentKey, Did, Hash, Timestamp};
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Encode, Decode, Serialize, Deserialize, JsonSchema)]
 #[cbor(index_only)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum ProofForm {
     /// As ANP's SDKs write it. Every version of them reads it.
     #[default]

@@ -3,6 +3,7 @@
 
 mod did;
 mod owners;
+mod pasted;
 mod web;
 
 fn vector(name: &str) -> Option<serde_json::Value> {

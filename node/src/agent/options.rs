@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use keryx_identity::{Credential, Did, Timestamp};
+use keryx_identity::{Credential, Did, Timestamp, pasted};
 use keryx_messaging::{Code, Result};
 
 use super::{Parts, Settings};
@@ -78,7 +78,7 @@ impl AgentOptions {
 
     /// Has it show its owner's credential, or none. That owner can then revoke it.
     pub fn credential(mut self, credential: Option<&str>) -> Self {
-        self.credential = Some(credential.map(|text| text.trim().into()));
+        self.credential = Some(credential.map(|text| pasted::unbroken(text).into()));
         self
     }
 

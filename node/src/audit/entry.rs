@@ -14,6 +14,7 @@ const REFUSED: &str = "refused";
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Encode, Decode, Serialize, Deserialize, JsonSchema)]
 #[cbor(index_only)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Audit {
     /// Nothing more.
     #[default]

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use keryx_identity::{Credential, Did, Timestamp, WebDid};
+use keryx_identity::{Credential, Did, Timestamp, WebDid, pasted};
 use keryx_messaging::{Code, Result};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
@@ -120,8 +120,13 @@ impl Agent {
 
     /// Lets a waiting call run, or rejects it.
     pub fn decide(&self, id: &str, approve: bool) -> Result<Approval> {
-        let taken =
-            self.state().approvals.0.lock().extract_if(.., |waiting| waiting.approval.id == id.trim()).next();
+        let taken = self
+            .state()
+            .approvals
+            .0
+            .lock()
+            .extract_if(.., |waiting| waiting.approval.id == pasted::bare(id))
+            .next();
         let told =
             taken.and_then(|Waiting { approval, word, .. }| word.send(approve).ok().map(|()| approval));
         told.ok_or_else(|| {

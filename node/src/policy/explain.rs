@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use keryx_identity::{Address, Did, Papers, Purpose, Timestamp};
+use keryx_identity::{Address, Did, Papers, Purpose, Timestamp, pasted};
 use keryx_messaging::{Code, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -48,7 +48,7 @@ impl Agent {
         let (did, mut papers, has_shown) = self.papers_of(caller).await?;
         let unseen = (!has_shown && credential.is_none())
             .then(|| "it has not called lately, so any credential that it has is unknown here".to_owned());
-        papers.credential = credential.map(|text| text.trim().into()).or(papers.credential);
+        papers.credential = credential.map(|text| pasted::unbroken(text).into()).or(papers.credential);
         let (core, profile) = (self.core(), self.serving()?.profile());
         let (policy, act) = (&profile.policy, skill.map_or(Act::Enter, Act::Skill));
         let missing =

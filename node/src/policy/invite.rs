@@ -6,7 +6,7 @@ use std::{fmt, str::FromStr, sync::Arc, time::Duration};
 
 use data_encoding::BASE64URL_NOPAD;
 use keryx_discovery::Contact;
-use keryx_identity::{Did, Hash, Signed, Statement, Timestamp};
+use keryx_identity::{Did, Hash, Signed, Statement, Timestamp, pasted};
 use keryx_messaging::{Code, Error, Parcel, Result, outbox::State};
 use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
@@ -215,12 +215,7 @@ impl FromStr for Invitation {
 
     /// Takes it as it is pasted, broken over lines or in quotes.
     fn from_str(text: &str) -> Result<Self> {
-        let whole: String = text.split_whitespace().collect();
-        let encoded = whole.split_once(PREFIX).map(|(_, rest)| {
-            rest.trim_end_matches(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c))
-        });
-        let bytes = encoded.and_then(|text| BASE64URL_NOPAD.decode(text.as_bytes()).ok());
-        let offer = bytes.and_then(|bytes| Signed::verify(bytes.into()).ok());
+        let offer = pasted::bytes_after(PREFIX, text).and_then(|bytes| Signed::verify(bytes.into()).ok());
         offer.map(Self).ok_or_else(|| {
             Code::InvalidInput
                 .because(format_args!("this is not a whole invitation; copy all of it, from {PREFIX} on"))

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use keryx_identity::{Address, Credential, Did, Handle, Host, WebDid};
+use keryx_identity::{Address, Credential, Did, Handle, Host, WebDid, pasted};
 use keryx_messaging::{Code, Error, Result};
 use minicbor::{Decode, Encode};
 use schemars::JsonSchema;
@@ -43,6 +43,7 @@ pub enum Who {
 /// A person or an organization that issues credentials.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
 #[cbor(flat)]
+#[non_exhaustive]
 pub enum Owner {
     /// By its key.
     #[n(0)]
@@ -106,8 +107,9 @@ impl FromStr for Who {
                 text.trim().chars().take(160).collect::<String>()
             ))
         };
-        match text.trim().split_once(':') {
-            None if text.trim().eq_ignore_ascii_case("anyone") => Ok(Self::Anyone),
+        let bare = pasted::bare(text);
+        match bare.split_once(':') {
+            None if bare.eq_ignore_ascii_case("anyone") => Ok(Self::Anyone),
             Some(("owner", owner)) => Ok(Self::Owner(owner.parse()?)),
             Some(("domain", host)) => Ok(Self::Domain(host.parse()?)),
             Some(("role", rest)) => {
@@ -120,7 +122,7 @@ impl FromStr for Who {
                 Ok(Address::Web(name)) => Ok(Self::Web(name)),
                 Ok(Address::Handle(handle)) => Ok(Self::Handle(handle)),
                 Ok(Address::Host(host)) => Ok(Self::Domain(host)),
-                Err(error) if text.contains("did:") => Err(error.into()),
+                Err(error) if text.contains("did:") || bare.contains('.') => Err(error.into()),
                 _ => Err(nobody()),
             },
         }

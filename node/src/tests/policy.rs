@@ -149,6 +149,7 @@ async fn an_invitation_leads_into_the_network_and_is_bound_to_the_first_who_acce
     let (alice, mallory) = (Member::new(dial_only).await, Member::new(dial_only).await);
     let pasted = bob.invite(1, PATIENCE).await.unwrap().to_string();
     let invitation: Invitation = format!("here: \"{}\n {}\".", &pasted[..40], &pasted[40..]).parse().unwrap();
+    assert_eq!(format!("“<{pasted}#here>”, see you").parse::<Invitation>().unwrap().to_string(), pasted);
     let cancelled = bob.invite(1, PATIENCE).await.unwrap();
     bob.cancel_invitation(&cancelled).await.unwrap();
 
