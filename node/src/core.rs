@@ -6,7 +6,7 @@ use std::sync::{
 };
 
 use keryx_discovery::Directory;
-use keryx_identity::Hash;
+use keryx_identity::{Address, Hash};
 use keryx_messaging::{Result, channel::Local};
 use parking_lot::Mutex;
 use tokio::sync::{RwLock, Semaphore, watch};
@@ -28,6 +28,7 @@ use crate::{
     mail::{Recent, host::Watchers},
     model::Models,
     net::Net,
+    nicknames::Nicknames,
     observe::{Calls, Refusals, Timelines},
     policy::{self, Rates},
     skill::Gate,
@@ -165,6 +166,11 @@ impl Core {
     /// An agent of this node, as the channel code wants it.
     pub(crate) fn local<'a>(&'a self, secrets: &'a Secrets) -> Local<'a> {
         Local { network: &self.config.network, key: &secrets.key, prekeys: secrets.prekeys.chains() }
+    }
+
+    /// The address itself, or for a nickname what that stands for.
+    pub(crate) fn spell_out(&self, address: &Address) -> Result<Address> {
+        Nicknames::spell_out(self.home.path(), address.clone())
     }
 
     pub(crate) async fn close(self: &Arc<Self>) {

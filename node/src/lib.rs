@@ -8,6 +8,17 @@
 //! ```
 #![doc = include_str!("../../examples/src/bin/shout.rs")]
 //! ```
+//!
+//! # What is supported
+//!
+//! Everything that these pages show, under the names that it has in this crate. The crates that some
+//! types are defined in (`keryx-identity`, `keryx-discovery`, `keryx-messaging`, `keryx-meta-protocol`)
+//! are internal. So are hidden items, the `unstable` feature, and the `minicbor` traits that some types
+//! implement.
+//!
+//! Signatures use types and traits of `serde`, `serde_json`, `schemars`, `bytes`, `zeroize` and `tokio`
+//! (each of version 1) and of `futures` 0.3, and of no other crate.
+#![warn(unnameable_types)]
 
 mod agent;
 mod archive;
@@ -27,6 +38,7 @@ mod http;
 mod learn;
 mod limits;
 mod link;
+mod lookup;
 mod mail;
 pub mod model;
 pub mod negotiation;
@@ -57,7 +69,7 @@ pub use doctor::{Finding, Verdict};
 pub use keryx_discovery::Found;
 pub use keryx_identity::{
     Address, Credential, Did, DidError, Handle, Hash, Host, IdError, Invalid, Notice, OwnerKey, ProofForm,
-    Purpose, Timestamp, Trace, WebDid, WebDocument,
+    Timestamp, Trace, WebDid, WebDocument,
 };
 pub use keryx_messaging::{Code, Error, MessageId, Path, Result, outbox::State};
 pub use keryx_meta_protocol::{Document, DocumentError, Schemas, prompts::Question};

@@ -6,11 +6,10 @@ use std::{
     sync::Arc,
 };
 
-use keryx_discovery::{Contact, Found};
-use keryx_identity::{Address, AgentKey, Did, Hash, Notice, Purpose, WebDid, WebDocument};
+use keryx_discovery::Found;
+use keryx_identity::{AgentKey, Did, Hash, Notice};
 use keryx_messaging::{Code, Result};
 use keryx_meta_protocol::Document;
-use serde_json::{Value, json};
 
 use crate::{
     Agent, AgentOptions, Builder, Limits, Status,
@@ -20,13 +19,10 @@ use crate::{
     core::Core,
     discovery::{directory, documents},
     home::{Home, NODE_KEY},
-    net::{Peer, Scope},
-    nicknames::Nicknames,
     observe::{Connected, Refusal, Timeline, metrics, peers},
     status,
     tasks::Tasks,
-    trust::{holder, standing},
-    web::{self, Fetcher, Located},
+    trust::holder,
 };
 
 /// A running node. It is cheap to clone.
@@ -199,85 +195,13 @@ impl Node {
 
     /// Sets, changes or removes the [passphrase](Builder::passphrase) of a home folder where no node is
     /// running. It blocks.
-    pub fn change_passphrase(home: &Path, old: Option<&str>, new: Option<&str>) -> Result<()> {
+    pub fn change_passphrase(home: impl AsRef<Path>, old: Option<&str>, new: Option<&str>) -> Result<()> {
+        let home = home.as_ref();
         if !home.join(NODE_KEY).exists() {
             return Err(Code::InvalidInput.because(format_args!("{} holds no node's keys", home.display())));
         }
         let old = old.filter(|_| crate::support::has_passphrase(home));
         Home::open(home)?.unseal(old)?.set_passphrase(new).map(drop)
-    }
-
-    /// The W3C DID document of an agent on the network, with its node and mailboxes as services.
-    pub async fn resolve(&self, did: Did) -> Result<Value> {
-        let core = self.core();
-        let did = standing::follow(core, did).await?;
-        let known = core.tasks.guard(core.resolver.refresh(core, did)).await?;
-        standing::check(core, did, known.record.owner, standing::INBOUND).await?;
-        let service = |fragment: String, kind: &str, contact: &Contact| {
-            let peer = Peer::from_contact(contact, Scope::Loopback)?;
-            let endpoint = json!({"peerId": peer.id.to_string(), "addresses": peer.dialable()});
-            Some(json!({"id": format!("{did}#{fragment}"), "type": kind, "serviceEndpoint": endpoint}))
-        };
-        let mailboxes = known
-            .record
-            .mailboxes
-            .iter()
-            .enumerate()
-            .map(|(index, contact)| service(format!("mailbox-{}", index + 1), "KeryxMailbox", contact));
-        let services = [service("node".into(), "KeryxNode", &known.record.home)].into_iter().chain(mailboxes);
-        let mut document = did.document()?;
-        document.as_object_mut().map(|fields| fields.insert("service".into(), services.flatten().collect()));
-        document
-            .as_object_mut()
-            .zip(known.record.name.as_ref())
-            .map(|(fields, name)| fields.insert("alsoKnownAs".into(), json!([name])));
-        Ok(document)
-    }
-
-    /// Finds what a DID, a handle, a domain or a URL stands for. A domain name leads to an agent of
-    /// this network only if its document and that agent's record name each other.
-    pub async fn locate(&self, address: &Address) -> Result<Located> {
-        self.core().tasks.guard(web::locate(self.core(), address)).await
-    }
-
-    /// The key of the agent of this network that an address stands for.
-    pub async fn key_of(&self, address: &Address) -> Result<Did> {
-        match self.locate(address).await? {
-            Located::Network(did) => Ok(did),
-            Located::Domain(_) => Err(self.web_document(address).await.err().unwrap_or_else(crate::link::wire::unexpected)),
-            Located::Description(_) => Err(Code::NotFound.because(format_args!(
-                "{address} is not an agent of this network; an ANP agent outside it takes only `call` and `find`"
-            ))),
-        }
-    }
-
-    /// The key that an agent has now, after any changes, and the owner that its record names.
-    pub async fn current_key(&self, address: &Address) -> Result<(Did, Option<Did>)> {
-        let did = standing::follow(self.core(), self.key_of(address).await?).await?;
-        Ok((did, self.core().tasks.guard(self.core().resolver.refresh(self.core(), did)).await?.record.owner))
-    }
-
-    /// The DID document in use under a domain name or a handle.
-    pub async fn web_document(&self, address: &Address) -> Result<Arc<WebDocument>> {
-        self.core().names.current(&Nicknames::spell_out(self.home(), address.clone())?).await
-    }
-
-    /// The key with this DID URL, by which a domain name that is in use authenticates.
-    pub async fn web_key(&self, key_id: &str) -> Result<(WebDid, Did)> {
-        let (name, key) =
-            (key_id.parse()?, |document: &WebDocument| document.key(Purpose::Authentication, key_id));
-        match self.core().names.document(&name, |document| key(document).is_some()).await? {
-            document if document.is_deactivated() => Err(web::deactivated(&name)),
-            document => key(&document).map(|key| (name, key)).ok_or_else(|| {
-                Code::Refused.because("the DID's document lists no such Ed25519 key for authentication")
-            }),
-        }
-    }
-
-    /// What makes requests on a stranger's word.
-    #[doc(hidden)]
-    pub fn fetcher(&self) -> &Fetcher {
-        &self.core().names.fetcher
     }
 
     /// Spreads an owner's [revocation](crate::OwnerKey::revoke), now and for as long as this node lives.

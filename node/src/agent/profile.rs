@@ -15,7 +15,7 @@ use minicbor::{Decode, Encode};
 use super::Protocol;
 use crate::{
     Audit, Skill,
-    bridge::{Bridged, Server, TUNNEL_PREFIX},
+    bridge::{Bridged, Server, is_tunnel},
     config::check_name,
     core::Core,
     discovery::documents,
@@ -218,7 +218,7 @@ impl Profile {
 
     /// The skills that a model is offered.
     pub(crate) fn tools(&self) -> impl Iterator<Item = (&String, &Arc<ServedSkill>)> {
-        self.skills.iter().filter(|(name, _)| !name.starts_with(TUNNEL_PREFIX))
+        self.skills.iter().filter(|(name, _)| !is_tunnel(name))
     }
 
     pub(crate) fn brief(&self) -> Brief<'_> {

@@ -1,11 +1,59 @@
-//! A Protocol Document, ready to be served.
+//! The Protocol Documents that an agent serves.
 
 use std::sync::Arc;
 
+use keryx_identity::Hash;
 use keryx_messaging::{Code, Error, Result};
-use keryx_meta_protocol::{Document, Routine, Schema, prompts::Subject};
+use keryx_meta_protocol::{Document, Routine, Schema, Script, prompts::Subject};
 use serde_json::Value;
 
+use super::Agent;
+use crate::{call, discovery::documents};
+
+impl Agent {
+    /// Serves a Protocol Document, and offers it to the network under its hash. `routine` is
+    /// JavaScript that defines `function handle(request, skills)`. Without one the model answers,
+    /// until a routine has been learned.
+    pub async fn add_protocol(&self, document: &Document, routine: Option<&str>) -> Result<()> {
+        let (source, script) = (routine.map(str::to_owned), routine.map(Script::new));
+        if let Some(script) = &script {
+            call::check_routine(self.core(), script).await?;
+        }
+        let (hash, served) = (document.hash(), document.clone());
+        let imports = documents::imports(self.core(), document, None).await?;
+        let texts = imports.iter().map(|import| import.text().to_owned()).collect();
+        let protocol = self
+            .core()
+            .tasks
+            .blocking(move || Protocol::new(served, imports, script.map(Routine::Script)))
+            .await?;
+        for import in &protocol.imports {
+            documents::keep(self.core(), import, |_| ()).await?;
+        }
+        documents::keep(self.core(), document, |_| ()).await?;
+        self.edit(move |_, parts| {
+            parts.added.insert(hash, protocol);
+            parts.settings.protocols.insert(hash, source);
+            parts.settings.imports.insert(hash, texts);
+            Ok(())
+        })
+        .await
+    }
+
+    /// Stops serving a Protocol Document that was added. The node keeps its text.
+    pub async fn remove_protocol(&self, hash: Hash) -> Result<()> {
+        self.edit(move |_, parts| {
+            parts.settings.protocols.remove(&hash);
+            parts.settings.imports.remove(&hash);
+            parts.added.remove(&hash).map(drop).ok_or_else(|| {
+                Code::NotFound.because(format_args!("the agent was not given the protocol {hash}"))
+            })
+        })
+        .await
+    }
+}
+
+/// A document, ready to be served.
 #[derive(Debug)]
 pub(crate) struct Protocol {
     pub(crate) document: Document,

@@ -16,7 +16,11 @@ use keryx_meta_protocol::{Routine, Script};
 use parking_lot::RwLock;
 use tokio::sync::watch;
 
-use super::{AgentState, Parts, Profile, Protocol, Settings, list_names};
+use super::{
+    AgentState, Parts, Profile, Protocol, Settings,
+    edit::{log_settings, policy_hash},
+    list_names,
+};
 use crate::{
     bridge::Bridged,
     call,
@@ -226,13 +230,7 @@ pub(crate) async fn create(core: &Arc<Core>, secrets: Secrets, parts: Parts) -> 
     let created = agent.clone();
     let save = move |txn: &mut Txn<'_>| {
         AGENTS.put(txn, &did, &settings);
-        super::log_settings(
-            txn,
-            &created,
-            &settings,
-            (super::policy_hash(&settings), crate::Audit::Off),
-            u64::MAX,
-        )
+        log_settings(txn, &created, &settings, (policy_hash(&settings), crate::Audit::Off), u64::MAX)
     };
     let (shared, admitted) = (core.clone(), agent.clone());
     let admit = move |(): &()| {

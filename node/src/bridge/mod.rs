@@ -78,6 +78,10 @@ pub struct Forwarded {
     pub conversation: Option<String>,
 }
 
+pub(crate) fn is_tunnel(skill: &str) -> bool {
+    skill.starts_with(TUNNEL_PREFIX)
+}
+
 /// An open server, with its skills ready to be served.
 #[derive(Clone)]
 pub(crate) struct Bridged {

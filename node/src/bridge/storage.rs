@@ -190,6 +190,12 @@ impl fmt::Debug for Storage {
     }
 }
 
+impl fmt::Debug for Rows<'_, '_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Rows").field("agent", &self.agent).finish_non_exhaustive()
+    }
+}
+
 fn read<T: DeserializeOwned>(db: &dyn Read, key: &Key) -> Result<Option<T>> {
     KEPT.get(db, key)?.map_or(Ok(None), decode)
 }

@@ -175,6 +175,7 @@ impl Guest {
 
     /// One round of a talk in prose about which document to use. No skill runs in it. Without a
     /// model, the agent offers the documents that it has.
+    #[doc(hidden)]
     pub async fn discuss(&self, text: &str, id: Option<ConversationId>) -> Result<Answer> {
         let (core, profile) = (self.agent.core(), self.profile()?);
         let context = self.context(TIMEOUT)?;

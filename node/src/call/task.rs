@@ -16,6 +16,7 @@ use super::{Answer, Running, Target, collect, fetch_card};
 use crate::{
     Agent, Context, ConversationId,
     agent::{AgentState, Protocol, interface_of},
+    bridge::is_tunnel,
     call::Chain,
     core::Core,
     discovery::documents,
@@ -310,8 +311,7 @@ impl Pair<'_> {
         let card = fetch_card(&Session::connect(self.core, self.agent, self.to).await?, self.to).await?;
         let mut remote =
             Remote { peer: self.to, skills: Vec::new(), idempotent: Vec::new(), stale: false.into() };
-        for skill in card.skills.iter().filter(|skill| !skill.name.starts_with(crate::bridge::TUNNEL_PREFIX))
-        {
+        for skill in card.skills.iter().filter(|skill| !is_tunnel(&skill.name)) {
             let interface = interface_of(skill)?;
             let hash = interface.render().map_err(documents::invalid)?.hash();
             remote.idempotent.extend(skill.idempotent.then(|| skill.name.clone()));

@@ -95,8 +95,8 @@ impl Agent {
 
     /// And whether the caller itself has shown them.
     async fn papers_of(&self, caller: &Address) -> Result<(Did, Papers, bool)> {
-        let caller = &crate::nicknames::Nicknames::spell_out(self.core().home.path(), caller.clone())?;
         let (core, own) = (self.core(), self.did());
+        let caller = &core.spell_out(caller)?;
         let (did, name) = match caller {
             Address::Key(did) => (*did, None),
             _ => {

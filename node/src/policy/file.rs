@@ -25,7 +25,15 @@ const VERSION: u32 = 1;
 /// A file is read once it has been the same at two looks, so never while it is being written.
 const LOOK: Duration = Duration::from_millis(250);
 
-type Parsed = (Vec<(Vec<Who>, Rule)>, BTreeSet<String>);
+/// What a policy file says.
+#[derive(Debug, Default)]
+pub(super) struct Parsed {
+    /// Each with whom it is about.
+    pub(super) rules: Vec<(Vec<Who>, Arc<Rule>)>,
+    /// The skills that wait for a person.
+    pub(super) approval: BTreeSet<String>,
+}
+
 /// Of a policy file and of the nicknames, which may be what it lacks.
 type Stamp = (PathBuf, [Option<(SystemTime, u64)>; 2]);
 
@@ -57,7 +65,7 @@ struct Entry {
 #[derive(Deserialize)]
 struct Names(#[serde(deserialize_with = "text::one_or_many")] Vec<String>);
 
-/// The rules with whom each is about, and the skills that need approval. An error names the line.
+/// An error names the line.
 pub(super) fn parse(source: &str, path: &Path, nicknames: &Nicknames) -> Result<Parsed> {
     let file: File = text::parse_toml(source, path)?;
     // So that a file which was emptied by accident drops no denial.
@@ -76,11 +84,11 @@ pub(super) fn parse(source: &str, path: &Path, nicknames: &Nicknames) -> Result<
         let origin = format!("{}, line {line}", path.display());
         entry.into_inner().rule(order, &origin, nicknames).map_err(|error| error.about(origin))
     });
-    Ok((rules.collect::<Result<_>>()?, file.approval.into_iter().collect()))
+    Ok(Parsed { rules: rules.collect::<Result<_>>()?, approval: file.approval.into_iter().collect() })
 }
 
 impl Entry {
-    fn rule(self, order: usize, origin: &str, nicknames: &Nicknames) -> Result<(Vec<Who>, Rule)> {
+    fn rule(self, order: usize, origin: &str, nicknames: &Nicknames) -> Result<(Vec<Who>, Arc<Rule>)> {
         let invalid = |cause: &str| Err(Code::InvalidInput.because(cause));
         let (allows, Names(names)) = match (self.allow, self.deny) {
             (Some(names), None) => (true, names),
@@ -108,21 +116,8 @@ impl Entry {
             Some(name) => cbor::to_vec(&name),
             None => cbor::to_vec(&(self.shared.then_some(&who), &skills, from)),
         });
-        Ok((
-            who,
-            Rule {
-                id,
-                origin: origin.into(),
-                order,
-                allows,
-                skills,
-                from,
-                until,
-                rate,
-                quota,
-                shared: self.shared,
-            },
-        ))
+        let (origin, shared) = (origin.into(), self.shared);
+        Ok((who, Arc::new(Rule { id, origin, order, allows, skills, from, until, rate, quota, shared })))
     }
 }
 

@@ -5,6 +5,7 @@ mod approvals;
 mod explain;
 pub(crate) mod file;
 pub(crate) mod invite;
+mod rules;
 mod visit;
 mod who;
 
@@ -18,50 +19,13 @@ pub use approvals::Approval;
 pub(crate) use approvals::{Approvals, Place};
 pub use explain::Explanation;
 pub use invite::Invitation;
-use keryx_identity::{Did, Hash, Host, Timestamp};
+use keryx_identity::{Hash, Host, Timestamp};
 use keryx_messaging::{Code, Error, Result, inbox::Admission};
-use minicbor::{Decode, Encode};
+pub(crate) use rules::Rules;
 pub(crate) use visit::Visit;
 pub use who::{Owner, Who};
 
-use crate::{nicknames::Nicknames, trust::Principal};
-
-/// What is stored of an agent's policy.
-#[derive(Debug, Clone, Default, Encode, Decode)]
-#[cbor(map)]
-pub(crate) struct Rules {
-    #[n(0)]
-    pub(crate) allow: BTreeSet<Who>,
-    #[n(1)]
-    pub(crate) deny: BTreeSet<Who>,
-    /// Those neither allowed nor denied may send messages, as to a mail address.
-    #[n(2)]
-    pub(crate) hears_strangers: bool,
-    /// Allowed by an invitation. They are apart, so that declaring the others leaves them.
-    #[n(3)]
-    pub(crate) contacts: BTreeSet<Did>,
-    /// The policy file's path, and its text when it was last valid.
-    #[n(4)]
-    pub(crate) file: Option<(String, String)>,
-    /// What the nicknames in that text stood for then.
-    #[n(5)]
-    nicknames: Option<Nicknames>,
-}
-
-impl Rules {
-    /// Takes the text of a policy file, if it is valid. A nickname keeps the meaning that it has had in
-    /// that file, so that neither a restart nor a move to another node changes who gets in.
-    pub(crate) fn set_file(&mut self, home: &std::path::Path, path: String, text: String) -> Result<()> {
-        let mut nicknames =
-            self.nicknames.clone().filter(|_| self.file.is_some()).unwrap_or_default().used_in(&text);
-        if file::parse(&text, path.as_ref(), &nicknames).is_err() {
-            nicknames = nicknames.or(Nicknames::read(home)?).used_in(&text);
-            file::parse(&text, path.as_ref(), &nicknames)?;
-        }
-        (self.file, self.nicknames) = (Some((path, text)), Some(nicknames));
-        Ok(())
-    }
-}
+use crate::trust::Principal;
 
 /// Nobody gets in until allowed, and deny beats allow. Of several rules that allow a caller, the one
 /// that names it most closely decides, and then the first.
@@ -116,13 +80,9 @@ pub(crate) type Verdict<'a> = (&'a Rule, &'a Who);
 
 impl Policy {
     pub(crate) fn new(rules: &Rules) -> Result<Self> {
-        let mut policy = Self { hears_strangers: rules.hears_strangers, ..Self::default() };
-        if let Some((path, text)) = &rules.file {
-            let (rules, approval) =
-                file::parse(text, path.as_ref(), &rules.nicknames.clone().unwrap_or_default())?;
-            rules.into_iter().for_each(|(who, rule)| policy.add(who, rule));
-            policy.approval = approval;
-        }
+        let (file, hears_strangers) = (rules.in_file()?, rules.hears_strangers);
+        let mut policy = Self { hears_strangers, approval: file.approval.clone(), ..Self::default() };
+        file.rules.iter().for_each(|(who, rule)| policy.add(who.iter().cloned(), rule.clone()));
         policy.add(rules.deny.iter().cloned(), Rule::plain("`keryx agent deny`", false));
         policy.add(rules.allow.iter().cloned(), Rule::plain("`keryx agent allow`", true));
         policy.add(rules.contacts.iter().copied().map(Who::Did), Rule::plain("an invitation", true));
@@ -159,17 +119,21 @@ impl Policy {
     }
 
     pub(crate) fn check<'a>(&'a self, caller: &'a Principal, act: Act<'_>) -> Result<Verdict<'a>> {
-        self.judge(caller, act).filter(|(rule, _)| rule.allows).ok_or_else(|| self.refusal(caller, act))
+        match self.judge(caller, act) {
+            Some(verdict @ (rule, _)) if rule.allows => Ok(verdict),
+            Some(_) => Err(refusal(caller, act)),
+            None => Err(self.deferral(caller, act).unwrap_or_else(|| refusal(caller, act))),
+        }
     }
 
     pub(crate) fn admit(&self, sender: &Principal) -> Admission {
         match self.judge(sender, Act::Enter) {
             Some((rule, _)) if rule.allows => Admission::Allowed,
-            Some(_) => Admission::Denied(self.refusal(sender, Act::Enter)),
+            Some(_) => Admission::Denied(refusal(sender, Act::Enter)),
             None if self.hears_strangers => Admission::Stranger,
-            None => match self.refusal(sender, Act::Enter) {
-                reason if reason.retry() => Admission::Deferred(reason),
-                reason => Admission::RepliesOnly(reason),
+            None => match self.deferral(sender, Act::Enter) {
+                Some(reason) => Admission::Deferred(reason),
+                None => Admission::RepliesOnly(refusal(sender, Act::Enter)),
             },
         }
     }
@@ -180,22 +144,11 @@ impl Policy {
         denial.or_else(|| self.decide(&caller.aliases, act, now))
     }
 
-    /// It does not tell a caller who is denied from one who is not named.
-    fn refusal(&self, caller: &Principal, act: Act<'_>) -> Error {
-        let doubts: String = caller.doubts.iter().map(|doubt| format!(" ({doubt})")).collect();
-        if self.allowing(&caller.pending, act).is_some() && self.judge(caller, act).is_none() {
-            return Code::Unreachable
-                .because(format_args!("the agent cannot confirm the caller's name just now{doubts}"));
-        }
-        let what = match act {
-            Act::Skill(skill) => format!(" the skill {skill}"),
-            Act::Everything => " every skill".into(),
-            Act::Enter => String::new(),
-        };
-        Code::Refused.because(format_args!(
-            "the agent does not allow {}{what}{doubts}; its operator can change that with `keryx agent allow`",
-            caller.did
-        ))
+    /// For a caller that no rule is about, and that one would allow if its domain answered.
+    fn deferral(&self, caller: &Principal, act: Act<'_>) -> Option<Error> {
+        self.allowing(&caller.pending, act)?;
+        let cause = "the agent cannot confirm the caller's name just now";
+        Some(Code::Unreachable.because(format_args!("{cause}{}", doubts(caller))))
     }
 
     fn allowing<'a>(&'a self, aliases: &'a [Who], act: Act<'_>) -> Option<Verdict<'a>> {
@@ -213,8 +166,8 @@ impl Policy {
         allowed
     }
 
-    fn add(&mut self, all: impl IntoIterator<Item = Who>, rule: Rule) {
-        let (side, rule) = (usize::from(rule.allows), Arc::new(rule));
+    fn add(&mut self, all: impl IntoIterator<Item = Who>, rule: Arc<Rule>) {
+        let side = usize::from(rule.allows);
         // As an address, `alice.example.com` is a handle. So it is here, besides being a domain.
         let as_handle =
             |who: &Who| if let Who::Domain(host) = who { host.to_string().parse().ok() } else { None };
@@ -251,9 +204,9 @@ impl Index {
 }
 
 impl Rule {
-    fn plain(origin: &str, allows: bool) -> Self {
+    fn plain(origin: &str, allows: bool) -> Arc<Self> {
         let (id, origin) = (Hash::of(origin.as_bytes()), origin.into());
-        Self {
+        Arc::new(Self {
             id,
             origin,
             order: usize::MAX,
@@ -264,10 +217,28 @@ impl Rule {
             rate: None,
             quota: None,
             shared: false,
-        }
+        })
     }
 
     fn is_in_force(&self, now: Timestamp) -> bool {
         self.from.is_none_or(|from| from <= now) && self.until.is_none_or(|until| now < until)
     }
+}
+
+/// It does not tell a caller who is denied from one who is not named.
+fn refusal(caller: &Principal, act: Act<'_>) -> Error {
+    let what = match act {
+        Act::Skill(skill) => format!(" the skill {skill}"),
+        Act::Everything => " every skill".into(),
+        Act::Enter => String::new(),
+    };
+    Code::Refused.because(format_args!(
+        "the agent does not allow {}{what}{}; its operator can change that with `keryx agent allow`",
+        caller.did,
+        doubts(caller)
+    ))
+}
+
+fn doubts(caller: &Principal) -> String {
+    caller.doubts.iter().map(|doubt| format!(" ({doubt})")).collect()
 }

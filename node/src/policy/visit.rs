@@ -11,7 +11,7 @@ use super::{Act, Place, allowance::Account};
 use crate::{
     agent::AgentState,
     audit::{self, Entry},
-    bridge::Storage,
+    bridge::{Storage, is_tunnel},
     core::Core,
     observe::Serving,
     trust::{Claims, Principal, standing::REFRESH},
@@ -323,8 +323,4 @@ impl Drop for Visit {
             self.core.tasks.spawn(async move { drop(audit::record(&core, &agent, entry).await) });
         }
     }
-}
-
-fn is_tunnel(skill: &str) -> bool {
-    skill.starts_with(crate::bridge::TUNNEL_PREFIX)
 }

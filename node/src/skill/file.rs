@@ -93,13 +93,13 @@ pub(crate) fn parse(core: &Core, source: &str, path: &Path) -> Result<Skills> {
 impl Skills {
     /// Calls that are running still count against a skill whose `concurrency` has not changed.
     pub(crate) fn succeeding(mut self, earlier: &Self) -> Self {
-        let turns = |skill: &Skill| skill.gates[0].as_ref().map(|gate| gate.turns);
-        for ServedSkill { skill, .. } in self.skills.iter_mut().filter_map(std::sync::Arc::get_mut) {
+        let turns = |skill: &Skill| skill.own_gate.as_ref().map(|gate| gate.turns);
+        for ServedSkill { skill, .. } in self.skills.iter_mut().filter_map(Arc::get_mut) {
             let mut all = earlier.skills.iter().map(|served| &served.skill);
             if let Some(old) =
                 all.find(|old| old.interface.name == skill.interface.name && turns(old) == turns(skill))
             {
-                skill.gates.clone_from(&old.gates);
+                skill.own_gate.clone_from(&old.own_gate);
             }
         }
         self
@@ -135,7 +135,7 @@ fn skill(core: &Core, entry: Entry, folder: PathBuf) -> Result<Skill> {
         .streams(entry.stream)
         .approval(entry.approval)
         .concurrency(entry.concurrency.map_or(core.config.limits.concurrent_runs, Into::into));
-    (skill.gates[1], skill.failure) = (Some(core.programs.clone()), Some(failure));
+    (skill.shared_gate, skill.failure) = (Some(core.programs.clone()), Some(failure));
     skill.interface.input = entry.input.unwrap_or(skill.interface.input);
     skill.interface.output = entry.output.unwrap_or(skill.interface.output);
     Ok(skill)

@@ -34,7 +34,11 @@ pub trait Backend: Send + Sync + 'static {
     }
 }
 
-pub(crate) type Turn = [Option<gate::Turn>; 2];
+/// A call's places at a skill's gates. It must be held while the skill runs.
+#[derive(Default)]
+pub(crate) struct Turn {
+    _places: Vec<gate::Turn>,
+}
 
 /// A named, described and typed thing that an agent can do.
 #[derive(Clone)]
@@ -47,8 +51,10 @@ pub struct Skill {
     pub(crate) backend: Arc<dyn Backend>,
     /// Only a program has one.
     pub(crate) failure: Option<program::Failure>,
-    /// Its own, and one that it shares with other skills.
-    gates: [Option<Arc<Gate>>; 2],
+    /// For its [concurrency](Self::concurrency).
+    own_gate: Option<Arc<Gate>>,
+    /// For a program, the one that all of the node's programs pass.
+    shared_gate: Option<Arc<Gate>>,
 }
 
 impl Skill {
@@ -89,7 +95,8 @@ impl Skill {
             approval: false,
             backend: Arc::new(backend),
             failure: None,
-            gates: [None, None],
+            own_gate: None,
+            shared_gate: None,
         }
     }
 
@@ -127,7 +134,7 @@ impl Skill {
     /// Runs at most so many calls at once, and at least one. The callers of the others take turns, and a
     /// call that has waited for half of its time is refused as `overloaded`.
     pub fn concurrency(mut self, calls: usize) -> Self {
-        self.gates[0] = Some(Gate::new(calls.max(1)));
+        self.own_gate = Some(Gate::new(calls.max(1)));
         self
     }
 
@@ -136,22 +143,24 @@ impl Skill {
         crate::agent::ServedSkill::new(self.clone()).map(drop)
     }
 
-    /// What it returns must be held while the skill runs.
     pub(crate) async fn turn(&self, source: gate::Source, patience: Duration) -> crate::Result<Turn> {
-        let (mut turn, name) = (Turn::default(), &self.interface.name);
-        if self.gates.iter().all(Option::is_none) {
-            return Ok(turn);
+        if self.own_gate.is_none() && self.shared_gate.is_none() {
+            return Ok(Turn::default());
         }
+        let name = &self.interface.name;
+        // Its own first, so that a call which waits there keeps no other skill from running.
         let enter = async {
-            for (gate, place) in self.gates.iter().flatten().zip(&mut turn) {
-                *place = gate.enter(source).await;
+            let mut places = Vec::new();
+            for gate in self.own_gate.iter().chain(&self.shared_gate) {
+                places.extend(gate.enter(source).await);
             }
+            Turn { _places: places }
         };
         let busy = |_| {
             crate::Code::Overloaded
                 .because(format_args!("more calls wait than can run, so the skill {name} did not"))
         };
-        Box::pin(tokio::time::timeout(patience, enter)).await.map(|()| turn).map_err(busy)
+        Box::pin(tokio::time::timeout(patience, enter)).await.map_err(busy)
     }
 
     pub(crate) async fn ready(&self) -> crate::Result<()> {

@@ -97,8 +97,12 @@ impl Standings {
     }
 
     /// The newest key that is known to have taken this one's place.
-    pub(crate) fn newest(&self, key: Did) -> Result<Did> {
-        (0..Papers::MAX_LINEAGE).try_fold(key, |key, _| Ok(self.known(key)?.unwrap_or(key)))
+    pub(crate) fn newest(&self, mut key: Did) -> Result<Did> {
+        for _ in 0..Papers::MAX_LINEAGE {
+            let Some(successor) = self.known(key)? else { break };
+            key = successor;
+        }
+        Ok(key)
     }
 
     /// Ends once the key is known to be revoked.

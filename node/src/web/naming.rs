@@ -129,6 +129,7 @@ impl Agent {
     }
 
     /// Whether one of its [files](Agent::web_files) is at this place.
+    #[doc(hidden)]
     pub fn has_web_file(&self, host: &Host, path: &str) -> bool {
         let profile = self.state().profile();
         profile.settings.naming.as_ref().filter(|_| profile.settings.successor.is_none()).is_some_and(

@@ -166,7 +166,7 @@ impl<K: Hash + Eq + Clone, V: Clone> Cache<K, V> {
 }
 
 pub(crate) async fn locate(core: &Arc<Core>, address: &Address) -> Result<Located> {
-    let address = &crate::nicknames::Nicknames::spell_out(core.home.path(), address.clone())?;
+    let address = &core.spell_out(address)?;
     let document = match address {
         Address::Key(did) => return Ok(Located::Network(*did)),
         Address::Url(url) => return Ok(Located::Description(url.clone())),
