@@ -6,14 +6,15 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use keryx_identity::{AgentKey, Did, Hash, Papers, Timestamp, WebDid};
+use keryx_identity::{AgentKey, Blob, Did, Hash, Papers, Timestamp, WebDid};
 use keryx_messaging::{Code, Content, Message, Outcome, Parcel, Path, Position, Result, StreamId};
 use keryx_meta_protocol::{Document, prompts::Toolbox};
 use serde_json::Value;
+use tokio::sync::mpsc;
 
 use super::{
     Answer, Chain,
-    serve::{self, Served, to_body},
+    serve::{self, Served, Sink, to_body},
 };
 use crate::{
     Agent, Card, Context, ConversationId,
@@ -26,7 +27,6 @@ use crate::{
     mail,
     model::{Prompt, Turn},
     policy::{Act, Visit},
-    tasks::stopping,
     trust::{Claims, Principal},
 };
 
@@ -84,46 +84,26 @@ impl Guest {
         Card::of_local(&*self.profile()?)
     }
 
-    /// Calls a skill, and gives each reply as it comes. Dropping the stream cancels the call.
+    /// Calls a skill, and gives each reply as it comes. A refusal or a failure may be the stream's last
+    /// item. Dropping the stream cancels the call.
     pub async fn call_skill(&self, name: &str, request: Value) -> Result<BoxStream<'static, Result<Value>>> {
-        let (served, agent) = (self.profile()?.skill(name)?.clone(), self.agent.clone());
-        let (context, skill) = (self.context(LONGEST_STREAM)?, name.to_owned());
-        let visit = context.visit.clone().ok_or_else(wire::unexpected)?;
-        let body = to_body(&agent.core().config.limits, "the request", &request)?;
-        visit.begin(Act::Skill(name), Some(served.protocol.document.hash()), &body).await?;
-        served.protocol.check_request(&request)?;
-        let turn = serve::prepare(&served, &request, &context).await?;
-        let watched = visit.clone();
-        let ended = tokio::time::timeout_at(context.deadline, async move {
-            tokio::select! {
-                () = agent.closed() => stopping(),
-                error = watched.cut_off(Act::Skill(&skill)) => error,
-            }
-        });
-        let is_single = !served.skill.streams;
-        let replies = serve::replies(served, request, context).inspect(move |_| {
-            let _held = &turn;
-        });
-        let state = (replies.boxed(), Box::pin(ended), visit);
-        let replies = stream::try_unfold(state, move |(mut replies, mut ended, visit)| async move {
-            let next = tokio::select! {
-                next = replies.next() => next.transpose(),
-                cause = &mut ended => Err(cause.unwrap_or_else(|_| Code::Timeout.because("the call took too long"))),
+        let (call, context) = (self.call_of(name, &request)?, self.context(LONGEST_STREAM)?);
+        let (guest, (replies, mut received)) = (self.clone(), mpsc::channel(1));
+        let work = async move {
+            let last = match guest.serve(&call, &context, Some(Sink::Guest(&replies))).await {
+                Ok(Served::Streamed) => return,
+                served => served.and_then(answer).map(|answer| answer.result),
             };
-            if is_single || !matches!(next, Ok(Some(_))) {
-                visit.end(next.as_ref().map(Option::as_ref)).await;
-            }
-            Ok(next?.map(|reply| (reply, (replies, ended, visit))))
-        });
-        Ok(replies.boxed())
+            let _ = replies.send(last).await;
+        };
+        let working = stream::once(work).filter_map(async |()| None);
+        Ok(stream::select(stream::poll_fn(move |waker| received.poll_recv(waker)), working).boxed())
     }
 
     /// Calls a skill for one reply. Those of a stream come as one array.
     pub async fn call_once(&self, name: &str, request: &Value) -> Result<Value> {
-        let protocol = self.profile()?.skill(name)?.protocol.document.hash();
-        self.answer(wire::Call { protocol: Some(protocol), ..wire::Call::default() }, request)
-            .await
-            .map(|answer| answer.result)
+        let call = self.call_of(name, request)?;
+        Ok(answer(self.serve(&call, &self.context(TIMEOUT)?, None).await?)?.result)
     }
 
     /// Puts a message into the agent's inbox, and returns once it is synced. For 7 days, one with the
@@ -168,9 +148,10 @@ impl Guest {
             protocol: document.map(Document::hash),
             document: document.map(|document| document.text().as_bytes().into()),
             conversation,
+            body: self.body(request)?,
             ..wire::Call::default()
         };
-        self.answer(call, request).await
+        answer(self.serve(&call, &self.context(TIMEOUT)?, None).await?)
     }
 
     /// One round of a talk in prose about which document to use. No skill runs in it. Without a
@@ -186,7 +167,7 @@ impl Guest {
                 self.protocols()?.iter().take(16).map(|document| document.text().to_owned()).collect();
             let offer =
                 format!("I serve only these protocols. Use one as it stands.\n\n{}", offered.join("\n\n"));
-            return Ok(Answer::new(offer.into(), Notes::default(), Path::Direct));
+            return Ok(Answer::new(offer.into(), Notes::default(), Path::Https));
         }
         let earlier = id.map(|id| core.conversations.get((self.agent.did(), self.did(), id)));
         let mut conversation = earlier.transpose()?.unwrap_or_else(|| Conversation::new(None));
@@ -204,7 +185,7 @@ impl Guest {
         let reply = said.answer().into();
         conversation.turns.push(Turn::Model(said));
         let conversation = conversations::keep(&case, id, Some(conversation), false);
-        Ok(Answer::new(reply, Notes { conversation, ..case.notes() }, Path::Direct))
+        Ok(Answer::new(reply, Notes { conversation, ..case.notes() }, Path::Https))
     }
 
     /// Ends a conversation.
@@ -212,14 +193,18 @@ impl Guest {
         self.agent.core().conversations.end((self.agent.did(), self.did(), id));
     }
 
-    async fn answer(&self, call: wire::Call, request: &Value) -> Result<Answer> {
-        let (agent, context) = (self.agent.serving()?, self.context(TIMEOUT)?);
-        let call =
-            wire::Call { body: to_body(&self.agent.core().config.limits, "the request", request)?, ..call };
-        match agent.tasks.guard(serve::answer(&agent.profile(), &call, &context, None)).await? {
-            Served::Reply(reply, notes) => Ok(Answer::new(reply, notes, Path::Direct)),
-            _ => Err(wire::unexpected()),
-        }
+    fn call_of(&self, skill: &str, request: &Value) -> Result<wire::Call> {
+        let protocol = Some(self.profile()?.skill(skill)?.protocol.document.hash());
+        Ok(wire::Call { protocol, body: self.body(request)?, ..wire::Call::default() })
+    }
+
+    fn body(&self, request: &Value) -> Result<Blob> {
+        to_body(&self.agent.core().config.limits, "the request", request)
+    }
+
+    async fn serve(&self, call: &wire::Call, context: &Context, sink: Option<Sink<'_>>) -> Result<Served> {
+        let agent = self.agent.serving()?;
+        agent.tasks.guard(serve::answer(&agent.profile(), call, context, sink)).await
     }
 
     fn visit(&self) -> Result<Visit> {
@@ -245,4 +230,9 @@ impl Guest {
         profile.policy.check(&self.caller, Act::Enter)?;
         Ok(profile)
     }
+}
+
+fn answer(served: Served) -> Result<Answer> {
+    let Served::Reply(reply, notes) = served else { return Err(wire::unexpected()) };
+    Ok(Answer::new(reply, notes, Path::Https))
 }

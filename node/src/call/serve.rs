@@ -1,6 +1,6 @@
 //! Answering a call: protocol, schema, then the routine, the bridge or the model, and schema again.
 
-use std::{ops::Deref, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use keryx_identity::{Blob, Hash};
@@ -10,7 +10,7 @@ use keryx_meta_protocol::{
     json::{self, JsonError},
 };
 use serde_json::Value;
-use tokio::time::timeout_at;
+use tokio::{sync::mpsc, time::timeout_at};
 
 use super::{Chain, bridge};
 use crate::{
@@ -32,10 +32,28 @@ pub(super) const LONGEST_CALL: Duration = Duration::from_hours(24);
 #[expect(clippy::large_enum_variant, reason = "nearly every one is a reply")]
 pub(super) enum Served {
     Reply(Value, Notes),
-    /// The replies of a stream have all gone to the responder.
+    /// The replies of a stream have all gone to the sink.
     Streamed,
     /// The agent could answer if it had the document.
     Unknown,
+}
+
+/// Where the replies of a stream go, each as it comes.
+#[derive(Clone, Copy)]
+pub(super) enum Sink<'a> {
+    Peer(&'a Responder),
+    Guest(&'a mpsc::Sender<Result<Value>>),
+}
+
+impl Sink<'_> {
+    async fn send(self, reply: Value, limits: &Limits) -> Result<()> {
+        match self {
+            Self::Peer(peer) => {
+                peer.item(encode(to_body(limits, "the reply", &reply)?, Notes::default())).await
+            }
+            Self::Guest(guest) => guest.send(Ok(reply)).await.map_err(|_| unexpected()),
+        }
+    }
 }
 
 pub(crate) async fn serve(mut visit: Visit, call: Call, responder: &Responder) -> Result<Reply> {
@@ -48,7 +66,7 @@ pub(crate) async fn serve(mut visit: Visit, call: Call, responder: &Responder) -
     visit.trace = call.trace;
     let wait = Duration::from_millis(call.timeout_ms).min(LONGEST_CALL);
     let context = Context::serving(visit, wait, Chain::next(limits, call.chain)?);
-    match answer(&profile, &call, &context, Some(responder).filter(|_| !call.signed)).await? {
+    match answer(&profile, &call, &context, Some(Sink::Peer(responder)).filter(|_| !call.signed)).await? {
         Served::Reply(reply, mut notes) => {
             // The caller knows what it has named, and most replies then carry no notes at all.
             notes.protocol.take_if(|hash| !call.draft && call.protocol == Some(*hash));
@@ -68,7 +86,7 @@ pub(super) async fn answer(
     profile: &Arc<Profile>,
     call: &Call,
     context: &Context,
-    responder: Option<&Responder>,
+    sink: Option<Sink<'_>>,
 ) -> Result<Served> {
     let visit = context.visit.as_ref().ok_or_else(unexpected)?;
     let act = match profile.skill_under(call.protocol.filter(|_| call.conversation.is_none())) {
@@ -79,7 +97,7 @@ pub(super) async fn answer(
     visit.begin(act, call.protocol, &call.body).await?;
     let served = tokio::select! {
         biased;
-        served = work(visit, profile, call, context.clone(), responder) => served,
+        served = work(visit, profile, call, context.clone(), sink) => served,
         error = async { Box::pin(visit.cut_off(act)).await } => Err(error),
     };
     let reply =
@@ -93,14 +111,13 @@ async fn work(
     profile: &Arc<Profile>,
     call: &Call,
     context: Context,
-    responder: Option<&Responder>,
+    sink: Option<Sink<'_>>,
 ) -> Result<Served> {
     let (limits, deadline) = (&core.config.limits, context.deadline);
     let request = parse_json(limits, "the request", &call.body)?;
     let own =
         call.protocol.filter(|_| call.conversation.is_none()).and_then(|hash| profile.protocols.get(&hash));
-    let (own, responder) =
-        (own.map(|protocol| (protocol, &protocol.routine)), responder.filter(|_| !call.draft));
+    let (own, sink) = (own.map(|protocol| (protocol, &protocol.routine)), sink.filter(|_| !call.draft));
     let notes = Notes { protocol: call.protocol.filter(|_| call.draft), ..Notes::default() };
     let answer = async {
         let Some((protocol, Some(Routine::Skill(skill)))) = own else {
@@ -109,15 +126,15 @@ async fn work(
         };
         protocol.check_request(&request)?;
         let served = profile.skill(skill)?;
-        let Some(responder) = responder.filter(|_| served.skill.streams) else {
+        let Some(sink) = sink.filter(|_| served.skill.streams) else {
             return run_skill(served, request, context, limits)
                 .await
                 .map(|reply| Served::Reply(reply, notes));
         };
         let _turn = prepare(served, &request, &context).await?;
-        let mut replies = std::pin::pin!(replies(&**served, request, context));
+        let mut replies = std::pin::pin!(replies(served, request, context));
         while let Some(reply) = replies.next().await {
-            responder.item(encode(to_body(limits, "the reply", &reply?)?, Notes::default())).await?;
+            sink.send(reply?, limits).await?;
         }
         Ok(Served::Streamed)
     };
@@ -250,7 +267,7 @@ pub(crate) async fn run_skill(
 }
 
 /// What comes before every run of a skill, whoever asks for it.
-pub(super) async fn prepare(served: &ServedSkill, request: &Value, context: &Context) -> Result<Turn> {
+async fn prepare(served: &ServedSkill, request: &Value, context: &Context) -> Result<Turn> {
     let (skill, visit) = (&served.skill, context.visit.as_deref());
     let (name, is_named) =
         (&skill.interface.name, visit.is_some_and(|visit| visit.names(&skill.interface.name)));
@@ -269,15 +286,13 @@ pub(super) async fn prepare(served: &ServedSkill, request: &Value, context: &Con
 }
 
 /// Every failure becomes `skill_failed`: other codes would tell the caller that nothing ran.
-pub(super) fn replies(
-    served: impl Deref<Target = ServedSkill> + Clone,
+fn replies(
+    served: &ServedSkill,
     request: Value,
     context: Context,
 ) -> impl stream::Stream<Item = Result<Value>> {
-    let running = served.clone();
-    let started = stream::once(async move { running.skill.backend.call(request, context) }).flatten();
+    let started = stream::once(async move { served.skill.backend.call(request, context) }).flatten();
     AssertUnwindSafe(started).catch_unwind().map(move |reply| {
-        let served = &*served;
         let reply =
             reply.map_err(|_| failed(served, &"it panicked"))?.map_err(|error| failed(served, &error))?;
         served.protocol.check_reply(&reply).map(|()| reply).map_err(|error| failed(served, &error.message()))

@@ -202,3 +202,37 @@ async fn a_call_that_waits_half_of_its_time_for_a_skill_or_a_link_is_refused_and
         assert_eq!([soon(heard.recv()).await, soon(heard.recv()).await], [Some("dropped"), Some("started")]);
     }
 }
+
+#[tokio::test]
+async fn a_guests_stream_takes_the_path_of_any_other_call() {
+    let bob = Member::alone().await;
+    bob.update(AgentOptions::default().audit(crate::Audit::On)).await.unwrap();
+    let failing =
+        Skill::streaming("failing", "", |_, _| stream::iter([Ok(json!(1)), Ok(json!(2)), Err("no".into())]));
+    bob.serve(failing).await.unwrap();
+    bob.serve(endless()).await.unwrap();
+    let to = bob.open_with(echo().input(json!({"type": "string"}))).await;
+    let guest = bob.guest("somewhere").unwrap();
+    let replies = async |skill, request| {
+        let replies = guest.call_skill(skill, request).await.unwrap();
+        soon(replies.map(|reply| reply.map_err(|error| error.code())).collect::<Vec<_>>()).await
+    };
+    assert_eq!(replies("failing", json!(0)).await, [Ok(json!(1)), Ok(json!(2)), Err(Code::SkillFailed)]);
+    assert_eq!(replies("echo", json!(0)).await, [Err(Code::SchemaViolation)]);
+    let log: Vec<_> = bob.audit_log().await.unwrap().map(Result::unwrap).collect().await;
+    let ends: Vec<_> =
+        log.iter().filter(|line| line["event"] == "reply").map(|line| &line["error"]).collect();
+    assert_eq!(ends, ["skill_failed", "schema_violation"]);
+
+    // The operator's routine stands in for the skill, for an outsider too.
+    let document = bob.state().profile().skill("echo").unwrap().protocol.document.clone();
+    bob.add_protocol(&document, Some("function handle() { return 'vetted' }")).await.unwrap();
+    assert_eq!(bob.call(to, "echo", json!("raw")).await.unwrap().result, "vetted");
+    assert_eq!(replies("echo", json!("raw")).await, [Ok(json!("vetted"))]);
+
+    let mut open = guest.call_skill("endless", json!(0)).await.unwrap();
+    soon(open.next()).await.unwrap().unwrap();
+    bob.deny(guest.did()).await.unwrap();
+    assert_eq!(soon(open.next()).await.unwrap().unwrap_err().code(), Code::Refused);
+    assert!(soon(open.next()).await.is_none());
+}
