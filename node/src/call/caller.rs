@@ -13,6 +13,7 @@ use keryx_meta_protocol::prompts::Question;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::{Chain, Running, Target, Task, collect, task};
 use crate::{Agent, Context, ConversationId, Proof, link::wire::Notes};
@@ -102,8 +103,10 @@ pub struct Call {
     to: Did,
     target: Target,
     request: Value,
-    timeout: Duration,
-    chain: Option<Arc<Chain>>,
+    timeout: Option<Duration>,
+    budget: Option<u64>,
+    /// The deadline and the chain of the call that it serves.
+    within: Option<(Instant, Arc<Chain>)>,
     signed: bool,
     conversation: Option<ConversationId>,
 }
@@ -111,7 +114,7 @@ pub struct Call {
 impl Agent {
     /// Calls another agent's skill. The first call negotiates its Protocol Document.
     pub fn call(&self, to: Did, skill: &str, request: Value) -> Call {
-        Call::new(self, to, Target::Skill(skill.into()), request).timeout(SKILL_TIMEOUT)
+        Call::new(self, to, Target::Skill(skill.into()), request)
     }
 
     /// Calls another agent under a Protocol Document. Under a prose-only one, `request` is a string.
@@ -139,8 +142,9 @@ impl Call {
             to,
             target,
             request,
-            timeout: MODEL_TIMEOUT,
-            chain: None,
+            timeout: None,
+            budget: None,
+            within: None,
             signed: false,
             conversation: None,
         }
@@ -149,23 +153,22 @@ impl Call {
     /// Bounds the whole call, the other side's work included. The default is 30 seconds for a skill,
     /// and otherwise 3 minutes.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.timeout = timeout.min(Duration::from_hours(24 * 365));
+        self.timeout = Some(timeout.min(Duration::from_hours(24 * 365)));
         self
     }
 
     /// Makes it part of the call that a skill is serving: it ends by that call's deadline, takes one
-    /// of its hops, draws on its model budget, and is in its trace.
+    /// of its hops, draws on its model budget, and is in its trace. A [timeout](Self::timeout) or a
+    /// [budget](Self::budget) of its own can only narrow that.
     pub fn within(mut self, context: &Context) -> Self {
-        (self.timeout, self.chain) = (context.remaining(), Some(context.chain.clone()));
+        self.within = Some((context.deadline, context.chain.clone()));
         self.agent.trace = self.agent.trace.or(context.trace);
         self
     }
 
     /// Bounds the model tokens of this call, and of all that are made for it.
     pub fn budget(mut self, tokens: u64) -> Self {
-        let (hops, left) =
-            self.chain.unwrap_or_else(|| Chain::whole(&self.agent.core().config.limits)).left();
-        self.chain = Some(Chain::new(hops, left.min(tokens)));
+        self.budget = Some(tokens);
         self
     }
 
@@ -196,14 +199,18 @@ impl Call {
     }
 
     fn begin(self) -> (Agent, Result<Running>) {
-        let Self { agent, to, target, request, timeout, chain, signed, conversation } = self;
+        let Self { agent, to, target, request, timeout, budget, within, signed, conversation } = self;
+        let (deadline, chain) = within.unzip();
+        let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        let usual = if matches!(target, Target::Skill(_)) { SKILL_TIMEOUT } else { MODEL_TIMEOUT };
+        let timeout = timeout.into_iter().chain(left).min().unwrap_or(usual);
         let running = agent.serving().and_then(|state| {
             if signed && matches!(target, Target::Task(_)) {
                 return Err(Code::InvalidInput
                     .because("the reply to a task cannot be signed; call a skill or a protocol"));
             }
             let mut running = Running::new(agent.core(), state, to, target, request, timeout);
-            running.chain = chain.unwrap_or(running.chain);
+            running.chain = budget.into_iter().fold(chain.unwrap_or(running.chain), Chain::share);
             (running.signed, running.conversation, running.trace) = (signed, conversation, agent.trace);
             Ok(running)
         });

@@ -32,14 +32,16 @@ pub struct Context {
 /// What is left to the calls that one call makes.
 #[derive(Debug)]
 pub(crate) struct Chain {
-    pub(crate) hops: u32,
+    hops: u32,
     tokens: u64,
     spent: AtomicU64,
+    /// The chain that this is a share of.
+    whole: Option<Arc<Self>>,
 }
 
 impl Chain {
     pub(crate) fn new(hops: u32, tokens: u64) -> Arc<Self> {
-        Arc::new(Self { hops, tokens, spent: AtomicU64::new(0) })
+        Arc::new(Self { hops, tokens, spent: AtomicU64::new(0), whole: None })
     }
 
     /// For a call that serves no other.
@@ -57,9 +59,15 @@ impl Chain {
         Ok(Self::new(hops, tokens.min(limits.chain_tokens)))
     }
 
+    /// At most so many of its tokens. What the share spends, this has spent too.
+    pub(super) fn share(self: Arc<Self>, tokens: u64) -> Arc<Self> {
+        Arc::new(Self { hops: self.hops, tokens, spent: AtomicU64::new(0), whole: Some(self) })
+    }
+
     /// Its hops and model tokens.
     pub(crate) fn left(&self) -> (u32, u64) {
-        (self.hops, self.tokens.saturating_sub(self.spent()))
+        let of_whole = self.whole.as_ref().map_or(u64::MAX, |whole| whole.left().1);
+        (self.hops, self.tokens.saturating_sub(self.spent()).min(of_whole))
     }
 
     pub(crate) fn spent(&self) -> u64 {
@@ -70,6 +78,7 @@ impl Chain {
         let _ = self
             .spent
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |sum| Some(sum.saturating_add(tokens)));
+        self.whole.iter().for_each(|whole| whole.spend(tokens));
     }
 }
 

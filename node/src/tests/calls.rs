@@ -236,3 +236,27 @@ async fn a_guests_stream_takes_the_path_of_any_other_call() {
     assert_eq!(soon(open.next()).await.unwrap().unwrap_err().code(), Code::Refused);
     assert!(soon(open.next()).await.is_none());
 }
+
+#[tokio::test]
+async fn a_calls_own_bounds_only_narrow_those_of_its_chain_in_whichever_order_they_are_set() {
+    let bob = Member::alone().await;
+    let report = Skill::new("report", "Spends 10 tokens", async |_, context| {
+        let left = json!([context.chain.left().1, context.remaining().as_secs()]);
+        context.chain.spend(10);
+        Ok(left)
+    });
+    let (to, hour) = (bob.open_with(report).await, Duration::from_hours(1));
+    let context = bob.resume(&format!("chain:8:100:{}", (Timestamp::now() + hour).as_millis())).unwrap();
+    let call = || bob.call(to, "report", Value::Null);
+    let calls = [
+        (call().budget(50).timeout(hour / 2).within(&context), 50, hour / 2),
+        (call().within(&context).budget(50).timeout(hour / 2), 50, hour / 2),
+        (call().within(&context).budget(500).timeout(2 * hour), 80, hour),
+        (call().within(&context), 70, hour),
+    ];
+    for (call, tokens, time) in calls {
+        let left = call.await.unwrap().result;
+        assert_eq!(left[0], tokens);
+        assert!((time / 2..=time).contains(&Duration::from_secs(left[1].as_u64().unwrap())), "{left}");
+    }
+}
