@@ -67,6 +67,7 @@ pub struct Prekey {
 
 /// Why a record was not accepted.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum RecordError {
     /// It is forged or does not decode.
     #[error("the record is invalid: {0}")]
@@ -99,6 +100,10 @@ pub fn record_key(network: &str, did: &Did) -> Hash {
     Hash::tagged("keryx/record", &[network.as_bytes(), did.as_bytes()])
 }
 
+pub(crate) fn is_too_far_ahead(sequence: u64, now: Timestamp) -> bool {
+    sequence > (now + CLOCK_SLACK).as_millis()
+}
+
 impl Contact {
     /// Enough for two transports on two IP versions, directly and through relays.
     pub const MAX_ADDRESSES: usize = 24;
@@ -113,8 +118,10 @@ impl AgentRecord {
     pub const LIFETIME: Duration = Duration::from_hours(30 * 24);
 
     /// The sequence for a new record. Following the clock lets a node that lost its state win again.
+    /// One from a clock that ran too far ahead was refused everywhere, and need not be beaten.
     pub fn next_sequence(last: Option<u64>, now: Timestamp) -> u64 {
-        now.as_millis().max(last.map_or(0, |last| last.saturating_add(1)))
+        let next = last.map(|last| last.saturating_add(1)).filter(|next| !is_too_far_ahead(*next, now));
+        now.as_millis().max(next.unwrap_or(0))
     }
 
     /// Checks everything about a record that can be checked offline.
@@ -135,8 +142,7 @@ impl AgentRecord {
         if record.expires <= now {
             return Err(RecordError::Expired);
         }
-        let latest = now + CLOCK_SLACK;
-        if record.sequence > latest.as_millis() || record.expires > latest + Self::LIFETIME {
+        if is_too_far_ahead(record.sequence, now) || record.expires > now + CLOCK_SLACK + Self::LIFETIME {
             return Err(RecordError::FromTheFuture);
         }
         Ok(record)

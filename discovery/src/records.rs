@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use keryx_identity::{Blob, Hash, Signed, Timestamp};
 
-use crate::{AgentRecord, RecordError, record_key};
+use crate::{AgentRecord, RecordError, record::is_too_far_ahead, record_key};
 
 /// A bounded store of valid agent records, each with a note `N` of the caller's on where it came from.
 #[derive(Debug)]
@@ -43,6 +43,10 @@ impl<N> RecordStore<N> {
         let record = AgentRecord::validate(bytes, &self.network, now)?;
         if self.key_of(&record).as_bytes() != key {
             return Err(RecordError::WrongKey);
+        }
+        // What was taken while this node's own clock ran ahead would beat every true record.
+        if self.get(key, now).is_some_and(|(held, _)| is_too_far_ahead(held.sequence, now)) {
+            self.records.remove(&self.distance(key));
         }
         self.insert(record, note)
     }
@@ -138,6 +142,18 @@ mod tests {
         assert_eq!(put(record(1, |r| r.prekey.key = vec![0; 8192].into())), Err(RecordError::TooLarge));
         assert_eq!(put(record(1, |r| r.mailboxes = vec![r.home.clone(); 9])), Err(RecordError::TooLarge));
         assert_eq!(*store.get(key(1).as_bytes(), NOW).unwrap().0.bytes(), good);
+    }
+
+    #[test]
+    fn a_record_from_a_clock_that_ran_ahead_blocks_no_later_one() {
+        for ahead in [DAY / 2, DAY, DAY + DAY / 2, 365 * DAY] {
+            let (mut store, then) = (RecordStore::new("main", b"node", 10), NOW + ahead);
+            let wrong = record(1, |r| (r.sequence, r.expires) = (then.as_millis(), then + DAY));
+            store.put(key(1).as_bytes(), wrong, (), then).unwrap();
+            let now = NOW + Duration::from_secs(1);
+            let next = record(1, |r| r.sequence = AgentRecord::next_sequence(Some(then.as_millis()), now));
+            assert_eq!(store.put(key(1).as_bytes(), next, (), now), Ok(Stored::New { evicted: None }));
+        }
     }
 
     #[test]

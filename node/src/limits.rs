@@ -43,7 +43,7 @@ pub struct Limits {
     /// Agents that a mailbox host registers. Default 20,000.
     pub mailbox_agents: u64,
     /// Connections that others may open, which also bounds a relay's clients. Default 2,048; keep
-    /// it under the process's limit of open files.
+    /// it under the process's limit of open files. Beyond it, the address that has the most loses its newest.
     pub connections: u32,
     /// Agent records held for the DHT. Default 20,000, at about 4 KiB of memory each.
     pub records: usize,

@@ -45,9 +45,10 @@ fn every<F: Future<Output = Result<()>> + Send + 'static>(
 }
 
 async fn run_timers(core: Arc<Core>) -> Result<()> {
+    core.store.clock.watch();
     core.links.sweep(Duration::from_secs(2 * core.config.limits.idle_secs));
     lessons::flush(&core).await?;
-    run_timers_at(&core, Timestamp::now()).await
+    run_timers_at(&core, core.store.clock.earliest()).await
 }
 
 pub(crate) async fn run_timers_at(core: &Arc<Core>, now: Timestamp) -> Result<()> {
@@ -87,7 +88,7 @@ pub(crate) async fn run_timers_at(core: &Arc<Core>, now: Timestamp) -> Result<()
 }
 
 async fn keep_house(core: Arc<Core>) -> Result<()> {
-    let now = Timestamp::now();
+    let now = core.store.clock.earliest();
     directory::expire(&core, now);
     core.watchers.sweep();
     core.conversations.sweep();

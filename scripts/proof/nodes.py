@@ -33,6 +33,12 @@ class Node:
     def running(self) -> bool:
         return self._process is not None
 
+    @property
+    def pid(self) -> int:
+        if not self._process:
+            raise Failure(f"{self.name} is not running")
+        return self._process.pid
+
     def start(self) -> None:
         """Returns once the node has said that it is ready."""
         ready, log = self.home.with_suffix(".out"), self.home.with_suffix(".log")

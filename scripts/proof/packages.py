@@ -1,4 +1,4 @@
-"""The Debian packages that the NAT proof and the console's tests need."""
+"""The Debian packages that the NAT proof and some of the tests need."""
 
 import os
 import shutil
@@ -39,17 +39,24 @@ def chromium() -> str:
 
 
 def miniupnpd() -> Path:
-    """Unpacks the daemon, because installing its package would start it on the machine's own network.
+    """Installing its package would start it on the machine's own network. Its libraries come with nftables."""
+    return _unpacked("miniupnpd-nftables", "usr/sbin/miniupnpd")
 
-    The libraries that it needs come with nftables.
-    """
-    program = cache() / "miniupnpd" / "miniupnpd"
-    if not program.exists():
-        print(f"nat: unpacking Debian's miniupnpd-nftables into {program.parent}", flush=True)
-        program.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=program.parent) as name:
+
+def libfaketime() -> Path:
+    """The build for programs with threads."""
+    return _unpacked("libfaketime", "usr/lib/*/faketime/libfaketimeMT.so.1")
+
+
+def _unpacked(package: str, pattern: str) -> Path:
+    """One file of a package, in the cache. Nothing is installed."""
+    file = cache() / package / Path(pattern).name
+    if not file.exists():
+        print(f"unpacking Debian's {package} into {file.parent}", flush=True)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=file.parent) as name:
             folder = Path(name)
-            _apt("download", "miniupnpd-nftables", cwd=folder)
+            _apt("download", package, cwd=folder)
             run(["dpkg-deb", "--extract", str(next(folder.glob("*.deb"))), name])
-            (folder / "usr/sbin/miniupnpd").replace(program)
-    return program
+            next(folder.glob(pattern)).replace(file)
+    return file

@@ -92,14 +92,14 @@ pub(crate) async fn list(core: &Arc<Core>, agent: &AgentState, card: Option<&Car
         })
     };
     note(all.clone()).await?;
-    let (secrets, network) = (agent.secrets(), &core.config.network);
+    let (secrets, network, issued) = (agent.secrets(), &core.config.network, core.store.clock.stamp());
     let postings = all.into_iter().map(|word| {
         let topic = Topic::word(network, &word);
         let listing = Listing {
             network: network.clone(),
             summary: summaries.remove(&word),
             word,
-            issued: Timestamp::now(),
+            issued,
         };
         Ok((topic, Posting::Listing(Signed::new(&secrets.key, listing).bytes().clone())))
     });

@@ -14,6 +14,9 @@ use crate::{
 
 /// Erases what is spent and advances if that is due. Call it just after the record was published.
 pub(crate) async fn rotate(core: &Arc<Core>, agent: &Arc<AgentState>, now: Timestamp) -> Result<()> {
+    if core.store.clock.has_jumped() {
+        return Ok(());
+    }
     let drained = agent.secrets().prekeys.has_spent_epochs() && mailboxes_are_drained(core, agent).await;
     change(core, agent, move |prekeys| {
         prekeys.erase(drained);

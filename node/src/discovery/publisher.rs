@@ -135,8 +135,7 @@ async fn sign_if_needed(core: &Core, agent: &AgentState) -> Result<Signed<AgentR
     if let Some(last) = last.clone().filter(|last| says_the_same(last, &draft) && young(last)) {
         return Ok(last);
     }
-    // A sequence from a clock that ran days ahead was refused everywhere, so it need not be beaten.
-    let last = last.map(|last| last.sequence).filter(|last| *last <= (now + 2 * RESIGN).as_millis());
+    let last = last.map(|last| last.sequence);
     (draft.sequence, draft.expires) = (AgentRecord::next_sequence(last, now), now + AgentRecord::LIFETIME);
     adopt(core, agent, Signed::new(&agent.secrets().key, draft)).await
 }

@@ -13,7 +13,7 @@ use tokio::{
 };
 
 use super::wire::{Frame, Hello};
-use crate::{Service, config::Config};
+use crate::{Service, config::Config, net::crowd::{Crowd, Seat, Source}};
 
 /// A stranger gets little room and time before it has said hello.
 const HELLO_BYTES: usize = 4096;
@@ -73,11 +73,14 @@ pub(super) struct Reader {
     input: ReadHalf<Box<dyn Io>>,
     buffer: BytesMut,
     limit: usize,
+    /// Where its large frames count until they are whole.
+    pub(super) unfinished: Option<(Arc<Crowd>, Source)>,
+    seat: Option<Seat>,
 }
 
 impl Reader {
     pub(super) fn new(input: ReadHalf<Box<dyn Io>>, limit: usize) -> Self {
-        Self { input, buffer: BytesMut::new(), limit }
+        Self { input, buffer: BytesMut::new(), limit, unfinished: None, seat: None }
     }
 
     /// The next frame and its size. The buffer grows only as bytes arrive, whatever length is claimed.
@@ -94,17 +97,29 @@ impl Reader {
                 if let Some(bytes) = rest.get(..length) {
                     let frame = cbor::from_slice(bytes).map_err(broken)?;
                     self.buffer.advance(4 + length);
+                    self.seat = None;
                     if length > 8 * CHUNK {
                         self.buffer = BytesMut::from(&self.buffer[..]);
                     }
                     return Ok((frame, length));
                 }
             }
-            self.buffer.reserve(self.buffer.len().clamp(CHUNK / 4, 4 * CHUNK));
-            if self.input.read_buf(&mut self.buffer).await.map_err(broken)? == 0 {
+            if self.read_more().await? == 0 {
                 return Err(broken("it was closed"));
             }
         }
+    }
+
+    async fn read_more(&mut self) -> Result<usize> {
+        let held = self.buffer.len();
+        self.buffer.reserve(held.clamp(CHUNK / 4, 4 * CHUNK));
+        let read = self.input.read_buf(&mut self.buffer);
+        let Some((crowd, source)) = self.unfinished.as_ref().filter(|_| held > CHUNK) else {
+            return read.await.map_err(broken);
+        };
+        let seat = self.seat.get_or_insert_with(|| crowd.join(*source));
+        seat.weigh(held);
+        seat.keep_for(read).await.ok_or_else(|| broken("too many frames are unfinished"))?.map_err(broken)
     }
 }
 

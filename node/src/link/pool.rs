@@ -94,7 +94,7 @@ impl Links {
         let (local, config) = (core.net.id, &core.config);
         let link = if peer == local {
             let (near, far) = tokio::io::duplex(256 * 1024);
-            core.tasks.spawn(server::serve(core.clone(), Box::new(far), local, Path::Direct));
+            core.tasks.spawn(server::serve(core.clone(), Box::new(far), local, Path::Direct, None));
             Link::open(Box::new(near), local, (peer, Path::Direct, Scope::Loopback), config, &core.tasks)
                 .await?
         } else {

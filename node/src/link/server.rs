@@ -21,7 +21,7 @@ use super::{
     framing::{self, Greeted, Io, Reader, Sender, broken, size_of},
     wire::{BYTES_IN_FLIGHT, Frame, IN_FLIGHT, Reply, Request, Response, SMALL_REQUEST, WINDOW},
 };
-use crate::{agent::AgentState, core::Core, dispatch, mail::Logins, net::Inbound, trust::Claims};
+use crate::{agent::AgentState, core::Core, dispatch, mail::Logins, net::{Inbound, crowd::{Crowd, Source}}, trust::Claims};
 
 const CHANNELS: usize = 2048;
 /// A peer needs one link, and a few more while it moves between connections.
@@ -30,6 +30,8 @@ const LINKS_PER_PEER: usize = 16;
 const REQUEST_BYTES: usize = BYTES_IN_FLIGHT + 2 * IN_FLIGHT * SMALL_REQUEST;
 /// Requests to the node itself that one link may have at work, each with a page in memory.
 const SERVICES_AT_ONCE: usize = 8;
+/// What all links together may hold of frames that are still arriving, in largest frames: 250 MiB by default.
+const UNFINISHED_FRAMES: usize = 40;
 /// A client closes an unused link long before this.
 const IDLE: Duration = Duration::from_mins(15);
 
@@ -81,6 +83,7 @@ struct Accepted {
 /// Serves every link that peers open.
 pub(crate) async fn accept(core: Arc<Core>, mut inbound: mpsc::Receiver<Inbound>) {
     let mut open: HashMap<PeerId, Weak<()>> = HashMap::new();
+    let unfinished = Crowd::new(UNFINISHED_FRAMES.saturating_mul(core.config.limits.frame_bytes()));
     while let Some(Inbound { peer, connection, stream }) = inbound.recv().await {
         if open.len() == open.capacity() {
             open.retain(|_, links| links.strong_count() > 0);
@@ -88,7 +91,8 @@ pub(crate) async fn accept(core: Arc<Core>, mut inbound: mpsc::Receiver<Inbound>
         let count = open.get(&peer).and_then(Weak::upgrade).unwrap_or_default();
         open.insert(peer, Arc::downgrade(&count));
         if Arc::strong_count(&count) <= LINKS_PER_PEER {
-            let served = serve(core.clone(), Box::new(stream.compat()), peer, connection.path);
+            let unfinished = Some((unfinished.clone(), Source::of(&connection.address)));
+            let served = serve(core.clone(), Box::new(stream.compat()), peer, connection.path, unfinished);
             core.tasks.spawn(async move {
                 served.await;
                 drop(count);
@@ -97,9 +101,10 @@ pub(crate) async fn accept(core: Arc<Core>, mut inbound: mpsc::Receiver<Inbound>
     }
 }
 
-pub(super) async fn serve(core: Arc<Core>, io: Box<dyn Io>, peer: PeerId, path: Path) {
+pub(super) async fn serve(core: Arc<Core>, io: Box<dyn Io>, peer: PeerId, path: Path, unfinished: Option<(Arc<Crowd>, Source)>) {
     let served = async {
-        let Greeted { ours, theirs, reader, sender, writer } = framing::greet(io, &core.config).await?;
+        let Greeted { ours, theirs, mut reader, sender, writer } = framing::greet(io, &core.config).await?;
+        reader.unfinished = unfinished;
         let binding = Binding::new(&peer.to_bytes(), &core.net.id.to_bytes(), &ours.nonce);
         let (logins, services, running) =
             (Arc::default(), Semaphore::new(SERVICES_AT_ONCE), Mutex::default());

@@ -7,7 +7,7 @@ use std::{
 };
 
 use futures::{StreamExt, TryStreamExt, future::join_all, stream};
-use keryx_identity::{Blob, Did, Hash, Signed, Timestamp, cbor};
+use keryx_identity::{Blob, Did, Hash, Signed, cbor};
 use keryx_messaging::{Code, Parcel, Path, Result, channel::Envelope, mailbox::Login};
 use tokio::time::{Instant, sleep};
 
@@ -241,7 +241,7 @@ async fn drain(
 fn open(core: &Core, agent: &AgentState, bytes: &Blob, scope: Scope) -> Option<Opened> {
     let opened = || -> Result<Opened> {
         let (from, letter) =
-            cbor::from_slice::<Envelope>(bytes)?.open(core.local(&agent.secrets()), Timestamp::now())?;
+            cbor::from_slice::<Envelope>(bytes)?.open(core.local(&agent.secrets()), core.store.clock.earliest())?;
         // Mail can outlive the record that it carries.
         let sender = core.resolver.validate(core, from, letter.record, scope).ok();
         Ok((core.seen.claims(from, letter.papers), letter.parcel, sender))

@@ -147,6 +147,7 @@ pub(crate) async fn deposit(
         .ensure_room(envelope.len() as u64)
         .map_err(|error| Code::MailboxFull.because(error.message()))?;
     let (agent, quota, shared) = (header.to, core.config.limits.mailbox(), core.clone());
+    let now = core.store.clock.latest();
     let rule = move |txn: &mut Txn<'_>| {
         // A later epoch only means that the sender has heard from the agent before this host has.
         let superseded = |held: &Signed<AgentRecord>| {
@@ -157,7 +158,7 @@ pub(crate) async fn deposit(
         }
         let quota = mailbox::quota_for(txn, agent, token, quota)?;
         rest_of_file.map_or(Ok(()), |bytes| mailbox::ensure_room_for_file(txn, agent, bytes, quota))?;
-        mailbox::deposit(txn, agent, &envelope, expires, quota, Timestamp::now()).map(|_| Response::Done)
+        mailbox::deposit(txn, agent, &envelope, expires, quota, now).map(|_| Response::Done)
     };
     core.store
         .write_then(rule, move |_| shared.watchers.links(&agent).iter().for_each(|link| link.tell(agent)))

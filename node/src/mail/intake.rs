@@ -218,10 +218,10 @@ pub(super) async fn receive(
     agent: &Arc<AgentState>,
     parcels: Vec<Incoming>,
 ) -> Result<Vec<Taken>> {
-    let (shared, recipient) = (core.clone(), agent.clone());
+    let (shared, recipient, now) = (core.clone(), agent.clone(), core.store.clock.earliest());
     let take_all = move |txn: &mut Txn<'_>| {
         recipient.ensure_serving()?;
-        parcels.into_iter().map(|incoming| incoming.take(txn, Timestamp::now())).collect::<Result<Vec<_>>>()
+        parcels.into_iter().map(|incoming| incoming.take(txn, now)).collect::<Result<Vec<_>>>()
     };
     let recipient = agent.clone();
     let announce = move |all: &Vec<Taken>| {

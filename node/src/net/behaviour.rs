@@ -18,7 +18,7 @@ use libp2p::{
     tcp, upnp, yamux,
 };
 
-use super::{dht::Dht, gate, nat::Nat, streams::Streams, wire::Wired};
+use super::{dht::Dht, gate, handshakes::Handshakes, nat::Nat, streams::Streams, wire::Wired};
 use crate::{Service, config::Config, trust::members::Members};
 
 /// For a connection to be set up, as libp2p has it.
@@ -73,7 +73,8 @@ pub(super) fn build(
         .and_then(move |(peer, muxer), _| gate::pass(members.clone(), peer, muxer));
     let settings = swarm::Config::with_tokio_executor()
         .with_idle_connection_timeout(Duration::from_secs(config.limits.idle_secs));
-    Ok(Swarm::new(TransportTimeout::new(gated, CONNECTING).boxed(), behaviour, peer, settings))
+    let bounded = Handshakes::new(TransportTimeout::new(gated, CONNECTING).boxed());
+    Ok(Swarm::new(bounded.boxed(), behaviour, peer, settings))
 }
 
 /// By hand, as libp2p's builder has no place for a step after every handshake.
@@ -115,8 +116,8 @@ fn failed(error: impl std::fmt::Display) -> Error {
 
 fn limits(config: &Config) -> connection_limits::Behaviour {
     let limits = ConnectionLimits::default()
-        .with_max_established_incoming(Some(config.limits.connections))
-        .with_max_pending_incoming(Some(512))
+        // The driver keeps the limit, by choosing which to close. The rest is for those that are closing.
+        .with_max_established_incoming(Some(config.limits.connections.saturating_add(64)))
         // Room for those that a peer in a crash loop leaves behind before they time out.
         .with_max_established_per_peer(Some(16));
     connection_limits::Behaviour::new(limits)

@@ -11,7 +11,7 @@ use keryx_messaging::Path;
 use libp2p::{Multiaddr, PeerId, core::ConnectedPoint, swarm::ConnectionId};
 use parking_lot::RwLock;
 
-use super::{Scope, address::without_peer};
+use super::{Scope, address::without_peer, crowd::{self, Source}};
 
 /// Dials to several addresses often succeed together.
 const BRAND_NEW: Duration = Duration::from_millis(500);
@@ -29,6 +29,7 @@ pub(crate) struct Connection {
     /// Tells one run of the peer's process from the next.
     run: Option<String>,
     opened: Instant,
+    is_incoming: bool,
 }
 
 /// Each peer's connections, oldest first.
@@ -78,6 +79,16 @@ impl Connections {
             .collect()
     }
 
+    /// If others have opened more than `most`, the newest of the source that has opened the most.
+    pub(crate) fn surplus(&self, most: usize) -> Option<(PeerId, ConnectionId)> {
+        let peers = self.0.read();
+        let all = peers.iter().flat_map(|(peer, all)| all.iter().map(move |one| (peer, one, Source::of(&one.address))));
+        let incoming: Vec<_> = all.filter(|(_, one, _)| one.is_incoming).collect();
+        let totals = crowd::totals(incoming.iter().map(|(.., source)| (*source, 1)));
+        let last = incoming.iter().max_by_key(|(_, one, source)| (totals.get(source), one.opened));
+        last.filter(|_| incoming.len() > most).map(|(peer, one, _)| (**peer, one.id))
+    }
+
     pub(super) fn opened(&self, peer: PeerId, id: ConnectionId, endpoint: &ConnectedPoint) {
         let (address, direct) = (endpoint.get_remote_address(), !endpoint.is_relayed());
         let connection = Connection {
@@ -93,6 +104,7 @@ impl Connections {
             since: Timestamp::now(),
             run: None,
             opened: Instant::now(),
+            is_incoming: endpoint.is_listener(),
         };
         self.0.write().entry(peer).or_default().push(connection);
     }

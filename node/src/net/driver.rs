@@ -45,6 +45,7 @@ pub(super) struct Driver {
     pub(super) reaching: Reaching,
     pub(super) book: Book,
     pub(super) inbound: mpsc::Sender<Inbound>,
+    pub(super) most_incoming: u32,
     pub(super) growth: Growth,
     /// Marked when other peers may be closer to what we published.
     pub(super) grew: watch::Sender<u32>,
@@ -83,6 +84,7 @@ impl Driver {
                 // A peer that connects anew may have lost its older connections.
                 self.probes.start(&mut self.swarm, self.connections.doubtful(Some(&peer_id)));
                 self.connections.opened(peer_id, connection_id, &endpoint);
+                self.shed();
                 return self.dials.connected(&peer_id);
             }
             SwarmEvent::ConnectionClosed { peer_id, connection_id, cause, .. } => {
@@ -196,6 +198,16 @@ impl Driver {
             self.book.learn(dht, peer, addresses);
         }
         self.reaching.update(&mut self.swarm);
+    }
+
+    fn shed(&mut self) {
+        if self.swarm.network_info().connection_counters().num_established_incoming() > self.most_incoming
+            && let Some((peer, id)) = self.connections.surplus(self.most_incoming as usize)
+        {
+            tracing::debug!(%peer, "closed a connection, as there are too many (limits.connections)");
+            self.connections.closed(&peer, id);
+            self.swarm.close_connection(id);
+        }
     }
 
     /// Connects to a peer only so that it is identified, and enters the table if it belongs there.

@@ -4,11 +4,13 @@ pub(crate) mod address;
 mod behaviour;
 mod book;
 mod connections;
+pub(crate) mod crowd;
 mod dht;
 mod dials;
 mod driver;
 mod gate;
 mod growth;
+mod handshakes;
 mod lies;
 mod listen;
 mod nat;
@@ -103,6 +105,7 @@ impl Net {
             reaching: reach::Reaching::new(config, connections.clone()),
             book: book::Book::load(config, store).await?,
             inbound,
+            most_incoming: config.limits.connections,
             growth: growth::Growth::default(),
             grew: watch::Sender::new(0),
             reseed: (Instant::now(), Backoff::new(Duration::from_mins(1))),

@@ -75,7 +75,7 @@ impl Records {
     }
 
     pub(super) fn expire(&mut self) {
-        let expired = self.held.expire(Timestamp::now());
+        let expired = self.held.expire(self.store.clock.earliest());
         self.store.write_behind(move |txn| expired.iter().for_each(|key| DHT.delete(txn, key)));
     }
 }

@@ -1,26 +1,26 @@
-//! RocksDB, behind one writer thread that turns all waiting writes into one synced batch.
+//! The database, behind one writer thread that turns all waiting writes into one synced batch.
 
+mod clock;
+mod database;
 pub(crate) mod tables;
 
 use std::{
-    cell::Cell,
     path::{Path, PathBuf},
     sync::{
-        Arc, LazyLock,
+        Arc,
         atomic::{AtomicBool, Ordering},
     },
     thread::JoinHandle,
 };
 
+use clock::Clock;
+use database::Database;
 use keryx_messaging::{
-    Code, Error, Result,
-    store::{Changes, Read, Txn, Visit},
+    Code, Result,
+    store::{Read, Txn},
 };
 use parking_lot::{Mutex, RwLock};
-use rocksdb::{
-    BlockBasedOptions, Cache, DB, DBCompressionType, ErrorKind, LogLevel, Options, ReadOptions, ReadTier,
-    Snapshot, WriteBatch, WriteOptions,
-};
+use rocksdb::ReadTier;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use crate::tasks::{Tasks, stopping};
@@ -31,14 +31,14 @@ const QUEUE: usize = 4096;
 const GROUP: usize = 512;
 /// Each read has a thread, and a burst of thousands would start hundreds.
 const READERS: usize = 8;
-const MIB: usize = 1024 * 1024;
 
 /// Runs a rule in the group's transaction, and returns what to do once the group is synced.
 type Job = Box<dyn FnOnce(&mut Txn<'_>) -> Done + Send>;
 type Done = Box<dyn FnOnce(Result<()>)>;
 
 pub(crate) struct Store {
-    open: RwLock<Option<(Arc<DB>, mpsc::Sender<Job>)>>,
+    pub(crate) clock: Clock,
+    open: RwLock<Option<(Arc<Database>, mpsc::Sender<Job>)>>,
     writer: Mutex<Option<JoinHandle<()>>>,
     closing: Arc<AtomicBool>,
     path: PathBuf,
@@ -49,9 +49,7 @@ pub(crate) struct Store {
 
 impl Store {
     pub(crate) fn open(path: &Path, reserve: u64, frugal: bool, tasks: Tasks) -> Result<Self> {
-        let db = Arc::new(
-            DB::open(&options(frugal), path).map_err(|error| db_error(error).about(path.display()))?,
-        );
+        let db = Arc::new(Database::open(path, frugal)?);
         let (jobs, queue) = mpsc::channel(QUEUE);
         let closing = Arc::new(AtomicBool::new(false));
         let (writing, last) = (db.clone(), closing.clone());
@@ -61,6 +59,7 @@ impl Store {
         let writer =
             writer.map_err(|error| Code::Internal.because(format_args!("cannot start a thread: {error}")))?;
         Ok(Self {
+            clock: Clock::new(),
             open: RwLock::new(Some((db, jobs))),
             writer: Mutex::new(Some(writer)),
             closing,
@@ -77,7 +76,7 @@ impl Store {
         read: impl FnOnce(&dyn Read) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (_turn, (db, _)) = (self.readers.acquire().await, self.handles()?);
-        self.tasks.blocking(move || read(&View::new(&db, ReadTier::All))).await
+        self.tasks.blocking(move || read(&db.view(ReadTier::All))).await
     }
 
     /// Like [`Store::read`], for a few rows. If they are all in memory, it saves two switches of threads.
@@ -87,7 +86,7 @@ impl Store {
     ) -> Result<T> {
         let (db, _) = self.handles()?;
         let in_memory = {
-            let view = View::new(&db, ReadTier::BlockCache);
+            let view = db.view(ReadTier::BlockCache);
             Some(read(&view)).filter(|_| !view.needs_disk.get())
         };
         drop(db);
@@ -162,7 +161,7 @@ impl Store {
         }
     }
 
-    fn handles(&self) -> Result<(Arc<DB>, mpsc::Sender<Job>)> {
+    fn handles(&self) -> Result<(Arc<Database>, mpsc::Sender<Job>)> {
         self.open.read().clone().ok_or_else(stopping)
     }
 }
@@ -184,114 +183,18 @@ fn job<T: 'static>(
     })
 }
 
-fn write_groups(db: &DB, mut queue: mpsc::Receiver<Job>, closing: &AtomicBool) {
+fn write_groups(db: &Database, mut queue: mpsc::Receiver<Job>, closing: &AtomicBool) {
     let mut jobs = Vec::new();
     while queue.blocking_recv_many(&mut jobs, GROUP) > 0 {
-        let view = View::new(db, ReadTier::All);
+        let view = db.view(ReadTier::All);
         let mut txn = Txn::new(&view);
         let done: Vec<Done> = jobs.drain(..).map(|job| job(&mut txn)).collect();
-        let synced =
-            commit(db, txn.into_changes()).inspect_err(|error| tracing::error!(%error, "a write failed"));
+        let synced = db.commit(txn.into_changes());
         done.into_iter().for_each(|done| done(synced.clone()));
         if closing.load(Ordering::SeqCst) && queue.is_empty() {
             return;
         }
     }
-}
-
-fn commit(db: &DB, changes: Changes) -> Result<()> {
-    if changes.is_empty() {
-        return Ok(());
-    }
-    let mut batch = WriteBatch::default();
-    for (key, value) in changes {
-        match value {
-            Some(value) => batch.put(key, value),
-            None => batch.delete(key),
-        }
-    }
-    let mut options = WriteOptions::default();
-    options.set_sync(true);
-    db.write_opt(batch, &options).map_err(db_error)
-}
-
-/// The defaults would take 70 MB of disk and up to 160 MB of memory for an empty node.
-/// `frugal` is for a thousand stores in one process.
-fn options(frugal: bool) -> Options {
-    static SHARED: LazyLock<Cache> = LazyLock::new(|| Cache::new_lru_cache(64 * MIB));
-    let mut table = BlockBasedOptions::default();
-    table.set_block_cache(&if frugal { SHARED.clone() } else { Cache::new_lru_cache(8 * MIB) });
-    table.set_cache_index_and_filter_blocks(true);
-    table.set_pin_l0_filter_and_index_blocks_in_cache(true);
-    // Most lookups ask whether something is new, and find nothing.
-    table.set_bloom_filter(10.0, false);
-
-    let mut options = Options::default();
-    options.create_if_missing(true);
-    options.set_block_based_table_factory(&table);
-    options.set_write_buffer_size(if frugal { MIB } else { 8 * MIB });
-    options.set_target_file_size_base(8 * MIB as u64);
-    options.set_max_bytes_for_level_base(64 * MIB as u64);
-    options.set_manifest_preallocation_size(64 * 1024);
-    // The same files must open in a build of RocksDB that has no compressors.
-    options.set_compression_type(DBCompressionType::None);
-    options.set_max_open_files(256);
-    options.set_max_file_opening_threads(2);
-    options.set_log_level(LogLevel::Warn);
-    options.set_keep_log_file_num(2);
-    options.set_stats_dump_period_sec(0);
-    // Queues leave runs of tombstones, which every scan would have to step over.
-    options.add_compact_on_deletion_collector_factory(10_000, 5_000, 0.5);
-    options
-}
-
-struct View<'a> {
-    snapshot: Snapshot<'a>,
-    tier: ReadTier,
-    /// Whether a read has failed because its tier leaves the disk out.
-    needs_disk: Cell<bool>,
-}
-
-impl<'a> View<'a> {
-    fn new(db: &'a DB, tier: ReadTier) -> Self {
-        Self { snapshot: db.snapshot(), tier, needs_disk: Cell::new(false) }
-    }
-
-    fn options(&self) -> ReadOptions {
-        let mut options = ReadOptions::default();
-        options.set_read_tier(self.tier);
-        options
-    }
-
-    fn failed(&self, error: rocksdb::Error) -> Error {
-        self.needs_disk.set(self.needs_disk.get() || error.kind() == ErrorKind::Incomplete);
-        db_error(error)
-    }
-}
-
-impl Read for View<'_> {
-    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        self.snapshot.get_opt(key, self.options()).map_err(|error| self.failed(error))
-    }
-
-    fn scan(&self, from: &[u8], to: &[u8], visit: Visit<'_>) -> Result<()> {
-        let mut options = self.options();
-        options.set_iterate_upper_bound(to);
-        let mut rows = self.snapshot.raw_iterator_opt(options);
-        rows.seek(from);
-        while let Some((key, value)) = rows.item()
-            && visit(key, value)?
-        {
-            rows.next();
-        }
-        rows.status().map_err(|error| self.failed(error))
-    }
-}
-
-fn db_error(error: rocksdb::Error) -> Error {
-    let full = ["No space left", "Disk quota exceeded"].iter().any(|sign| error.as_ref().contains(sign));
-    if full { Code::StorageFull } else { Code::Internal }
-        .because(format_args!("the database failed: {error}"))
 }
 
 #[cfg(test)]
@@ -303,7 +206,7 @@ mod tests {
     const ROWS: Table<u64, u64> = Table::new(1);
 
     fn wal_syncs(store: &Store) -> u64 {
-        let stats = store.handles().unwrap().0.property_value("rocksdb.dbstats").unwrap().unwrap();
+        let stats = store.handles().unwrap().0.db.property_value("rocksdb.dbstats").unwrap().unwrap();
         let line = stats.lines().find(|line| line.starts_with("Cumulative WAL")).unwrap();
         line.split(", ").nth(1).unwrap().trim_end_matches(" syncs").parse().unwrap()
     }
@@ -319,7 +222,7 @@ mod tests {
         store.write(put).await.unwrap();
         let peek = || store.peek(|db| Ok((ROWS.get(db, &1)?, ROWS.list(db, &(), &(), 9)?)));
         assert_eq!(futures::FutureExt::now_or_never(peek()), Some(Ok((Some(2), vec![(1, 2)]))));
-        store.handles().unwrap().0.flush().unwrap();
+        store.handles().unwrap().0.db.flush().unwrap();
         assert_eq!(peek().await, Ok((Some(2), vec![(1, 2)])));
     }
 

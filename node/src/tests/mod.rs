@@ -3,12 +3,14 @@
 
 mod calls;
 pub(crate) mod captures;
+mod crowds;
 mod files;
 mod mail;
 mod meta;
 mod peers;
 mod policy;
 mod private;
+mod raw;
 mod reports;
 mod storage;
 mod trust;

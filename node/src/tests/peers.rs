@@ -1,86 +1,18 @@
 //! Peers that break the protocol get nothing, and the node goes on.
 
 use keryx_discovery::{AgentRecord, record_key};
-use keryx_identity::{AgentKey, Blob, Hash, Signed, Timestamp, cbor};
+use keryx_identity::{AgentKey, Blob, Hash, Signed, Timestamp};
 use keryx_messaging::{
     channel::{self, Binding},
     mailbox::Login,
 };
-use minicbor::Encode;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt};
 
-use super::*;
+use super::{raw::{Raw, failure}, *};
 use crate::{
     Code, State,
-    link::wire::{Ask, Frame, Hello, Request, Response},
+    link::wire::{Ask, Request, Response},
     net::Scope,
 };
-
-/// A link stream that the test writes by hand.
-struct Raw {
-    stream: Compat<libp2p::Stream>,
-    binding: Binding,
-}
-
-impl Raw {
-    async fn open(from: &Member, to: &Member) -> Self {
-        let (net, peer) = (&from.core().net, to.peer().id);
-        let stream = net.open_stream(peer, &net.connections.best(&peer).unwrap()).await.unwrap().compat();
-        let mut raw = Self { stream, binding: Binding::new(b"", b"", b"") };
-        let theirs: Hello = cbor::from_slice(&raw.read().await.unwrap()).unwrap();
-        raw.binding = Binding::new(&net.id.to_bytes(), &peer.to_bytes(), &theirs.nonce);
-        raw
-    }
-
-    async fn greeted(from: &Member, to: &Member) -> Self {
-        let mut raw = Self::open(from, to).await;
-        raw.send(&Hello {
-            network: "keryx".into(),
-            nonce: [0; 32],
-            max_frame: 1 << 20,
-            relay: false,
-            mailbox: false,
-        })
-        .await;
-        raw
-    }
-
-    async fn send(&mut self, value: &impl Encode<()>) {
-        let bytes = cbor::to_vec(value);
-        self.write(&[&(bytes.len() as u32).to_be_bytes()[..], &bytes].concat()).await;
-    }
-
-    async fn write(&mut self, bytes: &[u8]) {
-        let _ = self.stream.write_all(bytes).await;
-        let _ = self.stream.flush().await;
-    }
-
-    /// `None` once the node has ended the link.
-    async fn read(&mut self) -> Option<Vec<u8>> {
-        let mut bytes = vec![0; soon(self.stream.read_u32()).await.ok()? as usize];
-        self.stream.read_exact(&mut bytes).await.ok().map(|_| bytes)
-    }
-
-    async fn response(&mut self) -> Option<Response> {
-        match cbor::from_slice(&self.read().await?).unwrap() {
-            Frame::Response(_, response) => Some(response),
-            other => panic!("{other:?}"),
-        }
-    }
-
-    async fn request(&mut self, id: u64, request: Request) -> Option<Response> {
-        self.send(&Frame::Request(id, Some(request))).await;
-        self.response().await
-    }
-}
-
-fn failure(response: Option<Response>) -> Code {
-    match response {
-        Some(Response::Failed(error)) => error.code(),
-        other => panic!("{other:?}"),
-    }
-}
 
 #[tokio::test]
 async fn malformed_frames_end_only_their_own_link() {
@@ -200,4 +132,31 @@ async fn only_its_agent_can_read_or_empty_a_mailbox() {
     let bob = Member::start_in(home, |node| node.listen("none").join(&host.address())).await;
     assert_eq!(bob.receive(1).await[0].text(), Some("for Bob only"));
     until(async || !host.has_mail_for(did).await).await;
+}
+
+#[tokio::test]
+async fn a_record_has_8_kib() {
+    let host = Member::host().await;
+    let (mallory, key) = (Member::joining(&host).await, AgentKey::generate());
+    let template = (*mallory.serving().unwrap().record().unwrap()).clone();
+    let padded = |padding: usize| {
+        let mut record = template.clone();
+        record.home.addresses.push(vec![0; padding].into());
+        Signed::new(&key, record).bytes().clone()
+    };
+    let fitting = 1000 + 8 * 1024 - padded(1000).len();
+    let (largest, over) = (padded(fitting), padded(fitting + 1));
+    assert_eq!((largest.len(), over.len()), (8 * 1024, 8 * 1024 + 1));
+
+    let mut raw = Raw::greeted(&mallory, &host).await;
+    let login = Signed::new(&key, Login { binding: raw.binding, token: None, papers: None }).bytes().clone();
+    let refusal = raw.request(0, Request::Register(login, over.clone())).await;
+    assert!(matches!(&refusal, Some(Response::Failed(error)) if error.message().contains("8 KiB")), "{refusal:?}");
+    for (bytes, holders) in [(over, 0), (largest.clone(), 1)] {
+        let put = mallory.core().net.put(record_key("keryx", &key.did()), bytes, Scope::Loopback, vec![host.peer()]);
+        assert_eq!(put.await.unwrap(), holders);
+    }
+    mallory.stop().await;
+    let alice = Member::joining(&host).await;
+    assert_eq!(*alice.core().resolver.refresh(alice.core(), key.did()).await.unwrap().record.bytes(), largest);
 }

@@ -1,0 +1,191 @@
+//! RocksDB itself: its settings, opening it without covering damage up, and what its errors mean.
+
+use std::{
+    cell::Cell,
+    fmt::Display,
+    fs::{self, File},
+    os::unix::fs::FileExt,
+    path::Path,
+    sync::LazyLock,
+    time::{Duration, Instant},
+};
+
+use keryx_messaging::{
+    Code, Error, Result,
+    store::{Changes, Read, Visit},
+};
+use parking_lot::Mutex;
+use rocksdb::{
+    BlockBasedOptions, Cache, DB, DBCompressionType, ErrorKind, LogLevel, Options, ReadOptions, ReadTier,
+    Snapshot, WriteBatch, WriteOptions,
+};
+
+use crate::home::io_error;
+
+const MIB: usize = 1024 * 1024;
+/// A file with the sequence number of a write that was synced. RocksDB takes any damage to its log for a
+/// write that a crash cut short, and drops all that follows without a word; this tells the two apart.
+/// It is not synced itself, as an older number only notices less.
+const SYNCED: &str = "SYNCED";
+const REMEDY: &str = "check the disk, then use `keryx restore` with a backup, or start anew in another home folder";
+/// A failing database fails every request.
+const LOG_PAUSE: Duration = Duration::from_secs(10);
+
+pub(super) struct Database {
+    pub(super) db: DB,
+    synced: File,
+    logged: Mutex<Option<Instant>>,
+}
+
+impl Database {
+    /// One that has lost anything is left as it is.
+    pub(super) fn open(path: &Path, frugal: bool) -> Result<Self> {
+        let (mut options, mark) = (options(frugal), path.join(SYNCED));
+        let failed = |error: rocksdb::Error| match error.kind() {
+            _ if is_full(&error) => Code::StorageFull
+                .because(format_args!("the disk of {} is full; free some space ({error})", path.display())),
+            ErrorKind::IOError if !error.as_ref().contains("No such file") => {
+                Code::Internal.because(format_args!("cannot open the database in {}: {error}", path.display()))
+            }
+            _ => damaged(path, error),
+        };
+        let synced = fs::read_to_string(&mark).ok().and_then(|text| text.trim().parse::<u64>().ok());
+        if synced.is_some() || has_rows(path) {
+            let found = DB::open_for_read_only(&options, path, false).map_err(failed)?.latest_sequence_number();
+            if let Some(lost) = synced.map(|synced| synced.saturating_sub(found)).filter(|lost| *lost > 0) {
+                let way_on = format!("to go on without them, delete {}", mark.display());
+                return Err(damaged(path, format_args!("its last {lost} changes cannot be read; {way_on}")));
+            }
+        } else {
+            options.create_if_missing(true);
+        }
+        let db = DB::open(&options, path).map_err(failed)?;
+        let synced = File::options().write(true).create(true).truncate(false).open(&mark);
+        Ok(Self { db, synced: synced.map_err(|error| io_error(&mark, error))?, logged: Mutex::default() })
+    }
+
+    pub(super) fn commit(&self, changes: Changes) -> Result<()> {
+        if changes.is_empty() {
+            return Ok(());
+        }
+        let mut batch = WriteBatch::default();
+        for (key, value) in changes {
+            match value {
+                Some(value) => batch.put(key, value),
+                None => batch.delete(key),
+            }
+        }
+        let mut options = WriteOptions::default();
+        options.set_sync(true);
+        self.db.write_opt(batch, &options).map_err(|error| self.failed(&error))?;
+        let _ = self.synced.write_all_at(format!("{:020}\n", self.db.latest_sequence_number()).as_bytes(), 0);
+        Ok(())
+    }
+
+    pub(super) fn view(&self, tier: ReadTier) -> View<'_> {
+        View { database: self, snapshot: self.db.snapshot(), tier, needs_disk: Cell::new(false) }
+    }
+
+    /// The error may go to a peer, so only the log gets RocksDB's text, which names files.
+    fn failed(&self, error: &rocksdb::Error) -> Error {
+        let mut logged = self.logged.lock();
+        if logged.is_none_or(|when| when.elapsed() > LOG_PAUSE) {
+            tracing::error!(%error, "the database failed");
+            *logged = Some(Instant::now());
+        }
+        match error.kind() {
+            _ if is_full(error) => Code::StorageFull.because("the node's disk is full"),
+            ErrorKind::Corruption => Code::Internal
+                .because(format_args!("the node's database is damaged, and its log says where; {REMEDY}")),
+            _ => Code::Internal.because("the node's database failed, and its log says why"),
+        }
+    }
+}
+
+/// A crash during the very first start leaves other files, but none of these.
+fn has_rows(path: &Path) -> bool {
+    let mut files = fs::read_dir(path).into_iter().flatten().flatten();
+    files.any(|file| file.path().extension().is_some_and(|kind| kind == "log" || kind == "sst"))
+}
+
+fn is_full(error: &rocksdb::Error) -> bool {
+    ["No space left", "Disk quota exceeded"].iter().any(|sign| error.as_ref().contains(sign))
+}
+
+fn damaged(path: &Path, cause: impl Display) -> Error {
+    Code::Internal.because(format_args!("the database in {} is damaged ({cause}); {REMEDY}", path.display()))
+}
+
+/// The defaults would take 70 MB of disk and up to 160 MB of memory for an empty node.
+/// `frugal` is for a thousand stores in one process.
+fn options(frugal: bool) -> Options {
+    static SHARED: LazyLock<Cache> = LazyLock::new(|| Cache::new_lru_cache(64 * MIB));
+    let mut table = BlockBasedOptions::default();
+    table.set_block_cache(&if frugal { SHARED.clone() } else { Cache::new_lru_cache(8 * MIB) });
+    table.set_cache_index_and_filter_blocks(true);
+    table.set_pin_l0_filter_and_index_blocks_in_cache(true);
+    // Most lookups ask whether something is new, and find nothing.
+    table.set_bloom_filter(10.0, false);
+
+    let mut options = Options::default();
+    options.set_track_and_verify_wals_in_manifest(true);
+    options.set_block_based_table_factory(&table);
+    options.set_write_buffer_size(if frugal { MIB } else { 8 * MIB });
+    options.set_target_file_size_base(8 * MIB as u64);
+    options.set_max_bytes_for_level_base(64 * MIB as u64);
+    options.set_manifest_preallocation_size(64 * 1024);
+    // The same files must open in a build of RocksDB that has no compressors.
+    options.set_compression_type(DBCompressionType::None);
+    options.set_max_open_files(256);
+    options.set_max_file_opening_threads(2);
+    options.set_log_level(LogLevel::Warn);
+    options.set_keep_log_file_num(2);
+    options.set_stats_dump_period_sec(0);
+    // Queues leave runs of tombstones, which every scan would have to step over.
+    options.add_compact_on_deletion_collector_factory(10_000, 5_000, 0.5);
+    options
+}
+
+pub(super) struct View<'a> {
+    database: &'a Database,
+    snapshot: Snapshot<'a>,
+    tier: ReadTier,
+    /// Whether a read has failed because its tier leaves the disk out.
+    pub(super) needs_disk: Cell<bool>,
+}
+
+impl View<'_> {
+    fn options(&self) -> ReadOptions {
+        let mut options = ReadOptions::default();
+        options.set_read_tier(self.tier);
+        options
+    }
+
+    fn failed(&self, error: rocksdb::Error) -> Error {
+        if error.kind() != ErrorKind::Incomplete {
+            return self.database.failed(&error);
+        }
+        self.needs_disk.set(true);
+        Code::Internal.because("the row is not in memory")
+    }
+}
+
+impl Read for View<'_> {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.snapshot.get_opt(key, self.options()).map_err(|error| self.failed(error))
+    }
+
+    fn scan(&self, from: &[u8], to: &[u8], visit: Visit<'_>) -> Result<()> {
+        let mut options = self.options();
+        options.set_iterate_upper_bound(to);
+        let mut rows = self.snapshot.raw_iterator_opt(options);
+        rows.seek(from);
+        while let Some((key, value)) = rows.item()
+            && visit(key, value)?
+        {
+            rows.next();
+        }
+        rows.status().map_err(|error| self.failed(error))
+    }
+}
+

@@ -1,0 +1,141 @@
+"""A node's wall clock jumps, by libfaketime. Its monotonic clock, and other nodes' clocks, are left alone."""
+
+
+import re
+
+import httpx
+import packages
+import pytest
+from harness import until
+from network import PATIENCE
+
+pytest_plugins = ["capped"]
+
+HOUR, DAY = 3600, 86400
+JUMPS = {"a day on": DAY, "40 hours on": 40 * HOUR, "a year on": 365 * DAY, "a day back": -DAY, "a year back": -365 * DAY}
+jumps = pytest.mark.parametrize("jump", JUMPS.values(), ids=JUMPS)
+long_jumps = pytest.mark.parametrize("jump", [365 * DAY, -365 * DAY], ids=["a year on", "a year back"])
+
+
+@pytest.fixture
+def clock(tmp_path):
+    return Clock(tmp_path / "offset")
+
+
+class Clock:
+    def __init__(self, file):
+        self.file = file
+        self.set(0)
+        self.enter = [
+            "env",
+            f"LD_PRELOAD={packages.libfaketime()}",
+            f"FAKETIME_TIMESTAMP_FILE={file}",
+            "FAKETIME_NO_CACHE=1",
+            "FAKETIME_DONT_FAKE_MONOTONIC=1",
+            "NO_FAKE_STAT=1",
+        ]
+
+    def set(self, seconds):
+        new = self.file.with_suffix(".new")
+        new.write_text(f"{seconds:+d}\n")
+        new.replace(self.file)
+
+    def move(self, node, seconds):
+        """Returns once the node has looked at its clock, which it does just before it runs its timers."""
+        news = "the clock has jumped" if seconds else "the clock is back"
+        before = node.log.count(news)
+        self.set(seconds)
+        until(f"{node.name} to say that {news}", lambda: node.log.count(news) > before, PATIENCE, 0.05)
+
+
+def describe(node, words):
+    """Has the node sign and publish a record and listings, by whatever its clock says."""
+    node.one("agent", "update", "default", "--description", words)
+
+
+@jumps
+def test_a_node_keeps_its_mail_and_keys_and_is_found_again(capped, clock, jump):
+    host = capped("host", "--serve", "relay,mailbox")
+    bob = capped("bob", "--relay", host.address, join=host, enter=clock.enter)
+    alice, away = capped("alice", join=host), capped("away", join=host)
+    away.stop()
+    bob.one("agent", "allow", "default", "anyone")
+    alice.send(bob.did, "before")
+    bob.send(away.did, "waiting", "stored")
+    # Sealed to the key that it had before the jump.
+    bob.stop()
+    alice.send(bob.did, "by mailbox", "stored")
+    host.keep_ports()
+    host.stop()
+    alice.stop()
+    bob.start()
+    clock.move(bob, jump)
+    host.start()
+    describe(bob, "tides wrong")
+    until("the host", lambda: bob.status()["hosts"][0]["connected"], PATIENCE, 0.05)
+    if jump == DAY:
+        bob.await_published(PATIENCE)
+    clock.move(bob, 0)
+
+    describe(bob, "tides right")
+    bob.await_published(PATIENCE)
+    newcomer = capped("newcomer", join=host)
+    assert newcomer.one("find", "tides")["description"] == "tides right"
+    until("the mailbox to be emptied", lambda: len(bob.texts()) > 1, PATIENCE, 0.05)
+    newcomer.send(bob.did, "after")
+    assert bob.texts() == ["before", "by mailbox", "after"]
+    assert bob.states() == ["stored"]
+
+
+@long_jumps
+def test_a_mailbox_keeps_what_it_had_and_what_it_takes_meanwhile(capped, clock, jump):
+    host = capped("host", "--serve", "mailbox", enter=clock.enter)
+    alice, bob = capped("alice", join=host), capped("bob", join=host)
+    bob.stop()
+    alice.send(bob.did, "before", "stored")
+    clock.move(host, jump)
+    alice.send(bob.did, "meanwhile", "stored")
+    # Or it would deposit again what was lost.
+    alice.stop()
+    clock.move(host, 0)
+    bob.start()
+    until("the mail", lambda: bob.texts() == ["before", "meanwhile"], PATIENCE, 0.05)
+
+
+def test_a_recipient_whose_clock_is_a_year_on_throws_no_mail_away_as_expired(capped, clock):
+    host = capped("host", "--serve", "mailbox")
+    alice, bob = capped("alice", join=host), capped("bob", join=host, enter=clock.enter)
+    # This one has a channel open from before the jump; the other's offers are out of date, so it uses the mailbox.
+    host.send(bob.did, "before")
+    clock.move(bob, 365 * DAY)
+    host.send(bob.did, "live")
+    alice.send(bob.did, "by mailbox", "stored")
+    until("the mail", lambda: bob.texts() == ["before", "live", "by mailbox"], PATIENCE, 0.05)
+
+
+def test_a_mailbox_keeps_mail_for_7_days(capped, clock):
+    """The host is restarted, since a running node does not believe a jump."""
+    host = capped("host", "--serve", "mailbox", "--metrics", "127.0.0.1:0", enter=clock.enter)
+    alice, bob = capped("alice", join=host), capped("bob", join=host)
+    host.keep_ports()
+    bob.stop()
+
+    def kept():
+        figures = httpx.get(host.status()["metrics"], timeout=PATIENCE).text
+        return float(re.findall(r"^keryx_mailbox_bytes (.*)", figures, re.MULTILINE)[0])
+
+    def restart(offset):
+        host.stop()
+        clock.set(offset)
+        host.start()
+
+    deposit = ("send", bob.did, "--ttl", "30d", "--wait", "stored", "--timeout", str(PATIENCE))
+    alice.one(*deposit, "an hour over")
+    older = kept()
+    restart(2 * HOUR)
+    alice.one(*deposit, "an hour under")
+    newer = kept() - older
+    alice.stop()
+    restart(7 * DAY + HOUR)
+    until("a sweep", lambda: kept() < older + newer, PATIENCE, 0.05)
+    assert kept() == newer > 0
