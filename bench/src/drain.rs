@@ -8,7 +8,6 @@ use crate::{Aim, Result, heading, process::Process, row};
 
 const SMALL: usize = 100_000;
 const LARGE: usize = 1_000_000;
-const RAISED: &str = "[limits]\nmailbox_bytes_per_agent = 4_000_000_000\n";
 
 struct Drained {
     microseconds_each: f64,
@@ -35,9 +34,7 @@ pub(crate) async fn run() -> Result<()> {
 async fn drain(count: usize) -> Result<Drained> {
     let folder = tempfile::tempdir()?;
     let path = |name| folder.path().join(name);
-    fs::create_dir(path("host"))?;
-    fs::write(path("host/keryx.toml"), RAISED)?;
-    let host = Process::node(&path("host"), &["--serve", "mailbox"]).await?;
+    let host = Process::mailbox(&path("host")).await?;
     let arguments = ["--mailbox", host.text("/addresses/1")?];
     let (alice, bob) =
         (Process::node(&path("alice"), &arguments).await?, Process::node(&path("bob"), &arguments).await?);

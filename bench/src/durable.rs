@@ -1,12 +1,6 @@
 //! Durable sends, synced at both ends, against what the disk does one sync at a time.
 
-use std::{
-    fs::{self, File},
-    io::Write,
-    path::Path,
-    process::Stdio,
-    time::Instant,
-};
+use std::{fs::File, io::Write, path::Path, process::Stdio, time::Instant};
 
 use futures::StreamExt;
 use keryx_node::{Did, Node, State};
@@ -36,9 +30,7 @@ pub(crate) async fn run() -> Result<()> {
     let path = |name: &str| folder.path().join(name);
     for goal in [State::Delivered, State::Stored] {
         let path = |name: &str| path(&format!("{goal}/{name}"));
-        fs::create_dir_all(path("host"))?;
-        fs::write(path("host/keryx.toml"), "limits.mailbox_bytes_per_agent = 4_000_000_000")?;
-        let host = Process::node(&path("host"), &["--serve", "mailbox"]).await?;
+        let host = Process::mailbox(&path("host")).await?;
         let mailbox = Some(host.text("/addresses/1")?).filter(|_| goal == State::Stored);
         let server = Server::start(&path(""), TCP, mailbox).await?;
         let (node, to) = (server.client(&path("library")).await?, server.did);

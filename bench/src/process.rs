@@ -19,7 +19,7 @@ pub(crate) struct Process {
     /// Its home folder, if it is a node.
     home: PathBuf,
     /// The line of JSON with which it said that it is ready.
-    pub(crate) ready: Value,
+    ready: Value,
 }
 
 /// The `keryx` binary of the same build.
@@ -43,7 +43,7 @@ impl Process {
         Ok(Self { child, home: PathBuf::new(), ready: Value::Null })
     }
 
-    pub(crate) async fn start(command: &mut Command) -> Result<Self> {
+    async fn start(command: &mut Command) -> Result<Self> {
         let Self { mut child, .. } = Self::waiting(command)?;
         let mut line = String::new();
         BufReader::new(child.stdout.take().ok_or("no output")?).read_line(&mut line).await?;
@@ -66,6 +66,13 @@ impl Process {
         command.args(["run", "--json", "--home"]).arg(home).args(arguments);
         command.args((!arguments.contains(&"--listen")).then_some("--listen=127.0.0.1:0"));
         Ok(Self { home: home.into(), ..Self::start(&mut command).await? })
+    }
+
+    /// A node whose mailbox has room for all that a benchmark sends.
+    pub(crate) async fn mailbox(home: &Path) -> Result<Self> {
+        std::fs::create_dir_all(home)?;
+        std::fs::write(home.join("keryx.toml"), "limits.mailbox_bytes_per_agent = 4_000_000_000")?;
+        Self::node(home, &["--serve", "mailbox"]).await
     }
 
     /// A command against this node, with JSON output.

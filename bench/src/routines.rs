@@ -4,13 +4,15 @@ use std::time::Instant;
 
 use keryx_node::{Agent, AnsweredBy, Call, Did, Node, Skill, Task, Who, model::Endpoint};
 use keryx_scripted::{Clerk, ScriptedModel, forecast, forecast_schemas};
-use serde_json::{Value, json};
-use tokio::{io::AsyncReadExt, process::Command};
+use serde_json::Value;
 
 use crate::{
-    Aim, Result, heading, median,
+    Aim, Result, heading,
+    load::micros,
+    median,
     process::{Process, keryx},
     row,
+    server::{TCP, stand_by},
 };
 
 const SAMPLES: usize = 20_000;
@@ -19,9 +21,7 @@ const LIBRARY: f64 = 17.0;
 
 pub(crate) async fn run() -> Result<()> {
     let folder = tempfile::tempdir()?;
-    let server =
-        Process::start(Command::new(std::env::current_exe()?).arg("serve-routines").current_dir(&folder))
-            .await?;
+    let server = Process::own(folder.path(), &["serve-routines"]).await?;
     let node = Node::builder(folder.path().join("caller"))
         .listen("none")
         .join(server.text("/address")?)
@@ -53,8 +53,8 @@ pub(crate) async fn run() -> Result<()> {
         let (mut ours, mut floor) = (Vec::new(), Vec::new());
         for request in (0..SAMPLES).map(Clerk::request) {
             let input = Clerk::input(&request);
-            floor.push(micros(agent.call(to, "forecast", input.clone()), &forecast(&input)).await?);
-            ours.push(micros(agent.call_task(to, task, request.clone()), &clerk.expected(&request)).await?);
+            floor.push(latency(agent.call(to, "forecast", input.clone()), &forecast(&input)).await?);
+            ours.push(latency(agent.call_task(to, task, request.clone()), &clerk.expected(&request)).await?);
         }
         let (ours, floor) = (median(ours), median(floor));
         row(
@@ -74,11 +74,7 @@ pub(crate) async fn serve() -> Result<()> {
         true => Clerk::converting().answer(asked),
         false => Clerk::renaming().answer(asked),
     })?;
-    let node = Node::builder("server").listen("/ip4/127.0.0.1/tcp/0").model(Endpoint::new(
-        model.url(),
-        "scripted",
-        None,
-    )?);
+    let node = Node::builder("server").listen(TCP).model(Endpoint::new(model.url(), "scripted", None)?);
     let node = node.routine_worker(keryx()?, &["routine-worker"]).start().await?;
     let (agent, (input, output)) = (node.default_agent(), forecast_schemas());
     agent
@@ -89,9 +85,7 @@ pub(crate) async fn serve() -> Result<()> {
         )
         .await?;
     agent.allow(Who::Anyone).await?;
-    println!("{}", json!({"address": node.addresses().first(), "did": agent.did()}));
-    tokio::io::stdin().read_to_end(&mut Vec::new()).await?;
-    Ok(())
+    stand_by(&node).await
 }
 
 async fn first_free(agent: &Agent, to: Did, clerk: &Clerk, task: &Task) -> Result<usize> {
@@ -106,10 +100,10 @@ async fn first_free(agent: &Agent, to: Did, clerk: &Clerk, task: &Task) -> Resul
     Ok(first)
 }
 
-async fn micros(call: Call, expected: &Value) -> Result<f64> {
+async fn latency(call: Call, expected: &Value) -> Result<f64> {
     let started = Instant::now();
     let answer = call.await?;
-    let took = started.elapsed().as_secs_f64() * 1e6;
+    let took = micros(started);
     check(&answer.result, expected)?;
     if answer.answered_by == AnsweredBy::Routine { Ok(took) } else { Err("the model answered".into()) }
 }

@@ -79,7 +79,12 @@ pub(crate) async fn serve(listen: &str, hosts: &[&str]) -> Result<()> {
     if !hosts.is_empty() {
         agent.published().await?;
     }
-    println!("{}", json!({"address": node.addresses().first(), "did": agent.did()}));
+    stand_by(&node).await
+}
+
+/// Says where the node is, and waits for the end of standard input.
+pub(crate) async fn stand_by(node: &Node) -> Result<()> {
+    println!("{}", json!({"address": node.addresses().first(), "did": node.default_agent().did()}));
     tokio::io::stdin().read_to_end(&mut Vec::new()).await?;
     Ok(())
 }

@@ -42,7 +42,7 @@ pub(crate) async fn run() -> Result<()> {
         recipient.command(&["inbox", "--all", "--follow", "--ack"]).stdout(Stdio::null()).spawn()?;
 
     let nodes = [("sender", &sender), ("recipient", &recipient), ("host", &host)];
-    // The most of each figure in the second quarter of the run, and in the last.
+    // The most of each node's figures, in each quarter of the run.
     let (started, mut peaks, mut rounds) = (Instant::now(), [[[0.0f64; 3]; 3]; 4], 0);
     while started.elapsed() < TIME {
         let quarter = (4 * started.elapsed().as_secs() / TIME.as_secs()).min(3) as usize;

@@ -11,7 +11,7 @@ use keryx_node::{Agent, AgentOptions, Builder, Code, Credential, Node, OwnerKey,
 use keryx_testnet::{Group, Layout, Mode, Testnet};
 use serde_json::json;
 
-use crate::{Aim, Result, heading, median, row, server::QUIC};
+use crate::{Aim, Result, heading, load::micros, median, row, server::QUIC};
 
 const RULES: usize = 1000;
 const DECISIONS: u32 = 200_000;
@@ -48,10 +48,10 @@ async fn deciding(folder: &Path, owner: &OwnerKey) -> Result<()> {
                 owner.issue(key, &["buyer".into()], Timestamp::now(), Timestamp::now() + MINUTE)?;
             let started = Instant::now();
             guest = Some(shop.visitor(key, None, Some(&credential)).await?);
-            contacts.push(started.elapsed().as_secs_f64() * 1e6);
+            contacts.push(micros(started));
             let started = Instant::now();
             Credential::read(&credential)?;
-            signatures.push(started.elapsed().as_secs_f64() * 1e6);
+            signatures.push(micros(started));
         }
         let (guest, started) = (guest.ok_or("no guest")?, Instant::now());
         if !(0..DECISIONS).all(|_| black_box(&guest).may_call(black_box("skill-0"))) {

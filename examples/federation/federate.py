@@ -28,8 +28,10 @@ class Node:
         )
         stack.enter_context(process)
         stack.callback(process.terminate)
-        assert process.stdout
-        self.address: str = json.loads(process.stdout.readline())["addresses"][0]
+        ready = process.stdout.readline() if process.stdout else b""
+        if b"peer_id" not in ready:
+            raise SystemExit(f"the node did not start: {ready.decode()}")
+        self.address: str = json.loads(ready)["addresses"][0]
 
     def run(self, *arguments: str | Path) -> str:
         return subprocess.run(

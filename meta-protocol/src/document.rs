@@ -24,6 +24,7 @@ pub struct Document {
 
 /// The JSON Schemas of a typed document.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Schemas {
     /// What a request must be.
     pub request: Value,
@@ -43,6 +44,7 @@ struct FrontMatter {
 
 /// Why bytes are not a Protocol Document.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum DocumentError {
     /// It is over [`Document::MAX_BYTES`].
     #[error("a Protocol Document is at most 256 KiB")]
@@ -55,6 +57,7 @@ pub enum DocumentError {
     NotUtf8,
     /// A schema block is missing, repeated, unclosed or not JSON.
     #[error("the Protocol Document's `{fence}` block {problem}")]
+    #[non_exhaustive]
     Schema {
         /// The block's opening line, without its backticks.
         fence: &'static str,
@@ -140,6 +143,7 @@ impl Document {
     }
 
     /// A hash of its schemas alone, by which documents that may mean the same are shortlisted.
+    #[doc(hidden)]
     pub fn shape(&self) -> Option<Hash> {
         let Schemas { request, reply } = self.schemas()?;
         Some(Hash::tagged("keryx/shape", &[canonical(request).as_bytes(), canonical(reply).as_bytes()]))

@@ -2,6 +2,9 @@
 //!
 //! Two agents [negotiate](negotiation) a [`Document`], and from then on name it by its hash. A
 //! [model] answers until a [`Routine`] has been [learned](learn), which needs none.
+//!
+//! This crate is internal to Keryx, and any release may change it. Only what `keryx-node` re-exports
+//! is supported.
 
 mod document;
 pub mod json;

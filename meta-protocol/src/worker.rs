@@ -56,7 +56,7 @@ impl<R: BufRead, W: Write> Lines<R, W> {
 /// Runs jobs one after another, until the input ends.
 pub fn serve(input: impl BufRead + 'static, output: impl Write + 'static) -> io::Result<()> {
     let (lines, mut sandbox) = (Rc::new(RefCell::new(Lines(input, output))), Sandbox::default());
-    loop {
+    while !lines.borrow_mut().0.fill_buf()?.is_empty() {
         let Job { script, request, skills, limits } = lines.borrow_mut().read()?;
         let host = lines.clone();
         let call_skill = move |name: &str, input| {
@@ -72,4 +72,5 @@ pub fn serve(input: impl BufRead + 'static, output: impl Write + 'static) -> io:
         };
         lines.borrow_mut().write(&Report::Done(outcome))?;
     }
+    Ok(())
 }

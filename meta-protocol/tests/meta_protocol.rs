@@ -4,7 +4,9 @@
 use std::{cell::RefCell, time::Duration};
 
 use data_encoding::{BASE64, HEXLOWER};
-use keryx_meta_protocol::{Document, DocumentError, Interface, RoutineError, Sandbox, SandboxLimits, Script};
+use keryx_meta_protocol::{
+    Document, DocumentError, Interface, RoutineError, Sandbox, SandboxLimits, Script, worker,
+};
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
@@ -77,6 +79,24 @@ fn agoras_documents_keep_their_hashes_and_names() {
         };
         assert_eq!((document.name(), document.schemas()), (name, None), "{id}");
     }
+}
+
+#[test]
+fn front_matter_is_read_in_every_layout_and_the_bytes_are_kept() {
+    let layouts = [
+        "---\nname: Tides\nmultiround: true\n---\nProse",
+        "name: Tides\nmultiround: true\n---\nProse",
+        "\u{feff}---\r\nname: Tides\r\nmultiround: true\r\n---\r\nProse\r\n",
+        "---\nname: Tides\ndescription: not: YAML\nmultiround: true\n---\nProse",
+    ];
+    for text in layouts {
+        let document = Document::parse(text.as_bytes()).unwrap();
+        assert_eq!((document.name(), document.is_multiround(), document.text()), ("Tides", true, text));
+    }
+    // The example of FIPS 180.
+    let bare = Document::parse(b"abc").unwrap();
+    assert_eq!(HEXLOWER.encode(&bare.sha1()), "a9993e364706816aba3e25717850c26c9cd0d89d");
+    assert_eq!(bare.name(), "");
 }
 
 #[test]
@@ -246,4 +266,12 @@ fn failures_name_their_cause() {
     assert!(thrown("let v = 1; for (let i = 0; i < 101; i++) v = [v]; return v").contains("deeper than 100"));
     assert!(check("let x = 1").unwrap_err().to_string().contains("function handle"));
     assert!(check("\nfunction handle( {").unwrap_err().to_string().contains("line 2"));
+}
+
+#[test]
+fn a_worker_ends_well_with_its_input_and_badly_within_a_job() {
+    let script = Script::new("function handle() {}");
+    let job = json!(worker::Job { script, request: None, skills: Vec::new(), limits: LIMITS });
+    let serve = |input: String| worker::serve(std::io::Cursor::new(input), std::io::sink());
+    assert!(serve(format!("{job}\n")).is_ok() && serve(format!("{job}\n{{")).is_err());
 }

@@ -33,11 +33,12 @@ def text() -> str:
 async def measure(in_flight: int, **operations: Operation) -> None:
     """Prints the median rate of each. Several take their rounds in turn."""
     rates: dict[str, list[float]] = {name: [] for name in operations}
+    # The first, short round only warms up.
     for seconds in [ROUND / 4] + ROUNDS * [ROUND]:
         for name, operation in operations.items():
             rates[name].append(await asyncio.wait_for(_round(in_flight, seconds, operation), PATIENCE))
     print(
-        json.dumps({f"{name} {in_flight}": statistics.median(all[1:]) for name, all in rates.items()}),
+        json.dumps({f"{name} {in_flight}": statistics.median(each[1:]) for name, each in rates.items()}),
         flush=True,
     )
 
@@ -78,7 +79,7 @@ def role(*arguments: object) -> Iterator[str]:
 
 
 async def ready(word: str = "") -> None:
-    """Says so, and waits to be ended. It does not outlast a benchmark that was killed by long."""
+    """Says so, and waits to be ended. If the benchmark is killed, it ends by itself in a few minutes."""
     print("ready", word, flush=True)
     await asyncio.sleep(5 * PATIENCE)
 

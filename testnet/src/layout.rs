@@ -178,8 +178,8 @@ impl Layout {
     }
 
     pub(crate) fn check(&self) -> Result<(), Flaw> {
-        let whole =
-            |key: &str, cause: &str| Err(Flaw { table: "", index: 0, key: key.into(), cause: cause.into() });
+        let whole = |key, cause: &str| Err(Flaw::at_top(key, cause));
+        support::check_name("a network", &self.network).or_else(|error| whole("network", error.message()))?;
         if !(2..=MOST_NODES).contains(&self.size()) {
             return whole("group", "a testnet has 2 to 20,000 nodes, in tables named [[group]]");
         } else if self.quic && self.mode == Mode::Memory {
@@ -280,6 +280,13 @@ impl Group {
             ),
         ];
         flaws.into_iter().find(|flaw| flaw.0).map_or(Ok(()), |(_, key, cause)| Err((key, cause.into())))
+    }
+}
+
+impl Flaw {
+    /// In a key or a table at the top of the file.
+    pub(crate) fn at_top(key: &str, cause: &str) -> Self {
+        Self { table: "", index: 0, key: key.into(), cause: cause.into() }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Completion, Dialect, Prompt, ToolCall, ToolUse, Turn, dialect::is_strict};
+use super::{Completion, Dialect, Prompt, Tokens, ToolCall, ToolResult, ToolUse, Turn, dialect::is_strict};
 
 pub(super) fn encode(dialect: Dialect, model: &str, prompt: &Prompt) -> Value {
     // A turn of results and the text after it are one message.
@@ -55,7 +55,7 @@ fn blocks(turn: &Turn) -> (&'static str, Vec<Value>) {
             ("assistant", said.calls.iter().map(call).collect())
         }
         Turn::Results(results) => {
-            let result = |(id, text): &(String, String)| json!({"type": "tool_result", "tool_use_id": id, "content": text});
+            let result = |ToolResult { id, text }: &ToolResult| json!({"type": "tool_result", "tool_use_id": id, "content": text});
             ("user", results.iter().map(result).collect())
         }
     }
@@ -78,7 +78,7 @@ pub(super) fn decode(body: &Value) -> Option<Completion> {
             body["stop_reason"].as_str(),
             None | Some("end_turn" | "tool_use" | "stop_sequence")
         ),
-        tokens: read.zip(usage["output_tokens"].as_u64()),
+        tokens: read.zip(usage["output_tokens"].as_u64()).map(|(read, written)| Tokens::new(read, written)),
         original: Some(body["content"].clone()),
     })
 }

@@ -18,13 +18,13 @@ pub(super) fn flatten(prompt: &Prompt) -> Prompt {
         let given = match turn {
             Turn::User(text) => text.clone(),
             Turn::Results(results) => {
-                results.iter().map(|(_, text)| format!("The tool's result: {text}\n")).collect()
+                results.iter().map(|result| format!("The tool's result: {}\n", result.text)).collect()
             }
             Turn::Model(said) => {
                 let call =
                     |call: &ToolCall| json!({"tool": call.name, "input": call.input().ok()}).to_string();
-                let text = said.calls.iter().map(call).chain([said.text.clone()]).collect();
-                flat.turns.push(Turn::Model(Completion { text, ..Completion::default() }));
+                let text: String = said.calls.iter().map(call).chain([said.text.clone()]).collect();
+                flat.turns.push(Turn::Model(Completion::saying(text)));
                 continue;
             }
         };

@@ -1,4 +1,6 @@
 //! What is said to a language model and what it says back, and the wire formats that carry it.
+//!
+//! `keryx-node` re-exports these types. Their hidden methods are for Keryx's own crates.
 
 mod anthropic;
 mod dialect;
@@ -13,6 +15,8 @@ use crate::json;
 
 /// Nesting of the JSON that a model may write.
 const DEPTH: usize = 100;
+/// For estimates. It errs towards more tokens for English and JSON.
+const BYTES_PER_TOKEN: u64 = 3;
 
 /// One question to a model.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -28,7 +32,7 @@ pub struct Prompt {
     pub tool_use: ToolUse,
     /// The JSON Schema of the text, when that must be JSON. The turns also state it.
     pub schema: Option<Value>,
-    /// The longest reply.
+    /// The most tokens that the reply may have.
     pub max_tokens: u32,
     /// How long the answer is waited for, retries included.
     pub patience: Option<std::time::Duration>,
@@ -42,8 +46,8 @@ pub enum Turn {
     User(String),
     /// What it said.
     Model(Completion),
-    /// The id of each tool call in the turn before, and its result.
-    Results(Vec<(String, String)>),
+    /// The result of each tool call in the turn before.
+    Results(Vec<ToolResult>),
 }
 
 /// Something that a model can call.
@@ -83,6 +87,26 @@ pub struct ToolCall {
     pub arguments: String,
 }
 
+/// What came of a [`ToolCall`].
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ToolResult {
+    /// The call's id.
+    pub id: String,
+    /// The result or the error, as JSON. A very long one is cut off.
+    pub text: String,
+}
+
+/// What a completion cost.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Tokens {
+    /// Of the prompt, cached or not.
+    pub read: u64,
+    /// Of the reply, reasoning included.
+    pub written: u64,
+}
+
 /// What a model said.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -93,8 +117,8 @@ pub struct Completion {
     pub calls: Vec<ToolCall>,
     /// Whether it was stopped before it had finished. Nothing in it is then used.
     pub cut_off: bool,
-    /// Tokens read and written. Without them, the node estimates.
-    pub tokens: Option<(u64, u64)>,
+    /// What it cost. Without this, the node estimates.
+    pub tokens: Option<Tokens>,
     /// The provider's own form of it, which some need back to go on reasoning.
     pub original: Option<Value>,
 }
@@ -105,20 +129,23 @@ impl Prompt {
         Self { instructions, turns: vec![Turn::User(input)], ..Self::default() }
     }
 
-    /// Its tokens, at three bytes each, which errs high for English and JSON.
+    /// About its tokens.
+    #[doc(hidden)]
     pub fn estimate(&self) -> u64 {
         let tools = self.tools.iter().map(|tool| tool.description.len() + tool.input.to_string().len() + 64);
-        (self.instructions.len() + tools.chain(self.turns.iter().map(Turn::bytes)).sum::<usize>()) as u64 / 3
+        (self.instructions.len() + tools.chain(self.turns.iter().map(Turn::bytes)).sum::<usize>()) as u64
+            / BYTES_PER_TOKEN
     }
 }
 
 impl Turn {
     /// About the memory that it takes.
+    #[doc(hidden)]
     pub fn bytes(&self) -> usize {
         16 + match self {
             Self::User(text) => text.len(),
             Self::Model(said) => said.bytes(),
-            Self::Results(results) => results.iter().map(|(id, text)| id.len() + text.len()).sum(),
+            Self::Results(results) => results.iter().map(|result| result.id.len() + result.text.len()).sum(),
         }
     }
 }
@@ -130,6 +157,7 @@ impl ToolCall {
     }
 
     /// Its arguments, or why they cannot be read. Some servers send none as an empty text.
+    #[doc(hidden)]
     pub fn input(&self) -> Result<Value, json::JsonError> {
         match self.arguments.trim() {
             "" => Ok(json!({})),
@@ -138,13 +166,51 @@ impl ToolCall {
     }
 }
 
+impl ToolResult {
+    /// The result of the call with this id.
+    pub fn new(id: impl Into<String>, text: impl Into<String>) -> Self {
+        Self { id: id.into(), text: text.into() }
+    }
+}
+
+impl Tokens {
+    /// So many read, and so many written.
+    pub fn new(read: u64, written: u64) -> Self {
+        Self { read, written }
+    }
+
+    /// What budgets count.
+    pub fn total(self) -> u64 {
+        self.read.saturating_add(self.written)
+    }
+}
+
 impl Completion {
+    /// A reply in text.
+    pub fn saying(text: impl Into<String>) -> Self {
+        Self { text: text.into(), ..Self::default() }
+    }
+
+    /// A reply that calls tools.
+    pub fn calling(calls: impl IntoIterator<Item = ToolCall>) -> Self {
+        Self { calls: calls.into_iter().collect(), ..Self::default() }
+    }
+
+    /// Its tokens, or an estimate: some servers give none, and some give zeros.
+    #[doc(hidden)]
+    pub fn cost(&self, prompt: &Prompt) -> Tokens {
+        let estimate = || Tokens::new(prompt.estimate(), self.bytes() as u64 / BYTES_PER_TOKEN);
+        self.tokens.filter(|tokens| tokens.total() > 0).unwrap_or_else(estimate)
+    }
+
     /// The length of what was said.
+    #[doc(hidden)]
     pub fn bytes(&self) -> usize {
         self.text.len() + self.calls.iter().map(|call| call.name.len() + call.arguments.len()).sum::<usize>()
     }
 
     /// Its text without the reasoning that some local models put first.
+    #[doc(hidden)]
     pub fn answer(&self) -> &str {
         let thought = self.text.trim_start().strip_prefix("<think>");
         thought
@@ -153,6 +219,7 @@ impl Completion {
     }
 
     /// Its first fenced block, or else all of its answer.
+    #[doc(hidden)]
     pub fn code(&self) -> &str {
         let answer = self.answer();
         let opened = answer.strip_prefix("```").or_else(|| answer.split_once("\n```").map(|(_, rest)| rest));
@@ -161,6 +228,7 @@ impl Completion {
     }
 
     /// Its answer as JSON, fenced or not.
+    #[doc(hidden)]
     pub fn json(&self) -> Result<Value, json::JsonError> {
         json::parse(self.code().as_bytes(), DEPTH)
     }

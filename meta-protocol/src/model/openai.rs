@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Completion, Dialect, Prompt, ToolCall, ToolUse, Turn, dialect::is_strict};
+use super::{Completion, Dialect, Prompt, Tokens, ToolCall, ToolResult, ToolUse, Turn, dialect::is_strict};
 
 pub(super) fn encode(dialect: Dialect, model: &str, prompt: &Prompt) -> Value {
     let system = json!({"role": "system", "content": prompt.instructions});
@@ -49,7 +49,7 @@ fn messages(turn: &Turn) -> Vec<Value> {
         }
         Turn::Results(results) => results
             .iter()
-            .map(|(id, text)| json!({"role": "tool", "tool_call_id": id, "content": text}))
+            .map(|ToolResult { id, text }| json!({"role": "tool", "tool_call_id": id, "content": text}))
             .collect(),
     }
 }
@@ -73,6 +73,7 @@ pub(super) fn decode(body: &Value) -> Option<Completion> {
             .map_or_else(|| format!("call{index:05}"), str::to_owned);
         Some(ToolCall { id, name: call["function"]["name"].as_str()?.into(), arguments })
     });
+    let counts = body["usage"]["prompt_tokens"].as_u64().zip(body["usage"]["completion_tokens"].as_u64());
     Some(Completion {
         text,
         calls: calls.collect::<Option<_>>()?,
@@ -80,7 +81,7 @@ pub(super) fn decode(body: &Value) -> Option<Completion> {
             choice["finish_reason"].as_str(),
             Some("length" | "model_length" | "content_filter")
         ),
-        tokens: body["usage"]["prompt_tokens"].as_u64().zip(body["usage"]["completion_tokens"].as_u64()),
+        tokens: counts.map(|(read, written)| Tokens::new(read, written)),
         original: None,
     })
 }

@@ -170,47 +170,45 @@ impl Agent {
 }
 
 fn apply(lesson: &mut Lesson, control: Control, chosen: impl Fn(&Learned) -> bool) -> Result<()> {
-    // What a disabled routine was verified against may have changed meanwhile.
-    let is_outdated =
-        |learned: &Learned| learned.state == State::Disabled && !learned.pinned && learned.failure.is_some();
-    let outdated = lesson.routines.iter_mut().find(|learned| chosen(learned) && is_outdated(learned));
-    if let Some(learned) = outdated.filter(|_| control == Control::Approve) {
-        learned.state = State::Active;
-        let (reason, routine) = (learned.failure.clone().unwrap_or_default(), learned.routine.clone());
-        lesson.retire(&reason, |learned| learned.routine == routine);
-        return Ok(());
+    match control {
+        Control::Approve => approve(lesson, chosen)?,
+        Control::Disable => change(lesson, chosen, |learned| learned.state = State::Disabled)?,
+        Control::Pin => change(lesson, chosen, |learned| learned.pinned = true)?,
+        Control::Unpin => change(lesson, chosen, |learned| learned.pinned = false)?,
+        Control::Replace(source) => replace(lesson, Script::new(&source)),
+        Control::Invite => lesson.invites = true,
+        Control::Forget => *lesson = Lesson::default(),
     }
-    let change: fn(&mut Learned) = match control {
-        Control::Approve => |learned| learned.state = State::Active,
-        Control::Disable => |learned| learned.state = State::Disabled,
-        Control::Pin => |learned| learned.pinned = true,
-        Control::Unpin => |learned| learned.pinned = false,
-        whole => {
-            match whole {
-                Control::Replace(source) => {
-                    lesson
-                        .routines
-                        .iter_mut()
-                        .for_each(|learned| (learned.pinned, learned.state) = (false, State::Active));
-                    lesson.retire("the operator replaced it", |_| true);
-                    lesson.routines.push(Learned::new(
-                        Routine::Script(Script::new(&source)),
-                        Origin::Operator,
-                        Timestamp::now(),
-                    ));
-                    (lesson.agreed, lesson.invites) = (true, false);
-                }
-                Control::Invite => lesson.invites = true,
-                _ => *lesson = Lesson::default(),
-            }
-            return Ok(());
-        }
-    };
+    Ok(())
+}
+
+fn change(lesson: &mut Lesson, chosen: impl Fn(&Learned) -> bool, change: fn(&mut Learned)) -> Result<()> {
     match lesson.routines.iter_mut().filter(|learned| chosen(learned)).map(change).count() {
         0 => Err(Code::InvalidInput
             .because("there is no such routine now: it was retired, or none has been learned yet")),
         _ => Ok(()),
     }
+}
+
+fn approve(lesson: &mut Lesson, chosen: impl Fn(&Learned) -> bool) -> Result<()> {
+    // What a disabled routine was verified against may have changed meanwhile.
+    let is_outdated =
+        |learned: &&Learned| chosen(learned) && learned.state == State::Disabled && !learned.pinned;
+    let outdated = lesson.routines.iter().filter(is_outdated);
+    let outdated: Vec<_> =
+        outdated.filter_map(|learned| Some((learned.routine.clone(), learned.failure.clone()?))).collect();
+    change(lesson, &chosen, |learned| learned.state = State::Active)?;
+    for (routine, reason) in outdated {
+        lesson.retire(&reason, |learned| learned.routine == routine);
+    }
+    Ok(())
+}
+
+fn replace(lesson: &mut Lesson, script: Script) {
+    lesson.routines.iter_mut().for_each(|learned| (learned.pinned, learned.state) = (false, State::Active));
+    lesson.retire("the operator replaced it", |_| true);
+    lesson.routines.push(Learned::new(Routine::Script(script), Origin::Operator, Timestamp::now()));
+    (lesson.agreed, lesson.invites) = (true, false);
 }
 
 fn describe(subject: &Hash, lesson: &Lesson, tally: Tally) -> Result<Learning> {
@@ -250,4 +248,27 @@ fn describe(subject: &Hash, lesson: &Lesson, tally: Tally) -> Result<Learning> {
         tokens_saved: saved(tally.answering_tokens, tally.learning_tokens),
         routines: lesson.routines.iter().map(|learned| info(learned, None)).chain(retired).collect(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn approving_a_document_acts_on_each_of_its_routines() {
+        let mut lesson = Lesson::default();
+        for (source, failure) in [("a", Some("outdated")), ("b", None), ("c", Some("outdated"))] {
+            let learned =
+                Learned::new(Routine::Script(Script::new(source)), Origin::Written, Timestamp::now());
+            lesson.routines.push(Learned {
+                state: State::Disabled,
+                failure: failure.map(Into::into),
+                ..learned
+            });
+        }
+        apply(&mut lesson, Control::Approve, |_| true).unwrap();
+        let left: Vec<_> =
+            lesson.routines.iter().map(|learned| (learned.routine.source(), learned.state)).collect();
+        assert_eq!((left, lesson.retired.len()), (vec![("b".into(), State::Active)], 2));
+    }
 }

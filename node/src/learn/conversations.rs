@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::{Case, Journal, Kit, dialogue::shown};
 use crate::{
     agent::Protocol,
-    model::{Completion, Turn},
+    model::{Completion, ToolResult, Turn},
 };
 
 /// Long enough for a person to answer a question.
@@ -89,10 +89,10 @@ impl Conversation {
             .hear(case, protocol.subject().request(request))
             .map_err(|error| journal.explain(case, error))?;
         for (at, entry) in journal.entries.iter().enumerate() {
-            let (id, mut said) = (format!("done{at:05}"), Completion::default());
-            said.calls.push(conversation.toolbox.call_of(&id, &entry.skill, &entry.input));
+            let id = format!("done{at:05}");
+            let said = Completion::calling([conversation.toolbox.call_of(&id, &entry.skill, &entry.input)]);
             let result = shown(entry.output.clone().map_err(|error| error.message().into()));
-            conversation.turns.extend([Turn::Model(said), Turn::Results(vec![(id, result)])]);
+            conversation.turns.extend([Turn::Model(said), Turn::Results(vec![ToolResult::new(id, result)])]);
         }
         Ok(Self { journal, ..conversation })
     }

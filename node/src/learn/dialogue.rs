@@ -9,7 +9,7 @@ use keryx_meta_protocol::{
 use serde_json::{Value, json};
 
 use super::{Case, conversations::Conversation, journal::Entry};
-use crate::model::{Completion, Prompt, ToolCall, ToolUse, Turn};
+use crate::model::{Completion, Prompt, ToolCall, ToolResult, ToolUse, Turn};
 
 /// Replies that may be unusable before the model is given up on.
 const REPAIRS: u32 = 2;
@@ -156,7 +156,7 @@ impl Dialogue<'_> {
                 }
                 Err(problem) => Err(problem),
             };
-            results.push((call.id.clone(), shown(result)));
+            results.push(ToolResult::new(&call.id, shown(result)));
         }
         self.conversation.turns.push(Turn::Results(results));
         end

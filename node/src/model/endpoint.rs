@@ -24,6 +24,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(250);
 /// A caller is told to come back rather than kept waiting longer than this.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const LARGEST_RESPONSE: usize = 4 * 1024 * 1024;
+/// Room for a tool's deepest input inside a response.
+const DEEPEST_RESPONSE: usize = 120;
 
 /// An OpenAI-compatible endpoint (OpenAI, llama.cpp, Ollama, vLLM), or Anthropic's API.
 pub struct Endpoint {
@@ -44,40 +46,32 @@ impl Endpoint {
     /// The key is taken from `KERYX_MODEL_KEY`. Failing that it is `OPENAI_API_KEY` or
     /// `ANTHROPIC_API_KEY`, but those go only to their own provider or to loopback.
     pub fn new(url: &str, name: &str, api: Option<Api>) -> Result<Self> {
+        Self::open(url, name, api, None)
+    }
+
+    /// The same with this key, and none from the environment. An empty one is not sent.
+    pub fn with_key(url: &str, name: &str, api: Option<Api>, key: &str) -> Result<Self> {
+        Self::open(url, name, api, Some(key))
+    }
+
+    fn open(url: &str, name: &str, api: Option<Api>, key: Option<&str>) -> Result<Self> {
         let mut url = http::parse_url("the model's URL", url)?;
         let (host, base) =
             (url.host_str().unwrap_or("").to_owned(), url.path().trim_end_matches('/').to_owned());
         let anthropic = host == "api.anthropic.com" || base.ends_with("/messages");
         let api = api.unwrap_or(if anthropic { Api::Anthropic } else { Api::OpenAi });
-        let (route, provider, variable) = match api {
-            Api::Anthropic => ("/messages", "api.anthropic.com", "ANTHROPIC_API_KEY"),
-            _ => ("/chat/completions", "api.openai.com", "OPENAI_API_KEY"),
-        };
+        let route = if api == Api::Anthropic { "/messages" } else { "/chat/completions" };
         url.set_path(&format!(
             "{}{route}",
             if base.is_empty() { "/v1" } else { base.trim_end_matches(route) }
         ));
-        let local = host == "localhost"
-            || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
-        let variables =
-            ["KERYX_MODEL_KEY"].into_iter().chain((local || host == provider).then_some(variable));
-        let mut keys = variables.filter_map(|name| std::env::var(name).ok()).map(|key| key.trim().to_owned());
-        let key = keys.find(|key| !key.is_empty()).map(Zeroizing::new);
-        if key.is_none() && host == provider {
-            return Err(Code::InvalidInput.because(format_args!("{provider} needs a key: set {variable}")));
-        }
+        let key = choose_key(&host, api, key)?;
         let builder = http::client(&url);
-        let http = if local { builder.no_proxy() } else { builder }
+        let http = if is_loopback(&host) { builder.no_proxy() } else { builder }
             .build()
             .map_err(|error| Code::Internal.because(error))?;
         let (dialect, probed) = (Mutex::new(Dialect::new(api)), AtomicBool::new(false));
         Ok(Self { http, url, api, name: name.into(), key, dialect, probed })
-    }
-
-    /// Uses this key rather than one from the environment.
-    #[must_use]
-    pub fn with_key(self, key: &str) -> Self {
-        Self { key: Some(Zeroizing::new(key.into())), ..self }
     }
 
     async fn ask(&self, prompt: &Prompt) -> Result<Completion> {
@@ -94,7 +88,7 @@ impl Endpoint {
             let complaint =
                 body.as_ref().map_or_else(|error| error.message().into(), |body| self.complaint(body));
             if let Some(body) = body.as_ref().ok().filter(|_| status.is_success()) {
-                let body = json::parse(body, 120).unwrap_or_default();
+                let body = json::parse(body, DEEPEST_RESPONSE).unwrap_or_default();
                 match dialect.decode(prompt, &body) {
                     Some(_) if dialect.sends_tools(prompt) && self.drops_tools(&body).await => {
                         dialect = dialect.without_tools();
@@ -137,7 +131,7 @@ impl Endpoint {
         }
         let properties = async {
             let response = self.authorised(self.http.get(self.url.join("/props").ok()?)).send().await.ok()?;
-            json::parse(&http::read(response, LARGEST_RESPONSE).await.ok()?, 120).ok()
+            json::parse(&http::read(response, LARGEST_RESPONSE).await.ok()?, DEEPEST_RESPONSE).ok()
         };
         let drops = properties
             .await
@@ -159,7 +153,7 @@ impl Endpoint {
 
     /// The start of what a response says is wrong. Some servers repeat the key in it.
     fn complaint(&self, body: &[u8]) -> String {
-        let parsed = json::parse(body, 120).unwrap_or_default();
+        let parsed = json::parse(body, DEEPEST_RESPONSE).unwrap_or_default();
         let said =
             parsed["error"]["message"].as_str().map_or_else(|| String::from_utf8_lossy(body), Into::into);
         let said = self.key().map_or_else(|| said.to_string(), |key| said.replace(key, "[key]"));
@@ -190,6 +184,29 @@ impl fmt::Debug for Endpoint {
     }
 }
 
+fn is_loopback(host: &str) -> bool {
+    host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+}
+
+/// The `given` one, or else the environment's for this host.
+fn choose_key(host: &str, api: Api, given: Option<&str>) -> Result<Option<Zeroizing<String>>> {
+    let (provider, variable) = match api {
+        Api::Anthropic => ("api.anthropic.com", "ANTHROPIC_API_KEY"),
+        _ => ("api.openai.com", "OPENAI_API_KEY"),
+    };
+    let usable = |key: &str| Some(Zeroizing::new(key.trim().to_owned())).filter(|key| !key.is_empty());
+    let is_trusted = is_loopback(host) || host == provider;
+    let mut variables = ["KERYX_MODEL_KEY"].into_iter().chain(is_trusted.then_some(variable));
+    let key = match given {
+        Some(key) => usable(key),
+        None => variables.find_map(|name| usable(&Zeroizing::new(std::env::var(name).ok()?))),
+    };
+    if key.is_none() && host == provider {
+        return Err(Code::InvalidInput.because(format_args!("{provider} needs a key: set {variable}")));
+    }
+    Ok(key)
+}
+
 fn failure(status: StatusCode, complaint: &str) -> Error {
     let (code, advice) = match status.as_u16() {
         200..300 => (Code::Overloaded, ", but not with a completion"),
@@ -209,4 +226,17 @@ fn retry_after(response: &Response) -> Option<Duration> {
     let until =
         || Some(httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).unwrap_or_default());
     text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).or_else(until)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_given_key_needs_none_in_the_environment() {
+        let key = |host, given| choose_key(host, Api::OpenAi, Some(given)).map(|key| key.as_deref().cloned());
+        assert_eq!(key("api.openai.com", " sk-secret\n"), Ok(Some("sk-secret".into())));
+        assert_eq!(key("127.0.0.1", ""), Ok(None));
+        assert!(key("api.openai.com", "").unwrap_err().message().contains("needs a key"));
+    }
 }

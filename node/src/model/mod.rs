@@ -16,13 +16,34 @@ pub(crate) use budget::{Ledger, Payer};
 pub use endpoint::Endpoint;
 use futures::future::BoxFuture;
 use keryx_messaging::{Code, Result};
-pub use keryx_meta_protocol::model::{Api, Completion, Prompt, Tool, ToolCall, ToolUse, Turn};
+pub use keryx_meta_protocol::model::{
+    Api, Completion, Prompt, Tokens, Tool, ToolCall, ToolResult, ToolUse, Turn,
+};
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::timeout};
 
 use crate::{Limits, core::Core, store::Store};
 
-/// A language model. [`Endpoint`] is one.
+/// A language model, for [`Builder::model`](crate::Builder::model). [`Endpoint`] is one.
+///
+/// ```
+/// use futures::future::BoxFuture;
+/// use keryx_node::model::{Completion, Model, Prompt, Tokens};
+///
+/// struct Polite;
+///
+/// impl Model for Polite {
+///     fn name(&self) -> &str {
+///         "polite"
+///     }
+///
+///     fn complete<'a>(&'a self, _: &'a Prompt) -> BoxFuture<'a, keryx_node::Result<Completion>> {
+///         let mut said = Completion::saying("Good morning.");
+///         said.tokens = Some(Tokens::new(20, 3));
+///         Box::pin(async { Ok(said) })
+///     }
+/// }
+/// ```
 pub trait Model: Send + Sync + 'static {
     /// What the node's status calls it.
     fn name(&self) -> &str;
@@ -119,12 +140,7 @@ pub(crate) async fn complete(
             _ => "the agent's model failed; its operator can see why in `keryx status`",
         })
     })?;
-    let estimate = charge.tokens + said.bytes() as u64 / 3;
-    charge.tokens = said
-        .tokens
-        .map(|(read, written)| read.saturating_add(written))
-        .filter(|sum| *sum > 0)
-        .unwrap_or(estimate);
+    charge.tokens = said.cost(&prompt).total();
     meter.add((1, charge.tokens));
     chain.spend(charge.tokens);
     Ok(said)

@@ -6,9 +6,13 @@ use serde::{Deserialize, Serialize};
 
 /// Decides what the meta-protocol does. Whatever it says, a routine is verified before it is
 /// promoted, a negotiation ends, and typed skills can be called.
+///
+/// What a policy does not override is decided as by [`Thresholds::KERYX`].
 pub trait Policy: Send + Sync + 'static {
     /// Whether to negotiate a task's document now, or on the serving side to ask the caller to.
-    fn negotiate<'a>(&'a self, usage: &'a Usage) -> BoxFuture<'a, bool>;
+    fn negotiate<'a>(&'a self, usage: &'a Usage) -> BoxFuture<'a, bool> {
+        Thresholds::KERYX.negotiate(usage)
+    }
 
     /// The next move.
     fn play<'a>(&'a self, _turn: &'a Turn) -> BoxFuture<'a, Choice> {
@@ -16,7 +20,9 @@ pub trait Policy: Send + Sync + 'static {
     }
 
     /// Whether to try for a routine now, in this way.
-    fn learn<'a>(&'a self, usage: &'a Usage, method: Method) -> BoxFuture<'a, bool>;
+    fn learn<'a>(&'a self, usage: &'a Usage, method: Method) -> BoxFuture<'a, bool> {
+        Thresholds::KERYX.learn(usage, method)
+    }
 
     /// Whether a routine that has passed verification is taken.
     fn promote<'a>(&'a self, _candidate: &'a Candidate) -> BoxFuture<'a, bool> {
@@ -25,7 +31,7 @@ pub trait Policy: Send + Sync + 'static {
 }
 
 /// Which end of a call a node is at.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Side {
@@ -114,13 +120,15 @@ pub struct Candidate {
     pub shared: bool,
 }
 
-/// The policies that only count calls.
+/// The policies that only count calls. For one of your own, change the fields of a named one;
+/// [`u64::MAX`] is never.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Thresholds {
-    /// The call of a task at which the caller negotiates.
+    /// The call of a task at which the caller negotiates. Unless that is never, it also does when asked.
     pub negotiate: u64,
-    /// The call, from anyone, at which the serving side asks for that.
+    /// The call, from anyone, at which the serving side asks for that. If both are never, it
+    /// also rejects a caller's proposal.
     pub invite: u64,
     /// Recorded replies before a mapping is derived.
     pub derive: u64,
@@ -143,18 +151,26 @@ impl Thresholds {
         Self { negotiate: u64::MAX, invite: u64::MAX, derive: u64::MAX, write: u64::MAX, share: u64::MAX };
 }
 
+impl Default for Thresholds {
+    fn default() -> Self {
+        Self::KERYX
+    }
+}
+
 impl Policy for Thresholds {
     fn negotiate<'a>(&'a self, usage: &'a Usage) -> BoxFuture<'a, bool> {
         Box::pin(async move {
             match usage.side {
-                Side::Calling => usage.calls >= self.negotiate || (usage.invited && *self != Self::NEVER),
+                Side::Calling => {
+                    usage.calls >= self.negotiate || (usage.invited && self.negotiate != u64::MAX)
+                }
                 Side::Serving => usage.calls >= self.invite,
             }
         })
     }
 
     fn play<'a>(&'a self, turn: &'a Turn) -> BoxFuture<'a, Choice> {
-        let refuses = *self == Self::NEVER && turn.side == Side::Serving;
+        let refuses = self.negotiate.min(self.invite) == u64::MAX && turn.side == Side::Serving;
         Box::pin(async move {
             if refuses { Choice::Reject("the agent does not negotiate".into()) } else { Choice::Usual }
         })

@@ -69,6 +69,9 @@ impl Program {
         input.write_all(format!("{question}\n").as_bytes()).await?;
         let mut line = Vec::new();
         (&mut output).take(LONGEST_LINE).read_until(b'\n', &mut line).await?;
+        if line.is_empty() {
+            return Err(io::Error::other("it ended without an answer"));
+        }
         let answer = json::parse(&line, 8).map_err(io::Error::other)?;
         *running = Some((child, input, output));
         Ok(answer)

@@ -2,7 +2,7 @@
 //!
 //! It is given the nodes' real prompts, and is charged for them at four bytes a token.
 
-use keryx_node::model::{Completion, Prompt, ToolCall, Turn};
+use keryx_node::model::{Completion, Prompt, Tokens, ToolCall, Turn};
 use serde_json::{Value, json};
 
 use super::{
@@ -42,8 +42,10 @@ pub(crate) fn complete(prompt: &Prompt, service: Option<usize>, errors: f64, dic
         .iter()
         .map(|tool| tool.name.len() + tool.description.len() + tool.input.to_string().len());
     let read = prompt.instructions.len() + tools.chain(prompt.turns.iter().map(Turn::bytes)).sum::<usize>();
-    said.tokens =
-        Some((read.div_ceil(BYTES_PER_TOKEN) as u64, said.bytes().div_ceil(BYTES_PER_TOKEN) as u64));
+    said.tokens = Some(Tokens::new(
+        read.div_ceil(BYTES_PER_TOKEN) as u64,
+        said.bytes().div_ceil(BYTES_PER_TOKEN) as u64,
+    ));
     said
 }
 
@@ -79,11 +81,11 @@ impl Clerk<'_> {
             .iter()
             .rev()
             .find_map(|turn| if let Turn::Results(all) = turn { all.last() } else { None });
-        let Some((_, result)) = result else {
+        let Some(result) = result else {
             let request = self.slip(job.request, request.unwrap_or_else(|heard| heard));
             return call(job.skill, &tasks::translate(job.request, &request, Dialect::Task, self.dialect));
         };
-        let result = serde_json::from_str::<Value>(result).unwrap_or_default();
+        let result = serde_json::from_str::<Value>(&result.text).unwrap_or_default();
         if result.get(job.reply[0].name(self.dialect)).is_none() {
             return call("decline", &json!({"reason": "the skill failed"}));
         }
@@ -156,13 +158,9 @@ fn hear(message: &str) -> Value {
 }
 
 fn text(text: impl ToString) -> Completion {
-    let mut said = Completion::default();
-    said.text = text.to_string();
-    said
+    Completion::saying(text.to_string())
 }
 
 fn call(tool: &str, input: &Value) -> Completion {
-    let mut said = Completion::default();
-    said.calls.push(ToolCall::new("call_1", tool, input));
-    said
+    Completion::calling([ToolCall::new("call_1", tool, input)])
 }

@@ -16,6 +16,8 @@ use tokio::{
     task::JoinHandle,
 };
 
+/// Of a [`Shape`]'s latency, and of its jitter. No connection outlasts more.
+pub(crate) const LONGEST_DELAY: Duration = Duration::from_mins(1);
 /// How often what is held up by a partition looks again.
 const RETRY: Duration = Duration::from_millis(100);
 const SEGMENT: usize = 1400;
@@ -28,11 +30,11 @@ type Arrival = (Box<dyn Duplex>, SocketAddr);
 /// The quality of a node's connections. One between two nodes gets the worse of each figure.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Shape {
-    /// One way.
+    /// One way; at most a minute.
     pub latency: Duration,
     /// Up to this much more.
     pub jitter: Duration,
-    /// The share of segments that are lost, and come again as TCP would send them.
+    /// The share of segments, from 0 to 1, that are lost, and come again as TCP would send them.
     pub loss: f64,
 }
 

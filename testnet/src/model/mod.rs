@@ -1,8 +1,15 @@
 //! The one model behind all of a testnet's nodes. Here its calls are capped, counted and recorded.
 
+mod recorded;
 mod tape;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
 use futures::{FutureExt, future::BoxFuture};
 use keryx_node::{
@@ -11,7 +18,7 @@ use keryx_node::{
 };
 use parking_lot::Mutex;
 use serde::Deserialize;
-use serde_json::json;
+use tape::Source;
 pub(crate) use tape::Tape;
 use tokio::sync::Semaphore;
 
@@ -49,6 +56,7 @@ pub(crate) struct Spent {
 
 pub(crate) struct Desk {
     setting: Setting,
+    source: Source,
     endpoint: Option<Endpoint>,
     tape: Arc<Tape>,
     /// Tells this run's prompts from those of the others on the tape.
@@ -57,6 +65,7 @@ pub(crate) struct Desk {
     turns: Semaphore,
     asked: Mutex<HashMap<Hash, usize>>,
     spent: Mutex<Spent>,
+    simulated: AtomicBool,
     /// What makes the run's figures worthless.
     failure: Mutex<Option<Error>>,
 }
@@ -71,6 +80,24 @@ impl Default for Setting {
     }
 }
 
+impl Setting {
+    pub(crate) fn check(&self) -> Result<(), &'static str> {
+        let is_amount = |number: &f64| number.is_finite() && *number >= 0.0;
+        let is_price = |price: &Price| [price.share, price.input, price.output].iter().all(is_amount);
+        let has_shares = self.prices.is_empty() || self.prices.iter().any(|price| price.share > 0.0);
+        let rules = [
+            ((0.0..=1.0).contains(&self.errors), "`errors` must be from 0 to 1"),
+            ((1..=1024).contains(&self.concurrency), "`concurrency` must be from 1 to 1024"),
+            (self.url.is_some() == self.name.is_some(), "`url` and `name` go together"),
+            (
+                self.prices.iter().all(is_price) && has_shares,
+                "`prices` are numbers from 0 up, and some `share` is above 0",
+            ),
+        ];
+        rules.into_iter().try_for_each(|(holds, rule)| holds.then_some(()).ok_or(rule))
+    }
+}
+
 impl Desk {
     pub(crate) fn new(setting: Setting, tape: Arc<Tape>, run: String, seed: u64) -> Result<Arc<Self>> {
         let url = setting.url.as_ref().filter(|_| !tape.is_replay());
@@ -78,7 +105,24 @@ impl Desk {
             .map(|url| Endpoint::new(url, setting.name.as_deref().unwrap_or_default(), None))
             .transpose()?;
         let (turns, (asked, spent, failure)) = (Semaphore::new(setting.concurrency), Default::default());
-        Ok(Arc::new(Self { setting, endpoint, tape, run, seed, turns, asked, spent, failure }))
+        let source = match setting.name.clone() {
+            Some(name) => Source::Model { name },
+            None => Source::Scripted { errors: setting.errors },
+        };
+        let simulated = AtomicBool::new(setting.url.is_none() && !tape.is_replay());
+        Ok(Arc::new(Self {
+            setting,
+            source,
+            endpoint,
+            tape,
+            run,
+            seed,
+            turns,
+            asked,
+            spent,
+            simulated,
+            failure,
+        }))
     }
 
     /// `service` is the one that the node has, which the scripted model is to know.
@@ -94,11 +138,19 @@ impl Desk {
         self.failure.lock().clone().map_or_else(|| Ok(std::mem::take(&mut *self.spent.lock())), Err)
     }
 
+    /// Whether its model is scripted, or in a replay, whether any reply so far was.
+    pub(crate) fn is_simulated(&self) -> bool {
+        self.simulated.load(Ordering::Relaxed)
+    }
+
     async fn complete(&self, node: usize, service: Option<usize>, prompt: &Prompt) -> Result<Completion> {
         let key = self.key(node, prompt);
         let fail = |error: Error| self.failure.lock().get_or_insert(error).clone();
-        let said = match self.tape.take(key) {
-            Some(said) => said,
+        let said = match self.tape.take(key, &self.source) {
+            Some((source, said)) => {
+                self.simulated.fetch_or(matches!(source, Source::Scripted { .. }), Ordering::Relaxed);
+                said
+            }
             None if self.tape.is_replay() => Err(fail(Code::NotFound.because(
                 "the recording lacks a prompt of this run; it is of another scenario, seed or release",
             ))),
@@ -113,29 +165,23 @@ impl Desk {
                         &mut Dice::new(self.seed, &key.to_string(), 0),
                     )),
                 };
-                self.tape.keep(key, &said).map_err(fail).and(said)
+                self.tape.keep(key, &self.source, &said).map_err(fail).and(said)
             }
         }?;
-        let (read, written) = said.tokens.unwrap_or((prompt.estimate(), said.bytes() as u64 / 3));
-        let (cost, mut spent) = (
-            self.price(node).map(|price| price.input * read as f64 + price.output * written as f64),
-            self.spent.lock(),
-        );
+        let tokens = said.cost(prompt);
+        let cost = self
+            .price(node)
+            .map(|price| price.input * tokens.read as f64 + price.output * tokens.written as f64);
+        let mut spent = self.spent.lock();
         spent.calls += 1;
-        spent.tokens = spent.tokens.saturating_add(read.saturating_add(written));
+        spent.tokens = spent.tokens.saturating_add(tokens.total());
         spent.dollars = spent.dollars.saturating_add((1000.0 * cost.unwrap_or(0.0)).round() as u64);
         Ok(said)
     }
 
-    /// The same on any day, and different each time that a node asks the same.
+    /// It is different each time that a node asks the same.
     fn key(&self, node: usize, prompt: &Prompt) -> Hash {
-        let undated: Vec<_> =
-            prompt.instructions.split(". ").filter(|sentence| !sentence.starts_with("Today is")).collect();
-        let content = Hash::of(
-            json!([self.run, node, undated, prompt.turns, prompt.tools, prompt.schema])
-                .to_string()
-                .as_bytes(),
-        );
+        let content = recorded::hash(&self.run, node, prompt);
         let times = *self.asked.lock().entry(content).and_modify(|times| *times += 1).or_default();
         Hash::of(format!("{content} {times}").as_bytes())
     }
@@ -166,5 +212,31 @@ impl Model for Oracle {
 
     fn complete<'a>(&'a self, prompt: &'a Prompt) -> BoxFuture<'a, Result<Completion>> {
         self.0(prompt.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use keryx_scripted::{Says, ScriptedModel};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_scripted_reply_never_passes_for_a_real_models() {
+        let (folder, model) =
+            (tempfile::tempdir().unwrap(), ScriptedModel::start(|_| Says::Text("Real.".into())).unwrap());
+        let path = folder.path().join("model.jsonl");
+        let real = Setting { url: Some(model.url().into()), name: Some("m".into()), ..Setting::default() };
+        let (resume, replay) = (|| Tape::record(path.clone(), true), || Tape::replay(&path));
+        let ask = async |setting: &Setting, tape: Result<Tape>| {
+            let desk = Desk::new(setting.clone(), Arc::new(tape.unwrap()), String::new(), 0).unwrap();
+            let said = desk.complete(0, None, &Prompt::new(String::new(), "Hi".into())).await.unwrap();
+            (said.text == "Real.", desk.is_simulated(), model.asked().len())
+        };
+        assert_eq!(ask(&Setting::default(), resume()).await, (false, true, 0));
+        assert_eq!(ask(&real, replay()).await, (false, true, 0));
+        assert_eq!(ask(&real, resume()).await, (true, false, 1));
+        assert_eq!(ask(&real, resume()).await, (true, false, 1));
+        assert_eq!(ask(&Setting::default(), replay()).await, (true, false, 1));
     }
 }

@@ -12,19 +12,31 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::recorded::Reply;
+
 const VERSION: u32 = 1;
 
 pub(crate) struct Tape {
-    replies: Mutex<HashMap<Hash, Result<Completion>>>,
+    /// By prompt. Of several, the last in the file.
+    replies: Mutex<HashMap<Hash, Line>>,
     /// None if it is only replayed.
     recording: Option<(PathBuf, Mutex<File>)>,
+}
+
+/// What gave a reply.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Source {
+    Scripted { errors: f64 },
+    Model { name: String },
 }
 
 #[derive(Serialize, Deserialize)]
 struct Line {
     version: u32,
     prompt: Hash,
-    reply: Result<Completion>,
+    source: Source,
+    reply: Result<Reply>,
 }
 
 impl Tape {
@@ -36,7 +48,7 @@ impl Tape {
     pub(crate) fn record(path: PathBuf, resume: bool) -> Result<Self> {
         let mut replies = if resume && path.exists() { read(&path)? } else { HashMap::new() };
         // A failure may be what interrupted the run.
-        replies.retain(|_, reply| reply.is_ok());
+        replies.retain(|_, line| line.reply.is_ok());
         let opened = File::options().create(true).write(true).append(resume).truncate(!resume).open(&path);
         // The last line may have been cut off.
         let file =
@@ -49,25 +61,29 @@ impl Tape {
         self.recording.is_none()
     }
 
-    pub(super) fn take(&self, prompt: Hash) -> Option<Result<Completion>> {
-        self.replies.lock().remove(&prompt)
+    /// A replay takes the reply of any source. A run that is resumed takes only its `own` model's.
+    pub(super) fn take(&self, prompt: Hash, own: &Source) -> Option<(Source, Result<Completion>)> {
+        let line =
+            self.replies.lock().remove(&prompt).filter(|line| self.is_replay() || line.source == *own)?;
+        Some((line.source, line.reply.map(Into::into)))
     }
 
-    pub(super) fn keep(&self, prompt: Hash, reply: &Result<Completion>) -> Result<()> {
+    pub(super) fn keep(&self, prompt: Hash, source: &Source, reply: &Result<Completion>) -> Result<()> {
         let Some((path, file)) = &self.recording else { return Ok(()) };
-        let line = format!("{}\n", json!(Line { version: VERSION, prompt, reply: reply.clone() }));
+        let (source, reply) = (source.clone(), reply.clone().map(Into::into));
+        let line = format!("{}\n", json!(Line { version: VERSION, prompt, source, reply }));
         file.lock().write_all(line.as_bytes()).map_err(|error| io_error(path, error))
     }
 }
 
 /// A line that an interruption cut off is left out.
-fn read(path: &Path) -> Result<HashMap<Hash, Result<Completion>>> {
+fn read(path: &Path) -> Result<HashMap<Hash, Line>> {
     let mut replies = HashMap::new();
     for (line, number) in
         BufReader::new(File::open(path).map_err(|error| io_error(path, error))?).split(b'\n').zip(1..)
     {
         match serde_json::from_slice(&line.map_err(|error| io_error(path, error))?) {
-            Ok(Line { version: VERSION, prompt, reply }) => drop(replies.insert(prompt, reply)),
+            Ok(line @ Line { version: VERSION, .. }) => drop(replies.insert(line.prompt, line)),
             Err(error) if error.is_eof() => {}
             _ => {
                 let cause =

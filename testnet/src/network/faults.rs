@@ -3,10 +3,15 @@
 use keryx_node::{Code, Result, unstable::Vices};
 
 use super::{Testnet, stop};
-use crate::{Mode, Shape, Vice, fabric::Condition, member::Order};
+use crate::{
+    Mode, Shape, Vice,
+    fabric::{Condition, LONGEST_DELAY},
+    member::Order,
+};
 
 impl Testnet {
-    /// Stops nodes without warning. One in a process of its own gets SIGKILL.
+    /// Stops nodes without warning. One in a process of its own gets SIGKILL. A number that
+    /// names no node that is up is passed over.
     pub async fn crash(&self, nodes: &[usize]) {
         let taken = nodes.iter().filter_map(|node| self.0.seats.get(*node)?.lock().running.take());
         let (net, taken) = (self.clone(), taken.collect::<Vec<_>>());
@@ -20,8 +25,9 @@ impl Testnet {
 
     /// Starts those of these nodes that are down, with what they had stored.
     pub async fn restart(&self, nodes: &[usize]) -> Result<()> {
+        self.check_nodes(nodes)?;
         let down: Vec<_> =
-            nodes.iter().copied().filter(|node| *node < self.size() && !self.is_up(*node)).collect();
+            (0..self.size()).filter(|node| nodes.contains(node) && !self.is_up(*node)).collect();
         self.each(&down, async |node| self.launch(node).await).await?;
         self.apply_conditions().await?;
         for node in down {
@@ -37,11 +43,17 @@ impl Testnet {
 
     /// Cuts these nodes off from all others, in place of any earlier partition. With none, it heals.
     pub async fn partition(&self, nodes: &[usize]) -> Result<()> {
+        self.check_nodes(nodes)?;
         self.set_conditions(|node, condition| condition.apart = nodes.contains(&node)).await
     }
 
     /// Gives the connections of these nodes latency and loss.
     pub async fn shape(&self, nodes: &[usize], shape: Shape) -> Result<()> {
+        self.check_nodes(nodes)?;
+        if shape.latency.max(shape.jitter) > LONGEST_DELAY || !(0.0..=1.0).contains(&shape.loss) {
+            return Err(Code::InvalidInput
+                .because("latency and jitter are at most a minute, and loss is from 0 to 1"));
+        }
         self.set_conditions(|node, condition| {
             condition.shape = if nodes.contains(&node) { shape } else { condition.shape }
         })
@@ -50,11 +62,8 @@ impl Testnet {
 
     /// Has these nodes misbehave together in these ways, or with none behave again.
     pub async fn misbehave(&self, nodes: &[usize], ways: &[Vice]) -> Result<()> {
-        let mut named: Vec<_> = nodes
-            .iter()
-            .copied()
-            .filter(|node| *node < self.size() && ways.contains(&Vice::Misroute))
-            .collect();
+        self.check_nodes(nodes)?;
+        let mut named = if ways.contains(&Vice::Misroute) { nodes.to_vec() } else { Vec::new() };
         // An answer has room for twenty, and those that crowd a key do most harm.
         named.sort_by_key(|node| self.layout().groups[self.plan().nodes[*node].group].crowd.is_none());
         let vices = Vices {
@@ -67,6 +76,13 @@ impl Testnet {
             seat.lock().vices = (!ways.is_empty()).then(|| vices.clone());
         }
         self.tell(nodes, Order::Misbehave(vices)).await
+    }
+
+    fn check_nodes(&self, nodes: &[usize]) -> Result<()> {
+        let Some(node) = nodes.iter().find(|node| **node >= self.size()) else { return Ok(()) };
+        let last = self.size() - 1;
+        Err(Code::InvalidInput
+            .because(format_args!("the testnet has no node {node}; they are numbered 0 to {last}")))
     }
 
     async fn set_conditions(&self, change: impl Fn(usize, &mut Condition)) -> Result<()> {
@@ -89,6 +105,30 @@ impl Testnet {
         match self.layout().mode {
             Mode::Memory | Mode::Loopback => Ok(()),
             _ => self.tell(&self.layout().members(&[]), Order::Conditions(all)).await,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::Layout;
+
+    #[tokio::test]
+    async fn a_fault_that_could_not_be_applied_is_refused() {
+        let net = Testnet::new(Layout::hosted(2)).unwrap();
+        let refusals = [
+            (net.restart(&[2]).await, "no node 2"),
+            (net.partition(&[0, 2]).await, "no node 2"),
+            (net.shape(&[2], Shape::default()).await, "no node 2"),
+            (net.misbehave(&[2], &[Vice::DropMail]).await, "no node 2"),
+            (net.shape(&[0], Shape { latency: Duration::MAX, ..Shape::default() }).await, "a minute"),
+            (net.shape(&[0], Shape { loss: f64::NAN, ..Shape::default() }).await, "from 0 to 1"),
+        ];
+        for (outcome, cause) in refusals {
+            assert!(outcome.unwrap_err().message().contains(cause), "{cause}");
         }
     }
 }

@@ -3,7 +3,7 @@
 mod faults;
 mod launch;
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{fmt, net::SocketAddr, sync::Arc, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use keryx_node::{Code, Did, Node, Result, support::io_error, unstable::Vices};
@@ -221,6 +221,12 @@ impl Testnet {
     async fn patiently(&self, node: usize, order: Order) -> Result<()> {
         let late = |_| Code::Timeout.because("its agents were not published within ten minutes");
         tokio::time::timeout(PUBLISHING, self.ask(node, order)).await.map_err(late)?
+    }
+}
+
+impl fmt::Debug for Testnet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Testnet").field("layout", self.layout()).finish_non_exhaustive()
     }
 }
 

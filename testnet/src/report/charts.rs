@@ -22,8 +22,7 @@ pub(super) fn of_sweep(summary: &Summary) -> String {
         return String::new();
     };
     let numbers: Option<Vec<f64>> = summary.points.iter().map(|point| point.value.parse().ok()).collect();
-    let expected =
-        summary.expectations.iter().filter_map(|verdict| verdict.expected.split([' ', ',']).next());
+    let expected = summary.expectations.iter().map(|verdict| verdict.figure.as_str());
     let names: BTreeSet<_> = expected.chain(summary.fit.iter().map(|fit| fit.figure.as_str())).collect();
     let chart = |name: &str| {
         let measured = summary.points.iter().enumerate().filter_map(|(at, point)| {

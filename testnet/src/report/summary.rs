@@ -80,6 +80,8 @@ pub struct Fit {
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Verdict {
+    /// The figure that it is about.
+    pub figure: String,
     /// In words.
     pub expected: String,
     /// The value that came closest to failing, or went furthest past. None if a run lacks the figure.
@@ -97,9 +99,7 @@ impl Summary {
             version: VERSION,
             scenario: scenario.name(),
             description: scripts.first().map(|script| script.description.clone()).unwrap_or_default(),
-            simulated: scripts
-                .iter()
-                .any(|script| script.model.as_ref().is_some_and(|model| model.url.is_none())),
+            simulated: records.iter().any(|record| record.simulated),
             held: expectations.iter().all(|verdict| verdict.held != Some(false)),
             expectations,
             param: scenario.sweep.param.clone(),
@@ -161,7 +161,9 @@ impl Verdict {
             points.iter().filter(|point| value.as_ref().is_none_or(|value| *value == point.value)).collect()
         };
         let values: Option<Vec<f64>> = match (&find(&at)[..], &find(&over)[..]) {
-            ([], _) | (_, []) => return Self { expected, measured: None, held: None },
+            ([], _) | (_, []) => {
+                return Self { figure: figure.clone(), expected, measured: None, held: None };
+            }
             ([above, ..], [below, ..]) if over.is_some() => above
                 .whole(figure)
                 .zip(below.whole(figure))
@@ -180,6 +182,11 @@ impl Verdict {
             .flatten()
             .min_by(|a, b| room(a).total_cmp(&room(b)))
             .filter(|value| value.is_finite());
-        Self { expected, measured, held: Some(measured.is_some_and(|value| room(&value) >= 0.0)) }
+        Self {
+            figure: figure.clone(),
+            expected,
+            measured,
+            held: Some(measured.is_some_and(|value| room(&value) >= 0.0)),
+        }
     }
 }

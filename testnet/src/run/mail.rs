@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use keryx_node::{Code, Result, State};
+use keryx_node::{Code, Result, Service, State};
 
 use super::{load::nobody, timeline::Run};
 use crate::{dice::Dice, member::Order, report::Event, scenario::Step};
@@ -30,7 +30,8 @@ impl Run<'_> {
             let to = dice.pick(&to).ok_or_else(nobody)?;
             let from = self.pick_other(&from, to, dice).ok_or_else(nobody)?;
             (event.from, event.to) = (Some(from), Some(to));
-            let text = dice.hash().to_string();
+            // A retry is a message of its own, and must not be taken for a repeat of the first.
+            let text = format!("{} {}", dice.hash(), event.retries);
             event.ok = self
                 .net
                 .ask(
@@ -53,7 +54,7 @@ impl Run<'_> {
                 && net.layout().groups[net.plan().nodes[*host].group]
                     .serve
                     .iter()
-                    .any(|what| what == "mailbox")
+                    .any(|what| matches!(what.parse(), Ok(Service::Mailbox)))
         };
         let is_owed = |letter: &&Letter| {
             net.is_up(letter.to)
@@ -108,5 +109,26 @@ impl Run<'_> {
             ],
         );
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{Experiment, Options, Scenario};
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_send_that_is_tried_again_is_not_counted_as_a_repeat() {
+        let scenario = "version = 1\n[[group]]\nname = 'a'\nnodes = 1\n[[group]]\nname = 'b'\nnodes = 1\n\
+            [[step]]\ndo = 'partition'\nof = 'b'\n\
+            [[step]]\ndo = 'send'\nfrom = 'a'\nto = 'b'\ncount = 1\ntimeout = 0.5\nretries = 1\n\
+            [[step]]\ndo = 'heal'\n[[step]]\ndo = 'collect'\n";
+        let folder = tempfile::tempdir().unwrap();
+        let (path, options) =
+            (folder.path().join("s.toml"), Options { out: folder.path().into(), ..Options::default() });
+        std::fs::write(&path, scenario).unwrap();
+        let experiment = Experiment::new(Scenario::read(&path, &[]).unwrap(), options);
+        let figures = experiment.run(std::future::pending()).await.unwrap().points.remove(0).figures;
+        let measured = ["send.retries", "collect.lost", "collect.repeated"].map(|name| figures[name].mean);
+        assert_eq!(measured, [1.0, 0.0, 0.0]);
     }
 }

@@ -8,10 +8,7 @@ mod timeline;
 
 use std::{path::PathBuf, sync::Arc};
 
-use keryx_node::{
-    Code, Hash, Result,
-    support::{io_error, write_private},
-};
+use keryx_node::{Code, Hash, Result, support::io_error};
 use serde_json::json;
 use tokio::sync::watch;
 
@@ -26,7 +23,7 @@ use crate::{
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Options {
-    /// The folder for the results.
+    /// The folder for the results; by default the current one.
     pub out: PathBuf,
     /// In place of the scenario's.
     pub seed: Option<u64>,
@@ -41,6 +38,7 @@ pub struct Options {
 }
 
 /// All the runs of a scenario.
+#[derive(Debug)]
 pub struct Experiment {
     scenario: Scenario,
     options: Options,
@@ -91,13 +89,12 @@ impl Experiment {
             let model = script.model.as_ref().map(|model| (&model.url, &model.name));
             let settings = Hash::of(json!([script.text, script.layout.seed, model]).to_string().as_bytes());
             let file = folder.join(format!("{}.json", records.len() + 1));
-            let done =
-                std::fs::read(&file).ok().and_then(|bytes| serde_json::from_slice::<Record>(&bytes).ok());
-            records.push(match done.filter(|done| options.resume && done.settings == settings) {
+            let done = if options.resume { Record::load(&file)? } else { None };
+            records.push(match done.filter(|done| done.settings == settings) {
                 Some(done) => done,
                 None => {
                     let record = self.run_once(script, settings, tape.clone(), &mut stop).await?;
-                    write_private(&file, json!(record).to_string().as_bytes()).map(|()| record)?
+                    record.save(&file).map(|()| record)?
                 }
             });
         }
@@ -121,13 +118,14 @@ impl Experiment {
         let desk = desk.transpose()?;
         let net = Testnet::with(script.layout.clone(), desk.clone(), self.progress.clone())?;
         let outcome = tokio::select! {
-            outcome = timeline::play(&net, desk, &script.steps) => outcome,
+            outcome = timeline::play(&net, desk.clone(), &script.steps) => outcome,
             () = stop => Err(Code::Cancelled.because("the run was stopped; it can be resumed")),
         };
         net.begin("stopping nodes", 0);
         net.close().await;
         let (figures, events) = outcome?;
         let groups = script.layout.groups.into_iter().map(|group| (group.name, group.nodes)).collect();
-        Ok(Record { settings, value, seed, groups, figures, events })
+        let simulated = desk.is_some_and(|desk| desk.is_simulated());
+        Ok(Record { settings, value, seed, simulated, groups, figures, events })
     }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use toml::{Spanned, Value};
 
 use super::{Action, Scenario, Script, Step, plain};
-use crate::layout::Flaw;
+use crate::{layout::Flaw, model::Setting};
 
 const FIGURES: &str = "agents asked count dollars forged forgeries_refused hops hostile_places lost memory_mb model_calls \
     model_free model_free_last_fifth negotiation_p50_ms negotiation_success negotiations outranked owed owed_by_mailbox \
@@ -28,18 +28,7 @@ impl Scenario {
     pub(super) fn check(&self, script: &Script) -> Result<(), Flaw> {
         let flaw = |table, index, key: &str, cause: String| Flaw { table, index, key: key.into(), cause };
         script.layout.check()?;
-        if let Some(model) = &script.model
-            && !((0.0..=1.0).contains(&model.errors)
-                && (1..=1024).contains(&model.concurrency)
-                && model.url.is_some() == model.name.is_some())
-        {
-            return Err(flaw(
-                "",
-                0,
-                "model",
-                "`errors` is from 0 to 1, `concurrency` from 1 to 1,024, and `url` goes with `name`".into(),
-            ));
-        }
+        script.model.iter().try_for_each(Setting::check).map_err(|cause| Flaw::at_top("model", cause))?;
         for (index, (step, keys)) in script.steps.iter().zip(self.places().step).enumerate() {
             let known = step.action.keys();
             let is_known = |key: &str| known.contains(&key) || ["do", "name", "background"].contains(&key);
@@ -72,6 +61,9 @@ impl Scenario {
             (["start", "run"].contains(&step) || script.steps.iter().any(|other| other.name() == step))
                 && (FIGURES.split(' ').any(|known| known == name) || name.starts_with("per_second_at_"))
         };
+        if self.sweep.fit.as_deref().is_some_and(|figure| !is_named(figure)) {
+            return Err(Flaw::at_top("sweep", "`fit` must name a step, a dot, and one of its figures"));
+        }
         // One that `--set` has taken out of the sweep is skipped.
         let is_swept = |value: &Value| {
             self.declared.iter().chain(&self.sweep.values).any(|other| plain(other) == plain(value))

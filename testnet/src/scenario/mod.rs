@@ -70,7 +70,8 @@ pub(crate) struct Expectation {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
-    version: Option<u32>,
+    #[serde(rename = "version")]
+    _version: IgnoredAny,
     #[serde(default)]
     description: String,
     #[serde(default)]
@@ -101,6 +102,7 @@ struct File {
 /// What can be read before the parameters are filled in.
 #[derive(Deserialize)]
 struct Head {
+    version: Option<u32>,
     #[serde(default)]
     params: BTreeMap<String, Value>,
 }
@@ -110,9 +112,14 @@ impl Scenario {
     /// swept one, the values are separated by commas.
     pub fn read(path: &Path, settings: &[String]) -> Result<Self> {
         let text = support::read(path)?;
-        let Head { params } = support::parse_toml(&text, path)?;
+        let Head { version, params } = support::parse_toml(&text, path)?;
         let mut scenario =
             Self { path: path.into(), text, params, sweep: Sweep::default(), declared: Vec::new() };
+        // Before all else, since a later version may have other keys.
+        if version != Some(VERSION) {
+            let cause = "a scenario starts with `version = 1`, the only one that this release reads";
+            return Err(scenario.locate(Flaw::at_top("version", cause)));
+        }
         let mut given = BTreeMap::new();
         for setting in settings {
             let known = setting.split_once('=').filter(|(name, _)| scenario.params.contains_key(name.trim()));
@@ -156,7 +163,7 @@ impl Scenario {
     /// One for each value of the sweep.
     pub(crate) fn scripts(&self) -> Result<Vec<Script>> {
         let Sweep { param, values, repeats, fit, project } = &self.sweep;
-        let is_positive = |value: &Value| number(value).is_some_and(|number| number > 0.0);
+        let has_logarithm = |number: f64| number.is_finite() && number > 0.0;
         let flaws = [
             (
                 param.as_ref().is_some_and(|param| !self.params.contains_key(param)),
@@ -167,14 +174,19 @@ impl Scenario {
                 !(1..=MOST_RUNS).contains(&repeats.unwrap_or(1).saturating_mul(values.len().max(1))),
                 "a sweep has 1 to 1,000 runs",
             ),
-            (fit.is_some() && !values.iter().all(is_positive), "`fit` needs values that are numbers above 0"),
             (
-                project.is_some_and(|value| fit.is_none() || value <= 0.0),
+                fit.is_some()
+                    && (values.is_empty()
+                        || !values.iter().all(|value| number(value).is_some_and(has_logarithm))),
+                "`fit` needs values that are numbers above 0",
+            ),
+            (
+                project.is_some_and(|value| fit.is_none() || !has_logarithm(value)),
                 "`project` needs `fit`, and a number above 0",
             ),
         ];
         if let Some((_, cause)) = flaws.into_iter().find(|flaw| flaw.0) {
-            return Err(self.locate(Flaw { table: "", index: 0, key: "sweep".into(), cause: cause.into() }));
+            return Err(self.locate(Flaw::at_top("sweep", cause)));
         }
         let values = values.iter().cloned().map(Some).chain(values.is_empty().then_some(None));
         let scripts = values.map(|value| self.script(value)).collect::<Result<Vec<_>>>()?;
@@ -214,19 +226,11 @@ impl Scenario {
             steps: file.step,
             expectations: file.expect,
         };
-        if file.version != Some(VERSION) {
-            return Err(self.locate(Flaw {
-                table: "",
-                index: 0,
-                key: "version".into(),
-                cause: "a scenario starts with `version = 1`".into(),
-            }));
-        }
         self.check(&script).map_err(|flaw| self.locate(flaw)).map(|()| script)
     }
 }
 
-pub(crate) fn number(value: &Value) -> Option<f64> {
+fn number(value: &Value) -> Option<f64> {
     value.as_float().or(value.as_integer().map(|whole| whole as f64))
 }
 
@@ -252,6 +256,28 @@ mod tests {
         assert!(read(good, &["m=7".into()]).unwrap_err().message().ends_with("[params]: n"));
         for (right, wrong, line, cause) in [
             ("version = 1", "version = 2", 1, "version = 1"),
+            ("version = 1", "version = 2\nnew = true", 1, "version = 1"),
+            ("version = 1", "", 1, "version = 1"),
+            ("version = 1", "version = 1\nnetwork = 'a b'", 2, "cannot name a network"),
+            ("[params]", "[model]\nerrors = 2\n[params]", 2, "`errors` must be"),
+            (
+                "[params]",
+                "[model]\nprices = [{ share = 1, input = -1, output = 1 }]\n[params]",
+                2,
+                "`prices`",
+            ),
+            (
+                "[params]",
+                "[sweep]\nparam = 'n'\nvalues = [30]\nfit = 'lookup.askd'\n[params]",
+                2,
+                "`fit` must name",
+            ),
+            (
+                "[params]",
+                "[sweep]\nparam = 'n'\nvalues = [30]\nfit = 'lookup.asked'\nproject = inf\n[params]",
+                2,
+                "`project`",
+            ),
             ("'$n'", "'$m'", 6, "no such name"),
             ("n = 30", "n = 21", 8, "at least 22"),
             ("lookup.success", "lookup.sucess", 11, "one of its figures"),

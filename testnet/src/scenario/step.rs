@@ -8,8 +8,10 @@ use serde::{Deserialize, Deserializer};
 use crate::{
     Layout, Vice,
     agora::{SERVICES, Skew},
+    fabric::LONGEST_DELAY,
     layout::REPLICAS,
     member::Kind,
+    report::stats,
 };
 
 const MOST_COUNT: usize = 1_000_000;
@@ -169,8 +171,8 @@ impl Step {
             ("secs", self.secs, 0.0, LONGEST_SECS),
             ("every", self.every, 0.001, LONGEST_SECS),
             ("down", self.down, 0.0, LONGEST_SECS),
-            ("latency_ms", self.latency_ms, 0.0, 60_000.0),
-            ("jitter_ms", self.jitter_ms, 0.0, 60_000.0),
+            ("latency_ms", self.latency_ms, 0.0, stats::millis(LONGEST_DELAY)),
+            ("jitter_ms", self.jitter_ms, 0.0, stats::millis(LONGEST_DELAY)),
             ("success", self.success, 0.0, 1.0),
             ("share", self.share, 0.0, 1.0),
             ("loss", self.loss, 0.0, 1.0),

@@ -73,7 +73,7 @@ impl Server {
 }
 
 fn endpoint(model: &ScriptedModel) -> Endpoint {
-    Endpoint::new(model.url(), "scripted", None).unwrap().with_key("sk-secret")
+    Endpoint::with_key(model.url(), "scripted", None, "sk-secret").unwrap()
 }
 
 fn weather(runs: &Arc<Mutex<Vec<Value>>>) -> Skill {

@@ -35,7 +35,7 @@ async fn both_apis_carry_tools_results_keys_and_a_constrained_repair() {
             }
         });
         let (model, runs) = (model.unwrap(), Arc::default());
-        let endpoint = Endpoint::new(model.url(), "m", Some(api)).unwrap().with_key("sk-secret");
+        let endpoint = Endpoint::with_key(model.url(), "m", Some(api), "sk-secret").unwrap();
         let bob = Member::new(|node| node.listen("127.0.0.1:0").model(endpoint)).await;
         let answer = call(&bob, bob.open_with(weather(&runs)).await, &clerk, Clerk::request(0)).await;
         assert_eq!((answer.model_calls, answer.tokens), (3, 1350));

@@ -108,6 +108,9 @@ async fn the_shipped_policies_keep_their_thresholds() {
         (Thresholds::PAPER, Thresholds::PAPER, Some(4), "mmmmmrrr"),
         (Thresholds::NEVER, Thresholds::KERYX, None, "mmmmmmmm"),
         (Thresholds::KERYX, Thresholds::NEVER, None, "mmmmmmmm"),
+        // A threshold for routines does not turn negotiation on.
+        (Thresholds { write: 4, ..Thresholds::NEVER }, Thresholds::KERYX, None, "mmmmmmmm"),
+        (Thresholds::KERYX, Thresholds { write: 4, ..Thresholds::NEVER }, None, "mmmmmmmm"),
         // The serving side asks at its second answer, long before the caller would.
         (Thresholds::PAPER, Thresholds::KERYX, Some(2), "mmmrrrrr"),
     ];
@@ -131,6 +134,15 @@ async fn the_shipped_policies_keep_their_thresholds() {
         );
         alice.call(bob.did(), "forecast", json!({"city": "Oslo", "days": 1})).await.unwrap();
     }
+}
+
+#[tokio::test]
+async fn a_policy_that_overrides_nothing_decides_as_the_default_does() {
+    struct Plain;
+    impl Policy for Plain {}
+    let (clerk, script) = (Clerk::renaming(), Clerk::renaming());
+    let bob = Server::with(move |asked| script.answer(asked), |node| node.negotiation(Plain)).await;
+    assert_eq!(calls(&bob, bob.did(), &clerk, 0..4).await, "mmmr");
 }
 
 #[tokio::test]
