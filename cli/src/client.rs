@@ -1,6 +1,6 @@
 //! The running node's local API.
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use keryx_gateway::{Endpoint, api::Failed};
@@ -11,6 +11,9 @@ use tokio_util::{
     codec::{FramedRead, LinesCodec},
     io::StreamReader,
 };
+
+/// Well under the time after which the node closes an idle connection, so that no request meets that.
+const IDLE: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub(crate) struct Client {
@@ -24,13 +27,13 @@ pub(crate) struct Request(RequestBuilder);
 
 impl Client {
     pub(crate) fn connect(home: &Path) -> Result<Self> {
-        let Endpoint { url, token } = Endpoint::find(home)?;
+        let Endpoint { url, token, .. } = Endpoint::find(home)?;
         let base = url.parse().map_err(|_| {
             Code::Internal.because("api.url in the node's folder is damaged; restart the node")
         })?;
         // The token must never go through a proxy from the environment. There is no TLS on loopback,
         // so no time goes into reading the system's certificates.
-        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build();
+        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).pool_idle_timeout(IDLE).build();
         let http = http.map_err(|error| Code::Internal.because(error))?;
         Ok(Self { http, base, token })
     }

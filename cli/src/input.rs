@@ -1,17 +1,64 @@
 //! Reading bodies from standard input and files, never more than a limit.
 
-use std::path::Path;
+use std::{io::Cursor, path::Path};
 
 use keryx_gateway::api::TaskSpec;
 use keryx_node::{Code, Document, Result, support};
-use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
 /// The most that a node can be set to take as one body. It checks its own limit.
 const LARGEST_BODY: u64 = 256 << 20;
 
-/// The argument itself, or standard input for `-`.
-pub(crate) async fn argument(text: String) -> Result<Vec<u8>> {
+const BUFFER: usize = 256 * 1024;
+const BOM: &str = "\u{feff}";
+
+/// The argument itself, or standard input for `-`, byte for byte.
+pub(crate) async fn bytes(text: String) -> Result<Vec<u8>> {
     if text == "-" { all(tokio::io::stdin(), "standard input").await } else { Ok(text.into_bytes()) }
+}
+
+/// The argument itself, or for `-` standard input, read as a saved text file is.
+pub(crate) async fn text(text: String) -> Result<String> {
+    match text.as_str() {
+        "-" => decode(bytes(text).await?, "standard input"),
+        _ => Ok(text.trim_start_matches(BOM).into()),
+    }
+}
+
+/// For [`line`]: past a byte order mark, and in UTF-8 if it was saved as UTF-16. Other bytes stay as they
+/// are, and are read as they come.
+pub(crate) async fn lines(
+    source: impl AsyncRead + Unpin + 'static,
+    name: &str,
+) -> Result<BufReader<Box<dyn AsyncRead + Unpin>>> {
+    let buffered = |source: Box<dyn AsyncRead + Unpin>| BufReader::with_capacity(BUFFER, source);
+    let mut source = buffered(Box::new(source));
+    let start = source.fill_buf().await.map_err(|error| support::io_error(name.as_ref(), error))?;
+    if start.starts_with(BOM.as_bytes()) {
+        source.consume(BOM.len());
+    } else if utf16_order(start).is_some() {
+        return Ok(buffered(Box::new(Cursor::new(decode(all(source, name).await?, name)?))));
+    }
+    Ok(source)
+}
+
+fn utf16_order(start: &[u8]) -> Option<fn([u8; 2]) -> u16> {
+    match start {
+        [0xff, 0xfe, ..] | [_, 0, ..] => Some(u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, _, ..] => Some(u16::from_be_bytes),
+        _ => None,
+    }
+}
+
+fn decode(bytes: Vec<u8>, name: &str) -> Result<String> {
+    let text = match (utf16_order(&bytes), bytes.as_chunks()) {
+        (None, _) => String::from_utf8(bytes).ok(),
+        (Some(unit), (pairs, [])) => String::from_utf16(&Vec::from_iter(pairs.iter().copied().map(unit))).ok(),
+        _ => None,
+    };
+    text.map(|text| text.trim_start_matches(BOM).replace("\r\n", "\n")).ok_or_else(|| {
+        Code::InvalidInput.because(format_args!("{name} is not UTF-8 or UTF-16 text; save it as UTF-8"))
+    })
 }
 
 async fn all(source: impl AsyncRead + Unpin, name: &str) -> Result<Vec<u8>> {

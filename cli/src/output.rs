@@ -117,6 +117,15 @@ pub(crate) fn block(text: &str, indent: &str) -> String {
     text.lines().map(|line| format!("{indent}{}", inline(line))).collect::<Vec<_>>().join("\n")
 }
 
+/// A labelled list; nothing if it is empty.
+pub(crate) fn rows(label: &str, values: impl IntoIterator<Item = String>) -> Vec<String> {
+    values
+        .into_iter()
+        .enumerate()
+        .map(|(index, value)| format!("{:<11}{value}", if index == 0 { label } else { "" }))
+        .collect()
+}
+
 pub(crate) fn pretty(value: &impl Serialize) -> String {
     escape_json(&format!("{:#}", json!(value)))
 }
@@ -156,3 +165,4 @@ mod tests {
         assert_eq!(serde_json::from_str::<String>(&line).unwrap(), hostile);
     }
 }
+

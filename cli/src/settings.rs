@@ -72,7 +72,7 @@ pub(crate) struct Settings {
     /// The endpoint's format [default: by its URL]
     #[arg(long, value_name = "API")]
     #[serde(alias = "model_api")]
-    model_api: Option<Format>,
+    model_api: Option<ModelApi>,
     /// When to negotiate and learn: keryx, paper, never, or a program [default: keryx]
     #[arg(long, value_name = "POLICY")]
     #[serde(deserialize_with = "one_or_many")]
@@ -127,7 +127,7 @@ pub(crate) struct Settings {
 
 #[derive(Clone, Copy, ValueEnum, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Format {
+enum ModelApi {
     Openai,
     Anthropic,
 }
@@ -166,8 +166,8 @@ impl Settings {
             builder = builder.mailbox_for(Nicknames::who_in(home, &agent)?);
         }
         let api = self.model_api.or(file.model_api).map(|format| match format {
-            Format::Openai => Api::OpenAi,
-            Format::Anthropic => Api::Anthropic,
+            ModelApi::Openai => Api::OpenAi,
+            ModelApi::Anthropic => Api::Anthropic,
         });
         builder = match both(
             "`model-url` and `model`",
@@ -194,11 +194,7 @@ impl Settings {
             self.metrics.or(file.metrics).map(|address| socket("metrics", &address)).transpose()?;
         options.public_url = self.public_url.or(file.public_url);
         let path = |flag: Option<PathBuf>, key: Option<PathBuf>| flag.or(key.map(|path| home.join(path)));
-        options.tls = both(
-            "`tls-cert` and `tls-key`",
-            path(self.tls_cert, file.tls_cert),
-            path(self.tls_key, file.tls_key),
-        )?;
+        (options.tls_cert, options.tls_key) = (path(self.tls_cert, file.tls_cert), path(self.tls_key, file.tls_key));
         if let Some((owner, credential)) = both(
             "`private` and `membership`",
             self.private.or(file.private),

@@ -14,10 +14,9 @@ use crate::{
     Shared,
     a2a::{self, Target},
     api::{Connect, Connection, Kind},
-    http::{Failure, cut_off, is_secret, new_secret},
-    local::guard::{bearer, unauthorized},
+    http::{Failure, Origin, bearer, cut_off, is_secret, new_secret, trace_in, unauthorized},
     mcp,
-    public::{self, Origin},
+    public,
 };
 
 const SPACE: &str = "connections";
@@ -155,7 +154,7 @@ async fn serve(
     rest: String,
     request: Request,
 ) -> Response {
-    let agent = agent.traced(crate::http::trace_in(request.headers()));
+    let agent = agent.traced(trace_in(request.headers()));
     let (mut changes, storage) = (shared.revocations.subscribe(), agent.storage());
     let response = match row.kind {
         Kind::Mcp => mcp::serve_http(shared.node.clone(), agent, row.to, request).await,

@@ -19,8 +19,7 @@ use serde_json::json;
 use crate::{
     Shared,
     api::ConsoleLink,
-    http::{Failure, new_secret},
-    local::guard::{bearer, unauthorized},
+    http::{Failure, bearer, new_secret, unauthorized},
 };
 
 const LINK_LASTS: Duration = Duration::from_mins(5);

@@ -17,6 +17,7 @@ const TOKEN: &str = "api.token";
 
 /// The URL and the token of a node's local API.
 #[derive(Clone)]
+#[non_exhaustive]
 pub struct Endpoint {
     /// Without a trailing slash.
     pub url: String,

@@ -12,7 +12,7 @@ use axum::{
 use keryx_node::{Code, Node, Result};
 use tokio::net::TcpListener;
 
-use crate::public::Listener;
+use crate::http::{Audience, Listener};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const PLAIN: &str = "text/plain; charset=utf-8";
@@ -22,9 +22,9 @@ pub(crate) async fn bind(address: Option<SocketAddr>) -> Result<Option<(Listener
     let Some(address) = address else { return Ok(None) };
     let cannot =
         |error| Code::InvalidInput.because(format_args!("cannot serve metrics on {address}: {error}"));
-    let listener = TcpListener::bind(address).await.map_err(cannot)?;
-    let url = format!("http://{}/metrics", listener.local_addr().map_err(cannot)?);
-    Ok(Some((Listener::plain(listener), url)))
+    let socket = TcpListener::bind(address).await.map_err(cannot)?;
+    let url = format!("http://{}/metrics", socket.local_addr().map_err(cannot)?);
+    Ok(Some((Listener { socket, tls: None, audience: Audience::ANYONE }, url)))
 }
 
 pub(crate) fn router(node: Node) -> Router {

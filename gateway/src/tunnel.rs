@@ -6,16 +6,18 @@ use futures::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
-use keryx_node::{Agent, Code, Did, Error, Result};
+use keryx_node::{Agent, Card, Code, Did, Error, Result, SkillInfo, bridge::TUNNEL_PREFIX};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 /// The server's side bounds its silences, so this ends only a stream that never stops.
-pub(crate) const LONGEST_CALL: Duration = Duration::from_hours(24);
+const LONGEST_CALL: Duration = Duration::from_hours(24);
 pub(crate) const INTERNAL: i32 = -32603;
 pub(crate) const INVALID_PARAMS: i32 = -32602;
 pub(crate) const NO_METHOD: i32 = -32601;
+pub(crate) const INVALID_REQUEST: i32 = -32600;
+pub(crate) const NOT_JSON: i32 = -32700;
 
 /// One reply to a request of MCP or A2A.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -97,9 +99,19 @@ pub(crate) fn request_schema() -> Value {
     })
 }
 
+/// A card's skills, without the tunnels.
+pub(crate) fn plain_skills(card: &Card) -> impl Iterator<Item = &SkillInfo> {
+    card.skills.iter().filter(|skill| !skill.name.starts_with(TUNNEL_PREFIX))
+}
+
+/// The events of a request through the tunnel `skill`.
 pub(crate) fn call(agent: &Agent, to: Did, skill: &str, request: Value) -> BoxStream<'static, Event> {
-    let answers = agent.call(to, skill, request).timeout(LONGEST_CALL).stream();
-    answers.map_ok(|answer| answer.result).map(Event::read).boxed()
+    replies(agent, to, skill, request).map(Event::read).boxed()
+}
+
+/// Any skill's replies, for a caller in a protocol that has no deadlines.
+pub(crate) fn replies(agent: &Agent, to: Did, skill: &str, request: Value) -> BoxStream<'static, Result<Value>> {
+    agent.call(to, skill, request).timeout(LONGEST_CALL).stream().map_ok(|answer| answer.result).boxed()
 }
 
 /// The events that `start` comes to, or its failure.

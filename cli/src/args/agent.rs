@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-
 use keryx_node::Audit;
 
 use super::{DomainArgs, seconds, word};

@@ -1,7 +1,9 @@
 //! The command line. DIDs and hashes stay text here, so that their errors take the usual form.
 
 mod agent;
+mod calls;
 mod examples;
+mod messages;
 mod operations;
 mod testnet;
 mod trust;
@@ -9,12 +11,13 @@ mod trust;
 use std::path::PathBuf;
 
 pub(crate) use agent::{AgentArgs, AgentCommand, ConnectArgs, Start, TokenCommand};
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
-use keryx_node::State;
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+pub(crate) use calls::{CallArgs, ProtocolCommand, RoutineCommand, Terms};
+pub(crate) use messages::{Delivery, InboxArgs, InboxCommand, OutboxCommand, SendArgs};
 pub(crate) use operations::{NicknameCommand, PassphraseCommand};
 pub(crate) use testnet::{RunArgs, TestnetCommand, UpArgs};
 pub(crate) use trust::{
-    ApprovalCommand, AuditCommand, DomainArgs, InviteArgs, OwnerCommand, Terms, VerifyArgs,
+    ApprovalCommand, AuditCommand, DomainArgs, InviteArgs, OwnerCommand, VerifyArgs,
 };
 
 use crate::settings::Settings;
@@ -219,163 +222,6 @@ pub(crate) enum Command {
         #[arg(long, hide = true)]
         count_words: bool,
     },
-}
-
-#[derive(Args)]
-pub(crate) struct SendArgs {
-    pub(crate) did: String,
-    /// The message; without it, or as -, all of standard input
-    #[arg(group = "source", allow_negative_numbers = true)]
-    pub(crate) text: Option<String>,
-    /// Send a file, in checked chunks that resume after any break
-    #[arg(long, group = "source", value_name = "FILE")]
-    pub(crate) file: Option<PathBuf>,
-    /// Send each line of standard input as a message
-    #[arg(long, group = "source")]
-    pub(crate) lines: bool,
-    /// The media type of the message
-    #[arg(long, value_name = "TYPE")]
-    pub(crate) content_type: Option<String>,
-    /// The message that this one answers, in whose thread it then is
-    #[arg(long, value_name = "ID")]
-    pub(crate) reply_to: Option<String>,
-    #[command(flatten)]
-    pub(crate) delivery: Delivery,
-}
-
-#[derive(Args)]
-pub(crate) struct Delivery {
-    /// Name the message, so that for 7 days sending it again is harmless
-    #[arg(long, value_name = "KEY")]
-    pub(crate) id: Option<String>,
-    /// Keep trying for this long [default: 7 days]
-    #[arg(long, value_name = "SECS", value_parser = seconds)]
-    pub(crate) ttl: Option<f64>,
-    /// Return at this state or a later one [default: queued]
-    #[arg(long, value_enum, value_name = "STATE")]
-    pub(crate) wait: Option<Goal>,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub(crate) enum Goal {
-    /// Synced to this node's disk
-    Queued,
-    /// Synced at a mailbox
-    Stored,
-    /// Synced in the recipient's inbox
-    Delivered,
-    /// Acknowledged by the recipient
-    Processed,
-}
-
-impl From<Goal> for State {
-    fn from(goal: Goal) -> Self {
-        match goal {
-            Goal::Queued => Self::Queued,
-            Goal::Stored => Self::Stored,
-            Goal::Delivered => Self::Delivered,
-            Goal::Processed => Self::Processed,
-        }
-    }
-}
-
-#[derive(Subcommand)]
-pub(crate) enum OutboxCommand {
-    /// Stop trying to deliver a message
-    Cancel { id: String },
-}
-
-#[derive(Args)]
-pub(crate) struct InboxArgs {
-    /// Cover every local agent
-    #[arg(long)]
-    pub(crate) all: bool,
-    /// Keep printing messages as they arrive
-    #[arg(long, short)]
-    pub(crate) follow: bool,
-    /// Acknowledge each message after printing it
-    #[arg(long)]
-    pub(crate) ack: bool,
-    #[command(subcommand)]
-    pub(crate) command: Option<InboxCommand>,
-}
-
-#[derive(Subcommand)]
-pub(crate) enum InboxCommand {
-    /// Take messages out of the inbox, and tell their senders that they were processed
-    Ack {
-        #[arg(required = true, value_name = "ID")]
-        ids: Vec<String>,
-    },
-}
-
-#[derive(Args)]
-pub(crate) struct CallArgs {
-    pub(crate) did: String,
-    /// The skill's name; with --protocol or --task, the request
-    #[arg(value_name = "SKILL", allow_negative_numbers = true)]
-    pub(crate) first: String,
-    /// The request [default: {}]; - reads it from standard input
-    #[arg(value_name = "JSON", conflicts_with_all = ["protocol", "task"], allow_negative_numbers = true)]
-    pub(crate) request: Option<String>,
-    /// The SHA-256 of a Protocol Document, which is fetched if this node lacks it
-    #[arg(long, value_name = "HASH")]
-    pub(crate) protocol: Option<String>,
-    /// What you want in your own shape: JSON with description, input and output
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["protocol", "durable"])]
-    pub(crate) task: Option<PathBuf>,
-    /// Go on with this conversation, under a multiround protocol
-    #[arg(long, value_name = "ID", requires = "protocol", conflicts_with = "durable")]
-    pub(crate) conversation: Option<String>,
-    /// Send it like a message: an absent agent runs it on its return, and the reply comes to the inbox
-    #[arg(long, conflicts_with_all = ["signed", "budget"])]
-    pub(crate) durable: bool,
-    #[command(flatten)]
-    pub(crate) terms: Terms,
-    #[command(flatten, next_help_heading = "With --durable")]
-    pub(crate) delivery: Delivery,
-}
-
-#[derive(Subcommand)]
-pub(crate) enum ProtocolCommand {
-    /// Have the --as agent serve a document, and offer it to the network
-    Add {
-        file: PathBuf,
-        /// JavaScript that defines function handle(request, skills)
-        #[arg(long, value_name = "FILE")]
-        routine: Option<PathBuf>,
-    },
-    /// Have the --as agent stop serving a document
-    Remove { hash: String },
-    /// Print a document's hashes; needs no node
-    Hash { file: PathBuf },
-    /// List the documents that this node has
-    List,
-    /// Print a document, fetching it from the network if need be
-    Show { hash: String },
-}
-
-#[derive(Subcommand)]
-pub(crate) enum RoutineCommand {
-    /// List each protocol's routines, and the model calls and tokens that they have saved
-    List,
-    /// Print a routine's source and guards
-    Show { id: String },
-    /// Let a pending or disabled routine answer
-    #[command(visible_alias = "enable")]
-    Approve { id: String },
-    /// Have the model answer again, and learn no other routine
-    Disable { id: String },
-    /// Keep a routine through failures, spot checks and changes of skills
-    Pin { id: String },
-    /// Let a routine be retired again
-    Unpin { id: String },
-    /// Put your own JavaScript in the place of a protocol's routines
-    Replace { id: String, file: PathBuf },
-    /// Ask the next callers of a protocol's task to negotiate
-    Invite { id: String },
-    /// Delete a protocol's routines and recorded exchanges
-    Forget { id: String },
 }
 
 /// Also minutes, hours and days: `30d`.

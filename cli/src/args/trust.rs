@@ -121,13 +121,3 @@ pub(crate) struct VerifyArgs {
     pub(crate) signer: Option<String>,
 }
 
-/// What a live call may ask for besides its reply.
-#[derive(Args)]
-pub(crate) struct Terms {
-    /// The most model tokens for this call and all that are made for it
-    #[arg(long, value_name = "TOKENS")]
-    pub(crate) budget: Option<u64>,
-    /// Ask for a reply signed together with the request; `keryx verify` checks the --json output
-    #[arg(long)]
-    pub(crate) signed: bool,
-}

@@ -6,11 +6,11 @@ use keryx_gateway::{
     mcp::{self, Event},
 };
 
-use super::{Invocation, status::rows};
+use super::{Invocation};
 use crate::{
     args::{ConnectArgs, Start, TokenCommand},
     launch,
-    output::{Outcome, inline},
+    output::{rows, Outcome, inline},
 };
 
 pub(super) async fn console(it: &Invocation, no_open: bool) -> Outcome {

@@ -2,15 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use keryx_gateway::api::{AgentSettings, Archive, Removed};
+use keryx_gateway::api::{AgentSettings, Archive, Import, Removed, Status};
 use keryx_node::{AgentInfo, Audit, Card, Code, Result, SkillInfo, Who, bridge::TUNNEL_PREFIX};
 
-use super::{Invocation, identity, owner, status::rows};
+use super::{Invocation, domain, owner, policy};
 use crate::{
     args::{AgentArgs, AgentCommand},
     backend,
     input::absolute,
-    output::{Outcome, block, inline},
+    output::{rows, Outcome, block, inline},
 };
 
 pub(super) async fn run(it: &Invocation, command: AgentCommand) -> Outcome {
@@ -19,7 +19,7 @@ pub(super) async fn run(it: &Invocation, command: AgentCommand) -> Outcome {
             let (settings, spinner) = (settings(args)?, it.output.spinner("adding the agent".into()));
             let added = it.timed(it.client()?.post(&["agents"], &settings)).one().await;
             drop(spinner);
-            return show(it, &added?);
+            return show_changed(it, &added?).await;
         }
         AgentCommand::List => {
             let line = |agent: &AgentInfo| {
@@ -47,9 +47,9 @@ pub(super) async fn run(it: &Invocation, command: AgentCommand) -> Outcome {
             });
         }
         AgentCommand::Explain { name, caller, skill, credential } => {
-            return identity::explain(it, &name, &caller, skill, credential).await;
+            return policy::explain(it, &name, &caller, skill, credential).await;
         }
-        AgentCommand::Domain(args) => return identity::domain(it, args).await,
+        AgentCommand::Domain(args) => return domain::run(it, args).await,
         AgentCommand::Rotate { name } => {
             let agent: AgentInfo =
                 it.timed(it.client()?.post(&["agents", &name, "rotate"], &())).one().await?;
@@ -65,10 +65,10 @@ pub(super) async fn run(it: &Invocation, command: AgentCommand) -> Outcome {
         AgentCommand::Revoke { name } => {
             return it
                 .output
-                .item(&it.client()?.post(&["agents", &name, "revoke"], &()).one().await?, identity::revoked);
+                .item(&it.client()?.post(&["agents", &name, "revoke"], &()).one().await?, owner::revoked);
         }
         AgentCommand::Export { name, file } => {
-            let archive = Archive { file: absolute(&file)?, name: None };
+            let archive = Archive { file: absolute(&file)? };
             let gone: Removed = it.client()?.post(&["agents", &name, "export"], &archive).one().await?;
             let advice = "It holds the agent's secret keys, unencrypted. This node has stopped serving the agent: import the file where it should live.";
             return it.output.item(&gone, |gone| {
@@ -78,7 +78,7 @@ pub(super) async fn run(it: &Invocation, command: AgentCommand) -> Outcome {
         AgentCommand::Import { file, name } => {
             return show(
                 it,
-                &it.timed(it.client()?.post(&["import"], &Archive { file: absolute(&file)?, name }))
+                &it.timed(it.client()?.post(&["import"], &Import { file: absolute(&file)?, name }))
                     .one()
                     .await?,
             );
@@ -99,7 +99,26 @@ pub(super) async fn run(it: &Invocation, command: AgentCommand) -> Outcome {
             (args.name, AgentSettings { forget: args.who, ..AgentSettings::default() })
         }
     };
-    show(it, &it.timed(it.client()?.patch(&["agents", &name], &settings)).one().await?)
+    show_changed(it, &it.timed(it.client()?.patch(&["agents", &name], &settings)).one().await?).await
+}
+
+/// Tells a person now what `keryx status` says of these agents, such as that a policy misspells a skill.
+pub(super) async fn warn_about(it: &Invocation, names: &[&str]) -> Outcome {
+    if it.output.json {
+        return Ok(());
+    }
+    for warning in it.client()?.get(&["status"]).one::<Status>().await?.node.warnings {
+        let about = warning.strip_prefix("the agent ").and_then(|rest| rest.split(' ').next());
+        if about.is_some_and(|name| names.contains(&name)) {
+            it.output.note(&format!("Warning: {}", inline(&warning)));
+        }
+    }
+    Ok(())
+}
+
+async fn show_changed(it: &Invocation, agent: &AgentInfo) -> Outcome {
+    show(it, agent)?;
+    warn_about(it, &[&agent.card.name]).await
 }
 
 pub(super) fn card(card: &Card) -> String {
@@ -115,7 +134,7 @@ pub(super) fn card(card: &Card) -> String {
         rows("Agent", [inline(&card.name)]),
         rows("DID", [card.did.to_string()]),
         rows("Name", card.web_did.as_ref().map(ToString::to_string)),
-        rows("Owner", card.credential.as_ref().map(identity::owner_of)),
+        rows("Owner", card.credential.as_ref().map(owner::owner_of)),
         rows("About", card.description.lines().map(inline)),
         rows(
             "Takes",

@@ -41,7 +41,7 @@ struct Declared {
     policy: Option<String>,
     credential: Option<String>,
     audit: Option<Audit>,
-    tools: Option<Vec<String>>,
+    tools: Option<Names>,
     #[serde(default)]
     env: BTreeMap<String, String>,
     #[serde(default, alias = "header")]
@@ -51,6 +51,9 @@ struct Declared {
     #[serde(alias = "rerun_repeats")]
     rerun_repeats: Option<bool>,
 }
+
+#[derive(Deserialize)]
+struct Names(#[serde(deserialize_with = "one_or_many")] Vec<String>);
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "expected a URL, a command line, or a list of a program and its arguments")]
@@ -78,8 +81,9 @@ pub(super) async fn run(it: &Invocation, path: &Path, dry_run: bool) -> Outcome 
     it.print_all(it.client()?.post(&["apply"], &asked), "", line).await?;
     if dry_run {
         it.output.note("This was a dry run: nothing has changed, and no server was started or asked.");
+        return Ok(());
     }
-    Ok(())
+    super::agent::warn_about(it, &Vec::from_iter(asked.agents.iter().map(|agent| agent.name.as_str()))).await
 }
 
 fn line(applied: &Applied) -> String {
@@ -125,7 +129,7 @@ impl Declared {
                 .credential
                 .map(|file| super::owner::credential(&folder.join(file)))
                 .transpose()?,
-            tools: self.tools,
+            tools: self.tools.map(|Names(names)| names),
             backend_timeout: self.backend_timeout,
             rerun_repeats: self.rerun_repeats,
             ..AgentSettings::default()

@@ -38,14 +38,14 @@ pub(super) async fn run(it: &Invocation, args: CallArgs) -> Outcome {
     let (call, prose) = match (args.protocol, args.task) {
         (None, Some(file)) => {
             let task = Some(input::task(&file)?);
-            (CallRequest { task, ..asked(json(input::argument(args.first).await?)?) }, false)
+            (CallRequest { task, ..asked(json(input::text(args.first).await?)?) }, false)
         }
         (None, None) => {
-            let request = json(input::argument(args.request.unwrap_or_else(|| "{}".into())).await?)?;
+            let request = json(input::text(args.request.unwrap_or_else(|| "{}".into())).await?)?;
             (CallRequest { skill: Some(args.first), ..asked(request) }, false)
         }
         (Some(hash), _) => {
-            let (hash, body) = (hash.parse::<Hash>()?, input::argument(args.first).await?);
+            let (hash, body) = (hash.parse::<Hash>()?, input::text(args.first).await?);
             let document: Protocol = it
                 .timed(it.client()?.get(&["protocols", &hash.to_string()]))
                 .with("holder", Some(&to))
@@ -54,7 +54,7 @@ pub(super) async fn run(it: &Invocation, args: CallArgs) -> Outcome {
             let request = if document.typed {
                 json(body)?
             } else {
-                json(Value::from(utf8(body)?).to_string().into_bytes())?
+                json(Value::from(body).to_string())?
             };
             (CallRequest { protocol: Some(hash), ..asked(request) }, !document.typed)
         }
@@ -85,7 +85,7 @@ pub(super) async fn ask(
     let (to, conversation) = (it.address(did)?, conversation.as_deref().map(str::parse).transpose()?);
     let asked = AskRequest {
         to: to.clone(),
-        text: utf8(input::argument(text).await?)?,
+        text: input::text(text).await?,
         conversation,
         within: chain(),
         trace: input::trace(),
@@ -151,12 +151,8 @@ fn chain() -> Option<String> {
     std::env::var("KERYX_CHAIN").ok().filter(|chain| !chain.is_empty())
 }
 
-fn utf8(bytes: Vec<u8>) -> Result<String> {
-    String::from_utf8(bytes).map_err(|_| Code::InvalidInput.because("the request is not UTF-8 text"))
-}
-
-fn json(bytes: Vec<u8>) -> Result<Box<RawValue>> {
-    RawValue::from_string(utf8(bytes)?.trim_start_matches('\u{feff}').into()).map_err(|error| {
+fn json(text: String) -> Result<Box<RawValue>> {
+    RawValue::from_string(text).map_err(|error| {
         Code::InvalidInput.because(format_args!(
             "the request is not valid JSON: {error}; in a shell, quote it like '{{\"text\": \"hello\"}}'"
         ))

@@ -5,13 +5,13 @@ use std::path::Path;
 use futures::TryStreamExt;
 use keryx_node::{Answer, AuditCheck, Code, Did, Limits, Result, support};
 use serde_json::{Value, json};
-use tokio::io::{AsyncRead, BufReader};
+use tokio::io::AsyncRead;
 
-use super::{Invocation, status::rows};
+use super::{Invocation};
 use crate::{
     args::{AuditCommand, VerifyArgs},
     input,
-    output::{Outcome, Output, inline},
+    output::{rows, Outcome, Output, inline},
 };
 
 pub(super) async fn audit(it: &Invocation, command: AuditCommand) -> Outcome {
@@ -22,10 +22,10 @@ pub(super) async fn audit(it: &Invocation, command: AuditCommand) -> Outcome {
         }
         return Ok(());
     };
-    let (mut source, mut check) = (BufReader::new(open(&file).await?), AuditCheck::default());
+    let (mut source, mut check) = (input::lines(open(&file).await?, &file.to_string_lossy()).await?, AuditCheck::default());
     for number in 1.. {
         let Some(line) = input::line(&mut source).await? else { break };
-        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
+        let line = line.trim_ascii();
         if !line.is_empty() {
             check
                 .line(line)
@@ -51,11 +51,11 @@ pub(super) async fn audit(it: &Invocation, command: AuditCommand) -> Outcome {
 
 pub(super) async fn reply(it: &Invocation, VerifyArgs { file, signer }: VerifyArgs) -> Outcome {
     let text = match file == Path::new("-") {
-        true => input::argument("-".into()).await?,
-        false => support::read(&file)?.into_bytes(),
+        true => input::text("-".into()).await?,
+        false => support::read(&file)?,
     };
     let wrong = |cause: &str| Code::InvalidInput.because(format_args!("{}: {cause}", file.display()));
-    let answer = serde_json::from_slice::<Answer>(&text)
+    let answer = serde_json::from_str::<Answer>(&text)
         .ok()
         .and_then(|answer| Some((answer.proof?, answer.result, answer.protocol)));
     let (proof, result, protocol) =

@@ -1,9 +1,10 @@
-//! `keryx find`.
+//! Looking agents up: `keryx find`, `describe` and `resolve`.
 
 use keryx_gateway::api::Match;
+use serde_json::Value;
 
-use super::{Invocation, identity};
-use crate::output::{Outcome, block, inline};
+use super::{Invocation, agent, owner};
+use crate::output::{Outcome, block, inline, pretty};
 
 pub(super) async fn run(
     it: &Invocation,
@@ -11,10 +12,8 @@ pub(super) async fn run(
     owner: Option<String>,
     at: Option<String>,
 ) -> Outcome {
-    let is_place =
-        |word: &String| ["did:", "wba://", "https://", "http://"].iter().any(|start| word.starts_with(start));
     let named =
-        (at.is_none() && owner.is_none() && words.first().is_some_and(is_place)).then(|| words.remove(0));
+        (at.is_none() && owner.is_none() && words.first().is_some_and(|word| is_place(word))).then(|| words.remove(0));
     let (request, none) = match at.or(named) {
         Some(place) => {
             let request =
@@ -25,14 +24,31 @@ pub(super) async fn run(
             (it.client()?.get(&["search"]).with("owner", owner), "No agent that is open to anyone matches.")
         }
     };
-    it.print_all(it.timed(request).with("q", Some(words.join(" "))), none, describe).await
+    it.print_all(it.timed(request).with("q", Some(words.join(" "))), none, summary).await
 }
 
-fn describe(found: &Match) -> String {
+pub(super) async fn describe(it: &Invocation, did: &str) -> Outcome {
+    let did = it.address(did)?.to_string();
+    let request = it.timed(it.client()?.get(&["agents", &it.agent, "cards", &did]));
+    it.output.item(&request.one().await?, agent::card)
+}
+
+pub(super) async fn resolve(it: &Invocation, did: &str) -> Outcome {
+    let did = it.address(did)?.to_string();
+    it.output.item(&it.timed(it.client()?.get(&["dids", &did])).one::<Value>().await?, pretty)
+}
+
+/// Also within the spaces, quotes or brackets that come with a paste.
+fn is_place(word: &str) -> bool {
+    let bare = word.trim_start_matches(|c: char| !c.is_alphanumeric());
+    ["did:", "wba://", "https://", "http://"].iter().any(|start| bare.starts_with(start))
+}
+
+fn summary(found: &Match) -> String {
     let skills = if found.skills.is_empty() { "no skills".into() } else { inline(&found.skills.join(", ")) };
     let facts = [
         found.web_did.as_ref().map(|name| format!("\n  name  {name}")),
-        found.credential.as_ref().map(|credential| format!("\n  owner {}", identity::owner_of(credential))),
+        found.credential.as_ref().map(|credential| format!("\n  owner {}", owner::owner_of(credential))),
         found.url.as_ref().map(|url| format!("\n  at    {}", inline(url))),
     ];
     let inputs = found

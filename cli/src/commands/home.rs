@@ -1,8 +1,8 @@
-//! The commands that work on a home folder itself: nicknames, the passphrase, and restoring.
+//! The commands that work on a home folder itself: nicknames, the passphrase, and backups.
 
 use std::path::Path;
 
-use keryx_gateway::api::Nickname;
+use keryx_gateway::api::{Archive, Nickname};
 use keryx_node::{
     Code, Node,
     support::{self, Nicknames},
@@ -12,6 +12,7 @@ use serde_json::json;
 use super::Invocation;
 use crate::{
     args::{NicknameCommand, PassphraseCommand},
+    input,
     output::{Outcome, inline},
     passphrase,
 };
@@ -72,6 +73,14 @@ pub(super) fn change_passphrase(it: &Invocation, command: PassphraseCommand) -> 
         ));
     }
     Ok(())
+}
+
+pub(super) async fn backup(it: &Invocation, file: &Path) -> Outcome {
+    let (client, archive) = (it.client()?, Archive { file: input::absolute(file)? });
+    let spinner = it.output.spinner("writing the backup".into());
+    let written: Archive = client.post(&["backup"], &archive).one().await?;
+    drop(spinner);
+    it.output.item(&written, |written| format!("Wrote {}. It holds every secret key of this node.", written.file))
 }
 
 pub(super) async fn restore(it: &Invocation, file: &Path) -> Outcome {

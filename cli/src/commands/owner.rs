@@ -10,8 +10,8 @@ use keryx_node::{
 use serde_json::json;
 use zeroize::Zeroizing;
 
-use super::{Invocation, identity, status::rows};
-use crate::{args::OwnerCommand, output::Outcome, passphrase};
+use super::{Invocation, domain};
+use crate::{args::OwnerCommand, output::{rows, Outcome, inline}, passphrase};
 
 const DEFAULT_TTL: f64 = 90.0 * 86_400.0;
 
@@ -111,7 +111,7 @@ fn read(it: &Invocation, path: &Path) -> Result<OwnerKey> {
 fn show(it: &Invocation, owner: &OwnerKey, out: Option<&Path>) -> Outcome {
     let (document, name) = (owner.document(Timestamp::now()), owner.name());
     let written = match (name.zip(document.as_ref()), out) {
-        (Some((name, document)), Some(out)) => Some(identity::write(
+        (Some((name, document)), Some(out)) => Some(domain::write(
             out,
             &name.location(),
             document,
@@ -146,7 +146,29 @@ async fn publish(it: &Invocation, notice: &Notice) -> Outcome {
     let client = it.client().map_err(|error| {
         error.about("nothing is revoked until a node spreads it; see `keryx owner revoke --offline`")
     })?;
-    let revoked: Revoked =
+    let spread: Revoked =
         client.post(&["revocations"], &Revocation { revocation: notice.to_text() }).one().await?;
-    it.output.item(&revoked, identity::revoked)
+    it.output.item(&spread, revoked)
 }
+
+pub(super) fn revoked(revoked: &Revoked) -> String {
+    match revoked.holders {
+        0 => format!(
+            "Revoked {}, but no other node has heard yet. Keep this node running: it goes on trying.",
+            revoked.did
+        ),
+        holders => format!("Revoked {}. Other nodes that hold the revocation: {holders}.", revoked.did),
+    }
+}
+
+pub(super) fn owner_of(credential: &Credential) -> String {
+    let owner =
+        credential.owner_name.as_ref().map_or_else(|| credential.owner.to_string(), WebDid::to_string);
+    let roles = if credential.roles.is_empty() {
+        String::new()
+    } else {
+        format!(", as {}", credential.roles.join(", "))
+    };
+    format!("{owner}{}, until {}", inline(&roles), credential.expires.to_the_second())
+}
+

@@ -5,11 +5,11 @@ use std::{io::IsTerminal, path::Path};
 use keryx_gateway::api::{NegotiateRequest, NewProtocol, Protocol};
 use keryx_node::{Hash, support};
 
-use super::{Invocation, status::rows};
+use super::{Invocation};
 use crate::{
     args::ProtocolCommand,
     input,
-    output::{Outcome, block, inline},
+    output::{rows, Outcome, block, inline},
 };
 
 pub(super) async fn run(it: &Invocation, command: ProtocolCommand) -> Outcome {

@@ -6,10 +6,10 @@ use keryx_node::{
 };
 use serde_json::{Value, json};
 
-use super::{Invocation, status::rows};
+use super::{Invocation};
 use crate::{
     args::RoutineCommand,
-    output::{Outcome, block, inline, pretty},
+    output::{rows, Outcome, block, inline, pretty},
 };
 
 pub(super) async fn run(it: &Invocation, command: RoutineCommand) -> Outcome {

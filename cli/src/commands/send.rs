@@ -6,7 +6,7 @@ use futures::TryStreamExt;
 use indicatif::HumanBytes;
 use keryx_gateway::api::{Outgoing, SendRequest, WaitRequest, Waited};
 use keryx_node::{Address, Code, MessageId, Result, Sent, State};
-use tokio::{io::BufReader, sync::mpsc, time::Instant};
+use tokio::{sync::mpsc, time::Instant};
 
 use super::{Invocation, file};
 use crate::{
@@ -16,9 +16,8 @@ use crate::{
     output::{Exit, Outcome, inline},
 };
 
-/// Lines that are ready together are queued with one sync, up to this many and this size.
+/// Lines that are ready together are queued with one sync, up to this many.
 const BATCH_LINES: usize = 1024;
-const BATCH_BYTES: usize = 256 * 1024;
 /// Batches that may be queued ahead of the one being waited for.
 const AHEAD: usize = 16;
 
@@ -38,7 +37,7 @@ pub(super) async fn send(it: &Invocation, args: SendArgs) -> Outcome {
         (None, text) => {
             sender
                 .queue(vec![Outgoing {
-                    body: input::argument(text.unwrap_or_else(|| "-".into())).await?.into(),
+                    body: input::bytes(text.unwrap_or_else(|| "-".into())).await?.into(),
                     ..template
                 }])
                 .await
@@ -78,22 +77,17 @@ async fn queue_and_report(
 }
 
 pub(super) async fn outbox(it: &Invocation, id: Option<String>, command: Option<OutboxCommand>) -> Outcome {
-    let parse = |id: String| id.parse::<MessageId>().map(|id| id.to_string());
-    let request = match (command, id) {
-        (Some(OutboxCommand::Cancel { id }), _) => parse(id)
-            .map(|id| it.client().map(|client| client.delete(&["agents", &it.agent, "outbox", &id])))??,
-        (None, Some(id)) => parse(id)
-            .map(|id| it.client().map(|client| client.get(&["agents", &it.agent, "outbox", &id])))??,
+    let (id, cancels) = match (command, id) {
+        (Some(OutboxCommand::Cancel { id }), _) => (id, true),
+        (None, Some(id)) => (id, false),
         (None, None) => {
-            return it
-                .print_all(
-                    it.client()?.get(&["agents", &it.agent, "outbox"]),
-                    "Nothing has been sent.",
-                    describe,
-                )
-                .await;
+            let request = it.client()?.get(&["agents", &it.agent, "outbox"]);
+            return it.print_all(request, "Nothing has been sent.", describe).await;
         }
     };
+    let (id, client) = (id.parse::<MessageId>()?.to_string(), it.client()?);
+    let route = ["agents", &it.agent, "outbox", &id];
+    let request = if cancels { client.delete(&route) } else { client.get(&route) };
     it.output.item(&request.one().await?, describe)
 }
 
@@ -123,7 +117,7 @@ impl Sender<'_> {
     }
 
     async fn lines(&self, template: Outgoing) -> Result<()> {
-        let mut stdin = BufReader::with_capacity(BATCH_BYTES, tokio::io::stdin());
+        let mut stdin = input::lines(tokio::io::stdin(), "standard input").await?;
         let (mut batch, mut number) = (Vec::new(), 0u64);
         while let Some(line) = input::line(&mut stdin).await? {
             number += 1;

@@ -3,7 +3,7 @@
 use keryx_gateway::api::Status;
 use keryx_node::{HostStatus, Reachability};
 
-use crate::output::inline;
+use crate::output::{inline, rows};
 
 /// What does not depend on any peer.
 pub(super) fn identity(status: &Status) -> String {
@@ -53,7 +53,7 @@ fn own(status: &Status) -> Vec<String> {
             status
                 .public
                 .as_ref()
-                .map(|url| format!("{url}/a2a/NAME and /agora/NAME, for each agent that is open to anyone")),
+                .map(|url| format!("{url}/anp/NAME, /a2a/NAME and /agora/NAME, for each agent that is open to anyone")),
         ),
         rows(
             "Model",
@@ -81,11 +81,3 @@ fn host(host: &HostStatus) -> String {
     format!("{}  ({})", host.peer_id, facts.join(", "))
 }
 
-/// A labelled list; nothing if it is empty.
-pub(super) fn rows(label: &str, values: impl IntoIterator<Item = String>) -> Vec<String> {
-    values
-        .into_iter()
-        .enumerate()
-        .map(|(index, value)| format!("{:<11}{value}", if index == 0 { label } else { "" }))
-        .collect()
-}

@@ -11,10 +11,10 @@ use tokio::{
     sync::watch,
 };
 
-use super::{Invocation, run::prepare, status::rows, stop_signal};
+use super::{Invocation, run::prepare, stop_signal};
 use crate::{
     args::{RunArgs, TestnetCommand, UpArgs},
-    output::{Exit, Outcome, inline},
+    output::{rows, Exit, Outcome, inline},
 };
 
 /// Above this, the nodes share one process's memory and keep few connections.

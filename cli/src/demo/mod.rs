@@ -37,7 +37,7 @@ pub(crate) async fn run(output: Output) -> Outcome {
 
 /// The program that Bob turns into an agent.
 pub(crate) async fn count_words(output: Output) -> Outcome {
-    let request = serde_json::from_slice::<Value>(&input::argument("-".into()).await?)
+    let request = serde_json::from_slice::<Value>(&input::bytes("-".into()).await?)
         .map_err(|error| Code::InvalidInput.because(error))?;
     output.raw(
         &json!({"words": request["text"].as_str().unwrap_or_default().split_whitespace().count()})

@@ -14,9 +14,8 @@ use super::{
     bridge::A2a,
     errors::{invalid, no_task},
     index::{Index, KEPT},
-    task::items,
 };
-use crate::{
+use crate::{json::{items},
     backend::Behalf,
     tunnel::{self, Fault},
 };

@@ -1,12 +1,12 @@
 //! Agent cards: what of a server's may be passed on, and what is served in an agent's name.
 
-use keryx_node::{Agent, Card, SkillInfo, bridge::TUNNEL_PREFIX};
+use keryx_node::{Agent, Card, SkillInfo};
 use serde_json::{Value, json};
 
 use super::{
     Dialect,
-    task::{items, items_mut, set},
 };
+use crate::{json::{items, items_mut, set}, tunnel::plain_skills};
 
 const ABOUT: [&str; 8] = [
     "name",
@@ -55,7 +55,7 @@ pub(super) fn of_native(card: &Card) -> Value {
         "name": card.name,
         "description": card.description,
         "capabilities": {"streaming": true},
-        "skills": card.skills.iter().filter(|skill| !skill.name.starts_with(TUNNEL_PREFIX)).map(skill).collect::<Value>(),
+        "skills": plain_skills(card).map(skill).collect::<Value>(),
     }))
 }
 

@@ -18,9 +18,8 @@ use super::{
     legacy::Convert,
     request::METHODS,
     target::PATIENCE,
-    task::{items, set, take},
 };
-use crate::{
+use crate::{json::{items, set, take},
     backend::{Backend, Behalf, Web},
     tunnel::{self, Fault},
 };

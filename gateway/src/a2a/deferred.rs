@@ -13,9 +13,9 @@ use super::{
     Events, Method, Request, TUNNEL, Target,
     errors::{NOT_CANCELABLE, UNSUPPORTED, reused_id},
     target::PATIENCE,
-    task::{self, COMPLETED, FAILED, SUBMITTED, is_settled, is_terminal, items, items_mut, set, state},
+    task::{self, COMPLETED, FAILED, SUBMITTED, is_settled, is_terminal, state},
 };
-use crate::tunnel::{self, Event, Fault};
+use crate::{json::{items, items_mut, set, take}, tunnel::{self, Event, Fault}};
 
 pub(super) const POLL: Duration = Duration::from_millis(250);
 const PREFIX: &str = "keryx-";
@@ -216,7 +216,7 @@ impl Remote {
         if request.task_id().is_some()
             && request.message()["contextId"].as_str().is_some_and(|id| id.ends_with(CONTEXT))
         {
-            task::take(&mut request.params["message"], "contextId");
+            take(&mut request.params["message"], "contextId");
         }
         let events = Target::Peer(self.agent.clone(), self.to).tunnel(&request).map(move |mut event| {
             if let Event::Result(result) = &mut event {

@@ -4,7 +4,7 @@ use axum::http::StatusCode;
 use serde_json::{Value, json};
 
 use super::Dialect;
-use crate::tunnel::{Fault, INTERNAL, INVALID_PARAMS, NO_METHOD};
+use crate::tunnel::{Fault, INTERNAL, INVALID_PARAMS, INVALID_REQUEST, NO_METHOD, NOT_JSON};
 
 pub(super) const NO_TASK: i32 = -32001;
 pub(super) const NOT_CANCELABLE: i32 = -32002;
@@ -14,8 +14,6 @@ pub(super) const CONTENT_TYPE: i32 = -32005;
 pub(super) const BAD_RESPONSE: i32 = -32006;
 pub(super) const NO_EXTENDED_CARD: i32 = -32007;
 pub(super) const VERSION: i32 = -32009;
-pub(super) const INVALID_REQUEST: i32 = -32600;
-pub(super) const NOT_JSON: i32 = -32700;
 
 const INFO: &str = "type.googleapis.com/google.rpc.ErrorInfo";
 const PRECONDITION: &str = "FAILED_PRECONDITION";

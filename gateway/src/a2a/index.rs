@@ -16,7 +16,7 @@ use super::{
     request::count,
     task::{self, STATES, is_terminal, state},
 };
-use crate::tunnel::Fault;
+use crate::{json::{take}, tunnel::Fault};
 
 /// How long a task is remembered after its last change.
 pub(super) const KEPT: Duration = Duration::from_hours(30 * 24);
@@ -103,7 +103,7 @@ impl Index {
             };
             let mut task = task::trimmed(task, request.history_length()?);
             if params["includeArtifacts"] != true && params["includeArtifacts"] != "true" {
-                task::take(&mut task, "artifacts");
+                take(&mut task, "artifacts");
             }
             bytes += task.to_string().len();
             if bytes > largest {

@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 use super::{
     Dialect, Method,
     request::camel,
-    task::{CANCELED, is_settled, items_mut, set, take},
+    task::{CANCELED, is_settled},
 };
+use crate::json::{items_mut, set, take};
 
 /// The Python SDK's mark on data that 0.3 can hold only inside an object.
 const WRAPPED: &str = "data_part_compat";

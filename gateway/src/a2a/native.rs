@@ -15,12 +15,9 @@ use super::{
     errors::{NOT_CANCELABLE, UNSUPPORTED, invalid, no_task, reused_id},
     index::{Index, KEPT},
     plan::Job,
-    task::{
-        self, CANCELED, COMPLETED, INPUT_REQUIRED, SUBMITTED, WORKING, is_settled, is_terminal, items,
-        set_status, state,
-    },
+    task::{self, CANCELED, COMPLETED, INPUT_REQUIRED, SUBMITTED, WORKING, is_settled, is_terminal, set_status, state},
 };
-use crate::{
+use crate::{json::{items, set},
     Shared,
     tunnel::{self, Event, Fault},
 };
@@ -365,7 +362,7 @@ fn add_reply(task: &mut Value, reply: Value) {
     let part = if reply.is_string() { json!({"text": reply}) } else { json!({"data": reply}) };
     match task.pointer_mut("/artifacts/0/parts").and_then(Value::as_array_mut) {
         Some(parts) => parts.push(part),
-        None => task::set(task, "artifacts", json!([{"artifactId": "result", "parts": [part]}])),
+        None => set(task, "artifacts", json!([{"artifactId": "result", "parts": [part]}])),
     }
 }
 

@@ -1,13 +1,12 @@
 //! What an A2A message asks of an agent that speaks no A2A.
 
-use keryx_node::{Card, Message, SkillInfo, bridge::TUNNEL_PREFIX};
+use keryx_node::{Card, Message, SkillInfo};
 use serde_json::{Map, Value, json};
 
 use super::{
     errors::{CONTENT_TYPE, invalid},
-    task::items,
 };
-use crate::tunnel::Fault;
+use crate::{json::{items}, tunnel::{Fault, plain_skills}};
 
 #[derive(Clone)]
 pub(super) enum Job {
@@ -33,7 +32,7 @@ impl Job {
             return Err(invalid("this agent takes at most one data part"));
         };
         let skills: Vec<_> =
-            card.skills.iter().filter(|skill| !skill.name.starts_with(TUNNEL_PREFIX)).collect();
+            plain_skills(card).collect();
         let whole =
             || data.iter().fold(text.clone(), |text, data| format!("{text}\n{data}").trim_start().into());
         let skill = match (

@@ -14,16 +14,14 @@ use serde_json::{Value, json};
 
 use super::{
     Dialect, Front, Method, Request, Target, card,
-    errors::{self, CONTENT_TYPE, INVALID_REQUEST, NO_PUSH, NOT_JSON, VERSION, invalid},
+    errors::{self, CONTENT_TYPE, NO_PUSH, VERSION, invalid},
     legacy::Convert,
     request::METHODS,
-    task::{set, take},
 };
-use crate::{
+use crate::{json::{set, take},
     Shared,
-    http::read_json,
-    local::event_stream,
-    tunnel::{self, Event, Fault, NO_METHOD},
+    http::{event_stream, header_text, read_json},
+    tunnel::{self, Event, Fault, INVALID_REQUEST, NO_METHOD, NOT_JSON},
 };
 
 const MEDIA_TYPE: &str = "application/a2a+json";
@@ -55,7 +53,7 @@ pub(crate) async fn serve(
     let answered = async {
         let query = Query::<HashMap<String, String>>::try_from_uri(&head.uri).unwrap_or_default().0;
         let version =
-            text(&head.headers, "a2a-version").or(query.get("A2A-Version").map(String::as_str)).unwrap_or("");
+            header_text(&head.headers, "a2a-version").or(query.get("A2A-Version").map(String::as_str)).unwrap_or("");
         if matches!(head.method.as_str(), "GET" | "HEAD")
             && (path.is_empty() || CARDS.contains(&path.as_str()))
         {
@@ -176,7 +174,7 @@ fn unknown(name: &str) -> Fault {
 
 /// Older clients of HTTP+JSON take only plain JSON.
 fn media_type(dialect: Dialect, headers: &HeaderMap) -> &'static str {
-    let names_it = |name| text(headers, name).is_some_and(|kinds| kinds.contains(MEDIA_TYPE));
+    let names_it = |name| header_text(headers, name).is_some_and(|kinds| kinds.contains(MEDIA_TYPE));
     if dialect == Dialect::Rest && (names_it("content-type") || names_it("accept")) {
         MEDIA_TYPE
     } else {
@@ -186,7 +184,7 @@ fn media_type(dialect: Dialect, headers: &HeaderMap) -> &'static str {
 
 /// A form is what curl says by default.
 fn is_not_json(headers: &HeaderMap) -> bool {
-    text(headers, "content-type")
+    header_text(headers, "content-type")
         .is_some_and(|kind| !kind.contains("json") && !kind.contains("form-urlencoded"))
 }
 
@@ -207,12 +205,8 @@ fn cacheable(headers: &HeaderMap, card: Value) -> Response {
         (header::CACHE_CONTROL, "private, max-age=60"),
         (header::VARY, "A2A-Version"),
     ];
-    match text(headers, "if-none-match") == Some(&tag) {
+    match header_text(headers, "if-none-match") == Some(&tag) {
         true => (StatusCode::NOT_MODIFIED, caching).into_response(),
         false => (caching, Json(card)).into_response(),
     }
-}
-
-fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    headers.get(name)?.to_str().ok()
 }

@@ -7,7 +7,7 @@ use keryx_node::{Agent, Answer, Call, Card, Code, ConversationId, Did, Guest, Re
 use serde_json::{Value, json};
 
 use super::{Events, Method, Request, TUNNEL, card};
-use crate::tunnel::{self, Event, Fault, LONGEST_CALL};
+use crate::tunnel::{self, Event, Fault};
 
 const CARDS: &str = "a2a.cards";
 const THEIR_CARDS: &str = "a2a.server-cards";
@@ -114,12 +114,7 @@ impl Target {
 
     pub(super) fn call(&self, skill: &str, request: Value) -> BoxStream<'static, Result<Value>> {
         match self.clone() {
-            Self::Peer(agent, to) => agent
-                .call(to, skill, request)
-                .timeout(LONGEST_CALL)
-                .stream()
-                .map_ok(|answer| answer.result)
-                .boxed(),
+            Self::Peer(agent, to) => tunnel::replies(&agent, to, skill, request),
             Self::Guest(_, guest) => {
                 let skill = skill.to_owned();
                 stream::once(async move { guest.call_skill(&skill, request).await }).try_flatten().boxed()

@@ -1,9 +1,10 @@
-//! Tasks, and edits of JSON that a stranger shaped.
+//! Tasks: their states, their history and their ids.
 
 use keryx_node::{Code, Error, Hash, Timestamp};
 use serde_json::{Value, json};
 
 use super::request::digest;
+use crate::json::{set, take};
 
 pub(super) const SUBMITTED: &str = "TASK_STATE_SUBMITTED";
 pub(super) const WORKING: &str = "TASK_STATE_WORKING";
@@ -99,22 +100,3 @@ pub(super) fn status_update(task: &Value) -> Value {
     json!({"statusUpdate": {"taskId": task["id"], "contextId": task["contextId"], "status": task["status"]}})
 }
 
-/// Unlike indexing, it does nothing to what is not an object.
-pub(super) fn set(object: &mut Value, name: &str, value: impl Into<Value>) {
-    object.as_object_mut().map(|fields| fields.insert(name.into(), value.into()));
-}
-
-pub(super) fn take(object: &mut Value, name: &str) -> Option<Value> {
-    object.as_object_mut()?.shift_remove(name).filter(|value| !value.is_null())
-}
-
-pub(super) fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
-pub(super) fn items_mut<'a>(
-    object: &'a mut Value,
-    name: &str,
-) -> impl Iterator<Item = &'a mut Value> + use<'a> {
-    object.get_mut(name).and_then(Value::as_array_mut).into_iter().flatten()
-}

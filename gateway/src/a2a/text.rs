@@ -13,9 +13,9 @@ use serde_json::{Value, json};
 use super::{
     Method, Request,
     bridge::A2a,
-    task::{COMPLETED, is_terminal, items, state},
+    task::{COMPLETED, is_terminal, state},
 };
-use crate::{
+use crate::{json::{items},
     backend::{Behalf, skill_name},
     http::new_secret,
     tunnel,

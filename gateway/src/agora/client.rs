@@ -33,11 +33,11 @@ impl Agora {
         let response =
             self.web.send(Method::POST, url.clone(), Some(caller), |post| post.json(request)).await?;
         let (status, limits) = (response.status(), &self.site.limits);
-        let body = support::read_response(response, limits.body_bytes).await;
+        let body = self.web.in_time(support::read_response(response, limits.body_bytes)).await?;
         let reply = body.and_then(|body| support::parse_json(limits, "its reply", &body)).ok();
         reply.filter(|reply| reply["status"].is_string()).ok_or_else(|| {
             Code::SkillFailed
-                .because(format_args!("it answered {status}, and not with an Agora reply of up to 4 MiB"))
+                .because(format_args!("it answered {status}, and not with an Agora reply within limits.body_bytes"))
         })
     }
 

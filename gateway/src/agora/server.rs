@@ -21,8 +21,8 @@ use serde_json::{Value, json};
 
 use super::{Sha1, data_uri, parse_hash, read_data_uri};
 use crate::{
-    http::read_json,
-    public::{self, Origin},
+    http::{Origin, read_json},
+    public,
 };
 
 /// As long as the node keeps a conversation.

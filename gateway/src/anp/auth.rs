@@ -14,11 +14,10 @@ use reqwest::Url;
 use serde_json::json;
 use tokio::sync::Semaphore;
 
-use super::signature::{self, Flaw, Signature};
+use super::{CREDENTIAL, signature::{self, Flaw, Signature}};
 use crate::{
     Shared,
-    http::{Failure, new_secret},
-    local::guard::bearer,
+    http::{Failure, bearer, header_text, new_secret},
 };
 
 const SEEN: &str = "anp.signatures";
@@ -129,7 +128,7 @@ async fn by_token(shared: &Shared, token: &str) -> Result<Sender, Flaw> {
 
 /// The credential that came with a request.
 pub(super) fn credential(head: &Parts) -> Option<&str> {
-    head.headers.get("keryx-credential")?.to_str().ok()
+    header_text(&head.headers, CREDENTIAL)
 }
 
 impl Sender {

@@ -11,7 +11,8 @@ use reqwest::{StatusCode, Url, header};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{COLLECTION, items, rpc, signature};
+use super::{COLLECTION, CREDENTIAL, rpc, signature};
+use crate::{backend::with_context, json::items};
 
 const READING: Duration = Duration::from_secs(10);
 const LARGEST_DOCUMENT: usize = 1 << 20;
@@ -20,6 +21,8 @@ const MOST_PAGES: usize = 16;
 const MOST_AGENTS: usize = 128;
 const MOST_INTERFACES: usize = 4;
 const AT_ONCE: usize = 8;
+/// Each request has its own exchange, so one id serves all.
+const ID: &str = "1";
 
 pub(crate) struct Client {
     pub(crate) fetcher: Fetcher,
@@ -83,11 +86,15 @@ impl Client {
 
     pub(super) async fn call(&self, method: &Method, params: Value, caller: Option<Did>) -> Result<Value> {
         let request =
-            json!({"jsonrpc": "2.0", "id": "1", "method": method.name, "params": params}).to_string();
+            json!({"jsonrpc": "2.0", "id": ID, "method": method.name, "params": params}).to_string();
         let mut response = self
             .exchange(&support::parse_url("its URL", &method.url)?, Some(request), method.signed, caller)
             .await?;
         let junk = || Code::SkillFailed.because("the ANP agent's answer is not one of JSON-RPC");
+        // A server that could not read the request fails it with no id.
+        if response["id"] != ID && (response["error"].is_null() || !response["id"].is_null()) {
+            return Err(Code::SkillFailed.because("the ANP agent's answer does not have the request's id"));
+        }
         match response.get_mut("error").filter(|error| !error.is_null()) {
             Some(error) => Err(serde_json::from_value(error.take()).map_or_else(|_| junk(), rpc::error)),
             None => response.get_mut("result").map(Value::take).ok_or_else(junk),
@@ -179,18 +186,13 @@ impl Client {
             (reqwest::Method::GET, LARGEST_DOCUMENT)
         };
         let signer = self.signer.as_ref().filter(|_| signed);
-        let headers = signer
+        let signature = signer
             .map(|signer| signature::sign(signer, verb.as_str(), url, body.as_deref().map(str::as_bytes)));
-        let headers =
-            headers.into_iter().flatten().chain(caller.map(|did| ("keryx-caller", did.to_string())));
-        let credential =
-            signer.and_then(RequestSigner::credential).map(|text| ("keryx-credential", text.to_owned()));
-        let request = headers
-            .chain(credential)
-            .chain(self.trace.map(|trace| (crate::http::TRACEPARENT, trace.to_string())))
-            .fold(self.fetcher.request(verb, url).await?, |request, (name, value)| {
-                request.header(name, value)
-            });
+        let credential = signer.and_then(RequestSigner::credential).map(|text| (CREDENTIAL, text.to_owned()));
+        let mut request = with_context(self.fetcher.request(verb, url).await?, caller, self.trace);
+        for (name, value) in signature.into_iter().flatten().chain(credential) {
+            request = request.header(name, value);
+        }
         let failed = if body.is_some() { Code::SkillFailed } else { Code::NotFound };
         let request = body.into_iter().fold(request, |request, body| {
             request.header(header::CONTENT_TYPE, "application/json").body(body)

@@ -1,9 +1,9 @@
 //! An agent's description and its OpenRPC interface, and the requests that this promises.
 
-use keryx_node::{Card, SkillInfo, bridge::TUNNEL_PREFIX};
+use keryx_node::{Card, SkillInfo};
 use serde_json::{Map, Value, json};
 
-use super::items;
+use crate::{json::items, tunnel::plain_skills};
 
 /// The one parameter of a skill whose request is no object.
 const WHOLE: &str = "request";
@@ -63,7 +63,7 @@ pub(super) fn interface(card: &Card, base: &str, is_offered: impl Fn(&str) -> bo
         })
     };
     let methods: Value =
-        skills(card).filter(|skill| is_offered(&skill.name)).enumerate().map(&mut method).collect();
+        plain_skills(card).filter(|skill| is_offered(&skill.name)).enumerate().map(&mut method).collect();
     json!({
         "openrpc": "1.3.2",
         "info": {"title": card.name, "version": "1", "description": card.description},
@@ -71,10 +71,6 @@ pub(super) fn interface(card: &Card, base: &str, is_offered: impl Fn(&str) -> bo
         "methods": methods,
         "components": {"schemas": schemas},
     })
-}
-
-pub(super) fn skills(card: &Card) -> impl Iterator<Item = &SkillInfo> {
-    card.skills.iter().filter(|skill| !skill.name.starts_with(TUNNEL_PREFIX))
 }
 
 /// The skill's request that a method's parameters stand for.

@@ -8,8 +8,6 @@ use crate::tunnel::{Fault, INVALID_PARAMS, NO_METHOD};
 /// An error's number, and its `anp_code`.
 pub(super) type Kind = (i32, &'static str);
 
-pub(super) const NOT_JSON: i32 = -32700;
-pub(super) const INVALID_REQUEST: i32 = -32600;
 pub(super) const REQUEST_ID: Kind = (1000, "anp.invalid_request_id");
 pub(super) const PROFILE: Kind = (1001, "anp.unsupported_profile");
 pub(super) const SECURITY_PROFILE: Kind = (1002, "anp.unsupported_security_profile");

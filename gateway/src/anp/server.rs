@@ -1,4 +1,4 @@
-//! What ANP agents are served: DID documents, handles, descriptions and calls.
+//! What ANP agents are served: the list of agents, their descriptions, and calls.
 
 use std::collections::HashMap;
 
@@ -9,24 +9,22 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, post},
 };
-use keryx_node::{Agent, Card, Code, Guest, Host, support::parse_json};
+use keryx_node::{Agent, Card, Code, Guest, support::parse_json};
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::{
     COLLECTION,
     auth::{self, Refusal},
-    description, direct, items, rpc,
+    description, direct, rpc,
 };
 use crate::{
     Shared,
-    http::{Failure, read_body},
-    public::Origin,
-    tunnel::{Fault, NO_METHOD},
+    http::{Failure, Origin, read_body, trace_in},
+    json::items,
+    tunnel::{Fault, INVALID_REQUEST, NO_METHOD, NOT_JSON, plain_skills},
 };
 
-/// Where an owner's document is, in a domain and below the home folder's `public`.
-const OWNER: &str = ".well-known/did.json";
 const PAGE: usize = 50;
 const LONGEST_BATCH: usize = 32;
 
@@ -35,39 +33,12 @@ pub(crate) fn router() -> Router<Shared> {
         .route(COLLECTION, get(collection))
         .route("/anp/{agent}/{document}", get(document))
         .route("/anp/{agent}/rpc", post(call))
-        .fallback(web_file)
+        .fallback(async || Failure(nothing_here()))
 }
 
 /// The URL below which an agent is served, if outsiders are.
 pub(crate) fn base_url(shared: &Shared, agent: &Agent) -> Option<String> {
     Some(format!("{}/anp/{}", shared.public.as_ref()?, utf8_percent_encode(agent.name(), CONTROLS)))
-}
-
-async fn web_file(State(shared): State<Shared>, request: Request) -> Result<Json<Value>, Failure> {
-    let asked = request.headers().get(header::HOST).and_then(|host| host.to_str().ok());
-    // A reverse proxy may not pass the name on.
-    let own = shared.public.as_deref().and_then(|url| url.split('/').nth(2));
-    let (path, agents) = (request.uri().path(), shared.node.agents());
-    let file = |host: Host| {
-        let agent = agents.iter().find(|agent| agent.has_web_file(&host, path))?;
-        agent
-            .web_files(base_url(&shared, agent).as_deref())
-            .into_iter()
-            .find(|file| file.host == host && file.path == path)
-    };
-    let found = [asked, own]
-        .into_iter()
-        .filter_map(|host| host?.parse().ok())
-        .find_map(file)
-        .map(|file| file.content);
-    let owners = shared.node.home().join("public").join(OWNER);
-    let found = match found {
-        None if path.strip_prefix('/') == Some(OWNER) => {
-            tokio::fs::read(owners).await.ok().and_then(|bytes| serde_json::from_slice(&bytes).ok())
-        }
-        found => found,
-    };
-    Ok(Json(found.ok_or_else(|| Code::NotFound.because("there is nothing at this path"))?))
 }
 
 /// Pages go by name, so none is skipped when agents come and go.
@@ -106,7 +77,7 @@ async fn document(
     request: Request,
 ) -> Result<Response, Refusal> {
     if !["ad.json", "interface.json"].contains(&name.as_str()) {
-        return Ok(web_file(State(shared), request).await.into_response());
+        return Err(nothing_here().into());
     }
     let ((agent, stranger), (head, _)) = (exposed(&shared, &agent, &origin)?, request.into_parts());
     let (guest, token) = match (auth::sender(&shared, &head, &[]).await, stranger) {
@@ -135,18 +106,18 @@ async fn call(
             return answer(&asked["id"], direct::capabilities(&shared, &agent, &asked));
         }
         Ok(asked) => asked,
-        Err(error) => return answer(&Value::Null, Err(Fault::new(rpc::NOT_JSON, error.message()))),
+        Err(error) => return answer(&Value::Null, Err(Fault::new(NOT_JSON, error.message()))),
     };
     let sender = auth::sender(&shared, &head, &body).await?;
     if asked["method"] == direct::SEND {
         return answer(&asked["id"], direct::send(&shared, &agent, &asked, auth::credential(&head)).await);
     }
     let (guest, token) =
-        sender.admit(&shared, &agent.traced(crate::http::trace_in(&head.headers)), &head).await?;
+        sender.admit(&shared, &agent.traced(trace_in(&head.headers)), &head).await?;
     let (card, mut responses) = (guest.card()?, Vec::new());
     let calls = if asked.is_array() { items(&asked) } else { std::slice::from_ref(&asked) };
     if !(1..=LONGEST_BATCH).contains(&calls.len()) {
-        return answer(&Value::Null, Err(Fault::new(rpc::INVALID_REQUEST, "a batch has 1 to 32 requests")));
+        return answer(&Value::Null, Err(Fault::new(INVALID_REQUEST, "a batch has 1 to 32 requests")));
     }
     for call in calls {
         let outcome = call_skill(&guest, &card, call).await;
@@ -164,11 +135,11 @@ async fn call(
 async fn call_skill(guest: &Guest, card: &Card, call: &Value) -> Result<Value, Fault> {
     let method = call["method"].as_str().filter(|_| call["jsonrpc"] == "2.0");
     let method =
-        method.ok_or_else(|| Fault::new(rpc::INVALID_REQUEST, "the request is not one of JSON-RPC 2.0"))?;
+        method.ok_or_else(|| Fault::new(INVALID_REQUEST, "the request is not one of JSON-RPC 2.0"))?;
     if [direct::SEND, direct::CAPABILITIES].contains(&method) {
         return Err(rpc::fault(rpc::BATCH, "this method cannot be in a batch"));
     }
-    let skill = description::skills(card)
+    let skill = plain_skills(card)
         .find(|skill| skill.name == method)
         .ok_or_else(|| Fault::new(NO_METHOD, "Method not found"))?;
     let lacking = || rpc::failure(Code::SchemaViolation.because("the parameter `request` is required"));
@@ -190,4 +161,8 @@ fn with_token(mut response: Response, token: Option<HeaderValue>) -> Response {
     response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     token.map(|token| response.headers_mut().insert("authentication-info", token));
     response
+}
+
+fn nothing_here() -> keryx_node::Error {
+    Code::NotFound.because("there is nothing at this path")
 }

@@ -53,7 +53,7 @@ pub struct AgentSettings {
     pub allow: Vec<String>,
     /// Whom to deny.
     pub deny: Vec<String>,
-    /// Whose rules to drop.
+    /// Whose rules to drop, when an agent is changed.
     pub forget: Vec<String>,
 }
 
@@ -79,6 +79,24 @@ pub struct Applied {
     pub action: String,
     /// The settings that differ.
     pub changes: Vec<String>,
+}
+
+/// A backup or an export to write, on the node's machine.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Archive {
+    /// Its absolute path.
+    pub file: String,
+}
+
+/// An export to read, on the node's machine.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Import {
+    /// Its absolute path.
+    pub file: String,
+    /// Another name for the agent.
+    pub name: Option<String>,
 }
 
 /// An agent that was removed or exported.

@@ -1,7 +1,22 @@
-//! The JSON of the console and of nicknames.
+//! The JSON of a node's status, its console and its nicknames.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+/// A node's status, with its gateway's addresses.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Status {
+    /// The node's own account.
+    #[serde(flatten)]
+    pub node: keryx_node::Status,
+    /// The local API's URL.
+    pub api: String,
+    /// The URL at which outsiders are served, if they are.
+    pub public: Option<String>,
+    /// The URL of its metrics, if they are served.
+    pub metrics: Option<String>,
+}
 
 /// A way into the console.
 #[derive(Serialize, Deserialize, JsonSchema)]

@@ -1,34 +1,8 @@
 //! The JSON of names, revocations, invitations and approvals.
 
-use std::collections::BTreeMap;
-
-use keryx_node::{Address, Approval, Credential, Did, State, Timestamp, WebDid, WebFile};
+use keryx_node::{Address, Approval, Did, State, Timestamp, WebDid, WebFile};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
-
-/// An agent that a search has found. Its name, skills and description are its own word.
-#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
-pub struct Match {
-    /// Its address. That of an ANP agent outside the network is its own word too.
-    pub did: String,
-    /// Its name.
-    pub name: String,
-    /// The names of some of its skills, best match first.
-    pub skills: Vec<String>,
-    /// The description that matches best.
-    pub description: String,
-    /// Its domain name, if that domain agrees.
-    pub web_did: Option<WebDid>,
-    /// Its owner's credential, if that holds.
-    pub credential: Option<Credential>,
-    /// For an ANP agent outside the network, the URL of its description.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub url: Option<String>,
-    /// For the same, the JSON Schema of each skill's request.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub inputs: BTreeMap<String, Value>,
-}
 
 /// An agent's domain name.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use axum::{
     extract::{Request, State},
-    http::{HeaderMap, StatusCode, header, uri::Authority},
+    http::{header, uri::Authority},
     middleware::Next,
     response::{IntoResponse, Response},
 };
@@ -13,16 +13,16 @@ use keryx_node::Code;
 use super::tokens::Access;
 use crate::{
     Shared,
-    http::{Failure, cut_off},
+    http::{Failure, bearer, cut_off, header_text, unauthorized},
 };
 
 /// A web page can point a name of its own at 127.0.0.1, or post to it from afar.
 pub(super) async fn origin(request: Request, next: Next) -> Response {
     let headers = request.headers();
-    let host = text(headers, header::HOST).filter(|host| is_loopback(host));
+    let host = header_text(headers, header::HOST).filter(|host| is_loopback(host));
     let same_origin = |origin: &str| origin.strip_prefix("http://") == host;
     if host.is_none()
-        || (headers.contains_key(header::ORIGIN) && !text(headers, header::ORIGIN).is_some_and(same_origin))
+        || (headers.contains_key(header::ORIGIN) && !header_text(headers, header::ORIGIN).is_some_and(same_origin))
     {
         let cause = "the local API answers only requests with a loopback Host and no other Origin";
         return Failure(Code::Refused.because(cause)).into_response();
@@ -42,20 +42,6 @@ pub(super) async fn token(State(shared): State<Shared>, mut request: Request, ne
         Access::Admin | Access::Console => response,
         Access::Agent { .. } => cut_off(response, access.revoked(shared)),
     }
-}
-
-pub(crate) fn bearer(headers: &HeaderMap) -> &str {
-    let parts = text(headers, header::AUTHORIZATION).and_then(|value| value.split_once(' '));
-    parts.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map_or("", |(_, token)| token.trim())
-}
-
-pub(crate) fn unauthorized(cause: &str) -> Response {
-    (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], Failure(Code::Refused.because(cause)))
-        .into_response()
-}
-
-fn text(headers: &HeaderMap, name: header::HeaderName) -> Option<&str> {
-    headers.get(name)?.to_str().ok()
 }
 
 fn is_loopback(host: &str) -> bool {

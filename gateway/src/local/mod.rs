@@ -1,7 +1,7 @@
 //! The listener of the local API, and what stands between it and the routes.
 
 mod events;
-pub(crate) mod guard;
+mod guard;
 mod session;
 pub(crate) mod tokens;
 
@@ -10,62 +10,34 @@ use std::{
     net::{Ipv4Addr, SocketAddr},
     ops::Range,
     path::Path,
-    time::Duration,
 };
 
 use axum::{
     Router,
     middleware::{from_fn, from_fn_with_state},
     routing::get,
-    serve::ListenerExt,
 };
-pub(crate) use events::event_stream;
 use keryx_node::{Code, Result, support::write_private};
 use tokio::net::TcpListener;
-use tokio_util::{sync::DropGuard, task::AbortOnDropHandle};
 
-use crate::{Shared, connect, console, endpoint::Advertised, http, routes};
+use crate::{Shared, connect, console, http::{Audience, Listener}, routes};
 
-/// How long requests in progress get to hear that the node is stopping.
-const LAST_ANSWERS: Duration = Duration::from_millis(500);
 /// Below those that systems hand out, so that the port is still free at the next start.
 const PORTS: Range<u16> = 20_000..32_000;
 const PORT_FILE: &str = "api.port";
 
-pub(crate) struct Server {
-    stop: DropGuard,
-    task: AbortOnDropHandle<std::io::Result<()>>,
-    _advertised: Advertised,
-}
-
-impl Server {
-    pub(crate) fn start(listener: TcpListener, shared: &Shared, advertised: Advertised) -> Self {
-        let api = routes::router().with_state(shared.clone());
-        let router = Router::new()
-            .route("/v1/session", get(session::open).with_state((shared.clone(), api.clone())))
-            .fallback_service(api.layer(from_fn(events::if_accepted)))
-            .layer(from_fn_with_state(shared.clone(), guard::token))
-            .merge(connect::local().merge(console::router()).with_state(shared.clone()))
-            .layer(from_fn(guard::origin))
-            .layer(from_fn(http::read_to_the_end));
-        let stop = shared.closed.clone();
-        let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-        let server = axum::serve(listener, router).with_graceful_shutdown(stop.clone().cancelled_owned());
-        Self {
-            stop: stop.drop_guard(),
-            task: AbortOnDropHandle::new(tokio::spawn(server.into_future())),
-            _advertised: advertised,
-        }
-    }
-
-    pub(crate) async fn close(self) {
-        drop(self.stop);
-        let _ = tokio::time::timeout(LAST_ANSWERS, self.task).await;
-    }
+pub(crate) fn router(shared: &Shared) -> Router {
+    let api = routes::router().with_state(shared.clone());
+    Router::new()
+        .route("/v1/session", get(session::open).with_state((shared.clone(), api.clone())))
+        .fallback_service(api.layer(from_fn(events::if_accepted)))
+        .layer(from_fn_with_state(shared.clone(), guard::token))
+        .merge(connect::local().merge(console::router()).with_state(shared.clone()))
+        .layer(from_fn(guard::origin))
 }
 
 /// Returns the listener and its URL.
-pub(crate) async fn bind(home: &Path, address: Option<SocketAddr>) -> Result<(TcpListener, String)> {
+pub(crate) async fn bind(home: &Path, address: Option<SocketAddr>) -> Result<(Listener, String)> {
     let address = address.unwrap_or((Ipv4Addr::LOCALHOST, 0).into());
     let cannot = |cause: &dyn std::fmt::Display| {
         Code::InvalidInput.because(format_args!("cannot serve the API on {address}: {cause}"))
@@ -84,7 +56,7 @@ pub(crate) async fn bind(home: &Path, address: Option<SocketAddr>) -> Result<(Tc
         _ => cannot(&error),
     })?;
     let url = format!("http://{}", listener.local_addr().map_err(|error| cannot(&error))?);
-    Ok((listener, url))
+    Ok((Listener { socket: listener, tls: None, audience: Audience::LOCAL }, url))
 }
 
 /// The URLs of `connect` are pasted into other programs, so the port must outlast a restart.

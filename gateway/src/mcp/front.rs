@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::{body::Body, extract::Request, response::Response};
+use axum::{body::Body, extract::Request, response::{IntoResponse, Response}};
 use futures::{StreamExt, stream::BoxStream};
 use keryx_node::{Address, Agent, Code, Did, Node, Result};
 use rmcp::{
@@ -24,7 +24,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{CALL, DESCRIBE, Event, Fault, catalog::Catalog, failure::junk};
-use crate::{api::McpRequest, tunnel};
+use crate::{api::McpRequest, http::{Failure, read_body}, tunnel};
 
 /// The most that a node can be set to take as one body. It checks its own limit.
 const LONGEST_LINE: usize = 256 << 20;
@@ -57,7 +57,13 @@ pub async fn serve_stdio(
 
 /// It keeps no session, so a host notices nothing of a restart.
 pub(crate) async fn serve_http(node: Node, agent: Agent, to: Did, request: Request) -> Response {
-    // The local API's guard has checked Host and Origin.
+    // rmcp would wait for a body for ever.
+    let (head, body) = request.into_parts();
+    let request = match read_body(node.limits(), body).await {
+        Ok(body) => Request::from_parts(head, Body::from(body)),
+        Err(error) => return Failure(error).into_response(),
+    };
+    // The local API's guard has checked Host and Origin, and on the public address a token is needed.
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
         .disable_allowed_hosts()

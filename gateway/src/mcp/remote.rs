@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::stream::BoxStream;
-use keryx_node::{Agent, Card, Code, Did, Node, Result, SkillInfo, bridge::TUNNEL_PREFIX};
+use keryx_node::{Agent, Card, Code, Did, Node, Result, SkillInfo};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -121,7 +121,7 @@ fn from_card(card: &Card) -> Catalog {
             "required": ["text"],
         },
     });
-    let skills = card.skills.iter().filter(|skill| !skill.name.starts_with(TUNNEL_PREFIX));
+    let skills = tunnel::plain_skills(card);
     Catalog {
         server: json!({"name": card.name, "version": "0"}),
         capabilities: json!({"tools": {}}),

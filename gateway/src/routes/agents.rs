@@ -10,7 +10,7 @@ use keryx_node::{
 };
 
 use crate::{
-    api::{AgentSettings, Applied, Apply, Archive, NewProtocol, Protocol, Removed},
+    api::{AgentSettings, Applied, Apply, Archive, Import, NewProtocol, Protocol, Removed},
     backend::{Backend, Mode},
     http::{JsonBody, Params, Replies, Reply, lines},
     program,
@@ -67,13 +67,9 @@ pub(super) async fn apply(
                     options(&node, &settings, node.agent(&settings.name).ok().as_ref(), mode).await?;
                 Result::<_>::Ok((node.preview(&settings.name, options.clone()).await?, options))
             };
-            let checked =
+            let (changes, options) =
                 checked.await.map_err(|error| error.about(format_args!("the agent {:?}", settings.name)))?;
-            Result::<_>::Ok((
-                settings.name,
-                checked.0.into_iter().map(String::from).collect::<Vec<_>>(),
-                checked.1,
-            ))
+            Result::<_>::Ok((settings.name, Vec::from_iter(changes.into_iter().map(String::from)), options))
         }
     };
     let checks: Vec<_> = agents.into_iter().map(check).collect();
@@ -112,7 +108,7 @@ pub(super) async fn export(params: Params, JsonBody(archive): JsonBody<Archive>)
     }))
 }
 
-pub(super) async fn import(params: Params, JsonBody(archive): JsonBody<Archive>) -> Reply<AgentInfo> {
+pub(super) async fn import(params: Params, JsonBody(archive): JsonBody<Import>) -> Reply<AgentInfo> {
     settled(
         &params,
         &params.node().import_agent(absolute("file", &archive.file)?, archive.name.as_deref()).await?,
@@ -144,6 +140,9 @@ async fn options(
     agent: Option<&Agent>,
     mode: Mode,
 ) -> Result<AgentOptions> {
+    if !settings.forget.is_empty() && (agent.is_none() || mode != Mode::Update) {
+        return Err(Code::InvalidInput.because("`forget` is only for changing one agent"));
+    }
     let mut options =
         if mode == Mode::Update { AgentOptions::default() } else { AgentOptions::default().exact() };
     options = whom(node, &settings.allow)?.into_iter().fold(options, AgentOptions::allow);

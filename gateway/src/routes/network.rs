@@ -5,6 +5,8 @@ use keryx_node::{Address, Card, Found, Located, support::Nicknames};
 use serde_json::Value;
 
 use crate::{
+    anp::Described,
+    tunnel::plain_skills,
     api::{Match, Protocol},
     http::{Params, Replies, Reply, list},
 };
@@ -29,63 +31,20 @@ pub(super) async fn find(params: Params) -> Replies<Match> {
             .as_ref()
             .is_none_or(|owner| found.credential.as_ref().is_some_and(|credential| owner.issued(credential)))
     });
-    let matched = |Found { did, name, skills, description, web_did, credential, .. }| Match {
-        did: did.to_string(),
-        name,
-        skills,
-        description,
-        web_did,
-        credential,
-        ..Match::default()
-    };
-    list(all.into_iter().map(matched).collect())
+    list(all.into_iter().map(Match::from).collect())
 }
 
 pub(super) async fn find_outside(params: Params) -> Replies<Match> {
     let (place, words) =
         (params.required("at")?, params.optional::<String>("q")?.unwrap_or_default().to_lowercase());
     let found = params.within(async {
-        let place = match params.node().locate(&place).await? {
-            Located::Network(did) => {
-                let Card { did, name, description, skills, web_did, credential, .. } =
-                    params.agent()?.describe(did).await?;
-                let skills = skills.into_iter().map(|skill| skill.name).collect();
-                return Ok(vec![Match {
-                    did: did.to_string(),
-                    name,
-                    skills,
-                    description,
-                    web_did,
-                    credential,
-                    ..Match::default()
-                }]);
+        Ok(match params.node().locate(&place).await? {
+            Located::Network(did) => vec![params.agent()?.describe(did).await?.into()],
+            place => {
+                let agents = params.anp()?.agents(&place).await?;
+                agents.into_iter().filter(|agent| mentions(agent, &words)).map(Match::from).collect()
             }
-            place => place,
-        };
-        let mut agents = params.anp()?.agents(&place).await?;
-        agents.retain(|agent| {
-            let texts = agent
-                .methods
-                .iter()
-                .flat_map(|method| [&method.name, &method.description])
-                .chain([&agent.name, &agent.description]);
-            words.trim().is_empty()
-                || texts
-                    .map(|text| text.to_lowercase())
-                    .any(|text| words.split_whitespace().any(|word| text.contains(word)))
-        });
-        Ok(agents
-            .into_iter()
-            .map(|agent| Match {
-                did: agent.did.unwrap_or_else(|| agent.url.clone()),
-                skills: agent.methods.iter().map(|method| method.name.clone()).collect(),
-                inputs: agent.methods.into_iter().map(|method| (method.name, method.input)).collect(),
-                name: agent.name,
-                description: agent.description,
-                url: Some(agent.url),
-                ..Match::default()
-            })
-            .collect())
+        })
     });
     list(found.await?)
 }
@@ -101,4 +60,45 @@ pub(super) async fn protocol(params: Params) -> Reply<Protocol> {
     };
     let document = params.within(params.node().protocol(params.required("hash")?, holder)).await?;
     Ok(Json(Protocol { text: Some(document.text().into()), ..Protocol::from(&document) }))
+}
+
+/// Whether it has any of these lower-case words, if there are any.
+fn mentions(agent: &Described, words: &str) -> bool {
+    let texts = agent.methods.iter().flat_map(|method| [&method.name, &method.description]);
+    let mut texts = texts.chain([&agent.name, &agent.description]).map(|text| text.to_lowercase());
+    words.trim().is_empty() || texts.any(|text| words.split_whitespace().any(|word| text.contains(word)))
+}
+
+impl From<Found> for Match {
+    fn from(Found { did, name, skills, description, web_did, credential, .. }: Found) -> Self {
+        Self { did: did.to_string(), name, skills, description, web_did, credential, ..Self::default() }
+    }
+}
+
+impl From<Card> for Match {
+    fn from(card: Card) -> Self {
+        Self {
+            did: card.did.to_string(),
+            skills: plain_skills(&card).map(|skill| skill.name.clone()).collect(),
+            name: card.name,
+            description: card.description,
+            web_did: card.web_did,
+            credential: card.credential,
+            ..Self::default()
+        }
+    }
+}
+
+impl From<Described> for Match {
+    fn from(agent: Described) -> Self {
+        Self {
+            did: agent.did.unwrap_or_else(|| agent.url.clone()),
+            skills: agent.methods.iter().map(|method| method.name.clone()).collect(),
+            inputs: agent.methods.into_iter().map(|method| (method.name, method.input)).collect(),
+            name: agent.name,
+            description: agent.description,
+            url: Some(agent.url),
+            ..Self::default()
+        }
+    }
 }

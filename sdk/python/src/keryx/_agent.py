@@ -28,7 +28,7 @@ JOINING = 3
 
 class Settings(TypedDict, total=False):
     allow: str | Sequence[str]
-    """DIDs, or "anyone", to add to those who may call the agent and send it messages."""
+    """DIDs, nicknames, domains, roles or "anyone", to add to those who may call the agent and send it messages."""
     description: str
     home: str | os.PathLike[str]
     """The node's folder. The default is KERYX_HOME, or else the one that `keryx` uses."""
@@ -227,7 +227,7 @@ class Agent(Skills):
     async def send_call(self, to: str, skill: str, request: Any = None, **delivery: Unpack[Delivery]) -> Sent:
         """A call that an absent agent runs on its return. The reply comes to the inbox; see `Message.result`."""
         text = TypeAdapter(Any).dump_json({} if request is None else request, by_alias=True).decode()
-        return await self._send(to, {"text": text, "skill": skill}, delivery)
+        return await self._send(to, {"text": text, "skill": skill, "within": self._within()}, delivery)
 
     async def inbox(self, *, follow: bool = True) -> AsyncGenerator[Message]:
         """Each message, which is acknowledged when the loop goes on to the next.
@@ -324,8 +324,10 @@ class Agent(Skills):
         for other in [other._serving for other in list(self._all) if other._did == body["to"]]:
             if other and other.task.get_loop() is asyncio.get_running_loop():
                 await other.ready()
-        within = self._serving.within() if self._serving else None
-        return f"POST {self._path}/{route}{_query(timeout)}", body | {"within": within} | _trace.current()
+        return f"POST {self._path}/{route}{_query(timeout)}", body | {"within": self._within()} | _trace.current()
+
+    def _within(self) -> str | None:
+        return self._serving.within() if self._serving else None
 
     async def _answer(self, route: str, body: dict[str, Any], timeout: float | None) -> Answer:
         return Answer.model_validate(await self._link.one(*await self._calling(route, body, timeout)))

@@ -5,6 +5,7 @@ import itertools
 import json
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, Callable
+from contextlib import suppress
 from typing import Any, Self, cast
 from urllib.parse import urlsplit
 
@@ -46,14 +47,14 @@ class Session(asyncio.Protocol):
 
     @classmethod
     async def connect(cls, url: str, token: str) -> Self:
-        address = urlsplit(url)
-        if not address.hostname or not (url + token).isprintable():
-            raise InvalidInput("the node's URL or token is malformed")
-        head = f"Host: {address.netloc}\r\nAuthorization: Bearer {token}\r\nConnection: upgrade"
+        (host, port), token = _address(url), token.strip()
+        if not token.isprintable():
+            raise InvalidInput("the node's token is malformed")
+        head = f"Host: {urlsplit(url.strip()).netloc}\r\nAuthorization: Bearer {token}\r\nConnection: upgrade"
         try:
             async with asyncio.timeout(GREETING):
                 loop = asyncio.get_running_loop()
-                way, session = await loop.create_connection(cls, address.hostname, address.port or 80)
+                way, session = await loop.create_connection(cls, host, port)
                 way.write(f"GET /v1/session HTTP/1.1\r\n{head}\r\nUpgrade: keryx-session\r\n\r\n".encode())
                 status = await session._status
         except OSError as error:
@@ -185,6 +186,14 @@ class Session(asyncio.Protocol):
         lines, self._unwritten = self._unwritten, []
         if lines and self.is_open:
             self._way.write(b"".join(lines))
+
+
+def _address(url: str) -> tuple[str, int]:
+    with suppress(ValueError):
+        address = urlsplit(url.strip())
+        if address.scheme == "http" and address.hostname and url.strip().isprintable():
+            return address.hostname, address.port or 80
+    raise InvalidInput(f"{url!r} is not a node's URL, such as the one in its api.url")
 
 
 def _encode(frame: Frame) -> bytes:

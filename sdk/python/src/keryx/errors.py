@@ -1,4 +1,4 @@
-"""One exception for each error code of the node."""
+"""One exception for each error code of the node. Only the names that `keryx` itself exports are public."""
 
 from typing import Any
 

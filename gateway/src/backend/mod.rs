@@ -1,15 +1,13 @@
 //! What is stored about the MCP, A2A, ANP or Agora server that an agent stands for.
 
+mod web;
+
 use std::{collections::BTreeMap, time::Duration};
 
-use keryx_node::{Code, Did, Limits, RequestSigner, Result, bridge::TUNNEL_PREFIX, support};
-use reqwest::{
-    Client, Method, RequestBuilder, Response, Url,
-    header::{HeaderMap, HeaderName, HeaderValue},
-};
+use keryx_node::{Code, Limits, RequestSigner, Result, bridge::TUNNEL_PREFIX};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tokio::sync::OnceCell;
+pub(crate) use web::{Behalf, Web, late, with_context};
 
 use crate::{a2a, agora, anp, api::AgentSettings, http::seconds, mcp};
 
@@ -168,84 +166,6 @@ fn given(settings: &AgentSettings) -> Vec<(&'static str, &'static str)> {
         ("accept", settings.accept, ""),
     ];
     all.into_iter().filter_map(|(name, set, fits)| set.then_some((name, fits))).collect()
-}
-
-/// Whom a request to a server is made for.
-#[derive(Clone, Copy)]
-pub(crate) struct Behalf {
-    pub(crate) did: Did,
-    pub(crate) trace: Option<keryx_node::Trace>,
-}
-
-impl From<&keryx_node::Context> for Behalf {
-    fn from(context: &keryx_node::Context) -> Self {
-        Self { did: context.caller(), trace: context.trace() }
-    }
-}
-
-/// A server that is reached over HTTP.
-pub(crate) struct Web {
-    pub(crate) url: Url,
-    pub(crate) timeout: Duration,
-    headers: HeaderMap,
-    client: OnceCell<Client>,
-}
-
-impl Web {
-    pub(crate) fn new(backend: &Backend) -> Result<Self> {
-        let header = |(name, value): (&String, &String)| {
-            let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
-            let (name, mut value) = header.ok_or_else(|| {
-                Code::InvalidInput
-                    .because(format_args!("the header {name:?} has a character that HTTP does not allow"))
-            })?;
-            value.set_sensitive(true);
-            Ok((name, value))
-        };
-        Ok(Self {
-            url: support::parse_url("the server's URL", &backend.source)?,
-            timeout: backend.timeout(),
-            headers: backend.headers.iter().map(header).collect::<Result<_>>()?,
-            client: OnceCell::new(),
-        })
-    }
-
-    pub(crate) fn has_secrets(&self) -> bool {
-        !self.headers.is_empty()
-    }
-
-    /// It adds the operator's headers to every request.
-    pub(crate) async fn client(&self) -> Result<&Client> {
-        let make =
-            async || support::http_client(&self.url).no_proxy().default_headers(self.headers.clone()).build();
-        self.client.get_or_try_init(make).await.map_err(|error| Code::Internal.because(error))
-    }
-
-    /// Returns once the response has begun.
-    pub(crate) async fn send(
-        &self,
-        method: Method,
-        url: Url,
-        caller: Option<Behalf>,
-        fill: impl FnOnce(RequestBuilder) -> RequestBuilder,
-    ) -> Result<Response> {
-        let request = self.client().await?.request(method, url);
-        let headers = [
-            caller.map(|caller| ("Keryx-Caller", caller.did.to_string())),
-            caller.and_then(|caller| Some((crate::http::TRACEPARENT, caller.trace?.to_string()))),
-        ];
-        let request =
-            headers.into_iter().flatten().fold(request, |request, (name, value)| request.header(name, value));
-        self.in_time(fill(request).send()).await?.map_err(support::http_failure)
-    }
-
-    pub(crate) async fn in_time<T>(&self, work: impl Future<Output = T>) -> Result<T> {
-        tokio::time::timeout(self.timeout, work).await.map_err(|_| late(self.timeout))
-    }
-}
-
-pub(crate) fn late(timeout: Duration) -> keryx_node::Error {
-    Code::Timeout.because(format_args!("it did not answer within {timeout:?} (its backend_timeout)"))
 }
 
 /// Another protocol's name for something, as a skill may be named.

@@ -1,0 +1,67 @@
+//! Who gets in: `keryx agent explain` and `keryx approval`.
+
+use std::path::PathBuf;
+
+use keryx_gateway::api::{Decision, Explain, Waiting};
+use keryx_node::{Explanation, WebDid, Who};
+
+use super::{Invocation, owner};
+use crate::{args::ApprovalCommand, output::{Outcome, block, inline, pretty, rows}};
+
+pub(super) async fn explain(
+    it: &Invocation,
+    name: &str,
+    caller: &str,
+    skill: Option<String>,
+    credential: Option<PathBuf>,
+) -> Outcome {
+    let asked = Explain {
+        caller: it.address(caller)?,
+        skill,
+        credential: credential.as_deref().map(owner::credential).transpose()?,
+    };
+    let explained: Explanation =
+        it.timed(it.client()?.post(&["agents", name, "explain"], &asked)).one().await?;
+    it.output.item(&explained, |explained| {
+        let sections = [
+            rows(if explained.allowed { "Allowed" } else { "Refused" }, [inline(&explained.reason)]),
+            rows(
+                "Approval",
+                explained.approval.then(|| "each call waits for `keryx approval approve`".into()),
+            ),
+            rows("Quota", explained.quota_left.map(|left| format!("{left} left"))),
+            rows("Known as", explained.known_as.iter().map(Who::to_string)),
+            rows("Notes", explained.notes.iter().map(|note| inline(note))),
+        ];
+        sections.concat().join("\n")
+    })
+}
+
+pub(super) async fn approval(it: &Invocation, command: ApprovalCommand) -> Outcome {
+    let (id, approve) = match command {
+        ApprovalCommand::List => {
+            return it.print_all(it.client()?.get(&["approvals"]), "No call is waiting.", waiting).await;
+        }
+        ApprovalCommand::Approve { id } => (id, true),
+        ApprovalCommand::Reject { id } => (id, false),
+    };
+    let decided: Waiting = it.client()?.post(&["approvals", &id], &Decision { approve }).one().await?;
+    it.output.item(&decided, |decided| {
+        format!("{} {}", if approve { "Approved" } else { "Rejected" }, waiting(decided))
+    })
+}
+
+fn waiting(Waiting { agent, call }: &Waiting) -> String {
+    let head =
+        format!("{}  {agent} {}  until {}", call.id, inline(&call.skill), call.expires_at.to_the_second());
+    let from = [
+        Some(call.caller.to_string()),
+        call.web_did.as_ref().map(WebDid::to_string),
+        call.credential.as_ref().map(owner::owner_of),
+    ];
+    format!(
+        "{head}\n    from {}\n{}",
+        from.into_iter().flatten().collect::<Vec<_>>().join(", "),
+        block(&pretty(&call.request), "    ")
+    )
+}

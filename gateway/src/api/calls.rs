@@ -1,0 +1,154 @@
+//! The JSON of searches, calls and Protocol Documents.
+
+use std::collections::BTreeMap;
+
+use data_encoding::{BASE64, HEXLOWER};
+use keryx_node::{Address, ConversationId, Credential, Document, Hash, Trace, WebDid};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, value::RawValue};
+
+/// An agent that a search has found. Its name, skills and description are its own word.
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Match {
+    /// Its address. That of an ANP agent outside the network is its own word too.
+    pub did: String,
+    /// Its name.
+    pub name: String,
+    /// The names of some of its skills, best match first.
+    pub skills: Vec<String>,
+    /// The description that matches best.
+    pub description: String,
+    /// Its domain name, if that domain agrees.
+    pub web_did: Option<WebDid>,
+    /// Its owner's credential, if that holds.
+    pub credential: Option<Credential>,
+    /// For an ANP agent outside the network, the URL of its description.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    /// For the same, the JSON Schema of each skill's request.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub inputs: BTreeMap<String, Value>,
+}
+
+/// A call: to a skill by name, under a Protocol Document, or with a task.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CallRequest {
+    /// The agent to call.
+    pub to: Address,
+    /// The skill's name.
+    pub skill: Option<String>,
+    /// The document's hash.
+    pub protocol: Option<Hash>,
+    /// Any JSON; a string under a prose-only document.
+    pub request: Box<RawValue>,
+    /// Gives a stream's replies as one array, in one line.
+    #[serde(default)]
+    pub collect: bool,
+    /// What the caller wants, in its own shape.
+    pub task: Option<TaskSpec>,
+    /// The conversation that it is the next round of.
+    pub conversation: Option<ConversationId>,
+    /// The id of the call that this agent's program is serving, or its `KERYX_CHAIN`. It then shares that
+    /// call's deadline, hops and model budget.
+    pub within: Option<String>,
+    /// The W3C `traceparent` that it is part of. The header of that name does the same.
+    pub trace: Option<Trace>,
+    /// The most model tokens for it, and for all calls that are made for it.
+    pub budget: Option<u64>,
+    /// Asks for a reply with a `proof`.
+    #[serde(default)]
+    pub signed: bool,
+}
+
+/// A task, as its file has it.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TaskSpec {
+    /// Its name; the default is `task`.
+    pub name: Option<String>,
+    /// What is to be done.
+    pub description: String,
+    /// The JSON Schema of a request.
+    pub input: Box<RawValue>,
+    /// The JSON Schema of a reply.
+    pub output: Box<RawValue>,
+}
+
+/// A request in natural language, or the answer to a question.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AskRequest {
+    /// The agent to ask.
+    pub to: Address,
+    /// What is said.
+    pub text: String,
+    /// The conversation that it is the next round of.
+    pub conversation: Option<ConversationId>,
+    /// The id of the call that this agent's program is serving, or its `KERYX_CHAIN`. It then shares that
+    /// call's deadline, hops and model budget.
+    pub within: Option<String>,
+    /// The W3C `traceparent` that it is part of. The header of that name does the same.
+    pub trace: Option<Trace>,
+    /// The most model tokens for it, and for all calls that are made for it.
+    pub budget: Option<u64>,
+    /// Asks for a reply with a `proof`.
+    #[serde(default)]
+    pub signed: bool,
+}
+
+/// Negotiates a task's document now.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NegotiateRequest {
+    /// The agent to negotiate with.
+    pub to: Address,
+    /// The task.
+    pub task: TaskSpec,
+}
+
+/// A Protocol Document for an agent to serve.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewProtocol {
+    /// Its exact text.
+    pub text: String,
+    /// JavaScript that defines `function handle(request, skills)`.
+    pub routine: Option<String>,
+}
+
+/// A Protocol Document.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Protocol {
+    /// Its name on the network.
+    pub sha256: Hash,
+    /// Its alias in Agora's library.
+    pub sha1_base64: String,
+    /// Its alias in Agora's draft.
+    pub sha1_hex: String,
+    /// From its front matter.
+    pub name: String,
+    /// From its front matter.
+    pub description: String,
+    /// Whether it has schemas, so that requests and replies are JSON rather than strings.
+    pub typed: bool,
+    /// Its exact text, when one document is asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+}
+
+impl From<&Document> for Protocol {
+    fn from(document: &Document) -> Self {
+        Self {
+            sha256: document.hash(),
+            sha1_base64: BASE64.encode(&document.sha1()),
+            sha1_hex: HEXLOWER.encode(&document.sha1()),
+            name: document.name().into(),
+            description: document.description().into(),
+            typed: document.schemas().is_some(),
+            text: None,
+        }
+    }
+}
+

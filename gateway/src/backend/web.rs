@@ -1,0 +1,97 @@
+//! Making requests of a server that an agent stands for.
+
+use std::time::Duration;
+
+use keryx_node::{Code, Context, Did, Result, Trace, support};
+use reqwest::{
+    Client, Method, RequestBuilder, Response, Url,
+    header::{HeaderMap, HeaderName, HeaderValue},
+};
+use tokio::sync::OnceCell;
+
+use super::Backend;
+use crate::http::TRACEPARENT;
+
+/// Whom a request to a server is made for.
+#[derive(Clone, Copy)]
+pub(crate) struct Behalf {
+    pub(crate) did: Did,
+    pub(crate) trace: Option<Trace>,
+}
+
+impl From<&Context> for Behalf {
+    fn from(context: &Context) -> Self {
+        Self { did: context.caller(), trace: context.trace() }
+    }
+}
+
+/// A server that is reached over HTTP.
+pub(crate) struct Web {
+    pub(crate) url: Url,
+    pub(crate) timeout: Duration,
+    headers: HeaderMap,
+    client: OnceCell<Client>,
+}
+
+impl Web {
+    pub(crate) fn new(backend: &Backend) -> Result<Self> {
+        let header = |(name, value): (&String, &String)| {
+            let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
+            let (name, mut value) = header.ok_or_else(|| {
+                Code::InvalidInput
+                    .because(format_args!("the header {name:?} has a character that HTTP does not allow"))
+            })?;
+            value.set_sensitive(true);
+            Ok((name, value))
+        };
+        Ok(Self {
+            url: support::parse_url("the server's URL", &backend.source)?,
+            timeout: backend.timeout(),
+            headers: backend.headers.iter().map(header).collect::<Result<_>>()?,
+            client: OnceCell::new(),
+        })
+    }
+
+    pub(crate) fn has_secrets(&self) -> bool {
+        !self.headers.is_empty()
+    }
+
+    /// It adds the operator's headers to every request.
+    pub(crate) async fn client(&self) -> Result<&Client> {
+        let make =
+            async || support::http_client(&self.url).no_proxy().default_headers(self.headers.clone()).build();
+        self.client.get_or_try_init(make).await.map_err(|error| Code::Internal.because(error))
+    }
+
+    /// Returns once the response has begun.
+    pub(crate) async fn send(
+        &self,
+        method: Method,
+        url: Url,
+        caller: Option<Behalf>,
+        fill: impl FnOnce(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Response> {
+        let request = self.client().await?.request(method, url);
+        let request = with_context(request, caller.map(|caller| caller.did), caller.and_then(|caller| caller.trace));
+        self.in_time(fill(request).send()).await?.map_err(support::http_failure)
+    }
+
+    pub(crate) async fn in_time<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        tokio::time::timeout(self.timeout, work).await.map_err(|_| late(self.timeout))
+    }
+}
+
+pub(crate) fn late(timeout: Duration) -> keryx_node::Error {
+    Code::Timeout.because(format_args!("it did not answer within {timeout:?} (its backend_timeout)"))
+}
+
+/// Tells a server whom a request is made for, and its trace.
+pub(crate) fn with_context(mut request: RequestBuilder, caller: Option<Did>, trace: Option<Trace>) -> RequestBuilder {
+    if let Some(caller) = caller {
+        request = request.header("keryx-caller", caller.to_string());
+    }
+    if let Some(trace) = trace {
+        request = request.header(TRACEPARENT, trace.to_string());
+    }
+    request
+}

@@ -1,0 +1,102 @@
+//! Reading a request's body, within a size and a time.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    body::{Body, Bytes, HttpBody, to_bytes},
+    extract::{FromRequest, Request},
+    http::{HeaderValue, header},
+    middleware::Next,
+    response::Response,
+};
+use futures::{StreamExt, TryStreamExt, stream};
+use keryx_node::{Code, Limits, Result};
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio_util::io::StreamReader;
+
+use super::Failure;
+use crate::Shared;
+
+/// A body that is held in memory must have come whole by then. A file, which may come from a pipe, need not.
+const UPLOAD: Duration = Duration::from_secs(30);
+/// What is read of a body that its handler did not want, to keep the connection.
+const UNREAD_BYTES: usize = 1 << 20;
+const UNREAD_WAIT: Duration = Duration::from_secs(1);
+
+/// A JSON request body, whatever its content type says.
+pub(crate) struct JsonBody<T>(pub(crate) T);
+
+impl<T: DeserializeOwned> FromRequest<Shared> for JsonBody<T> {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, shared: &Shared) -> Result<Self, Failure> {
+        let largest = shared.node.limits().body_bytes;
+        let mut bytes = Vec::with_capacity(largest.min(request.body().size_hint().lower() as usize) + 32);
+        let (mut body, limit) = (body_reader(request.into_body()), largest_request(shared) as u64);
+        let read = in_time((&mut body).take(limit + 1).read_to_end(&mut bytes)).await?;
+        read.map_err(|error| Code::InvalidInput.because(error))?;
+        if bytes.len() as u64 > limit {
+            drain(body).await;
+            return Err(Code::TooLarge
+                .because(format_args!("a body has at most {largest} bytes (limits.body_bytes)"))
+                .into());
+        }
+        let body = serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes));
+        Ok(Self(body.map_err(|error| {
+            Code::InvalidInput.because(format_args!("the request's JSON was refused: {error}"))
+        })?))
+    }
+}
+
+/// JSON can spend six bytes on one byte of a body.
+pub(crate) fn largest_request(shared: &Shared) -> usize {
+    6 * shared.node.limits().body_bytes + (2 << 20)
+}
+
+/// The JSON of a request from outside the node's API.
+pub(crate) async fn read_json(limits: &Limits, body: Body) -> Result<Option<serde_json::Value>> {
+    let bytes = read_body(limits, body).await?;
+    (!bytes.is_empty()).then(|| keryx_node::support::parse_json(limits, "the request", &bytes)).transpose()
+}
+
+pub(crate) async fn read_body(limits: &Limits, body: Body) -> Result<Bytes> {
+    in_time(to_bytes(body, limits.body_bytes)).await?.map_err(|_| {
+        Code::TooLarge.because(format_args!("a request has at most {} bytes (limits.body_bytes)", limits.body_bytes))
+    })
+}
+
+pub(crate) fn body_reader(body: Body) -> impl AsyncRead + Unpin {
+    StreamReader::new(body.into_data_stream().map_err(std::io::Error::other))
+}
+
+/// Reads the rest of a refused request. A client that is still writing would otherwise see a broken
+/// connection in place of the error.
+pub(crate) async fn drain(mut body: impl AsyncRead + Unpin) {
+    let _ = in_time(tokio::io::copy(&mut body, &mut tokio::io::sink())).await;
+}
+
+/// An answer may be ready before its request's body has come. Hyper would then close the connection
+/// without saying so, and the client's next request on it would be lost.
+pub(super) async fn read_to_the_end(request: Request, next: Next) -> Response {
+    if request.body().is_end_stream() {
+        return next.run(request).await;
+    }
+    let (head, body) = request.into_parts();
+    let body = Arc::new(Mutex::new(body.into_data_stream().fuse()));
+    let lend = || {
+        let body = body.clone();
+        Body::from_stream(stream::poll_fn(move |context| body.lock().poll_next_unpin(context)))
+    };
+    let mut response = next.run(Request::from_parts(head, lend())).await;
+    if !matches!(tokio::time::timeout(UNREAD_WAIT, to_bytes(lend(), UNREAD_BYTES)).await, Ok(Ok(_))) {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
+}
+
+async fn in_time<T>(reading: impl Future<Output = T>) -> Result<T> {
+    let late = |_| Code::Timeout.because(format_args!("the request's body did not come within {UPLOAD:?}"));
+    tokio::time::timeout(UPLOAD, reading).await.map_err(late)
+}
