@@ -97,7 +97,7 @@ impl Core {
         let passphrase = config.passphrase.take();
         let open = move || {
             let home = Home::open(&path)?.unseal(passphrase.as_deref().map(String::as_str))?;
-            let store = Store::open(&home.path().join("db"), reserve, frugal, for_store)?;
+            let store = home.store(reserve, frugal, for_store)?;
             Ok((home.node_key(&seed)?, home, Arc::new(store)))
         };
         let (key, home, store) = tasks.blocking(open).await?;

@@ -27,7 +27,7 @@ use crate::{
 };
 
 /// What a restore replaces. Received files stay, since acknowledged ones are in no backup.
-const REPLACED: [&str; 4] = ["db", "keys", "keryx.toml", nicknames::FILE];
+const REPLACED: [&str; 5] = ["db", "keys", "format", "keryx.toml", nicknames::FILE];
 
 /// Writes one snapshot of the database, with the keys and files that it refers to.
 pub(crate) async fn write(core: &Arc<Core>, path: PathBuf) -> Result<()> {
@@ -77,7 +77,7 @@ fn restore_now(
     // Built aside, so that a damaged backup changes nothing.
     let staging = tempfile::Builder::new().prefix("restoring-").tempdir_in(home.path()).map_err(failed)?;
     let staged = Home::open(staging.path())?;
-    let store = Store::open(&staged.path().join("db"), 0, false, tasks)?;
+    let store = staged.store(0, false, tasks)?;
     let unpacked = unpack(&mut reader, &staged, &store)
         .and_then(|()| {
             staged.unseal(passphrase).map_err(|error| match error.code() {

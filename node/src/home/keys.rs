@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use keryx_identity::Did;
+use keryx_identity::{Did, Hash};
 use keryx_messaging::{Code, Error, Result, channel::Aead};
 use libp2p::identity::Keypair;
 use zeroize::Zeroizing;
@@ -16,6 +16,10 @@ pub(crate) const NODE_KEY: &str = "keys/node.key";
 /// Holds the random key. Changing the passphrase replaces this one file, so no crash leaves it half done.
 pub(crate) const PASSPHRASE: &str = "keys/passphrase.json";
 const SEALED: &[u8] = b"keryx sealed 1\n";
+/// A checksum follows, as a flipped bit would otherwise make another key that looks as good.
+const PLAIN: &[u8] = b"keryx key 1\n";
+/// What an operator who has lost the node's key writes in its place.
+const RENEW: &[u8] = b"new";
 
 impl Home {
     /// Makes the key files readable. With a passphrase, they are all encrypted from then on.
@@ -58,10 +62,18 @@ impl Home {
     /// `fresh` becomes the key if there is none yet.
     pub(crate) fn node_key(&self, fresh: &[u8; 32]) -> Result<Keypair> {
         let path = self.path.join(NODE_KEY);
-        if !path.try_exists().map_err(|error| io_error(&path, error))? {
+        if (!path.exists() && self.key_files()?.is_empty()) || asks_for_renewal(&path) {
             write_key(&path, fresh, self.sealing.as_deref())?;
         }
-        Keypair::ed25519_from_bytes(self.read_key(&path)?).map_err(|_| damaged(&path))
+        let key =
+            self.read_key(&path).and_then(|key| Keypair::ed25519_from_bytes(key).map_err(|_| damaged(&path)));
+        key.map_err(|error| match error.code() {
+            Code::Internal => Code::Internal.because(format_args!(
+                "{}, or write the word `new` in it for another peer id (agents keep their DIDs)",
+                error.message()
+            )),
+            _ => error,
+        })
     }
 
     pub(crate) fn secrets(&self, did: Did) -> Result<Secrets> {
@@ -85,30 +97,46 @@ impl Home {
     }
 
     fn read_key(&self, path: &Path) -> Result<Zeroizing<Vec<u8>>> {
-        let bytes = Zeroizing::new(fs::read(path).map_err(|error| io_error(path, error))?);
-        let Some(sealed) = bytes.strip_prefix(SEALED) else { return Ok(bytes) };
+        let bytes = absent_is_none(fs::read(path)).map_err(|error| io_error(path, error))?;
+        let bytes = Zeroizing::new(bytes.ok_or_else(|| unusable(path, "missing"))?);
+        let Some(sealed) = bytes.strip_prefix(SEALED) else {
+            let plain = bytes.strip_prefix(PLAIN).and_then(<[u8]>::split_first_chunk);
+            let plain = plain.filter(|(checksum, secret)| Hash::of(secret).as_bytes() == *checksum);
+            return plain.map(|(_, secret)| Zeroizing::new(secret.to_vec())).ok_or_else(|| damaged(path));
+        };
         let key = self.sealing.as_ref().ok_or_else(|| damaged(&self.path.join(PASSPHRASE)))?;
         passphrase::open(&Aead::new(key), SEALED, sealed.to_vec()).ok_or_else(|| damaged(path))
     }
 
     /// Rewrites the key files that are not yet sealed with `key`, or without one not yet plain.
     fn convert(&self, key: Option<&[u8; 32]>) -> Result<()> {
-        let folder = self.path.join("keys");
-        let failed = |error| io_error(&folder, error);
-        for entry in fs::read_dir(&folder).and_then(Iterator::collect::<Result<Vec<_>, _>>).map_err(failed)? {
-            let path = entry.path();
-            // What a crash has left of a key that was being written.
-            if entry.file_name().to_string_lossy().starts_with(".tmp") {
-                fs::remove_file(&path).map_err(failed)?;
-            }
-            let is_key = path.extension().is_some_and(|extension| extension == "key");
-            if is_key && Zeroizing::new(fs::read(&path).map_err(failed)?).starts_with(SEALED) != key.is_some()
-            {
-                write_key(&path, &self.read_key(&path)?, key)?;
+        for path in self.key_files()?.iter().filter(|path| !asks_for_renewal(path)) {
+            let bytes = Zeroizing::new(fs::read(path).map_err(|error| io_error(path, error))?);
+            if bytes.starts_with(SEALED) != key.is_some() {
+                write_key(path, &self.read_key(path)?, key)?;
             }
         }
         Ok(())
     }
+
+    /// It deletes what a crash has left of a key that was being written.
+    fn key_files(&self) -> Result<Vec<PathBuf>> {
+        let (folder, mut keys) = (self.path.join("keys"), Vec::new());
+        let failed = |error| io_error(&folder, error);
+        for entry in fs::read_dir(&folder).and_then(Iterator::collect::<Result<Vec<_>, _>>).map_err(failed)? {
+            if entry.file_name().to_string_lossy().starts_with(".tmp") {
+                fs::remove_file(entry.path()).map_err(failed)?;
+            } else if entry.path().extension().is_some_and(|extension| extension == "key") {
+                keys.push(entry.path());
+            }
+        }
+        Ok(keys)
+    }
+}
+
+fn asks_for_renewal(path: &Path) -> bool {
+    path.ends_with(NODE_KEY)
+        && fs::read(path).map(Zeroizing::new).is_ok_and(|bytes| bytes.trim_ascii() == RENEW)
 }
 
 fn write_key(path: &Path, secret: &[u8], key: Option<&[u8; 32]>) -> Result<()> {
@@ -116,11 +144,14 @@ fn write_key(path: &Path, secret: &[u8], key: Option<&[u8; 32]>) -> Result<()> {
         Some(key) => {
             write_private(path, &[SEALED, &passphrase::seal(&Aead::new(key), SEALED, secret)?].concat())
         }
-        None => write_private(path, secret),
+        None => write_private(path, &Zeroizing::new([PLAIN, Hash::of(secret).as_bytes(), secret].concat())),
     }
 }
 
 fn damaged(path: &Path) -> Error {
-    Code::Internal
-        .because(format_args!("the key file {} is damaged; restore it from a backup", path.display()))
+    unusable(path, "damaged")
+}
+
+fn unusable(path: &Path, how: &str) -> Error {
+    Code::Internal.because(format_args!("the key file {} is {how}; restore it from a backup", path.display()))
 }

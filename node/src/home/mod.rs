@@ -1,5 +1,6 @@
-//! The home folder: its format version, its lock, and the key files beside the database.
+//! The home folder: its lock, and the key files beside the database.
 
+mod format;
 mod keys;
 mod passphrase;
 mod secrets;
@@ -11,6 +12,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub(crate) use format::FORMAT;
+use format::Mark;
 use keryx_identity::Did;
 use keryx_messaging::{Code, Error, Result};
 pub(crate) use keys::{NODE_KEY, PASSPHRASE};
@@ -19,8 +22,7 @@ pub use passphrase::Locked;
 pub(crate) use secrets::Secrets;
 use zeroize::Zeroizing;
 
-/// Covers everything in the folder: key files and database rows.
-pub(crate) const FORMAT: u32 = 1;
+use crate::{store::Store, tasks::Tasks};
 
 pub(crate) struct Home {
     path: PathBuf,
@@ -30,10 +32,14 @@ pub(crate) struct Home {
 }
 
 impl Home {
-    /// Creates the folder if it is missing, and locks it. One of another format is left untouched.
+    /// Creates the folder if it is missing, and locks it. One of a later format is left untouched.
     pub(crate) fn open(path: &Path) -> Result<Self> {
+        Self::open_as(path, FORMAT)
+    }
+
+    fn open_as(path: &Path, format: u32) -> Result<Self> {
         let failed = |error| io_error(path, error);
-        let is_marked = Self::check_format(path)?;
+        Mark::read(path, format)?;
         ["keys", "db"].iter().try_for_each(|name| Self::create(&path.join(name)))?;
         let lock = File::create(path.join("lock")).map_err(failed)?;
         lock.try_lock().map_err(|error| match error {
@@ -43,8 +49,11 @@ impl Home {
                 path.display()
             )),
         })?;
-        if !is_marked {
-            write_private(&path.join("format"), format!("keryx {FORMAT}\n").as_bytes())?;
+        // Again, as it may have changed until the lock was taken.
+        match Mark::read(path, format)? {
+            None => Mark::Whole(format).write(path)?,
+            Some(Mark::Migrating(from, _)) => format::roll_back(path, from)?,
+            Some(Mark::Whole(_)) => {}
         }
         Ok(Self {
             path: std::path::absolute(path).map_err(failed)?,
@@ -53,23 +62,23 @@ impl Home {
         })
     }
 
-    /// Returns whether the folder says what its format is.
-    pub(crate) fn check_format(path: &Path) -> Result<bool> {
-        match absent_is_none(fs::read_to_string(path.join("format")))
-            .map_err(|error| io_error(path, error))?
-        {
-            Some(found) if found != format!("keryx {FORMAT}\n") => {
-                let (path, found) = (path.display(), found.trim().chars().take(40).collect::<String>());
-                Err(Code::InvalidInput.because(format_args!(
-                    "{path} has format {found:?}, and this build reads format {FORMAT}; use a newer keryx"
-                )))
-            }
-            found => Ok(found.is_some()),
+    /// Opens its database, which is first brought to this build's format.
+    pub(crate) fn store(&self, reserve: u64, frugal: bool, tasks: Tasks) -> Result<Store> {
+        let db = self.path.join("db");
+        // The database is made before the key. RocksDB would start an empty one, and the node new agents.
+        if self.path.join(NODE_KEY).exists() && !db.join("CURRENT").exists() {
+            return Err(Code::Internal.because(format_args!(
+                "the database in {} is missing or damaged: it has no file CURRENT; put the folder back, \
+                 use `keryx restore` with a backup, or choose a new --home",
+                db.display()
+            )));
         }
+        self.migrate(&tasks)?;
+        Store::open(&db, reserve, frugal, tasks)
     }
 
     pub(crate) fn create(path: &Path) -> Result<()> {
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(|error| io_error(path, error))
+        private_folder(path).map_err(|error| io_error(path, error))
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -87,6 +96,10 @@ impl Home {
     pub(crate) fn files(&self, did: Did) -> PathBuf {
         self.path.join("files").join(fingerprint(did))
     }
+}
+
+fn private_folder(path: &Path) -> io::Result<()> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
 fn fingerprint(did: Did) -> String {

@@ -1,5 +1,4 @@
 //! Copies what the nodes of one network read and write on their links.
-#![allow(dead_code)]
 
 use std::{
     io,

@@ -1,0 +1,4 @@
+//! Runs [`keryx_fuzz::frames`] under libFuzzer.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = keryx_fuzz::frames::check(input));

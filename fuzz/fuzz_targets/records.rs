@@ -1,0 +1,4 @@
+//! Runs [`keryx_fuzz::records`] under libFuzzer.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = keryx_fuzz::records::check(input));

@@ -1,0 +1,223 @@
+//! The format of a home folder, and the migration of one from an earlier format.
+
+use std::{
+    fs::{self, File},
+    io,
+    path::Path,
+};
+
+use keryx_messaging::{Code, Result};
+
+use super::{Home, absent_is_none, io_error, write_private};
+use crate::{store::Store, tasks::Tasks};
+
+/// Brings a folder's keys and rows from one format to the next. It may add to `files/`, and changes nothing there.
+type Step = fn(&Home, &Store) -> Result<()>;
+
+/// The first leads from format 1 to 2. Each needs its `fixtures/`; see `docs/compatibility.md`.
+const STEPS: &[Step] = &[];
+
+/// Covers everything in the folder: key files and database rows.
+pub(crate) const FORMAT: u32 = STEPS.len() as u32 + 1;
+
+const MARK: &str = "format";
+/// What a step may change, and so what a checkpoint holds.
+const CHANGED: [&str; 2] = ["db", "keys"];
+
+/// What a folder says of itself.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mark {
+    Whole(u32),
+    /// A migration has begun, from the first format to the second. Only a build that reads the second goes on.
+    Migrating(u32, u32),
+}
+
+impl Mark {
+    /// Refuses a format after `newest`.
+    pub(super) fn read(home: &Path, newest: u32) -> Result<Option<Self>> {
+        let path = home.join(MARK);
+        let Some(bytes) = absent_is_none(fs::read(&path)).map_err(|error| io_error(&path, error))? else {
+            return Ok(None);
+        };
+        let text = String::from_utf8_lossy(&bytes);
+        let number = |text: &str| text.parse().ok().filter(|number| *number > 0);
+        let mark = match text.split_whitespace().collect::<Vec<_>>()[..] {
+            ["keryx", format] => number(format).map(Self::Whole),
+            ["keryx", to, "from", from] => {
+                number(from).zip(number(to)).map(|(from, to)| Self::Migrating(from, to))
+            }
+            _ => None,
+        };
+        let problem = match mark {
+            Some(Self::Whole(format) | Self::Migrating(_, format)) if format > newest => format!(
+                "{} has format {format}, and this build reads formats up to {newest}; use a newer keryx",
+                home.display()
+            ),
+            Some(_) => return Ok(mark),
+            None => format!(
+                "{} does not name a format, as in `keryx {newest}`: it is damaged, or this is no home folder",
+                path.display()
+            ),
+        };
+        Err(Code::InvalidInput.because(problem))
+    }
+
+    pub(super) fn write(self, home: &Path) -> Result<()> {
+        let line = match self {
+            Self::Whole(format) => format!("keryx {format}\n"),
+            Self::Migrating(from, to) => format!("keryx {to} from {from}\n"),
+        };
+        write_private(&home.join(MARK), line.as_bytes())
+    }
+}
+
+impl Home {
+    /// Fails if the folder is of a later format than this build's.
+    pub(crate) fn check_format(path: &Path) -> Result<()> {
+        Mark::read(path, FORMAT).map(drop)
+    }
+
+    /// Brings the folder to this build's format, before its database is opened.
+    pub(super) fn migrate(&self, tasks: &Tasks) -> Result<()> {
+        self.migrate_by(STEPS, tasks)
+    }
+
+    fn migrate_by(&self, steps: &[Step], tasks: &Tasks) -> Result<()> {
+        let to = steps.len() as u32 + 1;
+        let Some(Mark::Whole(from)) = Mark::read(&self.path, to)?.filter(|mark| *mark != Mark::Whole(to))
+        else {
+            return Ok(());
+        };
+        let checkpoint = checkpoint(&self.path, from);
+        // One that is there already is from before a return to the earlier build.
+        replace(&self.path, &checkpoint, &[MARK, CHANGED[0], CHANGED[1]]).map_err(|error| {
+            io_error(&checkpoint, error).about("no checkpoint could be made, so nothing was migrated")
+        })?;
+        Mark::Migrating(from, to).write(&self.path)?;
+        let migrated = Store::open(&self.path.join("db"), 0, false, tasks.clone())
+            .and_then(|store| steps[from as usize - 1..].iter().try_for_each(|step| step(self, &store)));
+        if let Err(error) = migrated {
+            roll_back(&self.path, from)?;
+            return Err(error.about(format_args!("the migration to format {to} failed, and was undone")));
+        }
+        tracing::warn!(
+            "migrated from format {from} to {to}; {} holds the earlier keys and database until you delete it",
+            checkpoint.display()
+        );
+        Mark::Whole(to).write(&self.path)
+    }
+}
+
+/// Undoes a migration that did not end.
+pub(super) fn roll_back(home: &Path, from: u32) -> Result<()> {
+    let checkpoint = checkpoint(home, from);
+    replace(&checkpoint, home, &CHANGED).map_err(|error| io_error(&checkpoint, error))?;
+    Mark::Whole(from).write(home)
+}
+
+fn checkpoint(home: &Path, format: u32) -> std::path::PathBuf {
+    home.join(format!("format-{format}"))
+}
+
+/// Makes these entries of `to` synced copies of those of `from`.
+fn replace(from: &Path, to: &Path, names: &[&str]) -> io::Result<()> {
+    names.iter().try_for_each(|name| from.join(name).metadata().map(drop))?;
+    super::private_folder(to)?;
+    for name in names {
+        if to.join(name).is_dir() {
+            fs::remove_dir_all(to.join(name))?;
+        }
+        copy(&from.join(name), &to.join(name))?;
+    }
+    [to, to.parent().unwrap_or(to)].iter().try_for_each(|folder| File::open(folder)?.sync_all())
+}
+
+fn copy(from: &Path, to: &Path) -> io::Result<()> {
+    if from.is_dir() {
+        super::private_folder(to)?;
+        fs::read_dir(from)?
+            .try_for_each(|entry| entry.and_then(|entry| copy(&entry.path(), &to.join(entry.file_name()))))?;
+    } else if from.extension().is_none_or(|kind| kind != "sst") || fs::hard_link(from, to).is_err() {
+        // RocksDB never changes a table, so those take no more room where they can be linked.
+        fs::copy(from, to)?;
+    }
+    File::open(to)?.sync_all()
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::executor::block_on;
+    use keryx_messaging::store::Table;
+    use tempfile::TempDir;
+
+    use super::*;
+
+    const ROW: Table<(), u64> = Table::new(1);
+
+    /// Not idempotent, so that a step which runs twice on the same data shows.
+    fn double(home: &Home, store: &Store) -> Result<()> {
+        let key = home.path().join("keys/a.key");
+        fs::write(&key, fs::read_to_string(&key).unwrap() + "'").unwrap();
+        change(store, |value| 2 * value);
+        Ok(())
+    }
+
+    fn change(store: &Store, new: fn(u64) -> u64) -> u64 {
+        let rule = store.write(move |txn| {
+            let value = new(ROW.get(txn, &())?.unwrap_or(0));
+            ROW.put(txn, &(), &value);
+            Ok(value)
+        });
+        block_on(rule).unwrap()
+    }
+
+    fn state(folder: &Path, new: fn(u64) -> u64) -> (String, String, u64) {
+        let text = |name| fs::read_to_string(folder.join(name)).unwrap();
+        let store = Store::open(&folder.join("db"), 0, false, Tasks::new()).unwrap();
+        (text(MARK), text("keys/a.key"), change(&store, new))
+    }
+
+    fn first_format() -> (TempDir, Home, (String, String, u64)) {
+        let folder = tempfile::tempdir().unwrap();
+        let home = Home::open(folder.path()).unwrap();
+        Mark::Whole(1).write(home.path()).unwrap();
+        fs::write(home.path().join("keys/a.key"), "key").unwrap();
+        state(home.path(), |_| 5);
+        // Opening it again puts the row in a table.
+        let before = state(home.path(), |same| same);
+        (folder, home, before)
+    }
+
+    #[tokio::test]
+    async fn each_step_runs_once_after_a_checkpoint_that_opens_as_it_was() {
+        let (_folder, home, before) = first_format();
+        for _ in 0..2 {
+            home.migrate_by(&[double, double], &Tasks::new()).unwrap();
+            assert_eq!(state(home.path(), |same| same), ("keryx 3\n".into(), "key''".into(), 20));
+        }
+        assert_eq!(state(&home.path().join("format-1"), |same| same), before);
+        home.migrate_by(&[double, double, double], &Tasks::new()).unwrap();
+        assert_eq!(state(home.path(), |same| same).2, 40);
+    }
+
+    #[tokio::test]
+    async fn a_failed_migration_is_undone() {
+        let (_folder, home, before) = first_format();
+        let error = home.migrate_by(&[double, |_, _| Err(Code::StorageFull.because("full"))], &Tasks::new());
+        assert_eq!(error.unwrap_err().code(), Code::StorageFull);
+        assert_eq!(state(home.path(), |same| same), before);
+    }
+
+    #[tokio::test]
+    async fn a_migration_that_was_cut_off_is_refused_by_the_earlier_build_and_undone_by_the_later() {
+        let (folder, home, before) = first_format();
+        let dying = std::panic::AssertUnwindSafe(|| {
+            home.migrate_by(&[double, |_, _| panic!("cut off")], &Tasks::new())
+        });
+        assert!(std::panic::catch_unwind(dying).is_err());
+        drop(home);
+        assert!(Home::open_as(folder.path(), 1).err().unwrap().message().contains("use a newer keryx"));
+        let home = Home::open_as(folder.path(), 3).unwrap();
+        assert_eq!(state(home.path(), |same| same), before);
+    }
+}
