@@ -11,6 +11,7 @@ mod connect;
 mod console;
 mod endpoint;
 mod http;
+mod json;
 mod local;
 pub mod mcp;
 mod metrics;
@@ -22,10 +23,11 @@ mod tunnel;
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 
+use endpoint::Advertised;
 pub use endpoint::Endpoint;
 use keryx_node::{Builder, Node, Result};
 use tokio::sync::watch;
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 /// What fuzzers need of the gateway's insides. Any release may change it.
 #[cfg(feature = "unstable")]
@@ -44,8 +46,10 @@ pub struct Options {
     pub public: Option<SocketAddr>,
     /// The URL by which outsiders reach that address, as through a reverse proxy.
     pub public_url: Option<String>,
-    /// PEM files with the certificate chain and the key for that address. They may be renewed while it runs.
-    pub tls: Option<(PathBuf, PathBuf)>,
+    /// A PEM file with the certificate chain for that address. It may be renewed while the gateway runs.
+    pub tls_cert: Option<PathBuf>,
+    /// A PEM file with that certificate's key.
+    pub tls_key: Option<PathBuf>,
     /// Where `/metrics`, `/healthz` and `/readyz` are served, to anyone who can reach it.
     pub metrics: Option<SocketAddr>,
 }
@@ -71,8 +75,9 @@ impl Bridges {
 /// A node's HTTP endpoints, being served. Dropping it stops that.
 pub struct Gateway {
     shared: Shared,
-    local: local::Server,
-    _others: [Option<AbortOnDropHandle<()>>; 2],
+    closed: DropGuard,
+    servers: Vec<http::Server>,
+    _advertised: Advertised,
 }
 
 /// What every route is given.
@@ -112,11 +117,13 @@ impl Gateway {
             stop_asked: CancellationToken::new(),
             closed: CancellationToken::new(),
         });
-        let others = [
-            outside.map(|(listener, _)| public::start(listener, &shared)),
+        let servers = [
+            Some(listener.serve(local::router(&shared))),
+            outside.map(|(listener, _)| listener.serve(public::router(&shared))),
             watched.map(|(listener, _)| listener.serve(metrics::router(shared.node.clone()))),
         ];
-        Ok(Self { local: local::Server::start(listener, &shared, advertised), shared, _others: others })
+        let (closed, servers) = (shared.closed.clone().drop_guard(), servers.into_iter().flatten().collect());
+        Ok(Self { shared, closed, servers, _advertised: advertised })
     }
 
     /// The node's status, with these endpoints.
@@ -131,7 +138,8 @@ impl Gateway {
 
     /// Stops serving. Close the node first, so that waiting requests end with an error that says why.
     pub async fn close(self) {
-        self.local.close().await;
+        drop(self.closed);
+        futures::future::join_all(self.servers.into_iter().map(http::Server::close)).await;
     }
 }
 

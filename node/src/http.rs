@@ -15,8 +15,7 @@ const CONNECTING: Duration = Duration::from_secs(10);
 
 /// Reads an `http` or `https` URL that the operator gave.
 pub fn parse_url(what: &str, text: &str) -> Result<Url> {
-    let url = text
-        .trim()
+    let url = pasted::bare(text)
         .parse()
         .ok()
         .filter(|url: &Url| matches!(url.scheme(), "http" | "https") && url.has_host());

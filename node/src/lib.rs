@@ -104,6 +104,8 @@ pub mod unstable {
 /// Input handling that the other Keryx crates share. It is not part of the supported API.
 #[doc(hidden)]
 pub mod support {
+    pub use keryx_identity::pasted;
+
     pub use crate::{
         call::parse_json,
         config::check_name,
@@ -112,7 +114,7 @@ pub mod support {
         http::{client as http_client, failure as http_failure, parse_url, read as read_response},
         nicknames::Nicknames,
         skill::program::{INHERITED, locate},
-        text::{line_of, one_or_many, parse_toml, read, read_credential},
+        text::*,
         web::Fetcher,
     };
 

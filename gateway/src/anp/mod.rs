@@ -5,6 +5,7 @@ mod bridge;
 mod client;
 mod description;
 mod direct;
+mod files;
 #[cfg(feature = "unstable")]
 pub(crate) mod fuzz;
 mod rpc;
@@ -13,12 +14,11 @@ mod signature;
 
 pub(crate) use auth::Tokens;
 pub(crate) use bridge::{AnpBridge, inspect};
-pub(crate) use client::Client;
+pub(crate) use client::{Client, Described};
+pub(crate) use files::web_files;
 pub(crate) use server::{base_url, router};
 
 pub(crate) const KIND: &str = "anp";
 const COLLECTION: &str = "/.well-known/agent-descriptions";
-
-fn items(list: &serde_json::Value) -> &[serde_json::Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
+/// The header in which a caller shows its credential.
+const CREDENTIAL: &str = "keryx-credential";
