@@ -74,6 +74,8 @@ def blocks(page: Path) -> list[Block]:
                 continue
             runnable = block.language in ("sh", "python")
             require(runnable or not block.is_run, f"{place}: mark it with `file:` or `not run:`")
+            racing = block.is_run and re.search(r" &(?: +#.*)?\n\s*\S", code)
+            require(not racing, f"{place}: pasted whole, it would not wait; end the block at `&`")
             found.append(block)
     return found
 

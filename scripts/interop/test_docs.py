@@ -43,9 +43,14 @@ def follow(tmp_path_factory):
 
 
 @cache
+def usage(path):
+    return run(["keryx", *path, "-h"])
+
+
+@cache
 def commands(path=()):
     """Each command's words, with the flags of its own that its help lists. The global ones are under ()."""
-    text = run(["keryx", *path, "-h"])
+    text = usage(path)
     own = text.partition("Global options:")[0] if path else text
     found = {path: set(re.findall(r"(?m)^ {2,6}(?:-\w, )?(--[\w-]+)", own)) - {"--help"}}
     listed = text.partition("Commands:\n")[2].partition("\n\n")[0]
@@ -70,11 +75,9 @@ def command_of(span):
 
 
 def refusal(arguments):
-    """What the real parser has against these arguments. With no spare descriptor, no command can start."""
-    starved = ["bash", "-c", 'ulimit -n 4; exec keryx "$@"', "keryx", *arguments]
-    done = subprocess.run(starved, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
-    said = done.stdout + done.stderr
-    return None if done.returncode == 0 or "cannot start" in said else said
+    """What the real parser has against these arguments. It reads them in order, and then only prints help."""
+    done = subprocess.run(["keryx", *arguments, "-h"], capture_output=True, text=True, check=False)
+    return done.stderr if done.returncode else None
 
 
 def invocations(code):
@@ -128,6 +131,15 @@ def test_the_index_lists_every_page():
     assert {page for page in PAGES if page.parent == index.parent} - listed == {index}
 
 
+def test_the_readmes_figures_are_those_of_the_performance_page():
+    number = re.compile(r"\d+(?:[.,]\d+)*(?:/s| ms| MB|(?= times))")
+    measured = (ROOT / "docs/performance.md").read_text()
+    quoted = number.findall((ROOT / "README.md").read_text().partition("## Figures")[2])
+    assert quoted
+    for figure in quoted:
+        assert re.search(rf"[ *]{re.escape(figure)}[ *,]", measured), figure
+
+
 def test_the_reference_has_every_command_with_its_flags_and_no_other():
     documented = {}
     for title, (names, *_) in manual.rows(REFERENCE):
@@ -138,7 +150,7 @@ def test_the_reference_has_every_command_with_its_flags_and_no_other():
             for path in [command_of(span) for span in manual.spans(title)] or [()]:
                 documented.setdefault(path, set()).update(FLAG.findall(names))
     # A group, such as `agent`, does nothing by itself.
-    groups = {path for path in commands() if path and has_subcommands(path) and refusal(path)}
+    groups = {path for path in commands() if path and re.search(r"Usage: .*<COMMAND>", usage(path))}
     assert documented == {path: flags for path, flags in commands().items() if path not in groups}
 
 
@@ -157,7 +169,7 @@ def test_the_reference_has_every_limit_with_its_default_and_no_other(node):
 def test_the_reference_has_every_error_code_and_no_other():
     rows = (row for title, row in manual.rows(REFERENCE) if title == "Code")
     documented = {code for row in rows for code in manual.spans(row[0])}
-    assert documented == {error.code for error in keryx.KeryxError.__subclasses__()}
+    assert documented == {error.code for error in (keryx.KeryxError, *keryx.KeryxError.__subclasses__())}
 
 
 @pytest.mark.parametrize(
@@ -165,7 +177,8 @@ def test_the_reference_has_every_error_code_and_no_other():
     [
         ("```sh\nkeryx status\ntrue\n```", "node_not_running"),
         ("```sh\nID=$(keryx status --json | jq .peer_id)\ntrue\n```", "1 from"),
-        ("```sh\nkeryx run --serve tea &\n```", "tea"),
+        ("```sh\nkeryx run --listen none --serve tea &\n```", "tea"),
+        ("```sh\nkeryx run --listen none &\nkeryx status\n```", "pasted whole"),
         ("```sh\nkeryx nickname list    # fails\n```", "1 from"),
         ("```sh\nkeryx nickname lst    # fails\n```", "1 from"),
         ("```sh\necho one two\n```\n```text\none\n```", "does not print"),
@@ -195,8 +208,8 @@ ip -json address | jq -c '[.[].addr_info[].local] - ["::1"]'
 def test_a_wrong_command_is_caught_without_being_run(tmp_path):
     script = f"""sudo -u keryx keryx owner new {tmp_path}/owner.key    # a comment
         KEY=1 keryx run --modle x &
-        echo "$(keryx send bob --file a --lines | jq .id)"
-        keryx call bob > reply.json"""
+        echo "$(keryx send bob --wait long | jq .id)"
+        keryx agent ad bob > agent.json"""
     refusals = [refusal(arguments) for arguments in invocations(script)]
     assert [bool(said) for said in refusals] == [False, True, True, True]
     assert not list(tmp_path.iterdir())
