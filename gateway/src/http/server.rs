@@ -1,15 +1,25 @@
 //! Accepting connections. No token is needed to open one, so every one is counted and timed.
 
 use std::{
+    cmp::Reverse,
     collections::HashMap,
     fmt,
     net::{IpAddr, Ipv6Addr},
-    sync::Arc,
+    pin::Pin,
+    sync::{Arc, Weak},
+    task::{Context, Poll},
     time::Duration,
 };
 
-use axum::{Router, extract::Request, middleware::from_fn};
+use axum::{
+    Router,
+    body::{Body, Bytes, HttpBody},
+    extract::Request,
+    middleware::from_fn,
+};
+use futures::TryFutureExt;
 use hyper::{
+    body::{Frame, SizeHint},
     server::conn::http1,
     service::{Service, service_fn},
 };
@@ -19,7 +29,7 @@ use hyper_util::{
 };
 use tokio::{
     net::{TcpListener, TcpStream},
-    task::JoinSet,
+    task::{AbortHandle, JoinSet},
     time::timeout,
 };
 use tokio_rustls::TlsAcceptor;
@@ -34,7 +44,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// How long requests in progress get to hear that the node is stopping.
 const LAST_ANSWERS: Duration = Duration::from_millis(500);
 
-/// What the clients of one address may take.
+/// What a listener's clients may take.
 #[derive(Clone, Copy)]
 pub(crate) struct Audience {
     connections: usize,
@@ -59,10 +69,40 @@ pub(crate) struct Server {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Origin(IpAddr);
 
+struct Connection {
+    origin: Origin,
+    /// Held by the connection's task, and by each request until it has been answered.
+    users: Weak<()>,
+    task: AbortHandle,
+}
+
+/// A response's body, which keeps its connection from counting as idle.
+struct Answer {
+    body: Body,
+    _user: Arc<()>,
+}
+
 impl Audience {
-    pub(crate) const ANYONE: Self = Self { connections: 256, per_origin: 64, longest: Duration::from_mins(30) };
+    pub(crate) const ANYONE: Self =
+        Self { connections: 256, per_origin: 64, longest: Duration::from_mins(30) };
     /// Programs on this machine share one address, and follow an inbox for as long as they run.
     pub(crate) const LOCAL: Self = Self { connections: 4096, per_origin: 4096, longest: Duration::MAX };
+
+    /// Which of `open`, oldest first, must go if they are too many: of the origin that has the most, the oldest
+    /// idle one. Refusing the newest would let silent connections keep everyone out.
+    fn surplus(&self, open: &[Connection]) -> Option<usize> {
+        if open.len() <= self.per_origin {
+            return None;
+        }
+        let mut totals = HashMap::<Origin, usize>::new();
+        open.iter().for_each(|one| *totals.entry(one.origin).or_default() += 1);
+        let ranked = open.iter().enumerate().map(|(index, one)| {
+            let oldest_idle = (one.users.strong_count() <= 1).then_some(Reverse(index));
+            (totals.get(&one.origin).copied().unwrap_or(0), oldest_idle, index)
+        });
+        let (total, _, index) = ranked.max()?;
+        (open.len() > self.connections || total > self.per_origin).then_some(index)
+    }
 }
 
 impl Listener {
@@ -74,29 +114,29 @@ impl Listener {
 
     async fn accept(self, router: Router, stop: CancellationToken) {
         let Self { socket, mut tls, audience } = self;
-        // Each connection holds its origin's count.
-        let (mut connections, mut origins) = (JoinSet::new(), HashMap::<Origin, Arc<()>>::new());
+        let (mut tasks, mut open) = (JoinSet::new(), Vec::<Connection>::new());
         while let Some(accepted) = stop.run_until_cancelled(socket.accept()).await {
             let Ok((stream, address)) = accepted else {
                 tokio::time::sleep(ACCEPT_PAUSE).await;
                 continue;
             };
-            while connections.try_join_next().is_some() {}
-            origins.retain(|_, count| Arc::strong_count(count) > 1);
-            let origin = Origin::of(address.ip());
-            let count = origins.entry(origin).or_default().clone();
-            if connections.len() >= audience.connections || Arc::strong_count(&count) > audience.per_origin + 1 {
-                continue;
-            }
-            let tls = tls.as_mut().map(Tls::acceptor);
-            let conversation = converse(stream, tls, origin, router.clone(), stop.clone());
-            connections.spawn(async move {
-                let _ = timeout(audience.longest, conversation).await;
-                drop(count);
+            while tasks.try_join_next().is_some() {}
+            open.retain(|one| !one.task.is_finished());
+            let (origin, user, tls) =
+                (Origin::of(address.ip()), Arc::new(()), tls.as_mut().map(Tls::acceptor));
+            let users = Arc::downgrade(&user);
+            let conversation = converse(stream, tls, (origin, user), router.clone(), stop.clone());
+            open.push(Connection {
+                origin,
+                users,
+                task: tasks.spawn(timeout(audience.longest, conversation)),
             });
+            if let Some(index) = audience.surplus(&open) {
+                open.remove(index).task.abort();
+            }
         }
         drop(socket);
-        while connections.join_next().await.is_some() {}
+        while tasks.join_next().await.is_some() {}
     }
 }
 
@@ -110,7 +150,7 @@ impl Server {
 async fn converse(
     stream: TcpStream,
     tls: Option<TlsAcceptor>,
-    origin: Origin,
+    (origin, user): (Origin, Arc<()>),
     router: Router,
     stop: CancellationToken,
 ) {
@@ -125,7 +165,8 @@ async fn converse(
     let routes = TowerToHyperService::new(router);
     let service = service_fn(move |mut request: Request<_>| {
         request.extensions_mut().insert(origin);
-        routes.call(request)
+        let user = user.clone();
+        routes.call(request).map_ok(|response| response.map(|body| Answer { body, _user: user }))
     });
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEADERS);
@@ -133,6 +174,26 @@ async fn converse(
     if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
         connection.as_mut().graceful_shutdown();
         let _ = connection.await;
+    }
+}
+
+impl HttpBody for Answer {
+    type Data = Bytes;
+    type Error = axum::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
+        Pin::new(&mut self.body).poll_frame(context)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
     }
 }
 
