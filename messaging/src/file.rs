@@ -61,7 +61,7 @@ impl Manifest {
     }
 
     /// Whether `data` is the chunk at `index`.
-    pub fn verifies(&self, index: u64, data: &[u8]) -> bool {
+    pub(crate) fn verifies(&self, index: u64, data: &[u8]) -> bool {
         let listed = usize::try_from(index).ok().and_then(|index| self.hashes.chunks_exact(32).nth(index));
         data.len() as u64 == self.chunk_len(index) && listed == Some(Hash::of(data).as_bytes())
     }

@@ -66,6 +66,25 @@ impl Arrival {
         }
     }
 
+    /// Why a message of this weight must wait, if it must. `used` is what its quota holds already.
+    pub(super) fn lack_of_room(&self, used: u64, weight: u64) -> Option<Error> {
+        let (quota, full) = match self.admission {
+            Admission::Allowed => {
+                (self.room.allowed, "the recipient's inbox is full (its limits.inbox_bytes)")
+            }
+            _ => (
+                self.room.strangers,
+                "the recipient's inbox for strangers is full (its limits.stranger_bytes)",
+            ),
+        };
+        if weight > self.room.disk {
+            return Some(
+                Code::StorageFull.because("the recipient's disk is full (its limits.disk_reserve_bytes)"),
+            );
+        }
+        (used + weight > quota).then(|| Code::StorageFull.because(full))
+    }
+
     /// Why a message is refused for good, if it is. `files` is what the inbox holds of those.
     pub(super) fn refusal(&self, db: &dyn Read, message: &Message, files: u64) -> Result<Option<Error>> {
         let (content, room) = (&message.content, self.room);

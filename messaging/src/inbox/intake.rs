@@ -14,7 +14,7 @@ use super::{
     owe,
 };
 use crate::{
-    Code, Content, Error, Have, Message, MessageId, Outcome, Path, Position, Receipt, Result, StreamId,
+    Content, Error, Have, Message, MessageId, Outcome, Path, Position, Receipt, Result, StreamId,
     store::{Table, Txn},
 };
 
@@ -22,6 +22,8 @@ use crate::{
 const LONGEST_WAIT: Duration = Duration::from_hours(32 * 24);
 /// A cursor outlives its stream by one to two of these, in case the clock steps back.
 const DAY: Duration = Duration::from_hours(24);
+/// What a stranger's expired or refused message counts for while its cursor and receipt are kept.
+const TRACE_BYTES: u64 = 256;
 
 /// By recipient, sender and stream.
 pub(super) const CURSORS: Table<(Did, Did, StreamId), Cursor> = Table::new(0x23);
@@ -44,6 +46,9 @@ enum Timer {
     AbandonFile(#[n(0)] Position),
     #[n(4)]
     ForgetReply(#[n(0)] MessageId),
+    /// The message at this position stops counting for [`TRACE_BYTES`].
+    #[n(5)]
+    ForgetTrace(#[n(0)] Position),
 }
 
 /// What the timers did.
@@ -108,13 +113,13 @@ pub fn receive(
             message.content = Content::default();
         }
         let stranger = !matches!(arrival.admission, Admission::Allowed);
-        let quota = if stranger { arrival.room.strangers } else { arrival.room.allowed };
-        let (class, weight) = (usize::from(stranger), message.content.weight());
         let waits_for = desk.waits_for(&message)?;
-        // Only early messages compete with those held, so the one they all wait for always fits.
-        let used = desk.totals.taken[class] + waits_for.map_or(0, |_| desk.totals.held[class]);
-        if used + weight > quota || weight > arrival.room.disk {
-            intake.deferred = Some(Code::StorageFull.because("the recipient's inbox or disk is full"));
+        let leaves_trace = stranger && (void || message.expires <= now);
+        let class = usize::from(stranger);
+        // Only those that add to what is held compete with it, so the one they all wait for always fits.
+        let held = if waits_for.is_some() || leaves_trace { desk.totals.held[class] } else { 0 };
+        intake.deferred = arrival.lack_of_room(desk.totals.taken[class] + held, message.content.weight());
+        if intake.deferred.is_some() {
             break;
         }
         let mail = Mail { from, path, message, stranger, void };
@@ -169,6 +174,11 @@ pub fn sweep(txn: &mut Txn<'_>, now: Timestamp, limit: usize) -> Result<Swept> {
             }
             Timer::ForgetThread(id) => THREADS.delete(txn, &(agent, id)),
             Timer::ForgetReply(id) => REPLIES.delete(txn, &(agent, sender, id)),
+            Timer::ForgetTrace(_) => {
+                let mut desk = Desk::new(txn, agent, sender, now)?;
+                desk.unhold(true, TRACE_BYTES);
+                desk.close();
+            }
             Timer::AbandonFile(position) => {
                 swept.abandoned.extend(
                     abandon(txn, agent, sender, position)?.then(|| (agent, position.id(&sender, &agent))),
@@ -264,6 +274,12 @@ impl<'t, 'b> Desk<'t, 'b> {
             self.set_timer(cursor.keep_until, &Timer::ForgetStream(position.stream));
         }
         CURSORS.put(self.txn, &(self.agent, self.sender, position.stream), &cursor);
+        // It never reaches the inbox, so nothing else keeps strangers from filling the disk with cursors.
+        if mail.stranger && !delivered {
+            self.totals.held[1] += TRACE_BYTES;
+            self.changed = true;
+            self.set_timer(cursor.keep_until, &Timer::ForgetTrace(position));
+        }
         let outcome = match delivered {
             true if keep_reply(self.txn, self.agent, mail)? => Outcome::Processed,
             true => self.shelve(mail),
@@ -319,16 +335,60 @@ impl<'t, 'b> Desk<'t, 'b> {
         Ok(released)
     }
 
+    fn unhold(&mut self, stranger: bool, weight: u64) {
+        let held = &mut self.totals.held[usize::from(stranger)];
+        *held = held.saturating_sub(weight);
+        self.changed = true;
+    }
+
     fn release(&mut self, earlier: Position, mail: &Mail) -> Result<()> {
         let position = mail.message.position;
         HELD.delete(self.txn, &(self.agent, self.sender, earlier, position));
-        let held = &mut self.totals.held[usize::from(mail.stranger)];
-        *held = held.saturating_sub(mail.message.content.weight());
-        self.changed = true;
+        self.unhold(mail.stranger, mail.message.content.weight());
         if self.known(position)?.is_none() {
             let receipt = self.take(mail)?;
             owe(self.txn, self.agent, self.sender, receipt.as_slice(), self.now)?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use keryx_identity::AgentKey;
+
+    use super::*;
+    use crate::inbox::Room;
+
+    const NOW: Timestamp = Timestamp::from_millis(1_800_000_000_000);
+
+    #[test]
+    fn strangers_expired_messages_take_up_their_quota_and_keep_no_other_out() {
+        let did = |seed| AgentKey::from_seed(&[seed; 32]).did();
+        let room =
+            Room { allowed: 0, strangers: 10 * TRACE_BYTES, body: 0, file: 0, files: 0, disk: u64::MAX };
+        let offer = |txn: &mut Txn<'_>, sender: u8, expires: Timestamp| {
+            let arrival = Arrival {
+                from: did(sender),
+                to: did(0),
+                path: Path::Direct,
+                admission: Admission::Stranger,
+                room,
+            };
+            let position = Position { stream: StreamId::from_bytes([sender; 16]), sequence: 0 };
+            let message =
+                Message { position, after: None, sent_at: NOW, expires, content: Content::default() };
+            receive(txn, &arrival, vec![message], NOW).unwrap()
+        };
+        let disk = BTreeMap::new();
+        let mut txn = Txn::new(&disk);
+        let taken = (1..100).filter(|sender| offer(&mut txn, *sender, NOW).deferred.is_none()).count();
+        assert_eq!((taken, CURSORS.list(&txn, &(), &(), 100).unwrap().len()), (10, 10));
+        assert!(offer(&mut txn, 100, NOW + DAY).delivered);
+
+        sweep(&mut txn, NOW + 2 * DAY, 100).unwrap();
+        assert_eq!(TOTALS.get(&txn, &did(0)).unwrap().unwrap().held, [0, 0]);
     }
 }

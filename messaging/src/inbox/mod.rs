@@ -78,7 +78,7 @@ struct Totals {
     /// The weight of what allowed senders, and then strangers, have in the inbox.
     #[n(2)]
     taken: [u64; 2],
-    /// The same for what waits behind a gap.
+    /// The same for what waits behind a gap, and for the traces of strangers' undelivered messages.
     #[n(3)]
     held: [u64; 2],
     /// The size of its files, whole or not.
