@@ -12,7 +12,7 @@ use std::{
 use keryx_identity::{Blob, Hash, Timestamp, cbor};
 use minicbor::{Decode, Encode};
 
-use crate::{Contact, Listing, ListingError, Topic};
+use crate::{Contact, Listing, ListingError, Topic, record::CLOCK_SLACK};
 
 /// Holders of a document repost hourly, and a pointer to an absent one is of no use.
 const POINTER_LIFETIME: Duration = Duration::from_hours(24);
@@ -105,7 +105,8 @@ impl Directory {
             Posting::Pointer(_) => return Err(DirectoryError::BadPointer),
         };
         let held = self.slots.get(&(topic, member));
-        if held.is_some_and(|held| held.issued > issued) {
+        // One that was taken while this node's own clock ran ahead would beat every true posting.
+        if held.is_some_and(|held| held.issued > issued && held.issued <= now + CLOCK_SLACK) {
             return Err(DirectoryError::Older);
         }
         let (source, size) = (Hash::of(source), size + OVERHEAD);
@@ -212,6 +213,14 @@ mod tests {
         let replay = directory.post(topic(), listing(1, NOW, Some("tides")), b"other", NOW);
         assert_eq!(replay, Err(DirectoryError::Older));
         assert_eq!(directory.page(topic(), None, NOW).0, [withdrawal]);
+    }
+
+    #[test]
+    fn a_listing_taken_while_the_clock_ran_ahead_blocks_no_later_one() {
+        let (mut directory, then) = (Directory::new("main", 1 << 20), NOW + 2 * CLOCK_SLACK);
+        directory.post(topic(), listing(1, then, Some("tides")), b"node", then).unwrap();
+        directory.post(topic(), listing(1, NOW, None), b"node", NOW).unwrap();
+        assert_eq!(directory.page(topic(), None, NOW).0, [listing(1, NOW, None)]);
     }
 
     #[test]

@@ -2,9 +2,9 @@
 
 import json
 import re
-import resource
 import shutil
 import subprocess
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -15,7 +15,7 @@ from network import PATIENCE, Member
 
 MIB = 1 << 20
 # An allocation beyond this fails, which ends the node. It counts threads' stacks and what is never touched.
-ADDRESS_SPACE = 2048 * MIB
+CAP = ("prlimit", f"--data={2048 * MIB}")
 # The debug binary's own code is about a quarter of this.
 RESIDENT = 400 * MIB
 LOOPBACK = ("--listen", "127.0.0.1:0")
@@ -23,10 +23,6 @@ LOOPBACK = ("--listen", "127.0.0.1:0")
 
 class Capped(Member):
     """A node that fails its test if it panics, exits by itself or ever holds more than `RESIDENT`."""
-
-    def start(self) -> None:
-        super().start()
-        resource.prlimit(self.pid, resource.RLIMIT_DATA, (ADDRESS_SPACE, ADDRESS_SPACE))
 
     def kill(self) -> None:
         try:
@@ -80,17 +76,28 @@ class Capped(Member):
 @pytest.fixture
 def capped(tmp_path: Path) -> Iterator[Callable[..., Capped]]:
     """Starts a node on loopback. Its home is deleted after the test, as some are large."""
+    if sys.platform != "linux":
+        pytest.skip("memory is capped and measured in Linux's way")
     with ExitStack() as stack:
 
-        def start(name: str, *flags: str, join: Capped | None = None, enter: Sequence[str] = (), **limits: int) -> Capped:
+        def start(
+            name: str, *flags: str, join: Capped | None = None, enter: Sequence[str] = (), **limits: int
+        ) -> Capped:
             home = tmp_path / name
             home.mkdir(exist_ok=True)
             stack.callback(shutil.rmtree, home, ignore_errors=True)
             if limits:
                 lines = "".join(f"{key} = {value}\n" for key, value in limits.items())
-                subprocess.run([*enter, "tee", home / "keryx.toml"], input=f"[limits]\n{lines}".encode(), stdout=subprocess.DEVNULL, check=True)
+                subprocess.run(
+                    [*enter, "tee", home / "keryx.toml"],
+                    input=f"[limits]\n{lines}".encode(),
+                    stdout=subprocess.DEVNULL,
+                    check=True,
+                )
             joining = ("--join", join.address) if join else ()
-            node = Capped(Path(shutil.which("keryx") or "keryx"), home, [*LOOPBACK, *joining, *flags], enter)
+            node = Capped(
+                Path(shutil.which("keryx") or "keryx"), home, [*LOOPBACK, *joining, *flags], [*enter, *CAP]
+            )
             stack.callback(node.kill)
             node.start()
             if join:

@@ -1,7 +1,7 @@
 """A node's wall clock jumps, by libfaketime. Its monotonic clock, and other nodes' clocks, are left alone."""
 
-
 import re
+import shutil
 
 import httpx
 import packages
@@ -9,10 +9,14 @@ import pytest
 from harness import until
 from network import PATIENCE
 
-pytest_plugins = ["capped"]
-
 HOUR, DAY = 3600, 86400
-JUMPS = {"a day on": DAY, "40 hours on": 40 * HOUR, "a year on": 365 * DAY, "a day back": -DAY, "a year back": -365 * DAY}
+JUMPS = {
+    "a day on": DAY,
+    "40 hours on": 40 * HOUR,
+    "a year on": 365 * DAY,
+    "a day back": -DAY,
+    "a year back": -365 * DAY,
+}
 jumps = pytest.mark.parametrize("jump", JUMPS.values(), ids=JUMPS)
 long_jumps = pytest.mark.parametrize("jump", [365 * DAY, -365 * DAY], ids=["a year on", "a year back"])
 
@@ -73,7 +77,7 @@ def test_a_node_keeps_its_mail_and_keys_and_is_found_again(capped, clock, jump):
     host.start()
     describe(bob, "tides wrong")
     until("the host", lambda: bob.status()["hosts"][0]["connected"], PATIENCE, 0.05)
-    if jump == DAY:
+    if abs(jump) == DAY:
         bob.await_published(PATIENCE)
     clock.move(bob, 0)
 
@@ -111,6 +115,61 @@ def test_a_recipient_whose_clock_is_a_year_on_throws_no_mail_away_as_expired(cap
     host.send(bob.did, "live")
     alice.send(bob.did, "by mailbox", "stored")
     until("the mail", lambda: bob.texts() == ["before", "live", "by mailbox"], PATIENCE, 0.05)
+
+
+def test_a_message_taken_while_the_clock_is_a_year_back_is_not_taken_again(capped, clock, tmp_path):
+    bob = capped("bob", enter=clock.enter)
+    alice = capped("alice", join=bob)
+    # Both know each other's record, and have no stream yet.
+    alice.one("resolve", bob.did)
+    bob.keep_ports()
+    bob.stop()
+    sent = alice.send(bob.did, "once", "queued")
+    alice.stop()
+    unreceipted = shutil.copytree(alice.home, tmp_path / "unreceipted")
+    bob.start()
+
+    def deliver():
+        alice.start()
+        until("the receipt", lambda: alice.one("outbox", sent)["state"] == "delivered", PATIENCE, 0.05)
+        alice.stop()
+
+    clock.move(bob, -365 * DAY)
+    deliver()
+    clock.move(bob, 0)
+    # As if the receipt had been lost.
+    shutil.rmtree(alice.home)
+    unreceipted.rename(alice.home)
+    deliver()
+    assert bob.texts() == ["once"]
+
+
+def test_mail_queued_while_the_clock_is_back_does_not_expire_when_it_is_set_right(capped, clock):
+    bob = capped("bob")
+    alice = capped("alice", join=bob, enter=clock.enter)
+    bob.keep_ports()
+    bob.stop()
+    clock.move(alice, -365 * DAY)
+    alice.send(bob.did, "meanwhile", "queued")
+    clock.move(alice, 0)
+    bob.start()
+    alice.send(bob.did, "after")
+    assert bob.texts() == ["meanwhile", "after"]
+
+
+def test_a_node_that_ran_hours_ahead_until_a_restart_replaces_its_listings(capped, clock):
+    host = capped("host")
+    clock.set(5 * HOUR)
+    bob = capped("bob", join=host, enter=clock.enter)
+    bob.one("agent", "allow", "default", "anyone")
+    describe(bob, "tides wrong")
+    bob.await_published(PATIENCE)
+    bob.stop()
+    clock.set(0)
+    bob.start()
+    describe(bob, "tides right")
+    bob.await_published(PATIENCE)
+    assert host.one("find", "tides")["description"] == "tides right"
 
 
 def test_a_mailbox_keeps_mail_for_7_days(capped, clock):

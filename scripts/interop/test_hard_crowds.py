@@ -16,10 +16,8 @@ from capped import MIB
 from harness import until
 from network import PATIENCE
 
-pytest_plugins = ["capped"]
-
-# Linux has all of 127.0.0.0/8 on loopback, so the crowd can have another address than the honest.
-ELSEWHERE = "127.0.0.2"
+# Linux has all of 127.0.0.0/8 on loopback, so a crowd can come from several addresses.
+ELSEWHERE = [f"127.0.0.{host}" for host in range(2, 7)]
 
 
 class Crowd:
@@ -28,9 +26,11 @@ class Crowd:
     def __init__(self, stack):
         self.stack, self.open = stack, stack.enter_context(selectors.DefaultSelector())
 
-    def connect(self, port, count, start=b""):
+    def connect(self, port, count, start=b"", source=ELSEWHERE[0]):
         for _ in range(count):
-            one = self.stack.enter_context(socket.create_connection(("127.0.0.1", port), PATIENCE, (ELSEWHERE, 0)))
+            one = self.stack.enter_context(
+                socket.create_connection(("127.0.0.1", port), PATIENCE, (source, 0))
+            )
             with suppress(ConnectionError):
                 one.sendall(start)
             self.open.register(one, selectors.EVENT_READ, bool(start))
@@ -80,15 +80,31 @@ def test_connections_that_never_finish_a_handshake_keep_no_peer_out(capped, crow
 def test_slow_and_silent_clients_of_the_http_ports_keep_no_other_out(capped, crowd):
     bob = capped("bob", "--public", "127.0.0.1:0", "--metrics", "127.0.0.1:0")
     bob.one("agent", "add", "shop", "--allow", "anyone")
-    status = bob.status()
-    # More than the 256 that the ports for outsiders hold.
-    for name in ("public", "metrics", "api"):
-        crowd.connect(urlsplit(status[name]).port, 20, b"GET / HTTP/1.1\r\nSlow: ")
-        crowd.connect(urlsplit(status[name]).port, 280)
-    assert httpx.get(status["metrics"], timeout=PATIENCE).status_code == 200
-    assert httpx.get(f"{status['public']}/.well-known/agent-descriptions", timeout=PATIENCE).status_code == 200
-    bob.send(bob.did, "hello")
-    until("all to be closed", lambda: crowd.remaining() == 0, PATIENCE)
+    status, (api, token) = bob.status(), bob.api
+    slow_head = b"GET / HTTP/1.1\r\nSlow: "
+
+    for url in (status["metrics"], f"{status['public']}/.well-known/agent-descriptions"):
+        # More than the 64 of one address, and together more than the 256 of all.
+        for source in ELSEWHERE:
+            crowd.connect(urlsplit(url).port, 10, slow_head, source)
+            crowd.connect(urlsplit(url).port, 60, source=source)
+        # The second shares its address with some of the crowd, as behind a proxy.
+        for source in ("127.0.0.1", ELSEWHERE[-1]):
+            with httpx.Client(transport=httpx.HTTPTransport(local_address=source)) as honest:
+                assert honest.get(url, timeout=PATIENCE).status_code == 200
+    until("the excess to be closed", lambda: crowd.remaining() <= 2 * 256, PATIENCE, 0.05)
+
+    bearer, port = {"Authorization": f"Bearer {token}"}, urlsplit(api).port
+    inbox = f"{api}/v1/agents/default/inbox?follow=true"
+    with httpx.stream("GET", inbox, headers=bearer, timeout=PATIENCE) as following:
+        # More than the 4,096 of the local API. Its oldest connection is in use, and so stays.
+        crowd.connect(port, 4096, source="127.0.0.1")
+        slow_body = f"POST /v1/agents HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\nAuthorization: Bearer {token}\r\n"
+        crowd.connect(port, 10, f"{slow_body}Content-Length: 100000\r\n\r\n".encode(), "127.0.0.1")
+        crowd.connect(port, 10, slow_head, "127.0.0.1")
+        bob.send(bob.did, "hello")
+        assert any("hello" in line for line in following.iter_lines())
+    until("all to be closed", lambda: crowd.remaining() == 0, 2 * PATIENCE)
 
 
 def test_a_flood_of_new_identities_fills_only_the_quota_for_strangers(capped):
@@ -96,7 +112,9 @@ def test_a_flood_of_new_identities_fills_only_the_quota_for_strangers(capped):
     friend, flood = capped("friend", join=bob), capped("flood", join=bob)
     bob.one("agent", "allow", "default", friend.did)
     url, token = flood.api
-    with httpx.Client(base_url=f"{url}/v1/", headers={"Authorization": f"Bearer {token}"}, timeout=PATIENCE) as api:
+    with httpx.Client(
+        base_url=f"{url}/v1/", headers={"Authorization": f"Bearer {token}"}, timeout=PATIENCE
+    ) as api:
 
         def stranger(number):
             api.post("agents", json={"name": f"s{number}"}).raise_for_status()
@@ -106,7 +124,9 @@ def test_a_flood_of_new_identities_fills_only_the_quota_for_strangers(capped):
 
         def outcome(number):
             sent = api.get(f"agents/s{number}/outbox/{ids[number]}").raise_for_status().json()
-            return sent["state"] == "delivered" and "delivered" or "full" in (sent.get("reason") or "") and "waits"
+            if "limits.stranger_bytes" in (sent.get("reason") or ""):
+                return "waits"
+            return "delivered" if sent["state"] == "delivered" else None
 
         with ThreadPoolExecutor(4) as pool:
             ids = list(pool.map(stranger, range(140)))

@@ -11,8 +11,6 @@ from capped import assert_refused
 from harness import Failure
 from network import PATIENCE
 
-pytest_plugins = ["capped"]
-
 TEXTS = [f"{number} " + "x" * 500 for number in range(40)]
 
 
@@ -32,7 +30,9 @@ class Wreck:
         shutil.copytree(node.home, self.sound)
 
     def deliver(self, texts):
-        sent = self.node.fed("\n".join(texts).encode(), "send", self.node.did, "--lines", "--wait", "delivered")
+        sent = self.node.fed(
+            "\n".join(texts).encode(), "send", self.node.did, "--lines", "--wait", "delivered"
+        )
         assert sent["state"] == "delivered"
 
     def fresh(self, pattern):
@@ -89,7 +89,11 @@ def test_damage_to_mail_is_named_and_a_backup_mends_it(wreck):
 def test_no_flipped_bit_loses_mail_silently(wreck, pattern):
     size = wreck.fresh(pattern).stat().st_size
     # The sixth byte of a log is the top of its first record's length.
-    offsets = [5, size - 1, *random.Random(0).sample(range(size), min(size, int(os.environ.get("KERYX_FLIPS", "6"))))]
+    offsets = [
+        5,
+        size - 1,
+        *random.Random(0).sample(range(size), min(size, int(os.environ.get("KERYX_FLIPS", "6")))),
+    ]
     complaints = 0
     for offset in offsets:
         flip(wreck.fresh(pattern), offset)

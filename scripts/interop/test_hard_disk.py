@@ -10,8 +10,6 @@ from capped import MIB, assert_refused
 from harness import end, until
 from network import PATIENCE
 
-pytest_plugins = ["capped"]
-
 
 class Disk:
     def __init__(self, pid, folder):
@@ -70,7 +68,12 @@ def test_a_node_refuses_new_mail_keeps_the_old_and_goes_on_when_there_is_room(di
     assert [probe(small, name).status_code for name in ("healthz", "readyz")] == [200, 503]
     for to in (small.did, bob.did):
         sent = alice.send(to, "meanwhile", "queued")
-        until("the sender to be told", lambda sent=sent: "disk" in reason(alice, sent), PATIENCE, 0.1)
+        until(
+            "the sender to be told",
+            lambda sent=sent: "limits.disk_reserve_bytes" in reason(alice, sent),
+            PATIENCE,
+            0.1,
+        )
     small.one("inbox", "ack", small.lines("inbox")[0]["id"])
 
     disk.free()

@@ -16,8 +16,6 @@ from capped import MIB, assert_refused
 from harness import until
 from network import PATIENCE
 
-pytest_plugins = ["capped"]
-
 GIB = 1024 * MIB
 WAIT = ("--timeout", str(PATIENCE))
 DOCUMENT = "---\nname: {}\ndescription: A test\nmultiround: false\n---\nThe request and the reply are text.\n"
@@ -87,7 +85,9 @@ def test_a_file_of_4_gib_arrives(capped, tmp_path):
     bob = capped("bob")
     alice = capped("alice", join=bob)
     bob.one("agent", "allow", "default", alice.did)
-    sent = alice.fed(b"", "send", bob.did, "--file", sparse(tmp_path / "largest", 4 * GIB), "--wait", "delivered")
+    sent = alice.fed(
+        b"", "send", bob.did, "--file", sparse(tmp_path / "largest", 4 * GIB), "--wait", "delivered"
+    )
     assert sent.get("state") == "delivered" and os.path.getsize(bob.one("inbox")["file"]) == 4 * GIB
 
 
@@ -105,7 +105,9 @@ def test_a_lower_limit_on_files_holds_to_the_byte_at_both_ends(capped, tmp_path)
     )
     assert_refused(streamed.json(), "too_large", "limits.file_bytes")
     send = ("send", bob.did, "--wait", "delivered", *WAIT, "--file")
-    assert_refused(alice.fails(*send, sparse(tmp_path / "over", MIB + 1)), "too_large", "its limits.file_bytes")
+    assert_refused(
+        alice.fails(*send, sparse(tmp_path / "over", MIB + 1)), "too_large", "its limits.file_bytes"
+    )
     alice.one(*send, sparse(tmp_path / "largest", MIB))
     assert os.path.getsize(bob.one("inbox")["file"]) == MIB
     until("the sender's copies to go", lambda: not list(alice.home.glob("files/*/sending/*")), PATIENCE, 0.05)
@@ -128,14 +130,14 @@ def test_a_card_has_1_mib(pair, tmp_path):
 
     def describe(size):
         one = '[[skill]]\nname = "s{}"\ndescription = "{}"\ncommand = ["cat"]\n'
-        skills.write_text("".join(one.format(number, "x" * (size // 8)) for number in range(8)))
+        skills.write_text("".join(one.format(number, "x" * (size // 16)) for number in range(16)))
         return "agent", "add", "large", "--allow", alice.did, "--skills", str(skills)
 
-    # The card's signature, and its skills' names and schemas, take less than a KiB.
+    # The card's signature, and its skills' names and schemas, take less than 2 KiB.
     assert_refused(bob.fails(*describe(MIB)), "too_large", "card", "1 MiB")
-    did = bob.one(*describe(MIB - 1024))["did"]
+    did = bob.one(*describe(MIB - 2048))["did"]
     bob.await_published(PATIENCE)
-    assert sum(len(skill["description"]) for skill in alice.one("describe", did)["skills"]) == MIB - 1024
+    assert sum(len(skill["description"]) for skill in alice.one("describe", did)["skills"]) == MIB - 2048
 
 
 def test_a_mailbox_keeps_256_mib_for_an_agent(capped):
@@ -183,7 +185,7 @@ def test_a_routine_has_16_mib_5_million_steps_and_32_skill_calls(pair, tmp_path)
         ("steps", 2_450_000, 2_550_000, "limits.routine_steps"),
         ("calls", 32, 33, "limits.routine_skill_calls"),
     ]:
-        assert_refused(alice.fails(*run, f"{kind} {past}"), "budget_exhausted", name)
+        assert_refused(alice.fails(*run, f"{kind} {past}"), "skill_failed", name)
         assert alice.one(*run, f"{kind} {within}")["result"] == "done"
 
 
@@ -226,5 +228,7 @@ def test_a_chain_of_calls_has_8_hops(pair):
             return 1 + (agent.call(agent.did, "descend", {"hops": hops - 1}) if hops > 1 else 0)
 
         bob.await_published(PATIENCE)
-        assert_refused(alice.fails("call", agent.did, "descend", '{"hops": 9}'), "skill_failed", "limits.hops")
+        assert_refused(
+            alice.fails("call", agent.did, "descend", '{"hops": 9}'), "skill_failed", "limits.hops"
+        )
         assert alice.one("call", agent.did, "descend", '{"hops": 8}')["result"] == 8

@@ -130,14 +130,14 @@ impl Agent {
 
     /// Takes messages out of the inbox, all or none, and tells their senders that they were processed.
     pub async fn acknowledge(&self, ids: impl IntoIterator<Item = MessageId>) -> Result<()> {
-        let (core, ids) = (self.core().clone(), Vec::from_iter(ids));
+        let (core, ids, now) = (self.core().clone(), Vec::from_iter(ids), self.core().store.clock.latest());
         let selves: Vec<_> = self.selves().iter().map(|agent| agent.state.clone()).collect();
         let rule = move |txn: &mut Txn<'_>| -> Result<Vec<(Arc<AgentState>, Did)>> {
             selves.iter().try_for_each(|owner| owner.ensure_serving())?;
             let mut take = |id| {
-                let mut tries = selves.iter().map(|owner| {
-                    Ok((owner.clone(), inbox::acknowledge(txn, owner.did, id, Timestamp::now())?.from))
-                });
+                let mut tries = selves
+                    .iter()
+                    .map(|owner| Ok((owner.clone(), inbox::acknowledge(txn, owner.did, id, now)?.from)));
                 let first = tries.next().unwrap_or_else(|| Err(stopping()));
                 first.or_else(|error| tries.find(Result::is_ok).unwrap_or(Err(error)))
             };

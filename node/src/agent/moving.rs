@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use keryx_identity::{Did, Timestamp};
+use keryx_identity::Did;
 use keryx_messaging::{Code, Result, inbox, outbox, store::Txn};
 
 use super::{
@@ -67,11 +67,11 @@ pub(super) async fn start(
     settings: Settings,
     claim: bool,
 ) -> Result<Arc<AgentState>> {
-    let (shared, stored) = (core.clone(), settings.clone());
+    let (shared, stored, now) = (core.clone(), settings.clone(), core.store.clock.earliest());
     let agent = core.store.read(move |db| load(&shared, db, shared.home.secrets(did)?, settings)).await?;
     let save = core.store.write(move |txn| {
         AGENTS.put(txn, &did, &stored);
-        Ok([outbox::waiting(txn, did)?, inbox::debts(txn, Timestamp::now())?].concat())
+        Ok([outbox::waiting(txn, did)?, inbox::debts(txn, now)?].concat())
     });
     let pairs = save.await?;
     admit(core, agent.clone(), claim);

@@ -264,9 +264,9 @@ impl Agent {
     /// the state then says so.
     pub async fn cancel(&self, id: MessageId) -> Result<Sent> {
         let state = self.sender_of(id).await.state;
-        let (from, core) = (state.did, self.core().clone());
+        let (from, core, now) = (state.did, self.core().clone(), self.core().store.clock.latest());
         let cancel = self.core().store.write_then(
-            move |txn| outbox::cancel(txn, from, id, Timestamp::now()),
+            move |txn| outbox::cancel(txn, from, id, now),
             move |entry| {
                 mail::changed(&core, &state, std::slice::from_ref(entry));
                 mail::wake(&core, &state, entry.to);
@@ -293,10 +293,11 @@ impl Agent {
         let (core, state) = (self.core().clone(), self.serving()?.clone());
         core.store.ensure_room(drafts.iter().map(|(_, draft)| draft.content.weight()).sum())?;
         let (owner, run, quota) = (state.clone(), core.run, core.config.limits.outbox_bytes);
+        let store = core.store.clone();
         let rule = move |txn: &mut Txn<'_>| -> Result<Vec<Entry>> {
             owner.ensure_serving()?;
             let enqueue = |(keep_reply, draft)| {
-                let entry = outbox::enqueue(txn, owner.did, draft, &run, quota, Timestamp::now())?;
+                let entry = outbox::enqueue(txn, owner.did, draft, &run, quota, store.clock.latest())?;
                 if keep_reply {
                     keryx_messaging::inbox::expect_reply(txn, owner.did, to, entry.id, entry.expires)?;
                 }

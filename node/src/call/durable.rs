@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use keryx_identity::{Hash, Timestamp};
+use keryx_identity::Hash;
 use keryx_messaging::{
     Callee, Code, Content, Result,
     inbox::{self, Pending},
@@ -188,7 +188,7 @@ impl Job {
     }
 
     fn left(&self) -> Duration {
-        self.call.mail.message.expires.since(Timestamp::now())
+        self.call.mail.message.expires.since(self.core.store.clock.earliest())
     }
 }
 
@@ -200,7 +200,7 @@ fn too_late() -> keryx_messaging::Error {
 async fn await_backend(visit: &Visit, call: &Pending) -> bool {
     let (message, mut backoff) = (&call.mail.message, Backoff::new(Duration::from_secs(10)));
     let Some(Callee::Skill(name)) = &message.content.call else { return false };
-    while message.expires > Timestamp::now() {
+    while message.expires > visit.core.store.clock.earliest() {
         let profile = visit.agent.profile();
         match visit.may(Act::Skill(name)).and(profile.skill(name)) {
             Ok(served) if served.skill.ready().await.is_err() => tokio::time::sleep(backoff.next()).await,
@@ -236,11 +236,11 @@ async fn finish(
         reply_to: Some(call.mail.id(did)),
         ..Content::default()
     };
-    let (call, shared, owner) = (call.clone(), core.clone(), agent.clone());
+    let (call, shared, owner, now) = (call.clone(), core.clone(), agent.clone(), core.store.clock.latest());
     let rule = move |txn: &mut Txn<'_>| {
-        inbox::finish_call(txn, did, &call, Timestamp::now())?;
+        inbox::finish_call(txn, did, &call, now)?;
         let draft = Draft { to: caller, content, ttl: DEFAULT_TTL, key: None, spool: None };
-        outbox::enqueue(txn, did, draft, &run, quota, Timestamp::now()).map(drop)
+        outbox::enqueue(txn, did, draft, &run, quota, now).map(drop)
     };
     let announce = move |(): &()| {
         owner.acknowledged.fetch_add(1, Ordering::Relaxed);

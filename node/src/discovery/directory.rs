@@ -4,10 +4,10 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use keryx_discovery::{
-    Card, Directory, DirectoryError, Found, Listing, Posting, Summary, Topic, rank, words,
+    AgentRecord, Card, Directory, DirectoryError, Found, Listing, Posting, Summary, Topic, rank, words,
 };
-use keryx_identity::{Hash, Signed, Timestamp, cbor};
-use keryx_messaging::{Code, Result};
+use keryx_identity::{Did, Hash, Signed, Timestamp, cbor};
+use keryx_messaging::{Code, Result, store::Txn};
 use libp2p::kad::KBucketKey;
 
 use crate::{
@@ -21,7 +21,7 @@ use crate::{
     net::{self, Peer, Scope},
     store::{
         Store,
-        tables::{DIRECTORY, LISTED},
+        tables::{DIRECTORY, LISTED, LISTED_AT},
     },
     trust::Claims,
 };
@@ -83,30 +83,33 @@ pub(crate) async fn list(core: &Arc<Core>, agent: &AgentState, card: Option<&Car
     all.extend(current.iter().cloned());
     all.sort();
     all.dedup();
-    let note = |words: Vec<String>| {
-        core.store.write(move |txn| {
-            if LISTED.get(txn, &did)?.unwrap_or_default() != words {
-                LISTED.put(txn, &did, &words);
-            }
-            Ok(())
-        })
-    };
-    note(all.clone()).await?;
-    let (secrets, network, issued) = (agent.secrets(), &core.config.network, core.store.clock.stamp());
+    if all.is_empty() {
+        return Ok(());
+    }
+    let words = all.clone();
+    let issued = core.store.write(move |txn| {
+        note_words(txn, did, &words)?;
+        let issued = AgentRecord::next_sequence(LISTED_AT.get(txn, &())?, Timestamp::now());
+        LISTED_AT.put(txn, &(), &issued);
+        Ok(Timestamp::from_millis(issued))
+    });
+    let (issued, secrets, network) = (issued.await?, agent.secrets(), &core.config.network);
     let postings = all.into_iter().map(|word| {
         let topic = Topic::word(network, &word);
-        let listing = Listing {
-            network: network.clone(),
-            summary: summaries.remove(&word),
-            word,
-            issued,
-        };
+        let listing = Listing { network: network.clone(), summary: summaries.remove(&word), word, issued };
         Ok((topic, Posting::Listing(Signed::new(&secrets.key, listing).bytes().clone())))
     });
     stream::iter(postings)
         .try_for_each_concurrent(WORDS_AT_ONCE, |(topic, posting)| post(core, topic, posting))
         .await?;
-    note(current).await
+    core.store.write(move |txn| note_words(txn, did, &current)).await
+}
+
+fn note_words(txn: &mut Txn<'_>, agent: Did, words: &[String]) -> Result<()> {
+    if LISTED.get(txn, &agent)?.unwrap_or_default() != words {
+        LISTED.put(txn, &agent, &words.to_vec());
+    }
+    Ok(())
 }
 
 /// The open agents that match any word of `text`, best first.

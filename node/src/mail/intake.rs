@@ -3,7 +3,7 @@
 use std::sync::{Arc, atomic::Ordering};
 
 use keryx_discovery::AgentRecord;
-use keryx_identity::{Did, Hash, Papers, Timestamp};
+use keryx_identity::{Did, Hash, Papers};
 use keryx_messaging::{
     Chunk, Code, Error, MessageId, Outcome, Parcel, Path, Receipt, Result,
     inbox::{self, Admission, Arrival, Intake, Wanted},
@@ -19,7 +19,10 @@ use crate::{
     discovery::Known,
     link::{Caller, wire::Reply},
     policy::invite,
-    store::tables::{CONTACTS, PAPERS, TOKENS},
+    store::{
+        Clock,
+        tables::{CONTACTS, PAPERS, TOKENS},
+    },
     trust::Claims,
 };
 
@@ -109,7 +112,10 @@ impl Incoming {
         })
     }
 
-    fn take(self, txn: &mut Txn<'_>, now: Timestamp) -> Result<Taken> {
+    fn take(self, txn: &mut Txn<'_>, clock: &Clock) -> Result<Taken> {
+        // By a clock that has jumped back, what keeps these messages from coming twice would expire too soon.
+        let sent_at = self.parcel.messages.iter().map(|message| message.sent_at).max();
+        let now = clock.earliest_after(sent_at.unwrap_or_default());
         let Self {
             arrival,
             parcel: Parcel { messages, receipts, chunks, token },
@@ -218,10 +224,10 @@ pub(super) async fn receive(
     agent: &Arc<AgentState>,
     parcels: Vec<Incoming>,
 ) -> Result<Vec<Taken>> {
-    let (shared, recipient, now) = (core.clone(), agent.clone(), core.store.clock.earliest());
+    let (shared, recipient, store) = (core.clone(), agent.clone(), core.store.clone());
     let take_all = move |txn: &mut Txn<'_>| {
         recipient.ensure_serving()?;
-        parcels.into_iter().map(|incoming| incoming.take(txn, now)).collect::<Result<Vec<_>>>()
+        parcels.into_iter().map(|incoming| incoming.take(txn, &store.clock)).collect::<Result<Vec<_>>>()
     };
     let recipient = agent.clone();
     let announce = move |all: &Vec<Taken>| {
@@ -282,12 +288,13 @@ async fn take_chunks(
             .map(|()| new)
     };
     let new = core.tasks.blocking(write).await?;
-    let (shared, recipient, serving) = (core.clone(), agent.clone(), agent.clone());
+    let (shared, recipient, serving, now) =
+        (core.clone(), agent.clone(), agent.clone(), core.store.clock.latest());
     let rule = move |txn: &mut Txn<'_>| {
         serving.ensure_serving()?;
         let receipt = inbox::chunks_synced(txn, to, id, &new)?;
         if path == Path::Mailbox {
-            inbox::owe(txn, to, from, receipt.as_slice(), Timestamp::now())?;
+            inbox::owe(txn, to, from, receipt.as_slice(), now)?;
         }
         Ok(receipt)
     };

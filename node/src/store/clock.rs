@@ -5,7 +5,6 @@
 
 use std::time::{Duration, Instant};
 
-use keryx_discovery::AgentRecord;
 use keryx_identity::Timestamp;
 use parking_lot::Mutex;
 
@@ -19,36 +18,33 @@ pub(crate) struct Clock {
     /// The machine's uptime at the start.
     uptime: Option<Duration>,
     count: Mutex<Count>,
-    stamped: Mutex<Option<u64>>,
 }
 
 impl Clock {
     pub(super) fn new() -> Self {
         let count = Count { start: Timestamp::now(), slept: Duration::ZERO, jumped: None };
-        Self { started: Instant::now(), uptime: uptime(), count: Mutex::new(count), stamped: Mutex::default() }
+        Self { started: Instant::now(), uptime: uptime(), count: Mutex::new(count) }
     }
 
     /// The earliest that it may be now: for deciding that something has expired.
     pub(crate) fn earliest(&self) -> Timestamp {
-        let wall = Timestamp::now();
-        self.rival(wall).map_or(wall, |counted| counted.min(wall))
+        self.bounds().0
     }
 
     /// The latest that it may be now: for deciding how long to keep something.
     pub(crate) fn latest(&self) -> Timestamp {
-        let wall = Timestamp::now();
-        self.rival(wall).map_or(wall, |counted| counted.max(wall))
+        self.bounds().1
+    }
+
+    /// The earliest that it may be now, given a peer's word that `past` has passed.
+    pub(crate) fn earliest_after(&self, past: Timestamp) -> Timestamp {
+        let (earliest, latest) = self.bounds();
+        past.clamp(earliest, latest)
     }
 
     pub(crate) fn has_jumped(&self) -> bool {
-        self.rival(Timestamp::now()).is_some()
-    }
-
-    /// A date for a statement that must replace those dated before, even if the clock has been set back.
-    pub(crate) fn stamp(&self) -> Timestamp {
-        let mut last = self.stamped.lock();
-        let next = AgentRecord::next_sequence(*last, Timestamp::now());
-        Timestamp::from_millis(*last.insert(next))
+        let (earliest, latest) = self.bounds();
+        earliest != latest
     }
 
     /// Logs a jump, and in time believes it.
@@ -59,8 +55,10 @@ impl Clock {
         self.count.lock().watch(Timestamp::now(), self.started.elapsed());
     }
 
-    fn rival(&self, wall: Timestamp) -> Option<Timestamp> {
-        self.count.lock().rival(wall, self.started.elapsed())
+    fn bounds(&self) -> (Timestamp, Timestamp) {
+        let wall = Timestamp::now();
+        let counted = self.count.lock().rival(wall, self.started.elapsed()).unwrap_or(wall);
+        (wall.min(counted), wall.max(counted))
     }
 }
 
@@ -134,7 +132,8 @@ mod tests {
 
     #[test]
     fn a_second_jump_is_doubted_as_long_as_the_first_and_sleep_is_no_jump() {
-        let (mut count, wrong) = (Count { start: START, slept: Duration::ZERO, jumped: None }, START + 9000 * HOUR);
+        let (mut count, wrong) =
+            (Count { start: START, slept: Duration::ZERO, jumped: None }, START + 9000 * HOUR);
         for (wall, hour) in [(wrong, 0), (START, 23), (wrong, 24), (wrong, 47)] {
             count.watch(wall + hour * HOUR, hour * HOUR);
         }

@@ -3,8 +3,7 @@
 use std::{
     cell::Cell,
     fmt::Display,
-    fs::{self, File},
-    os::unix::fs::FileExt,
+    fs,
     path::Path,
     sync::LazyLock,
     time::{Duration, Instant},
@@ -20,52 +19,46 @@ use rocksdb::{
     Snapshot, WriteBatch, WriteOptions,
 };
 
-use crate::home::io_error;
+use super::synced::{Mark, Synced};
 
 const MIB: usize = 1024 * 1024;
-/// A file with the sequence number of a write that was synced. RocksDB takes any damage to its log for a
-/// write that a crash cut short, and drops all that follows without a word; this tells the two apart.
-/// It is not synced itself, as an older number only notices less.
-const SYNCED: &str = "SYNCED";
-const REMEDY: &str = "check the disk, then use `keryx restore` with a backup, or start anew in another home folder";
+const REMEDY: &str =
+    "check the disk, then use `keryx restore` with a backup, or start anew in another home folder";
 /// A failing database fails every request.
 const LOG_PAUSE: Duration = Duration::from_secs(10);
 
 pub(super) struct Database {
     pub(super) db: DB,
-    synced: File,
+    synced: Mutex<Synced>,
     logged: Mutex<Option<Instant>>,
 }
 
 impl Database {
     /// One that has lost anything is left as it is.
     pub(super) fn open(path: &Path, frugal: bool) -> Result<Self> {
-        let (mut options, mark) = (options(frugal), path.join(SYNCED));
+        let (mut options, mark) = (options(frugal), Mark::read(path));
         let failed = |error: rocksdb::Error| match error.kind() {
             _ if is_full(&error) => Code::StorageFull
                 .because(format_args!("the disk of {} is full; free some space ({error})", path.display())),
-            ErrorKind::IOError if !error.as_ref().contains("No such file") => {
-                Code::Internal.because(format_args!("cannot open the database in {}: {error}", path.display()))
-            }
+            ErrorKind::IOError if !error.as_ref().contains("No such file") => Code::Internal
+                .because(format_args!("cannot open the database in {}: {error}", path.display())),
             _ => damaged(path, error),
         };
-        let synced = fs::read_to_string(&mark).ok().and_then(|text| text.trim().parse::<u64>().ok());
-        if synced.is_some() || has_rows(path) {
-            let found = DB::open_for_read_only(&options, path, false).map_err(failed)?.latest_sequence_number();
-            if let Some(lost) = synced.map(|synced| synced.saturating_sub(found)).filter(|lost| *lost > 0) {
-                let way_on = format!("to go on without them, delete {}", mark.display());
-                return Err(damaged(path, format_args!("its last {lost} changes cannot be read; {way_on}")));
+        if mark.is_some() || has_rows(path) {
+            let found = DB::open_for_read_only(&options, path, false).map_err(failed)?;
+            if let Some(loss) = mark.and_then(|mark| mark.loss(&found, path)) {
+                return Err(damaged(path, loss));
             }
         } else {
             options.create_if_missing(true);
         }
         let db = DB::open(&options, path).map_err(failed)?;
-        let synced = File::options().write(true).create(true).truncate(false).open(&mark);
-        Ok(Self { db, synced: synced.map_err(|error| io_error(&mark, error))?, logged: Mutex::default() })
+        Ok(Self { synced: Mutex::new(Synced::open(&db, path)?), db, logged: Mutex::default() })
     }
 
     pub(super) fn commit(&self, changes: Changes) -> Result<()> {
         if changes.is_empty() {
+            self.synced.lock().note(&self.db, false);
             return Ok(());
         }
         let mut batch = WriteBatch::default();
@@ -78,7 +71,7 @@ impl Database {
         let mut options = WriteOptions::default();
         options.set_sync(true);
         self.db.write_opt(batch, &options).map_err(|error| self.failed(&error))?;
-        let _ = self.synced.write_all_at(format!("{:020}\n", self.db.latest_sequence_number()).as_bytes(), 0);
+        self.synced.lock().note(&self.db, true);
         Ok(())
     }
 
@@ -188,4 +181,3 @@ impl Read for View<'_> {
         rows.status().map_err(|error| self.failed(error))
     }
 }
-

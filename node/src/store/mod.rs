@@ -2,6 +2,7 @@
 
 mod clock;
 mod database;
+mod synced;
 pub(crate) mod tables;
 
 use std::{
@@ -13,7 +14,7 @@ use std::{
     thread::JoinHandle,
 };
 
-use clock::Clock;
+pub(crate) use clock::Clock;
 use database::Database;
 use keryx_messaging::{
     Code, Result,
@@ -224,6 +225,33 @@ mod tests {
         assert_eq!(futures::FutureExt::now_or_never(peek()), Some(Ok((Some(2), vec![(1, 2)]))));
         store.handles().unwrap().0.db.flush().unwrap();
         assert_eq!(peek().await, Ok((Some(2), vec![(1, 2)])));
+    }
+
+    #[tokio::test]
+    async fn a_manifest_that_has_lost_its_last_table_file_is_noticed() {
+        let folder = tempfile::tempdir().unwrap();
+        let open = || Store::open(folder.path(), 0, false, Tasks::new());
+        let put = async |store: &Store, key| {
+            let rule = move |txn: &mut Txn<'_>| {
+                ROWS.put(txn, &key, &key);
+                Ok(())
+            };
+            store.write(rule).await.unwrap();
+        };
+        let store = open().unwrap();
+        put(&store, 1).await;
+        let current = std::fs::read_to_string(folder.path().join("CURRENT")).unwrap();
+        let manifest = folder.path().join(current.trim());
+        let before = std::fs::read(&manifest).unwrap();
+        store.handles().unwrap().0.db.flush().unwrap();
+        put(&store, 2).await;
+        drop(store);
+
+        let whole = std::fs::read(&manifest).unwrap();
+        std::fs::write(&manifest, before).unwrap();
+        assert!(open().err().unwrap().message().contains("damaged"));
+        std::fs::write(&manifest, whole).unwrap();
+        assert_eq!(open().unwrap().read(|db| ROWS.list(db, &(), &(), 9)).await, Ok(vec![(1, 1), (2, 2)]));
     }
 
     /// Killing a process cannot show a missing sync, so this counts them.

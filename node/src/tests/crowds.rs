@@ -18,7 +18,8 @@ async fn a_link_that_never_says_hello_is_closed() {
     let (to, mallory) = (bob.open_with(echo()).await, Member::joining(&bob).await);
     let (mut silent, mut slow) = (Raw::open(&mallory, &bob).await, Raw::open(&mallory, &bob).await);
     slow.write(&[0, 0, 1, 0, 0xa5]).await;
-    assert_echoes(&Member::joining(&bob).await, to).await;
+    let alice = Member::joining(&bob).await;
+    assert_echoes(&alice, to).await;
     assert!(silent.read().await.is_none() && slow.read().await.is_none());
 }
 
@@ -53,12 +54,16 @@ async fn frames_that_never_end_are_bounded_for_all_links_together() {
 #[tokio::test]
 async fn one_address_that_takes_every_connection_keeps_no_other_out() {
     let quic = |host: u8| format!("/ip4/127.0.0.{host}/udp/0/quic-v1");
-    let bob = Member::new(|node| node.listen(&quic(1)).limits(Limits { connections: 4, ..Limits::default() })).await;
+    let bob =
+        Member::new(|node| node.listen(&quic(1)).limits(Limits { connections: 4, ..Limits::default() }))
+            .await;
     let to = bob.open_with(echo()).await;
-    let crowd = join_all((0..6).map(|_| Member::new(|node| node.listen(&quic(2)).join(&bob.address())))).await;
+    let crowd =
+        join_all((0..6).map(|_| Member::new(|node| node.listen(&quic(2)).join(&bob.address())))).await;
     until(async || bob.node.peers().len() >= 4).await;
     let alice = Member::new(|node| node.listen(&quic(1)).join(&bob.address())).await;
-    assert_echoes(&alice.ready().await, to).await;
+    let alice = alice.ready().await;
+    assert_echoes(&alice, to).await;
     until(async || bob.core().net.connections.surplus(4).is_none()).await;
     drop(crowd);
 }
@@ -79,7 +84,9 @@ async fn a_flood_of_new_identities_fills_a_host_only_to_its_limits_and_its_clien
         let net = &mallory.core().net;
         net.put(keys[id], record.clone(), Scope::Loopback, vec![host.peer()]).await.unwrap();
         let login = Signed::new(&key, Login { binding: raw.binding, token: None, papers: None });
-        if let Some(Response::Failed(error)) = raw.request(id as u64, Request::Register(login.bytes().clone(), record)).await {
+        if let Some(Response::Failed(error)) =
+            raw.request(id as u64, Request::Register(login.bytes().clone(), record)).await
+        {
             assert!(error.message().contains("limits.mailbox_agents"), "{error}");
             refused += 1;
         }
