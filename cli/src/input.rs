@@ -20,13 +20,13 @@ pub(crate) async fn bytes(text: String) -> Result<Vec<u8>> {
 /// The argument itself, or for `-` standard input, read as a saved text file is.
 pub(crate) async fn text(text: String) -> Result<String> {
     match text.as_str() {
-        "-" => decode(bytes(text).await?, "standard input"),
+        "-" => support::decode(bytes(text).await?, "standard input"),
         _ => Ok(text.trim_start_matches(BOM).into()),
     }
 }
 
-/// For [`line`]: past a byte order mark, and in UTF-8 if it was saved as UTF-16. Other bytes stay as they
-/// are, and are read as they come.
+/// For [`line`]: past a byte order mark, and in UTF-8 if that says UTF-16. Without a mark nothing is guessed,
+/// as a line may be any bytes: they stay as they are, and are read as they come.
 pub(crate) async fn lines(
     source: impl AsyncRead + Unpin + 'static,
     name: &str,
@@ -36,29 +36,10 @@ pub(crate) async fn lines(
     let start = source.fill_buf().await.map_err(|error| support::io_error(name.as_ref(), error))?;
     if start.starts_with(BOM.as_bytes()) {
         source.consume(BOM.len());
-    } else if utf16_order(start).is_some() {
-        return Ok(buffered(Box::new(Cursor::new(decode(all(source, name).await?, name)?))));
+    } else if matches!(start, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
+        return Ok(buffered(Box::new(Cursor::new(support::decode(all(source, name).await?, name)?))));
     }
     Ok(source)
-}
-
-fn utf16_order(start: &[u8]) -> Option<fn([u8; 2]) -> u16> {
-    match start {
-        [0xff, 0xfe, ..] | [_, 0, ..] => Some(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, _, ..] => Some(u16::from_be_bytes),
-        _ => None,
-    }
-}
-
-fn decode(bytes: Vec<u8>, name: &str) -> Result<String> {
-    let text = match (utf16_order(&bytes), bytes.as_chunks()) {
-        (None, _) => String::from_utf8(bytes).ok(),
-        (Some(unit), (pairs, [])) => String::from_utf16(&Vec::from_iter(pairs.iter().copied().map(unit))).ok(),
-        _ => None,
-    };
-    text.map(|text| text.trim_start_matches(BOM).replace("\r\n", "\n")).ok_or_else(|| {
-        Code::InvalidInput.because(format_args!("{name} is not UTF-8 or UTF-16 text; save it as UTF-8"))
-    })
 }
 
 async fn all(source: impl AsyncRead + Unpin, name: &str) -> Result<Vec<u8>> {
@@ -94,7 +75,7 @@ pub(crate) async fn document(path: &Path) -> Result<Document> {
 pub(crate) fn task(path: &Path) -> Result<TaskSpec> {
     let text = support::read(path)?;
     // Serde would also take an array, by the order of its items.
-    let task = serde_json::from_str(&text).map_err(|error| error.to_string());
+    let task = serde_json::from_str(&text).map_err(|error| support::explain_json(&text, &error));
     task.and_then(
         |task| if text.trim_start().starts_with('{') { Ok(task) } else { Err("it is a list".into()) },
     )

@@ -165,4 +165,3 @@ mod tests {
         assert_eq!(serde_json::from_str::<String>(&line).unwrap(), hostile);
     }
 }
-

@@ -1,4 +1,5 @@
 //! Getting a passphrase from a file or a person. It is never an argument, which other users can read.
+//! Spaces at its ends are no part of it: nobody sees them, and `echo` on Windows adds one.
 
 use std::{io::IsTerminal, path::Path};
 
@@ -37,7 +38,7 @@ pub(crate) fn text(passphrase: &Option<Passphrase>) -> Option<&str> {
 
 fn read(file: &Path) -> Result<Passphrase> {
     let text = Zeroizing::new(support::read(file)?);
-    let line = text.lines().next().filter(|line| !line.is_empty());
+    let line = text.lines().next().map(str::trim).filter(|line| !line.is_empty());
     let empty = || {
         Code::InvalidInput.because(format_args!("{}: its first line must be the passphrase", file.display()))
     };
@@ -46,5 +47,7 @@ fn read(file: &Path) -> Result<Passphrase> {
 
 fn ask(prompt: &str) -> Result<Passphrase> {
     let typed = rpassword::prompt_password(prompt).map(Zeroizing::new);
-    typed.map_err(|error| Code::InvalidInput.because(format_args!("cannot read the passphrase: {error}")))
+    typed
+        .map(|typed| typed.trim().to_owned().into())
+        .map_err(|error| Code::InvalidInput.because(format_args!("cannot read the passphrase: {error}")))
 }

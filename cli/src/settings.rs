@@ -194,7 +194,8 @@ impl Settings {
             self.metrics.or(file.metrics).map(|address| socket("metrics", &address)).transpose()?;
         options.public_url = self.public_url.or(file.public_url);
         let path = |flag: Option<PathBuf>, key: Option<PathBuf>| flag.or(key.map(|path| home.join(path)));
-        (options.tls_cert, options.tls_key) = (path(self.tls_cert, file.tls_cert), path(self.tls_key, file.tls_key));
+        (options.tls_cert, options.tls_key) =
+            (path(self.tls_cert, file.tls_cert), path(self.tls_key, file.tls_key));
         if let Some((owner, credential)) = both(
             "`private` and `membership`",
             self.private.or(file.private),
@@ -218,7 +219,7 @@ fn both<A, B>(names: &str, a: Option<A>, b: Option<B>) -> Result<Option<(A, B)>>
 }
 
 fn socket(what: &str, text: &str) -> Result<SocketAddr> {
-    text.trim().replace("localhost:", "127.0.0.1:").parse().map_err(|_| {
+    support::pasted::bare(text).replace("localhost:", "127.0.0.1:").parse().map_err(|_| {
         Code::InvalidInput
             .because(format_args!("{text:?} is not an address for {what}: write 127.0.0.1:PORT"))
     })

@@ -15,8 +15,7 @@ use crate::{
     a2a::{self, Target},
     api::{Connect, Connection, Kind},
     http::{Failure, Origin, bearer, cut_off, is_secret, new_secret, trace_in, unauthorized},
-    mcp,
-    public,
+    mcp, public,
 };
 
 const SPACE: &str = "connections";

@@ -1,10 +1,16 @@
 //! The HTTP side of a Keryx node: the local API, the console, metrics, and the bridges to programs, MCP, A2A, ANP and Agora.
 //!
 //! It only translates. Everything it does goes through the node's public API.
+//!
+//! # What is supported
+//!
+//! Everything that these pages show, and the HTTP and JSON that a gateway serves. Hidden items are shared
+//! with the `keryx` command alone. Any release may change them, and the `unstable` feature.
 
 mod a2a;
 mod agora;
 mod anp;
+#[doc(hidden)]
 pub mod api;
 mod backend;
 mod connect;
@@ -13,6 +19,7 @@ mod endpoint;
 mod http;
 mod json;
 mod local;
+#[doc(hidden)]
 pub mod mcp;
 mod metrics;
 mod program;
@@ -23,6 +30,8 @@ mod tunnel;
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 
+#[doc(inline)]
+pub use api::Status;
 use endpoint::Advertised;
 pub use endpoint::Endpoint;
 use keryx_node::{Builder, Node, Result};
@@ -127,7 +136,7 @@ impl Gateway {
     }
 
     /// The node's status, with these endpoints.
-    pub async fn status(&self) -> Result<api::Status> {
+    pub async fn status(&self) -> Result<Status> {
         self.shared.status().await
     }
 
@@ -144,10 +153,10 @@ impl Gateway {
 }
 
 impl State {
-    async fn status(&self) -> Result<api::Status> {
+    async fn status(&self) -> Result<Status> {
         let mut node = self.node.status().await?;
         node.warnings.extend(mcp::warnings(&self.node).await?);
-        Ok(api::Status {
+        Ok(Status {
             node,
             api: self.endpoint.url.clone(),
             public: self.public.clone(),

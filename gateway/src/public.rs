@@ -10,11 +10,13 @@ use crate::{
     tls::Tls,
 };
 
+/// Every path below these is the node's, also one that only a later version will serve.
+const RESERVED: [&str; 4] = ["a2a", "agora", "anp", "connect"];
+
 /// Returns the listener, and the URL by which it is reached.
 pub(crate) async fn bind(options: &Options) -> Result<Option<(Listener, String)>> {
     let invalid = |cause: &str| Err(Code::InvalidInput.because(cause));
-    let mut given = options.public_url.as_deref().map(|url| parse_url("public-url", url)).transpose()?;
-    given.iter_mut().for_each(|url| url.set_fragment(None));
+    let given = options.public_url.as_deref().map(|url| parse_url("public-url", url)).transpose()?;
     let tls = match (&options.tls_cert, &options.tls_key) {
         (None, None) => None,
         (Some(_), Some(_)) if given.as_ref().is_none_or(|url| url.scheme() != "https") => {
@@ -44,10 +46,19 @@ pub(crate) fn router(shared: &Shared) -> Router {
         .layer(from_fn_with_state(shared.clone(), anp::web_files))
 }
 
+/// Whether a DID may have this path below its domain.
+pub(crate) fn check_free(path: &str) -> Result<()> {
+    match path.split('/').find(|segment| !segment.is_empty()) {
+        Some(first) if RESERVED.contains(&first) => Err(Code::InvalidInput.because(format_args!(
+            "a node serves its agents below /{first}, so no name can be there; choose another path"
+        ))),
+        _ => Ok(()),
+    }
+}
+
 /// An agent that is not open is not told apart from one that does not exist.
 pub(crate) fn guest(node: &Node, agent: &str, origin: &Origin, head: &HeaderMap) -> Result<(Agent, Guest)> {
     let agent = node.agent(agent).map(|agent| agent.traced(http::trace_in(head)));
     let guest = agent.and_then(|agent| Ok((agent.clone(), agent.guest(&origin.to_string())?)));
     guest.map_err(|_| Code::NotFound.because("no agent of this name is open to anyone"))
 }
-

@@ -32,7 +32,8 @@ impl Tls {
         let chain = CertificateDer::pem_slice_iter(support::read(certificates)?.as_bytes())
             .collect::<Result<_, _>>()
             .map_err(|error| unusable(certificates, &error))?;
-        let key = PrivateKeyDer::from_pem_slice(support::read(key)?.as_bytes()).map_err(|error| unusable(key, &error))?;
+        let key = PrivateKeyDer::from_pem_slice(support::read(key)?.as_bytes())
+            .map_err(|error| unusable(key, &error))?;
         let builder = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
             .with_safe_default_protocol_versions();
         let config = builder.and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));

@@ -110,7 +110,12 @@ pub(crate) fn call(agent: &Agent, to: Did, skill: &str, request: Value) -> BoxSt
 }
 
 /// Any skill's replies, for a caller in a protocol that has no deadlines.
-pub(crate) fn replies(agent: &Agent, to: Did, skill: &str, request: Value) -> BoxStream<'static, Result<Value>> {
+pub(crate) fn replies(
+    agent: &Agent,
+    to: Did,
+    skill: &str,
+    request: Value,
+) -> BoxStream<'static, Result<Value>> {
     agent.call(to, skill, request).timeout(LONGEST_CALL).stream().map_ok(|answer| answer.result).boxed()
 }
 

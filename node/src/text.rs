@@ -1,6 +1,6 @@
 //! Reading files as people save them.
 
-use std::{fs::File, io::Read, path::Path};
+use std::{fmt::Display, fs::File, io::Read, path::Path};
 
 use keryx_identity::pasted;
 use keryx_messaging::{Code, Result};
@@ -11,17 +11,35 @@ const LARGEST: u64 = 8 * 1024 * 1024;
 
 /// Reads a text file in UTF-8 or UTF-16, with or without a byte order mark.
 pub fn read(path: &Path) -> Result<String> {
-    let invalid = |cause: &dyn std::fmt::Display| {
-        Code::InvalidInput.because(format_args!("{}: {cause}", path.display()))
-    };
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(LARGEST + 1).read_to_end(&mut bytes))
-        .map_err(|error| invalid(&error))?;
+        .map_err(|error| Code::InvalidInput.because(format_args!("{}: {error}", path.display())))?;
     if bytes.len() as u64 > LARGEST {
         return Err(Code::TooLarge.because(format_args!("{} is over 8 MiB", path.display())));
     }
-    decode(bytes).ok_or_else(|| invalid(&"it is not UTF-8 or UTF-16 text; save it as UTF-8"))
+    decode(bytes, path.display())
+}
+
+/// The text of what was saved as UTF-8 or UTF-16. `name` says where it is from.
+pub fn decode(bytes: Vec<u8>, name: impl Display) -> Result<String> {
+    let utf16 = |unit: fn([u8; 2]) -> u16| match bytes.as_chunks() {
+        (pairs, []) => {
+            char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>().ok()
+        }
+        _ => None,
+    };
+    let text = match bytes.as_slice() {
+        [0xff, 0xfe, ..] | [_, 0, ..] => utf16(u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, _, ..] => utf16(u16::from_be_bytes),
+        _ => String::from_utf8(bytes).ok(),
+    };
+    // A NUL is what is left of another encoding, such as UTF-32.
+    let text = text.filter(|text| !text.contains('\0')).ok_or_else(|| {
+        Code::InvalidInput.because(format_args!("{name}: it is not UTF-8 or UTF-16 text; save it as UTF-8"))
+    })?;
+    // One line ending, so that a description has one Protocol Document wherever it was saved.
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// The credential in a file, as `keryx owner issue` printed it with or without `--json`. It is not checked.
@@ -34,12 +52,37 @@ pub fn read_credential(path: &Path) -> Result<String> {
 /// Parses TOML. An error names the file and the line.
 pub fn parse_toml<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
     toml::from_str(text).map_err(|error| {
-        let place =
-            error.span().map_or_else(String::new, |span| format!(", line {}", line_of(text, span.start)));
         let above = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
+        let line = line_of(text, above.len());
+        let place = error.span().map_or_else(String::new, |_| format!(", line {line}"));
+        let is_syntax = text.parse::<toml::Table>().is_err();
         let cause = explain_unknown(error.message().trim_end(), above);
-        Code::InvalidInput.because(format_args!("{}{place}: {cause}", path.display()))
+        let stray = if is_syntax { stray_in(text, line) } else { String::new() };
+        Code::InvalidInput.because(format_args!("{}{place}: {cause}{stray}", path.display()))
     })
+}
+
+/// What is wrong with a text of JSON, with the line.
+pub fn explain_json(text: &str, error: &serde_json::Error) -> String {
+    format!("{error}{}", if error.is_syntax() { stray_in(text, error.line()) } else { String::new() })
+}
+
+/// Names what a web page, a chat or a word processor has put in a line. It looks right, so a parser's own
+/// message misleads.
+fn stray_in(text: &str, line: usize) -> String {
+    let line = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
+    let is_unseen = |c: &char| {
+        !c.is_ascii() && (c.is_whitespace() || matches!(c, '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}'))
+    };
+    if line.trim_start().starts_with("```") {
+        " (the line is a Markdown fence; delete it)".into()
+    } else if let Some(unseen) = line.chars().find(is_unseen) {
+        format!(" (the line has the unseen character U+{:04X}; type it again)", u32::from(unseen))
+    } else if line.contains(['“', '”', '„', '‘', '’']) {
+        " (the line has curly quotes; only straight ones enclose a string)".into()
+    } else {
+        String::new()
+    }
 }
 
 /// The one that `word` is most likely a slip for.
@@ -86,22 +129,6 @@ pub fn line_of(text: &str, offset: usize) -> usize {
     text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
 }
 
-fn decode(bytes: Vec<u8>) -> Option<String> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| match bytes.as_chunks() {
-        (pairs, []) => {
-            char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>().ok()
-        }
-        _ => None,
-    };
-    let text = match bytes.as_slice() {
-        [0xff, 0xfe, ..] | [_, 0, ..] => utf16(u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, _, ..] => utf16(u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes).ok()?,
-    };
-    // One line ending, so that a description has one Protocol Document wherever it was saved.
-    Some(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -116,8 +143,10 @@ mod tests {
             saved.encode_utf16().skip(1).flat_map(u16::to_le_bytes).collect(),
         ];
         for bytes in forms {
-            assert_eq!(decode(bytes).unwrap(), "name = \"marée\"\n");
+            assert_eq!(decode(bytes, "it").unwrap(), "name = \"marée\"\n");
         }
-        assert_eq!(decode(b"mar\xe9e".to_vec()), None);
+        for bytes in [&b"mar\xe9e"[..], b"\xff\xfe\0\0a\0\0\0"] {
+            assert!(decode(bytes.to_vec(), "it").is_err());
+        }
     }
 }

@@ -85,4 +85,3 @@ pub(crate) enum RoutineCommand {
     /// Delete a protocol's routines and recorded exchanges
     Forget { id: String },
 }
-

@@ -94,4 +94,3 @@ pub(crate) enum InboxCommand {
         ids: Vec<String>,
     },
 }
-

@@ -11,14 +11,12 @@ mod trust;
 use std::path::PathBuf;
 
 pub(crate) use agent::{AgentArgs, AgentCommand, ConnectArgs, Start, TokenCommand};
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 pub(crate) use calls::{CallArgs, ProtocolCommand, RoutineCommand, Terms};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 pub(crate) use messages::{Delivery, InboxArgs, InboxCommand, OutboxCommand, SendArgs};
 pub(crate) use operations::{NicknameCommand, PassphraseCommand};
 pub(crate) use testnet::{RunArgs, TestnetCommand, UpArgs};
-pub(crate) use trust::{
-    ApprovalCommand, AuditCommand, DomainArgs, InviteArgs, OwnerCommand, VerifyArgs,
-};
+pub(crate) use trust::{ApprovalCommand, AuditCommand, DomainArgs, InviteArgs, OwnerCommand, VerifyArgs};
 
 use crate::settings::Settings;
 

@@ -120,4 +120,3 @@ pub(crate) struct VerifyArgs {
     #[arg(long, value_name = "DID")]
     pub(crate) signer: Option<String>,
 }
-

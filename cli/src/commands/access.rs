@@ -6,11 +6,11 @@ use keryx_gateway::{
     mcp::{self, Event},
 };
 
-use super::{Invocation};
+use super::Invocation;
 use crate::{
     args::{ConnectArgs, Start, TokenCommand},
     launch,
-    output::{rows, Outcome, inline},
+    output::{Outcome, inline, rows},
 };
 
 pub(super) async fn console(it: &Invocation, no_open: bool) -> Outcome {

@@ -10,7 +10,7 @@ use crate::{
     args::{AgentArgs, AgentCommand},
     backend,
     input::absolute,
-    output::{rows, Outcome, block, inline},
+    output::{Outcome, block, inline, rows},
 };
 
 pub(super) async fn run(it: &Invocation, command: AgentCommand) -> Outcome {
@@ -103,22 +103,24 @@ pub(super) async fn run(it: &Invocation, command: AgentCommand) -> Outcome {
 }
 
 /// Tells a person now what `keryx status` says of these agents, such as that a policy misspells a skill.
-pub(super) async fn warn_about(it: &Invocation, names: &[&str]) -> Outcome {
+/// The change has been made, so nothing here fails the command.
+pub(super) async fn warn_about(it: &Invocation, names: &[&str]) {
     if it.output.json {
-        return Ok(());
+        return;
     }
-    for warning in it.client()?.get(&["status"]).one::<Status>().await?.node.warnings {
+    let status = async { it.client()?.get(&["status"]).one::<Status>().await };
+    for warning in status.await.map(|status| status.node.warnings).unwrap_or_default() {
         let about = warning.strip_prefix("the agent ").and_then(|rest| rest.split(' ').next());
         if about.is_some_and(|name| names.contains(&name)) {
             it.output.note(&format!("Warning: {}", inline(&warning)));
         }
     }
-    Ok(())
 }
 
 async fn show_changed(it: &Invocation, agent: &AgentInfo) -> Outcome {
     show(it, agent)?;
-    warn_about(it, &[&agent.card.name]).await
+    warn_about(it, &[&agent.card.name]).await;
+    Ok(())
 }
 
 pub(super) fn card(card: &Card) -> String {

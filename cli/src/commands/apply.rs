@@ -81,9 +81,11 @@ pub(super) async fn run(it: &Invocation, path: &Path, dry_run: bool) -> Outcome 
     it.print_all(it.client()?.post(&["apply"], &asked), "", line).await?;
     if dry_run {
         it.output.note("This was a dry run: nothing has changed, and no server was started or asked.");
-        return Ok(());
+    } else {
+        let names = Vec::from_iter(asked.agents.iter().map(|agent| agent.name.as_str()));
+        super::agent::warn_about(it, &names).await;
     }
-    super::agent::warn_about(it, &Vec::from_iter(asked.agents.iter().map(|agent| agent.name.as_str()))).await
+    Ok(())
 }
 
 fn line(applied: &Applied) -> String {

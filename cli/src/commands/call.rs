@@ -2,7 +2,7 @@
 
 use futures::TryStreamExt;
 use keryx_gateway::api::{AskRequest, CallRequest, Outgoing, Protocol};
-use keryx_node::{Address, Answer, AnsweredBy, Code, Hash, Path, Result};
+use keryx_node::{Address, Answer, AnsweredBy, Code, Hash, Path, Result, support};
 use serde_json::{Value, json, value::RawValue};
 
 use super::{Invocation, send};
@@ -51,11 +51,7 @@ pub(super) async fn run(it: &Invocation, args: CallArgs) -> Outcome {
                 .with("holder", Some(&to))
                 .one()
                 .await?;
-            let request = if document.typed {
-                json(body)?
-            } else {
-                json(Value::from(body).to_string())?
-            };
+            let request = if document.typed { json(body)? } else { json(Value::from(body).to_string())? };
             (CallRequest { protocol: Some(hash), ..asked(request) }, !document.typed)
         }
     };
@@ -152,9 +148,10 @@ fn chain() -> Option<String> {
 }
 
 fn json(text: String) -> Result<Box<RawValue>> {
-    RawValue::from_string(text).map_err(|error| {
+    serde_json::from_str(&text).map_err(|error| {
         Code::InvalidInput.because(format_args!(
-            "the request is not valid JSON: {error}; in a shell, quote it like '{{\"text\": \"hello\"}}'"
+            "the request is not valid JSON: {}; in a shell, quote it like '{{\"text\": \"hello\"}}'",
+            support::explain_json(&text, &error)
         ))
     })
 }

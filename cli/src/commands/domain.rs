@@ -3,11 +3,17 @@
 use std::path::Path;
 
 use keryx_gateway::api::Named;
-use keryx_node::{Code, Domain, Result, WebDid, support::{self, io_error}};
+use keryx_node::{
+    Code, Domain, Result, WebDid,
+    support::{self, io_error},
+};
 use serde_json::Value;
 
 use super::Invocation;
-use crate::{args::DomainArgs, output::{Outcome, rows}};
+use crate::{
+    args::DomainArgs,
+    output::{Outcome, rows},
+};
 
 pub(super) async fn run(it: &Invocation, args: DomainArgs) -> Outcome {
     let (client, route) = (it.client()?, ["agents", &args.name, "domain"]);
@@ -66,4 +72,3 @@ pub(super) fn write(root: &Path, location: &str, content: &Value, mark: &str) ->
         .and_then(|()| std::fs::write(&path, format!("{content:#}\n")));
     written.map(|()| path.display().to_string()).map_err(|error| io_error(&path, error))
 }
-

@@ -7,11 +7,11 @@ use keryx_node::{Answer, AuditCheck, Code, Did, Limits, Result, support};
 use serde_json::{Value, json};
 use tokio::io::AsyncRead;
 
-use super::{Invocation};
+use super::Invocation;
 use crate::{
     args::{AuditCommand, VerifyArgs},
     input,
-    output::{rows, Outcome, Output, inline},
+    output::{Outcome, Output, inline, rows},
 };
 
 pub(super) async fn audit(it: &Invocation, command: AuditCommand) -> Outcome {
@@ -22,14 +22,14 @@ pub(super) async fn audit(it: &Invocation, command: AuditCommand) -> Outcome {
         }
         return Ok(());
     };
-    let (mut source, mut check) = (input::lines(open(&file).await?, &file.to_string_lossy()).await?, AuditCheck::default());
+    let (mut source, mut check) =
+        (input::lines(open(&file).await?, &file.to_string_lossy()).await?, AuditCheck::default());
     for number in 1.. {
         let Some(line) = input::line(&mut source).await? else { break };
-        let line = line.trim_ascii();
-        if !line.is_empty() {
-            check
-                .line(line)
-                .map_err(|error| error.about(format_args!("{}, line {number}", file.display())))?;
+        let place = format!("{}, line {number}", file.display());
+        match support::decode(line, &place)?.trim_ascii() {
+            "" => {}
+            line => check.line(line.as_bytes()).map_err(|error| error.about(place))?,
         }
     }
     let report = check.finish().map_err(|error| error.about(file.display()))?;

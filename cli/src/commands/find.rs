@@ -1,6 +1,7 @@
 //! Looking agents up: `keryx find`, `describe` and `resolve`.
 
 use keryx_gateway::api::Match;
+use keryx_node::support::pasted;
 use serde_json::Value;
 
 use super::{Invocation, agent, owner};
@@ -12,8 +13,8 @@ pub(super) async fn run(
     owner: Option<String>,
     at: Option<String>,
 ) -> Outcome {
-    let named =
-        (at.is_none() && owner.is_none() && words.first().is_some_and(|word| is_place(word))).then(|| words.remove(0));
+    let named = (at.is_none() && owner.is_none() && words.first().is_some_and(|word| is_place(word)))
+        .then(|| words.remove(0));
     let (request, none) = match at.or(named) {
         Some(place) => {
             let request =
@@ -38,10 +39,8 @@ pub(super) async fn resolve(it: &Invocation, did: &str) -> Outcome {
     it.output.item(&it.timed(it.client()?.get(&["dids", &did])).one::<Value>().await?, pretty)
 }
 
-/// Also within the spaces, quotes or brackets that come with a paste.
 fn is_place(word: &str) -> bool {
-    let bare = word.trim_start_matches(|c: char| !c.is_alphanumeric());
-    ["did:", "wba://", "https://", "http://"].iter().any(|start| bare.starts_with(start))
+    ["did:", "wba://", "https://", "http://"].iter().any(|start| pasted::bare(word).starts_with(start))
 }
 
 fn summary(found: &Match) -> String {

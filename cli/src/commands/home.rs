@@ -80,7 +80,8 @@ pub(super) async fn backup(it: &Invocation, file: &Path) -> Outcome {
     let spinner = it.output.spinner("writing the backup".into());
     let written: Archive = client.post(&["backup"], &archive).one().await?;
     drop(spinner);
-    it.output.item(&written, |written| format!("Wrote {}. It holds every secret key of this node.", written.file))
+    it.output
+        .item(&written, |written| format!("Wrote {}. It holds every secret key of this node.", written.file))
 }
 
 pub(super) async fn restore(it: &Invocation, file: &Path) -> Outcome {

@@ -42,4 +42,3 @@ pub(super) async fn accept(it: &Invocation, words: Vec<String>) -> Outcome {
         }
     })
 }
-

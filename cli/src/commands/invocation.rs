@@ -75,7 +75,12 @@ impl Invocation {
     }
 
     /// Prints each line of the answer as it comes, or tells a person that there is none.
-    pub(super) async fn print_all<T>(&self, request: Request, if_none: &str, human: impl Fn(&T) -> String) -> Outcome
+    pub(super) async fn print_all<T>(
+        &self,
+        request: Request,
+        if_none: &str,
+        human: impl Fn(&T) -> String,
+    ) -> Outcome
     where
         T: Serialize + DeserializeOwned + Send + 'static,
     {

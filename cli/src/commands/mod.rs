@@ -5,17 +5,17 @@ mod agent;
 mod apply;
 mod call;
 mod doctor;
+mod domain;
 mod evidence;
 mod file;
 mod find;
 mod home;
-mod domain;
+mod inbox;
 mod invitation;
 mod invocation;
-mod policy;
-mod inbox;
 mod manual;
 mod owner;
+mod policy;
 mod protocol;
 mod routine;
 mod run;
@@ -80,4 +80,3 @@ pub(crate) async fn run(cli: Cli, output: Output) -> Outcome {
         Command::Demo { count_words: false } => demo::run(output).await,
     }
 }
-

@@ -11,7 +11,11 @@ use serde_json::json;
 use zeroize::Zeroizing;
 
 use super::{Invocation, domain};
-use crate::{args::OwnerCommand, output::{rows, Outcome, inline}, passphrase};
+use crate::{
+    args::OwnerCommand,
+    output::{Outcome, inline, rows},
+    passphrase,
+};
 
 const DEFAULT_TTL: f64 = 90.0 * 86_400.0;
 
@@ -76,9 +80,10 @@ pub(super) async fn run(it: &Invocation, command: OwnerCommand) -> Outcome {
 /// The credential in a file, as `issue` printed it with or without `--json`.
 pub(super) fn credential(path: &Path) -> Result<String> {
     let text = support::read_credential(path)?;
-    Credential::read(&text)
-        .map(|_| text)
-        .map_err(|error| Code::InvalidInput.because(format_args!("{}: {error}", path.display())))
+    Credential::read(&text).map(|_| text).map_err(|error| {
+        Code::InvalidInput
+            .because(format_args!("{} must hold what `keryx owner issue` printed: {error}", path.display()))
+    })
 }
 
 /// Only a name needs a node.
@@ -171,4 +176,3 @@ pub(super) fn owner_of(credential: &Credential) -> String {
     };
     format!("{owner}{}, until {}", inline(&roles), credential.expires.to_the_second())
 }
-

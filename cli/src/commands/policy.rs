@@ -6,7 +6,10 @@ use keryx_gateway::api::{Decision, Explain, Waiting};
 use keryx_node::{Explanation, WebDid, Who};
 
 use super::{Invocation, owner};
-use crate::{args::ApprovalCommand, output::{Outcome, block, inline, pretty, rows}};
+use crate::{
+    args::ApprovalCommand,
+    output::{Outcome, block, inline, pretty, rows},
+};
 
 pub(super) async fn explain(
     it: &Invocation,

@@ -5,11 +5,11 @@ use std::{io::IsTerminal, path::Path};
 use keryx_gateway::api::{NegotiateRequest, NewProtocol, Protocol};
 use keryx_node::{Hash, support};
 
-use super::{Invocation};
+use super::Invocation;
 use crate::{
     args::ProtocolCommand,
     input,
-    output::{rows, Outcome, block, inline},
+    output::{Outcome, block, inline, rows},
 };
 
 pub(super) async fn run(it: &Invocation, command: ProtocolCommand) -> Outcome {

@@ -6,10 +6,10 @@ use keryx_node::{
 };
 use serde_json::{Value, json};
 
-use super::{Invocation};
+use super::Invocation;
 use crate::{
     args::RoutineCommand,
-    output::{rows, Outcome, block, inline, pretty},
+    output::{Outcome, block, inline, pretty, rows},
 };
 
 pub(super) async fn run(it: &Invocation, command: RoutineCommand) -> Outcome {

@@ -50,10 +50,9 @@ fn own(status: &Status) -> Vec<String> {
         rows("Metrics", status.metrics.clone()),
         rows(
             "Public",
-            status
-                .public
-                .as_ref()
-                .map(|url| format!("{url}/anp/NAME, /a2a/NAME and /agora/NAME, for each agent that is open to anyone")),
+            status.public.as_ref().map(|url| {
+                format!("{url}/anp/NAME, /a2a/NAME and /agora/NAME, for each agent that is open to anyone")
+            }),
         ),
         rows(
             "Model",
@@ -80,4 +79,3 @@ fn host(host: &HostStatus) -> String {
     let facts: Vec<_> = facts.iter().filter(|(holds, _)| *holds).map(|(_, fact)| *fact).collect();
     format!("{}  ({})", host.peer_id, facts.join(", "))
 }
-

@@ -14,7 +14,7 @@ use tokio::{
 use super::{Invocation, run::prepare, stop_signal};
 use crate::{
     args::{RunArgs, TestnetCommand, UpArgs},
-    output::{rows, Exit, Outcome, inline},
+    output::{Exit, Outcome, inline, rows},
 };
 
 /// Above this, the nodes share one process's memory and keep few connections.

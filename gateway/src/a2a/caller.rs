@@ -15,8 +15,9 @@ use super::{
     errors::{invalid, no_task},
     index::{Index, KEPT},
 };
-use crate::{json::{items},
+use crate::{
     backend::Behalf,
+    json::items,
     tunnel::{self, Fault},
 };
 

@@ -3,10 +3,11 @@
 use keryx_node::{Agent, Card, SkillInfo};
 use serde_json::{Value, json};
 
-use super::{
-    Dialect,
+use super::Dialect;
+use crate::{
+    json::{items, items_mut, set},
+    tunnel::plain_skills,
 };
-use crate::{json::{items, items_mut, set}, tunnel::plain_skills};
 
 const ABOUT: [&str; 8] = [
     "name",

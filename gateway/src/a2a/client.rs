@@ -19,8 +19,9 @@ use super::{
     request::METHODS,
     target::PATIENCE,
 };
-use crate::{json::{items, set, take},
+use crate::{
     backend::{Backend, Behalf, Web},
+    json::{items, set, take},
     tunnel::{self, Fault},
 };
 

@@ -15,7 +15,10 @@ use super::{
     target::PATIENCE,
     task::{self, COMPLETED, FAILED, SUBMITTED, is_settled, is_terminal, state},
 };
-use crate::{json::{items, items_mut, set, take}, tunnel::{self, Event, Fault}};
+use crate::{
+    json::{items, items_mut, set, take},
+    tunnel::{self, Event, Fault},
+};
 
 pub(super) const POLL: Duration = Duration::from_millis(250);
 const PREFIX: &str = "keryx-";

@@ -16,7 +16,7 @@ use super::{
     request::count,
     task::{self, STATES, is_terminal, state},
 };
-use crate::{json::{take}, tunnel::Fault};
+use crate::{json::take, tunnel::Fault};
 
 /// How long a task is remembered after its last change.
 pub(super) const KEPT: Duration = Duration::from_hours(30 * 24);

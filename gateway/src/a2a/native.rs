@@ -15,10 +15,14 @@ use super::{
     errors::{NOT_CANCELABLE, UNSUPPORTED, invalid, no_task, reused_id},
     index::{Index, KEPT},
     plan::Job,
-    task::{self, CANCELED, COMPLETED, INPUT_REQUIRED, SUBMITTED, WORKING, is_settled, is_terminal, set_status, state},
+    task::{
+        self, CANCELED, COMPLETED, INPUT_REQUIRED, SUBMITTED, WORKING, is_settled, is_terminal, set_status,
+        state,
+    },
 };
-use crate::{json::{items, set},
+use crate::{
     Shared,
+    json::{items, set},
     tunnel::{self, Event, Fault},
 };
 

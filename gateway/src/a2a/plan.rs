@@ -3,10 +3,11 @@
 use keryx_node::{Card, Message, SkillInfo};
 use serde_json::{Map, Value, json};
 
-use super::{
-    errors::{CONTENT_TYPE, invalid},
+use super::errors::{CONTENT_TYPE, invalid};
+use crate::{
+    json::items,
+    tunnel::{Fault, plain_skills},
 };
-use crate::{json::{items}, tunnel::{Fault, plain_skills}};
 
 #[derive(Clone)]
 pub(super) enum Job {
@@ -31,8 +32,7 @@ impl Job {
         let (data, None) = (all_data.next().cloned(), all_data.next()) else {
             return Err(invalid("this agent takes at most one data part"));
         };
-        let skills: Vec<_> =
-            plain_skills(card).collect();
+        let skills: Vec<_> = plain_skills(card).collect();
         let whole =
             || data.iter().fold(text.clone(), |text, data| format!("{text}\n{data}").trim_start().into());
         let skill = match (

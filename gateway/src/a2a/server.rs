@@ -18,9 +18,10 @@ use super::{
     legacy::Convert,
     request::METHODS,
 };
-use crate::{json::{set, take},
+use crate::{
     Shared,
     http::{event_stream, header_text, read_json},
+    json::{set, take},
     tunnel::{self, Event, Fault, INVALID_REQUEST, NO_METHOD, NOT_JSON},
 };
 
@@ -52,8 +53,9 @@ pub(crate) async fn serve(
     let mut writer = Writer { dialect, id: Value::Null };
     let answered = async {
         let query = Query::<HashMap<String, String>>::try_from_uri(&head.uri).unwrap_or_default().0;
-        let version =
-            header_text(&head.headers, "a2a-version").or(query.get("A2A-Version").map(String::as_str)).unwrap_or("");
+        let version = header_text(&head.headers, "a2a-version")
+            .or(query.get("A2A-Version").map(String::as_str))
+            .unwrap_or("");
         if matches!(head.method.as_str(), "GET" | "HEAD")
             && (path.is_empty() || CARDS.contains(&path.as_str()))
         {

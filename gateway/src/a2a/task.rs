@@ -99,4 +99,3 @@ pub(super) fn trimmed(mut task: Value, history_length: Option<usize>) -> Value {
 pub(super) fn status_update(task: &Value) -> Value {
     json!({"statusUpdate": {"taskId": task["id"], "contextId": task["contextId"], "status": task["status"]}})
 }
-

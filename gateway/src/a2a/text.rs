@@ -15,9 +15,10 @@ use super::{
     bridge::A2a,
     task::{COMPLETED, is_terminal, state},
 };
-use crate::{json::{items},
+use crate::{
     backend::{Behalf, skill_name},
     http::new_secret,
+    json::items,
     tunnel,
 };
 

@@ -36,8 +36,9 @@ impl Agora {
         let body = self.web.in_time(support::read_response(response, limits.body_bytes)).await?;
         let reply = body.and_then(|body| support::parse_json(limits, "its reply", &body)).ok();
         reply.filter(|reply| reply["status"].is_string()).ok_or_else(|| {
-            Code::SkillFailed
-                .because(format_args!("it answered {status}, and not with an Agora reply within limits.body_bytes"))
+            Code::SkillFailed.because(format_args!(
+                "it answered {status}, and not with an Agora reply within limits.body_bytes"
+            ))
         })
     }
 

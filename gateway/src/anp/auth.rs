@@ -14,7 +14,10 @@ use reqwest::Url;
 use serde_json::json;
 use tokio::sync::Semaphore;
 
-use super::{CREDENTIAL, signature::{self, Flaw, Signature}};
+use super::{
+    CREDENTIAL,
+    signature::{self, Flaw, Signature},
+};
 use crate::{
     Shared,
     http::{Failure, bearer, header_text, new_secret},

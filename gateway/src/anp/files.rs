@@ -16,7 +16,7 @@ use crate::{Shared, http::header_text};
 /// Where an owner's document is, in a domain and below the home folder's `public`.
 const OWNER: &str = ".well-known/did.json";
 
-/// Comes before the routes, since a DID may have any path, such as one below `/a2a`.
+/// Comes before the routes, so that none of them hides a document whose path the library has set.
 pub(crate) async fn web_files(State(shared): State<Shared>, request: Request, next: Next) -> Response {
     let (path, host) = (request.uri().path(), header_text(request.headers(), header::HOST));
     let may_be_one = matches!(*request.method(), Method::GET | Method::HEAD)

@@ -112,8 +112,7 @@ async fn call(
     if asked["method"] == direct::SEND {
         return answer(&asked["id"], direct::send(&shared, &agent, &asked, auth::credential(&head)).await);
     }
-    let (guest, token) =
-        sender.admit(&shared, &agent.traced(trace_in(&head.headers)), &head).await?;
+    let (guest, token) = sender.admit(&shared, &agent.traced(trace_in(&head.headers)), &head).await?;
     let (card, mut responses) = (guest.card()?, Vec::new());
     let calls = if asked.is_array() { items(&asked) } else { std::slice::from_ref(&asked) };
     if !(1..=LONGEST_BATCH).contains(&calls.len()) {

@@ -151,4 +151,3 @@ impl From<&Document> for Protocol {
         }
     }
 }
-

@@ -4,7 +4,7 @@ mod web;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use keryx_node::{Code, Limits, RequestSigner, Result, bridge::TUNNEL_PREFIX};
+use keryx_node::{Code, Limits, RequestSigner, Result, bridge::TUNNEL_PREFIX, support::pasted};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 pub(crate) use web::{Behalf, Web, late, with_context};
@@ -62,7 +62,8 @@ impl Backend {
             (anp::KIND, &settings.anp),
             (agora::KIND, &settings.agora),
         ];
-        let mut named = kinds.into_iter().filter_map(|(kind, source)| Some((kind, source.as_ref()?.trim())));
+        let mut named =
+            kinds.into_iter().filter_map(|(kind, source)| Some((kind, unwrapped(source.as_ref()?))));
         let (named, second) = (named.next(), named.next());
         if second.is_some() || (named.is_some() && settings.detach) {
             return Err(Code::InvalidInput.because("give only one of mcp, a2a, anp, agora and detach"));
@@ -166,6 +167,12 @@ fn given(settings: &AgentSettings) -> Vec<(&'static str, &'static str)> {
         ("accept", settings.accept, ""),
     ];
     all.into_iter().filter_map(|(name, set, fits)| set.then_some((name, fits))).collect()
+}
+
+/// A URL without what came with its paste. In a command line, quotes have a meaning.
+fn unwrapped(source: &str) -> &str {
+    let bare = pasted::bare(source);
+    if bare.starts_with("http://") || bare.starts_with("https://") { bare } else { source.trim() }
 }
 
 /// Another protocol's name for something, as a skill may be named.

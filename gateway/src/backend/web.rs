@@ -72,7 +72,8 @@ impl Web {
         fill: impl FnOnce(RequestBuilder) -> RequestBuilder,
     ) -> Result<Response> {
         let request = self.client().await?.request(method, url);
-        let request = with_context(request, caller.map(|caller| caller.did), caller.and_then(|caller| caller.trace));
+        let request =
+            with_context(request, caller.map(|caller| caller.did), caller.and_then(|caller| caller.trace));
         self.in_time(fill(request).send()).await?.map_err(support::http_failure)
     }
 
@@ -86,7 +87,11 @@ pub(crate) fn late(timeout: Duration) -> keryx_node::Error {
 }
 
 /// Tells a server whom a request is made for, and its trace.
-pub(crate) fn with_context(mut request: RequestBuilder, caller: Option<Did>, trace: Option<Trace>) -> RequestBuilder {
+pub(crate) fn with_context(
+    mut request: RequestBuilder,
+    caller: Option<Did>,
+    trace: Option<Trace>,
+) -> RequestBuilder {
     if let Some(caller) = caller {
         request = request.header("keryx-caller", caller.to_string());
     }

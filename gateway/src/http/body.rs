@@ -63,7 +63,8 @@ pub(crate) async fn read_json(limits: &Limits, body: Body) -> Result<Option<serd
 
 pub(crate) async fn read_body(limits: &Limits, body: Body) -> Result<Bytes> {
     in_time(to_bytes(body, limits.body_bytes)).await?.map_err(|_| {
-        Code::TooLarge.because(format_args!("a request has at most {} bytes (limits.body_bytes)", limits.body_bytes))
+        Code::TooLarge
+            .because(format_args!("a request has at most {} bytes (limits.body_bytes)", limits.body_bytes))
     })
 }
 

@@ -26,4 +26,3 @@ pub(crate) fn header_text(headers: &HeaderMap, name: impl AsHeaderName) -> Optio
 pub(crate) fn trace_in(headers: &HeaderMap) -> Option<Trace> {
     header_text(headers, TRACEPARENT)?.parse().ok()
 }
-

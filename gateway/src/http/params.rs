@@ -103,4 +103,3 @@ pub(crate) fn seconds(name: &str, secs: f64) -> Result<Duration> {
             .because(format_args!("{name} must be a number of seconds from 0 to {}", u32::MAX - 1))
     })
 }
-

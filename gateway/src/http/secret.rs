@@ -26,4 +26,3 @@ pub(crate) fn unauthorized(cause: &str) -> Response {
     (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], Failure(Code::Refused.because(cause)))
         .into_response()
 }
-

@@ -14,4 +14,3 @@ pub(super) async fn if_accepted(request: Request, next: Next) -> Response {
     }
     event_stream(read_lines(response.into_body()).map(|line| (is_failure(&line), line)))
 }
-

@@ -22,7 +22,8 @@ pub(super) async fn origin(request: Request, next: Next) -> Response {
     let host = header_text(headers, header::HOST).filter(|host| is_loopback(host));
     let same_origin = |origin: &str| origin.strip_prefix("http://") == host;
     if host.is_none()
-        || (headers.contains_key(header::ORIGIN) && !header_text(headers, header::ORIGIN).is_some_and(same_origin))
+        || (headers.contains_key(header::ORIGIN)
+            && !header_text(headers, header::ORIGIN).is_some_and(same_origin))
     {
         let cause = "the local API answers only requests with a loopback Host and no other Origin";
         return Failure(Code::Refused.because(cause)).into_response();

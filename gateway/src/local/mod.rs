@@ -20,7 +20,11 @@ use axum::{
 use keryx_node::{Code, Result, support::write_private};
 use tokio::net::TcpListener;
 
-use crate::{Shared, connect, console, http::{Audience, Listener}, routes};
+use crate::{
+    Shared, connect, console,
+    http::{Audience, Listener},
+    routes,
+};
 
 /// Below those that systems hand out, so that the port is still free at the next start.
 const PORTS: Range<u16> = 20_000..32_000;

@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use axum::{body::Body, extract::Request, response::{IntoResponse, Response}};
+use axum::{
+    body::Body,
+    extract::Request,
+    response::{IntoResponse, Response},
+};
 use futures::{StreamExt, stream::BoxStream};
 use keryx_node::{Address, Agent, Code, Did, Node, Result};
 use rmcp::{
@@ -24,7 +28,11 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{CALL, DESCRIBE, Event, Fault, catalog::Catalog, failure::junk};
-use crate::{api::McpRequest, http::{Failure, read_body}, tunnel};
+use crate::{
+    api::McpRequest,
+    http::{Failure, read_body},
+    tunnel,
+};
 
 /// The most that a node can be set to take as one body. It checks its own limit.
 const LONGEST_LINE: usize = 256 << 20;

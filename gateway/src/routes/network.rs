@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use crate::{
     anp::Described,
-    tunnel::plain_skills,
     api::{Match, Protocol},
     http::{Params, Replies, Reply, list},
+    tunnel::plain_skills,
 };
 
 pub(super) async fn resolve(params: Params) -> Reply<Value> {

@@ -14,12 +14,14 @@ use crate::{
         Waiting,
     },
     http::{JsonBody, Params, Replies, Reply, lines, list, seconds},
+    public,
 };
 
 const INVITATION: Duration = Duration::from_hours(7 * 24);
 
 pub(super) async fn set_domain(params: Params, JsonBody(domain): JsonBody<Domain>) -> Reply<Named> {
     let agent = params.agent()?;
+    domain.path.as_deref().map(public::check_free).transpose()?;
     agent.set_domain(domain).await?;
     settle(&params, &agent).await?;
     named(&params, &agent)
