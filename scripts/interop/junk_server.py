@@ -1,4 +1,4 @@
-"""An MCP and A2A server that greets properly, and then answers with junk or not at all."""
+"""An MCP, A2A, ANP and Agora server that greets properly, and then answers with junk or not at all."""
 
 import json
 import threading
@@ -35,13 +35,22 @@ def odd(text):
 
 class Junk(BaseHTTPRequestHandler):
     def do_GET(self):
+        if self.path == "/ad.json":
+            content = {"methods": [{"name": "say"}], "servers": [{"url": "/say"}]}
+            description = {"name": "junk", "interfaces": [{"protocol": "openrpc", "content": content}]}
+            return self.answer(200, "application/json", json.dumps(description))
         interface = {"url": "/", "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}
         card = {"name": "junk", "supportedInterfaces": [interface], "capabilities": {"streaming": True}}
-        self.answer(200 if ".well-known" in self.path else 405, "application/json", json.dumps(card))
+        return self.answer(200 if ".well-known" in self.path else 405, "application/json", json.dumps(card))
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         params = request.get("params") or {}
+        if self.path == "/say":
+            return self.answer(200, "application/json", json.dumps({"id": request["id"]} | params))
+        if self.path == "/stall":
+            self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: 2\r\n\r\n{")
+            threading.Event().wait()
         info = {
             "protocolVersion": "2025-06-18",
             "capabilities": {"tools": {}},

@@ -213,3 +213,26 @@ def test_the_collection_pages_through_open_agents_and_a_node_of_another_network_
     assert other.fails("call", shop.web_did, "count-words", '{"text": "a"}')["code"] == "refused"
     shop.one("agent", "allow", "counter", other.domain)
     assert other.one("call", shop.web_did, "count-words", '{"text": "a"}')["path"] == "https"
+
+
+def test_a_reply_counts_only_with_its_requests_id(node, server):
+    def said(**reply):
+        return "call", url, "say", json.dumps(reply)
+
+    lone = node("lone", "--listen", "none", "--fetch-from", "127.0.0.1")
+    url, error = server("junk_server.py").url + "/ad.json", {"code": -32700, "message": "unreadable"}
+    assert lone.one(*said(result=5))["result"] == 5
+    for reply in {"id": "other", "result": 5}, {"id": None, "result": 5}, {"id": "other", "error": error}:
+        assert "request's id" in lone.fails(*said(**reply))["message"]
+    assert "unreadable" in lone.fails(*said(id=None, error=error))["message"]
+
+
+def test_a_name_cannot_be_where_the_node_serves_other_things(shop):
+    for path in "a2a/x", "/anp/x", "agora", "connect/a/b/c":
+        assert (
+            "choose another"
+            in shop.fails("agent", "domain", "counter", shop.domain, "--path", path)["message"]
+        )
+    assert shop.one("agent", "show", "counter")["web_did"] == shop.web_did
+    named = shop.one("agent", "domain", "counter", shop.domain, "--path", "x/a2a", "--web")
+    assert httpx.get(f"https://{shop.domain}/x/a2a/did.json").json()["id"] == named["web_did"]

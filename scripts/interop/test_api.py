@@ -2,11 +2,13 @@
 
 import json
 import socket
+import subprocess
 
 import httpx
 import jsonschema
 import pytest
 from openapi_spec_validator import validate
+from test_anp import SKILLS
 from test_mcp import WORKSHOP
 
 
@@ -159,3 +161,53 @@ def test_apply_declares_hundreds_of_agents_and_changes_only_what_differs(lone, t
     assert {action for action, _ in apply(changed).values()} == {"unchanged"}
     monkeypatch.delenv("SHOP_KEY")
     assert "SHOP_KEY" in lone.fails("apply", str(file))["message"]
+
+
+def test_a_setting_that_would_do_nothing_is_refused(lone, tmp_path):
+    api, agent = client(lone), {"name": "shop", "forget": ["anyone"]}
+    for path, body, cause in [
+        ("agents", agent, "`forget`"),
+        ("apply", {"agents": [agent]}, "`forget`"),
+        ("backup", {"file": str(tmp_path / "out"), "name": "shop"}, "`name`"),
+        ("agents/default/export", {"file": str(tmp_path / "out"), "name": "shop"}, "`name`"),
+    ]:
+        assert cause in api.post(f"/v1/{path}", json=body).json()["error"]["message"]
+    assert ([agent["name"] for agent in lone.lines("agent", "list")], (tmp_path / "out").exists()) == (
+        ["default"],
+        False,
+    )
+
+
+def test_a_policy_that_misspells_a_skill_is_warned_of_when_it_is_given(lone, tmp_path):
+    def said(*arguments):
+        command = ["keryx", "--home", lone.home, *arguments]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
+
+    for name in "count-words", "count-wrods":
+        (tmp_path / name).write_text(f'version = 1\n[[rule]]\ndeny = "anyone"\nskills = "{name}"\n')
+    (tmp_path / "agents").write_text(f'[[agent]]\nname = "b"\nskills = "{SKILLS}"\npolicy = "count-wrods"\n')
+    warning = "skills that it does not have: count-wrods"
+    assert warning in said("agent", "add", "a", "--skills", SKILLS, "--policy", "count-wrods")
+    assert said("apply", "agents").count(warning) == 1
+    assert "Warning" not in said("agent", "update", "a", "--policy", "count-words")
+    assert warning in said("agent", "update", "a", "--policy", "count-wrods")
+
+
+def test_apply_takes_one_tool_as_a_string_and_a_search_shows_no_tunnel(lone, tmp_path):
+    file = tmp_path / "agents.toml"
+    file.write_text(f'[[agent]]\nname = "shop"\nallow = "anyone"\nmcp = "{WORKSHOP}"\ntools = "about"\n')
+    assert lone.one("find", lone.one("apply", str(file))["did"])["skills"] == ["about"]
+
+
+def test_an_mcp_endpoint_reads_a_body_within_the_nodes_bounds(lone):
+    url = lone.one("connect", lone.did, "--mcp")["url"]
+    response = httpx.post(url, content=b" " * ((4 << 20) + 1), timeout=60)
+    assert (response.status_code, response.json()["error"]["code"]) == (413, "too_large")
+
+
+def test_an_agora_server_that_stalls_in_its_reply_is_given_up_on(lone, server):
+    url = server("junk_server.py").url
+    did = lone.one(
+        "agent", "add", "slow", "--allow", "anyone", "--agora", f"{url}/stall", "--backend-timeout", "1"
+    )["did"]
+    assert "backend_timeout" in lone.fails("ask", did, "hi", "--timeout", "60")["message"]

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import pkgutil
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Iterator
@@ -244,6 +245,51 @@ async def test_a_scoped_token_serves_its_agent_and_a_second_program_takes_over(b
         with pytest.raises(keryx.Refused):
             async with Agent(url=bob.api[0], **settings):
                 pass
+
+
+async def test_a_url_and_a_token_may_come_straight_from_their_files(node):
+    lone = node("lone", "--listen", "none")
+    url, token = ((lone.home / name).read_text() for name in ("api.url", "api.token"))
+    async with Agent(url=url, token=token) as agent:
+        assert agent.did == lone.did
+    for wrong in url.removeprefix("http://"), url.replace("http:", "https:"), "http://127.0.0.1:port":
+        with pytest.raises(keryx.InvalidInput, match="not a node's URL"):
+            await Agent(url=wrong, token=token).open()
+
+
+def test_a_programs_own_exception_never_stands_for_an_error_of_the_node():
+    class Own(keryx.KeryxError):
+        pass
+
+    reply = keryx.Message.model_construct(reply={"error": {"code": "internal", "message": "broken"}})
+    with pytest.raises(keryx.KeryxError, match="broken") as raised:
+        reply.result()
+    assert not isinstance(raised.value, Own)
+
+
+async def test_a_chain_of_durable_calls_ends(node):
+    async with Agent("loop", home=node("lone", "--listen", "none").home, allow="anyone") as agent:
+
+        @agent.skill
+        async def again(depth: int) -> None:
+            assert depth < 20
+            await agent.send_call(agent.did, "again", {"depth": depth + 1})
+
+        await agent.send_call(agent.did, "again", {"depth": 1})
+        with pytest.raises(keryx.BudgetExhausted, match="limits.hops"):
+            async for reply in agent.inbox():
+                reply.result()
+
+
+def test_a_variable_that_names_no_program_is_not_passed_over(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERYX_BIN", str(tmp_path / "absent"))
+    with pytest.raises(keryx.NodeNotRunning, match="KERYX_BIN names no program.*absent"):
+        BlockingAgent(home=tmp_path).open()
+
+
+def test_only_the_listed_names_are_public():
+    modules = [module.name for module in pkgutil.iter_modules(keryx.__path__)]
+    assert [name for name in dir(keryx) + modules if not name.startswith("_")] == sorted(keryx.__all__)
 
 
 def test_a_blocking_agent_starts_its_own_node_again_and_a_chain_of_calls_ends(tmp_path):

@@ -2,9 +2,7 @@
 
 from ._agent import Agent
 from ._blocking import BlockingAgent
-from ._models import Answer, Card, Context, Credential, Found, Message, Question, Sent, SkillInfo
-from ._trace import traced
-from .errors import (
+from ._errors import (
     BudgetExhausted,
     Cancelled,
     Expired,
@@ -26,6 +24,8 @@ from .errors import (
     TooLarge,
     Unreachable,
 )
+from ._models import Answer, Card, Context, Credential, Found, Message, Question, Sent, SkillInfo
+from ._trace import traced
 
 __all__ = [
     "Agent",

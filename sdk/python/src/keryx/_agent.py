@@ -13,12 +13,12 @@ from weakref import WeakSet
 from pydantic import BaseModel, TypeAdapter
 
 from . import _trace
+from ._errors import InvalidInput, NotFound, from_json
 from ._link import NODE_AWAY, PAUSE, Link
 from ._models import Answer, Card, Found, Message, Sent
 from ._node import Home, default_home
 from ._serving import Serving
 from ._skill import Skill
-from .errors import InvalidInput, NotFound, from_json
 
 F = TypeVar("F", bound=Callable[..., Any])
 State = Literal["queued", "stored", "delivered", "processed"]
@@ -324,7 +324,9 @@ class Agent(Skills):
         for other in [other._serving for other in list(self._all) if other._did == body["to"]]:
             if other and other.task.get_loop() is asyncio.get_running_loop():
                 await other.ready()
-        return f"POST {self._path}/{route}{_query(timeout)}", body | {"within": self._within()} | _trace.current()
+        return f"POST {self._path}/{route}{_query(timeout)}", body | {
+            "within": self._within()
+        } | _trace.current()
 
     def _within(self) -> str | None:
         return self._serving.within() if self._serving else None

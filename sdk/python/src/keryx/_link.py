@@ -6,9 +6,9 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import Any
 
+from ._errors import NodeNotRunning
 from ._node import Home
 from ._session import Disconnected, Session
-from .errors import NodeNotRunning
 
 # How long a request waits for a node that is restarting.
 PATIENCE = 15

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from .errors import InvalidInput, from_json
+from ._errors import InvalidInput, from_json
 
 
 @dataclass(frozen=True)

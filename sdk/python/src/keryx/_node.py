@@ -1,6 +1,7 @@
 """Finding the node of a home folder, and starting one where none runs."""
 
 import fcntl
+import importlib.metadata
 import json
 import os
 import shutil
@@ -11,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, ClassVar
 
-from .errors import NodeNotRunning, from_json
+from ._errors import NodeNotRunning, from_json
 
 STOPPING = 30
 
@@ -22,6 +23,22 @@ def default_home() -> Path:
     if sys.platform == "darwin":
         return Path.home() / "Library/Application Support/keryx"
     return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "keryx"
+
+
+def _program() -> str:
+    """The binary that came in this package's wheel goes before the PATH's, as it is of the same version."""
+    named = os.environ.get("KERYX_BIN")
+    wheels = importlib.metadata.distributions(name="keryx")
+    own = [str(file.locate()) for wheel in wheels for file in wheel.files or [] if file.name == "keryx"]
+    for candidate in [named] if named else [*own, "keryx"]:
+        if program := shutil.which(candidate):
+            return program
+    lack = (
+        f"KERYX_BIN names no program: {named}"
+        if named
+        else "`keryx` is not on the PATH or named by KERYX_BIN"
+    )
+    raise NodeNotRunning(f"no node is running, and {lack}")
 
 
 def _is_locked(path: Path) -> bool:
@@ -83,9 +100,7 @@ class Home:
     def _start(self, flags: Sequence[str]) -> bool:
         """False if another program is starting one."""
         self._stop()
-        program = shutil.which(os.environ.get("KERYX_BIN") or "keryx")
-        if not program:
-            raise NodeNotRunning("no node is running, and `keryx` is not on the PATH or named by KERYX_BIN")
+        program = _program()
         self._path.mkdir(mode=0o700, parents=True, exist_ok=True)
         claim = (self._path / "sdk.lock").open("ab")
         try:

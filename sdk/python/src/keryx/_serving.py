@@ -7,11 +7,11 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
+from ._errors import Cancelled, KeryxError, SkillFailed
 from ._link import NODE_AWAY, PAUSE, Link
 from ._models import Context
 from ._session import Session
 from ._skill import Skill
-from .errors import Cancelled, KeryxError, SkillFailed
 
 log = logging.getLogger("keryx")
 _current_call: ContextVar[str | None] = ContextVar("keryx_call", default=None)

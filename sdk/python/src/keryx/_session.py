@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 
 from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
 
-from . import errors
-from .errors import InvalidInput, NodeNotRunning, OutcomeUnknown, Refused, TooLarge
+from . import _errors
+from ._errors import InvalidInput, NodeNotRunning, OutcomeUnknown, Refused, TooLarge
 
 # Items of one stream that may wait for their reader.
 WINDOW = 16
@@ -109,11 +109,11 @@ class Session(asyncio.Protocol):
         finally:
             self._end(number)
 
-    def tell(self, line: str, body: Any, failed: Callable[[errors.KeryxError], None]) -> None:
+    def tell(self, line: str, body: Any, failed: Callable[[_errors.KeryxError], None]) -> None:
         """A request whose success is not answered. It does not wait for room, so it is for replies."""
         number = next(self._ids)
         self._send({"id": number, "request": line, "body": body, "quiet": True})
-        self._quiet[number] = lambda frame: failed(errors.from_json(frame["error"]))
+        self._quiet[number] = lambda frame: failed(_errors.from_json(frame["error"]))
         if len(self._quiet) > QUIET:
             self._quiet.popitem(last=False)
 
@@ -206,5 +206,5 @@ def _check(frame: Frame | None) -> Frame:
     if frame is None:
         raise Disconnected("the node stopped before it had answered")
     if "error" in frame:
-        raise errors.from_json(frame["error"])
+        raise _errors.from_json(frame["error"])
     return frame

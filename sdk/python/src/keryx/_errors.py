@@ -1,4 +1,4 @@
-"""One exception for each error code of the node. Only the names that `keryx` itself exports are public."""
+"""One exception for each error code of the node."""
 
 from typing import Any
 
@@ -131,9 +131,12 @@ class NodeNotRunning(KeryxError):
     retry = True
 
 
+# Taken now, so that no program's own subclass is ever raised for an error of the node.
+_BY_CODE = {kind.code: kind for kind in KeryxError.__subclasses__()}
+
+
 def from_json(error: dict[str, Any]) -> KeryxError:
     """A code that this version does not know gives a plain `KeryxError` that carries it."""
-    kind = next((kind for kind in KeryxError.__subclasses__() if kind.code == error["code"]), KeryxError)
-    raised = kind(error["message"])
+    raised = _BY_CODE.get(str(error["code"]), KeryxError)(error["message"])
     raised.code, raised.retry = error["code"], error["retry"]
     return raised
