@@ -2,7 +2,7 @@
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 BIN = $(TARGET)/release
 
-.PHONY: build demo test test-model lint bench chaos nat setup
+.PHONY: build demo test test-model lint bench chaos nat fuzz package check-install setup
 
 build: setup
 	cargo build --locked --release --workspace
@@ -34,6 +34,15 @@ chaos: build
 
 nat: build
 	python3 scripts/proof/nat.py $(BIN)/keryx
+
+fuzz: setup
+	@scripts/fuzz.sh $(ONLY)
+
+package:
+	@scripts/package.sh
+
+check-install: package
+	@python3 scripts/package/check.py dist $(ONLY)
 
 setup:
 	@scripts/setup.sh

@@ -7,5 +7,5 @@ bin=$(scripts/peers.sh)
 "$bin/ruff" check --no-cache .
 "$bin/ruff" format --no-cache --check examples scripts sdk
 "$bin/mypy" --strict --cache-dir /dev/null sdk/python/src
-"$bin/mypy" --strict --cache-dir /dev/null --ignore-missing-imports examples scripts/proof scripts/model
+"$bin/mypy" --strict --cache-dir /dev/null --ignore-missing-imports examples scripts/proof scripts/model scripts/package
 "$bin/mypy" --strict --cache-dir /dev/null --ignore-missing-imports --allow-subclassing-any scripts/bench

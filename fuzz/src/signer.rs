@@ -3,7 +3,7 @@
 use std::{fmt::Debug, marker::PhantomData, sync::LazyLock};
 
 use keryx_identity::{AgentKey, Blob, Signed, Statement, Timestamp, cbor};
-use minicbor::{Decode, Decoder, Encode, Encoder, decode, encode};
+use minicbor::{Decode, Decoder, Encode, Encoder, encode};
 
 pub(crate) const NETWORK: &str = "keryx";
 pub(crate) const NOW: Timestamp = Timestamp::from_millis(1_800_000_000_000);
@@ -39,7 +39,7 @@ impl<K> Encode<()> for Raw<K> {
 }
 
 impl<K> Decode<'_, ()> for Raw<K> {
-    fn decode(decoder: &mut Decoder<'_>, (): &mut ()) -> Result<Self, decode::Error> {
+    fn decode(decoder: &mut Decoder<'_>, (): &mut ()) -> Result<Self, minicbor::decode::Error> {
         let rest = decoder.input()[decoder.position()..].to_vec();
         decoder.set_position(decoder.input().len());
         Ok(Self(rest, PhantomData))

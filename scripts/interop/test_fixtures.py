@@ -1,0 +1,134 @@
+"""What each release stored opens whole, and its work goes on. The clock is set to just after the recording."""
+
+import json
+import shutil
+import tarfile
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import homes
+import httpx
+import packages
+import pytest
+from harness import until
+from homes import PATIENCE, STAGE, at, wait
+
+FIXTURES = sorted((homes.ROOT / "fixtures").glob("*/homes.tar.gz"))
+WORDS = ("count-words", '{"text": "one two three"}')
+
+
+@pytest.fixture(params=FIXTURES, ids=lambda path: f"format {path.parent.name}")
+def then(request):
+    with homes.stage() as stack, tarfile.open(request.param) as tar:
+        tar.extractall(STAGE, filter="tar")
+        facts = json.loads((STAGE / "facts.json").read_text())
+        offset = round(facts["time"] + 10 - time.time())
+        enter = ["env", f"LD_PRELOAD={packages.libfaketime()}", f"FAKETIME={offset:+d}"]
+        enter += ["FAKETIME_DONT_FAKE_MONOTONIC=1", "NO_FAKE_STAT=1"]
+        binary = Path(shutil.which("keryx"))
+        nodes = {name: homes.member(stack, binary, name, enter) for name in homes.ADDRESSES}
+        yield SimpleNamespace(**facts, **nodes)
+
+
+def narrowed(now, then):
+    """Without the fields that have been added since."""
+    if isinstance(now, dict) and isinstance(then, dict):
+        return {key: narrowed(value, then[key]) for key, value in now.items() if key in then}
+    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
+        return list(map(narrowed, now, then))
+    return now
+
+
+def contents(messages):
+    return [message.get("text") or Path(message["file"]).read_bytes() for message in messages]
+
+
+def code(node, *arguments):
+    return node.lines(*arguments, code=1)[-1]["error"]["code"]
+
+
+def test_this_builds_format_has_its_fixtures(node):
+    fresh = node("fresh", "--listen", "127.0.0.1:0")
+    newest = int((fresh.home / "format").read_text().split()[1])
+    assert sorted(int(path.parent.name) for path in FIXTURES) == list(range(1, newest + 1))
+
+
+def test_each_home_holds_what_it_held(then):
+    for node in (then.host, then.alice, then.bob):
+        node.start()
+        assert [node.peer_id, node.did] == then.nodes[node.name]
+        assert narrowed(homes.views(node), then.views[node.name]) == then.views[node.name]
+        node.stop()
+
+
+def test_their_work_goes_on(then):
+    alice, bob = then.alice, then.bob
+    then.host.start()
+    bob.start()
+    mail = ["unread", homes.FILE, "at the mailbox"]
+    until("the host's mail", lambda: contents(bob.lines("inbox")) == mail, PATIENCE)
+    assert not bob.one("agent", "explain", "shop", then.spy)["allowed"]
+    alice.start()
+    assert alice.one("send", bob.did, "at the mailbox", "--id", "once")["id"] == then.keyed
+    alice.one("send", bob.did, "new", *wait("delivered"))
+    assert contents(bob.lines("inbox")) == [*mail, "only in the outbox", "new"]
+    (reply,) = until("the durable call's reply", lambda: alice.lines("inbox"), PATIENCE)
+    assert json.loads(reply["text"])["result"] == {"words": 3}
+
+    # The agreement, the credential and what is spent of the quota.
+    for _ in range(2):
+        answer = alice.one("call", "shop", *WORDS)
+        assert (answer["result"], answer["negotiated"]) == ({"words": 3}, False)
+    assert code(alice, "call", "shop", *WORDS) == "budget_exhausted"
+    assert code(alice, "call", "shop", *WORDS, "--as", "spy") == "revoked"
+    assert alice.one("call", "shop", *WORDS, "--as", "rotated")["result"] == {"words": 3}
+
+    # No model runs now.
+    assert alice.one("call", then.reader, "--protocol", then.document, "a b c")["result"] == "2 s"
+    trip = json.dumps({"place": "Oslo", "date": "2027-05-30"})
+    assert alice.one("call", then.weather, "--task", str(homes.TASK), trip)["answered_by"] == "routine"
+
+    audit = bob.lines("audit", "export", "--as", "shop")
+    assert audit[: len(then.audit) - 1] == then.audit[:-1]
+    (STAGE / "longer.jsonl").write_text("".join(json.dumps(line) + "\n" for line in audit))
+    bob.one("audit", "verify", at("longer.jsonl"), "--signer", then.shop)
+
+    assert then.host.one("accept", then.invitation)["did"] == bob.did
+    until("the new contact", lambda: then.host.did in bob.one("agent", "show")["contacts"], PATIENCE)
+    url = bob.status()["api"] + "/v1/agents/shop/inbox"
+    assert httpx.get(url, headers={"Authorization": f"Bearer {then.token}"}).status_code == 200
+
+
+def test_the_files_that_it_wrote_are_read(then):
+    alice, bob, host = then.alice, then.bob, then.host
+    assert alice.one("verify", at("reply.json"), "--signer", then.shop)["result"] == {"words": 2}
+    alice.one("audit", "verify", at("audit.jsonl"), "--signer", then.shop)
+    assert alice.one("owner", "issue", at("owner.key"), then.mover)["credential"]
+
+    shutil.rmtree(bob.home)
+    bob.lines("restore", at("bob.backup"))
+    bob.start()
+    assert [bob.peer_id, bob.did] == then.nodes["bob"]
+    assert contents(bob.lines("inbox")) == ["unread", homes.FILE]
+
+    host.start()
+    assert host.one("agent", "import", at("mover.agent"))["did"] == then.mover
+    assert contents(host.lines("inbox", "--as", "mover")) == ["packed"]
+
+
+def test_a_home_of_a_newer_format_is_refused_untouched(then):
+    def state():
+        paths = [then.bob.home, *then.bob.home.rglob("*")]
+        return {path: (path.stat().st_mtime_ns, path.is_file() and path.read_bytes()) for path in paths}
+
+    (then.bob.home / "format").write_text("keryx 999\n")
+    before = state()
+    for command in (
+        ["run", *then.bob.flags],
+        ["restore", at("bob.backup")],
+        ["passphrase", "set", "--new-file", at("passphrase")],
+        ["nickname", "add", "mover", then.mover],
+    ):
+        assert "use a newer keryx" in then.bob.lines(*command, code=1)[-1]["error"]["message"]
+        assert state() == before

@@ -1,0 +1,55 @@
+"""The packages, made of the tests' own binary. `make check-install` tries those that ship."""
+
+import shutil
+import subprocess
+import sys
+import tarfile
+import zipfile
+from pathlib import Path
+
+import build
+import check
+import linkage
+import pytest
+
+
+@pytest.fixture(scope="module")
+def dist(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("package")
+    subprocess.run(["strip", "-o", folder / "keryx", shutil.which("keryx")], check=True)
+    build.package(folder / "keryx", folder / "dist")
+    yield folder / "dist"
+    shutil.rmtree(folder)
+
+
+@pytest.mark.parametrize("way", ["archive", "wheel", "plain-wheel"])
+def test_what_is_installed_runs_outside_the_checkout(dist, way, capfd):
+    check.check(dist, way)
+    assert ("\n5\n" if "wheel" in way else "mailbox") in "\n" + capfd.readouterr().out
+
+
+def test_the_binary_comes_with_its_manual_and_the_licences_of_what_it_links(dist):
+    with tarfile.open(next(dist.glob("*.tar.gz"))) as tar:
+        files = {name.partition("/")[2]: name for name in tar.getnames()}
+        third_party = tar.extractfile(files["share/doc/keryx/THIRD-PARTY.txt"]).read()
+    assert {"share/man/man1/keryx.1", "share/doc/keryx/deploy/keryx.service"} <= set(files)
+    for part in (b"rocksdb/LICENSE.Apache", b"quickjs/LICENSE", b"libp2p-kad v"):
+        assert part in third_party
+    assert b"proptest" not in third_party
+    with zipfile.ZipFile(next(dist.glob("*manylinux*.whl"))) as wheel:
+        assert [wheel.read(name) for name in wheel.namelist() if "THIRD-PARTY" in name] == [third_party]
+
+
+def test_a_binary_that_needs_more_than_the_c_library_is_not_packaged(tmp_path):
+    def compile_with(*flags):
+        source = b"int main() { delete new int; }" if flags else b"int main() {}"
+        command = ["c++", "-xc++", "-", "-Wl,--as-needed", "-o", tmp_path / "program", *flags]
+        subprocess.run(command, input=source, check=True)
+        return tmp_path / "program"
+
+    assert linkage.foreign(compile_with()) == []
+    script = Path(build.__file__)
+    command = [sys.executable, script, compile_with("-Wl,-rpath,/some/cache"), tmp_path / "dist"]
+    refusal = subprocess.run(command, capture_output=True, text=True, check=False).stderr
+    assert "libstdc++.so.6, /some/cache" in refusal
+    assert not (tmp_path / "dist").exists()
