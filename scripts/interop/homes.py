@@ -183,7 +183,11 @@ def record(binary: Path, stack: ExitStack) -> Json:
 def _kept(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
     name = Path(entry.name).name
     is_log = name.startswith("LOG") or name in [node + end for node in ADDRESSES for end in (".log", ".out")]
-    return None if is_log or "__pycache__" in entry.name else entry.replace(uid=0, gid=0, uname="", gname="", deep=False)
+    return (
+        None
+        if is_log or "__pycache__" in entry.name
+        else entry.replace(uid=0, gid=0, uname="", gname="", deep=False)
+    )
 
 
 if __name__ == "__main__":

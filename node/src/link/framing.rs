@@ -13,7 +13,11 @@ use tokio::{
 };
 
 use super::wire::{Frame, Hello};
-use crate::{Service, config::Config, net::crowd::{Crowd, Seat, Source}};
+use crate::{
+    Service,
+    config::Config,
+    net::crowd::{Crowd, Seat, Source},
+};
 
 /// A stranger gets little room and time before it has said hello.
 const HELLO_BYTES: usize = 4096;

@@ -21,7 +21,17 @@ use super::{
     framing::{self, Greeted, Io, Reader, Sender, broken, size_of},
     wire::{BYTES_IN_FLIGHT, Frame, IN_FLIGHT, Reply, Request, Response, SMALL_REQUEST, WINDOW},
 };
-use crate::{agent::AgentState, core::Core, dispatch, mail::Logins, net::{Inbound, crowd::{Crowd, Source}}, trust::Claims};
+use crate::{
+    agent::AgentState,
+    core::Core,
+    dispatch,
+    mail::Logins,
+    net::{
+        Inbound,
+        crowd::{Crowd, Source},
+    },
+    trust::Claims,
+};
 
 const CHANNELS: usize = 2048;
 /// A peer needs one link, and a few more while it moves between connections.
@@ -101,7 +111,13 @@ pub(crate) async fn accept(core: Arc<Core>, mut inbound: mpsc::Receiver<Inbound>
     }
 }
 
-pub(super) async fn serve(core: Arc<Core>, io: Box<dyn Io>, peer: PeerId, path: Path, unfinished: Option<(Arc<Crowd>, Source)>) {
+pub(super) async fn serve(
+    core: Arc<Core>,
+    io: Box<dyn Io>,
+    peer: PeerId,
+    path: Path,
+    unfinished: Option<(Arc<Crowd>, Source)>,
+) {
     let served = async {
         let Greeted { ours, theirs, mut reader, sender, writer } = framing::greet(io, &core.config).await?;
         reader.unfinished = unfinished;

@@ -240,8 +240,8 @@ async fn drain(
 /// `None` for an envelope that will never open. Anyone can deposit one.
 fn open(core: &Core, agent: &AgentState, bytes: &Blob, scope: Scope) -> Option<Opened> {
     let opened = || -> Result<Opened> {
-        let (from, letter) =
-            cbor::from_slice::<Envelope>(bytes)?.open(core.local(&agent.secrets()), core.store.clock.earliest())?;
+        let (from, letter) = cbor::from_slice::<Envelope>(bytes)?
+            .open(core.local(&agent.secrets()), core.store.clock.earliest())?;
         // Mail can outlive the record that it carries.
         let sender = core.resolver.validate(core, from, letter.record, scope).ok();
         Ok((core.seen.claims(from, letter.papers), letter.parcel, sender))

@@ -264,7 +264,8 @@ pub(super) async fn leave_receipts(
     known: &Arc<Known>,
     receipts: Vec<Receipt>,
 ) -> Result<()> {
-    let (parcel, expires) = (Parcel { receipts, ..Parcel::default() }, core.store.clock.latest() + RECEIPT_LIFETIME);
+    let (parcel, expires) =
+        (Parcel { receipts, ..Parcel::default() }, core.store.clock.latest() + RECEIPT_LIFETIME);
     let leave = |mailbox| leave(core, agent, known.clone(), mailbox, parcel.clone(), (expires, None));
     let mut attempts: FuturesUnordered<_> = known.mailboxes.iter().map(leave).collect();
     let mut result = Err(Code::Unreachable.because("the agent has no mailbox"));

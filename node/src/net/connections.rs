@@ -11,7 +11,11 @@ use keryx_messaging::Path;
 use libp2p::{Multiaddr, PeerId, core::ConnectedPoint, swarm::ConnectionId};
 use parking_lot::RwLock;
 
-use super::{Scope, address::without_peer, crowd::{self, Source}};
+use super::{
+    Scope,
+    address::without_peer,
+    crowd::{self, Source},
+};
 
 /// Dials to several addresses often succeed together.
 const BRAND_NEW: Duration = Duration::from_millis(500);
@@ -82,7 +86,9 @@ impl Connections {
     /// If others have opened more than `most`, the newest of the source that has opened the most.
     pub(crate) fn surplus(&self, most: usize) -> Option<(PeerId, ConnectionId)> {
         let peers = self.0.read();
-        let all = peers.iter().flat_map(|(peer, all)| all.iter().map(move |one| (peer, one, Source::of(&one.address))));
+        let all = peers
+            .iter()
+            .flat_map(|(peer, all)| all.iter().map(move |one| (peer, one, Source::of(&one.address))));
         let incoming: Vec<_> = all.filter(|(_, one, _)| one.is_incoming).collect();
         let totals = crowd::totals(incoming.iter().map(|(.., source)| (*source, 1)));
         let last = incoming.iter().max_by_key(|(_, one, source)| (totals.get(source), one.opened));

@@ -79,7 +79,10 @@ impl Members {
 
     fn first_to_go(&self) -> Option<u64> {
         let totals = totals(self.by_age.values().map(|member| (member.source, member.weight)));
-        self.by_age.iter().max_by_key(|(id, member)| (totals.get(&member.source), Reverse(**id))).map(|(id, _)| *id)
+        self.by_age
+            .iter()
+            .max_by_key(|(id, member)| (totals.get(&member.source), Reverse(**id)))
+            .map(|(id, _)| *id)
     }
 }
 
@@ -127,7 +130,12 @@ mod tests {
             seat.weigh(weight);
             seat
         };
-        let seats = [seat("/ip4/192.0.2.1", 4), seat("/ip6/2001:db8::1", 3), seat("/ip6/2001:db8::2", 3), seat("/ip4/192.0.2.2", 1)];
+        let seats = [
+            seat("/ip4/192.0.2.1", 4),
+            seat("/ip6/2001:db8::1", 3),
+            seat("/ip6/2001:db8::2", 3),
+            seat("/ip4/192.0.2.2", 1),
+        ];
         assert_eq!(seats.each_ref().map(|seat| seat.turned_out.is_cancelled()), [false, true, false, false]);
         drop(seats);
         assert_eq!(crowd.members.lock().weight, 0);

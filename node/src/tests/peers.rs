@@ -7,7 +7,10 @@ use keryx_messaging::{
     mailbox::Login,
 };
 
-use super::{raw::{Raw, failure}, *};
+use super::{
+    raw::{Raw, failure},
+    *,
+};
 use crate::{
     Code, State,
     link::wire::{Ask, Request, Response},
@@ -151,12 +154,23 @@ async fn a_record_has_8_kib() {
     let mut raw = Raw::greeted(&mallory, &host).await;
     let login = Signed::new(&key, Login { binding: raw.binding, token: None, papers: None }).bytes().clone();
     let refusal = raw.request(0, Request::Register(login, over.clone())).await;
-    assert!(matches!(&refusal, Some(Response::Failed(error)) if error.message().contains("8 KiB")), "{refusal:?}");
+    assert!(
+        matches!(&refusal, Some(Response::Failed(error)) if error.message().contains("8 KiB")),
+        "{refusal:?}"
+    );
     for (bytes, holders) in [(over, 0), (largest.clone(), 1)] {
-        let put = mallory.core().net.put(record_key("keryx", &key.did()), bytes, Scope::Loopback, vec![host.peer()]);
+        let put = mallory.core().net.put(
+            record_key("keryx", &key.did()),
+            bytes,
+            Scope::Loopback,
+            vec![host.peer()],
+        );
         assert_eq!(put.await.unwrap(), holders);
     }
     mallory.stop().await;
     let alice = Member::joining(&host).await;
-    assert_eq!(*alice.core().resolver.refresh(alice.core(), key.did()).await.unwrap().record.bytes(), largest);
+    assert_eq!(
+        *alice.core().resolver.refresh(alice.core(), key.did()).await.unwrap().record.bytes(),
+        largest
+    );
 }

@@ -73,4 +73,3 @@ pub(super) fn failure(response: Option<Response>) -> Code {
         other => panic!("{other:?}"),
     }
 }
-
