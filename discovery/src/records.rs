@@ -1,19 +1,24 @@
 //! The records that a node holds for the DHT. Nothing gets in without being validated.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use keryx_identity::{Blob, Hash, Signed, Timestamp};
 
 use crate::{AgentRecord, RecordError, record::is_too_far_ahead, record_key};
 
 /// A bounded store of valid agent records, each with a note `N` of the caller's on where it came from.
+///
+/// Keys are free, so a flood can always be closer to this node than the agents that it knows. Half of
+/// the places are therefore settled on whoever came first, and only the others go to the closest.
 #[derive(Debug)]
 pub struct RecordStore<N> {
     network: String,
     origin: Hash,
     capacity: usize,
-    /// Keyed by Kademlia distance from this node, so the last is the one least ours to keep.
+    /// Keyed by Kademlia distance from this node.
     records: BTreeMap<[u8; 32], (Signed<AgentRecord>, N)>,
+    /// Those that may have to make room. The last is the one least ours to keep.
+    unsettled: BTreeSet<[u8; 32]>,
 }
 
 /// What a successful [`RecordStore::put`] changed.
@@ -31,7 +36,8 @@ pub enum Stored {
 impl<N> RecordStore<N> {
     /// An empty store for the node with this binary peer id.
     pub fn new(network: &str, peer: &[u8], capacity: usize) -> Self {
-        Self { network: network.into(), origin: Hash::of(peer), capacity, records: BTreeMap::new() }
+        let (records, unsettled) = Default::default();
+        Self { network: network.into(), origin: Hash::of(peer), capacity, records, unsettled }
     }
 
     /// Validates a record offered under `key`, and keeps it if it is the newest.
@@ -46,7 +52,8 @@ impl<N> RecordStore<N> {
         }
         // What was taken while this node's own clock ran ahead would beat every true record.
         if self.get(key, now).is_some_and(|(held, _)| is_too_far_ahead(held.sequence, now)) {
-            self.records.remove(&self.distance(key));
+            self.records.insert(self.distance(key), (record, note));
+            return Ok(Stored::New { evicted: None });
         }
         self.insert(record, note)
     }
@@ -57,11 +64,14 @@ impl<N> RecordStore<N> {
         if self.records.get(&distance).is_some_and(|(held, _)| AgentRecord::supersedes(held, &record)) {
             return Err(RecordError::Older);
         }
-        self.records.insert(distance, (record, note));
+        let is_new = self.records.insert(distance, (record, note)).is_none();
+        if is_new && self.records.len() - self.unsettled.len() > self.capacity / 2 {
+            self.unsettled.insert(distance);
+        }
         if self.records.len() <= self.capacity {
             return Ok(Stored::New { evicted: None });
         }
-        match self.records.pop_last() {
+        match self.unsettled.pop_last().and_then(|farthest| self.records.remove_entry(&farthest)) {
             Some((farthest, (record, _))) if farthest != distance => {
                 Ok(Stored::New { evicted: Some(self.key_of(&record)) })
             }
@@ -74,10 +84,19 @@ impl<N> RecordStore<N> {
         self.records.get(&self.distance(key)).filter(|(record, _)| record.expires > now)
     }
 
+    /// Whether the record held under `key` keeps its place. To restore a store, insert those first.
+    pub fn is_settled(&self, key: &[u8]) -> bool {
+        !self.unsettled.contains(&self.distance(key))
+    }
+
     /// Drops expired records, and returns their keys.
     pub fn expire(&mut self, now: Timestamp) -> Vec<Hash> {
         let expired = self.records.extract_if(.., |_, (record, _)| record.expires <= now);
-        expired.map(|(_, (record, _))| record_key(&self.network, &record.signer())).collect()
+        let keys = expired.map(|(distance, (record, _))| {
+            self.unsettled.remove(&distance);
+            record_key(&self.network, &record.signer())
+        });
+        keys.collect()
     }
 
     fn key_of(&self, record: &Signed<AgentRecord>) -> Hash {
@@ -168,14 +187,20 @@ mod tests {
     }
 
     #[test]
-    fn a_full_store_keeps_the_closest_until_they_expire() {
-        let mut store = RecordStore::new("main", b"node", 3);
-        (0..20).for_each(|agent| drop(store.put(key(agent).as_bytes(), record(agent, |_| ()), (), NOW)));
-        let mut closest: Vec<Hash> = (0..20).map(key).collect();
-        closest.sort_by_key(|key| store.distance(key.as_bytes()));
+    fn a_full_store_keeps_the_first_and_the_closest_until_they_expire() {
+        let mut store = RecordStore::new("main", b"node", 6);
+        for (agents, now) in [(0..40, NOW), (40..80, NOW + AgentRecord::LIFETIME)] {
+            let expires = now + AgentRecord::LIFETIME;
+            for agent in agents.clone() {
+                let _ = store.put(key(agent).as_bytes(), record(agent, |r| r.expires = expires), (), now);
+            }
+            let mut kept: Vec<Hash> = agents.map(key).collect();
+            kept[3..].sort_by_key(|key| store.distance(key.as_bytes()));
+            kept.truncate(6);
+            kept.sort_by_key(|key| store.distance(key.as_bytes()));
 
-        let later = NOW + AgentRecord::LIFETIME;
-        assert!(store.get(closest[0].as_bytes(), later).is_none());
-        assert_eq!(store.expire(later), closest[..3]);
+            assert!(store.get(kept[0].as_bytes(), expires).is_none());
+            assert_eq!(store.expire(expires), kept);
+        }
     }
 }

@@ -48,6 +48,12 @@ fn apply(mut bytes: Vec<u8>, (place, damage): (Index, Damage)) -> Vec<u8> {
     bytes
 }
 
+/// What a fuzzer has failed `target` with. Git keeps no empty folder.
+fn findings(target: &str) -> impl Iterator<Item = Vec<u8>> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("findings").join(target);
+    fs::read_dir(folder).into_iter().flatten().map(|entry| fs::read(entry.unwrap().path()).unwrap())
+}
+
 #[test]
 fn every_seed_is_accepted_and_nothing_is_not() {
     for Target { name, check, seeds } in TARGETS {
@@ -57,8 +63,9 @@ fn every_seed_is_accepted_and_nothing_is_not() {
 }
 
 #[test]
-fn no_damage_to_a_valid_input_breaks_a_promise() {
+fn neither_a_finding_nor_damage_to_a_valid_input_breaks_a_promise() {
     for Target { name, check, seeds } in TARGETS {
+        findings(name).for_each(|input| _ = check(&input));
         let config = Config {
             cases: 1000,
             rng_seed: RngSeed::Fixed(9),
@@ -72,15 +79,5 @@ fn no_damage_to_a_valid_input_breaks_a_promise() {
             Ok(())
         });
         assert_eq!(outcome, Ok(()), "{name}");
-    }
-}
-
-#[test]
-fn what_a_fuzzer_found_stays_mended() {
-    for finding in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("findings")).unwrap() {
-        let path = finding.unwrap().path();
-        let name = path.file_name().unwrap().to_str().unwrap();
-        let target = TARGETS.iter().find(|target| name.starts_with(target.name)).unwrap();
-        (target.check)(&fs::read(&path).unwrap());
     }
 }

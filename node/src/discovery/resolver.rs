@@ -52,7 +52,8 @@ impl Known {
     }
 
     pub(crate) fn row(&self) -> HeldRecord {
-        HeldRecord { bytes: self.record.bytes().clone(), source: self.source, expires: self.record.expires }
+        let bytes = self.record.bytes().clone();
+        HeldRecord { bytes, source: self.source, expires: self.record.expires, settled: false }
     }
 
     /// The same record from a nearer peer wins too, as more of its addresses may be dialled.

@@ -33,15 +33,20 @@ impl Records {
         let mut held = RecordStore::new(&network, &peer.to_bytes(), capacity);
         let held = store.write(move |txn| {
             let mut dropped = Vec::new();
-            DHT.scan(txn, &(), &(), |key, row| {
-                let record = Signed::<AgentRecord>::from_trusted(row.bytes).ok();
-                let record = record.filter(|record| record_key(&network, &record.signer()) == key);
-                match record.map(|record| held.insert(record, row.source)) {
-                    Some(Ok(Stored::New { evicted })) => dropped.extend(evicted),
-                    _ => dropped.push(key),
-                }
-                Ok(true)
-            })?;
+            for settled in [true, false] {
+                DHT.scan(txn, &(), &(), |key, row| {
+                    if row.settled != settled {
+                        return Ok(true);
+                    }
+                    let record = Signed::<AgentRecord>::from_trusted(row.bytes).ok();
+                    let record = record.filter(|record| record_key(&network, &record.signer()) == key);
+                    match record.map(|record| held.insert(record, row.source)) {
+                        Some(Ok(Stored::New { evicted })) => dropped.extend(evicted),
+                        _ => dropped.push(key),
+                    }
+                    Ok(true)
+                })?;
+            }
             dropped.iter().for_each(|key| DHT.delete(txn, key));
             Ok(held)
         });
@@ -63,9 +68,14 @@ impl Records {
             return Ok(());
         }
         if let Stored::New { evicted } = self.held.put(key, bytes.clone(), source, now)?
-            && let (Ok(key), Some((record, _))) = (key.try_into(), self.held.get(key, now))
+            && let (Ok(key), Some((record, _))) = (<[u8; 32]>::try_from(key), self.held.get(key, now))
         {
-            let row = HeldRecord { bytes, source, expires: record.expires };
+            let row = HeldRecord {
+                bytes,
+                source,
+                expires: record.expires,
+                settled: self.held.is_settled(key.as_slice()),
+            };
             self.store.write_behind(move |txn| {
                 DHT.put(txn, &Hash::from_bytes(key), &row);
                 evicted.iter().for_each(|key| DHT.delete(txn, key));

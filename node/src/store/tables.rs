@@ -146,4 +146,7 @@ pub(crate) struct HeldRecord {
     pub(crate) source: Scope,
     #[n(2)]
     pub(crate) expires: Timestamp,
+    /// For the DHT, whether it has a place that no closer record can take.
+    #[n(3)]
+    pub(crate) settled: bool,
 }

@@ -94,6 +94,9 @@ async fn a_flood_of_new_identities_fills_a_host_only_to_its_limits_and_its_clien
     let held = join_all(keys.iter().map(|key| host.core().net.holds(*key))).await;
     assert!(refused == 300 - 17 && held.iter().filter(|held| **held == Ok(true)).count() <= 20);
     mallory.stop().await;
+    let limits = Limits { records: 20, ..Limits::default() };
+    let host = host.restart(|node| node.serve(Service::Mailbox).limits(limits)).await;
+    assert_eq!(join_all(keys.iter().map(|key| host.core().net.holds(*key))).await, held);
 
     // Alice has never looked Bob up, so the host must still have his record.
     alice.send(bob.did(), "hello").await.unwrap();

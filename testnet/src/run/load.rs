@@ -62,7 +62,9 @@ impl Run<'_> {
                             .map_err(late)
                             .flatten();
                     event.error = outcome.as_ref().err().map(|error| error.code().to_string());
-                    if !outcome.is_err_and(|error| error.retry()) || event.retries == step.retries {
+                    if !outcome.is_err_and(|error| error.retry() || error.code() == Code::Timeout)
+                        || event.retries == step.retries
+                    {
                         break;
                     }
                     event.retries += 1;

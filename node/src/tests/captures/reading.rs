@@ -73,6 +73,7 @@ impl<'a> Reading<'a> {
                 let live = channel::accept_live(local, &offer, self.binding, id, self.capture.time).unwrap();
                 self.note(&live.peer);
                 self.channels.insert(id, [live.opener, live.sealer.opener()]);
+                self.sealed.insert(id, id);
             }
             Request::Sealed(channel, sealed) => {
                 self.sealed.insert(id, channel);

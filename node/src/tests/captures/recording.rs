@@ -11,7 +11,7 @@ use crate::{
     Document, Message,
     link::{
         offline,
-        wire::{Frame, WINDOW},
+        wire::{Frame, Request, WINDOW},
     },
 };
 
@@ -29,6 +29,7 @@ pub(super) async fn record() -> Capture {
     alice.send(to, Message::call("echo", &json!("later"))).await.unwrap();
     let file = alice.send_bytes(to, "note.txt", b"a file by mailbox").await;
     soon(alice.wait(file.id, State::Stored)).await.unwrap();
+    until(async || has_asked_what_is_missing()).await;
     let bob = Member::start_in(away, joined).await;
     soon(alice.wait(first.id, State::Delivered)).await.unwrap();
     until(async || !host.has_mail_for(to).await).await;
@@ -60,6 +61,14 @@ async fn live(alice: &Member, bob: &Member) {
         .await;
     let file = alice.send_bytes(to, "note.txt", b"a file").await;
     soon(alice.wait(file.id, State::Delivered)).await.unwrap();
+}
+
+fn has_asked_what_is_missing() -> bool {
+    let links =
+        TAPES.lock().clone().into_iter().filter_map(|tape| offline::read(&tape.lock().read, usize::MAX));
+    links
+        .flat_map(|(_, frames)| frames)
+        .any(|frame| matches!(frame, Frame::Request(_, Some(Request::Missing(..)))))
 }
 
 /// Each link is taken at the node that accepted it, and its opener known by the hello that it wrote.
