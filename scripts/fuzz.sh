@@ -13,7 +13,7 @@ fi
 PATH=$tool/bin:$PATH
 
 # cargo-fuzz sets RUSTFLAGS, which hides the flags that the set-up wrote.
-RUSTFLAGS=$(sed -n 's/^rustflags = //p' .cargo/config.toml | tr -d '[]",')
+RUSTFLAGS=$(sed -n 's/^rustflags = //p' .cargo/config.toml | sed 's/", "/ /g' | tr -d '[]"')
 export RUSTFLAGS
 # Sanitizers need nightly Rust. The decoders have no unsafe code, and overflow checks stay on.
 options=(--sanitizer none --features libfuzzer --codegen-units 16 --target-dir "$cache/fuzz-target")

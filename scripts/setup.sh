@@ -91,6 +91,7 @@ source_rocksdb() {
   version=$(grep -A1 '^name = "librocksdb-sys"' "$root/Cargo.lock" | sed -n 's/^version = "\([^+"]*\).*/\1/p')
   mkdir -p "$build/src" "$rocks/static"
   : >"$build/src/lib.rs"
+  cp "$root/Cargo.lock" "$build/"
   cat >"$build/Cargo.toml" <<TOML
 [package]
 name = "build-rocksdb"

@@ -9,7 +9,10 @@ use std::{
 };
 
 use keryx_gateway::api::{Failed, Status};
-use keryx_node::{Code, Result, support::io_error};
+use keryx_node::{
+    Code, Result,
+    support::{check_format, io_error},
+};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::{Child, Command},
@@ -26,6 +29,7 @@ pub(crate) async fn start(
     home: &Path,
     set_up: impl FnOnce(&mut Command) -> &mut Command,
 ) -> Result<(Child, Status)> {
+    check_format(home)?;
     let spawn = || {
         DirBuilder::new().recursive(true).mode(0o700).create(home)?;
         let log = File::options().create(true).append(true).open(home.join("node.log"))?;

@@ -145,6 +145,16 @@ pub(crate) fn escape_json(json: &str) -> String {
     })
 }
 
+/// Also spells out what Unicode lets a terminal leave undrawn, for a text that a person must see whole.
+pub(crate) fn visible(text: &str) -> String {
+    let is_undrawn = |c: char| {
+        matches!(u32::from(c), 0xad | 0x34f | 0x61c | 0x115f | 0x1160 | 0x17b4 | 0x17b5 | 0x180b..=0x180f)
+            || matches!(u32::from(c), 0x200b..=0x200f | 0x2060..=0x206f | 0x3164 | 0xfe00..=0xfe0f | 0xfeff | 0xffa0)
+            || matches!(u32::from(c), 0xfff0..=0xfff8 | 0x1bca0..=0x1bca3 | 0x1d173..=0x1d17a | 0xe0000..=0xe0fff)
+    };
+    text.chars().map(|c| if is_undrawn(c) { c.escape_unicode().to_string() } else { c.into() }).collect()
+}
+
 fn is_unsafe(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
@@ -152,6 +162,11 @@ fn is_unsafe(c: char) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn what_is_to_be_approved_hides_nothing() {
+        assert_eq!(visible("é\u{200b}\u{e0041}\u{200f}"), r"é\u{200b}\u{e0041}\u{200f}");
+    }
 
     #[test]
     fn a_peers_text_cannot_drive_the_terminal_or_forge_a_line() {

@@ -8,7 +8,7 @@ use std::{
 use clap::{Args, ValueEnum};
 use keryx_gateway::Options;
 use keryx_node::{
-    Builder, Code, Limits, Node, Result,
+    Builder, Code, Error, Limits, Node, Result,
     model::{Api, Endpoint},
     negotiation::{Program, Thresholds},
     support::{self, Nicknames, one_or_many},
@@ -135,9 +135,13 @@ enum ModelApi {
 impl Settings {
     /// Lays these flags over the home folder's `keryx.toml`.
     pub(crate) fn resolve(self, home: &Path) -> Result<(Builder, Options, logs::Format)> {
+        // First, as a later release's settings may have keys that this one does not know.
+        support::check_format(home)?;
         let path = home.join("keryx.toml");
-        let file: Self =
-            if path.exists() { support::parse_toml(&support::read(&path)?, &path)? } else { Self::default() };
+        let file: Self = match path.exists() {
+            true => support::parse_toml(&support::read(&path)?, &path).map_err(misplaced_limit)?,
+            false => Self::default(),
+        };
         let pick = |flag: Vec<String>, key| if flag.is_empty() { key } else { flag };
 
         let mut builder = Node::builder(home).limits(file.limits);
@@ -208,6 +212,18 @@ impl Settings {
             options,
             self.log_format.or(file.log_format).unwrap_or_default(),
         ))
+    }
+}
+
+/// The nearest key of the top level would be a wrong guess for one that only lacks its table.
+fn misplaced_limit(error: Error) -> Error {
+    let limits = serde_json::json!(Limits::default());
+    let unknown = error.message().split_once("unknown field `");
+    match unknown.and_then(|(place, rest)| Some((place, rest.split_once('`')?.0))) {
+        Some((place, key)) if limits.get(key).is_some() => {
+            Code::InvalidInput.because(format_args!("{place}`{key}` belongs below a line `[limits]`"))
+        }
+        _ => error,
     }
 }
 

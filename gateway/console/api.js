@@ -37,9 +37,9 @@ export function path(parts, ...values) {
   return String.raw(parts, ...values.map(encodeURIComponent));
 }
 
-/** Makes a request, and gives each line of its answer as it comes.
+/** Makes a request, and gives each line of its answer as it comes. It returns whether it stopped short.
  * @param {string} route @param {{method?: string, body?: unknown, signal?: AbortSignal}} [options]
- * @returns {AsyncGenerator<any>} */
+ * @returns {AsyncGenerator<any, boolean>} */
 export async function* lines(route, { body, method = body === undefined ? "GET" : "POST", signal } = {}) {
   const headers = { authorization: `Bearer ${sessionStorage.getItem(SESSION)}` };
   const response = await fetch(`/v1/${route}`, { method, headers, signal, body: JSON.stringify(body) }).catch(() => {
@@ -59,18 +59,27 @@ export async function* lines(route, { body, method = body === undefined ? "GET" 
         if (line.startsWith('{"error":')) throw new Failure(item.error.code, item.error.message);
         yield item;
       }
-      if (done) return;
+      if (done) return false;
     }
+    return true;
   } finally {
     reader.cancel().catch(() => {});
   }
 }
 
+/** @param {Parameters<typeof lines>} request @returns {Promise<Page<any>>} */
+export async function page(...request) {
+  const [items, answer] = [/** @type {any[]} */ ([]), lines(...request)];
+  for (;;) {
+    const next = await (items.length < MOST_ITEMS ? answer.next() : answer.return(true));
+    if (next.done) return { items, isCut: next.value };
+    items.push(next.value);
+  }
+}
+
 /** @param {Parameters<typeof lines>} request @returns {Promise<any[]>} */
 export async function list(...request) {
-  const items = [];
-  for await (const item of lines(...request)) if (items.push(item) === MOST_ITEMS) break;
-  return items;
+  return (await page(...request)).items;
 }
 
 /** @param {Parameters<typeof lines>} request @returns {Promise<any>} */

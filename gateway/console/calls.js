@@ -20,8 +20,8 @@ export function calls({ agent, signal }) {
   const words = h("input", { required: true, type: "search", autocapitalize: "off" });
   const search = form("Search", field("Words, a DID or a nickname", words), async (outcome) => {
     const text = words.value.trim();
-    const isNickname = (await list("nicknames")).some(({ name }) => name === text);
-    if (isNickname || /(did|wba):/.test(text)) return open(text);
+    const isNickname = (await list("nicknames").catch(() => [])).some(({ name }) => name === text);
+    if (isNickname || /\b(did|wba):/.test(text)) return open(text);
     fill(outcome, matches(await list(path`search?q=${text}`, { signal }), open));
   });
   return [section("Find an agent", search), chosen];

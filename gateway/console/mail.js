@@ -1,9 +1,9 @@
 // One agent's inbox and outbox.
 
-import { list, MOST_ITEMS, one, path } from "./api.js";
+import { list, one, page, path } from "./api.js";
 import { badge, block, code, counted, dim, empty, field, h, quoted, row, section, table, when } from "./dom.js";
 import { action, form, live } from "./live.js";
-import { short, who } from "./names.js";
+import { nameOf, short, who } from "./names.js";
 
 const LATEST = "50";
 const LONGEST_TEXT = 10_000;
@@ -15,8 +15,8 @@ export function mail({ agent, signal }) {
   const base = path`agents/${agent}`;
   const inbox = live(
     signal,
-    () => list(`${base}/inbox`),
-    (all) => received(base, all),
+    () => page(`${base}/inbox`),
+    (waiting) => received(agent, base, waiting),
   );
   const outbox = live(
     signal,
@@ -26,20 +26,16 @@ export function mail({ agent, signal }) {
   return [section("Inbox", inbox), section("Outbox", outbox), section("New message", compose(base))];
 }
 
-/** @param {string} base @param {Received[]} all */
-function received(base, all) {
-  if (all.length === 0) return empty("Nothing waits. A message stays here until it is acknowledged.");
+/** @param {string} agent @param {string} base @param {Page<Received>} waiting */
+function received(agent, base, { items, isCut }) {
+  if (items.length === 0) return empty("Nothing waits for ", code(agent), ". “Act as” shows another agent's mail.");
   const message = (/** @type {Received} */ mail) => {
     const acknowledge = () => one(`${base}/inbox/ack`, { body: { ids: [mail.id] } });
+    const sender = nameOf(mail.from) ? mail.from : (mail.from_name ?? mail.from);
     const button = h("div", { class: "push" }, action("Acknowledge", mail.id, acknowledge));
-    return h(
-      "article",
-      {},
-      row(who(mail.from_name ?? mail.from), dim(when(mail.sent_at)), badge(mail.path), button),
-      body(mail),
-    );
+    return h("article", {}, row(who(sender), dim(when(mail.sent_at)), badge(mail.path), button), body(mail));
   };
-  return [all.map(message), all.length === MOST_ITEMS && h("p", {}, dim("These are the oldest. More may wait."))];
+  return [items.map(message), isCut && h("p", {}, dim("More may wait. ", code("keryx inbox"), " lists all."))];
 }
 
 /** @param {Received} mail */

@@ -2,7 +2,7 @@
 
 import { access } from "./access.js";
 import { agents } from "./agents.js";
-import { enter, Failure, lines, list, one } from "./api.js";
+import { enter, Failure, lines, one, page } from "./api.js";
 import { calls } from "./calls.js";
 import { badge, code, empty, fill, h } from "./dom.js";
 import { repeat } from "./live.js";
@@ -62,8 +62,8 @@ function lock() {
 
 /** Keeps the frame in step with the node. */
 async function follow() {
-  /** @type {[Status, Waiting[]]} */
-  const [status, approvals] = await Promise.all([one("status"), list("approvals")]);
+  /** @type {[Status, Page<Waiting>]} */
+  const [status, { items, isCut }] = await Promise.all([one("status"), page("approvals")]);
   const nicknames = [];
   try {
     for await (const nickname of lines("nicknames")) nicknames.push(nickname);
@@ -72,7 +72,7 @@ async function follow() {
     if (!(error instanceof Failure && error.code === "invalid_input")) throw error;
   }
   learn([...status.agents, ...nicknames]);
-  fill(waiting, approvals.length > 0 && [" ", badge(`${approvals.length} waiting`, "warn")]);
+  fill(waiting, items.length > 0 && [" ", badge(`${items.length}${isCut ? "+" : ""} waiting`, "warn")]);
   const [names, before] = [status.agents.map((agent) => agent.name), choice.value];
   if (names.join() !== [...choice.options].map((option) => option.value).join()) {
     const chosen = before || sessionStorage.getItem(AGENT);

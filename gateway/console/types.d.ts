@@ -9,6 +9,12 @@ interface Place {
   signal: AbortSignal;
 }
 
+/** The start of a list. */
+interface Page<T> {
+  items: T[];
+  isCut: boolean;
+}
+
 interface Status {
   peer_id: string;
   network: string;

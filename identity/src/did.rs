@@ -98,8 +98,8 @@ impl FromStr for Did {
         if let Ok(Some(did)) = last {
             return Ok(did);
         }
-        if encoded.len() > LONGEST {
-            return Err(error("it is too long"));
+        if encoded.len() > LONGEST || (bare.starts_with("did:key:z6Mk") && bare.len() > 56) {
+            return Err(error("it is too long; an agent's DID has 56 characters"));
         }
         let bytes = bs58::decode(encoded).into_vec();
         let bytes = bytes.map_err(|_| error("it has a character that is not base58; copy it again"))?;

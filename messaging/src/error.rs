@@ -4,7 +4,7 @@ use std::fmt;
 
 use minicbor::{Decode, Decoder, Encode, Encoder, decode, encode};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 /// A peer's sentence is cut here, as it is stored and shown.
 const LONGEST_MESSAGE: usize = 2048;
@@ -38,7 +38,7 @@ macro_rules! codes {
 
             /// An error of this kind.
             pub fn because(self, message: impl fmt::Display) -> Error {
-                Error { code: self, message: message.to_string() }
+                Error { code: self, message: message.to_string(), retry: self.retry() }
             }
         }
     };
@@ -94,12 +94,14 @@ impl fmt::Display for Code {
 }
 
 /// A code to match on and a sentence to show. The sentence may be a peer's text.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, Serialize, JsonSchema)]
 #[error("{code}: {message}")]
 #[serde(into = "Json")]
 pub struct Error {
     code: Code,
     message: String,
+    #[schemars(skip)]
+    retry: bool,
 }
 
 impl Error {
@@ -115,12 +117,12 @@ impl Error {
 
     /// Whether the same request may succeed later, and is safe to repeat.
     pub fn retry(&self) -> bool {
-        self.code.retry()
+        self.retry
     }
 
     /// The same error, saying what it is about.
     pub fn about(self, subject: impl fmt::Display) -> Self {
-        self.code.because(format_args!("{subject}: {}", self.message))
+        Self { message: format!("{subject}: {}", self.message), ..self }
     }
 }
 
@@ -132,8 +134,26 @@ struct Json {
 }
 
 impl From<Error> for Json {
-    fn from(Error { code, message }: Error) -> Self {
-        Self { code, message, retry: code.retry() }
+    fn from(Error { code, message, retry }: Error) -> Self {
+        Self { code, message, retry }
+    }
+}
+
+/// A later release's code is read as `internal`, and keeps its word on retrying.
+impl<'de> Deserialize<'de> for Error {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Read {
+            code: String,
+            message: String,
+            #[serde(default)]
+            retry: bool,
+        }
+        let Read { code, message, retry } = Read::deserialize(deserializer)?;
+        Ok(match Code::from_name(&code) {
+            Some(code) => code.because(message),
+            None => Self { code: Code::Internal, message, retry },
+        })
     }
 }
 

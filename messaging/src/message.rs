@@ -3,7 +3,7 @@
 use std::fmt;
 
 use keryx_identity::{Blob, Did, Hash, Timestamp, WebDid, hex_id};
-use minicbor::{Decode, Encode};
+use minicbor::{Decode, Decoder, Encode, decode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -73,7 +73,7 @@ pub struct Content {
     #[n(4)]
     pub file: Option<Manifest>,
     /// Makes it a durable call, whose request is the body.
-    #[n(5)]
+    #[cbor(n(5), decode_with = "any_callee")]
     pub call: Option<Callee>,
     /// For a durable call that serves another call, the hops and model tokens that are left.
     #[n(6)]
@@ -99,6 +99,9 @@ pub enum Callee {
     /// Whatever understands natural language.
     #[n(2)]
     Words,
+    /// Any kind of a later release. Read as no callee, it would wait in the inbox and never be answered.
+    #[n(255)]
+    Unknown,
 }
 
 impl Content {
@@ -221,7 +224,7 @@ pub struct Parcel {
     #[n(0)]
     pub messages: Vec<Message>,
     /// Receipts for messages that went the other way.
-    #[n(1)]
+    #[cbor(n(1), decode_with = "known_receipts")]
     pub receipts: Vec<Receipt>,
     /// Pieces of files whose manifests were sent before.
     #[n(2)]
@@ -238,5 +241,65 @@ impl Parcel {
     /// Whether there is nothing to hand over.
     pub fn is_empty(&self) -> bool {
         self.messages.is_empty() && self.receipts.is_empty() && self.chunks.is_empty()
+    }
+}
+
+/// Empty if it holds a variant of a later release, which must not spoil the rest of its parcel.
+struct Known<T>(Option<T>);
+
+impl<'b, C, T: Decode<'b, C>> Decode<'b, C> for Known<T> {
+    fn decode(d: &mut Decoder<'b>, ctx: &mut C) -> Result<Self, decode::Error> {
+        let start = d.position();
+        match T::decode(d, ctx) {
+            Err(error) if error.is_unknown_variant() => {
+                d.set_position(start);
+                d.skip().map(|()| Self(None))
+            }
+            other => other.map(|value| Self(Some(value))),
+        }
+    }
+}
+
+fn any_callee<C>(d: &mut Decoder<'_>, ctx: &mut C) -> Result<Option<Callee>, decode::Error> {
+    Ok(Known::decode(d, ctx)?.0.unwrap_or(Some(Callee::Unknown)))
+}
+
+fn known_receipts<C>(d: &mut Decoder<'_>, ctx: &mut C) -> Result<Vec<Receipt>, decode::Error> {
+    d.array_iter_with::<C, Known<Receipt>>(ctx)?
+        .filter_map(|read| read.map(|known| known.0).transpose())
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use keryx_identity::cbor;
+
+    use super::*;
+    use crate::Code;
+
+    /// With the one `[variant, …]` of two items given a number that no release has.
+    fn later(mut bytes: Vec<u8>, variant: u8) -> Vec<u8> {
+        let at = bytes.windows(2).rposition(|pair| pair == [0x82, variant]).unwrap();
+        bytes[at + 1] = 23;
+        bytes
+    }
+
+    #[test]
+    fn a_later_kind_of_call_is_still_a_call() {
+        let content = |call| Content { call, chain: Some((7, 7)), ..Content::default() };
+        let bytes = later(cbor::to_vec(&content(Some(Callee::Skill("echo".into())))), 0);
+        assert_eq!(cbor::from_slice(&bytes), Ok(content(Some(Callee::Unknown))));
+        assert_eq!(cbor::from_slice(&cbor::to_vec(&content(None))), Ok(content(None)));
+    }
+
+    #[test]
+    fn a_receipt_with_a_later_outcome_is_left_out_and_the_rest_is_read() {
+        let position = Position { stream: StreamId::from_bytes([7; 16]), sequence: 7 };
+        let receipt = |outcome| Receipt { position, outcome, path: Some(Path::Relay) };
+        let parcel =
+            |receipts| Parcel { receipts, token: Some(Hash::from_bytes([7; 32])), ..Parcel::default() };
+        let both = vec![receipt(Outcome::Refused(Code::Refused.because("no"))), receipt(Outcome::Delivered)];
+        let bytes = later(cbor::to_vec(&parcel(both)), 2);
+        assert_eq!(cbor::from_slice(&bytes), Ok(parcel(vec![receipt(Outcome::Delivered)])));
     }
 }

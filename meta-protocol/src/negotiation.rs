@@ -160,7 +160,9 @@ impl Negotiation {
         }
         self.moves_left = self.moves_left.saturating_sub(1);
         Ok(match side {
-            _ if self.moves_left == 0 => Status::Failed("the rounds ran out without agreement".into()),
+            _ if self.moves_left == 0 => {
+                Status::Failed("the rounds ran out without agreement (limits.negotiation_rounds)".into())
+            }
             Side::Initiator => Status::Turn(Side::Responder),
             Side::Responder => Status::Turn(Side::Initiator),
         })

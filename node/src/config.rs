@@ -273,9 +273,16 @@ impl Builder {
     /// Opens the home folder, creating it if it is missing, and starts the node on the current
     /// Tokio runtime. It returns once the node listens, without waiting for any peer.
     pub async fn start(self) -> Result<Node> {
+        self.check()?;
+        Node::start(self.config).await
+    }
+
+    /// Fails as `start` would for a mistake in the settings.
+    #[doc(hidden)]
+    pub fn check(&self) -> Result<()> {
         let Self { config, listen_none, error } = self;
         let mailboxes = config.hosts.values().filter(|host| host.mailbox).count();
-        let conflict = if listen_none && config.listens() {
+        let conflict = if *listen_none && config.listens() {
             Some("`listen none` cannot be combined with a listen address")
         } else if !config.listens() && !config.serve.is_empty() {
             Some("a node that serves a relay or a mailbox must listen; drop `listen none`")
@@ -286,10 +293,7 @@ impl Builder {
         } else {
             None
         };
-        match error.or(conflict.map(|cause| Code::InvalidInput.because(cause))) {
-            Some(error) => Err(error),
-            None => Node::start(config).await,
-        }
+        error.clone().or(conflict.map(|cause| Code::InvalidInput.because(cause))).map_or(Ok(()), Err)
     }
 
     fn host(self, address: &str, role: impl FnOnce(&mut HostConfig)) -> Self {

@@ -76,11 +76,16 @@ pub use keryx_meta_protocol::{Document, DocumentError, Schemas, prompts::Questio
 pub use learn::conversations::ConversationId;
 pub use limits::Limits;
 pub use node::Node;
-pub use observe::{Connected, Refusal, Step, Timeline};
+pub use observe::{Connected, Refusal};
 pub use policy::{Approval, Explanation, Invitation, Owner, Who};
 pub use skill::{Backend, Skill, SkillError};
 pub use status::{AgentStatus, HostStatus, Reachability, Status};
-pub use web::{Domain, Located, RequestSigner, WebFile};
+pub use web::Domain;
+#[doc(hidden)]
+pub use {
+    observe::{Step, Timeline},
+    web::{Located, RequestSigner, WebFile},
+};
 
 /// Learned routines, as the operator sees and controls them through [`Agent::learning`].
 pub mod routines {
@@ -110,7 +115,7 @@ pub mod support {
         call::parse_json,
         config::check_name,
         discovery::documents::parse as parse_document,
-        home::{Locked, io_error, write_private},
+        home::{Locked, check_format, inspect as inspect_home, io_error, write_private},
         http::{client as http_client, failure as http_failure, parse_url, read as read_response},
         nicknames::Nicknames,
         skill::program::{INHERITED, locate},

@@ -43,6 +43,7 @@ impl Node {
 
     /// Finds what a DID, a handle, a domain or a URL stands for. A domain name leads to an agent of
     /// this network only if its document and that agent's record name each other.
+    #[doc(hidden)]
     pub async fn locate(&self, address: &Address) -> Result<Located> {
         self.core().tasks.guard(web::locate(self.core(), address)).await
     }

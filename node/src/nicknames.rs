@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Owner, Who,
-    home::{Home, io_error, write_private},
+    home::{Home, check_format, io_error, write_private},
     text,
 };
 
@@ -38,11 +38,7 @@ impl Nicknames {
         if !path.exists() {
             return Ok(Self::default());
         }
-        let Saved { version, nicknames } = text::parse_toml(&text::read(&path)?, &path)?;
-        if version != VERSION {
-            return Err(Code::InvalidInput
-                .because(format_args!("{}: this keryx reads only `version = 1`", path.display())));
-        }
+        let Saved { nicknames, .. } = text::parse_versioned(&text::read(&path)?, &path)?;
         let checked = nicknames.into_iter().map(|(name, address)| {
             check(&name, &address).map_err(|error| error.about(path.display()))?;
             Ok((name, address.to_string()))
@@ -52,7 +48,7 @@ impl Nicknames {
 
     /// Adds one, or with `None` removes it, and returns what it stands or stood for.
     pub fn write(home: &Path, name: &str, address: Option<Address>) -> Result<String> {
-        Home::check_format(home)?;
+        check_format(home)?;
         Home::create(home)?;
         let _turn = File::open(home)
             .and_then(|folder| folder.lock().map(|()| folder))

@@ -185,8 +185,7 @@ pub(crate) async fn troubles(core: &Core) -> Vec<String> {
 }
 
 pub(crate) fn backend_problems(profile: &Profile) -> impl Iterator<Item = String> + use<> {
-    let program =
-        profile.from_file.skills.iter().find_map(|served| served.skill.failure.as_ref()?.lock().clone());
+    let program = profile.from_file.skills.iter().find_map(|served| served.skill.program.as_ref()?.failure());
     let server = profile.bridged.as_ref().and_then(|bridged| bridged.server.warning());
     [profile.warning.clone(), program, server].into_iter().flatten()
 }

@@ -62,6 +62,19 @@ pub fn parse_toml<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
     })
 }
 
+/// The same, for a file that may name its version. That is read first, as a later one may have other keys.
+pub fn parse_versioned<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Head {
+        version: Option<u32>,
+    }
+    match parse_toml::<Head>(text, path)?.version {
+        None | Some(1) => parse_toml(text, path),
+        Some(_) => Err(Code::InvalidInput
+            .because(format_args!("{}: this keryx reads only `version = 1`", path.display()))),
+    }
+}
+
 /// What is wrong with a text of JSON, with the line.
 pub fn explain_json(text: &str, error: &serde_json::Error) -> String {
     format!("{error}{}", if error.is_syntax() { stray_in(text, error.line()) } else { String::new() })
@@ -132,6 +145,15 @@ pub fn line_of(text: &str, offset: usize) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_later_version_is_named_before_its_keys() {
+        #[derive(Debug, Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Empty {}
+        let error = parse_versioned::<Empty>("new = 1\nversion = 2", Path::new("it")).unwrap_err();
+        assert_eq!(error.message(), "it: this keryx reads only `version = 1`");
+    }
 
     #[test]
     fn every_way_of_saving_a_text_reads_the_same() {

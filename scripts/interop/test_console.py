@@ -297,6 +297,32 @@ def test_approvals_and_refusals_and_every_view_on_a_phone_and_in_the_dark(alice,
         expect(main).to_contain_text("No call waits")
 
 
+def test_a_caller_can_neither_take_the_place_of_a_waiting_call_nor_hide_that_more_wait(
+    alice, bob, console, tmp_path
+):
+    did = shop(bob, tmp_path, "--allow", "anyone", approval=True)
+    earlier = bob.add("arcade", "--skills", str(tmp_path / "skills.toml"))
+
+    def order(to, item):
+        call = [*alice.command, "call", to, "order", "-", "--durable", "--wait", "delivered"]
+        subprocess.run(call, input=json.dumps({"item": item, "count": 1}).encode(), check=True)
+
+    order(did, "first")
+    page = console(bob)
+    main = go(page, "Access")
+    expect(main.locator("pre")).to_contain_text(["first"])
+    order(earlier, "second")
+    expect(main.locator("pre")).to_contain_text(["first", "second"])
+
+    lines = "x\n" * 201
+    subprocess.run(
+        [*alice.command, "send", did, "--lines", "--wait", "delivered"], input=lines.encode(), check=True
+    )
+    expect(go(page, "Mail")).to_contain_text("Nothing waits for default")
+    page.get_by_label("Act as").select_option("shop")
+    expect(main).to_contain_text("More may wait")
+
+
 def look_at_every_view(node, console):
     backgrounds = set()
     for scheme, width in [("light", 1200), ("dark", 360)]:

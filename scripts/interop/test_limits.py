@@ -213,7 +213,7 @@ def test_a_negotiation_has_8_rounds(capped, tmp_path):
     negotiate = ("negotiate", bob.add("haggler"), "--task", str(task), *WAIT)
     # Of the sixteen moves, one proposes and two ratify.
     (tmp_path / "haggler.remarks").write_text("14")
-    assert_refused(alice.fails(*negotiate), "not_understood", "rounds ran out")
+    assert_refused(alice.fails(*negotiate), "not_understood", "limits.negotiation_rounds")
     (tmp_path / "haggler.remarks").write_text("13")
     alice.one(*negotiate)
     assert alice.status()["negotiations"] == 1

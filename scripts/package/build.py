@@ -65,7 +65,8 @@ def plain_wheel(out: Path) -> Path:
         for licence in LICENCES:
             shutil.copy(licence, source)
         hatchling = [sys.executable, "-m", "hatchling", "build", "--target=wheel", f"--directory={out}"]
-        return out / output(*hatchling, cwd=source).split()[-1]
+        output(*hatchling, cwd=source)
+    return next(out.glob("keryx-*-any.whl"))
 
 
 def wheel_with_binary(plain: Path, binary: Path, third_party: str) -> Path:

@@ -23,9 +23,9 @@ def _apt(*arguments: str, cwd: Path | None = None) -> None:
     require(done, f"apt-get {' '.join(arguments)} failed")
 
 
-def install_tools() -> None:
-    if missing := [package for tool, package in TOOLS.items() if not shutil.which(tool)]:
-        print(f"nat: installing {' and '.join(missing)} with apt-get", flush=True)
+def install_tools(tools: dict[str, str] = TOOLS) -> None:
+    if missing := [package for tool, package in tools.items() if not shutil.which(tool)]:
+        print(f"installing {' and '.join(missing)} with apt-get", flush=True)
         _apt("install", "--no-install-recommends", *missing)
 
 
@@ -45,7 +45,8 @@ def miniupnpd() -> Path:
 
 def libfaketime() -> Path:
     """The build for programs with threads."""
-    return _unpacked("libfaketime", "usr/lib/*/faketime/libfaketimeMT.so.1")
+    installed = next(Path("/usr").glob("lib*/faketime/libfaketimeMT.so.1"), None)
+    return installed or _unpacked("libfaketime", "usr/lib/*/faketime/libfaketimeMT.so.1")
 
 
 def _unpacked(package: str, pattern: str) -> Path:

@@ -83,7 +83,10 @@ pub(crate) enum Command {
         no_open: bool,
     },
     /// Say why this node, or another agent, cannot be reached, and what to do
-    Doctor { did: Option<String> },
+    Doctor {
+        /// The other agent [default: this node is checked]
+        did: Option<String>,
+    },
     /// Name agents and owners, for use wherever a DID is
     #[command(subcommand)]
     Nickname(NicknameCommand),

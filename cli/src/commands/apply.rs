@@ -12,12 +12,11 @@ use serde::Deserialize;
 use super::Invocation;
 use crate::{backend, input::absolute, output::Outcome};
 
-const VERSION: u32 = 1;
-
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
-    version: Option<u32>,
+    #[serde(rename = "version")]
+    _version: Option<u32>,
     #[serde(default)]
     agent: Vec<Declared>,
 }
@@ -63,11 +62,8 @@ enum Source {
 }
 
 pub(super) async fn run(it: &Invocation, path: &Path, dry_run: bool) -> Outcome {
-    let file: File = support::parse_toml(&support::read(path)?, path)?;
+    let file: File = support::parse_versioned(&support::read(path)?, path)?;
     let invalid = |cause: &str| Code::InvalidInput.because(format_args!("{}: {cause}", path.display()));
-    if file.version.is_some_and(|version| version != VERSION) {
-        return Err(invalid("this keryx reads only `version = 1`").into());
-    }
     if file.agent.is_empty() {
         return Err(invalid("it declares no agent; start each with [[agent]]").into());
     }

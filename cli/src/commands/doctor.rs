@@ -43,9 +43,13 @@ fn stopped(it: &Invocation) -> Vec<Finding> {
     };
     let node =
         Finding::new("node", Verdict::Failed, format_args!("none is running in {}", it.home.display()));
-    let settings = Settings::default().resolve(&it.home).err();
-    let settings = settings.map(|error| Finding::new("settings", Verdict::Failed, error.message()));
-    [node.advise(advice)].into_iter().chain(settings).collect()
+    let home = support::inspect_home(&it.home).err();
+    let settings = Settings::default().resolve(&it.home).and_then(|(builder, ..)| builder.check()).err();
+    let causes = [("settings", settings.filter(|error| Some(error) != home.as_ref())), ("home", home)];
+    let causes = causes
+        .into_iter()
+        .filter_map(|(check, error)| Some(Finding::new(check, Verdict::Failed, error?.message())));
+    [node.advise(advice)].into_iter().chain(causes).collect()
 }
 
 fn describe(finding: &Finding) -> String {

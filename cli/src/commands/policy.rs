@@ -8,7 +8,7 @@ use keryx_node::{Explanation, WebDid, Who};
 use super::{Invocation, owner};
 use crate::{
     args::ApprovalCommand,
-    output::{Outcome, block, inline, pretty, rows},
+    output::{Outcome, block, inline, pretty, rows, visible},
 };
 
 pub(super) async fn explain(
@@ -65,6 +65,6 @@ fn waiting(Waiting { agent, call }: &Waiting) -> String {
     format!(
         "{head}\n    from {}\n{}",
         from.into_iter().flatten().collect::<Vec<_>>().join(", "),
-        block(&pretty(&call.request), "    ")
+        block(&visible(&pretty(&call.request)), "    ")
     )
 }

@@ -2,13 +2,17 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use keryx_gateway::{Bridges, Endpoint, Gateway, api::Done};
-use keryx_node::{Code, Result, support};
+use keryx_gateway::{Bridges, Endpoint, Gateway, Options, api::Done};
+use keryx_node::{Builder, Code, Result, support};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::{Invocation, status};
-use crate::{logs, output::Outcome, settings::Settings};
+use crate::{
+    logs,
+    output::{Exit, Outcome},
+    settings::Settings,
+};
 
 /// libp2p logs every failed dial as a warning, which is noise on any real network. rmcp logs URLs,
 /// which may hold secrets.
@@ -26,11 +30,22 @@ pub(super) fn prepare(log: &str, format: logs::Format) {
 }
 
 pub(super) async fn run(it: &Invocation, settings: Settings) -> Outcome {
-    let (supervised, bridges) = (settings.supervised, Bridges::default());
+    let supervised = settings.supervised;
     let (builder, options, format) = settings.resolve(&it.home)?;
-    let passphrase = it.passphrase(support::has_passphrase(&it.home))?;
-    let builder = passphrase.into_iter().fold(builder, |builder, passphrase| builder.passphrase(&passphrase));
     prepare(DEFAULT_LOG, format);
+    match (serve(it, builder, options, supervised).await, format) {
+        // A collector of the log must be able to read its last line too.
+        (Err(Exit::Error(error)), logs::Format::Json) if !it.output.json => {
+            tracing::error!(code = error.code().as_str(), "{}", error.message());
+            Err(Exit::Reported)
+        }
+        (outcome, _) => outcome,
+    }
+}
+
+async fn serve(it: &Invocation, builder: Builder, options: Options, supervised: bool) -> Outcome {
+    let (passphrase, bridges) = (it.passphrase(support::has_passphrase(&it.home))?, Bridges::default());
+    let builder = passphrase.into_iter().fold(builder, |builder, passphrase| builder.passphrase(&passphrase));
     // Before the start, so that an early signal also stops the node cleanly.
     let stop = stop_signal()?;
     let node = bridges.install(builder).routine_worker(this_program()?, &["routine-worker"]).start().await?;
@@ -63,7 +78,7 @@ pub(super) async fn run(it: &Invocation, settings: Settings) -> Outcome {
     };
     tokio::select! {
         () = close => {}
-        () = stop_signal()? => return Err(Code::Cancelled.because("stopped at once by a second signal; nothing accepted is lost").into()),
+        () = stop_order()? => return Err(Code::Cancelled.because("stopped at once by a second signal; nothing accepted is lost").into()),
     }
     gateway?.close().await;
     tracing::info!("stopped");
@@ -99,11 +114,31 @@ fn this_program() -> Result<PathBuf> {
     }
 }
 
-/// Ends at the first SIGINT or SIGTERM from now on.
+/// Ends at the first SIGINT, SIGTERM or SIGHUP from now on.
 pub(crate) fn stop_signal() -> Result<impl Future<Output = ()>> {
-    let listen = |kind| {
-        signal(kind).map_err(|error| Code::Internal.because(format_args!("cannot handle signals: {error}")))
-    };
+    let (order, mut hangup) =
+        (stop_order()?, heeds_hangup().then(|| listen(SignalKind::hangup())).transpose()?);
+    Ok(async move {
+        tokio::select! {
+            () = order => {}
+            Some(()) = async { hangup.as_mut()?.recv().await } => {}
+        }
+    })
+}
+
+/// A handler would undo `nohup`. Where the system does not say, the signal is left as it is.
+fn heeds_hangup() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    ignored.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).is_some_and(|mask| mask & 1 == 0)
+}
+
+fn listen(kind: SignalKind) -> Result<Signal> {
+    signal(kind).map_err(|error| Code::Internal.because(format_args!("cannot handle signals: {error}")))
+}
+
+/// Without SIGHUP, which a closing terminal may send twice.
+fn stop_order() -> Result<impl Future<Output = ()>> {
     let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
     Ok(async move {
         tokio::select! {

@@ -80,8 +80,8 @@ async fn experiment(it: &Invocation, args: RunArgs) -> Outcome {
     let (scenario, mut options) = (Scenario::read(&args.scenario, &args.set)?, Options::default());
     let out = args.out.unwrap_or_else(|| Path::new("results").join(scenario.name()));
     (options.out, options.seed, options.command) = (out.clone(), args.seed, command()?);
-    (options.model, options.replay, options.resume) =
-        (args.model_url.zip(args.model), args.replay, args.resume);
+    (options.model_url, options.model) = (args.model_url, args.model);
+    (options.replay, options.resume) = (args.replay, args.resume);
     let experiment = Experiment::new(scenario, options);
     let summary = showing(it, experiment.progress(), experiment.run(stopped(it)?)).await?;
     it.output.item(&summary, |summary| describe(summary, &out))?;

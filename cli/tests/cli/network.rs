@@ -78,7 +78,8 @@ async fn mail_from_both_sides_of_a_partition_arrives_in_order_over_lossy_links_o
     assert!(alice.call(bob.did(), "echo", json!(0)).timeout(Duration::from_secs(1)).await.is_err());
     assert_eq!(alice.sent(there[0].id).await.unwrap().state, State::Queued);
 
-    let rough = Shape { latency: Duration::from_millis(10), jitter: Duration::ZERO, loss: 0.05 };
+    let mut rough = Shape::default();
+    (rough.latency, rough.loss) = (Duration::from_millis(10), 0.05);
     net.shape(&[0, 5], rough).await.unwrap();
     net.partition(&[]).await.unwrap();
     tokio::join!(reaches(&alice, &there[2], State::Delivered), reaches(&bob, &back, State::Delivered));

@@ -199,7 +199,12 @@ impl FromStr for Address {
             url if url.starts_with("https://") || url.starts_with("http://") => Ok(Self::Url(url.into())),
             handle if handle.starts_with("wba://") => handle.parse().map(Self::Handle),
             did if did.starts_with("did:") && !did.starts_with("did:key:") => did.parse().map(Self::Web),
-            host if (host.contains(['.', ':']) || host == "localhost") && !host.contains("did:") => {
+            node if node.starts_with('/') && node.contains("/p2p/") => {
+                Err(Invalid::text(text, "is a node's address, for --join; an agent's DID starts with did:"))
+            }
+            host if (host.contains(['.', ':']) || host == "localhost")
+                && !host.to_ascii_lowercase().contains("did:") =>
+            {
                 host.parse().map(Self::Host)
             }
             name if is_nickname(name) => Ok(Self::Nickname(name.into())),

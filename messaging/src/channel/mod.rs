@@ -46,6 +46,7 @@ pub enum ChannelError {
     Expired,
 }
 
+#[doc(hidden)]
 impl From<ChannelError> for Error {
     fn from(error: ChannelError) -> Self {
         Code::InvalidInput.because(format_args!("the channel was refused: {error}"))

@@ -30,8 +30,7 @@ pub enum Audit {
 
 macro_rules! entry {
     ($($(#[$doc:meta])* $field:ident: $type:ty,)*) => {
-        #[derive(Debug, Default, Serialize, Deserialize)]
-        #[serde(deny_unknown_fields)]
+        #[derive(Debug, Default, Serialize)]
         pub(crate) struct Entry {
             pub(crate) seq: u64,
             pub(crate) at: Timestamp,

@@ -2,10 +2,13 @@
 
 use keryx_identity::{Did, Hash, Timestamp, verify_jws};
 use keryx_messaging::{Code, Result};
-use serde::Serialize;
-use serde_json::Value;
+use serde::{
+    Deserialize, Deserializer, Serialize,
+    de::{self, MapAccess, Visitor},
+};
+use serde_json::{Map, Value};
 
-use super::{CHECKPOINT, Entry, canonical};
+use super::{CHECKPOINT, canonical};
 
 /// Takes the lines of an export in turn, and fails at the first edit or gap.
 #[derive(Debug, Default)]
@@ -31,13 +34,52 @@ pub struct AuditReport {
     pub exported_at: Timestamp,
 }
 
+/// What chains a line. Its other fields are only hashed, so that a later release may add some.
+#[derive(Deserialize)]
+struct Link {
+    seq: u64,
+    at: Timestamp,
+    event: String,
+    prev: Option<Hash>,
+    first: Option<u64>,
+    signature: Option<String>,
+}
+
+/// An object with no field twice: the hash would cover one of the two, and a reader might see the other.
+#[derive(Default)]
+struct Fields(Map<String, Value>);
+
+impl<'de> Deserialize<'de> for Fields {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Fields {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some((name, value)) = map.next_entry::<String, Value>()? {
+            if self.0.insert(name.clone(), value).is_some() {
+                return Err(de::Error::custom(format_args!("duplicate field `{name}`")));
+            }
+        }
+        Ok(self)
+    }
+}
+
 impl AuditCheck {
     /// Takes the next line.
     pub fn line(&mut self, text: &[u8]) -> Result<()> {
         let wrong = |cause: &dyn std::fmt::Display| Code::InvalidInput.because(cause);
-        // As an entry too, which has no field twice and none unknown.
-        let read = serde_json::from_slice::<Entry>(text)
-            .and_then(|entry| Ok((entry, serde_json::from_slice::<Value>(text)?)));
+        let read = serde_json::from_slice(text).and_then(|Fields(fields)| {
+            let line = Value::Object(fields);
+            Ok((Link::deserialize(&line)?, line))
+        });
         let (entry, mut line) =
             read.map_err(|error| wrong(&format_args!("it is no entry of an audit log: {error}")))?;
         match self.last {
@@ -82,5 +124,27 @@ impl AuditCheck {
         self.report.ok_or_else(|| {
             Code::InvalidInput.because("the log lacks its signed end: its last lines are missing")
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_later_releases_field_is_chained_like_any_other_and_none_may_come_twice() {
+        let first = r#"{"seq":0,"at":"2026-01-01T00:00:00Z","event":"new","path":"pigeon","cost":1}"#;
+        let prev = Hash::of(&canonical(&serde_json::from_str(first).unwrap()));
+        let second = format!(r#"{{"seq":1,"at":"2026-01-01T00:00:00Z","event":"call","prev":"{prev}"}}"#);
+        let problem = |first: &str| {
+            let mut check = AuditCheck::default();
+            [first, &second]
+                .iter()
+                .find_map(|line| check.line(line.as_bytes()).err())
+                .map(|error| error.to_string())
+        };
+        assert_eq!(problem(first), None);
+        assert!(problem(&first.replace(":1}", ":2}")).unwrap().contains("has been edited"));
+        assert!(problem(&first.replace('{', r#"{"cost":2,"#)).unwrap().contains("duplicate field `cost`"));
     }
 }

@@ -72,6 +72,7 @@ impl Storage {
     }
 
     /// When the node was last restored from a backup. Rows written until then may be missing.
+    #[doc(hidden)]
     pub async fn restored_at(&self) -> Result<Option<Timestamp>> {
         self.store.read(|db| RESTORED.get(db, &())).await
     }

@@ -123,6 +123,7 @@ impl Context {
     }
 
     /// Signs as the agent that is called, or if that has no domain name as the node's default agent.
+    #[doc(hidden)]
     pub fn request_signer(&self) -> Option<RequestSigner> {
         let Visit { core, agent, .. } = &**self.visit.as_ref()?;
         RequestSigner::of(agent)

@@ -219,6 +219,9 @@ fn callee(core: &Core, profile: &Profile, content: &Content) -> Result<Option<Ha
         }
         Some(Callee::Protocol(hash)) => profile.routine(hash).map(|_| Some(*hash)),
         Some(Callee::Words) => Ok(None),
+        Some(Callee::Unknown) => {
+            Err(Code::NotUnderstood.because("this node does not know that kind of call"))
+        }
         None => Err(Code::InvalidInput.because("the message is not a call")),
     }
 }

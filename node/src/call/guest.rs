@@ -54,6 +54,7 @@ impl Agent {
 
     /// Receives an outsider who has proved to the bridge that it holds `key`. It shows a domain name
     /// and a credential, or not, and the policy decides on each thing that it asks, as for a peer.
+    #[doc(hidden)]
     pub async fn visitor(&self, key: Did, name: Option<WebDid>, credential: Option<&str>) -> Result<Guest> {
         let papers = Papers { name, credential: credential.map(Into::into), lineage: Vec::new() };
         let claims = self.core().seen.claims(key, papers);
@@ -173,7 +174,8 @@ impl Guest {
         let mut conversation = earlier.transpose()?.unwrap_or_else(|| Conversation::new(None));
         // An outsider's library may take ten turns of its own, and opens with one.
         if conversation.turns.len() > 4 * core.config.limits.negotiation_rounds as usize {
-            return Err(Code::NotUnderstood.because("the rounds ran out without agreement"));
+            return Err(Code::NotUnderstood
+                .because("the rounds ran out without agreement (limits.negotiation_rounds)"));
         }
         conversation.hear(&case, text.into())?;
         let mut prompt = Prompt::default();

@@ -15,6 +15,7 @@ use crate::{
     agent::{AgentState, list_names},
     core::Core,
     net::Scope,
+    skill::program::Program,
     status,
 };
 
@@ -25,6 +26,7 @@ impl Node {
     pub async fn diagnose(&self) -> Result<Vec<Finding>> {
         let core = self.core();
         let ((), backends) = tokio::join!(await_hosts(core), try_backends(core));
+        check_programs(core).await?;
         let status = self.status().await?;
         let mut findings = network(&status);
         findings.extend([reachable(core, &status), mailbox(&status), published(core, &status), disk(core)]);
@@ -42,6 +44,17 @@ pub(super) async fn await_hosts(core: &Core) {
     let mut progress = core.progress.subscribe();
     let tried = progress.wait_for(|()| core.hosts.states().values().all(|host| host.tried));
     let _ = tokio::time::timeout(PATIENCE, tried).await;
+}
+
+/// What it finds becomes the agents' warnings.
+async fn check_programs(core: &Core) -> Result<()> {
+    let profiles: Vec<_> = core.agents.all().iter().map(|agent| agent.profile()).collect();
+    let check = move || {
+        let skills = profiles.iter().flat_map(|profile| &profile.from_file.skills);
+        skills.filter_map(|served| served.skill.program.as_ref()).for_each(Program::check);
+        Ok(())
+    };
+    core.tasks.blocking(check).await
 }
 
 /// The cause of a failure also becomes the agent's warning.

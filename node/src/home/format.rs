@@ -71,12 +71,12 @@ impl Mark {
     }
 }
 
-impl Home {
-    /// Fails if the folder is of a later format than this build's.
-    pub(crate) fn check_format(path: &Path) -> Result<()> {
-        Mark::read(path, FORMAT).map(drop)
-    }
+/// Fails if a home folder is of a later format than this build's.
+pub fn check_format(home: &Path) -> Result<()> {
+    Mark::read(home, FORMAT).map(drop)
+}
 
+impl Home {
     /// Brings the folder to this build's format, before its database is opened.
     pub(super) fn migrate(&self, tasks: &Tasks) -> Result<()> {
         self.migrate_by(STEPS, tasks)

@@ -46,6 +46,10 @@ impl Home {
 
     /// A crash at any step leaves every key readable, with the passphrase that the folder then has.
     pub(crate) fn set_passphrase(mut self, passphrase: Option<&str>) -> Result<Self> {
+        // Before any write, or a damaged key would leave the folder half converted.
+        for key in self.key_files()?.iter().filter(|path| !asks_for_renewal(path)) {
+            self.read_key(key)?;
+        }
         let path = self.path.join(PASSPHRASE);
         if let Some(passphrase) = passphrase {
             let key = self.sealing.get_or_insert_with(|| Zeroizing::new(rand::random()));
@@ -124,9 +128,11 @@ impl Home {
         let (folder, mut keys) = (self.path.join("keys"), Vec::new());
         let failed = |error| io_error(&folder, error);
         for entry in fs::read_dir(&folder).and_then(Iterator::collect::<Result<Vec<_>, _>>).map_err(failed)? {
-            if entry.file_name().to_string_lossy().starts_with(".tmp") {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            if name.starts_with(".tmp") {
                 fs::remove_file(entry.path()).map_err(failed)?;
-            } else if entry.path().extension().is_some_and(|extension| extension == "key") {
+            } else if name.ends_with(".key") && !name.starts_with('.') {
+                // A copy from macOS leaves a `._` file beside each.
                 keys.push(entry.path());
             }
         }

@@ -14,6 +14,7 @@ use std::{
 
 pub(crate) use format::FORMAT;
 use format::Mark;
+pub use format::check_format;
 use keryx_identity::Did;
 use keryx_messaging::{Code, Error, Result};
 pub(crate) use keys::{NODE_KEY, PASSPHRASE};
@@ -64,15 +65,7 @@ impl Home {
 
     /// Opens its database, which is first brought to this build's format.
     pub(crate) fn store(&self, reserve: u64, frugal: bool, tasks: Tasks) -> Result<Store> {
-        let db = self.path.join("db");
-        // The database is made before the key. RocksDB would start an empty one, and the node new agents.
-        if self.path.join(NODE_KEY).exists() && !db.join("CURRENT").exists() {
-            return Err(Code::Internal.because(format_args!(
-                "the database in {} is missing or damaged: it has no file CURRENT; put the folder back, \
-                 use `keryx restore` with a backup, or choose a new --home",
-                db.display()
-            )));
-        }
+        let db = database_in(&self.path)?;
         self.migrate(&tasks)?;
         Store::open(&db, reserve, frugal, tasks)
     }
@@ -96,6 +89,25 @@ impl Home {
     pub(crate) fn files(&self, did: Did) -> PathBuf {
         self.path.join("files").join(fingerprint(did))
     }
+}
+
+/// Fails if a stopped node's format or database would keep it from starting. It changes nothing.
+pub fn inspect(home: &Path) -> Result<()> {
+    check_format(home)?;
+    Store::inspect(&database_in(home)?)
+}
+
+fn database_in(home: &Path) -> Result<PathBuf> {
+    let db = home.join("db");
+    // The database is made before the key. RocksDB would start an empty one, and the node new agents.
+    if home.join(NODE_KEY).exists() && !db.join("CURRENT").exists() {
+        return Err(Code::Internal.because(format_args!(
+            "the database in {} is missing or damaged: it has no file CURRENT; put the folder back, \
+             use `keryx restore` with a backup, or choose a new --home",
+            db.display()
+        )));
+    }
+    Ok(db)
 }
 
 fn private_folder(path: &Path) -> io::Result<()> {

@@ -151,7 +151,6 @@ fn relay(config: &Config, key: &Keypair) -> relay::Behaviour {
         max_circuit_duration: Duration::from_hours(7 * 24),
         max_circuit_bytes: 0,
         circuit_src_rate_limiters: Vec::new(),
-        ..relay::Config::default()
     };
     let mut relay = relay::Behaviour::new(key.public().to_peer_id(), settings);
     relay.set_status(Some(relay::Status::Enable));

@@ -67,7 +67,7 @@ struct Names(#[serde(deserialize_with = "text::one_or_many")] Vec<String>);
 
 /// An error names the line.
 pub(super) fn parse(source: &str, path: &Path, nicknames: &Nicknames) -> Result<Parsed> {
-    let file: File = text::parse_toml(source, path)?;
+    let file: File = text::parse_versioned(source, path)?;
     // So that a file which was emptied by accident drops no denial.
     if file.version != Some(VERSION) {
         return Err(Code::InvalidInput

@@ -129,13 +129,13 @@ fn skill(core: &Core, entry: Entry, folder: PathBuf) -> Result<Skill> {
     }
     let Command::Words(command) = entry.command;
     let program = Program::new(core, command, folder, entry.env, timeout, entry.stream)?;
-    let failure = program.failure();
+    let watched = program.clone();
     let mut skill = Skill::with_backend(&entry.name, &entry.description, program)
         .idempotent(entry.idempotent)
         .streams(entry.stream)
         .approval(entry.approval)
         .concurrency(entry.concurrency.map_or(core.config.limits.concurrent_runs, Into::into));
-    (skill.shared_gate, skill.failure) = (Some(core.programs.clone()), Some(failure));
+    (skill.shared_gate, skill.program) = (Some(core.programs.clone()), Some(watched));
     skill.interface.input = entry.input.unwrap_or(skill.interface.input);
     skill.interface.output = entry.output.unwrap_or(skill.interface.output);
     Ok(skill)

@@ -49,8 +49,8 @@ pub struct Skill {
     pub(crate) streams: bool,
     pub(crate) approval: bool,
     pub(crate) backend: Arc<dyn Backend>,
-    /// Only a program has one.
-    pub(crate) failure: Option<program::Failure>,
+    /// Its back end again, if that is a program.
+    pub(crate) program: Option<program::Program>,
     /// For its [concurrency](Self::concurrency).
     own_gate: Option<Arc<Gate>>,
     /// For a program, the one that all of the node's programs pass.
@@ -94,7 +94,7 @@ impl Skill {
             streams: false,
             approval: false,
             backend: Arc::new(backend),
-            failure: None,
+            program: None,
             own_gate: None,
             shared_gate: None,
         }

@@ -1,7 +1,8 @@
 //! A back end that runs a program: the request as JSON on standard input, the reply on standard output.
 
 use std::{
-    io,
+    fs::File,
+    io::{self, Read},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::Stdio,
@@ -35,7 +36,7 @@ const STDERR_KEPT: usize = 2048;
 const LAST_WORDS: Duration = Duration::from_millis(200);
 
 #[derive(Clone)]
-pub(super) struct Program(Arc<Spec>);
+pub(crate) struct Program(Arc<Spec>);
 
 struct Spec {
     name: String,
@@ -47,15 +48,18 @@ struct Spec {
     streams: bool,
     max_bytes: usize,
     max_depth: usize,
-    failure: Failure,
+    failure: parking_lot::Mutex<Option<String>>,
 }
 
-/// Why a program could not be started, if that is how the last try ended.
-pub(crate) type Failure = Arc<parking_lot::Mutex<Option<String>>>;
-
 impl Program {
-    pub(super) fn failure(&self) -> Failure {
-        self.0.failure.clone()
+    /// Why it cannot be started, as of the last try or check.
+    pub(crate) fn failure(&self) -> Option<String> {
+        self.0.failure.lock().clone()
+    }
+
+    /// Looks at its file again, without running it.
+    pub(crate) fn check(&self) {
+        self.0.note(flaw(&self.0.program).as_deref());
     }
 
     pub(super) fn new(
@@ -75,6 +79,9 @@ impl Program {
                 "the program {name:?} is not an executable file, beside the skills file or on the node's PATH"
             ))
         })?;
+        if let Some(flaw) = flaw(&program) {
+            return Err(Code::InvalidInput.because(format_args!("the program {name:?} cannot start: {flaw}")));
+        }
         let limits = &core.config.limits;
         let (max_bytes, max_depth) = (limits.body_bytes, limits.json_depth);
         Ok(Self(Arc::new(Spec {
@@ -87,20 +94,46 @@ impl Program {
             streams,
             max_bytes,
             max_depth,
-            failure: Failure::default(),
+            failure: parking_lot::Mutex::default(),
         })))
     }
+}
+
+impl Spec {
+    fn note(&self, cause: Option<&str>) {
+        *self.failure.lock() = cause.map(|cause| format!("cannot start {}: {cause}", self.program.display()));
+    }
+}
+
+/// What keeps a file from being run. The system says "No such file" of a script that is there.
+fn flaw(program: &Path) -> Option<String> {
+    if !is_executable(program) {
+        return Some("it is missing, or not executable".into());
+    }
+    let mut start = Vec::new();
+    File::open(program).ok()?.take(256).read_to_end(&mut start).ok()?;
+    if [&b"\xef\xbb\xbf"[..], b"\xff\xfe", b"\xfe\xff"].iter().any(|mark| start.starts_with(mark)) {
+        return Some("it starts with a byte order mark; save it as UTF-8 without one".into());
+    }
+    let line = str::from_utf8(start.strip_prefix(b"#!")?.split(|byte| *byte == b'\n').next()?).ok()?;
+    if line.ends_with('\r') {
+        return Some("its lines end in CRLF; save it with LF".into());
+    }
+    let interpreter = Path::new(line.split_whitespace().next()?);
+    (interpreter.is_absolute() && !is_executable(interpreter))
+        .then(|| format!("its first line names {interpreter:?}, which is not installed"))
+}
+
+fn is_executable(file: &Path) -> bool {
+    file.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }
 
 /// Finds a program on the `PATH` or in `folder`.
 pub fn locate(name: &str, folder: &Path) -> Option<PathBuf> {
     let path = std::env::var_os("PATH").filter(|_| !name.contains('/')).unwrap_or_default();
-    let executable = |file: &PathBuf| {
-        file.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-    };
     let folders =
         std::env::split_paths(&path).filter(|folder| folder.is_absolute()).chain([folder.to_path_buf()]);
-    folders.map(|folder| folder.join(name)).find(executable)
+    folders.map(|folder| folder.join(name)).find(|file| is_executable(file))
 }
 
 impl Backend for Program {
@@ -143,10 +176,13 @@ impl Run {
             .stderr(Stdio::piped())
             .process_group(0)
             .kill_on_drop(true)
-            .spawn();
-        *spec.failure.lock() =
-            spawned.as_ref().err().map(|error| format!("cannot start {}: {error}", spec.program.display()));
-        let mut child = spawned.map_err(|error| format!("its program could not be started: {error}"))?;
+            .spawn()
+            .map_err(|error| flaw(&spec.program).unwrap_or_else(|| error.to_string()))
+            .inspect_err(|cause| {
+                tracing::warn!(program = spec.name, cause, "a skill's program did not start")
+            });
+        spec.note(spawned.as_ref().err().map(String::as_str));
+        let mut child = spawned.map_err(|cause| format!("its program could not be started: {cause}"))?;
         let (Some(mut input), Some(output), Some(errors)) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take())
         else {

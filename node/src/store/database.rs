@@ -36,23 +36,10 @@ pub(super) struct Database {
 impl Database {
     /// One that has lost anything is left as it is.
     pub(super) fn open(path: &Path, frugal: bool) -> Result<Self> {
-        let (mut options, mark) = (options(frugal), Mark::read(path));
-        let failed = |error: rocksdb::Error| match error.kind() {
-            _ if is_full(&error) => Code::StorageFull
-                .because(format_args!("the disk of {} is full; free some space ({error})", path.display())),
-            ErrorKind::IOError if !error.as_ref().contains("No such file") => Code::Internal
-                .because(format_args!("cannot open the database in {}: {error}", path.display())),
-            _ => damaged(path, error),
-        };
-        if mark.is_some() || has_rows(path) {
-            let found = DB::open_for_read_only(&options, path, false).map_err(failed)?;
-            if let Some(loss) = mark.and_then(|mark| mark.loss(&found, path)) {
-                return Err(damaged(path, loss));
-            }
-        } else {
-            options.create_if_missing(true);
-        }
-        let db = DB::open(&options, path).map_err(failed)?;
+        let mut options = options(frugal);
+        let is_new = !exists_whole(path, &options)?;
+        options.create_if_missing(is_new);
+        let db = DB::open(&options, path).map_err(|error| unopened(path, error))?;
         Ok(Self { synced: Mutex::new(Synced::open(&db, path)?), db, logged: Mutex::default() })
     }
 
@@ -92,6 +79,32 @@ impl Database {
                 .because(format_args!("the node's database is damaged, and its log says where; {REMEDY}")),
             _ => Code::Internal.because("the node's database failed, and its log says why"),
         }
+    }
+}
+
+/// Fails as [`Database::open`] would for damage, and changes nothing.
+pub(super) fn inspect(path: &Path) -> Result<()> {
+    exists_whole(path, &options(true)).map(drop)
+}
+
+/// False if there is no database yet, and an error if it has lost anything.
+fn exists_whole(path: &Path, options: &Options) -> Result<bool> {
+    let mark = Mark::read(path);
+    if mark.is_none() && !has_rows(path) {
+        return Ok(false);
+    }
+    let found = DB::open_for_read_only(options, path, false).map_err(|error| unopened(path, error))?;
+    mark.and_then(|mark| mark.loss(&found, path)).map_or(Ok(true), |loss| Err(damaged(path, loss)))
+}
+
+fn unopened(path: &Path, error: rocksdb::Error) -> Error {
+    match error.kind() {
+        _ if is_full(&error) => Code::StorageFull
+            .because(format_args!("the disk of {} is full; free some space ({error})", path.display())),
+        ErrorKind::IOError if !error.as_ref().contains("No such file") => {
+            Code::Internal.because(format_args!("cannot open the database in {}: {error}", path.display()))
+        }
+        _ => damaged(path, error),
     }
 }
 

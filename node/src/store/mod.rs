@@ -49,6 +49,10 @@ pub(crate) struct Store {
 }
 
 impl Store {
+    pub(crate) fn inspect(path: &Path) -> Result<()> {
+        database::inspect(path)
+    }
+
     pub(crate) fn open(path: &Path, reserve: u64, frugal: bool, tasks: Tasks) -> Result<Self> {
         let db = Arc::new(Database::open(path, frugal)?);
         let (jobs, queue) = mpsc::channel(QUEUE);

@@ -47,7 +47,10 @@ impl Mark {
             return Some("the end of its MANIFEST cannot be read".into());
         }
         let (lost, path) = (self.sequence.saturating_sub(db.latest_sequence_number()), folder.join(NAME));
-        let way_on = format!("to go on without them, delete {}", path.display());
+        let way_on = format!(
+            "to go on without them, delete {}, and then check agents, denials and revocations, which may be undone",
+            path.display()
+        );
         (lost > 0).then(|| format!("its last {lost} changes cannot be read; {way_on}"))
     }
 }

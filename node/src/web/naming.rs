@@ -145,6 +145,7 @@ impl Agent {
     }
 
     /// What its domain must serve. `anp` is the URL below which it is served to ANP agents, if it is.
+    #[doc(hidden)]
     pub fn web_files(&self, anp: Option<&str>) -> Vec<WebFile> {
         let profile = self.state().profile();
         let naming = profile.settings.naming.as_ref().filter(|_| profile.settings.successor.is_none());
@@ -152,6 +153,7 @@ impl Agent {
     }
 
     /// Signs as this agent, if it has a domain name.
+    #[doc(hidden)]
     pub fn request_signer(&self) -> Option<RequestSigner> {
         RequestSigner::of(self.state())
     }

@@ -29,6 +29,7 @@ type Arrival = (Box<dyn Duplex>, SocketAddr);
 
 /// The quality of a node's connections. One between two nodes gets the worse of each figure.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Shape {
     /// One way; at most a minute.
     pub latency: Duration,

@@ -27,8 +27,10 @@ pub struct Options {
     pub out: PathBuf,
     /// In place of the scenario's.
     pub seed: Option<u64>,
-    /// The URL and the name of a model, in place of the scenario's.
-    pub model: Option<(String, String)>,
+    /// The URL of a model, in place of the scenario's. It needs `model`.
+    pub model_url: Option<String>,
+    /// The model's name there.
+    pub model: Option<String>,
     /// The `model.jsonl` of an earlier run, to answer from in place of any model.
     pub replay: Option<PathBuf>,
     /// Keeps the runs that `out` has finished, and answers from the replies that it has recorded.
@@ -61,6 +63,9 @@ impl Experiment {
     pub async fn run(&self, stop: impl Future<Output = ()>) -> Result<Summary> {
         let (options, mut scripts, mut stop) =
             (&self.options, self.scenario.scripts()?, std::pin::pin!(stop));
+        if options.model_url.is_some() != options.model.is_some() {
+            return Err(Code::InvalidInput.because("give both a model's URL and its name, or neither"));
+        }
         if (options.model.is_some() || options.replay.is_some())
             && scripts.iter().all(|script| script.model.is_none())
         {
@@ -71,8 +76,8 @@ impl Experiment {
         for script in &mut scripts {
             (script.layout.seed, script.layout.command) =
                 (options.seed.unwrap_or(script.layout.seed), options.command.clone());
-            if let Some((model, (url, name))) = script.model.as_mut().zip(options.model.clone()) {
-                (model.url, model.name) = (Some(url), Some(name));
+            if let Some(model) = script.model.as_mut().filter(|_| options.model.is_some()) {
+                (model.url, model.name) = (options.model_url.clone(), options.model.clone());
             }
         }
         let tape = match &options.replay {
