@@ -6,6 +6,7 @@
 
 pub mod documents;
 pub mod envelopes;
+pub mod exports;
 pub mod frames;
 pub mod invitations;
 pub mod names;
@@ -33,4 +34,4 @@ macro_rules! targets {
 
 /// Every one.
 pub const TARGETS: &[Target] =
-    targets![documents, envelopes, frames, invitations, names, records, signatures];
+    targets![documents, envelopes, exports, frames, invitations, names, records, signatures];

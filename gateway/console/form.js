@@ -50,7 +50,8 @@ function plain(schema, root) {
 function control(given, spot) {
   const [schema, { name, required }] = [plain(given, spot.root), spot];
   const about = typeof schema.description === "string" && quoted(schema.description.slice(0, 300));
-  const hint = required ? about : ["optional", about && [", ", about]];
+  const fallback = "default" in schema && [", by default ", quoted(JSON.stringify(schema.default).slice(0, 100))];
+  const hint = required ? about : ["optional", fallback, about && [", ", about]];
   const labelled = (/** @type {HTMLElement} */ input, /** @type {() => unknown} */ read) => ({
     element: field(quoted(name), input, hint),
     read,

@@ -98,6 +98,7 @@ pub mod routines {
 #[cfg(feature = "unstable")]
 pub mod unstable {
     pub use crate::{
+        archive::format::files_in_backup,
         hooks::{
             Duplex, Hooks, Observer, Probe, Vices, Wire, did_of, distance, misbehave, probe, sequence,
             studied,

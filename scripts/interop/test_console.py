@@ -23,7 +23,7 @@ ORDER = {
     "properties": {
         "item": {"type": "string", "description": HOSTILE},
         "count": {"type": "integer", "minimum": 1},
-        "size": {"enum": ["small", "large"]},
+        "size": {"enum": ["small", "large"], "default": "small"},
         "gift": {"type": "boolean"},
         "to": {"$ref": "#/$defs/place"},
         "notes": {"type": "array"},
@@ -163,6 +163,7 @@ def test_a_skill_is_found_and_called_from_a_form_and_its_negotiation_and_path_ar
     page.keyboard.press("Enter")
     page.get_by_role("button", name="Try it").click()
     expect(main).to_contain_text(SHOWN)
+    expect(main).to_contain_text('by default "small"')
     page.get_by_label("item").fill("roses")
     page.get_by_label("count").fill("0")
     page.get_by_role("button", name="Call").click()

@@ -7,7 +7,7 @@ use std::{
 };
 
 use keryx_node::{Code, Error, Limits, Service, support};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::member::Kind;
 
@@ -67,9 +67,9 @@ pub struct Group {
     pub name: String,
     /// How many.
     pub nodes: usize,
-    /// `relay`, `mailbox` or both.
-    #[serde(default, deserialize_with = "support::one_or_many")]
-    pub serve: Vec<String>,
+    /// What they do for others.
+    #[serde(default, deserialize_with = "services")]
+    pub serve: Vec<Service>,
     /// How many of the nodes that serve each one joins. The default is 1.
     pub hosts: Option<usize>,
     /// Whether they only dial out.
@@ -86,6 +86,11 @@ pub struct Group {
     pub negotiation: Negotiation,
     /// Their keys are chosen to be close to the record of this group's first node.
     pub crowd: Option<String>,
+}
+
+fn services<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Service>, D::Error> {
+    let read = |name: &String| name.parse().map_err(|error: Error| de::Error::custom(error.message()));
+    support::one_or_many(deserializer)?.iter().map(read).collect()
 }
 
 /// How a router chooses outside ports.
@@ -158,7 +163,7 @@ impl Layout {
     /// So many nodes, of which the first in fifty are `hosts` with a relay, a mailbox and an `echo` agent.
     pub fn hosted(nodes: usize) -> Self {
         let mut hosts = Group::new("hosts", nodes.div_ceil(50));
-        (hosts.serve, hosts.agents) = (vec!["relay".into(), "mailbox".into()], [("echo".into(), 1)].into());
+        (hosts.serve, hosts.agents) = (vec![Service::Relay, Service::Mailbox], [("echo".into(), 1)].into());
         let peers = Group::new("peers", nodes - hosts.nodes);
         Self::new(vec![hosts, peers])
     }
@@ -232,10 +237,6 @@ impl Group {
     fn check(&self, layout: &Layout) -> Result<(), (&'static str, String)> {
         let at = |key| move |error: Error| (key, error.message().to_owned());
         support::check_name("a group", &self.name).map_err(at("name"))?;
-        self.serve
-            .iter()
-            .try_for_each(|service| service.parse::<Service>().map(drop))
-            .map_err(at("serve"))?;
         self.agents
             .keys()
             .try_for_each(|kind| Kind::parse(kind, &layout.folder).map(drop))

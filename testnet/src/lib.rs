@@ -33,6 +33,6 @@ pub use fabric::Shape;
 pub use layout::{Group, Layout, Mode, Nat, Negotiation, Vice};
 pub use member::process::serve_node;
 pub use network::{Progress, Testnet};
-pub use report::{Estimate, Fit, Point, Summary, Verdict};
+pub use report::{Estimate, Fit, Point, Projection, Summary, Verdict};
 pub use run::{Experiment, Options};
 pub use scenario::Scenario;

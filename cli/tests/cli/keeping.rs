@@ -92,6 +92,10 @@ fn an_agent_moves_with_its_rules_and_routines_and_stays_moved() {
 fn a_backup_of_a_running_node_restores_elsewhere_and_a_damaged_one_changes_nothing() {
     let (mut node, mut other) = (Node::new(&LOOPBACK), Node::new(&LOOPBACK));
     node.ok(&["send", &node.did(), "keep me", "--wait", "delivered"]);
+    for own in ["home/keryx.toml", "home/db/../keys/new.key"] {
+        node.fails(&["backup", own], "invalid_input", "the node's own");
+    }
+    node.fails(&["agent", "export", "default", "home/nicknames.toml"], "invalid_input", "the node's own");
     node.ok(&["backup", "node.backup"]);
     node.fails(&["restore", "node.backup"], "invalid_input", "in use");
     node.fails(&["agent", "import", "node.backup"], "invalid_input", "keryx restore");

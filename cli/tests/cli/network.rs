@@ -16,7 +16,7 @@ async fn start(groups: Vec<Group>) -> Testnet {
 /// So many hosts, and then so many nodes that only dial out and use them all.
 async fn hosted(hosts: usize, services: &[&str], clients: usize) -> Testnet {
     let (mut serving, mut hidden) = (Group::new("hosts", hosts), Group::new("clients", clients));
-    serving.serve = services.iter().map(ToString::to_string).collect();
+    serving.serve = services.iter().map(|name| name.parse().unwrap()).collect();
     (hidden.hidden, hidden.hosts) = (true, Some(hosts));
     start(vec![serving, hidden]).await
 }
@@ -46,7 +46,7 @@ async fn texts(recipient: &Agent, count: usize) -> Vec<String> {
 #[tokio::test]
 async fn known_peers_talk_with_the_bootstrap_node_dead_even_after_a_restart() {
     let mut bootstrap = Group::new("bootstrap", 1);
-    bootstrap.serve = vec!["relay".into()];
+    bootstrap.serve = vec![keryx_node::Service::Relay];
     let net = start(vec![bootstrap, Group::new("peers", 2)]).await;
     assert_echoes(&agent(&net, 1), &agent(&net, 2)).await;
     net.node(1).unwrap().close().await;

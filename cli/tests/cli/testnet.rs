@@ -57,7 +57,7 @@ fn figure(summary: &Value, point: usize, name: &str) -> f64 {
 #[test]
 fn scale_in_small() {
     let (summary, folder) = holds("scale", "nodes=24,28 lookups=10");
-    assert!(summary["fit"]["projection"][0] == 1e6 && figure(&summary, 1, "lookup.asked") >= 20.0);
+    assert!(summary["fit"]["projection"]["at"] == 1e6 && figure(&summary, 1, "lookup.asked") >= 20.0);
     let read = |name| std::fs::read_to_string(folder.path().join("out").join(name)).unwrap();
     assert_eq!(read("events.csv").lines().filter(|line| line.contains(",lookup,lookup,")).count(), 20);
     assert!(read("report.html").contains("lookup: hops to the record"));

@@ -12,7 +12,7 @@ use keryx_messaging::{
 };
 
 use super::{
-    Rows, add_files,
+    Rows, add_files, check_place,
     format::{Item, Kind, Reader, Writer},
     write_piece,
 };
@@ -26,6 +26,7 @@ use crate::{
 
 /// Stops serving the agent before its state is copied, or mail that came later would be stranded here.
 pub(crate) async fn export(core: &Arc<Core>, name: &str, path: PathBuf) -> Result<Did> {
+    check_place(&core.home, &path)?;
     let _changing = core.agents.changing.lock().await;
     let (agent, for_file) = (core.agents.named(name)?, path.clone());
     let key = core.home.secrets_path(agent.did);

@@ -11,7 +11,7 @@ use keryx_identity::Timestamp;
 use keryx_messaging::{Code, Result, inbox};
 
 use super::{
-    Rows, add_files,
+    REPLACED, Rows, add_files, check_place,
     format::{Item, Kind, Reader, Writer},
     write_piece,
 };
@@ -26,11 +26,9 @@ use crate::{
     tasks::Tasks,
 };
 
-/// What a restore replaces. Received files stay, since acknowledged ones are in no backup.
-const REPLACED: [&str; 5] = ["db", "keys", "format", "keryx.toml", nicknames::FILE];
-
 /// Writes one snapshot of the database, with the keys and files that it refers to.
 pub(crate) async fn write(core: &Arc<Core>, path: PathBuf) -> Result<()> {
+    check_place(&core.home, &path)?;
     // No agent may lose its key between the snapshot and the copy.
     let (changing, shared) = (core.agents.changing.clone().lock_owned().await, core.clone());
     let copy = core.store.read(move |db| {

@@ -120,15 +120,20 @@ impl Writer {
     }
 }
 
-pub(super) struct Reader {
-    input: BufReader<File>,
+pub(super) struct Reader<R = BufReader<File>> {
+    input: R,
     path: PathBuf,
     checksum: Hash,
 }
 
 impl Reader {
     pub(super) fn open(path: &Path, kind: Kind) -> Result<Self> {
-        let mut input = BufReader::new(File::open(path).map_err(|error| io_error(path, error))?);
+        Self::new(BufReader::new(File::open(path).map_err(|error| io_error(path, error))?), path, kind)
+    }
+}
+
+impl<R: BufRead> Reader<R> {
+    fn new(mut input: R, path: &Path, kind: Kind) -> Result<Self> {
         let mut line = Vec::new();
         (&mut input).take(64).read_until(b'\n', &mut line).map_err(|error| io_error(path, error))?;
         let problem = match line {
@@ -176,6 +181,21 @@ impl Reader {
         Code::InvalidInput
             .because(format_args!("{} is damaged or cut short; nothing was changed", self.path.display()))
     }
+}
+
+/// The files that restoring these bytes would write, and whether they are a whole backup.
+#[cfg(feature = "unstable")]
+pub fn files_in_backup(bytes: &[u8]) -> (Vec<String>, bool) {
+    let mut names = Vec::new();
+    let whole = Reader::new(bytes, Path::new("backup"), Kind::Backup).and_then(|mut reader| {
+        while let Some(item) = reader.next()? {
+            if let Item::Piece(name, ..) = item {
+                names.push(name);
+            }
+        }
+        Ok(())
+    });
+    (names, whole.is_ok())
 }
 
 fn name_within(home: &Path, path: &Path) -> String {

@@ -2,25 +2,41 @@
 
 pub(crate) mod agent;
 pub(crate) mod backup;
-mod format;
+pub(crate) mod format;
 
 use std::{os::unix::fs::FileExt, path::Path};
 
 use format::Writer;
 use keryx_identity::{Blob, Did};
 use keryx_messaging::{
-    Result, inbox, outbox,
+    Code, Result, inbox, outbox,
     store::{Read, Txn},
 };
 
 use crate::{
     home::{Home, io_error},
     mail::files,
+    nicknames,
     store::Store,
 };
 
+/// What a restore replaces. Received files stay, since acknowledged ones are in no backup.
+const REPLACED: [&str; 5] = ["db", "keys", "format", "keryx.toml", nicknames::FILE];
 /// Rows are written in transactions of about this size, so that memory stays flat.
 const BATCH_BYTES: usize = 4 * 1024 * 1024;
+
+/// The next start would read an archive there as settings or as a key.
+fn check_place(home: &Home, path: &Path) -> Result<()> {
+    let resolved = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
+    let is_taken = resolved()
+        .zip(home.path().canonicalize().ok())
+        .is_some_and(|(path, home)| REPLACED.iter().any(|name| path.starts_with(home.join(name))));
+    if is_taken {
+        return Err(Code::InvalidInput
+            .because(format_args!("{} is a place of the node's own; choose another", path.display())));
+    }
+    Ok(())
+}
 
 /// Adds the files that an agent is sending, and those that it has not acknowledged.
 fn add_files(writer: &mut Writer, home: &Home, db: &dyn Read, agent: Did) -> Result<()> {

@@ -60,7 +60,7 @@ impl Testnet {
             hidden: group.hidden,
             quic: layout.quic,
             join: if planned.joins.is_empty() { layout.join.clone() } else { hosts.collect() },
-            serve: group.serve.clone(),
+            serve: group.serve.iter().map(ToString::to_string).collect(),
             limits: layout.limits.clone(),
             negotiation: group.negotiation,
             has_model: inner.desk.is_some(),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Event, Record, Summary,
+    Event, Projection, Record, Summary,
     plot::{self, Chart, Series},
     stats,
 };
@@ -37,7 +37,7 @@ pub(super) fn of_sweep(summary: &Summary) -> String {
             vec![Series("measured".into(), measured.collect())],
             summary.fit.as_ref().filter(|fit| fit.figure == name),
         );
-        if let Some((fit, (end, value))) = fit.and_then(|fit| Some((fit, fit.projection?))) {
+        if let Some((fit, Projection { at: end, value })) = fit.and_then(|fit| Some((fit, fit.projection?))) {
             let start = numbers.iter().flatten().copied().fold(end, f64::min);
             series.push(Series(
                 "projected, not measured".into(),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Estimate, Record, Summary, charts};
+use super::{Estimate, Projection, Record, Summary, charts};
 
 pub(super) fn page(summary: &Summary, records: &[Record]) -> String {
     let firsts: Vec<_> =
@@ -12,7 +12,7 @@ pub(super) fn page(summary: &Summary, records: &[Record]) -> String {
     let seeds: Vec<_> = seeds.iter().map(u64::to_string).collect();
     let simulated = summary.simulated.then_some(r#"<p class="notice">Simulated: a scripted model stood in for a real one, so every figure about models, tokens and costs is simulated.</p>"#);
     let fit = summary.fit.as_ref().map(|fit| {
-        let projected = fit.projection.map(|(at, value)| {
+        let projected = fit.projection.map(|Projection { at, value }| {
             format!(" Projected to {}, and not measured there, that is {}.", number(at), number(value))
         });
         format!(

@@ -13,7 +13,7 @@ use std::path::Path;
 use keryx_node::{Result, support::io_error};
 pub(crate) use record::{Event, Figures, Record};
 use serde_json::json;
-pub use summary::{Estimate, Fit, Point, Summary, Verdict};
+pub use summary::{Estimate, Fit, Point, Projection, Summary, Verdict};
 
 pub(crate) fn write(folder: &Path, summary: &Summary, records: &[Record]) -> Result<()> {
     let files = [

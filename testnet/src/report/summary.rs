@@ -72,8 +72,18 @@ pub struct Fit {
     pub slope: f64,
     /// The share of the variance that this explains.
     pub r_squared: f64,
-    /// A value of the parameter, and the line's there. It is no measurement.
-    pub projection: Option<(f64, f64)>,
+    /// Where the scenario asks to extend the line to.
+    pub projection: Option<Projection>,
+}
+
+/// A point on a fitted line. It is no measurement.
+#[derive(Debug, Clone, Copy, Serialize)]
+#[non_exhaustive]
+pub struct Projection {
+    /// The parameter's value.
+    pub at: f64,
+    /// The line's value there.
+    pub value: f64,
 }
 
 /// An expectation, and what came of it.
@@ -141,7 +151,7 @@ impl Fit {
         let point = |run: &Record| Some((run.value.parse::<f64>().ok()?.log2(), *run.figures.get(figure)?));
         let (intercept, slope, r_squared) =
             stats::line(&records.iter().filter_map(point).collect::<Vec<_>>())?;
-        let projection = project.map(|value| (value, intercept + slope * value.log2()));
+        let projection = project.map(|at| Projection { at, value: intercept + slope * at.log2() });
         Some(Self { figure: figure.into(), intercept, slope, r_squared, projection })
     }
 }

@@ -51,10 +51,7 @@ impl Run<'_> {
         let (net, letters, started) = (self.net, self.letters.lock().clone(), Instant::now());
         let keeps_mail = |host: &usize| {
             net.is_up(*host)
-                && net.layout().groups[net.plan().nodes[*host].group]
-                    .serve
-                    .iter()
-                    .any(|what| matches!(what.parse(), Ok(Service::Mailbox)))
+                && net.layout().groups[net.plan().nodes[*host].group].serve.contains(&Service::Mailbox)
         };
         let is_owed = |letter: &&Letter| {
             net.is_up(letter.to)
