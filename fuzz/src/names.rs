@@ -12,9 +12,12 @@ use crate::signer::{NOW, PEER};
 pub fn check(input: &[u8]) -> bool {
     let text = String::from_utf8_lossy(input);
     if let Some(name) = parse::<WebDid>(&text) {
-        let location = name.location();
-        let path = location.strip_prefix(&format!("https://{}/", name.host())).unwrap();
-        assert!(!path.contains(['?', '#', '\\']) && !path.split('/').any(|part| part == ".."), "{location}");
+        let path = name.location();
+        let mut parts = path.strip_prefix('/').unwrap().split('/');
+        assert!(
+            !path.contains(['?', '#', '\\', '%']) && parts.all(|part| !matches!(part, "" | "..")),
+            "{path}"
+        );
     }
     [
         parse::<Address>(&text).is_some(),
