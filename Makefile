@@ -20,7 +20,7 @@ test-model: build
 
 lint: setup
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-targets --features keryx-fuzz/libfuzzer -- -D warnings
 	@scripts/lint-python.sh
 	@scripts/lint-console.sh
 	@scripts/deny.sh

@@ -14,7 +14,7 @@ use crate::signer::{LATER, NETWORK, NOW, OWN, PEER, decode};
 
 static PREKEYS: LazyLock<[PrekeyChain; 1]> = LazyLock::new(|| [PrekeyChain::from_secret(0, &[3; 32])]);
 const ROOM: Room =
-    Room { allowed: 4096, strangers: 1024, body: 512, file: 1 << 20, files: 1 << 21, disk: 1 << 30 };
+    Room { allowed: 4096, strangers: 1024, body: 512, file: 40_000, files: 60_000, disk: 1 << 30 };
 
 /// No change to an envelope changes what it says, and no letter upsets the inbox.
 pub fn check(input: &[u8]) -> bool {
@@ -50,9 +50,12 @@ fn take(parcel: &Parcel) {
             }
         }
     }
-    assert!(inbox::weight(&txn, to).unwrap() <= 2 * ROOM.allowed);
-    let end = NOW + Duration::from_hours(40 * 24);
-    while inbox::sweep(&mut txn, end, 100).unwrap().count > 0 {}
+    // A file may wait for its turn for a month, and then for its chunks.
+    let [turn, end] = [40, 80].map(|days| NOW + Duration::from_hours(days * 24));
+    for now in [NOW, turn, end] {
+        while inbox::sweep(&mut txn, now, 100).unwrap().count > 0 {}
+        assert!(inbox::weight(&txn, to).unwrap() <= 2 * ROOM.allowed + ROOM.files);
+    }
     while let Some(call) = inbox::next_call(&txn, to, 0).unwrap() {
         inbox::finish_call(&mut txn, to, &call, end).unwrap();
     }

@@ -321,7 +321,12 @@ pub fn check_name(what: &str, name: &str) -> Result<()> {
     if plain && name.len() <= 128 && name.starts_with(|c: char| c.is_alphanumeric() || c == '_') {
         return Ok(());
     }
-    let rule = "use up to 128 letters, digits, '-', '_' and '.', and do not start with '-' or '.'";
+    // Such a name looks right, so the rule would not help.
+    let rule = if name.contains(|c| ('\u{300}'..='\u{36f}').contains(&c)) {
+        "an accent is saved apart from its letter (NFD); type that letter again"
+    } else {
+        "use up to 128 letters, digits, '-', '_' and '.', and do not start with '-' or '.'"
+    };
     let name: String = name.chars().take(140).collect();
     Err(Code::InvalidInput.because(format_args!("{name:?} cannot name {what}: {rule}")))
 }

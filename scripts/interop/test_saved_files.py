@@ -292,6 +292,11 @@ def test_a_character_that_looks_right_is_named(lone, folder, mistake, cause):
         keryx(lone, "agent", "update", "default", "--policy", folder / "policy.toml")
 
 
+def test_an_accent_that_is_saved_apart_from_its_letter_is_named(lone):
+    with pytest.raises(Refusal, match="apart from its letter"):
+        keryx(lone, "agent", "add", "zoe\u0301")
+
+
 def test_curly_quotes_are_named_in_json_too(lone, folder):
     (folder / "task.json").write_text('{\n“description”: "Count"\n}')
     for call in ["--task", folder / "task.json", "{}"], ["count", "{\n“text”: 1}"]:

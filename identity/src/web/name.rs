@@ -196,7 +196,9 @@ impl FromStr for Address {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         match pasted::bare(text) {
-            url if url.starts_with("https://") || url.starts_with("http://") => Ok(Self::Url(url.into())),
+            url if url.starts_with("https://") || url.starts_with("http://") => {
+                in_one_piece(url).map(|url| Self::Url(url.into()))
+            }
             handle if handle.starts_with("wba://") => handle.parse().map(Self::Handle),
             did if did.starts_with("did:") && !did.starts_with("did:key:") => did.parse().map(Self::Web),
             node if node.starts_with('/') && node.contains("/p2p/") => {
@@ -215,8 +217,11 @@ impl FromStr for Address {
 
 /// A name is never mended, as its pieces may have been two names.
 fn in_one_piece(text: &str) -> Result<&str, Invalid> {
-    let name = Some(pasted::bare(text)).filter(|name| !name.contains(pasted::is_blank));
-    name.ok_or_else(|| Invalid::text(text, "has a space or a line break in it, which no name has"))
+    let name =
+        Some(pasted::bare(text)).filter(|name| !name.contains(|c| pasted::is_blank(c) || c.is_control()));
+    name.ok_or_else(|| {
+        Invalid::text(text, "has a space, a line break or a control character in it, which no name has")
+    })
 }
 
 /// Nothing that could be a part of a `did:key`, pasted badly.

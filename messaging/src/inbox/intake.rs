@@ -91,7 +91,7 @@ pub fn receive(
     for mut message in messages {
         let position = message.position;
         let refused = |reason| Receipt { position, outcome: Outcome::Refused(reason), path: Some(path) };
-        let mut refusal = arrival.refusal(desk.txn, &message, desk.totals.files)?;
+        let mut refusal = arrival.refusal(desk.txn, &message, desk.files_beside(&message)?)?;
         if let Some(known) = desk.known(position)? {
             refusal = match known.as_ref().map(|known| &known.outcome) {
                 Some(Outcome::Receiving(_)) => arrival.not_allowed(),
@@ -244,6 +244,18 @@ impl<'t, 'b> Desk<'t, 'b> {
         Ok(Some(outcome.map(|outcome| Receipt { position, outcome, path: None })))
     }
 
+    /// The size of the files that are taken or waiting, but for a waiting copy of this message.
+    fn files_beside(&self, message: &Message) -> Result<u64> {
+        let mut all = self.totals.files + self.totals.held_files;
+        if let Some(after) = message.after.filter(|_| message.content.file.is_some())
+            && let Some(copy) =
+                HELD.get(self.txn, &(self.agent, self.sender, after.position, message.position))?
+        {
+            all = all.saturating_sub(charges(&copy.message.content).1);
+        }
+        Ok(all)
+    }
+
     fn waits_for(&self, message: &Message) -> Result<Option<Position>> {
         let Some(after) = message.after.filter(|after| after.until > self.now) else { return Ok(None) };
         Ok((self.cursor(after.position.stream)?.next <= after.position.sequence).then_some(after.position))
@@ -256,6 +268,7 @@ impl<'t, 'b> Desk<'t, 'b> {
             HELD.put(self.txn, &key, mail);
             self.set_timer(until, &Timer::Release(earlier, message.position));
             self.totals.held[usize::from(mail.stranger)] += message.content.weight();
+            self.totals.held_files += charges(&message.content).1;
             self.changed = true;
         }
         Ok(())
@@ -345,6 +358,7 @@ impl<'t, 'b> Desk<'t, 'b> {
         let position = mail.message.position;
         HELD.delete(self.txn, &(self.agent, self.sender, earlier, position));
         self.unhold(mail.stranger, mail.message.content.weight());
+        self.totals.held_files = self.totals.held_files.saturating_sub(charges(&mail.message.content).1);
         if self.known(position)?.is_none() {
             let receipt = self.take(mail)?;
             owe(self.txn, self.agent, self.sender, receipt.as_slice(), self.now)?;
@@ -360,9 +374,37 @@ mod tests {
     use keryx_identity::AgentKey;
 
     use super::*;
-    use crate::inbox::Room;
+    use crate::{Code, Manifest, inbox::Room};
 
     const NOW: Timestamp = Timestamp::from_millis(1_800_000_000_000);
+
+    #[test]
+    fn files_that_wait_behind_a_gap_count_against_the_quota_once_each() {
+        let did = |seed| AgentKey::from_seed(&[seed; 32]).did();
+        let room = Room { allowed: 9000, strangers: 0, body: 0, file: 4000, files: 10_000, disk: u64::MAX };
+        let arrival =
+            Arrival { from: did(1), to: did(0), path: Path::Direct, admission: Admission::Allowed, room };
+        let message = |sequence, file, after| Message {
+            position: Position { stream: StreamId::from_bytes([1; 16]), sequence },
+            after,
+            sent_at: NOW,
+            expires: NOW + DAY,
+            content: Content { file, ..Content::default() },
+        };
+        let first = message(0, None, None);
+        let manifest = Manifest { name: "a".into(), size: 4000, hashes: [0; 32][..].into() };
+        let files =
+            [1, 2, 2, 3].map(|sequence| message(sequence, Some(manifest.clone()), Some(first.link())));
+        let disk = BTreeMap::new();
+        let mut txn = Txn::new(&disk);
+        let refused = receive(&mut txn, &arrival, files.into(), NOW).unwrap().receipts;
+        assert!(matches!(&refused[..], [Receipt { position, outcome: Outcome::Refused(why), .. }]
+            if position.sequence == 3 && why.code() == Code::StorageFull));
+
+        assert!(receive(&mut txn, &arrival, vec![first], NOW).unwrap().released);
+        let totals = TOTALS.get(&txn, &did(0)).unwrap().unwrap();
+        assert!((8000..=room.files).contains(&totals.files) && totals.held_files == 0);
+    }
 
     #[test]
     fn strangers_expired_messages_take_up_their_quota_and_keep_no_other_out() {

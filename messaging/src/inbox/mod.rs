@@ -84,6 +84,9 @@ struct Totals {
     /// The size of its files, whole or not.
     #[n(4)]
     files: u64,
+    /// The same for files that wait behind a gap.
+    #[cbor(n(5), default)]
+    held_files: u64,
 }
 
 /// Up to `limit` unacknowledged messages with their orders, oldest first, from the order `start`.
