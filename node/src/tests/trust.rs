@@ -59,6 +59,20 @@ async fn only_an_unexpired_credential_of_the_callers_own_with_the_right_role_let
 }
 
 #[tokio::test]
+async fn a_skill_is_shown_the_credential_that_let_its_caller_in() {
+    let (host, owner) = (Member::host().await, OwnerKey::generate(None));
+    let (bob, alice) = (supplier(&host, buyers(&owner)).await, Member::joining(&host).await);
+    let tell = async |_: serde_json::Value, context: crate::Context| {
+        let shown = context.credential().map(|credential| (credential.owner, &credential.roles));
+        Ok(json!([shown, context.caller_name()]))
+    };
+    bob.serve(Skill::new("who", "", tell)).await.unwrap();
+    employ(&owner, &alice, "buyer").await;
+    let answer = alice.call(bob.did(), "who", json!(1)).timeout(PATIENCE).await.unwrap();
+    assert_eq!(answer.result, json!([[owner.did(), ["buyer"]], null]));
+}
+
+#[tokio::test]
 async fn a_revocation_ends_open_calls_and_outlasts_restarts_and_hiding_the_credential() {
     let (host, owner) = (Member::host().await, OwnerKey::generate(None));
     let (bob, alice) = (supplier(&host, buyers(&owner)).await, Member::joining(&host).await);
