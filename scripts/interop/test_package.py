@@ -1,5 +1,6 @@
 """The packages, made of the tests' own binary. `make check-install` tries those that ship."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -38,6 +39,17 @@ def test_the_binary_comes_with_its_manual_and_the_licences_of_what_it_links(dist
     assert b"proptest" not in third_party
     with zipfile.ZipFile(next(dist.glob("*manylinux*.whl"))) as wheel:
         assert [wheel.read(name) for name in wheel.namelist() if "THIRD-PARTY" in name] == [third_party]
+
+
+def test_the_manual_in_the_archive_links_only_to_what_the_archive_holds(dist, tmp_path):
+    doc = check.unpack(dist, tmp_path).parent / "share/doc/keryx"
+    links = [
+        page.parent / target
+        for page in doc.rglob("*.md")
+        for target in re.findall(r"]\(([\w./-]+)[)#]", page.read_text())
+    ]
+    assert doc / "docs/../examples/python/pair.py" in links
+    assert [link for link in links if not link.exists()] == []
 
 
 def test_a_binary_that_needs_more_than_the_c_library_is_not_packaged(tmp_path):

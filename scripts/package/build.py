@@ -2,6 +2,7 @@
 
 import hashlib
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -31,6 +32,16 @@ def write(path: Path, text: str) -> None:
     path.write_text(text)
 
 
+def unlink_sources(page: Path) -> None:
+    """The archive has no source code, so a link into it becomes its text and the file's path."""
+
+    def rewrite(link: re.Match[str]) -> str:
+        text, path = link.groups()
+        return link[0] if (page.parents[1] / path).exists() else f"{text} (`{path}` in the source)"
+
+    page.write_text(re.sub(r"\[([^][]+)]\(\.\./([^)#]+)\)", rewrite, page.read_text()))
+
+
 def archive(binary: Path, third_party: str, out: Path) -> Path:
     """Laid out as a prefix, so that it can be unpacked over /usr/local or ~/.local."""
     name = f"keryx-{output(binary, '--version').split()[1]}-{platform.machine()}-linux"
@@ -47,6 +58,8 @@ def archive(binary: Path, third_party: str, out: Path) -> Path:
         for file in output("git", "ls-files", *kept, cwd=ROOT).splitlines():
             (doc / file).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / file, doc / file)
+        for page in doc.glob("docs/*.md"):
+            unlink_sources(page)
         packed = out / f"{name}.tar.gz"
         with tarfile.open(packed, "w:gz", compresslevel=6) as tar:
             tar.add(prefix, name, filter=_of_nobody_here)
