@@ -133,3 +133,27 @@ fn bash_completes_commands_and_each_has_a_man_page() {
         node.read("pages/keryx.1").contains("doctor") && !node.path("pages/keryx-routine-worker.1").exists()
     );
 }
+
+#[test]
+fn a_new_agent_is_waited_for_while_its_node_joins_and_not_once_that_has_failed() {
+    let add = |node: &Node| {
+        let mut command = node.command(&["agent", "add", "early", "--json", "--timeout", "1h"]);
+        command.stdout(std::process::Stdio::piped()).spawn().unwrap()
+    };
+    let is_published = |mut adding: std::process::Child| {
+        until("the command ends", || adding.try_wait().unwrap());
+        json_lines(&adding.wait_with_output().unwrap().stdout)[0]["published"].as_bool().unwrap()
+    };
+    let mut host = Node::new(&LOOPBACK);
+    let arguments = ["--listen", "127.0.0.1:0", "--join", &host.address()];
+    host.signal(Signal::STOP);
+    let node = Node::new(&arguments);
+    let adding = add(&node);
+    until("the agent exists", || (node.lines(&["agent", "list"]).len() == 2).then_some(()));
+    host.signal(Signal::CONT);
+    assert!(is_published(adding));
+
+    host.kill();
+    let alone = Node::new(&arguments);
+    assert!(!is_published(add(&alone)));
+}

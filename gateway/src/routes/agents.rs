@@ -5,7 +5,7 @@ use std::{collections::HashSet, time::Duration};
 use axum::Json;
 use futures::{StreamExt, TryStreamExt, stream};
 use keryx_node::{
-    Agent, AgentInfo, AgentOptions, Code, Node, Result,
+    Agent, AgentInfo, AgentOptions, Code, HostStatus, Node, Result,
     support::{Nicknames, parse_document},
 };
 
@@ -191,8 +191,23 @@ pub(super) async fn settled(params: &Params, agent: &Agent) -> Reply<AgentInfo> 
 }
 
 pub(super) async fn settle(params: &Params, agent: &Agent) -> Result<()> {
-    if params.node().status().await?.routing_peers > 0 {
-        let _ = tokio::time::timeout(params.timeout()?.unwrap_or(PUBLISHING), agent.published()).await;
+    let published = async {
+        if has_network(params.node()).await? {
+            let _ = agent.published().await;
+        }
+        Ok(())
+    };
+    tokio::time::timeout(params.timeout()?.unwrap_or(PUBLISHING), published).await.unwrap_or(Ok(()))
+}
+
+/// A node takes commands before its hosts have answered, so this waits until one does or all have failed.
+async fn has_network(node: &Node) -> Result<bool> {
+    loop {
+        let status = node.status().await?;
+        let may_answer = |host: &HostStatus| host.problem.is_none() && host.peer_id != status.peer_id;
+        if status.routing_peers > 0 || !status.hosts.iter().any(may_answer) {
+            return Ok(status.routing_peers > 0);
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
     }
-    Ok(())
 }
