@@ -4,8 +4,8 @@ use std::time::UNIX_EPOCH;
 
 use data_encoding::HEXLOWER;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize, de};
+use serde_json::{Map, Value, json};
 use ssi_claims_core::{DateTimeProvider, InvalidClaims, chrono};
 use ssi_vc::v2::{Credential as _, JsonCredential};
 use zeroize::Zeroizing;
@@ -164,8 +164,7 @@ impl Credential {
             return Err(invalid(&"it is over 4 KiB"));
         }
         let (owner, payload) = verify_jws(KIND, text).map_err(|error| invalid(&error))?;
-        let model: JsonCredential<Subject> =
-            serde_json::from_slice(&payload).map_err(|error| invalid(&error))?;
+        let model = read_model(&payload).map_err(|error| invalid(&error))?;
         let ([subject], Some(until)) = (model.credential_subjects(), model.valid_until()) else {
             return Err(invalid(&"it must have one subject, and `validUntil`"));
         };
@@ -183,6 +182,19 @@ impl Credential {
         let expires = Timestamp::from_millis(until.try_into().unwrap_or(0));
         Ok((Self { owner, owner_name, subject: subject.id, roles: subject.roles.clone(), expires }, model))
     }
+}
+
+/// `ssi` gets the dates as we write them: it panics on some years, and misreads offsets such as -03:30.
+fn read_model(payload: &[u8]) -> serde_json::Result<JsonCredential<Subject>> {
+    let mut fields: Map<String, Value> = serde_json::from_slice(payload)?;
+    for name in ["validFrom", "validUntil"] {
+        if let Some(date) = fields.get_mut(name) {
+            let time = Timestamp::deserialize(&*date)
+                .map_err(|_| de::Error::custom(format_args!("`{name}` is not an RFC 3339 time")))?;
+            *date = time.to_string().into();
+        }
+    }
+    serde_json::from_value(fields.into())
 }
 
 impl DateTimeProvider for At {

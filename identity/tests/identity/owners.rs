@@ -36,6 +36,29 @@ fn a_credential_holds_for_its_time_and_not_once_edited() {
 }
 
 #[test]
+fn a_credentials_dates_are_read_rightly_or_refused_by_name() {
+    let owner = AgentKey::generate();
+    let read = |field: &str, date: &str| {
+        let mut credential = serde_json::json!({
+            "@context": ["https://www.w3.org/ns/credentials/v2"],
+            "type": ["VerifiableCredential", "KeryxAgentCredential"],
+            "issuer": owner.did(),
+            "validUntil": NOW + HOUR,
+            "credentialSubject": {"id": owner.did()},
+        });
+        credential[field] = date.into();
+        Credential::verify(&owner.sign_jws("vc+jwt", credential.to_string().as_bytes()), NOW)
+    };
+    assert_eq!(read("validUntil", "2027-01-15T05:30:00-03:30").unwrap().expires, NOW + HOUR);
+    for field in ["validFrom", "validUntil"] {
+        for date in ["227-01-15T08:00:00Z", "99999999999-01-15T08:00:00Z", "262142-12-31T23:59:59-14:00", ""]
+        {
+            assert!(read(field, date).unwrap_err().to_string().contains(field), "{date}");
+        }
+    }
+}
+
+#[test]
 fn a_lineage_must_lead_to_the_agent_that_shows_it() {
     let keys = [1, 2, 3, 4].map(|seed| AgentKey::from_seed(&[seed; 32]));
     let link = |old: usize, new: usize| Notice::succession(&keys[old], &keys[new], NOW).bytes;
