@@ -12,7 +12,7 @@ demo: build
 
 test: setup
 	cargo test --locked --workspace
-	PYTHONPATH=scripts/proof "$$(scripts/venv.sh agora agora-protocol==0.2.0)/python" scripts/interop/agora_library.py $(TARGET)/debug/keryx
+	PYTHONPATH=tests/proof "$$(scripts/venv.sh agora agora-protocol==0.2.0)/python" tests/interop/agora_library.py $(TARGET)/debug/keryx
 	scripts/test-python.sh $(TARGET)/debug/keryx
 
 test-model: build
@@ -29,11 +29,11 @@ bench: build
 	@$(BIN)/keryx-bench $(ONLY)
 
 chaos: build
-	python3 scripts/proof/chaos.py $(BIN)/keryx
+	python3 tests/proof/chaos.py $(BIN)/keryx
 	cargo test --locked --workspace --lib -- --ignored
 
 nat: build
-	python3 scripts/proof/nat.py $(BIN)/keryx
+	python3 tests/proof/nat.py $(BIN)/keryx
 
 fuzz: setup
 	@scripts/fuzz.sh $(ONLY)

@@ -9,5 +9,5 @@ cd "$(dirname "$0")/.."
 OLD_PEERS=$(scripts/venv.sh old-peers "a2a-sdk==0.3.*" "mcp==1.12.*" "mcp-server-time==2025.9.25" "pydantic==2.11.*")
 bin=$(scripts/peers.sh)
 # Here, so that installing it counts against no test's time.
-PYTHONPATH=scripts/proof "$bin/python" -c "import packages; packages.chromium(); packages.install_tools({'curl': 'curl', 'jq': 'jq'})"
+PYTHONPATH=tests/proof "$bin/python" -c "import packages; packages.chromium(); packages.install_tools({'curl': 'curl', 'jq': 'jq'})"
 OLD_PEERS=$OLD_PEERS PATH=$programs:$bin:$PATH exec "$bin/pytest" --quiet "$@"

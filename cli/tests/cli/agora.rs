@@ -1,4 +1,4 @@
-//! Agora over HTTP, as its draft has it. `scripts/interop` tests against its library.
+//! Agora over HTTP, as its draft has it. `tests/interop` tests against its library.
 
 use std::{
     io::{Read, Write},
