@@ -19,4 +19,4 @@ if [ ! -f "$cache/smollm2.gguf" ]; then
   "$bin/python" "$here/convert.py" "$cache/checkpoint" "$cache/smollm2.gguf"
   rm -r "$cache/checkpoint"
 fi
-PYTHONPATH="$here/../proof" exec python3 "$here/trial.py" "$1" "$server" "$cache/smollm2.gguf"
+PYTHONPATH="$here/../../tests/proof" exec python3 "$here/trial.py" "$1" "$server" "$cache/smollm2.gguf"
