@@ -29,8 +29,8 @@ pub(crate) struct Visit {
     pub(crate) node: Option<libp2p::PeerId>,
     /// At the named skill, for a call that has waited for it beforehand.
     pub(crate) turn: Mutex<Option<crate::skill::Turn>>,
-    claims: Arc<Claims>,
-    path: Path,
+    pub(crate) claims: Arc<Claims>,
+    pub(crate) path: Path,
     progress: Mutex<Progress>,
 }
 
@@ -277,7 +277,7 @@ impl Visit {
         Ok((Some(rule.id), self.is_audited().then(|| rule.origin.clone())))
     }
 
-    async fn ask_person(&self, skill: &str, request: &Value, left: Duration) -> Result<()> {
+    pub(crate) async fn ask_person(&self, skill: &str, request: &Value, left: Duration) -> Result<()> {
         let id = format!("{:012x}", rand::random::<u64>() >> 16);
         let place = self.join_approvals(id, skill, request, self.patience(left))?;
         self.core.drain.unless_begun(self.await_person(place)).await
