@@ -34,8 +34,7 @@ class Authority:
 
     def public_flags(self) -> tuple[str, list[str]]:
         """A domain, and the flags with which a node serves it."""
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
+        port = _reserved_port()
         tls = ["--tls-cert", str(self.certificate), "--tls-key", str(self.key)]
         url = f"https://localhost:{port}"
         return f"localhost:{port}", ["--public", f"127.0.0.1:{port}", "--public-url", url, *tls]
@@ -62,6 +61,13 @@ class Site:
 class _Quiet(SimpleHTTPRequestHandler):
     def log_message(self, *_: Any) -> None:
         pass
+
+
+def _reserved_port() -> int:
+    """A closed connection lingers on it for a minute, so the system gives it to no other program meanwhile."""
+    with socket.create_server(("127.0.0.1", 0)) as free, socket.create_connection(free.getsockname()):
+        free.accept()[0].close()
+        return int(free.getsockname()[1])
 
 
 def _certify(

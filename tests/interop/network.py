@@ -16,6 +16,10 @@ from web import Authority, Site
 
 HERE = Path(__file__).parent
 PATIENCE = 60
+# In a parallel run, each of these files stays on one worker: its tests share a fixed folder, or a costly fixture.
+TOGETHER = ("test_fixtures", "test_package")
+# These wait longest, for a node's own timers, so a parallel run starts them first.
+LONGEST = ("test_hard_crowds", "test_hard_clock", "test_hard_disk", "test_docs")
 
 
 class Member(Node):
@@ -51,6 +55,26 @@ def pytest_configure(config):
         name for name in os.environ if name.lower().endswith("_proxy") or name in ("KERYX_URL", "KERYX_TOKEN")
     ]:
         del os.environ[name]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    if not hasattr(config, "workerinput"):
+        return
+    items.sort(key=lambda item: item.path.stem not in LONGEST)
+    for item in items:
+        if item.path.stem in TOGETHER:
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """A worker cannot pass on captured output that is not valid Unicode, and would end the whole run."""
+    report = yield
+    report.sections = [
+        (name, text.encode(errors="backslashreplace").decode()) for name, text in report.sections
+    ]
+    return report
 
 
 @pytest.fixture(scope="session")

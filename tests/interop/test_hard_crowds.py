@@ -27,10 +27,11 @@ class Crowd:
         self.stack, self.open = stack, stack.enter_context(selectors.DefaultSelector())
 
     def connect(self, port, count, start=b"", source=ELSEWHERE[0]):
+        # Linux gives `bind` other ports than `connect`. A crowd that bound its own could take one that
+        # another test's node is about to listen on again.
+        bound = None if source == "127.0.0.1" else (source, 0)
         for _ in range(count):
-            one = self.stack.enter_context(
-                socket.create_connection(("127.0.0.1", port), PATIENCE, (source, 0))
-            )
+            one = self.stack.enter_context(socket.create_connection(("127.0.0.1", port), PATIENCE, bound))
             with suppress(ConnectionError):
                 one.sendall(start)
             self.open.register(one, selectors.EVENT_READ, bool(start))

@@ -37,8 +37,12 @@ def pause(seconds: float) -> None:
 
 
 def until(what: str, probe: Callable[[], T | None], seconds: float, every: float = 0.5) -> T:
-    """Polls until `probe` returns something true. A `Failure` from it means "not yet"."""
+    """Polls until `probe` returns something true. A `Failure` from it means "not yet".
+
+    The pauses start short, as most things hold soon, and grow to `every`.
+    """
     deadline = time.monotonic() + seconds
+    interval = min(every, 0.03)
     while True:
         reason = ""
         try:
@@ -47,7 +51,8 @@ def until(what: str, probe: Callable[[], T | None], seconds: float, every: float
         except Failure as failure:
             reason = f": {failure}"
         require(time.monotonic() < deadline, f"waited {seconds:.0f} s for {what}{reason}")
-        pause(every)
+        pause(interval)
+        interval = min(every, interval * 1.5)
 
 
 def run(command: Sequence[str], stdin: str = "", cwd: Path | None = None) -> str:

@@ -29,6 +29,13 @@ def install_tools(tools: dict[str, str] = TOOLS) -> None:
         _apt("install", "--no-install-recommends", *missing)
 
 
+def prepare_tests() -> None:
+    """Everything that a Python test would otherwise install at its first use."""
+    chromium()
+    install_tools({**TOOLS, "curl": "curl", "jq": "jq"})
+    libfaketime()
+
+
 def chromium() -> str:
     """The path of a browser, which is installed if there is none."""
     found = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
