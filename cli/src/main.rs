@@ -12,7 +12,7 @@ mod output;
 mod passphrase;
 mod settings;
 
-use std::process::ExitCode;
+use std::{os::unix::process::CommandExt, process::ExitCode};
 
 use args::{Cli, Command};
 use keryx_node::Code;
@@ -34,6 +34,9 @@ fn main() -> ExitCode {
         }
         Err(error) => error.exit(),
     };
+    if matches!(cli.command, Command::Run(_) | Command::Testnet(_) | Command::Demo { .. }) {
+        restart_without_key_log();
+    }
     let output = Output::new(cli.global.json);
     let mut runtime = match cli.command {
         Command::RoutineWorker => return ExitCode::from(u8::from(keryx_node::serve_routines().is_err())),
@@ -58,5 +61,17 @@ fn main() -> ExitCode {
         Err(Exit::Reported) => ExitCode::FAILURE,
         // What a shell reports for a program that SIGPIPE ended.
         Err(Exit::PipeClosed) => ExitCode::from(141),
+    }
+}
+
+/// With this variable set, libp2p would write QUIC's session keys to a file, so a node turns QUIC off.
+/// Starting again is the only safe way to unset it. If that fails, the node goes on with TCP.
+fn restart_without_key_log() {
+    const KEY_LOG: &str = "SSLKEYLOGFILE";
+    if std::env::var_os(KEY_LOG).is_some()
+        && let Ok(program) = std::env::current_exe()
+    {
+        let _ =
+            std::process::Command::new(program).args(std::env::args_os().skip(1)).env_remove(KEY_LOG).exec();
     }
 }

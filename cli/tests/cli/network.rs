@@ -1,6 +1,6 @@
 //! Networks of several nodes under faults, on the testnet library.
 
-use std::time::Duration;
+use std::{process::Stdio, time::Duration};
 
 use futures::{StreamExt, TryStreamExt};
 use keryx_node::{Agent, Path, Sent, Skill, State, Who};
@@ -98,4 +98,18 @@ async fn a_mailbox_that_throws_mail_away_loses_nothing_while_the_sender_lives() 
     net.restart(&[2]).await.unwrap();
     assert_eq!(texts(&agent(&net, 2), 1).await, ["kept"]);
     net.close().await;
+}
+
+#[test]
+fn sslkeylogfile_gets_no_keys_and_quic_still_works() {
+    let host = crate::support::Node::host();
+    assert!(host.address().contains("/quic-v1/"));
+    let client = crate::support::Node::stopped();
+    let mut command = client.command(&["run", "--listen", "none", "--join", &host.address()]);
+    command.env("SSLKEYLOGFILE", client.path("key-log")).stdout(Stdio::null()).stderr(Stdio::null());
+    let mut child = command.spawn().unwrap();
+    crate::support::until("the client connects", || (host.ok(&["status"])["peers"] == 1).then_some(()));
+    child.kill().unwrap();
+    child.wait().unwrap();
+    assert!(!client.path("key-log").exists());
 }
