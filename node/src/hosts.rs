@@ -18,7 +18,7 @@ use crate::{
     core::Core,
     link::{Link, wire::Request},
     mail,
-    net::{Peer, Scope},
+    net::{Peer, Scope, address},
     store::{
         Store,
         tables::{JOINED, OFFERED_MAILBOXES},
@@ -29,6 +29,13 @@ use crate::{
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 /// Keeps a link that carries nothing else from being closed as idle.
 const HEARTBEAT: Duration = Duration::from_mins(1);
+/// A host that has restarted ignores its former QUIC connections, where TCP would reset them, and they take ten
+/// seconds to time out. So a host on QUIC is pinged after this much silence.
+const QUIC_SILENCE: Duration = Duration::from_secs(2);
+/// If that ping takes this long, the host is dialled again. Each false alarm doubles it, to spare a busy host.
+const FIRST_SUSPICION: Duration = Duration::from_secs(1);
+/// By then QUIC has timed out by itself.
+const LAST_SUSPICION: Duration = Duration::from_secs(8);
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct HostState {
@@ -181,7 +188,40 @@ async fn attend(core: &Arc<Core>, host: &HostConfig, link: &Arc<Link>) -> Result
     };
     tokio::select! {
         ended = work => ended,
+        ended = watch_for_restart(core, host, link) => ended,
         () = link.closed() => Err(Code::Unreachable.because("the connection closed")),
+    }
+}
+
+/// A new connection to a restarted host closes the old ones, and so ends the link.
+async fn watch_for_restart(core: &Core, host: &HostConfig, link: &Arc<Link>) -> Result<()> {
+    if !core.net.connections.best(&link.peer).is_some_and(|connection| address::is_quic(&connection.address))
+    {
+        return std::future::pending().await;
+    }
+    let peer = Peer { id: link.peer, addresses: host.addresses.clone() };
+    let mut suspicion = FIRST_SUSPICION;
+    loop {
+        while link.silence() < QUIC_SILENCE {
+            tokio::time::sleep(QUIC_SILENCE.saturating_sub(link.silence())).await;
+        }
+        let mut ping = std::pin::pin!(link.request(Request::Ping));
+        if let Ok(answer) = tokio::time::timeout(suspicion, &mut ping).await {
+            answer?;
+            suspicion = FIRST_SUSPICION.max(suspicion.mul_f64(0.9));
+            continue;
+        }
+        let redial = async {
+            while core.net.dial(&peer).await.is_err() {
+                tokio::time::sleep(Backoff::SHORTEST).await;
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            answer = ping => answer?,
+            never = redial => never,
+        };
+        suspicion = LAST_SUSPICION.min(2 * suspicion);
     }
 }
 

@@ -138,7 +138,7 @@ impl Link {
     }
 
     /// How long ago the peer last sent a frame.
-    pub(super) fn silence(&self) -> Duration {
+    pub(crate) fn silence(&self) -> Duration {
         self.shared.heard.lock().elapsed()
     }
 

@@ -3,7 +3,7 @@
 //! It keeps trying the live channel until the recipient's own receipts come. Whenever that is
 //! failing or slow, [`deposits`] also leaves everything at the recipient's mailboxes.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
 use futures::{
     FutureExt,
@@ -36,6 +36,8 @@ use crate::{
 
 /// How long the live channel may take before the mailboxes are used as well.
 const GRACE: Duration = Duration::from_secs(2);
+/// What is left of that once the recipient's node seems not to be running. Another of its addresses may yet work.
+const LAST_CHANCE: Duration = Duration::from_millis(250);
 /// Each of these in a batch adds a second to that.
 const GRACE_BYTES: u64 = 256 * 1024;
 const LONGEST_RETRY: Duration = Duration::from_mins(1);
@@ -223,7 +225,12 @@ impl Courier {
         if !self.backoff.lock().is_failing() {
             self.fallback.send_replace(Some(read_at + self.grace(core, &parcel)));
         }
-        let session = match self.connect(core, agent).await {
+        let connected = tokio::select! {
+            biased;
+            connected = self.connect(core, agent) => connected,
+            never = self.end_grace_if_absent(core) => match never {},
+        };
+        let session = match connected {
             Err(reason) if reason.code() == Code::Revoked => {
                 return self.abandon(core, agent, parcel, reason).await.map(|()| Some(None));
             }
@@ -249,6 +256,17 @@ impl Courier {
             dialled.map_err(|error| error.about(format_args!("cannot reach {}", self.to)))?;
         }
         Session::connect(core, agent, self.to).await
+    }
+
+    /// Runs beside a dial, which takes seconds to fail even when the recipient's node has stopped.
+    async fn end_grace_if_absent(&self, core: &Core) -> Infallible {
+        core.net.absences.noticed(|| core.resolver.cached(self.to).map(|known| known.home.id)).await;
+        sleep(LAST_CHANCE).await;
+        let now = Instant::now();
+        if self.fallback.borrow().is_some_and(|due| due > now) {
+            self.fallback.send_replace(Some(now));
+        }
+        std::future::pending().await
     }
 
     fn is_lookup_due(&self, known: &Known) -> bool {

@@ -1,7 +1,7 @@
 //! Addresses: as operators write them, and how far each one reaches.
 
 use std::{
-    net::{IpAddr, Ipv4Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     str::FromStr,
 };
 
@@ -28,12 +28,7 @@ impl Scope {
     pub(crate) fn of(address: &Multiaddr) -> Option<Self> {
         match address.iter().next()? {
             Protocol::Ip4(ip) => Self::of_v4(ip),
-            Protocol::Ip6(ip) => match ip.to_ipv4_mapped() {
-                Some(ip) => Self::of_v4(ip),
-                None if ip.is_loopback() => Some(Self::Loopback),
-                None if ip.is_unspecified() || ip.is_multicast() || ip.is_unicast_link_local() => None,
-                None => Some(if ip.is_unique_local() { Self::Private } else { Self::Public }),
-            },
+            Protocol::Ip6(ip) => Self::of_v6(ip),
             Protocol::Dns(name) | Protocol::Dns4(name) | Protocol::Dns6(name) => {
                 let name = name.trim_end_matches('.').to_lowercase();
                 match name.rsplit_once('.').map_or(name.as_str(), |(_, top)| top) {
@@ -56,6 +51,25 @@ impl Scope {
             [0 | 224.., ..] | [169, 254, ..] => None,
             [100, 64..128, ..] => Some(Self::Private),
             _ => Some(if ip.is_private() { Self::Private } else { Self::Public }),
+        }
+    }
+
+    fn of_v6(ip: Ipv6Addr) -> Option<Self> {
+        let v4 =
+            |high: u16, low: u16| Self::of_v4(Ipv4Addr::from_bits(u32::from(high) << 16 | u32::from(low)));
+        match ip.segments() {
+            _ if ip.is_loopback() => Some(Self::Loopback),
+            [0, 0, 0, 0, 0, 0xffff, high, low] => v4(high, low),
+            // A NAT64 or 6to4 gateway, which may be on the LAN, passes these on to the IPv4 address within.
+            [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => {
+                v4(high, low).filter(|scope| *scope == Self::Public)
+            }
+            // Unique local, site-local, and a site's own NAT64.
+            [0xfc00..=0xfdff | 0xfec0..=0xfeff, ..] | [0x64, 0xff9b, 1, ..] => Some(Self::Private),
+            [0x2000..=0x3fff, ..] => Some(Self::Public),
+            // Overlay networks, such as Yggdrasil.
+            [0x200..=0x3ff, ..] => Some(Self::Public),
+            _ => None,
         }
     }
 
@@ -104,6 +118,10 @@ pub(crate) fn is_relayed(address: &Multiaddr) -> bool {
     address.iter().any(|part| part == Protocol::P2pCircuit)
 }
 
+pub(crate) fn is_quic(address: &Multiaddr) -> bool {
+    address.iter().any(|part| part == Protocol::QuicV1)
+}
+
 /// The relay that an address leads through.
 pub(crate) fn relay_of(address: &Multiaddr) -> Option<Peer> {
     let mut way: Multiaddr = address.iter().take_while(|part| *part != Protocol::P2pCircuit).collect();
@@ -123,11 +141,7 @@ pub(crate) fn best(addresses: impl IntoIterator<Item = Multiaddr>, limit: usize)
     let mut addresses: Vec<_> =
         addresses.into_iter().filter(|address| Scope::of(address).is_some()).collect();
     addresses.sort_by_cached_key(|address| {
-        (
-            std::cmp::Reverse(Scope::of(address)),
-            !address.iter().any(|part| part == Protocol::QuicV1),
-            address.to_vec(),
-        )
+        (std::cmp::Reverse(Scope::of(address)), !is_quic(address), address.to_vec())
     });
     addresses.dedup();
     addresses.truncate(limit);
@@ -210,7 +224,8 @@ pub(crate) fn parse_peer(text: &str) -> Result<(PeerId, Multiaddr)> {
     }
 }
 
-fn is_dialable(address: &Multiaddr) -> bool {
+/// Whether it is one host and one TCP or QUIC port, and nothing more.
+pub(super) fn is_dialable(address: &Multiaddr) -> bool {
     let rest: Vec<_> = address.iter().skip(1).collect();
     Scope::of(address).is_some()
         && matches!(rest[..], [Protocol::Tcp(1..)] | [Protocol::Udp(1..), Protocol::QuicV1])
@@ -247,6 +262,9 @@ mod tests {
             "/ip4/169.254.0.9",
             "/ip4/224.0.0.1",
             "/ip6/fe80::1",
+            "/ip6/::10.0.0.1",
+            "/ip6/64:ff9b::10.0.0.1",
+            "/ip6/2002:7f00:1::1",
             "/dns/10.0.0.1",
             "/dnsaddr/example.com",
         ] {
@@ -255,10 +273,17 @@ mod tests {
         for host in ["/ip4/127.0.0.2", "/ip6/::1", "/ip6/::ffff:127.0.0.1", "/dns4/LocalHost."] {
             assert_eq!(admitted(host), 1, "{host}");
         }
-        for host in ["/ip4/192.168.0.1", "/ip4/100.64.0.1", "/ip6/fd00::1", "/dns/nas", "/dns/db.internal"] {
+        for host in [
+            "/ip4/192.168.0.1",
+            "/ip4/100.64.0.1",
+            "/ip6/fd00::1",
+            "/ip6/fec0::1",
+            "/dns/nas",
+            "/dns/db.internal",
+        ] {
             assert_eq!(admitted(host), 2, "{host}");
         }
-        for host in ["/ip4/192.0.2.1", "/ip6/2001:db8::1", "/dns/example.com"] {
+        for host in ["/ip4/192.0.2.1", "/ip6/2001:db8::1", "/ip6/64:ff9b::192.0.2.1", "/dns/example.com"] {
             assert_eq!(admitted(host), 3, "{host}");
         }
     }

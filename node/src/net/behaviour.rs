@@ -11,30 +11,42 @@ use libp2p::{
         transport::{Boxed, timeout::TransportTimeout},
         upgrade::Version,
     },
-    dcutr, dns, identify,
+    identify,
     identity::Keypair,
     mdns, noise, ping, quic, relay,
     swarm::{self, NetworkBehaviour, behaviour::toggle::Toggle},
     tcp, upnp, yamux,
 };
 
-use super::{dht::Dht, gate, handshakes::Handshakes, nat::Nat, streams::Streams, wire::Wired};
+use super::{
+    checked::{Checked, Dns},
+    circuits::Circuits,
+    dht::Dht,
+    gate,
+    handshakes::Handshakes,
+    nat::Nat,
+    punching::Punching,
+    relay::Relay,
+    streams::Streams,
+    wire::Wired,
+};
 use crate::{Service, config::Config, trust::members::Members};
 
 /// For a connection to be set up, as libp2p has it.
 const CONNECTING: Duration = Duration::from_secs(10);
+const KEY_LOG: &str = "SSLKEYLOGFILE";
 
 #[derive(NetworkBehaviour)]
 pub(super) struct Behaviour {
-    limits: connection_limits::Behaviour,
+    pub(super) limits: connection_limits::Behaviour,
     pub(super) dht: Dht,
     pub(super) streams: Streams,
     pub(super) identify: identify::Behaviour,
     ping: ping::Behaviour,
     relay_client: relay::client::Behaviour,
-    relay: Toggle<relay::Behaviour>,
+    relay: Toggle<Relay>,
     pub(super) autonat: Toggle<Nat>,
-    pub(super) dcutr: Toggle<dcutr::Behaviour>,
+    pub(super) dcutr: Toggle<Punching>,
     mdns: Toggle<mdns::tokio::Behaviour>,
     upnp: Toggle<upnp::tokio::Behaviour>,
 }
@@ -43,6 +55,8 @@ pub(super) fn build(
     config: &Config,
     key: &Keypair,
     dht: Dht,
+    circuits: Circuits,
+    dns: Dns,
     members: Option<Arc<Members>>,
 ) -> Result<Swarm<Behaviour>> {
     let peer = key.public().to_peer_id();
@@ -51,7 +65,7 @@ pub(super) fn build(
         .then(|| mdns::tokio::Behaviour::new(mdns::Config::default(), peer))
         .transpose()
         .map_err(failed)?;
-    let (circuits, relay_client) = relay::client::new(peer);
+    let (reservations, relay_client) = relay::client::new(peer);
     let behaviour = Behaviour {
         limits: limits(config),
         dht,
@@ -62,14 +76,17 @@ pub(super) fn build(
             ping::Config::new().with_interval(Duration::from_secs(10)).with_timeout(Duration::from_secs(15)),
         ),
         relay_client,
-        relay: config.serves(Service::Relay).then(|| relay(config, key)).into(),
+        relay: config
+            .serves(Service::Relay)
+            .then(|| Relay::new(peer, config.limits.connections as usize))
+            .into(),
         // A node that does not listen has nothing to test and no hole to punch.
         autonat: config.listens().then(|| Nat::new(peer)).into(),
-        dcutr: config.listens().then(|| dcutr::Behaviour::new(peer)).into(),
+        dcutr: config.listens().then(|| Punching::new(peer)).into(),
         mdns: mdns.into(),
         upnp: config.upnp.then(upnp::tokio::Behaviour::default).into(),
     };
-    let gated = transport(config, key, circuits)?
+    let gated = transport(config, key, circuits, reservations, dns)?
         .and_then(move |(peer, muxer), _| gate::pass(members.clone(), peer, muxer));
     let settings = swarm::Config::with_tokio_executor()
         .with_idle_connection_timeout(Duration::from_secs(config.limits.idle_secs));
@@ -81,7 +98,9 @@ pub(super) fn build(
 fn transport(
     config: &Config,
     key: &Keypair,
-    circuits: relay::client::Transport,
+    circuits: Circuits,
+    reservations: relay::client::Transport,
+    dns: Dns,
 ) -> Result<Boxed<(PeerId, StreamMuxerBox)>> {
     macro_rules! secured {
         ($raw:expr) => {
@@ -91,23 +110,34 @@ fn transport(
                 .map(|(peer, muxer), _| (peer, StreamMuxerBox::new(muxer)))
         };
     }
+    let absences = circuits.absences.clone();
+    let relayed = secured!(circuits.or_transport(reservations));
     if let Some(wire) = config.hooks.wire.clone() {
-        return Ok(secured!(circuits)
+        return Ok(relayed
             .or_transport(secured!(Wired::new(wire)))
             .map(|either, _| either.into_inner())
             .boxed());
     }
+    let tcp = Checked::tcp(tcp::tokio::Transport::new(tcp::Config::default()), dns.clone(), absences.clone());
+    let without_quic = relayed.or_transport(secured!(tcp)).map(|either, _| either.into_inner()).boxed();
+    if would_log_keys() {
+        tracing::warn!(
+            "QUIC is off, as libp2p would write its session keys to {KEY_LOG}; unset that variable"
+        );
+        return Ok(without_quic);
+    }
     let quic = quic::tokio::Transport::new(quic::Config::new(key))
-        .map(|(peer, muxer), _| (peer, StreamMuxerBox::new(muxer)));
-    let direct = secured!(tcp::tokio::Transport::new(tcp::Config::default()))
-        .or_transport(quic)
-        .map(|either, _| either.into_inner());
-    // Without a resolver, as in a bare container, everything but /dns addresses still works.
-    let direct = match dns::tokio::Transport::system(()) {
-        Ok(_) => dns::tokio::Transport::system(direct).map_err(failed)?.boxed(),
-        Err(_) => direct.boxed(),
-    };
-    Ok(secured!(circuits).or_transport(direct).map(|either, _| either.into_inner()).boxed())
+        .map(|(peer, muxer), _| (peer, StreamMuxerBox::new(muxer)))
+        .boxed();
+    Ok(without_quic
+        .or_transport(Checked::quic(quic, dns, absences))
+        .map(|either, _| either.into_inner())
+        .boxed())
+}
+
+/// No setting keeps libp2p from that, and a program cannot safely change its own environment.
+pub(super) fn would_log_keys() -> bool {
+    std::env::var_os(KEY_LOG).is_some_and(|path| !path.is_empty())
 }
 
 fn failed(error: impl std::fmt::Display) -> Error {
@@ -132,27 +162,4 @@ fn identify(key: &Keypair) -> identify::Behaviour {
         // Its cache would hand unfiltered addresses to every dial.
         .with_cache_size(0);
     identify::Behaviour::new(config)
-}
-
-/// The defaults cut a circuit after 128 KiB or two minutes, and refuse the 61st client on one IP.
-/// What a relay gives is bounded by its connections instead.
-fn relay(config: &Config, key: &Keypair) -> relay::Behaviour {
-    let clients = config.limits.connections as usize;
-    let settings = relay::Config {
-        // The cap also applies to renewals, so it must never be reached.
-        max_reservations: 2 * clients,
-        max_reservations_per_peer: 16,
-        // It ends with its connection anyway. A client reads the end off its own clock, and renews at three
-        // quarters: under three days, one that is a day ahead would refuse it, or a day behind renew too late.
-        reservation_duration: Duration::from_hours(7 * 24),
-        reservation_rate_limiters: Vec::new(),
-        max_circuits: 4 * clients,
-        max_circuits_per_peer: 256,
-        max_circuit_duration: Duration::from_hours(7 * 24),
-        max_circuit_bytes: 0,
-        circuit_src_rate_limiters: Vec::new(),
-    };
-    let mut relay = relay::Behaviour::new(key.public().to_peer_id(), settings);
-    relay.set_status(Some(relay::Status::Enable));
-    relay
 }

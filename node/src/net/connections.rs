@@ -10,10 +10,12 @@ use keryx_identity::Timestamp;
 use keryx_messaging::Path;
 use libp2p::{Multiaddr, PeerId, core::ConnectedPoint, swarm::ConnectionId};
 use parking_lot::RwLock;
+use tokio::sync::Semaphore;
 
 use super::{
     Scope,
     address::without_peer,
+    circuits,
     crowd::{self, Source},
 };
 
@@ -30,6 +32,8 @@ pub(crate) struct Connection {
     pub(crate) since: Timestamp,
     /// The address that we dialled, if we did and it was direct.
     pub(super) dialled: Option<Multiaddr>,
+    /// Turns at asking the peer, as a relay, for a circuit.
+    pub(super) relay_requests: Arc<Semaphore>,
     /// Tells one run of the peer's process from the next.
     run: Option<String>,
     opened: Instant,
@@ -108,6 +112,7 @@ impl Connections {
                 _ => address.clone(),
             },
             since: Timestamp::now(),
+            relay_requests: Arc::new(Semaphore::new(circuits::REQUESTS_AT_ONCE)),
             run: None,
             opened: Instant::now(),
             is_incoming: endpoint.is_listener(),

@@ -84,8 +84,5 @@ pub(super) fn root_cause(error: &TransportError<std::io::Error>) -> String {
     let chain = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
     let text = chain.map(ToString::to_string).filter(|text| !text.is_empty()).last().unwrap_or_default();
     let line = text.lines().last().unwrap_or("the connection failed");
-    if line.to_lowercase().contains("canceled") {
-        return "its relay did not answer".into();
-    }
     line.rsplit(": ").next().unwrap_or(line).trim_matches([' ', '-', '.']).to_owned()
 }

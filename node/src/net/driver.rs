@@ -12,10 +12,11 @@ use libp2p::{
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::{
-    Inbound, Peer, Scope,
+    Absences, Inbound, Peer, Scope,
     address::{self, is_relayed, without_peer},
     behaviour::{Behaviour, BehaviourEvent},
     book::Book,
+    commands::Command,
     connections::Connections,
     dht::ADDRESSES_PER_PEER,
     dials::Dials,
@@ -34,12 +35,11 @@ const EXPIRY_SWEEP: Duration = Duration::from_hours(1);
 /// How long peers are given to hear that the connections are closing.
 const FAREWELL: Duration = Duration::from_millis(500);
 
-pub(super) type Command = Box<dyn FnOnce(&mut Driver) + Send>;
-
 pub(super) struct Driver {
     pub(super) swarm: Swarm<Behaviour>,
     pub(super) connections: Connections,
     pub(super) dials: Dials,
+    pub(super) absences: Absences,
     pub(super) probes: Probes,
     pub(super) queries: Queries,
     pub(super) reaching: Reaching,
@@ -84,6 +84,7 @@ impl Driver {
                 // A peer that connects anew may have lost its older connections.
                 self.probes.start(&mut self.swarm, self.connections.doubtful(Some(&peer_id)));
                 self.connections.opened(peer_id, connection_id, &endpoint);
+                self.absences.forget(&peer_id);
                 self.shed();
                 return self.dials.connected(&peer_id);
             }

@@ -11,7 +11,11 @@ use keryx_messaging::{Code, Error, Result};
 use libp2p::{Swarm, core::transport::ListenerId};
 use parking_lot::Mutex;
 
-use super::{address::Listen, behaviour::Behaviour, dials::root_cause};
+use super::{
+    address::Listen,
+    behaviour::{Behaviour, would_log_keys},
+    dials::root_cause,
+};
 use crate::config::Config;
 
 /// KERY on a telephone keypad.
@@ -42,7 +46,8 @@ pub(super) async fn open(swarm: &mut Swarm<Behaviour>, config: &Config) -> Resul
         sockets.extend(probe(every(Ipv6Addr::UNSPECIFIED.into())).ok());
     }
     let mut certain = Vec::new();
-    for listen in sockets {
+    for mut listen in sockets {
+        listen.quic &= !(listen.tcp && would_log_keys());
         USED.lock().insert(listen.socket.port());
         for address in listen.addresses() {
             let id = swarm.listen_on(address).map_err(|error| cannot(listen, &root_cause(&error)))?;

@@ -1,8 +1,12 @@
 //! libp2p: the swarm task, and the handle through which the rest of the node uses it.
 
+mod absences;
 pub(crate) mod address;
 mod behaviour;
 mod book;
+mod checked;
+mod circuits;
+mod commands;
 mod connections;
 pub(crate) mod crowd;
 mod dht;
@@ -15,36 +19,41 @@ mod lies;
 mod listen;
 mod nat;
 mod probes;
+mod punching;
 mod queries;
 mod reach;
 mod records;
 mod refresh;
+mod relay;
 mod requests;
+mod sides;
 mod streams;
 mod wire;
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::{Duration, Instant},
 };
 
+pub(crate) use absences::Absences;
 pub(crate) use address::{Peer, Scope};
+use commands::Commands;
 pub(crate) use connections::{Connection, Connections};
-use driver::{Command, Driver};
-use futures::{StreamExt, future::Either};
+use driver::Driver;
+use futures::{StreamExt, future::Either, stream::FuturesUnordered};
 use keryx_identity::{Blob, Hash};
 use keryx_messaging::{Code, Error, Result};
-use libp2p::{PeerId, Stream, identity::Keypair, swarm::SwarmEvent};
+use libp2p::{Multiaddr, PeerId, Stream, identity::Keypair, multiaddr::Protocol, swarm::SwarmEvent};
 pub(crate) use queries::Lookup;
 pub(crate) use reach::Reach;
-use tokio::sync::{Semaphore, mpsc, oneshot, watch};
+use tokio::sync::{Semaphore, mpsc, watch};
 
 use crate::{
     Reachability,
     config::Config,
     store::Store,
-    tasks::{Backoff, Tasks, stopping},
+    tasks::{Backoff, Tasks},
     trust::members::Members,
     web::Names,
 };
@@ -71,7 +80,9 @@ pub(crate) struct Net {
     pub(crate) reach: watch::Receiver<Reach>,
     /// Changes when a small network gains a peer, or a large one has grown severalfold. It counts the latter.
     pub(crate) grew: watch::Receiver<u32>,
-    commands: mpsc::Sender<Command>,
+    pub(crate) absences: Absences,
+    commands: Commands,
+    dns: checked::Dns,
     /// Users' lookups have their own share, so that publishing many agents never delays one.
     lookups: Semaphore,
     upkeep: Semaphore,
@@ -94,11 +105,21 @@ impl Net {
         };
         let records = records::Records::load(config, id, store.clone()).await?;
         let dht = dht::Dht::new(id, &config.network, records, connections.clone())?;
-        let ((inbound, accepted), (commands, queue)) = (mpsc::channel(1024), mpsc::channel(256));
+        let (inbound, accepted) = mpsc::channel(1024);
+        let (commands, queue) = Commands::new();
+        let absences = Absences::default();
+        let circuits = circuits::Circuits {
+            commands: commands.clone(),
+            connections: connections.clone(),
+            absences: absences.clone(),
+        };
+        let dns = checked::Dns::default();
+        config.hosts.values().for_each(|host| dns.trust(&host.addresses));
         let mut driver = Driver {
-            swarm: behaviour::build(config, &key, dht, members.clone())?,
+            swarm: behaviour::build(config, &key, dht, circuits, dns.clone(), members.clone())?,
             connections: connections.clone(),
             dials: dials::Dials::default(),
+            absences: absences.clone(),
             probes: probes::Probes::default(),
             queries: queries::Queries::new(id),
             refresh: refresh::Refresh::new(id),
@@ -135,7 +156,9 @@ impl Net {
             members,
             reach: driver.reaching.subscribe(),
             grew: driver.grew.subscribe(),
+            absences,
             commands,
+            dns,
             lookups: Semaphore::new(QUERIES_AT_ONCE),
             upkeep: Semaphore::new(QUERIES_AT_ONCE),
             joining_until: Instant::now() + if has_way_in { JOINING } else { Duration::ZERO },
@@ -148,20 +171,16 @@ impl Net {
     /// Returns once there is a new connection to the peer, direct if that is quick.
     pub(crate) async fn dial(&self, peer: &Peer) -> Result<()> {
         let (relayed, direct) = peer.addresses.iter().cloned().partition::<Vec<_>, _>(address::is_relayed);
-        let dial = async |addresses| {
-            let peer = Peer { id: peer.id, addresses };
-            let dialled =
-                self.ask(|driver, reply| driver.dials.start(&mut driver.swarm, peer, reply)).await?;
-            dialled.map_err(|cause| Code::Unreachable.because(cause))
-        };
-        let mut direct = std::pin::pin!(dial(direct));
+        let direct = self.commands.dial(Peer { id: peer.id, addresses: direct });
+        let through_relays = || self.dial_relayed(peer.id, &relayed);
+        let mut direct = std::pin::pin!(direct);
         if relayed.is_empty() {
             return direct.await;
         }
         match tokio::time::timeout(HEAD_START, &mut direct).await {
             Ok(Ok(())) => Ok(()),
-            Ok(Err(_)) => dial(relayed).await,
-            Err(_) => match futures::future::select(direct, std::pin::pin!(dial(relayed))).await {
+            Ok(Err(_)) => through_relays().await,
+            Err(_) => match futures::future::select(direct, std::pin::pin!(through_relays())).await {
                 Either::Left((Ok(()), _)) | Either::Right((Ok(()), _)) => Ok(()),
                 Either::Left((Err(_), relayed)) => relayed.await,
                 Either::Right((Err(error), direct)) => direct.await.map_err(|_| error),
@@ -169,13 +188,39 @@ impl Net {
         }
     }
 
+    /// Asks each of the peer's relays for one circuit, however many addresses that relay has.
+    async fn dial_relayed(&self, id: PeerId, addresses: &[Multiaddr]) -> Result<()> {
+        let mut relays: BTreeMap<PeerId, Vec<Multiaddr>> = BTreeMap::new();
+        for relay in addresses.iter().filter_map(address::relay_of) {
+            relays.entry(relay.id).or_default().extend(relay.addresses);
+        }
+        let mut dials = FuturesUnordered::new();
+        for (relay, addresses) in relays {
+            dials.push(self.dial_through(Peer { id: relay, addresses }, id));
+        }
+        let mut result = Err(Code::Unreachable.because("its record names no usable relay"));
+        while result.is_err()
+            && let Some(dialled) = dials.next().await
+        {
+            result = dialled;
+        }
+        result
+    }
+
+    async fn dial_through(&self, relay: Peer, id: PeerId) -> Result<()> {
+        if !self.connections.has_direct(&relay.id) {
+            self.commands
+                .dial(relay.clone())
+                .await
+                .map_err(|error| error.about("its relay did not answer"))?;
+        }
+        let circuit = |way: Multiaddr| way.with(Protocol::P2p(relay.id)).with(Protocol::P2pCircuit);
+        let addresses = relay.addresses.iter().take(1).cloned().map(circuit).collect();
+        self.commands.dial(Peer { id, addresses }).await
+    }
+
     pub(crate) async fn open_stream(&self, peer: PeerId, connection: &Connection) -> Result<Stream> {
-        let id = connection.id;
-        let opened =
-            self.ask(move |driver, reply| driver.swarm.behaviour_mut().streams.open(peer, id, reply)).await;
-        opened
-            .unwrap_or_else(|_| Err("the connection closed".into()))
-            .map_err(|cause| Code::Unreachable.because(cause))
+        self.commands.open(peer, connection.id, streams::LINK).await
     }
 
     /// The `count` live peers closest to a key, nearest first. This node is not among them.
@@ -183,10 +228,11 @@ impl Net {
         self.joined().await;
         let _turn = if for_user { &self.lookups } else { &self.upkeep }.acquire().await;
         let key = key.to_vec();
-        self.ask(move |driver, reply| {
-            driver.queries.closest(&mut driver.swarm.behaviour_mut().dht, key, count, reply)
-        })
-        .await
+        self.commands
+            .ask(move |driver, reply| {
+                driver.queries.closest(&mut driver.swarm.behaviour_mut().dht, key, count, reply)
+            })
+            .await
     }
 
     /// Looks a record up, and reports each copy as it comes.
@@ -199,7 +245,8 @@ impl Net {
         self.joined().await;
         let _turn = if for_user { &self.lookups } else { &self.upkeep }.acquire().await;
         let (reports, mut reported) = mpsc::channel(64);
-        self.tell(move |driver| driver.queries.get(&mut driver.swarm.behaviour_mut().dht, key, reports))
+        self.commands
+            .tell(move |driver| driver.queries.get(&mut driver.swarm.behaviour_mut().dht, key, reports))
             .await?;
         while let Some(lookup) = reported.recv().await {
             report(lookup);
@@ -210,62 +257,70 @@ impl Net {
     /// Keeps a record here and offers it to `peers`. Returns how many of them hold it.
     pub(crate) async fn put(&self, key: Hash, bytes: Blob, source: Scope, peers: Vec<Peer>) -> Result<usize> {
         let _turn = if peers.is_empty() { None } else { Some(self.upkeep.acquire().await) };
-        self.ask(move |driver, reply| {
-            let dht = &mut driver.swarm.behaviour_mut().dht;
-            let _ = dht.kad.store_mut().keep(key.as_bytes(), bytes.clone(), source);
-            driver.queries.put(dht, key, bytes, peers, reply);
-        })
-        .await
+        self.commands
+            .ask(move |driver, reply| {
+                let dht = &mut driver.swarm.behaviour_mut().dht;
+                let _ = dht.kad.store_mut().keep(key.as_bytes(), bytes.clone(), source);
+                driver.queries.put(dht, key, bytes, peers, reply);
+            })
+            .await
     }
 
     pub(crate) async fn add_host(&self, peer: Peer) -> Result<()> {
-        self.tell(move |driver| {
-            driver.reaching.add_host(peer.id, peer.addresses);
-            driver.reaching.update(&mut driver.swarm);
-        })
-        .await
+        self.dns.trust(&peer.addresses);
+        self.commands
+            .tell(move |driver| {
+                driver.reaching.add_host(peer.id, peer.addresses);
+                driver.reaching.update(&mut driver.swarm);
+            })
+            .await
     }
 
     pub(crate) async fn holds(&self, key: Hash) -> Result<bool> {
-        self.ask(move |driver, reply| {
-            let _ =
-                reply.send(driver.swarm.behaviour_mut().dht.kad.store_mut().find(key.as_bytes()).is_some());
-        })
-        .await
+        self.commands
+            .ask(move |driver, reply| {
+                let _ = reply
+                    .send(driver.swarm.behaviour_mut().dht.kad.store_mut().find(key.as_bytes()).is_some());
+            })
+            .await
     }
 
     pub(crate) async fn misbehave(&self, vices: &crate::hooks::Vices) -> Result<()> {
         let (lies, is_stale) = (lies::Lies::new(vices)?, vices.serves_stale);
-        self.tell(move |driver| {
-            let dht = &mut driver.swarm.behaviour_mut().dht;
-            (dht.lies, dht.kad.store_mut().is_stale) = (lies, is_stale);
-        })
-        .await
+        self.commands
+            .tell(move |driver| {
+                let dht = &mut driver.swarm.behaviour_mut().dht;
+                (dht.lies, dht.kad.store_mut().is_stale) = (lies, is_stale);
+            })
+            .await
     }
 
     pub(crate) async fn disconnect(&self, peer: PeerId) -> Result<()> {
-        self.tell(move |driver| driver.swarm.disconnect_peer_id(peer).unwrap_or(())).await
+        self.commands.tell(move |driver| driver.swarm.disconnect_peer_id(peer).unwrap_or(())).await
     }
 
     /// Uses a peer's relay from now on: `always`, or when this node cannot be dialled.
     pub(crate) async fn offer_relay(&self, peer: PeerId, always: bool) -> Result<()> {
-        self.tell(move |driver| {
-            driver.reaching.offer_relay(peer, always);
-            driver.reaching.update(&mut driver.swarm);
-        })
-        .await
+        self.commands
+            .tell(move |driver| {
+                driver.reaching.offer_relay(peer, always);
+                driver.reaching.update(&mut driver.swarm);
+            })
+            .await
     }
 
     /// Whether this node can be dialled, and the relays that it wants.
     pub(crate) async fn reachability(&self) -> Result<(Reachability, BTreeSet<PeerId>)> {
-        self.ask(|driver, reply| {
-            drop(reply.send((driver.reaching.reachability(), driver.reaching.wanted_relays())))
-        })
-        .await
+        self.commands
+            .ask(|driver, reply| {
+                drop(reply.send((driver.reaching.reachability(), driver.reaching.wanted_relays())))
+            })
+            .await
     }
 
     pub(crate) async fn table_size(&self) -> Result<usize> {
-        self.ask(|driver, reply| reply.send(driver.swarm.behaviour_mut().dht.table_size()).unwrap_or(()))
+        self.commands
+            .ask(|driver, reply| reply.send(driver.swarm.behaviour_mut().dht.table_size()).unwrap_or(()))
             .await
     }
 
@@ -274,19 +329,6 @@ impl Net {
         if Instant::now() < self.joining_until {
             let _ = tokio::time::timeout_at(self.joining_until.into(), self.grew.clone().changed()).await;
         }
-    }
-
-    async fn tell(&self, command: impl FnOnce(&mut Driver) + Send + 'static) -> Result<()> {
-        self.commands.send(Box::new(command)).await.map_err(|_| stopping())
-    }
-
-    async fn ask<T: Send + 'static>(
-        &self,
-        command: impl FnOnce(&mut Driver, oneshot::Sender<T>) + Send + 'static,
-    ) -> Result<T> {
-        let (reply, answer) = oneshot::channel();
-        self.tell(|driver| command(driver, reply)).await?;
-        answer.await.map_err(|_| stopping())
     }
 }
 

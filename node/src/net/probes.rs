@@ -9,7 +9,7 @@ use std::{
 use libp2p::{PeerId, Stream, Swarm, swarm::ConnectionId};
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
-use super::behaviour::Behaviour;
+use super::{behaviour::Behaviour, streams::LINK};
 
 /// Opening a stream takes one round trip.
 const DEADLINE: Duration = Duration::from_secs(4);
@@ -27,7 +27,7 @@ impl Probes {
         for (peer, id) in connections {
             self.0.entry(id).or_insert_with(|| {
                 let (reply, opened) = oneshot::channel();
-                swarm.behaviour_mut().streams.open(peer, id, reply);
+                swarm.behaviour_mut().streams.open(peer, id, LINK, reply);
                 Probe { opened, started: Instant::now() }
             });
         }

@@ -1,4 +1,4 @@
-//! The behaviour that opens and accepts link streams, and hands them out of the swarm task.
+//! The behaviour that opens streams and accepts those of links, and hands them out of the swarm task.
 //!
 //! `libp2p-stream` drops dials and inbound streams when busy and picks connections at random;
 //! request-response opens a stream for each request.
@@ -19,10 +19,16 @@ use libp2p::{
 };
 use tokio::sync::oneshot;
 
-const PROTOCOL: StreamProtocol = StreamProtocol::new("/keryx/link/1");
+pub(super) const LINK: StreamProtocol = StreamProtocol::new("/keryx/link/1");
 
 /// Dropped, and so an error to its receiver, if the connection closes first.
 pub(super) type Opened = oneshot::Sender<Result<Stream, String>>;
+
+#[derive(Debug)]
+pub(super) struct Open {
+    protocol: StreamProtocol,
+    opened: Opened,
+}
 
 #[derive(Debug)]
 pub(super) struct Accepted {
@@ -34,15 +40,21 @@ pub(super) struct Accepted {
 /// The driver polls the swarm again after every call here, so nothing needs a waker.
 #[derive(Default)]
 pub(super) struct Streams {
-    events: VecDeque<ToSwarm<Accepted, Opened>>,
+    events: VecDeque<ToSwarm<Accepted, Open>>,
 }
 
 impl Streams {
-    pub(super) fn open(&mut self, peer_id: PeerId, connection: ConnectionId, event: Opened) {
+    pub(super) fn open(
+        &mut self,
+        peer_id: PeerId,
+        connection: ConnectionId,
+        protocol: StreamProtocol,
+        opened: Opened,
+    ) {
         self.events.push_back(ToSwarm::NotifyHandler {
             peer_id,
             handler: NotifyHandler::One(connection),
-            event,
+            event: Open { protocol, opened },
         });
     }
 }
@@ -78,7 +90,7 @@ impl NetworkBehaviour for Streams {
         self.events.push_back(ToSwarm::GenerateEvent(Accepted { peer, connection, stream }));
     }
 
-    fn poll(&mut self, _: &mut Context<'_>) -> Poll<ToSwarm<Accepted, Opened>> {
+    fn poll(&mut self, _: &mut Context<'_>) -> Poll<ToSwarm<Accepted, Open>> {
         self.events.pop_front().map_or(Poll::Pending, Poll::Ready)
     }
 }
@@ -90,7 +102,7 @@ pub(super) struct Handler {
 }
 
 impl ConnectionHandler for Handler {
-    type FromBehaviour = Opened;
+    type FromBehaviour = Open;
     type ToBehaviour = Stream;
     type InboundProtocol = ReadyUpgrade<StreamProtocol>;
     type OutboundProtocol = ReadyUpgrade<StreamProtocol>;
@@ -98,7 +110,7 @@ impl ConnectionHandler for Handler {
     type OutboundOpenInfo = Opened;
 
     fn listen_protocol(&self) -> SubstreamProtocol<Self::InboundProtocol> {
-        SubstreamProtocol::new(ReadyUpgrade::new(PROTOCOL), ())
+        SubstreamProtocol::new(ReadyUpgrade::new(LINK), ())
     }
 
     fn poll(
@@ -108,8 +120,8 @@ impl ConnectionHandler for Handler {
         self.events.pop_front().map_or(Poll::Pending, Poll::Ready)
     }
 
-    fn on_behaviour_event(&mut self, opened: Opened) {
-        let protocol = SubstreamProtocol::new(ReadyUpgrade::new(PROTOCOL), opened);
+    fn on_behaviour_event(&mut self, Open { protocol, opened }: Open) {
+        let protocol = SubstreamProtocol::new(ReadyUpgrade::new(protocol), opened);
         self.events.push_back(ConnectionHandlerEvent::OutboundSubstreamRequest { protocol });
     }
 

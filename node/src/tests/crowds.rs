@@ -1,4 +1,4 @@
-//! Peers that go silent after the handshake, and floods of new identities. Others are still served.
+//! Peers that go silent after the handshake, sleep or crash; crowds of callers; and floods of new identities. Others are still served.
 
 use futures::future::{join_all, select_all};
 use keryx_discovery::record_key;
@@ -7,10 +7,136 @@ use keryx_messaging::mailbox::Login;
 
 use super::{raw::Raw, *};
 use crate::{
-    Limits,
+    Limits, Path,
     link::wire::{Request, Response},
     net::Scope,
 };
+
+/// Nodes on a runtime of their own, which can stand still as a sleeping or a killed process does.
+struct Machine {
+    freeze: tokio::sync::oneshot::Sender<()>,
+    thread: std::thread::JoinHandle<(tokio::runtime::Runtime, Vec<Member>)>,
+}
+
+impl Machine {
+    async fn start<T: Send + 'static>(
+        start: impl AsyncFnOnce() -> (Vec<Member>, T) + Send + 'static,
+    ) -> (Self, T) {
+        let (report, started) = tokio::sync::oneshot::channel();
+        let (freeze, frozen) = tokio::sync::oneshot::channel();
+        let thread = std::thread::spawn(move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+            let members = runtime.block_on(async {
+                let (members, facts) = start().await;
+                let _ = report.send(facts);
+                let _ = frozen.await;
+                members
+            });
+            (runtime, members)
+        });
+        (Self { freeze, thread }, started.await.unwrap())
+    }
+
+    /// Its sockets stay open for as long as the runtime is kept.
+    fn freeze(self) -> (Frozen, Vec<Member>) {
+        drop(self.freeze);
+        let (runtime, members) = self.thread.join().unwrap();
+        (Frozen(Some(runtime)), members)
+    }
+}
+
+struct Frozen(Option<tokio::runtime::Runtime>);
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        self.0.take().unwrap().shutdown_background();
+    }
+}
+
+async fn relayed(host: &str) -> Member {
+    Member::new(|node| node.listen("none").join(host)).await.ready().await
+}
+
+fn tcp_address(host: &Member) -> String {
+    host.node.addresses().into_iter().find(|address| address.contains("/tcp/")).unwrap()
+}
+
+/// libp2p's relay sets up ten circuits at once, and drops the rest.
+#[tokio::test(flavor = "multi_thread")]
+async fn many_first_calls_at_once_all_get_through_a_relay() {
+    let host = Member::host().await;
+    let address = tcp_address(&host);
+    let bob = relayed(&address).await;
+    let to = bob.open_with(echo()).await;
+    let callers = join_all((0..32).map(|_| relayed(&address))).await;
+    let answers = join_all(callers.iter().map(|caller| assert_echoes(caller, to))).await;
+    assert!(answers.iter().all(|answer| answer.path == Path::Relay));
+}
+
+#[tokio::test]
+async fn sleeping_peers_block_no_call_to_another_behind_their_relay() {
+    let host = Member::host().await;
+    let address = tcp_address(&host);
+    let (alice, bob) = tokio::join!(relayed(&address), relayed(&address));
+    let to = bob.open_with(echo()).await;
+    let (machine, sleepers) = Machine::start(async move || {
+        let members = join_all((0..12).map(|_| relayed(&address))).await;
+        let homes: Vec<_> = members
+            .iter()
+            .map(|member| Peer { addresses: member.core().net.reach.borrow().addresses(), ..member.peer() })
+            .collect();
+        (members, homes)
+    })
+    .await;
+    let _asleep = machine.freeze();
+    let dials = sleepers.iter().map(|sleeper| Box::pin(alice.core().net.dial(sleeper)));
+    tokio::select! {
+        biased;
+        (ended, ..) = select_all(dials) => panic!("a dial to a sleeper ended first: {ended:?}"),
+        _ = assert_echoes(&alice, to) => {}
+    }
+}
+
+#[tokio::test]
+async fn a_client_on_quic_reaches_its_restarted_host_before_the_old_connection_times_out() {
+    let (machine, address) = Machine::start(async || {
+        let host = Member::host().await;
+        let address = host.address();
+        (vec![host], address)
+    })
+    .await;
+    assert!(address.contains("/quic-v1/"));
+    let (alice, bob) = tokio::join!(relayed(&address), relayed(&address));
+    let to = bob.open_with(echo()).await;
+    assert_echoes(&alice, to).await;
+
+    let (process, mut members) = machine.freeze();
+    drop(process);
+    let Member { node, agent, home } = members.remove(0);
+    let id = node.core().net.id;
+    let connection = || bob.core().net.connections.best(&id).expect("the old connection timed out").id;
+    let old = connection();
+    node.core().store.close();
+    node.core().home.unlock();
+    drop((node, agent));
+    let _host =
+        Member::start_in(home, |node| node.listen(&address).serve(Service::Relay).serve(Service::Mailbox))
+            .await;
+    until(async || connection() != old).await;
+    until(async || refusal(&alice, to, "echo").await.is_none()).await;
+}
+
+/// With a message so large that the live channel's grace outlasts the dial, which QUIC gives five seconds.
+#[tokio::test]
+async fn mail_for_a_stopped_node_is_stored_before_the_dial_has_failed() {
+    let host = Member::host().await;
+    let bob = Member::joining(&host).await;
+    let to = bob.did();
+    bob.stop().await;
+    let alice = relayed(&host.address()).await;
+    alice.store(to, vec!["x".repeat(1024 * 1024)]).await;
+    assert_eq!(alice.serving().unwrap().couriers.problem(&to), None);
+}
 
 #[tokio::test]
 async fn a_link_that_never_says_hello_is_closed() {
