@@ -1,6 +1,8 @@
 //! Serving each open agent at `/agora/NAME`.
 
 use std::{
+    cmp::Reverse,
+    collections::HashMap,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -157,6 +159,25 @@ impl Server {
             .1)
     }
 
+    /// When there is no room, one that has expired goes, or else the oldest of the origin that has the most.
+    fn keep(&self, key: (String, Origin, String), conversation: Conversation) {
+        let mut all = self.conversations.lock();
+        if all.len() >= REMEMBERED && !all.contains_key(&key) {
+            let mut counts = HashMap::<Origin, usize>::new();
+            for ((_, origin, _), _) in all.iter() {
+                *counts.entry(*origin).or_default() += 1;
+            }
+            let now = SystemTime::now();
+            let first = all.iter().min_by_key(|((_, origin, _), kept)| {
+                (kept.expires >= now, Reverse(counts.get(origin)), kept.expires)
+            });
+            if let Some(first) = first.map(|(key, _)| key.clone()) {
+                all.remove(&first);
+            }
+        }
+        all.insert(key, conversation);
+    }
+
     async fn read(&self, body: Body) -> Result<Value, Failure> {
         let invalid = |error: Error| match error.code() {
             Code::Timeout => Failure(StatusCode::REQUEST_TIMEOUT, error),
@@ -258,7 +279,7 @@ impl Server {
                 reply["conversationId"] = key.2.as_str().into();
                 reply["conversationExpires"] =
                     expires.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs().into();
-                self.conversations.lock().insert(key, Conversation { topic, id: next, expires });
+                self.keep(key, Conversation { topic, id: next, expires });
             }
             None => next.into_iter().for_each(|id| guest.end(id)),
         }

@@ -159,9 +159,23 @@ impl Guest {
     /// model, the agent offers the documents that it has.
     #[doc(hidden)]
     pub async fn discuss(&self, text: &str, id: Option<ConversationId>) -> Result<Answer> {
-        let (core, profile) = (self.agent.core(), self.profile()?);
+        let profile = self.profile()?;
         let context = self.context(TIMEOUT)?;
-        context.visit.as_ref().ok_or_else(wire::unexpected)?.begin(Act::Enter, None, text.as_bytes()).await?;
+        let visit = context.visit.clone().ok_or_else(wire::unexpected)?;
+        visit.begin(Act::Enter, None, text.as_bytes()).await?;
+        let answer = self.negotiate(profile, context, text, id).await;
+        visit.end(answer.as_ref().map(|answer| Some(&answer.result))).await;
+        answer
+    }
+
+    async fn negotiate(
+        &self,
+        profile: Arc<Profile>,
+        context: Context,
+        text: &str,
+        id: Option<ConversationId>,
+    ) -> Result<Answer> {
+        let core = self.agent.core();
         let case = Case::new(core, self.agent.serving()?, Kit::Own(profile.clone()), context);
         if core.config.model.is_none() {
             let offered: Vec<_> =
