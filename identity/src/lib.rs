@@ -11,6 +11,7 @@ mod credential;
 mod did;
 mod forms;
 mod id;
+pub mod jcs;
 mod jws;
 mod key;
 mod notice;

@@ -110,7 +110,7 @@ pub mod unstable {
 /// Input handling that the other Keryx crates share. It is not part of the supported API.
 #[doc(hidden)]
 pub mod support {
-    pub use keryx_identity::pasted;
+    pub use keryx_identity::{jcs::to_vec as canonical_json, pasted};
 
     pub use crate::{
         call::parse_json,

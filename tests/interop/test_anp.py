@@ -109,10 +109,19 @@ def test_a_request_is_good_once_for_its_own_url_body_and_time(shop, clerk, site,
     )
 
 
+@pytest.mark.parametrize("kind", ["k1", "K1", "p1", "e2"])
+def test_a_did_with_a_fingerprint_that_cannot_be_checked_is_refused_by_name(shop, site, tmp_path, kind):
+    # Its domain lists an Ed25519 key, which is not the key of the fingerprint.
+    posing = Identity(site, tmp_path, f"{kind}_{'A' * 43}", did_profile="plain_legacy")
+    response = httpx.post(shop.rpc, content=COUNT, headers=posing.signed(shop.rpc, COUNT), timeout=60)
+    assert (response.status_code, "fingerprint" in response.text) == (401, True)
+    assert "fingerprint" in shop.fails("call", posing.did, "add")["message"]
+
+
 def test_a_direct_message_lands_once_and_only_with_its_senders_proof(shop, clerk, site, tmp_path):
     courier = Identity(site, tmp_path, "courier")
 
-    def send(signer=clerk, sent=None, **changes):
+    def send(signer=clerk, sent=None, body=None, **changes):
         meta = {
             "profile": "anp.direct.base.v1",
             "security_profile": "transport-protected",
@@ -122,7 +131,7 @@ def test_a_direct_message_lands_once_and_only_with_its_senders_proof(shop, clerk
             "message_id": "one",
             "content_type": "text/plain",
         } | changes
-        body = {"text": "héllo"}
+        body = body or {"text": "héllo"}
         # Left to itself, the SDK signs one nonce and sends another.
         options = Rfc9421OriginProofGenerationOptions(created=int(time.time()), nonce=secrets.token_hex(8))
         proof = generate_rfc9421_origin_proof(
@@ -149,6 +158,9 @@ def test_a_direct_message_lands_once_and_only_with_its_senders_proof(shop, clerk
         1009: send(content_type="text/html"),
     }
     assert list(refusals) == list(refusals.values())
+    # Both amounts have one canonical form, so the proof of one fits the other.
+    paid, raised = ({"payload": {"amount": amount}} for amount in (2**53, 2**53 + 1))
+    assert send(body=paid, sent=raised, operation_id="2", content_type="application/json") == 2005
     shop.one("agent", "deny", "counter", clerk.did)
     assert send(operation_id="3", message_id="3") == 2001
     [message] = shop.lines("inbox", "--as", "counter", "--ack")

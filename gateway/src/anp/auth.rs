@@ -65,6 +65,12 @@ impl Default for Tokens {
 
 /// The name and the key behind a key's id. Why there is none would tell what other hosts answer.
 pub(super) async fn key(shared: &Shared, key_id: &str) -> Result<(WebDid, Did), Flaw> {
+    if WebDid::has_foreign_fingerprint(key_id) {
+        return Err(Flaw(
+            "invalid_did",
+            "the DID's fingerprint cannot be checked: only e1_ (Ed25519) is supported, not k1_ (secp256k1) or another",
+        ));
+    }
     let _turn = shared.anp.resolving.acquire().await;
     shared.node.web_key(key_id).await.map_err(|error| {
         tracing::debug!(error = ?error.message(), "an ANP caller's DID was not resolved");

@@ -52,7 +52,7 @@ impl Bridge for AnpBridge {
         let backend = Backend::read(settings)?;
         let (fetcher, timeout) = (fetcher(&backend)?, backend.timeout());
         Ok(Arc::new(Anp {
-            described: serde_json::from_value(backend.pinned).ok(),
+            described: crate::json::read(&backend.pinned).ok(),
             fetcher,
             limits: site.limits,
             timeout,

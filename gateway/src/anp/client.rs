@@ -95,8 +95,8 @@ impl Client {
         if response["id"] != ID && (response["error"].is_null() || !response["id"].is_null()) {
             return Err(Code::SkillFailed.because("the ANP agent's answer does not have the request's id"));
         }
-        match response.get_mut("error").filter(|error| !error.is_null()) {
-            Some(error) => Err(serde_json::from_value(error.take()).map_or_else(|_| junk(), rpc::error)),
+        match response.get("error").filter(|error| !error.is_null()) {
+            Some(error) => Err(crate::json::read(error).map_or_else(|_| junk(), rpc::error)),
             None => response.get_mut("result").map(Value::take).ok_or_else(junk),
         }
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use data_encoding::BASE64URL_NOPAD;
-use keryx_node::{Agent, Code, Did, Hash, Timestamp, WebDid};
+use keryx_node::{Agent, Code, Did, Hash, Timestamp, WebDid, support};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
@@ -69,7 +69,7 @@ pub(super) async fn send(
     };
     let (storage, row) = (agent.storage().charged_to(key), json!([name, operation]).to_string());
     let guest = agent.visitor(key, Some(name), credential).await.map_err(refused)?;
-    let digest = Hash::of(&canonical(&json!([message, content_type, body])));
+    let digest = crate::json::digest(json!([message, content_type, body]));
     let accepted_at = match storage.get::<(Hash, Timestamp)>(OPERATIONS, &row).await.map_err(failure)? {
         Some((first, _)) if first != digest => {
             return Err(fault(rpc::CONFLICT, "this operation_id was used for another message"));
@@ -134,9 +134,9 @@ fn content(content_type: &str, body: &Value) -> Result<Vec<u8>, Fault> {
 
 async fn origin(shared: &Shared, params: &Value, target: &str, sender: &str) -> Result<(WebDid, Did), Fault> {
     let (proof, flawed) = (&params["auth"]["origin_proof"], |Flaw(_, cause)| fault(rpc::ORIGIN_PROOF, cause));
-    let digest = signature::digest(&canonical(
-        &json!({"method": SEND, "meta": params["meta"], "body": params["body"]}),
-    ));
+    let signed =
+        support::canonical_json(&json!({"method": SEND, "meta": params["meta"], "body": params["body"]}));
+    let digest = signature::digest(&signed.map_err(|error| fault(rpc::ORIGIN_PROOF, error))?);
     if params["auth"]["scheme"] != "anp-rfc9421-origin-proof-v1" || proof["contentDigest"] != digest.as_str()
     {
         return Err(fault(rpc::ORIGIN_PROOF, "the origin proof is missing, or is for another message"));
@@ -154,8 +154,4 @@ async fn origin(shared: &Shared, params: &Value, target: &str, sender: &str) -> 
     }
     let (name, key) = auth::key(shared, &signature.key_id).await.map_err(flawed)?;
     signature.check(key).map(|_| (name, key)).map_err(flawed)
-}
-
-fn canonical(value: &Value) -> Vec<u8> {
-    serde_json_canonicalizer::to_vec(value).unwrap_or_default()
 }

@@ -4,7 +4,7 @@ use data_encoding::BASE64URL_NOPAD;
 use serde_json::{Value, json};
 
 use super::proof;
-use crate::{AgentKey, Did, Invalid, ProofForm, Timestamp, WebDid};
+use crate::{AgentKey, Did, Invalid, ProofForm, Timestamp, WebDid, jcs};
 
 /// Bounds the work that a document can cause.
 const MOST_KEYS: usize = 32;
@@ -31,6 +31,15 @@ impl WebDocument {
     pub fn verify(name: &WebDid, json: Value) -> Result<Self, Invalid> {
         if json["id"].as_str().and_then(|id| id.parse().ok()).as_ref() != Some(name) {
             return Err(Invalid::because("its document has another id"));
+        }
+        if WebDid::has_foreign_fingerprint(&name.to_string()) {
+            return Err(Invalid::because(
+                "its name ends in a fingerprint that cannot be checked; only e1_ (Ed25519) is supported",
+            ));
+        }
+        if name.is_bound() {
+            // For the cause: the proof would fail too.
+            jcs::to_vec(&json)?;
         }
         let document = Self { name: name.clone(), json };
         let signer = document.json["proof"]["verificationMethod"].as_str();

@@ -8,6 +8,8 @@ use crate::{Did, Hash, Invalid, forms::text_encodings, pasted};
 
 const LONGEST: usize = 512;
 const BOUND: &str = "e1_";
+/// The characters of a SHA-256 in base64url.
+const THUMBPRINT: usize = 43;
 const PLAIN_PATH: &str = "its path may have only ASCII letters, digits, '-', '_' and '.'";
 
 /// A DNS name in lower case, with a port unless that is 443.
@@ -79,6 +81,18 @@ impl WebDid {
     /// Whether it ends in a key's fingerprint, and so changes with the key.
     pub(crate) fn is_bound(&self) -> bool {
         self.wba && self.path.last().is_some_and(|last| last.starts_with(BOUND))
+    }
+
+    /// Whether this DID, or DID URL, is a `did:wba` that ends in a fingerprint of another kind than `e1_`,
+    /// such as `k1_`. No document can be held to it.
+    #[doc(hidden)]
+    pub fn has_foreign_fingerprint(did: &str) -> bool {
+        let did = pasted::bare(did);
+        let last = did.strip_prefix("did:wba:").and_then(|rest| rest.rsplit_once(':'));
+        let Some((kind, digest)) = last.and_then(|(_, last)| last.split_once('_')) else { return false };
+        let is_kind = matches!(kind.as_bytes(), [letter, digits @ ..]
+            if letter.is_ascii_alphabetic() && !digits.is_empty() && digits.iter().all(u8::is_ascii_digit));
+        is_kind && BOUND.strip_suffix('_') != Some(kind) && (kind == "k1" || digest.len() >= THUMBPRINT)
     }
 
     /// The same name for another key.
@@ -168,9 +182,9 @@ impl FromStr for WebDid {
         }
         match name.path.as_slice() {
             [.., last] if name.wba && last.starts_with("k1_") => {
-                Err(invalid("secp256k1 keys are not supported"))
+                Err(invalid("its k1_ fingerprint is of a secp256k1 key, and only e1_ (Ed25519) is supported"))
             }
-            [_, .., last] if last.len() == BOUND.len() + 43 => Ok(name),
+            [_, .., last] if last.len() == BOUND.len() + THUMBPRINT => Ok(name),
             _ if name.is_bound() => Err(invalid("it must have a path, and then e1_ and 43 characters")),
             _ => Ok(name),
         }

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{AgentKey, Did, Hash, Timestamp};
+use crate::{AgentKey, Did, Hash, Timestamp, jcs};
 
 /// How a document's proof is written. Both are read.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Encode, Decode, Serialize, Deserialize, JsonSchema)]
@@ -70,6 +70,6 @@ pub(super) fn holds(document: &Value, key: Did) -> bool {
 }
 
 fn input(options: &Value, document: &Value) -> Option<Vec<u8>> {
-    let hash = |value| serde_json_canonicalizer::to_vec(value).ok().map(|bytes| *Hash::of(&bytes).as_bytes());
+    let hash = |value| jcs::to_vec(value).ok().map(|bytes| *Hash::of(&bytes).as_bytes());
     Some([hash(options)?, hash(document)?].concat())
 }
