@@ -19,6 +19,12 @@ pub fn check(input: &[u8]) -> bool {
             "{path}"
         );
     }
+    if keryx_gateway::unstable::fits_template("file:///open/{name}.txt", &text) {
+        let name = text.strip_prefix("file:///open/").and_then(|rest| rest.strip_suffix(".txt")).unwrap();
+        assert!(!name.contains(['/', '\\']) && !name.to_lowercase().contains("%2f"), "{name}");
+        return true;
+    }
+    keryx_gateway::unstable::fits_template(&text, &text);
     [
         parse::<Address>(&text).is_some(),
         parse::<Did>(&text).is_some(),
@@ -41,6 +47,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         "did:web:a.example%3A8443:agents:shop".into(),
         "shop.a.example".into(),
         "owner:a.example".into(),
+        "file:///open/a%20b.txt".into(),
         "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01".into(),
         bound().to_string(),
         Hash::of(b"").to_string(),

@@ -41,7 +41,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 /// What fuzzers need of the gateway's insides. Any release may change it.
 #[cfg(feature = "unstable")]
 pub mod unstable {
-    pub use crate::anp::fuzz::signature_base;
+    pub use crate::{anp::fuzz::signature_base, mcp::exposure::fits_template};
 }
 
 /// Where a [`Gateway`] listens.

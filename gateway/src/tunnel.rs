@@ -77,7 +77,7 @@ impl Event {
     /// Reads what the tunnel's skill has replied.
     pub(crate) fn read(reply: Result<Value>) -> Self {
         let unreadable = |_| Code::Internal.because("the agent's reply is not that of a bridge");
-        let event = reply.and_then(|reply| serde_json::from_value(reply).map_err(unreadable));
+        let event = reply.and_then(|reply| crate::json::read(&reply).map_err(unreadable));
         event.unwrap_or_else(|error| Self::Failure(error.into()))
     }
 
@@ -130,6 +130,19 @@ pub(crate) fn once(outcome: Result<Value, Fault>) -> BoxStream<'static, Event> {
     stream::iter([outcome.into()]).boxed()
 }
 
+/// The outcomes up to the first failure, and that.
+pub(crate) fn until_failure(
+    outcomes: BoxStream<'static, Result<Value, Fault>>,
+) -> BoxStream<'static, Result<Value, Fault>> {
+    let cut = stream::unfold(Some(outcomes), async |outcomes| {
+        let mut outcomes = outcomes?;
+        let outcome = outcomes.next().await?;
+        let rest = outcome.is_ok().then_some(outcomes);
+        Some((outcome, rest))
+    });
+    cut.fuse().boxed()
+}
+
 /// The first result, or the failure.
 pub(crate) async fn first(mut events: BoxStream<'static, Event>) -> Result<Value, Fault> {
     while let Some(event) = events.next().await {
@@ -146,6 +159,11 @@ pub(crate) fn is_away(code: Code) -> bool {
         code,
         Code::Unreachable | Code::Timeout | Code::NotFound | Code::OutcomeUnknown | Code::Overloaded
     )
+}
+
+/// Whether an error says that the agent does not let this caller in.
+pub(crate) fn is_refusal(code: Code) -> bool {
+    matches!(code, Code::Refused | Code::Revoked)
 }
 
 /// Bounds the wait for an agent that may be asleep.

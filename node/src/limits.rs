@@ -96,6 +96,12 @@ pub struct Limits {
     pub routine_check_calls: u64,
     /// What bridges keep for one agent, such as whose each A2A task is. Default 256 MiB: about 150,000 tasks.
     pub bridge_bytes: u64,
+    /// Callers of one agent's MCP command, each with a process. Default 32: about 2 GiB of Python or Node.
+    pub mcp_processes: usize,
+    /// Callers of one agent's MCP URL, each with a session. Default 256: each may hold two connections open.
+    pub mcp_sessions: usize,
+    /// How long an unused one of either is kept. Default 30 minutes, as long as a conversation.
+    pub mcp_idle_secs: u64,
 }
 
 impl Default for Limits {
@@ -138,6 +144,9 @@ impl Default for Limits {
             learned_protocols: 256,
             routine_check_calls: 25,
             bridge_bytes: 256 * MIB,
+            mcp_processes: 32,
+            mcp_sessions: 256,
+            mcp_idle_secs: 1800,
         }
     }
 }
@@ -161,6 +170,9 @@ impl Limits {
             ("model_timeout_secs", self.model_timeout_secs, 1..=86_400),
             ("model_calls_at_once", self.model_calls_at_once as u64, 1..=1024),
             ("model_steps", self.model_steps.into(), 2..=100),
+            ("mcp_processes", self.mcp_processes as u64, 1..=4096),
+            ("mcp_sessions", self.mcp_sessions as u64, 1..=65_536),
+            ("mcp_idle_secs", self.mcp_idle_secs, 1..=30 * 86_400),
             ("learned_protocols", self.learned_protocols as u64, 1..=65_536),
         ];
         let Some((name, value, range)) = ranges.iter().find(|(_, value, range)| !range.contains(value))

@@ -91,12 +91,13 @@ def rpc(url, method, params, **headers):
 @pytest.mark.parametrize("served", DIALECTS, ids=" ".join)
 async def test_every_dialect_reaches_every_other_unchanged(alice, bob, server, served):
     echo = server("a2a_server.py", *served)
-    did = bob.add("echo", "--a2a", echo.url, "--header", "X-Secret: s3cret")
+    did = bob.add("echo", "--a2a", echo.url, "--header", "X-Secret: s3cret", "--file-bytes", "twice")
     url = endpoint(alice, did)
     assert [found["did"] for found in alice.lines("find", "parrot")] == [did]
     for dialect in DIALECTS:
         client, polling, streaming = [
-            await connect(url, dialect, **how) for how in ({}, {"polling": True}, {"streaming": True})
+            await connect(url, dialect, {"Keryx-File-Bytes": "twice"}, **how)
+            for how in ({}, {"polling": True}, {"streaming": True})
         ]
         seen = await about(client)
         assert (seen["caller"], seen["secret"]) == (alice.did, "s3cret")
@@ -176,6 +177,7 @@ async def test_callers_cannot_see_join_or_cancel_each_others_tasks(alice, bob, s
         anext(theirs.subscribe(SubscribeToTaskRequest(id=task.id))),
         send(theirs, message("Oslo", task_id=task.id)),
         send(theirs, message("hi", reference_task_ids=[task.id])),
+        send(theirs, message("hi", reference_task_ids=["one that the node does not know of"])),
     ]:
         with pytest.raises(errors.TaskNotFoundError):
             await attempt

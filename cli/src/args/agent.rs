@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
+use keryx_gateway::api::FileBytes;
 use keryx_node::Audit;
 
 use super::{DomainArgs, seconds, word};
@@ -96,9 +97,21 @@ pub(crate) struct AgentArgs {
     /// Stand for the Agora server at this URL
     #[arg(long, value_name = "URL", group = "source")]
     pub(crate) agora: Option<String>,
-    /// Expose only these MCP tools
+    /// Expose only these MCP tools, and no resource or prompt that is not named; * is all
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     pub(crate) tools: Option<Vec<String>>,
+    /// The same for MCP resources, by URI or template
+    #[arg(long, value_name = "URIS", value_delimiter = ',')]
+    pub(crate) resources: Option<Vec<String>>,
+    /// The same for MCP prompts
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    pub(crate) prompts: Option<Vec<String>>,
+    /// Give all callers one MCP process or session, and so each other's state
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    pub(crate) share_session: Option<bool>,
+    /// How a server of A2A 0.3's HTTP+JSON puts files in base64: once (JavaScript SDK) or twice (Python SDK)
+    #[arg(long, value_name = "HOW", value_parser = word::<FileBytes>)]
+    pub(crate) file_bytes: Option<FileBytes>,
     /// A variable for an MCP command; NAME alone takes its value from here
     #[arg(long, value_name = "NAME[=VALUE]")]
     pub(crate) env: Vec<String>,

@@ -221,9 +221,11 @@ fn settings(args: AgentArgs) -> Result<AgentSettings> {
         folder: Some(folder),
         env: args.env.iter().map(variable).collect::<Result<_>>()?,
         headers: args.header.iter().map(header).collect::<Result<_>>()?,
-        tools: args.tools.map(|names| {
-            names.iter().map(|name| name.trim().into()).filter(|name: &String| !name.is_empty()).collect()
-        }),
+        tools: args.tools.map(trimmed),
+        resources: args.resources.map(trimmed),
+        prompts: args.prompts.map(trimmed),
+        share_session: args.share_session,
+        file_bytes: args.file_bytes,
         name: args.name,
         description: args.description,
         rules: args.rules,
@@ -235,6 +237,10 @@ fn settings(args: AgentArgs) -> Result<AgentSettings> {
         detach: args.detach,
         ..AgentSettings::default()
     })
+}
+
+fn trimmed(names: Vec<String>) -> Vec<String> {
+    names.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()).collect()
 }
 
 /// The API drops a setting that is given as empty.

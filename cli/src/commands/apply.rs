@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use keryx_gateway::api::{AgentSettings, Applied, Apply};
+use keryx_gateway::api::{AgentSettings, Applied, Apply, FileBytes};
 use keryx_node::{
     Audit, Code, Result,
     support::{self, one_or_many},
@@ -41,6 +41,12 @@ struct Declared {
     credential: Option<String>,
     audit: Option<Audit>,
     tools: Option<Names>,
+    resources: Option<Names>,
+    prompts: Option<Names>,
+    #[serde(alias = "share_session")]
+    share_session: Option<bool>,
+    #[serde(alias = "file_bytes")]
+    file_bytes: Option<FileBytes>,
     #[serde(default)]
     env: BTreeMap<String, String>,
     #[serde(default, alias = "header")]
@@ -128,6 +134,10 @@ impl Declared {
                 .map(|file| super::owner::credential(&folder.join(file)))
                 .transpose()?,
             tools: self.tools.map(|Names(names)| names),
+            resources: self.resources.map(|Names(names)| names),
+            prompts: self.prompts.map(|Names(names)| names),
+            share_session: self.share_session,
+            file_bytes: self.file_bytes,
             backend_timeout: self.backend_timeout,
             rerun_repeats: self.rerun_repeats,
             ..AgentSettings::default()

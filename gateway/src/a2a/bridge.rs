@@ -16,10 +16,10 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{net::TcpStream, time::Instant};
 
-use super::{Events, Method, Request, TUNNEL, caller::Caller, client::Client, sending::Sends, text};
+use super::{Events, Method, Request, TUNNEL, caller::Caller, card, client::Client, sending::Sends, text};
 use crate::{
     backend::{Backend, Behalf, Web, late},
-    tunnel::{self, Fault, NO_METHOD},
+    tunnel::{self, Event, Fault, NO_METHOD},
 };
 
 /// A send is followed this long after its caller was told that it is late, so that its task is not lost.
@@ -47,9 +47,9 @@ impl Bridge for A2aBridge {
         let backend = Backend::read(settings)?;
         let (mut web, timeout) = (Web::new(&backend)?, backend.timeout());
         web.timeout = timeout + FOLLOWED;
-        let Ok(pinned) = serde_json::from_value(backend.pinned) else { return Ok(Arc::new(Unread)) };
-        let (client, sends) =
-            (Client::new(web, pinned, site.limits.clone()), Sends::new(backend.rerun_repeats));
+        let Ok(pinned) = crate::json::read(&backend.pinned) else { return Ok(Arc::new(Unread)) };
+        let client = Client::new(web, pinned, site.limits.clone(), backend.file_bytes);
+        let sends = Sends::new(backend.rerun_repeats);
         Ok(Arc::new(Opened(Arc::new(A2a { client, site, sends, timeout, up: Mutex::new(Ok(None)) }))))
     }
 }
@@ -97,7 +97,7 @@ impl Server for Opened {
 
 impl keryx_node::Backend for Tunnel {
     fn call(&self, request: Value, context: Context) -> BoxStream<'static, Result<Value, SkillError>> {
-        let events = match serde_json::from_value::<Request>(request) {
+        let events = match crate::json::read::<Request>(&request) {
             Ok(request) => {
                 let bridge = self.0.clone();
                 tunnel::later(async move {
@@ -109,7 +109,15 @@ impl keryx_node::Backend for Tunnel {
                         Method::GetAgentCard => {}
                         _ => context.clear(TUNNEL, &request.params).await?,
                     }
-                    Ok(bridge.answer(Behalf::from(&context), request))
+                    let is_card =
+                        matches!(request.method, Method::GetAgentCard | Method::GetExtendedAgentCard);
+                    let events = bridge.answer(Behalf::from(&context), request).map(move |mut event| {
+                        if is_card && let Event::Result(card) = &mut event {
+                            card::retain_skills(card, |_| context.may_call_all());
+                        }
+                        event
+                    });
+                    Ok(events.boxed())
                 })
             }
             Err(_) => tunnel::once(Err(Fault::new(NO_METHOD, "Method not found"))),

@@ -94,7 +94,7 @@ impl Caller {
             return Err(no_task());
         }
         for id in items(&request.message()["referenceTaskIds"]) {
-            if self.owner(id.as_str().unwrap_or_default()).await?.is_some_and(|owner| owner != self.did) {
+            if self.owner(id.as_str().unwrap_or_default()).await? != Some(self.did) {
                 return Err(no_task());
             }
         }

@@ -1,10 +1,11 @@
 //! Agent cards: what of a server's may be passed on, and what is served in an agent's name.
 
-use keryx_node::{Agent, Card, SkillInfo};
+use keryx_node::{Agent, Card, SkillInfo, support};
 use serde_json::{Value, json};
 
 use super::Dialect;
 use crate::{
+    backend::skill_name,
     json::{items, items_mut, set},
     tunnel::plain_skills,
 };
@@ -43,6 +44,13 @@ pub(super) fn portable(card: &Value) -> Value {
     kept
 }
 
+/// Keeps the skills of a server's card for whose names here `keep` holds.
+pub(super) fn retain_skills(card: &mut Value, keep: impl Fn(&str) -> bool) {
+    if let Some(skills) = card.get_mut("skills").and_then(Value::as_array_mut) {
+        skills.retain(|skill| keep(&skill_name(skill["id"].as_str().unwrap_or_default())));
+    }
+}
+
 pub(super) fn of_native(card: &Card) -> Value {
     let skill = |skill: &SkillInfo| {
         let how = format!(
@@ -64,6 +72,8 @@ pub(super) fn of_native(card: &Card) -> Value {
 pub(super) fn served(card: &Value, front: &Front, signer: Option<&Agent>, old: bool) -> Value {
     let given = portable(card);
     let mut card = complete(given.clone());
+    // A signature over a number that RFC 8785 rounds would be good for other numbers too.
+    let signer = signer.filter(|_| support::canonical_json(&given).is_ok());
     // Only a signature needs empty values gone, and in an extension's parameters they may mean something.
     if signer.is_none() && !card["capabilities"]["extensions"].is_null() {
         card["capabilities"]["extensions"] = given["capabilities"]["extensions"].clone();
@@ -98,7 +108,7 @@ pub(super) fn served(card: &Value, front: &Front, signer: Option<&Agent>, old: b
 }
 
 fn sign(signer: &Agent, card: &Value) -> Option<Value> {
-    let (protected, signature) = signer.sign_jws(&serde_json_canonicalizer::to_vec(card).ok()?);
+    let (protected, signature) = signer.sign_jws(&support::canonical_json(card).ok()?);
     Some(json!({"protected": protected, "signature": signature}))
 }
 

@@ -15,11 +15,13 @@ use sse_stream::SseStream;
 use super::{
     Dialect, Events, Method, Request, card,
     errors::{self, junk},
+    file_bytes::Files,
     legacy::Convert,
     request::METHODS,
     target::PATIENCE,
 };
 use crate::{
+    api::FileBytes,
     backend::{Backend, Behalf, Web},
     json::{items, set, take},
     tunnel::{self, Fault},
@@ -41,6 +43,7 @@ pub(super) struct Client {
     web: Web,
     pub(super) pinned: Pinned,
     limits: Limits,
+    files: Files,
 }
 
 /// Reads a server's card, and picks the way to talk to it.
@@ -115,8 +118,8 @@ fn with_path<'a>(mut url: Url, segments: impl IntoIterator<Item = &'a str>) -> U
 }
 
 impl Client {
-    pub(super) fn new(web: Web, pinned: Pinned, limits: Limits) -> Arc<Self> {
-        Arc::new(Self { web, pinned, limits })
+    pub(super) fn new(web: Web, pinned: Pinned, limits: Limits, file_bytes: Option<FileBytes>) -> Arc<Self> {
+        Arc::new(Self { files: Files::of_server(pinned.dialect, file_bytes), web, pinned, limits })
     }
 
     /// As it is now, or else as it was.
@@ -125,9 +128,13 @@ impl Client {
         fetched.map_or_else(|_| self.pinned.card.clone(), |card| card::portable(&card))
     }
 
-    pub(super) fn request(self: &Arc<Self>, caller: Behalf, request: Request) -> Events {
+    pub(super) fn request(self: &Arc<Self>, caller: Behalf, mut request: Request) -> Events {
         let (client, method) = (self.clone(), request.method);
         tunnel::later(async move {
+            client
+                .files
+                .write(&mut request.params)
+                .map_err(|cause| Fault::new(errors::CONTENT_TYPE, cause))?;
             let response = client.send(caller, request).await.map_err(about)?;
             let (status, kind) = (response.status(), response.headers().get(header::CONTENT_TYPE));
             if matches!(status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS) {
@@ -232,13 +239,7 @@ impl Client {
                 Err(error) => Some(Err(junk(error))),
             })
         });
-        let mut events = stream::unfold(Some(outcomes.boxed()), async |outcomes| {
-            let mut outcomes = outcomes?;
-            let outcome = outcomes.next().await?;
-            let rest = outcome.is_ok().then_some(outcomes);
-            Some((tunnel::Event::from(outcome), rest))
-        })
-        .boxed();
+        let mut events = tunnel::until_failure(outcomes.boxed()).map(tunnel::Event::from).boxed();
         let first = self
             .web
             .in_time(events.next())
@@ -257,7 +258,7 @@ impl Client {
         }
         let result =
             if self.pinned.dialect.is_rpc() { take(&mut body, "result").unwrap_or_default() } else { body };
-        let result = Convert::from(self.pinned.dialect).result(method, result);
+        let mut result = Convert::from(self.pinned.dialect).result(method, result);
         let is_task = |task: &Value| task["id"].is_string() && task["status"].is_object();
         let fits = match method {
             Method::GetTask | Method::CancelTask => is_task(&result),
@@ -270,7 +271,13 @@ impl Client {
                         .any(|update| result[update]["taskId"].is_string())
             }
         };
-        if fits { Ok(result) } else { Err(junk("it is not what A2A says it must be")) }
+        if !fits {
+            return Err(junk("it is not what A2A says it must be"));
+        }
+        match self.files.read(&mut result) {
+            Ok(()) => Ok(result),
+            Err(cause) => Err(errors::withheld(junk(cause), &result)),
+        }
     }
 }
 

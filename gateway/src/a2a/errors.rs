@@ -15,6 +15,7 @@ pub(super) const BAD_RESPONSE: i32 = -32006;
 pub(super) const NO_EXTENDED_CARD: i32 = -32007;
 pub(super) const VERSION: i32 = -32009;
 
+const WITHHELD: &str = "keryxWithheld";
 const INFO: &str = "type.googleapis.com/google.rpc.ErrorInfo";
 const PRECONDITION: &str = "FAILED_PRECONDITION";
 const ARGUMENT: &str = "INVALID_ARGUMENT";
@@ -66,6 +67,23 @@ pub(super) fn is_rejection(code: i32) -> bool {
 
 pub(super) fn junk(cause: impl std::fmt::Display) -> Fault {
     Fault::new(BAD_RESPONSE, format_args!("the A2A server's answer cannot be used: {cause}"))
+}
+
+/// For a result that cannot be passed on. Its task is named, so that the caller can get it later.
+pub(super) fn withheld(mut fault: Fault, result: &Value) -> Fault {
+    let task = &result["task"];
+    if let Some(id) = task["id"].as_str() {
+        fault.message = format!("{}; then get the task {id}", fault.message);
+        let status = json!({"state": task["status"]["state"]});
+        fault.data =
+            Some(json!({WITHHELD: {"task": {"id": id, "contextId": task["contextId"], "status": status}}}));
+    }
+    fault
+}
+
+/// What [`withheld`] has kept of the result.
+pub(super) fn withheld_result(fault: &Fault) -> Option<&Value> {
+    fault.data.as_ref()?.get(WITHHELD)
 }
 
 /// The status, and the body or JSON-RPC's `error` field.

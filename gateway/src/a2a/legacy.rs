@@ -1,6 +1,5 @@
 //! Between version 1.0 and the two forms of 0.3: its JSON for JSON-RPC, and its ProtoJSON for HTTP.
 
-use data_encoding::BASE64;
 use serde_json::{Value, json};
 
 use super::{
@@ -148,11 +147,7 @@ impl Convert {
     fn old_part(self, part: &mut Value) {
         let kind = ["text", "data"].into_iter().find(|kind| part.get(kind).is_some()).unwrap_or("file");
         let file = self.file_fields().into_iter().filter_map(|(new, old)| Some((old, take(part, new)?)));
-        let mut file: Value = file.collect();
-        // The Python SDK puts the base64 text itself into the bytes.
-        if let Some(bytes) = file["fileWithBytes"].as_str() {
-            file["fileWithBytes"] = BASE64.encode(bytes.as_bytes()).into();
-        }
+        let file: Value = file.collect();
         if kind == "file" {
             set(part, "file", file);
         } else if kind == "data" {
@@ -172,9 +167,10 @@ impl Convert {
         take(part, "kind");
         if let Some(mut file) = take(part, "file") {
             self.spell(&mut file);
-            let inner = file["fileWithBytes"].as_str().and_then(|text| BASE64.decode(text.as_bytes()).ok());
-            if let Some(text) = inner.filter(|inner| BASE64.decode(inner).is_ok()) {
-                set(&mut file, "fileWithBytes", String::from_utf8_lossy(&text));
+            // Some clients of HTTP+JSON write a file as JSON-RPC has it.
+            if self.is_proto() {
+                rename(&mut file, "bytes", "fileWithBytes");
+                rename(&mut file, "uri", "fileWithUri");
             }
             for (new, old) in self.file_fields() {
                 take(&mut file, old).into_iter().for_each(|value| set(part, new, value));

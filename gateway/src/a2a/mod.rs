@@ -6,6 +6,7 @@ mod card;
 mod client;
 mod deferred;
 mod errors;
+mod file_bytes;
 mod index;
 mod legacy;
 mod native;

@@ -88,11 +88,11 @@ fn whole_numbers(value: Value) -> Value {
         Value::Object(fields) => {
             fields.into_iter().map(|(name, value)| (name, whole_numbers(value))).collect()
         }
-        _ => match value.as_f64() {
-            Some(number) if value.is_f64() && number.fract() == 0.0 && number.abs() < 2f64.powi(53) => {
-                (number as i64).into()
-            }
-            _ => value,
+        Value::Number(number) => match number.as_str().strip_suffix(".0").map(str::parse::<i64>) {
+            // Beyond this, a float is not known to be the integer that was meant.
+            Some(Ok(whole)) if whole.unsigned_abs() < 1 << 53 => whole.into(),
+            _ => number.into(),
         },
+        _ => value,
     }
 }

@@ -2,7 +2,7 @@
 
 use keryx_node::Hash;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::errors::{NO_PUSH, invalid};
 use crate::tunnel::Fault;
@@ -132,8 +132,7 @@ impl Request {
 
 /// What makes a message the same as another. Retries may differ in the rest of their metadata.
 pub(super) fn digest(message: &Value) -> Hash {
-    let meaning = [&message["parts"], &message["taskId"], &message["metadata"]["skill"]];
-    Hash::of(&serde_json_canonicalizer::to_vec(&meaning).unwrap_or_default())
+    crate::json::digest(json!([message["parts"], message["taskId"], message["metadata"]["skill"]]))
 }
 
 /// ProtoJSON and query strings also write a number as text.

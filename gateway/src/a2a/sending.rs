@@ -109,8 +109,9 @@ impl Caller {
         let first = events.next().await.and_then(Event::outcome).unwrap_or_else(|| Err(junk("it is empty")));
         let (caller, id) = (self.clone(), message["messageId"].clone());
         let noted = self.storage.write(move |rows| {
-            let adopted =
-                first.as_ref().map_err(Fault::clone).and_then(|payload| caller.adopt(rows, &id, payload));
+            let payload =
+                first.as_ref().or_else(|fault| errors::withheld_result(fault).ok_or_else(|| fault.clone()));
+            let adopted = payload.and_then(|payload| caller.adopt(rows, &id, payload));
             let nothing_ran =
                 adopted.as_ref().is_err_and(|fault| is_busy(fault) || errors::is_rejection(fault.code));
             let sent = (!nothing_ran).then(|| Sent { digest, outcome: Some(adopted.clone().into()) });

@@ -8,21 +8,26 @@ use axum::{
     http::{HeaderMap, StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
 };
-use futures::{StreamExt, stream};
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
 use keryx_node::{Code, Hash};
 use serde_json::{Value, json};
 
 use super::{
-    Dialect, Front, Method, Request, Target, card,
+    Dialect, Events, Front, Method, Request, Target, card,
     errors::{self, CONTENT_TYPE, NO_PUSH, VERSION, invalid},
+    file_bytes::{self, Files},
     legacy::Convert,
     request::METHODS,
 };
 use crate::{
     Shared,
+    api::FileBytes,
     http::{event_stream, header_text, read_json},
     json::{set, take},
-    tunnel::{self, Event, Fault, INVALID_REQUEST, NO_METHOD, NOT_JSON},
+    tunnel::{self, Fault, INVALID_REQUEST, NO_METHOD, NOT_JSON},
 };
 
 const MEDIA_TYPE: &str = "application/a2a+json";
@@ -34,6 +39,7 @@ struct Writer {
     dialect: Dialect,
     /// JSON-RPC's.
     id: Value,
+    file_bytes: Option<FileBytes>,
 }
 
 /// `path` is what follows the endpoint's URL.
@@ -50,7 +56,7 @@ pub(crate) async fn serve(
         path if path.starts_with("v1/") => Dialect::OldRest,
         _ => Dialect::Rest,
     };
-    let mut writer = Writer { dialect, id: Value::Null };
+    let mut writer = Writer { dialect, id: Value::Null, file_bytes: None };
     let answered = async {
         let query = Query::<HashMap<String, String>>::try_from_uri(&head.uri).unwrap_or_default().0;
         let version = header_text(&head.headers, "a2a-version")
@@ -77,6 +83,8 @@ pub(crate) async fn serve(
             return Err(Fault::new(VERSION, "this endpoint speaks A2A 1.0 and 0.3"));
         }
         let mut request = Request::new(method, Convert::from(writer.dialect).params(method, params));
+        writer.file_bytes = said_file_bytes(&head.headers)?;
+        writer.files().read(&mut request.params).map_err(|cause| Fault::new(CONTENT_TYPE, cause))?;
         request.extensions = extensions(&head.headers);
         // Outsiders behind one address cannot be told apart, so each must know what it asks for.
         if method == Method::ListTasks
@@ -85,19 +93,20 @@ pub(crate) async fn serve(
         {
             return Err(invalid("give a `contextId`: this endpoint does not know who its callers are"));
         }
-        let mut events = super::answer(shared.clone(), target.clone(), request).await?;
+        let events = super::answer(shared.clone(), target.clone(), request).await?;
         if !method.streams() {
             let mut result = tunnel::first(events).await?;
             if method == Method::GetExtendedAgentCard {
                 result = dress(&target, &front, &result, writer.dialect.is_old());
             }
+            let result = writer.encode_files(result)?;
             let kind = [(header::CONTENT_TYPE, media_type(writer.dialect, &head.headers))];
             return Ok((kind, Json(writer.write(method, Ok(result)).1)).into_response());
         }
         // A stream that fails before its first event fails as a plain response.
-        let first = events.next().await.and_then(Event::outcome).transpose()?;
-        let outcomes =
-            stream::iter(first.map(Ok)).chain(events.filter_map(|event| std::future::ready(event.outcome())));
+        let mut outcomes = writer.clone().outcomes(events);
+        let first = outcomes.next().await.transpose()?;
+        let outcomes = stream::iter(first.map(Ok)).chain(outcomes);
         let writer = writer.clone();
         Ok(event_stream(outcomes.map(move |outcome| {
             let (status, body) = writer.write(method, outcome);
@@ -131,6 +140,23 @@ impl Writer {
             .find(|(_, new, old, ..)| [*new, *old].contains(&name))
             .ok_or_else(|| unknown(name))?;
         Ok((method, take(&mut body, "params").unwrap_or_else(|| json!({}))))
+    }
+
+    fn files(&self) -> Files {
+        Files::of_client(self.dialect, self.file_bytes)
+    }
+
+    fn encode_files(&self, mut result: Value) -> Result<Value, Fault> {
+        match self.files().write(&mut result) {
+            Ok(()) => Ok(result),
+            Err(cause) => Err(errors::withheld(Fault::new(errors::BAD_RESPONSE, cause), &result)),
+        }
+    }
+
+    /// A stream's results, up to its first failure.
+    fn outcomes(self, events: Events) -> BoxStream<'static, Result<Value, Fault>> {
+        let outcomes = events.filter_map(|event| std::future::ready(event.outcome()));
+        tunnel::until_failure(outcomes.map(move |outcome| self.encode_files(outcome?)).boxed())
     }
 
     fn write(&self, method: Method, outcome: Result<Value, Fault>) -> (StatusCode, Value) {
@@ -188,6 +214,11 @@ fn media_type(dialect: Dialect, headers: &HeaderMap) -> &'static str {
 fn is_not_json(headers: &HeaderMap) -> bool {
     header_text(headers, "content-type")
         .is_some_and(|kind| !kind.contains("json") && !kind.contains("form-urlencoded"))
+}
+
+fn said_file_bytes(headers: &HeaderMap) -> Result<Option<FileBytes>, Fault> {
+    let said = header_text(headers, file_bytes::HEADER).map(|word| crate::json::read(&word.into()));
+    said.transpose().map_err(|_| invalid("the header `Keryx-File-Bytes` must be `once` or `twice`"))
 }
 
 fn extensions(headers: &HeaderMap) -> Option<String> {

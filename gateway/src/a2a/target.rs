@@ -82,7 +82,14 @@ impl Target {
             {
                 (kept.clone().flatten(), true)
             }
-            Err(error) => return Err(error),
+            Err(error) => {
+                // Else its skills would be shown again once it is away.
+                if tunnel::is_refusal(error.code()) && kept.is_some() {
+                    agent.storage().remove(CARDS, &to.to_string()).await?;
+                    agent.storage().remove(THEIR_CARDS, &to.to_string()).await?;
+                }
+                return Err(error);
+            }
         };
         if kept.as_ref() != Some(&card) {
             agent.storage().put(CARDS, &to.to_string(), None, card.clone()).await?;
@@ -97,15 +104,24 @@ impl Target {
         if let Some(card) = seen.native() {
             return Ok(card::of_native(card));
         }
-        let kept = storage.get::<Value>(THEIR_CARDS, &key).await?;
+        // Each outsider has rights of its own, and the agent is never away to it.
+        let is_kept = matches!(self, Self::Peer(..));
+        let kept = if is_kept { storage.get::<Value>(THEIR_CARDS, &key).await? } else { None };
         let asked = tunnel::first(self.tunnel(&Request::new(Method::GetAgentCard, json!({}))));
         let patience = if kept.is_some() { PATIENCE } else { FIRST_PATIENCE };
-        match if seen.away { None } else { tunnel::briefly(patience, asked).await.ok() } {
-            Some(card) if kept.as_ref() != Some(&card) => {
-                Ok(storage.put(THEIR_CARDS, &key, None, card.clone()).await.map(|()| card)?)
+        if !seen.away
+            && let Ok(card) = tunnel::briefly(patience, asked).await
+        {
+            if is_kept && kept.as_ref() != Some(&card) {
+                storage.put(THEIR_CARDS, &key, None, card.clone()).await?;
             }
-            _ => Ok(kept.or(seen.card.as_ref().map(card::of_native)).unwrap_or_else(|| json!({"name": key}))),
+            return Ok(card);
         }
+        let Some(own) = &seen.card else { return Ok(kept.unwrap_or_else(|| json!({"name": key}))) };
+        let mut card = kept.unwrap_or_else(|| card::of_native(own));
+        // The agent's own card may be the later word on what this caller is allowed.
+        card::retain_skills(&mut card, |name| own.skills.iter().any(|skill| skill.name == name));
+        Ok(card)
     }
 
     pub(super) fn tunnel(&self, request: &Request) -> Events {

@@ -79,7 +79,10 @@ impl Backend for Runner {
         let (bridge, message) = (self.bridge.clone(), json!({"metadata": {"skill": self.id}}));
         let parts =
             ["text", "data"].iter().filter_map(|kind| Some(json!({*kind: request.get(kind)?}))).collect();
+        let name = skill_name(&self.id);
         stream::once(async move {
+            // The server chooses the skill, whichever was called.
+            context.clear_others(&name, &request).await.map_err(|error| error.message().to_owned())?;
             let said = say(&bridge, Behalf::from(&context), message, parts)
                 .await
                 .map_err(|error| error.message().to_owned())?;

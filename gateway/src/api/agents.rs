@@ -33,8 +33,16 @@ pub struct AgentSettings {
     pub env: BTreeMap<String, String>,
     /// Headers for a server that has a URL.
     pub headers: BTreeMap<String, String>,
-    /// The only MCP tools to expose.
+    /// The MCP tools to expose. With any of `tools`, `resources` and `prompts`, only what they name is; `*` names all.
     pub tools: Option<Vec<String>>,
+    /// The MCP resources to expose, by URI or by template.
+    pub resources: Option<Vec<String>>,
+    /// The MCP prompts to expose.
+    pub prompts: Option<Vec<String>>,
+    /// Gives all callers one process or session of the MCP server, and so each other's state.
+    pub share_session: Option<bool>,
+    /// How a server of A2A 0.3's HTTP+JSON encodes files. Without it, file bytes are refused.
+    pub file_bytes: Option<FileBytes>,
     /// The seconds for which its server may stay silent. The default is 300.
     pub backend_timeout: Option<f64>,
     /// Passes a repeated A2A `messageId` on to the server again.
@@ -55,6 +63,16 @@ pub struct AgentSettings {
     pub deny: Vec<String>,
     /// Whose rules to drop, when an agent is changed.
     pub forget: Vec<String>,
+}
+
+/// How often a file's bytes are put in base64, in A2A 0.3's HTTP+JSON.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum FileBytes {
+    /// As the JavaScript SDK does.
+    Once,
+    /// As the Python SDK does.
+    Twice,
 }
 
 /// Agents as they should be. Others are left alone.

@@ -9,7 +9,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 pub(crate) use web::{Behalf, Web, late, with_context};
 
-use crate::{a2a, agora, anp, api::AgentSettings, http::seconds, mcp};
+use crate::{
+    a2a, agora, anp,
+    api::{AgentSettings, FileBytes},
+    http::seconds,
+    mcp,
+};
 
 const VERSION: u32 = 1;
 const DEFAULT_TIMEOUT: Duration = Duration::from_mins(5);
@@ -25,6 +30,14 @@ pub(crate) struct Backend {
     pub(crate) env: BTreeMap<String, String>,
     headers: BTreeMap<String, String>,
     pub(crate) tools: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) resources: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) prompts: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) share_session: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) file_bytes: Option<FileBytes>,
     timeout: Option<Duration>,
     pub(crate) rerun_repeats: bool,
     /// What the server said of itself when the operator accepted it.
@@ -92,8 +105,8 @@ impl Backend {
         let misplaced = given(settings).into_iter().find(|(name, _)| match *name {
             "env" => !is_command,
             "headers" => is_command || kind == anp::KIND,
-            "tools" => kind != mcp::KIND,
-            "rerun_repeats" => kind != a2a::KIND,
+            "tools" | "resources" | "prompts" | "share_session" => kind != mcp::KIND,
+            "rerun_repeats" | "file_bytes" => kind != a2a::KIND,
             _ => false,
         });
         if let Some((name, fits)) = misplaced {
@@ -137,6 +150,10 @@ impl Backend {
         self.headers
             .extend(settings.headers.iter().map(|(name, value)| (name.to_lowercase(), value.clone())));
         self.tools = settings.tools.clone().or(self.tools.take());
+        self.resources = settings.resources.clone().or(self.resources.take());
+        self.prompts = settings.prompts.clone().or(self.prompts.take());
+        self.share_session = settings.share_session.unwrap_or(self.share_session);
+        self.file_bytes = settings.file_bytes.or(self.file_bytes);
         self.rerun_repeats = settings.rerun_repeats.unwrap_or(self.rerun_repeats);
         let timeout = settings.backend_timeout.map(|secs| seconds("backend_timeout", secs)).transpose()?;
         self.timeout = timeout.or(self.timeout);
@@ -162,6 +179,10 @@ fn given(settings: &AgentSettings) -> Vec<(&'static str, &'static str)> {
         ("env", !settings.env.is_empty(), "an MCP server that is a command"),
         ("headers", !settings.headers.is_empty(), "an MCP, A2A or Agora server that has a URL"),
         ("tools", settings.tools.is_some(), "an MCP server"),
+        ("resources", settings.resources.is_some(), "an MCP server"),
+        ("prompts", settings.prompts.is_some(), "an MCP server"),
+        ("share_session", settings.share_session.is_some(), "an MCP server"),
+        ("file_bytes", settings.file_bytes.is_some(), "an A2A server"),
         ("rerun_repeats", settings.rerun_repeats.is_some(), "an A2A server"),
         ("backend_timeout", settings.backend_timeout.is_some(), ""),
         ("accept", settings.accept, ""),

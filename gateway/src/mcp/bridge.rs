@@ -17,13 +17,16 @@ use tokio::time::Instant;
 
 use super::{
     CALL, DESCRIBE, Event, Fault, TUNNEL,
-    catalog::{self, Catalog, Pinned},
+    catalog::{self, Catalog},
+    exposure::Exposure,
     failure::junk,
     no_method,
+    sessions::{Session, Sessions},
     upstream::{Live, Upstream},
 };
 use crate::{
     backend::{Backend, Behalf, skill_name},
+    json::take,
     tunnel,
 };
 
@@ -43,17 +46,28 @@ const CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
 pub(crate) struct McpBridge;
 
 struct Mcp {
-    upstream: Arc<Upstream>,
-    only: Option<Vec<String>>,
+    sessions: Arc<Sessions>,
+    exposure: Exposure,
+    accepted: Arc<Catalog>,
+    is_url: bool,
     largest: usize,
     state: Mutex<State>,
-    /// When the tools were last compared. It is held meanwhile, so that no call slips by.
-    compared: tokio::sync::Mutex<Option<Instant>>,
 }
 
+/// What the operator is warned of.
+#[derive(Default)]
 struct State {
-    pinned: Pinned,
+    /// Why the last attempt to connect failed.
     problem: Option<String>,
+    /// What the last comparison of the tools found. It outlasts its session.
+    changes: Option<String>,
+}
+
+/// A request, as the server gets it.
+struct Request {
+    method: String,
+    params: Value,
+    meta: Map<String, Value>,
 }
 
 /// Runs one tool, or without one the tunnel.
@@ -70,29 +84,31 @@ pub(crate) async fn inspect(backend: &Backend, limits: &Limits) -> Result<Value>
 impl Bridge for McpBridge {
     fn open(&self, settings: &str, site: Site) -> Result<Arc<dyn Server>> {
         let backend = Backend::read(settings)?;
-        let catalog: Catalog = serde_json::from_value(backend.pinned.clone()).unwrap_or_default();
-        let unknown = backend.tools.iter().flatten().find(|name| catalog.tool(name).is_none());
-        if let Some(name) = unknown.filter(|_| !backend.pinned.is_null()) {
+        let catalog: Catalog = crate::json::read(&backend.pinned).unwrap_or_default();
+        let exposure = Exposure::new(&backend)?;
+        if !backend.pinned.is_null()
+            && let Some(name) = exposure.unknown_tool(&catalog)
+        {
             let names = catalog.tools.iter().map(catalog::name).collect::<Vec<_>>().join(", ");
             return Err(Code::InvalidInput
                 .because(format_args!("the MCP server has no tool {name:?}; its tools: {names}")));
         }
+        let accepted = Arc::new(exposure.narrow(catalog));
         Ok(Arc::new(Mcp {
-            upstream: Upstream::new(&backend, &site.limits)?,
-            state: Mutex::new(State {
-                pinned: Pinned::new(catalog.only(backend.tools.as_deref())),
-                problem: None,
-            }),
-            only: backend.tools,
+            sessions: Sessions::new(&backend, &site.limits, accepted.clone())?,
+            exposure,
+            accepted,
+            is_url: backend.is_url(),
             largest: site.limits.body_bytes,
-            compared: tokio::sync::Mutex::default(),
+            state: Mutex::default(),
         }))
     }
 }
 
 impl Server for Mcp {
     fn skills(self: Arc<Self>) -> Vec<Skill> {
-        let (mut tools, mut skills) = (self.state.lock().pinned.accepted.tools.clone(), BTreeMap::new());
+        let mut tools = self.accepted.tools.clone();
+        let mut skills = BTreeMap::new();
         // A tool keeps its own name, should another's be made into the same.
         tools.sort_by_key(|tool| skill_name(catalog::name(tool)) != catalog::name(tool));
         for tool in &tools {
@@ -115,11 +131,12 @@ impl Server for Mcp {
     }
 
     fn description(&self) -> Option<String> {
-        let server = &self.state.lock().pinned.accepted.server;
+        let server = &self.accepted.server;
         ["description", "title", "name"].iter().find_map(|field| server[field].as_str()).map(Into::into)
     }
 
     fn warning(&self) -> Option<String> {
+        let report = self.sessions.report();
         let state = self.state.lock();
         let changed = |report| {
             format!(
@@ -127,73 +144,122 @@ impl Server for Mcp {
             )
         };
         let problem = state.problem.as_ref().map(|problem| format!("cannot use its MCP server: {problem}"));
-        problem.or_else(|| state.pinned.report().map(changed))
+        problem.or_else(|| report.or_else(|| state.changes.clone()).map(changed))
     }
 }
 
 impl Mcp {
-    async fn live(&self) -> Result<Arc<Live>> {
-        let live = self.upstream.live().await;
-        self.state.lock().problem = live.as_ref().err().map(|error| error.message().into());
+    async fn live(&self, session: &Session) -> Result<Arc<Live>> {
+        let live = session.upstream.live().await;
+        let mut problem = live.as_ref().err().map(|error| error.message().to_owned());
+        match &mut problem {
+            Some(_) if self.is_url => self.sessions.doubt_spare(),
+            Some(problem) if self.sessions.any_is_up() => problem.push_str(
+                "; it runs for other callers, and if it cannot run twice, `--share-session` gives all callers one process",
+            ),
+            _ => {}
+        }
+        self.state.lock().problem = problem;
         live.map_err(|_| {
             Code::Unreachable.because("the MCP server is down; its operator's `keryx status` says why")
         })
     }
 
-    async fn compare(&self, live: &Arc<Live>, fresh: Duration) -> Result<(), Fault> {
-        let mut compared = self.compared.lock().await;
+    /// Whether the server is up for anyone. A session over HTTP does not notice that its server has gone.
+    async fn probe(&self) -> Result<()> {
+        let is_in_doubt = self.is_url && self.state.lock().problem.is_some();
+        if !is_in_doubt && self.sessions.any_is_up() {
+            return Ok(());
+        }
+        self.live(&self.sessions.spare()).await.map(drop)
+    }
+
+    async fn compare(&self, session: &Session, live: &Arc<Live>, fresh: Duration) -> Result<(), Fault> {
+        let mut compared = session.compared.lock().await;
         if live.may_have_changed() || compared.is_none_or(|compared| compared.elapsed() >= fresh) {
             *compared = None;
-            let now = live.catalog(self.largest).await?.only(self.only.as_deref());
-            let pinned = &mut self.state.lock().pinned;
-            let before = pinned.report();
-            pinned.compare(&now);
-            if let Some(changes) = pinned.report().filter(|report| Some(report) != before.as_ref()) {
-                tracing::warn!(changes, "an MCP server has changed; see `keryx status`");
+            let now = self.exposure.narrow(live.catalog(self.largest).await?);
+            session.pinned.lock().compare(&now);
+            let report = session.pinned.lock().report();
+            let before = std::mem::replace(&mut self.state.lock().changes, report.clone());
+            if report.is_some() && report != before {
+                tracing::warn!(changes = report, "an MCP server has changed; see `keryx status`");
             }
             *compared = Some(Instant::now());
         }
         Ok(())
     }
 
-    fn request(
+    /// What the server offers this caller.
+    async fn describe(&self, context: &Context) -> Result<Value, Fault> {
+        let session = self.sessions.for_listing(context);
+        let live = self.live(&session).await?;
+        match self.compare(&session, &live, Duration::ZERO).await {
+            Err(_) if live.is_dead() => {
+                self.compare(&session, &self.live(&session).await?, Duration::ZERO).await
+            }
+            compared => compared,
+        }?;
+        let mut catalog = session.pinned.lock().offered();
+        catalog.tools.retain(|tool| context.may_call(&skill_name(catalog::name(tool))));
+        if !context.may_call(TUNNEL) {
+            for capability in ["resources", "prompts", "completions"] {
+                take(&mut catalog.capabilities, capability);
+            }
+        }
+        Ok(json!(catalog))
+    }
+
+    /// Passes on a request that the policy has let in.
+    async fn request(
         self: Arc<Self>,
-        caller: Behalf,
+        context: Context,
         method: String,
         mut params: Value,
-    ) -> BoxStream<'static, Event> {
-        let theirs = params.as_object_mut().and_then(|params| params.shift_remove("_meta"));
-        let meta = meta(theirs.unwrap_or_default(), caller);
-        tunnel::later(async move {
-            // Only a request shows that a server has gone away or hangs.
-            let live = self.live().await?;
-            match self.begin(&live, &method, &params, &meta).await {
-                Err(_) if live.is_dead() => self.begin(&self.live().await?, &method, &params, &meta).await,
-                begun => begun,
+    ) -> Result<BoxStream<'static, Event>, Fault> {
+        if !PASSED.contains(&method.as_str()) {
+            return Err(no_method(&method));
+        }
+        self.exposure.check(&method, &params)?;
+        if let Some(listing) = self.exposure.listing(&method)
+            && listing.is_closed()
+        {
+            return Ok(tunnel::once(Ok(json!({listing.field: []}))));
+        }
+        let meta = meta(take(&mut params, "_meta").unwrap_or_default(), Behalf::from(&context));
+        let request = Request { method, params, meta };
+        let session = self.sessions.own(&context).await?;
+        // Only a request shows that a server has gone away or hangs.
+        let live = self.live(&session).await?;
+        let events = match self.begin(&session, &live, &request).await {
+            Err(_) if live.is_dead() => self.begin(&session, &self.live(&session).await?, &request).await,
+            begun => begun,
+        }?;
+        let method = request.method;
+        let events = events.map(move |mut event| {
+            let _in_use = &session;
+            if let Event::Result(page) = &mut event
+                && let Some(listing) = self.exposure.listing(&method)
+            {
+                listing.narrow(page);
             }
-        })
+            event
+        });
+        Ok(events.boxed())
     }
 
     /// After an error, nothing has run.
     async fn begin(
         &self,
+        session: &Session,
         live: &Arc<Live>,
-        method: &str,
-        params: &Value,
-        meta: &Map<String, Value>,
+        request: &Request,
     ) -> Result<BoxStream<'static, Event>, Fault> {
-        if method == DESCRIBE {
-            self.compare(live, Duration::ZERO).await?;
-            return Ok(tunnel::once(Ok(json!(self.state.lock().pinned.offered()))));
+        if request.method == CALL {
+            self.compare(session, live, FRESH).await?;
+            session.pinned.lock().check(&request.params["name"])?;
         }
-        if !PASSED.contains(&method) {
-            return Err(no_method(method));
-        }
-        if method == CALL {
-            self.compare(live, FRESH).await?;
-            self.state.lock().pinned.check(&params["name"])?;
-        }
-        let mut events = live.request(method, params.clone(), meta.clone());
+        let mut events = live.request(&request.method, request.params.clone(), request.meta.clone());
         match events.next().await {
             Some(Event::Failure(fault)) if live.is_dead() && fault.cause() == Some(Code::Unreachable) => {
                 Err(fault)
@@ -221,7 +287,7 @@ fn meta(theirs: Value, caller: Behalf) -> Map<String, Value> {
 
 impl keryx_node::Backend for Runner {
     fn call(&self, mut request: Value, context: Context) -> BoxStream<'static, Result<Value, SkillError>> {
-        let (mcp, caller) = (self.0.clone(), Behalf::from(&context));
+        let mcp = self.0.clone();
         let Some(tool) = &self.1 else {
             let method: String = request["method"].as_str().unwrap_or_default().into();
             let params = request["params"].take();
@@ -229,19 +295,32 @@ impl keryx_node::Backend for Runner {
                 // Else the tunnel would be a way round the rules for each tool.
                 match params["name"].as_str().filter(|_| method == CALL) {
                     Some(tool) => context.clear(&skill_name(tool), &params["arguments"]).await?,
-                    None if method == DESCRIBE || method == "ping" => {}
+                    None if method == DESCRIBE => return Ok(tunnel::once(mcp.describe(&context).await)),
+                    None if method == "ping" => {}
                     None => context.clear(TUNNEL, &params).await?,
                 }
-                Ok(mcp.request(caller, method, params))
+                mcp.request(context, method, params).await
             });
             return events.map(|event| Ok(json!(event))).boxed();
         };
-        let events = mcp.request(caller, CALL.into(), json!({"name": tool, "arguments": request}));
+        let events =
+            tunnel::later(mcp.request(context, CALL.into(), json!({"name": tool, "arguments": request})));
         stream::once(async { reply(tunnel::first(events).await.map_err(|fault| fault.message)?) }).boxed()
     }
 
     fn ready(&self) -> Option<BoxFuture<'_, Result<(), SkillError>>> {
-        Some(Box::pin(async { self.0.live().await.map(drop).map_err(|error| error.message().into()) }))
+        Some(Box::pin(async { self.0.probe().await.map_err(|error| error.message().into()) }))
+    }
+
+    fn ready_for<'a>(&'a self, context: &'a Context) -> Option<BoxFuture<'a, Result<()>>> {
+        // The tunnel's failures have codes of their own, and an anonymous caller keeps no session.
+        if self.1.is_none() || context.is_anonymous() {
+            return None;
+        }
+        Some(Box::pin(async {
+            let session = self.0.sessions.own(context).await?;
+            self.0.live(&session).await.map(drop)
+        }))
     }
 }
 

@@ -1,5 +1,7 @@
 //! What an MCP server says of itself. A model obeys these texts, so a change waits for the operator.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -22,7 +24,7 @@ pub(super) struct Catalog {
 /// A catalog as it was accepted, and how the server differs from it now.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Pinned {
-    pub(super) accepted: Catalog,
+    pub(super) accepted: Arc<Catalog>,
     pub(super) changes: Vec<Change>,
     /// Tools that the server no longer has.
     gone: Vec<String>,
@@ -33,18 +35,13 @@ pub(super) fn name(tool: &Value) -> &str {
 }
 
 impl Catalog {
-    pub(super) fn only(mut self, names: Option<&[String]>) -> Self {
-        self.tools.retain(|tool| names.is_none_or(|names| names.iter().any(|wanted| wanted == name(tool))));
-        self
-    }
-
     pub(super) fn tool(&self, wanted: &str) -> Option<&Value> {
         self.tools.iter().find(|tool| name(tool) == wanted)
     }
 }
 
 impl Pinned {
-    pub(super) fn new(accepted: Catalog) -> Self {
+    pub(super) fn new(accepted: Arc<Catalog>) -> Self {
         Self { accepted, ..Self::default() }
     }
 
@@ -75,9 +72,15 @@ impl Pinned {
             .collect();
     }
 
+    /// For a caller that the agent no longer lets in.
+    pub(super) fn hide_all(&mut self) {
+        let instructions = self.accepted.instructions.clone();
+        self.compare(&Catalog { instructions, ..Catalog::default() });
+    }
+
     /// Only accepted texts, and only tools that still match them.
     pub(super) fn offered(&self) -> Catalog {
-        let mut catalog = self.accepted.clone();
+        let mut catalog = Catalog::clone(&self.accepted);
         catalog.tools.retain(|tool| self.check(&tool["name"]).is_ok());
         catalog
     }

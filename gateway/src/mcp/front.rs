@@ -103,7 +103,7 @@ impl Front {
                 match (event, context.meta.get_progress_token()) {
                     (Event::Progress(Value::Object(mut progress)), Some(token)) => {
                         progress.insert("progressToken".into(), json!(token));
-                        if let Ok(progress) = serde_json::from_value(progress.into()) {
+                        if let Ok(progress) = crate::json::read(&progress.into()) {
                             let _ = context.peer.notify_progress(progress).await;
                         }
                     }
@@ -166,7 +166,7 @@ fn error(Fault { code, message, data }: Fault) -> ErrorData {
 }
 
 fn read<T: DeserializeOwned>(result: Value) -> Answer<T> {
-    serde_json::from_value(result).map_err(|_| error(junk()))
+    crate::json::read(&result).map_err(|_| error(junk()))
 }
 
 impl ServerHandler for Front {

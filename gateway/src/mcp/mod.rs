@@ -2,11 +2,14 @@
 
 mod bridge;
 mod catalog;
+pub(crate) mod exposure;
 mod failure;
 mod front;
 mod network;
 mod process;
 mod remote;
+mod sessions;
+mod template;
 mod upstream;
 
 pub(crate) use bridge::{McpBridge, inspect};

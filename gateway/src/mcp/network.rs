@@ -153,7 +153,7 @@ fn abridged(mut message: Received) -> Value {
 }
 
 fn read<T: DeserializeOwned>(arguments: Value) -> Result<T> {
-    serde_json::from_value(arguments).map_err(|error| Code::InvalidInput.because(error))
+    crate::json::read(&arguments).map_err(|error| Code::InvalidInput.because(error))
 }
 
 fn catalog(agent: &Agent) -> Catalog {

@@ -21,6 +21,8 @@ use crate::backend::Backend;
 
 const STDERR_KEPT: usize = 1024;
 const LAST_WORDS: Duration = Duration::from_millis(200);
+/// For a server to save its state at each step of being ended. MCP's SDKs give the same.
+const GRACE: Duration = Duration::from_secs(2);
 
 pub(super) struct Command {
     program: PathBuf,
@@ -32,6 +34,7 @@ pub(super) struct Command {
 /// Dropping it ends the server and whatever that has started.
 pub(super) struct Process {
     child: Child,
+    group: Option<Pid>,
     stderr: Arc<Mutex<Vec<u8>>>,
     reader: AbortOnDropHandle<()>,
 }
@@ -89,21 +92,35 @@ impl Command {
                 kept.drain(..extra);
             }
         });
-        Ok((Process { child, stderr, reader: AbortOnDropHandle::new(reader) }, stdout, stdin))
+        let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+        Ok((Process { child, group, stderr, reader: AbortOnDropHandle::new(reader) }, stdout, stdin))
     }
 }
 
 impl Process {
+    /// Gives a server whose input has been closed time to exit, and then a signal and time again.
+    pub(super) async fn end(mut self) {
+        if tokio::time::timeout(GRACE, self.child.wait()).await.is_err() {
+            self.signal(Signal::TERM);
+            let _ = tokio::time::timeout(GRACE, self.child.wait()).await;
+        }
+    }
+
     /// The end of what it wrote to standard error. It may hold secrets, so it is for the operator alone.
     pub(super) async fn last_words(mut self) -> String {
         let _ = tokio::time::timeout(LAST_WORDS, &mut self.reader).await;
         String::from_utf8_lossy(&self.stderr.lock()).trim().into()
     }
+
+    fn signal(&self, signal: Signal) {
+        if let Some(group) = self.group {
+            let _ = kill_process_group(group, signal);
+        }
+    }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
-        let group = self.child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-        group.map(|group| kill_process_group(group, Signal::KILL));
+        self.signal(Signal::KILL);
     }
 }

@@ -1,6 +1,6 @@
 //! A remote agent as an MCP server: the one that it stands for, or else its skills as tools.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures::stream::BoxStream;
 use keryx_node::{Agent, Card, Code, Did, Node, Result, SkillInfo};
@@ -74,20 +74,37 @@ pub(crate) async fn warnings(node: &Node) -> Result<Vec<String>> {
 }
 
 async fn refresh(node: &Node, agent: &Agent, to: Did, accept: bool) -> Result<Known> {
-    let card = agent.describe(to).await?;
+    let card = match agent.describe(to).await {
+        Err(error) if tunnel::is_refusal(error.code()) => return hide_tools(agent, to).await.and(Err(error)),
+        card => card?,
+    };
     let bridged = card.skills.iter().any(|skill| skill.name == TUNNEL);
     let now = if bridged { describe(agent, to).await? } else { from_card(&card) };
     let (storage, key) = (agent.storage(), to.to_string());
     let before = storage.get::<Known>(PINS, &key).await?;
-    let mut pinned =
-        before.clone().filter(|_| !accept).map_or_else(|| Pinned::new(now.clone()), |known| known.pinned);
+    let mut pinned = before
+        .clone()
+        .filter(|_| !accept)
+        .map_or_else(|| Pinned::new(now.clone().into()), |known| known.pinned);
     pinned.compare(&now);
+    // No model reads these, and they change with what the caller is allowed.
+    Arc::make_mut(&mut pinned.accepted).capabilities = now.capabilities;
     let known = Known { pinned, bridged };
     if before.as_ref() != Some(&known) {
         warn(node, agent, to, known.pinned.report()).await?;
         storage.put(PINS, &key, None, known.clone()).await?;
     }
     Ok(known)
+}
+
+/// So that they are not listed while the agent is away. They stay accepted.
+async fn hide_tools(agent: &Agent, to: Did) -> Result<()> {
+    let hide = |known: Option<Known>| {
+        let mut known = known?;
+        known.pinned.hide_all();
+        Some(known)
+    };
+    agent.storage().update(PINS, &to.to_string(), None, hide).await.map(drop)
 }
 
 async fn warn(node: &Node, agent: &Agent, to: Did, report: Option<String>) -> Result<()> {
@@ -107,7 +124,7 @@ async fn describe(agent: &Agent, to: Did) -> Result<Catalog> {
     let described =
         tunnel::first(tunnel::call(agent, to, TUNNEL, json!({"method": DESCRIBE, "params": {}}))).await;
     let described = described.map_err(Fault::into_error)?;
-    serde_json::from_value(described)
+    crate::json::read(&described)
         .map_err(|_| Code::Internal.because("the agent's list of tools cannot be read"))
 }
 

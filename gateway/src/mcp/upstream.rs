@@ -1,4 +1,4 @@
-//! The client of one MCP server. It connects when first needed, and again after the server has died.
+//! One connection to an MCP server. It connects when first needed, and again after the server has died.
 
 use std::{
     collections::HashMap,
@@ -56,7 +56,7 @@ const PROGRESS: usize = 256;
 const REQUESTS_AT_ONCE: usize = 256;
 
 pub(super) struct Upstream {
-    source: Source,
+    source: Arc<Source>,
     timeout: Duration,
     largest: usize,
     secrets: Vec<String>,
@@ -75,7 +75,7 @@ pub(super) struct Live {
     service: RunningService<RoleClient, ClientConfig>,
     signs: Arc<Signs>,
     timeout: Duration,
-    _process: Option<Process>,
+    process: parking_lot::Mutex<Option<Process>>,
 }
 
 #[derive(Default)]
@@ -107,12 +107,43 @@ impl Upstream {
             Source::Command(Command::new(backend)?)
         };
         Ok(Arc::new(Self {
-            source,
+            source: source.into(),
             timeout: backend.timeout(),
             largest: limits.body_bytes,
             secrets: backend.secrets(),
             state: Arc::default(),
         }))
+    }
+
+    /// A second connection to the same server, not yet made.
+    pub(super) fn another(&self) -> Arc<Self> {
+        Arc::new(Self {
+            source: self.source.clone(),
+            timeout: self.timeout,
+            largest: self.largest,
+            secrets: self.secrets.clone(),
+            state: Arc::default(),
+        })
+    }
+
+    pub(super) fn is_up(&self) -> bool {
+        self.state.try_lock().is_ok_and(|state| matches!(&*state, Some((_, Ok(live))) if !live.is_dead()))
+    }
+
+    /// Whether it could not connect, or has been cut off.
+    pub(super) fn has_failed(&self) -> bool {
+        let Ok(state) = self.state.try_lock() else { return false };
+        state.as_ref().is_some_and(|(_, live)| live.as_ref().map_or(true, |live| live.is_dead()))
+    }
+
+    /// Ends the session or the process as MCP asks, so that the server can clean up.
+    pub(super) async fn end(&self) {
+        let Some((_, Ok(live))) = self.state.lock().await.take() else { return };
+        live.service.cancellation_token().cancel();
+        let process = live.process.lock().take();
+        if let Some(process) = process {
+            process.end().await;
+        }
     }
 
     /// The error may quote the server, so it is for the operator alone.
@@ -154,7 +185,7 @@ impl Upstream {
 
     async fn connect(&self, mode: ClientLifecycleMode) -> Result<Live> {
         let signs = Arc::<Signs>::default();
-        let (service, process) = match &self.source {
+        let (service, process) = match &*self.source {
             Source::Command(command) => {
                 let (process, stdout, stdin) = command.spawn()?;
                 let transport =
@@ -174,7 +205,7 @@ impl Upstream {
                 (self.greet(transport, &signs, mode).await?, None)
             }
         };
-        Ok(Live { service, signs, timeout: self.timeout, _process: process })
+        Ok(Live { service, signs, timeout: self.timeout, process: process.into() })
     }
 
     async fn greet(
@@ -256,8 +287,7 @@ impl Live {
         params: Value,
         meta: Map<String, Value>,
     ) -> BoxStream<'static, Event> {
-        let (live, request) =
-            (self.clone(), serde_json::from_value(json!({"method": method, "params": params})));
+        let (live, request) = (self.clone(), crate::json::read(&json!({"method": method, "params": params})));
         tunnel::later(async move {
             // Only fields that rmcp knows go on, so none can stand in for one that was checked.
             let known = request.ok().filter(|request| !matches!(request, ClientRequest::CustomRequest(_)));

@@ -1,5 +1,6 @@
 //! Agents that stand for something outside the node: a server of another protocol, or a program.
 
+mod rights;
 mod storage;
 
 use std::sync::Arc;

@@ -272,7 +272,10 @@ async fn prepare(served: &ServedSkill, request: &Value, context: &Context) -> Re
     let (name, is_named) =
         (&skill.interface.name, visit.is_some_and(|visit| visit.names(&skill.interface.name)));
     context.clear(name, request).await?;
-    let turn = match (skill.ready().await, visit.and_then(|visit| visit.turn.lock().take_if(|_| is_named))) {
+    let turn = match (
+        skill.ready_for(context).await,
+        visit.and_then(|visit| visit.turn.lock().take_if(|_| is_named)),
+    ) {
         (Err(error), _) => Err(error),
         (Ok(()), Some(taken)) => Ok(taken),
         (Ok(()), None) => {

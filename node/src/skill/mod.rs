@@ -32,6 +32,12 @@ pub trait Backend: Send + Sync + 'static {
     fn ready(&self) -> Option<BoxFuture<'_, Result<(), SkillError>>> {
         None
     }
+
+    /// For a back end that needs room for each caller, a wait until this one has it. Its error is the
+    /// call's own, and the skill has not run.
+    fn ready_for<'a>(&'a self, _context: &'a Context) -> Option<BoxFuture<'a, crate::Result<()>>> {
+        None
+    }
 }
 
 /// A call's places at a skill's gates. It must be held while the skill runs.
@@ -161,6 +167,14 @@ impl Skill {
                 .because(format_args!("more calls wait than can run, so the skill {name} did not"))
         };
         Box::pin(tokio::time::timeout(patience, enter)).await.map_err(busy)
+    }
+
+    pub(crate) async fn ready_for(&self, context: &Context) -> crate::Result<()> {
+        self.ready().await?;
+        let Some(ready) = self.backend.ready_for(context) else { return Ok(()) };
+        ready
+            .await
+            .map_err(|error| error.about(format_args!("the skill {} cannot run now", self.interface.name)))
     }
 
     pub(crate) async fn ready(&self) -> crate::Result<()> {
