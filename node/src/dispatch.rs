@@ -15,7 +15,7 @@ use crate::{
     },
     mail::{self, host},
     negotiation,
-    policy::Visit,
+    policy::{Act, Visit},
     trust::{holder, members},
 };
 
@@ -46,8 +46,12 @@ pub(crate) async fn ask(core: &Arc<Core>, caller: Caller, ask: Ask, responder: &
             Box::pin(negotiation::respond::respond(visit, id, played)).await
         }
         Ask::Card => {
-            visit().await?.enter().await.map(|()| Reply::Card(caller.agent.profile().card.bytes().clone()))
+            let visit = visit().await?;
+            visit.enter_to(Act::Write).await?;
+            let card = caller.agent.profile().signed_card_for(&visit.caller, &caller.agent.secrets().key);
+            Ok(Reply::Card(card.bytes().clone()))
         }
+        Ask::MayCall(skill) => visit().await?.ask_for(&skill).await.map(|()| Reply::Done),
     }
 }
 

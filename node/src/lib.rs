@@ -77,7 +77,7 @@ pub use learn::conversations::ConversationId;
 pub use limits::Limits;
 pub use node::Node;
 pub use observe::{Connected, Refusal};
-pub use policy::{Approval, Explanation, Invitation, Owner, Who};
+pub use policy::{AccessRule, Approval, Contact, Explanation, Invitation, Owner, RuleSource, SkillSet, Who};
 pub use skill::{Backend, Skill, SkillError};
 pub use status::{AgentStatus, HostStatus, Reachability, Status};
 pub use web::Domain;

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 use keryx_gateway::api::FileBytes;
-use keryx_node::Audit;
+use keryx_node::{Audit, SkillSet};
 
-use super::{DomainArgs, seconds, word};
+use super::{DomainArgs, seconds, trust::skill_set, word};
 
 #[derive(Subcommand)]
 pub(crate) enum AgentCommand {
@@ -15,7 +15,13 @@ pub(crate) enum AgentCommand {
     /// Change an agent's settings, and read its skills file again
     Update(AgentArgs),
     /// Let someone call the agent and send it messages
-    Allow(RuleArgs),
+    Allow {
+        #[command(flatten)]
+        rule: RuleArgs,
+        /// Only these skills, in place of an earlier rule's or an invitation's; none is only messages [default: all]
+        #[arg(long, value_name = "A,B", value_parser = skill_set)]
+        skills: Option<SkillSet>,
+    },
     /// Shut someone out; deny beats allow
     Deny(RuleArgs),
     /// Drop the allow or deny rule for someone

@@ -16,7 +16,10 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 pub(crate) use messages::{Delivery, InboxArgs, InboxCommand, OutboxCommand, SendArgs};
 pub(crate) use operations::{NicknameCommand, PassphraseCommand};
 pub(crate) use testnet::{RunArgs, TestnetCommand, UpArgs};
-pub(crate) use trust::{ApprovalCommand, AuditCommand, DomainArgs, InviteArgs, OwnerCommand, VerifyArgs};
+pub(crate) use trust::{
+    AcceptArgs, ApprovalCommand, AuditCommand, ContactCommand, DomainArgs, InviteArgs, OwnerCommand,
+    VerifyArgs,
+};
 
 use crate::settings::Settings;
 
@@ -107,11 +110,10 @@ pub(crate) enum Command {
     /// Print one string that lets another agent find the --as agent and be let in
     Invite(InviteArgs),
     /// Join an invitation's network, and become contacts with its agent
-    Accept {
-        /// The invitation; - reads it from standard input
-        #[arg(required = true)]
-        invitation: Vec<String>,
-    },
+    Accept(AcceptArgs),
+    /// List and remove those whom invitations have let in
+    #[command(subcommand)]
+    Contact(ContactCommand),
     /// Issue credentials to the agents of a person or an organization, and revoke them
     #[command(subcommand)]
     Owner(OwnerCommand),

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-use keryx_node::ProofForm;
+use keryx_node::{ProofForm, SkillSet};
 
 use super::{seconds, word};
 
@@ -89,9 +89,36 @@ pub(crate) struct InviteArgs {
     /// How long it can be accepted [default: 7 days]
     #[arg(long, value_name = "SECS", value_parser = seconds)]
     pub(crate) ttl: Option<f64>,
+    /// The skills that it gives, or none for only messages and files [default: all]
+    #[arg(long, value_name = "A,B|none", value_parser = skill_set)]
+    pub(crate) skills: Option<SkillSet>,
     /// Make this invitation void instead
-    #[arg(long, value_name = "INVITATION", conflicts_with_all = ["uses", "ttl"])]
+    #[arg(long, value_name = "INVITATION", conflicts_with_all = ["uses", "ttl", "skills"])]
     pub(crate) cancel: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct AcceptArgs {
+    /// The invitation; - reads it from standard input
+    #[arg(required = true)]
+    pub(crate) invitation: Vec<String>,
+    /// A nickname for the inviter
+    #[arg(long, value_name = "NICK")]
+    pub(crate) name: Option<String>,
+    /// The skills that the inviter may call, besides sending messages and files [default: none]
+    #[arg(long, value_name = "A,B|all", value_parser = skill_set)]
+    pub(crate) skills: Option<SkillSet>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum ContactCommand {
+    /// List the --as agent's contacts, and the skills that each may call
+    List,
+    /// End a contact, and let nothing of it in, mail included
+    Remove {
+        /// Its DID or nickname
+        who: String,
+    },
 }
 
 #[derive(Subcommand)]
@@ -119,4 +146,8 @@ pub(crate) struct VerifyArgs {
     /// Fail unless this did:key has signed it
     #[arg(long, value_name = "DID")]
     pub(crate) signer: Option<String>,
+}
+
+pub(super) fn skill_set(text: &str) -> Result<SkillSet, String> {
+    text.parse().map_err(|error: keryx_node::Error| error.message().into())
 }

@@ -3,7 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use keryx_gateway::api::{AgentSettings, Archive, Import, Removed, Status};
-use keryx_node::{AgentInfo, Audit, Card, Code, Result, SkillInfo, Who, bridge::TUNNEL_PREFIX};
+use keryx_node::{
+    AccessRule, AgentInfo, Audit, Card, Code, Result, RuleSource, SkillInfo, SkillSet, Who,
+    bridge::TUNNEL_PREFIX,
+};
 
 use super::{Invocation, domain, owner, policy};
 use crate::{
@@ -91,8 +94,8 @@ pub(super) async fn run(it: &Invocation, command: AgentCommand) -> Outcome {
             }
             (settings.name.clone(), settings)
         }
-        AgentCommand::Allow(args) => {
-            (args.name, AgentSettings { allow: args.who, ..AgentSettings::default() })
+        AgentCommand::Allow { rule, skills } => {
+            (rule.name, AgentSettings { allow: rule.who, allow_skills: skills, ..AgentSettings::default() })
         }
         AgentCommand::Deny(args) => (args.name, AgentSettings { deny: args.who, ..AgentSettings::default() }),
         AgentCommand::Forget(args) => {
@@ -155,15 +158,19 @@ pub(super) fn card(card: &Card) -> String {
 fn show(it: &Invocation, agent: &AgentInfo) -> Outcome {
     let name = &agent.card.name;
     it.output.item(agent, |agent| {
-        let (allow, deny) = (agent.allow.iter().map(Who::to_string), agent.deny.iter().map(Who::to_string));
+        let rules = |allow: bool, sources: &[RuleSource]| -> Vec<String> {
+            let chosen =
+                agent.access.iter().filter(|rule| rule.allow == allow && sources.contains(&rule.source));
+            chosen.map(rule).collect()
+        };
         let published = if agent.published { "yes" } else { "not yet" };
         [
             vec![card(&agent.card)],
             rows("Rules", agent.rules.iter().flat_map(|rules| rules.lines()).map(inline)),
             rows("Bridge", agent.bridge.clone()),
-            rows("Allows", allow),
-            rows("Denies", deny),
-            rows("Contacts", agent.contacts.iter().map(ToString::to_string)),
+            rows("Allows", rules(true, &[RuleSource::Operator, RuleSource::Program])),
+            rows("Denies", rules(false, &[RuleSource::Operator, RuleSource::Contact])),
+            rows("Contacts", rules(true, &[RuleSource::Contact])),
             rows("Policy", agent.policy_file.as_deref().map(inline)),
             rows("Audit", (agent.audit != Audit::Off).then(|| format!("{:?}", agent.audit).to_lowercase())),
             rows("Formerly", agent.former_dids.iter().map(ToString::to_string)),
@@ -187,6 +194,16 @@ fn show(it: &Invocation, agent: &AgentInfo) -> Outcome {
         ));
     }
     Ok(())
+}
+
+fn rule(rule: &AccessRule) -> String {
+    let who = &rule.who;
+    match &rule.skills {
+        SkillSet::All if rule.source == RuleSource::Program => format!("{who}  (by its program)"),
+        SkillSet::All => who.to_string(),
+        SkillSet::Only(names) if names.is_empty() => format!("{who}  (messages)"),
+        some => format!("{who}  (only {some})"),
+    }
 }
 
 fn own_skills(card: &Card) -> impl Iterator<Item = &SkillInfo> {

@@ -4,6 +4,7 @@
 mod agora;
 mod api;
 mod bad_input;
+mod contacts;
 mod doctor;
 mod keeping;
 mod models;

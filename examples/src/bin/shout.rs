@@ -1,5 +1,5 @@
 //! Serves a skill on one node, and calls it from another.
-use keryx_node::{Node, Skill, SkillError, Who};
+use keryx_node::{AgentOptions, Node, Skill, SkillError, Who};
 use serde_json::json;
 
 #[tokio::main]
@@ -11,7 +11,7 @@ async fn main() -> Result<(), SkillError> {
         Ok(json!(text.as_str().unwrap_or_default().to_uppercase()))
     });
     bob.serve(shout.input(json!({"type": "string"}))).await?;
-    bob.allow(Who::Anyone).await?;
+    bob.update(AgentOptions::default().allow(Who::Anyone)).await?;
 
     let other = Node::builder(folder.path().join("alice")).listen("none").join(&node.addresses()[0]);
     let alice = other.start().await?.default_agent();

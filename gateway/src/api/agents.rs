@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use keryx_node::{Address, Audit, Did, Timestamp};
+use keryx_node::{Address, Audit, Did, SkillSet, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -59,6 +59,10 @@ pub struct AgentSettings {
     pub audit: Option<Audit>,
     /// Whom to allow: each a DID, a nickname, a domain, `owner:DID`, `role:NAME@DID` or `anyone`.
     pub allow: Vec<String>,
+    /// The skills that `allow` gives. The default is all.
+    pub allow_skills: Option<SkillSet>,
+    /// Whom the agent's program allows. It replaces the program's last list, and leaves the operator's rules.
+    pub declared: Option<Vec<String>>,
     /// Whom to deny.
     pub deny: Vec<String>,
     /// Whose rules to drop, when an agent is changed.

@@ -1,6 +1,6 @@
 //! The JSON of names, revocations, invitations and approvals.
 
-use keryx_node::{Address, Approval, Did, State, Timestamp, WebDid, WebFile};
+use keryx_node::{Address, Approval, Did, SkillSet, State, Timestamp, WebDid, WebFile};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -67,9 +67,23 @@ pub struct Invite {
     pub uses: Option<u32>,
     /// For how many seconds. The default is 7 days.
     pub ttl: Option<f64>,
+    /// The skills that it gives, besides messages and files. The default is all.
+    pub skills: Option<SkillSet>,
 }
 
-/// An invitation to accept or to cancel.
+/// An invitation to accept.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Accept {
+    /// Its text.
+    pub invitation: String,
+    /// A nickname for the inviter.
+    pub name: Option<String>,
+    /// The skills that the inviter gets, besides messages and files. By default it gains none.
+    pub skills: Option<SkillSet>,
+}
+
+/// An invitation to cancel.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Pasted {
@@ -86,6 +100,8 @@ pub struct Invited {
     pub did: Did,
     /// When it can no longer be accepted.
     pub expires_at: Timestamp,
+    /// The skills that it gives.
+    pub skills: SkillSet,
 }
 
 /// An invitation that has been accepted.
@@ -95,6 +111,17 @@ pub struct Accepted {
     pub did: Did,
     /// How far the acceptance has come. From `delivered` on, that agent lets this one in.
     pub state: State,
+    /// The nickname that the inviter was given.
+    pub nickname: Option<String>,
+    /// The skills of this agent that the inviter may call.
+    pub skills: Vec<String>,
+}
+
+/// A contact that was removed.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RemovedContact {
+    /// Its key.
+    pub did: Did,
 }
 
 /// A call that waits for a person, and whose it is.

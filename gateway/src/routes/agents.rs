@@ -5,7 +5,7 @@ use std::{collections::HashSet, time::Duration};
 use axum::Json;
 use futures::{StreamExt, TryStreamExt, stream};
 use keryx_node::{
-    Agent, AgentInfo, AgentOptions, Code, HostStatus, Node, Result,
+    Agent, AgentInfo, AgentOptions, Code, HostStatus, Node, Result, SkillSet,
     support::{Nicknames, parse_document},
 };
 
@@ -145,7 +145,15 @@ async fn options(
     }
     let mut options =
         if mode == Mode::Update { AgentOptions::default() } else { AgentOptions::default().exact() };
-    options = whom(node, &settings.allow)?.into_iter().fold(options, AgentOptions::allow);
+    if settings.allow.is_empty() && settings.allow_skills.is_some() {
+        return Err(Code::InvalidInput.because("`allow_skills` is only for those in `allow`"));
+    }
+    for who in whom(node, &settings.allow)? {
+        options = options.grant(who, settings.allow_skills.clone().unwrap_or(SkillSet::All));
+    }
+    if let Some(declared) = &settings.declared {
+        options = options.allow_only(whom(node, declared)?);
+    }
     options = whom(node, &settings.deny)?.into_iter().fold(options, AgentOptions::deny);
     options = settings.description.iter().fold(options, |options, text| options.description(text));
     options = settings.rules.iter().fold(options, |options, rules| options.rules(rules));

@@ -75,6 +75,8 @@ pub(crate) fn router() -> Router<Shared> {
         .add((Admin, "POST /v1/agents/{agent}/invitations"), trust::invite, "Make an invitation", &[])
         .add((Admin, "POST /v1/agents/{agent}/invitations/cancel"), trust::cancel, "Make one void", &[])
         .add((Admin, "POST /v1/agents/{agent}/invitations/accept"), trust::accept, "Accept another agent's", &[])
+        .add((Operator, "GET /v1/agents/{agent}/contacts"), trust::contacts, "List its contacts", &[])
+        .add((Admin, "DELETE /v1/agents/{agent}/contacts/{did}"), trust::remove_contact, "End one, and shut it out", &[])
         .add((Admin, "GET /v1/agents/{agent}/audit"), trust::audit, "Export its audit log", &[])
         .add((Operator, "GET /v1/approvals"), trust::approvals, "List the calls that wait for a person", &[])
         .add((Operator, "POST /v1/approvals/{id}"), trust::decide, "Approve or reject one", &[])

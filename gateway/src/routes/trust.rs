@@ -3,15 +3,18 @@
 use std::time::Duration;
 
 use axum::Json;
-use keryx_node::{Agent, AgentInfo, Code, Domain, Explanation, Invitation, Notice};
+use keryx_node::{
+    Agent, AgentInfo, Code, Contact, Did, Domain, Explanation, Invitation, Notice, Result, SkillSet,
+    support::Nicknames,
+};
 use serde_json::Value;
 
 use super::agents::{settle, settled};
 use crate::{
     anp,
     api::{
-        Accepted, CurrentKey, Decision, Done, Explain, Invite, Invited, Named, Pasted, Revocation, Revoked,
-        Waiting,
+        Accept, Accepted, CurrentKey, Decision, Done, Explain, Invite, Invited, Named, Pasted,
+        RemovedContact, Revocation, Revoked, Waiting,
     },
     http::{JsonBody, Params, Replies, Reply, lines, list, seconds},
     public,
@@ -71,11 +74,13 @@ pub(super) async fn explain(params: Params, JsonBody(asked): JsonBody<Explain>) 
 pub(super) async fn invite(params: Params, JsonBody(asked): JsonBody<Invite>) -> Reply<Invited> {
     let (agent, ttl) = (params.agent()?, asked.ttl.map_or(Ok(INVITATION), |ttl| seconds("ttl", ttl))?);
     settle(&params, &agent).await?;
-    let invitation = agent.invite(asked.uses.unwrap_or(1), ttl).await?;
+    let skills = asked.skills.unwrap_or(SkillSet::All);
+    let invitation = agent.invite_to(asked.uses.unwrap_or(1), ttl, skills.clone()).await?;
     Ok(Json(Invited {
         invitation: invitation.to_string(),
         did: invitation.did(),
         expires_at: invitation.expires(),
+        skills,
     }))
 }
 
@@ -84,11 +89,37 @@ pub(super) async fn cancel(params: Params, JsonBody(pasted): JsonBody<Pasted>) -
     Ok(Json(Done {}))
 }
 
-pub(super) async fn accept(params: Params, JsonBody(pasted): JsonBody<Pasted>) -> Reply<Accepted> {
-    let (agent, invitation) = (params.agent()?, pasted.invitation.parse::<Invitation>()?);
-    let state = agent.accept(&invitation).await?.state;
+pub(super) async fn accept(params: Params, JsonBody(asked): JsonBody<Accept>) -> Reply<Accepted> {
+    let agent = params.agent()?;
+    let invitation: Invitation = asked.invitation.parse()?;
+    let did = invitation.did();
+    // First, so that a name which cannot be used does not spend the invitation.
+    let new_name = match &asked.name {
+        Some(name) => give_nickname(&params, name, did)?.then_some(name),
+        None => None,
+    };
+    let sent = match asked.skills {
+        Some(skills) => agent.accept_with(&invitation, skills).await,
+        None => agent.accept(&invitation).await,
+    };
+    if let (Err(_), Some(name)) = (&sent, new_name) {
+        Nicknames::write(params.node().home(), name, None)?;
+    }
+    let state = sent?.state;
     settle(&params, &agent).await?;
-    Ok(Json(Accepted { did: invitation.did(), state }))
+    let contact = agent.contacts().await?.into_iter().find(|contact| contact.did == did);
+    let skills = contact.map(|contact| contact.skills).unwrap_or_default();
+    Ok(Json(Accepted { did, state, nickname: asked.name, skills }))
+}
+
+pub(super) async fn contacts(params: Params) -> Replies<Contact> {
+    list(params.agent()?.contacts().await?)
+}
+
+pub(super) async fn remove_contact(params: Params) -> Reply<RemovedContact> {
+    let did = params.key("did").await?;
+    params.agent()?.remove_contact(did).await?;
+    Ok(Json(RemovedContact { did }))
 }
 
 pub(super) async fn approvals(params: Params) -> Replies<Waiting> {
@@ -110,6 +141,13 @@ pub(super) async fn decide(
 
 pub(super) async fn audit(params: Params) -> Replies<Value> {
     lines(params.agent()?.audit_log().await?)
+}
+
+/// Returns whether the nickname is new.
+fn give_nickname(params: &Params, name: &str, did: Did) -> Result<bool> {
+    let home = params.node().home();
+    let is_new = Nicknames::read(home)?.iter().all(|(taken, _)| taken != name);
+    Nicknames::write(home, name, Some(did.into())).map(|_| is_new)
 }
 
 fn named(params: &Params, agent: &Agent) -> Reply<Named> {

@@ -10,7 +10,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{AgentState, Profile, interface_of};
-use crate::{Audit, Who, core::Core, discovery::publisher, trust::Claims};
+use crate::{
+    AccessRule, Audit, Who,
+    core::Core,
+    discovery::publisher,
+    trust::{Claims, Principal},
+};
 
 /// What an agent says it can do. Its signature has been checked; its text is the agent's own word.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -71,10 +76,16 @@ pub struct AgentInfo {
     pub card: Card,
     /// See [`Agent::published`](crate::Agent::published).
     pub published: bool,
-    /// Who may call it.
+    /// Whom its operator or its program allows, to some skills or to all.
     pub allow: Vec<Who>,
     /// Who may not, even if allowed.
     pub deny: Vec<Who>,
+    /// Whom its program allows, once one has said.
+    pub declared: Option<Vec<Who>>,
+    /// Every rule, those of the policy file and of invitations too.
+    pub access: Vec<AccessRule>,
+    /// Whether it takes messages from those whom no rule names.
+    pub hears_strangers: bool,
     /// The file that its programs come from.
     pub skills_file: Option<String>,
     /// What its model is told that it must and must not do.
@@ -95,19 +106,34 @@ pub struct AgentInfo {
 
 impl Card {
     pub(crate) fn of_local(profile: &Profile) -> Result<Self> {
-        Self::new(&profile.card, profile.card.papers.name.clone(), profile.credential.clone())
+        Self::new(
+            profile.card.signer(),
+            &profile.card,
+            profile.card.papers.name.clone(),
+            profile.credential.clone(),
+        )
+    }
+
+    pub(crate) fn for_caller(profile: &Profile, caller: &Principal) -> Result<Self> {
+        Self::new(
+            profile.card.signer(),
+            &profile.card_for(caller),
+            profile.card.papers.name.clone(),
+            profile.credential.clone(),
+        )
     }
 
     pub(crate) async fn of_peer(core: &Arc<Core>, card: &Signed<keryx_discovery::Card>) -> Result<Self> {
         if card.papers == Papers::default() {
-            return Self::new(card, None, None);
+            return Self::new(card.signer(), card, None, None);
         }
         let peer = Claims::new(card.signer(), card.papers.clone()).confirm(core, false).await?;
-        Self::new(card, peer.name.clone(), peer.credential.clone())
+        Self::new(card.signer(), card, peer.name.clone(), peer.credential.clone())
     }
 
     fn new(
-        card: &Signed<keryx_discovery::Card>,
+        did: Did,
+        card: &keryx_discovery::Card,
         web_did: Option<WebDid>,
         credential: Option<Credential>,
     ) -> Result<Self> {
@@ -123,7 +149,7 @@ impl Card {
             })
         });
         Ok(Self {
-            did: card.signer(),
+            did,
             web_did,
             credential,
             understands: card.understands,
@@ -144,13 +170,16 @@ pub(super) async fn describe_local(core: &Core, agent: &AgentState) -> Result<Ag
     let settings = &profile.settings;
     Ok(AgentInfo {
         card: Card::of_local(&profile)?,
-        contacts: settings.policy.contacts.iter().copied().collect(),
+        contacts: settings.policy.contacts.keys().copied().collect(),
         policy_file: settings.policy.file.as_ref().map(|(path, _)| path.clone()),
         audit: settings.audit,
         former_dids: profile.ancestors.clone(),
         successor: settings.successor,
         published: is_published(core, agent, &relays),
-        allow: settings.policy.allow.iter().cloned().collect(),
+        allow: settings.policy.allowed().into_keys().collect(),
+        declared: settings.policy.declared.clone().map(Vec::from_iter),
+        access: settings.policy.overview(&profile.policy)?,
+        hears_strangers: settings.policy.hears_strangers,
         deny: settings.policy.deny.iter().cloned().collect(),
         rules: Some(profile.rules().to_owned()).filter(|rules| !rules.is_empty()),
         bridge: settings.bridge.as_ref().map(|(kind, _)| kind.clone()),

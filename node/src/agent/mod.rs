@@ -12,6 +12,7 @@ mod profile;
 mod protocol;
 mod registry;
 mod state;
+mod view;
 
 use std::{fmt, sync::Arc};
 
@@ -127,7 +128,7 @@ impl Agent {
         .await
     }
 
-    /// Asks another agent for its card.
+    /// Asks another agent for its card, which has only the skills that this one may call.
     pub async fn describe(&self, other: Did) -> Result<Card> {
         let other = standing::follow(self.core(), other).await?;
         let session = Session::connect(self.core(), self.serving()?, other).await?;

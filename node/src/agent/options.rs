@@ -1,12 +1,15 @@
 //! Settings for an agent, and what giving them to one would change.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use keryx_identity::{Credential, Did, Timestamp, pasted};
 use keryx_messaging::{Code, Result};
 
 use super::{Parts, Settings};
-use crate::{Audit, Who, bridge::Bridged, core::Core, skill::file, text};
+use crate::{Audit, SkillSet, Who, bridge::Bridged, core::Core, skill::file, text};
 
 /// Settings for an agent. What is not set stays as it is, unless they are [exact](Self::exact).
 #[derive(Clone, Default)]
@@ -14,7 +17,8 @@ use crate::{Audit, Who, bridge::Bridged, core::Core, skill::file, text};
 pub struct AgentOptions {
     description: Option<String>,
     skills_file: Option<PathBuf>,
-    allow: Vec<Who>,
+    declared: Option<BTreeSet<Who>>,
+    granted: Vec<(Who, SkillSet)>,
     deny: Vec<Who>,
     rules: Option<String>,
     bridge: Option<Option<(String, String)>>,
@@ -57,9 +61,22 @@ impl AgentOptions {
         self
     }
 
-    /// Lets someone in, as [`Agent::allow`](crate::Agent::allow) does.
+    /// Declares that someone may call all of its skills and write to it. Those whom these options allow
+    /// replace those whom earlier ones did. The operator's rules and the contacts stay, and so does a denial.
     pub fn allow(mut self, who: impl Into<Who>) -> Self {
-        self.allow.push(who.into());
+        self.declared.get_or_insert_default().insert(who.into());
+        self
+    }
+
+    /// [Allows](Self::allow) exactly these, who may be none.
+    pub fn allow_only(mut self, all: impl IntoIterator<Item = Who>) -> Self {
+        self.declared = Some(all.into_iter().collect());
+        self
+    }
+
+    /// Sets the operator's rule for someone, as [`Agent::allow_skills`](crate::Agent::allow_skills) does.
+    pub fn grant(mut self, who: impl Into<Who>, skills: SkillSet) -> Self {
+        self.granted.push((who.into(), skills));
         self
     }
 
@@ -88,7 +105,8 @@ impl AgentOptions {
         self
     }
 
-    /// Clears whatever these options could set and do not, but for the credential.
+    /// Clears whatever these options could set and do not, but for the credential, and for the denials that
+    /// were not part of exact options.
     pub fn exact(mut self) -> Self {
         self.exact = true;
         self
@@ -100,8 +118,8 @@ impl AgentOptions {
         let earlier = parts.from_file.clone();
         if self.exact {
             (settings.description, settings.rules, settings.skills_file) = (None, None, None);
-            (settings.policy.allow, settings.policy.deny, parts.from_file) = Default::default();
-            (settings.policy.file, settings.audit) = Default::default();
+            (parts.from_file, settings.audit) = Default::default();
+            settings.policy.clear();
         }
         if let Some(path) = self.skills_file {
             let (name, source) = read(path)?;
@@ -133,13 +151,22 @@ impl AgentOptions {
             parts.bridged = bridge.as_ref().map(|bridge| Bridged::open(core, agent, bridge)).transpose()?;
             settings.bridge = bridge;
         }
-        for who in self.allow {
-            settings.policy.deny.remove(&who);
-            settings.policy.allow.insert(who);
+        let rules = &mut settings.policy;
+        if let Some(declared) = self.declared {
+            rules.declare(declared);
+        }
+        for (who, skills) in self.granted {
+            skills.check()?;
+            if !self.exact {
+                rules.lift_denial(&who);
+            }
+            rules.grant(who, skills);
         }
         for who in self.deny {
-            settings.policy.allow.remove(&who);
-            settings.policy.deny.insert(who);
+            rules.shut_out(who.clone());
+            if self.exact {
+                rules.exact_deny.insert(who);
+            }
         }
         Ok(())
     }
@@ -166,8 +193,11 @@ pub(crate) fn differences(before: &Settings, after: &Settings) -> Vec<&'static s
         ("rules", before.rules != after.rules),
         ("skills", before.skills_file != after.skills_file),
         ("bridge", before.bridge != after.bridge),
-        ("allow", before.policy.allow != after.policy.allow),
-        ("deny", before.policy.deny != after.policy.deny),
+        ("allow", before.policy.allowed() != after.policy.allowed()),
+        (
+            "deny",
+            before.policy.deny != after.policy.deny || before.policy.exact_deny != after.policy.exact_deny,
+        ),
         ("policy", before.policy.file != after.policy.file),
         ("credential", before.credential != after.credential),
         ("audit", before.audit != after.audit),

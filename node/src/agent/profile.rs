@@ -2,13 +2,12 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    fmt::Display,
     sync::Arc,
 };
 
 use keryx_discovery::{Card, CardProtocol, CardSkill};
 use keryx_identity::{AgentKey, Blob, Credential, Did, Hash, Papers, Signed, cbor};
-use keryx_messaging::{Code, Error, Result};
+use keryx_messaging::{Code, Result};
 use keryx_meta_protocol::{Interface, Routine, json, prompts::Brief};
 use minicbor::{Decode, Encode};
 
@@ -200,7 +199,7 @@ impl Profile {
         let (successors, rules_hash) =
             (parts.added.iter().flat_map(replaced).collect(), Hash::of(parts.rules().as_bytes()));
         Ok(Arc::new(Self {
-            policy: Policy::new(&parts.settings.policy)?,
+            policy: Policy::new(&parts.settings.name, &parts.settings.policy)?,
             papers_hash: Hash::of(&cbor::to_vec(&card.papers)),
             owner: credential.as_ref().map(|credential| credential.owner),
             credential,
@@ -233,10 +232,11 @@ impl Profile {
         self.protocols.get(newest?)
     }
 
+    /// The error lists no other skills, since it may go to a caller that is not shown them.
     pub(crate) fn skill(&self, name: &str) -> Result<&Arc<ServedSkill>> {
         self.skills
             .get(name)
-            .ok_or_else(|| self.not_understood(format_args!("the agent has no skill {name:?}")))
+            .ok_or_else(|| Code::NotUnderstood.because(format_args!("the agent has no skill {name:?}")))
     }
 
     pub(crate) fn routine(&self, hash: &Hash) -> Result<(&Protocol, &Routine)> {
@@ -245,7 +245,7 @@ impl Profile {
             .get(hash)
             .and_then(|protocol| Some((protocol.as_ref(), protocol.routine.as_ref()?)));
         served.ok_or_else(|| {
-            self.not_understood(format_args!("the agent has no routine for the protocol {hash}"))
+            Code::NotUnderstood.because(format_args!("the agent has no routine for the protocol {hash}"))
         })
     }
 
@@ -271,13 +271,6 @@ impl Profile {
     /// Whether answering twice under a protocol is harmless. A script's effects are unknown.
     pub(crate) fn is_idempotent(&self, hash: &Hash) -> bool {
         matches!(self.routine(hash), Ok((_, Routine::Skill(skill))) if self.skill(skill).is_ok_and(|served| served.skill.idempotent))
-    }
-
-    fn not_understood(&self, cause: impl Display) -> Error {
-        Code::NotUnderstood.because(format_args!(
-            "{cause}; its typed skills: {}",
-            list_names(self.skills.keys().map(String::as_str))
-        ))
     }
 }
 

@@ -30,6 +30,7 @@ use crate::{
     home::Secrets,
     mail,
     net::Scope,
+    policy::invite,
     skill::file,
     store::tables::{AGENT_TABLES, AGENTS, DOCUMENTS, OWN_RECORDS},
     text,
@@ -176,6 +177,7 @@ pub(super) fn load(
         );
     }
     parts.settings = settings;
+    invite::upgrade_on_load(core, db, secrets.key.did(), &mut parts.settings.policy)?;
     // At once, so that an edit made while the node was off holds for the first caller.
     if let Some((path, _)) = parts.settings.policy.file.clone() {
         let policy = &mut parts.settings.policy;

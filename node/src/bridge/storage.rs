@@ -97,6 +97,12 @@ impl Storage {
         self.store.read(list).await
     }
 
+    /// The rows of a space that are a `T`, expired ones too while they are still there.
+    pub(crate) fn stored<T: DeserializeOwned>(db: &dyn Read, agent: Did, space: &str) -> Result<Vec<T>> {
+        let rows = KEPT.list(db, &(agent, Hash::of(space.as_bytes())), &(), usize::MAX)?;
+        Ok(rows.iter().filter_map(|(_, row)| serde_json::from_str(&row.json).ok()).collect())
+    }
+
     /// Writes a row, to last for `ttl` or else for good.
     pub async fn put<T>(&self, space: &str, key: &str, ttl: Option<Duration>, value: T) -> Result<()>
     where

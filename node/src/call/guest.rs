@@ -80,9 +80,9 @@ impl Guest {
         self.agent.state().profile.borrow().policy.check(&self.caller, Act::Skill(skill)).is_ok()
     }
 
-    /// The agent's card.
+    /// The agent's card, with the skills that this outsider may call.
     pub fn card(&self) -> Result<Card> {
-        Card::of_local(&*self.profile()?)
+        Card::for_caller(&*self.profile()?, &self.caller)
     }
 
     /// Calls a skill, and gives each reply as it comes. A refusal or a failure may be the stream's last
@@ -130,10 +130,13 @@ impl Guest {
         }
     }
 
-    /// The documents that the agent serves by routine or was given by its operator.
+    /// The documents that the agent serves by routine or was given by its operator, as far as this outsider
+    /// may use them.
     pub fn protocols(&self) -> Result<Vec<Document>> {
-        let mut all: Vec<_> =
-            self.profile()?.protocols.values().map(|protocol| protocol.document.clone()).collect();
+        let profile = self.profile()?;
+        let offered =
+            profile.protocols.iter().filter(|(hash, _)| profile.offers_protocol(&self.caller, **hash));
+        let mut all: Vec<_> = offered.map(|(_, protocol)| protocol.document.clone()).collect();
         all.sort_by_key(Document::hash);
         Ok(all)
     }
@@ -194,7 +197,7 @@ impl Guest {
         conversation.hear(&case, text.into())?;
         let mut prompt = Prompt::default();
         prompt.instructions =
-            profile.brief().agora_negotiation(&Toolbox::shortlist(&case.kit.skills(), text));
+            profile.brief().agora_negotiation(&Toolbox::shortlist(&case.offered_skills(), text));
         prompt.turns = conversation.turns.clone();
         let mut said = case.complete(prompt).await?;
         said.calls.clear();

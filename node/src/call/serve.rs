@@ -94,6 +94,12 @@ pub(super) async fn answer(
         None if profile.interpreter().is_some() => Act::Everything,
         None => Act::Enter,
     };
+    if !matches!(act, Act::Skill(_))
+        && visit.may(Act::Enter).is_ok()
+        && Box::pin(lacks_document(visit, profile, call)).await?
+    {
+        return Ok(Served::Unknown);
+    }
     visit.begin(act, call.protocol, &call.body).await?;
     let served = tokio::select! {
         biased;
@@ -104,6 +110,23 @@ pub(super) async fn answer(
         served.as_ref().map(|served| if let Served::Reply(reply, _) = served { Some(reply) } else { None });
     visit.end(reply).await;
     served
+}
+
+/// Whether the caller must first send the document, and an error if the agent could not answer under it
+/// anyway. Either way the caller comes back with the same call, so this try is not counted or approved.
+async fn lacks_document(visit: &Visit, profile: &Profile, call: &Call) -> Result<bool> {
+    let (Some(hash), None) = (call.protocol, call.conversation) else { return Ok(false) };
+    if profile.routine(&hash).is_ok() {
+        return Ok(false);
+    }
+    let lesson = lessons::get(&visit.core, &visit.agent, hash).await?;
+    if lesson.is_some_and(|known| !known.lesson.documents.is_empty()) {
+        return Ok(false);
+    }
+    if visit.core.config.model.is_none() && profile.interpreter().is_none() {
+        return Err(visit.not_understood("the agent has no routine for this request, and no model"));
+    }
+    Ok(call.document.is_none() && !profile.protocols.contains_key(&hash))
 }
 
 async fn work(
@@ -232,9 +255,6 @@ async fn find(
             Some(protocol) => Ok(Some(protocol)),
             None => Box::pin(case.protocol_of(&known.lesson)).await.map(Some),
         };
-    }
-    if profile.interpreter().is_none() {
-        case.ensure_model()?;
     }
     match sent {
         Some(text) if Hash::of(text) == hash => {

@@ -114,9 +114,10 @@ pub(crate) async fn put(core: &Core, did: Did, record: Blob, source: Scope) -> R
 async fn publish(core: &Arc<Core>, agent: &Arc<AgentState>) -> Result<usize> {
     let profile = agent.profile();
     let record = sign_if_needed(core, agent).await?;
+    let card = profile.public_card();
     let (put, listed) = tokio::join!(
         put(core, agent.did, record.bytes().clone(), Scope::Loopback),
-        directory::list(core, agent, profile.policy.is_open().then_some(&profile.card)),
+        directory::list(core, agent, card.as_ref()),
     );
     let holders = put.and_then(|holders| listed.map(|()| holders))?;
     if agent.publication.lock().held.replace((record.sequence, profile.revision)).is_none() {

@@ -5,7 +5,7 @@ use std::sync::{Arc, atomic::Ordering};
 use hashlink::LruCache;
 use keryx_identity::{Did, Hash};
 use keryx_messaging::{Code, Result};
-use keryx_meta_protocol::{Document, learn::Lesson};
+use keryx_meta_protocol::{Document, Interface, learn::Lesson};
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -83,10 +83,25 @@ impl Case {
     }
 
     pub(crate) fn ensure_model(&self) -> Result<()> {
-        match self.core.config.model {
-            Some(_) => Ok(()),
-            None => Err(self.kit.not_understood("the agent has no routine for this request, and no model")),
+        let cause = "the agent has no routine for this request, and no model";
+        match (&self.core.config.model, &self.context.visit) {
+            (Some(_), _) => Ok(()),
+            (None, Some(visit)) => Err(visit.not_understood(cause)),
+            (None, None) => Err(self.kit.not_understood(cause)),
         }
+    }
+
+    /// Whether the caller may call a skill, and so may hear of it.
+    pub(crate) fn offers(&self, skill: &str) -> bool {
+        match (&self.kit, &self.context.visit) {
+            (Kit::Own(profile), Some(visit)) => profile.offers(&visit.caller, skill),
+            _ => true,
+        }
+    }
+
+    /// The skills for a model that talks to the caller.
+    pub(crate) fn offered_skills(&self) -> Vec<Interface> {
+        self.kit.skills().into_iter().filter(|skill| self.offers(&skill.name)).collect()
     }
 
     /// A document, ready to be served, with its imports fetched.

@@ -109,7 +109,7 @@ impl Conversation {
             .iter()
             .filter_map(|turn| if let Turn::User(text) = turn { Some(text.as_str()) } else { None });
         self.toolbox =
-            Toolbox::new(Toolbox::shortlist(&case.kit.skills(), &said.collect::<Vec<_>>().join(" ")));
+            Toolbox::new(Toolbox::shortlist(&case.offered_skills(), &said.collect::<Vec<_>>().join(" ")));
         Ok(())
     }
 }

@@ -145,6 +145,9 @@ pub(crate) enum Ask {
     /// First on a channel, from an agent that has any.
     #[n(4)]
     Present(#[n(0)] Papers),
+    /// Whether the rules let the caller call a skill of this name, which is not on its card.
+    #[n(5)]
+    MayCall(#[n(0)] String),
 }
 
 #[derive(Debug, Clone, Default, Encode, Decode)]

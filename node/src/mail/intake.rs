@@ -70,8 +70,10 @@ impl Incoming {
         if invite::is_in(&parcel) {
             let policy = &heir.profile().policy;
             let caller = claims.vet(core, policy).await;
-            if caller.is_ok_and(|caller| !matches!(policy.admit(&caller), Admission::Denied(_))) {
-                redeemed = invite::redeem(core, &heir, from, &mut parcel).await?;
+            if let Ok(caller) = caller
+                && policy.may_redeem(&caller)
+            {
+                redeemed = invite::redeem(core, &heir, &caller, &mut parcel).await?;
             }
         }
         let profile = heir.profile();

@@ -98,6 +98,12 @@ async fn propose_skill(
 ) -> Result<(Arc<Document>, bool)> {
     let card = fetch_card(session, peer).await?;
     let Some(listed) = card.skills.iter().find(|listed| listed.name == skill) else {
+        // The card has only what this caller may call. A node of `keryx 1` does not know the question.
+        if let Err(error) = session.ask(&Ask::MayCall(skill.into())).await
+            && (error.code() == Code::Refused || error.retry())
+        {
+            return Err(error);
+        }
         let names = list_names(card.skills.iter().map(|skill| skill.name.as_str()));
         return Err(
             Code::NotFound.because(format_args!("the agent has no skill {skill:?}; its skills: {names}"))

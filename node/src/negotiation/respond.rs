@@ -70,9 +70,8 @@ pub(crate) async fn respond(visit: Visit, id: u64, theirs: Move) -> Result<Reply
 async fn choose(case: &Case, profile: &Profile, table: &Document, negotiation: &Negotiation) -> Result<Move> {
     let (core, hash, caller) = (&case.core, table.hash(), case.context.caller);
     let (ratify, revise) = (Move::Ratify(hash), |to: &Document| Move::Revise(to.text().as_bytes().into()));
-    let is_skill =
-        profile.skills.get(table.name()).is_some_and(|served| served.protocol.document.hash() == hash);
-    if is_skill {
+    let namesake = profile.skills.get(table.name()).filter(|_| case.offers(table.name()));
+    if namesake.is_some_and(|served| served.protocol.document.hash() == hash) {
         return Ok(ratify);
     }
     if let Some(played) = by_policy(core, super::Side::Serving, caller, table, negotiation).await {
@@ -83,11 +82,7 @@ async fn choose(case: &Case, profile: &Profile, table: &Document, negotiation: &
     }
     let served = profile.routine(&hash).is_ok() || profile.interpreter().is_some();
     if served || core.config.model.is_none() {
-        return Ok(serve_typed(
-            table,
-            served,
-            profile.skills.get(table.name()).map(|skill| &skill.protocol.document),
-        ));
+        return Ok(serve_typed(table, served, namesake.map(|skill| &skill.protocol.document)));
     }
     let is_agreed = lessons::get(core, &case.agent, hash).await?.is_some_and(|known| known.lesson.agreed);
     if is_agreed || negotiation.revised_by() == Some(Side::Responder) || profile.protocols.contains_key(&hash)
@@ -99,7 +94,7 @@ async fn choose(case: &Case, profile: &Profile, table: &Document, negotiation: &
     let replies: Vec<&Exchange> =
         evidence.exchanges.iter().filter(|exchange| exchange.reply().is_some()).collect();
     let ask_model = async |known: &[Document]| {
-        let skills = Toolbox::shortlist(&case.kit.skills(), table.text());
+        let skills = Toolbox::shortlist(&case.offered_skills(), table.text());
         let prompt = profile.brief().negotiation(protocol.subject(), &skills, known, negotiation.remarks());
         Result::<_>::Ok(prompts::read_move(&case.complete(prompt).await?, table, known))
     };
@@ -131,8 +126,10 @@ async fn shortlist(
     for protocol in profile.protocols.values().filter(|protocol| protocol.document.schemas() == Some(schemas))
     {
         // A bare skill knows nothing of the operator's rules.
-        let fit =
-            |routine: &Routine| !matches!(routine, Routine::Skill(_)) || profile.brief().rules.is_empty();
+        let fit = |routine: &Routine| match routine {
+            Routine::Skill(skill) => profile.brief().rules.is_empty() && case.offers(skill),
+            _ => true,
+        };
         found.extend(protocol.routine.clone().filter(fit).map(|routine| (protocol.clone(), routine)));
     }
     for known in lessons::shaped_like(&case.core, &case.agent, table, SHORTLIST).await? {

@@ -99,6 +99,13 @@ impl<'a> Account<'a> {
         Ok(())
     }
 
+    pub(super) fn refund_rate(&self, rates: &Rates, agent: Did) {
+        let Some(Limit { calls, period: Some((_, seconds)) }) = self.rule.rate else { return };
+        if let Some(full) = rates.0.lock().get_mut(&(agent, self.key)) {
+            *full = full.checked_sub(Duration::from_secs(seconds) / calls).unwrap_or(*full);
+        }
+    }
+
     pub(super) async fn refund(&self, storage: &Storage) {
         let Some((number, rest)) = self.rule.quota.map(|quota| quota.window(Timestamp::now())) else {
             return;

@@ -7,7 +7,7 @@ use keryx_messaging::{Code, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Act, Policy, Rule, Who, allowance::Account};
+use super::{Act, Index, Policy, Rule, RuleSource, Who, allowance::Account};
 use crate::{
     Agent,
     store::tables::PAPERS,
@@ -50,7 +50,7 @@ impl Agent {
             .then(|| "it has not called lately, so any credential that it has is unknown here".to_owned());
         papers.credential = credential.map(|text| pasted::unbroken(text).into()).or(papers.credential);
         let (core, profile) = (self.core(), self.serving()?.profile());
-        let (policy, act) = (&profile.policy, skill.map_or(Act::Enter, Act::Skill));
+        let (policy, act) = (&profile.policy, skill.map_or(Act::Write, Act::Skill));
         let missing =
             skill.and_then(|skill| profile.skill(skill).err()).map(|error| error.message().to_owned());
         let mut explanation = Explanation {
@@ -63,14 +63,20 @@ impl Agent {
             known_as: Vec::new(),
             notes: profile.unknown_skills().into_iter().chain(unseen).chain(missing).collect(),
         };
-        let caller = match Claims::new(did, papers).confirm(core, true).await {
+        let caller = match Claims::new(did, papers).confirm_for(core, policy, true).await {
             Ok(caller) => caller,
             Err(error) => return Ok(Explanation { reason: error.message().into(), ..explanation }),
         };
         let verdict = policy.judge(&caller, act);
         explanation.known_as.clone_from(&caller.aliases);
         explanation.notes.extend(caller.doubts.iter().cloned().chain(policy.idle_rules(&caller, act)));
-        let Some(verdict @ (rule, who)) = verdict else { return Ok(explanation) };
+        explanation.notes.extend(policy.invitation_note(&caller));
+        let Some(verdict @ (rule, who)) = verdict else {
+            if let Some(deferral) = policy.deferral(&caller, act) {
+                explanation.reason = deferral.message().into();
+            }
+            return Ok(explanation);
+        };
         (explanation.allowed, explanation.rule) = (rule.allows, Some(rule.origin.clone()));
         explanation.reason = format!(
             "{} {} {who}{}",
@@ -125,6 +131,23 @@ impl Agent {
 }
 
 impl Policy {
+    /// What an invitation gives the caller, if that is not every skill.
+    fn invitation_note(&self, caller: &Principal) -> Option<String> {
+        let mut indexes = caller.aliases.iter().filter_map(|who| self.by_who.get(who));
+        let is_contact = |index: &&Index| {
+            index.invitation.is_some()
+                || index.messages.as_ref().is_some_and(|rule| rule.source == RuleSource::Contact)
+        };
+        match &indexes.find(is_contact)?.invitation {
+            None => Some("as a contact it may send messages, and call no skill".into()),
+            Some(_) if self.has_own_rule(&caller.aliases) => {
+                Some("its invitation gives it no skill, since another rule names it".into())
+            }
+            Some(rule) if rule.skills.is_empty() => None,
+            Some(rule) => Some(format!("its invitation holds only{}", rule.terms())),
+        }
+    }
+
     fn idle_rules(&self, caller: &Principal, act: Act<'_>) -> BTreeSet<String> {
         let indexes = caller.aliases.iter().filter_map(|who| self.by_who.get(who));
         let rules =

@@ -12,7 +12,7 @@ use keryx_messaging::{Code, Result};
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
-use super::{Rule, Who, allowance::Limit};
+use super::{Rule, RuleSource, Who, allowance::Limit};
 use crate::{
     agent::{self, AgentState},
     config::check_name,
@@ -117,7 +117,22 @@ impl Entry {
             None => cbor::to_vec(&(self.shared.then_some(&who), &skills, from)),
         });
         let (origin, shared) = (origin.into(), self.shared);
-        Ok((who, Arc::new(Rule { id, origin, order, allows, skills, from, until, rate, quota, shared })))
+        Ok((
+            who,
+            Arc::new(Rule {
+                id,
+                origin,
+                source: RuleSource::File,
+                order,
+                allows,
+                skills,
+                from,
+                until,
+                rate,
+                quota,
+                shared,
+            }),
+        ))
     }
 }
 

@@ -7,21 +7,24 @@ use std::{fmt, str::FromStr, sync::Arc, time::Duration};
 use data_encoding::BASE64URL_NOPAD;
 use keryx_discovery::Contact;
 use keryx_identity::{Did, Hash, Signed, Statement, Timestamp, pasted};
-use keryx_messaging::{Code, Error, Parcel, Result, outbox::State};
+use keryx_messaging::{Code, Error, Parcel, Result, outbox::State, store::Read};
 use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
+use super::{Rules, SkillSet, Who};
 use crate::{
     Agent, Message, Sent,
-    agent::{self, AgentState},
+    agent::{self, AgentState, list_names},
     bridge::Storage,
     core::Core,
     hosts,
     net::{Peer, Scope, address},
+    store::tables::AGENTS,
+    trust::Principal,
 };
 
 const PREFIX: &str = "keryx-invite:";
-const GRANTS: &str = "policy.invitations";
+pub(super) const GRANTS: &str = "policy.invitations";
 const TEXT: &str = "text/plain; charset=utf-8";
 const CARRIER: &str = "text/plain; charset=utf-8; keryx-invitation=";
 const LONGEST: Duration = Duration::from_hours(30 * 24);
@@ -56,6 +59,9 @@ struct Grant {
     uses: u32,
     expires: Timestamp,
     redeemed: Vec<Did>,
+    /// Those of `keryx 1` have neither of these, and give every skill.
+    skills: Option<SkillSet>,
+    made: Option<Timestamp>,
 }
 
 impl Statement for Offer {
@@ -81,8 +87,14 @@ impl Invitation {
 }
 
 impl Agent {
-    /// Makes an invitation that the first `uses` agents to accept it are let in by.
+    /// Makes an invitation that gives all of its skills to the first `uses` agents to accept it.
     pub async fn invite(&self, uses: u32, ttl: Duration) -> Result<Invitation> {
+        self.invite_to(uses, ttl, SkillSet::All).await
+    }
+
+    /// Makes an invitation that lets messages in, and gives only these skills.
+    pub async fn invite_to(&self, uses: u32, ttl: Duration, skills: SkillSet) -> Result<Invitation> {
+        self.ensure_has(&skills)?;
         if !(1..=MOST_USES).contains(&uses) || ttl.is_zero() || ttl > LONGEST {
             return Err(
                 Code::InvalidInput.because("an invitation has 1 to 1000 uses, and lasts up to 30 days")
@@ -109,9 +121,9 @@ impl Agent {
             home: contact(core.net.id, reach.direct),
             hosts,
         };
-        self.storage()
-            .put(GRANTS, &secret.to_string(), Some(ttl), Grant { uses, expires, redeemed: Vec::new() })
-            .await?;
+        let grant =
+            Grant { uses, expires, redeemed: Vec::new(), skills: Some(skills), made: Some(Timestamp::now()) };
+        self.storage().put(GRANTS, &secret.to_string(), Some(ttl), grant).await?;
         Ok(Invitation(Signed::new(&self.serving()?.secrets().key, offer)))
     }
 
@@ -125,9 +137,18 @@ impl Agent {
         self.storage().remove(GRANTS, &key).await
     }
 
-    /// Joins the inviter's network, lets the inviter in, and sends it the grant. Returns that message
-    /// once it is `delivered`, or if the inviter is away once it is `stored` or has waited 15 seconds.
+    /// Joins the inviter's network, lets the inviter's messages and files in, and sends it the grant. Returns
+    /// that message once it is `delivered`, or if the inviter is away once it is `stored` or has waited 15 seconds.
+    ///
+    /// It gives the inviter no skill. One that is a contact already keeps what it has.
     pub async fn accept(&self, invitation: &Invitation) -> Result<Sent> {
+        let given = self.state().profile().settings.policy.contacts.get(&invitation.did()).cloned();
+        self.accept_with(invitation, given.unwrap_or(SkillSet::NONE)).await
+    }
+
+    /// [Accepts](Self::accept) an invitation, and gives the inviter these skills.
+    pub async fn accept_with(&self, invitation: &Invitation, skills: SkillSet) -> Result<Sent> {
+        self.ensure_has(&skills)?;
         let (core, inviter, offer) = (self.core(), invitation.did(), &*invitation.0);
         let left = offer.expires.since(Timestamp::now());
         if left.is_zero() {
@@ -145,16 +166,87 @@ impl Agent {
             |contact| Peer::from_contact(contact, Scope::Loopback).filter(|peer| peer.id != core.net.id);
         hosts::meet(core, offer.hosts.iter().take(HOSTS).filter_map(peer).collect(), peer(&offer.home))
             .await?;
-        let was_contact = self.state().profile().settings.policy.contacts.contains(&inviter);
-        set_contact(core, self.serving()?, inviter, true).await?;
+        let profile = self.state().profile();
+        let before = &profile.settings.policy;
+        self.set_contact(inviter, Some(skills), None).await?;
         let grant = Message::new(&format!("{CARRIER}{}", offer.secret), "I have accepted your invitation.");
-        let sent = self.send(inviter, grant.ttl(left.min(LONGEST))).await?;
-        match tokio::time::timeout(PATIENCE, self.wait(sent.id, State::Stored)).await {
-            Ok(Err(error)) => set_contact(core, self.serving()?, inviter, was_contact).await.and(Err(error)),
-            Ok(sent) => sent,
-            Err(_) => self.sent(sent.id).await,
+        let deliver = async {
+            let sent = self.send(inviter, grant.ttl(left.min(LONGEST))).await?;
+            match tokio::time::timeout(PATIENCE, self.wait(sent.id, State::Stored)).await {
+                Ok(sent) => sent,
+                Err(_) => self.sent(sent.id).await,
+            }
+        };
+        let sent = deliver.await;
+        if sent.is_err() {
+            self.set_contact(
+                inviter,
+                before.contacts.get(&inviter).cloned(),
+                before.removed.get(&inviter).copied(),
+            )
+            .await?;
         }
+        sent
     }
+
+    async fn set_contact(
+        &self,
+        did: Did,
+        skills: Option<SkillSet>,
+        removed_at: Option<Timestamp>,
+    ) -> Result<()> {
+        self.edit(move |_, parts| {
+            let rules = &mut parts.settings.policy;
+            rules.contacts.remove(&did);
+            rules.contacts.extend(skills.map(|skills| (did, skills)));
+            rules.removed.remove(&did);
+            rules.removed.extend(removed_at.map(|at| (did, at)));
+            Ok(())
+        })
+        .await
+    }
+
+    /// A misspelt skill would show only when the contact is refused.
+    fn ensure_has(&self, skills: &SkillSet) -> Result<()> {
+        let profile = self.serving()?.profile();
+        let Some(unknown) = skills.names().find(|name| !profile.skills.contains_key(*name)) else {
+            return Ok(());
+        };
+        let own: Vec<_> = profile.tools().map(|(name, _)| name.as_str()).collect();
+        Err(Code::InvalidInput.because(format_args!(
+            "the agent {} has no skill {unknown:?}; its skills: {}",
+            self.name(),
+            list_names(own.into_iter())
+        )))
+    }
+}
+
+/// [Upgrades](upgrade) the rules of an agent that is being loaded, and its row, as invitations expire.
+pub(crate) fn upgrade_on_load(core: &Core, db: &dyn Read, agent: Did, rules: &mut Rules) -> Result<()> {
+    if upgrade(db, agent, rules)? {
+        core.store.write_behind(move |txn| {
+            if let Ok(Some(mut settings)) = AGENTS.get(txn, &agent)
+                && upgrade(txn, agent, &mut settings.policy).is_ok()
+            {
+                AGENTS.put(txn, &agent, &settings);
+            }
+        });
+    }
+    Ok(())
+}
+
+/// Gives each contact of `keryx 1` its skills. That format did not note who invited whom, so only those
+/// whom a stored invitation shows as invited keep every skill. Returns whether there were any.
+pub(super) fn upgrade(db: &dyn Read, agent: Did, rules: &mut Rules) -> Result<bool> {
+    if rules.earlier_contacts.is_empty() {
+        return Ok(false);
+    }
+    let invited: Vec<_> =
+        Storage::stored::<Grant>(db, agent, GRANTS)?.into_iter().flat_map(|grant| grant.redeemed).collect();
+    for did in std::mem::take(&mut rules.earlier_contacts) {
+        rules.contacts.insert(did, if invited.contains(&did) { SkillSet::All } else { SkillSet::NONE });
+    }
+    Ok(true)
 }
 
 /// Whether a parcel redeems an invitation.
@@ -166,7 +258,7 @@ pub(crate) fn is_in(parcel: &Parcel) -> bool {
 pub(crate) async fn redeem(
     core: &Arc<Core>,
     agent: &Arc<AgentState>,
-    from: Did,
+    sender: &Principal,
     parcel: &mut Parcel,
 ) -> Result<Result<()>> {
     let mut secret = None;
@@ -176,10 +268,19 @@ pub(crate) async fn redeem(
         }
     }
     let Some(secret) = secret else { return Ok(Ok(())) };
+    let from = sender.did;
     let storage = Storage::new(core, agent.did);
-    let Some(Grant { expires, .. }) = storage.get(GRANTS, &secret).await? else {
-        return Ok(Err(Code::Refused.because("the invitation has expired or was cancelled")));
+    let Some(Grant { expires, skills, made, .. }) = storage.get(GRANTS, &secret).await? else {
+        return Ok(Err(Code::Refused.because("the invitation has expired, was cancelled, or was made before its agent was restored or moved; ask for a new one")));
     };
+    let keys: Vec<_> = sender.aliases.iter().filter_map(Who::key).collect();
+    let removed_at =
+        keys.iter().filter_map(|key| agent.profile().settings.policy.removed.get(key).copied()).max();
+    if removed_at.is_some_and(|removed_at| made.unwrap_or_default() <= removed_at) {
+        return Ok(Err(
+            Code::Refused.because("the invitation is no longer good for this agent; ask for a new one")
+        ));
+    }
     let take = move |grant: Option<Grant>| {
         let mut grant = grant?;
         let is_new = !grant.redeemed.contains(&from) && grant.redeemed.len() < grant.uses as usize;
@@ -194,20 +295,19 @@ pub(crate) async fn redeem(
     let done = format!("{secret} {from}");
     // A contact that the operator has since forgotten must not come back by the same grant.
     if storage.get::<bool>(GRANTS, &done).await?.is_none() {
-        set_contact(core, agent, from, true).await?;
+        let admit = agent::edit(core, agent, move |_, parts| {
+            let rules = &mut parts.settings.policy;
+            for key in &keys {
+                rules.removed.remove(key);
+                rules.contacts.remove(key);
+            }
+            rules.contacts.insert(from, skills.unwrap_or(SkillSet::All));
+            Ok(())
+        });
+        admit.await?;
         storage.put(GRANTS, &done, Some(expires.since(Timestamp::now())), true).await?;
     }
     Ok(Ok(()))
-}
-
-async fn set_contact(core: &Arc<Core>, agent: &Arc<AgentState>, did: Did, is_contact: bool) -> Result<()> {
-    agent::edit(core, agent, move |_, parts| {
-        let contacts = &mut parts.settings.policy.contacts;
-        contacts.remove(&did);
-        contacts.extend(is_contact.then_some(did));
-        Ok(())
-    })
-    .await
 }
 
 impl FromStr for Invitation {

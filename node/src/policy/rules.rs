@@ -1,13 +1,17 @@
 //! What is stored of an agent's policy.
 
-use std::{collections::BTreeSet, path::Path, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+    sync::Arc,
+};
 
-use keryx_identity::Did;
+use keryx_identity::{Did, Timestamp};
 use keryx_messaging::Result;
 use minicbor::{Decode, Encode};
 
 use super::{
-    Who,
+    RuleSource, SkillSet, Who,
     file::{self, Parsed},
 };
 use crate::nicknames::Nicknames;
@@ -15,28 +19,118 @@ use crate::nicknames::Nicknames;
 #[derive(Debug, Clone, Default, Encode, Decode)]
 #[cbor(map)]
 pub(crate) struct Rules {
+    /// Those whom `keryx 1` allowed. It did not note whether the operator or a program did.
     #[n(0)]
-    pub(crate) allow: BTreeSet<Who>,
+    unattributed: BTreeSet<Who>,
     #[n(1)]
     pub(crate) deny: BTreeSet<Who>,
     /// Those neither allowed nor denied may send messages, as to a mail address.
     #[n(2)]
     pub(crate) hears_strangers: bool,
-    /// Allowed by an invitation. They are apart, so that declaring the others leaves them.
+    /// The contacts of `keryx 1`, until [`upgrade`](super::invite::upgrade) has given each its skills.
     #[n(3)]
-    pub(crate) contacts: BTreeSet<Did>,
+    pub(super) earlier_contacts: BTreeSet<Did>,
     /// The policy file's path, and its text when it was last valid.
     #[n(4)]
     pub(crate) file: Option<(String, String)>,
     /// What the nicknames in that text stood for then.
     #[n(5)]
     nicknames: Option<Nicknames>,
-    /// What that text says, once it has been checked in this run.
+    /// Whom the operator has allowed.
+    #[cbor(n(6), default)]
+    granted: BTreeMap<Who, SkillSet>,
+    /// Whom the agent's program has allowed, once one has said.
+    #[n(7)]
+    pub(crate) declared: Option<BTreeSet<Who>>,
+    /// What each contact's invitation gave it.
+    #[cbor(n(8), default)]
+    pub(crate) contacts: BTreeMap<Did, SkillSet>,
+    /// The contacts that were removed, and when. Only a later invitation brings one back.
+    #[cbor(n(9), default)]
+    pub(crate) removed: BTreeMap<Did, Timestamp>,
+    /// The denials that came with exact settings. The next such settings replace only these.
+    #[cbor(n(10), default)]
+    pub(crate) exact_deny: BTreeSet<Who>,
+    /// What the file says, once it has been checked in this run.
     #[cbor(skip)]
     parsed: Option<Arc<Parsed>>,
 }
 
 impl Rules {
+    /// Whom the operator and the program allow. The operator's rule for someone replaces the program's.
+    pub(crate) fn allowed(&self) -> BTreeMap<Who, (SkillSet, RuleSource)> {
+        let mut allowed = BTreeMap::new();
+        for who in self.declared.iter().flatten() {
+            allowed.insert(who.clone(), (SkillSet::All, RuleSource::Program));
+        }
+        for who in &self.unattributed {
+            allowed.insert(who.clone(), (SkillSet::All, RuleSource::Operator));
+        }
+        for (who, skills) in &self.granted {
+            allowed.insert(who.clone(), (skills.clone(), RuleSource::Operator));
+        }
+        allowed
+    }
+
+    /// The keys that rules name, those of the file aside.
+    pub(crate) fn keys(&self) -> BTreeSet<Did> {
+        let allowed = self.allowed();
+        let named = allowed.keys().chain(&self.deny).filter_map(Who::key);
+        named.chain(self.contacts.keys().chain(self.removed.keys()).copied()).collect()
+    }
+
+    /// Sets the operator's rule for someone.
+    pub(crate) fn grant(&mut self, who: Who, skills: SkillSet) {
+        self.unattributed.remove(&who);
+        self.granted.insert(who, skills);
+    }
+
+    /// Replaces what the program declared before.
+    pub(crate) fn declare(&mut self, declared: BTreeSet<Who>) {
+        // The program may have been the one that opened the agent, and a mistake that way would leave it public.
+        if self.unattributed.remove(&Who::Anyone) && !declared.contains(&Who::Anyone) {
+            tracing::warn!(
+                "an agent is no longer open to anyone, as its program does not say so; `keryx agent allow` opens it again"
+            );
+        }
+        self.unattributed.retain(|who| !declared.contains(who));
+        self.declared = Some(declared);
+    }
+
+    /// Clears what exact settings replace. Contacts stay, and so do the denials that were given one at a time.
+    pub(crate) fn clear(&mut self) {
+        self.unattributed.clear();
+        self.granted.clear();
+        self.declared = None;
+        self.file = None;
+        for who in std::mem::take(&mut self.exact_deny) {
+            self.deny.remove(&who);
+        }
+    }
+
+    /// Drops what the operator or the program allows someone. Returns whether there was anything.
+    pub(crate) fn disallow(&mut self, who: &Who) -> bool {
+        let was_declared = self.declared.as_mut().is_some_and(|declared| declared.remove(who));
+        was_declared | self.unattributed.remove(who) | self.granted.remove(who).is_some()
+    }
+
+    /// Returns whether it was a contact.
+    pub(crate) fn end_contact(&mut self, who: &Who) -> bool {
+        who.key().is_some_and(|key| self.contacts.remove(&key).is_some())
+    }
+
+    pub(crate) fn shut_out(&mut self, who: Who) {
+        self.disallow(&who);
+        self.exact_deny.remove(&who);
+        self.deny.insert(who);
+    }
+
+    /// Returns whether there was one.
+    pub(crate) fn lift_denial(&mut self, who: &Who) -> bool {
+        self.exact_deny.remove(who);
+        self.deny.remove(who) | who.key().is_some_and(|key| self.removed.remove(&key).is_some())
+    }
+
     /// Takes the text of a policy file, if it is valid. A nickname keeps the meaning that it has had in
     /// that file, so that neither a restart nor a move to another node changes who gets in.
     pub(crate) fn set_file(&mut self, home: &Path, path: String, text: String) -> Result<()> {

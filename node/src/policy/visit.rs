@@ -9,9 +9,10 @@ use serde_json::Value;
 
 use super::{Act, Place, allowance::Account};
 use crate::{
-    agent::AgentState,
+    agent::{AgentState, list_names},
     audit::{self, Entry},
     bridge::{Storage, is_tunnel},
+    config::check_name,
     core::Core,
     observe::Serving,
     trust::{Claims, Principal, standing::REFRESH},
@@ -93,10 +94,37 @@ impl Visit {
 
     /// For what is not a call. Only a refusal is logged.
     pub(crate) async fn enter(&self) -> Result<()> {
-        match self.may(Act::Enter) {
+        self.enter_to(Act::Enter).await
+    }
+
+    pub(crate) async fn enter_to(&self, act: Act<'_>) -> Result<()> {
+        match self.may(act) {
             Ok(()) => Ok(()),
             Err(error) => Err(self.refuse("contact", error).await),
         }
+    }
+
+    /// Refuses, and logs, a call of a skill that is not on the caller's card. The answer comes from the rules
+    /// alone, so it does not tell whether the agent has that skill. Nothing is counted.
+    pub(crate) async fn ask_for(&self, skill: &str) -> Result<()> {
+        check_name("a skill", skill)?;
+        let rights = self.agent.profile().rights_for(skill);
+        let Err(error) = rights.into_iter().try_for_each(|act| self.may(act)) else { return Ok(()) };
+        self.core.calls.count(error.code().as_str());
+        self.note_refusal(Some(skill), &error);
+        let entry =
+            || Entry { skill: Some(skill.into()), ..self.entry("call").decided::<()>(&Err(error.clone())) };
+        let _ = self.log(entry, None).await;
+        Err(error)
+    }
+
+    /// An error that lists the skills which the caller may call.
+    pub(crate) fn not_understood(&self, cause: impl std::fmt::Display) -> Error {
+        let profile = self.agent.profile();
+        let names = profile.tools().map(|(name, _)| name.as_str());
+        let offered: Vec<_> = names.filter(|name| profile.offers(&self.caller, name)).collect();
+        Code::NotUnderstood
+            .because(format_args!("{cause}; its typed skills: {}", list_names(offered.into_iter())))
     }
 
     /// Lets a call in and counts it.
@@ -155,12 +183,13 @@ impl Visit {
         self.progress.lock().named.as_deref() == Some(skill)
     }
 
-    /// Gives back what a call of this skill took from the quota, since it did not run.
+    /// Gives back what a call of this skill took from the rate and the quota, since it did not run.
     pub(crate) async fn refund(&self, skill: &str) {
         let profile = self.agent.profile();
         let verdict =
             profile.policy.check(&self.caller, Act::Skill(skill)).ok().filter(|_| !is_tunnel(skill));
         if let Some(account) = verdict.and_then(|verdict| Account::of(verdict, &self.caller)) {
+            account.refund_rate(&self.core.rates, self.agent.did);
             account.refund(&Storage::new(&self.core, self.agent.did)).await;
         }
     }
@@ -272,7 +301,8 @@ impl Visit {
         let verdict @ (rule, _) = profile.policy.check(&self.caller, act)?;
         if let Some(account) = Account::of(verdict, &self.caller).filter(|_| paid != Some(rule.id)) {
             account.pace(&self.core.rates, self.agent.did, true)?;
-            Box::pin(account.draw(&Storage::new(&self.core, self.agent.did), true)).await?;
+            let drawn = Box::pin(account.draw(&Storage::new(&self.core, self.agent.did), true)).await;
+            drawn.inspect_err(|_| account.refund_rate(&self.core.rates, self.agent.did))?;
         }
         Ok((Some(rule.id), self.is_audited().then(|| rule.origin.clone())))
     }

@@ -1,6 +1,7 @@
 //! Whole nodes in one process, on loopback. They live in the crate so that a test can also play a
 //! peer that breaks the protocol.
 
+mod access;
 mod calls;
 pub(crate) mod captures;
 mod crowds;

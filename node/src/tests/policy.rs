@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::*;
-use crate::{Audit, AuditCheck, Document, Invitation, Message, store::tables::TOKENS};
+use crate::{Audit, AuditCheck, Document, Invitation, Message, SkillSet, store::tables::TOKENS};
 
 /// Has the skills `echo` and `pay`, and this policy. `CALLER` in it is the default agent.
 async fn shop(member: &Member, rules: &str) -> Agent {
@@ -155,7 +155,7 @@ async fn an_invitation_leads_into_the_network_and_is_bound_to_the_first_who_acce
 
     // The two are never up together.
     let (bob, home) = (bob.did(), bob.stop().await);
-    assert_eq!(alice.accept(&invitation).await.unwrap().state, State::Stored);
+    assert_eq!(alice.accept_with(&invitation, SkillSet::All).await.unwrap().state, State::Stored);
     let (alice_did, alice) = (alice.did(), alice.ready().await.stop().await);
     let friend = Member::start_in(home, |node| dial_only(node).join(&address)).await.ready().await;
     assert_eq!(friend.receive(1).await[0].content_type, "text/plain; charset=utf-8");

@@ -245,3 +245,54 @@ async fn denying_a_new_key_keeps_the_denial_of_the_old_one() {
     bob.forget(heir.did()).await.unwrap();
     assert!(denied().is_empty());
 }
+
+#[tokio::test]
+async fn a_credential_counts_only_for_ten_minutes_after_a_holder_has_answered() {
+    let (host, owner) = (Member::host().await, OwnerKey::generate(None));
+    let bob = supplier(&host, buyers(&owner)).await;
+    let alice = bob.node.add_agent("alice", AgentOptions::default()).await.unwrap();
+    employ(&owner, &alice, "buyer").await;
+    assert_echoes(&alice, bob.did()).await;
+
+    let addresses = host.node.addresses();
+    let home = host.stop().await;
+    bob.core().standings.age_by(Duration::from_mins(9));
+    assert_echoes(&alice, bob.did()).await;
+    bob.core().standings.age_by(Duration::from_mins(2));
+    assert_eq!(refusal(&alice, bob.did(), "echo").await, Some(Code::Unreachable));
+    let explained = bob.explain(&alice.did().into(), Some("echo"), None).await.unwrap();
+    assert!(!explained.allowed && explained.reason.contains("ten minutes"), "{explained:?}");
+
+    // Mail waits, and is not refused.
+    let sent = alice.send(bob.did(), Message::call("echo", &json!(7)).keep_reply()).await.unwrap();
+    let caller = Claims::new(alice.did(), alice.state().profile().card.papers.clone());
+    let profile = bob.state().profile();
+    let caller = caller.vet(bob.core(), &profile.policy).await.unwrap();
+    assert!(matches!(profile.policy.admit(&caller), keryx_messaging::inbox::Admission::Deferred(_)));
+    let _host =
+        Member::start_in(home, |node| addresses.iter().fold(node, |node, address| node.listen(address)))
+            .await;
+    assert_eq!(replied(&alice, bob.did(), sent.id).await.unwrap().result, 7);
+}
+
+#[tokio::test]
+async fn the_only_holder_of_a_small_network_goes_by_its_own_notices() {
+    let (bob, owner) = (Member::alone().await, OwnerKey::generate(None));
+    bob.serve(echo()).await.unwrap();
+    bob.allow(buyers(&owner)).await.unwrap();
+    let alice = Member::new(|node| node.listen("none").join(&bob.address())).await.ready().await;
+    employ(&owner, &alice, "buyer").await;
+    assert_echoes(&alice, bob.did()).await;
+    alice.node.publish(owner.revoke(alice.did(), Timestamp::now())).await.unwrap();
+    until(async || bob.core().standings.known(alice.did()).is_err()).await;
+}
+
+#[tokio::test]
+async fn a_revoked_key_does_not_get_its_first_request_into_an_open_agent() {
+    let host = Member::host().await;
+    let bob = supplier(&host, Who::Anyone).await;
+    let thief = keryx_identity::AgentKey::generate();
+    host.node.publish(Notice::revocation(&thief, thief.did(), Timestamp::now())).await.unwrap();
+    let first = Claims::none(thief.did()).vet(bob.core(), &bob.state().profile().policy).await;
+    assert_eq!(first.unwrap_err().code(), Code::Revoked);
+}

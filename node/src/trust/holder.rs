@@ -1,7 +1,7 @@
 //! Notices on the network: publishing ours, holding others', and telling those who have asked.
 
 use std::{
-    sync::Arc,
+    sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
 
@@ -20,7 +20,7 @@ use crate::{
     discovery::directory,
     link::wire::{Request, Response},
     net::{self, Peer},
-    store::tables::{HELD, HELD_COUNT, HELD_ORDER, PUBLISHED},
+    store::tables::{HELD, HELD_COUNT, HELD_ORDER, PEERS, PUBLISHED},
     tasks::Backoff,
 };
 
@@ -33,11 +33,19 @@ const TOLD_AT_ONCE: usize = 64;
 pub(crate) struct Holder {
     asked: Mutex<LruCache<(Topic, PeerId), Instant>>,
     unpublished: Notify,
+    started: Instant,
+    /// The peers that it remembered from its last run.
+    earlier_peers: OnceLock<usize>,
 }
 
 impl Default for Holder {
     fn default() -> Self {
-        Self { asked: Mutex::new(LruCache::new(SUBSCRIPTIONS)), unpublished: Notify::new() }
+        Self {
+            asked: Mutex::new(LruCache::new(SUBSCRIPTIONS)),
+            unpublished: Notify::new(),
+            started: Instant::now(),
+            earlier_peers: OnceLock::new(),
+        }
     }
 }
 
@@ -58,6 +66,8 @@ pub(crate) async fn publish(core: &Arc<Core>, notice: Notice) -> Result<usize> {
 }
 
 pub(crate) async fn keep_published(core: Arc<Core>) {
+    // Now, before this run's peers are saved.
+    earlier_peers(&core).await;
     let (mut grew, mut backoff) = (core.net.grew.clone(), Backoff::new(Duration::from_mins(1)));
     loop {
         grew.mark_unchanged();
@@ -110,6 +120,31 @@ pub(crate) async fn give(core: &Core, peer: PeerId, topic: Topic, issuers: Vec<D
         issuers.filter_map(|issuer| HELD.get(db, &(topic, issuer)).transpose()).collect()
     });
     notices.await.map(Response::Notices)
+}
+
+/// Whether this node has every notice of its network, so that its own answer is enough.
+///
+/// That takes a network so small that each node holds them all. A node whose hosts are silent may be the one
+/// that is cut off. And one that was off while others ran may have missed a notice, until it is offered again.
+pub(super) async fn is_informed(core: &Core) -> bool {
+    if core.hosts.states().keys().any(|host| *host != core.net.id) {
+        return false;
+    }
+    let earlier = earlier_peers(core).await;
+    let peers = core.net.table_size().await.unwrap_or(usize::MAX).max(earlier);
+    peers < directory::READERS && (earlier == 0 || core.holder.started.elapsed() > REPUBLISH)
+}
+
+async fn earlier_peers(core: &Core) -> usize {
+    if let Some(count) = core.holder.earlier_peers.get() {
+        return *count;
+    }
+    let network = Hash::of(core.config.network.as_bytes());
+    let saved = core.store.read(move |db| PEERS.get(db, &network)).await;
+    *core
+        .holder
+        .earlier_peers
+        .get_or_init(|| saved.map_or(usize::MAX, |peers| peers.unwrap_or_default().len()))
 }
 
 /// The nodes closest to a topic, and this node's hosts, which it can reach before any lookup works.

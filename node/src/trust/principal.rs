@@ -1,6 +1,6 @@
 //! A caller, as the policy sees it: what it claims, and what of that holds.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use hashlink::LruCache;
 use keryx_identity::{Credential, Did, Handle, Papers, Purpose, Timestamp, WebDid, cbor};
@@ -30,7 +30,7 @@ pub(crate) struct Principal {
     pub(crate) doubts: Vec<String>,
     /// What counts for a denial only: names that were not confirmed, and the keys that have replaced its own.
     pub(crate) suspected: Vec<Who>,
-    /// What it would go by if its domain answered, where that may soon change.
+    /// What it would go by if its domain or a holder of revocations answered, where that may soon change.
     pub(crate) pending: Vec<Who>,
 }
 
@@ -107,18 +107,47 @@ impl Claims {
     /// Checks as much as the policy needs. A stranger can cause no fetch.
     pub(crate) async fn vet(&self, core: &Arc<Core>, policy: &Policy) -> Result<Arc<Principal>> {
         match self.matter_to(policy) {
-            true => Box::pin(self.confirm(core, policy.has_handles(&self.claimed))).await,
+            true => Box::pin(self.confirm_for(core, policy, policy.has_handles(&self.claimed))).await,
             false => {
                 let owner = self.claimed.credential.as_ref().map(|credential| credential.owner);
+                // One that is refused in any case need not wait to hear why.
+                let patience =
+                    if owner.is_some() || policy.admits_strangers() { INBOUND } else { Duration::ZERO };
                 let issued_to = self.claimed.credential.as_ref().map(|credential| credential.subject);
                 if let Some(earlier) = issued_to.filter(|key| *key != self.bare.did) {
-                    Box::pin(standing::glance(core, earlier, owner))
+                    Box::pin(standing::glance(core, earlier, owner, patience))
                         .await
                         .or_else(|error| unless_expelled(core, earlier, error).map(drop))?;
                 }
-                standing::glance(core, self.bare.did, owner).await.map(|()| self.bare())
+                standing::glance(core, self.bare.did, owner, patience).await.map(|()| self.bare())
             }
         }
+    }
+
+    /// As [`Claims::confirm`], for a caller. Its credential counts only while a holder has lately answered
+    /// for each key that the owner could have revoked.
+    pub(crate) async fn confirm_for(
+        &self,
+        core: &Arc<Core>,
+        policy: &Policy,
+        with_handle: bool,
+    ) -> Result<Arc<Principal>> {
+        let mut caller = self.confirm(core, with_handle).await?;
+        let Some(owner) = caller.credential.as_ref().map(|credential| credential.owner) else {
+            return Ok(caller);
+        };
+        let is_confirmed =
+            |caller: &Principal| caller.keys().all(|key| core.standings.is_confirmed(key, owner));
+        if is_confirmed(&caller) {
+            return Ok(caller);
+        }
+        if policy.names_credential(&caller) {
+            futures::future::join_all(caller.keys().map(|key| core.standings.await_confirmation(key, owner)))
+                .await;
+            // The answer may have been a revocation.
+            caller = self.confirm(core, with_handle).await?;
+        }
+        Ok(if is_confirmed(&caller) { caller } else { caller.without_credential() })
     }
 
     /// Checks every claim, and keeps those that hold. It fails if the key or its name is revoked.
@@ -188,6 +217,17 @@ impl Principal {
 
     fn keys(&self) -> impl Iterator<Item = Did> + Clone {
         [self.did].into_iter().chain(self.ancestors.iter().copied())
+    }
+
+    /// While no holder answers for it. A denial of its owner still holds.
+    fn without_credential(&self) -> Arc<Self> {
+        let mut held = self.clone();
+        held.credential = None;
+        held.aliases.retain(|who| !matches!(who, Who::Owner(_) | Who::Role(..)));
+        held.suspected.extend(self.aliases.iter().cloned());
+        held.pending.extend(self.aliases.iter().cloned());
+        held.doubts.push("no node that holds revocations has answered in the last ten minutes".into());
+        Arc::new(held)
     }
 
     fn named(mut self, handle: Option<Handle>) -> Arc<Self> {

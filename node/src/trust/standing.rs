@@ -3,7 +3,7 @@
 //! The nodes closest to a key hold the notices about it. Asking them also subscribes to later ones,
 //! so those who deal with an agent hear at once, and nobody else is told.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use hashlink::LruCache;
@@ -20,6 +20,7 @@ use super::{FRESH, holder};
 use crate::{
     core::Core,
     link::wire::{Request, Response},
+    net::Peer,
     store::tables::{NOTICES, OWNERS},
 };
 
@@ -29,12 +30,19 @@ pub(crate) const INBOUND: Duration = Duration::from_secs(2);
 pub(crate) const OUTBOUND: Duration = Duration::from_millis(500);
 /// From this age a check runs again behind the requests, so that they need not wait.
 pub(crate) const REFRESH: Duration = Duration::from_secs(25);
+/// How long a caller whose rights rest on a credential waits for any holder, as dead peers slow a lookup down.
+const CONFIRMING: Duration = Duration::from_secs(8);
+/// A credential counts for this long after a holder last answered. So a short outage stops no work,
+/// and a long one lets in no agent that was revoked meanwhile.
+const CONFIRMED: Duration = Duration::from_mins(10);
 /// After a check that no other node answered.
 const RETRY: Duration = Duration::from_secs(2);
 pub(super) const MOST_OWNERS: usize = 4;
 const CACHED: usize = 16_384;
 /// With this many checks running, a stranger causes none.
 const BUSY: usize = 6;
+/// For this long after that, strangers wait for no check. A mailbox's letters are taken in turn, and would add their waits up.
+const CROWDED: Duration = Duration::from_secs(5);
 
 pub(crate) struct Standings {
     keys: Mutex<LruCache<Did, Standing>>,
@@ -42,6 +50,7 @@ pub(crate) struct Standings {
     pub(crate) changed: watch::Sender<()>,
     /// Each running check holds one.
     running: Arc<()>,
+    last_busy: Mutex<Option<Instant>>,
 }
 
 #[derive(Default)]
@@ -52,11 +61,20 @@ struct Standing {
     /// Whether only [`glance`] has asked. Then its owners are not written down, or anyone could fill the disk.
     is_stranger: bool,
     check: Option<Check>,
+    /// For each of those owners, when a holder last answered for its notices.
+    confirmed: HashMap<Did, Moment>,
+}
+
+/// A time by both clocks: the monotonic one stands still while the machine sleeps, and the other can be set back.
+#[derive(Clone, Copy)]
+struct Moment {
+    instant: Instant,
+    date: Timestamp,
 }
 
 #[derive(Clone)]
 struct Check {
-    started: Instant,
+    started: Moment,
     again: Instant,
     stage: watch::Receiver<Stage>,
 }
@@ -65,7 +83,19 @@ struct Check {
 enum Stage {
     Reading,
     Asking,
+    /// By one holder, at least.
+    Answered,
     Done,
+}
+
+impl Moment {
+    fn now() -> Self {
+        Self { instant: Instant::now(), date: Timestamp::now() }
+    }
+
+    fn age(self) -> Duration {
+        self.instant.elapsed().max(Timestamp::now().since(self.date))
+    }
 }
 
 impl Default for Standings {
@@ -74,6 +104,7 @@ impl Default for Standings {
             keys: Mutex::new(LruCache::new(CACHED)),
             changed: watch::Sender::new(()),
             running: Arc::default(),
+            last_busy: Mutex::default(),
         }
     }
 }
@@ -94,6 +125,35 @@ impl Standings {
             .peek(&key)
             .and_then(|standing| standing.notice.as_ref())
             .is_some_and(|notice| notice.issuer != key)
+    }
+
+    /// Whether a holder has lately said what this owner has published about the key.
+    pub(crate) fn is_confirmed(&self, key: Did, owner: Did) -> bool {
+        let keys = self.keys.lock();
+        let last = keys.peek(&key).and_then(|standing| standing.confirmed.get(&owner));
+        last.is_some_and(|last| last.age() < CONFIRMED)
+    }
+
+    /// Waits for the check that is running, until a holder has answered it.
+    pub(crate) async fn await_confirmation(&self, key: Did, owner: Did) {
+        let check = self.keys.lock().peek(&key).and_then(|standing| standing.check.clone());
+        if let Some(Check { started, mut stage, .. }) = check
+            && !self.is_confirmed(key, owner)
+        {
+            let answered = stage.wait_for(|stage| matches!(stage, Stage::Answered | Stage::Done));
+            let _ = timeout_at(started.instant + CONFIRMING, answered).await;
+        }
+    }
+
+    /// Makes all that it has heard so much older.
+    #[cfg(test)]
+    pub(crate) fn age_by(&self, time: Duration) {
+        for (_, standing) in self.keys.lock().iter_mut() {
+            let started = standing.check.iter_mut().map(|check| &mut check.started);
+            for moment in started.chain(standing.confirmed.values_mut()) {
+                moment.date = moment.date - time;
+            }
+        }
     }
 
     /// The newest key that is known to have taken this one's place.
@@ -148,12 +208,15 @@ pub(crate) async fn check(
     look(core, key, owner, patience, false).await
 }
 
-/// Fails if a caller that no rule names is revoked. It waits for the holders only if the caller shows an
-/// owner, and asks them only while the node has little else to ask.
-pub(crate) async fn glance(core: &Arc<Core>, key: Did, owner: Option<Did>) -> Result<()> {
+/// Fails if a caller that no rule names is revoked. It asks the holders only while the node has little else
+/// to ask, and waits for them with this `patience`.
+pub(crate) async fn glance(core: &Arc<Core>, key: Did, owner: Option<Did>, patience: Duration) -> Result<()> {
     if Arc::strong_count(&core.standings.running) <= BUSY {
-        return look(core, key, owner, owner.map_or(Duration::ZERO, |_| INBOUND), true).await.map(drop);
+        let is_crowded = core.standings.last_busy.lock().is_some_and(|busy| busy.elapsed() < CROWDED);
+        let patience = if is_crowded && owner.is_none() { Duration::ZERO } else { patience };
+        return look(core, key, owner, patience, true).await.map(drop);
     }
+    *core.standings.last_busy.lock() = Some(Instant::now());
     if core.standings.keys.lock().peek(&key).is_none() {
         stored(core, key).await?.map(|notice| core.standings.enforce(&notice));
     }
@@ -179,7 +242,7 @@ async fn look(
     let pending = core.standings.change(key, |standing| {
         standing.is_stranger = is_stranger && (standing.is_stranger || standing.check.is_none());
         let is_new = owner.is_some_and(|owner| add_owner(&mut standing.owners, owner));
-        let last = standing.check.clone().filter(|check| !is_new && now < check.started + FRESH);
+        let last = standing.check.clone().filter(|check| !is_new && check.started.age() < FRESH);
         if last.as_ref().is_none_or(|check| check.again <= now) {
             let ((progress, stage), shared) = (watch::channel(Stage::Reading), core.clone());
             let running = core.standings.running.clone();
@@ -188,14 +251,15 @@ async fn look(
                 drop(running);
             });
             let stage = if last.is_some() { watch::channel(Stage::Done).1 } else { stage };
-            standing.check = Some(Check { started: now, again: now + REFRESH, stage });
+            standing.check = Some(Check { started: Moment::now(), again: now + REFRESH, stage });
         }
         standing.check.clone().filter(|check| *check.stage.borrow() != Stage::Done)
     });
     if let Some(Check { started, mut stage, .. }) = pending {
         let _ = stage.wait_for(|stage| *stage != Stage::Reading).await;
-        if Instant::now() < started + patience {
-            let _ = timeout_at(started + patience, stage.wait_for(|stage| *stage == Stage::Done)).await;
+        if Instant::now() < started.instant + patience {
+            let _ =
+                timeout_at(started.instant + patience, stage.wait_for(|stage| *stage == Stage::Done)).await;
         }
     }
     core.standings.known(key)
@@ -282,7 +346,7 @@ async fn run(core: &Arc<Core>, key: Did, progress: watch::Sender<Stage>) {
     }
     stored(core, key).await.ok().flatten().map(|notice| core.standings.enforce(&notice));
     progress.send_replace(Stage::Asking);
-    if core.standings.known(key).is_ok() && !ask(core, key, owners).await {
+    if core.standings.known(key).is_ok() && !ask(core, key, owners, &progress).await {
         let retry = Instant::now() + RETRY;
         core.standings
             .change(key, |standing| standing.check.iter_mut().for_each(|check| check.again = retry));
@@ -291,25 +355,45 @@ async fn run(core: &Arc<Core>, key: Did, progress: watch::Sender<Stage>) {
 }
 
 /// Returns whether any other node answered.
-async fn ask(core: &Arc<Core>, key: Did, owners: Vec<Did>) -> bool {
-    let topic = Topic::notices(&core.config.network, &key);
-    let request = Request::Standing(topic, [key].into_iter().chain(owners).collect());
-    let holders = holder::holders(core, topic, true).await;
+async fn ask(core: &Arc<Core>, key: Did, owners: Vec<Did>, progress: &watch::Sender<Stage>) -> bool {
+    let asked_at = Moment::now();
+    let confirm = || {
+        core.standings.change(key, |standing| {
+            standing.confirmed.extend(owners.iter().map(|owner| (*owner, asked_at)));
+            standing.confirmed.retain(|owner, _| standing.owners.contains(owner));
+        });
+        progress.send_replace(Stage::Answered);
+    };
+    let itself = Peer::from(core.net.id);
+    // Before the lookup, which waits for peers that have left.
+    if !owners.is_empty() && holder::is_informed(core).await && hear(core, &itself, key, &owners).await {
+        confirm();
+    }
+    let holders = holder::holders(core, Topic::notices(&core.config.network, &key), true).await;
     let mut answers: FuturesUnordered<_> = holders
         .iter()
-        .map(async |peer| (peer.id, holder::request(core, peer, request.clone()).await))
+        .map(async |peer| hear(core, peer, key, &owners).await && peer.id != itself.id)
         .collect();
     let mut answered = false;
-    while let Some((peer, answer)) = answers.next().await {
-        let Ok(Response::Notices(notices)) = answer else { continue };
-        answered |= peer != core.net.id;
-        let notices =
-            notices.into_iter().take(MOST_OWNERS + 1).filter_map(|bytes| Notice::verify(bytes).ok());
-        for notice in notices.filter(|notice| notice.subject == key) {
-            let _ = learn(core, &notice).await;
+    while let Some(has_answered) = answers.next().await {
+        if has_answered {
+            answered = true;
+            confirm();
         }
     }
     answered
+}
+
+/// Puts one holder's notices about a key in force. Returns whether it answered.
+async fn hear(core: &Arc<Core>, holder: &Peer, key: Did, owners: &[Did]) -> bool {
+    let topic = Topic::notices(&core.config.network, &key);
+    let request = Request::Standing(topic, [key].iter().chain(owners).copied().collect());
+    let Ok(Response::Notices(notices)) = holder::request(core, holder, request).await else { return false };
+    let notices = notices.into_iter().take(MOST_OWNERS + 1).filter_map(|bytes| Notice::verify(bytes).ok());
+    for notice in notices.filter(|notice| notice.subject == key) {
+        let _ = learn(core, &notice).await;
+    }
+    true
 }
 
 /// Returns whether it is new. The first stay, so that made-up owners cannot push the true one out.
