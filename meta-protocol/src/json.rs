@@ -1,10 +1,16 @@
-//! JSON from outside, with a bound on nesting that holds before anything recurses.
+//! JSON from outside, with a bound on nesting that holds before anything recurses. Numbers keep
+//! their digits.
 
 use serde_json::{Number, Value};
+
+use crate::decimal::Decimal;
 
 /// `serde_json` turns an object with such a key into a number, or parses its string as more JSON,
 /// with a fresh allowance of nesting: enough of those would overflow the stack.
 const RESERVED: &str = "$serde_json::private";
+/// A schema may do exact arithmetic on a number, at a cost that grows with the square of its digits
+/// when written out. This is enough to write out the largest and the smallest 64-bit float.
+const MOST_DIGITS: usize = 400;
 
 /// Text that is not acceptable JSON.
 #[derive(Debug, thiserror::Error)]
@@ -18,8 +24,11 @@ pub enum JsonError {
     /// It has a key that the parser would act on.
     #[error("keys that start with `{RESERVED}` are reserved")]
     Reserved,
-    /// It has a number that no schema can be checked against.
-    #[error("it has a number beyond the range of a 64-bit float")]
+    /// It has a number that would cost too much to check.
+    #[error(
+        "it has a number that is beyond the range of a 64-bit float, is longer than {MOST_DIGITS} characters \
+         or has an exponent beyond ±{MOST_DIGITS}; send it as a string"
+    )]
     HugeNumber,
 }
 
@@ -29,7 +38,7 @@ pub fn parse(text: &[u8], max_depth: usize) -> Result<Value, JsonError> {
         return Err(JsonError::Reserved);
     }
     // The parser stops at 128 levels by itself; that error should name our limit too.
-    let mut value = serde_json::from_slice(text).map_err(|error| {
+    let value = serde_json::from_slice(text).map_err(|error| {
         if error.to_string().starts_with("recursion limit") {
             JsonError::TooDeep(max_depth)
         } else {
@@ -37,8 +46,39 @@ pub fn parse(text: &[u8], max_depth: usize) -> Result<Value, JsonError> {
         }
     })?;
     check_depth(&value, max_depth)?;
-    round_decimals(&mut value)?;
+    if !every_number(&value, is_bounded) {
+        return Err(JsonError::HugeNumber);
+    }
     Ok(value)
+}
+
+/// Whether two values are equal, however their numbers are spelt: `1.50` is `1.5`.
+pub fn equal(left: &Value, right: &Value) -> bool {
+    equal_by(left, right, |left, right| left == right || Decimal::of(left) == Decimal::of(right))
+}
+
+pub(crate) fn equal_by(left: &Value, right: &Value, numbers: fn(&Number, &Number) -> bool) -> bool {
+    match (left, right) {
+        (Value::Number(left), Value::Number(right)) => numbers(left, right),
+        (Value::Array(left), Value::Array(right)) => {
+            left.len() == right.len() && left.iter().zip(right).all(|(a, b)| equal_by(a, b, numbers))
+        }
+        (Value::Object(left), Value::Object(right)) => {
+            left.len() == right.len()
+                && left.iter().all(|(key, a)| right.get(key).is_some_and(|b| equal_by(a, b, numbers)))
+        }
+        _ => left == right,
+    }
+}
+
+/// Whether every number in a value comes back unchanged from a 64-bit float. Only then does its
+/// RFC 8785 form say the same as the value.
+pub fn fits_floats(value: &Value) -> bool {
+    every_number(value, fits_a_float)
+}
+
+pub(crate) fn fits_a_float(number: &Number) -> bool {
+    number.as_f64().is_some_and(|float| Decimal::printed(float) == Decimal::of(number))
 }
 
 /// The same bytes as `serde_json::to_vec`. That looks at a string byte by byte, which is a twentieth of
@@ -87,21 +127,21 @@ pub fn check_depth(value: &Value, max_depth: usize) -> Result<(), JsonError> {
     fits(value, max_depth).then_some(()).ok_or(JsonError::TooDeep(max_depth))
 }
 
-/// The parser keeps every digit, and schemas compare 64-bit floats. A skill must get the number that
-/// was checked.
-fn round_decimals(value: &mut Value) -> Result<(), JsonError> {
+fn every_number(value: &Value, holds: fn(&Number) -> bool) -> bool {
     match value {
-        Value::Array(items) => items.iter_mut().try_for_each(round_decimals),
-        Value::Object(fields) => fields.values_mut().try_for_each(round_decimals),
-        Value::Number(number) if !number.is_i64() && !number.is_u64() => {
-            let nearest = number.as_f64().and_then(Number::from_f64).ok_or(JsonError::HugeNumber)?;
-            if number.is_f64() {
-                *number = nearest;
-            }
-            Ok(())
-        }
-        _ => Ok(()),
+        Value::Array(items) => items.iter().all(|item| every_number(item, holds)),
+        Value::Object(fields) => fields.values().all(|field| every_number(field, holds)),
+        Value::Number(number) => holds(number),
+        _ => true,
     }
+}
+
+fn is_bounded(number: &Number) -> bool {
+    let text = number.as_str();
+    let exponent = text.split_once(['e', 'E']).map_or(Ok(0), |(_, exponent)| exponent.parse::<isize>());
+    text.len() <= MOST_DIGITS
+        && exponent.is_ok_and(|exponent| exponent.unsigned_abs() <= MOST_DIGITS)
+        && number.as_f64().is_some()
 }
 
 fn has_reserved_key(text: &[u8]) -> bool {
@@ -152,10 +192,13 @@ mod tests {
     }
 
     #[test]
-    fn decimals_are_rounded_to_what_a_schema_sees() {
-        let parsed = parse(b"[100.00000000000000000001, 1.5e-400, 0.1, 18446744073709551615]", 100).unwrap();
-        assert_eq!(parsed.to_string(), "[100.0,0.0,0.1,18446744073709551615]");
-        assert!(parse(b"1e999999999", 100).is_err() && parse("9".repeat(400).as_bytes(), 100).is_err());
+    fn numbers_keep_their_digits_within_bounds() {
+        let text = "[100.00000000000000000001,1.5e-400,0.10,-0,12345678901234567.89,18446744073709551617]";
+        assert_eq!(parse(text.as_bytes(), 100).unwrap().to_string(), text);
+        let long = format!("0.{}", "1".repeat(400));
+        for text in ["1e309", "1e-401", "0e999999999", "1e-99999999999999999999", &"9".repeat(400), &long] {
+            assert!(matches!(parse(text.as_bytes(), 100), Err(JsonError::HugeNumber)), "{text}");
+        }
     }
 
     #[test]

@@ -6,6 +6,7 @@
 //! This crate is internal to Keryx, and any release may change it. Only what `keryx-node` re-exports
 //! is supported.
 
+mod decimal;
 mod document;
 pub mod json;
 pub mod learn;

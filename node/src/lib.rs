@@ -111,6 +111,7 @@ pub mod unstable {
 #[doc(hidden)]
 pub mod support {
     pub use keryx_identity::{jcs::to_vec as canonical_json, pasted};
+    pub use keryx_meta_protocol::json::{equal as equal_json, fits_floats};
 
     pub use crate::{
         call::parse_json,

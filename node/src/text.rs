@@ -4,7 +4,10 @@ use std::{fmt::Display, fs::File, io::Read, path::Path};
 
 use keryx_identity::pasted;
 use keryx_messaging::{Code, Result};
+use keryx_meta_protocol::json;
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
+use serde_json::Value;
+use toml::de::DeValue;
 
 /// More than any file that a person writes, so that a wrong path cannot fill the memory.
 const LARGEST: u64 = 8 * 1024 * 1024;
@@ -45,7 +48,7 @@ pub fn decode(bytes: Vec<u8>, name: impl Display) -> Result<String> {
 /// The credential in a file, as `keryx owner issue` printed it with or without `--json`. It is not checked.
 pub fn read_credential(path: &Path) -> Result<String> {
     let text = read(path)?;
-    let line = serde_json::from_str::<serde_json::Value>(&text).unwrap_or_default();
+    let line = serde_json::from_str::<Value>(&text).unwrap_or_default();
     Ok(pasted::unbroken(line["credential"].as_str().unwrap_or(&text)).into())
 }
 
@@ -72,6 +75,32 @@ pub fn parse_versioned<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T
         None | Some(1) => parse_toml(text, path),
         Some(_) => Err(Code::InvalidInput
             .because(format_args!("{}: this keryx reads only `version = 1`", path.display()))),
+    }
+}
+
+/// TOML's decimals are read as 64-bit floats. This gives those of `value` the digits that were written.
+pub fn restore_digits(value: &mut Value, written: &DeValue<'_>) {
+    match (value, written) {
+        (Value::Array(items), DeValue::Array(written)) => {
+            for (item, written) in items.iter_mut().zip(written.iter()) {
+                restore_digits(item, written.get_ref());
+            }
+        }
+        (Value::Object(fields), DeValue::Table(_)) => {
+            for (name, field) in fields {
+                if let Some(written) = written.get(name.as_str()) {
+                    restore_digits(field, written.get_ref());
+                }
+            }
+        }
+        (number, DeValue::Float(written)) => {
+            if let Ok(exact) = json::parse(written.as_str().trim_start_matches('+').as_bytes(), 0)
+                && !json::fits_floats(&exact)
+            {
+                *number = exact;
+            }
+        }
+        _ => {}
     }
 }
 

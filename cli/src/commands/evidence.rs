@@ -62,7 +62,9 @@ pub(super) async fn reply(it: &Invocation, VerifyArgs { file, signer }: VerifyAr
         answer.ok_or_else(|| wrong("it is not what `keryx call --signed --json` prints"))?;
     let proved = proof.verify().map_err(|error| wrong(error.message()))?;
     let parse = |text: &str| support::parse_json(&Limits::default(), "it", text.as_bytes());
-    if parse(&proof.reply)? != result || proved.protocol.is_some_and(|signed| protocol != Some(signed)) {
+    if !support::equal_json(&parse(&proof.reply)?, &result)
+        || proved.protocol.is_some_and(|signed| protocol != Some(signed))
+    {
         return Err(
             wrong("its `result` is not the reply that was signed, or its `protocol` is another").into()
         );

@@ -10,6 +10,7 @@ mod keeping;
 mod models;
 mod network;
 mod nicknames;
+mod numbers;
 mod operations;
 mod overload;
 mod passphrase;

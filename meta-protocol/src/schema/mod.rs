@@ -1,6 +1,7 @@
 //! JSON Schema checks, with errors that name the field.
 
 mod cost;
+mod exact;
 
 use jsonschema::{PatternOptions, Retrieve, Uri, ValidationError, Validator, error::ValidationErrorKind};
 use serde_json::Value;
@@ -40,7 +41,10 @@ impl Schema {
             cost::check(schema, &|uri| imported(imports, uri)).map_err(SchemaError)?;
             patterns = patterns.size_limit(PATTERN_BYTES).dfa_size_limit(PATTERN_BYTES);
         }
-        let options = jsonschema::options().with_retriever(Imports(imports.to_vec()));
+        let options = jsonschema::options()
+            .with_retriever(Imports(imports.to_vec()))
+            .with_keyword("multipleOf", exact::multiple_of)
+            .with_keyword("uniqueItems", exact::unique_items);
         options.with_pattern_options(patterns).build(schema).map(Self).map_err(|error| {
             match error.instance_path().as_str() {
                 "" => SchemaError(error.to_string()),
@@ -110,6 +114,32 @@ mod tests {
             "{wrong}"
         );
         assert!(violation(json!({"trip": {"days": 2, "nights": 1}})).contains("nights"));
+    }
+
+    #[test]
+    fn every_digit_of_a_number_is_checked() {
+        let read = |text: &str| crate::json::parse(text.as_bytes(), 8).unwrap();
+        for (schema, fitting, unfit) in [
+            (r#"{"maximum": 100}"#, "100.000", "100.00000000000000000001"),
+            (r#"{"maximum": 0.1}"#, "0.10", "0.10000000000000000001"),
+            (r#"{"minimum": 12345678901234567.89}"#, "12345678901234567.89", "12345678901234567.88"),
+            (r#"{"exclusiveMinimum": 0}"#, "1e-400", "-0.0"),
+            (r#"{"type": "integer"}"#, "1.0e2", "12345678901234567.89"),
+            (r#"{"type": "integer"}"#, "123456789012345678901234567890", "1.00000000000000000001"),
+            (r#"{"const": 9007199254740993}"#, "9007199254740993.0", "9007199254740992"),
+            (r#"{"enum": [0.5, "a"]}"#, "0.50", "0.50000000000000000001"),
+            (r#"{"multipleOf": 0.01}"#, "12345678901234567.89", "123456789012345.671"),
+            (r#"{"multipleOf": 8}"#, "1e300", "100"),
+            (
+                r#"{"uniqueItems": true}"#,
+                "[0.1, 0.10000000000000000001]",
+                r#"[{"a":1,"b":2}, {"b":2,"a":1.0}]"#,
+            ),
+        ] {
+            let compiled = Schema::compile(&read(schema)).unwrap();
+            assert!(compiled.check(&read(fitting)).is_ok(), "{schema} {fitting}");
+            assert!(compiled.check(&read(unfit)).is_err(), "{schema} {unfit}");
+        }
     }
 
     #[test]

@@ -233,7 +233,7 @@ impl Agent {
             let reply = keryx_meta_protocol::json::parse(&body, 124).unwrap_or_default();
             Ok(Some(match reply.get("error") {
                 Some(error) => Err(Error::deserialize(error).unwrap_or_else(unreadable)),
-                None => crate::Answer::deserialize(reply).map_err(unreadable),
+                None => serde_json::from_slice(&body).map_err(unreadable),
             }))
         };
         self.core().store.read(read).await

@@ -17,7 +17,6 @@ use crate::{
     bridge::{Bridged, Server, is_tunnel},
     config::check_name,
     core::Core,
-    discovery::documents,
     policy::{Policy, Rules},
     skill::file::Skills,
     web::Naming,
@@ -80,9 +79,7 @@ impl ServedSkill {
     pub(crate) fn new(skill: Skill) -> Result<Arc<Self>> {
         let name = skill.interface.name.clone();
         check_name("a skill", &name)?;
-        let document = skill.interface.render().map_err(documents::invalid);
-        let protocol = document
-            .and_then(|document| Protocol::new(document, Vec::new(), Some(Routine::Skill(name.clone()))));
+        let protocol = Protocol::of_skill(&skill.interface);
         Ok(Arc::new(Self {
             protocol: protocol.map_err(|error| error.about(format_args!("the skill {name}")))?,
             skill,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use keryx_identity::Hash;
 use keryx_messaging::{Code, Error, Result};
-use keryx_meta_protocol::{Document, Routine, Schema, Script, prompts::Subject};
+use keryx_meta_protocol::{Document, Interface, Routine, Schema, Script, prompts::Subject};
 use serde_json::Value;
 
 use super::Agent;
@@ -72,23 +72,39 @@ impl Protocol {
         imports: Vec<Document>,
         routine: Option<Routine>,
     ) -> Result<Arc<Self>> {
-        Self::compile(Self { document, imports, schemas: None, routine }, true)
+        Self { document, imports, schemas: None, routine }.compile(None, true)
     }
 
     /// A caller's, whose schemas must be cheap to check.
     pub(crate) fn foreign(document: Document, imports: Vec<Document>) -> Result<Arc<Self>> {
-        Self::compile(Self { document, imports, schemas: None, routine: None }, false)
+        Self { document, imports, schemas: None, routine: None }.compile(None, false)
     }
 
-    fn compile(self, trusted: bool) -> Result<Arc<Self>> {
+    pub(crate) fn of_skill(skill: &Interface) -> Result<Arc<Self>> {
+        let document = skill.render().map_err(documents::invalid)?;
+        let routine = Some(Routine::Skill(skill.name.clone()));
+        Self { document, imports: Vec::new(), schemas: None, routine }.compile(Some(skill), true)
+    }
+
+    /// Its schemas must be as cheap to check as the serving side will want them.
+    pub(crate) fn of_task(task: &Interface) -> Result<Arc<Self>> {
+        let document = task.render().map_err(documents::invalid)?;
+        Self { document, imports: Vec::new(), schemas: None, routine: None }.compile(Some(task), false)
+    }
+
+    /// Rendering rounds a schema's numbers, so those of the `source` are the ones that are checked.
+    fn compile(self, source: Option<&Interface>, trusted: bool) -> Result<Arc<Self>> {
         let compile = |which, schema| {
             Schema::of_document(schema, &self.imports, trusted).map_err(|error| {
                 Code::InvalidInput.because(format_args!("the {which} schema was refused: {error}"))
             })
         };
-        let schemas = self.document.schemas().map(|schemas| {
-            Ok::<_, Error>((compile("input", &schemas.request)?, compile("output", &schemas.reply)?))
-        });
+        let both = match source {
+            Some(source) => Some((&source.input, &source.output)),
+            None => self.document.schemas().map(|schemas| (&schemas.request, &schemas.reply)),
+        };
+        let schemas = both
+            .map(|(request, reply)| Ok::<_, Error>((compile("input", request)?, compile("output", reply)?)));
         Ok(Arc::new(Self { schemas: schemas.transpose()?, ..self }))
     }
 

@@ -2,6 +2,7 @@
 
 use keryx_identity::{Did, Hash, Timestamp, verify_jws};
 use keryx_messaging::{Code, Result};
+use keryx_meta_protocol::json;
 use serde::{
     Deserialize, Deserializer, Serialize,
     de::{self, MapAccess, Visitor},
@@ -9,6 +10,9 @@ use serde::{
 use serde_json::{Map, Value};
 
 use super::{CHECKPOINT, canonical};
+
+/// An entry is flat, and a later release's may nest a little.
+const DEEPEST: usize = 32;
 
 /// Takes the lines of an export in turn, and fails at the first edit or gap.
 #[derive(Debug, Default)]
@@ -82,6 +86,13 @@ impl AuditCheck {
         });
         let (entry, mut line) =
             read.map_err(|error| wrong(&format_args!("it is no entry of an audit log: {error}")))?;
+        // RFC 8785 rounds numbers, so the hash would not cover all of such a one's digits.
+        if !json::parse(text, DEEPEST).is_ok_and(|line| json::fits_floats(&line)) {
+            return Err(wrong(&format_args!(
+                "entry {} has been edited: it has a number that no log has",
+                entry.seq
+            )));
+        }
         match self.last {
             _ if self.report.is_some() => return Err(wrong(&"it comes after the log's signed end")),
             Some((last, _)) if Some(entry.seq) != last.checked_add(1) => {
@@ -145,6 +156,10 @@ mod tests {
         };
         assert_eq!(problem(first), None);
         assert!(problem(&first.replace(":1}", ":2}")).unwrap().contains("has been edited"));
+        assert_eq!(problem(&first.replace(":1}", ":1.0}")), None);
+        assert!(
+            problem(&first.replace(":1}", ":1.00000000000000000001}")).unwrap().contains("has been edited")
+        );
         assert!(problem(&first.replace('{', r#"{"cost":2,"#)).unwrap().contains("duplicate field `cost`"));
     }
 }

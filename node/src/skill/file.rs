@@ -10,7 +10,7 @@ use std::{
 use keryx_messaging::{Code, Result};
 use serde::Deserialize;
 use serde_json::Value;
-use toml::Spanned;
+use toml::{Spanned, de::DeTable};
 
 use super::{Skill, program::Program};
 use crate::{agent::ServedSkill, core::Core, text};
@@ -76,9 +76,17 @@ pub(crate) fn parse(core: &Core, source: &str, path: &Path) -> Result<Skills> {
     }
     let folder = path.parent().map(Path::to_path_buf).unwrap_or_default();
     let mut names = HashSet::new();
-    let skills = file.skill.into_iter().map(|entry| {
+    let written = DeTable::parse(source).ok();
+    let written = written.as_ref().and_then(|file| file.get_ref().get("skill"));
+    let skills = file.skill.into_iter().enumerate().map(|(index, entry)| {
         let place = format!("{}, line {}", path.display(), text::line_of(source, entry.span().start));
-        let entry = entry.into_inner();
+        let mut entry = entry.into_inner();
+        for (key, schema) in [("input", &mut entry.input), ("output", &mut entry.output)] {
+            let written = written.and_then(|skills| skills.get_ref().get(index)?.get_ref().get(key));
+            if let (Some(schema), Some(written)) = (schema, written) {
+                text::restore_digits(schema, written.get_ref());
+            }
+        }
         let skill = match names.insert(entry.name.clone()) {
             true => skill(core, entry, folder.clone()),
             false => {
