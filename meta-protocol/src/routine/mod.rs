@@ -1,5 +1,6 @@
 //! Routines: functions from request to reply that can call skills, and do nothing else.
 
+mod numbers;
 mod sandbox;
 
 use std::{sync::Arc, time::Duration};
@@ -69,6 +70,11 @@ pub enum RoutineError {
     /// It called `defer()`.
     #[error("the routine left the request to the model")]
     Deferred,
+    /// It read or computed a number that may have been rounded.
+    #[error(
+        "the routine met a number that JavaScript cannot hold exactly; pass such numbers as strings, and compute with BigInt"
+    )]
+    Inexact,
     /// It used up its steps or its time.
     #[error("the routine was stopped: it ran past its limit of steps (limits.routine_steps)")]
     Steps,

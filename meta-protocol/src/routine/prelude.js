@@ -1,14 +1,57 @@
 // Sets up one routine's engine: takes away the clock, the time zone and randomness, and freezes the
-// rest. `body` evaluates the routine's source and returns its `handle`.
-(function (body, defer) {
+// rest. `body` evaluates the routine's source and returns its `handle`. `numbers` is from `numbers.rs`.
+(function (body, defer, numbers) {
   "use strict";
-  const { parse, stringify } = JSON;
   const { defineProperty, freeze, getOwnPropertyDescriptor, getPrototypeOf, isExtensible } = Object;
-  const { deleteProperty, ownKeys } = Reflect;
+  const { apply, deleteProperty, ownKeys } = Reflect;
   const absent = (what) => () => {
     throw new TypeError(`a routine has no ${what}; take it from the request or a skill`);
   };
   Math.random = absent("randomness");
+
+  // A number that would be rounded stops the run: when it is read, converted from text, or written.
+  const { takeIn, letsOut, holdsFirst, inexact } = numbers;
+  const { parse: parseRounding, stringify: stringifyRounded } = JSON;
+  const parse = (text, reviver) => {
+    const json = `${text}`;
+    const hidden = takeIn(json.toWellFormed());
+    if (typeof hidden !== "string") return parseRounding(json, reviver);
+    const places = [];
+    const value = parseRounding(hidden, function (key, item) {
+      if (item === Infinity || item === -Infinity) places.push([this, key]);
+      return item;
+    });
+    if (reviver || typeof value === "number") inexact();
+    for (const [holder, key] of places) {
+      const set = (own) => defineProperty(holder, key, { value: own, writable: true });
+      defineProperty(holder, key, { get: () => inexact(), set });
+    }
+    return value;
+  };
+  const stringify = (value, replacer, space) => {
+    const json = stringifyRounded(value, replacer, space);
+    if (json === undefined) return json;
+    if (!letsOut(json)) inexact();
+    // An overflow is written as null.
+    if (!replacer && json.includes("null")) {
+      stringifyRounded(value, (_, item) => (item === Infinity || item === -Infinity ? inexact() : item));
+    }
+    return json;
+  };
+  Object.assign(JSON, { parse, stringify });
+  const checked = (convert) =>
+    new Proxy(convert, {
+      apply(target, self, given) {
+        const number = apply(target, self, given);
+        const isText = typeof given[0] === "string" || typeof given[0] === "bigint";
+        if (!isText || Number.isNaN(number)) return number;
+        const isHeld = Math.abs(number) <= Number.MAX_SAFE_INTEGER && holdsFirst(`${given[0]}`.toWellFormed());
+        return isHeld ? number : inexact();
+      },
+    });
+  globalThis.parseFloat = Number.parseFloat = checked(parseFloat);
+  globalThis.parseInt = Number.parseInt = checked(parseInt);
+  globalThis.Number = Number.prototype.constructor = checked(Number);
 
   const Clock = Date;
   const proto = Clock.prototype;

@@ -14,7 +14,10 @@ use rquickjs::{
 };
 use serde_json::Value;
 
-use super::{RoutineError, SandboxLimits, Script};
+use super::{
+    RoutineError, SandboxLimits, Script,
+    numbers::{self, Given},
+};
 use crate::json;
 
 /// Engines kept ready, at about 300 KiB each.
@@ -62,6 +65,7 @@ struct Meter {
     /// Once set, the run has failed whatever the script catches or returns.
     stopped: RefCell<Option<RoutineError>>,
     skill_error: RefCell<Option<String>>,
+    given: RefCell<Given>,
 }
 
 impl Sandbox {
@@ -104,6 +108,7 @@ impl Sandbox {
             self.engines.iter().position(|engine| engine.script == *script && engine.limits == limits);
         let engine = ready.map_or_else(|| Engine::new(script, limits), |at| Ok(self.engines.remove(at)))?;
         engine.meter.reset(limits);
+        engine.meter.given.borrow_mut().take_in_source(script.source());
         let (output, clean) = engine.meter.run(&engine.context, |ctx| {
             let entry = engine.entry.clone().restore(ctx)?;
             Ok((
@@ -154,11 +159,31 @@ impl Engine {
                 format!("() => {{{source}\n;return typeof handle === 'function' ? handle : undefined}}");
             let body: Function<'_> = ctx.eval_with_options(body, options())?;
             let prelude: Function<'_> = ctx.eval(include_str!("prelude.js"))?;
-            let entry: Object<'_> = prelude.call((body, Function::new(ctx.clone(), defer)?))?;
+            let entry: Object<'_> =
+                prelude.call((body, Function::new(ctx.clone(), defer)?, number_checks(ctx, &meter)?))?;
             Ok(Persistent::save(ctx, entry))
         })?;
         Ok(Self { entry, context, script: script.clone(), limits, meter })
     }
+}
+
+/// What `prelude.js` knows as `numbers`.
+fn number_checks<'js>(ctx: &Ctx<'js>, meter: &Rc<Meter>) -> rquickjs::Result<Object<'js>> {
+    let checks = Object::new(ctx.clone())?;
+    let shared = meter.clone();
+    let take_in = move |json: String| shared.given.borrow_mut().take_in(&json);
+    checks.set("takeIn", Function::new(ctx.clone(), take_in)?)?;
+    let shared = meter.clone();
+    let lets_out = move |json: String| shared.given.borrow().lets_out(&json);
+    checks.set("letsOut", Function::new(ctx.clone(), lets_out)?)?;
+    checks.set("holdsFirst", Function::new(ctx.clone(), |text: String| numbers::holds_first(&text))?)?;
+    let shared = meter.clone();
+    let stop = move |ctx: Ctx<'_>| -> rquickjs::Result<()> {
+        shared.stopped.borrow_mut().get_or_insert(RoutineError::Inexact);
+        Err(Exception::throw_message(&ctx, "inexact"))
+    };
+    checks.set("inexact", Function::new(ctx.clone(), stop)?)?;
+    Ok(checks)
 }
 
 impl Meter {
@@ -169,6 +194,7 @@ impl Meter {
             skill_calls: Cell::new(limits.skill_calls),
             stopped: RefCell::new(None),
             skill_error: RefCell::new(None),
+            given: RefCell::default(),
         }
     }
 
@@ -177,6 +203,7 @@ impl Meter {
         self.deadline.set(Instant::now() + limits.time);
         self.skill_calls.set(limits.skill_calls);
         self.skill_error.take();
+        self.given.take();
     }
 
     fn run<T>(
