@@ -85,6 +85,9 @@ async fn experiment(it: &Invocation, args: RunArgs) -> Outcome {
     let experiment = Experiment::new(scenario, options);
     let summary = showing(it, experiment.progress(), experiment.run(stopped(it)?)).await?;
     it.output.item(&summary, |summary| describe(summary, &out))?;
+    for skipped in &summary.skipped {
+        it.output.note(&format!("warning: skipped {}", inline(skipped)));
+    }
     if summary.held { Ok(()) } else { Err(Exit::Reported) }
 }
 

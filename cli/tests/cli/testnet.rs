@@ -185,3 +185,22 @@ fn ones_own_node_joins_a_testnet_which_leaves_nothing_behind() {
         until("its nodes to be gone", || (own.ok(&["status"])["peers"] == 0).then_some(()));
     }
 }
+
+#[test]
+fn nothing_is_skipped_for_a_values_spelling_or_in_silence() {
+    let folder = tempfile::tempdir().unwrap();
+    let scenario = "version = 1\n[params]\nloss = 0.0\n[sweep]\nparam = 'loss'\nvalues = [0.0, 0.5]\n\
+        [[group]]\nname = 'a'\nnodes = 2\n[[step]]\ndo = 'shape'\nloss = '$loss'\n\
+        [[step]]\ndo = 'crash'\nshare = 0.1\n[[expect]]\nfigure = 'start.agents'\nat = 0.0\nat_least = 99\n\
+        [[expect]]\nfigure = 'start.agents'\nat = 0.5\nat_least = 0\n";
+    std::fs::write(folder.path().join("s.toml"), scenario).unwrap();
+    let summary = run(&folder, "s.toml", "--set loss=0");
+    assert!(summary["held"] == false && summary["expectations"][0]["held"] == false, "{summary}");
+    assert_eq!(
+        summary["skipped"],
+        json!([
+            "the expectation `start.agents at 0.5 at least 0`: --set has taken its value out of the sweep",
+            "the step crash at 0.0: it found no node or message to act on"
+        ])
+    );
+}

@@ -11,6 +11,8 @@ pub(super) fn page(summary: &Summary, records: &[Record]) -> String {
         (escape(&summary.scenario), summary.points.first().map(|point| &point.seeds[..]).unwrap_or_default());
     let seeds: Vec<_> = seeds.iter().map(u64::to_string).collect();
     let simulated = summary.simulated.then_some(r#"<p class="notice">Simulated: a scripted model stood in for a real one, so every figure about models, tokens and costs is simulated.</p>"#);
+    let notice = |skipped: &String| format!(r#"<p class="notice">Skipped {}.</p>"#, escape(skipped));
+    let skipped: String = summary.skipped.iter().map(notice).collect();
     let fit = summary.fit.as_ref().map(|fit| {
         let projected = fit.projection.map(|Projection { at, value }| {
             format!(" Projected to {}, and not measured there, that is {}.", number(at), number(value))
@@ -27,7 +29,7 @@ pub(super) fn page(summary: &Summary, records: &[Record]) -> String {
         r#"<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>{name}: a Keryx testnet</title><style>{}</style>
-<main><h1>{name}</h1><p>{}</p>{}{}
+<main><h1>{name}</h1><p>{}</p>{}{skipped}{}
 <h2>Charts</h2>{}<p>Those of events show the first run at each value.</p><div class="charts">{}{}</div>
 <h2>Figures</h2><p>Seeds: {}. With several, a figure is the mean and its 95% confidence interval.</p>{}</main></html>
 "#,

@@ -49,6 +49,11 @@ pub(crate) struct Event {
     pub(crate) right: Option<bool>,
 }
 
+impl Event {
+    /// The kind of a step that had nothing to act on.
+    pub(crate) const SKIPPED: &str = "skipped";
+}
+
 impl Record {
     /// None if the file is missing or damaged, so that the run is made again. That must not befall
     /// one that a later release wrote.

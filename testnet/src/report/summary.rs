@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::{Record, stats};
+use super::{Event, Record, stats};
 use crate::{
     Scenario,
     scenario::{Expectation, Script, plain},
@@ -28,6 +28,8 @@ pub struct Summary {
     pub held: bool,
     /// Each expectation.
     pub expectations: Vec<Verdict>,
+    /// Each expectation that was not checked, step that had nothing to act on, or fit that was not made.
+    pub skipped: Vec<String>,
     /// The swept parameter.
     pub param: Option<String>,
     /// One for each of its values, or just one.
@@ -105,6 +107,18 @@ impl Summary {
         let points: Vec<_> = records.chunks(scenario.sweep.repeats.unwrap_or(1)).map(Point::new).collect();
         let expected = scripts.first().into_iter().flat_map(|script| &script.expectations);
         let expectations: Vec<_> = expected.map(|expectation| Verdict::new(expectation, &points)).collect();
+        let sweep = &scenario.sweep;
+        let fit = sweep.fit.as_ref().and_then(|figure| Fit::new(figure, sweep.project, records));
+        let unchecked = expectations.iter().filter(|verdict| verdict.held.is_none());
+        let mut skipped: Vec<_> = unchecked
+            .map(|verdict| {
+                format!("the expectation `{}`: --set has taken its value out of the sweep", verdict.expected)
+            })
+            .collect();
+        skipped.extend(idle_steps(records));
+        if let (Some(figure), None) = (&sweep.fit, &fit) {
+            skipped.push(format!("the fit of {figure}: it needs that figure at two values or more"));
+        }
         Self {
             version: VERSION,
             scenario: scenario.name(),
@@ -113,14 +127,22 @@ impl Summary {
             held: expectations.iter().all(|verdict| verdict.held != Some(false)),
             expectations,
             param: scenario.sweep.param.clone(),
-            fit: scenario
-                .sweep
-                .fit
-                .as_ref()
-                .and_then(|figure| Fit::new(figure, scenario.sweep.project, records)),
+            fit,
+            skipped,
             points,
         }
     }
+}
+
+fn idle_steps(records: &[Record]) -> BTreeSet<String> {
+    let mut idle = BTreeSet::new();
+    for record in records {
+        let at = if record.value.is_empty() { String::new() } else { format!(" at {}", record.value) };
+        for event in record.events.iter().filter(|event| event.kind == Event::SKIPPED) {
+            idle.insert(format!("the step {}{at}: it found no node or message to act on", event.step));
+        }
+    }
+    idle
 }
 
 impl Point {

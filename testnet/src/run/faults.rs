@@ -26,6 +26,14 @@ impl Run<'_> {
             nodes = dice.shuffled(nodes);
             nodes.truncate((share * nodes.len() as f64).round() as usize);
         }
+        let touches = |node: &usize| match step.action {
+            Action::Crash | Action::Churn | Action::Update => net.is_up(*node),
+            Action::Restart => !net.is_up(*node),
+            _ => true,
+        };
+        if ![Action::Wait, Action::Heal].contains(&step.action) && !nodes.iter().any(touches) {
+            self.mark(step, Event::SKIPPED, None);
+        }
         if step.action.is_fault() {
             self.mark(step, &step.action.word(), None);
         }
@@ -81,7 +89,7 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn mark(&self, step: &Step, kind: &str, node: Option<usize>) {
+    pub(super) fn mark(&self, step: &Step, kind: &str, node: Option<usize>) {
         self.record([Event {
             at: self.now(),
             step: step.name(),

@@ -138,10 +138,8 @@ impl Run<'_> {
             let (node, role) = dice.pick(&agents).ok_or_else(nobody)?;
             let caller = self.pick_other(&from, node, dice).ok_or_else(nobody)?;
             (event.from, event.to) = (Some(caller), Some(node));
-            let request = step.request.as_ref().map_or_else(
-                || json!({"text": dice.hash().to_string().repeat(16)}),
-                |request| json!(request),
-            );
+            let request =
+                step.request.clone().unwrap_or_else(|| json!({"text": dice.hash().to_string().repeat(16)}));
             let order = Order::Call {
                 to: role.did,
                 skill: skill.into(),

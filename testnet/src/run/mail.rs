@@ -60,6 +60,9 @@ impl Run<'_> {
         };
         let owed: Vec<_> = letters.iter().filter(is_owed).collect();
         net.begin(&step.name(), 0);
+        if owed.is_empty() {
+            self.mark(step, Event::SKIPPED, None);
+        }
         let (mut waiting, mut copies) = (owed.clone(), HashMap::new());
         loop {
             let nodes = Vec::from_iter(waiting.iter().map(|letter| letter.to).collect::<BTreeSet<_>>());

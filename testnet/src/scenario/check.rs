@@ -6,7 +6,7 @@ use keryx_node::{Code, Error, Result, support};
 use serde::{Deserialize, de::IgnoredAny};
 use toml::{Spanned, Value};
 
-use super::{Action, Scenario, Script, Step, plain};
+use super::{Action, Scenario, Script, Step, is_same};
 use crate::{layout::Flaw, model::Setting};
 
 const FIGURES: &str = "agents asked count dollars forged forgeries_refused hops hostile_places lost memory_mb model_calls \
@@ -24,12 +24,18 @@ struct Places {
     expect: Vec<Spanned<Keys>>,
 }
 
+impl Places {
+    fn of(text: &str) -> Self {
+        toml::from_str(text).unwrap_or_default()
+    }
+}
+
 impl Scenario {
     pub(super) fn check(&self, script: &Script) -> Result<(), Flaw> {
         let flaw = |table, index, key: &str, cause: String| Flaw { table, index, key: key.into(), cause };
         script.layout.check()?;
         script.model.iter().try_for_each(Setting::check).map_err(|cause| Flaw::at_top("model", cause))?;
-        for (index, (step, keys)) in script.steps.iter().zip(self.places().step).enumerate() {
+        for (index, (step, keys)) in script.steps.iter().zip(Places::of(&script.text).step).enumerate() {
             let known = step.action.keys();
             let is_known = |key: &str| known.contains(&key) || ["do", "name", "background"].contains(&key);
             if let Some(key) = keys.get_ref().keys().map(Spanned::get_ref).find(|key| !is_known(key)) {
@@ -64,10 +70,9 @@ impl Scenario {
         if self.sweep.fit.as_deref().is_some_and(|figure| !is_named(figure)) {
             return Err(Flaw::at_top("sweep", "`fit` must name a step, a dot, and one of its figures"));
         }
-        // One that `--set` has taken out of the sweep is skipped.
-        let is_swept = |value: &Value| {
-            self.declared.iter().chain(&self.sweep.values).any(|other| plain(other) == plain(value))
-        };
+        // One that `--set` has taken out of the sweep is reported as skipped.
+        let is_swept =
+            |value: &Value| self.declared.iter().chain(&self.sweep.values).any(|other| is_same(other, value));
         for (index, expectation) in script.expectations.iter().enumerate() {
             let flaws = [
                 (
@@ -82,16 +87,8 @@ impl Scenario {
                 ),
                 (expectation.at.is_some() && self.sweep.param.is_none(), "at", "`at` needs a [sweep]"),
                 (expectation.over.is_some() && expectation.at.is_none(), "over", "`over` needs `at`"),
-                (
-                    !expectation.at.iter().all(is_swept),
-                    "at",
-                    "write one of the sweep's `values`, as it stands there",
-                ),
-                (
-                    !expectation.over.iter().all(is_swept),
-                    "over",
-                    "write one of the sweep's `values`, as it stands there",
-                ),
+                (!expectation.at.iter().all(is_swept), "at", "write one of the sweep's `values`"),
+                (!expectation.over.iter().all(is_swept), "over", "write one of the sweep's `values`"),
                 (
                     [expectation.at_least, expectation.at_most].into_iter().flatten().any(f64::is_nan),
                     "figure",
@@ -105,14 +102,10 @@ impl Scenario {
         Ok(())
     }
 
-    fn places(&self) -> Places {
-        toml::from_str(&self.text).unwrap_or_default()
-    }
-
     pub(super) fn locate(&self, Flaw { table, index, key, cause }: Flaw) -> Error {
         let of_key =
             |keys: &Keys| keys.keys().find(|other| *other.get_ref() == key).map(|key| key.span().start);
-        let Places { group, step, expect } = self.places();
+        let Places { group, step, expect } = Places::of(&self.text);
         let tables = [("group", group), ("step", step), ("expect", expect)]
             .into_iter()
             .find(|(name, _)| *name == table);

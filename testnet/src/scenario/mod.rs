@@ -12,7 +12,7 @@ use std::{
 use keryx_node::{Code, Error, Limits, Result, support};
 use serde::{Deserialize, de::IgnoredAny};
 pub(crate) use step::{Action, Step};
-use toml::Value;
+use toml::{Value, de::DeTable};
 
 use crate::{Group, Layout, Mode, layout::Flaw, model::Setting};
 
@@ -129,6 +129,12 @@ impl Scenario {
                     "{setting:?} is not NAME=VALUE for one of the scenario's [params]: {names}"
                 ))
             })?;
+            if given.contains_key(name.trim()) {
+                return Err(Code::InvalidInput.because(format_args!(
+                    "{} is set twice; set it once, with commas between the values of a sweep",
+                    name.trim()
+                )));
+            }
             let values: Vec<Value> = values
                 .split(',')
                 .map(str::trim)
@@ -146,7 +152,12 @@ impl Scenario {
         scenario.sweep = support::parse_toml::<File>(&scenario.fill(None), path).map_err(explain)?.sweep;
         scenario.declared.clone_from(&scenario.sweep.values);
         if let Some(values) = scenario.sweep.param.as_deref().and_then(|param| given.remove(param)) {
-            scenario.sweep.values = values;
+            scenario.sweep.values = values.iter().map(|value| scenario.as_declared(value)).collect();
+        }
+        if let Some(name) = given.keys().find(|name| !scenario.uses(name)) {
+            return Err(Code::InvalidInput.because(format_args!(
+                "setting {name} would change nothing: the scenario has no \"${name}\""
+            )));
         }
         if let Some((name, _)) = given.iter().find(|(_, values)| values.len() > 1) {
             return Err(Code::InvalidInput
@@ -199,6 +210,18 @@ impl Scenario {
         Err(self.locate(Flaw { table: "expect", index, key: String::new(), cause }))
     }
 
+    /// Whether a parameter stands anywhere but in a comment's line.
+    fn uses(&self, name: &str) -> bool {
+        let mut lines = self.text.lines().filter(|line| !line.trim_start().starts_with('#'));
+        lines.any(|line| line.contains(&format!("\"${name}\"")) || line.contains(&format!("'${name}'")))
+    }
+
+    /// One spelling for each value of the sweep, so that `0` and `0.0` are the same point.
+    fn as_declared(&self, value: &Value) -> Value {
+        let mut known = self.declared.iter().chain(&self.sweep.values);
+        known.find(|other| is_same(other, value)).unwrap_or(value).clone()
+    }
+
     /// Each value stands in for its `"$name"` on that very line, so that lines keep their numbers.
     fn fill(&self, swept: Option<&Value>) -> String {
         self.params.iter().fold(self.text.clone(), |text, (name, value)| {
@@ -210,7 +233,16 @@ impl Scenario {
 
     fn script(&self, value: Option<Value>) -> Result<Script> {
         let text = self.fill(value.as_ref());
-        let file: File = support::parse_toml(&text, &self.path)?;
+        let mut file: File = support::parse_toml(&text, &self.path)?;
+        for value in file
+            .expect
+            .iter_mut()
+            .flat_map(|expectation| [&mut expectation.at, &mut expectation.over])
+            .flatten()
+        {
+            *value = self.as_declared(value);
+        }
+        restore_digits(&mut file.step, &text);
         let mut layout = Layout::new(file.group);
         (layout.seed, layout.mode, layout.quic, layout.join, layout.limits) =
             (file.seed, file.mode, file.quic, file.join, file.limits);
@@ -228,6 +260,26 @@ impl Scenario {
         };
         self.check(&script).map_err(|flaw| self.locate(flaw)).map(|()| script)
     }
+}
+
+/// Gives the steps' requests the numbers that the file has.
+fn restore_digits(steps: &mut [Step], text: &str) {
+    let Ok(file) = DeTable::parse(text) else { return };
+    for (index, step) in steps.iter_mut().enumerate() {
+        let written =
+            file.get_ref().get("step").and_then(|steps| steps.get_ref().get(index)?.get_ref().get("request"));
+        if let (Some(request), Some(written)) = (&mut step.request, written) {
+            support::restore_digits(request, written.get_ref());
+        }
+    }
+}
+
+/// Whether two values of a parameter are one, however they are written.
+fn is_same(left: &Value, right: &Value) -> bool {
+    let as_json =
+        |value| serde_json::from_str::<serde_json::Number>(&plain(value)).map(serde_json::Value::from).ok();
+    plain(left) == plain(right)
+        || as_json(left).zip(as_json(right)).is_some_and(|(a, b)| support::equal_json(&a, &b))
 }
 
 fn number(value: &Value) -> Option<f64> {
@@ -312,6 +364,33 @@ mod tests {
                 "{error}"
             );
         }
+    }
+
+    #[test]
+    fn a_setting_is_never_lost() {
+        let text = "version = 1\n[params]\nloss = 0.0\nidle = 1\n[sweep]\nparam = 'loss'\nvalues = [0.0, 0.5]\n\
+            [[group]]\nname = 'a'\nnodes = 2\nagents = { echo = 1 }\n[[step]]\ndo = 'shape'\nloss = '$loss'\n\
+            [[step]]\ndo = 'call'\nrequest = { sum = 12345678901234567.89 }\n\
+            [[expect]]\nfigure = 'call.success'\nat = 0\nover = 1.0\nat_least = 1\n";
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("s.toml");
+        std::fs::write(&path, text).unwrap();
+        let read = |settings: &[&str]| {
+            Scenario::read(&path, &settings.iter().map(|setting| (*setting).into()).collect::<Vec<_>>())
+        };
+        for setting in ["loss=0,1", "loss=0.00,1.0", "loss=-0.0,1e0"] {
+            let scripts = read(&[setting]).unwrap().scripts().unwrap();
+            let expectation = &scripts[0].expectations[0];
+            assert_eq!(
+                [&expectation.at, &expectation.over],
+                [&scripts[0].value, &scripts[1].value],
+                "{setting}"
+            );
+            let request = scripts[0].steps[1].request.as_ref().unwrap();
+            assert_eq!(request.to_string(), r#"{"sum":12345678901234567.89}"#);
+        }
+        assert!(read(&["loss=0", "loss=1"]).unwrap_err().message().contains("set twice"));
+        assert!(read(&["idle=2"]).unwrap_err().message().contains("would change nothing"));
     }
 
     #[test]

@@ -62,7 +62,7 @@ pub(crate) struct Step {
     timeout: Option<f64>,
     agents: Option<String>,
     pub(crate) skill: Option<String>,
-    pub(crate) request: Option<toml::Value>,
+    pub(crate) request: Option<serde_json::Value>,
     pub(crate) wait: Option<State>,
     #[serde(default)]
     pub(crate) skew: Skew,
