@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Exchange, Mapping, Outcome, derive::MAJORITY, distinct, mapping::Place, same, view};
-use crate::{Interface, Schema};
+use crate::{Interface, Schema, decimal::Decimal};
 
 /// A guard is held in memory for each caller.
 const LARGEST: usize = 8 * 1024;
@@ -79,12 +79,14 @@ impl Guard {
 
     /// Whether the routine may answer this request.
     pub fn admits(&self, request: &Value) -> bool {
-        self.has_the_shape(request) && !self.except.iter().any(|other| same(other, request))
+        self.compiled().is_some_and(|(schema, _)| schema.accepts(&view(request)))
+            && !self.except.iter().any(|other| same(other, request))
     }
 
-    /// Whether it admits requests like this one, if perhaps not this very one.
+    /// Whether only the size of a number could keep this request out. Such a bound is no sign that
+    /// all within it is right: `a` may be within its range, and still be more than `b`.
     pub fn has_the_shape(&self, request: &Value) -> bool {
-        self.compiled().is_some_and(|(schema, _)| schema.accepts(&view(request)))
+        Schema::compile(&without_ranges(&self.request)).is_ok_and(|schema| schema.accepts(&view(request)))
     }
 
     /// The most calls of a skill that one request was seen to need.
@@ -188,15 +190,16 @@ impl Builder {
     }
 
     fn numbers(&self, numbers: &[&Value]) -> Value {
-        let numbers: Vec<f64> = numbers.iter().filter_map(|number| number.as_f64()).collect();
-        let (least, most) =
-            numbers.iter().fold((f64::MAX, f64::MIN), |(least, most), n| (least.min(*n), most.max(*n)));
-        let reach = (REACH * least.abs().max(most.abs())).min(f64::MAX);
-        let kind = if numbers.iter().all(|number| number.fract() == 0.0) { "integer" } else { "number" };
+        let exact = |number: &Value| number.as_number().map(Decimal::of).unwrap_or_default();
+        let least = numbers.iter().copied().min_by_key(|number| exact(number));
+        let most = numbers.iter().copied().max_by_key(|number| exact(number));
+        let kind = if numbers.iter().all(|number| exact(number).is_integer()) { "integer" } else { "number" };
         match (self.tight, self.result) {
             (true, _) => json!({"type": kind, "minimum": least, "maximum": most}),
             (false, true) => json!({"type": "number"}),
             (false, false) => {
+                let [least, most] = [least, most].map(|end| end.and_then(Value::as_f64).unwrap_or(0.0));
+                let reach = (REACH * least.abs().max(most.abs())).min(f64::MAX);
                 let (least, most) =
                     (if least < 0.0 { -reach } else { 0.0 }, if most > 0.0 { reach } else { 0.0 });
                 json!({"type": kind, "minimum": least, "maximum": most})
@@ -248,6 +251,18 @@ impl Builder {
         (!objects.is_empty()).then(|| {
             json!({"type": "object", "properties": properties.collect::<Value>(), "required": required, "additionalProperties": false})
         })
+    }
+}
+
+fn without_ranges(schema: &Value) -> Value {
+    match schema {
+        Value::Array(schemas) => schemas.iter().map(without_ranges).collect(),
+        Value::Object(keywords) => keywords
+            .iter()
+            .filter(|(key, value)| !(value.is_number() && ["minimum", "maximum"].contains(&key.as_str())))
+            .map(|(key, value)| (key, without_ranges(value)))
+            .collect(),
+        other => other.clone(),
     }
 }
 

@@ -17,6 +17,8 @@ const ROUTINES: usize = 8;
 const RETIRED: usize = 4;
 /// Exchanges kept for each caller.
 const EXCHANGES: usize = 24;
+/// Each is replayed against every candidate, and may be 32 KiB.
+const COUNTEREXAMPLES: usize = 8;
 
 /// The routines for one document, and what they rest on.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -40,8 +42,9 @@ pub struct Lesson {
     pub retired: Vec<(Learned, String)>,
     /// The serving side's own examples, once it has tried to make some.
     pub examples: Option<Vec<Exchange>>,
-    /// The latest disputed exchanges that the model stood by when it answered them again.
-    pub confirmed: Vec<Hash>,
+    /// The latest exchanges that the model stood by against a routine. They outlast a retirement, or
+    /// the same routine would be learned again.
+    pub counterexamples: Vec<Exchange>,
     /// After a failed try at a routine for every caller, the count of answers at which to try again.
     pub share_again_at: u64,
     /// The latest last.
@@ -68,6 +71,10 @@ pub struct Learned {
     /// For one that the operator has decided on: its last failure, or why it would have been retired.
     #[serde(default)]
     pub failure: Option<String>,
+    /// Whether it has been tried on the lesson's counterexamples as they are now. Until then it must
+    /// not answer.
+    #[serde(default)]
+    pub reviewed: bool,
     /// When it was made.
     pub created: Timestamp,
 }
@@ -129,6 +136,7 @@ impl Learned {
             shared: None,
             guards,
             failure: None,
+            reviewed: false,
             created: now,
         }
     }
@@ -136,6 +144,11 @@ impl Learned {
     /// Its name within the lesson `subject`: what the operator approves is what was read.
     pub fn id(&self, subject: &Hash) -> Hash {
         Hash::tagged("keryx/routine", &[subject.as_bytes(), json!(self.routine).to_string().as_bytes()])
+    }
+
+    /// Whether it would answer, and has yet to be reviewed. The operator's own needs no review.
+    pub fn awaits_review(&self) -> bool {
+        !self.reviewed && self.state == State::Active && self.origin != Origin::Operator
     }
 
     /// Whether it may be verified on this caller's exchanges.
@@ -147,7 +160,9 @@ impl Learned {
 impl Lesson {
     /// The routine for a request, and its guard. After a change of skills only pinned ones answer.
     pub fn pick(&self, caller: &Did, request: &Value, current: bool) -> Option<(&Learned, Option<&Guard>)> {
-        let usable = |learned: &&Learned| learned.state == State::Active && (current || learned.pinned);
+        let usable = |learned: &&Learned| {
+            learned.state == State::Active && (learned.pinned || (current && !learned.awaits_review()))
+        };
         self.routines.iter().filter(usable).find_map(|learned| {
             let guard = learned.guards.get(caller).or(learned.shared.as_ref());
             guard
@@ -169,10 +184,22 @@ impl Lesson {
             && self.routines.iter().all(|learned| learned.shared.is_none())
     }
 
-    /// Notes that the model stands by an exchange.
-    pub fn confirm(&mut self, exchange: &Exchange) {
-        self.confirmed.insert(0, exchange.id());
-        self.confirmed.truncate(CALLERS);
+    /// Notes that the model stands by an exchange that a routine contradicts. Any other may do so too.
+    pub fn confirm(&mut self, exchange: Exchange) {
+        self.counterexamples.insert(0, exchange);
+        self.counterexamples.truncate(COUNTEREXAMPLES);
+        self.routines.iter_mut().for_each(|learned| learned.reviewed = false);
+    }
+
+    /// Retires a routine that a counterexample contradicts. The records stay, for learning a better one.
+    pub fn refute(&mut self, routine: &Routine) {
+        let reason = "it contradicts an answer that the model stands by";
+        for pinned in self.routines.iter_mut().filter(|learned| learned.pinned && learned.routine == *routine)
+        {
+            pinned.failure = Some(reason.into());
+            pinned.reviewed = true;
+        }
+        self.withdraw(reason, |learned| learned.routine == *routine);
     }
 
     /// Notes a caller, and returns the one that is forgotten to make room.
@@ -207,6 +234,14 @@ impl Lesson {
     /// Retires the routines that are `chosen` and that the operator has not decided on, and voids
     /// all that they were verified against.
     pub fn retire(&mut self, reason: &str, chosen: impl Fn(&Learned) -> bool) {
+        self.invites |= self.withdraw(reason, chosen);
+        self.epoch += 1;
+        self.examples = None;
+        self.share_again_at = 0;
+    }
+
+    /// Returns whether any routine has gone.
+    fn withdraw(&mut self, reason: &str, chosen: impl Fn(&Learned) -> bool) -> bool {
         let is_spared =
             |learned: &&mut Learned| learned.state == State::Disabled && !learned.pinned && chosen(learned);
         self.routines.iter_mut().filter(is_spared).for_each(|learned| learned.failure = Some(reason.into()));
@@ -221,11 +256,10 @@ impl Lesson {
                 ..learned
             })
             .collect();
-        self.invites |= !gone.is_empty();
+        let any = !gone.is_empty();
         self.retired.splice(..0, gone.into_iter().map(|learned| (learned, reason.into())));
         self.retired.truncate(RETIRED);
-        (self.epoch, self.examples, self.confirmed) = (self.epoch + 1, None, Vec::new());
-        self.share_again_at = 0;
+        any
     }
 
     fn release(&mut self, caller: &Did) {

@@ -63,11 +63,6 @@ impl Mapping {
         self.reply.build(Sources { request: &view(request), result: Some(&view(result)), item: None })
     }
 
-    /// Whether the skill is given something that is not from the request.
-    pub fn passes_a_constant(&self) -> bool {
-        self.input.has_constant()
-    }
-
     /// Whether it does exactly what was recorded.
     pub fn reproduces(&self, exchange: &Exchange) -> bool {
         let ([step], Some(reply)) = (&exchange.steps[..], exchange.reply()) else { return false };
@@ -109,15 +104,6 @@ impl Part {
                 .collect(),
             Self::Text(part) => Some(part.build(from)?.to_string().into()),
             copy => copy.find(from).cloned(),
-        }
-    }
-
-    fn has_constant(&self) -> bool {
-        match self {
-            Self::Constant(_) => true,
-            Self::Object(fields) => fields.values().any(Self::has_constant),
-            Self::Each { make: part, .. } | Self::Text(part) => part.has_constant(),
-            _ => false,
         }
     }
 

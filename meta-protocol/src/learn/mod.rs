@@ -10,17 +10,22 @@ use std::borrow::Cow;
 
 pub use derive::{MAJORITY, derive, derive_despite_mistakes};
 pub use guard::{Fit, Guard};
-use keryx_identity::Hash;
 pub use lesson::{Evidence, Learned, Lesson, Origin, State};
 pub use mapping::Mapping;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Number, Value};
 
-use crate::json;
+use crate::{decimal::Decimal, json};
 
 /// A larger or deeper exchange is not recorded, so its like stays with the model.
 const LARGEST_EXCHANGE: usize = 32 * 1024;
 const DEEPEST_EXCHANGE: usize = 24;
+/// The error of floating point shows as at least this many digits, as in `0.30000000000000004`.
+const NOISY_DIGITS: usize = 15;
+/// It is at most this share of a number, or of 1 after a subtraction has left less.
+const RELATIVE_NOISE: f64 = 1e-12;
+/// However large a number is, a difference above this is no noise.
+const LARGEST_NOISE: f64 = 1e-5;
 
 /// One request, and what was done for it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -65,11 +70,6 @@ impl Exchange {
         }
     }
 
-    /// What tells it from any other.
-    pub fn id(&self) -> Hash {
-        Hash::of(&serde_json::to_vec(self).unwrap_or_default())
-    }
-
     /// Whether it is small enough to keep.
     pub fn is_recordable(&self) -> bool {
         serde_json::to_value(self).is_ok_and(|value| {
@@ -78,27 +78,27 @@ impl Exchange {
     }
 }
 
-/// Whether two values say the same: numbers up to the error of floating point, and JSON in a string
-/// whatever its spacing.
+/// Whether two values say the same: every digit of their numbers, and JSON in a string whatever its
+/// spacing.
 pub fn same(left: &Value, right: &Value) -> bool {
-    fn equal(left: &Value, right: &Value) -> bool {
-        match (left, right) {
-            // Long integers are identifiers, in which every digit counts.
-            (Value::Number(a), Value::Number(b)) if !a.is_f64() && !b.is_f64() => a == b,
-            (Value::Number(a), Value::Number(b)) => a
-                .as_f64()
-                .zip(b.as_f64())
-                .is_some_and(|(a, b)| (a - b).abs() <= 1e-12 * a.abs().max(b.abs()).max(1.0)),
-            (Value::Array(a), Value::Array(b)) => {
-                a.len() == b.len() && a.iter().zip(b).all(|(a, b)| equal(a, b))
-            }
-            (Value::Object(a), Value::Object(b)) => {
-                a.len() == b.len() && a.iter().all(|(key, a)| b.get(key).is_some_and(|b| equal(a, b)))
-            }
-            _ => left == right,
-        }
-    }
-    equal(&view(left), &view(right))
+    json::equal(&view(left), &view(right))
+}
+
+/// Like [`same`], for values that were computed: one may show the error of floating point.
+pub fn close(left: &Value, right: &Value) -> bool {
+    json::equal_by(&view(left), &view(right), differ_by_noise_at_most)
+}
+
+fn differ_by_noise_at_most(left: &Number, right: &Number) -> bool {
+    let is_noisy = |number| Decimal::of(number).significant_digits() >= NOISY_DIGITS;
+    let is_near = |(a, b): (f64, f64)| {
+        (a - b).abs() <= (RELATIVE_NOISE * a.abs().max(b.abs()).max(1.0)).min(LARGEST_NOISE)
+    };
+    Decimal::of(left) == Decimal::of(right)
+        || ((is_noisy(left) || is_noisy(right))
+            && json::fits_a_float(left)
+            && json::fits_a_float(right)
+            && left.as_f64().zip(right.as_f64()).is_some_and(is_near))
 }
 
 /// Under a prose-only document a body is a string, which very often holds JSON. This is that JSON.

@@ -83,7 +83,8 @@ impl Brief<'_> {
                     `function handle(request, skills)`, which returns the reply. `skills[\"name\"](input)` returns \
                     that skill's result at once. With schemas, request and reply are JSON values; otherwise they \
                     are strings. There is no clock, randomness, import, network or state between calls. Call \
-                    `defer()` before any skill if a request is unclear or a rule forbids it. Write only the code.";
+                    `defer()` before any skill if a request is unclear or a rule forbids it. Use BigInt where \
+                    a step could pass 2^53. Write only the code.";
         Prompt::new(self.instruct(task), subject.with([("skills", listed(skills))]))
     }
 
@@ -92,7 +93,7 @@ impl Brief<'_> {
         let task = format!(
             "Make up {EXAMPLES} test cases for the protocol. Each has a request, the skill calls that answer it \
              with plausible outputs, and the correct reply. Vary every field. Cover each choice, optional field \
-             and rule. If a rule forbids a request, set refused. Write only JSON that fits examples_schema."
+             and rule, and both sides of each limit. If a rule forbids a request, set refused. Write only JSON that fits examples_schema."
         );
         // A reference would lose its root in here.
         let plain =

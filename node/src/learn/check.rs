@@ -1,11 +1,11 @@
-//! Spot checks of a promoted routine against the model, and retiring one.
+//! Asking the model again: about a disputed exchange, and in spot checks of a promoted routine.
 
 use std::sync::Arc;
 
 use keryx_messaging::Result;
 use keryx_meta_protocol::{
     Routine,
-    learn::{Exchange, same},
+    learn::{Exchange, Outcome},
 };
 
 use super::{
@@ -13,11 +13,36 @@ use super::{
     conversations::Conversation,
     dialogue::{self, Said},
     lessons::{self, Tally},
+    trial::trial,
 };
 use crate::agent::Protocol;
 
 /// One disagreement may be the model's own slip.
 const OPINIONS: usize = 2;
+/// An exchange is confirmed once the model's answers against a routine lead those for it by this many.
+/// That bars the routine for good, so it takes more than a retirement does.
+const LEAD: usize = 3;
+/// Bounds the cost of a model that answers now one way and now the other.
+const MOST_OPINIONS: usize = 4;
+
+/// What comes of asking the model again about an exchange that a routine contradicts.
+pub(super) enum Ruling {
+    /// The model does not stand by it.
+    Slip,
+    /// This is its latest answer, which the routine contradicts too.
+    Confirmed(Exchange),
+    /// The model failed, or is in two minds.
+    Open,
+}
+
+/// What the model does with a request, given the results of the skills that ran for it before.
+enum Opinion {
+    /// What the routine does.
+    Agrees,
+    /// It calls a skill for which no result was recorded.
+    Strays,
+    Differs(Exchange),
+}
 
 /// Has the model answer what the routine just did, from the same results of the skills.
 pub(super) fn start(case: &Case, protocol: &Arc<Protocol>, routine: Routine, exchange: Exchange) {
@@ -30,9 +55,24 @@ pub(super) fn start(case: &Case, protocol: &Arc<Protocol>, routine: Routine, exc
     let studying = case.core.studies.clone().try_read_owned();
     case.agent.tasks.clone().spawn(async move {
         let _studying = studying;
-        let mut drifted = true;
-        for _ in 0..OPINIONS {
-            drifted = drifted && agrees(&case, &protocol, &exchange).await == Some(false);
+        let mut objections = Vec::new();
+        while objections.len() < OPINIONS {
+            match opinion(&case, &protocol, &routine, &exchange).await {
+                Some(Opinion::Agrees) | None => break,
+                Some(objection) => objections.push(objection),
+            }
+        }
+        let drifted = objections.len() == OPINIONS;
+        if drifted
+            && let Some(Opinion::Differs(answer)) = objections.pop()
+            && let Ruling::Confirmed(answer) = rule_on(&case, &protocol, &routine, &answer).await
+        {
+            let confirm =
+                lessons::edit(&case.core, &case.agent, case.subject(&protocol.document), move |_, lesson| {
+                    lesson.confirm(answer);
+                    Ok(())
+                });
+            let _ = confirm.await;
         }
         lessons::count(
             &case.core,
@@ -47,18 +87,48 @@ pub(super) fn start(case: &Case, protocol: &Arc<Protocol>, routine: Routine, exc
     });
 }
 
-/// Whether the model, given the same results, does the same. One that fails has no opinion.
-pub(super) async fn agrees(case: &Case, protocol: &Arc<Protocol>, exchange: &Exchange) -> Option<bool> {
+pub(super) async fn rule_on(
+    case: &Case,
+    protocol: &Arc<Protocol>,
+    routine: &Routine,
+    exchange: &Exchange,
+) -> Ruling {
+    let mut lead = 1;
+    for _ in 0..MOST_OPINIONS {
+        match opinion(case, protocol, routine, exchange).await {
+            None => break,
+            Some(Opinion::Differs(answer)) if lead + 1 == LEAD => return Ruling::Confirmed(answer),
+            Some(Opinion::Differs(_)) => lead += 1,
+            Some(Opinion::Agrees | Opinion::Strays) if lead == 1 => return Ruling::Slip,
+            Some(Opinion::Agrees | Opinion::Strays) => lead -= 1,
+        }
+    }
+    Ruling::Open
+}
+
+/// A model that fails or asks back has none.
+async fn opinion(
+    case: &Case,
+    protocol: &Arc<Protocol>,
+    routine: &Routine,
+    exchange: &Exchange,
+) -> Option<Opinion> {
     let mut conversation =
         Conversation::under(case, protocol, &exchange.request, Journal::replaying(&exchange.steps)).ok()?;
-    match dialogue::converse(case, &mut conversation).await {
-        _ if conversation.journal.has_strayed() => Some(false),
-        Ok(Said::Reply(reply)) if exchange.reply().is_none_or(|ours| !same(ours, &reply)) => Some(false),
-        // The same reply from only some of the calls says nothing of the others.
-        Ok(Said::Reply(_)) => conversation.journal.is_faithful().then_some(true),
-        Ok(Said::Declined(_)) => Some(false),
-        Ok(Said::Question(_)) | Err(_) => None,
+    let outcome = match dialogue::converse(case, &mut conversation).await {
+        _ if conversation.journal.has_strayed() => return Some(Opinion::Strays),
+        Ok(Said::Reply(reply)) => Outcome::Reply(reply),
+        Ok(Said::Declined(_)) => Outcome::Declined,
+        Ok(Said::Question(_)) | Err(_) => return None,
+    };
+    let answer = Exchange { request: exchange.request.clone(), steps: conversation.journal.steps(), outcome };
+    // The same reply from only some of the calls is no objection.
+    let with_all_calls = Exchange { steps: exchange.steps.clone(), ..answer.clone() };
+    let agrees = !trial(case, protocol, routine, vec![&answer, &with_all_calls]).await.right.is_empty();
+    if agrees {
+        return Some(Opinion::Agrees);
     }
+    answer.is_recordable().then_some(Opinion::Differs(answer))
 }
 
 pub(super) async fn retire(

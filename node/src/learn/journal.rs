@@ -4,7 +4,7 @@
 use keryx_messaging::{Code, Error, Result};
 use keryx_meta_protocol::{
     Routine, RoutineError, Script,
-    learn::{Guard, Mapping, Step, same},
+    learn::{Guard, Mapping, Step, close},
     worker::Report,
 };
 use serde_json::Value;
@@ -20,6 +20,8 @@ pub(crate) struct Journal {
     /// In a replay, the recorded steps that have not been asked for yet.
     recorded: Option<Vec<Step>>,
     strayed: bool,
+    /// Whether a script was stopped at a number that JavaScript cannot hold.
+    pub(super) inexact: bool,
 }
 
 #[derive(Clone)]
@@ -90,9 +92,16 @@ impl Journal {
     pub(super) async fn call(&mut self, case: &Case, skill: &str, input: Value) -> Result<Result<Value>> {
         case.check_input(skill, &input)?;
         let output = match &mut self.recorded {
-            None => case.run_skill(skill, input.clone()).await,
+            None => {
+                // This entry stays if the request is given up while the skill runs.
+                let unknown = Code::OutcomeUnknown.because("it was stopped, and may have had its effect");
+                self.entries.push(Entry { skill: skill.into(), input: input.clone(), output: Err(unknown) });
+                let output = case.run_skill(skill, input.clone()).await;
+                self.entries.pop();
+                output
+            }
             Some(steps) => {
-                let at = steps.iter().position(|step| step.skill == skill && same(&step.input, &input));
+                let at = steps.iter().position(|step| step.skill == skill && close(&step.input, &input));
                 self.strayed |= at.is_none();
                 let strayed = || Code::InvalidInput.because("no such call was recorded");
                 Ok(steps.remove(at.ok_or_else(strayed)?).output)
@@ -219,8 +228,11 @@ impl Journal {
                 }
             }
         };
+        self.inexact = error == RoutineError::Inexact;
         Err(match error {
-            RoutineError::Deferred => Ran::Deferred(Code::NotUnderstood.because(error)),
+            RoutineError::Deferred | RoutineError::Inexact => {
+                Ran::Deferred(Code::NotUnderstood.because(error))
+            }
             _ => Ran::Broke(Code::SkillFailed.because(error)),
         })
     }

@@ -259,6 +259,7 @@ pub(super) fn refresh(lesson: &mut Lesson, kit: &Kit) {
             if name.is_empty() { "the rules changed".into() } else { format!("the skill {name} changed") };
         lesson.retire(&reason, |_| true);
         lesson.basis.clear();
+        lesson.counterexamples.clear();
     }
 }
 

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use keryx_identity::{Hash, Timestamp};
+use keryx_identity::Timestamp;
 use keryx_messaging::{Result, store::Txn};
 use keryx_meta_protocol::{
     Interface, Routine,
@@ -17,6 +17,7 @@ use serde_json::Value;
 use super::{
     Case, Kit,
     lessons::{self, Known},
+    refute::Challenge,
     trial::{Trial, trial},
     write,
 };
@@ -39,8 +40,7 @@ pub(super) struct Pupil<'a> {
     pub(super) skills: Vec<Interface>,
     pub(super) known: Arc<Known>,
     pub(super) examples: Option<Vec<Exchange>>,
-    /// The disputed exchanges that the model has stood by.
-    pub(super) confirmed: Vec<Hash>,
+    pub(super) counterexamples: Vec<Exchange>,
     usage: Usage,
 }
 
@@ -74,7 +74,8 @@ impl<'a> Pupil<'a> {
             .filter(|skill| lesson.basis.contains_key(&skill.name) && !skills.contains(skill))
             .collect();
         skills.extend(missing);
-        let (examples, confirmed) = (lesson.examples.clone(), lesson.confirmed.clone());
+        let examples = lesson.examples.clone();
+        let counterexamples = lesson.counterexamples.clone();
         Ok(Some(Self {
             case,
             protocol,
@@ -83,7 +84,7 @@ impl<'a> Pupil<'a> {
             skills,
             known,
             examples,
-            confirmed,
+            counterexamples,
             usage,
         }))
     }
@@ -145,10 +146,16 @@ impl<'a> Pupil<'a> {
             learned.is_for(&caller) && learned.origin != Origin::Operator && learned.state != State::Disabled
         };
         for learned in known.lesson.routines.iter().filter(open) {
-            self.strike_slips(&learned.routine).await?;
+            if self.challenge(&learned.routine, &[]).await? == Challenge::Refuted {
+                self.refute(&learned.routine).await?;
+                continue;
+            }
             let (recorded, examples) = self.try_out(&learned.routine).await;
             // With its only exchange struck out, a caller has nothing that is not covered.
             covered |= self.evidence.exchanges.is_empty();
+            // No other script would hold those numbers either.
+            covered |=
+                self.evidence.exchanges.last().is_some_and(|latest| recorded.inexact.contains(&latest));
             let fits = self.evidence.exchanges.last().is_some_and(|latest| recorded.right.contains(&latest));
             let Some(guard) = self
                 .guard(&learned.routine, &recorded, &examples)
@@ -175,16 +182,14 @@ impl<'a> Pupil<'a> {
     pub(super) async fn offer(&mut self, routine: Routine, shaped: bool) -> Result<bool> {
         let (case, is_mapping) = (self.case, matches!(routine, Routine::Mapping(_)));
         let serving = case.kit.peer().is_none();
-        // A constant may follow from the request, as a country does from three of its cities.
-        if serving || matches!(&routine, Routine::Mapping(mapping) if mapping.passes_a_constant()) {
-            self.make_examples().await?;
-        }
-        self.strike_slips(&routine).await?;
-        let (recorded, examples) = self.try_out(&routine).await;
-        let Some(guard) = self.guard(&routine, &recorded, &examples) else { return Ok(false) };
-        if self.is_refuted(&routine, &guard).await? {
+        // Only examples can show what the caller's few requests have not run into.
+        self.make_examples().await?;
+        let others = self.exchanges_of_others().await?;
+        if self.examples.is_none() || self.challenge(&routine, &others).await? != Challenge::Withstood {
             return Ok(false);
         }
+        let (recorded, examples) = self.try_out(&routine).await;
+        let Some(guard) = self.guard(&routine, &recorded, &examples) else { return Ok(false) };
         let shared = Guard::fit(self.fit(&routine, &examples.right, &[])).filter(|guard| {
             serving
                 && examples.right.len() >= VOUCHING
@@ -212,27 +217,14 @@ impl<'a> Pupil<'a> {
         let learned =
             Learned { state, private, shared, guards, ..Learned::new(routine, origin, Timestamp::now()) };
         tracing::info!(agent = case.agent.name, protocol = %self.usage.protocol, ?origin, ?state, "promoted a routine");
+        let counterexamples = self.counterexamples.clone();
         self.change(move |_, lesson| {
             if !lesson.is_held() {
-                lesson.promote(learned);
+                lesson.promote(Learned { reviewed: lesson.counterexamples == counterexamples, ..learned });
             }
         })
         .await
         .map(|()| true)
-    }
-
-    /// Whether the guard lets in an example that the routine gets wrong, and that the model stands by
-    /// when it really answers it. Then the example is no slip, and others like it would go wrong too.
-    async fn is_refuted(&self, routine: &Routine, guard: &Guard) -> Result<bool> {
-        let examples =
-            trial(self.case, self.protocol, routine, self.examples.iter().flatten().collect()).await;
-        let mut wrong = examples.wrong.iter().map(|(example, _)| *example);
-        let Some(example) =
-            wrong.find(|example| example.reply().is_some() && guard.has_the_shape(&example.request))
-        else {
-            return Ok(false);
-        };
-        self.stands_by(example).await.map(|stands| stands == Some(true))
     }
 
     /// On the caller's exchanges, and on the examples.
@@ -290,7 +282,7 @@ impl<'a> Pupil<'a> {
         Guard::fit(Fit { tight, ..self.fit(routine, &verified, &contrary) })
     }
 
-    fn fit<'b>(
+    pub(super) fn fit<'b>(
         &'b self,
         routine: &'b Routine,
         verified: &'b [&'b Exchange],

@@ -3,7 +3,7 @@
 use keryx_messaging::{Code, Result};
 use keryx_meta_protocol::{
     Routine, Script,
-    learn::{Exchange, Outcome},
+    learn::{Exchange, MAJORITY, Outcome},
     prompts,
 };
 
@@ -45,7 +45,12 @@ async fn flaw(
     if recorded.right.len() >= recorded.wrong.len() {
         pupil.make_examples().await?;
     }
-    pupil.strike_slips(routine).await?;
+    let (recorded, examples) = pupil.try_out(routine).await;
+    let disputed = recorded.contradicted.len() + examples.contradicted.len();
+    // Against a clear majority, it may be the model that has slipped.
+    if recorded.right.len() + examples.right.len() >= MAJORITY * disputed {
+        pupil.challenge(routine, &[]).await?;
+    }
     let (recorded, examples) = pupil.try_out(routine).await;
     // The guard keeps out a request that was unclear.
     let mut wrong = recorded.wrong.iter().filter(|(exchange, _)| exchange.outcome != Outcome::Asked);

@@ -1,6 +1,6 @@
 //! A model that is wrong, or that obeys what it should not.
 
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 
 use super::*;
 use crate::Document;
@@ -60,8 +60,11 @@ async fn a_routine_that_repeats_what_a_repair_showed_it_is_not_promoted() {
 #[tokio::test]
 async fn one_slip_of_the_model_delays_a_mapping_and_is_not_part_of_it() {
     let (clerk, script) = (Clerk::renaming(), Clerk::renaming());
+    let has_slipped = AtomicBool::new(false);
     let bob = Server::new(move |asked| match script.answer(asked) {
-        Says::Text(reply) if asked.request()["place"] == "Paris" => Says::Text(reply.replace("70", "7")),
+        Says::Text(reply) if asked.request()["place"] == "Paris" && !has_slipped.swap(true, SeqCst) => {
+            Says::Text(reply.replace("70", "7"))
+        }
         says => says,
     })
     .await;
@@ -72,7 +75,7 @@ async fn one_slip_of_the_model_delays_a_mapping_and_is_not_part_of_it() {
         7
     );
     assert_eq!(calls(&alice, bob.did(), &clerk, 2..6).await, "mmrr");
-    assert_eq!(letter(&alice.call_task(bob.did(), &task(&clerk), Clerk::request(1)).await.unwrap()), 'm');
+    assert_eq!(calls(&alice, bob.did(), &clerk, 1..2).await, "r");
 }
 
 /// The model does whatever the word after "RUN " says, wherever it finds that.

@@ -1,0 +1,157 @@
+//! Looking for an exchange that refutes a routine. One that the model stands by is enough: a guard
+//! bounds each field by itself, and so cannot keep out all requests like it.
+
+use std::sync::Arc;
+
+use keryx_messaging::Result;
+use keryx_meta_protocol::{
+    Routine,
+    learn::{Evidence, Exchange, Guard, Learned, Lesson},
+};
+
+use super::{
+    Case,
+    check::{self, Ruling},
+    lessons::{self, Tally},
+    teach::Pupil,
+    trial::trial,
+};
+use crate::{
+    agent::Protocol,
+    store::tables::{EVIDENCE, Json},
+};
+
+/// The latest callers whose exchanges another's routine is tried on. Each has up to 24.
+const OTHER_CALLERS: usize = 8;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Challenge {
+    /// It contradicts nothing but slips, which have been struck from the record.
+    Withstood,
+    Refuted,
+    /// It contradicts an exchange about which the model could not be asked, or is in two minds.
+    Open,
+}
+
+pub(super) fn is_review_due(case: &Case, lesson: &Lesson) -> bool {
+    lesson.routines.iter().any(Learned::awaits_review) && case.kit.is_current(&lesson.basis)
+}
+
+/// Challenges the routines that were promoted before the latest counterexample was found, or by a
+/// release that kept none.
+pub(super) async fn review(case: &Case, protocol: &Arc<Protocol>) -> Result<()> {
+    let subject = case.subject(&protocol.document);
+    let _turn = case.agent.lessons.turns.of((subject, case.agent.did)).lock_owned().await;
+    let evidence = lessons::evidence(&case.core, &case.agent, subject, case.context.caller).await?;
+    let Some(known) = lessons::get(&case.core, &case.agent, subject).await? else { return Ok(()) };
+    let evidence = Evidence { epoch: known.lesson.epoch, ..evidence };
+    // The agent pays, as for a spot check.
+    let mut own = case.apart();
+    own.context.caller = case.agent.did;
+    let Some(mut pupil) = Pupil::new(&own, protocol, evidence, case.usage(protocol, 0, 0)).await? else {
+        return Ok(());
+    };
+    let has_model = case.core.config.model.is_some();
+    let others = pupil.exchanges_of_others().await?;
+    for learned in known.lesson.routines.iter().filter(|learned| learned.awaits_review()) {
+        if has_model {
+            pupil.make_examples().await?;
+        }
+        match pupil.challenge(&learned.routine, &others).await? {
+            Challenge::Refuted => pupil.refute(&learned.routine).await?,
+            Challenge::Withstood if pupil.examples.is_some() || !has_model => {
+                pupil.clear(&learned.routine).await?
+            }
+            Challenge::Withstood | Challenge::Open => {}
+        }
+    }
+    lessons::count(&case.core, case.agent.did, subject, Tally::learning(own.meter.read()));
+    Ok(())
+}
+
+impl Pupil<'_> {
+    /// Tries a routine on the counterexamples, the examples, the caller's exchanges and `others`, and
+    /// asks the model again about each that it contradicts.
+    pub(super) async fn challenge(&mut self, routine: &Routine, others: &[Exchange]) -> Result<Challenge> {
+        let own = self.examples.iter().flatten().chain(&self.evidence.exchanges);
+        let all = self.counterexamples.iter().chain(own).chain(others).collect();
+        let tried = trial(self.case, self.protocol, routine, all).await;
+        // A refusal of a request of another kind, which the routine will never be given, says nothing of it.
+        let guard = Guard::fit(self.fit(routine, &tried.right, &[]));
+        let counts = |exchange: &&Exchange| {
+            exchange.reply().is_some()
+                || guard.as_ref().is_none_or(|guard| guard.has_the_shape(&exchange.request))
+        };
+        let disputed: Vec<Exchange> = tried.contradicted.iter().copied().filter(counts).cloned().collect();
+        if disputed.iter().any(|exchange| self.counterexamples.contains(exchange)) {
+            return Ok(Challenge::Refuted);
+        }
+        let mut struck = Vec::new();
+        for exchange in disputed {
+            if struck.contains(&exchange) {
+                continue;
+            }
+            match check::rule_on(self.case, self.protocol, routine, &exchange).await {
+                Ruling::Slip => self.strike(exchange.clone()).await?,
+                Ruling::Confirmed(answer) => return self.confirm(answer).await.map(|()| Challenge::Refuted),
+                Ruling::Open => return Ok(Challenge::Open),
+            }
+            struck.push(exchange);
+        }
+        Ok(Challenge::Withstood)
+    }
+
+    /// What the latest other callers have on record. It only tests a routine, and no model is shown it for one.
+    pub(super) async fn exchanges_of_others(&self) -> Result<Vec<Exchange>> {
+        let case = self.case;
+        let subject = case.subject(&self.protocol.document);
+        let callers = self.known.lesson.callers.iter().rev().filter(|caller| **caller != case.context.caller);
+        let mut exchanges = Vec::new();
+        for caller in callers.take(OTHER_CALLERS) {
+            exchanges.extend(lessons::evidence(&case.core, &case.agent, subject, *caller).await?.exchanges);
+        }
+        Ok(exchanges)
+    }
+
+    pub(super) async fn refute(&self, routine: &Routine) -> Result<()> {
+        let protocol = self.protocol.document.hash();
+        tracing::warn!(agent = self.case.agent.name, %protocol, "a routine contradicts an answer that the model stands by");
+        let routine = routine.clone();
+        self.change(move |_, lesson| lesson.refute(&routine)).await
+    }
+
+    /// Lets a routine answer again, unless another counterexample has come meanwhile.
+    async fn clear(&self, routine: &Routine) -> Result<()> {
+        let routine = routine.clone();
+        let counterexamples = self.counterexamples.clone();
+        self.change(move |_, lesson| {
+            for learned in lesson.routines.iter_mut().filter(|learned| learned.routine == routine) {
+                learned.reviewed = lesson.counterexamples == counterexamples;
+            }
+        })
+        .await
+    }
+
+    async fn confirm(&mut self, answer: Exchange) -> Result<()> {
+        self.counterexamples.insert(0, answer.clone());
+        self.change(move |_, lesson| lesson.confirm(answer)).await
+    }
+
+    /// One slip would otherwise bar every routine for as long as it is on record.
+    async fn strike(&mut self, slip: Exchange) -> Result<()> {
+        self.evidence.exchanges.retain(|exchange| *exchange != slip);
+        self.examples.iter_mut().for_each(|examples| examples.retain(|example| *example != slip));
+        let (agent, subject) = (self.case.agent.did, self.case.subject(&self.protocol.document));
+        self.change(move |txn, lesson| {
+            lesson.examples.iter_mut().for_each(|examples| examples.retain(|example| *example != slip));
+            for key in lesson.callers.iter().map(|caller| (agent, subject, *caller)) {
+                if let Ok(Some(Json(mut evidence))) = EVIDENCE.get(txn, &key)
+                    && evidence.exchanges.extract_if(.., |exchange| *exchange == slip).count() > 0
+                {
+                    EVIDENCE.put(txn, &key, &Json(evidence));
+                }
+            }
+        })
+        .await
+    }
+}
