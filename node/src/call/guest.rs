@@ -187,7 +187,12 @@ impl Guest {
                 format!("I serve only these protocols. Use one as it stands.\n\n{}", offered.join("\n\n"));
             return Ok(Answer::new(offer.into(), Notes::default(), Path::Https));
         }
-        let earlier = id.map(|id| core.conversations.get((self.agent.did(), self.did(), id)));
+        let key = id.map(|id| (self.agent.did(), self.did(), id));
+        let _turn = match key {
+            Some(key) => Some(core.conversations.turn(key).await),
+            None => None,
+        };
+        let earlier = key.map(|key| core.conversations.get(key));
         let mut conversation = earlier.transpose()?.unwrap_or_else(|| Conversation::new(None));
         // An outsider's library may take ten turns of its own, and opens with one.
         if conversation.turns.len() > 4 * core.config.limits.negotiation_rounds as usize {

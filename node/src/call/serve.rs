@@ -218,9 +218,14 @@ async fn under(
 
 /// Natural language, or a later round of any conversation.
 async fn in_words(case: &Case, profile: &Profile, call: &Call, request: Value) -> Result<(Value, Notes)> {
-    let earlier =
-        call.conversation.map(|id| case.core.conversations.get((case.agent.did, case.context.caller, id)));
-    let conversation = earlier.transpose()?.unwrap_or_else(|| Conversation::new(None));
+    let (conversation, _turn) = match call.conversation {
+        Some(id) => {
+            let key = (case.agent.did, case.context.caller, id);
+            let turn = case.core.conversations.turn(key).await;
+            (case.core.conversations.get(key)?, Some(turn))
+        }
+        None => (Conversation::new(None), None),
+    };
     if let Some(server) = profile.interpreter() {
         let id = call.conversation.map(|id| (id, conversation.bridged));
         return bridge::forward(case, server, conversation.protocol, id, request).await;

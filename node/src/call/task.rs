@@ -47,9 +47,8 @@ impl Task {
             return Err(Code::InvalidInput
                 .because("a task needs a description, as its schemas do not say what to do"));
         }
-        let document =
-            Interface { name: name.into(), description: description.into(), input, output }.render();
-        Protocol::foreign(document.map_err(documents::invalid)?, Vec::new()).map(Self)
+        let interface = Interface { name: name.into(), description: description.into(), input, output };
+        Protocol::of_task(&interface).map(Self)
     }
 
     /// Its document.
@@ -138,14 +137,18 @@ pub(super) async fn call(task: Arc<Protocol>, mut running: Running) -> Result<An
 
 /// The next round of a conversation, which is with this node's own model if that asked the question.
 pub(super) async fn go_on(running: Running, id: ConversationId) -> Result<Answer> {
-    let own = running.core.conversations.get((running.agent.did, running.agent.did, id)).ok();
-    let own = own.and_then(|conversation| Some((conversation.remote.clone()?, conversation)));
-    let Some((kit, conversation)) = own else { return collect(running).await };
-    let (case, text) = (
-        own_case(&running, kit),
-        running.request.as_str().map_or_else(|| running.request.to_string(), str::to_owned),
-    );
-    finish(&running, learn::talk(&case, conversation, Some(id), text)).await
+    let conversations = &running.core.conversations;
+    let key = (running.agent.did, running.agent.did, id);
+    let Some(kit) = conversations.get(key).ok().and_then(|conversation| conversation.remote) else {
+        return collect(running).await;
+    };
+    let case = own_case(&running, kit);
+    let text = running.request.as_str().map_or_else(|| running.request.to_string(), str::to_owned);
+    let round = async {
+        let _turn = conversations.turn(key).await;
+        learn::talk(&case, conversations.get(key)?, Some(id), text).await
+    };
+    finish(&running, round).await
 }
 
 fn own_case(running: &Running, kit: Kit) -> Case {

@@ -75,11 +75,14 @@ impl Case {
     }
 
     pub(crate) async fn complete(&self, prompt: Prompt) -> Result<Completion> {
-        let payer = match &self.kit {
+        model::complete(&self.core, self.payer(), &self.meter, &self.context.chain, prompt).await
+    }
+
+    pub(super) fn payer(&self) -> Payer {
+        match &self.kit {
             Kit::Own(profile) => Payer::of(&self.core, profile, &self.context),
             Kit::Remote(_) => Payer::Own(self.agent.did),
-        };
-        model::complete(&self.core, payer, &self.meter, &self.context.chain, prompt).await
+        }
     }
 
     pub(crate) fn ensure_model(&self) -> Result<()> {

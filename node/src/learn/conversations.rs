@@ -1,19 +1,21 @@
 //! Conversations between their rounds. Each is found only by the agent and the caller that it is between.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use hashlink::LruCache;
+use hashlink::LinkedHashMap;
 use keryx_identity::{Did, hex_id};
 use keryx_messaging::{Code, Result};
 use keryx_meta_protocol::prompts::Toolbox;
+use libp2p::PeerId;
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::time::Instant;
+use tokio::{sync::OwnedMutexGuard, time::Instant};
 
 use super::{Case, Journal, Kit, dialogue::shown};
 use crate::{
     agent::Protocol,
-    model::{Completion, ToolResult, Turn},
+    model::{Completion, Payer, ToolResult, Turn},
+    tasks::Turns,
 };
 
 /// Long enough for a person to answer a question.
@@ -21,6 +23,7 @@ const IDLE: Duration = Duration::from_mins(30);
 /// About 80,000 tokens.
 const LONGEST: usize = 256 * 1024;
 const PER_CALLER: usize = 32;
+/// For callers that a policy names, and as many again for strangers.
 const IN_ALL: usize = 512;
 
 hex_id! {
@@ -43,31 +46,111 @@ pub(crate) struct Conversation {
 /// By agent, caller and id.
 type Key = (Did, Did, ConversationId);
 
-pub(crate) struct Conversations(Mutex<LruCache<Key, (Conversation, Instant)>>);
+#[derive(Default)]
+pub(crate) struct Conversations {
+    /// The one heard from longest ago first.
+    kept: Mutex<LinkedHashMap<Key, Kept>>,
+    rounds: Turns<Key>,
+}
 
-impl Default for Conversations {
-    fn default() -> Self {
-        Self(Mutex::new(LruCache::new(IN_ALL)))
-    }
+struct Kept {
+    conversation: Conversation,
+    heard: Instant,
+    is_stranger: bool,
+    /// The caller's. DIDs cost nothing, so a node's callers count together.
+    node: Option<PeerId>,
+    /// Whether a request is still waiting for the caller's answer.
+    unfinished: bool,
+}
+
+/// A round under way. If that is given up, the skills that have run in it are still remembered.
+pub(super) struct Round<'a> {
+    pub(super) conversation: Conversation,
+    case: &'a Case,
+    id: Option<ConversationId>,
+    turns_before: usize,
+    entries_before: usize,
 }
 
 impl Conversations {
+    /// Waits for the conversation's earlier rounds. Hold it from [`get`](Self::get) to [`keep`].
+    pub(crate) async fn turn(&self, key: Key) -> OwnedMutexGuard<()> {
+        self.rounds.of(key).lock_owned().await
+    }
+
     pub(crate) fn get(&self, key: Key) -> Result<Conversation> {
-        let found = self.0.lock().get(&key).filter(|(_, heard)| heard.elapsed() < IDLE).cloned();
-        found.map(|(conversation, _)| conversation).ok_or_else(|| {
-            Code::NotFound.because(format_args!(
+        match self.kept.lock().get(&key) {
+            Some(kept) if kept.heard.elapsed() < IDLE => Ok(kept.conversation.clone()),
+            _ => Err(Code::NotFound.because(format_args!(
                 "the agent has no conversation {}; it may have ended, so start a new one",
                 key.2
-            ))
-        })
+            ))),
+        }
     }
 
     pub(crate) fn end(&self, key: Key) {
-        self.0.lock().remove(&key);
+        self.kept.lock().remove(&key);
     }
 
     pub(crate) fn sweep(&self) {
-        self.0.lock().retain(|_, (_, heard)| heard.elapsed() < IDLE);
+        self.kept.lock().retain(|_, kept| kept.heard.elapsed() < IDLE);
+    }
+
+    fn insert(&self, key: Key, kept: Kept) {
+        let mut all = self.kept.lock();
+        all.remove(&key);
+        let own = all.iter().filter(|(other, _)| (other.0, other.1) == (key.0, key.1));
+        let pool = all.iter().filter(|(_, other)| other.is_stranger == kept.is_stranger);
+        let evicted = if own.clone().count() >= PER_CALLER {
+            least_needed(&own.collect::<Vec<_>>())
+        } else if pool.clone().count() >= IN_ALL {
+            least_needed(&pool.collect::<Vec<_>>())
+        } else {
+            None
+        };
+        if let Some(evicted) = evicted {
+            all.remove(&evicted);
+        }
+        all.insert(key, kept);
+    }
+}
+
+/// Whoever has most gives one up: the node with most, and its caller with most. Of that caller's, it
+/// is the oldest that waits for no answer, if there is one.
+fn least_needed(oldest_first: &[(&Key, &Kept)]) -> Option<Key> {
+    let mut by_node = HashMap::<_, usize>::new();
+    let mut by_caller = HashMap::<_, usize>::new();
+    for (key, kept) in oldest_first {
+        *by_node.entry(kept.node).or_default() += 1;
+        *by_caller.entry(key.1).or_default() += 1;
+    }
+    let excess =
+        |(key, kept): &&(&Key, &Kept)| (by_node.get(&kept.node), by_caller.get(&key.1), !kept.unfinished);
+    oldest_first.iter().rev().max_by_key(excess).map(|(key, _)| **key)
+}
+
+impl<'a> Round<'a> {
+    pub(super) fn begin(case: &'a Case, id: Option<ConversationId>, conversation: Conversation) -> Self {
+        let turns_before = conversation.turns.len();
+        let entries_before = conversation.journal.entries.len();
+        Self { conversation, case, id, turns_before, entries_before }
+    }
+
+    pub(super) fn end(mut self) -> Conversation {
+        std::mem::replace(&mut self.conversation, Conversation::new(None))
+    }
+}
+
+impl Drop for Round<'_> {
+    fn drop(&mut self) {
+        if self.id.is_none() || self.conversation.journal.entries.len() <= self.entries_before {
+            return;
+        }
+        let mut conversation = std::mem::replace(&mut self.conversation, Conversation::new(None));
+        // The last turn may be a call without its result, which no endpoint would take.
+        conversation.turns.truncate(self.turns_before);
+        conversation.tell_of_entries(self.entries_before);
+        keep(self.case, self.id, Some(conversation), true);
     }
 }
 
@@ -88,13 +171,19 @@ impl Conversation {
         conversation
             .hear(case, protocol.subject().request(request))
             .map_err(|error| journal.explain(case, error))?;
-        for (at, entry) in journal.entries.iter().enumerate() {
+        conversation.journal = journal;
+        conversation.tell_of_entries(0);
+        Ok(conversation)
+    }
+
+    /// Adds the journal's entries from `first` on, as calls that the model has made.
+    fn tell_of_entries(&mut self, first: usize) {
+        for (at, entry) in self.journal.entries.iter().enumerate().skip(first) {
             let id = format!("done{at:05}");
-            let said = Completion::calling([conversation.toolbox.call_of(&id, &entry.skill, &entry.input)]);
+            let said = Completion::calling([self.toolbox.call_of(&id, &entry.skill, &entry.input)]);
             let result = shown(entry.output.clone().map_err(|error| error.message().into()));
-            conversation.turns.extend([Turn::Model(said), Turn::Results(vec![ToolResult::new(id, result)])]);
+            self.turns.extend([Turn::Model(said), Turn::Results(vec![ToolResult::new(id, result)])]);
         }
-        Ok(Self { journal, ..conversation })
     }
 
     /// Adds what the caller says.
@@ -127,9 +216,10 @@ pub(crate) fn keep(
         case.context.caller,
         id.unwrap_or_else(|| ConversationId::from_bytes(rand::random())),
     );
-    let mut all = case.core.conversations.0.lock();
-    all.remove(&key);
-    let mut conversation = conversation?;
+    let Some(mut conversation) = conversation else {
+        case.core.conversations.end(key);
+        return None;
+    };
     if unfinished {
         // Results can be large. The turns hold what the model needs of them.
         let results = conversation.journal.entries.iter_mut().filter_map(|entry| entry.output.as_mut().ok());
@@ -138,9 +228,53 @@ pub(crate) fn keep(
         conversation.journal = Journal::default();
     }
     conversation.remote = case.kit.peer().map(|_| case.kit.clone());
-    let same_caller: Vec<Key> =
-        all.iter().map(|(other, _)| *other).filter(|other| (other.0, other.1) == (key.0, key.1)).collect();
-    same_caller.iter().rev().skip(PER_CALLER - 1).for_each(|oldest| drop(all.remove(oldest)));
-    all.insert(key, (conversation, Instant::now()));
+    let is_stranger = matches!(case.payer(), Payer::Stranger(_));
+    let node = case.context.visit.as_ref().and_then(|visit| visit.node);
+    case.core
+        .conversations
+        .insert(key, Kept { conversation, heard: Instant::now(), is_stranger, node, unfinished });
     Some(key.2)
+}
+
+#[cfg(test)]
+mod tests {
+    use keryx_identity::{AgentKey, Hash};
+
+    use super::*;
+
+    fn key(caller: usize, number: usize) -> Key {
+        let did = AgentKey::from_seed(Hash::of(&caller.to_be_bytes()).as_bytes()).did();
+        (did, did, ConversationId::from_bytes((number as u64).to_be_bytes()))
+    }
+
+    fn kept(is_stranger: bool, node: PeerId) -> Kept {
+        Kept {
+            conversation: Conversation::new(None),
+            heard: Instant::now(),
+            is_stranger,
+            node: Some(node),
+            unfinished: true,
+        }
+    }
+
+    #[test]
+    fn a_crowd_of_strangers_pushes_out_only_its_own() {
+        let all = Conversations::default();
+        let crowded = PeerId::random();
+        let [friend, neighbour, stranger] = [key(0, 0), key(1, 0), key(2, 0)];
+        all.insert(friend, kept(false, crowded));
+        all.insert(neighbour, kept(true, crowded));
+        all.insert(stranger, kept(true, PeerId::random()));
+        let survivors = || [friend, neighbour, stranger].map(|key| all.get(key).is_ok());
+
+        for caller in 10..30 {
+            (0..40).for_each(|number| all.insert(key(caller, number), kept(true, crowded)));
+        }
+        assert_eq!(survivors(), [true, true, true]);
+        (1000..1600).for_each(|caller| all.insert(key(caller, 0), kept(true, crowded)));
+        assert_eq!(survivors(), [true, false, true]);
+        (2000..3100).for_each(|caller| all.insert(key(caller, 0), kept(true, PeerId::random())));
+        assert!(all.get(friend).is_ok());
+        assert_eq!(all.kept.lock().len(), IN_ALL + 1);
+    }
 }

@@ -39,13 +39,15 @@ pub(super) async fn converse(case: &Case, conversation: &mut Conversation) -> Re
     // Left to itself, a model may make up the result of a booking.
     let must = typed && conversation.journal.entries.is_empty() && !case.kit.names().is_empty();
     let tool_use = if must { ToolUse::Required } else { ToolUse::Optional };
+    let last_failure = conversation.journal.entries.last().and_then(|entry| entry.output.clone().err());
     let mut dialogue = Dialogue {
         case,
         known_before: conversation.journal.entries.len(),
         conversation,
         tool_use,
         must,
-        failure: None,
+        // An earlier round may have been given up while its skill ran.
+        failure: last_failure.filter(|error| error.code() == Code::OutcomeUnknown),
     };
     let said = match (dialogue.run().await, dialogue.failure.take()) {
         // A typed reply has no place to say that the work was not done.

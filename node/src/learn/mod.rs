@@ -9,8 +9,8 @@ mod dialogue;
 mod journal;
 mod kit;
 pub(crate) mod lessons;
+mod refute;
 mod share;
-mod slips;
 mod study;
 mod teach;
 mod trial;
@@ -19,7 +19,7 @@ mod write;
 use std::sync::Arc;
 
 pub(crate) use case::{Case, Foreign};
-use conversations::{Conversation, ConversationId};
+use conversations::{Conversation, ConversationId, Round};
 use dialogue::Said;
 pub(crate) use journal::{Journal, Ran};
 use keryx_messaging::{Code, Error, Result};
@@ -39,7 +39,11 @@ pub(crate) async fn answer(
     chosen: bool,
 ) -> Result<(Value, Notes)> {
     let (subject, mut journal) = (case.subject(&protocol.document), Journal::default());
-    let known = lessons::get(&case.core, &case.agent, subject).await?;
+    let mut known = lessons::get(&case.core, &case.agent, subject).await?;
+    if known.as_ref().is_some_and(|known| refute::is_review_due(case, &known.lesson)) {
+        Box::pin(refute::review(case, protocol)).await?;
+        known = lessons::get(&case.core, &case.agent, subject).await?;
+    }
     let picked = known.as_ref().and_then(|known| {
         let lesson = &known.lesson;
         Some((known, lesson.pick(&case.context.caller, &request, case.kit.is_current(&lesson.basis))?))
@@ -113,7 +117,10 @@ pub(crate) async fn talk(
     text: String,
 ) -> Result<(Value, Notes)> {
     conversation.hear(case, text)?;
-    match dialogue::converse(case, &mut conversation).await {
+    let mut round = Round::begin(case, id, conversation);
+    let said = dialogue::converse(case, &mut round.conversation).await;
+    let conversation = round.end();
+    match said {
         Ok(said) => conclude(case, conversation, said, id),
         Err(error) => Err(failed_round(case, conversation, id, error)),
     }

@@ -52,6 +52,21 @@ impl Default for Agreements {
     }
 }
 
+impl Agreements {
+    /// Keeps a caller's negotiation for its next move. The caller that has most open makes room.
+    pub(super) fn keep_open(&self, caller: Did, id: u64, negotiation: Negotiation) {
+        let mut open = self.responding.lock();
+        if open.len() >= OPEN {
+            let keys: Vec<(Did, u64)> = open.iter().map(|(key, _)| *key).collect();
+            let held = |key: &&(Did, u64)| keys.iter().filter(|other| other.0 == key.0).count();
+            if let Some(oldest) = keys.iter().rev().max_by_key(held) {
+                open.remove(oldest);
+            }
+        }
+        open.insert((caller, id), negotiation);
+    }
+}
+
 /// The agreement for calling a peer's skill, and whether it took a negotiation just now.
 /// `failed` is a protocol that the peer has stopped serving.
 pub(crate) async fn on_skill(

@@ -54,7 +54,7 @@ pub(crate) async fn respond(visit: Visit, id: u64, theirs: Move) -> Result<Reply
         reply = Reply::Move(ours);
     }
     match negotiation.status() {
-        Status::Turn(_) => drop(responding.lock().insert((caller.did, id), negotiation)),
+        Status::Turn(_) => agent.agreements.keep_open(caller.did, id, negotiation),
         Status::Agreed(document) => {
             match profile.routine(&document.hash()) {
                 Ok(_) => documents::keep(core, document, |_| ()).await?,

@@ -1,10 +1,12 @@
 //! The meta-protocol, with a scripted model behind a real HTTP endpoint.
 
+mod conversations;
 mod effects;
 mod learning;
 mod misbehaving;
 mod models;
 mod negotiating;
+mod refuting;
 
 use std::sync::Arc;
 
