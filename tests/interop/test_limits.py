@@ -219,7 +219,7 @@ def test_a_negotiation_has_8_rounds(capped, tmp_path):
     assert alice.status()["negotiations"] == 1
 
 
-def test_a_chain_of_calls_has_8_hops(pair):
+def test_a_chain_of_calls_has_8_hops(pair, caplog):
     alice, bob, _ = pair
     with keryx.BlockingAgent("chain", home=bob.home, allow="anyone") as agent:
 
@@ -228,7 +228,6 @@ def test_a_chain_of_calls_has_8_hops(pair):
             return 1 + (agent.call(agent.did, "descend", {"hops": hops - 1}) if hops > 1 else 0)
 
         bob.await_published(PATIENCE)
-        assert_refused(
-            alice.fails("call", agent.did, "descend", '{"hops": 9}'), "skill_failed", "limits.hops"
-        )
+        assert_refused(alice.fails("call", agent.did, "descend", '{"hops": 9}'), "skill_failed", "reference")
+        assert "limits.hops" in caplog.text
         assert alice.one("call", agent.did, "descend", '{"hops": 8}')["result"] == 8

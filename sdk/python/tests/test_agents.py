@@ -48,7 +48,7 @@ def test_the_example_is_under_twelve_lines_and_runs_outside_the_checkout(tmp_pat
     assert (done.stdout, done.stderr, is_running(tmp_path / "home")) == (b"5\n", b"", False)
 
 
-async def test_type_hints_and_models_become_schemas_and_errors_become_exceptions(pair):
+async def test_type_hints_and_models_become_schemas_and_errors_become_exceptions(pair, caplog):
     alice, bob = pair
 
     @bob.skill(name="plan-trip", idempotent=True)
@@ -86,9 +86,9 @@ async def test_type_hints_and_models_become_schemas_and_errors_become_exceptions
     for error, cause, call in [
         (keryx.SchemaViolation, "json", alice.call(bob.did, "divide", {"json": -1})),
         (keryx.SchemaViolation, "buy", alice.call(bob.did, "divide", {"json": 1, "buy": 1})),
-        (keryx.SkillFailed, "ZeroDivisionError", alice.call(bob.did, "divide", {"json": 1, "by": 0})),
+        (keryx.SkillFailed, "reference", alice.call(bob.did, "divide", {"json": 1, "by": 0})),
         (keryx.SkillFailed, "integer", alice.call(bob.did, "liar")),
-        (keryx.SkillFailed, "recursion limit", alice.call(bob.did, "nested")),
+        (keryx.SkillFailed, "reference", alice.call(bob.did, "nested")),
         (keryx.InvalidInput, "JSON", alice.call(bob.did, "divide", {"json": float("nan")})),
         (keryx.NotFound, "divide", alice.call(bob.did, "multiply")),
         (keryx.NotUnderstood, "divide", alice.ask(bob.did, "Half of five?")),
@@ -104,6 +104,7 @@ async def test_type_hints_and_models_become_schemas_and_errors_become_exceptions
     ]:
         with pytest.raises(error, match=cause):
             await call
+    assert "ZeroDivisionError" in caplog.text and "recursion limit" in caplog.text
     replies = await asyncio.gather(
         *(alice.call(bob.did, "divide", {"json": number}) for number in range(300))
     )
@@ -292,7 +293,7 @@ def test_only_the_listed_names_are_public():
     assert [name for name in dir(keryx) + modules if not name.startswith("_")] == sorted(keryx.__all__)
 
 
-def test_a_blocking_agent_starts_its_own_node_again_and_a_chain_of_calls_ends(tmp_path):
+def test_a_blocking_agent_starts_its_own_node_again_and_a_chain_of_calls_ends(tmp_path, caplog):
     with pytest.raises(keryx.NodeNotRunning):
         BlockingAgent(home=tmp_path, start=False).open()
     with pytest.raises(keryx.InvalidInput, match="nonsense"):
@@ -307,8 +308,9 @@ def test_a_blocking_agent_starts_its_own_node_again_and_a_chain_of_calls_ends(tm
         def count() -> Iterator[int]:
             yield from range(3)
 
-        with pytest.raises(keryx.SkillFailed, match="limits.hops"):
+        with pytest.raises(keryx.SkillFailed):
             agent.call(agent.did, "forever")
+        assert "limits.hops" in caplog.text
         subprocess.run(
             ["keryx", "--home", tmp_path, "stop", "--timeout", "0"], capture_output=True, check=False
         )

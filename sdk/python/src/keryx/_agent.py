@@ -10,15 +10,17 @@ from typing import Any, ClassVar, Literal, Self, TypedDict, TypeVar, Unpack, ove
 from urllib.parse import quote, urlencode
 from weakref import WeakSet
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel
 
 from . import _trace
+from ._codec import Codec, encode
 from ._errors import InvalidInput, NotFound, from_json
 from ._link import NODE_AWAY, PAUSE, Link
 from ._models import Answer, Card, Found, Message, Sent
 from ._node import Home, default_home
 from ._serving import Serving
 from ._skill import Skill
+from ._upload import upload
 
 F = TypeVar("F", bound=Callable[..., Any])
 State = Literal["queued", "stored", "delivered", "processed"]
@@ -198,18 +200,14 @@ class Agent(Skills):
         self, to: str, description: str, request: BaseModel, returns: Any, *, timeout: float | None = None
     ) -> Answer:
         """Has a task done in this side's own shape. The answer's `result` has the type `returns`."""
-        reply: TypeAdapter[Any] = TypeAdapter(returns)
+        reply = Codec(returns)
         task = {
             "description": description,
-            "input": request.model_json_schema(),
-            "output": reply.json_schema(),
+            "input": Codec(type(request)).read_schema,
+            "output": reply.read_schema,
         }
         answer = await self._answer("calls", {"to": to, "task": task, "request": request}, timeout)
-        return (
-            answer
-            if answer.question
-            else answer.model_copy(update={"result": reply.validate_python(answer.result)})
-        )
+        return answer if answer.question else answer.model_copy(update={"result": reply.read(answer.result)})
 
     async def send(
         self,
@@ -226,7 +224,7 @@ class Agent(Skills):
 
     async def send_call(self, to: str, skill: str, request: Any = None, **delivery: Unpack[Delivery]) -> Sent:
         """A call that an absent agent runs on its return. The reply comes to the inbox; see `Message.result`."""
-        text = TypeAdapter(Any).dump_json({} if request is None else request, by_alias=True).decode()
+        text = encode({} if request is None else request).decode()
         return await self._send(to, {"text": text, "skill": skill, "within": self._within()}, delivery)
 
     async def inbox(self, *, follow: bool = True) -> AsyncGenerator[Message]:
@@ -270,8 +268,20 @@ class Agent(Skills):
         )
 
     async def request(self, method: str, path: str, body: Any = None) -> list[Any]:
-        """Any route of the local API, and each object of its answer."""
+        """Any route of the local API, and each object of its answer.
+
+        Bytes or an open binary file are sent as they are. Any other body is sent as JSON.
+        """
         await self.open()
+        if isinstance(body, bytearray | memoryview):
+            body = bytes(body)
+        takes_file = path.partition("?")[0].endswith("/outbox/file")
+        if takes_file and isinstance(body, str):
+            body = body.encode()
+        if isinstance(body, bytes) or hasattr(body, "read"):
+            return await upload(await self._link.session(), method, path, body)
+        if takes_file:
+            raise InvalidInput("the body of this route is the file: give bytes, text or an open binary file")
         return await self._link.items(f"{method} {path}", body, repeatable=method == "GET")
 
     def _add(self, skill: Skill) -> None:

@@ -1,6 +1,10 @@
-"""One exception for each error code of the node."""
+"""One exception for each error code of the node, and one for skills to raise."""
 
 from typing import Any
+
+
+class SkillError(Exception):
+    """For a skill to raise. It is the one exception whose text the caller reads, as a `SkillFailed`."""
 
 
 class KeryxError(Exception):

@@ -114,7 +114,9 @@ class Message(BaseModel):
 
     @property
     def body(self) -> bytes:
-        """Its bytes; none for a file."""
+        """Its bytes. Those of a file are read from `file`."""
+        if self.file:
+            return self.file.read_bytes()
         return b64decode(self.base64 or "") if self.text is None else self.text.encode()
 
     def result(self) -> Any:

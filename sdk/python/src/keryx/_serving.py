@@ -2,16 +2,17 @@
 
 import asyncio
 import logging
+import os
 from contextlib import aclosing, suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-from ._errors import Cancelled, KeryxError, SkillFailed
+from ._errors import Cancelled, KeryxError, SkillError
 from ._link import NODE_AWAY, PAUSE, Link
 from ._models import Context
 from ._session import Session
-from ._skill import Skill
+from ._skill import RequestRefused, Skill
 
 log = logging.getLogger("keryx")
 _current_call: ContextVar[str | None] = ContextVar("keryx_call", default=None)
@@ -58,7 +59,8 @@ class Serving:
 
     async def _take_calls(self, session: Session) -> None:
         served = {"skills": [skill.spec for skill in self._skills.values()]}
-        await session.follow(f"POST {self._path}", served, partial(self._take, session))
+        decimals = any(skill.takes_decimals for skill in self._skills.values())
+        await session.follow(f"POST {self._path}", served, partial(self._take, session), decimals=decimals)
 
     def _take(self, session: Session, event: dict[str, Any]) -> None:
         if event["event"] == "call":
@@ -76,7 +78,8 @@ class Serving:
         line, skill = f"POST {self._path}/{call['id']}", self._skills[call["skill"]]
         _current_call.set(call["id"])
         try:
-            request, context = call["request"], Context(call["caller"], call["timeout"], call.get("trace"))
+            request = call["request"]
+            context = Context(call["caller"], float(call["timeout"]), call.get("trace"))
             if not skill.streams:
                 result = await skill.reply(request, context)
                 session.tell(line, {"result": result}, partial(_refused, session, line, skill))
@@ -105,7 +108,12 @@ def _refused(session: Session, line: str, skill: Skill, error: KeryxError) -> No
 
 
 def _fail(session: Session, line: str, skill: Skill, error: BaseException) -> None:
-    if not isinstance(error, SkillFailed):
-        log.error("the skill %s failed", skill.name, exc_info=error)
-    text = str(error) if isinstance(error, SkillFailed) else f"{type(error).__name__}: {error}"
+    """An exception's text can hold anything, such as a password, so it goes to the log and not to the caller."""
+    if isinstance(error, SkillError):
+        text = str(error)
+    else:
+        reference = os.urandom(6).hex()
+        log.error("the skill %s failed (reference %s)", skill.name, reference, exc_info=error)
+        what = str(error)[:1000] if isinstance(error, RequestRefused) else "its program had an error"
+        text = f"{what}; that program's log has the cause, under the reference {reference}"
     session.tell(line, {"error": text[:2000].encode(errors="replace").decode()}, lambda _: None)

@@ -2,16 +2,14 @@
 
 import asyncio
 import itertools
-import json
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from typing import Any, Self, cast
 from urllib.parse import urlsplit
 
-from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
-
-from . import _errors
+from . import _errors, _json
+from ._codec import encode
 from ._errors import InvalidInput, NodeNotRunning, OutcomeUnknown, Refused, TooLarge
 
 # Items of one stream that may wait for their reader.
@@ -23,7 +21,6 @@ FRAMES_AT_ONCE = 16
 QUIET = 1024
 
 Frame = dict[str, Any]
-_strictly = json.JSONEncoder(allow_nan=False, default=to_jsonable_python, separators=(",", ":")).encode
 
 
 class Disconnected(OutcomeUnknown):
@@ -31,12 +28,16 @@ class Disconnected(OutcomeUnknown):
 
 
 class Session(asyncio.Protocol):
-    def __init__(self) -> None:
+    def __init__(self, address: tuple[str, int], token: str) -> None:
+        self.address = address
+        self.token = token
         self._loop = asyncio.get_running_loop()
         self._ids = itertools.count(1)
         # Each request's reader, which gets None if the connection breaks.
         self._open: dict[int, Callable[[Frame | None], None]] = {}
         self._quiet: OrderedDict[int, Callable[[Frame], None]] = OrderedDict()
+        # The requests in whose answers every fraction is a `Decimal`.
+        self._with_decimals: set[int] = set()
         self._longest = 2**31
         self._status: asyncio.Future[bytes] = self._loop.create_future()
         self._unread: list[bytes] = []
@@ -54,7 +55,7 @@ class Session(asyncio.Protocol):
         try:
             async with asyncio.timeout(GREETING):
                 loop = asyncio.get_running_loop()
-                way, session = await loop.create_connection(cls, host, port)
+                way, session = await loop.create_connection(lambda: cls((host, port), token), host, port)
                 way.write(f"GET /v1/session HTTP/1.1\r\n{head}\r\nUpgrade: keryx-session\r\n\r\n".encode())
                 status = await session._status
         except OSError as error:
@@ -92,7 +93,9 @@ class Session(asyncio.Protocol):
         finally:
             self._end(number)
 
-    async def follow(self, line: str, body: Any, take: Callable[[Any], None]) -> None:
+    async def follow(
+        self, line: str, body: Any, take: Callable[[Any], None], *, decimals: bool = False
+    ) -> None:
         """Gives each item to `take` as soon as it is read. Cancelling the task cancels the request."""
         last: asyncio.Future[Frame | None] = self._loop.create_future()
 
@@ -104,6 +107,8 @@ class Session(asyncio.Protocol):
 
         await self._writable.wait()
         number = self._start({"request": line, "body": body}, read)
+        if decimals:
+            self._with_decimals.add(number)
         try:
             _check(await last)
         finally:
@@ -151,7 +156,10 @@ class Session(asyncio.Protocol):
             return
         *lines, rest = data.split(b"\n")
         self._unread = [rest] if rest else []
-        for frame in map(from_json, lines):
+        for line in lines:
+            frame = _json.loads(line)
+            if frame["id"] in self._with_decimals:
+                frame = _json.loads(line, decimals=True)
             if read := self._open.get(frame["id"]) if "item" in frame else self._open.pop(frame["id"], None):
                 read(frame)
             elif fail := self._quiet.pop(frame["id"], None):
@@ -166,14 +174,12 @@ class Session(asyncio.Protocol):
         return number
 
     def _end(self, number: int) -> None:
+        self._with_decimals.discard(number)
         if self._open.pop(number, None):
             self._send({"id": number, "cancel": True})
 
     def _send(self, frame: Frame) -> None:
-        try:
-            line = _encode(frame) + b"\n"
-        except (ValueError, TypeError, RecursionError, PydanticSerializationError) as error:
-            raise InvalidInput(f"it cannot be written as JSON: {error}") from error
+        line = encode(frame) + b"\n"
         if len(line) > self._longest:
             raise TooLarge("it is larger than a body may be (limits.body_bytes)")
         self._unwritten.append(line)
@@ -194,12 +200,6 @@ def _address(url: str) -> tuple[str, int]:
         if address.scheme == "http" and address.hostname and url.strip().isprintable():
             return address.hostname, address.port or 80
     raise InvalidInput(f"{url!r} is not a node's URL, such as the one in its api.url")
-
-
-def _encode(frame: Frame) -> bytes:
-    """pydantic's encoder is several times as fast, but writes floats that JSON does not have."""
-    line = to_json(frame)
-    return _strictly(frame).encode() if b"NaN" in line or b"Infinity" in line else line
 
 
 def _check(frame: Frame | None) -> Frame:

@@ -1,22 +1,27 @@
 """A function as a skill: its type hints are the schemas."""
 
 import inspect
-import re
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from functools import partial
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, create_model
-from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import to_json
-from pydantic_core.core_schema import StringSchema
+from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
+from ._codec import Codec, NotBase64, plain
+from ._errors import SkillError
 from ._models import Context
 from ._threads import on_thread
 
 _END = object()
+# A model's fields get names of our own, since it keeps `json`, `copy` and others for itself.
+_PREFIX = "field_"
+_PARAMETERS = ConfigDict(extra="forbid", alias_generator=lambda name: name.removeprefix(_PREFIX))
+
+
+class RequestRefused(Exception):
+    """pydantic refused a request that the schema let in. The text names only fields that the caller sent."""
 
 
 class Skill:
@@ -42,28 +47,23 @@ class Skill:
         self._takes_model = (
             get_origin(only) is None and isinstance(only, type) and issubclass(only, BaseModel)
         )
-        # Under names of our own, since a model keeps `json`, `copy` and others for itself.
         fields: dict[str, Any] = {
-            f"field_{one.name}": (
-                Annotated[hints.get(one.name, Any), Field(alias=one.name)],
-                ... if one.default is one.empty else one.default,
-            )
+            _PREFIX + one.name: (hints.get(one.name, Any), ... if one.default is one.empty else one.default)
             for one in parameters
             if one.name in self._names
         }
-        model: Any = (
-            only
-            if self._takes_model
-            else create_model(self.name, __config__=ConfigDict(extra="forbid"), **fields)
-        )
-        self._input: TypeAdapter[Any] = TypeAdapter(model)
+        model: Any = only if self._takes_model else create_model(self.name, __config__=_PARAMETERS, **fields)
+        self._input = Codec(model)
+        self.takes_decimals = "decimal" in self._input.read_formats
         reply = hints.get("return", Any)
-        self._output: TypeAdapter[Any] = TypeAdapter((*get_args(reply), Any)[0] if self.streams else reply)
+        reply = (*get_args(reply), Any)[0] if self.streams else reply
+        output = Codec(reply)
+        self._as_json = plain if reply is Any else output.write
         self.spec = {
             "name": self.name,
             "description": description or inspect.getdoc(function) or "",
-            "input": self._input.json_schema(schema_generator=_Schemas),
-            "output": self._output.json_schema(mode="serialization", schema_generator=_Schemas),
+            "input": self._input.read_schema,
+            "output": output.write_schema,
             **terms,
             "stream": self.streams,
         }
@@ -85,29 +85,29 @@ class Skill:
                 yield self._as_json(reply)
 
     async def _call(self, request: Any, context: Context) -> Any:
-        given = self._input.validate_json(to_json(request))
+        given = self._read(request)
         arguments = {
-            name: given if self._takes_model else getattr(given, f"field_{name}") for name in self._names
+            name: given if self._takes_model else getattr(given, _PREFIX + name) for name in self._names
         }
         # What it returns decides, as a decorator may hide what kind of function it is.
         call = partial(self._function, **arguments, **dict.fromkeys(self._contexts, context))
         result = call() if self._is_async else await on_thread(call)
         return await result if inspect.isawaitable(result) else result
 
-    def _as_json(self, reply: Any) -> Any:
-        return self._output.dump_python(reply, mode="json", by_alias=True, warnings=False)
+    def _read(self, request: Any) -> Any:
+        try:
+            return self._input.read(request)
+        except NotBase64 as error:
+            raise SkillError(error) from None
+        except ValidationError as error:
+            # Its messages may quote a validator's own exception.
+            refused = {problem["loc"][0] for problem in error.errors() if problem["loc"]}
+            names = [repr(name) for name in request if name in refused] if isinstance(request, dict) else []
+            where = f" in {', '.join(names)}" if names else ""
+            raise RequestRefused(f"the request is not valid{where}") from error
 
 
 def _is_context(hint: Any) -> bool:
     """Also as `Context | None`, which a caller could otherwise fill in."""
     is_wrapper = get_origin(hint) in (Annotated, Union, UnionType)
     return hint is Context or (is_wrapper and any(map(_is_context, get_args(hint))))
-
-
-class _Schemas(GenerateJsonSchema):
-    def str_schema(self, schema: StringSchema) -> dict[str, Any]:
-        """In JSON Schema these classes are ASCII only, so such a pattern is left to pydantic."""
-        written = super().str_schema(schema)
-        if re.search(r"\\[wdb]", written.get("pattern", ""), re.IGNORECASE):
-            del written["pattern"]
-        return written
