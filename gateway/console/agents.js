@@ -1,10 +1,11 @@
 // The node, and its agents.
 
-import { list, MOST_ITEMS, one } from "./api.js";
-import { badge, code, copyable, dim, empty, facts, figures, h, quoted, row, section } from "./dom.js";
+import { one, page } from "./api.js";
+import { badge, code, copyable, dim, empty, facts, figures, h, more, quoted, row, section } from "./dom.js";
 import { live } from "./live.js";
-import { who } from "./names.js";
+import { letsIn } from "./rules.js";
 
+const MOST_WARNINGS = 20;
 /** @type {Record<string, string>} */
 const REACHABLE = { public: "Internet", local: "This LAN", behind_nat: "Behind NAT", not_listening: "Dials out" };
 
@@ -17,7 +18,7 @@ export function agents({ signal }) {
     ),
     section(
       "Agents",
-      live(signal, () => list("agents"), all),
+      live(signal, () => page("agents"), all),
     ),
   ];
 }
@@ -29,7 +30,8 @@ function node(status) {
   const mailboxes = hosts.filter((host) => host.mailbox).length;
   return [
     figures({ Reachable: reachable, Peers: status.peers, Mailboxes: mailboxes, Agents: status.agents.length }),
-    warnings.slice(0, 20).map((warning) => h("p", {}, badge("warning", "warn"), " ", quoted(warning))),
+    warnings.slice(0, MOST_WARNINGS).map((warning) => h("p", {}, badge("warning", "warn"), " ", quoted(warning))),
+    more({ isCut: warnings.length > MOST_WARNINGS }),
     warnings.length > 0 && h("p", {}, dim(code("keryx doctor"), " says more.")),
     facts({
       "Peer id": code(status.peer_id),
@@ -41,20 +43,18 @@ function node(status) {
   ];
 }
 
-/** @param {AgentInfo[]} agents */
+/** @param {Page<AgentInfo>} agents */
 function all(agents) {
   const add = code("keryx agent add NAME --skills FILE --allow anyone");
   return [
-    agents.map(agent),
-    agents.length === 1 && empty("To make an agent of a program, or of an MCP or A2A server: ", add),
-    agents.length === MOST_ITEMS && h("p", {}, dim("These are the first. ", code("keryx agent list"), " has all.")),
+    agents.items.map(agent),
+    agents.items.length === 1 && empty("To make an agent of a program, or of an MCP or A2A server: ", add),
+    more(agents, code("keryx agent list"), " lists all."),
   ];
 }
 
 /** @param {AgentInfo} agent */
 function agent(agent) {
-  const allowed = [...agent.allow, ...agent.contacts].map((did) => h("div", {}, who(did)));
-  const nobody = agent.name === "default" ? "anyone's messages, and nobody's calls" : "nobody yet";
   return h(
     "article",
     {},
@@ -67,7 +67,7 @@ function agent(agent) {
     facts({
       Address: [agent.did, agent.web_did].map((did) => did && copyable(did, `the address of ${agent.name}`)),
       Skills: ownSkills(agent).map((skill, at) => [at > 0 && ", ", quoted(skill.name)]),
-      "Lets in": allowed.length > 0 || agent.policy_file ? allowed : dim(nobody),
+      ...letsIn(agent),
       Policy: agent.policy_file && code(agent.policy_file),
     }),
   );

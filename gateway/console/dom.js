@@ -50,10 +50,17 @@ export const empty = (...children) => h("p", { class: "empty" }, children);
 export const section = (title, ...children) => h("section", {}, h("h2", {}, title), children);
 /** @param {string} text @param {string} tone */
 export const badge = (text, tone = "dim") => h("span", { class: `badge ${tone}` }, text);
-/** It can take the focus, so that a keyboard can scroll it. @param {string} text */
-export const block = (text) => h("pre", { tabindex: 0 }, text);
+/** @param {string} text */
+export const block = (text) => h("pre", {}, text);
 /** @param {unknown} value */
-export const json = (value) => block(JSON.stringify(value, null, 2));
+export const pretty = (value) => JSON.stringify(value, null, 2);
+/** @param {string} text @param {number} most */
+export const clipped = (text, most) => (text.length > most ? `${text.slice(0, most)}…` : text);
+
+/** Says so if a list goes on beyond what is shown. @param {{isCut: boolean}} list @param {Child[]} where */
+export function more({ isCut }, ...where) {
+  return isCut && h("p", {}, dim("There are more than these. ", where));
+}
 
 /** @param {number} count @param {string} noun */
 export function counted(count, noun) {
@@ -101,8 +108,12 @@ export function field(label, control, hint) {
 export function copyable(text, what, shown = code(text)) {
   const button = h("button", { class: "small", "aria-label": `Copy ${what}`, "data-key": `copy ${text}` }, "Copy");
   button.addEventListener("click", async () => {
-    await navigator.clipboard.writeText(text);
-    fill(button, "Copied");
+    try {
+      await navigator.clipboard.writeText(text);
+      fill(button, "Copied");
+    } catch {
+      fill(button, "Not copied");
+    }
   });
   button.addEventListener("blur", () => fill(button, "Copy"));
   return h("div", {}, shown, " ", button);

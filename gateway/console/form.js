@@ -1,8 +1,9 @@
 // A form made from a JSON Schema. The schema is a peer's, so it may be anything. The called node
 // does the checking, and what has no simple control is typed as JSON.
 
-import { Failure, parse } from "./api.js";
-import { dim, field, h, quoted } from "./dom.js";
+import { Failure } from "./api.js";
+import { clipped, dim, field, h, quoted } from "./dom.js";
+import { parse } from "./json.js";
 
 const DEEPEST = 4;
 const MOST_FIELDS = 100;
@@ -34,6 +35,15 @@ function readJson(name, text) {
   }
 }
 
+/** It also takes 007, +5 and .5, which JSON does not. @param {string} name @param {string} text */
+function readNumber(name, text) {
+  if (text === "") return undefined;
+  const parts = /^(?:\+|(-))?(?=\.?\d)0*(\d*)(?:\.|(\.\d+))?(e[+-]?\d+)?$/i.exec(text);
+  if (!parts) throw new Failure("invalid_input", `${name} is not a number such as 1250 or -0.75`);
+  const [, sign = "", whole, fraction = "", exponent = ""] = parts;
+  return parse(`${sign}${whole || "0"}${fraction}${exponent}`);
+}
+
 /** Follows a reference, and takes "this or null" for this. @param {any} schema @param {any} root @returns {any} */
 function plain(schema, root) {
   const kinds = Array.isArray(schema?.anyOf)
@@ -49,8 +59,8 @@ function plain(schema, root) {
 /** @param {unknown} given @param {Spot} spot @returns {Control} */
 function control(given, spot) {
   const [schema, { name, required }] = [plain(given, spot.root), spot];
-  const about = typeof schema.description === "string" && quoted(schema.description.slice(0, 300));
-  const fallback = "default" in schema && [", by default ", quoted(JSON.stringify(schema.default).slice(0, 100))];
+  const about = typeof schema.description === "string" && quoted(clipped(schema.description, 300));
+  const fallback = "default" in schema && [", by default ", quoted(clipped(JSON.stringify(schema.default), 100))];
   const hint = required ? about : ["optional", fallback, about && [", ", about]];
   const labelled = (/** @type {HTMLElement} */ input, /** @type {() => unknown} */ read) => ({
     element: field(quoted(name), input, hint),
@@ -69,10 +79,9 @@ function control(given, spot) {
     return labelled(input, () => input.value || (required ? "" : undefined));
   }
   if (schema.type === "number" || schema.type === "integer") {
-    const input = h("input", { required, type: "number", step: schema.type === "integer" ? 1 : "any" });
-    // JSON takes neither 007 nor .5, which this input does.
-    const read = () => (/^-?[1-9]\d*$/.test(input.value) ? parse(input.value) : input.valueAsNumber);
-    return labelled(input, () => (input.value === "" ? undefined : read()));
+    // A number input would round what it holds at a turn of the wheel, and drop a typed comma.
+    const input = h("input", { required, spellcheck: "false", autocapitalize: "off" });
+    return labelled(input, () => readNumber(name, input.value.trim()));
   }
   const properties = schema.properties instanceof Object ? Object.entries(schema.properties) : null;
   const needed = Array.isArray(schema.required) ? schema.required : [];

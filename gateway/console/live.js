@@ -1,4 +1,4 @@
-// Parts of the page that follow the node, and controls that change it.
+// Parts of the page that follow the node.
 
 import { Failure } from "./api.js";
 import { fill, h } from "./dom.js";
@@ -7,9 +7,18 @@ const PAUSE_MS = 1500;
 const changes = new EventTarget();
 
 /** @param {unknown} error */
+export function explain(error) {
+  return error instanceof Failure ? `${error.message} (${error.code})` : `${error}`;
+}
+
+/** @param {unknown} error */
 export function failure(error) {
-  const text = error instanceof Failure ? `${error.message} (${error.code})` : `${error}`;
-  return h("p", { class: "bad", role: "alert" }, text);
+  return h("p", { class: "bad", role: "alert" }, explain(error));
+}
+
+/** Has every part ask the node again now. */
+export function refresh() {
+  changes.dispatchEvent(new Event("change"));
 }
 
 /** Runs `step` now, after each change made here, and then at intervals while the tab is seen.
@@ -66,42 +75,4 @@ function redraw(region, content) {
     if (earlier instanceof HTMLDetailsElement && earlier.open) element.parentElement?.replaceWith(earlier);
   }
   if (hadFocus) (keyed().find((element) => element.dataset.key === focused) ?? region).focus({ preventScroll: true });
-}
-
-/** Runs `work` unless it is running, and shows its failure in `outcome`.
- * @param {HTMLElement} control @param {HTMLElement} outcome @param {() => Promise<unknown>} work */
-async function attempt(control, outcome, work) {
-  if (control.ariaBusy === "true") return;
-  control.ariaBusy = "true";
-  fill(outcome);
-  await work().catch((error) => outcome.append(failure(error)));
-  control.ariaBusy = "false";
-  changes.dispatchEvent(new Event("change"));
-}
-
-/** @param {string} label @param {string} key @param {() => Promise<unknown>} work @param {string} [look] */
-export function action(label, key, work, look = "small") {
-  const [button, outcome] = [h("button", { class: look, "data-key": `${label} ${key}` }, label), h("div")];
-  button.addEventListener("click", () => attempt(button, outcome, work));
-  return h("div", {}, button, outcome);
-}
-
-/** A form whose `work` may put its result into the element that it is given.
- * @param {string} label @param {Child} fields @param {(outcome: HTMLElement) => Promise<unknown>} work */
-export function form(label, fields, work) {
-  const [button, outcome] = [h("button", { class: "main" }, label), h("div", { "aria-live": "polite" })];
-  const onsubmit = (/** @type {Event} */ event) => {
-    event.preventDefault();
-    attempt(button, outcome, () => work(outcome));
-  };
-  return h("div", {}, h("form", { onsubmit }, fields, h("p", {}, button)), outcome);
-}
-
-/** Loads its content when it is first opened.
- * @param {string} label @param {string} key @param {() => Promise<Child>} load */
-export function disclosure(label, key, load) {
-  const content = h("div");
-  const details = h("details", {}, h("summary", { "data-key": `${label} ${key}` }, label), content);
-  details.addEventListener("toggle", async () => fill(content, await load().catch(failure)), { once: true });
-  return details;
 }

@@ -1,12 +1,12 @@
 // One agent's inbox and outbox.
 
-import { list, one, page, path } from "./api.js";
-import { badge, block, code, counted, dim, empty, field, h, quoted, row, section, table, when } from "./dom.js";
-import { action, form, live } from "./live.js";
+import { Failure, one, page, path } from "./api.js";
+import { action, form, longText } from "./controls.js";
+import { badge, code, counted, dim, empty, field, h, more, quoted, row, section, table, when } from "./dom.js";
+import { live } from "./live.js";
 import { nameOf, short, who } from "./names.js";
 
-const LATEST = "50";
-const LONGEST_TEXT = 10_000;
+const LATEST = 50;
 /** @type {Record<string, string>} */
 const TONES = { queued: "warn", stored: "warn", delivered: "good", processed: "good", refused: "bad", expired: "bad" };
 
@@ -20,7 +20,7 @@ export function mail({ agent, signal }) {
   );
   const outbox = live(
     signal,
-    () => list(`${base}/outbox?latest=${LATEST}`),
+    () => page(`${base}/outbox?latest=${LATEST + 1}`, { most: LATEST }),
     (all) => sent(base, all),
   );
   return [section("Inbox", inbox), section("Outbox", outbox), section("New message", compose(base))];
@@ -32,39 +32,40 @@ function received(agent, base, { items, isCut }) {
   const message = (/** @type {Received} */ mail) => {
     const acknowledge = () => one(`${base}/inbox/ack`, { body: { ids: [mail.id] } });
     const sender = nameOf(mail.from) ? mail.from : (mail.from_name ?? mail.from);
-    const button = h("div", { class: "push" }, action("Acknowledge", mail.id, acknowledge));
+    const what = ["Acknowledge for the message from ", who(sender)];
+    const button = action({ label: "Acknowledge", key: mail.id, what, look: "small push" }, acknowledge);
     return h("article", {}, row(who(sender), dim(when(mail.sent_at)), badge(mail.path), button), body(mail));
   };
-  return [items.map(message), isCut && h("p", {}, dim("More may wait. ", code("keryx inbox"), " lists all."))];
+  return [items.map(message), more({ isCut }, code("keryx inbox"), " lists all.")];
 }
 
 /** @param {Received} mail */
-function body({ text, file, file_name = "", size = 0, content_type }) {
+function body({ id, text, file, file_name = "", size = 0, content_type }) {
   if (file) return h("p", {}, "The file ", quoted(file_name), `, ${counted(size, "byte")}, is in `, code(file));
   const whole = ["; ", code("keryx inbox --json"), " has all of it."];
   if (text === undefined) return h("p", {}, dim("It is not text (", quoted(content_type), ")", whole));
-  return [
-    block(text.slice(0, LONGEST_TEXT)),
-    text.length > LONGEST_TEXT && h("p", {}, dim("This is its start", whole)),
-  ];
+  return longText(text, id);
 }
 
-/** @param {string} base @param {Sent[]} all */
+/** @param {string} base @param {Page<Sent>} all */
 function sent(base, all) {
-  if (all.length === 0) return empty("Nothing has been sent. What you send is kept and tried until it arrives.");
+  if (all.items.length === 0) return empty("Nothing has been sent. What you send is kept and tried until it arrives.");
   const line = (/** @type {Sent} */ { id, to, state, path, reason, sent_at, progress }) => [
     [who(to), reason && h("p", { class: "dim" }, quoted(reason))],
     row(
       badge(state, TONES[state]),
       progress && state === "queued" && h("progress", { value: progress.done, max: progress.total, title: "Sent" }),
       ["queued", "stored"].includes(state) &&
-        action("Cancel", id, () => one(`${base}/outbox/${id}`, { method: "DELETE" })),
+        action({ label: "Cancel", key: id, what: ["Cancel for the message to ", who(to)] }, () =>
+          one(`${base}/outbox/${id}`, { method: "DELETE" }),
+        ),
     ),
     path,
     when(sent_at),
     h("code", { title: id }, short(id)),
   ];
-  return table(["To", "State", "Path", "Sent", "Id"], all.map(line));
+  const headings = ["To", "State", "Path", "Sent", "Id"];
+  return [table(headings, all.items.map(line)), more(all, code("keryx outbox"), " lists all.")];
 }
 
 /** @param {string} base */
@@ -72,8 +73,29 @@ function compose(base) {
   const to = h("input", { required: true, spellcheck: "false", autocapitalize: "off" });
   const text = h("textarea", { required: true, rows: 3 });
   return form("Send", [field("To", to, "a DID or a nickname"), field("Message", text)], async (outcome) => {
-    await one(`${base}/outbox`, { body: { to: to.value, messages: [{ text: text.value }] } });
-    text.value = "";
+    const draft = text.value;
+    await send(base, to.value.trim(), draft);
+    // What was typed meanwhile stays.
+    if (text.value === draft) text.value = "";
     outcome.append(h("p", { class: "good" }, "Queued. The outbox shows how far it has come."));
   });
+}
+
+/** A message keeps its key until the node has said that it has it, across a reload too. So if an answer is lost,
+ * sending it again is harmless.
+ * @param {string} base @param {string} to @param {string} text */
+async function send(base, to, text) {
+  const digest = await crypto.subtle.digest("SHA-256", new TextEncoder().encode(JSON.stringify([base, to, text])));
+  const slot = `keryx.unconfirmed.${btoa(String.fromCharCode(...new Uint8Array(digest)))}`;
+  const key = sessionStorage.getItem(slot) ?? crypto.randomUUID();
+  sessionStorage.setItem(slot, key);
+  try {
+    await one(`${base}/outbox`, { body: { to, messages: [{ text, key }] } });
+  } catch (error) {
+    if (error instanceof Failure && error.code === "outcome_unknown") {
+      error.message += " Send it again: it will arrive only once.";
+    }
+    throw error;
+  }
+  sessionStorage.removeItem(slot);
 }

@@ -2,9 +2,11 @@
 
 import { access } from "./access.js";
 import { agents } from "./agents.js";
-import { enter, Failure, lines, one, page } from "./api.js";
+import { enter, Failure, one, page } from "./api.js";
 import { calls } from "./calls.js";
+import { failures } from "./controls.js";
 import { badge, code, empty, fill, h } from "./dom.js";
+import { keepsDigits } from "./json.js";
 import { repeat } from "./live.js";
 import { mail } from "./mail.js";
 import { learn } from "./names.js";
@@ -57,16 +59,16 @@ function lock() {
     code("keryx console"),
     " for a link. A session lasts until this tab closes or the node stops.",
   );
-  fill(document.body, h("main", {}, h("h1", {}, "The console is locked"), how));
+  fill(document.body, failures, h("main", {}, h("h1", {}, "The console is locked"), how));
 }
 
 /** Keeps the frame in step with the node. */
 async function follow() {
   /** @type {[Status, Page<Waiting>]} */
   const [status, { items, isCut }] = await Promise.all([one("status"), page("approvals")]);
-  const nicknames = [];
+  let nicknames = [];
   try {
-    for await (const nickname of lines("nicknames")) nicknames.push(nickname);
+    nicknames = (await page("nicknames", { most: Infinity })).items;
   } catch (error) {
     // A mistake in their file costs only the names.
     if (!(error instanceof Failure && error.code === "invalid_input")) throw error;
@@ -92,15 +94,20 @@ function report(error) {
 }
 
 async function start() {
+  if (!keepsDigits) {
+    const why = empty("It would round long numbers, since it lacks ", code("JSON.rawJSON"), ". Use a newer one.");
+    return fill(document.body, h("main", {}, h("h1", {}, "This browser is too old for the console"), why));
+  }
   const ticket = new URLSearchParams(location.hash.slice(1)).get("ticket");
   if (ticket) {
     history.replaceState(null, "", location.pathname);
-    await enter(ticket);
+    // If the node does not answer, the first request below says so.
+    await enter(ticket).catch(() => {});
   }
   session.abort();
   session = new AbortController();
   fill(choice);
-  fill(document.body, notice, header, main);
+  fill(document.body, h("div", { class: "notices" }, notice, failures), header, main);
   repeat(session.signal, () => follow().then(() => fill(notice), report));
 }
 

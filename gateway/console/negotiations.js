@@ -1,8 +1,9 @@
 // One agent's negotiations, and the routines that came of them.
 
-import { lines, list, one, path } from "./api.js";
-import { badge, block, code, dim, empty, figures, h, quoted, row, section, when } from "./dom.js";
-import { disclosure, live } from "./live.js";
+import { one, page, path } from "./api.js";
+import { disclosure } from "./controls.js";
+import { badge, block, code, dim, empty, figures, h, more, quoted, row, section, when } from "./dom.js";
+import { live } from "./live.js";
 import { short, who } from "./names.js";
 
 /** @type {Record<string, string>} */
@@ -19,15 +20,15 @@ const TONES = { active: "good", pending: "warn" };
 /** @param {Place} place */
 export function negotiations({ agent, signal }) {
   const load = async () => {
-    const timelines = [];
-    for await (const timeline of lines("negotiations")) if (timeline.agent === agent) timelines.push(timeline);
-    return { timelines, learned: await list(path`agents/${agent}/routines`) };
+    const timelines = await page("negotiations", { only: (timeline) => timeline.agent === agent, most: Infinity });
+    const learned = await page(path`agents/${agent}/routines`);
+    return { timelines: timelines.items, learned: learned.items, isCut: timelines.isCut || learned.isCut };
   };
   return live(signal, load, draw);
 }
 
-/** @param {{timelines: Timeline[], learned: Learning[]}} data */
-function draw({ timelines, learned }) {
+/** @param {{timelines: Timeline[], learned: Learning[], isCut: boolean}} data */
+function draw({ timelines, learned, isCut }) {
   // A caller's own routine is filed under the task that it proposed.
   const belongs = (/** @type {Timeline} */ { peer, agreed, steps }, /** @type {Learning} */ learning) =>
     learning.peer === null
@@ -38,7 +39,7 @@ function draw({ timelines, learned }) {
     learned.reduce((sum, one) => sum + figure(one), 0);
   const none = "None since the node started. The first call of a skill negotiates, and so does a task that repeats.";
   return [
-    learned.length > 1 && section("In all", savings(sum)),
+    learned.length > 1 && section(isCut ? "In those shown" : "In all", savings(sum)),
     section(
       "Since the node started",
       timelines.length === 0 && empty(none),
@@ -50,6 +51,7 @@ function draw({ timelines, learned }) {
       ),
     ),
     others.length > 0 && section("Other protocols that the model has answered under", others.map(earlier)),
+    more({ isCut }, code("keryx routine list"), " lists all routines."),
   ];
 }
 

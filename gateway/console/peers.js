@@ -1,19 +1,21 @@
 // The connected nodes, and the path to each.
 
-import { list, one } from "./api.js";
+import { one, page } from "./api.js";
 import { badge, code, dim, empty, h, section, svg, table, when } from "./dom.js";
 import { live } from "./live.js";
 import { nameOf, short, who } from "./names.js";
 
 /** More would crowd their labels. The table has the rest. */
 const DRAWN = 12;
+/** In one row of the table. */
+const AGENTS = 5;
 const [WIDTH, ROW, COLUMNS] = [480, 58, [50, 235, 420]];
 
 /** @param {Place} place */
 export function peers({ signal }) {
   const load = async () => {
-    const [{ hosts, peers: count }, peers] = await Promise.all([one("status"), list("peers")]);
-    return { hosts, count, peers };
+    const [{ hosts, peers: count }, peers] = await Promise.all([one("status"), page("peers")]);
+    return { hosts, count, peers: peers.items };
   };
   return live(signal, load, draw);
 }
@@ -36,7 +38,10 @@ function draw({ hosts, count, peers }) {
     [h("code", { title: peer.peer_id }, short(peer.peer_id)), " ", dim(roles(peer))],
     peer.path === "direct" ? badge("direct", "good") : badge(`relay ${short(peer.relay ?? "")}`, "warn"),
     code(peer.address.split("/p2p/")[0] ?? ""),
-    peer.agents.slice(0, 5).map((did) => h("div", {}, who(did))),
+    [
+      peer.agents.slice(0, AGENTS).map((did) => h("div", {}, who(did))),
+      peer.agents.length > AGENTS && dim(`and ${peer.agents.length - AGENTS} more`),
+    ],
     when(peer.since),
   ]);
   const key = h("p", {}, dim("A solid line is direct. A dashed one goes through a relay, which cannot read it."));

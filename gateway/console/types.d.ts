@@ -33,6 +33,7 @@ interface Skill {
   name: string;
   description: string;
   input: unknown;
+  stream: boolean;
 }
 
 interface Card {
@@ -43,10 +44,19 @@ interface Card {
   web_did: string | null;
 }
 
+interface Rule {
+  who: string;
+  allow: boolean;
+  skills: "all" | string[];
+  source: string;
+  from: string | null;
+  until: string | null;
+}
+
 interface AgentInfo extends Card {
   published: boolean;
-  allow: string[];
-  contacts: string[];
+  access: Rule[];
+  hears_strangers: boolean;
   policy_file: string | null;
   bridge: string | null;
 }
@@ -133,5 +143,5 @@ interface Refusal {
 }
 
 interface JSON {
-  rawJSON?: (text: string) => unknown;
+  rawJSON(text: string): unknown;
 }

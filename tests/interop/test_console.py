@@ -1,19 +1,27 @@
 """The console, in Chromium. With KERYX_SCREENSHOTS, each view is also saved into that folder."""
 
+import asyncio
 import json
 import os
 import re
+import signal
 import subprocess
 import threading
 import urllib.error
 import urllib.request
+from collections.abc import AsyncIterator
+from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import Annotated
 
+import keryx
 import pytest
+from harness import until
 from network import PATIENCE
 from packages import chromium
 from playwright.sync_api import expect, sync_playwright
+from pydantic import WithJsonSchema
 
 VIEWS = ["Overview", "Peers", "Mail", "Call", "Negotiations", "Access"]
 HOSTILE = "<img src=x onerror=alert(1)><script>alert(2)</script>\u202egnp.exe"
@@ -36,6 +44,7 @@ ORDER = {
         }
     },
 }
+NUMBER = {"type": "number"}
 expect.set_options(timeout=PATIENCE * 1000)
 
 
@@ -86,13 +95,14 @@ def console(browser):
     def open_(node, url=None, **options):
         contexts.append(browser.new_context(**options))
         page = contexts[-1].new_page()
+        api = node.api[0]
         page.on("pageerror", faults.append)
         page.on("dialog", faults.append)
         page.on(
             "console",
             lambda message: "Content Security Policy" in message.text and faults.append(message.text),
         )
-        page.on("request", lambda request: request.url.startswith(node.api[0]) or faults.append(request.url))
+        page.on("request", lambda request: request.url.startswith(api) or faults.append(request.url))
         page.goto(url or node.one("console")["url"])
         return page
 
@@ -321,7 +331,7 @@ def test_a_caller_can_neither_take_the_place_of_a_waiting_call_nor_hide_that_mor
     )
     expect(go(page, "Mail")).to_contain_text("Nothing waits for default")
     page.get_by_label("Act as").select_option("shop")
-    expect(main).to_contain_text("More may wait")
+    expect(main).to_contain_text("There are more than these")
 
 
 def look_at_every_view(node, console):
@@ -337,3 +347,296 @@ def look_at_every_view(node, console):
             screenshot(page, f"{view}-{scheme}")
         page.close()
     assert len(backgrounds) == 2
+
+
+@pytest.fixture
+def lone(node, tmp_path):
+    (tmp_path / "lone").mkdir()
+    (tmp_path / "lone/keryx.toml").write_text("[limits]\ndrain_secs = 1\n")
+    return node("lone", "--listen", "none")
+
+
+@pytest.fixture
+def till(lone):
+    """An agent of `lone` that has the skills that a test gives it."""
+    with keryx.BlockingAgent("till", home=lone.home, allow="anyone") as agent:
+        lone.one("nickname", "add", "till", agent.did)
+        yield agent
+
+
+def choose(page, skill):
+    main = go(page, "Call")
+    page.get_by_label("Words").fill("till")
+    page.keyboard.press("Enter")
+    page.get_by_label("Skill").select_option(skill)
+    return main
+
+
+def posts(page):
+    """The routes that the page posts to from now on."""
+    routes = []
+    page.on("request", lambda request: request.method == "POST" and routes.append(request.url))
+    return routes
+
+
+def hand(page, button):
+    """Gives a function that clicks where the button is now, whatever is there by then.
+
+    The page's clock stands still from here on, so the clicks are as quick on a slow machine.
+    """
+    button.hover()
+    expect(button).to_be_enabled()
+    page.evaluate("""() => {
+        const now = performance.now();
+        performance.now = () => now;
+        window.setTimeout = () => 0;
+    }""")
+
+    def click(count=1):
+        page.mouse.down(click_count=count)
+        page.mouse.up(click_count=count)
+
+    return click
+
+
+def lose_answer(route):
+    route.fetch()
+    route.abort()
+
+
+def test_a_second_click_on_acknowledge_leaves_the_message_that_has_moved_up(lone, console):
+    for text in "first", "second", "third":
+        lone.one("send", lone.did, text, "--wait", "delivered")
+    page = console(lone)
+    main = go(page, "Mail")
+    posted = posts(page)
+    click = hand(page, page.get_by_role("button", name="Acknowledge").first)
+    click()
+    expect(main.locator("pre")).to_have_text(["second", "third"])
+    click(2)
+    click()
+    go(page, "Overview")
+    assert (len(posted), [line["text"] for line in lone.lines("inbox")]) == (1, ["second", "third"])
+
+
+def test_a_click_on_cancel_leaves_a_message_that_has_just_taken_its_place(lone, node, console):
+    away = node("away", "--listen", "none").did
+    for text in "first", "second":
+        lone.one("send", away, text)
+    page = console(lone)
+    main = go(page, "Mail")
+    click = hand(page, page.get_by_role("button", name="Cancel").first)
+    # The outbox has the newest first, so this takes the place under the pointer.
+    lone.one("send", away, "third")
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+    expect(main.get_by_role("button", name="Cancel")).to_have_count(3)
+    click()
+    page.reload()
+    page.get_by_role("button", name="Cancel").last.dblclick()
+    expect(main.get_by_role("table")).to_contain_text("cancelled")
+    assert [line["state"] for line in lone.lines("outbox")] == ["cancelled", "queued", "queued"]
+
+
+@pytest.mark.parametrize("decision", ["Approve", "Reject"])
+def test_a_second_click_on_a_decision_leaves_the_next_caller_waiting(lone, till, console, decision):
+    till.skill(name="pay", approval=True)(lambda amount: amount)
+    for amount in range(2):
+        lone.one("call", till.did, "pay", json.dumps({"amount": amount}), "--durable")
+    until("both to wait", lambda: len(lone.lines("approval", "list")) == 2, PATIENCE)
+    page = console(lone)
+    main = go(page, "Access")
+    posted = posts(page)
+    click = hand(page, page.get_by_role("button", name=decision).first)
+    click()
+    expect(main.get_by_role("article")).to_have_count(1)
+    click(2)
+    click()
+    go(page, "Overview")
+    assert (len(posted), len(lone.lines("approval", "list"))) == (1, 1)
+
+
+def test_a_repeated_press_of_call_runs_the_skill_once(lone, till, console):
+    runs = []
+    till.skill(name="pay")(lambda amount=0: runs.append(amount))
+    page = console(lone)
+    main = choose(page, "pay")
+    posted = posts(page)
+    click = hand(page, page.get_by_role("button", name="Call"))
+    click()
+    expect(main).to_contain_text("Answered by")
+    click(2)
+    click()
+    page.keyboard.press("Enter")
+    page.get_by_label("amount").fill("2")
+    page.get_by_role("button", name="Call").press("Enter")
+    until("the edited request", lambda: 2 in runs, PATIENCE)
+    assert (len(posted), runs) == (2, [0, 2])
+
+
+def test_a_send_whose_answer_was_lost_is_delivered_once_however_it_is_repeated(lone, console):
+    def send():
+        page.get_by_label("a DID or a nickname").fill(lone.did)
+        page.get_by_label("Message").fill("pay 5")
+        page.get_by_role("button", name="Send").dblclick()
+
+    page = console(lone)
+    main = go(page, "Mail")
+    page.route("**/outbox", lose_answer)
+    for _ in range(2):
+        send()
+        expect(main.get_by_role("alert")).to_contain_text("it will arrive only once")
+    page.unroute("**/outbox")
+    page.reload()
+    # The same words after that are a new message.
+    for count in 1, 2:
+        send()
+        expect(page.get_by_label("Message")).to_have_value("")
+        assert len(lone.lines("outbox")) == count
+    expect(main.locator("pre")).to_have_text(["pay 5", "pay 5"])
+
+
+def test_a_decision_that_failed_is_still_shown_when_its_call_has_left_the_list(lone, till, console):
+    till.skill(name="pay", approval=True)(lambda: None)
+    lone.one("call", till.did, "pay", "{}", "--durable")
+    page = console(lone)
+    main = go(page, "Access")
+
+    def approve_first(route):
+        lone.one("approval", "approve", route.request.url.rpartition("/")[2])
+        route.continue_()
+
+    page.route("**/approvals/*", approve_first)
+    page.get_by_role("button", name="Reject").click()
+    expect(main).to_contain_text("No call waits")
+    screenshot(page, "Failed")
+    go(page, "Mail")
+    expect(page.get_by_role("alert")).to_contain_text(re.compile("Reject for pay of till.* failed: no call"))
+    page.get_by_role("button", name="Dismiss").click()
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+    page.route("**/inbox/ack", lambda route: route.fulfill(status=502, body=""))
+    page.get_by_role("button", name="Acknowledge").click()
+    expect(page.get_by_role("alert")).to_contain_text(re.compile("Acknowledge for .* failed: .* 502"))
+
+
+@pytest.mark.parametrize("end", ["error", "button", "stop", "kill"])
+def test_a_stream_that_ends_early_says_so(lone, till, console, end):
+    @till.skill
+    async def count() -> AsyncIterator[int]:
+        yield 1
+        yield 2
+        if end == "error":
+            raise keryx.SkillError("out of numbers")
+        await asyncio.Event().wait()
+
+    page = console(lone)
+    main = choose(page, "count")
+    page.get_by_role("button", name="Call").click()
+    if end != "error":
+        expect(main.get_by_role("status")).to_have_text("2 replies so far…")
+    if end == "button":
+        page.get_by_role("button", name="Stop").click()
+    elif end == "stop":
+        lone.signal(signal.SIGTERM)
+    elif end == "kill":
+        lone.kill()
+    expect(main.get_by_role("status")).to_have_text("The stream was cut off after 2 replies.")
+    expect(main.get_by_role("alert")).to_be_visible()
+    screenshot(page, f"Stream-{end}")
+
+
+def test_a_long_stream_is_read_to_its_end_and_says_what_is_no_longer_shown(lone, till, console):
+    @till.skill
+    async def pages() -> AsyncIterator[str]:
+        for number in range(120):
+            yield f"page {number} " + "x" * 40_000
+
+    page = console(lone)
+    main = choose(page, "pages")
+    page.get_by_role("button", name="Call").click()
+    expect(main.get_by_role("status")).to_have_text("The stream is complete, with 120 replies.")
+    expect(main).to_contain_text("Only the last 100 are shown")
+    expect(main.locator("pre").last).to_contain_text("page 119")
+
+
+@pytest.mark.parametrize("lines", [80, 2000])
+def test_approve_comes_only_after_all_of_a_long_request(lone, till, console, lines):
+    till.skill(name="pay", approval=True)(lambda notes, to: None)
+    lone.one("call", till.did, "pay", json.dumps({"notes": ["ok"] * lines, "to": "mallory"}), "--durable")
+    page = console(lone)
+    main = go(page, "Access")
+    approve = page.get_by_role("button", name="Approve")
+    expect(page.get_by_role("button", name="Reject")).to_be_visible()
+    screenshot(page, f"Long-{lines}")
+    if lines > 1000:
+        expect(approve).to_have_count(0)
+        page.get_by_role("button", name="Show all").click()
+    request = main.locator("pre")
+    expect(request).to_contain_text("mallory")
+    assert request.evaluate(
+        "pre => pre.scrollHeight <= pre.clientHeight && pre.scrollWidth <= pre.clientWidth"
+    )
+    assert approve.bounding_box()["y"] >= request.bounding_box()["y"] + request.bounding_box()["height"]
+    approve.click()
+    expect(main).to_contain_text("No call waits")
+
+
+def test_numbers_keep_their_digits_as_typed_approved_and_answered(lone, till, console):
+    @till.skill(approval=True)
+    def pay(amount: Annotated[Decimal, WithJsonSchema(NUMBER)], account: int, extra: list) -> list:
+        return [amount, account, *extra]
+
+    numbers = ["12345678901234567.89", "1234567890" * 3, "0.1000000000000000000001", "9223372036854775807"]
+    page = console(lone)
+    main = choose(page, "pay")
+    page.get_by_label("amount").press_sequentially("1,5")
+    page.get_by_label("account").fill(f"00{numbers[1]}")
+    page.get_by_label("extra").fill(f"[{numbers[2]}, {numbers[3]}]")
+    page.get_by_role("button", name="Call").click()
+    expect(main.get_by_role("alert")).to_contain_text("amount is not a number")
+    page.get_by_label("amount").fill(numbers[0])
+    page.get_by_role("button", name="Call").click()
+    other = console(lone)
+    waiting = go(other, "Access").locator("pre")
+    assert re.findall(r"[\d.]+", waiting.inner_text()) == numbers
+    other.get_by_role("button", name="Approve").click()
+    assert re.findall(r"[\d.]+", main.locator("pre").inner_text()) == numbers
+
+
+def test_a_browser_that_would_round_numbers_is_turned_away(lone, console):
+    page = console(lone)
+    page.add_init_script("delete JSON.rawJSON")
+    page.reload()
+    expect(page.get_by_role("heading", level=1)).to_contain_text("too old")
+
+
+def test_lets_in_leaves_out_what_is_denied_and_names_each_rules_skills(lone, console, tmp_path):
+    for name in "ann", "ben", "cat", "dan":
+        lone.one("nickname", "add", name, lone.one("agent", "add", name)["did"])
+    (tmp_path / "policy.toml").write_text("""
+        version = 1
+        rule = [
+            {allow = "cat", skills = ["quote", "refund"]},
+            {deny = ["cat", "ben"], skills = "refund"},
+            {allow = "dan", until = 2001-01-01},
+        ]
+    """)
+    lone.one(
+        "agent", "add", "shop", "--allow", "ann", "--allow", "ben", "--policy", str(tmp_path / "policy.toml")
+    )
+    lone.one("agent", "deny", "shop", "ann")
+    page = console(lone)
+    card = page.get_by_role("article").filter(has=page.get_by_role("heading", name="shop"))
+
+    def shown(fact):
+        lines = card.locator(f"dt:text-is('{fact}') + dd > div").all_inner_texts()
+        return sorted(line.partition(" · ")[0] for line in lines)
+
+    expect(card).to_be_visible()
+    assert shown("Lets in") == ["ben to all skills but refund", "cat to quote"]
+    assert shown("Keeps out") == ["ann altogether", "ben from refund", "cat from refund"]
+    lone.one("agent", "allow", "shop", "anyone", "--skills", "quote")
+    expect(card).to_contain_text("anyone to quote, unless kept out below")
+    screenshot(page, "Rules")
+    lone.one("agent", "deny", "shop", "anyone")
+    expect(card).to_contain_text("Lets innobody")
