@@ -25,7 +25,7 @@ from ._errors import (
     TooLarge,
     Unreachable,
 )
-from ._models import Answer, Card, Context, Credential, Found, Message, Question, Sent, SkillInfo
+from ._models import Answer, Card, Contact, Context, Credential, Found, Message, Question, Sent, SkillInfo
 from ._trace import traced
 
 __all__ = [
@@ -35,6 +35,7 @@ __all__ = [
     "BudgetExhausted",
     "Cancelled",
     "Card",
+    "Contact",
     "Context",
     "Credential",
     "Expired",

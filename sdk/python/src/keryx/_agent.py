@@ -14,9 +14,9 @@ from pydantic import BaseModel
 
 from . import _trace
 from ._codec import Codec, encode
-from ._errors import InvalidInput, NotFound, from_json
+from ._errors import InvalidInput, NotFound, Refused, from_json
 from ._link import NODE_AWAY, PAUSE, Link
-from ._models import Answer, Card, Found, Message, Sent
+from ._models import Answer, Card, Contact, Found, Message, Sent
 from ._node import Home, default_home
 from ._serving import Serving
 from ._skill import Skill
@@ -24,13 +24,18 @@ from ._upload import upload
 
 F = TypeVar("F", bound=Callable[..., Any])
 State = Literal["queued", "stored", "delivered", "processed"]
+SkillNames = Literal["all"] | Sequence[str]
 # For a node that has just started to meet its first peer.
 JOINING = 3
 
 
 class Settings(TypedDict, total=False):
     allow: str | Sequence[str]
-    """DIDs, nicknames, domains, roles or "anyone", to add to those who may call the agent and send it messages."""
+    """DIDs, nicknames, domains, roles or "anyone", who may call the agent and send it messages.
+
+    It replaces what a program declared before, and leaves the operator's rules alone. Without it, a program
+    that serves skills declares nobody, and any other changes nothing.
+    """
     description: str
     home: str | os.PathLike[str]
     """The node's folder. The default is KERYX_HOME, or else the one that `keryx` uses."""
@@ -267,6 +272,34 @@ class Agent(Skills):
             (await self.request("GET", f"{self._path}/cards/{quote(did, safe='')}"))[0]
         )
 
+    async def invite(self, *, skills: SkillNames = "all", uses: int = 1, ttl: float | None = None) -> str:
+        """An invitation, which is a secret until it is used. It gives messages, files and these skills."""
+        body = {"skills": _skill_set(skills), "uses": uses, "ttl": ttl}
+        return str((await self.request("POST", f"{self._path}/invitations", body))[0]["invitation"])
+
+    async def accept(
+        self, invitation: str, *, name: str | None = None, skills: SkillNames | None = None
+    ) -> str:
+        """Returns the inviter's DID, and gives it messages, files and these skills. `name` is a nickname for it."""
+        body = {
+            "invitation": invitation,
+            "name": name,
+            "skills": None if skills is None else _skill_set(skills),
+        }
+        return str((await self.request("POST", f"{self._path}/invitations/accept", body))[0]["did"])
+
+    async def contacts(self) -> list[Contact]:
+        """Those whom an invitation has let in."""
+        return [Contact.model_validate(one) for one in await self.request("GET", f"{self._path}/contacts")]
+
+    async def remove_contact(self, who: str) -> None:
+        """It then gets nothing in, mail included."""
+        await self.request("DELETE", f"{self._path}/contacts/{quote(who, safe='')}")
+
+    async def grant(self, who: str, *, skills: SkillNames = "all") -> None:
+        """Sets a rule as the operator's `keryx agent allow` does. Unlike `allow`, it outlasts the program."""
+        await self.request("PATCH", self._path, {"allow": [who], "allow_skills": _skill_set(skills)})
+
     async def request(self, method: str, path: str, body: Any = None) -> list[Any]:
         """Any route of the local API, and each object of its answer.
 
@@ -292,29 +325,45 @@ class Agent(Skills):
     def _serve(self) -> None:
         if self._serving:
             self._serving.task.cancel()
-        self._serving = Serving(self._link, f"{self._path}/serving", self._skills) if self._skills else None
+        path = f"{self._path}/serving"
+        self._serving = (
+            Serving(self._link, path, self._skills, self._declare_nobody) if self._skills else None
+        )
+
+    async def _declare_nobody(self) -> None:
+        """So that deleting `allow` from a program closes its agent."""
+        if "allow" not in self._settings:
+            await self._declare(await self._link.one(f"GET {self._path}", repeatable=True), [])
+
+    async def _declare(self, info: dict[str, Any], allow: list[str]) -> None:
+        if info["declared"] is not None and set(info["declared"]) == set(allow):
+            return
+        try:
+            await self._link.one(f"PATCH {self._path}", {"declared": allow}, repeatable=True)
+        except Refused:
+            # An agent's own token changes no rule. That is no matter if the rules are as the program asks.
+            if not set(info["declared"] or ()) <= set(allow) <= set(info["allow"]):
+                raise
 
     async def _register(self) -> None:
-        settings = {
-            "allow": _many(self._settings.get("allow", ())),
-            "description": self._settings.get("description"),
-        }
+        allow = _many(self._settings["allow"]) if "allow" in self._settings else None
+        description = self._settings.get("description")
         await self._await_peers()
         try:
             info = await self._link.one(f"GET {self._path}", repeatable=True)
         except NotFound:
             try:
-                info = await self._link.one("POST /v1/agents", {"name": self.name, **settings})
+                new = {"name": self.name, "declared": allow, "description": description}
+                info = await self._link.one("POST /v1/agents", new)
             except InvalidInput as refusal:
                 # Another process may have made it just now.
                 infos = await self._link.items("GET /v1/agents")
                 if not (info := next((info for info in infos if info["name"] == self.name), None)):
                     raise refusal from None
-        if set(settings["allow"] or ()) - set(info["allow"]) or settings["description"] not in (
-            None,
-            info["description"],
-        ):
-            await self._link.one(f"PATCH {self._path}", settings, repeatable=True)
+        if allow is not None:
+            await self._declare(info, allow)
+        if description not in (None, info["description"]):
+            await self._link.one(f"PATCH {self._path}", {"description": description}, repeatable=True)
         self._did = info["did"]
         self._closed.clear()
         self._all.add(self)
@@ -368,6 +417,10 @@ def _query(timeout: float | None) -> str:
 
 def _many(given: str | Sequence[str]) -> list[str]:
     return [given] if isinstance(given, str) else list(given)
+
+
+def _skill_set(skills: SkillNames) -> str | list[str]:
+    return "all" if skills == "all" else _many(skills)
 
 
 def _check_keys(given: Settings | Delivery, kind: type) -> None:

@@ -116,6 +116,11 @@ class BlockingAgent(Skills):
     acknowledge = _blocking(Agent.acknowledge)
     find = _blocking(Agent.find)
     describe = _blocking(Agent.describe)
+    invite = _blocking(Agent.invite)
+    accept = _blocking(Agent.accept)
+    contacts = _blocking(Agent.contacts)
+    remove_contact = _blocking(Agent.remove_contact)
+    grant = _blocking(Agent.grant)
     request = _blocking(Agent.request)
 
     def _add(self, skill: Skill) -> None:

@@ -86,6 +86,15 @@ class Card(BaseModel):
     credential: Credential | None
 
 
+class Contact(BaseModel):
+    """An agent that an invitation has let in."""
+
+    did: str
+    nickname: str | None
+    skills: list[str]
+    """Those of this agent that it may call."""
+
+
 class Sent(BaseModel):
     """A message in the outbox."""
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from contextvars import ContextVar
 from functools import partial
@@ -19,7 +20,11 @@ _current_call: ContextVar[str | None] = ContextVar("keryx_call", default=None)
 
 
 class Serving:
-    def __init__(self, link: Link, path: str, skills: dict[str, Skill]) -> None:
+    def __init__(
+        self, link: Link, path: str, skills: dict[str, Skill], prepare: Callable[[], Awaitable[None]]
+    ) -> None:
+        """`prepare` is awaited before the node is given the skills."""
+        self._prepare = prepare
         self._link = link
         self._path = path
         self._skills = dict(skills)
@@ -45,6 +50,8 @@ class Serving:
     async def _serve(self) -> None:
         while True:
             try:
+                if not self._ready.done():
+                    await self._prepare()
                 await self._take_calls(await self._link.session())
             except NODE_AWAY as error:
                 log.warning("waiting for the node: %s", error)
