@@ -123,6 +123,8 @@ def test_one_plain_socket_serves_a_skill_and_calls_it(lone):
         exchange({"id": 4, "request": "GET /v1/limits", "quiet": True}, 0)
         [failure] = exchange({"id": 5, "request": "GET /v1/nothing", "quiet": True}, 1)
         assert (failure["id"], failure["error"]["code"]) == (5, "not_found")
+        file = {"id": 6, "request": f"POST /v1/agents/default/outbox/file?to={did}", "body": "bytes"}
+        assert "only JSON" in exchange(file, 1)[0]["error"]["message"]
         assert exchange({"request": 5}, 1)[0]["error"]["code"] == "invalid_input"
         assert wire.readline() == ""
     assert lone.fails("call", did, "twice", "4")["code"] == "unreachable"

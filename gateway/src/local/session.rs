@@ -6,7 +6,7 @@ use axum::{
     Extension, Router,
     body::Body,
     extract::{Request, State},
-    http::{StatusCode, header},
+    http::{Method, StatusCode, header},
     response::{IntoResponse, Response},
 };
 use futures::StreamExt;
@@ -160,6 +160,10 @@ impl Session {
         let request = request.map_err(|_| {
             Code::InvalidInput.because("a request is a method and a path, such as \"GET /v1/status\"")
         })?;
+        if request.method() == Method::POST && request.uri().path().ends_with("/outbox/file") {
+            let cause = "a session carries only JSON; send a file in an HTTP request of its own";
+            return Err(Code::InvalidInput.because(cause));
+        }
         let room = Arc::new(Semaphore::new(window.map_or(ENDLESS, usize::from)));
         let answer = answer(self.api.clone(), request, (id, quiet), room.clone(), self.out.clone());
         let task = self.tasks.spawn(async move { answer.await.map_or(id, |()| id) });
