@@ -51,10 +51,10 @@ fn check_proof(input: &[u8]) -> bool {
     given.is_some() || signed.is_ok()
 }
 
-/// A log and a reply, before and after they are signed, and a backup.
+/// A log and a reply, before and after they are signed, and a backup of each format.
 pub fn seeds() -> Vec<Vec<u8>> {
     let text = |lines: &[Value]| lines.iter().map(canonical).collect::<Vec<_>>().join(&b'\n');
-    vec![text(&entries()), text(&LOG), claims(), serde_json::to_vec(&*PROOF).unwrap(), backup()]
+    vec![text(&entries()), text(&LOG), claims(), serde_json::to_vec(&*PROOF).unwrap(), backup(1), backup(2)]
 }
 
 fn canonical(line: &Value) -> Vec<u8> {
@@ -92,13 +92,15 @@ fn proof(claims: &[u8]) -> Proof {
     serde_json::from_value(json!({"request": "[1]", "reply": "2", "signature": signature})).unwrap()
 }
 
-fn backup() -> Vec<u8> {
-    let (mut file, mut checksum) = (b"keryx backup 1\n".to_vec(), Hash::of(b""));
-    for kind in 0..3 {
+fn backup(format: u32) -> Vec<u8> {
+    let mut file = format!("keryx backup {format}\n").into_bytes();
+    let mut checksum = Hash::of(b"");
+    for part in ["header", "row", "piece", "end"].into_iter().skip(usize::from(format == 1)) {
         let mut item = Encoder::new(Vec::new());
-        match kind {
-            0 => item.array(3).and_then(|e| e.u8(0)?.bytes(b"key")?.bytes(b"value")),
-            1 => item.array(4).and_then(|e| e.u8(1)?.str("keys/a.b/c")?.u8(0)?.bytes(b"secret")),
+        match part {
+            "header" => item.map(1).and_then(|e| e.u8(0)?.encode(Hash::of(b"node"))),
+            "row" => item.array(3).and_then(|e| e.u8(0)?.bytes(b"key")?.bytes(b"value")),
+            "piece" => item.array(4).and_then(|e| e.u8(1)?.str("keys/a.b/c")?.u8(0)?.bytes(b"secret")),
             _ => item.array(2).and_then(|e| e.u8(2)?.encode(checksum)),
         }
         .unwrap();

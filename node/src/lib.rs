@@ -114,6 +114,7 @@ pub mod support {
     pub use keryx_meta_protocol::json::{equal as equal_json, fits_floats};
 
     pub use crate::{
+        archive::restore::{Restored, restore},
         call::parse_json,
         config::check_name,
         discovery::documents::parse as parse_document,

@@ -161,38 +161,69 @@ impl Node {
     }
 
     /// Stops serving an agent here, and writes it to a file with its keys, rules and mail, for
-    /// [`Node::import_agent`] on another node or on this one. Returns its DID.
+    /// [`Node::import_agent`] on another node or on this one. Returns its DID. The file is encrypted with
+    /// the node's [passphrase](Builder::passphrase), if it has one.
     pub async fn export_agent(&self, name: &str, file: impl Into<PathBuf>) -> Result<Did> {
-        let (core, name, file) = (self.core().clone(), name.to_owned(), file.into());
-        self.core().tasks.to_the_end(async move { archive::agent::export(&core, &name, file).await }).await
+        self.export_agent_with(name, file, None).await
+    }
+
+    /// As [`Node::export_agent`], and encrypts the file with `passphrase` in place of the node's.
+    pub async fn export_agent_with(
+        &self,
+        name: &str,
+        file: impl Into<PathBuf>,
+        passphrase: Option<&str>,
+    ) -> Result<Did> {
+        let core = self.core().clone();
+        let name = name.to_owned();
+        let file = file.into();
+        let passphrase = archive::passphrase(passphrase);
+        let export = async move { archive::agent::export(&core, &name, file, passphrase).await };
+        self.core().tasks.to_the_end(export).await
     }
 
     /// Becomes the home of an exported agent, under its old name unless `name` gives another. One
     /// named `default` takes the place of this node's own, which is renamed `former-default`.
     pub async fn import_agent(&self, file: impl Into<PathBuf>, name: Option<&str>) -> Result<Agent> {
-        let (core, name, file) = (self.core().clone(), name.map(str::to_owned), file.into());
-        let state = self
-            .core()
-            .tasks
-            .to_the_end(async move { archive::agent::import(&core, file, name).await })
-            .await?;
-        Ok(Agent::new(self.clone(), state))
+        self.import_agent_with(file, name, None).await
+    }
+
+    /// As [`Node::import_agent`], with the passphrase of an encrypted export. A missing or wrong one is `refused`.
+    pub async fn import_agent_with(
+        &self,
+        file: impl Into<PathBuf>,
+        name: Option<&str>,
+        passphrase: Option<&str>,
+    ) -> Result<Agent> {
+        let core = self.core().clone();
+        let name = name.map(str::to_owned);
+        let file = file.into();
+        let passphrase = archive::passphrase(passphrase);
+        let import = async move { archive::agent::import(&core, file, name, passphrase).await };
+        Ok(Agent::new(self.clone(), self.core().tasks.to_the_end(import).await?))
     }
 
     /// Writes everything that the node has accepted so far to one file, secret keys included, while
-    /// it goes on running.
+    /// it goes on running. The file is encrypted with the node's passphrase, if it has one.
     pub async fn backup(&self, file: impl Into<PathBuf>) -> Result<()> {
-        archive::backup::write(self.core(), file.into()).await
+        self.backup_with(file, None).await
     }
 
-    /// Restores a backup into a home folder where no node is running. What it replaces is moved to
-    /// a folder within, which is returned. `passphrase` is the one that the node had at the backup.
+    /// As [`Node::backup`], and encrypts the file with `passphrase` in place of the node's.
+    pub async fn backup_with(&self, file: impl Into<PathBuf>, passphrase: Option<&str>) -> Result<()> {
+        archive::backup::write(self.core(), file.into(), archive::passphrase(passphrase)).await
+    }
+
+    /// Restores a backup into a home folder where no node is running, and keeps the mail that came later
+    /// there. What it replaces is moved to a place within, which is returned. `passphrase` is the backup's.
     pub async fn restore(
         home: impl Into<PathBuf>,
         backup: impl Into<PathBuf>,
         passphrase: Option<&str>,
     ) -> Result<Option<PathBuf>> {
-        archive::backup::restore(home.into(), backup.into(), passphrase).await
+        let restored = archive::restore::restore(home.into(), backup.into(), passphrase).await?;
+        restored.notes.iter().for_each(|note| tracing::warn!("{note}"));
+        Ok(restored.replaced)
     }
 
     /// Sets, changes or removes the [passphrase](Builder::passphrase) of a home folder where no node is
@@ -203,7 +234,7 @@ impl Node {
             return Err(Code::InvalidInput.because(format_args!("{} holds no node's keys", home.display())));
         }
         let old = old.filter(|_| crate::support::has_passphrase(home));
-        Home::open(home)?.unseal(old)?.set_passphrase(new).map(drop)
+        Home::open(home)?.unseal(old)?.set_passphrase(old, new)
     }
 
     /// Spreads an owner's [revocation](crate::OwnerKey::revoke), now and for as long as this node lives.

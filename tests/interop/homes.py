@@ -166,6 +166,9 @@ def record(binary: Path, stack: ExitStack) -> Json:
     alice.one("send", mover, "packed", *wait("delivered"))
     bob.one("agent", "export", "mover", at("mover.agent"))
     bob.one("backup", at("bob.backup"))
+    alice.one("backup", at("alice.backup"))
+    sealed = alice.one("agent", "add", "mover")["did"]
+    alice.one("agent", "export", "mover", at("sealed.agent"))
     seen = {"bob": views(bob), "host": views(host)}
 
     # Bob is killed, so that his last writes are only in the database's log.
@@ -177,7 +180,8 @@ def record(binary: Path, stack: ExitStack) -> Json:
     seen["alice"] = views(alice)
     alice.stop()
     names = {node.name: [node.peer_id, node.did] for node in (host, alice, bob)}
-    return facts | {"time": time.time(), "nodes": names, "views": seen, "keyed": keyed, "mover": mover}
+    facts |= {"keyed": keyed, "mover": mover, "sealed": sealed}
+    return facts | {"time": time.time(), "nodes": names, "views": seen}
 
 
 def _kept(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:

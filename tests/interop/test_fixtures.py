@@ -117,6 +117,43 @@ def test_the_files_that_it_wrote_are_read(then):
     assert contents(host.lines("inbox", "--as", "mover")) == ["packed"]
 
 
+def test_its_encrypted_backup_and_export_are_read(then):
+    if not hasattr(then, "sealed"):
+        pytest.skip("this format encrypted no export")
+    shutil.rmtree(then.alice.home)
+    then.alice.lines("restore", at("alice.backup"))
+    then.alice.start()
+    assert [then.alice.peer_id, then.alice.did] == then.nodes["alice"]
+    then.host.start()
+    assert code(then.host, "agent", "import", at("sealed.agent")) == "refused"
+    imported = then.host.one("agent", "import", at("sealed.agent"), "--passphrase-file", at("passphrase"))
+    assert imported["did"] == then.sealed
+
+
+def test_a_backup_is_restored_over_the_home_that_wrote_it_and_can_be_written_again(then):
+    then.bob.lines("restore", at("bob.backup"))
+    then.bob.start()
+    assert contents(then.bob.lines("inbox")) == ["unread", homes.FILE]
+    then.bob.one("backup", at("bob.backup"))
+    then.bob.one("agent", "export", "mover", at("mover.agent"))
+
+
+def test_a_home_with_a_passphrase_keeps_nothing_in_the_clear_and_can_still_go_back(then):
+    def files(folder):
+        return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+    alice = then.alice
+    before = {name: files(alice.home / name) for name in ("db", "keys")}
+    mark = (alice.home / "format").read_text()
+    alice.start()
+    alice.stop()
+    assert [name for name, data in files(alice.home).items() if b"only in the outbox" in data] == []
+    if (alice.home / "format").read_text() != mark:
+        alice.one("passphrase", "remove")
+        checkpoint = alice.home / f"format-{mark.split()[1]}"
+        assert {name: files(checkpoint / name) for name in before} == before
+
+
 def test_a_home_of_a_newer_format_is_refused_untouched(then):
     def state():
         paths = [then.bob.home, *then.bob.home.rglob("*")]

@@ -2,18 +2,19 @@
 
 use std::path::{Path, PathBuf};
 
-use keryx_gateway::api::{AgentSettings, Archive, Import, Removed, Status};
+use keryx_gateway::api::{AgentSettings, Import, Removed, Status};
 use keryx_node::{
     AccessRule, AgentInfo, Audit, Card, Code, Result, RuleSource, SkillInfo, SkillSet, Who,
     bridge::TUNNEL_PREFIX,
 };
 
-use super::{Invocation, domain, owner, policy};
+use super::{Invocation, domain, home, owner, policy};
 use crate::{
     args::{AgentArgs, AgentCommand},
     backend,
     input::absolute,
     output::{Outcome, block, inline, rows},
+    passphrase,
 };
 
 pub(super) async fn run(it: &Invocation, command: AgentCommand) -> Outcome {
@@ -71,21 +72,17 @@ pub(super) async fn run(it: &Invocation, command: AgentCommand) -> Outcome {
                 .item(&it.client()?.post(&["agents", &name, "revoke"], &()).one().await?, owner::revoked);
         }
         AgentCommand::Export { name, file } => {
-            let archive = Archive { file: absolute(&file)? };
+            let archive = home::archive(it, &file)?;
             let gone: Removed = it.client()?.post(&["agents", &name, "export"], &archive).one().await?;
-            let advice = "It holds the agent's secret keys, unencrypted. This node has stopped serving the agent: import the file where it should live.";
+            let advice = format!(
+                "It holds the agent's secret keys, {}. This node has stopped serving the agent: import the file where it should live.",
+                home::protection(it)
+            );
             return it.output.item(&gone, |gone| {
                 format!("Wrote {} ({}) to {}.\n{advice}", gone.name, gone.did, archive.file)
             });
         }
-        AgentCommand::Import { file, name } => {
-            return show(
-                it,
-                &it.timed(it.client()?.post(&["import"], &Import { file: absolute(&file)?, name }))
-                    .one()
-                    .await?,
-            );
-        }
+        AgentCommand::Import { file, name } => return show(it, &import(it, &file, name).await?),
         AgentCommand::Update(args) => {
             let mut settings = settings(args)?;
             if settings.skills_file.is_none() {
@@ -103,6 +100,19 @@ pub(super) async fn run(it: &Invocation, command: AgentCommand) -> Outcome {
         }
     };
     show_changed(it, &it.timed(it.client()?.patch(&["agents", &name], &settings)).one().await?).await
+}
+
+/// Asks for a passphrase only once the node has found that it needs one.
+async fn import(it: &Invocation, file: &Path, name: Option<String>) -> Result<AgentInfo> {
+    let attempt = async |is_needed| {
+        let passphrase = passphrase::text(&it.passphrase(is_needed)?).map(Into::into);
+        let import = Import { file: absolute(file)?, name: name.clone(), passphrase };
+        it.timed(it.client()?.post(&["import"], &import)).one().await
+    };
+    match attempt(false).await {
+        Err(error) if error.code() == Code::Refused && it.passphrase_file.is_none() => attempt(true).await,
+        imported => imported,
+    }
 }
 
 /// Tells a person now what `keryx status` says of these agents, such as that a policy misspells a skill.

@@ -5,6 +5,7 @@ use keryx_node::{Address, Code, Finding, Result, Verdict, support};
 use super::Invocation;
 use crate::{
     output::{Exit, Outcome, inline},
+    passphrase,
     settings::Settings,
 };
 
@@ -12,7 +13,7 @@ pub(super) async fn run(it: &Invocation, did: Option<String>) -> Outcome {
     let other = did.map(|did| did.parse::<Address>()).transpose()?;
     let spinner = it.output.spinner("checking".into());
     let findings = match ask(it, other).await {
-        Err(error) if error.code() == Code::NodeNotRunning => stopped(it),
+        Err(error) if error.code() == Code::NodeNotRunning => stopped(it)?,
         findings => findings?,
     };
     drop(spinner);
@@ -33,7 +34,7 @@ async fn ask(it: &Invocation, other: Option<Address>) -> Result<Vec<Finding>> {
 }
 
 /// What would keep it from starting, as far as its files show.
-fn stopped(it: &Invocation) -> Vec<Finding> {
+fn stopped(it: &Invocation) -> Result<Vec<Finding>> {
     let advice = match (it.home.exists(), support::has_passphrase(&it.home)) {
         (false, _) => {
             "That folder does not exist. `keryx run` makes it; if your node has another, name it with --home."
@@ -43,13 +44,20 @@ fn stopped(it: &Invocation) -> Vec<Finding> {
     };
     let node =
         Finding::new("node", Verdict::Failed, format_args!("none is running in {}", it.home.display()));
-    let home = support::inspect_home(&it.home).err();
-    let settings = Settings::default().resolve(&it.home).and_then(|(builder, ..)| builder.check()).err();
-    let causes = [("settings", settings.filter(|error| Some(error) != home.as_ref())), ("home", home)];
-    let causes = causes
-        .into_iter()
-        .filter_map(|(check, error)| Some(Finding::new(check, Verdict::Failed, error?.message())));
-    [node.advise(advice)].into_iter().chain(causes).collect()
+    let mut findings = vec![node.advise(advice)];
+    let problems = support::inspect_home(&it.home, passphrase::text(&it.passphrase(false)?));
+    let settings = Settings::default().resolve(&it.home).and_then(|(builder, ..)| builder.check());
+    if let Err(error) = settings
+        && !problems.contains(&error)
+    {
+        findings.push(Finding::new("settings", Verdict::Failed, error.message()));
+    }
+    findings.extend(problems.iter().map(|error| Finding::new("home", Verdict::Failed, error.message())));
+    if support::has_passphrase(&it.home) && it.passphrase_file.is_none() {
+        let keys = Finding::new("keys", Verdict::Warning, "they are encrypted, so they were only looked for");
+        findings.push(keys.advise("To check what they hold, add --passphrase-file."));
+    }
+    Ok(findings)
 }
 
 fn describe(finding: &Finding) -> String {

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use keryx_gateway::api::{Archive, Nickname};
+use keryx_gateway::api::{Archive, Nickname, Written};
 use keryx_node::{
-    Code, Node,
+    Code, Node, Result,
     support::{self, Nicknames},
 };
 use serde_json::json;
@@ -60,43 +60,66 @@ pub(super) fn change_passphrase(it: &Invocation, command: PassphraseCommand) -> 
     Node::change_passphrase(&it.home, passphrase::text(&old), passphrase::text(&new))?;
     it.output.item(&json!({"encrypted": new.is_some()}), |_| match new {
         Some(_) => {
-            "The keys are encrypted, and lost without the passphrase. Earlier backups stay as they were."
+            "The keys and the database are encrypted, and lost without the passphrase. Earlier backups and exports stay as they were."
                 .into()
         }
-        None => "The keys are no longer encrypted.".into(),
-    })?;
-    let entries = std::fs::read_dir(&it.home).into_iter().flatten().flatten();
-    for aside in entries.filter(|entry| entry.file_name().to_string_lossy().starts_with("before-restore-")) {
-        it.output.note(&format!(
-            "{} has a copy of the keys as they were. Delete it once you need it no more.",
-            aside.path().display()
-        ));
-    }
-    Ok(())
+        None => "The keys and the database are no longer encrypted.".into(),
+    })
 }
 
 pub(super) async fn backup(it: &Invocation, file: &Path) -> Outcome {
-    let (client, archive) = (it.client()?, Archive { file: input::absolute(file)? });
+    let archive = archive(it, file)?;
+    let client = it.client()?;
     let spinner = it.output.spinner("writing the backup".into());
-    let written: Archive = client.post(&["backup"], &archive).one().await?;
+    let written: Written = client.post(&["backup"], &archive).one().await?;
     drop(spinner);
-    it.output
-        .item(&written, |written| format!("Wrote {}. It holds every secret key of this node.", written.file))
+    it.output.item(&written, |written| {
+        format!("Wrote {}. It holds every secret key of this node, {}.", written.file, protection(it))
+    })
+}
+
+/// A backup or an export is encrypted with the command's passphrase, or else with the node's.
+pub(super) fn archive(it: &Invocation, file: &Path) -> Result<Archive> {
+    let passphrase = it.passphrase(false)?;
+    Ok(Archive { file: input::absolute(file)?, passphrase: passphrase::text(&passphrase).map(Into::into) })
+}
+
+/// Says how an [`archive`] is encrypted.
+pub(super) fn protection(it: &Invocation) -> String {
+    match &it.passphrase_file {
+        Some(file) => format!("encrypted with the passphrase in {}", file.display()),
+        None if support::has_passphrase(&it.home) => "encrypted with the node's passphrase".into(),
+        None => "unencrypted".into(),
+    }
 }
 
 pub(super) async fn restore(it: &Invocation, file: &Path) -> Outcome {
-    let attempt =
-        async |is_needed| Node::restore(&it.home, file, passphrase::text(&it.passphrase(is_needed)?)).await;
-    let replaced = match attempt(false).await {
-        Err(error) if error.code() == Code::Refused && it.passphrase_file.is_none() => attempt(true).await,
-        restored => restored,
+    let attempt = async |is_needed| {
+        support::restore(it.home.clone(), file.into(), passphrase::text(&it.passphrase(is_needed)?)).await
     };
-    let replaced = replaced?.map(|folder| folder.display().to_string());
-    let kept =
-        replaced.as_ref().map_or_else(String::new, |folder| format!(" What was there is in {folder}."));
+    let restored = match attempt(false).await {
+        Err(error) if error.code() == Code::Refused && it.passphrase_file.is_none() => attempt(true).await?,
+        restored => restored?,
+    };
+    let replaced = restored.replaced.as_ref().map(|place| place.display().to_string());
     let encrypted = support::has_passphrase(&it.home);
-    let kept = format!("{kept} Its keys are {}encrypted.", if encrypted { "" } else { "not " });
-    let line = json!({"home": it.home.to_string_lossy(), "replaced": replaced, "encrypted": encrypted});
-    it.output
-        .item(&line, |_| format!("Restored into {}.{kept} Start it with `keryx run`.", it.home.display()))
+    let mut sentences = vec![format!("Restored into {}.", it.home.display())];
+    sentences.extend(replaced.iter().map(|place| format!("What was there is in {place}.")));
+    if restored.kept > 0 {
+        sentences
+            .push(format!("Unread messages that came after the backup, and were kept: {}.", restored.kept));
+    }
+    sentences
+        .push(format!("It is {}encrypted. Start it with `keryx run`.", if encrypted { "" } else { "not " }));
+    let line = json!({
+        "home": it.home.to_string_lossy(),
+        "replaced": replaced,
+        "encrypted": encrypted,
+        "kept": restored.kept,
+        "notes": restored.notes,
+    });
+    it.output.item(&line, |_| {
+        let notes = restored.notes.iter().map(|note| format!("\n{}", inline(note)));
+        sentences.join(" ") + &notes.collect::<String>()
+    })
 }

@@ -25,7 +25,7 @@ pub(super) async fn run(it: &Invocation, command: OwnerCommand) -> Outcome {
             let name = domain.map(|domain| WebDid::new(false, &domain.parse()?, &[], None)).transpose()?;
             let owner = OwnerKey::generate(name);
             let mut text = owner.to_text();
-            if encrypt {
+            if encrypt || it.passphrase_file.is_some() {
                 let passphrase = passphrase::new(it.passphrase_file.as_deref(), "--passphrase-file")?;
                 text = Locked::seal(text.as_bytes(), &passphrase)?.into();
             }

@@ -89,3 +89,30 @@ fn two_nodes_that_cannot_be_dialled_are_told_to_get_a_host() {
     says(&found, "failed connection", "keryx run --serve relay,mailbox");
     says(&found, "warning mailbox", "until both are online");
 }
+
+#[test]
+fn it_names_a_key_file_that_would_keep_the_node_from_starting() {
+    let mut node = Node::new(&LOOPBACK);
+    let name = format!("{}.key", node.did().trim_start_matches("did:key:"));
+    let key = format!("home/keys/{name}");
+    std::fs::remove_file(node.path(&key)).unwrap();
+    says(&findings(&node, &[]), "failed keys", &format!("{name} is missing"));
+    node.fails(&["backup", "backup"], "internal", "is missing");
+    node.ok(&["agent", "rekey"]);
+    node.stop();
+    assert!(!findings(&node, &[]).contains("failed home"));
+
+    let sound = std::fs::read(node.path(&key)).unwrap();
+    node.write(&key, &sound[..sound.len() - 1]);
+    says(&findings(&node, &[]), "failed home", &format!("{name} is damaged"));
+    node.write(&key, sound);
+    node.write("passphrase", "correct horse");
+    node.ok(&["passphrase", "set", "--new-file", "passphrase"]);
+    let unlocked = ["--passphrase-file", "passphrase"];
+    assert!(!(findings(&node, &[]) + &findings(&node, &unlocked)).contains("failed home"));
+
+    std::fs::remove_file(node.path(&key)).unwrap();
+    says(&findings(&node, &[]), "failed home", &format!("{name} is missing"));
+    node.write("home/keys/node.key", "keryx sealed 1\nnot what was sealed");
+    says(&findings(&node, &unlocked), "failed home", "node.key is damaged");
+}

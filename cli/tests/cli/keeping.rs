@@ -118,3 +118,31 @@ fn a_backup_of_a_running_node_restores_elsewhere_and_a_damaged_one_changes_nothi
     assert_eq!(other.ok(&["inbox"])["text"], "keep me");
     assert!(fs::exists(format!("{replaced}/keys/{}.key", &own[8..])).unwrap());
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_killed_backup_or_export_leaves_no_file_and_gives_up_no_mail() {
+    let mut node = Node::new(&LOOPBACK);
+    let did = node.add_alone("shop", COUNTER);
+    node.write("letter", "unread");
+    node.ok(&["send", &did, "--file", "letter", "--wait", "delivered"]);
+    // The node comes to a halt at this pipe, after it has written the keys.
+    let pipe = text(&node.ok(&["inbox", "--as", "shop"])["file"]);
+    fs::remove_file(&pipe).unwrap();
+    assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+    fs::create_dir(node.path("out")).unwrap();
+    for command in [&["backup", "out/file"][..], &["agent", "export", "shop", "out/file"]] {
+        let mut writing = node.command(command).stderr(std::process::Stdio::null()).spawn().unwrap();
+        let _reached = fs::File::create(&pipe).unwrap();
+        node.kill();
+        assert!(!writing.wait().unwrap().success());
+        assert_eq!(fs::read_dir(node.path("out")).unwrap().count(), 0);
+        node.start(&LOOPBACK);
+    }
+    node.fails(&["agent", "remove", "shop"], "invalid_input", "--force");
+    assert_eq!(node.ok(&["inbox", "--as", "shop"])["file_name"], "letter");
+
+    fs::remove_file(&pipe).unwrap();
+    node.ok(&["agent", "export", "shop", "out/file"]);
+    node.ok(&["agent", "remove", "shop"]);
+}

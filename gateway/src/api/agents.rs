@@ -104,21 +104,34 @@ pub struct Applied {
 }
 
 /// A backup or an export to write, on the node's machine.
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Archive {
+    /// Its absolute path.
+    pub file: String,
+    /// What to encrypt it with. The default is the node's own passphrase, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub passphrase: Option<String>,
+}
+
+/// A backup that was written.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Written {
     /// Its absolute path.
     pub file: String,
 }
 
 /// An export to read, on the node's machine.
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Import {
     /// Its absolute path.
     pub file: String,
     /// Another name for the agent.
     pub name: Option<String>,
+    /// The export's passphrase, if it is encrypted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub passphrase: Option<String>,
 }
 
 /// An agent that was removed or exported.

@@ -10,7 +10,7 @@ use keryx_node::{
 };
 
 use crate::{
-    api::{AgentSettings, Applied, Apply, Archive, Import, NewProtocol, Protocol, Removed},
+    api::{AgentSettings, Applied, Apply, Archive, Import, NewProtocol, Protocol, Removed, Written},
     backend::{Backend, Mode},
     http::{JsonBody, Params, Replies, Reply, lines},
     program,
@@ -102,23 +102,21 @@ pub(super) async fn rekey(params: Params) -> Reply<AgentInfo> {
 
 pub(super) async fn export(params: Params, JsonBody(archive): JsonBody<Archive>) -> Reply<Removed> {
     let name: String = params.required("agent")?;
-    Ok(Json(Removed {
-        did: params.node().export_agent(&name, absolute("file", &archive.file)?).await?,
-        name,
-    }))
+    let file = absolute("file", &archive.file)?;
+    let did = params.node().export_agent_with(&name, file, archive.passphrase.as_deref()).await?;
+    Ok(Json(Removed { did, name }))
 }
 
 pub(super) async fn import(params: Params, JsonBody(archive): JsonBody<Import>) -> Reply<AgentInfo> {
-    settled(
-        &params,
-        &params.node().import_agent(absolute("file", &archive.file)?, archive.name.as_deref()).await?,
-    )
-    .await
+    let Import { file, name, passphrase } = archive;
+    let file = absolute("file", &file)?;
+    let agent = params.node().import_agent_with(file, name.as_deref(), passphrase.as_deref()).await?;
+    settled(&params, &agent).await
 }
 
-pub(super) async fn backup(params: Params, JsonBody(archive): JsonBody<Archive>) -> Reply<Archive> {
-    params.node().backup(absolute("file", &archive.file)?).await?;
-    Ok(Json(archive))
+pub(super) async fn backup(params: Params, JsonBody(archive): JsonBody<Archive>) -> Reply<Written> {
+    params.node().backup_with(absolute("file", &archive.file)?, archive.passphrase.as_deref()).await?;
+    Ok(Json(Written { file: archive.file }))
 }
 
 pub(super) async fn add_protocol(params: Params, JsonBody(new): JsonBody<NewProtocol>) -> Reply<Protocol> {

@@ -5,6 +5,7 @@ mod calls;
 mod cursor;
 mod files;
 mod intake;
+mod merge;
 mod receipts;
 
 pub use admission::{Admission, Arrival, Room};
@@ -12,6 +13,7 @@ pub use calls::{Pending, finish_call, kept_reply, next_call, start_call};
 pub use files::{Wanted, abandon, chunks_synced, is_arriving, wants};
 pub use intake::{Intake, Swept, expect_reply, receive, sweep};
 use keryx_identity::{Did, Timestamp};
+pub use merge::{Merged, count, holds_mail, merge};
 use minicbor::{Decode, Encode};
 pub use receipts::{debts, owe, owed, paid};
 

@@ -3,6 +3,7 @@
 mod deposits;
 mod entry;
 mod files;
+mod merge;
 
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ pub use entry::{Draft, Entry, State};
 use files::FILES;
 pub use files::{File, chunk_deposited, chunk_deposits, forget_chunk, next_chunk, next_file, spools};
 use keryx_identity::{Did, Hash, Timestamp, cbor};
+pub use merge::{count, merge};
 use minicbor::{Decode, Encode};
 
 use crate::{

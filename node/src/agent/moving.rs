@@ -1,30 +1,65 @@
 //! An agent has one home. This is how a node gives one up, and how it becomes one.
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 use keryx_identity::Did;
 use keryx_messaging::{Code, Result, inbox, outbox, store::Txn};
 
 use super::{
-    AgentState, DEFAULT, Settings,
+    AgentState, DEFAULT, EXPORTED, Settings,
     registry::{admit, dismiss, load, purge, resume},
 };
 use crate::{core::Core, store::tables::AGENTS};
 
 /// The name that a node's own default agent takes when another is imported in its place.
 const FORMER_DEFAULT: &str = "former-default";
+/// How the reason begins for which an agent is not served, until its export is known to be on disk.
+const EXPORT_BEGUN: &str = "its export did not finish";
 
 /// Stops serving an agent, now and after any restart.
 pub(crate) async fn give_up(core: &Core, agent: &Arc<AgentState>, reason: String) -> Result<()> {
-    let (did, moved, agent) = (agent.did, Some(reason.clone()), agent.clone());
-    let rule = move |txn: &mut Txn<'_>| {
-        AGENTS
-            .get(txn, &did)?
-            .into_iter()
-            .for_each(|settings| AGENTS.put(txn, &did, &Settings { moved: moved.clone(), ..settings }));
+    let agent = agent.clone();
+    core.store.write_then(note_move(agent.did, reason.clone()), move |()| agent.retire(reason)).await
+}
+
+impl AgentState {
+    /// Stops serving it, as it is about to be written to `file`. Its mail still counts as being only here.
+    pub(crate) async fn begin_export(self: &Arc<Self>, core: &Core, file: &Path) -> Result<()> {
+        let begun =
+            note_move(self.did, format!("{EXPORT_BEGUN} writing {}; export it again", file.display()));
+        let agent = self.clone();
+        let reason = exported_to(file);
+        core.store.write_then(begun, move |()| agent.retire(reason)).await
+    }
+
+    pub(crate) async fn finish_export(&self, core: &Core, file: &Path) -> Result<()> {
+        core.store.write(note_move(self.did, exported_to(file))).await
+    }
+}
+
+impl Settings {
+    /// Whether an export holds all of the agent's mail.
+    pub(crate) fn is_exported(&self) -> bool {
+        self.moved.as_ref().is_some_and(|reason| reason.starts_with(EXPORTED))
+    }
+
+    /// Whether the agent was stopped for an export, which may not have been finished.
+    pub(crate) fn is_in_export(&self) -> bool {
+        self.is_exported() || self.moved.as_ref().is_some_and(|reason| reason.starts_with(EXPORT_BEGUN))
+    }
+}
+
+fn exported_to(file: &Path) -> String {
+    format!("{EXPORTED} to {}; import that file on the node that should serve it", file.display())
+}
+
+fn note_move(did: Did, reason: String) -> impl FnOnce(&mut Txn<'_>) -> Result<()> + Send + 'static {
+    move |txn| {
+        if let Some(settings) = AGENTS.get(txn, &did)? {
+            AGENTS.put(txn, &did, &Settings { moved: Some(reason), ..settings });
+        }
         Ok(())
-    };
-    core.store.write_then(rule, move |()| agent.retire(reason)).await
+    }
 }
 
 /// Clears an imported agent's DID and name. The caller holds the registry's lock.
@@ -75,6 +110,8 @@ pub(super) async fn start(
     });
     let pairs = save.await?;
     admit(core, agent.clone(), claim);
+    // It may keep the record that it had, and must register with its mailboxes all the same.
+    core.agents.records_changed.send_replace(());
     resume(core, pairs);
     Ok(agent)
 }

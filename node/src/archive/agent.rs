@@ -1,124 +1,184 @@
 //! Moving an agent, with its keys, rules and mail, from one node to another.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
-use keryx_identity::{Did, Hash};
+use keryx_identity::{Blob, Did, Hash, cbor};
 use keryx_messaging::{
-    Code, Result,
-    store::{Changes, Txn, belongs_to, rows_of},
+    Code, Result, inbox, outbox,
+    store::{Changes, Read, Txn, belongs_to},
 };
+use minicbor::Decode;
 
 use super::{
-    Rows, add_files, check_place,
-    format::{Item, Kind, Reader, Writer},
-    write_piece,
+    Passphrase, add_files, check_place,
+    format::{Item, Kind, Reader, Writer, check_replaceable},
+    holds_mail, rows_with_documents, sealing_for, write_piece,
 };
 use crate::{
     agent::{self, AgentState, Settings},
     config::check_name,
     core::Core,
-    home::Secrets,
-    store::tables::{AGENT_TABLES, AGENTS, DOCUMENTS},
+    home::{Secrets, format::upgrade},
+    store::{
+        Bulk,
+        tables::{AGENT_TABLES, AGENTS, DOCUMENTS},
+    },
 };
 
-/// Stops serving the agent before its state is copied, or mail that came later would be stranded here.
-pub(crate) async fn export(core: &Arc<Core>, name: &str, path: PathBuf) -> Result<Did> {
-    check_place(&core.home, &path)?;
-    let _changing = core.agents.changing.lock().await;
-    let (agent, for_file) = (core.agents.named(name)?, path.clone());
-    let key = core.home.secrets_path(agent.did);
-    let mut writer = core
-        .tasks
-        .blocking(move || Writer::create(&for_file, Kind::Agent, |name, _| key.ends_with(name)))
-        .await?;
-    let reason = format!(
-        "{} to {}; import that file on the node that should serve it",
-        agent::EXPORTED,
-        path.display()
-    );
-    agent::give_up(core, &agent, reason).await?;
-    let (shared, did) = (core.clone(), agent.did);
-    let copy = core.store.read(move |db| {
-        // In the clear, since the next node has its own passphrase or none.
-        writer.bytes(
-            shared.home.path(),
-            &shared.home.secrets_path(did),
-            &shared.home.secrets(did)?.encode(),
-        )?;
-        add_files(&mut writer, &shared.home, db, did)?;
-        rows_of(db, did, &AGENT_TABLES, |key, value| writer.row(key, value))?;
-        let mut documents = Txn::new(db);
-        for hash in agent.profile().added.keys() {
-            DOCUMENTS.get(db, hash)?.iter().for_each(|text| DOCUMENTS.put(&mut documents, hash, text));
-        }
-        let documents: Changes = documents.into_changes();
-        documents
-            .iter()
-            .try_for_each(|(key, value)| writer.row(key, value.as_deref().unwrap_or_default()))?;
-        writer.finish()
-    });
-    copy.await
-        .map(|()| did)
-        .map_err(|error| error.about("the agent is stopped but not exported; export it again"))
+/// What an export says of its agent.
+struct Summary {
+    secrets: Secrets,
+    name: String,
+    /// The rows of which an agent has one: its settings, and the totals of its inbox and its outbox.
+    single_rows: BTreeMap<Vec<u8>, Vec<u8>>,
 }
 
-pub(crate) async fn import(core: &Arc<Core>, path: PathBuf, name: Option<String>) -> Result<Arc<AgentState>> {
-    let _changing = core.agents.changing.lock().await;
-    let reading = path.clone();
-    let (secrets, mut settings) = core.tasks.blocking(move || inspect(&reading)).await?;
-    let did = secrets.key.did();
-    (settings.name, settings.moved) = (name.unwrap_or(settings.name), None);
-    check_name("an agent", &settings.name)?;
-    agent::make_way(core, did, &settings.name).await?;
+/// What the settings of every format have.
+#[derive(Decode)]
+#[cbor(map)]
+struct Named {
+    #[n(0)]
+    name: String,
+}
 
-    let shared = core.clone();
-    let unpack = core.tasks.blocking(move || {
-        let (mut reader, mut rows, home) =
-            (Reader::open(&path, Kind::Agent)?, Rows::new(&shared.store), &shared.home);
-        while let Some(item) = reader.next()? {
-            match item {
-                // The agent's own row is written last: until then, a crash leaves no agent.
-                Item::Row(key, _) if AGENTS.key_of(&key).is_some() => {}
-                Item::Row(key, value) => rows.push(key, value)?,
-                Item::Piece(name, offset, bytes) if home.path().join(&name).starts_with(home.files(did)) => {
-                    write_piece(&home.path().join(name), offset, &bytes)?;
-                }
-                Item::Piece(..) | Item::End(_) => {}
-            }
-        }
-        rows.flush()?;
-        home.save_secrets(&secrets)
+/// Stops serving the agent before its state is copied, or mail that came later would be stranded here.
+pub(crate) async fn export(
+    core: &Arc<Core>,
+    name: &str,
+    path: PathBuf,
+    passphrase: Passphrase,
+) -> Result<Did> {
+    check_place(&core.home, &path)?;
+    let sealing = sealing_for(core, passphrase).await?;
+    let _changing = core.agents.changing.lock().await;
+    let agent = core.agents.named(name)?;
+    let did = agent.did;
+    let key = core.home.secrets_path(did);
+    let target = path.clone();
+    let create = core.tasks.blocking(move || {
+        let owner = Hash::of(did.as_bytes());
+        check_replaceable(&target, Kind::Agent, owner, |name, _| key.ends_with(name))?;
+        Writer::create(&target, Kind::Agent, owner, sealing)
     });
-    unpack.await?;
+    let mut writer = create.await?;
+    agent.begin_export(core, &path).await?;
+    // A change of its prekeys may be under way.
+    let _editing = agent.editing.lock().await;
+    let secrets = agent.secrets();
+    let shared = core.clone();
+    let copy = core.store.read(move |db| {
+        writer.bytes(shared.home.path(), &shared.home.secrets_path(did), &secrets.encode())?;
+        add_files(&mut writer, &shared.home, db, did)?;
+        rows_with_documents(db, did, |key, value| writer.row(key, value))?;
+        writer.finish()
+    });
+    copy.await.map_err(|error| error.about("the agent is stopped but not exported; export it again"))?;
+    agent.finish_export(core, &path).await.map(|()| did)
+}
+
+pub(crate) async fn import(
+    core: &Arc<Core>,
+    path: PathBuf,
+    name: Option<String>,
+    passphrase: Passphrase,
+) -> Result<Arc<AgentState>> {
+    let shared = core.clone();
+    let read = core.tasks.blocking(move || {
+        let mut reader = Reader::open(&path, Kind::Agent)?;
+        reader.unlock(shared.home.sealing(), passphrase.as_deref().map(String::as_str))?;
+        Ok((inspect(&mut reader)?, reader.rewind()?))
+    });
+    let (summary, reader) = read.await?;
+    let did = summary.secrets.key.did();
+    let name = name.unwrap_or(summary.name);
+    check_name("an agent", &name)?;
+
+    let _changing = core.agents.changing.lock().await;
+    if core.agents.get(&did).is_some_and(|same| !same.is_serving()) {
+        core.store.read(move |db| check_nothing_is_lost(db, &summary.single_rows, did)).await?;
+    }
+    agent::make_way(core, did, &name).await?;
+    let shared = core.clone();
+    let settings = core.tasks.blocking(move || unpack(&shared, reader, &summary.secrets)).await?;
     core.documents.announce();
-    agent::claim(core, did, settings).await
+    agent::claim(core, did, Settings { name, moved: None, ..settings }).await
 }
 
 /// Reads the whole file before anything is changed, and checks that it touches only its own agent.
-fn inspect(path: &Path) -> Result<(Secrets, Settings)> {
-    let mut reader = Reader::open(path, Kind::Agent)?;
+fn inspect(reader: &mut Reader) -> Result<Summary> {
     let secrets = match reader.next()? {
         Some(Item::Piece(_, 0, bytes)) => Secrets::decode(&bytes),
         _ => None,
     };
-    let (secrets, mut settings) = (secrets.ok_or_else(|| reader.damaged())?, None);
+    let secrets = secrets.ok_or_else(|| reader.damaged())?;
+    let did = secrets.key.did();
+    let mut name = None;
+    let mut single_rows = BTreeMap::new();
     while let Some(item) = reader.next()? {
         let Item::Row(key, value) = item else { continue };
-        let is_document = |hash: Hash| {
-            keryx_identity::cbor::from_slice::<keryx_identity::Blob>(&value)
-                .is_ok_and(|text| Hash::of(&text) == hash)
-        };
-        if !belongs_to(&key, secrets.key.did(), &AGENT_TABLES)
-            && !DOCUMENTS.key_of(&key).is_some_and(is_document)
-        {
+        let is_document =
+            |hash: Hash| cbor::from_slice::<Blob>(&value).is_ok_and(|text| Hash::of(&text) == hash);
+        if !belongs_to(&key, did, &AGENT_TABLES) && !DOCUMENTS.key_of(&key).is_some_and(is_document) {
             return Err(reader.damaged());
         }
         if AGENTS.key_of(&key).is_some() {
-            settings = keryx_identity::cbor::from_slice(&value).ok();
+            name = cbor::from_slice::<Named>(&value).ok().map(|named| named.name);
+        }
+        if key[1..] == did.as_bytes()[..] {
+            single_rows.insert(key.to_vec(), value.to_vec());
         }
     }
-    Ok((secrets, settings.ok_or_else(|| Code::InvalidInput.because("the file holds no agent"))?))
+    let name = name.ok_or_else(|| Code::InvalidInput.because("the file holds no agent"))?;
+    Ok(Summary { secrets, name, single_rows })
+}
+
+/// An import replaces this node's stopped copy of the agent. That may hold mail only if the mail left in an
+/// export, and `file` is that export or one from later in the agent's life.
+fn check_nothing_is_lost(db: &dyn Read, file: &dyn Read, did: Did) -> Result<()> {
+    let settings = AGENTS.get(db, &did)?.unwrap_or_default();
+    let is_later = inbox::count(file, did)? >= inbox::count(db, did)?
+        && outbox::count(file, did)? >= outbox::count(db, did)?;
+    if !holds_mail(db, did)? || (settings.is_in_export() && is_later) {
+        return Ok(());
+    }
+    Err(Code::InvalidInput.because(format_args!(
+        "this node's stopped copy of that agent has unacknowledged or undelivered messages that the file may lack; \
+         read them with `keryx inbox --as {0}` or export {0}, and then discard it with `keryx agent remove {0} --force`",
+        settings.name
+    )))
+}
+
+/// Stores all but the agent's settings, which it returns. Until those are written, a crash leaves no agent.
+fn unpack(core: &Core, mut reader: Reader, secrets: &Secrets) -> Result<Settings> {
+    let home = &core.home;
+    let did = secrets.key.did();
+    let mut rows = Bulk::new(|changes: Changes| {
+        futures::executor::block_on(core.store.write(move |txn| {
+            changes.into_iter().for_each(|(key, value)| txn.set(key, value));
+            Ok(())
+        }))
+    });
+    let mut own_row = None;
+    while let Some(item) = reader.next()? {
+        match item {
+            Item::Row(key, value) if AGENTS.key_of(&key).is_some() => own_row = Some((key, value)),
+            Item::Row(key, value) => rows.push(&key, &value)?,
+            Item::Piece(name, offset, bytes) if home.path().join(&name).starts_with(home.files(did)) => {
+                write_piece(&home.path().join(name), offset, &bytes)?;
+            }
+            Item::Piece(..) | Item::End(_) => {}
+        }
+    }
+    rows.finish()?;
+    let (key, value) = own_row.ok_or_else(|| reader.damaged())?;
+    let format = reader.format;
+    let migrate = move |txn: &mut Txn<'_>| {
+        txn.set(key.to_vec(), Some(value.to_vec()));
+        upgrade(txn, did, format)?;
+        let settings = AGENTS.get(txn, &did)?;
+        AGENTS.delete(txn, &did);
+        Ok(settings)
+    };
+    let settings = futures::executor::block_on(core.store.write(migrate))?.ok_or_else(|| reader.damaged())?;
+    home.save_secrets(secrets).map(|()| settings)
 }

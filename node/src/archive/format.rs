@@ -1,18 +1,20 @@
-//! The file that backups and exports are written in: a line that says what it is, then
+//! The file that backups and exports are written in: a line that says what it is, a header, and then
 //! length-prefixed CBOR items, the last of which is a checksum of all before it.
+//!
+//! With a passphrase, each item is sealed together with the checksum so far, so none can be changed,
+//! dropped or moved.
 
 use std::{
     fs::File,
-    io::{self, BufRead, BufReader, BufWriter, Read, Write},
+    io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write},
     path::{Component, Path, PathBuf},
 };
 
 use keryx_identity::{Blob, Hash, cbor};
 use keryx_messaging::{Code, Error, Result};
 use minicbor::{Decode, Encode};
-use tempfile::NamedTempFile;
 
-use crate::home::{FORMAT, absent_is_none, io_error};
+use crate::home::{FORMAT, NewFile, Sealing, absent_is_none, io_error};
 
 const PIECE: u64 = 1024 * 1024;
 /// Over the largest row that any limit allows.
@@ -22,6 +24,20 @@ const LARGEST_ITEM: u64 = 300 * 1024 * 1024;
 pub(super) enum Kind {
     Backup,
     Agent,
+    /// The files of a folder that a migration or a restore has set aside.
+    Copy,
+}
+
+/// Never encrypted. Format 1 has none.
+#[derive(Encode, Decode)]
+#[cbor(map)]
+struct Header {
+    /// Stands for the node or the agent.
+    #[n(0)]
+    owner: Hash,
+    /// The key that the items are sealed with, under the passphrase.
+    #[n(1)]
+    lock: Option<String>,
 }
 
 #[derive(Encode, Decode)]
@@ -38,36 +54,62 @@ pub(super) enum Item {
 }
 
 impl Kind {
-    fn first_line(self) -> String {
-        format!("keryx {} {FORMAT}\n", if self == Self::Backup { "backup" } else { "agent" })
+    fn word(self) -> &'static str {
+        match self {
+            Self::Backup => "backup",
+            Self::Agent => "agent",
+            Self::Copy => "copy",
+        }
     }
+
+    fn description(self) -> &'static str {
+        match self {
+            Self::Backup => "is the backup of a whole node; use `keryx restore`",
+            Self::Agent => "is an exported agent; use `keryx agent import`",
+            Self::Copy => "is an encrypted folder; `keryx passphrase remove` on its home folder unpacks it",
+        }
+    }
+}
+
+/// Only an older archive of the same node or agent may be replaced: another may hold an only key.
+/// Format 1 names no owner, so `is_ours` is given the name and bytes of the key with which it starts.
+pub(super) fn check_replaceable(
+    path: &Path,
+    kind: Kind,
+    owner: Hash,
+    is_ours: impl FnOnce(&str, &[u8]) -> bool,
+) -> Result<()> {
+    let is_free = !path.metadata().is_ok_and(|file| file.len() > 0);
+    let is_older = |mut reader: Reader| match &reader.header {
+        Some(header) => header.owner == owner,
+        None => matches!(reader.next(), Ok(Some(Item::Piece(name, 0, bytes))) if is_ours(&name, &bytes)),
+    };
+    if is_free || Reader::open(path, kind).is_ok_and(is_older) {
+        return Ok(());
+    }
+    Err(Code::InvalidInput.because(format_args!(
+        "{} exists and is something else, or of another node or agent; choose another name",
+        path.display()
+    )))
 }
 
 /// Nothing appears at its path until it is finished and synced.
 pub(super) struct Writer {
-    output: BufWriter<NamedTempFile>,
+    output: BufWriter<NewFile>,
     path: PathBuf,
     checksum: Hash,
+    sealing: Option<Sealing>,
 }
 
 impl Writer {
-    /// `is_ours` is given the name and bytes of the key with which an archive at `path` starts.
-    pub(super) fn create(path: &Path, kind: Kind, is_ours: impl FnOnce(&str, &[u8]) -> bool) -> Result<Self> {
-        // Only an older archive of the same node or agent may be replaced: another may hold an only key.
-        if path.metadata().is_ok_and(|file| file.len() > 0) {
-            let first = Reader::open(path, kind).and_then(|mut reader| reader.next());
-            if !matches!(&first, Ok(Some(Item::Piece(name, 0, bytes))) if is_ours(name, bytes)) {
-                return Err(Code::InvalidInput.because(format_args!(
-                    "{} exists and is something else, or of another node or agent; choose another name",
-                    path.display()
-                )));
-            }
-        }
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let mut output =
-            BufWriter::new(NamedTempFile::new_in(folder).map_err(|error| io_error(path, error))?);
-        output.write_all(kind.first_line().as_bytes()).map_err(|error| io_error(path, error))?;
-        Ok(Self { output, path: path.into(), checksum: Hash::of(b"") })
+    pub(super) fn create(path: &Path, kind: Kind, owner: Hash, sealing: Option<Sealing>) -> Result<Self> {
+        let failed = |error| io_error(path, error);
+        let mut output = BufWriter::new(NewFile::create(path).map_err(failed)?);
+        writeln!(output, "keryx {} {FORMAT}", kind.word()).map_err(failed)?;
+        let header = Header { owner, lock: sealing.as_ref().map(|sealing| sealing.lock().into()) };
+        let mut writer = Self { output, path: path.into(), checksum: Hash::of(b""), sealing };
+        writer.frame(&cbor::to_vec(&header))?;
+        Ok(writer)
     }
 
     pub(super) fn row(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
@@ -98,31 +140,36 @@ impl Writer {
 
     pub(super) fn finish(mut self) -> Result<()> {
         self.write(&Item::End(self.checksum))?;
-        let Self { output, path, .. } = self;
-        let persist = || -> io::Result<()> {
-            let file = output.into_inner()?;
-            file.as_file().sync_all()?;
-            let folder = File::open(file.path().parent().unwrap_or(&path))?;
-            file.persist(&path)?;
-            folder.sync_all()
-        };
-        persist().map_err(|error| io_error(&path, error))
+        let file = self.output.into_inner().map_err(io::Error::from);
+        file.and_then(NewFile::finish).map_err(|error| io_error(&self.path, error))
     }
 
-    fn write(&mut self, item: &Item) -> Result<()> {
-        let bytes = cbor::to_vec(item);
-        self.checksum = chain(self.checksum, &bytes);
+    pub(super) fn write(&mut self, item: &Item) -> Result<()> {
+        let mut bytes = cbor::to_vec(item);
+        if let Some(sealing) = &self.sealing {
+            bytes = sealing.seal(&purpose(self.checksum), &bytes)?;
+        }
+        self.frame(&bytes)
+    }
+
+    fn frame(&mut self, bytes: &[u8]) -> Result<()> {
+        self.checksum = chain(self.checksum, bytes);
         let written = self
             .output
             .write_all(&(bytes.len() as u32).to_be_bytes())
-            .and_then(|()| self.output.write_all(&bytes));
+            .and_then(|()| self.output.write_all(bytes));
         written.map_err(|error| io_error(&self.path, error))
     }
 }
 
 pub(super) struct Reader<R = BufReader<File>> {
+    pub(super) format: u32,
+    /// What it is encrypted with, once it is [unlocked](Self::unlock).
+    pub(super) sealing: Option<Sealing>,
     input: R,
     path: PathBuf,
+    kind: Kind,
+    header: Option<Header>,
     checksum: Hash,
 }
 
@@ -130,41 +177,50 @@ impl Reader {
     pub(super) fn open(path: &Path, kind: Kind) -> Result<Self> {
         Self::new(BufReader::new(File::open(path).map_err(|error| io_error(path, error))?), path, kind)
     }
+
+    /// Back to the first item of the same file, even if another has taken its name.
+    pub(super) fn rewind(mut self) -> Result<Self> {
+        self.input.rewind().map_err(|error| io_error(&self.path, error))?;
+        Ok(Self { sealing: self.sealing, ..Self::new(self.input, &self.path, self.kind)? })
+    }
+
+    /// An encrypted file opens with `known`, if that is its key, or else with the passphrase.
+    pub(super) fn unlock(&mut self, known: Option<&Sealing>, passphrase: Option<&str>) -> Result<()> {
+        let Some(lock) = self.header.as_ref().and_then(|header| header.lock.as_deref()) else {
+            return Ok(());
+        };
+        self.sealing = Some(match known {
+            Some(known) if known.lock() == lock => known.clone(),
+            _ => Sealing::unlock(lock, passphrase).map_err(|error| error.about(self.path.display()))?,
+        });
+        Ok(())
+    }
 }
 
 impl<R: BufRead> Reader<R> {
     fn new(mut input: R, path: &Path, kind: Kind) -> Result<Self> {
         let mut line = Vec::new();
         (&mut input).take(64).read_until(b'\n', &mut line).map_err(|error| io_error(path, error))?;
-        let problem = match line {
-            _ if line == kind.first_line().as_bytes() => {
-                return Ok(Self { input, path: path.into(), checksum: Hash::of(b"") });
-            }
-            _ if line == Kind::Backup.first_line().as_bytes() => {
-                "is the backup of a whole node; use `keryx restore`"
-            }
-            _ if line == Kind::Agent.first_line().as_bytes() => {
-                "is an exported agent; use `keryx agent import`"
-            }
-            _ if line.starts_with(b"keryx ") => {
-                "has a format that this build does not read; use a newer keryx"
-            }
-            _ => "was not written by `keryx backup` or `keryx agent export`",
-        };
-        Err(Code::InvalidInput.because(format_args!("{} {problem}", path.display())))
+        let format = format_of(&line, kind)
+            .map_err(|problem| Code::InvalidInput.because(format_args!("{} {problem}", path.display())))?;
+        let checksum = Hash::of(b"");
+        let mut reader =
+            Self { format, sealing: None, input, path: path.into(), kind, header: None, checksum };
+        if format > 1 {
+            let header = reader.frame()?;
+            reader.header = Some(cbor::from_slice(&header).map_err(|_| reader.damaged())?);
+        }
+        Ok(reader)
     }
 
     /// `None` only at an end whose checksum is right. Every piece's path stays within its folder.
     pub(super) fn next(&mut self) -> Result<Option<Item>> {
-        let (mut length, mut bytes) = ([0; 4], Vec::new());
-        self.input.read_exact(&mut length).map_err(|_| self.damaged())?;
-        let length = u64::from(u32::from_be_bytes(length)).min(LARGEST_ITEM);
-        (&mut self.input)
-            .take(length)
-            .read_to_end(&mut bytes)
-            .map_err(|error| io_error(&self.path, error))?;
         let before = self.checksum;
-        self.checksum = chain(before, &bytes);
+        let frame = self.frame()?;
+        let bytes = match &self.sealing {
+            Some(sealing) => sealing.open(&purpose(before), frame).ok_or_else(|| self.damaged())?,
+            None => frame.into(),
+        };
         match cbor::from_slice(&bytes) {
             Ok(Item::End(checksum)) if checksum == before => Ok(None),
             Ok(Item::Piece(name, ..))
@@ -175,6 +231,17 @@ impl<R: BufRead> Reader<R> {
             Ok(Item::End(_)) | Err(_) => Err(self.damaged()),
             Ok(item) => Ok(Some(item)),
         }
+    }
+
+    fn frame(&mut self) -> Result<Vec<u8>> {
+        let mut length = [0; 4];
+        self.input.read_exact(&mut length).map_err(|_| self.damaged())?;
+        let length = u64::from(u32::from_be_bytes(length)).min(LARGEST_ITEM);
+        let mut bytes = Vec::new();
+        let read = (&mut self.input).take(length).read_to_end(&mut bytes);
+        read.map_err(|error| io_error(&self.path, error))?;
+        self.checksum = chain(self.checksum, &bytes);
+        Ok(bytes)
     }
 
     pub(super) fn damaged(&self) -> Error {
@@ -196,6 +263,24 @@ pub fn files_in_backup(bytes: &[u8]) -> (Vec<String>, bool) {
         Ok(())
     });
     (names, whole.is_ok())
+}
+
+/// The format that a first line names, or else what is wrong with the file.
+fn format_of(line: &[u8], expected: Kind) -> Result<u32, &'static str> {
+    for kind in [Kind::Backup, Kind::Agent, Kind::Copy] {
+        let names = |format: &u32| line == format!("keryx {} {format}\n", kind.word()).as_bytes();
+        if let Some(format) = (1..=FORMAT).find(names) {
+            return if kind == expected { Ok(format) } else { Err(kind.description()) };
+        }
+    }
+    if line.starts_with(b"keryx ") {
+        return Err("has a format that this build does not read; use a newer keryx");
+    }
+    Err("was not written by `keryx backup` or `keryx agent export`")
+}
+
+fn purpose(checksum: Hash) -> Vec<u8> {
+    [b"keryx/archive".as_slice(), checksum.as_bytes()].concat()
 }
 
 fn name_within(home: &Path, path: &Path) -> String {

@@ -2,40 +2,78 @@
 
 pub(crate) mod agent;
 pub(crate) mod backup;
+mod carry;
+pub(crate) mod copies;
 pub(crate) mod format;
+pub(crate) mod restore;
 
 use std::{os::unix::fs::FileExt, path::Path};
 
 use format::Writer;
-use keryx_identity::{Blob, Did};
+use keryx_identity::Did;
 use keryx_messaging::{
     Code, Result, inbox, outbox,
-    store::{Read, Txn},
+    store::{Read, Txn, rows_of},
 };
+use zeroize::Zeroizing;
 
 use crate::{
-    home::{Home, io_error},
+    core::Core,
+    home::{Home, REPLACED, STAGING, Sealing, io_error},
     mail::files,
-    nicknames,
-    store::Store,
+    store::tables::{AGENT_TABLES, AGENTS, DOCUMENTS},
 };
 
-/// What a restore replaces. Received files stay, since acknowledged ones are in no backup.
-const REPLACED: [&str; 5] = ["db", "keys", "format", "keryx.toml", nicknames::FILE];
-/// Rows are written in transactions of about this size, so that memory stays flat.
-const BATCH_BYTES: usize = 4 * 1024 * 1024;
+/// An archive's own passphrase, if it was given one.
+pub(crate) type Passphrase = Option<Zeroizing<String>>;
+
+pub(crate) fn passphrase(text: Option<&str>) -> Passphrase {
+    text.map(|text| text.to_owned().into())
+}
+
+/// What to encrypt a new archive with: its own passphrase, or else the node's.
+async fn sealing_for(core: &Core, passphrase: Passphrase) -> Result<Option<Sealing>> {
+    match passphrase {
+        Some(passphrase) => core.tasks.blocking(move || Sealing::generate(&passphrase).map(Some)).await,
+        None => Ok(core.home.sealing().cloned()),
+    }
+}
 
 /// The next start would read an archive there as settings or as a key.
 fn check_place(home: &Home, path: &Path) -> Result<()> {
     let resolved = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
-    let is_taken = resolved()
-        .zip(home.path().canonicalize().ok())
-        .is_some_and(|(path, home)| REPLACED.iter().any(|name| path.starts_with(home.join(name))));
+    let is_taken = resolved().zip(home.path().canonicalize().ok()).is_some_and(|(path, home)| {
+        REPLACED.iter().chain([&STAGING]).any(|name| path.starts_with(home.join(name)))
+    });
     if is_taken {
         return Err(Code::InvalidInput
             .because(format_args!("{} is a place of the node's own; choose another", path.display())));
     }
     Ok(())
+}
+
+/// Whether the agent has unread or undelivered messages, files or durable calls.
+pub(crate) fn holds_mail(db: &dyn Read, did: Did) -> Result<bool> {
+    Ok(outbox::is_waiting(db, did)? || inbox::holds_mail(db, did)?)
+}
+
+/// Visits an agent's own rows, and those of the documents that it serves.
+fn rows_with_documents(
+    db: &dyn Read,
+    agent: Did,
+    mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>,
+) -> Result<()> {
+    rows_of(db, agent, &AGENT_TABLES, &mut visit)?;
+    let mut documents = Txn::new(db);
+    for hash in AGENTS.get(db, &agent)?.unwrap_or_default().protocols.keys() {
+        if let Some(text) = DOCUMENTS.get(db, hash)? {
+            DOCUMENTS.put(&mut documents, hash, &text);
+        }
+    }
+    documents
+        .into_changes()
+        .iter()
+        .try_for_each(|(key, value)| visit(key, value.as_deref().unwrap_or_default()))
 }
 
 /// Adds the files that an agent is sending, and those that it has not acknowledged.
@@ -57,33 +95,4 @@ fn add_files(writer: &mut Writer, home: &Home, db: &dyn Read, agent: Did) -> Res
 fn write_piece(path: &Path, offset: u64, bytes: &[u8]) -> Result<()> {
     let write = |file: std::fs::File| file.write_all_at(bytes, offset).and_then(|()| file.sync_data());
     files::open_for_writing(path).and_then(write).map_err(|error| io_error(path, error))
-}
-
-/// Rows on their way into a database, from a thread that may block.
-struct Rows<'a> {
-    store: &'a Store,
-    batch: Vec<(Blob, Blob)>,
-    bytes: usize,
-}
-
-impl<'a> Rows<'a> {
-    fn new(store: &'a Store) -> Self {
-        Self { store, batch: Vec::new(), bytes: 0 }
-    }
-
-    fn push(&mut self, key: Blob, value: Blob) -> Result<()> {
-        self.bytes += key.len() + value.len();
-        self.batch.push((key, value));
-        if self.bytes >= BATCH_BYTES { self.flush() } else { Ok(()) }
-    }
-
-    fn flush(&mut self) -> Result<()> {
-        let batch = std::mem::take(&mut self.batch);
-        self.bytes = 0;
-        let put_all = move |txn: &mut Txn<'_>| {
-            batch.into_iter().for_each(|(key, value)| txn.set(key.to_vec(), Some(value.to_vec())));
-            Ok(())
-        };
-        futures::executor::block_on(self.store.write(put_all))
-    }
 }

@@ -33,6 +33,7 @@ impl Node {
         findings.extend(
             status::troubles(core).await.iter().map(|trouble| Finding::new("agents", Warning, trouble)),
         );
+        findings.extend(keys(core).await?);
         let nicknames = crate::nicknames::Nicknames::read(self.home()).err();
         findings.extend(nicknames.map(|error| Finding::new("nicknames", Failed, error.message())));
         Ok([findings, backends].concat())
@@ -44,6 +45,16 @@ pub(super) async fn await_hosts(core: &Core) {
     let mut progress = core.progress.subscribe();
     let tried = progress.wait_for(|()| core.hosts.states().values().all(|host| host.tried));
     let _ = tokio::time::timeout(PATIENCE, tried).await;
+}
+
+/// The node has its keys in memory, so a damaged file would otherwise show only at the next start.
+async fn keys(core: &Arc<Core>) -> Result<Vec<Finding>> {
+    let _changing = core.agents.changing.lock().await;
+    let agents: Vec<_> = core.agents.all().iter().map(|agent| agent.did).collect();
+    let shared = core.clone();
+    let problems = core.tasks.blocking(move || Ok(shared.home.check_keys(&agents))).await?;
+    let advice = "Before this node stops, `keryx agent rekey NAME` writes an agent's key file again.";
+    Ok(problems.iter().map(|error| Finding::new("keys", Failed, error.message()).advise(advice)).collect())
 }
 
 /// What it finds becomes the agents' warnings.

@@ -1,4 +1,4 @@
-//! The format of a home folder, and the migration of one from an earlier format.
+//! The format of what is stored, and the migration of home folders, backups and exports from earlier ones.
 
 use std::{
     fs::{self, File},
@@ -6,22 +6,29 @@ use std::{
     path::Path,
 };
 
-use keryx_messaging::{Code, Result};
+use keryx_identity::Did;
+use keryx_messaging::{Code, Result, store::Txn};
 
 use super::{Home, absent_is_none, io_error, write_private};
-use crate::{store::Store, tasks::Tasks};
+use crate::store::agents_in;
 
-/// Brings a folder's keys and rows from one format to the next. It may add to `files/`, and changes nothing there.
-type Step = fn(&Home, &Store) -> Result<()>;
+/// Brings one agent's rows from one format to the next: in a home folder, a backup or an export.
+type Step = fn(&mut Txn<'_>, Did) -> Result<()>;
 
 /// The first leads from format 1 to 2. Each needs its `fixtures/`; see `docs/compatibility.md`.
-const STEPS: &[Step] = &[];
+const STEPS: &[Step] = &[
+    // The rows of format 1 are valid as they are. Format 2 may encrypt them, and has optional fields
+    // that limit access, which a build for format 1 would ignore.
+    |_, _| Ok(()),
+];
 
-/// Covers everything in the folder: key files and database rows.
+/// Covers key files, database rows, and the layout of backups and exports.
 pub(crate) const FORMAT: u32 = STEPS.len() as u32 + 1;
 
+/// How the name of a checkpoint begins. The format that it has follows.
+pub(crate) const CHECKPOINT: &str = "format-";
 const MARK: &str = "format";
-/// What a step may change, and so what a checkpoint holds.
+/// What an earlier build could not read once a later one has run, and so what a checkpoint holds.
 const CHANGED: [&str; 2] = ["db", "keys"];
 
 /// What a folder says of itself.
@@ -76,13 +83,39 @@ pub fn check_format(home: &Path) -> Result<()> {
     Mark::read(home, FORMAT).map(drop)
 }
 
+/// Brings an agent's rows from the format `from` to this build's.
+pub(crate) fn upgrade(txn: &mut Txn<'_>, agent: Did, from: u32) -> Result<()> {
+    run(STEPS, txn, &[agent], from)
+}
+
+/// The same for every agent of a database.
+pub(crate) fn upgrade_all(txn: &mut Txn<'_>, from: u32) -> Result<()> {
+    let agents = agents_in(txn)?;
+    run(STEPS, txn, &agents, from)
+}
+
+fn run(steps: &[Step], txn: &mut Txn<'_>, agents: &[Did], from: u32) -> Result<()> {
+    for step in steps.iter().skip(from.saturating_sub(1) as usize) {
+        agents.iter().try_for_each(|agent| step(txn, *agent))?;
+    }
+    Ok(())
+}
+
 impl Home {
-    /// Brings the folder to this build's format, before its database is opened.
-    pub(super) fn migrate(&self, tasks: &Tasks) -> Result<()> {
-        self.migrate_by(STEPS, tasks)
+    /// The format that the folder has now.
+    pub(crate) fn format(&self) -> Result<u32> {
+        match Mark::read(&self.path, FORMAT)? {
+            Some(Mark::Whole(format) | Mark::Migrating(format, _)) => Ok(format),
+            None => Ok(FORMAT),
+        }
     }
 
-    fn migrate_by(&self, steps: &[Step], tasks: &Tasks) -> Result<()> {
+    /// Brings the folder to this build's format, before its database is opened.
+    pub(super) fn migrate(&self) -> Result<()> {
+        self.migrate_by(STEPS)
+    }
+
+    fn migrate_by(&self, steps: &[Step]) -> Result<()> {
         let to = steps.len() as u32 + 1;
         let Some(Mark::Whole(from)) = Mark::read(&self.path, to)?.filter(|mark| *mark != Mark::Whole(to))
         else {
@@ -94,8 +127,12 @@ impl Home {
             io_error(&checkpoint, error).about("no checkpoint could be made, so nothing was migrated")
         })?;
         Mark::Migrating(from, to).write(&self.path)?;
-        let migrated = Store::open(&self.path.join("db"), 0, false, tasks.clone())
-            .and_then(|store| steps[from as usize - 1..].iter().try_for_each(|step| step(self, &store)));
+        let migrated = self.open_database(false).and_then(|db| {
+            db.write(|txn| {
+                let agents = agents_in(txn)?;
+                run(steps, txn, &agents, from)
+            })
+        });
         if let Err(error) = migrated {
             roll_back(&self.path, from)?;
             return Err(error.about(format_args!("the migration to format {to} failed, and was undone")));
@@ -116,7 +153,7 @@ pub(super) fn roll_back(home: &Path, from: u32) -> Result<()> {
 }
 
 fn checkpoint(home: &Path, format: u32) -> std::path::PathBuf {
-    home.join(format!("format-{format}"))
+    home.join(format!("{CHECKPOINT}{format}"))
 }
 
 /// Makes these entries of `to` synced copies of those of `from`.
@@ -146,78 +183,82 @@ fn copy(from: &Path, to: &Path) -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use futures::executor::block_on;
     use keryx_messaging::store::Table;
     use tempfile::TempDir;
 
     use super::*;
+    use crate::{
+        agent::Settings,
+        store::{Database, tables::AGENTS},
+    };
 
-    const ROW: Table<(), u64> = Table::new(1);
+    const ROW: Table<Did, u64> = Table::new(1);
 
     /// Not idempotent, so that a step which runs twice on the same data shows.
-    fn double(home: &Home, store: &Store) -> Result<()> {
-        let key = home.path().join("keys/a.key");
-        fs::write(&key, fs::read_to_string(&key).unwrap() + "'").unwrap();
-        change(store, |value| 2 * value);
+    fn double(txn: &mut Txn<'_>, agent: Did) -> Result<()> {
+        ROW.put(txn, &agent, &(2 * ROW.get(txn, &agent)?.unwrap()));
         Ok(())
     }
 
-    fn change(store: &Store, new: fn(u64) -> u64) -> u64 {
-        let rule = store.write(move |txn| {
-            let value = new(ROW.get(txn, &())?.unwrap_or(0));
-            ROW.put(txn, &(), &value);
-            Ok(value)
-        });
-        block_on(rule).unwrap()
+    fn agents() -> [Did; 2] {
+        [1, 2].map(|byte| Did::from_bytes([byte; 32]))
     }
 
-    fn state(folder: &Path, new: fn(u64) -> u64) -> (String, String, u64) {
+    fn state(folder: &Path) -> (String, String, [u64; 2]) {
         let text = |name| fs::read_to_string(folder.join(name)).unwrap();
-        let store = Store::open(&folder.join("db"), 0, false, Tasks::new()).unwrap();
-        (text(MARK), text("keys/a.key"), change(&store, new))
+        let db = Database::open(&folder.join("db"), false, None).unwrap();
+        let rows = agents().map(|agent| db.read(|db| ROW.get(db, &agent)).unwrap().unwrap());
+        (text(MARK), text("keys/a.key"), rows)
     }
 
-    fn first_format() -> (TempDir, Home, (String, String, u64)) {
+    fn first_format() -> (TempDir, Home, (String, String, [u64; 2])) {
         let folder = tempfile::tempdir().unwrap();
         let home = Home::open(folder.path()).unwrap();
         Mark::Whole(1).write(home.path()).unwrap();
         fs::write(home.path().join("keys/a.key"), "key").unwrap();
-        state(home.path(), |_| 5);
-        // Opening it again puts the row in a table.
-        let before = state(home.path(), |same| same);
+        let fill = |txn: &mut Txn<'_>| {
+            for agent in agents() {
+                AGENTS.put(txn, &agent, &Settings::default());
+                ROW.put(txn, &agent, &5);
+            }
+            Ok(())
+        };
+        home.open_database(false).unwrap().write(fill).unwrap();
+        // Opening it again puts the rows in a table.
+        let before = state(home.path());
         (folder, home, before)
     }
 
-    #[tokio::test]
-    async fn each_step_runs_once_after_a_checkpoint_that_opens_as_it_was() {
+    #[test]
+    fn each_step_runs_once_after_a_checkpoint_that_opens_as_it_was() {
         let (_folder, home, before) = first_format();
         for _ in 0..2 {
-            home.migrate_by(&[double, double], &Tasks::new()).unwrap();
-            assert_eq!(state(home.path(), |same| same), ("keryx 3\n".into(), "key''".into(), 20));
+            home.migrate_by(&[double, double]).unwrap();
+            assert_eq!(state(home.path()), ("keryx 3\n".into(), "key".into(), [20, 20]));
         }
-        assert_eq!(state(&home.path().join("format-1"), |same| same), before);
-        home.migrate_by(&[double, double, double], &Tasks::new()).unwrap();
-        assert_eq!(state(home.path(), |same| same).2, 40);
+        assert_eq!(state(&home.path().join("format-1")), before);
+        home.migrate_by(&[double, double, double]).unwrap();
+        assert_eq!(state(home.path()).2, [40, 40]);
     }
 
-    #[tokio::test]
-    async fn a_failed_migration_is_undone() {
+    #[test]
+    fn a_failed_migration_is_undone() {
         let (_folder, home, before) = first_format();
-        let error = home.migrate_by(&[double, |_, _| Err(Code::StorageFull.because("full"))], &Tasks::new());
+        let error = home.migrate_by(&[double, |_, _| Err(Code::StorageFull.because("full"))]);
         assert_eq!(error.unwrap_err().code(), Code::StorageFull);
-        assert_eq!(state(home.path(), |same| same), before);
+        assert_eq!(state(home.path()), before);
     }
 
-    #[tokio::test]
-    async fn a_migration_that_was_cut_off_is_refused_by_the_earlier_build_and_undone_by_the_later() {
+    #[test]
+    fn a_migration_that_was_cut_off_is_refused_by_the_earlier_build_and_undone_by_the_later() {
         let (folder, home, before) = first_format();
-        let dying = std::panic::AssertUnwindSafe(|| {
-            home.migrate_by(&[double, |_, _| panic!("cut off")], &Tasks::new())
-        });
+        let dying = std::panic::AssertUnwindSafe(|| home.migrate_by(&[double, |_, _| panic!("cut off")]));
         assert!(std::panic::catch_unwind(dying).is_err());
-        drop(home);
+        // As if it had been cut off after its rows were written.
+        home.open_database(false).unwrap().write(|txn| double(txn, agents()[0])).unwrap();
+        home.unlock();
         assert!(Home::open_as(folder.path(), 1).err().unwrap().message().contains("use a newer keryx"));
         let home = Home::open_as(folder.path(), 3).unwrap();
-        assert_eq!(state(home.path(), |same| same), before);
+        assert_eq!(state(home.path()), before);
     }
 }

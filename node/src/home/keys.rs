@@ -1,4 +1,4 @@
-//! The key files. With a passphrase, each is sealed with one random key, and that key with the passphrase.
+//! The key files: the node's, and one for each agent.
 
 use std::{
     fs,
@@ -6,15 +6,13 @@ use std::{
 };
 
 use keryx_identity::{Did, Hash};
-use keryx_messaging::{Code, Error, Result, channel::Aead};
+use keryx_messaging::{Code, Error, Result};
 use libp2p::identity::Keypair;
 use zeroize::Zeroizing;
 
-use super::{Home, Locked, Secrets, absent_is_none, fingerprint, io_error, passphrase, write_private};
+use super::{Home, Secrets, absent_is_none, fingerprint, io_error, new_file::UNFINISHED, write_private};
 
 pub(crate) const NODE_KEY: &str = "keys/node.key";
-/// Holds the random key. Changing the passphrase replaces this one file, so no crash leaves it half done.
-pub(crate) const PASSPHRASE: &str = "keys/passphrase.json";
 const SEALED: &[u8] = b"keryx sealed 1\n";
 /// A checksum follows, as a flipped bit would otherwise make another key that looks as good.
 const PLAIN: &[u8] = b"keryx key 1\n";
@@ -22,62 +20,15 @@ const PLAIN: &[u8] = b"keryx key 1\n";
 const RENEW: &[u8] = b"new";
 
 impl Home {
-    /// Makes the key files readable. With a passphrase, they are all encrypted from then on.
-    pub(crate) fn unseal(mut self, passphrase: Option<&str>) -> Result<Self> {
-        let path = self.path.join(PASSPHRASE);
-        let Some(text) = absent_is_none(fs::read_to_string(&path)).map_err(|error| io_error(&path, error))?
-        else {
-            if fs::read(self.path.join(NODE_KEY)).map(Zeroizing::new).is_ok_and(|key| key.starts_with(SEALED))
-            {
-                return Err(Code::InvalidInput.because(format_args!(
-                    "the keys are encrypted, and {} is missing; restore a backup",
-                    path.display()
-                )));
-            }
-            passphrase.inspect(|_| tracing::info!("encrypting the keys with the passphrase that was given"));
-            return if passphrase.is_some() { self.set_passphrase(passphrase) } else { Ok(self) };
-        };
-        let key = Locked::read(&text).ok_or_else(|| damaged(&path))?.open(passphrase);
-        let key = key
-            .map_err(|error| error.about(format_args!("cannot read the keys in {}", self.path.display())))?;
-        self.sealing = Some(Zeroizing::new(key[..].try_into().map_err(|_| damaged(&path))?));
-        self.convert(self.sealing.as_deref()).map(|()| self)
-    }
-
-    /// A crash at any step leaves every key readable, with the passphrase that the folder then has.
-    pub(crate) fn set_passphrase(mut self, passphrase: Option<&str>) -> Result<Self> {
-        // Before any write, or a damaged key would leave the folder half converted.
-        for key in self.key_files()?.iter().filter(|path| !asks_for_renewal(path)) {
-            self.read_key(key)?;
-        }
-        let path = self.path.join(PASSPHRASE);
-        if let Some(passphrase) = passphrase {
-            let key = self.sealing.get_or_insert_with(|| Zeroizing::new(rand::random()));
-            write_private(&path, (Locked::seal(&key[..], passphrase)? + "\n").as_bytes())?;
-            self.convert(self.sealing.as_deref())?;
-        } else {
-            self.convert(None)?;
-            absent_is_none(fs::remove_file(&path)).map_err(|error| io_error(&path, error))?;
-            self.sealing = None;
-        }
-        Ok(self)
-    }
-
     /// `fresh` becomes the key if there is none yet.
     pub(crate) fn node_key(&self, fresh: &[u8; 32]) -> Result<Keypair> {
         let path = self.path.join(NODE_KEY);
         if (!path.exists() && self.key_files()?.is_empty()) || asks_for_renewal(&path) {
-            write_key(&path, fresh, self.sealing.as_deref())?;
+            self.write_key(&path, fresh)?;
         }
-        let key =
-            self.read_key(&path).and_then(|key| Keypair::ed25519_from_bytes(key).map_err(|_| damaged(&path)));
-        key.map_err(|error| match error.code() {
-            Code::Internal => Code::Internal.because(format_args!(
-                "{}, or write the word `new` in it for another peer id (agents keep their DIDs)",
-                error.message()
-            )),
-            _ => error,
-        })
+        self.read_key(&path)
+            .and_then(|key| Keypair::ed25519_from_bytes(key).map_err(|_| damaged(&path)))
+            .map_err(advise_renewal)
     }
 
     pub(crate) fn secrets(&self, did: Did) -> Result<Secrets> {
@@ -88,7 +39,7 @@ impl Home {
     }
 
     pub(crate) fn save_secrets(&self, secrets: &Secrets) -> Result<()> {
-        write_key(&self.secrets_path(secrets.key.did()), &secrets.encode(), self.sealing.as_deref())
+        self.write_key(&self.secrets_path(secrets.key.did()), &secrets.encode())
     }
 
     pub(crate) fn delete_secrets(&self, did: Did) -> Result<()> {
@@ -100,36 +51,97 @@ impl Home {
         self.path.join(format!("keys/{}.key", fingerprint(did)))
     }
 
-    fn read_key(&self, path: &Path) -> Result<Zeroizing<Vec<u8>>> {
-        let bytes = absent_is_none(fs::read(path)).map_err(|error| io_error(path, error))?;
-        let bytes = Zeroizing::new(bytes.ok_or_else(|| unusable(path, "missing"))?);
-        let Some(sealed) = bytes.strip_prefix(SEALED) else {
-            let plain = bytes.strip_prefix(PLAIN).and_then(<[u8]>::split_first_chunk);
-            let plain = plain.filter(|(checksum, secret)| Hash::of(secret).as_bytes() == *checksum);
-            return plain.map(|(_, secret)| Zeroizing::new(secret.to_vec())).ok_or_else(|| damaged(path));
-        };
-        let key = self.sealing.as_ref().ok_or_else(|| damaged(&self.path.join(PASSPHRASE)))?;
-        passphrase::open(&Aead::new(key), SEALED, sealed.to_vec()).ok_or_else(|| damaged(path))
+    /// A key file as it would be without a passphrase.
+    pub(crate) fn plain_key_file(&self, path: &Path) -> Result<Zeroizing<Vec<u8>>> {
+        self.read_key(path).map(|secret| plain(&secret))
     }
 
-    /// Rewrites the key files that are not yet sealed with `key`, or without one not yet plain.
-    fn convert(&self, key: Option<&[u8; 32]>) -> Result<()> {
-        for path in self.key_files()?.iter().filter(|path| !asks_for_renewal(path)) {
-            let bytes = Zeroizing::new(fs::read(path).map_err(|error| io_error(path, error))?);
-            if bytes.starts_with(SEALED) != key.is_some() {
-                write_key(path, &self.read_key(path)?, key)?;
+    /// Saves the secret of a key file that this folder can read, sealed if the folder is.
+    pub(crate) fn save_key_file(&self, path: &Path, contents: &[u8]) -> Result<()> {
+        self.write_key(path, &self.parse_key(path, contents)?)
+    }
+
+    /// Whether `contents` are a key file with this node's key.
+    pub(crate) fn is_node_key(&self, contents: &[u8]) -> bool {
+        let path = self.path.join(NODE_KEY);
+        self.parse_key(&path, contents).is_ok_and(|key| self.read_key(&path) == Ok(key))
+    }
+
+    /// What is wrong with the key files of the node and of these agents. Without its key, a sealed file
+    /// is only looked for.
+    pub(crate) fn check_keys(&self, agents: &[Did]) -> Vec<Error> {
+        let is_opaque = |path: &Path| {
+            self.sealing.is_none() && fs::read(path).map(Zeroizing::new).is_ok_and(|key| is_sealed(&key))
+        };
+        let path = self.path.join(NODE_KEY);
+        let mut problems = Vec::new();
+        let is_new = agents.is_empty() && !path.exists();
+        if !is_new && !asks_for_renewal(&path) && !is_opaque(&path) {
+            problems.extend(self.read_key(&path).map_err(advise_renewal).err());
+        }
+        let readable = agents.iter().filter(|did| !is_opaque(&self.secrets_path(**did)));
+        problems.extend(readable.filter_map(|did| self.secrets(*did).err()));
+        problems
+    }
+
+    /// Seals any key that is not yet, as format 1 may have left one.
+    pub(super) fn tidy_keys(&self) -> Result<()> {
+        for path in self.key_files()? {
+            if self.sealing.is_some() && !asks_for_renewal(&path) {
+                let contents = Zeroizing::new(fs::read(&path).map_err(|error| io_error(&path, error))?);
+                if !is_sealed(&contents) {
+                    self.save_key_file(&path, &contents)?;
+                }
             }
         }
         Ok(())
     }
 
+    pub(super) fn copy_keys_to(&self, other: &Self) -> Result<()> {
+        for path in self.key_files()? {
+            let copy = other.path.join("keys").join(path.file_name().unwrap_or_default());
+            if asks_for_renewal(&path) {
+                write_private(&copy, RENEW)?;
+            } else {
+                other.write_key(&copy, &self.read_key(&path)?)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn read_key(&self, path: &Path) -> Result<Zeroizing<Vec<u8>>> {
+        let contents = absent_is_none(fs::read(path)).map_err(|error| io_error(path, error))?;
+        self.parse_key(path, &Zeroizing::new(contents.ok_or_else(|| unusable(path, "missing"))?))
+    }
+
+    fn parse_key(&self, path: &Path, contents: &[u8]) -> Result<Zeroizing<Vec<u8>>> {
+        if let Some(sealed) = contents.strip_prefix(SEALED) {
+            let secret = self.sealing.as_ref().and_then(|sealing| sealing.open(SEALED, sealed.to_vec()));
+            return secret.ok_or_else(|| damaged(path));
+        }
+        match contents.strip_prefix(PLAIN).and_then(<[u8]>::split_first_chunk) {
+            Some((checksum, secret)) if Hash::of(secret).as_bytes() == checksum => {
+                Ok(Zeroizing::new(secret.to_vec()))
+            }
+            _ => Err(damaged(path)),
+        }
+    }
+
+    fn write_key(&self, path: &Path, secret: &[u8]) -> Result<()> {
+        match &self.sealing {
+            Some(sealing) => write_private(path, &[SEALED, &sealing.seal(SEALED, secret)?].concat()),
+            None => write_private(path, &plain(secret)),
+        }
+    }
+
     /// It deletes what a crash has left of a key that was being written.
     fn key_files(&self) -> Result<Vec<PathBuf>> {
-        let (folder, mut keys) = (self.path.join("keys"), Vec::new());
+        let folder = self.path.join("keys");
         let failed = |error| io_error(&folder, error);
+        let mut keys = Vec::new();
         for entry in fs::read_dir(&folder).and_then(Iterator::collect::<Result<Vec<_>, _>>).map_err(failed)? {
             let name = entry.file_name().to_string_lossy().into_owned();
-            if name.starts_with(".tmp") {
+            if name.starts_with(UNFINISHED) || name.starts_with(".tmp") {
                 fs::remove_file(entry.path()).map_err(failed)?;
             } else if name.ends_with(".key") && !name.starts_with('.') {
                 // A copy from macOS leaves a `._` file beside each.
@@ -140,21 +152,30 @@ impl Home {
     }
 }
 
+pub(super) fn is_sealed(contents: &[u8]) -> bool {
+    contents.starts_with(SEALED)
+}
+
+fn plain(secret: &[u8]) -> Zeroizing<Vec<u8>> {
+    Zeroizing::new([PLAIN, Hash::of(secret).as_bytes(), secret].concat())
+}
+
 fn asks_for_renewal(path: &Path) -> bool {
     path.ends_with(NODE_KEY)
         && fs::read(path).map(Zeroizing::new).is_ok_and(|bytes| bytes.trim_ascii() == RENEW)
 }
 
-fn write_key(path: &Path, secret: &[u8], key: Option<&[u8; 32]>) -> Result<()> {
-    match key {
-        Some(key) => {
-            write_private(path, &[SEALED, &passphrase::seal(&Aead::new(key), SEALED, secret)?].concat())
-        }
-        None => write_private(path, &Zeroizing::new([PLAIN, Hash::of(secret).as_bytes(), secret].concat())),
+fn advise_renewal(error: Error) -> Error {
+    match error.code() {
+        Code::Internal => Code::Internal.because(format_args!(
+            "{}, or write the word `new` in it for another peer id (agents keep their DIDs)",
+            error.message()
+        )),
+        _ => error,
     }
 }
 
-fn damaged(path: &Path) -> Error {
+pub(super) fn damaged(path: &Path) -> Error {
     unusable(path, "damaged")
 }
 

@@ -1,9 +1,12 @@
 //! The home folder: its lock, and the key files beside the database.
 
-mod format;
+mod encryption;
+pub(crate) mod format;
 mod keys;
+mod new_file;
 mod passphrase;
 mod secrets;
+mod staging;
 
 use std::{
     fs::{self, File, TryLockError},
@@ -12,24 +15,31 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub(crate) use encryption::PASSPHRASE;
 pub(crate) use format::FORMAT;
 use format::Mark;
 pub use format::check_format;
 use keryx_identity::Did;
 use keryx_messaging::{Code, Error, Result};
-pub(crate) use keys::{NODE_KEY, PASSPHRASE};
+pub(crate) use keys::NODE_KEY;
+pub(crate) use new_file::NewFile;
 use parking_lot::Mutex;
 pub use passphrase::Locked;
+pub(crate) use passphrase::Sealing;
 pub(crate) use secrets::Secrets;
-use zeroize::Zeroizing;
+pub(crate) use staging::{REPLACED, STAGING, Staging};
 
-use crate::{store::Store, tasks::Tasks};
+use crate::{
+    archive::copies,
+    store::{Database, Store},
+    tasks::Tasks,
+};
 
 pub(crate) struct Home {
     path: PathBuf,
     lock: Mutex<Option<File>>,
-    /// What the key files are encrypted with, if they are.
-    sealing: Option<Zeroizing<[u8; 32]>>,
+    /// What the key files and the database are encrypted with, if they are.
+    sealing: Option<Sealing>,
 }
 
 impl Home {
@@ -41,7 +51,7 @@ impl Home {
     fn open_as(path: &Path, format: u32) -> Result<Self> {
         let failed = |error| io_error(path, error);
         Mark::read(path, format)?;
-        ["keys", "db"].iter().try_for_each(|name| Self::create(&path.join(name)))?;
+        Self::create(path)?;
         let lock = File::create(path.join("lock")).map_err(failed)?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::Error(error) => failed(error),
@@ -50,6 +60,8 @@ impl Home {
                 path.display()
             )),
         })?;
+        staging::recover(path).map_err(failed)?;
+        ["keys", "db"].iter().try_for_each(|name| Self::create(&path.join(name)))?;
         // Again, as it may have changed until the lock was taken.
         match Mark::read(path, format)? {
             None => Mark::Whole(format).write(path)?,
@@ -63,11 +75,29 @@ impl Home {
         })
     }
 
-    /// Opens its database, which is first brought to this build's format.
+    /// Opens its database. First that is brought to this build's format, and encrypted if the keys are.
     pub(crate) fn store(&self, reserve: u64, frugal: bool, tasks: Tasks) -> Result<Store> {
-        let db = database_in(&self.path)?;
-        self.migrate(&tasks)?;
-        Store::open(&db, reserve, frugal, tasks)
+        let mut db = self.migrated_database(frugal)?;
+        if self.sealing.is_some() && !db.is_sealed() {
+            drop(db);
+            self.rewrite(self.sealing.clone()).map_err(|error| error.about("cannot encrypt the database"))?;
+            db = self.open_database(frugal)?;
+        }
+        if let Err(error) = copies::seal(self) {
+            tracing::warn!(%error, "an earlier copy in the home folder could not be encrypted; free some space, or delete it");
+        }
+        Store::start(db, &self.path.join("db"), reserve, tasks)
+    }
+
+    /// Opens its database in whatever format that has, or makes one.
+    pub(crate) fn open_database(&self, frugal: bool) -> Result<Database> {
+        Database::open(&self.path.join("db"), frugal, self.sealing.as_ref())
+    }
+
+    fn migrated_database(&self, frugal: bool) -> Result<Database> {
+        database_in(&self.path)?;
+        self.migrate()?;
+        self.open_database(frugal)
     }
 
     pub(crate) fn create(path: &Path) -> Result<()> {
@@ -91,13 +121,31 @@ impl Home {
     }
 }
 
-/// Fails if a stopped node's format or database would keep it from starting. It changes nothing.
-pub fn inspect(home: &Path) -> Result<()> {
-    check_format(home)?;
-    Store::inspect(&database_in(home)?)
+/// What would keep a stopped node from starting: its format, its database or its key files. Encrypted keys
+/// are opened only with `passphrase`. It changes nothing.
+pub fn inspect(home: &Path, passphrase: Option<&str>) -> Vec<Error> {
+    if let Err(error) = check_format(home) {
+        return vec![error];
+    }
+    if staging::is_half_done(home) {
+        return Vec::new();
+    }
+    let mut problems = Vec::new();
+    let agents = database_in(home).and_then(|db| Database::inspect(&db)).unwrap_or_else(|error| {
+        problems.push(error);
+        Vec::new()
+    });
+    let mut home = Home { path: home.into(), lock: Mutex::default(), sealing: None };
+    match home.read_sealing(passphrase) {
+        Ok(sealing) => home.sealing = sealing,
+        Err(error) if error.code() == Code::Refused && passphrase.is_none() => {}
+        Err(error) => problems.push(error),
+    }
+    problems.extend(home.check_keys(&agents));
+    problems
 }
 
-fn database_in(home: &Path) -> Result<PathBuf> {
+pub(crate) fn database_in(home: &Path) -> Result<PathBuf> {
     let db = home.join("db");
     // The database is made before the key. RocksDB would start an empty one, and the node new agents.
     if home.join(NODE_KEY).exists() && !db.join("CURRENT").exists() {
@@ -121,12 +169,9 @@ fn fingerprint(did: Did) -> String {
 /// Replaces a file, all or nothing, with one that only its owner can read, and syncs it.
 pub fn write_private(path: &Path, bytes: &[u8]) -> Result<()> {
     let write = || {
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        let mut file = NewFile::create(path)?;
         file.write_all(bytes)?;
-        file.as_file().sync_all()?;
-        file.persist(path)?;
-        File::open(folder)?.sync_all()
+        file.finish()
     };
     write().map_err(|error| io_error(path, error))
 }

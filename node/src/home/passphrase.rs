@@ -57,7 +57,41 @@ impl Locked {
     }
 }
 
-pub(super) fn seal(key: &Aead, purpose: &[u8], secret: &[u8]) -> Result<Vec<u8>> {
+/// A random key that seals a home folder or an archive, and its copy under the passphrase.
+#[derive(Clone)]
+pub(crate) struct Sealing {
+    key: Aead,
+    lock: String,
+}
+
+impl Sealing {
+    pub(crate) fn generate(passphrase: &str) -> Result<Self> {
+        let key = Zeroizing::new(rand::random::<[u8; 32]>());
+        Ok(Self { key: Aead::new(&key), lock: Locked::seal(&key[..], passphrase)? })
+    }
+
+    /// Fails with `refused` for a wrong or missing passphrase.
+    pub(crate) fn unlock(lock: &str, passphrase: Option<&str>) -> Result<Self> {
+        let damaged = || Code::InvalidInput.because("it is damaged, or from a newer keryx");
+        let key = Locked::read(lock).ok_or_else(damaged)?.open(passphrase)?;
+        Ok(Self { key: Aead::new(key[..].try_into().map_err(|_| damaged())?), lock: lock.trim().into() })
+    }
+
+    /// The key, as a [`Locked`].
+    pub(crate) fn lock(&self) -> &str {
+        &self.lock
+    }
+
+    pub(crate) fn seal(&self, purpose: &[u8], secret: &[u8]) -> Result<Vec<u8>> {
+        seal(&self.key, purpose, secret)
+    }
+
+    pub(crate) fn open(&self, purpose: &[u8], frame: Vec<u8>) -> Option<Zeroizing<Vec<u8>>> {
+        open(&self.key, purpose, frame)
+    }
+}
+
+fn seal(key: &Aead, purpose: &[u8], secret: &[u8]) -> Result<Vec<u8>> {
     // With room for the tag, as growing would leave a copy behind.
     let mut frame = Vec::with_capacity(Aead::NONCE + secret.len() + 16);
     frame.extend([0; Aead::NONCE].iter().chain(secret));
@@ -65,7 +99,7 @@ pub(super) fn seal(key: &Aead, purpose: &[u8], secret: &[u8]) -> Result<Vec<u8>>
     Ok(frame)
 }
 
-pub(super) fn open(key: &Aead, purpose: &[u8], frame: Vec<u8>) -> Option<Zeroizing<Vec<u8>>> {
+fn open(key: &Aead, purpose: &[u8], frame: Vec<u8>) -> Option<Zeroizing<Vec<u8>>> {
     key.open(purpose, &mut Zeroizing::new(frame)).ok().map(|secret| Zeroizing::new(secret.to_vec()))
 }
 

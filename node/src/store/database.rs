@@ -1,6 +1,7 @@
 //! RocksDB itself: its settings, opening it without covering damage up, and what its errors mean.
 
 use std::{
+    borrow::Cow,
     cell::Cell,
     fmt::Display,
     fs,
@@ -9,9 +10,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use keryx_identity::Did;
 use keryx_messaging::{
     Code, Error, Result,
-    store::{Changes, Read, Visit},
+    store::{Changes, Read, Txn, Visit},
 };
 use parking_lot::Mutex;
 use rocksdb::{
@@ -19,40 +21,90 @@ use rocksdb::{
     Snapshot, WriteBatch, WriteOptions,
 };
 
-use super::synced::{Mark, Synced};
+use super::{
+    synced::{Mark, Synced},
+    tables::{AGENT_TABLES, AGENTS},
+};
+use crate::home::Sealing;
 
 const MIB: usize = 1024 * 1024;
 const REMEDY: &str =
     "check the disk, then use `keryx restore` with a backup, or start anew in another home folder";
 /// A failing database fails every request.
 const LOG_PAUSE: Duration = Duration::from_secs(10);
+/// The key of an empty row that an encrypted database has from its start. It follows every table.
+const SEALED: &[u8] = &[u8::MAX];
 
-pub(super) struct Database {
+/// A running node uses it through a [`Store`](super::Store). Its methods block.
+pub(crate) struct Database {
     pub(super) db: DB,
+    /// What each row's value is sealed with, bound to its key.
+    sealing: Option<Sealing>,
     synced: Mutex<Synced>,
     logged: Mutex<Option<Instant>>,
 }
 
 impl Database {
-    /// One that has lost anything is left as it is.
-    pub(super) fn open(path: &Path, frugal: bool) -> Result<Self> {
+    /// One that has lost anything is left as it is. With `sealing`, a new one is encrypted; one that was
+    /// made without stays as it is.
+    pub(crate) fn open(path: &Path, frugal: bool, sealing: Option<&Sealing>) -> Result<Self> {
         let mut options = options(frugal);
-        let is_new = !exists_whole(path, &options)?;
+        let is_new = open_whole(path, &options)?.is_none();
         options.create_if_missing(is_new);
         let db = DB::open(&options, path).map_err(|error| unopened(path, error))?;
-        Ok(Self { synced: Mutex::new(Synced::open(&db, path)?), db, logged: Mutex::default() })
+        let proof = db.get(SEALED).map_err(|error| unopened(path, error))?;
+        let sealing = if is_new || proof.is_some() { sealing.cloned() } else { None };
+        if proof.is_some_and(|proof| sealing.as_ref().and_then(|key| key.open(SEALED, proof)).is_none()) {
+            return Err(damaged(path, "it is encrypted, and not with the key in keys/passphrase.json"));
+        }
+        let database =
+            Self { synced: Mutex::new(Synced::open(&db, path)?), db, sealing, logged: Mutex::default() };
+        if is_new && database.is_sealed() {
+            database.commit([(SEALED.to_vec(), Some(Vec::new()))].into())?;
+        }
+        Ok(database)
     }
 
-    pub(super) fn commit(&self, changes: Changes) -> Result<()> {
+    /// Fails as [`Database::open`] would for damage, and changes nothing. Returns the node's agents.
+    pub(crate) fn inspect(path: &Path) -> Result<Vec<Did>> {
+        let Some(db) = open_whole(path, &options(true))? else { return Ok(Vec::new()) };
+        let mut rows = db.raw_iterator();
+        let mut agents = Vec::new();
+        rows.seek([AGENT_TABLES[0]]);
+        while let Some(agent) = rows.key().and_then(|key| AGENTS.key_of(key)) {
+            agents.push(agent);
+            rows.next();
+        }
+        rows.status().map(|()| agents).map_err(|error| unopened(path, error))
+    }
+
+    pub(crate) fn is_sealed(&self) -> bool {
+        self.sealing.is_some()
+    }
+
+    pub(crate) fn read<T>(&self, read: impl FnOnce(&dyn Read) -> Result<T>) -> Result<T> {
+        read(&self.view(ReadTier::All))
+    }
+
+    /// Runs a rule, and syncs its writes if it succeeds.
+    pub(crate) fn write<T>(&self, rule: impl FnOnce(&mut Txn<'_>) -> Result<T>) -> Result<T> {
+        let view = self.view(ReadTier::All);
+        let mut txn = Txn::new(&view);
+        let output = rule(&mut txn)?;
+        self.commit(txn.into_changes()).map(|()| output)
+    }
+
+    pub(crate) fn commit(&self, changes: Changes) -> Result<()> {
         if changes.is_empty() {
             self.synced.lock().note(&self.db, false);
             return Ok(());
         }
         let mut batch = WriteBatch::default();
         for (key, value) in changes {
-            match value {
-                Some(value) => batch.put(key, value),
-                None => batch.delete(key),
+            match (value, &self.sealing) {
+                (Some(value), Some(sealing)) => batch.put(&key, sealing.seal(&key, &value)?),
+                (Some(value), None) => batch.put(key, value),
+                (None, _) => batch.delete(key),
             }
         }
         let mut options = WriteOptions::default();
@@ -82,19 +134,27 @@ impl Database {
     }
 }
 
-/// Fails as [`Database::open`] would for damage, and changes nothing.
-pub(super) fn inspect(path: &Path) -> Result<()> {
-    exists_whole(path, &options(true)).map(drop)
+/// The node's agents. It does not read their settings, so these may be of any format.
+pub(crate) fn agents_in(db: &dyn Read) -> Result<Vec<Did>> {
+    let mut agents = Vec::new();
+    db.scan(&[AGENT_TABLES[0]], &[AGENT_TABLES[0] + 1], &mut |key, _| {
+        agents.extend(AGENTS.key_of(key));
+        Ok(true)
+    })?;
+    Ok(agents)
 }
 
-/// False if there is no database yet, and an error if it has lost anything.
-fn exists_whole(path: &Path, options: &Options) -> Result<bool> {
+/// Opens it for reading. `None` if there is no database yet, and an error if it has lost anything.
+fn open_whole(path: &Path, options: &Options) -> Result<Option<DB>> {
     let mark = Mark::read(path);
     if mark.is_none() && !has_rows(path) {
-        return Ok(false);
+        return Ok(None);
     }
     let found = DB::open_for_read_only(options, path, false).map_err(|error| unopened(path, error))?;
-    mark.and_then(|mark| mark.loss(&found, path)).map_or(Ok(true), |loss| Err(damaged(path, loss)))
+    match mark.and_then(|mark| mark.loss(&found, path)) {
+        Some(loss) => Err(damaged(path, loss)),
+        None => Ok(Some(found)),
+    }
 }
 
 fn unopened(path: &Path, error: rocksdb::Error) -> Error {
@@ -167,6 +227,13 @@ impl View<'_> {
         options
     }
 
+    fn unsealed<'v>(&self, key: &[u8], value: Cow<'v, [u8]>) -> Result<Cow<'v, [u8]>> {
+        let Some(sealing) = &self.database.sealing else { return Ok(value) };
+        let forged = || Code::Internal.because(format_args!("a row of the database is damaged; {REMEDY}"));
+        let mut value = sealing.open(key, value.into_owned()).ok_or_else(forged)?;
+        Ok(std::mem::take(&mut *value).into())
+    }
+
     fn failed(&self, error: rocksdb::Error) -> Error {
         if error.kind() != ErrorKind::Incomplete {
             return self.database.failed(&error);
@@ -178,7 +245,8 @@ impl View<'_> {
 
 impl Read for View<'_> {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        self.snapshot.get_opt(key, self.options()).map_err(|error| self.failed(error))
+        let value = self.snapshot.get_opt(key, self.options()).map_err(|error| self.failed(error))?;
+        value.map(|value| self.unsealed(key, value.into()).map(Cow::into_owned)).transpose()
     }
 
     fn scan(&self, from: &[u8], to: &[u8], visit: Visit<'_>) -> Result<()> {
@@ -187,7 +255,7 @@ impl Read for View<'_> {
         let mut rows = self.snapshot.raw_iterator_opt(options);
         rows.seek(from);
         while let Some((key, value)) = rows.item()
-            && visit(key, value)?
+            && visit(key, &self.unsealed(key, value.into())?)?
         {
             rows.next();
         }

@@ -1,5 +1,6 @@
 //! The database, behind one writer thread that turns all waiting writes into one synced batch.
 
+mod bulk;
 mod clock;
 mod database;
 mod synced;
@@ -14,8 +15,9 @@ use std::{
     thread::JoinHandle,
 };
 
+pub(crate) use bulk::Bulk;
 pub(crate) use clock::Clock;
-use database::Database;
+pub(crate) use database::{Database, agents_in};
 use keryx_messaging::{
     Code, Result,
     store::{Read, Txn},
@@ -49,12 +51,14 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    pub(crate) fn inspect(path: &Path) -> Result<()> {
-        database::inspect(path)
+    #[cfg(test)]
+    pub(crate) fn open(path: &Path, reserve: u64, frugal: bool, tasks: Tasks) -> Result<Self> {
+        Self::start(Database::open(path, frugal, None)?, path, reserve, tasks)
     }
 
-    pub(crate) fn open(path: &Path, reserve: u64, frugal: bool, tasks: Tasks) -> Result<Self> {
-        let db = Arc::new(Database::open(path, frugal)?);
+    /// Starts the writer of the database in the folder `path`.
+    pub(crate) fn start(db: Database, path: &Path, reserve: u64, tasks: Tasks) -> Result<Self> {
+        let db = Arc::new(db);
         let (jobs, queue) = mpsc::channel(QUEUE);
         let closing = Arc::new(AtomicBool::new(false));
         let (writing, last) = (db.clone(), closing.clone());

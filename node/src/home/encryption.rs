@@ -1,0 +1,99 @@
+//! A home folder under a passphrase. One random key seals its key files and the rows of its database.
+
+use std::fs;
+
+use keryx_messaging::{Code, Result};
+use zeroize::Zeroizing;
+
+use super::{
+    Home, NODE_KEY, Sealing, Staging, absent_is_none, io_error,
+    keys::{self, damaged},
+    passphrase::Locked,
+    write_private,
+};
+use crate::{archive::copies, store::Bulk};
+
+/// Holds the random key, sealed with the passphrase.
+pub(crate) const PASSPHRASE: &str = "keys/passphrase.json";
+
+impl Home {
+    /// Makes the folder readable. With a passphrase, it is encrypted from then on.
+    pub(crate) fn unseal(mut self, passphrase: Option<&str>) -> Result<Self> {
+        self.open_keys(passphrase)?;
+        if passphrase.is_some() && self.sealing.is_none() {
+            tracing::info!("encrypting the home folder with the passphrase that was given");
+            self.set_passphrase(None, passphrase)?;
+        }
+        Ok(self)
+    }
+
+    /// Makes the folder readable, if it is encrypted.
+    pub(crate) fn open_keys(&mut self, passphrase: Option<&str>) -> Result<()> {
+        self.sealing = self.read_sealing(passphrase)?;
+        self.tidy_keys()
+    }
+
+    /// Takes a new random key too, so that the old passphrase opens nothing that is written from now on.
+    pub(crate) fn set_passphrase(&mut self, old: Option<&str>, new: Option<&str>) -> Result<()> {
+        let sealing = new.map(Sealing::generate).transpose()?;
+        self.rewrite(sealing.clone())?;
+        let earlier = std::mem::replace(&mut self.sealing, sealing);
+        copies::reseal(self, earlier.as_ref(), old)
+            .and_then(|()| copies::seal(self))
+            .map_err(|error| error.about("the passphrase is changed, but not for the home's earlier copies"))
+    }
+
+    pub(crate) fn sealing(&self) -> Option<&Sealing> {
+        self.sealing.as_ref()
+    }
+
+    /// Only for a folder that has no keys and no database yet.
+    pub(crate) fn seal_with(&mut self, sealing: Option<Sealing>) -> Result<()> {
+        if let Some(sealing) = &sealing {
+            write_private(&self.path.join(PASSPHRASE), format!("{}\n", sealing.lock()).as_bytes())?;
+        }
+        self.sealing = sealing;
+        Ok(())
+    }
+
+    pub(super) fn read_sealing(&self, passphrase: Option<&str>) -> Result<Option<Sealing>> {
+        let path = self.path.join(PASSPHRASE);
+        let Some(lock) = absent_is_none(fs::read_to_string(&path)).map_err(|error| io_error(&path, error))?
+        else {
+            if fs::read(self.path.join(NODE_KEY)).map(Zeroizing::new).is_ok_and(|key| keys::is_sealed(&key)) {
+                return Err(Code::InvalidInput.because(format_args!(
+                    "the keys are encrypted, and {} is missing; restore a backup",
+                    path.display()
+                )));
+            }
+            return Ok(None);
+        };
+        Locked::read(&lock).ok_or_else(|| damaged(&path))?;
+        Sealing::unlock(&lock, passphrase)
+            .map(Some)
+            .map_err(|error| error.about(format_args!("cannot read the keys in {}", self.path.display())))
+    }
+
+    /// Replaces the keys and the database with copies under `sealing`. RocksDB does not erase what it
+    /// overwrites, so changing the rows in place would leave the old ones in its files.
+    pub(super) fn rewrite(&self, sealing: Option<Sealing>) -> Result<()> {
+        if let Some(link) =
+            ["db", "keys"].map(|name| self.path.join(name)).iter().find(|path| path.is_symlink())
+        {
+            return Err(Code::InvalidInput.because(format_args!(
+                "{} is a symbolic link, so it cannot be replaced; move what it points to into its place",
+                link.display()
+            )));
+        }
+        let old = self.migrated_database(false)?;
+        let mut staging = Staging::new(self)?;
+        staging.new.seal_with(sealing)?;
+        self.copy_keys_to(&staging.new)?;
+        let new = staging.new.open_database(false)?;
+        let mut rows = Bulk::new(|changes| new.commit(changes));
+        old.read(|db| db.scan(&[0], &[u8::MAX], &mut |key, value| rows.push(key, value).map(|()| true)))?;
+        rows.finish()?;
+        drop((old, new));
+        staging.commit(None)
+    }
+}
