@@ -11,6 +11,7 @@ mod outbox;
 mod profile;
 mod protocol;
 mod registry;
+mod removal;
 mod state;
 mod view;
 
@@ -29,7 +30,8 @@ pub(crate) use outbox::DEFAULT_TTL;
 pub use outbox::{Message, Progress, Sent};
 pub(crate) use profile::{Parts, Profile, ServedSkill, Settings, interface_of, list_names};
 pub(crate) use protocol::Protocol;
-pub(crate) use registry::{Agents, DEFAULT, create, load_all, remove};
+pub(crate) use registry::{Agents, DEFAULT, create, load_all};
+pub(crate) use removal::remove;
 pub(crate) use state::AgentState;
 
 use crate::{

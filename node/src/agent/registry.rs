@@ -1,15 +1,14 @@
-//! The node's agents: loading them at the start, and making and removing them.
+//! The node's agents: loading them at the start, and making them.
 
 use std::{
     collections::{BTreeMap, HashMap},
     path::{Path, PathBuf},
     sync::Arc,
-    time::Duration,
 };
 
 use keryx_identity::{Did, Signed};
 use keryx_messaging::{
-    Code, Result, inbox, outbox,
+    Code, Result, outbox,
     store::{Read, Txn, rows_of},
 };
 use keryx_meta_protocol::{Routine, Script};
@@ -19,14 +18,14 @@ use tokio::sync::watch;
 use super::{
     AgentState, Parts, Profile, Protocol, Settings,
     edit::{log_settings, policy_hash},
-    list_names,
+    list_names, removal,
 };
 use crate::{
     bridge::Bridged,
     call,
     config::check_name,
     core::Core,
-    discovery::{Known, directory, documents, publisher},
+    discovery::{Known, documents, publisher},
     home::Secrets,
     mail,
     net::Scope,
@@ -38,8 +37,6 @@ use crate::{
 
 /// The agent that every node has.
 pub(crate) const DEFAULT: &str = "default";
-/// How long removing an agent waits for its listings to be withdrawn. Those missed expire.
-const WITHDRAWAL: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub(crate) struct Agents {
@@ -101,6 +98,7 @@ impl Agents {
 }
 
 pub(crate) async fn load_all(core: &Arc<Core>) -> Result<()> {
+    removal::delete_keys(core).await?;
     let shared = core.clone();
     let loaded = core.store.read(move |db| {
         AGENTS
@@ -123,11 +121,15 @@ pub(super) fn resume(core: &Arc<Core>, pairs: Vec<(Did, Did)>) {
     }
 }
 
-async fn ensure_default(core: &Arc<Core>) -> Result<()> {
+pub(super) async fn ensure_default(core: &Arc<Core>) -> Result<()> {
     if core.agents.named(DEFAULT).is_err() {
         let mut settings = Settings { name: DEFAULT.into(), ..Settings::default() };
         settings.policy.hears_strangers = true;
-        create(core, core.config.hooks.secrets(DEFAULT), Parts { settings, ..Parts::default() }).await?;
+        let parts = Parts { settings, ..Parts::default() };
+        if let Err(error) = create(core, core.config.hooks.secrets(DEFAULT), parts).await {
+            // An import may have taken the name meanwhile.
+            core.agents.named(DEFAULT).map_err(|_| error)?;
+        }
     }
     Ok(())
 }
@@ -240,52 +242,6 @@ pub(crate) async fn create(core: &Arc<Core>, secrets: Secrets, parts: Parts) -> 
         drop(changing);
     };
     core.store.write_then(save, admit).await.map(|()| agent)
-}
-
-pub(crate) async fn remove(core: &Arc<Core>, name: &str, discard_mail: bool) -> Result<Did> {
-    let changing = core.agents.changing.clone().lock_owned().await;
-    let agent = core.agents.named(name)?;
-    if name == DEFAULT && agent.is_serving() {
-        return Err(Code::InvalidInput.because(
-            "every node has the agent named default; close it with `keryx agent deny default anyone`",
-        ));
-    }
-    let did = agent.did;
-    let selves: Vec<_> = agent.profile().ancestors.iter().copied().chain([did]).collect();
-    let at_stake = core.store.read(move |db| {
-        for did in selves {
-            if outbox::is_waiting(db, did)? || inbox::weight(db, did)? > 0 {
-                return Ok(Some("unacknowledged or undelivered messages; deal with them, or discard them"));
-            }
-        }
-        Ok(crate::store::tables::AUDIT_HEADS
-            .get(db, &did)?
-            .map(|_| "an audit log; export it, and then discard it"))
-    });
-    if agent.is_serving()
-        && !discard_mail
-        && let Some(stake) = at_stake.await?
-    {
-        return Err(Code::InvalidInput.because(format_args!("{name} has {stake} with --force")));
-    }
-    let was_serving = agent.is_serving();
-    agent.retire("it was removed".into());
-    if was_serving {
-        let _ = tokio::time::timeout(WITHDRAWAL, directory::list(core, &agent, None)).await;
-    }
-    let shared = core.clone();
-    let forget = move |(): &()| {
-        dismiss(&shared, &agent);
-        drop(changing);
-    };
-    core.store.write_then(move |txn| purge(txn, did), forget).await?;
-    let shared = core.clone();
-    let delete = move || {
-        let _ = std::fs::remove_dir_all(shared.home.files(did).join("sending"));
-        shared.home.delete_secrets(did)
-    };
-    core.tasks.blocking(delete).await?;
-    ensure_default(core).await.map(|()| did)
 }
 
 pub(super) fn purge(txn: &mut Txn<'_>, did: Did) -> Result<()> {

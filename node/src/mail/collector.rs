@@ -64,8 +64,12 @@ async fn keep_registered(core: &Arc<Core>, link: &Arc<Link>) -> Result<()> {
         let agents = core.agents.all();
         registered.retain(|did, _| core.agents.serving(did).is_some());
         let stale = |agent: &Arc<AgentState>| {
+            // An import or a change of key starts an agent anew, under a DID that may be registered.
+            let is_new = !agent.publication.lock().mailboxes.contains_key(&link.peer);
             agent.is_serving()
-                && agent.record().is_some_and(|record| registered.get(&agent.did) != Some(&record.sequence))
+                && agent
+                    .record()
+                    .is_some_and(|record| is_new || registered.get(&agent.did) != Some(&record.sequence))
         };
         let stale: Vec<_> = agents.into_iter().filter(stale).collect();
         let mut attempts =

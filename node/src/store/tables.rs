@@ -77,6 +77,8 @@ pub(crate) const NETWORK_OWNERS: Table<Hash, Did> = Table::new(0x70);
 pub(crate) const RESTORED: Table<(), Timestamp> = Table::new(0x71);
 /// The date of the last listings that this node signed, which the next must beat even if the clock is set back.
 pub(crate) const LISTED_AT: Table<(), u64> = Table::new(0x72);
+/// Removed agents whose key files are still to be deleted.
+pub(crate) const REMOVED: Table<Did, ()> = Table::new(0x75);
 
 /// How one of a local agent's tasks stands with one peer.
 #[derive(Debug, Clone, Default, Encode, Decode)]

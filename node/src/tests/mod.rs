@@ -6,6 +6,7 @@ mod calls;
 pub(crate) mod captures;
 mod crowds;
 mod files;
+mod keeping;
 mod mail;
 mod meta;
 mod peers;

@@ -1,0 +1,111 @@
+//! Deleting an agent and its key, but never mail unasked.
+
+use std::{sync::Arc, time::Duration};
+
+use keryx_identity::Did;
+use keryx_messaging::{
+    Code, Result,
+    store::{Read, Txn},
+};
+
+use super::{
+    AgentState, DEFAULT, Settings,
+    registry::{dismiss, ensure_default, purge},
+};
+use crate::{
+    archive::holds_mail,
+    core::Core,
+    discovery::directory,
+    store::tables::{AGENTS, AUDIT_HEADS, REMOVED},
+};
+
+/// How long removing an agent waits for its listings to be withdrawn. Those missed expire.
+const WITHDRAWAL: Duration = Duration::from_secs(3);
+
+/// It runs to its end even if the caller gives up.
+pub(crate) async fn remove(core: &Arc<Core>, name: &str, discard_mail: bool) -> Result<Did> {
+    let shared = core.clone();
+    let name = name.to_owned();
+    let removal = async move {
+        let deleted = delete(&shared, &name, discard_mail).await;
+        let replaced = ensure_default(&shared).await;
+        deleted.and_then(|did| replaced.map(|()| did))
+    };
+    core.tasks.to_the_end(removal).await
+}
+
+/// Deletes the key files and spools of removed agents. At the start, that finishes what a crash cut off.
+pub(super) async fn delete_keys(core: &Arc<Core>) -> Result<()> {
+    let shared = core.clone();
+    let deleted = core.store.read(move |db| {
+        let removed = REMOVED.list(db, &(), &(), usize::MAX)?;
+        for (did, ()) in &removed {
+            if AGENTS.get(db, did)?.is_none() {
+                shared.home.delete_secrets(*did)?;
+                let _ = std::fs::remove_dir_all(shared.home.files(*did).join("sending"));
+            }
+        }
+        Ok(removed)
+    });
+    let removed = deleted.await?;
+    let forget = core.store.write(move |txn| {
+        removed.iter().for_each(|(did, ())| REMOVED.delete(txn, did));
+        Ok(())
+    });
+    forget.await
+}
+
+async fn delete(core: &Arc<Core>, name: &str, discard_mail: bool) -> Result<Did> {
+    // Until its files are gone too, or they might be those of an import that came in between.
+    let _changing = core.agents.changing.lock().await;
+    let agent = core.agents.named(name)?;
+    let was_serving = agent.is_serving();
+    if name == DEFAULT && was_serving {
+        return Err(Code::InvalidInput.because(
+            "every node has the agent named default; close it with `keryx agent deny default anyone`",
+        ));
+    }
+    // Checked and stopped in one rule: every rule that adds mail runs before it, or finds the agent stopped.
+    let leaving = agent.clone();
+    let stop = core.store.write(move |txn| {
+        if !discard_mail {
+            check_nothing_is_lost(txn, &leaving)?;
+        }
+        leaving.retire("it was removed".into());
+        Ok(())
+    });
+    stop.await?;
+    // A change of its prekeys that is under way would write its key file again.
+    let _editing = agent.editing.lock().await;
+    if was_serving {
+        let _ = tokio::time::timeout(WITHDRAWAL, directory::list(core, &agent, None)).await;
+    }
+    let did = agent.did;
+    let forget = move |txn: &mut Txn<'_>| {
+        REMOVED.put(txn, &did, &());
+        purge(txn, did)
+    };
+    core.store.write(forget).await?;
+    dismiss(core, &agent);
+    delete_keys(core).await.map(|()| did)
+}
+
+fn check_nothing_is_lost(db: &dyn Read, agent: &AgentState) -> Result<()> {
+    let refuse =
+        |stake| Err(Code::InvalidInput.because(format_args!("{} has {stake} with --force", agent.name)));
+    let is_in_a_file =
+        |did| AGENTS.get(db, &did).map(|settings| settings.as_ref().is_some_and(Settings::is_exported));
+    if is_in_a_file(agent.did)? {
+        return Ok(());
+    }
+    // The mail of its former selves is read through it.
+    for did in agent.profile().ancestors.iter().copied().chain([agent.did]) {
+        if holds_mail(db, did)? && !is_in_a_file(did)? {
+            return refuse("unacknowledged or undelivered messages; deal with them, or discard them");
+        }
+    }
+    if AUDIT_HEADS.get(db, &agent.did)?.is_some() {
+        return refuse("an audit log; export it, and then discard it");
+    }
+    Ok(())
+}
