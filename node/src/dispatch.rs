@@ -8,7 +8,7 @@ use keryx_messaging::{Code, Result};
 use crate::{
     call,
     core::Core,
-    discovery::{directory, documents},
+    discovery::{directory, offers},
     link::{
         Caller, Client, Responder,
         wire::{Ask, Reply, Request, Response, unexpected},
@@ -55,12 +55,17 @@ pub(crate) async fn ask(core: &Arc<Core>, caller: Caller, ask: Ask, responder: &
     }
 }
 
-/// Answers what another node asks of this one.
-pub(crate) async fn request(core: &Arc<Core>, client: &Client, request: Request) -> Result<Response> {
+/// Answers what another node asks of this one. For a document, `callers` are its open channels.
+pub(crate) async fn request(
+    core: &Arc<Core>,
+    client: &Client,
+    callers: Vec<Caller>,
+    request: Request,
+) -> Result<Response> {
     match request {
         Request::Post(topic, posting) => directory::hold(core, client, topic, posting),
         Request::Page(topic, after) => Ok(directory::page(core, topic, after)),
-        Request::Document(hash) => documents::give(core, hash).await,
+        Request::Document(hash) => offers::give(core, client.peer, callers, hash).await,
         Request::Register(login, record) => host::register(core, client, login, record).await,
         Request::Deposit(envelope, expires, rest, token) => {
             host::deposit(core, envelope, expires, rest, token).await

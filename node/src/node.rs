@@ -249,7 +249,8 @@ impl Node {
     }
 
     /// A Protocol Document, from this node or else from the network. `holder` is an agent to ask
-    /// first. What is fetched is checked against its hash, and kept.
+    /// first; a closed one answers once an agent that it allows has [described](Agent::describe) it from
+    /// here. What is fetched is checked against its hash, and kept.
     pub async fn protocol(&self, hash: Hash, holder: Option<Did>) -> Result<Document> {
         self.core().tasks.guard(documents::get(self.core(), hash, holder)).await
     }

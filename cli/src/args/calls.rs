@@ -60,7 +60,12 @@ pub(crate) enum ProtocolCommand {
     /// List the documents that this node has
     List,
     /// Print a document, fetching it from the network if need be
-    Show { hash: String },
+    Show {
+        hash: String,
+        /// An agent to ask first; a closed one gives it only to the callers that it allows
+        #[arg(long, value_name = "DID")]
+        from: Option<String>,
+    },
 }
 
 #[derive(Subcommand)]

@@ -1,11 +1,11 @@
 //! `keryx call` and `keryx ask`.
 
 use futures::TryStreamExt;
-use keryx_gateway::api::{AskRequest, CallRequest, Outgoing, Protocol};
+use keryx_gateway::api::{AskRequest, CallRequest, Outgoing};
 use keryx_node::{Address, Answer, AnsweredBy, Code, Hash, Path, Result, support};
 use serde_json::{Value, json, value::RawValue};
 
-use super::{Invocation, send};
+use super::{Invocation, protocol, send};
 use crate::{
     args::{CallArgs, Terms},
     client::Request,
@@ -46,11 +46,7 @@ pub(super) async fn run(it: &Invocation, args: CallArgs) -> Outcome {
         }
         (Some(hash), _) => {
             let (hash, body) = (hash.parse::<Hash>()?, input::text(args.first).await?);
-            let document: Protocol = it
-                .timed(it.client()?.get(&["protocols", &hash.to_string()]))
-                .with("holder", Some(&to))
-                .one()
-                .await?;
+            let document = protocol::fetch(it, hash, Some(&to)).await?;
             let request = if document.typed { json(body)? } else { json(Value::from(body).to_string())? };
             (CallRequest { protocol: Some(hash), ..asked(request) }, !document.typed)
         }

@@ -3,7 +3,8 @@
 use std::{io::IsTerminal, path::Path};
 
 use keryx_gateway::api::{NegotiateRequest, NewProtocol, Protocol};
-use keryx_node::{Hash, support};
+use keryx_node::{Address, Code, Hash, Result, support};
+use serde::de::IgnoredAny;
 
 use super::Invocation;
 use crate::{
@@ -44,9 +45,9 @@ pub(super) async fn run(it: &Invocation, command: ProtocolCommand) -> Outcome {
             it.print_all(it.client()?.get(&["protocols"]), "This node has no Protocol Documents yet.", line)
                 .await
         }
-        ProtocolCommand::Show { hash } => {
-            let hash = hash.parse::<Hash>()?.to_string();
-            let protocol: Protocol = it.timed(it.client()?.get(&["protocols", &hash])).one().await?;
+        ProtocolCommand::Show { hash, from } => {
+            let holder = from.map(|from| it.address(&from)).transpose()?;
+            let protocol = fetch(it, hash.parse()?, holder.as_ref()).await?;
             let text = protocol.text.as_deref().unwrap_or_default();
             // Into a file go the exact bytes, or the copy would have another hash.
             if !it.output.json && !std::io::stdout().is_terminal() {
@@ -54,6 +55,22 @@ pub(super) async fn run(it: &Invocation, command: ProtocolCommand) -> Outcome {
             }
             it.output.item(&protocol, |_| block(text, ""))
         }
+    }
+}
+
+/// A document from this node, from the agent `holder` or from the network.
+pub(super) async fn fetch(it: &Invocation, hash: Hash, holder: Option<&Address>) -> Result<Protocol> {
+    let get = async || {
+        it.timed(it.client()?.get(&["protocols", &hash.to_string()])).with("holder", holder).one().await
+    };
+    match (get().await, holder) {
+        (Err(error), Some(holder)) if [Code::NotFound, Code::Unreachable].contains(&error.code()) => {
+            // A closed agent must first hear who is asking.
+            let card = it.client()?.get(&["agents", &it.agent, "cards", &holder.to_string()]);
+            it.timed(card).one::<IgnoredAny>().await?;
+            get().await
+        }
+        (fetched, _) => fetched,
     }
 }
 

@@ -139,7 +139,9 @@ fn a_prose_protocol_is_fetched_by_hash_and_a_runaway_routine_is_stopped() {
     let honest = include_str!("../../../examples/counter/reading-time.js");
     let hash = add(honest);
     bob.published();
-    assert_eq!(alice.ok(&["protocol", "show", &hash])["text"], prose);
+    host.fails(&["protocol", "show", &hash], "not_found", "no reachable node");
+    host.fails(&["protocol", "show", &hash, "--from", &counter], "refused", "does not allow");
+    assert_eq!(alice.ok(&["protocol", "show", &hash, "--from", &counter])["text"], prose);
     alice.fails(&["protocol", "show", &"0".repeat(64)], "not_found", "no reachable node");
 
     let call = ["call", &counter, "--protocol", &hash, "one two three"];

@@ -35,8 +35,10 @@ pub(crate) async fn edit(
         AGENTS.put(txn, &owner.did, &settings);
         log_settings(txn, &owner, &settings, before, room)
     };
+    let shared = core.clone();
     let enforce = move |(): &()| {
         state.profile.send_replace(next);
+        shared.documents.announce();
         drop(editing);
     };
     core.store.write_then(save, enforce).await

@@ -209,5 +209,6 @@ pub(crate) fn is_published(core: &Core, agent: &AgentState, relays: &BTreeSet<Pe
         };
         state.tried && relay_ok && mailbox_ok
     });
-    hosts_accept && agent.profile().added.keys().all(|hash| core.documents.contains(hash))
+    let public = agent.profile().public_card().map(|card| card.protocols).unwrap_or_default();
+    hosts_accept && public.iter().all(|protocol| core.documents.contains(&protocol.hash))
 }

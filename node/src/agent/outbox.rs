@@ -21,6 +21,7 @@ use tokio::time::Instant;
 
 use super::Agent;
 use crate::{
+    discovery::offers,
     mail::{self, files::Spool},
     tasks::stopping,
 };
@@ -297,7 +298,10 @@ impl Agent {
         let store = core.store.clone();
         let rule = move |txn: &mut Txn<'_>| -> Result<Vec<Entry>> {
             owner.ensure_serving()?;
-            let enqueue = |(keep_reply, draft)| {
+            let enqueue = |(keep_reply, draft): (bool, Draft)| {
+                if let Some(Callee::Protocol(hash)) = draft.content.call {
+                    offers::lend(txn, hash, to)?;
+                }
                 let entry = outbox::enqueue(txn, owner.did, draft, &run, quota, store.clock.latest())?;
                 if keep_reply {
                     keryx_messaging::inbox::expect_reply(txn, owner.did, to, entry.id, entry.expires)?;

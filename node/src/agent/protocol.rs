@@ -11,7 +11,7 @@ use super::Agent;
 use crate::{call, discovery::documents};
 
 impl Agent {
-    /// Serves a Protocol Document, and offers it to the network under its hash. `routine` is
+    /// Serves a Protocol Document, and offers it to the callers that it allows. `routine` is
     /// JavaScript that defines `function handle(request, skills)`. Without one the model answers,
     /// until a routine has been learned.
     pub async fn add_protocol(&self, document: &Document, routine: Option<&str>) -> Result<()> {

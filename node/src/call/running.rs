@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use futures::future::BoxFuture;
 use keryx_discovery::Card;
 use keryx_identity::{Blob, Did, Hash, Signed, Trace};
-use keryx_messaging::{Code, Error, Path, Result};
+use keryx_messaging::{Code, Error, Path, Result, store::Txn};
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::task::task_tracker::TaskTrackerToken;
@@ -18,6 +18,7 @@ use crate::{
     ConversationId, Proof,
     agent::{AgentState, Protocol},
     core::Core,
+    discovery::offers,
     learn::Case,
     link::{
         Replies, Session,
@@ -274,7 +275,14 @@ impl Running {
     async fn document(&self) -> Result<Blob> {
         let text = match self.target {
             Target::Protocol(_, Some(ref protocol)) => Some(protocol.document.text().as_bytes().into()),
-            Target::Protocol(hash, None) => self.core.store.read(move |db| DOCUMENTS.get(db, &hash)).await?,
+            Target::Protocol(hash, None) => {
+                let to = self.to;
+                // The agent's node will ask for what the document imports.
+                let lend = move |txn: &mut Txn<'_>| {
+                    offers::lend(txn, hash, to).and_then(|()| DOCUMENTS.get(txn, &hash))
+                };
+                self.core.store.write(lend).await?
+            }
             _ => None,
         };
         text.ok_or_else(|| {

@@ -184,7 +184,7 @@ pub(super) async fn post(core: &Arc<Core>, topic: Topic, posting: Posting) -> Re
 }
 
 /// The distinct, unchecked postings under a topic, each with the scope of a holder.
-pub(super) async fn read(core: &Arc<Core>, topic: Topic) -> Result<Vec<(Posting, Scope)>> {
+pub(crate) async fn read(core: &Arc<Core>, topic: Topic) -> Result<Vec<(Posting, Scope)>> {
     let holders = holders(core, topic, READERS, true).await?;
     let mut pages = stream::select_all(holders.into_iter().map(|peer| {
         let next = move |(peer, after): (Peer, Option<Option<Hash>>)| async move {

@@ -1,5 +1,5 @@
 //! Protocol Documents on the network: kept under their hash, pointed to, and fetched from whoever
-//! has them. Knowing a document's hash is what it takes to get it.
+//! [offers](super::offers) them.
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
@@ -11,7 +11,7 @@ use keryx_meta_protocol::{Document, DocumentError};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::directory;
+use super::{directory, offers};
 use crate::{
     core::Core,
     link::{
@@ -43,7 +43,7 @@ impl Posted {
         self.hashes.lock().contains(hash)
     }
 
-    /// Has pointers posted for the documents that are new in the store.
+    /// Has pointers posted for the documents that have become public.
     pub(crate) fn announce(&self) {
         self.added.notify_one();
     }
@@ -141,21 +141,22 @@ pub(crate) async fn stored(core: &Core) -> Result<Vec<Document>> {
     rows.iter().map(|(_, text)| parse(text)).collect()
 }
 
-pub(crate) async fn give(core: &Core, hash: Hash) -> Result<Response> {
-    let text = core.store.read(move |db| DOCUMENTS.get(db, &hash)).await?;
-    text.map(Response::Document)
-        .ok_or_else(|| Code::NotFound.because("this node does not have that document"))
-}
-
-/// Like [`find`], and keeps it.
+/// A document for this node's own use, which it keeps: from its store, or else as [`find`] does.
 pub(crate) async fn get(core: &Arc<Core>, hash: Hash, holder: Option<Did>) -> Result<Document> {
-    let document = find(core, hash, holder).await?;
+    let document = match core.store.read(move |db| DOCUMENTS.get(db, &hash)).await? {
+        Some(text) => parse(&text)?,
+        None => find(core, hash, holder).await?,
+    };
     keep(core, &document, |_| ()).await.map(|()| document)
 }
 
-/// A document from this node's store, from the node of the agent `holder`, or from whoever points to it.
+/// A document that the agent `holder` has named: from this node's store, from that agent's node, or
+/// from whoever points to it. Naming a hash gets another node's agent no private document of ours.
 pub(crate) async fn find(core: &Arc<Core>, hash: Hash, holder: Option<Did>) -> Result<Document> {
-    if let Some(text) = core.store.read(move |db| DOCUMENTS.get(db, &hash)).await? {
+    if let Some(text) = core.store.read(move |db| DOCUMENTS.get(db, &hash)).await?
+        && (holder.is_none_or(|holder| core.agents.get(&holder).is_some())
+            || offers::is_public(core, hash).await?)
+    {
         return parse(&text);
     }
     let from_holder = async {
@@ -183,7 +184,7 @@ async fn search(core: &Arc<Core>, hash: Hash) -> Result<Document> {
             return attempt;
         }
     }
-    Err(Code::NotFound.because(format_args!("no reachable node has the Protocol Document {hash}")))
+    Err(Code::NotFound.because(format_args!("no reachable node offers the Protocol Document {hash}; a closed agent gives its own only to the callers that it allows")))
 }
 
 async fn fetch(link: &Arc<Link>, hash: Hash) -> Result<Document> {
@@ -193,7 +194,7 @@ async fn fetch(link: &Arc<Link>, hash: Hash) -> Result<Document> {
     }
 }
 
-/// Keeps a pointer to this node under each document that it has.
+/// Keeps a pointer to this node under each public document that it has.
 pub(crate) async fn keep_posted(core: Arc<Core>) {
     let (mut reach, mut grew) = (core.net.reach.clone(), core.net.grew.clone());
     let (mut backoff, mut all) = (Backoff::new(Duration::from_mins(1)), true);
@@ -226,7 +227,8 @@ async fn post_pointers(core: &Arc<Core>, all: bool) -> Result<()> {
         })?;
         Ok(hashes)
     });
-    let mut hashes = hashes.await?;
+    let mut hashes = offers::public(core, hashes.await?).await?;
+    core.documents.hashes.lock().retain(|hash| hashes.contains(hash));
     hashes.retain(|hash| all || !core.documents.contains(hash));
     let pointer =
         Posting::Pointer(Peer { id: core.net.id, addresses: core.net.reach.borrow().addresses() }.contact());

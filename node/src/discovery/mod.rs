@@ -2,6 +2,7 @@
 
 pub(crate) mod directory;
 pub(crate) mod documents;
+pub(crate) mod offers;
 pub(crate) mod prekeys;
 pub(crate) mod publisher;
 mod resolver;

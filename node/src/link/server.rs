@@ -90,6 +90,20 @@ struct Accepted {
     sealer: Arc<Mutex<Sealer>>,
 }
 
+impl Accepted {
+    /// None once its agent is no longer served.
+    fn caller(&self, client: &Client) -> Option<Caller> {
+        let agent = self.agent.upgrade().filter(|agent| agent.is_serving())?;
+        Some(Caller {
+            did: self.caller,
+            claims: self.claims.clone(),
+            agent,
+            node: client.peer,
+            path: client.path,
+        })
+    }
+}
+
 /// Serves every link that peers open.
 pub(crate) async fn accept(core: Arc<Core>, mut inbound: mpsc::Receiver<Inbound>) {
     let mut open: HashMap<PeerId, Weak<()>> = HashMap::new();
@@ -260,16 +274,7 @@ impl Server {
     fn on_sealed(&mut self, id: u64, channel: u64, sealed: Blob, room: OwnedSemaphorePermit) -> Result<bool> {
         let Some(accepted) = self.channels.get_mut(&channel) else { return Ok(false) };
         let plaintext = accepted.opener.open(id, sealed).map_err(broken)?;
-        let Some(agent) = accepted.agent.upgrade().filter(|agent| agent.is_serving()) else {
-            return Ok(false);
-        };
-        let caller = Caller {
-            did: accepted.caller,
-            claims: accepted.claims.clone(),
-            agent,
-            node: self.client.peer,
-            path: self.client.path,
-        };
+        let Some(caller) = accepted.caller(&self.client) else { return Ok(false) };
         let (credits, cancelled) = self.client.begin(id);
         let responder =
             Responder { client: self.client.clone(), id, sealer: accepted.sealer.clone(), credits };
@@ -296,11 +301,17 @@ impl Server {
 
     fn on_service(&self, id: u64, request: Request, room: OwnedSemaphorePermit) {
         let (core, client, (_, cancelled)) = (self.core.clone(), self.client.clone(), self.client.begin(id));
+        let callers = match request {
+            Request::Document(_) => {
+                self.channels.iter().filter_map(|(_, accepted)| accepted.caller(&client)).collect()
+            }
+            _ => Vec::new(),
+        };
         self.core.tasks.spawn_unstoppable(async move {
             // A watch only waits, and a deposit's bytes are counted already.
             let light = matches!(request, Request::Watch | Request::Deposit(..));
             let _turn = if light { None } else { client.services.acquire().await.ok() };
-            let response = cancellable(cancelled, dispatch::request(&core, &client, request)).await;
+            let response = cancellable(cancelled, dispatch::request(&core, &client, callers, request)).await;
             if let Err(error) = client.respond(id, response.unwrap_or_else(Response::Failed)).await {
                 let _ = client.respond(id, Response::Failed(error)).await;
             }

@@ -1,6 +1,7 @@
 //! The meta-protocol, with a scripted model behind a real HTTP endpoint.
 
 mod conversations;
+mod documents;
 mod effects;
 mod learning;
 mod misbehaving;

@@ -181,6 +181,7 @@ async fn a_document_imports_another_from_the_network_and_supersedes_an_older_one
     let refer = |part| json!({"$ref": format!("keryx:{}/{part}", base.hash())});
     let built = document(&format!("imports: [\"{}\"]", base.hash()), &refer("request"), &refer("reply"));
     assert_fails(alice.add_protocol(&built, None).await, Code::NotFound, "an import is missing");
+    carol.open_with(echo()).await;
     carol.add_protocol(&base, None).await.unwrap();
     soon(carol.published()).await.unwrap();
     alice.add_protocol(&built, None).await.unwrap();
