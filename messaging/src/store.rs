@@ -210,6 +210,18 @@ impl<K: Key, V: Encode<()> + for<'a> Decode<'a, ()>> Table<K, V> {
         Ok(rows)
     }
 
+    /// The first key that [`Table::scan`] would visit, even if its row cannot be read.
+    pub fn first_key(&self, db: &dyn Read, within: &impl Key, from: &impl Key) -> Result<Option<K>> {
+        let mut start = self.key(within);
+        from.write(&mut start);
+        let mut first = None;
+        db.scan(&start, &self.past(within), &mut |key, _| {
+            first = self.key_of(key);
+            Ok(first.is_none())
+        })?;
+        Ok(first)
+    }
+
     /// The first `limit` rows of a table keyed by time whose time has come.
     pub fn due(&self, db: &dyn Read, now: Timestamp, limit: usize) -> Result<Vec<(K, V)>> {
         let mut rows = Vec::new();

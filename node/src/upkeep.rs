@@ -35,10 +35,16 @@ fn every<F: Future<Output = Result<()>> + Send + 'static>(
 ) {
     let shared = core.clone();
     core.tasks.spawn(async move {
+        let mut last = None;
         loop {
-            if let Err(error) = job(shared.clone()).await {
-                tracing::debug!(%error, "upkeep failed");
+            let problem = job(shared.clone()).await.err();
+            if let Some(error) = &problem
+                && problem != last
+                && !shared.drain.has_begun()
+            {
+                tracing::error!(%error, "what has expired cannot be cleared away");
             }
+            last = problem;
             tokio::time::sleep(period).await;
         }
     });

@@ -24,13 +24,14 @@ pub struct Pending {
     pub started: bool,
 }
 
-/// The first call whose order is at least `start`.
-pub fn next_call(db: &dyn Read, agent: Did, start: u64) -> Result<Option<Pending>> {
-    Ok(CALLS.list(db, &agent, &start, 1)?.pop().map(|((_, order), (mail, started))| Pending {
-        order,
-        mail,
-        started,
-    }))
+/// The order of the first call from the order `start` on.
+pub fn next_call(db: &dyn Read, agent: Did, start: u64) -> Result<Option<u64>> {
+    Ok(CALLS.first_key(db, &agent, &start)?.map(|(_, order)| order))
+}
+
+/// The call with this order.
+pub fn call(db: &dyn Read, agent: Did, order: u64) -> Result<Option<Pending>> {
+    Ok(CALLS.get(db, &(agent, order))?.map(|(mail, started)| Pending { order, mail, started }))
 }
 
 /// Notes that a call is about to run.

@@ -9,7 +9,7 @@ mod merge;
 mod receipts;
 
 pub use admission::{Admission, Arrival, Room};
-pub use calls::{Pending, finish_call, kept_reply, next_call, start_call};
+pub use calls::{Pending, call, finish_call, kept_reply, next_call, start_call};
 pub use files::{Wanted, abandon, chunks_synced, is_arriving, wants};
 pub use intake::{Intake, Swept, expect_reply, receive, sweep};
 use keryx_identity::{Did, Timestamp};
