@@ -62,6 +62,10 @@ pub(crate) struct Settings {
     /// Ask the router to forward this node's ports
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     upnp: Option<bool>,
+    /// Take the clock as right at this start, however far it is from the last run
+    #[arg(long)]
+    #[serde(skip)]
+    trust_clock: bool,
     /// An OpenAI-compatible endpoint or Anthropic's, such as http://127.0.0.1:11434/v1; its key is read from KERYX_MODEL_KEY
     #[arg(long, value_name = "URL")]
     #[serde(alias = "model_url")]
@@ -146,6 +150,7 @@ impl Settings {
 
         let mut builder = Node::builder(home).limits(file.limits);
         builder = builder
+            .trust_clock(self.trust_clock)
             .mdns(self.mdns.or(file.mdns).unwrap_or(false))
             .upnp(self.upnp.or(file.upnp).unwrap_or(false));
         let texts: [(_, Setter); 7] = [

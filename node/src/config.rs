@@ -75,6 +75,7 @@ pub(crate) struct Config {
     pub(crate) membership: Option<(Owner, PathBuf)>,
     pub(crate) mdns: bool,
     pub(crate) upnp: bool,
+    pub(crate) trust_clock: bool,
     pub(crate) routine_worker: Option<(PathBuf, Vec<String>)>,
     pub(crate) model: Option<Box<dyn Model>>,
     pub(crate) policy: Box<dyn Policy>,
@@ -128,6 +129,7 @@ impl Builder {
             membership: None,
             mdns: false,
             upnp: false,
+            trust_clock: false,
             routine_worker: None,
             model: None,
             policy: Box::new(Thresholds::KERYX),
@@ -204,6 +206,12 @@ impl Builder {
     /// host is a name or an IP address, and stands for all of its ports.
     pub fn fetch_from(self, host: &str) -> Self {
         self.set(|config| http::parse_host(host).map(|host| config.fetch_from.push(host)))
+    }
+
+    /// Takes the clock as right at this start, however far it is from the node's last run.
+    pub fn trust_clock(mut self, on: bool) -> Self {
+        self.config.trust_clock = on;
+        self
     }
 
     /// Finds peers on the local network by multicast DNS.

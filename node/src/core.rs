@@ -34,6 +34,7 @@ use crate::{
     skill::Gate,
     store::Store,
     tasks::Tasks,
+    timekeeping,
     trust::{
         Seen, Standings,
         holder::{self, Holder},
@@ -103,6 +104,7 @@ impl Core {
         let (key, home, store) = tasks.blocking(open).await?;
         let names = Names::new(&config.fetch_from);
         let loaded = async {
+            timekeeping::resume(&store, config.trust_clock).await?;
             let parts = (
                 Hosts::load(&mut config, &store).await?,
                 directory::load(&config, &store).await?,
@@ -158,6 +160,7 @@ impl Core {
         core.tasks.spawn(holder::keep_published(core.clone()));
         core.tasks.spawn(policy::file::watch(core.clone()));
         core.net.members.iter().for_each(|all| core.tasks.spawn(members::keep(core.clone(), all.clone())));
+        core.tasks.spawn(timekeeping::run(core.clone()));
         upkeep::start(&core);
         hosts::start(&core);
         Ok(core)
@@ -176,6 +179,7 @@ impl Core {
     pub(crate) async fn close(self: &Arc<Self>) {
         self.tasks.close().await;
         let _ = lessons::flush(self).await;
+        let _ = timekeeping::save(&self.store).await;
         let core = self.clone();
         let closed = tokio::task::spawn_blocking(move || {
             core.store.close();

@@ -162,6 +162,7 @@ async fn supervise(core: Arc<Core>, id: PeerId, host: HostConfig) {
 async fn attend(core: &Arc<Core>, host: &HostConfig, link: &Arc<Link>) -> Result<()> {
     let (peer, offers) = (link.peer, &link.hello);
     tracing::info!(host = %peer, relay = offers.relay, mailbox = offers.mailbox, "connected to a host");
+    crate::timekeeping::ask_host(core, link).await;
     if offers.relay && (host.relay || host.joined) && peer != core.net.id {
         core.net.offer_relay(peer, host.relay).await?;
     }

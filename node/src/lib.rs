@@ -54,6 +54,7 @@ mod tasks;
 #[cfg(test)]
 mod tests;
 mod text;
+mod timekeeping;
 mod trust;
 mod upkeep;
 mod web;

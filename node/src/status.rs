@@ -172,7 +172,7 @@ pub(crate) async fn status(core: &Core) -> Result<Status> {
 
 /// The warnings that are not about the way to the network.
 pub(crate) async fn troubles(core: &Core) -> Vec<String> {
-    let mut warnings = Vec::new();
+    let mut warnings = Vec::from_iter(core.store.clock.warning());
     for agent in core.agents.all() {
         warnings.extend(problems(core, &agent).map(|problem| format!("the agent {} {problem}", agent.name)));
     }

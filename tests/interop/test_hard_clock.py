@@ -172,9 +172,87 @@ def test_a_node_that_ran_hours_ahead_until_a_restart_replaces_its_listings(cappe
     assert host.one("find", "tides")["description"] == "tides right"
 
 
+def start_at(node, clock, offset):
+    clock.set(offset)
+    node.start()
+    doubts = "--trust-clock" in node.warnings()
+    assert doubts == (offset != 0)
+
+
+@long_jumps
+def test_one_start_with_a_wrong_clock_loses_no_mail(capped, clock, jump):
+    host = capped("host", "--serve", "mailbox", enter=clock.enter)
+    bob = capped("bob", join=host, enter=clock.enter)
+    alice, carol = capped("alice", join=host, enter=clock.enter), capped("carol", join=host)
+    host.keep_ports()
+    bob.stop()
+    # Only the mailbox has the one, and only its sender the other.
+    carol.send(bob.did, "stored", "stored")
+    carol.stop()
+    host.stop()
+    alice.send(bob.did, "queued", "queued")
+    alice.stop()
+
+    for node in (host, alice):
+        start_at(node, clock, jump)
+    until("alice to reach her host", lambda: alice.status()["hosts"][0]["connected"], PATIENCE, 0.05)
+    if jump < 0:
+        assert "clock" in alice.fails("send", bob.did, "dated a year ago")["message"]
+    for node in (alice, host):
+        node.stop()
+
+    for node in (host, alice, bob):
+        start_at(node, clock, 0)
+    until("the mail", lambda: sorted(bob.texts()) == ["queued", "stored"], PATIENCE, 0.05)
+
+
+def test_one_start_a_year_on_forgets_no_duplicate(capped, clock, tmp_path):
+    bob = capped("bob", enter=clock.enter)
+    alice = capped("alice", join=bob)
+    alice.one("resolve", bob.did)
+    bob.keep_ports()
+    bob.stop()
+    alice.send(bob.did, "once", "queued")
+    alice.stop()
+    unreceipted = shutil.copytree(alice.home, tmp_path / "unreceipted")
+    bob.start()
+    alice.start()
+    alice.send(bob.did, "second")
+    for node in (alice, bob):
+        node.stop()
+
+    start_at(bob, clock, 365 * DAY)
+    bob.stop()
+    start_at(bob, clock, 0)
+    shutil.rmtree(alice.home)
+    unreceipted.rename(alice.home)
+    alice.start()
+    alice.send(bob.did, "third")
+    assert bob.texts() == ["once", "second", "third"]
+
+
+def test_a_node_that_really_was_off_for_a_year_carries_on(capped, clock):
+    host = capped("host", "--serve", "mailbox", "--trust-clock", enter=clock.enter)
+    alice, away = capped("alice", join=host, enter=clock.enter), capped("away", join=host)
+    host.keep_ports()
+    away.stop()
+    alice.send(away.did, "stale", "queued")
+    for node in (alice, host):
+        node.stop()
+
+    clock.set(365 * DAY)
+    for node in (host, alice):
+        node.start()
+    until("the host to confirm the time", lambda: alice.states() == ["expired"] or not alice.states(), PATIENCE, 0.05)
+    assert "clock" not in alice.warnings()
+    bob = capped("bob", join=host, enter=clock.enter)
+    alice.send(bob.did, "back")
+    assert bob.texts() == ["back"]
+
+
 def test_a_mailbox_keeps_mail_for_7_days(capped, clock):
     """The host is restarted, since a running node does not believe a jump."""
-    host = capped("host", "--serve", "mailbox", "--metrics", "127.0.0.1:0", enter=clock.enter)
+    host = capped("host", "--serve", "mailbox", "--metrics", "127.0.0.1:0", "--trust-clock", enter=clock.enter)
     alice, bob = capped("alice", join=host), capped("bob", join=host)
     host.keep_ports()
     bob.stop()

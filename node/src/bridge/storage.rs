@@ -41,6 +41,7 @@ pub struct Storage {
 /// An agent's rows, inside [`Storage::write`].
 pub struct Rows<'a, 'b> {
     txn: &'a mut Txn<'b>,
+    clock: &'a crate::store::Clock,
     agent: Did,
     quota: u64,
     writer: Option<Did>,
@@ -138,9 +139,10 @@ impl Storage {
         change: impl FnOnce(&mut Rows<'_, '_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let Self { agent, quota, caller, .. } = *self;
+        let store = self.store.clone();
         let rule = move |txn: &mut Txn<'_>| {
             AGENTS.get(txn, &agent)?.ok_or_else(stopping)?;
-            change(&mut Rows { txn, agent, quota, writer: caller })
+            change(&mut Rows { txn, clock: &store.clock, agent, quota, writer: caller })
         };
         self.store.write(rule).await
     }
@@ -169,14 +171,19 @@ impl Rows<'_, '_> {
         change: impl FnOnce(Option<T>) -> Option<T>,
     ) -> Result<Option<T>> {
         let (key, quota, writer) = (key_of(self.agent, space, key), self.quota, self.writer);
+        let clock = self.clock;
         self.txn.atomically(|txn| {
-            let old = remove(txn, &key)?.filter(Row::is_live);
+            let mut old = remove(txn, &key)?;
+            let lapsed = old.take_if(|row| !row.is_live());
             let (is_new, caller) = old.as_ref().map_or((true, writer), |old| (false, old.caller));
-            let Some(value) = change(old.map_or(Ok(None), decode)?) else { return Ok(None) };
+            let Some(value) = change(old.map_or(Ok(None), decode)?) else {
+                // It is left for the sweep, which does not go by a clock that is in doubt.
+                return lapsed.map_or(Ok(()), |row| insert(txn, &key, &row)).map(|()| None);
+            };
             let json = serde_json::to_string(&value).map_err(|error| Code::Internal.because(error))?;
-            let now = Timestamp::now();
+            let now = clock.latest();
             let row = Row { json, until: ttl.map(|ttl| now + ttl), written: now, caller };
-            make_room(txn, key.0, writer, row.bytes(), quota)?;
+            make_room(txn, key.0, writer, row.bytes(), quota, clock.earliest())?;
             // The extra quarter lets the operator's own rows in, and lets what has begun be finished.
             let room = if is_new && caller.is_some() { quota } else { quota.saturating_add(quota / 4) };
             if used(txn, key.0)? + row.bytes() > room {
@@ -260,11 +267,18 @@ fn insert(txn: &mut Txn<'_>, key @ &(agent, space, name): &Key, row: &Row) -> Re
     Ok(())
 }
 
-fn make_room(txn: &mut Txn<'_>, agent: Did, writer: Option<Did>, bytes: u64, quota: u64) -> Result<()> {
+fn make_room(
+    txn: &mut Txn<'_>,
+    agent: Did,
+    writer: Option<Did>,
+    bytes: u64,
+    quota: u64,
+    now: Timestamp,
+) -> Result<()> {
     let mut swept = 0;
     while (swept < SWEPT || used(txn, agent)? + bytes > quota)
         && let Some((due @ (_, until, space, name), _)) = KEPT_UNTIL.list(txn, &agent, &(), 1)?.pop()
-        && until <= Timestamp::now()
+        && until <= now
     {
         KEPT_UNTIL.delete(txn, &due);
         remove(txn, &(agent, space, name))?;

@@ -86,6 +86,8 @@ impl Incoming {
             }
             (Ok(caller), _) => (caller.clone(), profile.policy.admit(&caller)),
         };
+        // By a wrong clock, a message could be refused for a rule or a credential that still holds.
+        let admission = core.store.clock.ensure_usable().map_or_else(Admission::Deferred, |()| admission);
         let is_reply = |message: &keryx_messaging::Message| message.content.reply_to.is_some();
         match &admission {
             Admission::Denied(why) if !parcel.messages.is_empty() => {
@@ -140,6 +142,7 @@ impl Incoming {
             withdrawn.extend(inbox::abandon(txn, to, from, *position)?.then(|| position.id(&from, &to)));
         }
         let intake = inbox::receive(txn, &arrival, messages, now)?;
+        withdrawn.extend(&intake.abandoned);
         if let Some((entry, log, room)) = audit.filter(|_| !intake.receipts.is_empty()) {
             let refusal = intake.receipts.iter().find_map(|receipt| match &receipt.outcome {
                 Outcome::Refused(error) => Some(error.clone()),

@@ -16,7 +16,7 @@ use std::{
 };
 
 pub(crate) use bulk::Bulk;
-pub(crate) use clock::Clock;
+pub(crate) use clock::{Clock, LastKnown};
 pub(crate) use database::{Database, agents_in};
 use keryx_messaging::{
     Code, Result,

@@ -82,6 +82,9 @@ pub(crate) const REMOVED: Table<Did, ()> = Table::new(0x75);
 /// By document, the agents that have been called under it, whose nodes may fetch it.
 pub(crate) const LENT: Table<(Hash, Did), bool> = Table::new(0x77);
 
+/// The time as the node last knew it, by which its next start tells a wrong clock.
+pub(crate) const LAST_KNOWN: Table<(), super::LastKnown> = Table::new(0x78);
+
 /// How one of a local agent's tasks stands with one peer.
 #[derive(Debug, Clone, Default, Encode, Decode)]
 #[cbor(map)]
