@@ -56,7 +56,8 @@ fn take(parcel: &Parcel) {
         while inbox::sweep(&mut txn, now, 100).unwrap().count > 0 {}
         assert!(inbox::weight(&txn, to).unwrap() <= 2 * ROOM.allowed + ROOM.files);
     }
-    while let Some(call) = inbox::next_call(&txn, to, 0).unwrap() {
+    while let Some(order) = inbox::next_call(&txn, to, 0).unwrap() {
+        let call = inbox::call(&txn, to, order).unwrap().unwrap();
         inbox::finish_call(&mut txn, to, &call, end).unwrap();
     }
     for (_, mail) in inbox::unacknowledged(&txn, to, 0, usize::MAX).unwrap() {
@@ -87,7 +88,14 @@ pub(crate) fn parcel() -> Parcel {
     let mut messages: Vec<Message> = Vec::new();
     for (sequence, content) in (0..).zip(contents) {
         let after = messages.last().map(Message::link);
-        messages.push(Message { position: position(sequence), after, sent_at: NOW, expires: LATER, content });
+        messages.push(Message {
+            position: position(sequence),
+            after,
+            sent_at: NOW,
+            expires: LATER,
+            content,
+            cancelled: None,
+        });
     }
     messages.swap(1, 2);
     let outcome = Outcome::Refused(Code::Refused.because("no"));

@@ -14,6 +14,8 @@ use crate::{
 /// A page stops growing here.
 const PAGE_BYTES: usize = 1024 * 1024;
 const PAGE_ENVELOPES: usize = 256;
+/// How far a replacement may take a mailbox over its quota: the sender's record and papers may have grown.
+const REPLACEMENT_SLACK: u64 = 16 * 1024;
 
 const TOTALS: Table<(), Totals> = Table::new(0x30);
 const ACCOUNTS: Table<Did, Account> = Table::new(0x31);
@@ -76,6 +78,24 @@ struct Account {
     expires: Timestamp,
     #[n(3)]
     token: Option<Hash>,
+    /// The agent may have fetched any envelope before this order. Absent in rows of format 1.
+    #[n(4)]
+    shown: Option<u64>,
+}
+
+/// What came of asking a host to [`replace`] an envelope.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode)]
+#[cbor(index_only)]
+pub enum Swap {
+    /// It is replaced, and was never handed out.
+    #[n(0)]
+    Unseen,
+    /// It is replaced, but the agent may have fetched it.
+    #[n(1)]
+    Seen,
+    /// The host does not have it, and has kept nothing.
+    #[n(2)]
+    Gone,
 }
 
 #[derive(Encode, Decode)]
@@ -158,13 +178,43 @@ pub fn deposit(
     if holds(txn, to, digest)? {
         return Ok(digest);
     }
-    let mut totals = TOTALS.get(txn, &())?.unwrap_or_default();
     let held = Held {
         order: account.next_order,
         bytes: envelope.len() as u64,
         expires: expires.min(now + quota.retention),
     };
+    account.shown.get_or_insert(account.next_order);
     account.next_order += 1;
+    keep(txn, (to, account), envelope, &held, quota).map(|()| digest)
+}
+
+/// Puts an envelope in the place of the one with the digest `old`, which only its sender and its recipient know.
+pub fn replace(txn: &mut Txn<'_>, to: Did, old: Hash, envelope: &Blob, quota: Quota) -> Result<Swap> {
+    let Some(held) = BY_DIGEST.get(txn, &(to, old))? else { return Ok(Swap::Gone) };
+    acknowledge(txn, to, &[old, Hash::of(envelope)])?;
+    let account = ACCOUNTS.get(txn, &to)?.unwrap_or_default();
+    let is_unseen = account.shown.is_some_and(|shown| shown <= held.order);
+    let quota = Quota {
+        bytes_per_agent: quota.bytes_per_agent.saturating_add(REPLACEMENT_SLACK),
+        bytes: quota.bytes.saturating_add(REPLACEMENT_SLACK),
+        ..quota
+    };
+    // A mailbox can be over its quota, if that was lowered.
+    let shrinks = envelope.len() as u64 <= held.bytes;
+    let quota = if shrinks { Quota { bytes_per_agent: u64::MAX, bytes: u64::MAX, ..quota } } else { quota };
+    keep(txn, (to, account), envelope, &Held { bytes: envelope.len() as u64, ..held }, quota)?;
+    Ok(if is_unseen { Swap::Unseen } else { Swap::Seen })
+}
+
+fn keep(
+    txn: &mut Txn<'_>,
+    (to, mut account): (Did, Account),
+    envelope: &Blob,
+    held: &Held,
+    quota: Quota,
+) -> Result<()> {
+    let digest = Hash::of(envelope);
+    let mut totals = TOTALS.get(txn, &())?.unwrap_or_default();
     account.bytes += held.bytes;
     totals.bytes += held.bytes;
     if account.bytes > quota.bytes_per_agent {
@@ -178,8 +228,8 @@ pub fn deposit(
     ACCOUNTS.put(txn, &to, &account);
     ENVELOPES.put(txn, &(to, held.order), envelope);
     TIMERS.put(txn, &(held.expires, to, digest), &());
-    BY_DIGEST.put(txn, &(to, digest), &held);
-    Ok(digest)
+    BY_DIGEST.put(txn, &(to, digest), held);
+    Ok(())
 }
 
 /// Refuses a file that would not fit whole, or would leave other mail less than a sixteenth of the
@@ -204,12 +254,28 @@ pub fn holds(db: &dyn Read, agent: Did, digest: Hash) -> Result<bool> {
     Ok(BY_DIGEST.get(db, &(agent, digest))?.is_some())
 }
 
-/// A page of envelopes from the cursor `start`, and the cursor that follows it. Fetching deletes nothing.
+/// Lets the agent [`fetch`] all that has been deposited so far, which its senders then cannot take back unseen.
+pub fn show(txn: &mut Txn<'_>, agent: Did) -> Result<()> {
+    if let Some(account) = ACCOUNTS.get(txn, &agent)?
+        && account.shown != Some(account.next_order)
+    {
+        ACCOUNTS.put(txn, &agent, &Account { shown: Some(account.next_order), ..account });
+    }
+    Ok(())
+}
+
+/// Notes that any envelope may have been fetched, as the rows come from a backup.
+pub fn distrust(txn: &mut Txn<'_>) -> Result<()> {
+    ACCOUNTS.list(txn, &(), &(), usize::MAX)?.into_iter().try_for_each(|(agent, _)| show(txn, agent))
+}
+
+/// A page of [shown](show) envelopes from the cursor `start`, and the cursor that follows it. Fetching deletes nothing.
 pub fn fetch(db: &dyn Read, agent: Did, start: u64) -> Result<(Vec<Blob>, u64)> {
+    let shown = ACCOUNTS.get(db, &agent)?.and_then(|account| account.shown).unwrap_or(0);
     let (mut page, mut bytes, mut next) = (Vec::new(), 0, start);
     ENVELOPES.scan(db, &agent, &start, |(_, order), envelope| {
         bytes += envelope.len();
-        if bytes > PAGE_BYTES && !page.is_empty() {
+        if order >= shown || (bytes > PAGE_BYTES && !page.is_empty()) {
             return Ok(false);
         }
         page.push(envelope);

@@ -136,13 +136,42 @@ pub struct Message {
     /// What it says.
     #[n(4)]
     pub content: Content,
+    /// Makes it the placeholder of a cancelled message, and is that message's expiry. A placeholder is
+    /// empty and has expired, so every recipient steps over it.
+    #[n(5)]
+    pub cancelled: Option<Timestamp>,
 }
 
 impl Message {
     /// What the next message in the chain comes after.
     pub fn link(&self) -> After {
-        let until = self.after.map_or(self.expires, |after| after.until.max(self.expires));
+        let expires = self.cancelled.unwrap_or(self.expires);
+        let until = self.after.map_or(expires, |after| after.until.max(expires));
         After { position: self.position, until }
+    }
+
+    /// Whether it only keeps the place of a cancelled message.
+    pub fn is_placeholder(&self) -> bool {
+        self.cancelled.is_some()
+    }
+
+    /// What goes in its place once it is cancelled.
+    pub(crate) fn placeholder(&self) -> Self {
+        // Some recipients hear only replies.
+        let content = Content { reply_to: self.content.reply_to, ..Content::default() };
+        Self { sent_at: self.sent_at, content, ..Self::placeholder_for(self.link()) }
+    }
+
+    /// A placeholder for the message that `link` names.
+    pub(crate) fn placeholder_for(link: After) -> Self {
+        Self {
+            position: link.position,
+            after: None,
+            sent_at: Timestamp::default(),
+            expires: Timestamp::default(),
+            content: Content::default(),
+            cancelled: Some(link.until),
+        }
     }
 }
 

@@ -16,6 +16,7 @@ use crate::{
     mail::{self, host},
     negotiation,
     policy::{Act, Visit},
+    timekeeping,
     trust::{holder, members},
 };
 
@@ -71,6 +72,9 @@ pub(crate) async fn request(
             host::deposit(core, envelope, expires, rest, token).await
         }
         Request::Missing(agent, digests) => host::missing(core, agent, digests).await,
+        Request::Replace(old, envelope, token) => host::replace(core, old, envelope, token).await,
+        Request::Withdraw(agent, digests) => host::withdraw(core, agent, digests).await,
+        Request::Time => Ok(timekeeping::tell(core)),
         Request::Watch => Ok(Response::Mail(client.logins.watch().await)),
         Request::Fetch(agent, cursor) => host::fetch(core, client, agent, cursor).await,
         Request::Acknowledge(agent, digests) => host::acknowledge(core, client, agent, digests).await,

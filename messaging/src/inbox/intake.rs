@@ -73,6 +73,8 @@ pub struct Intake {
     pub released: bool,
     /// Why some messages were left with the sender or the mailbox, to be offered again.
     pub deferred: Option<Error>,
+    /// The incomplete files that their sender has cancelled.
+    pub abandoned: Vec<MessageId>,
 }
 
 /// Takes in messages.
@@ -86,8 +88,12 @@ pub fn receive(
     if let Admission::Deferred(reason) = &arrival.admission {
         return Ok(Intake { deferred: messages.first().map(|_| reason.clone()), ..Intake::default() });
     }
-    let mut desk = Desk::new(txn, to, from, now)?;
     let mut intake = Intake::default();
+    for position in messages.iter().filter(|message| message.is_placeholder()).map(|message| message.position)
+    {
+        intake.abandoned.extend(abandon(txn, to, from, position)?.then(|| position.id(&from, &to)));
+    }
+    let mut desk = Desk::new(txn, to, from, now)?;
     for mut message in messages {
         let position = message.position;
         let refused = |reason| Receipt { position, outcome: Outcome::Refused(reason), path: Some(path) };
@@ -278,7 +284,7 @@ impl<'t, 'b> Desk<'t, 'b> {
     /// was refused.
     fn take(&mut self, mail: &Mail) -> Result<Option<Receipt>> {
         let (message, position) = (&mail.message, mail.message.position);
-        let delivered = message.expires > self.now && !mail.void;
+        let delivered = message.expires > self.now && !mail.void && !message.is_placeholder();
         let mut cursor = self.cursor(position.stream)?;
         cursor.pass(position.sequence, delivered);
         let needed = message.link().until.clamp(self.now, self.now + LONGEST_WAIT) + DAY;
@@ -390,6 +396,7 @@ mod tests {
             sent_at: NOW,
             expires: NOW + DAY,
             content: Content { file, ..Content::default() },
+            cancelled: None,
         };
         let first = message(0, None, None);
         let manifest = Manifest { name: "a".into(), size: 4000, hashes: [0; 32][..].into() };
@@ -420,8 +427,14 @@ mod tests {
                 room,
             };
             let position = Position { stream: StreamId::from_bytes([sender; 16]), sequence: 0 };
-            let message =
-                Message { position, after: None, sent_at: NOW, expires, content: Content::default() };
+            let message = Message {
+                position,
+                after: None,
+                sent_at: NOW,
+                expires,
+                content: Content::default(),
+                cancelled: None,
+            };
             receive(txn, &arrival, vec![message], NOW).unwrap()
         };
         let disk = BTreeMap::new();

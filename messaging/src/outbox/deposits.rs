@@ -5,7 +5,10 @@ use std::ops::Range;
 use keryx_identity::{Did, Hash};
 use minicbor::{Decode, Encode};
 
-use super::{ENTRIES, Entry, PAIRS, State, chain};
+use super::{
+    ENTRIES, Entry, PAIRS, State, chain,
+    copies::{self, Sealed},
+};
 use crate::{
     After, Message, Path, Result,
     store::{Read, Table, Txn},
@@ -39,7 +42,7 @@ pub struct Lane {
     pub(super) chunk: (u64, u64),
     next: u64,
     after: Option<After>,
-    offered: Vec<(u64, Message)>,
+    pub(super) offered: Vec<(u64, Message)>,
 }
 
 impl Lane {
@@ -94,8 +97,10 @@ pub fn deposited(txn: &mut Txn<'_>, lane: &Lane, digest: Hash) -> Result<Vec<Ent
     let mut changed = Vec::new();
     for (_, message) in &lane.offered {
         let key = (from, message.position.id(&from, &to));
-        if let Some(entry) =
-            ENTRIES.get(txn, &key)?.filter(|entry| entry.state == State::Queued && entry.file.is_none())
+        if let Some(entry) = ENTRIES.get(txn, &key)?
+            && entry.state == State::Queued
+            && entry.file.is_none()
+            && !entry.is_cancelling
         {
             let entry = Entry { state: State::Stored, path: Some(Path::Mailbox), ..entry };
             ENTRIES.put(txn, &key, &entry);
@@ -116,8 +121,20 @@ pub fn deposits(db: &dyn Read, lane: &Lane, start: u64, limit: usize) -> Result<
 }
 
 /// Notes that the mailbox no longer has an envelope, so a new lane deposits what is unsettled of it.
-pub fn forget_deposit(txn: &mut Txn<'_>, lane: &Lane, deposit: &Deposit) {
-    DEPOSITS.delete(txn, &(lane.pair.0, lane.pair.1, deposit.last, lane.mailbox));
+pub fn forget_deposit(txn: &mut Txn<'_>, lane: &Lane, deposit: &Deposit) -> Result<()> {
+    let (from, to) = lane.pair;
+    DEPOSITS.delete(txn, &(from, to, deposit.last, lane.mailbox));
+    copies::ENVELOPES.delete(txn, &(from, to, deposit.last, deposit.digest));
+    copies::lose_track(txn, lane.pair, deposit.last + 1)
+}
+
+/// Notes that the mailbox holds `new` in the place of `old`.
+pub(super) fn swap(txn: &mut Txn<'_>, lane: &Lane, old: &Sealed, new: &Sealed) -> Result<()> {
+    let key = (lane.pair.0, lane.pair.1, old.last, lane.mailbox);
+    if let Some(deposit) = DEPOSITS.get(txn, &key)?.filter(|deposit| deposit.digest == old.digest) {
+        DEPOSITS.put(txn, &key, &Deposit { digest: new.digest, ..deposit });
+    }
+    Ok(())
 }
 
 pub(super) fn forget_settled(txn: &mut Txn<'_>, pair: (Did, Did), orders: Range<u64>) -> Result<()> {

@@ -33,7 +33,7 @@ pub enum State {
     /// No receipt came in time. A late one still counts.
     #[n(5)]
     Expired,
-    /// The sender stopped trying. A copy that is already at a mailbox may still arrive.
+    /// The sender took it back, and it will never arrive.
     #[n(6)]
     Cancelled,
 }
@@ -99,6 +99,9 @@ pub struct Entry {
     /// For a file, its spool and its size.
     #[n(11)]
     pub file: Option<(Hash, u64)>,
+    /// Whether the sender has asked to cancel it.
+    #[cbor(n(12), default)]
+    pub is_cancelling: bool,
 }
 
 /// A message to queue.

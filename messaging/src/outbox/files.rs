@@ -86,7 +86,10 @@ pub fn chunk_deposited(
         return Ok(Vec::new());
     };
     CHUNKS.put(txn, &(lane.pair, file.order, lane.mailbox, index), &digest);
-    if entry.state == State::Stored || first_lacking(txn, lane, file, index, have)?.is_some() {
+    if entry.state == State::Stored
+        || entry.is_cancelling
+        || first_lacking(txn, lane, file, index, have)?.is_some()
+    {
         return Ok(Vec::new());
     }
     let entry = Entry { state: State::Stored, path: Some(Path::Mailbox), ..entry };

@@ -1,5 +1,7 @@
 //! The sender's rules: a message is kept and offered again until its recipient's own receipt.
 
+mod cancel;
+mod copies;
 mod deposits;
 mod entry;
 mod files;
@@ -7,6 +9,11 @@ mod merge;
 
 use std::time::Duration;
 
+pub use cancel::{
+    Replacement, cancel, cancelled_chunks, close_live, conclude, next_replacement, replaced,
+    sealed_replacement,
+};
+pub use copies::{Sealed, distrust, open_live, sealed, turned_away, unaccounted};
 pub use deposits::{Deposit, Lane, deposited, deposits, forget_deposit, next_deposit};
 pub use entry::{Draft, Entry, State};
 use files::FILES;
@@ -55,6 +62,12 @@ struct Pair {
     head: u64,
     #[n(2)]
     unsettled: u64,
+    /// The recipient may have any message before this order. Absent in rows of format 1.
+    #[n(3)]
+    untracked: Option<u64>,
+    /// Whether any message may be going over a live channel.
+    #[cbor(n(4), default)]
+    is_live: bool,
 }
 
 /// Queues a message. `run` must be secret and new at each start of the node: it names the streams,
@@ -101,7 +114,8 @@ pub fn enqueue(
     }
     let stream = Hash::tagged("keryx/stream", &[run.as_bytes(), from.as_bytes(), to.as_bytes()]);
     let first = Position { stream: StreamId::from_bytes(stream.short()), sequence: 0 };
-    let mut pair = PAIRS.get(txn, &(from, to))?.unwrap_or(Pair { next: first, head: order, unsettled: 0 });
+    let new = Pair { next: first, head: order, unsettled: 0, untracked: Some(0), is_live: false };
+    let mut pair = PAIRS.get(txn, &(from, to))?.unwrap_or(new);
     let position = if pair.next.stream == first.stream { pair.next } else { first };
     pair.next = Position { sequence: position.sequence + 1, ..position };
     pair.unsettled += 1;
@@ -121,6 +135,7 @@ pub fn enqueue(
         key,
         thread: content.thread,
         file: spool.zip(content.file.as_ref().map(|manifest| manifest.size)),
+        is_cancelling: false,
     };
     if let Some((key, fingerprint)) = keyed {
         KEYS.put(txn, &(from, key), &(id, fingerprint, now + MEMORY));
@@ -129,7 +144,7 @@ pub fn enqueue(
     PAIRS.put(txn, &(from, to), &pair);
     ENTRIES.put(txn, &(from, id), &entry);
     LOG.put(txn, &(from, order), &id);
-    let message = Message { position, after: None, sent_at: now, expires, content };
+    let message = Message { position, after: None, sent_at: now, expires, content, cancelled: None };
     QUEUE.put(txn, &(from, to, order), &message);
     if let Some(spool) = spool {
         FILES.put(txn, &(from, to, order), &File { order, message, spool, accepted: false });
@@ -151,8 +166,7 @@ pub fn entries(db: &dyn Read, from: Did, start: u64, limit: usize) -> Result<Vec
 
 /// The entries among the last `count` that were queued, oldest first.
 pub fn latest(db: &dyn Read, from: Did, count: usize) -> Result<Vec<Entry>> {
-    let next = TOTALS.get(db, &from)?.unwrap_or_default().next_order;
-    entries(db, from, next.saturating_sub(count as u64), count)
+    entries(db, from, next_order(db, from)?.saturating_sub(count as u64), count)
 }
 
 /// For each sender and recipient with unsettled messages: the sender, their number, and when the first was queued.
@@ -181,6 +195,11 @@ pub fn resume(txn: &mut Txn<'_>) -> Result<Vec<(Did, Did)>> {
     for (key @ (from, to), pair) in PAIRS.list(txn, &(), &(), usize::MAX)? {
         if pair.unsettled > 0 || next_file(txn, from, to, 0)?.is_some() {
             waiting.push(key);
+            // Only the last run knew how far it had come.
+            if pair.is_live || pair.untracked.is_none() {
+                let untracked = Some(next_order(txn, from)?);
+                PAIRS.put(txn, &key, &Pair { is_live: false, untracked, ..pair });
+            }
         } else {
             PAIRS.delete(txn, &key);
         }
@@ -239,6 +258,7 @@ pub fn apply(txn: &mut Txn<'_>, from: Did, to: Did, receipts: &[Receipt], path: 
             Outcome::Delivered => (State::Delivered, None),
             Outcome::Processed => (State::Processed, None),
             Outcome::Refused(reason) => (State::Refused, Some(reason.clone())),
+            Outcome::Expired if entry.is_cancelling => (State::Cancelled, None),
             Outcome::Expired => (State::Expired, None),
             Outcome::Withdrawn => continue,
             Outcome::Receiving(_) => {
@@ -265,22 +285,6 @@ pub fn apply(txn: &mut Txn<'_>, from: Did, to: Did, receipts: &[Receipt], path: 
     Ok(changed)
 }
 
-/// Stops trying to deliver a message.
-pub fn cancel(txn: &mut Txn<'_>, from: Did, id: MessageId, now: Timestamp) -> Result<Entry> {
-    let entry = entry(txn, from, id)?;
-    if !entry.state.is_unsettled() {
-        return Err(Code::InvalidInput.because(format_args!("message {id} is already {}", entry.state)));
-    }
-    // Or the part that has arrived would take up the recipient's quota until it expired.
-    if let Some(file) = FILES.get(txn, &(from, entry.to, entry.order))? {
-        let notice = Receipt { position: file.message.position, outcome: Outcome::Withdrawn, path: None };
-        inbox::owe(txn, from, entry.to, &[notice], now)?;
-    }
-    let entry = settle(txn, from, entry, State::Cancelled)?;
-    advance_head(txn, from, entry.to)?;
-    Ok(entry)
-}
-
 /// Runs up to `limit` timers that are due. Returns how many ran, and each sender and entry that expired.
 pub fn sweep(txn: &mut Txn<'_>, now: Timestamp, limit: usize) -> Result<(usize, Vec<(Did, Entry)>)> {
     let due = TIMERS.due(txn, now, limit)?;
@@ -302,14 +306,21 @@ pub fn sweep(txn: &mut Txn<'_>, now: Timestamp, limit: usize) -> Result<(usize, 
     Ok((due.len(), expired))
 }
 
+fn next_order(db: &dyn Read, from: Did) -> Result<u64> {
+    Ok(TOTALS.get(db, &from)?.unwrap_or_default().next_order)
+}
+
 fn settle(txn: &mut Txn<'_>, from: Did, mut entry: Entry, state: State) -> Result<Entry> {
     if entry.state.is_unsettled() {
         let file = if entry.file.is_some() { FILES.get(txn, &(from, entry.to, entry.order))? } else { None };
         if file.as_ref().is_none_or(|file| !file.accepted) {
             dequeue(txn, from, &entry)?;
         }
-        if file.is_some() {
+        if entry.file.is_some() {
             files::forget(txn, (from, entry.to), entry.order)?;
+        }
+        if entry.is_cancelling {
+            cancel::CANCELLING.delete(txn, &(from, entry.to, entry.order));
         }
         let mut totals = TOTALS.get(txn, &from)?.unwrap_or_default();
         totals.weight = totals.weight.saturating_sub(entry.weight);
@@ -333,8 +344,9 @@ fn advance_head(txn: &mut Txn<'_>, from: Did, to: Did) -> Result<()> {
     let first = if pair.unsettled > 0 { QUEUE.list(txn, &(from, to), &pair.head, 1)?.pop() } else { None };
     let head = match first {
         Some(((.., order), _)) => order,
-        None => TOTALS.get(txn, &from)?.unwrap_or_default().next_order,
+        None => next_order(txn, from)?,
     };
+    copies::forget_settled(txn, (from, to), pair.head..head)?;
     deposits::forget_settled(txn, (from, to), pair.head..head)?;
     pair.head = head;
     PAIRS.put(txn, &(from, to), &pair);

@@ -46,6 +46,8 @@ fn the_model_catches_a_broken_promise() {
         Fault::HostAnswersBeforeSync,
         Fault::OrderIsIgnored,
         Fault::StreamsAreReused,
+        Fault::HostDeniesAFetch,
+        Fault::LiveOffersAreForgotten,
     ] {
         assert!(
             (0..300).any(|seed| catch_unwind(|| World::new(seed, Some(fault)).run()).is_err()),

@@ -12,6 +12,8 @@ struct Sent {
     /// The recipient must refuse it, and no later message may wait for it.
     oversized: bool,
     stored: bool,
+    /// The sender has been told that it is cancelled.
+    cancelled: bool,
 }
 
 #[derive(Default)]
@@ -25,7 +27,14 @@ pub(crate) struct Model {
 impl Model {
     pub(crate) fn queued(&mut self, id: MessageId, number: u64, brief: bool, oversized: bool) {
         assert!(self.sent.iter().all(|sent| sent.id != id), "an id was used twice");
-        self.sent.push(Sent { id, number, excused: brief || oversized, oversized, stored: false });
+        self.sent.push(Sent {
+            id,
+            number,
+            excused: brief || oversized,
+            oversized,
+            stored: false,
+            cancelled: false,
+        });
     }
 
     pub(crate) fn excuse(&mut self, id: MessageId) {
@@ -38,12 +47,13 @@ impl Model {
         self.sent
             .iter_mut()
             .filter(|sent| !arrived.values().any(|id| *id == sent.id))
-            .for_each(|sent| sent.excused = true);
+            .for_each(|sent| (sent.excused, sent.cancelled) = (true, false));
     }
 
     /// A message is in the recipient's synced inbox.
     pub(crate) fn in_inbox(&mut self, order: u64, id: MessageId, number: u64) {
         assert!(!self.find(id).oversized, "message {number} should have been refused");
+        assert!(!self.find(id).cancelled, "message {number} has arrived, and was said to be cancelled");
         assert_eq!(self.find(id).number, number, "the body is not the one that was sent");
         assert!(
             self.arrived.insert(order, id).is_none_or(|before| before == id),
@@ -66,12 +76,14 @@ impl Model {
         let (arrived, processed) = (self.has_arrived(id), self.processed.contains(&id));
         let sent = self.find(id);
         sent.stored |= state == State::Stored;
+        sent.cancelled |= state == State::Cancelled;
         let truthful = match state {
             State::Queued | State::Stored => true,
             State::Delivered => arrived,
             State::Processed => processed,
             State::Refused => sent.oversized,
-            State::Expired | State::Cancelled => sent.excused,
+            State::Expired => sent.excused,
+            State::Cancelled => sent.excused && !arrived,
             _ => false,
         };
         assert!(truthful, "message {} is said to be {state}", sent.number);

@@ -106,6 +106,7 @@ pub(super) async fn start(
     let agent = core.store.read(move |db| load(&shared, db, shared.home.secrets(did)?, settings)).await?;
     let save = core.store.write(move |txn| {
         AGENTS.put(txn, &did, &stored);
+        outbox::distrust(txn, did)?;
         Ok([outbox::waiting(txn, did)?, inbox::debts(txn, now)?].concat())
     });
     let pairs = save.await?;

@@ -31,6 +31,8 @@ pub(crate) const DEFAULT_TTL: Duration = Duration::from_hours(7 * 24);
 /// As long as a record lasts.
 const LONGEST_TTL: Duration = Duration::from_hours(30 * 24);
 const PAGE: usize = 1024;
+/// Long enough for a dial to fail and the mailboxes to answer.
+const CANCEL_PATIENCE: Duration = Duration::from_secs(8);
 
 /// A message to send: bytes with a media type. Text converts into one.
 #[derive(Debug, Clone)]
@@ -262,19 +264,39 @@ impl Agent {
         Ok(entries.iter().rev().map(|entry| self.sent_from(entry)).collect())
     }
 
-    /// Stops trying to deliver a message. A copy that is already at a mailbox may still arrive, and
-    /// the state then says so.
+    /// Takes a message back, from its mailboxes too, and succeeds only once it can never arrive.
+    ///
+    /// If a copy is out of reach, it fails with [`Code::OutcomeUnknown`] after a few seconds. The node goes
+    /// on, and the message's state becomes `cancelled`, or `delivered` if it had arrived.
     pub async fn cancel(&self, id: MessageId) -> Result<Sent> {
         let state = self.sender_of(id).await.state;
-        let (from, core, now) = (state.did, self.core().clone(), self.core().store.clock.latest());
+        let mut changes = state.outbox.watch(id);
+        let core = self.core().clone();
+        let now = core.store.clock.latest();
+        let from = state.did;
+        let sender = state.clone();
         let cancel = self.core().store.write_then(
             move |txn| outbox::cancel(txn, from, id, now),
             move |entry| {
-                mail::changed(&core, &state, std::slice::from_ref(entry));
-                mail::wake(&core, &state, entry.to);
+                mail::changed(&core, &sender, std::slice::from_ref(entry));
+                mail::wake(&core, &sender, entry.to);
             },
         );
-        Ok(self.sent_from(&cancel.await?))
+        let mut entry = cancel.await?;
+        let deadline = Instant::now() + CANCEL_PATIENCE;
+        while entry.state.is_unsettled() {
+            let Ok(Some(next)) = tokio::time::timeout_at(deadline, changes.next()).await else {
+                return Err(Code::OutcomeUnknown.because(format_args!(
+                    "message {id} may have arrived already. The node goes on taking it back: \
+                     `keryx outbox {id}` will show cancelled or delivered"
+                )));
+            };
+            entry = next;
+        }
+        if entry.state != State::Cancelled {
+            return Err(Code::InvalidInput.because(format_args!("message {id} is already {}", entry.state)));
+        }
+        Ok(self.sent_from(&entry))
     }
 
     /// The former self that sent a message, or else this one.
@@ -293,6 +315,7 @@ impl Agent {
     /// Each draft comes with whether its reply is to be kept.
     async fn enqueue(&self, to: Did, drafts: Vec<(bool, Draft)>, spool: Option<Spool>) -> Result<Vec<Sent>> {
         let (core, state) = (self.core().clone(), self.serving()?.clone());
+        core.store.clock.ensure_usable()?;
         core.store.ensure_room(drafts.iter().map(|(_, draft)| draft.content.weight()).sum())?;
         let (owner, run, quota) = (state.clone(), core.run, core.config.limits.outbox_bytes);
         let store = core.store.clone();
@@ -353,7 +376,17 @@ impl Agent {
     }
 
     fn sent_from(&self, entry: &Entry) -> Sent {
-        let waiting = || entry.state.is_unsettled().then(|| self.state.couriers.problem(&entry.to)).flatten();
+        let waiting = || {
+            let problem = self.state.couriers.problem(&entry.to);
+            match (entry.state.is_unsettled(), entry.is_cancelling) {
+                (false, _) => None,
+                (true, false) => problem,
+                (true, true) => {
+                    let problem = problem.map(|problem| format!(": {problem}")).unwrap_or_default();
+                    Some(format!("it is being cancelled, but may have arrived already{problem}"))
+                }
+            }
+        };
         let reason = entry.reason.as_ref().map(|reason| reason.message().to_owned()).or_else(waiting);
         let progress = entry.file.map(|(_, total)| {
             let moved = || self.state.couriers.progress(&entry.to, &entry.id).min(total);

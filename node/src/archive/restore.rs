@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use keryx_identity::{Did, Timestamp};
-use keryx_messaging::{Code, Error, Result, inbox, store::Txn};
+use keryx_messaging::{Code, Error, Result, inbox, mailbox, outbox, store::Txn};
 
 use super::{
     Passphrase,
@@ -154,7 +154,7 @@ fn readable<T>(former: Result<T>, restored: &mut Restored) -> Option<T> {
 fn renew(new: &Home, db: &Database, former: Option<Former<'_>>, restored: &mut Restored) -> Result<()> {
     db.write(|txn| {
         RESTORED.put(txn, &(), &Timestamp::now());
-        Ok(())
+        mailbox::distrust(txn)
     })?;
     for did in db.read(agents_in)? {
         let mut secrets = new.secrets(did)?;
@@ -169,6 +169,7 @@ fn renew(new: &Home, db: &Database, former: Option<Former<'_>>, restored: &mut R
         new.save_secrets(&secrets)?;
         db.write(|txn| {
             audit::note_restore(txn, &secrets.key)?;
+            outbox::distrust(txn, did)?;
             doubt_calls(txn, did)
         })?;
     }
@@ -181,9 +182,11 @@ fn renew(new: &Home, db: &Database, former: Option<Former<'_>>, restored: &mut R
 /// Any call that was waiting may have run since.
 fn doubt_calls(txn: &mut Txn<'_>, agent: Did) -> Result<()> {
     let mut start = 0;
-    while let Some(call) = inbox::next_call(txn, agent, start)? {
-        inbox::start_call(txn, agent, &call);
-        start = call.order + 1;
+    while let Some(order) = inbox::next_call(txn, agent, start)? {
+        if let Ok(Some(call)) = inbox::call(txn, agent, order) {
+            inbox::start_call(txn, agent, &call);
+        }
+        start = order + 1;
     }
     Ok(())
 }

@@ -118,6 +118,7 @@ impl Guest {
         let message = Message {
             position: Position { stream, sequence: 0 },
             after: None,
+            cancelled: None,
             sent_at: now,
             expires: now + DEFAULT_TTL,
             content,

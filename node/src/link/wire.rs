@@ -2,7 +2,7 @@
 
 use keryx_discovery::{Posting, Topic};
 use keryx_identity::{Blob, Did, Hash, Papers, Timestamp, Trace};
-use keryx_messaging::{Code, Error, Parcel, Receipt, channel::Offer};
+use keryx_messaging::{Code, Error, Parcel, Receipt, channel::Offer, mailbox::Swap};
 use keryx_meta_protocol::{negotiation::Move, prompts::Question};
 use minicbor::{Decode, Encode};
 
@@ -99,6 +99,14 @@ pub(crate) enum Request {
     /// The revocations by a private network's owner, unless they have this digest.
     #[n(14)]
     Expelled(#[n(0)] Hash),
+    /// Puts an encoded envelope in the place of the one with this digest. Last, the recipient's token.
+    #[n(15)]
+    Replace(#[n(0)] Hash, #[n(1)] Blob, #[n(2)] Option<Hash>),
+    /// Deletes these envelopes for an agent.
+    #[n(16)]
+    Withdraw(#[n(0)] Did, #[n(1)] Vec<Hash>),
+    #[n(17)]
+    Time,
 }
 
 #[derive(Debug, Encode, Decode)]
@@ -127,6 +135,11 @@ pub(crate) enum Response {
     Envelopes(#[n(0)] Vec<Blob>, #[n(1)] u64),
     #[n(9)]
     Notices(#[n(0)] Vec<Blob>),
+    #[n(10)]
+    Replaced(#[n(0)] Swap),
+    /// Absent while the node doubts its own clock.
+    #[n(11)]
+    Time(#[n(0)] Option<Timestamp>),
 }
 
 /// What one agent asks of another, inside a live channel.

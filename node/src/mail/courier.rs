@@ -65,6 +65,8 @@ pub(super) struct Courier {
     /// The first and the latest lookup since the live channel last worked.
     lookups: Mutex<Option<(Instant, Instant)>>,
     pub(super) files: Mutex<HashMap<MessageId, Progress>>,
+    /// While the outbox knows the live channel to be in use, the order after the last message that went over it.
+    offered: Mutex<Option<u64>>,
     live_problem: Mutex<Option<Error>>,
     pub(super) mailbox_problem: Mutex<Option<Error>>,
 }
@@ -104,6 +106,7 @@ pub(crate) fn wake(core: &Arc<Core>, agent: &Arc<AgentState>, to: Did) {
             backoff: Mutex::new(Backoff::new(LONGEST_RETRY)),
             lookups: Mutex::default(),
             files: Mutex::default(),
+            offered: Mutex::default(),
             live_problem: Mutex::default(),
             mailbox_problem: Mutex::default(),
         });
@@ -155,6 +158,9 @@ impl Courier {
             tracing::debug!(agent = agent.name, to = %self.to, error = ?error.to_string(), "live delivery failed");
             *self.live_problem.lock() = Some(error);
             self.fallback.send_replace(Some(Instant::now()));
+            if let Err(error) = self.close_live(core, agent).await {
+                tracing::debug!(%error, "the outbox was not told that the live channel has failed");
+            }
             let pause = self.backoff.lock().next();
             let new_work = async {
                 sleep(Backoff::SHORTEST).await;
@@ -225,6 +231,10 @@ impl Courier {
         if !self.backoff.lock().is_failing() {
             self.fallback.send_replace(Some(read_at + self.grace(core, &parcel)));
         }
+        // A dial can take long, and a message that waits for it can still be cancelled.
+        if !self.is_linked(core) {
+            self.close_live(core, agent).await?;
+        }
         let connected = tokio::select! {
             biased;
             connected = self.connect(core, agent) => connected,
@@ -240,10 +250,34 @@ impl Courier {
         if read_at.elapsed() > Duration::from_millis(1) {
             (parcel, end) = next().await?;
         }
+        if !parcel.messages.is_empty() {
+            // Until the channel is noted as in use, a cancellation takes effect at once.
+            if self.offered.lock().is_none() {
+                core.store.write(move |txn| outbox::open_live(txn, from, to)).await?;
+                (parcel, end) = next().await?;
+            }
+            let mut offered = self.offered.lock();
+            *offered = Some(end).max(*offered);
+        }
         let writing = self.hand_over(core, agent, &session, parcel).await?;
         *start = if writing.is_some() { end } else { first };
         self.worked();
         Ok(Some(writing))
+    }
+
+    /// Tells the outbox how far the live channel has come, which settles the cancellations beyond that.
+    async fn close_live(&self, core: &Arc<Core>, agent: &Arc<AgentState>) -> Result<()> {
+        let (from, to) = (agent.did, self.to);
+        // An earlier courier of this run has ended with all of its messages settled.
+        let offered = self.offered.lock().unwrap_or(0);
+        self.settle(core, agent, move |txn| outbox::close_live(txn, from, to, offered)).await?;
+        *self.offered.lock() = None;
+        Ok(())
+    }
+
+    fn is_linked(&self, core: &Core) -> bool {
+        let home = core.resolver.cached(self.to).map(|known| known.home.id);
+        home.is_some_and(|home| home == core.net.id || core.net.connections.best(&home).is_some())
     }
 
     async fn connect(&self, core: &Arc<Core>, agent: &AgentState) -> Result<Session> {
@@ -308,13 +342,8 @@ impl Courier {
     }
 
     fn grace(&self, core: &Core, parcel: &Parcel) -> Duration {
-        let linked = || {
-            core.resolver
-                .cached(self.to)
-                .is_some_and(|known| core.net.connections.best(&known.home.id).is_some())
-        };
         // A receipt is small and has no path to be truthful about, and this node may stop soon.
-        if parcel.messages.is_empty() && !linked() {
+        if parcel.messages.is_empty() && !self.is_linked(core) {
             return Duration::ZERO;
         }
         GRACE
@@ -334,6 +363,7 @@ impl Courier {
         let (from, to, path, paid) = (agent.did, self.to, session.path(), parcel.receipts.clone());
         let offered: Vec<_> = parcel.messages.iter().map(|message| message.position).collect();
         let first = offered.first().copied();
+        let is_cancelling = parcel.messages.first().is_some_and(Message::is_placeholder);
         let (receipts, deferred, token) = match (session.ask(&Ask::Deliver(parcel)).await, first) {
             (Ok(Reply::Receipts(receipts, deferred, token)), _) => (receipts, deferred, token),
             // Only a message alone in its batch can be over a peer's frame, and it would block the rest.
@@ -346,7 +376,11 @@ impl Courier {
             (Err(error), _) => return Err(error),
         };
         // The first message waits for nothing, so any recipient that works has a word on it.
-        let stuck = first.is_some_and(|first| receipts.iter().all(|receipt| receipt.position != first));
+        // A cancelled file that it still waits for would be offered again at once.
+        let settles =
+            |receipt: &&Receipt| !(is_cancelling && matches!(receipt.outcome, Outcome::Receiving(_)));
+        let stuck = first
+            .is_some_and(|first| receipts.iter().filter(settles).all(|receipt| receipt.position != first));
         let delivered = receipts.iter().filter(|receipt| receipt.outcome == Outcome::Delivered);
         let is_plain = paid.is_empty() && delivered.map(|receipt| receipt.position).eq(offered);
         let rule = move |txn: &mut Txn<'_>| {

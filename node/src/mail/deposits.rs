@@ -5,18 +5,18 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
-use keryx_identity::{Blob, Hash, Timestamp, cbor};
+use keryx_identity::Hash;
 use keryx_messaging::{
-    Chunk, Code, Manifest, Parcel, Receipt, Result,
-    channel::{Envelope, Letter},
-    inbox,
+    Chunk, Code, Error, Manifest, Parcel, Receipt, Result, inbox,
     outbox::{self, Lane},
+    store::Txn,
 };
 use libp2p::PeerId;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{
     courier::{Courier, Writing, meanwhile},
+    envelopes::Route,
     files,
 };
 use crate::{
@@ -25,7 +25,6 @@ use crate::{
     discovery::Known,
     link::wire::{Request, Response, unexpected},
     net::Peer,
-    store::tables::TOKENS,
     tasks::Backoff,
 };
 
@@ -119,12 +118,14 @@ async fn run_lane(
                 check_every: FIRST_CHECK,
             });
             let work = async {
+                // A mailbox that cannot take a message back still gets the others.
+                let withdrawn = withdraw(core, agent, courier, &mailbox, &progress.lane).await;
                 if progress.check_at <= Instant::now() {
                     forget_missing(core, courier, &mailbox, &progress.lane).await?;
                     progress.check_every = RAREST_CHECK.min(2 * progress.check_every);
                     (progress.lane, progress.check_at) = (lane(), Instant::now() + progress.check_every);
                 }
-                fill(core, agent, courier, &mailbox, &mut progress.lane).await
+                fill(core, agent, courier, &mailbox, &mut progress.lane).await.and(withdrawn)
             };
             (
                 work.await.map_err(|error| error.about(format_args!("its mailbox {}", mailbox.id))),
@@ -138,6 +139,46 @@ async fn run_lane(
         sleep(Backoff::SHORTEST).await;
     }
     progress
+}
+
+/// Takes cancelled messages, and the chunks of cancelled files, out of the mailbox.
+async fn withdraw(
+    core: &Arc<Core>,
+    agent: &Arc<AgentState>,
+    courier: &Courier,
+    mailbox: &Peer,
+    lane: &Lane,
+) -> Result<()> {
+    let too_old = |error: Error| match error.code() {
+        Code::NotUnderstood => {
+            Code::NotUnderstood.because("it runs an earlier release, which cannot withdraw mail")
+        }
+        _ => error,
+    };
+    let reading = lane.clone();
+    for chunks in
+        core.store.peek(move |db| outbox::cancelled_chunks(db, &reading)).await?.chunks(CHECKED_AT_ONCE)
+    {
+        let request = Request::Withdraw(courier.to, chunks.iter().map(|(_, digest)| *digest).collect());
+        core.links.get(core, mailbox).await?.request(request).await.map_err(too_old)?;
+        forget_chunks(core, lane.clone(), chunks.iter().map(|(chunk, _)| *chunk).collect()).await?;
+    }
+    loop {
+        let reading = lane.clone();
+        let next = core.store.peek(move |db| outbox::next_replacement(db, &reading)).await?;
+        let (Some(replacement), Some(known)) = (next, recipient(core, courier)) else { return Ok(()) };
+        let route = Route::open(core, agent, known, mailbox).await?;
+        match route.leave_messages(lane, replacement.messages(), Some(&replacement)).await.map_err(too_old)? {
+            Some((new, Response::Replaced(swap))) => {
+                let lane = lane.clone();
+                let rule =
+                    move |txn: &mut Txn<'_>| outbox::replaced(txn, &lane, &replacement.old, &new, swap);
+                courier.settle(core, agent, rule).await?;
+            }
+            Some(_) => return Err(unexpected()),
+            None => {}
+        }
+    }
 }
 
 /// Deposits what the mailbox lacks, until it has everything or the live channel works again.
@@ -179,11 +220,13 @@ async fn deposit_next<'a>(
     let (messages, chunk, walk) = next.await?;
     *lane = walk.clone();
     let Some(known) = recipient(core, courier) else { return Ok(None) };
-    if let Some(last) = messages.last() {
-        // As long as anything before it lasts: an expired message still closes its gap.
-        let terms = (last.link().until, None);
-        let digest =
-            leave(core, agent, known, mailbox, Parcel { messages, ..Parcel::default() }, terms).await?;
+    if !messages.is_empty() {
+        let route = Route::open(core, agent, known, mailbox).await?;
+        let digest = match route.leave_messages(&walk, messages, None).await? {
+            Some((sealed, Response::Done)) => sealed.digest,
+            Some(_) => return Err(unexpected()),
+            None => return Ok(Some(None)),
+        };
         *lane = walk.onward();
         let noted = courier.settle(core, agent, move |txn| outbox::deposited(txn, &walk, digest));
         return Ok(Some(Some(noted.boxed())));
@@ -194,7 +237,8 @@ async fn deposit_next<'a>(
     let parcel =
         Parcel { chunks: files::read_chunks(core, from, &file, &[index]).await?, ..Parcel::default() };
     let needed = (left * Chunk::BYTES).min(file.manifest().map_or(0, |manifest| manifest.size));
-    let digest = leave(core, agent, known, mailbox, parcel, (file.message.expires, Some(needed))).await?;
+    let route = Route::open(core, agent, known, mailbox).await?;
+    let digest = route.leave(parcel, file.message.expires, Some(needed)).await?;
     let id = file.message.position.id(&from, &to);
     courier
         .settle(core, agent, move |txn| outbox::chunk_deposited(txn, &walk, (&file, index), &have, digest))
@@ -219,15 +263,10 @@ async fn forget_missing(core: &Arc<Core>, courier: &Courier, mailbox: &Peer, lan
     let reading = lane.clone();
     for held in core.store.read(move |db| outbox::chunk_deposits(db, &reading)).await?.chunks(CHECKED_AT_ONCE)
     {
-        let (missing, lane) =
-            (missing_of(held.iter().map(|(_, digest)| *digest).collect()).await?, lane.clone());
+        let missing = missing_of(held.iter().map(|(_, digest)| *digest).collect()).await?;
         let lost: Vec<_> =
             held.iter().filter(|(_, digest)| missing.contains(digest)).map(|(chunk, _)| *chunk).collect();
-        let forget = core.store.write(move |txn| {
-            lost.into_iter().for_each(|chunk| outbox::forget_chunk(txn, &lane, chunk));
-            Ok(())
-        });
-        forget.await?;
+        forget_chunks(core, lane.clone(), lost).await?;
     }
     let mut start = 0;
     loop {
@@ -238,12 +277,18 @@ async fn forget_missing(core: &Arc<Core>, courier: &Courier, mailbox: &Peer, lan
         start = last.last + 1;
         let missing = missing_of(held.iter().map(|deposit| deposit.digest).collect()).await?;
         held.retain(|deposit| missing.contains(&deposit.digest));
-        let forget = core.store.write(move |txn| {
-            held.iter().for_each(|deposit| outbox::forget_deposit(txn, &lane, deposit));
-            Ok(())
-        });
-        forget.await?;
+        core.store
+            .write(move |txn| held.iter().try_for_each(|deposit| outbox::forget_deposit(txn, &lane, deposit)))
+            .await?;
     }
+}
+
+async fn forget_chunks(core: &Core, lane: Lane, chunks: Vec<(u64, u64)>) -> Result<()> {
+    let forget = core.store.write(move |txn| {
+        chunks.into_iter().for_each(|chunk| outbox::forget_chunk(txn, &lane, chunk));
+        Ok(())
+    });
+    forget.await
 }
 
 async fn pay_receipts(core: &Arc<Core>, agent: &Arc<AgentState>, courier: &Courier) -> Result<()> {
@@ -266,7 +311,10 @@ pub(super) async fn leave_receipts(
 ) -> Result<()> {
     let (parcel, expires) =
         (Parcel { receipts, ..Parcel::default() }, core.store.clock.latest() + RECEIPT_LIFETIME);
-    let leave = |mailbox| leave(core, agent, known.clone(), mailbox, parcel.clone(), (expires, None));
+    let parcel = &parcel;
+    let leave = |mailbox| async move {
+        Route::open(core, agent, known.clone(), mailbox).await?.leave(parcel.clone(), expires, None).await
+    };
     let mut attempts: FuturesUnordered<_> = known.mailboxes.iter().map(leave).collect();
     let mut result = Err(Code::Unreachable.because("the agent has no mailbox"));
     while result.is_err()
@@ -276,46 +324,4 @@ pub(super) async fn leave_receipts(
     }
     let _ = timeout(STRAGGLERS, attempts.count()).await;
     result
-}
-
-/// Seals a parcel and has one mailbox sync it. Returns the envelope's digest.
-pub(crate) async fn leave(
-    core: &Arc<Core>,
-    agent: &AgentState,
-    mut known: Arc<Known>,
-    mailbox: &Peer,
-    parcel: Parcel,
-    (expires, rest_of_file): (Timestamp, Option<u64>),
-) -> Result<Hash> {
-    let link = core.links.get(core, mailbox).await?;
-    let (pair, parcel) = ((agent.did, known.did()), Parcel { token: agent.token_for(known.did()), ..parcel });
-    let token = core.store.peek(move |db| TOKENS.get(db, &pair)).await?;
-    let letter = Arc::new(Letter {
-        record: agent.known().await?.record.bytes().clone(),
-        parcel,
-        papers: agent.profile().card.papers.clone(),
-    });
-    for _ in 0..2 {
-        let (shared, secrets, to, letter) = (core.clone(), agent.secrets(), known.clone(), letter.clone());
-        let sealed = core.tasks.blocking(move || {
-            let envelope = Blob::from(cbor::to_vec(&Envelope::seal(
-                shared.local(&secrets),
-                to.remote(),
-                &letter,
-                expires,
-            )?));
-            Ok((Hash::of(&envelope), envelope))
-        });
-        let (digest, envelope) = sealed.await?;
-        match link.request(Request::Deposit(envelope, expires, rest_of_file, token)).await? {
-            Response::Done => return Ok(digest),
-            Response::Outdated(record) => {
-                core.resolver.learn_bytes(core, known.did(), record, link.scope)?;
-                // The best of all that are known, so that a host cannot push an older prekey.
-                known = core.resolver.cached(known.did()).unwrap_or(known);
-            }
-            _ => return Err(unexpected()),
-        }
-    }
-    Err(Code::Unreachable.because("it holds another prekey for the agent than the newest record does"))
 }

@@ -10,8 +10,8 @@ use std::{
 use keryx_discovery::{AgentRecord, record_key};
 use keryx_identity::{Blob, Did, Hash, Papers, Signed, Timestamp, cbor};
 use keryx_messaging::{
-    Code, Result,
-    channel::Envelope,
+    Code, Error, Result,
+    channel::{Envelope, Header},
     mailbox::{self, Login},
     store::{Read, Txn},
 };
@@ -143,18 +143,13 @@ pub(crate) async fn deposit(
         return Ok(Response::Done);
     }
     let header = cbor::from_slice::<Envelope>(&envelope)?.header;
-    core.store
-        .ensure_room(envelope.len() as u64)
-        .map_err(|error| Code::MailboxFull.because(error.message()))?;
+    let full = |error: Error| Code::MailboxFull.because(error.message());
+    core.store.ensure_room(envelope.len() as u64).and(core.store.clock.ensure_usable()).map_err(full)?;
     let (agent, quota, shared) = (header.to, core.config.limits.mailbox(), core.clone());
     let now = core.store.clock.latest();
     let rule = move |txn: &mut Txn<'_>| {
-        // A later epoch only means that the sender has heard from the agent before this host has.
-        let superseded = |held: &Signed<AgentRecord>| {
-            header.epoch <= held.prekey.epoch && header.prekey != Hash::of(&held.prekey.key)
-        };
-        if let Some(held) = current(txn, agent)?.filter(superseded) {
-            return Ok(Response::Outdated(held.bytes().clone()));
+        if let Some(record) = newer_prekey(txn, &header)? {
+            return Ok(Response::Outdated(record));
         }
         let quota = mailbox::quota_for(txn, agent, token, quota)?;
         rest_of_file.map_or(Ok(()), |bytes| mailbox::ensure_room_for_file(txn, agent, bytes, quota))?;
@@ -163,6 +158,27 @@ pub(crate) async fn deposit(
     core.store
         .write_then(rule, move |_| shared.watchers.links(&agent).iter().for_each(|link| link.tell(agent)))
         .await
+}
+
+/// Open to anyone, like [`missing`].
+pub(crate) async fn replace(core: &Core, old: Hash, envelope: Blob, token: Option<Hash>) -> Result<Response> {
+    serving(core)?;
+    let header = cbor::from_slice::<Envelope>(&envelope)?.header;
+    let quota = core.config.limits.mailbox();
+    let rule = move |txn: &mut Txn<'_>| {
+        if let Some(record) = newer_prekey(txn, &header)? {
+            return Ok(Response::Outdated(record));
+        }
+        let quota = mailbox::quota_for(txn, header.to, token, quota)?;
+        mailbox::replace(txn, header.to, old, &envelope, quota).map(Response::Replaced)
+    };
+    core.store.write(rule).await
+}
+
+/// Open to anyone, like [`missing`].
+pub(crate) async fn withdraw(core: &Core, agent: Did, digests: Vec<Hash>) -> Result<Response> {
+    check_count(&digests)?;
+    core.store.write(move |txn| mailbox::acknowledge(txn, agent, &digests)).await.map(|()| Response::Done)
 }
 
 /// Open to anyone: only those who have seen an envelope know its digest.
@@ -182,7 +198,12 @@ pub(crate) async fn missing(core: &Core, agent: Did, digests: Vec<Hash>) -> Resu
 
 pub(crate) async fn fetch(core: &Core, client: &Client, agent: Did, cursor: u64) -> Result<Response> {
     client.logins.check(&agent)?;
+    // A host whose disk is full still hands out what it has shown before.
+    let shown = core.store.write(move |txn| mailbox::show(txn, agent)).await;
     let (mut envelopes, next) = core.store.read(move |db| mailbox::fetch(db, agent, cursor)).await?;
+    if envelopes.is_empty() {
+        shown?;
+    }
     // One that the client could never read must not block the rest. It stays until it expires.
     envelopes.retain(|envelope| envelope.len() + 1024 <= client.max_frame);
     Ok(Response::Envelopes(envelopes, next))
@@ -195,8 +216,7 @@ pub(crate) async fn acknowledge(
     digests: Vec<Hash>,
 ) -> Result<Response> {
     client.logins.check(&agent)?;
-    check_count(&digests)?;
-    core.store.write(move |txn| mailbox::acknowledge(txn, agent, &digests)).await.map(|()| Response::Done)
+    withdraw(core, agent, digests).await
 }
 
 /// Keeps the records of absent agents on the nodes that are closest to them now.
@@ -218,6 +238,15 @@ async fn ensure_wanted(core: &Arc<Core>, agent: Did, papers: Papers) -> Result<(
         false => Code::Refused
             .because("the host keeps mail only for the agents that its operator named (--mailbox-for)"),
     })
+}
+
+/// The agent's record, if an envelope is sealed to a prekey that it has left behind.
+fn newer_prekey(db: &dyn Read, header: &Header) -> Result<Option<Blob>> {
+    // A later epoch only means that the sender has heard from the agent before this host has.
+    let superseded = |held: &Signed<AgentRecord>| {
+        header.epoch <= held.prekey.epoch && header.prekey != Hash::of(&held.prekey.key)
+    };
+    Ok(current(db, header.to)?.filter(superseded).map(|held| held.bytes().clone()))
 }
 
 fn current(db: &dyn Read, agent: Did) -> Result<Option<Signed<AgentRecord>>> {

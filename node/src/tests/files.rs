@@ -134,6 +134,7 @@ async fn a_chunk_that_is_not_in_the_manifest_is_refused_and_an_unfinished_file_i
         let message = keryx_messaging::Message {
             position,
             after: None,
+            cancelled: None,
             sent_at: now,
             expires: now + 10 * PATIENCE,
             content,

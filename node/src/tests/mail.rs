@@ -222,16 +222,8 @@ async fn prekeys_rotate_and_are_erased_while_a_sender_with_an_old_record_still_g
     let mailbox = &old.mailboxes[0];
     let parcel = keryx_messaging::Parcel::default();
     let state = alice.serving().unwrap();
-    crate::mail::leave(
-        alice.core(),
-        state,
-        old.clone(),
-        mailbox,
-        parcel,
-        (Timestamp::now() + PATIENCE, None),
-    )
-    .await
-    .unwrap();
+    let route = crate::mail::Route::open(alice.core(), state, old.clone(), mailbox).await.unwrap();
+    route.leave(parcel, Timestamp::now() + PATIENCE, None).await.unwrap();
     assert_eq!(alice.core().resolver.cached(to).unwrap().record.prekey.epoch, 10);
     alice.store(to, numbered(0..1)).await;
     alice.stop().await;

@@ -3,8 +3,10 @@
 
 mod access;
 mod calls;
+mod cancelling;
 pub(crate) mod captures;
 mod crowds;
+mod durable;
 mod files;
 mod keeping;
 mod mail;

@@ -1,5 +1,6 @@
 //! Alice, Bob, two mailbox hosts, and a network that does its worst.
 
+mod cancelling;
 mod traffic;
 
 use std::time::Duration;
@@ -8,8 +9,8 @@ use keryx_identity::{Blob, Did, Hash, Timestamp};
 use keryx_messaging::{
     Content, Manifest, MessageId, Parcel,
     inbox::{self, Room},
-    mailbox::{self, Quota},
-    outbox::{self, Draft, Entry, File, Lane},
+    mailbox::{self, Quota, Swap},
+    outbox::{self, Draft, Entry, File, Lane, Sealed},
     store::Txn,
 };
 use rand::{RngExt, SeedableRng, rngs::StdRng};
@@ -33,6 +34,8 @@ pub(crate) enum Fault {
     HostAnswersBeforeSync,
     OrderIsIgnored,
     StreamsAreReused,
+    HostDeniesAFetch,
+    LiveOffersAreForgotten,
 }
 
 /// What Alice notes when a host has synced a deposit. It is in memory, so a crash forgets it.
@@ -61,6 +64,16 @@ enum Packet {
     },
     Mail(Vec<Blob>),
     Acknowledge(Vec<Hash>),
+    Replace {
+        envelope: Blob,
+        old: Sealed,
+        new: Sealed,
+    },
+    Replaced {
+        old: Sealed,
+        new: Sealed,
+        swap: Swap,
+    },
 }
 
 enum Effect {
@@ -78,6 +91,8 @@ pub(crate) struct World {
     /// Each start of each machine.
     runs: [u64; 4],
     lanes: [Lane; 2],
+    /// The order after the last message that Alice has offered live in this run.
+    offered: u64,
     /// From, to, and what.
     network: Vec<(usize, usize, Packet)>,
     cut_off: [bool; 4],
@@ -105,6 +120,7 @@ impl World {
             now: Timestamp::from_millis(1_800_000_000_000),
             runs: [0; 4],
             lanes: HOSTS.map(lane),
+            offered: 0,
             network: Vec::new(),
             cut_off: [false; 4],
             backup: None,
@@ -171,7 +187,9 @@ impl World {
             22..54 => self.deposit(agent, host),
             54..61 => self.fetch(agent, host),
             61..68 => self.fetch_some(agent, host),
-            68..120 => self.carry_one(),
+            68..74 => self.replace(host),
+            74..76 => self.close_live(),
+            76..120 => self.carry_one(),
             120..168 => self.sync(machine),
             168..176 => self.acknowledge_one(),
             176..184 => self.crash(machine),
@@ -245,15 +263,6 @@ impl World {
         self.machines[ALICE].after_sync(Effect::Queued(entry.id, number, brief, oversized));
     }
 
-    fn cancel_one(&mut self) {
-        let open = outbox::entries(&self.machines[ALICE].synced, DIDS[ALICE], 0, 1000).unwrap();
-        let open: Vec<_> = open.into_iter().filter(|entry| entry.state.is_unsettled()).collect();
-        if let Some(entry) = open.get(self.rng.random_range(0..=open.len())) {
-            self.model.excuse(entry.id);
-            let _ = self.machines[ALICE].write(|txn| outbox::cancel(txn, DIDS[ALICE], entry.id, self.now));
-        }
-    }
-
     fn acknowledge_one(&mut self) {
         let (bob, now) = (&mut self.machines[BOB], self.now);
         let (unread, now) = (inbox::unacknowledged(&bob.synced, DIDS[BOB], 0, 1000).unwrap(), bob.clock(now));
@@ -297,6 +306,7 @@ impl World {
         self.runs[machine] += 1;
         if machine == ALICE {
             self.lanes = HOSTS.map(lane);
+            self.offered = 0;
             self.machines[ALICE].write(outbox::resume).unwrap();
         }
     }
@@ -307,6 +317,8 @@ impl World {
         };
         self.model.excuse_what_is_on_its_way();
         self.machines[ALICE].restore(backup);
+        self.machines[ALICE].write(|txn| outbox::distrust(txn, DIDS[ALICE])).unwrap();
+        self.sync(ALICE);
         self.crash(ALICE);
     }
 

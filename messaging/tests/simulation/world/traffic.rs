@@ -1,6 +1,6 @@
 //! What the machines send each other, and what each does with it.
 
-use keryx_identity::{Hash, cbor};
+use keryx_identity::{Blob, Hash, cbor};
 use keryx_messaging::{
     Chunk, Have, Outcome, Parcel, Path,
     inbox::{self, Admission, Arrival, Wanted},
@@ -14,12 +14,16 @@ use super::{ALICE, BOB, DIDS, Effect, Fault, Note, Packet, WEEK, World, lane};
 
 impl World {
     pub(super) fn offer_live(&mut self, agent: usize) {
-        let (db, (from, to)) = (&self.machines[agent].synced, (DIDS[agent], DIDS[1 - agent]));
-        let mut parcel = Parcel {
-            messages: outbox::batch(db, from, to, 0).unwrap().0,
-            receipts: inbox::owed(db, from, to, None).unwrap(),
-            ..Parcel::default()
-        };
+        let (from, to) = (DIDS[agent], DIDS[1 - agent]);
+        if agent == ALICE {
+            self.machines[ALICE].write(|txn| outbox::open_live(txn, from, to)).unwrap();
+            self.sync(ALICE);
+        }
+        let db = &self.machines[agent].synced;
+        let (messages, end) = outbox::batch(db, from, to, 0).unwrap();
+        self.offered = self.offered.max(end);
+        let mut parcel =
+            Parcel { messages, receipts: inbox::owed(db, from, to, None).unwrap(), ..Parcel::default() };
         parcel.messages.truncate(self.rng.random_range(1..8));
         if let Some(file) = outbox::next_file(db, from, to, 0).unwrap().filter(|file| file.accepted) {
             parcel.chunks.push(chunk(&file));
@@ -55,14 +59,23 @@ impl World {
             }
         };
         if !parcel.is_empty() {
-            // Sealing gives every envelope a digest of its own.
-            let envelope = cbor::to_vec(&(self.rng.random::<u64>(), parcel)).into();
-            self.network.push((
-                agent,
-                host,
-                Packet::Deposit { envelope, expires, note, run: self.runs[agent] },
-            ));
+            let envelope = self.seal(parcel);
+            let packet =
+                |note| Packet::Deposit { envelope: envelope.clone(), expires, note, run: self.runs[agent] };
+            let Note::Messages(lane) = &note else { return self.network.push((agent, host, packet(note))) };
+            if self.machines[ALICE]
+                .write(|txn| outbox::sealed(txn, lane, Hash::of(&envelope)))
+                .unwrap()
+                .is_some()
+            {
+                self.machines[ALICE].after_sync(Effect::Send(host, Box::new(packet(note))));
+            }
         }
+    }
+
+    /// Sealing gives every envelope a digest of its own.
+    pub(super) fn seal(&mut self, parcel: Parcel) -> Blob {
+        cbor::to_vec(&(self.rng.random::<u64>(), parcel)).into()
     }
 
     pub(super) fn check_deposits(&mut self, host: usize) {
@@ -80,7 +93,7 @@ impl World {
             .filter(|(_, digest)| missing(*digest))
             .collect();
         let forget = |txn: &mut Txn<'_>| {
-            envelopes.iter().for_each(|deposit| outbox::forget_deposit(txn, &lane, deposit));
+            envelopes.iter().try_for_each(|deposit| outbox::forget_deposit(txn, &lane, deposit))?;
             chunks.iter().for_each(|(chunk, _)| outbox::forget_chunk(txn, &lane, *chunk));
             Ok(())
         };
@@ -90,16 +103,25 @@ impl World {
     }
 
     pub(super) fn fetch(&mut self, agent: usize, host: usize) {
-        let (envelopes, _) = mailbox::fetch(&self.machines[host].synced, DIDS[agent], 0).unwrap();
+        let envelopes = self.hand_out(agent, host);
         self.network.push((host, agent, Packet::Mail(envelopes)));
     }
 
     /// A host need not hand over all that it has, or in order.
     pub(super) fn fetch_some(&mut self, agent: usize, host: usize) {
-        let (mut envelopes, _) = mailbox::fetch(&self.machines[host].synced, DIDS[agent], 0).unwrap();
+        let mut envelopes = self.hand_out(agent, host);
         envelopes.shuffle(&mut self.rng);
         envelopes.truncate(self.rng.random_range(1..4));
         self.network.push((host, agent, Packet::Mail(envelopes)));
+    }
+
+    /// What was shown by the host's last sync.
+    fn hand_out(&mut self, agent: usize, host: usize) -> Vec<Blob> {
+        self.machines[host].write(|txn| mailbox::show(txn, DIDS[agent])).unwrap();
+        if self.rng.random_bool(0.8) || self.network.is_empty() {
+            self.sync(host);
+        }
+        mailbox::fetch(&self.machines[host].synced, DIDS[agent], 0).unwrap().0
     }
 
     pub(super) fn carry_one(&mut self) {
@@ -153,6 +175,13 @@ impl World {
                 };
                 let changed = self.machines[ALICE].write(note).unwrap();
                 self.machines[ALICE].after_sync(Effect::Shown(changed));
+                None
+            }
+            Packet::Replace { envelope, old, new } => self.on_replace(to, &envelope, old, new),
+            Packet::Replaced { old, new, swap } => {
+                let changed =
+                    self.machines[ALICE].write(|txn| outbox::replaced(txn, &lane(from), &old, &new, swap));
+                self.machines[ALICE].after_sync(Effect::Shown(changed.unwrap()));
                 None
             }
             Packet::Mail(envelopes) => {
