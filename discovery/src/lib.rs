@@ -8,6 +8,7 @@ mod listing;
 mod record;
 mod records;
 mod search;
+mod tenure;
 mod walk;
 mod words;
 
@@ -17,5 +18,6 @@ pub use listing::{Listing, ListingError, SkillSummary, Summary, Topic};
 pub use record::{AgentRecord, Contact, Prekey, RecordError, record_key};
 pub use records::{RecordStore, Stored};
 pub use search::{Found, rank};
+pub use tenure::{Tenure, Verdict};
 pub use walk::Walk;
 pub use words::words;

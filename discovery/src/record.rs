@@ -5,6 +5,8 @@ use std::time::Duration;
 use keryx_identity::{Blob, Did, Hash, Signed, Statement, StatementError, Timestamp, WebDid};
 use minicbor::{Decode, Encode};
 
+use crate::Tenure;
+
 /// How far ahead of our clock a signer's may be.
 pub(crate) const CLOCK_SLACK: Duration = Duration::from_hours(24);
 
@@ -39,6 +41,9 @@ pub struct AgentRecord {
     /// The key of the owner that may revoke it.
     #[n(8)]
     pub owner: Option<Did>,
+    /// By what right its home signed it. Nodes of format 1 leave it out.
+    #[n(9)]
+    pub tenure: Option<Tenure>,
 }
 
 /// A node and how to dial it, in libp2p's binary forms.
@@ -148,6 +153,16 @@ impl AgentRecord {
         Ok(record)
     }
 
+    /// The run of its home that signed it.
+    pub fn run(&self) -> Option<u64> {
+        self.tenure.as_ref().map(|tenure| tenure.run)
+    }
+
+    /// Whether it was signed in ignorance of the run that signed `other`, which may have the better right.
+    pub fn overlooks(&self, other: &Self) -> bool {
+        self.tenure.as_ref().zip(other.run()).is_some_and(|(tenure, run)| !tenure.knows(run))
+    }
+
     /// Whether `new` wins over `old`. Ties go to the higher hash, so that all nodes agree.
     pub fn supersedes(new: &Signed<Self>, old: &Signed<Self>) -> bool {
         new.sequence.cmp(&old.sequence).then_with(|| new.hash().cmp(&old.hash())).is_gt()
@@ -156,5 +171,5 @@ impl AgentRecord {
 
 impl Statement for AgentRecord {
     const TAG: &'static str = "record";
-    const FIELDS: u32 = 9;
+    const FIELDS: u32 = 10;
 }

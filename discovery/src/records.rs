@@ -136,6 +136,7 @@ mod tests {
             card: Hash::of(b""),
             name: None,
             owner: None,
+            tenure: None,
         };
         change(&mut record);
         Signed::new(&AgentKey::from_seed(&[agent; 32]), record).bytes().clone()

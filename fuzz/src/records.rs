@@ -97,5 +97,6 @@ fn record() -> AgentRecord {
         card: Hash::of(b"card"),
         name: "did:wba:a.example:shop".parse().ok(),
         owner: Some(OWN.did()),
+        tenure: Some(keryx_discovery::Tenure { claim: 1, run: 3, started: NOW, follows: vec![2] }),
     }
 }

@@ -8,7 +8,7 @@ use keryx_messaging::{Code, Result};
 use crate::{
     call,
     core::Core,
-    discovery::{directory, offers},
+    discovery::{directory, offers, rivals},
     link::{
         Caller, Client, Responder,
         wire::{Ask, Reply, Request, Response, unexpected},
@@ -81,6 +81,7 @@ pub(crate) async fn request(
         Request::Standing(topic, issuers) => holder::give(core, client.peer, topic, issuers).await,
         Request::Notice(bytes) => holder::take(core, bytes).await,
         Request::Expelled(digest) => Ok(members::give(core, digest)),
+        Request::Rival(record) => rivals::receive(core, record),
         // The link answers these itself.
         Request::Ping | Request::Open(_) | Request::Sealed(..) => Err(unexpected()),
     }

@@ -138,10 +138,16 @@ impl HostConfig {
 
 async fn supervise(core: Arc<Core>, id: PeerId, host: HostConfig) {
     let mut backoff = Backoff::new(LONGEST_RETRY);
-    loop {
+    let mut was_connected = false;
+    while core.net.standby().is_none() {
         let peer = Peer { id, addresses: host.addresses.clone() };
         let problem = match core.links.get(&core, &peer).await {
             Ok(link) => {
+                // A copy of this node may have displaced the last connection. A mailbox would say so itself.
+                if std::mem::replace(&mut was_connected, true) && !core.hosts.mailboxes.borrow().contains(&id)
+                {
+                    core.net.doubts.send_replace(());
+                }
                 let started = tokio::time::Instant::now();
                 let ended = attend(&core, &host, &link).await;
                 // A host that accepts and then fails at once must not be hammered.
@@ -152,7 +158,9 @@ async fn supervise(core: Arc<Core>, id: PeerId, host: HostConfig) {
             }
             Err(error) => Some(error),
         };
-        core.hosts.report(id, problem);
+        if core.net.standby().is_none() {
+            core.hosts.report(id, problem);
+        }
         core.hosts.set_connected(&core, id, false);
         tokio::time::sleep(backoff.next()).await;
     }

@@ -142,6 +142,10 @@ pub(crate) async fn status(core: &Core) -> Result<Status> {
         ));
     }
     warnings.extend(troubles(core).await);
+    // All the others follow from it.
+    if let Some(standby) = core.net.standby() {
+        warnings = vec![standby];
+    }
     let services = [Service::Relay, Service::Mailbox].into_iter();
     Ok(Status {
         peer_id: core.net.id.to_string(),

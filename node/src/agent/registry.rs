@@ -195,7 +195,7 @@ pub(super) fn load(
 
 /// `claim` says that this node is the agent's home from now on, whatever its records say.
 pub(super) fn admit(core: &Arc<Core>, agent: Arc<AgentState>, claim: bool) {
-    if let Some(reason) = agent.profile().settings.moved.clone() {
+    if let Some(reason) = agent.profile().settings.moved.clone().or_else(|| core.net.standby()) {
         agent.retire(reason);
     }
     let mut maps = core.agents.maps.write();

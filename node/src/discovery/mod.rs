@@ -6,5 +6,6 @@ pub(crate) mod offers;
 pub(crate) mod prekeys;
 pub(crate) mod publisher;
 mod resolver;
+pub(crate) mod rivals;
 
 pub(crate) use resolver::{Known, Resolver};

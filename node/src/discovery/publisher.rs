@@ -1,16 +1,22 @@
 //! Keeping one agent's record signed, current and held by other nodes.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use keryx_discovery::{AgentRecord, Prekey, record_key};
 use keryx_identity::{Blob, Did, Signed, Timestamp};
 use keryx_messaging::Result;
 
-use super::{Known, directory, prekeys};
+use super::{
+    Known, directory, prekeys,
+    rivals::{self, Bid},
+};
 use crate::{
-    agent::{self, AgentState},
+    agent::AgentState,
     core::Core,
-    net::{self, Lookup, Peer, Scope},
+    net::{self, Peer, Scope},
     store::tables::OWN_RECORDS,
     tasks::Backoff,
     web::Naming,
@@ -27,13 +33,20 @@ const LONGEST_RETRY: Duration = Duration::from_mins(1);
 const RESIGN: Duration = Duration::from_hours(24);
 /// Changes come in bursts, as when a node starts or several peers join.
 const SETTLE: Duration = Duration::from_millis(20);
+/// After outbidding another node, the agent is looked up again at doubling intervals, from the first of these to
+/// the second. That node may have signed once more before it heard.
+const FIRST_RECHECK: Duration = Duration::from_secs(1);
+const LAST_RECHECK: Duration = Duration::from_secs(32);
 
-/// With `claim`, the first newer record that names another home is outbid rather than obeyed.
+/// With `claim`, the records that name another home at first are outbid rather than obeyed.
 pub(crate) async fn run(core: Arc<Core>, agent: Arc<AgentState>, mut claim: bool) {
     let (mut reach, mut grew) = (core.net.reach.clone(), core.net.grew.clone());
     let (mut mailboxes, mut profile) = (core.hosts.mailboxes.subscribe(), agent.profile.subscribe());
-    let (mut backoff, mut check_first) = (Backoff::new(LONGEST_RETRY), agent.record().is_some());
-    let mut is_routine = check_first && !claim;
+    let mut doubts = core.net.doubts.subscribe();
+    let mut backoff = Backoff::new(LONGEST_RETRY);
+    let mut look_up = claim || agent.record().is_some();
+    let mut is_routine = look_up && !claim;
+    let mut contested: Option<Instant> = None;
     loop {
         // A change to the agent itself goes ahead of the rounds of all the others.
         let turn = tokio::select! {
@@ -46,11 +59,18 @@ pub(crate) async fn run(core: Arc<Core>, agent: Arc<AgentState>, mut claim: bool
         let spurts = *grew.borrow_and_update();
         mailboxes.mark_unchanged();
         profile.mark_unchanged();
+        look_up |= doubts.borrow_and_update().has_changed();
         let published = Box::pin(async {
-            if std::mem::take(&mut check_first) {
-                look_for_newer(&core, &agent, std::mem::take(&mut claim)).await?;
+            let rivals = rivals::find(&core, &agent, std::mem::take(&mut look_up)).await?;
+            let bid = rivals::settle(&core, &agent, rivals, claim).await?;
+            if bid.above.is_some() {
+                contested = Some(Instant::now());
             }
-            let holders = publish(&core, &agent).await?;
+            let record = sign_if_needed(&core, &agent, &bid).await?;
+            claim = false;
+            let holders = publish(&core, &agent, &record).await;
+            rivals::tell(&core, &agent, bid.homes, &record);
+            let holders = holders?;
             prekeys::rotate(&core, &agent, Timestamp::now()).await.map(|()| holders)
         });
         let pause = match published.await {
@@ -74,13 +94,18 @@ pub(crate) async fn run(core: Arc<Core>, agent: Arc<AgentState>, mut claim: bool
         }
         drop(turn);
         is_routine = true;
+        let pause = match contested.map(|since| since.elapsed()) {
+            Some(elapsed) if elapsed <= LAST_RECHECK => pause.min(elapsed.max(FIRST_RECHECK)),
+            _ => pause,
+        };
         tokio::select! {
-            () = tokio::time::sleep(pause) => check_first = !backoff.is_failing(),
+            () = tokio::time::sleep(pause) => look_up = true,
             _ = reach.changed() => {}
             _ = grew.changed() => {}
             _ = mailboxes.changed() => {}
             _ = profile.changed() => is_routine = false,
-            () = agent.doubted.notified() => (check_first, is_routine) = (true, false),
+            _ = doubts.changed() => look_up = true,
+            () = agent.doubted.notified() => is_routine = false,
         }
         tokio::time::sleep(SETTLE).await;
     }
@@ -111,9 +136,8 @@ pub(crate) async fn put(core: &Core, did: Did, record: Blob, source: Scope) -> R
 }
 
 /// Returns how many nodes hold the record.
-async fn publish(core: &Arc<Core>, agent: &Arc<AgentState>) -> Result<usize> {
+async fn publish(core: &Arc<Core>, agent: &Arc<AgentState>, record: &Signed<AgentRecord>) -> Result<usize> {
     let profile = agent.profile();
-    let record = sign_if_needed(core, agent).await?;
     let card = profile.public_card();
     let (put, listed) = tokio::join!(
         put(core, agent.did, record.bytes().clone(), Scope::Loopback),
@@ -127,16 +151,19 @@ async fn publish(core: &Arc<Core>, agent: &Arc<AgentState>) -> Result<usize> {
     Ok(holders)
 }
 
-async fn sign_if_needed(core: &Core, agent: &AgentState) -> Result<Signed<AgentRecord>> {
-    let (mut draft, now, last) = (draft(core, agent), Timestamp::now(), agent.record());
+async fn sign_if_needed(core: &Core, agent: &AgentState, bid: &Bid) -> Result<Signed<AgentRecord>> {
+    let mut draft = AgentRecord { tenure: Some(bid.tenure.clone()), ..draft(core, agent) };
+    let (now, last) = (Timestamp::now(), agent.record());
     let young = |last: &Signed<AgentRecord>| {
         let signed = last.expires - AgentRecord::LIFETIME;
         signed <= now && now < signed + RESIGN
     };
-    if let Some(last) = last.clone().filter(|last| says_the_same(last, &draft) && young(last)) {
+    if let Some(last) =
+        last.clone().filter(|last| says_the_same(last, &draft) && young(last) && bid.above.is_none())
+    {
         return Ok(last);
     }
-    let last = last.map(|last| last.sequence);
+    let last = last.map(|last| last.sequence).max(bid.above);
     (draft.sequence, draft.expires) = (AgentRecord::next_sequence(last, now), now + AgentRecord::LIFETIME);
     adopt(core, agent, Signed::new(&agent.secrets().key, draft)).await
 }
@@ -169,39 +196,10 @@ fn draft(core: &Core, agent: &AgentState) -> AgentRecord {
         card: profile.card_hash,
         name: profile.settings.naming.as_ref().and_then(Naming::name),
         owner: profile.owner,
+        tenure: Some(rivals::tenure(core, agent)),
     }
 }
 
 fn says_the_same(record: &AgentRecord, draft: &AgentRecord) -> bool {
     *draft == AgentRecord { sequence: 0, expires: Timestamp::default(), ..record.clone() }
-}
-
-/// Finds out whether the agent has moved, or this node has been restored from a backup.
-async fn look_for_newer(core: &Arc<Core>, agent: &Arc<AgentState>, claim: bool) -> Result<()> {
-    let mut newest: Option<Signed<AgentRecord>> = None;
-    let last = agent.record();
-    let mut report = |report| {
-        if let Lookup::Copy { bytes, .. } = report
-            && let Some(best) = newest.as_ref().or(last.as_ref()).filter(|best| *best.bytes() != bytes)
-            && let Ok(record) = AgentRecord::validate(bytes, &core.config.network, Timestamp::now())
-            && record.signer() == agent.did
-            && AgentRecord::supersedes(&record, best)
-        {
-            newest = Some(record);
-        }
-    };
-    let rival = agent.publication.lock().rival.take();
-    rival
-        .into_iter()
-        .for_each(|bytes| report(Lookup::Copy { bytes, holder: None, source: Scope::Public, hops: 0 }));
-    core.net.lookup(record_key(&core.config.network, &agent.did), false, report).await?;
-    let Some(newest) = newest else { return Ok(()) };
-    if claim || *newest.home.peer == core.net.id.to_bytes() {
-        let Prekey { epoch, key } = newest.prekey.clone();
-        prekeys::change(core, agent, move |prekeys| prekeys.follow(epoch, &key, Timestamp::now())).await?;
-        return adopt(core, agent, newest).await.map(drop);
-    }
-    let home = Known::new(newest, Scope::Public)?.home.id;
-    agent::give_up(core, agent, format!("a newer record names the node {home} as its home")).await?;
-    std::future::pending().await
 }

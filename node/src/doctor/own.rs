@@ -25,6 +25,9 @@ impl Node {
     /// Checks what others need in order to reach this node's agents, and tries each server that they stand for.
     pub async fn diagnose(&self) -> Result<Vec<Finding>> {
         let core = self.core();
+        if let Some(standby) = core.net.standby() {
+            return Ok(vec![Finding::new("copy", Failed, standby)]);
+        }
         let ((), backends) = tokio::join!(await_hosts(core), try_backends(core));
         check_programs(core).await?;
         let status = self.status().await?;

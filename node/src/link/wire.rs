@@ -107,6 +107,9 @@ pub(crate) enum Request {
     Withdraw(#[n(0)] Did, #[n(1)] Vec<Hash>),
     #[n(17)]
     Time,
+    /// A newer record of an agent that this node may still be serving.
+    #[n(20)]
+    Rival(#[n(0)] Blob),
 }
 
 #[derive(Debug, Encode, Decode)]

@@ -174,10 +174,14 @@ async fn drain(
 ) -> Result<(Did, Reading)> {
     loop {
         let acknowledged = agent.acknowledged.load(Ordering::Relaxed);
-        let Response::Envelopes(envelopes, next) =
-            link.request(Request::Fetch(agent.did, reading.cursor)).await?
-        else {
-            return Err(unexpected());
+        let (envelopes, next) = match link.request(Request::Fetch(agent.did, reading.cursor)).await? {
+            Response::Envelopes(envelopes, next) => (envelopes, next),
+            // Another node has registered the agent. If this one prevails, it registers again.
+            Response::Outdated(record) => {
+                agent.doubt(record);
+                return Ok((agent.did, reading));
+            }
+            _ => return Err(unexpected()),
         };
         if next <= reading.cursor {
             return Ok((agent.did, reading));

@@ -35,9 +35,22 @@ const MOST_DIGESTS: usize = 1024;
 /// The agents that have logged in on one link.
 #[derive(Default)]
 pub(crate) struct Logins {
-    agents: Mutex<HashSet<Did>>,
+    agents: Mutex<HashMap<Did, Registrant>>,
     with_news: Mutex<HashSet<Did>>,
     news: Notify,
+}
+
+/// The node, and the run of it, that signed the record with which an agent was registered.
+#[derive(Clone, PartialEq, Eq)]
+struct Registrant {
+    peer: Blob,
+    run: Option<u64>,
+}
+
+impl Registrant {
+    fn of(record: &AgentRecord) -> Self {
+        Self { peer: record.home.peer.clone(), run: record.run() }
+    }
 }
 
 impl Logins {
@@ -57,9 +70,12 @@ impl Logins {
         self.news.notify_one();
     }
 
-    fn check(&self, agent: &Did) -> Result<()> {
-        let known = self.agents.lock().contains(agent);
-        known.then_some(()).ok_or_else(|| Code::Refused.because("the agent has not registered on this link"))
+    fn check(&self, agent: &Did) -> Result<Registrant> {
+        self.agents
+            .lock()
+            .get(agent)
+            .cloned()
+            .ok_or_else(|| Code::Refused.because("the agent has not registered on this link"))
     }
 }
 
@@ -68,8 +84,8 @@ impl Logins {
 pub(crate) struct Watchers(Mutex<HashMap<Did, Vec<Weak<Logins>>>>);
 
 impl Watchers {
-    fn add(&self, agent: Did, logins: &Arc<Logins>) {
-        if logins.agents.lock().insert(agent) {
+    fn add(&self, agent: Did, registrant: &Registrant, logins: &Arc<Logins>) {
+        if logins.agents.lock().insert(agent, registrant.clone()).is_none() {
             let mut watchers = self.0.lock();
             let links = watchers.entry(agent).or_default();
             links.retain(|link| link.strong_count() > 0);
@@ -112,8 +128,12 @@ pub(crate) async fn register(
         )
         .await?;
     let quota = core.config.limits.mailbox();
+    let registrant = Registrant::of(&record);
     let newer = core.store.write(move |txn| {
-        let newer = current(txn, agent)?.filter(|held| AgentRecord::supersedes(held, &record));
+        // Of two nodes that have the agent's key, neither gets in without having seen the other's record.
+        let is_overlooked = |held: &AgentRecord| record.overlooks(held) && held.expires > Timestamp::now();
+        let newer =
+            current(txn, agent)?.filter(|held| AgentRecord::supersedes(held, &record) || is_overlooked(held));
         if newer.is_none() {
             mailbox::register(txn, agent, record.bytes(), record.expires, quota)?;
             mailbox::set_token(txn, agent, login.token)?;
@@ -124,7 +144,13 @@ pub(crate) async fn register(
         return Ok(Response::Outdated(newer.bytes().clone()));
     }
     // Watching starts before the look, so a deposit that races the login is not missed.
-    core.watchers.add(agent, &client.logins);
+    core.watchers.add(agent, &registrant, &client.logins);
+    for other in core.watchers.links(&agent) {
+        // Its next fetch tells it that it has been displaced.
+        if other.check(&agent).is_ok_and(|other| other != registrant) {
+            other.tell(agent);
+        }
+    }
     if core.store.read(move |db| mailbox::has_mail(db, agent)).await? {
         client.logins.tell(agent);
     }
@@ -197,7 +223,11 @@ pub(crate) async fn missing(core: &Core, agent: Did, digests: Vec<Hash>) -> Resu
 }
 
 pub(crate) async fn fetch(core: &Core, client: &Client, agent: Did, cursor: u64) -> Result<Response> {
-    client.logins.check(&agent)?;
+    let registrant = client.logins.check(&agent)?;
+    let held = core.store.read(move |db| current(db, agent)).await?;
+    if let Some(held) = held.filter(|held| Registrant::of(held) != registrant) {
+        return Ok(Response::Outdated(held.bytes().clone()));
+    }
     // A host whose disk is full still hands out what it has shown before.
     let shown = core.store.write(move |txn| mailbox::show(txn, agent)).await;
     let (mut envelopes, next) = core.store.read(move |db| mailbox::fetch(db, agent, cursor)).await?;

@@ -58,6 +58,7 @@ pub(super) fn build(
     circuits: Circuits,
     dns: Dns,
     members: Option<Arc<Members>>,
+    run: u64,
 ) -> Result<Swarm<Behaviour>> {
     let peer = key.public().to_peer_id();
     let mdns = config
@@ -70,7 +71,7 @@ pub(super) fn build(
         limits: limits(config),
         dht,
         streams: Streams::default(),
-        identify: identify(key),
+        identify: identify(key, run),
         // TCP has no keep-alive of its own: this is what notices a dead peer there.
         ping: ping::Behaviour::new(
             ping::Config::new().with_interval(Duration::from_secs(10)).with_timeout(Duration::from_secs(15)),
@@ -153,9 +154,9 @@ fn limits(config: &Config) -> connection_limits::Behaviour {
     connection_limits::Behaviour::new(limits)
 }
 
-fn identify(key: &Keypair) -> identify::Behaviour {
-    // The random part lets peers see that this process is not the one they were connected to.
-    let version = format!("keryx/{} run/{:016x}", env!("CARGO_PKG_VERSION"), rand::random::<u64>());
+fn identify(key: &Keypair, run: u64) -> identify::Behaviour {
+    // The run lets peers see that this process is not the one they were connected to.
+    let version = format!("keryx/{} run/{run:016x}", env!("CARGO_PKG_VERSION"));
     let config = identify::Config::new("keryx/1".into(), key.public())
         .with_agent_version(version)
         .with_push_listen_addr_updates(true)

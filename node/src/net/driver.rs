@@ -1,12 +1,18 @@
 //! The swarm task. It only dispatches, and never waits for a disk, a skill or a peer.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::HashSet,
+    time::{Duration, Instant},
+};
 
 use futures::StreamExt;
 use keryx_messaging::Path;
 use libp2p::{
-    PeerId, Swarm, identify, kad, mdns, ping,
-    swarm::{ConnectionId, FromSwarm, NetworkBehaviour, NewExternalAddrCandidate, SwarmEvent},
+    PeerId, Swarm,
+    connection_limits::ConnectionLimits,
+    core::transport::ListenerId,
+    identify, kad, mdns, ping,
+    swarm::{ConnectionId, FromSwarm, ListenError, NetworkBehaviour, NewExternalAddrCandidate, SwarmEvent},
     upnp,
 };
 use tokio::sync::{mpsc, oneshot, watch};
@@ -49,6 +55,8 @@ pub(super) struct Driver {
     pub(super) growth: Growth,
     /// Marked when other peers may be closer to what we published.
     pub(super) grew: watch::Sender<u32>,
+    pub(super) doubts: watch::Sender<()>,
+    pub(super) listeners: HashSet<ListenerId>,
     pub(super) refresh: Refresh,
     pub(super) reseed: (Instant, Backoff),
     pub(super) swept: Instant,
@@ -96,7 +104,12 @@ impl Driver {
                 tracing::debug!(%peer, %error, "a dial failed");
                 return self.dials.failed(&peer, connection_id, &error);
             }
+            SwarmEvent::IncomingConnectionError { error: ListenError::LocalPeerId { .. }, .. } => {
+                tracing::debug!("a node with this one's key has dialled it");
+                return self.doubts.send_replace(());
+            }
             SwarmEvent::NewListenAddr { listener_id, address } => {
+                self.listeners.insert(listener_id);
                 self.reaching.listening(listener_id, address, true)
             }
             SwarmEvent::ExpiredListenAddr { listener_id, address } => {
@@ -107,6 +120,7 @@ impl Driver {
                 self.reaching.listening(listener_id, address, false);
             }
             SwarmEvent::ListenerClosed { listener_id, addresses, .. } => {
+                self.listeners.remove(&listener_id);
                 self.reaching.listener_closed(listener_id, &addresses)
             }
             _ => return,
@@ -199,6 +213,20 @@ impl Driver {
             self.book.learn(dht, peer, addresses);
         }
         self.reaching.update(&mut self.swarm);
+    }
+
+    /// Closes every port and connection, and allows no new one.
+    pub(super) fn leave(&mut self) {
+        *self.swarm.behaviour_mut().limits.limits_mut() = ConnectionLimits::default()
+            .with_max_pending_incoming(Some(0))
+            .with_max_pending_outgoing(Some(0))
+            .with_max_established(Some(0));
+        for listener in self.listeners.drain() {
+            self.swarm.remove_listener(listener);
+        }
+        for peer in self.swarm.connected_peers().copied().collect::<Vec<_>>() {
+            let _ = self.swarm.disconnect_peer_id(peer);
+        }
     }
 
     fn shed(&mut self) {

@@ -27,12 +27,17 @@ mod refresh;
 mod relay;
 mod requests;
 mod sides;
+pub(crate) mod standby;
 mod streams;
 mod wire;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    collections::{BTreeMap, BTreeSet, HashSet},
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant},
 };
 
@@ -42,7 +47,7 @@ use commands::Commands;
 pub(crate) use connections::{Connection, Connections};
 use driver::Driver;
 use futures::{StreamExt, future::Either, stream::FuturesUnordered};
-use keryx_identity::{Blob, Hash};
+use keryx_identity::{Blob, Hash, Timestamp};
 use keryx_messaging::{Code, Error, Result};
 use libp2p::{Multiaddr, PeerId, Stream, identity::Keypair, multiaddr::Protocol, swarm::SwarmEvent};
 pub(crate) use queries::Lookup;
@@ -74,6 +79,9 @@ pub(crate) struct Inbound {
 
 pub(crate) struct Net {
     pub(crate) id: PeerId,
+    /// Random, and new at each start.
+    pub(crate) run: u64,
+    pub(crate) started: Timestamp,
     pub(crate) connections: Connections,
     /// In a private network.
     pub(crate) members: Option<Arc<Members>>,
@@ -81,6 +89,11 @@ pub(crate) struct Net {
     /// Changes when a small network gains a peer, or a large one has grown severalfold. It counts the latter.
     pub(crate) grew: watch::Receiver<u32>,
     pub(crate) absences: Absences,
+    /// Marked when another node may have published this one's agents.
+    pub(crate) doubts: watch::Sender<()>,
+    /// Whether it has left the network to a copy of itself.
+    is_standby: AtomicBool,
+    home: PathBuf,
     commands: Commands,
     dns: checked::Dns,
     /// Users' lookups have their own share, so that publishing many agents never delays one.
@@ -115,8 +128,9 @@ impl Net {
         };
         let dns = checked::Dns::default();
         config.hosts.values().for_each(|host| dns.trust(&host.addresses));
+        let run = rand::random();
         let mut driver = Driver {
-            swarm: behaviour::build(config, &key, dht, circuits, dns.clone(), members.clone())?,
+            swarm: behaviour::build(config, &key, dht, circuits, dns.clone(), members.clone(), run)?,
             connections: connections.clone(),
             dials: dials::Dials::default(),
             absences: absences.clone(),
@@ -129,12 +143,22 @@ impl Net {
             most_incoming: config.limits.connections,
             growth: growth::Growth::default(),
             grew: watch::Sender::new(0),
+            doubts: watch::Sender::new(()),
+            listeners: HashSet::new(),
             reseed: (Instant::now(), Backoff::new(Duration::from_mins(1))),
             swept: Instant::now(),
         };
         driver.book.iter().for_each(|(peer, addresses)| driver.reaching.learn_host(*peer, addresses));
 
-        let mut silent = listen::open(&mut driver.swarm, config).await?;
+        let home = std::path::absolute(&config.home).unwrap_or_else(|_| config.home.clone());
+        let is_standby = standby::is_marked(&home);
+        let mut silent = Vec::new();
+        if is_standby {
+            tracing::warn!("{}", standby::explanation(&home));
+            driver.leave();
+        } else {
+            silent = listen::open(&mut driver.swarm, config).await?;
+        }
         let listening = async {
             while !silent.is_empty() {
                 let event = driver.swarm.select_next_some().await;
@@ -152,6 +176,11 @@ impl Net {
             config.mdns || config.hosts.keys().any(|host| *host != id) || driver.book.iter().next().is_some();
         let net = Self {
             id,
+            run,
+            started: Timestamp::now(),
+            doubts: driver.doubts.clone(),
+            is_standby: AtomicBool::new(is_standby),
+            home,
             connections,
             members,
             reach: driver.reaching.subscribe(),
@@ -166,6 +195,19 @@ impl Net {
         let stop = tasks.clone();
         tasks.spawn_unstoppable(async move { driver.run(queue, stop.stopped()).await });
         Ok((net, accepted))
+    }
+
+    /// Why this node is off the network, if it is.
+    pub(crate) fn standby(&self) -> Option<String> {
+        self.is_standby.load(Ordering::SeqCst).then(|| standby::explanation(&self.home))
+    }
+
+    /// Leaves the network to a copy of this node, for the rest of this run.
+    pub(crate) async fn leave(&self) -> Result<()> {
+        if !self.is_standby.swap(true, Ordering::SeqCst) {
+            tracing::warn!("{}", standby::explanation(&self.home));
+        }
+        self.commands.tell(Driver::leave).await
     }
 
     /// Returns once there is a new connection to the peer, direct if that is quick.

@@ -59,6 +59,9 @@ pub(crate) async fn check_readiness(core: &Core) -> Result<()> {
     core.drain.ensure_open().map_err(|_| Code::NodeNotRunning.because("the node is stopping"))?;
     check_health(core).await?;
     core.store.ensure_room(1)?;
+    if let Some(standby) = core.net.standby() {
+        return Err(Code::Unreachable.because(standby));
+    }
     let hosts = core.hosts.states();
     // Hosts that join each other must each be able to come up first.
     if core.config.serve.is_empty() && !hosts.is_empty() && !hosts.values().any(|host| host.connected) {

@@ -5,6 +5,7 @@ mod access;
 mod calls;
 mod cancelling;
 pub(crate) mod captures;
+mod copies;
 mod crowds;
 mod durable;
 mod files;
