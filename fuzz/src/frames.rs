@@ -1,9 +1,9 @@
-//! A link's frames, and what a live channel carries in them.
+//! A link's frames, what a live channel carries in them, and a relay's answer.
 
 use std::{fs, path::Path};
 
 use keryx_identity::cbor;
-use keryx_node::unstable::{rewrite_link, rewrite_sealed};
+use keryx_node::unstable::{relay_status, rewrite_link, rewrite_sealed};
 use minicbor::Encoder;
 
 use crate::envelopes::parcel;
@@ -18,7 +18,7 @@ pub fn check(input: &[u8]) -> bool {
         assert_eq!(rewrite_sealed(&once, forward).as_ref(), Some(&once));
         Some(once)
     });
-    !whole.is_empty() || sealed.iter().any(Option::is_some)
+    !whole.is_empty() || sealed.iter().any(Option::is_some) || relay_status(input).is_some()
 }
 
 /// Each captured frame after its hello, a delivery, a call and an answer.
@@ -42,5 +42,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     call.u8(4).and_then(|e| e.bool(false)?.u8(6)?.bool(true)?.u8(8)?.bool(false)).unwrap();
     answer.array(2).and_then(|e| e.u8(3)?.map(1)?.u8(0)?.bytes(b"{}")).unwrap();
     seeds.extend([cbor::to_vec(&(0, parcel())), call.into_writer(), answer.into_writer()]);
+    // A relay's `OK`.
+    seeds.push(vec![4, 0x08, 2, 0x28, 100]);
     seeds
 }

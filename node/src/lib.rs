@@ -105,6 +105,7 @@ pub mod unstable {
             studied,
         },
         link::offline::{rewrite_link, rewrite_sealed},
+        net::circuits::relay_status,
     };
 }
 

@@ -16,12 +16,10 @@ use super::{
 use crate::{
     audit,
     home::{Home, NODE_KEY, PASSPHRASE, Staging, absent_is_none, database_in, format::upgrade_all, io_error},
+    net::standby,
     store::{Bulk, Database, agents_in, tables::RESTORED},
     tasks::Tasks,
 };
-
-/// Keeps a home folder off the network, as it is the copy of one that serves. That was about the old keys.
-const STANDBY: &str = "standby";
 
 /// What a restore did with the node that was there.
 #[derive(Debug, Default)]
@@ -74,7 +72,8 @@ fn restore_now(home: &Path, backup: &Path, passphrase: Option<&str>) -> Result<R
     let had_anything =
         had_node || SETTINGS.iter().chain(&["files"]).any(|name| home.path().join(name).exists());
     staging.commit(had_anything.then_some(aside.as_str()))?;
-    let standby = home.path().join(STANDBY);
+    // It was about the folder that has just been replaced.
+    let standby = standby::path(home.path());
     absent_is_none(std::fs::remove_file(&standby)).map_err(|error| io_error(&standby, error))?;
     home.open_keys(passphrase)?;
     if let Err(error) = copies::seal(&home) {

@@ -161,6 +161,12 @@ async fn read_status(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<i32> {
     HopMessage::decode(&message[..])?.status.ok_or_else(|| io::ErrorKind::InvalidData.into())
 }
 
+/// For fuzzers: the status in a relay's answer.
+#[cfg(feature = "unstable")]
+pub fn relay_status(mut answer: &[u8]) -> Option<i32> {
+    futures::executor::block_on(read_status(&mut answer)).ok()
+}
+
 fn no_answer() -> Error {
     Code::Unreachable.because("its relay did not answer")
 }

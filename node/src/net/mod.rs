@@ -5,7 +5,7 @@ pub(crate) mod address;
 mod behaviour;
 mod book;
 mod checked;
-mod circuits;
+pub(crate) mod circuits;
 mod commands;
 mod connections;
 pub(crate) mod crowd;

@@ -31,6 +31,6 @@ pub(crate) fn explanation(home: &Path) -> String {
     )
 }
 
-fn path(home: &Path) -> PathBuf {
+pub(crate) fn path(home: &Path) -> PathBuf {
     home.join(FILE)
 }
