@@ -219,7 +219,12 @@ impl Guest {
     }
 
     fn call_of(&self, skill: &str, request: &Value) -> Result<wire::Call> {
-        let protocol = Some(self.profile()?.skill(skill)?.protocol.document.hash());
+        let profile = self.profile()?;
+        if !profile.skills.contains_key(skill) {
+            // A skill that is hidden must not be told from one that does not exist.
+            profile.policy.check(&self.caller, Act::Skill(skill))?;
+        }
+        let protocol = Some(profile.skill(skill)?.protocol.document.hash());
         Ok(wire::Call { protocol, body: self.body(request)?, ..wire::Call::default() })
     }
 

@@ -129,6 +129,10 @@ impl Job {
         }
         let visit = visit?;
         visit.enter().await?;
+        if let (Err(_), Some(Callee::Skill(name))) = (&target, &self.call.mail.message.content.call) {
+            // A skill that is hidden must not be told from one that does not exist.
+            visit.ask_for(name).await?;
+        }
         if self.left().is_zero() && !self.call.started {
             return Err(too_late());
         }
