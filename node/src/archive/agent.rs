@@ -19,6 +19,7 @@ use crate::{
     config::check_name,
     core::Core,
     home::{Secrets, format::upgrade},
+    policy::restore::void_invitations,
     store::{
         Bulk,
         tables::{AGENT_TABLES, AGENTS, DOCUMENTS},
@@ -175,6 +176,7 @@ fn unpack(core: &Core, mut reader: Reader, secrets: &Secrets) -> Result<Settings
     let migrate = move |txn: &mut Txn<'_>| {
         txn.set(key.to_vec(), Some(value.to_vec()));
         upgrade(txn, did, format)?;
+        void_invitations(txn, did)?;
         let settings = AGENTS.get(txn, &did)?;
         AGENTS.delete(txn, &did);
         Ok(settings)

@@ -17,6 +17,7 @@ use crate::{
     audit,
     home::{Home, NODE_KEY, PASSPHRASE, Staging, absent_is_none, database_in, format::upgrade_all, io_error},
     net::standby,
+    policy::restore::{keep_limits, void_invitations},
     store::{Bulk, Database, agents_in, tables::RESTORED},
     tasks::Tasks,
 };
@@ -169,10 +170,16 @@ fn renew(new: &Home, db: &Database, former: Option<Former<'_>>, restored: &mut R
         db.write(|txn| {
             audit::note_restore(txn, &secrets.key)?;
             outbox::distrust(txn, did)?;
+            void_invitations(txn, did)?;
             doubt_calls(txn, did)
         })?;
     }
     if let Some(former) = former {
+        if let Err(error) = db.write(|txn| keep_limits(txn, former.db)) {
+            restored
+                .notes
+                .push(format!("Quotas and denials are as they were at the backup: {}", error.message()));
+        }
         carry::mail(former, new, db, restored);
     }
     Ok(())

@@ -104,6 +104,30 @@ impl Storage {
         Ok(rows.iter().filter_map(|(_, row)| serde_json::from_str(&row.json).ok()).collect())
     }
 
+    /// Deletes the rows of a space.
+    pub(crate) fn clear(txn: &mut Txn<'_>, agent: Did, space: &str) -> Result<()> {
+        for (key, _) in KEPT.list(txn, &(agent, Hash::of(space.as_bytes())), &(), usize::MAX)? {
+            remove(txn, &key)?;
+        }
+        Ok(())
+    }
+
+    /// Takes each row of a space from another database, unless its value here is at least as great.
+    pub(crate) fn keep_greater<T: DeserializeOwned + Ord>(
+        txn: &mut Txn<'_>,
+        other: &dyn Read,
+        agent: Did,
+        space: &str,
+    ) -> Result<()> {
+        for (key, row) in KEPT.list(other, &(agent, Hash::of(space.as_bytes())), &(), usize::MAX)? {
+            if row.is_live() && serde_json::from_str::<T>(&row.json).ok() > read::<T>(txn, &key)? {
+                remove(txn, &key)?;
+                insert(txn, &key, &row)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Writes a row, to last for `ttl` or else for good.
     pub async fn put<T>(&self, space: &str, key: &str, ttl: Option<Duration>, value: T) -> Result<()>
     where

@@ -15,7 +15,7 @@ use crate::{bridge::Storage, trust::Principal};
 
 const PERIODS: [(&str, u64); 5] =
     [("second", 1), ("minute", 60), ("hour", 3600), ("day", 86_400), ("week", 604_800)];
-const QUOTAS: &str = "policy.quotas";
+pub(super) const QUOTAS: &str = "policy.quotas";
 const BUCKETS: usize = 65_536;
 
 /// So many calls in a period, or else in all.

@@ -7,6 +7,7 @@ pub(crate) mod file;
 pub(crate) mod invite;
 mod overview;
 mod refusal;
+pub(crate) mod restore;
 mod rules;
 mod skill_set;
 mod visit;

@@ -228,6 +228,8 @@ async fn no_error_listing_or_negotiation_shows_a_skill_that_the_caller_may_not_c
     }
     // A skill that is hidden cannot be told from one that does not exist.
     assert_eq!(refusal(&alice, bob.did(), "nothing").await, Some(Code::Refused));
+    assert_eq!(replied(&alice, bob.did(), durable.id).await.unwrap_err().code(), Code::Refused);
+    assert_eq!(guest.call_once("nothing", &json!(1)).await.unwrap_err().code(), Code::Refused);
     let guess = crate::Task::named("diary", "A guess", json!({}), json!({})).unwrap();
     assert!(alice.negotiate(bob.did(), &guess).await.is_err());
 }
@@ -276,4 +278,51 @@ async fn a_call_under_a_new_document_or_a_changed_skill_is_counted_once() {
             assert!(refusal(&alice, bob.did(), "echo").await.is_some());
         }
     }
+}
+
+#[tokio::test]
+async fn a_restore_takes_back_no_invitation_quota_or_denial() {
+    let bob = Member::alone().await;
+    serve_skills(&bob).await;
+    let ann = agent(&bob, "ann").await;
+    let foe = agent(&bob, "foe").await;
+    agent(&bob, "late").await;
+    set_policy(&bob, &bob, &format!("[[rule]]\nallow = ['{}', '{}']\nquota = 3", ann.did(), foe.did())).await;
+    let used = bob.invite(1, PATIENCE).await.unwrap();
+    let cancelled = bob.invite(1, PATIENCE).await.unwrap();
+    assert_eq!(refusal(&ann, bob.did(), "weather").await, None);
+    let folder = tempfile::tempdir().unwrap();
+    let backup = folder.path().join("backup");
+    bob.node.backup(&backup).await.unwrap();
+
+    ann.accept(&used).await.unwrap();
+    bob.cancel_invitation(&cancelled).await.unwrap();
+    assert_eq!(refusal(&ann, bob.did(), "weather").await, None);
+    bob.deny(foe.did()).await.unwrap();
+    let home = bob.stop().await;
+    Node::restore(home.path(), &backup, None).await.unwrap();
+
+    let bob = Member::start_in(home, |node| node.listen("127.0.0.1:0")).await;
+    serve_skills(&bob).await;
+    let [ann, foe, late] = ["ann", "foe", "late"].map(|name| bob.node.agent(name).unwrap());
+    for void in [&used, &cancelled] {
+        assert_eq!(late.accept(void).await.unwrap_err().code(), Code::Refused);
+    }
+    for outcome in [None, Some(Code::BudgetExhausted)] {
+        assert_eq!(refusal(&ann, bob.did(), "weather").await, outcome);
+    }
+    assert_eq!(refusal(&foe, bob.did(), "weather").await, Some(Code::Refused));
+    befriend(&bob, SkillSet::All, &late).await;
+}
+
+#[tokio::test]
+async fn an_import_revives_no_invitation() {
+    let member = Member::alone().await;
+    let shop = agent(&member, "shop").await;
+    let invitation = shop.invite(1, PATIENCE).await.unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("export");
+    member.node.export_agent("shop", &file).await.unwrap();
+    member.node.import_agent(&file, None).await.unwrap();
+    assert_eq!(member.accept(&invitation).await.unwrap_err().code(), Code::Refused);
 }
