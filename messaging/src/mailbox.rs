@@ -269,6 +269,43 @@ pub fn distrust(txn: &mut Txn<'_>) -> Result<()> {
     ACCOUNTS.list(txn, &(), &(), usize::MAX)?.into_iter().try_for_each(|(agent, _)| show(txn, agent))
 }
 
+/// The agents that have a mailbox here.
+pub fn agents(db: &dyn Read) -> Result<Vec<Did>> {
+    Ok(ACCOUNTS.list(db, &(), &(), usize::MAX)?.into_iter().map(|(agent, _)| agent).collect())
+}
+
+/// Adds what an `other` copy of the host keeps for an agent, whatever the quota, as when a backup is restored
+/// over that copy. Any envelope then counts as [shown](show).
+pub fn merge(txn: &mut Txn<'_>, other: &dyn Read, agent: Did) -> Result<()> {
+    let unlimited =
+        Quota { agents: u64::MAX, bytes_per_agent: u64::MAX, bytes: u64::MAX, retention: Duration::ZERO };
+    let Some(account) = ACCOUNTS.get(other, &agent)? else { return Ok(()) };
+    if let Some(record) = RECORDS.get(other, &agent)?
+        && ACCOUNTS.get(txn, &agent)?.is_none_or(|own| own.expires < account.expires)
+    {
+        register(txn, agent, &record, account.expires, unlimited)?;
+        set_token(txn, agent, account.token)?;
+    }
+    let mut all = BY_DIGEST.list(other, &agent, &(), usize::MAX)?;
+    all.sort_by_key(|(_, held)| held.order);
+    for ((_, digest), held) in all {
+        let Some(envelope) = ENVELOPES.get(other, &(agent, held.order))? else { continue };
+        if holds(txn, agent, digest)? {
+            continue;
+        }
+        // A replacement has the place and the expiry of the envelope that its sender took back.
+        let in_its_place = ENVELOPES.get(txn, &(agent, held.order))?.map(|own| Hash::of(&own));
+        if let Some(old) = in_its_place
+            && BY_DIGEST.get(txn, &(agent, old))?.is_some_and(|own| own.expires == held.expires)
+        {
+            replace(txn, agent, old, &envelope, unlimited)?;
+        } else {
+            deposit(txn, agent, &envelope, held.expires, unlimited, held.expires)?;
+        }
+    }
+    show(txn, agent)
+}
+
 /// A page of [shown](show) envelopes from the cursor `start`, and the cursor that follows it. Fetching deletes nothing.
 pub fn fetch(db: &dyn Read, agent: Did, start: u64) -> Result<(Vec<Blob>, u64)> {
     let shown = ACCOUNTS.get(db, &agent)?.and_then(|account| account.shown).unwrap_or(0);

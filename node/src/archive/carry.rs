@@ -4,7 +4,7 @@ use std::{collections::HashSet, fs};
 
 use keryx_identity::Did;
 use keryx_messaging::{
-    Result, inbox, outbox,
+    Result, inbox, mailbox, outbox,
     store::{Read, Txn},
 };
 
@@ -28,6 +28,7 @@ pub(super) struct Former<'a> {
 
 /// Adds the former node's unread and undelivered mail to the new one. What cannot be read becomes a note.
 pub(super) fn mail(former: Former<'_>, new: &Home, db: &Database, restored: &mut Restored) {
+    envelopes(former, db, restored);
     let agents = agents_in(former.db).unwrap_or_else(|error| {
         restored.notes.push(format!("Mail that came after the backup was not kept: {}", error.message()));
         Vec::new()
@@ -41,6 +42,16 @@ pub(super) fn mail(former: Former<'_>, new: &Home, db: &Database, restored: &mut
         if let Err(error) = carried {
             restored.notes.push(format!("The later mail of {did} was not kept: {}", error.message()));
         }
+    }
+}
+
+/// Adds the envelopes that the former node kept for others, as their mailbox.
+fn envelopes(former: Former<'_>, db: &Database, restored: &mut Restored) {
+    let carried = mailbox::agents(former.db).and_then(|agents| {
+        agents.into_iter().try_for_each(|agent| db.write(|txn| mailbox::merge(txn, former.db, agent)))
+    });
+    if let Err(error) = carried {
+        restored.notes.push(format!("Not all later mail in its mailboxes was kept: {}", error.message()));
     }
 }
 
@@ -64,7 +75,10 @@ fn merge(
         // The backup has only a part of it, which would take the place of the whole.
         absent_is_none(fs::remove_file(&path)).map_err(|error| io_error(&path, error))?;
     }
-    let left = db.write(|txn| outbox::merge(txn, former.db, did))?;
+    let left = db.write(|txn| {
+        let left = outbox::merge(txn, former.db, did)?;
+        outbox::distrust(txn, did).map(|()| left)
+    })?;
     if left > 0 {
         restored.notes.push(format!(
             "{left} undelivered messages of {name} were not kept, as its outbox did not follow from the backup's."

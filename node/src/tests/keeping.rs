@@ -188,6 +188,26 @@ async fn a_restore_keeps_the_mail_that_came_and_went_after_the_backup() {
 }
 
 #[tokio::test]
+async fn a_restored_host_keeps_the_mail_that_it_took_after_the_backup() {
+    let host = [Member::host().await];
+    let backup = host[0].home.path().join("backup");
+    host[0].node.backup(&backup).await.unwrap();
+    let alice = Member::hidden(&host).await;
+    let bob = Member::hidden(&host).await;
+    let to = bob.did();
+    let bob = bob.stop().await;
+    alice.store(to, numbered(0..3)).await;
+    alice.stop().await;
+
+    let [host] = host;
+    let home = host.stop().await;
+    Node::restore(home.path(), backup, None).await.unwrap();
+    let host = Member::start_in(home, |node| node.listen("127.0.0.1:0").serve(Service::Mailbox)).await;
+    let bob = Member::start_in(bob, |node| with_mailboxes(node, &[host.address()])).await;
+    assert_eq!(texts(&bob.receive(3).await), numbered(0..3));
+}
+
+#[tokio::test]
 async fn a_restore_keeps_prekeys_that_were_made_after_the_backup() {
     let host = [Member::host().await];
     let bob = Member::hidden(&host).await;
