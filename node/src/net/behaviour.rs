@@ -88,6 +88,7 @@ pub(super) fn build(
         upnp: config.upnp.then(upnp::tokio::Behaviour::default).into(),
     };
     let gated = transport(config, key, circuits, reservations, dns)?
+        .and_then(move |(other, muxer), end| gate::linger_if(other == peer && end.is_dialer(), other, muxer))
         .and_then(move |(peer, muxer), _| gate::pass(members.clone(), peer, muxer));
     let settings = swarm::Config::with_tokio_executor()
         .with_idle_connection_timeout(Duration::from_secs(config.limits.idle_secs));

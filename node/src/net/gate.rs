@@ -1,7 +1,7 @@
 //! In a private network both ends show a credential before the swarm learns of a connection. So no
 //! protocol, on any transport, ever serves a node that is no member.
 
-use std::{io, sync::Arc, task::Poll};
+use std::{io, sync::Arc, task::Poll, time::Duration};
 
 use futures::{AsyncReadExt, AsyncWriteExt, future::poll_fn};
 use libp2p::{
@@ -14,6 +14,8 @@ use crate::trust::members::Members;
 /// Where libp2p's own streams begin with a length under 128.
 const VERSION: u8 = 0xc1;
 const LONGEST: u64 = 4096;
+/// Enough for the last packets of a handshake to be sent.
+const LINGER: Duration = Duration::from_millis(500);
 
 /// The first stream from each side holds its credential.
 pub(super) async fn pass(
@@ -36,6 +38,20 @@ pub(super) async fn pass(
     };
     let credential = driven(&mut muxer, read).await?;
     members.admit(peer, &credential).map_err(|error| io::Error::other(error.message().to_owned()))?;
+    Ok((peer, muxer))
+}
+
+/// The swarm drops a connection to its own peer id at once. The node at the other end is a copy of this one, and
+/// learns of that only if its side of the handshake ends too.
+pub(super) async fn linger_if(
+    is_to_copy: bool,
+    peer: PeerId,
+    mut muxer: StreamMuxerBox,
+) -> io::Result<(PeerId, StreamMuxerBox)> {
+    if is_to_copy {
+        let _ =
+            tokio::time::timeout(LINGER, driven(&mut muxer, std::future::pending::<io::Result<()>>())).await;
+    }
     Ok((peer, muxer))
 }
 
