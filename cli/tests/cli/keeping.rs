@@ -120,6 +120,19 @@ fn a_backup_of_a_running_node_restores_elsewhere_and_a_damaged_one_changes_nothi
 }
 
 #[test]
+fn a_restore_revives_no_token_that_was_removed() {
+    let mut node = Node::new(&LOOPBACK);
+    let kept = node.ok(&["token", "add", "kept"]);
+    let removed = node.ok(&["token", "add", "removed"]);
+    node.ok(&["backup", "node.backup"]);
+    node.ok(&["token", "remove", &text(&removed["id"])]);
+    node.stop();
+    node.ok(&["restore", "node.backup"]);
+    node.start(&LOOPBACK);
+    assert_eq!(node.ok(&["token", "list"])["id"], kept["id"]);
+}
+
+#[test]
 #[cfg(target_os = "linux")]
 fn a_killed_backup_or_export_leaves_no_file_and_gives_up_no_mail() {
     let mut node = Node::new(&LOOPBACK);

@@ -11,6 +11,7 @@ use keryx_messaging::{
 use super::{holds_mail, restore::Restored, rows_with_documents};
 use crate::{
     agent::Settings,
+    bridge::Storage,
     home::{Home, absent_is_none, io_error},
     mail::files::received_path,
     store::{
@@ -18,6 +19,9 @@ use crate::{
         tables::{AGENTS, PAPERS},
     },
 };
+
+/// Where the gateway keeps the API's tokens and the secrets of endpoints. One that was revoked stays so.
+const REVOCABLE: [&str; 2] = ["tokens", "connections"];
 
 /// The node that a restore replaces.
 #[derive(Clone, Copy)]
@@ -63,6 +67,9 @@ fn merge(
     (did, name): (Did, &str),
     restored: &mut Restored,
 ) -> Result<()> {
+    for space in REVOCABLE {
+        db.write(|txn| Storage::narrow_to(txn, former.db, did, space))?;
+    }
     let merged = db.write(|txn| {
         // Its waiting calls are decided by what their callers showed.
         for (key, papers) in PAPERS.list(former.db, &did, &(), usize::MAX)? {

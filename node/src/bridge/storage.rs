@@ -112,6 +112,17 @@ impl Storage {
         Ok(())
     }
 
+    /// Makes each row of a space as it is in another database, and so deletes those that are not there.
+    pub(crate) fn narrow_to(txn: &mut Txn<'_>, other: &dyn Read, agent: Did, space: &str) -> Result<()> {
+        for (key, _) in KEPT.list(txn, &(agent, Hash::of(space.as_bytes())), &(), usize::MAX)? {
+            remove(txn, &key)?;
+            if let Some(row) = KEPT.get(other, &key)? {
+                insert(txn, &key, &row)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Takes each row of a space from another database, unless its value here is at least as great.
     pub(crate) fn keep_greater<T: DeserializeOwned + Ord>(
         txn: &mut Txn<'_>,
