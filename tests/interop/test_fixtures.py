@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import homes
 import httpx
+import keryx
 import packages
 import pytest
 from harness import until
@@ -169,3 +170,16 @@ def test_a_home_of_a_newer_format_is_refused_untouched(then):
     ):
         assert "use a newer keryx" in then.bob.lines(*command, code=1)[-1]["error"]["message"]
         assert state() == before
+
+
+@pytest.mark.parametrize("then", FIXTURES[:1], ids=["format 1"], indirect=True)
+def test_a_programs_allow_closes_an_agent_that_the_first_format_had_open(then):
+    """That format did not note whether the operator or a program had allowed anyone."""
+
+    def is_allowed(did):
+        return then.bob.one("agent", "explain", "reader", did)["allowed"]
+
+    then.bob.start()
+    assert is_allowed(then.weather)
+    with keryx.BlockingAgent("reader", home=then.bob.home, allow=then.shop, start=False):
+        assert (is_allowed(then.shop), is_allowed(then.weather)) == (True, False)
