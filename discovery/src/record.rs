@@ -5,7 +5,7 @@ use std::time::Duration;
 use keryx_identity::{Blob, Did, Hash, Signed, Statement, StatementError, Timestamp, WebDid};
 use minicbor::{Decode, Encode};
 
-use crate::Tenure;
+use crate::{Tenure, Verdict};
 
 /// How far ahead of our clock a signer's may be.
 pub(crate) const CLOCK_SLACK: Duration = Duration::from_hours(24);
@@ -158,9 +158,9 @@ impl AgentRecord {
         self.tenure.as_ref().map(|tenure| tenure.run)
     }
 
-    /// Whether it was signed in ignorance of the run that signed `other`, which may have the better right.
+    /// Whether its signer would have acted on `other`, even an older one, had it seen that.
     pub fn overlooks(&self, other: &Self) -> bool {
-        self.tenure.as_ref().zip(other.run()).is_some_and(|(tenure, run)| !tenure.knows(run))
+        self.tenure.as_ref().is_some_and(|own| own.judge(&self.home.peer, other, false) != Verdict::Ignore)
     }
 
     /// Whether `new` wins over `old`. Ties go to the higher hash, so that all nodes agree.

@@ -61,7 +61,7 @@ impl Tenure {
     }
 
     /// Whether this is that run, or has seen a record of it.
-    pub fn knows(&self, run: u64) -> bool {
+    fn knows(&self, run: u64) -> bool {
         self.run == run || self.follows.contains(&run)
     }
 
@@ -133,6 +133,15 @@ mod tests {
         assert_eq!(judge(run(3, 0, &[1]), run(2, 0, &[1])), Verdict::Outbid, "that run may have ended");
         assert_eq!(judge(run(2, 0, &[1]), run(3, 0, &[2, 1])), Verdict::Outbid);
         assert_eq!(judge(run(3, 0, &[2, 1]), run(2, 0, &[3, 1])), Verdict::Copied);
+    }
+
+    #[test]
+    fn a_mailbox_can_tell_the_loser_even_when_each_has_seen_the_other() {
+        let first = record(b"x", Some(run(2, 0, &[3])));
+        let second = record(b"x", Some(run(3, 0, &[2])));
+        assert!(second.overlooks(&first) && !first.overlooks(&second));
+        let restarted = record(b"x", Some(run(4, 0, &[2])));
+        assert!(!restarted.overlooks(&first) && restarted.overlooks(&second));
     }
 
     #[test]

@@ -60,6 +60,8 @@ pub(crate) async fn run(core: Arc<Core>, agent: Arc<AgentState>, mut claim: bool
         mailboxes.mark_unchanged();
         profile.mark_unchanged();
         look_up |= doubts.borrow_and_update().has_changed();
+        // Otherwise a node whose addresses keep changing would overwrite the other's answer unread.
+        look_up |= contested.is_some_and(|since| since.elapsed() <= LAST_RECHECK);
         let published = Box::pin(async {
             let rivals = rivals::find(&core, &agent, std::mem::take(&mut look_up)).await?;
             let bid = rivals::settle(&core, &agent, rivals, claim).await?;
