@@ -65,6 +65,10 @@ impl Connections {
         self.0.read().len()
     }
 
+    pub(super) fn ids(&self, peer: &PeerId) -> Vec<ConnectionId> {
+        self.0.read().get(peer).into_iter().flatten().map(|connection| connection.id).collect()
+    }
+
     pub(super) fn get(&self, peer: &PeerId, id: ConnectionId) -> Option<Connection> {
         self.0.read().get(peer)?.iter().find(|connection| connection.id == id).cloned()
     }

@@ -104,6 +104,9 @@ impl Driver {
                 tracing::debug!(%peer, %error, "a dial failed");
                 return self.dials.failed(&peer, connection_id, &error);
             }
+            SwarmEvent::IncomingConnection { local_addr, .. } if is_relayed(&local_addr) => {
+                return self.wake_relay_clients();
+            }
             SwarmEvent::IncomingConnectionError { error: ListenError::LocalPeerId { .. }, .. } => {
                 tracing::debug!("a node with this one's key has dialled it");
                 return self.doubts.send_replace(());
@@ -226,6 +229,16 @@ impl Driver {
         }
         for peer in self.swarm.connected_peers().copied().collect::<Vec<_>>() {
             let _ = self.swarm.disconnect_peer_id(peer);
+        }
+    }
+
+    /// libp2p's relay client hands over one incoming circuit each time that it is polled, and does not ask to be
+    /// polled for the next. On a quiet connection the rest of a burst would wait until their callers gave up.
+    fn wake_relay_clients(&mut self) {
+        for relay in self.reaching.wanted_relays() {
+            for connection in self.connections.ids(&relay) {
+                self.swarm.behaviour_mut().streams.wake(relay, connection);
+            }
         }
     }
 

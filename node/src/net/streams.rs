@@ -25,9 +25,10 @@ pub(super) const LINK: StreamProtocol = StreamProtocol::new("/keryx/link/1");
 pub(super) type Opened = oneshot::Sender<Result<Stream, String>>;
 
 #[derive(Debug)]
-pub(super) struct Open {
-    protocol: StreamProtocol,
-    opened: Opened,
+pub(super) enum Order {
+    Open(StreamProtocol, Opened),
+    /// Does nothing, but has the connection's task poll all of its handlers.
+    Wake,
 }
 
 #[derive(Debug)]
@@ -40,7 +41,7 @@ pub(super) struct Accepted {
 /// The driver polls the swarm again after every call here, so nothing needs a waker.
 #[derive(Default)]
 pub(super) struct Streams {
-    events: VecDeque<ToSwarm<Accepted, Open>>,
+    events: VecDeque<ToSwarm<Accepted, Order>>,
 }
 
 impl Streams {
@@ -54,8 +55,13 @@ impl Streams {
         self.events.push_back(ToSwarm::NotifyHandler {
             peer_id,
             handler: NotifyHandler::One(connection),
-            event: Open { protocol, opened },
+            event: Order::Open(protocol, opened),
         });
+    }
+
+    pub(super) fn wake(&mut self, peer_id: PeerId, connection: ConnectionId) {
+        let handler = NotifyHandler::One(connection);
+        self.events.push_back(ToSwarm::NotifyHandler { peer_id, handler, event: Order::Wake });
     }
 }
 
@@ -90,7 +96,7 @@ impl NetworkBehaviour for Streams {
         self.events.push_back(ToSwarm::GenerateEvent(Accepted { peer, connection, stream }));
     }
 
-    fn poll(&mut self, _: &mut Context<'_>) -> Poll<ToSwarm<Accepted, Open>> {
+    fn poll(&mut self, _: &mut Context<'_>) -> Poll<ToSwarm<Accepted, Order>> {
         self.events.pop_front().map_or(Poll::Pending, Poll::Ready)
     }
 }
@@ -102,7 +108,7 @@ pub(super) struct Handler {
 }
 
 impl ConnectionHandler for Handler {
-    type FromBehaviour = Open;
+    type FromBehaviour = Order;
     type ToBehaviour = Stream;
     type InboundProtocol = ReadyUpgrade<StreamProtocol>;
     type OutboundProtocol = ReadyUpgrade<StreamProtocol>;
@@ -120,7 +126,8 @@ impl ConnectionHandler for Handler {
         self.events.pop_front().map_or(Poll::Pending, Poll::Ready)
     }
 
-    fn on_behaviour_event(&mut self, Open { protocol, opened }: Open) {
+    fn on_behaviour_event(&mut self, order: Order) {
+        let Order::Open(protocol, opened) = order else { return };
         let protocol = SubstreamProtocol::new(ReadyUpgrade::new(protocol), opened);
         self.events.push_back(ConnectionHandlerEvent::OutboundSubstreamRequest { protocol });
     }

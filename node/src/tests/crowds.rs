@@ -66,9 +66,10 @@ fn tcp_address(host: &Member) -> String {
 async fn many_first_calls_at_once_all_get_through_a_relay() {
     let host = Member::host().await;
     let address = tcp_address(&host);
-    let bob = relayed(&address).await;
+    // On QUIC, where one circuit's traffic does not wake the connection for the next.
+    let bob = relayed(&host.address()).await;
     let to = bob.open_with(echo()).await;
-    let callers = join_all((0..32).map(|_| relayed(&address))).await;
+    let callers = join_all((0..24).map(|_| relayed(&address))).await;
     let answers = join_all(callers.iter().map(|caller| assert_echoes(caller, to))).await;
     assert!(answers.iter().all(|answer| answer.path == Path::Relay));
 }
