@@ -78,7 +78,7 @@ fn doubtful(text: &str, quoted: bool) -> Option<f64> {
         float >= UNSAFE
             && (exact == Decimal::printed(float) || exact == Decimal::parse(&format!("{float:.0}")))
     } else {
-        float >= LARGEST_WHOLE || exact.significant_digits() > RELIABLE_DIGITS
+        float >= LARGEST_WHOLE || (!exact.is_integer() && exact.significant_digits() >= RELIABLE_DIGITS)
     };
     is_doubtful.then_some(float)
 }
