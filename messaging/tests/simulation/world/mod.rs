@@ -26,6 +26,7 @@ const HOSTS: [usize; 2] = [2, 3];
 const DIDS: [Did; 2] = [Did::from_bytes([1; 32]), Did::from_bytes([2; 32])];
 const ROUNDS: usize = 500;
 const HOUR: Duration = Duration::from_hours(1);
+const MOST_SKEW: Duration = Duration::from_hours(6);
 const WEEK: Duration = Duration::from_hours(7 * 24);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -114,7 +115,7 @@ impl World {
             if rng.random_bool(0.3) { 800 } else { 1 << 30 },
         );
         let mut world = Self {
-            machines: std::array::from_fn(|_| Machine::new(rng.random_range(Duration::ZERO..6 * HOUR))),
+            machines: std::array::from_fn(|_| Machine::new(rng.random_range(Duration::ZERO..MOST_SKEW))),
             rng,
             fault,
             now: Timestamp::from_millis(1_800_000_000_000),
@@ -148,6 +149,9 @@ impl World {
         (0..4).for_each(|machine| self.crash(machine));
         self.cut_off = [true, false, false, false];
         if !self.lost {
+            self.heal(&[BOB]);
+            // A host whose clock is ahead has dropped a brief message for which Bob still waits by his own.
+            self.advance(MOST_SKEW);
             self.heal(&[BOB]);
             self.model.check_stored_arrived();
         }
@@ -324,7 +328,12 @@ impl World {
 
     /// A few days in all, so only brief messages can expire.
     fn pass_time(&mut self) {
-        self.now = self.now + self.rng.random_range(Duration::ZERO..3 * HOUR);
+        let span = self.rng.random_range(Duration::ZERO..3 * HOUR);
+        self.advance(span);
+    }
+
+    fn advance(&mut self, span: Duration) {
+        self.now = self.now + span;
         for machine in &mut self.machines {
             let now = machine.clock(self.now);
             let sweep = |txn: &mut Txn<'_>| {
