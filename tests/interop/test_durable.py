@@ -43,7 +43,9 @@ def test_calls_to_an_absent_program_step_aside(node, tmp_path):
         assert reply(brief)["error"]["code"] == "expired"
 
         with serving() as program:
-            calls = (event for event in map(json.loads, filter(None, program.iter_lines())) if "request" in event)
+            calls = (
+                event for event in map(json.loads, filter(None, program.iter_lines())) if "request" in event
+            )
             for expected in (1, 3):
                 event = next(calls)
                 assert event["request"] == expected

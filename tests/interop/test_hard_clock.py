@@ -243,7 +243,12 @@ def test_a_node_that_really_was_off_for_a_year_carries_on(capped, clock):
     clock.set(365 * DAY)
     for node in (host, alice):
         node.start()
-    until("the host to confirm the time", lambda: alice.states() == ["expired"] or not alice.states(), PATIENCE, 0.05)
+    until(
+        "the host to confirm the time",
+        lambda: alice.states() == ["expired"] or not alice.states(),
+        PATIENCE,
+        0.05,
+    )
     assert "clock" not in alice.warnings()
     bob = capped("bob", join=host, enter=clock.enter)
     alice.send(bob.did, "back")
@@ -252,7 +257,9 @@ def test_a_node_that_really_was_off_for_a_year_carries_on(capped, clock):
 
 def test_a_mailbox_keeps_mail_for_7_days(capped, clock):
     """The host is restarted, since a running node does not believe a jump."""
-    host = capped("host", "--serve", "mailbox", "--metrics", "127.0.0.1:0", "--trust-clock", enter=clock.enter)
+    host = capped(
+        "host", "--serve", "mailbox", "--metrics", "127.0.0.1:0", "--trust-clock", enter=clock.enter
+    )
     alice, bob = capped("alice", join=host), capped("bob", join=host)
     host.keep_ports()
     bob.stop()
