@@ -6,7 +6,7 @@ use std::{collections::HashSet, sync::Arc};
 use futures::{StreamExt, stream};
 use keryx_identity::{Did, Hash};
 use keryx_messaging::{
-    Code, Result,
+    Callee, Code, Result, outbox,
     store::{Read, Txn},
 };
 use keryx_meta_protocol::Document;
@@ -78,6 +78,24 @@ pub(crate) fn lend(txn: &mut Txn<'_>, hash: Hash, to: Did) -> Result<()> {
         {
             LENT.put(txn, &(hash, to), &true);
             wanted.extend(Document::parse(&text).iter().flat_map(Document::imports));
+        }
+    }
+    Ok(())
+}
+
+/// Lends the documents of an agent's undelivered durable calls. Format 1 gave every document to anyone.
+pub(crate) fn lend_queued(txn: &mut Txn<'_>, agent: Did) -> Result<()> {
+    for (_, to) in outbox::waiting(txn, agent)? {
+        let mut start = 0;
+        while let (messages, next) = outbox::batch(txn, agent, to, start)?
+            && !messages.is_empty()
+        {
+            for message in messages {
+                if let Some(Callee::Protocol(hash)) = message.content.call {
+                    lend(txn, hash, to)?;
+                }
+            }
+            start = next;
         }
     }
     Ok(())

@@ -17,9 +17,9 @@ type Step = fn(&mut Txn<'_>, Did) -> Result<()>;
 
 /// The first leads from format 1 to 2. Each needs its `fixtures/`; see `docs/compatibility.md`.
 const STEPS: &[Step] = &[
-    // The rows of format 1 are valid as they are. Format 2 may encrypt them, and has optional fields
-    // that limit access, which a build for format 1 would ignore.
-    |_, _| Ok(()),
+    // Format 2 may also encrypt rows, and has optional fields that limit access, which a build for
+    // format 1 would ignore.
+    crate::discovery::offers::lend_queued,
 ];
 
 /// Covers key files, database rows, and the layout of backups and exports.

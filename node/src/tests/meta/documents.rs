@@ -4,7 +4,7 @@ use keryx_discovery::Topic;
 use keryx_identity::Hash;
 
 use super::*;
-use crate::{Document, Message, Who, discovery::directory};
+use crate::{Document, Message, Who, discovery::directory, store::tables::LENT};
 
 const ECHO: Option<&str> = Some("function handle(request) { return request }");
 
@@ -82,6 +82,27 @@ async fn a_closed_caller_lends_its_documents_to_the_agent_that_it_calls() {
             "no reachable node",
         );
     }
+}
+
+#[tokio::test]
+async fn a_call_that_was_queued_in_the_first_format_still_gets_its_document() {
+    let bob = Server::new(|_| Says::Text("Done.".into())).await;
+    let alice = Member::alone().await;
+    let terms = prose("Private terms.");
+    alice.add_protocol(&terms, None).await.unwrap();
+    let call = Message::call_protocol(terms.hash(), &json!("now")).keep_reply();
+    let call = alice.send(bob.did(), call).await.unwrap();
+    let loan = (terms.hash(), bob.did());
+    let forget = alice.core().store.write(move |txn| {
+        LENT.delete(txn, &loan);
+        Ok(())
+    });
+    forget.await.unwrap();
+    let home = alice.stop().await;
+    std::fs::write(home.path().join("format"), "keryx 1\n").unwrap();
+
+    let alice = Member::start_in(home, |node| node.listen("127.0.0.1:0").join(&bob.address())).await;
+    assert_eq!(replied(&alice, bob.did(), call.id).await.unwrap().result, "Done.");
 }
 
 #[tokio::test]
