@@ -1,13 +1,9 @@
 //! Owners, and the W3C Verifiable Credentials that they issue to their agents.
 
-use std::time::UNIX_EPOCH;
-
 use data_encoding::HEXLOWER;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize, de};
-use serde_json::{Map, Value, json};
-use ssi_claims_core::{DateTimeProvider, InvalidClaims, chrono};
-use ssi_vc::v2::{Credential as _, JsonCredential};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use zeroize::Zeroizing;
 
 use crate::{
@@ -15,6 +11,7 @@ use crate::{
 };
 
 const KIND: &str = "vc+jwt";
+const CONTEXT: &str = "https://www.w3.org/ns/credentials/v2";
 const TYPE: &str = "KeryxAgentCredential";
 const KEY_FILE_VERSION: u32 = 1;
 const LONGEST: usize = 4096;
@@ -59,8 +56,6 @@ struct Subject {
     #[serde(default)]
     roles: Vec<String>,
 }
-
-struct At(Timestamp);
 
 impl OwnerKey {
     /// A new key. With a `name`, the owner must publish its [document](Self::document).
@@ -113,7 +108,7 @@ impl OwnerKey {
     ) -> Result<String, Invalid> {
         let issuer = self.name.as_ref().map_or_else(|| self.did().to_string(), WebDid::to_string);
         let credential = json!({
-            "@context": ["https://www.w3.org/ns/credentials/v2", "https://www.w3.org/ns/credentials/undefined-terms/v2"],
+            "@context": [CONTEXT, "https://www.w3.org/ns/credentials/undefined-terms/v2"],
             "type": ["VerifiableCredential", TYPE],
             "issuer": issuer,
             "validFrom": now - CLOCK_SLACK,
@@ -134,14 +129,14 @@ impl OwnerKey {
 impl Credential {
     /// Checks the signature and the data model, and that it is valid at `now`.
     pub fn verify(text: &str, now: Timestamp) -> Result<Self, Invalid> {
-        let (credential, model) = Self::decode(text)?;
-        match model.validate_credential(&At(now)) {
-            Ok(()) => Ok(credential),
-            Err(InvalidClaims::Expired { .. }) => {
-                Err(Invalid::because(format_args!("the credential expired at {}", credential.expires)))
-            }
-            Err(_) => Err(Invalid::because("the credential is not valid yet; check the clocks")),
+        let (credential, valid_from) = Self::decode(text)?;
+        if valid_from.is_some_and(|from| from > now) {
+            return Err(Invalid::because("the credential is not valid yet; check the clocks"));
         }
+        if credential.expires <= now {
+            return Err(Invalid::because(format_args!("the credential expired at {}", credential.expires)));
+        }
+        Ok(credential)
     }
 
     /// The same, whatever its dates.
@@ -156,49 +151,52 @@ impl Credential {
             && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
     }
 
-    fn decode(text: &str) -> Result<(Self, JsonCredential<Subject>), Invalid> {
-        let invalid = |cause: &dyn std::fmt::Display| {
-            Invalid::because(format_args!("the credential is invalid: {cause}"))
-        };
+    /// Returns its `validFrom` too.
+    fn decode(text: &str) -> Result<(Self, Option<Timestamp>), Invalid> {
         if text.len() > LONGEST {
-            return Err(invalid(&"it is over 4 KiB"));
+            return Err(invalid("it is over 4 KiB"));
         }
-        let (owner, payload) = verify_jws(KIND, text).map_err(|error| invalid(&error))?;
-        let model = read_model(&payload).map_err(|error| invalid(&error))?;
-        let ([subject], Some(until)) = (model.credential_subjects(), model.valid_until()) else {
-            return Err(invalid(&"it must have one subject, and `validUntil`"));
+        let (owner, payload) = verify_jws(KIND, text).map_err(invalid)?;
+        let claims: Value =
+            serde_json::from_slice(&payload).map_err(|_| invalid("its payload is not JSON"))?;
+        if one_or_many(&claims["@context"]).first().is_none_or(|first| first != CONTEXT) {
+            return Err(invalid(format_args!("its `@context` does not start with {CONTEXT}")));
+        }
+        let has_type = |name: &str| one_or_many(&claims["type"]).iter().any(|kind| kind == name);
+        if !has_type("VerifiableCredential") || !has_type(TYPE) {
+            return Err(invalid(format_args!("its type is not VerifiableCredential and {TYPE}")));
+        }
+        let valid_from = date(&claims, "validFrom")?;
+        let expires = date(&claims, "validUntil")?.ok_or_else(|| invalid("it has no `validUntil`"))?;
+        let [subject] = one_or_many(&claims["credentialSubject"]) else {
+            return Err(invalid("it must have one subject"));
         };
-        if !model.additional_types().iter().any(|kind| kind == TYPE) {
-            return Err(invalid(&format_args!("its type is not {TYPE}")));
+        let Subject { id, roles } = Subject::deserialize(subject).map_err(|_| {
+            invalid("its subject must have a did:key as `id`, and may have a list of `roles`")
+        })?;
+        if roles.len() > MOST_ROLES || !roles.iter().all(|role| Self::is_role(role)) {
+            return Err(invalid("it may have 16 roles, each of up to 64 letters, digits, '-', '_' and '.'"));
         }
-        if subject.roles.len() > MOST_ROLES || !subject.roles.iter().all(|role| Self::is_role(role)) {
-            return Err(invalid(&"it may have 16 roles, each of up to 64 letters, digits, '-', '_' and '.'"));
-        }
-        let owner_name = match model.issuer.id().as_str() {
-            issuer if issuer == owner.to_string() => None,
-            issuer => Some(issuer.parse().map_err(|_| invalid(&"its issuer is not its signer"))?),
+        let issuer = claims["issuer"].as_str().or(claims["issuer"]["id"].as_str()).unwrap_or_default();
+        let owner_name = if issuer == owner.to_string() {
+            None
+        } else {
+            Some(issuer.parse().map_err(|_| invalid("its issuer is not its signer"))?)
         };
-        let until = chrono::DateTime::<chrono::Utc>::from(until).timestamp_millis();
-        let expires = Timestamp::from_millis(until.try_into().unwrap_or(0));
-        Ok((Self { owner, owner_name, subject: subject.id, roles: subject.roles.clone(), expires }, model))
+        Ok((Self { owner, owner_name, subject: id, roles, expires }, valid_from))
     }
 }
 
-/// `ssi` gets the dates as we write them: it panics on some years, and misreads offsets such as -03:30.
-fn read_model(payload: &[u8]) -> serde_json::Result<JsonCredential<Subject>> {
-    let mut fields: Map<String, Value> = serde_json::from_slice(payload)?;
-    for name in ["validFrom", "validUntil"] {
-        if let Some(date) = fields.get_mut(name) {
-            let time = Timestamp::deserialize(&*date)
-                .map_err(|_| de::Error::custom(format_args!("`{name}` is not an RFC 3339 time")))?;
-            *date = time.to_string().into();
-        }
-    }
-    serde_json::from_value(fields.into())
+/// JSON-LD lets a list of one be written as its only item.
+fn one_or_many(value: &Value) -> &[Value] {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
 }
 
-impl DateTimeProvider for At {
-    fn date_time(&self) -> chrono::DateTime<chrono::Utc> {
-        (UNIX_EPOCH + self.0.since(Timestamp::default())).into()
-    }
+fn date(claims: &Value, name: &str) -> Result<Option<Timestamp>, Invalid> {
+    let time = claims.get(name).map(Timestamp::deserialize).transpose();
+    time.map_err(|_| invalid(format_args!("`{name}` is not an RFC 3339 time")))
+}
+
+fn invalid(cause: impl std::fmt::Display) -> Invalid {
+    Invalid::because(format_args!("the credential is invalid: {cause}"))
 }

@@ -2,10 +2,8 @@
 
 use std::{cell::RefCell, fmt, str::FromStr};
 
-use did_method_key::DIDKey;
 use ed25519_dalek::{Signature, VerifyingKey};
-use futures::FutureExt;
-use ssi_dids_core::{DIDMethodResolver, resolution::Options};
+use serde_json::{Value, json};
 
 use crate::pasted;
 
@@ -37,15 +35,16 @@ pub struct DidError {
 
 impl Did {
     /// The DID document that the `did:key` method derives from the key, as JSON-LD.
-    pub fn document(&self) -> Result<serde_json::Value, DidError> {
-        let text = self.to_string();
-        let id = text.trim_start_matches("did:key:");
-        // The method does no I/O, so its future is ready at once.
-        let resolved = DIDKey.resolve_method_representation(id, Options::default()).now_or_never();
-        resolved
-            .and_then(Result::ok)
-            .and_then(|output| serde_json::from_slice(&output.document).ok())
-            .ok_or(DidError { text, reason: "it has no DID document" })
+    pub fn document(&self) -> Value {
+        let key = self.multibase();
+        let method = format!("{self}#{key}");
+        json!({
+            "@context": ["https://www.w3.org/ns/did/v1", "https://w3id.org/security/multikey/v1"],
+            "id": self,
+            "authentication": [method],
+            "assertionMethod": [method],
+            "verificationMethod": [{"id": method, "type": "Multikey", "controller": self, "publicKeyMultibase": key}],
+        })
     }
 
     /// Whether this key made an Ed25519 signature over `message`.

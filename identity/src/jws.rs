@@ -1,6 +1,7 @@
 //! JSON Web Signatures (RFC 7515, EdDSA), for what outsiders must be able to check.
 
 use data_encoding::BASE64URL_NOPAD;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
 
 use crate::{AgentKey, Did, Invalid};
@@ -22,18 +23,31 @@ impl AgentKey {
 
 /// The signer and the payload of a compact JWS of the type `kind`. The fragment of its `kid` is the key.
 pub fn verify_jws(kind: &str, text: &str) -> Result<(Did, Vec<u8>), Invalid> {
-    let malformed = |error| Invalid::because(format_args!("it is not a JSON Web Signature: {error}"));
-    let (header, payload, signature) = ssi_jws::split_jws(text.trim()).map_err(malformed)?;
-    let jws = ssi_jws::decode_jws_parts(header, payload.as_bytes(), signature).map_err(malformed)?;
-    let header = jws.header();
-    if header.algorithm.as_str() != "EdDSA" || header.type_.as_deref() != Some(kind) {
+    let malformed = || Invalid::because("it is not a JSON Web Signature");
+    let decode = |part: &str| BASE64URL_NOPAD.decode(part.as_bytes()).map_err(|_| malformed());
+    let (signed, signature) = text.trim().rsplit_once('.').ok_or_else(malformed)?;
+    let (header, payload) = signed.split_once('.').ok_or_else(malformed)?;
+    let header: Header = serde_json::from_slice(&decode(header)?).map_err(|_| malformed())?;
+    let payload = decode(payload)?;
+    let signature = decode(signature)?;
+    if header.alg != "EdDSA" || header.typ != kind {
         return Err(Invalid::because(format_args!("it is not of the type {kind}, signed with EdDSA")));
     }
-    let key = header.key_id.as_deref().and_then(|id| id.split_once('#')).map_or("", |(_, key)| key);
+    if header.crit.is_some() {
+        return Err(Invalid::because("its header requires an extension (`crit`), and Keryx has none"));
+    }
+    let key = header.kid.split_once('#').map_or("", |(_, key)| key);
     match format!("did:key:{key}").parse::<Did>() {
-        Ok(signer) if signer.signed(&jws.signing_bytes.bytes, &jws.signature) => {
-            Ok((signer, jws.signing_bytes.payload))
-        }
+        Ok(signer) if signer.signed(signed.as_bytes(), &signature) => Ok((signer, payload)),
         _ => Err(Invalid::because("its signature is not valid")),
     }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Header {
+    alg: String,
+    typ: String,
+    kid: String,
+    crit: Option<IgnoredAny>,
 }

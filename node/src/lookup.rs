@@ -33,7 +33,7 @@ impl Node {
             .enumerate()
             .map(|(index, contact)| service(format!("mailbox-{}", index + 1), "KeryxMailbox", contact));
         let services = [service("node".into(), "KeryxNode", &known.record.home)].into_iter().chain(mailboxes);
-        let mut document = did.document()?;
+        let mut document = did.document();
         if let Some(fields) = document.as_object_mut() {
             fields.insert("service".into(), services.flatten().collect());
             fields.extend(known.record.name.iter().map(|name| ("alsoKnownAs".into(), json!([name]))));

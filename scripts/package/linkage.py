@@ -7,7 +7,7 @@ from pathlib import Path
 
 # Every distribution that pip calls manylinux has these.
 SYSTEM = re.compile(r"(lib(c|m|dl|rt|pthread|gcc_s)|ld-linux[-\w]*)\.so[.\d]*")
-# The first glibc that reads packed relocations.
+# The first glibc that reads packed relocations, which some linkers write by default.
 PACKED = 36
 
 

@@ -6,9 +6,11 @@ import socket
 import subprocess
 import sys
 
+import jwt
 import keryx
 import pytest
 from anp.authentication import resolve_did_document
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from harness import run, until
 from network import HERE, PATIENCE
 from test_anp import SKILLS
@@ -248,6 +250,24 @@ def test_documents_are_written_for_one_domain_and_never_over_an_owners(pair, sit
     assert "another key's document" in over["message"]
     shop.await_published(PATIENCE)
     assert buyer.one("owner", "issue", key, name)["subject"] == shop.did
+
+
+def test_credentials_agree_with_pyjwt(node, tmp_path):
+    member, key_file, file = node("member"), tmp_path / "owner.key", tmp_path / "theirs.jwt"
+    owner = member.one("owner", "new", str(key_file))["did"]
+    key = Ed25519PrivateKey.from_private_bytes(bytes.fromhex(json.loads(key_file.read_text())["secret"]))
+    ours = member.one("owner", "issue", str(key_file), member.did, "--role", "buyer")["credential"]
+    claims = jwt.decode(ours, key.public_key(), algorithms=["EdDSA"])
+    assert claims["issuer"] == owner
+    assert claims["credentialSubject"] == {"id": member.did, "roles": ["buyer"]}
+
+    header = jwt.get_unverified_header(ours)
+    present = ("agent", "update", "default", "--credential", str(file))
+    file.write_text(jwt.encode(claims | {"issuer": {"id": owner}}, key, "EdDSA", header))
+    member.one(*present)
+    payload = json.dumps(claims).encode()
+    file.write_text(jwt.api_jws.encode(payload, key, "EdDSA", header | {"crit": ["x"], "x": 1}))
+    assert "`crit`" in member.fails(*present)["message"]
 
 
 def test_a_node_without_a_membership_is_told_how_to_get_one(node, tmp_path):

@@ -16,10 +16,7 @@ fn agrees_with_the_did_key_crate() {
         let theirs = did_key::generate::<Ed25519KeyPair>(Some(&seed));
         assert_eq!(ours.to_string(), format!("did:key:{}", theirs.fingerprint()));
         assert_eq!(did_key::resolve(&ours.to_string()).unwrap().public_key_bytes(), ours.as_bytes());
-        assert_eq!(
-            ours.document().unwrap()["verificationMethod"][0]["publicKeyMultibase"],
-            theirs.fingerprint()
-        );
+        assert_eq!(ours.document()["verificationMethod"][0]["publicKeyMultibase"], theirs.fingerprint());
     }
 }
 
@@ -31,7 +28,7 @@ fn agrees_with_the_published_vectors() {
         let did = AgentKey::from_seed(&parse_hex(vector["seed"].as_str().unwrap(), "a seed").unwrap()).did();
         assert_eq!(did.to_string(), text);
         assert_eq!(text.parse(), Ok(did));
-        let document = did.document().unwrap();
+        let document = did.document();
         for field in ["id", "authentication", "assertionMethod"] {
             assert_eq!(document[field], vector["didDocument"][field], "{field}");
         }

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use keryx_identity::{AgentKey, Credential, Notice, OwnerKey, Papers, Timestamp};
+use serde_json::json;
 
 const NOW: Timestamp = Timestamp::from_millis(1_800_000_000_000);
 const HOUR: Duration = Duration::from_hours(1);
@@ -39,7 +40,7 @@ fn a_credential_holds_for_its_time_and_not_once_edited() {
 fn a_credentials_dates_are_read_rightly_or_refused_by_name() {
     let owner = AgentKey::generate();
     let read = |field: &str, date: &str| {
-        let mut credential = serde_json::json!({
+        let mut credential = json!({
             "@context": ["https://www.w3.org/ns/credentials/v2"],
             "type": ["VerifiableCredential", "KeryxAgentCredential"],
             "issuer": owner.did(),
@@ -55,6 +56,42 @@ fn a_credentials_dates_are_read_rightly_or_refused_by_name() {
         {
             assert!(read(field, date).unwrap_err().to_string().contains(field), "{date}");
         }
+    }
+}
+
+#[test]
+fn a_credential_is_read_in_each_form_of_the_data_model_and_refused_outside_it() {
+    let owner = AgentKey::generate();
+    let read = |field: &str, value: serde_json::Value| {
+        let mut credential = json!({
+            "@context": ["https://www.w3.org/ns/credentials/v2"],
+            "type": ["VerifiableCredential", "KeryxAgentCredential"],
+            "issuer": owner.did(),
+            "validUntil": NOW + HOUR,
+            "credentialSubject": {"id": owner.did()},
+        });
+        credential[field] = value;
+        Credential::verify(&owner.sign_jws("vc+jwt", credential.to_string().as_bytes()), NOW)
+    };
+    let subject = json!({"id": owner.did()});
+    for (field, value) in [
+        ("@context", json!("https://www.w3.org/ns/credentials/v2")),
+        ("issuer", json!({"id": owner.did(), "name": "Acme"})),
+        ("credentialSubject", json!([subject])),
+        ("validFrom", json!(NOW)),
+    ] {
+        assert_eq!(read(field, value).unwrap().subject, owner.did(), "{field}");
+    }
+    for (field, value, cause) in [
+        ("@context", json!(["https://www.w3.org/2018/credentials/v1"]), "`@context`"),
+        ("type", json!(["VerifiableCredential"]), "its type"),
+        ("type", json!("KeryxAgentCredential"), "its type"),
+        ("issuer", json!(null), "its issuer"),
+        ("credentialSubject", json!([subject, subject]), "one subject"),
+        ("credentialSubject", json!({"id": "bob"}), "its subject"),
+        ("validFrom", json!(NOW + HOUR), "not valid yet"),
+    ] {
+        assert!(read(field, value).unwrap_err().to_string().contains(cause), "{field}: {cause}");
     }
 }
 
