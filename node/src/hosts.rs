@@ -78,6 +78,11 @@ impl Hosts {
         self.states.lock().keys().copied().filter(|host| core.net.connections.has_direct(host)).collect()
     }
 
+    /// Waits until this run has heard from each host, or failed to.
+    pub(crate) async fn all_tried(&self, core: &Core) {
+        let _ = core.progress.subscribe().wait_for(|()| self.states().values().all(|host| host.tried)).await;
+    }
+
     /// Shows a problem in the status, and logs it unless it is the one already shown.
     pub(crate) fn report(&self, peer: PeerId, problem: Option<Error>) {
         let mut states = self.states.lock();
@@ -170,7 +175,7 @@ async fn supervise(core: Arc<Core>, id: PeerId, host: HostConfig) {
 async fn attend(core: &Arc<Core>, host: &HostConfig, link: &Arc<Link>) -> Result<()> {
     let (peer, offers) = (link.peer, &link.hello);
     tracing::info!(host = %peer, relay = offers.relay, mailbox = offers.mailbox, "connected to a host");
-    crate::timekeeping::ask_host(core, link).await;
+    crate::timekeeping::greet_host(core, link).await;
     if offers.relay && (host.relay || host.joined) && peer != core.net.id {
         core.net.offer_relay(peer, host.relay).await?;
     }

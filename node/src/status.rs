@@ -141,6 +141,11 @@ pub(crate) async fn status(core: &Core) -> Result<Status> {
             "no mailbox keeps mail for this node's agents ({names}) while it is off: add --mailbox HOST"
         ));
     }
+    // Those follow from the clock.
+    if core.store.clock.cuts_node_off() {
+        warnings.clear();
+    }
+    warnings.splice(..0, core.store.clock.warning());
     warnings.extend(troubles(core).await);
     // All the others follow from it.
     if let Some(standby) = core.net.standby() {
@@ -174,9 +179,9 @@ pub(crate) async fn status(core: &Core) -> Result<Status> {
     })
 }
 
-/// The warnings that are not about the way to the network.
+/// The warnings that are not about the way to the network, or the clock.
 pub(crate) async fn troubles(core: &Core) -> Vec<String> {
-    let mut warnings = Vec::from_iter(core.store.clock.warning());
+    let mut warnings = Vec::new();
     for agent in core.agents.all() {
         warnings.extend(problems(core, &agent).map(|problem| format!("the agent {} {problem}", agent.name)));
     }

@@ -23,8 +23,10 @@ use crate::{
 const SAVE_EVERY: Duration = Duration::from_mins(10);
 /// How soon the end of a doubt is saved.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// While the clock is in doubt: a host may have come to be sure of its own.
+/// While the clock is in doubt or differs from the hosts': one of theirs may have been set.
 const ASK_EVERY: Duration = Duration::from_secs(30);
+/// How long something with a time limit waits for the hosts to end a doubt. A dial gives up sooner.
+const PATIENCE: Duration = Duration::from_secs(15);
 
 /// Call it before anything can expire.
 pub(crate) async fn resume(store: &Store, trust_clock: bool) -> Result<()> {
@@ -38,6 +40,7 @@ pub(crate) async fn resume(store: &Store, trust_clock: bool) -> Result<()> {
 }
 
 pub(crate) async fn run(core: Arc<Core>) {
+    await_hosts(&core).await;
     let mut saved = Instant::now();
     let mut asked = Instant::now();
     let mut had_jumped = core.store.clock.has_jumped();
@@ -48,23 +51,51 @@ pub(crate) async fn run(core: Arc<Core>) {
             saved = Instant::now();
             had_jumped = has_jumped;
         }
-        if has_jumped && asked.elapsed() > ASK_EVERY {
+        if (has_jumped || core.store.clock.hosts_disagree()) && asked.elapsed() > ASK_EVERY {
             asked = Instant::now();
-            for host in core.hosts.connected(&core) {
-                if let Some(link) = core.links.current(&core, &host) {
-                    ask_host(&core, &link).await;
-                }
-            }
+            ask_hosts(&core).await;
         }
     }
 }
 
-/// Only hosts are asked: any stranger could agree with a wrong clock.
-pub(crate) async fn ask_host(core: &Core, link: &Arc<Link>) {
-    if core.store.clock.has_jumped()
-        && let Ok(Response::Time(Some(time))) = link.request(Request::Time).await
-    {
-        core.store.clock.compare(time);
+/// Fails if the node does not know the time well enough to end something after `ttl`.
+pub(crate) async fn ensure_can_time(core: &Core, ttl: Duration) -> Result<()> {
+    if core.store.clock.ensure_can_time(ttl).is_err() {
+        await_hosts(core).await;
+        let _ = tokio::time::timeout(PATIENCE, ask_hosts(core)).await;
+    }
+    core.store.clock.ensure_can_time(ttl)
+}
+
+/// Only hosts are asked: any stranger could agree with a wrong clock. A node in doubt waits for the answer.
+pub(crate) async fn greet_host(core: &Arc<Core>, link: &Arc<Link>) {
+    if core.store.clock.has_jumped() {
+        return ask_host(core, link).await;
+    }
+    let shared = core.clone();
+    let link = link.clone();
+    core.tasks.spawn(async move { ask_host(&shared, &link).await });
+}
+
+/// Waits until each host has been tried. If none of them has judged the pause since the last run, it is believed.
+async fn await_hosts(core: &Core) {
+    let _ = tokio::time::timeout(PATIENCE, core.hosts.all_tried(core)).await;
+    core.store.clock.accept_pause();
+}
+
+async fn ask_hosts(core: &Core) {
+    for host in core.hosts.connected(core) {
+        if let Some(link) = core.links.current(core, &host) {
+            ask_host(core, &link).await;
+        }
+    }
+}
+
+async fn ask_host(core: &Core, link: &Arc<Link>) {
+    match link.request(Request::Time).await {
+        Ok(Response::Time(Some(time))) => core.store.clock.compare(time),
+        // Its mail is about to be read, and must be judged by the time now.
+        _ => core.store.clock.accept_pause(),
     }
 }
 

@@ -231,6 +231,57 @@ def test_one_start_a_year_on_forgets_no_duplicate(capped, clock, tmp_path):
     assert bob.texts() == ["once", "second", "third"]
 
 
+def test_a_start_hours_ahead_of_the_host_expires_nothing_early(capped, clock):
+    host = capped("host", "--serve", "mailbox")
+    alice, bob = capped("alice", join=host, enter=clock.enter), capped("bob", join=host, enter=clock.enter)
+    bob.stop()
+    within_an_hour = ("--ttl", "1h", "--wait", "stored", "--timeout", str(PATIENCE))
+    alice.one("send", bob.did, "kept", *within_an_hour)
+    withdrawn = alice.one("send", bob.did, "withdrawn", *within_an_hour)["id"]
+    alice.stop()
+
+    clock.set(20 * HOUR)
+    alice.start()
+    until("the warning", lambda: "a host's says" in alice.warnings(), PATIENCE, 0.05)
+    assert alice.one("outbox", "cancel", withdrawn)["state"] == "cancelled"
+    bob.start()
+    until("the mail", lambda: bob.texts() == ["kept"], PATIENCE, 0.05)
+
+
+@pytest.mark.parametrize("has_host", [True, False], ids=["with a host", "alone"])
+def test_a_node_that_really_was_off_for_hours_keeps_time_limits_at_once(capped, clock, has_host):
+    host = capped("host", enter=clock.enter)
+    alice = capped("alice", join=host if has_host else None, enter=clock.enter)
+    host.keep_ports()
+    for node in (alice, host):
+        node.stop()
+
+    clock.set(8 * HOUR)
+    for node in (host, alice):
+        node.start()
+    alice.one("invite", "--ttl", "60s")
+    assert "clock" not in alice.warnings() + alice.log
+
+
+def test_a_clock_in_doubt_sets_no_deadline_that_it_cannot_keep(capped, clock):
+    alice, bob = capped("alice", enter=clock.enter), capped("bob")
+    alice.stop()
+    start_at(alice, clock, 365 * DAY)
+    for command in [("invite",), ("send", bob.did, "soon"), ("call", bob.did, "pay", "1", "--durable")]:
+        assert "cannot keep a time limit of 3 seconds" in alice.fails(*command, "--ttl", "3s")["message"]
+    assert alice.states() == []
+
+
+def test_a_clock_that_cuts_a_node_off_is_named_as_the_cause(capped, clock):
+    host = capped("host", "--serve", "relay,mailbox")
+    clock.set(365 * DAY)
+    alice = capped("alice", "--join", host.address, enter=clock.enter)
+    until("the warning", lambda: "a host's says" in alice.warnings(), PATIENCE, 0.05)
+    assert len(alice.status()["warnings"]) == 1
+    assert "the clock says" in alice.fails("call", host.did, "any", "1")["message"]
+    assert alice.lines("doctor", code=1)[0]["check"] == "clock"
+
+
 def test_a_node_that_really_was_off_for_a_year_carries_on(capped, clock):
     host = capped("host", "--serve", "mailbox", "--trust-clock", enter=clock.enter)
     alice, away = capped("alice", join=host, enter=clock.enter), capped("away", join=host)

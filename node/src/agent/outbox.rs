@@ -24,6 +24,7 @@ use crate::{
     discovery::offers,
     mail::{self, files::Spool},
     tasks::stopping,
+    timekeeping,
 };
 
 const TEXT: &str = "text/plain; charset=utf-8";
@@ -316,6 +317,12 @@ impl Agent {
     async fn enqueue(&self, to: Did, drafts: Vec<(bool, Draft)>, spool: Option<Spool>) -> Result<Vec<Sent>> {
         let (core, state) = (self.core().clone(), self.serving()?.clone());
         core.store.clock.ensure_usable()?;
+        // The default only says when to give up. A shorter time is a deadline that the sender relies on.
+        if let Some(ttl) = drafts.iter().map(|(_, draft)| draft.ttl).min()
+            && ttl < DEFAULT_TTL
+        {
+            Box::pin(timekeeping::ensure_can_time(&core, ttl)).await?;
+        }
         core.store.ensure_room(drafts.iter().map(|(_, draft)| draft.content.weight()).sum())?;
         let (owner, run, quota) = (state.clone(), core.run, core.config.limits.outbox_bytes);
         let store = core.store.clone();

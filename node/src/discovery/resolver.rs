@@ -262,6 +262,11 @@ fn not_found(core: &Core, did: Did, answered: Option<u32>) -> keryx_messaging::E
     if answered.unwrap_or(0) == 0 && core.net.connections.peer_count() == 0 {
         return net::no_peers().about(format_args!("cannot look up {did}"));
     }
+    if core.store.clock.cuts_node_off()
+        && let Some(warning) = core.store.clock.warning()
+    {
+        return Code::Unreachable.because(format_args!("cannot look up {did}: {warning}"));
+    }
     Code::NotFound.because(format_args!(
         "the network has no record of {did}; check the DID, and that its node has joined this network"
     ))

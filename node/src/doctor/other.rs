@@ -30,6 +30,10 @@ impl Agent {
         self.serving()?;
         let located = in_time(self.node().locate(other)).await;
         own::await_hosts(core).await;
+        let mut findings = Vec::from_iter(own::clock(core));
+        if core.store.clock.cuts_node_off() {
+            return Ok(findings);
+        }
         let status = status::status(core).await?;
         let did = match located {
             Ok(Located::Network(did)) => did,
@@ -43,7 +47,7 @@ impl Agent {
                 ]);
             }
         };
-        let mut findings = own::network(&status);
+        findings.extend(own::network(&status));
         findings.extend(
             (*other != did.into())
                 .then(|| Finding::new("name", Verdict::Ok, format_args!("it stands for {did}"))),

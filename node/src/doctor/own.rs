@@ -31,8 +31,13 @@ impl Node {
         let ((), backends) = tokio::join!(await_hosts(core), try_backends(core));
         check_programs(core).await?;
         let status = self.status().await?;
-        let mut findings = network(&status);
-        findings.extend([reachable(core, &status), mailbox(&status), published(core, &status), disk(core)]);
+        let mut findings = Vec::from_iter(clock(core));
+        // Otherwise these would all fail, and advise the wrong thing.
+        if !core.store.clock.cuts_node_off() {
+            findings.extend(network(&status));
+            findings.extend([reachable(core, &status), mailbox(&status), published(core, &status)]);
+        }
+        findings.push(disk(core));
         findings.extend(
             status::troubles(core).await.iter().map(|trouble| Finding::new("agents", Warning, trouble)),
         );
@@ -45,9 +50,13 @@ impl Node {
 
 /// A node that has just started has not heard from them yet.
 pub(super) async fn await_hosts(core: &Core) {
-    let mut progress = core.progress.subscribe();
-    let tried = progress.wait_for(|()| core.hosts.states().values().all(|host| host.tried));
-    let _ = tokio::time::timeout(PATIENCE, tried).await;
+    let _ = tokio::time::timeout(PATIENCE, core.hosts.all_tried(core)).await;
+}
+
+pub(super) fn clock(core: &Core) -> Option<Finding> {
+    let clock = &core.store.clock;
+    let verdict = if clock.cuts_node_off() || clock.ensure_usable().is_err() { Failed } else { Warning };
+    clock.warning().map(|warning| Finding::new("clock", verdict, warning))
 }
 
 /// The node has its keys in memory, so a damaged file would otherwise show only at the next start.

@@ -1,33 +1,20 @@
-//! The time by which stored things expire.
-//!
-//! A wall clock that jumps a year ahead would expire all mail within a second. So the node also counts
-//! time itself, on from where its last run stopped. After a jump it destroys only what has expired by
-//! both, until the jump has lasted or a host confirms it.
+//! When to doubt the wall clock, and when to believe it again. It is handed the time.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use keryx_identity::Timestamp;
-use keryx_messaging::{Code, Result};
 use minicbor::{Decode, Encode};
-use parking_lot::Mutex;
 
 /// Smaller steps are ordinary corrections.
 const TOLERANCE: Duration = Duration::from_mins(1);
 /// A jump is believed once it has lasted as long as it was large, or this long: time to notice and mend it.
 const LONGEST_DOUBT: Duration = Duration::from_hours(24);
-/// What two nodes' clocks may differ by. A pause up to this long is taken for time that the node was off.
-const SKEW: Duration = Duration::from_hours(24);
+/// What two nodes' clocks may differ by. A pause up to this long is believed, unless a host disagrees.
+pub(super) const SKEW: Duration = Duration::from_hours(24);
 /// A host's clock confirms this one if they are this close.
-const AGREEMENT: Duration = Duration::from_mins(10);
+pub(super) const AGREEMENT: Duration = Duration::from_mins(10);
 /// A doubt goes on across a restart that comes this soon, so that it also ends on a laptop.
 const SAME_DOUBT: Duration = Duration::from_hours(7 * 24);
-
-pub(crate) struct Clock {
-    started: Instant,
-    /// The machine's uptime at the start.
-    uptime: Option<Duration>,
-    count: Mutex<Count>,
-}
 
 /// What one run leaves for the next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode)]
@@ -50,104 +37,14 @@ impl LastKnown {
     }
 }
 
-impl Clock {
-    pub(super) fn new() -> Self {
-        Self { started: Instant::now(), uptime: uptime(), count: Mutex::new(Count::from(Timestamp::now())) }
-    }
-
-    /// Counts on from the last run, if the wall clock is far from that.
-    pub(crate) fn resume(&self, last: LastKnown) {
-        self.count.lock().resume(last, Timestamp::now(), self.started.elapsed());
-    }
-
-    pub(crate) fn last_known(&self) -> LastKnown {
-        self.count.lock().last_known(Timestamp::now(), self.started.elapsed())
-    }
-
-    /// The earliest that it may be now: for deciding that something has expired.
-    pub(crate) fn earliest(&self) -> Timestamp {
-        self.bounds().0
-    }
-
-    /// The latest that it may be now: for deciding how long to keep something.
-    pub(crate) fn latest(&self) -> Timestamp {
-        self.bounds().1
-    }
-
-    /// The earliest that it may be now, given a peer's word that `past` has passed.
-    pub(crate) fn earliest_after(&self, past: Timestamp) -> Timestamp {
-        let (earliest, latest) = self.bounds();
-        past.clamp(earliest, latest)
-    }
-
-    pub(crate) fn has_jumped(&self) -> bool {
-        let (earliest, latest) = self.bounds();
-        earliest != latest
-    }
-
-    /// Whether the jump came while the node was off, so that its own count may be wrong as well.
-    pub(crate) fn started_in_doubt(&self) -> bool {
-        self.has_jumped() && self.count.lock().doubt.is_some_and(|doubt| doubt.is_from_start)
-    }
-
-    /// Fails while new mail could be dated only by a time that is known to be wrong.
-    pub(crate) fn ensure_usable(&self) -> Result<()> {
-        if self.count.lock().is_wrong(Timestamp::now(), self.started.elapsed()) {
-            return Err(Code::Unreachable.because(format_args!(
-                "the node takes no new mail until its clock is set: it says {}",
-                Timestamp::now().to_the_second()
-            )));
-        }
-        Ok(())
-    }
-
-    /// What the operator should know, while the clock is in doubt.
-    pub(crate) fn warning(&self) -> Option<String> {
-        let wall = Timestamp::now();
-        let counted = self.count.lock().rival(wall, self.started.elapsed())?;
-        let effect = match self.ensure_usable() {
-            Ok(()) => "nothing expires by it until a host confirms it, or for up to a day",
-            Err(_) => "no new mail is taken",
-        };
-        Some(format!(
-            "the clock says {}, but the node last knew the time as {}, so {effect}: set the clock, \
-             or if it is right, start the node with --trust-clock",
-            wall.to_the_second(),
-            counted.to_the_second()
-        ))
-    }
-
-    /// Takes the word of a host that has no doubt about its own clock.
-    pub(crate) fn compare(&self, host: Timestamp) {
-        self.count.lock().compare(host, Timestamp::now(), self.started.elapsed());
-    }
-
-    /// Logs a jump, and in time believes it.
-    pub(crate) fn watch(&self) {
-        if let Some((now, then)) = self.has_jumped().then(uptime).flatten().zip(self.uptime) {
-            self.count.lock().slept = now.saturating_sub(then).saturating_sub(self.started.elapsed());
-        }
-        self.count.lock().watch(Timestamp::now(), self.started.elapsed());
-    }
-
-    fn bounds(&self) -> (Timestamp, Timestamp) {
-        let wall = Timestamp::now();
-        let counted = self.count.lock().rival(wall, self.started.elapsed()).unwrap_or(wall);
-        (wall.min(counted), wall.max(counted))
-    }
-}
-
-/// Unlike an [`Instant`], it goes on while the machine sleeps. Without it, waking is taken for a jump.
-fn uptime() -> Option<Duration> {
-    let text = std::fs::read_to_string("/proc/uptime").ok()?;
-    Duration::try_from_secs_f64(text.split(' ').next()?.parse().ok()?).ok()
-}
-
 /// The node's own count of the time.
-struct Count {
+#[derive(Clone)]
+pub(super) struct Count {
     start: Timestamp,
-    slept: Duration,
+    pub(super) slept: Duration,
     doubt: Option<Doubt>,
+    /// When this run started, by the host whose clock is nearest to the wall clock.
+    start_by_host: Option<Timestamp>,
 }
 
 /// The wall clock has left the count.
@@ -158,6 +55,8 @@ struct Doubt {
     /// How long earlier runs had the same doubt.
     before: Duration,
     is_from_start: bool,
+    /// The node may simply have been off, and its hosts have not been asked yet.
+    is_pause: bool,
     /// A host has said that the wall clock is wrong.
     is_contradicted: bool,
 }
@@ -170,54 +69,89 @@ impl Doubt {
 
 impl From<Timestamp> for Count {
     fn from(start: Timestamp) -> Self {
-        Self { start, slept: Duration::ZERO, doubt: None }
+        Self { start, slept: Duration::ZERO, doubt: None, start_by_host: None }
     }
 }
 
 impl Count {
     /// The time as counted, if that is not what the wall clock says.
-    fn rival(&self, wall: Timestamp, awake: Duration) -> Option<Timestamp> {
-        Some(self.start + awake + self.slept).filter(|counted| apart(*counted, wall) > TOLERANCE)
+    pub(super) fn rival(&self, wall: Timestamp, awake: Duration) -> Option<Timestamp> {
+        let counted = self.start + awake + self.slept;
+        (apart(counted, wall) > TOLERANCE).then_some(counted)
     }
 
-    fn resume(&mut self, last: LastKnown, wall: Timestamp, awake: Duration) {
-        if wall + TOLERANCE >= last.counted && wall <= last.counted + SKEW {
+    /// The time by the hosts, if that is not what the wall clock says.
+    pub(super) fn hosts_time(&self, wall: Timestamp, awake: Duration) -> Option<Timestamp> {
+        let time = self.start_by_host? + awake + self.slept;
+        (apart(time, wall) > AGREEMENT).then_some(time)
+    }
+
+    pub(super) fn is_pause(&self) -> bool {
+        self.doubt.is_some_and(|doubt| doubt.is_pause)
+    }
+
+    pub(super) fn is_from_start(&self) -> bool {
+        self.doubt.is_some_and(|doubt| doubt.is_from_start)
+    }
+
+    pub(super) fn resume(&mut self, last: LastKnown, wall: Timestamp, awake: Duration) {
+        let is_later = wall + TOLERANCE >= last.counted;
+        if is_later && wall <= last.counted + AGREEMENT {
             return;
         }
-        tracing::warn!(
-            from = %last.counted,
-            to = %wall,
-            "the clock has jumped since the last run; mail and keys are kept until that is confirmed"
-        );
-        let is_same = wall >= last.wall && wall <= last.wall + SAME_DOUBT;
+        let is_same = last.doubted > 0 && wall >= last.wall && wall <= last.wall + SAME_DOUBT;
+        let is_pause = is_later && wall <= last.counted + SKEW && !is_same;
+        if !is_pause {
+            warn_of_start(last.counted, wall);
+        }
         let before = Duration::from_secs(if is_same { last.doubted } else { 0 }).min(LONGEST_DOUBT);
         self.start = last.counted - awake;
-        self.doubt = Some(Doubt { since: awake, before, is_from_start: true, is_contradicted: false });
+        self.doubt =
+            Some(Doubt { since: awake, before, is_from_start: true, is_pause, is_contradicted: false });
     }
 
-    fn last_known(&self, wall: Timestamp, awake: Duration) -> LastKnown {
-        let doubted = self.doubt.map_or(0, |doubt| doubt.age(awake).as_secs());
-        LastKnown { counted: self.rival(wall, awake).unwrap_or(wall), wall, doubted }
-    }
-
-    /// After a jump in a running node the count is right, so there is always a time to go by.
-    fn is_wrong(&self, wall: Timestamp, awake: Duration) -> bool {
-        let (Some(counted), Some(doubt)) = (self.rival(wall, awake), self.doubt) else { return false };
-        doubt.is_from_start && (doubt.is_contradicted || wall + SKEW < counted)
-    }
-
-    fn compare(&mut self, host: Timestamp, wall: Timestamp, awake: Duration) {
-        let Some(doubt) = &mut self.doubt else { return };
-        if apart(host, wall) > SKEW {
-            doubt.is_contradicted = true;
-        } else if self.rival(wall, awake).is_some_and(|counted| apart(host, wall) < apart(host, counted))
-            && apart(host, wall) <= AGREEMENT
-        {
+    pub(super) fn accept_pause(&mut self, wall: Timestamp, awake: Duration) {
+        if self.is_pause() {
             self.believe(wall, awake);
         }
     }
 
-    fn watch(&mut self, wall: Timestamp, awake: Duration) {
+    pub(super) fn last_known(&self, wall: Timestamp, awake: Duration) -> LastKnown {
+        let doubted = match self.doubt {
+            Some(doubt) if !doubt.is_pause => doubt.age(awake).as_secs().max(1),
+            _ => 0,
+        };
+        LastKnown { counted: self.rival(wall, awake).unwrap_or(wall), wall, doubted }
+    }
+
+    /// After a jump in a running node the count is right, so there is always a time to go by.
+    pub(super) fn is_wrong(&self, wall: Timestamp, awake: Duration) -> bool {
+        let (Some(counted), Some(doubt)) = (self.rival(wall, awake), self.doubt) else { return false };
+        doubt.is_from_start && (doubt.is_contradicted || wall + SKEW < counted)
+    }
+
+    pub(super) fn compare(&mut self, host: Timestamp, wall: Timestamp, awake: Duration) {
+        if self.start_by_host.is_none() || self.hosts_time(wall, awake).is_some() {
+            self.start_by_host = Some(host - awake - self.slept);
+        }
+        let (Some(counted), Some(doubt)) = (self.rival(wall, awake), self.doubt) else { return };
+        if doubt.is_pause {
+            // Only a time between the last run and the wall clock speaks against the pause.
+            if host + AGREEMENT >= counted && host + AGREEMENT < wall {
+                warn_of_start(host, wall);
+                self.start = host.max(counted) - awake - self.slept;
+                self.doubt = Some(Doubt { is_pause: false, ..doubt });
+            } else {
+                self.believe(wall, awake);
+            }
+        } else if apart(host, wall) > SKEW {
+            self.doubt = Some(Doubt { is_contradicted: true, ..doubt });
+        } else if apart(host, wall) <= AGREEMENT && apart(host, wall) < apart(host, counted) {
+            self.believe(wall, awake);
+        }
+    }
+
+    pub(super) fn watch(&mut self, wall: Timestamp, awake: Duration) {
         match (self.rival(wall, awake), self.doubt) {
             (None, None) => {}
             (None, Some(_)) => {
@@ -232,6 +166,7 @@ impl Count {
                 );
                 self.doubt = Some(Doubt { since: awake, ..Doubt::default() });
             }
+            (Some(_), Some(doubt)) if doubt.is_pause => {}
             (Some(counted), Some(doubt)) => {
                 if !doubt.is_contradicted && doubt.age(awake) >= apart(counted, wall).min(LONGEST_DOUBT) {
                     self.believe(wall, awake);
@@ -241,13 +176,19 @@ impl Count {
     }
 
     fn believe(&mut self, wall: Timestamp, awake: Duration) {
-        tracing::info!("the clock's new time is taken as right");
+        if !self.is_pause() {
+            tracing::info!("the clock's new time is taken as right");
+        }
         self.start = wall - awake - self.slept;
         self.doubt = None;
     }
 }
 
-fn apart(one: Timestamp, other: Timestamp) -> Duration {
+fn warn_of_start(from: Timestamp, to: Timestamp) {
+    tracing::warn!(%from, %to, "the clock has jumped since the last run; mail and keys are kept until that is confirmed");
+}
+
+pub(super) fn apart(one: Timestamp, other: Timestamp) -> Duration {
     one.since(other).max(other.since(one))
 }
 
@@ -262,6 +203,7 @@ mod tests {
     fn restarted(last: LastKnown, wall: Timestamp) -> Count {
         let mut count = Count::from(wall);
         count.resume(last, wall, NOW);
+        count.accept_pause(wall, NOW);
         count
     }
 
@@ -314,6 +256,39 @@ mod tests {
             count.watch(evening, 8 * HOUR);
             assert_eq!(count.rival(evening, 8 * HOUR).is_none(), day == 3);
             last = count.last_known(evening, 8 * HOUR);
+        }
+    }
+
+    #[test]
+    fn a_pause_is_believed_unless_a_host_says_that_it_was_shorter() {
+        let wall = START + 20 * HOUR;
+        let hosts = [
+            (wall, None),
+            (START + HOUR, Some(START + HOUR)),
+            // These two clocks are the wrong ones, or show nothing to have expired early.
+            (START - HOUR, None),
+            (wall + HOUR, None),
+        ];
+        for (host, rival) in hosts {
+            let mut count = Count::from(wall);
+            count.resume(LastKnown::at(START), wall, NOW);
+            assert_eq!(count.rival(wall, NOW), Some(START));
+            count.compare(host, wall, NOW);
+            count.accept_pause(wall, NOW);
+            assert_eq!(count.rival(wall, NOW), rival);
+            assert_eq!(count.hosts_time(wall, NOW), (host != wall).then_some(host));
+            assert!(!count.is_wrong(wall, NOW));
+            // The doubt outlasts a restart at which no host answers.
+            assert_eq!(restarted(count.last_known(wall, NOW), wall).rival(wall, NOW), rival);
+        }
+    }
+
+    #[test]
+    fn one_host_that_agrees_outweighs_those_that_do_not() {
+        for hosts in [[START, START - HOUR], [START - HOUR, START]] {
+            let mut count = Count::from(START);
+            hosts.into_iter().for_each(|host| count.compare(host, START, NOW));
+            assert_eq!(count.hosts_time(START, NOW), None);
         }
     }
 
