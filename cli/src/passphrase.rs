@@ -17,6 +17,14 @@ pub(crate) fn existing(file: Option<&Path>, is_needed: bool) -> Result<Option<Pa
     }
 }
 
+/// That of a backup which the home folder's does not open.
+pub(crate) fn of_backup(file: Option<&Path>) -> Result<Option<Passphrase>> {
+    match file {
+        None if std::io::stdin().is_terminal() => ask("The backup's passphrase: ").map(Some),
+        file => existing(file, false),
+    }
+}
+
 /// `flag` is the one that names `file`.
 pub(crate) fn new(file: Option<&Path>, flag: &str) -> Result<Passphrase> {
     match file {

@@ -55,6 +55,7 @@ interface Rule {
 
 interface AgentInfo extends Card {
   published: boolean;
+  stopped: string | null;
   access: Rule[];
   hears_strangers: boolean;
   policy_file: string | null;

@@ -24,10 +24,10 @@ pub enum JsonError {
     /// It has a key that the parser would act on.
     #[error("keys that start with `{RESERVED}` are reserved")]
     Reserved,
-    /// It has a number that would cost too much to check.
+    /// It has a number that would cost too much to check, or that a float could only hold as infinity.
     #[error(
-        "it has a number that is beyond the range of a 64-bit float, is longer than {MOST_DIGITS} characters \
-         or has an exponent beyond ±{MOST_DIGITS}; send it as a string"
+        "it has a number that is beyond ±1.8e308 (the range of a 64-bit float), is longer than {MOST_DIGITS} \
+         characters or has an exponent beyond ±{MOST_DIGITS}; send it as a string"
     )]
     HugeNumber,
 }
@@ -141,6 +141,7 @@ fn is_bounded(number: &Number) -> bool {
     let exponent = text.split_once(['e', 'E']).map_or(Ok(0), |(_, exponent)| exponent.parse::<isize>());
     text.len() <= MOST_DIGITS
         && exponent.is_ok_and(|exponent| exponent.unsigned_abs() <= MOST_DIGITS)
+        // A Protocol Document's schemas are in RFC 8785 form, which has none for a larger number.
         && number.as_f64().is_some()
 }
 
@@ -196,7 +197,9 @@ mod tests {
         let text = "[100.00000000000000000001,1.5e-400,0.10,-0,12345678901234567.89,18446744073709551617]";
         assert_eq!(parse(text.as_bytes(), 100).unwrap().to_string(), text);
         let long = format!("0.{}", "1".repeat(400));
-        for text in ["1e309", "1e-401", "0e999999999", "1e-99999999999999999999", &"9".repeat(400), &long] {
+        for text in
+            ["1e309", "-1e350", "1e-401", "0e999999999", "1e-99999999999999999999", &"9".repeat(400), &long]
+        {
             assert!(matches!(parse(text.as_bytes(), 100), Err(JsonError::HugeNumber)), "{text}");
         }
     }

@@ -78,7 +78,9 @@ pub use learn::conversations::ConversationId;
 pub use limits::Limits;
 pub use node::Node;
 pub use observe::{Connected, Refusal};
-pub use policy::{AccessRule, Approval, Contact, Explanation, Invitation, Owner, RuleSource, SkillSet, Who};
+pub use policy::{
+    AccessRule, Approval, Contact, Explanation, Invitation, InviteeRights, Owner, RuleSource, SkillSet, Who,
+};
 pub use skill::{Backend, Skill, SkillError};
 pub use status::{AgentStatus, HostStatus, Reachability, Status};
 pub use web::Domain;

@@ -214,21 +214,41 @@ impl Node {
         archive::backup::write(self.core(), file.into(), archive::passphrase(passphrase)).await
     }
 
-    /// Restores a backup into a home folder where no node is running, and keeps the mail that came later
-    /// there. What it replaces is moved to a place within, which is returned. `passphrase` is the backup's.
+    /// Restores a backup into a home folder where no node is running, and keeps the later mail, rules and
+    /// keys there. What it replaces is moved to a place within, which is returned. `passphrase` is the home
+    /// folder's and the backup's. It fails, and changes nothing, if any of what it should keep cannot be read.
     pub async fn restore(
         home: impl Into<PathBuf>,
         backup: impl Into<PathBuf>,
         passphrase: Option<&str>,
     ) -> Result<Option<PathBuf>> {
-        let restored = archive::restore::restore(home.into(), backup.into(), passphrase).await?;
+        Self::restore_with(home, backup, passphrase, None, false).await
+    }
+
+    /// As [`Node::restore`], for a backup that may have a passphrase of its own. With `force` it goes on
+    /// without what cannot be kept, as over a damaged database, and logs what that is.
+    pub async fn restore_with(
+        home: impl Into<PathBuf>,
+        backup: impl Into<PathBuf>,
+        passphrase: Option<&str>,
+        backup_passphrase: Option<&str>,
+        force: bool,
+    ) -> Result<Option<PathBuf>> {
+        let backup_passphrase = archive::passphrase(backup_passphrase);
+        let ask = move || Ok(backup_passphrase.clone());
+        let restored = archive::restore::restore(home.into(), backup.into(), passphrase, ask, force).await?;
         restored.notes.iter().for_each(|note| tracing::warn!("{note}"));
+        restored.lost.iter().for_each(|lost| tracing::warn!("the restore did not keep {lost}"));
         Ok(restored.replaced)
     }
 
     /// Sets, changes or removes the [passphrase](Builder::passphrase) of a home folder where no node is
-    /// running. It blocks.
-    pub fn change_passphrase(home: impl AsRef<Path>, old: Option<&str>, new: Option<&str>) -> Result<()> {
+    /// running. Returns the earlier copies in it that have yet another passphrase, and keep that. It blocks.
+    pub fn change_passphrase(
+        home: impl AsRef<Path>,
+        old: Option<&str>,
+        new: Option<&str>,
+    ) -> Result<Vec<PathBuf>> {
         let home = home.as_ref();
         if !home.join(NODE_KEY).exists() {
             return Err(Code::InvalidInput.because(format_args!("{} holds no node's keys", home.display())));

@@ -219,7 +219,7 @@ fn problems(core: &Core, agent: &AgentState) -> impl Iterator<Item = String> {
             .as_ref()
             .filter(|_| profile.settings.policy.file.is_some())
             .map(|problem| format!("keeps its last valid policy: {problem}")),
-        profile.unknown_skills().map(|problem| format!("may be more open than is meant: {problem}")),
+        profile.unknown_skills(),
         expires.filter(|expires| *expires < Timestamp::now() + RENEWAL).map(|expires| {
             format!("needs a new credential, as its own is good only until {}", expires.to_the_second())
         }),

@@ -30,8 +30,8 @@ from a2a.types import (
 from a2a.utils import errors
 from a2a.utils.signing import InvalidSignaturesError, create_signature_verifier
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
-from harness import run
-from network import HERE
+from harness import run, until
+from network import HERE, PATIENCE
 
 DIALECTS = [(binding, version) for version in ("1.0", "0.3") for binding in ("JSONRPC", "HTTP+JSON")]
 SUBMITTED, WORKING, COMPLETED, CANCELED, INPUT_REQUIRED, FAILED = (
@@ -125,7 +125,7 @@ async def test_every_dialect_reaches_every_other_unchanged(alice, bob, server, s
         )
         assert (task.history[0].message_id, task.history[0].metadata["k"]) == (sent.message_id, "v")
         direct = rpc(f"{echo.url}/J", "GetTask", {"id": task.id}, **{"A2A-Version": "1.0"})
-        assert direct["result"]["contextId"] == task.context_id
+        assert task.context_id.startswith(direct["result"]["contextId"] + ".keryx-")
 
         streamed = await events(streaming, message("hi"))
         kinds = ["task", "status_update", "artifact_update", "artifact_update", "status_update"]
@@ -181,8 +181,6 @@ async def test_callers_cannot_see_join_or_cancel_each_others_tasks(alice, bob, s
     ]:
         with pytest.raises(errors.TaskNotFoundError):
             await attempt
-    with pytest.raises(errors.InvalidParamsError):
-        await send(theirs, message("hi", context_id=task.context_id))
     respelt = '{"method": "SendMessage", "params": {"message": {"messageId": "m", "role": 1, "parts": [{}], "task_id": "ID"}}}'
     assert (
         alice.one("call", did, "keryx.a2a", respelt.replace("ID", task.id), "--as", "eve")["result"][
@@ -201,6 +199,78 @@ async def test_callers_cannot_see_join_or_cancel_each_others_tasks(alice, bob, s
     assert [one.id for one in (await ours.list_tasks(ListTasksRequest(status=INPUT_REQUIRED))).tasks] == [
         task.id
     ]
+
+
+async def test_a_context_stays_its_callers_own_when_the_node_has_forgotten_its_tasks(node, server, tmp_path):
+    (tmp_path / "lone").mkdir(mode=0o700)
+    (tmp_path / "lone/keryx.toml").write_text("[limits]\nbridge_bytes = 65536\n")
+    lone, echo = node("lone", "--listen", "none"), server("a2a_server.py", *DIALECTS[0])
+    did = lone.one("agent", "add", "echo", "--a2a", echo.url, "--allow", "anyone")["did"]
+    lone.one("agent", "add", "eve")
+    ours, theirs = await connect(endpoint(lone, did)), await connect(endpoint(lone, did, "--as", "eve"))
+
+    def on_server(task):
+        return rpc(f"{echo.url}/J", "GetTask", {"id": task.id}, **{"A2A-Version": "1.0"})["result"]["contextId"]
+
+    tasks = [await send(ours, message("hi")), await send(ours, message("hi", context_id="chat-1"))]
+    assert tasks[1].context_id == tasks[1].history[0].context_id == "chat-1"
+    assert uuid.UUID(on_server(tasks[1])).version == 4
+    for task in tasks:
+        listed = await ours.list_tasks(ListTasksRequest(context_id=task.context_id))
+        assert [(one.id, one.context_id) for one in listed.tasks] == [(task.id, task.context_id)]
+
+    for _ in range(40):
+        await send(ours, message("hi"))
+    lone.kill()
+    lone.start()
+    for task in tasks:
+        with pytest.raises(errors.TaskNotFoundError):
+            await ours.get_task(GetTaskRequest(id=task.id))
+        for known in (task.context_id, on_server(task)):
+            other = await send(theirs, message("hi", context_id=known))
+            assert (other.context_id, on_server(other) == on_server(task)) == (known, False)
+        again = await send(ours, message("hi", context_id=task.context_id))
+        assert (again.context_id, on_server(again)) == (task.context_id, on_server(task))
+
+
+async def test_a_mailed_task_is_canceled_at_the_mailbox_and_only_when_it_can_never_run(node, server):
+    host = node("host", "--listen", "127.0.0.1:0", "--serve", "relay,mailbox")
+    address = host.status()["addresses"][0]
+    alice, bob = (
+        node(name, "--listen", "none", "--relay", address, "--mailbox", address) for name in ("alice", "bob")
+    )
+    did = bob.add("echo", "--a2a", server("a2a_server.py", *DIALECTS[0]).url)
+    alice.await_published(PATIENCE)
+    url = endpoint(alice, did)
+    client, polling = await connect(url), await connect(url, polling=True)
+    asked = await send(client, message("book"))
+    bob.stop()
+
+    async def stored(sent):
+        task = await send(polling, sent)
+        until("it is stored", lambda: alice.lines("outbox")[-1]["state"] == "stored", PATIENCE)
+        return task
+
+    sent = message("hi")
+    task = await stored(sent)
+    assert (await client.cancel_task(CancelTaskRequest(id=task.id))).status.state == CANCELED
+    # Taking this message back does not end the task that the server has.
+    await stored(message("Oslo", task_id=asked.id))
+    with pytest.raises(errors.InternalError, match="unreachable"):
+        await client.cancel_task(CancelTaskRequest(id=asked.id))
+    kept = await stored(message("hi"))
+    bob.restart()
+    await reaches(client, kept, COMPLETED)
+    assert (await client.get_task(GetTaskRequest(id=asked.id))).status.state == INPUT_REQUIRED
+    assert (await send(client, sent)).status.state == CANCELED
+    assert len((await about(client))["runs"]) == 2
+
+    bob.stop()
+    task = await stored(message("hi"))
+    host.kill()
+    with pytest.raises(errors.InternalError, match="outcome_unknown"):
+        await client.cancel_task(CancelTaskRequest(id=task.id))
+    assert (await client.get_task(GetTaskRequest(id=task.id))).status.state == SUBMITTED
 
 
 async def test_a_repeated_message_runs_once_unless_the_operator_says_otherwise(alice, bob, server):

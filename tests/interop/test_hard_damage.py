@@ -81,7 +81,7 @@ def test_damage_to_mail_is_named_and_a_backup_mends_it(wreck):
         path = wreck.fresh(pattern)
         flip(path, path.read_bytes().rindex(text.encode()))
         wreck.assert_complains("damaged", "keryx restore")
-    wreck.node.one("restore", str(wreck.backup))
+    wreck.node.one("restore", str(wreck.backup), "--force")
     assert wreck.complaint() is None
 
 

@@ -204,7 +204,15 @@ pub(crate) enum Command {
     /// Write the running node's keys and data to one file
     Backup { file: PathBuf },
     /// Put a backup into the home folder of a stopped node
-    Restore { file: PathBuf },
+    Restore {
+        file: PathBuf,
+        /// Read the backup's passphrase from this file, if it is not the home folder's [default: ask at a terminal]
+        #[arg(long, value_name = "FILE")]
+        backup_passphrase_file: Option<PathBuf>,
+        /// Go on even if the later mail and rules of the node that is there cannot be kept, as when it is damaged
+        #[arg(long)]
+        force: bool,
+    },
     /// Run many real nodes on this machine, with workloads and faults
     #[command(subcommand)]
     Testnet(TestnetCommand),

@@ -27,7 +27,11 @@ pub(super) async fn run(it: &Invocation, command: AgentCommand) -> Outcome {
         }
         AgentCommand::List => {
             let line = |agent: &AgentInfo| {
-                format!("{}  {}  ({})", agent.card.did, agent.card.name, skill_names(&agent.card))
+                let about = match &agent.stopped {
+                    Some(reason) => format!("not served: {}", inline(reason)),
+                    None => skill_names(&agent.card),
+                };
+                format!("{}  {}  ({about})", agent.card.did, agent.card.name)
             };
             return it.print_all(it.client()?.get(&["agents"]), "", line).await;
         }
@@ -173,7 +177,11 @@ fn show(it: &Invocation, agent: &AgentInfo) -> Outcome {
                 agent.access.iter().filter(|rule| rule.allow == allow && sources.contains(&rule.source));
             chosen.map(rule).collect()
         };
-        let published = if agent.published { "yes" } else { "not yet" };
+        let published = match &agent.stopped {
+            Some(reason) => format!("no, as it is not served: {}", inline(reason)),
+            None if agent.published => "yes".into(),
+            None => "not yet".into(),
+        };
         [
             vec![card(&agent.card)],
             rows("Rules", agent.rules.iter().flat_map(|rules| rules.lines()).map(inline)),
@@ -185,7 +193,7 @@ fn show(it: &Invocation, agent: &AgentInfo) -> Outcome {
             rows("Audit", (agent.audit != Audit::Off).then(|| format!("{:?}", agent.audit).to_lowercase())),
             rows("Formerly", agent.former_dids.iter().map(ToString::to_string)),
             rows("Successor", agent.successor.map(|did| did.to_string())),
-            rows("Published", [published.into()]),
+            rows("Published", [published]),
         ]
         .concat()
         .join("\n")

@@ -1,6 +1,6 @@
 //! The commands that work on a home folder itself: nicknames, the passphrase, and backups.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use keryx_gateway::api::{Archive, Nickname, Written};
 use keryx_node::{
@@ -57,13 +57,21 @@ pub(super) fn change_passphrase(it: &Invocation, command: PassphraseCommand) -> 
                 .into());
         }
     };
-    Node::change_passphrase(&it.home, passphrase::text(&old), passphrase::text(&new))?;
-    it.output.item(&json!({"encrypted": new.is_some()}), |_| match new {
-        Some(_) => {
-            "The keys and the database are encrypted, and lost without the passphrase. Earlier backups and exports stay as they were."
-                .into()
-        }
-        None => "The keys and the database are no longer encrypted.".into(),
+    let unchanged = Node::change_passphrase(&it.home, passphrase::text(&old), passphrase::text(&new))?;
+    let unchanged: Vec<_> = unchanged.iter().map(|path| path.display().to_string()).collect();
+    it.output.item(&json!({"encrypted": new.is_some(), "unchanged": unchanged}), |_| {
+        let outcome = match new {
+            Some(_) => {
+                "The keys and the database are encrypted, and lost without the passphrase. Earlier backups and exports stay as they were."
+            }
+            None => "The keys and the database are no longer encrypted.",
+        };
+        let copies = unchanged.iter().map(|path| {
+            format!(
+                "\n{path} has an earlier passphrase, and keeps it. Delete it, or to open it set that passphrase and then remove it."
+            )
+        });
+        outcome.to_owned() + &copies.collect::<String>()
     })
 }
 
@@ -93,14 +101,16 @@ pub(super) fn protection(it: &Invocation) -> String {
     }
 }
 
-pub(super) async fn restore(it: &Invocation, file: &Path) -> Outcome {
-    let attempt = async |is_needed| {
-        support::restore(it.home.clone(), file.into(), passphrase::text(&it.passphrase(is_needed)?)).await
-    };
-    let restored = match attempt(false).await {
-        Err(error) if error.code() == Code::Refused && it.passphrase_file.is_none() => attempt(true).await?,
-        restored => restored?,
-    };
+pub(super) async fn restore(
+    it: &Invocation,
+    file: &Path,
+    backup_passphrase_file: Option<PathBuf>,
+    force: bool,
+) -> Outcome {
+    let was_encrypted = support::has_passphrase(&it.home);
+    let own = it.passphrase(was_encrypted)?;
+    let ask = move || passphrase::of_backup(backup_passphrase_file.as_deref());
+    let restored = support::restore(it.home.clone(), file.into(), passphrase::text(&own), ask, force).await?;
     let replaced = restored.replaced.as_ref().map(|place| place.display().to_string());
     let encrypted = support::has_passphrase(&it.home);
     let mut sentences = vec![format!("Restored into {}.", it.home.display())];
@@ -109,17 +119,24 @@ pub(super) async fn restore(it: &Invocation, file: &Path) -> Outcome {
         sentences
             .push(format!("Unread messages that came after the backup, and were kept: {}.", restored.kept));
     }
-    sentences
-        .push(format!("It is {}encrypted. Start it with `keryx run`.", if encrypted { "" } else { "not " }));
+    let protection = match (encrypted, was_encrypted, &own) {
+        (false, ..) => "not encrypted",
+        (true, true, _) => "still encrypted with its own passphrase",
+        (true, false, Some(_)) => "now encrypted with the passphrase of --passphrase-file",
+        (true, false, None) => "now encrypted with the backup's passphrase",
+    };
+    sentences.push(format!("It is {protection}. Start it with `keryx run`."));
     let line = json!({
         "home": it.home.to_string_lossy(),
         "replaced": replaced,
         "encrypted": encrypted,
         "kept": restored.kept,
         "notes": restored.notes,
+        "lost": restored.lost,
     });
     it.output.item(&line, |_| {
         let notes = restored.notes.iter().map(|note| format!("\n{}", inline(note)));
-        sentences.join(" ") + &notes.collect::<String>()
+        let lost = restored.lost.iter().map(|lost| format!("\nNot kept: {}.", inline(lost)));
+        sentences.join(" ") + &notes.chain(lost).collect::<String>()
     })
 }

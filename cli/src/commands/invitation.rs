@@ -1,7 +1,7 @@
 //! `keryx invite`, `accept` and `contact`.
 
 use keryx_gateway::api::{Accept, Accepted, Done, Invite, Invited, Pasted, RemovedContact};
-use keryx_node::{Contact, Invitation, SkillSet, State};
+use keryx_node::{Contact, Invitation, InviteeRights, State};
 
 use super::Invocation;
 use crate::{
@@ -22,18 +22,14 @@ pub(super) async fn invite(it: &Invocation, InviteArgs { uses, ttl, skills, canc
     let made: Invited =
         it.client()?.post(&["agents", &it.agent, "invitations"], &Invite { uses, ttl, skills }).one().await?;
     it.output.item(&made, |made| made.invitation.clone())?;
-    let rights = match &made.skills {
-        SkillSet::All => {
-            format!("may write to {} and call all of its skills; --skills gives fewer", it.agent)
-        }
-        SkillSet::Only(names) if names.is_empty() => {
-            format!("may write to {}, and call none of its skills", it.agent)
-        }
-        some => format!("may write to {} and call only {some}", it.agent),
+    let who = match uses {
+        None | Some(1) => "Whoever first runs".into(),
+        Some(uses) => format!("The first {uses} who run"),
     };
     it.output.note(&format!(
-        "Send it privately. Whoever first runs `keryx accept` with it, by {}, {rights}.",
-        made.expires_at.to_the_second()
+        "Send it privately. {who} `keryx accept` with it, by {}, {}",
+        made.expires_at.to_the_second(),
+        describe_rights(&it.agent, &made.rights)
     ));
     Ok(())
 }
@@ -47,13 +43,16 @@ pub(super) async fn accept(it: &Invocation, args: AcceptArgs) -> Outcome {
     let accepted =
         client.post(&["agents", &it.agent, "invitations", "accept"], &asked).one::<Accepted>().await;
     drop(spinner);
-    it.output.item(&accepted?, |Accepted { did, state, nickname, skills }| {
+    it.output.item(&accepted?, |Accepted { did, state, nickname, may_write, skills }| {
         let who = nickname.clone().unwrap_or_else(|| did.to_string());
         let yours = if state.reached(State::Delivered) {
             format!("You and {who} are contacts. `keryx describe {who}` shows the skills that you may call.")
         } else {
             format!("{who} cannot be reached now. It lets you in once your acceptance reaches it; see `keryx outbox`.")
         };
+        if !may_write {
+            return format!("{yours}\nA rule denies it, so nothing of it gets in; see `keryx agent show`.");
+        }
         format!("{yours}\nIt may write to you, and call {}.", listed(skills))
     })
 }
@@ -62,7 +61,11 @@ pub(super) async fn contact(it: &Invocation, command: ContactCommand) -> Outcome
     match command {
         ContactCommand::List => {
             let line = |contact: &Contact| {
-                let skills = if contact.all_skills { "all skills".into() } else { listed(&contact.skills) };
+                let skills = match contact {
+                    Contact { may_write: false, .. } => "denied".into(),
+                    Contact { all_skills: true, .. } => "all skills".into(),
+                    _ => listed(&contact.skills),
+                };
                 format!("{}  {}  ({skills})", contact.did, inline(contact.nickname.as_deref().unwrap_or("-")))
             };
             let request = it.client()?.get(&["agents", &it.agent, "contacts"]);
@@ -77,6 +80,27 @@ pub(super) async fn contact(it: &Invocation, command: ContactCommand) -> Outcome
             })
         }
     }
+}
+
+/// It completes a sentence about whoever accepts.
+fn describe_rights(agent: &str, rights: &InviteeRights) -> String {
+    let mut text = if !rights.may_write {
+        format!("will be refused, as {agent} denies anyone.")
+    } else if rights.all_skills {
+        format!("may write to {agent} and call all of its skills.")
+    } else {
+        format!("may write to {agent} and call {}.", listed(&rights.skills))
+    };
+    if !rights.open_skills.is_empty() {
+        text += &format!(" Anyone may call {}, with no invitation.", listed(&rights.open_skills));
+    } else if rights.all_skills {
+        text += " --skills gives fewer.";
+    }
+    if rights.has_other_rules {
+        text +=
+            " A rule about the one who accepts can give more or less; `keryx contact list` will show that.";
+    }
+    text
 }
 
 fn listed(skills: &[String]) -> String {

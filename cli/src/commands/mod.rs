@@ -68,7 +68,9 @@ pub(crate) async fn run(cli: Cli, output: Output) -> Outcome {
         Command::Routine(command) => routine::run(&it, command).await,
         Command::Protocol(command) => protocol::run(&it, command).await,
         Command::Backup { file } => home::backup(&it, &file).await,
-        Command::Restore { file } => home::restore(&it, &file).await,
+        Command::Restore { file, backup_passphrase_file, force } => {
+            home::restore(&it, &file, backup_passphrase_file, force).await
+        }
         Command::Nickname(command) => home::nickname(&it, command),
         Command::Passphrase(command) => home::change_passphrase(&it, command),
         Command::Console { no_open } => access::console(&it, no_open).await,

@@ -75,6 +75,8 @@ fn an_agent_moves_with_its_rules_and_routines_and_stays_moved() {
     old.stop();
     old.start(&LOOPBACK);
     old.fails(&["send", &alice.did(), "hi", "--as", "counter"], "not_found", "was exported");
+    let listed = old.lines(&["agent", "list"]);
+    assert!(listed[0]["stopped"].is_null() && text(&listed[1]["stopped"]).contains("was exported"));
 
     let exported = fs::read(old.path("counter.agent")).unwrap();
     new.write("cut.agent", &exported[..exported.len() - 1]);
@@ -120,6 +122,26 @@ fn a_backup_of_a_running_node_restores_elsewhere_and_a_damaged_one_changes_nothi
 }
 
 #[test]
+fn a_restore_over_a_node_that_cannot_be_read_says_what_is_lost_and_waits_to_be_forced() {
+    let mut node = Node::new(&LOOPBACK);
+    node.ok(&["send", &node.did(), "before", "--wait", "delivered"]);
+    node.ok(&["backup", "node.backup"]);
+    node.ok(&["send", &node.did(), "after", "--wait", "delivered"]);
+    node.stop();
+    fs::rename(node.path("home/db/CURRENT"), node.path("CURRENT")).unwrap();
+    node.fails(&["restore", "node.backup"], "invalid_input", "--force");
+    fs::rename(node.path("CURRENT"), node.path("home/db/CURRENT")).unwrap();
+    node.start(&LOOPBACK);
+    assert_eq!(node.lines(&["inbox"]).len(), 2);
+    node.stop();
+
+    fs::remove_file(node.path("home/db/CURRENT")).unwrap();
+    assert!(text(&node.ok(&["restore", "node.backup", "--force"])["lost"][0]).contains("all mail since"));
+    node.start(&LOOPBACK);
+    assert_eq!(node.ok(&["inbox"])["text"], "before");
+}
+
+#[test]
 fn a_restore_revives_no_token_that_was_removed() {
     let mut node = Node::new(&LOOPBACK);
     let kept = node.ok(&["token", "add", "kept"]);
@@ -157,5 +179,6 @@ fn a_killed_backup_or_export_leaves_no_file_and_gives_up_no_mail() {
 
     fs::remove_file(&pipe).unwrap();
     node.ok(&["agent", "export", "shop", "out/file"]);
-    node.ok(&["agent", "remove", "shop"]);
+    node.fails(&["agent", "remove", "shop"], "invalid_input", "export it again");
+    node.ok(&["agent", "remove", "shop", "--force"]);
 }

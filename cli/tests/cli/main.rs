@@ -1,6 +1,7 @@
 //! The `keryx` binary as its users run it: separate processes, real sockets on loopback.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod a2a;
 mod agora;
 mod api;
 mod bad_input;

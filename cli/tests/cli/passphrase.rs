@@ -54,7 +54,7 @@ fn a_nodes_keys_are_encrypted_and_come_back_whole() {
     node.ok(&with(&["passphrase", "remove"], "second"));
     assert_eq!(fs::read(node.path("home/keys/node.key")).unwrap(), seed);
 
-    node.fails(&["restore", "backup"], "refused", "--passphrase-file");
+    node.fails(&["restore", "backup"], "refused", "--backup-passphrase-file");
     assert!(!node.path("home/keys/passphrase.json").exists());
     node.ok(&with(&["restore", "backup"], "first"));
     node.ok(&with(&["connect", &did, "--a2a"], "first"));
@@ -163,6 +163,56 @@ fn backups_and_exports_are_encrypted_and_open_anywhere_with_their_passphrase() {
     assert!(!shows_secrets(&fresh, "home"));
     fresh.start(&with(&LOOPBACK, &nodes));
     assert_eq!(fresh.ok(&["inbox", "--as", "shop"])["text"], "hunter2-mail");
+}
+
+#[test]
+fn a_restore_takes_the_backups_passphrase_and_keeps_the_homes_with_its_mail_and_denials() {
+    let mut node = Node::stopped();
+    node.write("home's", "correct horse");
+    node.write("backup's", "battery staple");
+    node.start(&with(&LOOPBACK, "home's"));
+    let foe = text(&node.ok(&["agent", "add", "foe"])["did"]);
+    node.ok(&with(&["backup", "backup"], "backup's"));
+    node.ok(&["send", &node.did(), "hunter2-mail", "--wait", "delivered"]);
+    node.ok(&["agent", "deny", "default", &foe]);
+    node.stop();
+
+    let before = all_bytes(&node.path("home"));
+    node.fails(&with(&["restore", "backup", "--force"], "backup's"), "refused", "its own passphrase");
+    node.fails(&with(&["restore", "backup"], "home's"), "refused", "--backup-passphrase-file");
+    assert!(all_bytes(&node.path("home")) == before);
+    let restore = ["restore", "backup", "--backup-passphrase-file", "backup's"];
+    assert_eq!(node.ok(&with(&restore, "home's"))["kept"], 1);
+    node.fails(&with(&RUN, "backup's"), "refused", "wrong");
+    node.start(&with(&LOOPBACK, "home's"));
+    assert_eq!(node.ok(&["inbox"])["text"], "hunter2-mail");
+    assert_eq!(node.ok(&["agent", "show"])["deny"][0], foe);
+    node.stop();
+    assert!(!shows_secrets(&node, "home"));
+
+    node.ok(&[&restore[..], &["--home", "fresh"]].concat());
+    assert!(!shows_secrets(&node, "fresh"));
+    node.ok(&with(&["passphrase", "remove", "--home", "fresh"], "backup's"));
+}
+
+#[test]
+fn a_change_of_passphrase_names_the_copies_that_keep_another() {
+    let mut node = Node::stopped();
+    node.write("first", "correct horse");
+    node.write("second", "battery staple");
+    node.start(&with(&LOOPBACK, "first"));
+    node.ok(&["backup", "backup"]);
+    node.stop();
+    let copy = text(&node.ok(&with(&["restore", "backup"], "first"))["replaced"]);
+    fs::rename(&copy, node.path("away")).unwrap();
+    node.ok(&with(&["passphrase", "set", "--new-file", "second"], "first"));
+    fs::rename(node.path("away"), &copy).unwrap();
+
+    let named = serde_json::json!([copy]);
+    assert_eq!(node.ok(&with(&["passphrase", "remove"], "second"))["unchanged"], named);
+    assert_eq!(node.ok(&["passphrase", "set", "--new-file", "first"])["unchanged"], named);
+    assert_eq!(node.ok(&with(&["passphrase", "remove"], "first"))["unchanged"], serde_json::json!([]));
+    assert!(!fs::exists(copy).unwrap());
 }
 
 #[test]

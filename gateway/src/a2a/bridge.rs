@@ -14,7 +14,7 @@ use keryx_node::{
 };
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::{net::TcpStream, time::Instant};
+use tokio::{net::TcpStream, sync::OnceCell, time::Instant};
 
 use super::{Events, Method, Request, TUNNEL, caller::Caller, card, client::Client, sending::Sends, text};
 use crate::{
@@ -36,6 +36,7 @@ pub(super) struct A2a {
     pub(super) site: Site,
     pub(super) sends: Sends,
     pub(super) timeout: Duration,
+    pub(super) context_secret: OnceCell<String>,
     /// When the server last took a connection, unless it has refused one since.
     up: Mutex<Result<Option<Instant>, String>>,
 }
@@ -50,7 +51,9 @@ impl Bridge for A2aBridge {
         let Ok(pinned) = crate::json::read(&backend.pinned) else { return Ok(Arc::new(Unread)) };
         let client = Client::new(web, pinned, site.limits.clone(), backend.file_bytes);
         let sends = Sends::new(backend.rerun_repeats);
-        Ok(Arc::new(Opened(Arc::new(A2a { client, site, sends, timeout, up: Mutex::new(Ok(None)) }))))
+        let bridge =
+            A2a { client, site, sends, timeout, context_secret: OnceCell::new(), up: Mutex::new(Ok(None)) };
+        Ok(Arc::new(Opened(Arc::new(bridge))))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use futures::FutureExt;
+use futures::{FutureExt, StreamExt};
 use keryx_node::{
     Did, Result,
     bridge::{Rows, Storage},
@@ -12,17 +12,17 @@ use serde_json::{Value, json};
 use super::{
     Events, Method, Request,
     bridge::A2a,
+    contexts::{self, Contexts},
     errors::{invalid, no_task},
     index::{Index, KEPT},
 };
 use crate::{
     backend::Behalf,
-    json::items,
-    tunnel::{self, Fault},
+    json::{items, set},
+    tunnel::{self, Event, Fault},
 };
 
 const TASKS: &str = "a2a.task-owners";
-const CONTEXTS: &str = "a2a.context-owners";
 const REPLIES: &str = "a2a.reply-owners";
 
 #[derive(Clone)]
@@ -38,8 +38,21 @@ impl Caller {
         Self { bridge: bridge.clone(), did, trace, storage: bridge.site.storage.charged_to(did) }
     }
 
-    pub(super) async fn answer(self, request: Request) -> Result<Events, Fault> {
+    /// The request and its results have the caller's context ids. All other methods have the server's.
+    pub(super) async fn answer(self, mut request: Request) -> Result<Events, Fault> {
         self.check(&request).await?;
+        if matches!(request.method, Method::GetAgentCard | Method::GetExtendedAgentCard) {
+            return self.dispatch(request).await;
+        }
+        let secret =
+            self.bridge.context_secret.get_or_try_init(|| contexts::secret(&self.bridge.site.storage));
+        let contexts = Contexts::new(secret.await?.clone(), self.did, self.storage.clone());
+        self.translate_context(&contexts, &mut request).await?;
+        let events = self.dispatch(request).await?;
+        Ok(events.then(move |event| for_caller(contexts.clone(), event)).boxed())
+    }
+
+    async fn dispatch(self, request: Request) -> Result<Events, Fault> {
         Ok(match request.method {
             Method::GetAgentCard => tunnel::once(Ok(self.bridge.client.card().await)),
             Method::ListTasks => {
@@ -78,7 +91,6 @@ impl Caller {
         if !if is_task { claim(rows, TASKS, id, self.did) } else { claim(rows, REPLIES, &reply, self.did) }? {
             return Err(invalid("this `messageId` is taken; choose one at random"));
         }
-        claim(rows, CONTEXTS, about["contextId"].as_str().unwrap_or_default(), self.did)?;
         if !is_task {
             return Ok(payload.clone());
         }
@@ -98,18 +110,27 @@ impl Caller {
                 return Err(no_task());
             }
         }
-        let Some(context) = request.message()["contextId"].as_str().filter(|_| request.method.sends()) else {
+        Ok(())
+    }
+
+    async fn translate_context(&self, contexts: &Contexts, request: &mut Request) -> Result<()> {
+        if let Some(id) = request.params["contextId"].as_str().filter(|id| !id.is_empty()) {
+            let theirs = contexts.inward(id).await?;
+            set(&mut request.params, "contextId", theirs);
+        }
+        let Some(id) = request.message()["contextId"].as_str().filter(|_| request.method.sends()) else {
             return Ok(());
         };
-        // Some servers put every task into one context.
-        let is_own =
-            async |id: &str| self.get(id.into()).await.is_ok_and(|task| task["contextId"] == context);
-        let (wanted, did) = (context.to_owned(), self.did);
-        match request.task_id() {
-            _ if self.storage.write(move |rows| claim(rows, CONTEXTS, &wanted, did)).await? => Ok(()),
-            Some(id) if is_own(id).await => Ok(()),
-            _ => Err(invalid("this `contextId` is taken; leave it out, or choose one at random")),
+        // Some servers put every task into one context, whose bare id `keryx 1` gave to every caller.
+        if let Some(task) = request.task_id()
+            && contexts.earlier_owner(id).await?.is_some_and(|owner| owner != self.did)
+            && self.get(task.into()).await.is_ok_and(|task| task["contextId"] == id)
+        {
+            return Ok(());
         }
+        let theirs = contexts.enter(id).await?;
+        set(&mut request.params["message"], "contextId", theirs);
+        Ok(())
     }
 
     async fn owner(&self, task: &str) -> Result<Option<Did>> {
@@ -119,6 +140,15 @@ impl Caller {
     fn index(&self) -> Index {
         Index::new(self.storage.clone(), self.did, self.bridge.site.agent)
     }
+}
+
+async fn for_caller(contexts: Contexts, mut event: Event) -> Event {
+    if let Event::Result(result) = &mut event
+        && let Err(error) = contexts.outward(result).await
+    {
+        return Event::Failure(error.into());
+    }
+    event
 }
 
 /// Returns whether it is the caller's: it is, if nobody had it before.

@@ -13,7 +13,7 @@ use super::{
     Events, Method, Request, TUNNEL, Target,
     errors::{NOT_CANCELABLE, UNSUPPORTED, reused_id},
     target::PATIENCE,
-    task::{self, COMPLETED, FAILED, SUBMITTED, is_settled, is_terminal, state},
+    task::{self, CANCELED, COMPLETED, FAILED, SUBMITTED, is_settled, is_terminal, state},
 };
 use crate::{
     json::{items, items_mut, set, take},
@@ -60,15 +60,23 @@ struct View {
 #[derive(Clone, Default)]
 struct Names(Vec<(Value, Value)>);
 
-/// Takes back a message that has not left this node.
+/// Takes a message back, from its mailboxes too. It succeeds only once the message can never arrive.
 pub(super) async fn withdraw(agent: &Agent, message: MessageId) -> Result<(), Fault> {
-    if agent.sent(message).await?.state != State::Queued {
-        return Err(Fault::new(
+    let Err(error) = agent.cancel(message).await else { return Ok(()) };
+    match agent.sent(message).await?.state {
+        State::Cancelled => Ok(()),
+        state if state.reached(State::Delivered) => Err(Fault::new(
             NOT_CANCELABLE,
-            "the message is on its way; cancel the task once the agent has started it",
-        ));
+            "the message has reached the agent; cancel the task once the agent has started it",
+        )),
+        _ if error.code() == Code::OutcomeUnknown => {
+            let cause = "the message may have reached the agent. The node goes on taking it back, and the \
+                         task becomes canceled if that succeeds; get the task again later";
+            Err(Code::OutcomeUnknown.because(cause).into())
+        }
+        _ if error.code() == Code::InvalidInput => Err(Fault::new(NOT_CANCELABLE, "the task has ended")),
+        _ => Err(error.into()),
     }
-    Ok(agent.cancel(message).await.map(drop)?)
 }
 
 impl Remote {
@@ -98,6 +106,11 @@ impl Remote {
             _ if is_theirs => return Ok(self.live(request, view.names)),
             Method::CancelTask if view.answered => {
                 return Err(Fault::new(NOT_CANCELABLE, "the task has ended"));
+            }
+            // The server had the task before this message, so only the server can cancel it.
+            Method::CancelTask if view.has_their_id => {
+                let _ = withdraw(&self.agent, view.call).await;
+                return Ok(self.live(request, view.names));
             }
             Method::CancelTask => {
                 withdraw(&self.agent, view.call).await?;
@@ -134,7 +147,9 @@ impl Remote {
             if view.message["messageId"] == message["messageId"] && !task::is_same(&view.message, &message) {
                 return Err(reused_id());
             }
-            if request.returns_at_once() && (away || !view.answered) {
+            // The server has never heard of a withdrawn message, and would run its repeat.
+            let is_withdrawn = !view.has_their_id && state(&view.task) == CANCELED;
+            if is_withdrawn || (request.returns_at_once() && (away || !view.answered)) {
                 return Ok(tunnel::once(Ok(json!({"task": view.task}))));
             }
             names = view.names;
@@ -273,6 +288,8 @@ impl Remote {
         let is_whole = about["status"].is_object();
         match &outcome {
             None => {}
+            // A task that the server already has outlives a withdrawn message.
+            Some(Err(error)) if has_their_id && error.code() == Code::Cancelled => {}
             Some(Err(error)) => task::fail(&mut task, error),
             Some(Ok(Event::Failure(fault))) => task::set_status(&mut task, FAILED, Some(&fault.message)),
             Some(Ok(Event::Result(result) | Event::Progress(result))) if !result["task"].is_object() => {

@@ -4,6 +4,7 @@ mod bridge;
 mod caller;
 mod card;
 mod client;
+mod contexts;
 mod deferred;
 mod errors;
 mod file_bytes;

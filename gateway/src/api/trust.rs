@@ -102,6 +102,8 @@ pub struct Invited {
     pub expires_at: Timestamp,
     /// The skills that it gives.
     pub skills: SkillSet,
+    /// What that comes to, with the agent's other rules.
+    pub rights: keryx_node::InviteeRights,
 }
 
 /// An invitation that has been accepted.
@@ -113,6 +115,8 @@ pub struct Accepted {
     pub state: State,
     /// The nickname that the inviter was given.
     pub nickname: Option<String>,
+    /// Whether this agent lets the inviter's messages and files in.
+    pub may_write: bool,
     /// The skills of this agent that the inviter may call.
     pub skills: Vec<String>,
 }

@@ -80,6 +80,7 @@ pub(super) async fn invite(params: Params, JsonBody(asked): JsonBody<Invite>) ->
         invitation: invitation.to_string(),
         did: invitation.did(),
         expires_at: invitation.expires(),
+        rights: agent.invitee_rights(&skills)?,
         skills,
     }))
 }
@@ -107,9 +108,8 @@ pub(super) async fn accept(params: Params, JsonBody(asked): JsonBody<Accept>) ->
     }
     let state = sent?.state;
     settle(&params, &agent).await?;
-    let contact = agent.contacts().await?.into_iter().find(|contact| contact.did == did);
-    let skills = contact.map(|contact| contact.skills).unwrap_or_default();
-    Ok(Json(Accepted { did, state, nickname: asked.name, skills }))
+    let Contact { may_write, skills, .. } = agent.as_contact(did).await?;
+    Ok(Json(Accepted { did, state, nickname: asked.name, may_write, skills }))
 }
 
 pub(super) async fn contacts(params: Params) -> Replies<Contact> {

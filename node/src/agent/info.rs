@@ -76,6 +76,8 @@ pub struct AgentInfo {
     pub card: Card,
     /// See [`Agent::published`](crate::Agent::published).
     pub published: bool,
+    /// Why this node does not serve it, as after an export or a revocation.
+    pub stopped: Option<String>,
     /// Whom its operator or its program allows, to some skills or to all.
     pub allow: Vec<Who>,
     /// Who may not, even if allowed.
@@ -176,6 +178,7 @@ pub(super) async fn describe_local(core: &Core, agent: &AgentState) -> Result<Ag
         former_dids: profile.ancestors.clone(),
         successor: settings.successor,
         published: is_published(core, agent, &relays),
+        stopped: agent.retired().map(str::to_owned),
         allow: settings.policy.allowed().into_keys().collect(),
         declared: settings.policy.declared.clone().map(Vec::from_iter),
         access: settings.policy.overview(&profile.policy)?,

@@ -257,12 +257,25 @@ impl Profile {
             || self.skills.get(skill).is_some_and(|served| served.skill.approval)
     }
 
-    /// A misspelt skill in a rule that denies would protect nothing.
+    /// What follows from skills in its policy that it does not have, which may be misspelt. It completes
+    /// "the agent NAME …".
     pub(crate) fn unknown_skills(&self) -> Option<String> {
-        let unknown: Vec<_> =
-            self.policy.skills().into_iter().filter(|skill| !self.skills.contains_key(*skill)).collect();
-        let names = list_names(unknown.iter().map(|skill| skill.as_str()));
-        (!unknown.is_empty()).then(|| format!("its policy names skills that it does not have: {names}"))
+        let kinds = [
+            (
+                self.policy.guarded_skills(),
+                "may be more open than is meant: its policy denies, or asks approval for,",
+            ),
+            (self.policy.allowed_skills(), "may refuse calls that it is meant to take: its policy allows"),
+        ];
+        let mut problems = Vec::new();
+        for (mut names, effect) in kinds {
+            names.retain(|name| !self.skills.contains_key(*name));
+            if !names.is_empty() {
+                let names = list_names(names.iter().map(|name| name.as_str()));
+                problems.push(format!("{effect} skills that it does not have: {names}"));
+            }
+        }
+        (!problems.is_empty()).then(|| problems.join("; and it "))
     }
 
     /// Whether answering twice under a protocol is harmless. A script's effects are unknown.

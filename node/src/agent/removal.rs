@@ -15,11 +15,11 @@ use super::{
 use crate::{
     archive::holds_mail,
     core::Core,
-    discovery::directory,
-    store::tables::{AGENTS, AUDIT_HEADS, REMOVED},
+    discovery::{directory, publisher},
+    store::tables::{AGENTS, AUDIT_HEADS, GIVEN_UP, REMOVED},
 };
 
-/// How long removing an agent waits for its listings to be withdrawn. Those missed expire.
+/// How long removing an agent waits for its listings and mailboxes to be withdrawn. Those missed expire.
 const WITHDRAWAL: Duration = Duration::from_secs(3);
 
 /// It runs to its end even if the caller gives up.
@@ -78,11 +78,18 @@ async fn delete(core: &Arc<Core>, name: &str, discard_mail: bool) -> Result<Did>
     // A change of its prekeys that is under way would write its key file again.
     let _editing = agent.editing.lock().await;
     if was_serving {
-        let _ = tokio::time::timeout(WITHDRAWAL, directory::list(core, &agent, None)).await;
+        let withdraw = async {
+            tokio::join!(directory::list(core, &agent, None), publisher::drop_mailboxes(core, &agent))
+        };
+        let _ = tokio::time::timeout(WITHDRAWAL, withdraw).await;
     }
     let did = agent.did;
     let forget = move |txn: &mut Txn<'_>| {
         REMOVED.put(txn, &did, &());
+        match AGENTS.get(txn, &did)?.and_then(|settings| settings.moved) {
+            Some(reason) => GIVEN_UP.put(txn, &did, &reason),
+            None => GIVEN_UP.delete(txn, &did),
+        }
         purge(txn, did)
     };
     core.store.write(forget).await?;
@@ -93,14 +100,18 @@ async fn delete(core: &Arc<Core>, name: &str, discard_mail: bool) -> Result<Did>
 fn check_nothing_is_lost(db: &dyn Read, agent: &AgentState) -> Result<()> {
     let refuse =
         |stake| Err(Code::InvalidInput.because(format_args!("{} has {stake} with --force", agent.name)));
-    let is_in_a_file =
+    let is_exported =
         |did| AGENTS.get(db, &did).map(|settings| settings.as_ref().is_some_and(Settings::is_exported));
-    if is_in_a_file(agent.did)? {
-        return Ok(());
+    // Nothing here tells whether the file still exists, or was ever imported.
+    if is_exported(agent.did)? && holds_mail(db, agent.did)? {
+        return refuse(
+            "unacknowledged or undelivered messages that only its export may also have; if that file is lost, \
+             export it again. Once it is imported elsewhere, discard this copy",
+        );
     }
     // The mail of its former selves is read through it.
     for did in agent.profile().ancestors.iter().copied().chain([agent.did]) {
-        if holds_mail(db, did)? && !is_in_a_file(did)? {
+        if holds_mail(db, did)? && !is_exported(did)? {
             return refuse("unacknowledged or undelivered messages; deal with them, or discard them");
         }
     }

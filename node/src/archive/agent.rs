@@ -18,6 +18,7 @@ use crate::{
     agent::{self, AgentState, Settings},
     config::check_name,
     core::Core,
+    discovery::offers::lend_queued,
     home::{Secrets, format::upgrade},
     policy::restore::void_invitations,
     store::{
@@ -176,6 +177,10 @@ fn unpack(core: &Core, mut reader: Reader, secrets: &Secrets) -> Result<Settings
     let migrate = move |txn: &mut Txn<'_>| {
         txn.set(key.to_vec(), Some(value.to_vec()));
         upgrade(txn, did, format)?;
+        if format > 1 {
+            // Loans are the node's, so no export has them. The step from format 1 makes them itself.
+            lend_queued(txn, did)?;
+        }
         void_invitations(txn, did)?;
         let settings = AGENTS.get(txn, &did)?;
         AGENTS.delete(txn, &did);

@@ -12,8 +12,9 @@ use super::{
 };
 use crate::{core::Core, home::NODE_KEY, nicknames, store::agents_in};
 
+pub(super) const CONFIG: &str = "keryx.toml";
 /// The files of the home folder that a backup holds as they are.
-pub(super) const SETTINGS: [&str; 2] = ["keryx.toml", nicknames::FILE];
+pub(super) const SETTINGS: [&str; 2] = [CONFIG, nicknames::FILE];
 
 /// Writes one snapshot of the database, with the keys and files that it refers to.
 pub(crate) async fn write(core: &Arc<Core>, path: PathBuf, passphrase: Passphrase) -> Result<()> {

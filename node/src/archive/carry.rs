@@ -8,15 +8,20 @@ use keryx_messaging::{
     store::{Read, Txn},
 };
 
-use super::{holds_mail, restore::Restored, rows_with_documents};
+use super::{
+    documents, holds_mail,
+    restore::{EVERYTHING, Restored},
+    rows_with_documents,
+};
 use crate::{
     agent::Settings,
     bridge::Storage,
+    discovery::offers::lend_queued,
     home::{Home, absent_is_none, io_error},
     mail::files::received_path,
     store::{
         Database, agents_in,
-        tables::{AGENTS, PAPERS},
+        tables::{AGENTS, GIVEN_UP, PAPERS},
     },
 };
 
@@ -30,33 +35,31 @@ pub(super) struct Former<'a> {
     pub(super) db: &'a dyn Read,
 }
 
-/// Adds the former node's unread and undelivered mail to the new one. What cannot be read becomes a note.
-pub(super) fn mail(former: Former<'_>, new: &Home, db: &Database, restored: &mut Restored) {
-    envelopes(former, db, restored);
-    let agents = agents_in(former.db).unwrap_or_else(|error| {
-        restored.notes.push(format!("Mail that came after the backup was not kept: {}", error.message()));
-        Vec::new()
-    });
-    for did in agents {
+/// Adds the former node's unread and undelivered mail to the new one, and the `heirs` of its agents' keys.
+pub(super) fn mail(
+    former: Former<'_>,
+    new: &Home,
+    db: &Database,
+    heirs: &HashSet<Did>,
+    restored: &mut Restored,
+) {
+    restored.attempt("later mail in its mailboxes", envelopes(former, db));
+    for did in restored.attempt(EVERYTHING, agents_in(former.db)).unwrap_or_default() {
         let carried = match db.read(|db| AGENTS.get(db, &did)) {
             Ok(Some(settings)) => merge(former, new, db, (did, &settings.name), restored),
-            Ok(None) => adopt(former, new, db, did, restored),
+            Ok(None) => {
+                adopt(former, new, db, did, heirs.contains(&did)).map(|note| restored.notes.push(note))
+            }
             Err(error) => Err(error),
         };
-        if let Err(error) = carried {
-            restored.notes.push(format!("The later mail of {did} was not kept: {}", error.message()));
-        }
+        restored.attempt(&format!("what came to the agent {did} after the backup"), carried);
     }
 }
 
 /// Adds the envelopes that the former node kept for others, as their mailbox.
-fn envelopes(former: Former<'_>, db: &Database, restored: &mut Restored) {
-    let carried = mailbox::agents(former.db).and_then(|agents| {
-        agents.into_iter().try_for_each(|agent| db.write(|txn| mailbox::merge(txn, former.db, agent)))
-    });
-    if let Err(error) = carried {
-        restored.notes.push(format!("Not all later mail in its mailboxes was kept: {}", error.message()));
-    }
+fn envelopes(former: Former<'_>, db: &Database) -> Result<()> {
+    let agents = mailbox::agents(former.db)?;
+    agents.into_iter().try_for_each(|agent| db.write(|txn| mailbox::merge(txn, former.db, agent)))
 }
 
 /// For an agent that both have.
@@ -84,40 +87,53 @@ fn merge(
     }
     let left = db.write(|txn| {
         let left = outbox::merge(txn, former.db, did)?;
+        documents(former.db, did)?.into_iter().for_each(|(key, value)| txn.set(key, value));
+        lend_queued(txn, did)?;
         outbox::distrust(txn, did).map(|()| left)
     })?;
     if left > 0 {
-        restored.notes.push(format!(
-            "{left} undelivered messages of {name} were not kept, as its outbox did not follow from the backup's."
+        restored.lost.push(format!(
+            "{left} undelivered messages of {name} (its outbox does not follow from the backup's)"
         ));
     }
     Ok(())
 }
 
-/// An agent that the backup lacks stays, whole, if it has mail.
-fn adopt(former: Former<'_>, new: &Home, db: &Database, did: Did, restored: &mut Restored) -> Result<()> {
+/// An agent that the backup lacks stays, whole, if it has mail or is an heir. Returns what became of it.
+fn adopt(former: Former<'_>, new: &Home, db: &Database, did: Did, is_heir: bool) -> Result<String> {
     let settings = AGENTS.get(former.db, &did)?.unwrap_or_default();
-    if settings.is_exported() || !holds_mail(former.db, did)? {
-        return Ok(());
+    if !is_heir && !holds_mail(former.db, did)? {
+        if let Some(reason) = &settings.moved {
+            db.write(|txn| {
+                GIVEN_UP.put(txn, &did, reason);
+                Ok(())
+            })?;
+        }
+        return Ok(format!(
+            "The agent {} ({did}) is not in the backup, and has no mail. It is now only in what was replaced.",
+            settings.name
+        ));
     }
     new.save_secrets(&former.home.secrets(did)?)?;
     let name = db.write(|txn| {
-        let name = free_name(txn, &settings.name)?;
+        let name = free_name(txn, &settings.name, "kept")?;
         rows_with_documents(former.db, did, |key, value| {
             txn.set(key.to_vec(), Some(value.to_vec()));
             Ok(())
         })?;
         AGENTS.put(txn, &did, &Settings { name: name.clone(), ..settings });
-        Ok(name)
+        lend_queued(txn, did).map(|()| name)
     })?;
-    restored.notes.push(format!("The backup lacks the agent {did}, which has mail. It stays, as {name}."));
-    Ok(())
+    let why =
+        if is_heir { "has replaced a key of the backup's" } else { "is not in the backup, and has mail" };
+    Ok(format!("The agent {did} {why}. It stays, as {name}."))
 }
 
-fn free_name(txn: &Txn<'_>, name: &str) -> Result<String> {
+/// `name`, or if that is taken `NAME.LABEL-N`.
+pub(super) fn free_name(txn: &Txn<'_>, name: &str, label: &str) -> Result<String> {
     let agents = AGENTS.list(txn, &(), &(), usize::MAX)?;
     let taken: HashSet<_> = agents.into_iter().map(|(_, settings)| settings.name).collect();
     let stem = &name[..name.floor_char_boundary(100)];
-    let others = (1..).map(|number| format!("{stem}.kept-{number}"));
+    let others = (1..).map(|number| format!("{stem}.{label}-{number}"));
     Ok([name.to_owned()].into_iter().chain(others).find(|name| !taken.contains(name)).unwrap_or_default())
 }

@@ -37,12 +37,21 @@ pub(crate) fn seal(home: &Home) -> Result<()> {
 }
 
 /// Brings the encrypted copies from the home's `earlier` key, or its `passphrase`, to what it has now.
-pub(crate) fn reseal(home: &Home, earlier: Option<&Sealing>, passphrase: Option<&str>) -> Result<()> {
+/// Returns those that neither opens, which stay as they are.
+pub(crate) fn reseal(
+    home: &Home,
+    earlier: Option<&Sealing>,
+    passphrase: Option<&str>,
+) -> Result<Vec<PathBuf>> {
+    let mut unopened = Vec::new();
     for path in list(home)?.iter().filter(|path| path.extension().is_some_and(|kind| kind == SEALED)) {
         let mut reader = Reader::open(path, Kind::Copy)?;
         match reader.unlock(earlier, passphrase) {
             // The home had another passphrase then, which still protects it.
-            Err(error) if error.code() == Code::Refused => continue,
+            Err(error) if error.code() == Code::Refused => {
+                unopened.push(path.clone());
+                continue;
+            }
             unlocked => unlocked?,
         }
         match home.sealing() {
@@ -56,7 +65,7 @@ pub(crate) fn reseal(home: &Home, earlier: Option<&Sealing>, passphrase: Option<
             None => unpack(home, reader, path)?,
         }
     }
-    Ok(())
+    Ok(unopened)
 }
 
 fn unpack(home: &Home, mut reader: Reader, path: &Path) -> Result<()> {

@@ -265,6 +265,21 @@ pub fn files_in_backup(bytes: &[u8]) -> (Vec<String>, bool) {
     (names, whole.is_ok())
 }
 
+/// Rewrites an unencrypted archive as format 1 wrote it: with no header, and no loans of documents.
+#[cfg(test)]
+pub(crate) fn rewrite_as_first_format(path: &Path) {
+    let mut reader = Reader::open(path, Kind::Backup).or_else(|_| Reader::open(path, Kind::Agent)).unwrap();
+    let mut output = BufWriter::new(NewFile::create(path).unwrap());
+    writeln!(output, "keryx {} 1", reader.kind.word()).unwrap();
+    let mut writer = Writer { output, path: path.into(), checksum: Hash::of(b""), sealing: None };
+    while let Some(item) = reader.next().unwrap() {
+        if !matches!(&item, Item::Row(key, _) if crate::store::tables::LENT.key_of(key).is_some()) {
+            writer.write(&item).unwrap();
+        }
+    }
+    writer.finish().unwrap();
+}
+
 /// The format that a first line names, or else what is wrong with the file.
 fn format_of(line: &[u8], expected: Kind) -> Result<u32, &'static str> {
     for kind in [Kind::Backup, Kind::Agent, Kind::Copy] {

@@ -6,6 +6,7 @@ mod carry;
 pub(crate) mod copies;
 pub(crate) mod format;
 pub(crate) mod restore;
+mod settings;
 
 use std::{os::unix::fs::FileExt, path::Path};
 
@@ -13,15 +14,16 @@ use format::Writer;
 use keryx_identity::Did;
 use keryx_messaging::{
     Code, Result, inbox, outbox,
-    store::{Read, Txn, rows_of},
+    store::{Changes, Read, Txn, rows_of},
 };
 use zeroize::Zeroizing;
 
 use crate::{
     core::Core,
+    discovery::offers::lend_queued,
     home::{Home, REPLACED, STAGING, Sealing, io_error},
     mail::files,
-    store::tables::{AGENT_TABLES, AGENTS, DOCUMENTS},
+    store::tables::{AGENT_TABLES, AGENTS, DOCUMENTS, LENT},
 };
 
 /// An archive's own passphrase, if it was given one.
@@ -57,23 +59,28 @@ pub(crate) fn holds_mail(db: &dyn Read, did: Did) -> Result<bool> {
     Ok(outbox::is_waiting(db, did)? || inbox::holds_mail(db, did)?)
 }
 
-/// Visits an agent's own rows, and those of the documents that it serves.
+/// Visits an agent's own rows, and those of its [`documents`].
 fn rows_with_documents(
     db: &dyn Read,
     agent: Did,
     mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>,
 ) -> Result<()> {
     rows_of(db, agent, &AGENT_TABLES, &mut visit)?;
+    documents(db, agent)?.iter().try_for_each(|(key, value)| visit(key, value.as_deref().unwrap_or_default()))
+}
+
+/// The rows of the documents that an agent serves, and of those that its undelivered calls are under.
+fn documents(db: &dyn Read, agent: Did) -> Result<Changes> {
+    let mut loans = Txn::new(db);
+    lend_queued(&mut loans, agent)?;
+    let lent = loans.into_changes().into_keys().filter_map(|key| LENT.key_of(&key)).map(|(hash, _)| hash);
     let mut documents = Txn::new(db);
-    for hash in AGENTS.get(db, &agent)?.unwrap_or_default().protocols.keys() {
-        if let Some(text) = DOCUMENTS.get(db, hash)? {
-            DOCUMENTS.put(&mut documents, hash, &text);
+    for hash in AGENTS.get(db, &agent)?.unwrap_or_default().protocols.into_keys().chain(lent) {
+        if let Some(text) = DOCUMENTS.get(db, &hash)? {
+            DOCUMENTS.put(&mut documents, &hash, &text);
         }
     }
-    documents
-        .into_changes()
-        .iter()
-        .try_for_each(|(key, value)| visit(key, value.as_deref().unwrap_or_default()))
+    Ok(documents.into_changes())
 }
 
 /// Adds the files that an agent is sending, and those that it has not acknowledged.

@@ -11,13 +11,16 @@ use super::{
     carry::{self, Former},
     copies::{self, BEFORE_RESTORE, SEALED},
     format::{Item, Kind, Reader},
-    write_piece,
+    settings, write_piece,
 };
 use crate::{
     audit,
-    home::{Home, NODE_KEY, PASSPHRASE, Staging, absent_is_none, database_in, format::upgrade_all, io_error},
+    home::{
+        Home, NODE_KEY, PASSPHRASE, Sealing, Staging, absent_is_none, database_in, format::upgrade_all,
+        io_error,
+    },
     net::standby,
-    policy::restore::{keep_limits, void_invitations},
+    policy::restore::void_invitations,
     store::{Bulk, Database, agents_in, tables::RESTORED},
     tasks::Tasks,
 };
@@ -29,45 +32,105 @@ pub struct Restored {
     pub replaced: Option<PathBuf>,
     /// How many unread messages were kept that the backup lacks.
     pub kept: u64,
-    /// What the operator should know: mail that could not be kept, and agents that were.
+    /// What the operator should know about agents that the two did not have alike.
     pub notes: Vec<String>,
+    /// What of the replaced node could not be kept, and why. Only a forced restore has any.
+    pub lost: Vec<String>,
 }
 
-/// As [`Node::restore`](crate::Node::restore), and says more about it.
-pub async fn restore(home: PathBuf, backup: PathBuf, passphrase: Option<&str>) -> Result<Restored> {
-    let passphrase: Passphrase = super::passphrase(passphrase);
-    Tasks::new()
-        .blocking(move || restore_now(&home, &backup, passphrase.as_deref().map(String::as_str)))
-        .await
+impl Restored {
+    /// A restore is how damage is mended, so it goes on past what it cannot keep.
+    pub(super) fn attempt<T>(&mut self, what: &str, outcome: Result<T>) -> Option<T> {
+        outcome.inspect_err(|error| self.lost.push(format!("{what} ({})", error.message()))).ok()
+    }
 }
 
-fn restore_now(home: &Path, backup: &Path, passphrase: Option<&str>) -> Result<Restored> {
-    let reader = Reader::open(backup, Kind::Backup)?;
+/// What is lost with a node that cannot be read at all.
+pub(super) const EVERYTHING: &str =
+    "all mail since the backup, and every later rule, denial, revocation, export and change of key";
+
+/// As [`Node::restore_with`](crate::Node::restore_with), and says more about it.
+/// `ask` gives the backup's passphrase, and is called only if the home's does not open it.
+pub async fn restore(
+    home: PathBuf,
+    backup: PathBuf,
+    passphrase: Option<&str>,
+    ask: impl Fn() -> Result<Passphrase> + Send + 'static,
+    force: bool,
+) -> Result<Restored> {
+    let passphrases = Passphrases { home: super::passphrase(passphrase), backup: None, ask: Box::new(ask) };
+    Tasks::new().blocking(move || restore_now(&home, &backup, passphrases, force)).await
+}
+
+struct Passphrases {
+    home: Passphrase,
+    /// Once the backup has turned out to have its own.
+    backup: Passphrase,
+    ask: Box<dyn Fn() -> Result<Passphrase> + Send>,
+}
+
+impl Passphrases {
+    /// That of the restored home folder. An encrypted backup is never unpacked in the clear.
+    fn of_home(&self) -> Option<&str> {
+        self.home.as_ref().or(self.backup.as_ref()).map(|text| text.as_str())
+    }
+
+    fn open_backup(&mut self, mut open: impl FnMut(Option<&str>) -> Result<()>) -> Result<()> {
+        match open(self.of_home()) {
+            Err(error) if error.code() == Code::Refused => self.backup = (self.ask)()?,
+            opened => return opened,
+        }
+        open(self.backup.as_deref().map(String::as_str))
+    }
+}
+
+fn restore_now(home: &Path, backup: &Path, mut passphrases: Passphrases, force: bool) -> Result<Restored> {
+    let mut reader = Reader::open(backup, Kind::Backup)?;
     let mut home = Home::open(home)?;
-    if passphrase.is_none() && home.path().join(PASSPHRASE).exists() {
+    let unlocked = home.unlock_keys(passphrases.of_home());
+    let is_encrypted = home.path().join(PASSPHRASE).exists();
+    if unlocked.as_ref().is_err_and(|error| error.code() == Code::Refused)
+        || (is_encrypted && passphrases.home.is_none())
+    {
         return Err(Code::Refused.because(format_args!(
-            "{} is encrypted, and stays so; name a file that holds the passphrase with --passphrase-file",
+            "{} is encrypted, and stays so; name a file that holds its own passphrase with --passphrase-file, \
+             and the backup's, if that is another, with --backup-passphrase-file. If its own is lost, restore \
+             into an empty folder",
             home.path().display()
         )));
     }
-    // Built aside, so that a damaged backup changes nothing.
+    // Built aside, so that a damaged backup or a refusal changes nothing.
     let mut staging = Staging::new(&home)?;
-    let db = unpack(reader, &mut staging.new, passphrase).map_err(|error| explain(error, backup))?;
+    unpack_files(&mut reader, &mut staging.new, home.sealing(), &mut passphrases)
+        .map_err(|error| explain(error, backup))?;
+    let sealing = match home.sealing() {
+        Some(own) => Some(own.clone()),
+        None => passphrases.of_home().map(Sealing::generate).transpose()?,
+    };
+    let db = unpack_rows(reader.rewind()?, &mut staging.new, sealing)?;
 
     let mut restored = Restored::default();
     let had_node = [NODE_KEY, "db/CURRENT"].iter().any(|name| home.path().join(name).exists());
-    let former = if had_node { readable(open(&mut home, passphrase), &mut restored) } else { None };
+    let former =
+        if had_node { restored.attempt(EVERYTHING, unlocked.and_then(|()| open(&home))) } else { None };
     match former {
         Some(former) => former.read(|rows| {
             // Migrated in memory only: it is set aside as it is.
             let mut rows = Txn::new(rows);
             let upgraded = home.format().and_then(|format| upgrade_all(&mut rows, format));
-            let former = readable(upgraded, &mut restored).map(|()| Former { home: &home, db: &rows });
+            let former = restored.attempt(EVERYTHING, upgraded).map(|()| Former { home: &home, db: &rows });
             renew(&staging.new, &db, former, &mut restored)
         })?,
         None => renew(&staging.new, &db, None, &mut restored)?,
     }
     drop(db);
+    if !restored.lost.is_empty() && !force {
+        return Err(Code::InvalidInput.because(format_args!(
+            "nothing was restored, as this would be lost of the node in {}: {}. To go on without that, add --force",
+            home.path().display(),
+            restored.lost.join("; ")
+        )));
+    }
 
     let aside = format!("{BEFORE_RESTORE}{}", Timestamp::now().as_millis());
     let had_anything =
@@ -76,7 +139,7 @@ fn restore_now(home: &Path, backup: &Path, passphrase: Option<&str>) -> Result<R
     // It was about the folder that has just been replaced.
     let standby = standby::path(home.path());
     absent_is_none(std::fs::remove_file(&standby)).map_err(|error| io_error(&standby, error))?;
-    home.open_keys(passphrase)?;
+    home.open_keys(passphrases.of_home())?;
     if let Err(error) = copies::seal(&home) {
         restored.notes.push(format!("What was replaced is not encrypted yet: {}", error.message()));
     }
@@ -85,9 +148,14 @@ fn restore_now(home: &Path, backup: &Path, passphrase: Option<&str>) -> Result<R
     Ok(restored)
 }
 
-/// Makes a home folder of this build's format from a backup of any.
-fn unpack(mut reader: Reader, new: &mut Home, passphrase: Option<&str>) -> Result<Database> {
-    reader.unlock(None, passphrase)?;
+/// Writes the backup's keys, settings and files, encrypted as the backup has them.
+fn unpack_files(
+    reader: &mut Reader,
+    new: &mut Home,
+    known: Option<&Sealing>,
+    passphrases: &mut Passphrases,
+) -> Result<()> {
+    passphrases.open_backup(|passphrase| reader.unlock(known, passphrase))?;
     new.seal_with(reader.sealing.clone())?;
     while let Some(item) = reader.next()? {
         let Item::Piece(name, offset, bytes) = item else { continue };
@@ -101,11 +169,18 @@ fn unpack(mut reader: Reader, new: &mut Home, passphrase: Option<&str>) -> Resul
     }
     if reader.sealing.is_none() {
         // Format 1 encrypted only the key files, and holds the key for them as one more.
-        new.open_keys(passphrase)?;
+        passphrases.open_backup(|passphrase| new.open_keys(passphrase))?;
     }
+    Ok(())
+}
 
-    // Only now is it known what the database is to be encrypted with.
-    let mut reader = reader.rewind()?;
+/// Makes a database of this build's format from a backup of any. It and the keys are put under `sealing`.
+fn unpack_rows(mut reader: Reader, new: &mut Home, sealing: Option<Sealing>) -> Result<Database> {
+    if sealing.is_some() {
+        // While the database is empty, so that only the keys are written twice.
+        drop(new.open_database(false)?);
+        new.reseal(sealing)?;
+    }
     let db = new.open_database(false)?;
     let mut rows = Bulk::new(|changes| db.commit(changes));
     while let Some(item) = reader.next()? {
@@ -115,39 +190,22 @@ fn unpack(mut reader: Reader, new: &mut Home, passphrase: Option<&str>) -> Resul
     }
     rows.finish()?;
     db.write(|txn| upgrade_all(txn, reader.format))?;
-    if passphrase.is_none() || new.sealing().is_some() {
-        return Ok(db);
-    }
-    drop(db);
-    new.set_passphrase(None, passphrase)?;
-    new.open_database(false)
+    Ok(db)
 }
 
 fn explain(error: Error, backup: &Path) -> Error {
     match error.code() {
         Code::Refused => Code::Refused.because(format_args!(
-            "{} needs the passphrase that it was written with; name a file that holds it with --passphrase-file",
+            "{} needs the passphrase that it was written with; name a file that holds it with --backup-passphrase-file",
             backup.display()
         )),
         _ => error,
     }
 }
 
-fn open(home: &mut Home, passphrase: Option<&str>) -> Result<Database> {
-    home.open_keys(passphrase)?;
+fn open(home: &Home) -> Result<Database> {
     database_in(home.path())?;
     home.open_database(false)
-}
-
-/// A restore is how damage is mended, so what it replaces need not be readable.
-fn readable<T>(former: Result<T>, restored: &mut Restored) -> Option<T> {
-    let note = |error: &Error| {
-        restored.notes.push(format!(
-            "Mail that came after the backup was not kept, as the node that was here cannot be read: {}",
-            error.message()
-        ));
-    };
-    former.inspect_err(note).ok()
 }
 
 /// Undoes what time may have made untrue since the backup.
@@ -175,12 +233,10 @@ fn renew(new: &Home, db: &Database, former: Option<Former<'_>>, restored: &mut R
         })?;
     }
     if let Some(former) = former {
-        if let Err(error) = db.write(|txn| keep_limits(txn, former.db)) {
-            restored
-                .notes
-                .push(format!("Quotas and denials are as they were at the backup: {}", error.message()));
-        }
-        carry::mail(former, new, db, restored);
+        let note = restored.attempt("the node's later settings", settings::keep_config(former.home, new));
+        restored.notes.extend(note.flatten());
+        let heirs = settings::keep(former, db, restored);
+        carry::mail(former, new, db, &heirs, restored);
     }
     Ok(())
 }

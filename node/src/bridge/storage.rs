@@ -197,6 +197,17 @@ impl Rows<'_, '_> {
         self.update(space, key, ttl, |_| Some(value)).map(drop)
     }
 
+    /// Makes the rows of a space last for good, also those that have expired and are still there.
+    #[doc(hidden)]
+    pub fn keep_for_good(&mut self, space: &str) -> Result<()> {
+        let within = (self.agent, Hash::of(space.as_bytes()));
+        for (key, row) in KEPT.list(self.txn, &within, &(), usize::MAX)? {
+            remove(self.txn, &key)?;
+            insert(self.txn, &key, &Row { until: None, ..row })?;
+        }
+        Ok(())
+    }
+
     /// As [`Storage::update`].
     pub fn update<T: Serialize + DeserializeOwned>(
         &mut self,

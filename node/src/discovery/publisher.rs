@@ -137,6 +137,20 @@ pub(crate) async fn put(core: &Core, did: Did, record: Blob, source: Scope) -> R
     }
 }
 
+/// Publishes a last record for an agent that is being removed, so that senders store no more mail for it.
+pub(crate) async fn drop_mailboxes(core: &Core, agent: &AgentState) -> Result<()> {
+    let Some(last) = agent.record().filter(|last| !last.mailboxes.is_empty()) else { return Ok(()) };
+    let now = Timestamp::now();
+    let record = AgentRecord {
+        sequence: AgentRecord::next_sequence(Some(last.sequence), now),
+        expires: now + AgentRecord::LIFETIME,
+        mailboxes: Vec::new(),
+        ..AgentRecord::clone(&last)
+    };
+    let record = Signed::new(&agent.secrets().key, record);
+    put(core, agent.did, record.bytes().clone(), Scope::Loopback).await.map(drop)
+}
+
 /// Returns how many nodes hold the record.
 async fn publish(core: &Arc<Core>, agent: &Arc<AgentState>, record: &Signed<AgentRecord>) -> Result<usize> {
     let profile = agent.profile();

@@ -1,6 +1,6 @@
 //! A home folder under a passphrase. One random key seals its key files and the rows of its database.
 
-use std::fs;
+use std::{fs, path::PathBuf};
 
 use keryx_messaging::{Code, Result};
 use zeroize::Zeroizing;
@@ -29,18 +29,31 @@ impl Home {
 
     /// Makes the folder readable, if it is encrypted.
     pub(crate) fn open_keys(&mut self, passphrase: Option<&str>) -> Result<()> {
-        self.sealing = self.read_sealing(passphrase)?;
+        self.unlock_keys(passphrase)?;
         self.tidy_keys()
     }
 
+    /// The same, and it neither reads nor changes a key file.
+    pub(crate) fn unlock_keys(&mut self, passphrase: Option<&str>) -> Result<()> {
+        self.sealing = self.read_sealing(passphrase)?;
+        Ok(())
+    }
+
     /// Takes a new random key too, so that the old passphrase opens nothing that is written from now on.
-    pub(crate) fn set_passphrase(&mut self, old: Option<&str>, new: Option<&str>) -> Result<()> {
-        let sealing = new.map(Sealing::generate).transpose()?;
-        self.rewrite(sealing.clone())?;
-        let earlier = std::mem::replace(&mut self.sealing, sealing);
+    /// Returns the earlier copies that stay under yet another passphrase.
+    pub(crate) fn set_passphrase(&mut self, old: Option<&str>, new: Option<&str>) -> Result<Vec<PathBuf>> {
+        let earlier = self.sealing.clone();
+        self.reseal(new.map(Sealing::generate).transpose()?)?;
         copies::reseal(self, earlier.as_ref(), old)
-            .and_then(|()| copies::seal(self))
+            .and_then(|unopened| copies::seal(self).map(|()| unopened))
             .map_err(|error| error.about("the passphrase is changed, but not for the home's earlier copies"))
+    }
+
+    /// Puts the keys and the database under `sealing`.
+    pub(crate) fn reseal(&mut self, sealing: Option<Sealing>) -> Result<()> {
+        self.rewrite(sealing.clone())?;
+        self.sealing = sealing;
+        Ok(())
     }
 
     pub(crate) fn sealing(&self) -> Option<&Sealing> {

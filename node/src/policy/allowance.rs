@@ -1,4 +1,4 @@
-//! Rates, which are kept in memory, and quotas, which are synced before a call runs.
+//! Rates and quotas. Quotas and slow rates are synced before a call runs, and fast rates are kept in memory.
 
 use std::{
     fmt,
@@ -11,12 +11,14 @@ use keryx_messaging::{Code, Result};
 use parking_lot::Mutex;
 
 use super::{Rule, Verdict, Who};
-use crate::{bridge::Storage, trust::Principal};
+use crate::{bridge::Storage, core::Core, trust::Principal};
 
 const PERIODS: [(&str, u64); 5] =
     [("second", 1), ("minute", 60), ("hour", 3600), ("day", 86_400), ("week", 604_800)];
 pub(super) const QUOTAS: &str = "policy.quotas";
 const BUCKETS: usize = 65_536;
+/// A rate with a period this long outlasts a restart. A shorter one is soon full again in any case.
+const STORED_PERIOD: Duration = Duration::from_hours(1);
 
 /// So many calls in a period, or else in all.
 #[derive(Debug, Clone, Copy)]
@@ -25,8 +27,20 @@ pub(super) struct Limit {
     pub(super) period: Option<(&'static str, u64)>,
 }
 
-/// For each account, when its bucket is full again.
-pub(crate) struct Rates(Mutex<LruCache<(Did, Hash), Instant>>);
+/// For each account and period, when its bucket is full again.
+pub(crate) struct Rates(Mutex<LruCache<(Did, Hash, Duration), Instant>>);
+
+/// A rate, as a bucket that each call drains by `step`, and that fills in `period`.
+#[derive(Clone, Copy)]
+struct Bucket {
+    rate: Limit,
+    period: Duration,
+    step: Duration,
+}
+
+/// When a bucket is full again, in microseconds since 1970. It has a quota's shape, and lies among
+/// them, so that a restore keeps the greater of two.
+type StoredBucket = (u64, u32);
 
 impl Limit {
     pub(super) fn parse(text: &str) -> Option<Self> {
@@ -57,6 +71,35 @@ impl fmt::Display for Limit {
     }
 }
 
+impl Bucket {
+    fn of(rate: Limit) -> Option<Self> {
+        let period = Duration::from_secs(rate.period?.1);
+        Some(Self { rate, period, step: period / rate.calls })
+    }
+
+    /// From the time until it is full, that time after one more call.
+    fn after_call(self, until_full: Duration) -> Result<Duration> {
+        let after = until_full + self.step;
+        if after <= self.period {
+            return Ok(after);
+        }
+        let wait = (after - self.period).as_secs_f64().ceil();
+        Err(Code::RateLimited
+            .because(format_args!("the agent takes {} from this caller; try again in {wait} s", self.rate)))
+    }
+
+    /// The row after one more call.
+    fn row_after_call(self, row: Option<StoredBucket>) -> Result<StoredBucket> {
+        let now = Duration::from_millis(Timestamp::now().as_millis());
+        let mut until_full = Duration::from_micros(row.map_or(0, |(full, _)| full)).saturating_sub(now);
+        // Only a clock that was far ahead can have written that.
+        if until_full > self.period * 2 {
+            until_full = Duration::ZERO;
+        }
+        Ok(((now + self.after_call(until_full)?).as_micros() as u64, 0))
+    }
+}
+
 impl Default for Rates {
     fn default() -> Self {
         Self(Mutex::new(LruCache::new(BUCKETS)))
@@ -67,6 +110,8 @@ impl Default for Rates {
 pub(super) struct Account<'a> {
     rule: &'a Rule,
     key: Hash,
+    /// Whether any new DID gets such an account. Those must not fill the disk.
+    is_free: bool,
 }
 
 impl<'a> Account<'a> {
@@ -81,29 +126,46 @@ impl<'a> Account<'a> {
             (Who::Anyone, ..) => caller.did.to_string(),
             _ => who.to_string(),
         };
-        Some(Self { rule, key: Hash::tagged("keryx/account", &[rule.id.as_bytes(), holder.as_bytes()]) })
+        let key = Hash::tagged("keryx/account", &[rule.id.as_bytes(), holder.as_bytes()]);
+        Some(Self { rule, key, is_free: *who == Who::Anyone && !rule.shared })
     }
 
     /// Whether the rate has room for a call, which takes it if it is `real`.
-    pub(super) fn pace(&self, rates: &Rates, agent: Did, real: bool) -> Result<()> {
-        let Some(rate @ Limit { calls, period: Some((_, seconds)) }) = self.rule.rate else { return Ok(()) };
-        let (now, period, mut buckets) = (Instant::now(), Duration::from_secs(seconds), rates.0.lock());
-        let full = buckets.get(&(agent, self.key)).map_or(now, |full| now.max(*full).min(now + period))
-            + period / calls;
-        if full > now + period {
-            let wait = (full - now - period).as_secs_f64().ceil();
-            return Err(Code::RateLimited
-                .because(format_args!("the agent takes {rate} from this caller; try again in {wait} s")));
+    pub(super) async fn pace(&self, core: &Core, agent: Did, real: bool) -> Result<()> {
+        let Some(bucket) = self.rule.rate.and_then(Bucket::of) else { return Ok(()) };
+        if let Some(key) = self.stored_key(bucket) {
+            let storage = Storage::new(core, agent);
+            // Or each call beyond the quota would be written and refunded.
+            Box::pin(self.draw(&storage, false)).await?;
+            return Box::pin(pace_stored(storage, key, bucket, real)).await;
         }
-        buckets.extend(real.then_some(((agent, self.key), full)));
+        let key = (agent, self.key, bucket.period);
+        let mut buckets = core.rates.0.lock();
+        let now = Instant::now();
+        let until_full = buckets.get(&key).map_or(Duration::ZERO, |full| full.saturating_duration_since(now));
+        let until_full = bucket.after_call(until_full)?;
+        if real {
+            buckets.insert(key, now + until_full);
+        }
         Ok(())
     }
 
-    pub(super) fn refund_rate(&self, rates: &Rates, agent: Did) {
-        let Some(Limit { calls, period: Some((_, seconds)) }) = self.rule.rate else { return };
-        if let Some(full) = rates.0.lock().get_mut(&(agent, self.key)) {
-            *full = full.checked_sub(Duration::from_secs(seconds) / calls).unwrap_or(*full);
+    pub(super) async fn refund_rate(&self, core: &Core, agent: Did) {
+        let Some(bucket) = self.rule.rate.and_then(Bucket::of) else { return };
+        if let Some(key) = self.stored_key(bucket) {
+            let give = move |row: Option<StoredBucket>| {
+                row.map(|(full, _)| (full.saturating_sub(bucket.step.as_micros() as u64), 0))
+            };
+            let _ = Storage::new(core, agent).update(QUOTAS, &key, Some(bucket.period), give).await;
+        } else if let Some(full) = core.rates.0.lock().get_mut(&(agent, self.key, bucket.period)) {
+            *full = full.checked_sub(bucket.step).unwrap_or(*full);
         }
+    }
+
+    /// The key of the bucket's row, unless it is kept in memory.
+    fn stored_key(&self, bucket: Bucket) -> Option<String> {
+        let is_stored = bucket.period >= STORED_PERIOD && !self.is_free;
+        is_stored.then(|| format!("{} rate {}", self.key, bucket.period.as_secs()))
     }
 
     pub(super) async fn refund(&self, storage: &Storage) {
@@ -142,4 +204,17 @@ impl<'a> Account<'a> {
         }
         Ok(Some(quota.calls - before))
     }
+}
+
+async fn pace_stored(storage: Storage, key: String, bucket: Bucket, real: bool) -> Result<()> {
+    // A refusal costs no write.
+    bucket.row_after_call(storage.get(QUOTAS, &key).await?)?;
+    if !real {
+        return Ok(());
+    }
+    let take = storage.write(move |rows| {
+        let row = bucket.row_after_call(rows.get(QUOTAS, &key)?)?;
+        rows.put(QUOTAS, &key, Some(bucket.period), row)
+    });
+    take.await
 }

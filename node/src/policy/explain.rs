@@ -53,6 +53,7 @@ impl Agent {
         let (policy, act) = (&profile.policy, skill.map_or(Act::Write, Act::Skill));
         let missing =
             skill.and_then(|skill| profile.skill(skill).err()).map(|error| error.message().to_owned());
+        let misspelt = profile.unknown_skills().map(|problem| format!("the agent {problem}"));
         let mut explanation = Explanation {
             caller: did,
             allowed: false,
@@ -61,7 +62,7 @@ impl Agent {
             approval: false,
             quota_left: None,
             known_as: Vec::new(),
-            notes: profile.unknown_skills().into_iter().chain(unseen).chain(missing).collect(),
+            notes: misspelt.into_iter().chain(unseen).chain(missing).collect(),
         };
         let caller = match Claims::new(did, papers).confirm_for(core, policy, true).await {
             Ok(caller) => caller,
@@ -85,8 +86,8 @@ impl Agent {
             rule.terms()
         );
         if let Some(account) = Account::of(verdict, &caller) {
-            match account.pace(&core.rates, self.did(), false).and(account.draw(&self.storage(), false).await)
-            {
+            let paced = account.pace(core, self.did(), false).await;
+            match paced.and(account.draw(&self.storage(), false).await) {
                 Ok(left) => explanation.quota_left = left,
                 Err(error) => {
                     (explanation.allowed, explanation.reason) =
@@ -100,7 +101,7 @@ impl Agent {
     }
 
     /// And whether the caller itself has shown them.
-    async fn papers_of(&self, caller: &Address) -> Result<(Did, Papers, bool)> {
+    pub(super) async fn papers_of(&self, caller: &Address) -> Result<(Did, Papers, bool)> {
         let (core, own) = (self.core(), self.did());
         let caller = &core.spell_out(caller)?;
         let (did, name) = match caller {

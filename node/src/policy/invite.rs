@@ -100,6 +100,7 @@ impl Agent {
                 Code::InvalidInput.because("an invitation has 1 to 1000 uses, and lasts up to 30 days")
             );
         }
+        crate::timekeeping::ensure_can_time(self.core(), ttl).await?;
         let (core, secret, expires) = (self.core(), Hash::from_bytes(rand::random()), Timestamp::now() + ttl);
         let reach = core.net.reach.borrow().clone();
         let contact =

@@ -25,7 +25,7 @@ pub use explain::Explanation;
 pub use invite::Invitation;
 use keryx_identity::{Hash, Host, Timestamp};
 use keryx_messaging::{Result, inbox::Admission};
-pub use overview::{AccessRule, Contact, RuleSource};
+pub use overview::{AccessRule, Contact, InviteeRights, RuleSource};
 pub(crate) use rules::Rules;
 pub use skill_set::SkillSet;
 pub(crate) use visit::Visit;
@@ -174,9 +174,14 @@ impl Policy {
         caller.name.as_ref().is_some_and(|name| self.handles.contains(name.host()))
     }
 
-    /// The skills that it names.
-    pub(crate) fn skills(&self) -> BTreeSet<&String> {
-        self.by_who.values().flat_map(|index| index.by_skill.keys()).chain(&self.approval).collect()
+    /// The skills that rules allow by name.
+    pub(crate) fn allowed_skills(&self) -> BTreeSet<&String> {
+        self.skills_in_rules(true).collect()
+    }
+
+    /// The skills that rules deny by name, or that wait for a person.
+    pub(crate) fn guarded_skills(&self) -> BTreeSet<&String> {
+        self.skills_in_rules(false).chain(&self.approval).collect()
     }
 
     pub(crate) fn check<'a>(&'a self, caller: &'a Principal, act: Act<'_>) -> Result<Verdict<'a>> {
@@ -209,6 +214,16 @@ impl Policy {
     pub(crate) fn may_redeem(&self, sender: &Principal) -> bool {
         self.judge(sender, Act::Write)
             .is_none_or(|(rule, _)| rule.allows || rule.source == RuleSource::Contact)
+    }
+
+    fn skills_in_rules(&self, allows: bool) -> impl Iterator<Item = &String> {
+        let rules = self.by_who.values().flat_map(move |index| &index.limited[usize::from(allows)]);
+        rules.flat_map(|rule| &rule.skills)
+    }
+
+    /// Whether any rule is about a name or a credential.
+    fn goes_by_papers(&self) -> bool {
+        self.by_who.keys().any(|who| !matches!(who, Who::Anyone | Who::Did(_)))
     }
 
     fn judge<'a>(&'a self, caller: &'a Principal, act: Act<'_>) -> Option<Verdict<'a>> {

@@ -6,7 +6,7 @@ use keryx_messaging::{
     store::{Read, Txn},
 };
 
-use super::{Who, allowance::QUOTAS, invite};
+use super::{Rules, Who, allowance::QUOTAS, invite};
 use crate::{
     bridge::Storage,
     store::tables::{AGENTS, NOTICES, PUBLISHED},
@@ -22,21 +22,30 @@ pub(crate) fn void_invitations(txn: &mut Txn<'_>, agent: Did) -> Result<()> {
     Storage::clear(txn, agent, invite::GRANTS)
 }
 
-/// Keeps what was spent, and who was shut out, in the `former` database that a backup replaces.
-pub(crate) fn keep_limits(txn: &mut Txn<'_>, former: &dyn Read) -> Result<()> {
-    for (agent, mut settings) in AGENTS.list(txn, &(), &(), usize::MAX)? {
-        let Some(later) = AGENTS.get(former, &agent)? else { continue };
-        // A row is the number of a period and the calls in it, so the greater one is the later.
-        Storage::keep_greater::<(u64, u32)>(txn, former, agent, QUOTAS)?;
-        for who in later.policy.deny.difference(&later.policy.exact_deny) {
-            settings.policy.shut_out(who.clone());
+/// Keeps what was spent in the `former` database that a backup replaces, and readies the `rules` that are
+/// taken from there for a database without its invitations.
+pub(crate) fn keep_limits(txn: &mut Txn<'_>, former: &dyn Read, agent: Did, rules: &mut Rules) -> Result<()> {
+    invite::upgrade(former, agent, rules)?;
+    // A row is the number of a period and the calls in it, so the greater one is the later.
+    Storage::keep_greater::<(u64, u32)>(txn, former, agent, QUOTAS)
+}
+
+/// Shuts out whom a backup does, since that may be later than the node that it replaces.
+pub(crate) fn keep_denials(rules: &mut Rules, backed_up: &Rules) {
+    for who in &backed_up.deny {
+        if !rules.deny.contains(who) {
+            rules.shut_out(who.clone());
+            rules.exact_deny.extend(backed_up.exact_deny.get(who).cloned());
         }
-        for (contact, removed_at) in later.policy.removed {
-            settings.policy.end_contact(&Who::Did(contact));
-            settings.policy.removed.insert(contact, removed_at);
-        }
-        AGENTS.put(txn, &agent, &settings);
     }
+    for (contact, removed_at) in &backed_up.removed {
+        rules.end_contact(&Who::Did(*contact));
+        rules.removed.entry(*contact).or_insert(*removed_at);
+    }
+}
+
+/// Keeps the revocations and changes of key that the `former` database knows.
+pub(crate) fn keep_notices(txn: &mut Txn<'_>, former: &dyn Read) -> Result<()> {
     for (key, notice) in NOTICES.list(former, &(), &(), usize::MAX)? {
         NOTICES.put(txn, &key, &notice);
     }

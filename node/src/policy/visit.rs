@@ -189,7 +189,7 @@ impl Visit {
         let verdict =
             profile.policy.check(&self.caller, Act::Skill(skill)).ok().filter(|_| !is_tunnel(skill));
         if let Some(account) = verdict.and_then(|verdict| Account::of(verdict, &self.caller)) {
-            account.refund_rate(&self.core.rates, self.agent.did);
+            account.refund_rate(&self.core, self.agent.did).await;
             account.refund(&Storage::new(&self.core, self.agent.did)).await;
         }
     }
@@ -300,9 +300,12 @@ impl Visit {
         let profile = self.agent.profile();
         let verdict @ (rule, _) = profile.policy.check(&self.caller, act)?;
         if let Some(account) = Account::of(verdict, &self.caller).filter(|_| paid != Some(rule.id)) {
-            account.pace(&self.core.rates, self.agent.did, true)?;
+            account.pace(&self.core, self.agent.did, true).await?;
             let drawn = Box::pin(account.draw(&Storage::new(&self.core, self.agent.did), true)).await;
-            drawn.inspect_err(|_| account.refund_rate(&self.core.rates, self.agent.did))?;
+            if let Err(error) = drawn {
+                Box::pin(account.refund_rate(&self.core, self.agent.did)).await;
+                return Err(error);
+            }
         }
         Ok((Some(rule.id), self.is_audited().then(|| rule.origin.clone())))
     }

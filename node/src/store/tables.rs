@@ -79,6 +79,8 @@ pub(crate) const RESTORED: Table<(), Timestamp> = Table::new(0x71);
 pub(crate) const LISTED_AT: Table<(), u64> = Table::new(0x72);
 /// Removed agents whose key files are still to be deleted.
 pub(crate) const REMOVED: Table<Did, ()> = Table::new(0x75);
+/// Agents that were no longer served when they were removed, and why. A restore does not serve them again.
+pub(crate) const GIVEN_UP: Table<Did, String> = Table::new(0x7a);
 /// By document, the agents that have been called under it, whose nodes may fetch it.
 pub(crate) const LENT: Table<(Hash, Did), bool> = Table::new(0x77);
 

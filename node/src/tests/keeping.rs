@@ -11,7 +11,11 @@ use keryx_messaging::{
 };
 
 use super::{files::contents, *};
-use crate::{MessageId, store::tables::REMOVED};
+use crate::{
+    Document, Message, MessageId, SkillSet,
+    archive::format::rewrite_as_first_format,
+    store::tables::{DOCUMENTS, LENT, REMOVED},
+};
 
 impl Member {
     async fn add_open(&self, name: &str) -> Agent {
@@ -25,6 +29,40 @@ impl Member {
 
     async fn assert_keeps(&self, name: &str) {
         assert!(self.node.remove_agent(name, false).await.unwrap_err().message().contains("--force"));
+    }
+
+    async fn back_up(&self) {
+        self.node.backup(self.home.path().join("backup")).await.unwrap();
+    }
+
+    /// Restores its [backup](Self::back_up) over it. Returns it, started again, and the restore's notes.
+    async fn restored(self) -> (Self, String) {
+        let home = self.stop().await;
+        let backup = home.path().join("backup");
+        let restored = crate::support::restore(home.path().into(), backup, None, || Ok(None), false).await;
+        (Self::start_in(home, |node| node.listen("127.0.0.1:0")).await, restored.unwrap().notes.join("\n"))
+    }
+
+    fn served(&self) -> Vec<String> {
+        let agents = self.node.agents().into_iter().filter(|agent| agent.state().is_serving());
+        agents.map(|agent| agent.name().to_owned()).collect()
+    }
+
+    /// Queues a durable call under a private document, for an agent that is nowhere. Returns the loan.
+    async fn queue_call(&self) -> (Hash, Did) {
+        let terms = Document::parse(b"Private terms.").unwrap();
+        let to = keryx_identity::AgentKey::generate().did();
+        self.add_protocol(&terms, None).await.unwrap();
+        self.send(to, Message::call_protocol(terms.hash(), &json!("now"))).await.unwrap();
+        (terms.hash(), to)
+    }
+
+    async fn lends(&self, loan: (Hash, Did)) -> bool {
+        let lends = self
+            .core()
+            .store
+            .read(move |db| Ok(LENT.get(db, &loan)?.is_some() && DOCUMENTS.get(db, &loan.0)?.is_some()));
+        lends.await.unwrap()
     }
 }
 
@@ -65,7 +103,7 @@ async fn a_message_that_is_being_synced_stops_a_removal() {
 }
 
 #[tokio::test]
-async fn an_agent_that_is_not_served_keeps_its_mail_unless_an_export_has_it() {
+async fn an_agent_that_is_not_served_keeps_its_mail() {
     let bob = Member::alone().await;
     for name in ["revoked", "exported"] {
         bob.deliver(bob.add_open(name).await.did(), "unread").await;
@@ -73,8 +111,13 @@ async fn an_agent_that_is_not_served_keeps_its_mail_unless_an_export_has_it() {
     bob.node.agent("revoked").unwrap().revoke().await.unwrap();
     bob.assert_keeps("revoked").await;
     bob.node.remove_agent("revoked", true).await.unwrap();
-    bob.node.export_agent("exported", bob.home.path().join("export")).await.unwrap();
-    bob.node.remove_agent("exported", false).await.unwrap();
+    let file = bob.home.path().join("export");
+    bob.node.export_agent("exported", &file).await.unwrap();
+    fs::remove_file(&file).unwrap();
+    bob.assert_keeps("exported").await;
+    bob.node.export_agent("exported", &file).await.unwrap();
+    bob.node.remove_agent("exported", true).await.unwrap();
+    assert_eq!(texts(&unread(&bob.node.import_agent(&file, None).await.unwrap()).await), ["unread"]);
 }
 
 #[tokio::test]
@@ -171,8 +214,9 @@ async fn a_restore_keeps_the_mail_that_came_and_went_after_the_backup() {
     bob.add_open("idle").await;
 
     let home = bob.stop().await;
-    let restored = crate::support::restore(home.path().into(), backup, None).await.unwrap();
-    assert_eq!((restored.kept, restored.notes.len()), (2, 1), "{restored:?}");
+    let restored =
+        crate::support::restore(home.path().into(), backup, None, || Ok(None), false).await.unwrap();
+    assert_eq!(restored.kept, 2, "{restored:?}");
     let joined = |node: Builder| node.listen("127.0.0.1:0").join(&alice.address());
     let bob = Member::start_in(home, joined).await.ready().await;
     alice.deliver(to, "next").await;
@@ -182,7 +226,7 @@ async fn a_restore_keeps_the_mail_that_came_and_went_after_the_backup() {
     assert_eq!(texts(&mail), ["before", "after", "next"]);
     assert_eq!(bob.core().store.read(move |db| inbox::weight(db, to)).await, Ok(0));
     assert_eq!(texts(&unread(&bob.node.agent("shop").unwrap()).await), ["for a later agent"]);
-    assert!(bob.node.agent("idle").is_err());
+    assert!(bob.node.agent("idle").is_err() && restored.notes.concat().contains("The agent idle"));
     let away = Member::start_in(away, joined).await;
     assert_eq!(texts(&away.receive(1).await), ["queued after the backup"]);
 }
@@ -222,4 +266,138 @@ async fn a_restore_keeps_prekeys_that_were_made_after_the_backup() {
     Node::restore(home.path(), backup, None).await.unwrap();
     let bob = Member::start_in(home, |node| with_mailboxes(node, &[host[0].address()])).await;
     assert_eq!(texts(&bob.receive(1).await), ["sealed to the new chain"]);
+}
+
+#[tokio::test]
+async fn a_restore_reopens_nothing_that_was_closed_after_the_backup() {
+    let bob = Member::alone().await;
+    let shop = bob.add_open("shop").await;
+    let ann = bob.add_open("ann").await.did();
+    let foe = bob.add_open("foe").await.did();
+    shop.allow(ann).await.unwrap();
+    shop.deny(foe).await.unwrap();
+    bob.back_up().await;
+    shop.allow_skills(ann, SkillSet::only(["echo"])).await.unwrap();
+    shop.forget(Who::Anyone).await.unwrap();
+    shop.allow(foe).await.unwrap();
+
+    let (bob, notes) = bob.restored().await;
+    assert!(notes.starts_with("The agent shop") && notes.lines().count() == 1, "{notes}");
+    let [shop, ann, foe] = ["shop", "ann", "foe"].map(|name| bob.node.agent(name).unwrap());
+    shop.serve(echo()).await.unwrap();
+    shop.serve(Skill::new("diary", "", async |request, _| Ok(request))).await.unwrap();
+    assert_eq!(refusal(&ann, shop.did(), "echo").await, None);
+    for (caller, skill) in [(&ann, "diary"), (&bob.agent, "echo"), (&foe, "echo")] {
+        assert_eq!(refusal(caller, shop.did(), skill).await, Some(Code::Refused));
+    }
+}
+
+#[tokio::test]
+async fn a_restore_keeps_the_nodes_later_settings() {
+    let bob = Member::alone().await;
+    let config = bob.home.path().join("keryx.toml");
+    fs::write(&config, "serve = ['relay']").unwrap();
+    bob.back_up().await;
+    fs::write(&config, "serve = []").unwrap();
+    let (_bob, notes) = bob.restored().await;
+    assert!(notes.contains("keryx.toml stays"), "{notes}");
+    assert_eq!(fs::read_to_string(config).unwrap(), "serve = []");
+}
+
+#[tokio::test]
+async fn a_restore_names_an_agent_that_it_brings_back_and_serves_none_that_was_given_up() {
+    let mut bob = Member::alone().await;
+    for name in ["removed", "exported", "exported-removed", "revoked", "revoked-removed"] {
+        bob.add_open(name).await;
+    }
+    bob.back_up().await;
+    for name in ["exported", "exported-removed"] {
+        bob.node.export_agent(name, bob.home.path().join(name)).await.unwrap();
+    }
+    for name in ["revoked", "revoked-removed"] {
+        bob.node.agent(name).unwrap().revoke().await.unwrap();
+    }
+    for name in ["removed", "exported-removed", "revoked-removed"] {
+        bob.node.remove_agent(name, false).await.unwrap();
+    }
+    for is_first in [true, false] {
+        let notes;
+        (bob, notes) = bob.restored().await;
+        assert_eq!(bob.served(), ["default", "removed"]);
+        assert_eq!(notes.contains("The agent removed"), is_first, "{notes}");
+        assert_eq!(notes.matches("is not served").count(), 4, "{notes}");
+    }
+}
+
+#[tokio::test]
+async fn a_restore_keeps_the_keys_that_replaced_those_of_the_backup() {
+    let bob = Member::alone().await;
+    let shop = bob.add_open("shop").await;
+    let leaked = bob.add_open("leaked").await;
+    bob.deliver(shop.did(), "to the first key").await;
+    bob.back_up().await;
+    let newest = shop.rotate().await.unwrap().rotate().await.unwrap().did();
+    let safe = leaked.rotate().await.unwrap().did();
+    bob.node.agent("leaked.former-1").unwrap().revoke().await.unwrap();
+    bob.node.remove_agent("leaked.former-1", false).await.unwrap();
+
+    let (bob, _) = bob.restored().await;
+    assert_eq!(bob.served(), ["default", "leaked", "shop", "shop.former-1", "shop.former-2"]);
+    assert_eq!(["shop", "leaked"].map(|name| bob.node.agent(name).unwrap().did()), [newest, safe]);
+    assert_eq!(texts(&unread(&bob.node.agent("shop").unwrap()).await), ["to the first key"]);
+}
+
+#[tokio::test]
+async fn a_restore_and_an_import_migrate_files_of_the_first_format() {
+    let alice = Member::alone().await;
+    let loan = alice.queue_call().await;
+    let [backup, export] = ["backup", "export"].map(|name| alice.home.path().join(name));
+    alice.back_up().await;
+    alice.node.export_agent("default", &export).await.unwrap();
+    rewrite_as_first_format(&backup);
+    rewrite_as_first_format(&export);
+
+    let home = tempfile::tempdir().unwrap();
+    Node::restore(home.path(), backup, None).await.unwrap();
+    assert!(Member::start_in(home, |node| node.listen("none")).await.lends(loan).await);
+    let other = Member::alone().await;
+    other.node.import_agent(export, Some("moved")).await.unwrap();
+    assert!(other.lends(loan).await);
+}
+
+#[tokio::test]
+async fn a_queued_call_keeps_its_document_through_a_restore_and_a_move() {
+    let alice = Member::alone().await;
+    alice.back_up().await;
+    let loan = alice.queue_call().await;
+    let (alice, _) = alice.restored().await;
+    assert!(alice.lends(loan).await);
+
+    let export = alice.home.path().join("export");
+    alice.node.export_agent("default", &export).await.unwrap();
+    let other = Member::alone().await;
+    other.node.import_agent(export, Some("moved")).await.unwrap();
+    assert!(other.lends(loan).await);
+}
+
+#[tokio::test]
+async fn a_removed_agent_has_no_mailbox_until_a_restore_brings_it_back() {
+    let host = [Member::host().await];
+    let bob = Member::hidden(&host).await;
+    let shop = bob.add_open("shop").await;
+    soon(shop.published()).await.unwrap();
+    bob.back_up().await;
+    let did = bob.node.remove_agent("shop", false).await.unwrap();
+    let alice = Member::hidden(&host).await;
+    let findings = alice.diagnose(&did.into()).await.unwrap();
+    let mailbox = findings.iter().rfind(|finding| finding.check == "mailbox").unwrap();
+    assert!(mailbox.detail.contains("it has none"), "{findings:?}");
+
+    let home = bob.stop().await;
+    Node::restore(home.path(), home.path().join("backup"), None).await.unwrap();
+    let bob = Member::start_in(home, |node| with_mailboxes(node, &[host[0].address()])).await;
+    let shop = bob.node.agent("shop").unwrap();
+    soon(shop.published()).await.unwrap();
+    Member::hidden(&host).await.store(did, vec!["again".into()]).await;
+    assert_eq!(soon(shop.inbox().next()).await.unwrap().unwrap().text(), Some("again"));
 }

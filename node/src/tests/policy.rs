@@ -65,6 +65,20 @@ async fn the_closest_rule_in_force_sets_the_limits_and_a_quota_outlasts_a_restar
 }
 
 #[tokio::test]
+async fn a_slow_rate_outlasts_a_restart_and_holds_up_no_faster_one() {
+    let alice = Member::alone().await;
+    let to = shop(&alice, "[[rule]]\nallow = 'CALLER'\nrate = '3/week'").await.did();
+    let outcomes = futures::future::join_all((0..8).map(|_| refusal(&alice, to, "echo"))).await;
+    assert_eq!(outcomes.iter().filter(|outcome| outcome.is_none()).count(), 3);
+    let alice = alice.restart(|node| node).await;
+    alice.node.agent("shop").unwrap().serve(echo()).await.unwrap();
+    let error = alice.call(to, "echo", json!(1)).await.unwrap_err();
+    assert!(error.code() == Code::RateLimited && error.message().contains("3/week"), "{error}");
+    write(&alice, "[[rule]]\nallow = 'CALLER'\nrate = '3/hour'");
+    until(async || refusal(&alice, to, "echo").await.is_none()).await;
+}
+
+#[tokio::test]
 async fn an_edit_takes_effect_at_once_and_a_broken_one_leaves_the_last_in_force() {
     let alice = Member::alone().await;
     let shop = shop(&alice, "[[rule]]\nallow = 'CALLER'").await;

@@ -275,9 +275,10 @@ async fn a_moved_agent_is_found_at_its_new_home_with_its_mail() {
     );
 
     // Even a copy of the old home that knows nothing of the move gives way.
-    let old = old.stop().await;
-    Node::restore(old.path(), &backup, None).await.unwrap();
-    let old = Member::start_in(old, |node| node.listen("127.0.0.1:0").join(&alice.address())).await;
+    let _stopped = old.stop().await;
+    let copy = tempfile::tempdir().unwrap();
+    Node::restore(copy.path(), &backup, None).await.unwrap();
+    let old = Member::start_in(copy, |node| node.listen("127.0.0.1:0").join(&alice.address())).await;
     until(async || old.node.status().await.unwrap().warnings.concat().contains("a newer record names")).await;
     assert_eq!(*record_at(&alice, to).await.home.peer, new.peer().id.to_bytes());
 }

@@ -91,6 +91,8 @@ class Contact(BaseModel):
 
     did: str
     nickname: str | None
+    may_write: bool
+    """False while a rule denies it."""
     skills: list[str]
     """Those of this agent that it may call."""
 
