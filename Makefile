@@ -5,7 +5,7 @@ BIN = $(TARGET)/release
 .PHONY: build demo test test-model lint bench chaos nat fuzz package check-install setup
 
 build: setup
-	cargo build --locked --release --workspace
+	cargo build --locked --release --workspace --bin keryx
 
 demo: build
 	@$(BIN)/keryx demo
@@ -25,7 +25,8 @@ lint: setup
 	@scripts/lint-console.sh
 	@scripts/deny.sh
 
-bench: build
+bench: setup
+	cargo build --locked --release --workspace --bin keryx --bin keryx-bench
 	@$(BIN)/keryx-bench $(ONLY)
 
 chaos: build

@@ -60,9 +60,7 @@ function agent(agent) {
     {},
     row(
       h("h3", {}, agent.name),
-      agent.published
-        ? badge("published", "good")
-        : badge(agent.stopped ? "not served" : "not published yet", "warn"),
+      agent.published ? badge("published", "good") : badge(agent.stopped ? "not served" : "not published yet", "warn"),
       agent.bridge && badge(agent.bridge),
     ),
     agent.description && h("p", {}, quoted(agent.description)),

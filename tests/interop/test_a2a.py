@@ -210,7 +210,9 @@ async def test_a_context_stays_its_callers_own_when_the_node_has_forgotten_its_t
     ours, theirs = await connect(endpoint(lone, did)), await connect(endpoint(lone, did, "--as", "eve"))
 
     def on_server(task):
-        return rpc(f"{echo.url}/J", "GetTask", {"id": task.id}, **{"A2A-Version": "1.0"})["result"]["contextId"]
+        return rpc(f"{echo.url}/J", "GetTask", {"id": task.id}, **{"A2A-Version": "1.0"})["result"][
+            "contextId"
+        ]
 
     tasks = [await send(ours, message("hi")), await send(ours, message("hi", context_id="chat-1"))]
     assert tasks[1].context_id == tasks[1].history[0].context_id == "chat-1"
