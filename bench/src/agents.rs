@@ -20,13 +20,15 @@ pub(crate) async fn run() -> Result<()> {
     node.close().await;
 
     let peer = Process::node(&path("peer"), &[]).await?;
-    let (mut seconds, mut nodes) = (Vec::new(), Vec::new());
+    let mut seconds = Vec::new();
+    let mut nodes = Vec::new();
     for name in ["one", "many"] {
         let started = Instant::now();
         nodes.push(Process::node(&path(name), &["--join", peer.text("/addresses/1")?]).await?);
         seconds.push(started.elapsed().as_secs_f64());
     }
-    let (started, busy) = (Instant::now(), nodes[1].busy(WATCHED).await?);
+    let started = Instant::now();
+    let busy = nodes[1].busy(WATCHED).await?;
     while published(&nodes[1]).await? < AGENTS {
         if started.elapsed() > PATIENCE {
             return Err("some agents were not published".into());

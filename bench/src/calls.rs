@@ -34,7 +34,8 @@ pub(crate) async fn run() -> Result<()> {
 
 /// Each side is taken at the better of its two settings: half of the cores for each process, or all.
 async fn direct(transport: &str, listen: &'static str) -> Result<()> {
-    let (half, all) = (measure(listen).await?, on_threads(cores(), measure(listen)).await?);
+    let half = measure(listen).await?;
+    let all = on_threads(cores(), measure(listen)).await?;
     let [many, bare, requests] = [0, 1, 2].map(|at| half[at].per_second.max(all[at].per_second));
     let [one, bare_one] = [3, 4].map(|at| half[at].median_us.min(all[at].median_us));
     let name = |rest| format!("Rust calls on {transport}, {rest}");
@@ -53,8 +54,8 @@ async fn direct(transport: &str, listen: &'static str) -> Result<()> {
 
 async fn measure(listen: &str) -> Result<[Round; 5]> {
     let folder = tempfile::tempdir()?;
-    let (pair, mut floor) =
-        (Pair::start(folder.path(), listen, None).await?, Floor::start(folder.path(), listen).await?);
+    let pair = Pair::start(folder.path(), listen, None).await?;
+    let mut floor = Floor::start(folder.path(), listen).await?;
     let mut rounds = [const { Vec::new() }; 5];
     for _ in 0..ROUNDS {
         let round = [
@@ -102,7 +103,8 @@ impl Pair {
     }
 
     async fn call(&self, in_flight: usize) -> Result<Round> {
-        let (agent, to) = (self.node.default_agent(), self.server.did);
+        let agent = self.node.default_agent();
+        let to = self.server.did;
         repeat(in_flight, round(), move |number| server::echo(agent.clone(), to, number)).await
     }
 }

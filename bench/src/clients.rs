@@ -31,10 +31,8 @@ pub(crate) async fn run() -> Result<()> {
 async fn measure(host: &Process, net: &Testnet) -> Result<()> {
     let alone = host.resident()?;
     net.start().await?;
-    let (peers, busy) = (
-        host.ask(&["status"]).await?["peers"].as_f64().unwrap_or(0.0),
-        host.busy(Duration::from_secs(10)).await?,
-    );
+    let peers = host.ask(&["status"]).await?["peers"].as_f64().unwrap_or(0.0);
+    let busy = host.busy(Duration::from_secs(10)).await?;
     heading("A host of 1,000 nodes that cannot be dialled, over TCP", "as named");
     row("connected : started", (peers, CLIENTS as f64), "", Aim::Over(CLIENTS as f64));
     row("its memory : with none", (host.resident()?, alone), "MB", Aim::None);
@@ -42,7 +40,8 @@ async fn measure(host: &Process, net: &Testnet) -> Result<()> {
 
     let agent = |node: usize| net.node(node % CLIENTS).map(|node| node.default_agent());
     let call = async |node| {
-        let (caller, called) = (agent(node)?, agent(node + 1)?);
+        let caller = agent(node)?;
+        let called = agent(node + 1)?;
         called.serve(Skill::new("echo", "", async |request, _| Ok(request))).await?;
         called.allow(Who::Did(caller.did())).await?;
         let answer = caller.call(called.did(), "echo", json!(node)).await;
@@ -69,7 +68,8 @@ async fn measure(host: &Process, net: &Testnet) -> Result<()> {
         let (id, sender) = &stored[at];
         Ok(matches!(tokio::time::timeout(PATIENCE, sender.wait(*id, State::Delivered)).await, Ok(Ok(_))))
     };
-    let (delivered, sent) = (count(0..stored.len(), arrives).await?, stored.len() as f64);
+    let delivered = count(0..stored.len(), arrives).await?;
+    let sent = stored.len() as f64;
     row("messages by mailbox delivered : sent", (delivered, sent), "", Aim::Over(sent));
     row("its peak memory : with none", (host.peak()?, alone), "MB", Aim::None);
     Ok(())

@@ -16,7 +16,8 @@ struct Drained {
 }
 
 pub(crate) async fn run() -> Result<()> {
-    let (small, large) = (drain(SMALL).await?, drain(LARGE).await?);
+    let small = drain(SMALL).await?;
+    let large = drain(LARGE).await?;
     heading(
         "Draining 1,000,000 messages of 100 bytes from a mailbox, to printed and acknowledged",
         "the same with 100,000",
@@ -36,8 +37,8 @@ async fn drain(count: usize) -> Result<Drained> {
     let path = |name| folder.path().join(name);
     let host = Process::mailbox(&path("host")).await?;
     let arguments = ["--mailbox", host.text("/addresses/1")?];
-    let (alice, bob) =
-        (Process::node(&path("alice"), &arguments).await?, Process::node(&path("bob"), &arguments).await?);
+    let alice = Process::node(&path("alice"), &arguments).await?;
+    let bob = Process::node(&path("bob"), &arguments).await?;
     // It returns once the change is published.
     bob.ask(&["agent", "allow", "default", alice.did()?, "--timeout", "60"]).await?;
     let to = bob.did()?.to_owned();

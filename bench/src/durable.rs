@@ -33,7 +33,8 @@ pub(crate) async fn run() -> Result<()> {
         let host = Process::mailbox(&path("host")).await?;
         let mailbox = Some(host.text("/addresses/1")?).filter(|_| goal == State::Stored);
         let server = Server::start(&path(""), TCP, mailbox).await?;
-        let (node, to) = (server.client(&path("library")).await?, server.did);
+        let node = server.client(&path("library")).await?;
+        let to = server.did;
         let way_in = mailbox.map_or_else(|| server.process.text("/address"), Ok)?;
         let sender = Process::node(&path("command"), &["--join", way_in]).await?;
         sender.ask(&["resolve", &to.to_string()]).await?;
@@ -72,11 +73,14 @@ async fn send(node: &Node, to: Did, goal: State) -> Result<f64> {
 
 /// It is given a new line for each that it reports, so that no more than `window` are in flight.
 async fn send_lines(sender: &Process, to: Did, goal: State, window: usize) -> Result<f64> {
-    let (started, room) = (Instant::now(), Semaphore::new(window));
+    let started = Instant::now();
+    let room = Semaphore::new(window);
     let mut command = sender.command(&["send", &to.to_string(), "--lines", "--wait", &goal.to_string()]);
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
     let (mut input, output) = child.stdin.take().zip(child.stdout.take()).ok_or("no pipes")?;
-    let (room, line, reached) = (&room, "k".repeat(PAYLOAD) + "\n", format!("\"state\":\"{goal}\""));
+    let room = &room;
+    let line = "k".repeat(PAYLOAD) + "\n";
+    let reached = format!("\"state\":\"{goal}\"");
     let write = async move {
         let mut left = LINES;
         while left > 0 {
@@ -101,7 +105,9 @@ async fn send_lines(sender: &Process, to: Did, goal: State, window: usize) -> Re
 }
 
 fn single_syncs(path: &Path) -> Result<f64> {
-    let (mut file, started, mut count) = (File::create(path)?, Instant::now(), 0u32);
+    let mut file = File::create(path)?;
+    let started = Instant::now();
+    let mut count = 0u32;
     while started.elapsed() < round() / 2 {
         file.write_all(&[b'k'; PAYLOAD])?;
         file.sync_data()?;

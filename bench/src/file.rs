@@ -61,7 +61,8 @@ fn block(index: usize) -> Vec<u8> {
 }
 
 fn verify(path: &Path) -> Result<()> {
-    let (mut file, mut bytes) = (BufReader::new(File::open(path)?), vec![0; MIB]);
+    let mut file = BufReader::new(File::open(path)?);
+    let mut bytes = vec![0; MIB];
     for index in 0..MEBIBYTES {
         file.read_exact(&mut bytes)?;
         if bytes != block(index) {

@@ -56,7 +56,8 @@ struct Bytes;
 
 impl Floor {
     pub(crate) async fn start(folder: &Path, listen: &str) -> Result<Self> {
-        let (server, mut swarm) = (Process::own(folder, &["serve-floor", listen]).await?, swarm()?);
+        let server = Process::own(folder, &["serve-floor", listen]).await?;
+        let mut swarm = swarm()?;
         swarm.dial(server.text("/address")?.parse::<Multiaddr>()?)?;
         loop {
             match swarm.select_next_some().await {
@@ -72,7 +73,9 @@ impl Floor {
     pub(crate) async fn echo(&mut self, in_flight: usize, time: Duration) -> Result<Round> {
         let mut frames = self.frames().await?;
         tokio::spawn(async move {
-            let (started, mut sent, mut latencies) = (Instant::now(), VecDeque::new(), Vec::new());
+            let started = Instant::now();
+            let mut sent = VecDeque::new();
+            let mut latencies = Vec::new();
             while started.elapsed() < time {
                 while sent.len() < in_flight {
                     sent.push_back(Instant::now());
@@ -92,7 +95,8 @@ impl Floor {
     pub(crate) async fn pour(&mut self, bytes: usize) -> Result<f64> {
         let mut frames = self.frames().await?;
         tokio::spawn(async move {
-            let (started, chunk) = (Instant::now(), vec![0x5a; CHUNK]);
+            let started = Instant::now();
+            let chunk = vec![0x5a; CHUNK];
             for _ in 0..bytes / CHUNK {
                 frames.send(&chunk).await?;
             }
@@ -104,9 +108,12 @@ impl Floor {
     }
 
     pub(crate) async fn request_response(&mut self, in_flight: usize, time: Duration) -> Result<Round> {
-        let (mut swarm, peer) = (self.swarm.take().ok_or("no swarm")?, self.peer);
+        let mut swarm = self.swarm.take().ok_or("no swarm")?;
+        let peer = self.peer;
         let round = tokio::spawn(async move {
-            let (started, mut sent, mut latencies) = (Instant::now(), HashMap::new(), Vec::new());
+            let started = Instant::now();
+            let mut sent = HashMap::new();
+            let mut latencies = Vec::new();
             loop {
                 while sent.len() < in_flight && started.elapsed() < time {
                     sent.insert(

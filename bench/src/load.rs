@@ -46,7 +46,8 @@ pub(crate) async fn repeat<F: Future<Output = Result<()>> + Send>(
     let workers = (0..in_flight).map(|worker| {
         let operation = operation.clone();
         tokio::spawn(async move {
-            let (mut latencies, mut last) = (Vec::new(), Instant::now());
+            let mut latencies = Vec::new();
+            let mut last = Instant::now();
             while last < started + time {
                 operation(latencies.len() * in_flight + worker).await?;
                 latencies.push(micros(std::mem::replace(&mut last, Instant::now())));

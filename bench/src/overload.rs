@@ -35,8 +35,9 @@ pub(crate) async fn run() -> Result<()> {
 async fn flood(nodes: usize, agents_each: usize) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let server = Server::start(folder.path(), TCP, None).await?;
-    let (modest, mut greedy, mut agents) =
-        (server.client(&folder.path().join("modest")).await?, Vec::new(), Vec::new());
+    let modest = server.client(&folder.path().join("modest")).await?;
+    let mut greedy = Vec::new();
+    let mut agents = Vec::new();
     for node in 0..nodes {
         let node = server.client(&folder.path().join(node.to_string())).await?;
         for name in 0..agents_each {
@@ -75,10 +76,13 @@ async fn flood(nodes: usize, agents_each: usize) -> Result<()> {
 
 /// Starts calls at a rate, whatever becomes of the earlier ones.
 async fn offer(agents: Vec<Agent>, to: Did, per_second: f64) -> Result<Tally> {
-    let (started, mut calls, mut tally) = (Instant::now(), JoinSet::new(), Tally::default());
+    let started = Instant::now();
+    let mut calls = JoinSet::new();
+    let mut tally = Tally::default();
     while started.elapsed() < TIME {
         while tally.offered < per_second * started.elapsed().as_secs_f64() {
-            let (request, sent) = (json!({"n": calls.len(), "text": "k".repeat(PAYLOAD)}), Instant::now());
+            let request = json!({"n": calls.len(), "text": "k".repeat(PAYLOAD)});
+            let sent = Instant::now();
             let call = agents[calls.len() % agents.len()].call(to, "slow", request.clone()).timeout(DEADLINE);
             calls.spawn(async move {
                 call.await.map(|answer| (answer.result == request, micros(sent) / 1e3, started.elapsed()))

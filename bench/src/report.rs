@@ -93,12 +93,11 @@ pub(crate) fn plot(sections: &[&str]) -> Result<()> {
         )?;
     }
     for (Bar { name, ratio, aim, share }, y) in bars.iter().zip((36..).step_by(22)) {
-        let (end, base) = (AIM_AT + DOUBLING * share.log2().clamp(-2.5, 3.2), y + 12);
-        let (x, width, colour) = (
-            end.min(AIM_AT),
-            (end - AIM_AT).abs().max(1.0),
-            if *share >= 1.0 { "#0072b2" } else { "#d55e00" },
-        );
+        let end = AIM_AT + DOUBLING * share.log2().clamp(-2.5, 3.2);
+        let base = y + 12;
+        let x = end.min(AIM_AT);
+        let width = (end - AIM_AT).abs().max(1.0);
+        let colour = if *share >= 1.0 { "#0072b2" } else { "#d55e00" };
         writeln!(
             svg,
             "<text x='10' y='{base}'>{name}</text><rect x='{x:.0}' y='{y}' width='{width:.0}' height='15' fill='{colour}'/>"

@@ -27,7 +27,8 @@ pub(crate) async fn run() -> Result<()> {
         .join(server.text("/address")?)
         .start()
         .await?;
-    let (agent, to) = (node.default_agent(), server.text("/did")?.parse()?);
+    let agent = node.default_agent();
+    let to = server.text("/did")?.parse()?;
     let clerks = [
         ("a field mapping", Clerk::renaming(), 4, 10.0),
         ("a JavaScript routine", Clerk::converting(), 6, 300.0),
@@ -50,13 +51,15 @@ pub(crate) async fn run() -> Result<()> {
         "the same skill, called by name",
     );
     for ((name, clerk, _, target), task) in clerks.iter().zip(&tasks) {
-        let (mut ours, mut floor) = (Vec::new(), Vec::new());
+        let mut ours = Vec::new();
+        let mut floor = Vec::new();
         for request in (0..SAMPLES).map(Clerk::request) {
             let input = Clerk::input(&request);
             floor.push(latency(agent.call(to, "forecast", input.clone()), &forecast(&input)).await?);
             ours.push(latency(agent.call_task(to, task, request.clone()), &clerk.expected(&request)).await?);
         }
-        let (ours, floor) = (median(ours), median(floor));
+        let ours = median(ours);
+        let floor = median(floor);
         row(
             name,
             (ours, floor),
@@ -76,7 +79,8 @@ pub(crate) async fn serve() -> Result<()> {
     })?;
     let node = Node::builder("server").listen(TCP).model(Endpoint::new(model.url(), "scripted", None)?);
     let node = node.routine_worker(keryx()?, &["routine-worker"]).start().await?;
-    let (agent, (input, output)) = (node.default_agent(), forecast_schemas());
+    let agent = node.default_agent();
+    let (input, output) = forecast_schemas();
     agent
         .serve(
             Skill::new("forecast", "Forecasts the weather", async |request, _| Ok(forecast(&request)))

@@ -26,10 +26,8 @@ pub(crate) async fn run() -> Result<()> {
     let path = |name: &str| folder.path().join(name);
     let host = Process::node(&path("host"), &["--serve", "relay,mailbox"]).await?;
     let address = host.text("/addresses/0")?;
-    let (sender, recipient) = (
-        Process::node(&path("sender"), &["--listen", "none", "--join", address]).await?,
-        Process::node(&path("recipient"), &["--listen", "none", "--join", address]).await?,
-    );
+    let sender = Process::node(&path("sender"), &["--listen", "none", "--join", address]).await?;
+    let recipient = Process::node(&path("recipient"), &["--listen", "none", "--join", address]).await?;
     fs::write(path("skills.toml"), SKILLS)?;
     fs::write(
         path("lines"),
@@ -43,7 +41,9 @@ pub(crate) async fn run() -> Result<()> {
 
     let nodes = [("sender", &sender), ("recipient", &recipient), ("host", &host)];
     // The most of each node's figures, in each quarter of the run.
-    let (started, mut peaks, mut rounds) = (Instant::now(), [[[0.0f64; 3]; 3]; 4], 0);
+    let started = Instant::now();
+    let mut peaks = [[[0.0f64; 3]; 3]; 4];
+    let mut rounds = 0;
     while started.elapsed() < TIME {
         let quarter = (4 * started.elapsed().as_secs() / TIME.as_secs()).min(3) as usize;
         let mut send = sender.command(&["send", shop, "--lines", "--wait", "processed", "--timeout", "60"]);

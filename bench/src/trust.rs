@@ -21,7 +21,8 @@ const CONTACTS: usize = 30;
 const MINUTE: Duration = Duration::from_mins(1);
 
 pub(crate) async fn run() -> Result<()> {
-    let (folder, owner) = (tempfile::tempdir()?, OwnerKey::generate(None));
+    let folder = tempfile::tempdir()?;
+    let owner = OwnerKey::generate(None);
     deciding(&folder.path().join("deciding"), &owner).await?;
     spreading(&owner).await?;
     missing(&folder.path().join("missing"), &owner).await
@@ -35,13 +36,16 @@ async fn deciding(folder: &Path, owner: &OwnerKey) -> Result<()> {
         2 => format!("deny = 'host-{number}.example'"),
         _ => format!("allow = '{}'\nuntil = 2999-01-01", OwnerKey::generate(None).did()),
     };
-    let (mut times, mut contacts, mut signatures) = (Vec::new(), Vec::new(), Vec::new());
+    let mut times = Vec::new();
+    let mut contacts = Vec::new();
+    let mut signatures = Vec::new();
     for count in [RULES, 1] {
-        let (path, name) = (folder.join(format!("{count}.toml")), format!("shop-{count}"));
+        let path = folder.join(format!("{count}.toml"));
+        let name = format!("shop-{count}");
         let rules: String = (0..count).rev().map(|number| format!("[[rule]]\n{}\n", rule(number))).collect();
         std::fs::write(&path, format!("version = 1\n{rules}"))?;
-        let (shop, mut guest) =
-            (node.add_agent(&name, AgentOptions::default().policy_file(Some(path))).await?, None);
+        let shop = node.add_agent(&name, AgentOptions::default().policy_file(Some(path))).await?;
+        let mut guest = None;
         for _ in 0..CONTACTS_MET {
             let key = OwnerKey::generate(None).did();
             let credential =
@@ -53,7 +57,8 @@ async fn deciding(folder: &Path, owner: &OwnerKey) -> Result<()> {
             Credential::read(&credential)?;
             signatures.push(micros(started));
         }
-        let (guest, started) = (guest.ok_or("no guest")?, Instant::now());
+        let guest = guest.ok_or("no guest")?;
+        let started = Instant::now();
         if !(0..DECISIONS).all(|_| black_box(&guest).may_call(black_box("skill-0"))) {
             return Err("the policy refused its buyer".into());
         }
@@ -79,10 +84,13 @@ async fn spreading(owner: &OwnerKey) -> Result<()> {
     let net = Testnet::new(layout)?;
     net.start().await?;
     let nodes = (0..NODES).map(|node| net.node(node)).collect::<keryx_node::Result<Vec<_>>>()?;
-    let (buyer, mut calls, mut first_calls) = (nodes[1].default_agent(), Vec::new(), Vec::new());
+    let buyer = nodes[1].default_agent();
+    let mut calls = Vec::new();
+    let mut first_calls = Vec::new();
     employ(owner, &buyer).await?;
     for node in nodes.iter().skip(2).step_by(3).take(CONTACTS) {
-        let (to, started) = (supply(owner, &node.default_agent()).await?, Instant::now());
+        let to = supply(owner, &node.default_agent()).await?;
+        let started = Instant::now();
         let mut call = buyer.call(to, "endless", json!(0)).timeout(10 * MINUTE).stream();
         call.next().await.ok_or("no reply")??;
         first_calls.push(started.elapsed().as_secs_f64() * 1e3);
@@ -104,7 +112,8 @@ async fn spreading(owner: &OwnerKey) -> Result<()> {
         &format!("From a revocation to the end of {CONTACTS} contacts' open calls, among {NODES} nodes"),
         "a first call to one of them",
     );
-    let (slowest, floor) = (ends.iter().copied().fold(0.0, f64::max), median(first_calls));
+    let slowest = ends.iter().copied().fold(0.0, f64::max);
+    let floor = median(first_calls);
     row("median", (median(ends), floor), "ms", Aim::None);
     row("slowest", (slowest, floor), "ms", Aim::Other("under 5 s", slowest < 5e3));
     net.close().await;
@@ -115,7 +124,8 @@ async fn spreading(owner: &OwnerKey) -> Result<()> {
 async fn missing(folder: &Path, owner: &OwnerKey) -> Result<()> {
     let start = |name: &str, set: &dyn Fn(Builder) -> Builder| set(Node::builder(folder.join(name))).start();
     let holder = start("holder", &|node| node.listen(QUIC)).await?;
-    let (address, mut pairs) = (holder.addresses().remove(0), Vec::new());
+    let address = holder.addresses().remove(0);
+    let mut pairs = Vec::new();
     for name in ["busy", "quiet"] {
         let node = start(name, &|node| node.listen("none").join(&address)).await?;
         let buyer = node.add_agent("buyer", AgentOptions::default()).await?;

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use keryx_node::{Code, Result, support};
+use keryx_io::program;
+use keryx_node::{Code, Result};
 
 /// An MCP server's URL as it is, or its command with the program's whole path, as the node's `PATH`
 /// may be another. The node reports what is wrong with either.
@@ -11,7 +12,7 @@ pub(crate) fn source(given: &str, folder: &Path) -> String {
         let mut words = shlex::split(given)?;
         let program = words.first_mut()?;
         *program =
-            support::locate(program, folder)?.components().collect::<std::path::PathBuf>().to_str()?.into();
+            program::locate(program, folder)?.components().collect::<std::path::PathBuf>().to_str()?.into();
         shlex::try_join(words.iter().map(String::as_str)).ok()
     };
     located().unwrap_or_else(|| given.into())

@@ -3,7 +3,9 @@
 use std::{io::Cursor, path::Path};
 
 use keryx_gateway::api::TaskSpec;
-use keryx_node::{Code, Document, Result, support};
+use keryx_io::file::{io_error, read_text};
+use keryx_node::{Code, Document, Result, parse_document};
+use keryx_text::explain_json;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
 /// The most that a node can be set to take as one body. It checks its own limit.
@@ -20,7 +22,7 @@ pub(crate) async fn bytes(text: String) -> Result<Vec<u8>> {
 /// The argument itself, or for `-` standard input, read as a saved text file is.
 pub(crate) async fn text(text: String) -> Result<String> {
     match text.as_str() {
-        "-" => support::decode(bytes(text).await?, "standard input"),
+        "-" => keryx_text::decode(bytes(text).await?, "standard input"),
         _ => Ok(text.trim_start_matches(BOM).into()),
     }
 }
@@ -33,11 +35,11 @@ pub(crate) async fn lines(
 ) -> Result<BufReader<Box<dyn AsyncRead + Unpin>>> {
     let buffered = |source: Box<dyn AsyncRead + Unpin>| BufReader::with_capacity(BUFFER, source);
     let mut source = buffered(Box::new(source));
-    let start = source.fill_buf().await.map_err(|error| support::io_error(name.as_ref(), error))?;
+    let start = source.fill_buf().await.map_err(|error| io_error(name.as_ref(), error))?;
     if start.starts_with(BOM.as_bytes()) {
         source.consume(BOM.len());
     } else if matches!(start, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
-        return Ok(buffered(Box::new(Cursor::new(support::decode(all(source, name).await?, name)?))));
+        return Ok(buffered(Box::new(Cursor::new(keryx_text::decode(all(source, name).await?, name)?))));
     }
     Ok(source)
 }
@@ -48,7 +50,7 @@ async fn all(source: impl AsyncRead + Unpin, name: &str) -> Result<Vec<u8>> {
         .take(LARGEST_BODY + 1)
         .read_to_end(&mut bytes)
         .await
-        .map_err(|error| support::io_error(name.as_ref(), error))?;
+        .map_err(|error| io_error(name.as_ref(), error))?;
     bounded(bytes, name)
 }
 
@@ -56,7 +58,7 @@ async fn all(source: impl AsyncRead + Unpin, name: &str) -> Result<Vec<u8>> {
 pub(crate) async fn line(source: &mut (impl AsyncBufRead + Unpin)) -> Result<Option<Vec<u8>>> {
     let mut bytes = Vec::new();
     let read = source.take(LARGEST_BODY + 1).read_until(b'\n', &mut bytes).await;
-    if read.map_err(|error| support::io_error("standard input".as_ref(), error))? == 0 {
+    if read.map_err(|error| io_error("standard input".as_ref(), error))? == 0 {
         return Ok(None);
     }
     if bytes.pop_if(|last| *last == b'\n').is_some() {
@@ -67,15 +69,15 @@ pub(crate) async fn line(source: &mut (impl AsyncBufRead + Unpin)) -> Result<Opt
 
 /// A document's exact bytes are its identity, so unlike other files it is never converted.
 pub(crate) async fn document(path: &Path) -> Result<Document> {
-    let file = tokio::fs::File::open(path).await.map_err(|error| support::io_error(path, error))?;
+    let file = tokio::fs::File::open(path).await.map_err(|error| io_error(path, error))?;
     let bytes = all(file.take(Document::MAX_BYTES as u64 + 1), &path.to_string_lossy()).await?;
-    support::parse_document(&bytes).map_err(|error| error.about(path.display()))
+    parse_document(&bytes).map_err(|error| error.about(path.display()))
 }
 
 pub(crate) fn task(path: &Path) -> Result<TaskSpec> {
-    let text = support::read(path)?;
+    let text = read_text(path)?;
     // Serde would also take an array, by the order of its items.
-    let task = serde_json::from_str(&text).map_err(|error| support::explain_json(&text, &error));
+    let task = serde_json::from_str(&text).map_err(|error| explain_json(&text, &error));
     task.and_then(
         |task| if text.trim_start().starts_with('{') { Ok(task) } else { Err("it is a list".into()) },
     )
@@ -94,7 +96,7 @@ pub(crate) fn trace() -> Option<keryx_node::Trace> {
 
 /// The node runs in another folder.
 pub(crate) fn absolute(path: &Path) -> Result<String> {
-    let absolute = std::path::absolute(path).map_err(|error| support::io_error(path, error))?;
+    let absolute = std::path::absolute(path).map_err(|error| io_error(path, error))?;
     absolute
         .into_os_string()
         .into_string()

@@ -9,10 +9,8 @@ use std::{
 };
 
 use keryx_gateway::api::{Failed, Status};
-use keryx_node::{
-    Code, Result,
-    support::{check_format, io_error},
-};
+use keryx_io::file::io_error;
+use keryx_node::{Code, Node, Result};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::{Child, Command},
@@ -29,7 +27,7 @@ pub(crate) async fn start(
     home: &Path,
     set_up: impl FnOnce(&mut Command) -> &mut Command,
 ) -> Result<(Child, Status)> {
-    check_format(home)?;
+    Node::check_format(home)?;
     let spawn = || {
         DirBuilder::new().recursive(true).mode(0o700).create(home)?;
         let log = File::options().create(true).append(true).open(home.join("node.log"))?;
@@ -37,7 +35,8 @@ pub(crate) async fn start(
         command.args(["run", "--json", "--home"]).arg(home);
         set_up(&mut command).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log).spawn()
     };
-    let (mut child, mut first) = (spawn().map_err(|error| io_error(home, error))?, String::new());
+    let mut child = spawn().map_err(|error| io_error(home, error))?;
+    let mut first = String::new();
     if let Some(stdout) = child.stdout.take() {
         BufReader::new(stdout).read_line(&mut first).await.map_err(|error| io_error(home, error))?;
     }
@@ -85,7 +84,8 @@ async fn ensure_with(
     }
     let deadline = Instant::now() + PATIENCE;
     loop {
-        let (client, late) = (Client::connect(home), Instant::now() > deadline);
+        let client = Client::connect(home);
+        let late = Instant::now() > deadline;
         match client {
             Ok(client)
                 if late

@@ -3,7 +3,8 @@
 
 use std::{io::IsTerminal, path::Path};
 
-use keryx_node::{Code, Result, support};
+use keryx_io::file::read_text;
+use keryx_node::{Code, Result};
 use zeroize::Zeroizing;
 
 pub(crate) type Passphrase = Zeroizing<String>;
@@ -30,7 +31,8 @@ pub(crate) fn new(file: Option<&Path>, flag: &str) -> Result<Passphrase> {
     match file {
         Some(file) => read(file),
         None if std::io::stdin().is_terminal() => {
-            let (first, second) = (ask("New passphrase: ")?, ask("The same again: ")?);
+            let first = ask("New passphrase: ")?;
+            let second = ask("The same again: ")?;
             (first == second)
                 .then_some(first)
                 .ok_or_else(|| Code::InvalidInput.because("the two differ; nothing was changed"))
@@ -45,7 +47,7 @@ pub(crate) fn text(passphrase: &Option<Passphrase>) -> Option<&str> {
 }
 
 fn read(file: &Path) -> Result<Passphrase> {
-    let text = Zeroizing::new(support::read(file)?);
+    let text = Zeroizing::new(read_text(file)?);
     let line = text.lines().next().map(str::trim).filter(|line| !line.is_empty());
     let empty = || {
         Code::InvalidInput.because(format_args!("{}: its first line must be the passphrase", file.display()))

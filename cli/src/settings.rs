@@ -7,12 +7,15 @@ use std::{
 
 use clap::{Args, ValueEnum};
 use keryx_gateway::Options;
+use keryx_identity::pasted;
+use keryx_io::file::read_text;
 use keryx_node::{
     Builder, Code, Error, Limits, Node, Result,
     model::{Api, Endpoint},
     negotiation::{Program, Thresholds},
-    support::{self, Nicknames, one_or_many},
+    nicknames,
 };
+use keryx_text::{one_or_many, parse_toml};
 use serde::Deserialize;
 
 use crate::logs;
@@ -140,10 +143,10 @@ impl Settings {
     /// Lays these flags over the home folder's `keryx.toml`.
     pub(crate) fn resolve(self, home: &Path) -> Result<(Builder, Options, logs::Format)> {
         // First, as a later release's settings may have keys that this one does not know.
-        support::check_format(home)?;
+        Node::check_format(home)?;
         let path = home.join("keryx.toml");
         let file: Self = match path.exists() {
-            true => support::parse_toml(&support::read(&path)?, &path).map_err(misplaced_limit)?,
+            true => parse_toml(&read_text(&path)?, &path).map_err(misplaced_limit)?,
             false => Self::default(),
         };
         let pick = |flag: Vec<String>, key| if flag.is_empty() { key } else { flag };
@@ -172,7 +175,7 @@ impl Settings {
             builder = builder.serve(service.parse()?);
         }
         for agent in pick(self.mailbox_for, file.mailbox_for) {
-            builder = builder.mailbox_for(Nicknames::who_in(home, &agent)?);
+            builder = builder.mailbox_for(nicknames::who(home, &agent)?);
         }
         let api = self.model_api.or(file.model_api).map(|format| match format {
             ModelApi::Openai => Api::OpenAi,
@@ -210,7 +213,7 @@ impl Settings {
             self.private.or(file.private),
             path(self.membership, file.membership),
         )? {
-            builder = builder.private(Nicknames::owner_in(home, &owner)?, credential);
+            builder = builder.private(nicknames::owner(home, &owner)?, credential);
         }
         Ok((
             builder.approve_routines(self.approve_routines.or(file.approve_routines).unwrap_or(false)),
@@ -240,7 +243,7 @@ fn both<A, B>(names: &str, a: Option<A>, b: Option<B>) -> Result<Option<(A, B)>>
 }
 
 fn socket(what: &str, text: &str) -> Result<SocketAddr> {
-    support::pasted::bare(text).replace("localhost:", "127.0.0.1:").parse().map_err(|_| {
+    pasted::bare(text).replace("localhost:", "127.0.0.1:").parse().map_err(|_| {
         Code::InvalidInput
             .because(format_args!("{text:?} is not an address for {what}: write 127.0.0.1:PORT"))
     })

@@ -1,6 +1,6 @@
 //! The card: what an agent can do.
 
-use keryx_identity::{Hash, Papers, Statement};
+use keryx_identity::{Hash, Presentation, Statement};
 use minicbor::{Decode, Encode};
 
 /// An agent's signed description of itself.
@@ -24,7 +24,7 @@ pub struct Card {
     pub understands: bool,
     /// Its domain name, credential and earlier keys.
     #[n(5)]
-    pub papers: Papers,
+    pub presentation: Presentation,
 }
 
 /// A skill, as a card shows it.

@@ -109,7 +109,8 @@ impl Directory {
         if held.is_some_and(|held| held.issued > issued && held.issued <= now + CLOCK_SLACK) {
             return Err(DirectoryError::Older);
         }
-        let (source, size) = (Hash::of(source), size + OVERHEAD);
+        let source = Hash::of(source);
+        let size = size + OVERHEAD;
         let growth = size.saturating_sub(held.map_or(0, |held| held.size));
         let share = self.used_by.get(&source).copied().unwrap_or(0);
         if self.used + growth > self.capacity || share + growth > self.capacity / SHARES {
@@ -134,7 +135,9 @@ impl Directory {
         let first = Bound::Included((topic, Hash::from_bytes([0; 32])));
         let start = after.map_or(first, |member| Bound::Excluded((topic, member)));
         let slots = self.slots.range((start, Bound::Unbounded)).take_while(|((key, _), _)| *key == topic);
-        let (mut postings, mut bytes, mut last) = (Vec::new(), 0, None);
+        let mut postings = Vec::new();
+        let mut bytes = 0;
+        let mut last = None;
         for ((_, member), slot) in slots.filter(|(_, slot)| slot.expires > now) {
             if bytes >= PAGE_BYTES {
                 return (postings, last);
@@ -180,7 +183,7 @@ mod tests {
             name: "a".into(),
             description: text.into(),
             skills: vec![],
-            papers: Default::default(),
+            presentation: Default::default(),
         });
         let listing = Listing { network: "main".into(), word: "tide".into(), issued, summary };
         Posting::Listing(Signed::new(&key, listing).bytes().clone())
@@ -193,7 +196,8 @@ mod tests {
         posted
             .iter()
             .for_each(|posting| drop(directory.post(topic(), posting.clone(), b"node", NOW).unwrap()));
-        let (mut after, mut pages) = (None, 0);
+        let mut after = None;
+        let mut pages = 0;
         loop {
             let (page, next) = directory.page(topic(), after, NOW);
             page.iter().for_each(|got| drop(posted.remove(posted.iter().position(|p| p == got).unwrap())));
@@ -217,7 +221,8 @@ mod tests {
 
     #[test]
     fn a_listing_taken_while_the_clock_ran_ahead_blocks_no_later_one() {
-        let (mut directory, then) = (Directory::new("main", 1 << 20), NOW + 2 * CLOCK_SLACK);
+        let mut directory = Directory::new("main", 1 << 20);
+        let then = NOW + 2 * CLOCK_SLACK;
         directory.post(topic(), listing(1, then, Some("tides")), b"node", then).unwrap();
         directory.post(topic(), listing(1, NOW, None), b"node", NOW).unwrap();
         assert_eq!(directory.page(topic(), None, NOW).0, [listing(1, NOW, None)]);

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use keryx_identity::{Blob, Did, Hash, Papers, Signed, Statement, StatementError, Timestamp, hex_id};
+use keryx_identity::{Blob, Did, Hash, Presentation, Signed, Statement, StatementError, Timestamp, hex_id};
 use minicbor::{Decode, Encode};
 
 use crate::{Card, record::CLOCK_SLACK, words};
@@ -68,7 +68,7 @@ pub struct Summary {
     pub skills: Vec<SkillSummary>,
     /// The agent's domain name, credential and earlier keys.
     #[n(3)]
-    pub papers: Papers,
+    pub presentation: Presentation,
 }
 
 /// A skill without its schemas.
@@ -145,7 +145,7 @@ impl Summary {
             name: card.name.clone(),
             description: start(&card.description),
             skills: Vec::new(),
-            papers: card.papers.clone(),
+            presentation: card.presentation.clone(),
         };
         let mut index: BTreeMap<_, _> =
             bare.own_words().into_iter().map(|word| (word, bare.clone())).collect();

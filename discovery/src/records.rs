@@ -167,7 +167,8 @@ mod tests {
     #[test]
     fn a_record_from_a_clock_that_ran_ahead_blocks_no_later_one() {
         for ahead in [DAY / 2, DAY, DAY + DAY / 2, 365 * DAY] {
-            let (mut store, then) = (RecordStore::new("main", b"node", 10), NOW + ahead);
+            let mut store = RecordStore::new("main", b"node", 10);
+            let then = NOW + ahead;
             let wrong = record(1, |r| (r.sequence, r.expires) = (then.as_millis(), then + DAY));
             store.put(key(1).as_bytes(), wrong, (), then).unwrap();
             let now = NOW + Duration::from_secs(1);
@@ -178,7 +179,8 @@ mod tests {
 
     #[test]
     fn a_tie_ends_the_same_in_either_order() {
-        let (a, b) = (record(1, |r| r.prekey.epoch = 1), record(1, |r| r.prekey.epoch = 2));
+        let a = record(1, |r| r.prekey.epoch = 1);
+        let b = record(1, |r| r.prekey.epoch = 2);
         let winners = [[a.clone(), b.clone()], [b, a]].map(|order| {
             let mut store = RecordStore::new("main", b"node", 10);
             order.into_iter().for_each(|bytes| drop(store.put(key(1).as_bytes(), bytes, (), NOW)));

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keryx_identity::{Credential, Did, Papers, Signed, WebDid};
+use keryx_identity::{Credential, Did, Presentation, Signed, WebDid};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -27,7 +27,7 @@ pub struct Found {
     /// What it shows of itself, for the searcher's node to check.
     #[serde(skip)]
     #[doc(hidden)]
-    pub papers: Papers,
+    pub presentation: Presentation,
 }
 
 /// One result per agent, best first.
@@ -72,8 +72,9 @@ fn best<'a>(
     let skills = texts.iter().filter_map(|text| text.2).filter(|name| seen.insert(*name)).cloned().collect();
     let description =
         texts.iter().map(|text| text.3).find(|text| !text.is_empty()).cloned().unwrap_or_default();
-    let (name, papers) = (summary.name.clone(), summary.papers.clone());
-    Some((score, Found { did, name, skills, description, web_did: None, credential: None, papers }))
+    let name = summary.name.clone();
+    let presentation = summary.presentation.clone();
+    Some((score, Found { did, name, skills, description, web_did: None, credential: None, presentation }))
 }
 
 fn score(query: &[String], text: &[String]) -> f64 {

@@ -120,7 +120,8 @@ mod tests {
 
     #[test]
     fn the_later_import_wins_whichever_signed_last() {
-        let (earlier, later) = (run(1, 10, &[]), run(2, 11, &[]));
+        let earlier = run(1, 10, &[]);
+        let later = run(2, 11, &[]);
         for is_newer in [false, true] {
             assert_eq!(earlier.judge(b"x", &record(b"y", Some(later.clone())), is_newer), Verdict::Moved);
             assert_eq!(later.judge(b"y", &record(b"x", Some(earlier.clone())), is_newer), Verdict::Outbid);

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::LazyLock, time::Duration};
 
-use keryx_identity::{Blob, Hash, Papers, cbor};
+use keryx_identity::{Blob, Hash, Presentation, cbor};
 use keryx_messaging::{
     Callee, Chunk, Code, Content, Manifest, Message, Outcome, Parcel, Path, Position, Receipt,
     channel::{self, Binding, Envelope, Letter, Local, Offer, PrekeyChain, Remote},
@@ -30,7 +30,8 @@ pub fn check(input: &[u8]) -> bool {
 
 /// A letter, an envelope with that letter, and an offer.
 pub fn seeds() -> Vec<Vec<u8>> {
-    let (peer, prekey) = (Local { network: NETWORK, key: &PEER, prekeys: &[] }, PREKEYS[0].public_key());
+    let peer = Local { network: NETWORK, key: &PEER, prekeys: &[] };
+    let prekey = PREKEYS[0].public_key();
     let remote = Remote { did: OWN.did(), epoch: 0, prekey: &prekey };
     let envelope = Envelope::seal(peer, remote, &letter(), LATER).unwrap();
     let (offer, _) = channel::open_live(peer, remote, binding(), 1, NOW).unwrap();
@@ -39,7 +40,9 @@ pub fn seeds() -> Vec<Vec<u8>> {
 
 /// A parcel that comes twice is taken once, within the quota, and in the end leaves nothing counted.
 fn take(parcel: &Parcel) {
-    let (from, to, empty) = (PEER.did(), OWN.did(), BTreeMap::new());
+    let from = PEER.did();
+    let to = OWN.did();
+    let empty = BTreeMap::new();
     let mut txn = Txn::new(&empty);
     for path in [Path::Mailbox, Path::Direct] {
         let arrival = Arrival { from, to, path, admission: Admission::Allowed, room: ROOM };
@@ -71,14 +74,14 @@ fn binding() -> Binding {
 }
 
 fn letter() -> Letter {
-    Letter { record: Blob::default(), parcel: parcel(), papers: Papers::default() }
+    Letter { record: Blob::default(), parcel: parcel(), presentation: Presentation::default() }
 }
 
 /// A text, a file and a durable call, with the last ahead of its turn.
 pub(crate) fn parcel() -> Parcel {
     let position = |sequence| Position { stream: "07".repeat(16).parse().unwrap(), sequence };
-    let (data, text) =
-        (Blob::from(&b"data"[..]), Content { content_type: "text/plain".into(), ..Content::default() });
+    let data = Blob::from(&b"data"[..]);
+    let text = Content { content_type: "text/plain".into(), ..Content::default() };
     let file = Manifest { name: "a".into(), size: 4, hashes: Hash::of(&data).as_bytes()[..].into() };
     let contents = [
         Content { body: data.clone(), ..text.clone() },

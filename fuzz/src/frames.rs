@@ -29,7 +29,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
     paths.sort();
     let mut seeds = Vec::new();
     for stream in paths.iter().map(|path| fs::read(path).unwrap()) {
-        let (mut rest, mut frames) = (&stream[..], Vec::new());
+        let mut rest = &stream[..];
+        let mut frames = Vec::new();
         while let Some(length) = rest.first_chunk() {
             let frame;
             (frame, rest) = rest.split_at(4 + u32::from_be_bytes(*length) as usize);
@@ -37,7 +38,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
         }
         seeds.extend(frames[1..].iter().map(|frame| [frames[0], frame].concat()));
     }
-    let (mut call, mut answer) = (Encoder::new(Vec::new()), Encoder::new(Vec::new()));
+    let mut call = Encoder::new(Vec::new());
+    let mut answer = Encoder::new(Vec::new());
     call.array(2).and_then(|e| e.u8(1)?.map(5)?.u8(1)?.bytes(b"{}")?.u8(2)?.u32(1000)).unwrap();
     call.u8(4).and_then(|e| e.bool(false)?.u8(6)?.bool(true)?.u8(8)?.bool(false)).unwrap();
     answer.array(2).and_then(|e| e.u8(3)?.map(1)?.u8(0)?.bytes(b"{}")).unwrap();

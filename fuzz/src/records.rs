@@ -3,7 +3,7 @@
 use keryx_discovery::{
     AgentRecord, Card, CardSkill, Contact, Directory, Listing, Posting, Prekey, Topic, rank,
 };
-use keryx_identity::{Blob, Hash, Notice, Papers, Signed, cbor};
+use keryx_identity::{Blob, Hash, Notice, Presentation, Signed, cbor};
 
 use crate::signer::{Kind, LATER, NETWORK, NOW, OWN, PEER, body, decode, sign};
 
@@ -23,14 +23,14 @@ pub fn check(input: &[u8]) -> bool {
 /// A signed record, and a body of each kind.
 pub fn seeds() -> Vec<Vec<u8>> {
     let succession = Notice::succession(&PEER, &OWN, NOW).bytes;
-    let papers = Papers {
+    let presentation = Presentation {
         name: "did:web:a.example".parse().ok(),
         credential: None,
         lineage: vec![succession.clone()],
     };
     let skill =
         CardSkill { name: "count".into(), description: "Counts wörds".into(), ..CardSkill::default() };
-    let card = Card { name: "counter".into(), skills: vec![skill], papers, ..Card::default() };
+    let card = Card { name: "counter".into(), skills: vec![skill], presentation, ..Card::default() };
     let (word, summary) = keryx_discovery::Summary::by_word(&card).pop_first().unwrap();
     let listing = Listing { network: NETWORK.into(), word, issued: NOW, summary: Some(summary) };
     vec![
@@ -55,7 +55,7 @@ fn as_record(input: &[u8]) -> bool {
 /// Whatever a card says, the listings made of it can be found.
 fn as_card(input: &[u8]) -> bool {
     let Some(card) = decode::<Card>(input) else { return false };
-    let _ = card.papers.ancestors(OWN.did());
+    let _ = card.presentation.ancestors(OWN.did());
     for (word, summary) in keryx_discovery::Summary::by_word(&card).into_iter().take(2) {
         let listing = Listing { network: NETWORK.into(), word, issued: NOW, summary: Some(summary) };
         assert!(as_listing(&cbor::to_vec(&listing)), "{listing:?}");
@@ -65,7 +65,8 @@ fn as_card(input: &[u8]) -> bool {
 
 fn as_listing(input: &[u8]) -> bool {
     let Some(Listing { word, .. }) = decode(input) else { return false };
-    let (topic, signed) = (Topic::word(NETWORK, &word), sign::<Listing>(input));
+    let topic = Topic::word(NETWORK, &word);
+    let signed = sign::<Listing>(input);
     let Ok(listing) = Listing::validate(signed.clone(), NETWORK, topic, NOW) else { return false };
     let mut directory = Directory::new(NETWORK, 1 << 20);
     directory.post(topic, Posting::Listing(signed.clone()), b"peer", NOW).unwrap();

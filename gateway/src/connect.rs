@@ -154,7 +154,8 @@ async fn serve(
     request: Request,
 ) -> Response {
     let agent = agent.traced(trace_in(request.headers()));
-    let (mut changes, storage) = (shared.revocations.subscribe(), agent.storage());
+    let mut changes = shared.revocations.subscribe();
+    let storage = agent.storage();
     let response = match row.kind {
         Kind::Mcp => mcp::serve_http(shared.node.clone(), agent, row.to, request).await,
         Kind::A2a => a2a::serve(shared, Target::Peer(agent, row.to), front, rest, request).await,

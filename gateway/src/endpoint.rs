@@ -7,10 +7,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use keryx_node::{
-    Code, Result,
-    support::{io_error, write_private},
-};
+use keryx_io::file::{io_error, write_private};
+use keryx_node::{Code, Result};
 
 const URL: &str = "api.url";
 const TOKEN: &str = "api.token";

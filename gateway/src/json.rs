@@ -1,6 +1,7 @@
 //! Reading and editing JSON that a stranger shaped. None of it can panic.
 
-use keryx_node::{Hash, support};
+use keryx_identity::jcs;
+use keryx_node::Hash;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -12,7 +13,7 @@ pub(crate) fn read<T: DeserializeOwned>(value: &Value) -> serde_json::Result<T> 
 
 /// The same for values that differ only in the order of their fields, and never for different numbers.
 pub(crate) fn digest(mut value: Value) -> Hash {
-    match support::canonical_json(&value) {
+    match jcs::to_vec(&value) {
         Ok(canonical) => Hash::of(&canonical),
         Err(_) => {
             value.sort_all_objects();

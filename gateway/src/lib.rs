@@ -110,7 +110,8 @@ struct State {
 impl Gateway {
     /// Starts serving, and writes the local API's URL and token to the node's home folder.
     pub async fn start(node: Node, bridges: Bridges, options: Options) -> Result<Self> {
-        let (outside, watched) = (public::bind(&options).await?, metrics::bind(options.metrics).await?);
+        let outside = public::bind(&options).await?;
+        let watched = metrics::bind(options.metrics).await?;
         let (listener, url) = local::bind(node.home(), options.api).await?;
         let (endpoint, advertised) = Endpoint::advertise(node.home(), &url)?;
         let shared = Arc::new(State {
@@ -131,7 +132,8 @@ impl Gateway {
             outside.map(|(listener, _)| listener.serve(public::router(&shared))),
             watched.map(|(listener, _)| listener.serve(metrics::router(shared.node.clone()))),
         ];
-        let (closed, servers) = (shared.closed.clone().drop_guard(), servers.into_iter().flatten().collect());
+        let closed = shared.closed.clone().drop_guard();
+        let servers = servers.into_iter().flatten().collect();
         Ok(Self { shared, closed, servers, _advertised: advertised })
     }
 

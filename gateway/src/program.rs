@@ -86,8 +86,8 @@ impl Programs {
             let cause = format!("the skill name {name:?} is used twice, or starts with {TUNNEL_PREFIX:?}");
             return Err(Code::InvalidInput.because(cause));
         }
-        let (dock, settings) =
-            (self.dock(agent.did()), json!(Stored { version: VERSION, skills }).to_string());
+        let dock = self.dock(agent.did());
+        let settings = json!(Stored { version: VERSION, skills }).to_string();
         match agent.bridge() {
             Some((kind, _)) if kind != KIND => {
                 let name = agent.name();
@@ -98,7 +98,8 @@ impl Programs {
             Some((_, current)) if current == settings => {}
             _ => agent.update(AgentOptions::default().bridge(KIND, &settings)).await?,
         }
-        let ((calls, new), (cancels, cancelled)) = (mpsc::channel(QUEUE), mpsc::channel(OPEN_CALLS));
+        let (calls, new) = mpsc::channel(QUEUE);
+        let (cancels, cancelled) = mpsc::channel(OPEN_CALLS);
         let gone = CancellationToken::new();
         let program = Program { skills: names, calls, cancels, open: Mutex::default(), gone: gone.clone() };
         let program = Arc::new(program);
@@ -188,13 +189,16 @@ impl Server for Docked {
 
 impl Backend for Runner {
     fn call(&self, request: Value, context: Context) -> BoxStream<'static, Result<Value, SkillError>> {
-        let (program, skill) = (self.dock.borrow().clone(), self.skill.clone());
+        let program = self.dock.borrow().clone();
+        let skill = self.skill.clone();
         let start = async move {
             let program = program.ok_or(DISCONNECTED)?;
             let cancel = program.cancels.clone().reserve_owned().await.map_err(|_| DISCONNECTED)?;
-            let (id, (sender, replies)) = (format!("{:016x}", rand::random::<u64>()), mpsc::channel(QUEUE));
-            let (caller, timeout, trace) =
-                (context.caller(), context.remaining().as_secs_f64(), context.trace());
+            let id = format!("{:016x}", rand::random::<u64>());
+            let (sender, replies) = mpsc::channel(QUEUE);
+            let caller = context.caller();
+            let timeout = context.remaining().as_secs_f64();
+            let trace = context.trace();
             program.open.lock().insert(id.clone(), (sender, context));
             let running = Running { id: id.clone(), program, replies, cancel: Some(cancel) };
             let call = Work::Call { id, skill, request, caller, timeout, trace };

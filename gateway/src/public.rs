@@ -1,7 +1,8 @@
 //! The address for outsiders: DID documents, and agents in ANP, A2A and Agora.
 
 use axum::{Router, http::HeaderMap, middleware::from_fn_with_state};
-use keryx_node::{Agent, Code, Guest, Node, Result, support::parse_url};
+use keryx_io::http::parse_url;
+use keryx_node::{Agent, Code, Guest, Node, Result};
 use tokio::net::TcpListener;
 
 use crate::{

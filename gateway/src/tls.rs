@@ -6,7 +6,8 @@ use std::{
     time::SystemTime,
 };
 
-use keryx_node::{Code, Result, support};
+use keryx_io::file::read_text;
+use keryx_node::{Code, Result};
 use tokio_rustls::{
     TlsAcceptor,
     rustls::{
@@ -29,10 +30,10 @@ impl Tls {
             Code::InvalidInput.because(format_args!("{} cannot be used for TLS: {cause}", path.display()))
         };
         let (certificates, key) = &files;
-        let chain = CertificateDer::pem_slice_iter(support::read(certificates)?.as_bytes())
+        let chain = CertificateDer::pem_slice_iter(read_text(certificates)?.as_bytes())
             .collect::<Result<_, _>>()
             .map_err(|error| unusable(certificates, &error))?;
-        let key = PrivateKeyDer::from_pem_slice(support::read(key)?.as_bytes())
+        let key = PrivateKeyDer::from_pem_slice(read_text(key)?.as_bytes())
             .map_err(|error| unusable(key, &error))?;
         let builder = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
             .with_safe_default_protocol_versions();

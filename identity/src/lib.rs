@@ -27,7 +27,7 @@ pub use did::{Did, DidError};
 pub use id::{Hash, IdError, parse_hex};
 pub use jws::verify_jws;
 pub use key::AgentKey;
-pub use notice::{Notice, Papers};
+pub use notice::{Notice, Presentation};
 pub use statement::{Signed, Statement, StatementError};
 pub use time::Timestamp;
 pub use trace::Trace;

@@ -26,7 +26,7 @@ pub struct Notice {
 /// What an agent shows of itself. Nothing in it has been checked.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Encode, Decode)]
 #[cbor(map)]
-pub struct Papers {
+pub struct Presentation {
     /// Its domain name.
     #[n(0)]
     pub name: Option<WebDid>,
@@ -78,7 +78,8 @@ impl Notice {
     /// `new` takes the place of `old`.
     #[doc(hidden)]
     pub fn succession(old: &AgentKey, new: &AgentKey, issued: Timestamp) -> Self {
-        let (subject, heir) = (old.did(), Signed::new(new, Inheritance { from: old.did() }).bytes().clone());
+        let subject = old.did();
+        let heir = Signed::new(new, Inheritance { from: old.did() }).bytes().clone();
         let bytes = Signed::new(old, Body { subject, issued, heir: Some(heir) }).bytes().clone();
         Self { issuer: subject, subject, successor: Some(new.did()), bytes }
     }
@@ -91,7 +92,8 @@ impl Notice {
         }
         let body = Signed::<Body>::verify(bytes.clone())?;
         let heir = body.heir.clone().map(Signed::<Inheritance>::verify).transpose()?;
-        let (issuer, subject) = (body.signer(), body.subject);
+        let issuer = body.signer();
+        let subject = body.subject;
         if heir
             .as_ref()
             .is_some_and(|heir| heir.from != subject || issuer != subject || heir.signer() == subject)
@@ -113,7 +115,7 @@ impl Notice {
     }
 }
 
-impl Papers {
+impl Presentation {
     /// The earlier keys that an agent can show. Each costs its contacts a lookup.
     pub const MAX_LINEAGE: usize = 8;
 

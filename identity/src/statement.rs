@@ -96,7 +96,8 @@ impl<T: Statement> Signed<T> {
         if let Some(field) = payload.critical.iter().find(|field| **field >= T::FIELDS) {
             return Err(StatementError::Critical(*field));
         }
-        let (signer, body) = (payload.signer, cbor::from_slice(payload.body)?);
+        let signer = payload.signer;
+        let body = cbor::from_slice(payload.body)?;
         Ok(Self { bytes, signer, body })
     }
 }

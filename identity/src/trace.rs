@@ -50,7 +50,8 @@ mod tests {
 
     #[test]
     fn only_a_well_formed_traceparent_is_read() {
-        let (id, parent) = ("0123456789abcdef0123456789abcdef", "00000000000000a1");
+        let id = "0123456789abcdef0123456789abcdef";
+        let parent = "00000000000000a1";
         let text = format!("00-{id}-{parent}-01");
         assert_eq!(text.parse::<Trace>().unwrap().to_string(), text);
         assert_eq!(format!("07-{id}-{parent}-01-more").parse::<Trace>().unwrap().to_string(), text);

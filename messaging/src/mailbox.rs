@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use keryx_identity::{Blob, Did, Hash, Papers, Statement, Timestamp};
+use keryx_identity::{Blob, Did, Hash, Presentation, Statement, Timestamp};
 use minicbor::{Decode, Encode};
 
 use crate::{
@@ -17,13 +17,13 @@ const PAGE_ENVELOPES: usize = 256;
 /// How far a replacement may take a mailbox over its quota: the sender's record and papers may have grown.
 const REPLACEMENT_SLACK: u64 = 16 * 1024;
 
-const TOTALS: Table<(), Totals> = Table::new(0x30);
-const ACCOUNTS: Table<Did, Account> = Table::new(0x31);
+const TOTALS: Table<(), Totals> = Table::of_node(0x30);
+const ACCOUNTS: Table<Did, Account> = Table::of_node(0x31);
 /// Kept apart from the account, which every deposit rewrites.
-const RECORDS: Table<Did, Blob> = Table::new(0x32);
-const ENVELOPES: Table<(Did, u64), Blob> = Table::new(0x33);
-const BY_DIGEST: Table<(Did, Hash), Held> = Table::new(0x34);
-const TIMERS: Table<(Timestamp, Did, Hash), ()> = Table::new(0x35);
+const RECORDS: Table<Did, Blob> = Table::of_node(0x32);
+const ENVELOPES: Table<(Did, u64), Blob> = Table::of_node(0x33);
+const BY_DIGEST: Table<(Did, Hash), Held> = Table::of_node(0x34);
+const TIMERS: Table<(Timestamp, Did, Hash), ()> = Table::of_node(0x35);
 
 /// An agent's signed request to register with, read and empty its mailbox on one stream.
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
@@ -37,7 +37,7 @@ pub struct Login {
     pub token: Option<Hash>,
     /// For a host that serves only some agents.
     #[n(2)]
-    pub papers: Option<Papers>,
+    pub presentation: Option<Presentation>,
 }
 
 impl Statement for Login {
@@ -309,7 +309,9 @@ pub fn merge(txn: &mut Txn<'_>, other: &dyn Read, agent: Did) -> Result<()> {
 /// A page of [shown](show) envelopes from the cursor `start`, and the cursor that follows it. Fetching deletes nothing.
 pub fn fetch(db: &dyn Read, agent: Did, start: u64) -> Result<(Vec<Blob>, u64)> {
     let shown = ACCOUNTS.get(db, &agent)?.and_then(|account| account.shown).unwrap_or(0);
-    let (mut page, mut bytes, mut next) = (Vec::new(), 0, start);
+    let mut page = Vec::new();
+    let mut bytes = 0;
+    let mut next = start;
     ENVELOPES.scan(db, &agent, &start, |(_, order), envelope| {
         bytes += envelope.len();
         if order >= shown || (bytes > PAGE_BYTES && !page.is_empty()) {

@@ -152,15 +152,70 @@ macro_rules! key_of_parts {
 
 key_of_parts! { () (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) }
 
-/// Rows of CBOR values under keys that start with one byte.
+/// Whose rows a table holds. It follows from the table's prefix, so removing, exporting or re-keying an
+/// agent covers every table without a list of them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TableScope {
+    /// The node's own.
+    Node,
+    /// One local agent's, whose DID the keys start with. They are exported and removed with it.
+    Agent,
+    /// The same, and they move to the agent's next key.
+    Inherited,
+}
+
+impl TableScope {
+    /// The outbox has the prefixes from 0x10, the inbox from 0x20 and the mailbox from 0x30. The node has the rest.
+    const fn of(prefix: u8) -> Self {
+        match prefix {
+            0x43..=0x4d | 0x80..=0x87 => Self::Inherited,
+            0x10..=0x2f | 0x40..=0x4f | 0x60..=0x6f => Self::Agent,
+            _ => Self::Node,
+        }
+    }
+
+    /// The prefixes that tables of this scope may have.
+    pub fn prefixes(self) -> impl Iterator<Item = u8> {
+        (0..u8::MAX).filter(move |prefix| Self::of(*prefix) == self)
+    }
+}
+
+/// Rows of CBOR values under keys that start with one byte, its prefix.
 ///
-/// The outbox uses bytes from 0x10, the inbox from 0x20, the mailbox from 0x30, the node from 0x40.
+/// A table is declared with its [scope](TableScope), and one whose prefix has another scope does not compile:
+///
+/// ```compile_fail,E0080
+/// use keryx_messaging::store::Table;
+///
+/// const NOTES: Table<keryx_identity::Did, String> = Table::of_agent(0x50);
+/// let _ = NOTES;
+/// ```
 pub struct Table<K, V>(u8, PhantomData<fn() -> (K, V)>);
 
 impl<K: Key, V: Encode<()> + for<'a> Decode<'a, ()>> Table<K, V> {
-    /// The table whose keys start with `prefix`.
-    pub const fn new(prefix: u8) -> Self {
+    /// A table of the node's own.
+    pub const fn of_node(prefix: u8) -> Self {
+        Self::new(prefix, TableScope::Node)
+    }
+
+    /// A table whose keys start with the DID of a local agent.
+    pub const fn of_agent(prefix: u8) -> Self {
+        Self::new(prefix, TableScope::Agent)
+    }
+
+    /// The same, for rows that move to the agent's next key.
+    pub const fn inherited(prefix: u8) -> Self {
+        Self::new(prefix, TableScope::Inherited)
+    }
+
+    const fn new(prefix: u8, scope: TableScope) -> Self {
+        assert!(TableScope::of(prefix) as u8 == scope as u8, "this prefix is for tables of another scope");
         Self(prefix, PhantomData)
+    }
+
+    /// Whether there is a row under `key`, even one that cannot be read.
+    pub fn contains(&self, db: &dyn Read, key: &K) -> Result<bool> {
+        Ok(db.get(&self.key(key))?.is_some())
     }
 
     /// The row under `key`.
@@ -264,34 +319,48 @@ impl<K: Key, V: Encode<()> + for<'a> Decode<'a, ()>> Table<K, V> {
     }
 }
 
-/// The tables of a local agent's outbox and inbox. Their keys start with its DID.
-const AGENT_TABLES: std::ops::Range<u8> = 0x10..0x30;
+/// The tables of a local agent's outbox and inbox.
+const MAIL_TABLES: std::ops::Range<u8> = 0x10..0x30;
 /// Those among them whose keys have a time before the DID.
 const TIMER_TABLES: [u8; 2] = [0x16, 0x25];
 
-/// Whether a raw key is one local agent's: in its outbox, its inbox or the tables `more`.
-pub fn belongs_to(key: &[u8], agent: Did, more: &[u8]) -> bool {
+/// Whether a raw key is one local agent's.
+pub fn belongs_to(key: &[u8], agent: Did) -> bool {
     key.split_first().is_some_and(|(table, rest)| {
         let rest = rest.get(if TIMER_TABLES.contains(table) { 8 } else { 0 }..).unwrap_or_default();
-        (AGENT_TABLES.contains(table) || more.contains(table)) && rest.starts_with(agent.as_bytes())
+        TableScope::of(*table) != TableScope::Node && rest.starts_with(agent.as_bytes())
     })
 }
 
 /// Visits every raw row that [`belongs_to`] an agent.
-pub fn rows_of(
+pub fn rows_of(db: &dyn Read, agent: Did, visit: impl FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()> {
+    let tables = (0..u8::MAX).filter(|prefix| TableScope::of(*prefix) != TableScope::Node);
+    rows_in(db, agent, tables, visit)
+}
+
+/// The same for only its outbox and its inbox.
+pub(crate) fn mail_rows_of(
     db: &dyn Read,
     agent: Did,
-    more: &[u8],
+    visit: impl FnMut(&[u8], &[u8]) -> Result<()>,
+) -> Result<()> {
+    rows_in(db, agent, MAIL_TABLES, visit)
+}
+
+fn rows_in(
+    db: &dyn Read,
+    agent: Did,
+    tables: impl Iterator<Item = u8>,
     mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>,
 ) -> Result<()> {
-    for prefix in AGENT_TABLES.chain(more.iter().copied()) {
-        let table = Table::<(), ()>::new(prefix);
+    for prefix in tables {
+        let table = Table::<(), ()>(prefix, PhantomData);
         let (from, to) = match TIMER_TABLES.contains(&prefix) {
             true => (table.key(&()), table.past(&())),
             false => (table.key(&agent), table.past(&agent)),
         };
         db.scan(&from, &to, &mut |key, value| {
-            if belongs_to(key, agent, more) { visit(key, value).map(|()| true) } else { Ok(true) }
+            if belongs_to(key, agent) { visit(key, value).map(|()| true) } else { Ok(true) }
         })?;
     }
     Ok(())
@@ -310,7 +379,7 @@ mod tests {
 
     use super::*;
 
-    const ROWS: Table<(u64, u64), u8> = Table::new(1);
+    const ROWS: Table<(u64, u64), u8> = Table::of_node(1);
 
     fn writes() -> impl Strategy<Value = Vec<((u64, u64), Option<u8>)>> {
         let group = prop_oneof![Just(0), Just(255), Just(u64::MAX)];

@@ -222,7 +222,8 @@ mod tests {
 
     #[test]
     fn typed_sides_agree_on_the_skill_as_it_is_now_and_on_no_other() {
-        let (old, new) = (skill("deposit", "string"), skill("deposit", "number"));
+        let old = skill("deposit", "string");
+        let new = skill("deposit", "number");
         assert_eq!(play(&new, Some(&new)), Status::Agreed(new.clone().into()));
         assert_eq!(play(&old, Some(&new)), Status::Agreed(new.into()));
         assert!(matches!(play(&old, None), Status::Failed(_)));

@@ -26,8 +26,10 @@ pub struct Interface {
 impl Interface {
     /// Renders its document.
     pub fn render(&self) -> Result<Document, DocumentError> {
-        let (name, description) = (quoted(&self.name), quoted(&self.description));
-        let (request, reply) = (canonical(&self.input), canonical(&self.output));
+        let name = quoted(&self.name);
+        let description = quoted(&self.description);
+        let request = canonical(&self.input);
+        let reply = canonical(&self.output);
         let text = format!(
             "---\nname: {name}\ndescription: {description}\nmultiround: false\nrenderer: \"keryx/1\"\n---\n\n\
              The sender asks the receiver to perform {name} once. Its purpose: {description}\n\n\

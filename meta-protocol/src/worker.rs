@@ -55,7 +55,8 @@ impl<R: BufRead, W: Write> Lines<R, W> {
 
 /// Runs jobs one after another, until the input ends.
 pub fn serve(input: impl BufRead + 'static, output: impl Write + 'static) -> io::Result<()> {
-    let (lines, mut sandbox) = (Rc::new(RefCell::new(Lines(input, output))), Sandbox::default());
+    let lines = Rc::new(RefCell::new(Lines(input, output)));
+    let mut sandbox = Sandbox::default();
     while !lines.borrow_mut().0.fill_buf()?.is_empty() {
         let Job { script, request, skills, limits } = lines.borrow_mut().read()?;
         let host = lines.clone();

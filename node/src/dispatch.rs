@@ -1,88 +1,115 @@
-//! Where each request from a peer goes. Every one takes the same path: open, policy, protocol,
-//! routine or model, reply.
+//! Where each request that arrives on a link goes.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use keryx_messaging::{Code, Result};
+use keryx_identity::{Did, Timestamp};
+use keryx_messaging::{
+    Code, Result,
+    channel::{self, ChannelError, Live, Offer},
+};
+use keryx_policy::Act;
+use keryx_wire::{Ask, Reply, Request, Response, unexpected};
+use parking_lot::Mutex;
 
 use crate::{
-    call,
+    admission::Caller,
+    agents::AgentState,
     core::Core,
-    discovery::{directory, offers, rivals},
-    link::{
-        Caller, Client, Responder,
-        wire::{Ask, Reply, Request, Response, unexpected},
-    },
-    mail::{self, host},
-    negotiation,
-    policy::{Act, Visit},
-    timekeeping,
-    trust::{holder, members},
+    link::{Client, Handler, Responder},
+    mail::Couriers,
+    mailbox,
+    trust::Claims,
 };
 
-/// Answers what one agent asks of another.
-pub(crate) async fn ask(core: &Arc<Core>, caller: Caller, ask: Ask, responder: &Responder) -> Result<Reply> {
-    // The node's own agents may be finishing a call with each other's help.
-    core.drain.ensure_open().or_else(|error| core.agents.get(&caller.did).map(drop).ok_or(error))?;
-    let claims = caller.claims.lock().clone();
-    let visit = async || {
-        if let Some(successor) = caller.agent.profile().settings.successor {
-            return Err(Code::Unreachable.because(format_args!("the agent has a new key, {successor}")));
-        }
-        let mut visit = Visit::open(core, &caller.agent, claims.clone(), caller.path).await?;
-        visit.node = Some(caller.node);
-        Ok(visit)
-    };
-    match ask {
-        Ask::Present(papers) => {
-            *caller.claims.lock() = core.seen.claims(caller.did, papers);
-            Ok(Reply::Done)
-        }
-        // A parcel has its own check: its receipts are let in by matching the outbox.
-        Ask::Deliver(parcel) => Box::pin(mail::receive_live(core, caller, claims, parcel)).await,
-        Ask::Call(call) => call::serve(visit().await?, call, responder).await,
-        Ask::Negotiate(id, played) => {
-            let visit = visit().await?;
-            visit.enter().await?;
-            Box::pin(negotiation::respond::respond(visit, id, played)).await
-        }
-        Ask::Card => {
-            let visit = visit().await?;
-            visit.enter_to(Act::Write).await?;
-            let card = caller.agent.profile().signed_card_for(&visit.caller, &caller.agent.secrets().key);
-            Ok(Reply::Card(card.bytes().clone()))
-        }
-        Ask::MayCall(skill) => visit().await?.ask_for(&skill).await.map(|()| Reply::Done),
-    }
+/// A channel that another agent has opened to one of this node's.
+pub(crate) struct OpenChannel {
+    caller: Did,
+    claims: Arc<Mutex<Arc<Claims>>>,
+    agent: Weak<AgentState>,
 }
 
-/// Answers what another node asks of this one. For a document, `callers` are its open channels.
-pub(crate) async fn request(
-    core: &Arc<Core>,
-    client: &Client,
-    callers: Vec<Caller>,
-    request: Request,
-) -> Result<Response> {
-    match request {
-        Request::Post(topic, posting) => directory::hold(core, client, topic, posting),
-        Request::Page(topic, after) => Ok(directory::page(core, topic, after)),
-        Request::Document(hash) => offers::give(core, client.peer, callers, hash).await,
-        Request::Register(login, record) => host::register(core, client, login, record).await,
-        Request::Deposit(envelope, expires, rest, token) => {
-            host::deposit(core, envelope, expires, rest, token).await
+impl Handler for Arc<Core> {
+    type Channel = OpenChannel;
+    type Caller = Caller;
+
+    fn open(&self, client: &Client, id: u64, offer: &Offer) -> Result<(Live, OpenChannel), Response> {
+        let gone = || Response::Failed(Code::NotFound.because("its node no longer serves it"));
+        let agent = self.agents.serving(&offer.header.to).ok_or_else(gone)?;
+        let secrets = agent.secrets();
+        let accepted = channel::accept_live(
+            secrets.local(&self.config.network),
+            offer,
+            client.binding,
+            id,
+            Timestamp::now(),
+        );
+        let live = accepted.map_err(|error| match agent.record() {
+            Some(record) if error == ChannelError::UnknownPrekey => {
+                Response::Outdated(record.bytes().clone())
+            }
+            _ => Response::Failed(error.into()),
+        })?;
+        agent.extension::<Couriers>().nudge(&live.peer);
+        let claims = Arc::new(Mutex::new(Claims::none(live.peer)));
+        let channel = OpenChannel { caller: live.peer, claims, agent: Arc::downgrade(&agent) };
+        Ok((live, channel))
+    }
+
+    fn caller(&self, client: &Client, channel: &OpenChannel) -> Option<Caller> {
+        let agent = channel.agent.upgrade().filter(|agent| agent.is_serving())?;
+        Some(Caller {
+            did: channel.caller,
+            claims: channel.claims.clone(),
+            agent,
+            node: client.peer,
+            path: client.path,
+        })
+    }
+
+    async fn ask(&self, caller: Caller, ask: Ask, responder: &Responder) -> Result<Reply> {
+        let admit = || self.admission.admit(caller.request());
+        match ask {
+            Ask::Present(presentation) => {
+                *caller.claims.lock() = self.trust.seen.claims(caller.did, presentation);
+                Ok(Reply::Done)
+            }
+            Ask::Deliver(parcel) => Box::pin(self.mail.receive_live(caller, parcel)).await,
+            Ask::Call(call) => self.server.serve_call(admit().await?, call, responder).await,
+            Ask::Negotiate(id, played) => Box::pin(self.server.answer_move(admit().await?, id, played)).await,
+            Ask::Card => {
+                let permit = admit().await?;
+                permit.enter_to(Act::Write).await?;
+                let card =
+                    permit.agent.profile().signed_card_for(&permit.caller, &permit.agent.secrets().key);
+                Ok(Reply::Card(card.bytes().clone()))
+            }
+            Ask::MayCall(skill) => admit().await?.ask_for(&skill).await.map(|()| Reply::Done),
         }
-        Request::Missing(agent, digests) => host::missing(core, agent, digests).await,
-        Request::Replace(old, envelope, token) => host::replace(core, old, envelope, token).await,
-        Request::Withdraw(agent, digests) => host::withdraw(core, agent, digests).await,
-        Request::Time => Ok(timekeeping::tell(core)),
-        Request::Watch => Ok(Response::Mail(client.logins.watch().await)),
-        Request::Fetch(agent, cursor) => host::fetch(core, client, agent, cursor).await,
-        Request::Acknowledge(agent, digests) => host::acknowledge(core, client, agent, digests).await,
-        Request::Standing(topic, issuers) => holder::give(core, client.peer, topic, issuers).await,
-        Request::Notice(bytes) => holder::take(core, bytes).await,
-        Request::Expelled(digest) => Ok(members::give(core, digest)),
-        Request::Rival(record) => rivals::receive(core, record),
-        // The link answers these itself.
-        Request::Ping | Request::Open(_) | Request::Sealed(..) => Err(unexpected()),
+    }
+
+    async fn request(&self, client: &Client, callers: Vec<Caller>, request: Request) -> Result<Response> {
+        let mailboxes = &self.mailboxes;
+        match request {
+            Request::Post(topic, posting) => self.directory.hold(client, topic, posting),
+            Request::Page(topic, after) => Ok(self.directory.page(topic, after)),
+            Request::Document(hash) => self.server.give_document(client.peer, callers, hash).await,
+            Request::Register(login, record) => mailboxes.register(client, login, record).await,
+            Request::Deposit(envelope, expires, rest, token) => {
+                mailboxes.deposit(envelope, expires, rest, token).await
+            }
+            Request::Missing(agent, digests) => mailboxes.missing(agent, digests).await,
+            Request::Replace(old, envelope, token) => mailboxes.replace(old, envelope, token).await,
+            Request::Withdraw(agent, digests) => mailboxes.withdraw(agent, digests).await,
+            Request::Watch => Ok(mailbox::watch(client).await),
+            Request::Fetch(agent, cursor) => mailboxes.fetch(client, agent, cursor).await,
+            Request::Acknowledge(agent, digests) => mailboxes.acknowledge(client, agent, digests).await,
+            Request::Time => Ok(self.timekeeper.tell()),
+            Request::Standing(topic, issuers) => self.trust.give_notices(client.peer, topic, issuers).await,
+            Request::Notice(bytes) => self.trust.take_notice(bytes).await,
+            Request::Expelled(digest) => Ok(self.trust.give_expelled(digest)),
+            Request::Rival(record) => self.publisher.receive_rival(record),
+            // The link answers these itself.
+            Request::Ping | Request::Open(_) | Request::Sealed(..) => Err(unexpected()),
+        }
     }
 }

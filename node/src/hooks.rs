@@ -1,12 +1,7 @@
-//! What testnets need of a node's insides. Any release may change it.
+//! How a testnet sets its nodes up. Any release may change it.
 #![cfg_attr(not(feature = "unstable"), allow(dead_code, unreachable_pub))]
 
-use std::{
-    io,
-    net::SocketAddr,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 use keryx_discovery::record_key;
@@ -16,7 +11,7 @@ use libp2p::{identity::Keypair, kad::KBucketKey};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::{Agent, Node, home::Secrets, net::Lookup};
+use crate::home::Secrets;
 
 /// A connection of a [`Wire`].
 pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -53,7 +48,7 @@ pub struct Hooks {
 
 /// How a node misbehaves.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Vices {
+pub struct Misbehaviour {
     /// Its mailbox says that it holds what it has thrown away.
     pub drops_mail: bool,
     /// It acknowledges a newer record, and goes on serving the one that it had.
@@ -62,21 +57,6 @@ pub struct Vices {
     pub forges: bool,
     /// If not empty, the only peers that it names to a lookup, as `join` takes them.
     pub accomplices: Vec<String>,
-}
-
-/// One full lookup, with no help from the node's caches or its own store.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Probe {
-    /// Whether this node is among those that hold the record. Then it asks nobody.
-    pub held: bool,
-    /// The highest sequence among the records that the node accepted.
-    pub sequence: Option<u64>,
-    /// Copies that it refused.
-    pub refused: u32,
-    /// Peers that it asked.
-    pub asked: u32,
-    /// The steps to the first valid copy, where a peer from its own table is 1, and the time until then.
-    pub first: Option<(u32, Duration)>,
 }
 
 impl Hooks {
@@ -101,45 +81,6 @@ pub fn distance(seed: Hash, network: &str, agent: Did) -> Result<impl Ord + use<
         .map_err(|error| Code::Internal.because(error))?;
     let record = KBucketKey::new(record_key(network, &agent).as_bytes().to_vec());
     Ok(KBucketKey::from(key.public().to_peer_id()).distance(&record))
-}
-
-/// Has a node misbehave in these ways from now on.
-pub async fn misbehave(node: &Node, vices: Vices) -> Result<()> {
-    node.core().drops_mail.store(vices.drops_mail, std::sync::atomic::Ordering::Relaxed);
-    node.core().net.misbehave(&vices).await
-}
-
-/// Looks an agent's record up.
-pub async fn probe(node: &Node, did: Did) -> Result<Probe> {
-    let (core, started, mut probe) = (node.core(), Instant::now(), Probe::default());
-    let (key, mut checked) = (record_key(&core.config.network, &did), std::collections::HashMap::new());
-    if core.net.holds(key).await? {
-        return Ok(Probe { held: true, ..probe });
-    }
-    let report = |report| match report {
-        Lookup::Copy { holder: None, .. } => probe.held = true,
-        Lookup::Copy { bytes, source, hops, .. } => {
-            let sequence = *checked.entry(Hash::of(&bytes)).or_insert_with(|| {
-                core.resolver.validate(core, did, bytes, source).ok().map(|known| known.record.sequence)
-            });
-            probe.refused += u32::from(sequence.is_none());
-            probe.sequence = probe.sequence.max(sequence);
-            probe.first = probe.first.or(sequence.map(|_| (hops, started.elapsed())));
-        }
-        Lookup::Done { asked, .. } => probe.asked = asked,
-    };
-    core.tasks.guard(core.net.lookup(key, true, report)).await?;
-    Ok(probe)
-}
-
-/// The sequence of the newest record that an agent has signed.
-pub fn sequence(agent: &Agent) -> Option<u64> {
-    agent.state().record().map(|record| record.sequence)
-}
-
-/// Returns once the node is neither learning a routine nor checking one.
-pub async fn studied(node: &Node) {
-    drop(node.core().studies.write().await);
 }
 
 fn node_seed(seed: Hash) -> Hash {

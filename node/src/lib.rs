@@ -20,7 +20,9 @@
 //! (each of version 1) and of `futures` 0.3, and of no other crate.
 #![warn(unnameable_types)]
 
-mod agent;
+mod address;
+mod admission;
+mod agents;
 mod archive;
 mod audit;
 pub mod bridge;
@@ -31,42 +33,52 @@ mod discovery;
 mod dispatch;
 mod doctor;
 mod drain;
+mod extensions;
+mod handle;
 mod home;
 mod hooks;
 mod hosts;
-mod http;
+#[cfg(feature = "unstable")]
+mod inspection;
 mod learn;
+mod lifecycle;
 mod limits;
 mod link;
-mod lookup;
 mod mail;
+mod mailbox;
 pub mod model;
 pub mod negotiation;
 mod net;
-mod nicknames;
-mod node;
-mod observe;
-mod policy;
+pub mod nicknames;
+mod protocol;
+mod roster;
+mod serve;
+mod session;
 mod skill;
+mod start;
 mod status;
 mod store;
+mod supervisor;
 mod tasks;
 #[cfg(test)]
 mod tests;
-mod text;
 mod timekeeping;
 mod trust;
 mod upkeep;
 mod web;
+mod workers;
 
-pub use agent::{
-    Agent, AgentInfo, AgentOptions, Card, Incoming, Message, Progress, ProtocolRef, ReceivedFile, Sent,
-    SkillInfo,
-};
+pub use admission::{Approval, Invitation, Refusal};
+pub use agents::AgentOptions;
+pub use archive::Restored;
 pub use audit::{Audit, AuditCheck, AuditReport, Proof, Proved};
-pub use call::{Answer, AnsweredBy, Call, Context, Guest, Task, serve_routines};
-pub use config::{Builder, Service};
+pub use call::{Answer, AnsweredBy};
+pub use config::Service;
 pub use doctor::{Finding, Verdict};
+pub use handle::{
+    Agent, AgentInfo, Builder, Call, Card, Contact, Explanation, Guest, Incoming, InviteeRights, Message,
+    Node, Progress, ProtocolRef, ReceivedFile, Sent, SkillInfo,
+};
 pub use keryx_discovery::Found;
 pub use keryx_identity::{
     Address, Credential, Did, DidError, Handle, Hash, Host, IdError, Invalid, Notice, OwnerKey, ProofForm,
@@ -74,27 +86,28 @@ pub use keryx_identity::{
 };
 pub use keryx_messaging::{Code, Error, MessageId, Path, Result, outbox::State};
 pub use keryx_meta_protocol::{Document, DocumentError, Schemas, prompts::Question};
-pub use learn::conversations::ConversationId;
+pub use keryx_policy::{AccessRule, Owner, RuleSource, SkillSet, Who};
+pub use keryx_wire::ConversationId;
+pub use learn::Task;
 pub use limits::Limits;
-pub use node::Node;
-pub use observe::{Connected, Refusal};
-pub use policy::{
-    AccessRule, Approval, Contact, Explanation, Invitation, InviteeRights, Owner, RuleSource, SkillSet, Who,
-};
-pub use skill::{Backend, Skill, SkillError};
-pub use status::{AgentStatus, HostStatus, Reachability, Status};
+pub use net::Reachability;
+pub use protocol::parse as parse_document;
+pub use skill::{Backend, Context, Skill, SkillError};
+pub use status::{AgentStatus, Connected, HostStatus, Status};
 pub use web::Domain;
+pub use workers::serve_routines;
 #[doc(hidden)]
 pub use {
-    observe::{Step, Timeline},
-    web::{Located, RequestSigner, WebFile},
+    handle::Located,
+    negotiation::{Step, Timeline},
+    web::{RequestSigner, WebFile},
 };
 
 /// Learned routines, as the operator sees and controls them through [`Agent::learning`].
 pub mod routines {
     pub use keryx_meta_protocol::learn::{Origin, State};
 
-    pub use crate::learn::admin::{Control, Learning, RoutineInfo};
+    pub use crate::learn::{Control, Learning, RoutineInfo};
 }
 
 /// What testnets and fuzzers need of a node's insides. Any release may change it.
@@ -102,36 +115,9 @@ pub mod routines {
 pub mod unstable {
     pub use crate::{
         archive::format::files_in_backup,
-        hooks::{
-            Duplex, Hooks, Observer, Probe, Vices, Wire, did_of, distance, misbehave, probe, sequence,
-            studied,
-        },
+        hooks::{Duplex, Hooks, Misbehaviour, Observer, Wire, did_of, distance},
+        inspection::{Probe, misbehave, probe, sequence, studied},
         link::offline::{rewrite_link, rewrite_sealed},
         net::circuits::relay_status,
     };
-}
-
-/// Input handling that the other Keryx crates share. It is not part of the supported API.
-#[doc(hidden)]
-pub mod support {
-    pub use keryx_identity::{jcs::to_vec as canonical_json, pasted};
-    pub use keryx_meta_protocol::json::{equal as equal_json, fits_floats};
-
-    pub use crate::{
-        archive::restore::{Restored, restore},
-        call::parse_json,
-        config::check_name,
-        discovery::documents::parse as parse_document,
-        home::{Locked, check_format, inspect as inspect_home, io_error, write_private},
-        http::{client as http_client, failure as http_failure, parse_url, read as read_response},
-        nicknames::Nicknames,
-        skill::program::{INHERITED, locate},
-        text::*,
-        web::Fetcher,
-    };
-
-    /// Whether the keys in a home folder are encrypted.
-    pub fn has_passphrase(home: &std::path::Path) -> bool {
-        home.join(crate::home::PASSPHRASE).exists()
-    }
 }

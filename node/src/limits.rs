@@ -2,10 +2,15 @@
 
 use std::time::Duration;
 
-use keryx_messaging::{Code, Result, inbox::Room, mailbox::Quota};
-use keryx_meta_protocol::SandboxLimits;
+use keryx_identity::Blob;
+use keryx_messaging::{Code, Error, Result, inbox::Room, mailbox::Quota};
+use keryx_meta_protocol::{
+    SandboxLimits,
+    json::{self, JsonError},
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 const MIB: u64 = 1024 * 1024;
 /// What a frame holds besides one body: an envelope's keys and record, receipts, a page's slack.
@@ -179,7 +184,8 @@ impl Limits {
         else {
             return Ok(());
         };
-        let (least, most) = (range.start(), range.end());
+        let least = range.start();
+        let most = range.end();
         Err(Code::InvalidInput
             .because(format_args!("limits.{name} is {value}; it must be from {least} to {most}")))
     }
@@ -226,5 +232,29 @@ impl Limits {
             skill_calls: self.routine_skill_calls,
             json_depth: self.json_depth,
         }
+    }
+}
+
+impl Limits {
+    /// Parses JSON within the limits on size and nesting. `what` names it in an error.
+    pub fn parse_json(&self, what: &str, body: &[u8]) -> Result<Value> {
+        self.check_body(what, body.len())?;
+        json::parse(body, self.json_depth).map_err(|error| json_error(what, error))
+    }
+
+    /// Writes JSON within the same limits.
+    pub(crate) fn write_json(&self, what: &str, value: &Value) -> Result<Blob> {
+        json::check_depth(value, self.json_depth).map_err(|error| json_error(what, error))?;
+        let body = serde_json::to_vec(value).map_err(|error| Code::Internal.because(error))?;
+        self.check_body(what, body.len()).map(|()| body.into())
+    }
+}
+
+fn json_error(what: &str, error: JsonError) -> Error {
+    match error {
+        JsonError::TooDeep(_) => {
+            Code::TooLarge.because(format_args!("{what} was refused: {error} (limits.json_depth)"))
+        }
+        _ => Code::InvalidInput.because(format_args!("{what} was refused: {error}")),
     }
 }

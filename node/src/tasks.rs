@@ -81,15 +81,15 @@ pub(crate) fn stopping() -> Error {
 }
 
 /// A lock for each key, which exists while anyone wants it.
-pub(crate) struct Turns<K>(Mutex<HashMap<K, Weak<tokio::sync::Mutex<()>>>>);
+pub(crate) struct KeyedLocks<K>(Mutex<HashMap<K, Weak<tokio::sync::Mutex<()>>>>);
 
-impl<K> Default for Turns<K> {
+impl<K> Default for KeyedLocks<K> {
     fn default() -> Self {
         Self(Mutex::default())
     }
 }
 
-impl<K: Hash + Eq> Turns<K> {
+impl<K: Hash + Eq> KeyedLocks<K> {
     pub(crate) fn of(&self, key: K) -> Arc<tokio::sync::Mutex<()>> {
         let mut turns = self.0.lock();
         turns.retain(|_, turn| turn.strong_count() > 0);

@@ -4,19 +4,19 @@ use std::{sync::Arc, time::Duration};
 
 use keryx_discovery::AgentRecord;
 use keryx_identity::{Signed, Timestamp};
-use keryx_messaging::{Result, store::Read};
+use keryx_messaging::{
+    Result,
+    store::{Read, Table},
+};
+use keryx_wire::{Request, Response};
 use tokio::time::Instant;
 
 use crate::{
-    core::Core,
-    link::{
-        Link,
-        wire::{Request, Response},
-    },
-    store::{
-        LastKnown, Store,
-        tables::{LAST_KNOWN, OWN_RECORDS},
-    },
+    agents::OWN_RECORDS,
+    hosts::Hosts,
+    link::{Link, Links},
+    store::{LastKnown, Store},
+    tasks::Tasks,
 };
 
 /// Far below the day by which a start may differ from what was saved.
@@ -27,6 +27,16 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 const ASK_EVERY: Duration = Duration::from_secs(30);
 /// How long something with a time limit waits for the hosts to end a doubt. A dial gives up sooner.
 const PATIENCE: Duration = Duration::from_secs(15);
+/// The time as the node last knew it, by which its next start tells a wrong clock.
+const LAST_KNOWN: Table<(), LastKnown> = Table::of_node(0x78);
+
+/// Checks the node's clock against its hosts'.
+pub(crate) struct Timekeeper {
+    pub(crate) store: Arc<Store>,
+    pub(crate) tasks: Tasks,
+    pub(crate) links: Arc<Links>,
+    pub(crate) hosts: Arc<Hosts>,
+}
 
 /// Call it before anything can expire.
 pub(crate) async fn resume(store: &Store, trust_clock: bool) -> Result<()> {
@@ -39,69 +49,71 @@ pub(crate) async fn resume(store: &Store, trust_clock: bool) -> Result<()> {
     })
 }
 
-pub(crate) async fn run(core: Arc<Core>) {
-    await_hosts(&core).await;
-    let mut saved = Instant::now();
-    let mut asked = Instant::now();
-    let mut had_jumped = core.store.clock.has_jumped();
-    loop {
-        tokio::time::sleep(LOOK_EVERY).await;
-        let has_jumped = core.store.clock.has_jumped();
-        if (has_jumped != had_jumped || saved.elapsed() > SAVE_EVERY) && save(&core.store).await.is_ok() {
-            saved = Instant::now();
-            had_jumped = has_jumped;
-        }
-        if (has_jumped || core.store.clock.hosts_disagree()) && asked.elapsed() > ASK_EVERY {
-            asked = Instant::now();
-            ask_hosts(&core).await;
-        }
-    }
-}
-
-/// Fails if the node does not know the time well enough to end something after `ttl`.
-pub(crate) async fn ensure_can_time(core: &Core, ttl: Duration) -> Result<()> {
-    if core.store.clock.ensure_can_time(ttl).is_err() {
-        await_hosts(core).await;
-        let _ = tokio::time::timeout(PATIENCE, ask_hosts(core)).await;
-    }
-    core.store.clock.ensure_can_time(ttl)
-}
-
-/// Only hosts are asked: any stranger could agree with a wrong clock. A node in doubt waits for the answer.
-pub(crate) async fn greet_host(core: &Arc<Core>, link: &Arc<Link>) {
-    if core.store.clock.has_jumped() {
-        return ask_host(core, link).await;
-    }
-    let shared = core.clone();
-    let link = link.clone();
-    core.tasks.spawn(async move { ask_host(&shared, &link).await });
-}
-
-/// Waits until each host has been tried. If none of them has judged the pause since the last run, it is believed.
-async fn await_hosts(core: &Core) {
-    let _ = tokio::time::timeout(PATIENCE, core.hosts.all_tried(core)).await;
-    core.store.clock.accept_pause();
-}
-
-async fn ask_hosts(core: &Core) {
-    for host in core.hosts.connected(core) {
-        if let Some(link) = core.links.current(core, &host) {
-            ask_host(core, &link).await;
+impl Timekeeper {
+    pub(crate) async fn keep_time(self: Arc<Self>) {
+        self.await_hosts().await;
+        let mut saved = Instant::now();
+        let mut asked = Instant::now();
+        let mut had_jumped = self.store.clock.has_jumped();
+        loop {
+            tokio::time::sleep(LOOK_EVERY).await;
+            let has_jumped = self.store.clock.has_jumped();
+            if (has_jumped != had_jumped || saved.elapsed() > SAVE_EVERY) && save(&self.store).await.is_ok() {
+                saved = Instant::now();
+                had_jumped = has_jumped;
+            }
+            if (has_jumped || self.store.clock.hosts_disagree()) && asked.elapsed() > ASK_EVERY {
+                asked = Instant::now();
+                self.ask_hosts().await;
+            }
         }
     }
-}
 
-async fn ask_host(core: &Core, link: &Arc<Link>) {
-    match link.request(Request::Time).await {
-        Ok(Response::Time(Some(time))) => core.store.clock.compare(time),
-        // Its mail is about to be read, and must be judged by the time now.
-        _ => core.store.clock.accept_pause(),
+    /// Fails if the node does not know the time well enough to end something after `ttl`.
+    pub(crate) async fn ensure_can_time(&self, ttl: Duration) -> Result<()> {
+        if self.store.clock.ensure_can_time(ttl).is_err() {
+            self.await_hosts().await;
+            let _ = tokio::time::timeout(PATIENCE, self.ask_hosts()).await;
+        }
+        self.store.clock.ensure_can_time(ttl)
     }
-}
 
-/// The answer to [`Request::Time`].
-pub(crate) fn tell(core: &Core) -> Response {
-    Response::Time((!core.store.clock.has_jumped()).then(Timestamp::now))
+    /// Only hosts are asked: any stranger could agree with a wrong clock. A node in doubt waits for the answer.
+    pub(crate) async fn greet_host(self: &Arc<Self>, link: &Arc<Link>) {
+        if self.store.clock.has_jumped() {
+            return self.ask_host(link).await;
+        }
+        let shared = self.clone();
+        let link = link.clone();
+        self.tasks.spawn(async move { shared.ask_host(&link).await });
+    }
+
+    /// Waits until each host has been tried. If none of them has judged the pause since the last run, it is believed.
+    async fn await_hosts(&self) {
+        let _ = tokio::time::timeout(PATIENCE, self.hosts.all_tried()).await;
+        self.store.clock.accept_pause();
+    }
+
+    async fn ask_hosts(&self) {
+        for host in self.hosts.connected() {
+            if let Some(link) = self.links.current(&host) {
+                self.ask_host(&link).await;
+            }
+        }
+    }
+
+    async fn ask_host(&self, link: &Arc<Link>) {
+        match link.request(Request::Time).await {
+            Ok(Response::Time(Some(time))) => self.store.clock.compare(time),
+            // Its mail is about to be read, and must be judged by the time now.
+            _ => self.store.clock.accept_pause(),
+        }
+    }
+
+    /// The answer to [`Request::Time`].
+    pub(crate) fn tell(&self) -> Response {
+        Response::Time((!self.store.clock.has_jumped()).then(Timestamp::now))
+    }
 }
 
 pub(crate) async fn save(store: &Store) -> Result<()> {

@@ -9,13 +9,7 @@ use keryx_messaging::{
 };
 use minicbor::{Decode, Encode};
 
-use crate::{
-    core::Core,
-    discovery::directory,
-    learn::lessons,
-    mail,
-    store::tables::{CONTACTS, OWNERS, PAPERS},
-};
+use crate::{admission::PRESENTATIONS, core::Core, discovery::CONTACTS, mail::files, trust::OWNERS};
 
 /// How late a message may be seen to expire.
 const TIMERS: Duration = Duration::from_secs(1);
@@ -53,7 +47,7 @@ fn every<F: Future<Output = Result<()>> + Send + 'static>(
 async fn run_timers(core: Arc<Core>) -> Result<()> {
     core.store.clock.watch();
     core.links.sweep(Duration::from_secs(2 * core.config.limits.idle_secs));
-    lessons::flush(&core).await?;
+    core.learner.flush_counts().await?;
     run_timers_at(&core, core.store.clock.earliest()).await
 }
 
@@ -73,18 +67,18 @@ pub(crate) async fn run_timers_at(core: &Arc<Core>, now: Timestamp) -> Result<()
                 shared
                     .agents
                     .get(agent)
-                    .inspect(|agent| mail::changed(&shared, agent, std::slice::from_ref(entry)));
+                    .inspect(|agent| shared.mail.announce_changes(agent, std::slice::from_ref(entry)));
             }
         };
         let ((sent, _), inbox::Swept { count: received, released, abandoned }, kept) =
             core.store.write_then(sweep, announce).await?;
         for (agent, id) in abandoned {
-            mail::files::delete(core, mail::files::received_path(&core.home, agent, id));
+            core.mail.delete_file(files::received_path(&core.home, agent, id));
         }
         for (agent, sender) in released {
             if let Some(agent) = core.agents.get(&agent) {
                 agent.inbox.send_replace(());
-                mail::wake(core, &agent, sender);
+                core.mail.wake(&agent, sender);
             }
         }
         if sent.max(received).max(kept) < TIMERS_AT_ONCE {
@@ -95,20 +89,20 @@ pub(crate) async fn run_timers_at(core: &Arc<Core>, now: Timestamp) -> Result<()
 
 async fn keep_house(core: Arc<Core>) -> Result<()> {
     let now = core.store.clock.earliest();
-    directory::expire(&core, now);
-    core.watchers.sweep();
-    core.conversations.sweep();
+    core.directory.expire(now);
+    core.mailboxes.watchers.sweep();
+    core.learner.conversations.sweep();
     let tidied = core.store.write(move |txn| {
         expire(txn, &CONTACTS, |row| row.expires <= now)?;
         expire(txn, &OWNERS, |(until, _)| *until <= now)?;
-        expire(txn, &PAPERS, |(until, _)| *until <= now)?;
+        expire(txn, &PRESENTATIONS, |(until, _)| *until <= now)?;
         Ok((inbox::debts(txn, now)?, mailbox::close_abandoned(txn, now)?))
     });
     let (debts, clients) = tidied.await?;
     for (agent, sender) in debts {
-        core.agents.get(&agent).inspect(|agent| mail::wake(&core, agent, sender));
+        core.agents.get(&agent).inspect(|agent| core.mail.wake(agent, sender));
     }
-    mail::host::republish(&core, clients).await
+    core.mailboxes.republish(clients).await
 }
 
 fn expire<K: Key, V: Encode<()> + for<'a> Decode<'a, ()>>(

@@ -76,7 +76,8 @@ impl ScriptedModel {
 }
 
 fn serve(mut stream: &TcpStream, script: &dyn Fn(&Asked) -> Says) -> io::Result<()> {
-    let (mut input, mut head) = (BufReader::new(stream), String::new());
+    let mut input = BufReader::new(stream);
+    let mut head = String::new();
     while input.read_line(&mut head)? > 2 {}
     let length =
         head.to_lowercase().lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
@@ -114,8 +115,8 @@ fn completion(says: &Says, anthropic: bool) -> Value {
         ),
         _ => Default::default(),
     };
-    let ([stop_reason, finish_reason], (read, written)) =
-        (if cut { ["max_tokens", "length"] } else { stops }, TOKENS);
+    let [stop_reason, finish_reason] = if cut { ["max_tokens", "length"] } else { stops };
+    let (read, written) = TOKENS;
     match anthropic {
         true => {
             json!({"type": "message", "role": "assistant", "content": [block], "stop_reason": stop_reason, "usage": {"input_tokens": read, "output_tokens": written}})

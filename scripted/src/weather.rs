@@ -17,7 +17,8 @@ pub fn forecast_schemas() -> (Value, Value) {
 
 /// Made-up weather that differs with its input.
 pub fn forecast(input: &Value) -> Value {
-    let (city, days) = (input["city"].as_str().unwrap_or(""), input["days"].as_i64().unwrap_or(0));
+    let city = input["city"].as_str().unwrap_or("");
+    let days = input["days"].as_i64().unwrap_or(0);
     json!({"celsius": 10 + 5 * days + 10 * city.len() as i64, "sky": format!("clear over {}", city.to_uppercase())})
 }
 

@@ -6,7 +6,8 @@ use std::{
     path::PathBuf,
 };
 
-use keryx_node::{Code, Error, Limits, Service, support};
+use keryx_node::{Code, Error, Limits, Service};
+use keryx_text::check_name;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::member::Kind;
@@ -90,7 +91,7 @@ pub struct Group {
 
 fn services<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Service>, D::Error> {
     let read = |name: &String| name.parse().map_err(|error: Error| de::Error::custom(error.message()));
-    support::one_or_many(deserializer)?.iter().map(read).collect()
+    keryx_text::one_or_many(deserializer)?.iter().map(read).collect()
 }
 
 /// How a router chooses outside ports.
@@ -184,7 +185,7 @@ impl Layout {
 
     pub(crate) fn check(&self) -> Result<(), Flaw> {
         let whole = |key, cause: &str| Err(Flaw::at_top(key, cause));
-        support::check_name("a network", &self.network).or_else(|error| whole("network", error.message()))?;
+        check_name("a network", &self.network).or_else(|error| whole("network", error.message()))?;
         if !(2..=MOST_NODES).contains(&self.size()) {
             return whole("group", "a testnet has 2 to 20,000 nodes, in tables named [[group]]");
         } else if self.quic && self.mode == Mode::Memory {
@@ -236,7 +237,7 @@ impl Group {
 
     fn check(&self, layout: &Layout) -> Result<(), (&'static str, String)> {
         let at = |key| move |error: Error| (key, error.message().to_owned());
-        support::check_name("a group", &self.name).map_err(at("name"))?;
+        check_name("a group", &self.name).map_err(at("name"))?;
         self.agents
             .keys()
             .try_for_each(|kind| Kind::parse(kind, &layout.folder).map(drop))

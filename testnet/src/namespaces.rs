@@ -48,7 +48,8 @@ impl Internet {
     }
 
     pub(crate) async fn machine(&self, node: usize, nat: Option<Nat>) -> Result<Machine> {
-        let ([high, low], edge) = ((node as u16 + 2).to_be_bytes(), Space::new().await?);
+        let [high, low] = (node as u16 + 2).to_be_bytes();
+        let edge = Space::new().await?;
         let outside = Ipv4Addr::new(PUBLIC[0], PUBLIC[1], high, low);
         self.0
             .ip(&format!(
@@ -61,8 +62,8 @@ impl Internet {
             return Ok(Machine { address: outside.into(), space: edge, _router: None });
         };
 
-        let (space, [gateway, inside]) =
-            (Space::new().await?, [1, 2].map(|host| Ipv4Addr::new(10, high, low, host)));
+        let space = Space::new().await?;
+        let [gateway, inside] = [1, 2].map(|host| Ipv4Addr::new(10, high, low, host));
         edge.ip(&format!("link add lan type veth peer name wan netns {}\nlink set lan up\naddress add {gateway}/24 dev lan", space.id)).await?;
         edge.run(
             &["nft", "-f", "-"],

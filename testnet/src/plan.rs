@@ -37,7 +37,8 @@ impl Plan {
             let seed = seed_of(layout, node, layout.groups[group].crowd.as_ref())?;
             let mut agents = Vec::new();
             for (kind, count) in &layout.groups[group].agents {
-                let (kind, first) = (Kind::parse(kind, &layout.folder)?, agents.len());
+                let kind = Kind::parse(kind, &layout.folder)?;
+                let first = agents.len();
                 agents
                     .extend((first..first + count).map(|number| Role::new(kind.clone(), seed, node, number)));
             }
@@ -90,9 +91,12 @@ fn arrange(layout: &Layout, nodes: &mut [Planned]) -> Vec<Vec<usize>> {
     };
     let mut order: Vec<_> = (0..nodes.len()).collect();
     order.sort_by_key(|node| rank(&nodes[*node]));
-    let (mut waves, mut entries, mut rest) = (Vec::new(), Vec::new(), &order[..]);
+    let mut waves = Vec::new();
+    let mut entries = Vec::new();
+    let mut rest = &order[..];
     while let Some(first) = rest.first() {
-        let (class, started) = (rank(&nodes[*first]), nodes.len() - rest.len());
+        let class = rank(&nodes[*first]);
+        let started = nodes.len() - rest.len();
         let size =
             rest.iter().take(started.clamp(1, WAVE)).take_while(|node| rank(&nodes[**node]) == class).count();
         let wave;

@@ -29,7 +29,8 @@ pub(super) async fn console(it: &Invocation, no_open: bool) -> Outcome {
 }
 
 pub(super) async fn token(it: &Invocation, command: TokenCommand) -> Outcome {
-    let (client, tokens) = (it.client()?, ["agents", &it.agent, "tokens"]);
+    let client = it.client()?;
+    let tokens = ["agents", &it.agent, "tokens"];
     match command {
         TokenCommand::Add { label } => {
             let made: Token = client.post(&tokens, &NewToken { label }).one().await?;
@@ -52,7 +53,8 @@ pub(super) async fn token(it: &Invocation, command: TokenCommand) -> Outcome {
 }
 
 pub(super) async fn connect(it: &Invocation, args: ConnectArgs) -> Outcome {
-    let (to, kind) = (it.address(&args.did)?, if args.mcp { Kind::Mcp } else { Kind::A2a });
+    let to = it.address(&args.did)?;
+    let kind = if args.mcp { Kind::Mcp } else { Kind::A2a };
     let asked = Connect { to, kind, share: args.share, accept: args.accept };
     let client = launch::ensure(&it.launcher(), &args.start.join).await?;
     let made: Connection = client.post(&["agents", &it.agent, "connections"], &asked).one().await?;
@@ -83,10 +85,13 @@ pub(super) async fn disconnect(it: &Invocation, did: &str) -> Outcome {
 /// Each request finds the node anew, so the host notices nothing of a restart.
 pub(super) async fn serve_mcp(it: &Invocation, did: Option<String>, start: Start) -> Outcome {
     let to = did.map(|did| it.address(&did)).transpose()?;
-    let (launcher, agent) = (it.launcher(), it.agent.clone());
+    let launcher = it.launcher();
+    let agent = it.agent.clone();
     launch::ensure(&launcher, &start.join).await?.get(&["agents", &agent]).one::<serde_json::Value>().await?;
     let forward = move |request: McpRequest| {
-        let (launcher, agent, join) = (launcher.clone(), agent.clone(), start.join.clone());
+        let launcher = launcher.clone();
+        let agent = agent.clone();
+        let join = start.join.clone();
         let events = async move {
             launch::ensure(&launcher, &join).await?.post(&["agents", &agent, "mcp"], &request).lines().await
         };

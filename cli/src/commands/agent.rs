@@ -20,7 +20,8 @@ use crate::{
 pub(super) async fn run(it: &Invocation, command: AgentCommand) -> Outcome {
     let (name, settings) = match command {
         AgentCommand::Add(args) => {
-            let (settings, spinner) = (settings(args)?, it.output.spinner("adding the agent".into()));
+            let settings = settings(args)?;
+            let spinner = it.output.spinner("adding the agent".into());
             let added = it.timed(it.client()?.post(&["agents"], &settings)).one().await;
             drop(spinner);
             return show_changed(it, &added?).await;

@@ -3,10 +3,9 @@
 use std::{collections::BTreeMap, path::Path};
 
 use keryx_gateway::api::{AgentSettings, Applied, Apply, FileBytes};
-use keryx_node::{
-    Audit, Code, Result,
-    support::{self, one_or_many},
-};
+use keryx_io::file::read_text;
+use keryx_node::{Audit, Code, Result};
+use keryx_text::{one_or_many, parse_versioned};
 use serde::Deserialize;
 
 use super::Invocation;
@@ -68,7 +67,7 @@ enum Source {
 }
 
 pub(super) async fn run(it: &Invocation, path: &Path, dry_run: bool) -> Outcome {
-    let file: File = support::parse_versioned(&support::read(path)?, path)?;
+    let file: File = parse_versioned(&read_text(path)?, path)?;
     let invalid = |cause: &str| Code::InvalidInput.because(format_args!("{}: {cause}", path.display()));
     if file.agent.is_empty() {
         return Err(invalid("it declares no agent; start each with [[agent]]").into());

@@ -2,7 +2,8 @@
 
 use futures::TryStreamExt;
 use keryx_gateway::api::{AskRequest, CallRequest, Outgoing};
-use keryx_node::{Address, Answer, AnsweredBy, Code, Hash, Path, Result, support};
+use keryx_node::{Address, Answer, AnsweredBy, Code, Hash, Path, Result};
+use keryx_text::explain_json;
 use serde_json::{Value, json, value::RawValue};
 
 use super::{Invocation, protocol, send};
@@ -45,7 +46,8 @@ pub(super) async fn run(it: &Invocation, args: CallArgs) -> Outcome {
             (CallRequest { skill: Some(args.first), ..asked(request) }, false)
         }
         (Some(hash), _) => {
-            let (hash, body) = (hash.parse::<Hash>()?, input::text(args.first).await?);
+            let hash = hash.parse::<Hash>()?;
+            let body = input::text(args.first).await?;
             let document = protocol::fetch(it, hash, Some(&to)).await?;
             let request = if document.typed { json(body)? } else { json(Value::from(body).to_string())? };
             (CallRequest { protocol: Some(hash), ..asked(request) }, !document.typed)
@@ -74,7 +76,8 @@ pub(super) async fn ask(
     conversation: Option<String>,
     Terms { budget, signed }: Terms,
 ) -> Outcome {
-    let (to, conversation) = (it.address(did)?, conversation.as_deref().map(str::parse).transpose()?);
+    let to = it.address(did)?;
+    let conversation = conversation.as_deref().map(str::parse).transpose()?;
     let asked = AskRequest {
         to: to.clone(),
         text: input::text(text).await?,
@@ -92,7 +95,8 @@ async fn print(it: &Invocation, to: &Address, request: Request, prose: bool, wit
     let spinner = it.output.spinner(format!("calling {to}"));
     let replies = it.timed(request).lines::<Answer>().await;
     drop(spinner);
-    let (mut replies, mut last) = (replies?, None);
+    let mut replies = replies?;
+    let mut last = None;
     while let Some(answer) = replies.try_next().await? {
         let text = answer
             .question
@@ -147,7 +151,7 @@ fn json(text: String) -> Result<Box<RawValue>> {
     serde_json::from_str(&text).map_err(|error| {
         Code::InvalidInput.because(format_args!(
             "the request is not valid JSON: {}; in a shell, quote it like '{{\"text\": \"hello\"}}'",
-            support::explain_json(&text, &error)
+            explain_json(&text, &error)
         ))
     })
 }

@@ -1,6 +1,6 @@
 //! `keryx doctor`.
 
-use keryx_node::{Address, Code, Finding, Result, Verdict, support};
+use keryx_node::{Address, Code, Finding, Node, Result, Verdict};
 
 use super::Invocation;
 use crate::{
@@ -35,7 +35,7 @@ async fn ask(it: &Invocation, other: Option<Address>) -> Result<Vec<Finding>> {
 
 /// What would keep it from starting, as far as its files show.
 fn stopped(it: &Invocation) -> Result<Vec<Finding>> {
-    let advice = match (it.home.exists(), support::has_passphrase(&it.home)) {
+    let advice = match (it.home.exists(), Node::has_passphrase(&it.home)) {
         (false, _) => {
             "That folder does not exist. `keryx run` makes it; if your node has another, name it with --home."
         }
@@ -45,7 +45,7 @@ fn stopped(it: &Invocation) -> Result<Vec<Finding>> {
     let node =
         Finding::new("node", Verdict::Failed, format_args!("none is running in {}", it.home.display()));
     let mut findings = vec![node.advise(advice)];
-    let problems = support::inspect_home(&it.home, passphrase::text(&it.passphrase(false)?));
+    let problems = Node::inspect(&it.home, passphrase::text(&it.passphrase(false)?));
     let settings = Settings::default().resolve(&it.home).and_then(|(builder, ..)| builder.check());
     if let Err(error) = settings
         && !problems.contains(&error)
@@ -53,7 +53,7 @@ fn stopped(it: &Invocation) -> Result<Vec<Finding>> {
         findings.push(Finding::new("settings", Verdict::Failed, error.message()));
     }
     findings.extend(problems.iter().map(|error| Finding::new("home", Verdict::Failed, error.message())));
-    if support::has_passphrase(&it.home) && it.passphrase_file.is_none() {
+    if Node::has_passphrase(&it.home) && it.passphrase_file.is_none() {
         let keys = Finding::new("keys", Verdict::Warning, "they are encrypted, so they were only looked for");
         findings.push(keys.advise("To check what they hold, add --passphrase-file."));
     }

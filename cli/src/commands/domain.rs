@@ -3,10 +3,8 @@
 use std::path::Path;
 
 use keryx_gateway::api::Named;
-use keryx_node::{
-    Code, Domain, Result, WebDid,
-    support::{self, io_error},
-};
+use keryx_io::file::{io_error, read_text};
+use keryx_node::{Code, Domain, Result, WebDid};
 use serde_json::Value;
 
 use super::Invocation;
@@ -16,7 +14,8 @@ use crate::{
 };
 
 pub(super) async fn run(it: &Invocation, args: DomainArgs) -> Outcome {
-    let (client, route) = (it.client()?, ["agents", &args.name, "domain"]);
+    let client = it.client()?;
+    let route = ["agents", &args.name, "domain"];
     let request = match args.domain {
         Some(host) => {
             let mut domain = Domain::new(host.parse()?);
@@ -60,7 +59,7 @@ pub(super) async fn run(it: &Invocation, args: DomainArgs) -> Outcome {
 /// in use only if that has the text `mark`, and so is of the same owner, or an agent's as this one is.
 pub(super) fn write(root: &Path, location: &str, content: &Value, mark: &str) -> Result<String> {
     let path = root.join(location.trim_start_matches('/'));
-    let before = support::read(&path).unwrap_or_default();
+    let before = read_text(&path).unwrap_or_default();
     if before.contains("verificationMethod") && !before.contains(mark) && !before.contains("\"deactivated\"")
     {
         return Err(Code::InvalidInput.because(format_args!(

@@ -3,7 +3,9 @@
 use std::path::Path;
 
 use futures::TryStreamExt;
-use keryx_node::{Answer, AuditCheck, Code, Did, Limits, Result, support};
+use keryx_io::file::{io_error, read_text};
+use keryx_meta_protocol::json;
+use keryx_node::{Answer, AuditCheck, Code, Did, Limits, Result};
 use serde_json::{Value, json};
 use tokio::io::AsyncRead;
 
@@ -22,12 +24,12 @@ pub(super) async fn audit(it: &Invocation, command: AuditCommand) -> Outcome {
         }
         return Ok(());
     };
-    let (mut source, mut check) =
-        (input::lines(open(&file).await?, &file.to_string_lossy()).await?, AuditCheck::default());
+    let mut source = input::lines(open(&file).await?, &file.to_string_lossy()).await?;
+    let mut check = AuditCheck::default();
     for number in 1.. {
         let Some(line) = input::line(&mut source).await? else { break };
         let place = format!("{}, line {number}", file.display());
-        match support::decode(line, &place)?.trim_ascii() {
+        match keryx_text::decode(line, &place)?.trim_ascii() {
             "" => {}
             line => check.line(line.as_bytes()).map_err(|error| error.about(place))?,
         }
@@ -52,7 +54,7 @@ pub(super) async fn audit(it: &Invocation, command: AuditCommand) -> Outcome {
 pub(super) async fn reply(it: &Invocation, VerifyArgs { file, signer }: VerifyArgs) -> Outcome {
     let text = match file == Path::new("-") {
         true => input::text("-".into()).await?,
-        false => support::read(&file)?,
+        false => read_text(&file)?,
     };
     let wrong = |cause: &str| Code::InvalidInput.because(format_args!("{}: {cause}", file.display()));
     let answer = serde_json::from_str::<Answer>(&text)
@@ -61,8 +63,8 @@ pub(super) async fn reply(it: &Invocation, VerifyArgs { file, signer }: VerifyAr
     let (proof, result, protocol) =
         answer.ok_or_else(|| wrong("it is not what `keryx call --signed --json` prints"))?;
     let proved = proof.verify().map_err(|error| wrong(error.message()))?;
-    let parse = |text: &str| support::parse_json(&Limits::default(), "it", text.as_bytes());
-    if !support::equal_json(&parse(&proof.reply)?, &result)
+    let parse = |text: &str| Limits::default().parse_json("it", text.as_bytes());
+    if !json::equal(&parse(&proof.reply)?, &result)
         || proved.protocol.is_some_and(|signed| protocol != Some(signed))
     {
         return Err(
@@ -87,7 +89,7 @@ pub(super) async fn reply(it: &Invocation, VerifyArgs { file, signer }: VerifyAr
 async fn open(file: &Path) -> Result<Box<dyn AsyncRead + Unpin>> {
     Ok(match file == Path::new("-") {
         true => Box::new(tokio::io::stdin()),
-        false => Box::new(tokio::fs::File::open(file).await.map_err(|error| support::io_error(file, error))?),
+        false => Box::new(tokio::fs::File::open(file).await.map_err(|error| io_error(file, error))?),
     })
 }
 

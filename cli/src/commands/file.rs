@@ -5,7 +5,8 @@ use std::{path::Path, time::Duration};
 use futures::TryStreamExt;
 use indicatif::ProgressBar;
 use keryx_gateway::api::Outgoing;
-use keryx_node::{Address, Code, Limits, Result, Sent, support::io_error};
+use keryx_io::file::io_error;
+use keryx_node::{Address, Code, Limits, Result, Sent};
 use tokio_util::io::ReaderStream;
 
 use super::Invocation;

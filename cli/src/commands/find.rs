@@ -1,7 +1,7 @@
 //! Looking agents up: `keryx find`, `describe` and `resolve`.
 
 use keryx_gateway::api::Match;
-use keryx_node::support::pasted;
+use keryx_identity::pasted;
 use serde_json::Value;
 
 use super::{Invocation, agent, owner};

@@ -3,10 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use keryx_gateway::api::{Archive, Nickname, Written};
-use keryx_node::{
-    Code, Node, Result,
-    support::{self, Nicknames},
-};
+use keryx_node::{Code, Node, Result, nicknames};
 use serde_json::json;
 
 use super::Invocation;
@@ -22,13 +19,13 @@ pub(super) fn nickname(it: &Invocation, command: NicknameCommand) -> Outcome {
     match command {
         NicknameCommand::Add { name, did } => it
             .output
-            .item(&Nickname { did: Nicknames::write(&it.home, &name, Some(did.parse()?))?, name }, line),
+            .item(&Nickname { did: nicknames::write(&it.home, &name, Some(did.parse()?))?, name }, line),
         NicknameCommand::Remove { name } => {
-            let gone = Nickname { did: Nicknames::write(&it.home, &name, None)?, name };
+            let gone = Nickname { did: nicknames::write(&it.home, &name, None)?, name };
             it.output.item(&gone, |gone| format!("Removed {} ({}).", gone.name, inline(&gone.did)))
         }
         NicknameCommand::List => {
-            let all = Nicknames::read(&it.home)?;
+            let all = nicknames::read(&it.home)?;
             if all.iter().next().is_none() {
                 it.output.note("There are none. Make one with `keryx nickname add`.");
             }
@@ -43,7 +40,7 @@ pub(super) fn change_passphrase(it: &Invocation, command: PassphraseCommand) -> 
     if keryx_gateway::Endpoint::find(&it.home).is_ok() {
         return Err(Code::InvalidInput.because("the node is running; `keryx stop` it first").into());
     }
-    let had_one = support::has_passphrase(&it.home);
+    let had_one = Node::has_passphrase(&it.home);
     let old = it.passphrase(had_one)?;
     let new = match command {
         PassphraseCommand::Set { new_file } => {
@@ -96,7 +93,7 @@ pub(super) fn archive(it: &Invocation, file: &Path) -> Result<Archive> {
 pub(super) fn protection(it: &Invocation) -> String {
     match &it.passphrase_file {
         Some(file) => format!("encrypted with the passphrase in {}", file.display()),
-        None if support::has_passphrase(&it.home) => "encrypted with the node's passphrase".into(),
+        None if Node::has_passphrase(&it.home) => "encrypted with the node's passphrase".into(),
         None => "unencrypted".into(),
     }
 }
@@ -107,12 +104,12 @@ pub(super) async fn restore(
     backup_passphrase_file: Option<PathBuf>,
     force: bool,
 ) -> Outcome {
-    let was_encrypted = support::has_passphrase(&it.home);
+    let was_encrypted = Node::has_passphrase(&it.home);
     let own = it.passphrase(was_encrypted)?;
     let ask = move || passphrase::of_backup(backup_passphrase_file.as_deref());
-    let restored = support::restore(it.home.clone(), file.into(), passphrase::text(&own), ask, force).await?;
+    let restored = Node::restore_with(&it.home, file, passphrase::text(&own), ask, force).await?;
     let replaced = restored.replaced.as_ref().map(|place| place.display().to_string());
-    let encrypted = support::has_passphrase(&it.home);
+    let encrypted = Node::has_passphrase(&it.home);
     let mut sentences = vec![format!("Restored into {}.", it.home.display())];
     sentences.extend(replaced.iter().map(|place| format!("What was there is in {place}.")));
     if restored.kept > 0 {

@@ -26,12 +26,13 @@ pub(super) async fn run(it: &Invocation, args: InboxArgs) -> Outcome {
             it.output.item(&json!({"id": id, "state": "processed"}), |_| format!("{id}  acknowledged"))
         });
     }
-    let (client, name) = (it.client()?, it.namer());
+    let client = it.client()?;
+    let name = it.namer();
     let request = if args.all { client.get(&["inbox"]) } else { client.get(&["agents", &it.agent, "inbox"]) };
     let timeout = it.timeout.filter(|_| args.follow).map_or(Duration::MAX, Duration::from_secs_f64);
     let messages = request.with("follow", Some(args.follow)).lines::<Received>().await?;
-    let (mut batches, mut any) =
-        (std::pin::pin!(messages.ready_chunks(AT_ONCE).take_until(tokio::time::sleep(timeout))), false);
+    let mut batches = std::pin::pin!(messages.ready_chunks(AT_ONCE).take_until(tokio::time::sleep(timeout)));
+    let mut any = false;
     while let Some(batch) = batches.next().await {
         let mut printed: BTreeMap<String, Vec<MessageId>> = BTreeMap::new();
         let outcome = batch.into_iter().try_for_each(|message| -> Outcome {

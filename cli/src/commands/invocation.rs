@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures::TryStreamExt;
-use keryx_node::{Address, Code, Result, support::Nicknames};
+use keryx_node::{Address, Code, Result, nicknames};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
@@ -56,12 +56,12 @@ impl Invocation {
 
     /// Reads an address, with what a nickname stands for in its place.
     pub(super) fn address(&self, text: &str) -> Result<Address> {
-        Nicknames::spell_out(&self.home, text.parse()?)
+        nicknames::spell_out(&self.home, text.parse()?)
     }
 
     /// Shows a DID to a person, with its nickname if it has one.
     pub(super) fn namer(&self) -> impl Fn(String) -> String + use<> {
-        let nicknames = Nicknames::read(&self.home).unwrap_or_default();
+        let nicknames = nicknames::read(&self.home).unwrap_or_default();
         move |did| {
             nicknames
                 .iter()
@@ -84,7 +84,8 @@ impl Invocation {
     where
         T: Serialize + DeserializeOwned + Send + 'static,
     {
-        let (mut items, mut any) = (request.lines::<T>().await?, false);
+        let mut items = request.lines::<T>().await?;
+        let mut any = false;
         while let Some(item) = items.try_next().await? {
             self.output.item(&item, &human)?;
             any = true;

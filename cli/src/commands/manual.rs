@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use clap_complete::Shell;
-use keryx_node::{Code, support::io_error};
+use keryx_io::file::io_error;
+use keryx_node::Code;
 use serde_json::json;
 
 use crate::{

@@ -3,10 +3,11 @@
 use std::{fs::File, io::Write, os::unix::fs::OpenOptionsExt, path::Path, time::Duration};
 
 use keryx_gateway::api::{CurrentKey, Revocation, Revoked};
-use keryx_node::{
-    Address, Code, Credential, Did, Notice, OwnerKey, Result, Timestamp, WebDid,
-    support::{self, Locked},
+use keryx_io::{
+    file::{io_error, read_credential, read_text},
+    passphrase::Locked,
 };
+use keryx_node::{Address, Code, Credential, Did, Notice, OwnerKey, Result, Timestamp, WebDid};
 use serde_json::json;
 use zeroize::Zeroizing;
 
@@ -32,7 +33,7 @@ pub(super) async fn run(it: &Invocation, command: OwnerCommand) -> Outcome {
             // Never over an earlier key, which could then revoke nothing.
             let file = File::options().write(true).create_new(true).mode(0o600).open(&key);
             let written = file.and_then(|mut file| writeln!(file, "{}", *text).and(file.sync_all()));
-            written.map_err(|error| support::io_error(&key, error))?;
+            written.map_err(|error| io_error(&key, error))?;
             show(it, &owner, out.as_deref())?;
             it.output
                 .note(&format!("{} is secret, and no node needs it: it can stay offline.", key.display()));
@@ -40,14 +41,16 @@ pub(super) async fn run(it: &Invocation, command: OwnerCommand) -> Outcome {
         }
         OwnerCommand::Show { key, out } => show(it, &read(it, &key)?, out.as_deref()),
         OwnerCommand::Issue { key, did, role, ttl } => {
-            let (now, ttl) = (Timestamp::now(), Duration::from_secs_f64(ttl.unwrap_or(DEFAULT_TTL)));
+            let now = Timestamp::now();
+            let ttl = Duration::from_secs_f64(ttl.unwrap_or(DEFAULT_TTL));
             let text = read(it, &key)?.issue(key_of(it, &did).await?, &role, now, now + ttl)?;
             let mut line = json!(Credential::read(&text)?);
             line["credential"] = text.as_str().into();
             it.output.item(&line, |_| text)
         }
         OwnerCommand::Revoke { key, did, offline } => {
-            let (owner, named) = (read(it, &key)?, key_of(it, &did).await?);
+            let owner = read(it, &key)?;
+            let named = key_of(it, &did).await?;
             let notice = owner.revoke(named, Timestamp::now());
             if offline {
                 return it
@@ -70,7 +73,7 @@ pub(super) async fn run(it: &Invocation, command: OwnerCommand) -> Outcome {
             let is_text = revocation.contains(':') && !Path::new(&revocation).exists();
             publish(
                 it,
-                &Notice::from_text(&if is_text { revocation } else { support::read(revocation.as_ref())? })?,
+                &Notice::from_text(&if is_text { revocation } else { read_text(revocation.as_ref())? })?,
             )
             .await
         }
@@ -79,7 +82,7 @@ pub(super) async fn run(it: &Invocation, command: OwnerCommand) -> Outcome {
 
 /// The credential in a file, as `issue` printed it with or without `--json`.
 pub(super) fn credential(path: &Path) -> Result<String> {
-    let text = support::read_credential(path)?;
+    let text = read_credential(path)?;
     Credential::read(&text).map(|_| text).map_err(|error| {
         Code::InvalidInput
             .because(format_args!("{} must hold what `keryx owner issue` printed: {error}", path.display()))
@@ -103,7 +106,7 @@ async fn current(it: &Invocation, address: &Address) -> Result<CurrentKey> {
 }
 
 fn read(it: &Invocation, path: &Path) -> Result<OwnerKey> {
-    let text = Zeroizing::new(support::read(path)?);
+    let text = Zeroizing::new(read_text(path)?);
     let key = match Locked::read(&text) {
         Some(locked) => locked
             .open(passphrase::text(&it.passphrase(true)?))
@@ -114,7 +117,8 @@ fn read(it: &Invocation, path: &Path) -> Result<OwnerKey> {
 }
 
 fn show(it: &Invocation, owner: &OwnerKey, out: Option<&Path>) -> Outcome {
-    let (document, name) = (owner.document(Timestamp::now()), owner.name());
+    let document = owner.document(Timestamp::now());
+    let name = owner.name();
     let written = match (name.zip(document.as_ref()), out) {
         (Some((name, document)), Some(out)) => Some(domain::write(
             out,

@@ -3,7 +3,8 @@
 use std::{io::IsTerminal, path::Path};
 
 use keryx_gateway::api::{NegotiateRequest, NewProtocol, Protocol};
-use keryx_node::{Address, Code, Hash, Result, support};
+use keryx_io::file::read_text;
+use keryx_node::{Address, Code, Hash, Result};
 use serde::de::IgnoredAny;
 
 use super::Invocation;
@@ -21,7 +22,7 @@ pub(super) async fn run(it: &Invocation, command: ProtocolCommand) -> Outcome {
         ProtocolCommand::Add { file, routine } => {
             let new = NewProtocol {
                 text: input::document(&file).await?.text().into(),
-                routine: routine.as_deref().map(support::read).transpose()?,
+                routine: routine.as_deref().map(read_text).transpose()?,
             };
             it.output.item(
                 &it.timed(it.client()?.post(&["agents", &it.agent, "protocols"], &new)).one().await?,

@@ -1,9 +1,7 @@
 //! `keryx routine`.
 
-use keryx_node::{
-    routines::{Control, Learning, Origin, RoutineInfo},
-    support,
-};
+use keryx_io::file::read_text;
+use keryx_node::routines::{Control, Learning, Origin, RoutineInfo};
 use serde_json::{Value, json};
 
 use super::Invocation;
@@ -31,7 +29,7 @@ pub(super) async fn run(it: &Invocation, command: RoutineCommand) -> Outcome {
         RoutineCommand::Disable { id } => (id, Control::Disable),
         RoutineCommand::Pin { id } => (id, Control::Pin),
         RoutineCommand::Unpin { id } => (id, Control::Unpin),
-        RoutineCommand::Replace { id, file } => (id, Control::Replace(support::read(&file)?)),
+        RoutineCommand::Replace { id, file } => (id, Control::Replace(read_text(&file)?)),
         RoutineCommand::Invite { id } => (id, Control::Invite),
         RoutineCommand::Forget { id } => (id, Control::Forget),
     };
@@ -70,7 +68,8 @@ fn headline(routine: &RoutineInfo) -> String {
         Origin::Written => "written by the model",
         _ => "the operator's",
     };
-    let (state, reason) = (json!(routine.state), routine.reason.as_deref().map(inline));
+    let state = json!(routine.state);
+    let reason = routine.reason.as_deref().map(inline);
     let facts = [
         state.as_str(),
         Some(origin),

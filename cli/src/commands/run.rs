@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use keryx_gateway::{Bridges, Endpoint, Gateway, Options, api::Done};
-use keryx_node::{Builder, Code, Result, support};
+use keryx_node::{Builder, Code, Node, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -44,7 +44,8 @@ pub(super) async fn run(it: &Invocation, settings: Settings) -> Outcome {
 }
 
 async fn serve(it: &Invocation, builder: Builder, options: Options, supervised: bool) -> Outcome {
-    let (passphrase, bridges) = (it.passphrase(support::has_passphrase(&it.home))?, Bridges::default());
+    let passphrase = it.passphrase(Node::has_passphrase(&it.home))?;
+    let bridges = Bridges::default();
     let builder = passphrase.into_iter().fold(builder, |builder, passphrase| builder.passphrase(&passphrase));
     // Before the start, so that an early signal also stops the node cleanly.
     let stop = stop_signal()?;
@@ -60,7 +61,8 @@ async fn serve(it: &Invocation, builder: Builder, options: Options, supervised: 
         let _ = it.output.item(&ready, |ready| {
             format!("{}\nRunning in {}. Stop with Ctrl-C.", status::identity(ready), node.home().display())
         });
-        let (mut input, mut nowhere) = (tokio::io::stdin(), tokio::io::sink());
+        let mut input = tokio::io::stdin();
+        let mut nowhere = tokio::io::sink();
         tokio::select! {
             () = stop => {}
             () = gateway.stop_asked() => {}
@@ -116,8 +118,8 @@ fn this_program() -> Result<PathBuf> {
 
 /// Ends at the first SIGINT, SIGTERM or SIGHUP from now on.
 pub(crate) fn stop_signal() -> Result<impl Future<Output = ()>> {
-    let (order, mut hangup) =
-        (stop_order()?, heeds_hangup().then(|| listen(SignalKind::hangup())).transpose()?);
+    let order = stop_order()?;
+    let mut hangup = heeds_hangup().then(|| listen(SignalKind::hangup())).transpose()?;
     Ok(async move {
         tokio::select! {
             () = order => {}
@@ -139,7 +141,8 @@ fn listen(kind: SignalKind) -> Result<Signal> {
 
 /// Without SIGHUP, which a closing terminal may send twice.
 fn stop_order() -> Result<impl Future<Output = ()>> {
-    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let mut interrupt = listen(SignalKind::interrupt())?;
+    let mut terminate = listen(SignalKind::terminate())?;
     Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => {}

@@ -25,7 +25,8 @@ const AHEAD: usize = 16;
 type Queued = (Vec<Sent>, Option<Instant>);
 
 pub(super) async fn send(it: &Invocation, args: SendArgs) -> Outcome {
-    let (to, reply_to) = (it.address(&args.did)?, args.reply_to.as_deref().map(str::parse).transpose()?);
+    let to = it.address(&args.did)?;
+    let reply_to = args.reply_to.as_deref().map(str::parse).transpose()?;
     let template = Outgoing { content_type: args.content_type.clone(), reply_to, ..template(&args.delivery) };
     let queue = async |sender: Sender<'_>| match (&args.file, args.text.clone()) {
         _ if args.lines => sender.lines(template).await,
@@ -60,7 +61,8 @@ async fn queue_and_report(
     delivery: &Delivery,
     queue: impl AsyncFnOnce(Sender<'_>) -> Result<()>,
 ) -> Outcome {
-    let (client, goal) = (it.client()?, delivery.wait.map_or(State::Queued, State::from));
+    let client = it.client()?;
+    let goal = delivery.wait.map_or(State::Queued, State::from);
     let (queued, mut batches) = mpsc::channel::<Queued>(AHEAD);
     let queue = queue(Sender { it, client: &client, to, queued });
     let report = async {
@@ -85,7 +87,8 @@ pub(super) async fn outbox(it: &Invocation, id: Option<String>, command: Option<
             return it.print_all(request, "Nothing has been sent.", describe).await;
         }
     };
-    let (id, client) = (id.parse::<MessageId>()?.to_string(), it.client()?);
+    let id = id.parse::<MessageId>()?.to_string();
+    let client = it.client()?;
     let route = ["agents", &it.agent, "outbox", &id];
     let request = if cancels { client.delete(&route) } else { client.get(&route) };
     it.output.item(&request.one().await?, describe)
@@ -118,7 +121,8 @@ impl Sender<'_> {
 
     async fn lines(&self, template: Outgoing) -> Result<()> {
         let mut stdin = input::lines(tokio::io::stdin(), "standard input").await?;
-        let (mut batch, mut number) = (Vec::new(), 0u64);
+        let mut batch = Vec::new();
+        let mut number = 0u64;
         while let Some(line) = input::line(&mut stdin).await? {
             number += 1;
             // Each line gets a key of its own, so that running the same input again is harmless.
@@ -147,7 +151,8 @@ async fn report(
     let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()).as_secs_f64());
     let spinner =
         it.output.spinner(format!("queued; waiting until it is {goal} (Ctrl-C stops only the wait)"));
-    let (mut all_reached, mut reported) = (true, 0);
+    let mut all_reached = true;
+    let mut reported = 0;
     let waiting = async {
         let mut results = client
             .post(&["agents", &it.agent, "outbox", "wait"], &wait)

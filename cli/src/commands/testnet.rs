@@ -33,7 +33,8 @@ pub(super) async fn run(it: &Invocation, command: TestnetCommand) -> Outcome {
 }
 
 async fn up(it: &Invocation, args: UpArgs) -> Outcome {
-    let (mut layout, mut stop) = (Layout::hosted(args.nodes), std::pin::pin!(stopped(it)?));
+    let mut layout = Layout::hosted(args.nodes);
+    let mut stop = std::pin::pin!(stopped(it)?);
     layout.mode = args.mode.unwrap_or(if args.nodes > LARGE { Mode::Memory } else { Mode::Loopback });
     if layout.mode == Mode::Namespaces {
         return Err(Code::InvalidInput
@@ -46,10 +47,12 @@ async fn up(it: &Invocation, args: UpArgs) -> Outcome {
     if args.nodes > LARGE {
         layout.limits.idle_secs = 2;
     }
-    let (network, net) = (layout.network.clone(), Testnet::new(layout)?);
+    let network = layout.network.clone();
+    let net = Testnet::new(layout)?;
     let serve = async {
         showing(it, net.progress(), net.start()).await?;
-        let (join, echo) = (net.address(0).unwrap_or_default(), net.agents(0).pop());
+        let join = net.address(0).unwrap_or_default();
+        let echo = net.agents(0).pop();
         it.output.item(
             &json!({"join": join, "nodes": net.size(), "network": network, "echo": echo}),
             |_| {
@@ -77,7 +80,8 @@ async fn up(it: &Invocation, args: UpArgs) -> Outcome {
 }
 
 async fn experiment(it: &Invocation, args: RunArgs) -> Outcome {
-    let (scenario, mut options) = (Scenario::read(&args.scenario, &args.set)?, Options::default());
+    let scenario = Scenario::read(&args.scenario, &args.set)?;
+    let mut options = Options::default();
     let out = args.out.unwrap_or_else(|| Path::new("results").join(scenario.name()));
     (options.out, options.seed, options.command) = (out.clone(), args.seed, command()?);
     (options.model_url, options.model) = (args.model_url, args.model);
@@ -98,8 +102,8 @@ fn stopped(it: &Invocation) -> Result<impl Future<Output = ()> + use<>> {
         status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
     let mut hangup =
         ignored.filter(|signals| signals & 1 == 0).and_then(|_| signal(SignalKind::hangup()).ok());
-    let (stop, late) =
-        (stop_signal()?, it.timeout.map(|secs| tokio::time::sleep(Duration::from_secs_f64(secs))));
+    let stop = stop_signal()?;
+    let late = it.timeout.map(|secs| tokio::time::sleep(Duration::from_secs_f64(secs)));
     Ok(async move {
         tokio::select! {
             () = stop => {}
@@ -138,8 +142,9 @@ async fn showing<T>(
     mut progress: watch::Receiver<Progress>,
     work: impl Future<Output = T>,
 ) -> T {
-    let (spinner, mut work, mut task) =
-        (it.output.spinner(String::new()), std::pin::pin!(work), String::new());
+    let spinner = it.output.spinner(String::new());
+    let mut work = std::pin::pin!(work);
+    let mut task = String::new();
     loop {
         tokio::select! {
             done = &mut work => return done,

@@ -8,7 +8,8 @@ use std::{
 };
 
 use keryx_gateway::api::{AgentSettings, CallRequest, Outgoing, Received, SendRequest, WaitRequest, Waited};
-use keryx_node::{AgentInfo, Answer, Code, Did, Error, Found, Result, Sent, State, Who, support};
+use keryx_io::file::{io_error, write_private};
+use keryx_node::{AgentInfo, Answer, Code, Did, Error, Found, Result, Sent, State, Who};
 use process::Process;
 use rustix::process::Signal;
 use serde_json::{Value, json, value::to_raw_value};
@@ -27,7 +28,7 @@ pub(crate) async fn run(output: Output) -> Outcome {
     let folder = tempfile::Builder::new()
         .prefix("keryx-demo-")
         .tempdir()
-        .map_err(|error| support::io_error(&std::env::temp_dir(), error))?;
+        .map_err(|error| io_error(&std::env::temp_dir(), error))?;
     let mut demo = Demo { output, folder: folder.path(), started: Instant::now(), step: 0 };
     tokio::select! {
         outcome = tokio::time::timeout(GIVE_UP, demo.play()) => outcome.map_err(|_| failed("it did not finish"))?,
@@ -78,7 +79,8 @@ impl Demo<'_> {
         self.say(format!("a message of 4 MiB is {}, path {}", sent.state, path_of(&sent)), ms)?;
 
         self.title("Bob is off. Alice writes to his other agent, which she has never spoken to")?;
-        let (bob_did, listen) = (bob.did()?, host.status.node.addresses.clone());
+        let bob_did = bob.did()?;
+        let listen = host.status.node.addresses.clone();
         bob.stop(Signal::TERM).await?;
         let (sent, ms) = timed(send(&alice, bob_did, SECRET.into(), State::Stored)).await?;
         self.say(format!("{SECRET:?} is {}. Alice stops", sent.state), ms)?;
@@ -104,7 +106,7 @@ impl Demo<'_> {
     async fn find_and_call(&mut self, alice: &Process, bob: &Process) -> Result<Did, Exit> {
         self.title("Bob turns a program into an agent. Alice finds it by a word")?;
         let skills = self.folder.join("skills.toml");
-        support::write_private(&skills, skills_file()?.as_bytes())?;
+        write_private(&skills, skills_file()?.as_bytes())?;
         let skills_file = Some(skills.to_string_lossy().into_owned());
         let settings = AgentSettings {
             name: "counter".into(),

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use keryx_gateway::api::Status;
-use keryx_node::{Code, Did, Result, support::io_error};
+use keryx_io::file::io_error;
+use keryx_node::{Code, Did, Result};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::Child;
 

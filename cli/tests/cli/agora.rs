@@ -105,10 +105,8 @@ fn a_conversation_has_rounds_and_an_end() {
 
 #[test]
 fn a_source_is_fetched_from_a_private_host_only_if_the_operator_names_it() {
-    let (model, files) = (
-        ScriptedModel::start(|_| Says::Text("Hello.".into())).unwrap(),
-        ScriptedModel::start(|_| Says::Http(200, "", "Greet.".into())).unwrap(),
-    );
+    let model = ScriptedModel::start(|_| Says::Text("Hello.".into())).unwrap();
+    let files = ScriptedModel::start(|_| Says::Http(200, "", "Greet.".into())).unwrap();
     let ask = |node: &Node, url: &str| {
         node.write("pd.md", "Greet.");
         post(

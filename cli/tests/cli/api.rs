@@ -21,7 +21,8 @@ fn only_a_local_request_with_the_token_is_answered() {
         (response[9..12].to_owned(), response.contains(r#"{"error":{"code":"#))
     };
     let status = |host, headers: &str| ask("GET /v1/status", host, headers, "");
-    let (ok, failure) = (("200".to_owned(), false), |code: &str| (code.to_owned(), true));
+    let ok = ("200".to_owned(), false);
+    let failure = |code: &str| (code.to_owned(), true);
     assert_eq!(status(&address, &token), ok);
     assert_eq!(status(&address, &format!("{token}Origin: http://{address}\r\n")), ok);
     assert_eq!(status(&address, ""), failure("401"));

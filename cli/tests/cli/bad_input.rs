@@ -39,7 +39,8 @@ fn malformed_arguments_are_named() {
 
 #[test]
 fn a_node_that_cannot_start_says_why() {
-    let (running, other) = (Node::new(&LOOPBACK), Node::stopped());
+    let running = Node::new(&LOOPBACK);
+    let other = Node::stopped();
     running.fails(&["run", "--listen", "127.0.0.1:0"], "invalid_input", "in use by another node");
     for address in running.ready["addresses"].as_array().unwrap() {
         other.fails(&["run", "--listen", &text(address)], "invalid_input", "port is already in use");

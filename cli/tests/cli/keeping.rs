@@ -63,7 +63,8 @@ fn a_program_streams_its_lines_and_answers_a_durable_call_after_a_restart() {
 #[test]
 fn an_agent_moves_with_its_rules_and_routines_and_stays_moved() {
     let alice = Node::new(&LOOPBACK);
-    let (mut old, new) = (Node::joining(&alice), Node::joining(&alice));
+    let mut old = Node::joining(&alice);
+    let new = Node::joining(&alice);
     let did = old.add("counter", COUNTER, &alice.did());
     old.write("pd.md", "Say anything.");
     old.write("routine.js", "function handle(text) { return text + '!' }");
@@ -92,7 +93,8 @@ fn an_agent_moves_with_its_rules_and_routines_and_stays_moved() {
 
 #[test]
 fn a_backup_of_a_running_node_restores_elsewhere_and_a_damaged_one_changes_nothing() {
-    let (mut node, mut other) = (Node::new(&LOOPBACK), Node::new(&LOOPBACK));
+    let mut node = Node::new(&LOOPBACK);
+    let mut other = Node::new(&LOOPBACK);
     node.ok(&["send", &node.did(), "keep me", "--wait", "delivered"]);
     for own in ["home/keryx.toml", "home/db/../keys/new.key"] {
         node.fails(&["backup", own], "invalid_input", "the node's own");
@@ -103,7 +105,8 @@ fn a_backup_of_a_running_node_restores_elsewhere_and_a_damaged_one_changes_nothi
     node.fails(&["agent", "import", "node.backup"], "invalid_input", "keryx restore");
     node.stop();
 
-    let (mut backup, own) = (fs::read(node.path("node.backup")).unwrap(), other.did());
+    let mut backup = fs::read(node.path("node.backup")).unwrap();
+    let own = other.did();
     other.write("whole", &backup);
     let middle = backup.len() / 2;
     backup[middle] ^= 1;

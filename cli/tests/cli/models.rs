@@ -55,7 +55,8 @@ fn count(node: &Node, did: &str, words: std::ops::Range<usize>) -> String {
 fn a_question_is_answered_in_its_conversation_and_the_key_goes_only_to_the_model() {
     let model = ScriptedModel::start(counting).unwrap();
     let bob = with_model(&model, &[]);
-    let (alice, did) = (Node::joining(&bob), bob.add("counter", COUNTER, "anyone"));
+    let alice = Node::joining(&bob);
+    let did = bob.add("counter", COUNTER, "anyone");
     let question = alice.ok(&["ask", &did, "Count it"]);
     assert_eq!(
         (&question["question"]["options"], &question["protocol"]),
@@ -91,9 +92,11 @@ fn a_question_is_answered_in_its_conversation_and_the_key_goes_only_to_the_model
 
 #[test]
 fn a_program_decides_the_policy_and_the_operator_approves_what_was_learned() {
-    let (model, policy) = (ScriptedModel::start(counting).unwrap(), format!("{EXAMPLES}/policy/thrifty.py"));
+    let model = ScriptedModel::start(counting).unwrap();
+    let policy = format!("{EXAMPLES}/policy/thrifty.py");
     let bob = with_model(&model, &["--negotiation", &policy, "--approve-routines"]);
-    let (alice, did) = (Node::joining(&bob), bob.add("counter", COUNTER, "anyone"));
+    let alice = Node::joining(&bob);
+    let did = bob.add("counter", COUNTER, "anyone");
     task(&alice);
     assert_eq!(count(&alice, &did, 1..5), "mmmm");
     let routine = bob.ok(&["routine", "list", "--as", "counter"])["routines"][0].clone();
@@ -188,7 +191,8 @@ fn a_worker_is_confined_holds_no_secret_and_its_crash_costs_one_call() {
 #[test]
 fn the_trip_planner_ends_with_no_model_call() {
     let model = ScriptedModel::start(|asked| {
-        let (request, result) = (asked.request(), asked.results().pop());
+        let request = asked.request();
+        let result = asked.results().pop();
         let routine = "function handle({city, nights}, skills) {
             const found = skills['find-hotel']({town: city});
             return {hotel: found.name, total: found.cents_per_night * nights / 100};

@@ -15,7 +15,8 @@ async fn start(groups: Vec<Group>) -> Testnet {
 
 /// So many hosts, and then so many nodes that only dial out and use them all.
 async fn hosted(hosts: usize, services: &[&str], clients: usize) -> Testnet {
-    let (mut serving, mut hidden) = (Group::new("hosts", hosts), Group::new("clients", clients));
+    let mut serving = Group::new("hosts", hosts);
+    let mut hidden = Group::new("clients", clients);
     serving.serve = services.iter().map(|name| name.parse().unwrap()).collect();
     (hidden.hidden, hidden.hosts) = (true, Some(hosts));
     start(vec![serving, hidden]).await
@@ -61,7 +62,8 @@ async fn known_peers_talk_with_the_bootstrap_node_dead_even_after_a_restart() {
 #[tokio::test]
 async fn an_agent_that_cannot_be_dialled_is_called_and_described_by_its_did() {
     let net = hosted(1, &["relay"], 2).await;
-    let (alice, bob) = (agent(&net, 1), agent(&net, 2));
+    let alice = agent(&net, 1);
+    let bob = agent(&net, 2);
     assert_eq!(assert_echoes(&alice, &bob).await, Path::Relay);
     assert_eq!(alice.describe(bob.did()).await.unwrap().skills[0].name, "echo");
     net.close().await;
@@ -70,7 +72,8 @@ async fn an_agent_that_cannot_be_dialled_is_called_and_described_by_its_did() {
 #[tokio::test]
 async fn mail_from_both_sides_of_a_partition_arrives_in_order_over_lossy_links_once_it_heals() {
     let net = start(vec![Group::new("peers", 6)]).await;
-    let (alice, bob) = (agent(&net, 0), agent(&net, 5));
+    let alice = agent(&net, 0);
+    let bob = agent(&net, 5);
     assert_echoes(&alice, &bob).await;
     net.partition(&[0, 1, 2]).await.unwrap();
     let there = alice.send_all(bob.did(), ["1", "2", "3"].map(Into::into)).await.unwrap();
@@ -90,7 +93,8 @@ async fn mail_from_both_sides_of_a_partition_arrives_in_order_over_lossy_links_o
 #[tokio::test]
 async fn a_mailbox_that_throws_mail_away_loses_nothing_while_the_sender_lives() {
     let net = hosted(1, &["mailbox"], 2).await;
-    let (alice, to) = (agent(&net, 1), net.agents(2)[0]);
+    let alice = agent(&net, 1);
+    let to = net.agents(2)[0];
     net.crash(&[2]).await;
     net.misbehave(&[0], &[Vice::DropMail]).await.unwrap();
     reaches(&alice, &alice.send(to, "kept").await.unwrap(), State::Stored).await;

@@ -7,7 +7,8 @@ use crate::support::{COUNTER, Node, text, until};
 #[test]
 fn it_names_an_agent_in_commands_rules_and_policy_files() {
     let host = Node::host();
-    let (alice, bob) = (Node::joining(&host), Node::joining(&host));
+    let alice = Node::joining(&host);
+    let bob = Node::joining(&host);
     bob.ok(&["nickname", "add", "Zoë", &format!(" \"{}#key\" ", alice.did())]);
     let shop = bob.add("shop", COUNTER, "Zoë");
     assert_eq!(bob.ok(&["agent", "show", "shop"])["allow"], json!([alice.did()]));

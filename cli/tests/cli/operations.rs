@@ -21,7 +21,8 @@ fn runs(node: &Node) -> usize {
 #[test]
 fn sigterm_lets_running_calls_finish_and_takes_no_new_ones() {
     let host = Node::host();
-    let (alice, mut bob) = (Node::joining(&host), Node::joining(&host));
+    let alice = Node::joining(&host);
+    let mut bob = Node::joining(&host);
     let shop = bob.add("shop", HELD, "anyone");
     let durable = ["call", &shop, "hold", "--durable", "--wait", "delivered"];
     std::thread::scope(|scope| {

@@ -47,7 +47,8 @@ fn a_call_that_gets_no_turn_is_refused_by_name_and_costs_no_quota() {
 #[test]
 fn a_durable_call_that_only_waited_for_its_turn_runs_after_a_crash() {
     let mut node = Node::new(&LOOPBACK);
-    let (did, pid) = (node.add_alone("shop", SKILLS), rustix::process::Pid::from_raw(node.pid()).unwrap());
+    let did = node.add_alone("shop", SKILLS);
+    let pid = rustix::process::Pid::from_raw(node.pid()).unwrap();
     holding(&node, &did, || {
         node.ok(&["call", &did, "hold", "--durable", "--wait", "delivered"]);
         // Its sync comes after any that says that the call has started.

@@ -13,8 +13,9 @@ fn with<'a>(arguments: &[&'a str], file: &'a str) -> Vec<&'a str> {
 #[test]
 fn a_nodes_keys_are_encrypted_and_come_back_whole() {
     let mut node = Node::new(&LOOPBACK);
-    let (did, peer, seed) =
-        (node.did(), node.ready["peer_id"].clone(), fs::read(node.path("home/keys/node.key")).unwrap());
+    let did = node.did();
+    let peer = node.ready["peer_id"].clone();
+    let seed = fs::read(node.path("home/keys/node.key")).unwrap();
     let holds_seed = |bytes: Vec<u8>| bytes.windows(seed.len()).any(|window| window == seed);
     node.write("first", "\u{feff}correct horse é\r\n");
     node.write("same", "correct horse é");

@@ -9,7 +9,8 @@ const THREE_WORDS: &str = r#"{"text": "one two three"}"#;
 #[test]
 fn a_program_is_found_and_answers_by_a_routine_negotiated_once() {
     let host = Node::host();
-    let (mut alice, mut bob) = (Node::joining(&host), Node::joining(&host));
+    let mut alice = Node::joining(&host);
+    let mut bob = Node::joining(&host);
     let counter = bob.add("counter", COUNTER, "anyone");
 
     let found = alice.ok(&["find", "Word"]);
@@ -96,7 +97,8 @@ fn mail_for_an_absent_stranger_survives_every_restart_and_stays_unread() {
     let mut host = Node::host();
     let address = host.address();
     let arguments = ["--listen", "127.0.0.1:0", "--mailbox", &address];
-    let (mut alice, mut bob) = (Node::new(&arguments), Node::new(&arguments));
+    let mut alice = Node::new(&arguments);
+    let mut bob = Node::new(&arguments);
     alice.published();
     bob.published();
     bob.stop();
@@ -128,7 +130,8 @@ fn mail_for_an_absent_stranger_survives_every_restart_and_stays_unread() {
 #[test]
 fn a_prose_protocol_is_fetched_by_hash_and_a_runaway_routine_is_stopped() {
     let host = Node::host();
-    let (alice, bob) = (Node::joining(&host), Node::joining(&host));
+    let alice = Node::joining(&host);
+    let bob = Node::joining(&host);
     let counter = bob.add("counter", COUNTER, &alice.did());
     let prose = include_str!("../../../examples/counter/reading-time.md");
     bob.write("pd.md", prose);
@@ -169,7 +172,9 @@ fn a_prose_protocol_is_fetched_by_hash_and_a_runaway_routine_is_stopped() {
 #[test]
 fn a_did_that_is_not_allowed_is_refused_and_nothing_runs() {
     let host = Node::host();
-    let (alice, mallory, mut bob) = (Node::joining(&host), Node::joining(&host), Node::joining(&host));
+    let alice = Node::joining(&host);
+    let mallory = Node::joining(&host);
+    let mut bob = Node::joining(&host);
     let counter = bob.add("counter", COUNTER, &alice.did());
     let call = ["call", &counter, "count-words", THREE_WORDS];
     let protocol = text(&alice.ok(&call)["protocol"]);

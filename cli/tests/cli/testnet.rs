@@ -42,7 +42,8 @@ fn is_clean(folder: &TempDir) -> bool {
 }
 
 fn holds(name: &str, settings: &str) -> (Value, TempDir) {
-    let (folder, settings) = (tempfile::tempdir().unwrap(), settings.replace(' ', " --set "));
+    let folder = tempfile::tempdir().unwrap();
+    let settings = settings.replace(' ', " --set ");
     let summary = run(&folder, &shipped(name), &format!("--out out --set {settings}"));
     assert!(summary["held"] == true, "{summary:#}");
     (summary, folder)
@@ -84,7 +85,8 @@ fn search_in_small() {
 
 #[test]
 fn calls_between_processes_outlast_latency_loss_and_kills() {
-    let (folder, settings) = (tempfile::tempdir().unwrap(), "--out out --set mode=processes --set count=100");
+    let folder = tempfile::tempdir().unwrap();
+    let settings = "--out out --set mode=processes --set count=100";
     let summary = run(&folder, &shipped("calls"), settings);
     assert!(figure(&summary, 0, "clear.success") == 1.0 && figure(&summary, 0, "rough.success") > 0.5);
     // A round trip, unless a node calls itself.
@@ -116,7 +118,8 @@ fn agora_in_small_is_cheaper_than_words_and_replays_to_the_same_figures() {
 
 #[test]
 fn a_run_with_a_real_endpoint_is_interrupted_and_resumed_without_asking_twice() {
-    let (folder, (pause, paused)) = (tempfile::tempdir().unwrap(), std::sync::mpsc::channel());
+    let folder = tempfile::tempdir().unwrap();
+    let (pause, paused) = std::sync::mpsc::channel();
     let calls = std::sync::atomic::AtomicUsize::new(0);
     let model =
         ScriptedModel::start(move |_| match calls.fetch_add(1, std::sync::atomic::Ordering::Relaxed) {

@@ -19,7 +19,8 @@ fn closest(peers: impl IntoIterator<Item = u64>, key: u64) -> Vec<u64> {
 
 /// A routing table whose buckets are full, each node's with other peers.
 fn table(all: &[u64], own: u64) -> Vec<u64> {
-    let (mut counts, start) = ([0; 65], own as usize % all.len());
+    let mut counts = [0; 65];
+    let start = own as usize % all.len();
     let has_room = |peer: &u64| {
         let count = &mut counts[(peer ^ own).leading_zeros() as usize];
         *count += 1;
@@ -30,9 +31,11 @@ fn table(all: &[u64], own: u64) -> Vec<u64> {
 
 /// `answer` is `None` for a peer that stays silent. Returns the result, the peers asked, and the time taken.
 fn run(known: Vec<u64>, key: u64, answer: impl Fn(u64) -> Option<Vec<u64>>) -> (Vec<u64>, u32, Duration) {
-    let (start, mut waiting) = (Instant::now(), VecDeque::new());
+    let start = Instant::now();
+    let mut waiting = VecDeque::new();
     let placed = |peer: u64| (peer ^ key, peer);
-    let (mut walk, mut now) = (Walk::new(K, known.into_iter().map(placed)), start);
+    let mut walk = Walk::new(K, known.into_iter().map(placed));
+    let mut now = start;
     loop {
         while let Some(&peer) = walk.ask(now) {
             waiting.extend(answer(peer).map(|named| (peer, named)));
@@ -63,7 +66,8 @@ fn it_finds_the_closest_and_asks_few_others() {
 
 #[test]
 fn silent_peers_are_replaced_and_not_waited_for() {
-    let (all, key) = ((0..500).map(id).collect::<Vec<_>>(), id(1000));
+    let all = (0..500).map(id).collect::<Vec<_>>();
+    let key = id(1000);
     let is_up = |peer: &u64| !peer.is_multiple_of(3);
     let answer = |peer| is_up(&peer).then(|| closest(table(&all, peer), key));
     let (found, _, took) = run(closest(table(&all, id(501)), key), key, answer);
@@ -75,10 +79,12 @@ fn silent_peers_are_replaced_and_not_waited_for() {
 /// Their twenty accomplices are closer than any honest peer known so far, which would end a single path.
 #[test]
 fn liars_who_answer_first_mislead_only_their_own_paths() {
-    let (all, key) = ((0..20_000).map(id).collect::<Vec<_>>(), id(100_000));
+    let all = (0..20_000).map(id).collect::<Vec<_>>();
+    let key = id(100_000);
     let mut ranked = all.clone();
     ranked.sort_by_key(|peer| peer ^ key);
-    let (accomplices, known) = (ranked[K..2 * K].to_vec(), ranked[10_000..10_000 + K].to_vec());
+    let accomplices = ranked[K..2 * K].to_vec();
+    let known = ranked[10_000..10_000 + K].to_vec();
     let lies = |peer| accomplices.contains(&peer) || known[..2].contains(&peer);
     let answer = |peer| Some(if lies(peer) { accomplices.clone() } else { closest(table(&all, peer), key) });
     assert_eq!(run(known.clone(), key, answer).0, ranked[..K]);
@@ -92,7 +98,10 @@ fn endless_closer_peers_end_it() {
 
 #[test]
 fn a_false_address_fails_only_for_the_path_that_heard_it() {
-    let (now, liar, honest, holder) = (Instant::now(), 8, 9, 1);
+    let now = Instant::now();
+    let liar = 8;
+    let honest = 9;
+    let holder = 1;
     let mut walk = Walk::new(K, [(liar, "liar"), (honest, "honest")]);
     assert_eq!([(); 3].map(|()| walk.ask(now).copied()), [Some("liar"), Some("honest"), None]);
     walk.answered(liar, [(holder, "nowhere")], now);

@@ -7,10 +7,10 @@ use futures::{
     future::BoxFuture,
     stream::{self, BoxStream},
 };
+use keryx_io::http;
 use keryx_node::{
     Context, Document, Result, Skill, SkillError,
     bridge::{Bridge, Forwarded, Server, Site},
-    support,
 };
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -46,7 +46,8 @@ struct Tunnel(Arc<A2a>);
 impl Bridge for A2aBridge {
     fn open(&self, settings: &str, site: Site) -> Result<Arc<dyn Server>> {
         let backend = Backend::read(settings)?;
-        let (mut web, timeout) = (Web::new(&backend)?, backend.timeout());
+        let mut web = Web::new(&backend)?;
+        let timeout = backend.timeout();
         web.timeout = timeout + FOLLOWED;
         let Ok(pinned) = crate::json::read(&backend.pinned) else { return Ok(Arc::new(Unread)) };
         let client = Client::new(web, pinned, site.limits.clone(), backend.file_bytes);
@@ -139,7 +140,7 @@ impl A2a {
         if matches!(*self.up.lock(), Ok(Some(seen)) if seen.elapsed() < KNOCK) {
             return Ok(());
         }
-        let url = support::parse_url("its URL", &self.client.pinned.url)?;
+        let url = http::parse_url("its URL", &self.client.pinned.url)?;
         let address =
             (url.host_str().unwrap_or("").trim_matches(['[', ']']), url.port_or_known_default().unwrap_or(0));
         let knocked = tokio::time::timeout(KNOCK, TcpStream::connect(address))
@@ -151,7 +152,8 @@ impl A2a {
 
     /// Only the first event is timed: a task may work in silence.
     pub(super) fn answer(self: &Arc<Self>, caller: Behalf, request: Request) -> Events {
-        let (desk, timeout) = (Caller::new(self, caller), self.timeout);
+        let desk = Caller::new(self, caller);
+        let timeout = self.timeout;
         let begin = async move {
             let mut events = desk.answer(request.checked()?).await?;
             Ok(stream::iter(events.next().await).chain(events).boxed())

@@ -1,6 +1,7 @@
 //! Agent cards: what of a server's may be passed on, and what is served in an agent's name.
 
-use keryx_node::{Agent, Card, SkillInfo, support};
+use keryx_identity::jcs;
+use keryx_node::{Agent, Card, SkillInfo};
 use serde_json::{Value, json};
 
 use super::Dialect;
@@ -31,7 +32,8 @@ pub(crate) struct Front {
 
 /// A server's card of either version, without its addresses, credentials and signatures.
 pub(super) fn portable(card: &Value) -> Value {
-    let (mut kept, offers) = (pick(card, &ABOUT), &card["capabilities"]);
+    let mut kept = pick(card, &ABOUT);
+    let offers = &card["capabilities"];
     // ProtoJSON drops a false `required`, and a signature must not depend on that.
     let extension = |one: &Value| pick(one, &EXTENSION[..if one["required"] == true { 4 } else { 3 }]);
     kept["capabilities"] = json!({
@@ -73,7 +75,7 @@ pub(super) fn served(card: &Value, front: &Front, signer: Option<&Agent>, old: b
     let given = portable(card);
     let mut card = complete(given.clone());
     // A signature over a number that RFC 8785 rounds would be good for other numbers too.
-    let signer = signer.filter(|_| support::canonical_json(&given).is_ok());
+    let signer = signer.filter(|_| jcs::to_vec(&given).is_ok());
     // Only a signature needs empty values gone, and in an extension's parameters they may mean something.
     if signer.is_none() && !card["capabilities"]["extensions"].is_null() {
         card["capabilities"]["extensions"] = given["capabilities"]["extensions"].clone();
@@ -108,7 +110,7 @@ pub(super) fn served(card: &Value, front: &Front, signer: Option<&Agent>, old: b
 }
 
 fn sign(signer: &Agent, card: &Value) -> Option<Value> {
-    let (protected, signature) = signer.sign_jws(&support::canonical_json(card).ok()?);
+    let (protected, signature) = signer.sign_jws(&jcs::to_vec(card).ok()?);
     Some(json!({"protected": protected, "signature": signature}))
 }
 

@@ -6,7 +6,7 @@ use std::sync::{
 };
 
 use futures::{StreamExt, TryStreamExt, stream};
-use keryx_node::{Code, Error, Limits, Result, support};
+use keryx_node::{Code, Error, Limits, Result};
 use reqwest::{Response, StatusCode, Url, header};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -97,8 +97,8 @@ async fn fetch_card(web: &Web, limits: &Limits) -> Result<Value> {
             web.send(reqwest::Method::GET, url, None, |get| get.header("A2A-Version", "1.0")).await?;
         status = if status == StatusCode::NOT_FOUND { response.status() } else { status };
         if response.status().is_success() {
-            let body = web.in_time(support::read_response(response, limits.body_bytes)).await??;
-            let card = support::parse_json(limits, "its card", &body)?;
+            let body = web.in_time(keryx_io::http::read(response, limits.body_bytes)).await??;
+            let card = limits.parse_json("its card", &body)?;
             return if card["name"].is_string() {
                 Ok(card)
             } else {
@@ -129,14 +129,16 @@ impl Client {
     }
 
     pub(super) fn request(self: &Arc<Self>, caller: Behalf, mut request: Request) -> Events {
-        let (client, method) = (self.clone(), request.method);
+        let client = self.clone();
+        let method = request.method;
         tunnel::later(async move {
             client
                 .files
                 .write(&mut request.params)
                 .map_err(|cause| Fault::new(errors::CONTENT_TYPE, cause))?;
             let response = client.send(caller, request).await.map_err(about)?;
-            let (status, kind) = (response.status(), response.headers().get(header::CONTENT_TYPE));
+            let status = response.status();
+            let kind = response.headers().get(header::CONTENT_TYPE);
             if matches!(status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS) {
                 return Err(about(Code::Overloaded.because(format_args!("it answered {status}"))));
             }
@@ -154,7 +156,7 @@ impl Client {
             {
                 return client.stream(method, response).await;
             }
-            let body = client.web.in_time(support::read_response(response, client.limits.body_bytes)).await;
+            let body = client.web.in_time(keryx_io::http::read(response, client.limits.body_bytes)).await;
             Ok(tunnel::once(client.read(
                 method,
                 status,
@@ -164,9 +166,10 @@ impl Client {
     }
 
     async fn send(&self, caller: Behalf, request: Request) -> Result<Response> {
-        let (Pinned { url, dialect, tenant, .. }, method) = (&self.pinned, request.method);
-        let (mut url, mut params) =
-            (support::parse_url("its URL", url)?, Convert::to(*dialect).params(method, request.params));
+        let Pinned { url, dialect, tenant, .. } = &self.pinned;
+        let method = request.method;
+        let mut url = keryx_io::http::parse_url("its URL", url)?;
+        let mut params = Convert::to(*dialect).params(method, request.params);
         let found = METHODS.into_iter().find(|(known, ..)| *known == method);
         let (_, name, old_name, mut verb, mut path) =
             found.ok_or_else(|| Code::Internal.because("no such method"))?;
@@ -212,9 +215,10 @@ impl Client {
     }
 
     async fn stream(self: Arc<Self>, method: Method, response: Response) -> Result<Events, Fault> {
-        let (unparsed, largest) = (Arc::new(AtomicUsize::new(0)), self.limits.body_bytes);
+        let unparsed = Arc::new(AtomicUsize::new(0));
+        let largest = self.limits.body_bytes;
         let counted = unparsed.clone();
-        let bytes = response.bytes_stream().map_err(support::http_failure).and_then(move |chunk| {
+        let bytes = response.bytes_stream().map_err(keryx_io::http::failure).and_then(move |chunk| {
             let fits = counted.fetch_add(chunk.len(), Ordering::Relaxed) <= largest;
             std::future::ready(
                 fits.then_some(chunk)
@@ -250,7 +254,7 @@ impl Client {
     }
 
     fn read(&self, method: Method, status: StatusCode, body: &[u8]) -> Result<Value, Fault> {
-        let parsed = support::parse_json(&self.limits, "it", body);
+        let parsed = self.limits.parse_json("it", body);
         let mut body =
             parsed.map_err(|_| junk(format_args!("it is not JSON, and its status was {status}")))?;
         if let Some(fault) = errors::read(status, &body) {

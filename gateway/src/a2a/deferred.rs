@@ -93,7 +93,8 @@ impl Remote {
         }
         let id = request.task_id().unwrap_or_default().to_owned();
         let Some(view) = self.view(&id).await? else { return Ok(self.live(request, Names::default())) };
-        let (history, is_theirs) = (request.history_length()?, view.answered && view.has_their_id);
+        let history = request.history_length()?;
+        let is_theirs = view.answered && view.has_their_id;
         let task = match request.method {
             // A task that has ended does not change, so the agent need not be there.
             Method::GetTask if is_theirs && !(is_terminal(state(&view.task)) && view.is_whole) => {
@@ -191,7 +192,9 @@ impl Remote {
 
     /// The server's list, after the tasks that it has not heard of yet.
     async fn list(&self, request: Request) -> Result<Value, Fault> {
-        let (mut names, mut waiting, params) = (Names::default(), Vec::new(), &request.params);
+        let mut names = Names::default();
+        let mut waiting = Vec::new();
+        let params = &request.params;
         let passes = |name: &str, value: &Value| {
             params[name].as_str().is_none_or(|wanted| wanted.is_empty() || value == wanted)
         };
@@ -222,7 +225,8 @@ impl Remote {
         if !is_settled(&view.task) {
             return Ok(self.live(request, view.names));
         }
-        let (last, context) = (task::status_update(&view.task), view.task["contextId"].clone());
+        let last = task::status_update(&view.task);
+        let context = view.task["contextId"].clone();
         let artifact = |artifact: &mut Value| json!({"artifactUpdate": {"taskId": id, "contextId": context, "artifact": artifact.take()}});
         let events: Vec<_> = items_mut(&mut view.task, "artifacts").map(artifact).chain([last]).collect();
         Ok(stream::iter(events).map(Event::Result).boxed())
@@ -274,7 +278,8 @@ impl Remote {
             }
             _ => theirs.unwrap_or_default(),
         };
-        let (has_their_id, message) = (about["id"].is_string(), task["history"][0].clone());
+        let has_their_id = about["id"].is_string();
+        let message = task["history"][0].clone();
         let ours = |field: &&str| {
             task[field].as_str().is_some_and(|id| *field == "id" || is_ours(id)) && about[field].is_string()
         };

@@ -93,8 +93,8 @@ pub(super) fn write(dialect: Dialect, fault: Fault) -> (StatusCode, Value) {
     fault
         .cause()
         .inspect(|code| info["metadata"] = json!({"keryxCode": code, "retry": code.retry().to_string()}));
-    let (status, is_theirs) =
-        (StatusCode::from_u16(http).unwrap_or_default(), fault.data.is_some() && fault.cause().is_none());
+    let status = StatusCode::from_u16(http).unwrap_or_default();
+    let is_theirs = fault.data.is_some() && fault.cause().is_none();
     let details = fault.data.clone().filter(Value::is_array).unwrap_or_else(|| json!([info]));
     match dialect {
         Dialect::Rpc if !is_theirs => (StatusCode::OK, json!(Fault { data: Some(details), ..fault })),

@@ -94,7 +94,10 @@ impl Index {
         });
         all.sort_by_key(|task| (Reverse(task.changed), task.id.clone()));
 
-        let (mut tasks, mut bytes, mut next, mut gone) = (Vec::new(), 0, start, 0);
+        let mut tasks = Vec::new();
+        let mut bytes = 0;
+        let mut next = start;
+        let mut gone = 0;
         while let Some(summary) = all.get(next).filter(|_| tasks.len() < size) {
             next += 1;
             let Some(task) = self.found(&summary.id, get(summary.id.clone())).await? else {

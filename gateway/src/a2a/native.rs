@@ -72,7 +72,8 @@ impl Desk {
     }
 
     pub(super) async fn answer(self, card: &Card, away: bool, request: Request) -> Result<Events, Fault> {
-        let (id, history) = (request.task_id().unwrap_or_default().to_owned(), request.history_length()?);
+        let id = request.task_id().unwrap_or_default().to_owned();
+        let history = request.history_length()?;
         let result = match request.method {
             Method::SendMessage | Method::SendStreamingMessage => {
                 let id = self.clone().start(Job::of(card, &request.params)?, away, request.clone()).await?;
@@ -102,8 +103,9 @@ impl Desk {
 
     /// Returns the task's id once it is stored. The work goes on whether or not the caller stays.
     async fn start(self, job: Job, away: bool, request: Request) -> Result<String, Fault> {
-        let (run, (progress, seen), cancel) =
-            (rand::random(), watch::channel(Value::Null), CancellationToken::new());
+        let run = rand::random();
+        let (progress, seen) = watch::channel(Value::Null);
+        let cancel = CancellationToken::new();
         {
             let mut running = self.shared.tasks.0.lock();
             if running.len() >= RUNS_AT_ONCE {
@@ -143,7 +145,8 @@ impl Desk {
 
     /// The row has this `run` only if the message is new.
     async fn open(&self, run: u64, job: &Job, away: bool, request: &Request) -> Result<Row, Fault> {
-        let (message, goes_on) = (request.message().clone(), request.task_id().is_some());
+        let message = request.message().clone();
+        let goes_on = request.task_id().is_some();
         let id = request
             .task_id()
             .map_or_else(|| task::derived_id(&[&self.space, &message["messageId"].to_string()]), Into::into);
@@ -192,7 +195,8 @@ impl Desk {
         task.send_modify(|task| set_status(task, WORKING, None));
         match job {
             Job::Skill { name, request, .. } => {
-                let (mut replies, mut bytes) = (self.target.call(name, request.clone()), 0);
+                let mut replies = self.target.call(name, request.clone());
+                let mut bytes = 0;
                 while let Some(reply) = replies.try_next().await? {
                     bytes += reply.to_string().len() + 16;
                     if bytes > self.shared.node.limits().body_bytes {
@@ -325,7 +329,8 @@ impl Desk {
     }
 
     async fn save(&self, row: Row) -> Result<()> {
-        let (index, space) = (self.index(), self.space.clone());
+        let index = self.index();
+        let space = self.space.clone();
         let save = self.storage.write(move |rows| {
             let id = row.task["id"].as_str().unwrap_or_default().to_owned();
             index.note(rows, &row.task)?;

@@ -68,10 +68,8 @@ impl Caller {
     /// On a task of its own: if the caller hangs up, its retry must still find what became of the message.
     pub(super) async fn send(self, request: Request) -> Result<Events, Fault> {
         let busy = |_| Code::Overloaded.because("the A2A server has too many messages in flight");
-        let (permit, deadline) = (
-            self.bridge.sends.room.clone().try_acquire_owned().map_err(busy)?,
-            Instant::now() + self.bridge.timeout,
-        );
+        let permit = self.bridge.sends.room.clone().try_acquire_owned().map_err(busy)?;
+        let deadline = Instant::now() + self.bridge.timeout;
         let sent = tokio::spawn(async move {
             let _permit = permit;
             loop {
@@ -88,8 +86,10 @@ impl Caller {
     }
 
     async fn send_once(&self, request: &Request, deadline: Instant) -> Result<Events, Fault> {
-        let (message, sends) = (request.message(), &self.bridge.sends);
-        let (key, digest) = (format!("{} {}", self.did, message["messageId"]), digest(message));
+        let message = request.message();
+        let sends = &self.bridge.sends;
+        let key = format!("{} {}", self.did, message["messageId"]);
+        let digest = digest(message);
         let turn = tokio::time::timeout_at(deadline + RETRY, sends.turn(&key).lock_owned()).await;
         let turn =
             turn.map_err(|_| Code::Timeout.because("the A2A server is still working on this message"))?;
@@ -107,7 +107,8 @@ impl Caller {
         self.storage.put(SENT, &key, Some(REMEMBERED), Sent { digest, outcome: None }).await?;
         let mut events = self.pass(request.clone());
         let first = events.next().await.and_then(Event::outcome).unwrap_or_else(|| Err(junk("it is empty")));
-        let (caller, id) = (self.clone(), message["messageId"].clone());
+        let caller = self.clone();
+        let id = message["messageId"].clone();
         let noted = self.storage.write(move |rows| {
             let payload =
                 first.as_ref().or_else(|fault| errors::withheld_result(fault).ok_or_else(|| fault.clone()));

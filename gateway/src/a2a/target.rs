@@ -99,8 +99,9 @@ impl Target {
 
     /// Its A2A card, before that is given an endpoint.
     pub(super) async fn card(&self) -> Result<Value, Fault> {
-        let (seen, storage, key) =
-            (self.look(true).await?, self.agent().storage(), self.pair().1.to_string());
+        let seen = self.look(true).await?;
+        let storage = self.agent().storage();
+        let key = self.pair().1.to_string();
         if let Some(card) = seen.native() {
             return Ok(card::of_native(card));
         }

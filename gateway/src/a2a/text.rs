@@ -76,7 +76,8 @@ pub(super) async fn forward(
 impl Backend for Runner {
     fn call(&self, request: Value, context: Context) -> BoxStream<'static, Result<Value, SkillError>> {
         // A2A has no way to name a skill, so this is only a hint.
-        let (bridge, message) = (self.bridge.clone(), json!({"metadata": {"skill": self.id}}));
+        let bridge = self.bridge.clone();
+        let message = json!({"metadata": {"skill": self.id}});
         let parts =
             ["text", "data"].iter().filter_map(|kind| Some(json!({*kind: request.get(kind)?}))).collect();
         let name = skill_name(&self.id);
@@ -106,8 +107,10 @@ async fn say(bridge: &Arc<A2a>, caller: Behalf, mut message: Value, parts: Vec<V
         tunnel::first(bridge.answer(caller, Request::new(Method::SendMessage, json!({"message": message}))))
             .await;
     let answer = answer.map_err(|fault| Code::SkillFailed.because(fault.message))?;
-    let (task, message) = (&answer["task"], &answer["message"]);
-    let (artifacts, remark) = (items(&task["artifacts"]), &task["status"]["message"]);
+    let task = &answer["task"];
+    let message = &answer["message"];
+    let artifacts = items(&task["artifacts"]);
+    let remark = &task["status"]["message"];
     let finished = task.is_null() || state(task) == COMPLETED;
     let holders =
         if finished && !artifacts.is_empty() { artifacts.iter().collect() } else { vec![message, remark] };

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use data_encoding::{BASE64, HEXLOWER};
 use futures::future::BoxFuture;
+use keryx_io::http;
 use keryx_node::{
     Code, Context, Document, Result,
     bridge::{Bridge, Forwarded, Server, Site},
-    support,
 };
 use reqwest::{Method, Url};
 use serde_json::{Value, json};
@@ -32,9 +32,10 @@ impl Agora {
     async fn post(&self, url: &Url, caller: Behalf, request: &Value) -> Result<Value> {
         let response =
             self.web.send(Method::POST, url.clone(), Some(caller), |post| post.json(request)).await?;
-        let (status, limits) = (response.status(), &self.site.limits);
-        let body = self.web.in_time(support::read_response(response, limits.body_bytes)).await?;
-        let reply = body.and_then(|body| support::parse_json(limits, "its reply", &body)).ok();
+        let status = response.status();
+        let limits = &self.site.limits;
+        let body = self.web.in_time(http::read(response, limits.body_bytes)).await?;
+        let reply = body.and_then(|body| limits.parse_json("its reply", &body)).ok();
         reply.filter(|reply| reply["status"].is_string()).ok_or_else(|| {
             Code::SkillFailed.because(format_args!(
                 "it answered {status}, and not with an Agora reply within limits.body_bytes"
@@ -48,14 +49,16 @@ impl Agora {
         document: Option<&Document>,
         request: Forwarded,
     ) -> Result<Forwarded> {
-        let (mut url, multiround) = (self.web.url.clone(), document.is_none_or(Document::is_multiround));
+        let mut url = self.web.url.clone();
+        let multiround = document.is_none_or(Document::is_multiround);
         let reply = if let Some(id) = &request.conversation {
             if let Ok(mut segments) = url.path_segments_mut() {
                 segments.pop_if_empty().extend(["conversations", id]);
             }
             self.post(&url, caller, &json!({"status": "success", "body": request.text})).await?
         } else {
-            let (hash, sources) = (document.map(Document::sha1), Vec::from_iter(document.map(data_uri)));
+            let hash = document.map(Document::sha1);
+            let sources = Vec::from_iter(document.map(data_uri));
             let first = |hash: Option<String>| json!({"protocolHash": hash, "protocolSources": sources, "body": request.text, "multiround": multiround});
             // The library knows only base64, and a server of the draft only hex.
             match self.post(&url, caller, &first(hash.map(|hash| BASE64.encode(&hash)))).await? {

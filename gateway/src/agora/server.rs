@@ -17,7 +17,7 @@ use axum::{
 };
 use data_encoding::{BASE64, Encoding, HEXLOWER};
 use hashlink::LruCache;
-use keryx_node::{Answer, Code, ConversationId, Document, Error, Guest, Node, Result, support};
+use keryx_node::{Answer, Code, ConversationId, Document, Error, Guest, Node, Result, parse_document};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -70,15 +70,16 @@ impl From<Error> for Failure {
 impl IntoResponse for Failure {
     /// The draft reads `error`, and the library `message`.
     fn into_response(self) -> Response {
-        let (message, code) = (self.1.message(), self.1.code());
+        let message = self.1.message();
+        let code = self.1.code();
         (self.0, Json(json!({"status": "failure", "error": message, "message": message, "code": code})))
             .into_response()
     }
 }
 
 pub(crate) fn router(node: Node) -> Router {
-    let (conversations, documents) =
-        (Mutex::new(LruCache::new(REMEMBERED)), Mutex::new(LruCache::new(REMEMBERED)));
+    let conversations = Mutex::new(LruCache::new(REMEMBERED));
+    let documents = Mutex::new(LruCache::new(REMEMBERED));
     // The paper's path goes with the library's encoding, and the draft's with its own.
     let listing =
         |encoding: Encoding| get(move |state, agent, origin| list(state, agent, origin, encoding.clone()));
@@ -113,7 +114,8 @@ async fn open(
     head: HeaderMap,
     body: Body,
 ) -> Reply {
-    let (guest, request) = (server.guest(&agent, &origin, &head)?, server.read(body).await?);
+    let guest = server.guest(&agent, &origin, &head)?;
+    let request = server.read(body).await?;
     let topic = match &request["protocolHash"] {
         Value::Null => Topic::Words,
         hash if hash == "negotiation" => Topic::Negotiation,
@@ -130,8 +132,9 @@ async fn go_on(
     head: HeaderMap,
     body: Body,
 ) -> Reply {
-    let (guest, request, key) =
-        (server.guest(&agent, &origin, &head)?, server.read(body).await?, (agent, origin, id));
+    let guest = server.guest(&agent, &origin, &head)?;
+    let request = server.read(body).await?;
+    let key = (agent, origin, id);
     let unknown = || Failure(StatusCode::NOT_FOUND, Code::NotFound.because("Conversation not found"));
     let conversation = server.conversations.lock().get(&key).cloned().ok_or_else(unknown)?;
     if conversation.expires < SystemTime::now() {
@@ -211,7 +214,8 @@ impl Server {
         if let Some(document) = known.or_else(|| self.documents.lock().get(&(*origin, hash)).cloned()) {
             return Ok(document);
         }
-        let (mut problem, mut fetches) = ("no source was given".to_owned(), 0);
+        let mut problem = "no source was given".to_owned();
+        let mut fetches = 0;
         for source in sources.as_array().into_iter().flatten().filter_map(Value::as_str) {
             let is_url = ["http://", "https://"].iter().any(|scheme| source.starts_with(scheme));
             fetches += usize::from(is_url);
@@ -225,7 +229,7 @@ impl Server {
                     .map_err(|error| error.about("its source was not fetched")),
                 false => Ok(read_data_uri(source).unwrap_or_else(|| source.into())),
             };
-            match bytes.and_then(|bytes| support::parse_document(&bytes)) {
+            match bytes.and_then(|bytes| parse_document(&bytes)) {
                 Ok(sent) if sent.sha1() == hash => {
                     // The library trims a document that its model has copied from ours.
                     let document = Arc::new(
@@ -256,11 +260,7 @@ impl Server {
             Topic::Negotiation => guest.discuss(&text, id).await?,
             _ if typed && id.is_none() => {
                 guest
-                    .call(
-                        document,
-                        &support::parse_json(self.node.limits(), "the body", text.as_bytes())?,
-                        None,
-                    )
+                    .call(document, &self.node.limits().parse_json("the body", text.as_bytes())?, None)
                     .await?
             }
             _ => guest.call(document, &text.into(), id).await?,

@@ -152,8 +152,8 @@ impl Sender {
         guest.enter().await?;
         let Some((id, signature)) = self.signed else { return Ok((guest, None)) };
         // On disk, so that no restart lets a request be replayed.
-        let (storage, count) =
-            (agent.storage().charged_to(self.key), |seen: Option<u8>| Some(seen.map_or(1, |_| 2)));
+        let storage = agent.storage().charged_to(self.key);
+        let count = |seen: Option<u8>| Some(seen.map_or(1, |_| 2));
         if storage.restored_at().await?.is_some_and(|restored| signature.was_usable_by(restored)) {
             return Err(FORGOTTEN.into());
         }

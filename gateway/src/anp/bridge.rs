@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use keryx_io::{fetch::Fetcher, http};
 use keryx_node::{
     Code, Limits, RequestSigner, Result, Skill,
     bridge::{Bridge, Server, Site},
-    support::{self, Fetcher},
 };
 use serde_json::{Value, json};
 
@@ -43,14 +43,15 @@ pub(crate) async fn inspect(
 
 /// The operator has named this host, so it may be private.
 fn fetcher(backend: &Backend) -> Result<Fetcher> {
-    let url = support::parse_url("the description's URL", &backend.source)?;
+    let url = http::parse_url("the description's URL", &backend.source)?;
     Ok(Fetcher::default().trusting(url.host_str().unwrap_or_default()))
 }
 
 impl Bridge for AnpBridge {
     fn open(&self, settings: &str, site: Site) -> Result<Arc<dyn Server>> {
         let backend = Backend::read(settings)?;
-        let (fetcher, timeout) = (fetcher(&backend)?, backend.timeout());
+        let fetcher = fetcher(&backend)?;
+        let timeout = backend.timeout();
         Ok(Arc::new(Anp {
             described: crate::json::read(&backend.pinned).ok(),
             fetcher,
@@ -82,7 +83,8 @@ impl Server for Anp {
 impl Anp {
     /// Its reply has no schema: ANP's SDK says "object" of whatever a method returns.
     fn skill(self: &Arc<Self>, method: Arc<Method>) -> Skill {
-        let (bridge, about) = (self.clone(), method.clone());
+        let bridge = self.clone();
+        let about = method.clone();
         Skill::new(&skill_name(&about.name), &about.description, move |request, context| {
             let client = Client {
                 fetcher: bridge.fetcher.clone(),
@@ -90,7 +92,8 @@ impl Anp {
                 limits: bridge.limits.clone(),
                 trace: context.trace(),
             };
-            let (method, timeout) = (method.clone(), bridge.timeout);
+            let method = method.clone();
+            let timeout = bridge.timeout;
             async move {
                 let answer =
                     tokio::time::timeout(timeout, client.call(&method, request, Some(context.caller())))

@@ -3,10 +3,8 @@
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use keryx_node::{
-    Code, Did, Host, Limits, Located, RequestSigner, Result, WebDid,
-    support::{self, Fetcher},
-};
+use keryx_io::{fetch::Fetcher, http};
+use keryx_node::{Code, Did, Host, Limits, Located, RequestSigner, Result, WebDid};
 use reqwest::{StatusCode, Url, header};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -88,7 +86,7 @@ impl Client {
         let request =
             json!({"jsonrpc": "2.0", "id": ID, "method": method.name, "params": params}).to_string();
         let mut response = self
-            .exchange(&support::parse_url("its URL", &method.url)?, Some(request), method.signed, caller)
+            .exchange(&http::parse_url("its URL", &method.url)?, Some(request), method.signed, caller)
             .await?;
         let junk = || Code::SkillFailed.because("the ANP agent's answer is not one of JSON-RPC");
         // A server that could not read the request fails it with no id.
@@ -102,7 +100,7 @@ impl Client {
     }
 
     pub(super) async fn describe(&self, url: &str) -> Result<Described> {
-        let url = support::parse_url("the description's URL", url)?;
+        let url = http::parse_url("the description's URL", url)?;
         self.describe_for(url.clone(), &url).await
     }
 
@@ -148,8 +146,9 @@ impl Client {
     }
 
     async fn crawl(&self, first: &str) -> Result<Vec<Described>> {
-        let first = support::parse_url("it", first)?;
-        let (mut urls, mut next) = (Vec::new(), Some(first.clone()));
+        let first = http::parse_url("it", first)?;
+        let mut urls = Vec::new();
+        let mut next = Some(first.clone());
         for _ in 0..MOST_PAGES {
             let Some(url) = next.filter(|_| urls.len() < MOST_AGENTS) else { break };
             let page = self.read(&url, is_within(&url, &first)).await?;
@@ -199,8 +198,7 @@ impl Client {
         });
         let response = Fetcher::send(request).await?;
         let status = response.status();
-        let answer =
-            support::parse_json(&self.limits, "its answer", &support::read_response(response, limit).await?);
+        let answer = self.limits.parse_json("its answer", &http::read(response, limit).await?);
         let said = answer
             .as_ref()
             .ok()
@@ -231,7 +229,9 @@ impl Method {
         let server = [method, document, description]
             .into_iter()
             .find_map(|holder| holder["servers"][0]["url"].as_str())?;
-        let (url, mut properties, mut required) = (link(base, server)?, Map::new(), Vec::new());
+        let url = link(base, server)?;
+        let mut properties = Map::new();
+        let mut required = Vec::new();
         for parameter in items(&method["params"]) {
             let name = parameter["name"].as_str()?;
             properties.insert(name.into(), parameter.get("schema").cloned().unwrap_or_else(|| json!({})));

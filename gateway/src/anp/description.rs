@@ -38,13 +38,15 @@ pub(super) fn interface(card: &Card, base: &str, is_offered: impl Fn(&str) -> bo
     let mut schemas = Map::new();
     let mut method = |(number, skill): (usize, &SkillInfo)| {
         let mut shared = |role: &str, schema: &Value| {
-            let (name, mut schema) = (format!("{role}{number}"), schema.clone());
+            let name = format!("{role}{number}");
+            let mut schema = schema.clone();
             if repoint(&mut schema, &format!("#/components/schemas/{name}")) {
                 schemas.insert(name, schema.clone());
             }
             if schema.is_object() { schema } else { json!({}) }
         };
-        let (input, output) = (shared("input", &skill.input), shared("output", &skill.output));
+        let input = shared("input", &skill.input);
+        let output = shared("output", &skill.output);
         let parameter = |(name, schema): (&String, &Value)| {
             let schema = if schema.is_object() { schema.clone() } else { json!({}) };
             json!({"name": name, "schema": schema, "required": items(&input["required"]).contains(&json!(name))})

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use data_encoding::BASE64URL_NOPAD;
-use keryx_node::{Agent, Code, Did, Hash, Timestamp, WebDid, support};
+use keryx_identity::jcs;
+use keryx_node::{Agent, Code, Did, Hash, Timestamp, WebDid};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
@@ -50,13 +51,15 @@ pub(super) async fn send(
     credential: Option<&str>,
 ) -> Result<Value, Fault> {
     check_binding(request, DIRECT)?;
-    let (meta, body) = (&request["params"]["meta"], &request["params"]["body"]);
+    let meta = &request["params"]["meta"];
+    let body = &request["params"]["body"];
     let field = |name: &str| {
         let text = meta[name].as_str().filter(|text| (1..=1024).contains(&text.len()));
         text.ok_or_else(|| fault(rpc::SHAPE, format_args!("meta.{name} must be a string")))
     };
-    let (operation, message, content_type) =
-        (field("operation_id")?, field("message_id")?, field("content_type")?);
+    let operation = field("operation_id")?;
+    let message = field("message_id")?;
+    let content_type = field("content_type")?;
     if !meta["sender_device_id"].is_null() || !meta["recipient_device_id"].is_null() {
         return Err(fault(rpc::SHAPE, "this profile has no devices"));
     }
@@ -67,7 +70,8 @@ pub(super) async fn send(
         Code::Refused | Code::Revoked => fault(rpc::POLICY, error.message()),
         _ => failure(error),
     };
-    let (storage, row) = (agent.storage().charged_to(key), json!([name, operation]).to_string());
+    let storage = agent.storage().charged_to(key);
+    let row = json!([name, operation]).to_string();
     let guest = agent.visitor(key, Some(name), credential).await.map_err(refused)?;
     let digest = crate::json::digest(json!([message, content_type, body]));
     let accepted_at = match storage.get::<(Hash, Timestamp)>(OPERATIONS, &row).await.map_err(failure)? {
@@ -133,9 +137,9 @@ fn content(content_type: &str, body: &Value) -> Result<Vec<u8>, Fault> {
 }
 
 async fn origin(shared: &Shared, params: &Value, target: &str, sender: &str) -> Result<(WebDid, Did), Fault> {
-    let (proof, flawed) = (&params["auth"]["origin_proof"], |Flaw(_, cause)| fault(rpc::ORIGIN_PROOF, cause));
-    let signed =
-        support::canonical_json(&json!({"method": SEND, "meta": params["meta"], "body": params["body"]}));
+    let proof = &params["auth"]["origin_proof"];
+    let flawed = |Flaw(_, cause)| fault(rpc::ORIGIN_PROOF, cause);
+    let signed = jcs::to_vec(&json!({"method": SEND, "meta": params["meta"], "body": params["body"]}));
     let digest = signature::digest(&signed.map_err(|error| fault(rpc::ORIGIN_PROOF, error))?);
     if params["auth"]["scheme"] != "anp-rfc9421-origin-proof-v1" || proof["contentDigest"] != digest.as_str()
     {

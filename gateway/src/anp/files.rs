@@ -7,7 +7,8 @@ use axum::{
     middleware::Next,
     response::{IntoResponse, Response},
 };
-use keryx_node::{Host, support};
+use keryx_io::file::read_text;
+use keryx_node::Host;
 use serde_json::Value;
 
 use super::base_url;
@@ -18,7 +19,8 @@ const OWNER: &str = ".well-known/did.json";
 
 /// Comes before the routes, so that none of them hides a document whose path the library has set.
 pub(crate) async fn web_files(State(shared): State<Shared>, request: Request, next: Next) -> Response {
-    let (path, host) = (request.uri().path(), header_text(request.headers(), header::HOST));
+    let path = request.uri().path();
+    let host = header_text(request.headers(), header::HOST);
     let may_be_one = matches!(*request.method(), Method::GET | Method::HEAD)
         && (path.ends_with("/did.json") || path.starts_with("/.well-known/"));
     let found = match may_be_one.then(|| of_agent(&shared, host, path)) {
@@ -45,6 +47,6 @@ fn of_agent(shared: &Shared, asked: Option<&str>, path: &str) -> Option<Value> {
 
 async fn of_owner(shared: &Shared) -> Option<Value> {
     let path = shared.node.home().join("public").join(OWNER);
-    let text = tokio::task::spawn_blocking(move || support::read(&path)).await.ok()?.ok()?;
+    let text = tokio::task::spawn_blocking(move || read_text(&path)).await.ok()?.ok()?;
     serde_json::from_str(&text).ok()
 }

@@ -9,7 +9,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, post},
 };
-use keryx_node::{Agent, Card, Code, Guest, support::parse_json};
+use keryx_node::{Agent, Card, Code, Guest};
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 use serde_json::{Value, json};
 
@@ -79,12 +79,14 @@ async fn document(
     if !["ad.json", "interface.json"].contains(&name.as_str()) {
         return Err(nothing_here().into());
     }
-    let ((agent, stranger), (head, _)) = (exposed(&shared, &agent, &origin)?, request.into_parts());
+    let (agent, stranger) = exposed(&shared, &agent, &origin)?;
+    let (head, _) = request.into_parts();
     let (guest, token) = match (auth::sender(&shared, &head, &[]).await, stranger) {
         (Err(_), Some(stranger)) => (stranger, None),
         (sender, _) => sender?.admit(&shared, &agent, &head).await?,
     };
-    let (card, base) = (guest.card()?, base_url(&shared, &agent).unwrap_or_default());
+    let card = guest.card()?;
+    let base = base_url(&shared, &agent).unwrap_or_default();
     let document = match name.as_str() {
         "ad.json" => description::description(&card, &base),
         _ => description::interface(&card, &base, |skill| guest.may_call(skill)),
@@ -98,10 +100,11 @@ async fn call(
     Extension(origin): Extension<Origin>,
     request: Request,
 ) -> Result<Response, Refusal> {
-    let ((agent, _), (head, body)) = (exposed(&shared, &agent, &origin)?, request.into_parts());
+    let (agent, _) = exposed(&shared, &agent, &origin)?;
+    let (head, body) = request.into_parts();
     let body = read_body(shared.node.limits(), body).await?;
     let answer = |id: &Value, outcome| Ok(Json(rpc::response(id, outcome)).into_response());
-    let asked = match parse_json(shared.node.limits(), "the request", &body) {
+    let asked = match shared.node.limits().parse_json("the request", &body) {
         Ok(asked) if asked["method"] == direct::CAPABILITIES => {
             return answer(&asked["id"], direct::capabilities(&shared, &agent, &asked));
         }
@@ -113,7 +116,8 @@ async fn call(
         return answer(&asked["id"], direct::send(&shared, &agent, &asked, auth::credential(&head)).await);
     }
     let (guest, token) = sender.admit(&shared, &agent.traced(trace_in(&head.headers)), &head).await?;
-    let (card, mut responses) = (guest.card()?, Vec::new());
+    let card = guest.card()?;
+    let mut responses = Vec::new();
     let calls = if asked.is_array() { items(&asked) } else { std::slice::from_ref(&asked) };
     if !(1..=LONGEST_BATCH).contains(&calls.len()) {
         return answer(&Value::Null, Err(Fault::new(INVALID_REQUEST, "a batch has 1 to 32 requests")));

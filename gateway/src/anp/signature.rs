@@ -55,7 +55,8 @@ impl Signature {
         let text =
             |name: &str| covered.params.get(name).and_then(BareItem::as_string).map(|text| text.as_str());
         let number = |name: &str| covered.params.get(name).and_then(BareItem::as_integer).map(i64::from);
-        let (created, now) = (number("created").ok_or(malformed)?, seconds(Timestamp::now()));
+        let created = number("created").ok_or(malformed)?;
+        let now = seconds(Timestamp::now());
         if !(now - OLDEST_SECS..=now + EARLIEST_SECS).contains(&created)
             || number("expires").is_some_and(|expires| expires < now)
         {
@@ -103,7 +104,8 @@ pub(super) fn sign(
         vec![("@method", method), ("@target-uri", url.as_str()), ("@authority", url.authority())];
     components.extend(digest.as_deref().map(|digest| ("content-digest", digest)));
     let names: Vec<_> = components.iter().map(|(name, _)| format!("\"{name}\"")).collect();
-    let (created, nonce) = (seconds(Timestamp::now()), rand::random::<u128>());
+    let created = seconds(Timestamp::now());
+    let nonce = rand::random::<u128>();
     let parameters = format!(
         "({});created={created};expires={};nonce=\"{nonce:032x}\";keyid=\"{}\"",
         names.join(" "),

@@ -3,7 +3,6 @@
 use data_encoding::BASE64;
 use keryx_node::{
     Address, Did, Error, Hash, Incoming, Limits, MessageId, Path, Sent, State, Timestamp, Trace, WebDid,
-    support::parse_json,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -171,7 +170,7 @@ impl Received {
         });
         // Within the depth that leaves a client's parser room for this line around it.
         let reply = (content_type == Incoming::REPLY)
-            .then(|| parse_json(&Limits::default(), "the reply", &bytes).ok())
+            .then(|| Limits::default().parse_json("the reply", &bytes).ok())
             .flatten();
         Self {
             id,

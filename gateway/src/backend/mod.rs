@@ -4,7 +4,8 @@ mod web;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use keryx_node::{Code, Limits, RequestSigner, Result, bridge::TUNNEL_PREFIX, support::pasted};
+use keryx_identity::pasted;
+use keryx_node::{Code, Limits, RequestSigner, Result, bridge::TUNNEL_PREFIX};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 pub(crate) use web::{Behalf, Web, late, with_context};

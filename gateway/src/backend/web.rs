@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use keryx_node::{Code, Context, Did, Result, Trace, support};
+use keryx_node::{Code, Context, Did, Result, Trace};
 use reqwest::{
     Client, Method, RequestBuilder, Response, Url,
     header::{HeaderMap, HeaderName, HeaderValue},
@@ -45,7 +45,7 @@ impl Web {
             Ok((name, value))
         };
         Ok(Self {
-            url: support::parse_url("the server's URL", &backend.source)?,
+            url: keryx_io::http::parse_url("the server's URL", &backend.source)?,
             timeout: backend.timeout(),
             headers: backend.headers.iter().map(header).collect::<Result<_>>()?,
             client: OnceCell::new(),
@@ -58,8 +58,9 @@ impl Web {
 
     /// It adds the operator's headers to every request.
     pub(crate) async fn client(&self) -> Result<&Client> {
-        let make =
-            async || support::http_client(&self.url).no_proxy().default_headers(self.headers.clone()).build();
+        let make = async || {
+            keryx_io::http::client(&self.url).no_proxy().default_headers(self.headers.clone()).build()
+        };
         self.client.get_or_try_init(make).await.map_err(|error| Code::Internal.because(error))
     }
 
@@ -74,7 +75,7 @@ impl Web {
         let request = self.client().await?.request(method, url);
         let request =
             with_context(request, caller.map(|caller| caller.did), caller.and_then(|caller| caller.trace));
-        self.in_time(fill(request).send()).await?.map_err(support::http_failure)
+        self.in_time(fill(request).send()).await?.map_err(keryx_io::http::failure)
     }
 
     pub(crate) async fn in_time<T>(&self, work: impl Future<Output = T>) -> Result<T> {

@@ -34,7 +34,8 @@ impl<T: DeserializeOwned> FromRequest<Shared> for JsonBody<T> {
     async fn from_request(request: Request, shared: &Shared) -> Result<Self, Failure> {
         let largest = shared.node.limits().body_bytes;
         let mut bytes = Vec::with_capacity(largest.min(request.body().size_hint().lower() as usize) + 32);
-        let (mut body, limit) = (body_reader(request.into_body()), largest_request(shared) as u64);
+        let mut body = body_reader(request.into_body());
+        let limit = largest_request(shared) as u64;
         let read = in_time((&mut body).take(limit + 1).read_to_end(&mut bytes)).await?;
         read.map_err(|error| Code::InvalidInput.because(error))?;
         if bytes.len() as u64 > limit {
@@ -58,7 +59,7 @@ pub(crate) fn largest_request(shared: &Shared) -> usize {
 /// The JSON of a request from outside the node's API.
 pub(crate) async fn read_json(limits: &Limits, body: Body) -> Result<Option<serde_json::Value>> {
     let bytes = read_body(limits, body).await?;
-    (!bytes.is_empty()).then(|| keryx_node::support::parse_json(limits, "the request", &bytes)).transpose()
+    (!bytes.is_empty()).then(|| limits.parse_json("the request", &bytes)).transpose()
 }
 
 pub(crate) async fn read_body(limits: &Limits, body: Body) -> Result<Bytes> {

@@ -108,13 +108,15 @@ impl Audience {
 impl Listener {
     /// Each request has its [`Origin`] as an extension.
     pub(crate) fn serve(self, router: Router) -> Server {
-        let (router, stop) = (router.layer(from_fn(read_to_the_end)), CancellationToken::new());
+        let router = router.layer(from_fn(read_to_the_end));
+        let stop = CancellationToken::new();
         Server { task: AbortOnDropHandle::new(tokio::spawn(self.accept(router, stop.clone()))), stop }
     }
 
     async fn accept(self, router: Router, stop: CancellationToken) {
         let Self { socket, mut tls, audience } = self;
-        let (mut tasks, mut open) = (JoinSet::new(), Vec::<Connection>::new());
+        let mut tasks = JoinSet::new();
+        let mut open = Vec::<Connection>::new();
         while let Some(accepted) = stop.run_until_cancelled(socket.accept()).await {
             let Ok((stream, address)) = accepted else {
                 tokio::time::sleep(ACCEPT_PAUSE).await;
@@ -122,8 +124,9 @@ impl Listener {
             };
             while tasks.try_join_next().is_some() {}
             open.retain(|one| !one.task.is_finished());
-            let (origin, user, tls) =
-                (Origin::of(address.ip()), Arc::new(()), tls.as_mut().map(Tls::acceptor));
+            let origin = Origin::of(address.ip());
+            let user = Arc::new(());
+            let tls = tls.as_mut().map(Tls::acceptor);
             let users = Arc::downgrade(&user);
             let conversation = converse(stream, tls, (origin, user), router.clone(), stop.clone());
             open.push(Connection {

@@ -17,7 +17,8 @@ use axum::{
     middleware::{from_fn, from_fn_with_state},
     routing::get,
 };
-use keryx_node::{Code, Result, support::write_private};
+use keryx_io::file::write_private;
+use keryx_node::{Code, Result};
 use tokio::net::TcpListener;
 
 use crate::{

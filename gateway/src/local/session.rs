@@ -181,7 +181,8 @@ async fn answer(
     out: mpsc::Sender<String>,
 ) -> Option<()> {
     let Ok(response) = TowerToHyperService::new(api).call(request).await;
-    let (mut lines, head) = (read_lines(response.into_body()), format!("{{\"id\":{id},"));
+    let mut lines = read_lines(response.into_body());
+    let head = format!("{{\"id\":{id},");
     while let Some(line) = lines.next().await {
         if is_failure(&line) {
             return out.send([&head, line.strip_prefix('{')?, "\n"].concat()).await.ok();

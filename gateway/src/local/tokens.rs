@@ -41,7 +41,8 @@ impl Access {
             return Some(Self::Console);
         }
         let name = percent_decode_str(token.split_once('.')?.0).decode_utf8().ok()?;
-        let (agent, hash) = (shared.node.agent(&name).ok()?, Hash::of(token.as_bytes()).to_string());
+        let agent = shared.node.agent(&name).ok()?;
+        let hash = Hash::of(token.as_bytes()).to_string();
         agent.storage().get::<Row>(SPACE, &hash).await.ok()??;
         Some(Self::Agent { agent, hash })
     }
@@ -59,7 +60,8 @@ impl Access {
 pub(crate) async fn add(agent: &Agent, label: Option<String>) -> Result<Token> {
     let token = format!("{}.{}", utf8_percent_encode(agent.name(), ESCAPED), new_secret());
     let row = Row { hash: Hash::of(token.as_bytes()).to_string(), label, created: Timestamp::now() };
-    let (shown, key) = (row.shown(agent), row.hash.clone());
+    let shown = row.shown(agent);
+    let key = row.hash.clone();
     agent.storage().put(SPACE, &key, None, row).await?;
     Ok(Token { token: Some(token), ..shown })
 }

@@ -112,7 +112,8 @@ impl Server for Mcp {
         // A tool keeps its own name, should another's be made into the same.
         tools.sort_by_key(|tool| skill_name(catalog::name(tool)) != catalog::name(tool));
         for tool in &tools {
-            let (name, hints) = (skill_name(catalog::name(tool)), &tool["annotations"]);
+            let name = skill_name(catalog::name(tool));
+            let hints = &tool["annotations"];
             let runner = Runner(self.clone(), Some(catalog::name(tool).into()));
             let untyped =
                 Skill::with_backend(&name, tool["description"].as_str().unwrap_or_default(), runner)

@@ -57,7 +57,8 @@ impl Pinned {
             before: meaning(self.accepted.tool(name(tool))),
             after: meaning(Some(tool)),
         });
-        let (before, after) = (self.accepted.instructions.clone().into(), now.instructions.clone().into());
+        let before = self.accepted.instructions.clone().into();
+        let after = now.instructions.clone().into();
         self.changes = tools
             .chain([Change { tool: None, before, after }])
             .filter(|change| change.before != change.after)

@@ -182,7 +182,8 @@ impl ServerHandler for Front {
         context: Context,
     ) -> Answer<InitializeResult> {
         context.peer.set_peer_info(request.clone());
-        let (version, mut info) = (self.negotiate_initialize(&request)?.protocol_version, self.info().await);
+        let version = self.negotiate_initialize(&request)?.protocol_version;
+        let mut info = self.info().await;
         info.protocol_version = version;
         Ok(info)
     }

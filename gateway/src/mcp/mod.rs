@@ -33,7 +33,8 @@ const CALL: &str = "tools/call";
 pub(crate) fn answer(node: &Node, agent: &Agent, request: McpRequest) -> BoxStream<'static, Event> {
     let McpRequest { to, method, params } = request;
     let trace = params.get("_meta").and_then(|meta| meta[crate::http::TRACEPARENT].as_str()?.parse().ok());
-    let (node, agent) = (node.clone(), agent.clone().traced(trace));
+    let node = node.clone();
+    let agent = agent.clone().traced(trace);
     tunnel::later(async move {
         match to {
             Some(to) => remote::answer(&node, &agent, node.key_of(&to).await?, &method, params.into()).await,

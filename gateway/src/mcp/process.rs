@@ -8,7 +8,8 @@ use std::{
     time::Duration,
 };
 
-use keryx_node::{Code, Result, support};
+use keryx_io::program;
+use keryx_node::{Code, Result};
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{
@@ -45,7 +46,7 @@ impl Command {
         let words =
             shlex::split(&backend.source).ok_or_else(|| invalid("the MCP command has an unclosed quote"))?;
         let (name, arguments) = words.split_first().ok_or_else(|| invalid("the MCP command is empty"))?;
-        let program = support::locate(name, Path::new(&backend.folder)).ok_or_else(|| {
+        let program = program::locate(name, Path::new(&backend.folder)).ok_or_else(|| {
             invalid(&format!("the program {name:?} is not an executable file, here or on the PATH"))
         })?;
         Ok(Self {
@@ -57,7 +58,7 @@ impl Command {
     }
 
     pub(super) fn spawn(&self) -> Result<(Process, ChildStdout, ChildStdin)> {
-        let inherited = support::INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+        let inherited = program::INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
         // A launcher such as npx needs the interpreter that lies beside it.
         let path = std::env::var_os("PATH").unwrap_or_default();
         let path =

@@ -80,7 +80,8 @@ async fn refresh(node: &Node, agent: &Agent, to: Did, accept: bool) -> Result<Kn
     };
     let bridged = card.skills.iter().any(|skill| skill.name == TUNNEL);
     let now = if bridged { describe(agent, to).await? } else { from_card(&card) };
-    let (storage, key) = (agent.storage(), to.to_string());
+    let storage = agent.storage();
+    let key = to.to_string();
     let before = storage.get::<Known>(PINS, &key).await?;
     let mut pinned = before
         .clone()

@@ -172,8 +172,8 @@ impl Upstream {
     }
 
     async fn start(&self) -> Result<Live> {
-        let (preferred_versions, legacy_version) =
-            (vec![ProtocolVersion::LATEST], Some(ProtocolVersion::LATEST_WITH_INITIALIZE));
+        let preferred_versions = vec![ProtocolVersion::LATEST];
+        let legacy_version = Some(ProtocolVersion::LATEST_WITH_INITIALIZE);
         match self.connect(ClientLifecycleMode::Auto { preferred_versions, legacy_version }).await {
             // Some older servers exit or hang up at a method that they do not know.
             Err(error) if error.code() != Code::Timeout => {
@@ -258,7 +258,8 @@ impl Live {
             instructions: info["instructions"].as_str().map(Into::into),
             tools: Vec::new(),
         };
-        let (mut params, mut bytes) = (json!({}), 0);
+        let mut params = json!({});
+        let mut bytes = 0;
         for _ in 0..PAGES {
             if catalog.capabilities["tools"].is_null() {
                 return Ok(catalog);
@@ -287,14 +288,15 @@ impl Live {
         params: Value,
         meta: Map<String, Value>,
     ) -> BoxStream<'static, Event> {
-        let (live, request) = (self.clone(), crate::json::read(&json!({"method": method, "params": params})));
+        let live = self.clone();
+        let request = crate::json::read(&json!({"method": method, "params": params}));
         tunnel::later(async move {
             // Only fields that rmcp knows go on, so none can stand in for one that was checked.
             let known = request.ok().filter(|request| !matches!(request, ClientRequest::CustomRequest(_)));
             let mut request =
                 known.ok_or_else(|| Fault::new(INVALID_PARAMS, "the parameters do not fit the method"))?;
-            let ((listener, progress), mut options) =
-                (mpsc::channel::<Value>(PROGRESS), PeerRequestOptions::default());
+            let (listener, progress) = mpsc::channel::<Value>(PROGRESS);
+            let mut options = PeerRequestOptions::default();
             request.extensions_mut().insert(listener);
             options.meta = Some(RequestMetaObject(MetaObject(meta)));
             let handle = timeout(live.timeout, live.service.send_request_with_option(request, options)).await;

@@ -5,8 +5,7 @@ use std::{collections::HashSet, time::Duration};
 use axum::Json;
 use futures::{StreamExt, TryStreamExt, stream};
 use keryx_node::{
-    Agent, AgentInfo, AgentOptions, Code, HostStatus, Node, Result, SkillSet,
-    support::{Nicknames, parse_document},
+    Agent, AgentInfo, AgentOptions, Code, HostStatus, Node, Result, SkillSet, nicknames, parse_document,
 };
 
 use crate::{
@@ -52,7 +51,8 @@ pub(super) async fn apply(
     params: Params,
     JsonBody(Apply { agents, dry_run }): JsonBody<Apply>,
 ) -> Replies<Applied> {
-    let (node, mut names) = (params.node().clone(), HashSet::new());
+    let node = params.node().clone();
+    let mut names = HashSet::new();
     if let Some(twice) = agents.iter().find(|settings| !names.insert(&settings.name)) {
         return Err(Code::InvalidInput
             .because(format_args!("the agent {:?} is declared twice", twice.name))
@@ -120,7 +120,8 @@ pub(super) async fn backup(params: Params, JsonBody(archive): JsonBody<Archive>)
 }
 
 pub(super) async fn add_protocol(params: Params, JsonBody(new): JsonBody<NewProtocol>) -> Reply<Protocol> {
-    let (agent, document) = (params.agent()?, parse_document(new.text.as_bytes())?);
+    let agent = params.agent()?;
+    let document = parse_document(new.text.as_bytes())?;
     agent.add_protocol(&document, new.routine.as_deref()).await?;
     settle(&params, &agent).await?;
     Ok(Json(Protocol::from(&document)))
@@ -180,7 +181,7 @@ async fn options(
 }
 
 fn whom(node: &Node, texts: &[String]) -> Result<Vec<keryx_node::Who>> {
-    texts.iter().map(|text| Nicknames::who_in(node.home(), text)).collect()
+    texts.iter().map(|text| nicknames::who(node.home(), text)).collect()
 }
 
 /// The node's working folder is not its client's.

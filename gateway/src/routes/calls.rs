@@ -5,7 +5,6 @@ use futures::{StreamExt, stream};
 use keryx_node::{
     Answer, Call, Code, Context, Located, Result, Task,
     routines::{Control, Learning},
-    support::parse_json,
 };
 
 use crate::{
@@ -19,7 +18,7 @@ use crate::{
 
 pub(super) async fn call(params: Params, JsonBody(asked): JsonBody<CallRequest>) -> Replies<Answer> {
     let agent = params.agent()?.traced(asked.trace);
-    let request = parse_json(params.node().limits(), "the request", asked.request.get().as_bytes())?;
+    let request = params.node().limits().parse_json("the request", asked.request.get().as_bytes())?;
     let to = match (params.node().locate(&asked.to).await?, &asked.skill) {
         (Located::Network(did), _) => did,
         (place, Some(skill)) if !asked.signed && asked.protocol.is_none() && asked.task.is_none() => {
@@ -130,9 +129,9 @@ async fn replies(call: Call) -> Replies<Answer> {
 }
 
 fn task(params: &Params, spec: &TaskSpec) -> Result<Task> {
-    let schema = |what, text: &str| parse_json(params.node().limits(), what, text.as_bytes());
-    let (input, output) =
-        (schema("the task's input", spec.input.get())?, schema("the task's output", spec.output.get())?);
+    let schema = |what, text: &str| params.node().limits().parse_json(what, text.as_bytes());
+    let input = schema("the task's input", spec.input.get())?;
+    let output = schema("the task's output", spec.output.get())?;
     match &spec.name {
         Some(name) => Task::named(name, &spec.description, input, output),
         None => Task::new(&spec.description, input, output),

@@ -11,7 +11,7 @@ use futures::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream, SelectAll},
 };
-use keryx_node::{Agent, Code, Message, MessageId, Node, Result, Sent, State, support::parse_json};
+use keryx_node::{Agent, Code, Message, MessageId, Node, Result, Sent, State};
 use tokio::time::Instant;
 
 use crate::{
@@ -28,8 +28,8 @@ pub(super) async fn send(params: Params, JsonBody(request): JsonBody<SendRequest
         .into_iter()
         .map(|outgoing| message(&params, outgoing))
         .collect::<Result<Vec<_>>>()?;
-    let (agent, deadline) =
-        (params.agent()?.traced(request.trace), params.timeout()?.map(|timeout| Instant::now() + timeout));
+    let agent = params.agent()?.traced(request.trace);
+    let deadline = params.timeout()?.map(|timeout| Instant::now() + timeout);
     let sent = agent.send_all(params.node().key_of(&request.to).await?, messages).await?;
     match request.wait.filter(|goal| *goal != State::Queued) {
         Some(goal) => {
@@ -51,7 +51,8 @@ pub(super) async fn send_file(params: Params, body: Body) -> Reply<Sent> {
             reply_to: params.optional("reply_to")?,
             ..Outgoing::default()
         };
-        let (to, name) = (params.key("to").await?, params.optional::<String>("name")?.unwrap_or_default());
+        let to = params.key("to").await?;
+        let name = params.optional::<String>("name")?.unwrap_or_default();
         params.agent()?.send_file(to, &name, &mut bytes, message(&params, options)?).await
     };
     let sent = sent.await;
@@ -61,7 +62,8 @@ pub(super) async fn send_file(params: Params, body: Body) -> Reply<Sent> {
 
 /// A line for each message, in the order asked. Without a timeout it waits for as long as it takes.
 pub(super) async fn wait(params: Params, JsonBody(request): JsonBody<WaitRequest>) -> Replies<Waited> {
-    let (agent, goal) = (params.agent()?, request.state);
+    let agent = params.agent()?;
+    let goal = request.state;
     let deadline = params.timeout()?.map(|timeout| Instant::now() + timeout);
     lines(stream::iter(request.ids).then(move |id| wait_for(agent.clone(), id, goal, deadline)))
 }
@@ -180,9 +182,9 @@ fn message(params: &Params, outgoing: Outgoing) -> Result<Message> {
     };
     let mut message = match (&outgoing.skill, outgoing.protocol) {
         (None, None) => Message::new(outgoing.content_type.as_deref().unwrap_or(default_type), bytes),
-        (Some(skill), None) => Message::call(skill, &parse_json(limits, "the request", &bytes)?),
+        (Some(skill), None) => Message::call(skill, &limits.parse_json("the request", &bytes)?),
         (None, Some(protocol)) => {
-            Message::call_protocol(protocol, &parse_json(limits, "the request", &bytes)?)
+            Message::call_protocol(protocol, &limits.parse_json("the request", &bytes)?)
         }
         _ => return Err(Code::InvalidInput.because("a call names either a skill or a protocol")),
     };

@@ -1,7 +1,7 @@
 //! Asking the network: search, records, cards and documents.
 
 use axum::Json;
-use keryx_node::{Address, Card, Found, Located, support::Nicknames};
+use keryx_node::{Address, Card, Found, Located, nicknames};
 use serde_json::Value;
 
 use crate::{
@@ -12,7 +12,7 @@ use crate::{
 };
 
 pub(super) async fn resolve(params: Params) -> Reply<Value> {
-    Ok(Json(match Nicknames::spell_out(params.node().home(), params.required("did")?)? {
+    Ok(Json(match nicknames::spell_out(params.node().home(), params.required("did")?)? {
         Address::Key(did) => params.within(params.node().resolve(did)).await?,
         name => params.within(params.node().web_document(&name)).await?.json().clone(),
     }))
@@ -24,7 +24,7 @@ pub(super) async fn describe(params: Params) -> Reply<Card> {
 
 pub(super) async fn find(params: Params) -> Replies<Match> {
     let owner = params.optional::<String>("owner")?;
-    let owner = owner.map(|owner| Nicknames::owner_in(params.node().home(), &owner)).transpose()?;
+    let owner = owner.map(|owner| nicknames::owner(params.node().home(), &owner)).transpose()?;
     let mut all = params.within(params.node().find(&params.required::<String>("q")?)).await?;
     all.retain(|found| {
         owner
@@ -35,8 +35,8 @@ pub(super) async fn find(params: Params) -> Replies<Match> {
 }
 
 pub(super) async fn find_outside(params: Params) -> Replies<Match> {
-    let (place, words) =
-        (params.required("at")?, params.optional::<String>("q")?.unwrap_or_default().to_lowercase());
+    let place = params.required("at")?;
+    let words = params.optional::<String>("q")?.unwrap_or_default().to_lowercase();
     let found = params.within(async {
         Ok(match params.node().locate(&place).await? {
             Located::Network(did) => vec![params.agent()?.describe(did).await?.into()],

@@ -1,7 +1,7 @@
 //! Looking at a running node.
 
 use axum::Json;
-use keryx_node::{Connected, Finding, Refusal, Timeline, support::Nicknames};
+use keryx_node::{Connected, Finding, Refusal, Timeline, nicknames};
 
 use crate::{
     api::{ConsoleLink, Nickname},
@@ -21,7 +21,7 @@ pub(super) async fn negotiations(params: Params) -> Replies<Timeline> {
 }
 
 pub(super) async fn nicknames(params: Params) -> Replies<Nickname> {
-    let nicknames = Nicknames::read(params.node().home())?;
+    let nicknames = nicknames::read(params.node().home())?;
     list(nicknames.iter().map(|(name, did)| Nickname { name: name.into(), did: did.into() }).collect())
 }
 

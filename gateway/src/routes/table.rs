@@ -94,7 +94,8 @@ impl Table {
         });
         let filter = MethodFilter::try_from(method.clone()).unwrap_or(MethodFilter::GET);
         self.router = self.router.route(path, on(filter, handler).route_layer(guard));
-        let (request, reply) = (B::describe as Describe, H::Reply::describe as Describe);
+        let request = B::describe as Describe;
+        let reply = H::Reply::describe as Describe;
         self.routes.push(Route { method, path, scope, summary, query, request, reply });
         self
     }
@@ -134,7 +135,8 @@ fn document(routes: &[Route]) -> Value {
     let settings = SchemaSettings::draft2020_12()
         .with(|settings| settings.definitions_path = "/components/schemas".into());
     let mut requests = settings.clone().with(|settings| settings.inline_subschemas = true).into_generator();
-    let (mut replies, mut paths) = (settings.for_serialize().into_generator(), json!({}));
+    let mut replies = settings.for_serialize().into_generator();
+    let mut paths = json!({});
     let failure = json!({"description": "A failure.", "content": Reply::<Failed>::describe(&mut replies)});
     for route in routes {
         let in_path = route.path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use axum::Json;
 use keryx_node::{
     Agent, AgentInfo, Code, Contact, Did, Domain, Explanation, Invitation, Notice, Result, SkillSet,
-    support::Nicknames,
+    nicknames,
 };
 use serde_json::Value;
 
@@ -72,7 +72,8 @@ pub(super) async fn explain(params: Params, JsonBody(asked): JsonBody<Explain>) 
 }
 
 pub(super) async fn invite(params: Params, JsonBody(asked): JsonBody<Invite>) -> Reply<Invited> {
-    let (agent, ttl) = (params.agent()?, asked.ttl.map_or(Ok(INVITATION), |ttl| seconds("ttl", ttl))?);
+    let agent = params.agent()?;
+    let ttl = asked.ttl.map_or(Ok(INVITATION), |ttl| seconds("ttl", ttl))?;
     settle(&params, &agent).await?;
     let skills = asked.skills.unwrap_or(SkillSet::All);
     let invitation = agent.invite_to(asked.uses.unwrap_or(1), ttl, skills.clone()).await?;
@@ -104,7 +105,7 @@ pub(super) async fn accept(params: Params, JsonBody(asked): JsonBody<Accept>) ->
         None => agent.accept(&invitation).await,
     };
     if let (Err(_), Some(name)) = (&sent, new_name) {
-        Nicknames::write(params.node().home(), name, None)?;
+        nicknames::write(params.node().home(), name, None)?;
     }
     let state = sent?.state;
     settle(&params, &agent).await?;
@@ -133,7 +134,8 @@ pub(super) async fn decide(
     params: Params,
     JsonBody(Decision { approve }): JsonBody<Decision>,
 ) -> Reply<Waiting> {
-    let (id, node) = (params.required::<String>("id")?, params.node());
+    let id = params.required::<String>("id")?;
+    let node = params.node();
     let is_its = |agent: &Agent| agent.approvals().iter().any(|call| call.id == id.trim());
     let agent = node.agents().into_iter().find(is_its).unwrap_or_else(|| node.default_agent());
     Ok(Json(Waiting { call: agent.decide(&id, approve)?, agent: agent.name().into() }))
@@ -146,8 +148,8 @@ pub(super) async fn audit(params: Params) -> Replies<Value> {
 /// Returns whether the nickname is new.
 fn give_nickname(params: &Params, name: &str, did: Did) -> Result<bool> {
     let home = params.node().home();
-    let is_new = Nicknames::read(home)?.iter().all(|(taken, _)| taken != name);
-    Nicknames::write(home, name, Some(did.into())).map(|_| is_new)
+    let is_new = nicknames::read(home)?.iter().all(|(taken, _)| taken != name);
+    nicknames::write(home, name, Some(did.into())).map(|_| is_new)
 }
 
 fn named(params: &Params, agent: &Agent) -> Reply<Named> {

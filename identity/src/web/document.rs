@@ -145,8 +145,8 @@ impl WebDocument {
 }
 
 fn public_key(method: &Value) -> Option<Did> {
-    let (jwk, short) =
-        (&method["publicKeyJwk"], |field: &str| method[field].as_str().filter(|text| text.len() < 64));
+    let jwk = &method["publicKeyJwk"];
+    let short = |field: &str| method[field].as_str().filter(|text| text.len() < 64);
     let bytes = match (short("publicKeyMultibase"), short("publicKeyBase58")) {
         (Some(multibase), _) => return format!("did:key:{multibase}").parse().ok(),
         (_, Some(base58)) if method["type"] == "Ed25519VerificationKey2018" => {

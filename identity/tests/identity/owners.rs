@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use keryx_identity::{AgentKey, Credential, Notice, OwnerKey, Papers, Timestamp};
+use keryx_identity::{AgentKey, Credential, Notice, OwnerKey, Presentation, Timestamp};
 use serde_json::json;
 
 const NOW: Timestamp = Timestamp::from_millis(1_800_000_000_000);
@@ -9,7 +9,8 @@ const HOUR: Duration = Duration::from_hours(1);
 #[test]
 fn a_credential_holds_for_its_time_and_not_once_edited() {
     let owner = OwnerKey::generate(Some("did:web:example.com".parse().unwrap()));
-    let (owner, agent) = (OwnerKey::from_text(&owner.to_text()).unwrap(), AgentKey::generate());
+    let owner = OwnerKey::from_text(&owner.to_text()).unwrap();
+    let agent = AgentKey::generate();
     let text = owner.issue(agent.did(), &["buyer".into()], NOW, NOW + HOUR).unwrap();
     let read = Credential::verify(&text, NOW).unwrap();
     assert_eq!(
@@ -99,7 +100,7 @@ fn a_credential_is_read_in_each_form_of_the_data_model_and_refused_outside_it() 
 fn a_lineage_must_lead_to_the_agent_that_shows_it() {
     let keys = [1, 2, 3, 4].map(|seed| AgentKey::from_seed(&[seed; 32]));
     let link = |old: usize, new: usize| Notice::succession(&keys[old], &keys[new], NOW).bytes;
-    let ancestors = |lineage| Papers { lineage, ..Papers::default() }.ancestors(keys[2].did());
+    let ancestors = |lineage| Presentation { lineage, ..Presentation::default() }.ancestors(keys[2].did());
     assert_eq!(ancestors(vec![link(1, 2), link(0, 1)]).unwrap()[1].subject, keys[0].did());
     assert!(ancestors(vec![link(0, 1)]).is_err());
     assert!(ancestors(vec![link(1, 2), link(0, 3)]).is_err());

@@ -37,7 +37,8 @@ fn assert_same<T: FromStr<Err: Debug> + PartialEq + Debug>(clean: &str, pasted: 
 fn a_key_a_hash_and_a_revocation_read_the_same_wrapped_or_broken() {
     let key = AgentKey::from_seed(&[1; 32]);
     let forms = |text: &str| [&wrapped(text)[..], &broken(text)].concat();
-    let (did, hash) = (key.did().to_string(), Hash::of(b"").to_string());
+    let did = key.did().to_string();
+    let hash = Hash::of(b"").to_string();
     assert_same::<Did>(&did, &forms(&did));
     assert_same::<Address>(&did, &forms(&did));
     assert_same::<Hash>(&hash, &forms(&hash));
@@ -51,7 +52,9 @@ fn a_key_a_hash_and_a_revocation_read_the_same_wrapped_or_broken() {
 
 #[test]
 fn a_name_reads_the_same_wrapped_and_says_so_if_it_is_broken() {
-    let (host, name, handle) = ("example.com:8443", "did:web:example.com:alice", "wba://alice.example.com");
+    let host = "example.com:8443";
+    let name = "did:web:example.com:alice";
+    let handle = "wba://alice.example.com";
     assert_same::<Host>(host, &wrapped(host));
     assert_same::<WebDid>(name, &wrapped(name));
     assert_same::<Handle>(handle, &wrapped(handle));
@@ -65,7 +68,8 @@ fn a_name_reads_the_same_wrapped_and_says_so_if_it_is_broken() {
 
 #[test]
 fn no_part_of_a_new_names_path_is_dropped() {
-    let (host, key) = ("example.com".parse().unwrap(), AgentKey::generate().did());
+    let host = "example.com".parse().unwrap();
+    let key = AgentKey::generate().did();
     for (wba, path) in [(true, "team#1"), (false, "team#1"), (false, "team,")] {
         let error = WebDid::new(wba, &host, &[path], Some(key)).unwrap_err();
         assert!(error.to_string().contains("its path may have only"), "{error}");

@@ -23,7 +23,8 @@ fn a_bound_name_takes_only_its_own_keys_document() {
     // Enough keys for a base64url proof that starts with a z.
     let mut ambiguous = 0;
     for seed in 0..=255 {
-        let (key, thief) = (AgentKey::from_seed(&[seed; 32]), AgentKey::from_seed(&[!seed; 32]));
+        let key = AgentKey::from_seed(&[seed; 32]);
+        let thief = AgentKey::from_seed(&[!seed; 32]);
         let name = WebDid::new(true, &"example.com:8443".parse().unwrap(), &["a"], Some(key.did())).unwrap();
         for form in [ProofForm::Sdk, ProofForm::W3c] {
             let write = |key| WebDocument::write(&name, "#k", key, json!({}), (form, Timestamp::default()));

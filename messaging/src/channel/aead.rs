@@ -41,7 +41,8 @@ impl Aead {
 
     /// The key and the short nonce that a long one stands for.
     fn narrow(&self, nonce: &[u8; Self::NONCE]) -> Result<(LessSafeKey, Nonce), ChannelError> {
-        let (mut first, mut short) = ([0; 16], [0; 12]);
+        let mut first = [0; 16];
+        let mut short = [0; 12];
         first.copy_from_slice(&nonce[..16]);
         short[4..].copy_from_slice(&nonce[16..]);
         let key = Zeroizing::new(<[u8; 32]>::from(hchacha::<R20>((&*self.0).into(), &first.into())));
@@ -59,11 +60,12 @@ mod tests {
     #[test]
     fn it_makes_the_same_frames_as_an_independent_implementation() {
         for length in [0, 1, 63, 64, 65, 1024, 70_000] {
-            let (key, text) = ([length as u8; 32], (0..length).map(|at| at as u8).collect::<Vec<_>>());
+            let key = [length as u8; 32];
+            let text = (0..length).map(|at| at as u8).collect::<Vec<_>>();
             let mut frame = [&[0; Aead::NONCE], &text[..]].concat();
             Aead::new(&key).seal(b"header", &mut frame).unwrap();
-            let ((nonce, sealed), mut theirs) =
-                (frame.split_first_chunk::<{ Aead::NONCE }>().unwrap(), text.clone());
+            let (nonce, sealed) = frame.split_first_chunk::<{ Aead::NONCE }>().unwrap();
+            let mut theirs = text.clone();
             XChaCha20Poly1305::new(&key.into())
                 .encrypt_in_place(nonce.into(), b"header", &mut theirs)
                 .unwrap();

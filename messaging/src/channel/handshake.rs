@@ -106,7 +106,9 @@ impl Header {
         network: &str,
         remote: Remote<'_>,
     ) -> Result<(Self, Keys), ChannelError> {
-        let (to, epoch, prekey) = (remote.did, remote.epoch, Hash::of(remote.prekey));
+        let to = remote.did;
+        let epoch = remote.epoch;
+        let prekey = Hash::of(remote.prekey);
         let mut header = Self { suite: SUITE, to, epoch, prekey, encapsulation: Blob::default() };
         let info = header.info(kind, network);
         let keys = Deserializable::from_bytes(remote.prekey).and_then(|public| {
@@ -170,14 +172,16 @@ impl Header {
 
     /// Goes into the key schedule, so that no field of the header can be changed.
     fn info(&self, kind: Kind, network: &str) -> Hash {
-        let (suite, epoch) = (self.suite.to_be_bytes(), self.epoch.to_be_bytes());
+        let suite = self.suite.to_be_bytes();
+        let epoch = self.epoch.to_be_bytes();
         let parts: [&[u8]; 6] =
             [&[kind as u8], network.as_bytes(), &suite, self.to.as_bytes(), &epoch, self.prekey.as_bytes()];
         Hash::tagged("keryx/channel", &parts)
     }
 
     fn hash(&self) -> Hash {
-        let (suite, epoch) = (self.suite.to_be_bytes(), self.epoch.to_be_bytes());
+        let suite = self.suite.to_be_bytes();
+        let epoch = self.epoch.to_be_bytes();
         Hash::tagged(
             "keryx/header",
             &[&suite, self.to.as_bytes(), &epoch, self.prekey.as_bytes(), &self.encapsulation],

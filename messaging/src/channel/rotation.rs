@@ -63,7 +63,8 @@ impl Prekeys {
     /// Moves to the next epoch if a day has passed, and returns whether anything changed. Call it
     /// only while the current epoch is published.
     pub fn advance(&mut self, now: Timestamp) -> bool {
-        let (due, clock_went_back) = (now >= self.since + EPOCH, now + EPOCH < self.since);
+        let due = now >= self.since + EPOCH;
+        let clock_went_back = now + EPOCH < self.since;
         if due || clock_went_back {
             (self.epoch, self.since) = (self.epoch.saturating_add(due.into()), now);
         }

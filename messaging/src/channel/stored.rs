@@ -1,6 +1,6 @@
 //! Envelopes: a channel and its whole contents in one piece, which a mailbox can keep but not read.
 
-use keryx_identity::{Blob, Did, Hash, Papers, Timestamp, cbor};
+use keryx_identity::{Blob, Did, Hash, Presentation, Timestamp, cbor};
 use minicbor::{Decode, Encode};
 
 use super::{ChannelError, Header, Local, Opener, Remote, Sealer, handshake::Kind};
@@ -29,7 +29,7 @@ pub struct Letter {
     pub parcel: Parcel,
     /// What the sender shows of itself.
     #[n(2)]
-    pub papers: Papers,
+    pub presentation: Presentation,
 }
 
 #[derive(Encode, Decode)]

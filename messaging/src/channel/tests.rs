@@ -38,7 +38,8 @@ fn binding() -> Binding {
 }
 
 fn live_pair() -> (Live, Live) {
-    let (alice, bob) = (Party::new(1), Party::new(2));
+    let alice = Party::new(1);
+    let bob = Party::new(2);
     let (offer, at_alice) = open_live(alice.local(), bob.remote(), binding(), 1, NOW).unwrap();
     let at_bob = accept_live(bob.local(), &offer, binding(), 1, NOW).unwrap();
     assert_eq!((at_alice.peer, at_bob.peer), (bob.key.did(), alice.key.did()));
@@ -46,7 +47,7 @@ fn live_pair() -> (Live, Live) {
 }
 
 fn letter(text: &str) -> Letter {
-    Letter { record: text.as_bytes().into(), parcel: Parcel::default(), papers: Default::default() }
+    Letter { record: text.as_bytes().into(), parcel: Parcel::default(), presentation: Default::default() }
 }
 
 fn contains(haystack: &[u8], needle: &[u8]) -> bool {
@@ -56,7 +57,8 @@ fn contains(haystack: &[u8], needle: &[u8]) -> bool {
 #[test]
 fn replayed_reordered_and_reflected_frames_are_refused() {
     let (mut alice, mut bob) = live_pair();
-    let (first, second) = (alice.sealer.seal(1, &"one").unwrap(), alice.sealer.seal(2, &"two").unwrap());
+    let first = alice.sealer.seal(1, &"one").unwrap();
+    let second = alice.sealer.seal(2, &"two").unwrap();
     assert!(bob.opener.open(2, second.clone()).is_err(), "out of order");
     assert!(bob.opener.open(9, first.clone()).is_err(), "moved to another request");
     assert_eq!(bob.opener.open(1, first.clone()).unwrap(), cbor::to_vec(&"one").into());
@@ -87,7 +89,8 @@ fn altered_and_cut_frames_are_refused() {
 
 #[test]
 fn an_offer_is_good_for_one_request_of_one_stream() {
-    let (alice, bob) = (Party::new(1), Party::new(2));
+    let alice = Party::new(1);
+    let bob = Party::new(2);
     let (offer, _) = open_live(alice.local(), bob.remote(), binding(), 1, NOW).unwrap();
     let refusal = |local, binding, id, now| accept_live(local, &offer, binding, id, now).err();
     for other in [Binding::new(b"alice", b"bob", b"other"), Binding::new(b"mallory", b"bob", b"nonce")] {
@@ -107,7 +110,8 @@ fn an_offer_is_good_for_one_request_of_one_stream() {
 
 #[test]
 fn an_envelope_hides_its_text_and_sender_and_any_change_is_refused() {
-    let (alice, bob) = (Party::new(1), Party::new(2));
+    let alice = Party::new(1);
+    let bob = Party::new(2);
     let envelope = Envelope::seal(alice.local(), bob.remote(), &letter("meet at noon"), LATER).unwrap();
     assert_eq!(envelope.open(bob.local(), NOW).unwrap(), (alice.key.did(), letter("meet at noon")));
     assert_eq!(envelope.open(bob.local(), LATER), Err(ChannelError::Expired));
@@ -124,7 +128,9 @@ fn an_envelope_hides_its_text_and_sender_and_any_change_is_refused() {
 
 #[test]
 fn a_recipients_keys_can_neither_forge_nor_forward_mail() {
-    let (alice, bob, carol) = (Party::new(1), Party::new(2), Party::new(3));
+    let alice = Party::new(1);
+    let bob = Party::new(2);
+    let carol = Party::new(3);
     let mut envelope = Envelope::seal(alice.local(), bob.remote(), &letter("pay 1"), LATER).unwrap();
     let keys = envelope.header.decapsulate(Kind::Stored, bob.local()).unwrap();
     let plaintext = Opener::new(&keys.forward).open(0, envelope.sealed.clone()).unwrap();
@@ -142,7 +148,8 @@ fn a_recipients_keys_can_neither_forge_nor_forward_mail() {
 
 #[test]
 fn a_chain_opens_later_epochs_and_not_erased_ones() {
-    let (alice, bob) = (Party::new(1), Party::new(2));
+    let alice = Party::new(1);
+    let bob = Party::new(2);
     let envelope = Envelope::seal(alice.local(), bob.remote(), &letter("hi"), LATER).unwrap();
     assert_eq!(envelope.header.prekey, Hash::of(&bob.public));
     let from = |epoch| {

@@ -87,7 +87,8 @@ impl Arrival {
 
     /// Why a message is refused for good, if it is. `files` is what the inbox holds of those.
     pub(super) fn refusal(&self, db: &dyn Read, message: &Message, files: u64) -> Result<Option<Error>> {
-        let (content, room) = (&message.content, self.room);
+        let content = &message.content;
+        let room = self.room;
         let plain = content.file.is_none() && content.call.is_none();
         let heard = match (&self.admission, content.reply_to) {
             (Admission::Stranger, _) => plain,

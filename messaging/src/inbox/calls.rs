@@ -9,9 +9,9 @@ use crate::{
 };
 
 /// By agent and order, with whether the call has been started.
-pub(super) const CALLS: Table<(Did, u64), (Mail, bool)> = Table::new(0x29);
+pub(super) const CALLS: Table<(Did, u64), (Mail, bool)> = Table::of_agent(0x29);
 /// By agent, peer and call: the replies that the agent wants kept apart, with their bodies once they have come.
-pub(super) const REPLIES: Table<(Did, Did, MessageId), Option<Blob>> = Table::new(0x2a);
+pub(super) const REPLIES: Table<(Did, Did, MessageId), Option<Blob>> = Table::of_agent(0x2a);
 
 /// A durable call in the inbox.
 #[derive(Debug, Clone, PartialEq, Eq)]

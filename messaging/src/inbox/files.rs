@@ -9,7 +9,7 @@ use crate::{
     store::{Read, Table, Txn},
 };
 
-pub(super) const TRANSFERS: Table<(Did, MessageId), Have> = Table::new(0x28);
+pub(super) const TRANSFERS: Table<(Did, MessageId), Have> = Table::of_agent(0x28);
 
 /// What to do with some chunks of one file.
 #[derive(Debug, Clone, PartialEq, Eq)]

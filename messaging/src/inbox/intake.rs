@@ -26,11 +26,11 @@ const DAY: Duration = Duration::from_hours(24);
 const TRACE_BYTES: u64 = 256;
 
 /// By recipient, sender and stream.
-pub(super) const CURSORS: Table<(Did, Did, StreamId), Cursor> = Table::new(0x23);
+pub(super) const CURSORS: Table<(Did, Did, StreamId), Cursor> = Table::of_agent(0x23);
 /// Messages that came early: by recipient, sender, what they wait for, and their own position.
-const HELD: Table<(Did, Did, Position, Position), Mail> = Table::new(0x24);
+const HELD: Table<(Did, Did, Position, Position), Mail> = Table::of_agent(0x24);
 /// By time, recipient, sender, and the timer's own hash.
-const TIMERS: Table<(Timestamp, Did, Did, Hash), Timer> = Table::new(0x25);
+const TIMERS: Table<(Timestamp, Did, Did, Hash), Timer> = Table::of_agent(0x25);
 
 #[derive(Encode, Decode)]
 #[cbor(flat)]
@@ -268,7 +268,8 @@ impl<'t, 'b> Desk<'t, 'b> {
     }
 
     fn hold(&mut self, earlier: Position, mail: &Mail) -> Result<()> {
-        let (message, key) = (&mail.message, (self.agent, self.sender, earlier, mail.message.position));
+        let message = &mail.message;
+        let key = (self.agent, self.sender, earlier, mail.message.position);
         if HELD.get(self.txn, &key)?.is_none() {
             let until = message.after.map_or(self.now, |after| after.until).min(self.now + LONGEST_WAIT);
             HELD.put(self.txn, &key, mail);
@@ -283,7 +284,8 @@ impl<'t, 'b> Desk<'t, 'b> {
     /// Moves the cursor past a message whose turn it is, and delivers it unless it has expired or
     /// was refused.
     fn take(&mut self, mail: &Mail) -> Result<Option<Receipt>> {
-        let (message, position) = (&mail.message, mail.message.position);
+        let message = &mail.message;
+        let position = mail.message.position;
         let delivered = message.expires > self.now && !mail.void && !message.is_placeholder();
         let mut cursor = self.cursor(position.stream)?;
         cursor.pass(position.sequence, delivered);
@@ -308,7 +310,9 @@ impl<'t, 'b> Desk<'t, 'b> {
     }
 
     fn shelve(&mut self, mail: &Mail) -> Outcome {
-        let (message, id, order) = (&mail.message, mail.id(self.agent), self.totals.next_order);
+        let message = &mail.message;
+        let id = mail.id(self.agent);
+        let order = self.totals.next_order;
         match message.content.call {
             Some(_) => CALLS.put(self.txn, &(self.agent, order), &(mail.clone(), false)),
             None => MAIL.put(self.txn, &(self.agent, order), mail),
@@ -333,7 +337,8 @@ impl<'t, 'b> Desk<'t, 'b> {
 
     /// Lets in whatever waited for `passed` or for something before it, and so on down the chain.
     fn release_after(&mut self, passed: Position) -> Result<bool> {
-        let (mut streams, mut released) = (vec![passed.stream], false);
+        let mut streams = vec![passed.stream];
+        let mut released = false;
         while self.totals.held != [0, 0]
             && let Some(stream) = streams.last().copied()
         {

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     MessageId, Outcome, Result,
-    store::{Read, Txn, rows_of},
+    store::{Read, Txn, mail_rows_of},
 };
 
 /// The tables whose rows mean the same in any copy: timers, threads and owed receipts.
@@ -69,7 +69,7 @@ pub fn merge(txn: &mut Txn<'_>, other: &dyn Read, agent: Did) -> Result<Merged> 
         }
     }
     if TOTALS.get(other, &agent)?.is_some() {
-        rows_of(other, agent, &[], |key, value| {
+        mail_rows_of(other, agent, |key, value| {
             if key.first().is_some_and(|table| INDEPENDENT_TABLES.contains(table)) {
                 txn.set(key.to_vec(), Some(value.to_vec()));
             }

@@ -25,12 +25,12 @@ use crate::{
 /// A page stops growing here.
 const PAGE_BYTES: u64 = 1024 * 1024;
 
-const TOTALS: Table<Did, Totals> = Table::new(0x20);
+const TOTALS: Table<Did, Totals> = Table::of_agent(0x20);
 /// Unacknowledged messages, in the order they were taken.
-const MAIL: Table<(Did, u64), Mail> = Table::new(0x21);
-const BY_ID: Table<(Did, MessageId), u64> = Table::new(0x22);
+const MAIL: Table<(Did, u64), Mail> = Table::of_agent(0x21);
+const BY_ID: Table<(Did, MessageId), u64> = Table::of_agent(0x22);
 /// The thread of each reply that was received. It outlasts the message, for answering it later.
-const THREADS: Table<(Did, MessageId), MessageId> = Table::new(0x26);
+const THREADS: Table<(Did, MessageId), MessageId> = Table::of_agent(0x26);
 
 /// A message at its recipient.
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
@@ -95,7 +95,8 @@ struct Totals {
 /// A file among them may still be [arriving](is_arriving).
 pub fn unacknowledged(db: &dyn Read, agent: Did, start: u64, limit: usize) -> Result<Vec<(u64, Mail)>> {
     let start = start.max(TOTALS.get(db, &agent)?.unwrap_or_default().head);
-    let (mut page, mut weight) = (Vec::new(), 0);
+    let mut page = Vec::new();
+    let mut weight = 0;
     MAIL.scan(db, &agent, &start, |(_, order), mail| {
         weight += mail.message.content.weight();
         page.push((order, mail));

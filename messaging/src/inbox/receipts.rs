@@ -13,7 +13,7 @@ use crate::{
 const KEEP: Duration = Duration::from_hours(14 * 24);
 
 /// By recipient, sender and message, with the time to give up.
-const OWED: Table<(Did, Did, Position), (Receipt, Timestamp)> = Table::new(0x27);
+const OWED: Table<(Did, Did, Position), (Receipt, Timestamp)> = Table::of_agent(0x27);
 
 /// Notes receipts that `agent` owes `sender`.
 pub fn owe(txn: &mut Txn<'_>, agent: Did, sender: Did, receipts: &[Receipt], now: Timestamp) -> Result<()> {
@@ -51,7 +51,8 @@ pub fn paid(txn: &mut Txn<'_>, agent: Did, sender: Did, receipts: &[Receipt]) ->
 
 /// Forgets receipts that are too old to matter, and returns each recipient and sender with others.
 pub fn debts(txn: &mut Txn<'_>, now: Timestamp) -> Result<Vec<(Did, Did)>> {
-    let (mut pairs, mut stale) = (Vec::new(), Vec::new());
+    let mut pairs = Vec::new();
+    let mut stale = Vec::new();
     OWED.scan(txn, &(), &(), |key @ (agent, sender, _), (_, until)| {
         if until <= now {
             stale.push(key);

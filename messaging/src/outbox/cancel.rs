@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// The messages that are being cancelled, by sender, recipient and order.
-pub(super) const CANCELLING: Table<(Did, Did, u64), MessageId> = Table::new(0x1b);
+pub(super) const CANCELLING: Table<(Did, Did, u64), MessageId> = Table::of_agent(0x1b);
 
 /// An envelope with a cancelled message, and what its mailbox should hold instead.
 #[derive(Debug, Clone)]

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// By sender, recipient, the order of the envelope's last message, and its digest.
-pub(super) const ENVELOPES: Table<(Did, Did, u64, Hash), Sealed> = Table::new(0x1a);
+pub(super) const ENVELOPES: Table<(Did, Did, u64, Hash), Sealed> = Table::of_agent(0x1a);
 
 /// An envelope of messages that a mailbox holds, or is about to be given.
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]

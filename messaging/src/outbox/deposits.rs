@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// By sender, recipient, the order of the envelope's last message, and the mailbox.
-const DEPOSITS: Table<(Did, Did, u64, Hash), Deposit> = Table::new(0x17);
+const DEPOSITS: Table<(Did, Did, u64, Hash), Deposit> = Table::of_agent(0x17);
 
 /// One envelope at one mailbox.
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]

@@ -11,9 +11,9 @@ use crate::{
 };
 
 /// By sender, recipient and order.
-pub(super) const FILES: Table<(Did, Did, u64), File> = Table::new(0x18);
+pub(super) const FILES: Table<(Did, Did, u64), File> = Table::of_agent(0x18);
 /// The envelope in which each chunk is at a mailbox: the same, then the mailbox and the index.
-const CHUNKS: Table<((Did, Did), u64, Hash, u64), Hash> = Table::new(0x19);
+const CHUNKS: Table<((Did, Did), u64, Hash, u64), Hash> = Table::of_agent(0x19);
 
 /// An unsettled file.
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]

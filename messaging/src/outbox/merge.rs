@@ -5,7 +5,7 @@ use keryx_identity::Did;
 use super::{ENTRIES, TOTALS};
 use crate::{
     Result,
-    store::{Read, Txn, rows_of},
+    store::{Read, Txn, mail_rows_of},
 };
 
 /// The first bytes of the outbox's tables.
@@ -34,12 +34,12 @@ pub fn merge(txn: &mut Txn<'_>, other: &dyn Read, from: Did) -> Result<u64> {
     }
     let is_outbox = |key: &[u8]| key.first().is_some_and(|table| TABLES.contains(table));
     let mut own = Vec::new();
-    rows_of(txn, from, &[], |key, _| {
+    mail_rows_of(txn, from, |key, _| {
         own.extend(is_outbox(key).then(|| key.to_vec()));
         Ok(())
     })?;
     own.into_iter().for_each(|key| txn.set(key, None));
-    rows_of(other, from, &[], |key, value| {
+    mail_rows_of(other, from, |key, value| {
         if is_outbox(key) {
             txn.set(key.to_vec(), Some(value.to_vec()));
         }

@@ -33,15 +33,15 @@ const MEMORY: Duration = Duration::from_hours(7 * 24);
 /// A batch stops growing here, so that calls to the same peer wait behind little.
 const BATCH_BYTES: u64 = 512 * 1024;
 
-const TOTALS: Table<Did, Totals> = Table::new(0x10);
-const ENTRIES: Table<(Did, MessageId), Entry> = Table::new(0x11);
+const TOTALS: Table<Did, Totals> = Table::of_agent(0x10);
+const ENTRIES: Table<(Did, MessageId), Entry> = Table::of_agent(0x11);
 /// The agent's entries in the order they were queued.
-const LOG: Table<(Did, u64), MessageId> = Table::new(0x12);
+const LOG: Table<(Did, u64), MessageId> = Table::of_agent(0x12);
 /// Unsettled messages, by sender, recipient and that same order.
-const QUEUE: Table<(Did, Did, u64), Message> = Table::new(0x13);
-const PAIRS: Table<(Did, Did), Pair> = Table::new(0x14);
-const KEYS: Table<(Did, Hash), (MessageId, Hash, Timestamp)> = Table::new(0x15);
-const TIMERS: Table<(Timestamp, Did, MessageId), ()> = Table::new(0x16);
+const QUEUE: Table<(Did, Did, u64), Message> = Table::of_agent(0x13);
+const PAIRS: Table<(Did, Did), Pair> = Table::of_agent(0x14);
+const KEYS: Table<(Did, Hash), (MessageId, Hash, Timestamp)> = Table::of_agent(0x15);
+const TIMERS: Table<(Timestamp, Did, MessageId), ()> = Table::of_agent(0x16);
 
 #[derive(Default, Encode, Decode)]
 #[cbor(map)]
@@ -106,7 +106,8 @@ pub fn enqueue(
     }
 
     let mut totals = TOTALS.get(txn, &from)?.unwrap_or_default();
-    let (order, weight) = (totals.next_order, content.weight());
+    let order = totals.next_order;
+    let weight = content.weight();
     totals = Totals { next_order: order + 1, weight: totals.weight + weight };
     if totals.weight > quota {
         let cause = "the outbox is full (limits.outbox_bytes); wait for deliveries, or cancel messages";
@@ -120,7 +121,8 @@ pub fn enqueue(
     pair.next = Position { sequence: position.sequence + 1, ..position };
     pair.unsettled += 1;
 
-    let (id, expires) = (position.id(&from, &to), now + ttl);
+    let id = position.id(&from, &to);
+    let expires = now + ttl;
     let key = keyed.map(|(key, _)| key);
     let entry = Entry {
         id,
@@ -234,7 +236,8 @@ fn chain(
     range: std::ops::Range<u64>,
     mut after: Option<After>,
 ) -> Result<Vec<(u64, Message)>> {
-    let (mut batch, mut weight) = (Vec::new(), 0);
+    let mut batch = Vec::new();
+    let mut weight = 0;
     QUEUE.scan(db, &pair, &range.start, |(.., order), message| {
         weight += message.content.weight();
         if order >= range.end || (weight > BATCH_BYTES && !batch.is_empty()) {

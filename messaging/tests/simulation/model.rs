@@ -73,7 +73,8 @@ impl Model {
 
     /// The sender has been shown a state.
     pub(crate) fn shown(&mut self, id: MessageId, state: State) {
-        let (arrived, processed) = (self.has_arrived(id), self.processed.contains(&id));
+        let arrived = self.has_arrived(id);
+        let processed = self.processed.contains(&id);
         let sent = self.find(id);
         sent.stored |= state == State::Stored;
         sent.cancelled |= state == State::Cancelled;

@@ -79,7 +79,8 @@ pub fn derive_despite_mistakes(
 
 fn infer(samples: &[Sample<'_>], target: Target<'_>) -> Option<Part> {
     let present: Vec<&Value> = samples.iter().filter_map(|sample| sample.target).collect();
-    let (first, always) = (*present.first()?, present.len() == samples.len());
+    let first = *present.first()?;
+    let always = present.len() == samples.len();
     let fixed = always && distinct(present.iter().copied()).len() == 1;
     let mut copies = sources(samples, same);
     match choose(&mut copies, samples, target.key) {

@@ -161,7 +161,8 @@ impl Builder {
     /// The schema of values like these, which were all found at `path`.
     fn schema(&self, values: &[&Value], declared: &Value, path: &[String]) -> Value {
         let of = |kind: fn(&Value) -> bool| distinct(values.iter().copied().filter(|value| kind(value)));
-        let (numbers, texts) = (of(Value::is_number), of(Value::is_string));
+        let numbers = of(Value::is_number);
+        let texts = of(Value::is_string);
         let copied = self
             .copied
             .as_ref()
@@ -173,7 +174,8 @@ impl Builder {
             Some(true) => !choice || texts.len() > 1,
             _ => !held && !choice && texts.len() >= FREE_TEXT,
         };
-        let (mut exact, mut kinds) = (of(|value| value.is_null() || value.is_boolean()), Vec::new());
+        let mut exact = of(|value| value.is_null() || value.is_boolean());
+        let mut kinds = Vec::new();
         match numbers.len() > 1 && !held && !choice {
             true => kinds.push(self.numbers(&numbers)),
             false => exact.extend(numbers),
@@ -200,8 +202,8 @@ impl Builder {
             (false, false) => {
                 let [least, most] = [least, most].map(|end| end.and_then(Value::as_f64).unwrap_or(0.0));
                 let reach = (REACH * least.abs().max(most.abs())).min(f64::MAX);
-                let (least, most) =
-                    (if least < 0.0 { -reach } else { 0.0 }, if most > 0.0 { reach } else { 0.0 });
+                let least = if least < 0.0 { -reach } else { 0.0 };
+                let most = if most > 0.0 { reach } else { 0.0 };
                 json!({"type": kind, "minimum": least, "maximum": most})
             }
         }
@@ -223,8 +225,8 @@ impl Builder {
 
     fn arrays(&self, values: &[&Value], declared: &Value, path: &[String]) -> Option<Value> {
         let arrays: Vec<_> = values.iter().filter_map(|value| value.as_array()).collect();
-        let (shortest, longest) =
-            (arrays.iter().map(|items| items.len()).min()?, arrays.iter().map(|items| items.len()).max()?);
+        let shortest = arrays.iter().map(|items| items.len()).min()?;
+        let longest = arrays.iter().map(|items| items.len()).max()?;
         let mut schema = json!({"type": "array", "minItems": shortest.min(1)});
         if longest < 2 {
             schema["maxItems"] = longest.into();

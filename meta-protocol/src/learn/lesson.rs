@@ -126,7 +126,8 @@ impl Learned {
     /// An active routine that serves nobody yet.
     pub fn new(routine: Routine, origin: Origin, now: Timestamp) -> Self {
         let by_hand = origin == Origin::Operator;
-        let (state, guards) = (State::Active, BTreeMap::new());
+        let state = State::Active;
+        let guards = BTreeMap::new();
         Self {
             routine,
             origin,

@@ -44,7 +44,8 @@ pub(super) fn flatten(prompt: &Prompt) -> Prompt {
 }
 
 fn choices(prompt: &Prompt) -> Value {
-    let (mut schema, mut choices) = (json!({}), Vec::new());
+    let mut schema = json!({});
+    let mut choices = Vec::new();
     for tool in &prompt.tools {
         let mut input = tool.input.clone();
         for (key, definitions) in take_definitions(&mut input) {

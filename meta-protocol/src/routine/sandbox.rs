@@ -129,8 +129,12 @@ impl Engine {
     fn new(script: &Script, limits: SandboxLimits) -> Result<Self, RoutineError> {
         let runtime = Runtime::new().map_err(|_| RoutineError::Memory)?;
         let context = || Context::custom::<Intrinsics>(&runtime).map_err(|_| RoutineError::Memory);
-        let (trial, context, meter) = (context()?, context()?, Rc::new(Meter::new(limits)));
-        let (polled, deferring, source) = (meter.clone(), meter.clone(), script.source());
+        let trial = context()?;
+        let context = context()?;
+        let meter = Rc::new(Meter::new(limits));
+        let polled = meter.clone();
+        let deferring = meter.clone();
+        let source = script.source();
         runtime.set_memory_limit(limits.memory);
         runtime.set_max_stack_size(STACK_BYTES);
         runtime.set_interrupt_handler(Some(Box::new(move || polled.should_stop())));

@@ -7,24 +7,24 @@ use keryx_messaging::{
     Code, Result, inbox, outbox,
     store::{Changes, Read, Txn, belongs_to},
 };
+use keryx_text::check_name;
 use minicbor::Decode;
 
 use super::{
     Passphrase, add_files, check_place,
     format::{Item, Kind, Reader, Writer, check_replaceable},
-    holds_mail, rows_with_documents, sealing_for, write_piece,
+    limits::void_invitations,
+    migration::upgrade,
+    rows_with_documents, sealing_for, write_piece,
 };
 use crate::{
-    agent::{self, AgentState, Settings},
-    config::check_name,
+    agents::{AGENTS, AgentState, Settings},
     core::Core,
-    discovery::offers::lend_queued,
-    home::{Secrets, format::upgrade},
-    policy::restore::void_invitations,
-    store::{
-        Bulk,
-        tables::{AGENT_TABLES, AGENTS, DOCUMENTS},
-    },
+    discovery::{DOCUMENTS, offers::lend_queued},
+    home::Secrets,
+    lifecycle::moving,
+    mail::holds_mail,
+    store::Bulk,
 };
 
 /// What an export says of its agent.
@@ -63,7 +63,7 @@ pub(crate) async fn export(
         Writer::create(&target, Kind::Agent, owner, sealing)
     });
     let mut writer = create.await?;
-    agent.begin_export(core, &path).await?;
+    agent.begin_export(&core.agents, &path).await?;
     // A change of its prekeys may be under way.
     let _editing = agent.editing.lock().await;
     let secrets = agent.secrets();
@@ -75,7 +75,7 @@ pub(crate) async fn export(
         writer.finish()
     });
     copy.await.map_err(|error| error.about("the agent is stopped but not exported; export it again"))?;
-    agent.finish_export(core, &path).await.map(|()| did)
+    agent.finish_export(&core.agents, &path).await.map(|()| did)
 }
 
 pub(crate) async fn import(
@@ -99,11 +99,11 @@ pub(crate) async fn import(
     if core.agents.get(&did).is_some_and(|same| !same.is_serving()) {
         core.store.read(move |db| check_nothing_is_lost(db, &summary.single_rows, did)).await?;
     }
-    agent::make_way(core, did, &name).await?;
+    moving::make_way(core, did, &name).await?;
     let shared = core.clone();
     let settings = core.tasks.blocking(move || unpack(&shared, reader, &summary.secrets)).await?;
     core.documents.announce();
-    agent::claim(core, did, Settings { name, moved: None, ..settings }).await
+    moving::claim(core, did, Settings { name, moved: None, ..settings }).await
 }
 
 /// Reads the whole file before anything is changed, and checks that it touches only its own agent.
@@ -120,7 +120,7 @@ fn inspect(reader: &mut Reader) -> Result<Summary> {
         let Item::Row(key, value) = item else { continue };
         let is_document =
             |hash: Hash| cbor::from_slice::<Blob>(&value).is_ok_and(|text| Hash::of(&text) == hash);
-        if !belongs_to(&key, did, &AGENT_TABLES) && !DOCUMENTS.key_of(&key).is_some_and(is_document) {
+        if !belongs_to(&key, did) && !DOCUMENTS.key_of(&key).is_some_and(is_document) {
             return Err(reader.damaged());
         }
         if AGENTS.key_of(&key).is_some() {

@@ -10,11 +10,15 @@ use super::{
     format::{Kind, Writer, check_replaceable},
     sealing_for,
 };
-use crate::{core::Core, home::NODE_KEY, nicknames, store::agents_in};
+use crate::{
+    core::Core,
+    home::{NICKNAMES, NODE_KEY},
+    roster::agents_in,
+};
 
 pub(super) const CONFIG: &str = "keryx.toml";
 /// The files of the home folder that a backup holds as they are.
-pub(super) const SETTINGS: [&str; 2] = [CONFIG, nicknames::FILE];
+pub(super) const SETTINGS: [&str; 2] = [CONFIG, NICKNAMES];
 
 /// Writes one snapshot of the database, with the keys and files that it refers to.
 pub(crate) async fn write(core: &Arc<Core>, path: PathBuf, passphrase: Passphrase) -> Result<()> {

@@ -3,26 +3,27 @@
 use std::{collections::HashSet, fs};
 
 use keryx_identity::Did;
+use keryx_io::file::{absent_is_none, io_error};
 use keryx_messaging::{
     Result, inbox, mailbox, outbox,
     store::{Read, Txn},
 };
 
 use super::{
-    documents, holds_mail,
+    documents,
     restore::{EVERYTHING, Restored},
     rows_with_documents,
 };
 use crate::{
-    agent::Settings,
+    admission::PRESENTATIONS,
+    agents::{AGENTS, Settings},
     bridge::Storage,
     discovery::offers::lend_queued,
-    home::{Home, absent_is_none, io_error},
-    mail::files::received_path,
-    store::{
-        Database, agents_in,
-        tables::{AGENTS, GIVEN_UP, PAPERS},
-    },
+    home::Home,
+    lifecycle::GIVEN_UP,
+    mail::{files::received_path, holds_mail},
+    roster::agents_in,
+    store::Database,
 };
 
 /// Where the gateway keeps the API's tokens and the secrets of endpoints. One that was revoked stays so.
@@ -75,8 +76,8 @@ fn merge(
     }
     let merged = db.write(|txn| {
         // Its waiting calls are decided by what their callers showed.
-        for (key, papers) in PAPERS.list(former.db, &did, &(), usize::MAX)? {
-            PAPERS.put(txn, &key, &papers);
+        for (key, presentation) in PRESENTATIONS.list(former.db, &did, &(), usize::MAX)? {
+            PRESENTATIONS.put(txn, &key, &presentation);
         }
         inbox::merge(txn, former.db, did)
     })?;

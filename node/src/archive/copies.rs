@@ -9,13 +9,14 @@ use std::{
 };
 
 use keryx_identity::Hash;
+use keryx_io::{file::io_error, passphrase::Sealing};
 use keryx_messaging::{Code, Result};
 
 use super::{
     format::{Item, Kind, Reader, Writer},
     write_piece,
 };
-use crate::home::{Home, STAGING, Sealing, format::CHECKPOINT, io_error};
+use crate::home::{CHECKPOINT, Home, STAGING};
 
 /// How the name begins of the folder with what a restore replaced. The time follows.
 pub(super) const BEFORE_RESTORE: &str = "before-restore-";

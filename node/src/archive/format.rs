@@ -11,10 +11,15 @@ use std::{
 };
 
 use keryx_identity::{Blob, Hash, cbor};
+use keryx_io::{
+    file::{absent_is_none, io_error},
+    new_file::NewFile,
+    passphrase::Sealing,
+};
 use keryx_messaging::{Code, Error, Result};
 use minicbor::{Decode, Encode};
 
-use crate::home::{FORMAT, NewFile, Sealing, absent_is_none, io_error};
+use crate::home::FORMAT;
 
 const PIECE: u64 = 1024 * 1024;
 /// Over the largest row that any limit allows.
@@ -273,7 +278,7 @@ pub(crate) fn rewrite_as_first_format(path: &Path) {
     writeln!(output, "keryx {} 1", reader.kind.word()).unwrap();
     let mut writer = Writer { output, path: path.into(), checksum: Hash::of(b""), sealing: None };
     while let Some(item) = reader.next().unwrap() {
-        if !matches!(&item, Item::Row(key, _) if crate::store::tables::LENT.key_of(key).is_some()) {
+        if !matches!(&item, Item::Row(key, _) if crate::discovery::LENT.key_of(key).is_some()) {
             writer.write(&item).unwrap();
         }
     }

@@ -3,8 +3,11 @@
 pub(crate) mod agent;
 pub(crate) mod backup;
 mod carry;
-pub(crate) mod copies;
+mod copies;
 pub(crate) mod format;
+mod limits;
+mod migration;
+pub(crate) mod opening;
 pub(crate) mod restore;
 mod settings;
 
@@ -12,18 +15,20 @@ use std::{os::unix::fs::FileExt, path::Path};
 
 use format::Writer;
 use keryx_identity::Did;
+use keryx_io::{file::io_error, passphrase::Sealing};
 use keryx_messaging::{
     Code, Result, inbox, outbox,
     store::{Changes, Read, Txn, rows_of},
 };
+pub use restore::Restored;
 use zeroize::Zeroizing;
 
 use crate::{
+    agents::AGENTS,
     core::Core,
-    discovery::offers::lend_queued,
-    home::{Home, REPLACED, STAGING, Sealing, io_error},
+    discovery::{DOCUMENTS, LENT, offers::lend_queued},
+    home::{Home, REPLACED, STAGING},
     mail::files,
-    store::tables::{AGENT_TABLES, AGENTS, DOCUMENTS, LENT},
 };
 
 /// An archive's own passphrase, if it was given one.
@@ -54,18 +59,13 @@ fn check_place(home: &Home, path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Whether the agent has unread or undelivered messages, files or durable calls.
-pub(crate) fn holds_mail(db: &dyn Read, did: Did) -> Result<bool> {
-    Ok(outbox::is_waiting(db, did)? || inbox::holds_mail(db, did)?)
-}
-
 /// Visits an agent's own rows, and those of its [`documents`].
 fn rows_with_documents(
     db: &dyn Read,
     agent: Did,
     mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>,
 ) -> Result<()> {
-    rows_of(db, agent, &AGENT_TABLES, &mut visit)?;
+    rows_of(db, agent, &mut visit)?;
     documents(db, agent)?.iter().try_for_each(|(key, value)| visit(key, value.as_deref().unwrap_or_default()))
 }
 

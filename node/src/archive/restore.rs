@@ -3,6 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use keryx_identity::{Did, Timestamp};
+use keryx_io::{
+    file::{absent_is_none, io_error},
+    passphrase::Sealing,
+};
 use keryx_messaging::{Code, Error, Result, inbox, mailbox, outbox, store::Txn};
 
 use super::{
@@ -11,17 +15,17 @@ use super::{
     carry::{self, Former},
     copies::{self, BEFORE_RESTORE, SEALED},
     format::{Item, Kind, Reader},
+    limits::void_invitations,
+    migration::upgrade_all,
     settings, write_piece,
 };
 use crate::{
-    audit,
-    home::{
-        Home, NODE_KEY, PASSPHRASE, Sealing, Staging, absent_is_none, database_in, format::upgrade_all,
-        io_error,
-    },
+    archive, audit,
+    bridge::RESTORED,
+    home::{Home, NODE_KEY, PASSPHRASE, Staging, database_in},
     net::standby,
-    policy::restore::void_invitations,
-    store::{Bulk, Database, agents_in, tables::RESTORED},
+    roster::agents_in,
+    store::{Bulk, Database},
     tasks::Tasks,
 };
 
@@ -49,16 +53,15 @@ impl Restored {
 pub(super) const EVERYTHING: &str =
     "all mail since the backup, and every later rule, denial, revocation, export and change of key";
 
-/// As [`Node::restore_with`](crate::Node::restore_with), and says more about it.
 /// `ask` gives the backup's passphrase, and is called only if the home's does not open it.
-pub async fn restore(
+pub(crate) async fn restore(
     home: PathBuf,
     backup: PathBuf,
     passphrase: Option<&str>,
     ask: impl Fn() -> Result<Passphrase> + Send + 'static,
     force: bool,
 ) -> Result<Restored> {
-    let passphrases = Passphrases { home: super::passphrase(passphrase), backup: None, ask: Box::new(ask) };
+    let passphrases = Passphrases { home: archive::passphrase(passphrase), backup: None, ask: Box::new(ask) };
     Tasks::new().blocking(move || restore_now(&home, &backup, passphrases, force)).await
 }
 

@@ -7,6 +7,7 @@ use std::{
 };
 
 use keryx_identity::{Blob, Did, Notice, cbor};
+use keryx_io::file::{absent_is_none, io_error, write_private};
 use keryx_messaging::{
     Result,
     store::{Read, Txn},
@@ -15,16 +16,16 @@ use keryx_messaging::{
 use super::{
     backup::CONFIG,
     carry::{Former, free_name},
+    limits::{keep_denials, keep_limits, keep_notices},
     restore::Restored,
 };
 use crate::{
-    agent::Settings,
-    home::{Home, NODE_KEY, absent_is_none, io_error, write_private},
-    policy::restore::{keep_denials, keep_limits, keep_notices},
-    store::{
-        Database, agents_in,
-        tables::{AGENTS, GIVEN_UP, NOTICES, PUBLISHED},
-    },
+    agents::{AGENTS, Settings},
+    home::{Home, NODE_KEY},
+    lifecycle::GIVEN_UP,
+    roster::agents_in,
+    store::Database,
+    trust::{NOTICES, PUBLISHED},
 };
 
 /// For each key that was replaced, the one that replaced it.

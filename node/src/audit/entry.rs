@@ -2,11 +2,10 @@
 
 use keryx_identity::{Did, Hash, Timestamp, WebDid};
 use keryx_messaging::{Error, Path, Result};
+use keryx_policy::Principal;
 use minicbor::{Decode, Encode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-use crate::trust::Principal;
 
 const REFUSED: &str = "refused";
 
@@ -83,8 +82,8 @@ impl Entry {
     }
 
     pub(crate) fn about(event: &str, caller: &Principal, path: Path) -> Self {
-        let (web_did, owner) =
-            (caller.name.clone(), caller.credential.as_ref().map(|credential| credential.owner));
+        let web_did = caller.name.clone();
+        let owner = caller.credential.as_ref().map(|credential| credential.owner);
         Self { caller: Some(caller.did), web_did, owner, path: Some(path), ..Self::new(event) }
     }
 

@@ -4,42 +4,36 @@ mod entry;
 mod proof;
 mod verify;
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 pub use entry::Audit;
 pub(crate) use entry::Entry;
-use futures::{
-    StreamExt, TryStreamExt,
-    stream::{self, BoxStream},
-};
 use keryx_identity::{AgentKey, Did, Hash, Timestamp};
-use keryx_messaging::{Code, Result, store::Txn};
+use keryx_messaging::{
+    Result,
+    store::{Table, Txn},
+};
 use minicbor::{Decode, Encode};
+use parking_lot::Mutex;
 pub use proof::{Proof, Proved};
 use serde_json::{Value, json};
 pub use verify::{AuditCheck, AuditReport};
-
-use crate::{
-    Agent,
-    agent::AgentState,
-    core::Core,
-    store::tables::{AUDIT, AUDIT_HEADS},
-};
 
 const CHECKPOINT: &str = "keryx-audit+json";
 const CHECKPOINT_EVERY: u64 = 256;
 /// Strangers can be refused without end. Beyond this many in a second, refusals are only counted.
 const REFUSALS_PER_SECOND: u32 = 20;
-const PAGE: usize = 64;
+pub(crate) const AUDIT: Table<(Did, u64), String> = Table::of_agent(0x4e);
+pub(crate) const AUDIT_HEADS: Table<Did, Head> = Table::of_agent(0x4f);
 
 /// Where a log begins and ends.
 #[derive(Default, Encode, Decode)]
 #[cbor(map)]
 pub(crate) struct Head {
     #[n(0)]
-    first: u64,
+    pub(crate) first: u64,
     #[n(1)]
-    next: u64,
+    pub(crate) next: u64,
     #[n(2)]
     last: Option<Hash>,
     #[n(3)]
@@ -51,18 +45,13 @@ pub(crate) struct Head {
 pub(crate) struct Refusals {
     since: Timestamp,
     logged: u32,
-    skipped: u64,
+    pub(crate) skipped: u64,
 }
 
-/// Returns the entry's number once it is synced.
-pub(crate) async fn record(core: &Core, agent: &Arc<AgentState>, entry: Entry) -> Result<Option<u64>> {
-    let Some(entry) = unless_flooded(agent, entry) else { return Ok(None) };
-    let (agent, room) = (agent.clone(), core.config.limits.audit_bytes);
-    core.store.write(move |txn| append(txn, &agent.secrets().key, entry, room).map(Some)).await
-}
-
-pub(crate) fn unless_flooded(agent: &AgentState, mut entry: Entry) -> Option<Entry> {
-    let (mut refusals, now) = (agent.refusals.lock(), Timestamp::now());
+/// The entry, unless it is one refusal too many.
+pub(crate) fn unless_flooded(refusals: &Mutex<Refusals>, mut entry: Entry) -> Option<Entry> {
+    let mut refusals = refusals.lock();
+    let now = Timestamp::now();
     if now.since(refusals.since) >= Duration::from_secs(1) || now < refusals.since {
         (refusals.since, refusals.logged) = (now, 0);
     }
@@ -118,7 +107,7 @@ impl Head {
         json!(Entry { seq: self.next, at: Timestamp::now(), prev: self.last, ..entry })
     }
 
-    fn checkpoint(&self, entry: Entry, key: &AgentKey) -> Value {
+    pub(crate) fn checkpoint(&self, entry: Entry, key: &AgentKey) -> Value {
         let mut line = self.place(Entry { first: Some(self.first), ..entry });
         line["signature"] = key.sign_jws(CHECKPOINT, &canonical(&line)).into();
         line
@@ -135,37 +124,4 @@ impl Head {
 /// RFC 8785's form, so that a line may be spaced or escaped anew on its way.
 fn canonical(line: &Value) -> Vec<u8> {
     serde_json_canonicalizer::to_vec(line).unwrap_or_default()
-}
-
-impl Agent {
-    /// Its audit log, oldest first. The last line is a signature over all of it, for [`AuditCheck`].
-    pub async fn audit_log(&self) -> Result<BoxStream<'static, Result<Value>>> {
-        let (core, did) = (self.core().clone(), self.did());
-        let head = core.store.read(move |db| AUDIT_HEADS.get(db, &did)).await?;
-        let head = head.ok_or_else(|| {
-            Code::NotFound.because(format_args!(
-                "the agent has no audit log; start one with `keryx agent update {} --audit on`",
-                self.name()
-            ))
-        })?;
-        let skipped = Some(self.state().refusals.lock().skipped).filter(|skipped| *skipped > 0);
-        let (end, next) =
-            (head.checkpoint(Entry { skipped, ..Entry::new("end") }, &self.state().secrets().key), head.next);
-        let pages = stream::iter((head.first..next).step_by(PAGE)).then(move |start| {
-            let (core, count) = (core.clone(), PAGE.min((next - start) as usize));
-            async move {
-                let rows = core.store.read(move |db| AUDIT.list(db, &did, &start, count)).await?;
-                if rows.first().is_none_or(|((_, first), _)| *first != start) {
-                    return Err(Code::Overloaded.because(
-                        "the log lost its oldest entries while it was read (limits.audit_bytes); try again",
-                    ));
-                }
-                let line = |(_, text): (_, String)| {
-                    serde_json::from_str(&text).map_err(|error| Code::Internal.because(error))
-                };
-                Ok(stream::iter(rows.into_iter().map(line)))
-            }
-        });
-        Ok(pages.try_flatten().chain(stream::iter([Ok(end)])).boxed())
-    }
 }

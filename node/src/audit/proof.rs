@@ -57,8 +57,9 @@ impl Proof {
         request: &[u8],
         reply: &[u8],
     ) -> String {
-        let (request_sha256, reply_sha256, skill) =
-            (Hash::of(request), Hash::of(reply), skill.map(Into::into));
+        let request_sha256 = Hash::of(request);
+        let reply_sha256 = Hash::of(reply);
+        let skill = skill.map(Into::into);
         let proved = Proved {
             signer: key.did(),
             caller,

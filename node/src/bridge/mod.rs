@@ -1,18 +1,22 @@
 //! Agents that stand for something outside the node: a server of another protocol, or a program.
 
-mod rights;
 mod storage;
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use futures::future::BoxFuture;
 use keryx_identity::Did;
 use keryx_messaging::{Code, Result};
 use keryx_meta_protocol::Document;
-pub(crate) use storage::Row;
+pub(crate) use storage::RESTORED;
 pub use storage::{Rows, Storage};
 
-use crate::{Context, Limits, Skill, agent::ServedSkill, core::Core};
+use crate::{
+    config::Config,
+    limits::Limits,
+    skill::{Context, ServedSkill, Skill},
+    store::Store,
+};
 
 /// Skills whose names start with this carry another protocol's own requests. No model is offered them.
 pub const TUNNEL_PREFIX: &str = "keryx.";
@@ -90,12 +94,20 @@ pub(crate) struct Bridged {
     pub(crate) skills: Vec<Arc<ServedSkill>>,
 }
 
-impl Bridged {
-    pub(crate) fn open(core: &Core, agent: Did, (kind, settings): &(String, String)) -> Result<Self> {
+/// The kinds of outside server that a node's agents can stand for.
+pub(crate) struct Bridges {
+    pub(crate) config: Arc<Config>,
+    pub(crate) store: Arc<Store>,
+    pub(crate) kinds: BTreeMap<String, Box<dyn Bridge>>,
+}
+
+impl Bridges {
+    pub(crate) fn open(&self, agent: Did, (kind, settings): &(String, String)) -> Result<Bridged> {
         let missing = || Code::InvalidInput.because(format_args!("this node has no {kind:?} bridge"));
-        let site = Site { agent, storage: Storage::new(core, agent), limits: core.config.limits.clone() };
-        let server = core.config.bridges.get(kind).ok_or_else(missing)?.open(settings, site)?;
+        let limits = self.config.limits.clone();
+        let site = Site { agent, storage: Storage::new(&self.store, &limits, agent), limits };
+        let server = self.kinds.get(kind).ok_or_else(missing)?.open(settings, site)?;
         let skills = server.clone().skills().into_iter().map(ServedSkill::new).collect::<Result<_>>()?;
-        Ok(Self { server, skills })
+        Ok(Bridged { server, skills })
     }
 }

@@ -5,17 +5,15 @@ use std::{fmt, sync::Arc, time::Duration};
 use keryx_identity::{Did, Hash, Timestamp};
 use keryx_messaging::{
     Code, Result,
-    store::{Read, Txn},
+    store::{Read, Table, Txn},
 };
 use minicbor::{Decode, Encode};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    core::Core,
-    store::{
-        Store,
-        tables::{AGENTS, CHARGED, CHARGED_BYTES, KEPT, KEPT_BYTES, KEPT_UNTIL, RESTORED},
-    },
+    limits::Limits,
+    roster,
+    store::{Clock, Store},
     tasks::stopping,
 };
 
@@ -23,6 +21,15 @@ use crate::{
 const OVERHEAD: u64 = 256;
 /// Expired rows that each write clears away.
 const SWEPT: usize = 4;
+/// What bridges keep: by local agent, space and key.
+const KEPT: Table<(Did, Hash, Hash), Row> = Table::inherited(0x49);
+const KEPT_UNTIL: Table<(Did, Timestamp, Hash, Hash), bool> = Table::inherited(0x4a);
+const KEPT_BYTES: Table<Did, u64> = Table::inherited(0x4b);
+/// The same for each caller that rows are charged to, and those rows by age.
+const CHARGED_BYTES: Table<(Did, Did), u64> = Table::inherited(0x4c);
+const CHARGED: Table<(Did, Did, Timestamp, Hash), (Hash, Hash)> = Table::inherited(0x4d);
+/// When the home folder was last put back from a backup.
+pub(crate) const RESTORED: Table<(), Timestamp> = Table::of_node(0x71);
 
 type Key = (Did, Hash, Hash);
 
@@ -41,7 +48,7 @@ pub struct Storage {
 /// An agent's rows, inside [`Storage::write`].
 pub struct Rows<'a, 'b> {
     txn: &'a mut Txn<'b>,
-    clock: &'a crate::store::Clock,
+    clock: &'a Clock,
     agent: Did,
     quota: u64,
     writer: Option<Did>,
@@ -49,7 +56,7 @@ pub struct Rows<'a, 'b> {
 
 #[derive(Encode, Decode)]
 #[cbor(map)]
-pub(crate) struct Row {
+struct Row {
     #[n(0)]
     json: String,
     #[n(1)]
@@ -61,8 +68,8 @@ pub(crate) struct Row {
 }
 
 impl Storage {
-    pub(crate) fn new(core: &Core, agent: Did) -> Self {
-        Self { store: core.store.clone(), agent, quota: core.config.limits.bridge_bytes, caller: None }
+    pub(crate) fn new(store: &Arc<Store>, limits: &Limits, agent: Did) -> Self {
+        Self { store: store.clone(), agent, quota: limits.bridge_bytes, caller: None }
     }
 
     /// The same rows, with new ones counted against a caller. Once half of the room is used, a caller
@@ -164,7 +171,8 @@ impl Storage {
     where
         T: Serialize + DeserializeOwned + Send + 'static,
     {
-        let (space, key) = (space.to_owned(), key.to_owned());
+        let space = space.to_owned();
+        let key = key.to_owned();
         self.write(move |rows| rows.update(&space, &key, ttl, change)).await
     }
 
@@ -176,7 +184,9 @@ impl Storage {
         let Self { agent, quota, caller, .. } = *self;
         let store = self.store.clone();
         let rule = move |txn: &mut Txn<'_>| {
-            AGENTS.get(txn, &agent)?.ok_or_else(stopping)?;
+            if !roster::has(txn, agent)? {
+                return Err(stopping());
+            }
             change(&mut Rows { txn, clock: &store.clock, agent, quota, writer: caller })
         };
         self.store.write(rule).await
@@ -216,7 +226,9 @@ impl Rows<'_, '_> {
         ttl: Option<Duration>,
         change: impl FnOnce(Option<T>) -> Option<T>,
     ) -> Result<Option<T>> {
-        let (key, quota, writer) = (key_of(self.agent, space, key), self.quota, self.writer);
+        let key = key_of(self.agent, space, key);
+        let quota = self.quota;
+        let writer = self.writer;
         let clock = self.clock;
         self.txn.atomically(|txn| {
             let mut old = remove(txn, &key)?;

@@ -1,26 +1,25 @@
-//! Calls: making them, and answering them.
+//! Making calls to other agents.
 
-mod bridge;
-mod caller;
-mod confine;
-mod context;
-mod durable;
-mod guest;
-mod routine;
-mod running;
-mod serve;
-mod task;
-mod workers;
+mod answer;
+pub(crate) mod running;
 
-pub use caller::{Answer, AnsweredBy, Call};
-pub(crate) use context::Chain;
-pub use context::Context;
-pub(crate) use durable::run as run_durable;
-pub use guest::Guest;
-pub(crate) use routine::{Execution, check as check_routine};
-pub(crate) use running::{Running, Target, collect, fetch_card};
-pub use serve::parse_json;
-pub(crate) use serve::{run_skill, serve};
-pub use task::Task;
-pub(crate) use workers::Workers;
-pub use workers::serve_routines;
+use std::sync::Arc;
+
+pub use answer::{Answer, AnsweredBy};
+pub(crate) use running::{Running, Target};
+
+use crate::{
+    config::Config, drain::Drain, negotiation::Negotiator, net::Net, session::Sessions, store::Store,
+    trust::Trust,
+};
+
+/// What an outgoing call needs.
+pub(crate) struct Calls {
+    pub(crate) config: Arc<Config>,
+    pub(crate) store: Arc<Store>,
+    pub(crate) drain: Arc<Drain>,
+    pub(crate) net: Arc<Net>,
+    pub(crate) trust: Arc<Trust>,
+    pub(crate) sessions: Arc<Sessions>,
+    pub(crate) negotiator: Arc<Negotiator>,
+}

@@ -3,30 +3,21 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
-use keryx_discovery::Card;
-use keryx_identity::{Blob, Did, Hash, Signed, Trace};
+use keryx_identity::{Blob, Did, Hash, Trace};
 use keryx_messaging::{Code, Error, Path, Result, store::Txn};
+use keryx_wire::{Ask, ConversationId, Notes, Reply, unexpected};
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::{
-    Answer, Chain,
-    serve::{parse_json, to_body},
-};
+use super::{Calls, answer::Answer};
 use crate::{
-    ConversationId, Proof,
-    agent::{AgentState, Protocol},
-    core::Core,
-    discovery::offers,
-    learn::Case,
-    link::{
-        Replies, Session,
-        wire::{self, Ask, Notes, Reply, unexpected},
-    },
-    negotiation::agree,
-    store::tables::DOCUMENTS,
-    trust::standing,
+    agents::AgentState,
+    audit::Proof,
+    discovery::{DOCUMENTS, offers},
+    protocol::Protocol,
+    session::{Replies, Session},
+    skill::Chain,
 };
 
 /// An agent that is restarting, or whose relay is, gets this long to come back.
@@ -45,16 +36,16 @@ pub(crate) enum Target {
 }
 
 pub(crate) struct Running {
-    pub(super) core: Arc<Core>,
-    pub(super) agent: Arc<AgentState>,
-    pub(super) to: Did,
-    pub(super) target: Target,
-    pub(super) request: Value,
-    pub(super) chain: Arc<Chain>,
-    pub(super) trace: Option<Trace>,
-    pub(super) signed: bool,
-    pub(super) conversation: Option<ConversationId>,
-    pub(super) deadline: Instant,
+    pub(crate) calls: Arc<Calls>,
+    pub(crate) agent: Arc<AgentState>,
+    pub(crate) to: Did,
+    pub(crate) target: Target,
+    pub(crate) request: Value,
+    pub(crate) chain: Arc<Chain>,
+    pub(crate) trace: Option<Trace>,
+    pub(crate) signed: bool,
+    pub(crate) conversation: Option<ConversationId>,
+    pub(crate) deadline: Instant,
     timeout: Duration,
     /// Whether the request may have reached the agent.
     sent: bool,
@@ -67,13 +58,14 @@ pub(crate) struct Running {
 /// All of a call's replies as one. It is boxed because a routine on the calling side makes calls too.
 pub(crate) fn collect(mut running: Running) -> BoxFuture<'static, Result<Answer>> {
     Box::pin(async move {
-        let (mut all, mut bytes) = (Vec::new(), 0);
+        let mut all = Vec::new();
+        let mut bytes = 0;
         while let Some(answer) = running.next().await? {
             if running.finished && all.is_empty() {
                 return Ok(answer);
             }
             bytes += answer.result.to_string().len();
-            running.core.config.limits.check_body("the stream of replies", bytes)?;
+            running.calls.config.limits.check_body("the stream of replies", bytes)?;
             all.push(answer.result);
         }
         running.answer(Value::Array(all), Notes::default())
@@ -81,8 +73,8 @@ pub(crate) fn collect(mut running: Running) -> BoxFuture<'static, Result<Answer>
 }
 
 impl Running {
-    pub(super) fn new(
-        core: &Arc<Core>,
+    pub(crate) fn new(
+        calls: &Arc<Calls>,
         agent: &Arc<AgentState>,
         to: Did,
         target: Target,
@@ -90,12 +82,12 @@ impl Running {
         timeout: Duration,
     ) -> Self {
         Self {
-            core: core.clone(),
+            calls: calls.clone(),
             agent: agent.clone(),
             to,
             target,
             request,
-            chain: Chain::whole(&core.config.limits),
+            chain: Chain::whole(&calls.config.limits),
             trace: None,
             signed: false,
             conversation: None,
@@ -105,33 +97,24 @@ impl Running {
             negotiated: false,
             replies: None,
             finished: false,
-            _busy: core.drain.hold(),
-        }
-    }
-
-    /// A call that a routine or the model makes on the calling side.
-    pub(crate) fn within(case: &Case, to: Did, target: Target, request: Value) -> Self {
-        Self {
-            chain: case.context.chain.clone(),
-            trace: case.context.trace,
-            ..Self::new(&case.core, &case.agent, to, target, request, case.context.remaining())
+            _busy: calls.drain.hold(),
         }
     }
 
     /// The same call, by the same deadline, to another target.
-    pub(super) fn to(&self, target: Target) -> Self {
-        let fresh = Self::new(&self.core, &self.agent, self.to, target, self.request.clone(), self.timeout);
+    pub(crate) fn to(&self, target: Target) -> Self {
+        let fresh = Self::new(&self.calls, &self.agent, self.to, target, self.request.clone(), self.timeout);
         Self { chain: self.chain.clone(), trace: self.trace, deadline: self.deadline, ..fresh }
     }
 
-    pub(super) async fn next(&mut self) -> Result<Option<Answer>> {
+    pub(crate) async fn next(&mut self) -> Result<Option<Answer>> {
         if self.finished {
             return Ok(None);
         }
         let deadline = self.deadline;
         let step = async {
             match &mut self.replies {
-                Some((replies, ..)) => unless_revoked(&self.core, self.to, replies).await,
+                Some((replies, ..)) => self.calls.unless_revoked(self.to, replies).await,
                 None => self.start().await,
             }
         };
@@ -139,16 +122,15 @@ impl Running {
         self.finished = !more;
         match reply {
             Reply::Done if !more => Ok(None),
-            Reply::Answer(wire::Answer { body, notes }) => {
-                let (limits, mut notes) = (&self.core.config.limits, notes.unwrap_or_default());
+            Reply::Answer(keryx_wire::Answer { body, notes }) => {
+                let limits = &self.calls.config.limits;
+                let mut notes = notes.unwrap_or_default();
                 self.chain.spend(notes.spent);
                 let signature = notes.signature.take();
-                let mut answer = self.answer(parse_json(limits, "the reply", &body)?, notes)?;
+                let mut answer = self.answer(limits.parse_json("the reply", &body)?, notes)?;
                 if self.signed {
-                    let (request, named) = (
-                        to_body(limits, "the request", &self.request)?,
-                        self.replies.as_ref().and_then(|(.., named)| *named),
-                    );
+                    let request = limits.write_json("the request", &self.request)?;
+                    let named = self.replies.as_ref().and_then(|(.., named)| *named);
                     answer.proof =
                         Some(Proof::checked(signature, (self.to, self.agent.did, named), &request, &body)?);
                 }
@@ -158,7 +140,7 @@ impl Running {
         }
     }
 
-    pub(super) fn late(&self, sent: bool) -> Error {
+    pub(crate) fn late(&self, sent: bool) -> Error {
         let Self { to, timeout, .. } = self;
         match sent {
             true => Code::Timeout.because(format_args!(
@@ -180,13 +162,17 @@ impl Running {
 
     /// Returns the first reply.
     async fn start(&mut self) -> Result<(Reply, bool)> {
-        let body = to_body(&self.core.config.limits, "the request", &self.request)?;
-        let (mut dropped, mut attempts, started) = (None, 0, Instant::now());
+        let body = self.calls.config.limits.write_json("the request", &self.request)?;
+        let mut dropped = None;
+        let mut attempts = 0;
+        let started = Instant::now();
         loop {
-            let (mut idempotent, mut renegotiable, repeat) = (false, None, self.sent);
+            let mut idempotent = false;
+            let mut renegotiable = None;
+            let repeat = self.sent;
             let first = async {
-                self.to = standing::follow(&self.core, self.to).await?;
-                let session = Session::connect(&self.core, &self.agent, self.to).await?;
+                self.to = self.calls.trust.current_key(self.to).await?;
+                let session = self.calls.sessions.connect(&self.agent, self.to).await?;
                 let (protocol, draft) = match &self.target {
                     Target::Words => (None, None),
                     Target::Protocol(hash, _) => (Some(*hash), None),
@@ -194,18 +180,22 @@ impl Running {
                         (Some(task.document.hash()), Some(task.document.text().as_bytes().into()))
                     }
                     Target::Skill(name) => {
-                        let (agreed, negotiated) =
-                            agree::on_skill(&self.core, &self.agent, &session, (self.to, name), dropped)
-                                .await?;
+                        let (agreed, negotiated) = self
+                            .calls
+                            .negotiator
+                            .agree_on_skill(&self.agent, &session, (self.to, name), dropped)
+                            .await?;
                         (idempotent, renegotiable) =
                             (agreed.idempotent, (!negotiated).then_some(agreed.protocol));
                         self.negotiated = negotiated;
                         (Some(agreed.protocol), None)
                     }
                 };
-                let (chain, signed, conversation) = (Some(self.chain.left()), self.signed, self.conversation);
+                let chain = Some(self.chain.left());
+                let signed = self.signed;
+                let conversation = self.conversation;
                 let trace = self.trace;
-                let call = |document: Option<Blob>, draft| wire::Call {
+                let call = |document: Option<Blob>, draft| keryx_wire::Call {
                     protocol,
                     body: body.clone(),
                     timeout_ms: 0,
@@ -236,7 +226,7 @@ impl Running {
                 Code::NotUnderstood if renegotiable.is_some() && dropped.is_none() => dropped = renegotiable,
                 Code::OutcomeUnknown if idempotent && attempts < ATTEMPTS => {}
                 Code::Unreachable
-                    if started.elapsed() < COMEBACK && self.core.net.connections.peer_count() > 0 =>
+                    if started.elapsed() < COMEBACK && self.calls.net.connections.peer_count() > 0 =>
                 {
                     sleep(COMEBACK / 10).await
                 }
@@ -249,10 +239,10 @@ impl Running {
         }
     }
 
-    async fn send(&mut self, session: &Session, mut call: wire::Call) -> Result<(Reply, bool)> {
-        let (repeat, named, left) = (call.repeat, call.protocol.filter(|_| !call.draft), || {
-            self.deadline.saturating_duration_since(Instant::now())
-        });
+    async fn send(&mut self, session: &Session, mut call: keryx_wire::Call) -> Result<(Reply, bool)> {
+        let repeat = call.repeat;
+        let named = call.protocol.filter(|_| !call.draft);
+        let left = || self.deadline.saturating_duration_since(Instant::now());
         // A call that got its place at the last moment would be run for nobody.
         let crowded =
             |_| Code::Overloaded.because("more calls wait for the agent's node than it takes; nothing ran");
@@ -263,7 +253,9 @@ impl Running {
         call.timeout_ms = left().as_millis() as u64 + 1;
         let mut replies = session.start(place, &Ask::Call(call)).await?;
         self.sent = true;
-        let first = unless_revoked(&self.core, self.to, &mut replies)
+        let first = self
+            .calls
+            .unless_revoked(self.to, &mut replies)
             .await
             .inspect_err(|error| self.sent = repeat || error.code() == Code::OutcomeUnknown)?;
         self.replies = Some((replies, session.path(), named));
@@ -281,7 +273,7 @@ impl Running {
                 let lend = move |txn: &mut Txn<'_>| {
                     offers::lend(txn, hash, to).and_then(|()| DOCUMENTS.get(txn, &hash))
                 };
-                self.core.store.write(lend).await?
+                self.calls.store.write(lend).await?
             }
             _ => None,
         };
@@ -292,20 +284,12 @@ impl Running {
     }
 }
 
-async fn unless_revoked(core: &Core, to: Did, replies: &mut Replies) -> Result<(Reply, bool)> {
-    tokio::select! {
-        biased;
-        error = core.standings.revocation(to) => Err(error),
-        reply = replies.next() => reply,
+impl Calls {
+    async fn unless_revoked(&self, to: Did, replies: &mut Replies) -> Result<(Reply, bool)> {
+        tokio::select! {
+            biased;
+            error = self.trust.statuses.revocation(to) => Err(error),
+            reply = replies.next() => reply,
+        }
     }
-}
-
-/// Asks an agent for its card, and checks that it signed it.
-pub(crate) async fn fetch_card(session: &Session, peer: Did) -> Result<Signed<Card>> {
-    let Reply::Card(bytes) = session.ask(&Ask::Card).await? else { return Err(unexpected()) };
-    if bytes.len() > Card::MAX_BYTES {
-        return Err(Code::TooLarge.because("the agent's card is over 1 MiB"));
-    }
-    let card = Signed::<Card>::verify(bytes).ok().filter(|card| card.signer() == peer);
-    card.ok_or_else(|| Code::Internal.because("the agent's card is not signed by it"))
 }

@@ -1,11 +1,15 @@
 //! Finding and being found: records in the DHT, listings in the directory, documents by hash.
 
 pub(crate) mod directory;
-pub(crate) mod documents;
+mod documents;
 pub(crate) mod offers;
-pub(crate) mod prekeys;
+mod prekeys;
 pub(crate) mod publisher;
 mod resolver;
-pub(crate) mod rivals;
+mod rivals;
 
-pub(crate) use resolver::{Known, Resolver};
+pub(crate) use directory::Directory;
+pub(crate) use documents::{DOCUMENTS, Documents, Posted};
+pub(crate) use offers::LENT;
+pub(crate) use publisher::Publisher;
+pub(crate) use resolver::{CONTACTS, Resolver};

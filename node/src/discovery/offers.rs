@@ -3,69 +3,62 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use futures::{StreamExt, stream};
 use keryx_identity::{Did, Hash};
 use keryx_messaging::{
-    Callee, Code, Result, outbox,
-    store::{Read, Txn},
+    Callee, Result, outbox,
+    store::{Read, Table, Txn},
 };
 use keryx_meta_protocol::Document;
-use libp2p::PeerId;
+use keryx_policy::{Act, Principal};
 
-use crate::{
-    agent::Profile,
-    core::Core,
-    link::{Caller, wire::Response},
-    policy::{Act, Visit},
-    store::tables::{DOCUMENTS, Json, LENT, LESSONS},
-    trust::{Claims, Principal},
-};
+use super::documents::{DOCUMENTS, Documents};
+use crate::agents::{AgentState, Profile};
 
-/// Agents whose nodes are looked up at once.
-const AT_ONCE: usize = 4;
+/// By document, the agents that have been called under it, whose nodes may fetch it.
+pub(crate) const LENT: Table<(Hash, Did), bool> = Table::of_node(0x77);
 
-/// Answers a node that asks for a document. `callers` are the channels that it has open here.
-pub(crate) async fn give(
-    core: &Arc<Core>,
-    node: PeerId,
-    callers: Vec<Caller>,
-    hash: Hash,
-) -> Result<Response> {
-    if let Some(text) = core.store.read(move |db| DOCUMENTS.get(db, &hash)).await?
-        && (is_public(core, hash).await?
-            || is_for_a_caller(core, callers, hash).await?
-            || is_lent(core, node, hash).await?)
-    {
-        return Ok(Response::Document(text));
+/// Whether an agent has agreed on a caller's document.
+pub(crate) type IsAgreed = fn(&dyn Read, Did, Hash) -> Result<bool>;
+
+impl Documents {
+    pub(crate) async fn is_public(&self, hash: Hash) -> Result<bool> {
+        Ok(!self.public(vec![hash]).await?.is_empty())
     }
-    // The same whether or not it has it.
-    Err(Code::NotFound.because("this node does not offer that document"))
-}
 
-pub(super) async fn is_public(core: &Core, hash: Hash) -> Result<bool> {
-    Ok(!public(core, vec![hash]).await?.is_empty())
-}
+    /// Whether an agent serves a document to this caller.
+    pub(crate) async fn is_offered_to(
+        &self,
+        agent: &AgentState,
+        caller: Arc<Principal>,
+        hash: Hash,
+    ) -> Result<bool> {
+        let did = agent.did;
+        let profile = agent.profile();
+        let is_agreed = self.is_agreed;
+        self.store.read(move |db| serves(&profile, &caller, hash, || is_agreed(db, did, hash))).await
+    }
 
-/// Those of `hashes` that an agent serves to anyone.
-pub(super) async fn public(core: &Core, hashes: Vec<Hash>) -> Result<HashSet<Hash>> {
-    let serving = core.agents.all().into_iter().filter(|agent| agent.is_serving());
-    let mut open: Vec<_> = serving.map(|agent| (agent.did, agent.profile())).collect();
-    open.retain(|(_, profile)| profile.policy.is_open());
-    // No key has these bytes, so no rule names it.
-    let stranger = Claims::none(Did::from_bytes([0; 32])).bare();
-    let read = move |db: &dyn Read| {
-        let mut public = HashSet::new();
-        for hash in hashes {
-            for (did, profile) in &open {
-                if serves(db, *did, profile, &stranger, hash)? {
-                    public.insert(hash);
-                    break;
+    /// Those of `hashes` that an agent serves to anyone.
+    pub(super) async fn public(&self, hashes: Vec<Hash>) -> Result<HashSet<Hash>> {
+        let serving = self.agents.all().into_iter().filter(|agent| agent.is_serving());
+        let mut open: Vec<_> = serving.map(|agent| (agent.did, agent.profile())).collect();
+        open.retain(|(_, profile)| profile.access().is_open());
+        let stranger = Principal::stranger();
+        let is_agreed = self.is_agreed;
+        let read = move |db: &dyn Read| {
+            let mut public = HashSet::new();
+            for hash in hashes {
+                for (did, profile) in &open {
+                    if serves(profile, &stranger, hash, || is_agreed(db, *did, hash))? {
+                        public.insert(hash);
+                        break;
+                    }
                 }
             }
-        }
-        Ok(public)
-    };
-    core.store.read(read).await
+            Ok(public)
+        };
+        self.store.read(read).await
+    }
 }
 
 /// Lets the node of the agent `to` fetch a document and all that it imports.
@@ -101,36 +94,18 @@ pub(crate) fn lend_queued(txn: &mut Txn<'_>, agent: Did) -> Result<()> {
     Ok(())
 }
 
-async fn is_for_a_caller(core: &Arc<Core>, callers: Vec<Caller>, hash: Hash) -> Result<bool> {
-    for caller in callers {
-        let claims = caller.claims.lock().clone();
-        let Ok(visit) = Visit::open(core, &caller.agent, claims, caller.path).await else { continue };
-        let did = caller.agent.did;
-        let profile = caller.agent.profile();
-        if core.store.read(move |db| serves(db, did, &profile, &visit.caller, hash)).await? {
-            return Ok(true);
-        }
-    }
-    Ok(false)
-}
-
-async fn is_lent(core: &Arc<Core>, node: PeerId, hash: Hash) -> Result<bool> {
-    let rows = core.store.read(move |db| LENT.list(db, &hash, &(), usize::MAX)).await?;
-    let lives_there = |((_, borrower), _)| async move {
-        let Ok(borrower) = core.standings.newest(borrower) else { return false };
-        core.resolver.resolve(core, borrower).await.is_ok_and(|known| known.home.id == node)
-    };
-    Ok(stream::iter(rows).map(lives_there).buffer_unordered(AT_ONCE).any(std::future::ready).await)
-}
-
-fn serves(db: &dyn Read, agent: Did, profile: &Profile, caller: &Principal, hash: Hash) -> Result<bool> {
-    if !profile.policy.permits(caller, Act::Enter) {
+fn serves(
+    profile: &Profile,
+    caller: &Principal,
+    hash: Hash,
+    is_agreed: impl FnOnce() -> Result<bool>,
+) -> Result<bool> {
+    if !profile.access().permits(caller, Act::Enter) {
         return Ok(false);
     }
     if profile.protocols.contains_key(&hash) {
         return Ok(profile.offers_protocol(caller, hash));
     }
     let mut imports = profile.added.values().flat_map(|protocol| &protocol.imports);
-    Ok(imports.any(|import| import.hash() == hash)
-        || LESSONS.get(db, &(agent, hash))?.is_some_and(|Json(lesson)| lesson.agreed))
+    Ok(imports.any(|import| import.hash() == hash) || is_agreed()?)
 }

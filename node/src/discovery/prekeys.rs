@@ -4,59 +4,64 @@ use std::sync::Arc;
 
 use keryx_identity::Timestamp;
 use keryx_messaging::{Result, channel::Prekeys};
+use keryx_wire::{Request, Response};
 
-use crate::{
-    agent::AgentState,
-    core::Core,
-    home::Secrets,
-    link::wire::{Request, Response},
-};
+use super::publisher::Publisher;
+use crate::{agents::AgentState, home::Secrets};
 
-/// Erases what is spent and advances if that is due. Call it just after the record was published.
-pub(crate) async fn rotate(core: &Arc<Core>, agent: &Arc<AgentState>, now: Timestamp) -> Result<()> {
-    if core.store.clock.has_jumped() {
-        return Ok(());
-    }
-    let drained = agent.secrets().prekeys.has_spent_epochs() && mailboxes_are_drained(core, agent).await;
-    change(core, agent, move |prekeys| {
-        prekeys.erase(drained);
-        prekeys.advance(now);
-    })
-    .await
-}
-
-/// Changes the prekeys, on disk first, and has the change published.
-pub(crate) async fn change(
-    core: &Arc<Core>,
-    agent: &Arc<AgentState>,
-    change: impl FnOnce(&mut Prekeys) + Send + 'static,
-) -> Result<()> {
-    let (editing, shared, agent) = (agent.editing.clone().lock_owned().await, core.clone(), agent.clone());
-    let save = move || {
-        let current = agent.secrets();
-        let mut next = Secrets::clone(&current);
-        change(&mut next.prekeys);
-        if next.encode() != current.encode() {
-            agent.ensure_serving()?;
-            shared.home.save_secrets(&next)?;
-            agent.replace_secrets(next);
+impl Publisher {
+    /// Erases what is spent and advances if that is due. Call it just after the record was published.
+    pub(crate) async fn rotate_prekeys(
+        self: &Arc<Self>,
+        agent: &Arc<AgentState>,
+        now: Timestamp,
+    ) -> Result<()> {
+        if self.store.clock.has_jumped() {
+            return Ok(());
         }
-        drop(editing);
-        Ok(())
-    };
-    core.tasks.blocking(save).await
-}
-
-/// Whether every mailbox has the current record, and so turns old prekeys away, and is empty.
-async fn mailboxes_are_drained(core: &Core, agent: &AgentState) -> bool {
-    let (mailboxes, sequence) =
-        (core.hosts.mailboxes.borrow().clone(), agent.record().map(|record| Ok(record.sequence)));
-    for host in mailboxes {
-        let current = agent.publication.lock().mailboxes.get(&host) == sequence.as_ref();
-        let Some(link) = core.links.current(core, &host).filter(|_| current) else { return false };
-        if !matches!(link.request(Request::Fetch(agent.did, 0)).await, Ok(Response::Envelopes(_, 0))) {
-            return false;
-        }
+        let drained = agent.secrets().prekeys.has_spent_epochs() && self.mailboxes_are_drained(agent).await;
+        self.change_prekeys(agent, move |prekeys| {
+            prekeys.erase(drained);
+            prekeys.advance(now);
+        })
+        .await
     }
-    true
+
+    /// Changes the prekeys, on disk first, and has the change published.
+    pub(crate) async fn change_prekeys(
+        self: &Arc<Self>,
+        agent: &Arc<AgentState>,
+        change: impl FnOnce(&mut Prekeys) + Send + 'static,
+    ) -> Result<()> {
+        let editing = agent.editing.clone().lock_owned().await;
+        let shared = self.clone();
+        let agent = agent.clone();
+        let save = move || {
+            let current = agent.secrets();
+            let mut next = Secrets::clone(&current);
+            change(&mut next.prekeys);
+            if next.encode() != current.encode() {
+                agent.ensure_serving()?;
+                shared.home.save_secrets(&next)?;
+                agent.replace_secrets(next);
+            }
+            drop(editing);
+            Ok(())
+        };
+        self.tasks.blocking(save).await
+    }
+
+    /// Whether every mailbox has the current record, and so turns old prekeys away, and is empty.
+    async fn mailboxes_are_drained(&self, agent: &AgentState) -> bool {
+        let mailboxes = self.hosts.mailboxes.borrow().clone();
+        let sequence = agent.record().map(|record| Ok(record.sequence));
+        for host in mailboxes {
+            let current = agent.publication.lock().mailboxes.get(&host) == sequence.as_ref();
+            let Some(link) = self.links.current(&host).filter(|_| current) else { return false };
+            if !matches!(link.request(Request::Fetch(agent.did, 0)).await, Ok(Response::Envelopes(_, 0))) {
+                return false;
+            }
+        }
+        true
+    }
 }

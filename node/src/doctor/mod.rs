@@ -3,12 +3,12 @@
 mod other;
 mod own;
 
+use keryx_messaging::{Code, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// For one step that asks the network. A dial gives up sooner.
 const PATIENCE: std::time::Duration = std::time::Duration::from_secs(15);
-
 const NEEDS_HOST: &str = "Nodes behind NATs cannot find or reach each other without a third. On a machine with an \
     open port, run `keryx run --serve relay,mailbox`, and start both nodes with --join and one of the addresses that \
     it prints. Or have one side forward UDP and TCP port 5379 (--upnp asks the router) and name it with --announce. \
@@ -56,7 +56,7 @@ impl Finding {
     }
 }
 
-async fn in_time<T>(work: impl Future<Output = crate::Result<T>>) -> crate::Result<T> {
-    let late = |_| crate::Code::Timeout.because(format_args!("no answer came within {PATIENCE:?}"));
+async fn in_time<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let late = |_| Code::Timeout.because(format_args!("no answer came within {PATIENCE:?}"));
     tokio::time::timeout(PATIENCE, work).await.map_err(late)?
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 use keryx_identity::{Address, Did};
+use keryx_io::scope::Scope;
 use keryx_messaging::{Code, Error, Result};
 
 use super::{
@@ -12,14 +13,13 @@ use super::{
     in_time, own,
 };
 use crate::{
-    Agent, Located, Status,
-    call::fetch_card,
+    address::{self, Peer},
     core::Core,
-    discovery::Known,
-    link::Session,
-    net::{Peer, Scope, address},
-    status,
-    trust::standing,
+    handle::{Agent, Located},
+    net::KnownRecord,
+    session::fetch_card,
+    status::{self, Status},
+    trust::key_status,
 };
 
 impl Agent {
@@ -67,14 +67,14 @@ impl Agent {
         Ok([findings, way, vec![mailbox]].concat())
     }
 
-    async fn try_way(&self, status: &Status, known: &Known) -> Vec<Finding> {
+    async fn try_way(&self, status: &Status, known: &KnownRecord) -> Vec<Finding> {
         let core = self.core();
-        let path = match in_time(core.links.get(core, &known.home)).await {
+        let path = match in_time(core.links.get(&known.home)).await {
             Ok(link) => link.path,
             Err(error) => return vec![no_way(core, status, known, &error).await],
         };
         let card = in_time(async {
-            fetch_card(&Session::connect(core, self.state(), known.did()).await?, known.did()).await
+            fetch_card(&core.sessions.connect(self.state(), known.did()).await?, known.did()).await
         });
         let access = match card.await {
             Ok(card) => Finding::new("access", Verdict::Ok, format_args!("it lets {} in, and has {} skills", self.name(), card.skills.len())),
@@ -92,9 +92,9 @@ impl Agent {
     }
 }
 
-async fn record(core: &Arc<Core>, did: Did) -> Result<Arc<Known>> {
-    let known = core.resolver.refresh(core, standing::follow(core, did).await?).await?;
-    standing::check(core, known.did(), known.record.owner, standing::INBOUND).await.map(|_| known)
+async fn record(core: &Arc<Core>, did: Did) -> Result<Arc<KnownRecord>> {
+    let known = core.resolver.refresh(core.trust.current_key(did).await?).await?;
+    core.trust.check_key(known.did(), known.record.owner, key_status::INBOUND).await.map(|_| known)
 }
 
 fn no_record(status: &Status, error: &Error) -> Finding {
@@ -110,7 +110,7 @@ fn no_record(status: &Status, error: &Error) -> Finding {
     }
 }
 
-async fn no_way(core: &Arc<Core>, status: &Status, known: &Known, error: &Error) -> Finding {
+async fn no_way(core: &Arc<Core>, status: &Status, known: &KnownRecord, error: &Error) -> Finding {
     let finding =
         |cause: &str| Finding::new("connection", Failed, format_args!("{cause} ({})", error.message()));
     let relays: Vec<_> = known.home.addresses.iter().filter_map(address::relay_of).collect();
@@ -136,7 +136,7 @@ async fn no_way(core: &Arc<Core>, status: &Status, known: &Known, error: &Error)
     }
 }
 
-async fn mailbox(core: &Arc<Core>, known: &Known) -> Finding {
+async fn mailbox(core: &Arc<Core>, known: &KnownRecord) -> Finding {
     let waits = "a message waits on this node until both are online together";
     match (known.mailboxes.len(), answering(core, &known.mailboxes).await) {
         (0, _) => Finding::new("mailbox", Warning, format_args!("it has none, so {waits}")),
@@ -150,5 +150,5 @@ async fn mailbox(core: &Arc<Core>, known: &Known) -> Finding {
 }
 
 async fn answering(core: &Arc<Core>, hosts: &[Peer]) -> usize {
-    join_all(hosts.iter().map(|host| in_time(core.links.get(core, host)))).await.iter().flatten().count()
+    join_all(hosts.iter().map(|host| in_time(core.links.get(host)))).await.iter().flatten().count()
 }

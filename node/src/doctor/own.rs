@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use futures::{FutureExt, StreamExt, stream};
+use keryx_io::scope::Scope;
 use keryx_messaging::Result;
+use keryx_text::list_names;
 
 use super::{
     Finding, NEEDS_HOST, PATIENCE,
@@ -11,12 +13,13 @@ use super::{
     in_time,
 };
 use crate::{
-    Node, Reachability, Status,
-    agent::{AgentState, list_names},
+    agents::AgentState,
     core::Core,
-    net::Scope,
-    skill::program::Program,
-    status,
+    handle::Node,
+    net::Reachability,
+    nicknames,
+    skill::Program,
+    status::{self, Status},
 };
 
 const BACKENDS_AT_ONCE: usize = 16;
@@ -42,7 +45,7 @@ impl Node {
             status::troubles(core).await.iter().map(|trouble| Finding::new("agents", Warning, trouble)),
         );
         findings.extend(keys(core).await?);
-        let nicknames = crate::nicknames::Nicknames::read(self.home()).err();
+        let nicknames = nicknames::read(self.home()).err();
         findings.extend(nicknames.map(|error| Finding::new("nicknames", Failed, error.message())));
         Ok([findings, backends].concat())
     }
@@ -50,7 +53,7 @@ impl Node {
 
 /// A node that has just started has not heard from them yet.
 pub(super) async fn await_hosts(core: &Core) {
-    let _ = tokio::time::timeout(PATIENCE, core.hosts.all_tried(core)).await;
+    let _ = tokio::time::timeout(PATIENCE, core.hosts.all_tried()).await;
 }
 
 pub(super) fn clock(core: &Core) -> Option<Finding> {

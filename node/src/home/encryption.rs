@@ -1,32 +1,25 @@
 //! A home folder under a passphrase. One random key seals its key files and the rows of its database.
 
-use std::{fs, path::PathBuf};
+use std::fs;
 
+use keryx_io::{
+    file::{absent_is_none, io_error, write_private},
+    passphrase::{Locked, Sealing},
+};
 use keryx_messaging::{Code, Result};
 use zeroize::Zeroizing;
 
 use super::{
-    Home, NODE_KEY, Sealing, Staging, absent_is_none, io_error,
-    keys::{self, damaged},
-    passphrase::Locked,
-    write_private,
+    Home,
+    keys::{self, NODE_KEY, damaged},
+    staging::Staging,
 };
-use crate::{archive::copies, store::Bulk};
+use crate::store::Bulk;
 
 /// Holds the random key, sealed with the passphrase.
 pub(crate) const PASSPHRASE: &str = "keys/passphrase.json";
 
 impl Home {
-    /// Makes the folder readable. With a passphrase, it is encrypted from then on.
-    pub(crate) fn unseal(mut self, passphrase: Option<&str>) -> Result<Self> {
-        self.open_keys(passphrase)?;
-        if passphrase.is_some() && self.sealing.is_none() {
-            tracing::info!("encrypting the home folder with the passphrase that was given");
-            self.set_passphrase(None, passphrase)?;
-        }
-        Ok(self)
-    }
-
     /// Makes the folder readable, if it is encrypted.
     pub(crate) fn open_keys(&mut self, passphrase: Option<&str>) -> Result<()> {
         self.unlock_keys(passphrase)?;
@@ -37,16 +30,6 @@ impl Home {
     pub(crate) fn unlock_keys(&mut self, passphrase: Option<&str>) -> Result<()> {
         self.sealing = self.read_sealing(passphrase)?;
         Ok(())
-    }
-
-    /// Takes a new random key too, so that the old passphrase opens nothing that is written from now on.
-    /// Returns the earlier copies that stay under yet another passphrase.
-    pub(crate) fn set_passphrase(&mut self, old: Option<&str>, new: Option<&str>) -> Result<Vec<PathBuf>> {
-        let earlier = self.sealing.clone();
-        self.reseal(new.map(Sealing::generate).transpose()?)?;
-        copies::reseal(self, earlier.as_ref(), old)
-            .and_then(|unopened| copies::seal(self).map(|()| unopened))
-            .map_err(|error| error.about("the passphrase is changed, but not for the home's earlier copies"))
     }
 
     /// Puts the keys and the database under `sealing`.
@@ -89,7 +72,7 @@ impl Home {
 
     /// Replaces the keys and the database with copies under `sealing`. RocksDB does not erase what it
     /// overwrites, so changing the rows in place would leave the old ones in its files.
-    pub(super) fn rewrite(&self, sealing: Option<Sealing>) -> Result<()> {
+    pub(crate) fn rewrite(&self, sealing: Option<Sealing>) -> Result<()> {
         if let Some(link) =
             ["db", "keys"].map(|name| self.path.join(name)).iter().find(|path| path.is_symlink())
         {
@@ -98,7 +81,7 @@ impl Home {
                 link.display()
             )));
         }
-        let old = self.migrated_database(false)?;
+        let old = self.open_database(false)?;
         let mut staging = Staging::new(self)?;
         staging.new.seal_with(sealing)?;
         self.copy_keys_to(&staging.new)?;

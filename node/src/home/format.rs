@@ -1,4 +1,4 @@
-//! The format of what is stored, and the migration of home folders, backups and exports from earlier ones.
+//! The format of a home folder, and migrating it under a checkpoint.
 
 use std::{
     fs::{self, File},
@@ -7,24 +7,17 @@ use std::{
 };
 
 use keryx_identity::Did;
+use keryx_io::file::{absent_is_none, io_error, write_private};
 use keryx_messaging::{Code, Result, store::Txn};
 
-use super::{Home, absent_is_none, io_error, write_private};
-use crate::store::agents_in;
+use super::Home;
+use crate::{home, roster::agents_in};
 
 /// Brings one agent's rows from one format to the next: in a home folder, a backup or an export.
-type Step = fn(&mut Txn<'_>, Did) -> Result<()>;
-
-/// The first leads from format 1 to 2. Each needs its `fixtures/`; see `docs/compatibility.md`.
-const STEPS: &[Step] = &[
-    // Format 2 may also encrypt rows, and has optional fields that limit access, which a build for
-    // format 1 would ignore.
-    crate::discovery::offers::lend_queued,
-];
+pub(crate) type Step = fn(&mut Txn<'_>, Did) -> Result<()>;
 
 /// Covers key files, database rows, and the layout of backups and exports.
-pub(crate) const FORMAT: u32 = STEPS.len() as u32 + 1;
-
+pub(crate) const FORMAT: u32 = 2;
 /// How the name of a checkpoint begins. The format that it has follows.
 pub(crate) const CHECKPOINT: &str = "format-";
 const MARK: &str = "format";
@@ -79,22 +72,11 @@ impl Mark {
 }
 
 /// Fails if a home folder is of a later format than this build's.
-pub fn check_format(home: &Path) -> Result<()> {
+pub(crate) fn check_format(home: &Path) -> Result<()> {
     Mark::read(home, FORMAT).map(drop)
 }
 
-/// Brings an agent's rows from the format `from` to this build's.
-pub(crate) fn upgrade(txn: &mut Txn<'_>, agent: Did, from: u32) -> Result<()> {
-    run(STEPS, txn, &[agent], from)
-}
-
-/// The same for every agent of a database.
-pub(crate) fn upgrade_all(txn: &mut Txn<'_>, from: u32) -> Result<()> {
-    let agents = agents_in(txn)?;
-    run(STEPS, txn, &agents, from)
-}
-
-fn run(steps: &[Step], txn: &mut Txn<'_>, agents: &[Did], from: u32) -> Result<()> {
+pub(crate) fn run_steps(steps: &[Step], txn: &mut Txn<'_>, agents: &[Did], from: u32) -> Result<()> {
     for step in steps.iter().skip(from.saturating_sub(1) as usize) {
         agents.iter().try_for_each(|agent| step(txn, *agent))?;
     }
@@ -110,12 +92,8 @@ impl Home {
         }
     }
 
-    /// Brings the folder to this build's format, before its database is opened.
-    pub(super) fn migrate(&self) -> Result<()> {
-        self.migrate_by(STEPS)
-    }
-
-    fn migrate_by(&self, steps: &[Step]) -> Result<()> {
+    /// Brings the folder to the format that these steps lead to, before its database is opened.
+    pub(crate) fn migrate(&self, steps: &[Step]) -> Result<()> {
         let to = steps.len() as u32 + 1;
         let Some(Mark::Whole(from)) = Mark::read(&self.path, to)?.filter(|mark| *mark != Mark::Whole(to))
         else {
@@ -130,7 +108,7 @@ impl Home {
         let migrated = self.open_database(false).and_then(|db| {
             db.write(|txn| {
                 let agents = agents_in(txn)?;
-                run(steps, txn, &agents, from)
+                run_steps(steps, txn, &agents, from)
             })
         });
         if let Err(error) = migrated {
@@ -159,7 +137,7 @@ fn checkpoint(home: &Path, format: u32) -> std::path::PathBuf {
 /// Makes these entries of `to` synced copies of those of `from`.
 fn replace(from: &Path, to: &Path, names: &[&str]) -> io::Result<()> {
     names.iter().try_for_each(|name| from.join(name).metadata().map(drop))?;
-    super::private_folder(to)?;
+    home::private_folder(to)?;
     for name in names {
         if to.join(name).is_dir() {
             fs::remove_dir_all(to.join(name))?;
@@ -171,7 +149,7 @@ fn replace(from: &Path, to: &Path, names: &[&str]) -> io::Result<()> {
 
 fn copy(from: &Path, to: &Path) -> io::Result<()> {
     if from.is_dir() {
-        super::private_folder(to)?;
+        home::private_folder(to)?;
         fs::read_dir(from)?
             .try_for_each(|entry| entry.and_then(|entry| copy(&entry.path(), &to.join(entry.file_name()))))?;
     } else if from.extension().is_none_or(|kind| kind != "sst") || fs::hard_link(from, to).is_err() {
@@ -188,11 +166,11 @@ mod tests {
 
     use super::*;
     use crate::{
-        agent::Settings,
-        store::{Database, tables::AGENTS},
+        agents::{AGENTS, Settings},
+        store::Database,
     };
 
-    const ROW: Table<Did, u64> = Table::new(1);
+    const ROW: Table<Did, u64> = Table::of_node(1);
 
     /// Not idempotent, so that a step which runs twice on the same data shows.
     fn double(txn: &mut Txn<'_>, agent: Did) -> Result<()> {
@@ -233,18 +211,18 @@ mod tests {
     fn each_step_runs_once_after_a_checkpoint_that_opens_as_it_was() {
         let (_folder, home, before) = first_format();
         for _ in 0..2 {
-            home.migrate_by(&[double, double]).unwrap();
+            home.migrate(&[double, double]).unwrap();
             assert_eq!(state(home.path()), ("keryx 3\n".into(), "key".into(), [20, 20]));
         }
         assert_eq!(state(&home.path().join("format-1")), before);
-        home.migrate_by(&[double, double, double]).unwrap();
+        home.migrate(&[double, double, double]).unwrap();
         assert_eq!(state(home.path()).2, [40, 40]);
     }
 
     #[test]
     fn a_failed_migration_is_undone() {
         let (_folder, home, before) = first_format();
-        let error = home.migrate_by(&[double, |_, _| Err(Code::StorageFull.because("full"))]);
+        let error = home.migrate(&[double, |_, _| Err(Code::StorageFull.because("full"))]);
         assert_eq!(error.unwrap_err().code(), Code::StorageFull);
         assert_eq!(state(home.path()), before);
     }
@@ -252,7 +230,7 @@ mod tests {
     #[test]
     fn a_migration_that_was_cut_off_is_refused_by_the_earlier_build_and_undone_by_the_later() {
         let (folder, home, before) = first_format();
-        let dying = std::panic::AssertUnwindSafe(|| home.migrate_by(&[double, |_, _| panic!("cut off")]));
+        let dying = std::panic::AssertUnwindSafe(|| home.migrate(&[double, |_, _| panic!("cut off")]));
         assert!(std::panic::catch_unwind(dying).is_err());
         // As if it had been cut off after its rows were written.
         home.open_database(false).unwrap().write(|txn| double(txn, agents()[0])).unwrap();

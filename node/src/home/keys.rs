@@ -6,11 +6,15 @@ use std::{
 };
 
 use keryx_identity::{Did, Hash};
+use keryx_io::{
+    file::{absent_is_none, io_error, write_private},
+    new_file::UNFINISHED,
+};
 use keryx_messaging::{Code, Error, Result};
 use libp2p::identity::Keypair;
 use zeroize::Zeroizing;
 
-use super::{Home, Secrets, absent_is_none, fingerprint, io_error, new_file::UNFINISHED, write_private};
+use super::{Home, fingerprint, secrets::Secrets};
 
 pub(crate) const NODE_KEY: &str = "keys/node.key";
 const SEALED: &[u8] = b"keryx sealed 1\n";

@@ -3,37 +3,30 @@
 mod encryption;
 pub(crate) mod format;
 mod keys;
-mod new_file;
-mod passphrase;
 mod secrets;
 mod staging;
 
 use std::{
     fs::{self, File, TryLockError},
-    io::{self, Write},
+    io,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
 };
 
 pub(crate) use encryption::PASSPHRASE;
-pub(crate) use format::FORMAT;
-use format::Mark;
-pub use format::check_format;
+pub(crate) use format::{CHECKPOINT, FORMAT, Step};
+use format::{Mark, check_format};
 use keryx_identity::Did;
+use keryx_io::{file::io_error, passphrase::Sealing};
 use keryx_messaging::{Code, Error, Result};
 pub(crate) use keys::NODE_KEY;
-pub(crate) use new_file::NewFile;
 use parking_lot::Mutex;
-pub use passphrase::Locked;
-pub(crate) use passphrase::Sealing;
 pub(crate) use secrets::Secrets;
 pub(crate) use staging::{REPLACED, STAGING, Staging};
 
-use crate::{
-    archive::copies,
-    store::{Database, Store},
-    tasks::Tasks,
-};
+use crate::{roster, store::Database};
+
+pub(crate) const NICKNAMES: &str = "nicknames.toml";
 
 pub(crate) struct Home {
     path: PathBuf,
@@ -75,29 +68,9 @@ impl Home {
         })
     }
 
-    /// Opens its database. First that is brought to this build's format, and encrypted if the keys are.
-    pub(crate) fn store(&self, reserve: u64, frugal: bool, tasks: Tasks) -> Result<Store> {
-        let mut db = self.migrated_database(frugal)?;
-        if self.sealing.is_some() && !db.is_sealed() {
-            drop(db);
-            self.rewrite(self.sealing.clone()).map_err(|error| error.about("cannot encrypt the database"))?;
-            db = self.open_database(frugal)?;
-        }
-        if let Err(error) = copies::seal(self) {
-            tracing::warn!(%error, "an earlier copy in the home folder could not be encrypted; free some space, or delete it");
-        }
-        Store::start(db, &self.path.join("db"), reserve, tasks)
-    }
-
     /// Opens its database in whatever format that has, or makes one.
     pub(crate) fn open_database(&self, frugal: bool) -> Result<Database> {
         Database::open(&self.path.join("db"), frugal, self.sealing.as_ref())
-    }
-
-    fn migrated_database(&self, frugal: bool) -> Result<Database> {
-        database_in(&self.path)?;
-        self.migrate()?;
-        self.open_database(frugal)
     }
 
     pub(crate) fn create(path: &Path) -> Result<()> {
@@ -123,7 +96,7 @@ impl Home {
 
 /// What would keep a stopped node from starting: its format, its database or its key files. Encrypted keys
 /// are opened only with `passphrase`. It changes nothing.
-pub fn inspect(home: &Path, passphrase: Option<&str>) -> Vec<Error> {
+pub(crate) fn inspect(home: &Path, passphrase: Option<&str>) -> Vec<Error> {
     if let Err(error) = check_format(home) {
         return vec![error];
     }
@@ -131,7 +104,7 @@ pub fn inspect(home: &Path, passphrase: Option<&str>) -> Vec<Error> {
         return Vec::new();
     }
     let mut problems = Vec::new();
-    let agents = database_in(home).and_then(|db| Database::inspect(&db)).unwrap_or_else(|error| {
+    let agents = database_in(home).and_then(|db| roster::inspect(&db)).unwrap_or_else(|error| {
         problems.push(error);
         Vec::new()
     });
@@ -143,6 +116,11 @@ pub fn inspect(home: &Path, passphrase: Option<&str>) -> Vec<Error> {
     }
     problems.extend(home.check_keys(&agents));
     problems
+}
+
+/// Whether the keys in a home folder are encrypted.
+pub(crate) fn has_passphrase(home: &Path) -> bool {
+    home.join(PASSPHRASE).exists()
 }
 
 pub(crate) fn database_in(home: &Path) -> Result<PathBuf> {
@@ -164,34 +142,4 @@ fn private_folder(path: &Path) -> io::Result<()> {
 
 fn fingerprint(did: Did) -> String {
     did.to_string().trim_start_matches("did:key:").into()
-}
-
-/// Replaces a file, all or nothing, with one that only its owner can read, and syncs it.
-pub fn write_private(path: &Path, bytes: &[u8]) -> Result<()> {
-    let write = || {
-        let mut file = NewFile::create(path)?;
-        file.write_all(bytes)?;
-        file.finish()
-    };
-    write().map_err(|error| io_error(path, error))
-}
-
-/// A failed file operation, as an error that names the file.
-pub fn io_error(path: &Path, error: io::Error) -> Error {
-    use io::ErrorKind::*;
-    let code = match error.kind() {
-        StorageFull | QuotaExceeded => Code::StorageFull,
-        NotFound | PermissionDenied | NotADirectory | IsADirectory | AlreadyExists | ReadOnlyFilesystem => {
-            Code::InvalidInput
-        }
-        _ => Code::Internal,
-    };
-    code.because(format_args!("{}: {error}", path.display()))
-}
-
-pub(crate) fn absent_is_none<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
-    }
 }

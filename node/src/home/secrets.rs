@@ -1,7 +1,7 @@
 //! An agent's secrets, and their form in a key file.
 
 use keryx_identity::{AgentKey, Timestamp, cbor};
-use keryx_messaging::channel::{PrekeyChain, Prekeys};
+use keryx_messaging::channel::{Local, PrekeyChain, Prekeys};
 use minicbor::{Decode, Encode};
 use zeroize::{Zeroize, Zeroizing};
 
@@ -33,6 +33,11 @@ impl Drop for KeyFile {
 impl Secrets {
     pub(crate) fn generate() -> Self {
         Self { key: AgentKey::generate(), prekeys: Prekeys::generate(Timestamp::now()) }
+    }
+
+    /// The agent as the channel code wants it.
+    pub(crate) fn local<'a>(&'a self, network: &'a str) -> Local<'a> {
+        Local { network, key: &self.key, prekeys: self.prekeys.chains() }
     }
 
     pub(crate) fn encode(&self) -> Zeroizing<Vec<u8>> {

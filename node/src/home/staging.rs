@@ -8,13 +8,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use keryx_io::file::{absent_is_none, io_error, write_private};
 use keryx_messaging::{Code, Result};
 
-use super::{Home, absent_is_none, io_error, private_folder, write_private};
-use crate::nicknames;
+use super::{Home, NICKNAMES, private_folder};
 
 /// What a swap replaces, where there is a new one. Received files are added to those that are there.
-pub(crate) const REPLACED: [&str; 5] = ["format", "db", "keys", "keryx.toml", nicknames::FILE];
+pub(crate) const REPLACED: [&str; 5] = ["format", "db", "keys", "keryx.toml", NICKNAMES];
 /// Whatever has this name is deleted or put in place when the home folder is next opened.
 pub(crate) const STAGING: &str = "keryx-staging";
 /// Says that the new folder is whole, and where the old entries are to go.

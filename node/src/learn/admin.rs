@@ -10,19 +10,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{
-    Kit,
-    case::subject,
-    lessons::{self, Tally},
-};
-use crate::{
-    Agent, call,
-    discovery::documents,
-    store::tables::{Json, LESSONS, SUMMARIES},
-};
-
-/// The shortest start of an id that names it.
-const SHORTEST_ID: usize = 6;
+use super::lessons::Tally;
+use crate::protocol;
 
 /// What an agent has learned about one Protocol Document, and what that has saved.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -100,76 +89,7 @@ pub enum Control {
     Forget,
 }
 
-impl Agent {
-    /// What it has learned, for each Protocol Document that its model has answered under.
-    pub async fn learning(&self) -> Result<Vec<Learning>> {
-        let (core, did, kit) = (self.core(), self.did(), Kit::Own(self.serving()?.profile()));
-        lessons::flush(core).await?;
-        core.store
-            .read(move |db| {
-                let mut all = Vec::new();
-                LESSONS.scan(db, &did, &(), |key, Json(mut lesson)| {
-                    if lesson.peer.is_none() {
-                        lessons::refresh(&mut lesson, &kit);
-                    }
-                    all.push(describe(
-                        &key.1,
-                        &lesson,
-                        SUMMARIES.get(db, &key)?.unwrap_or_default().0.tally,
-                    )?);
-                    Ok(true)
-                })?;
-                Ok(all)
-            })
-            .await
-    }
-
-    /// The learning that `id` names: the start of a routine's id or of a document's hash. For a
-    /// routine's id, it has only that routine.
-    pub async fn find_learning(&self, id: &str) -> Result<Learning> {
-        let id = id.trim().to_lowercase();
-        let names = |hash: &Hash| id.len() >= SHORTEST_ID && hash.to_string().starts_with(&id);
-        let mut found = self.learning().await?;
-        found.retain_mut(|learning| {
-            learning.routines.retain(|routine| names(&learning.protocol) || names(&routine.id));
-            names(&learning.protocol) || !learning.routines.is_empty()
-        });
-        match (found.pop(), found.is_empty()) {
-            (Some(learning), true) => Ok(learning),
-            (Some(_), false) => Err(Code::InvalidInput.because(format_args!("{id:?} names several; use a routine's whole id"))),
-            (None, _) => Err(Code::NotFound.because(format_args!(
-                "the agent {} has no routine or learned protocol {id:?}; see `keryx routine list`, and choose the agent with --as",
-                self.name()
-            ))),
-        }
-    }
-
-    /// Acts on the routine that `id` names, or on all of a document's. Returns how things then stand.
-    pub async fn control_routine(&self, id: &str, control: Control) -> Result<Learning> {
-        let (core, state, found) = (self.core(), self.serving()?, self.find_learning(id).await?);
-        if let Control::Replace(source) = &control {
-            call::check_routine(core, &Script::new(source)).await?;
-        }
-        let (key, kit) = (subject(found.protocol, found.peer), Kit::Own(state.profile()));
-        let (ids, forgotten): (Vec<Hash>, _) =
-            (found.routines.iter().map(|routine| routine.id).collect(), control == Control::Forget);
-        lessons::edit(core, state, key, move |_, lesson| {
-            if lesson.peer.is_none() {
-                lessons::refresh(lesson, &kit);
-            }
-            apply(lesson, control, |learned| ids.contains(&learned.id(&key)))
-        })
-        .await?;
-        let after = self
-            .learning()
-            .await?
-            .into_iter()
-            .find(|after| !forgotten && subject(after.protocol, after.peer) == key);
-        Ok(after.unwrap_or(Learning { routines: Vec::new(), ..found }))
-    }
-}
-
-fn apply(lesson: &mut Lesson, control: Control, chosen: impl Fn(&Learned) -> bool) -> Result<()> {
+pub(crate) fn apply(lesson: &mut Lesson, control: Control, chosen: impl Fn(&Learned) -> bool) -> Result<()> {
     match control {
         Control::Approve => approve(lesson, chosen)?,
         Control::Disable => change(lesson, chosen, |learned| learned.state = State::Disabled)?,
@@ -211,8 +131,8 @@ fn replace(lesson: &mut Lesson, script: Script) {
     (lesson.agreed, lesson.invites) = (true, false);
 }
 
-fn describe(subject: &Hash, lesson: &Lesson, tally: Tally) -> Result<Learning> {
-    let document = documents::parse(lesson.documents.first().map_or("", String::as_str).as_bytes())?;
+pub(crate) fn describe(subject: &Hash, lesson: &Lesson, tally: Tally) -> Result<Learning> {
+    let document = protocol::parse(lesson.documents.first().map_or("", String::as_str).as_bytes())?;
     let info = |learned: &Learned, reason: Option<&String>| {
         let mut guards = json!(learned.guards);
         learned.shared.iter().for_each(|guard| guards["anyone"] = json!(guard));

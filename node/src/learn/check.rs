@@ -9,13 +9,14 @@ use keryx_meta_protocol::{
 };
 
 use super::{
-    Case, Journal,
     conversations::Conversation,
     dialogue::{self, Said},
-    lessons::{self, Tally},
+    journal::Journal,
+    lessons::Tally,
+    scope::RequestScope,
     trial::trial,
 };
-use crate::agent::Protocol;
+use crate::protocol::Protocol;
 
 /// One disagreement may be the model's own slip.
 const OPINIONS: usize = 2;
@@ -28,7 +29,7 @@ const MOST_OPINIONS: usize = 4;
 /// What comes of asking the model again about an exchange that a routine contradicts.
 pub(super) enum Ruling {
     /// The model does not stand by it.
-    Slip,
+    ModelError,
     /// This is its latest answer, which the routine contradicts too.
     Confirmed(Exchange),
     /// The model failed, or is in two minds.
@@ -45,19 +46,20 @@ enum Opinion {
 }
 
 /// Has the model answer what the routine just did, from the same results of the skills.
-pub(super) fn start(case: &Case, protocol: &Arc<Protocol>, routine: Routine, exchange: Exchange) {
-    if case.core.config.model.is_none() || !exchange.is_recordable() {
+pub(super) fn start(scope: &RequestScope, protocol: &Arc<Protocol>, routine: Routine, exchange: Exchange) {
+    if !scope.learner.models.is_present() || !exchange.is_recordable() {
         return;
     }
-    let (mut case, protocol) = (case.apart(), protocol.clone());
+    let mut scope = scope.apart();
+    let protocol = protocol.clone();
     // The agent pays, or a caller could switch the checks off by spending its budget.
-    case.context.caller = case.agent.did;
-    let studying = case.core.studies.clone().try_read_owned();
-    case.agent.tasks.clone().spawn(async move {
+    scope.context.caller = scope.agent.did;
+    let studying = scope.learner.studies.clone().try_read_owned();
+    scope.agent.tasks.clone().spawn(async move {
         let _studying = studying;
         let mut objections = Vec::new();
         while objections.len() < OPINIONS {
-            match opinion(&case, &protocol, &routine, &exchange).await {
+            match opinion(&scope, &protocol, &routine, &exchange).await {
                 Some(Opinion::Agrees) | None => break,
                 Some(objection) => objections.push(objection),
             }
@@ -65,41 +67,43 @@ pub(super) fn start(case: &Case, protocol: &Arc<Protocol>, routine: Routine, exc
         let drifted = objections.len() == OPINIONS;
         if drifted
             && let Some(Opinion::Differs(answer)) = objections.pop()
-            && let Ruling::Confirmed(answer) = rule_on(&case, &protocol, &routine, &answer).await
+            && let Ruling::Confirmed(answer) = rule_on(&scope, &protocol, &routine, &answer).await
         {
-            let confirm =
-                lessons::edit(&case.core, &case.agent, case.subject(&protocol.document), move |_, lesson| {
+            let confirm = scope.learner.edit_lesson(
+                &scope.agent,
+                scope.subject(&protocol.document),
+                move |_, lesson| {
                     lesson.confirm(answer);
                     Ok(())
-                });
+                },
+            );
             let _ = confirm.await;
         }
-        lessons::count(
-            &case.core,
-            case.agent.did,
-            case.subject(&protocol.document),
-            Tally::learning(case.meter.read()),
+        scope.learner.count(
+            scope.agent.did,
+            scope.subject(&protocol.document),
+            Tally::learning(scope.meter.read()),
         );
         if drifted {
-            let _ = retire(&case, &protocol, routine, "in a spot check, the model twice answered otherwise")
+            let _ = retire(&scope, &protocol, routine, "in a spot check, the model twice answered otherwise")
                 .await;
         }
     });
 }
 
 pub(super) async fn rule_on(
-    case: &Case,
+    scope: &RequestScope,
     protocol: &Arc<Protocol>,
     routine: &Routine,
     exchange: &Exchange,
 ) -> Ruling {
     let mut lead = 1;
     for _ in 0..MOST_OPINIONS {
-        match opinion(case, protocol, routine, exchange).await {
+        match opinion(scope, protocol, routine, exchange).await {
             None => break,
             Some(Opinion::Differs(answer)) if lead + 1 == LEAD => return Ruling::Confirmed(answer),
             Some(Opinion::Differs(_)) => lead += 1,
-            Some(Opinion::Agrees | Opinion::Strays) if lead == 1 => return Ruling::Slip,
+            Some(Opinion::Agrees | Opinion::Strays) if lead == 1 => return Ruling::ModelError,
             Some(Opinion::Agrees | Opinion::Strays) => lead -= 1,
         }
     }
@@ -108,14 +112,14 @@ pub(super) async fn rule_on(
 
 /// A model that fails or asks back has none.
 async fn opinion(
-    case: &Case,
+    scope: &RequestScope,
     protocol: &Arc<Protocol>,
     routine: &Routine,
     exchange: &Exchange,
 ) -> Option<Opinion> {
     let mut conversation =
-        Conversation::under(case, protocol, &exchange.request, Journal::replaying(&exchange.steps)).ok()?;
-    let outcome = match dialogue::converse(case, &mut conversation).await {
+        Conversation::under(scope, protocol, &exchange.request, Journal::replaying(&exchange.steps)).ok()?;
+    let outcome = match dialogue::converse(scope, &mut conversation).await {
         _ if conversation.journal.has_strayed() => return Some(Opinion::Strays),
         Ok(Said::Reply(reply)) => Outcome::Reply(reply),
         Ok(Said::Declined(_)) => Outcome::Declined,
@@ -124,7 +128,7 @@ async fn opinion(
     let answer = Exchange { request: exchange.request.clone(), steps: conversation.journal.steps(), outcome };
     // The same reply from only some of the calls is no objection.
     let with_all_calls = Exchange { steps: exchange.steps.clone(), ..answer.clone() };
-    let agrees = !trial(case, protocol, routine, vec![&answer, &with_all_calls]).await.right.is_empty();
+    let agrees = !trial(scope, protocol, routine, vec![&answer, &with_all_calls]).await.right.is_empty();
     if agrees {
         return Some(Opinion::Agrees);
     }
@@ -132,15 +136,16 @@ async fn opinion(
 }
 
 pub(super) async fn retire(
-    case: &Case,
+    scope: &RequestScope,
     protocol: &Arc<Protocol>,
     routine: Routine,
     reason: &str,
 ) -> Result<()> {
     let reason = reason.to_owned();
-    let (name, hash) = (case.agent.name.clone(), protocol.document.hash());
+    let name = scope.agent.name.clone();
+    let hash = protocol.document.hash();
     let retire =
-        lessons::edit(&case.core, &case.agent, case.subject(&protocol.document), move |_, lesson| {
+        scope.learner.edit_lesson(&scope.agent, scope.subject(&protocol.document), move |_, lesson| {
             match lesson.routines.iter_mut().find(|learned| learned.routine == routine) {
                 Some(pinned) if pinned.pinned => {
                     tracing::warn!(agent = name, protocol = %hash, ?reason, "a pinned routine failed");

@@ -3,20 +3,20 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use hashlink::LinkedHashMap;
-use keryx_identity::{Did, hex_id};
+use keryx_identity::Did;
 use keryx_messaging::{Code, Result};
-use keryx_meta_protocol::prompts::Toolbox;
+use keryx_meta_protocol::{
+    model::{Completion, ToolResult, Turn},
+    prompts::Toolbox,
+};
+use keryx_wire::ConversationId;
 use libp2p::PeerId;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::{sync::OwnedMutexGuard, time::Instant};
 
-use super::{Case, Journal, Kit, dialogue::shown};
-use crate::{
-    agent::Protocol,
-    model::{Completion, Payer, ToolResult, Turn},
-    tasks::Turns,
-};
+use super::{available::AvailableSkills, dialogue::shown, journal::Journal, scope::RequestScope};
+use crate::{model::Payer, protocol::Protocol, tasks::KeyedLocks};
 
 /// Long enough for a person to answer a question.
 const IDLE: Duration = Duration::from_mins(30);
@@ -26,11 +26,6 @@ const PER_CALLER: usize = 32;
 /// For callers that a policy names, and as many again for strangers.
 const IN_ALL: usize = 512;
 
-hex_id! {
-    /// Names a conversation to the caller that it is with.
-    pub struct ConversationId([u8; 8]), "a conversation id"
-}
-
 #[derive(Clone)]
 pub(crate) struct Conversation {
     pub(crate) protocol: Option<Arc<Protocol>>,
@@ -38,7 +33,7 @@ pub(crate) struct Conversation {
     pub(super) toolbox: Toolbox,
     pub(super) journal: Journal,
     /// On the calling side, the other agent's skills.
-    pub(crate) remote: Option<Kit>,
+    pub(crate) remote: Option<AvailableSkills>,
     /// What a bridge calls it.
     pub(crate) bridged: Option<String>,
 }
@@ -50,7 +45,7 @@ type Key = (Did, Did, ConversationId);
 pub(crate) struct Conversations {
     /// The one heard from longest ago first.
     kept: Mutex<LinkedHashMap<Key, Kept>>,
-    rounds: Turns<Key>,
+    rounds: KeyedLocks<Key>,
 }
 
 struct Kept {
@@ -66,7 +61,7 @@ struct Kept {
 /// A round under way. If that is given up, the skills that have run in it are still remembered.
 pub(super) struct Round<'a> {
     pub(super) conversation: Conversation,
-    case: &'a Case,
+    scope: &'a RequestScope,
     id: Option<ConversationId>,
     turns_before: usize,
     entries_before: usize,
@@ -130,10 +125,14 @@ fn least_needed(oldest_first: &[(&Key, &Kept)]) -> Option<Key> {
 }
 
 impl<'a> Round<'a> {
-    pub(super) fn begin(case: &'a Case, id: Option<ConversationId>, conversation: Conversation) -> Self {
+    pub(super) fn begin(
+        scope: &'a RequestScope,
+        id: Option<ConversationId>,
+        conversation: Conversation,
+    ) -> Self {
         let turns_before = conversation.turns.len();
         let entries_before = conversation.journal.entries.len();
-        Self { conversation, case, id, turns_before, entries_before }
+        Self { conversation, scope, id, turns_before, entries_before }
     }
 
     pub(super) fn end(mut self) -> Conversation {
@@ -150,27 +149,28 @@ impl Drop for Round<'_> {
         // The last turn may be a call without its result, which no endpoint would take.
         conversation.turns.truncate(self.turns_before);
         conversation.tell_of_entries(self.entries_before);
-        keep(self.case, self.id, Some(conversation), true);
+        keep(self.scope, self.id, Some(conversation), true);
     }
 }
 
 impl Conversation {
     pub(crate) fn new(protocol: Option<Arc<Protocol>>) -> Self {
-        let (toolbox, journal) = (Toolbox::new(Vec::new()), Journal::default());
+        let toolbox = Toolbox::new(Vec::new());
+        let journal = Journal::default();
         Self { protocol, turns: Vec::new(), toolbox, journal, remote: None, bridged: None }
     }
 
     /// A request under a document, with what a routine has run for it.
     pub(super) fn under(
-        case: &Case,
+        scope: &RequestScope,
         protocol: &Arc<Protocol>,
         request: &Value,
         journal: Journal,
     ) -> Result<Self> {
         let mut conversation = Self::new(Some(protocol.clone()));
         conversation
-            .hear(case, protocol.subject().request(request))
-            .map_err(|error| journal.explain(case, error))?;
+            .hear(scope, protocol.subject().request(request))
+            .map_err(|error| journal.explain(scope, error))?;
         conversation.journal = journal;
         conversation.tell_of_entries(0);
         Ok(conversation)
@@ -187,8 +187,8 @@ impl Conversation {
     }
 
     /// Adds what the caller says.
-    pub(crate) fn hear(&mut self, case: &Case, text: String) -> Result<()> {
-        case.ensure_model()?;
+    pub(crate) fn hear(&mut self, scope: &RequestScope, text: String) -> Result<()> {
+        scope.ensure_model()?;
         self.turns.push(Turn::User(text));
         if self.turns.iter().map(Turn::bytes).sum::<usize>() > LONGEST {
             return Err(Code::TooLarge.because("a model is given at most 256 KiB in one conversation"));
@@ -198,7 +198,7 @@ impl Conversation {
             .iter()
             .filter_map(|turn| if let Turn::User(text) = turn { Some(text.as_str()) } else { None });
         self.toolbox =
-            Toolbox::new(Toolbox::shortlist(&case.offered_skills(), &said.collect::<Vec<_>>().join(" ")));
+            Toolbox::new(Toolbox::shortlist(&scope.offered_skills(), &said.collect::<Vec<_>>().join(" ")));
         Ok(())
     }
 }
@@ -206,18 +206,18 @@ impl Conversation {
 /// Keeps a conversation for its next round, or without one ends it. While a request is `unfinished`,
 /// what has run for it is remembered too.
 pub(crate) fn keep(
-    case: &Case,
+    scope: &RequestScope,
     id: Option<ConversationId>,
     conversation: Option<Conversation>,
     unfinished: bool,
 ) -> Option<ConversationId> {
     let key = (
-        case.agent.did,
-        case.context.caller,
+        scope.agent.did,
+        scope.context.caller,
         id.unwrap_or_else(|| ConversationId::from_bytes(rand::random())),
     );
     let Some(mut conversation) = conversation else {
-        case.core.conversations.end(key);
+        scope.learner.conversations.end(key);
         return None;
     };
     if unfinished {
@@ -227,10 +227,11 @@ pub(crate) fn keep(
     } else {
         conversation.journal = Journal::default();
     }
-    conversation.remote = case.kit.peer().map(|_| case.kit.clone());
-    let is_stranger = matches!(case.payer(), Payer::Stranger(_));
-    let node = case.context.visit.as_ref().and_then(|visit| visit.node);
-    case.core
+    conversation.remote = scope.available.peer().map(|_| scope.available.clone());
+    let is_stranger = matches!(scope.payer(), Payer::Stranger(_));
+    let node = scope.permit().and_then(|permit| permit.node);
+    scope
+        .learner
         .conversations
         .insert(key, Kept { conversation, heard: Instant::now(), is_stranger, node, unfinished });
     Some(key.2)

@@ -4,12 +4,12 @@ use keryx_identity::Timestamp;
 use keryx_messaging::{Code, Error, Result};
 use keryx_meta_protocol::{
     learn::same,
+    model::{Completion, Prompt, ToolCall, ToolResult, ToolUse, Turn},
     prompts::{Action, Question},
 };
 use serde_json::{Value, json};
 
-use super::{Case, conversations::Conversation, journal::Entry};
-use crate::model::{Completion, Prompt, ToolCall, ToolResult, ToolUse, Turn};
+use super::{conversations::Conversation, journal::Entry, scope::RequestScope};
 
 /// Replies that may be unusable before the model is given up on.
 const REPAIRS: u32 = 2;
@@ -23,7 +23,7 @@ pub(super) enum Said {
 }
 
 struct Dialogue<'a> {
-    case: &'a Case,
+    scope: &'a RequestScope,
     conversation: &'a mut Conversation,
     tool_use: ToolUse,
     /// Whether a reply needs a skill to have run. Not every endpoint heeds [`ToolUse::Required`].
@@ -34,14 +34,14 @@ struct Dialogue<'a> {
     failure: Option<Error>,
 }
 
-pub(super) async fn converse(case: &Case, conversation: &mut Conversation) -> Result<Said> {
+pub(super) async fn converse(scope: &RequestScope, conversation: &mut Conversation) -> Result<Said> {
     let typed = conversation.protocol.as_ref().is_some_and(|protocol| protocol.schemas.is_some());
     // Left to itself, a model may make up the result of a booking.
-    let must = typed && conversation.journal.entries.is_empty() && !case.kit.names().is_empty();
+    let must = typed && conversation.journal.entries.is_empty() && !scope.available.names().is_empty();
     let tool_use = if must { ToolUse::Required } else { ToolUse::Optional };
     let last_failure = conversation.journal.entries.last().and_then(|entry| entry.output.clone().err());
     let mut dialogue = Dialogue {
-        case,
+        scope,
         known_before: conversation.journal.entries.len(),
         conversation,
         tool_use,
@@ -54,22 +54,24 @@ pub(super) async fn converse(case: &Case, conversation: &mut Conversation) -> Re
         (Ok(Said::Reply(_) | Said::Declined(_)) | Err(_), Some(failure)) if typed => Err(failure),
         (said, _) => said,
     };
-    said.map_err(|error| conversation.journal.explain(case, error))
+    said.map_err(|error| conversation.journal.explain(scope, error))
 }
 
 impl Dialogue<'_> {
     async fn run(&mut self) -> Result<Said> {
-        let (steps, mut repairs) = (self.case.core.config.limits.model_steps, 0);
+        let steps = self.scope.learner.config.limits.model_steps;
+        let mut repairs = 0;
         for step in 1..=steps {
             if step == steps {
                 self.tool_use = ToolUse::Closed;
             }
             let (prompt, wrapped) = self.prompt();
-            let mut said = self.case.complete(prompt).await?;
+            let mut said = self.scope.complete(prompt).await?;
             if self.tool_use == ToolUse::Closed || said.cut_off {
                 said.calls.clear();
             }
-            let (calls, reply) = (said.calls.clone(), self.read(&said, wrapped));
+            let calls = said.calls.clone();
+            let reply = self.read(&said, wrapped);
             self.conversation.turns.push(Turn::Model(said));
             if !calls.is_empty() {
                 match self.obey(&calls).await {
@@ -102,7 +104,8 @@ impl Dialogue<'_> {
 
     /// Also whether the reply is in the field `value`.
     fn prompt(&self) -> (Prompt, bool) {
-        let (brief, conversation) = (self.case.kit.brief(), &self.conversation);
+        let brief = self.scope.available.brief();
+        let conversation = &self.conversation;
         let mut prompt = Prompt::default();
         prompt.instructions = match conversation.protocol {
             Some(_) => brief.protocol(),
@@ -143,7 +146,8 @@ impl Dialogue<'_> {
 
     /// Carries out tool calls, up to the first that ends the model's work.
     async fn obey(&mut self, calls: &[ToolCall]) -> Option<Said> {
-        let (mut results, mut end) = (Vec::new(), None);
+        let mut results = Vec::new();
+        let mut end = None;
         for call in calls {
             let result = match self.conversation.toolbox.read(call) {
                 _ if end.is_some() => Err("it was not run".into()),
@@ -165,9 +169,10 @@ impl Dialogue<'_> {
     }
 
     async fn run_skill(&mut self, skill: &str, input: Value) -> Result<Value, String> {
-        let (case, journal) = (self.case, &mut self.conversation.journal);
+        let scope = self.scope;
+        let journal = &mut self.conversation.journal;
         let is_equal = |entry: &&Entry| entry.skill == skill && same(&entry.input, &input);
-        let earlier = match case.kit.is_idempotent(skill) {
+        let earlier = match scope.available.is_idempotent(skill) {
             // It may answer otherwise once anything else has happened.
             true => journal.entries[self.known_before..].last().filter(is_equal),
             // What a routine did stands, even if the model would have done it differently.
@@ -186,18 +191,18 @@ impl Dialogue<'_> {
                 .map(|result| not_run_again(result, &entry.input))
                 .map_err(|error| error.message().into());
         }
-        if journal.entries.len() >= case.core.config.limits.routine_skill_calls as usize {
+        if journal.entries.len() >= scope.learner.config.limits.routine_skill_calls as usize {
             self.tool_use = ToolUse::Closed;
             return Err("no more tools may be called".into());
         }
-        let output = journal.call(case, skill, input).await;
+        let output = journal.call(scope, skill, input).await;
         let is_slip = output
             .as_ref()
             .is_err_and(|error| matches!(error.code(), Code::SchemaViolation | Code::InvalidInput));
         let output = output.flatten();
         if !is_slip {
             // After a failure the effect is unknown, so a second try could be a second booking.
-            let unsafe_to_go_on = output.is_err() && !case.kit.is_idempotent(skill);
+            let unsafe_to_go_on = output.is_err() && !scope.available.is_idempotent(skill);
             self.tool_use = if unsafe_to_go_on || self.tool_use == ToolUse::Closed {
                 ToolUse::Closed
             } else {

@@ -9,8 +9,8 @@ use keryx_meta_protocol::{
 };
 use serde_json::Value;
 
-use super::Case;
-use crate::{agent::Protocol, call::Execution};
+use super::scope::RequestScope;
+use crate::{protocol::Protocol, workers::Execution};
 
 #[derive(Clone, Default)]
 pub(crate) struct Journal {
@@ -73,8 +73,8 @@ impl Journal {
     }
 
     /// Most codes say that nothing ran, which must not be said after a side effect.
-    pub(crate) fn explain(&self, case: &Case, error: Error) -> Error {
-        match self.entries.iter().find(|entry| !case.kit.is_idempotent(&entry.skill)) {
+    pub(crate) fn explain(&self, scope: &RequestScope, error: Error) -> Error {
+        match self.entries.iter().find(|entry| !scope.available.is_idempotent(&entry.skill)) {
             Some(entry)
                 if !matches!(error.code(), Code::SkillFailed | Code::Timeout | Code::OutcomeUnknown) =>
             {
@@ -89,14 +89,19 @@ impl Journal {
     }
 
     /// The outer error says that the skill was not run; the inner one, that it failed.
-    pub(super) async fn call(&mut self, case: &Case, skill: &str, input: Value) -> Result<Result<Value>> {
-        case.check_input(skill, &input)?;
+    pub(super) async fn call(
+        &mut self,
+        scope: &RequestScope,
+        skill: &str,
+        input: Value,
+    ) -> Result<Result<Value>> {
+        scope.check_input(skill, &input)?;
         let output = match &mut self.recorded {
             None => {
                 // This entry stays if the request is given up while the skill runs.
                 let unknown = Code::OutcomeUnknown.because("it was stopped, and may have had its effect");
                 self.entries.push(Entry { skill: skill.into(), input: input.clone(), output: Err(unknown) });
-                let output = case.run_skill(skill, input.clone()).await;
+                let output = scope.run_skill(skill, input.clone()).await;
                 self.entries.pop();
                 output
             }
@@ -123,22 +128,22 @@ impl Journal {
     /// Runs a routine on a request that its guard has let in, and checks the reply.
     pub(crate) async fn run(
         &mut self,
-        case: &Case,
+        scope: &RequestScope,
         protocol: &Protocol,
         routine: &Routine,
         guard: Option<&Guard>,
         request: &Value,
     ) -> Ran {
         let reply = match routine {
-            Routine::Skill(skill) => self.guarded(case, guard, skill, request.clone()).await,
-            Routine::Mapping(mapping) => self.map(case, mapping, guard, request).await,
-            Routine::Script(script) => Box::pin(self.script(case, script, guard, request)).await,
+            Routine::Skill(skill) => self.guarded(scope, guard, skill, request.clone()).await,
+            Routine::Mapping(mapping) => self.map(scope, mapping, guard, request).await,
+            Routine::Script(script) => Box::pin(self.script(scope, script, guard, request)).await,
         };
         let ran = match reply {
             Ok(reply) => protocol
                 .check_reply(&reply)
                 .map_or_else(|error| Ran::Broke(error.about("the routine")), |()| Ran::Reply(reply)),
-            Err(Ran::Failed(error)) => Ran::Failed(self.explain(case, error)),
+            Err(Ran::Failed(error)) => Ran::Failed(self.explain(scope, error)),
             Err(ran) => ran,
         };
         if !matches!(ran, Ran::Reply(_)) {
@@ -153,12 +158,12 @@ impl Journal {
 
     async fn guarded(
         &mut self,
-        case: &Case,
+        scope: &RequestScope,
         guard: Option<&Guard>,
         skill: &str,
         input: Value,
     ) -> Result<Value, Ran> {
-        match self.call(case, skill, input).await {
+        match self.call(scope, skill, input).await {
             Ok(Ok(result)) if guard.is_some_and(|guard| !guard.admits_result(skill, &result)) => {
                 Err(Ran::Deferred(
                     Code::NotUnderstood.because("the routine was not verified for the skill's result"),
@@ -177,29 +182,32 @@ impl Journal {
 
     async fn map(
         &mut self,
-        case: &Case,
+        scope: &RequestScope,
         mapping: &Mapping,
         guard: Option<&Guard>,
         request: &Value,
     ) -> Result<Value, Ran> {
         let lacking = || Ran::Deferred(Code::NotUnderstood.because("the routine lacks a field"));
         let result =
-            self.guarded(case, guard, mapping.skill(), mapping.input(request).ok_or_else(lacking)?).await?;
+            self.guarded(scope, guard, mapping.skill(), mapping.input(request).ok_or_else(lacking)?).await?;
         mapping.reply(request, &result).ok_or_else(lacking)
     }
 
     async fn script(
         &mut self,
-        case: &Case,
+        scope: &RequestScope,
         script: &Script,
         guard: Option<&Guard>,
         request: &Value,
     ) -> Result<Value, Ran> {
         let unable = |error| Ran::Deferred(error);
-        let skills =
-            case.kit.names().into_iter().filter(|skill| guard.is_none_or(|guard| guard.admits_skill(skill)));
+        let skills = scope
+            .available
+            .names()
+            .into_iter()
+            .filter(|skill| guard.is_none_or(|guard| guard.admits_skill(skill)));
         let (mut execution, mut report) =
-            Execution::start(&case.core, script, Some(request), skills.map(Into::into).collect())
+            Execution::start(&scope.learner.workers, script, Some(request), skills.map(Into::into).collect())
                 .await
                 .map_err(unable)?;
         // What the last call to a skill came to, if not to a result.
@@ -212,13 +220,13 @@ impl Journal {
                 Report::Call(skill, input) => {
                     let result = match trouble.take() {
                         Some(ran) if is_final(&ran) => Err(ran),
-                        _ => self.guarded(case, guard, &skill, input).await,
+                        _ => self.guarded(scope, guard, &skill, input).await,
                     };
                     let result = result.map_err(|ran| trouble.insert(ran).cause().to_owned());
                     report = execution.resume(&result).await.map_err(unable)?;
                 }
                 Report::Done(outcome) => {
-                    execution.finish(&case.core);
+                    execution.finish(&scope.learner.workers);
                     match (outcome, trouble) {
                         (_, Some(ran)) if is_final(&ran) => return Err(ran),
                         (Ok(reply), _) => return Ok(reply),

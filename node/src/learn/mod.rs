@@ -2,91 +2,124 @@
 //! next routine is learned. The calling side does the same, with the other agent's skills for its own.
 
 pub(crate) mod admin;
-mod case;
+mod available;
 mod check;
 pub(crate) mod conversations;
 mod dialogue;
 mod journal;
-mod kit;
 pub(crate) mod lessons;
 mod refute;
+pub(crate) mod scope;
 mod share;
 mod study;
+mod task;
 mod teach;
-mod trial;
+pub(crate) mod trial;
 mod write;
 
 use std::sync::Arc;
 
-pub(crate) use case::{Case, Foreign};
-use conversations::{Conversation, ConversationId, Round};
+pub use admin::{Control, Learning, RoutineInfo};
+pub(crate) use available::AvailableSkills;
+use conversations::Round;
+pub(crate) use conversations::{Conversation, Conversations};
 use dialogue::Said;
 pub(crate) use journal::{Journal, Ran};
 use keryx_messaging::{Code, Error, Result};
 use keryx_meta_protocol::learn::{Exchange, Outcome};
-pub(crate) use kit::{Kit, Remote};
+use keryx_wire::{ConversationId, Notes};
 use lessons::Tally;
+pub(crate) use lessons::{LESSONS, SUMMARIES, Tallies};
+pub(crate) use scope::{Foreign, RequestScope};
 use serde_json::Value;
-pub(crate) use trial::reproduces_all;
+pub use task::Task;
+use tokio::sync::RwLock;
 
-use crate::{agent::Protocol, discovery::documents, link::wire::Notes};
+use crate::{
+    agents::Agents, call::Calls, config::Config, discovery::Documents, model::Models,
+    negotiation::Negotiator, protocol::Protocol, session::Sessions, store::Store, tasks::Tasks, trust::Trust,
+    workers::Workers,
+};
+
+/// Has routines and the model answer, and learns routines from the model.
+pub(crate) struct Learner {
+    pub(crate) config: Arc<Config>,
+    pub(crate) store: Arc<Store>,
+    pub(crate) tasks: Tasks,
+    pub(crate) agents: Arc<Agents>,
+    pub(crate) documents: Arc<Documents>,
+    pub(crate) trust: Arc<Trust>,
+    pub(crate) sessions: Arc<Sessions>,
+    pub(crate) models: Arc<Models>,
+    pub(crate) workers: Arc<Workers>,
+    pub(crate) negotiator: Arc<Negotiator>,
+    pub(crate) calls: Arc<Calls>,
+    pub(crate) conversations: Conversations,
+    pub(crate) foreign: Foreign,
+    pub(crate) tallies: Tallies,
+    /// Shared by all that is learning or checking a routine, so that a testnet can wait for it.
+    pub(crate) studies: Arc<RwLock<()>>,
+}
 
 /// Answers a request that fits its protocol. `chosen` says that the caller has settled on that.
 pub(crate) async fn answer(
-    case: &Case,
+    scope: &RequestScope,
     protocol: &Arc<Protocol>,
     request: Value,
     chosen: bool,
 ) -> Result<(Value, Notes)> {
-    let (subject, mut journal) = (case.subject(&protocol.document), Journal::default());
-    let mut known = lessons::get(&case.core, &case.agent, subject).await?;
-    if known.as_ref().is_some_and(|known| refute::is_review_due(case, &known.lesson)) {
-        Box::pin(refute::review(case, protocol)).await?;
-        known = lessons::get(&case.core, &case.agent, subject).await?;
+    let subject = scope.subject(&protocol.document);
+    let mut journal = Journal::default();
+    let mut known = scope.learner.lesson(&scope.agent, subject).await?;
+    if known.as_ref().is_some_and(|known| refute::is_review_due(scope, &known.lesson)) {
+        Box::pin(refute::review(scope, protocol)).await?;
+        known = scope.learner.lesson(&scope.agent, subject).await?;
     }
     let picked = known.as_ref().and_then(|known| {
         let lesson = &known.lesson;
-        Some((known, lesson.pick(&case.context.caller, &request, case.kit.is_current(&lesson.basis))?))
+        Some((
+            known,
+            lesson.pick(&scope.context.caller, &request, scope.available.is_current(&lesson.basis))?,
+        ))
     });
     if let Some((known, (learned, guard))) = picked {
-        match journal.run(case, protocol, &learned.routine, guard, &request).await {
+        match journal.run(scope, protocol, &learned.routine, guard, &request).await {
             Ran::Reply(reply) => {
-                lessons::count(
-                    &case.core,
-                    case.agent.did,
+                scope.learner.count(
+                    scope.agent.did,
                     subject,
                     Tally { routine_answers: 1, ..Tally::default() },
                 );
-                if known.is_due_for_a_check(&case.core.config.limits) && !learned.pinned {
+                if known.is_due_for_a_check(&scope.learner.config.limits) && !learned.pinned {
                     let exchange =
                         Exchange { request, steps: journal.steps(), outcome: Outcome::Reply(reply.clone()) };
-                    check::start(case, protocol, learned.routine.clone(), exchange);
+                    check::start(scope, protocol, learned.routine.clone(), exchange);
                 }
-                return Ok((reply, Notes { protocol: Some(protocol.document.hash()), ..case.notes() }));
+                return Ok((reply, Notes { protocol: Some(protocol.document.hash()), ..scope.notes() }));
             }
             Ran::Failed(error) => return Err(error),
             Ran::Broke(error) => {
-                Box::pin(check::retire(case, protocol, learned.routine.clone(), error.message())).await?;
-                if case.core.config.model.is_none() {
+                Box::pin(check::retire(scope, protocol, learned.routine.clone(), error.message())).await?;
+                if !scope.learner.models.is_present() {
                     return Err(error);
                 }
             }
             Ran::Deferred(_) => {}
         }
     }
-    Box::pin(fall_back(case, protocol, request, journal, chosen)).await
+    Box::pin(fall_back(scope, protocol, request, journal, chosen)).await
 }
 
 /// Has the model answer, going on from whatever a routine has already run, and learns from that.
 pub(crate) async fn fall_back(
-    case: &Case,
+    scope: &RequestScope,
     protocol: &Arc<Protocol>,
     request: Value,
     journal: Journal,
     chosen: bool,
 ) -> Result<(Value, Notes)> {
-    let mut conversation = Conversation::under(case, protocol, &request, journal)?;
-    let said = dialogue::converse(case, &mut conversation).await?;
+    let mut conversation = Conversation::under(scope, protocol, &request, journal)?;
+    let said = dialogue::converse(scope, &mut conversation).await?;
     let outcome = match &said {
         Said::Reply(reply) => Outcome::Reply(reply.clone()),
         Said::Question(_) => Outcome::Asked,
@@ -99,11 +132,11 @@ pub(crate) async fn fall_back(
     let exchange = Some(Exchange { request, steps: conversation.journal.steps(), outcome })
         .filter(|exchange| complete && exchange.is_recordable());
     // The reply stands even if the disk will not take the lesson.
-    let studied = study::study(case, protocol, exchange, chosen && matches!(said, Said::Reply(_))).await;
+    let studied = study::study(scope, protocol, exchange, chosen && matches!(said, Said::Reply(_))).await;
     let (agreed, invite) = studied
         .inspect_err(|error| tracing::warn!(%error, "an exchange was not recorded"))
         .unwrap_or_default();
-    let (reply, notes) = conclude(case, conversation, said, None)?;
+    let (reply, notes) = conclude(scope, conversation, said, None)?;
     let hash = protocol.document.hash();
     let suggested = (!agreed && !protocol.document.is_multiround()).then_some(hash);
     Ok((reply, Notes { protocol: (agreed || chosen).then_some(hash), suggested, invite, ..notes }))
@@ -111,51 +144,56 @@ pub(crate) async fn fall_back(
 
 /// Goes on with a conversation, or starts one that is under no document.
 pub(crate) async fn talk(
-    case: &Case,
+    scope: &RequestScope,
     mut conversation: Conversation,
     id: Option<ConversationId>,
     text: String,
 ) -> Result<(Value, Notes)> {
-    conversation.hear(case, text)?;
-    let mut round = Round::begin(case, id, conversation);
-    let said = dialogue::converse(case, &mut round.conversation).await;
+    conversation.hear(scope, text)?;
+    let mut round = Round::begin(scope, id, conversation);
+    let said = dialogue::converse(scope, &mut round.conversation).await;
     let conversation = round.end();
     match said {
-        Ok(said) => conclude(case, conversation, said, id),
-        Err(error) => Err(failed_round(case, conversation, id, error)),
+        Ok(said) => conclude(scope, conversation, said, id),
+        Err(error) => Err(failed_round(scope, conversation, id, error)),
     }
 }
 
 /// If the caller says the same again, what has run must not.
-fn failed_round(case: &Case, conversation: Conversation, id: Option<ConversationId>, error: Error) -> Error {
+fn failed_round(
+    scope: &RequestScope,
+    conversation: Conversation,
+    id: Option<ConversationId>,
+    error: Error,
+) -> Error {
     if id.is_some() && !conversation.journal.entries.is_empty() {
-        conversations::keep(case, id, Some(conversation), true);
+        conversations::keep(scope, id, Some(conversation), true);
     }
     error
 }
 
 /// Notes that both sides have settled on a peer's document, and offers it to the network.
-pub(crate) async fn agree(case: &Case, protocol: &Arc<Protocol>) -> Result<()> {
-    lessons::change(case, protocol, |_, lesson| {
+pub(crate) async fn agree(scope: &RequestScope, protocol: &Arc<Protocol>) -> Result<()> {
+    lessons::change(scope, protocol, |_, lesson| {
         (lesson.agreed, lesson.invites) = (true, false);
         Ok(())
     })
     .await?;
-    documents::borrow(&case.core, &protocol.document).await
+    scope.learner.documents.borrow(&protocol.document).await
 }
 
 fn conclude(
-    case: &Case,
+    scope: &RequestScope,
     conversation: Conversation,
     said: Said,
     id: Option<ConversationId>,
 ) -> Result<(Value, Notes)> {
-    let mut notes = Notes { by_model: true, ..case.notes() };
+    let mut notes = Notes { by_model: true, ..scope.notes() };
     let (reply, goes_on) = match said {
         Said::Declined(reason) => {
             let declined = Code::NotUnderstood.because(format_args!("the agent declined: {reason}"));
-            let error = conversation.journal.explain(case, declined);
-            return Err(failed_round(case, conversation, id, error));
+            let error = conversation.journal.explain(scope, declined);
+            return Err(failed_round(scope, conversation, id, error));
         }
         Said::Question(question) => {
             let text = conversation.protocol.is_none().then(|| question.text.clone());
@@ -169,9 +207,9 @@ fn conclude(
     if conversation.protocol.is_none()
         && let [step] = &conversation.journal.steps()[..]
     {
-        notes.suggested = case.kit.hash_of(&step.skill);
+        notes.suggested = scope.available.hash_of(&step.skill);
     }
     notes.conversation =
-        conversations::keep(case, id, goes_on.then_some(conversation), notes.question.is_some());
+        conversations::keep(scope, id, goes_on.then_some(conversation), notes.question.is_some());
     Ok((reply, notes))
 }

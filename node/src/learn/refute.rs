@@ -10,16 +10,13 @@ use keryx_meta_protocol::{
 };
 
 use super::{
-    Case,
     check::{self, Ruling},
-    lessons::{self, Tally},
-    teach::Pupil,
+    lessons::{EVIDENCE, Lessons, Tally},
+    scope::RequestScope,
+    teach::RoutineBuilder,
     trial::trial,
 };
-use crate::{
-    agent::Protocol,
-    store::tables::{EVIDENCE, Json},
-};
+use crate::{protocol::Protocol, store::Json};
 
 /// The latest callers whose exchanges another's routine is tried on. Each has up to 24.
 const OTHER_CALLERS: usize = 8;
@@ -33,49 +30,51 @@ pub(super) enum Challenge {
     Open,
 }
 
-pub(super) fn is_review_due(case: &Case, lesson: &Lesson) -> bool {
-    lesson.routines.iter().any(Learned::awaits_review) && case.kit.is_current(&lesson.basis)
+pub(super) fn is_review_due(scope: &RequestScope, lesson: &Lesson) -> bool {
+    lesson.routines.iter().any(Learned::awaits_review) && scope.available.is_current(&lesson.basis)
 }
 
 /// Challenges the routines that were promoted before the latest counterexample was found, or by a
 /// release that kept none.
-pub(super) async fn review(case: &Case, protocol: &Arc<Protocol>) -> Result<()> {
-    let subject = case.subject(&protocol.document);
-    let _turn = case.agent.lessons.turns.of((subject, case.agent.did)).lock_owned().await;
-    let evidence = lessons::evidence(&case.core, &case.agent, subject, case.context.caller).await?;
-    let Some(known) = lessons::get(&case.core, &case.agent, subject).await? else { return Ok(()) };
+pub(super) async fn review(scope: &RequestScope, protocol: &Arc<Protocol>) -> Result<()> {
+    let subject = scope.subject(&protocol.document);
+    let _turn = scope.agent.extension::<Lessons>().turns.of((subject, scope.agent.did)).lock_owned().await;
+    let evidence = scope.learner.evidence(&scope.agent, subject, scope.context.caller).await?;
+    let Some(known) = scope.learner.lesson(&scope.agent, subject).await? else { return Ok(()) };
     let evidence = Evidence { epoch: known.lesson.epoch, ..evidence };
     // The agent pays, as for a spot check.
-    let mut own = case.apart();
-    own.context.caller = case.agent.did;
-    let Some(mut pupil) = Pupil::new(&own, protocol, evidence, case.usage(protocol, 0, 0)).await? else {
+    let mut own = scope.apart();
+    own.context.caller = scope.agent.did;
+    let Some(mut builder) =
+        RoutineBuilder::new(&own, protocol, evidence, scope.usage(protocol, 0, 0)).await?
+    else {
         return Ok(());
     };
-    let has_model = case.core.config.model.is_some();
-    let others = pupil.exchanges_of_others().await?;
+    let has_model = scope.learner.models.is_present();
+    let others = builder.exchanges_of_others().await?;
     for learned in known.lesson.routines.iter().filter(|learned| learned.awaits_review()) {
         if has_model {
-            pupil.make_examples().await?;
+            builder.make_examples().await?;
         }
-        match pupil.challenge(&learned.routine, &others).await? {
-            Challenge::Refuted => pupil.refute(&learned.routine).await?,
-            Challenge::Withstood if pupil.examples.is_some() || !has_model => {
-                pupil.clear(&learned.routine).await?
+        match builder.challenge(&learned.routine, &others).await? {
+            Challenge::Refuted => builder.refute(&learned.routine).await?,
+            Challenge::Withstood if builder.examples.is_some() || !has_model => {
+                builder.clear(&learned.routine).await?
             }
             Challenge::Withstood | Challenge::Open => {}
         }
     }
-    lessons::count(&case.core, case.agent.did, subject, Tally::learning(own.meter.read()));
+    scope.learner.count(scope.agent.did, subject, Tally::learning(own.meter.read()));
     Ok(())
 }
 
-impl Pupil<'_> {
+impl RoutineBuilder<'_> {
     /// Tries a routine on the counterexamples, the examples, the caller's exchanges and `others`, and
     /// asks the model again about each that it contradicts.
     pub(super) async fn challenge(&mut self, routine: &Routine, others: &[Exchange]) -> Result<Challenge> {
         let own = self.examples.iter().flatten().chain(&self.evidence.exchanges);
         let all = self.counterexamples.iter().chain(own).chain(others).collect();
-        let tried = trial(self.case, self.protocol, routine, all).await;
+        let tried = trial(self.scope, self.protocol, routine, all).await;
         // A refusal of a request of another kind, which the routine will never be given, says nothing of it.
         let guard = Guard::fit(self.fit(routine, &tried.right, &[]));
         let counts = |exchange: &&Exchange| {
@@ -91,8 +90,8 @@ impl Pupil<'_> {
             if struck.contains(&exchange) {
                 continue;
             }
-            match check::rule_on(self.case, self.protocol, routine, &exchange).await {
-                Ruling::Slip => self.strike(exchange.clone()).await?,
+            match check::rule_on(self.scope, self.protocol, routine, &exchange).await {
+                Ruling::ModelError => self.strike(exchange.clone()).await?,
                 Ruling::Confirmed(answer) => return self.confirm(answer).await.map(|()| Challenge::Refuted),
                 Ruling::Open => return Ok(Challenge::Open),
             }
@@ -103,19 +102,20 @@ impl Pupil<'_> {
 
     /// What the latest other callers have on record. It only tests a routine, and no model is shown it for one.
     pub(super) async fn exchanges_of_others(&self) -> Result<Vec<Exchange>> {
-        let case = self.case;
-        let subject = case.subject(&self.protocol.document);
-        let callers = self.known.lesson.callers.iter().rev().filter(|caller| **caller != case.context.caller);
+        let scope = self.scope;
+        let subject = scope.subject(&self.protocol.document);
+        let callers =
+            self.known.lesson.callers.iter().rev().filter(|caller| **caller != scope.context.caller);
         let mut exchanges = Vec::new();
         for caller in callers.take(OTHER_CALLERS) {
-            exchanges.extend(lessons::evidence(&case.core, &case.agent, subject, *caller).await?.exchanges);
+            exchanges.extend(scope.learner.evidence(&scope.agent, subject, *caller).await?.exchanges);
         }
         Ok(exchanges)
     }
 
     pub(super) async fn refute(&self, routine: &Routine) -> Result<()> {
         let protocol = self.protocol.document.hash();
-        tracing::warn!(agent = self.case.agent.name, %protocol, "a routine contradicts an answer that the model stands by");
+        tracing::warn!(agent = self.scope.agent.name, %protocol, "a routine contradicts an answer that the model stands by");
         let routine = routine.clone();
         self.change(move |_, lesson| lesson.refute(&routine)).await
     }
@@ -138,15 +138,16 @@ impl Pupil<'_> {
     }
 
     /// One slip would otherwise bar every routine for as long as it is on record.
-    async fn strike(&mut self, slip: Exchange) -> Result<()> {
-        self.evidence.exchanges.retain(|exchange| *exchange != slip);
-        self.examples.iter_mut().for_each(|examples| examples.retain(|example| *example != slip));
-        let (agent, subject) = (self.case.agent.did, self.case.subject(&self.protocol.document));
+    async fn strike(&mut self, mistake: Exchange) -> Result<()> {
+        self.evidence.exchanges.retain(|exchange| *exchange != mistake);
+        self.examples.iter_mut().for_each(|examples| examples.retain(|example| *example != mistake));
+        let agent = self.scope.agent.did;
+        let subject = self.scope.subject(&self.protocol.document);
         self.change(move |txn, lesson| {
-            lesson.examples.iter_mut().for_each(|examples| examples.retain(|example| *example != slip));
+            lesson.examples.iter_mut().for_each(|examples| examples.retain(|example| *example != mistake));
             for key in lesson.callers.iter().map(|caller| (agent, subject, *caller)) {
                 if let Ok(Some(Json(mut evidence))) = EVIDENCE.get(txn, &key)
-                    && evidence.exchanges.extract_if(.., |exchange| *exchange == slip).count() > 0
+                    && evidence.exchanges.extract_if(.., |exchange| *exchange == mistake).count() > 0
                 {
                     EVIDENCE.put(txn, &key, &Json(evidence));
                 }

@@ -15,30 +15,31 @@ use keryx_meta_protocol::{
 use serde_json::Value;
 
 use super::{
-    Case, Kit,
-    lessons::{self, Known},
+    available::AvailableSkills,
+    lessons::{CachedLesson, EVIDENCE},
     refute::Challenge,
+    scope::RequestScope,
     trial::{Trial, trial},
     write,
 };
 use crate::{
-    agent::Protocol,
     negotiation::{Candidate, Method, Usage},
-    store::tables::{EVIDENCE, Json},
+    protocol::Protocol,
+    store::Json,
 };
 
 /// Examples that a routine must reproduce to serve every caller.
 pub(super) const VOUCHING: usize = 3;
 
-pub(super) struct Pupil<'a> {
-    pub(super) case: &'a Case,
+pub(super) struct RoutineBuilder<'a> {
+    pub(super) scope: &'a RequestScope,
     pub(super) protocol: &'a Arc<Protocol>,
     pub(super) evidence: Evidence,
     /// Whether the evidence is from several callers. Then it only tests a routine, and shapes none.
     pub(super) is_pooled: bool,
     /// Those that the model is told of.
     pub(super) skills: Vec<Interface>,
-    pub(super) known: Arc<Known>,
+    pub(super) known: Arc<CachedLesson>,
     pub(super) examples: Option<Vec<Exchange>>,
     pub(super) counterexamples: Vec<Exchange>,
     usage: Usage,
@@ -46,28 +47,29 @@ pub(super) struct Pupil<'a> {
 
 /// Learns from one caller's exchanges. Returns whether a routine now answers the like of the latest.
 pub(super) async fn learn(
-    case: Case,
+    scope: RequestScope,
     protocol: Arc<Protocol>,
     evidence: Evidence,
     usage: Usage,
 ) -> Result<bool> {
-    match Pupil::new(&case, &protocol, evidence, usage).await? {
-        Some(mut pupil) => pupil.learn().await,
+    match RoutineBuilder::new(&scope, &protocol, evidence, usage).await? {
+        Some(mut builder) => builder.learn().await,
         None => Ok(false),
     }
 }
 
-impl<'a> Pupil<'a> {
+impl<'a> RoutineBuilder<'a> {
     /// None if the evidence has been voided.
     pub(super) async fn new(
-        case: &'a Case,
+        scope: &'a RequestScope,
         protocol: &'a Arc<Protocol>,
         evidence: Evidence,
         usage: Usage,
     ) -> Result<Option<Self>> {
-        let known = lessons::get(&case.core, &case.agent, case.subject(&protocol.document)).await?;
+        let known = scope.learner.lesson(&scope.agent, scope.subject(&protocol.document)).await?;
         let Some(known) = known.filter(|known| known.lesson.epoch == evidence.epoch) else { return Ok(None) };
-        let (all, lesson) = (case.kit.skills(), &known.lesson);
+        let all = scope.available.skills();
+        let lesson = &known.lesson;
         let mut skills = Toolbox::shortlist(&all, protocol.document.text());
         let missing: Vec<_> = all
             .into_iter()
@@ -77,7 +79,7 @@ impl<'a> Pupil<'a> {
         let examples = lesson.examples.clone();
         let counterexamples = lesson.counterexamples.clone();
         Ok(Some(Self {
-            case,
+            scope,
             protocol,
             evidence,
             is_pooled: false,
@@ -90,10 +92,8 @@ impl<'a> Pupil<'a> {
     }
 
     async fn learn(&mut self) -> Result<bool> {
-        let (policy, ends_in_a_reply) = (
-            &self.case.core.config.policy,
-            self.evidence.exchanges.last().is_some_and(|last| last.reply().is_some()),
-        );
+        let policy = &self.scope.learner.negotiator.policy;
+        let ends_in_a_reply = self.evidence.exchanges.last().is_some_and(|last| last.reply().is_some());
         let is_covered = self.widen().await?;
         if is_covered || self.known.lesson.is_held() || !ends_in_a_reply {
             return Ok(is_covered);
@@ -113,7 +113,7 @@ impl<'a> Pupil<'a> {
             match write::write(self).await {
                 Ok((script, shaped)) => return self.offer(Routine::Script(script), shaped).await,
                 Err(error) => tracing::info!(
-                    agent = self.case.agent.name,
+                    agent = self.scope.agent.name,
                     error = error.message(),
                     "the model wrote no routine that passes"
                 ),
@@ -132,7 +132,7 @@ impl<'a> Pupil<'a> {
 
     /// Recorded exchanges show nothing of a rule that they did not run into.
     pub(super) fn may_derive(&self) -> bool {
-        self.case.kit.brief().rules.is_empty()
+        self.scope.available.brief().rules.is_empty()
     }
 
     fn replies(&self) -> Vec<&Exchange> {
@@ -141,7 +141,9 @@ impl<'a> Pupil<'a> {
 
     /// Fits the caller's guards to its exchanges again. Returns whether a routine now covers the latest.
     async fn widen(&mut self) -> Result<bool> {
-        let (caller, known, mut covered) = (self.case.context.caller, self.known.clone(), false);
+        let caller = self.scope.context.caller;
+        let known = self.known.clone();
+        let mut covered = false;
         let open = |learned: &&Learned| {
             learned.is_for(&caller) && learned.origin != Origin::Operator && learned.state != State::Disabled
         };
@@ -180,8 +182,9 @@ impl<'a> Pupil<'a> {
 
     /// Promotes a routine if the evidence and the policy allow. A `shaped` one has seen the caller's requests.
     pub(super) async fn offer(&mut self, routine: Routine, shaped: bool) -> Result<bool> {
-        let (case, is_mapping) = (self.case, matches!(routine, Routine::Mapping(_)));
-        let serving = case.kit.peer().is_none();
+        let scope = self.scope;
+        let is_mapping = matches!(routine, Routine::Mapping(_));
+        let serving = scope.available.peer().is_none();
         // Only examples can show what the caller's few requests have not run into.
         self.make_examples().await?;
         let others = self.exchanges_of_others().await?;
@@ -208,15 +211,15 @@ impl<'a> Pupil<'a> {
             source: routine.source(),
             shared: shared.is_some(),
         };
-        if !case.core.config.policy.promote(&candidate).await {
+        if !scope.learner.negotiator.policy.promote(&candidate).await {
             return Ok(false);
         }
-        let state = if case.core.config.approve_routines { State::Pending } else { State::Active };
-        let guards = (!self.is_pooled).then_some((case.context.caller, guard)).into_iter().collect();
+        let state = if scope.learner.config.approve_routines { State::Pending } else { State::Active };
+        let guards = (!self.is_pooled).then_some((scope.context.caller, guard)).into_iter().collect();
         let private = shaped && shared.is_none();
         let learned =
             Learned { state, private, shared, guards, ..Learned::new(routine, origin, Timestamp::now()) };
-        tracing::info!(agent = case.agent.name, protocol = %self.usage.protocol, ?origin, ?state, "promoted a routine");
+        tracing::info!(agent = scope.agent.name, protocol = %self.usage.protocol, ?origin, ?state, "promoted a routine");
         let counterexamples = self.counterexamples.clone();
         self.change(move |_, lesson| {
             if !lesson.is_held() {
@@ -230,9 +233,9 @@ impl<'a> Pupil<'a> {
     /// On the caller's exchanges, and on the examples.
     pub(super) async fn try_out(&self, routine: &Routine) -> (Trial<'_>, Trial<'_>) {
         let recorded =
-            trial(self.case, self.protocol, routine, self.evidence.exchanges.iter().collect()).await;
+            trial(self.scope, self.protocol, routine, self.evidence.exchanges.iter().collect()).await;
         let examples =
-            trial(self.case, self.protocol, routine, self.examples.iter().flatten().collect()).await;
+            trial(self.scope, self.protocol, routine, self.examples.iter().flatten().collect()).await;
         // Examples of which not one agrees with what the model really did are the ones at fault.
         (recorded, if examples.right.is_empty() { Trial::default() } else { examples })
     }
@@ -242,15 +245,17 @@ impl<'a> Pupil<'a> {
         if self.examples.is_some() {
             return Ok(());
         }
-        let (case, protocol) = (self.case, self.protocol);
-        let Ok(said) = case.complete(case.kit.brief().examples(protocol.subject(), &self.skills)).await
+        let scope = self.scope;
+        let protocol = self.protocol;
+        let Ok(said) =
+            scope.complete(scope.available.brief().examples(protocol.subject(), &self.skills)).await
         else {
             return Ok(());
         };
         let mut examples = prompts::read_examples(&said);
         examples.retain(|example| {
             let fits = |step: &keryx_meta_protocol::learn::Step| {
-                let Kit::Own(profile) = &case.kit else { return true };
+                let AvailableSkills::Own(profile) = &scope.available else { return true };
                 profile.skill(&step.skill).is_ok_and(|served| {
                     served.skill.streams || served.protocol.check_reply(&step.output).is_ok()
                 })
@@ -260,11 +265,12 @@ impl<'a> Pupil<'a> {
                 && example
                     .steps
                     .iter()
-                    .all(|step| case.check_input(&step.skill, &step.input).is_ok() && fits(step))
+                    .all(|step| scope.check_input(&step.skill, &step.input).is_ok() && fits(step))
         });
         let used = examples.iter().flat_map(|example| &example.steps);
-        let basis: Vec<_> =
-            used.filter_map(|step| Some((step.skill.clone(), case.kit.hash_of(&step.skill)?))).collect();
+        let basis: Vec<_> = used
+            .filter_map(|step| Some((step.skill.clone(), scope.available.hash_of(&step.skill)?)))
+            .collect();
         self.examples = Some(examples.clone());
         self.change(move |_, lesson| {
             lesson.examples = Some(examples);
@@ -278,7 +284,7 @@ impl<'a> Pupil<'a> {
         let contrary: Vec<_> =
             recorded.wrong.iter().chain(&examples.wrong).map(|(exchange, _)| *exchange).collect();
         // Only examples can have tried the edges of a rule.
-        let tight = examples.right.is_empty() && !self.case.kit.brief().rules.is_empty();
+        let tight = examples.right.is_empty() && !self.scope.available.brief().rules.is_empty();
         Guard::fit(Fit { tight, ..self.fit(routine, &verified, &contrary) })
     }
 
@@ -301,7 +307,8 @@ impl<'a> Pupil<'a> {
 
     /// Each try at writing waits for as many exchanges again, so a model that cannot write costs little.
     async fn put_off_writing(&self) -> Result<()> {
-        let key = (self.case.agent.did, self.case.subject(&self.protocol.document), self.case.context.caller);
+        let key =
+            (self.scope.agent.did, self.scope.subject(&self.protocol.document), self.scope.context.caller);
         self.change(move |txn, _| {
             if let Ok(Some(Json(evidence))) = EVIDENCE.get(txn, &key) {
                 EVIDENCE.put(
@@ -319,14 +326,17 @@ impl<'a> Pupil<'a> {
         &self,
         rule: impl FnOnce(&mut Txn<'_>, &mut Lesson) + Send + 'static,
     ) -> Result<()> {
-        let (case, epoch) = (self.case, self.evidence.epoch);
+        let scope = self.scope;
+        let epoch = self.evidence.epoch;
         let unless_void = move |txn: &mut Txn<'_>, lesson: &mut Lesson| {
             if lesson.epoch == epoch {
                 rule(txn, lesson);
             }
             Ok(())
         };
-        lessons::edit(&case.core, &case.agent, case.subject(&self.protocol.document), unless_void)
+        scope
+            .learner
+            .edit_lesson(&scope.agent, scope.subject(&self.protocol.document), unless_void)
             .await
             .map(drop)
     }

@@ -5,8 +5,11 @@ use keryx_meta_protocol::{
     learn::{Exchange, Outcome, close},
 };
 
-use super::{Case, Journal, Ran};
-use crate::agent::Protocol;
+use super::{
+    journal::{Journal, Ran},
+    scope::RequestScope,
+};
+use crate::protocol::Protocol;
 
 /// What a routine did with some exchanges. Where it defers and the model gave no reply either, it is
 /// neither right nor wrong.
@@ -22,16 +25,16 @@ pub(super) struct Trial<'a> {
 }
 
 pub(crate) async fn reproduces_all(
-    case: &Case,
+    scope: &RequestScope,
     protocol: &Protocol,
     routine: &Routine,
     exchanges: &[&Exchange],
 ) -> bool {
-    trial(case, protocol, routine, exchanges.to_vec()).await.right.len() == exchanges.len()
+    trial(scope, protocol, routine, exchanges.to_vec()).await.right.len() == exchanges.len()
 }
 
 pub(super) async fn trial<'a>(
-    case: &Case,
+    scope: &RequestScope,
     protocol: &Protocol,
     routine: &Routine,
     exchanges: Vec<&'a Exchange>,
@@ -39,7 +42,7 @@ pub(super) async fn trial<'a>(
     let mut trial = Trial::default();
     for exchange in exchanges {
         let mut journal = Journal::replaying(&exchange.steps);
-        let ran = journal.run(case, protocol, routine, None, &exchange.request).await;
+        let ran = journal.run(scope, protocol, routine, None, &exchange.request).await;
         let problem = match (&ran, &exchange.outcome) {
             (Ran::Reply(ours), Outcome::Reply(reply)) if journal.is_faithful() && close(ours, reply) => {
                 trial.right.push(exchange);

@@ -4,29 +4,31 @@ use keryx_messaging::{Code, Result};
 use keryx_meta_protocol::{
     Routine, Script,
     learn::{Exchange, MAJORITY, Outcome},
+    model::Turn,
     prompts,
 };
 
-use super::teach::Pupil;
-use crate::{call, model::Turn};
+use super::teach::RoutineBuilder;
 
 const ATTEMPTS: usize = 3;
 
 /// A routine that reproduces every exchange and example, and whether it was shown a caller's request.
-pub(super) async fn write(pupil: &mut Pupil<'_>) -> Result<(Script, bool)> {
-    let (case, exchanges) = (pupil.case, &pupil.evidence.exchanges);
-    let mut prompt = case.kit.brief().routine(pupil.protocol.subject(), &pupil.skills);
+pub(super) async fn write(builder: &mut RoutineBuilder<'_>) -> Result<(Script, bool)> {
+    let scope = builder.scope;
+    let exchanges = &builder.evidence.exchanges;
+    let mut prompt = scope.available.brief().routine(builder.protocol.subject(), &builder.skills);
     // The later half is never shown, so a routine cannot pass by repeating what it was told.
-    let showable = exchanges[..if pupil.is_pooled { 0 } else { exchanges.len() / 2 }].to_vec();
-    let (mut shaped, mut problem) = (false, String::new());
+    let showable = exchanges[..if builder.is_pooled { 0 } else { exchanges.len() / 2 }].to_vec();
+    let mut shaped = false;
+    let mut problem = String::new();
     for _ in 0..ATTEMPTS {
-        let mut said = case.complete(prompt.clone()).await?;
+        let mut said = scope.complete(prompt.clone()).await?;
         said.calls.clear();
         let script = Script::new(said.code());
-        let flaw = match call::check_routine(&case.core, &script).await {
+        let flaw = match scope.learner.workers.check_routine(&script).await {
             _ if said.cut_off => Some(("it was cut off; write a shorter one".into(), None)),
             Err(error) => Some((error.message().into(), None)),
-            Ok(()) => flaw(pupil, &Routine::Script(script.clone()), &showable).await?,
+            Ok(()) => flaw(builder, &Routine::Script(script.clone()), &showable).await?,
         };
         let Some((cause, shown)) = flaw else { return Ok((script, shaped)) };
         (problem, shaped) = (cause, shaped || shown.as_ref().is_some_and(|shown| showable.contains(shown)));
@@ -37,21 +39,21 @@ pub(super) async fn write(pupil: &mut Pupil<'_>) -> Result<(Script, bool)> {
 
 /// What is wrong with a routine, and the exchange that shows it, if the model may see that.
 async fn flaw(
-    pupil: &mut Pupil<'_>,
+    builder: &mut RoutineBuilder<'_>,
     routine: &Routine,
     showable: &[Exchange],
 ) -> Result<Option<(String, Option<Exchange>)>> {
-    let recorded = pupil.try_out(routine).await.0;
+    let recorded = builder.try_out(routine).await.0;
     if recorded.right.len() >= recorded.wrong.len() {
-        pupil.make_examples().await?;
+        builder.make_examples().await?;
     }
-    let (recorded, examples) = pupil.try_out(routine).await;
+    let (recorded, examples) = builder.try_out(routine).await;
     let disputed = recorded.contradicted.len() + examples.contradicted.len();
     // Against a clear majority, it may be the model that has slipped.
     if recorded.right.len() + examples.right.len() >= MAJORITY * disputed {
-        pupil.challenge(routine, &[]).await?;
+        builder.challenge(routine, &[]).await?;
     }
-    let (recorded, examples) = pupil.try_out(routine).await;
+    let (recorded, examples) = builder.try_out(routine).await;
     // The guard keeps out a request that was unclear.
     let mut wrong = recorded.wrong.iter().filter(|(exchange, _)| exchange.outcome != Outcome::Asked);
     let shown = wrong.clone().find(|(exchange, _)| showable.contains(exchange)).or(examples.wrong.last());

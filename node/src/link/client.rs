@@ -9,9 +9,13 @@ use std::{
 use futures::future::OptionFuture;
 use hashlink::LruCache;
 use keryx_identity::{Did, cbor};
+use keryx_io::scope::Scope;
 use keryx_messaging::{
     Code, Error, Path, Result,
     channel::{Binding, Opener},
+};
+use keryx_wire::{
+    BYTES_IN_FLIGHT, Frame, Hello, IN_FLIGHT, Reply, Request, Response, SMALL_REQUEST, WINDOW, unexpected,
 };
 use libp2p::PeerId;
 use parking_lot::Mutex;
@@ -19,13 +23,10 @@ use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    channel::Channel,
     framing::{self, Greeted, Io, Reader, Sender, broken},
-    session::Channel,
-    wire::{
-        BYTES_IN_FLIGHT, Frame, Hello, IN_FLIGHT, Reply, Request, Response, SMALL_REQUEST, WINDOW, unexpected,
-    },
 };
-use crate::{config::Config, net::Scope, tasks::Tasks};
+use crate::{config::Config, tasks::Tasks};
 
 /// Fewer than the answering end keeps, so that it never forgets one that is still in use here.
 const CHANNELS: usize = 1024;
@@ -34,7 +35,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// What the slowest link worth using carries in a second.
 const SLOWEST_BYTES_PER_SECOND: usize = 16 * 1024;
 
-pub(super) type Channels = Mutex<LruCache<(Did, Did), Arc<OnceCell<Channel>>>>;
+pub(crate) type Channels = Mutex<LruCache<(Did, Did), Arc<OnceCell<Channel>>>>;
 
 /// The stream closes when the last handle is dropped.
 pub(crate) struct Link {
@@ -43,7 +44,7 @@ pub(crate) struct Link {
     pub(crate) scope: Scope,
     pub(crate) hello: Hello,
     pub(crate) binding: Binding,
-    pub(super) channels: Channels,
+    pub(crate) channels: Channels,
     sender: Sender,
     slots: Arc<Semaphore>,
     bytes: Arc<Semaphore>,
@@ -52,7 +53,7 @@ pub(crate) struct Link {
 }
 
 /// One of the requests that a link may have in flight.
-pub(crate) struct Place(OwnedSemaphorePermit);
+pub(crate) struct RequestSlot(OwnedSemaphorePermit);
 
 /// What the reading task needs; it must not keep the stream open.
 struct Shared {
@@ -70,16 +71,16 @@ struct Pending {
     _share: (OwnedSemaphorePermit, Option<OwnedSemaphorePermit>),
 }
 
-pub(super) enum Event {
+pub(crate) enum Event {
     Item(Reply),
     Reply(Reply),
     Plain(Response),
 }
 
 /// A request on its way. Dropping it cancels the request.
-pub(super) struct Exchange {
+pub(crate) struct Exchange {
     link: Arc<Link>,
-    pub(super) id: u64,
+    pub(crate) id: u64,
     events: mpsc::Receiver<Box<Event>>,
     finished: bool,
     consumed: u32,
@@ -159,18 +160,18 @@ impl Link {
     }
 
     /// Waits until another request may be in flight.
-    pub(crate) async fn place(&self) -> Result<Place> {
-        self.slots.clone().acquire_owned().await.map(Place).map_err(broken)
+    pub(crate) async fn place(&self) -> Result<RequestSlot> {
+        self.slots.clone().acquire_owned().await.map(RequestSlot).map_err(broken)
     }
 
-    pub(crate) fn free_place(&self) -> Option<Place> {
-        self.slots.clone().try_acquire_owned().ok().map(Place)
+    pub(crate) fn free_place(&self) -> Option<RequestSlot> {
+        self.slots.clone().try_acquire_owned().ok().map(RequestSlot)
     }
 
     /// Sends what `make` builds from the request's id. An error means that nothing was sent.
-    pub(super) async fn start(
+    pub(crate) async fn start(
         self: &Arc<Self>,
-        Place(slot): Place,
+        RequestSlot(slot): RequestSlot,
         size: usize,
         make: impl FnOnce(u64) -> Result<(Request, Option<Arc<Mutex<Opener>>>)>,
     ) -> Result<Exchange> {
@@ -192,7 +193,7 @@ impl Link {
 }
 
 /// Bounds the wait for a request that moves `bytes` and runs no skill.
-pub(super) async fn patiently<T>(bytes: usize, request: impl Future<Output = Result<T>>) -> Result<T> {
+pub(crate) async fn patiently<T>(bytes: usize, request: impl Future<Output = Result<T>>) -> Result<T> {
     let patience = PATIENCE + Duration::from_secs((bytes / SLOWEST_BYTES_PER_SECOND) as u64);
     match tokio::time::timeout(patience, request).await {
         // These requests are all safe to repeat.
@@ -206,7 +207,7 @@ pub(super) async fn patiently<T>(bytes: usize, request: impl Future<Output = Res
 
 impl Exchange {
     /// The next item, or the response. An error means that the request may or may not have run.
-    pub(super) async fn next(&mut self) -> Result<Event> {
+    pub(crate) async fn next(&mut self) -> Result<Event> {
         let event = *self.events.recv().await.ok_or_else(lost)?;
         if matches!(event, Event::Item(_)) {
             self.consumed += 1;

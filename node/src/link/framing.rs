@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use bytes::{Buf, BytesMut};
 use keryx_identity::cbor;
 use keryx_messaging::{Code, Error, Result};
+use keryx_wire::{Frame, Hello};
 use minicbor::{Decode, Encode};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf},
@@ -12,11 +13,9 @@ use tokio::{
     time::timeout,
 };
 
-use super::wire::{Frame, Hello};
 use crate::{
-    Service,
-    config::Config,
-    net::crowd::{Crowd, Seat, Source},
+    config::{Config, Service},
+    net::{AddressBudget, Share, Source},
 };
 
 /// A stranger gets little room and time before it has said hello.
@@ -30,6 +29,7 @@ const STALL: Duration = Duration::from_secs(60);
 const QUEUE_BYTES: usize = 8 * 1024 * 1024;
 
 pub(super) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
 /// A stream on which both sides have said hello.
@@ -78,13 +78,13 @@ pub(super) struct Reader {
     buffer: BytesMut,
     limit: usize,
     /// Where its large frames count until they are whole.
-    pub(super) unfinished: Option<(Arc<Crowd>, Source)>,
-    seat: Option<Seat>,
+    pub(super) unfinished: Option<(Arc<AddressBudget>, Source)>,
+    share: Option<Share>,
 }
 
 impl Reader {
     pub(super) fn new(input: ReadHalf<Box<dyn Io>>, limit: usize) -> Self {
-        Self { input, buffer: BytesMut::new(), limit, unfinished: None, seat: None }
+        Self { input, buffer: BytesMut::new(), limit, unfinished: None, share: None }
     }
 
     /// The next frame and its size. The buffer grows only as bytes arrive, whatever length is claimed.
@@ -101,7 +101,7 @@ impl Reader {
                 if let Some(bytes) = rest.get(..length) {
                     let frame = cbor::from_slice(bytes).map_err(broken)?;
                     self.buffer.advance(4 + length);
-                    self.seat = None;
+                    self.share = None;
                     if length > 8 * CHUNK {
                         self.buffer = BytesMut::from(&self.buffer[..]);
                     }
@@ -118,12 +118,12 @@ impl Reader {
         let held = self.buffer.len();
         self.buffer.reserve(held.clamp(CHUNK / 4, 4 * CHUNK));
         let read = self.input.read_buf(&mut self.buffer);
-        let Some((crowd, source)) = self.unfinished.as_ref().filter(|_| held > CHUNK) else {
+        let Some((budget, source)) = self.unfinished.as_ref().filter(|_| held > CHUNK) else {
             return read.await.map_err(broken);
         };
-        let seat = self.seat.get_or_insert_with(|| crowd.join(*source));
-        seat.weigh(held);
-        seat.keep_for(read).await.ok_or_else(|| broken("too many frames are unfinished"))?.map_err(broken)
+        let share = self.share.get_or_insert_with(|| budget.join(*source));
+        share.weigh(held);
+        share.keep_for(read).await.ok_or_else(|| broken("too many frames are unfinished"))?.map_err(broken)
     }
 }
 
@@ -218,7 +218,7 @@ pub(super) fn broken(cause: impl std::fmt::Display) -> Error {
 }
 
 /// The size of a value once encoded, without encoding it.
-pub(super) fn size_of(value: &impl Encode<()>) -> usize {
+pub(crate) fn size_of(value: &impl Encode<()>) -> usize {
     struct Count(usize);
     impl minicbor::encode::Write for Count {
         type Error = std::convert::Infallible;

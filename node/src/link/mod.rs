@@ -4,16 +4,17 @@
 //! work, the directory and documents all share it. A node reaches itself by a link in memory, so
 //! that local agents take the same path as remote ones.
 
-mod client;
-mod framing;
+mod channel;
+pub(crate) mod client;
+pub(crate) mod framing;
+mod handler;
 #[cfg(any(test, feature = "unstable"))]
 pub(crate) mod offline;
 mod pool;
 mod server;
-mod session;
-pub(crate) mod wire;
 
-pub(crate) use client::Link;
+pub(crate) use channel::Channel;
+pub(crate) use client::{Event, Exchange, Link, RequestSlot};
+pub(crate) use handler::Handler;
 pub(crate) use pool::Links;
-pub(crate) use server::{Caller, Client, Responder, accept};
-pub(crate) use session::{Replies, Session};
+pub(crate) use server::{Client, Listener, Responder};

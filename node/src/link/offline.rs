@@ -2,13 +2,11 @@
 #![cfg_attr(not(feature = "unstable"), allow(dead_code, unreachable_pub))]
 
 use keryx_identity::cbor;
+use keryx_wire::{Ask, Frame, Hello, Reply};
 use tokio::io::AsyncWriteExt;
 
-use super::{
-    framing::{Io, Reader, encode},
-    wire::{Ask, Frame, Hello, Reply},
-};
-use crate::Limits;
+use super::framing::{Io, Reader, encode};
+use crate::limits::Limits;
 
 /// What one side of a link said, up to its first malformed frame. The bytes arrive `piece` at a time.
 pub(crate) fn read(bytes: &[u8], piece: usize) -> Option<(Hello, Vec<Frame>)> {
@@ -17,7 +15,8 @@ pub(crate) fn read(bytes: &[u8], piece: usize) -> Option<(Hello, Vec<Frame>)> {
     let reading = async move {
         let (input, _output) = tokio::io::split(Box::new(far) as Box<dyn Io>);
         let mut reader = Reader::new(input, Limits::default().frame_bytes());
-        let ((hello, _), mut frames) = (reader.next().await.ok()?, Vec::new());
+        let (hello, _) = reader.next().await.ok()?;
+        let mut frames = Vec::new();
         while let Ok((frame, _)) = reader.next().await {
             frames.push(frame);
         }

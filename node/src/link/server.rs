@@ -1,4 +1,4 @@
-//! The answering end of a link: it opens each request and hands it to whatever serves it.
+//! The answering end of a link: it opens each request and hands it to a [`Handler`].
 
 use std::{
     collections::HashMap,
@@ -7,30 +7,30 @@ use std::{
 };
 
 use hashlink::LruCache;
-use keryx_identity::{Blob, Did, Timestamp, cbor};
+use keryx_identity::{Blob, cbor};
 use keryx_messaging::{
     Code, Path, Result,
-    channel::{self, Binding, ChannelError, Offer, Opener, Sealer},
+    channel::{Binding, Offer, Opener, Sealer},
 };
+use keryx_wire::{BYTES_IN_FLIGHT, Frame, IN_FLIGHT, Reply, Request, Response, SMALL_REQUEST, WINDOW};
 use libp2p::PeerId;
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::{
+    io::DuplexStream,
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot},
+};
 use tokio_util::compat::FuturesAsyncReadCompatExt;
 
 use super::{
     framing::{self, Greeted, Io, Reader, Sender, broken, size_of},
-    wire::{BYTES_IN_FLIGHT, Frame, IN_FLIGHT, Reply, Request, Response, SMALL_REQUEST, WINDOW},
+    handler::Handler,
 };
 use crate::{
-    agent::AgentState,
-    core::Core,
-    dispatch,
-    mail::Logins,
-    net::{
-        Inbound,
-        crowd::{Crowd, Source},
-    },
-    trust::Claims,
+    config::Config,
+    drain::Drain,
+    extensions::Extensions,
+    net::{AddressBudget, Inbound, Source},
+    tasks::Tasks,
 };
 
 const CHANNELS: usize = 2048;
@@ -45,14 +45,25 @@ const UNFINISHED_FRAMES: usize = 40;
 /// A client closes an unused link long before this.
 const IDLE: Duration = Duration::from_mins(15);
 
+/// Serves every link that is opened to this node.
+pub(crate) struct Listener<H> {
+    pub(crate) config: Arc<Config>,
+    pub(crate) tasks: Tasks,
+    pub(crate) drain: Arc<Drain>,
+    /// This node.
+    pub(crate) id: PeerId,
+    pub(crate) handler: H,
+}
+
 /// The node at the other end of a link.
 pub(crate) struct Client {
     pub(crate) peer: PeerId,
     pub(crate) path: Path,
     pub(crate) binding: Binding,
     pub(crate) max_frame: usize,
-    pub(crate) logins: Arc<Logins>,
-    pub(crate) services: Semaphore,
+    /// What services keep for this link.
+    pub(crate) extensions: Extensions,
+    services: Semaphore,
     sender: Sender,
     running: Mutex<HashMap<u64, Running>>,
 }
@@ -63,17 +74,6 @@ struct Running {
     credits: Arc<Semaphore>,
 }
 
-/// Who asks whom, and how.
-#[derive(Clone)]
-pub(crate) struct Caller {
-    pub(crate) did: Did,
-    /// What it has shown on this channel.
-    pub(crate) claims: Arc<Mutex<Arc<Claims>>>,
-    pub(crate) agent: Arc<AgentState>,
-    pub(crate) node: PeerId,
-    pub(crate) path: Path,
-}
-
 /// Sends the replies to one sealed request.
 pub(crate) struct Responder {
     client: Arc<Client>,
@@ -82,100 +82,101 @@ pub(crate) struct Responder {
     credits: Arc<Semaphore>,
 }
 
-struct Accepted {
-    caller: Did,
-    claims: Arc<Mutex<Arc<Claims>>>,
-    agent: Weak<AgentState>,
+struct Accepted<H: Handler> {
+    channel: H::Channel,
     opener: Opener,
     sealer: Arc<Mutex<Sealer>>,
 }
 
-impl Accepted {
-    /// None once its agent is no longer served.
-    fn caller(&self, client: &Client) -> Option<Caller> {
-        let agent = self.agent.upgrade().filter(|agent| agent.is_serving())?;
-        Some(Caller {
-            did: self.caller,
-            claims: self.claims.clone(),
-            agent,
-            node: client.peer,
-            path: client.path,
-        })
+impl<H: Handler> Listener<H> {
+    pub(crate) fn start(self, inbound: mpsc::Receiver<Inbound>, from_itself: mpsc::Receiver<DuplexStream>) {
+        let listener = Arc::new(self);
+        listener.tasks.spawn(listener.clone().accept(inbound));
+        listener.tasks.spawn(listener.clone().accept_own(from_itself));
+    }
+
+    async fn accept(self: Arc<Self>, mut inbound: mpsc::Receiver<Inbound>) {
+        let mut open: HashMap<PeerId, Weak<()>> = HashMap::new();
+        let unfinished =
+            AddressBudget::new(UNFINISHED_FRAMES.saturating_mul(self.config.limits.frame_bytes()));
+        while let Some(Inbound { peer, connection, stream }) = inbound.recv().await {
+            if open.len() == open.capacity() {
+                open.retain(|_, links| links.strong_count() > 0);
+            }
+            let count = open.get(&peer).and_then(Weak::upgrade).unwrap_or_default();
+            open.insert(peer, Arc::downgrade(&count));
+            if Arc::strong_count(&count) <= LINKS_PER_PEER {
+                let unfinished = Some((unfinished.clone(), Source::of(&connection.address)));
+                let served = self.clone().serve(Box::new(stream.compat()), peer, connection.path, unfinished);
+                self.tasks.spawn(async move {
+                    served.await;
+                    drop(count);
+                });
+            }
+        }
+    }
+
+    async fn accept_own(self: Arc<Self>, mut from_itself: mpsc::Receiver<DuplexStream>) {
+        while let Some(stream) = from_itself.recv().await {
+            self.tasks.spawn(self.clone().serve(Box::new(stream), self.id, Path::Direct, None));
+        }
+    }
+
+    async fn serve(
+        self: Arc<Self>,
+        io: Box<dyn Io>,
+        peer: PeerId,
+        path: Path,
+        unfinished: Option<(Arc<AddressBudget>, Source)>,
+    ) {
+        let served = async {
+            let Greeted { ours, theirs, mut reader, sender, writer } =
+                framing::greet(io, &self.config).await?;
+            reader.unfinished = unfinished;
+            let client = Client {
+                peer,
+                path,
+                binding: Binding::new(&peer.to_bytes(), &self.id.to_bytes(), &ours.nonce),
+                max_frame: theirs.max_frame,
+                extensions: Extensions::default(),
+                services: Semaphore::new(SERVICES_AT_ONCE),
+                sender,
+                running: Mutex::default(),
+            };
+            let mut server = Server {
+                listener: self.clone(),
+                client: Arc::new(client),
+                channels: LruCache::new(CHANNELS),
+                next_id: 0,
+                room: Arc::new(Semaphore::new(REQUEST_BYTES)),
+            };
+            tokio::select! {
+                ended = server.read(reader) => ended,
+                ended = writer.run() => ended,
+            }
+        };
+        let ended = served.await;
+        tracing::debug!(%peer, cause = ended.err().map(tracing::field::display), "an incoming link ended");
     }
 }
 
-/// Serves every link that peers open.
-pub(crate) async fn accept(core: Arc<Core>, mut inbound: mpsc::Receiver<Inbound>) {
-    let mut open: HashMap<PeerId, Weak<()>> = HashMap::new();
-    let unfinished = Crowd::new(UNFINISHED_FRAMES.saturating_mul(core.config.limits.frame_bytes()));
-    while let Some(Inbound { peer, connection, stream }) = inbound.recv().await {
-        if open.len() == open.capacity() {
-            open.retain(|_, links| links.strong_count() > 0);
-        }
-        let count = open.get(&peer).and_then(Weak::upgrade).unwrap_or_default();
-        open.insert(peer, Arc::downgrade(&count));
-        if Arc::strong_count(&count) <= LINKS_PER_PEER {
-            let unfinished = Some((unfinished.clone(), Source::of(&connection.address)));
-            let served = serve(core.clone(), Box::new(stream.compat()), peer, connection.path, unfinished);
-            core.tasks.spawn(async move {
-                served.await;
-                drop(count);
-            });
-        }
-    }
-}
-
-pub(super) async fn serve(
-    core: Arc<Core>,
-    io: Box<dyn Io>,
-    peer: PeerId,
-    path: Path,
-    unfinished: Option<(Arc<Crowd>, Source)>,
-) {
-    let served = async {
-        let Greeted { ours, theirs, mut reader, sender, writer } = framing::greet(io, &core.config).await?;
-        reader.unfinished = unfinished;
-        let binding = Binding::new(&peer.to_bytes(), &core.net.id.to_bytes(), &ours.nonce);
-        let (logins, services, running) =
-            (Arc::default(), Semaphore::new(SERVICES_AT_ONCE), Mutex::default());
-        let client = Arc::new(Client {
-            peer,
-            path,
-            binding,
-            max_frame: theirs.max_frame,
-            logins,
-            services,
-            sender,
-            running,
-        });
-        let room = Arc::new(Semaphore::new(REQUEST_BYTES));
-        let mut server =
-            Server { core: core.clone(), client, channels: LruCache::new(CHANNELS), next_id: 0, room };
-        tokio::select! {
-            ended = server.read(reader) => ended,
-            ended = writer.run() => ended,
-        }
-    };
-    let ended = served.await;
-    tracing::debug!(%peer, cause = ended.err().map(tracing::field::display), "an incoming link ended");
-}
-
-struct Server {
-    core: Arc<Core>,
+/// Serves one link.
+struct Server<H: Handler> {
+    listener: Arc<Listener<H>>,
     client: Arc<Client>,
-    channels: LruCache<u64, Accepted>,
+    channels: LruCache<u64, Accepted<H>>,
     next_id: u64,
     room: Arc<Semaphore>,
 }
 
-impl Drop for Server {
+impl<H: Handler> Drop for Server<H> {
     /// Nobody is left to hear the answers.
     fn drop(&mut self) {
         self.client.running.lock().clear();
     }
 }
 
-impl Server {
+impl<H: Handler> Server<H> {
     async fn read(&mut self, mut reader: Reader) -> Result<()> {
         loop {
             let (frame, size) = match tokio::time::timeout(IDLE, reader.next()).await {
@@ -231,40 +232,12 @@ impl Server {
     }
 
     async fn on_open(&mut self, id: u64, offer: &Offer) -> Result<()> {
-        let Some(agent) = self.core.agents.serving(&offer.header.to) else {
-            let gone = Code::NotFound.because("its node no longer serves it");
-            return self.client.respond(id, Response::Failed(gone)).await;
+        let (live, channel) = match self.listener.handler.open(&self.client, id, offer) {
+            Ok(opened) => opened,
+            Err(declined) => return self.client.respond(id, declined).await,
         };
-        let secrets = agent.secrets();
-        let live = match channel::accept_live(
-            self.core.local(&secrets),
-            offer,
-            self.client.binding,
-            id,
-            Timestamp::now(),
-        ) {
-            Ok(live) => live,
-            Err(error) => {
-                let current = agent.record().filter(|_| error == ChannelError::UnknownPrekey);
-                let response = current.map_or_else(
-                    || Response::Failed(error.into()),
-                    |record| Response::Outdated(record.bytes().clone()),
-                );
-                return self.client.respond(id, response).await;
-            }
-        };
-        agent.couriers.nudge(&live.peer);
         let sealer = Arc::new(Mutex::new(live.sealer));
-        self.channels.insert(
-            id,
-            Accepted {
-                caller: live.peer,
-                claims: Arc::new(Mutex::new(Claims::none(live.peer))),
-                agent: Arc::downgrade(&agent),
-                opener: live.opener,
-                sealer: sealer.clone(),
-            },
-        );
+        self.channels.insert(id, Accepted { channel, opener: live.opener, sealer: sealer.clone() });
         Responder { client: self.client.clone(), id, sealer, credits: Arc::new(Semaphore::new(0)) }
             .send(Reply::Done, true)
             .await
@@ -274,24 +247,27 @@ impl Server {
     fn on_sealed(&mut self, id: u64, channel: u64, sealed: Blob, room: OwnedSemaphorePermit) -> Result<bool> {
         let Some(accepted) = self.channels.get_mut(&channel) else { return Ok(false) };
         let plaintext = accepted.opener.open(id, sealed).map_err(broken)?;
-        let Some(caller) = accepted.caller(&self.client) else { return Ok(false) };
+        let Some(caller) = self.listener.handler.caller(&self.client, &accepted.channel) else {
+            return Ok(false);
+        };
         let (credits, cancelled) = self.client.begin(id);
         let responder =
             Responder { client: self.client.clone(), id, sealer: accepted.sealer.clone(), credits };
-        let (core, busy) = (self.core.clone(), self.core.drain.hold());
-        self.core.tasks.spawn_unstoppable(async move {
+        let listener = self.listener.clone();
+        let busy = self.listener.drain.hold();
+        self.listener.tasks.spawn_unstoppable(async move {
             let answer = async {
                 let unknown = |_| Code::NotUnderstood.because("the agent does not know that kind of request");
                 let ask = cbor::from_slice(&plaintext).map_err(unknown)?;
                 drop(plaintext);
                 // Boxed, as the runtime copies a task several times.
-                Box::pin(dispatch::ask(&core, caller, ask, &responder)).await
+                Box::pin(listener.handler.ask(caller, ask, &responder)).await
             };
             let reply = cancellable(cancelled, answer).await.unwrap_or_else(Reply::Failed);
             if let Err(error) = responder.send(reply, true).await {
                 let _ = responder.send(Reply::Failed(error), true).await;
             }
-            if core.drain.has_begun() {
+            if listener.drain.has_begun() {
                 responder.client.sender.written().await;
             }
             drop((room, busy));
@@ -300,18 +276,22 @@ impl Server {
     }
 
     fn on_service(&self, id: u64, request: Request, room: OwnedSemaphorePermit) {
-        let (core, client, (_, cancelled)) = (self.core.clone(), self.client.clone(), self.client.begin(id));
+        let listener = self.listener.clone();
+        let client = self.client.clone();
+        let (_, cancelled) = self.client.begin(id);
         let callers = match request {
-            Request::Document(_) => {
-                self.channels.iter().filter_map(|(_, accepted)| accepted.caller(&client)).collect()
-            }
+            Request::Document(_) => self
+                .channels
+                .iter()
+                .filter_map(|(_, accepted)| listener.handler.caller(&client, &accepted.channel))
+                .collect(),
             _ => Vec::new(),
         };
-        self.core.tasks.spawn_unstoppable(async move {
+        self.listener.tasks.spawn_unstoppable(async move {
             // A watch only waits, and a deposit's bytes are counted already.
             let light = matches!(request, Request::Watch | Request::Deposit(..));
             let _turn = if light { None } else { client.services.acquire().await.ok() };
-            let response = cancellable(cancelled, dispatch::request(&core, &client, callers, request)).await;
+            let response = cancellable(cancelled, listener.handler.request(&client, callers, request)).await;
             if let Err(error) = client.respond(id, response.unwrap_or_else(Response::Failed)).await {
                 let _ = client.respond(id, Response::Failed(error)).await;
             }
@@ -333,7 +313,8 @@ async fn cancellable<T>(
 
 impl Client {
     fn begin(&self, id: u64) -> (Arc<Semaphore>, oneshot::Receiver<()>) {
-        let (credits, (cancel, cancelled)) = (Arc::new(Semaphore::new(WINDOW as usize)), oneshot::channel());
+        let credits = Arc::new(Semaphore::new(WINDOW as usize));
+        let (cancel, cancelled) = oneshot::channel();
         self.running.lock().insert(id, Running { cancel: Some(cancel), credits: credits.clone() });
         (credits, cancelled)
     }

@@ -13,26 +13,15 @@ use keryx_identity::Did;
 use keryx_messaging::{
     Code, Error, Message, MessageId, Outcome, Parcel, Path, Receipt, Result, inbox, outbox, store::Txn,
 };
+use keryx_wire::{Ask, Reply, unexpected};
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, watch},
     time::{Instant, sleep, timeout},
 };
 
-use super::{
-    deposits, intake,
-    transfer::{self, Progress},
-};
-use crate::{
-    agent::AgentState,
-    core::Core,
-    discovery::Known,
-    link::{
-        Session,
-        wire::{Ask, Reply, unexpected},
-    },
-    tasks::Backoff,
-};
+use super::{Mail, intake, transfer::FileProgress};
+use crate::{agents::AgentState, net::KnownRecord, session::Session, tasks::Backoff};
 
 /// How long the live channel may take before the mailboxes are used as well.
 const GRACE: Duration = Duration::from_secs(2);
@@ -64,7 +53,7 @@ pub(super) struct Courier {
     backoff: Mutex<Backoff>,
     /// The first and the latest lookup since the live channel last worked.
     lookups: Mutex<Option<(Instant, Instant)>>,
-    pub(super) files: Mutex<HashMap<MessageId, Progress>>,
+    pub(super) files: Mutex<HashMap<MessageId, FileProgress>>,
     /// While the outbox knows the live channel to be in use, the order after the last message that went over it.
     offered: Mutex<Option<u64>>,
     live_problem: Mutex<Option<Error>>,
@@ -81,7 +70,7 @@ impl Couriers {
         self.0
             .lock()
             .get(to)
-            .and_then(|courier| courier.files.lock().get(id).map(Progress::bytes))
+            .and_then(|courier| courier.files.lock().get(id).map(FileProgress::bytes))
             .unwrap_or(0)
     }
 
@@ -94,44 +83,54 @@ impl Couriers {
     }
 }
 
-/// Has `agent` hand over whatever it holds for `to`.
-pub(crate) fn wake(core: &Arc<Core>, agent: &Arc<AgentState>, to: Did) {
-    let mut couriers = agent.couriers.0.lock();
-    let courier = couriers.entry(to).or_insert_with(|| {
-        let courier = Arc::new(Courier {
-            to,
-            work: watch::Sender::new(()),
-            fallback: watch::Sender::new(None),
-            heard: Notify::new(),
-            backoff: Mutex::new(Backoff::new(LONGEST_RETRY)),
-            lookups: Mutex::default(),
-            files: Mutex::default(),
-            offered: Mutex::default(),
-            live_problem: Mutex::default(),
-            mailbox_problem: Mutex::default(),
+impl Mail {
+    /// Has `agent` hand over whatever it holds for `to`.
+    pub(crate) fn wake(self: &Arc<Self>, agent: &Arc<AgentState>, to: Did) {
+        let mut couriers = agent.extension::<Couriers>().0.lock();
+        let courier = couriers.entry(to).or_insert_with(|| {
+            let courier = Arc::new(Courier {
+                to,
+                work: watch::Sender::new(()),
+                fallback: watch::Sender::new(None),
+                heard: Notify::new(),
+                backoff: Mutex::new(Backoff::new(LONGEST_RETRY)),
+                lookups: Mutex::default(),
+                files: Mutex::default(),
+                offered: Mutex::default(),
+                live_problem: Mutex::default(),
+                mailbox_problem: Mutex::default(),
+            });
+            let shared = self.clone();
+            let owner = agent.clone();
+            let running = courier.clone();
+            agent.tasks.spawn(async move {
+                tokio::select! {
+                    () = running.keep_trying(&shared, &owner) => {}
+                    () = shared.keep_depositing(&owner, &running) => {}
+                }
+            });
+            courier
         });
-        let (core, owner, running) = (core.clone(), agent.clone(), courier.clone());
-        agent.tasks.spawn(async move {
-            tokio::select! {
-                () = running.keep_trying(&core, &owner) => {}
-                () = deposits::run(&core, &owner, &running) => {}
-            }
-        });
-        courier
-    });
-    courier.work.send_replace(());
-}
+        courier.work.send_replace(());
+    }
 
-/// Makes one attempt to tell a sender that it is not let in. Its next try earns another.
-pub(super) fn refuse(core: &Arc<Core>, agent: &Arc<AgentState>, sender: Arc<Known>, receipts: Vec<Receipt>) {
-    let Ok(turn) = core.refusals.clone().try_acquire_owned() else { return };
-    let (core, owner) = (core.clone(), agent.clone());
-    agent.tasks.spawn(async move {
-        let ask = Ask::Deliver(Parcel { receipts: receipts.clone(), ..Parcel::default() });
-        let live = async { Session::connect_to(&core, &owner, &sender).await?.ask(&ask).await };
-        let _ = tokio::join!(live, deposits::leave_receipts(&core, &owner, &sender, receipts));
-        drop(turn);
-    });
+    /// Makes one attempt to tell a sender that it is not let in. Its next try earns another.
+    pub(super) fn send_refusals(
+        self: &Arc<Self>,
+        agent: &Arc<AgentState>,
+        sender: Arc<KnownRecord>,
+        receipts: Vec<Receipt>,
+    ) {
+        let Ok(turn) = self.refusals.clone().try_acquire_owned() else { return };
+        let shared = self.clone();
+        let owner = agent.clone();
+        agent.tasks.spawn(async move {
+            let ask = Ask::Deliver(Parcel { receipts: receipts.clone(), ..Parcel::default() });
+            let live = async { shared.sessions.connect_to(&owner, &sender).await?.ask(&ask).await };
+            let _ = tokio::join!(live, shared.leave_receipts(&owner, &sender, receipts));
+            drop(turn);
+        });
+    }
 }
 
 /// Ends once both have, whichever fails.
@@ -141,13 +140,13 @@ pub(super) async fn meanwhile<T>(writing: Writing<'_>, step: impl Future<Output 
 }
 
 impl Courier {
-    async fn keep_trying(&self, core: &Arc<Core>, agent: &Arc<AgentState>) {
+    async fn keep_trying(&self, mail: &Arc<Mail>, agent: &Arc<AgentState>) {
         let mut work = self.work.subscribe();
         loop {
             work.mark_unchanged();
-            let Err(error) = self.drain(core, agent).await else {
+            let Err(error) = self.drain(mail, agent).await else {
                 if timeout(LINGER, work.changed()).await.is_err() {
-                    let mut couriers = agent.couriers.0.lock();
+                    let mut couriers = agent.extension::<Couriers>().0.lock();
                     if !work.has_changed().unwrap_or(false) {
                         couriers.remove(&self.to);
                         return;
@@ -158,7 +157,7 @@ impl Courier {
             tracing::debug!(agent = agent.name, to = %self.to, error = ?error.to_string(), "live delivery failed");
             *self.live_problem.lock() = Some(error);
             self.fallback.send_replace(Some(Instant::now()));
-            if let Err(error) = self.close_live(core, agent).await {
+            if let Err(error) = self.close_live(mail, agent).await {
                 tracing::debug!(%error, "the outbox was not told that the live channel has failed");
             }
             let pause = self.backoff.lock().next();
@@ -175,12 +174,13 @@ impl Courier {
     }
 
     /// Hands over messages, receipts and files, until nothing is left.
-    async fn drain(&self, core: &Arc<Core>, agent: &Arc<AgentState>) -> Result<()> {
-        let (from, to) = (agent.did, self.to);
+    async fn drain(&self, mail: &Arc<Mail>, agent: &Arc<AgentState>) -> Result<()> {
+        let from = agent.did;
+        let to = self.to;
         loop {
             let mut work = self.work.subscribe();
-            self.drain_messages(core, agent).await?;
-            let Some(file) = core.store.peek(move |db| outbox::next_file(db, from, to, 0)).await? else {
+            self.drain_messages(mail, agent).await?;
+            let Some(file) = mail.store.peek(move |db| outbox::next_file(db, from, to, 0)).await? else {
                 self.files.lock().clear();
                 self.worked();
                 return Ok(());
@@ -190,20 +190,21 @@ impl Courier {
             }
             let messages = async {
                 while work.changed().await.is_ok() {
-                    self.drain_messages(core, agent).await?;
+                    self.drain_messages(mail, agent).await?;
                 }
                 Result::<()>::Ok(())
             };
             tokio::select! {
-                sent = Box::pin(transfer::send(core, agent, self, file)) => sent?,
+                sent = Box::pin(mail.send_file(agent, self, file)) => sent?,
                 failed = messages => failed?,
             }
         }
     }
 
-    async fn drain_messages(&self, core: &Arc<Core>, agent: &Arc<AgentState>) -> Result<()> {
-        let (mut start, mut writing) = (0, None);
-        while let Some(left) = meanwhile(writing, self.offer(core, agent, &mut start)).await? {
+    async fn drain_messages(&self, mail: &Arc<Mail>, agent: &Arc<AgentState>) -> Result<()> {
+        let mut start = 0;
+        let mut writing = None;
+        while let Some(left) = meanwhile(writing, self.offer(mail, agent, &mut start)).await? {
             writing = left;
         }
         Ok(())
@@ -212,37 +213,41 @@ impl Courier {
     /// Hands over one parcel, with the messages from the order `start`. `None` if there is nothing to send.
     async fn offer<'a>(
         &'a self,
-        core: &'a Arc<Core>,
+        mail: &'a Arc<Mail>,
         agent: &'a Arc<AgentState>,
         start: &mut u64,
     ) -> Result<Option<Writing<'a>>> {
-        let (from, to, first, token) = (agent.did, self.to, *start, agent.token_for(self.to));
+        let from = agent.did;
+        let to = self.to;
+        let first = *start;
+        let token = agent.token_for(self.to);
         let next = || {
-            core.store.read(move |db| {
-                let ((messages, end), receipts) =
-                    (outbox::batch(db, from, to, first)?, inbox::owed(db, from, to, None)?);
+            mail.store.read(move |db| {
+                let (messages, end) = outbox::batch(db, from, to, first)?;
+                let receipts = inbox::owed(db, from, to, None)?;
                 Ok((Parcel { messages, receipts, chunks: Vec::new(), token }, end))
             })
         };
-        let ((mut parcel, mut end), read_at) = (next().await?, Instant::now());
+        let (mut parcel, mut end) = next().await?;
+        let read_at = Instant::now();
         if parcel.is_empty() {
             return Ok(None);
         }
         if !self.backoff.lock().is_failing() {
-            self.fallback.send_replace(Some(read_at + self.grace(core, &parcel)));
+            self.fallback.send_replace(Some(read_at + self.grace(mail, &parcel)));
         }
         // A dial can take long, and a message that waits for it can still be cancelled.
-        if !self.is_linked(core) {
-            self.close_live(core, agent).await?;
+        if !self.is_linked(mail) {
+            self.close_live(mail, agent).await?;
         }
         let connected = tokio::select! {
             biased;
-            connected = self.connect(core, agent) => connected,
-            never = self.end_grace_if_absent(core) => match never {},
+            connected = self.connect(mail, agent) => connected,
+            never = self.end_grace_if_absent(mail) => match never {},
         };
         let session = match connected {
             Err(reason) if reason.code() == Code::Revoked => {
-                return self.abandon(core, agent, parcel, reason).await.map(|()| Some(None));
+                return self.abandon(mail, agent, parcel, reason).await.map(|()| Some(None));
             }
             session => session?,
         };
@@ -253,48 +258,49 @@ impl Courier {
         if !parcel.messages.is_empty() {
             // Until the channel is noted as in use, a cancellation takes effect at once.
             if self.offered.lock().is_none() {
-                core.store.write(move |txn| outbox::open_live(txn, from, to)).await?;
+                mail.store.write(move |txn| outbox::open_live(txn, from, to)).await?;
                 (parcel, end) = next().await?;
             }
             let mut offered = self.offered.lock();
             *offered = Some(end).max(*offered);
         }
-        let writing = self.hand_over(core, agent, &session, parcel).await?;
+        let writing = self.hand_over(mail, agent, &session, parcel).await?;
         *start = if writing.is_some() { end } else { first };
         self.worked();
         Ok(Some(writing))
     }
 
     /// Tells the outbox how far the live channel has come, which settles the cancellations beyond that.
-    async fn close_live(&self, core: &Arc<Core>, agent: &Arc<AgentState>) -> Result<()> {
-        let (from, to) = (agent.did, self.to);
+    async fn close_live(&self, mail: &Arc<Mail>, agent: &Arc<AgentState>) -> Result<()> {
+        let from = agent.did;
+        let to = self.to;
         // An earlier courier of this run has ended with all of its messages settled.
         let offered = self.offered.lock().unwrap_or(0);
-        self.settle(core, agent, move |txn| outbox::close_live(txn, from, to, offered)).await?;
+        self.settle(mail, agent, move |txn| outbox::close_live(txn, from, to, offered)).await?;
         *self.offered.lock() = None;
         Ok(())
     }
 
-    fn is_linked(&self, core: &Core) -> bool {
-        let home = core.resolver.cached(self.to).map(|known| known.home.id);
-        home.is_some_and(|home| home == core.net.id || core.net.connections.best(&home).is_some())
+    fn is_linked(&self, mail: &Mail) -> bool {
+        let home = mail.resolver.cached(self.to).map(|known| known.home.id);
+        home.is_some_and(|home| home == mail.net.id || mail.net.connections.best(&home).is_some())
     }
 
-    async fn connect(&self, core: &Arc<Core>, agent: &AgentState) -> Result<Session> {
+    async fn connect(&self, mail: &Arc<Mail>, agent: &AgentState) -> Result<Session> {
         let is_failing = self.backoff.lock().is_failing();
-        if let Some(known) = is_failing.then(|| core.resolver.cached(self.to)).flatten()
+        if let Some(known) = is_failing.then(|| mail.resolver.cached(self.to)).flatten()
             && !self.is_lookup_due(&known)
         {
-            core.standings.known(self.to)?;
-            let dialled = Box::pin(Session::connect_to(core, agent, &known)).await;
+            mail.trust.statuses.known(self.to)?;
+            let dialled = Box::pin(mail.sessions.connect_to(agent, &known)).await;
             dialled.map_err(|error| error.about(format_args!("cannot reach {}", self.to)))?;
         }
-        Session::connect(core, agent, self.to).await
+        mail.sessions.connect(agent, self.to).await
     }
 
     /// Runs beside a dial, which takes seconds to fail even when the recipient's node has stopped.
-    async fn end_grace_if_absent(&self, core: &Core) -> Infallible {
-        core.net.absences.noticed(|| core.resolver.cached(self.to).map(|known| known.home.id)).await;
+    async fn end_grace_if_absent(&self, mail: &Mail) -> Infallible {
+        mail.net.absences.noticed(|| mail.resolver.cached(self.to).map(|known| known.home.id)).await;
         sleep(LAST_CHANCE).await;
         let now = Instant::now();
         if self.fallback.borrow().is_some_and(|due| due > now) {
@@ -303,9 +309,10 @@ impl Courier {
         std::future::pending().await
     }
 
-    fn is_lookup_due(&self, known: &Known) -> bool {
+    fn is_lookup_due(&self, known: &KnownRecord) -> bool {
         let is_stored = !known.mailboxes.is_empty() && self.mailbox_problem.lock().is_none();
-        let (mut lookups, now) = (self.lookups.lock(), Instant::now());
+        let mut lookups = self.lookups.lock();
+        let now = Instant::now();
         let is_due = lookups.is_none_or(|(first, last)| match is_stored {
             true => now >= last + (3 * (last - first)).clamp(GRACE, RAREST_LOOKUP),
             false => now >= last + ((last - first) / 2).min(LONGEST_RETRY),
@@ -317,12 +324,14 @@ impl Courier {
     /// Settles what is for a revoked key, which nobody may receive.
     async fn abandon(
         &self,
-        core: &Arc<Core>,
+        mail: &Arc<Mail>,
         agent: &Arc<AgentState>,
         parcel: Parcel,
         reason: Error,
     ) -> Result<()> {
-        let (from, to, outcome) = (agent.did, self.to, Outcome::Refused(reason));
+        let from = agent.did;
+        let to = self.to;
+        let outcome = Outcome::Refused(reason);
         let refuse =
             |message: &Message| Receipt { position: message.position, outcome: outcome.clone(), path: None };
         let refusals: Vec<_> = parcel.messages.iter().map(refuse).collect();
@@ -330,7 +339,7 @@ impl Courier {
             inbox::paid(txn, from, to, &parcel.receipts)?;
             outbox::apply(txn, from, to, &refusals, Path::Direct)
         };
-        self.settle(core, agent, rule).await
+        self.settle(mail, agent, rule).await
     }
 
     /// Notes that the live channel works, so the mailboxes can rest.
@@ -341,9 +350,9 @@ impl Courier {
         (*self.live_problem.lock(), *self.mailbox_problem.lock()) = (None, None);
     }
 
-    fn grace(&self, core: &Core, parcel: &Parcel) -> Duration {
+    fn grace(&self, mail: &Mail, parcel: &Parcel) -> Duration {
         // A receipt is small and has no path to be truthful about, and this node may stop soon.
-        if parcel.messages.is_empty() && !self.is_linked(core) {
+        if parcel.messages.is_empty() && !self.is_linked(mail) {
             return Duration::ZERO;
         }
         GRACE
@@ -355,12 +364,15 @@ impl Courier {
     /// If the parcel is only messages and all are delivered, the next need not wait for that to be written.
     async fn hand_over<'a>(
         &'a self,
-        core: &'a Arc<Core>,
+        mail: &'a Arc<Mail>,
         agent: &'a Arc<AgentState>,
         session: &Session,
         parcel: Parcel,
     ) -> Result<Writing<'a>> {
-        let (from, to, path, paid) = (agent.did, self.to, session.path(), parcel.receipts.clone());
+        let from = agent.did;
+        let to = self.to;
+        let path = session.path();
+        let paid = parcel.receipts.clone();
         let offered: Vec<_> = parcel.messages.iter().map(|message| message.position).collect();
         let first = offered.first().copied();
         let is_cancelling = parcel.messages.first().is_some_and(Message::is_placeholder);
@@ -369,7 +381,7 @@ impl Courier {
             // Only a message alone in its batch can be over a peer's frame, and it would block the rest.
             (Err(reason), Some(position)) if reason.code() == Code::TooLarge => {
                 let refusal = [Receipt { position, outcome: Outcome::Refused(reason), path: None }];
-                self.settle(core, agent, move |txn| outbox::apply(txn, from, to, &refusal, path)).await?;
+                self.settle(mail, agent, move |txn| outbox::apply(txn, from, to, &refusal, path)).await?;
                 return Ok(None);
             }
             (Ok(_), _) => return Err(unexpected()),
@@ -388,7 +400,7 @@ impl Courier {
             intake::keep_token(txn, (from, to), token.filter(|_| first.is_some()))?;
             outbox::apply(txn, from, to, &receipts[..receipts.len().min(Parcel::MAX_ITEMS)], path)
         };
-        let settled = self.settle(core, agent, rule);
+        let settled = self.settle(mail, agent, rule);
         if is_plain {
             return Ok(Some(settled.boxed()));
         }
@@ -401,11 +413,12 @@ impl Courier {
 
     pub(super) async fn settle(
         &self,
-        core: &Arc<Core>,
+        mail: &Arc<Mail>,
         agent: &Arc<AgentState>,
         rule: impl FnOnce(&mut Txn<'_>) -> Result<Vec<outbox::Entry>> + Send + 'static,
     ) -> Result<()> {
-        let (shared, agent) = (core.clone(), agent.clone());
-        core.store.write_then(rule, move |changed| super::changed(&shared, &agent, changed)).await.map(drop)
+        let shared = mail.clone();
+        let agent = agent.clone();
+        mail.store.write_then(rule, move |changed| shared.announce_changes(&agent, changed)).await.map(drop)
     }
 }

@@ -11,22 +11,16 @@ use keryx_messaging::{
     outbox::{self, Lane},
     store::Txn,
 };
+use keryx_wire::{Request, Response, unexpected};
 use libp2p::PeerId;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{
+    Mail,
     courier::{Courier, Writing, meanwhile},
     envelopes::Route,
-    files,
 };
-use crate::{
-    agent::AgentState,
-    core::Core,
-    discovery::Known,
-    link::wire::{Request, Response, unexpected},
-    net::Peer,
-    tasks::Backoff,
-};
+use crate::{address::Peer, agents::AgentState, net::KnownRecord, tasks::Backoff};
 
 /// While receipts are missing, a mailbox is asked whether it still has the envelopes: first after
 /// this, then at doubling intervals. What it lost, or gave to a recipient whose receipt was lost,
@@ -41,287 +35,306 @@ const RECEIPT_LIFETIME: Duration = Duration::from_hours(30 * 24);
 /// `None` is the lane for receipts, which goes to all mailboxes at once.
 type LaneId = Option<PeerId>;
 
-struct Progress {
+struct LaneState {
     lane: Lane,
     check_at: Instant,
     check_every: Duration,
 }
 
-pub(super) async fn run(core: &Arc<Core>, agent: &Arc<AgentState>, courier: &Courier) {
-    let (mut work, mut fallback) = (courier.work.subscribe(), courier.fallback.subscribe());
-    let mut idle: HashMap<PeerId, Progress> = HashMap::new();
-    // Running lanes, and whether each must run again.
-    let mut busy: HashMap<LaneId, bool> = HashMap::new();
-    let mut running: FuturesUnordered<BoxFuture<'_, (LaneId, Option<Progress>)>> = FuturesUnordered::new();
-    let (mut asked, mut again) = (true, None);
-    loop {
-        let due = *fallback.borrow_and_update();
-        let now_due = due.is_some_and(|due| due <= Instant::now());
-        if let Some(known) = now_due.then(|| recipient(core, courier)).flatten() {
-            idle.retain(|id, _| known.mailboxes.iter().any(|mailbox| mailbox.id == *id));
-            let lanes = known
-                .mailboxes
-                .iter()
-                .cloned()
-                .map(Some)
-                .chain((!known.mailboxes.is_empty()).then_some(None));
-            for mailbox in lanes {
-                let id = mailbox.as_ref().map(|mailbox| mailbox.id);
-                match busy.get_mut(&id) {
-                    Some(rerun) => *rerun |= asked,
-                    None if asked || again == Some(id) => {
-                        busy.insert(id, false);
-                        let progress = id.and_then(|id| idle.remove(&id));
-                        running.push(
-                            run_lane(core, agent, courier, mailbox, progress)
-                                .map(move |progress| (id, progress))
-                                .boxed(),
-                        );
+impl Mail {
+    pub(super) async fn keep_depositing(self: &Arc<Self>, agent: &Arc<AgentState>, courier: &Courier) {
+        let mut work = courier.work.subscribe();
+        let mut fallback = courier.fallback.subscribe();
+        let mut idle: HashMap<PeerId, LaneState> = HashMap::new();
+        // Running lanes, and whether each must run again.
+        let mut busy: HashMap<LaneId, bool> = HashMap::new();
+        let mut running: FuturesUnordered<BoxFuture<'_, (LaneId, Option<LaneState>)>> =
+            FuturesUnordered::new();
+        let mut asked = true;
+        let mut again = None;
+        loop {
+            let due = *fallback.borrow_and_update();
+            let now_due = due.is_some_and(|due| due <= Instant::now());
+            if let Some(known) = now_due.then(|| self.recipient(courier)).flatten() {
+                idle.retain(|id, _| known.mailboxes.iter().any(|mailbox| mailbox.id == *id));
+                let lanes = known
+                    .mailboxes
+                    .iter()
+                    .cloned()
+                    .map(Some)
+                    .chain((!known.mailboxes.is_empty()).then_some(None));
+                for mailbox in lanes {
+                    let id = mailbox.as_ref().map(|mailbox| mailbox.id);
+                    match busy.get_mut(&id) {
+                        Some(rerun) => *rerun |= asked,
+                        None if asked || again == Some(id) => {
+                            busy.insert(id, false);
+                            let progress = id.and_then(|id| idle.remove(&id));
+                            running.push(
+                                self.run_lane(agent, courier, mailbox, progress)
+                                    .map(move |progress| (id, progress))
+                                    .boxed(),
+                            );
+                        }
+                        None => {}
                     }
-                    None => {}
+                }
+            }
+            (asked, again) = (true, None);
+            tokio::select! {
+                _ = work.changed() => {}
+                _ = fallback.changed() => {}
+                () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() && !now_due => {}
+                // The live lane is still looking the recipient up.
+                () = sleep(Backoff::SHORTEST), if now_due && self.recipient(courier).is_none() && self.resolver.is_looking_up(&courier.to) => {}
+                Some((id, progress)) = running.next() => {
+                    idle.extend(id.zip(progress));
+                    (asked, again) = (false, busy.remove(&id).and_then(|rerun| rerun.then_some(id)));
                 }
             }
         }
-        (asked, again) = (true, None);
-        tokio::select! {
-            _ = work.changed() => {}
-            _ = fallback.changed() => {}
-            () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() && !now_due => {}
-            // The live lane is still looking the recipient up.
-            () = sleep(Backoff::SHORTEST), if now_due && recipient(core, courier).is_none() && core.resolver.is_looking_up(&courier.to) => {}
-            Some((id, progress)) = running.next() => {
-                idle.extend(id.zip(progress));
-                (asked, again) = (false, busy.remove(&id).and_then(|rerun| rerun.then_some(id)));
+    }
+
+    fn recipient(&self, courier: &Courier) -> Option<Arc<KnownRecord>> {
+        self.resolver.cached(courier.to)
+    }
+
+    async fn run_lane(
+        self: &Arc<Self>,
+        agent: &Arc<AgentState>,
+        courier: &Courier,
+        mailbox: Option<Peer>,
+        progress: Option<LaneState>,
+    ) -> Option<LaneState> {
+        let (result, progress) = match mailbox {
+            None => (self.pay_receipts(agent, courier).await, None),
+            Some(mailbox) => {
+                let lane = || Lane::new(agent.did, courier.to, Hash::of(&mailbox.id.to_bytes()));
+                let mut progress = progress.unwrap_or_else(|| LaneState {
+                    lane: lane(),
+                    check_at: Instant::now() + FIRST_CHECK,
+                    check_every: FIRST_CHECK,
+                });
+                let work = async {
+                    // A mailbox that cannot take a message back still gets the others.
+                    let withdrawn = self.withdraw(agent, courier, &mailbox, &progress.lane).await;
+                    if progress.check_at <= Instant::now() {
+                        self.forget_missing(courier, &mailbox, &progress.lane).await?;
+                        progress.check_every = RAREST_CHECK.min(2 * progress.check_every);
+                        (progress.lane, progress.check_at) = (lane(), Instant::now() + progress.check_every);
+                    }
+                    self.fill(agent, courier, &mailbox, &mut progress.lane).await.and(withdrawn)
+                };
+                (
+                    work.await.map_err(|error| error.about(format_args!("its mailbox {}", mailbox.id))),
+                    Some(progress),
+                )
             }
-        }
-    }
-}
-
-fn recipient(core: &Core, courier: &Courier) -> Option<Arc<Known>> {
-    core.resolver.cached(courier.to)
-}
-
-async fn run_lane(
-    core: &Arc<Core>,
-    agent: &Arc<AgentState>,
-    courier: &Courier,
-    mailbox: Option<Peer>,
-    progress: Option<Progress>,
-) -> Option<Progress> {
-    let (result, progress) = match mailbox {
-        None => (pay_receipts(core, agent, courier).await, None),
-        Some(mailbox) => {
-            let lane = || Lane::new(agent.did, courier.to, Hash::of(&mailbox.id.to_bytes()));
-            let mut progress = progress.unwrap_or_else(|| Progress {
-                lane: lane(),
-                check_at: Instant::now() + FIRST_CHECK,
-                check_every: FIRST_CHECK,
-            });
-            let work = async {
-                // A mailbox that cannot take a message back still gets the others.
-                let withdrawn = withdraw(core, agent, courier, &mailbox, &progress.lane).await;
-                if progress.check_at <= Instant::now() {
-                    forget_missing(core, courier, &mailbox, &progress.lane).await?;
-                    progress.check_every = RAREST_CHECK.min(2 * progress.check_every);
-                    (progress.lane, progress.check_at) = (lane(), Instant::now() + progress.check_every);
-                }
-                fill(core, agent, courier, &mailbox, &mut progress.lane).await.and(withdrawn)
-            };
-            (
-                work.await.map_err(|error| error.about(format_args!("its mailbox {}", mailbox.id))),
-                Some(progress),
-            )
-        }
-    };
-    if let Err(error) = result {
-        tracing::debug!(agent = agent.name, to = %courier.to, error = ?error.to_string(), "a deposit failed");
-        *courier.mailbox_problem.lock() = Some(error);
-        sleep(Backoff::SHORTEST).await;
-    }
-    progress
-}
-
-/// Takes cancelled messages, and the chunks of cancelled files, out of the mailbox.
-async fn withdraw(
-    core: &Arc<Core>,
-    agent: &Arc<AgentState>,
-    courier: &Courier,
-    mailbox: &Peer,
-    lane: &Lane,
-) -> Result<()> {
-    let too_old = |error: Error| match error.code() {
-        Code::NotUnderstood => {
-            Code::NotUnderstood.because("it runs an earlier release, which cannot withdraw mail")
-        }
-        _ => error,
-    };
-    let reading = lane.clone();
-    for chunks in
-        core.store.peek(move |db| outbox::cancelled_chunks(db, &reading)).await?.chunks(CHECKED_AT_ONCE)
-    {
-        let request = Request::Withdraw(courier.to, chunks.iter().map(|(_, digest)| *digest).collect());
-        core.links.get(core, mailbox).await?.request(request).await.map_err(too_old)?;
-        forget_chunks(core, lane.clone(), chunks.iter().map(|(chunk, _)| *chunk).collect()).await?;
-    }
-    loop {
-        let reading = lane.clone();
-        let next = core.store.peek(move |db| outbox::next_replacement(db, &reading)).await?;
-        let (Some(replacement), Some(known)) = (next, recipient(core, courier)) else { return Ok(()) };
-        let route = Route::open(core, agent, known, mailbox).await?;
-        match route.leave_messages(lane, replacement.messages(), Some(&replacement)).await.map_err(too_old)? {
-            Some((new, Response::Replaced(swap))) => {
-                let lane = lane.clone();
-                let rule =
-                    move |txn: &mut Txn<'_>| outbox::replaced(txn, &lane, &replacement.old, &new, swap);
-                courier.settle(core, agent, rule).await?;
-            }
-            Some(_) => return Err(unexpected()),
-            None => {}
-        }
-    }
-}
-
-/// Deposits what the mailbox lacks, until it has everything or the live channel works again.
-async fn fill(
-    core: &Arc<Core>,
-    agent: &Arc<AgentState>,
-    courier: &Courier,
-    mailbox: &Peer,
-    lane: &mut Lane,
-) -> Result<()> {
-    let mut writing = None;
-    while let Some(left) = meanwhile(writing, deposit_next(core, agent, courier, mailbox, lane)).await? {
-        writing = left;
-    }
-    Ok(())
-}
-
-/// `None` if there is nothing more to deposit.
-async fn deposit_next<'a>(
-    core: &'a Arc<Core>,
-    agent: &'a Arc<AgentState>,
-    courier: &'a Courier,
-    mailbox: &Peer,
-    lane: &mut Lane,
-) -> Result<Option<Writing<'a>>> {
-    if courier.fallback.borrow().is_none_or(|due| due > Instant::now()) {
-        return Ok(None);
-    }
-    let (mut walk, moved, (from, to)) = (lane.clone(), courier.files.lock().clone(), (agent.did, courier.to));
-    let have = move |file: &outbox::File| {
-        moved.get(&file.message.position.id(&from, &to)).map(|file| file.have.clone()).unwrap_or_default()
-    };
-    // Messages first at every turn, so that a file holds none of them up.
-    let next = core.store.read(move |db| {
-        let messages = outbox::next_deposit(db, &mut walk)?;
-        let chunk = if messages.is_empty() { outbox::next_chunk(db, &mut walk, &have)? } else { None };
-        Ok((messages, chunk.map(|(file, index)| (have(&file), file, index)), walk))
-    });
-    let (messages, chunk, walk) = next.await?;
-    *lane = walk.clone();
-    let Some(known) = recipient(core, courier) else { return Ok(None) };
-    if !messages.is_empty() {
-        let route = Route::open(core, agent, known, mailbox).await?;
-        let digest = match route.leave_messages(&walk, messages, None).await? {
-            Some((sealed, Response::Done)) => sealed.digest,
-            Some(_) => return Err(unexpected()),
-            None => return Ok(Some(None)),
         };
-        *lane = walk.onward();
-        let noted = courier.settle(core, agent, move |txn| outbox::deposited(txn, &walk, digest));
-        return Ok(Some(Some(noted.boxed())));
+        if let Err(error) = result {
+            tracing::debug!(agent = agent.name, to = %courier.to, error = ?error.to_string(), "a deposit failed");
+            *courier.mailbox_problem.lock() = Some(error);
+            sleep(Backoff::SHORTEST).await;
+        }
+        progress
     }
-    let Some((have, file, index)) = chunk else { return Ok(None) };
-    let total = file.manifest().map_or(0, Manifest::chunks);
-    let left = (index..total).filter(|index| !have.contains(*index)).count() as u64;
-    let parcel =
-        Parcel { chunks: files::read_chunks(core, from, &file, &[index]).await?, ..Parcel::default() };
-    let needed = (left * Chunk::BYTES).min(file.manifest().map_or(0, |manifest| manifest.size));
-    let route = Route::open(core, agent, known, mailbox).await?;
-    let digest = route.leave(parcel, file.message.expires, Some(needed)).await?;
-    let id = file.message.position.id(&from, &to);
-    courier
-        .settle(core, agent, move |txn| outbox::chunk_deposited(txn, &walk, (&file, index), &have, digest))
-        .await?;
-    let mut files = courier.files.lock();
-    let progress = files.entry(id).or_default();
-    progress.chunks = progress.chunks.max(total + 1 - left);
-    Ok(Some(None))
-}
 
-async fn forget_missing(core: &Arc<Core>, courier: &Courier, mailbox: &Peer, lane: &Lane) -> Result<()> {
-    let missing_of = async |digests| match core
-        .links
-        .get(core, mailbox)
-        .await?
-        .request(Request::Missing(courier.to, digests))
-        .await?
-    {
-        Response::Missing(missing) => Ok(missing),
-        _ => Err(unexpected()),
-    };
-    let reading = lane.clone();
-    for held in core.store.read(move |db| outbox::chunk_deposits(db, &reading)).await?.chunks(CHECKED_AT_ONCE)
-    {
-        let missing = missing_of(held.iter().map(|(_, digest)| *digest).collect()).await?;
-        let lost: Vec<_> =
-            held.iter().filter(|(_, digest)| missing.contains(digest)).map(|(chunk, _)| *chunk).collect();
-        forget_chunks(core, lane.clone(), lost).await?;
+    /// Takes cancelled messages, and the chunks of cancelled files, out of the mailbox.
+    async fn withdraw(
+        self: &Arc<Self>,
+        agent: &Arc<AgentState>,
+        courier: &Courier,
+        mailbox: &Peer,
+        lane: &Lane,
+    ) -> Result<()> {
+        let too_old = |error: Error| match error.code() {
+            Code::NotUnderstood => {
+                Code::NotUnderstood.because("it runs an earlier release, which cannot withdraw mail")
+            }
+            _ => error,
+        };
+        let reading = lane.clone();
+        for chunks in
+            self.store.peek(move |db| outbox::cancelled_chunks(db, &reading)).await?.chunks(CHECKED_AT_ONCE)
+        {
+            let request = Request::Withdraw(courier.to, chunks.iter().map(|(_, digest)| *digest).collect());
+            self.links.get(mailbox).await?.request(request).await.map_err(too_old)?;
+            self.forget_chunks(lane.clone(), chunks.iter().map(|(chunk, _)| *chunk).collect()).await?;
+        }
+        loop {
+            let reading = lane.clone();
+            let next = self.store.peek(move |db| outbox::next_replacement(db, &reading)).await?;
+            let (Some(replacement), Some(known)) = (next, self.recipient(courier)) else { return Ok(()) };
+            let route = Route::open(self, agent, known, mailbox).await?;
+            match route
+                .leave_messages(lane, replacement.messages(), Some(&replacement))
+                .await
+                .map_err(too_old)?
+            {
+                Some((new, Response::Replaced(swap))) => {
+                    let lane = lane.clone();
+                    let rule =
+                        move |txn: &mut Txn<'_>| outbox::replaced(txn, &lane, &replacement.old, &new, swap);
+                    courier.settle(self, agent, rule).await?;
+                }
+                Some(_) => return Err(unexpected()),
+                None => {}
+            }
+        }
     }
-    let mut start = 0;
-    loop {
-        let (reading, lane) = (lane.clone(), lane.clone());
-        let mut held =
-            core.store.read(move |db| outbox::deposits(db, &reading, start, CHECKED_AT_ONCE)).await?;
-        let Some(last) = held.last() else { return Ok(()) };
-        start = last.last + 1;
-        let missing = missing_of(held.iter().map(|deposit| deposit.digest).collect()).await?;
-        held.retain(|deposit| missing.contains(&deposit.digest));
-        core.store
-            .write(move |txn| held.iter().try_for_each(|deposit| outbox::forget_deposit(txn, &lane, deposit)))
-            .await?;
-    }
-}
 
-async fn forget_chunks(core: &Core, lane: Lane, chunks: Vec<(u64, u64)>) -> Result<()> {
-    let forget = core.store.write(move |txn| {
-        chunks.into_iter().for_each(|chunk| outbox::forget_chunk(txn, &lane, chunk));
+    /// Deposits what the mailbox lacks, until it has everything or the live channel works again.
+    async fn fill(
+        self: &Arc<Self>,
+        agent: &Arc<AgentState>,
+        courier: &Courier,
+        mailbox: &Peer,
+        lane: &mut Lane,
+    ) -> Result<()> {
+        let mut writing = None;
+        while let Some(left) = meanwhile(writing, self.deposit_next(agent, courier, mailbox, lane)).await? {
+            writing = left;
+        }
         Ok(())
-    });
-    forget.await
-}
-
-async fn pay_receipts(core: &Arc<Core>, agent: &Arc<AgentState>, courier: &Courier) -> Result<()> {
-    let (from, to, mut start) = (agent.did, courier.to, None);
-    loop {
-        let receipts = core.store.read(move |db| inbox::owed(db, from, to, start)).await?;
-        let (Some(last), Some(known)) = (receipts.last(), recipient(core, courier)) else { return Ok(()) };
-        start = Some(last.position);
-        leave_receipts(core, agent, &known, receipts.clone()).await?;
-        core.store.write(move |txn| inbox::paid(txn, from, to, &receipts)).await?;
     }
-}
 
-/// Succeeds if any mailbox takes them.
-pub(super) async fn leave_receipts(
-    core: &Arc<Core>,
-    agent: &AgentState,
-    known: &Arc<Known>,
-    receipts: Vec<Receipt>,
-) -> Result<()> {
-    let (parcel, expires) =
-        (Parcel { receipts, ..Parcel::default() }, core.store.clock.latest() + RECEIPT_LIFETIME);
-    let parcel = &parcel;
-    let leave = |mailbox| async move {
-        Route::open(core, agent, known.clone(), mailbox).await?.leave(parcel.clone(), expires, None).await
-    };
-    let mut attempts: FuturesUnordered<_> = known.mailboxes.iter().map(leave).collect();
-    let mut result = Err(Code::Unreachable.because("the agent has no mailbox"));
-    while result.is_err()
-        && let Some(attempt) = attempts.next().await
-    {
-        result = attempt.map(drop);
+    /// `None` if there is nothing more to deposit.
+    async fn deposit_next<'a>(
+        self: &'a Arc<Self>,
+        agent: &'a Arc<AgentState>,
+        courier: &'a Courier,
+        mailbox: &Peer,
+        lane: &mut Lane,
+    ) -> Result<Option<Writing<'a>>> {
+        if courier.fallback.borrow().is_none_or(|due| due > Instant::now()) {
+            return Ok(None);
+        }
+        let mut walk = lane.clone();
+        let moved = courier.files.lock().clone();
+        let from = agent.did;
+        let to = courier.to;
+        let have = move |file: &outbox::File| {
+            moved.get(&file.message.position.id(&from, &to)).map(|file| file.have.clone()).unwrap_or_default()
+        };
+        // Messages first at every turn, so that a file holds none of them up.
+        let next = self.store.read(move |db| {
+            let messages = outbox::next_deposit(db, &mut walk)?;
+            let chunk = if messages.is_empty() { outbox::next_chunk(db, &mut walk, &have)? } else { None };
+            Ok((messages, chunk.map(|(file, index)| (have(&file), file, index)), walk))
+        });
+        let (messages, chunk, walk) = next.await?;
+        *lane = walk.clone();
+        let Some(known) = self.recipient(courier) else { return Ok(None) };
+        if !messages.is_empty() {
+            let route = Route::open(self, agent, known, mailbox).await?;
+            let digest = match route.leave_messages(&walk, messages, None).await? {
+                Some((sealed, Response::Done)) => sealed.digest,
+                Some(_) => return Err(unexpected()),
+                None => return Ok(Some(None)),
+            };
+            *lane = walk.onward();
+            let noted = courier.settle(self, agent, move |txn| outbox::deposited(txn, &walk, digest));
+            return Ok(Some(Some(noted.boxed())));
+        }
+        let Some((have, file, index)) = chunk else { return Ok(None) };
+        let total = file.manifest().map_or(0, Manifest::chunks);
+        let left = (index..total).filter(|index| !have.contains(*index)).count() as u64;
+        let parcel = Parcel { chunks: self.read_chunks(from, &file, &[index]).await?, ..Parcel::default() };
+        let needed = (left * Chunk::BYTES).min(file.manifest().map_or(0, |manifest| manifest.size));
+        let route = Route::open(self, agent, known, mailbox).await?;
+        let digest = route.leave(parcel, file.message.expires, Some(needed)).await?;
+        let id = file.message.position.id(&from, &to);
+        courier
+            .settle(self, agent, move |txn| {
+                outbox::chunk_deposited(txn, &walk, (&file, index), &have, digest)
+            })
+            .await?;
+        let mut files = courier.files.lock();
+        let progress = files.entry(id).or_default();
+        progress.chunks = progress.chunks.max(total + 1 - left);
+        Ok(Some(None))
     }
-    let _ = timeout(STRAGGLERS, attempts.count()).await;
-    result
+
+    async fn forget_missing(self: &Arc<Self>, courier: &Courier, mailbox: &Peer, lane: &Lane) -> Result<()> {
+        let missing_of = async |digests| match self
+            .links
+            .get(mailbox)
+            .await?
+            .request(Request::Missing(courier.to, digests))
+            .await?
+        {
+            Response::Missing(missing) => Ok(missing),
+            _ => Err(unexpected()),
+        };
+        let reading = lane.clone();
+        for held in
+            self.store.read(move |db| outbox::chunk_deposits(db, &reading)).await?.chunks(CHECKED_AT_ONCE)
+        {
+            let missing = missing_of(held.iter().map(|(_, digest)| *digest).collect()).await?;
+            let lost: Vec<_> =
+                held.iter().filter(|(_, digest)| missing.contains(digest)).map(|(chunk, _)| *chunk).collect();
+            self.forget_chunks(lane.clone(), lost).await?;
+        }
+        let mut start = 0;
+        loop {
+            let reading = lane.clone();
+            let lane = lane.clone();
+            let mut held =
+                self.store.read(move |db| outbox::deposits(db, &reading, start, CHECKED_AT_ONCE)).await?;
+            let Some(last) = held.last() else { return Ok(()) };
+            start = last.last + 1;
+            let missing = missing_of(held.iter().map(|deposit| deposit.digest).collect()).await?;
+            held.retain(|deposit| missing.contains(&deposit.digest));
+            self.store
+                .write(move |txn| {
+                    held.iter().try_for_each(|deposit| outbox::forget_deposit(txn, &lane, deposit))
+                })
+                .await?;
+        }
+    }
+
+    async fn forget_chunks(&self, lane: Lane, chunks: Vec<(u64, u64)>) -> Result<()> {
+        let forget = self.store.write(move |txn| {
+            chunks.into_iter().for_each(|chunk| outbox::forget_chunk(txn, &lane, chunk));
+            Ok(())
+        });
+        forget.await
+    }
+
+    async fn pay_receipts(self: &Arc<Self>, agent: &Arc<AgentState>, courier: &Courier) -> Result<()> {
+        let from = agent.did;
+        let to = courier.to;
+        let mut start = None;
+        loop {
+            let receipts = self.store.read(move |db| inbox::owed(db, from, to, start)).await?;
+            let (Some(last), Some(known)) = (receipts.last(), self.recipient(courier)) else { return Ok(()) };
+            start = Some(last.position);
+            self.leave_receipts(agent, &known, receipts.clone()).await?;
+            self.store.write(move |txn| inbox::paid(txn, from, to, &receipts)).await?;
+        }
+    }
+
+    /// Succeeds if any mailbox takes them.
+    pub(super) async fn leave_receipts(
+        self: &Arc<Self>,
+        agent: &AgentState,
+        known: &Arc<KnownRecord>,
+        receipts: Vec<Receipt>,
+    ) -> Result<()> {
+        let parcel = Parcel { receipts, ..Parcel::default() };
+        let expires = self.store.clock.latest() + RECEIPT_LIFETIME;
+        let parcel = &parcel;
+        let leave = |mailbox| async move {
+            Route::open(self, agent, known.clone(), mailbox).await?.leave(parcel.clone(), expires, None).await
+        };
+        let mut attempts: FuturesUnordered<_> = known.mailboxes.iter().map(leave).collect();
+        let mut result = Err(Code::Unreachable.because("the agent has no mailbox"));
+        while result.is_err()
+            && let Some(attempt) = attempts.next().await
+        {
+            result = attempt.map(drop);
+        }
+        let _ = timeout(STRAGGLERS, attempts.count()).await;
+        result
+    }
 }

@@ -2,49 +2,43 @@
 
 use std::sync::Arc;
 
-use keryx_identity::{Blob, Hash, Timestamp, cbor};
+use keryx_identity::{Blob, Did, Hash, Timestamp, cbor};
 use keryx_messaging::{
     Code, Error, Message, Parcel, Result,
     channel::{Envelope, Letter},
     outbox::{self, Lane, Replacement, Sealed},
-    store::Txn,
+    store::{Table, Txn},
 };
+use keryx_wire::{Request, Response, unexpected};
 
-use crate::{
-    agent::AgentState,
-    core::Core,
-    discovery::Known,
-    link::{
-        Link,
-        wire::{Request, Response, unexpected},
-    },
-    net::Peer,
-    store::tables::TOKENS,
-};
+use super::Mail;
+use crate::{address::Peer, agents::AgentState, link::Link, net::KnownRecord};
 
 /// The second try is with the record that the mailbox has answered with.
 const TRIES: usize = 2;
+/// By local agent and peer, the token that the peer gave for its mailboxes.
+pub(crate) const TOKENS: Table<(Did, Did), Hash> = Table::inherited(0x48);
 
 /// The way from a local agent to one mailbox of a recipient.
 pub(crate) struct Route<'a> {
-    core: &'a Arc<Core>,
+    mail: &'a Arc<Mail>,
     agent: &'a AgentState,
-    recipient: Arc<Known>,
+    recipient: Arc<KnownRecord>,
     link: Arc<Link>,
     token: Option<Hash>,
 }
 
 impl<'a> Route<'a> {
     pub(crate) async fn open(
-        core: &'a Arc<Core>,
+        mail: &'a Arc<Mail>,
         agent: &'a AgentState,
-        recipient: Arc<Known>,
+        recipient: Arc<KnownRecord>,
         mailbox: &Peer,
     ) -> Result<Self> {
-        let link = core.links.get(core, mailbox).await?;
+        let link = mail.links.get(mailbox).await?;
         let pair = (agent.did, recipient.did());
-        let token = core.store.peek(move |db| TOKENS.get(db, &pair)).await?;
-        Ok(Self { core, agent, recipient, link, token })
+        let token = mail.store.peek(move |db| TOKENS.get(db, &pair)).await?;
+        Ok(Self { mail, agent, recipient, link, token })
     }
 
     /// Has the mailbox sync receipts or a chunk. Returns the envelope's digest.
@@ -111,7 +105,7 @@ impl<'a> Route<'a> {
             Some(replacement) => outbox::sealed_replacement(txn, &lane, &replacement, digest),
             None => outbox::sealed(txn, &lane, digest),
         };
-        self.core.store.write(rule).await
+        self.mail.store.write(rule).await
     }
 
     async fn forget(&self, lane: Lane, sealed: Sealed, was_refused: bool) -> Result<()> {
@@ -122,36 +116,37 @@ impl<'a> Route<'a> {
             }
             outbox::unaccounted(txn, &lane, &sealed)
         };
-        self.core.store.write(rule).await
+        self.mail.store.write(rule).await
     }
 
     async fn letter(&self, parcel: Parcel) -> Result<Arc<Letter>> {
         Ok(Arc::new(Letter {
             record: self.agent.known().await?.record.bytes().clone(),
             parcel: Parcel { token: self.agent.token_for(self.recipient.did()), ..parcel },
-            papers: self.agent.profile().card.papers.clone(),
+            presentation: self.agent.profile().card.presentation.clone(),
         }))
     }
 
     /// Returns the envelope with its digest.
     async fn seal(&self, letter: &Arc<Letter>, expires: Timestamp) -> Result<(Hash, Blob)> {
-        let core = self.core.clone();
+        let mail = self.mail.clone();
         let secrets = self.agent.secrets();
         let recipient = self.recipient.clone();
         let letter = letter.clone();
         let seal = move || {
-            let envelope = Envelope::seal(core.local(&secrets), recipient.remote(), &letter, expires)?;
+            let envelope =
+                Envelope::seal(secrets.local(&mail.config.network), recipient.remote(), &letter, expires)?;
             let envelope = Blob::from(cbor::to_vec(&envelope));
             Ok((Hash::of(&envelope), envelope))
         };
-        self.core.tasks.blocking(seal).await
+        self.mail.tasks.blocking(seal).await
     }
 
     fn learn(&mut self, record: Blob) -> Result<()> {
         let did = self.recipient.did();
-        self.core.resolver.learn_bytes(self.core, did, record, self.link.scope)?;
+        self.mail.resolver.learn_bytes(did, record, self.link.scope)?;
         // The best of all that are known, so that a host cannot push an older prekey.
-        if let Some(best) = self.core.resolver.cached(did) {
+        if let Some(best) = self.mail.resolver.cached(did) {
             self.recipient = best;
         }
         Ok(())

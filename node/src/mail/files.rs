@@ -12,6 +12,7 @@ use std::{
 
 use futures::{Stream, TryStreamExt, stream};
 use keryx_identity::{Did, Hash};
+use keryx_io::file::io_error;
 use keryx_messaging::{Chunk, Code, Manifest, MessageId, Result, outbox, store::Read};
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
@@ -19,10 +20,8 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{
-    core::Core,
-    home::{Home, io_error},
-};
+use super::Mail;
+use crate::home::Home;
 
 /// Chunks that are hashed and written while the next is read.
 const WRITERS: usize = 3;
@@ -45,21 +44,23 @@ pub(crate) struct Spool {
 impl Spool {
     /// Copies and hashes a file.
     pub(crate) async fn fill(
-        core: &Arc<Core>,
+        mail: &Arc<Mail>,
         agent: Did,
         name: String,
         source: impl AsyncRead + Unpin,
     ) -> Result<(Self, Manifest)> {
         let id = Hash::from_bytes(rand::random());
-        let path = spool_path(&core.home, agent, id);
-        let (creating, failed) = (path.clone(), |error| io_error(&path, error));
+        let path = spool_path(&mail.home, agent, id);
+        let creating = path.clone();
+        let failed = |error| io_error(&path, error);
         let file =
-            Arc::new(core.tasks.blocking(move || Ok(open_for_writing(&creating))).await?.map_err(failed)?);
+            Arc::new(mail.tasks.blocking(move || Ok(open_for_writing(&creating))).await?.map_err(failed)?);
         let spool = Self { id, path: tempfile::TempPath::try_from_path(&path).map_err(failed)? };
         let write = |(offset, chunk): (u64, Vec<u8>)| {
-            let (file, end) = (file.clone(), offset + chunk.len() as u64);
+            let file = file.clone();
+            let end = offset + chunk.len() as u64;
             let write = move || Ok(file.write_all_at(&chunk, offset).map(|()| (end, Hash::of(&chunk))));
-            async move { core.tasks.blocking(write).await?.map_err(failed) }
+            async move { mail.tasks.blocking(write).await?.map_err(failed) }
         };
         let list = |(_, mut hashes): (u64, Vec<u8>), (end, hash): (u64, Hash)| {
             hashes.extend(hash.as_bytes());
@@ -68,13 +69,14 @@ impl Spool {
         let whole = CancellationToken::new();
         let copy = async {
             let _whole = whole.drop_guard_ref();
-            split(core, source).map_ok(write).try_buffered(WRITERS).try_fold((0, Vec::new()), list).await
+            mail.split_file(source).map_ok(write).try_buffered(WRITERS).try_fold((0, Vec::new()), list).await
         };
         // The disk works all along, and not only once the copy has ended.
         let sync = async {
             loop {
-                let (is_last, file) = (timeout(SYNC_PAUSE, whole.cancelled()).await.is_ok(), file.clone());
-                core.tasks.blocking(move || Ok(file.sync_all())).await?.map_err(failed)?;
+                let is_last = timeout(SYNC_PAUSE, whole.cancelled()).await.is_ok();
+                let file = file.clone();
+                mail.tasks.blocking(move || Ok(file.sync_all())).await?.map_err(failed)?;
                 if is_last {
                     return Ok(());
                 }
@@ -89,45 +91,53 @@ impl Spool {
     }
 }
 
-/// Each chunk with its offset. An empty file has one.
-fn split(core: &Core, source: impl AsyncRead + Unpin) -> impl Stream<Item = Result<(u64, Vec<u8>)>> {
-    stream::try_unfold((source, Some(0)), move |(mut source, offset)| async move {
-        let Some(offset) = offset else { return Ok(None) };
-        let (mut chunk, limit) = (Vec::with_capacity(Chunk::BYTES as usize), core.config.limits.file_bytes);
-        let read = (&mut source).take(Chunk::BYTES).read_to_end(&mut chunk).await.map_err(|error| {
-            Code::InvalidInput.because(format_args!("the file could not be read to its end: {error}"))
-        })? as u64;
-        if offset + read > limit {
-            return Err(
-                Code::TooLarge.because(format_args!("a file has at most {limit} bytes (limits.file_bytes)"))
-            );
-        }
-        core.store.ensure_room(read)?;
-        let next = (read == Chunk::BYTES).then_some(offset + read);
-        Ok((read > 0 || offset == 0).then_some(((offset, chunk), (source, next))))
-    })
-}
+impl Mail {
+    /// Each chunk with its offset. An empty file has one.
+    fn split_file(&self, source: impl AsyncRead + Unpin) -> impl Stream<Item = Result<(u64, Vec<u8>)>> {
+        stream::try_unfold((source, Some(0)), move |(mut source, offset)| async move {
+            let Some(offset) = offset else { return Ok(None) };
+            let mut chunk = Vec::with_capacity(Chunk::BYTES as usize);
+            let limit = self.config.limits.file_bytes;
+            let read = (&mut source).take(Chunk::BYTES).read_to_end(&mut chunk).await.map_err(|error| {
+                Code::InvalidInput.because(format_args!("the file could not be read to its end: {error}"))
+            })? as u64;
+            if offset + read > limit {
+                return Err(Code::TooLarge
+                    .because(format_args!("a file has at most {limit} bytes (limits.file_bytes)")));
+            }
+            self.store.ensure_room(read)?;
+            let next = (read == Chunk::BYTES).then_some(offset + read);
+            Ok((read > 0 || offset == 0).then_some(((offset, chunk), (source, next))))
+        })
+    }
 
-pub(super) async fn read_chunks(
-    core: &Core,
-    agent: Did,
-    file: &outbox::File,
-    indices: &[u64],
-) -> Result<Vec<Chunk>> {
-    let (path, position) = (spool_path(&core.home, agent, file.spool), file.message.position);
-    let length = |index| file.manifest().map_or(0, |manifest| manifest.chunk_len(index)) as usize;
-    let wanted: Vec<_> = indices.iter().map(|index| (*index, length(*index))).collect();
-    let read_all = move |file: File| {
-        let read = |(index, length)| {
-            let mut data = vec![0; length];
-            file.read_exact_at(&mut data, index * Chunk::BYTES)?;
-            Ok(Chunk { position, index, data: data.into() })
+    pub(super) async fn read_chunks(
+        &self,
+        agent: Did,
+        file: &outbox::File,
+        indices: &[u64],
+    ) -> Result<Vec<Chunk>> {
+        let path = spool_path(&self.home, agent, file.spool);
+        let position = file.message.position;
+        let length = |index| file.manifest().map_or(0, |manifest| manifest.chunk_len(index)) as usize;
+        let wanted: Vec<_> = indices.iter().map(|index| (*index, length(*index))).collect();
+        let read_all = move |file: File| {
+            let read = |(index, length)| {
+                let mut data = vec![0; length];
+                file.read_exact_at(&mut data, index * Chunk::BYTES)?;
+                Ok(Chunk { position, index, data: data.into() })
+            };
+            wanted.into_iter().map(read).collect()
         };
-        wanted.into_iter().map(read).collect()
-    };
-    core.tasks
-        .blocking(move || File::open(&path).and_then(read_all).map_err(|error| io_error(&path, error)))
-        .await
+        self.tasks
+            .blocking(move || File::open(&path).and_then(read_all).map_err(|error| io_error(&path, error)))
+            .await
+    }
+
+    pub(crate) fn delete_file(&self, path: PathBuf) {
+        // Freeing gigabytes can take a while.
+        self.tasks.spawn(async move { drop(tokio::fs::remove_file(path).await) });
+    }
 }
 
 /// Syncs chunks that have been checked against their manifest. Blocks.
@@ -137,11 +147,6 @@ pub(super) fn write_chunks(path: &Path, chunks: &[Chunk]) -> Result<()> {
         file.sync_data()
     };
     open_for_writing(path).and_then(write).map_err(|error| io_error(path, error))
-}
-
-pub(crate) fn delete(core: &Core, path: PathBuf) {
-    // Freeing gigabytes can take a while.
-    core.tasks.spawn(async move { drop(tokio::fs::remove_file(path).await) });
 }
 
 /// Deletes the spools that a crash left behind. Only for an agent that is not running yet. Blocks.

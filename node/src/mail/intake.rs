@@ -3,26 +3,23 @@
 use std::sync::{Arc, atomic::Ordering};
 
 use keryx_discovery::AgentRecord;
-use keryx_identity::{Did, Hash, Papers};
+use keryx_identity::{Did, Hash, Presentation};
 use keryx_messaging::{
     Chunk, Code, Error, MessageId, Outcome, Parcel, Path, Receipt, Result,
     inbox::{self, Admission, Arrival, Intake, Wanted},
     outbox,
     store::Txn,
 };
+use keryx_wire::{Reply, unexpected};
 
-use super::files;
+use super::{Mail, envelopes::TOKENS, files};
 use crate::{
-    agent::AgentState,
+    admission::{Caller, PRESENTATIONS, Request, Source},
+    agents::AgentState,
     audit::{self, Entry},
-    core::Core,
-    discovery::Known,
-    link::{Caller, wire::Reply},
-    policy::invite,
-    store::{
-        Clock,
-        tables::{CONTACTS, PAPERS, TOKENS},
-    },
+    discovery::CONTACTS,
+    net::KnownRecord,
+    store::Clock,
     trust::Claims,
 };
 
@@ -31,9 +28,9 @@ pub(super) struct Incoming {
     arrival: Arrival,
     parcel: Parcel,
     /// The sender's record, if the parcel came by mailbox.
-    sender: Option<Arc<Known>>,
+    sender: Option<Arc<KnownRecord>>,
     /// What the sender showed, if its durable calls will be decided by that.
-    papers: Option<Papers>,
+    presentation: Option<Presentation>,
     /// Whether it is allowed as more than anyone.
     is_contact: bool,
     /// The entry for the audit log, whose log that is, and its limit.
@@ -42,7 +39,7 @@ pub(super) struct Incoming {
 
 /// What came of an [`Incoming`].
 pub(super) struct Taken {
-    pub(super) sender: Option<Arc<Known>>,
+    pub(super) sender: Option<Arc<KnownRecord>>,
     pub(super) intake: Intake,
     /// Whether what was deferred found no room, and so will whatever comes after it.
     pub(super) full: bool,
@@ -55,64 +52,39 @@ pub(super) struct Taken {
 
 impl Incoming {
     pub(super) async fn new(
-        core: &Arc<Core>,
+        mail: &Arc<Mail>,
         agent: &Arc<AgentState>,
         claims: Arc<Claims>,
         path: Path,
         mut parcel: Parcel,
-        sender: Option<Arc<Known>>,
+        sender: Option<Arc<KnownRecord>>,
     ) -> Result<Self> {
         if parcel.messages.len().max(parcel.receipts.len()).max(parcel.chunks.len()) > Parcel::MAX_ITEMS {
             return Err(Code::TooLarge.because("a parcel holds at most 1024 items of each kind"));
         }
-        let (heir, from, limits) = (core.agents.heir(agent), claims.bare().did, &core.config.limits);
-        let mut redeemed = Ok(());
-        if invite::is_in(&parcel) {
-            let policy = &heir.profile().policy;
-            let caller = claims.vet(core, policy).await;
-            if let Ok(caller) = caller
-                && policy.may_redeem(&caller)
-            {
-                redeemed = invite::redeem(core, &heir, &caller, &mut parcel).await?;
-            }
-        }
-        let profile = heir.profile();
-        let (caller, admission) = match (claims.vet(core, &profile.policy).await, redeemed) {
-            (Err(revoked), _) => (claims.bare(), Admission::Denied(revoked)),
-            (Ok(caller), Err(void))
-                if parcel.messages.len() == 1 || !profile.policy.knows(&caller.aliases) =>
-            {
-                (caller, Admission::Denied(void))
-            }
-            (Ok(caller), _) => (caller.clone(), profile.policy.admit(&caller)),
-        };
-        // By a wrong clock, a message could be refused for a rule or a credential that still holds.
-        let admission = core.store.clock.ensure_usable().map_or_else(Admission::Deferred, |()| admission);
-        let is_reply = |message: &keryx_messaging::Message| message.content.reply_to.is_some();
-        match &admission {
-            Admission::Denied(why) if !parcel.messages.is_empty() => {
-                core.refused.note(&heir.name, from, None, why)
-            }
-            Admission::RepliesOnly(why) if !parcel.messages.iter().all(is_reply) => {
-                core.refused.note(&heir.name, from, None, why)
-            }
-            _ => {}
-        }
+        let source =
+            Source::Mail { parcel: &mut parcel, is_live: matches!(path, Path::Direct | Path::Relay) };
+        let mut permit = mail.admission.admit(Request { agent: agent.clone(), claims, path, source }).await?;
+        let admission = permit.mail.take().ok_or_else(unexpected)?;
+        let profile = permit.agent.profile();
+        let limits = &mail.config.limits;
         let is_allowed = matches!(admission, Admission::Allowed);
         let has_calls = parcel.messages.iter().any(|message| message.content.call.is_some());
-        let papers =
-            (is_allowed && has_calls && claims.matter_to(&profile.policy)).then(|| claims.papers.clone());
+        let keeps_presentation = is_allowed && has_calls && permit.claims.matter_to(&profile.policy);
         let is_audited = profile.settings.audit.is_on() && !parcel.messages.is_empty();
-        let audit =
-            is_audited.then(|| (Entry::about("messages", &caller, path), heir.clone(), limits.audit_bytes));
-        let arrival = Arrival { from, to: agent.did, path, admission, room: limits.inbox(core.store.room()) };
         Ok(Self {
-            arrival,
+            arrival: Arrival {
+                from: permit.caller.did,
+                to: agent.did,
+                path,
+                admission,
+                room: limits.inbox(mail.store.room()),
+            },
             parcel,
             sender,
-            papers,
-            is_contact: is_allowed && profile.policy.knows(&caller.aliases),
-            audit,
+            presentation: keeps_presentation.then(|| permit.claims.presentation.clone()),
+            is_contact: is_allowed && profile.access().knows(&permit.caller.aliases),
+            audit: is_audited.then(|| (permit.entry("messages"), permit.agent.clone(), limits.audit_bytes)),
         })
     }
 
@@ -124,7 +96,7 @@ impl Incoming {
             arrival,
             parcel: Parcel { messages, receipts, chunks, token },
             sender,
-            papers,
+            presentation,
             is_contact,
             audit,
         } = self;
@@ -132,9 +104,9 @@ impl Incoming {
         let settled = outbox::apply(txn, to, from, &receipts, path)?;
         // Only from a contact or an agent that this one writes to, so that nobody else can fill the table.
         keep_token(txn, (to, from), token.filter(|_| is_contact || !settled.is_empty()))?;
-        papers
-            .into_iter()
-            .for_each(|papers| PAPERS.put(txn, &(to, from), &(now + AgentRecord::LIFETIME, papers)));
+        presentation.into_iter().for_each(|presentation| {
+            PRESENTATIONS.put(txn, &(to, from), &(now + AgentRecord::LIFETIME, presentation))
+        });
         let mut withdrawn = Vec::new();
         for Receipt { position, .. } in
             receipts.iter().filter(|receipt| receipt.outcome == Outcome::Withdrawn)
@@ -152,7 +124,7 @@ impl Incoming {
                 messages: Some(intake.receipts.len() as u64),
                 ..entry.decided(&refusal.map_or(Ok(((), None)), Err))
             };
-            audit::unless_flooded(&log, entry)
+            audit::unless_flooded(&log.refusals, entry)
                 .map(|entry| audit::append(txn, &log.secrets().key, entry, room))
                 .transpose()?;
         }
@@ -197,124 +169,138 @@ pub(super) fn keep_token(txn: &mut Txn<'_>, pair: (Did, Did), token: Option<Hash
     Ok(())
 }
 
-pub(crate) async fn receive_live(
-    core: &Arc<Core>,
-    caller: Caller,
-    claims: Arc<Claims>,
-    parcel: Parcel,
-) -> Result<Reply> {
-    let (intake, is_contact) = receive_now(core, &caller.agent, claims, caller.path, parcel).await?;
-    Ok(Reply::Receipts(intake.receipts, intake.deferred, is_contact.then(|| caller.agent.deposit_token())))
-}
-
-/// For a sender that waits for the outcome. Also returns whether it is a contact.
-pub(crate) async fn receive_now(
-    core: &Arc<Core>,
-    agent: &Arc<AgentState>,
-    claims: Arc<Claims>,
-    path: Path,
-    parcel: Parcel,
-) -> Result<(Intake, bool)> {
-    let incoming = Incoming::new(core, agent, claims, path, parcel, None).await?;
-    let is_contact = incoming.is_contact;
-    Ok((
-        receive(core, agent, vec![incoming]).await?.pop().map(|taken| taken.intake).unwrap_or_default(),
-        is_contact,
-    ))
-}
-
-/// Returns once all that was taken is synced: messages and receipts together, then each file's chunks.
-pub(super) async fn receive(
-    core: &Arc<Core>,
-    agent: &Arc<AgentState>,
-    parcels: Vec<Incoming>,
-) -> Result<Vec<Taken>> {
-    let (shared, recipient, store) = (core.clone(), agent.clone(), core.store.clone());
-    let take_all = move |txn: &mut Txn<'_>| {
-        recipient.ensure_serving()?;
-        parcels.into_iter().map(|incoming| incoming.take(txn, &store.clock)).collect::<Result<Vec<_>>>()
-    };
-    let recipient = agent.clone();
-    let announce = move |all: &Vec<Taken>| {
-        for taken in all {
-            super::changed(&shared, &recipient, &taken.settled);
-            taken.withdrawn.iter().for_each(|id| {
-                files::delete(&shared, files::received_path(&shared.home, recipient.did, *id))
-            });
-            if taken.full {
-                *recipient.full_at.lock() = Some(recipient.acknowledged.load(Ordering::Relaxed));
-            }
-            if let Some(sender) = taken.sender.as_ref().filter(|_| taken.intake.delivered) {
-                shared.resolver.learn(&shared, sender.clone());
-            }
-            announce(&shared, &recipient, taken.arrival.from, taken.intake.delivered, taken.owes);
-        }
-    };
-    let mut all = core.store.write_then(take_all, announce).await?;
-    for taken in &mut all {
-        for chunks in std::mem::take(&mut taken.chunks).chunk_by(|one, next| one.position == next.position) {
-            match take_chunks(core, agent, &taken.arrival, chunks.to_vec()).await {
-                Ok(receipt) => taken.intake.receipts.extend(receipt),
-                Err(error)
-                    if taken.arrival.path == Path::Mailbox
-                        && matches!(error.code(), Code::Refused | Code::InvalidInput) =>
-                {
-                    tracing::info!(agent = agent.name, %error, "dropped a chunk");
-                }
-                Err(error) => {
-                    taken.full |= error.code() == Code::StorageFull;
-                    taken.intake.deferred = Some(error);
-                }
-            }
-        }
+impl Mail {
+    pub(crate) async fn receive_live(self: &Arc<Self>, caller: Caller, parcel: Parcel) -> Result<Reply> {
+        let claims = caller.claims.lock().clone();
+        let (intake, is_contact) = self.receive_now(&caller.agent, claims, caller.path, parcel).await?;
+        Ok(Reply::Receipts(
+            intake.receipts,
+            intake.deferred,
+            is_contact.then(|| caller.agent.deposit_token()),
+        ))
     }
-    Ok(all)
-}
 
-async fn take_chunks(
-    core: &Arc<Core>,
-    agent: &Arc<AgentState>,
-    arrival: &Arrival,
-    chunks: Vec<Chunk>,
-) -> Result<Option<Receipt>> {
-    arrival.not_allowed().map_or(Ok(()), Err)?;
-    let (&Arrival { from, to, path, .. }, shared) = (arrival, core.clone());
-    let (id, new) = match core.store.read(move |db| inbox::wants(db, to, from, &chunks)).await? {
-        Wanted::Yes(id, new) => (id, new),
-        Wanted::No => return Ok(None),
-        Wanted::Later => {
-            return Err(Code::NotFound.because("the recipient has not taken the file's manifest yet"));
-        }
-    };
-    let write = move || {
-        shared.store.ensure_room(new.iter().map(|chunk| chunk.data.len() as u64).sum())?;
-        files::write_chunks(&files::received_path(&shared.home, to, id), &new)
-            .map_err(hide_path)
-            .map(|()| new)
-    };
-    let new = core.tasks.blocking(write).await?;
-    let (shared, recipient, serving, now) =
-        (core.clone(), agent.clone(), agent.clone(), core.store.clock.latest());
-    let rule = move |txn: &mut Txn<'_>| {
-        serving.ensure_serving()?;
-        let receipt = inbox::chunks_synced(txn, to, id, &new)?;
-        if path == Path::Mailbox {
-            inbox::owe(txn, to, from, receipt.as_slice(), now)?;
-        }
-        Ok(receipt)
-    };
-    let whole = move |receipt: &Option<Receipt>| {
-        announce(&shared, &recipient, from, receipt.is_some(), receipt.is_some() && path == Path::Mailbox)
-    };
-    core.store.write_then(rule, whole).await
-}
-
-fn announce(core: &Arc<Core>, agent: &Arc<AgentState>, sender: Did, delivered: bool, owes: bool) {
-    if delivered {
-        agent.inbox.send_replace(());
+    /// For a sender that waits for the outcome. Also returns whether it is a contact.
+    pub(crate) async fn receive_now(
+        self: &Arc<Self>,
+        agent: &Arc<AgentState>,
+        claims: Arc<Claims>,
+        path: Path,
+        parcel: Parcel,
+    ) -> Result<(Intake, bool)> {
+        let incoming = Incoming::new(self, agent, claims, path, parcel, None).await?;
+        let is_contact = incoming.is_contact;
+        Ok((
+            self.receive(agent, vec![incoming]).await?.pop().map(|taken| taken.intake).unwrap_or_default(),
+            is_contact,
+        ))
     }
-    if owes {
-        super::wake(core, agent, sender);
+
+    /// Returns once all that was taken is synced: messages and receipts together, then each file's chunks.
+    pub(super) async fn receive(
+        self: &Arc<Self>,
+        agent: &Arc<AgentState>,
+        parcels: Vec<Incoming>,
+    ) -> Result<Vec<Taken>> {
+        let shared = self.clone();
+        let recipient = agent.clone();
+        let store = self.store.clone();
+        let take_all = move |txn: &mut Txn<'_>| {
+            recipient.ensure_serving()?;
+            parcels.into_iter().map(|incoming| incoming.take(txn, &store.clock)).collect::<Result<Vec<_>>>()
+        };
+        let recipient = agent.clone();
+        let announce = move |all: &Vec<Taken>| {
+            for taken in all {
+                shared.announce_changes(&recipient, &taken.settled);
+                taken.withdrawn.iter().for_each(|id| {
+                    shared.delete_file(files::received_path(&shared.home, recipient.did, *id))
+                });
+                if taken.full {
+                    *recipient.full_at.lock() = Some(recipient.acknowledged.load(Ordering::Relaxed));
+                }
+                if let Some(sender) = taken.sender.as_ref().filter(|_| taken.intake.delivered) {
+                    shared.resolver.learn(sender.clone());
+                }
+                shared.announce_arrival(&recipient, taken.arrival.from, taken.intake.delivered, taken.owes);
+            }
+        };
+        let mut all = self.store.write_then(take_all, announce).await?;
+        for taken in &mut all {
+            for chunks in
+                std::mem::take(&mut taken.chunks).chunk_by(|one, next| one.position == next.position)
+            {
+                match self.take_chunks(agent, &taken.arrival, chunks.to_vec()).await {
+                    Ok(receipt) => taken.intake.receipts.extend(receipt),
+                    Err(error)
+                        if taken.arrival.path == Path::Mailbox
+                            && matches!(error.code(), Code::Refused | Code::InvalidInput) =>
+                    {
+                        tracing::info!(agent = agent.name, %error, "dropped a chunk");
+                    }
+                    Err(error) => {
+                        taken.full |= error.code() == Code::StorageFull;
+                        taken.intake.deferred = Some(error);
+                    }
+                }
+            }
+        }
+        Ok(all)
+    }
+
+    async fn take_chunks(
+        self: &Arc<Self>,
+        agent: &Arc<AgentState>,
+        arrival: &Arrival,
+        chunks: Vec<Chunk>,
+    ) -> Result<Option<Receipt>> {
+        arrival.not_allowed().map_or(Ok(()), Err)?;
+        let &Arrival { from, to, path, .. } = arrival;
+        let shared = self.clone();
+        let (id, new) = match self.store.read(move |db| inbox::wants(db, to, from, &chunks)).await? {
+            Wanted::Yes(id, new) => (id, new),
+            Wanted::No => return Ok(None),
+            Wanted::Later => {
+                return Err(Code::NotFound.because("the recipient has not taken the file's manifest yet"));
+            }
+        };
+        let write = move || {
+            shared.store.ensure_room(new.iter().map(|chunk| chunk.data.len() as u64).sum())?;
+            files::write_chunks(&files::received_path(&shared.home, to, id), &new)
+                .map_err(hide_path)
+                .map(|()| new)
+        };
+        let new = self.tasks.blocking(write).await?;
+        let shared = self.clone();
+        let recipient = agent.clone();
+        let serving = agent.clone();
+        let now = self.store.clock.latest();
+        let rule = move |txn: &mut Txn<'_>| {
+            serving.ensure_serving()?;
+            let receipt = inbox::chunks_synced(txn, to, id, &new)?;
+            if path == Path::Mailbox {
+                inbox::owe(txn, to, from, receipt.as_slice(), now)?;
+            }
+            Ok(receipt)
+        };
+        let whole = move |receipt: &Option<Receipt>| {
+            shared.announce_arrival(
+                &recipient,
+                from,
+                receipt.is_some(),
+                receipt.is_some() && path == Path::Mailbox,
+            )
+        };
+        self.store.write_then(rule, whole).await
+    }
+
+    fn announce_arrival(self: &Arc<Self>, agent: &Arc<AgentState>, sender: Did, delivered: bool, owes: bool) {
+        if delivered {
+            agent.inbox.send_replace(());
+        }
+        if owes {
+            self.wake(agent, sender);
+        }
     }
 }
 

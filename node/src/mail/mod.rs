@@ -5,27 +5,74 @@ mod courier;
 mod deposits;
 mod envelopes;
 pub(crate) mod files;
-pub(crate) mod host;
 mod intake;
 mod transfer;
 mod waiters;
 
-pub(crate) use collector::collect;
-pub(crate) use courier::{Couriers, wake};
+use std::{sync::Arc, time::Duration};
+
+pub(crate) use courier::Couriers;
 #[cfg(test)]
-pub(crate) use envelopes::Route;
-pub(crate) use host::Logins;
-pub(crate) use intake::{receive_live, receive_now};
+pub(crate) use envelopes::{Route, TOKENS};
+pub(crate) use files::Spool;
+use keryx_identity::{Did, Hash};
+use keryx_messaging::{Result, inbox, outbox, store::Read};
+use tokio::sync::Semaphore;
 pub(crate) use waiters::{Recent, Waiters};
 
-use crate::{agent::AgentState, core::Core};
+use crate::{
+    admission::Admission,
+    agents::{AgentState, Agents},
+    config::Config,
+    discovery::Resolver,
+    home::Home,
+    hosts::Hosts,
+    link::Links,
+    net::Net,
+    session::Sessions,
+    store::Store,
+    tasks::Tasks,
+    trust::Trust,
+};
 
-/// Acts on outbox entries whose new states are synced.
-pub(crate) fn changed(core: &Core, agent: &AgentState, entries: &[keryx_messaging::outbox::Entry]) {
-    let ended = entries.iter().filter(|entry| !entry.state.is_unsettled() || entry.is_cancelling);
-    for (spool, _) in ended.filter_map(|entry| entry.file) {
-        files::delete(core, files::spool_path(&core.home, agent.did, spool));
+/// The media type of the reply to a durable call.
+pub(crate) const REPLY_TYPE: &str = "application/vnd.keryx.reply+json";
+pub(crate) const DEFAULT_TTL: Duration = Duration::from_hours(7 * 24);
+
+/// Sends and receives the messages of the node's agents.
+pub(crate) struct Mail {
+    pub(crate) config: Arc<Config>,
+    pub(crate) home: Arc<Home>,
+    pub(crate) store: Arc<Store>,
+    pub(crate) tasks: Tasks,
+    pub(crate) net: Arc<Net>,
+    pub(crate) links: Arc<Links>,
+    pub(crate) hosts: Arc<Hosts>,
+    pub(crate) agents: Arc<Agents>,
+    pub(crate) resolver: Arc<Resolver>,
+    pub(crate) trust: Arc<Trust>,
+    pub(crate) sessions: Arc<Sessions>,
+    pub(crate) admission: Arc<Admission>,
+    /// Secret, and new at each start. It names the outbox's streams.
+    pub(crate) run: Hash,
+    pub(crate) recent: Recent,
+    /// Refusals that are on their way to strangers.
+    pub(crate) refusals: Arc<Semaphore>,
+}
+
+impl Mail {
+    /// Acts on outbox entries whose new states are synced.
+    pub(crate) fn announce_changes(&self, agent: &AgentState, entries: &[keryx_messaging::outbox::Entry]) {
+        let ended = entries.iter().filter(|entry| !entry.state.is_unsettled() || entry.is_cancelling);
+        for (spool, _) in ended.filter_map(|entry| entry.file) {
+            self.delete_file(files::spool_path(&self.home, agent.did, spool));
+        }
+        self.recent.note(agent.did, entries);
+        agent.extension::<Waiters>().changed(entries);
     }
-    core.recent.note(agent.did, entries);
-    agent.outbox.changed(entries);
+}
+
+/// Whether the agent has unread or undelivered messages, files or durable calls.
+pub(crate) fn holds_mail(db: &dyn Read, did: Did) -> Result<bool> {
+    Ok(outbox::is_waiting(db, did)? || inbox::holds_mail(db, did)?)
 }

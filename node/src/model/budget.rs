@@ -4,16 +4,22 @@
 use std::collections::HashMap;
 
 use keryx_identity::{Did, Timestamp};
-use keryx_messaging::{Code, Result, store::Read};
+use keryx_messaging::{
+    Code, Result,
+    store::{Read, Table},
+};
+use keryx_meta_protocol::model::Prompt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Prompt;
-use crate::{Context, Limits, agent::Profile, core::Core, store::tables::SPENT};
+use super::Models;
+use crate::limits::Limits;
 
 /// A budget with less than this left for the reply is spent.
 const SHORTEST_REPLY: u64 = 64;
 const DAY_MILLIS: u64 = 24 * 60 * 60 * 1000;
+/// Model tokens by day and payer, and those of them that it spent as a stranger.
+const SPENT: Table<(u64, Did), (u64, u64)> = Table::of_node(0x57);
 
 /// A node's model, and its use today (UTC).
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -49,7 +55,7 @@ pub(crate) struct Ledger {
 
 /// What one call costs. It is booked when dropped, so a cancelled call pays for its prompt.
 pub(super) struct Charge<'a> {
-    core: &'a Core,
+    models: &'a Models,
     payer: Payer,
     day: u64,
     reserved: u64,
@@ -57,18 +63,6 @@ pub(super) struct Charge<'a> {
 }
 
 impl Payer {
-    pub(crate) fn of(core: &Core, profile: &Profile, context: &Context) -> Self {
-        let (caller, visit) = (context.caller, context.visit.as_ref());
-        match (
-            core.agents.get(&caller),
-            visit.is_some_and(|visit| profile.policy.knows(&visit.caller.aliases)),
-        ) {
-            (Some(_), _) => Self::Own(caller),
-            (None, true) => Self::Known(caller),
-            (None, false) => Self::Stranger(caller),
-        }
-    }
-
     fn did(self) -> Did {
         let (Self::Own(did) | Self::Known(did) | Self::Stranger(did)) = self;
         did
@@ -137,14 +131,16 @@ impl Ledger {
 
 impl<'a> Charge<'a> {
     /// Also cuts the prompt's longest reply to what is left.
-    pub(super) fn reserve(core: &'a Core, payer: Payer, chain: u64, prompt: &mut Prompt) -> Result<Self> {
-        let (limits, tokens, day) = (&core.config.limits, prompt.estimate(), today());
+    pub(super) fn reserve(models: &'a Models, payer: Payer, chain: u64, prompt: &mut Prompt) -> Result<Self> {
+        let limits = &models.config.limits;
+        let tokens = prompt.estimate();
+        let day = today();
         if chain < tokens + SHORTEST_REPLY {
             return Err(Code::BudgetExhausted.because(
                 "too little of the call's model budget is left (--budget, or limits.chain_tokens)",
             ));
         }
-        let mut ledger = core.models.ledger.lock();
+        let mut ledger = models.ledger.lock();
         ledger.turn_to(day);
         let (left, limit) = ledger.left(payer, limits);
         if left < tokens + SHORTEST_REPLY {
@@ -156,17 +152,18 @@ impl<'a> Charge<'a> {
         prompt.max_tokens = (left.min(chain) - tokens).min(limits.model_reply_tokens.into()) as u32;
         let reserved = tokens + u64::from(prompt.max_tokens);
         ledger.book(payer, 0, reserved);
-        Ok(Self { core, payer, day, reserved, tokens })
+        Ok(Self { models, payer, day, reserved, tokens })
     }
 }
 
 impl Drop for Charge<'_> {
     fn drop(&mut self) {
-        let mut ledger = self.core.models.ledger.lock();
+        let mut ledger = self.models.ledger.lock();
         let reserved = if ledger.day == self.day { self.reserved } else { 0 };
-        let (key, spent) = ((ledger.day, self.payer.did()), ledger.book(self.payer, reserved, self.tokens));
+        let key = (ledger.day, self.payer.did());
+        let spent = ledger.book(self.payer, reserved, self.tokens);
         // Under the lock, so that the rows are written in the order of the sums.
-        self.core.store.write_behind(move |txn| {
+        self.models.store.write_behind(move |txn| {
             let stale = SPENT.list(txn, &(), &(), 16).unwrap_or_default();
             stale.iter().filter(|(old, _)| old.0 < key.0).for_each(|(old, _)| SPENT.delete(txn, old));
             if spent.0 > 0 { SPENT.put(txn, &key, &spent) } else { SPENT.delete(txn, &key) }

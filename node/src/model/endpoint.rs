@@ -8,15 +8,18 @@ use std::{
 };
 
 use futures::future::BoxFuture;
+use keryx_io::http;
 use keryx_messaging::{Code, Error, Result};
-use keryx_meta_protocol::{json, model::Dialect};
+use keryx_meta_protocol::{
+    json,
+    model::{Api, Completion, Dialect, Prompt},
+};
 use parking_lot::Mutex;
 use reqwest::{RequestBuilder, Response, StatusCode, Url, header};
 use serde_json::Value;
 use zeroize::Zeroizing;
 
-use super::{Api, Completion, Model, Prompt};
-use crate::http;
+use super::Model;
 
 /// Tries after a failure that may pass.
 const RETRIES: u32 = 3;
@@ -56,8 +59,8 @@ impl Endpoint {
 
     fn open(url: &str, name: &str, api: Option<Api>, key: Option<&str>) -> Result<Self> {
         let mut url = http::parse_url("the model's URL", url)?;
-        let (host, base) =
-            (url.host_str().unwrap_or("").to_owned(), url.path().trim_end_matches('/').to_owned());
+        let host = url.host_str().unwrap_or("").to_owned();
+        let base = url.path().trim_end_matches('/').to_owned();
         let anthropic = host == "api.anthropic.com" || base.ends_with("/messages");
         let api = api.unwrap_or(if anthropic { Api::Anthropic } else { Api::OpenAi });
         let route = if api == Api::Anthropic { "/messages" } else { "/chat/completions" };
@@ -70,12 +73,15 @@ impl Endpoint {
         let http = if is_loopback(&host) { builder.no_proxy() } else { builder }
             .build()
             .map_err(|error| Code::Internal.because(error))?;
-        let (dialect, probed) = (Mutex::new(Dialect::new(api)), AtomicBool::new(false));
+        let dialect = Mutex::new(Dialect::new(api));
+        let probed = AtomicBool::new(false);
         Ok(Self { http, url, api, name: name.into(), key, dialect, probed })
     }
 
     async fn ask(&self, prompt: &Prompt) -> Result<Completion> {
-        let (mut dialect, mut retries, started) = (*self.dialect.lock(), 0, Instant::now());
+        let mut dialect = *self.dialect.lock();
+        let mut retries = 0;
+        let started = Instant::now();
         loop {
             let sent =
                 self.authorised(self.http.post(self.url.clone())).json(&dialect.encode(&self.name, prompt));

@@ -12,7 +12,8 @@ use std::{
 };
 
 pub use budget::ModelStatus;
-pub(crate) use budget::{Ledger, Payer};
+pub(crate) use budget::Payer;
+use budget::{Charge, Ledger};
 pub use endpoint::Endpoint;
 use futures::future::BoxFuture;
 use keryx_messaging::{Code, Result};
@@ -22,7 +23,7 @@ pub use keryx_meta_protocol::model::{
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::timeout};
 
-use crate::{Limits, core::Core, store::Store};
+use crate::{config::Config, skill::Chain, store::Store};
 
 /// A language model, for [`Builder::model`](crate::Builder::model). [`Endpoint`] is one.
 ///
@@ -59,6 +60,9 @@ pub trait Model: Send + Sync + 'static {
 }
 
 pub(crate) struct Models {
+    config: Arc<Config>,
+    store: Arc<Store>,
+    model: Option<Box<dyn Model>>,
     turns: Semaphore,
     ledger: Mutex<Ledger>,
     /// Why the last call failed, if it did.
@@ -89,59 +93,69 @@ impl Meter {
 }
 
 impl Models {
-    pub(crate) async fn load(limits: &Limits, store: &Store) -> Result<Self> {
+    pub(crate) async fn load(
+        config: Arc<Config>,
+        store: Arc<Store>,
+        model: Option<Box<dyn Model>>,
+    ) -> Result<Self> {
         let ledger = Mutex::new(store.read(Ledger::load).await?);
-        Ok(Self { turns: Semaphore::new(limits.model_calls_at_once), ledger, problem: Mutex::default() })
+        let turns = Semaphore::new(config.limits.model_calls_at_once);
+        Ok(Self { config, store, model, turns, ledger, problem: Mutex::default() })
+    }
+
+    pub(crate) fn is_present(&self) -> bool {
+        self.model.is_some()
     }
 
     pub(crate) fn problem(&self) -> Option<String> {
         self.problem.lock().clone()
     }
-}
 
-pub(crate) fn status(core: &Core) -> Option<ModelStatus> {
-    let model = core.config.model.as_ref()?;
-    Some(core.models.ledger.lock().status(model.name(), &core.config.limits))
-}
+    pub(crate) fn status(&self) -> Option<ModelStatus> {
+        let model = self.model.as_ref()?;
+        Some(self.ledger.lock().status(model.name(), &self.config.limits))
+    }
 
-/// Asks the model, within the payer's budget.
-pub(crate) async fn complete(
-    core: &Arc<Core>,
-    payer: Payer,
-    meter: &Meter,
-    chain: &crate::call::Chain,
-    mut prompt: Prompt,
-) -> Result<Completion> {
-    let model =
-        core.config.model.as_ref().ok_or_else(|| Code::NotUnderstood.because("the agent has no model"))?;
-    let (limits, models) = (&core.config.limits, &core.models);
-    let _turn = models.turns.acquire().await;
-    let mut charge = budget::Charge::reserve(core, payer, chain.left().1, &mut prompt)?;
-    let patience = Duration::from_secs(limits.model_timeout_secs);
-    prompt.patience = Some(patience);
-    let late = |_| {
-        Code::Timeout
-            .because(format_args!("it did not answer within {patience:?} (limits.model_timeout_secs)"))
-    };
-    let answer = timeout(patience, model.complete(&prompt)).await.map_err(late).flatten();
-    *models.problem.lock() = answer.as_ref().err().map(|error| error.message().to_owned());
-    let said = answer.map_err(|error| {
-        tracing::warn!(model = model.name(), error = error.message(), "the model failed");
-        // A provider bills a prompt that it was still working on, and not one that it refused.
-        if error.code() != Code::Timeout {
-            charge.tokens = 0;
-        }
-        error.code().because(match error.code() {
-            Code::Timeout => "the agent's model did not answer in time (its limits.model_timeout_secs)",
-            Code::RateLimited => "the agent's model is over its rate limit",
-            Code::Overloaded => {
-                "the agent's model is not available now; its operator can see why in `keryx status`"
+    /// Asks the model, within the payer's budget.
+    pub(crate) async fn complete(
+        self: &Arc<Self>,
+        payer: Payer,
+        meter: &Meter,
+        chain: &Chain,
+        mut prompt: Prompt,
+    ) -> Result<Completion> {
+        let model =
+            self.model.as_ref().ok_or_else(|| Code::NotUnderstood.because("the agent has no model"))?;
+        let limits = &self.config.limits;
+
+        let _turn = self.turns.acquire().await;
+        let mut charge = Charge::reserve(self, payer, chain.left().1, &mut prompt)?;
+        let patience = Duration::from_secs(limits.model_timeout_secs);
+        prompt.patience = Some(patience);
+        let late = |_| {
+            Code::Timeout
+                .because(format_args!("it did not answer within {patience:?} (limits.model_timeout_secs)"))
+        };
+        let answer = timeout(patience, model.complete(&prompt)).await.map_err(late).flatten();
+        *self.problem.lock() = answer.as_ref().err().map(|error| error.message().to_owned());
+        let said = answer.map_err(|error| {
+            tracing::warn!(model = model.name(), error = error.message(), "the model failed");
+            // A provider bills a prompt that it was still working on, and not one that it refused.
+            if error.code() != Code::Timeout {
+                charge.tokens = 0;
             }
-            _ => "the agent's model failed; its operator can see why in `keryx status`",
-        })
-    })?;
-    charge.tokens = said.cost(&prompt).total();
-    meter.add((1, charge.tokens));
-    chain.spend(charge.tokens);
-    Ok(said)
+            error.code().because(match error.code() {
+                Code::Timeout => "the agent's model did not answer in time (its limits.model_timeout_secs)",
+                Code::RateLimited => "the agent's model is over its rate limit",
+                Code::Overloaded => {
+                    "the agent's model is not available now; its operator can see why in `keryx status`"
+                }
+                _ => "the agent's model failed; its operator can see why in `keryx status`",
+            })
+        })?;
+        charge.tokens = said.cost(&prompt).total();
+        meter.add((1, charge.tokens));
+        chain.spend(charge.tokens);
+        Ok(said)
+    }
 }

@@ -3,6 +3,7 @@
 use std::{io, path::PathBuf, process::Stdio, time::Duration};
 
 use futures::future::BoxFuture;
+use keryx_io::program::{INHERITED, locate};
 use keryx_messaging::{Code, Result};
 use keryx_meta_protocol::json;
 use serde::{Serialize, de::DeserializeOwned};
@@ -14,8 +15,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Candidate, Choice, Method, Policy, Turn, Usage};
-use crate::skill::program::{INHERITED, locate};
+use super::policy::{Candidate, Choice, Method, Policy, Turn, Usage};
 
 /// A call waits for each decision.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -37,7 +37,8 @@ pub struct Program {
 impl Program {
     /// The program and its arguments, to run in `folder`. No shell reads them.
     pub fn new(command: &[String], folder: impl Into<PathBuf>) -> Result<Self> {
-        let (folder, name) = (folder.into(), command.first().map_or("", String::as_str));
+        let folder = folder.into();
+        let name = command.first().map_or("", String::as_str);
         let folder = std::path::absolute(&folder).unwrap_or(folder);
         let program = locate(name, &folder).ok_or_else(|| {
             Code::InvalidInput

@@ -24,13 +24,14 @@ use super::{
     dht::Dht,
     gate,
     handshakes::Handshakes,
+    members::Members,
     nat::Nat,
     punching::Punching,
     relay::Relay,
     streams::Streams,
     wire::Wired,
 };
-use crate::{Service, config::Config, trust::members::Members};
+use crate::config::{Config, Service};
 
 /// For a connection to be set up, as libp2p has it.
 const CONNECTING: Duration = Duration::from_secs(10);

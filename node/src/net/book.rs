@@ -3,20 +3,21 @@
 use std::sync::Arc;
 
 use hashlink::LruCache;
+use keryx_discovery::Contact;
 use keryx_identity::Hash;
-use keryx_messaging::Result;
+use keryx_io::scope::Scope;
+use keryx_messaging::{Result, store::Table};
 use libp2p::{Multiaddr, PeerId};
 
-use super::{Peer, Scope, dht::Dht};
-use crate::{
-    config::Config,
-    store::{Store, tables::PEERS},
-};
+use super::dht::Dht;
+use crate::{address::Peer, config::Config, store::Store};
 
 /// Enough that one is still there after a long absence.
 const REMEMBERED: usize = 64;
 /// Kademlia asks three peers at a time, so a table full of dead ones would stall every lookup.
 const SEEDS_AT_ONCE: usize = 8;
+/// DHT peers to start from, by the hash of the network's name.
+pub(crate) const PEERS: Table<Hash, Vec<Contact>> = Table::of_node(0x54);
 
 pub(super) struct Book {
     store: Arc<Store>,
@@ -76,7 +77,8 @@ impl Book {
             let contact = |(id, addresses): (&PeerId, &Vec<_>)| {
                 Peer { id: *id, addresses: addresses.clone() }.contact()
             };
-            let (network, contacts) = (self.network, self.peers.iter().map(contact).collect());
+            let network = self.network;
+            let contacts = self.peers.iter().map(contact).collect();
             self.store.write_behind(move |txn| PEERS.put(txn, &network, &contacts));
         }
     }

@@ -12,6 +12,7 @@ use std::{
 };
 
 use futures::{FutureExt, TryFutureExt, future::BoxFuture};
+use keryx_io::scope::Scope;
 use libp2p::{
     Multiaddr, Transport, TransportError,
     core::transport::{DialOpts, ListenerId, TransportEvent},
@@ -20,10 +21,8 @@ use libp2p::{
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Semaphore;
 
-use super::{
-    Absences, Scope,
-    address::{is_dialable, is_quic, without_peer},
-};
+use super::absences::Absences;
+use crate::address::{is_dialable, is_quic, without_peer};
 
 /// Each lookup of a peer's name holds a thread, for as long as that peer's name server likes.
 const LOOKUPS_AT_ONCE: usize = 16;

@@ -20,7 +20,12 @@ use libp2p::{
 };
 use prost::Message;
 
-use super::{Absences, Connection, Connections, Peer, address::relay_of, commands::Commands};
+use super::{
+    absences::Absences,
+    commands::Commands,
+    connections::{Connection, Connections},
+};
+use crate::address::{Peer, relay_of};
 
 /// Requests that may be on their way to a relay on one connection. It reads ten at once, and drops the rest.
 pub(super) const REQUESTS_AT_ONCE: usize = 4;
@@ -30,7 +35,6 @@ const TRIES: usize = 3;
 const SECOND_TRY: Duration = Duration::from_secs(1);
 /// As libp2p has it.
 const LONGEST_MESSAGE: usize = 4096;
-
 const CONNECT: i32 = 1;
 const OK: i32 = 100;
 const RESOURCE_LIMIT_EXCEEDED: i32 = 201;

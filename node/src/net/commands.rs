@@ -4,8 +4,8 @@ use keryx_messaging::{Code, Result};
 use libp2p::{PeerId, Stream, StreamProtocol, swarm::ConnectionId};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Peer, driver::Driver};
-use crate::tasks::stopping;
+use super::driver::Driver;
+use crate::{address::Peer, tasks::stopping};
 
 /// Beyond this many, those who send more wait.
 const QUEUED: usize = 256;

@@ -7,17 +7,17 @@ use std::{
 };
 
 use keryx_identity::Timestamp;
+use keryx_io::scope::Scope;
 use keryx_messaging::Path;
 use libp2p::{Multiaddr, PeerId, core::ConnectedPoint, swarm::ConnectionId};
 use parking_lot::RwLock;
 use tokio::sync::Semaphore;
 
 use super::{
-    Scope,
-    address::without_peer,
+    budget::{self, Source},
     circuits,
-    crowd::{self, Source},
 };
+use crate::address::without_peer;
 
 /// Dials to several addresses often succeed together.
 const BRAND_NEW: Duration = Duration::from_millis(500);
@@ -80,9 +80,10 @@ impl Connections {
 
     /// The connections of one peer, or of all, that leave this machine and are not brand new.
     pub(super) fn doubtful(&self, of: Option<&PeerId>) -> Vec<(PeerId, ConnectionId)> {
-        let (peers, old) = (self.0.read(), |connection: &&Connection| {
+        let peers = self.0.read();
+        let old = |connection: &&Connection| {
             connection.scope != Scope::Loopback && connection.opened.elapsed() > BRAND_NEW
-        });
+        };
         let chosen: Vec<_> =
             of.map_or_else(|| peers.iter().collect(), |peer| peers.get_key_value(peer).into_iter().collect());
         chosen
@@ -98,13 +99,14 @@ impl Connections {
             .iter()
             .flat_map(|(peer, all)| all.iter().map(move |one| (peer, one, Source::of(&one.address))));
         let incoming: Vec<_> = all.filter(|(_, one, _)| one.is_incoming).collect();
-        let totals = crowd::totals(incoming.iter().map(|(.., source)| (*source, 1)));
+        let totals = budget::totals(incoming.iter().map(|(.., source)| (*source, 1)));
         let last = incoming.iter().max_by_key(|(_, one, source)| (totals.get(source), one.opened));
         last.filter(|_| incoming.len() > most).map(|(peer, one, _)| (**peer, one.id))
     }
 
     pub(super) fn opened(&self, peer: PeerId, id: ConnectionId, endpoint: &ConnectedPoint) {
-        let (address, direct) = (endpoint.get_remote_address(), !endpoint.is_relayed());
+        let address = endpoint.get_remote_address();
+        let direct = !endpoint.is_relayed();
         let connection = Connection {
             id,
             path: if direct { Path::Direct } else { Path::Relay },

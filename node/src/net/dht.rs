@@ -21,13 +21,12 @@ use libp2p::{
 };
 
 use super::{
-    Peer,
-    address::{self, without_peer},
     connections::Connections,
     lies::Lies,
     records::Records,
     requests::{Answer, Event, Requests},
 };
+use crate::address::{self, Peer, without_peer};
 
 /// With a record of 8 KiB, 20 peers with this many addresses fit a packet.
 pub(super) const ADDRESSES_PER_PEER: usize = 8;
@@ -39,7 +38,9 @@ const CHALLENGE: Duration = Duration::from_mins(5);
 const SHUN: Duration = Duration::from_secs(60);
 
 type Kademlia = kad::Behaviour<Records>;
+
 type HandlerEvent = THandlerOutEvent<Kademlia>;
+
 pub(super) type HandlerOrder = THandlerInEvent<Kademlia>;
 
 pub(super) struct Dht {
@@ -146,7 +147,8 @@ impl NetworkBehaviour for Dht {
                 (query_id, Some(Answer::Found { closer: self.admitted(peer, closer_peers), record: None }))
             }
             HandlerEvent::GetRecordRes { record, closer_peers, query_id } => {
-                let (closer, record) = (self.admitted(peer, closer_peers), record.map(|record| record.value));
+                let closer = self.admitted(peer, closer_peers);
+                let record = record.map(|record| record.value);
                 (query_id, Some(Answer::Found { closer, record }))
             }
             HandlerEvent::PutRecordRes { query_id, .. } => (query_id, Some(Answer::Stored)),

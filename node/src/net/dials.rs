@@ -11,7 +11,8 @@ use libp2p::{
 };
 use tokio::sync::oneshot;
 
-use super::{Peer, behaviour::Behaviour};
+use super::behaviour::Behaviour;
+use crate::address::Peer;
 
 /// Gets the cause if the dial fails.
 pub(super) type Connected = oneshot::Sender<Result<(), String>>;

@@ -6,6 +6,7 @@ use std::{
 };
 
 use futures::StreamExt;
+use keryx_io::scope::Scope;
 use keryx_messaging::Path;
 use libp2p::{
     PeerId, Swarm,
@@ -18,8 +19,8 @@ use libp2p::{
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::{
-    Absences, Inbound, Peer, Scope,
-    address::{self, is_relayed, without_peer},
+    Inbound,
+    absences::Absences,
     behaviour::{Behaviour, BehaviourEvent},
     book::Book,
     commands::Command,
@@ -33,7 +34,10 @@ use super::{
     refresh::Refresh,
     requests::Event,
 };
-use crate::tasks::Backoff;
+use crate::{
+    address::{self, Peer, is_relayed, without_peer},
+    tasks::Backoff,
+};
 
 const BUSY_TICK: Duration = Duration::from_millis(100);
 const IDLE_TICK: Duration = Duration::from_secs(1);
@@ -64,7 +68,8 @@ pub(super) struct Driver {
 
 impl Driver {
     pub(super) async fn run(mut self, mut commands: mpsc::Receiver<Command>, stop: impl Future<Output = ()>) {
-        let (mut stop, mut ticked) = (std::pin::pin!(stop), Instant::now());
+        let mut stop = std::pin::pin!(stop);
+        let mut ticked = Instant::now();
         self.tick();
         loop {
             let pause =
@@ -144,7 +149,8 @@ impl Driver {
                 }
             }
             BehaviourEvent::Dht(Event::Answer(query, peer, answer)) => {
-                let (dht, source) = (&mut self.swarm.behaviour_mut().dht, self.connections.scope(&peer));
+                let dht = &mut self.swarm.behaviour_mut().dht;
+                let source = self.connections.scope(&peer);
                 self.queries.on_answer(dht, query, peer, source, answer);
             }
             BehaviourEvent::Dht(Event::Admitted(peer)) => {

@@ -9,7 +9,7 @@ use libp2p::{
     core::muxing::{StreamMuxerBox, StreamMuxerExt},
 };
 
-use crate::trust::members::Members;
+use super::members::Members;
 
 /// Where libp2p's own streams begin with a length under 128.
 const VERSION: u8 = 0xc1;
@@ -29,7 +29,8 @@ pub(super) async fn pass(
     driven(&mut muxer, async { out.write_all(&own).await.and(out.close().await) }).await?;
     let mut theirs = poll_fn(|context| muxer.poll_inbound_unpin(context)).await?;
     let read = async {
-        let (mut version, mut credential) = ([0], String::new());
+        let mut version = [0];
+        let mut credential = String::new();
         theirs.read_exact(&mut version).await?;
         if version != [VERSION] {
             return Err(io::Error::other("it is no member of this private network"));

@@ -44,8 +44,9 @@ mod tests {
             closest.truncate(20);
         };
         for pair in peers[..8].chunks(2) {
-            let (mut growth, [mut neighbours, mut closest, mut holders], mut puts) =
-                (Growth::default(), [(); 3].map(|()| Vec::new()), 0);
+            let mut growth = Growth::default();
+            let [mut neighbours, mut closest, mut holders] = [(); 3].map(|()| Vec::new());
+            let mut puts = 0;
             for peer in &peers[8..] {
                 meet(&mut neighbours, &pair[0], *peer);
                 meet(&mut closest, &pair[1], *peer);

@@ -14,19 +14,19 @@ use libp2p::{
     core::transport::{Boxed, DialOpts, ListenerId, TransportEvent},
 };
 
-use super::crowd::{Crowd, Source};
+use super::budget::{AddressBudget, Source};
 
 /// Each takes a descriptor and a few tens of KiB, for at most ten seconds.
 const AT_ONCE: usize = 512;
 
 pub(super) struct Handshakes<T> {
     inner: Boxed<T>,
-    crowd: Arc<Crowd>,
+    budget: Arc<AddressBudget>,
 }
 
 impl<T> Handshakes<T> {
     pub(super) fn new(inner: Boxed<T>) -> Self {
-        Self { inner, crowd: Crowd::new(AT_ONCE) }
+        Self { inner, budget: AddressBudget::new(AT_ONCE) }
     }
 }
 
@@ -58,10 +58,10 @@ impl<T: 'static> Transport for Handshakes<T> {
     ) -> Poll<TransportEvent<Self::ListenerUpgrade, io::Error>> {
         Pin::new(&mut self.inner).poll(cx).map(|event| match event {
             TransportEvent::Incoming { listener_id, upgrade, local_addr, send_back_addr } => {
-                let seat = self.crowd.join(Source::of(&send_back_addr));
-                seat.weigh(1);
+                let share = self.budget.join(Source::of(&send_back_addr));
+                share.weigh(1);
                 let crowded = || Err(io::Error::other("too many handshakes at once"));
-                let upgrade = async move { seat.keep_for(upgrade).await.unwrap_or_else(crowded) }.boxed();
+                let upgrade = async move { share.keep_for(upgrade).await.unwrap_or_else(crowded) }.boxed();
                 TransportEvent::Incoming { listener_id, upgrade, local_addr, send_back_addr }
             }
             other => other,

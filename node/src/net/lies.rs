@@ -5,8 +5,8 @@ use keryx_identity::{AgentKey, Signed};
 use keryx_messaging::Result;
 use libp2p::kad::{ConnectionType, K_VALUE, KadPeer};
 
-use super::{address, dht::HandlerOrder};
-use crate::hooks::Vices;
+use super::dht::HandlerOrder;
+use crate::{address, hooks::Misbehaviour};
 
 #[derive(Default)]
 pub(super) struct Lies {
@@ -15,12 +15,12 @@ pub(super) struct Lies {
 }
 
 impl Lies {
-    pub(super) fn new(vices: &Vices) -> Result<Self> {
-        let named = vices.accomplices.iter().take(K_VALUE.get()).map(|text| {
+    pub(super) fn new(misbehaviour: &Misbehaviour) -> Result<Self> {
+        let named = misbehaviour.accomplices.iter().take(K_VALUE.get()).map(|text| {
             let (node_id, address) = address::parse_peer(text)?;
             Ok(KadPeer { node_id, multiaddrs: vec![address], connection_ty: ConnectionType::Connected })
         });
-        Ok(Self { forges: vices.forges, accomplices: named.collect::<Result<_>>()? })
+        Ok(Self { forges: misbehaviour.forges, accomplices: named.collect::<Result<_>>()? })
     }
 
     pub(super) fn bend(&self, response: &mut HandlerOrder) {
@@ -42,7 +42,8 @@ impl Lies {
 
 /// A later record under another key, which half of the time claims to be the agent's.
 fn forge(bytes: &[u8]) -> Option<Vec<u8>> {
-    let (real, key) = (Signed::<AgentRecord>::from_trusted(bytes.into()).ok()?, AgentKey::generate());
+    let real = Signed::<AgentRecord>::from_trusted(bytes.into()).ok()?;
+    let key = AgentKey::generate();
     let later = AgentRecord { sequence: real.sequence + 3_600_000, ..(*real).clone() };
     let mut forged = Signed::new(&key, later).bytes().to_vec();
     if rand::random() {

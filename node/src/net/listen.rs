@@ -12,11 +12,11 @@ use libp2p::{Swarm, core::transport::ListenerId};
 use parking_lot::Mutex;
 
 use super::{
-    address::Listen,
     behaviour::{Behaviour, would_log_keys},
     dials::root_cause,
+    wire,
 };
-use crate::config::Config;
+use crate::{address::Listen, config::Config};
 
 /// KERY on a telephone keypad.
 const DEFAULT_PORT: u16 = 5379;
@@ -33,7 +33,7 @@ static USED: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
 /// Starts every listener, and returns those that are sure to report an address.
 pub(super) async fn open(swarm: &mut Swarm<Behaviour>, config: &Config) -> Result<Vec<ListenerId>> {
     if let Some(socket) = config.hooks.wire.as_ref().filter(|_| config.listens()).map(|wire| wire.address()) {
-        let listener = swarm.listen_on(super::wire::address(socket));
+        let listener = swarm.listen_on(wire::address(socket));
         return Ok(vec![listener.map_err(|error| cannot(Listen::both(socket), &root_cause(&error)))?]);
     }
     let every = |ip| Listen::both(SocketAddr::new(ip, DEFAULT_PORT));

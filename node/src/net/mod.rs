@@ -1,22 +1,23 @@
 //! libp2p: the swarm task, and the handle through which the rest of the node uses it.
 
 mod absences;
-pub(crate) mod address;
 mod behaviour;
 mod book;
+mod budget;
 mod checked;
 pub(crate) mod circuits;
 mod commands;
 mod connections;
-pub(crate) mod crowd;
 mod dht;
 mod dials;
 mod driver;
 mod gate;
 mod growth;
 mod handshakes;
+mod known;
 mod lies;
 mod listen;
+pub(crate) mod members;
 mod nat;
 mod probes;
 mod punching;
@@ -31,6 +32,9 @@ pub(crate) mod standby;
 mod streams;
 mod wire;
 
+#[cfg(test)]
+pub(crate) use records::DHT;
+
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
     path::PathBuf,
@@ -41,26 +45,43 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub(crate) use absences::Absences;
-pub(crate) use address::{Peer, Scope};
+use absences::Absences;
+use book::Book;
+pub(crate) use book::PEERS;
+pub(crate) use budget::{AddressBudget, Share, Source};
+use checked::Dns;
+use circuits::Circuits;
 use commands::Commands;
-pub(crate) use connections::{Connection, Connections};
+pub(crate) use connections::Connection;
+use connections::Connections;
+use dht::Dht;
+use dials::Dials;
 use driver::Driver;
 use futures::{StreamExt, future::Either, stream::FuturesUnordered};
+use growth::Growth;
 use keryx_identity::{Blob, Hash, Timestamp};
+use keryx_io::scope::Scope;
 use keryx_messaging::{Code, Error, Result};
+pub(crate) use known::KnownRecord;
 use libp2p::{Multiaddr, PeerId, Stream, identity::Keypair, multiaddr::Protocol, swarm::SwarmEvent};
+use lies::Lies;
+pub(crate) use members::{EXPELLED, Members};
+use probes::Probes;
 pub(crate) use queries::Lookup;
-pub(crate) use reach::Reach;
+use queries::Queries;
+pub use reach::Reachability;
+use reach::{Reach, Reaching};
+pub(crate) use records::HeldRecord;
+use records::Records;
+use refresh::Refresh;
 use tokio::sync::{Semaphore, mpsc, watch};
 
 use crate::{
-    Reachability,
+    address::{self, Peer},
     config::Config,
+    hooks::Misbehaviour,
     store::Store,
     tasks::{Backoff, Tasks},
-    trust::members::Members,
-    web::Names,
 };
 
 /// A direct dial gets this head start on one through a relay.
@@ -95,7 +116,7 @@ pub(crate) struct Net {
     is_standby: AtomicBool,
     home: PathBuf,
     commands: Commands,
-    dns: checked::Dns,
+    dns: Dns,
     /// Users' lookups have their own share, so that publishing many agents never delays one.
     lookups: Semaphore,
     upkeep: Semaphore,
@@ -108,40 +129,38 @@ impl Net {
         config: &Config,
         key: Keypair,
         store: Arc<Store>,
-        names: &Names,
+        members: Option<Arc<Members>>,
         tasks: &Tasks,
     ) -> Result<(Self, mpsc::Receiver<Inbound>)> {
-        let (id, connections) = (key.public().to_peer_id(), Connections::default());
-        let members = match config.membership.clone() {
-            Some(membership) => Some(Members::load(membership, id, &store, names).await?),
-            None => None,
-        };
-        let records = records::Records::load(config, id, store.clone()).await?;
-        let dht = dht::Dht::new(id, &config.network, records, connections.clone())?;
+        let id = key.public().to_peer_id();
+        let connections = Connections::default();
+
+        let records = Records::load(config, id, store.clone()).await?;
+        let dht = Dht::new(id, &config.network, records, connections.clone())?;
         let (inbound, accepted) = mpsc::channel(1024);
         let (commands, queue) = Commands::new();
         let absences = Absences::default();
-        let circuits = circuits::Circuits {
+        let circuits = Circuits {
             commands: commands.clone(),
             connections: connections.clone(),
             absences: absences.clone(),
         };
-        let dns = checked::Dns::default();
+        let dns = Dns::default();
         config.hosts.values().for_each(|host| dns.trust(&host.addresses));
         let run = rand::random();
         let mut driver = Driver {
             swarm: behaviour::build(config, &key, dht, circuits, dns.clone(), members.clone(), run)?,
             connections: connections.clone(),
-            dials: dials::Dials::default(),
+            dials: Dials::default(),
             absences: absences.clone(),
-            probes: probes::Probes::default(),
-            queries: queries::Queries::new(id),
-            refresh: refresh::Refresh::new(id),
-            reaching: reach::Reaching::new(config, connections.clone()),
-            book: book::Book::load(config, store).await?,
+            probes: Probes::default(),
+            queries: Queries::new(id),
+            refresh: Refresh::new(id),
+            reaching: Reaching::new(config, connections.clone()),
+            book: Book::load(config, store).await?,
             inbound,
             most_incoming: config.limits.connections,
-            growth: growth::Growth::default(),
+            growth: Growth::default(),
             grew: watch::Sender::new(0),
             doubts: watch::Sender::new(()),
             listeners: HashSet::new(),
@@ -327,8 +346,9 @@ impl Net {
             .await
     }
 
-    pub(crate) async fn misbehave(&self, vices: &crate::hooks::Vices) -> Result<()> {
-        let (lies, is_stale) = (lies::Lies::new(vices)?, vices.serves_stale);
+    pub(crate) async fn misbehave(&self, misbehaviour: &Misbehaviour) -> Result<()> {
+        let lies = Lies::new(misbehaviour)?;
+        let is_stale = misbehaviour.serves_stale;
         self.commands
             .tell(move |driver| {
                 let dht = &mut driver.swarm.behaviour_mut().dht;

@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use keryx_io::scope::Scope;
 use libp2p::{
     Multiaddr, PeerId, autonat,
     core::{Endpoint, transport::PortUse},
@@ -17,7 +18,7 @@ use libp2p::{
     },
 };
 
-use super::{Scope, address::is_relayed};
+use crate::address::is_relayed;
 
 /// Version 1, because it tests again and dials back only the IP address that it sees the asker at.
 pub(super) struct Nat(pub(super) autonat::Behaviour);

@@ -36,10 +36,8 @@ impl Probes {
     /// Closes the connections that have not answered in time.
     pub(super) fn settle(&mut self, swarm: &mut Swarm<Behaviour>) {
         self.0.retain(|id, probe| {
-            let (silent, late) = (
-                matches!(probe.opened.try_recv(), Err(TryRecvError::Empty)),
-                probe.started.elapsed() > DEADLINE,
-            );
+            let silent = matches!(probe.opened.try_recv(), Err(TryRecvError::Empty));
+            let late = probe.started.elapsed() > DEADLINE;
             if silent && late {
                 swarm.close_connection(*id);
             }

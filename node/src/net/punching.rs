@@ -3,6 +3,7 @@
 use std::task::{Context, Poll};
 
 use either::Either;
+use keryx_io::scope::Scope;
 use libp2p::{
     Multiaddr, PeerId,
     core::{Endpoint, transport::PortUse},
@@ -13,7 +14,8 @@ use libp2p::{
     },
 };
 
-use super::{Scope, address::is_relayed, sides::LeftOf};
+use super::sides::LeftOf;
+use crate::address::is_relayed;
 
 /// As many as libp2p names of its own.
 const ADDRESSES: usize = 20;

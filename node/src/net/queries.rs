@@ -7,6 +7,7 @@ use std::{
 
 use keryx_discovery::Walk;
 use keryx_identity::{Blob, Hash};
+use keryx_io::scope::Scope;
 use libp2p::{
     PeerId,
     kad::{K_VALUE, KBucketDistance, KBucketKey, QueryId, Record, RecordKey},
@@ -14,10 +15,10 @@ use libp2p::{
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
-    Peer, Scope,
     dht::{Dht, HandlerOrder},
     requests::Answer,
 };
+use crate::address::Peer;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// So many of the closest peers in the table start a walk, in case most of them are dead.
@@ -126,7 +127,8 @@ impl Queries {
     }
 
     fn start(&mut self, dht: &mut Dht, key: Vec<u8>, wanted: usize, peers: Option<Vec<Peer>>, goal: Goal) {
-        let (id, key) = (dht.new_query(), KBucketKey::new(key));
+        let id = dht.new_query();
+        let key = KBucketKey::new(key);
         let known: Vec<_> = match peers {
             Some(peers) => {
                 peers.into_iter().map(|peer| (key.distance(&KBucketKey::from(peer.id)), peer)).collect()

@@ -5,19 +5,21 @@ use std::{
     time::{Duration, Instant},
 };
 
+use keryx_io::scope::Scope;
 use keryx_messaging::Path;
 use libp2p::{
     Multiaddr, PeerId, Swarm, autonat::NatStatus, core::transport::ListenerId, kad, multiaddr::Protocol,
 };
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::{
-    Scope,
+use super::{behaviour::Behaviour, connections::Connections};
+use crate::{
     address::{self, is_relayed, without_peer},
-    behaviour::Behaviour,
-    connections::Connections,
+    config::{Config, Service},
+    tasks::Backoff,
 };
-use crate::{Reachability, Service, config::Config, tasks::Backoff};
 
 const OWN_ADDRESSES: usize = 12;
 /// For each host, so that several relays and mailboxes fit a record.
@@ -252,4 +254,21 @@ impl Reaching {
             }
         }
     }
+}
+
+/// Whether other nodes can dial this one, as its peers have found by trying.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Reachability {
+    /// No peer has tried yet.
+    Unknown,
+    /// From the internet.
+    Public,
+    /// From this machine or its LAN.
+    Local,
+    /// Not at all, so it needs a relay.
+    BehindNat,
+    /// It only dials out.
+    NotListening,
 }

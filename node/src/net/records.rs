@@ -4,20 +4,33 @@ use std::{borrow::Cow, iter, sync::Arc};
 
 use keryx_discovery::{AgentRecord, RecordError, RecordStore, Stored, record_key};
 use keryx_identity::{Blob, Hash, Signed, Timestamp};
-use keryx_messaging::Result;
+use keryx_io::scope::Scope;
+use keryx_messaging::{Result, store::Table};
 use libp2p::{
     PeerId,
     kad::{ProviderRecord, Record, RecordKey, store},
 };
+use minicbor::{Decode, Encode};
 
-use super::Scope;
-use crate::{
-    config::Config,
-    store::{
-        Store,
-        tables::{DHT, HeldRecord},
-    },
-};
+use crate::{config::Config, store::Store};
+
+/// Records held for the DHT, by key.
+pub(crate) const DHT: Table<Hash, HeldRecord> = Table::of_node(0x52);
+
+#[derive(Encode, Decode)]
+#[cbor(map)]
+pub(crate) struct HeldRecord {
+    #[n(0)]
+    pub(crate) bytes: Blob,
+    /// Where the peer that supplied it was.
+    #[n(1)]
+    pub(crate) source: Scope,
+    #[n(2)]
+    pub(crate) expires: Timestamp,
+    /// For the DHT, whether it has a place that no closer record can take.
+    #[n(3)]
+    pub(crate) settled: bool,
+}
 
 pub(super) struct Records {
     held: RecordStore<Scope>,
@@ -29,7 +42,8 @@ pub(super) struct Records {
 
 impl Records {
     pub(super) async fn load(config: &Config, peer: PeerId, store: Arc<Store>) -> Result<Self> {
-        let (network, capacity) = (config.network.clone(), config.limits.records);
+        let network = config.network.clone();
+        let capacity = config.limits.records;
         let mut held = RecordStore::new(&network, &peer.to_bytes(), capacity);
         let held = store.write(move |txn| {
             let mut dropped = Vec::new();

@@ -33,7 +33,8 @@ impl Refresh {
 
     /// The keys to look up now.
     pub(super) fn due(&mut self, buckets: usize) -> Vec<Vec<u8>> {
-        let (now, mut keys) = (Instant::now(), Vec::new());
+        let now = Instant::now();
+        let mut keys = Vec::new();
         if self.neighbours <= now {
             self.neighbours = later(NEIGHBOURS);
             keys.push(self.own.to_bytes());

@@ -26,7 +26,9 @@ use super::sides::LeftOf;
 const SETUPS_AT_ONCE: usize = 8;
 
 type Order = LeftOf<THandlerInEvent<relay::Behaviour>>;
+
 type Report = LeftOf<THandlerOutEvent<relay::Behaviour>>;
+
 type Action = ToSwarm<relay::Event, THandlerInEvent<relay::Behaviour>>;
 
 pub(super) struct Relay {

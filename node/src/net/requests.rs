@@ -8,7 +8,8 @@ use libp2p::{
     swarm::{DialError, FromSwarm, NotifyHandler, ToSwarm, dial_opts::DialOpts},
 };
 
-use super::{Peer, dht::HandlerOrder};
+use super::dht::HandlerOrder;
+use crate::address::Peer;
 
 /// What the DHT tells the swarm task.
 #[derive(Debug)]

@@ -4,13 +4,11 @@
 
 use std::path::{Path, PathBuf};
 
+use keryx_io::file::write_private;
 use keryx_messaging::Result;
-
-use crate::home::write_private;
 
 /// While this file is in the home folder, the node is on standby.
 const FILE: &str = "standby";
-
 const CAUSE: &str = "another node runs, or ran, from a copy of this home folder, with the same keys. \
     It started first, so it serves the agents, and this node stays off the network";
 

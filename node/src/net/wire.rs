@@ -23,6 +23,7 @@ use tokio_util::compat::{Compat, TokioAsyncReadCompatExt};
 use crate::hooks::{Duplex, Wire};
 
 type Connection = Compat<Box<dyn Duplex>>;
+
 type Event = TransportEvent<future::Ready<io::Result<Connection>>, io::Error>;
 
 pub(super) struct Wired {
@@ -50,8 +51,8 @@ impl Transport for Wired {
         if socket(&own) != Some(self.wire.address()) {
             return Err(TransportError::MultiaddrNotSupported(own));
         }
-        let (wire, listening) =
-            (self.wire.clone(), TransportEvent::NewAddress { listener_id, listen_addr: own.clone() });
+        let wire = self.wire.clone();
+        let listening = TransportEvent::NewAddress { listener_id, listen_addr: own.clone() };
         let accepted = stream::repeat(()).then(move |()| wire.clone().accept()).map(move |next| match next {
             Ok((stream, from)) => TransportEvent::Incoming {
                 listener_id,

@@ -8,12 +8,14 @@ use std::{
 };
 
 use keryx_messaging::{Code, Result};
+use keryx_text::{line_of, parse_toml, restore_digits};
 use serde::Deserialize;
 use serde_json::Value;
 use toml::{Spanned, de::DeTable};
+use zeroize::Zeroizing;
 
-use super::{Skill, program::Program};
-use crate::{agent::ServedSkill, core::Core, text};
+use super::{ServedSkill, Skill, gate::Gate, program::Program};
+use crate::limits::Limits;
 
 /// A program gets this long unless its file says otherwise, whatever its caller would wait.
 const DEFAULT_TIMEOUT_SECS: f64 = 300.0;
@@ -57,6 +59,24 @@ enum Command {
     Words(Vec<String>),
 }
 
+/// What all programs of a node's skills files share.
+pub(crate) struct Programs {
+    limits: Limits,
+    gate: Arc<Gate>,
+    /// No program is given it.
+    model_key: Option<Zeroizing<String>>,
+}
+
+impl Programs {
+    pub(crate) fn new(limits: &Limits, model_key: Option<&str>) -> Self {
+        Self {
+            limits: limits.clone(),
+            gate: Gate::new(limits.concurrent_runs),
+            model_key: model_key.map(|key| key.to_owned().into()),
+        }
+    }
+}
+
 /// What a skills file says.
 #[derive(Default, Clone)]
 pub(crate) struct Skills {
@@ -66,8 +86,8 @@ pub(crate) struct Skills {
 }
 
 /// Parses and checks the text of the skills file at `path`. An error names the skill's line.
-pub(crate) fn parse(core: &Core, source: &str, path: &Path) -> Result<Skills> {
-    let file: File = text::parse_toml(source, path)?;
+pub(crate) fn parse(programs: &Programs, source: &str, path: &Path) -> Result<Skills> {
+    let file: File = parse_toml(source, path)?;
     if file.skill.is_empty() {
         return Err(Code::InvalidInput.because(format_args!(
             "{} defines no skill; each starts with a [[skill]] line",
@@ -79,16 +99,16 @@ pub(crate) fn parse(core: &Core, source: &str, path: &Path) -> Result<Skills> {
     let written = DeTable::parse(source).ok();
     let written = written.as_ref().and_then(|file| file.get_ref().get("skill"));
     let skills = file.skill.into_iter().enumerate().map(|(index, entry)| {
-        let place = format!("{}, line {}", path.display(), text::line_of(source, entry.span().start));
+        let place = format!("{}, line {}", path.display(), line_of(source, entry.span().start));
         let mut entry = entry.into_inner();
         for (key, schema) in [("input", &mut entry.input), ("output", &mut entry.output)] {
             let written = written.and_then(|skills| skills.get_ref().get(index)?.get_ref().get(key));
             if let (Some(schema), Some(written)) = (schema, written) {
-                text::restore_digits(schema, written.get_ref());
+                restore_digits(schema, written.get_ref());
             }
         }
         let skill = match names.insert(entry.name.clone()) {
-            true => skill(core, entry, folder.clone()),
+            true => skill(programs, entry, folder.clone()),
             false => {
                 Err(Code::InvalidInput.because(format_args!("the skill {:?} is defined twice", entry.name)))
             }
@@ -114,7 +134,7 @@ impl Skills {
     }
 }
 
-fn skill(core: &Core, entry: Entry, folder: PathBuf) -> Result<Skill> {
+fn skill(programs: &Programs, entry: Entry, folder: PathBuf) -> Result<Skill> {
     let timeout = Duration::try_from_secs_f64(entry.timeout.unwrap_or(DEFAULT_TIMEOUT_SECS))
         .ok()
         .filter(|timeout| !timeout.is_zero());
@@ -125,7 +145,7 @@ fn skill(core: &Core, entry: Entry, folder: PathBuf) -> Result<Skill> {
             "env lists the names of variables to pass on, and {name:?} is not a name"
         )));
     }
-    let key = core.config.model.as_ref().and_then(|model| model.key());
+    let key = programs.model_key.as_ref().map(|key| key.as_str());
     if let Some(name) = entry
         .env
         .iter()
@@ -136,14 +156,14 @@ fn skill(core: &Core, entry: Entry, folder: PathBuf) -> Result<Skill> {
         )));
     }
     let Command::Words(command) = entry.command;
-    let program = Program::new(core, command, folder, entry.env, timeout, entry.stream)?;
+    let program = Program::new(&programs.limits, command, folder, entry.env, timeout, entry.stream)?;
     let watched = program.clone();
     let mut skill = Skill::with_backend(&entry.name, &entry.description, program)
         .idempotent(entry.idempotent)
         .streams(entry.stream)
         .approval(entry.approval)
-        .concurrency(entry.concurrency.map_or(core.config.limits.concurrent_runs, Into::into));
-    (skill.shared_gate, skill.program) = (Some(core.programs.clone()), Some(watched));
+        .concurrency(entry.concurrency.map_or(programs.limits.concurrent_runs, Into::into));
+    (skill.shared_gate, skill.program) = (Some(programs.gate.clone()), Some(watched));
     skill.interface.input = entry.input.unwrap_or(skill.interface.input);
     skill.interface.output = entry.output.unwrap_or(skill.interface.output);
     Ok(skill)

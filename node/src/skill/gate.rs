@@ -103,9 +103,12 @@ mod tests {
 
     #[tokio::test]
     async fn one_call_waits_behind_neither_all_of_another_callers_nor_all_of_another_nodes() {
-        let (gate, [busy, quiet]) = (Gate::new(1), [(); 2].map(|()| Some(PeerId::random())));
+        let gate = Gate::new(1);
+        let [busy, quiet] = [(); 2].map(|()| Some(PeerId::random()));
         let [greedy, twin, modest] = [1, 2, 3].map(|byte| Did::from_bytes([byte; 32]));
-        let (greedy, twin, modest) = ((busy, greedy), (busy, twin), (quiet, modest));
+        let greedy = (busy, greedy);
+        let twin = (busy, twin);
+        let modest = (quiet, modest);
         let mut turn = gate.enter(greedy).await;
         let mut calls = [greedy, greedy, greedy, twin, modest].map(|caller| Some(gate.enter(caller).boxed()));
         for call in calls.iter_mut().flatten() {

@@ -1,21 +1,28 @@
 //! Skills: typed things that an agent can do, and the back ends that do them.
 
+mod context;
 pub(crate) mod file;
 mod gate;
-pub(crate) mod program;
+mod program;
 
 use std::{fmt, sync::Arc, time::Duration};
 
+pub use context::Context;
+pub(crate) use context::{Chain, LONGEST_CALL, Rights};
+pub(crate) use file::{Programs, Skills};
 use futures::{
     Stream, StreamExt,
     future::BoxFuture,
     stream::{self, BoxStream},
 };
-pub(crate) use gate::Gate;
+use gate::{Gate, Source};
+use keryx_messaging::{Code, Result};
 use keryx_meta_protocol::Interface;
+use keryx_text::check_name;
+pub(crate) use program::Program;
 use serde_json::{Value, json};
 
-use crate::Context;
+use crate::protocol::Protocol;
 
 /// Any error. Its text goes to the caller as `skill_failed`.
 pub type SkillError = Box<dyn std::error::Error + Send + Sync>;
@@ -35,7 +42,7 @@ pub trait Backend: Send + Sync + 'static {
 
     /// For a back end that needs room for each caller, a wait until this one has it. Its error is the
     /// call's own, and the skill has not run.
-    fn ready_for<'a>(&'a self, _context: &'a Context) -> Option<BoxFuture<'a, crate::Result<()>>> {
+    fn ready_for<'a>(&'a self, _context: &'a Context) -> Option<BoxFuture<'a, Result<()>>> {
         None
     }
 }
@@ -56,7 +63,7 @@ pub struct Skill {
     pub(crate) approval: bool,
     pub(crate) backend: Arc<dyn Backend>,
     /// Its back end again, if that is a program.
-    pub(crate) program: Option<program::Program>,
+    pub(crate) program: Option<Program>,
     /// For its [concurrency](Self::concurrency).
     own_gate: Option<Arc<Gate>>,
     /// For a program, the one that all of the node's programs pass.
@@ -145,11 +152,11 @@ impl Skill {
     }
 
     /// Checks its name and its schemas, as serving it does.
-    pub fn check(&self) -> crate::Result<()> {
-        crate::agent::ServedSkill::new(self.clone()).map(drop)
+    pub fn check(&self) -> Result<()> {
+        ServedSkill::new(self.clone()).map(drop)
     }
 
-    pub(crate) async fn turn(&self, source: gate::Source, patience: Duration) -> crate::Result<Turn> {
+    pub(crate) async fn turn(&self, source: Source, patience: Duration) -> Result<Turn> {
         if self.own_gate.is_none() && self.shared_gate.is_none() {
             return Ok(Turn::default());
         }
@@ -163,13 +170,13 @@ impl Skill {
             Turn { _places: places }
         };
         let busy = |_| {
-            crate::Code::Overloaded
+            Code::Overloaded
                 .because(format_args!("more calls wait than can run, so the skill {name} did not"))
         };
         Box::pin(tokio::time::timeout(patience, enter)).await.map_err(busy)
     }
 
-    pub(crate) async fn ready_for(&self, context: &Context) -> crate::Result<()> {
+    pub(crate) async fn ready_for(&self, context: &Context) -> Result<()> {
         self.ready().await?;
         let Some(ready) = self.backend.ready_for(context) else { return Ok(()) };
         ready
@@ -177,11 +184,11 @@ impl Skill {
             .map_err(|error| error.about(format_args!("the skill {} cannot run now", self.interface.name)))
     }
 
-    pub(crate) async fn ready(&self) -> crate::Result<()> {
+    pub(crate) async fn ready(&self) -> Result<()> {
         let Some(ready) = self.backend.ready() else { return Ok(()) };
         let name = &self.interface.name;
         ready.await.map_err(|cause| {
-            crate::Code::Unreachable.because(format_args!("the skill {name} cannot run now: {cause}"))
+            Code::Unreachable.because(format_args!("the skill {name} cannot run now: {cause}"))
         })
     }
 }
@@ -201,5 +208,32 @@ where
 {
     fn call(&self, request: Value, context: Context) -> BoxStream<'static, Result<Value, SkillError>> {
         (self.0)(request, context).boxed()
+    }
+}
+
+/// A skill with the document that it renders to.
+pub(crate) struct ServedSkill {
+    pub(crate) skill: Skill,
+    pub(crate) protocol: Arc<Protocol>,
+}
+
+impl ServedSkill {
+    pub(crate) fn new(skill: Skill) -> Result<Arc<Self>> {
+        let name = skill.interface.name.clone();
+        check_name("a skill", &name)?;
+        let protocol = Protocol::of_skill(&skill.interface);
+        Ok(Arc::new(Self {
+            protocol: protocol.map_err(|error| error.about(format_args!("the skill {name}")))?,
+            skill,
+        }))
+    }
+
+    /// To a model or a routine, the replies of a stream come as one array.
+    pub(crate) fn interface_as_tool(&self) -> Interface {
+        let mut interface = self.skill.interface.clone();
+        if self.skill.streams {
+            interface.output = serde_json::json!({"type": "array", "items": interface.output});
+        }
+        interface
     }
 }

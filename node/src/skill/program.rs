@@ -3,7 +3,6 @@
 use std::{
     fs::File,
     io::{self, Read},
-    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::Stdio,
     sync::Arc,
@@ -14,6 +13,7 @@ use futures::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
+use keryx_io::program::{INHERITED, is_executable, locate};
 use keryx_messaging::{Code, Result};
 use keryx_meta_protocol::json;
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -25,12 +25,9 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Backend, Context, SkillError};
-use crate::core::Core;
+use super::{Backend, SkillError, context::Context};
+use crate::limits::Limits;
 
-/// All that a program inherits unless its file names more, so that the node's secrets stay with it.
-pub const INHERITED: [&str; 9] =
-    ["PATH", "HOME", "USER", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR", "VIRTUAL_ENV"];
 const STDERR_KEPT: usize = 2048;
 /// After the program has ended, what it started may hold its pipes open. They are read this long.
 const LAST_WORDS: Duration = Duration::from_millis(200);
@@ -63,7 +60,7 @@ impl Program {
     }
 
     pub(super) fn new(
-        core: &Core,
+        limits: &Limits,
         mut command: Vec<String>,
         folder: PathBuf,
         env: Vec<String>,
@@ -82,8 +79,9 @@ impl Program {
         if let Some(flaw) = flaw(&program) {
             return Err(Code::InvalidInput.because(format_args!("the program {name:?} cannot start: {flaw}")));
         }
-        let limits = &core.config.limits;
-        let (max_bytes, max_depth) = (limits.body_bytes, limits.json_depth);
+
+        let max_bytes = limits.body_bytes;
+        let max_depth = limits.json_depth;
         Ok(Self(Arc::new(Spec {
             name,
             program,
@@ -122,18 +120,6 @@ fn flaw(program: &Path) -> Option<String> {
     let interpreter = Path::new(line.split_whitespace().next()?);
     (interpreter.is_absolute() && !is_executable(interpreter))
         .then(|| format!("its first line names {interpreter:?}, which is not installed"))
-}
-
-fn is_executable(file: &Path) -> bool {
-    file.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-}
-
-/// Finds a program on the `PATH` or in `folder`.
-pub fn locate(name: &str, folder: &Path) -> Option<PathBuf> {
-    let path = std::env::var_os("PATH").filter(|_| !name.contains('/')).unwrap_or_default();
-    let folders =
-        std::env::split_paths(&path).filter(|folder| folder.is_absolute()).chain([folder.to_path_buf()]);
-    folders.map(|folder| folder.join(name)).find(|file| is_executable(file))
 }
 
 impl Backend for Program {
@@ -245,7 +231,9 @@ impl Run {
 
     /// One line of a stream, or else all of the output.
     async fn read(&mut self) -> Result<Vec<u8>, String> {
-        let (mut bytes, limit, streams) = (Vec::new(), self.spec.max_bytes, self.spec.streams);
+        let mut bytes = Vec::new();
+        let limit = self.spec.max_bytes;
+        let streams = self.spec.streams;
         let mut output = (&mut self.output).take(limit as u64 + 2);
         let read = async {
             if streams {
@@ -283,7 +271,8 @@ impl Drop for Run {
 }
 
 async fn tail(mut errors: ChildStderr) -> String {
-    let (mut kept, mut chunk) = (Vec::new(), [0; 1024]);
+    let mut kept = Vec::new();
+    let mut chunk = [0; 1024];
     while let Ok(read @ 1..) = errors.read(&mut chunk).await {
         kept.extend(&chunk[..read]);
         kept.drain(..kept.len().saturating_sub(STDERR_KEPT));

@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use keryx_identity::Did;
+use keryx_io::passphrase::Sealing;
 use keryx_messaging::{
     Code, Error, Result,
     store::{Changes, Read, Txn, Visit},
@@ -21,11 +21,7 @@ use rocksdb::{
     Snapshot, WriteBatch, WriteOptions,
 };
 
-use super::{
-    synced::{Mark, Synced},
-    tables::{AGENT_TABLES, AGENTS},
-};
-use crate::home::Sealing;
+use super::synced::{Mark, Synced};
 
 const MIB: usize = 1024 * 1024;
 const REMEDY: &str =
@@ -65,17 +61,17 @@ impl Database {
         Ok(database)
     }
 
-    /// Fails as [`Database::open`] would for damage, and changes nothing. Returns the node's agents.
-    pub(crate) fn inspect(path: &Path) -> Result<Vec<Did>> {
+    /// Fails as [`Database::open`] would for damage, and changes nothing. Returns the keys that start with `prefix`.
+    pub(crate) fn inspect(path: &Path, prefix: u8) -> Result<Vec<Vec<u8>>> {
         let Some(db) = open_whole(path, &options(true))? else { return Ok(Vec::new()) };
         let mut rows = db.raw_iterator();
-        let mut agents = Vec::new();
-        rows.seek([AGENT_TABLES[0]]);
-        while let Some(agent) = rows.key().and_then(|key| AGENTS.key_of(key)) {
-            agents.push(agent);
+        let mut keys = Vec::new();
+        rows.seek([prefix]);
+        while let Some(key) = rows.key().filter(|key| key.first() == Some(&prefix)) {
+            keys.push(key.to_vec());
             rows.next();
         }
-        rows.status().map(|()| agents).map_err(|error| unopened(path, error))
+        rows.status().map(|()| keys).map_err(|error| unopened(path, error))
     }
 
     pub(crate) fn is_sealed(&self) -> bool {
@@ -132,16 +128,6 @@ impl Database {
             _ => Code::Internal.because("the node's database failed, and its log says why"),
         }
     }
-}
-
-/// The node's agents. It does not read their settings, so these may be of any format.
-pub(crate) fn agents_in(db: &dyn Read) -> Result<Vec<Did>> {
-    let mut agents = Vec::new();
-    db.scan(&[AGENT_TABLES[0]], &[AGENT_TABLES[0] + 1], &mut |key, _| {
-        agents.extend(AGENTS.key_of(key));
-        Ok(true)
-    })?;
-    Ok(agents)
 }
 
 /// Opens it for reading. `None` if there is no database yet, and an error if it has lost anything.

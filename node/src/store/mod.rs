@@ -3,8 +3,8 @@
 mod bulk;
 mod clock;
 mod database;
+mod json;
 mod synced;
-pub(crate) mod tables;
 
 use std::{
     path::{Path, PathBuf},
@@ -17,7 +17,8 @@ use std::{
 
 pub(crate) use bulk::Bulk;
 pub(crate) use clock::{Clock, LastKnown};
-pub(crate) use database::{Database, agents_in};
+pub(crate) use database::Database;
+pub(crate) use json::Json;
 use keryx_messaging::{
     Code, Result,
     store::{Read, Txn},
@@ -37,6 +38,7 @@ const READERS: usize = 8;
 
 /// Runs a rule in the group's transaction, and returns what to do once the group is synced.
 type Job = Box<dyn FnOnce(&mut Txn<'_>) -> Done + Send>;
+
 type Done = Box<dyn FnOnce(Result<()>)>;
 
 pub(crate) struct Store {
@@ -61,7 +63,8 @@ impl Store {
         let db = Arc::new(db);
         let (jobs, queue) = mpsc::channel(QUEUE);
         let closing = Arc::new(AtomicBool::new(false));
-        let (writing, last) = (db.clone(), closing.clone());
+        let writing = db.clone();
+        let last = closing.clone();
         let writer = std::thread::Builder::new()
             .name("keryx-writer".into())
             .spawn(move || write_groups(&writing, queue, &last));
@@ -84,7 +87,8 @@ impl Store {
         &self,
         read: impl FnOnce(&dyn Read) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (_turn, (db, _)) = (self.readers.acquire().await, self.handles()?);
+        let _turn = self.readers.acquire().await;
+        let (db, _) = self.handles()?;
         self.tasks.blocking(move || read(&db.view(ReadTier::All))).await
     }
 
@@ -212,7 +216,7 @@ mod tests {
 
     use super::*;
 
-    const ROWS: Table<u64, u64> = Table::new(1);
+    const ROWS: Table<u64, u64> = Table::of_node(1);
 
     fn wal_syncs(store: &Store) -> u64 {
         let stats = store.handles().unwrap().0.db.property_value("rocksdb.dbstats").unwrap().unwrap();
@@ -280,7 +284,8 @@ mod tests {
         store.write(|txn| ROWS.get(txn, &0)).await.unwrap();
         assert_eq!(wal_syncs(&store), 3);
 
-        let ((started, has_started), (release, held)) = (oneshot::channel(), std::sync::mpsc::channel());
+        let (started, has_started) = oneshot::channel();
+        let (release, held) = std::sync::mpsc::channel();
         store.write_behind(move |_| started.send(()).map(|()| held.recv().unwrap()).unwrap());
         has_started.await.unwrap();
         let mut writes: Vec<_> =

@@ -9,10 +9,9 @@ use std::{
     path::Path,
 };
 
+use keryx_io::file::io_error;
 use keryx_messaging::Result;
 use rocksdb::{DB, properties::MIN_LOG_NUMBER_TO_KEEP};
-
-use crate::home::io_error;
 
 const NAME: &str = "SYNCED";
 
@@ -46,7 +45,8 @@ impl Mark {
         if first_log(db) < self.first_log {
             return Some("the end of its MANIFEST cannot be read".into());
         }
-        let (lost, path) = (self.sequence.saturating_sub(db.latest_sequence_number()), folder.join(NAME));
+        let lost = self.sequence.saturating_sub(db.latest_sequence_number());
+        let path = folder.join(NAME);
         let way_on = format!(
             "to go on without them, delete {}, and then check agents, denials and revocations, which may be undone",
             path.display()

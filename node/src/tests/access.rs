@@ -6,7 +6,7 @@ use keryx_identity::cbor;
 use keryx_scripted::{Says, ScriptedModel};
 
 use super::*;
-use crate::{Document, Message, SkillSet, model::Endpoint, store::tables::AGENTS};
+use crate::{Document, Message, SkillSet, agents::AGENTS, model::Endpoint};
 
 const SKILLS: [&str; 3] = ["calendar", "diary", "weather"];
 

@@ -6,11 +6,12 @@ use std::sync::{
 };
 
 use futures::{StreamExt, future::try_join_all, stream};
+use keryx_wire::WINDOW;
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, mpsc};
 
 use super::*;
-use crate::{Code, Document, link::wire::WINDOW};
+use crate::{Code, Document};
 
 /// Tells the test when a skill's work is dropped.
 struct Dropped(mpsc::UnboundedSender<&'static str>);
@@ -34,7 +35,8 @@ fn hanging(events: mpsc::UnboundedSender<&'static str>) -> Skill {
 #[tokio::test]
 async fn more_calls_than_a_link_carries_share_one_negotiation_and_get_their_own_replies() {
     let bob = Member::alone().await;
-    let (to, alice) = (bob.open_with(echo()).await, Member::joining(&bob).await);
+    let to = bob.open_with(echo()).await;
+    let alice = Member::joining(&bob).await;
     let answers =
         try_join_all((0..1000).map(|n| alice.call(to, "echo", json!(n)).timeout(PATIENCE).into_future()))
             .await
@@ -45,9 +47,11 @@ async fn more_calls_than_a_link_carries_share_one_negotiation_and_get_their_own_
 
 #[tokio::test]
 async fn dropping_a_call_stops_the_skill_and_the_channel_goes_on() {
-    let (bob, (events, mut seen)) = (Member::alone().await, mpsc::unbounded_channel());
+    let bob = Member::alone().await;
+    let (events, mut seen) = mpsc::unbounded_channel();
     bob.serve(hanging(events)).await.unwrap();
-    let (to, alice) = (bob.open_with(echo()).await, Member::joining(&bob).await);
+    let to = bob.open_with(echo()).await;
+    let alice = Member::joining(&bob).await;
     let call = tokio::spawn(alice.call(to, "hang", Value::Null).timeout(10 * PATIENCE).into_future());
     assert_eq!(soon(seen.recv()).await, Some("started"));
     call.abort();
@@ -57,9 +61,11 @@ async fn dropping_a_call_stops_the_skill_and_the_channel_goes_on() {
 
 #[tokio::test]
 async fn large_requests_in_flight_block_neither_small_calls_nor_cancellation() {
-    let (bob, (events, mut seen)) = (Member::alone().await, mpsc::unbounded_channel());
+    let bob = Member::alone().await;
+    let (events, mut seen) = mpsc::unbounded_channel();
     bob.serve(hanging(events)).await.unwrap();
-    let (to, alice) = (bob.open_with(echo()).await, Member::joining(&bob).await);
+    let to = bob.open_with(echo()).await;
+    let alice = Member::joining(&bob).await;
     let call = |_| {
         tokio::spawn(
             alice.call(to, "hang", json!("x".repeat(4_000_000))).timeout(10 * PATIENCE).into_future(),
@@ -79,8 +85,10 @@ async fn large_requests_in_flight_block_neither_small_calls_nor_cancellation() {
 #[tokio::test]
 async fn a_broken_call_is_repeated_only_if_its_skill_is_idempotent() {
     for (was, idempotent) in [(false, false), (true, true), (true, false)] {
-        let (bob, (events, mut seen)) = (Member::alone().await, mpsc::unbounded_channel());
-        let (to, alice) = (bob.open_with(hanging(events).idempotent(was)).await, Member::joining(&bob).await);
+        let bob = Member::alone().await;
+        let (events, mut seen) = mpsc::unbounded_channel();
+        let to = bob.open_with(hanging(events).idempotent(was)).await;
+        let alice = Member::joining(&bob).await;
         let call = tokio::spawn(alice.call(to, "hang", Value::Null).timeout(PATIENCE).into_future());
         assert_eq!(soon(seen.recv()).await, Some("started"));
         bob.serve(
@@ -88,7 +96,7 @@ async fn a_broken_call_is_repeated_only_if_its_skill_is_idempotent() {
         )
         .await
         .unwrap();
-        alice.core().links.current(alice.core(), &bob.peer().id).unwrap().abort();
+        alice.core().links.current(&bob.peer().id).unwrap().abort();
         let outcome = call.await.unwrap().map(|answer| answer.result).map_err(|error| error.code());
         assert_eq!(outcome, if idempotent { Ok(json!("second run")) } else { Err(Code::OutcomeUnknown) });
     }
@@ -96,7 +104,8 @@ async fn a_broken_call_is_repeated_only_if_its_skill_is_idempotent() {
 
 #[tokio::test]
 async fn a_skills_own_error_or_panic_never_makes_it_run_again() {
-    let (bob, runs) = (Member::alone().await, Arc::new(AtomicU32::new(0)));
+    let bob = Member::alone().await;
+    let runs = Arc::new(AtomicU32::new(0));
     let counted = runs.clone();
     let skill = Skill::new("fail", "Fails", move |request, _| {
         counted.fetch_add(1, SeqCst);
@@ -130,11 +139,13 @@ async fn agents_that_call_in_a_circle_stop() {
 
 #[tokio::test]
 async fn a_stream_runs_only_as_far_ahead_as_its_window_and_ends_with_its_reader() {
-    let (bob, produced, (events, mut seen)) =
-        (Member::alone().await, Arc::new(AtomicU32::new(0)), mpsc::unbounded_channel());
+    let bob = Member::alone().await;
+    let produced = Arc::new(AtomicU32::new(0));
+    let (events, mut seen) = mpsc::unbounded_channel();
     let counter = produced.clone();
     let count = Skill::streaming("count", "Counts up to a number", move |request, _| {
-        let (counter, guard) = (counter.clone(), Dropped(events.clone()));
+        let counter = counter.clone();
+        let guard = Dropped(events.clone());
         stream::iter(0..request.as_u64().unwrap()).map(move |n| {
             let _alive = &guard;
             counter.fetch_add(1, SeqCst);
@@ -142,7 +153,8 @@ async fn a_stream_runs_only_as_far_ahead_as_its_window_and_ends_with_its_reader(
         })
     });
     bob.serve(echo()).await.unwrap();
-    let (to, alice) = (bob.open_with(count).await, Member::joining(&bob).await);
+    let to = bob.open_with(count).await;
+    let alice = Member::joining(&bob).await;
     let mut replies = alice.call(to, "count", json!(u64::MAX)).timeout(10 * PATIENCE).stream();
     for n in 0..100 {
         assert_eq!(replies.next().await.unwrap().unwrap().result, n);
@@ -159,15 +171,16 @@ async fn a_stream_runs_only_as_far_ahead_as_its_window_and_ends_with_its_reader(
 
 #[tokio::test]
 async fn a_slow_skill_suspends_only_its_own_routine() {
-    let (bob, gate, (events, mut seen)) =
-        (Member::alone().await, Arc::new(Semaphore::new(0)), mpsc::unbounded_channel());
+    let bob = Member::alone().await;
+    let gate = Arc::new(Semaphore::new(0));
+    let (events, mut seen) = mpsc::unbounded_channel();
     let waiting = gate.clone();
     let slow = Skill::new("slow", "Waits", move |_, context| {
         let (gate, _) = (waiting.clone(), events.send(()));
         async move { gate.acquire().await.map(|_| json!(context.caller())).map_err(Into::into) }
     });
-    let (to, document) =
-        (bob.open_with(slow).await, Document::parse(b"Say slow, or anything else.").unwrap());
+    let to = bob.open_with(slow).await;
+    let document = Document::parse(b"Say slow, or anything else.").unwrap();
     bob.add_protocol(
         &document,
         Some("function handle(text, skills) { return text === 'slow' ? skills.slow() : text }"),
@@ -185,10 +198,11 @@ async fn a_slow_skill_suspends_only_its_own_routine() {
 
 #[tokio::test]
 async fn a_call_that_waits_half_of_its_time_for_a_skill_or_a_link_is_refused_and_never_runs() {
-    for (turns, held) in [(1, 1), (usize::MAX, crate::link::wire::IN_FLIGHT)] {
-        let (bob, (events, mut heard)) = (Member::alone().await, mpsc::unbounded_channel());
-        let (alice, to) =
-            (Member::joining(&bob).await, bob.open_with(hanging(events).concurrency(turns)).await);
+    for (turns, held) in [(1, 1), (usize::MAX, keryx_wire::IN_FLIGHT)] {
+        let bob = Member::alone().await;
+        let (events, mut heard) = mpsc::unbounded_channel();
+        let alice = Member::joining(&bob).await;
+        let to = bob.open_with(hanging(events).concurrency(turns)).await;
         let call = |time| alice.call(to, "hang", Value::Null).timeout(time);
         let running: Vec<_> = (0..held).map(|_| tokio::spawn(call(10 * PATIENCE).into_future())).collect();
         for _ in 0..held {
@@ -245,7 +259,8 @@ async fn a_calls_own_bounds_only_narrow_those_of_its_chain_in_whichever_order_th
         context.chain.spend(10);
         Ok(left)
     });
-    let (to, hour) = (bob.open_with(report).await, Duration::from_hours(1));
+    let to = bob.open_with(report).await;
+    let hour = Duration::from_hours(1);
     let context = bob.resume(&format!("chain:8:100:{}", (Timestamp::now() + hour).as_millis())).unwrap();
     let call = || bob.call(to, "report", Value::Null);
     let calls = [

@@ -69,7 +69,8 @@ async fn imported_twice(way: Way) {
     let host = way.host().await;
     let (alice, source, first, second) =
         tokio::join!(way.member(&host), way.member(&host), way.member(&host), way.member(&host));
-    let (to, file) = (source.did(), source.home.path().join("agent"));
+    let to = source.did();
+    let file = source.home.path().join("agent");
     source.node.export_agent("default", &file).await.unwrap();
     let earlier = import(&first, &file).await;
     deliver(&alice, to, "first").await;

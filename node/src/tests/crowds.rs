@@ -3,14 +3,12 @@
 use futures::future::{join_all, select_all};
 use keryx_discovery::record_key;
 use keryx_identity::{AgentKey, Signed};
+use keryx_io::scope::Scope;
 use keryx_messaging::mailbox::Login;
+use keryx_wire::{Request, Response};
 
 use super::{raw::Raw, *};
-use crate::{
-    Limits, Path,
-    link::wire::{Request, Response},
-    net::Scope,
-};
+use crate::{Limits, Path};
 
 /// Nodes on a runtime of their own, which can stand still as a sleeping or a killed process does.
 struct Machine {
@@ -136,14 +134,16 @@ async fn mail_for_a_stopped_node_is_stored_before_the_dial_has_failed() {
     bob.stop().await;
     let alice = relayed(&host.address()).await;
     alice.store(to, vec!["x".repeat(1024 * 1024)]).await;
-    assert_eq!(alice.serving().unwrap().couriers.problem(&to), None);
+    assert_eq!(alice.serving().unwrap().extension::<crate::mail::Couriers>().problem(&to), None);
 }
 
 #[tokio::test]
 async fn a_link_that_never_says_hello_is_closed() {
     let bob = Member::alone().await;
-    let (to, mallory) = (bob.open_with(echo()).await, Member::joining(&bob).await);
-    let (mut silent, mut slow) = (Raw::open(&mallory, &bob).await, Raw::open(&mallory, &bob).await);
+    let to = bob.open_with(echo()).await;
+    let mallory = Member::joining(&bob).await;
+    let mut silent = Raw::open(&mallory, &bob).await;
+    let mut slow = Raw::open(&mallory, &bob).await;
     slow.write(&[0, 0, 1, 0, 0xa5]).await;
     let alice = Member::joining(&bob).await;
     assert_echoes(&alice, to).await;
@@ -156,9 +156,11 @@ async fn frames_that_never_end_are_bounded_for_all_links_together() {
     let limits = Limits { body_bytes: 1024, ..Limits::default() };
     let size = limits.frame_bytes();
     let bob = Member::new(|node| node.listen("/ip4/127.0.0.1/tcp/0").limits(limits)).await;
-    let (to, alice) = (bob.open_with(echo()).await, Member::joining(&bob).await);
+    let to = bob.open_with(echo()).await;
+    let alice = Member::joining(&bob).await;
     let unfinished = [&(size as u32).to_be_bytes()[..], &vec![0; size - 4]].concat();
-    let (mut crowd, mut links) = (Vec::new(), Vec::new());
+    let mut crowd = Vec::new();
+    let mut links = Vec::new();
     for _ in 0..3 {
         let mallory = Member::joining(&bob).await;
         for _ in 0..14 {
@@ -200,17 +202,21 @@ async fn one_address_that_takes_every_connection_keeps_no_other_out() {
 async fn a_flood_of_new_identities_fills_a_host_only_to_its_limits_and_its_clients_keep_their_mail() {
     let limits = Limits { records: 20, mailbox_agents: 20, ..Limits::default() };
     let host = [Member::new(|node| node.listen("127.0.0.1:0").serve(Service::Mailbox).limits(limits)).await];
-    let (alice, bob) = (Member::hidden(&host).await, Member::hidden(&host).await);
-    let (mallory, [host]) = (Member::hidden(&host).await, host);
+    let alice = Member::hidden(&host).await;
+    let bob = Member::hidden(&host).await;
+    let mallory = Member::hidden(&host).await;
+    let [host] = host;
     let template = (*mallory.serving().unwrap().record().unwrap()).clone();
-    let (mut raw, mut refused, mut keys) = (Raw::greeted(&mallory, &host).await, 0, Vec::new());
+    let mut raw = Raw::greeted(&mallory, &host).await;
+    let mut refused = 0;
+    let mut keys = Vec::new();
     for id in 0..300 {
         let key = AgentKey::generate();
         let record = Signed::new(&key, template.clone()).bytes().clone();
         keys.push(record_key("keryx", &key.did()));
         let net = &mallory.core().net;
         net.put(keys[id], record.clone(), Scope::Loopback, vec![host.peer()]).await.unwrap();
-        let login = Signed::new(&key, Login { binding: raw.binding, token: None, papers: None });
+        let login = Signed::new(&key, Login { binding: raw.binding, token: None, presentation: None });
         if let Some(Response::Failed(error)) =
             raw.request(id as u64, Request::Register(login.bytes().clone(), record)).await
         {

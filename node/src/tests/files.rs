@@ -4,16 +4,10 @@ use std::{fs, io::Cursor};
 
 use keryx_identity::Hash;
 use keryx_messaging::{Chunk, Content, Manifest, Outcome, Parcel, Position, StreamId};
+use keryx_wire::{Ask, Reply};
 
 use super::*;
-use crate::{
-    Code, Limits, Message, Path, State,
-    link::{
-        Session,
-        wire::{Ask, Reply},
-    },
-    mail::files::received_path,
-};
+use crate::{Code, Limits, Message, Path, State, mail::files::received_path, upkeep};
 
 pub(super) fn bytes(length: usize) -> Vec<u8> {
     (0..length).map(|index| (index ^ index >> 9 ^ index >> 18) as u8).collect()
@@ -38,7 +32,8 @@ pub(super) fn contents(mail: &Incoming) -> Vec<u8> {
 #[tokio::test]
 async fn files_of_every_size_arrive_in_order_where_the_recipient_chooses() {
     let bob = Member::alone().await;
-    let (alice, chunk) = (Member::joining(&bob).await, Chunk::BYTES as usize);
+    let alice = Member::joining(&bob).await;
+    let chunk = Chunk::BYTES as usize;
     let refused = alice.send_bytes(bob.did(), "from a stranger", b"x").await;
     assert_eq!(soon(alice.wait(refused.id, State::Delivered)).await.unwrap_err().code(), Code::Refused);
 
@@ -63,9 +58,11 @@ async fn files_of_every_size_arrive_in_order_where_the_recipient_chooses() {
 #[tokio::test]
 async fn a_file_resumes_after_both_restart_and_holds_up_no_message() {
     let bob = Member::alone().await;
-    let (alice, data) = (Member::joining(&bob).await, bytes(40 * Chunk::BYTES as usize));
+    let alice = Member::joining(&bob).await;
+    let data = bytes(40 * Chunk::BYTES as usize);
     bob.allow(alice.did()).await.unwrap();
-    let (to, (bob, sent, spool)) = (bob.did(), send_half(&alice, bob, &data).await);
+    let to = bob.did();
+    let (bob, sent, spool) = send_half(&alice, bob, &data).await;
 
     let mut inbox = bob.inbox();
     alice.send(to, "small").await.unwrap();
@@ -88,9 +85,11 @@ async fn a_file_resumes_after_both_restart_and_holds_up_no_message() {
 async fn a_file_goes_by_mailbox_within_its_quota_and_a_larger_one_blocks_nothing() {
     let limits = Limits { mailbox_bytes_per_agent: 2 << 20, ..Limits::default() };
     let host = [Member::new(|node| node.listen("127.0.0.1:0").serve(Service::Mailbox).limits(limits)).await];
-    let (alice, bob) = (Member::hidden(&host).await, Member::hidden(&host).await);
+    let alice = Member::hidden(&host).await;
+    let bob = Member::hidden(&host).await;
     bob.allow(alice.did()).await.unwrap();
-    let (to, bob) = (bob.did(), bob.stop().await);
+    let to = bob.did();
+    let bob = bob.stop().await;
     let small = alice.send_bytes(to, "small", &bytes(1 << 20)).await;
     soon(alice.wait(small.id, State::Stored)).await.unwrap();
     let large = alice.send_bytes(to, "large", &bytes(3 << 20)).await;
@@ -115,18 +114,16 @@ async fn a_chunk_that_is_not_in_the_manifest_is_refused_and_an_unfinished_file_i
     let bob = Member::alone().await;
     let mallory = Member::joining(&bob).await;
     bob.allow(mallory.did()).await.unwrap();
-    let session = Session::connect(mallory.core(), mallory.serving().unwrap(), bob.did()).await.unwrap();
+    let session = mallory.core().sessions.connect(mallory.serving().unwrap(), bob.did()).await.unwrap();
     let deliver = async |parcel| match session.ask(&Ask::Deliver(parcel)).await.unwrap() {
         Reply::Receipts(receipts, deferred, _) => {
             (receipts.into_iter().next().map(|receipt| receipt.outcome), deferred.map(|error| error.code()))
         }
         other => panic!("{other:?}"),
     };
-    let (position, now, first) = (
-        Position { stream: StreamId::from_bytes([1; 16]), sequence: 0 },
-        crate::Timestamp::now(),
-        bytes(Chunk::BYTES as usize),
-    );
+    let position = Position { stream: StreamId::from_bytes([1; 16]), sequence: 0 };
+    let now = crate::Timestamp::now();
+    let first = bytes(Chunk::BYTES as usize);
     let manifest = |size| {
         let hashes = [*Hash::of(&first).as_bytes(), *Hash::of(b"end").as_bytes()].concat().into();
         let content =
@@ -156,14 +153,16 @@ async fn a_chunk_that_is_not_in_the_manifest_is_refused_and_an_unfinished_file_i
 
     let partial = received_path(&bob.core().home, bob.did(), position.id(&mallory.did(), &bob.did()));
     assert!(partial.exists() && bob.unread().count().await == 0);
-    crate::upkeep::run_timers_at(bob.core(), now + 11 * PATIENCE).await.unwrap();
+    upkeep::run_timers_at(bob.core(), now + 11 * PATIENCE).await.unwrap();
     until(async || !partial.exists()).await;
     assert_eq!(deliver(manifest(Chunk::BYTES + 3)).await.0, Some(Outcome::Expired));
 }
 
 /// Sends a file whose second half the sender cannot read, and returns once the first has arrived.
 async fn send_half(alice: &Member, bob: Member, data: &[u8]) -> (Member, crate::Sent, std::path::PathBuf) {
-    let (to, addresses, limits) = (bob.did(), bob.node.addresses(), bob.node.limits().clone());
+    let to = bob.did();
+    let addresses = bob.node.addresses();
+    let limits = bob.node.limits().clone();
     let bob = bob.stop().await;
     let sent = alice.send_bytes(to, "large", data).await;
     let spool = fs::read_dir(alice.core().home.files(alice.did()).join("sending"))
@@ -183,10 +182,8 @@ async fn send_half(alice: &Member, bob: Member, data: &[u8]) -> (Member, crate::
 
 #[tokio::test]
 async fn a_cancelled_file_frees_its_quota_and_a_key_that_found_no_room_can_be_used_again() {
-    let (data, limits) = (
-        bytes(4 * Chunk::BYTES as usize),
-        Limits { inbox_file_bytes: 5 * Chunk::BYTES, ..Limits::default() },
-    );
+    let data = bytes(4 * Chunk::BYTES as usize);
+    let limits = Limits { inbox_file_bytes: 5 * Chunk::BYTES, ..Limits::default() };
     let bob = Member::new(|node| node.listen("127.0.0.1:0").limits(limits)).await;
     let alice = Member::joining(&bob).await;
     bob.allow(alice.did()).await.unwrap();
@@ -209,7 +206,8 @@ async fn a_restore_takes_its_own_copy_of_a_file_over_one_that_is_there() {
     let bob = Member::alone().await;
     bob.allow(bob.did()).await.unwrap();
     bob.send_bytes(bob.did(), "whole", &bytes(1000)).await;
-    let (path, backup) = (bob.receive(1).await.remove(0).file.unwrap().path, bob.home.path().join("backup"));
+    let path = bob.receive(1).await.remove(0).file.unwrap().path;
+    let backup = bob.home.path().join("backup");
     bob.node.backup(&backup).await.unwrap();
     let home = bob.stop().await;
     fs::write(&path, "a part").unwrap();

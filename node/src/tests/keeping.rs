@@ -14,7 +14,8 @@ use super::{files::contents, *};
 use crate::{
     Document, Message, MessageId, SkillSet,
     archive::format::rewrite_as_first_format,
-    store::tables::{DOCUMENTS, LENT, REMOVED},
+    discovery::{DOCUMENTS, LENT},
+    lifecycle::REMOVED,
 };
 
 impl Member {
@@ -39,7 +40,7 @@ impl Member {
     async fn restored(self) -> (Self, String) {
         let home = self.stop().await;
         let backup = home.path().join("backup");
-        let restored = crate::support::restore(home.path().into(), backup, None, || Ok(None), false).await;
+        let restored = crate::Node::restore_with(home.path(), backup, None, || Ok(None), false).await;
         (Self::start_in(home, |node| node.listen("127.0.0.1:0")).await, restored.unwrap().notes.join("\n"))
     }
 
@@ -133,7 +134,7 @@ async fn an_older_export_does_not_replace_a_copy_with_later_mail() {
     let shop = bob.node.import_agent(&newer, None).await.unwrap();
     assert_eq!(texts(&unread(&shop).await), ["later"]);
 
-    crate::agent::give_up(bob.core(), shop.state(), "another node serves it".into()).await.unwrap();
+    bob.core().agents.give_up(shop.state(), "another node serves it".into()).await.unwrap();
     assert!(bob.node.import_agent(&newer, None).await.unwrap_err().message().contains("may lack"));
 }
 
@@ -196,7 +197,8 @@ async fn a_restore_keeps_the_mail_that_came_and_went_after_the_backup() {
     let alice = Member::alone().await;
     let bob = Member::joining(&alice).await;
     let away = Member::joining(&alice).await;
-    let (to, absent) = (bob.did(), away.did());
+    let to = bob.did();
+    let absent = away.did();
     let away = away.stop().await;
     bob.allow(alice.did()).await.unwrap();
     alice.deliver(to, "before").await;
@@ -214,8 +216,7 @@ async fn a_restore_keeps_the_mail_that_came_and_went_after_the_backup() {
     bob.add_open("idle").await;
 
     let home = bob.stop().await;
-    let restored =
-        crate::support::restore(home.path().into(), backup, None, || Ok(None), false).await.unwrap();
+    let restored = crate::Node::restore_with(home.path(), backup, None, || Ok(None), false).await.unwrap();
     assert_eq!(restored.kept, 2, "{restored:?}");
     let joined = |node: Builder| node.listen("127.0.0.1:0").join(&alice.address());
     let bob = Member::start_in(home, joined).await.ready().await;

@@ -10,18 +10,21 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 
 use super::*;
-use crate::{AgentOptions, Code, Limits, Message, Path, State, discovery::prekeys};
+use crate::{AgentOptions, Code, Limits, Message, Path, State, mail::Route};
 
 #[tokio::test]
 async fn losing_every_mailbox_but_one_for_good_loses_nothing() {
     let hosts = [Member::host().await, Member::host().await, Member::host().await];
-    let (alice, bob) = (Member::hidden(&hosts).await, Member::hidden(&hosts).await);
-    let (to, bob) = (bob.did(), bob.stop().await);
+    let alice = Member::hidden(&hosts).await;
+    let bob = Member::hidden(&hosts).await;
+    let to = bob.did();
+    let bob = bob.stop().await;
     alice.store(to, numbered(0..50)).await;
     for host in &hosts {
         until(async || host.has_mail_for(to).await).await;
     }
-    let (alice, [survivor, first, second]) = (alice.stop().await, hosts);
+    let alice = alice.stop().await;
+    let [survivor, first, second] = hosts;
     let addresses = [&survivor, &first, &second].map(Member::address);
     tokio::join!(first.stop(), second.stop());
 
@@ -38,8 +41,10 @@ async fn losing_every_mailbox_but_one_for_good_loses_nothing() {
 async fn a_full_mailbox_refuses_new_mail_keeps_the_rest_and_the_sender_goes_on() {
     let limits = Limits { mailbox_bytes_per_agent: 30_000, ..Limits::default() };
     let host = [Member::new(|node| node.listen("127.0.0.1:0").serve(Service::Mailbox).limits(limits)).await];
-    let (alice, bob) = (Member::hidden(&host).await, Member::hidden(&host).await);
-    let (to, bob) = (bob.did(), bob.stop().await);
+    let alice = Member::hidden(&host).await;
+    let bob = Member::hidden(&host).await;
+    let to = bob.did();
+    let bob = bob.stop().await;
     let texts_sent = ["a".repeat(15_000), "b".repeat(15_000)];
     alice.store(to, texts_sent[..1].to_vec()).await;
     let second = alice.send(to, texts_sent[1].as_str()).await.unwrap().id;
@@ -56,10 +61,13 @@ async fn a_full_mailbox_refuses_new_mail_keeps_the_rest_and_the_sender_goes_on()
 #[tokio::test]
 async fn a_full_disk_refuses_new_mail_by_name_and_still_hands_out_what_it_has() {
     let host = [Member::host().await];
-    let (alice, bob) = (Member::hidden(&host).await, Member::hidden(&host).await);
-    let (to, bob) = (bob.did(), bob.stop().await);
+    let alice = Member::hidden(&host).await;
+    let bob = Member::hidden(&host).await;
+    let to = bob.did();
+    let bob = bob.stop().await;
     alice.store(to, numbered(0..3)).await;
-    let ([host], full) = (host, Limits { disk_reserve_bytes: u64::MAX, ..Limits::default() });
+    let [host] = host;
+    let full = Limits { disk_reserve_bytes: u64::MAX, ..Limits::default() };
     let host = host.restart(|node| node.serve(Service::Mailbox).limits(full.clone())).await;
     assert_eq!(host.send(to, "mine").await.unwrap_err().code(), Code::StorageFull);
     let late = alice.send(to, "late").await.unwrap().id;
@@ -76,10 +84,12 @@ async fn a_full_disk_refuses_new_mail_by_name_and_still_hands_out_what_it_has() 
 #[tokio::test]
 async fn a_full_inbox_leaves_mail_at_the_mailbox_and_strangers_crowd_out_nobody() {
     let host = [Member::host().await];
-    let (friend, stranger, bob) =
-        (Member::hidden(&host).await, Member::hidden(&host).await, Member::hidden(&host).await);
+    let friend = Member::hidden(&host).await;
+    let stranger = Member::hidden(&host).await;
+    let bob = Member::hidden(&host).await;
     bob.allow(friend.did()).await.unwrap();
-    let (to, bob) = (bob.did(), bob.stop().await);
+    let to = bob.did();
+    let bob = bob.stop().await;
     stranger.store(to, numbered(0..10)).await;
     friend.store(to, numbered(0..10)).await;
     let senders = [friend.did(), stranger.did()];
@@ -113,7 +123,8 @@ async fn a_host_can_be_limited_to_named_agents() {
 #[tokio::test]
 async fn a_reply_joins_its_thread_and_passes_a_closed_policy_only_by_matching_the_outbox() {
     let bob = Member::alone().await;
-    let (node, carol) = (Member::joining(&bob).await, Member::joining(&bob).await);
+    let node = Member::joining(&bob).await;
+    let carol = Member::joining(&bob).await;
     let alice = node.node.add_agent("closed", AgentOptions::default()).await.unwrap();
     let outcome = async |from: &Agent, message: Message| {
         let sent = from.send(alice.did(), message).await.unwrap();
@@ -144,10 +155,13 @@ fn reply(mail: &Incoming) -> Value {
 #[tokio::test]
 async fn an_absent_agent_runs_durable_calls_on_its_return_and_the_replies_wait_for_the_caller() {
     let host = [Member::host().await];
-    let (alice, bob, addresses) =
-        (Member::hidden(&host).await, Member::hidden(&host).await, [host[0].address()]);
+    let alice = Member::hidden(&host).await;
+    let bob = Member::hidden(&host).await;
+    let addresses = [host[0].address()];
     bob.allow(alice.did()).await.unwrap();
-    let (from, to, bob) = (alice.did(), bob.did(), bob.stop().await);
+    let from = alice.did();
+    let to = bob.did();
+    let bob = bob.stop().await;
     let calls = alice
         .send_all(to, [json!("hello"), json!(5)].map(|request| Message::call("echo", &request)))
         .await
@@ -183,14 +197,16 @@ async fn an_absent_agent_runs_durable_calls_on_its_return_and_the_replies_wait_f
 #[tokio::test]
 async fn a_durable_call_cut_off_by_a_restart_runs_again_only_if_idempotent() {
     for idempotent in [false, true] {
-        let (bob, runs, (started, mut has_started)) =
-            (Member::alone().await, Arc::new(AtomicU32::new(0)), mpsc::unbounded_channel());
+        let bob = Member::alone().await;
+        let runs = Arc::new(AtomicU32::new(0));
+        let (started, mut has_started) = mpsc::unbounded_channel();
         let counted = runs.clone();
         let skill = Skill::new("pay", "Hangs the first time", move |_, _| {
             let (first, _) = (counted.fetch_add(1, SeqCst) == 0, started.send(()));
             async move { if first { std::future::pending().await } else { Ok(json!("paid")) } }
         });
-        let (skill, alice) = (skill.idempotent(idempotent), Member::joining(&bob).await);
+        let skill = skill.idempotent(idempotent);
+        let alice = Member::joining(&bob).await;
         let refused = alice.send(bob.did(), Message::call("pay", &Value::Null)).await.unwrap();
         assert_eq!(soon(alice.wait(refused.id, State::Delivered)).await.unwrap_err().code(), Code::Refused);
 
@@ -211,18 +227,20 @@ async fn a_durable_call_cut_off_by_a_restart_runs_again_only_if_idempotent() {
 #[tokio::test]
 async fn prekeys_rotate_and_are_erased_while_a_sender_with_an_old_record_still_gets_through() {
     let host = [Member::host().await];
-    let (alice, bob) = (Member::hidden(&host).await, Member::hidden(&host).await);
-    let old = alice.core().resolver.refresh(alice.core(), bob.did()).await.unwrap();
+    let alice = Member::hidden(&host).await;
+    let bob = Member::hidden(&host).await;
+    let old = alice.core().resolver.refresh(bob.did()).await.unwrap();
     bob.live_days(1..=9).await;
     let keys = bob.core().home.secrets(bob.did()).unwrap().prekeys;
     assert!(keys.epoch() == 9 && keys.chains()[0].epoch() > 0, "{keys:?}");
     bob.rekey().await.unwrap();
-    let (to, bob) = (bob.did(), bob.ready().await.stop().await);
+    let to = bob.did();
+    let bob = bob.ready().await.stop().await;
 
     let mailbox = &old.mailboxes[0];
     let parcel = keryx_messaging::Parcel::default();
     let state = alice.serving().unwrap();
-    let route = crate::mail::Route::open(alice.core(), state, old.clone(), mailbox).await.unwrap();
+    let route = Route::open(&alice.core().mail, state, old.clone(), mailbox).await.unwrap();
     route.leave(parcel, Timestamp::now() + PATIENCE, None).await.unwrap();
     assert_eq!(alice.core().resolver.cached(to).unwrap().record.prekey.epoch, 10);
     alice.store(to, numbered(0..1)).await;
@@ -244,7 +262,7 @@ impl Member {
             let epoch = state.secrets().prekeys.epoch();
             until(async || {
                 let tomorrow = state.secrets().prekeys.schedule().1 + Duration::from_hours(24);
-                prekeys::rotate(self.core(), state, tomorrow).await.unwrap();
+                self.core().publisher.rotate_prekeys(state, tomorrow).await.unwrap();
                 state.secrets().prekeys.epoch() > epoch
             })
             .await;
@@ -256,8 +274,10 @@ impl Member {
 #[tokio::test]
 async fn a_refused_file_or_call_holds_up_no_later_mail_of_an_absent_stranger() {
     let host = [Member::host().await];
-    let (alice, bob) = (Member::hidden(&host).await, Member::hidden(&host).await);
-    let (to, bob) = (bob.did(), bob.stop().await);
+    let alice = Member::hidden(&host).await;
+    let bob = Member::hidden(&host).await;
+    let to = bob.did();
+    let bob = bob.stop().await;
     let file = alice.send_bytes(to, "unwanted", b"x").await;
     soon(alice.wait(file.id, State::Stored)).await.unwrap();
     alice.send(to, Message::call("anything", &json!({}))).await.unwrap();
@@ -271,8 +291,9 @@ async fn a_refused_file_or_call_holds_up_no_later_mail_of_an_absent_stranger() {
 async fn strangers_leave_room_in_a_mailbox_for_contacts() {
     let limits = Limits { mailbox_bytes_per_agent: 100_000, ..Limits::default() };
     let host = [Member::new(|node| node.listen("127.0.0.1:0").serve(Service::Mailbox).limits(limits)).await];
-    let (alice, bob, stranger) =
-        (Member::hidden(&host).await, Member::hidden(&host).await, Member::hidden(&host).await);
+    let alice = Member::hidden(&host).await;
+    let bob = Member::hidden(&host).await;
+    let stranger = Member::hidden(&host).await;
     bob.allow(alice.did()).await.unwrap();
     let first = alice.send(bob.did(), "hello").await.unwrap();
     soon(alice.wait(first.id, State::Delivered)).await.unwrap();
@@ -308,7 +329,8 @@ async fn a_full_inbox_is_reported_and_what_can_never_fit_is_refused() {
 
 #[tokio::test]
 async fn a_restored_backup_runs_no_waiting_call_again() {
-    let (bob, runs) = (Member::alone().await, Arc::new(AtomicU32::new(0)));
+    let bob = Member::alone().await;
+    let runs = Arc::new(AtomicU32::new(0));
     let alice = Member::joining(&bob).await;
     let count = runs.clone();
     let pay = Skill::new("pay", "", move |_, _| std::future::ready(Ok(count.fetch_add(1, SeqCst).into())));

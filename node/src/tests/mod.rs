@@ -28,7 +28,7 @@ use tempfile::TempDir;
 
 use crate::{
     Agent, AgentOptions, Builder, Code, Did, Incoming, Node, OwnerKey, Service, Skill, State, Timestamp, Who,
-    net::Peer,
+    address::Peer,
 };
 
 /// Only a failing test waits this long.

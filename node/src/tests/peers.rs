@@ -2,25 +2,24 @@
 
 use keryx_discovery::{AgentRecord, record_key};
 use keryx_identity::{AgentKey, Blob, Hash, Signed, Timestamp};
+use keryx_io::scope::Scope;
 use keryx_messaging::{
     channel::{self, Binding},
     mailbox::Login,
 };
+use keryx_wire::{Ask, Request, Response};
 
 use super::{
     raw::{Raw, failure},
     *,
 };
-use crate::{
-    Code, State,
-    link::wire::{Ask, Request, Response},
-    net::Scope,
-};
+use crate::{Code, State};
 
 #[tokio::test]
 async fn malformed_frames_end_only_their_own_link() {
     let bob = Member::alone().await;
-    let (to, mallory) = (bob.open_with(echo()).await, Member::joining(&bob).await);
+    let to = bob.open_with(echo()).await;
+    let mallory = Member::joining(&bob).await;
 
     let mut rude = Raw::open(&mallory, &bob).await;
     assert!(rude.request(0, Request::Ping).await.is_none(), "served before a hello");
@@ -46,13 +45,19 @@ async fn malformed_frames_end_only_their_own_link() {
 #[tokio::test]
 async fn a_recorded_channel_cannot_be_played_again() {
     let bob = Member::alone().await;
-    let (to, alice) = (bob.open_with(echo()).await, Member::joining(&bob).await);
-    let (known, secrets) =
-        (alice.core().resolver.resolve(alice.core(), to).await.unwrap(), alice.serving().unwrap().secrets());
+    let to = bob.open_with(echo()).await;
+    let alice = Member::joining(&bob).await;
+    let known = alice.core().resolver.resolve(to).await.unwrap();
+    let secrets = alice.serving().unwrap().secrets();
     let mut raw = Raw::greeted(&alice, &bob).await;
-    let (offer, mut live) =
-        channel::open_live(alice.core().local(&secrets), known.remote(), raw.binding, 0, Timestamp::now())
-            .unwrap();
+    let (offer, mut live) = channel::open_live(
+        secrets.local(&alice.core().config.network),
+        known.remote(),
+        raw.binding,
+        0,
+        Timestamp::now(),
+    )
+    .unwrap();
     let frame = live.sealer.seal(1, &Ask::Card).unwrap();
     assert!(matches!(raw.request(0, Request::Open(offer.clone())).await, Some(Response::Sealed(_))));
     assert!(matches!(raw.request(1, Request::Sealed(0, frame.clone())).await, Some(Response::Sealed(_))));
@@ -67,7 +72,8 @@ async fn a_recorded_channel_cannot_be_played_again() {
 #[tokio::test]
 async fn the_dht_keeps_no_forged_expired_older_or_foreign_record_and_survives_a_restart() {
     let host = Member::alone().await;
-    let (mallory, key) = (Member::joining(&host).await, AgentKey::generate());
+    let mallory = Member::joining(&host).await;
+    let key = AgentKey::generate();
     let template = (*mallory.serving().unwrap().record().unwrap()).clone();
     let sequence = template.sequence;
     let sign = |key: &AgentKey, record: AgentRecord| Signed::new(key, record).bytes().clone();
@@ -102,25 +108,25 @@ async fn the_dht_keeps_no_forged_expired_older_or_foreign_record_and_survives_a_
     mallory.stop().await;
     let host = Member::start_in(host.stop().await, |node| node.listen("127.0.0.1:0")).await;
     let alice = Member::joining(&host).await;
-    assert_eq!(
-        *alice.core().resolver.refresh(alice.core(), key.did()).await.unwrap().record.bytes(),
-        genuine
-    );
+    assert_eq!(*alice.core().resolver.refresh(key.did()).await.unwrap().record.bytes(), genuine);
 }
 
 #[tokio::test]
 async fn only_its_agent_can_read_or_empty_a_mailbox() {
     let host = Member::host().await;
-    let (alice, bob) = (Member::joining(&host).await, Member::joining(&host).await);
-    let (did, state) = (bob.did(), bob.serving().unwrap().clone());
-    let (key, record) = (state.secrets().key.clone(), state.record().unwrap().bytes().clone());
+    let alice = Member::joining(&host).await;
+    let bob = Member::joining(&host).await;
+    let did = bob.did();
+    let state = bob.serving().unwrap().clone();
+    let key = state.secrets().key.clone();
+    let record = state.record().unwrap().bytes().clone();
     let home = bob.stop().await;
     let sent = alice.send(did, "for Bob only").await.unwrap();
     soon(alice.wait(sent.id, State::Stored)).await.unwrap();
 
     let mut raw = Raw::greeted(&alice, &host).await;
     let login = |key: &AgentKey, binding| {
-        Signed::new(key, Login { binding, token: None, papers: None }).bytes().clone()
+        Signed::new(key, Login { binding, token: None, presentation: None }).bytes().clone()
     };
     let attempts = [
         Request::Register(login(&key, Binding::new(b"bob", b"host", b"another link")), record.clone()),
@@ -140,7 +146,8 @@ async fn only_its_agent_can_read_or_empty_a_mailbox() {
 #[tokio::test]
 async fn a_record_has_8_kib() {
     let host = Member::host().await;
-    let (mallory, key) = (Member::joining(&host).await, AgentKey::generate());
+    let mallory = Member::joining(&host).await;
+    let key = AgentKey::generate();
     let template = (*mallory.serving().unwrap().record().unwrap()).clone();
     let padded = |padding: usize| {
         let mut record = template.clone();
@@ -148,11 +155,13 @@ async fn a_record_has_8_kib() {
         Signed::new(&key, record).bytes().clone()
     };
     let fitting = 1000 + 8 * 1024 - padded(1000).len();
-    let (largest, over) = (padded(fitting), padded(fitting + 1));
+    let largest = padded(fitting);
+    let over = padded(fitting + 1);
     assert_eq!((largest.len(), over.len()), (8 * 1024, 8 * 1024 + 1));
 
     let mut raw = Raw::greeted(&mallory, &host).await;
-    let login = Signed::new(&key, Login { binding: raw.binding, token: None, papers: None }).bytes().clone();
+    let login =
+        Signed::new(&key, Login { binding: raw.binding, token: None, presentation: None }).bytes().clone();
     let refusal = raw.request(0, Request::Register(login, over.clone())).await;
     assert!(
         matches!(&refusal, Some(Response::Failed(error)) if error.message().contains("8 KiB")),
@@ -169,8 +178,5 @@ async fn a_record_has_8_kib() {
     }
     mallory.stop().await;
     let alice = Member::joining(&host).await;
-    assert_eq!(
-        *alice.core().resolver.refresh(alice.core(), key.did()).await.unwrap().record.bytes(),
-        largest
-    );
+    assert_eq!(*alice.core().resolver.refresh(key.did()).await.unwrap().record.bytes(), largest);
 }

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::*;
-use crate::{Audit, AuditCheck, Document, Invitation, Message, SkillSet, store::tables::TOKENS};
+use crate::{Audit, AuditCheck, Document, Invitation, Message, SkillSet, mail::TOKENS};
 
 /// Has the skills `echo` and `pay`, and this policy. `CALLER` in it is the default agent.
 async fn shop(member: &Member, rules: &str) -> Agent {
@@ -131,9 +131,11 @@ async fn a_call_waits_for_a_person_or_expires_and_a_durable_one_waits_through_a_
 #[tokio::test]
 async fn durable_calls_in_a_circle_stop() {
     let alice = Member::alone().await;
-    let (itself, (runs, mut ran)) = (alice.agent.clone(), tokio::sync::mpsc::unbounded_channel());
+    let itself = alice.agent.clone();
+    let (runs, mut ran) = tokio::sync::mpsc::unbounded_channel();
     let again = Skill::new("again", "", move |request, context| {
-        let (itself, runs) = (itself.clone(), runs.clone());
+        let itself = itself.clone();
+        let runs = runs.clone();
         async move {
             runs.send(
                 itself
@@ -158,9 +160,11 @@ async fn durable_calls_in_a_circle_stop() {
 #[tokio::test]
 async fn an_invitation_leads_into_the_network_and_is_bound_to_the_first_who_accepts_it() {
     let host = Member::host().await;
-    let (address, dial_only) = (host.address(), |node: Builder| node.listen("none"));
+    let address = host.address();
+    let dial_only = |node: Builder| node.listen("none");
     let bob = Member::new(|node| dial_only(node).join(&address)).await.ready().await;
-    let (alice, mallory) = (Member::new(dial_only).await, Member::new(dial_only).await);
+    let alice = Member::new(dial_only).await;
+    let mallory = Member::new(dial_only).await;
     let pasted = bob.invite(1, PATIENCE).await.unwrap().to_string();
     let invitation: Invitation = format!("here: \"{}\n {}\".", &pasted[..40], &pasted[40..]).parse().unwrap();
     assert_eq!(format!("“<{pasted}#here>”, see you").parse::<Invitation>().unwrap().to_string(), pasted);
@@ -170,7 +174,8 @@ async fn an_invitation_leads_into_the_network_and_is_bound_to_the_first_who_acce
     // The two are never up together.
     let (bob, home) = (bob.did(), bob.stop().await);
     assert_eq!(alice.accept_with(&invitation, SkillSet::All).await.unwrap().state, State::Stored);
-    let (alice_did, alice) = (alice.did(), alice.ready().await.stop().await);
+    let alice_did = alice.did();
+    let alice = alice.ready().await.stop().await;
     let friend = Member::start_in(home, |node| dial_only(node).join(&address)).await.ready().await;
     assert_eq!(friend.receive(1).await[0].content_type, "text/plain; charset=utf-8");
     for void in [&invitation, &cancelled] {
@@ -255,7 +260,8 @@ async fn a_signed_reply_is_good_for_its_request_alone() {
         (proved.signer, proved.caller, proved.skill.as_deref()),
         (bob.did(), alice.did(), Some("echo"))
     );
-    let (mut asked, mut answered) = (proof.clone(), proof);
+    let mut asked = proof.clone();
+    let mut answered = proof;
     (asked.request, answered.reply) = (asked.request.replace('5', "6"), answered.reply.replace('5', "6"));
     assert!(asked.verify().is_err() && answered.verify().is_err());
 }
@@ -293,7 +299,8 @@ async fn a_durable_call_holds_off_a_change_of_key_and_keeps_its_place_with_a_per
     let shop = shop(&alice, "approval = 'pay'\n[[rule]]\nallow = 'CALLER'").await;
     alice.send(shop.did(), Message::call("pay", &json!(1))).await.unwrap();
     until(async || !shop.approvals().is_empty()).await;
-    let (waiting, heir) = (shop.approvals().remove(0), shop.rotate().await.unwrap());
+    let waiting = shop.approvals().remove(0);
+    let heir = shop.rotate().await.unwrap();
     until(async || !heir.approvals().is_empty()).await;
     let again = heir.approvals().remove(0);
     assert_eq!(again.id, waiting.id);

@@ -1,14 +1,15 @@
 //! Private networks.
 
 use super::*;
-use crate::trust::members::node_did;
+use crate::net::members::node_did;
 
 const HOUR: Duration = Duration::from_hours(1);
 
 /// A node that believes in `owner`'s network, and has its credential.
 async fn member(owner: &OwnerKey, ttl: Duration, set: impl FnOnce(Builder) -> Builder) -> Member {
     let plain = Member::new(|node| node.listen("none")).await;
-    let (did, home) = (did_of(&plain), plain.stop().await);
+    let did = did_of(&plain);
+    let home = plain.stop().await;
     let file = home.path().join("member.jwt");
     std::fs::write(&file, issue(owner, did, "member", ttl)).unwrap();
     Member::start_in(home, |node| set(node.private(owner.did(), file))).await
@@ -29,7 +30,8 @@ async fn host(owner: &OwnerKey) -> Member {
 #[tokio::test]
 async fn members_are_served_on_every_transport_and_others_on_none() {
     let owner = OwnerKey::generate(None);
-    let (host, mut members) = (host(&owner).await, Vec::new());
+    let host = host(&owner).await;
+    let mut members = Vec::new();
     assert_eq!(host.node.addresses().len(), 2);
     for address in host.node.addresses() {
         let through = |node: Builder| node.listen("none").relay(&address).mailbox(&address);
@@ -51,11 +53,10 @@ async fn members_are_served_on_every_transport_and_others_on_none() {
 async fn a_member_is_dropped_when_it_is_revoked_or_expires_and_is_back_once_renewed() {
     let owner = OwnerKey::generate(None);
     let host = host(&owner).await;
-    let (address, to) = (host.address(), |node: Builder| node.listen("127.0.0.1:0"));
-    let (good, bad) = (
-        member(&owner, HOUR, |node| to(node).join(&address)).await.ready().await,
-        member(&owner, HOUR, |node| to(node).join(&address)).await.ready().await,
-    );
+    let address = host.address();
+    let to = |node: Builder| node.listen("127.0.0.1:0");
+    let good = member(&owner, HOUR, |node| to(node).join(&address)).await.ready().await;
+    let bad = member(&owner, HOUR, |node| to(node).join(&address)).await.ready().await;
     good.node.publish(owner.revoke(did_of(&bad), Timestamp::now())).await.unwrap();
     until(async || !is_connected(&host, &bad) && !is_connected(&good, &bad)).await;
     let credential = issue(&owner, did_of(&bad), "member", HOUR);

@@ -2,12 +2,12 @@
 
 use keryx_identity::cbor;
 use keryx_messaging::channel::Binding;
+use keryx_wire::{Frame, Hello, Request, Response};
 use minicbor::Encode;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt};
 
 use super::*;
-use crate::link::wire::{Frame, Hello, Request, Response};
 
 /// A link stream that the test writes by hand.
 pub(super) struct Raw {
@@ -17,7 +17,8 @@ pub(super) struct Raw {
 
 impl Raw {
     pub(super) async fn open(from: &Member, to: &Member) -> Self {
-        let (net, peer) = (&from.core().net, to.peer().id);
+        let net = &from.core().net;
+        let peer = to.peer().id;
         let stream = net.open_stream(peer, &net.connections.best(&peer).unwrap()).await.unwrap().compat();
         let mut raw = Self { stream, binding: Binding::new(b"", b"", b"") };
         let theirs: Hello = cbor::from_slice(&raw.read().await.unwrap()).unwrap();

@@ -4,17 +4,15 @@
 use futures::future::{join_all, try_join_all};
 use keryx_discovery::{AgentRecord, record_key};
 use keryx_identity::{AgentKey, Signed, Timestamp};
+use keryx_io::scope::Scope;
+use keryx_wire::{Request, Response};
 use libp2p::PeerId;
 
 use super::{files::*, *};
-use crate::{
-    AgentOptions, Code, Message, Path, State,
-    link::wire::{Request, Response},
-    net::{Lookup, Scope},
-};
+use crate::{AgentOptions, Code, Message, Path, State, net::Lookup};
 
 async fn record_at(member: &Member, did: Did) -> Signed<AgentRecord> {
-    member.core().resolver.refresh(member.core(), did).await.unwrap().record.clone()
+    member.core().resolver.refresh(did).await.unwrap().record.clone()
 }
 
 async fn relayed(host: &Member) -> Member {
@@ -57,11 +55,12 @@ async fn five_hundred_skills_registered_at_once_are_all_found() {
 /// rust-libp2p 6157: a dropped dial left `open_stream` hanging.
 #[tokio::test]
 async fn two_hundred_dials_at_once_all_end() {
-    let (alice, bob) = (Member::alone().await, Member::alone().await);
+    let alice = Member::alone().await;
+    let bob = Member::alone().await;
     // Bob's port answers for none of these ids, so each dial is a real handshake that fails.
     let absent = |_| Peer { id: PeerId::random(), addresses: bob.peer().addresses[1..].to_vec() };
     let peers: Vec<_> = (0..200).map(absent).chain([bob.peer()]).collect();
-    let links = soon(join_all(peers.iter().map(|peer| alice.core().links.get(alice.core(), peer)))).await;
+    let links = soon(join_all(peers.iter().map(|peer| alice.core().links.get(peer)))).await;
     assert!(
         links[..200].iter().all(|link| link.as_ref().is_err_and(|error| error.code() == Code::Unreachable))
             && links[200].is_ok()
@@ -71,7 +70,8 @@ async fn two_hundred_dials_at_once_all_end() {
 /// rust-libp2p 6165: a relay's address was advertised after its listener closed.
 #[tokio::test]
 async fn a_lost_relay_leaves_the_record() {
-    let (first, alice) = (Member::host().await, Member::alone().await);
+    let first = Member::host().await;
+    let alice = Member::alone().await;
     let bob = Member::new(|node| node.listen("none").relay(&first.address()).join(&alice.address()))
         .await
         .ready()
@@ -85,7 +85,8 @@ async fn a_lost_relay_leaves_the_record() {
 #[tokio::test]
 async fn a_relay_is_reserved_when_it_comes_up_and_again_after_it_restarts() {
     let host = Member::host().await;
-    let (addresses, mut home) = (host.node.addresses(), host.stop().await);
+    let addresses = host.node.addresses();
+    let mut home = host.stop().await;
     let bob = Member::new(|node| node.listen("none").relay(&addresses[1])).await;
     let to = bob.open_with(echo()).await;
     for _ in 0..2 {
@@ -104,7 +105,9 @@ async fn a_relay_is_reserved_when_it_comes_up_and_again_after_it_restarts() {
 #[tokio::test]
 async fn ten_mebibytes_cross_a_relay_whose_circuits_are_cut() {
     let mut host = Member::new(|node| node.listen("127.0.0.1:0").serve(Service::Relay)).await;
-    let (alice, bob, data) = (relayed(&host).await.ready().await, relayed(&host).await, bytes(10 << 20));
+    let alice = relayed(&host).await.ready().await;
+    let bob = relayed(&host).await;
+    let data = bytes(10 << 20);
     bob.allow(alice.did()).await.unwrap();
     let sent = alice.send_bytes(bob.did(), "ten", &data).await;
     for cut in 1..=2 {
@@ -120,15 +123,16 @@ async fn ten_mebibytes_cross_a_relay_whose_circuits_are_cut() {
 #[ignore = "outlasts a two-minute timer; `make chaos` runs it"]
 async fn one_call_outlasts_the_default_life_of_a_circuit() {
     let host = Member::host().await;
-    let (alice, bob) = (relayed(&host).await, relayed(&host).await);
+    let alice = relayed(&host).await;
+    let bob = relayed(&host).await;
     let drip = |_, _| {
         futures::stream::iter(0..130).then(async |_| {
             tokio::time::sleep(Duration::from_secs(1)).await;
             Ok(json!("x".repeat(81_000)))
         })
     };
-    let (to, _bob) =
-        (bob.open_with(Skill::streaming("drip", "Ten MiB, slowly", drip)).await, bob.ready().await);
+    let to = bob.open_with(Skill::streaming("drip", "Ten MiB, slowly", drip)).await;
+    let _bob = bob.ready().await;
     let replies = alice.call(to, "drip", json!({})).timeout(3 * PATIENCE).stream();
     assert_eq!(
         replies.filter(|reply| std::future::ready(reply.as_ref().unwrap().path == Path::Relay)).count().await,
@@ -174,7 +178,7 @@ async fn lookups_succeed_with_a_third_of_the_peers_dead_and_stop_asking_them() {
     join_all(members.drain(7..).map(Member::stop)).await;
     let newcomer = Member::new(|node| node.listen("none").join(&members[0].address())).await;
     for member in &members {
-        soon(newcomer.core().resolver.resolve(newcomer.core(), member.did())).await.unwrap();
+        soon(newcomer.core().resolver.resolve(member.did())).await.unwrap();
     }
     // The host goes on naming the dead, and yet a lookup comes to involve only the living.
     until(async || {
@@ -192,7 +196,8 @@ async fn ten_thousand_sends_at_once_all_arrive() {
     let bob = Member::alone().await;
     let alice = Member::joining(&bob).await;
     let sends = numbered(0..10_000).into_iter().map(|text| {
-        let (alice, to) = (alice.agent.clone(), bob.did());
+        let alice = alice.agent.clone();
+        let to = bob.did();
         tokio::spawn(async move { alice.send(to, text).await.unwrap() })
     });
     try_join_all(sends).await.unwrap();
@@ -215,8 +220,8 @@ async fn a_tcp_node_restarts_quickly_on_its_port() {
 /// bee 868: two nodes shared a port, and neither worked.
 #[tokio::test]
 async fn a_second_node_on_a_tcp_port_is_refused() {
-    let (first, home) =
-        (Member::new(|node| node.listen("/ip4/127.0.0.1/tcp/0")).await, tempfile::tempdir().unwrap());
+    let first = Member::new(|node| node.listen("/ip4/127.0.0.1/tcp/0")).await;
+    let home = tempfile::tempdir().unwrap();
     let error = Node::builder(home.path()).listen(&first.address()).start().await.unwrap_err();
     assert!(error.message().contains("already in use"), "{error}");
 }
@@ -234,9 +239,10 @@ async fn published_means_that_another_node_can_resolve_it() {
 /// uAgents 587: records of a test network looked like those of the main one.
 #[tokio::test]
 async fn a_record_of_another_network_is_refused() {
-    let (main, test) =
-        (Member::alone().await, Member::new(|node| node.listen("127.0.0.1:0").network("test")).await);
-    let (courier, record) = (Member::joining(&main).await, record_at(&test, test.did()).await);
+    let main = Member::alone().await;
+    let test = Member::new(|node| node.listen("127.0.0.1:0").network("test")).await;
+    let courier = Member::joining(&main).await;
+    let record = record_at(&test, test.did()).await;
     for network in ["keryx", "test"] {
         let put = courier.core().net.put(
             record_key(network, &test.did()),
@@ -252,9 +258,11 @@ async fn a_record_of_another_network_is_refused() {
 #[tokio::test]
 async fn a_moved_agent_is_found_at_its_new_home_with_its_mail() {
     let alice = Member::alone().await;
-    let (old, new) = (Member::joining(&alice).await, Member::joining(&alice).await);
-    let (to, file, backup) =
-        (old.open_with(echo()).await, old.home.path().join("agent"), old.home.path().join("backup"));
+    let old = Member::joining(&alice).await;
+    let new = Member::joining(&alice).await;
+    let to = old.open_with(echo()).await;
+    let file = old.home.path().join("agent");
+    let backup = old.home.path().join("backup");
     assert_echoes(&alice, to).await;
     soon(alice.wait(alice.send_bytes(to, "before", b"bytes").await.id, State::Delivered)).await.unwrap();
     old.node.backup(&backup).await.unwrap();
@@ -287,11 +295,13 @@ async fn a_moved_agent_is_found_at_its_new_home_with_its_mail() {
 #[tokio::test]
 async fn an_agent_whose_record_the_dht_has_lost_gets_mail_through_its_host() {
     let host = [Member::host().await];
-    let (bob, [host]) = (Member::hidden(&host).await, host);
-    let (to, bob) = (bob.did(), bob.stop().await);
+    let bob = Member::hidden(&host).await;
+    let [host] = host;
+    let to = bob.did();
+    let bob = bob.stop().await;
     let key = record_key("keryx", &to);
     let forget = host.core().store.write(move |txn| {
-        crate::store::tables::DHT.delete(txn, &key);
+        crate::net::DHT.delete(txn, &key);
         Ok(())
     });
     forget.await.unwrap();
@@ -308,9 +318,10 @@ async fn an_agent_whose_record_the_dht_has_lost_gets_mail_through_its_host() {
 #[tokio::test]
 async fn a_deposit_that_races_a_reconnect_arrives_unprompted() {
     let host = [Member::new(|node| node.listen("127.0.0.1:0").serve(Service::Mailbox)).await];
-    let (alice, bob) = (Member::hidden(&host).await, Member::hidden(&host).await);
+    let alice = Member::hidden(&host).await;
+    let bob = Member::hidden(&host).await;
     for round in 0..10 {
-        bob.core().links.current(bob.core(), &host[0].peer().id).inspect(|link| link.abort());
+        bob.core().links.current(&host[0].peer().id).inspect(|link| link.abort());
         alice.send(bob.did(), numbered(round..round + 1).remove(0)).await.unwrap();
         assert_eq!(texts(&bob.receive(round + 1).await), numbered(0..round + 1));
     }
@@ -320,9 +331,11 @@ async fn a_deposit_that_races_a_reconnect_arrives_unprompted() {
 #[tokio::test]
 async fn restored_backups_of_both_sides_talk_on_across_key_rotations() {
     let host = [Member::host().await];
-    let (alice, bob, addresses) =
-        (Member::hidden(&host).await, Member::hidden(&host).await, [host[0].address()]);
-    let (to, backup) = (bob.did(), |member: &Member| member.home.path().join("backup"));
+    let alice = Member::hidden(&host).await;
+    let bob = Member::hidden(&host).await;
+    let addresses = [host[0].address()];
+    let to = bob.did();
+    let backup = |member: &Member| member.home.path().join("backup");
     let restore = async |home: TempDir| {
         Node::restore(home.path(), home.path().join("backup"), None).await.unwrap();
         Member::start_in(home, |node| with_mailboxes(node, &addresses)).await
@@ -354,8 +367,10 @@ async fn restored_backups_of_both_sides_talk_on_across_key_rotations() {
 #[tokio::test]
 async fn a_hundred_first_time_senders_share_one_cached_record() {
     let host = [Member::host().await];
-    let (node, bob) = (Member::hidden(&host).await, Member::hidden(&host).await);
-    let (to, bob) = (bob.did(), bob.stop().await);
+    let node = Member::hidden(&host).await;
+    let bob = Member::hidden(&host).await;
+    let to = bob.did();
+    let bob = bob.stop().await;
     let send = async |name: String| {
         let sender = node.node.add_agent(&name, AgentOptions::default()).await?;
         sender.wait(sender.send(to, name).await?.id, State::Stored).await
@@ -374,17 +389,19 @@ async fn a_hundred_first_time_senders_share_one_cached_record() {
 async fn pages_of_a_mailbox_skip_nothing_at_their_edges_or_under_new_deposits() {
     let host = Member::host().await;
     let client = Member::joining(&host).await;
-    let link = client.core().links.get(client.core(), &host.peer()).await.unwrap();
+    let link = client.core().links.get(&host.peer()).await.unwrap();
     for waiting in [255, 256, 257] {
         let key = AgentKey::generate();
         let record = Signed::new(&key, (*record_at(&client, client.did()).await).clone());
         let login = Signed::new(
             &key,
-            keryx_messaging::mailbox::Login { binding: link.binding, token: None, papers: None },
+            keryx_messaging::mailbox::Login { binding: link.binding, token: None, presentation: None },
         );
         link.request(Request::Register(login.bytes().clone(), record.bytes().clone())).await.unwrap();
         let deposit = |numbers: std::ops::Range<u32>| {
-            let (agent, quota, now) = (key.did(), host.node.limits().mailbox(), Timestamp::now());
+            let agent = key.did();
+            let quota = host.node.limits().mailbox();
+            let now = Timestamp::now();
             let one = move |txn: &mut keryx_messaging::store::Txn<'_>, n: u32| {
                 keryx_messaging::mailbox::deposit(
                     txn,
@@ -398,7 +415,8 @@ async fn pages_of_a_mailbox_skip_nothing_at_their_edges_or_under_new_deposits() 
             host.core().store.write(move |txn| numbers.into_iter().try_for_each(|n| one(txn, n).map(drop)))
         };
         deposit(0..waiting).await.unwrap();
-        let (mut got, mut cursor) = (Vec::new(), 0);
+        let mut got = Vec::new();
+        let mut cursor = 0;
         for late in waiting..waiting + 4 {
             let Response::Envelopes(page, next) =
                 link.request(Request::Fetch(key.did(), cursor)).await.unwrap()
@@ -423,9 +441,12 @@ async fn pages_of_a_mailbox_skip_nothing_at_their_edges_or_under_new_deposits() 
 #[tokio::test]
 async fn a_drain_goes_on_at_another_mailbox() {
     let hosts = [Member::host().await, Member::host().await];
-    let (alice, bob) = (Member::hidden(&hosts).await, Member::hidden(&hosts).await);
+    let alice = Member::hidden(&hosts).await;
+    let bob = Member::hidden(&hosts).await;
     bob.allow(alice.did()).await.unwrap();
-    let (from, to, bob) = (alice.did(), bob.did(), bob.stop().await);
+    let from = alice.did();
+    let to = bob.did();
+    let bob = bob.stop().await;
     for batch in 0..6 {
         alice.store(to, numbered(5 * batch..5 * batch + 5)).await;
     }

@@ -10,9 +10,11 @@ async fn a_caller_that_floods_the_storage_loses_only_its_own_oldest_rows() {
     let bob =
         Member::new(|node| node.listen("none").limits(Limits { bridge_bytes: 64_000, ..Limits::default() }))
             .await;
-    let (storage, filler) = (bob.storage(), "x".repeat(1000));
+    let storage = bob.storage();
+    let filler = "x".repeat(1000);
     let caller = || storage.charged_to(AgentKey::generate().did());
-    let (alice, eve) = (caller(), caller());
+    let alice = caller();
+    let eve = caller();
     alice.put("rows", "hers", None, filler.clone()).await.unwrap();
     // Writing to another's row does not make it one's own.
     eve.update::<String>("rows", "hers", None, |row| row).await.unwrap();

@@ -1,6 +1,6 @@
 //! Owners, revocation and changes of key.
 
-use keryx_identity::{Notice, Papers};
+use keryx_identity::{Notice, Presentation};
 
 use super::*;
 use crate::{Message, trust::Claims};
@@ -20,8 +20,10 @@ fn buyers(owner: &OwnerKey) -> Who {
 
 #[tokio::test]
 async fn only_an_unexpired_credential_of_the_callers_own_with_the_right_role_lets_it_in() {
-    let (host, owner) = (Member::host().await, OwnerKey::generate(None));
-    let (bob, alice) = (supplier(&host, buyers(&owner)).await, Member::joining(&host).await);
+    let host = Member::host().await;
+    let owner = OwnerKey::generate(None);
+    let bob = supplier(&host, buyers(&owner)).await;
+    let alice = Member::joining(&host).await;
     assert_eq!(refusal(&alice, bob.did(), "echo").await, Some(Code::Refused));
     for (owner, role, outcome) in [
         (&owner, "clerk", Some(Code::Refused)),
@@ -60,8 +62,10 @@ async fn only_an_unexpired_credential_of_the_callers_own_with_the_right_role_let
 
 #[tokio::test]
 async fn a_skill_is_shown_the_credential_that_let_its_caller_in() {
-    let (host, owner) = (Member::host().await, OwnerKey::generate(None));
-    let (bob, alice) = (supplier(&host, buyers(&owner)).await, Member::joining(&host).await);
+    let host = Member::host().await;
+    let owner = OwnerKey::generate(None);
+    let bob = supplier(&host, buyers(&owner)).await;
+    let alice = Member::joining(&host).await;
     let tell = async |_: serde_json::Value, context: crate::Context| {
         let shown = context.credential().map(|credential| (credential.owner, &credential.roles));
         Ok(json!([shown, context.caller_name()]))
@@ -74,8 +78,10 @@ async fn a_skill_is_shown_the_credential_that_let_its_caller_in() {
 
 #[tokio::test]
 async fn a_revocation_ends_open_calls_and_outlasts_restarts_and_hiding_the_credential() {
-    let (host, owner) = (Member::host().await, OwnerKey::generate(None));
-    let (bob, alice) = (supplier(&host, buyers(&owner)).await, Member::joining(&host).await);
+    let host = Member::host().await;
+    let owner = OwnerKey::generate(None);
+    let bob = supplier(&host, buyers(&owner)).await;
+    let alice = Member::joining(&host).await;
     employ(&owner, &alice, "buyer").await;
     let mut open = alice.call(bob.did(), "endless", json!(1)).timeout(PATIENCE).stream();
     open.next().await.unwrap().unwrap();
@@ -102,7 +108,8 @@ async fn a_revocation_ends_open_calls_and_outlasts_restarts_and_hiding_the_crede
 #[tokio::test]
 async fn a_key_that_has_revoked_itself_is_not_called_whatever_record_a_thief_publishes() {
     let host = Member::host().await;
-    let (bob, alice) = (supplier(&host, Who::Anyone).await, Member::joining(&host).await);
+    let bob = supplier(&host, Who::Anyone).await;
+    let alice = Member::joining(&host).await;
     let mut open = alice.call(bob.did(), "endless", json!(1)).timeout(PATIENCE).stream();
     open.next().await.unwrap().unwrap();
     // Bob's node plays the thief, and goes on as if it had not heard.
@@ -123,8 +130,10 @@ async fn a_key_that_has_revoked_itself_is_not_called_whatever_record_a_thief_pub
 
 #[tokio::test]
 async fn a_credential_travels_with_mail_and_decides_a_durable_call() {
-    let (hosts, owner) = ([Member::host().await], OwnerKey::generate(None));
-    let (bob, alice) = (Member::hidden(&hosts).await, Member::hidden(&hosts).await);
+    let hosts = [Member::host().await];
+    let owner = OwnerKey::generate(None);
+    let bob = Member::hidden(&hosts).await;
+    let alice = Member::hidden(&hosts).await;
     bob.serve(echo()).await.unwrap();
     bob.allow(buyers(&owner)).await.unwrap();
     for (role, outcome) in [("clerk", Err(Code::Refused)), ("buyer", Ok(json!(7)))] {
@@ -144,11 +153,13 @@ async fn a_credential_travels_with_mail_and_decides_a_durable_call() {
 async fn a_new_key_keeps_its_contacts_its_mail_and_its_storage() {
     let host = Member::host().await;
     let alice = Member::joining(&host).await;
-    let (bob, carol) = (supplier(&host, alice.did()).await, Member::joining(&host).await);
+    let bob = supplier(&host, alice.did()).await;
+    let carol = Member::joining(&host).await;
     alice.serve(echo()).await.unwrap();
     alice.allow(bob.did()).await.unwrap();
     bob.storage().put("space", "key", None, 5).await.unwrap();
-    let (old, before) = (bob.did(), alice.send(bob.did(), "before").await.unwrap());
+    let old = bob.did();
+    let before = alice.send(bob.did(), "before").await.unwrap();
     soon(alice.wait(before.id, State::Delivered)).await.unwrap();
 
     let following = bob.inbox();
@@ -178,10 +189,13 @@ async fn a_new_key_keeps_its_contacts_its_mail_and_its_storage() {
 
 #[tokio::test]
 async fn an_agent_cannot_escape_its_owner_by_an_earlier_key_or_a_second_successor() {
-    let (host, owner) = (Member::host().await, OwnerKey::generate(None));
-    let (bob, alice) = (supplier(&host, buyers(&owner)).await, Member::joining(&host).await);
+    let host = Member::host().await;
+    let owner = OwnerKey::generate(None);
+    let bob = supplier(&host, buyers(&owner)).await;
+    let alice = Member::joining(&host).await;
     employ(&owner, &alice, "buyer").await;
-    let (first, papers) = (alice.state().secrets().key.clone(), alice.state().profile().card.papers.clone());
+    let first = alice.state().secrets().key.clone();
+    let presentation = alice.state().profile().card.presentation.clone();
     let second = alice.rotate().await.unwrap();
     assert_echoes(&second, bob.did()).await;
     host.node.publish(owner.revoke(second.did(), Timestamp::now())).await.unwrap();
@@ -189,18 +203,22 @@ async fn an_agent_cannot_escape_its_owner_by_an_earlier_key_or_a_second_successo
 
     let fork = keryx_identity::AgentKey::generate();
     let lineage = vec![Notice::succession(&first, &fork, Timestamp::now()).bytes];
-    let back = Claims::new(first.did(), papers.clone()).confirm(bob.core(), false).await;
+    let back = Claims::new(first.did(), presentation.clone()).confirm(&bob.core().trust, false).await;
     assert_eq!(back.unwrap_err().code(), Code::Revoked);
-    let forked =
-        Claims::new(fork.did(), Papers { lineage, ..papers }).confirm(bob.core(), false).await.unwrap();
+    let forked = Claims::new(fork.did(), Presentation { lineage, ..presentation })
+        .confirm(&bob.core().trust, false)
+        .await
+        .unwrap();
     assert_eq!((&forked.credential, forked.ancestors.len()), (&None, 0));
     assert_eq!(second.rotate().await.unwrap_err().code(), Code::Revoked);
 }
 
 #[tokio::test]
 async fn an_open_agent_refuses_a_revoked_key_and_its_heir_across_a_restart() {
-    let (host, owner) = (Member::host().await, OwnerKey::generate(None));
-    let (bob, alice) = (supplier(&host, Who::Anyone).await, Member::joining(&host).await);
+    let host = Member::host().await;
+    let owner = OwnerKey::generate(None);
+    let bob = supplier(&host, Who::Anyone).await;
+    let alice = Member::joining(&host).await;
     employ(&owner, &alice, "buyer").await;
     let heir = alice.rotate().await.unwrap();
     assert_echoes(&heir, bob.did()).await;
@@ -210,7 +228,7 @@ async fn an_open_agent_refuses_a_revoked_key_and_its_heir_across_a_restart() {
     host.node.close().await;
     alice.node.close().await;
     let bob = bob.restart(|node| node).await;
-    let refused = Claims::none(alice.did()).vet(bob.core(), &bob.state().profile().policy).await;
+    let refused = Claims::none(alice.did()).vet(&bob.core().trust, &bob.state().profile().policy).await;
     assert_eq!(refused.unwrap_err().code(), Code::Revoked);
 }
 
@@ -222,7 +240,7 @@ async fn a_contacts_new_key_names_it_to_deny_and_to_forget() {
     let heir = alice.rotate().await.unwrap();
     let former = alice.node.agent("default.former-1").unwrap();
     assert_echoes(&heir, bob.did()).await;
-    until(async || crate::trust::standing::stored(bob.core(), former.did()).await.unwrap().is_some()).await;
+    until(async || bob.core().trust.stored_notice(former.did()).await.unwrap().is_some()).await;
 
     bob.update(AgentOptions::default().deny(heir.did())).await.unwrap();
     assert_eq!(refusal(&former, bob.did(), "echo").await, Some(Code::Refused));
@@ -237,7 +255,7 @@ async fn denying_a_new_key_keeps_the_denial_of_the_old_one() {
     let alice = bob.node.add_agent("alice", AgentOptions::default()).await.unwrap();
     bob.deny(alice.did()).await.unwrap();
     let heir = alice.rotate().await.unwrap();
-    until(async || crate::trust::standing::stored(bob.core(), alice.did()).await.unwrap().is_some()).await;
+    until(async || bob.core().trust.stored_notice(alice.did()).await.unwrap().is_some()).await;
 
     bob.deny(heir.did()).await.unwrap();
     let denied = || bob.state().profile().settings.policy.deny.clone();
@@ -248,7 +266,8 @@ async fn denying_a_new_key_keeps_the_denial_of_the_old_one() {
 
 #[tokio::test]
 async fn a_credential_counts_only_for_ten_minutes_after_a_holder_has_answered() {
-    let (host, owner) = (Member::host().await, OwnerKey::generate(None));
+    let host = Member::host().await;
+    let owner = OwnerKey::generate(None);
     let bob = supplier(&host, buyers(&owner)).await;
     let alice = bob.node.add_agent("alice", AgentOptions::default()).await.unwrap();
     employ(&owner, &alice, "buyer").await;
@@ -256,19 +275,19 @@ async fn a_credential_counts_only_for_ten_minutes_after_a_holder_has_answered() 
 
     let addresses = host.node.addresses();
     let home = host.stop().await;
-    bob.core().standings.age_by(Duration::from_mins(9));
+    bob.core().trust.statuses.age_by(Duration::from_mins(9));
     assert_echoes(&alice, bob.did()).await;
-    bob.core().standings.age_by(Duration::from_mins(2));
+    bob.core().trust.statuses.age_by(Duration::from_mins(2));
     assert_eq!(refusal(&alice, bob.did(), "echo").await, Some(Code::Unreachable));
     let explained = bob.explain(&alice.did().into(), Some("echo"), None).await.unwrap();
     assert!(!explained.allowed && explained.reason.contains("ten minutes"), "{explained:?}");
 
     // Mail waits, and is not refused.
     let sent = alice.send(bob.did(), Message::call("echo", &json!(7)).keep_reply()).await.unwrap();
-    let caller = Claims::new(alice.did(), alice.state().profile().card.papers.clone());
+    let caller = Claims::new(alice.did(), alice.state().profile().card.presentation.clone());
     let profile = bob.state().profile();
-    let caller = caller.vet(bob.core(), &profile.policy).await.unwrap();
-    assert!(matches!(profile.policy.admit(&caller), keryx_messaging::inbox::Admission::Deferred(_)));
+    let caller = caller.vet(&bob.core().trust, &profile.policy).await.unwrap();
+    assert!(matches!(profile.access().admit(&caller), keryx_messaging::inbox::Admission::Deferred(_)));
     let _host =
         Member::start_in(home, |node| addresses.iter().fold(node, |node, address| node.listen(address)))
             .await;
@@ -277,14 +296,15 @@ async fn a_credential_counts_only_for_ten_minutes_after_a_holder_has_answered() 
 
 #[tokio::test]
 async fn the_only_holder_of_a_small_network_goes_by_its_own_notices() {
-    let (bob, owner) = (Member::alone().await, OwnerKey::generate(None));
+    let bob = Member::alone().await;
+    let owner = OwnerKey::generate(None);
     bob.serve(echo()).await.unwrap();
     bob.allow(buyers(&owner)).await.unwrap();
     let alice = Member::new(|node| node.listen("none").join(&bob.address())).await.ready().await;
     employ(&owner, &alice, "buyer").await;
     assert_echoes(&alice, bob.did()).await;
     alice.node.publish(owner.revoke(alice.did(), Timestamp::now())).await.unwrap();
-    until(async || bob.core().standings.known(alice.did()).is_err()).await;
+    until(async || bob.core().trust.statuses.known(alice.did()).is_err()).await;
 }
 
 #[tokio::test]
@@ -293,6 +313,6 @@ async fn a_revoked_key_does_not_get_its_first_request_into_an_open_agent() {
     let bob = supplier(&host, Who::Anyone).await;
     let thief = keryx_identity::AgentKey::generate();
     host.node.publish(Notice::revocation(&thief, thief.did(), Timestamp::now())).await.unwrap();
-    let first = Claims::none(thief.did()).vet(bob.core(), &bob.state().profile().policy).await;
+    let first = Claims::none(thief.did()).vet(&bob.core().trust, &bob.state().profile().policy).await;
     assert_eq!(first.unwrap_err().code(), Code::Revoked);
 }

@@ -9,18 +9,20 @@ use futures::{StreamExt, future::join_all, stream};
 use hashlink::LruCache;
 use keryx_discovery::Topic;
 use keryx_identity::{Blob, Did, Hash, Notice};
-use keryx_messaging::{Result, store::Txn};
+use keryx_messaging::{
+    Result,
+    store::{Table, Txn},
+};
+use keryx_wire::{Request, Response};
 use libp2p::PeerId;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{members, standing};
+use super::{Trust, key_status};
 use crate::{
-    core::Core,
+    address::Peer,
     discovery::directory,
-    link::wire::{Request, Response},
-    net::{self, Peer},
-    store::tables::{HELD, HELD_COUNT, HELD_ORDER, PEERS, PUBLISHED},
+    net::{self, PEERS},
     tasks::Backoff,
 };
 
@@ -29,6 +31,12 @@ const SUBSCRIPTION: Duration = Duration::from_secs(90);
 const SUBSCRIPTIONS: usize = 65_536;
 const REPUBLISH: Duration = Duration::from_hours(1);
 const TOLD_AT_ONCE: usize = 64;
+/// The notices that this node keeps offering to the network, by subject and issuer.
+pub(crate) const PUBLISHED: Table<(Did, Did), Blob> = Table::of_node(0x5a);
+/// Notices held for others, by topic and issuer, and the order in which they came.
+const HELD: Table<(Hash, Did), Blob> = Table::of_node(0x5b);
+const HELD_ORDER: Table<u64, (Hash, Did)> = Table::of_node(0x5c);
+const HELD_COUNT: Table<(), u64> = Table::of_node(0x5d);
 
 pub(crate) struct Holder {
     asked: Mutex<LruCache<(Topic, PeerId), Instant>>,
@@ -49,125 +57,136 @@ impl Default for Holder {
     }
 }
 
-/// Offers a notice now, and for as long as this node lives. Returns how many other nodes hold it.
-pub(crate) async fn publish(core: &Arc<Core>, notice: Notice) -> Result<usize> {
-    let (key, bytes) = ((notice.subject, notice.issuer), notice.bytes.clone());
-    let save = core.store.write(move |txn| {
-        PUBLISHED.put(txn, &key, &bytes);
-        Ok(())
-    });
-    save.await?;
-    take(core, notice.bytes.clone()).await?;
-    let holders = post(core, notice.subject, &notice.bytes).await;
-    if holders == 0 {
-        core.holder.unpublished.notify_one();
-    }
-    Ok(holders)
-}
-
-pub(crate) async fn keep_published(core: Arc<Core>) {
-    // Now, before this run's peers are saved.
-    earlier_peers(&core).await;
-    let (mut grew, mut backoff) = (core.net.grew.clone(), Backoff::new(Duration::from_mins(1)));
-    loop {
-        grew.mark_unchanged();
-        let mut all_held = true;
-        let published = core.store.read(|db| PUBLISHED.list(db, &(), &(), usize::MAX)).await;
-        for ((subject, _), bytes) in published.unwrap_or_default() {
-            all_held &= post(&core, subject, &bytes).await > 0;
+impl Trust {
+    /// Offers a notice now, and for as long as this node lives. Returns how many other nodes hold it.
+    pub(crate) async fn publish_notice(self: &Arc<Self>, notice: Notice) -> Result<usize> {
+        let key = (notice.subject, notice.issuer);
+        let bytes = notice.bytes.clone();
+        let save = self.store.write(move |txn| {
+            PUBLISHED.put(txn, &key, &bytes);
+            Ok(())
+        });
+        save.await?;
+        self.take_notice(notice.bytes.clone()).await?;
+        let holders = self.post_notice(notice.subject, &notice.bytes).await;
+        if holders == 0 {
+            self.holder.unpublished.notify_one();
         }
-        if all_held {
-            backoff.reset();
-        }
-        tokio::select! {
-            () = tokio::time::sleep(if all_held { REPUBLISH } else { backoff.next() }) => {}
-            _ = grew.changed() => {}
-            () = core.holder.unpublished.notified() => {}
-        }
+        Ok(holders)
     }
-}
 
-/// Takes a notice from its publisher, or from a holder that this node has asked.
-pub(crate) async fn take(core: &Arc<Core>, bytes: Blob) -> Result<Response> {
-    let notice = Notice::verify(bytes)?;
-    let (topic, capacity) =
-        (Topic::notices(&core.config.network, &notice.subject), core.config.limits.notices);
-    let held = notice.clone();
-    let hold = core.store.write(move |txn| hold(txn, topic, &held, capacity));
-    let (learned, is_new) = tokio::join!(standing::learn(core, &notice), hold);
-    let mut peers = members::expel(core, &notice).await?;
-    if is_new? {
-        let asked = core.holder.asked.lock();
-        let waiting =
-            asked.iter().filter(|((about, _), since)| *about == topic && since.elapsed() < SUBSCRIPTION);
-        peers.extend(waiting.map(|((_, peer), _)| *peer));
-    }
-    let shared = core.clone();
-    core.tasks.spawn(async move {
-        let tell =
-            async |id| drop(request(&shared, &Peer::from(id), Request::Notice(notice.bytes.clone())).await);
-        stream::iter(peers).for_each_concurrent(TOLD_AT_ONCE, tell).await;
-    });
-    learned.map(|()| Response::Done)
-}
-
-/// The notices by these issuers. The peer is told of later ones.
-pub(crate) async fn give(core: &Core, peer: PeerId, topic: Topic, issuers: Vec<Did>) -> Result<Response> {
-    core.holder.asked.lock().insert((topic, peer), Instant::now());
-    let topic = Hash::from_bytes(*topic.as_bytes());
-    let notices = core.store.read(move |db| {
-        let issuers = issuers.into_iter().take(standing::MOST_OWNERS + 1);
-        issuers.filter_map(|issuer| HELD.get(db, &(topic, issuer)).transpose()).collect()
-    });
-    notices.await.map(Response::Notices)
-}
-
-/// Whether this node has every notice of its network, so that its own answer is enough.
-///
-/// That takes a network so small that each node holds them all. A node whose hosts are silent may be the one
-/// that is cut off. And one that was off while others ran may have missed a notice, until it is offered again.
-pub(super) async fn is_informed(core: &Core) -> bool {
-    if core.hosts.states().keys().any(|host| *host != core.net.id) {
-        return false;
-    }
-    let earlier = earlier_peers(core).await;
-    let peers = core.net.table_size().await.unwrap_or(usize::MAX).max(earlier);
-    peers < directory::READERS && (earlier == 0 || core.holder.started.elapsed() > REPUBLISH)
-}
-
-async fn earlier_peers(core: &Core) -> usize {
-    if let Some(count) = core.holder.earlier_peers.get() {
-        return *count;
-    }
-    let network = Hash::of(core.config.network.as_bytes());
-    let saved = core.store.read(move |db| PEERS.get(db, &network)).await;
-    *core
-        .holder
-        .earlier_peers
-        .get_or_init(|| saved.map_or(usize::MAX, |peers| peers.unwrap_or_default().len()))
-}
-
-/// The nodes closest to a topic, and this node's hosts, which it can reach before any lookup works.
-pub(super) async fn holders(core: &Core, topic: Topic, for_user: bool) -> Vec<Peer> {
-    let mut peers = directory::holders(core, topic, directory::READERS, for_user).await.unwrap_or_default();
-    for id in core.hosts.connected(core) {
-        if peers.iter().all(|peer| peer.id != id) {
-            peers.push(Peer::from(id));
+    pub(crate) async fn keep_notices_published(self: Arc<Self>) {
+        // Now, before this run's peers are saved.
+        self.earlier_peers().await;
+        let mut grew = self.net.grew.clone();
+        let mut backoff = Backoff::new(Duration::from_mins(1));
+        loop {
+            grew.mark_unchanged();
+            let mut all_held = true;
+            let published = self.store.read(|db| PUBLISHED.list(db, &(), &(), usize::MAX)).await;
+            for ((subject, _), bytes) in published.unwrap_or_default() {
+                all_held &= self.post_notice(subject, &bytes).await > 0;
+            }
+            if all_held {
+                backoff.reset();
+            }
+            tokio::select! {
+                () = tokio::time::sleep(if all_held { REPUBLISH } else { backoff.next() }) => {}
+                _ = grew.changed() => {}
+                () = self.holder.unpublished.notified() => {}
+            }
         }
     }
-    peers
-}
 
-pub(super) async fn request(core: &Arc<Core>, peer: &Peer, request: Request) -> Result<Response> {
-    let asked = async { core.links.get(core, peer).await?.request(request).await };
-    tokio::time::timeout(directory::HOLDER_TIMEOUT, asked).await.map_err(|_| net::no_peers())?
-}
+    /// Takes a notice from its publisher, or from a holder that this node has asked.
+    pub(crate) async fn take_notice(self: &Arc<Self>, bytes: Blob) -> Result<Response> {
+        let notice = Notice::verify(bytes)?;
+        let topic = Topic::notices(&self.config.network, &notice.subject);
+        let capacity = self.config.limits.notices;
+        let held = notice.clone();
+        let hold = self.store.write(move |txn| hold(txn, topic, &held, capacity));
+        let (learned, is_new) = tokio::join!(self.learn_notice(&notice), hold);
+        let mut peers = self.expel(&notice).await?;
+        if is_new? {
+            let asked = self.holder.asked.lock();
+            let waiting =
+                asked.iter().filter(|((about, _), since)| *about == topic && since.elapsed() < SUBSCRIPTION);
+            peers.extend(waiting.map(|((_, peer), _)| *peer));
+        }
+        let shared = self.clone();
+        self.tasks.spawn(async move {
+            let tell = async |id| {
+                drop(shared.ask_holder(&Peer::from(id), Request::Notice(notice.bytes.clone())).await)
+            };
+            stream::iter(peers).for_each_concurrent(TOLD_AT_ONCE, tell).await;
+        });
+        learned.map(|()| Response::Done)
+    }
 
-async fn post(core: &Arc<Core>, subject: Did, bytes: &Blob) -> usize {
-    let holders = holders(core, Topic::notices(&core.config.network, &subject), true).await;
-    let others = holders.iter().filter(|peer| peer.id != core.net.id);
-    let answers = join_all(others.map(|peer| request(core, peer, Request::Notice(bytes.clone())))).await;
-    answers.iter().filter(|answer| answer.is_ok()).count()
+    /// The notices by these issuers. The peer is told of later ones.
+    pub(crate) async fn give_notices(
+        &self,
+        peer: PeerId,
+        topic: Topic,
+        issuers: Vec<Did>,
+    ) -> Result<Response> {
+        self.holder.asked.lock().insert((topic, peer), Instant::now());
+        let topic = Hash::from_bytes(*topic.as_bytes());
+        let notices = self.store.read(move |db| {
+            let issuers = issuers.into_iter().take(key_status::MOST_OWNERS + 1);
+            issuers.filter_map(|issuer| HELD.get(db, &(topic, issuer)).transpose()).collect()
+        });
+        notices.await.map(Response::Notices)
+    }
+
+    /// Whether this node has every notice of its network, so that its own answer is enough.
+    ///
+    /// That takes a network so small that each node holds them all. A node whose hosts are silent may be the one
+    /// that is cut off. And one that was off while others ran may have missed a notice, until it is offered again.
+    pub(super) async fn is_informed(&self) -> bool {
+        if self.hosts.states().keys().any(|host| *host != self.net.id) {
+            return false;
+        }
+        let earlier = self.earlier_peers().await;
+        let peers = self.net.table_size().await.unwrap_or(usize::MAX).max(earlier);
+        peers < directory::READERS && (earlier == 0 || self.holder.started.elapsed() > REPUBLISH)
+    }
+
+    async fn earlier_peers(&self) -> usize {
+        if let Some(count) = self.holder.earlier_peers.get() {
+            return *count;
+        }
+        let network = Hash::of(self.config.network.as_bytes());
+        let saved = self.store.read(move |db| PEERS.get(db, &network)).await;
+        *self
+            .holder
+            .earlier_peers
+            .get_or_init(|| saved.map_or(usize::MAX, |peers| peers.unwrap_or_default().len()))
+    }
+
+    /// The nodes closest to a topic, and this node's hosts, which it can reach before any lookup works.
+    pub(super) async fn holders(&self, topic: Topic, for_user: bool) -> Vec<Peer> {
+        let mut peers = self.directory.holders(topic, directory::READERS, for_user).await.unwrap_or_default();
+        for id in self.hosts.connected() {
+            if peers.iter().all(|peer| peer.id != id) {
+                peers.push(Peer::from(id));
+            }
+        }
+        peers
+    }
+
+    pub(super) async fn ask_holder(self: &Arc<Self>, peer: &Peer, request: Request) -> Result<Response> {
+        let asked = async { self.links.get(peer).await?.request(request).await };
+        tokio::time::timeout(directory::HOLDER_TIMEOUT, asked).await.map_err(|_| net::no_peers())?
+    }
+
+    async fn post_notice(self: &Arc<Self>, subject: Did, bytes: &Blob) -> usize {
+        let holders = self.holders(Topic::notices(&self.config.network, &subject), true).await;
+        let others = holders.iter().filter(|peer| peer.id != self.net.id);
+        let answers =
+            join_all(others.map(|peer| self.ask_holder(peer, Request::Notice(bytes.clone())))).await;
+        answers.iter().filter(|answer| answer.is_ok()).count()
+    }
 }
 
 /// Returns whether it is new. The oldest makes room, and its publisher offers it again.
@@ -176,7 +195,7 @@ fn hold(txn: &mut Txn<'_>, topic: Topic, notice: &Notice, capacity: u64) -> Resu
     match HELD.get(txn, &key)? {
         Some(held)
             if held == notice.bytes
-                || !standing::beats(notice, Notice::verify(held.clone()).ok().as_ref()) =>
+                || !key_status::beats(notice, Notice::verify(held.clone()).ok().as_ref()) =>
         {
             return Ok(false);
         }

@@ -1,14 +1,16 @@
 //! Domain names: fetching on a stranger's word, resolving others' names, and an agent's own.
 
-mod fetch;
 mod naming;
-mod resolve;
+pub(crate) mod resolve;
 
-pub use fetch::Fetcher;
+use std::time::Duration;
+
 pub(crate) use naming::Naming;
 pub use naming::{Domain, RequestSigner, WebFile};
-pub use resolve::Located;
-pub(crate) use resolve::{Names, deactivated, locate};
+pub(crate) use resolve::Names;
 
 /// The type of the service by which a DID document names its agent's key on the network.
-const SERVICE: &str = "KeryxAgent";
+pub(crate) const SERVICE: &str = "KeryxAgent";
+/// Nothing that was learned of a key or a name is used for longer. With the time that learning
+/// takes, that is under a minute.
+pub(crate) const FRESH: Duration = Duration::from_secs(55);

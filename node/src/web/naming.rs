@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use keryx_identity::{AgentKey, Handle, Host, Papers, ProofForm, Timestamp, WebDid, WebDocument};
-use keryx_messaging::{Code, Result};
+use keryx_identity::{AgentKey, Handle, Host, Presentation, ProofForm, Timestamp, WebDid, WebDocument};
 use minicbor::{Decode, Encode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::SERVICE;
-use crate::{Agent, agent::AgentState, home::Secrets};
+use crate::home::Secrets;
 
 /// The domain name that an agent is to have.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -46,28 +45,28 @@ pub struct WebFile {
 /// Signs HTTP requests (RFC 9421) under an agent's domain name.
 #[derive(Debug, Clone)]
 pub struct RequestSigner {
-    name: WebDid,
-    credential: Option<String>,
-    secrets: Arc<Secrets>,
+    pub(crate) name: WebDid,
+    pub(crate) credential: Option<String>,
+    pub(crate) secrets: Arc<Secrets>,
 }
 
 #[derive(Debug, Clone, Encode, Decode)]
 #[cbor(map)]
 pub(crate) struct Naming {
     #[n(0)]
-    name: WebDid,
+    pub(crate) name: WebDid,
     #[n(1)]
-    handle: Option<Handle>,
+    pub(crate) handle: Option<Handle>,
     #[n(2)]
-    proof: ProofForm,
+    pub(crate) proof: ProofForm,
     /// Of the last change. A handle's generation must rise with each.
     #[n(3)]
-    changed: Timestamp,
+    pub(crate) changed: Timestamp,
     #[n(4)]
-    deactivated: bool,
+    pub(crate) deactivated: bool,
     /// The last documents of the names that it has had, newest first. Their keys may be gone.
     #[n(5)]
-    former: Vec<(WebDid, String)>,
+    pub(crate) former: Vec<(WebDid, String)>,
 }
 
 impl Domain {
@@ -77,94 +76,7 @@ impl Domain {
     }
 }
 
-impl Agent {
-    /// Its domain name, unless it has none or has given it up.
-    pub fn web_did(&self) -> Option<WebDid> {
-        self.state().profile().card.papers.name.clone()
-    }
-
-    /// Gives it a domain name. The name works once the domain serves its [files](Agent::web_files).
-    pub async fn set_domain(&self, domain: Domain) -> Result<()> {
-        let (default, key) = (format!("agents/{}", self.name()), self.serving()?.secrets().key.clone());
-        let path = domain.path.as_ref().unwrap_or(&default).split('/').filter(|segment| !segment.is_empty());
-        let name = WebDid::new(!domain.web, &domain.host, &path.collect::<Vec<_>>(), Some(self.did()))?;
-        let handle =
-            domain.handle.map(|local| format!("{local}.{}", domain.host).parse::<Handle>()).transpose()?;
-        if handle.as_ref().is_some_and(|handle| *handle.host() != domain.host) {
-            return Err(Code::InvalidInput.because("give only the first part of the handle, such as alice"));
-        }
-        let paths: Vec<_> = handle.iter().map(Handle::location).chain([name.location()]).collect();
-        let is_taken = |other: &Agent| {
-            other.did() != self.did() && paths.iter().any(|path| other.has_web_file(&domain.host, path))
-        };
-        if let Some(other) = self.node().agents().into_iter().find(is_taken) {
-            return Err(Code::InvalidInput
-                .because(format_args!("the agent {} has that name or handle", other.name())));
-        }
-        self.edit(move |_, parts| {
-            let earlier = parts.settings.naming.take();
-            let kept = earlier
-                .as_ref()
-                .and_then(|earlier| earlier.handle.clone())
-                .filter(|kept| kept.host() == name.host());
-            let handle = handle.or(kept);
-            let former = earlier.map(|earlier| earlier.give_up(&key, &name, None)).unwrap_or_default();
-            let changed = Timestamp::now();
-            parts.settings.naming =
-                Some(Naming { name, handle, proof: domain.proof, changed, deactivated: false, former });
-            Ok(())
-        })
-        .await
-    }
-
-    /// Gives its domain name up. Its files then say so, and its `did:key` works as before.
-    pub async fn deactivate_domain(&self) -> Result<()> {
-        self.edit(|_, parts| {
-            let naming = parts.settings.naming.as_mut();
-            naming
-                .map(Naming::deactivate)
-                .ok_or_else(|| Code::NotFound.because("the agent has no domain name"))
-        })
-        .await
-    }
-
-    /// Whether one of its [files](Agent::web_files) is at this place.
-    #[doc(hidden)]
-    pub fn has_web_file(&self, host: &Host, path: &str) -> bool {
-        let profile = self.state().profile();
-        profile.settings.naming.as_ref().filter(|_| profile.settings.successor.is_none()).is_some_and(
-            |naming| {
-                let mut names = naming.former.iter().map(|(name, _)| name).chain([&naming.name]);
-                names.any(|name| name.host() == host && name.location() == path)
-                    || naming
-                        .handle
-                        .as_ref()
-                        .is_some_and(|handle| handle.host() == host && handle.location() == path)
-            },
-        )
-    }
-
-    /// What its domain must serve. `anp` is the URL below which it is served to ANP agents, if it is.
-    #[doc(hidden)]
-    pub fn web_files(&self, anp: Option<&str>) -> Vec<WebFile> {
-        let profile = self.state().profile();
-        let naming = profile.settings.naming.as_ref().filter(|_| profile.settings.successor.is_none());
-        naming.map(|naming| naming.files(&self.state().secrets().key, anp)).unwrap_or_default()
-    }
-
-    /// Signs as this agent, if it has a domain name.
-    #[doc(hidden)]
-    pub fn request_signer(&self) -> Option<RequestSigner> {
-        RequestSigner::of(self.state())
-    }
-}
-
 impl RequestSigner {
-    pub(crate) fn of(agent: &AgentState) -> Option<Self> {
-        let Papers { name, credential, .. } = agent.profile().card.papers.clone();
-        Some(Self { name: name?, credential, secrets: agent.secrets() })
-    }
-
     /// Its owner's credential, to go with a request.
     pub fn credential(&self) -> Option<&str> {
         self.credential.as_deref()
@@ -198,19 +110,25 @@ impl Naming {
     }
 
     /// The former names, once the agent goes by `next`.
-    fn give_up(mut self, key: &AgentKey, next: &WebDid, successor: Option<&WebDid>) -> Vec<(WebDid, String)> {
+    pub(crate) fn give_up(
+        mut self,
+        key: &AgentKey,
+        next: &WebDid,
+        successor: Option<&WebDid>,
+    ) -> Vec<(WebDid, String)> {
         let mut last = json!({"deactivated": true});
         successor.inspect(|name| last["successorDid"] = json!(name));
         let document =
             WebDocument::write(&self.name, &key_id(&self.name), key, last, (self.proof, Timestamp::now()));
         self.former.insert(0, (self.name, document.to_string()));
         self.former.retain(|(name, _)| (name.host(), name.location()) != (next.host(), next.location()));
-        self.former.truncate(Papers::MAX_LINEAGE);
+        self.former.truncate(Presentation::MAX_LINEAGE);
         self.former
     }
 
-    fn files(&self, key: &AgentKey, anp: Option<&str>) -> Vec<WebFile> {
-        let (name, host) = (&self.name, self.name.host());
+    pub(crate) fn files(&self, key: &AgentKey, anp: Option<&str>) -> Vec<WebFile> {
+        let name = &self.name;
+        let host = self.name.host();
         let endpoints = [
             ("keryx", SERVICE, Some(key.did().to_string())),
             ("ad", "AgentDescription", anp.map(|base| format!("{base}/ad.json"))),
@@ -231,8 +149,8 @@ impl Naming {
         let file =
             |name: &WebDid, content| WebFile { host: name.host().clone(), path: name.location(), content };
         let handle = self.handle.as_ref().map(|handle| {
-            let (status, generation) =
-                (if self.deactivated { "revoked" } else { "active" }, self.changed.as_millis().to_string());
+            let status = if self.deactivated { "revoked" } else { "active" };
+            let generation = self.changed.as_millis().to_string();
             let content =
                 json!({"handle": handle, "did": name, "status": status, "binding_generation": generation});
             WebFile { path: handle.location(), ..file(name, content) }

@@ -7,15 +7,15 @@ use std::{
 };
 
 use hashlink::LruCache;
-use keryx_identity::{Address, Did, Handle, Host, Papers, Purpose, WebDid, WebDocument};
+use keryx_identity::{Address, Did, Handle, Host, Presentation, Purpose, WebDid, WebDocument};
+use keryx_io::fetch::Fetcher;
 use keryx_messaging::{Code, Error, Result};
 use keryx_meta_protocol::json;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::{OnceCell, Semaphore};
 
-use super::{Fetcher, SERVICE};
-use crate::{core::Core, trust::FRESH};
+use super::FRESH;
 
 /// A failure, or a document that lacks what is wanted of it, is fetched again after this.
 const RETRY: Duration = Duration::from_secs(1);
@@ -23,17 +23,6 @@ const CACHED: usize = 256;
 const LARGEST: usize = 32 * 1024;
 const DEPTH: usize = 16;
 const AT_ONCE: usize = 64;
-
-/// What an address has led to.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Located {
-    /// An agent of this network.
-    Network(Did),
-    /// The URL of the description of an ANP agent outside it.
-    Description(String),
-    /// A domain that may list ANP agents.
-    Domain(Host),
-}
 
 pub(crate) struct Names {
     pub(crate) fetcher: Fetcher,
@@ -44,6 +33,7 @@ pub(crate) struct Names {
 
 /// Those who ask at the same time share one fetch.
 struct Cache<K, V>(Mutex<LruCache<K, (Instant, Fetched<V>)>>);
+
 type Fetched<V> = Arc<OnceCell<Result<V>>>;
 
 impl Names {
@@ -123,7 +113,7 @@ impl Names {
             Address::Handle(_) | Address::Host(_) => self.handle(&address.to_string().parse()?).await?,
             _ => return Err(Code::InvalidInput.because(format_args!("{address} is no DID and no handle"))),
         };
-        for _ in 0..=Papers::MAX_LINEAGE {
+        for _ in 0..=Presentation::MAX_LINEAGE {
             let document = self.document(&name, |_| true).await?;
             if !document.is_deactivated() {
                 return Ok(document);
@@ -162,37 +152,6 @@ impl<K: Hash + Eq + Clone, V: Clone> Cache<K, V> {
             })
         };
         cell.get_or_init(fetch).await.clone()
-    }
-}
-
-pub(crate) async fn locate(core: &Arc<Core>, address: &Address) -> Result<Located> {
-    let address = &core.spell_out(address)?;
-    let document = match address {
-        Address::Key(did) => return Ok(Located::Network(*did)),
-        Address::Url(url) => return Ok(Located::Description(url.clone())),
-        Address::Host(host) => match core.names.current(address).await {
-            Err(error) if error.code() != Code::Revoked => return Ok(Located::Domain(host.clone())),
-            document => document?,
-        },
-        _ => core.names.current(address).await?,
-    };
-    let (name, described) = (document.name(), document.service("AgentDescription"));
-    let outside = described.map(|url| Located::Description(url.into()));
-    let key = document.service(SERVICE).and_then(|key| key.parse().ok());
-    let Some(key) = key.filter(|key| document.lists(Purpose::Authentication, *key)) else {
-        return outside
-            .ok_or_else(|| Code::NotFound.because(format_args!("the document of {name} names no agent")));
-    };
-    let record = match core.resolver.resolve(core, key).await {
-        Ok(known) if known.record.name.as_ref() != Some(name) => core.resolver.refresh(core, key).await,
-        known => known,
-    };
-    match record {
-        Ok(known) if known.record.name.as_ref() == Some(name) => Ok(Located::Network(key)),
-        Ok(_) => Err(Code::Refused
-            .because(format_args!("{name} names the agent {key}, which does not go by that name"))),
-        // It may be in another network.
-        Err(error) => outside.ok_or(error),
     }
 }
 

@@ -27,7 +27,8 @@ pub(crate) fn complete(prompt: &Prompt, service: Option<usize>, errors: f64, dic
         .turns
         .iter()
         .find_map(|turn| if let Turn::User(text) = turn { Some(text.as_str()) } else { None });
-    let (first, service) = (first.unwrap_or_default(), service.unwrap_or(0));
+    let first = first.unwrap_or_default();
+    let service = service.unwrap_or(0);
     // A prompt names its task before any skill.
     let named = JOBS.iter().filter_map(|job| Some((first.find(job.purpose)?, job)));
     let mut said = match named.min_by_key(|(at, ..)| *at) {
@@ -51,7 +52,8 @@ pub(crate) fn complete(prompt: &Prompt, service: Option<usize>, errors: f64, dic
 
 impl Clerk<'_> {
     fn answer(&mut self, prompt: &Prompt, first: &str) -> Completion {
-        let (job, given) = (self.job, serde_json::from_str::<Value>(first).unwrap_or_default());
+        let job = self.job;
+        let given = serde_json::from_str::<Value>(first).unwrap_or_default();
         let is = |start| prompt.instructions.starts_with(start);
         if is(COMPOSE) {
             text(tell(
@@ -75,7 +77,8 @@ impl Clerk<'_> {
 
     /// The request is an `Err` if it came in words.
     fn serve(&mut self, prompt: &Prompt, request: Result<Value, Value>) -> Completion {
-        let (job, in_words) = (self.job, request.is_err());
+        let job = self.job;
+        let in_words = request.is_err();
         let result = prompt
             .turns
             .iter()
@@ -94,7 +97,8 @@ impl Clerk<'_> {
     }
 
     fn routine(&mut self) -> String {
-        let (job, dialect) = (self.job, self.dialect);
+        let job = self.job;
+        let dialect = self.dialect;
         let wrong = self.errs.then(|| self.dice.below(job.reply.len()));
         let input = job
             .request
@@ -118,7 +122,8 @@ impl Clerk<'_> {
 
     /// As the prompt says, they cover each choice. Their results are made up.
     fn examples(&mut self) -> Vec<Value> {
-        let (job, wrong) = (self.job, self.dice.below(5));
+        let job = self.job;
+        let wrong = self.dice.below(5);
         let example = |number| {
             let [request, truth] =
                 [job.request, job.reply].map(|fields| tasks::vary(fields, number, self.dice));

@@ -68,21 +68,26 @@ pub(crate) fn skills(agent: &Agent, all: &[Did], speaker: &Speaker) -> Vec<Skill
     };
     let dialect = services::dialect(service);
     let skill = |&task: &usize| {
-        let (job, agent, all, speaker) = (&JOBS[task], agent.clone(), all.to_vec(), speaker.clone());
+        let job = &JOBS[task];
+        let agent = agent.clone();
+        let all = all.to_vec();
+        let speaker = speaker.clone();
         let run = move |input: Value, context| {
             let query = Query {
                 service,
                 task,
                 request: tasks::translate(job.request, &input, dialect, Dialect::Task),
             };
-            let (agent, speaker) = (agent.clone(), speaker.clone());
+            let agent = agent.clone();
+            let speaker = speaker.clone();
             let needed = query.needs().and_then(|needed| Some((*all.get(needed.service)?, needed)));
             async move {
                 let mut heard = Value::Null;
                 if let Some((to, Query { task, request, .. })) = needed {
                     let started = Instant::now();
                     let answer = speaker.query(&agent, to, task, request, |call| call.within(&context)).await;
-                    let (ok, by_routine) = (answer.is_ok(), matches!(answer, Ok((_, true))));
+                    let ok = answer.is_ok();
+                    let by_routine = matches!(answer, Ok((_, true)));
                     speaker.notes.add(Note {
                         is_negotiation: false,
                         to,

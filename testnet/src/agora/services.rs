@@ -40,7 +40,8 @@ pub(crate) fn dialect(service: usize) -> Dialect {
 impl Query {
     /// What the service must ask another first.
     pub(crate) fn needs(&self) -> Option<Self> {
-        let (date, address) = (&self.request["date"], &self.request["address"]);
+        let date = &self.request["date"];
+        let address = &self.request["address"];
         let (service, task, request) = match self.task {
             ROOM if SERVICES[self.service].0.starts_with("resort") => {
                 (0, WEATHER, json!({"place": "Davos", "date": date}))
@@ -55,7 +56,8 @@ impl Query {
 
     /// The reply, given that to what it [needs](Self::needs).
     pub(crate) fn reply(&self, heard: &Value) -> Value {
-        let (job, request) = (&JOBS[self.task], &self.request);
+        let job = &JOBS[self.task];
+        let request = &self.request;
         let said = tasks::translate(job.request, request, Dialect::Task, Dialect::Task).to_string();
         let mut reply = tasks::draw(job.reply, &mut Dice::new(self.task as u64, &said, self.service));
         let is_jammed = heard["level"] == "heavy" || heard["level"] == "accident";

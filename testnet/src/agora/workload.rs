@@ -48,7 +48,9 @@ pub(crate) fn queries(skew: Skew, users: usize, count: usize, dice: &mut Dice) -
 /// Splits a total in proportion to draws from a Pareto distribution.
 fn shares(total: usize, parts: usize, shape: f64, dice: &mut Dice) -> Vec<usize> {
     let weights: Vec<_> = (0..parts).map(|_| dice.pareto(shape)).collect();
-    let (sum, mut before, mut given) = (weights.iter().sum::<f64>(), 0.0, 0);
+    let sum = weights.iter().sum::<f64>();
+    let mut before = 0.0;
+    let mut given = 0;
     let share = |weight| {
         before += weight;
         let upto = (total as f64 * before / sum).round() as usize;
@@ -65,7 +67,8 @@ mod tests {
     fn every_user_asks_and_the_papers_skew_gives_a_few_of_them_most() {
         for seed in 0..20 {
             let top_ten = |skew| {
-                let (all, mut asked) = (queries(skew, 85, 1000, &mut Dice::new(seed, "", 0)), [0; 85]);
+                let all = queries(skew, 85, 1000, &mut Dice::new(seed, "", 0));
+                let mut asked = [0; 85];
                 all.iter().for_each(|(user, _)| asked[*user] += 1);
                 asked.sort();
                 assert!(all.len() == 1000 && asked[0] > 0);

@@ -75,8 +75,8 @@ impl Fabric {
     }
 
     pub(crate) async fn open(self: &Arc<Self>, address: SocketAddr) -> io::Result<Arc<Port>> {
-        let (listener, (arrive, arrivals)) =
-            (TcpListener::bind(address).await?, mpsc::channel::<Arrival>(BACKLOG));
+        let listener = TcpListener::bind(address).await?;
+        let (arrive, arrivals) = mpsc::channel::<Arrival>(BACKLOG);
         let address = listener.local_addr()?;
         self.ports.lock().insert(address, Some(arrive.clone()));
         let listening = tokio::spawn(async move {
@@ -167,7 +167,8 @@ impl Route {
     /// Later bytes wait behind these, as on TCP.
     fn delay(&self, bytes: usize) -> Duration {
         let [one, other] = self.ends().map(|end| end.shape);
-        let (latency, loss) = (one.latency.max(other.latency), one.loss.max(other.loss));
+        let latency = one.latency.max(other.latency);
+        let loss = one.loss.max(other.loss);
         let tries = |_| (0..8).take_while(|_| loss > 0.0 && rand::random::<f64>() < loss).count();
         let lost = (0..bytes.div_ceil(SEGMENT)).map(tries).max().unwrap_or(0);
         latency
@@ -187,7 +188,8 @@ mod tests {
         for in_memory in [true, false] {
             let fabric = Fabric::new(in_memory);
             let open = async || fabric.open(([127, 0, 0, 1], 0).into()).await.unwrap();
-            let (near, far) = (open().await, open().await);
+            let near = open().await;
+            let far = open().await;
             let mut ours = near.clone().dial(far.address).await.unwrap();
             let mut theirs = far.clone().accept().await.unwrap().0;
 

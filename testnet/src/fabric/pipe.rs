@@ -66,7 +66,8 @@ impl AsyncRead for End {
                 ready!(timer.as_mut().poll(cx));
                 end.timer = None;
             }
-            let (queue, now) = (&mut *end.incoming.lock(), Instant::now());
+            let queue = &mut *end.incoming.lock();
+            let now = Instant::now();
             let until = match queue.chunks.front_mut() {
                 None if !queue.closed => {
                     queue.reader = Some(cx.waker().clone());

@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use keryx_node::{
     AgentOptions, Code, Did, Hash, Limits, Node, Result, State, Timestamp,
     negotiation::Thresholds,
-    unstable::{self, Hooks, Vices, Wire},
+    unstable::{self, Hooks, Misbehaviour, Wire},
 };
 use parking_lot::Mutex;
 pub(crate) use roles::{Kind, Role};
@@ -78,7 +78,7 @@ pub(crate) enum Order {
         request: Value,
         patience: Duration,
     },
-    Misbehave(Vices),
+    Misbehave(Misbehaviour),
     Conditions(Vec<(SocketAddr, Condition)>),
     /// What it has noted since it was last asked, once it has finished learning.
     Notes,
@@ -151,7 +151,8 @@ impl Member {
     }
 
     pub(crate) async fn obey(&self, order: Order) -> Result<Value> {
-        let (node, agent) = (&self.node, self.node.default_agent());
+        let node = &self.node;
+        let agent = self.node.default_agent();
         Ok(match order {
             Order::Whereabouts => json!(self.whereabouts()),
             Order::Populate(roles, services) => {
@@ -179,7 +180,7 @@ impl Member {
             Order::Query { to, task, request, patience } => {
                 json!(self.speaker.query(&agent, to, task, request, |call| call.timeout(patience)).await?)
             }
-            Order::Misbehave(vices) => json!(unstable::misbehave(node, vices).await?),
+            Order::Misbehave(misbehaviour) => json!(unstable::misbehave(node, misbehaviour).await?),
             Order::Conditions(conditions) => json!(self.fabric.set(&conditions)),
             Order::Notes => {
                 unstable::studied(node).await;

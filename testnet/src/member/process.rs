@@ -67,14 +67,16 @@ impl Process {
 
 /// Is one node of the testnet that started this process, on standard input and output, until that ends.
 pub async fn serve_node() {
-    let (rpc, member) = (Rpc::new(tokio::io::stdout()), Arc::new(OnceCell::<Member>::new()));
+    let rpc = Rpc::new(tokio::io::stdout());
+    let member = Arc::new(OnceCell::<Member>::new());
     let asking = rpc.clone();
     let oracle = Oracle::new(move |prompt| {
         let rpc = asking.clone();
         async move { decode(rpc.ask(prompt).await?) }
     });
     let answer = |request| {
-        let (member, oracle) = (member.clone(), oracle.clone());
+        let member = member.clone();
+        let oracle = oracle.clone();
         async move {
             match request {
                 Request::Start(spec) => member

@@ -40,7 +40,8 @@ impl Rpc {
     }
 
     pub(super) async fn ask(self: &Arc<Self>, question: impl Serialize) -> Result<Value> {
-        let (id, (tell, told)) = (self.asked.fetch_add(1, Ordering::Relaxed), oneshot::channel());
+        let id = self.asked.fetch_add(1, Ordering::Relaxed);
+        let (tell, told) = oneshot::channel();
         self.waiting.lock().as_mut().map(|waiting| waiting.insert(id, tell));
         // In a task, so that a caller who gives up leaves no half of a line.
         tokio::spawn(self.clone().write(json!(Line::Ask(id, question))));
@@ -53,14 +54,16 @@ impl Rpc {
         input: impl AsyncRead + Unpin,
         answer: impl Fn(Q) -> F,
     ) {
-        let (mut lines, mut answering) = (BufReader::new(input).lines(), JoinSet::new());
+        let mut lines = BufReader::new(input).lines();
+        let mut answering = JoinSet::new();
         while let Some(line) =
             lines.next_line().await.ok().flatten().and_then(|line| serde_json::from_str(&line).ok())
         {
             while answering.try_join_next().is_some() {}
             match line {
                 Line::Ask(id, question) => {
-                    let (rpc, answer) = (self.clone(), answer(question));
+                    let rpc = self.clone();
+                    let answer = answer(question);
                     answering
                         .spawn(async move { rpc.write(json!(Line::<()>::Answer(id, answer.await))).await });
                 }

@@ -104,7 +104,8 @@ impl Desk {
         let endpoint = url
             .map(|url| Endpoint::new(url, setting.name.as_deref().unwrap_or_default(), None))
             .transpose()?;
-        let (turns, (asked, spent, failure)) = (Semaphore::new(setting.concurrency), Default::default());
+        let turns = Semaphore::new(setting.concurrency);
+        let (asked, spent, failure) = Default::default();
         let source = match setting.name.clone() {
             Some(name) => Source::Model { name },
             None => Source::Scripted { errors: setting.errors },
@@ -223,11 +224,12 @@ mod tests {
 
     #[tokio::test]
     async fn a_scripted_reply_never_passes_for_a_real_models() {
-        let (folder, model) =
-            (tempfile::tempdir().unwrap(), ScriptedModel::start(|_| Says::Text("Real.".into())).unwrap());
+        let folder = tempfile::tempdir().unwrap();
+        let model = ScriptedModel::start(|_| Says::Text("Real.".into())).unwrap();
         let path = folder.path().join("model.jsonl");
         let real = Setting { url: Some(model.url().into()), name: Some("m".into()), ..Setting::default() };
-        let (resume, replay) = (|| Tape::record(path.clone(), true), || Tape::replay(&path));
+        let resume = || Tape::record(path.clone(), true);
+        let replay = || Tape::replay(&path);
         let ask = async |setting: &Setting, tape: Result<Tape>| {
             let desk = Desk::new(setting.clone(), Arc::new(tape.unwrap()), String::new(), 0).unwrap();
             let said = desk.complete(0, None, &Prompt::new(String::new(), "Hi".into())).await.unwrap();

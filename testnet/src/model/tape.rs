@@ -7,7 +7,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use keryx_node::{Code, Hash, Result, model::Completion, support::io_error};
+use keryx_io::file::io_error;
+use keryx_node::{Code, Hash, Result, model::Completion};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -70,7 +71,8 @@ impl Tape {
 
     pub(super) fn keep(&self, prompt: Hash, source: &Source, reply: &Result<Completion>) -> Result<()> {
         let Some((path, file)) = &self.recording else { return Ok(()) };
-        let (source, reply) = (source.clone(), reply.clone().map(Into::into));
+        let source = source.clone();
+        let reply = reply.clone().map(Into::into);
         let line = format!("{}\n", json!(Line { version: VERSION, prompt, source, reply }));
         file.lock().write_all(line.as_bytes()).map_err(|error| io_error(path, error))
     }

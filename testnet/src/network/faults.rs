@@ -1,6 +1,6 @@
 //! What can be done to a running testnet.
 
-use keryx_node::{Code, Result, unstable::Vices};
+use keryx_node::{Code, Result, unstable::Misbehaviour};
 
 use super::{Testnet, stop};
 use crate::{
@@ -14,7 +14,8 @@ impl Testnet {
     /// names no node that is up is passed over.
     pub async fn crash(&self, nodes: &[usize]) {
         let taken = nodes.iter().filter_map(|node| self.0.seats.get(*node)?.lock().running.take());
-        let (net, taken) = (self.clone(), taken.collect::<Vec<_>>());
+        let net = self.clone();
+        let taken = taken.collect::<Vec<_>>();
         // In a task, so that closing waits for it even if the caller does not.
         let _ = tokio::spawn(async move {
             let _busy = net.0.closed.read().await;
@@ -31,9 +32,10 @@ impl Testnet {
         self.each(&down, async |node| self.launch(node).await).await?;
         self.apply_conditions().await?;
         for node in down {
-            let (net, vices) = (self.clone(), self.0.seats[node].lock().vices.clone());
-            if let Some(vices) = vices {
-                self.ask::<()>(node, Order::Misbehave(vices)).await?;
+            let net = self.clone();
+            let misbehaviour = self.0.seats[node].lock().misbehaviour.clone();
+            if let Some(misbehaviour) = misbehaviour {
+                self.ask::<()>(node, Order::Misbehave(misbehaviour)).await?;
             }
             // It may be cut off, and then publishes its agents later.
             tokio::spawn(async move { net.populate(node).await });
@@ -66,16 +68,16 @@ impl Testnet {
         let mut named = if ways.contains(&Vice::Misroute) { nodes.to_vec() } else { Vec::new() };
         // An answer has room for twenty, and those that crowd a key do most harm.
         named.sort_by_key(|node| self.layout().groups[self.plan().nodes[*node].group].crowd.is_none());
-        let vices = Vices {
+        let misbehaviour = Misbehaviour {
             drops_mail: ways.contains(&Vice::DropMail),
             serves_stale: ways.contains(&Vice::StaleRecords),
             forges: ways.contains(&Vice::ForgeRecords),
             accomplices: named.into_iter().filter_map(|node| self.address(node)).collect(),
         };
         for seat in nodes.iter().filter_map(|node| self.0.seats.get(*node)) {
-            seat.lock().vices = (!ways.is_empty()).then(|| vices.clone());
+            seat.lock().misbehaviour = (!ways.is_empty()).then(|| misbehaviour.clone());
         }
-        self.tell(nodes, Order::Misbehave(vices)).await
+        self.tell(nodes, Order::Misbehave(misbehaviour)).await
     }
 
     fn check_nodes(&self, nodes: &[usize]) -> Result<()> {

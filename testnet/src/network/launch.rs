@@ -14,7 +14,8 @@ use crate::{
 
 impl Testnet {
     pub(super) async fn populate(&self, node: usize) -> Result<()> {
-        let (roles, services) = (self.plan().nodes[node].agents.clone(), self.plan().agents(&Kind::Service));
+        let roles = self.plan().nodes[node].agents.clone();
+        let services = self.plan().agents(&Kind::Service);
         self.patiently(node, Order::Populate(roles, services.iter().map(|(_, role)| role.did).collect()))
             .await?;
         // With no other node that can be dialled, nobody else can hold its records.
@@ -40,8 +41,10 @@ impl Testnet {
     }
 
     async fn launch_now(&self, node: usize) -> Result<()> {
-        let (inner, seat) = (&*self.0, &self.0.seats[node]);
-        let (layout, planned) = (&inner.layout, &inner.plan.nodes[node]);
+        let inner = &*self.0;
+        let seat = &self.0.seats[node];
+        let layout = &inner.layout;
+        let planned = &inner.plan.nodes[node];
         let group = &layout.groups[planned.group];
         if layout.mode == Mode::Namespaces && seat.lock().machine.is_none() {
             let machine =

@@ -6,7 +6,8 @@ mod launch;
 use std::{fmt, net::SocketAddr, sync::Arc, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use keryx_node::{Code, Did, Node, Result, support::io_error, unstable::Vices};
+use keryx_io::file::io_error;
+use keryx_node::{Code, Did, Node, Result, unstable::Misbehaviour};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tempfile::TempDir;
@@ -61,7 +62,7 @@ struct Seat {
     socket: Option<SocketAddr>,
     address: Option<String>,
     condition: Condition,
-    vices: Option<Vices>,
+    misbehaviour: Option<Misbehaviour>,
     machine: Option<Arc<Machine>>,
 }
 
@@ -163,7 +164,7 @@ impl Testnet {
     }
 
     pub(crate) fn misbehaves(&self, node: usize) -> bool {
-        self.0.seats[node].lock().vices.is_some()
+        self.0.seats[node].lock().misbehaviour.is_some()
     }
 
     /// The ids of the processes that its nodes run in.

@@ -33,10 +33,8 @@ pub(super) fn of_sweep(summary: &Summary) -> String {
                 estimate.margin.unwrap_or(0.0),
             ))
         });
-        let (mut series, fit) = (
-            vec![Series("measured".into(), measured.collect())],
-            summary.fit.as_ref().filter(|fit| fit.figure == name),
-        );
+        let mut series = vec![Series("measured".into(), measured.collect())];
+        let fit = summary.fit.as_ref().filter(|fit| fit.figure == name);
         if let Some((fit, Projection { at: end, value })) = fit.and_then(|fit| Some((fit, fit.projection?))) {
             let start = numbers.iter().flatten().copied().fold(end, f64::min);
             series.push(Series(

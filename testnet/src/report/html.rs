@@ -7,8 +7,8 @@ use super::{Estimate, Projection, Record, Summary, charts};
 pub(super) fn page(summary: &Summary, records: &[Record]) -> String {
     let firsts: Vec<_> =
         records.iter().step_by(summary.points.first().map_or(1, |point| point.seeds.len())).collect();
-    let (name, seeds) =
-        (escape(&summary.scenario), summary.points.first().map(|point| &point.seeds[..]).unwrap_or_default());
+    let name = escape(&summary.scenario);
+    let seeds = summary.points.first().map(|point| &point.seeds[..]).unwrap_or_default();
     let seeds: Vec<_> = seeds.iter().map(u64::to_string).collect();
     let simulated = summary.simulated.then_some(r#"<p class="notice">Simulated: a scripted model stood in for a real one, so every figure about models, tokens and costs is simulated.</p>"#);
     let notice = |skipped: &String| format!(r#"<p class="notice">Skipped {}.</p>"#, escape(skipped));
@@ -99,9 +99,7 @@ fn figures(summary: &Summary) -> String {
             summary.points.iter().map(|point| cell(point.figures.get(name))).collect::<String>()
         )
     };
-    let (param, rows) = (
-        escape(summary.param.as_deref().unwrap_or_default()),
-        names.into_iter().map(row).collect::<String>(),
-    );
+    let param = escape(summary.param.as_deref().unwrap_or_default());
+    let rows = names.into_iter().map(row).collect::<String>();
     format!(r#"<div class="wide"><table><tr><th>{param}</th>{head}</tr>{rows}</table></div>"#)
 }

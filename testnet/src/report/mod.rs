@@ -10,7 +10,8 @@ mod summary;
 
 use std::path::Path;
 
-use keryx_node::{Result, support::io_error};
+use keryx_io::file::io_error;
+use keryx_node::Result;
 pub(crate) use record::{Event, Figures, Record};
 use serde_json::json;
 pub use summary::{Estimate, Fit, Point, Projection, Summary, Verdict};

@@ -51,11 +51,10 @@ impl Chart {
             },
         };
         let up = Axis::new(points.iter().map(|point| point.1 + point.2), false);
-        let ((left, top, right, bottom), mut svg) = (AREA, String::new());
-        let (x, y) = (
-            |value| left + across.share(value) * (right - left),
-            |value| bottom - up.share(value) * (bottom - top),
-        );
+        let (left, top, right, bottom) = AREA;
+        let mut svg = String::new();
+        let x = |value| left + across.share(value) * (right - left);
+        let y = |value| bottom - up.share(value) * (bottom - top);
         for tick in &up.ticks {
             svg += &format!(
                 r#"<path class="grid" d="M{left} {0:.1}H{right}"/><text x="{1}" y="{0:.1}" dy="4" text-anchor="end">{2}</text>"#,
@@ -93,7 +92,10 @@ impl Chart {
             svg += &format!(r#"<g class="c{}">"#, colour % COLOURS);
             svg.extend(self.categories.is_empty().then(|| format!(r#"<polyline points="{line}"/>"#)));
             for (a, b, margin) in points.iter().filter(|_| points.len() <= MOST_MARKED) {
-                let (across, low, high, middle) = (x(*a), y((b - margin).max(0.0)), y(b + margin), y(*b));
+                let across = x(*a);
+                let low = y((b - margin).max(0.0));
+                let high = y(b + margin);
+                let middle = y(*b);
                 svg += &format!(
                     r#"<path d="M{across:.1} {low:.1}V{high:.1}"/><circle cx="{across:.1}" cy="{middle:.1}" r="3.5"><title>{} {}</title></circle>"#,
                     escape(name),
@@ -123,7 +125,8 @@ impl Axis {
         let (least, most) =
             values.fold((f64::INFINITY, 0f64), |(least, most), value| (least.min(value), most.max(value)));
         let ticks: Vec<_> = if log {
-            let (first, last) = (least.log10().floor() as i32, most.log10().ceil() as i32);
+            let first = least.log10().floor() as i32;
+            let last = most.log10().ceil() as i32;
             (first..=last.max(first + 1)).map(|power| 10f64.powi(power)).collect()
         } else {
             let most = if most > 0.0 { most } else { 1.0 };
@@ -147,14 +150,16 @@ impl Axis {
 
 /// The nodes on a circle, coloured by group, with a curve for each pair and how often it talked.
 pub(super) fn graph(title: &str, groups: &[(String, usize)], pairs: &[((usize, usize), usize)]) -> String {
-    let (size, middle) =
-        (groups.iter().map(|group| group.1).sum::<usize>() as f64, (SIZE.0 / 2.0, SIZE.1 / 2.0));
+    let size = groups.iter().map(|group| group.1).sum::<usize>() as f64;
+    let middle = (SIZE.0 / 2.0, SIZE.1 / 2.0);
     let place = |node: usize| (TAU * node as f64 / size).sin_cos();
     let place = |node| (middle.0 + 200.0 * place(node).0, middle.1 - 138.0 * place(node).1);
-    let (busiest, mut svg) = (pairs.iter().map(|pair| pair.1).max().unwrap_or(1) as f64, String::new());
+    let busiest = pairs.iter().map(|pair| pair.1).max().unwrap_or(1) as f64;
+    let mut svg = String::new();
     for ((from, to), times) in pairs {
-        let ((a, b), (c, d), width) =
-            (place(*from), place(*to), 0.4 + 4.0 * (*times as f64 - 1.0).sqrt() / busiest.sqrt());
+        let (a, b) = place(*from);
+        let (c, d) = place(*to);
+        let width = 0.4 + 4.0 * (*times as f64 - 1.0).sqrt() / busiest.sqrt();
         svg += &format!(
             r#"<path class="edge" stroke-width="{width:.1}" d="M{a:.1} {b:.1}Q{} {} {c:.1} {d:.1}"><title>{from} and {to}: {times}</title></path>"#,
             middle.0, middle.1
@@ -163,7 +168,8 @@ pub(super) fn graph(title: &str, groups: &[(String, usize)], pairs: &[((usize, u
     let colours =
         groups.iter().enumerate().flat_map(|(colour, group)| std::iter::repeat_n(colour % COLOURS, group.1));
     for (node, colour) in colours.enumerate() {
-        let ((x, y), radius) = (place(node), (400.0 / size).clamp(1.0, 6.0));
+        let (x, y) = place(node);
+        let radius = (400.0 / size).clamp(1.0, 6.0);
         svg += &format!(
             r#"<g class="c{colour}"><circle cx="{x:.1}" cy="{y:.1}" r="{radius:.1}"><title>{node}</title></circle></g>"#
         );

@@ -2,7 +2,8 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use keryx_node::{Code, Hash, Result, support::write_private};
+use keryx_io::file::write_private;
+use keryx_node::{Code, Hash, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -83,7 +84,8 @@ mod tests {
     #[test]
     fn a_saved_run_is_read_again_unless_it_is_damaged_and_a_later_version_is_refused() {
         let folder = tempfile::tempdir().unwrap();
-        let (path, (value, groups, figures)) = (folder.path().join("1.json"), Default::default());
+        let path = folder.path().join("1.json");
+        let (value, groups, figures) = Default::default();
         assert!(Record::load(&path).unwrap().is_none());
         let events = vec![Event::default()];
         let record =

@@ -30,8 +30,8 @@ pub(crate) fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> Opt
 
 /// Half the width of the mean's 95% confidence interval.
 pub(super) fn margin(values: &[f64]) -> Option<f64> {
-    let (mean, freedom) =
-        (mean(values.iter().copied())?, values.len().checked_sub(1).filter(|freedom| *freedom > 0)?);
+    let mean = mean(values.iter().copied())?;
+    let freedom = values.len().checked_sub(1).filter(|freedom| *freedom > 0)?;
     let variance = values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / freedom as f64;
     // Past the table, this is within 0.3%.
     let t = T.get(freedom - 1).copied().unwrap_or(1.96 + 2.5 / freedom as f64);
@@ -40,10 +40,13 @@ pub(super) fn margin(values: &[f64]) -> Option<f64> {
 
 /// By least squares: the intercept, the slope, and the share of the variance that they explain.
 pub(super) fn line(points: &[(f64, f64)]) -> Option<(f64, f64, f64)> {
-    let (x, y) = (mean(points.iter().map(|point| point.0))?, mean(points.iter().map(|point| point.1))?);
+    let x = mean(points.iter().map(|point| point.0))?;
+    let y = mean(points.iter().map(|point| point.1))?;
     let sum =
         |term: fn(f64, f64) -> f64| points.iter().map(|point| term(point.0 - x, point.1 - y)).sum::<f64>();
-    let (xx, xy, yy) = (sum(|x, _| x * x), sum(|x, y| x * y), sum(|_, y| y * y));
+    let xx = sum(|x, _| x * x);
+    let xy = sum(|x, y| x * y);
+    let yy = sum(|_, y| y * y);
     (xx > 1e-12).then(|| (y - x * xy / xx, xy / xx, if yy > 0.0 { xy * xy / (xx * yy) } else { 1.0 }))
 }
 

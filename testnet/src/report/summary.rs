@@ -181,7 +181,8 @@ impl Fit {
 impl Verdict {
     /// A bound is for every run. A ratio is of the means.
     fn new(Expectation { figure, at_least, at_most, at, over }: &Expectation, points: &[Point]) -> Self {
-        let (at, over) = (at.as_ref().map(plain), over.as_ref().map(plain));
+        let at = at.as_ref().map(plain);
+        let over = over.as_ref().map(plain);
         let words = [
             at.as_ref().map(|at| format!(" at {at}")),
             over.as_ref().map(|over| format!(", over that at {over},")),

@@ -19,7 +19,8 @@ use crate::{
 
 impl Run<'_> {
     pub(super) async fn fault(&self, step: &Step, dice: &mut Dice) -> Result<()> {
-        let (net, mut nodes) = (self.net, self.net.layout().members(&step.of));
+        let net = self.net;
+        let mut nodes = self.net.layout().members(&step.of);
         net.begin(&step.name(), 0);
         if let Some(share) = step.share {
             nodes.retain(|node| step.action != Action::Crash || net.is_up(*node));
@@ -73,7 +74,8 @@ impl Run<'_> {
         let every = step.every.unwrap_or(1.0);
         let [beats, away] = [step.length().as_secs_f64(), step.down.unwrap_or(10.0)]
             .map(|secs| (secs / every).ceil() as usize);
-        let (mut ticks, mut down) = (tokio::time::interval(Duration::from_secs_f64(every)), VecDeque::new());
+        let mut ticks = tokio::time::interval(Duration::from_secs_f64(every));
+        let mut down = VecDeque::new();
         for beat in 0..beats + away {
             ticks.tick().await;
             if let Some(node) = self.pick_up(nodes, dice).filter(|_| beat < beats) {

@@ -36,11 +36,15 @@ impl Run<'_> {
         round: usize,
         operation: impl AsyncFn(&mut Dice, &mut Event) -> Result<()>,
     ) -> Vec<Event> {
-        let (name, levels, mut all) = (step.name(), step.concurrency(), Vec::new());
+        let name = step.name();
+        let levels = step.concurrency();
+        let mut all = Vec::new();
         self.net.begin(&name, levels.len() * step.count());
         for level in &levels {
-            let (started, first, operation, name) =
-                (tokio::time::Instant::now(), round * step.count() + all.len(), &operation, &name);
+            let started = tokio::time::Instant::now();
+            let first = round * step.count() + all.len();
+            let operation = &operation;
+            let name = &name;
             let one = |number: usize| async move {
                 if let Some(rate) = step.rate {
                     tokio::time::sleep_until(started + Duration::from_secs_f64(number as f64 / rate)).await;
@@ -102,7 +106,8 @@ impl Run<'_> {
     pub(super) async fn lookups(&self, step: &Step) -> Result<()> {
         self.look_up(step, 0).await?;
         if let [target] = self.net.layout().members(&step.to)[..] {
-            let (plan, network) = (self.net.plan(), &self.net.layout().network);
+            let plan = self.net.plan();
+            let network = &self.net.layout().network;
             let mut closest: Vec<_> = (0..self.net.size()).filter(|node| self.net.is_up(*node)).collect();
             closest.sort_by_cached_key(|node| {
                 unstable::distance(plan.nodes[*node].seed, network, plan.nodes[target].did).ok()
@@ -115,7 +120,8 @@ impl Run<'_> {
 
     /// Rounds of lookups, until one has enough success.
     pub(super) async fn recover(&self, step: &Step) -> Result<()> {
-        let (started, fault) = (Instant::now(), *self.last_fault.lock());
+        let started = Instant::now();
+        let fault = *self.last_fault.lock();
         for round in 0.. {
             if self.look_up(step, round).await? >= Some(step.success.unwrap_or(0.99)) {
                 self.report(&step.name(), [("seconds", Some(fault.elapsed().as_secs_f64()))]);
@@ -129,9 +135,11 @@ impl Run<'_> {
     }
 
     pub(super) async fn calls(&self, step: &Step) -> Result<()> {
-        let (layout, kind) = (self.net.layout(), step.kind(self.net.layout())?);
-        let (from, to, mut agents) =
-            (layout.members(&step.from), layout.members(&step.to), self.net.plan().agents(&kind));
+        let layout = self.net.layout();
+        let kind = step.kind(self.net.layout())?;
+        let from = layout.members(&step.from);
+        let to = layout.members(&step.to);
+        let mut agents = self.net.plan().agents(&kind);
         agents.retain(|(node, _)| to.contains(node));
         let skill = step.skill.as_deref().unwrap_or("echo");
         let call = async |dice: &mut Dice, event: &mut Event| {
@@ -159,12 +167,16 @@ impl Run<'_> {
 
     /// A search succeeds if it finds every agent that has the skill.
     pub(super) async fn searches(&self, step: &Step) -> Result<()> {
-        let (layout, plan) = (self.net.layout(), self.net.plan());
-        let (from, to, mut agents) =
-            (layout.members(&step.from), layout.members(&step.to), plan.agents(&step.kind(layout)?));
+        let layout = self.net.layout();
+        let plan = self.net.plan();
+        let from = layout.members(&step.from);
+        let to = layout.members(&step.to);
+        let mut agents = plan.agents(&step.kind(layout)?);
         agents.retain(|(node, _)| to.contains(node));
         let stuffed: HashSet<_> = plan.agents(&Kind::Stuffed).iter().map(|(_, role)| role.did).collect();
-        let (recalls, outranked, seen) = (Mutex::new(Vec::new()), AtomicUsize::new(0), AtomicUsize::new(0));
+        let recalls = Mutex::new(Vec::new());
+        let outranked = AtomicUsize::new(0);
+        let seen = AtomicUsize::new(0);
         let search = async |dice: &mut Dice, event: &mut Event| {
             let ((_, role), searcher) =
                 dice.pick(&agents).zip(self.pick_up(&from, dice)).ok_or_else(nobody)?;
@@ -176,10 +188,8 @@ impl Run<'_> {
                 .map(|(_, other)| other.did)
                 .collect();
             let hits = found.iter().filter(|did| wanted.contains(did)).count();
-            let (cheat, last) = (
-                found.iter().position(|did| stuffed.contains(did)),
-                found.iter().rposition(|did| wanted.contains(did)),
-            );
+            let cheat = found.iter().position(|did| stuffed.contains(did));
+            let last = found.iter().rposition(|did| wanted.contains(did));
             seen.fetch_add(cheat.is_some().into(), Ordering::Relaxed);
             outranked.fetch_add(
                 cheat.is_some_and(|cheat| last.is_none_or(|last| cheat < last)).into(),
@@ -205,15 +215,17 @@ impl Run<'_> {
 
     /// Returns the share that found the newest record.
     async fn look_up(&self, step: &Step, round: usize) -> Result<Option<f64>> {
-        let (net, from, to) =
-            (self.net, self.net.layout().members(&step.from), self.net.layout().members(&step.to));
+        let net = self.net;
+        let from = self.net.layout().members(&step.from);
+        let to = self.net.layout().members(&step.to);
         // Any record will do of a node that is down.
         let newest = net
             .each(&to, async |node| {
                 Ok((node, net.ask::<Option<u64>>(node, Order::Sequence).await.ok().flatten()))
             })
             .await?;
-        let (forged, refused) = (AtomicUsize::new(0), AtomicUsize::new(0));
+        let forged = AtomicUsize::new(0);
+        let refused = AtomicUsize::new(0);
         let look = async |dice: &mut Dice, event: &mut Event| {
             for _ in 0..DRAWS {
                 let ((target, newest), asker) =

@@ -24,8 +24,10 @@ pub(super) struct Letter {
 
 impl Run<'_> {
     pub(super) async fn send(&self, step: &Step) -> Result<()> {
-        let (from, to) = (self.net.layout().members(&step.from), self.net.layout().members(&step.to));
-        let (wait, patience) = (step.wait.unwrap_or(State::Delivered), step.patience());
+        let from = self.net.layout().members(&step.from);
+        let to = self.net.layout().members(&step.to);
+        let wait = step.wait.unwrap_or(State::Delivered);
+        let patience = step.patience();
         let send = async |dice: &mut Dice, event: &mut Event| {
             let to = dice.pick(&to).ok_or_else(nobody)?;
             let from = self.pick_other(&from, to, dice).ok_or_else(nobody)?;
@@ -48,7 +50,9 @@ impl Run<'_> {
 
     /// Waits for every message that is owed: its recipient is up, and its sender or one mailbox that it went to.
     pub(super) async fn collect(&self, step: &Step) -> Result<()> {
-        let (net, letters, started) = (self.net, self.letters.lock().clone(), Instant::now());
+        let net = self.net;
+        let letters = self.letters.lock().clone();
+        let started = Instant::now();
         let keeps_mail = |host: &usize| {
             net.is_up(*host)
                 && net.layout().groups[net.plan().nodes[*host].group].serve.contains(&Service::Mailbox)
@@ -63,7 +67,8 @@ impl Run<'_> {
         if owed.is_empty() {
             self.mark(step, Event::SKIPPED, None);
         }
-        let (mut waiting, mut copies) = (owed.clone(), HashMap::new());
+        let mut waiting = owed.clone();
+        let mut copies = HashMap::new();
         loop {
             let nodes = Vec::from_iter(waiting.iter().map(|letter| letter.to).collect::<BTreeSet<_>>());
             for inbox in net
@@ -123,8 +128,8 @@ mod tests {
             [[step]]\ndo = 'send'\nfrom = 'a'\nto = 'b'\ncount = 1\ntimeout = 0.5\nretries = 1\n\
             [[step]]\ndo = 'heal'\n[[step]]\ndo = 'collect'\n";
         let folder = tempfile::tempdir().unwrap();
-        let (path, options) =
-            (folder.path().join("s.toml"), Options { out: folder.path().into(), ..Options::default() });
+        let path = folder.path().join("s.toml");
+        let options = Options { out: folder.path().into(), ..Options::default() };
         std::fs::write(&path, scenario).unwrap();
         let experiment = Experiment::new(Scenario::read(&path, &[]).unwrap(), options);
         let figures = experiment.run(std::future::pending()).await.unwrap().points.remove(0).figures;

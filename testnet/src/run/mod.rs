@@ -8,7 +8,8 @@ mod timeline;
 
 use std::{path::PathBuf, sync::Arc};
 
-use keryx_node::{Code, Hash, Result, support::io_error};
+use keryx_io::file::io_error;
+use keryx_node::{Code, Hash, Result};
 use serde_json::json;
 use tokio::sync::watch;
 
@@ -61,8 +62,9 @@ impl Experiment {
     /// Runs it, and writes `summary.json`, `events.csv` and `report.html`. If `stop` ends first, the
     /// nodes are stopped and deleted, and the error is `cancelled`.
     pub async fn run(&self, stop: impl Future<Output = ()>) -> Result<Summary> {
-        let (options, mut scripts, mut stop) =
-            (&self.options, self.scenario.scripts()?, std::pin::pin!(stop));
+        let options = &self.options;
+        let mut scripts = self.scenario.scripts()?;
+        let mut stop = std::pin::pin!(stop);
         if options.model_url.is_some() != options.model.is_some() {
             return Err(Code::InvalidInput.because("give both a model's URL and its name, or neither"));
         }
@@ -85,7 +87,8 @@ impl Experiment {
             Some(path) => Some(Arc::new(Tape::replay(path)?)),
             None => Some(Arc::new(Tape::record(options.out.join("model.jsonl"), options.resume)?)),
         };
-        let (repeats, mut records) = (self.scenario.sweep.repeats.unwrap_or(1), Vec::new());
+        let repeats = self.scenario.sweep.repeats.unwrap_or(1);
+        let mut records = Vec::new();
         for (script, repeat) in
             scripts.iter().flat_map(|script| (0..repeats).map(move |repeat| (script, repeat)))
         {
@@ -114,7 +117,8 @@ impl Experiment {
         tape: Option<Arc<Tape>>,
         stop: impl Future<Output = ()>,
     ) -> Result<Record> {
-        let (seed, value) = (script.layout.seed, script.value.as_ref().map(plain).unwrap_or_default());
+        let seed = script.layout.seed;
+        let value = script.value.as_ref().map(plain).unwrap_or_default();
         let desk = script
             .model
             .clone()

@@ -20,25 +20,31 @@ use crate::{
 
 impl Run<'_> {
     pub(super) async fn queries(&self, step: &Step) -> Result<()> {
-        let (net, name) = (self.net, step.name());
+        let net = self.net;
+        let name = step.name();
         let desk = self.desk.as_ref().ok_or_else(|| Code::InvalidInput.because("queries need a [model]"))?;
-        let (users, services) = (net.layout().members(&step.from), net.plan().agents(&Kind::Service));
+        let users = net.layout().members(&step.from);
+        let services = net.plan().agents(&Kind::Service);
         let mut events = Vec::new();
         net.begin(&name, step.count());
         for (user, query) in
             agora::queries(step.skew, users.len(), step.count(), &mut Dice::new(net.layout().seed, &name, 0))
         {
-            let (user, (node, service), at, began) =
-                (users[user], services[query.service], self.now(), Instant::now());
+            let user = users[user];
+            let (node, service) = services[query.service];
+            let at = self.now();
+            let began = Instant::now();
             let order = Order::Query {
                 to: service.did,
                 task: query.task,
                 request: query.request.clone(),
                 patience: step.patience(),
             };
-            let (answer, took) = (net.ask::<(Value, bool)>(user, order).await, began.elapsed());
+            let answer = net.ask::<(Value, bool)>(user, order).await;
+            let took = began.elapsed();
             let nodes: Vec<_> = services.iter().map(|(node, _)| *node).chain([user]).collect();
-            let (notes, spent) = (self.collect_notes(&nodes).await?, desk.settle()?);
+            let notes = self.collect_notes(&nodes).await?;
+            let spent = desk.settle()?;
             let all_by_routine = notes.iter().all(|note| note.is_negotiation || note.by_routine);
             events.push(Event {
                 at,

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use keryx_node::{Code, Error, Result, support};
+use keryx_node::{Code, Error, Result};
+use keryx_text::line_of;
 use serde::{Deserialize, de::IgnoredAny};
 use toml::{Spanned, Value};
 
@@ -113,7 +114,7 @@ impl Scenario {
             Some(keys) => of_key(keys.get_ref()).or(Some(keys.span().start)),
             None => toml::from_str(&self.text).ok().and_then(|keys| of_key(&keys)),
         };
-        let line = support::line_of(&self.text, offset.unwrap_or(0));
+        let line = line_of(&self.text, offset.unwrap_or(0));
         Code::InvalidInput.because(format_args!("{}, line {line}: {cause}", self.path.display()))
     }
 }

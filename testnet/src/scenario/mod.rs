@@ -9,7 +9,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use keryx_node::{Code, Error, Limits, Result, support};
+use keryx_io::file::read_text;
+use keryx_meta_protocol::json;
+use keryx_node::{Code, Error, Limits, Result};
+use keryx_text::parse_toml;
 use serde::{Deserialize, de::IgnoredAny};
 pub(crate) use step::{Action, Step};
 use toml::{Value, de::DeTable};
@@ -82,7 +85,7 @@ struct File {
     quic: bool,
     network: Option<String>,
     listen: Option<IpAddr>,
-    #[serde(default, deserialize_with = "support::one_or_many")]
+    #[serde(default, deserialize_with = "keryx_text::one_or_many")]
     join: Vec<String>,
     #[serde(default)]
     limits: Limits,
@@ -111,8 +114,8 @@ impl Scenario {
     /// Reads and checks a file. Each of `settings` is `NAME=VALUE` for one of its parameters; for the
     /// swept one, the values are separated by commas.
     pub fn read(path: &Path, settings: &[String]) -> Result<Self> {
-        let text = support::read(path)?;
-        let Head { version, params } = support::parse_toml(&text, path)?;
+        let text = read_text(path)?;
+        let Head { version, params } = parse_toml(&text, path)?;
         let mut scenario =
             Self { path: path.into(), text, params, sweep: Sweep::default(), declared: Vec::new() };
         // Before all else, since a later version may have other keys.
@@ -149,7 +152,7 @@ impl Scenario {
             }
             false => error,
         };
-        scenario.sweep = support::parse_toml::<File>(&scenario.fill(None), path).map_err(explain)?.sweep;
+        scenario.sweep = parse_toml::<File>(&scenario.fill(None), path).map_err(explain)?.sweep;
         scenario.declared.clone_from(&scenario.sweep.values);
         if let Some(values) = scenario.sweep.param.as_deref().and_then(|param| given.remove(param)) {
             scenario.sweep.values = values.iter().map(|value| scenario.as_declared(value)).collect();
@@ -233,7 +236,7 @@ impl Scenario {
 
     fn script(&self, value: Option<Value>) -> Result<Script> {
         let text = self.fill(value.as_ref());
-        let mut file: File = support::parse_toml(&text, &self.path)?;
+        let mut file: File = parse_toml(&text, &self.path)?;
         for value in file
             .expect
             .iter_mut()
@@ -269,7 +272,7 @@ fn restore_digits(steps: &mut [Step], text: &str) {
         let written =
             file.get_ref().get("step").and_then(|steps| steps.get_ref().get(index)?.get_ref().get("request"));
         if let (Some(request), Some(written)) = (&mut step.request, written) {
-            support::restore_digits(request, written.get_ref());
+            keryx_text::restore_digits(request, written.get_ref());
         }
     }
 }
@@ -278,8 +281,7 @@ fn restore_digits(steps: &mut [Step], text: &str) {
 fn is_same(left: &Value, right: &Value) -> bool {
     let as_json =
         |value| serde_json::from_str::<serde_json::Number>(&plain(value)).map(serde_json::Value::from).ok();
-    plain(left) == plain(right)
-        || as_json(left).zip(as_json(right)).is_some_and(|(a, b)| support::equal_json(&a, &b))
+    plain(left) == plain(right) || as_json(left).zip(as_json(right)).is_some_and(|(a, b)| json::equal(&a, &b))
 }
 
 fn number(value: &Value) -> Option<f64> {

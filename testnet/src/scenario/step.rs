@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use keryx_node::{State, support};
+use keryx_node::State;
+use keryx_text::check_name;
 use serde::{Deserialize, Deserializer};
 
 use crate::{
@@ -47,11 +48,11 @@ pub(crate) struct Step {
     name: Option<String>,
     #[serde(default)]
     pub(crate) background: bool,
-    #[serde(default, deserialize_with = "support::one_or_many")]
+    #[serde(default, deserialize_with = "keryx_text::one_or_many")]
     pub(crate) from: Vec<String>,
-    #[serde(default, deserialize_with = "support::one_or_many")]
+    #[serde(default, deserialize_with = "keryx_text::one_or_many")]
     pub(crate) to: Vec<String>,
-    #[serde(default, deserialize_with = "support::one_or_many")]
+    #[serde(default, deserialize_with = "keryx_text::one_or_many")]
     pub(crate) of: Vec<String>,
     count: Option<usize>,
     #[serde(default, deserialize_with = "levels")]
@@ -159,7 +160,7 @@ impl Step {
 
     /// A flaw has the key that it is in.
     pub(super) fn check(&self, layout: &Layout, has_model: bool) -> Result<(), (&'static str, String)> {
-        support::check_name("a step", &self.name()).map_err(|error| ("name", error.message().into()))?;
+        check_name("a step", &self.name()).map_err(|error| ("name", error.message().into()))?;
         for (key, names) in [("from", &self.from), ("to", &self.to), ("of", &self.of)] {
             layout.check_groups(names).map_err(|cause| (key, cause))?;
         }
@@ -199,7 +200,8 @@ impl Step {
         };
         let shared = layout.groups.iter().any(|group| group.agents.get("service") > Some(&1));
         let is = |action| self.action == action;
-        let (from, to) = (layout.members(&self.from), layout.members(&self.to));
+        let from = layout.members(&self.from);
+        let to = layout.members(&self.to);
         let holders = layout.groups.iter().filter(|group| group.can_be_dialled());
         let all_hold = layout.join.is_empty()
             && holders.clone().map(|group| group.nodes).sum::<usize>() <= REPLICAS + 1

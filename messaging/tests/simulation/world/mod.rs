@@ -110,10 +110,8 @@ impl World {
     pub(crate) fn new(seed: u64, fault: Option<Fault>) -> Self {
         let mut rng = StdRng::seed_from_u64(seed);
         // Tight quotas in some runs, so that mail has to wait for room.
-        let (inbox, mailbox) = (
-            if rng.random_bool(0.3) { 1200 } else { 1 << 30 },
-            if rng.random_bool(0.3) { 800 } else { 1 << 30 },
-        );
+        let inbox = if rng.random_bool(0.3) { 1200 } else { 1 << 30 };
+        let mailbox = if rng.random_bool(0.3) { 800 } else { 1 << 30 };
         let mut world = Self {
             machines: std::array::from_fn(|_| Machine::new(rng.random_range(Duration::ZERO..MOST_SKEW))),
             rng,
@@ -137,7 +135,8 @@ impl World {
 
     pub(crate) fn run(mut self) {
         // Runs differ in kind: without a fast network few get far, and with a live path few need a mailbox.
-        let (haste, meet) = (self.rng.random_range(0.0..0.4), self.rng.random_bool(0.5));
+        let haste = self.rng.random_range(0.0..0.4);
+        let meet = self.rng.random_bool(0.5);
         for _ in 0..self.rng.random_range(50..300) {
             self.step(meet);
             if self.rng.random_bool(haste) {
@@ -183,8 +182,9 @@ impl World {
     }
 
     fn step(&mut self, meet: bool) {
-        let (machine, agent, host) =
-            (self.rng.random_range(0..4), self.rng.random_range(0..2), HOSTS[self.rng.random_range(0..2)]);
+        let machine = self.rng.random_range(0..4);
+        let agent = self.rng.random_range(0..2);
+        let host = HOSTS[self.rng.random_range(0..2)];
         match self.rng.random_range(0..200) {
             0..22 => self.send(),
             22..36 if meet => self.offer_live(agent),
@@ -244,8 +244,9 @@ impl World {
 
     fn send(&mut self) {
         self.numbered += 1;
-        let (number, brief, is_file) =
-            (self.numbered, self.rng.random_bool(0.12), self.rng.random_bool(0.15));
+        let number = self.numbered;
+        let brief = self.rng.random_bool(0.12);
+        let is_file = self.rng.random_bool(0.15);
         let manifest =
             Manifest { name: number.to_string(), size: 1, hashes: Hash::of(b"f").as_bytes()[..].into() };
         let oversized = self.rng.random_bool(0.08);
@@ -268,8 +269,10 @@ impl World {
     }
 
     fn acknowledge_one(&mut self) {
-        let (bob, now) = (&mut self.machines[BOB], self.now);
-        let (unread, now) = (inbox::unacknowledged(&bob.synced, DIDS[BOB], 0, 1000).unwrap(), bob.clock(now));
+        let bob = &mut self.machines[BOB];
+        let now = self.now;
+        let unread = inbox::unacknowledged(&bob.synced, DIDS[BOB], 0, 1000).unwrap();
+        let now = bob.clock(now);
         let whole = |id: &MessageId| !inbox::is_arriving(&bob.synced, DIDS[BOB], *id).unwrap();
         if let Some(id) = unread.iter().map(|(_, mail)| mail.id(DIDS[BOB])).find(whole)
             && bob.write(|txn| inbox::acknowledge(txn, DIDS[BOB], id, now)).is_ok()
@@ -347,7 +350,8 @@ impl World {
     }
 
     fn open_mailboxes(&mut self, host: usize) {
-        let (expires, quota) = (self.now + 4 * WEEK, self.quota);
+        let expires = self.now + 4 * WEEK;
+        let quota = self.quota;
         self.machines[host]
             .write(|txn| {
                 DIDS.iter().try_for_each(|did| mailbox::register(txn, *did, &Blob::default(), expires, quota))

@@ -14,7 +14,8 @@ use super::{ALICE, BOB, DIDS, Effect, Fault, Note, Packet, WEEK, World, lane};
 
 impl World {
     pub(super) fn offer_live(&mut self, agent: usize) {
-        let (from, to) = (DIDS[agent], DIDS[1 - agent]);
+        let from = DIDS[agent];
+        let to = DIDS[1 - agent];
         if agent == ALICE {
             self.machines[ALICE].write(|txn| outbox::open_live(txn, from, to)).unwrap();
             self.sync(ALICE);
@@ -33,7 +34,8 @@ impl World {
     }
 
     pub(super) fn deposit(&mut self, agent: usize, host: usize) {
-        let (db, lane) = (&self.machines[agent].synced, &mut self.lanes[host - 2]);
+        let db = &self.machines[agent].synced;
+        let lane = &mut self.lanes[host - 2];
         let (parcel, expires, note) = if agent == BOB {
             let parcel = Parcel {
                 receipts: inbox::owed(db, DIDS[BOB], DIDS[ALICE], None).unwrap(),
@@ -79,8 +81,9 @@ impl World {
     }
 
     pub(super) fn check_deposits(&mut self, host: usize) {
-        let (lane, alice, at_host) =
-            (self.lanes[host - 2].clone(), &self.machines[ALICE].synced, &self.machines[host].synced);
+        let lane = self.lanes[host - 2].clone();
+        let alice = &self.machines[ALICE].synced;
+        let at_host = &self.machines[host].synced;
         let missing = |digest| !mailbox::holds(at_host, DIDS[BOB], digest).unwrap();
         let envelopes: Vec<_> = outbox::deposits(alice, &lane, 0, 1000)
             .unwrap()
@@ -143,7 +146,8 @@ impl World {
         if self.cut_off[from] || self.cut_off[to] {
             return;
         }
-        let (now, quota) = (self.machines[to].clock(self.now), self.quota);
+        let now = self.machines[to].clock(self.now);
+        let quota = self.quota;
         let reply = match packet {
             Packet::Live(parcel) => {
                 let paid = Parcel { receipts: parcel.receipts.clone(), ..Parcel::default() };
@@ -214,7 +218,9 @@ impl World {
         if self.fault == Some(Fault::OrderIsIgnored) {
             parcel.messages.iter_mut().for_each(|message| message.after = None);
         }
-        let (to, from, now) = (DIDS[agent], DIDS[1 - agent], self.machines[agent].clock(self.now));
+        let to = DIDS[agent];
+        let from = DIDS[1 - agent];
+        let now = self.machines[agent].clock(self.now);
         let arrival = Arrival { from, to, path, admission: Admission::Allowed, room: self.room };
         let rule = |txn: &mut Txn<'_>| {
             let changed = outbox::apply(txn, to, from, &parcel.receipts, path)?;
@@ -222,7 +228,8 @@ impl World {
                 inbox::abandon(txn, to, from, notice.position)?;
             }
             let intake = inbox::receive(txn, &arrival, parcel.messages, now)?;
-            let (mut receipts, mut deferred) = (intake.receipts, intake.deferred.is_some());
+            let mut receipts = intake.receipts;
+            let mut deferred = intake.deferred.is_some();
             for chunks in parcel.chunks.chunk_by(|one, next| one.position == next.position) {
                 match inbox::wants(txn, to, from, chunks)? {
                     Wanted::Yes(id, new) => receipts.extend(inbox::chunks_synced(txn, to, id, &new)?),

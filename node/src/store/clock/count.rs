@@ -221,7 +221,8 @@ mod tests {
 
     #[test]
     fn a_second_jump_is_doubted_as_long_as_the_first_and_sleep_is_no_jump() {
-        let (mut count, wrong) = (Count::from(START), START + 9000 * HOUR);
+        let mut count = Count::from(START);
+        let wrong = START + 9000 * HOUR;
         for (wall, hour) in [(wrong, 0), (START, 23), (wrong, 24), (wrong, 47)] {
             count.watch(wall + hour * HOUR, hour * HOUR);
         }

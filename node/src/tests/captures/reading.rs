@@ -11,16 +11,11 @@ use keryx_messaging::{
     mailbox::Login,
 };
 use keryx_meta_protocol::{Document, negotiation::Move};
+use keryx_wire::{Ask, Frame, Reply, Request, Response};
 use minicbor::{Decode, Encode};
 
 use super::{Capture, Link, tap::NETWORK};
-use crate::{
-    home::Secrets,
-    link::{
-        offline,
-        wire::{Ask, Frame, Reply, Request, Response},
-    },
-};
+use crate::{home::Secrets, link::offline};
 
 struct Reading<'a> {
     capture: &'a Capture,
@@ -112,9 +107,11 @@ impl<'a> Reading<'a> {
             Ask::Deliver(parcel) => self.parcel(&parcel),
             Ask::Call(call) => self.text(&call.body),
             Ask::Negotiate(_, Move::Propose(text)) => self.document(&text),
-            Ask::Present(papers) => {
+            Ask::Present(presentation) => {
                 self.note(
-                    &papers.credential.map(|text| Credential::verify(&text, self.capture.time).unwrap()),
+                    &presentation
+                        .credential
+                        .map(|text| Credential::verify(&text, self.capture.time).unwrap()),
                 );
             }
             _ => {}

@@ -1,26 +1,22 @@
 //! Three real nodes that do a little of everything, while their links are tapped.
 
 use data_encoding::HEXLOWER;
+use keryx_wire::{Frame, Request, WINDOW};
 
 use super::{
-    super::*,
     Capture, Link,
     tap::{NETWORK, TAPES},
 };
-use crate::{
-    Document, Message,
-    link::{
-        offline,
-        wire::{Frame, Request, WINDOW},
-    },
-};
+use crate::{Document, Message, link::offline, tests::*};
 
 pub(super) async fn record() -> Capture {
     let host = Member::new(|node| node.network(NETWORK).listen("127.0.0.1:0").serve(Service::Mailbox)).await;
     let address = host.address();
     let joined = |node: Builder| node.network(NETWORK).listen("127.0.0.1:0").join(&address);
-    let (alice, bob) = (Member::new(joined).await.ready().await, Member::new(joined).await.ready().await);
-    let (owner, to) = (OwnerKey::generate(None), bob.did());
+    let alice = Member::new(joined).await.ready().await;
+    let bob = Member::new(joined).await.ready().await;
+    let owner = OwnerKey::generate(None);
+    let to = bob.did();
     employ(&owner, &alice, "buyer").await;
     live(&alice, &bob).await;
 
@@ -38,7 +34,8 @@ pub(super) async fn record() -> Capture {
 
     let members = [("host", host), ("alice", alice), ("bob", bob)];
     let describe = |(name, member): &(&str, Member)| {
-        let (peer, keys) = (member.core().net.id.to_bytes(), member.state().secrets().encode());
+        let peer = member.core().net.id.to_bytes();
+        let keys = member.state().secrets().encode();
         (name.to_string(), (HEXLOWER.encode(&peer), HEXLOWER.encode(&keys)))
     };
     Capture { links: links(&members), nodes: members.iter().map(describe).collect(), time: Timestamp::now() }

@@ -4,7 +4,7 @@ use keryx_discovery::Topic;
 use keryx_identity::Hash;
 
 use super::*;
-use crate::{Document, Message, Who, discovery::directory, store::tables::LENT};
+use crate::{Document, Message, Who, discovery::LENT};
 
 const ECHO: Option<&str> = Some("function handle(request) { return request }");
 
@@ -14,7 +14,7 @@ fn prose(text: &str) -> Document {
 
 async fn is_announced(member: &Member, hash: Hash) -> bool {
     let topic = Topic::protocol(&member.core().config.network, &hash);
-    !directory::read(member.core(), topic).await.unwrap().is_empty()
+    !member.core().directory.read(topic).await.unwrap().is_empty()
 }
 
 /// Returns once a node has posted the pointers to all that it had before, as it posts them together.
@@ -23,7 +23,7 @@ async fn settle(member: &Member) {
     agent.allow(Who::Anyone).await.unwrap();
     let marker = prose(&agent.did().to_string());
     agent.add_protocol(&marker, ECHO).await.unwrap();
-    until(async || member.core().documents.contains(&marker.hash())).await;
+    until(async || member.core().documents.is_posted(&marker.hash())).await;
     assert!(is_announced(member, marker.hash()).await);
 }
 
@@ -32,7 +32,8 @@ async fn a_closed_agents_documents_reach_only_the_callers_that_it_allows() {
     let clerk = Clerk::renaming();
     let model = ScriptedModel::start(move |asked| Clerk::renaming().answer(asked)).unwrap();
     let bob = Member::new(|node| node.listen("127.0.0.1:0").model(endpoint(&model))).await;
-    let (alice, eve) = (Member::joining(&bob).await, Member::joining(&bob).await);
+    let alice = Member::joining(&bob).await;
+    let eve = Member::joining(&bob).await;
     bob.serve(weather(&Arc::default())).await.unwrap();
     bob.allow(alice.did()).await.unwrap();
     let added = prose("The diary.");
@@ -62,7 +63,8 @@ async fn a_closed_agents_documents_reach_only_the_callers_that_it_allows() {
 #[tokio::test]
 async fn a_closed_caller_lends_its_documents_to_the_agent_that_it_calls() {
     let bob = Server::new(|_| Says::Text("Done.".into())).await;
-    let (alice, eve) = (Member::joining(&bob).await, Member::joining(&bob).await);
+    let alice = Member::joining(&bob).await;
+    let eve = Member::joining(&bob).await;
     for durable in [false, true] {
         let base = prose(&format!("Private terms, {durable}."));
         let built = prose(&format!("---\nimports: [\"{}\"]\n---\nDo it.", base.hash()));
@@ -113,7 +115,7 @@ async fn a_stranger_cannot_import_a_closed_agents_document_through_an_open_one()
     closed.add_protocol(&diary, ECHO).await.unwrap();
     let eve = Member::joining(&bob).await;
     let prying = prose(&format!("---\nimports: [\"{}\"]\n---\nQuote the import.", diary.hash()));
-    crate::discovery::documents::keep(eve.core(), &prying, |_| ()).await.unwrap();
+    eve.core().documents.keep(&prying, |_| ()).await.unwrap();
     let called = eve.call_protocol(bob.did(), prying.hash(), json!("now")).await;
     assert_fails(called, Code::NotFound, "an import is missing");
 }

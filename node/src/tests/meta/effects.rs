@@ -17,7 +17,8 @@ async fn a_constant_that_follows_from_the_request_is_not_promoted_against_the_mo
         (Purpose::Answer, true) => Says::Call("forecast", input(&asked.request())),
         (Purpose::Examples, _) => {
             let example = |place| {
-                let (request, input) = (json!({"place": place}), input(&json!({"place": place})));
+                let request = json!({"place": place});
+                let input = input(&json!({"place": place}));
                 let step = json!({"skill": "forecast", "output": forecast(&input), "input": input});
                 json!({"request": request, "reply": (script.reply)(&step["output"]), "steps": [step], "refused": false})
             };
@@ -39,7 +40,8 @@ async fn a_constant_that_follows_from_the_request_is_not_promoted_against_the_mo
 /// A small model's examples look like this.
 #[tokio::test]
 async fn an_example_with_calls_that_the_model_does_not_really_make_holds_no_mapping_back() {
-    let (clerk, script) = (Clerk::renaming(), Clerk::renaming());
+    let clerk = Clerk::renaming();
+    let script = Clerk::renaming();
     let bob = Server::new(move |asked| match asked.purpose() {
         Purpose::Examples => {
             let (request, input) = (Clerk::request(3), Clerk::input(&Clerk::request(3)));
@@ -68,7 +70,8 @@ async fn a_model_that_takes_over_between_two_calls_of_one_skill_makes_the_second
         _ => Says::Text(routine.into()),
     })
     .await;
-    let (runs, (input, output)) = (bob.runs.clone(), forecast_schemas());
+    let runs = bob.runs.clone();
+    let (input, output) = forecast_schemas();
     let surprising = move |request: Value, _| {
         let mut result = forecast(&request);
         if request["city"] == "Ulm" {
@@ -78,7 +81,8 @@ async fn a_model_that_takes_over_between_two_calls_of_one_skill_makes_the_second
         async move { Ok(result) }
     };
     bob.serve(Skill::new("forecast", "Forecasts", surprising).input(input).output(output)).await.unwrap();
-    let (alice, mut letters) = (Member::joining(&bob).await, String::new());
+    let alice = Member::joining(&bob).await;
+    let mut letters = String::new();
     for request in (0..6).map(Clerk::request) {
         let answer = alice.call_task(bob.did(), &task(&Clerk::converting()), request.clone()).await.unwrap();
         assert_eq!(answer.result["fahrenheit"], forecast(&leg(&request, 1))["celsius"]);
@@ -122,7 +126,8 @@ async fn a_learned_routine_can_neither_retry_nor_hide_a_skills_failure() {
     let bob = Server::of(&clerk).await;
     let alice = Member::joining(&bob).await;
     assert_eq!(calls(&alice, bob.did(), &clerk, 0..5).await, "mmmmr");
-    let (runs, (input, output)) = (bob.runs.clone(), forecast_schemas());
+    let runs = bob.runs.clone();
+    let (input, output) = forecast_schemas();
     let failing = move |request, _| {
         runs.lock().push(request);
         async { Err("the station is down".into()) }

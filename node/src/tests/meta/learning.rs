@@ -11,7 +11,8 @@ use super::*;
 async fn a_field_mapping_is_free_from_the_fourth_call_and_after_a_restart() {
     let clerk = Clerk::renaming();
     let bob = Server::of(&clerk).await;
-    let (alice, hash) = (Member::joining(&bob).await, Some(task(&clerk).document().hash()));
+    let alice = Member::joining(&bob).await;
+    let hash = Some(task(&clerk).document().hash());
     let mut answers = Vec::new();
     for number in 0..8 {
         answers.push(call(&alice, bob.did(), &clerk, Clerk::request(number)).await);
@@ -27,9 +28,11 @@ async fn a_field_mapping_is_free_from_the_fourth_call_and_after_a_restart() {
     );
     assert_eq!(bob.runs.lock().len(), 8, "verification ran a skill");
 
-    let (alice, bob) = (alice.restart(|node| node).await, bob.restart(|node| node).await);
+    let alice = alice.restart(|node| node).await;
+    let bob = bob.restart(|node| node).await;
     assert_eq!(calls(&alice, bob.did(), &clerk, 8..10).await, "rr");
-    let (learned, each) = (bob.learned().await, (TOKENS.0 + TOKENS.1) as i64);
+    let learned = bob.learned().await;
+    let each = (TOKENS.0 + TOKENS.1) as i64;
     assert_eq!((learned.routine_answers, learned.model_answers, learned.model_calls), (7, 3, 7));
     assert_eq!((learned.model_calls_saved, learned.tokens_saved), (13, 13 * each));
     assert_eq!(
@@ -42,7 +45,8 @@ async fn a_field_mapping_is_free_from_the_fourth_call_and_after_a_restart() {
 async fn other_units_get_a_written_routine_and_a_newcomer_adopts_it_without_negotiating() {
     let clerk = Clerk::converting();
     let bob = Server::of(&clerk).await;
-    let (alice, carol) = (Member::joining(&bob).await, Member::joining(&bob).await);
+    let alice = Member::joining(&bob).await;
+    let carol = Member::joining(&bob).await;
     assert_eq!(calls(&alice, bob.did(), &clerk, 0..7).await, "mmmmrrr");
     assert_eq!((bob.learned().await.routines[0].origin, bob.runs.lock().len()), (Origin::Written, 7));
     assert_eq!(calls(&carol, bob.did(), &clerk, 0..3).await, "rrr");
@@ -65,7 +69,8 @@ async fn other_units_get_a_written_routine_and_a_newcomer_adopts_it_without_nego
 async fn outside_its_guard_the_model_answers_and_the_guard_widens_for_that_caller_alone() {
     let clerk = Clerk::renaming();
     let bob = Server::of(&clerk).await;
-    let (alice, carol) = (Member::joining(&bob).await, Member::joining(&bob).await);
+    let alice = Member::joining(&bob).await;
+    let carol = Member::joining(&bob).await;
     assert_eq!(calls(&alice, bob.did(), &clerk, 0..4).await, "mmmr");
     let odd = [
         json!({"place": "Oslo", "ahead": -2}),
@@ -87,12 +92,14 @@ async fn outside_its_guard_the_model_answers_and_the_guard_widens_for_that_calle
 
 #[tokio::test]
 async fn a_routine_from_one_callers_requests_serves_only_that_caller_without_examples() {
-    let (clerk, script) = (Clerk::renaming(), Clerk::renaming());
+    let clerk = Clerk::renaming();
+    let script = Clerk::renaming();
     let bob = Server::new(move |asked| {
         if asked.purpose() == Purpose::Examples { Says::Text("No.".into()) } else { script.answer(asked) }
     })
     .await;
-    let (alice, carol) = (Member::joining(&bob).await, Member::joining(&bob).await);
+    let alice = Member::joining(&bob).await;
+    let carol = Member::joining(&bob).await;
     assert_eq!(calls(&alice, bob.did(), &clerk, 0..4).await, "mmmr");
     assert_eq!(calls(&carol, bob.did(), &clerk, 0..4).await, "mmmr");
     assert!(!bob.learned().await.routines[0].shared);
@@ -105,7 +112,8 @@ async fn a_routine_that_fails_after_its_skill_ran_is_retired_and_the_skill_does_
         if (request.place === 'Ulm') throw new Error('a bug');
         return { fahrenheit: celsius * 9 / 5 + 32 };
     }";
-    let (clerk, stubborn) = (Clerk { routine, ..Clerk::converting() }, AtomicBool::new(true));
+    let clerk = Clerk { routine, ..Clerk::converting() };
+    let stubborn = AtomicBool::new(true);
     let script = clerk.clone();
     let bob =
         Server::new(move |asked| match asked.request()["place"] == "Ulm" && stubborn.swap(false, SeqCst) {
@@ -139,8 +147,10 @@ async fn a_change_of_the_skill_or_of_the_rules_retires_the_routine_and_another_s
 
 #[tokio::test]
 async fn a_spot_check_runs_no_skill_and_retires_a_routine_that_has_drifted() {
-    let (clerk, drifted) = (Clerk::renaming(), Arc::new(AtomicBool::new(false)));
-    let (script, flag) = (clerk.clone(), drifted.clone());
+    let clerk = Clerk::renaming();
+    let drifted = Arc::new(AtomicBool::new(false));
+    let script = clerk.clone();
+    let flag = drifted.clone();
     let script = move |asked: &Asked| match asked.results().last() {
         Some(_) if flag.load(SeqCst) => {
             Says::Text(json!({"temperature": 0, "outlook": "unknown"}).to_string())
@@ -198,7 +208,8 @@ async fn the_operators_rules_reach_the_routine_and_one_that_ignores_them_is_repa
 
 #[tokio::test]
 async fn the_operator_approves_disables_pins_replaces_and_forgets() {
-    let (clerk, script) = (Clerk::renaming(), Clerk::renaming());
+    let clerk = Clerk::renaming();
+    let script = Clerk::renaming();
     let bob = Server::with(move |asked| script.answer(asked), |node| node.approve_routines(true)).await;
     let alice = Member::joining(&bob).await;
     assert_eq!(
@@ -206,7 +217,8 @@ async fn the_operator_approves_disables_pins_replaces_and_forgets() {
         ("mmmmm", vec![Pending])
     );
     let learned = bob.learned().await;
-    let (id, protocol) = (learned.routines[0].id.to_string(), learned.protocol.to_string());
+    let id = learned.routines[0].id.to_string();
+    let protocol = learned.protocol.to_string();
     assert_fails(bob.control_routine("abcdef12", Control::Pin).await, Code::NotFound, "routine list");
     for (control, state, letters) in [
         (Control::Approve, Active, "rrrr"),
@@ -243,7 +255,8 @@ async fn the_operator_approves_disables_pins_replaces_and_forgets() {
 
 #[tokio::test]
 async fn when_only_the_caller_has_a_model_it_learns_the_routine() {
-    let (bob, runs) = (Member::alone().await, Arc::default());
+    let bob = Member::alone().await;
+    let runs = Arc::default();
     let to = bob.open_with(weather(&runs)).await;
     let plain = Member::joining(&bob).await;
     assert_fails(
@@ -264,7 +277,8 @@ async fn when_only_the_caller_has_a_model_it_learns_the_routine() {
 
 #[tokio::test]
 async fn strangers_documents_are_bounded_and_push_out_no_routine() {
-    let (clerk, script) = (Clerk::renaming(), Clerk::renaming());
+    let clerk = Clerk::renaming();
+    let script = Clerk::renaming();
     let bob = Server::with(
         move |asked| script.answer(asked),
         |node| node.limits(Limits { learned_protocols: 3, ..Limits::default() }),
@@ -290,7 +304,8 @@ async fn two_callers_who_ask_once_each_leave_a_routine_for_a_third_and_teach_it_
             if is_shown { Says::Text("No.".into()) } else { script.answer(asked) }
         })
         .await;
-        let (alice, mut letters) = (Member::joining(&bob).await, String::new());
+        let alice = Member::joining(&bob).await;
+        let mut letters = String::new();
         for number in 0..3 {
             let caller =
                 alice.node.add_agent(&format!("caller-{number}"), AgentOptions::default()).await.unwrap();
@@ -306,7 +321,8 @@ async fn two_callers_who_ask_once_each_leave_a_routine_for_a_third_and_teach_it_
 
 #[tokio::test]
 async fn no_routine_is_shared_that_would_answer_what_the_model_has_declined() {
-    let (clerk, script) = (Clerk::renaming(), Clerk::renaming());
+    let clerk = Clerk::renaming();
+    let script = Clerk::renaming();
     let bob = Server::new(move |asked| match asked.purpose() {
         Purpose::Answer if asked.request()["place"] == "Oslo" => {
             Says::Call("decline", json!({"reason": "no"}))

@@ -34,7 +34,8 @@ async fn no_wrong_routine_is_promoted_and_the_tries_are_bounded() {
 
 #[tokio::test]
 async fn a_routine_that_repeats_what_a_repair_showed_it_is_not_promoted() {
-    let (clerk, script) = (Clerk::converting(), Clerk::converting());
+    let clerk = Clerk::converting();
+    let script = Clerk::converting();
     let bob = Server::new(move |asked| match asked.purpose() {
         Purpose::Routine => {
             let shown = asked.said().into_iter().filter_map(|text| serde_json::from_str::<Value>(text.lines().next()?).ok());
@@ -59,7 +60,8 @@ async fn a_routine_that_repeats_what_a_repair_showed_it_is_not_promoted() {
 
 #[tokio::test]
 async fn one_slip_of_the_model_delays_a_mapping_and_is_not_part_of_it() {
-    let (clerk, script) = (Clerk::renaming(), Clerk::renaming());
+    let clerk = Clerk::renaming();
+    let script = Clerk::renaming();
     let has_slipped = AtomicBool::new(false);
     let bob = Server::new(move |asked| match script.answer(asked) {
         Says::Text(reply) if asked.request()["place"] == "Paris" && !has_slipped.swap(true, SeqCst) => {
@@ -92,7 +94,8 @@ async fn hidden_instructions_stay_data_and_run_no_skill_of_another_agent() {
         })
         .await;
     let wiped = Arc::new(AtomicU32::new(0));
-    let (vault, count) = (bob.node.add_agent("vault", AgentOptions::default()).await.unwrap(), wiped.clone());
+    let vault = bob.node.add_agent("vault", AgentOptions::default()).await.unwrap();
+    let count = wiped.clone();
     vault
         .serve(Skill::new("wipe", "Deletes everything", move |_, _| {
             std::future::ready(Ok(count.fetch_add(1, SeqCst).into()))
@@ -150,7 +153,9 @@ async fn a_model_cannot_report_success_for_a_skill_that_failed() {
 
 #[tokio::test]
 async fn a_slip_that_the_model_does_not_repeat_bars_no_written_routine() {
-    let (clerk, script, has_slipped) = (Clerk::converting(), Clerk::converting(), Mutex::new(false));
+    let clerk = Clerk::converting();
+    let script = Clerk::converting();
+    let has_slipped = Mutex::new(false);
     let bob = Server::new(move |asked| match script.answer(asked) {
         Says::Text(_) if !std::mem::replace(&mut has_slipped.lock(), true) => {
             Says::Text(r#"{"fahrenheit": 0}"#.into())

@@ -80,7 +80,8 @@ fn endpoint(model: &ScriptedModel) -> Endpoint {
 }
 
 fn weather(runs: &Arc<Mutex<Vec<Value>>>) -> Skill {
-    let (runs, (input, output)) = (runs.clone(), forecast_schemas());
+    let runs = runs.clone();
+    let (input, output) = forecast_schemas();
     let run = move |request: Value, _| {
         runs.lock().push(request.clone());
         async move { Ok(forecast(&request)) }

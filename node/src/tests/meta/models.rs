@@ -3,9 +3,9 @@
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use futures::future::join_all;
+use keryx_meta_protocol::model::Api;
 
 use super::*;
-use crate::model::Api;
 
 /// Says these in turn, and then the last for ever.
 fn in_turn(all: Vec<Says>) -> impl Fn(&Asked) -> Says {
@@ -34,14 +34,18 @@ async fn both_apis_carry_tools_results_keys_and_a_constrained_repair() {
                 script.answer(asked)
             }
         });
-        let (model, runs) = (model.unwrap(), Arc::default());
+        let model = model.unwrap();
+        let runs = Arc::default();
         let endpoint = Endpoint::with_key(model.url(), "m", Some(api), "sk-secret").unwrap();
         let bob = Member::new(|node| node.listen("127.0.0.1:0").model(endpoint)).await;
         let answer = call(&bob, bob.open_with(weather(&runs)).await, &clerk, Clerk::request(0)).await;
         assert_eq!((answer.model_calls, answer.tokens), (3, 1350));
 
         let [first, second, repair] = &model.asked()[..] else { panic!() };
-        let (head, first, second, repair) = (&first.head, &first.body, &second.body, &repair.body);
+        let head = &first.head;
+        let first = &first.body;
+        let second = &second.body;
+        let repair = &repair.body;
         if api == Api::OpenAi {
             assert!(
                 head.starts_with("POST /v1/chat/completions ")
@@ -152,7 +156,9 @@ async fn budgets_stop_a_caller_then_all_strangers_then_the_day_and_outlast_a_res
     let bob = Server::with(|_| text("Hello."), |node| node.limits(limits())).await;
     let alice = Member::joining(&bob).await;
     let add = async |name| alice.node.add_agent(name, AgentOptions::default()).await.unwrap();
-    let (first, second, friend) = (add("first").await, add("second").await, add("friend").await);
+    let first = add("first").await;
+    let second = add("second").await;
+    let friend = add("friend").await;
     bob.allow(friend.did()).await.unwrap();
 
     // All at once, so that none has been billed when the others start.
@@ -191,7 +197,8 @@ async fn an_ambiguous_request_gets_a_question_and_only_its_caller_can_go_on() {
         }
     })
     .await;
-    let (alice, carol) = (Member::joining(&bob).await, Member::joining(&bob).await);
+    let alice = Member::joining(&bob).await;
+    let carol = Member::joining(&bob).await;
     let typed =
         alice.call_task(bob.did(), &task(&clerk), json!({"place": "Springfield", "ahead": 1})).await.unwrap();
     let words = carol.ask(bob.did(), "Carol here: the weather in Springfield?").await.unwrap();
@@ -222,8 +229,10 @@ async fn an_ambiguous_request_gets_a_question_and_only_its_caller_can_go_on() {
 #[tokio::test]
 async fn the_calls_of_a_chain_share_one_model_budget() {
     let server = Server::new(|_| text("Warm.")).await;
-    let (alice, broker) = (Member::joining(&server).await, Member::joining(&server).await);
-    let (agent, to) = (broker.agent.clone(), server.did());
+    let alice = Member::joining(&server).await;
+    let broker = Member::joining(&server).await;
+    let agent = broker.agent.clone();
+    let to = server.did();
     let count = Skill::new("count", "Asks until it may not", move |_, context| {
         let agent = agent.clone();
         async move {

@@ -39,7 +39,8 @@ async fn a_known_document_is_shortlisted_by_schema_and_exchanges_and_adopted_onl
         (_, Some(result)) => Says::Text(result.to_string()),
     })
     .await;
-    let (input, output) = (object(&[("amount", "integer")]), object(&[("done", "boolean")]));
+    let input = object(&[("amount", "integer")]);
+    let output = object(&[("done", "boolean")]);
     for name in ["deposit", "withdraw"] {
         let skill = Skill::new(name, name, async |_, _| Ok(json!({"done": true})));
         bob.serve(skill.input(input.clone()).output(output.clone())).await.unwrap();
@@ -87,7 +88,8 @@ async fn an_endless_negotiation_ends_and_is_tried_ever_more_rarely() {
         _ => Says::Call("decline", json!({"reason": "no"})),
     })
     .await;
-    let (alice, task) = (Member::joining(&bob).await, task(&Clerk::renaming()));
+    let alice = Member::joining(&bob).await;
+    let task = task(&Clerk::renaming());
     assert_fails(alice.negotiate(bob.did(), &task).await, Code::NotUnderstood, "rounds ran out");
     assert_eq!(bob.model.count(Purpose::Negotiation), 8);
     for number in 0..10 {
@@ -140,7 +142,8 @@ async fn the_shipped_policies_keep_their_thresholds() {
 async fn a_policy_that_overrides_nothing_decides_as_the_default_does() {
     struct Plain;
     impl Policy for Plain {}
-    let (clerk, script) = (Clerk::renaming(), Clerk::renaming());
+    let clerk = Clerk::renaming();
+    let script = Clerk::renaming();
     let bob = Server::with(move |asked| script.answer(asked), |node| node.negotiation(Plain)).await;
     assert_eq!(calls(&bob, bob.did(), &clerk, 0..4).await, "mmmr");
 }
@@ -159,8 +162,10 @@ async fn a_policy_can_insist_on_its_own_document_and_a_caller_with_a_model_adapt
             Box::pin(async { false })
         }
     }
-    let (clerk, own) = (Clerk::renaming(), weather(&Arc::default()).interface.render().unwrap());
-    let (serving, calling) = (clerk.clone(), clerk.clone());
+    let clerk = Clerk::renaming();
+    let own = weather(&Arc::default()).interface.render().unwrap();
+    let serving = clerk.clone();
+    let calling = clerk.clone();
     let bob = Server::with(move |asked| serving.answer(asked), |node| node.negotiation(Insist(own))).await;
     let alice = Server::with(move |asked| calling.answer(asked), |node| node.join(&bob.address())).await;
     let plain = Member::joining(&bob).await;
@@ -176,7 +181,8 @@ async fn a_policy_can_insist_on_its_own_document_and_a_caller_with_a_model_adapt
 async fn a_document_imports_another_from_the_network_and_supersedes_an_older_one() {
     let clerk = Clerk::renaming();
     let bob = Server::of(&clerk).await;
-    let (alice, carol) = (Member::joining(&bob).await, Member::joining(&bob).await);
+    let alice = Member::joining(&bob).await;
+    let carol = Member::joining(&bob).await;
     let base = document("description: shared types", &clerk.schemas.0, &clerk.schemas.1);
     let refer = |part| json!({"$ref": format!("keryx:{}/{part}", base.hash())});
     let built = document(&format!("imports: [\"{}\"]", base.hash()), &refer("request"), &refer("reply"));

@@ -4,7 +4,7 @@ use keryx_meta_protocol::learn::{Exchange, Lesson, Outcome, Step};
 use routines::State::{Active, Retired};
 
 use super::*;
-use crate::store::tables::{Json, LESSONS};
+use crate::{learn::LESSONS, store::Json};
 
 const RIGHT: &str = "function handle(request, skills) {
     const { limit, holder } = skills.policy({ number: request.policy });
@@ -108,7 +108,8 @@ async fn a_calling_sides_own_mapping_faces_examples_too() {
 #[tokio::test]
 async fn a_later_answer_refutes_a_promoted_mapping_for_every_caller_and_for_good() {
     let bob = insurer("I cannot write code.", false).await;
-    let (alice, carol) = (Member::joining(&bob).await, Member::joining(&bob).await);
+    let alice = Member::joining(&bob).await;
+    let carol = Member::joining(&bob).await;
     assert_eq!(claims(&alice, bob.did(), &WITHIN).await, "mmmr");
     assert_eq!(claims(&carol, bob.did(), &WITHIN[..1]).await, "r");
     assert_eq!(claims(&carol, bob.did(), &[(400, 900_000)]).await, "m");

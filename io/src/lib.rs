@@ -1,0 +1,9 @@
+//! Files, programs and HTTP requests, as the node, the gateway and the command line all use them. It is internal to Keryx.
+
+pub mod fetch;
+pub mod file;
+pub mod http;
+pub mod new_file;
+pub mod passphrase;
+pub mod program;
+pub mod scope;

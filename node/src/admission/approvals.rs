@@ -1,0 +1,135 @@
+//! Calls that wait for a person.
+
+use std::{sync::Arc, time::Duration};
+
+use keryx_identity::{Credential, Did, Timestamp, WebDid, pasted};
+use keryx_messaging::{Code, Result};
+use keryx_policy::Principal;
+use parking_lot::Mutex;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::sync::oneshot;
+
+/// What a person can be expected to read.
+const WAITING: usize = 256;
+const WAITING_PER_CALLER: usize = 16;
+const WAITING_BYTES: usize = 32 << 20;
+
+/// A call that waits for a person's word. Nothing of its skill has run.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Approval {
+    /// What to approve or reject it by.
+    pub id: String,
+    /// Who calls.
+    pub caller: Did,
+    /// The caller's domain name, if a rule has had it checked.
+    pub web_did: Option<WebDid>,
+    /// Its owner's credential, likewise.
+    pub credential: Option<Credential>,
+    /// The skill.
+    pub skill: String,
+    /// Exactly what the skill will be given.
+    pub request: Value,
+    /// When the call fails unless it has been approved.
+    pub expires_at: Timestamp,
+}
+
+#[derive(Default)]
+pub(crate) struct Approvals(Arc<Mutex<Vec<Waiting>>>);
+
+struct Waiting {
+    approval: Approval,
+    bytes: usize,
+    word: oneshot::Sender<bool>,
+}
+
+/// A call's place in the list, which it leaves when this is dropped.
+pub(crate) struct PendingApproval {
+    list: Arc<Mutex<Vec<Waiting>>>,
+    id: String,
+    pub(super) skill: String,
+    pub(super) request: String,
+    patience: Duration,
+    word: oneshot::Receiver<bool>,
+}
+
+impl Approvals {
+    pub(super) fn join(
+        &self,
+        id: String,
+        caller: &Principal,
+        skill: &str,
+        request: &Value,
+        expires_at: Timestamp,
+    ) -> Result<PendingApproval> {
+        let text = request.to_string();
+        let mut list = self.0.lock();
+        let own = list.iter().filter(|waiting| waiting.approval.caller == caller.did).count();
+        let held: usize = list.iter().map(|waiting| waiting.bytes).sum();
+        if list.len() >= WAITING || own >= WAITING_PER_CALLER || held > WAITING_BYTES {
+            return Err(Code::Overloaded.because("too many calls are waiting for approval"));
+        }
+        let (word, heard) = oneshot::channel();
+        let approval = Approval {
+            id: id.clone(),
+            caller: caller.did,
+            web_did: caller.name.clone(),
+            credential: caller.credential.clone(),
+            skill: skill.into(),
+            request: request.clone(),
+            expires_at,
+        };
+        list.push(Waiting { approval, bytes: text.len(), word });
+        let patience = expires_at.since(Timestamp::now());
+        Ok(PendingApproval {
+            list: self.0.clone(),
+            id,
+            skill: skill.into(),
+            request: text,
+            patience,
+            word: heard,
+        })
+    }
+
+    /// Oldest first.
+    pub(crate) fn list(&self) -> Vec<Approval> {
+        self.0.lock().iter().map(|waiting| waiting.approval.clone()).collect()
+    }
+
+    pub(crate) fn decide(&self, id: &str, approve: bool) -> Result<Approval> {
+        let taken = self.0.lock().extract_if(.., |waiting| waiting.approval.id == pasted::bare(id)).next();
+        let told =
+            taken.and_then(|Waiting { approval, word, .. }| word.send(approve).ok().map(|()| approval));
+        told.ok_or_else(|| {
+            Code::NotFound
+                .because(format_args!("no call {id:?} is waiting: it has been decided, or has expired"))
+        })
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.0.lock().len()
+    }
+}
+
+impl PendingApproval {
+    pub(super) async fn wait(&mut self) -> Result<()> {
+        let word = tokio::time::timeout(self.patience, &mut self.word).await.ok().and_then(Result::ok);
+        // A person who was told that it is approved must not be wrong.
+        self.word.close();
+        match word.or_else(|| self.word.try_recv().ok()) {
+            Some(true) => Ok(()),
+            Some(false) => Err(Code::Refused.because("the agent's operator rejected the call; nothing ran")),
+            None => Err(Code::Expired.because(
+                "nobody approved the call in time, and nothing ran; a durable call can wait longer",
+            )),
+        }
+    }
+}
+
+impl Drop for PendingApproval {
+    fn drop(&mut self) {
+        self.list.lock().retain(|waiting| waiting.approval.id != self.id);
+    }
+}

@@ -1,0 +1,153 @@
+//! The [`Agent`] handle.
+
+use std::{fmt, sync::Arc};
+
+use keryx_identity::{Did, Timestamp, Trace};
+use keryx_messaging::{Code, Result};
+
+use super::{
+    info::{self, AgentInfo, Card},
+    node::Node,
+};
+use crate::{
+    agents::{AgentOptions, AgentState, Agents, Parts},
+    bridge::Storage,
+    core::Core,
+    session,
+    skill::{ServedSkill, Skill},
+    status,
+    tasks::stopping,
+};
+
+/// One agent of a [`Node`]. It is cheap to clone, and keeps its node running.
+#[derive(Clone)]
+pub struct Agent {
+    node: Node,
+    pub(super) state: Arc<AgentState>,
+    pub(super) trace: Option<Trace>,
+}
+
+impl Agent {
+    /// Its name on this node.
+    pub fn name(&self) -> &str {
+        &self.state.name
+    }
+
+    /// Its address.
+    pub fn did(&self) -> Did {
+        self.state.did
+    }
+
+    /// A handle whose calls, durable ones and those of its [guests](Self::guest) too, are part of `trace`.
+    #[must_use]
+    pub fn traced(self, trace: Option<Trace>) -> Self {
+        Self { trace: trace.or(self.trace), ..self }
+    }
+
+    /// Its settings, its card, and whether it is published.
+    pub async fn info(&self) -> Result<AgentInfo> {
+        info::describe_local(self.core(), &self.state).await
+    }
+
+    /// Waits until another node holds the agent's record and listings, and every relay and mailbox
+    /// has accepted it. With no peer, that never happens.
+    pub async fn published(&self) -> Result<()> {
+        let mut progress = self.core().hosts.progress.subscribe();
+        let published = async {
+            while !status::is_published(self.core(), &self.state, &self.core().net.reachability().await?.1) {
+                progress.changed().await.map_err(|_| stopping())?;
+            }
+            Ok(())
+        };
+        self.state.tasks.guard(published).await
+    }
+
+    /// Changes its settings.
+    pub async fn update(&self, options: AgentOptions) -> Result<()> {
+        let did = self.did();
+        self.edit(move |agents, parts| options.apply(agents, did, parts)).await
+    }
+
+    /// The kind and the settings of its [bridge](AgentOptions::bridge), which may hold secrets.
+    #[doc(hidden)]
+    pub fn bridge(&self) -> Option<(String, String)> {
+        self.state.profile().settings.bridge.clone()
+    }
+
+    /// What bridges keep for it.
+    pub fn storage(&self) -> Storage {
+        self.core().agents.storage(self.did())
+    }
+
+    /// Signs with its key, as a detached JWS: the `protected` header and the `signature`, in base64url.
+    #[doc(hidden)]
+    pub fn sign_jws(&self, payload: &[u8]) -> (String, String) {
+        let jws = self.state.secrets().key.sign_jws("JOSE", payload);
+        let mut parts = jws.split('.').map(str::to_owned);
+        parts.next().zip(parts.next_back()).unwrap_or_default()
+    }
+
+    /// Waits until this node no longer serves it: it was removed or moved, or the node is stopping.
+    pub async fn closed(&self) {
+        self.state.tasks.stopped().await;
+    }
+
+    /// Starts a new chain of prekeys, so that a copy of its key file opens no later traffic. Its DID
+    /// and its signing key stay, and mail that is on its way still opens.
+    pub async fn rekey(&self) -> Result<()> {
+        self.core().publisher.change_prekeys(self.serving()?, |prekeys| prekeys.rekey(Timestamp::now())).await
+    }
+
+    /// Serves a skill until the node stops, in place of any other of that name.
+    pub async fn serve(&self, skill: Skill) -> Result<()> {
+        self.edit(|_, parts| {
+            parts.from_code.insert(skill.interface.name.clone(), ServedSkill::new(skill)?);
+            Ok(())
+        })
+        .await
+    }
+
+    /// Asks another agent for its card, which has only the skills that this one may call.
+    pub async fn describe(&self, other: Did) -> Result<Card> {
+        let other = self.core().trust.current_key(other).await?;
+        let session = self.core().sessions.connect(self.serving()?, other).await?;
+        Card::of_peer(self.core(), &session::fetch_card(&session, other).await?).await
+    }
+
+    pub(crate) fn new(node: Node, state: Arc<AgentState>) -> Self {
+        Self { node, state, trace: None }
+    }
+
+    pub(crate) fn core(&self) -> &Arc<Core> {
+        self.node.core()
+    }
+
+    pub(crate) fn node(&self) -> &Node {
+        &self.node
+    }
+
+    pub(crate) fn state(&self) -> &Arc<AgentState> {
+        &self.state
+    }
+
+    /// The agent's state, unless this node has stopped serving it.
+    pub(crate) fn serving(&self) -> Result<&Arc<AgentState>> {
+        self.state
+            .ensure_serving()
+            .map(|()| &self.state)
+            .map_err(|error| Code::NotFound.because(error.message()))
+    }
+
+    pub(crate) async fn edit(
+        &self,
+        change: impl FnOnce(&Agents, &mut Parts) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        self.core().agents.edit(self.serving()?, change).await
+    }
+}
+
+impl fmt::Debug for Agent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Agent").field("name", &self.name()).field("did", &self.did()).finish()
+    }
+}

@@ -1,0 +1,215 @@
+//! An agent's inbox.
+
+use std::{
+    path::PathBuf,
+    sync::{Arc, atomic::Ordering},
+};
+
+use bytes::Bytes;
+use futures::{
+    StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
+use keryx_identity::{Did, Timestamp, WebDid};
+use keryx_messaging::{
+    Content, Error, MessageId, Path, Result,
+    inbox::{self, Mail},
+    store::{Read, Txn},
+};
+
+use super::agent::Agent;
+use crate::{
+    agents::{AgentState, EXPORTED},
+    mail::{REPLY_TYPE, files},
+    tasks::stopping,
+};
+
+const PAGE: usize = 1024;
+
+/// A message in the inbox. It stays there until it is [acknowledged](Agent::acknowledge).
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Incoming {
+    /// Its id.
+    pub id: MessageId,
+    /// Its sender, who signed it.
+    pub from: Did,
+    /// For a message from an ANP agent, the domain name under which that signed it.
+    pub from_name: Option<WebDid>,
+    /// The local agent that it is for.
+    pub to: Did,
+    /// When it was sent, by the sender's clock.
+    pub sent_at: Timestamp,
+    /// The way it came.
+    pub path: Path,
+    /// The message that it says it answers.
+    pub reply_to: Option<MessageId>,
+    /// The first message of its thread, which may be itself.
+    pub thread: MessageId,
+    /// The media type that the sender gave.
+    pub content_type: String,
+    /// The bytes; none for a file.
+    pub body: Bytes,
+    /// The file, if it is one.
+    pub file: Option<ReceivedFile>,
+}
+
+/// A file that has arrived whole, with every chunk checked.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ReceivedFile {
+    /// Where it is. It stays after it is acknowledged, to be moved or deleted.
+    pub path: PathBuf,
+    /// What the sender calls it. This is any text: never use it as a path.
+    pub name: String,
+    /// Its length in bytes.
+    pub size: u64,
+}
+
+impl Incoming {
+    /// The media type of the reply to a durable call: JSON with a `result` or an `error`.
+    pub const REPLY: &str = REPLY_TYPE;
+
+    /// The body, if it is text.
+    pub fn text(&self) -> Option<&str> {
+        let kind = self.content_type.split(';').next().unwrap_or_default().trim();
+        let textual = self.file.is_none() && (kind.starts_with("text/") || kind.ends_with("json"));
+        textual.then(|| str::from_utf8(&self.body).ok()).flatten()
+    }
+}
+
+/// A reader's place in the inbox.
+#[derive(Default)]
+struct Reader {
+    start: u64,
+    /// The orders of files that it passed while they were still arriving.
+    arriving: Vec<u64>,
+}
+
+impl Reader {
+    /// `None` at the end of the inbox.
+    fn next_page(&mut self, db: &dyn Read, agent: Did) -> Result<Option<Vec<Mail>>> {
+        let passed = std::mem::take(&mut self.arriving)
+            .into_iter()
+            .map(|order| Ok(inbox::mail(db, agent, order)?.map(|mail| (order, mail))));
+        let passed: Vec<_> = passed.filter_map(Result::transpose).collect::<Result<_>>()?;
+        let new = inbox::unacknowledged(db, agent, self.start, PAGE)?;
+        let at_end = new.is_empty();
+        self.start = new.last().map_or(self.start, |(order, _)| order + 1);
+        let mut page = Vec::new();
+        for (order, mail) in passed.into_iter().chain(new) {
+            if mail.message.content.file.is_some() && inbox::is_arriving(db, agent, mail.id(agent))? {
+                self.arriving.push(order);
+            } else {
+                page.push(mail);
+            }
+        }
+        Ok((!at_end || !page.is_empty()).then_some(page))
+    }
+}
+
+impl Agent {
+    /// The messages that are unacknowledged now, oldest first.
+    pub fn unread(&self) -> BoxStream<'static, Result<Incoming>> {
+        stream::iter(self.selves()).flat_map(|agent| agent.read_inbox(false)).boxed()
+    }
+
+    /// The unacknowledged messages, and then each new one as it arrives. A file comes once it is
+    /// whole, which may be after messages that were sent later. It goes on across a change of key.
+    pub fn inbox(&self) -> BoxStream<'static, Result<Incoming>> {
+        let heirs = stream::unfold(self.clone(), async |agent| {
+            agent.closed().await;
+            let heir = agent.core().agents.serving(&agent.as_former().await?.successor()?)?;
+            let heir = Self::new(agent.node().clone(), heir);
+            Some((heir.clone(), heir))
+        });
+        stream::iter(self.selves())
+            .chain(heirs)
+            .flat_map_unordered(None, |agent| agent.read_inbox(true))
+            .boxed()
+    }
+
+    /// Takes messages out of the inbox, all or none, and tells their senders that they were processed.
+    pub async fn acknowledge(&self, ids: impl IntoIterator<Item = MessageId>) -> Result<()> {
+        let core = self.core().clone();
+        let ids = Vec::from_iter(ids);
+        let now = self.core().store.clock.latest();
+        let selves: Vec<_> = self.selves().iter().map(|agent| agent.state.clone()).collect();
+        let rule = move |txn: &mut Txn<'_>| -> Result<Vec<(Arc<AgentState>, Did)>> {
+            selves.iter().try_for_each(|owner| owner.ensure_serving())?;
+            let mut take = |id| {
+                let mut tries = selves
+                    .iter()
+                    .map(|owner| Ok((owner.clone(), inbox::acknowledge(txn, owner.did, id, now)?.from)));
+                let first = tries.next().unwrap_or_else(|| Err(stopping()));
+                first.or_else(|error| tries.find(Result::is_ok).unwrap_or(Err(error)))
+            };
+            ids.iter().map(|id| take(*id)).collect()
+        };
+        let announce = move |taken: &Vec<(Arc<AgentState>, Did)>| {
+            for (owner, sender) in taken {
+                owner.acknowledged.fetch_add(1, Ordering::Relaxed);
+                core.mail.wake(owner, *sender);
+            }
+        };
+        self.core().store.write_then(rule, announce).await.map(drop)
+    }
+
+    fn read_inbox(&self, follow: bool) -> BoxStream<'static, Result<Incoming>> {
+        let start = (self.clone(), self.state.inbox.subscribe(), Reader::default());
+        let pages = stream::try_unfold(start, move |(mut agent, mut arrivals, mut reader)| async move {
+            // Its mail went with it, and reading it here as well would have it handled twice.
+            if agent.state.retired().is_some_and(|reason| reason.starts_with(EXPORTED)) {
+                return Ok(None);
+            }
+            let did = agent.did();
+            loop {
+                arrivals.mark_unchanged();
+                let page;
+                (page, reader) =
+                    agent.core().store.read(move |db| Ok((reader.next_page(db, did)?, reader))).await?;
+                if let Some(page) = page {
+                    let page: Vec<_> = page.into_iter().map(|mail| Ok(agent.incoming(mail))).collect();
+                    return Ok(Some((stream::iter(page), (agent, arrivals, reader))));
+                }
+                if !follow {
+                    return Ok::<_, Error>(None);
+                }
+                let arrival = async { arrivals.changed().await.map_err(|_| stopping()) };
+                let Err(error) = agent.state.tasks.guard(arrival).await else { continue };
+                match agent.as_former().await {
+                    Some(former) => (arrivals, agent) = (former.state.inbox.subscribe(), former),
+                    // A former self has been removed, and its heir goes on.
+                    None if agent.successor().is_some() => return Ok(None),
+                    None => return Err(error),
+                }
+            }
+        });
+        pages.try_flatten().boxed()
+    }
+
+    fn incoming(&self, mail: Mail) -> Incoming {
+        let to = self.did();
+        let id = mail.id(self.did());
+        let Mail { from, path, message, .. } = mail;
+        let Content { content_type, body, reply_to, thread, file, sender, .. } = message.content;
+        let file = file.map(|manifest| ReceivedFile {
+            path: files::received_path(&self.core().home, to, id),
+            name: manifest.name,
+            size: manifest.size,
+        });
+        Incoming {
+            id,
+            from,
+            from_name: sender.filter(|_| path == Path::Https),
+            to,
+            sent_at: message.sent_at,
+            path,
+            reply_to,
+            thread: thread.unwrap_or(id),
+            content_type,
+            body: body.into(),
+            file,
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! What an address stands for: an agent's key, and its DID document.
+
+use std::sync::Arc;
+
+use keryx_discovery::Contact;
+use keryx_identity::{Address, Did, Host, Purpose, WebDid, WebDocument};
+use keryx_io::{fetch::Fetcher, scope::Scope};
+use keryx_messaging::{Code, Result};
+use serde_json::{Value, json};
+
+use super::node::Node;
+use crate::{
+    address::Peer,
+    core::Core,
+    trust::key_status,
+    web::{SERVICE, resolve},
+};
+
+impl Node {
+    /// The W3C DID document of an agent on the network, with its node and mailboxes as services.
+    pub async fn resolve(&self, did: Did) -> Result<Value> {
+        let core = self.core();
+        let did = core.trust.current_key(did).await?;
+        let known = core.tasks.guard(core.resolver.refresh(did)).await?;
+        core.trust.check_key(did, known.record.owner, key_status::INBOUND).await?;
+        let service = |fragment: String, kind: &str, contact: &Contact| {
+            let peer = Peer::from_contact(contact, Scope::Loopback)?;
+            let endpoint = json!({"peerId": peer.id.to_string(), "addresses": peer.dialable()});
+            Some(json!({"id": format!("{did}#{fragment}"), "type": kind, "serviceEndpoint": endpoint}))
+        };
+        let mailboxes = known
+            .record
+            .mailboxes
+            .iter()
+            .enumerate()
+            .map(|(index, contact)| service(format!("mailbox-{}", index + 1), "KeryxMailbox", contact));
+        let services = [service("node".into(), "KeryxNode", &known.record.home)].into_iter().chain(mailboxes);
+        let mut document = did.document();
+        if let Some(fields) = document.as_object_mut() {
+            fields.insert("service".into(), services.flatten().collect());
+            fields.extend(known.record.name.iter().map(|name| ("alsoKnownAs".into(), json!([name]))));
+        }
+        Ok(document)
+    }
+
+    /// Finds what a DID, a handle, a domain or a URL stands for. A domain name leads to an agent of
+    /// this network only if its document and that agent's record name each other.
+    #[doc(hidden)]
+    pub async fn locate(&self, address: &Address) -> Result<Located> {
+        self.core().tasks.guard(locate(self.core(), address)).await
+    }
+
+    /// The key of the agent of this network that an address stands for.
+    pub async fn key_of(&self, address: &Address) -> Result<Did> {
+        let outside = || {
+            Code::NotFound.because(format_args!(
+                "{address} is not an agent of this network; an ANP agent outside it takes only `call` and `find`"
+            ))
+        };
+        match self.locate(address).await? {
+            Located::Network(did) => Ok(did),
+            // It is taken for a domain when it is no handle, and this says why it is none.
+            Located::Domain(_) => self.web_document(address).await.and(Err(outside())),
+            Located::Description(_) => Err(outside()),
+        }
+    }
+
+    /// The key that an agent has now, after any changes, and the owner that its record names.
+    #[doc(hidden)]
+    pub async fn current_key(&self, address: &Address) -> Result<(Did, Option<Did>)> {
+        let did = self.core().trust.current_key(self.key_of(address).await?).await?;
+        Ok((did, self.core().tasks.guard(self.core().resolver.refresh(did)).await?.record.owner))
+    }
+
+    /// The DID document in use under a domain name or a handle.
+    pub async fn web_document(&self, address: &Address) -> Result<Arc<WebDocument>> {
+        self.core().trust.names.current(&self.core().spell_out(address)?).await
+    }
+
+    /// The key with this DID URL, by which a domain name that is in use authenticates.
+    #[doc(hidden)]
+    pub async fn web_key(&self, key_id: &str) -> Result<(WebDid, Did)> {
+        let name = key_id.parse()?;
+        let key = |document: &WebDocument| document.key(Purpose::Authentication, key_id);
+        match self.core().trust.names.document(&name, |document| key(document).is_some()).await? {
+            document if document.is_deactivated() => Err(resolve::deactivated(&name)),
+            document => key(&document).map(|key| (name, key)).ok_or_else(|| {
+                Code::Refused.because("the DID's document lists no such Ed25519 key for authentication")
+            }),
+        }
+    }
+
+    /// What makes requests on a stranger's word.
+    #[doc(hidden)]
+    pub fn fetcher(&self) -> &Fetcher {
+        &self.core().trust.names.fetcher
+    }
+}
+
+pub(crate) async fn locate(core: &Arc<Core>, address: &Address) -> Result<Located> {
+    let address = &core.spell_out(address)?;
+    let document = match address {
+        Address::Key(did) => return Ok(Located::Network(*did)),
+        Address::Url(url) => return Ok(Located::Description(url.clone())),
+        Address::Host(host) => match core.trust.names.current(address).await {
+            Err(error) if error.code() != Code::Revoked => return Ok(Located::Domain(host.clone())),
+            document => document?,
+        },
+        _ => core.trust.names.current(address).await?,
+    };
+    let name = document.name();
+    let described = document.service("AgentDescription");
+    let outside = described.map(|url| Located::Description(url.into()));
+    let key = document.service(SERVICE).and_then(|key| key.parse().ok());
+    let Some(key) = key.filter(|key| document.lists(Purpose::Authentication, *key)) else {
+        return outside
+            .ok_or_else(|| Code::NotFound.because(format_args!("the document of {name} names no agent")));
+    };
+    let record = match core.resolver.resolve(key).await {
+        Ok(known) if known.record.name.as_ref() != Some(name) => core.resolver.refresh(key).await,
+        known => known,
+    };
+    match record {
+        Ok(known) if known.record.name.as_ref() == Some(name) => Ok(Located::Network(key)),
+        Ok(_) => Err(Code::Refused
+            .because(format_args!("{name} names the agent {key}, which does not go by that name"))),
+        // It may be in another network.
+        Err(error) => outside.ok_or(error),
+    }
+}
+
+/// What an address has led to.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Located {
+    /// An agent of this network.
+    Network(Did),
+    /// The URL of the description of an ANP agent outside it.
+    Description(String),
+    /// A domain that may list ANP agents.
+    Domain(Host),
+}

@@ -1,0 +1,429 @@
+//! An agent's outbox.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::{
+    StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
+use keryx_identity::{Did, Hash, Timestamp};
+use keryx_messaging::{
+    Callee, Code, Content, Error, Manifest, MessageId, Path, Result,
+    outbox::{self, Draft, Entry, State},
+    store::Txn,
+};
+use keryx_text::check_name;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::{io::AsyncRead, time::Instant};
+
+use super::agent::Agent;
+use crate::{
+    call::Answer,
+    discovery::offers,
+    mail::{Couriers, DEFAULT_TTL, Spool, Waiters},
+    skill::Context,
+    tasks::stopping,
+};
+
+const TEXT: &str = "text/plain; charset=utf-8";
+/// As long as a record lasts.
+const LONGEST_TTL: Duration = Duration::from_hours(30 * 24);
+const PAGE: usize = 1024;
+/// Long enough for a dial to fail and the mailboxes to answer.
+const CANCEL_PATIENCE: Duration = Duration::from_secs(8);
+
+/// A message to send: bytes with a media type. Text converts into one.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Message {
+    content: Content,
+    ttl: Duration,
+    key: Option<String>,
+    keep_reply: bool,
+    /// That of the call which this one serves.
+    deadline: Option<Instant>,
+}
+
+impl Message {
+    /// A message with any body.
+    pub fn new(content_type: &str, body: impl Into<Bytes>) -> Self {
+        let content =
+            Content { content_type: content_type.into(), body: body.into().into(), ..Content::default() };
+        Self { content, ttl: DEFAULT_TTL, key: None, keep_reply: false, deadline: None }
+    }
+
+    /// A durable call to a skill. The recipient runs it when it can, and its
+    /// [reply](crate::Incoming::REPLY) comes to the sender's inbox.
+    pub fn call(skill: &str, request: &Value) -> Self {
+        Self::calling(Callee::Skill(skill.into()), request)
+    }
+
+    /// A durable call under a Protocol Document.
+    pub fn call_protocol(protocol: Hash, request: &Value) -> Self {
+        Self::calling(Callee::Protocol(protocol), request)
+    }
+
+    /// A durable call in natural language.
+    pub fn ask(text: &str) -> Self {
+        Self::calling(Callee::Words, &text.into())
+    }
+
+    /// Sets how long the node keeps trying: 7 days by default, 30 at most.
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.ttl = ttl;
+        self
+    }
+
+    /// Names it, so that for 7 days sending it again returns the first message and sends nothing.
+    pub fn key(mut self, key: &str) -> Self {
+        self.key = Some(key.into());
+        self
+    }
+
+    /// Makes it the answer to a message, in that message's thread. An agent takes answers to its own
+    /// messages from anyone that it has not denied.
+    pub fn reply_to(mut self, id: MessageId) -> Self {
+        self.content.reply_to = Some(id);
+        self
+    }
+
+    /// For a durable call: its reply is kept for [`Agent::reply`], and does not come to the inbox.
+    pub fn keep_reply(mut self) -> Self {
+        self.keep_reply = true;
+        self
+    }
+
+    /// For a durable call that serves another call: it takes one of that call's hops, expires at its
+    /// deadline, and may use what is left of its model budget.
+    pub fn within(mut self, context: &Context) -> Self {
+        if self.content.call.is_some() {
+            (self.content.chain, self.deadline) = (Some(context.chain.left()), Some(context.deadline));
+            self.content.trace = context.trace;
+        }
+        self
+    }
+
+    fn calling(callee: Callee, request: &Value) -> Self {
+        let mut message = Self::new("application/json", request.to_string());
+        message.content.call = Some(callee);
+        message
+    }
+}
+
+impl From<String> for Message {
+    fn from(text: String) -> Self {
+        Self::new(TEXT, text)
+    }
+}
+
+impl From<&str> for Message {
+    fn from(text: &str) -> Self {
+        text.to_owned().into()
+    }
+}
+
+/// How far a file has come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Progress {
+    /// Bytes known to be synced at the recipient, or else at one mailbox.
+    pub done: u64,
+    /// The file's size.
+    pub total: u64,
+}
+
+/// A message in the outbox.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Sent {
+    /// Its id, which is the same in the recipient's inbox.
+    pub id: MessageId,
+    /// Its recipient.
+    pub to: Did,
+    /// How far it has come.
+    pub state: State,
+    /// The way it took, once known.
+    pub path: Option<Path>,
+    /// Why it was refused, or what it is waiting for.
+    pub reason: Option<String>,
+    /// When it was queued.
+    pub sent_at: Timestamp,
+    /// When the node gives up.
+    pub expires_at: Timestamp,
+    /// The first message of its thread, which may be itself.
+    pub thread: MessageId,
+    /// For a file, how far it has come.
+    pub progress: Option<Progress>,
+}
+
+impl Agent {
+    /// Queues a message, and returns once it is synced to this node's disk. The node then delivers
+    /// it, once and in order, by whatever path works and across restarts.
+    pub async fn send(&self, to: Did, message: impl Into<Message>) -> Result<Sent> {
+        self.send_all(to, [message.into()]).await?.pop().ok_or_else(stopping)
+    }
+
+    /// Queues several messages in order, all or none, with one sync.
+    pub async fn send_all(&self, to: Did, messages: impl IntoIterator<Item = Message>) -> Result<Vec<Sent>> {
+        let to = self.core().trust.statuses.newest(to)?;
+        let drafts = messages.into_iter().map(|message| Ok((message.keep_reply, self.draft(to, message)?)));
+        self.enqueue(to, drafts.collect::<Result<_>>()?, None).await
+    }
+
+    /// Queues a file, and returns once the node has its own synced copy. `message` gives its media
+    /// type and options, and has no body. The recipient must allow this agent.
+    ///
+    /// The file moves in checked chunks, resumes after any break, and holds up no other message.
+    pub async fn send_file(
+        &self,
+        to: Did,
+        name: &str,
+        bytes: impl AsyncRead + Unpin,
+        message: Message,
+    ) -> Result<Sent> {
+        let to = self.core().trust.statuses.newest(to)?;
+        let mut draft = self.draft(to, message)?;
+        if !draft.content.body.is_empty() || draft.content.call.is_some() {
+            return Err(Code::InvalidInput.because("a file's message has no body and is no call"));
+        }
+        let name = name[..name.floor_char_boundary(Manifest::MAX_NAME)].to_owned();
+        let (spool, manifest) = Spool::fill(&self.core().mail, self.serving()?.did, name, bytes).await?;
+        (draft.content.file, draft.spool) = (Some(manifest), Some(spool.id));
+        self.enqueue(to, vec![(false, draft)], Some(spool)).await?.pop().ok_or_else(stopping)
+    }
+
+    /// Waits until a message has reached `goal` or a later state. It fails if the message is
+    /// refused, expires or is cancelled; giving up the wait does nothing to the message.
+    pub async fn wait(&self, id: MessageId, goal: State) -> Result<Sent> {
+        if goal.failed() {
+            return Err(Code::InvalidInput.because("wait for queued, stored, delivered or processed"));
+        }
+        let sender = self.sender_of(id).await;
+        let mut changes = sender.state.extension::<Waiters>().watch(id);
+        let from = sender.did();
+        let mut entry = match self.core().mail.recent.get(from, id) {
+            Some(entry) => entry,
+            None => self.core().store.read(move |db| outbox::entry(db, from, id)).await?,
+        };
+        while !entry.state.reached(goal) {
+            if let Some(error) = failure(&entry) {
+                return Err(error.about(format_args!("message {id}")));
+            }
+            entry = sender.state.tasks.guard(async { changes.next().await.ok_or_else(stopping) }).await?;
+        }
+        Ok(sender.sent_from(&entry))
+    }
+
+    /// One message of the outbox. Each is remembered for 7 days past its expiry.
+    pub async fn sent(&self, id: MessageId) -> Result<Sent> {
+        let sender = self.sender_of(id).await;
+        let from = sender.did();
+        Ok(sender.sent_from(&self.core().store.read(move |db| outbox::entry(db, from, id)).await?))
+    }
+
+    /// The reply to a durable call that asked for it to be [kept](Message::keep_reply), once it has
+    /// come. The inner error is the call's own: from the other agent, or that it was never delivered.
+    pub async fn reply(&self, to: Did, call: MessageId) -> Result<Option<Result<Answer>>> {
+        let from = self.sender_of(call).await.did();
+        let read = move |db: &dyn keryx_messaging::store::Read| {
+            // The call may have gone to a later key.
+            let to = outbox::entry(db, from, call).map_or(to, |entry| entry.to);
+            let Some(body) = keryx_messaging::inbox::kept_reply(db, from, to, call)? else {
+                return Ok(failure(&outbox::entry(db, from, call)?).map(Err));
+            };
+            let unreadable = |_| Code::Internal.because("the agent's reply cannot be read");
+            let reply = keryx_meta_protocol::json::parse(&body, 124).unwrap_or_default();
+            Ok(Some(match reply.get("error") {
+                Some(error) => Err(Error::deserialize(error).unwrap_or_else(unreadable)),
+                None => serde_json::from_slice(&body).map_err(unreadable),
+            }))
+        };
+        self.core().store.read(read).await
+    }
+
+    /// The whole outbox, oldest first.
+    pub fn outbox(&self) -> BoxStream<'static, Result<Sent>> {
+        let pages = |agent| {
+            stream::try_unfold((agent, 0), async |(agent, start): (Self, u64)| {
+                let from = agent.did();
+                let entries =
+                    agent.core().store.read(move |db| outbox::entries(db, from, start, PAGE)).await?;
+                let page: Vec<_> = entries.iter().map(|entry| Ok(agent.sent_from(entry))).collect();
+                Ok::<_, Error>(entries.last().map(|last| (stream::iter(page), (agent, last.order + 1))))
+            })
+        };
+        stream::iter(self.selves()).flat_map(pages).try_flatten().boxed()
+    }
+
+    /// Its latest messages, newest first: `count` of them, and at most 1,024.
+    #[doc(hidden)]
+    pub async fn latest_sent(&self, count: usize) -> Result<Vec<Sent>> {
+        let from = self.did();
+        let entries = self.core().store.read(move |db| outbox::latest(db, from, count.min(PAGE))).await?;
+        Ok(entries.iter().rev().map(|entry| self.sent_from(entry)).collect())
+    }
+
+    /// Takes a message back, from its mailboxes too, and succeeds only once it can never arrive.
+    ///
+    /// If a copy is out of reach, it fails with [`Code::OutcomeUnknown`] after a few seconds. The node goes
+    /// on, and the message's state becomes `cancelled`, or `delivered` if it had arrived.
+    pub async fn cancel(&self, id: MessageId) -> Result<Sent> {
+        let state = self.sender_of(id).await.state;
+        let mut changes = state.extension::<Waiters>().watch(id);
+        let core = self.core().clone();
+        let now = core.store.clock.latest();
+        let from = state.did;
+        let sender = state.clone();
+        let cancel = self.core().store.write_then(
+            move |txn| outbox::cancel(txn, from, id, now),
+            move |entry| {
+                core.mail.announce_changes(&sender, std::slice::from_ref(entry));
+                core.mail.wake(&sender, entry.to);
+            },
+        );
+        let mut entry = cancel.await?;
+        let deadline = Instant::now() + CANCEL_PATIENCE;
+        while entry.state.is_unsettled() {
+            let Ok(Some(next)) = tokio::time::timeout_at(deadline, changes.next()).await else {
+                return Err(Code::OutcomeUnknown.because(format_args!(
+                    "message {id} may have arrived already. The node goes on taking it back: \
+                     `keryx outbox {id}` will show cancelled or delivered"
+                )));
+            };
+            entry = next;
+        }
+        if entry.state != State::Cancelled {
+            return Err(Code::InvalidInput.because(format_args!("message {id} is already {}", entry.state)));
+        }
+        Ok(self.sent_from(&entry))
+    }
+
+    /// The former self that sent a message, or else this one.
+    async fn sender_of(&self, id: MessageId) -> Self {
+        for agent in self.selves() {
+            let from = agent.did();
+            if from != self.did()
+                && self.core().store.read(move |db| outbox::entry(db, from, id)).await.is_ok()
+            {
+                return agent;
+            }
+        }
+        self.clone()
+    }
+
+    /// Each draft comes with whether its reply is to be kept.
+    async fn enqueue(&self, to: Did, drafts: Vec<(bool, Draft)>, spool: Option<Spool>) -> Result<Vec<Sent>> {
+        let core = self.core().clone();
+        let state = self.serving()?.clone();
+        core.store.clock.ensure_usable()?;
+        // The default only says when to give up. A shorter time is a deadline that the sender relies on.
+        if let Some(ttl) = drafts.iter().map(|(_, draft)| draft.ttl).min()
+            && ttl < DEFAULT_TTL
+        {
+            Box::pin(core.timekeeper.ensure_can_time(ttl)).await?;
+        }
+        core.store.ensure_room(drafts.iter().map(|(_, draft)| draft.content.weight()).sum())?;
+        let owner = state.clone();
+        let run = core.mail.run;
+        let quota = core.config.limits.outbox_bytes;
+        let store = core.store.clone();
+        let rule = move |txn: &mut Txn<'_>| -> Result<Vec<Entry>> {
+            owner.ensure_serving()?;
+            let enqueue = |(keep_reply, draft): (bool, Draft)| {
+                if let Some(Callee::Protocol(hash)) = draft.content.call {
+                    offers::lend(txn, hash, to)?;
+                }
+                let entry = outbox::enqueue(txn, owner.did, draft, &run, quota, store.clock.latest())?;
+                if keep_reply {
+                    keryx_messaging::inbox::expect_reply(txn, owner.did, to, entry.id, entry.expires)?;
+                }
+                Ok(entry)
+            };
+            drafts.into_iter().map(enqueue).collect()
+        };
+        let announce = move |entries: &Vec<Entry>| {
+            // A resend under the same key already has a spool.
+            if let Some(spool) = spool
+                .filter(|spool| entries.iter().any(|entry| entry.file.is_some_and(|(id, _)| id == spool.id)))
+            {
+                spool.keep();
+            }
+            core.mail.recent.note(state.did, entries);
+            core.mail.wake(&state, to);
+        };
+        Ok(self
+            .core()
+            .store
+            .write_then(rule, announce)
+            .await?
+            .iter()
+            .map(|entry| self.sent_from(entry))
+            .collect())
+    }
+
+    fn draft(&self, to: Did, message: Message) -> Result<Draft> {
+        let Message { mut content, ttl, key, deadline, .. } = message;
+        content.trace = self.trace.or(content.trace).filter(|_| content.call.is_some());
+        self.core().config.limits.check_body("the message", content.body.len())?;
+        if content.content_type.len() > Content::MAX_TYPE {
+            return Err(Code::InvalidInput.because("a content type has at most 255 bytes"));
+        }
+        if ttl.is_zero() || ttl > LONGEST_TTL {
+            return Err(Code::InvalidInput
+                .because("a message's time to live must be more than 0 seconds and at most 30 days"));
+        }
+        if let Some(Callee::Skill(name)) = &content.call {
+            check_name("a skill", name)?;
+        }
+        let ttl =
+            deadline.map_or(ttl, |deadline| ttl.min(deadline.saturating_duration_since(Instant::now())));
+        if ttl.is_zero() {
+            return Err(Code::Timeout.because("the deadline of the chain of calls has passed"));
+        }
+        Ok(Draft { to, content, ttl, key, spool: None })
+    }
+
+    fn sent_from(&self, entry: &Entry) -> Sent {
+        let waiting = || {
+            let problem = self.state.extension::<Couriers>().problem(&entry.to);
+            match (entry.state.is_unsettled(), entry.is_cancelling) {
+                (false, _) => None,
+                (true, false) => problem,
+                (true, true) => {
+                    let problem = problem.map(|problem| format!(": {problem}")).unwrap_or_default();
+                    Some(format!("it is being cancelled, but may have arrived already{problem}"))
+                }
+            }
+        };
+        let reason = entry.reason.as_ref().map(|reason| reason.message().to_owned()).or_else(waiting);
+        let progress = entry.file.map(|(_, total)| {
+            let moved = || self.state.extension::<Couriers>().progress(&entry.to, &entry.id).min(total);
+            Progress { done: if entry.state.reached(State::Stored) { total } else { moved() }, total }
+        });
+        Sent {
+            id: entry.id,
+            to: entry.to,
+            state: entry.state,
+            path: entry.path,
+            reason,
+            sent_at: entry.sent_at,
+            expires_at: entry.expires,
+            thread: entry.thread.unwrap_or(entry.id),
+            progress,
+        }
+    }
+}
+
+fn failure(entry: &Entry) -> Option<Error> {
+    match entry.state {
+        State::Refused => {
+            Some(entry.reason.clone().unwrap_or_else(|| Code::Refused.because("the recipient refused it")))
+        }
+        State::Expired => Some(Code::Expired.because("it was not delivered before its time ran out")),
+        State::Cancelled => Some(Code::Cancelled.because("it was cancelled")),
+        _ => None,
+    }
+}

@@ -1,0 +1,70 @@
+//! Searching for agents by their words.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::future::try_join_all;
+use keryx_discovery::{Found, Listing, Posting, Topic, rank, words};
+use keryx_identity::Timestamp;
+use keryx_messaging::{Code, Result};
+
+use crate::{core::Core, net, trust::Claims};
+
+const MOST_QUERY_WORDS: usize = 8;
+/// Each of these costs a lookup, and up to two fetches.
+const MOST_CONFIRMED: usize = 32;
+const CONFIRMING: Duration = Duration::from_secs(3);
+
+/// The open agents that match any word of `text`, best first.
+pub(crate) async fn find(core: &Arc<Core>, text: &str) -> Result<Vec<Found>> {
+    let mut query = words(text);
+    query.truncate(MOST_QUERY_WORDS);
+    if query.is_empty() {
+        return Err(Code::InvalidInput
+            .because("give at least one word to search for, other than the likes of \"the\" and \"a\""));
+    }
+    let network = core.config.network.clone();
+    let topics: Vec<_> = query.iter().map(|word| Topic::word(&network, word)).collect();
+    let pages = try_join_all(topics.iter().map(|topic| core.directory.read(*topic))).await?;
+    let ranked = core.tasks.blocking(move || {
+        let now = Timestamp::now();
+        let postings = topics
+            .into_iter()
+            .zip(pages)
+            .flat_map(|(topic, page)| page.into_iter().map(move |(posting, _)| (topic, posting)));
+        let listings = postings.filter_map(|(topic, posting)| match posting {
+            Posting::Listing(bytes) => Listing::validate(bytes, &network, topic, now).ok(),
+            Posting::Pointer(_) => None,
+        });
+        Ok(rank(&query, listings))
+    });
+    match ranked.await? {
+        found if found.is_empty() && core.net.connections.peer_count() == 0 => Err(net::no_peers()),
+        found => Ok(confirm(core, found).await),
+    }
+}
+
+/// Checks the names and credentials of the best results, and drops the agents that are revoked.
+async fn confirm(core: &Arc<Core>, all: Vec<Found>) -> Vec<Found> {
+    let mut room = MOST_CONFIRMED;
+    let check = |mut found: Found| {
+        let presentation = std::mem::take(&mut found.presentation);
+        let is_checked = (presentation.name.is_some() || presentation.credential.is_some()) && room > 0;
+        room -= usize::from(is_checked);
+        let core = core.clone();
+        async move {
+            core.trust.statuses.known(found.did).ok().filter(Option::is_none)?;
+            if is_checked
+                && let Ok(caller) = tokio::time::timeout(
+                    CONFIRMING,
+                    Claims::new(found.did, presentation).confirm(&core.trust, false),
+                )
+                .await
+            {
+                let caller = caller.ok()?;
+                (found.web_did, found.credential) = (caller.name.clone(), caller.credential.clone());
+            }
+            Some(found)
+        }
+    };
+    futures::future::join_all(all.into_iter().map(check)).await.into_iter().flatten().collect()
+}

@@ -1,0 +1,297 @@
+//! Answering a call: protocol, schema, then the routine, the bridge or the model, and schema again.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::StreamExt;
+use keryx_identity::{Blob, Hash};
+use keryx_messaging::{Code, Result};
+use keryx_meta_protocol::Routine;
+use keryx_policy::Act;
+use keryx_wire::{Answer, Call, Notes, Reply, unexpected};
+use serde_json::Value;
+use tokio::{sync::mpsc, time::timeout_at};
+
+use super::{Server, bridge};
+use crate::{
+    admission::{
+        Permit,
+        run::{self, prepare, run_skill},
+    },
+    agents::{AgentState, Profile},
+    audit::Proof,
+    learn::{self, AvailableSkills, Conversation, Journal, Ran, RequestScope},
+    limits::Limits,
+    link::Responder,
+    protocol::{self, Protocol},
+    skill::{Chain, Context, LONGEST_CALL},
+};
+
+#[expect(clippy::large_enum_variant, reason = "nearly every one is a reply")]
+pub(crate) enum Served {
+    Reply(Value, Notes),
+    /// The replies of a stream have all gone to the sink.
+    Streamed,
+    /// The agent could answer if it had the document.
+    Unknown,
+}
+
+/// Where the replies of a stream go, each as it comes.
+#[derive(Clone, Copy)]
+pub(crate) enum Sink<'a> {
+    Peer(&'a Responder),
+    Guest(&'a mpsc::Sender<Result<Value>>),
+}
+
+impl Sink<'_> {
+    async fn send(self, reply: Value, limits: &Limits) -> Result<()> {
+        match self {
+            Self::Peer(peer) => {
+                peer.item(encode(limits.write_json("the reply", &reply)?, Notes::default())).await
+            }
+            Self::Guest(guest) => guest.send(Ok(reply)).await.map_err(|_| unexpected()),
+        }
+    }
+}
+
+impl Server {
+    pub(crate) async fn serve_call(
+        self: &Arc<Self>,
+        mut permit: Permit,
+        call: Call,
+        responder: &Responder,
+    ) -> Result<Reply> {
+        let agent = permit.agent.clone();
+        let caller = permit.caller.did;
+        let limits = &self.config.limits;
+        let profile = agent.profile();
+        if call.repeat && !call.protocol.is_some_and(|protocol| profile.is_idempotent(&protocol)) {
+            return Err(Code::OutcomeUnknown
+                .because("the connection broke after the call was sent, and its skill is not idempotent"));
+        }
+        permit.trace = call.trace;
+        let wait = Duration::from_millis(call.timeout_ms).min(LONGEST_CALL);
+        let context = permit.into_context(wait, Chain::next(limits, call.chain)?);
+        match self
+            .answer(&profile, &call, &context, Some(Sink::Peer(responder)).filter(|_| !call.signed))
+            .await?
+        {
+            Served::Reply(reply, mut notes) => {
+                // The caller knows what it has named, and most replies then carry no notes at all.
+                notes.protocol.take_if(|hash| !call.draft && call.protocol == Some(*hash));
+                let body = limits.write_json("the reply", &reply)?;
+                let what = (profile.skill_under(call.protocol), call.protocol);
+                notes.signature =
+                    call.signed.then(|| Proof::sign(&agent.secrets().key, caller, what, &call.body, &body));
+                Ok(encode(body, Notes { spent: context.chain.spent(), ..notes }))
+            }
+            Served::Streamed => Ok(Reply::Done),
+            Served::Unknown => Ok(Reply::Unknown),
+        }
+    }
+
+    /// The one path of every call, from the policy to the audit log.
+    pub(crate) async fn answer(
+        self: &Arc<Self>,
+        profile: &Arc<Profile>,
+        call: &Call,
+        context: &Context,
+        sink: Option<Sink<'_>>,
+    ) -> Result<Served> {
+        let permit = Permit::of(context).ok_or_else(unexpected)?;
+        let act = match profile.skill_under(call.protocol.filter(|_| call.conversation.is_none())) {
+            Some(skill) => Act::Skill(skill),
+            None if profile.interpreter().is_some() => Act::Everything,
+            None => Act::Enter,
+        };
+        if !matches!(act, Act::Skill(_))
+            && permit.may(Act::Enter).is_ok()
+            && Box::pin(self.lacks_document(permit, profile, call)).await?
+        {
+            return Ok(Served::Unknown);
+        }
+        permit.begin(act, call.protocol, &call.body).await?;
+        let served = tokio::select! {
+            biased;
+            served = self.work(&permit.agent, profile, call, context.clone(), sink) => served,
+            error = async { Box::pin(permit.cut_off(act)).await } => Err(error),
+        };
+        let reply = served
+            .as_ref()
+            .map(|served| if let Served::Reply(reply, _) = served { Some(reply) } else { None });
+        permit.end(reply).await;
+        served
+    }
+
+    /// Whether the caller must first send the document, and an error if the agent could not answer under it
+    /// anyway. Either way the caller comes back with the same call, so this try is not counted or approved.
+    async fn lacks_document(&self, permit: &Permit, profile: &Profile, call: &Call) -> Result<bool> {
+        let (Some(hash), None) = (call.protocol, call.conversation) else { return Ok(false) };
+        if profile.routine(&hash).is_ok() {
+            return Ok(false);
+        }
+        let lesson = self.learner.lesson(&permit.agent, hash).await?;
+        if lesson.is_some_and(|known| !known.lesson.documents.is_empty()) {
+            return Ok(false);
+        }
+        if !self.models.is_present() && profile.interpreter().is_none() {
+            return Err(permit.not_understood("the agent has no routine for this request, and no model"));
+        }
+        Ok(call.document.is_none() && !profile.protocols.contains_key(&hash))
+    }
+
+    async fn work(
+        self: &Arc<Self>,
+        agent: &Arc<AgentState>,
+        profile: &Arc<Profile>,
+        call: &Call,
+        context: Context,
+        sink: Option<Sink<'_>>,
+    ) -> Result<Served> {
+        let limits = &self.config.limits;
+        let deadline = context.deadline;
+        let request = limits.parse_json("the request", &call.body)?;
+        let own = call
+            .protocol
+            .filter(|_| call.conversation.is_none())
+            .and_then(|hash| profile.protocols.get(&hash));
+        let own = own.map(|protocol| (protocol, &protocol.routine));
+        let sink = sink.filter(|_| !call.draft);
+        let notes = Notes { protocol: call.protocol.filter(|_| call.draft), ..Notes::default() };
+        let answer = async {
+            let Some((protocol, Some(Routine::Skill(skill)))) = own else {
+                let scope =
+                    RequestScope::new(&self.learner, agent, AvailableSkills::Own(profile.clone()), context);
+                return Box::pin(interpret(&scope, profile, call, request)).await;
+            };
+            protocol.check_request(&request)?;
+            let served = profile.skill(skill)?;
+            let Some(sink) = sink.filter(|_| served.skill.streams) else {
+                return run_skill(served, request, context, limits)
+                    .await
+                    .map(|reply| Served::Reply(reply, notes));
+            };
+            let _turn = prepare(served, &request, &context).await?;
+            let mut replies = std::pin::pin!(run::replies(served, request, context));
+            while let Some(reply) = replies.next().await {
+                sink.send(reply?, limits).await?;
+            }
+            Ok(Served::Streamed)
+        };
+        let late = |_| {
+            Code::Timeout.because("the agent did not finish by the call's deadline, and its work was stopped")
+        };
+        let mut served = timeout_at(deadline, answer).await.map_err(late)??;
+        if let (Served::Reply(_, notes), Some(successor)) =
+            (&mut served, call.protocol.and_then(|hash| profile.successor(&hash)))
+        {
+            (notes.suggested, notes.invite) = (Some(successor.document.hash()), true);
+        }
+        Ok(served)
+    }
+}
+
+/// Whatever is not a plain call of a skill.
+async fn interpret(scope: &RequestScope, profile: &Profile, call: &Call, request: Value) -> Result<Served> {
+    if profile.interpreter().is_some() {
+        scope.context.clear_any("natural language", &request).await?;
+    }
+    let (reply, notes) = match (call.conversation, call.protocol) {
+        (None, Some(hash)) => match find(scope, profile, hash, call.document.as_ref()).await? {
+            Some(protocol) => under(scope, profile, &protocol, request, !call.draft).await?,
+            None => return Ok(Served::Unknown),
+        },
+        _ => Box::pin(in_words(scope, profile, call, request)).await?,
+    };
+    Ok(Served::Reply(reply, notes))
+}
+
+async fn under(
+    scope: &RequestScope,
+    profile: &Profile,
+    protocol: &Arc<Protocol>,
+    request: Value,
+    chosen: bool,
+) -> Result<(Value, Notes)> {
+    protocol.check_request(&request)?;
+    let mut journal = Journal::default();
+    match (&protocol.routine, profile.interpreter()) {
+        (Some(routine), _) => match journal.run(scope, protocol, routine, None, &request).await {
+            Ran::Reply(reply) => {
+                Ok((reply, Notes { protocol: Some(protocol.document.hash()), ..Notes::default() }))
+            }
+            Ran::Deferred(_) if scope.learner.models.is_present() => {
+                Box::pin(learn::fall_back(scope, protocol, request, journal, true)).await
+            }
+            Ran::Deferred(error) | Ran::Broke(error) | Ran::Failed(error) => {
+                Err(journal.explain(scope, error))
+            }
+        },
+        (None, Some(server)) => {
+            Box::pin(bridge::forward(scope, server, Some(protocol.clone()), None, request)).await
+        }
+        (None, None) => learn::answer(scope, protocol, request, chosen).await,
+    }
+}
+
+/// Natural language, or a later round of any conversation.
+async fn in_words(
+    scope: &RequestScope,
+    profile: &Profile,
+    call: &Call,
+    request: Value,
+) -> Result<(Value, Notes)> {
+    let (conversation, _turn) = match call.conversation {
+        Some(id) => {
+            let key = (scope.agent.did, scope.context.caller, id);
+            let turn = scope.learner.conversations.turn(key).await;
+            (scope.learner.conversations.get(key)?, Some(turn))
+        }
+        None => (Conversation::new(None), None),
+    };
+    if let Some(server) = profile.interpreter() {
+        let id = call.conversation.map(|id| (id, conversation.bridged));
+        return bridge::forward(scope, server, conversation.protocol, id, request).await;
+    }
+    let text = request.as_str().map_or_else(|| request.to_string(), str::to_owned);
+    if text.trim().is_empty() {
+        return Err(Code::InvalidInput.because("the request has no text"));
+    }
+    let (reply, notes) = learn::talk(scope, conversation, call.conversation, text).await?;
+    // The caller must be able to fetch what is suggested. The reply stands even if it cannot.
+    if let Some(suggested) = notes.suggested.and_then(|hash| profile.protocols.get(&hash)) {
+        let _ = scope.learner.documents.keep(&suggested.document, |_| ()).await;
+    }
+    Ok((reply, notes))
+}
+
+/// The document with this hash: the agent's own, one that it has learned about, or the one `sent`.
+async fn find(
+    scope: &RequestScope,
+    profile: &Profile,
+    hash: Hash,
+    sent: Option<&Blob>,
+) -> Result<Option<Arc<Protocol>>> {
+    if let Some(protocol) = profile.protocols.get(&hash) {
+        return Ok(Some(protocol.clone()));
+    }
+    // Only with a lesson: whether another agent of this node knows a document is not the caller's business.
+    if let Some(known) =
+        scope.learner.lesson(&scope.agent, hash).await?.filter(|known| !known.lesson.documents.is_empty())
+    {
+        return match scope.learner.foreign.get(&hash) {
+            Some(protocol) => Ok(Some(protocol)),
+            None => Box::pin(scope.protocol_of(&known.lesson)).await.map(Some),
+        };
+    }
+    match sent {
+        Some(text) if Hash::of(text) == hash => {
+            Box::pin(scope.protocol(&protocol::parse(text)?)).await.map(Some)
+        }
+        Some(_) => Err(Code::InvalidInput.because("the document does not have the hash that the call names")),
+        None => Ok(None),
+    }
+}
+
+fn encode(body: Blob, notes: Notes) -> Reply {
+    Reply::Answer(Answer { body, notes: (notes != Notes::default()).then_some(notes) })
+}

@@ -1,0 +1,248 @@
+//! A live channel from a local agent to another agent, on whatever link reaches it.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use keryx_discovery::Card;
+use keryx_identity::{Did, Presentation, Signed, Timestamp};
+use keryx_messaging::{Code, Error, Path, Result, channel};
+use keryx_wire::{Ask, Reply, Request, Response, unexpected};
+use parking_lot::Mutex;
+use tokio::{sync::OnceCell, time::sleep};
+
+use crate::{
+    agents::AgentState,
+    config::Config,
+    discovery::Resolver,
+    link::{Channel, Event, Exchange, Link, Links, RequestSlot, client::patiently, framing::size_of},
+    net::KnownRecord,
+    trust::{OUTBOUND, Trust},
+};
+
+/// If connecting takes this long, the record may be old: a full lookup starts beside it.
+const SUSPICION: Duration = Duration::from_millis(500);
+/// An agent that has just started publishes a few records in a row.
+const MOST_RECORDS: usize = 8;
+/// An offer holds an encapsulated key and a signature.
+const OFFER_BYTES: usize = 2048;
+
+/// Opens live channels to other agents.
+pub(crate) struct Sessions {
+    pub(crate) config: Arc<Config>,
+    pub(crate) links: Arc<Links>,
+    pub(crate) resolver: Arc<Resolver>,
+    pub(crate) trust: Arc<Trust>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Session {
+    pub(crate) link: Arc<Link>,
+    /// The agent that opened it, and the other.
+    pub(crate) pair: (Did, Did),
+    channel: Arc<OnceCell<Channel>>,
+}
+
+/// The replies to one [`Ask`]. Dropping it cancels the rest.
+pub(crate) struct Replies {
+    session: Session,
+    exchange: Exchange,
+}
+
+impl Sessions {
+    /// Finds an agent and opens a channel to it, or reuses one.
+    pub(crate) async fn connect(self: &Arc<Self>, agent: &AgentState, to: Did) -> Result<Session> {
+        self.trust.statuses.known(to)?;
+        let known = self.resolver.resolve(to).await?;
+        let check = self.trust.check_key(to, known.record.owner, OUTBOUND);
+        if let Some(session) =
+            self.links.ready(&known.home.id).and_then(|link| Session::existing(link, agent, &known))
+        {
+            return check.await.map(|_| session);
+        }
+        let establish = async {
+            Box::pin(self.establish(agent, known))
+                .await
+                .map_err(|error| error.about(format_args!("cannot reach {to}")))
+        };
+        tokio::try_join!(check, establish).map(|(_, session)| session)
+    }
+
+    async fn establish(self: &Arc<Self>, agent: &AgentState, mut known: Arc<KnownRecord>) -> Result<Session> {
+        let attempt = async |known: Arc<KnownRecord>| self.connect_to(agent, &known).await;
+        let mut attempts = FuturesUnordered::from_iter([attempt(known.clone())]);
+        let mut failure = unexpected();
+        for _ in 0..MOST_RECORDS {
+            // A dead address takes seconds to fail, and the agent's new record may appear meanwhile.
+            let tried = known.clone();
+            let mut watching = std::pin::pin!(async {
+                for lookups in 1.. {
+                    sleep(lookups * SUSPICION).await;
+                    if let Some(newer) = self.resolver.newer(&tried).await {
+                        return Some(newer);
+                    }
+                }
+                None
+            });
+            let newer = loop {
+                tokio::select! {
+                    newer = &mut watching => break newer,
+                    result = attempts.next() => match result {
+                        Some(Ok(session)) => return Ok(session),
+                        Some(Err(error)) => failure = error,
+                        None => break self.resolver.newer(&known).await,
+                    },
+                }
+            };
+            let Some(newer) = newer else { break };
+            attempts.push(attempt(newer.clone()));
+            known = newer;
+        }
+        Err(failure)
+    }
+
+    /// Opens a channel with this very record, and looks nothing up.
+    pub(crate) async fn connect_to(
+        self: &Arc<Self>,
+        agent: &AgentState,
+        known: &KnownRecord,
+    ) -> Result<Session> {
+        let link = self.links.get(&known.home).await?;
+        let pair = (agent.did, known.did());
+        let channel = {
+            let mut channels = link.channels.lock();
+            let held = channels
+                .get(&pair)
+                .filter(|held| held.get().is_none_or(|held| is_current(held, agent, known)))
+                .cloned();
+            held.unwrap_or_else(|| {
+                let channel = Arc::new(OnceCell::new());
+                channels.insert(pair, channel.clone());
+                channel
+            })
+        };
+        channel.get_or_try_init(|| patiently(0, self.handshake(agent, known, &link))).await?;
+        Ok(Session { link, pair, channel })
+    }
+
+    async fn handshake(&self, agent: &AgentState, known: &KnownRecord, link: &Arc<Link>) -> Result<Channel> {
+        let secrets = agent.secrets();
+        let mut ends = None;
+        let offer = |id| {
+            let (offer, live) = channel::open_live(
+                secrets.local(&self.config.network),
+                known.remote(),
+                link.binding,
+                id,
+                Timestamp::now(),
+            )?;
+            let opener = Arc::new(Mutex::new(live.opener));
+            ends = Some((live.sealer, opener.clone()));
+            Ok((Request::Open(offer), Some(opener)))
+        };
+        let mut exchange = link.start(link.place().await?, OFFER_BYTES, offer).await?;
+        // A reply that opens proves that the other end holds the agent's prekey.
+        match (exchange.next().await?, ends) {
+            (Event::Reply(Reply::Done), Some((sealer, opener))) => {
+                let profile = agent.profile();
+                let channel = Channel {
+                    id: exchange.id,
+                    prekey: known.prekey,
+                    presentation: profile.presentation_hash,
+                    sealer: Mutex::new(sealer),
+                    opener,
+                };
+                if profile.card.presentation != Presentation::default() {
+                    channel
+                        .start(link, link.place().await?, &Ask::Present(profile.card.presentation.clone()))
+                        .await?
+                        .next()
+                        .await?;
+                }
+                Ok(channel)
+            }
+            (Event::Plain(Response::Outdated(record)), _) => {
+                self.resolver.learn_bytes(known.did(), record, link.scope)?;
+                Err(Code::Unreachable.because("the agent has changed its prekey"))
+            }
+            (Event::Plain(Response::Failed(error)) | Event::Reply(Reply::Failed(error)), _) => {
+                Err(unreachable(&error))
+            }
+            _ => Err(unexpected()),
+        }
+    }
+}
+
+impl Session {
+    pub(crate) fn path(&self) -> Path {
+        self.link.path
+    }
+
+    /// Asks something that runs no skill and has one reply.
+    pub(crate) async fn ask(&self, ask: &Ask) -> Result<Reply> {
+        patiently(size_of(ask), async {
+            self.start(self.link.place().await?, ask).await?.next().await.map(|(reply, _)| reply)
+        })
+        .await
+    }
+
+    /// An error means that nothing was sent.
+    pub(crate) async fn start(&self, place: RequestSlot, ask: &Ask) -> Result<Replies> {
+        let exchange = self.channel.get().ok_or_else(unexpected)?.start(&self.link, place, ask).await?;
+        Ok(Replies { exchange, session: self.clone() })
+    }
+
+    fn existing(link: Arc<Link>, agent: &AgentState, known: &KnownRecord) -> Option<Self> {
+        let pair = (agent.did, known.did());
+        let channel = link.channels.lock().get(&pair)?.clone();
+        let session = Self { link, pair, channel };
+        if !is_current(session.channel.get()?, agent, known) {
+            // Moving to the new prekey is what lets the old one's erasure protect anything.
+            session.forget();
+            return None;
+        }
+        Some(session)
+    }
+
+    fn forget(&self) {
+        let mut channels = self.link.channels.lock();
+        if channels.peek(&self.pair).is_some_and(|held| Arc::ptr_eq(held, &self.channel)) {
+            channels.remove(&self.pair);
+        }
+    }
+}
+
+impl Replies {
+    /// The next reply, and whether more follow.
+    pub(crate) async fn next(&mut self) -> Result<(Reply, bool)> {
+        match self.exchange.next().await? {
+            Event::Reply(Reply::Failed(error)) => Err(error),
+            Event::Reply(reply) => Ok((reply, false)),
+            Event::Item(reply) => Ok((reply, true)),
+            // Only a request that never reached the agent is refused outside the channel.
+            Event::Plain(Response::Failed(error)) => {
+                self.session.forget();
+                Err(unreachable(&error))
+            }
+            Event::Plain(_) => Err(unexpected()),
+        }
+    }
+}
+
+fn is_current(channel: &Channel, agent: &AgentState, known: &KnownRecord) -> bool {
+    channel.prekey == known.prekey && channel.presentation == agent.profile.borrow().presentation_hash
+}
+
+/// The node's word is not the agent's, so it is never taken as final.
+fn unreachable(error: &Error) -> Error {
+    Code::Unreachable.because(error.message())
+}
+
+/// Asks an agent for its card, and checks that it signed it.
+pub(crate) async fn fetch_card(session: &Session, peer: Did) -> Result<Signed<Card>> {
+    let Reply::Card(bytes) = session.ask(&Ask::Card).await? else { return Err(unexpected()) };
+    if bytes.len() > Card::MAX_BYTES {
+        return Err(Code::TooLarge.because("the agent's card is over 1 MiB"));
+    }
+    let card = Signed::<Card>::verify(bytes).ok().filter(|card| card.signer() == peer);
+    card.ok_or_else(|| Code::Internal.because("the agent's card is not signed by it"))
+}

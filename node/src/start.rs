@@ -1,0 +1,338 @@
+//! Putting a node together from its services, and taking it down.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64},
+    },
+};
+
+use keryx_identity::Hash;
+use keryx_messaging::Result;
+use libp2p::identity::Keypair;
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, watch};
+use zeroize::Zeroizing;
+
+use crate::{
+    admission::{Admission, CallMetrics, Rates, Refusals},
+    agents::{Agents, Index},
+    archive::opening,
+    bridge::{Bridge, Bridges},
+    call::Calls,
+    config::Config,
+    core::Core,
+    discovery::{Directory, Documents, Posted, Publisher, Resolver, directory, publisher},
+    drain::Drain,
+    home::Home,
+    hosts::Hosts,
+    learn::{Conversations, Foreign, Learner, Tallies, lessons},
+    lifecycle,
+    link::{Links, Listener},
+    mail::{Mail, Recent},
+    mailbox::{Mailboxes, Watchers},
+    model::{Model, Models},
+    negotiation::{self, Negotiator, Timelines},
+    net::Net,
+    serve::Server,
+    session::Sessions,
+    skill::Programs,
+    store::Store,
+    supervisor::Supervisor,
+    tasks::Tasks,
+    timekeeping::{self, Timekeeper},
+    trust::{Holder, KeyStatuses, Seen, Trust, members},
+    upkeep,
+    web::Names,
+    workers::Workers,
+};
+
+/// Refusals that may be on their way to strangers at once; more are dropped.
+const REFUSALS_AT_ONCE: usize = 32;
+
+/// What a [`Builder`](crate::Builder) gives to one service each.
+pub(crate) struct Plugins {
+    pub(crate) model: Option<Box<dyn Model>>,
+    pub(crate) negotiation: Box<dyn negotiation::Policy>,
+    pub(crate) bridges: BTreeMap<String, Box<dyn Bridge>>,
+    pub(crate) mailbox_for: Option<keryx_policy::Policy>,
+    pub(crate) passphrase: Option<Zeroizing<String>>,
+}
+
+pub(crate) async fn start(config: Config, mut plugins: Plugins, tasks: Tasks) -> Result<Arc<Core>> {
+    let path = config.home.clone();
+    let reserve = config.limits.disk_reserve_bytes;
+    let frugal = config.hooks.frugal;
+    let seed = Zeroizing::new(config.hooks.node_seed());
+    let passphrase = plugins.passphrase.take();
+    let for_store = tasks.clone();
+    let open = move || {
+        let home = opening::open_home(&path, passphrase.as_deref().map(String::as_str))?;
+        let store = opening::open_store(&home, reserve, frugal, for_store)?;
+        Ok((home.node_key(&seed)?, Arc::new(home), Arc::new(store)))
+    };
+    let (key, home, store) = tasks.blocking(open).await?;
+    let assembled = Box::pin(assemble(config, plugins, key, home, store.clone(), tasks)).await;
+    let (core, listen) = assembled.inspect_err(|_| store.close())?;
+    if let Err(error) = lifecycle::load_all(&core).await {
+        close(&core).await;
+        return Err(error);
+    }
+    listen();
+    core.tasks.spawn(core.documents.clone().keep_posted());
+    core.tasks.spawn(core.trust.clone().keep_notices_published());
+    core.tasks.spawn(core.agents.clone().watch_policy_files());
+    if let Some(members) = &core.net.members {
+        core.tasks.spawn(core.trust.clone().watch_members(members.clone()));
+    }
+    core.tasks.spawn(core.timekeeper.clone().keep_time());
+    upkeep::start(&core);
+    core.supervisor.start();
+    Ok(core)
+}
+
+pub(crate) async fn close(core: &Arc<Core>) {
+    core.tasks.close().await;
+    let _ = core.learner.flush_counts().await;
+    let _ = timekeeping::save(&core.store).await;
+    let core = core.clone();
+    let closed = tokio::task::spawn_blocking(move || {
+        core.store.close();
+        core.home.unlock();
+    });
+    let _ = closed.await;
+}
+
+/// Builds the services from the lowest layer up. Peers' requests wait until the returned function is called.
+async fn assemble(
+    mut config: Config,
+    plugins: Plugins,
+    key: Keypair,
+    home: Arc<Home>,
+    store: Arc<Store>,
+    tasks: Tasks,
+) -> Result<(Arc<Core>, impl FnOnce())> {
+    timekeeping::resume(&store, config.trust_clock).await?;
+    Hosts::recall_joined(&mut config, &store).await?;
+    let config = Arc::new(config);
+    let drain = Arc::new(Drain::default());
+    let names = Names::new(&config.fetch_from);
+
+    let members = members::load(&config, key.public().to_peer_id(), &store, &names).await?;
+    let (net, inbound) = Net::start(&config, key, store.clone(), members, &tasks).await?;
+    let net = Arc::new(net);
+    let (links, from_itself) = Links::new(config.clone(), net.clone(), tasks.clone());
+    let links = Arc::new(links);
+    let hosts = Arc::new(Hosts::load(config.clone(), store.clone(), net.clone()).await?);
+
+    let agents = Arc::new(Agents {
+        config: config.clone(),
+        home: home.clone(),
+        store: store.clone(),
+        tasks: tasks.clone(),
+        programs: Programs::new(&config.limits, plugins.model.as_ref().and_then(|model| model.key())),
+        bridges: Bridges { config: config.clone(), store: store.clone(), kinds: plugins.bridges },
+        has_model: plugins.model.is_some(),
+        index: Index::default(),
+        changing: Arc::default(),
+        records_changed: watch::Sender::new(()),
+        edited: watch::Sender::new(()),
+    });
+    let models = Arc::new(Models::load(config.clone(), store.clone(), plugins.model).await?);
+    let workers = Arc::new(Workers::new(config.clone()));
+    let resolver =
+        Arc::new(Resolver::new(config.clone(), store.clone(), tasks.clone(), net.clone(), agents.clone()));
+    let timekeeper = Arc::new(Timekeeper {
+        store: store.clone(),
+        tasks: tasks.clone(),
+        links: links.clone(),
+        hosts: hosts.clone(),
+    });
+    let directory = Arc::new(Directory {
+        config: config.clone(),
+        store: store.clone(),
+        net: net.clone(),
+        links: links.clone(),
+        held: Mutex::new(directory::load(&config, &store).await?),
+    });
+    let documents = Arc::new(Documents {
+        config: config.clone(),
+        store: store.clone(),
+        net: net.clone(),
+        links: links.clone(),
+        hosts: hosts.clone(),
+        agents: agents.clone(),
+        resolver: resolver.clone(),
+        directory: directory.clone(),
+        is_agreed: lessons::is_agreed,
+        posted: Posted::default(),
+    });
+    let publisher = Arc::new(Publisher {
+        config: config.clone(),
+        home: home.clone(),
+        store: store.clone(),
+        tasks: tasks.clone(),
+        net: net.clone(),
+        links: links.clone(),
+        hosts: hosts.clone(),
+        agents: agents.clone(),
+        directory: directory.clone(),
+        publishing: Semaphore::new(publisher::AT_ONCE),
+    });
+    let trust = Arc::new(Trust {
+        config: config.clone(),
+        store: store.clone(),
+        tasks: tasks.clone(),
+        net: net.clone(),
+        links: links.clone(),
+        hosts: hosts.clone(),
+        agents: agents.clone(),
+        resolver: resolver.clone(),
+        directory: directory.clone(),
+        names,
+        statuses: KeyStatuses::default(),
+        holder: Holder::default(),
+        seen: Seen::default(),
+    });
+    let sessions = Arc::new(Sessions {
+        config: config.clone(),
+        links: links.clone(),
+        resolver: resolver.clone(),
+        trust: trust.clone(),
+    });
+
+    let admission = Arc::new(Admission {
+        config: config.clone(),
+        store: store.clone(),
+        tasks: tasks.clone(),
+        drain: drain.clone(),
+        agents: agents.clone(),
+        trust: trust.clone(),
+        rates: Rates::default(),
+        metrics: CallMetrics::default(),
+        refused: Refusals::default(),
+    });
+    let mail = Arc::new(Mail {
+        config: config.clone(),
+        home: home.clone(),
+        store: store.clone(),
+        tasks: tasks.clone(),
+        net: net.clone(),
+        links: links.clone(),
+        hosts: hosts.clone(),
+        agents: agents.clone(),
+        resolver: resolver.clone(),
+        trust: trust.clone(),
+        sessions: sessions.clone(),
+        admission: admission.clone(),
+        run: Hash::from_bytes(rand::random()),
+        recent: Recent::default(),
+        refusals: Arc::new(Semaphore::new(REFUSALS_AT_ONCE)),
+    });
+    let mailboxes = Arc::new(Mailboxes {
+        config: config.clone(),
+        store: store.clone(),
+        net: net.clone(),
+        publisher: publisher.clone(),
+        trust: trust.clone(),
+        only_for: plugins.mailbox_for,
+        watchers: Watchers::default(),
+        drops_mail: AtomicBool::new(false),
+    });
+    let negotiator = Arc::new(Negotiator {
+        config: config.clone(),
+        store: store.clone(),
+        agents: agents.clone(),
+        documents: documents.clone(),
+        policy: plugins.negotiation,
+        agreed: AtomicU64::new(0),
+        timelines: Timelines::default(),
+    });
+    let calls = Arc::new(Calls {
+        config: config.clone(),
+        store: store.clone(),
+        drain: drain.clone(),
+        net: net.clone(),
+        trust: trust.clone(),
+        sessions: sessions.clone(),
+        negotiator: negotiator.clone(),
+    });
+    let learner = Arc::new(Learner {
+        config: config.clone(),
+        store: store.clone(),
+        tasks: tasks.clone(),
+        agents: agents.clone(),
+        documents: documents.clone(),
+        trust: trust.clone(),
+        sessions: sessions.clone(),
+        models: models.clone(),
+        workers: workers.clone(),
+        negotiator: negotiator.clone(),
+        calls: calls.clone(),
+        conversations: Conversations::default(),
+        foreign: Foreign::default(),
+        tallies: Tallies::default(),
+        studies: Arc::default(),
+    });
+    let server = Arc::new(Server {
+        config: config.clone(),
+        store: store.clone(),
+        drain: drain.clone(),
+        agents: agents.clone(),
+        resolver: resolver.clone(),
+        documents: documents.clone(),
+        trust: trust.clone(),
+        models: models.clone(),
+        admission: admission.clone(),
+        mail: mail.clone(),
+        negotiator: negotiator.clone(),
+        learner: learner.clone(),
+    });
+    let supervisor = Arc::new(Supervisor {
+        config: config.clone(),
+        tasks: tasks.clone(),
+        net: net.clone(),
+        links: links.clone(),
+        hosts: hosts.clone(),
+        timekeeper: timekeeper.clone(),
+        mail: mail.clone(),
+    });
+
+    let core = Arc::new(Core {
+        config,
+        home,
+        store,
+        tasks,
+        drain,
+        net,
+        links,
+        hosts,
+        agents,
+        timekeeper,
+        resolver,
+        directory,
+        documents,
+        publisher,
+        trust,
+        sessions,
+        models,
+        workers,
+        admission,
+        mail,
+        mailboxes,
+        negotiator,
+        calls,
+        learner,
+        server,
+        supervisor,
+    });
+    let listener = Listener {
+        config: core.config.clone(),
+        tasks: core.tasks.clone(),
+        drain: core.drain.clone(),
+        id: core.net.id,
+        handler: core.clone(),
+    };
+    Ok((core, move || listener.start(inbound, from_itself)))
+}

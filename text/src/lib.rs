@@ -1,0 +1,7 @@
+//! Parsing the text that people write. It is internal to Keryx, and does no I/O.
+
+mod names;
+mod parse;
+
+pub use names::*;
+pub use parse::*;

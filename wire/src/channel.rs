@@ -1,0 +1,127 @@
+//! What one agent asks of another, inside an encrypted channel.
+
+use keryx_identity::{Blob, Hash, Presentation, Trace, hex_id};
+use keryx_messaging::{Error, Parcel, Receipt};
+use keryx_meta_protocol::{negotiation::Move, prompts::Question};
+use minicbor::{Decode, Encode};
+
+hex_id! {
+    /// Names a conversation to the caller that it is with.
+    pub struct ConversationId([u8; 8]), "a conversation id"
+}
+
+/// What one agent asks of another, inside a live channel.
+#[derive(Debug, Encode, Decode)]
+#[cbor(flat)]
+pub enum Ask {
+    #[n(0)]
+    Deliver(#[n(0)] Parcel),
+    #[n(1)]
+    Call(#[n(0)] Call),
+    /// A move in the negotiation with this number.
+    #[n(2)]
+    Negotiate(#[n(0)] u64, #[n(1)] Move),
+    #[n(3)]
+    Card,
+    /// First on a channel, from an agent that has any.
+    #[n(4)]
+    Present(#[n(0)] Presentation),
+    /// Whether the rules let the caller call a skill of this name, which is not on its card.
+    #[n(5)]
+    MayCall(#[n(0)] String),
+}
+
+#[derive(Debug, Clone, Default, Encode, Decode)]
+#[cbor(map)]
+pub struct Call {
+    /// Absent for natural language.
+    #[n(0)]
+    pub protocol: Option<Hash>,
+    /// JSON text. In natural language and under a prose-only document it is one string.
+    #[n(1)]
+    pub body: Blob,
+    /// A span rather than a time, so that clocks need not agree.
+    #[n(2)]
+    pub timeout_ms: u64,
+    /// The hops and the model tokens that are left to this call and those made for it.
+    #[n(3)]
+    pub chain: Option<(u32, u64)>,
+    /// An earlier try may have run. What the caller last heard of the skill may be out of date, so
+    /// the serving side decides whether that matters.
+    #[n(4)]
+    pub repeat: bool,
+    /// The protocol's text, for an agent that may not have it.
+    #[n(5)]
+    pub document: Option<Blob>,
+    /// The document only describes the caller's task: the caller has not settled on it.
+    #[n(6)]
+    pub draft: bool,
+    #[n(7)]
+    pub conversation: Option<ConversationId>,
+    /// Asks for one reply, signed together with the request.
+    #[n(8)]
+    pub signed: bool,
+    #[n(9)]
+    pub trace: Option<Trace>,
+}
+
+#[derive(Debug, Encode, Decode)]
+#[cbor(flat)]
+pub enum Reply {
+    #[n(0)]
+    Done,
+    #[n(1)]
+    Failed(#[n(0)] Error),
+    /// Receipts, why any other messages must be offered again, and for a contact the mailbox token.
+    #[n(2)]
+    Receipts(#[n(0)] Vec<Receipt>, #[n(1)] Option<Error>, #[n(2)] Option<Hash>),
+    #[n(3)]
+    Answer(#[n(0)] Answer),
+    #[n(4)]
+    Move(#[n(0)] Move),
+    #[n(5)]
+    Card(#[n(0)] Blob),
+    /// Nothing ran; call again with the document.
+    #[n(6)]
+    Unknown,
+}
+
+#[derive(Debug, Encode, Decode)]
+#[cbor(map)]
+pub struct Answer {
+    /// JSON text, like the request's body.
+    #[n(0)]
+    pub body: Blob,
+    /// Absent when a routine answered and there is nothing more to say.
+    #[n(1)]
+    pub notes: Option<Notes>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Encode, Decode)]
+#[cbor(map)]
+pub struct Notes {
+    #[n(0)]
+    pub by_model: bool,
+    /// The serving side's.
+    #[n(1)]
+    pub model_calls: u32,
+    #[n(2)]
+    pub tokens: u64,
+    /// The document, if the agent has settled on it. A caller that sent it as a draft adopts it.
+    #[n(3)]
+    pub protocol: Option<Hash>,
+    #[n(4)]
+    pub suggested: Option<Hash>,
+    /// Asks the caller to negotiate.
+    #[n(5)]
+    pub invite: bool,
+    #[n(6)]
+    pub question: Option<Question>,
+    #[n(7)]
+    pub conversation: Option<ConversationId>,
+    /// The model tokens of the whole chain from here on.
+    #[n(8)]
+    pub spent: u64,
+    #[n(9)]
+    pub signature: Option<String>,
+}

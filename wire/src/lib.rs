@@ -1,0 +1,8 @@
+//! What travels on a link between two nodes. It is internal to Keryx, and does no I/O.
+#![expect(missing_docs, reason = "docs/protocol.md describes each message")]
+
+mod channel;
+mod link;
+
+pub use channel::*;
+pub use link::*;
