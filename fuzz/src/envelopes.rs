@@ -45,7 +45,14 @@ fn take(parcel: &Parcel) {
     let empty = BTreeMap::new();
     let mut txn = Txn::new(&empty);
     for path in [Path::Mailbox, Path::Direct] {
-        let arrival = Arrival { from, to, path, admission: Admission::Allowed, room: ROOM };
+        let arrival = Arrival {
+            from,
+            to,
+            path,
+            admission: Admission::Allowed,
+            room: ROOM,
+            was_sent: keryx_messaging::outbox::was_sent,
+        };
         inbox::receive(&mut txn, &arrival, parcel.messages.clone(), NOW).unwrap();
         for chunks in parcel.chunks.chunk_by(|one, next| one.position == next.position) {
             if let Ok(Wanted::Yes(id, new)) = inbox::wants(&txn, to, from, chunks) {

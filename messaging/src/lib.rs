@@ -11,6 +11,7 @@ pub mod inbox;
 pub mod mailbox;
 mod message;
 pub mod outbox;
+pub mod retry;
 pub mod store;
 
 pub use error::{Code, Error, Result};

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use keryx_messaging::{Code, Error, Result};
+use keryx_messaging::{Code, Error, Result, retry};
 use parking_lot::Mutex;
 use tokio::{runtime::Handle, time::Instant};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -99,31 +99,26 @@ impl<K: Hash + Eq> KeyedLocks<K> {
     }
 }
 
-/// Waits a quarter of the time that something has been failing, so a short outage ends quickly
-/// and a long one costs little.
-pub(crate) struct Backoff {
-    longest: Duration,
-    since: Option<Instant>,
-}
+/// A [`retry::Backoff`] on the node's clock.
+pub(crate) struct Backoff(retry::Backoff);
 
 impl Backoff {
-    pub(crate) const SHORTEST: Duration = Duration::from_millis(200);
+    pub(crate) const SHORTEST: Duration = retry::Backoff::SHORTEST;
 
     pub(crate) fn new(longest: Duration) -> Self {
-        Self { longest, since: None }
+        Self(retry::Backoff::new(longest))
     }
 
     pub(crate) fn reset(&mut self) {
-        self.since = None;
+        self.0.reset();
     }
 
     pub(crate) fn is_failing(&self) -> bool {
-        self.since.is_some()
+        self.0.is_failing()
     }
 
-    /// Jittered, so that the clients of a restarted host do not return in step.
+    /// Notes a failure, and returns how long to wait.
     pub(crate) fn next(&mut self) -> Duration {
-        let failing = self.since.get_or_insert_with(Instant::now).elapsed();
-        (failing / 4).clamp(Self::SHORTEST, self.longest).mul_f64(rand::random_range(0.75..1.25))
+        self.0.failed(Instant::now().into_std(), rand::random())
     }
 }

@@ -1,6 +1,9 @@
 //! `keryx agent`.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use keryx_gateway::api::{AgentSettings, Import, Removed, Status};
 use keryx_node::{
@@ -16,6 +19,9 @@ use crate::{
     output::{Outcome, block, inline, rows},
     passphrase,
 };
+
+/// Publishing takes a few round trips. With a slow peer, it goes on after the command has ended.
+const PUBLISHING: Duration = Duration::from_secs(3);
 
 pub(super) async fn run(it: &Invocation, command: AgentCommand) -> Outcome {
     let (name, settings) = match command {
@@ -136,9 +142,27 @@ pub(super) async fn warn_about(it: &Invocation, names: &[&str]) {
 }
 
 async fn show_changed(it: &Invocation, agent: &AgentInfo) -> Outcome {
-    show(it, agent)?;
+    let published = tokio::time::timeout(PUBLISHING, once_published(it, agent)).await;
+    show(it, published.ok().flatten().as_ref().unwrap_or(agent))?;
     warn_about(it, &[&agent.card.name]).await;
     Ok(())
+}
+
+/// Waits until search finds an open agent, so that the next command in a script can. It does not wait on
+/// a node that has no peer to publish to.
+async fn once_published(it: &Invocation, agent: &AgentInfo) -> Option<AgentInfo> {
+    if agent.published || !agent.access.iter().any(|rule| rule.allow && rule.who == Who::Anyone) {
+        return None;
+    }
+    let client = it.client().ok()?;
+    while client.get(&["status"]).one::<Status>().await.ok()?.node.routing_peers > 0 {
+        let latest: AgentInfo = client.get(&["agents", &agent.card.name]).one().await.ok()?;
+        if latest.published {
+            return Some(latest);
+        }
+        tokio::time::sleep(PUBLISHING / 100).await;
+    }
+    None
 }
 
 pub(super) fn card(card: &Card) -> String {

@@ -2,7 +2,7 @@
 
 use keryx_identity::Did;
 
-use crate::{Code, Content, Error, Message, Path, Result, outbox, store::Read};
+use crate::{Code, Content, Error, Message, MessageId, Path, Result, store::Read};
 
 /// What the recipient's policy says of a sender.
 #[derive(Debug, Clone)]
@@ -49,6 +49,8 @@ pub struct Arrival {
     pub admission: Admission,
     /// The recipient's limits.
     pub room: Room,
+    /// Whether one agent has sent another a message, which a reply may name: [`outbox::was_sent`](crate::outbox::was_sent).
+    pub was_sent: fn(&dyn Read, Did, Did, MessageId) -> Result<bool>,
 }
 
 impl Arrival {
@@ -92,7 +94,7 @@ impl Arrival {
         let plain = content.file.is_none() && content.call.is_none();
         let heard = match (&self.admission, content.reply_to) {
             (Admission::Stranger, _) => plain,
-            (Admission::RepliesOnly(_), Some(id)) => plain && outbox::was_sent(db, self.to, self.from, id)?,
+            (Admission::RepliesOnly(_), Some(id)) => plain && (self.was_sent)(db, self.to, self.from, id)?,
             _ => false,
         };
         let size = content.file.as_ref().map_or(0, |manifest| manifest.size);

@@ -393,8 +393,14 @@ mod tests {
     fn files_that_wait_behind_a_gap_count_against_the_quota_once_each() {
         let did = |seed| AgentKey::from_seed(&[seed; 32]).did();
         let room = Room { allowed: 9000, strangers: 0, body: 0, file: 4000, files: 10_000, disk: u64::MAX };
-        let arrival =
-            Arrival { from: did(1), to: did(0), path: Path::Direct, admission: Admission::Allowed, room };
+        let arrival = Arrival {
+            from: did(1),
+            to: did(0),
+            path: Path::Direct,
+            admission: Admission::Allowed,
+            room,
+            was_sent: crate::outbox::was_sent,
+        };
         let message = |sequence, file, after| Message {
             position: Position { stream: StreamId::from_bytes([1; 16]), sequence },
             after,
@@ -430,6 +436,7 @@ mod tests {
                 path: Path::Direct,
                 admission: Admission::Stranger,
                 room,
+                was_sent: crate::outbox::was_sent,
             };
             let position = Position { stream: StreamId::from_bytes([sender; 16]), sequence: 0 };
             let message = Message {

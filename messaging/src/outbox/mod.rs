@@ -214,7 +214,8 @@ pub fn waiting(db: &dyn Read, from: Did) -> Result<Vec<(Did, Did)>> {
     Ok(PAIRS.list(db, &from, &(), usize::MAX)?.into_iter().map(|(pair, _)| pair).collect())
 }
 
-pub(crate) fn was_sent(db: &dyn Read, from: Did, to: Did, id: MessageId) -> Result<bool> {
+/// Whether `from` has this message for `to` in its outbox.
+pub fn was_sent(db: &dyn Read, from: Did, to: Did, id: MessageId) -> Result<bool> {
     Ok(ENTRIES.get(db, &(from, id))?.is_some_and(|entry| entry.to == to))
 }
 

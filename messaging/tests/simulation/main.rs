@@ -1,7 +1,8 @@
 //! The delivery rules against a reference model, under loss, duplication, reordering, partitions,
 //! clock skew, and crashes that discard unsynced writes.
 //!
-//! The schedule is random rather than the node's own, so the rules must hold under any courier.
+//! One test acts in a random order, so the rules must hold under any courier. Another acts only when the
+//! node's own retry rules say so, so those must get every message through.
 //! `KERYX_SEED=N` runs one seed; `KERYX_SEEDS=N` runs that many.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
@@ -14,28 +15,42 @@ use std::panic::catch_unwind;
 use world::{Fault, World};
 
 const SEEDS: u64 = 3000;
+const SCHEDULED_SEEDS: u64 = 300;
 
 fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|value| value.parse().unwrap())
 }
 
-#[test]
-fn every_message_arrives_once_and_in_order_and_every_state_is_true() {
+fn run_seeds(count: u64, run: fn(World)) {
     let seeds =
-        setting("KERYX_SEED").map_or(0..setting("KERYX_SEEDS").unwrap_or(SEEDS), |seed| seed..seed + 1);
+        setting("KERYX_SEED").map_or(0..setting("KERYX_SEEDS").unwrap_or(count), |seed| seed..seed + 1);
     std::thread::scope(|scope| {
         for parity in 0..2 {
             let seeds = seeds.clone().filter(move |seed| seed % 2 == parity);
-            scope.spawn(|| {
+            scope.spawn(move || {
                 for seed in seeds {
                     assert!(
-                        catch_unwind(|| World::new(seed, None).run()).is_ok(),
+                        catch_unwind(|| run(World::new(seed, None))).is_ok(),
                         "failed with KERYX_SEED={seed}"
                     );
                 }
             });
         }
     });
+}
+
+#[test]
+fn every_message_arrives_once_and_in_order_and_every_state_is_true() {
+    run_seeds(SEEDS, World::run);
+}
+
+#[test]
+fn the_couriers_own_schedule_gets_every_message_through() {
+    run_seeds(SCHEDULED_SEEDS, World::run_on_schedule);
+    let is_caught = |seed| {
+        catch_unwind(|| World::new(seed, Some(Fault::MailboxesAreNeverChecked)).run_on_schedule()).is_err()
+    };
+    assert!((0..300).any(is_caught));
 }
 
 /// The faults are the harness's own, so the rules under test stay as they ship.

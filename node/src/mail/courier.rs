@@ -3,7 +3,12 @@
 //! It keeps trying the live channel until the recipient's own receipts come. Whenever that is
 //! failing or slow, [`deposits`] also leaves everything at the recipient's mailboxes.
 
-use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    convert::Infallible,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::{
     FutureExt,
@@ -11,28 +16,22 @@ use futures::{
 };
 use keryx_identity::Did;
 use keryx_messaging::{
-    Code, Error, Message, MessageId, Outcome, Parcel, Path, Receipt, Result, inbox, outbox, store::Txn,
+    Code, Error, Message, MessageId, Outcome, Parcel, Path, Receipt, Result, inbox, outbox, retry::Schedule,
+    store::Txn,
 };
 use keryx_wire::{Ask, Reply, unexpected};
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, watch},
-    time::{Instant, sleep, timeout},
+    time::{sleep, timeout},
 };
 
 use super::{Mail, intake, transfer::FileProgress};
 use crate::{agents::AgentState, net::KnownRecord, session::Session, tasks::Backoff};
 
-/// How long the live channel may take before the mailboxes are used as well.
-const GRACE: Duration = Duration::from_secs(2);
-/// What is left of that once the recipient's node seems not to be running. Another of its addresses may yet work.
+/// How long a dial goes on alone once the recipient's node seems not to be running. Another of its addresses may yet work.
 const LAST_CHANCE: Duration = Duration::from_millis(250);
-/// Each of these in a batch adds a second to that.
-const GRACE_BYTES: u64 = 256 * 1024;
-const LONGEST_RETRY: Duration = Duration::from_mins(1);
-/// A retry only dials, but for a few that look the recipient up again. If its mailboxes take the mail, it
-/// will be heard from wherever it comes back, so those are this rare.
-const RAREST_LOOKUP: Duration = Duration::from_mins(10);
+/// A courier with nothing to do waits this long for more before it ends.
 const LINGER: Duration = Duration::from_secs(10);
 
 /// What one step has left to be written while the next one runs.
@@ -46,13 +45,10 @@ pub(super) struct Courier {
     pub(super) to: Did,
     /// Marked when there may be more to hand over.
     pub(super) work: watch::Sender<()>,
-    /// When the mailboxes are to be used. It is set again at each failure, which paces their retries.
-    pub(super) fallback: watch::Sender<Option<Instant>>,
+    /// Marked when the time for the mailboxes changes.
+    pub(super) schedule: watch::Sender<Schedule>,
     /// The recipient has been heard from.
     heard: Notify,
-    backoff: Mutex<Backoff>,
-    /// The first and the latest lookup since the live channel last worked.
-    lookups: Mutex<Option<(Instant, Instant)>>,
     pub(super) files: Mutex<HashMap<MessageId, FileProgress>>,
     /// While the outbox knows the live channel to be in use, the order after the last message that went over it.
     offered: Mutex<Option<u64>>,
@@ -91,10 +87,9 @@ impl Mail {
             let courier = Arc::new(Courier {
                 to,
                 work: watch::Sender::new(()),
-                fallback: watch::Sender::new(None),
+                schedule: watch::Sender::default(),
                 heard: Notify::new(),
-                backoff: Mutex::new(Backoff::new(LONGEST_RETRY)),
-                lookups: Mutex::default(),
+
                 files: Mutex::default(),
                 offered: Mutex::default(),
                 live_problem: Mutex::default(),
@@ -156,18 +151,18 @@ impl Courier {
             };
             tracing::debug!(agent = agent.name, to = %self.to, error = ?error.to_string(), "live delivery failed");
             *self.live_problem.lock() = Some(error);
-            self.fallback.send_replace(Some(Instant::now()));
+            let pause = self.reschedule(|schedule| schedule.failed(Instant::now(), rand::random()));
             if let Err(error) = self.close_live(mail, agent).await {
                 tracing::debug!(%error, "the outbox was not told that the live channel has failed");
             }
-            let pause = self.backoff.lock().next();
+
             let new_work = async {
                 sleep(Backoff::SHORTEST).await;
                 work.changed().await
             };
             tokio::select! {
                 () = sleep(pause) => {}
-                () = self.heard.notified() => *self.lookups.lock() = None,
+                () = self.heard.notified() => self.reschedule(Schedule::heard_from_recipient),
                 _ = new_work => {}
             }
         }
@@ -233,11 +228,10 @@ impl Courier {
         if parcel.is_empty() {
             return Ok(None);
         }
-        if !self.backoff.lock().is_failing() {
-            self.fallback.send_replace(Some(read_at + self.grace(mail, &parcel)));
-        }
+        let is_linked = self.is_linked(mail);
+        self.reschedule(|schedule| schedule.offering(read_at, &parcel, is_linked));
         // A dial can take long, and a message that waits for it can still be cancelled.
-        if !self.is_linked(mail) {
+        if !is_linked {
             self.close_live(mail, agent).await?;
         }
         let connected = tokio::select! {
@@ -287,9 +281,11 @@ impl Courier {
     }
 
     async fn connect(&self, mail: &Arc<Mail>, agent: &AgentState) -> Result<Session> {
-        let is_failing = self.backoff.lock().is_failing();
-        if let Some(known) = is_failing.then(|| mail.resolver.cached(self.to)).flatten()
-            && !self.is_lookup_due(&known)
+        let has_mailbox_problem = self.mailbox_problem.lock().is_some();
+        if let Some(known) = mail.resolver.cached(self.to)
+            && let is_stored = !known.mailboxes.is_empty()
+            && !has_mailbox_problem
+            && !self.reschedule(|schedule| schedule.take_lookup(Instant::now(), is_stored))
         {
             mail.trust.statuses.known(self.to)?;
             let dialled = Box::pin(mail.sessions.connect_to(agent, &known)).await;
@@ -302,23 +298,18 @@ impl Courier {
     async fn end_grace_if_absent(&self, mail: &Mail) -> Infallible {
         mail.net.absences.noticed(|| mail.resolver.cached(self.to).map(|known| known.home.id)).await;
         sleep(LAST_CHANCE).await;
-        let now = Instant::now();
-        if self.fallback.borrow().is_some_and(|due| due > now) {
-            self.fallback.send_replace(Some(now));
-        }
+        self.reschedule(|schedule| schedule.recipient_is_absent(Instant::now()));
         std::future::pending().await
     }
 
-    fn is_lookup_due(&self, known: &KnownRecord) -> bool {
-        let is_stored = !known.mailboxes.is_empty() && self.mailbox_problem.lock().is_none();
-        let mut lookups = self.lookups.lock();
-        let now = Instant::now();
-        let is_due = lookups.is_none_or(|(first, last)| match is_stored {
-            true => now >= last + (3 * (last - first)).clamp(GRACE, RAREST_LOOKUP),
-            false => now >= last + ((last - first) / 2).min(LONGEST_RETRY),
+    fn reschedule<T: Default>(&self, change: impl FnOnce(&mut Schedule) -> T) -> T {
+        let mut output = T::default();
+        self.schedule.send_if_modified(|schedule| {
+            let before = schedule.mailboxes_from();
+            output = change(schedule);
+            schedule.mailboxes_from() != before
         });
-        *lookups = if is_due { Some((lookups.map_or(now, |(first, _)| first), now)) } else { *lookups };
-        is_due
+        output
     }
 
     /// Settles what is for a revoked key, which nobody may receive.
@@ -344,21 +335,9 @@ impl Courier {
 
     /// Notes that the live channel works, so the mailboxes can rest.
     pub(super) fn worked(&self) {
-        self.backoff.lock().reset();
-        *self.lookups.lock() = None;
-        self.fallback.send_if_modified(|due| due.take().is_some());
-        (*self.live_problem.lock(), *self.mailbox_problem.lock()) = (None, None);
-    }
-
-    fn grace(&self, mail: &Mail, parcel: &Parcel) -> Duration {
-        // A receipt is small and has no path to be truthful about, and this node may stop soon.
-        if parcel.messages.is_empty() && !self.is_linked(mail) {
-            return Duration::ZERO;
-        }
-        GRACE
-            + Duration::from_secs(
-                parcel.messages.iter().map(|message| message.content.weight()).sum::<u64>() / GRACE_BYTES,
-            )
+        self.reschedule(Schedule::worked);
+        *self.live_problem.lock() = None;
+        *self.mailbox_problem.lock() = None;
     }
 
     /// If the parcel is only messages and all are delivered, the next need not wait for that to be written.

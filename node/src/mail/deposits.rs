@@ -2,18 +2,23 @@
 //!
 //! Each mailbox has a lane of its own, so a dead or full one holds up no other.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use keryx_identity::Hash;
 use keryx_messaging::{
     Chunk, Code, Error, Manifest, Parcel, Receipt, Result, inbox,
     outbox::{self, Lane},
+    retry::MailboxChecks,
     store::Txn,
 };
 use keryx_wire::{Request, Response, unexpected};
 use libp2p::PeerId;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{sleep, sleep_until, timeout};
 
 use super::{
     Mail,
@@ -22,11 +27,6 @@ use super::{
 };
 use crate::{address::Peer, agents::AgentState, net::KnownRecord, tasks::Backoff};
 
-/// While receipts are missing, a mailbox is asked whether it still has the envelopes: first after
-/// this, then at doubling intervals. What it lost, or gave to a recipient whose receipt was lost,
-/// is deposited again.
-const FIRST_CHECK: Duration = Duration::from_secs(5);
-const RAREST_CHECK: Duration = Duration::from_hours(1);
 const CHECKED_AT_ONCE: usize = 1024;
 /// Once one mailbox has a batch of receipts, the others get this long.
 const STRAGGLERS: Duration = Duration::from_millis(500);
@@ -37,14 +37,13 @@ type LaneId = Option<PeerId>;
 
 struct LaneState {
     lane: Lane,
-    check_at: Instant,
-    check_every: Duration,
+    checks: MailboxChecks,
 }
 
 impl Mail {
     pub(super) async fn keep_depositing(self: &Arc<Self>, agent: &Arc<AgentState>, courier: &Courier) {
         let mut work = courier.work.subscribe();
-        let mut fallback = courier.fallback.subscribe();
+        let mut schedule = courier.schedule.subscribe();
         let mut idle: HashMap<PeerId, LaneState> = HashMap::new();
         // Running lanes, and whether each must run again.
         let mut busy: HashMap<LaneId, bool> = HashMap::new();
@@ -53,7 +52,7 @@ impl Mail {
         let mut asked = true;
         let mut again = None;
         loop {
-            let due = *fallback.borrow_and_update();
+            let due = schedule.borrow_and_update().mailboxes_from();
             let now_due = due.is_some_and(|due| due <= Instant::now());
             if let Some(known) = now_due.then(|| self.recipient(courier)).flatten() {
                 idle.retain(|id, _| known.mailboxes.iter().any(|mailbox| mailbox.id == *id));
@@ -83,8 +82,8 @@ impl Mail {
             (asked, again) = (true, None);
             tokio::select! {
                 _ = work.changed() => {}
-                _ = fallback.changed() => {}
-                () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() && !now_due => {}
+                _ = schedule.changed() => {}
+                () = sleep_until(due.unwrap_or_else(Instant::now).into()), if due.is_some() && !now_due => {}
                 // The live lane is still looking the recipient up.
                 () = sleep(Backoff::SHORTEST), if now_due && self.recipient(courier).is_none() && self.resolver.is_looking_up(&courier.to) => {}
                 Some((id, progress)) = running.next() => {
@@ -112,16 +111,15 @@ impl Mail {
                 let lane = || Lane::new(agent.did, courier.to, Hash::of(&mailbox.id.to_bytes()));
                 let mut progress = progress.unwrap_or_else(|| LaneState {
                     lane: lane(),
-                    check_at: Instant::now() + FIRST_CHECK,
-                    check_every: FIRST_CHECK,
+                    checks: MailboxChecks::new(Instant::now()),
                 });
                 let work = async {
                     // A mailbox that cannot take a message back still gets the others.
                     let withdrawn = self.withdraw(agent, courier, &mailbox, &progress.lane).await;
-                    if progress.check_at <= Instant::now() {
+                    if progress.checks.is_due(Instant::now()) {
                         self.forget_missing(courier, &mailbox, &progress.lane).await?;
-                        progress.check_every = RAREST_CHECK.min(2 * progress.check_every);
-                        (progress.lane, progress.check_at) = (lane(), Instant::now() + progress.check_every);
+                        progress.checks.done(Instant::now());
+                        progress.lane = lane();
                     }
                     self.fill(agent, courier, &mailbox, &mut progress.lane).await.and(withdrawn)
                 };
@@ -206,7 +204,7 @@ impl Mail {
         mailbox: &Peer,
         lane: &mut Lane,
     ) -> Result<Option<Writing<'a>>> {
-        if courier.fallback.borrow().is_none_or(|due| due > Instant::now()) {
+        if !courier.schedule.borrow().uses_mailboxes(Instant::now()) {
             return Ok(None);
         }
         let mut walk = lane.clone();

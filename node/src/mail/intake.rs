@@ -79,6 +79,7 @@ impl Incoming {
                 path,
                 admission,
                 room: limits.inbox(mail.store.room()),
+                was_sent: outbox::was_sent,
             },
             parcel,
             sender,

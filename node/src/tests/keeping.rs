@@ -86,8 +86,14 @@ async fn a_message_that_is_being_synced_stops_a_removal() {
     let bob = Member::alone().await;
     let shop = bob.add_open("shop").await;
     let room = bob.node.limits().inbox(u64::MAX);
-    let arrival =
-        Arrival { from: bob.did(), to: shop.did(), path: Path::Direct, admission: Admission::Allowed, room };
+    let arrival = Arrival {
+        from: bob.did(),
+        to: shop.did(),
+        path: Path::Direct,
+        admission: Admission::Allowed,
+        room,
+        was_sent: keryx_messaging::outbox::was_sent,
+    };
     let (release, held) = std::sync::mpsc::channel();
     bob.core().store.write_behind(move |txn| {
         take_a_message(txn, &arrival);

@@ -1,6 +1,7 @@
 //! Alice, Bob, two mailbox hosts, and a network that does its worst.
 
 mod cancelling;
+mod couriers;
 mod traffic;
 
 use std::time::Duration;
@@ -37,6 +38,7 @@ pub(crate) enum Fault {
     StreamsAreReused,
     HostDeniesAFetch,
     LiveOffersAreForgotten,
+    MailboxesAreNeverChecked,
 }
 
 /// What Alice notes when a host has synced a deposit. It is in memory, so a crash forgets it.
@@ -92,6 +94,8 @@ pub(crate) struct World {
     /// Each start of each machine.
     runs: [u64; 4],
     lanes: [Lane; 2],
+    /// Alice's and Bob's.
+    couriers: [couriers::Courier; 2],
     /// The order after the last message that Alice has offered live in this run.
     offered: u64,
     /// From, to, and what.
@@ -119,6 +123,7 @@ impl World {
             now: Timestamp::from_millis(1_800_000_000_000),
             runs: [0; 4],
             lanes: HOSTS.map(lane),
+            couriers: Default::default(),
             offered: 0,
             network: Vec::new(),
             cut_off: [false; 4],
@@ -311,6 +316,9 @@ impl World {
     fn crash(&mut self, machine: usize) {
         self.machines[machine].crash();
         self.runs[machine] += 1;
+        if let Some(courier) = self.couriers.get_mut(machine) {
+            *courier = couriers::Courier::default();
+        }
         if machine == ALICE {
             self.lanes = HOSTS.map(lane);
             self.offered = 0;

@@ -148,6 +148,9 @@ impl World {
         }
         let now = self.machines[to].clock(self.now);
         let quota = self.quota;
+        if matches!((&packet, to), (Packet::Live(_), ALICE) | (Packet::Paid(_), BOB)) {
+            self.couriers[to].answered();
+        }
         let reply = match packet {
             Packet::Live(parcel) => {
                 let paid = Parcel { receipts: parcel.receipts.clone(), ..Parcel::default() };
@@ -221,7 +224,14 @@ impl World {
         let to = DIDS[agent];
         let from = DIDS[1 - agent];
         let now = self.machines[agent].clock(self.now);
-        let arrival = Arrival { from, to, path, admission: Admission::Allowed, room: self.room };
+        let arrival = Arrival {
+            from,
+            to,
+            path,
+            admission: Admission::Allowed,
+            room: self.room,
+            was_sent: outbox::was_sent,
+        };
         let rule = |txn: &mut Txn<'_>| {
             let changed = outbox::apply(txn, to, from, &parcel.receipts, path)?;
             for notice in parcel.receipts.iter().filter(|receipt| receipt.outcome == Outcome::Withdrawn) {
