@@ -10,8 +10,11 @@ build: setup
 demo: build
 	@$(BIN)/keryx demo
 
+# The tests mostly wait, so more of them run at once than there are cores.
+export KERYX_TEST_JOBS ?= $(shell echo $$((2 * $$(getconf _NPROCESSORS_ONLN))))
+
 test: setup
-	cargo test --locked --workspace
+	cargo test --locked --workspace -- --test-threads $(KERYX_TEST_JOBS)
 	PYTHONPATH=tests/proof "$$(scripts/venv.sh agora agora-protocol==0.2.0)/python" tests/interop/agora_library.py $(TARGET)/debug/keryx
 	scripts/test-python.sh $(TARGET)/debug/keryx
 

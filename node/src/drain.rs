@@ -26,10 +26,12 @@ impl Drain {
 
     /// For work that can as well be done after the next start. It never returns during a drain.
     pub(crate) async fn hold_or_wait(&self) -> TaskTrackerToken {
-        match Some(self.hold()).filter(|_| !self.has_begun()) {
-            Some(held) => held,
-            None => std::future::pending().await,
+        let held = self.hold();
+        if !self.has_begun() {
+            return held;
         }
+        drop(held);
+        std::future::pending().await
     }
 
     pub(crate) fn has_begun(&self) -> bool {

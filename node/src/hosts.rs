@@ -119,7 +119,8 @@ impl Hosts {
     pub(crate) fn set_connected(&self, peer: PeerId, connected: bool) {
         let mut states = self.states.lock();
         let state = states.entry(peer).or_default();
-        (state.connected, state.tried) = (connected, true);
+        state.connected = connected;
+        state.tried = true;
         self.progress.send_replace(());
     }
 

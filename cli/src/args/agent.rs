@@ -61,7 +61,7 @@ pub(crate) enum AgentCommand {
     /// Delete an agent and its key from this node
     Remove {
         name: String,
-        /// Also discard its unacknowledged and undelivered messages
+        /// Also discard its unacknowledged and undelivered messages, and its audit log
         #[arg(long)]
         force: bool,
     },

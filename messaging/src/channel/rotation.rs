@@ -66,14 +66,16 @@ impl Prekeys {
         let due = now >= self.since + EPOCH;
         let clock_went_back = now + EPOCH < self.since;
         if due || clock_went_back {
-            (self.epoch, self.since) = (self.epoch.saturating_add(due.into()), now);
+            self.epoch = self.epoch.saturating_add(due.into());
+            self.since = now;
         }
         due || clock_went_back
     }
 
     /// Starts a new chain, which nobody who holds the old secrets can derive.
     pub fn rekey(&mut self, now: Timestamp) {
-        (self.epoch, self.since) = (self.epoch.saturating_add(1), now);
+        self.epoch = self.epoch.saturating_add(1);
+        self.since = now;
         self.chains.push(PrekeyChain::generate(self.epoch));
     }
 
@@ -82,7 +84,8 @@ impl Prekeys {
     pub fn follow(&mut self, epoch: u32, key: &[u8], now: Timestamp) {
         let on_our_chain = self.key_at(epoch).is_some_and(|ours| *ours == *key);
         if epoch > self.epoch {
-            (self.epoch, self.caught_up) = (epoch, epoch);
+            self.epoch = epoch;
+            self.caught_up = epoch;
         }
         if !on_our_chain {
             self.rekey(now);

@@ -98,7 +98,7 @@ impl Arrival {
             _ => false,
         };
         let size = content.file.as_ref().map_or(0, |manifest| manifest.size);
-        Ok(if let Some(reason) = self.not_allowed().filter(|_| !heard) {
+        Ok(if !heard && let Some(reason) = self.not_allowed() {
             Some(reason)
         } else if content.body.len() > room.body || content.content_type.len() > Content::MAX_TYPE {
             Some(Code::TooLarge.because(format_args!(

@@ -253,7 +253,8 @@ impl<'t, 'b> Desk<'t, 'b> {
     /// The size of the files that are taken or waiting, but for a waiting copy of this message.
     fn files_beside(&self, message: &Message) -> Result<u64> {
         let mut all = self.totals.files + self.totals.held_files;
-        if let Some(after) = message.after.filter(|_| message.content.file.is_some())
+        if message.content.file.is_some()
+            && let Some(after) = message.after
             && let Some(copy) =
                 HELD.get(self.txn, &(self.agent, self.sender, after.position, message.position))?
         {

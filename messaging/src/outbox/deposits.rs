@@ -67,7 +67,8 @@ pub fn next_deposit(db: &dyn Read, lane: &mut Lane) -> Result<Vec<Message>> {
         return Ok(Vec::new());
     };
     if lane.next <= pair.head {
-        (lane.next, lane.after) = (pair.head, None);
+        lane.next = pair.head;
+        lane.after = None;
     }
     loop {
         let held = deposits(db, lane, lane.next, 1)?.pop();

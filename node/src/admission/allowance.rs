@@ -24,21 +24,21 @@ impl Default for Rates {
 }
 
 impl Admission {
-    /// Whether the rate has room for a call, which takes it if it is `real`.
-    pub(crate) async fn draw_rate(&self, account: &Account<'_>, agent: Did, real: bool) -> Result<()> {
+    /// Whether the rate has room for a call, which takes it if `should_take`.
+    pub(crate) async fn draw_rate(&self, account: &Account<'_>, agent: Did, should_take: bool) -> Result<()> {
         let Some(bucket) = account.bucket() else { return Ok(()) };
         if let Some(key) = account.stored_key(bucket) {
             let storage = self.agents.storage(agent);
             // Or each call beyond the quota would be written and refunded.
             Box::pin(self.draw_quota(account, agent, false)).await?;
-            return Box::pin(pace_stored(storage, key, bucket, real)).await;
+            return Box::pin(pace_stored(storage, key, bucket, should_take)).await;
         }
         let key = (agent, account.key(), bucket.period);
         let mut buckets = self.rates.0.lock();
         let now = Instant::now();
         let until_full = buckets.get(&key).map_or(Duration::ZERO, |full| full.saturating_duration_since(now));
         let until_full = bucket.after_call(until_full)?;
-        if real {
+        if should_take {
             buckets.insert(key, now + until_full);
         }
         Ok(())
@@ -66,12 +66,12 @@ impl Admission {
         let _ = self.agents.storage(agent).update(QUOTAS, &account.key().to_string(), rest, give).await;
     }
 
-    /// The calls that the quota had left, of which this takes one if it is `real`.
+    /// The calls that the quota had left, of which this takes one if `should_take`.
     pub(crate) async fn draw_quota(
         &self,
         account: &Account<'_>,
         agent: Did,
-        real: bool,
+        should_take: bool,
     ) -> Result<Option<u32>> {
         let Some(quota) = account.quota() else { return Ok(None) };
         let (number, rest) = quota.window(Timestamp::now());
@@ -87,7 +87,7 @@ impl Admission {
             Some((number, before + u32::from(before < quota.calls)))
         };
         let before = match used(storage.get(QUOTAS, &key).await?) {
-            before if before >= quota.calls || !real => before,
+            before if before >= quota.calls || !should_take => before,
             _ => storage.update(QUOTAS, &key, rest, take).await.map(|_| told)?.await.unwrap_or(u32::MAX),
         };
         if before >= quota.calls {
@@ -101,10 +101,10 @@ impl Admission {
     }
 }
 
-async fn pace_stored(storage: Storage, key: String, bucket: Bucket, real: bool) -> Result<()> {
+async fn pace_stored(storage: Storage, key: String, bucket: Bucket, should_take: bool) -> Result<()> {
     // A refusal costs no write.
     bucket.row_after_call(storage.get(QUOTAS, &key).await?, Timestamp::now())?;
-    if !real {
+    if !should_take {
         return Ok(());
     }
     let take = storage.write(move |rows| {

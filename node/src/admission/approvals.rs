@@ -16,7 +16,7 @@ const WAITING: usize = 256;
 const WAITING_PER_CALLER: usize = 16;
 const WAITING_BYTES: usize = 32 << 20;
 
-/// A call that waits for a person's word. Nothing of its skill has run.
+/// A call that waits for a person's decision. Nothing of its skill has run.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Approval {
@@ -42,7 +42,7 @@ pub(crate) struct Approvals(Arc<Mutex<Vec<Waiting>>>);
 struct Waiting {
     approval: Approval,
     bytes: usize,
-    word: oneshot::Sender<bool>,
+    decision: oneshot::Sender<bool>,
 }
 
 /// A call's place in the list, which it leaves when this is dropped.
@@ -52,7 +52,7 @@ pub(crate) struct PendingApproval {
     pub(super) skill: String,
     pub(super) request: String,
     patience: Duration,
-    word: oneshot::Receiver<bool>,
+    decision: oneshot::Receiver<bool>,
 }
 
 impl Approvals {
@@ -71,7 +71,7 @@ impl Approvals {
         if list.len() >= WAITING || own >= WAITING_PER_CALLER || held > WAITING_BYTES {
             return Err(Code::Overloaded.because("too many calls are waiting for approval"));
         }
-        let (word, heard) = oneshot::channel();
+        let (decision, decided) = oneshot::channel();
         let approval = Approval {
             id: id.clone(),
             caller: caller.did,
@@ -81,7 +81,7 @@ impl Approvals {
             request: request.clone(),
             expires_at,
         };
-        list.push(Waiting { approval, bytes: text.len(), word });
+        list.push(Waiting { approval, bytes: text.len(), decision });
         let patience = expires_at.since(Timestamp::now());
         Ok(PendingApproval {
             list: self.0.clone(),
@@ -89,7 +89,7 @@ impl Approvals {
             skill: skill.into(),
             request: text,
             patience,
-            word: heard,
+            decision: decided,
         })
     }
 
@@ -100,8 +100,8 @@ impl Approvals {
 
     pub(crate) fn decide(&self, id: &str, approve: bool) -> Result<Approval> {
         let taken = self.0.lock().extract_if(.., |waiting| waiting.approval.id == pasted::bare(id)).next();
-        let told =
-            taken.and_then(|Waiting { approval, word, .. }| word.send(approve).ok().map(|()| approval));
+        let told = taken
+            .and_then(|Waiting { approval, decision, .. }| decision.send(approve).ok().map(|()| approval));
         told.ok_or_else(|| {
             Code::NotFound
                 .because(format_args!("no call {id:?} is waiting: it has been decided, or has expired"))
@@ -115,10 +115,11 @@ impl Approvals {
 
 impl PendingApproval {
     pub(super) async fn wait(&mut self) -> Result<()> {
-        let word = tokio::time::timeout(self.patience, &mut self.word).await.ok().and_then(Result::ok);
+        let decision =
+            tokio::time::timeout(self.patience, &mut self.decision).await.ok().and_then(Result::ok);
         // A person who was told that it is approved must not be wrong.
-        self.word.close();
-        match word.or_else(|| self.word.try_recv().ok()) {
+        self.decision.close();
+        match decision.or_else(|| self.decision.try_recv().ok()) {
             Some(true) => Ok(()),
             Some(false) => Err(Code::Refused.because("the agent's operator rejected the call; nothing ran")),
             None => Err(Code::Expired.because(

@@ -44,7 +44,8 @@ impl CallMetrics {
 impl Serving {
     pub(crate) fn begin(admission: &Admission, skill: Option<&str>) -> Self {
         admission.metrics.running.inc();
-        let skill = skill.filter(|_| tracing::enabled!(target: "keryx::calls", tracing::Level::DEBUG));
+        let skill =
+            if tracing::enabled!(target: "keryx::calls", tracing::Level::DEBUG) { skill } else { None };
         Self { started: Instant::now(), skill: skill.map(Into::into), _busy: admission.drain.hold() }
     }
 

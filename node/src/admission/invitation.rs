@@ -119,7 +119,8 @@ impl Admission {
         let mut secret = None;
         for content in parcel.messages.iter_mut().map(|message| &mut message.content) {
             if let Some(given) = content.content_type.strip_prefix(CARRIER) {
-                (secret, content.content_type) = (Some(given.to_owned()), TEXT.into());
+                secret = Some(given.to_owned());
+                content.content_type = TEXT.into();
             }
         }
         let Some(secret) = secret else { return Ok(Ok(())) };

@@ -160,7 +160,8 @@ impl Permit {
             self.note_refusal(skill.as_deref(), error);
         }
         let mut progress = self.progress.lock();
-        (progress.paid, progress.entry) = (outcome?.0, entry?);
+        progress.paid = outcome?.0;
+        progress.entry = entry?;
         progress.serving.get_or_insert_with(|| Serving::begin(&self.admission, skill.as_deref()));
         progress.named = skill;
         Ok(())
@@ -306,7 +307,9 @@ impl Permit {
     async fn count(&self, act: Act<'_>, paid: Option<Hash>) -> Result<(Option<Hash>, Option<String>)> {
         let profile = self.agent.profile();
         let verdict @ (rule, _) = profile.access().check(&self.caller, act)?;
-        if let Some(account) = Account::of(verdict, &self.caller).filter(|_| paid != Some(rule.id)) {
+        if paid != Some(rule.id)
+            && let Some(account) = Account::of(verdict, &self.caller)
+        {
             self.admission.draw_rate(&account, self.agent.did, true).await?;
             let drawn = Box::pin(self.admission.draw_quota(&account, self.agent.did, true)).await;
             if let Err(error) = drawn {

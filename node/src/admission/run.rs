@@ -53,7 +53,10 @@ pub(crate) async fn prepare(served: &ServedSkill, request: &Value, context: &Con
             skill.turn((permit.and_then(|permit| permit.node), context.caller), context.remaining() / 2).await
         }
     };
-    if let Some(permit) = permit.filter(|_| is_named && turn.is_err()) {
+    if is_named
+        && turn.is_err()
+        && let Some(permit) = permit
+    {
         Box::pin(permit.refund(name)).await;
     }
     turn

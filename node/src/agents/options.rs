@@ -122,14 +122,16 @@ impl AgentOptions {
         let settings = &mut parts.settings;
         let earlier = parts.from_file.clone();
         if self.exact {
-            (settings.description, settings.rules, settings.skills_file) = (None, None, None);
+            settings.description = None;
+            settings.rules = None;
+            settings.skills_file = None;
             (parts.from_file, settings.audit) = Default::default();
             settings.policy.clear();
         }
         if let Some(path) = self.skills_file {
             let (name, source) = read(path)?;
-            (parts.from_file, parts.warning) =
-                (file::parse(&agents.programs, &source, Path::new(&name))?.succeeding(&earlier), None);
+            parts.from_file = file::parse(&agents.programs, &source, Path::new(&name))?.succeeding(&earlier);
+            parts.warning = None;
             settings.skills_file = Some((name, source));
         }
         if let Some(path) = self.policy_file {

@@ -105,7 +105,7 @@ impl Entry {
     }
 
     pub(crate) fn with_request(self, audit: Audit, request: Option<&[u8]>) -> Self {
-        let kept = request.filter(|_| audit == Audit::Bodies && !self.is_refusal());
+        let kept = if audit == Audit::Bodies && !self.is_refusal() { request } else { None };
         Self {
             request_sha256: request.map(Hash::of),
             request: kept.map(|bytes| String::from_utf8_lossy(bytes).into()),
@@ -115,7 +115,7 @@ impl Entry {
 
     pub(crate) fn with_reply(self, audit: Audit, reply: Option<String>) -> Self {
         let reply_sha256 = reply.as_ref().map(|text| Hash::of(text.as_bytes()));
-        Self { reply_sha256, reply: reply.filter(|_| audit == Audit::Bodies), ..self }
+        Self { reply_sha256, reply: if audit == Audit::Bodies { reply } else { None }, ..self }
     }
 
     pub(super) fn is_refusal(&self) -> bool {

@@ -53,7 +53,8 @@ pub(crate) fn unless_flooded(refusals: &Mutex<Refusals>, mut entry: Entry) -> Op
     let mut refusals = refusals.lock();
     let now = Timestamp::now();
     if now.since(refusals.since) >= Duration::from_secs(1) || now < refusals.since {
-        (refusals.since, refusals.logged) = (now, 0);
+        refusals.since = now;
+        refusals.logged = 0;
     }
     if entry.is_refusal() {
         refusals.logged = refusals.logged.saturating_add(1);
@@ -116,8 +117,9 @@ impl Head {
     fn push(&mut self, txn: &mut Txn<'_>, did: Did, line: Value) {
         let text = line.to_string();
         AUDIT.put(txn, &(did, self.next), &text);
-        (self.next, self.last, self.bytes) =
-            (self.next + 1, Some(Hash::of(&canonical(&line))), self.bytes + text.len() as u64);
+        self.next = self.next + 1;
+        self.last = Some(Hash::of(&canonical(&line)));
+        self.bytes = self.bytes + text.len() as u64;
     }
 }
 

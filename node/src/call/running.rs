@@ -172,7 +172,7 @@ impl Running {
             let repeat = self.sent;
             let first = async {
                 self.to = self.calls.trust.current_key(self.to).await?;
-                let session = self.calls.sessions.connect(&self.agent, self.to).await?;
+                let session = self.calls.sessions.connect(&self.agent, self.to).await.map_err(advise_mail)?;
                 let (protocol, draft) = match &self.target {
                     Target::Words => (None, None),
                     Target::Protocol(hash, _) => (Some(*hash), None),
@@ -185,8 +185,8 @@ impl Running {
                             .negotiator
                             .agree_on_skill(&self.agent, &session, (self.to, name), dropped)
                             .await?;
-                        (idempotent, renegotiable) =
-                            (agreed.idempotent, (!negotiated).then_some(agreed.protocol));
+                        idempotent = agreed.idempotent;
+                        renegotiable = (!negotiated).then_some(agreed.protocol);
                         self.negotiated = negotiated;
                         (Some(agreed.protocol), None)
                     }
@@ -241,7 +241,7 @@ impl Running {
 
     async fn send(&mut self, session: &Session, mut call: keryx_wire::Call) -> Result<(Reply, bool)> {
         let repeat = call.repeat;
-        let named = call.protocol.filter(|_| !call.draft);
+        let named = if call.draft { None } else { call.protocol };
         let left = || self.deadline.saturating_duration_since(Instant::now());
         // A call that got its place at the last moment would be run for nobody.
         let crowded =
@@ -282,6 +282,16 @@ impl Running {
                 .because("the agent does not know the protocol, and this node does not have it")
         })
     }
+}
+
+fn advise_mail(error: Error) -> Error {
+    if error.code() != Code::Unreachable {
+        return error;
+    }
+    Code::Unreachable.because(format_args!(
+        "{}. To reach the agent when it is back, use `send` or `call --durable`",
+        error.message()
+    ))
 }
 
 impl Calls {

@@ -157,8 +157,8 @@ impl Directory {
         let mut seen = HashSet::new();
         let mut found = Vec::new();
         let mut bytes = 0;
-        while let Some((postings, scope)) =
-            pages.next().await.filter(|_| bytes < self.config.limits.directory_bytes)
+        while bytes < self.config.limits.directory_bytes
+            && let Some((postings, scope)) = pages.next().await
         {
             for posting in postings {
                 let encoded = cbor::to_vec(&posting);

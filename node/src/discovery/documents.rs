@@ -109,8 +109,8 @@ impl Documents {
                 return Ok(None);
             }
             let borrowed = BORROWED.list(txn, &(), &(), usize::MAX)?;
-            let oldest =
-                borrowed.iter().min_by_key(|(_, since)| *since).filter(|_| borrowed.len() >= MOST_BORROWED);
+            let is_full = borrowed.len() >= MOST_BORROWED;
+            let oldest = if is_full { borrowed.iter().min_by_key(|(_, since)| *since) } else { None };
             if let Some((oldest, _)) = oldest {
                 DOCUMENTS.delete(txn, oldest);
                 BORROWED.delete(txn, oldest);

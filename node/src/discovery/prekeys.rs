@@ -57,7 +57,10 @@ impl Publisher {
         let sequence = agent.record().map(|record| Ok(record.sequence));
         for host in mailboxes {
             let current = agent.publication.lock().mailboxes.get(&host) == sequence.as_ref();
-            let Some(link) = self.links.current(&host).filter(|_| current) else { return false };
+            if !current {
+                return false;
+            }
+            let Some(link) = self.links.current(&host) else { return false };
             if !matches!(link.request(Request::Fetch(agent.did, 0)).await, Ok(Response::Envelopes(_, 0))) {
                 return false;
             }

@@ -206,8 +206,8 @@ impl Publisher {
             return Ok(last);
         }
         let last = last.map(|last| last.sequence).max(bid.above);
-        (draft.sequence, draft.expires) =
-            (AgentRecord::next_sequence(last, now), now + AgentRecord::LIFETIME);
+        draft.sequence = AgentRecord::next_sequence(last, now);
+        draft.expires = now + AgentRecord::LIFETIME;
         self.adopt(agent, Signed::new(&agent.secrets().key, draft)).await
     }
 

@@ -152,7 +152,9 @@ impl Call {
             }
             let mut running = Running::new(&agent.core().calls, state, to, target, request, timeout);
             running.chain = budget.into_iter().fold(chain.unwrap_or(running.chain), Chain::share);
-            (running.signed, running.conversation, running.trace) = (signed, conversation, agent.trace);
+            running.signed = signed;
+            running.conversation = conversation;
+            running.trace = agent.trace;
             Ok(running)
         });
         (agent, running)

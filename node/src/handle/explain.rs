@@ -82,7 +82,8 @@ impl Agent {
             }
             return Ok(explanation);
         };
-        (explanation.allowed, explanation.rule) = (rule.allows, Some(rule.origin.clone()));
+        explanation.allowed = rule.allows;
+        explanation.rule = Some(rule.origin.clone());
         explanation.reason = format!(
             "{} {} {who}{}",
             rule.origin,

@@ -201,7 +201,7 @@ impl Agent {
         Incoming {
             id,
             from,
-            from_name: sender.filter(|_| path == Path::Https),
+            from_name: if path == Path::Https { sender } else { None },
             to,
             sent_at: message.sent_at,
             path,

@@ -78,7 +78,8 @@ impl Agent {
     #[doc(hidden)]
     pub fn web_files(&self, anp: Option<&str>) -> Vec<WebFile> {
         let profile = self.state().profile();
-        let naming = profile.settings.naming.as_ref().filter(|_| profile.settings.successor.is_none());
+        let naming =
+            if profile.settings.successor.is_none() { profile.settings.naming.as_ref() } else { None };
         naming.map(|naming| naming.files(&self.state().secrets().key, anp)).unwrap_or_default()
     }
 

@@ -257,7 +257,7 @@ impl Node {
         if !home.join(NODE_KEY).exists() {
             return Err(Code::InvalidInput.because(format_args!("{} holds no node's keys", home.display())));
         }
-        let old = old.filter(|_| home::has_passphrase(home));
+        let old = if home::has_passphrase(home) { old } else { None };
         opening::set_passphrase(&mut opening::open_home(home, old)?, old, new)
     }
 

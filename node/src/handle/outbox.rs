@@ -100,7 +100,8 @@ impl Message {
     /// deadline, and may use what is left of its model budget.
     pub fn within(mut self, context: &Context) -> Self {
         if self.content.call.is_some() {
-            (self.content.chain, self.deadline) = (Some(context.chain.left()), Some(context.deadline));
+            self.content.chain = Some(context.chain.left());
+            self.deadline = Some(context.deadline);
             self.content.trace = context.trace;
         }
         self
@@ -191,7 +192,8 @@ impl Agent {
         }
         let name = name[..name.floor_char_boundary(Manifest::MAX_NAME)].to_owned();
         let (spool, manifest) = Spool::fill(&self.core().mail, self.serving()?.did, name, bytes).await?;
-        (draft.content.file, draft.spool) = (Some(manifest), Some(spool.id));
+        draft.content.file = Some(manifest);
+        draft.spool = Some(spool.id);
         self.enqueue(to, vec![(false, draft)], Some(spool)).await?.pop().ok_or_else(stopping)
     }
 

@@ -61,7 +61,8 @@ async fn confirm(core: &Arc<Core>, all: Vec<Found>) -> Vec<Found> {
                 .await
             {
                 let caller = caller.ok()?;
-                (found.web_did, found.credential) = (caller.name.clone(), caller.credential.clone());
+                found.web_did = caller.name.clone();
+                found.credential = caller.credential.clone();
             }
             Some(found)
         }

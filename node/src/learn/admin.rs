@@ -128,7 +128,8 @@ fn replace(lesson: &mut Lesson, script: Script) {
     lesson.routines.iter_mut().for_each(|learned| (learned.pinned, learned.state) = (false, State::Active));
     lesson.retire("the operator replaced it", |_| true);
     lesson.routines.push(Learned::new(Routine::Script(script), Origin::Operator, Timestamp::now()));
-    (lesson.agreed, lesson.invites) = (true, false);
+    lesson.agreed = true;
+    lesson.invites = false;
 }
 
 pub(crate) fn describe(subject: &Hash, lesson: &Lesson, tally: Tally) -> Result<Learning> {

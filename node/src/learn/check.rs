@@ -18,7 +18,7 @@ use super::{
 };
 use crate::protocol::Protocol;
 
-/// One disagreement may be the model's own slip.
+/// One disagreement may be the model's own mistake.
 const OPINIONS: usize = 2;
 /// An exchange is confirmed once the model's answers against a routine lead those for it by this many.
 /// That bars the routine for good, so it takes more than a retirement does.

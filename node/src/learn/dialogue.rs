@@ -111,8 +111,9 @@ impl Dialogue<'_> {
             Some(_) => brief.protocol(),
             None => brief.conversation(&Timestamp::now().to_string().chars().take(10).collect::<String>()),
         };
-        (prompt.turns, prompt.tools, prompt.tool_use) =
-            (conversation.turns.clone(), conversation.toolbox.tools(), self.tool_use);
+        prompt.turns = conversation.turns.clone();
+        prompt.tools = conversation.toolbox.tools();
+        prompt.tool_use = self.tool_use;
         let constraint = conversation.protocol.as_ref().and_then(|protocol| protocol.subject().constraint());
         let (schema, wrapped) = constraint.filter(|_| self.tool_use == ToolUse::Closed).unzip();
         prompt.schema = schema;

@@ -175,7 +175,8 @@ fn failed_round(
 /// Notes that both sides have settled on a peer's document, and offers it to the network.
 pub(crate) async fn agree(scope: &RequestScope, protocol: &Arc<Protocol>) -> Result<()> {
     lessons::change(scope, protocol, |_, lesson| {
-        (lesson.agreed, lesson.invites) = (true, false);
+        lesson.agreed = true;
+        lesson.invites = false;
         Ok(())
     })
     .await?;

@@ -23,7 +23,7 @@ const OTHER_CALLERS: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Challenge {
-    /// It contradicts nothing but slips, which have been struck from the record.
+    /// It contradicts only mistakes of the model, which have been deleted from the record.
     Withstood,
     Refuted,
     /// It contradicts an exchange about which the model could not be asked, or is in two minds.
@@ -137,7 +137,7 @@ impl RoutineBuilder<'_> {
         self.change(move |_, lesson| lesson.confirm(answer)).await
     }
 
-    /// One slip would otherwise bar every routine for as long as it is on record.
+    /// One mistake of the model would otherwise bar every routine for as long as it is on record.
     async fn strike(&mut self, mistake: Exchange) -> Result<()> {
         self.evidence.exchanges.retain(|exchange| *exchange != mistake);
         self.examples.iter_mut().for_each(|examples| examples.retain(|example| *example != mistake));

@@ -35,9 +35,10 @@ pub(super) async fn learn(scope: RequestScope, protocol: Arc<Protocol>, usage: U
             .extend(own.into_iter().rev().filter(|one| one.outcome != Outcome::Asked).take(EXCHANGES));
     }
     let is_testable = pooled.exchanges.iter().filter(|one| one.reply().is_some()).count() > 1;
-    let Some(mut builder) =
-        RoutineBuilder::new(&scope, &protocol, pooled, usage).await?.filter(|_| is_testable)
-    else {
+    if !is_testable {
+        return Ok(false);
+    }
+    let Some(mut builder) = RoutineBuilder::new(&scope, &protocol, pooled, usage).await? else {
         return Ok(false);
     };
     builder.is_pooled = true;

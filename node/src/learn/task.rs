@@ -179,7 +179,8 @@ impl Learner {
             let tokens = answer.tokens;
             let noted = pair.update(move |state| {
                 state.way = state.way.or(adopted.map(Way::Direct));
-                (state.invited, state.tokens) = (invited, state.tokens.saturating_add(tokens));
+                state.invited = invited;
+                state.tokens = state.tokens.saturating_add(tokens);
             });
             // The reply stands even if the disk will not take the note.
             let _ = noted.await;

@@ -120,7 +120,7 @@ impl<'a> RoutineBuilder<'a> {
             }
             failed = true;
         }
-        // What the model cannot explain in code may be its own slips.
+        // What the model cannot explain in code may be its own mistakes.
         match (failed && may_derive)
             .then(|| derive_despite_mistakes(&self.replies(), &self.skills, self.schemas().1))
             .flatten()

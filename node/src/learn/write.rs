@@ -31,7 +31,8 @@ pub(super) async fn write(builder: &mut RoutineBuilder<'_>) -> Result<(Script, b
             Ok(()) => flaw(builder, &Routine::Script(script.clone()), &showable).await?,
         };
         let Some((cause, shown)) = flaw else { return Ok((script, shaped)) };
-        (problem, shaped) = (cause, shaped || shown.as_ref().is_some_and(|shown| showable.contains(shown)));
+        problem = cause;
+        shaped = shaped || shown.as_ref().is_some_and(|shown| showable.contains(shown));
         prompt.turns.extend([Turn::Model(said), Turn::User(prompts::repair(&problem, shown.as_ref()))]);
     }
     Err(Code::NotUnderstood.because(problem.chars().take(200).collect::<String>()))
@@ -49,7 +50,7 @@ async fn flaw(
     }
     let (recorded, examples) = builder.try_out(routine).await;
     let disputed = recorded.contradicted.len() + examples.contradicted.len();
-    // Against a clear majority, it may be the model that has slipped.
+    // Against a clear majority, it may be the model that is wrong.
     if recorded.right.len() + examples.right.len() >= MAJORITY * disputed {
         builder.challenge(routine, &[]).await?;
     }

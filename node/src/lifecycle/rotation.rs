@@ -35,7 +35,7 @@ pub(crate) async fn rotate(core: &Arc<Core>, old: &Arc<AgentState>) -> Result<Ar
     let busy =
         |_| Code::Overloaded.because("the agent is running a durable call; try again when that has ended");
     let _idle = old.working.try_write().map_err(busy)?;
-    // The old key will show no papers, so whoever allows it by them would refuse its messages.
+    // The old key will present no name or credential, so whoever allows it by them would refuse its messages.
     if profile.card.presentation != Presentation::default()
         && core.store.read(move |db| outbox::is_waiting(db, from)).await?
     {

@@ -18,7 +18,7 @@ use super::{
 pub(crate) struct Channel {
     pub(crate) id: u64,
     pub(crate) prekey: Hash,
-    /// The hash of the papers that were shown on it.
+    /// The hash of the presentation that was sent on it.
     pub(crate) presentation: Hash,
     pub(crate) sealer: Mutex<Sealer>,
     pub(crate) opener: Arc<Mutex<Opener>>,

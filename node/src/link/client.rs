@@ -24,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     channel::Channel,
-    framing::{self, Greeted, Io, Reader, Sender, broken},
+    framing::{self, Greeted, Io, Reader, Sender, broken, closed},
 };
 use crate::{config::Config, tasks::Tasks};
 
@@ -161,7 +161,7 @@ impl Link {
 
     /// Waits until another request may be in flight.
     pub(crate) async fn place(&self) -> Result<RequestSlot> {
-        self.slots.clone().acquire_owned().await.map(RequestSlot).map_err(broken)
+        self.slots.clone().acquire_owned().await.map(RequestSlot).map_err(closed)
     }
 
     pub(crate) fn free_place(&self) -> Option<RequestSlot> {
@@ -177,7 +177,7 @@ impl Link {
     ) -> Result<Exchange> {
         let large = (size > SMALL_REQUEST)
             .then(|| self.bytes.clone().acquire_many_owned(size.min(BYTES_IN_FLIGHT) as u32));
-        let bytes = OptionFuture::from(large).await.transpose().map_err(broken)?;
+        let bytes = OptionFuture::from(large).await.transpose().map_err(closed)?;
         let room = self.sender.reserve(size).await?;
         let (events, receiver) = mpsc::channel(WINDOW as usize + 1);
         // Held until the frame is queued: ids and each channel's frames must leave in order.

@@ -99,7 +99,8 @@ impl Reader {
                     )));
                 }
                 if let Some(bytes) = rest.get(..length) {
-                    let frame = cbor::from_slice(bytes).map_err(broken)?;
+                    let frame =
+                        cbor::from_slice(bytes).map_err(|_| broken("it sent a frame that cannot be read"))?;
                     self.buffer.advance(4 + length);
                     self.share = None;
                     if length > 8 * CHUNK {
@@ -119,11 +120,11 @@ impl Reader {
         self.buffer.reserve(held.clamp(CHUNK / 4, 4 * CHUNK));
         let read = self.input.read_buf(&mut self.buffer);
         let Some((budget, source)) = self.unfinished.as_ref().filter(|_| held > CHUNK) else {
-            return read.await.map_err(broken);
+            return read.await.map_err(closed);
         };
         let share = self.share.get_or_insert_with(|| budget.join(*source));
         share.weigh(held);
-        share.keep_for(read).await.ok_or_else(|| broken("too many frames are unfinished"))?.map_err(broken)
+        share.keep_for(read).await.ok_or_else(|| broken("too many frames are unfinished"))?.map_err(closed)
     }
 }
 
@@ -152,7 +153,7 @@ impl Sender {
             );
             return Err(Code::TooLarge.because(cause));
         }
-        self.room.clone().acquire_many_owned(bytes.min(QUEUE_BYTES) as u32).await.map(Room).map_err(broken)
+        self.room.clone().acquire_many_owned(bytes.min(QUEUE_BYTES) as u32).await.map(Room).map_err(closed)
     }
 
     /// Waits until all that is queued has gone to the transport, or the link has ended.
@@ -189,7 +190,7 @@ impl Writer {
             }
             write(&mut self.output, &batch).await?;
         }
-        timeout(STALL, self.output.shutdown()).await.map_err(broken)?.map_err(broken)
+        timeout(STALL, self.output.shutdown()).await.map_err(closed)?.map_err(closed)
     }
 }
 
@@ -199,7 +200,7 @@ async fn write(output: &mut WriteHalf<Box<dyn Io>>, bytes: &[u8]) -> Result<()> 
             output.write_all(chunk).await?;
             output.flush().await
         };
-        timeout(STALL, written).await.map_err(|_| broken("the peer stopped reading"))?.map_err(broken)?;
+        timeout(STALL, written).await.map_err(|_| broken("the peer stopped reading"))?.map_err(closed)?;
     }
     Ok(())
 }
@@ -211,6 +212,12 @@ pub(super) fn encode(value: &impl Encode<()>, size_hint: usize) -> Vec<u8> {
     let length = (bytes.len() - 4) as u32;
     bytes[..4].copy_from_slice(&length.to_be_bytes());
     bytes
+}
+
+/// For an error of the transport or of a queue, whose own words would not help a user.
+pub(super) fn closed(cause: impl std::fmt::Display) -> Error {
+    tracing::debug!(%cause, "a link was closed");
+    broken("it was closed")
 }
 
 pub(super) fn broken(cause: impl std::fmt::Display) -> Error {

@@ -22,7 +22,7 @@ use tokio::{
 use tokio_util::compat::FuturesAsyncReadCompatExt;
 
 use super::{
-    framing::{self, Greeted, Io, Reader, Sender, broken, size_of},
+    framing::{self, Greeted, Io, Reader, Sender, broken, closed, size_of},
     handler::Handler,
 };
 use crate::{
@@ -210,7 +210,7 @@ impl<H: Handler> Server<H> {
         }
         self.next_id = id + 1;
         let room =
-            self.room.clone().acquire_many_owned(size.min(BYTES_IN_FLIGHT) as u32).await.map_err(broken)?;
+            self.room.clone().acquire_many_owned(size.min(BYTES_IN_FLIGHT) as u32).await.map_err(closed)?;
         let response = match request {
             Some(Request::Ping) => Response::Done,
             Some(Request::Open(offer)) => return self.on_open(id, &offer).await,
@@ -246,7 +246,8 @@ impl<H: Handler> Server<H> {
     /// Returns whether the request reached its agent.
     fn on_sealed(&mut self, id: u64, channel: u64, sealed: Blob, room: OwnedSemaphorePermit) -> Result<bool> {
         let Some(accepted) = self.channels.get_mut(&channel) else { return Ok(false) };
-        let plaintext = accepted.opener.open(id, sealed).map_err(broken)?;
+        let plaintext =
+            accepted.opener.open(id, sealed).map_err(|_| broken("it sent a frame that does not decrypt"))?;
         let Some(caller) = self.listener.handler.caller(&self.client, &accepted.channel) else {
             return Ok(false);
         };
@@ -330,7 +331,7 @@ impl Client {
 impl Responder {
     /// Sends a reply that more will follow, once the caller has room for it.
     pub(crate) async fn item(&self, reply: Reply) -> Result<()> {
-        self.credits.acquire().await.map_err(broken)?.forget();
+        self.credits.acquire().await.map_err(closed)?.forget();
         self.send(reply, false).await
     }
 

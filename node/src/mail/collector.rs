@@ -255,7 +255,9 @@ impl Mail {
     fn refuse_letter(self: &Arc<Self>, agent: &Arc<AgentState>, taken: &Taken) {
         let refusals: Vec<_> =
             taken.intake.receipts.iter().filter(|receipt| is_refusal(receipt)).cloned().collect();
-        if let Some(sender) = taken.sender.clone().filter(|_| !refusals.is_empty()) {
+        if !refusals.is_empty()
+            && let Some(sender) = taken.sender.clone()
+        {
             self.send_refusals(agent, sender, refusals);
         }
     }

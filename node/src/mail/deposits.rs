@@ -79,7 +79,8 @@ impl Mail {
                     }
                 }
             }
-            (asked, again) = (true, None);
+            asked = true;
+            again = None;
             tokio::select! {
                 _ = work.changed() => {}
                 _ = schedule.changed() => {}
@@ -88,7 +89,8 @@ impl Mail {
                 () = sleep(Backoff::SHORTEST), if now_due && self.recipient(courier).is_none() && self.resolver.is_looking_up(&courier.to) => {}
                 Some((id, progress)) = running.next() => {
                     idle.extend(id.zip(progress));
-                    (asked, again) = (false, busy.remove(&id).and_then(|rerun| rerun.then_some(id)));
+                    asked = false;
+                    again = busy.remove(&id).and_then(|rerun| rerun.then_some(id));
                 }
             }
         }

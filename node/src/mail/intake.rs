@@ -116,7 +116,9 @@ impl Incoming {
         }
         let intake = inbox::receive(txn, &arrival, messages, now)?;
         withdrawn.extend(&intake.abandoned);
-        if let Some((entry, log, room)) = audit.filter(|_| !intake.receipts.is_empty()) {
+        if !intake.receipts.is_empty()
+            && let Some((entry, log, room)) = audit
+        {
             let refusal = intake.receipts.iter().find_map(|receipt| match &receipt.outcome {
                 Outcome::Refused(error) => Some(error.clone()),
                 _ => None,
@@ -138,7 +140,8 @@ impl Incoming {
             .collect();
         inbox::owe(txn, to, from, &owed, now)?;
         // The receipts may have to outlive this run, and the sender's record in the DHT.
-        if let Some(sender) = sender.as_ref().filter(|_| intake.delivered)
+        if intake.delivered
+            && let Some(sender) = sender.as_ref()
             && CONTACTS.get(txn, &from)?.is_none()
         {
             CONTACTS.put(txn, &from, &sender.row());
@@ -220,7 +223,9 @@ impl Mail {
                 if taken.full {
                     *recipient.full_at.lock() = Some(recipient.acknowledged.load(Ordering::Relaxed));
                 }
-                if let Some(sender) = taken.sender.as_ref().filter(|_| taken.intake.delivered) {
+                if taken.intake.delivered
+                    && let Some(sender) = taken.sender.as_ref()
+                {
                     shared.resolver.learn(sender.clone());
                 }
                 shared.announce_arrival(&recipient, taken.arrival.from, taken.intake.delivered, taken.owes);

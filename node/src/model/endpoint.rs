@@ -93,7 +93,9 @@ impl Endpoint {
             };
             let complaint =
                 body.as_ref().map_or_else(|error| error.message().into(), |body| self.complaint(body));
-            if let Some(body) = body.as_ref().ok().filter(|_| status.is_success()) {
+            if status.is_success()
+                && let Some(body) = body.as_ref().ok()
+            {
                 let body = json::parse(body, DEEPEST_RESPONSE).unwrap_or_default();
                 match dialect.decode(prompt, &body) {
                     Some(_) if dialect.sends_tools(prompt) && self.drops_tools(&body).await => {
@@ -104,9 +106,8 @@ impl Endpoint {
                     Some(said) => return Ok(said),
                     None => {}
                 }
-            } else if let Some((next, lasts)) = dialect
-                .after_refusal(prompt, &complaint)
-                .filter(|_| matches!(status.as_u16(), 400 | 422 | 500 | 501))
+            } else if matches!(status.as_u16(), 400 | 422 | 500 | 501)
+                && let Some((next, lasts)) = dialect.after_refusal(prompt, &complaint)
             {
                 tracing::debug!(complaint, "the model refused a parameter; trying without");
                 dialect = next;

@@ -21,7 +21,7 @@ use libp2p::{
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Semaphore;
 
-use super::absences::Absences;
+use super::{absences::Absences, dials::explained};
 use crate::address::{is_dialable, is_quic, without_peer};
 
 /// Each lookup of a peer's name holds a thread, for as long as that peer's name server likes.
@@ -73,7 +73,7 @@ impl Dns {
         let look_up = self.look_up;
         let found = tokio::task::spawn_blocking(move || {
             let _turn = turn;
-            look_up(&name).map_err(|_| io::Error::other(format!("the name {name:?} does not resolve")))
+            look_up(&name).map_err(|_| explained(format!("the name {name:?} does not resolve")))
         });
         let found = found.await??;
         let of_version = |is_v4: bool| {
@@ -90,7 +90,7 @@ impl Dns {
             _ => of_version(true).chain(of_version(false)).collect(),
         };
         if admitted.is_empty() {
-            return Err(io::Error::other(
+            return Err(explained(
                 "its name resolves to no address that this node may dial; \
                  a name that leads to the LAN counts only in --join, --relay or --mailbox",
             ));
@@ -154,7 +154,18 @@ where
             for resolved in resolved {
                 dials.push(dial_ip(&inner, resolved, options).inspect_err(note_refusal).boxed());
             }
-            futures::future::select_ok(dials).await.map(|(connection, _)| connection)
+            match futures::future::select_ok(dials).await {
+                Ok((connection, _)) => Ok(connection),
+                Err(error) => Err(match error.kind() {
+                    io::ErrorKind::ConnectionRefused => {
+                        explained("nothing listens at its address, so its node is off or has moved")
+                    }
+                    io::ErrorKind::HostUnreachable | io::ErrorKind::NetworkUnreachable => {
+                        explained("this machine has no route to its address")
+                    }
+                    _ => error,
+                }),
+            }
         };
         Ok(dial.boxed())
     }
@@ -174,7 +185,7 @@ async fn dial_ip<T: Transport<Error = io::Error>>(
 ) -> io::Result<T::Output> {
     let dial = transport.lock().dial(address, options).map_err(|error| match error {
         TransportError::Other(error) => error,
-        TransportError::MultiaddrNotSupported(_) => io::Error::other("its address is of an unsupported kind"),
+        TransportError::MultiaddrNotSupported(_) => explained("its address is of an unsupported kind"),
     })?;
     dial.await
 }

@@ -24,6 +24,7 @@ use super::{
     absences::Absences,
     commands::Commands,
     connections::{Connection, Connections},
+    dials::explained,
 };
 use crate::address::{Peer, relay_of};
 
@@ -136,9 +137,7 @@ impl Transport for Circuits {
             return Err(TransportError::MultiaddrNotSupported(address));
         };
         let connected = self.clone().connect(relay, to);
-        Ok(connected
-            .map(|result| result.map_err(|error| io::Error::other(error.message().to_owned())))
-            .boxed())
+        Ok(connected.map(|result| result.map_err(|error| explained(error.message()))).boxed())
     }
 
     fn poll(
@@ -177,7 +176,7 @@ fn no_answer() -> Error {
 
 fn refusal(status: i32) -> Error {
     Code::Unreachable.because(match status {
-        NO_RESERVATION => "it is offline, as its relay has no reservation for it",
+        NO_RESERVATION => "it is offline: it is not connected to its relay",
         CONNECTION_FAILED => "it does not answer its relay",
         RESOURCE_LIMIT_EXCEEDED => "its relay is full",
         _ => "its relay refused the connection",

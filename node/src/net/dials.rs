@@ -1,6 +1,9 @@
 //! Dials in flight, and who waits for each.
 
-use std::collections::HashMap;
+use std::{
+    collections::{BTreeSet, HashMap},
+    io,
+};
 
 use libp2p::{
     Multiaddr, PeerId, Swarm, TransportError,
@@ -13,6 +16,9 @@ use tokio::sync::oneshot;
 
 use super::behaviour::Behaviour;
 use crate::address::Peer;
+
+const OPEN_MARK: char = '«';
+const CLOSE_MARK: char = '»';
 
 /// Gets the cause if the dial fails.
 pub(super) type Connected = oneshot::Sender<Result<(), String>>;
@@ -64,26 +70,41 @@ impl Dials {
 }
 
 /// libp2p's own text nests every layer's error for every address.
+/// A failure of a dial that this node has put into words for its user.
+pub(super) fn explained(cause: impl std::fmt::Display) -> io::Error {
+    io::Error::other(format!("{OPEN_MARK}{cause}{CLOSE_MARK}"))
+}
+
+/// Why a dial failed, in this node's words. libp2p's own go to the debug log.
 fn describe(error: &DialError) -> String {
+    tracing::debug!(?error, "a dial failed");
     match error {
         DialError::NoAddresses => "it has no address that this node can dial".into(),
         DialError::WrongPeerId { obtained, .. } => {
             format!("another node, {obtained}, answers at its address")
         }
-        DialError::Transport(attempts) => {
-            let mut causes: Vec<String> = attempts.iter().map(|(_, error)| root_cause(error)).collect();
-            causes.sort();
-            causes.dedup();
-            causes.join("; ")
+        DialError::LocalPeerId { .. } => "its address leads to this node itself, or to a copy of it".into(),
+        DialError::Denied { .. } => "this node has as many connections as it may (limits.connections)".into(),
+        DialError::Aborted | DialError::DialPeerConditionFalse(_) => {
+            "the attempt to connect was interrupted".into()
         }
-        other => other.to_string(),
+        DialError::Transport(attempts) => {
+            let causes: BTreeSet<_> = attempts.iter().filter_map(|(_, error)| explanation(error)).collect();
+            if causes.is_empty() {
+                return "it does not answer at its address: it is off, or a firewall is in the way".into();
+            }
+            Vec::from_iter(causes).join("; ")
+        }
     }
 }
 
-pub(super) fn root_cause(error: &TransportError<std::io::Error>) -> String {
-    let TransportError::Other(error) = error else { return "its address is of an unsupported kind".into() };
+/// libp2p's layers of transports hide an error's type and keep only its text, so ours are found by their marks.
+fn explanation(error: &TransportError<io::Error>) -> Option<String> {
+    let TransportError::Other(error) = error else {
+        return Some("its address is of an unsupported kind".into());
+    };
     let chain = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
-    let text = chain.map(ToString::to_string).filter(|text| !text.is_empty()).last().unwrap_or_default();
-    let line = text.lines().last().unwrap_or("the connection failed");
-    line.rsplit(": ").next().unwrap_or(line).trim_matches([' ', '-', '.']).to_owned()
+    chain
+        .map(ToString::to_string)
+        .find_map(|text| Some(text.split_once(OPEN_MARK)?.1.rsplit_once(CLOSE_MARK)?.0.to_owned()))
 }

@@ -204,8 +204,8 @@ impl Driver {
             .filter(|address| connection.scope.admits(address) && !is_relayed(address));
         let addresses = address::best(named.map(without_peer), ADDRESSES_PER_PEER);
         self.reaching.learn_host(peer, &addresses);
-        if let Some(dcutr) =
-            self.swarm.behaviour_mut().dcutr.as_mut().filter(|_| connection.path == Path::Direct)
+        if connection.path == Path::Direct
+            && let Some(dcutr) = self.swarm.behaviour_mut().dcutr.as_mut()
         {
             // It knows only what peers have seen, which says nothing of the transport not in use.
             for addr in &self.reaching.as_seen_at(&info.observed_addr) {
@@ -213,7 +213,7 @@ impl Driver {
             }
         }
         // Behind a forwarded port, a peer may not know the address that works.
-        let dialled = connection.dialled.filter(|_| addresses.is_empty());
+        let dialled = if addresses.is_empty() { connection.dialled } else { None };
         let addresses: Vec<_> = addresses.into_iter().chain(dialled).collect();
         let dht = &mut self.swarm.behaviour_mut().dht;
         if !info.protocols.contains(&dht.protocol) {

@@ -9,7 +9,7 @@ use libp2p::{
     core::muxing::{StreamMuxerBox, StreamMuxerExt},
 };
 
-use super::members::Members;
+use super::{dials::explained, members::Members};
 
 /// Where libp2p's own streams begin with a length under 128.
 const VERSION: u8 = 0xc1;
@@ -33,12 +33,12 @@ pub(super) async fn pass(
         let mut credential = String::new();
         theirs.read_exact(&mut version).await?;
         if version != [VERSION] {
-            return Err(io::Error::other("it is no member of this private network"));
+            return Err(explained("it is no member of this private network"));
         }
         (&mut theirs).take(LONGEST).read_to_string(&mut credential).await.map(|_| credential)
     };
     let credential = driven(&mut muxer, read).await?;
-    members.admit(peer, &credential).map_err(|error| io::Error::other(error.message().to_owned()))?;
+    members.admit(peer, &credential).map_err(|error| explained(error.message()))?;
     Ok((peer, muxer))
 }
 

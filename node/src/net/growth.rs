@@ -18,7 +18,8 @@ impl Growth {
     pub(super) fn is_due(&mut self, neighbours: Vec<PeerId>, arrived: Option<PeerId>) -> bool {
         let is_new =
             arrived.is_some_and(|peer| neighbours.contains(&peer) && !self.neighbours.contains(&peer));
-        (self.neighbours, self.newcomers) = (neighbours, (self.newcomers + usize::from(is_new)) % NEWCOMERS);
+        self.neighbours = neighbours;
+        self.newcomers = (self.newcomers + usize::from(is_new)) % NEWCOMERS;
         is_new && self.newcomers == 0
     }
 }
@@ -53,7 +54,8 @@ mod tests {
                 let is_due = growth
                     .is_due(neighbours.iter().map(|key| *key.preimage()).collect(), Some(*peer.preimage()));
                 if is_due || holders.len() < 20 {
-                    (holders, puts) = (closest.clone(), puts + usize::from(is_due));
+                    holders = closest.clone();
+                    puts = puts + usize::from(is_due);
                 }
                 let kept = closest.iter().filter(|node| holders.contains(node)).count();
                 assert!(kept >= holders.len().min(3), "{kept}");

@@ -8,12 +8,11 @@ use std::{
 };
 
 use keryx_messaging::{Code, Error, Result};
-use libp2p::{Swarm, core::transport::ListenerId};
+use libp2p::{Swarm, TransportError, core::transport::ListenerId};
 use parking_lot::Mutex;
 
 use super::{
     behaviour::{Behaviour, would_log_keys},
-    dials::root_cause,
     wire,
 };
 use crate::{address::Listen, config::Config};
@@ -91,6 +90,13 @@ fn probe(mut listen: Listen) -> io::Result<Listen> {
         listen.socket = UdpSocket::bind(listen.socket)?.local_addr()?;
     }
     Ok(listen)
+}
+
+/// The operating system's own words.
+fn root_cause(error: &TransportError<io::Error>) -> String {
+    let TransportError::Other(error) = error else { return "the address is of an unsupported kind".into() };
+    let chain = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
+    chain.map(ToString::to_string).filter(|text| !text.is_empty()).last().unwrap_or_default()
 }
 
 fn cannot(listen: Listen, cause: &str) -> Error {

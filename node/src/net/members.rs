@@ -66,7 +66,8 @@ impl Members {
         let expires = self.check(&peer, credential)?;
         let mut admitted = self.admitted.lock();
         let entry = admitted.entry(peer).or_insert(Admitted { expires, since: Instant::now(), is_new: true });
-        (entry.expires, entry.since) = (entry.expires.max(expires), Instant::now());
+        entry.expires = entry.expires.max(expires);
+        entry.since = Instant::now();
         Ok(())
     }
 

@@ -352,7 +352,8 @@ impl Net {
         self.commands
             .tell(move |driver| {
                 let dht = &mut driver.swarm.behaviour_mut().dht;
-                (dht.lies, dht.kad.store_mut().is_stale) = (lies, is_stale);
+                dht.lies = lies;
+                dht.kad.store_mut().is_stale = is_stale;
             })
             .await
     }

@@ -121,8 +121,9 @@ impl Reaching {
     pub(super) fn listener_closed(&mut self, listener: ListenerId, addresses: &[Multiaddr]) {
         self.listening.retain(|address| !addresses.contains(address));
         if let Some(relay) = self.relays.values_mut().find(|relay| relay.listener == Some(listener)) {
-            (relay.listener, relay.reserved, relay.retry) =
-                (None, false, Instant::now() + relay.backoff.next());
+            relay.listener = None;
+            relay.reserved = false;
+            relay.retry = Instant::now() + relay.backoff.next();
         }
     }
 
@@ -244,7 +245,9 @@ impl Reaching {
             relay.wanted |= addresses.iter().filter_map(Scope::of).max() > reaches;
             let connected =
                 self.connections.best(peer).is_some_and(|connection| connection.path == Path::Direct);
-            if let Some(address) = addresses.first().filter(|_| relay.wanted && connected)
+            if relay.wanted
+                && connected
+                && let Some(address) = addresses.first()
                 && relay.listener.is_none()
                 && relay.retry <= Instant::now()
             {

@@ -5,7 +5,6 @@
 
 use std::{
     collections::VecDeque,
-    convert::Infallible,
     task::{Context, Poll},
 };
 
@@ -14,7 +13,8 @@ use libp2p::{
     core::{Endpoint, transport::PortUse, upgrade::ReadyUpgrade},
     swarm::{
         ConnectionDenied, ConnectionHandler, ConnectionHandlerEvent, ConnectionId, FromSwarm,
-        NetworkBehaviour, NotifyHandler, SubstreamProtocol, ToSwarm, handler::ConnectionEvent,
+        NetworkBehaviour, NotifyHandler, StreamUpgradeError, SubstreamProtocol, ToSwarm,
+        handler::ConnectionEvent,
     },
 };
 use tokio::sync::oneshot;
@@ -144,8 +144,14 @@ impl ConnectionHandler for Handler {
                 drop(outbound.info.send(Ok(outbound.protocol)))
             }
             ConnectionEvent::DialUpgradeError(failed) => {
-                let error: libp2p::swarm::StreamUpgradeError<Infallible> = failed.error;
-                drop(failed.info.send(Err(error.to_string())));
+                let cause = match failed.error {
+                    StreamUpgradeError::Timeout => "the peer did not answer in time",
+                    StreamUpgradeError::NegotiationFailed => {
+                        "the peer does not offer this service, or is no Keryx node"
+                    }
+                    StreamUpgradeError::Io(_) => "the connection closed",
+                };
+                drop(failed.info.send(Err(cause.into())));
             }
             _ => {}
         }

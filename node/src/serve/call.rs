@@ -71,10 +71,9 @@ impl Server {
         permit.trace = call.trace;
         let wait = Duration::from_millis(call.timeout_ms).min(LONGEST_CALL);
         let context = permit.into_context(wait, Chain::next(limits, call.chain)?);
-        match self
-            .answer(&profile, &call, &context, Some(Sink::Peer(responder)).filter(|_| !call.signed))
-            .await?
-        {
+        // A signature covers one whole reply.
+        let sink = if call.signed { None } else { Some(Sink::Peer(responder)) };
+        match self.answer(&profile, &call, &context, sink).await? {
             Served::Reply(reply, mut notes) => {
                 // The caller knows what it has named, and most replies then carry no notes at all.
                 notes.protocol.take_if(|hash| !call.draft && call.protocol == Some(*hash));
@@ -155,8 +154,8 @@ impl Server {
             .filter(|_| call.conversation.is_none())
             .and_then(|hash| profile.protocols.get(&hash));
         let own = own.map(|protocol| (protocol, &protocol.routine));
-        let sink = sink.filter(|_| !call.draft);
-        let notes = Notes { protocol: call.protocol.filter(|_| call.draft), ..Notes::default() };
+        let sink = if call.draft { None } else { sink };
+        let notes = Notes { protocol: if call.draft { call.protocol } else { None }, ..Notes::default() };
         let answer = async {
             let Some((protocol, Some(Routine::Skill(skill)))) = own else {
                 let scope =
@@ -184,7 +183,8 @@ impl Server {
         if let (Served::Reply(_, notes), Some(successor)) =
             (&mut served, call.protocol.and_then(|hash| profile.successor(&hash)))
         {
-            (notes.suggested, notes.invite) = (Some(successor.document.hash()), true);
+            notes.suggested = Some(successor.document.hash());
+            notes.invite = true;
         }
         Ok(served)
     }

@@ -163,7 +163,8 @@ fn skill(programs: &Programs, entry: Entry, folder: PathBuf) -> Result<Skill> {
         .streams(entry.stream)
         .approval(entry.approval)
         .concurrency(entry.concurrency.map_or(programs.limits.concurrent_runs, Into::into));
-    (skill.shared_gate, skill.program) = (Some(programs.gate.clone()), Some(watched));
+    skill.shared_gate = Some(programs.gate.clone());
+    skill.program = Some(watched);
     skill.interface.input = entry.input.unwrap_or(skill.interface.input);
     skill.interface.output = entry.output.unwrap_or(skill.interface.output);
     Ok(skill)

@@ -78,7 +78,8 @@ impl Stored {
         for (from, count, since) in outbox::backlogs(db)? {
             let Some(name) = names.get(&from) else { continue };
             let (total, oldest) = stored.outboxes.entry(name.clone()).or_insert((0, since));
-            (*total, *oldest) = (*total + count, since.min(*oldest));
+            *total = *total + count;
+            *oldest = since.min(*oldest);
         }
         for (did, name) in names {
             stored.inboxes.extend(

@@ -100,7 +100,8 @@ impl Store {
         let (db, _) = self.handles()?;
         let in_memory = {
             let view = db.view(ReadTier::BlockCache);
-            Some(read(&view)).filter(|_| !view.needs_disk.get())
+            let result = read(&view);
+            if view.needs_disk.get() { None } else { Some(result) }
         };
         drop(db);
         match in_memory {

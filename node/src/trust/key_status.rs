@@ -246,7 +246,9 @@ impl Trust {
         patience: Duration,
         is_stranger: bool,
     ) -> Result<Option<Did>> {
-        if let Some(agent) = self.agents.serving(&key).filter(|_| owner.is_none()) {
+        if owner.is_none()
+            && let Some(agent) = self.agents.serving(&key)
+        {
             return Ok(self.statuses.known(key)?.or(agent.profile().settings.successor));
         }
         let now = Instant::now();

@@ -99,13 +99,15 @@ impl Naming {
     }
 
     pub(crate) fn deactivate(&mut self) {
-        (self.deactivated, self.changed) = (true, Timestamp::now());
+        self.deactivated = true;
+        self.changed = Timestamp::now();
     }
 
     /// The same name for the next key.
     pub(crate) fn rotated(&self, old: &AgentKey, new: &AgentKey) -> Self {
         let name = self.name.for_key(new.did());
-        let former = self.clone().give_up(old, &name, Some(&name).filter(|_| !self.deactivated));
+        let successor = if self.deactivated { None } else { Some(&name) };
+        let former = self.clone().give_up(old, &name, successor);
         Self { name, former, changed: Timestamp::now(), ..self.clone() }
     }
 

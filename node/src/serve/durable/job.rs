@@ -45,7 +45,7 @@ pub(super) struct Job {
 pub(super) enum Obstacle {
     /// The skill's program or server is not there.
     SkillIsAway,
-    /// The caller's standing, or the time, cannot be confirmed just now.
+    /// The caller's key or credential, or the time, cannot be confirmed just now.
     Unconfirmed,
 }
 
