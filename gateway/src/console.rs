@@ -2,7 +2,10 @@
 //!
 //! A link ends up in a list of processes and in a browser's history, so it holds no lasting secret.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use axum::{
     Json, Router,
@@ -17,7 +20,6 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::{
-    Shared,
     api::ConsoleLink,
     http::{Failure, bearer, new_secret, unauthorized},
 };
@@ -86,16 +88,17 @@ impl Sessions {
     }
 }
 
-pub(crate) fn router() -> Router<Shared> {
+pub(crate) fn router(sessions: Arc<Sessions>) -> Router {
     Router::new()
         .route("/console", get(async || Redirect::to("/console/")))
         .route("/console/", get(async || file("index.html")))
         .route("/console/session", post(enter))
         .route("/console/{name}", get(async |Path(name): Path<String>| file(&name)))
+        .with_state(sessions)
 }
 
-async fn enter(State(shared): State<Shared>, headers: HeaderMap) -> Response {
-    match shared.console.redeem(bearer(&headers)) {
+async fn enter(State(sessions): State<Arc<Sessions>>, headers: HeaderMap) -> Response {
+    match sessions.redeem(bearer(&headers)) {
         Some(token) => Json(json!({"token": token})).into_response(),
         None => unauthorized("this link has been used, or is too old; run `keryx console` for a new one"),
     }

@@ -17,14 +17,13 @@ use crate::http::{Audience, Listener};
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const PLAIN: &str = "text/plain; charset=utf-8";
 
-/// Returns the listener, and the URL of the metrics.
-pub(crate) async fn bind(address: Option<SocketAddr>) -> Result<Option<(Listener, String)>> {
+pub(crate) async fn bind(address: Option<SocketAddr>) -> Result<Option<Listener>> {
     let Some(address) = address else { return Ok(None) };
     let cannot =
         |error| Code::InvalidInput.because(format_args!("cannot serve metrics on {address}: {error}"));
     let socket = TcpListener::bind(address).await.map_err(cannot)?;
     let url = format!("http://{}/metrics", socket.local_addr().map_err(cannot)?);
-    Ok(Some((Listener { socket, tls: None, audience: Audience::ANYONE }, url)))
+    Ok(Some(Listener { socket, url, tls: None, audience: Audience::ANYONE }))
 }
 
 pub(crate) fn router(node: Node) -> Router {

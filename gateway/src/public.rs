@@ -1,21 +1,38 @@
 //! The address for outsiders: DID documents, and agents in ANP, A2A and Agora.
 
-use axum::{Router, http::HeaderMap, middleware::from_fn_with_state};
+use std::sync::Arc;
+
+use axum::{
+    Extension, Router,
+    extract::{Path, Request, State},
+    middleware::from_fn_with_state,
+    response::Response,
+    routing::any,
+};
 use keryx_io::http::parse_url;
-use keryx_node::{Agent, Code, Guest, Node, Result};
+use keryx_node::{Code, Result};
+use percent_encoding::{CONTROLS, utf8_percent_encode};
+use serde::Deserialize;
 use tokio::net::TcpListener;
 
 use crate::{
-    Options, Shared, agora, anp, connect,
-    http::{self, Audience, Listener, Origin},
-    tls::Tls,
+    a2a, agora, anp, connect, guest,
+    http::{Audience, Failure, Listener, Origin, Tls, subtree},
+    options::Options,
+    state::Shared,
 };
 
 /// Every path below these is the node's, also one that only a later version will serve.
 const RESERVED: [&str; 4] = ["a2a", "agora", "anp", "connect"];
 
-/// Returns the listener, and the URL by which it is reached.
-pub(crate) async fn bind(options: &Options) -> Result<Option<(Listener, String)>> {
+#[derive(Deserialize)]
+struct A2aPath {
+    agent: String,
+    #[serde(default)]
+    rest: String,
+}
+
+pub(crate) async fn bind(options: &Options) -> Result<Option<Listener>> {
     let invalid = |cause: &str| Err(Code::InvalidInput.because(cause));
     let given = options.public_url.as_deref().map(|url| parse_url("public-url", url)).transpose()?;
     let tls = match (&options.tls_cert, &options.tls_key) {
@@ -36,15 +53,17 @@ pub(crate) async fn bind(options: &Options) -> Result<Option<(Listener, String)>
         Some(url) => url.as_str().trim_end_matches('/').into(),
         None => format!("http://{}", socket.local_addr().map_err(cannot)?),
     };
-    Ok(Some((Listener { socket, tls: tls.map(Tls::load).transpose()?, audience: Audience::ANYONE }, url)))
+    let tls = tls.map(Tls::load).transpose()?;
+    Ok(Some(Listener { socket, url, tls, audience: Audience::ANYONE }))
 }
 
-pub(crate) fn router(shared: &Shared) -> Router {
-    anp::router()
-        .merge(connect::public())
-        .with_state(shared.clone())
+pub(crate) fn router(shared: &Shared, url: &str) -> Router {
+    let anp = Arc::new(anp::Service::new(shared.node.clone(), url));
+    anp::router(anp.clone())
+        .merge(connect::public_router().with_state(shared.clone()))
+        .merge(subtree("/a2a/{agent}", any(a2a_for_guest)).with_state(shared.clone()))
         .merge(agora::server::router(shared.node.clone()))
-        .layer(from_fn_with_state(shared.clone(), anp::web_files))
+        .layer(from_fn_with_state(anp, anp::web_files))
 }
 
 /// Whether a DID may have this path below its domain.
@@ -57,9 +76,15 @@ pub(crate) fn check_free(path: &str) -> Result<()> {
     }
 }
 
-/// An agent that is not open is not told apart from one that does not exist.
-pub(crate) fn guest(node: &Node, agent: &str, origin: &Origin, head: &HeaderMap) -> Result<(Agent, Guest)> {
-    let agent = node.agent(agent).map(|agent| agent.traced(http::trace_in(head)));
-    let guest = agent.and_then(|agent| Ok((agent.clone(), agent.guest(&origin.to_string())?)));
-    guest.map_err(|_| Code::NotFound.because("no agent of this name is open to anyone"))
+async fn a2a_for_guest(
+    State(shared): State<Shared>,
+    Path(path): Path<A2aPath>,
+    Extension(origin): Extension<Origin>,
+    request: Request,
+) -> Result<Response, Failure> {
+    let (agent, guest) = guest::admit(&shared.node, &path.agent, &origin, request.headers())?;
+    let public_url = shared.public_url.as_deref().unwrap_or_default();
+    let url = format!("{public_url}/a2a/{}", utf8_percent_encode(agent.name(), CONTROLS));
+    let front = a2a::Front { url, needs_token: false };
+    Ok(a2a::serve(shared.a2a.clone(), a2a::Target::Guest(agent, guest), front, path.rest, request).await)
 }

@@ -19,25 +19,36 @@ mod target;
 mod task;
 mod text;
 
+use std::sync::Arc;
+
 pub(crate) use bridge::A2aBridge;
 pub(crate) use card::Front;
 pub(crate) use client::inspect;
 use futures::stream::BoxStream;
-pub(crate) use native::Running;
+use keryx_node::Limits;
 use request::{Method, Request};
 use serde::{Deserialize, Serialize};
 pub(crate) use server::serve;
 pub(crate) use target::{Target, prefetch};
 
-use crate::{
-    Shared,
-    tunnel::{Event, Fault},
-};
+use crate::tunnel::{Event, Fault};
 
 pub(crate) const KIND: &str = "a2a";
 const TUNNEL: &str = "keryx.a2a";
 
 type Events = BoxStream<'static, Event>;
+
+/// What all of a node's A2A endpoints share.
+pub(crate) struct Service {
+    limits: Limits,
+    running: native::Running,
+}
+
+impl Service {
+    pub(crate) fn new(limits: Limits) -> Self {
+        Self { limits, running: native::Running::default() }
+    }
+}
 
 /// A binding, in one version.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -69,7 +80,7 @@ impl Dialect {
     }
 }
 
-async fn answer(shared: Shared, target: Target, request: Request) -> Result<Events, Fault> {
+async fn answer(service: Arc<Service>, target: Target, request: Request) -> Result<Events, Fault> {
     let request = request.checked()?;
     let mut seen = target.look(false).await?;
     if request.method.sends() {
@@ -81,7 +92,7 @@ async fn answer(shared: Shared, target: Target, request: Request) -> Result<Even
         seen = target.look(true).await?;
     }
     match (seen.native(), &target) {
-        (Some(card), _) => native::Desk::new(shared, target).answer(card, seen.away, request).await,
+        (Some(card), _) => native::Desk::new(service, target).answer(card, seen.away, request).await,
         (None, Target::Peer(agent, to)) => deferred::Remote::new(agent, *to).answer(seen.away, request).await,
         (None, Target::Guest(..)) => Ok(target.tunnel(&request)),
     }

@@ -1,6 +1,6 @@
 //! A2A tasks for an agent that speaks no A2A. The endpoint's own node keeps them.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use keryx_node::{Answer, Card, Code, ConversationId, MessageId, Result, State, bridge::Storage};
@@ -11,7 +11,7 @@ use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Events, Method, Request, Target, deferred,
+    Events, Method, Request, Service, Target, deferred,
     errors::{NOT_CANCELABLE, UNSUPPORTED, invalid, no_task, reused_id},
     index::{Index, KEPT},
     plan::Job,
@@ -21,7 +21,6 @@ use super::{
     },
 };
 use crate::{
-    Shared,
     json::{items, set},
     tunnel::{self, Event, Fault},
 };
@@ -32,7 +31,7 @@ const TALK: Duration = Duration::from_mins(25);
 
 /// The tasks that are being worked on, by run.
 #[derive(Default)]
-pub(crate) struct Running(Mutex<HashMap<u64, (watch::Receiver<Value>, CancellationToken)>>);
+pub(super) struct Running(Mutex<HashMap<u64, (watch::Receiver<Value>, CancellationToken)>>);
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Row {
@@ -54,17 +53,17 @@ enum Reply {
 
 #[derive(Clone)]
 pub(super) struct Desk {
-    shared: Shared,
+    service: Arc<Service>,
     target: Target,
     storage: Storage,
     space: String,
 }
 
 impl Desk {
-    pub(super) fn new(shared: Shared, target: Target) -> Self {
+    pub(super) fn new(service: Arc<Service>, target: Target) -> Self {
         let (caller, agent) = target.pair();
         Self {
-            shared,
+            service,
             storage: target.agent().storage().charged_to(caller),
             target,
             space: format!("a2a.tasks {caller} {agent}"),
@@ -94,7 +93,7 @@ impl Desk {
             Method::ListTasks => {
                 let desk = &self;
                 let get = |id: String| async move { Ok(desk.load(&id).await?.task) }.boxed();
-                self.index().list(&request, self.shared.node.limits().body_bytes, &get).await?
+                self.index().list(&request, self.service.limits.body_bytes, &get).await?
             }
             _ => return Err(Fault::new(UNSUPPORTED, "this agent has no extended card")),
         };
@@ -107,7 +106,7 @@ impl Desk {
         let (progress, seen) = watch::channel(Value::Null);
         let cancel = CancellationToken::new();
         {
-            let mut running = self.shared.tasks.0.lock();
+            let mut running = self.service.running.0.lock();
             if running.len() >= RUNS_AT_ONCE {
                 return Err(Code::Overloaded.because("the node has too many A2A tasks running").into());
             }
@@ -138,7 +137,7 @@ impl Desk {
                 }
                 other => drop(tell.send(other.map(|row| row.task["id"].clone()))),
             }
-            self.shared.tasks.0.lock().remove(&run);
+            self.service.running.0.lock().remove(&run);
         });
         Ok(told.await.map_err(|error| Code::Internal.because(error))??.as_str().unwrap_or_default().into())
     }
@@ -199,7 +198,7 @@ impl Desk {
                 let mut bytes = 0;
                 while let Some(reply) = replies.try_next().await? {
                     bytes += reply.to_string().len() + 16;
-                    if bytes > self.shared.node.limits().body_bytes {
+                    if bytes > self.service.limits.body_bytes {
                         return Err(Code::TooLarge
                             .because("the replies are more than a task may hold (limits.body_bytes)"));
                     }
@@ -340,7 +339,7 @@ impl Desk {
     }
 
     fn run(&self, run: u64) -> Option<(watch::Receiver<Value>, CancellationToken)> {
-        self.shared.tasks.0.lock().get(&run).cloned()
+        self.service.running.0.lock().get(&run).cloned()
     }
 
     fn index(&self) -> Index {

@@ -1,6 +1,6 @@
 //! One A2A endpoint: its card, JSON-RPC and HTTP+JSON, in versions 1.0 and 0.3.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use axum::{
     Json,
@@ -16,14 +16,13 @@ use keryx_node::{Code, Hash};
 use serde_json::{Value, json};
 
 use super::{
-    Dialect, Events, Front, Method, Request, Target, card,
+    Dialect, Events, Front, Method, Request, Service, Target, card,
     errors::{self, CONTENT_TYPE, NO_PUSH, VERSION, invalid},
     file_bytes::{self, Files},
     legacy::Convert,
     request::METHODS,
 };
 use crate::{
-    Shared,
     api::FileBytes,
     http::{event_stream, header_text, read_json},
     json::{set, take},
@@ -44,7 +43,7 @@ struct Writer {
 
 /// `path` is what follows the endpoint's URL.
 pub(crate) async fn serve(
-    shared: Shared,
+    service: Arc<Service>,
     target: Target,
     front: Front,
     path: String,
@@ -73,7 +72,7 @@ pub(crate) async fn serve(
         if is_not_json(&head.headers) {
             return Err(Fault::new(CONTENT_TYPE, "a request must be application/json"));
         }
-        let body = read_json(shared.node.limits(), body).await.map_err(|error| match error.code() {
+        let body = read_json(&service.limits, body).await.map_err(|error| match error.code() {
             Code::InvalidInput => Fault::new(NOT_JSON, error.message()),
             _ => Fault::new(INVALID_REQUEST, error.message()),
         })?;
@@ -93,7 +92,7 @@ pub(crate) async fn serve(
         {
             return Err(invalid("give a `contextId`: this endpoint does not know who its callers are"));
         }
-        let events = super::answer(shared.clone(), target.clone(), request).await?;
+        let events = super::answer(service.clone(), target.clone(), request).await?;
         if !method.streams() {
             let mut result = tunnel::first(events).await?;
             if method == Method::GetExtendedAgentCard {

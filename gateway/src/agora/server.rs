@@ -23,8 +23,8 @@ use serde_json::{Value, json};
 
 use super::{Sha1, data_uri, parse_hash, read_data_uri};
 use crate::{
+    guest,
     http::{Origin, read_json},
-    public,
 };
 
 /// As long as the node keeps a conversation.
@@ -157,9 +157,10 @@ async fn close(
 
 impl Server {
     fn guest(&self, agent: &str, origin: &Origin, head: &HeaderMap) -> Result<Guest, Failure> {
-        Ok(public::guest(&self.node, agent, origin, head)
-            .map_err(|error| Failure(StatusCode::NOT_FOUND, error))?
-            .1)
+        match guest::admit(&self.node, agent, origin, head) {
+            Ok((_, guest)) => Ok(guest),
+            Err(error) => Err(Failure(StatusCode::NOT_FOUND, error)),
+        }
     }
 
     /// When there is no room, one that has expired goes, or else the oldest of the origin that has the most.

@@ -15,13 +15,10 @@ use serde_json::json;
 use tokio::sync::Semaphore;
 
 use super::{
-    CREDENTIAL,
+    CREDENTIAL, Service,
     signature::{self, Flaw, Signature},
 };
-use crate::{
-    Shared,
-    http::{Failure, bearer, header_text, new_secret},
-};
+use crate::http::{Failure, bearer, header_text, new_secret};
 
 const SEEN: &str = "anp.signatures";
 const USED: Flaw = Flaw("invalid_nonce", "this signature has been used");
@@ -33,7 +30,7 @@ const TOKENS: usize = 4096;
 const RESOLVING: usize = 24;
 
 /// The tokens that have been issued. One that is forgotten costs its holder a signature.
-pub(crate) struct Tokens {
+pub(super) struct Tokens {
     issued: Mutex<LruCache<Hash, (String, Did, Instant)>>,
     /// The latest signatures. Those that were refused, or brought a message, are not on disk.
     seen: Mutex<LruCache<Hash, ()>>,
@@ -64,15 +61,15 @@ impl Default for Tokens {
 }
 
 /// The name and the key behind a key's id. Why there is none would tell what other hosts answer.
-pub(super) async fn key(shared: &Shared, key_id: &str) -> Result<(WebDid, Did), Flaw> {
+pub(super) async fn key(service: &Service, key_id: &str) -> Result<(WebDid, Did), Flaw> {
     if WebDid::has_foreign_fingerprint(key_id) {
         return Err(Flaw(
             "invalid_did",
             "the DID's fingerprint cannot be checked: only e1_ (Ed25519) is supported, not k1_ (secp256k1) or another",
         ));
     }
-    let _turn = shared.anp.resolving.acquire().await;
-    shared.node.web_key(key_id).await.map_err(|error| {
+    let _turn = service.tokens.resolving.acquire().await;
+    service.node.web_key(key_id).await.map_err(|error| {
         tracing::debug!(error = ?error.message(), "an ANP caller's DID was not resolved");
         match error.code() {
             Code::Revoked => Flaw("invalid_did", "the DID is deactivated"),
@@ -84,14 +81,14 @@ pub(super) async fn key(shared: &Shared, key_id: &str) -> Result<(WebDid, Did), 
     })
 }
 
-pub(super) async fn sender(shared: &Shared, head: &Parts, body: &[u8]) -> Result<Sender, Flaw> {
+pub(super) async fn sender(service: &Service, head: &Parts, body: &[u8]) -> Result<Sender, Flaw> {
     let field = |name: &str| {
         let lines: Vec<_> =
             head.headers.get_all(name).iter().filter_map(|line| line.to_str().ok()).map(str::trim).collect();
         (!lines.is_empty()).then(|| lines.join(", "))
     };
     let Some((input, signature)) = field("signature-input").zip(field("signature")) else {
-        return by_token(shared, bearer(&head.headers)).await;
+        return by_token(service, bearer(&head.headers)).await;
     };
     let digest = signature::digest(body);
     if field("content-digest")
@@ -100,11 +97,8 @@ pub(super) async fn sender(shared: &Shared, head: &Parts, body: &[u8]) -> Result
         return Err(Flaw("invalid_content_digest", "Content-Digest must have the body's SHA-256"));
     }
     // By the URL that the operator gave, so that a request for another server is not good here.
-    let target = format!(
-        "{}{}",
-        shared.public.as_deref().unwrap_or(""),
-        head.uri.path_and_query().map_or("", |rest| rest.as_str())
-    );
+    let target =
+        format!("{}{}", service.public_url, head.uri.path_and_query().map_or("", |rest| rest.as_str()));
     let url = Url::parse(&target).ok();
     let value = |name: &str| match name {
         "@method" => Some(head.method.to_string()),
@@ -117,21 +111,21 @@ pub(super) async fn sender(shared: &Shared, head: &Parts, body: &[u8]) -> Result
     };
     let required = &["@method", "@target-uri", "content-digest"][..if body.is_empty() { 2 } else { 3 }];
     let signature = Signature::read(&input, &signature, required, value)?;
-    let (name, key) = key(shared, &signature.key_id).await?;
+    let (name, key) = key(service, &signature.key_id).await?;
     let id = signature.check(key)?;
-    shared.anp.seen.lock().insert(id, ()).map_or(Ok(()), |()| Err(USED))?;
+    service.tokens.seen.lock().insert(id, ()).map_or(Ok(()), |()| Err(USED))?;
     Ok(Sender { name, key, signed: Some((id, signature)) })
 }
 
 /// The DID's document is checked for each request, so a token ends with its key.
-async fn by_token(shared: &Shared, token: &str) -> Result<Sender, Flaw> {
+async fn by_token(service: &Service, token: &str) -> Result<Sender, Flaw> {
     if token.is_empty() {
         return Err(Flaw("invalid_request", "sign the request as in RFC 9421, with a did:wba or a did:web"));
     }
     let void = Flaw("invalid_access_token", "the token is unknown or has expired; sign the request");
-    let issued = shared.anp.issued.lock().get(&Hash::of(token.as_bytes())).cloned();
+    let issued = service.tokens.issued.lock().get(&Hash::of(token.as_bytes())).cloned();
     let (key_id, was, _) = issued.filter(|(.., since)| since.elapsed() < TOKEN_LIFE).ok_or(void)?;
-    let (name, key) = key(shared, &key_id).await?;
+    let (name, key) = key(service, &key_id).await?;
     (key == was).then_some(Sender { name, key, signed: None }).ok_or(void)
 }
 
@@ -144,7 +138,7 @@ impl Sender {
     /// Applies the agent's policy, and takes a signature only once. Returns the header with a token too.
     pub(super) async fn admit(
         self,
-        shared: &Shared,
+        service: &Service,
         agent: &Agent,
         head: &Parts,
     ) -> Result<(Guest, Option<HeaderValue>), Refusal> {
@@ -161,8 +155,8 @@ impl Sender {
             return Err(USED.into());
         }
         let token = new_secret();
-        shared
-            .anp
+        service
+            .tokens
             .issued
             .lock()
             .insert(Hash::of(token.as_bytes()), (signature.key_id, self.key, Instant::now()));

@@ -9,11 +9,11 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::{
-    auth,
+    Service, auth,
     rpc::{self, failure, fault},
     signature::{self, Flaw, Signature},
 };
-use crate::{Shared, tunnel::Fault};
+use crate::tunnel::Fault;
 
 pub(super) const SEND: &str = "direct.send";
 pub(super) const CAPABILITIES: &str = "anp.get_capabilities";
@@ -31,9 +31,9 @@ const OPERATIONS: &str = "anp.operations";
 const REMEMBERED: Duration = Duration::from_hours(7 * 24);
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
-pub(super) fn capabilities(shared: &Shared, agent: &Agent, request: &Value) -> Result<Value, Fault> {
+pub(super) fn capabilities(service: &Service, agent: &Agent, request: &Value) -> Result<Value, Fault> {
     check_binding(request, CORE)?;
-    let largest = shared.node.limits().body_bytes.to_string();
+    let largest = service.node.limits().body_bytes.to_string();
     Ok(json!({
         "service_did": agent.web_did().map_or_else(|| agent.did().to_string(), |name| name.to_string()),
         "supported_profiles": [CORE, DIRECT],
@@ -45,7 +45,7 @@ pub(super) fn capabilities(shared: &Shared, agent: &Agent, request: &Value) -> R
 
 /// The policy decides on whoever signed the message, who need not be the one that brought it.
 pub(super) async fn send(
-    shared: &Shared,
+    service: &Service,
     agent: &Agent,
     request: &Value,
     credential: Option<&str>,
@@ -65,7 +65,7 @@ pub(super) async fn send(
     }
     let target = check_target(agent, &meta["target"])?;
     let bytes = content(content_type, body)?;
-    let (name, key) = origin(shared, &request["params"], target, field("sender_did")?).await?;
+    let (name, key) = origin(service, &request["params"], target, field("sender_did")?).await?;
     let refused = |error: keryx_node::Error| match error.code() {
         Code::Refused | Code::Revoked => fault(rpc::POLICY, error.message()),
         _ => failure(error),
@@ -136,7 +136,12 @@ fn content(content_type: &str, body: &Value) -> Result<Vec<u8>, Fault> {
         .ok_or_else(|| fault(rpc::PAYLOAD, format_args!("{content_type} goes in body.{field}, alone")))
 }
 
-async fn origin(shared: &Shared, params: &Value, target: &str, sender: &str) -> Result<(WebDid, Did), Fault> {
+async fn origin(
+    service: &Service,
+    params: &Value,
+    target: &str,
+    sender: &str,
+) -> Result<(WebDid, Did), Fault> {
     let proof = &params["auth"]["origin_proof"];
     let flawed = |Flaw(_, cause)| fault(rpc::ORIGIN_PROOF, cause);
     let signed = jcs::to_vec(&json!({"method": SEND, "meta": params["meta"], "body": params["body"]}));
@@ -156,6 +161,6 @@ async fn origin(shared: &Shared, params: &Value, target: &str, sender: &str) -> 
     if signature.key_id.split_once('#').is_none_or(|(did, _)| did != sender) {
         return Err(fault(rpc::ORIGIN_DID, "the origin proof's key is not sender_did's"));
     }
-    let (name, key) = auth::key(shared, &signature.key_id).await.map_err(flawed)?;
+    let (name, key) = auth::key(service, &signature.key_id).await.map_err(flawed)?;
     signature.check(key).map(|_| (name, key)).map_err(flawed)
 }

@@ -1,6 +1,6 @@
 //! What ANP agents are served: the list of agents, their descriptions, and calls.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use axum::{
     Extension, Json, Router,
@@ -14,12 +14,11 @@ use percent_encoding::{CONTROLS, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::{
-    COLLECTION,
+    COLLECTION, Service,
     auth::{self, Refusal},
     description, direct, rpc,
 };
 use crate::{
-    Shared,
     http::{Failure, Origin, read_body, trace_in},
     json::items,
     tunnel::{Fault, INVALID_REQUEST, NO_METHOD, NOT_JSON, plain_skills},
@@ -28,35 +27,36 @@ use crate::{
 const PAGE: usize = 50;
 const LONGEST_BATCH: usize = 32;
 
-pub(crate) fn router() -> Router<Shared> {
+pub(crate) fn router(service: Arc<Service>) -> Router {
     Router::new()
         .route(COLLECTION, get(collection))
         .route("/anp/{agent}/{document}", get(document))
         .route("/anp/{agent}/rpc", post(call))
         .fallback(async || Failure(nothing_here()))
+        .with_state(service)
 }
 
-/// The URL below which an agent is served, if outsiders are.
-pub(crate) fn base_url(shared: &Shared, agent: &Agent) -> Option<String> {
-    Some(format!("{}/anp/{}", shared.public.as_ref()?, utf8_percent_encode(agent.name(), CONTROLS)))
+/// The URL below which an agent is served.
+pub(crate) fn base_url(public_url: &str, agent: &Agent) -> String {
+    format!("{public_url}/anp/{}", utf8_percent_encode(agent.name(), CONTROLS))
 }
 
 /// Pages go by name, so none is skipped when agents come and go.
 async fn collection(
-    State(shared): State<Shared>,
+    State(service): State<Arc<Service>>,
     Extension(origin): Extension<Origin>,
     Query(query): Query<HashMap<String, String>>,
 ) -> Json<Value> {
-    let mut agents = shared.node.agents();
+    let mut agents = service.node.agents();
     agents.retain(|agent| query.get("after").is_none_or(|after| agent.name() > after.as_str()));
     agents.sort_by(|a, b| a.name().cmp(b.name()));
     let open: Vec<_> =
         agents.iter().filter(|agent| agent.guest(&origin.to_string()).is_ok()).take(PAGE + 1).collect();
     let item = |agent: &&Agent| {
-        let url = base_url(&shared, agent).unwrap_or_default();
+        let url = base_url(&service.public_url, agent);
         json!({"@type": "ad:AgentDescription", "name": agent.name(), "@id": format!("{url}/ad.json")})
     };
-    let url = format!("{}{COLLECTION}", shared.public.as_deref().unwrap_or(""));
+    let url = format!("{}{COLLECTION}", service.public_url);
     let mut page = json!({
         "@context": {"@vocab": "https://schema.org/", "ad": "https://agent-network-protocol.com/ad#"},
         "@type": "CollectionPage",
@@ -71,7 +71,7 @@ async fn collection(
 
 /// An agent that is open gives these to anyone, and any other only to those it allows.
 async fn document(
-    State(shared): State<Shared>,
+    State(service): State<Arc<Service>>,
     Path((agent, name)): Path<(String, String)>,
     Extension(origin): Extension<Origin>,
     request: Request,
@@ -79,14 +79,14 @@ async fn document(
     if !["ad.json", "interface.json"].contains(&name.as_str()) {
         return Err(nothing_here().into());
     }
-    let (agent, stranger) = exposed(&shared, &agent, &origin)?;
+    let (agent, stranger) = exposed(&service, &agent, &origin)?;
     let (head, _) = request.into_parts();
-    let (guest, token) = match (auth::sender(&shared, &head, &[]).await, stranger) {
+    let (guest, token) = match (auth::sender(&service, &head, &[]).await, stranger) {
         (Err(_), Some(stranger)) => (stranger, None),
-        (sender, _) => sender?.admit(&shared, &agent, &head).await?,
+        (sender, _) => sender?.admit(&service, &agent, &head).await?,
     };
     let card = guest.card()?;
-    let base = base_url(&shared, &agent).unwrap_or_default();
+    let base = base_url(&service.public_url, &agent);
     let document = match name.as_str() {
         "ad.json" => description::description(&card, &base),
         _ => description::interface(&card, &base, |skill| guest.may_call(skill)),
@@ -95,27 +95,27 @@ async fn document(
 }
 
 async fn call(
-    State(shared): State<Shared>,
+    State(service): State<Arc<Service>>,
     Path(agent): Path<String>,
     Extension(origin): Extension<Origin>,
     request: Request,
 ) -> Result<Response, Refusal> {
-    let (agent, _) = exposed(&shared, &agent, &origin)?;
+    let (agent, _) = exposed(&service, &agent, &origin)?;
     let (head, body) = request.into_parts();
-    let body = read_body(shared.node.limits(), body).await?;
+    let body = read_body(service.node.limits(), body).await?;
     let answer = |id: &Value, outcome| Ok(Json(rpc::response(id, outcome)).into_response());
-    let asked = match shared.node.limits().parse_json("the request", &body) {
+    let asked = match service.node.limits().parse_json("the request", &body) {
         Ok(asked) if asked["method"] == direct::CAPABILITIES => {
-            return answer(&asked["id"], direct::capabilities(&shared, &agent, &asked));
+            return answer(&asked["id"], direct::capabilities(&service, &agent, &asked));
         }
         Ok(asked) => asked,
         Err(error) => return answer(&Value::Null, Err(Fault::new(NOT_JSON, error.message()))),
     };
-    let sender = auth::sender(&shared, &head, &body).await?;
+    let sender = auth::sender(&service, &head, &body).await?;
     if asked["method"] == direct::SEND {
-        return answer(&asked["id"], direct::send(&shared, &agent, &asked, auth::credential(&head)).await);
+        return answer(&asked["id"], direct::send(&service, &agent, &asked, auth::credential(&head)).await);
     }
-    let (guest, token) = sender.admit(&shared, &agent.traced(trace_in(&head.headers)), &head).await?;
+    let (guest, token) = sender.admit(&service, &agent.traced(trace_in(&head.headers)), &head).await?;
     let card = guest.card()?;
     let mut responses = Vec::new();
     let calls = if asked.is_array() { items(&asked) } else { std::slice::from_ref(&asked) };
@@ -153,9 +153,9 @@ async fn call_skill(guest: &Guest, card: &Card, call: &Value) -> Result<Value, F
 }
 
 /// An agent that is open or has a domain name, and if it is open the way in for a stranger.
-fn exposed(shared: &Shared, name: &str, origin: &Origin) -> keryx_node::Result<(Agent, Option<Guest>)> {
+fn exposed(service: &Service, name: &str, origin: &Origin) -> keryx_node::Result<(Agent, Option<Guest>)> {
     let found =
-        shared.node.agent(name).ok().map(|agent| (agent.clone(), agent.guest(&origin.to_string()).ok()));
+        service.node.agent(name).ok().map(|agent| (agent.clone(), agent.guest(&origin.to_string()).ok()));
     let found = found.filter(|(agent, stranger)| stranger.is_some() || agent.web_did().is_some());
     found.ok_or_else(|| Code::NotFound.because("no agent of this name is served here"))
 }

@@ -10,9 +10,11 @@ mod operations;
 mod serving;
 mod trust;
 
+use std::time::Duration;
+
 pub use agents::*;
 pub use calls::*;
-use keryx_node::Error;
+use keryx_node::{Code, Error, Result};
 pub use messages::*;
 pub use operations::*;
 use schemars::JsonSchema;
@@ -30,3 +32,13 @@ pub struct Failed {
 /// An answer that has nothing to say.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Done {}
+
+/// Checks a field that the API gives in seconds.
+pub(crate) fn seconds(name: &str, secs: f64) -> Result<Duration> {
+    let duration =
+        Duration::try_from_secs_f64(secs).ok().filter(|duration| duration.as_secs() < u32::MAX.into());
+    duration.ok_or_else(|| {
+        Code::InvalidInput
+            .because(format_args!("{name} must be a number of seconds from 0 to {}", u32::MAX - 1))
+    })
+}

@@ -4,18 +4,12 @@ mod web;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use keryx_identity::pasted;
-use keryx_node::{Code, Limits, RequestSigner, Result, bridge::TUNNEL_PREFIX};
+use keryx_node::{Code, Result, bridge::TUNNEL_PREFIX};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 pub(crate) use web::{Behalf, Web, late, with_context};
 
-use crate::{
-    a2a, agora, anp,
-    api::{AgentSettings, FileBytes},
-    http::seconds,
-    mcp,
-};
+use crate::api::{AgentSettings, FileBytes, seconds};
 
 const VERSION: u32 = 1;
 const DEFAULT_TIMEOUT: Duration = Duration::from_mins(5);
@@ -45,84 +39,15 @@ pub(crate) struct Backend {
     pub(crate) pinned: Value,
 }
 
-/// How settings meet those that an agent has.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Mode {
-    /// What they leave out stays.
-    Update,
-    /// What they leave out is cleared.
-    Exact,
-    /// The same, with no server started or contacted.
-    DryRun,
-}
-
 impl Backend {
+    pub(crate) fn new(source: &str) -> Self {
+        Self { source: source.into(), ..Self::default() }
+    }
+
     pub(crate) fn read(settings: &str) -> Result<Self> {
         let backend =
             serde_json::from_str::<Self>(settings).ok().filter(|backend| backend.version == VERSION);
         backend.ok_or_else(|| Code::InvalidInput.because("its settings are from a later version of keryx"))
-    }
-
-    /// The kind and the stored form of the bridge that `settings` ask for, unless they say nothing of one.
-    pub(crate) async fn settle(
-        settings: &AgentSettings,
-        current: Option<(String, String)>,
-        mode: Mode,
-        (limits, signer): (&Limits, Option<RequestSigner>),
-    ) -> Result<Option<(String, String)>> {
-        let kinds = [
-            (mcp::KIND, &settings.mcp),
-            (a2a::KIND, &settings.a2a),
-            (anp::KIND, &settings.anp),
-            (agora::KIND, &settings.agora),
-        ];
-        let mut named =
-            kinds.into_iter().filter_map(|(kind, source)| Some((kind, unwrapped(source.as_ref()?))));
-        let (named, second) = (named.next(), named.next());
-        if second.is_some() || (named.is_some() && settings.detach) {
-            return Err(Code::InvalidInput.because("give only one of mcp, a2a, anp, agora and detach"));
-        }
-        let current = current.and_then(|(kind, stored)| Some((kind, Self::read(&stored).ok()?)));
-        let current = current.filter(|(kind, _)| kinds.iter().any(|(known, _)| known == kind));
-        let (kind, mut backend) = match (named, current) {
-            (Some((kind, source)), Some((same, current))) if kind == same && source == current.source => {
-                let pinned = Self {
-                    source: current.source.clone(),
-                    pinned: current.pinned.clone(),
-                    ..Self::default()
-                };
-                (same, if mode == Mode::Update { current } else { pinned })
-            }
-            // Another server gets none of this one's secrets.
-            (Some((kind, source)), _) => (kind.into(), Self { source: source.into(), ..Self::default() }),
-            (None, _) if given(settings).is_empty() => return Ok(None),
-            (None, Some(current)) if mode == Mode::Update && !settings.detach => current,
-            (None, _) => {
-                let cause = format!("`{}` is for an agent with mcp, a2a, anp or agora", given(settings)[0].0);
-                return Err(Code::InvalidInput.because(cause));
-            }
-        };
-        let is_command = kind == mcp::KIND && !backend.is_url();
-        let misplaced = given(settings).into_iter().find(|(name, _)| match *name {
-            "env" => !is_command,
-            "headers" => is_command || kind == anp::KIND,
-            "tools" | "resources" | "prompts" | "share_session" => kind != mcp::KIND,
-            "rerun_repeats" | "file_bytes" => kind != a2a::KIND,
-            _ => false,
-        });
-        if let Some((name, fits)) = misplaced {
-            return Err(Code::InvalidInput.because(format_args!("`{name}` is for {fits}")));
-        }
-        backend.overlay(settings, named.is_some() && is_command)?;
-        if mode != Mode::DryRun && (backend.pinned.is_null() || settings.accept) {
-            backend.pinned = match kind.as_str() {
-                mcp::KIND => mcp::inspect(&backend, limits).await?,
-                a2a::KIND => a2a::inspect(&backend, limits).await?,
-                anp::KIND => anp::inspect(&backend, limits, signer).await?,
-                _ => Value::Null,
-            };
-        }
-        Ok(Some((kind, json!(backend).to_string())))
     }
 
     pub(crate) fn is_url(&self) -> bool {
@@ -142,7 +67,8 @@ impl Backend {
         self.timeout.unwrap_or(DEFAULT_TIMEOUT)
     }
 
-    fn overlay(&mut self, settings: &AgentSettings, new_command: bool) -> Result<()> {
+    /// Takes over whatever `settings` set.
+    pub(crate) fn overlay(&mut self, settings: &AgentSettings, new_command: bool) -> Result<()> {
         self.version = VERSION;
         if new_command {
             self.folder = settings.folder.clone().unwrap_or_else(|| "/".into());
@@ -172,29 +98,6 @@ impl Backend {
             None => Ok(()),
         }
     }
-}
-
-/// The settings for a server that are set, each with what it fits.
-fn given(settings: &AgentSettings) -> Vec<(&'static str, &'static str)> {
-    let all = [
-        ("env", !settings.env.is_empty(), "an MCP server that is a command"),
-        ("headers", !settings.headers.is_empty(), "an MCP, A2A or Agora server that has a URL"),
-        ("tools", settings.tools.is_some(), "an MCP server"),
-        ("resources", settings.resources.is_some(), "an MCP server"),
-        ("prompts", settings.prompts.is_some(), "an MCP server"),
-        ("share_session", settings.share_session.is_some(), "an MCP server"),
-        ("file_bytes", settings.file_bytes.is_some(), "an A2A server"),
-        ("rerun_repeats", settings.rerun_repeats.is_some(), "an A2A server"),
-        ("backend_timeout", settings.backend_timeout.is_some(), ""),
-        ("accept", settings.accept, ""),
-    ];
-    all.into_iter().filter_map(|(name, set, fits)| set.then_some((name, fits))).collect()
-}
-
-/// A URL without what came with its paste. In a command line, quotes have a meaning.
-fn unwrapped(source: &str) -> &str {
-    let bare = pasted::bare(source);
-    if bare.starts_with("http://") || bare.starts_with("https://") { bare } else { source.trim() }
 }
 
 /// Another protocol's name for something, as a skill may be named.

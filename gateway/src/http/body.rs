@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     body::{Body, Bytes, HttpBody, to_bytes},
-    extract::{FromRequest, Request},
+    extract::Request,
     http::{HeaderValue, header},
     middleware::Next,
     response::Response,
@@ -12,12 +12,8 @@ use axum::{
 use futures::{StreamExt, TryStreamExt, stream};
 use keryx_node::{Code, Limits, Result};
 use parking_lot::Mutex;
-use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::io::StreamReader;
-
-use super::Failure;
-use crate::Shared;
 
 /// A body that is held in memory must have come whole by then. A file, which may come from a pipe, need not.
 const UPLOAD: Duration = Duration::from_secs(30);
@@ -25,35 +21,25 @@ const UPLOAD: Duration = Duration::from_secs(30);
 const UNREAD_BYTES: usize = 1 << 20;
 const UNREAD_WAIT: Duration = Duration::from_secs(1);
 
-/// A JSON request body, whatever its content type says.
-pub(crate) struct JsonBody<T>(pub(crate) T);
-
-impl<T: DeserializeOwned> FromRequest<Shared> for JsonBody<T> {
-    type Rejection = Failure;
-
-    async fn from_request(request: Request, shared: &Shared) -> Result<Self, Failure> {
-        let largest = shared.node.limits().body_bytes;
-        let mut bytes = Vec::with_capacity(largest.min(request.body().size_hint().lower() as usize) + 32);
-        let mut body = body_reader(request.into_body());
-        let limit = largest_request(shared) as u64;
-        let read = in_time((&mut body).take(limit + 1).read_to_end(&mut bytes)).await?;
-        read.map_err(|error| Code::InvalidInput.because(error))?;
-        if bytes.len() as u64 > limit {
-            drain(body).await;
-            return Err(Code::TooLarge
-                .because(format_args!("a body has at most {largest} bytes (limits.body_bytes)"))
-                .into());
-        }
-        let body = serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes));
-        Ok(Self(body.map_err(|error| {
-            Code::InvalidInput.because(format_args!("the request's JSON was refused: {error}"))
-        })?))
+/// The body of a request to the local API, which may be larger than the message that it carries.
+pub(crate) async fn read_api_body(limits: &Limits, body: Body) -> Result<Vec<u8>> {
+    let body_bytes = limits.body_bytes;
+    let mut bytes = Vec::with_capacity(body_bytes.min(body.size_hint().lower() as usize) + 32);
+    let mut reader = body_reader(body);
+    let largest = largest_api_request(limits);
+    let read = in_time((&mut reader).take(largest as u64 + 1).read_to_end(&mut bytes)).await?;
+    read.map_err(|error| Code::InvalidInput.because(error))?;
+    if bytes.len() > largest {
+        drain(reader).await;
+        let cause = format!("a body has at most {body_bytes} bytes (limits.body_bytes)");
+        return Err(Code::TooLarge.because(cause));
     }
+    Ok(bytes)
 }
 
-/// JSON can spend six bytes on one byte of a body.
-pub(crate) fn largest_request(shared: &Shared) -> usize {
-    6 * shared.node.limits().body_bytes + (2 << 20)
+/// A JSON escape can spend six bytes on one byte of a message, and the fields around it need room too.
+pub(crate) fn largest_api_request(limits: &Limits) -> usize {
+    6 * limits.body_bytes + (2 << 20)
 }
 
 /// The JSON of a request from outside the node's API.

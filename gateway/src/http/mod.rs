@@ -1,20 +1,24 @@
 //! What the local API, the public address and the metrics' address share.
 
 mod body;
-mod params;
 mod reply;
 mod secret;
 mod server;
+mod tls;
 
-use axum::http::{HeaderMap, header::AsHeaderName};
-pub(crate) use body::{JsonBody, body_reader, drain, largest_request, read_body, read_json};
+use axum::{
+    Router,
+    http::{HeaderMap, header::AsHeaderName},
+    routing::MethodRouter,
+};
+pub(crate) use body::{body_reader, drain, largest_api_request, read_api_body, read_body, read_json};
 use keryx_node::Trace;
-pub(crate) use params::{Params, seconds};
 pub(crate) use reply::{
     Failure, LINES, Replies, Reply, cut_off, event_stream, is_failure, lines, list, read_lines,
 };
 pub(crate) use secret::{bearer, is_secret, new_secret, unauthorized};
 pub(crate) use server::{Audience, Listener, Origin, Server};
+pub(crate) use tls::Tls;
 
 pub(crate) const TRACEPARENT: &str = "traceparent";
 
@@ -22,7 +26,15 @@ pub(crate) fn header_text(headers: &HeaderMap, name: impl AsHeaderName) -> Optio
     headers.get(name)?.to_str().ok()
 }
 
-/// One that is malformed is ignored, as W3C says.
+/// The request's trace. A malformed header is ignored, as W3C Trace Context requires.
 pub(crate) fn trace_in(headers: &HeaderMap) -> Option<Trace> {
     header_text(headers, TRACEPARENT)?.parse().ok()
+}
+
+/// Serves `path` and every path below it. The handler finds the remainder in the path parameter `rest`.
+pub(crate) fn subtree<S: Clone + Send + Sync + 'static>(path: &str, handler: MethodRouter<S>) -> Router<S> {
+    Router::new()
+        .route(path, handler.clone())
+        .route(&format!("{path}/"), handler.clone())
+        .route(&format!("{path}/{{*rest}}"), handler)
 }

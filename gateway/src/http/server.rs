@@ -35,8 +35,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tokio_util::{either::Either, sync::CancellationToken, task::AbortOnDropHandle};
 
-use super::body::read_to_the_end;
-use crate::tls::Tls;
+use super::{Tls, body::read_to_the_end};
 
 /// Also how long an idle connection is kept.
 const HEADERS: Duration = Duration::from_secs(30);
@@ -55,6 +54,8 @@ pub(crate) struct Audience {
 
 pub(crate) struct Listener {
     pub(crate) socket: TcpListener,
+    /// The URL that its clients use.
+    pub(crate) url: String,
     pub(crate) tls: Option<Tls>,
     pub(crate) audience: Audience,
 }
@@ -114,7 +115,7 @@ impl Listener {
     }
 
     async fn accept(self, router: Router, stop: CancellationToken) {
-        let Self { socket, mut tls, audience } = self;
+        let Self { socket, mut tls, audience, .. } = self;
         let mut tasks = JoinSet::new();
         let mut open = Vec::<Connection>::new();
         while let Some(accepted) = stop.run_until_cancelled(socket.accept()).await {

@@ -10,10 +10,10 @@ use axum::{
 };
 use keryx_node::Code;
 
-use super::tokens::Access;
 use crate::{
-    Shared,
     http::{Failure, bearer, cut_off, header_text, unauthorized},
+    state::Shared,
+    tokens::Access,
 };
 
 /// A web page can point a name of its own at 127.0.0.1, or post to it from afar.

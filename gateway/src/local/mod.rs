@@ -3,7 +3,6 @@
 mod events;
 mod guard;
 mod session;
-pub(crate) mod tokens;
 
 use std::{
     io::ErrorKind,
@@ -22,9 +21,10 @@ use keryx_node::{Code, Result};
 use tokio::net::TcpListener;
 
 use crate::{
-    Shared, connect, console,
+    connect, console,
     http::{Audience, Listener},
     routes,
+    state::Shared,
 };
 
 /// Below those that systems hand out, so that the port is still free at the next start.
@@ -37,12 +37,12 @@ pub(crate) fn router(shared: &Shared) -> Router {
         .route("/v1/session", get(session::open).with_state((shared.clone(), api.clone())))
         .fallback_service(api.layer(from_fn(events::if_accepted)))
         .layer(from_fn_with_state(shared.clone(), guard::token))
-        .merge(connect::local().merge(console::router()).with_state(shared.clone()))
+        .merge(connect::local_router().with_state(shared.clone()))
+        .merge(console::router(shared.console.clone()))
         .layer(from_fn(guard::origin))
 }
 
-/// Returns the listener and its URL.
-pub(crate) async fn bind(home: &Path, address: Option<SocketAddr>) -> Result<(Listener, String)> {
+pub(crate) async fn bind(home: &Path, address: Option<SocketAddr>) -> Result<Listener> {
     let address = address.unwrap_or((Ipv4Addr::LOCALHOST, 0).into());
     let cannot = |cause: &dyn std::fmt::Display| {
         Code::InvalidInput.because(format_args!("cannot serve the API on {address}: {cause}"))
@@ -61,7 +61,7 @@ pub(crate) async fn bind(home: &Path, address: Option<SocketAddr>) -> Result<(Li
         _ => cannot(&error),
     })?;
     let url = format!("http://{}", listener.local_addr().map_err(|error| cannot(&error))?);
-    Ok((Listener { socket: listener, tls: None, audience: Audience::LOCAL }, url))
+    Ok(Listener { socket: listener, url, tls: None, audience: Audience::LOCAL })
 }
 
 /// The URLs of `connect` are pasted into other programs, so the port must outlast a restart.

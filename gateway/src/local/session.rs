@@ -22,10 +22,10 @@ use tokio::{
 };
 use tokio_util::codec::{FramedRead, LinesCodec};
 
-use super::tokens::Access;
 use crate::{
-    Shared,
-    http::{Failure, is_failure, largest_request, read_lines},
+    http::{Failure, is_failure, largest_api_request, read_lines},
+    state::Shared,
+    tokens::Access,
 };
 
 const PROTOCOL: &str = "keryx-session";
@@ -79,7 +79,7 @@ pub(super) async fn open(
             Session { api, access: access.clone(), out, open: HashMap::new(), tasks: JoinSet::new() };
         let read = async {
             tokio::select! {
-                () = session.read(reader, largest_request(&shared)) => {}
+                () = session.read(reader, largest_api_request(shared.node.limits())) => {}
                 () = access.revoked(shared.clone()) => {}
                 () = shared.closed.cancelled() => {}
             }

@@ -2,11 +2,12 @@
 
 use axum::Json;
 
+use super::params::{JsonBody, Params};
 use crate::{
     api::{Connect, Connection, NewToken, Token},
     connect,
-    http::{JsonBody, Params, Replies, Reply, list},
-    local::tokens,
+    http::{Replies, Reply, list},
+    tokens,
 };
 
 pub(super) async fn tokens(params: Params) -> Replies<Token> {

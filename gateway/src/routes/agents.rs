@@ -8,10 +8,11 @@ use keryx_node::{
     Agent, AgentInfo, AgentOptions, Code, HostStatus, Node, Result, SkillSet, nicknames, parse_document,
 };
 
+use super::params::{JsonBody, Params};
 use crate::{
     api::{AgentSettings, Applied, Apply, Archive, Import, NewProtocol, Protocol, Removed, Written},
-    backend::{Backend, Mode},
-    http::{JsonBody, Params, Replies, Reply, lines},
+    bridges::{Mode, resolve_settings},
+    http::{Replies, Reply, lines},
     program,
 };
 
@@ -173,7 +174,7 @@ async fn options(
     // A program's skills are the program's to declare.
     let current = agent.and_then(Agent::bridge);
     let served = current.clone().filter(|(kind, _)| kind == program::KIND && mode != Mode::Update);
-    Ok(match Backend::settle(settings, current, mode, (node.limits(), signer)).await?.or(served) {
+    Ok(match resolve_settings(settings, current, mode, node.limits(), signer).await?.or(served) {
         _ if settings.detach => options.no_bridge(),
         Some((kind, stored)) => options.bridge(&kind, &stored),
         None => options,

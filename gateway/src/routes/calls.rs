@@ -7,12 +7,13 @@ use keryx_node::{
     routines::{Control, Learning},
 };
 
+use super::params::{JsonBody, Params};
 use crate::{
     api::{
         AskRequest, CallRequest, Done, McpRequest, NegotiateRequest, Protocol, Served, SkillReply, TaskSpec,
         Work,
     },
-    http::{JsonBody, Params, Replies, Reply, lines, list},
+    http::{Replies, Reply, lines, list},
     mcp::{self, Event},
 };
 

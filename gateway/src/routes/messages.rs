@@ -14,9 +14,10 @@ use futures::{
 use keryx_node::{Agent, Code, Message, MessageId, Node, Result, Sent, State};
 use tokio::time::Instant;
 
+use super::params::{JsonBody, Params};
 use crate::{
-    api::{Acknowledge, Outgoing, Received, SendRequest, WaitRequest, Waited},
-    http::{JsonBody, Params, Replies, Reply, body_reader, drain, lines, list, seconds},
+    api::{Acknowledge, Outgoing, Received, SendRequest, WaitRequest, Waited, seconds},
+    http::{Replies, Reply, body_reader, drain, lines, list},
 };
 
 /// How soon a reader of every inbox also follows a new agent.

@@ -6,6 +6,7 @@ mod calls;
 mod messages;
 mod network;
 mod operations;
+mod params;
 mod table;
 mod trust;
 
@@ -14,6 +15,7 @@ use axum::{
     http::{Method, Uri},
 };
 use keryx_node::{Code, Limits};
+use params::Params;
 use table::{
     Parameter,
     Scope::{Admin, Operator, Own, Shown},
@@ -21,9 +23,9 @@ use table::{
 };
 
 use crate::{
-    Shared,
     api::{Done, Status},
-    http::{Failure, Params, Reply},
+    http::{Failure, Reply},
+    state::Shared,
 };
 
 const FOLLOW: Parameter = ("follow", "boolean", "Goes on with each new message.");

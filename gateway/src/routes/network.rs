@@ -4,10 +4,11 @@ use axum::Json;
 use keryx_node::{Address, Card, Found, Located, nicknames};
 use serde_json::Value;
 
+use super::params::Params;
 use crate::{
     anp::Described,
     api::{Match, Protocol},
-    http::{Params, Replies, Reply, list},
+    http::{Replies, Reply, list},
     tunnel::plain_skills,
 };
 

@@ -3,9 +3,10 @@
 use axum::Json;
 use keryx_node::{Connected, Finding, Refusal, Timeline, nicknames};
 
+use super::params::Params;
 use crate::{
     api::{ConsoleLink, Nickname},
-    http::{Params, Replies, Reply, list},
+    http::{Replies, Reply, list},
 };
 
 pub(super) async fn peers(params: Params) -> Replies<Connected> {

@@ -15,11 +15,12 @@ use keryx_node::{Code, Result};
 use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Value, json};
 
+use super::params::{JsonBody, Params};
 use crate::{
-    Shared,
     api::Failed,
-    http::{Failure, JsonBody, LINES, Params, Replies, Reply},
-    local::tokens::Access,
+    http::{Failure, LINES, Replies, Reply},
+    state::Shared,
+    tokens::Access,
 };
 
 /// Who may use a route.

@@ -10,13 +10,14 @@ use keryx_node::{
 use serde_json::Value;
 
 use super::agents::{settle, settled};
+use super::params::{JsonBody, Params};
 use crate::{
     anp,
     api::{
         Accept, Accepted, CurrentKey, Decision, Done, Explain, Invite, Invited, Named, Pasted,
-        RemovedContact, Revocation, Revoked, Waiting,
+        RemovedContact, Revocation, Revoked, Waiting, seconds,
     },
-    http::{JsonBody, Params, Replies, Reply, lines, list, seconds},
+    http::{Replies, Reply, lines, list},
     public,
 };
 
@@ -153,10 +154,11 @@ fn give_nickname(params: &Params, name: &str, did: Did) -> Result<bool> {
 }
 
 fn named(params: &Params, agent: &Agent) -> Reply<Named> {
-    let files = agent.web_files(anp::base_url(&params.shared, agent).as_deref());
+    let files =
+        agent.web_files(params.shared.public_url.as_ref().map(|url| anp::base_url(url, agent)).as_deref());
     let first = files.first().ok_or_else(|| {
         Code::NotFound.because("the agent has no domain name; give it one by naming a domain")
     })?;
-    let served = params.shared.public == Some(format!("https://{}", first.host));
+    let served = params.shared.public_url == Some(format!("https://{}", first.host));
     Ok(Json(Named { name: agent.name().into(), did: agent.did(), web_did: agent.web_did(), files, served }))
 }

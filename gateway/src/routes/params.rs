@@ -3,13 +3,17 @@
 use std::{collections::HashMap, str::FromStr, time::Duration};
 
 use axum::{
-    extract::{FromRequestParts, Path, Query},
+    extract::{FromRequest, FromRequestParts, Path, Query, Request},
     http::request::Parts,
 };
 use keryx_node::{Agent, Code, Did, Result, Trace};
 
-use super::{Failure, trace_in};
-use crate::{Shared, anp};
+use crate::{
+    anp,
+    api::seconds,
+    http::{Failure, read_api_body, trace_in},
+    state::Shared,
+};
 
 /// For what asks the network and names no time of its own.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -95,11 +99,17 @@ impl Params {
     }
 }
 
-pub(crate) fn seconds(name: &str, secs: f64) -> Result<Duration> {
-    let duration =
-        Duration::try_from_secs_f64(secs).ok().filter(|duration| duration.as_secs() < u32::MAX.into());
-    duration.ok_or_else(|| {
-        Code::InvalidInput
-            .because(format_args!("{name} must be a number of seconds from 0 to {}", u32::MAX - 1))
-    })
+/// A JSON request body, whatever its content type says.
+pub(crate) struct JsonBody<T>(pub(crate) T);
+
+impl<T: serde::de::DeserializeOwned> FromRequest<Shared> for JsonBody<T> {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, shared: &Shared) -> Result<Self, Failure> {
+        let bytes = read_api_body(shared.node.limits(), request.into_body()).await?;
+        let body = serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes));
+        Ok(Self(body.map_err(|error| {
+            Code::InvalidInput.because(format_args!("the request's JSON was refused: {error}"))
+        })?))
+    }
 }

@@ -5,9 +5,9 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Shared,
     api::Token,
     http::{is_secret, new_secret},
+    state::Shared,
 };
 
 const SPACE: &str = "tokens";
@@ -33,7 +33,7 @@ struct Row {
 }
 
 impl Access {
-    pub(super) async fn of(shared: &Shared, token: &str) -> Option<Self> {
+    pub(crate) async fn of(shared: &Shared, token: &str) -> Option<Self> {
         if is_secret(token, &shared.endpoint.token) {
             return Some(Self::Admin);
         }
@@ -48,7 +48,7 @@ impl Access {
     }
 
     /// Ends once the token has been removed.
-    pub(super) async fn revoked(self, shared: Shared) {
+    pub(crate) async fn revoked(self, shared: Shared) {
         let Self::Agent { agent, hash } = self else { return std::future::pending().await };
         let mut changes = shared.revocations.subscribe();
         while !matches!(agent.storage().get::<Row>(SPACE, &hash).await, Ok(None))

@@ -1,0 +1,78 @@
+//! The state of a running gateway. The bridges lie below it, and are handed only their own parts.
+
+use std::{ops::Deref, sync::Arc};
+
+use axum::extract::FromRef;
+use keryx_node::{Node, Result};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::{a2a, api::Status, console, endpoint::Endpoint, mcp, program::Programs};
+
+/// A handle to the state, which is cheap to clone.
+#[derive(Clone)]
+pub(crate) struct Shared(Arc<State>);
+
+pub(crate) struct State {
+    pub(crate) node: Node,
+    pub(crate) endpoint: Endpoint,
+    pub(crate) public_url: Option<String>,
+    metrics_url: Option<String>,
+    pub(crate) console: Arc<console::Sessions>,
+    pub(crate) programs: Programs,
+    pub(crate) a2a: Arc<a2a::Service>,
+    /// Changes whenever a token or a connection is removed.
+    pub(crate) revocations: watch::Sender<()>,
+    /// Cancelled when a client of the API asks the node to stop.
+    pub(crate) stop_asked: CancellationToken,
+    /// Cancelled when the gateway stops serving.
+    pub(crate) closed: CancellationToken,
+}
+
+impl Shared {
+    pub(crate) fn new(
+        node: Node,
+        programs: Programs,
+        endpoint: Endpoint,
+        public_url: Option<String>,
+        metrics_url: Option<String>,
+    ) -> Self {
+        Self(Arc::new(State {
+            a2a: Arc::new(a2a::Service::new(node.limits().clone())),
+            node,
+            endpoint,
+            public_url,
+            metrics_url,
+            console: Arc::default(),
+            programs,
+            revocations: watch::Sender::new(()),
+            stop_asked: CancellationToken::new(),
+            closed: CancellationToken::new(),
+        }))
+    }
+
+    pub(crate) async fn status(&self) -> Result<Status> {
+        let mut node = self.node.status().await?;
+        node.warnings.extend(mcp::warnings(&self.node).await?);
+        Ok(Status {
+            node,
+            api: self.endpoint.url.clone(),
+            public: self.public_url.clone(),
+            metrics: self.metrics_url.clone(),
+        })
+    }
+}
+
+impl Deref for Shared {
+    type Target = State;
+
+    fn deref(&self) -> &State {
+        &self.0
+    }
+}
+
+impl FromRef<Shared> for Node {
+    fn from_ref(shared: &Shared) -> Self {
+        shared.node.clone()
+    }
+}
