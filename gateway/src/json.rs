@@ -41,3 +41,54 @@ pub(crate) fn items_mut<'a>(
 ) -> impl Iterator<Item = &'a mut Value> + use<'a> {
     object.get_mut(name).and_then(Value::as_array_mut).into_iter().flatten()
 }
+
+#[cfg(test)]
+mod tests {
+    use serde::Deserialize;
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::{EXACT_NUMBERS, parse};
+
+    #[test]
+    fn reading_keeps_every_digit_even_in_an_untagged_enum() {
+        #[derive(Deserialize)]
+        #[serde(untagged)]
+        enum Untagged {
+            Numbers { numbers: Value },
+        }
+        let Untagged::Numbers { numbers } = read(&json!({"numbers": parse(EXACT_NUMBERS)})).unwrap();
+        assert_eq!(numbers.to_string(), EXACT_NUMBERS);
+    }
+
+    #[test]
+    fn a_digest_is_the_hash_of_the_rfc_8785_form() {
+        assert_eq!(digest(parse(r#"{"b": 1.50, "a": [1e2]}"#)), Hash::of(br#"{"a":[100],"b":1.5}"#));
+    }
+
+    #[test]
+    fn numbers_that_round_to_one_float_have_different_digests() {
+        assert_ne!(digest(parse("9007199254740992")), digest(parse("9007199254740993")));
+        assert_ne!(digest(parse("12345678901234567.89")), digest(parse("12345678901234567.88")));
+    }
+
+    #[test]
+    fn the_order_of_fields_does_not_count_beside_such_a_number() {
+        assert_eq!(
+            digest(parse(r#"{"a": 9007199254740993, "b": {"c": 1, "d": 2}}"#)),
+            digest(parse(r#"{"b": {"d": 2, "c": 1}, "a": 9007199254740993}"#)),
+        );
+    }
+
+    #[test]
+    fn editing_leaves_a_value_of_another_type_alone() {
+        for original in [json!(null), json!(1), json!("a"), json!([])] {
+            let mut value = original.clone();
+            set(&mut value, "a", 1);
+            assert_eq!(take(&mut value, "a"), None);
+            assert_eq!(items_mut(&mut value, "a").count(), 0);
+            assert!(items(&value).is_empty());
+            assert_eq!(value, original);
+        }
+    }
+}

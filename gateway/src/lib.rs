@@ -29,6 +29,8 @@ mod program;
 mod public;
 mod routes;
 mod state;
+#[cfg(test)]
+mod testing;
 mod tokens;
 mod tunnel;
 

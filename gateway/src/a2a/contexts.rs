@@ -140,3 +140,78 @@ fn collect_ids<'a>(value: &'a mut Value, ids: &mut Vec<&'a mut String>) {
         _ => {}
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use keryx_identity::AgentKey;
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::OfflineNode;
+
+    async fn contexts(offline: &OfflineNode, caller: u8) -> Contexts {
+        let storage = offline.node.default_agent().storage();
+        Contexts::new(secret(&storage).await.unwrap(), AgentKey::from_seed(&[caller; 32]).did(), storage)
+    }
+
+    async fn shown(contexts: &Contexts, server_id: &str) -> String {
+        let mut result = json!({"task": {"contextId": server_id}});
+        contexts.outward(&mut result).await.unwrap();
+        result["task"]["contextId"].as_str().unwrap().into()
+    }
+
+    #[tokio::test]
+    async fn an_id_that_the_server_chose_is_good_for_its_caller_alone() {
+        let offline = OfflineNode::start().await;
+        let ann = contexts(&offline, 1).await;
+        let bob = contexts(&offline, 2).await;
+        let tagged = shown(&ann, "ctx").await;
+        assert!(tagged.starts_with("ctx.keryx-"));
+        assert_eq!(ann.inward(&tagged).await.unwrap(), "ctx");
+        assert_eq!(contexts(&offline, 1).await.inward(&tagged).await.unwrap(), "ctx", "the secret is kept");
+
+        assert_ne!(bob.inward(&tagged).await.unwrap(), "ctx");
+        assert_ne!(bob.inward("ctx").await.unwrap(), "ctx");
+        assert_ne!(ann.inward(&tagged.replace("ctx", "other")).await.unwrap(), "other");
+    }
+
+    #[tokio::test]
+    async fn callers_that_choose_one_id_get_separate_contexts() {
+        let offline = OfflineNode::start().await;
+        let ann = contexts(&offline, 1).await;
+        let bob = contexts(&offline, 2).await;
+        let server_id = ann.enter("chat").await.unwrap();
+        assert_eq!(ann.enter("chat").await.unwrap(), server_id);
+        assert_ne!(bob.enter("chat").await.unwrap(), server_id);
+        assert_eq!(shown(&ann, &server_id).await, "chat");
+
+        // RFC 9562: five groups, with version 4 and the variant bits 10.
+        let groups: Vec<_> = server_id.split('-').collect();
+        assert_eq!(groups.iter().map(|group| group.len()).collect::<Vec<_>>(), [8, 4, 4, 4, 12]);
+        assert!(groups[2].starts_with('4') && groups[3].starts_with('8'));
+    }
+
+    #[tokio::test]
+    async fn a_context_with_a_recorded_owner_keeps_its_id_for_that_owner() {
+        let offline = OfflineNode::start().await;
+        let ann = contexts(&offline, 1).await;
+        ann.storage.put(EARLIER_OWNERS, "old", None, ann.caller).await.unwrap();
+        assert_eq!(ann.inward("old").await.unwrap(), "old");
+        assert_eq!(shown(&ann, "old").await, "old");
+        assert_ne!(contexts(&offline, 2).await.inward("old").await.unwrap(), "old");
+    }
+
+    #[tokio::test]
+    async fn ids_are_replaced_in_the_protocols_fields_and_not_in_data() {
+        let offline = OfflineNode::start().await;
+        let ann = contexts(&offline, 1).await;
+        let result = |id: &str| {
+            let data = json!({"contextId": "ctx"});
+            let message = json!({"contextId": id, "metadata": data, "parts": [{"data": data}]});
+            json!({"tasks": [{"contextId": id, "status": {"message": message}, "history": [message, {"contextId": ""}]}]})
+        };
+        let mut converted = result("ctx");
+        ann.outward(&mut converted).await.unwrap();
+        assert_eq!(converted, result(&shown(&ann, "ctx").await));
+    }
+}

@@ -128,3 +128,74 @@ pub(super) fn read(status: StatusCode, body: &Value) -> Option<Fault> {
         numbered.filter(|code| *code < 0 || body["jsonrpc"].is_string()).or(named).unwrap_or(by_status);
     Some(Fault { code, message: message.into(), data: error.get("data").or(error.get("details")).cloned() })
 }
+
+#[cfg(test)]
+mod tests {
+    use keryx_node::Code;
+
+    use super::*;
+
+    #[test]
+    fn a_missing_task_has_each_bindings_form() {
+        let message = "Task not found";
+        let details = json!([{
+            "@type": "type.googleapis.com/google.rpc.ErrorInfo",
+            "reason": "TASK_NOT_FOUND",
+            "domain": "a2a-protocol.org",
+        }]);
+        let rpc = json!({"code": -32001, "message": message, "data": details});
+        let rest =
+            json!({"error": {"code": 404, "status": "NOT_FOUND", "message": message, "details": details}});
+        let old_rpc = json!({"code": -32001, "message": message});
+        let old_rest = json!({"type": "TaskNotFoundError", "code": -32001, "message": message});
+        assert_eq!(write(Dialect::Rpc, no_task()), (StatusCode::OK, rpc));
+        assert_eq!(write(Dialect::Rest, no_task()), (StatusCode::NOT_FOUND, rest));
+        assert_eq!(write(Dialect::OldRpc, no_task()), (StatusCode::OK, old_rpc));
+        assert_eq!(write(Dialect::OldRest, no_task()), (StatusCode::NOT_FOUND, old_rest));
+    }
+
+    #[test]
+    fn every_code_survives_every_dialect() {
+        for code in (-32009..=-32001).chain(-32603..=-32600) {
+            for dialect in Dialect::ALL {
+                let (status, mut body) = write(dialect, Fault::new(code, "why"));
+                if dialect.is_rpc() {
+                    body = json!({"jsonrpc": "2.0", "id": 1, "error": body});
+                }
+                let fault = read(status, &body).unwrap();
+                assert_eq!((fault.code, fault.message.as_str()), (code, "why"), "{dialect:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn the_nodes_own_code_goes_in_the_metadata() {
+        let (_, error) = write(Dialect::Rpc, Code::Overloaded.because("busy").into());
+        assert_eq!(error["code"], -32603);
+        assert_eq!(error["data"][0]["metadata"], json!({"keryxCode": "overloaded", "retry": "true"}));
+    }
+
+    #[test]
+    fn a_servers_own_code_and_data_are_passed_on() {
+        let error = json!({"code": 7, "message": "no stock", "data": {"sku": 1}});
+        let fault = read(StatusCode::OK, &json!({"jsonrpc": "2.0", "error": error})).unwrap();
+        assert_eq!(write(Dialect::Rpc, fault).1, error);
+    }
+
+    #[test]
+    fn an_error_without_a_code_goes_by_its_status() {
+        let code =
+            |status, body: Value| read(StatusCode::from_u16(status).unwrap(), &body).map(|fault| fault.code);
+        assert_eq!(code(404, json!({"message": "a"})), Some(-32001));
+        assert_eq!(code(422, json!({"message": "a"})), Some(-32602));
+        assert_eq!(code(503, json!({"message": "a"})), Some(-32603));
+        assert_eq!(code(502, json!("Bad Gateway")), Some(-32006));
+        assert_eq!(code(200, json!({"result": {}, "error": null})), None);
+    }
+
+    #[test]
+    fn only_a_client_error_shows_that_nothing_ran() {
+        assert!([-32001, -32005, -32602, -32700].into_iter().all(is_rejection));
+        assert!(![-32006, -32603, 7].into_iter().any(is_rejection));
+    }
+}

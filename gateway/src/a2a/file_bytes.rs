@@ -91,3 +91,65 @@ impl Files {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// "test" in base64, and that in base64 again.
+    const ONCE: &str = "dGVzdA==";
+    const TWICE: &str = "ZEdWemRBPT0=";
+
+    /// A result with a file in each place that can hold one, and a look-alike in data.
+    fn with_files(raw: &str) -> Value {
+        let holder = json!({"parts": [{"raw": raw}, {"data": {"parts": [{"raw": ONCE}]}}]});
+        let task = json!({"status": {"message": holder}, "history": [holder], "artifacts": [holder]});
+        json!({"message": holder, "task": task, "tasks": [task], "artifactUpdate": {"artifact": holder}})
+    }
+
+    #[test]
+    fn the_python_sdks_files_are_encoded_twice() {
+        let files = Files::of_client(Dialect::OldRest, Some(FileBytes::Twice));
+        let mut value = with_files(ONCE);
+        files.write(&mut value).unwrap();
+        assert_eq!(value, with_files(TWICE));
+        files.read(&mut value).unwrap();
+        assert_eq!(value, with_files(ONCE));
+    }
+
+    #[test]
+    fn all_other_files_are_left_as_they_are() {
+        for files in [
+            Files::of_client(Dialect::OldRest, Some(FileBytes::Once)),
+            Files::of_client(Dialect::OldRpc, Some(FileBytes::Twice)),
+            Files::of_server(Dialect::Rest, None),
+        ] {
+            let mut value = with_files(TWICE);
+            files.read(&mut value).unwrap();
+            assert_eq!(value, with_files(TWICE));
+            files.write(&mut value).unwrap();
+            assert_eq!(value, with_files(TWICE));
+        }
+    }
+
+    #[test]
+    fn an_unknown_encoding_is_refused_with_the_way_to_name_it() {
+        let client = Files::of_client(Dialect::OldRest, None);
+        let server = Files::of_server(Dialect::OldRest, None);
+        assert!(client.read(&mut with_files(TWICE)).unwrap_err().contains("Keryx-File-Bytes"));
+        assert!(server.write(&mut with_files(ONCE)).unwrap_err().contains("--file-bytes"));
+        // An empty file is the same either way.
+        client.read(&mut with_files("")).unwrap();
+    }
+
+    #[test]
+    fn bytes_that_are_not_encoded_twice_as_promised_are_refused() {
+        let files = Files::of_client(Dialect::OldRest, Some(FileBytes::Twice));
+        // The bytes FF D8 FF, the text "hi!", and no base64 at all.
+        for raw in ["/9j/", "aGkh", "?"] {
+            assert!(files.read(&mut with_files(raw)).unwrap_err().contains("not in base64 twice"), "{raw}");
+        }
+    }
+}

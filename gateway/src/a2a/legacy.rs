@@ -216,3 +216,187 @@ impl Convert {
 fn rename(object: &mut Value, from: &str, to: &str) {
     take(object, from).into_iter().for_each(|value| set(object, to, value));
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{EXACT_NUMBERS, parse};
+
+    /// Checks both directions of a result's conversion.
+    #[track_caller]
+    fn assert_converts(dialect: Dialect, method: Method, new: &Value, old: &Value) {
+        assert_eq!(&Convert::to(dialect).result(method, new.clone()), old);
+        assert_eq!(&Convert::from(dialect).result(method, old.clone()), new);
+    }
+
+    #[track_caller]
+    fn assert_part_converts(new: Value, rpc: Value, rest: Value) {
+        let new = json!({"message": {"role": "ROLE_AGENT", "parts": [new]}});
+        let rpc = json!({"kind": "message", "role": "agent", "parts": [rpc]});
+        let rest = json!({"message": {"role": "ROLE_AGENT", "content": [rest]}});
+        assert_converts(Dialect::OldRpc, Method::SendMessage, &new, &rpc);
+        assert_converts(Dialect::OldRest, Method::SendMessage, &new, &rest);
+    }
+
+    #[test]
+    fn a_text_part_keeps_its_metadata() {
+        assert_part_converts(
+            json!({"text": "hi", "metadata": {"my_key": 1}}),
+            json!({"kind": "text", "text": "hi", "metadata": {"my_key": 1}}),
+            json!({"text": "hi", "metadata": {"my_key": 1}}),
+        );
+    }
+
+    #[test]
+    fn a_file_part_has_bytes_or_a_url() {
+        assert_part_converts(
+            json!({"raw": "dGVzdA==", "mediaType": "text/plain", "filename": "a.txt"}),
+            json!({"kind": "file", "file": {"bytes": "dGVzdA==", "mimeType": "text/plain", "name": "a.txt"}}),
+            json!({"file": {"fileWithBytes": "dGVzdA==", "mimeType": "text/plain", "name": "a.txt"}}),
+        );
+        assert_part_converts(
+            json!({"url": "https://shop.example/a"}),
+            json!({"kind": "file", "file": {"uri": "https://shop.example/a"}}),
+            json!({"file": {"fileWithUri": "https://shop.example/a"}}),
+        );
+    }
+
+    #[test]
+    fn a_data_part_keeps_its_keys_and_digits() {
+        let data = json!({"snake_case": parse(EXACT_NUMBERS), "kind": "mine", "content": null});
+        assert_part_converts(
+            json!({"data": data}),
+            json!({"kind": "data", "data": data}),
+            json!({"data": {"data": data}}),
+        );
+    }
+
+    #[test]
+    fn data_that_is_no_object_is_wrapped_as_the_python_sdk_does() {
+        for data in [json!([1, 2]), json!("a"), json!(false), json!(null)] {
+            let mark = json!({"data_part_compat": true});
+            assert_part_converts(
+                json!({"data": data}),
+                json!({"kind": "data", "data": {"value": data}, "metadata": mark}),
+                json!({"data": {"data": {"value": data}}, "metadata": mark}),
+            );
+        }
+    }
+
+    #[test]
+    fn every_state_has_its_name_in_each_form() {
+        let names = [
+            ["TASK_STATE_SUBMITTED", "submitted", "TASK_STATE_SUBMITTED"],
+            ["TASK_STATE_WORKING", "working", "TASK_STATE_WORKING"],
+            ["TASK_STATE_INPUT_REQUIRED", "input-required", "TASK_STATE_INPUT_REQUIRED"],
+            ["TASK_STATE_AUTH_REQUIRED", "auth-required", "TASK_STATE_AUTH_REQUIRED"],
+            ["TASK_STATE_COMPLETED", "completed", "TASK_STATE_COMPLETED"],
+            ["TASK_STATE_FAILED", "failed", "TASK_STATE_FAILED"],
+            ["TASK_STATE_REJECTED", "rejected", "TASK_STATE_REJECTED"],
+            ["TASK_STATE_CANCELED", "canceled", "TASK_STATE_CANCELLED"],
+            ["TASK_STATE_UNSPECIFIED", "unknown", "TASK_STATE_UNSPECIFIED"],
+        ];
+        for [new, rpc, rest] in names {
+            let new = json!({"id": "t", "status": {"state": new}});
+            let rpc = json!({"kind": "task", "id": "t", "status": {"state": rpc}});
+            let rest = json!({"id": "t", "status": {"state": rest}});
+            assert_converts(Dialect::OldRpc, Method::GetTask, &new, &rpc);
+            assert_converts(Dialect::OldRest, Method::GetTask, &new, &rest);
+        }
+    }
+
+    #[test]
+    fn a_tasks_status_history_and_artifacts_are_all_converted() {
+        let new_message = json!({"role": "ROLE_USER", "parts": [{"text": "a"}]});
+        let old_message =
+            json!({"kind": "message", "role": "user", "parts": [{"kind": "text", "text": "a"}]});
+        let new = json!({"task": {
+            "status": {"state": "TASK_STATE_WORKING", "message": new_message},
+            "history": [new_message],
+            "artifacts": [{"artifactId": "1", "parts": [{"text": "b"}]}],
+            "unknownField": 1,
+        }});
+        let old = json!({
+            "kind": "task",
+            "status": {"state": "working", "message": old_message},
+            "history": [old_message],
+            "artifacts": [{"artifactId": "1", "parts": [{"kind": "text", "text": "b"}]}],
+            "unknownField": 1,
+        });
+        assert_converts(Dialect::OldRpc, Method::SendMessage, &new, &old);
+    }
+
+    #[test]
+    fn a_status_update_is_final_once_the_task_has_ended_or_waits_for_its_caller() {
+        for (new, old, is_final) in [
+            ("TASK_STATE_WORKING", "working", false),
+            ("TASK_STATE_INPUT_REQUIRED", "input-required", true),
+            ("TASK_STATE_COMPLETED", "completed", true),
+        ] {
+            let new = json!({"statusUpdate": {"status": {"state": new}}});
+            let old = json!({"kind": "status-update", "status": {"state": old}, "final": is_final});
+            assert_converts(Dialect::OldRpc, Method::SendStreamingMessage, &new, &old);
+        }
+    }
+
+    #[test]
+    fn an_artifact_update_is_never_final() {
+        let new = json!({"artifactUpdate": {"append": true, "artifact": {"parts": [{"text": "a"}]}}});
+        let old = json!({"kind": "artifact-update", "append": true, "artifact": {"parts": [{"kind": "text", "text": "a"}]}});
+        assert_converts(Dialect::OldRpc, Method::SubscribeToTask, &new, &old);
+    }
+
+    #[test]
+    fn blocking_is_the_opposite_of_return_immediately() {
+        let down = |params| Convert::to(Dialect::OldRpc).params(Method::SendMessage, params);
+        assert_eq!(down(json!({})), json!({"configuration": {"blocking": true}}));
+        assert_eq!(
+            down(json!({"configuration": {"returnImmediately": true}})),
+            json!({"configuration": {"blocking": false}})
+        );
+
+        let returns_immediately = |dialect, configuration: Value| {
+            let params =
+                Convert::from(dialect).params(Method::SendMessage, json!({"configuration": configuration}));
+            params["configuration"]["returnImmediately"].clone()
+        };
+        assert_eq!(returns_immediately(Dialect::OldRpc, json!({"blocking": false})), true);
+        assert_eq!(returns_immediately(Dialect::OldRpc, json!({})), false);
+        assert_eq!(returns_immediately(Dialect::OldRest, json!({"blocking": true})), false);
+        // ProtoJSON leaves out a field that is false.
+        assert_eq!(returns_immediately(Dialect::OldRest, json!({})), true);
+    }
+
+    #[test]
+    fn protojson_may_use_the_names_of_the_proto_file() {
+        let old = json!({"request": {"message_id": "m", "content": [{"file": {"file_with_uri": "u", "mime_type": "a/b"}}]}});
+        let new = json!({"message": {"messageId": "m", "parts": [{"url": "u", "mediaType": "a/b"}]}});
+        assert_eq!(Convert::from(Dialect::OldRest).params(Method::SendMessage, old), new);
+    }
+
+    #[test]
+    fn version_1_is_left_as_it_is() {
+        let result = json!({"task": {"status": {"state": "TASK_STATE_CANCELED"}}});
+        assert_converts(Dialect::Rpc, Method::SendMessage, &result, &result);
+        assert_converts(Dialect::Rest, Method::SendMessage, &result, &result);
+    }
+
+    #[test]
+    fn values_of_the_wrong_type_cause_no_panic() {
+        for junk in [json!(null), json!(1), json!("a"), json!([1]), json!({})] {
+            let parts = json!([junk, {"file": junk}, {"data": junk, "metadata": junk}]);
+            let task = json!({"status": junk, "history": [junk, {"parts": parts}], "artifacts": junk});
+            for value in
+                [junk.clone(), json!({"task": task}), json!({"message": junk, "configuration": junk})]
+            {
+                for convert in Dialect::ALL
+                    .into_iter()
+                    .flat_map(|dialect| [Convert::to(dialect), Convert::from(dialect)])
+                {
+                    convert.params(Method::SendMessage, value.clone());
+                    convert.result(Method::SendMessage, value.clone());
+                }
+            }
+        }
+    }
+}

@@ -23,7 +23,8 @@ pub(super) enum Job {
 
 impl Job {
     pub(super) fn of(card: &Card, params: &Value) -> Result<Self, Fault> {
-        let (message, parts) = (&params["message"], items(&params["message"]["parts"]));
+        let message = &params["message"];
+        let parts = items(&message["parts"]);
         if parts.iter().any(|part| !part["text"].is_string() && part.get("data").is_none()) {
             return Err(Fault::new(CONTENT_TYPE, "this agent takes only text and data parts"));
         }
@@ -94,5 +95,18 @@ fn whole_numbers(value: Value) -> Value {
             _ => number.into(),
         },
         _ => value,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{EXACT_NUMBERS, parse};
+
+    #[test]
+    fn protobufs_whole_floats_become_integers_where_that_is_exact() {
+        let converted = whole_numbers(parse(r#"{"a":[3.0,-2.0,3.5,9007199254740991.0,9007199254740992.0]}"#));
+        assert_eq!(converted.to_string(), r#"{"a":[3,-2,3.5,9007199254740991,9007199254740992.0]}"#);
+        assert_eq!(whole_numbers(parse(EXACT_NUMBERS)).to_string(), EXACT_NUMBERS);
     }
 }

@@ -8,9 +8,8 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use hashlink::LruCache;
-use keryx_node::{Agent, Code, Did, Error, Guest, Hash, WebDid};
+use keryx_node::{Agent, Code, Did, Error, Guest, Hash, Timestamp, WebDid};
 use parking_lot::Mutex;
-use reqwest::Url;
 use serde_json::json;
 use tokio::sync::Semaphore;
 
@@ -82,35 +81,9 @@ pub(super) async fn key(service: &Service, key_id: &str) -> Result<(WebDid, Did)
 }
 
 pub(super) async fn sender(service: &Service, head: &Parts, body: &[u8]) -> Result<Sender, Flaw> {
-    let field = |name: &str| {
-        let lines: Vec<_> =
-            head.headers.get_all(name).iter().filter_map(|line| line.to_str().ok()).map(str::trim).collect();
-        (!lines.is_empty()).then(|| lines.join(", "))
-    };
-    let Some((input, signature)) = field("signature-input").zip(field("signature")) else {
+    let Some(signature) = Signature::of_request(&service.public_url, head, body, Timestamp::now())? else {
         return by_token(service, bearer(&head.headers)).await;
     };
-    let digest = signature::digest(body);
-    if field("content-digest")
-        .map_or(!body.is_empty(), |given| !given.split(',').any(|one| one.trim() == digest))
-    {
-        return Err(Flaw("invalid_content_digest", "Content-Digest must have the body's SHA-256"));
-    }
-    // By the URL that the operator gave, so that a request for another server is not good here.
-    let target =
-        format!("{}{}", service.public_url, head.uri.path_and_query().map_or("", |rest| rest.as_str()));
-    let url = Url::parse(&target).ok();
-    let value = |name: &str| match name {
-        "@method" => Some(head.method.to_string()),
-        "@target-uri" => Some(target.clone()),
-        "@authority" => Some(url.as_ref()?.authority().into()),
-        "@scheme" => Some(url.as_ref()?.scheme().into()),
-        "@path" => Some(url.as_ref()?.path().into()),
-        "@query" => Some(format!("?{}", url.as_ref()?.query().unwrap_or(""))),
-        _ => field(name),
-    };
-    let required = &["@method", "@target-uri", "content-digest"][..if body.is_empty() { 2 } else { 3 }];
-    let signature = Signature::read(&input, &signature, required, value)?;
     let (name, key) = key(service, &signature.key_id).await?;
     let id = signature.check(key)?;
     service.tokens.seen.lock().insert(id, ()).map_or(Ok(()), |()| Err(USED))?;

@@ -155,9 +155,14 @@ async fn origin(
     let value =
         |name: &str| covered.iter().find(|(known, _)| *known == name).map(|(_, value)| value.to_string());
     let text = |name: &str| proof[name].as_str().unwrap_or_default();
-    let signature =
-        Signature::read(text("signatureInput"), text("signature"), &covered.map(|(name, _)| name), value)
-            .map_err(flawed)?;
+    let signature = Signature::read(
+        text("signatureInput"),
+        text("signature"),
+        &covered.map(|(name, _)| name),
+        Timestamp::now(),
+        value,
+    )
+    .map_err(flawed)?;
     if signature.key_id.split_once('#').is_none_or(|(did, _)| did != sender) {
         return Err(fault(rpc::ORIGIN_DID, "the origin proof's key is not sender_did's"));
     }

@@ -1,6 +1,6 @@
 //! The signature decoder without a request, for fuzzers.
 
-use keryx_node::Did;
+use keryx_node::{Did, Timestamp};
 
 use super::signature::Signature;
 
@@ -11,7 +11,8 @@ pub fn signature_base(
     key: Did,
     value: impl Fn(&str) -> Option<String>,
 ) -> Option<(String, bool)> {
-    let signature = Signature::read(input, signature, &["@method", "@target-uri"], value).ok()?;
+    let signature =
+        Signature::read(input, signature, &["@method", "@target-uri"], Timestamp::now(), value).ok()?;
     let holds = signature.check(key).is_ok();
     Some((signature.base, holds))
 }

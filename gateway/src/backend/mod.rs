@@ -109,3 +109,25 @@ pub(crate) fn skill_name(name: &str) -> String {
     let name = name.strip_prefix(TUNNEL_PREFIX).map_or_else(|| name.clone(), |rest| format!("keryx_{rest}"));
     if name.is_empty() { "_".into() } else { name[..name.floor_char_boundary(128)].into() }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_foreign_name_becomes_a_valid_skill_name() {
+        for (name, expected) in [
+            ("get-weather.v2", "get-weather.v2"),
+            ("größe", "größe"),
+            ("files/read all", "files_read_all"),
+            ("-rf", "_rf"),
+            (".hidden", "_hidden"),
+            ("keryx.mcp", "keryx_mcp"),
+            ("", "_"),
+        ] {
+            assert_eq!(skill_name(name), expected);
+        }
+        // 128 bytes would end inside a letter.
+        assert_eq!(skill_name(&format!("a{}", "é".repeat(100))), format!("a{}", "é".repeat(63)));
+    }
+}

@@ -1,6 +1,6 @@
 //! An agent that stands for an MCP server. Its tools are typed skills, and one more skill carries MCP itself.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures::{
     StreamExt,
@@ -18,8 +18,8 @@ use tokio::time::Instant;
 use super::{
     CALL, DESCRIBE, Event, Fault, TUNNEL,
     catalog::{self, Catalog},
+    convert,
     exposure::Exposure,
-    failure::junk,
     no_method,
     sessions::{Session, Sessions},
     upstream::{Live, Upstream},
@@ -107,28 +107,11 @@ impl Bridge for McpBridge {
 
 impl Server for Mcp {
     fn skills(self: Arc<Self>) -> Vec<Skill> {
-        let mut tools = self.accepted.tools.clone();
-        let mut skills = BTreeMap::new();
-        // A tool keeps its own name, should another's be made into the same.
-        tools.sort_by_key(|tool| skill_name(catalog::name(tool)) != catalog::name(tool));
-        for tool in &tools {
-            let name = skill_name(catalog::name(tool));
-            let hints = &tool["annotations"];
-            let runner = Runner(self.clone(), Some(catalog::name(tool).into()));
-            let untyped =
-                Skill::with_backend(&name, tool["description"].as_str().unwrap_or_default(), runner)
-                    .idempotent(hints["readOnlyHint"] == true || hints["idempotentHint"] == true);
-            let output = tool.get("outputSchema").cloned().unwrap_or_else(|| json!({}));
-            let typed = untyped.clone().input(tool["inputSchema"].clone()).output(output);
-            // A schema that does not compile is left for the server to enforce.
-            if let Some(skill) = [typed, untyped].into_iter().find(|skill| skill.check().is_ok()) {
-                skills.entry(name).or_insert(skill);
-            }
-        }
+        let skills = convert::skills(&self.accepted.tools, |tool| Runner(self.clone(), Some(tool.into())));
         let tunnel = Skill::with_backend(TUNNEL, "MCP", Runner(self, None))
             .input(tunnel::request_schema())
             .streams(true);
-        skills.into_values().chain([tunnel]).collect()
+        skills.into_iter().chain([tunnel]).collect()
     }
 
     fn description(&self) -> Option<String> {
@@ -306,7 +289,10 @@ impl keryx_node::Backend for Runner {
         };
         let events =
             tunnel::later(mcp.request(context, CALL.into(), json!({"name": tool, "arguments": request})));
-        stream::once(async { reply(tunnel::first(events).await.map_err(|fault| fault.message)?) }).boxed()
+        stream::once(async {
+            convert::skill_reply(tunnel::first(events).await.map_err(|fault| fault.message)?)
+        })
+        .boxed()
     }
 
     fn ready(&self) -> Option<BoxFuture<'_, Result<(), SkillError>>> {
@@ -323,25 +309,4 @@ impl keryx_node::Backend for Runner {
             self.0.live(&session).await.map(drop)
         }))
     }
-}
-
-/// A tool's result as a skill's reply.
-fn reply(result: Value) -> Result<Value, SkillError> {
-    if result["resultType"] == "input_required" {
-        return Err("the tool asks for more input, which only an MCP host can give".into());
-    }
-    let content = result["content"].as_array().ok_or_else(|| junk().message)?;
-    if result["isError"] == true {
-        return Err(content
-            .iter()
-            .filter_map(|block| block["text"].as_str())
-            .collect::<Vec<_>>()
-            .join("\n")
-            .into());
-    }
-    Ok(match (result.get("structuredContent"), content.as_slice()) {
-        (Some(structured), _) => structured.clone(),
-        (None, [block]) if block["type"] == "text" => block["text"].clone(),
-        _ => result["content"].clone(),
-    })
 }

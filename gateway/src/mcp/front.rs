@@ -251,3 +251,47 @@ impl ServerHandler for Front {
         self.pass("completion/complete", params, &context).await
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+
+    use super::*;
+    use crate::testing::{EXACT_NUMBERS, parse};
+
+    #[tokio::test]
+    async fn numbers_keep_their_digits_to_and_from_a_host() {
+        let numbers = json!({"n": parse(EXACT_NUMBERS)});
+        let schema = json!({"type": "object", "properties": {"n": {"const": numbers["n"]}}});
+        let catalog = json!({"tools": [{"name": "echo", "inputSchema": schema, "outputSchema": schema}]});
+        let forward = move |request: McpRequest| {
+            tunnel::once(Ok(match request.method.as_str() {
+                CALL => json!({"content": [], "structuredContent": request.params["arguments"]}),
+                _ => catalog.clone(),
+            }))
+        };
+        let (host, server) = tokio::io::duplex(1 << 16);
+        let (input, output) = tokio::io::split(server);
+        let front = Front { to: None, forward: Arc::new(forward) };
+        tokio::spawn(async move {
+            front.serve(AsyncRwTransport::new_server(input, output)).await.unwrap().waiting().await
+        });
+
+        let mut host = BufReader::new(host);
+        let mut ask = async |method: &str, params: Value| {
+            let request = json!({"jsonrpc": "2.0", "id": method, "method": method, "params": params});
+            host.write_all(format!("{request}\n").as_bytes()).await.unwrap();
+            let mut line = String::new();
+            host.read_line(&mut line).await.unwrap();
+            parse(&line)["result"].take()
+        };
+        let client = json!({"name": "test", "version": "1"});
+        ask("initialize", json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client}))
+            .await;
+        let listed = ask("tools/list", json!({})).await;
+        assert_eq!(listed["tools"][0]["inputSchema"], schema);
+        assert_eq!(listed["tools"][0]["outputSchema"], schema);
+        let called = ask(CALL, json!({"name": "echo", "arguments": numbers})).await;
+        assert_eq!(called["structuredContent"]["n"].to_string(), EXACT_NUMBERS);
+    }
+}

@@ -2,6 +2,7 @@
 
 mod bridge;
 mod catalog;
+mod convert;
 pub(crate) mod exposure;
 mod failure;
 mod front;

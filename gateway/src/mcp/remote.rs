@@ -3,14 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::stream::BoxStream;
-use keryx_node::{Agent, Card, Code, Did, Node, Result, SkillInfo};
+use keryx_node::{Agent, Card, Code, Did, Node, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
     CALL, DESCRIBE, Event, Fault, TUNNEL,
     catalog::{Catalog, Pinned},
-    no_method, text_result,
+    convert, no_method, text_result,
 };
 use crate::{api::Change, tunnel};
 
@@ -23,8 +23,6 @@ const PATIENCE: Duration = Duration::from_secs(4);
 const FIRST_PATIENCE: Duration = Duration::from_secs(25);
 const NATIVE_CALL: Duration = Duration::from_mins(10);
 const ASK: &str = "keryx.ask";
-/// Marks a tool whose skill takes something other than an object, in the field `value`.
-const WRAPPED: &str = "keryx/wrapped";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Known {
@@ -144,25 +142,8 @@ fn from_card(card: &Card) -> Catalog {
         server: json!({"name": card.name, "version": "0"}),
         capabilities: json!({"tools": {}}),
         instructions: Some(card.description.clone()).filter(|text| !text.is_empty()),
-        tools: skills.map(as_tool).chain(card.understands.then_some(ask)).collect(),
+        tools: skills.map(convert::tool).chain(card.understands.then_some(ask)).collect(),
     }
-}
-
-fn as_tool(skill: &SkillInfo) -> Value {
-    let mut tool = json!({"name": skill.name, "description": skill.description, "annotations": {"idempotentHint": skill.idempotent}});
-    let mut input = skill.input.as_object().cloned().unwrap_or_default();
-    if *input.entry("type").or_insert("object".into()) == "object" {
-        tool["inputSchema"] = input.into();
-    } else {
-        // References start at the root.
-        let definitions = input.shift_remove("$defs").unwrap_or_else(|| json!({}));
-        tool["inputSchema"] = json!({"type": "object", "properties": {"value": input}, "required": ["value"], "$defs": definitions});
-        tool["_meta"] = json!({WRAPPED: true});
-    }
-    if skill.output["type"] == "object" && !skill.stream {
-        tool["outputSchema"] = skill.output.clone();
-    }
-    tool
 }
 
 async fn call_skill(agent: &Agent, to: Did, tool: &Value, arguments: Option<&Value>) -> Result<Value, Fault> {
@@ -173,8 +154,7 @@ async fn call_skill(agent: &Agent, to: Did, tool: &Value, arguments: Option<&Val
             let ask = agent.ask(to, arguments["text"].as_str().unwrap_or_default());
             conversation.into_iter().fold(ask, keryx_node::Call::conversation)
         }
-        name if tool["_meta"][WRAPPED] == true => agent.call(to, name, arguments["value"].clone()),
-        name => agent.call(to, name, arguments),
+        name => agent.call(to, name, convert::skill_request(tool, arguments)),
     };
     let reply = match call.timeout(NATIVE_CALL).await {
         Ok(answer) if answer.question.is_some() => {
@@ -189,9 +169,5 @@ async fn call_skill(agent: &Agent, to: Did, tool: &Value, arguments: Option<&Val
         }
         Err(error) => return Err(error.into()),
     };
-    let mut result = text_result(reply.as_str().map_or_else(|| reply.to_string(), Into::into), false);
-    if reply.is_object() {
-        result["structuredContent"] = reply;
-    }
-    Ok(result)
+    Ok(convert::tool_result(reply))
 }

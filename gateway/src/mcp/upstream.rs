@@ -404,3 +404,56 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Watched<T> {
         self.inner.close()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use axum::{
+        Json, Router,
+        http::StatusCode,
+        response::{IntoResponse, Response},
+        routing::post,
+    };
+    use tokio::net::TcpListener;
+
+    use super::*;
+    use crate::testing::{EXACT_NUMBERS, parse};
+
+    fn schema() -> Value {
+        json!({"type": "object", "properties": {"n": {"const": parse(EXACT_NUMBERS)}}})
+    }
+
+    async fn echo_server(Json(request): Json<Value>) -> Response {
+        let Some(id) = request.get("id") else { return StatusCode::ACCEPTED.into_response() };
+        let result = match request["method"].as_str().unwrap() {
+            "initialize" => json!({
+                "protocolVersion": "2025-06-18",
+                "capabilities": {"tools": {}},
+                "serverInfo": {"name": "test", "version": "1"},
+            }),
+            "tools/list" => {
+                json!({"tools": [{"name": "echo", "inputSchema": schema(), "outputSchema": schema()}]})
+            }
+            "tools/call" => json!({"content": [], "structuredContent": request["params"]["arguments"]}),
+            _ => {
+                let error = Fault::new(tunnel::NO_METHOD, "Method not found");
+                return Json(json!({"jsonrpc": "2.0", "id": id, "error": error})).into_response();
+            }
+        };
+        Json(json!({"jsonrpc": "2.0", "id": id, "result": result})).into_response()
+    }
+
+    #[tokio::test]
+    async fn numbers_keep_their_digits_to_and_from_a_server() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let backend = Backend::new(&format!("http://{}/mcp", listener.local_addr().unwrap()));
+        tokio::spawn(axum::serve(listener, Router::new().route("/mcp", post(echo_server))).into_future());
+
+        let live = Upstream::new(&backend, &Limits::default()).unwrap().live().await.unwrap();
+        let catalog = live.catalog(1 << 20).await.unwrap();
+        assert_eq!(catalog.tools[0]["inputSchema"], schema());
+        assert_eq!(catalog.tools[0]["outputSchema"], schema());
+        let params = json!({"name": "echo", "arguments": {"n": parse(EXACT_NUMBERS)}});
+        let result = tunnel::first(live.request("tools/call", params, Map::new())).await.unwrap();
+        assert_eq!(result["structuredContent"]["n"].to_string(), EXACT_NUMBERS);
+    }
+}
