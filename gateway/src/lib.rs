@@ -19,6 +19,7 @@ mod console;
 mod endpoint;
 mod guest;
 mod http;
+mod input;
 mod json;
 mod local;
 #[doc(hidden)]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use keryx_io::{fetch::Fetcher, http};
-use keryx_node::{Code, Did, Host, Limits, Located, RequestSigner, Result, WebDid};
+use keryx_node::{Agent, Code, Did, Host, Limits, Located, Node, RequestSigner, Result, Trace, WebDid};
 use reqwest::{StatusCode, Url, header};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -26,7 +26,7 @@ pub(crate) struct Client {
     pub(crate) fetcher: Fetcher,
     pub(crate) signer: Option<RequestSigner>,
     pub(crate) limits: Limits,
-    pub(crate) trace: Option<keryx_node::Trace>,
+    pub(crate) trace: Option<Trace>,
 }
 
 /// An ANP agent, in its own words.
@@ -51,6 +51,16 @@ pub(crate) struct Method {
 }
 
 impl Client {
+    /// Calls ANP agents in a local agent's name.
+    pub(crate) fn for_agent(node: &Node, agent: &Agent, trace: Option<Trace>) -> Self {
+        Self {
+            fetcher: node.fetcher().clone(),
+            signer: agent.request_signer(),
+            limits: node.limits().clone(),
+            trace,
+        }
+    }
+
     /// The one agent at a URL, or those that a domain lists and that can be read.
     pub(crate) async fn agents(&self, place: &Located) -> Result<Vec<Described>> {
         let host = match place {

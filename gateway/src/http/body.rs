@@ -21,6 +21,10 @@ const UPLOAD: Duration = Duration::from_secs(30);
 const UNREAD_BYTES: usize = 1 << 20;
 const UNREAD_WAIT: Duration = Duration::from_secs(1);
 
+/// Marks a response whose request must be read to its end, however long. Only for clients that have a token.
+#[derive(Clone, Copy)]
+pub(crate) struct DrainRequest;
+
 /// The body of a request to the local API, which may be larger than the message that it carries.
 pub(crate) async fn read_api_body(limits: &Limits, body: Body) -> Result<Vec<u8>> {
     let body_bytes = limits.body_bytes;
@@ -78,6 +82,9 @@ pub(super) async fn read_to_the_end(request: Request, next: Next) -> Response {
         Body::from_stream(stream::poll_fn(move |context| body.lock().poll_next_unpin(context)))
     };
     let mut response = next.run(Request::from_parts(head, lend())).await;
+    if response.extensions().get::<DrainRequest>().is_some() {
+        drain(body_reader(lend())).await;
+    }
     if !matches!(tokio::time::timeout(UNREAD_WAIT, to_bytes(lend(), UNREAD_BYTES)).await, Ok(Ok(_))) {
         response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
     }

@@ -11,7 +11,9 @@ use axum::{
     http::{HeaderMap, header::AsHeaderName},
     routing::MethodRouter,
 };
-pub(crate) use body::{body_reader, drain, largest_api_request, read_api_body, read_body, read_json};
+pub(crate) use body::{
+    DrainRequest, body_reader, drain, largest_api_request, read_api_body, read_body, read_json,
+};
 use keryx_node::Trace;
 pub(crate) use reply::{
     Failure, LINES, Replies, Reply, cut_off, event_stream, is_failure, lines, list, read_lines,

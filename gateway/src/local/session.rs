@@ -13,6 +13,7 @@ use futures::StreamExt;
 use hyper::service::Service;
 use hyper_util::{rt::TokioIo, service::TowerToHyperService};
 use keryx_node::{Code, Error, Result};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{json, value::RawValue};
 use tokio::{
@@ -24,6 +25,7 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 
 use crate::{
     http::{Failure, is_failure, largest_api_request, read_lines},
+    input,
     state::Shared,
     tokens::Access,
 };
@@ -37,7 +39,7 @@ const BUFFER: usize = 64 * 1024;
 /// Room that no stream will ever use up.
 const ENDLESS: usize = Semaphore::MAX_PERMITS / 2;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Frame {
     id: u64,
@@ -110,21 +112,24 @@ impl Session {
     async fn read(mut self, reader: impl AsyncRead + Unpin, longest: usize) {
         let mut lines = FramedRead::with_capacity(reader, LinesCodec::new_with_max_length(longest), BUFFER);
         while let Some(line) = lines.next().await {
-            let frame = line.map_err(|error| error.to_string()).and_then(|line| match line.trim() {
-                "" => Ok(None),
-                line => serde_json::from_str::<Frame>(line).map(Some).map_err(|error| error.to_string()),
-            });
-            let (id, error) = match frame {
-                Ok(None) => continue,
-                Ok(Some(frame)) => match (frame.id, self.take(frame)) {
-                    (id, Err(error)) => (Some(id), error),
-                    _ => continue,
-                },
-                Err(cause) => {
-                    (None, Code::InvalidInput.because(format_args!("the frame was refused: {cause}")))
+            let frame = match line {
+                Ok(line) if line.trim().is_empty() => continue,
+                Ok(line) => input::parse::<Frame>("the frame", line.trim().as_bytes()),
+                Err(_) => Err(Code::InvalidInput.because(format_args!(
+                    "the frame was refused: it must be one line of UTF-8, of at most {longest} bytes"
+                ))),
+            };
+            let frame = match frame {
+                Ok(frame) => frame,
+                Err(error) => {
+                    let _ = self.out.send(failed(None, &error)).await;
+                    return;
                 }
             };
-            if self.out.send(failed(id, &error)).await.is_err() || id.is_none() {
+            let id = frame.id;
+            if let Err(error) = self.take(frame)
+                && self.out.send(failed(Some(id), &error)).await.is_err()
+            {
                 return;
             }
         }

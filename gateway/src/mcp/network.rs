@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
 use keryx_node::{
-    Address, Agent, Call, Code, ConversationId, Message, MessageId, Node, Result, bridge::TUNNEL_PREFIX,
+    Address, Agent, Call, ConversationId, Message, MessageId, Node, Result, bridge::TUNNEL_PREFIX,
 };
-use schemars::{JsonSchema, generate::SchemaSettings};
+use schemars::JsonSchema;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{CALL, DESCRIBE, Fault, catalog::Catalog, no_method, no_tool, text_result};
-use crate::{api::Received, tunnel};
+use crate::{api::Received, input, tunnel};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// A model reads the result, so it gets a page and not the whole inbox.
@@ -152,8 +152,8 @@ fn abridged(mut message: Received) -> Value {
     message
 }
 
-fn read<T: DeserializeOwned>(arguments: Value) -> Result<T> {
-    crate::json::read(&arguments).map_err(|error| Code::InvalidInput.because(error))
+fn read<T: DeserializeOwned + JsonSchema>(arguments: Value) -> Result<T> {
+    input::parse("the tool's input", arguments.to_string().as_bytes())
 }
 
 fn catalog(agent: &Agent) -> Catalog {
@@ -178,11 +178,10 @@ fn catalog(agent: &Agent) -> Catalog {
 }
 
 fn tool<T: JsonSchema>(name: &str, only_reads: bool, description: &str) -> Value {
-    let settings = SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
     json!({
         "name": name,
         "description": description,
-        "inputSchema": settings.into_generator().into_root_schema_for::<T>(),
+        "inputSchema": input::schema_of::<T>(),
         "annotations": {"readOnlyHint": only_reads, "openWorldHint": true},
     })
 }

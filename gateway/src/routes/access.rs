@@ -1,35 +1,55 @@
 //! Ways in for other programs: tokens, and endpoints that stand for remote agents.
 
-use axum::Json;
+use axum::{Json, extract::State};
+use keryx_node::Address;
 
-use super::params::{JsonBody, Params};
+use super::extract::{JsonBody, PathAgent, PathParam};
 use crate::{
     api::{Connect, Connection, NewToken, Token},
     connect,
     http::{Replies, Reply, list},
+    state::Shared,
     tokens,
 };
 
-pub(super) async fn tokens(params: Params) -> Replies<Token> {
-    list(tokens::list(&params.agent()?).await?)
+pub(super) async fn tokens(PathAgent(agent): PathAgent) -> Replies<Token> {
+    list(tokens::list(&agent).await?)
 }
 
-pub(super) async fn add_token(params: Params, JsonBody(new): JsonBody<NewToken>) -> Reply<Token> {
-    Ok(Json(tokens::add(&params.agent()?, new.label).await?))
+pub(super) async fn add_token(
+    PathAgent(agent): PathAgent,
+    JsonBody(new): JsonBody<NewToken>,
+) -> Reply<Token> {
+    Ok(Json(tokens::add(&agent, new.label).await?))
 }
 
-pub(super) async fn remove_token(params: Params) -> Reply<Token> {
-    Ok(Json(tokens::remove(&params.shared, &params.agent()?, &params.required::<String>("id")?).await?))
+pub(super) async fn remove_token(
+    State(shared): State<Shared>,
+    PathAgent(agent): PathAgent,
+    PathParam(id): PathParam<String>,
+) -> Reply<Token> {
+    Ok(Json(tokens::remove(&shared, &agent, &id).await?))
 }
 
-pub(super) async fn connections(params: Params) -> Replies<Connection> {
-    list(connect::list(&params.shared, &params.agent()?).await?)
+pub(super) async fn connections(
+    State(shared): State<Shared>,
+    PathAgent(agent): PathAgent,
+) -> Replies<Connection> {
+    list(connect::list(&shared, &agent).await?)
 }
 
-pub(super) async fn connect(params: Params, JsonBody(asked): JsonBody<Connect>) -> Reply<Connection> {
-    Ok(Json(connect::add(&params.shared, &params.agent()?, asked).await?))
+pub(super) async fn connect(
+    State(shared): State<Shared>,
+    PathAgent(agent): PathAgent,
+    JsonBody(asked): JsonBody<Connect>,
+) -> Reply<Connection> {
+    Ok(Json(connect::add(&shared, &agent, asked).await?))
 }
 
-pub(super) async fn disconnect(params: Params) -> Replies<Connection> {
-    list(connect::remove(&params.shared, &params.agent()?, params.key("did").await?).await?)
+pub(super) async fn disconnect(
+    State(shared): State<Shared>,
+    PathAgent(agent): PathAgent,
+    PathParam(to): PathParam<Address>,
+) -> Replies<Connection> {
+    list(connect::remove(&shared, &agent, shared.node.key_of(&to).await?).await?)
 }

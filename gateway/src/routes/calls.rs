@@ -1,124 +1,171 @@
 //! Calls, questions and negotiations with other agents, and the routines learned from them.
 
-use axum::Json;
+use axum::{Json, extract::State};
 use futures::{StreamExt, stream};
 use keryx_node::{
-    Answer, Call, Code, Context, Located, Result, Task,
+    Agent, Answer, Call, Code, Context, ConversationId, Limits, Located, Node, Result, Task,
     routines::{Control, Learning},
 };
 
-use super::params::{JsonBody, Params};
+use super::{
+    extract::{JsonBody, PathAgent, PathParam, Timeout, Traceparent},
+    publishing::wait_published,
+};
 use crate::{
+    anp,
     api::{
         AskRequest, CallRequest, Done, McpRequest, NegotiateRequest, Protocol, Served, SkillReply, TaskSpec,
         Work,
     },
     http::{Replies, Reply, lines, list},
     mcp::{self, Event},
+    state::Shared,
 };
 
-pub(super) async fn call(params: Params, JsonBody(asked): JsonBody<CallRequest>) -> Replies<Answer> {
-    let agent = params.agent()?.traced(asked.trace);
-    let request = params.node().limits().parse_json("the request", asked.request.get().as_bytes())?;
-    let to = match (params.node().locate(&asked.to).await?, &asked.skill) {
+/// What a call and an ask have in common.
+struct CallOptions {
+    conversation: Option<ConversationId>,
+    within: Option<String>,
+    timeout: Timeout,
+    budget: Option<u64>,
+    signed: bool,
+}
+
+pub(super) async fn call(
+    State(shared): State<Shared>,
+    PathAgent(agent): PathAgent,
+    timeout: Timeout,
+    Traceparent(trace): Traceparent,
+    JsonBody(asked): JsonBody<CallRequest>,
+) -> Replies<Answer> {
+    let node = &shared.node;
+    let agent = agent.traced(asked.trace);
+    let request = node.limits().parse_json("the request", asked.request.get().as_bytes())?;
+    let to = match (node.locate(&asked.to).await?, &asked.skill) {
         (Located::Network(did), _) => did,
         (place, Some(skill)) if !asked.signed && asked.protocol.is_none() && asked.task.is_none() => {
-            let client = params.anp()?;
-            let client = crate::anp::Client { trace: asked.trace.or(client.trace), ..client };
-            return list(vec![Answer::from_outside(
-                params.within(client.call_at(&place, skill, request)).await?,
-            )]);
+            let client = anp::Client::for_agent(node, &agent, asked.trace.or(trace));
+            let result = timeout.run(client.call_at(&place, skill, request)).await?;
+            return list(vec![Answer::from_outside(result)]);
         }
-        _ => params.node().key_of(&asked.to).await?,
+        _ => node.key_of(&asked.to).await?,
     };
     let call = match (&asked.skill, asked.protocol, &asked.task) {
         (Some(skill), None, None) => agent.call(to, skill, request),
         (None, Some(protocol), None) => agent.call_protocol(to, protocol, request),
-        (None, None, Some(spec)) => agent.call_task(to, &task(&params, spec)?, request),
+        (None, None, Some(spec)) => agent.call_task(to, &task(node.limits(), spec)?, request),
         _ => {
             return Err(Code::InvalidInput
                 .because("a call names one of a skill, a protocol and a task")
                 .into());
         }
     };
-    let call = bounded(
-        &params,
-        asked.conversation.into_iter().fold(call, Call::conversation),
-        asked.within,
-        (asked.budget, asked.signed),
-    )?;
-    if asked.collect { list(vec![call.await?]) } else { replies(call).await }
+    let CallRequest { conversation, within, budget, signed, collect, .. } = asked;
+    let call = CallOptions { conversation, within, timeout, budget, signed }.apply(call, &shared, &agent)?;
+    if collect { list(vec![call.await?]) } else { replies(call).await }
 }
 
-pub(super) async fn ask(params: Params, JsonBody(asked): JsonBody<AskRequest>) -> Replies<Answer> {
-    let call = asked.conversation.into_iter().fold(
-        params.agent()?.traced(asked.trace).ask(params.node().key_of(&asked.to).await?, &asked.text),
-        Call::conversation,
-    );
-    replies(bounded(&params, call, asked.within, (asked.budget, asked.signed))?).await
+pub(super) async fn ask(
+    State(shared): State<Shared>,
+    PathAgent(agent): PathAgent,
+    timeout: Timeout,
+    JsonBody(asked): JsonBody<AskRequest>,
+) -> Replies<Answer> {
+    let AskRequest { to, text, conversation, within, trace, budget, signed } = asked;
+    let agent = agent.traced(trace);
+    let call = agent.ask(shared.node.key_of(&to).await?, &text);
+    let options = CallOptions { conversation, within, timeout, budget, signed };
+    replies(options.apply(call, &shared, &agent)?).await
 }
 
-pub(super) async fn mcp(params: Params, JsonBody(asked): JsonBody<McpRequest>) -> Replies<Event> {
-    lines(mcp::answer(params.node(), &params.agent()?, asked).map(Ok))
+pub(super) async fn mcp(
+    State(node): State<Node>,
+    PathAgent(agent): PathAgent,
+    JsonBody(asked): JsonBody<McpRequest>,
+) -> Replies<Event> {
+    lines(mcp::answer(&node, &agent, asked).map(Ok))
 }
 
-pub(super) async fn serve(params: Params, JsonBody(served): JsonBody<Served>) -> Replies<Work> {
-    let work = params.shared.programs.attach(params.agent()?, served).await?;
-    super::agents::settle(&params, &params.agent()?).await?;
+pub(super) async fn serve(
+    State(shared): State<Shared>,
+    PathAgent(agent): PathAgent,
+    timeout: Timeout,
+    JsonBody(served): JsonBody<Served>,
+) -> Replies<Work> {
+    let work = shared.programs.attach(agent.clone(), served).await?;
+    wait_published(&shared.node, &agent, timeout).await?;
     lines(work)
 }
 
-pub(super) async fn reply(params: Params, JsonBody(reply): JsonBody<SkillReply>) -> Reply<Done> {
-    params.shared.programs.reply(params.agent()?.did(), &params.required::<String>("id")?, reply).await?;
+pub(super) async fn reply(
+    State(shared): State<Shared>,
+    PathAgent(agent): PathAgent,
+    PathParam(id): PathParam<String>,
+    JsonBody(reply): JsonBody<SkillReply>,
+) -> Reply<Done> {
+    shared.programs.reply(agent.did(), &id, reply).await?;
     Ok(Json(Done {}))
 }
 
 pub(super) async fn negotiate(
-    params: Params,
+    State(node): State<Node>,
+    PathAgent(agent): PathAgent,
+    timeout: Timeout,
     JsonBody(asked): JsonBody<NegotiateRequest>,
 ) -> Reply<Protocol> {
-    let document = params
-        .within(
-            params.agent()?.negotiate(params.node().key_of(&asked.to).await?, &task(&params, &asked.task)?),
-        )
-        .await?;
+    let to = node.key_of(&asked.to).await?;
+    let task = task(node.limits(), &asked.task)?;
+    let document = timeout.run(agent.negotiate(to, &task)).await?;
     Ok(Json(Protocol::from(&document)))
 }
 
-pub(super) async fn routines(params: Params) -> Replies<Learning> {
-    list(params.agent()?.learning().await?)
+pub(super) async fn routines(PathAgent(agent): PathAgent) -> Replies<Learning> {
+    list(agent.learning().await?)
 }
 
-pub(super) async fn routine(params: Params) -> Reply<Learning> {
-    Ok(Json(params.agent()?.find_learning(&params.required::<String>("id")?).await?))
+pub(super) async fn routine(
+    PathAgent(agent): PathAgent,
+    PathParam(id): PathParam<String>,
+) -> Reply<Learning> {
+    Ok(Json(agent.find_learning(&id).await?))
 }
 
-pub(super) async fn control(params: Params, JsonBody(control): JsonBody<Control>) -> Reply<Learning> {
-    Ok(Json(params.agent()?.control_routine(&params.required::<String>("id")?, control).await?))
+pub(super) async fn control(
+    PathAgent(agent): PathAgent,
+    PathParam(id): PathParam<String>,
+    JsonBody(control): JsonBody<Control>,
+) -> Reply<Learning> {
+    Ok(Json(agent.control_routine(&id, control).await?))
 }
 
-fn bounded(
-    params: &Params,
-    call: Call,
-    within: Option<String>,
-    (budget, signed): (Option<u64>, bool),
-) -> Result<Call> {
-    let context = within.map(|id| served_call(params, &id)).transpose()?;
-    let timeout = params
-        .timeout()?
-        .filter(|timeout| context.as_ref().is_none_or(|context| *timeout < context.remaining()));
-    let call = timeout.into_iter().fold(context.iter().fold(call, Call::within), Call::timeout);
-    Ok(budget.into_iter().fold(if signed { call.signed() } else { call }, Call::budget))
-}
-
-/// By its id, or by its chain as text.
-pub(super) fn served_call(params: &Params, within: &str) -> Result<Context> {
-    let agent = params.agent()?;
-    if within.contains(':') {
-        agent.resume(within)
-    } else {
-        params.shared.programs.context(agent.did(), within)
+impl CallOptions {
+    fn apply(self, mut call: Call, shared: &Shared, agent: &Agent) -> Result<Call> {
+        if let Some(conversation) = self.conversation {
+            call = call.conversation(conversation);
+        }
+        let parent = self.within.map(|within| parent_call(shared, agent, &within)).transpose()?;
+        if let Some(parent) = &parent {
+            call = call.within(parent);
+        }
+        // A timeout may shorten the deadline that a call inherits, but never extend it.
+        if let Some(timeout) = self.timeout.0
+            && parent.is_none_or(|parent| timeout < parent.remaining())
+        {
+            call = call.timeout(timeout);
+        }
+        if self.signed {
+            call = call.signed();
+        }
+        if let Some(budget) = self.budget {
+            call = call.budget(budget);
+        }
+        Ok(call)
     }
+}
+
+/// The call that the agent is serving, which `within` names by its id or by its `KERYX_CHAIN`.
+pub(super) fn parent_call(shared: &Shared, agent: &Agent, within: &str) -> Result<Context> {
+    if within.contains(':') { agent.resume(within) } else { shared.programs.context(agent.did(), within) }
 }
 
 /// A line for each reply. Closing the connection cancels the call.
@@ -129,8 +176,8 @@ async fn replies(call: Call) -> Replies<Answer> {
     lines(stream::iter(first.map(Ok)).chain(replies))
 }
 
-fn task(params: &Params, spec: &TaskSpec) -> Result<Task> {
-    let schema = |what, text: &str| params.node().limits().parse_json(what, text.as_bytes());
+fn task(limits: &Limits, spec: &TaskSpec) -> Result<Task> {
+    let schema = |what, text: &str| limits.parse_json(what, text.as_bytes());
     let input = schema("the task's input", spec.input.get())?;
     let output = schema("the task's output", spec.output.get())?;
     match &spec.name {

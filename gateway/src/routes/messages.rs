@@ -6,134 +6,192 @@ use std::{
     time::Duration,
 };
 
-use axum::{Json, body::Body};
+use axum::{Json, body::Body, extract::State};
 use futures::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream, SelectAll},
 };
-use keryx_node::{Agent, Code, Message, MessageId, Node, Result, Sent, State};
-use tokio::time::Instant;
+use keryx_node::{Address, Agent, Code, Message, MessageId, Node, Result, Sent, State as MessageState};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio::time::{Instant, Interval, interval};
 
-use super::params::{JsonBody, Params};
+use super::{
+    calls::parent_call,
+    extract::{JsonBody, PathAgent, PathParam, Query, Timeout},
+};
 use crate::{
-    api::{Acknowledge, Outgoing, Received, SendRequest, WaitRequest, Waited, seconds},
+    api::{self, Acknowledge, Outgoing, Received, SendRequest, WaitRequest, Waited, seconds},
     http::{Replies, Reply, body_reader, drain, lines, list},
+    state::Shared,
 };
 
 /// How soon a reader of every inbox also follows a new agent.
 const NEW_AGENTS: Duration = Duration::from_millis(500);
 
-pub(super) async fn send(params: Params, JsonBody(request): JsonBody<SendRequest>) -> Replies<Waited> {
-    let messages = request
-        .messages
-        .into_iter()
-        .map(|outgoing| message(&params, outgoing))
-        .collect::<Result<Vec<_>>>()?;
-    let agent = params.agent()?.traced(request.trace);
-    let deadline = params.timeout()?.map(|timeout| Instant::now() + timeout);
-    let sent = agent.send_all(params.node().key_of(&request.to).await?, messages).await?;
-    match request.wait.filter(|goal| *goal != State::Queued) {
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct FileQuery {
+    /// The recipient's DID. Required.
+    to: Address,
+    /// What to call the file.
+    #[serde(default)]
+    name: String,
+    /// Its media type.
+    content_type: Option<String>,
+    /// A name that makes sending it again harmless.
+    key: Option<String>,
+    /// The seconds to keep trying.
+    ttl: Option<f64>,
+    /// The message that it answers.
+    reply_to: Option<MessageId>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct OutboxQuery {
+    /// Only this many, up to 1,024, and newest first.
+    latest: Option<usize>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct InboxQuery {
+    /// Goes on with each new message.
+    #[serde(default)]
+    follow: bool,
+}
+
+pub(super) async fn send(
+    State(shared): State<Shared>,
+    PathAgent(agent): PathAgent,
+    Timeout(timeout): Timeout,
+    JsonBody(request): JsonBody<SendRequest>,
+) -> Replies<Waited> {
+    let messages = request.messages.into_iter().map(|outgoing| message(&shared, &agent, outgoing));
+    let messages = messages.collect::<Result<Vec<_>>>()?;
+    let agent = agent.traced(request.trace);
+    let deadline = timeout.map(|timeout| Instant::now() + timeout);
+    let sent = agent.send_all(shared.node.key_of(&request.to).await?, messages).await?;
+    match request.wait {
+        None | Some(MessageState::Queued) => {
+            list(sent.into_iter().map(|message| Waited { message, failure: None }).collect())
+        }
         Some(goal) => {
             lines(stream::iter(sent).then(move |sent| wait_for(agent.clone(), sent.id, goal, deadline)))
         }
-        None => list(sent.into_iter().map(|message| Waited { message, failure: None }).collect()),
     }
 }
 
 /// The request's body is the file.
-pub(super) async fn send_file(params: Params, body: Body) -> Reply<Sent> {
+pub(super) async fn send_file(
+    State(shared): State<Shared>,
+    PathAgent(agent): PathAgent,
+    Query(query): Query<FileQuery>,
+    body: Body,
+) -> Reply<Sent> {
+    let FileQuery { to, name, content_type, key, ttl, reply_to } = query;
+    let no_bytes = api::Body { text: None, base64: Some(String::new()) };
+    let options = Outgoing { body: no_bytes, content_type, key, ttl, reply_to, ..Outgoing::default() };
     let mut bytes = body_reader(body);
-    let sent = async {
-        let options = Outgoing {
-            body: crate::api::Body { text: None, base64: Some(String::new()) },
-            content_type: params.optional("content_type")?,
-            key: params.optional("key")?,
-            ttl: params.optional("ttl")?,
-            reply_to: params.optional("reply_to")?,
-            ..Outgoing::default()
-        };
-        let to = params.key("to").await?;
-        let name = params.optional::<String>("name")?.unwrap_or_default();
-        params.agent()?.send_file(to, &name, &mut bytes, message(&params, options)?).await
+    let sending = async {
+        let to = shared.node.key_of(&to).await?;
+        agent.send_file(to, &name, &mut bytes, message(&shared, &agent, options)?).await
     };
-    let sent = sent.await;
+    let sent = sending.await;
     drain(bytes).await;
     Ok(Json(sent?))
 }
 
 /// A line for each message, in the order asked. Without a timeout it waits for as long as it takes.
-pub(super) async fn wait(params: Params, JsonBody(request): JsonBody<WaitRequest>) -> Replies<Waited> {
-    let agent = params.agent()?;
+pub(super) async fn wait(
+    PathAgent(agent): PathAgent,
+    timeout: Timeout,
+    JsonBody(request): JsonBody<WaitRequest>,
+) -> Replies<Waited> {
     let goal = request.state;
-    let deadline = params.timeout()?.map(|timeout| Instant::now() + timeout);
+    let deadline = timeout.0.map(|timeout| Instant::now() + timeout);
     lines(stream::iter(request.ids).then(move |id| wait_for(agent.clone(), id, goal, deadline)))
 }
 
-pub(super) async fn outbox(params: Params) -> Replies<Sent> {
-    match params.optional("latest")? {
-        Some(count) => list(params.agent()?.latest_sent(count).await?),
-        None => lines(params.agent()?.outbox()),
+pub(super) async fn outbox(PathAgent(agent): PathAgent, Query(query): Query<OutboxQuery>) -> Replies<Sent> {
+    match query.latest {
+        Some(count) => list(agent.latest_sent(count).await?),
+        None => lines(agent.outbox()),
     }
 }
 
-pub(super) async fn sent(params: Params) -> Reply<Sent> {
-    Ok(Json(params.agent()?.sent(params.required("id")?).await?))
+pub(super) async fn sent(PathAgent(agent): PathAgent, PathParam(id): PathParam<MessageId>) -> Reply<Sent> {
+    Ok(Json(agent.sent(id).await?))
 }
 
-pub(super) async fn cancel(params: Params) -> Reply<Sent> {
-    Ok(Json(params.agent()?.cancel(params.required("id")?).await?))
+pub(super) async fn cancel(PathAgent(agent): PathAgent, PathParam(id): PathParam<MessageId>) -> Reply<Sent> {
+    Ok(Json(agent.cancel(id).await?))
 }
 
-pub(super) async fn inbox(params: Params) -> Replies<Received> {
-    lines(received(&params.agent()?, params.flag("follow")?))
+pub(super) async fn inbox(PathAgent(agent): PathAgent, Query(query): Query<InboxQuery>) -> Replies<Received> {
+    lines(received(&agent, query.follow))
 }
 
-pub(super) async fn every_inbox(params: Params) -> Replies<Received> {
-    let node = params.node().clone();
-    if !params.flag("follow")? {
+pub(super) async fn every_inbox(
+    State(node): State<Node>,
+    Query(query): Query<InboxQuery>,
+) -> Replies<Received> {
+    if !query.follow {
         return lines(stream::iter(with_inboxes(&node)).flat_map(|agent| received(&agent, false)));
     }
-    let start =
-        (node, HashMap::<String, Weak<()>>::new(), SelectAll::new(), tokio::time::interval(NEW_AGENTS));
-    lines(stream::unfold(start, async |(node, mut followed, mut inboxes, mut ticks)| {
-        loop {
-            tokio::select! {
-                Some(item) = inboxes.next() => return Some((item, (node, followed, inboxes, ticks))),
-                _ = ticks.tick() => {}
-            }
-            // By name, which an agent keeps when its key changes.
-            followed.retain(|_, reading| reading.strong_count() > 0);
-            for agent in with_inboxes(&node) {
-                let (Entry::Vacant(name), reading) = (followed.entry(agent.name().into()), Arc::new(()))
-                else {
-                    continue;
-                };
-                name.insert(Arc::downgrade(&reading));
-                // Only the default agent's inbox ends with the node alone; another's ends when it is removed.
-                let lasting = agent.did() == node.default_agent().did();
-                let goes_on = move |item: &Result<Received>| {
-                    let _reading = &reading;
-                    std::future::ready(lasting || item.is_ok())
-                };
-                inboxes.push(received(&agent, true).take_while(goes_on).boxed());
-            }
-        }
-    }))
+    let all =
+        AllInboxes { node, followed: HashMap::new(), inboxes: SelectAll::new(), ticks: interval(NEW_AGENTS) };
+    lines(stream::unfold(all, async |mut all| Some((all.next().await, all))))
 }
 
 pub(super) async fn acknowledge(
-    params: Params,
+    PathAgent(agent): PathAgent,
     JsonBody(request): JsonBody<Acknowledge>,
 ) -> Reply<Acknowledge> {
-    params.agent()?.acknowledge(request.ids.iter().copied()).await?;
+    agent.acknowledge(request.ids.iter().copied()).await?;
     Ok(Json(request))
+}
+
+/// Follows every agent's inbox, including those of agents that are made later.
+struct AllInboxes {
+    node: Node,
+    /// By name, which an agent keeps when its key changes. An entry is dead once its stream has been dropped.
+    followed: HashMap<String, Weak<()>>,
+    inboxes: SelectAll<BoxStream<'static, Result<Received>>>,
+    ticks: Interval,
+}
+
+impl AllInboxes {
+    async fn next(&mut self) -> Result<Received> {
+        loop {
+            tokio::select! {
+                Some(item) = self.inboxes.next() => return item,
+                _ = self.ticks.tick() => self.follow_new_agents(),
+            }
+        }
+    }
+
+    fn follow_new_agents(&mut self) {
+        self.followed.retain(|_, alive| alive.strong_count() > 0);
+        for agent in with_inboxes(&self.node) {
+            let Entry::Vacant(entry) = self.followed.entry(agent.name().into()) else { continue };
+            let alive = Arc::new(());
+            entry.insert(Arc::downgrade(&alive));
+            // The default agent's inbox fails only when the node stops, and the reader must hear of that.
+            // Another's also fails when its agent is removed, which should end only that inbox.
+            let is_default = agent.did() == self.node.default_agent().did();
+            let continues = move |item: &Result<Received>| {
+                let _alive = &alive;
+                std::future::ready(is_default || item.is_ok())
+            };
+            self.inboxes.push(received(&agent, true).take_while(continues).boxed());
+        }
+    }
 }
 
 /// A former agent's mail is read through its successor.
 fn with_inboxes(node: &Node) -> Vec<Agent> {
     let all = node.agents();
-    let is_heir = |did| all.iter().any(|agent| agent.did() == did);
-    all.iter().filter(|agent| !agent.successor().is_some_and(is_heir)).cloned().collect()
+    let is_local = |did| all.iter().any(|agent| agent.did() == did);
+    all.iter().filter(|agent| !agent.successor().is_some_and(is_local)).cloned().collect()
 }
 
 fn received(agent: &Agent, follow: bool) -> BoxStream<'static, Result<Received>> {
@@ -143,7 +201,12 @@ fn received(agent: &Agent, follow: bool) -> BoxStream<'static, Result<Received>>
         .boxed()
 }
 
-async fn wait_for(agent: Agent, id: MessageId, goal: State, deadline: Option<Instant>) -> Result<Waited> {
+async fn wait_for(
+    agent: Agent,
+    id: MessageId,
+    goal: MessageState,
+    deadline: Option<Instant>,
+) -> Result<Waited> {
     let waited = match deadline {
         Some(deadline) => tokio::time::timeout_at(deadline, agent.wait(id, goal)).await.ok(),
         None => Some(agent.wait(id, goal).await),
@@ -168,8 +231,8 @@ async fn wait_for(agent: Agent, id: MessageId, goal: State, deadline: Option<Ins
     Ok(Waited { message, failure })
 }
 
-fn message(params: &Params, outgoing: Outgoing) -> Result<Message> {
-    let limits = params.node().limits();
+fn message(shared: &Shared, agent: &Agent, outgoing: Outgoing) -> Result<Message> {
+    let limits = shared.node.limits();
     let (default_type, bytes) = match (outgoing.body.text, outgoing.body.base64) {
         (Some(text), None) => ("text/plain; charset=utf-8", text.into_bytes()),
         (None, Some(encoded)) => {
@@ -190,11 +253,16 @@ fn message(params: &Params, outgoing: Outgoing) -> Result<Message> {
         _ => return Err(Code::InvalidInput.because("a call names either a skill or a protocol")),
     };
     if let Some(within) = &outgoing.within {
-        message = message.within(&super::calls::served_call(params, within)?);
+        message = message.within(&parent_call(shared, agent, within)?);
     }
-    message = outgoing.reply_to.into_iter().fold(message, Message::reply_to);
+    if let Some(id) = outgoing.reply_to {
+        message = message.reply_to(id);
+    }
     if let Some(ttl) = outgoing.ttl {
         message = message.ttl(seconds("ttl", ttl)?);
     }
-    Ok(outgoing.key.iter().fold(message, |message, key| message.key(key)))
+    if let Some(key) = &outgoing.key {
+        message = message.key(key);
+    }
+    Ok(message)
 }

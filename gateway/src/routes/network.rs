@@ -1,48 +1,88 @@
 //! Asking the network: search, records, cards and documents.
 
-use axum::Json;
-use keryx_node::{Address, Card, Found, Located, nicknames};
+use axum::{Json, extract::State};
+use keryx_node::{Address, Card, Found, Hash, Located, Node, nicknames};
+use schemars::JsonSchema;
+use serde::Deserialize;
 use serde_json::Value;
 
-use super::params::Params;
+use super::extract::{PathAgent, PathParam, Query, Timeout, Traceparent};
 use crate::{
-    anp::Described,
+    anp::{self, Described},
     api::{Match, Protocol},
     http::{Replies, Reply, list},
     tunnel::plain_skills,
 };
 
-pub(super) async fn resolve(params: Params) -> Reply<Value> {
-    Ok(Json(match nicknames::spell_out(params.node().home(), params.required("did")?)? {
-        Address::Key(did) => params.within(params.node().resolve(did)).await?,
-        name => params.within(params.node().web_document(&name)).await?.json().clone(),
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct SearchQuery {
+    /// The words to search for. Required.
+    q: String,
+    /// Only agents with a credential from this owner.
+    owner: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct AnpQuery {
+    /// A domain, or an ANP agent's DID, handle or description's URL. Required.
+    at: Address,
+    /// Only those with any of these words.
+    #[serde(default)]
+    q: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct ProtocolQuery {
+    /// The DID of an agent to ask first.
+    holder: Option<Address>,
+}
+
+pub(super) async fn resolve(
+    State(node): State<Node>,
+    PathParam(address): PathParam<Address>,
+    timeout: Timeout,
+) -> Reply<Value> {
+    Ok(Json(match nicknames::spell_out(node.home(), address)? {
+        Address::Key(did) => timeout.run(node.resolve(did)).await?,
+        name => timeout.run(node.web_document(&name)).await?.json().clone(),
     }))
 }
 
-pub(super) async fn describe(params: Params) -> Reply<Card> {
-    Ok(Json(params.within(async { params.agent()?.describe(params.key("did").await?).await }).await?))
+pub(super) async fn describe(
+    State(node): State<Node>,
+    PathAgent(agent): PathAgent,
+    PathParam(address): PathParam<Address>,
+    timeout: Timeout,
+) -> Reply<Card> {
+    Ok(Json(timeout.run(async { agent.describe(node.key_of(&address).await?).await }).await?))
 }
 
-pub(super) async fn find(params: Params) -> Replies<Match> {
-    let owner = params.optional::<String>("owner")?;
-    let owner = owner.map(|owner| nicknames::owner(params.node().home(), &owner)).transpose()?;
-    let mut all = params.within(params.node().find(&params.required::<String>("q")?)).await?;
-    all.retain(|found| {
-        owner
-            .as_ref()
-            .is_none_or(|owner| found.credential.as_ref().is_some_and(|credential| owner.issued(credential)))
-    });
+pub(super) async fn find(
+    State(node): State<Node>,
+    Query(query): Query<SearchQuery>,
+    timeout: Timeout,
+) -> Replies<Match> {
+    let owner = query.owner.map(|owner| nicknames::owner(node.home(), &owner)).transpose()?;
+    let mut all = timeout.run(node.find(&query.q)).await?;
+    if let Some(owner) = owner {
+        all.retain(|found| found.credential.as_ref().is_some_and(|credential| owner.issued(credential)));
+    }
     list(all.into_iter().map(Match::from).collect())
 }
 
-pub(super) async fn find_outside(params: Params) -> Replies<Match> {
-    let place = params.required("at")?;
-    let words = params.optional::<String>("q")?.unwrap_or_default().to_lowercase();
-    let found = params.within(async {
-        Ok(match params.node().locate(&place).await? {
-            Located::Network(did) => vec![params.agent()?.describe(did).await?.into()],
+pub(super) async fn find_outside(
+    State(node): State<Node>,
+    PathAgent(agent): PathAgent,
+    Query(query): Query<AnpQuery>,
+    timeout: Timeout,
+    Traceparent(trace): Traceparent,
+) -> Replies<Match> {
+    let words = query.q.to_lowercase();
+    let found = timeout.run(async {
+        Ok(match node.locate(&query.at).await? {
+            Located::Network(did) => vec![agent.describe(did).await?.into()],
             place => {
-                let agents = params.anp()?.agents(&place).await?;
+                let agents = anp::Client::for_agent(&node, &agent, trace).agents(&place).await?;
                 agents.into_iter().filter(|agent| mentions(agent, &words)).map(Match::from).collect()
             }
         })
@@ -50,16 +90,21 @@ pub(super) async fn find_outside(params: Params) -> Replies<Match> {
     list(found.await?)
 }
 
-pub(super) async fn protocols(params: Params) -> Replies<Protocol> {
-    list(params.node().protocols().await?.iter().map(Protocol::from).collect())
+pub(super) async fn protocols(State(node): State<Node>) -> Replies<Protocol> {
+    list(node.protocols().await?.iter().map(Protocol::from).collect())
 }
 
-pub(super) async fn protocol(params: Params) -> Reply<Protocol> {
-    let holder = match params.optional("holder")? {
-        Some(holder) => Some(params.node().key_of(&holder).await?),
+pub(super) async fn protocol(
+    State(node): State<Node>,
+    PathParam(hash): PathParam<Hash>,
+    Query(query): Query<ProtocolQuery>,
+    timeout: Timeout,
+) -> Reply<Protocol> {
+    let holder = match query.holder {
+        Some(holder) => Some(node.key_of(&holder).await?),
         None => None,
     };
-    let document = params.within(params.node().protocol(params.required("hash")?, holder)).await?;
+    let document = timeout.run(node.protocol(hash, holder)).await?;
     Ok(Json(Protocol { text: Some(document.text().into()), ..Protocol::from(&document) }))
 }
 

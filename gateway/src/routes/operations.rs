@@ -1,39 +1,56 @@
-//! Looking at a running node.
+//! Looking at a running node, and stopping it.
 
-use axum::Json;
-use keryx_node::{Connected, Finding, Refusal, Timeline, nicknames};
+use axum::{Json, extract::State};
+use keryx_node::{Address, Connected, Finding, Limits, Node, Refusal, Timeline, nicknames};
 
-use super::params::Params;
+use super::extract::{PathAgent, PathParam};
 use crate::{
-    api::{ConsoleLink, Nickname},
+    api::{ConsoleLink, Done, Nickname, Status},
     http::{Replies, Reply, list},
+    state::Shared,
 };
 
-pub(super) async fn peers(params: Params) -> Replies<Connected> {
-    list(params.node().peers())
+pub(super) async fn status(State(shared): State<Shared>) -> Reply<Status> {
+    Ok(Json(shared.status().await?))
 }
 
-pub(super) async fn refusals(params: Params) -> Replies<Refusal> {
-    list(params.node().refusals())
+pub(super) async fn limits(State(node): State<Node>) -> Reply<Limits> {
+    Ok(Json(node.limits().clone()))
 }
 
-pub(super) async fn negotiations(params: Params) -> Replies<Timeline> {
-    list(params.node().negotiations())
+pub(super) async fn peers(State(node): State<Node>) -> Replies<Connected> {
+    list(node.peers())
 }
 
-pub(super) async fn nicknames(params: Params) -> Replies<Nickname> {
-    let nicknames = nicknames::read(params.node().home())?;
+pub(super) async fn refusals(State(node): State<Node>) -> Replies<Refusal> {
+    list(node.refusals())
+}
+
+pub(super) async fn negotiations(State(node): State<Node>) -> Replies<Timeline> {
+    list(node.negotiations())
+}
+
+pub(super) async fn nicknames(State(node): State<Node>) -> Replies<Nickname> {
+    let nicknames = nicknames::read(node.home())?;
     list(nicknames.iter().map(|(name, did)| Nickname { name: name.into(), did: did.into() }).collect())
 }
 
-pub(super) async fn diagnose(params: Params) -> Replies<Finding> {
-    list(params.node().diagnose().await?)
+pub(super) async fn diagnose(State(node): State<Node>) -> Replies<Finding> {
+    list(node.diagnose().await?)
 }
 
-pub(super) async fn diagnose_way(params: Params) -> Replies<Finding> {
-    list(params.agent()?.diagnose(&params.required("did")?).await?)
+pub(super) async fn diagnose_peer(
+    PathAgent(agent): PathAgent,
+    PathParam(peer): PathParam<Address>,
+) -> Replies<Finding> {
+    list(agent.diagnose(&peer).await?)
 }
 
-pub(super) async fn console(params: Params) -> Reply<ConsoleLink> {
-    Ok(Json(params.shared.console.link(&params.shared.endpoint.url)))
+pub(super) async fn console(State(shared): State<Shared>) -> Reply<ConsoleLink> {
+    Ok(Json(shared.console.link(&shared.endpoint.url)))
+}
+
+pub(super) async fn stop(State(shared): State<Shared>) -> Reply<Done> {
+    shared.stop_asked.cancel();
+    Ok(Json(Done {}))
 }

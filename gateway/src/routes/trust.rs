@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use axum::Json;
+use axum::{Json, extract::State};
 use keryx_node::{
-    Agent, AgentInfo, Code, Contact, Did, Domain, Explanation, Invitation, Notice, Result, SkillSet,
-    nicknames,
+    Address, Agent, AgentInfo, Code, Contact, Did, Domain, Explanation, Invitation, Node, Notice, Result,
+    SkillSet, nicknames,
 };
 use serde_json::Value;
 
-use super::agents::{settle, settled};
-use super::params::{JsonBody, Params};
+use super::extract::{JsonBody, PathAgent, PathParam, Timeout};
+use super::publishing::{published_info, wait_published};
 use crate::{
     anp,
     api::{
@@ -19,63 +19,81 @@ use crate::{
     },
     http::{Replies, Reply, lines, list},
     public,
+    state::Shared,
 };
 
-const INVITATION: Duration = Duration::from_hours(7 * 24);
+const DEFAULT_INVITATION_TTL: Duration = Duration::from_hours(7 * 24);
 
-pub(super) async fn set_domain(params: Params, JsonBody(domain): JsonBody<Domain>) -> Reply<Named> {
-    let agent = params.agent()?;
-    domain.path.as_deref().map(public::check_free).transpose()?;
+pub(super) async fn set_domain(
+    State(shared): State<Shared>,
+    PathAgent(agent): PathAgent,
+    timeout: Timeout,
+    JsonBody(domain): JsonBody<Domain>,
+) -> Reply<Named> {
+    if let Some(path) = &domain.path {
+        public::check_free(path)?;
+    }
     agent.set_domain(domain).await?;
-    settle(&params, &agent).await?;
-    named(&params, &agent)
+    wait_published(&shared.node, &agent, timeout).await?;
+    named(&shared, &agent)
 }
 
-pub(super) async fn domain(params: Params) -> Reply<Named> {
-    named(&params, &params.agent()?)
+pub(super) async fn domain(State(shared): State<Shared>, PathAgent(agent): PathAgent) -> Reply<Named> {
+    named(&shared, &agent)
 }
 
-pub(super) async fn deactivate(params: Params) -> Reply<Named> {
-    params.agent()?.deactivate_domain().await?;
-    domain(params).await
+pub(super) async fn deactivate(State(shared): State<Shared>, PathAgent(agent): PathAgent) -> Reply<Named> {
+    agent.deactivate_domain().await?;
+    named(&shared, &agent)
 }
 
-pub(super) async fn rotate(params: Params) -> Reply<AgentInfo> {
-    settled(&params, &params.agent()?.rotate().await?).await
+pub(super) async fn rotate(
+    State(node): State<Node>,
+    PathAgent(agent): PathAgent,
+    timeout: Timeout,
+) -> Reply<AgentInfo> {
+    let successor = agent.rotate().await?;
+    published_info(&node, &successor, timeout).await
 }
 
-pub(super) async fn revoke(params: Params) -> Reply<Revoked> {
-    let agent = params.agent()?;
+pub(super) async fn revoke(PathAgent(agent): PathAgent) -> Reply<Revoked> {
     Ok(Json(Revoked { holders: agent.revoke().await?, did: agent.did(), by: agent.did() }))
 }
 
-pub(super) async fn publish(params: Params, JsonBody(given): JsonBody<Revocation>) -> Reply<Revoked> {
+pub(super) async fn publish(
+    State(node): State<Node>,
+    JsonBody(given): JsonBody<Revocation>,
+) -> Reply<Revoked> {
     let notice = Notice::from_text(&given.revocation)?;
-    Ok(Json(Revoked {
-        did: notice.subject,
-        by: notice.issuer,
-        holders: params.node().publish(notice).await?,
-    }))
+    Ok(Json(Revoked { did: notice.subject, by: notice.issuer, holders: node.publish(notice).await? }))
 }
 
-pub(super) async fn current_key(params: Params) -> Reply<CurrentKey> {
-    let (did, owner) = params.within(params.node().current_key(&params.required("did")?)).await?;
+pub(super) async fn current_key(
+    State(node): State<Node>,
+    PathParam(address): PathParam<Address>,
+    timeout: Timeout,
+) -> Reply<CurrentKey> {
+    let (did, owner) = timeout.run(node.current_key(&address)).await?;
     Ok(Json(CurrentKey { did, owner }))
 }
 
-pub(super) async fn explain(params: Params, JsonBody(asked): JsonBody<Explain>) -> Reply<Explanation> {
-    let agent = params.agent()?;
-    Ok(Json(
-        params
-            .within(agent.explain(&asked.caller, asked.skill.as_deref(), asked.credential.as_deref()))
-            .await?,
-    ))
+pub(super) async fn explain(
+    PathAgent(agent): PathAgent,
+    timeout: Timeout,
+    JsonBody(asked): JsonBody<Explain>,
+) -> Reply<Explanation> {
+    let explaining = agent.explain(&asked.caller, asked.skill.as_deref(), asked.credential.as_deref());
+    Ok(Json(timeout.run(explaining).await?))
 }
 
-pub(super) async fn invite(params: Params, JsonBody(asked): JsonBody<Invite>) -> Reply<Invited> {
-    let agent = params.agent()?;
-    let ttl = asked.ttl.map_or(Ok(INVITATION), |ttl| seconds("ttl", ttl))?;
-    settle(&params, &agent).await?;
+pub(super) async fn invite(
+    State(node): State<Node>,
+    PathAgent(agent): PathAgent,
+    timeout: Timeout,
+    JsonBody(asked): JsonBody<Invite>,
+) -> Reply<Invited> {
+    let ttl = asked.ttl.map_or(Ok(DEFAULT_INVITATION_TTL), |ttl| seconds("ttl", ttl))?;
+    wait_published(&node, &agent, timeout).await?;
     let skills = asked.skills.unwrap_or(SkillSet::All);
     let invitation = agent.invite_to(asked.uses.unwrap_or(1), ttl, skills.clone()).await?;
     Ok(Json(Invited {
@@ -87,18 +105,22 @@ pub(super) async fn invite(params: Params, JsonBody(asked): JsonBody<Invite>) ->
     }))
 }
 
-pub(super) async fn cancel(params: Params, JsonBody(pasted): JsonBody<Pasted>) -> Reply<Done> {
-    params.agent()?.cancel_invitation(&pasted.invitation.parse()?).await?;
+pub(super) async fn cancel(PathAgent(agent): PathAgent, JsonBody(pasted): JsonBody<Pasted>) -> Reply<Done> {
+    agent.cancel_invitation(&pasted.invitation.parse()?).await?;
     Ok(Json(Done {}))
 }
 
-pub(super) async fn accept(params: Params, JsonBody(asked): JsonBody<Accept>) -> Reply<Accepted> {
-    let agent = params.agent()?;
+pub(super) async fn accept(
+    State(node): State<Node>,
+    PathAgent(agent): PathAgent,
+    timeout: Timeout,
+    JsonBody(asked): JsonBody<Accept>,
+) -> Reply<Accepted> {
     let invitation: Invitation = asked.invitation.parse()?;
     let did = invitation.did();
     // First, so that a name which cannot be used does not spend the invitation.
     let new_name = match &asked.name {
-        Some(name) => give_nickname(&params, name, did)?.then_some(name),
+        Some(name) => give_nickname(&node, name, did)?.then_some(name),
         None => None,
     };
     let sent = match asked.skills {
@@ -106,59 +128,61 @@ pub(super) async fn accept(params: Params, JsonBody(asked): JsonBody<Accept>) ->
         None => agent.accept(&invitation).await,
     };
     if let (Err(_), Some(name)) = (&sent, new_name) {
-        nicknames::write(params.node().home(), name, None)?;
+        nicknames::write(node.home(), name, None)?;
     }
     let state = sent?.state;
-    settle(&params, &agent).await?;
+    wait_published(&node, &agent, timeout).await?;
     let Contact { may_write, skills, .. } = agent.as_contact(did).await?;
     Ok(Json(Accepted { did, state, nickname: asked.name, may_write, skills }))
 }
 
-pub(super) async fn contacts(params: Params) -> Replies<Contact> {
-    list(params.agent()?.contacts().await?)
+pub(super) async fn contacts(PathAgent(agent): PathAgent) -> Replies<Contact> {
+    list(agent.contacts().await?)
 }
 
-pub(super) async fn remove_contact(params: Params) -> Reply<RemovedContact> {
-    let did = params.key("did").await?;
-    params.agent()?.remove_contact(did).await?;
+pub(super) async fn remove_contact(
+    State(node): State<Node>,
+    PathAgent(agent): PathAgent,
+    PathParam(contact): PathParam<Address>,
+) -> Reply<RemovedContact> {
+    let did = node.key_of(&contact).await?;
+    agent.remove_contact(did).await?;
     Ok(Json(RemovedContact { did }))
 }
 
-pub(super) async fn approvals(params: Params) -> Replies<Waiting> {
-    let of = |agent: Agent| {
+pub(super) async fn approvals(State(node): State<Node>) -> Replies<Waiting> {
+    let waiting_at = |agent: Agent| {
         agent.approvals().into_iter().map(move |call| Waiting { agent: agent.name().into(), call })
     };
-    list(params.node().agents().into_iter().flat_map(of).collect())
+    list(node.agents().into_iter().flat_map(waiting_at).collect())
 }
 
 pub(super) async fn decide(
-    params: Params,
+    State(node): State<Node>,
+    PathParam(id): PathParam<String>,
     JsonBody(Decision { approve }): JsonBody<Decision>,
 ) -> Reply<Waiting> {
-    let id = params.required::<String>("id")?;
-    let node = params.node();
-    let is_its = |agent: &Agent| agent.approvals().iter().any(|call| call.id == id.trim());
-    let agent = node.agents().into_iter().find(is_its).unwrap_or_else(|| node.default_agent());
+    let has_call = |agent: &Agent| agent.approvals().iter().any(|call| call.id == id.trim());
+    let agent = node.agents().into_iter().find(has_call).unwrap_or_else(|| node.default_agent());
     Ok(Json(Waiting { call: agent.decide(&id, approve)?, agent: agent.name().into() }))
 }
 
-pub(super) async fn audit(params: Params) -> Replies<Value> {
-    lines(params.agent()?.audit_log().await?)
+pub(super) async fn audit(PathAgent(agent): PathAgent) -> Replies<Value> {
+    lines(agent.audit_log().await?)
 }
 
 /// Returns whether the nickname is new.
-fn give_nickname(params: &Params, name: &str, did: Did) -> Result<bool> {
-    let home = params.node().home();
+fn give_nickname(node: &Node, name: &str, did: Did) -> Result<bool> {
+    let home = node.home();
     let is_new = nicknames::read(home)?.iter().all(|(taken, _)| taken != name);
     nicknames::write(home, name, Some(did.into())).map(|_| is_new)
 }
 
-fn named(params: &Params, agent: &Agent) -> Reply<Named> {
-    let files =
-        agent.web_files(params.shared.public_url.as_ref().map(|url| anp::base_url(url, agent)).as_deref());
+fn named(shared: &Shared, agent: &Agent) -> Reply<Named> {
+    let files = agent.web_files(shared.public_url.as_ref().map(|url| anp::base_url(url, agent)).as_deref());
     let first = files.first().ok_or_else(|| {
         Code::NotFound.because("the agent has no domain name; give it one by naming a domain")
     })?;
-    let served = params.shared.public_url == Some(format!("https://{}", first.host));
+    let served = shared.public_url == Some(format!("https://{}", first.host));
     Ok(Json(Named { name: agent.name().into(), did: agent.did(), web_did: agent.web_did(), files, served }))
 }
