@@ -103,3 +103,57 @@ pub(crate) fn router() -> Router<Shared> {
 async fn no_route(method: Method, uri: Uri) -> Failure {
     Code::NotFound.because(format_args!("the API has no route {method} {}", uri.path())).into()
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use crate::{Bridges, Gateway, Options, testing::OfflineNode};
+
+    async fn request(gateway: &Gateway, line: &str, body: Vec<u8>) -> (u16, Value) {
+        let endpoint = &gateway.shared.endpoint;
+        let (method, path) = line.split_once(' ').unwrap();
+        let url = format!("{}{path}", endpoint.url).parse().unwrap();
+        let client = keryx_io::http::client(&url).no_proxy().build().unwrap();
+        let request = client.request(method.parse().unwrap(), url).bearer_auth(&endpoint.token).body(body);
+        let response = request.send().await.unwrap();
+        (response.status().as_u16(), response.json().await.unwrap())
+    }
+
+    async fn start(offline: &OfflineNode) -> Gateway {
+        Gateway::start(offline.node.clone(), Bridges::default(), Options::default()).await.unwrap()
+    }
+
+    #[tokio::test]
+    async fn the_openapi_document_has_the_query_that_a_handler_takes() {
+        let offline = OfflineNode::start().await;
+        let (_, document) = request(&start(&offline).await, "GET /v1/openapi.json", Vec::new()).await;
+        let parameters =
+            document["paths"]["/v1/agents/{agent}/inbox"]["get"]["parameters"].as_array().unwrap();
+        assert_eq!(
+            parameters.iter().map(|one| &one["name"]).collect::<Vec<_>>(),
+            ["agent", "follow", "timeout"]
+        );
+        assert_eq!(parameters[1]["description"], "Goes on with each new message.");
+        assert_eq!(parameters[1]["schema"], json!({"type": "boolean"}));
+    }
+
+    #[tokio::test]
+    async fn a_bad_timeout_is_refused_before_anything_is_changed() {
+        let offline = OfflineNode::start().await;
+        let body = br#"{"name": "shop"}"#.into();
+        let (status, _) = request(&start(&offline).await, "POST /v1/agents?timeout=soon", body).await;
+        assert_eq!(status, 400);
+        assert!(offline.node.agent("shop").is_err());
+    }
+
+    #[tokio::test]
+    async fn a_client_that_is_still_sending_hears_why_it_was_refused() {
+        let offline = OfflineNode::start().await;
+        let file = vec![0; 32 << 20];
+        let (status, failure) =
+            request(&start(&offline).await, "POST /v1/agents/nobody/outbox/file?to=ann", file).await;
+        assert_eq!(status, 404);
+        assert_eq!(failure["error"]["code"], "not_found");
+    }
+}

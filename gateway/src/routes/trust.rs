@@ -9,8 +9,10 @@ use keryx_node::{
 };
 use serde_json::Value;
 
-use super::extract::{JsonBody, PathAgent, PathParam, Timeout};
-use super::publishing::{published_info, wait_published};
+use super::{
+    extract::{JsonBody, PathAgent, PathParam, Timeout},
+    publishing::{published_info, wait_published},
+};
 use crate::{
     anp,
     api::{
