@@ -12,7 +12,7 @@ use axum::{
 use keryx_node::{Code, Node, Result};
 use tokio::net::TcpListener;
 
-use crate::http::{Audience, Listener};
+use crate::http::{ConnectionLimits, Listener};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const PLAIN: &str = "text/plain; charset=utf-8";
@@ -23,7 +23,7 @@ pub(crate) async fn bind(address: Option<SocketAddr>) -> Result<Option<Listener>
         |error| Code::InvalidInput.because(format_args!("cannot serve metrics on {address}: {error}"));
     let socket = TcpListener::bind(address).await.map_err(cannot)?;
     let url = format!("http://{}/metrics", socket.local_addr().map_err(cannot)?);
-    Ok(Some(Listener { socket, url, tls: None, audience: Audience::ANYONE }))
+    Ok(Some(Listener { socket, url, tls: None, limits: ConnectionLimits::ANYONE }))
 }
 
 pub(crate) fn router(node: Node) -> Router {

@@ -17,7 +17,7 @@ use tokio::net::TcpListener;
 
 use crate::{
     a2a, agora, anp, connect, guest,
-    http::{Audience, Failure, Listener, Origin, Tls, subtree},
+    http::{ConnectionLimits, Failure, Listener, Origin, Tls, TlsFiles, subtree},
     options::Options,
     state::Shared,
 };
@@ -40,7 +40,9 @@ pub(crate) async fn bind(options: &Options) -> Result<Option<Listener>> {
         (Some(_), Some(_)) if given.as_ref().is_none_or(|url| url.scheme() != "https") => {
             return invalid("TLS needs `public-url`, the https URL that the certificate is for");
         }
-        (Some(chain), Some(key)) => Some((chain.clone(), key.clone())),
+        (Some(certificates), Some(key)) => {
+            Some(TlsFiles { certificates: certificates.clone(), key: key.clone() })
+        }
         _ => return invalid("give both `tls-cert` and `tls-key`, or neither"),
     };
     let Some(address) = options.public else {
@@ -54,7 +56,7 @@ pub(crate) async fn bind(options: &Options) -> Result<Option<Listener>> {
         None => format!("http://{}", socket.local_addr().map_err(cannot)?),
     };
     let tls = tls.map(Tls::load).transpose()?;
-    Ok(Some(Listener { socket, url, tls, audience: Audience::ANYONE }))
+    Ok(Some(Listener { socket, url, tls, limits: ConnectionLimits::ANYONE }))
 }
 
 pub(crate) fn router(shared: &Shared, url: &str) -> Router {

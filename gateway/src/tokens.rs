@@ -60,30 +60,30 @@ impl Access {
 pub(crate) async fn add(agent: &Agent, label: Option<String>) -> Result<Token> {
     let token = format!("{}.{}", utf8_percent_encode(agent.name(), ESCAPED), new_secret());
     let row = Row { hash: Hash::of(token.as_bytes()).to_string(), label, created: Timestamp::now() };
-    let shown = row.shown(agent);
+    let listed = row.to_token(agent);
     let key = row.hash.clone();
     agent.storage().put(SPACE, &key, None, row).await?;
-    Ok(Token { token: Some(token), ..shown })
+    Ok(Token { token: Some(token), ..listed })
 }
 
 pub(crate) async fn list(agent: &Agent) -> Result<Vec<Token>> {
     let mut rows = agent.storage().list::<Row>(SPACE).await?;
     rows.sort_by_key(|row| row.created);
-    Ok(rows.iter().map(|row| row.shown(agent)).collect())
+    Ok(rows.iter().map(|row| row.to_token(agent)).collect())
 }
 
 pub(crate) async fn remove(shared: &Shared, agent: &Agent, id: &str) -> Result<Token> {
     let rows = agent.storage().list::<Row>(SPACE).await?;
-    let row = rows.iter().find(|row| row.shown(agent).id == id).ok_or_else(|| {
+    let row = rows.iter().find(|row| row.to_token(agent).id == id).ok_or_else(|| {
         Code::NotFound.because(format_args!("{} has no token with the id {id:?}", agent.name()))
     })?;
     agent.storage().remove(SPACE, &row.hash).await?;
     shared.revocations.send_replace(());
-    Ok(row.shown(agent))
+    Ok(row.to_token(agent))
 }
 
 impl Row {
-    fn shown(&self, agent: &Agent) -> Token {
+    fn to_token(&self, agent: &Agent) -> Token {
         Token {
             id: self.hash.chars().take(12).collect(),
             agent: agent.name().into(),

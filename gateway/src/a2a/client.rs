@@ -14,7 +14,7 @@ use sse_stream::SseStream;
 
 use super::{
     Dialect, Events, Method, Request, card,
-    errors::{self, junk},
+    errors::{self, bad_response},
     file_bytes::Files,
     legacy::Convert,
     request::METHODS,
@@ -160,7 +160,7 @@ impl Client {
             Ok(tunnel::once(client.read(
                 method,
                 status,
-                &body.map_err(about)?.map_err(|error| junk(error.message()))?,
+                &body.map_err(about)?.map_err(|error| bad_response(error.message()))?,
             )))
         })
     }
@@ -240,7 +240,7 @@ impl Client {
                 Err(sse_stream::Error::Body(_)) if fitted => {
                     Some(Err(about(Code::OutcomeUnknown.because("its stream broke off"))))
                 }
-                Err(error) => Some(Err(junk(error))),
+                Err(error) => Some(Err(bad_response(error))),
             })
         });
         let mut events = tunnel::until_failure(outcomes.boxed()).map(tunnel::Event::from).boxed();
@@ -249,14 +249,14 @@ impl Client {
             .in_time(events.next())
             .await
             .map_err(about)?
-            .ok_or_else(|| junk("its stream was empty"))?;
+            .ok_or_else(|| bad_response("its stream was empty"))?;
         Ok(stream::iter([first]).chain(events).boxed())
     }
 
     fn read(&self, method: Method, status: StatusCode, body: &[u8]) -> Result<Value, Fault> {
         let parsed = self.limits.parse_json("it", body);
         let mut body =
-            parsed.map_err(|_| junk(format_args!("it is not JSON, and its status was {status}")))?;
+            parsed.map_err(|_| bad_response(format_args!("it is not JSON, and its status was {status}")))?;
         if let Some(fault) = errors::read(status, &body) {
             return Err(fault);
         }
@@ -276,11 +276,11 @@ impl Client {
             }
         };
         if !fits {
-            return Err(junk("it is not what A2A says it must be"));
+            return Err(bad_response("it is not what A2A says it must be"));
         }
         match self.files.read(&mut result) {
             Ok(()) => Ok(result),
-            Err(cause) => Err(errors::withheld(junk(cause), &result)),
+            Err(cause) => Err(errors::withheld(bad_response(cause), &result)),
         }
     }
 }

@@ -20,30 +20,106 @@ const INFO: &str = "type.googleapis.com/google.rpc.ErrorInfo";
 const PRECONDITION: &str = "FAILED_PRECONDITION";
 const ARGUMENT: &str = "INVALID_ARGUMENT";
 
-/// A code in JSON-RPC, its reason in 1.0, its type in 0.3, and its HTTP and gRPC statuses.
-type Kind = (i32, &'static str, &'static str, u16, &'static str);
+/// One error, as each binding names it.
+struct Kind {
+    /// In JSON-RPC.
+    code: i32,
+    /// In 1.0's `ErrorInfo`.
+    reason: &'static str,
+    /// In 0.3's HTTP+JSON.
+    old_type: &'static str,
+    http: u16,
+    grpc: &'static str,
+}
 
-const OTHER: Kind = (INTERNAL, "INTERNAL_ERROR", "InternalError", 500, "INTERNAL");
+const OTHER: Kind =
+    Kind { code: INTERNAL, reason: "INTERNAL_ERROR", old_type: "InternalError", http: 500, grpc: "INTERNAL" };
 const KINDS: [Kind; 14] = [
-    (NO_TASK, "TASK_NOT_FOUND", "TaskNotFoundError", 404, "NOT_FOUND"),
-    (NOT_CANCELABLE, "TASK_NOT_CANCELABLE", "TaskNotCancelableError", 400, PRECONDITION),
-    (NO_PUSH, "PUSH_NOTIFICATION_NOT_SUPPORTED", "PushNotificationNotSupportedError", 400, PRECONDITION),
-    (UNSUPPORTED, "UNSUPPORTED_OPERATION", "UnsupportedOperationError", 400, PRECONDITION),
-    (CONTENT_TYPE, "CONTENT_TYPE_NOT_SUPPORTED", "ContentTypeNotSupportedError", 400, ARGUMENT),
-    (BAD_RESPONSE, "INVALID_AGENT_RESPONSE", "InvalidAgentResponseError", 500, "INTERNAL"),
-    (
-        NO_EXTENDED_CARD,
-        "EXTENDED_AGENT_CARD_NOT_CONFIGURED",
-        "ExtendedAgentCardNotConfiguredError",
-        400,
-        PRECONDITION,
-    ),
-    (-32008, "EXTENSION_SUPPORT_REQUIRED", "ExtensionSupportRequiredError", 400, PRECONDITION),
-    (VERSION, "VERSION_NOT_SUPPORTED", "VersionNotSupportedError", 400, PRECONDITION),
-    (INVALID_PARAMS, "INVALID_PARAMS", "InvalidParamsError", 400, ARGUMENT),
-    (INVALID_REQUEST, "INVALID_REQUEST", "InvalidRequestError", 400, ARGUMENT),
-    (NOT_JSON, "INVALID_REQUEST", "JSONParseError", 400, ARGUMENT),
-    (NO_METHOD, "METHOD_NOT_FOUND", "MethodNotFoundError", 404, "NOT_FOUND"),
+    Kind {
+        code: NO_TASK,
+        reason: "TASK_NOT_FOUND",
+        old_type: "TaskNotFoundError",
+        http: 404,
+        grpc: "NOT_FOUND",
+    },
+    Kind {
+        code: NOT_CANCELABLE,
+        reason: "TASK_NOT_CANCELABLE",
+        old_type: "TaskNotCancelableError",
+        http: 400,
+        grpc: PRECONDITION,
+    },
+    Kind {
+        code: NO_PUSH,
+        reason: "PUSH_NOTIFICATION_NOT_SUPPORTED",
+        old_type: "PushNotificationNotSupportedError",
+        http: 400,
+        grpc: PRECONDITION,
+    },
+    Kind {
+        code: UNSUPPORTED,
+        reason: "UNSUPPORTED_OPERATION",
+        old_type: "UnsupportedOperationError",
+        http: 400,
+        grpc: PRECONDITION,
+    },
+    Kind {
+        code: CONTENT_TYPE,
+        reason: "CONTENT_TYPE_NOT_SUPPORTED",
+        old_type: "ContentTypeNotSupportedError",
+        http: 400,
+        grpc: ARGUMENT,
+    },
+    Kind {
+        code: BAD_RESPONSE,
+        reason: "INVALID_AGENT_RESPONSE",
+        old_type: "InvalidAgentResponseError",
+        http: 500,
+        grpc: "INTERNAL",
+    },
+    Kind {
+        code: NO_EXTENDED_CARD,
+        reason: "EXTENDED_AGENT_CARD_NOT_CONFIGURED",
+        old_type: "ExtendedAgentCardNotConfiguredError",
+        http: 400,
+        grpc: PRECONDITION,
+    },
+    Kind {
+        code: -32008,
+        reason: "EXTENSION_SUPPORT_REQUIRED",
+        old_type: "ExtensionSupportRequiredError",
+        http: 400,
+        grpc: PRECONDITION,
+    },
+    Kind {
+        code: VERSION,
+        reason: "VERSION_NOT_SUPPORTED",
+        old_type: "VersionNotSupportedError",
+        http: 400,
+        grpc: PRECONDITION,
+    },
+    Kind {
+        code: INVALID_PARAMS,
+        reason: "INVALID_PARAMS",
+        old_type: "InvalidParamsError",
+        http: 400,
+        grpc: ARGUMENT,
+    },
+    Kind {
+        code: INVALID_REQUEST,
+        reason: "INVALID_REQUEST",
+        old_type: "InvalidRequestError",
+        http: 400,
+        grpc: ARGUMENT,
+    },
+    Kind { code: NOT_JSON, reason: "INVALID_REQUEST", old_type: "JSONParseError", http: 400, grpc: ARGUMENT },
+    Kind {
+        code: NO_METHOD,
+        reason: "METHOD_NOT_FOUND",
+        old_type: "MethodNotFoundError",
+        http: 404,
+        grpc: "NOT_FOUND",
+    },
     OTHER,
 ];
 
@@ -51,7 +127,7 @@ pub(super) fn invalid(cause: impl ToString) -> Fault {
     Fault::new(INVALID_PARAMS, cause)
 }
 
-/// Also for another caller's task, which must not be told from none.
+/// Another caller's task gets this error too, so that nobody learns which ids exist.
 pub(super) fn no_task() -> Fault {
     Fault::new(NO_TASK, "Task not found")
 }
@@ -62,10 +138,10 @@ pub(super) fn reused_id() -> Fault {
 
 /// Whether an error says that the server turned a message down, and so ran nothing.
 pub(super) fn is_rejection(code: i32) -> bool {
-    KINDS.iter().any(|(known, _, _, status, _)| *known == code && *status < 500)
+    KINDS.iter().any(|kind| kind.code == code && kind.http < 500)
 }
 
-pub(super) fn junk(cause: impl std::fmt::Display) -> Fault {
+pub(super) fn bad_response(cause: impl std::fmt::Display) -> Fault {
     Fault::new(BAD_RESPONSE, format_args!("the A2A server's answer cannot be used: {cause}"))
 }
 
@@ -88,11 +164,12 @@ pub(super) fn withheld_result(fault: &Fault) -> Option<&Value> {
 
 /// The status, and the body or JSON-RPC's `error` field.
 pub(super) fn write(dialect: Dialect, fault: Fault) -> (StatusCode, Value) {
-    let (_, reason, name, http, grpc) = KINDS.into_iter().find(|kind| kind.0 == fault.code).unwrap_or(OTHER);
+    let Kind { reason, old_type, http, grpc, .. } =
+        KINDS.into_iter().find(|kind| kind.code == fault.code).unwrap_or(OTHER);
     let mut info = json!({"@type": INFO, "reason": reason, "domain": "a2a-protocol.org"});
-    fault
-        .cause()
-        .inspect(|code| info["metadata"] = json!({"keryxCode": code, "retry": code.retry().to_string()}));
+    if let Some(code) = fault.cause() {
+        info["metadata"] = json!({"keryxCode": code, "retry": code.retry().to_string()});
+    }
     let status = StatusCode::from_u16(http).unwrap_or_default();
     let is_theirs = fault.data.is_some() && fault.cause().is_none();
     let details = fault.data.clone().filter(Value::is_array).unwrap_or_else(|| json!([info]));
@@ -103,7 +180,7 @@ pub(super) fn write(dialect: Dialect, fault: Fault) -> (StatusCode, Value) {
             status,
             json!({"error": {"code": http, "status": grpc, "message": fault.message, "details": details}}),
         ),
-        Dialect::OldRest => (status, json!({"type": name, "code": fault.code, "message": fault.message})),
+        Dialect::OldRest => (status, json!({"type": old_type, "code": fault.code, "message": fault.message})),
     }
 }
 
@@ -112,12 +189,15 @@ pub(super) fn read(status: StatusCode, body: &Value) -> Option<Fault> {
     let error =
         body.get("error").filter(|error| !error.is_null()).or((!status.is_success()).then_some(body))?;
     let Some(message) = error["message"].as_str() else {
-        return Some(junk(format_args!("its status was {status}")));
+        return Some(bad_response(format_args!("its status was {status}")));
     };
     let has_reason = |reason: &str| {
         error["details"].as_array().is_some_and(|all| all.iter().any(|one| one["reason"] == reason))
     };
-    let named = KINDS.iter().find(|kind| has_reason(kind.1) || error["type"] == kind.2).map(|kind| kind.0);
+    let named = KINDS
+        .iter()
+        .find(|kind| has_reason(kind.reason) || error["type"] == kind.old_type)
+        .map(|kind| kind.code);
     let numbered = error["code"].as_i64().and_then(|code| i32::try_from(code).ok());
     let by_status = match status.as_u16() {
         404 => NO_TASK,

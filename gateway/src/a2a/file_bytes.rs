@@ -35,14 +35,14 @@ pub(super) struct Files {
 }
 
 impl Files {
-    pub(super) fn of_client(dialect: Dialect, said: Option<FileBytes>) -> Self {
+    pub(super) fn of_client(dialect: Dialect, declared: Option<FileBytes>) -> Self {
         let remedy = "send the header `Keryx-File-Bytes: once` (JavaScript SDK) or `twice` (Python SDK), or use JSON-RPC";
-        Self::new(dialect, said, remedy)
+        Self::new(dialect, declared, remedy)
     }
 
-    pub(super) fn of_server(dialect: Dialect, said: Option<FileBytes>) -> Self {
+    pub(super) fn of_server(dialect: Dialect, declared: Option<FileBytes>) -> Self {
         let remedy = "the agent's operator must run `keryx agent update NAME --file-bytes once` (for a server on the JavaScript SDK) or `twice` (Python SDK)";
-        Self::new(dialect, said, remedy)
+        Self::new(dialect, declared, remedy)
     }
 
     /// Puts the files of a value that is in 1.0's form as the other side reads them.
@@ -59,8 +59,8 @@ impl Files {
         })
     }
 
-    fn new(dialect: Dialect, said: Option<FileBytes>, remedy: &'static str) -> Self {
-        let encoding = if dialect == Dialect::OldRest { said } else { Some(FileBytes::Once) };
+    fn new(dialect: Dialect, declared: Option<FileBytes>, remedy: &'static str) -> Self {
+        let encoding = if dialect == Dialect::OldRest { declared } else { Some(FileBytes::Once) };
         Self { encoding, remedy }
     }
 

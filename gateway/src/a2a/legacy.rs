@@ -25,16 +25,16 @@ const PAYLOADS: [(&str, &str); 4] = [
 pub(super) struct Convert {
     dialect: Dialect,
     /// To 0.3, rather than from it.
-    down: bool,
+    to_old: bool,
 }
 
 impl Convert {
     pub(super) fn to(dialect: Dialect) -> Self {
-        Self { dialect, down: true }
+        Self { dialect, to_old: true }
     }
 
     pub(super) fn from(dialect: Dialect) -> Self {
-        Self { dialect, down: false }
+        Self { dialect, to_old: false }
     }
 
     pub(super) fn params(self, method: Method, mut params: Value) -> Value {
@@ -42,9 +42,11 @@ impl Convert {
             return params;
         }
         rename(&mut params, "request", "message");
-        params.get_mut("message").into_iter().for_each(|message| self.message(message));
+        if let Some(message) = params.get_mut("message") {
+            self.message(message);
+        }
         let mut configuration = take(&mut params, "configuration");
-        if self.down {
+        if self.to_old {
             let configuration = configuration.get_or_insert_with(|| json!({}));
             let at_once = take(configuration, "returnImmediately").is_some_and(|flag| flag == true);
             set(configuration, "blocking", !at_once);
@@ -53,7 +55,9 @@ impl Convert {
             let blocking = take(configuration, "blocking").map_or(!self.is_proto(), |flag| flag == true);
             set(configuration, "returnImmediately", !blocking);
         }
-        configuration.into_iter().for_each(|configuration| set(&mut params, "configuration", configuration));
+        if let Some(configuration) = configuration {
+            set(&mut params, "configuration", configuration);
+        }
         params
     }
 
@@ -73,9 +77,9 @@ impl Convert {
     }
 
     fn payload(self, mut payload: Value) -> Value {
-        self.spell(&mut payload);
+        self.camel_case_fields(&mut payload);
         rename(&mut payload, "msg", "message");
-        let bare = !self.down && payload["kind"].is_string();
+        let bare = !self.to_old && payload["kind"].is_string();
         let found = PAYLOADS
             .into_iter()
             .find(|(field, kind)| if bare { payload["kind"] == *kind } else { !payload[field].is_null() });
@@ -86,56 +90,60 @@ impl Convert {
             "message" => self.message(&mut inner),
             _ => self.update(&mut inner, kind),
         }
-        if self.down && !self.is_proto() { inner } else { json!({field: inner}) }
+        if self.to_old && !self.is_proto() { inner } else { json!({field: inner}) }
     }
 
     fn task(self, task: &mut Value) {
-        self.tag(task, "task");
+        self.set_kind(task, "task");
         self.status(task);
         items_mut(task, "history").for_each(|message| self.message(message));
         items_mut(task, "artifacts").for_each(|artifact| self.parts(artifact));
     }
 
     fn update(self, update: &mut Value, kind: &str) {
-        self.tag(update, kind);
+        self.set_kind(update, kind);
         take(update, "final");
-        if self.down && !update["status"].is_null() {
+        if self.to_old && !update["status"].is_null() {
             set(update, "final", is_settled(update));
         }
         self.status(update);
-        update.get_mut("artifact").into_iter().for_each(|artifact| self.parts(artifact));
+        if let Some(artifact) = update.get_mut("artifact") {
+            self.parts(artifact);
+        }
     }
 
     fn status(self, holder: &mut Value) {
         let Some(status) = holder.get_mut("status") else { return };
         rename(status, "update", "message");
-        status.get_mut("message").into_iter().for_each(|message| self.message(message));
+        if let Some(message) = status.get_mut("message") {
+            self.message(message);
+        }
         let state = match (status["state"].as_str().unwrap_or("TASK_STATE_UNSPECIFIED"), self.is_proto()) {
-            (CANCELED, true) if self.down => PROTO_CANCELED.into(),
+            (CANCELED, true) if self.to_old => PROTO_CANCELED.into(),
             (PROTO_CANCELED, _) => CANCELED.into(),
-            ("TASK_STATE_UNSPECIFIED", false) if self.down => "unknown".into(),
+            ("TASK_STATE_UNSPECIFIED", false) if self.to_old => "unknown".into(),
             ("unknown", _) => "TASK_STATE_UNSPECIFIED".into(),
-            (state, _) => self.name("TASK_STATE_", state),
+            (state, _) => self.enum_name("TASK_STATE_", state),
         };
         set(status, "state", state);
     }
 
     fn message(self, message: &mut Value) {
-        self.tag(message, "message");
+        self.set_kind(message, "message");
         if let Some(role) = message["role"].as_str() {
-            set(message, "role", self.name("ROLE_", role));
+            set(message, "role", self.enum_name("ROLE_", role));
         }
         rename(message, "content", "parts");
         self.parts(message);
-        if self.down && self.is_proto() {
+        if self.to_old && self.is_proto() {
             rename(message, "parts", "content");
         }
     }
 
     fn parts(self, holder: &mut Value) {
-        self.spell(holder);
+        self.camel_case_fields(holder);
         items_mut(holder, "parts")
-            .for_each(|part| if self.down { self.old_part(part) } else { self.new_part(part) });
+            .for_each(|part| if self.to_old { self.old_part(part) } else { self.new_part(part) });
     }
 
     /// A file's fields in 1.0, and in this form of 0.3.
@@ -160,20 +168,22 @@ impl Convert {
             }
             set(part, "data", if self.is_proto() { json!({"data": data}) } else { data });
         }
-        self.tag(part, kind);
+        self.set_kind(part, kind);
     }
 
     fn new_part(self, part: &mut Value) {
         take(part, "kind");
         if let Some(mut file) = take(part, "file") {
-            self.spell(&mut file);
+            self.camel_case_fields(&mut file);
             // Some clients of HTTP+JSON write a file as JSON-RPC has it.
             if self.is_proto() {
                 rename(&mut file, "bytes", "fileWithBytes");
                 rename(&mut file, "uri", "fileWithUri");
             }
             for (new, old) in self.file_fields() {
-                take(&mut file, old).into_iter().for_each(|value| set(part, new, value));
+                if let Some(value) = take(&mut file, old) {
+                    set(part, new, value);
+                }
             }
         }
         if let Some(data) = take(part, "data") {
@@ -190,15 +200,15 @@ impl Convert {
         }
     }
 
-    fn tag(self, object: &mut Value, kind: &str) {
-        self.spell(object);
-        if self.down && !self.is_proto() { set(object, "kind", kind) } else { drop(take(object, "kind")) }
+    fn set_kind(self, object: &mut Value, kind: &str) {
+        self.camel_case_fields(object);
+        if self.to_old && !self.is_proto() { set(object, "kind", kind) } else { drop(take(object, "kind")) }
     }
 
     /// An enum's value: `input-required` in JSON, and `TASK_STATE_INPUT_REQUIRED` in ProtoJSON.
-    fn name(self, prefix: &str, name: &str) -> String {
+    fn enum_name(self, prefix: &str, name: &str) -> String {
         let bare = name.strip_prefix(prefix).unwrap_or(name);
-        if self.down && !self.is_proto() {
+        if self.to_old && !self.is_proto() {
             bare.to_lowercase().replace('_', "-")
         } else {
             format!("{prefix}{}", bare.to_uppercase().replace('-', "_"))
@@ -206,15 +216,20 @@ impl Convert {
     }
 
     /// ProtoJSON may spell its fields as the .proto file does.
-    fn spell(self, object: &mut Value) {
-        if let Some(fields) = object.as_object_mut().filter(|_| self.is_proto() && !self.down) {
+    fn camel_case_fields(self, object: &mut Value) {
+        if self.is_proto()
+            && !self.to_old
+            && let Some(fields) = object.as_object_mut()
+        {
             *fields = std::mem::take(fields).into_iter().map(|(name, value)| (camel(&name), value)).collect();
         }
     }
 }
 
 fn rename(object: &mut Value, from: &str, to: &str) {
-    take(object, from).into_iter().for_each(|value| set(object, to, value));
+    if let Some(value) = take(object, from) {
+        set(object, to, value);
+    }
 }
 
 #[cfg(test)]
@@ -383,11 +398,11 @@ mod tests {
 
     #[test]
     fn values_of_the_wrong_type_cause_no_panic() {
-        for junk in [json!(null), json!(1), json!("a"), json!([1]), json!({})] {
-            let parts = json!([junk, {"file": junk}, {"data": junk, "metadata": junk}]);
-            let task = json!({"status": junk, "history": [junk, {"parts": parts}], "artifacts": junk});
+        for wrong in [json!(null), json!(1), json!("a"), json!([1]), json!({})] {
+            let parts = json!([wrong, {"file": wrong}, {"data": wrong, "metadata": wrong}]);
+            let task = json!({"status": wrong, "history": [wrong, {"parts": parts}], "artifacts": wrong});
             for value in
-                [junk.clone(), json!({"task": task}), json!({"message": junk, "configuration": junk})]
+                [wrong.clone(), json!({"task": task}), json!({"message": wrong, "configuration": wrong})]
             {
                 for convert in Dialect::ALL
                     .into_iter()

@@ -92,7 +92,7 @@ async fn answer(service: Arc<Service>, target: Target, request: Request) -> Resu
         seen = target.look(true).await?;
     }
     match (seen.native(), &target) {
-        (Some(card), _) => native::Desk::new(service, target).answer(card, seen.away, request).await,
+        (Some(card), _) => native::Tasks::new(service, target).answer(card, seen.away, request).await,
         (None, Target::Peer(agent, to)) => deferred::Remote::new(agent, *to).answer(seen.away, request).await,
         (None, Target::Guest(..)) => Ok(target.tunnel(&request)),
     }

@@ -26,12 +26,19 @@ use crate::{
 };
 
 const RUNS_AT_ONCE: usize = 1024;
-/// Less than the agent keeps a conversation.
-const TALK: Duration = Duration::from_mins(25);
+/// Shorter than the time for which an agent keeps a conversation, so that no stale id is used.
+const CONVERSATION_TTL: Duration = Duration::from_mins(25);
 
 /// The tasks that are being worked on, by run.
 #[derive(Default)]
-pub(super) struct Running(Mutex<HashMap<u64, (watch::Receiver<Value>, CancellationToken)>>);
+pub(super) struct Running(Mutex<HashMap<u64, Run>>);
+
+#[derive(Clone)]
+struct Run {
+    /// The task as it is now, or null until it has been stored.
+    seen: watch::Receiver<Value>,
+    cancel: CancellationToken,
+}
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Row {
@@ -51,15 +58,16 @@ enum Reply {
     Receipt,
 }
 
+/// One caller's tasks at one agent.
 #[derive(Clone)]
-pub(super) struct Desk {
+pub(super) struct Tasks {
     service: Arc<Service>,
     target: Target,
     storage: Storage,
     space: String,
 }
 
-impl Desk {
+impl Tasks {
     pub(super) fn new(service: Arc<Service>, target: Target) -> Self {
         let (caller, agent) = target.pair();
         Self {
@@ -91,8 +99,8 @@ impl Desk {
             }
             Method::SubscribeToTask => return Ok(self.follow(id)),
             Method::ListTasks => {
-                let desk = &self;
-                let get = |id: String| async move { Ok(desk.load(&id).await?.task) }.boxed();
+                let tasks = &self;
+                let get = |id: String| async move { Ok(tasks.load(&id).await?.task) }.boxed();
                 self.index().list(&request, self.service.limits.body_bytes, &get).await?
             }
             _ => return Err(Fault::new(UNSUPPORTED, "this agent has no extended card")),
@@ -110,14 +118,14 @@ impl Desk {
             if running.len() >= RUNS_AT_ONCE {
                 return Err(Code::Overloaded.because("the node has too many A2A tasks running").into());
             }
-            running.insert(run, (seen, cancel.clone()));
+            running.insert(run, Run { seen, cancel: cancel.clone() });
         }
-        let (tell, told) = oneshot::channel();
+        let (send_id, task_id) = oneshot::channel();
         tokio::spawn(async move {
             let may_mail = request.returns_at_once();
             match self.open(run, &job, away, &request).await {
                 Ok(row) if row.run == run && row.mailed.is_none() => {
-                    drop(tell.send(Ok(row.task["id"].clone())));
+                    drop(send_id.send(Ok(row.task["id"].clone())));
                     progress.send_replace(row.task.clone());
                     let worked = cancel.run_until_cancelled(self.work(&job, &progress)).await;
                     let mut row = Row { task: progress.borrow().clone(), ..row };
@@ -135,22 +143,22 @@ impl Desk {
                     }
                     drop(self.save(row).await);
                 }
-                other => drop(tell.send(other.map(|row| row.task["id"].clone()))),
+                other => drop(send_id.send(other.map(|row| row.task["id"].clone()))),
             }
             self.service.running.0.lock().remove(&run);
         });
-        Ok(told.await.map_err(|error| Code::Internal.because(error))??.as_str().unwrap_or_default().into())
+        Ok(task_id.await.map_err(|error| Code::Internal.because(error))??.as_str().unwrap_or_default().into())
     }
 
     /// The row has this `run` only if the message is new.
     async fn open(&self, run: u64, job: &Job, away: bool, request: &Request) -> Result<Row, Fault> {
         let message = request.message().clone();
-        let goes_on = request.task_id().is_some();
+        let continues = request.task_id().is_some();
         let id = request
             .task_id()
             .map_or_else(|| task::derived_id(&[&self.space, &message["messageId"].to_string()]), Into::into);
         let mut fresh = Some(task::submitted(&id, &task::derived_id(&[&id]), &message));
-        if goes_on {
+        if continues {
             let task = self.load(&id).await?.task;
             if message.get("contextId").is_some_and(|context| *context != task["contextId"]) {
                 return Err(invalid("the `contextId` is not that of the task"));
@@ -162,13 +170,15 @@ impl Desk {
         };
         let new = message.clone();
         let change = move |row: Option<Row>| match row {
-            Some(mut row) if goes_on && state(&row.task) == INPUT_REQUIRED && heard(&row, &new).is_none() => {
+            Some(mut row)
+                if continues && state(&row.task) == INPUT_REQUIRED && heard(&row, &new).is_none() =>
+            {
                 let question = row.task["status"]["message"].clone();
                 [question, new].into_iter().for_each(|message| task::hear(&mut row.task, message));
                 set_status(&mut row.task, SUBMITTED, None);
                 Some(Row { run, mailed: None, ..row })
             }
-            row => row.filter(|row| goes_on || !row.may_retry).or(fresh.map(|task| Row {
+            row => row.filter(|row| continues || !row.may_retry).or(fresh.map(|task| Row {
                 task,
                 run,
                 mailed: None,
@@ -183,7 +193,7 @@ impl Desk {
             Some(_) => {}
         }
         // Mail cannot go on with a conversation.
-        if matches!(job, Job::Mail(_)) || (away && request.returns_at_once() && !goes_on) {
+        if matches!(job, Job::Mail(_)) || (away && request.returns_at_once() && !continues) {
             self.mail(job, &mut row).await?;
         }
         Ok(self.save(row.clone()).await.map(|()| row)?)
@@ -208,17 +218,21 @@ impl Desk {
             }
             Job::Words(text) | Job::Mail(text) => {
                 let context = task.borrow()["contextId"].to_string();
-                let talk = self.storage.get::<ConversationId>(&self.talks(), &context).await?;
-                let answer = self.target.ask(text, talk).await;
-                self.keep_talk(&context, answer.as_ref().ok()).await?;
+                let conversation =
+                    self.storage.get::<ConversationId>(&self.conversation_space(), &context).await?;
+                let answer = self.target.ask(text, conversation).await;
+                self.save_conversation(&context, answer.as_ref().ok()).await?;
                 answer.map(Some)
             }
         }
     }
 
-    async fn keep_talk(&self, context: &str, answer: Option<&Answer>) -> Result<()> {
-        let talk = answer.and_then(|answer| answer.conversation);
-        self.storage.update(&self.talks(), context, Some(TALK), move |_| talk).await.map(drop)
+    async fn save_conversation(&self, context: &str, answer: Option<&Answer>) -> Result<()> {
+        let conversation = answer.and_then(|answer| answer.conversation);
+        self.storage
+            .update(&self.conversation_space(), context, Some(CONVERSATION_TTL), move |_| conversation)
+            .await
+            .map(drop)
     }
 
     async fn mail(&self, job: &Job, row: &mut Row) -> Result<()> {
@@ -241,7 +255,7 @@ impl Desk {
         let read = async || self.storage.get::<Row>(&self.space, id).await?.ok_or_else(no_task);
         let mut row = read().await?;
         while !is_settled(&row.task) && row.mailed.is_none() {
-            if let Some((seen, _)) = self.run(row.run) {
+            if let Some(Run { seen, .. }) = self.run(row.run) {
                 let now = Some(seen.borrow().clone()).filter(|task| !task.is_null());
                 return Ok(Row { task: now.unwrap_or(row.task), ..row });
             }
@@ -272,7 +286,7 @@ impl Desk {
                 set_status(task, COMPLETED, None);
             }
             (Some(Ok(answer)), _) => {
-                self.keep_talk(&task["contextId"].to_string(), Some(&answer)).await?;
+                self.save_conversation(&task["contextId"].to_string(), Some(&answer)).await?;
                 conclude(task, answer);
             }
             (None, Reply::Receipt) if agent.sent(message).await?.state.reached(State::Delivered) => {
@@ -294,7 +308,7 @@ impl Desk {
                 self.save(row).await?;
             }
             (_, Some((message, _))) => deferred::withdraw(self.target.agent(), message).await?,
-            (Some((mut seen, cancel)), None) => {
+            (Some(Run { mut seen, cancel }), None) => {
                 cancel.cancel();
                 while seen.changed().await.is_ok() {}
             }
@@ -305,13 +319,13 @@ impl Desk {
 
     /// The task, and then each change of it until it has settled.
     fn follow(self, id: String) -> Events {
-        let next = async |(desk, id, before): (Self, String, Option<Row>)| {
+        let next = async |(tasks, id, before): (Self, String, Option<Row>)| {
             if before.as_ref().is_some_and(|row| is_settled(&row.task)) {
                 return Ok(None);
             }
             if let Some(row) = &before {
                 let changed = async {
-                    let Some((mut seen, _)) = desk.run(row.run) else { return row.mailed.is_none() };
+                    let Some(Run { mut seen, .. }) = tasks.run(row.run) else { return row.mailed.is_none() };
                     drop(seen.wait_for(|now| !now.is_null() && *now != row.task).await);
                     true
                 };
@@ -319,10 +333,10 @@ impl Desk {
                     tokio::time::sleep(deferred::POLL).await;
                 }
             }
-            let now = desk.load(&id).await?;
+            let now = tasks.load(&id).await?;
             let events = before
                 .map_or_else(|| vec![json!({"task": now.task})], |before| changes(&before.task, &now.task));
-            Ok::<_, Fault>(Some((stream::iter(events).map(Ok), (desk, id, Some(now)))))
+            Ok::<_, Fault>(Some((stream::iter(events).map(Ok), (tasks, id, Some(now)))))
         };
         stream::try_unfold((self, id, None), next).try_flatten().map(Event::from).boxed()
     }
@@ -338,7 +352,7 @@ impl Desk {
         save.await
     }
 
-    fn run(&self, run: u64) -> Option<(watch::Receiver<Value>, CancellationToken)> {
+    fn run(&self, run: u64) -> Option<Run> {
         self.service.running.0.lock().get(&run).cloned()
     }
 
@@ -347,7 +361,7 @@ impl Desk {
         Index::new(self.storage.clone(), caller, agent)
     }
 
-    fn talks(&self) -> String {
+    fn conversation_space(&self) -> String {
         format!("{} talks", self.space)
     }
 }

@@ -19,7 +19,7 @@ use tokio::{
 use super::{
     Events, Method, Request,
     caller::Caller,
-    errors::{self, junk, reused_id},
+    errors::{self, bad_response, reused_id},
     request::digest,
     task::{self, is_settled},
 };
@@ -106,7 +106,8 @@ impl Caller {
         }
         self.storage.put(SENT, &key, Some(REMEMBERED), Sent { digest, outcome: None }).await?;
         let mut events = self.pass(request.clone());
-        let first = events.next().await.and_then(Event::outcome).unwrap_or_else(|| Err(junk("it is empty")));
+        let first =
+            events.next().await.and_then(Event::outcome).unwrap_or_else(|| Err(bad_response("it is empty")));
         let caller = self.clone();
         let id = message["messageId"].clone();
         let noted = self.storage.write(move |rows| {

@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     api::FileBytes,
-    http::{event_stream, header_text, read_json},
+    http::{ServerEvent, event_stream, header_text, read_json},
     json::{set, take},
     tunnel::{self, Fault, INVALID_REQUEST, NO_METHOD, NOT_JSON},
 };
@@ -66,7 +66,7 @@ pub(crate) async fn serve(
         {
             return Ok(cacheable(
                 &head.headers,
-                dress(&target, &front, &target.card().await?, !version.starts_with('1')),
+                served_card(&target, &front, &target.card().await?, !version.starts_with('1')),
             ));
         }
         if is_not_json(&head.headers) {
@@ -82,7 +82,7 @@ pub(crate) async fn serve(
             return Err(Fault::new(VERSION, "this endpoint speaks A2A 1.0 and 0.3"));
         }
         let mut request = Request::new(method, Convert::from(writer.dialect).params(method, params));
-        writer.file_bytes = said_file_bytes(&head.headers)?;
+        writer.file_bytes = declared_file_bytes(&head.headers)?;
         writer.files().read(&mut request.params).map_err(|cause| Fault::new(CONTENT_TYPE, cause))?;
         request.extensions = extensions(&head.headers);
         // Outsiders behind one address cannot be told apart, so each must know what it asks for.
@@ -96,7 +96,7 @@ pub(crate) async fn serve(
         if !method.streams() {
             let mut result = tunnel::first(events).await?;
             if method == Method::GetExtendedAgentCard {
-                result = dress(&target, &front, &result, writer.dialect.is_old());
+                result = served_card(&target, &front, &result, writer.dialect.is_old());
             }
             let result = writer.encode_files(result)?;
             let kind = [(header::CONTENT_TYPE, media_type(writer.dialect, &head.headers))];
@@ -109,7 +109,7 @@ pub(crate) async fn serve(
         let writer = writer.clone();
         Ok(event_stream(outcomes.map(move |outcome| {
             let (status, body) = writer.write(method, outcome);
-            (!status.is_success(), body.to_string())
+            ServerEvent { is_error: !status.is_success(), json: body.to_string() }
         })))
     };
     answered.await.unwrap_or_else(|fault: Fault| {
@@ -118,7 +118,9 @@ pub(crate) async fn serve(
             status = StatusCode::BAD_GATEWAY;
         } else if !writer.dialect.is_rpc() && is_not_json(&head.headers) {
             status = StatusCode::UNSUPPORTED_MEDIA_TYPE;
-            body.get_mut("error").into_iter().for_each(|error| set(error, "code", status.as_u16()));
+            if let Some(error) = body.get_mut("error") {
+                set(error, "code", status.as_u16());
+            }
         }
         (status, Json(body)).into_response()
     })
@@ -188,14 +190,17 @@ fn read_rest(
     let found = METHODS.into_iter().find_map(matching).filter(|_| !path.contains("/pushNotificationConfigs"));
     let (method, id) = found.ok_or_else(|| unknown(path))?;
     let mut params = body.unwrap_or_else(|| json!(query));
-    id.into_iter().for_each(|id| set(&mut params, "id", id));
+    if let Some(id) = id {
+        set(&mut params, "id", id);
+    }
     Ok((method, params))
 }
 
 fn unknown(name: &str) -> Fault {
-    match name.to_lowercase().contains("pushnotificationconfig") {
-        true => Fault::new(NO_PUSH, "push notifications are not supported"),
-        false => Fault::new(NO_METHOD, "Method not found"),
+    if name.to_lowercase().contains("pushnotificationconfig") {
+        Fault::new(NO_PUSH, "push notifications are not supported")
+    } else {
+        Fault::new(NO_METHOD, "Method not found")
     }
 }
 
@@ -209,13 +214,13 @@ fn media_type(dialect: Dialect, headers: &HeaderMap) -> &'static str {
     }
 }
 
-/// A form is what curl says by default.
+/// A form passes as JSON, since that is the content type which curl sends by default.
 fn is_not_json(headers: &HeaderMap) -> bool {
     header_text(headers, "content-type")
         .is_some_and(|kind| !kind.contains("json") && !kind.contains("form-urlencoded"))
 }
 
-fn said_file_bytes(headers: &HeaderMap) -> Result<Option<FileBytes>, Fault> {
+fn declared_file_bytes(headers: &HeaderMap) -> Result<Option<FileBytes>, Fault> {
     let said = header_text(headers, file_bytes::HEADER).map(|word| crate::json::read(&word.into()));
     said.transpose().map_err(|_| invalid("the header `Keryx-File-Bytes` must be `once` or `twice`"))
 }
@@ -226,7 +231,7 @@ fn extensions(headers: &HeaderMap) -> Option<String> {
 }
 
 /// Only its own node can sign for an agent.
-fn dress(target: &Target, front: &Front, card: &Value, old: bool) -> Value {
+fn served_card(target: &Target, front: &Front, card: &Value, old: bool) -> Value {
     card::served(card, front, Some(target.agent()).filter(|agent| agent.did() == target.pair().1), old)
 }
 
@@ -237,8 +242,9 @@ fn cacheable(headers: &HeaderMap, card: Value) -> Response {
         (header::CACHE_CONTROL, "private, max-age=60"),
         (header::VARY, "A2A-Version"),
     ];
-    match header_text(headers, "if-none-match") == Some(&tag) {
-        true => (StatusCode::NOT_MODIFIED, caching).into_response(),
-        false => (caching, Json(card)).into_response(),
+    if header_text(headers, "if-none-match") == Some(&tag) {
+        (StatusCode::NOT_MODIFIED, caching).into_response()
+    } else {
+        (caching, Json(card)).into_response()
     }
 }

@@ -35,10 +35,16 @@ const MOST_FETCHES: usize = 2;
 
 struct Server {
     node: Node,
-    /// By agent, origin and id.
-    conversations: Mutex<LruCache<(String, Origin, String), Conversation>>,
+    conversations: Mutex<LruCache<ConversationKey, Conversation>>,
     /// For each origin alone, since SHA-1 collisions can be made.
     documents: Mutex<LruCache<(Origin, Sha1), Arc<Document>>>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct ConversationKey {
+    agent: String,
+    origin: Origin,
+    id: String,
 }
 
 #[derive(Clone)]
@@ -57,22 +63,25 @@ enum Topic {
 }
 
 /// Agora sends most failures with status 200.
-struct Failure(StatusCode, Error);
+struct Failure {
+    status: StatusCode,
+    error: Error,
+}
 
 type Reply = Result<Json<Value>, Failure>;
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self(StatusCode::OK, error)
+        Self { status: StatusCode::OK, error }
     }
 }
 
 impl IntoResponse for Failure {
     /// The draft reads `error`, and the library `message`.
     fn into_response(self) -> Response {
-        let message = self.1.message();
-        let code = self.1.code();
-        (self.0, Json(json!({"status": "failure", "error": message, "message": message, "code": code})))
+        let message = self.error.message();
+        let code = self.error.code();
+        (self.status, Json(json!({"status": "failure", "error": message, "message": message, "code": code})))
             .into_response()
     }
 }
@@ -86,7 +95,7 @@ pub(crate) fn router(node: Node) -> Router {
     Router::new()
         .route("/agora/{agent}", post(open))
         .route("/agora/{agent}/", post(open))
-        .route("/agora/{agent}/conversations/{id}", post(go_on).delete(close))
+        .route("/agora/{agent}/conversations/{id}", post(continue_conversation).delete(close))
         .route("/agora/{agent}/.wellknown", listing(BASE64))
         .route("/agora/{agent}/wellknown", listing(HEXLOWER))
         .with_state(Arc::new(Server { node, conversations, documents }))
@@ -122,10 +131,12 @@ async fn open(
         hash => Topic::Document(server.document(&guest, &origin, hash, &request["protocolSources"]).await?),
     };
     let id = (request["multiround"] == true).then(|| HEXLOWER.encode(&rand::random::<[u8; 16]>()));
-    server.round(&guest, id.map(|id| (agent, origin, id)), (topic, None), &request["body"]).await
+    server
+        .round(&guest, id.map(|id| ConversationKey { agent, origin, id }), topic, None, &request["body"])
+        .await
 }
 
-async fn go_on(
+async fn continue_conversation(
     State(server): State<Arc<Server>>,
     Path((agent, id)): Path<(String, String)>,
     Extension(origin): Extension<Origin>,
@@ -134,13 +145,14 @@ async fn go_on(
 ) -> Reply {
     let guest = server.guest(&agent, &origin, &head)?;
     let request = server.read(body).await?;
-    let key = (agent, origin, id);
-    let unknown = || Failure(StatusCode::NOT_FOUND, Code::NotFound.because("Conversation not found"));
+    let key = ConversationKey { agent, origin, id };
+    let unknown =
+        || Failure { status: StatusCode::NOT_FOUND, error: Code::NotFound.because("Conversation not found") };
     let conversation = server.conversations.lock().get(&key).cloned().ok_or_else(unknown)?;
     if conversation.expires < SystemTime::now() {
         return Err(Code::Expired.because("Conversation expired").into());
     }
-    server.round(&guest, Some(key), (conversation.topic, conversation.id), &request["body"]).await
+    server.round(&guest, Some(key), conversation.topic, conversation.id, &request["body"]).await
 }
 
 /// The library raises an error unless this succeeds.
@@ -150,7 +162,7 @@ async fn close(
     Extension(origin): Extension<Origin>,
 ) -> Reply {
     let guest = server.guest(&agent, &origin, &HeaderMap::new())?;
-    let closed = server.conversations.lock().remove(&(agent, origin, id));
+    let closed = server.conversations.lock().remove(&ConversationKey { agent, origin, id });
     closed.and_then(|conversation| conversation.id).inspect(|id| guest.end(*id));
     Ok(Json(json!({"status": "success"})))
 }
@@ -159,20 +171,20 @@ impl Server {
     fn guest(&self, agent: &str, origin: &Origin, head: &HeaderMap) -> Result<Guest, Failure> {
         match guest::admit(&self.node, agent, origin, head) {
             Ok((_, guest)) => Ok(guest),
-            Err(error) => Err(Failure(StatusCode::NOT_FOUND, error)),
+            Err(error) => Err(Failure { status: StatusCode::NOT_FOUND, error }),
         }
     }
 
     /// When there is no room, one that has expired goes, or else the oldest of the origin that has the most.
-    fn keep(&self, key: (String, Origin, String), conversation: Conversation) {
+    fn keep(&self, key: ConversationKey, conversation: Conversation) {
         let mut all = self.conversations.lock();
         if all.len() >= REMEMBERED && !all.contains_key(&key) {
             let mut counts = HashMap::<Origin, usize>::new();
-            for ((_, origin, _), _) in all.iter() {
+            for (ConversationKey { origin, .. }, _) in all.iter() {
                 *counts.entry(*origin).or_default() += 1;
             }
             let now = SystemTime::now();
-            let first = all.iter().min_by_key(|((_, origin, _), kept)| {
+            let first = all.iter().min_by_key(|(ConversationKey { origin, .. }, kept)| {
                 (kept.expires >= now, Reverse(counts.get(origin)), kept.expires)
             });
             if let Some(first) = first.map(|(key, _)| key.clone()) {
@@ -184,16 +196,15 @@ impl Server {
 
     async fn read(&self, body: Body) -> Result<Value, Failure> {
         let invalid = |error: Error| match error.code() {
-            Code::Timeout => Failure(StatusCode::REQUEST_TIMEOUT, error),
-            Code::TooLarge => Failure(StatusCode::PAYLOAD_TOO_LARGE, error),
-            _ => Failure(StatusCode::BAD_REQUEST, error),
+            Code::Timeout => Failure { status: StatusCode::REQUEST_TIMEOUT, error },
+            Code::TooLarge => Failure { status: StatusCode::PAYLOAD_TOO_LARGE, error },
+            _ => Failure { status: StatusCode::BAD_REQUEST, error },
         };
         let request = read_json(self.node.limits(), body).await.map_err(invalid)?.unwrap_or_default();
-        match request["body"].is_null() {
-            true => {
-                Err(invalid(Code::InvalidInput.because("the request must be a JSON object with a `body`")))
-            }
-            false => Ok(request),
+        if request["body"].is_null() {
+            Err(invalid(Code::InvalidInput.because("the request must be a JSON object with a `body`")))
+        } else {
+            Ok(request)
         }
     }
 
@@ -250,8 +261,9 @@ impl Server {
     async fn round(
         &self,
         guest: &Guest,
-        key: Option<(String, Origin, String)>,
-        (topic, id): (Topic, Option<ConversationId>),
+        key: Option<ConversationKey>,
+        topic: Topic,
+        id: Option<ConversationId>,
         body: &Value,
     ) -> Reply {
         let text = body.as_str().map_or_else(|| body.to_string(), str::to_owned);
@@ -277,7 +289,7 @@ impl Server {
         match key {
             Some(key) => {
                 let expires = SystemTime::now() + IDLE;
-                reply["conversationId"] = key.2.as_str().into();
+                reply["conversationId"] = key.id.as_str().into();
                 reply["conversationExpires"] =
                     expires.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs().into();
                 self.keep(key, Conversation { topic, id: next, expires });

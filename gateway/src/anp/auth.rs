@@ -15,14 +15,16 @@ use tokio::sync::Semaphore;
 
 use super::{
     CREDENTIAL, Service,
-    signature::{self, Flaw, Signature},
+    signature::{self, AuthError, Signature},
 };
 use crate::http::{Failure, bearer, header_text, new_secret};
 
 const SEEN: &str = "anp.signatures";
-const USED: Flaw = Flaw("invalid_nonce", "this signature has been used");
-const FORGOTTEN: Flaw =
-    Flaw("invalid_nonce", "the server was just restored from a backup; sign again in a minute");
+const USED: AuthError = AuthError { code: "invalid_nonce", cause: "this signature has been used" };
+const FORGOTTEN: AuthError = AuthError {
+    code: "invalid_nonce",
+    cause: "the server was just restored from a backup; sign again in a minute",
+};
 const TOKEN_LIFE: Duration = Duration::from_hours(1);
 const TOKENS: usize = 4096;
 /// Outsiders choose these fetches, so they get only a part of those that the node makes at once.
@@ -30,22 +32,29 @@ const RESOLVING: usize = 24;
 
 /// The tokens that have been issued. One that is forgotten costs its holder a signature.
 pub(super) struct Tokens {
-    issued: Mutex<LruCache<Hash, (String, Did, Instant)>>,
+    issued: Mutex<LruCache<Hash, Issued>>,
     /// The latest signatures. Those that were refused, or brought a message, are not on disk.
     seen: Mutex<LruCache<Hash, ()>>,
     resolving: Semaphore,
+}
+
+#[derive(Clone)]
+struct Issued {
+    key_id: String,
+    key: Did,
+    at: Instant,
 }
 
 /// The DID that has authenticated a request.
 pub(super) struct Sender {
     name: WebDid,
     key: Did,
-    /// The signature and what tells it from others, unless a token stood for it.
+    /// The signature and its id, unless the request had a token instead.
     signed: Option<(Hash, Signature)>,
 }
 
 pub(super) enum Refusal {
-    Unauthentic(Flaw),
+    Unauthentic(AuthError),
     Failed(Error),
 }
 
@@ -59,47 +68,58 @@ impl Default for Tokens {
     }
 }
 
-/// The name and the key behind a key's id. Why there is none would tell what other hosts answer.
-pub(super) async fn key(service: &Service, key_id: &str) -> Result<(WebDid, Did), Flaw> {
+/// Resolves a key's id to its name and key. The error is vague, so that callers cannot probe other hosts.
+pub(super) async fn key(service: &Service, key_id: &str) -> Result<(WebDid, Did), AuthError> {
     if WebDid::has_foreign_fingerprint(key_id) {
-        return Err(Flaw(
-            "invalid_did",
-            "the DID's fingerprint cannot be checked: only e1_ (Ed25519) is supported, not k1_ (secp256k1) or another",
-        ));
+        return Err(AuthError {
+            code: "invalid_did",
+            cause: "the DID's fingerprint cannot be checked: only e1_ (Ed25519) is supported, not k1_ (secp256k1) or another",
+        });
     }
     let _turn = service.tokens.resolving.acquire().await;
     service.node.web_key(key_id).await.map_err(|error| {
         tracing::debug!(error = ?error.message(), "an ANP caller's DID was not resolved");
         match error.code() {
-            Code::Revoked => Flaw("invalid_did", "the DID is deactivated"),
-            _ => Flaw(
-                "invalid_did",
-                "the DID's document was not fetched, or lists no such Ed25519 key for authentication",
-            ),
+            Code::Revoked => AuthError { code: "invalid_did", cause: "the DID is deactivated" },
+            _ => AuthError {
+                code: "invalid_did",
+                cause: "the DID's document was not fetched, or lists no such Ed25519 key for authentication",
+            },
         }
     })
 }
 
-pub(super) async fn sender(service: &Service, head: &Parts, body: &[u8]) -> Result<Sender, Flaw> {
+pub(super) async fn sender(service: &Service, head: &Parts, body: &[u8]) -> Result<Sender, AuthError> {
     let Some(signature) = Signature::of_request(&service.public_url, head, body, Timestamp::now())? else {
         return by_token(service, bearer(&head.headers)).await;
     };
     let (name, key) = key(service, &signature.key_id).await?;
     let id = signature.check(key)?;
-    service.tokens.seen.lock().insert(id, ()).map_or(Ok(()), |()| Err(USED))?;
+    if service.tokens.seen.lock().insert(id, ()).is_some() {
+        return Err(USED);
+    }
     Ok(Sender { name, key, signed: Some((id, signature)) })
 }
 
 /// The DID's document is checked for each request, so a token ends with its key.
-async fn by_token(service: &Service, token: &str) -> Result<Sender, Flaw> {
+async fn by_token(service: &Service, token: &str) -> Result<Sender, AuthError> {
     if token.is_empty() {
-        return Err(Flaw("invalid_request", "sign the request as in RFC 9421, with a did:wba or a did:web"));
+        return Err(AuthError {
+            code: "invalid_request",
+            cause: "sign the request as in RFC 9421, with a did:wba or a did:web",
+        });
     }
-    let void = Flaw("invalid_access_token", "the token is unknown or has expired; sign the request");
+    let invalid_token = AuthError {
+        code: "invalid_access_token",
+        cause: "the token is unknown or has expired; sign the request",
+    };
     let issued = service.tokens.issued.lock().get(&Hash::of(token.as_bytes())).cloned();
-    let (key_id, was, _) = issued.filter(|(.., since)| since.elapsed() < TOKEN_LIFE).ok_or(void)?;
-    let (name, key) = key(service, &key_id).await?;
-    (key == was).then_some(Sender { name, key, signed: None }).ok_or(void)
+    let issued = issued.filter(|issued| issued.at.elapsed() < TOKEN_LIFE).ok_or(invalid_token)?;
+    let (name, key) = key(service, &issued.key_id).await?;
+    if key != issued.key {
+        return Err(invalid_token);
+    }
+    Ok(Sender { name, key, signed: None })
 }
 
 /// The credential that came with a request.
@@ -128,20 +148,19 @@ impl Sender {
             return Err(USED.into());
         }
         let token = new_secret();
-        service
-            .tokens
-            .issued
-            .lock()
-            .insert(Hash::of(token.as_bytes()), (signature.key_id, self.key, Instant::now()));
+        service.tokens.issued.lock().insert(
+            Hash::of(token.as_bytes()),
+            Issued { key_id: signature.key_id, key: self.key, at: Instant::now() },
+        );
         let info =
             format!("access_token=\"{token}\", token_type=\"Bearer\", expires_in={}", TOKEN_LIFE.as_secs());
         Ok((guest, info.try_into().ok()))
     }
 }
 
-impl From<Flaw> for Refusal {
-    fn from(flaw: Flaw) -> Self {
-        Self::Unauthentic(flaw)
+impl From<AuthError> for Refusal {
+    fn from(error: AuthError) -> Self {
+        Self::Unauthentic(error)
     }
 }
 
@@ -153,8 +172,8 @@ impl From<Error> for Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        let Flaw(code, cause) = match self {
-            Self::Unauthentic(flaw) => flaw,
+        let AuthError { code, cause } = match self {
+            Self::Unauthentic(error) => error,
             Self::Failed(error) => return Failure(error).into_response(),
         };
         let headers = [

@@ -171,9 +171,10 @@ impl Client {
         urls.truncate(MOST_AGENTS);
         let read: Vec<_> = urls.into_iter().map(|url| self.describe_for(url, &first)).collect();
         let read: Vec<_> = stream::iter(read).buffered(AT_ONCE).collect().await;
-        match read.iter().any(Result::is_ok) {
-            true => Ok(read.into_iter().flatten().collect()),
-            false => read.into_iter().collect(),
+        if read.iter().any(Result::is_ok) {
+            Ok(read.into_iter().flatten().collect())
+        } else {
+            read.into_iter().collect()
         }
     }
 

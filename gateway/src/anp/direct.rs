@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{
     Service, auth,
     rpc::{self, failure, fault},
-    signature::{self, Flaw, Signature},
+    signature::{self, AuthError, Signature},
 };
 use crate::tunnel::Fault;
 
@@ -143,7 +143,7 @@ async fn origin(
     sender: &str,
 ) -> Result<(WebDid, Did), Fault> {
     let proof = &params["auth"]["origin_proof"];
-    let flawed = |Flaw(_, cause)| fault(rpc::ORIGIN_PROOF, cause);
+    let bad_proof = |AuthError { cause, .. }| fault(rpc::ORIGIN_PROOF, cause);
     let signed = jcs::to_vec(&json!({"method": SEND, "meta": params["meta"], "body": params["body"]}));
     let digest = signature::digest(&signed.map_err(|error| fault(rpc::ORIGIN_PROOF, error))?);
     if params["auth"]["scheme"] != "anp-rfc9421-origin-proof-v1" || proof["contentDigest"] != digest.as_str()
@@ -162,10 +162,10 @@ async fn origin(
         Timestamp::now(),
         value,
     )
-    .map_err(flawed)?;
+    .map_err(bad_proof)?;
     if signature.key_id.split_once('#').is_none_or(|(did, _)| did != sender) {
         return Err(fault(rpc::ORIGIN_DID, "the origin proof's key is not sender_did's"));
     }
-    let (name, key) = auth::key(service, &signature.key_id).await.map_err(flawed)?;
-    signature.check(key).map(|_| (name, key)).map_err(flawed)
+    let (name, key) = auth::key(service, &signature.key_id).await.map_err(bad_proof)?;
+    signature.check(key).map(|_| (name, key)).map_err(bad_proof)
 }

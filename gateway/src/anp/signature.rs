@@ -13,9 +13,13 @@ const EARLIEST_SECS: i64 = 60;
 pub(super) const WINDOW: std::time::Duration =
     std::time::Duration::from_secs((OLDEST_SECS + EARLIEST_SECS + 1) as u64);
 
-/// ANP's name for why a request is not authentic, and a sentence of our own.
+/// Why a request is not authentic.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Flaw(pub(super) &'static str, pub(super) &'static str);
+pub(super) struct AuthError {
+    /// ANP's name for it.
+    pub(super) code: &'static str,
+    pub(super) cause: &'static str,
+}
 
 /// A signature that is in date and covers what it must. It has not been checked against a key.
 pub(super) struct Signature {
@@ -32,7 +36,7 @@ impl Signature {
         head: &Parts,
         body: &[u8],
         now: Timestamp,
-    ) -> Result<Option<Self>, Flaw> {
+    ) -> Result<Option<Self>, AuthError> {
         let field = |name: &str| {
             let lines: Vec<_> = head
                 .headers
@@ -52,7 +56,10 @@ impl Signature {
             None => body.is_empty(),
         };
         if !digest_matches {
-            return Err(Flaw("invalid_content_digest", "Content-Digest must have the body's SHA-256"));
+            return Err(AuthError {
+                code: "invalid_content_digest",
+                cause: "Content-Digest must have the body's SHA-256",
+            });
         }
         // The operator's URL counts and not the Host header, so a request signed for another server fails here.
         let target = format!("{public_url}{}", head.uri.path_and_query().map_or("", |rest| rest.as_str()));
@@ -80,8 +87,8 @@ impl Signature {
         required: &[&str],
         now: Timestamp,
         value: impl Fn(&str) -> Option<String>,
-    ) -> Result<Self, Flaw> {
-        let malformed = Flaw("invalid_request", "the signature's fields are malformed");
+    ) -> Result<Self, AuthError> {
+        let malformed = AuthError { code: "invalid_request", cause: "the signature's fields are malformed" };
         let parse = |field: &str| Parser::new(field).parse::<Dictionary>().map_err(|_| malformed);
         let (label, entry) = parse(input)?.into_iter().next().ok_or(malformed)?;
         let signatures = parse(signature)?;
@@ -96,10 +103,10 @@ impl Signature {
         if !required.iter().all(|name| names.contains(name))
             || names.iter().enumerate().any(|(at, name)| names[..at].contains(name))
         {
-            return Err(Flaw(
-                "invalid_request",
-                "the signature must cover @method, @target-uri, and with a body content-digest",
-            ));
+            return Err(AuthError {
+                code: "invalid_request",
+                cause: "the signature must cover @method, @target-uri, and with a body content-digest",
+            });
         }
         let text =
             |name: &str| covered.params.get(name).and_then(BareItem::as_string).map(|text| text.as_str());
@@ -109,10 +116,16 @@ impl Signature {
         if !(now - OLDEST_SECS..=now + EARLIEST_SECS).contains(&created)
             || number("expires").is_some_and(|expires| expires < now)
         {
-            return Err(Flaw("invalid_timestamp", "the signature is out of date; check the clocks"));
+            return Err(AuthError {
+                code: "invalid_timestamp",
+                cause: "the signature is out of date; check the clocks",
+            });
         }
         if text("alg").is_some_and(|name| name != "ed25519") {
-            return Err(Flaw("invalid_verification_method", "only Ed25519 is supported"));
+            return Err(AuthError {
+                code: "invalid_verification_method",
+                cause: "only Ed25519 is supported",
+            });
         }
         let lines = names
             .iter()
@@ -132,12 +145,13 @@ impl Signature {
         self.created <= seconds(time) + EARLIEST_SECS
     }
 
-    /// Returns what tells this signature from any other.
-    pub(super) fn check(&self, key: Did) -> Result<Hash, Flaw> {
+    /// Returns an id for the signature, by which a replay is recognised.
+    pub(super) fn check(&self, key: Did) -> Result<Hash, AuthError> {
         let holds = key.signed(self.base.as_bytes(), &self.bytes);
-        holds
-            .then(|| Hash::of(self.base.as_bytes()))
-            .ok_or(Flaw("invalid_signature", "the signature is not valid for this URL and key"))
+        holds.then(|| Hash::of(self.base.as_bytes())).ok_or(AuthError {
+            code: "invalid_signature",
+            cause: "the signature is not valid for this URL and key",
+        })
     }
 }
 
@@ -236,7 +250,7 @@ mod tests {
         let signature = Signature::of_request(server, head, body, now);
         match signature.and_then(|signature| signature.unwrap().check(key().did())) {
             Ok(_) => "ok",
-            Err(Flaw(code, _)) => code,
+            Err(AuthError { code, .. }) => code,
         }
     }
 
@@ -259,7 +273,7 @@ mod tests {
         let signature = Signature::read(input, signature, &[], at(0), value).unwrap();
         assert_eq!(signature.key_id, "test-key-ed25519");
         signature.check(key().did()).unwrap();
-        let Flaw(code, _) = signature.check(AgentKey::from_seed(&[1; 32]).did()).unwrap_err();
+        let AuthError { code, .. } = signature.check(AgentKey::from_seed(&[1; 32]).did()).unwrap_err();
         assert_eq!(code, "invalid_signature");
     }
 

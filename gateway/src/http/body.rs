@@ -16,7 +16,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::io::StreamReader;
 
 /// A body that is held in memory must have come whole by then. A file, which may come from a pipe, need not.
-const UPLOAD: Duration = Duration::from_secs(30);
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(30);
 /// What is read of a body that its handler did not want, to keep the connection.
 const UNREAD_BYTES: usize = 1 << 20;
 const UNREAD_WAIT: Duration = Duration::from_secs(1);
@@ -31,7 +31,7 @@ pub(crate) async fn read_api_body(limits: &Limits, body: Body) -> Result<Vec<u8>
     let mut bytes = Vec::with_capacity(body_bytes.min(body.size_hint().lower() as usize) + 32);
     let mut reader = body_reader(body);
     let largest = largest_api_request(limits);
-    let read = in_time((&mut reader).take(largest as u64 + 1).read_to_end(&mut bytes)).await?;
+    let read = with_upload_timeout((&mut reader).take(largest as u64 + 1).read_to_end(&mut bytes)).await?;
     read.map_err(|error| Code::InvalidInput.because(error))?;
     if bytes.len() > largest {
         drain(reader).await;
@@ -53,7 +53,7 @@ pub(crate) async fn read_json(limits: &Limits, body: Body) -> Result<Option<serd
 }
 
 pub(crate) async fn read_body(limits: &Limits, body: Body) -> Result<Bytes> {
-    in_time(to_bytes(body, limits.body_bytes)).await?.map_err(|_| {
+    with_upload_timeout(to_bytes(body, limits.body_bytes)).await?.map_err(|_| {
         Code::TooLarge
             .because(format_args!("a request has at most {} bytes (limits.body_bytes)", limits.body_bytes))
     })
@@ -66,7 +66,7 @@ pub(crate) fn body_reader(body: Body) -> impl AsyncRead + Unpin {
 /// Reads the rest of a refused request. A client that is still writing would otherwise see a broken
 /// connection in place of the error.
 pub(crate) async fn drain(mut body: impl AsyncRead + Unpin) {
-    let _ = in_time(tokio::io::copy(&mut body, &mut tokio::io::sink())).await;
+    let _ = with_upload_timeout(tokio::io::copy(&mut body, &mut tokio::io::sink())).await;
 }
 
 /// An answer may be ready before its request's body has come. Hyper would then close the connection
@@ -91,7 +91,8 @@ pub(super) async fn read_to_the_end(request: Request, next: Next) -> Response {
     response
 }
 
-async fn in_time<T>(reading: impl Future<Output = T>) -> Result<T> {
-    let late = |_| Code::Timeout.because(format_args!("the request's body did not come within {UPLOAD:?}"));
-    tokio::time::timeout(UPLOAD, reading).await.map_err(late)
+async fn with_upload_timeout<T>(reading: impl Future<Output = T>) -> Result<T> {
+    let late =
+        |_| Code::Timeout.because(format_args!("the request's body did not come within {UPLOAD_TIMEOUT:?}"));
+    tokio::time::timeout(UPLOAD_TIMEOUT, reading).await.map_err(late)
 }

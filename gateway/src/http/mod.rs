@@ -16,11 +16,11 @@ pub(crate) use body::{
 };
 use keryx_node::Trace;
 pub(crate) use reply::{
-    Failure, LINES, Replies, Reply, cut_off, event_stream, is_failure, lines, list, read_lines,
+    Failure, LINES, Replies, Reply, ServerEvent, cut_off, event_stream, is_failure, lines, list, read_lines,
 };
 pub(crate) use secret::{bearer, is_secret, new_secret, unauthorized};
-pub(crate) use server::{Audience, Listener, Origin, Server};
-pub(crate) use tls::Tls;
+pub(crate) use server::{ConnectionLimits, Listener, Origin, Server};
+pub(crate) use tls::{Tls, TlsFiles};
 
 pub(crate) const TRACEPARENT: &str = "traceparent";
 

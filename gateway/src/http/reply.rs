@@ -117,12 +117,18 @@ pub(crate) fn cut_off(response: Response, ended: impl Future<Output = ()> + Send
     })
 }
 
-/// Each event is one line of JSON, with whether it is an error.
-pub(crate) fn event_stream(events: impl Stream<Item = (bool, String)> + Send + 'static) -> Response {
+/// A server-sent event.
+pub(crate) struct ServerEvent {
+    pub(crate) is_error: bool,
+    /// One line.
+    pub(crate) json: String,
+}
+
+pub(crate) fn event_stream(events: impl Stream<Item = ServerEvent> + Send + 'static) -> Response {
     let frames = stream::unfold(events.boxed(), async |mut events| {
         let frame = match tokio::time::timeout(KEEP_ALIVE, events.next()).await {
-            Ok(Some((true, json))) => format!("event: error\ndata: {json}\n\n"),
-            Ok(Some((false, json))) => format!("data: {json}\n\n"),
+            Ok(Some(ServerEvent { is_error: true, json })) => format!("event: error\ndata: {json}\n\n"),
+            Ok(Some(ServerEvent { is_error: false, json })) => format!("data: {json}\n\n"),
             Ok(None) => return None,
             Err(_) => ":\n\n".into(),
         };

@@ -37,19 +37,19 @@ use tokio_util::{either::Either, sync::CancellationToken, task::AbortOnDropHandl
 
 use super::{Tls, body::read_to_the_end};
 
-/// Also how long an idle connection is kept.
-const HEADERS: Duration = Duration::from_secs(30);
+/// How long a client has to send a request's headers, and so how long an idle connection is kept.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// How long requests in progress get to hear that the node is stopping.
-const LAST_ANSWERS: Duration = Duration::from_millis(500);
+const SHUTDOWN_GRACE: Duration = Duration::from_millis(500);
 
-/// What a listener's clients may take.
+/// The limits on a listener's connections.
 #[derive(Clone, Copy)]
-pub(crate) struct Audience {
+pub(crate) struct ConnectionLimits {
     connections: usize,
     per_origin: usize,
     /// Ends a client that never reads its response.
-    longest: Duration,
+    lifetime: Duration,
 }
 
 pub(crate) struct Listener {
@@ -57,7 +57,7 @@ pub(crate) struct Listener {
     /// The URL that its clients use.
     pub(crate) url: String,
     pub(crate) tls: Option<Tls>,
-    pub(crate) audience: Audience,
+    pub(crate) limits: ConnectionLimits,
 }
 
 /// A listener, being served. Dropping it breaks its connections off.
@@ -78,25 +78,27 @@ struct Connection {
 }
 
 /// A response's body, which keeps its connection from counting as idle.
-struct Answer {
+struct TrackedBody {
     body: Body,
     _user: Arc<()>,
 }
 
-impl Audience {
+impl ConnectionLimits {
     pub(crate) const ANYONE: Self =
-        Self { connections: 256, per_origin: 64, longest: Duration::from_mins(30) };
+        Self { connections: 256, per_origin: 64, lifetime: Duration::from_mins(30) };
     /// Programs on this machine share one address, and follow an inbox for as long as they run.
-    pub(crate) const LOCAL: Self = Self { connections: 4096, per_origin: 4096, longest: Duration::MAX };
+    pub(crate) const LOCAL: Self = Self { connections: 4096, per_origin: 4096, lifetime: Duration::MAX };
 
     /// Which of `open`, oldest first, must go if they are too many: of the origin that has the most, the oldest
     /// idle one. Refusing the newest would let silent connections keep everyone out.
-    fn surplus(&self, open: &[Connection]) -> Option<usize> {
+    fn connection_to_drop(&self, open: &[Connection]) -> Option<usize> {
         if open.len() <= self.per_origin {
             return None;
         }
         let mut totals = HashMap::<Origin, usize>::new();
-        open.iter().for_each(|one| *totals.entry(one.origin).or_default() += 1);
+        for connection in open {
+            *totals.entry(connection.origin).or_default() += 1;
+        }
         let ranked = open.iter().enumerate().map(|(index, one)| {
             let oldest_idle = (one.users.strong_count() <= 1).then_some(Reverse(index));
             (totals.get(&one.origin).copied().unwrap_or(0), oldest_idle, index)
@@ -115,7 +117,7 @@ impl Listener {
     }
 
     async fn accept(self, router: Router, stop: CancellationToken) {
-        let Self { socket, mut tls, audience, .. } = self;
+        let Self { socket, mut tls, limits, .. } = self;
         let mut tasks = JoinSet::new();
         let mut open = Vec::<Connection>::new();
         while let Some(accepted) = stop.run_until_cancelled(socket.accept()).await {
@@ -129,13 +131,9 @@ impl Listener {
             let user = Arc::new(());
             let tls = tls.as_mut().map(Tls::acceptor);
             let users = Arc::downgrade(&user);
-            let conversation = converse(stream, tls, (origin, user), router.clone(), stop.clone());
-            open.push(Connection {
-                origin,
-                users,
-                task: tasks.spawn(timeout(audience.longest, conversation)),
-            });
-            if let Some(index) = audience.surplus(&open) {
+            let serving = serve_connection(stream, tls, origin, user, router.clone(), stop.clone());
+            open.push(Connection { origin, users, task: tasks.spawn(timeout(limits.lifetime, serving)) });
+            if let Some(index) = limits.connection_to_drop(&open) {
                 open.remove(index).task.abort();
             }
         }
@@ -147,14 +145,15 @@ impl Listener {
 impl Server {
     pub(crate) async fn close(self) {
         self.stop.cancel();
-        let _ = timeout(LAST_ANSWERS, self.task).await;
+        let _ = timeout(SHUTDOWN_GRACE, self.task).await;
     }
 }
 
-async fn converse(
+async fn serve_connection(
     stream: TcpStream,
     tls: Option<TlsAcceptor>,
-    (origin, user): (Origin, Arc<()>),
+    origin: Origin,
+    user: Arc<()>,
     router: Router,
     stop: CancellationToken,
 ) {
@@ -162,7 +161,7 @@ async fn converse(
     let stream = match tls {
         None => Either::Left(stream),
         Some(tls) => {
-            let Ok(Ok(stream)) = timeout(HEADERS, tls.accept(stream)).await else { return };
+            let Ok(Ok(stream)) = timeout(HEADER_TIMEOUT, tls.accept(stream)).await else { return };
             Either::Right(Box::new(stream))
         }
     };
@@ -170,10 +169,10 @@ async fn converse(
     let service = service_fn(move |mut request: Request<_>| {
         request.extensions_mut().insert(origin);
         let user = user.clone();
-        routes.call(request).map_ok(|response| response.map(|body| Answer { body, _user: user }))
+        routes.call(request).map_ok(|response| response.map(|body| TrackedBody { body, _user: user }))
     });
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEADERS);
+    http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
     let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(stream), service).with_upgrades());
     if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
         connection.as_mut().graceful_shutdown();
@@ -181,7 +180,7 @@ async fn converse(
     }
 }
 
-impl HttpBody for Answer {
+impl HttpBody for TrackedBody {
     type Data = Bytes;
     type Error = axum::Error;
 

@@ -17,19 +17,26 @@ use tokio_rustls::{
     },
 };
 
+/// The paths of two PEM files.
+#[derive(Clone)]
+pub(crate) struct TlsFiles {
+    pub(crate) certificates: PathBuf,
+    pub(crate) key: PathBuf,
+}
+
 pub(crate) struct Tls {
-    files: (PathBuf, PathBuf),
-    changed: [Option<SystemTime>; 2],
+    files: TlsFiles,
+    modified: [Option<SystemTime>; 2],
     acceptor: TlsAcceptor,
 }
 
 impl Tls {
-    pub(crate) fn load(files: (PathBuf, PathBuf)) -> Result<Self> {
-        let changed = changed(&files);
+    pub(crate) fn load(files: TlsFiles) -> Result<Self> {
+        let modified = modified(&files);
         let unusable = |path: &Path, cause: &dyn std::fmt::Display| {
             Code::InvalidInput.because(format_args!("{} cannot be used for TLS: {cause}", path.display()))
         };
-        let (certificates, key) = &files;
+        let TlsFiles { certificates, key } = &files;
         let chain = CertificateDer::pem_slice_iter(read_text(certificates)?.as_bytes())
             .collect::<Result<_, _>>()
             .map_err(|error| unusable(certificates, &error))?;
@@ -39,13 +46,13 @@ impl Tls {
             .with_safe_default_protocol_versions();
         let config = builder.and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
         let acceptor = Arc::new(config.map_err(|error| unusable(certificates, &error))?).into();
-        Ok(Self { files, changed, acceptor })
+        Ok(Self { files, modified, acceptor })
     }
 
-    /// With the files as they are now, or as they were when they last fitted together.
+    /// Reloads the files if they have changed. Halfway through a renewal they do not match, and the last pair stays.
     pub(crate) fn acceptor(&mut self) -> TlsAcceptor {
-        let now = changed(&self.files);
-        if std::mem::replace(&mut self.changed, now) != now {
+        let now = modified(&self.files);
+        if std::mem::replace(&mut self.modified, now) != now {
             match Self::load(self.files.clone()) {
                 Ok(renewed) => *self = renewed,
                 Err(error) => tracing::warn!(error = error.message(), "keeping the last certificate"),
@@ -55,6 +62,6 @@ impl Tls {
     }
 }
 
-fn changed((certificates, key): &(PathBuf, PathBuf)) -> [Option<SystemTime>; 2] {
+fn modified(TlsFiles { certificates, key }: &TlsFiles) -> [Option<SystemTime>; 2] {
     [certificates, key].map(|path| path.metadata().and_then(|file| file.modified()).ok())
 }

@@ -3,7 +3,7 @@
 use axum::{extract::Request, http::header, middleware::Next, response::Response};
 use futures::StreamExt;
 
-use crate::http::{LINES, event_stream, header_text, is_failure, read_lines};
+use crate::http::{LINES, ServerEvent, event_stream, header_text, is_failure, read_lines};
 
 pub(super) async fn if_accepted(request: Request, next: Next) -> Response {
     let accept = header_text(request.headers(), header::ACCEPT);
@@ -12,5 +12,7 @@ pub(super) async fn if_accepted(request: Request, next: Next) -> Response {
     if !wanted || response.headers().get(header::CONTENT_TYPE).is_none_or(|kind| kind != LINES) {
         return response;
     }
-    event_stream(read_lines(response.into_body()).map(|line| (is_failure(&line), line)))
+    event_stream(
+        read_lines(response.into_body()).map(|json| ServerEvent { is_error: is_failure(&json), json }),
+    )
 }

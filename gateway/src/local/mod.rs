@@ -22,7 +22,7 @@ use tokio::net::TcpListener;
 
 use crate::{
     connect, console,
-    http::{Audience, Listener},
+    http::{ConnectionLimits, Listener},
     routes,
     state::Shared,
 };
@@ -61,7 +61,7 @@ pub(crate) async fn bind(home: &Path, address: Option<SocketAddr>) -> Result<Lis
         _ => cannot(&error),
     })?;
     let url = format!("http://{}", listener.local_addr().map_err(|error| cannot(&error))?);
-    Ok(Listener { socket: listener, url, tls: None, audience: Audience::LOCAL })
+    Ok(Listener { socket: listener, url, tls: None, limits: ConnectionLimits::LOCAL })
 }
 
 /// The URLs of `connect` are pasted into other programs, so the port must outlast a restart.

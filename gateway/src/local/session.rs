@@ -36,7 +36,7 @@ const OPEN_REQUESTS: usize = 4096;
 const QUEUE: usize = 64;
 /// Read or written with one call to the system.
 const BUFFER: usize = 64 * 1024;
-/// Room that no stream will ever use up.
+/// A window that no stream will ever use up.
 const ENDLESS: usize = Semaphore::MAX_PERMITS / 2;
 
 #[derive(Deserialize, JsonSchema)]
@@ -60,8 +60,14 @@ struct Session {
     api: Router,
     access: Access,
     out: mpsc::Sender<String>,
-    open: HashMap<u64, (AbortHandle, Arc<Semaphore>)>,
+    open: HashMap<u64, OpenRequest>,
     tasks: JoinSet<u64>,
+}
+
+struct OpenRequest {
+    task: AbortHandle,
+    /// Has a permit for each item that the client is ready for.
+    window: Arc<Semaphore>,
 }
 
 pub(super) async fn open(
@@ -127,7 +133,7 @@ impl Session {
                 }
             };
             let id = frame.id;
-            if let Err(error) = self.take(frame)
+            if let Err(error) = self.handle(frame)
                 && self.out.send(failed(Some(id), &error)).await.is_err()
             {
                 return;
@@ -135,10 +141,11 @@ impl Session {
         }
     }
 
-    fn take(&mut self, frame: Frame) -> Result<()> {
+    /// Starts the frame's request, or applies it to one that is open.
+    fn handle(&mut self, frame: Frame) -> Result<()> {
         while let Some(ended) = self.tasks.try_join_next_with_id() {
             if let Ok((task, id)) = ended
-                && self.open.get(&id).is_some_and(|(open, _)| open.id() == task)
+                && self.open.get(&id).is_some_and(|open| open.task.id() == task)
             {
                 self.open.remove(&id);
             }
@@ -146,11 +153,13 @@ impl Session {
         let Frame { id, request, body, window, more, cancel, quiet } = frame;
         let Some(line) = request else {
             if cancel {
-                self.open.remove(&id).inspect(|(task, _)| task.abort());
-            } else if let Some((_, room)) =
-                self.open.get(&id).filter(|(_, room)| room.available_permits() < ENDLESS)
+                if let Some(open) = self.open.remove(&id) {
+                    open.task.abort();
+                }
+            } else if let Some(open) = self.open.get(&id)
+                && open.window.available_permits() < ENDLESS
             {
-                room.add_permits(more.unwrap_or(0).into());
+                open.window.add_permits(more.unwrap_or(0).into());
             }
             return Ok(());
         };
@@ -169,11 +178,16 @@ impl Session {
             let cause = "a session carries only JSON; send a file in an HTTP request of its own";
             return Err(Code::InvalidInput.because(cause));
         }
-        let room = Arc::new(Semaphore::new(window.map_or(ENDLESS, usize::from)));
-        let answer = answer(self.api.clone(), request, (id, quiet), room.clone(), self.out.clone());
-        let task = self.tasks.spawn(async move { answer.await.map_or(id, |()| id) });
+        let window = Arc::new(Semaphore::new(window.map_or(ENDLESS, usize::from)));
+        let answer = answer(self.api.clone(), request, id, quiet, window.clone(), self.out.clone());
+        let task = self.tasks.spawn(async move {
+            answer.await;
+            id
+        });
         // An id that is used again names the new request alone.
-        self.open.insert(id, (task, room)).inspect(|(earlier, _)| earlier.abort());
+        if let Some(earlier) = self.open.insert(id, OpenRequest { task, window }) {
+            earlier.task.abort();
+        }
         Ok(())
     }
 }
@@ -181,8 +195,9 @@ impl Session {
 async fn answer(
     api: Router,
     request: Request,
-    (id, quiet): (u64, bool),
-    room: Arc<Semaphore>,
+    id: u64,
+    quiet: bool,
+    window: Arc<Semaphore>,
     out: mpsc::Sender<String>,
 ) -> Option<()> {
     let Ok(response) = TowerToHyperService::new(api).call(request).await;
@@ -193,7 +208,7 @@ async fn answer(
             return out.send([&head, line.strip_prefix('{')?, "\n"].concat()).await.ok();
         }
         if !quiet {
-            room.acquire().await.ok()?.forget();
+            window.acquire().await.ok()?.forget();
             out.send([&head, "\"item\":", &line, "}\n"].concat()).await.ok()?;
         }
     }

@@ -70,8 +70,12 @@ struct Request {
     meta: Map<String, Value>,
 }
 
-/// Runs one tool, or without one the tunnel.
-struct Runner(Arc<Mcp>, Option<String>);
+/// Runs one skill.
+struct Runner {
+    mcp: Arc<Mcp>,
+    /// `None` for the tunnel.
+    tool: Option<String>,
+}
 
 /// Starts a server, to learn what it offers.
 pub(crate) async fn inspect(backend: &Backend, limits: &Limits) -> Result<Value> {
@@ -107,8 +111,11 @@ impl Bridge for McpBridge {
 
 impl Server for Mcp {
     fn skills(self: Arc<Self>) -> Vec<Skill> {
-        let skills = convert::skills(&self.accepted.tools, |tool| Runner(self.clone(), Some(tool.into())));
-        let tunnel = Skill::with_backend(TUNNEL, "MCP", Runner(self, None))
+        let skills = convert::skills(&self.accepted.tools, |tool| Runner {
+            mcp: self.clone(),
+            tool: Some(tool.into()),
+        });
+        let tunnel = Skill::with_backend(TUNNEL, "MCP", Runner { mcp: self, tool: None })
             .input(tunnel::request_schema())
             .streams(true);
         skills.into_iter().chain([tunnel]).collect()
@@ -271,8 +278,8 @@ fn meta(theirs: Value, caller: Behalf) -> Map<String, Value> {
 
 impl keryx_node::Backend for Runner {
     fn call(&self, mut request: Value, context: Context) -> BoxStream<'static, Result<Value, SkillError>> {
-        let mcp = self.0.clone();
-        let Some(tool) = &self.1 else {
+        let mcp = self.mcp.clone();
+        let Some(tool) = &self.tool else {
             let method: String = request["method"].as_str().unwrap_or_default().into();
             let params = request["params"].take();
             let events = tunnel::later(async move {
@@ -296,17 +303,17 @@ impl keryx_node::Backend for Runner {
     }
 
     fn ready(&self) -> Option<BoxFuture<'_, Result<(), SkillError>>> {
-        Some(Box::pin(async { self.0.probe().await.map_err(|error| error.message().into()) }))
+        Some(Box::pin(async { self.mcp.probe().await.map_err(|error| error.message().into()) }))
     }
 
     fn ready_for<'a>(&'a self, context: &'a Context) -> Option<BoxFuture<'a, Result<()>>> {
         // The tunnel's failures have codes of their own, and an anonymous caller keeps no session.
-        if self.1.is_none() || context.is_anonymous() {
+        if self.tool.is_none() || context.is_anonymous() {
             return None;
         }
         Some(Box::pin(async {
-            let session = self.0.sessions.own(context).await?;
-            self.0.live(&session).await.map(drop)
+            let session = self.mcp.sessions.own(context).await?;
+            self.mcp.live(&session).await.map(drop)
         }))
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use keryx_node::{Backend, Skill, SkillError, SkillInfo};
 use serde_json::{Value, json};
 
-use super::{catalog, failure::junk, text_result};
+use super::{catalog, failure::bad_response, text_result};
 use crate::backend::skill_name;
 
 /// Marks a tool whose skill takes something other than an object, in the argument `value`.
@@ -39,7 +39,7 @@ pub(super) fn skill_reply(result: Value) -> Result<Value, SkillError> {
     if result["resultType"] == "input_required" {
         return Err("the tool asks for more input, which only an MCP host can give".into());
     }
-    let content = result["content"].as_array().ok_or_else(|| junk().message)?;
+    let content = result["content"].as_array().ok_or_else(|| bad_response().message)?;
     if result["isError"] == true {
         let texts: Vec<_> = content.iter().filter_map(|block| block["text"].as_str()).collect();
         return Err(texts.join("\n").into());
@@ -124,7 +124,7 @@ mod tests {
         for skill in skills(tools, |_| Silent) {
             agent.serve(skill).await.unwrap();
         }
-        agent.describe(agent.did()).await.unwrap().skills
+        agent.info().await.unwrap().card.skills
     }
 
     #[tokio::test]

@@ -8,7 +8,7 @@ use rmcp::{
 
 use super::Fault;
 
-pub(super) fn junk() -> Fault {
+pub(super) fn bad_response() -> Fault {
     Code::SkillFailed.because("the MCP server's answer is not what MCP says it must be").into()
 }
 

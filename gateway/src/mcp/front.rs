@@ -27,7 +27,7 @@ use rmcp::{
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{CALL, DESCRIBE, Event, Fault, catalog::Catalog, failure::junk};
+use super::{CALL, DESCRIBE, Event, Fault, catalog::Catalog, failure::bad_response};
 use crate::{
     api::McpRequest,
     http::{Failure, read_body},
@@ -112,7 +112,7 @@ impl Front {
                     (Event::Failure(fault), _) => return Err(fault),
                 }
             }
-            Err(junk())
+            Err(bad_response())
         };
         let outcome = context.ct.run_until_cancelled(outcome).await;
         read(
@@ -166,7 +166,7 @@ fn error(Fault { code, message, data }: Fault) -> ErrorData {
 }
 
 fn read<T: DeserializeOwned>(result: Value) -> Answer<T> {
-    crate::json::read(&result).map_err(|_| error(junk()))
+    crate::json::read(&result).map_err(|_| error(bad_response()))
 }
 
 impl ServerHandler for Front {

@@ -3,9 +3,7 @@
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
-use keryx_node::{
-    Address, Agent, Call, ConversationId, Message, MessageId, Node, Result, bridge::TUNNEL_PREFIX,
-};
+use keryx_node::{Address, Agent, ConversationId, Message, MessageId, Node, Result, bridge::TUNNEL_PREFIX};
 use schemars::JsonSchema;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -115,20 +113,19 @@ async fn run(node: &Node, agent: &Agent, tool: &str, arguments: Value) -> Result
         }
         "ask" => {
             let Ask { did, text, conversation } = read(arguments)?;
-            json!(
-                conversation
-                    .into_iter()
-                    .fold(agent.ask(node.key_of(&did).await?, &text), Call::conversation)
-                    .await?
-            )
+            let mut ask = agent.ask(node.key_of(&did).await?, &text);
+            if let Some(conversation) = conversation {
+                ask = ask.conversation(conversation);
+            }
+            json!(ask.await?)
         }
         "send" => {
             let SendText { did, text, reply_to } = read(arguments)?;
-            json!(
-                agent
-                    .send(node.key_of(&did).await?, reply_to.into_iter().fold(text.into(), Message::reply_to))
-                    .await?
-            )
+            let mut message = Message::from(text);
+            if let Some(id) = reply_to {
+                message = message.reply_to(id);
+            }
+            json!(agent.send(node.key_of(&did).await?, message).await?)
         }
         "inbox" => {
             agent.acknowledge(read::<Inbox>(arguments)?.acknowledge).await?;

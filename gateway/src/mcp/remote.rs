@@ -141,7 +141,7 @@ fn from_card(card: &Card) -> Catalog {
     Catalog {
         server: json!({"name": card.name, "version": "0"}),
         capabilities: json!({"tools": {}}),
-        instructions: Some(card.description.clone()).filter(|text| !text.is_empty()),
+        instructions: (!card.description.is_empty()).then(|| card.description.clone()),
         tools: skills.map(convert::tool).chain(card.understands.then_some(ask)).collect(),
     }
 }

@@ -38,7 +38,7 @@ use tokio::{
 use super::{
     Event, Fault,
     catalog::Catalog,
-    failure::{self, junk},
+    failure::{self, bad_response},
     process::{Command, Process},
 };
 use crate::{
@@ -272,7 +272,7 @@ impl Live {
                 }
             })?;
             bytes += page.to_string().len();
-            catalog.tools.extend(page["tools"].as_array().ok_or_else(junk)?.iter().cloned());
+            catalog.tools.extend(page["tools"].as_array().ok_or_else(bad_response)?.iter().cloned());
             match page["nextCursor"].as_str() {
                 _ if bytes > largest => break,
                 Some(cursor) if !cursor.is_empty() => params = json!({"cursor": cursor}),
@@ -319,7 +319,7 @@ impl Live {
             ServiceError::ResponseTooLarge { .. } => {
                 Code::TooLarge.because("the MCP server's answer is too large (limits.body_bytes)").into()
             }
-            ServiceError::UnexpectedResponse | ServiceError::ResponseDecode { .. } => junk(),
+            ServiceError::UnexpectedResponse | ServiceError::ResponseDecode { .. } => bad_response(),
             ServiceError::TransportSend(error) if failure::was_turned_away(&error) => {
                 self.signs.dead.store(true, Ordering::Relaxed);
                 Code::Unreachable.because("the MCP server did not take the request").into()
