@@ -8,48 +8,53 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use hashlink::LruCache;
-use keryx_node::{Agent, Code, Did, Error, Guest, Hash, WebDid};
+use keryx_node::{Agent, Code, Did, Error, Guest, Hash, Timestamp, WebDid};
 use parking_lot::Mutex;
-use reqwest::Url;
 use serde_json::json;
 use tokio::sync::Semaphore;
 
 use super::{
-    CREDENTIAL,
-    signature::{self, Flaw, Signature},
+    CREDENTIAL, Service,
+    signature::{self, AuthError, Signature},
 };
-use crate::{
-    Shared,
-    http::{Failure, bearer, header_text, new_secret},
-};
+use crate::http::{Failure, bearer, header_text, new_secret};
 
 const SEEN: &str = "anp.signatures";
-const USED: Flaw = Flaw("invalid_nonce", "this signature has been used");
-const FORGOTTEN: Flaw =
-    Flaw("invalid_nonce", "the server was just restored from a backup; sign again in a minute");
+const USED: AuthError = AuthError { code: "invalid_nonce", cause: "this signature has been used" };
+const FORGOTTEN: AuthError = AuthError {
+    code: "invalid_nonce",
+    cause: "the server was just restored from a backup; sign again in a minute",
+};
 const TOKEN_LIFE: Duration = Duration::from_hours(1);
 const TOKENS: usize = 4096;
 /// Outsiders choose these fetches, so they get only a part of those that the node makes at once.
 const RESOLVING: usize = 24;
 
 /// The tokens that have been issued. One that is forgotten costs its holder a signature.
-pub(crate) struct Tokens {
-    issued: Mutex<LruCache<Hash, (String, Did, Instant)>>,
+pub(super) struct Tokens {
+    issued: Mutex<LruCache<Hash, Issued>>,
     /// The latest signatures. Those that were refused, or brought a message, are not on disk.
     seen: Mutex<LruCache<Hash, ()>>,
     resolving: Semaphore,
+}
+
+#[derive(Clone)]
+struct Issued {
+    key_id: String,
+    key: Did,
+    at: Instant,
 }
 
 /// The DID that has authenticated a request.
 pub(super) struct Sender {
     name: WebDid,
     key: Did,
-    /// The signature and what tells it from others, unless a token stood for it.
+    /// The signature and its id, unless the request had a token instead.
     signed: Option<(Hash, Signature)>,
 }
 
 pub(super) enum Refusal {
-    Unauthentic(Flaw),
+    Unauthentic(AuthError),
     Failed(Error),
 }
 
@@ -63,76 +68,58 @@ impl Default for Tokens {
     }
 }
 
-/// The name and the key behind a key's id. Why there is none would tell what other hosts answer.
-pub(super) async fn key(shared: &Shared, key_id: &str) -> Result<(WebDid, Did), Flaw> {
+/// Resolves a key's id to its name and key. The error is vague, so that callers cannot probe other hosts.
+pub(super) async fn key(service: &Service, key_id: &str) -> Result<(WebDid, Did), AuthError> {
     if WebDid::has_foreign_fingerprint(key_id) {
-        return Err(Flaw(
-            "invalid_did",
-            "the DID's fingerprint cannot be checked: only e1_ (Ed25519) is supported, not k1_ (secp256k1) or another",
-        ));
+        return Err(AuthError {
+            code: "invalid_did",
+            cause: "the DID's fingerprint cannot be checked: only e1_ (Ed25519) is supported, not k1_ (secp256k1) or another",
+        });
     }
-    let _turn = shared.anp.resolving.acquire().await;
-    shared.node.web_key(key_id).await.map_err(|error| {
+    let _turn = service.tokens.resolving.acquire().await;
+    service.node.web_key(key_id).await.map_err(|error| {
         tracing::debug!(error = ?error.message(), "an ANP caller's DID was not resolved");
         match error.code() {
-            Code::Revoked => Flaw("invalid_did", "the DID is deactivated"),
-            _ => Flaw(
-                "invalid_did",
-                "the DID's document was not fetched, or lists no such Ed25519 key for authentication",
-            ),
+            Code::Revoked => AuthError { code: "invalid_did", cause: "the DID is deactivated" },
+            _ => AuthError {
+                code: "invalid_did",
+                cause: "the DID's document was not fetched, or lists no such Ed25519 key for authentication",
+            },
         }
     })
 }
 
-pub(super) async fn sender(shared: &Shared, head: &Parts, body: &[u8]) -> Result<Sender, Flaw> {
-    let field = |name: &str| {
-        let lines: Vec<_> =
-            head.headers.get_all(name).iter().filter_map(|line| line.to_str().ok()).map(str::trim).collect();
-        (!lines.is_empty()).then(|| lines.join(", "))
+pub(super) async fn sender(service: &Service, head: &Parts, body: &[u8]) -> Result<Sender, AuthError> {
+    let Some(signature) = Signature::of_request(&service.public_url, head, body, Timestamp::now())? else {
+        return by_token(service, bearer(&head.headers)).await;
     };
-    let Some((input, signature)) = field("signature-input").zip(field("signature")) else {
-        return by_token(shared, bearer(&head.headers)).await;
-    };
-    let digest = signature::digest(body);
-    if field("content-digest")
-        .map_or(!body.is_empty(), |given| !given.split(',').any(|one| one.trim() == digest))
-    {
-        return Err(Flaw("invalid_content_digest", "Content-Digest must have the body's SHA-256"));
-    }
-    // By the URL that the operator gave, so that a request for another server is not good here.
-    let target = format!(
-        "{}{}",
-        shared.public.as_deref().unwrap_or(""),
-        head.uri.path_and_query().map_or("", |rest| rest.as_str())
-    );
-    let url = Url::parse(&target).ok();
-    let value = |name: &str| match name {
-        "@method" => Some(head.method.to_string()),
-        "@target-uri" => Some(target.clone()),
-        "@authority" => Some(url.as_ref()?.authority().into()),
-        "@scheme" => Some(url.as_ref()?.scheme().into()),
-        "@path" => Some(url.as_ref()?.path().into()),
-        "@query" => Some(format!("?{}", url.as_ref()?.query().unwrap_or(""))),
-        _ => field(name),
-    };
-    let required = &["@method", "@target-uri", "content-digest"][..if body.is_empty() { 2 } else { 3 }];
-    let signature = Signature::read(&input, &signature, required, value)?;
-    let (name, key) = key(shared, &signature.key_id).await?;
+    let (name, key) = key(service, &signature.key_id).await?;
     let id = signature.check(key)?;
-    shared.anp.seen.lock().insert(id, ()).map_or(Ok(()), |()| Err(USED))?;
+    if service.tokens.seen.lock().insert(id, ()).is_some() {
+        return Err(USED);
+    }
     Ok(Sender { name, key, signed: Some((id, signature)) })
 }
 
 /// The DID's document is checked for each request, so a token ends with its key.
-async fn by_token(shared: &Shared, token: &str) -> Result<Sender, Flaw> {
+async fn by_token(service: &Service, token: &str) -> Result<Sender, AuthError> {
     if token.is_empty() {
-        return Err(Flaw("invalid_request", "sign the request as in RFC 9421, with a did:wba or a did:web"));
+        return Err(AuthError {
+            code: "invalid_request",
+            cause: "sign the request as in RFC 9421, with a did:wba or a did:web",
+        });
     }
-    let void = Flaw("invalid_access_token", "the token is unknown or has expired; sign the request");
-    let issued = shared.anp.issued.lock().get(&Hash::of(token.as_bytes())).cloned();
-    let (key_id, was, _) = issued.filter(|(.., since)| since.elapsed() < TOKEN_LIFE).ok_or(void)?;
-    let (name, key) = key(shared, &key_id).await?;
-    (key == was).then_some(Sender { name, key, signed: None }).ok_or(void)
+    let invalid_token = AuthError {
+        code: "invalid_access_token",
+        cause: "the token is unknown or has expired; sign the request",
+    };
+    let issued = service.tokens.issued.lock().get(&Hash::of(token.as_bytes())).cloned();
+    let issued = issued.filter(|issued| issued.at.elapsed() < TOKEN_LIFE).ok_or(invalid_token)?;
+    let (name, key) = key(service, &issued.key_id).await?;
+    if key != issued.key {
+        return Err(invalid_token);
+    }
+    Ok(Sender { name, key, signed: None })
 }
 
 /// The credential that came with a request.
@@ -144,7 +131,7 @@ impl Sender {
     /// Applies the agent's policy, and takes a signature only once. Returns the header with a token too.
     pub(super) async fn admit(
         self,
-        shared: &Shared,
+        service: &Service,
         agent: &Agent,
         head: &Parts,
     ) -> Result<(Guest, Option<HeaderValue>), Refusal> {
@@ -161,20 +148,19 @@ impl Sender {
             return Err(USED.into());
         }
         let token = new_secret();
-        shared
-            .anp
-            .issued
-            .lock()
-            .insert(Hash::of(token.as_bytes()), (signature.key_id, self.key, Instant::now()));
+        service.tokens.issued.lock().insert(
+            Hash::of(token.as_bytes()),
+            Issued { key_id: signature.key_id, key: self.key, at: Instant::now() },
+        );
         let info =
             format!("access_token=\"{token}\", token_type=\"Bearer\", expires_in={}", TOKEN_LIFE.as_secs());
         Ok((guest, info.try_into().ok()))
     }
 }
 
-impl From<Flaw> for Refusal {
-    fn from(flaw: Flaw) -> Self {
-        Self::Unauthentic(flaw)
+impl From<AuthError> for Refusal {
+    fn from(error: AuthError) -> Self {
+        Self::Unauthentic(error)
     }
 }
 
@@ -186,8 +172,8 @@ impl From<Error> for Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        let Flaw(code, cause) = match self {
-            Self::Unauthentic(flaw) => flaw,
+        let AuthError { code, cause } = match self {
+            Self::Unauthentic(error) => error,
             Self::Failed(error) => return Failure(error).into_response(),
         };
         let headers = [

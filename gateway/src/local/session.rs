@@ -13,6 +13,7 @@ use futures::StreamExt;
 use hyper::service::Service;
 use hyper_util::{rt::TokioIo, service::TowerToHyperService};
 use keryx_node::{Code, Error, Result};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{json, value::RawValue};
 use tokio::{
@@ -22,10 +23,11 @@ use tokio::{
 };
 use tokio_util::codec::{FramedRead, LinesCodec};
 
-use super::tokens::Access;
 use crate::{
-    Shared,
-    http::{Failure, is_failure, largest_request, read_lines},
+    http::{Failure, is_failure, largest_api_request, read_lines},
+    input,
+    state::Shared,
+    tokens::Access,
 };
 
 const PROTOCOL: &str = "keryx-session";
@@ -34,10 +36,10 @@ const OPEN_REQUESTS: usize = 4096;
 const QUEUE: usize = 64;
 /// Read or written with one call to the system.
 const BUFFER: usize = 64 * 1024;
-/// Room that no stream will ever use up.
+/// A window that no stream will ever use up.
 const ENDLESS: usize = Semaphore::MAX_PERMITS / 2;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Frame {
     id: u64,
@@ -58,8 +60,14 @@ struct Session {
     api: Router,
     access: Access,
     out: mpsc::Sender<String>,
-    open: HashMap<u64, (AbortHandle, Arc<Semaphore>)>,
+    open: HashMap<u64, OpenRequest>,
     tasks: JoinSet<u64>,
+}
+
+struct OpenRequest {
+    task: AbortHandle,
+    /// Has a permit for each item that the client is ready for.
+    window: Arc<Semaphore>,
 }
 
 pub(super) async fn open(
@@ -79,7 +87,7 @@ pub(super) async fn open(
             Session { api, access: access.clone(), out, open: HashMap::new(), tasks: JoinSet::new() };
         let read = async {
             tokio::select! {
-                () = session.read(reader, largest_request(&shared)) => {}
+                () = session.read(reader, largest_api_request(shared.node.limits())) => {}
                 () = access.revoked(shared.clone()) => {}
                 () = shared.closed.cancelled() => {}
             }
@@ -110,30 +118,34 @@ impl Session {
     async fn read(mut self, reader: impl AsyncRead + Unpin, longest: usize) {
         let mut lines = FramedRead::with_capacity(reader, LinesCodec::new_with_max_length(longest), BUFFER);
         while let Some(line) = lines.next().await {
-            let frame = line.map_err(|error| error.to_string()).and_then(|line| match line.trim() {
-                "" => Ok(None),
-                line => serde_json::from_str::<Frame>(line).map(Some).map_err(|error| error.to_string()),
-            });
-            let (id, error) = match frame {
-                Ok(None) => continue,
-                Ok(Some(frame)) => match (frame.id, self.take(frame)) {
-                    (id, Err(error)) => (Some(id), error),
-                    _ => continue,
-                },
-                Err(cause) => {
-                    (None, Code::InvalidInput.because(format_args!("the frame was refused: {cause}")))
+            let frame = match line {
+                Ok(line) if line.trim().is_empty() => continue,
+                Ok(line) => input::parse::<Frame>("the frame", line.trim().as_bytes()),
+                Err(_) => Err(Code::InvalidInput.because(format_args!(
+                    "the frame was refused: it must be one line of UTF-8, of at most {longest} bytes"
+                ))),
+            };
+            let frame = match frame {
+                Ok(frame) => frame,
+                Err(error) => {
+                    let _ = self.out.send(failed(None, &error)).await;
+                    return;
                 }
             };
-            if self.out.send(failed(id, &error)).await.is_err() || id.is_none() {
+            let id = frame.id;
+            if let Err(error) = self.handle(frame)
+                && self.out.send(failed(Some(id), &error)).await.is_err()
+            {
                 return;
             }
         }
     }
 
-    fn take(&mut self, frame: Frame) -> Result<()> {
+    /// Starts the frame's request, or applies it to one that is open.
+    fn handle(&mut self, frame: Frame) -> Result<()> {
         while let Some(ended) = self.tasks.try_join_next_with_id() {
             if let Ok((task, id)) = ended
-                && self.open.get(&id).is_some_and(|(open, _)| open.id() == task)
+                && self.open.get(&id).is_some_and(|open| open.task.id() == task)
             {
                 self.open.remove(&id);
             }
@@ -141,11 +153,13 @@ impl Session {
         let Frame { id, request, body, window, more, cancel, quiet } = frame;
         let Some(line) = request else {
             if cancel {
-                self.open.remove(&id).inspect(|(task, _)| task.abort());
-            } else if let Some((_, room)) =
-                self.open.get(&id).filter(|(_, room)| room.available_permits() < ENDLESS)
+                if let Some(open) = self.open.remove(&id) {
+                    open.task.abort();
+                }
+            } else if let Some(open) = self.open.get(&id)
+                && open.window.available_permits() < ENDLESS
             {
-                room.add_permits(more.unwrap_or(0).into());
+                open.window.add_permits(more.unwrap_or(0).into());
             }
             return Ok(());
         };
@@ -164,11 +178,16 @@ impl Session {
             let cause = "a session carries only JSON; send a file in an HTTP request of its own";
             return Err(Code::InvalidInput.because(cause));
         }
-        let room = Arc::new(Semaphore::new(window.map_or(ENDLESS, usize::from)));
-        let answer = answer(self.api.clone(), request, (id, quiet), room.clone(), self.out.clone());
-        let task = self.tasks.spawn(async move { answer.await.map_or(id, |()| id) });
+        let window = Arc::new(Semaphore::new(window.map_or(ENDLESS, usize::from)));
+        let answer = answer(self.api.clone(), request, id, quiet, window.clone(), self.out.clone());
+        let task = self.tasks.spawn(async move {
+            answer.await;
+            id
+        });
         // An id that is used again names the new request alone.
-        self.open.insert(id, (task, room)).inspect(|(earlier, _)| earlier.abort());
+        if let Some(earlier) = self.open.insert(id, OpenRequest { task, window }) {
+            earlier.task.abort();
+        }
         Ok(())
     }
 }
@@ -176,8 +195,9 @@ impl Session {
 async fn answer(
     api: Router,
     request: Request,
-    (id, quiet): (u64, bool),
-    room: Arc<Semaphore>,
+    id: u64,
+    quiet: bool,
+    window: Arc<Semaphore>,
     out: mpsc::Sender<String>,
 ) -> Option<()> {
     let Ok(response) = TowerToHyperService::new(api).call(request).await;
@@ -188,7 +208,7 @@ async fn answer(
             return out.send([&head, line.strip_prefix('{')?, "\n"].concat()).await.ok();
         }
         if !quiet {
-            room.acquire().await.ok()?.forget();
+            window.acquire().await.ok()?.forget();
             out.send([&head, "\"item\":", &line, "}\n"].concat()).await.ok()?;
         }
     }

@@ -1,6 +1,6 @@
 //! An agent that stands for an MCP server. Its tools are typed skills, and one more skill carries MCP itself.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures::{
     StreamExt,
@@ -18,8 +18,8 @@ use tokio::time::Instant;
 use super::{
     CALL, DESCRIBE, Event, Fault, TUNNEL,
     catalog::{self, Catalog},
+    convert,
     exposure::Exposure,
-    failure::junk,
     no_method,
     sessions::{Session, Sessions},
     upstream::{Live, Upstream},
@@ -70,8 +70,12 @@ struct Request {
     meta: Map<String, Value>,
 }
 
-/// Runs one tool, or without one the tunnel.
-struct Runner(Arc<Mcp>, Option<String>);
+/// Runs one skill.
+struct Runner {
+    mcp: Arc<Mcp>,
+    /// `None` for the tunnel.
+    tool: Option<String>,
+}
 
 /// Starts a server, to learn what it offers.
 pub(crate) async fn inspect(backend: &Backend, limits: &Limits) -> Result<Value> {
@@ -107,28 +111,14 @@ impl Bridge for McpBridge {
 
 impl Server for Mcp {
     fn skills(self: Arc<Self>) -> Vec<Skill> {
-        let mut tools = self.accepted.tools.clone();
-        let mut skills = BTreeMap::new();
-        // A tool keeps its own name, should another's be made into the same.
-        tools.sort_by_key(|tool| skill_name(catalog::name(tool)) != catalog::name(tool));
-        for tool in &tools {
-            let name = skill_name(catalog::name(tool));
-            let hints = &tool["annotations"];
-            let runner = Runner(self.clone(), Some(catalog::name(tool).into()));
-            let untyped =
-                Skill::with_backend(&name, tool["description"].as_str().unwrap_or_default(), runner)
-                    .idempotent(hints["readOnlyHint"] == true || hints["idempotentHint"] == true);
-            let output = tool.get("outputSchema").cloned().unwrap_or_else(|| json!({}));
-            let typed = untyped.clone().input(tool["inputSchema"].clone()).output(output);
-            // A schema that does not compile is left for the server to enforce.
-            if let Some(skill) = [typed, untyped].into_iter().find(|skill| skill.check().is_ok()) {
-                skills.entry(name).or_insert(skill);
-            }
-        }
-        let tunnel = Skill::with_backend(TUNNEL, "MCP", Runner(self, None))
+        let skills = convert::skills(&self.accepted.tools, |tool| Runner {
+            mcp: self.clone(),
+            tool: Some(tool.into()),
+        });
+        let tunnel = Skill::with_backend(TUNNEL, "MCP", Runner { mcp: self, tool: None })
             .input(tunnel::request_schema())
             .streams(true);
-        skills.into_values().chain([tunnel]).collect()
+        skills.into_iter().chain([tunnel]).collect()
     }
 
     fn description(&self) -> Option<String> {
@@ -288,8 +278,8 @@ fn meta(theirs: Value, caller: Behalf) -> Map<String, Value> {
 
 impl keryx_node::Backend for Runner {
     fn call(&self, mut request: Value, context: Context) -> BoxStream<'static, Result<Value, SkillError>> {
-        let mcp = self.0.clone();
-        let Some(tool) = &self.1 else {
+        let mcp = self.mcp.clone();
+        let Some(tool) = &self.tool else {
             let method: String = request["method"].as_str().unwrap_or_default().into();
             let params = request["params"].take();
             let events = tunnel::later(async move {
@@ -306,42 +296,24 @@ impl keryx_node::Backend for Runner {
         };
         let events =
             tunnel::later(mcp.request(context, CALL.into(), json!({"name": tool, "arguments": request})));
-        stream::once(async { reply(tunnel::first(events).await.map_err(|fault| fault.message)?) }).boxed()
+        stream::once(async {
+            convert::skill_reply(tunnel::first(events).await.map_err(|fault| fault.message)?)
+        })
+        .boxed()
     }
 
     fn ready(&self) -> Option<BoxFuture<'_, Result<(), SkillError>>> {
-        Some(Box::pin(async { self.0.probe().await.map_err(|error| error.message().into()) }))
+        Some(Box::pin(async { self.mcp.probe().await.map_err(|error| error.message().into()) }))
     }
 
     fn ready_for<'a>(&'a self, context: &'a Context) -> Option<BoxFuture<'a, Result<()>>> {
         // The tunnel's failures have codes of their own, and an anonymous caller keeps no session.
-        if self.1.is_none() || context.is_anonymous() {
+        if self.tool.is_none() || context.is_anonymous() {
             return None;
         }
         Some(Box::pin(async {
-            let session = self.0.sessions.own(context).await?;
-            self.0.live(&session).await.map(drop)
+            let session = self.mcp.sessions.own(context).await?;
+            self.mcp.live(&session).await.map(drop)
         }))
     }
-}
-
-/// A tool's result as a skill's reply.
-fn reply(result: Value) -> Result<Value, SkillError> {
-    if result["resultType"] == "input_required" {
-        return Err("the tool asks for more input, which only an MCP host can give".into());
-    }
-    let content = result["content"].as_array().ok_or_else(|| junk().message)?;
-    if result["isError"] == true {
-        return Err(content
-            .iter()
-            .filter_map(|block| block["text"].as_str())
-            .collect::<Vec<_>>()
-            .join("\n")
-            .into());
-    }
-    Ok(match (result.get("structuredContent"), content.as_slice()) {
-        (Some(structured), _) => structured.clone(),
-        (None, [block]) if block["type"] == "text" => block["text"].clone(),
-        _ => result["content"].clone(),
-    })
 }

@@ -3,15 +3,13 @@
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
-use keryx_node::{
-    Address, Agent, Call, Code, ConversationId, Message, MessageId, Node, Result, bridge::TUNNEL_PREFIX,
-};
-use schemars::{JsonSchema, generate::SchemaSettings};
+use keryx_node::{Address, Agent, ConversationId, Message, MessageId, Node, Result, bridge::TUNNEL_PREFIX};
+use schemars::JsonSchema;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{CALL, DESCRIBE, Fault, catalog::Catalog, no_method, no_tool, text_result};
-use crate::{api::Received, tunnel};
+use crate::{api::Received, input, tunnel};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// A model reads the result, so it gets a page and not the whole inbox.
@@ -115,20 +113,19 @@ async fn run(node: &Node, agent: &Agent, tool: &str, arguments: Value) -> Result
         }
         "ask" => {
             let Ask { did, text, conversation } = read(arguments)?;
-            json!(
-                conversation
-                    .into_iter()
-                    .fold(agent.ask(node.key_of(&did).await?, &text), Call::conversation)
-                    .await?
-            )
+            let mut ask = agent.ask(node.key_of(&did).await?, &text);
+            if let Some(conversation) = conversation {
+                ask = ask.conversation(conversation);
+            }
+            json!(ask.await?)
         }
         "send" => {
             let SendText { did, text, reply_to } = read(arguments)?;
-            json!(
-                agent
-                    .send(node.key_of(&did).await?, reply_to.into_iter().fold(text.into(), Message::reply_to))
-                    .await?
-            )
+            let mut message = Message::from(text);
+            if let Some(id) = reply_to {
+                message = message.reply_to(id);
+            }
+            json!(agent.send(node.key_of(&did).await?, message).await?)
         }
         "inbox" => {
             agent.acknowledge(read::<Inbox>(arguments)?.acknowledge).await?;
@@ -152,8 +149,8 @@ fn abridged(mut message: Received) -> Value {
     message
 }
 
-fn read<T: DeserializeOwned>(arguments: Value) -> Result<T> {
-    crate::json::read(&arguments).map_err(|error| Code::InvalidInput.because(error))
+fn read<T: DeserializeOwned + JsonSchema>(arguments: Value) -> Result<T> {
+    input::parse("the tool's input", arguments.to_string().as_bytes())
 }
 
 fn catalog(agent: &Agent) -> Catalog {
@@ -178,11 +175,10 @@ fn catalog(agent: &Agent) -> Catalog {
 }
 
 fn tool<T: JsonSchema>(name: &str, only_reads: bool, description: &str) -> Value {
-    let settings = SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
     json!({
         "name": name,
         "description": description,
-        "inputSchema": settings.into_generator().into_root_schema_for::<T>(),
+        "inputSchema": input::schema_of::<T>(),
         "annotations": {"readOnlyHint": only_reads, "openWorldHint": true},
     })
 }
