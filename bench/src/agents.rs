@@ -4,7 +4,11 @@ use std::time::{Duration, Instant};
 
 use keryx_node::{AgentOptions, Node};
 
-use crate::{Aim, Result, heading, process::Process, row};
+use crate::{
+    error::Result,
+    process::Process,
+    report::{Aim, heading, row},
+};
 
 const AGENTS: usize = 10_000;
 const WATCHED: Duration = Duration::from_secs(15);

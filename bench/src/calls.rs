@@ -5,12 +5,11 @@ use std::path::Path;
 use keryx_node::Node;
 
 use crate::{
-    Aim, Result,
+    error::Result,
     floor::Floor,
-    heading,
     load::{Round, cores, on_threads, repeat, round},
     process::Process,
-    row,
+    report::{Aim, heading, row},
     server::{self, QUIC, Server, TCP},
 };
 

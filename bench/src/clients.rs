@@ -7,7 +7,11 @@ use keryx_node::{Path, Skill, State, Who};
 use keryx_testnet::{Group, Layout, Mode, Testnet};
 use serde_json::json;
 
-use crate::{Aim, Result, heading, process::Process, row};
+use crate::{
+    error::Result,
+    process::Process,
+    report::{Aim, heading, row},
+};
 
 const CLIENTS: usize = 1000;
 /// So many are stopped, to be sent mail.

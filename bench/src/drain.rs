@@ -4,7 +4,11 @@ use std::{fs, process::Stdio, time::Instant};
 
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use crate::{Aim, Result, heading, process::Process, row};
+use crate::{
+    error::Result,
+    process::Process,
+    report::{Aim, heading, row},
+};
 
 const SMALL: usize = 100_000;
 const LARGE: usize = 1_000_000;

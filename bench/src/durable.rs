@@ -10,11 +10,10 @@ use tokio::{
 };
 
 use crate::{
-    Aim, Result, heading,
+    error::Result,
     load::{PAYLOAD, repeat, round},
-    median,
     process::Process,
-    row,
+    report::{Aim, heading, median, row},
     server::{Server, TCP},
 };
 

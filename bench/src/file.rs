@@ -7,7 +7,14 @@ use std::{
     time::Instant,
 };
 
-use crate::{Aim, Result, cores, floor::Floor, heading, on_threads, process::Process, row, server::TCP};
+use crate::{
+    error::Result,
+    floor::Floor,
+    load::{cores, on_threads},
+    process::Process,
+    report::{Aim, heading, row},
+    server::TCP,
+};
 
 const MIB: usize = 1 << 20;
 const MEBIBYTES: usize = 1024;

@@ -21,7 +21,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader, BufWriter};
 use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt};
 
 use crate::{
-    Result,
+    error::Result,
     load::{PAYLOAD, Round, micros},
     process::Process,
 };

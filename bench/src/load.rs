@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use futures::future::try_join_all;
 use tokio::runtime::Builder;
 
-use crate::{Result, median};
+use crate::{error::Result, report::median};
 
 pub(crate) const PAYLOAD: usize = 1024;
 

@@ -7,6 +7,7 @@ mod calls;
 mod clients;
 mod drain;
 mod durable;
+mod error;
 mod file;
 mod floor;
 mod load;
@@ -20,11 +21,9 @@ mod soak;
 mod startup;
 mod trust;
 
+use error::Result;
 use load::{cores, on_threads};
-use report::{Aim, heading, median, row};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-
-type Result<T> = std::result::Result<T, keryx_node::SkillError>;
 
 const SECTIONS: [&str; 12] = [
     "calls", "python", "durable", "file", "overload", "startup", "agents", "clients", "routines", "trust",

@@ -7,9 +7,9 @@ use serde_json::json;
 use tokio::task::JoinSet;
 
 use crate::{
-    Aim, Result, heading,
+    error::Result,
     load::{PAYLOAD, micros},
-    median, row,
+    report::{Aim, heading, median, row},
     server::{Server, TCP},
 };
 

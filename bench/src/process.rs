@@ -12,7 +12,7 @@ use tokio::{
     process::{Child, Command},
 };
 
-use crate::Result;
+use crate::error::Result;
 
 pub(crate) struct Process {
     child: Child,

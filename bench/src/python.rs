@@ -4,7 +4,11 @@ use std::{collections::HashMap, process::Stdio};
 
 use tokio::process::Command;
 
-use crate::{Aim, Result, heading, process::keryx, row};
+use crate::{
+    error::Result,
+    process::keryx,
+    report::{Aim, heading, row},
+};
 
 const RUN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/bench/run.sh");
 

@@ -4,7 +4,7 @@ use std::{fmt::Write, fs, path::Path, sync::Mutex};
 
 use serde::{Deserialize, Serialize};
 
-use crate::Result;
+use crate::error::Result;
 
 const FOLDER: &str = "results/bench";
 

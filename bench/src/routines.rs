@@ -7,11 +7,10 @@ use keryx_scripted::{Clerk, ScriptedModel, forecast, forecast_schemas};
 use serde_json::Value;
 
 use crate::{
-    Aim, Result, heading,
+    error::Result,
     load::micros,
-    median,
     process::{Process, keryx},
-    row,
+    report::{Aim, heading, median, row},
     server::{TCP, stand_by},
 };
 

@@ -7,7 +7,7 @@ use keryx_node::{Agent, Did, Node, Skill, Who};
 use serde_json::json;
 use tokio::io::AsyncReadExt;
 
-use crate::{Result, load::PAYLOAD, process::Process};
+use crate::{error::Result, load::PAYLOAD, process::Process};
 
 pub(crate) const TCP: &str = "/ip4/127.0.0.1/tcp/0";
 pub(crate) const QUIC: &str = "/ip4/127.0.0.1/udp/0/quic-v1";

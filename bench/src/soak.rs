@@ -11,7 +11,12 @@ use futures::StreamExt;
 use keryx_node::{Did, Node, State};
 use serde_json::json;
 
-use crate::{Aim, Result, heading, load::PAYLOAD, process::Process, row};
+use crate::{
+    error::Result,
+    load::PAYLOAD,
+    process::Process,
+    report::{Aim, heading, row},
+};
 
 const TIME: Duration = Duration::from_mins(10);
 const ROUND: Duration = Duration::from_secs(2);

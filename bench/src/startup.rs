@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use tokio::process::Command;
 
 use crate::{
-    Aim, Result, heading, median,
+    error::Result,
     process::{Process, keryx},
-    row,
+    report::{Aim, heading, median, row},
 };
 
 const RUNS: usize = 15;

@@ -11,7 +11,12 @@ use keryx_node::{Agent, AgentOptions, Builder, Code, Credential, Node, OwnerKey,
 use keryx_testnet::{Group, Layout, Mode, Testnet};
 use serde_json::json;
 
-use crate::{Aim, Result, heading, load::micros, median, row, server::QUIC};
+use crate::{
+    error::Result,
+    load::micros,
+    report::{Aim, heading, median, row},
+    server::QUIC,
+};
 
 const RULES: usize = 1000;
 const DECISIONS: u32 = 200_000;

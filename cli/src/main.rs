@@ -11,6 +11,7 @@ mod logs;
 mod output;
 mod passphrase;
 mod settings;
+mod signals;
 
 use std::{os::unix::process::CommandExt, process::ExitCode};
 

@@ -9,6 +9,7 @@ mod record;
 mod records;
 mod search;
 mod tenure;
+mod verdict;
 mod walk;
 mod words;
 
@@ -18,6 +19,7 @@ pub use listing::{Listing, ListingError, SkillSummary, Summary, Topic};
 pub use record::{AgentRecord, Contact, Prekey, RecordError, record_key};
 pub use records::{RecordStore, Stored};
 pub use search::{Found, rank};
-pub use tenure::{Tenure, Verdict};
+pub use tenure::Tenure;
+pub use verdict::Verdict;
 pub use walk::Walk;
 pub use words::words;

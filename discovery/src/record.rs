@@ -5,7 +5,7 @@ use std::time::Duration;
 use keryx_identity::{Blob, Did, Hash, Signed, Statement, StatementError, Timestamp, WebDid};
 use minicbor::{Decode, Encode};
 
-use crate::{Tenure, Verdict};
+use crate::Tenure;
 
 /// How far ahead of our clock a signer's may be.
 pub(crate) const CLOCK_SLACK: Duration = Duration::from_hours(24);
@@ -125,8 +125,10 @@ impl AgentRecord {
     /// The sequence for a new record. Following the clock lets a node that lost its state win again.
     /// One from a clock that ran too far ahead was refused everywhere, and need not be beaten.
     pub fn next_sequence(last: Option<u64>, now: Timestamp) -> u64 {
-        let next = last.map(|last| last.saturating_add(1)).filter(|next| !is_too_far_ahead(*next, now));
-        now.as_millis().max(next.unwrap_or(0))
+        match last.map(|last| last.saturating_add(1)) {
+            Some(next) if !is_too_far_ahead(next, now) => next.max(now.as_millis()),
+            _ => now.as_millis(),
+        }
     }
 
     /// Checks everything about a record that can be checked offline.
@@ -156,11 +158,6 @@ impl AgentRecord {
     /// The run of its home that signed it.
     pub fn run(&self) -> Option<u64> {
         self.tenure.as_ref().map(|tenure| tenure.run)
-    }
-
-    /// Whether its signer would have acted on `other`, even an older one, had it seen that.
-    pub fn overlooks(&self, other: &Self) -> bool {
-        self.tenure.as_ref().is_some_and(|own| own.judge(&self.home.peer, other, false) != Verdict::Ignore)
     }
 
     /// Whether `new` wins over `old`. Ties go to the higher hash, so that all nodes agree.

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use sha1::{Digest, Sha1};
 
-use crate::{json, render::canonical};
+use crate::json::{self, canonical};
 
 pub(crate) const REQUEST_FENCE: &str = "```json request-schema";
 pub(crate) const REPLY_FENCE: &str = "```json reply-schema";

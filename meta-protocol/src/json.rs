@@ -81,6 +81,12 @@ pub(crate) fn fits_a_float(number: &Number) -> bool {
     number.as_f64().is_some_and(|float| Decimal::printed(float) == Decimal::of(number))
 }
 
+/// RFC 8785, which is always one line.
+pub(crate) fn canonical(value: &Value) -> String {
+    // Only a number that is not finite has no canonical form, and a `Value` cannot hold one.
+    serde_json_canonicalizer::to_string(value).unwrap_or_default()
+}
+
 /// The same bytes as `serde_json::to_vec`. That looks at a string byte by byte, which is a twentieth of
 /// a small call's cost. The value's depth must have been checked.
 pub fn write(value: &Value, out: &mut Vec<u8>) {

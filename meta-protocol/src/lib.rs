@@ -8,8 +8,10 @@
 
 mod decimal;
 mod document;
+mod exchange;
 pub mod json;
 pub mod learn;
+mod mapping;
 pub mod model;
 pub mod negotiation;
 pub mod prompts;

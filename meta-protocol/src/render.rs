@@ -8,6 +8,7 @@ use serde_json::Value;
 use crate::{
     Document, DocumentError,
     document::{REPLY_FENCE, REQUEST_FENCE},
+    json::canonical,
 };
 
 /// A skill as its callers see it.
@@ -50,12 +51,6 @@ impl Interface {
         };
         interface.render().is_ok_and(|rendered| rendered.hash() == document.hash()).then_some(interface)
     }
-}
-
-/// RFC 8785, which is always one line.
-pub(crate) fn canonical(value: &Value) -> String {
-    // Only a number that is not finite has no canonical form, and a `Value` cannot hold one.
-    serde_json_canonicalizer::to_string(value).unwrap_or_default()
 }
 
 /// One line that is both a YAML and a JSON string. It never holds `--`, because Agora's library

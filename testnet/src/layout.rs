@@ -10,7 +10,7 @@ use keryx_node::{Code, Error, Limits, Service};
 use keryx_text::check_name;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-use crate::member::Kind;
+use crate::roles::Kind;
 
 /// The nodes that hold a record, besides its own.
 pub(crate) const REPLICAS: usize = 20;

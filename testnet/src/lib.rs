@@ -22,12 +22,16 @@ mod fabric;
 mod layout;
 mod member;
 mod model;
+mod model_handle;
 mod namespaces;
 mod network;
+mod notes;
 mod plan;
 mod report;
+mod roles;
 mod run;
 mod scenario;
+mod stats;
 
 pub use fabric::Shape;
 pub use layout::{Group, Layout, Mode, Nat, Negotiation, Vice};

@@ -5,7 +5,7 @@ use keryx_node::{Did, Hash, Result, unstable};
 use crate::{
     Layout,
     dice::Dice,
-    member::{Kind, Role},
+    roles::{Kind, Role},
 };
 
 /// Nodes that start at once. Each joins one of an earlier wave.

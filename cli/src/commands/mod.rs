@@ -24,7 +24,6 @@ mod status;
 mod testnet;
 
 use invocation::Invocation;
-pub(crate) use run::stop_signal;
 
 use crate::{
     args::{Cli, Command},

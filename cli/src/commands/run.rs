@@ -5,13 +5,13 @@ use std::{path::PathBuf, time::Duration};
 use keryx_gateway::{Bridges, Endpoint, Gateway, Options, api::Done};
 use keryx_node::{Builder, Code, Node, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::{Invocation, status};
 use crate::{
     logs,
     output::{Exit, Outcome},
     settings::Settings,
+    signals::{interrupt_or_terminate, stop_signal},
 };
 
 /// libp2p logs every failed dial as a warning, which is noise on any real network. rmcp logs URLs,
@@ -55,7 +55,8 @@ async fn serve(it: &Invocation, builder: Builder, options: Options, supervised: 
         let mut ready = gateway.status().await?;
         // Its hosts have not been tried yet, so any word on them would mislead.
         if !it.output.json {
-            (ready.node.hosts, ready.node.warnings) = (Vec::new(), Vec::new());
+            ready.node.hosts.clear();
+            ready.node.warnings.clear();
         }
         // Whoever started the node may have stopped reading; that is no reason to stop it.
         let _ = it.output.item(&ready, |ready| {
@@ -80,7 +81,7 @@ async fn serve(it: &Invocation, builder: Builder, options: Options, supervised: 
     };
     tokio::select! {
         () = close => {}
-        () = stop_order()? => return Err(Code::Cancelled.because("stopped at once by a second signal; nothing accepted is lost").into()),
+        () = interrupt_or_terminate()? => return Err(Code::Cancelled.because("stopped at once by a second signal; nothing accepted is lost").into()),
     }
     gateway?.close().await;
     tracing::info!("stopped");
@@ -114,39 +115,4 @@ fn this_program() -> Result<PathBuf> {
     } else {
         std::env::current_exe().map_err(|error| Code::Internal.because(error))
     }
-}
-
-/// Ends at the first SIGINT, SIGTERM or SIGHUP from now on.
-pub(crate) fn stop_signal() -> Result<impl Future<Output = ()>> {
-    let order = stop_order()?;
-    let mut hangup = heeds_hangup().then(|| listen(SignalKind::hangup())).transpose()?;
-    Ok(async move {
-        tokio::select! {
-            () = order => {}
-            Some(()) = async { hangup.as_mut()?.recv().await } => {}
-        }
-    })
-}
-
-/// A handler would undo `nohup`. Where the system does not say, the signal is left as it is.
-fn heeds_hangup() -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    ignored.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).is_some_and(|mask| mask & 1 == 0)
-}
-
-fn listen(kind: SignalKind) -> Result<Signal> {
-    signal(kind).map_err(|error| Code::Internal.because(format_args!("cannot handle signals: {error}")))
-}
-
-/// Without SIGHUP, which a closing terminal may send twice.
-fn stop_order() -> Result<impl Future<Output = ()>> {
-    let mut interrupt = listen(SignalKind::interrupt())?;
-    let mut terminate = listen(SignalKind::terminate())?;
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
 }

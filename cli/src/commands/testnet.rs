@@ -11,10 +11,11 @@ use tokio::{
     sync::watch,
 };
 
-use super::{Invocation, run::prepare, stop_signal};
+use super::{Invocation, run::prepare};
 use crate::{
     args::{RunArgs, TestnetCommand, UpArgs},
     output::{Exit, Outcome, inline, rows},
+    signals::stop_signal,
 };
 
 /// Above this, the nodes share one process's memory and keep few connections.

@@ -15,9 +15,9 @@ use rustix::process::Signal;
 use serde_json::{Value, json, value::to_raw_value};
 
 use crate::{
-    commands::stop_signal,
     input,
     output::{Exit, Outcome, Output},
+    signals::stop_signal,
 };
 
 /// Far more than the demo needs, so that only a real fault reaches it.

@@ -4,12 +4,11 @@ use std::{borrow::Cow, collections::BTreeSet};
 
 use serde_json::Value;
 
-use super::{
-    Exchange, Mapping, distinct,
-    mapping::{Part, Path, Sources},
-    same, view,
+use crate::{
+    Interface,
+    exchange::{Exchange, distinct, same, view},
+    mapping::{Mapping, Part, Path, Sources},
 };
-use crate::Interface;
 
 /// Exchanges that must agree with a mapping for each one that does not.
 pub const MAJORITY: usize = 3;
@@ -184,7 +183,9 @@ fn is_given(value: &Value, schema: &Value, said: &str) -> bool {
 fn drops_a_variable(mapping: &Mapping, requests: &[&Value]) -> bool {
     let copied = mapping.copied();
     let used = |path: &Path| {
-        copied.iter().any(|(result, other)| !result && (path.starts_with(other) || other.starts_with(path)))
+        copied
+            .iter()
+            .any(|place| !place.in_result && (path.starts_with(&place.path) || place.path.starts_with(path)))
     };
     requests.iter().flat_map(|request| paths(request)).filter(|path| !used(path)).any(|path| {
         let part = Part::Request(path);

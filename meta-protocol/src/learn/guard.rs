@@ -8,8 +8,13 @@ use std::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Exchange, Mapping, Outcome, derive::MAJORITY, distinct, mapping::Place, same, view};
-use crate::{Interface, Schema, decimal::Decimal};
+use super::derive::MAJORITY;
+use crate::{
+    Interface, Schema,
+    decimal::Decimal,
+    exchange::{Exchange, Outcome, distinct, same, view},
+    mapping::{Mapping, Place},
+};
 
 /// A guard is held in memory for each caller.
 const LARGEST: usize = 8 * 1024;
@@ -163,10 +168,9 @@ impl Builder {
         let of = |kind: fn(&Value) -> bool| distinct(values.iter().copied().filter(|value| kind(value)));
         let numbers = of(Value::is_number);
         let texts = of(Value::is_string);
-        let copied = self
-            .copied
-            .as_ref()
-            .map(|places| places.iter().any(|(result, at)| *result == self.result && path.starts_with(at)));
+        let copied = self.copied.as_ref().map(|places| {
+            places.iter().any(|place| place.in_result == self.result && path.starts_with(&place.path))
+        });
         // Nothing shows that a field of the request which a mapping drops does not matter.
         let held = copied == Some(false) && !self.result;
         let choice = declared.get("enum").is_some();
@@ -176,15 +180,19 @@ impl Builder {
         };
         let mut exact = of(|value| value.is_null() || value.is_boolean());
         let mut kinds = Vec::new();
-        match numbers.len() > 1 && !held && !choice {
-            true => kinds.push(self.numbers(&numbers)),
-            false => exact.extend(numbers),
+        if numbers.len() > 1 && !held && !choice {
+            kinds.push(self.numbers(&numbers));
+        } else {
+            exact.extend(numbers);
         }
-        match free_text && !texts.is_empty() {
-            true => kinds.push(self.texts(&texts)),
-            false => exact.extend(texts),
+        if free_text && !texts.is_empty() {
+            kinds.push(self.texts(&texts));
+        } else {
+            exact.extend(texts);
         }
-        kinds.extend((!exact.is_empty()).then(|| json!({"enum": exact})));
+        if !exact.is_empty() {
+            kinds.push(json!({"enum": exact}));
+        }
         kinds.extend(
             self.arrays(values, declared, path).into_iter().chain(self.objects(values, declared, path)),
         );

@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 pub use sandbox::Sandbox;
 use serde::{Deserialize, Serialize};
 
-use crate::learn::Mapping;
+use crate::mapping::Mapping;
 
 /// How a Protocol Document is answered without a model. Routines never leave their node.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -17,8 +17,8 @@ use tasks::{Dialect, JOBS};
 pub(crate) use workload::{Skew, queries};
 
 use crate::{
-    member::{Note, Notebook},
-    model::Oracle,
+    model_handle::Oracle,
+    notes::{Note, Notebook},
 };
 
 const COMPOSE: &str =

@@ -1,7 +1,6 @@
 //! One running node of a testnet, and the orders that it takes, in this process or another.
 
 pub(crate) mod process;
-mod roles;
 pub(crate) mod rpc;
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
@@ -12,8 +11,6 @@ use keryx_node::{
     negotiation::Thresholds,
     unstable::{self, Hooks, Misbehaviour, Wire},
 };
-use parking_lot::Mutex;
-pub(crate) use roles::{Kind, Role};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -21,13 +18,13 @@ use crate::{
     Negotiation,
     agora::{self, Speaker},
     fabric::{Condition, Fabric, Port},
-    model::Oracle,
+    model_handle::Oracle,
+    notes::{Note, Notebook},
+    roles::Role,
 };
 
 /// Agents that one node publishes at once.
 const PUBLISHING: usize = 4;
-/// Notes that wait to be collected. A node that is never asked keeps no more.
-const NOTES: usize = 100_000;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Spec {
@@ -84,34 +81,12 @@ pub(crate) enum Order {
     Notes,
 }
 
-/// A negotiation that a node began, or a query that a service made of another.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Note {
-    pub(crate) is_negotiation: bool,
-    pub(crate) to: Did,
-    pub(crate) ok: bool,
-    pub(crate) by_routine: bool,
-    pub(crate) took: Duration,
-    pub(crate) at: Timestamp,
-}
-
-#[derive(Clone, Default)]
-pub(crate) struct Notebook(Arc<Mutex<Vec<Note>>>);
-
 pub(crate) struct Member {
     pub(crate) node: Node,
     socket: SocketAddr,
     port: Option<Arc<Port>>,
     fabric: Arc<Fabric>,
     speaker: Speaker,
-}
-
-impl Notebook {
-    pub(crate) fn add(&self, note: Note) {
-        let mut notes = self.0.lock();
-        let has_room = notes.len() < NOTES;
-        notes.extend(has_room.then_some(note));
-    }
 }
 
 impl Member {
@@ -184,7 +159,7 @@ impl Member {
             Order::Conditions(conditions) => json!(self.fabric.set(&conditions)),
             Order::Notes => {
                 unstable::studied(node).await;
-                json!(std::mem::take(&mut *self.speaker.notes.0.lock()))
+                json!(self.speaker.notes.take())
             }
         })
     }

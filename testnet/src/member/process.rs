@@ -14,7 +14,7 @@ use super::{
     Member, Order, Spec,
     rpc::{Rpc, decode},
 };
-use crate::{fabric::Fabric, model::Oracle};
+use crate::{fabric::Fabric, model_handle::Oracle};
 
 #[derive(Serialize, Deserialize)]
 enum Request {

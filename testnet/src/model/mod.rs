@@ -11,7 +11,6 @@ use std::{
     },
 };
 
-use futures::{FutureExt, future::BoxFuture};
 use keryx_node::{
     Code, Error, Hash, Result,
     model::{Completion, Endpoint, Model, Prompt},
@@ -22,7 +21,7 @@ use tape::Source;
 pub(crate) use tape::Tape;
 use tokio::sync::Semaphore;
 
-use crate::{agora::clerk, dice::Dice};
+use crate::{agora::clerk, dice::Dice, model_handle::Oracle};
 
 /// The `[model]` table of a scenario.
 #[derive(Debug, Clone, Deserialize)]
@@ -69,10 +68,6 @@ pub(crate) struct Desk {
     /// What makes the run's figures worthless.
     failure: Mutex<Option<Error>>,
 }
-
-/// A node's way to the model.
-#[derive(Clone)]
-pub(crate) struct Oracle(Arc<dyn Fn(Prompt) -> BoxFuture<'static, Result<Completion>> + Send + Sync>);
 
 impl Default for Setting {
     fn default() -> Self {
@@ -195,24 +190,6 @@ impl Desk {
             left -= price.share;
             left < 0.0
         })
-    }
-}
-
-impl Oracle {
-    pub(crate) fn new<F: Future<Output = Result<Completion>> + Send + 'static>(
-        ask: impl Fn(Prompt) -> F + Send + Sync + 'static,
-    ) -> Self {
-        Self(Arc::new(move |prompt| ask(prompt).boxed()))
-    }
-}
-
-impl Model for Oracle {
-    fn name(&self) -> &str {
-        "testnet"
-    }
-
-    fn complete<'a>(&'a self, prompt: &'a Prompt) -> BoxFuture<'a, Result<Completion>> {
-        self.0(prompt.clone())
     }
 }
 

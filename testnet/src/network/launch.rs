@@ -7,9 +7,10 @@ use keryx_node::{Code, Result};
 use super::{Running, Testnet};
 use crate::{
     Mode,
-    member::{Kind, Member, Order, Spec, process::Process},
+    member::{Member, Order, Spec, process::Process},
     model::Desk,
     namespaces::Internet,
+    roles::Kind,
 };
 
 impl Testnet {

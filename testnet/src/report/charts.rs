@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{
     Event, Projection, Record, Summary,
     plot::{self, Chart, Series},
-    stats,
 };
+use crate::stats;
 
 const FAULTS: [&str; 7] = ["crash", "restart", "churn", "partition", "heal", "shape", "misbehave"];
 const TALK: [&str; 4] = ["call", "send", "query", "subquery"];

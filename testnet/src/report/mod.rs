@@ -5,7 +5,6 @@ mod csv;
 mod html;
 mod plot;
 mod record;
-pub(crate) mod stats;
 mod summary;
 
 use std::path::Path;

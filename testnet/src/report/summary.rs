@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::{Event, Record, stats};
+use super::{Event, Record};
 use crate::{
     Scenario,
     scenario::{Expectation, Script, plain},
+    stats,
 };
 
 const VERSION: u32 = 1;

@@ -15,13 +15,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use super::timeline::Run;
-use crate::{
-    dice::Dice,
-    layout::REPLICAS,
-    member::{Kind, Order},
-    report::{Event, stats},
-    scenario::Step,
-};
+use crate::{dice::Dice, layout::REPLICAS, member::Order, report::Event, roles::Kind, scenario::Step, stats};
 
 /// Pairs that are tried for an asker that does not hold the record itself.
 const DRAWS: usize = 512;

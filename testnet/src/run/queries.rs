@@ -13,9 +13,11 @@ use crate::{
         tasks::{self, JOBS},
     },
     dice::Dice,
-    member::{Kind, Order},
-    report::{Event, stats},
+    member::Order,
+    report::Event,
+    roles::Kind,
     scenario::Step,
+    stats,
 };
 
 impl Run<'_> {

@@ -13,10 +13,12 @@ use super::mail::Letter;
 use crate::{
     Testnet,
     dice::Dice,
-    member::{Note, Order},
+    member::Order,
     model::Desk,
-    report::{Event, Figures, stats},
+    notes::Note,
+    report::{Event, Figures},
     scenario::{Action, Step},
+    stats,
 };
 
 pub(super) struct Run<'a> {

@@ -11,8 +11,8 @@ use crate::{
     agora::{SERVICES, Skew},
     fabric::LONGEST_DELAY,
     layout::REPLICAS,
-    member::Kind,
-    report::stats,
+    roles::Kind,
+    stats,
 };
 
 const MOST_COUNT: usize = 1_000_000;

@@ -64,12 +64,12 @@ impl Role {
         }
     }
 
-    pub(super) fn options(&self) -> AgentOptions {
+    pub(crate) fn options(&self) -> AgentOptions {
         let open = AgentOptions::default().allow(Who::Anyone);
         if let Kind::File(path) = &self.kind { open.skills_file(path) } else { open }
     }
 
-    pub(super) fn skill(&self) -> Option<Skill> {
+    pub(crate) fn skill(&self) -> Option<Skill> {
         let (name, description) = match self.kind {
             Kind::Echo => ("echo", ""),
             Kind::Rare => (self.name.as_str(), ""),

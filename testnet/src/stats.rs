@@ -29,7 +29,7 @@ pub(crate) fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> Opt
 }
 
 /// Half the width of the mean's 95% confidence interval.
-pub(super) fn margin(values: &[f64]) -> Option<f64> {
+pub(crate) fn margin(values: &[f64]) -> Option<f64> {
     let mean = mean(values.iter().copied())?;
     let freedom = values.len().checked_sub(1).filter(|freedom| *freedom > 0)?;
     let variance = values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / freedom as f64;
@@ -39,7 +39,7 @@ pub(super) fn margin(values: &[f64]) -> Option<f64> {
 }
 
 /// By least squares: the intercept, the slope, and the share of the variance that they explain.
-pub(super) fn line(points: &[(f64, f64)]) -> Option<(f64, f64, f64)> {
+pub(crate) fn line(points: &[(f64, f64)]) -> Option<(f64, f64, f64)> {
     let x = mean(points.iter().map(|point| point.0))?;
     let y = mean(points.iter().map(|point| point.1))?;
     let sum =

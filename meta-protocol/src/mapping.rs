@@ -5,23 +5,23 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Exchange, same, view};
+use crate::exchange::{Exchange, same, view};
 
 /// Keys from the root of a value. In a [`Place`], `*` stands for any item of an array.
-pub(super) type Path = Vec<String>;
+pub(crate) type Path = Vec<String>;
 
 /// A routine that only moves fields.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Mapping {
-    pub(super) skill: String,
-    pub(super) input: Part,
-    pub(super) reply: Part,
+    pub(crate) skill: String,
+    pub(crate) input: Part,
+    pub(crate) reply: Part,
 }
 
 /// Where a value comes from.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Part {
+pub(crate) enum Part {
     Request(Path),
     Result(Path),
     /// Within the item that the nearest `Each` is at.
@@ -37,14 +37,18 @@ pub(super) enum Part {
     Text(Box<Part>),
 }
 
-/// Whether in the skill's result rather than the request, and where.
-pub(super) type Place = (bool, Path);
+/// A field that a mapping copies from.
+pub(crate) struct Place {
+    /// Whether it is in the skill's result rather than the request.
+    pub(crate) in_result: bool,
+    pub(crate) path: Path,
+}
 
 #[derive(Clone, Copy)]
-pub(super) struct Sources<'a> {
-    pub(super) request: &'a Value,
-    pub(super) result: Option<&'a Value>,
-    pub(super) item: Option<&'a Value>,
+pub(crate) struct Sources<'a> {
+    pub(crate) request: &'a Value,
+    pub(crate) result: Option<&'a Value>,
+    pub(crate) item: Option<&'a Value>,
 }
 
 impl Mapping {
@@ -72,15 +76,22 @@ impl Mapping {
     }
 
     /// Every place that it copies from.
-    pub(super) fn copied(&self) -> Vec<Place> {
+    pub(crate) fn copied(&self) -> Vec<Place> {
         let mut places = Vec::new();
-        [&self.input, &self.reply].into_iter().for_each(|part| part.places(None, &mut places));
+        self.input.places(None, &mut places);
+        self.reply.places(None, &mut places);
         places
     }
 }
 
+impl Place {
+    fn join(&self, keys: &[String]) -> Self {
+        Self { in_result: self.in_result, path: [&self.path, keys].concat() }
+    }
+}
+
 impl Part {
-    pub(super) fn find<'a>(&self, from: Sources<'a>) -> Option<&'a Value> {
+    pub(crate) fn find<'a>(&self, from: Sources<'a>) -> Option<&'a Value> {
         let (root, path) = match self {
             Self::Request(path) => (from.request, path),
             Self::Result(path) => (from.result?, path),
@@ -111,7 +122,7 @@ impl Part {
         match self {
             Self::Object(fields) => fields.values().for_each(|part| part.places(item, all)),
             Self::Each { of, make } => {
-                let items = of.place(item).map(|(side, path)| (side, [path, vec!["*".into()]].concat()));
+                let items = of.place(item).map(|array| array.join(&["*".into()]));
                 make.places(items.as_ref(), all);
             }
             Self::Text(part) => part.places(item, all),
@@ -121,9 +132,9 @@ impl Part {
 
     fn place(&self, item: Option<&Place>) -> Option<Place> {
         match self {
-            Self::Request(path) => Some((false, path.clone())),
-            Self::Result(path) => Some((true, path.clone())),
-            Self::Item(path) => item.map(|(side, start)| (*side, [start.clone(), path.clone()].concat())),
+            Self::Request(path) => Some(Place { in_result: false, path: path.clone() }),
+            Self::Result(path) => Some(Place { in_result: true, path: path.clone() }),
+            Self::Item(path) => item.map(|item| item.join(path)),
             _ => None,
         }
     }
