@@ -27,8 +27,8 @@ pub(crate) async fn text(text: String) -> Result<String> {
     }
 }
 
-/// For [`line`]: past a byte order mark, and in UTF-8 if that says UTF-16. Without a mark nothing is guessed,
-/// as a line may be any bytes: they stay as they are, and are read as they come.
+/// Prepares a source for [`line`]: skips a byte order mark, and converts UTF-16 that has one to UTF-8.
+/// Other input is streamed unchanged, since a line may be any bytes.
 pub(crate) async fn lines(
     source: impl AsyncRead + Unpin + 'static,
     name: &str,

@@ -16,7 +16,7 @@ use crate::new_file::NewFile;
 /// More than any file that a person writes, so that a wrong path cannot fill the memory.
 const LARGEST: u64 = 8 * 1024 * 1024;
 
-/// Reads a text file in UTF-8 or UTF-16, with or without a byte order mark.
+/// Reads a text file in UTF-8, or in UTF-16 with a byte order mark.
 pub fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     File::open(path)

@@ -31,8 +31,12 @@ READABLE = {
     "UTF-16, as PowerShell writes it": lambda text: windows("\ufeff" + text).encode("utf-16-le"),
     "UTF-16, big-endian": lambda text: ("\ufeff" + text).encode("utf-16-be"),
 }
-# What is in a code page cannot be known. The accent makes any text differ from its UTF-8.
-UNREADABLE = [lambda text: ("é" + text).encode("cp1252"), lambda text: text.encode("utf-32")]
+# No encoding is guessed. The accent makes any text differ from its UTF-8.
+UNREADABLE = [
+    lambda text: ("é" + text).encode("cp1252"),
+    lambda text: text.encode("utf-32"),
+    lambda text: text.encode("utf-16-le"),
+]
 PASTES = [" {} ", "{}\r\n", '"{}",', "'{}'", "“{}”", "`{}`", "<{}>", "\u200b{}\u00a0", "{}#key-1"]
 
 

@@ -1,7 +1,9 @@
 //! Parsing the text that people write. It is internal to Keryx, and does no I/O.
 
+mod encoding;
 mod names;
 mod parse;
 
+pub use encoding::*;
 pub use names::*;
 pub use parse::*;

@@ -1,6 +1,6 @@
 //! Parsing text as people save it, with errors that name the line.
 
-use std::{fmt::Display, path::Path};
+use std::path::Path;
 
 use keryx_messaging::{Code, Result};
 use keryx_meta_protocol::json;
@@ -9,27 +9,6 @@ use serde_json::Value;
 use toml::de::DeValue;
 
 use crate::names::nearest;
-
-/// The text of what was saved as UTF-8 or UTF-16. `name` says where it is from.
-pub fn decode(bytes: Vec<u8>, name: impl Display) -> Result<String> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| match bytes.as_chunks() {
-        (pairs, []) => {
-            char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>().ok()
-        }
-        _ => None,
-    };
-    let text = match bytes.as_slice() {
-        [0xff, 0xfe, ..] | [_, 0, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, _, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8(bytes).ok(),
-    };
-    // A NUL is what is left of another encoding, such as UTF-32.
-    let text = text.filter(|text| !text.contains('\0')).ok_or_else(|| {
-        Code::InvalidInput.because(format_args!("{name}: it is not UTF-8 or UTF-16 text; save it as UTF-8"))
-    })?;
-    // One line ending, so that a description has one Protocol Document wherever it was saved.
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
-}
 
 /// Parses TOML. An error names the file and the line.
 pub fn parse_toml<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
@@ -154,22 +133,5 @@ mod tests {
         struct Empty {}
         let error = parse_versioned::<Empty>("new = 1\nversion = 2", Path::new("it")).unwrap_err();
         assert_eq!(error.message(), "it: this keryx reads only `version = 1`");
-    }
-
-    #[test]
-    fn every_way_of_saving_a_text_reads_the_same() {
-        let saved = "\u{feff}name = \"marée\"\r\n";
-        let forms = [
-            saved.as_bytes().to_vec(),
-            saved.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-            saved.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-            saved.encode_utf16().skip(1).flat_map(u16::to_le_bytes).collect(),
-        ];
-        for bytes in forms {
-            assert_eq!(decode(bytes, "it").unwrap(), "name = \"marée\"\n");
-        }
-        for bytes in [&b"mar\xe9e"[..], b"\xff\xfe\0\0a\0\0\0"] {
-            assert!(decode(bytes.to_vec(), "it").is_err());
-        }
     }
 }

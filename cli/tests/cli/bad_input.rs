@@ -137,6 +137,7 @@ fn a_program_that_crashes_hangs_or_prints_junk_fails_only_its_call() {
     let skills = [
         ("crash", "echo top secret >&2; exit 3", ""),
         ("junk", "echo not json", ""),
+        ("latin", r#"printf "\351""#, ""),
         ("silent", "true", ""),
         ("flood", "yes", ""),
         ("wrong", "echo 1", "output = { type = \"string\" }"),
@@ -156,6 +157,7 @@ fn a_program_that_crashes_hangs_or_prints_junk_fails_only_its_call() {
     assert!(!crash.to_string().contains("top secret") && node.read("log").contains("top secret"));
     for (skill, cause) in [
         ("junk", "not valid JSON"),
+        ("latin", "must print UTF-8"),
         ("silent", "printed nothing"),
         ("flood", "limits.body_bytes"),
         ("wrong", "not of type"),

@@ -220,8 +220,10 @@ impl Run {
                 }
             }
             if !blank {
-                let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-                return json::parse(text, self.spec.max_depth)
+                let text = keryx_text::to_text(&bytes).map_err(|error| {
+                    format!("its program's output was refused: {error}; it must print UTF-8")
+                })?;
+                return json::parse(text.as_bytes(), self.spec.max_depth)
                     .map(Some)
                     .map_err(|error| format!("its program's output was refused: {error}"));
             }
