@@ -5,7 +5,7 @@ use std::{io::Cursor, path::Path};
 use keryx_gateway::api::TaskSpec;
 use keryx_io::file::{io_error, read_text};
 use keryx_node::{Code, Document, Result, parse_document};
-use keryx_text::explain_json;
+use keryx_text::parse_json;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
 /// The most that a node can be set to take as one body. It checks its own limit.
@@ -75,17 +75,9 @@ pub(crate) async fn document(path: &Path) -> Result<Document> {
 }
 
 pub(crate) fn task(path: &Path) -> Result<TaskSpec> {
-    let text = read_text(path)?;
-    // Serde would also take an array, by the order of its items.
-    let task = serde_json::from_str(&text).map_err(|error| explain_json(&text, &error));
-    task.and_then(
-        |task| if text.trim_start().starts_with('{') { Ok(task) } else { Err("it is a list".into()) },
-    )
-    .map_err(|cause| {
-        Code::InvalidInput.because(format_args!(
-            "{}: {cause}; a task is a JSON object with description, input and output",
-            path.display()
-        ))
+    parse_json(&read_text(path)?, path).map_err(|mut error| {
+        error.cause += " (a task is a JSON object with description, input and output)";
+        error.into()
     })
 }
 

@@ -10,12 +10,12 @@ use keryx_gateway::Options;
 use keryx_identity::pasted;
 use keryx_io::file::read_text;
 use keryx_node::{
-    Builder, Code, Error, Limits, Node, Result,
+    Builder, Code, Limits, Node, Result,
     model::{Api, Endpoint},
     negotiation::{Program, Thresholds},
     nicknames,
 };
-use keryx_text::{one_or_many, parse_toml};
+use keryx_text::{FileError, one_or_many, parse_toml};
 use serde::Deserialize;
 
 use crate::logs;
@@ -224,15 +224,14 @@ impl Settings {
 }
 
 /// The nearest key of the top level would be a wrong guess for one that only lacks its table.
-fn misplaced_limit(error: Error) -> Error {
+fn misplaced_limit(mut error: FileError) -> FileError {
     let limits = serde_json::json!(Limits::default());
-    let unknown = error.message().split_once("unknown field `");
-    match unknown.and_then(|(place, rest)| Some((place, rest.split_once('`')?.0))) {
-        Some((place, key)) if limits.get(key).is_some() => {
-            Code::InvalidInput.because(format_args!("{place}`{key}` belongs below a line `[limits]`"))
-        }
-        _ => error,
+    if let Some(key) = &error.unknown_key
+        && limits.get(key).is_some()
+    {
+        error.cause = format!("`{key}` belongs below a line `[limits]`");
     }
+    error
 }
 
 fn both<A, B>(names: &str, a: Option<A>, b: Option<B>) -> Result<Option<(A, B)>> {

@@ -11,6 +11,8 @@ const RESERVED: &str = "$serde_json::private";
 /// A schema may do exact arithmetic on a number, at a cost that grows with the square of its digits
 /// when written out. This is enough to write out the largest and the smallest 64-bit float.
 const MOST_DIGITS: usize = 400;
+/// The deepest that `serde_json` parses.
+const PARSER_DEPTH: usize = 127;
 
 /// Text that is not acceptable JSON.
 #[derive(Debug, thiserror::Error)]
@@ -37,13 +39,9 @@ pub fn parse(text: &[u8], max_depth: usize) -> Result<Value, JsonError> {
     if has_reserved_key(text) {
         return Err(JsonError::Reserved);
     }
-    // The parser stops at 128 levels by itself; that error should name our limit too.
+    // Where the parser gives up on the nesting by itself, the error should still name our limit.
     let value = serde_json::from_slice(text).map_err(|error| {
-        if error.to_string().starts_with("recursion limit") {
-            JsonError::TooDeep(max_depth)
-        } else {
-            error.into()
-        }
+        if nesting(text) > PARSER_DEPTH { JsonError::TooDeep(max_depth) } else { error.into() }
     })?;
     check_depth(&value, max_depth)?;
     if !every_number(&value, is_bounded) {
@@ -177,6 +175,25 @@ fn has_reserved_key(text: &[u8]) -> bool {
     false
 }
 
+/// The most brackets that are open at once outside strings. The text need not be valid.
+fn nesting(text: &[u8]) -> usize {
+    let mut open: usize = 0;
+    let mut deepest = 0;
+    let mut in_string = false;
+    let mut bytes = text.iter();
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => in_string = !in_string,
+            b'\\' => _ = bytes.next(),
+            b'[' | b'{' if !in_string => open += 1,
+            b']' | b'}' if !in_string => open = open.saturating_sub(1),
+            _ => {}
+        }
+        deepest = deepest.max(open);
+    }
+    deepest
+}
+
 fn fits(value: &Value, levels: usize) -> bool {
     match value {
         Value::Array(items) => levels > 0 && items.iter().all(|item| fits(item, levels - 1)),
@@ -226,9 +243,10 @@ mod tests {
     fn nesting_is_refused_just_past_the_limit_and_far_past_it() {
         let nested = |depth| parse(format!("{}{}", "[".repeat(depth), "]".repeat(depth)).as_bytes(), 100);
         assert!(nested(100).is_ok());
-        assert!(matches!(
-            (nested(101), nested(100_000)),
-            (Err(JsonError::TooDeep(100)), Err(JsonError::TooDeep(100)))
-        ));
+        for depth in [101, PARSER_DEPTH, PARSER_DEPTH + 1, 100_000] {
+            assert!(matches!(nested(depth), Err(JsonError::TooDeep(100))), "{depth}");
+        }
+        let in_a_string = format!(r#"["\"{}"#, "[".repeat(200));
+        assert!(matches!(parse(in_a_string.as_bytes(), 100), Err(JsonError::Syntax(_))));
     }
 }

@@ -286,7 +286,7 @@ def test_a_certificate_its_key_and_an_owners_document(pytestconfig, node, folder
         ('version = 1\n[[rule]]\nallow\u00a0= "anyone"\n', r"line 3.*U\+00A0"),
         ('version = 1\n\ufeff[[rule]]\nallow = "anyone"\n', r"line 2.*U\+FEFF"),
         ("```toml\nversion = 1\n```\n", "line 1.*Markdown"),
-        ('version = "“1”"\n', "line 1.*expected u32$"),
+        ('version = "“1”"\n', "line 1: `version` takes a whole number, not a string$"),
     ],
     ids=["curly quotes", "no-break space", "joined files", "fence", "only where it is the cause"],
 )

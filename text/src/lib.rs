@@ -3,7 +3,9 @@
 mod encoding;
 mod names;
 mod parse;
+mod values;
 
 pub use encoding::*;
 pub use names::*;
 pub use parse::*;
+pub use values::*;

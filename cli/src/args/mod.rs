@@ -249,5 +249,5 @@ fn seconds(text: &str) -> Result<f64, String> {
 
 /// One of the words that a setting has in JSON.
 fn word<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, String> {
-    serde_json::from_value(text.trim().to_lowercase().into()).map_err(|error| error.to_string())
+    keryx_text::parse_word(&text.trim().to_lowercase())
 }

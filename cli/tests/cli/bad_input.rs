@@ -58,7 +58,7 @@ fn a_node_that_cannot_start_says_why() {
         other.fails(&[&["run", "--listen", "none"], arguments].concat(), "invalid_input", cause);
     }
     for (file, cause) in [
-        ("\nlisen = \"none\"", "line 2: unknown field `lisen`"),
+        ("\nlisen = \"none\"", "line 2: unknown key `lisen`"),
         ("[limits]\njson_depth = 0", "limits.json_depth"),
         ("join = 3", "list of strings"),
     ] {
@@ -105,7 +105,7 @@ fn a_bad_skills_file_is_refused_with_its_line_and_makes_no_agent() {
     let mut node = Node::new(&LOOPBACK);
     let cases = [
         (COUNTER.replace("name = \"count-words\"", "name = count"), "line 3"),
-        (COUNTER.replace("description", "descripton"), "line 4: unknown field `descripton`"),
+        (COUNTER.replace("description", "descripton"), "line 4: unknown key `descripton`"),
         (COUNTER.replace("\"string\"", "\"text\""), "input schema was refused"),
         (COUNTER.replace("\"sh\"", "\"no-such-program\""), "no-such-program"),
         (COUNTER.repeat(2), "line 9: the skill \"count-words\" is defined twice"),

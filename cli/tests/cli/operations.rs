@@ -105,11 +105,11 @@ fn a_trace_reaches_the_skill_and_the_json_log() {
 fn an_unknown_key_is_named_with_the_one_that_was_meant() {
     let node = Node::stopped();
     let slips = [
-        ("model_ulr = 'x'", "line 1: unknown field `model_ulr`; did you mean `model-url`?"),
+        ("model_ulr = 'x'", "line 1: unknown key `model_ulr`; did you mean `model-url`?"),
         ("[limits]\nbody-bytes = 1", "did you mean `body_bytes`?"),
         (
             "[limits]\nhops = 2\njoin = 'x'",
-            "line 3: unknown field `join` (every key below [limits] belongs to that table)",
+            "line 3: unknown key `join` (every key below [limits] belongs to that table)",
         ),
         ("log-format = 'jsno'", "did you mean `json`?"),
     ];

@@ -53,7 +53,7 @@ struct Entry {
 #[derive(Deserialize)]
 #[serde(
     untagged,
-    expecting = r#"command must be a list of strings, such as ["python3", "count.py"]; no shell splits it"#
+    expecting = r#"expected a list of strings, such as ["python3", "count.py"]; no shell splits it"#
 )]
 enum Command {
     Words(Vec<String>),

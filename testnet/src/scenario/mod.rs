@@ -11,8 +11,8 @@ use std::{
 
 use keryx_io::file::read_text;
 use keryx_meta_protocol::json;
-use keryx_node::{Code, Error, Limits, Result};
-use keryx_text::parse_toml;
+use keryx_node::{Code, Limits, Result};
+use keryx_text::{FileError, parse_toml};
 use serde::{Deserialize, de::IgnoredAny};
 pub(crate) use step::{Action, Step};
 use toml::{Value, de::DeTable};
@@ -146,13 +146,7 @@ impl Scenario {
             scenario.params.extend(values.first().map(|first| (name.trim().into(), first.clone())));
             given.insert(name.trim(), values);
         }
-        let explain = |error: Error| match error.message().contains("string \"$") {
-            true => {
-                Code::InvalidInput.because(format_args!("{}; [params] has no such name", error.message()))
-            }
-            false => error,
-        };
-        scenario.sweep = parse_toml::<File>(&scenario.fill(None), path).map_err(explain)?.sweep;
+        scenario.sweep = parse_toml::<File>(&scenario.fill(None), path).map_err(unknown_param)?.sweep;
         scenario.declared.clone_from(&scenario.sweep.values);
         if let Some(values) = scenario.sweep.param.as_deref().and_then(|param| given.remove(param)) {
             scenario.sweep.values = values.iter().map(|value| scenario.as_declared(value)).collect();
@@ -265,6 +259,14 @@ impl Scenario {
     }
 }
 
+/// Every known parameter has been filled in, so a refused `"$name"` is a misspelt one.
+fn unknown_param(mut error: FileError) -> FileError {
+    if error.written.starts_with("\"$") || error.written.starts_with("'$") {
+        error.cause = format!("{} looks like a parameter, but [params] has no such name", error.written);
+    }
+    error
+}
+
 /// Gives the steps' requests the numbers that the file has.
 fn restore_digits(steps: &mut [Step], text: &str) {
     let Ok(file) = DeTable::parse(text) else { return };
@@ -350,9 +352,9 @@ mod tests {
             ),
             ("nodes = '$n'", "nodes = 3\nnat = 'random'", 4, "hidden nor behind"),
             ("nodes = '$n'", "nodes = 3\nagents = { ecko = 1 }", 7, "no skills file"),
-            ("'lookup'\n", "'look'\n", 8, "unknown variant"),
+            ("'lookup'\n", "'look'\n", 8, "`do` cannot be `look`; did you mean `lookup`?"),
             ("count = 5", "count = 0", 9, "from 1"),
-            ("count = 5", "cuont = 5", 9, "unknown field"),
+            ("count = 5", "cuont = 5", 9, "unknown key `cuont`; did you mean `count`?"),
             ("count = 5", "share = 0.5", 9, "takes no `share`"),
             ("count = 5", "from = 'b'", 9, "no group \"b\""),
             ("count = 5", "timeout = nan", 9, "`timeout` must be"),
