@@ -42,9 +42,7 @@ fn as_document(input: &[u8]) -> bool {
 /// A skill gets the very value that was checked.
 fn as_body(input: &[u8]) -> bool {
     let Ok(value) = json::parse(input, 100) else { return false };
-    let mut written = Vec::new();
-    json::write(&value, &mut written);
-    assert_eq!(written, serde_json::to_vec(&value).unwrap());
+    let written = serde_json::to_vec(&value).unwrap();
     assert_eq!(json::parse(&written, 100).unwrap(), value);
     try_schema(&value);
     true

@@ -1,6 +1,6 @@
 //! An agent's address, and its W3C DID document.
 
-use std::{cell::RefCell, fmt, str::FromStr};
+use std::{fmt, str::FromStr};
 
 use ed25519_dalek::{Signature, VerifyingKey};
 use serde_json::{Value, json};
@@ -12,12 +12,6 @@ const PREFIX: &str = "did:key:z";
 const ED25519: [u8; 2] = [0xed, 0x01];
 /// Base58 decoding is quadratic, so longer text is refused before it.
 const LONGEST: usize = 1024;
-
-// A run of calls, or of an outbox's lines, names one DID. Base58 and checking a key are a tenth of its cost.
-thread_local! {
-    static LAST_READ: RefCell<Option<(Did, String)>> = const { RefCell::new(None) };
-    static LAST_WRITTEN: RefCell<Option<(Did, String)>> = const { RefCell::new(None) };
-}
 
 /// An agent's address: the `did:key` of its Ed25519 key.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -69,12 +63,7 @@ impl Did {
 
 impl fmt::Display for Did {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let encode = || (*self, bs58::encode([&ED25519[..], &self.0].concat()).into_string());
-        let last = LAST_WRITTEN.try_with(RefCell::take).ok().flatten();
-        let written = last.filter(|(did, _)| did == self).unwrap_or_else(encode);
-        write!(f, "{PREFIX}{}", written.1)?;
-        let _ = LAST_WRITTEN.try_with(|last| last.replace(Some(written)));
-        Ok(())
+        write!(f, "{PREFIX}{}", bs58::encode([&ED25519[..], &self.0].concat()).into_string())
     }
 }
 
@@ -92,11 +81,6 @@ impl FromStr for Did {
                 "an agent's DID starts with did:key:z6Mk, and `keryx status` prints yours"
             }));
         };
-        let last =
-            LAST_READ.try_with(|last| Some(last.borrow().as_ref().filter(|(_, text)| text == encoded)?.0));
-        if let Ok(Some(did)) = last {
-            return Ok(did);
-        }
         if encoded.len() > LONGEST || (bare.starts_with("did:key:z6Mk") && bare.len() > 56) {
             return Err(error("it is too long; an agent's DID has 56 characters"));
         }
@@ -107,7 +91,6 @@ impl FromStr for Did {
             error("it does not hold an Ed25519 key; check that all 56 characters were copied")
         })?);
         did.key().ok_or_else(|| error("its key is not a valid Ed25519 key; copy it again"))?;
-        let _ = LAST_READ.try_with(|last| last.replace(Some((did, encoded.into()))));
         Ok(did)
     }
 }

@@ -85,47 +85,6 @@ pub(crate) fn canonical(value: &Value) -> String {
     serde_json_canonicalizer::to_string(value).unwrap_or_default()
 }
 
-/// The same bytes as `serde_json::to_vec`. That looks at a string byte by byte, which is a twentieth of
-/// a small call's cost. The value's depth must have been checked.
-pub fn write(value: &Value, out: &mut Vec<u8>) {
-    match value {
-        Value::String(text) => write_text(text, out),
-        Value::Array(items) => write_all(*b"[]", items, out, write),
-        Value::Object(fields) => write_all(*b"{}", fields, out, |(name, value), out| {
-            write_text(name, out);
-            out.push(b':');
-            write(value, out);
-        }),
-        // A vector always takes the bytes.
-        other => drop(serde_json::to_writer(out, other)),
-    }
-}
-
-fn write_all<T>(
-    [open, close]: [u8; 2],
-    items: impl IntoIterator<Item = T>,
-    out: &mut Vec<u8>,
-    one: fn(T, &mut Vec<u8>),
-) {
-    out.push(open);
-    for (index, item) in items.into_iter().enumerate() {
-        out.extend((index > 0).then_some(b','));
-        one(item, out);
-    }
-    out.push(close);
-}
-
-fn write_text(text: &str, out: &mut Vec<u8>) {
-    // With no early exit, so that it is vectorised.
-    if text.bytes().fold(false, |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
-        return drop(serde_json::to_writer(out, text));
-    }
-    out.reserve(text.len() + 64);
-    out.push(b'"');
-    out.extend_from_slice(text.as_bytes());
-    out.push(b'"');
-}
-
 /// Checks that a value nests at most `max_depth` levels.
 pub fn check_depth(value: &Value, max_depth: usize) -> Result<(), JsonError> {
     fits(value, max_depth).then_some(()).ok_or(JsonError::TooDeep(max_depth))
@@ -205,15 +164,6 @@ fn fits(value: &Value, levels: usize) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn writing_gives_the_parsers_own_bytes() {
-        let texts: Vec<_> = (0..=300).filter_map(char::from_u32).map(|c| format!("a{c}é")).collect();
-        let value = serde_json::json!({"": {}, "a\"": [[], null, -1.5, u64::MAX, true], "texts": texts});
-        let mut written = Vec::new();
-        write(&value, &mut written);
-        assert_eq!(String::from_utf8(written).unwrap(), value.to_string());
-    }
 
     #[test]
     fn numbers_keep_their_digits_within_bounds() {
