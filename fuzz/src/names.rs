@@ -25,9 +25,12 @@ pub fn check(input: &[u8]) -> bool {
         return true;
     }
     keryx_gateway::unstable::fits_template(&text, &text);
+    if let Some(did) = parse::<Did>(&text) {
+        assert_eq!(did.to_string(), text, "a DID has one spelling");
+    }
     [
         parse::<Address>(&text).is_some(),
-        parse::<Did>(&text).is_some(),
+        Did::from_pasted(&text).is_ok(),
         parse::<Hash>(&text).is_some(),
         parse::<Host>(&text).is_some(),
         parse::<Owner>(&text).is_some(),

@@ -27,7 +27,18 @@ pub struct DidError {
     reason: &'static str,
 }
 
+impl DidError {
+    fn new(text: &str, reason: &'static str) -> Self {
+        Self { text: text.chars().take(80).collect(), reason }
+    }
+}
+
 impl Did {
+    /// Parses a DID as people paste it: spaces, line breaks, quotes, angle brackets and a `#fragment` are dropped.
+    pub fn from_pasted(text: &str) -> Result<Self, DidError> {
+        pasted::unbroken(text).parse().map_err(|error: DidError| DidError::new(text, error.reason))
+    }
+
     /// The DID document that the `did:key` method derives from the key, as JSON-LD.
     pub fn document(&self) -> Value {
         let key = self.multibase();
@@ -70,18 +81,17 @@ impl fmt::Display for Did {
 impl FromStr for Did {
     type Err = DidError;
 
-    /// Parses a DID as people paste it: spaces, line breaks, quotes and a `#fragment` are dropped.
+    /// Parses exactly the text that a DID is displayed as. For what a person typed, see [`Did::from_pasted`].
     fn from_str(text: &str) -> Result<Self, DidError> {
-        let error = |reason| DidError { text: text.chars().take(80).collect(), reason };
-        let bare = pasted::unbroken(text);
-        let Some(encoded) = bare.strip_prefix(PREFIX) else {
-            return Err(error(if bare.starts_with("did:") && !bare.starts_with("did:key:") {
+        let error = |reason| DidError::new(text, reason);
+        let Some(encoded) = text.strip_prefix(PREFIX) else {
+            return Err(error(if text.starts_with("did:") && !text.starts_with("did:key:") {
                 "only a did:key will do here"
             } else {
                 "an agent's DID starts with did:key:z6Mk, and `keryx status` prints yours"
             }));
         };
-        if encoded.len() > LONGEST || (bare.starts_with("did:key:z6Mk") && bare.len() > 56) {
+        if encoded.len() > LONGEST || (text.starts_with("did:key:z6Mk") && text.len() > 56) {
             return Err(error("it is too long; an agent's DID has 56 characters"));
         }
         let bytes = bs58::decode(encoded).into_vec();

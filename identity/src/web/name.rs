@@ -224,7 +224,7 @@ impl FromStr for Address {
                 host.parse().map(Self::Host)
             }
             name if is_nickname(name) => Ok(Self::Nickname(name.into())),
-            _ => Ok(Self::Key(text.parse()?)),
+            _ => Ok(Self::Key(Did::from_pasted(text)?)),
         }
     }
 }

@@ -54,7 +54,8 @@ fn other_key_types_are_refused_by_name() {
 fn pasted_forms_parse_and_damaged_ones_say_why() {
     let did = AgentKey::from_seed(&[1; 32]).did();
     for pasted in [format!(" {did}\r\n"), format!("\"{did}\""), format!("{did}#key-1")] {
-        assert_eq!(pasted.parse(), Ok(did));
+        assert_eq!(Did::from_pasted(&pasted), Ok(did));
+        assert!(pasted.parse::<Did>().is_err(), "{pasted:?}");
     }
     let small_order = Did::from_bytes([0; 32]).to_string();
     let cases = [

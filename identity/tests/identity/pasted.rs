@@ -39,14 +39,17 @@ fn a_key_a_hash_and_a_revocation_read_the_same_wrapped_or_broken() {
     let forms = |text: &str| [&wrapped(text)[..], &broken(text)].concat();
     let did = key.did().to_string();
     let hash = Hash::of(b"").to_string();
-    assert_same::<Did>(&did, &forms(&did));
+    for text in forms(&did) {
+        assert_eq!(Did::from_pasted(&text), Ok(key.did()), "{text:?}");
+        assert!(text.parse::<Did>().is_err(), "{text:?}");
+    }
     assert_same::<Address>(&did, &forms(&did));
     assert_same::<Hash>(&hash, &forms(&hash));
     let notice = Notice::revocation(&key, key.did(), Timestamp::default());
     for text in forms(&notice.to_text()) {
         assert_eq!(Notice::from_text(&text).as_ref(), Ok(&notice), "{text:?}");
     }
-    assert!(format!("{did}\n{did}").parse::<Did>().is_err());
+    assert!(Did::from_pasted(&format!("{did}\n{did}")).is_err());
     assert!(format!("{hash}\n{hash}").parse::<Hash>().is_err());
 }
 
