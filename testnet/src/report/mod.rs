@@ -1,13 +1,17 @@
 //! What is written of a scenario's runs: `summary.json`, `events.csv` and `report.html`.
 
 mod charts;
-mod csv;
+mod events;
 mod html;
 mod plot;
 mod record;
 mod summary;
 
-use std::path::Path;
+use std::{
+    fs::File,
+    io::{self, Write},
+    path::Path,
+};
 
 use keryx_io::file::io_error;
 use keryx_node::Result;
@@ -16,12 +20,13 @@ use serde_json::json;
 pub use summary::{Estimate, Fit, Point, Projection, Summary, Verdict};
 
 pub(crate) fn write(folder: &Path, summary: &Summary, records: &[Record]) -> Result<()> {
-    let files = [
-        ("summary.json", format!("{:#}\n", json!(summary))),
-        ("events.csv", csv::events(records)),
-        ("report.html", html::page(summary, records)),
-    ];
-    files.into_iter().try_for_each(|(name, text)| {
-        std::fs::write(folder.join(name), text).map_err(|error| io_error(&folder.join(name), error))
-    })
+    create(&folder.join("summary.json"), |file| {
+        file.write_all(format!("{:#}\n", json!(summary)).as_bytes())
+    })?;
+    create(&folder.join("events.csv"), |file| events::write(records, file))?;
+    create(&folder.join("report.html"), |file| file.write_all(html::page(summary, records).as_bytes()))
+}
+
+fn create(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
+    File::create(path).and_then(|mut file| fill(&mut file)).map_err(|error| io_error(path, error))
 }
