@@ -12,25 +12,26 @@ use crate::{error::Result, load::PAYLOAD, process::Process};
 pub(crate) const TCP: &str = "/ip4/127.0.0.1/tcp/0";
 pub(crate) const QUIC: &str = "/ip4/127.0.0.1/udp/0/quic-v1";
 /// The skill `slow` can serve 1,000 calls a second.
-const SLOW: (usize, Duration) = (50, Duration::from_millis(50));
+const SLOW_CONCURRENCY: usize = 50;
+const SLOW_TIME: Duration = Duration::from_millis(50);
 
 pub(crate) struct Server {
     pub(crate) process: Process,
     pub(crate) did: Did,
-    way_in: String,
+    join_address: String,
 }
 
 impl Server {
     /// With a `host`, it is reached only through that.
     pub(crate) async fn start(folder: &Path, listen: &str, host: Option<&str>) -> Result<Self> {
         let process = Process::own(folder, &[&["serve-calls", listen], host.as_slice()].concat()).await?;
-        let way_in = host.map_or_else(|| process.text("/address"), Ok)?.into();
-        Ok(Self { did: process.text("/did")?.parse()?, way_in, process })
+        let join_address = host.map_or_else(|| process.text("/address"), Ok)?.into();
+        Ok(Self { did: process.text("/did")?.parse()?, join_address, process })
     }
 
     /// A node in this process that only dials out.
     pub(crate) async fn client(&self, home: &Path) -> Result<Node> {
-        let node = Node::builder(home).listen("none").join(&self.way_in).start().await?;
+        let node = Node::builder(home).listen("none").join(&self.join_address).start().await?;
         echo(node.default_agent(), self.did, 0).await?;
         Ok(node)
     }
@@ -40,12 +41,10 @@ impl Server {
 pub(crate) async fn echo(agent: Agent, to: Did, number: usize) -> Result<()> {
     const TEXT: &[u8] = &[b'k'; PAYLOAD];
     let reply = agent.call(to, "echo", json!({"n": number, "text": str::from_utf8(TEXT)?})).await?.result;
-    match reply["n"].as_u64() == Some(number as u64)
-        && reply["text"].as_str().map(str::as_bytes) == Some(TEXT)
-    {
-        true => Ok(()),
-        false => Err("a reply differs from its request".into()),
+    if reply["n"].as_u64() != Some(number as u64) || reply["text"].as_str().map(str::as_bytes) != Some(TEXT) {
+        return Err("a reply differs from its request".into());
     }
+    Ok(())
 }
 
 /// It ends when its standard input does.
@@ -63,11 +62,11 @@ pub(crate) async fn serve(listen: &str, hosts: &[&str]) -> Result<()> {
     });
     let echo = Skill::new("echo", "Returns its request", async |request, _| Ok(request));
     let slow = Skill::new("slow", "Returns its request after a while", async |request, _| {
-        tokio::time::sleep(SLOW.1).await;
+        tokio::time::sleep(SLOW_TIME).await;
         Ok(request)
     });
     let agent = node.default_agent();
-    for skill in [echo, slow.concurrency(SLOW.0)] {
+    for skill in [echo, slow.concurrency(SLOW_CONCURRENCY)] {
         agent.serve(skill.input(schema.clone()).output(schema.clone())).await?;
     }
     let reader = agent.clone();

@@ -145,9 +145,10 @@ impl Settings {
         // First, as a later release's settings may have keys that this one does not know.
         Node::check_format(home)?;
         let path = home.join("keryx.toml");
-        let file: Self = match path.exists() {
-            true => parse_toml(&read_text(&path)?, &path).map_err(misplaced_limit)?,
-            false => Self::default(),
+        let file: Self = if path.exists() {
+            parse_toml(&read_text(&path)?, &path).map_err(misplaced_limit)?
+        } else {
+            Self::default()
         };
         let pick = |flag: Vec<String>, key| if flag.is_empty() { key } else { flag };
 
@@ -206,8 +207,8 @@ impl Settings {
             self.metrics.or(file.metrics).map(|address| socket("metrics", &address)).transpose()?;
         options.public_url = self.public_url.or(file.public_url);
         let path = |flag: Option<PathBuf>, key: Option<PathBuf>| flag.or(key.map(|path| home.join(path)));
-        (options.tls_cert, options.tls_key) =
-            (path(self.tls_cert, file.tls_cert), path(self.tls_key, file.tls_key));
+        options.tls_cert = path(self.tls_cert, file.tls_cert);
+        options.tls_key = path(self.tls_key, file.tls_key);
         if let Some((owner, credential)) = both(
             "`private` and `membership`",
             self.private.or(file.private),
@@ -235,10 +236,10 @@ fn misplaced_limit(mut error: FileError) -> FileError {
 }
 
 fn both<A, B>(names: &str, a: Option<A>, b: Option<B>) -> Result<Option<(A, B)>> {
-    match a.is_some() == b.is_some() {
-        true => Ok(a.zip(b)),
-        false => Err(Code::InvalidInput.because(format_args!("give both {names}, or neither"))),
+    if a.is_some() != b.is_some() {
+        return Err(Code::InvalidInput.because(format_args!("give both {names}, or neither")));
     }
+    Ok(a.zip(b))
 }
 
 fn socket(what: &str, text: &str) -> Result<SocketAddr> {

@@ -125,7 +125,7 @@ pub enum Negotiation {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
-pub enum Vice {
+pub enum MisbehaviourKind {
     /// Its mailbox says that it holds what it has thrown away.
     DropMail,
     /// It keeps the record that it has, and acknowledges newer ones.
@@ -142,6 +142,12 @@ pub(crate) struct Flaw {
     pub(crate) index: usize,
     pub(crate) key: String,
     pub(crate) cause: String,
+}
+
+/// A mistake in a key, found by code that does not know which table it is checking.
+pub(crate) struct KeyFlaw {
+    key: &'static str,
+    cause: String,
 }
 
 impl Layout {
@@ -164,7 +170,8 @@ impl Layout {
     /// So many nodes, of which the first in fifty are `hosts` with a relay, a mailbox and an `echo` agent.
     pub fn hosted(nodes: usize) -> Self {
         let mut hosts = Group::new("hosts", nodes.div_ceil(50));
-        (hosts.serve, hosts.agents) = (vec![Service::Relay, Service::Mailbox], [("echo".into(), 1)].into());
+        hosts.serve = vec![Service::Relay, Service::Mailbox];
+        hosts.agents = [("echo".into(), 1)].into();
         let peers = Group::new("peers", nodes - hosts.nodes);
         Self::new(vec![hosts, peers])
     }
@@ -200,9 +207,10 @@ impl Layout {
                 "some node must be neither hidden nor behind a NAT, or `join` must name one",
             );
         }
-        self.groups.iter().enumerate().try_for_each(|(index, group)| {
-            group.check(self).map_err(|(key, cause)| Flaw { table: "group", index, key: key.into(), cause })
-        })
+        self.groups
+            .iter()
+            .enumerate()
+            .try_for_each(|(index, group)| group.check(self).map_err(|flaw| flaw.in_table("group", index)))
     }
 
     pub(crate) fn check_groups(&self, names: &[String]) -> Result<(), String> {
@@ -235,53 +243,39 @@ impl Group {
         !self.hidden && self.nat.is_none()
     }
 
-    fn check(&self, layout: &Layout) -> Result<(), (&'static str, String)> {
-        let at = |key| move |error: Error| (key, error.message().to_owned());
-        check_name("a group", &self.name).map_err(at("name"))?;
-        self.agents
-            .keys()
-            .try_for_each(|kind| Kind::parse(kind, &layout.folder).map(drop))
-            .map_err(at("agents"))?;
-        self.crowd
-            .iter()
-            .try_for_each(|name| layout.check_groups(std::slice::from_ref(name)))
-            .map_err(|cause| ("crowd", cause))?;
+    fn check(&self, layout: &Layout) -> Result<(), KeyFlaw> {
+        check_name("a group", &self.name).map_err(|error| KeyFlaw::new("name", error.message()))?;
+        for kind in self.agents.keys() {
+            Kind::parse(kind, &layout.folder).map_err(|error| KeyFlaw::new("agents", error.message()))?;
+        }
+        if let Some(name) = &self.crowd {
+            layout.check_groups(std::slice::from_ref(name)).map_err(|cause| KeyFlaw::new("crowd", &cause))?;
+        }
         let serving: usize =
             layout.groups.iter().filter(|group| !group.serve.is_empty()).map(|group| group.nodes).sum();
         let crowded = layout.groups.iter().find(|group| Some(&group.name) == self.crowd.as_ref());
-        let flaws = [
-            (
-                layout.groups.iter().filter(|other| other.name == self.name).count() > 1,
-                "name",
-                "two groups have this name",
-            ),
-            (
-                !self.serve.is_empty() && !self.can_be_dialled(),
-                "serve",
-                "a node that serves can be neither hidden nor behind a NAT",
-            ),
-            (
-                self.nat.is_some() && layout.mode != Mode::Namespaces,
-                "nat",
-                "a NAT needs `mode = \"namespaces\"`",
-            ),
-            (
-                self.hosts.is_some_and(|hosts| !(1..=serving.min(8)).contains(&hosts)),
+        if layout.groups.iter().filter(|other| other.name == self.name).count() > 1 {
+            return Err(KeyFlaw::new("name", "two groups have this name"));
+        }
+        if !self.serve.is_empty() && !self.can_be_dialled() {
+            return Err(KeyFlaw::new("serve", "a node that serves can be neither hidden nor behind a NAT"));
+        }
+        if self.nat.is_some() && layout.mode != Mode::Namespaces {
+            return Err(KeyFlaw::new("nat", "a NAT needs `mode = \"namespaces\"`"));
+        }
+        if self.hosts.is_some_and(|hosts| !(1..=serving.min(8)).contains(&hosts)) {
+            return Err(KeyFlaw::new(
                 "hosts",
                 "a node joins 1 to 8 hosts, and no more than there are nodes that serve",
-            ),
-            (
-                self.agents.values().any(|count| *count > MOST_AGENTS),
-                "agents",
-                "a node has at most 10,000 agents of a kind",
-            ),
-            (
-                crowded.is_some_and(|group| group.crowd.is_some()),
-                "crowd",
-                "that group crowds around another itself",
-            ),
-        ];
-        flaws.into_iter().find(|flaw| flaw.0).map_or(Ok(()), |(_, key, cause)| Err((key, cause.into())))
+            ));
+        }
+        if self.agents.values().any(|count| *count > MOST_AGENTS) {
+            return Err(KeyFlaw::new("agents", "a node has at most 10,000 agents of a kind"));
+        }
+        if crowded.is_some_and(|group| group.crowd.is_some()) {
+            return Err(KeyFlaw::new("crowd", "that group crowds around another itself"));
+        }
+        Ok(())
     }
 }
 
@@ -289,6 +283,16 @@ impl Flaw {
     /// In a key or a table at the top of the file.
     pub(crate) fn at_top(key: &str, cause: &str) -> Self {
         Self { table: "", index: 0, key: key.into(), cause: cause.into() }
+    }
+}
+
+impl KeyFlaw {
+    pub(crate) fn new(key: &'static str, cause: &str) -> Self {
+        Self { key, cause: cause.into() }
+    }
+
+    pub(crate) fn in_table(self, table: &'static str, index: usize) -> Flaw {
+        Flaw { table, index, key: self.key.into(), cause: self.cause }
     }
 }
 

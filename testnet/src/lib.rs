@@ -34,7 +34,7 @@ mod scenario;
 mod stats;
 
 pub use fabric::Shape;
-pub use layout::{Group, Layout, Mode, Nat, Negotiation, Vice};
+pub use layout::{Group, Layout, MisbehaviourKind, Mode, Nat, Negotiation};
 pub use member::process::serve_node;
 pub use network::{Progress, Testnet};
 pub use report::{Estimate, Fit, Point, Projection, Summary, Verdict};

@@ -10,9 +10,9 @@ use keryx_node::{
 
 /// A node's way to the model.
 #[derive(Clone)]
-pub(crate) struct Oracle(Arc<dyn Fn(Prompt) -> BoxFuture<'static, Result<Completion>> + Send + Sync>);
+pub(crate) struct ModelHandle(Arc<dyn Fn(Prompt) -> BoxFuture<'static, Result<Completion>> + Send + Sync>);
 
-impl Oracle {
+impl ModelHandle {
     pub(crate) fn new<F: Future<Output = Result<Completion>> + Send + 'static>(
         ask: impl Fn(Prompt) -> F + Send + Sync + 'static,
     ) -> Self {
@@ -20,7 +20,7 @@ impl Oracle {
     }
 }
 
-impl Model for Oracle {
+impl Model for ModelHandle {
     fn name(&self) -> &str {
         "testnet"
     }

@@ -4,7 +4,7 @@ use std::{process::Stdio, time::Duration};
 
 use futures::{StreamExt, TryStreamExt};
 use keryx_node::{Agent, Path, Sent, Skill, State, Who};
-use keryx_testnet::{Group, Layout, Shape, Testnet, Vice};
+use keryx_testnet::{Group, Layout, MisbehaviourKind, Shape, Testnet};
 use serde_json::json;
 
 async fn start(groups: Vec<Group>) -> Testnet {
@@ -96,7 +96,7 @@ async fn a_mailbox_that_throws_mail_away_loses_nothing_while_the_sender_lives() 
     let alice = agent(&net, 1);
     let to = net.agents(2)[0];
     net.crash(&[2]).await;
-    net.misbehave(&[0], &[Vice::DropMail]).await.unwrap();
+    net.misbehave(&[0], &[MisbehaviourKind::DropMail]).await.unwrap();
     reaches(&alice, &alice.send(to, "kept").await.unwrap(), State::Stored).await;
     net.misbehave(&[0], &[]).await.unwrap();
     net.restart(&[2]).await.unwrap();

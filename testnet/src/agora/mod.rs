@@ -1,6 +1,6 @@
 //! The experiment of Marro et al. 2024 (arXiv 2410.11905), with services of our own.
 
-pub(crate) mod clerk;
+pub(crate) mod scripted;
 mod services;
 pub(crate) mod tasks;
 mod workload;
@@ -17,7 +17,7 @@ use tasks::{Dialect, JOBS};
 pub(crate) use workload::{Skew, queries};
 
 use crate::{
-    model_handle::Oracle,
+    model_handle::ModelHandle,
     notes::{Note, Notebook},
 };
 
@@ -27,14 +27,14 @@ const EXTRACT: &str = "Read another agent's message, and give what it says as JS
 
 /// Makes a node's queries.
 #[derive(Clone)]
-pub(crate) struct Speaker {
-    pub(crate) oracle: Oracle,
+pub(crate) struct Querier {
+    pub(crate) model: ModelHandle,
     pub(crate) notes: Notebook,
     /// Whether it speaks natural language alone.
     pub(crate) in_words: bool,
 }
 
-impl Speaker {
+impl Querier {
     /// The reply in the task's shape, and whether a routine gave it.
     pub(crate) async fn query(
         &self,
@@ -51,7 +51,7 @@ impl Speaker {
             return Ok((answer.result, answer.answered_by == AnsweredBy::Routine));
         }
         let ask = async |instructions: &str, input: Value| {
-            self.oracle.complete(&Prompt::new(instructions.into(), input.to_string())).await
+            self.model.complete(&Prompt::new(instructions.into(), input.to_string())).await
         };
         let message = ask(COMPOSE, json!({"purpose": job.purpose, "request": request})).await?;
         let said = terms(agent.ask(to, message.answer())).await?.result;
@@ -62,7 +62,7 @@ impl Speaker {
 }
 
 /// The skills of an agent, if it is one of `all` the services.
-pub(crate) fn skills(agent: &Agent, all: &[Did], speaker: &Speaker) -> Vec<Skill> {
+pub(crate) fn skills(agent: &Agent, all: &[Did], querier: &Querier) -> Vec<Skill> {
     let Some(service) = all.iter().take(SERVICES.len()).position(|did| *did == agent.did()) else {
         return Vec::new();
     };
@@ -71,7 +71,7 @@ pub(crate) fn skills(agent: &Agent, all: &[Did], speaker: &Speaker) -> Vec<Skill
         let job = &JOBS[task];
         let agent = agent.clone();
         let all = all.to_vec();
-        let speaker = speaker.clone();
+        let querier = querier.clone();
         let run = move |input: Value, context| {
             let query = Query {
                 service,
@@ -79,16 +79,16 @@ pub(crate) fn skills(agent: &Agent, all: &[Did], speaker: &Speaker) -> Vec<Skill
                 request: tasks::translate(job.request, &input, dialect, Dialect::Task),
             };
             let agent = agent.clone();
-            let speaker = speaker.clone();
+            let querier = querier.clone();
             let needed = query.needs().and_then(|needed| Some((*all.get(needed.service)?, needed)));
             async move {
                 let mut heard = Value::Null;
                 if let Some((to, Query { task, request, .. })) = needed {
                     let started = Instant::now();
-                    let answer = speaker.query(&agent, to, task, request, |call| call.within(&context)).await;
+                    let answer = querier.query(&agent, to, task, request, |call| call.within(&context)).await;
                     let ok = answer.is_ok();
                     let by_routine = matches!(answer, Ok((_, true)));
-                    speaker.notes.add(Note {
+                    querier.notes.add(Note {
                         is_negotiation: false,
                         to,
                         ok,

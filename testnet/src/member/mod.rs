@@ -16,9 +16,9 @@ use serde_json::{Value, json};
 
 use crate::{
     Negotiation,
-    agora::{self, Speaker},
+    agora::{self, Querier},
     fabric::{Condition, Fabric, Port},
-    model_handle::Oracle,
+    model_handle::ModelHandle,
     notes::{Note, Notebook},
     roles::Role,
 };
@@ -44,7 +44,7 @@ pub(crate) struct Spec {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) enum Order {
     /// Its socket, and the address to join it by.
-    Whereabouts,
+    Address,
     /// Adds these agents, and waits until each is published. The DIDs are those of all services.
     Populate(Vec<Role>, Vec<Did>),
     Published,
@@ -86,11 +86,11 @@ pub(crate) struct Member {
     socket: SocketAddr,
     port: Option<Arc<Port>>,
     fabric: Arc<Fabric>,
-    speaker: Speaker,
+    querier: Querier,
 }
 
 impl Member {
-    pub(crate) async fn start(spec: Spec, fabric: Arc<Fabric>, oracle: Oracle) -> Result<Self> {
+    pub(crate) async fn start(spec: Spec, fabric: Arc<Fabric>, model: ModelHandle) -> Result<Self> {
         let unbound =
             |error| Code::InvalidInput.because(format_args!("cannot listen on {}: {error}", spec.socket));
         let port = if spec.quic { None } else { Some(fabric.open(spec.socket).await.map_err(unbound)?) };
@@ -120,19 +120,19 @@ impl Member {
         for service in &spec.serve {
             builder = builder.serve(service.parse()?);
         }
-        let node = if spec.has_model { builder.model(oracle.clone()) } else { builder }.start().await?;
-        let speaker = Speaker { oracle, notes, in_words: spec.negotiation == Negotiation::Natural };
-        Ok(Self { node, socket, port, fabric, speaker })
+        let node = if spec.has_model { builder.model(model.clone()) } else { builder }.start().await?;
+        let querier = Querier { model, notes, in_words: spec.negotiation == Negotiation::Natural };
+        Ok(Self { node, socket, port, fabric, querier })
     }
 
-    pub(crate) async fn obey(&self, order: Order) -> Result<Value> {
+    pub(crate) async fn execute(&self, order: Order) -> Result<Value> {
         let node = &self.node;
         let agent = self.node.default_agent();
         Ok(match order {
-            Order::Whereabouts => json!(self.whereabouts()),
+            Order::Address => json!(self.address()),
             Order::Populate(roles, services) => {
                 let each = stream::iter(roles).map(Ok);
-                json!(each.try_for_each_concurrent(PUBLISHING, |role| self.employ(role, &services)).await?)
+                json!(each.try_for_each_concurrent(PUBLISHING, |role| self.add_agent(role, &services)).await?)
             }
             Order::Published => json!(agent.published().await?),
             Order::Sequence => json!(unstable::sequence(&agent)),
@@ -153,13 +153,13 @@ impl Member {
             }
             Order::Find(words) => node.find(&words).await?.iter().map(|found| json!(found.did)).collect(),
             Order::Query { to, task, request, patience } => {
-                json!(self.speaker.query(&agent, to, task, request, |call| call.timeout(patience)).await?)
+                json!(self.querier.query(&agent, to, task, request, |call| call.timeout(patience)).await?)
             }
             Order::Misbehave(misbehaviour) => json!(unstable::misbehave(node, misbehaviour).await?),
             Order::Conditions(conditions) => json!(self.fabric.set(&conditions)),
             Order::Notes => {
                 unstable::studied(node).await;
-                json!(self.speaker.notes.take())
+                json!(self.querier.notes.take())
             }
         })
     }
@@ -171,18 +171,18 @@ impl Member {
         self.node.close().await;
     }
 
-    fn whereabouts(&self) -> (SocketAddr, Option<String>) {
+    fn address(&self) -> (SocketAddr, Option<String>) {
         let address = self.node.addresses().into_iter().find(|address| !address.contains("p2p-circuit"));
         let port = address.as_ref().and_then(|address| address.split('/').nth(4)?.parse().ok());
         (SocketAddr::new(self.socket.ip(), port.unwrap_or(self.socket.port())), address)
     }
 
-    async fn employ(&self, role: Role, services: &[Did]) -> Result<()> {
+    async fn add_agent(&self, role: Role, services: &[Did]) -> Result<()> {
         let agent = match self.node.agent(&role.name) {
             Ok(agent) => agent,
             Err(_) => self.node.add_agent(&role.name, role.options()).await?,
         };
-        for skill in role.skill().into_iter().chain(agora::skills(&agent, services, &self.speaker)) {
+        for skill in role.skill().into_iter().chain(agora::skills(&agent, services, &self.querier)) {
             agent.serve(skill).await?;
         }
         agent.published().await

@@ -14,12 +14,12 @@ use super::{
     Member, Order, Spec,
     rpc::{Rpc, decode},
 };
-use crate::{fabric::Fabric, model_handle::Oracle};
+use crate::{fabric::Fabric, model_handle::ModelHandle};
 
 #[derive(Serialize, Deserialize)]
 enum Request {
     Start(Box<Spec>),
-    Obey(Order),
+    Execute(Order),
 }
 
 pub(crate) struct Process {
@@ -29,8 +29,8 @@ pub(crate) struct Process {
 }
 
 impl Process {
-    /// Its model's prompts come back to `oracle`, so that one place counts and records them all.
-    pub(crate) async fn start(command: &[String], spec: Spec, oracle: Oracle) -> Result<Self> {
+    /// Its model's prompts come back to `model`, so that one place counts and records them all.
+    pub(crate) async fn start(command: &[String], spec: Spec, model: ModelHandle) -> Result<Self> {
         let (program, arguments) = command
             .split_first()
             .ok_or_else(|| Code::InvalidInput.because("nodes in processes need the layout's `command`"))?;
@@ -49,15 +49,15 @@ impl Process {
             child.stdin.take().zip(child.stdout.take()).ok_or_else(|| Code::Internal.because("no pipe"))?;
         let rpc = Rpc::new(input);
         tokio::spawn(rpc.clone().serve(output, move |prompt| {
-            let oracle = oracle.clone();
-            async move { Ok(json!(oracle.complete(&prompt).await?)) }
+            let model = model.clone();
+            async move { Ok(json!(model.complete(&prompt).await?)) }
         }));
         rpc.ask(Request::Start(Box::new(spec))).await?;
         Ok(Self { id: child.id(), child: Mutex::new(child), rpc })
     }
 
-    pub(crate) async fn obey(&self, order: Order) -> Result<Value> {
-        self.rpc.ask(Request::Obey(order)).await
+    pub(crate) async fn execute(&self, order: Order) -> Result<Value> {
+        self.rpc.ask(Request::Execute(order)).await
     }
 
     pub(crate) async fn kill(&self) {
@@ -70,24 +70,24 @@ pub async fn serve_node() {
     let rpc = Rpc::new(tokio::io::stdout());
     let member = Arc::new(OnceCell::<Member>::new());
     let asking = rpc.clone();
-    let oracle = Oracle::new(move |prompt| {
+    let model = ModelHandle::new(move |prompt| {
         let rpc = asking.clone();
         async move { decode(rpc.ask(prompt).await?) }
     });
     let answer = |request| {
         let member = member.clone();
-        let oracle = oracle.clone();
+        let model = model.clone();
         async move {
             match request {
                 Request::Start(spec) => member
-                    .get_or_try_init(|| Member::start(*spec, Fabric::new(false), oracle))
+                    .get_or_try_init(|| Member::start(*spec, Fabric::new(false), model))
                     .await
                     .map(|_| Value::Null),
-                Request::Obey(order) => {
+                Request::Execute(order) => {
                     member
                         .get()
                         .ok_or_else(|| Code::NodeNotRunning.because("it has not started"))?
-                        .obey(order)
+                        .execute(order)
                         .await
                 }
             }

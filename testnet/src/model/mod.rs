@@ -21,12 +21,12 @@ use tape::Source;
 pub(crate) use tape::Tape;
 use tokio::sync::Semaphore;
 
-use crate::{agora::clerk, dice::Dice, model_handle::Oracle};
+use crate::{agora::scripted, dice::Dice, model_handle::ModelHandle};
 
 /// The `[model]` table of a scenario.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields, default)]
-pub(crate) struct Setting {
+pub(crate) struct ModelSettings {
     /// Without one, the model is scripted.
     pub(crate) url: Option<String>,
     pub(crate) name: Option<String>,
@@ -53,8 +53,9 @@ pub(crate) struct Spent {
     pub(crate) dollars: u64,
 }
 
-pub(crate) struct Desk {
-    setting: Setting,
+/// The model that all nodes of one run ask.
+pub(crate) struct SharedModel {
+    settings: ModelSettings,
     source: Source,
     endpoint: Option<Endpoint>,
     tape: Arc<Tape>,
@@ -65,72 +66,82 @@ pub(crate) struct Desk {
     asked: Mutex<HashMap<Hash, usize>>,
     spent: Mutex<Spent>,
     simulated: AtomicBool,
-    /// What makes the run's figures worthless.
+    /// The first failure to record or replay, after which the run's figures cannot be trusted.
     failure: Mutex<Option<Error>>,
 }
 
-impl Default for Setting {
+impl Default for ModelSettings {
     fn default() -> Self {
         Self { url: None, name: None, errors: 0.0, concurrency: 8, prices: Vec::new() }
     }
 }
 
-impl Setting {
+impl ModelSettings {
     pub(crate) fn check(&self) -> Result<(), &'static str> {
         let is_amount = |number: &f64| number.is_finite() && *number >= 0.0;
         let is_price = |price: &Price| [price.share, price.input, price.output].iter().all(is_amount);
         let has_shares = self.prices.is_empty() || self.prices.iter().any(|price| price.share > 0.0);
-        let rules = [
-            ((0.0..=1.0).contains(&self.errors), "`errors` must be from 0 to 1"),
-            ((1..=1024).contains(&self.concurrency), "`concurrency` must be from 1 to 1024"),
-            (self.url.is_some() == self.name.is_some(), "`url` and `name` go together"),
-            (
-                self.prices.iter().all(is_price) && has_shares,
-                "`prices` are numbers from 0 up, and some `share` is above 0",
-            ),
-        ];
-        rules.into_iter().try_for_each(|(holds, rule)| holds.then_some(()).ok_or(rule))
+        if !(0.0..=1.0).contains(&self.errors) {
+            return Err("`errors` must be from 0 to 1");
+        }
+        if !(1..=1024).contains(&self.concurrency) {
+            return Err("`concurrency` must be from 1 to 1024");
+        }
+        if self.url.is_some() != self.name.is_some() {
+            return Err("`url` and `name` go together");
+        }
+        if !self.prices.iter().all(is_price) || !has_shares {
+            return Err("`prices` are numbers from 0 up, and some `share` is above 0");
+        }
+        Ok(())
     }
 }
 
-impl Desk {
-    pub(crate) fn new(setting: Setting, tape: Arc<Tape>, run: String, seed: u64) -> Result<Arc<Self>> {
-        let url = setting.url.as_ref().filter(|_| !tape.is_replay());
-        let endpoint = url
-            .map(|url| Endpoint::new(url, setting.name.as_deref().unwrap_or_default(), None))
-            .transpose()?;
-        let turns = Semaphore::new(setting.concurrency);
-        let (asked, spent, failure) = Default::default();
-        let source = match setting.name.clone() {
-            Some(name) => Source::Model { name },
-            None => Source::Scripted { errors: setting.errors },
+impl SharedModel {
+    pub(crate) fn new(settings: ModelSettings, tape: Arc<Tape>, run: String, seed: u64) -> Result<Arc<Self>> {
+        let endpoint = match &settings.url {
+            Some(url) if !tape.is_replay() => {
+                Some(Endpoint::new(url, settings.name.as_deref().unwrap_or_default(), None)?)
+            }
+            _ => None,
         };
-        let simulated = AtomicBool::new(setting.url.is_none() && !tape.is_replay());
+        let turns = Semaphore::new(settings.concurrency);
+        let source = match settings.name.clone() {
+            Some(name) => Source::Model { name },
+            None => Source::Scripted { errors: settings.errors },
+        };
+        let simulated = AtomicBool::new(settings.url.is_none() && !tape.is_replay());
         Ok(Arc::new(Self {
-            setting,
+            settings,
             source,
             endpoint,
             tape,
             run,
             seed,
             turns,
-            asked,
-            spent,
+            asked: Mutex::default(),
+            spent: Mutex::default(),
             simulated,
-            failure,
+            failure: Mutex::default(),
         }))
     }
 
     /// `service` is the one that the node has, which the scripted model is to know.
-    pub(crate) fn oracle(desk: Option<Arc<Self>>, node: usize, service: Option<usize>) -> Oracle {
-        Oracle::new(move |prompt| {
-            let desk = desk.clone().ok_or_else(|| Code::NotUnderstood.because("the scenario has no [model]"));
-            async move { desk?.complete(node, service, &prompt).await }
+    pub(crate) fn handle(
+        shared_model: Option<Arc<Self>>,
+        node: usize,
+        service: Option<usize>,
+    ) -> ModelHandle {
+        ModelHandle::new(move |prompt| {
+            let shared_model = shared_model
+                .clone()
+                .ok_or_else(|| Code::NotUnderstood.because("the scenario has no [model]"));
+            async move { shared_model?.complete(node, service, &prompt).await }
         })
     }
 
     /// What has been spent since this was last asked.
-    pub(crate) fn settle(&self) -> Result<Spent> {
+    pub(crate) fn take_spent(&self) -> Result<Spent> {
         self.failure.lock().clone().map_or_else(|| Ok(std::mem::take(&mut *self.spent.lock())), Err)
     }
 
@@ -154,10 +165,10 @@ impl Desk {
                 let _turn = self.turns.acquire().await;
                 let said = match &self.endpoint {
                     Some(endpoint) => endpoint.complete(prompt).await,
-                    None => Ok(clerk::complete(
+                    None => Ok(scripted::complete(
                         prompt,
                         service,
-                        self.setting.errors,
+                        self.settings.errors,
                         &mut Dice::new(self.seed, &key.to_string(), 0),
                     )),
                 };
@@ -183,7 +194,7 @@ impl Desk {
     }
 
     fn price(&self, node: usize) -> Option<&Price> {
-        let prices = &self.setting.prices;
+        let prices = &self.settings.prices;
         let mut left =
             Dice::new(self.seed, "prices", node).unit() * prices.iter().map(|price| price.share).sum::<f64>();
         prices.iter().find(|price| {
@@ -204,18 +215,24 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let model = ScriptedModel::start(|_| Says::Text("Real.".into())).unwrap();
         let path = folder.path().join("model.jsonl");
-        let real = Setting { url: Some(model.url().into()), name: Some("m".into()), ..Setting::default() };
+        let real = ModelSettings {
+            url: Some(model.url().into()),
+            name: Some("m".into()),
+            ..ModelSettings::default()
+        };
         let resume = || Tape::record(path.clone(), true);
         let replay = || Tape::replay(&path);
-        let ask = async |setting: &Setting, tape: Result<Tape>| {
-            let desk = Desk::new(setting.clone(), Arc::new(tape.unwrap()), String::new(), 0).unwrap();
-            let said = desk.complete(0, None, &Prompt::new(String::new(), "Hi".into())).await.unwrap();
-            (said.text == "Real.", desk.is_simulated(), model.asked().len())
+        let ask = async |settings: &ModelSettings, tape: Result<Tape>| {
+            let shared_model =
+                SharedModel::new(settings.clone(), Arc::new(tape.unwrap()), String::new(), 0).unwrap();
+            let said =
+                shared_model.complete(0, None, &Prompt::new(String::new(), "Hi".into())).await.unwrap();
+            (said.text == "Real.", shared_model.is_simulated(), model.asked().len())
         };
-        assert_eq!(ask(&Setting::default(), resume()).await, (false, true, 0));
+        assert_eq!(ask(&ModelSettings::default(), resume()).await, (false, true, 0));
         assert_eq!(ask(&real, replay()).await, (false, true, 0));
         assert_eq!(ask(&real, resume()).await, (true, false, 1));
         assert_eq!(ask(&real, resume()).await, (true, false, 1));
-        assert_eq!(ask(&Setting::default(), replay()).await, (true, false, 1));
+        assert_eq!(ask(&ModelSettings::default(), replay()).await, (true, false, 1));
     }
 }

@@ -4,7 +4,7 @@ use keryx_node::{Code, Result, unstable::Misbehaviour};
 
 use super::{Testnet, stop};
 use crate::{
-    Mode, Shape, Vice,
+    MisbehaviourKind, Mode, Shape,
     fabric::{Condition, LONGEST_DELAY},
     member::Order,
 };
@@ -13,7 +13,7 @@ impl Testnet {
     /// Stops nodes without warning. One in a process of its own gets SIGKILL. A number that
     /// names no node that is up is passed over.
     pub async fn crash(&self, nodes: &[usize]) {
-        let taken = nodes.iter().filter_map(|node| self.0.seats.get(*node)?.lock().running.take());
+        let taken = nodes.iter().filter_map(|node| self.0.nodes.get(*node)?.lock().running.take());
         let net = self.clone();
         let taken = taken.collect::<Vec<_>>();
         // In a task, so that closing waits for it even if the caller does not.
@@ -33,7 +33,7 @@ impl Testnet {
         self.apply_conditions().await?;
         for node in down {
             let net = self.clone();
-            let misbehaviour = self.0.seats[node].lock().misbehaviour.clone();
+            let misbehaviour = self.0.nodes[node].lock().misbehaviour.clone();
             if let Some(misbehaviour) = misbehaviour {
                 self.ask::<()>(node, Order::Misbehave(misbehaviour)).await?;
             }
@@ -63,19 +63,19 @@ impl Testnet {
     }
 
     /// Has these nodes misbehave together in these ways, or with none behave again.
-    pub async fn misbehave(&self, nodes: &[usize], ways: &[Vice]) -> Result<()> {
+    pub async fn misbehave(&self, nodes: &[usize], ways: &[MisbehaviourKind]) -> Result<()> {
         self.check_nodes(nodes)?;
-        let mut named = if ways.contains(&Vice::Misroute) { nodes.to_vec() } else { Vec::new() };
+        let mut named = if ways.contains(&MisbehaviourKind::Misroute) { nodes.to_vec() } else { Vec::new() };
         // An answer has room for twenty, and those that crowd a key do most harm.
         named.sort_by_key(|node| self.layout().groups[self.plan().nodes[*node].group].crowd.is_none());
         let misbehaviour = Misbehaviour {
-            drops_mail: ways.contains(&Vice::DropMail),
-            serves_stale: ways.contains(&Vice::StaleRecords),
-            forges: ways.contains(&Vice::ForgeRecords),
+            drops_mail: ways.contains(&MisbehaviourKind::DropMail),
+            serves_stale: ways.contains(&MisbehaviourKind::StaleRecords),
+            forges: ways.contains(&MisbehaviourKind::ForgeRecords),
             accomplices: named.into_iter().filter_map(|node| self.address(node)).collect(),
         };
-        for seat in nodes.iter().filter_map(|node| self.0.seats.get(*node)) {
-            seat.lock().misbehaviour = (!ways.is_empty()).then(|| misbehaviour.clone());
+        for state in nodes.iter().filter_map(|node| self.0.nodes.get(*node)) {
+            state.lock().misbehaviour = (!ways.is_empty()).then(|| misbehaviour.clone());
         }
         self.tell(nodes, Order::Misbehave(misbehaviour)).await
     }
@@ -91,17 +91,17 @@ impl Testnet {
         if self.layout().quic {
             return Err(Code::InvalidInput.because("with `quic`, connections cannot be cut or slowed"));
         }
-        self.0.seats.iter().enumerate().for_each(|(node, seat)| change(node, &mut seat.lock().condition));
+        self.0.nodes.iter().enumerate().for_each(|(node, state)| change(node, &mut state.lock().condition));
         self.apply_conditions().await
     }
 
     async fn apply_conditions(&self) -> Result<()> {
         let all: Vec<_> = self
             .0
-            .seats
+            .nodes
             .iter()
-            .map(|seat| seat.lock())
-            .filter_map(|seat| Some((seat.socket?, seat.condition)))
+            .map(|state| state.lock())
+            .filter_map(|state| Some((state.socket?, state.condition)))
             .collect();
         self.0.fabric.set(&all);
         match self.layout().mode {
@@ -125,7 +125,7 @@ mod tests {
             (net.restart(&[2]).await, "no node 2"),
             (net.partition(&[0, 2]).await, "no node 2"),
             (net.shape(&[2], Shape::default()).await, "no node 2"),
-            (net.misbehave(&[2], &[Vice::DropMail]).await, "no node 2"),
+            (net.misbehave(&[2], &[MisbehaviourKind::DropMail]).await, "no node 2"),
             (net.shape(&[0], Shape { latency: Duration::MAX, ..Shape::default() }).await, "a minute"),
             (net.shape(&[0], Shape { loss: f64::NAN, ..Shape::default() }).await, "from 0 to 1"),
         ];

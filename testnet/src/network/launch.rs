@@ -8,7 +8,7 @@ use super::{Running, Testnet};
 use crate::{
     Mode,
     member::{Member, Order, Spec, process::Process},
-    model::Desk,
+    model::SharedModel,
     namespaces::Internet,
     roles::Kind,
 };
@@ -43,17 +43,17 @@ impl Testnet {
 
     async fn launch_now(&self, node: usize) -> Result<()> {
         let inner = &*self.0;
-        let seat = &self.0.seats[node];
+        let state = &self.0.nodes[node];
         let layout = &inner.layout;
         let planned = &inner.plan.nodes[node];
         let group = &layout.groups[planned.group];
-        if layout.mode == Mode::Namespaces && seat.lock().machine.is_none() {
+        if layout.mode == Mode::Namespaces && state.lock().machine.is_none() {
             let machine =
                 inner.internet.get_or_try_init(Internet::new).await?.machine(node, group.nat).await?;
-            seat.lock().machine = Some(Arc::new(machine));
+            state.lock().machine = Some(Arc::new(machine));
         }
-        let machine = seat.lock().machine.clone();
-        let socket = seat.lock().socket;
+        let machine = state.lock().machine.clone();
+        let socket = state.lock().socket;
         let ip: IpAddr = machine.as_ref().map_or(layout.listen, |machine| machine.address);
         let hosts = planned.joins.iter().filter_map(|host| self.address(*host));
         let spec = Spec {
@@ -67,28 +67,32 @@ impl Testnet {
             serve: group.serve.iter().map(ToString::to_string).collect(),
             limits: layout.limits.clone(),
             negotiation: group.negotiation,
-            has_model: inner.desk.is_some(),
+            has_model: inner.shared_model.is_some(),
         };
         let command =
             machine.map_or_else(|| layout.command.clone(), |machine| machine.command(&layout.command));
         let services = inner.plan.agents(&Kind::Service);
-        let oracle =
-            Desk::oracle(inner.desk.clone(), node, services.iter().position(|(home, _)| *home == node));
+        let model = SharedModel::handle(
+            inner.shared_model.clone(),
+            node,
+            services.iter().position(|(home, _)| *home == node),
+        );
         let start = async |spec| match layout.mode {
             Mode::Memory | Mode::Loopback => {
-                Member::start(spec, inner.fabric.clone(), oracle.clone()).await.map(Running::Here)
+                Member::start(spec, inner.fabric.clone(), model.clone()).await.map(Running::Here)
             }
-            _ => Process::start(&command, spec, oracle.clone()).await.map(Running::Apart),
+            _ => Process::start(&command, spec, model.clone()).await.map(Running::Apart),
         };
         let running = match start(spec.clone()).await {
             // Something else has taken its port meanwhile.
             Err(_) if socket.is_some() => start(Spec { socket: (ip, 0).into(), ..spec }).await?,
             running => running?,
         };
-        seat.lock().running = Some(Arc::new(running));
-        let (socket, address) = self.ask(node, Order::Whereabouts).await?;
-        let seat = &mut *seat.lock();
-        (seat.socket, seat.address) = (Some(socket), address);
+        state.lock().running = Some(Arc::new(running));
+        let (socket, address) = self.ask(node, Order::Address).await?;
+        let state = &mut *state.lock();
+        state.socket = Some(socket);
+        state.address = address;
         Ok(())
     }
 }

@@ -17,7 +17,7 @@ use crate::{
     Layout, Mode,
     fabric::{Condition, Fabric},
     member::{Member, Order, process::Process, rpc::decode},
-    model::Desk,
+    model::SharedModel,
     namespaces::{Internet, Machine},
     plan::Plan,
 };
@@ -46,9 +46,9 @@ pub struct Progress {
 struct Inner {
     layout: Layout,
     plan: Plan,
-    seats: Vec<Mutex<Seat>>,
+    nodes: Vec<Mutex<NodeState>>,
     fabric: Arc<Fabric>,
-    desk: Option<Arc<Desk>>,
+    shared_model: Option<Arc<SharedModel>>,
     internet: OnceCell<Internet>,
     /// Shared by the nodes that are starting or stopping. True once the network is closed.
     closed: RwLock<bool>,
@@ -57,7 +57,7 @@ struct Inner {
 }
 
 #[derive(Default)]
-struct Seat {
+struct NodeState {
     running: Option<Arc<Running>>,
     socket: Option<SocketAddr>,
     address: Option<String>,
@@ -94,7 +94,7 @@ impl Testnet {
 
     /// How many nodes it has, up or down.
     pub fn size(&self) -> usize {
-        self.0.seats.len()
+        self.0.nodes.len()
     }
 
     /// A node that is up, in a mode where it runs in this process.
@@ -107,7 +107,7 @@ impl Testnet {
 
     /// The address to join a node by, if it has listened.
     pub fn address(&self, node: usize) -> Option<String> {
-        self.0.seats.get(node)?.lock().address.clone()
+        self.0.nodes.get(node)?.lock().address.clone()
     }
 
     /// The DIDs of a node's agents, the default one first.
@@ -126,23 +126,23 @@ impl Testnet {
     /// Stops every node, and deletes what they stored.
     pub async fn close(&self) {
         *self.0.closed.write().await = true;
-        stop(self.0.seats.iter().filter_map(|seat| seat.lock().running.take()).collect()).await;
-        self.0.seats.iter().for_each(|seat| seat.lock().machine = None);
+        stop(self.0.nodes.iter().filter_map(|state| state.lock().running.take()).collect()).await;
+        self.0.nodes.iter().for_each(|state| state.lock().machine = None);
         let _ = tokio::fs::remove_dir_all(self.0.folder.path()).await;
     }
 
     pub(crate) fn with(
         layout: Layout,
-        desk: Option<Arc<Desk>>,
+        shared_model: Option<Arc<SharedModel>>,
         progress: watch::Sender<Progress>,
     ) -> Result<Self> {
         layout.check()?;
         let folder = tempfile::Builder::new().prefix("keryx-testnet-").tempdir();
         Ok(Self(Arc::new(Inner {
             plan: Plan::new(&layout)?,
-            seats: (0..layout.size()).map(|_| Mutex::default()).collect(),
+            nodes: (0..layout.size()).map(|_| Mutex::default()).collect(),
             fabric: Fabric::new(layout.mode == Mode::Memory),
-            desk,
+            shared_model,
             internet: OnceCell::new(),
             closed: RwLock::new(false),
             progress,
@@ -164,7 +164,7 @@ impl Testnet {
     }
 
     pub(crate) fn misbehaves(&self, node: usize) -> bool {
-        self.0.seats[node].lock().misbehaviour.is_some()
+        self.0.nodes[node].lock().misbehaviour.is_some()
     }
 
     /// The ids of the processes that its nodes run in.
@@ -178,8 +178,8 @@ impl Testnet {
 
     pub(crate) async fn ask<T: DeserializeOwned>(&self, node: usize, order: Order) -> Result<T> {
         decode(match &*self.running(node)? {
-            Running::Here(member) => member.obey(order).await?,
-            Running::Apart(process) => process.obey(order).await?,
+            Running::Here(member) => member.execute(order).await?,
+            Running::Apart(process) => process.execute(order).await?,
         })
     }
 
@@ -213,7 +213,7 @@ impl Testnet {
     }
 
     fn running(&self, node: usize) -> Result<Arc<Running>> {
-        let running = self.0.seats.get(node).and_then(|seat| seat.lock().running.clone());
+        let running = self.0.nodes.get(node).and_then(|state| state.lock().running.clone());
         running.ok_or_else(|| {
             Code::NodeNotRunning.because(format_args!("the testnet has no node {node} that is up"))
         })

@@ -15,7 +15,7 @@ use tokio::sync::watch;
 
 use crate::{
     Progress, Scenario, Summary, Testnet,
-    model::{Desk, Tape},
+    model::{SharedModel, Tape},
     report::{self, Record},
     scenario::{Script, plain},
 };
@@ -119,22 +119,22 @@ impl Experiment {
     ) -> Result<Record> {
         let seed = script.layout.seed;
         let value = script.value.as_ref().map(plain).unwrap_or_default();
-        let desk = script
+        let shared_model = script
             .model
             .clone()
             .zip(tape)
-            .map(|(model, tape)| Desk::new(model, tape, format!("{value} {seed}"), seed));
-        let desk = desk.transpose()?;
-        let net = Testnet::with(script.layout.clone(), desk.clone(), self.progress.clone())?;
+            .map(|(model, tape)| SharedModel::new(model, tape, format!("{value} {seed}"), seed));
+        let shared_model = shared_model.transpose()?;
+        let net = Testnet::with(script.layout.clone(), shared_model.clone(), self.progress.clone())?;
         let outcome = tokio::select! {
-            outcome = timeline::play(&net, desk.clone(), &script.steps) => outcome,
+            outcome = timeline::play(&net, shared_model.clone(), &script.steps) => outcome,
             () = stop => Err(Code::Cancelled.because("the run was stopped; it can be resumed")),
         };
         net.begin("stopping nodes", 0);
         net.close().await;
         let (figures, events) = outcome?;
         let groups = script.layout.groups.into_iter().map(|group| (group.name, group.nodes)).collect();
-        let simulated = desk.is_some_and(|desk| desk.is_simulated());
+        let simulated = shared_model.is_some_and(|shared_model| shared_model.is_simulated());
         Ok(Record { settings, value, seed, simulated, groups, figures, events })
     }
 }

@@ -24,7 +24,8 @@ impl Run<'_> {
     pub(super) async fn queries(&self, step: &Step) -> Result<()> {
         let net = self.net;
         let name = step.name();
-        let desk = self.desk.as_ref().ok_or_else(|| Code::InvalidInput.because("queries need a [model]"))?;
+        let shared_model =
+            self.shared_model.as_ref().ok_or_else(|| Code::InvalidInput.because("queries need a [model]"))?;
         let users = net.layout().members(&step.from);
         let services = net.plan().agents(&Kind::Service);
         let mut events = Vec::new();
@@ -46,7 +47,7 @@ impl Run<'_> {
             let took = began.elapsed();
             let nodes: Vec<_> = services.iter().map(|(node, _)| *node).chain([user]).collect();
             let notes = self.collect_notes(&nodes).await?;
-            let spent = desk.settle()?;
+            let spent = shared_model.take_spent()?;
             let all_by_routine = notes.iter().all(|note| note.is_negotiation || note.by_routine);
             events.push(Event {
                 at,

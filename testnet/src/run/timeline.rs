@@ -14,7 +14,7 @@ use crate::{
     Testnet,
     dice::Dice,
     member::Order,
-    model::Desk,
+    model::SharedModel,
     notes::Note,
     report::{Event, Figures},
     scenario::{Action, Step},
@@ -23,7 +23,7 @@ use crate::{
 
 pub(super) struct Run<'a> {
     pub(super) net: &'a Testnet,
-    pub(super) desk: Option<Arc<Desk>>,
+    pub(super) shared_model: Option<Arc<SharedModel>>,
     began: (Instant, Timestamp),
     pub(super) last_fault: Mutex<Instant>,
     pub(super) letters: Mutex<Vec<Letter>>,
@@ -33,14 +33,14 @@ pub(super) struct Run<'a> {
 
 pub(super) async fn play(
     net: &Testnet,
-    desk: Option<Arc<Desk>>,
+    shared_model: Option<Arc<SharedModel>>,
     steps: &[Step],
 ) -> Result<(Figures, Vec<Event>)> {
     let starting = Instant::now();
     net.start().await?;
     let (letters, events, figures) = Default::default();
     let began = (Instant::now(), Timestamp::now());
-    let run = Run { net, desk, began, last_fault: Mutex::new(began.0), letters, events, figures };
+    let run = Run { net, shared_model, began, last_fault: Mutex::new(began.0), letters, events, figures };
     let agents: usize = (0..net.size()).map(|node| net.agents(node).len()).sum();
     run.report(
         "start",

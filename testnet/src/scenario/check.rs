@@ -8,7 +8,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use toml::{Spanned, Value};
 
 use super::{Action, Scenario, Script, Step, is_same};
-use crate::{layout::Flaw, model::Setting};
+use crate::{layout::Flaw, model::ModelSettings};
 
 const FIGURES: &str = "agents asked count dollars forged forgeries_refused hops hostile_places lost memory_mb model_calls \
     model_free model_free_last_fifth negotiation_p50_ms negotiation_success negotiations outranked owed owed_by_mailbox \
@@ -35,7 +35,11 @@ impl Scenario {
     pub(super) fn check(&self, script: &Script) -> Result<(), Flaw> {
         let flaw = |table, index, key: &str, cause: String| Flaw { table, index, key: key.into(), cause };
         script.layout.check()?;
-        script.model.iter().try_for_each(Setting::check).map_err(|cause| Flaw::at_top("model", cause))?;
+        script
+            .model
+            .iter()
+            .try_for_each(ModelSettings::check)
+            .map_err(|cause| Flaw::at_top("model", cause))?;
         for (index, (step, keys)) in script.steps.iter().zip(Places::of(&script.text).step).enumerate() {
             let known = step.action.keys();
             let is_known = |key: &str| known.contains(&key) || ["do", "name", "background"].contains(&key);
@@ -48,7 +52,7 @@ impl Scenario {
                 ));
             }
             step.check(&script.layout, script.model.is_some())
-                .map_err(|(key, cause)| flaw("step", index, key, cause))?;
+                .map_err(|flaw| flaw.in_table("step", index))?;
             let has_figures = |step: &Step| {
                 !step.action.is_fault() && ![Action::Wait, Action::Update].contains(&step.action)
             };
@@ -75,29 +79,31 @@ impl Scenario {
         let is_swept =
             |value: &Value| self.declared.iter().chain(&self.sweep.values).any(|other| is_same(other, value));
         for (index, expectation) in script.expectations.iter().enumerate() {
-            let flaws = [
-                (
-                    !is_named(&expectation.figure),
+            if !is_named(&expectation.figure) {
+                return Err(flaw(
+                    "expect",
+                    index,
                     "figure",
-                    "a figure is a step's name, a dot, and one of its figures",
-                ),
-                (
-                    expectation.at_least.or(expectation.at_most).is_none(),
-                    "figure",
-                    "give `at_least` or `at_most`",
-                ),
-                (expectation.at.is_some() && self.sweep.param.is_none(), "at", "`at` needs a [sweep]"),
-                (expectation.over.is_some() && expectation.at.is_none(), "over", "`over` needs `at`"),
-                (!expectation.at.iter().all(is_swept), "at", "write one of the sweep's `values`"),
-                (!expectation.over.iter().all(is_swept), "over", "write one of the sweep's `values`"),
-                (
-                    [expectation.at_least, expectation.at_most].into_iter().flatten().any(f64::is_nan),
-                    "figure",
-                    "its bound is not a number",
-                ),
-            ];
-            if let Some((_, key, cause)) = flaws.into_iter().find(|flaw| flaw.0) {
-                return Err(flaw("expect", index, key, cause.into()));
+                    "a figure is a step's name, a dot, and one of its figures".into(),
+                ));
+            }
+            if expectation.at_least.or(expectation.at_most).is_none() {
+                return Err(flaw("expect", index, "figure", "give `at_least` or `at_most`".into()));
+            }
+            if expectation.at.is_some() && self.sweep.param.is_none() {
+                return Err(flaw("expect", index, "at", "`at` needs a [sweep]".into()));
+            }
+            if expectation.over.is_some() && expectation.at.is_none() {
+                return Err(flaw("expect", index, "over", "`over` needs `at`".into()));
+            }
+            if !expectation.at.iter().all(is_swept) {
+                return Err(flaw("expect", index, "at", "write one of the sweep's `values`".into()));
+            }
+            if !expectation.over.iter().all(is_swept) {
+                return Err(flaw("expect", index, "over", "write one of the sweep's `values`".into()));
+            }
+            if [expectation.at_least, expectation.at_most].into_iter().flatten().any(f64::is_nan) {
+                return Err(flaw("expect", index, "figure", "its bound is not a number".into()));
             }
         }
         Ok(())

@@ -17,7 +17,7 @@ use serde::{Deserialize, de::IgnoredAny};
 pub(crate) use step::{Action, Step};
 use toml::{Value, de::DeTable};
 
-use crate::{Group, Layout, Mode, layout::Flaw, model::Setting};
+use crate::{Group, Layout, Mode, layout::Flaw, model::ModelSettings};
 
 const VERSION: u32 = 1;
 const MOST_RUNS: usize = 1000;
@@ -42,7 +42,7 @@ pub(crate) struct Script {
     pub(crate) text: String,
     pub(crate) description: String,
     pub(crate) layout: Layout,
-    pub(crate) model: Option<Setting>,
+    pub(crate) model: Option<ModelSettings>,
     pub(crate) steps: Vec<Step>,
     pub(crate) expectations: Vec<Expectation>,
 }
@@ -89,7 +89,7 @@ struct File {
     join: Vec<String>,
     #[serde(default)]
     limits: Limits,
-    model: Option<Setting>,
+    model: Option<ModelSettings>,
     #[serde(rename = "params")]
     _params: Option<IgnoredAny>,
     #[serde(default)]
@@ -171,30 +171,24 @@ impl Scenario {
     /// One for each value of the sweep.
     pub(crate) fn scripts(&self) -> Result<Vec<Script>> {
         let Sweep { param, values, repeats, fit, project } = &self.sweep;
+        let flaw = |cause| self.locate(Flaw::at_top("sweep", cause));
         let has_logarithm = |number: f64| number.is_finite() && number > 0.0;
-        let flaws = [
-            (
-                param.as_ref().is_some_and(|param| !self.params.contains_key(param)),
-                "`param` must name one of [params]",
-            ),
-            (param.is_some() == values.is_empty(), "a sweep needs both `param` and `values`"),
-            (
-                !(1..=MOST_RUNS).contains(&repeats.unwrap_or(1).saturating_mul(values.len().max(1))),
-                "a sweep has 1 to 1,000 runs",
-            ),
-            (
-                fit.is_some()
-                    && (values.is_empty()
-                        || !values.iter().all(|value| number(value).is_some_and(has_logarithm))),
-                "`fit` needs values that are numbers above 0",
-            ),
-            (
-                project.is_some_and(|value| fit.is_none() || !has_logarithm(value)),
-                "`project` needs `fit`, and a number above 0",
-            ),
-        ];
-        if let Some((_, cause)) = flaws.into_iter().find(|flaw| flaw.0) {
-            return Err(self.locate(Flaw::at_top("sweep", cause)));
+        if param.as_ref().is_some_and(|param| !self.params.contains_key(param)) {
+            return Err(flaw("`param` must name one of [params]"));
+        }
+        if param.is_some() == values.is_empty() {
+            return Err(flaw("a sweep needs both `param` and `values`"));
+        }
+        if !(1..=MOST_RUNS).contains(&repeats.unwrap_or(1).saturating_mul(values.len().max(1))) {
+            return Err(flaw("a sweep has 1 to 1,000 runs"));
+        }
+        if fit.is_some()
+            && (values.is_empty() || !values.iter().all(|value| number(value).is_some_and(has_logarithm)))
+        {
+            return Err(flaw("`fit` needs values that are numbers above 0"));
+        }
+        if project.is_some_and(|value| fit.is_none() || !has_logarithm(value)) {
+            return Err(flaw("`project` needs `fit`, and a number above 0"));
         }
         let values = values.iter().cloned().map(Some).chain(values.is_empty().then_some(None));
         let scripts = values.map(|value| self.script(value)).collect::<Result<Vec<_>>>()?;
@@ -241,10 +235,13 @@ impl Scenario {
         }
         restore_digits(&mut file.step, &text);
         let mut layout = Layout::new(file.group);
-        (layout.seed, layout.mode, layout.quic, layout.join, layout.limits) =
-            (file.seed, file.mode, file.quic, file.join, file.limits);
-        (layout.network, layout.listen) =
-            (file.network.unwrap_or(layout.network), file.listen.unwrap_or(layout.listen));
+        layout.seed = file.seed;
+        layout.mode = file.mode;
+        layout.quic = file.quic;
+        layout.join = file.join;
+        layout.limits = file.limits;
+        layout.network = file.network.unwrap_or(layout.network);
+        layout.listen = file.listen.unwrap_or(layout.listen);
         layout.folder = self.path.parent().unwrap_or(Path::new("")).into();
         let script = Script {
             value,

@@ -1,16 +1,16 @@
 //! One step of a timeline: a workload or a fault.
 
-use std::time::Duration;
+use std::{ops::RangeInclusive, time::Duration};
 
 use keryx_node::State;
 use keryx_text::check_name;
 use serde::{Deserialize, Deserializer};
 
 use crate::{
-    Layout, Vice,
+    Layout, MisbehaviourKind,
     agora::{SERVICES, Skew},
     fabric::LONGEST_DELAY,
-    layout::REPLICAS,
+    layout::{KeyFlaw, REPLICAS},
     roles::Kind,
     stats,
 };
@@ -76,7 +76,7 @@ pub(crate) struct Step {
     pub(crate) jitter_ms: Option<f64>,
     pub(crate) loss: Option<f64>,
     #[serde(default)]
-    pub(crate) by: Vec<Vice>,
+    pub(crate) by: Vec<MisbehaviourKind>,
 }
 
 impl Action {
@@ -158,37 +158,27 @@ impl Step {
         )
     }
 
-    /// A flaw has the key that it is in.
-    pub(super) fn check(&self, layout: &Layout, has_model: bool) -> Result<(), (&'static str, String)> {
-        check_name("a step", &self.name()).map_err(|error| ("name", error.message().into()))?;
+    pub(super) fn check(&self, layout: &Layout, has_model: bool) -> Result<(), KeyFlaw> {
+        check_name("a step", &self.name()).map_err(|error| KeyFlaw::new("name", error.message()))?;
         for (key, names) in [("from", &self.from), ("to", &self.to), ("of", &self.of)] {
-            layout.check_groups(names).map_err(|cause| (key, cause))?;
+            layout.check_groups(names).map_err(|cause| KeyFlaw::new(key, &cause))?;
         }
-        let ranges = [
-            ("count", self.count.map(|count| count as f64), 1.0, MOST_COUNT as f64),
-            ("retries", Some(self.retries.into()), 0.0, 100.0),
-            ("rate", self.rate, 0.001, 1e9),
-            ("timeout", self.timeout, 0.001, LONGEST_SECS),
-            ("secs", self.secs, 0.0, LONGEST_SECS),
-            ("every", self.every, 0.001, LONGEST_SECS),
-            ("down", self.down, 0.0, LONGEST_SECS),
-            ("latency_ms", self.latency_ms, 0.0, stats::millis(LONGEST_DELAY)),
-            ("jitter_ms", self.jitter_ms, 0.0, stats::millis(LONGEST_DELAY)),
-            ("success", self.success, 0.0, 1.0),
-            ("share", self.share, 0.0, 1.0),
-            ("loss", self.loss, 0.0, 1.0),
-        ];
-        let levels = self
-            .concurrency
-            .iter()
-            .map(|level| ("concurrency", Some(*level as f64), 1.0, MOST_AT_ONCE as f64));
-        let is_outside = |(_, value, least, most): &(_, Option<f64>, f64, f64)| {
-            value.is_some_and(|value| !(*least..=*most).contains(&value))
-        };
-        if let Some((key, _, least, most)) = ranges.into_iter().chain(levels).find(is_outside) {
-            return Err((key, format!("`{key}` must be from {least} to {most}")));
+        check_range("count", self.count.map(|count| count as f64), 1.0..=MOST_COUNT as f64)?;
+        check_range("retries", Some(self.retries.into()), 0.0..=100.0)?;
+        check_range("rate", self.rate, 0.001..=1e9)?;
+        check_range("timeout", self.timeout, 0.001..=LONGEST_SECS)?;
+        check_range("secs", self.secs, 0.0..=LONGEST_SECS)?;
+        check_range("every", self.every, 0.001..=LONGEST_SECS)?;
+        check_range("down", self.down, 0.0..=LONGEST_SECS)?;
+        check_range("latency_ms", self.latency_ms, 0.0..=stats::millis(LONGEST_DELAY))?;
+        check_range("jitter_ms", self.jitter_ms, 0.0..=stats::millis(LONGEST_DELAY))?;
+        check_range("success", self.success, 0.0..=1.0)?;
+        check_range("share", self.share, 0.0..=1.0)?;
+        check_range("loss", self.loss, 0.0..=1.0)?;
+        for level in &self.concurrency {
+            check_range("concurrency", Some(*level as f64), 1.0..=MOST_AT_ONCE as f64)?;
         }
-        let kind = self.kind(layout).map_err(|error| ("agents", error.message().into()))?;
+        let kind = self.kind(layout).map_err(|error| KeyFlaw::new("agents", error.message()))?;
         let agents = |wanted: &Kind, groups: &[String]| -> usize {
             let groups =
                 layout.groups.iter().filter(|group| groups.is_empty() || groups.contains(&group.name));
@@ -208,57 +198,54 @@ impl Step {
             && from.iter().all(|node| {
                 holders.clone().any(|group| layout.members(std::slice::from_ref(&group.name)).contains(node))
             });
-        let flaws = [
-            (
-                (is(Action::Lookup) || is(Action::Recover)) && all_hold,
+        if (is(Action::Lookup) || is(Action::Recover)) && all_hold {
+            return Err(KeyFlaw::new(
                 "do",
                 "21 nodes hold each record, so lookups need at least 22, or askers that are `hidden`",
-            ),
-            (
-                (is(Action::Call) || is(Action::Send)) && matches!(from[..], [only] if to.contains(&only)),
+            ));
+        }
+        if (is(Action::Call) || is(Action::Send)) && matches!(from[..], [only] if to.contains(&only)) {
+            return Err(KeyFlaw::new(
                 "from",
                 "a node does not call or write to itself; give `to` other groups than this one",
-            ),
-            (
-                ["start", "run"].contains(&self.name().as_str()),
-                "name",
-                "this name is taken by the run's own figures",
-            ),
-            (
-                (is(Action::Call) || is(Action::Search)) && agents(&kind, &self.to) == 0,
+            ));
+        }
+        if ["start", "run"].contains(&self.name().as_str()) {
+            return Err(KeyFlaw::new("name", "this name is taken by the run's own figures"));
+        }
+        if (is(Action::Call) || is(Action::Search)) && agents(&kind, &self.to) == 0 {
+            return Err(KeyFlaw::new(
                 "agents",
                 "no node of these groups has such an agent; see a group's `agents`",
-            ),
-            (
-                is(Action::Call) && kind != Kind::Echo && self.skill.is_none(),
-                "agents",
-                "name the `skill` to call",
-            ),
-            (
-                is(Action::Query) && (shared || agents(&Kind::Service, &[]) != SERVICES.len()),
-                "do",
-                "queries need 15 nodes with `agents = { service = 1 }`",
-            ),
-            (is(Action::Query) && !has_model, "do", "queries need a [model]"),
-            (
-                layout.quic && (is(Action::Partition) || is(Action::Heal) || is(Action::Shape)),
-                "do",
-                "with `quic`, connections cannot be cut or slowed",
-            ),
-            (
-                is(Action::Partition) && self.of.is_empty() && self.share.is_none(),
-                "do",
-                "say which nodes are cut off, with `of` or `share`",
-            ),
-            (
-                self.wait
-                    .is_some_and(|state| ![State::Queued, State::Stored, State::Delivered].contains(&state)),
-                "wait",
-                "wait for queued, stored or delivered",
-            ),
-        ];
-        flaws.into_iter().find(|flaw| flaw.0).map_or(Ok(()), |(_, key, cause)| Err((key, cause.into())))
+            ));
+        }
+        if is(Action::Call) && kind != Kind::Echo && self.skill.is_none() {
+            return Err(KeyFlaw::new("agents", "name the `skill` to call"));
+        }
+        if is(Action::Query) && (shared || agents(&Kind::Service, &[]) != SERVICES.len()) {
+            return Err(KeyFlaw::new("do", "queries need 15 nodes with `agents = { service = 1 }`"));
+        }
+        if is(Action::Query) && !has_model {
+            return Err(KeyFlaw::new("do", "queries need a [model]"));
+        }
+        if layout.quic && (is(Action::Partition) || is(Action::Heal) || is(Action::Shape)) {
+            return Err(KeyFlaw::new("do", "with `quic`, connections cannot be cut or slowed"));
+        }
+        if is(Action::Partition) && self.of.is_empty() && self.share.is_none() {
+            return Err(KeyFlaw::new("do", "say which nodes are cut off, with `of` or `share`"));
+        }
+        if self.wait.is_some_and(|state| ![State::Queued, State::Stored, State::Delivered].contains(&state)) {
+            return Err(KeyFlaw::new("wait", "wait for queued, stored or delivered"));
+        }
+        Ok(())
     }
+}
+
+fn check_range(key: &'static str, value: Option<f64>, range: RangeInclusive<f64>) -> Result<(), KeyFlaw> {
+    if value.is_some_and(|value| !range.contains(&value)) {
+        return Err(KeyFlaw::new(key, &format!("`{key}` must be from {} to {}", range.start(), range.end())));
+    }
+    Ok(())
 }
 
 fn levels<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<usize>, D::Error> {

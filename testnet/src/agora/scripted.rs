@@ -13,11 +13,11 @@ use crate::dice::Dice;
 
 const BYTES_PER_TOKEN: usize = 4;
 
-struct Clerk<'a> {
+struct ScriptedModel<'a> {
     job: &'static Job,
     dialect: Dialect,
     /// Whether this completion is to be wrong.
-    errs: bool,
+    is_wrong: bool,
     dice: &'a mut Dice,
 }
 
@@ -33,7 +33,7 @@ pub(crate) fn complete(prompt: &Prompt, service: Option<usize>, errors: f64, dic
     let named = JOBS.iter().filter_map(|job| Some((first.find(job.purpose)?, job)));
     let mut said = match named.min_by_key(|(at, ..)| *at) {
         Some((_, job)) => {
-            Clerk { job, dialect: services::dialect(service), errs: dice.unit() < errors, dice }
+            ScriptedModel { job, dialect: services::dialect(service), is_wrong: dice.unit() < errors, dice }
                 .answer(prompt, first)
         }
         None => text("I do not know that task."),
@@ -50,7 +50,7 @@ pub(crate) fn complete(prompt: &Prompt, service: Option<usize>, errors: f64, dic
     said
 }
 
-impl Clerk<'_> {
+impl ScriptedModel<'_> {
     fn answer(&mut self, prompt: &Prompt, first: &str) -> Completion {
         let job = self.job;
         let given = serde_json::from_str::<Value>(first).unwrap_or_default();
@@ -58,16 +58,16 @@ impl Clerk<'_> {
         if is(COMPOSE) {
             text(tell(
                 &format!("Hello. Could you help me with this, please? {}", job.purpose),
-                &self.slip(job.request, given["request"].clone()),
+                &self.maybe_corrupt(job.request, given["request"].clone()),
             ))
         } else if is(EXTRACT) {
-            text(self.slip(job.reply, hear(given["message"].as_str().unwrap_or_default())))
+            text(self.maybe_corrupt(job.reply, hear(given["message"].as_str().unwrap_or_default())))
         } else if is("Write a JavaScript") {
             text(self.routine())
         } else if is("Make up") {
             text(json!({"examples": self.examples()}))
         } else if is("A caller proposes") {
-            text(json!({"move": if self.errs { "reject" } else { "ratify" }, "text": ""}))
+            text(json!({"move": if self.is_wrong { "reject" } else { "ratify" }, "text": ""}))
         } else if is("You proposed") {
             text("The fields mean what their names say.")
         } else {
@@ -85,21 +85,22 @@ impl Clerk<'_> {
             .rev()
             .find_map(|turn| if let Turn::Results(all) = turn { all.last() } else { None });
         let Some(result) = result else {
-            let request = self.slip(job.request, request.unwrap_or_else(|heard| heard));
+            let request = self.maybe_corrupt(job.request, request.unwrap_or_else(|heard| heard));
             return call(job.skill, &tasks::translate(job.request, &request, Dialect::Task, self.dialect));
         };
         let result = serde_json::from_str::<Value>(&result.text).unwrap_or_default();
         if result.get(job.reply[0].name(self.dialect)).is_none() {
             return call("decline", &json!({"reason": "the skill failed"}));
         }
-        let reply = self.slip(job.reply, tasks::translate(job.reply, &result, self.dialect, Dialect::Task));
+        let reply =
+            self.maybe_corrupt(job.reply, tasks::translate(job.reply, &result, self.dialect, Dialect::Task));
         if in_words { text(tell("Here is what I have for you", &reply)) } else { text(reply) }
     }
 
     fn routine(&mut self) -> String {
         let job = self.job;
         let dialect = self.dialect;
-        let wrong = self.errs.then(|| self.dice.below(job.reply.len()));
+        let wrong = self.is_wrong.then(|| self.dice.below(job.reply.len()));
         let input = job
             .request
             .iter()
@@ -129,16 +130,16 @@ impl Clerk<'_> {
                 [job.request, job.reply].map(|fields| tasks::vary(fields, number, self.dice));
             let [input, output] = [(job.request, &request), (job.reply, &truth)]
                 .map(|(fields, value)| tasks::translate(fields, value, Dialect::Task, self.dialect));
-            let reply = if number == wrong { self.slip(job.reply, truth) } else { truth };
+            let reply = if number == wrong { self.maybe_corrupt(job.reply, truth) } else { truth };
             json!({"request": request, "steps": [{"skill": job.skill, "input": input, "output": output}], "reply": reply, "refused": false})
         };
         (0..5).map(example).collect()
     }
 
-    /// If it errs, one field gets another value that fits the schema.
-    fn slip(&mut self, fields: &[Field], mut value: Value) -> Value {
+    /// If this completion is to be wrong, one field gets another value that fits the schema.
+    fn maybe_corrupt(&mut self, fields: &[Field], mut value: Value) -> Value {
         if let Some(field) =
-            fields.get(self.dice.below(fields.len())).filter(|_| self.errs && value.is_object())
+            fields.get(self.dice.below(fields.len())).filter(|_| self.is_wrong && value.is_object())
         {
             let right = &mut value[field.name(Dialect::Task)];
             let others = (0..64).map(|_| field.draw(self.dice));
