@@ -5,7 +5,7 @@ use std::{io::Cursor, path::Path};
 use keryx_gateway::api::TaskSpec;
 use keryx_io::file::{io_error, read_text};
 use keryx_node::{Code, Document, Result, parse_document};
-use keryx_text::explain_json;
+use keryx_text::parse_json;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
 /// The most that a node can be set to take as one body. It checks its own limit.
@@ -27,8 +27,8 @@ pub(crate) async fn text(text: String) -> Result<String> {
     }
 }
 
-/// For [`line`]: past a byte order mark, and in UTF-8 if that says UTF-16. Without a mark nothing is guessed,
-/// as a line may be any bytes: they stay as they are, and are read as they come.
+/// Prepares a source for [`line`]: skips a byte order mark, and converts UTF-16 that has one to UTF-8.
+/// Other input is streamed unchanged, since a line may be any bytes.
 pub(crate) async fn lines(
     source: impl AsyncRead + Unpin + 'static,
     name: &str,
@@ -75,17 +75,9 @@ pub(crate) async fn document(path: &Path) -> Result<Document> {
 }
 
 pub(crate) fn task(path: &Path) -> Result<TaskSpec> {
-    let text = read_text(path)?;
-    // Serde would also take an array, by the order of its items.
-    let task = serde_json::from_str(&text).map_err(|error| explain_json(&text, &error));
-    task.and_then(
-        |task| if text.trim_start().starts_with('{') { Ok(task) } else { Err("it is a list".into()) },
-    )
-    .map_err(|cause| {
-        Code::InvalidInput.because(format_args!(
-            "{}: {cause}; a task is a JSON object with description, input and output",
-            path.display()
-        ))
+    parse_json(&read_text(path)?, path).map_err(|mut error| {
+        error.cause += " (a task is a JSON object with description, input and output)";
+        error.into()
     })
 }
 

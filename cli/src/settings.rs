@@ -10,12 +10,12 @@ use keryx_gateway::Options;
 use keryx_identity::pasted;
 use keryx_io::file::read_text;
 use keryx_node::{
-    Builder, Code, Error, Limits, Node, Result,
+    Builder, Code, Limits, Node, Result,
     model::{Api, Endpoint},
     negotiation::{Program, Thresholds},
     nicknames,
 };
-use keryx_text::{one_or_many, parse_toml};
+use keryx_text::{FileError, one_or_many, parse_toml};
 use serde::Deserialize;
 
 use crate::logs;
@@ -145,9 +145,10 @@ impl Settings {
         // First, as a later release's settings may have keys that this one does not know.
         Node::check_format(home)?;
         let path = home.join("keryx.toml");
-        let file: Self = match path.exists() {
-            true => parse_toml(&read_text(&path)?, &path).map_err(misplaced_limit)?,
-            false => Self::default(),
+        let file: Self = if path.exists() {
+            parse_toml(&read_text(&path)?, &path).map_err(misplaced_limit)?
+        } else {
+            Self::default()
         };
         let pick = |flag: Vec<String>, key| if flag.is_empty() { key } else { flag };
 
@@ -206,8 +207,8 @@ impl Settings {
             self.metrics.or(file.metrics).map(|address| socket("metrics", &address)).transpose()?;
         options.public_url = self.public_url.or(file.public_url);
         let path = |flag: Option<PathBuf>, key: Option<PathBuf>| flag.or(key.map(|path| home.join(path)));
-        (options.tls_cert, options.tls_key) =
-            (path(self.tls_cert, file.tls_cert), path(self.tls_key, file.tls_key));
+        options.tls_cert = path(self.tls_cert, file.tls_cert);
+        options.tls_key = path(self.tls_key, file.tls_key);
         if let Some((owner, credential)) = both(
             "`private` and `membership`",
             self.private.or(file.private),
@@ -224,22 +225,21 @@ impl Settings {
 }
 
 /// The nearest key of the top level would be a wrong guess for one that only lacks its table.
-fn misplaced_limit(error: Error) -> Error {
+fn misplaced_limit(mut error: FileError) -> FileError {
     let limits = serde_json::json!(Limits::default());
-    let unknown = error.message().split_once("unknown field `");
-    match unknown.and_then(|(place, rest)| Some((place, rest.split_once('`')?.0))) {
-        Some((place, key)) if limits.get(key).is_some() => {
-            Code::InvalidInput.because(format_args!("{place}`{key}` belongs below a line `[limits]`"))
-        }
-        _ => error,
+    if let Some(key) = &error.unknown_key
+        && limits.get(key).is_some()
+    {
+        error.cause = format!("`{key}` belongs below a line `[limits]`");
     }
+    error
 }
 
 fn both<A, B>(names: &str, a: Option<A>, b: Option<B>) -> Result<Option<(A, B)>> {
-    match a.is_some() == b.is_some() {
-        true => Ok(a.zip(b)),
-        false => Err(Code::InvalidInput.because(format_args!("give both {names}, or neither"))),
+    if a.is_some() != b.is_some() {
+        return Err(Code::InvalidInput.because(format_args!("give both {names}, or neither")));
     }
+    Ok(a.zip(b))
 }
 
 fn socket(what: &str, text: &str) -> Result<SocketAddr> {

@@ -1,6 +1,6 @@
 //! An agent's address, and its W3C DID document.
 
-use std::{cell::RefCell, fmt, str::FromStr};
+use std::{fmt, str::FromStr};
 
 use ed25519_dalek::{Signature, VerifyingKey};
 use serde_json::{Value, json};
@@ -12,12 +12,6 @@ const PREFIX: &str = "did:key:z";
 const ED25519: [u8; 2] = [0xed, 0x01];
 /// Base58 decoding is quadratic, so longer text is refused before it.
 const LONGEST: usize = 1024;
-
-// A run of calls, or of an outbox's lines, names one DID. Base58 and checking a key are a tenth of its cost.
-thread_local! {
-    static LAST_READ: RefCell<Option<(Did, String)>> = const { RefCell::new(None) };
-    static LAST_WRITTEN: RefCell<Option<(Did, String)>> = const { RefCell::new(None) };
-}
 
 /// An agent's address: the `did:key` of its Ed25519 key.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -33,7 +27,18 @@ pub struct DidError {
     reason: &'static str,
 }
 
+impl DidError {
+    fn new(text: &str, reason: &'static str) -> Self {
+        Self { text: text.chars().take(80).collect(), reason }
+    }
+}
+
 impl Did {
+    /// Parses a DID as people paste it: spaces, line breaks, quotes, angle brackets and a `#fragment` are dropped.
+    pub fn from_pasted(text: &str) -> Result<Self, DidError> {
+        pasted::unbroken(text).parse().map_err(|error: DidError| DidError::new(text, error.reason))
+    }
+
     /// The DID document that the `did:key` method derives from the key, as JSON-LD.
     pub fn document(&self) -> Value {
         let key = self.multibase();
@@ -69,35 +74,24 @@ impl Did {
 
 impl fmt::Display for Did {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let encode = || (*self, bs58::encode([&ED25519[..], &self.0].concat()).into_string());
-        let last = LAST_WRITTEN.try_with(RefCell::take).ok().flatten();
-        let written = last.filter(|(did, _)| did == self).unwrap_or_else(encode);
-        write!(f, "{PREFIX}{}", written.1)?;
-        let _ = LAST_WRITTEN.try_with(|last| last.replace(Some(written)));
-        Ok(())
+        write!(f, "{PREFIX}{}", bs58::encode([&ED25519[..], &self.0].concat()).into_string())
     }
 }
 
 impl FromStr for Did {
     type Err = DidError;
 
-    /// Parses a DID as people paste it: spaces, line breaks, quotes and a `#fragment` are dropped.
+    /// Parses exactly the text that a DID is displayed as. For what a person typed, see [`Did::from_pasted`].
     fn from_str(text: &str) -> Result<Self, DidError> {
-        let error = |reason| DidError { text: text.chars().take(80).collect(), reason };
-        let bare = pasted::unbroken(text);
-        let Some(encoded) = bare.strip_prefix(PREFIX) else {
-            return Err(error(if bare.starts_with("did:") && !bare.starts_with("did:key:") {
+        let error = |reason| DidError::new(text, reason);
+        let Some(encoded) = text.strip_prefix(PREFIX) else {
+            return Err(error(if text.starts_with("did:") && !text.starts_with("did:key:") {
                 "only a did:key will do here"
             } else {
                 "an agent's DID starts with did:key:z6Mk, and `keryx status` prints yours"
             }));
         };
-        let last =
-            LAST_READ.try_with(|last| Some(last.borrow().as_ref().filter(|(_, text)| text == encoded)?.0));
-        if let Ok(Some(did)) = last {
-            return Ok(did);
-        }
-        if encoded.len() > LONGEST || (bare.starts_with("did:key:z6Mk") && bare.len() > 56) {
+        if encoded.len() > LONGEST || (text.starts_with("did:key:z6Mk") && text.len() > 56) {
             return Err(error("it is too long; an agent's DID has 56 characters"));
         }
         let bytes = bs58::decode(encoded).into_vec();
@@ -107,7 +101,6 @@ impl FromStr for Did {
             error("it does not hold an Ed25519 key; check that all 56 characters were copied")
         })?);
         did.key().ok_or_else(|| error("its key is not a valid Ed25519 key; copy it again"))?;
-        let _ = LAST_READ.try_with(|last| last.replace(Some((did, encoded.into()))));
         Ok(did)
     }
 }

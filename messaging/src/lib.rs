@@ -11,11 +11,11 @@ pub mod inbox;
 pub mod mailbox;
 mod message;
 pub mod outbox;
+mod position;
 pub mod retry;
 pub mod store;
 
 pub use error::{Code, Error, Result};
 pub use file::{Chunk, Have, Manifest};
-pub use message::{
-    After, Callee, Content, Message, MessageId, Outcome, Parcel, Path, Position, Receipt, StreamId,
-};
+pub use message::{After, Callee, Content, Message, Outcome, Parcel, Path, Receipt};
+pub use position::{MessageId, Position, StreamId};

@@ -11,12 +11,14 @@ const RESERVED: &str = "$serde_json::private";
 /// A schema may do exact arithmetic on a number, at a cost that grows with the square of its digits
 /// when written out. This is enough to write out the largest and the smallest 64-bit float.
 const MOST_DIGITS: usize = 400;
+/// The deepest that `serde_json` parses.
+const PARSER_DEPTH: usize = 127;
 
 /// Text that is not acceptable JSON.
 #[derive(Debug, thiserror::Error)]
 pub enum JsonError {
     /// It does not parse.
-    #[error("it is not valid JSON: {0}")]
+    #[error("it is not valid JSON: {}", describe(.0))]
     Syntax(#[from] serde_json::Error),
     /// It nests deeper than the limit.
     #[error("it nests deeper than {0} levels")]
@@ -32,18 +34,26 @@ pub enum JsonError {
     HugeNumber,
 }
 
+/// Where a text fails to be JSON, and what to look for there.
+pub fn describe(error: &serde_json::Error) -> String {
+    let place = format!("line {} column {}", error.line(), error.column());
+    if error.is_eof() {
+        format!("it ends too early, at {place}; close every quote, bracket and brace")
+    } else {
+        format!(
+            "there is a mistake at {place}; put keys and strings in double quotes, and commas only between items"
+        )
+    }
+}
+
 /// Parses JSON that nests at most `max_depth` levels.
 pub fn parse(text: &[u8], max_depth: usize) -> Result<Value, JsonError> {
     if has_reserved_key(text) {
         return Err(JsonError::Reserved);
     }
-    // The parser stops at 128 levels by itself; that error should name our limit too.
+    // Where the parser gives up on the nesting by itself, the error should still name our limit.
     let value = serde_json::from_slice(text).map_err(|error| {
-        if error.to_string().starts_with("recursion limit") {
-            JsonError::TooDeep(max_depth)
-        } else {
-            error.into()
-        }
+        if nesting(text) > PARSER_DEPTH { JsonError::TooDeep(max_depth) } else { error.into() }
     })?;
     check_depth(&value, max_depth)?;
     if !every_number(&value, is_bounded) {
@@ -81,45 +91,10 @@ pub(crate) fn fits_a_float(number: &Number) -> bool {
     number.as_f64().is_some_and(|float| Decimal::printed(float) == Decimal::of(number))
 }
 
-/// The same bytes as `serde_json::to_vec`. That looks at a string byte by byte, which is a twentieth of
-/// a small call's cost. The value's depth must have been checked.
-pub fn write(value: &Value, out: &mut Vec<u8>) {
-    match value {
-        Value::String(text) => write_text(text, out),
-        Value::Array(items) => write_all(*b"[]", items, out, write),
-        Value::Object(fields) => write_all(*b"{}", fields, out, |(name, value), out| {
-            write_text(name, out);
-            out.push(b':');
-            write(value, out);
-        }),
-        // A vector always takes the bytes.
-        other => drop(serde_json::to_writer(out, other)),
-    }
-}
-
-fn write_all<T>(
-    [open, close]: [u8; 2],
-    items: impl IntoIterator<Item = T>,
-    out: &mut Vec<u8>,
-    one: fn(T, &mut Vec<u8>),
-) {
-    out.push(open);
-    for (index, item) in items.into_iter().enumerate() {
-        out.extend((index > 0).then_some(b','));
-        one(item, out);
-    }
-    out.push(close);
-}
-
-fn write_text(text: &str, out: &mut Vec<u8>) {
-    // With no early exit, so that it is vectorised.
-    if text.bytes().fold(false, |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
-        return drop(serde_json::to_writer(out, text));
-    }
-    out.reserve(text.len() + 64);
-    out.push(b'"');
-    out.extend_from_slice(text.as_bytes());
-    out.push(b'"');
+/// RFC 8785, which is always one line.
+pub(crate) fn canonical(value: &Value) -> String {
+    // Only a number that is not finite has no canonical form, and a `Value` cannot hold one.
+    serde_json_canonicalizer::to_string(value).unwrap_or_default()
 }
 
 /// Checks that a value nests at most `max_depth` levels.
@@ -171,6 +146,25 @@ fn has_reserved_key(text: &[u8]) -> bool {
     false
 }
 
+/// The most brackets that are open at once outside strings. The text need not be valid.
+fn nesting(text: &[u8]) -> usize {
+    let mut open: usize = 0;
+    let mut deepest = 0;
+    let mut in_string = false;
+    let mut bytes = text.iter();
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => in_string = !in_string,
+            b'\\' => _ = bytes.next(),
+            b'[' | b'{' if !in_string => open += 1,
+            b']' | b'}' if !in_string => open = open.saturating_sub(1),
+            _ => {}
+        }
+        deepest = deepest.max(open);
+    }
+    deepest
+}
+
 fn fits(value: &Value, levels: usize) -> bool {
     match value {
         Value::Array(items) => levels > 0 && items.iter().all(|item| fits(item, levels - 1)),
@@ -182,15 +176,6 @@ fn fits(value: &Value, levels: usize) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn writing_gives_the_parsers_own_bytes() {
-        let texts: Vec<_> = (0..=300).filter_map(char::from_u32).map(|c| format!("a{c}é")).collect();
-        let value = serde_json::json!({"": {}, "a\"": [[], null, -1.5, u64::MAX, true], "texts": texts});
-        let mut written = Vec::new();
-        write(&value, &mut written);
-        assert_eq!(String::from_utf8(written).unwrap(), value.to_string());
-    }
 
     #[test]
     fn numbers_keep_their_digits_within_bounds() {
@@ -220,9 +205,10 @@ mod tests {
     fn nesting_is_refused_just_past_the_limit_and_far_past_it() {
         let nested = |depth| parse(format!("{}{}", "[".repeat(depth), "]".repeat(depth)).as_bytes(), 100);
         assert!(nested(100).is_ok());
-        assert!(matches!(
-            (nested(101), nested(100_000)),
-            (Err(JsonError::TooDeep(100)), Err(JsonError::TooDeep(100)))
-        ));
+        for depth in [101, PARSER_DEPTH, PARSER_DEPTH + 1, 100_000] {
+            assert!(matches!(nested(depth), Err(JsonError::TooDeep(100))), "{depth}");
+        }
+        let in_a_string = format!(r#"["\"{}"#, "[".repeat(200));
+        assert!(matches!(parse(in_a_string.as_bytes(), 100), Err(JsonError::Syntax(_))));
     }
 }

@@ -31,8 +31,12 @@ READABLE = {
     "UTF-16, as PowerShell writes it": lambda text: windows("\ufeff" + text).encode("utf-16-le"),
     "UTF-16, big-endian": lambda text: ("\ufeff" + text).encode("utf-16-be"),
 }
-# What is in a code page cannot be known. The accent makes any text differ from its UTF-8.
-UNREADABLE = [lambda text: ("é" + text).encode("cp1252"), lambda text: text.encode("utf-32")]
+# No encoding is guessed. The accent makes any text differ from its UTF-8.
+UNREADABLE = [
+    lambda text: ("é" + text).encode("cp1252"),
+    lambda text: text.encode("utf-32"),
+    lambda text: text.encode("utf-16-le"),
+]
 PASTES = [" {} ", "{}\r\n", '"{}",', "'{}'", "“{}”", "`{}`", "<{}>", "\u200b{}\u00a0", "{}#key-1"]
 
 
@@ -282,7 +286,7 @@ def test_a_certificate_its_key_and_an_owners_document(pytestconfig, node, folder
         ('version = 1\n[[rule]]\nallow\u00a0= "anyone"\n', r"line 3.*U\+00A0"),
         ('version = 1\n\ufeff[[rule]]\nallow = "anyone"\n', r"line 2.*U\+FEFF"),
         ("```toml\nversion = 1\n```\n", "line 1.*Markdown"),
-        ('version = "“1”"\n', "line 1.*expected u32$"),
+        ('version = "“1”"\n', "line 1: `version` takes a whole number, not a string$"),
     ],
     ids=["curly quotes", "no-break space", "joined files", "fence", "only where it is the cause"],
 )

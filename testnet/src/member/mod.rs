@@ -1,7 +1,6 @@
 //! One running node of a testnet, and the orders that it takes, in this process or another.
 
 pub(crate) mod process;
-mod roles;
 pub(crate) mod rpc;
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
@@ -12,22 +11,20 @@ use keryx_node::{
     negotiation::Thresholds,
     unstable::{self, Hooks, Misbehaviour, Wire},
 };
-use parking_lot::Mutex;
-pub(crate) use roles::{Kind, Role};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
     Negotiation,
-    agora::{self, Speaker},
+    agora::{self, Querier},
     fabric::{Condition, Fabric, Port},
-    model::Oracle,
+    model_handle::ModelHandle,
+    notes::{Note, Notebook},
+    roles::Role,
 };
 
 /// Agents that one node publishes at once.
 const PUBLISHING: usize = 4;
-/// Notes that wait to be collected. A node that is never asked keeps no more.
-const NOTES: usize = 100_000;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Spec {
@@ -47,7 +44,7 @@ pub(crate) struct Spec {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) enum Order {
     /// Its socket, and the address to join it by.
-    Whereabouts,
+    Address,
     /// Adds these agents, and waits until each is published. The DIDs are those of all services.
     Populate(Vec<Role>, Vec<Did>),
     Published,
@@ -84,38 +81,16 @@ pub(crate) enum Order {
     Notes,
 }
 
-/// A negotiation that a node began, or a query that a service made of another.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Note {
-    pub(crate) is_negotiation: bool,
-    pub(crate) to: Did,
-    pub(crate) ok: bool,
-    pub(crate) by_routine: bool,
-    pub(crate) took: Duration,
-    pub(crate) at: Timestamp,
-}
-
-#[derive(Clone, Default)]
-pub(crate) struct Notebook(Arc<Mutex<Vec<Note>>>);
-
 pub(crate) struct Member {
     pub(crate) node: Node,
     socket: SocketAddr,
     port: Option<Arc<Port>>,
     fabric: Arc<Fabric>,
-    speaker: Speaker,
-}
-
-impl Notebook {
-    pub(crate) fn add(&self, note: Note) {
-        let mut notes = self.0.lock();
-        let has_room = notes.len() < NOTES;
-        notes.extend(has_room.then_some(note));
-    }
+    querier: Querier,
 }
 
 impl Member {
-    pub(crate) async fn start(spec: Spec, fabric: Arc<Fabric>, oracle: Oracle) -> Result<Self> {
+    pub(crate) async fn start(spec: Spec, fabric: Arc<Fabric>, model: ModelHandle) -> Result<Self> {
         let unbound =
             |error| Code::InvalidInput.because(format_args!("cannot listen on {}: {error}", spec.socket));
         let port = if spec.quic { None } else { Some(fabric.open(spec.socket).await.map_err(unbound)?) };
@@ -145,19 +120,19 @@ impl Member {
         for service in &spec.serve {
             builder = builder.serve(service.parse()?);
         }
-        let node = if spec.has_model { builder.model(oracle.clone()) } else { builder }.start().await?;
-        let speaker = Speaker { oracle, notes, in_words: spec.negotiation == Negotiation::Natural };
-        Ok(Self { node, socket, port, fabric, speaker })
+        let node = if spec.has_model { builder.model(model.clone()) } else { builder }.start().await?;
+        let querier = Querier { model, notes, in_words: spec.negotiation == Negotiation::Natural };
+        Ok(Self { node, socket, port, fabric, querier })
     }
 
-    pub(crate) async fn obey(&self, order: Order) -> Result<Value> {
+    pub(crate) async fn execute(&self, order: Order) -> Result<Value> {
         let node = &self.node;
         let agent = self.node.default_agent();
         Ok(match order {
-            Order::Whereabouts => json!(self.whereabouts()),
+            Order::Address => json!(self.address()),
             Order::Populate(roles, services) => {
                 let each = stream::iter(roles).map(Ok);
-                json!(each.try_for_each_concurrent(PUBLISHING, |role| self.employ(role, &services)).await?)
+                json!(each.try_for_each_concurrent(PUBLISHING, |role| self.add_agent(role, &services)).await?)
             }
             Order::Published => json!(agent.published().await?),
             Order::Sequence => json!(unstable::sequence(&agent)),
@@ -178,13 +153,13 @@ impl Member {
             }
             Order::Find(words) => node.find(&words).await?.iter().map(|found| json!(found.did)).collect(),
             Order::Query { to, task, request, patience } => {
-                json!(self.speaker.query(&agent, to, task, request, |call| call.timeout(patience)).await?)
+                json!(self.querier.query(&agent, to, task, request, |call| call.timeout(patience)).await?)
             }
             Order::Misbehave(misbehaviour) => json!(unstable::misbehave(node, misbehaviour).await?),
             Order::Conditions(conditions) => json!(self.fabric.set(&conditions)),
             Order::Notes => {
                 unstable::studied(node).await;
-                json!(std::mem::take(&mut *self.speaker.notes.0.lock()))
+                json!(self.querier.notes.take())
             }
         })
     }
@@ -196,18 +171,18 @@ impl Member {
         self.node.close().await;
     }
 
-    fn whereabouts(&self) -> (SocketAddr, Option<String>) {
+    fn address(&self) -> (SocketAddr, Option<String>) {
         let address = self.node.addresses().into_iter().find(|address| !address.contains("p2p-circuit"));
         let port = address.as_ref().and_then(|address| address.split('/').nth(4)?.parse().ok());
         (SocketAddr::new(self.socket.ip(), port.unwrap_or(self.socket.port())), address)
     }
 
-    async fn employ(&self, role: Role, services: &[Did]) -> Result<()> {
+    async fn add_agent(&self, role: Role, services: &[Did]) -> Result<()> {
         let agent = match self.node.agent(&role.name) {
             Ok(agent) => agent,
             Err(_) => self.node.add_agent(&role.name, role.options()).await?,
         };
-        for skill in role.skill().into_iter().chain(agora::skills(&agent, services, &self.speaker)) {
+        for skill in role.skill().into_iter().chain(agora::skills(&agent, services, &self.querier)) {
             agent.serve(skill).await?;
         }
         agent.published().await
