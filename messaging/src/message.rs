@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use keryx_identity::{Blob, Did, Hash, Timestamp, WebDid};
+use keryx_identity::{Blob, Hash, Timestamp, WebDid};
 use minicbor::{Decode, Decoder, Encode, decode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -275,6 +275,7 @@ mod tests {
 
     use super::*;
     use crate::Code;
+    use crate::StreamId;
 
     /// With the one `[variant, …]` of two items given a number that no release has.
     fn later(mut bytes: Vec<u8>, variant: u8) -> Vec<u8> {
