@@ -117,9 +117,9 @@ impl Head {
     fn push(&mut self, txn: &mut Txn<'_>, did: Did, line: Value) {
         let text = line.to_string();
         AUDIT.put(txn, &(did, self.next), &text);
-        self.next = self.next + 1;
+        self.next += 1;
         self.last = Some(Hash::of(&canonical(&line)));
-        self.bytes = self.bytes + text.len() as u64;
+        self.bytes += text.len() as u64;
     }
 }
 

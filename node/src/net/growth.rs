@@ -55,7 +55,7 @@ mod tests {
                     .is_due(neighbours.iter().map(|key| *key.preimage()).collect(), Some(*peer.preimage()));
                 if is_due || holders.len() < 20 {
                     holders = closest.clone();
-                    puts = puts + usize::from(is_due);
+                    puts += usize::from(is_due);
                 }
                 let kept = closest.iter().filter(|node| holders.contains(node)).count();
                 assert!(kept >= holders.len().min(3), "{kept}");

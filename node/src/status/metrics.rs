@@ -78,7 +78,7 @@ impl Stored {
         for (from, count, since) in outbox::backlogs(db)? {
             let Some(name) = names.get(&from) else { continue };
             let (total, oldest) = stored.outboxes.entry(name.clone()).or_insert((0, since));
-            *total = *total + count;
+            *total += count;
             *oldest = since.min(*oldest);
         }
         for (did, name) in names {
