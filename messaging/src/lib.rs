@@ -5,6 +5,7 @@
 //! transaction is synced.
 
 pub mod channel;
+pub mod courier;
 mod error;
 mod file;
 pub mod inbox;

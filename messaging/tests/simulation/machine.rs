@@ -55,7 +55,8 @@ impl<Effect> Machine<Effect> {
     }
 
     pub(crate) fn restore(&mut self, disk: Disk) {
-        (self.written, self.synced) = (disk.clone(), disk);
+        self.written = disk.clone();
+        self.synced = disk;
         self.effects.clear();
     }
 }

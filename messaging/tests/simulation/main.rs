@@ -1,8 +1,8 @@
 //! The delivery rules against a reference model, under loss, duplication, reordering, partitions,
 //! clock skew, and crashes that discard unsynced writes.
 //!
-//! One test acts in a random order, so the rules must hold under any courier. Another acts only when the
-//! node's own retry rules say so, so those must get every message through.
+//! One test acts in a random order, so the rules must hold under any courier. Another does only what the
+//! node's own courier decides, so that must get every message through.
 //! `KERYX_SEED=N` runs one seed; `KERYX_SEEDS=N` runs that many.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
@@ -45,12 +45,12 @@ fn every_message_arrives_once_and_in_order_and_every_state_is_true() {
 }
 
 #[test]
-fn the_couriers_own_schedule_gets_every_message_through() {
+fn the_nodes_own_courier_gets_every_message_through() {
     run_seeds(SCHEDULED_SEEDS, World::run_on_schedule);
-    let is_caught = |seed| {
-        catch_unwind(|| World::new(seed, Some(Fault::MailboxesAreNeverChecked)).run_on_schedule()).is_err()
-    };
-    assert!((0..300).any(is_caught));
+    for fault in [Fault::MailboxesAreNeverChecked, Fault::CourierForgetsItsOffers] {
+        let is_caught = |seed| catch_unwind(|| World::new(seed, Some(fault)).run_on_schedule()).is_err();
+        assert!((0..300).any(is_caught), "{fault:?}");
+    }
 }
 
 /// The faults are the harness's own, so the rules under test stay as they ship.

@@ -1,7 +1,8 @@
 //! One task for each sender and recipient with something to hand over.
 //!
 //! It keeps trying the live channel until the recipient's own receipts come. Whenever that is
-//! failing or slow, [`deposits`] also leaves everything at the recipient's mailboxes.
+//! failing or slow, `deposits` also leaves everything at the recipient's mailboxes. The decisions are those of
+//! [`LiveLane`] and [`Schedule`]; this file does their reading, writing, dialling and waiting.
 
 use std::{
     collections::HashMap,
@@ -16,7 +17,10 @@ use futures::{
 };
 use keryx_identity::Did;
 use keryx_messaging::{
-    Code, Error, Message, MessageId, Outcome, Parcel, Path, Receipt, Result, inbox, outbox, retry::Schedule,
+    Code, Error, MessageId, Parcel, Path, Receipt, Result,
+    courier::{Answer, LiveLane, Next, Offer},
+    outbox,
+    retry::Schedule,
     store::Txn,
 };
 use keryx_wire::{Ask, Reply, unexpected};
@@ -50,8 +54,7 @@ pub(super) struct Courier {
     /// The recipient has been heard from.
     heard: Notify,
     pub(super) files: Mutex<HashMap<MessageId, FileProgress>>,
-    /// While the outbox knows the live channel to be in use, the order after the last message that went over it.
-    offered: Mutex<Option<u64>>,
+    live: Mutex<LiveLane>,
     live_problem: Mutex<Option<Error>>,
     pub(super) mailbox_problem: Mutex<Option<Error>>,
 }
@@ -89,9 +92,8 @@ impl Mail {
                 work: watch::Sender::new(()),
                 schedule: watch::Sender::default(),
                 heard: Notify::new(),
-
                 files: Mutex::default(),
-                offered: Mutex::default(),
+                live: Mutex::new(LiveLane::new(agent.did, to)),
                 live_problem: Mutex::default(),
                 mailbox_problem: Mutex::default(),
             });
@@ -197,39 +199,29 @@ impl Courier {
     }
 
     async fn drain_messages(&self, mail: &Arc<Mail>, agent: &Arc<AgentState>) -> Result<()> {
-        let mut start = 0;
+        self.live.lock().rewind();
         let mut writing = None;
-        while let Some(left) = meanwhile(writing, self.offer(mail, agent, &mut start)).await? {
+        while let Some(left) = meanwhile(writing, self.offer(mail, agent)).await? {
             writing = left;
         }
         Ok(())
     }
 
-    /// Hands over one parcel, with the messages from the order `start`. `None` if there is nothing to send.
+    /// Hands over one parcel. `None` if there is nothing to send.
     async fn offer<'a>(
         &'a self,
         mail: &'a Arc<Mail>,
         agent: &'a Arc<AgentState>,
-        start: &mut u64,
     ) -> Result<Option<Writing<'a>>> {
-        let from = agent.did;
-        let to = self.to;
-        let first = *start;
-        let token = agent.token_for(self.to);
-        let next = || {
-            mail.store.read(move |db| {
-                let (messages, end) = outbox::batch(db, from, to, first)?;
-                let receipts = inbox::owed(db, from, to, None)?;
-                Ok((Parcel { messages, receipts, chunks: Vec::new(), token }, end))
-            })
-        };
-        let (mut parcel, mut end) = next().await?;
+        let lane = *self.live.lock();
+        let next_offer = || mail.store.read(move |db| lane.next_offer(db));
+        let mut offer = next_offer().await?;
         let read_at = Instant::now();
-        if parcel.is_empty() {
+        if offer.parcel.is_empty() {
             return Ok(None);
         }
         let is_linked = self.is_linked(mail);
-        self.reschedule(|schedule| schedule.offering(read_at, &parcel, is_linked));
+        self.reschedule(|schedule| schedule.offering(read_at, &offer.parcel, is_linked));
         // A dial can take long, and a message that waits for it can still be cancelled.
         if !is_linked {
             self.close_live(mail, agent).await?;
@@ -241,37 +233,30 @@ impl Courier {
         };
         let session = match connected {
             Err(reason) if reason.code() == Code::Revoked => {
-                return self.abandon(mail, agent, parcel, reason).await.map(|()| Some(None));
+                let refused = lane.refuse(offer, &reason);
+                self.settle(mail, agent, move |txn| refused.apply(txn, Path::Direct)).await?;
+                return Ok(Some(None));
             }
             session => session?,
         };
         // Messages may have been cancelled while the recipient was being dialled.
         if read_at.elapsed() > Duration::from_millis(1) {
-            (parcel, end) = next().await?;
+            offer = next_offer().await?;
         }
-        if !parcel.messages.is_empty() {
-            // Until the channel is noted as in use, a cancellation takes effect at once.
-            if self.offered.lock().is_none() {
-                mail.store.write(move |txn| outbox::open_live(txn, from, to)).await?;
-                (parcel, end) = next().await?;
-            }
-            let mut offered = self.offered.lock();
-            *offered = Some(end).max(*offered);
+        let must_open = self.live.lock().must_open_for(&offer);
+        if must_open {
+            mail.store.write(move |txn| lane.open(txn)).await?;
+            offer = next_offer().await?;
         }
-        let writing = self.hand_over(mail, agent, &session, parcel).await?;
-        *start = if writing.is_some() { end } else { first };
+        let writing = self.hand_over(mail, agent, &session, offer).await?;
         self.worked();
         Ok(Some(writing))
     }
 
-    /// Tells the outbox how far the live channel has come, which settles the cancellations beyond that.
     async fn close_live(&self, mail: &Arc<Mail>, agent: &Arc<AgentState>) -> Result<()> {
-        let from = agent.did;
-        let to = self.to;
-        // An earlier courier of this run has ended with all of its messages settled.
-        let offered = self.offered.lock().unwrap_or(0);
-        self.settle(mail, agent, move |txn| outbox::close_live(txn, from, to, offered)).await?;
-        *self.offered.lock() = None;
+        let lane = *self.live.lock();
+        self.settle(mail, agent, move |txn| lane.close(txn)).await?;
+        self.live.lock().closed();
         Ok(())
     }
 
@@ -312,27 +297,6 @@ impl Courier {
         output
     }
 
-    /// Settles what is for a revoked key, which nobody may receive.
-    async fn abandon(
-        &self,
-        mail: &Arc<Mail>,
-        agent: &Arc<AgentState>,
-        parcel: Parcel,
-        reason: Error,
-    ) -> Result<()> {
-        let from = agent.did;
-        let to = self.to;
-        let outcome = Outcome::Refused(reason);
-        let refuse =
-            |message: &Message| Receipt { position: message.position, outcome: outcome.clone(), path: None };
-        let refusals: Vec<_> = parcel.messages.iter().map(refuse).collect();
-        let rule = move |txn: &mut Txn<'_>| {
-            inbox::paid(txn, from, to, &parcel.receipts)?;
-            outbox::apply(txn, from, to, &refusals, Path::Direct)
-        };
-        self.settle(mail, agent, rule).await
-    }
-
     /// Notes that the live channel works, so the mailboxes can rest.
     pub(super) fn worked(&self) {
         self.reschedule(Schedule::worked);
@@ -340,54 +304,36 @@ impl Courier {
         *self.mailbox_problem.lock() = None;
     }
 
-    /// If the parcel is only messages and all are delivered, the next need not wait for that to be written.
+    /// Returns the writing of the answer, if the next offer need not wait for it.
     async fn hand_over<'a>(
         &'a self,
         mail: &'a Arc<Mail>,
         agent: &'a Arc<AgentState>,
         session: &Session,
-        parcel: Parcel,
+        offer: Offer,
     ) -> Result<Writing<'a>> {
-        let from = agent.did;
-        let to = self.to;
+        let pair = (agent.did, self.to);
         let path = session.path();
-        let paid = parcel.receipts.clone();
-        let offered: Vec<_> = parcel.messages.iter().map(|message| message.position).collect();
-        let first = offered.first().copied();
-        let is_cancelling = parcel.messages.first().is_some_and(Message::is_placeholder);
-        let (receipts, deferred, token) = match (session.ask(&Ask::Deliver(parcel)).await, first) {
-            (Ok(Reply::Receipts(receipts, deferred, token)), _) => (receipts, deferred, token),
-            // Only a message alone in its batch can be over a peer's frame, and it would block the rest.
-            (Err(reason), Some(position)) if reason.code() == Code::TooLarge => {
-                let refusal = [Receipt { position, outcome: Outcome::Refused(reason), path: None }];
-                self.settle(mail, agent, move |txn| outbox::apply(txn, from, to, &refusal, path)).await?;
-                return Ok(None);
+        let has_messages = !offer.parcel.messages.is_empty();
+        let sent = self.live.lock().sending(&offer);
+        let parcel = Parcel { token: agent.token_for(self.to), ..offer.parcel };
+        let (answer, token) = match session.ask(&Ask::Deliver(parcel)).await {
+            Ok(Reply::Receipts(receipts, deferred, token)) => (Ok(Answer { receipts, deferred }), token),
+            Ok(_) => (Err(unexpected()), None),
+            Err(error) => (Err(error), None),
+        };
+        let (settlement, next) = self.live.lock().answered(sent, answer)?;
+        let settled = self.settle(mail, agent, move |txn| {
+            if has_messages {
+                intake::keep_token(txn, pair, token)?;
             }
-            (Ok(_), _) => return Err(unexpected()),
-            (Err(error), _) => return Err(error),
-        };
-        // The first message waits for nothing, so any recipient that works has a word on it.
-        // A cancelled file that it still waits for would be offered again at once.
-        let settles =
-            |receipt: &&Receipt| !(is_cancelling && matches!(receipt.outcome, Outcome::Receiving(_)));
-        let stuck = first
-            .is_some_and(|first| receipts.iter().filter(settles).all(|receipt| receipt.position != first));
-        let delivered = receipts.iter().filter(|receipt| receipt.outcome == Outcome::Delivered);
-        let is_plain = paid.is_empty() && delivered.map(|receipt| receipt.position).eq(offered);
-        let rule = move |txn: &mut Txn<'_>| {
-            inbox::paid(txn, from, to, &paid)?;
-            intake::keep_token(txn, (from, to), token.filter(|_| first.is_some()))?;
-            outbox::apply(txn, from, to, &receipts[..receipts.len().min(Parcel::MAX_ITEMS)], path)
-        };
-        let settled = self.settle(mail, agent, rule);
-        if is_plain {
-            return Ok(Some(settled.boxed()));
+            settlement.apply(txn, path)
+        });
+        match next {
+            Next::OfferNow => Ok(Some(settled.boxed())),
+            Next::OfferAfterSync => settled.await.map(|()| None),
+            Next::Wait(reason) => settled.await.and(Err(reason)),
         }
-        settled.await?;
-        if stuck {
-            return Err(deferred.unwrap_or_else(|| Code::Internal.because("the recipient gave no receipt")));
-        }
-        Ok(None)
     }
 
     pub(super) async fn settle(

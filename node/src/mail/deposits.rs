@@ -11,7 +11,9 @@ use std::{
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use keryx_identity::Hash;
 use keryx_messaging::{
-    Chunk, Code, Error, Manifest, Parcel, Receipt, Result, inbox,
+    Chunk, Code, Error, Manifest, Parcel, Receipt, Result,
+    courier::{Load, next_load},
+    inbox,
     outbox::{self, Lane},
     retry::MailboxChecks,
     store::Txn,
@@ -54,7 +56,7 @@ impl Mail {
         loop {
             let due = schedule.borrow_and_update().mailboxes_from();
             let now_due = due.is_some_and(|due| due <= Instant::now());
-            if let Some(known) = now_due.then(|| self.recipient(courier)).flatten() {
+            if now_due && let Some(known) = self.recipient(courier) {
                 idle.retain(|id, _| known.mailboxes.iter().any(|mailbox| mailbox.id == *id));
                 let lanes = known
                     .mailboxes
@@ -216,27 +218,24 @@ impl Mail {
         let have = move |file: &outbox::File| {
             moved.get(&file.message.position.id(&from, &to)).map(|file| file.have.clone()).unwrap_or_default()
         };
-        // Messages first at every turn, so that a file holds none of them up.
-        let next = self.store.read(move |db| {
-            let messages = outbox::next_deposit(db, &mut walk)?;
-            let chunk = if messages.is_empty() { outbox::next_chunk(db, &mut walk, &have)? } else { None };
-            Ok((messages, chunk.map(|(file, index)| (have(&file), file, index)), walk))
-        });
-        let (messages, chunk, walk) = next.await?;
+        let next = self.store.read(move |db| Ok((next_load(db, &mut walk, have)?, walk)));
+        let (load, walk) = next.await?;
         *lane = walk.clone();
-        let Some(known) = self.recipient(courier) else { return Ok(None) };
-        if !messages.is_empty() {
-            let route = Route::open(self, agent, known, mailbox).await?;
-            let digest = match route.leave_messages(&walk, messages, None).await? {
-                Some((sealed, Response::Done)) => sealed.digest,
-                Some(_) => return Err(unexpected()),
-                None => return Ok(Some(None)),
-            };
-            *lane = walk.onward();
-            let noted = courier.settle(self, agent, move |txn| outbox::deposited(txn, &walk, digest));
-            return Ok(Some(Some(noted.boxed())));
-        }
-        let Some((have, file, index)) = chunk else { return Ok(None) };
+        let (Some(load), Some(known)) = (load, self.recipient(courier)) else { return Ok(None) };
+        let (file, index, have) = match load {
+            Load::Chunk { file, index, have } => (file, index, have),
+            Load::Messages(messages) => {
+                let route = Route::open(self, agent, known, mailbox).await?;
+                let digest = match route.leave_messages(&walk, messages, None).await? {
+                    Some((sealed, Response::Done)) => sealed.digest,
+                    Some(_) => return Err(unexpected()),
+                    None => return Ok(Some(None)),
+                };
+                *lane = walk.onward();
+                let noted = courier.settle(self, agent, move |txn| outbox::deposited(txn, &walk, digest));
+                return Ok(Some(Some(noted.boxed())));
+            }
+        };
         let total = file.manifest().map_or(0, Manifest::chunks);
         let left = (index..total).filter(|index| !have.contains(*index)).count() as u64;
         let parcel = Parcel { chunks: self.read_chunks(from, &file, &[index]).await?, ..Parcel::default() };

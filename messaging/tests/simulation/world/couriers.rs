@@ -1,14 +1,17 @@
-//! A run in which Alice and Bob offer and deposit only when the node's own [`Schedule`] says so.
+//! A run in which Alice and Bob do only what the node's own courier decides: [`Schedule`] says when, and
+//! [`LiveLane`] what to offer and what an answer means.
 
 use std::time::{Duration, Instant};
 
 use keryx_messaging::{
-    Parcel, inbox, outbox,
+    Parcel, Path,
+    courier::{Answer, LiveLane, Next, Sent},
+    outbox,
     retry::{MailboxChecks, Schedule},
 };
 use rand::RngExt;
 
-use super::{ALICE, BOB, DIDS, Disk, Fault, HOSTS, HOUR, World};
+use super::{ALICE, BOB, DIDS, Disk, Effect, Fault, HOSTS, HOUR, Packet, World, traffic::chunk};
 
 /// How long an offer waits for its answer.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -16,20 +19,32 @@ const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
 const LONGEST_RECOVERY: Duration = Duration::from_hours(16);
 
 /// What the node's courier has in memory.
-#[derive(Default)]
 pub(super) struct Courier {
     schedule: Schedule,
-    /// When the offer that is on its way counts as failed.
-    answer_by: Option<Instant>,
+    lane: LiveLane,
+    attempt: Option<Attempt>,
     retry_at: Option<Instant>,
     checks: [Option<MailboxChecks>; 2],
 }
 
+/// A try of the live channel that has had no answer yet.
+struct Attempt {
+    number: u64,
+    /// `None` while the dial hangs.
+    sent: Option<Sent>,
+    /// When it counts as failed.
+    deadline: Instant,
+}
+
 impl Courier {
-    pub(super) fn answered(&mut self) {
-        self.schedule.worked();
-        self.answer_by = None;
-        self.retry_at = None;
+    pub(super) fn new(agent: usize) -> Self {
+        Self {
+            schedule: Schedule::default(),
+            lane: LiveLane::new(DIDS[agent], DIDS[1 - agent]),
+            attempt: None,
+            retry_at: None,
+            checks: [None; 2],
+        }
     }
 }
 
@@ -95,28 +110,78 @@ impl World {
     }
 
     fn try_live(&mut self, agent: usize, now: Instant, meet: bool) {
-        let db = &self.machines[agent].synced;
-        let from = DIDS[agent];
-        let to = DIDS[1 - agent];
-        let parcel = Parcel {
-            messages: outbox::batch(db, from, to, 0).unwrap().0,
-            receipts: inbox::owed(db, from, to, None).unwrap(),
-            ..Parcel::default()
-        };
-        let has_work = !parcel.is_empty() || outbox::is_waiting(db, from).unwrap();
         let courier = &mut self.couriers[agent];
-        if courier.answer_by.take_if(|due| *due <= now).is_some() {
+        if courier.attempt.take_if(|attempt| attempt.deadline <= now).is_some() {
             courier.retry_at = Some(now + courier.schedule.failed(now, self.rng.random()));
-            if agent == ALICE {
-                self.close_live();
-            }
-        } else if has_work && courier.answer_by.is_none() && courier.retry_at.is_none_or(|due| due <= now) {
-            courier.schedule.offering(now, &parcel, meet);
-            courier.answer_by = Some(now + DIAL_TIMEOUT);
-            if meet {
-                self.offer_live(agent);
+            return self.close_lane(agent);
+        }
+        if courier.attempt.is_some() || courier.retry_at.is_some_and(|due| now < due) {
+            return;
+        }
+        let db = &self.machines[agent].synced;
+        let mut offer = courier.lane.next_offer(db).unwrap();
+        if offer.parcel.is_empty() {
+            courier.lane.rewind();
+            if !outbox::is_waiting(db, DIDS[agent]).unwrap() {
+                return;
             }
         }
+        courier.schedule.offering(now, &offer.parcel, meet);
+        let number = self.rng.random();
+        let mut attempt = Attempt { number, sent: None, deadline: now + DIAL_TIMEOUT };
+        if meet {
+            let lane = courier.lane;
+            if lane.must_open_for(&offer) {
+                self.machines[agent].write(|txn| lane.open(txn)).unwrap();
+                self.sync(agent);
+                offer = lane.next_offer(&self.machines[agent].synced).unwrap();
+            }
+            attempt.sent = Some(self.couriers[agent].lane.sending(&offer));
+            self.network.push((agent, 1 - agent, Packet::Offer { parcel: offer.parcel, attempt: number }));
+            self.send_file(agent);
+        }
+        self.couriers[agent].attempt = Some(attempt);
+    }
+
+    fn send_file(&mut self, agent: usize) {
+        let file = outbox::next_file(&self.machines[agent].synced, DIDS[agent], DIDS[1 - agent], 0).unwrap();
+        if let Some(file) = file.filter(|file| file.accepted) {
+            let parcel =
+                Parcel { chunks: vec![chunk(&file)], messages: vec![file.message], ..Parcel::default() };
+            self.network.push((agent, 1 - agent, Packet::Live(parcel)));
+        }
+    }
+
+    /// A link drops an answer that comes twice, late, or for an earlier run.
+    pub(super) fn on_answer(&mut self, agent: usize, answer: Answer, number: u64) {
+        let courier = &mut self.couriers[agent];
+        let Some(attempt) = courier.attempt.take_if(|attempt| attempt.number == number) else { return };
+        let (settlement, next) = courier.lane.answered(attempt.sent.unwrap(), Ok(answer)).unwrap();
+        let changed = self.machines[agent].write(|txn| settlement.apply(txn, Path::Direct)).unwrap();
+        self.machines[agent].after_sync(Effect::Shown(changed));
+        if let Next::Wait(_) = next {
+            // It fails at the courier's next turn.
+            courier.attempt =
+                Some(Attempt { number: !number, sent: None, deadline: attempt.deadline - DIAL_TIMEOUT });
+        } else {
+            courier.schedule.worked();
+            courier.retry_at = None;
+        }
+        if !matches!(next, Next::OfferNow) {
+            self.sync(agent);
+        }
+    }
+
+    fn close_lane(&mut self, agent: usize) {
+        let lane = &mut self.couriers[agent].lane;
+        if self.fault == Some(Fault::CourierForgetsItsOffers) {
+            lane.closed();
+        }
+        let changed = self.machines[agent].write(|txn| lane.close(txn)).unwrap();
+        lane.closed();
+        lane.rewind();
+        self.machines[agent].after_sync(Effect::Shown(changed));
+        self.sync(agent);
     }
 
     fn try_mailbox(&mut self, agent: usize, host: usize, now: Instant) {

@@ -9,6 +9,7 @@ use std::time::Duration;
 use keryx_identity::{Blob, Did, Hash, Timestamp};
 use keryx_messaging::{
     Content, Manifest, MessageId, Parcel,
+    courier::Answer,
     inbox::{self, Room},
     mailbox::{self, Quota, Swap},
     outbox::{self, Draft, Entry, File, Lane, Sealed},
@@ -39,6 +40,7 @@ pub(crate) enum Fault {
     HostDeniesAFetch,
     LiveOffersAreForgotten,
     MailboxesAreNeverChecked,
+    CourierForgetsItsOffers,
 }
 
 /// What Alice notes when a host has synced a deposit. It is in memory, so a crash forgets it.
@@ -51,6 +53,16 @@ enum Note {
 
 #[derive(Clone)]
 enum Packet {
+    /// From the real courier. The attempt's number stands for the request on a link.
+    Offer {
+        parcel: Parcel,
+        attempt: u64,
+    },
+    Answer {
+        answer: Answer,
+        attempt: u64,
+    },
+    /// From a courier that acts at random, and the receipts for that.
     Live(Parcel),
     /// Alice has synced these receipts.
     Paid(Parcel),
@@ -123,7 +135,7 @@ impl World {
             now: Timestamp::from_millis(1_800_000_000_000),
             runs: [0; 4],
             lanes: HOSTS.map(lane),
-            couriers: Default::default(),
+            couriers: [ALICE, BOB].map(couriers::Courier::new),
             offered: 0,
             network: Vec::new(),
             cut_off: [false; 4],
@@ -317,7 +329,7 @@ impl World {
         self.machines[machine].crash();
         self.runs[machine] += 1;
         if let Some(courier) = self.couriers.get_mut(machine) {
-            *courier = couriers::Courier::default();
+            *courier = couriers::Courier::new(machine);
         }
         if machine == ALICE {
             self.lanes = HOSTS.map(lane);

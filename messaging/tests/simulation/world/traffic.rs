@@ -2,7 +2,8 @@
 
 use keryx_identity::{Blob, Hash, cbor};
 use keryx_messaging::{
-    Chunk, Have, Outcome, Parcel, Path,
+    Chunk, Code, Have, Outcome, Parcel, Path, Receipt,
+    courier::{Answer, Load, next_load},
     inbox::{self, Admission, Arrival, Wanted},
     mailbox,
     outbox::{self, File},
@@ -11,6 +12,11 @@ use keryx_messaging::{
 use rand::{RngExt, seq::SliceRandom};
 
 use super::{ALICE, BOB, DIDS, Effect, Fault, Note, Packet, WEEK, World, lane};
+
+struct Taken {
+    receipts: Vec<Receipt>,
+    must_wait: bool,
+}
 
 impl World {
     pub(super) fn offer_live(&mut self, agent: usize) {
@@ -43,21 +49,17 @@ impl World {
             };
             (parcel.clone(), self.now + WEEK, Note::Receipts(parcel))
         } else {
-            let messages = outbox::next_deposit(db, lane).unwrap();
-            match messages.last().map(|last| last.link().until) {
-                Some(until) => {
+            match next_load(db, lane, |_| Have::default()).unwrap() {
+                Some(Load::Messages(messages)) => {
+                    let until = messages.last().unwrap().link().until;
                     (Parcel { messages, ..Parcel::default() }, until, Note::Messages(lane.clone()))
                 }
-                None => {
-                    let Some((file, _)) = outbox::next_chunk(db, lane, |_| Have::default()).unwrap() else {
-                        return;
-                    };
-                    (
-                        Parcel { chunks: vec![chunk(&file)], ..Parcel::default() },
-                        file.message.expires,
-                        Note::Chunk(lane.clone(), Box::new(file)),
-                    )
-                }
+                Some(Load::Chunk { file, .. }) => (
+                    Parcel { chunks: vec![chunk(&file)], ..Parcel::default() },
+                    file.message.expires,
+                    Note::Chunk(lane.clone(), file),
+                ),
+                None => return,
             }
         };
         if !parcel.is_empty() {
@@ -148,13 +150,16 @@ impl World {
         }
         let now = self.machines[to].clock(self.now);
         let quota = self.quota;
-        if matches!((&packet, to), (Packet::Live(_), ALICE) | (Packet::Paid(_), BOB)) {
-            self.couriers[to].answered();
-        }
         let reply = match packet {
+            Packet::Offer { parcel, attempt } => {
+                let Taken { receipts, must_wait } = self.take(to, parcel, Path::Direct);
+                let deferred = must_wait.then(|| Code::StorageFull.because("no room"));
+                Some(Packet::Answer { answer: Answer { receipts, deferred }, attempt })
+            }
+            Packet::Answer { answer, attempt } => return self.on_answer(to, answer, attempt),
             Packet::Live(parcel) => {
                 let paid = Parcel { receipts: parcel.receipts.clone(), ..Parcel::default() };
-                let receipts = self.take(to, parcel, Path::Direct).0;
+                let receipts = self.take(to, parcel, Path::Direct).receipts;
                 Some(if to == BOB {
                     Packet::Live(Parcel { receipts, ..Parcel::default() })
                 } else {
@@ -193,7 +198,9 @@ impl World {
             }
             Packet::Mail(envelopes) => {
                 let taken = envelopes.iter().filter(|envelope| {
-                    !self.take(to, cbor::from_slice::<(u64, Parcel)>(envelope).unwrap().1, Path::Mailbox).1
+                    !self
+                        .take(to, cbor::from_slice::<(u64, Parcel)>(envelope).unwrap().1, Path::Mailbox)
+                        .must_wait
                 });
                 Some(Packet::Acknowledge(taken.map(|envelope| Hash::of(envelope)).collect()))
             }
@@ -211,13 +218,8 @@ impl World {
         }
     }
 
-    /// What the node's intake does with a parcel. Returns the receipts, and whether anything must wait.
-    fn take(
-        &mut self,
-        agent: usize,
-        mut parcel: Parcel,
-        path: Path,
-    ) -> (Vec<keryx_messaging::Receipt>, bool) {
+    /// What the node's intake does with a parcel.
+    fn take(&mut self, agent: usize, mut parcel: Parcel, path: Path) -> Taken {
         if self.fault == Some(Fault::OrderIsIgnored) {
             parcel.messages.iter_mut().for_each(|message| message.after = None);
         }
@@ -253,10 +255,10 @@ impl World {
         };
         let (changed, receipts, deferred) = self.machines[agent].write(rule).unwrap();
         self.machines[agent].after_sync(Effect::Shown(changed));
-        (receipts, deferred)
+        Taken { receipts, must_wait: deferred }
     }
 }
 
-fn chunk(file: &File) -> Chunk {
+pub(super) fn chunk(file: &File) -> Chunk {
     Chunk { position: file.message.position, index: 0, data: b"f"[..].into() }
 }
