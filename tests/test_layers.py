@@ -14,8 +14,10 @@ CRATE_ROOT = "(root)"
 
 
 def without_tests_and_text(source):
-    source = re.sub(r"""//[^\n]*|'(?:[^'\\]|\\.)'|r#".*?"#|"(?:[^"\\]|\\.)*\"""", "", source, flags=re.S)
-    source = re.sub(r"^#\[cfg\((?:all\()?test[^\n]*\nmod tests \{.*?^\}", "", source, flags=re.S | re.M)
+    source = re.sub(r"""//[^\n]*|'(?:[^'\\]|\\.)'|r#".*?"#|"(?:[^"\\]|\\.)*\"""", "", source, flags=re.DOTALL)
+    source = re.sub(
+        r"^#\[cfg\((?:all\()?test[^\n]*\nmod tests \{.*?^\}", "", source, flags=re.DOTALL | re.MULTILINE
+    )
     return re.sub(r"#\[cfg\(test\)\]\s*(?:let|use|pub\(crate\) use) [^;]*;", "", source)
 
 
@@ -42,7 +44,7 @@ def imports(folder):
         file.relative_to(folder): without_tests_and_text(file.read_text()) for file in folder.rglob("*.rs")
     }
     root = sources.pop(Path("lib.rs"), None) or sources.pop(Path("main.rs"), "")
-    modules = set(re.findall(r"^(?:pub )?mod (\w+);", root, flags=re.M)) - {"tests"}
+    modules = set(re.findall(r"^(?:pub )?mod (\w+);", root, flags=re.MULTILINE)) - {"tests"}
     homes = {}
     for statement in re.findall(r"\buse (?:crate::)?([^;]*);", root):
         home = None
@@ -77,7 +79,7 @@ def cycle_in(graph):
 
 def documented_layers():
     """The layer of each of the node's modules, from the map in architecture.md."""
-    rows = re.findall(r"^\| (\d) \| `(\w+)", (ROOT / "docs/architecture.md").read_text(), flags=re.M)
+    rows = re.findall(r"^\| (\d) \| `(\w+)", (ROOT / "docs/architecture.md").read_text(), flags=re.MULTILINE)
     return {module: int(layer) for layer, module in rows}
 
 

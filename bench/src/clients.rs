@@ -25,7 +25,8 @@ pub(crate) async fn run() -> Result<()> {
     let mut clients = Group::new("clients", CLIENTS);
     clients.hidden = true;
     let mut layout = Layout::new(vec![clients]);
-    (layout.mode, layout.join) = (Mode::Loopback, vec![host.text("/addresses/1")?.into()]);
+    layout.mode = Mode::Loopback;
+    layout.join = vec![host.text("/addresses/1")?.into()];
     let net = Testnet::new(layout)?;
     let measured = measure(&host, &net).await;
     net.close().await;

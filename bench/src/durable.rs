@@ -30,7 +30,7 @@ pub(crate) async fn run() -> Result<()> {
     for goal in [State::Delivered, State::Stored] {
         let path = |name: &str| path(&format!("{goal}/{name}"));
         let host = Process::mailbox(&path("host")).await?;
-        let mailbox = Some(host.text("/addresses/1")?).filter(|_| goal == State::Stored);
+        let mailbox = if goal == State::Stored { Some(host.text("/addresses/1")?) } else { None };
         let server = Server::start(&path(""), TCP, mailbox).await?;
         let node = server.client(&path("library")).await?;
         let to = server.did;

@@ -16,7 +16,9 @@ const SETTLE: Duration = Duration::from_secs(5);
 
 pub(crate) async fn run() -> Result<()> {
     let folder = tempfile::tempdir()?;
-    let (mut bare, mut new, mut again) = (Vec::new(), Vec::new(), Vec::new());
+    let mut bare = Vec::new();
+    let mut new = Vec::new();
+    let mut again = Vec::new();
     for run in 0..RUNS {
         let started = Instant::now();
         Command::new(keryx()?).arg("--version").output().await?;

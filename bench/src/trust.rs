@@ -85,7 +85,8 @@ async fn deciding(folder: &Path, owner: &OwnerKey) -> Result<()> {
 
 async fn spreading(owner: &OwnerKey) -> Result<()> {
     let mut layout = Layout::new(vec![Group::new("peers", NODES)]);
-    (layout.mode, layout.quic) = (Mode::Loopback, true);
+    layout.mode = Mode::Loopback;
+    layout.quic = true;
     let net = Testnet::new(layout)?;
     net.start().await?;
     let nodes = (0..NODES).map(|node| net.node(node)).collect::<keryx_node::Result<Vec<_>>>()?;

@@ -23,12 +23,14 @@ pub(crate) fn expand(mut text: &str) -> Result<String> {
     let mut expanded = String::new();
     while let Some((before, after)) = text.split_once("${") {
         if let Some(before) = before.strip_suffix('$') {
-            (expanded, text) = (expanded + before + "${", after);
+            expanded = expanded + before + "${";
+            text = after;
             continue;
         }
         let (name, rest) =
             after.split_once('}').ok_or_else(|| Code::InvalidInput.because("a `${` has no `}`"))?;
-        (expanded, text) = (expanded + before + &variable(name)?, rest);
+        expanded = expanded + before + &variable(name)?;
+        text = rest;
     }
     Ok(expanded + text)
 }

@@ -143,7 +143,8 @@ impl Directory {
                 return (postings, last);
             }
             postings.push(slot.posting.clone());
-            (bytes, last) = (bytes + slot.size, Some(*member));
+            bytes += slot.size;
+            last = Some(*member);
         }
         (postings, None)
     }
@@ -201,7 +202,8 @@ mod tests {
         loop {
             let (page, next) = directory.page(topic(), after, NOW);
             page.iter().for_each(|got| drop(posted.remove(posted.iter().position(|p| p == got).unwrap())));
-            (after, pages) = (next, pages + 1);
+            after = next;
+            pages += 1;
             if after.is_none() {
                 break;
             }

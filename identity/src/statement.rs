@@ -85,8 +85,10 @@ impl<T: Statement> Signed<T> {
         if check {
             // The signature does not cover its wrapping. One form only, or anyone could give a
             // statement a new hash or pad it.
-            let canonical = cbor::to_vec(&outer) == *bytes;
-            let key = payload.signer.key().filter(|_| canonical).ok_or(StatementError::BadSignature)?;
+            if cbor::to_vec(&outer) != *bytes {
+                return Err(StatementError::BadSignature);
+            }
+            let key = payload.signer.key().ok_or(StatementError::BadSignature)?;
             key.verify_strict(&message(T::TAG, outer.payload), &Signature::from_bytes(&outer.signature))
                 .map_err(|_| StatementError::BadSignature)?;
         }

@@ -29,10 +29,8 @@ pub fn parse_host(text: &str) -> Result<String> {
     let bare = pasted::bare(text);
     let host = bare.parse::<Ipv6Addr>().map_or_else(|_| bare.into(), |ip| format!("[{ip}]"));
     // With a port added, only a lone host makes a URL that has nothing else.
-    let url = format!("http://{host}:1")
-        .parse::<Url>()
-        .ok()
-        .filter(|_| !host.contains(['/', '\\', '?', '@', '\t', '\r', '\n']));
+    let is_alone = !host.contains(['/', '\\', '?', '@', '\t', '\r', '\n']);
+    let url = if is_alone { format!("http://{host}:1").parse::<Url>().ok() } else { None };
     url.and_then(|url| url.host_str().map(Into::into)).ok_or_else(|| {
         Code::InvalidInput.because(format_args!(
             "{text:?} is not a host: give a name or an IP address, with no scheme or port"

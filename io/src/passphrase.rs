@@ -43,9 +43,8 @@ impl Locked {
     pub fn open(&self, passphrase: Option<&str>) -> Result<Zeroizing<Vec<u8>>> {
         let is_known = self.keryx_locked == VERSION
             && self.argon2id.iter().zip(HIGHEST_COST).all(|(cost, most)| *cost <= most);
-        let decoded =
-            [&self.salt, &self.sealed].map(|text| BASE64.decode(text.as_bytes()).ok().filter(|_| is_known));
-        let [Some(salt), Some(sealed)] = decoded else {
+        let decoded = [&self.salt, &self.sealed].map(|text| BASE64.decode(text.as_bytes()).ok());
+        let ([Some(salt), Some(sealed)], true) = (decoded, is_known) else {
             return Err(Code::InvalidInput.because("it is damaged, or from a newer keryx"));
         };
         let passphrase = passphrase.ok_or_else(|| {

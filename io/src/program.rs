@@ -11,7 +11,10 @@ pub const INHERITED: [&str; 9] =
 
 /// Finds a program on the `PATH` or in `folder`.
 pub fn locate(name: &str, folder: &Path) -> Option<PathBuf> {
-    let path = std::env::var_os("PATH").filter(|_| !name.contains('/')).unwrap_or_default();
+    let path = match std::env::var_os("PATH") {
+        Some(path) if !name.contains('/') => path,
+        _ => Default::default(),
+    };
     let folders =
         std::env::split_paths(&path).filter(|folder| folder.is_absolute()).chain([folder.to_path_buf()]);
     folders.map(|folder| folder.join(name)).find(|file| is_executable(file))

@@ -120,7 +120,7 @@ impl Negotiation {
 
     /// What the other side has just asked, if it has.
     pub fn open_question(&self) -> Option<&str> {
-        self.remarks.last().filter(|_| self.clarifying).map(String::as_str)
+        if self.clarifying { self.remarks.last().map(String::as_str) } else { None }
     }
 
     /// Applies a move of either side.
@@ -141,7 +141,8 @@ impl Negotiation {
         match (played, &self.table) {
             (Move::Propose(text), None) | (Move::Revise(text), Some(_)) => {
                 self.revised_by = self.table.is_some().then_some(side);
-                (self.table, self.ratified_by) = (Some(Arc::new(Document::parse(text)?)), None);
+                self.table = Some(Arc::new(Document::parse(text)?));
+                self.ratified_by = None;
             }
             (Move::Propose(_), _) | (_, None) => return Err(NegotiationError::Proposal),
             (Move::Clarify(text), _) => {

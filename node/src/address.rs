@@ -55,8 +55,11 @@ pub(crate) fn is_quic(address: &Multiaddr) -> bool {
 
 /// The relay that an address leads through.
 pub(crate) fn relay_of(address: &Multiaddr) -> Option<Peer> {
+    if !is_relayed(address) {
+        return None;
+    }
     let mut way: Multiaddr = address.iter().take_while(|part| *part != Protocol::P2pCircuit).collect();
-    let Some(Protocol::P2p(id)) = way.pop().filter(|_| is_relayed(address)) else { return None };
+    let Some(Protocol::P2p(id)) = way.pop() else { return None };
     Some(Peer { id, addresses: vec![way] })
 }
 

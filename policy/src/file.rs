@@ -70,7 +70,8 @@ pub(crate) fn parse(source: &str, path: &Path, nicknames: &Nicknames) -> Result<
     let mut line = 1;
     let rules = file.rule.into_iter().enumerate().map(|(order, entry)| {
         let start = entry.span().start.max(offset);
-        (line, offset) = (line + line_of(&source[offset..], start - offset) - 1, start);
+        line += line_of(&source[offset..], start - offset) - 1;
+        offset = start;
         let origin = format!("{}, line {line}", path.display());
         entry.into_inner().rule(order, &origin, nicknames).map_err(|error| error.about(origin))
     });

@@ -144,13 +144,15 @@ impl Rules {
         text: String,
         read_nicknames: impl FnOnce() -> Result<Nicknames>,
     ) -> Result<()> {
-        let mut nicknames =
-            self.nicknames.clone().filter(|_| self.file.is_some()).unwrap_or_default().used_in(&text);
+        let earlier = if self.file.is_some() { self.nicknames.clone() } else { None };
+        let mut nicknames = earlier.unwrap_or_default().used_in(&text);
         let parsed = file::parse(&text, path.as_ref(), &nicknames).or_else(|_| {
             nicknames = nicknames.clone().or(read_nicknames()?).used_in(&text);
             file::parse(&text, path.as_ref(), &nicknames)
         })?;
-        (self.file, self.nicknames, self.parsed) = (Some((path, text)), Some(nicknames), Some(parsed.into()));
+        self.file = Some((path, text));
+        self.nicknames = Some(nicknames);
+        self.parsed = Some(parsed.into());
         Ok(())
     }
 

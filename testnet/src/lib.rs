@@ -6,7 +6,8 @@
 //! # #[tokio::main] async fn main() -> keryx_node::Result<()> {
 //! let net = Testnet::new(Layout::hosted(5))?;
 //! net.start().await?;
-//! let (alice, bob) = (net.node(3)?.default_agent(), net.node(4)?.default_agent().did());
+//! let alice = net.node(3)?.default_agent();
+//! let bob = net.node(4)?.default_agent().did();
 //! net.crash(&[4]).await;
 //! let sent = alice.send(bob, "hello").await?;
 //! alice.wait(sent.id, keryx_node::State::Stored).await?;

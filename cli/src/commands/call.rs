@@ -98,11 +98,11 @@ async fn print(it: &Invocation, to: &Address, request: Request, prose: bool, wit
     let mut replies = replies?;
     let mut last = None;
     while let Some(answer) = replies.try_next().await? {
-        let text = answer
-            .question
-            .as_ref()
-            .map(|question| question.text.as_str())
-            .or(answer.result.as_str().filter(|_| prose));
+        let text = answer.question.as_ref().map(|question| question.text.as_str()).or(if prose {
+            answer.result.as_str()
+        } else {
+            None
+        });
         let mut line = json!(answer);
         if with_text {
             line["text"] = text.map_or_else(|| answer.result.to_string(), str::to_owned).into();

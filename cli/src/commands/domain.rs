@@ -19,8 +19,10 @@ pub(super) async fn run(it: &Invocation, args: DomainArgs) -> Outcome {
     let request = match args.domain {
         Some(host) => {
             let mut domain = Domain::new(host.parse()?);
-            (domain.web, domain.path, domain.handle, domain.proof) =
-                (args.web, args.path, args.handle, args.proof.unwrap_or_default());
+            domain.web = args.web;
+            domain.path = args.path;
+            domain.handle = args.handle;
+            domain.proof = args.proof.unwrap_or_default();
             client.post(&route, &domain)
         }
         None if args.deactivate => client.delete(&route),

@@ -62,9 +62,9 @@ pub(super) async fn show_progress(
     message: Option<&Sent>,
     bar: &ProgressBar,
 ) -> std::convert::Infallible {
-    if let Some((id, progress)) = message
-        .and_then(|message| Some((message.id.to_string(), message.progress?)))
-        .filter(|_| !bar.is_hidden())
+    if let Some((id, progress)) =
+        message.and_then(|message| Some((message.id.to_string(), message.progress?)))
+        && !bar.is_hidden()
     {
         as_bar(bar, progress.total);
         while let Ok(message) = client.get(&["agents", &it.agent, "outbox", &id]).one::<Sent>().await {

@@ -44,7 +44,10 @@ pub(super) fn change_passphrase(it: &Invocation, command: PassphraseCommand) -> 
     let old = it.passphrase(had_one)?;
     let new = match command {
         PassphraseCommand::Set { new_file } => {
-            let file = new_file.as_deref().or(it.passphrase_file.as_deref().filter(|_| !had_one));
+            let file = match &new_file {
+                None if !had_one => it.passphrase_file.as_deref(),
+                given => given.as_deref(),
+            };
             Some(passphrase::new(file, "--new-file")?)
         }
         PassphraseCommand::Remove if had_one => None,

@@ -29,7 +29,10 @@ pub(super) async fn run(it: &Invocation, args: InboxArgs) -> Outcome {
     let client = it.client()?;
     let name = it.namer();
     let request = if args.all { client.get(&["inbox"]) } else { client.get(&["agents", &it.agent, "inbox"]) };
-    let timeout = it.timeout.filter(|_| args.follow).map_or(Duration::MAX, Duration::from_secs_f64);
+    let timeout = match it.timeout {
+        Some(seconds) if args.follow => Duration::from_secs_f64(seconds),
+        _ => Duration::MAX,
+    };
     let messages = request.with("follow", Some(args.follow)).lines::<Received>().await?;
     let mut batches = std::pin::pin!(messages.ready_chunks(AT_ONCE).take_until(tokio::time::sleep(timeout)));
     let mut any = false;
@@ -42,8 +45,10 @@ pub(super) async fn run(it: &Invocation, args: InboxArgs) -> Outcome {
             Ok(())
         });
         any = true;
-        for (agent, ids) in printed.into_iter().filter(|_| args.ack) {
-            acknowledge(&client, &agent, ids).await?;
+        if args.ack {
+            for (agent, ids) in printed {
+                acknowledge(&client, &agent, ids).await?;
+            }
         }
         outcome?;
     }

@@ -86,8 +86,10 @@ fn headline(routine: &RoutineInfo) -> String {
 
 fn in_full(learning: &Learning) -> String {
     let one = |routine: &RoutineInfo| {
-        let mapping =
-            serde_json::from_str::<Value>(&routine.source).ok().filter(|_| routine.origin == Origin::Derived);
+        let mapping = match routine.origin {
+            Origin::Derived => serde_json::from_str::<Value>(&routine.source).ok(),
+            _ => None,
+        };
         let source = mapping.as_ref().map_or_else(|| routine.source.clone(), pretty);
         let guards = routine.guards.as_object().into_iter().flatten();
         let guards: String = guards

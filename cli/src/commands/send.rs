@@ -198,9 +198,11 @@ fn describe(message: &Sent) -> String {
     let path = message.path.map_or_else(String::new, |path| format!("  path {path}"));
     let reason =
         message.reason.as_ref().map_or_else(String::new, |reason| format!("\n    {}", inline(reason)));
-    let moving = message.progress.filter(|_| message.state == State::Queued);
-    let path = moving
-        .iter()
-        .fold(path, |path, file| format!("{path}  {} of {}", HumanBytes(file.done), HumanBytes(file.total)));
+    let path = match message.progress {
+        Some(file) if message.state == State::Queued => {
+            format!("{path}  {} of {}", HumanBytes(file.done), HumanBytes(file.total))
+        }
+        _ => path,
+    };
     format!("{}  {:<9}  to {}{path}{reason}", message.id, message.state, message.to)
 }

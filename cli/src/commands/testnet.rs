@@ -42,9 +42,12 @@ async fn up(it: &Invocation, args: UpArgs) -> Outcome {
             .because("nothing outside could join nodes in namespaces; use that mode in a scenario")
             .into());
     }
-    (layout.listen, layout.join, layout.network) = (args.listen, args.join, args.network);
-    (layout.seed, layout.quic, layout.command) =
-        (args.seed.unwrap_or_else(rand::random), layout.mode != Mode::Memory, command()?);
+    layout.listen = args.listen;
+    layout.join = args.join;
+    layout.network = args.network;
+    layout.seed = args.seed.unwrap_or_else(rand::random);
+    layout.quic = layout.mode != Mode::Memory;
+    layout.command = command()?;
     if args.nodes > LARGE {
         layout.limits.idle_secs = 2;
     }
@@ -84,9 +87,13 @@ async fn experiment(it: &Invocation, args: RunArgs) -> Outcome {
     let scenario = Scenario::read(&args.scenario, &args.set)?;
     let mut options = Options::default();
     let out = args.out.unwrap_or_else(|| Path::new("results").join(scenario.name()));
-    (options.out, options.seed, options.command) = (out.clone(), args.seed, command()?);
-    (options.model_url, options.model) = (args.model_url, args.model);
-    (options.replay, options.resume) = (args.replay, args.resume);
+    options.out = out.clone();
+    options.seed = args.seed;
+    options.command = command()?;
+    options.model_url = args.model_url;
+    options.model = args.model;
+    options.replay = args.replay;
+    options.resume = args.resume;
     let experiment = Experiment::new(scenario, options);
     let summary = showing(it, experiment.progress(), experiment.run(stopped(it)?)).await?;
     it.output.item(&summary, |summary| describe(summary, &out))?;
@@ -121,8 +128,8 @@ fn describe(summary: &Summary, out: &Path) -> String {
         format!("{word:<8} {}: {measured}", inline(&verdict.expected))
     });
     let simulated = summary.simulated.then(|| "The model was scripted, so its figures are simulated.".into());
-    let points = summary.points.iter().filter(|_| summary.expectations.is_empty());
-    let figures = points.flat_map(|point| {
+    let points = if summary.expectations.is_empty() { &summary.points[..] } else { &[] };
+    let figures = points.iter().flat_map(|point| {
         let at = if point.value.is_empty() { String::new() } else { format!(" at {}", inline(&point.value)) };
         point.figures.iter().map(move |(name, figure)| format!("{name}{at}: {}", rounded(figure.mean)))
     });

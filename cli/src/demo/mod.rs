@@ -173,7 +173,9 @@ impl Demo<'_> {
 
     async fn call(&self, alice: &Process, to: Did, text: &str) -> Outcome {
         let (answer, ms) = timed(call(alice, to, json!({"text": text}))).await?;
-        if let Some(hash) = answer.protocol.filter(|_| answer.negotiated) {
+        if answer.negotiated
+            && let Some(hash) = answer.protocol
+        {
             self.print(format!("   negotiated {hash}"), None)?;
         }
         let by = json!(answer.answered_by);

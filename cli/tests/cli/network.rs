@@ -18,7 +18,8 @@ async fn hosted(hosts: usize, services: &[&str], clients: usize) -> Testnet {
     let mut serving = Group::new("hosts", hosts);
     let mut hidden = Group::new("clients", clients);
     serving.serve = services.iter().map(|name| name.parse().unwrap()).collect();
-    (hidden.hidden, hidden.hosts) = (true, Some(hosts));
+    hidden.hidden = true;
+    hidden.hosts = Some(hosts);
     start(vec![serving, hidden]).await
 }
 
@@ -82,7 +83,8 @@ async fn mail_from_both_sides_of_a_partition_arrives_in_order_over_lossy_links_o
     assert_eq!(alice.sent(there[0].id).await.unwrap().state, State::Queued);
 
     let mut rough = Shape::default();
-    (rough.latency, rough.loss) = (Duration::from_millis(10), 0.05);
+    rough.latency = Duration::from_millis(10);
+    rough.loss = 0.05;
     net.shape(&[0, 5], rough).await.unwrap();
     net.partition(&[]).await.unwrap();
     tokio::join!(reaches(&alice, &there[2], State::Delivered), reaches(&bob, &back, State::Delivered));

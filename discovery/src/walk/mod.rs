@@ -59,7 +59,8 @@ impl<D: Ord + Copy, P: PartialEq> Walk<D, P> {
         let (distance, path) = self.choose(now)?;
         let candidate = self.peers.get_mut(&distance)?;
         let claim = candidate.claim_for(path)?;
-        (candidate.state, candidate.asked_by) = (State::Asked(now), Some((path, claim)));
+        candidate.state = State::Asked(now);
+        candidate.asked_by = Some((path, claim));
         self.asked[path] += 1;
         candidate.claims[claim].as_ref()
     }
@@ -137,9 +138,8 @@ impl<D: Ord + Copy, P: PartialEq> Walk<D, P> {
                 return Some((distance, path));
             }
         }
-        let left = self.closest_live(now).find(is_new);
-        left.filter(|_| self.asked[REST] < MOST_ASKED && self.paths_have_ended(now))
-            .map(|(distance, _)| (distance, REST))
+        let (distance, _) = self.closest_live(now).find(is_new)?;
+        (self.asked[REST] < MOST_ASKED && self.paths_have_ended(now)).then_some((distance, REST))
     }
 
     fn paths_have_ended(&self, now: Instant) -> bool {

@@ -118,8 +118,9 @@ impl Caller {
             let theirs = contexts.inward(id).await?;
             set(&mut request.params, "contextId", theirs);
         }
-        let Some(id) = request.message()["contextId"].as_str().filter(|_| request.method.sends()) else {
-            return Ok(());
+        let id = match request.message()["contextId"].as_str() {
+            Some(id) if request.method.sends() => id,
+            _ => return Ok(()),
         };
         // Some servers put every task into one context, whose bare id `keryx 1` gave to every caller.
         if let Some(task) = request.task_id()

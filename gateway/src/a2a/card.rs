@@ -75,7 +75,7 @@ pub(super) fn served(card: &Value, front: &Front, signer: Option<&Agent>, old: b
     let given = portable(card);
     let mut card = complete(given.clone());
     // A signature over a number that RFC 8785 rounds would be good for other numbers too.
-    let signer = signer.filter(|_| jcs::to_vec(&given).is_ok());
+    let signer = if jcs::to_vec(&given).is_ok() { signer } else { None };
     // Only a signature needs empty values gone, and in an extension's parameters they may mean something.
     if signer.is_none() && !card["capabilities"]["extensions"].is_null() {
         card["capabilities"]["extensions"] = given["capabilities"]["extensions"].clone();

@@ -176,10 +176,8 @@ impl Client {
         let mut query = Vec::new();
         if dialect.is_rpc() {
             tenant.iter().for_each(|tenant| set(&mut params, "tenant", tenant.as_str()));
-            (verb, params) = (
-                "POST",
-                json!({"jsonrpc": "2.0", "id": 1, "method": if dialect.is_old() { old_name } else { name }, "params": params}),
-            );
+            verb = "POST";
+            params = json!({"jsonrpc": "2.0", "id": 1, "method": if dialect.is_old() { old_name } else { name }, "params": params});
         } else {
             (verb, path) = match method {
                 Method::SubscribeToTask if dialect.is_old() => ("GET", path),

@@ -98,7 +98,9 @@ impl Index {
         let mut bytes = 0;
         let mut next = start;
         let mut gone = 0;
-        while let Some(summary) = all.get(next).filter(|_| tasks.len() < size) {
+        while tasks.len() < size
+            && let Some(summary) = all.get(next)
+        {
             next += 1;
             let Some(task) = self.found(&summary.id, get(summary.id.clone())).await? else {
                 gone += 1;

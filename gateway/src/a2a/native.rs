@@ -268,7 +268,8 @@ impl Tasks {
                 self.save(row.clone()).await?;
             }
         }
-        if let Some((message, reply)) = row.mailed.filter(|_| !is_settled(&row.task))
+        if let Some((message, reply)) = row.mailed
+            && !is_settled(&row.task)
             && self.collect(&mut row.task, message, reply).await?
         {
             self.save(row.clone()).await?;

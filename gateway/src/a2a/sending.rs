@@ -93,7 +93,9 @@ impl Caller {
         let turn = tokio::time::timeout_at(deadline + RETRY, sends.turn(&key).lock_owned()).await;
         let turn =
             turn.map_err(|_| Code::Timeout.because("the A2A server is still working on this message"))?;
-        if let Some(sent) = self.storage.get::<Sent>(SENT, &key).await?.filter(|_| !sends.rerun_repeats) {
+        if let Some(sent) = self.storage.get::<Sent>(SENT, &key).await?
+            && !sends.rerun_repeats
+        {
             drop(turn);
             let unknown = || {
                 Code::OutcomeUnknown

@@ -132,9 +132,10 @@ impl Writer {
         let mut body = body.ok_or_else(|| Fault::new(NOT_JSON, "the request is empty"))?;
         let id_fits = matches!(body["id"], Value::Null | Value::String(_) | Value::Number(_));
         self.id = if id_fits { body["id"].clone() } else { Value::Null };
-        let name = body["method"].as_str().filter(|_| id_fits && body["jsonrpc"] == "2.0");
-        let name =
-            name.ok_or_else(|| Fault::new(INVALID_REQUEST, "the request is not one of JSON-RPC 2.0"))?;
+        let name = match body["method"].as_str() {
+            Some(name) if id_fits && body["jsonrpc"] == "2.0" => name,
+            _ => return Err(Fault::new(INVALID_REQUEST, "the request is not one of JSON-RPC 2.0")),
+        };
         self.dialect = if name.contains('/') { Dialect::OldRpc } else { Dialect::Rpc };
         let (method, ..) = METHODS
             .into_iter()
@@ -187,8 +188,10 @@ fn read_rest(
         (head.method == verb || (method == Method::SubscribeToTask && head.method == "GET"))
             .then_some((method, id))
     };
-    let found = METHODS.into_iter().find_map(matching).filter(|_| !path.contains("/pushNotificationConfigs"));
-    let (method, id) = found.ok_or_else(|| unknown(path))?;
+    if path.contains("/pushNotificationConfigs") {
+        return Err(unknown(path));
+    }
+    let (method, id) = METHODS.into_iter().find_map(matching).ok_or_else(|| unknown(path))?;
     let mut params = body.unwrap_or_else(|| json!(query));
     if let Some(id) = id {
         set(&mut params, "id", id);

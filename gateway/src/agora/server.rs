@@ -278,13 +278,13 @@ impl Server {
             }
             _ => guest.call(document, &text.into(), id).await?,
         };
-        let mut reply = match (question.filter(|_| document.is_some()), typed && body.is_string()) {
+        let mut reply = match (question, typed && body.is_string()) {
             // No document has a place for a question.
-            (Some(question), _) => {
+            (Some(question), _) if document.is_some() => {
                 json!({"status": "failure", "error": question.text, "message": question.text, "question": question})
             }
-            (None, true) => json!({"status": "success", "body": result.to_string()}),
-            (None, false) => json!({"status": "success", "body": result}),
+            (_, true) => json!({"status": "success", "body": result.to_string()}),
+            (_, false) => json!({"status": "success", "body": result}),
         };
         match key {
             Some(key) => {

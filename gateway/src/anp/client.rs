@@ -160,7 +160,10 @@ impl Client {
         let mut urls = Vec::new();
         let mut next = Some(first.clone());
         for _ in 0..MOST_PAGES {
-            let Some(url) = next.filter(|_| urls.len() < MOST_AGENTS) else { break };
+            let url = match next {
+                Some(url) if urls.len() < MOST_AGENTS => url,
+                _ => break,
+            };
             let page = self.read(&url, is_within(&url, &first)).await?;
             let listed = items(&page["items"]).iter().filter_map(|item| link(&url, item["@id"].as_str()?));
             for agent in listed.take(MOST_AGENTS) {
@@ -195,7 +198,7 @@ impl Client {
         } else {
             (reqwest::Method::GET, LARGEST_DOCUMENT)
         };
-        let signer = self.signer.as_ref().filter(|_| signed);
+        let signer = if signed { self.signer.as_ref() } else { None };
         let signature = signer
             .map(|signer| signature::sign(signer, verb.as_str(), url, body.as_deref().map(str::as_bytes)));
         let credential = signer.and_then(RequestSigner::credential).map(|text| (CREDENTIAL, text.to_owned()));

@@ -95,9 +95,12 @@ fn repoint(schema: &mut Value, root: &str) -> bool {
         Value::Array(list) => list.iter_mut().for_each(|item| found |= repoint(item, root)),
         Value::Object(fields) => {
             for (name, field) in fields {
-                match field.as_str().and_then(|target| target.strip_prefix('#')).filter(|_| name == "$ref") {
-                    Some(pointer) => (*field, found) = (format!("{root}{pointer}").into(), true),
-                    None => found |= repoint(field, root),
+                match field.as_str().and_then(|target| target.strip_prefix('#')) {
+                    Some(pointer) if name == "$ref" => {
+                        *field = format!("{root}{pointer}").into();
+                        found = true;
+                    }
+                    _ => found |= repoint(field, root),
                 }
             }
         }

@@ -108,8 +108,10 @@ fn check_binding(request: &Value, profile: &str) -> Result<(), Fault> {
 }
 
 fn check_target<'a>(agent: &Agent, target: &'a Value) -> Result<&'a str, Fault> {
-    let did = target["did"].as_str().filter(|_| target["kind"] == "agent");
-    let did = did.ok_or_else(|| fault(rpc::TARGET_BINDING, "the target must be an agent's DID"))?;
+    let did = match target["did"].as_str() {
+        Some(did) if target["kind"] == "agent" => did,
+        _ => return Err(fault(rpc::TARGET_BINDING, "the target must be an agent's DID")),
+    };
     match (did.parse::<WebDid>().ok(), agent.web_did()) {
         _ if did == agent.did().to_string() => Ok(did),
         (Some(named), Some(own)) if named == own => Ok(did),
@@ -131,9 +133,10 @@ fn content(content_type: &str, body: &Value) -> Result<Vec<u8>, Fault> {
         ("payload_b64u", Value::String(text)) => BASE64URL_NOPAD.decode(text.as_bytes()).ok(),
         _ => None,
     };
-    bytes
-        .filter(|_| is_alone)
-        .ok_or_else(|| fault(rpc::PAYLOAD, format_args!("{content_type} goes in body.{field}, alone")))
+    match bytes {
+        Some(bytes) if is_alone => Ok(bytes),
+        _ => Err(fault(rpc::PAYLOAD, format_args!("{content_type} goes in body.{field}, alone"))),
+    }
 }
 
 async fn origin(

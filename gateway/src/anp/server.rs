@@ -136,9 +136,10 @@ async fn call(
 }
 
 async fn call_skill(guest: &Guest, card: &Card, call: &Value) -> Result<Value, Fault> {
-    let method = call["method"].as_str().filter(|_| call["jsonrpc"] == "2.0");
-    let method =
-        method.ok_or_else(|| Fault::new(INVALID_REQUEST, "the request is not one of JSON-RPC 2.0"))?;
+    let method = match call["method"].as_str() {
+        Some(method) if call["jsonrpc"] == "2.0" => method,
+        _ => return Err(Fault::new(INVALID_REQUEST, "the request is not one of JSON-RPC 2.0")),
+    };
     if [direct::SEND, direct::CAPABILITIES].contains(&method) {
         return Err(rpc::fault(rpc::BATCH, "this method cannot be in a batch"));
     }

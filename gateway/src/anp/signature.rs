@@ -97,7 +97,7 @@ impl Signature {
             return Err(malformed);
         };
         let names = covered.items.iter().map(|item| {
-            item.bare_item.as_string().filter(|_| item.params.is_empty()).map(|name| name.as_str())
+            if item.params.is_empty() { item.bare_item.as_string().map(|name| name.as_str()) } else { None }
         });
         let names: Vec<_> = names.collect::<Option<_>>().ok_or(malformed)?;
         if !required.iter().all(|name| names.contains(name))

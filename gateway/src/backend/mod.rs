@@ -56,7 +56,7 @@ impl Backend {
 
     /// What must not be shown, should the server repeat it. A short value is more likely a flag.
     pub(crate) fn secrets(&self) -> Vec<String> {
-        let query = self.source.split_once('?').filter(|_| self.is_url()).map(|(_, query)| query);
+        let query = if self.is_url() { self.source.split_once('?').map(|(_, query)| query) } else { None };
         let headers = self.headers.values().flat_map(|value| value.split_whitespace().last());
         let all = self.env.values().map(String::as_str).chain(headers).chain(query);
         all.filter(|secret| secret.len() >= 6).map(Into::into).collect()

@@ -284,11 +284,13 @@ impl keryx_node::Backend for Runner {
             let params = request["params"].take();
             let events = tunnel::later(async move {
                 // Else the tunnel would be a way round the rules for each tool.
-                match params["name"].as_str().filter(|_| method == CALL) {
-                    Some(tool) => context.clear(&skill_name(tool), &params["arguments"]).await?,
-                    None if method == DESCRIBE => return Ok(tunnel::once(mcp.describe(&context).await)),
-                    None if method == "ping" => {}
-                    None => context.clear(TUNNEL, &params).await?,
+                match params["name"].as_str() {
+                    Some(tool) if method == CALL => {
+                        context.clear(&skill_name(tool), &params["arguments"]).await?
+                    }
+                    _ if method == DESCRIBE => return Ok(tunnel::once(mcp.describe(&context).await)),
+                    _ if method == "ping" => {}
+                    _ => context.clear(TUNNEL, &params).await?,
                 }
                 mcp.request(context, method, params).await
             });

@@ -94,10 +94,10 @@ impl Pinned {
             );
             return Err(Fault::new(INVALID_PARAMS, cause));
         }
-        self.accepted
-            .tool(wanted)
-            .filter(|_| !self.gone.iter().any(|gone| gone == wanted))
-            .ok_or_else(|| no_tool(tool))
+        if self.gone.iter().any(|gone| gone == wanted) {
+            return Err(no_tool(tool));
+        }
+        self.accepted.tool(wanted).ok_or_else(|| no_tool(tool))
     }
 
     /// For the operator.

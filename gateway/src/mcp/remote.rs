@@ -81,10 +81,10 @@ async fn refresh(node: &Node, agent: &Agent, to: Did, accept: bool) -> Result<Kn
     let storage = agent.storage();
     let key = to.to_string();
     let before = storage.get::<Known>(PINS, &key).await?;
-    let mut pinned = before
-        .clone()
-        .filter(|_| !accept)
-        .map_or_else(|| Pinned::new(now.clone().into()), |known| known.pinned);
+    let mut pinned = match &before {
+        Some(known) if !accept => known.pinned.clone(),
+        _ => Pinned::new(now.clone().into()),
+    };
     pinned.compare(&now);
     // No model reads these, and they change with what the caller is allowed.
     Arc::make_mut(&mut pinned.accepted).capabilities = now.capabilities;

@@ -139,8 +139,10 @@ impl WebDocument {
     }
 
     fn absolute(&self, id: &str) -> String {
-        let base = self.json["id"].as_str().filter(|_| id.starts_with('#'));
-        format!("{}{id}", base.unwrap_or(""))
+        match self.json["id"].as_str() {
+            Some(base) if id.starts_with('#') => format!("{base}{id}"),
+            _ => id.to_owned(),
+        }
     }
 }
 

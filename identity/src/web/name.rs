@@ -58,7 +58,7 @@ impl WebDid {
     /// A `did:wba`, or else a `did:web`. With a `key`, a `did:wba` that has a path ends in its fingerprint.
     #[doc(hidden)]
     pub fn new(wba: bool, host: &Host, path: &[&str], key: Option<Did>) -> Result<Self, Invalid> {
-        let bound = key.filter(|_| wba && !path.is_empty()).map(fingerprint);
+        let bound = if wba && !path.is_empty() { key.map(fingerprint) } else { None };
         let path = path.iter().map(ToString::to_string).chain(bound).collect();
         let text = Self { wba, host: host.clone(), path }.to_string();
         // Parsing drops what follows a `#`, and the rest would be another name.
@@ -147,13 +147,10 @@ impl FromStr for Host {
         // An address in any of its spellings ends in a number.
         let is_name =
             name.rsplit('.').next().is_some_and(|last| last.starts_with(|c: char| c.is_ascii_alphabetic()));
-        match port
-            .parse::<u16>()
-            .ok()
-            .filter(|_| is_name && name.len() <= 253 && name.split('.').all(is_label))
-        {
-            Some(443) => Ok(Self(name.into())),
-            Some(port @ 1..) => Ok(Self(format!("{name}:{port}"))),
+        let is_domain = is_name && name.len() <= 253 && name.split('.').all(is_label);
+        match port.parse::<u16>() {
+            Ok(443) if is_domain => Ok(Self(name.into())),
+            Ok(port @ 1..) if is_domain => Ok(Self(format!("{name}:{port}"))),
             _ => Err(Invalid::text(text, "is not a domain, such as example.com or example.com:8443")),
         }
     }

@@ -53,8 +53,9 @@ pub fn kept_reply(db: &dyn Read, agent: Did, peer: Did, call: MessageId) -> Resu
 /// Returns whether this was an expected reply, which is now kept.
 pub(super) fn keep_reply(txn: &mut Txn<'_>, agent: Did, mail: &Mail) -> Result<bool> {
     let content = &mail.message.content;
-    let Some(call) = content.reply_to.filter(|_| content.file.is_none() && content.call.is_none()) else {
-        return Ok(false);
+    let call = match content.reply_to {
+        Some(call) if content.file.is_none() && content.call.is_none() => call,
+        _ => return Ok(false),
     };
     let expected = REPLIES.get(txn, &(agent, mail.from, call))? == Some(None);
     if expected {

@@ -78,7 +78,8 @@ pub fn next_deposit(db: &dyn Read, lane: &mut Lane) -> Result<Vec<Message>> {
         }
         match held {
             Some(held) if lane.offered.is_empty() => {
-                (lane.next, lane.after) = (held.last + 1, Some(held.link))
+                lane.next = held.last + 1;
+                lane.after = Some(held.link);
             }
             _ => return Ok(lane.offered.iter().map(|(_, message)| message.clone()).collect()),
         }

@@ -123,7 +123,8 @@ fn each(samples: &[Sample<'_>], target: Target<'_>) -> Option<Part> {
         let make = infer(&items.flatten().collect::<Vec<_>>(), Target { reply, ..target })?;
         Some(Part::Each { of: of.into(), make: make.into() })
     });
-    found.next().filter(|_| found.next().is_none())
+    let first = found.next()?;
+    found.next().is_none().then_some(first)
 }
 
 /// Every field that stands in `relation` to the target in all samples, and is absent where that is.

@@ -222,7 +222,7 @@ impl Builder {
         let shared = |exact: bool| {
             let mut formats: BTreeSet<_> =
                 texts.iter().map(|text| format_of(text.as_str()?, exact)).collect();
-            formats.pop_first().flatten().filter(|_| formats.is_empty())
+            if formats.len() == 1 { formats.pop_first().flatten() } else { None }
         };
         match shared(true).or_else(|| shared(false)) {
             _ if self.result => json!({"type": "string"}),

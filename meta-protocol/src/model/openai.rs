@@ -25,7 +25,9 @@ pub(super) fn encode(dialect: Dialect, model: &str, prompt: &Prompt) -> Value {
             body["tool_choice"] = "required".into();
         }
     }
-    if let Some(schema) = prompt.schema.as_ref().filter(|_| dialect.constrains) {
+    if dialect.constrains
+        && let Some(schema) = &prompt.schema
+    {
         let format = json!({"name": "reply", "strict": is_strict(schema), "schema": schema});
         body["response_format"] = json!({"type": "json_schema", "json_schema": format});
     }

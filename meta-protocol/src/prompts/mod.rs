@@ -161,7 +161,10 @@ impl Subject<'_> {
 
     /// The schema to constrain a reply with, and whether the reply is in its field `value`.
     pub fn constraint(self) -> Option<(Value, bool)> {
-        let reply = &self.document.schemas().filter(|_| self.imports.is_empty())?.reply;
+        if !self.imports.is_empty() {
+            return None;
+        }
+        let reply = &self.document.schemas()?.reply;
         match wrapped(reply) {
             Some(outer) => Some((outer, true)),
             None => (reply["type"] == "object").then(|| (reply.clone(), false)),

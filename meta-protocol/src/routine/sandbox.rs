@@ -91,7 +91,8 @@ impl Sandbox {
                 let reply = meter.skill_call(|| call_skill(&name, input));
                 reply.map(|reply| reply.to_string()).map_err(|cause| Exception::throw_message(&ctx, &cause))
             };
-            let (run, host) = (entry.get::<_, Function<'_>>("run")?, Function::new(ctx.clone(), host)?);
+            let run = entry.get::<_, Function<'_>>("run")?;
+            let host = Function::new(ctx.clone(), host)?;
             run.call::<_, MaybePromise<'_>>((request, skills, host))?.finish()
         })?;
         json::parse(reply.as_bytes(), limits.json_depth)
@@ -140,7 +141,8 @@ impl Engine {
         runtime.set_interrupt_handler(Some(Box::new(move || polled.should_stop())));
         let options = || {
             let mut options = EvalOptions::default();
-            (options.strict, options.filename) = (false, Some("routine".into()));
+            options.strict = false;
+            options.filename = Some("routine".into());
             options
         };
         // What parses by itself cannot break out of the function around it. The throw keeps it from running.
@@ -229,11 +231,11 @@ impl Meter {
     }
 
     fn skill_call(&self, call: impl FnOnce() -> Result<Value, String>) -> Result<Value, String> {
-        let Some(left) = self.skill_calls.get().checked_sub(1).filter(|_| self.stopped.borrow().is_none())
-        else {
+        let left = self.skill_calls.get();
+        if left == 0 || self.stopped.borrow().is_some() {
             return Err(self.stopped.borrow_mut().get_or_insert(RoutineError::SkillCalls).to_string());
-        };
-        self.skill_calls.set(left);
+        }
+        self.skill_calls.set(left - 1);
         let started = Instant::now();
         let reply = call();
         self.deadline.set(self.deadline.get() + started.elapsed());

@@ -44,16 +44,18 @@ impl<'v, F: Fn(&str) -> Option<&'v Value>> Walk<'_, F> {
         }
         // Below the root, an id changes what references mean.
         let id = ["$id", "id"].into_iter().find(|key| part[key].is_string() && !std::ptr::eq(root, part));
-        if let Some(keyword) =
-            REFUSED.into_iter().find(|key| keywords.contains_key(*key)).or(id.filter(|_| refers(part)))
-        {
+        let moves_references = id.is_some() && refers(part);
+        let refused = REFUSED.into_iter().find(|key| keywords.contains_key(*key));
+        if let Some(keyword) = refused.or(if moves_references { id } else { None }) {
             return Err(format!("it uses {keyword}"));
         }
         if let Some(reference) = part["$ref"].as_str() {
             let (document, pointer) = reference.split_once('#').unwrap_or((reference, ""));
             let root = if document.is_empty() { Some(root) } else { (self.imported)(document) };
-            let found =
-                root.filter(|_| !pointer.contains('%')).and_then(|root| Some((root, root.pointer(pointer)?)));
+            let found = match root {
+                Some(root) if !pointer.contains('%') => root.pointer(pointer).map(|target| (root, target)),
+                _ => None,
+            };
             let (root, target) = found
                 .ok_or("a reference is not a plain pointer into it or into a document that it imports")?;
             self.visit(root, target, depth + 1)?;

@@ -193,9 +193,10 @@ impl Permit {
     /// Gives back what a call of this skill took from the rate and the quota, since it did not run.
     pub(crate) async fn refund(&self, skill: &str) {
         let profile = self.agent.profile();
-        let verdict =
-            profile.access().check(&self.caller, Act::Skill(skill)).ok().filter(|_| !is_tunnel(skill));
-        if let Some(account) = verdict.and_then(|verdict| Account::of(verdict, &self.caller)) {
+        let verdict = profile.access().check(&self.caller, Act::Skill(skill)).ok();
+        if !is_tunnel(skill)
+            && let Some(account) = verdict.and_then(|verdict| Account::of(verdict, &self.caller))
+        {
             self.admission.refund_rate(&account, self.agent.did).await;
             self.admission.refund_quota(&account, self.agent.did).await;
         }

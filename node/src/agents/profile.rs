@@ -140,7 +140,7 @@ impl Profile {
             name: protocol.document.name().chars().take(200).collect(),
         };
         let Settings { naming, credential, lineage, successor, .. } = &parts.settings;
-        let name = naming.as_ref().filter(|_| successor.is_none()).and_then(Naming::name);
+        let name = if successor.is_none() { naming.as_ref().and_then(Naming::name) } else { None };
         let presentation = Presentation { name, credential: credential.clone(), lineage: lineage.clone() };
         let ancestors: Vec<_> =
             presentation.ancestors(key.did())?.iter().map(|notice| notice.subject).collect();

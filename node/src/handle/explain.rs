@@ -95,8 +95,8 @@ impl Agent {
             match paced.and(core.admission.draw_quota(&account, self.did(), false).await) {
                 Ok(left) => explanation.quota_left = left,
                 Err(error) => {
-                    (explanation.allowed, explanation.reason) =
-                        (false, format!("{}, but {}", explanation.reason, error.message()))
+                    explanation.allowed = false;
+                    explanation.reason = format!("{}, but {}", explanation.reason, error.message());
                 }
             }
         }

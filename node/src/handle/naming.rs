@@ -62,16 +62,17 @@ impl Agent {
     #[doc(hidden)]
     pub fn has_web_file(&self, host: &Host, path: &str) -> bool {
         let profile = self.state().profile();
-        profile.settings.naming.as_ref().filter(|_| profile.settings.successor.is_none()).is_some_and(
-            |naming| {
-                let mut names = naming.former.iter().map(|(name, _)| name).chain([&naming.name]);
-                names.any(|name| name.host() == host && name.location() == path)
-                    || naming
-                        .handle
-                        .as_ref()
-                        .is_some_and(|handle| handle.host() == host && handle.location() == path)
-            },
-        )
+        if profile.settings.successor.is_some() {
+            return false;
+        }
+        profile.settings.naming.as_ref().is_some_and(|naming| {
+            let mut names = naming.former.iter().map(|(name, _)| name).chain([&naming.name]);
+            names.any(|name| name.host() == host && name.location() == path)
+                || naming
+                    .handle
+                    .as_ref()
+                    .is_some_and(|handle| handle.host() == host && handle.location() == path)
+        })
     }
 
     /// What its domain must serve. `anp` is the URL below which it is served to ANP agents, if it is.

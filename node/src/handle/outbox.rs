@@ -368,7 +368,7 @@ impl Agent {
 
     fn draft(&self, to: Did, message: Message) -> Result<Draft> {
         let Message { mut content, ttl, key, deadline, .. } = message;
-        content.trace = self.trace.or(content.trace).filter(|_| content.call.is_some());
+        content.trace = if content.call.is_some() { self.trace.or(content.trace) } else { None };
         self.core().config.limits.check_body("the message", content.body.len())?;
         if content.content_type.len() > Content::MAX_TYPE {
             return Err(Code::InvalidInput.because("a content type has at most 255 bytes"));

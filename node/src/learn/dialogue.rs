@@ -115,7 +115,8 @@ impl Dialogue<'_> {
         prompt.tools = conversation.toolbox.tools();
         prompt.tool_use = self.tool_use;
         let constraint = conversation.protocol.as_ref().and_then(|protocol| protocol.subject().constraint());
-        let (schema, wrapped) = constraint.filter(|_| self.tool_use == ToolUse::Closed).unzip();
+        let (schema, wrapped) =
+            if self.tool_use == ToolUse::Closed { constraint.unzip() } else { (None, None) };
         prompt.schema = schema;
         (prompt, wrapped == Some(true))
     }
@@ -132,8 +133,9 @@ impl Dialogue<'_> {
             None if self.conversation.protocol.is_none() => Ok(said.answer().into()),
             None => Ok(if said.answer().starts_with("```") { said.code() } else { said.answer() }.into()),
             Some((_, schema)) => {
-                let parsed = said.json().map(|mut reply| {
-                    reply.get_mut("value").filter(|_| wrapped).map(Value::take).unwrap_or(reply)
+                let parsed = said.json().map(|mut reply| match reply.get_mut("value") {
+                    Some(value) if wrapped => value.take(),
+                    _ => reply,
                 });
                 // A reply that is a string often comes without its quotes.
                 let reply = parsed.or_else(|error| {

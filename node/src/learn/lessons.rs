@@ -187,9 +187,9 @@ impl Learner {
             let Json(mut lesson) = stored.unwrap_or_default();
             let output = rule(txn, &mut lesson)?;
             let Json(mut summary) = SUMMARIES.get(txn, &key)?.unwrap_or_default();
-            let shared = lesson.documents.first().filter(|_| {
-                lesson.peer.is_none() && lesson.routines.iter().any(|learned| learned.shared.is_some())
-            });
+            let is_shared =
+                lesson.peer.is_none() && lesson.routines.iter().any(|learned| learned.shared.is_some());
+            let shared = if is_shared { lesson.documents.first() } else { None };
             summary.shape = shared.and_then(|text| Document::parse(text.as_bytes()).ok()?.shape());
             summary.worth = (lesson.is_held(), !lesson.routines.is_empty(), Timestamp::now().as_millis());
             gone.extend(lesson.documents.is_empty().then_some(subject));

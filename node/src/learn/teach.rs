@@ -159,12 +159,11 @@ impl<'a> RoutineBuilder<'a> {
             covered |=
                 self.evidence.exchanges.last().is_some_and(|latest| recorded.inexact.contains(&latest));
             let fits = self.evidence.exchanges.last().is_some_and(|latest| recorded.right.contains(&latest));
-            let Some(guard) = self
-                .guard(&learned.routine, &recorded, &examples)
-                .filter(|_| (fits && !covered) || learned.guards.contains_key(&caller))
-            else {
+            let needs_guard = (fits && !covered) || learned.guards.contains_key(&caller);
+            if !needs_guard {
                 continue;
-            };
+            }
+            let Some(guard) = self.guard(&learned.routine, &recorded, &examples) else { continue };
             // A mapping that drops a field which keeps changing will never be let in.
             let hopeless = matches!(learned.routine, Routine::Mapping(_))
                 && recorded.right.len() > VOUCHING

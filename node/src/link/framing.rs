@@ -119,8 +119,9 @@ impl Reader {
         let held = self.buffer.len();
         self.buffer.reserve(held.clamp(CHUNK / 4, 4 * CHUNK));
         let read = self.input.read_buf(&mut self.buffer);
-        let Some((budget, source)) = self.unfinished.as_ref().filter(|_| held > CHUNK) else {
-            return read.await.map_err(closed);
+        let (budget, source) = match &self.unfinished {
+            Some(unfinished) if held > CHUNK => unfinished,
+            _ => return read.await.map_err(closed),
         };
         let share = self.share.get_or_insert_with(|| budget.join(*source));
         share.weigh(held);

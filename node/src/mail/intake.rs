@@ -104,7 +104,9 @@ impl Incoming {
         let Arrival { from, to, path, .. } = arrival;
         let settled = outbox::apply(txn, to, from, &receipts, path)?;
         // Only from a contact or an agent that this one writes to, so that nobody else can fill the table.
-        keep_token(txn, (to, from), token.filter(|_| is_contact || !settled.is_empty()))?;
+        if is_contact || !settled.is_empty() {
+            keep_token(txn, (to, from), token)?;
+        }
         presentation.into_iter().for_each(|presentation| {
             PRESENTATIONS.put(txn, &(to, from), &(now + AgentRecord::LIFETIME, presentation))
         });

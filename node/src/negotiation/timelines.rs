@@ -69,7 +69,10 @@ impl Timelines {
         let mut all = self.0.lock();
         let earlier =
             all.remove(&key).filter(|earlier| earlier.agreed.is_none() && earlier.failure.is_none());
-        let mut steps = earlier.filter(|_| kind != "propose").map_or_else(Vec::new, |earlier| earlier.steps);
+        let mut steps = match earlier {
+            Some(earlier) if kind != "propose" => earlier.steps,
+            _ => Vec::new(),
+        };
         let protocol = after.table().map(|table| table.hash());
         steps.push(Step {
             at: Timestamp::now(),

@@ -99,9 +99,12 @@ impl Connections {
             .iter()
             .flat_map(|(peer, all)| all.iter().map(move |one| (peer, one, Source::of(&one.address))));
         let incoming: Vec<_> = all.filter(|(_, one, _)| one.is_incoming).collect();
+        if incoming.len() <= most {
+            return None;
+        }
         let totals = budget::totals(incoming.iter().map(|(.., source)| (*source, 1)));
         let last = incoming.iter().max_by_key(|(_, one, source)| (totals.get(source), one.opened));
-        last.filter(|_| incoming.len() > most).map(|(peer, one, _)| (**peer, one.id))
+        last.map(|(peer, one, _)| (**peer, one.id))
     }
 
     pub(super) fn opened(&self, peer: PeerId, id: ConnectionId, endpoint: &ConnectedPoint) {
@@ -111,7 +114,7 @@ impl Connections {
             id,
             path: if direct { Path::Direct } else { Path::Relay },
             // A relay on our LAN may carry anyone.
-            scope: Scope::of(address).filter(|_| direct).unwrap_or(Scope::Public),
+            scope: if direct { Scope::of(address).unwrap_or(Scope::Public) } else { Scope::Public },
             dialled: (direct && endpoint.is_dialer()).then(|| without_peer(address.clone())),
             address: match endpoint {
                 ConnectedPoint::Listener { local_addr, .. } if !direct => local_addr.clone(),

@@ -31,7 +31,9 @@ static USED: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
 
 /// Starts every listener, and returns those that are sure to report an address.
 pub(super) async fn open(swarm: &mut Swarm<Behaviour>, config: &Config) -> Result<Vec<ListenerId>> {
-    if let Some(socket) = config.hooks.wire.as_ref().filter(|_| config.listens()).map(|wire| wire.address()) {
+    if config.listens()
+        && let Some(socket) = config.hooks.wire.as_ref().map(|wire| wire.address())
+    {
         let listener = swarm.listen_on(wire::address(socket));
         return Ok(vec![listener.map_err(|error| cannot(Listen::both(socket), &root_cause(&error)))?]);
     }

@@ -142,8 +142,9 @@ impl Reaching {
 
     /// This node's ports at the IP address that a peer saw: right if a NAT preserves ports.
     pub(super) fn as_seen_at(&self, observed: &Multiaddr) -> BTreeSet<Multiaddr> {
-        let Some(ip) = observed.iter().next().filter(|_| Scope::Private.admits(observed)) else {
-            return BTreeSet::new();
+        let ip = match observed.iter().next() {
+            Some(ip) if Scope::Private.admits(observed) => ip,
+            _ => return BTreeSet::new(),
         };
         let same_family = |own: &Protocol<'_>| (own.tag() == ip.tag()).then(|| ip.clone());
         self.listening
@@ -179,7 +180,10 @@ impl Reaching {
     pub(super) fn update(&mut self, swarm: &mut Swarm<Behaviour>) {
         // Read rather than awaited: AutoNAT reports no change from one public address to another.
         let tested = swarm.behaviour().autonat.as_ref().map(|nat| nat.0.nat_status());
-        self.nat = tested.filter(|_| !self.only_loopback()).unwrap_or(NatStatus::Unknown);
+        self.nat = match tested {
+            Some(status) if !self.only_loopback() => status,
+            _ => NatStatus::Unknown,
+        };
         let seen = match &self.nat {
             NatStatus::Public(address) => Some(without_peer(address.clone())),
             _ => None,
@@ -199,7 +203,7 @@ impl Reaching {
         }
         let hosts =
             self.given.iter().map(|(peer, given)| (*peer, self.host_addresses(peer, given))).collect();
-        let reaches = direct.iter().filter_map(Scope::of).max().filter(|_| !shut_in);
+        let reaches = if shut_in { None } else { direct.iter().filter_map(Scope::of).max() };
         self.reserve(swarm, &hosts, reaches);
 
         let relays = self.relays.iter().filter(|(_, relay)| relay.reserved).map(|(peer, _)| *peer).collect();

@@ -23,8 +23,10 @@ pub(super) async fn forward(
 ) -> Result<(Value, Notes)> {
     let typed = protocol.as_ref().filter(|protocol| protocol.schemas.is_some());
     let (id, theirs) = id.unzip();
-    let text =
-        request.as_str().filter(|_| typed.is_none()).map_or_else(|| request.to_string(), str::to_owned);
+    let text = match request.as_str() {
+        Some(text) if typed.is_none() => text.to_owned(),
+        _ => request.to_string(),
+    };
     let document = protocol.as_ref().map(|protocol| &protocol.document);
     let Forwarded { text, conversation } =
         server.forward(document, Forwarded { text, conversation: theirs.flatten() }, &scope.context).await?;

@@ -97,7 +97,7 @@ impl Server {
         sink: Option<Sink<'_>>,
     ) -> Result<Served> {
         let permit = Permit::of(context).ok_or_else(unexpected)?;
-        let act = match profile.skill_under(call.protocol.filter(|_| call.conversation.is_none())) {
+        let act = match profile.skill_under(protocol_outside_conversation(call)) {
             Some(skill) => Act::Skill(skill),
             None if profile.interpreter().is_some() => Act::Everything,
             None => Act::Enter,
@@ -149,10 +149,7 @@ impl Server {
         let limits = &self.config.limits;
         let deadline = context.deadline;
         let request = limits.parse_json("the request", &call.body)?;
-        let own = call
-            .protocol
-            .filter(|_| call.conversation.is_none())
-            .and_then(|hash| profile.protocols.get(&hash));
+        let own = protocol_outside_conversation(call).and_then(|hash| profile.protocols.get(&hash));
         let own = own.map(|protocol| (protocol, &protocol.routine));
         let sink = if call.draft { None } else { sink };
         let notes = Notes { protocol: if call.draft { call.protocol } else { None }, ..Notes::default() };
@@ -164,7 +161,7 @@ impl Server {
             };
             protocol.check_request(&request)?;
             let served = profile.skill(skill)?;
-            let Some(sink) = sink.filter(|_| served.skill.streams) else {
+            let (Some(sink), true) = (sink, served.skill.streams) else {
                 return run_skill(served, request, context, limits)
                     .await
                     .map(|reply| Served::Reply(reply, notes));
@@ -294,4 +291,9 @@ async fn find(
 
 fn encode(body: Blob, notes: Notes) -> Reply {
     Reply::Answer(Answer { body, notes: (notes != Notes::default()).then_some(notes) })
+}
+
+/// A call that continues a conversation goes to the model, whatever protocol it names.
+fn protocol_outside_conversation(call: &Call) -> Option<Hash> {
+    if call.conversation.is_none() { call.protocol } else { None }
 }

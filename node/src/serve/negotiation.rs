@@ -86,7 +86,7 @@ async fn choose(
     let caller = scope.context.caller;
     let ratify = Move::Ratify(hash);
     let revise = |to: &Document| Move::Revise(to.text().as_bytes().into());
-    let namesake = profile.skills.get(table.name()).filter(|_| scope.offers(table.name()));
+    let namesake = if scope.offers(table.name()) { profile.skills.get(table.name()) } else { None };
     if namesake.is_some_and(|served| served.protocol.document.hash() == hash) {
         return Ok(ratify);
     }

@@ -201,18 +201,14 @@ fn problems(core: &Core, agent: &AgentState) -> impl Iterator<Item = String> {
             .statuses
             .known(agent.did)
             .err()
-            .filter(|_| agent.is_serving())
-            .map(|error| format!("is cut off: {}", error.message())),
+            .and_then(|error| agent.is_serving().then(|| format!("is cut off: {}", error.message()))),
         (*agent.full_at.lock() == Some(agent.acknowledged.load(Ordering::Relaxed))).then(|| {
             "has a full inbox or disk, so its mail waits: acknowledge some, or raise limits.inbox_bytes"
                 .into()
         }),
-        agent
-            .policy_problem
-            .lock()
-            .as_ref()
-            .filter(|_| profile.settings.policy.file.is_some())
-            .map(|problem| format!("keeps its last valid policy: {problem}")),
+        agent.policy_problem.lock().as_ref().and_then(|problem| {
+            profile.settings.policy.file.is_some().then(|| format!("keeps its last valid policy: {problem}"))
+        }),
         profile.unknown_skills(),
         expires.filter(|expires| *expires < Timestamp::now() + RENEWAL).map(|expires| {
             format!("needs a new credential, as its own is good only until {}", expires.to_the_second())

@@ -176,7 +176,8 @@ async fn a_slow_skill_suspends_only_its_own_routine() {
     let (events, mut seen) = mpsc::unbounded_channel();
     let waiting = gate.clone();
     let slow = Skill::new("slow", "Waits", move |_, context| {
-        let (gate, _) = (waiting.clone(), events.send(()));
+        let gate = waiting.clone();
+        let _ = events.send(());
         async move { gate.acquire().await.map(|_| json!(context.caller())).map_err(Into::into) }
     });
     let to = bob.open_with(slow).await;

@@ -202,7 +202,8 @@ async fn a_durable_call_cut_off_by_a_restart_runs_again_only_if_idempotent() {
         let (started, mut has_started) = mpsc::unbounded_channel();
         let counted = runs.clone();
         let skill = Skill::new("pay", "Hangs the first time", move |_, _| {
-            let (first, _) = (counted.fetch_add(1, SeqCst) == 0, started.send(()));
+            let first = counted.fetch_add(1, SeqCst) == 0;
+            let _ = started.send(());
             async move { if first { std::future::pending().await } else { Ok(json!("paid")) } }
         });
         let skill = skill.idempotent(idempotent);
@@ -297,7 +298,8 @@ async fn strangers_leave_room_in_a_mailbox_for_contacts() {
     bob.allow(alice.did()).await.unwrap();
     let first = alice.send(bob.did(), "hello").await.unwrap();
     soon(alice.wait(first.id, State::Delivered)).await.unwrap();
-    let (to, _) = (bob.did(), bob.stop().await);
+    let to = bob.did();
+    let _home = bob.stop().await;
 
     stranger.store(to, vec!["s".repeat(65_000)]).await;
     let more = stranger.send(to, "s".repeat(15_000)).await.unwrap();

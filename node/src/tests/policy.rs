@@ -262,7 +262,8 @@ async fn a_signed_reply_is_good_for_its_request_alone() {
     );
     let mut asked = proof.clone();
     let mut answered = proof;
-    (asked.request, answered.reply) = (asked.request.replace('5', "6"), answered.reply.replace('5', "6"));
+    asked.request = asked.request.replace('5', "6");
+    answered.reply = answered.reply.replace('5', "6");
     assert!(asked.verify().is_err() && answered.verify().is_err());
 }
 

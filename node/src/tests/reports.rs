@@ -232,7 +232,8 @@ async fn published_means_that_another_node_can_resolve_it() {
     let bob = Member::alone().await;
     let client = Member::new(|node| node.listen("none").join(&bob.address())).await.ready().await;
     assert!(!bob.info().await.unwrap().published, "no other node holds its record");
-    let (did, _) = (client.did(), client.stop().await);
+    let did = client.did();
+    client.stop().await;
     assert_eq!(record_at(&Member::joining(&bob).await, did).await.signer(), did);
 }
 

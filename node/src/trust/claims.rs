@@ -224,10 +224,10 @@ impl Trust {
             return Err(Code::Refused.because(format_args!("{name} is another key's name")));
         }
         let document = self.names.confirm(name, Purpose::Authentication, claimed.did).await?;
-        let local = document
-            .service("ANPHandleService")
-            .filter(|_| with_handle)
-            .and_then(|url| url.rsplit('/').next());
+        if !with_handle {
+            return Ok(None);
+        }
+        let local = document.service("ANPHandleService").and_then(|url| url.rsplit('/').next());
         let Some(handle) = local.and_then(|local| format!("{local}.{}", name.host()).parse().ok()) else {
             return Ok(None);
         };

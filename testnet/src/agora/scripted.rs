@@ -138,8 +138,9 @@ impl ScriptedModel<'_> {
 
     /// If this completion is to be wrong, one field gets another value that fits the schema.
     fn maybe_corrupt(&mut self, fields: &[Field], mut value: Value) -> Value {
-        if let Some(field) =
-            fields.get(self.dice.below(fields.len())).filter(|_| self.is_wrong && value.is_object())
+        if let Some(field) = fields.get(self.dice.below(fields.len()))
+            && self.is_wrong
+            && value.is_object()
         {
             let right = &mut value[field.name(Dialect::Task)];
             let others = (0..64).map(|_| field.draw(self.dice));

@@ -121,7 +121,7 @@ impl Port {
             tokio::time::sleep(handshake).await;
         }
         let [ours, mut theirs] = pipe::pair(route);
-        let port = self.fabric.ports.lock().get(&to).filter(|_| self.fabric.in_memory).cloned();
+        let port = if self.fabric.in_memory { self.fabric.ports.lock().get(&to).cloned() } else { None };
         if let Some(port) = port {
             let arrived = port.and_then(|port| port.try_send((Box::new(theirs), self.address)).ok());
             arrived.ok_or(io::ErrorKind::ConnectionRefused)?;

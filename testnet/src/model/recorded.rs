@@ -63,7 +63,9 @@ impl From<Reply> for Completion {
             call.arguments = arguments;
             call
         }));
-        (said.text, said.cut_off, said.original) = (text, cut_off, original);
+        said.text = text;
+        said.cut_off = cut_off;
+        said.original = original;
         said.tokens = tokens.map(|(read, written)| Tokens::new(read, written));
         said
     }

@@ -18,8 +18,9 @@ type Points = Vec<(f64, f64, f64)>;
 
 /// For each figure that something is expected of, or that is fitted.
 pub(super) fn of_sweep(summary: &Summary) -> String {
-    let Some(param) = summary.param.as_ref().filter(|_| summary.points.len() > 1) else {
-        return String::new();
+    let param = match &summary.param {
+        Some(param) if summary.points.len() > 1 => param,
+        _ => return String::new(),
     };
     let numbers: Option<Vec<f64>> = summary.points.iter().map(|point| point.value.parse().ok()).collect();
     let expected = summary.expectations.iter().map(|verdict| verdict.figure.as_str());
@@ -42,8 +43,10 @@ pub(super) fn of_sweep(summary: &Summary) -> String {
                 vec![(start, fit.intercept + fit.slope * start.log2(), 0.0), (end, value, 0.0)],
             ));
         }
-        let categories =
-            summary.points.iter().filter(|_| numbers.is_none()).map(|point| point.value.clone()).collect();
+        let categories = match numbers {
+            Some(_) => Vec::new(),
+            None => summary.points.iter().map(|point| point.value.clone()).collect(),
+        };
         Chart {
             title: name.into(),
             axes: (param.clone(), ""),

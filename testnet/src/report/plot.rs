@@ -91,7 +91,8 @@ impl Chart {
                 points.iter().map(|point| format!("{:.1},{:.1} ", x(point.0), y(point.1))).collect();
             svg += &format!(r#"<g class="c{}">"#, colour % COLOURS);
             svg.extend(self.categories.is_empty().then(|| format!(r#"<polyline points="{line}"/>"#)));
-            for (a, b, margin) in points.iter().filter(|_| points.len() <= MOST_MARKED) {
+            let marked = if points.len() <= MOST_MARKED { &points[..] } else { &[] };
+            for (a, b, margin) in marked {
                 let across = x(*a);
                 let low = y((b - margin).max(0.0));
                 let high = y(b + margin);

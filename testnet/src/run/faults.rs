@@ -78,7 +78,9 @@ impl Run<'_> {
         let mut down = VecDeque::new();
         for beat in 0..beats + away {
             ticks.tick().await;
-            if let Some(node) = self.pick_up(nodes, dice).filter(|_| beat < beats) {
+            if let Some(node) = self.pick_up(nodes, dice)
+                && beat < beats
+            {
                 self.mark(step, "down", Some(node));
                 self.net.crash(&[node]).await;
                 down.push_back((beat + away, node));

@@ -139,7 +139,8 @@ impl Run<'_> {
         let call = async |dice: &mut Dice, event: &mut Event| {
             let (node, role) = dice.pick(&agents).ok_or_else(nobody)?;
             let caller = self.pick_other(&from, node, dice).ok_or_else(nobody)?;
-            (event.from, event.to) = (Some(caller), Some(node));
+            event.from = Some(caller);
+            event.to = Some(node);
             let request =
                 step.request.clone().unwrap_or_else(|| json!({"text": dice.hash().to_string().repeat(16)}));
             let order = Order::Call {
@@ -149,8 +150,8 @@ impl Run<'_> {
                 patience: step.patience(),
             };
             let answer: Answer = self.net.ask(caller, order).await?;
-            (event.ok, event.path) =
-                (kind != Kind::Echo || answer.result == request, Some(answer.path.to_string()));
+            event.ok = kind != Kind::Echo || answer.result == request;
+            event.path = Some(answer.path.to_string());
             Ok(())
         };
         let events = self.drive(step, 0, call).await;
@@ -195,7 +196,7 @@ impl Run<'_> {
         };
         self.drive(step, 0, search).await;
         let [outranked, seen] =
-            [outranked, seen].map(|count| Some(count.into_inner() as f64).filter(|_| !stuffed.is_empty()));
+            [outranked, seen].map(|count| (!stuffed.is_empty()).then(|| count.into_inner() as f64));
         self.report(
             &step.name(),
             [
@@ -224,7 +225,8 @@ impl Run<'_> {
             for _ in 0..DRAWS {
                 let ((target, newest), asker) =
                     dice.pick(&newest).zip(self.pick_up(&from, dice)).ok_or_else(nobody)?;
-                (event.from, event.to) = (Some(asker), Some(target));
+                event.from = Some(asker);
+                event.to = Some(target);
                 let probe: Probe = net.ask(asker, Order::Probe(net.plan().nodes[target].did)).await?;
                 if probe.held {
                     continue;
@@ -234,7 +236,8 @@ impl Run<'_> {
                     probe.sequence > Some((Timestamp::now() + Duration::from_mins(1)).as_millis());
                 forged.fetch_add(is_forged.into(), Ordering::Relaxed);
                 refused.fetch_add(probe.refused as usize, Ordering::Relaxed);
-                (event.asked, event.hops) = (Some(probe.asked), probe.first.map(|(hops, _)| hops));
+                event.asked = Some(probe.asked);
+                event.hops = probe.first.map(|(hops, _)| hops);
                 event.ms = probe.first.map(|(_, took)| stats::millis(took));
                 event.ok = probe.sequence.is_some() && probe.sequence >= newest && !is_forged;
                 return probe.sequence.map(drop).ok_or_else(|| Code::NotFound.because(""));

@@ -31,7 +31,8 @@ impl Run<'_> {
         let send = async |dice: &mut Dice, event: &mut Event| {
             let to = dice.pick(&to).ok_or_else(nobody)?;
             let from = self.pick_other(&from, to, dice).ok_or_else(nobody)?;
-            (event.from, event.to) = (Some(from), Some(to));
+            event.from = Some(from);
+            event.to = Some(to);
             // A retry is a message of its own, and must not be taken for a repeat of the first.
             let text = format!("{} {}", dice.hash(), event.retries);
             event.ok = self

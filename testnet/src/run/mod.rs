@@ -76,10 +76,13 @@ impl Experiment {
         let folder = options.out.join("runs");
         std::fs::create_dir_all(&folder).map_err(|error| io_error(&folder, error))?;
         for script in &mut scripts {
-            (script.layout.seed, script.layout.command) =
-                (options.seed.unwrap_or(script.layout.seed), options.command.clone());
-            if let Some(model) = script.model.as_mut().filter(|_| options.model.is_some()) {
-                (model.url, model.name) = (options.model_url.clone(), options.model.clone());
+            script.layout.seed = options.seed.unwrap_or(script.layout.seed);
+            script.layout.command = options.command.clone();
+            if options.model.is_some()
+                && let Some(model) = &mut script.model
+            {
+                model.url = options.model_url.clone();
+                model.name = options.model.clone();
             }
         }
         let tape = match &options.replay {

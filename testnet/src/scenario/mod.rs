@@ -216,8 +216,10 @@ impl Scenario {
     /// Each value stands in for its `"$name"` on that very line, so that lines keep their numbers.
     fn fill(&self, swept: Option<&Value>) -> String {
         self.params.iter().fold(self.text.clone(), |text, (name, value)| {
-            let value =
-                swept.filter(|_| Some(name) == self.sweep.param.as_ref()).unwrap_or(value).to_string();
+            let value = match swept {
+                Some(swept) if Some(name) == self.sweep.param.as_ref() => swept.to_string(),
+                _ => value.to_string(),
+            };
             text.replace(&format!("\"${name}\""), &value).replace(&format!("'${name}'"), &value)
         })
     }

@@ -44,7 +44,7 @@ async fn an_example_with_calls_that_the_model_does_not_really_make_holds_no_mapp
     let script = Clerk::renaming();
     let bob = Server::new(move |asked| match asked.purpose() {
         Purpose::Examples => {
-            let (request, input) = (Clerk::request(3), Clerk::input(&Clerk::request(3)));
+            let request = Clerk::request(3); let input = Clerk::input(&request);
             let step = json!({"skill": "forecast", "output": forecast(&input), "input": input});
             let example = json!({"reply": script.expected(&request), "request": request, "steps": [step, step], "refused": false});
             Says::Text(json!({"examples": [example]}).to_string())
