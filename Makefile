@@ -2,7 +2,7 @@
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 BIN = $(TARGET)/release
 
-.PHONY: build demo test test-model lint bench chaos nat fuzz package check-install setup
+.PHONY: build demo test test-all test-model lint bench chaos nat fuzz package check-install setup
 
 build: setup
 	cargo build --locked --release --workspace --bin keryx
@@ -17,6 +17,11 @@ test: setup
 	cargo test --locked --workspace -- --test-threads $(KERYX_TEST_JOBS)
 	PYTHONPATH=tests/proof "$$(scripts/venv.sh agora agora-protocol==0.2.0)/python" tests/interop/agora_library.py $(TARGET)/debug/keryx
 	scripts/test-python.sh $(TARGET)/debug/keryx
+
+# Also what is slow by nature.
+test-all: export KERYX_SLOW = 1
+test-all: test chaos nat
+	cargo test --locked --workspace --lib -- --ignored
 
 test-model: build
 	scripts/model/run.sh $(BIN)/keryx
@@ -34,7 +39,6 @@ bench: setup
 
 chaos: build
 	python3 tests/proof/chaos.py $(BIN)/keryx
-	cargo test --locked --workspace --lib -- --ignored
 
 nat: build
 	python3 tests/proof/nat.py $(BIN)/keryx

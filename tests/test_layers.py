@@ -99,7 +99,7 @@ def test_every_module_of_the_node_is_on_the_map_and_imports_only_from_its_layer_
     assert layers["core"] == max(layers.values())
 
 
-@pytest.mark.parametrize("crate", ["policy", "text", "wire"])
+@pytest.mark.parametrize("crate", ["messaging", "policy", "text", "wire"])
 def test_rules_have_no_socket_disk_or_clock(crate):
     for file in (ROOT / crate / "src").rglob("*.rs"):
         assert not re.findall(r"::now\(\)|\b(?:fs|net|tokio)::", without_tests_and_text(file.read_text())), (

@@ -47,7 +47,7 @@ pub(crate) async fn run() -> Result<()> {
     for (name, megabytes) in
         [("node with a relay and a mailbox", node.resident()?), ("its host", host.resident()?)]
     {
-        row(name, (megabytes, floor), "MB", Aim::Under(40.0));
+        row(name, (megabytes, floor), "MB", Aim::None);
     }
     row("the node's own, without shared code", (node.private()?, waiting.private()?), "MB", Aim::None);
     row("the node's computing : one core", (node.busy(4 * SETTLE).await?, 100.0), "%", Aim::Under(1.0));

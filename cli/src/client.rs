@@ -109,10 +109,9 @@ fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     {
         return Err(error);
     }
-    serde_json::from_slice(bytes).map_err(|error| {
-        Code::Internal.because(format_args!(
-            "the node's answer cannot be read ({error}); is it another version of keryx?"
-        ))
+    serde_json::from_slice(bytes).map_err(|_| {
+        Code::Internal
+            .because("the node's answer cannot be read; if it runs another version of keryx, restart it")
     })
 }
 

@@ -25,7 +25,7 @@ pub struct Tenure {
 }
 
 impl Tenure {
-    /// That of a run whose home folder holds a record with the tenure `last`.
+    /// This run's tenure, given the last one that the home folder has stored.
     pub fn after(last: Option<&Self>, run: u64, started: Timestamp) -> Self {
         let mut tenure = Self { claim: 0, run, started, follows: Vec::new() };
         if let Some(last) = last {

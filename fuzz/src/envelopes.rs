@@ -6,7 +6,7 @@ use keryx_identity::{Blob, Hash, Presentation, cbor};
 use keryx_messaging::{
     Callee, Chunk, Code, Content, Manifest, Message, Outcome, Parcel, Path, Position, Receipt,
     channel::{self, Binding, Envelope, Letter, Local, Offer, PrekeyChain, Remote},
-    inbox::{self, Admission, Arrival, Room, Wanted},
+    inbox::{self, Arrival, Room, SenderStatus, Wanted},
     store::Txn,
 };
 
@@ -49,7 +49,7 @@ fn take(parcel: &Parcel) {
             from,
             to,
             path,
-            admission: Admission::Allowed,
+            admission: SenderStatus::Allowed,
             room: ROOM,
             was_sent: keryx_messaging::outbox::was_sent,
         };

@@ -52,7 +52,7 @@ struct Stored {
     skills: Vec<SkillSpec>,
 }
 
-struct Docked {
+struct ProgramSkills {
     dock: Arc<Dock>,
     skills: Vec<SkillSpec>,
 }
@@ -161,11 +161,11 @@ impl Bridge for Programs {
         let stored = serde_json::from_str::<Stored>(settings).ok().filter(|stored| stored.version == VERSION);
         let stored = stored
             .ok_or_else(|| Code::InvalidInput.because("its skills are from a later version of keryx"))?;
-        Ok(Arc::new(Docked { dock: self.dock(site.agent), skills: stored.skills }))
+        Ok(Arc::new(ProgramSkills { dock: self.dock(site.agent), skills: stored.skills }))
     }
 }
 
-impl Server for Docked {
+impl Server for ProgramSkills {
     fn skills(self: Arc<Self>) -> Vec<Skill> {
         let skill = |spec: &SkillSpec| {
             let runner = Runner { dock: self.dock.clone(), skill: spec.name.clone() };

@@ -147,8 +147,7 @@ pub(crate) fn parse_announced(text: &str) -> Result<Vec<Multiaddr>> {
 pub(crate) fn parse_peer(text: &str) -> Result<(PeerId, Multiaddr)> {
     const HINT: &str =
         "copy one from that node's `keryx status`, such as /ip4/192.0.2.1/tcp/5379/p2p/12D3KooW…";
-    let mut address: Multiaddr =
-        bare(text).parse().map_err(|error| invalid(text, &format!("{error}; {HINT}")))?;
+    let mut address: Multiaddr = bare(text).parse().map_err(|_| invalid(text, HINT))?;
     match address.pop() {
         Some(Protocol::P2p(peer)) if is_dialable(&address) => Ok((peer, address)),
         Some(Protocol::P2p(_)) => {

@@ -33,7 +33,11 @@ impl Handler for Arc<Core> {
     type Caller = Caller;
 
     fn open(&self, client: &Client, id: u64, offer: &Offer) -> Result<(Live, OpenChannel), Response> {
-        let gone = || Response::Failed(Code::NotFound.because("its node no longer serves it"));
+        let gone = || {
+            Response::Failed(
+                Code::NotFound.because("its node no longer serves it; ask its operator where it has moved"),
+            )
+        };
         let agent = self.agents.serving(&offer.header.to).ok_or_else(gone)?;
         let secrets = agent.secrets();
         let accepted = channel::accept_live(

@@ -34,7 +34,7 @@ use crate::{
 
 /// A watch is answered by then even with nothing, within the client's patience.
 const WATCH: Duration = Duration::from_secs(20);
-/// In one request, and agents in one answer to a watch.
+/// The most digests in one request, and the most agents in one answer to a watch.
 const MOST_DIGESTS: usize = 1024;
 
 /// The mailboxes that this node keeps for other nodes' agents.

@@ -58,7 +58,7 @@ impl Nicknames {
         format!("{}{}", &text[..start], self.replace(&text[start..])).parse()
     }
 
-    /// These, and those of the others that have no meaning here.
+    /// Merges two sets. Where both have a nickname, `self` wins.
     pub(crate) fn or(self, mut others: Self) -> Self {
         others.0.extend(self.0);
         others

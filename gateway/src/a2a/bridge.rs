@@ -18,7 +18,7 @@ use tokio::{net::TcpStream, sync::OnceCell, time::Instant};
 
 use super::{Events, Method, Request, TUNNEL, caller::Caller, card, client::Client, sending::Sends, text};
 use crate::{
-    backend::{Backend, Behalf, Web, late},
+    backend::{Backend, CallerInfo, Web, late},
     tunnel::{self, Event, Fault, NO_METHOD},
 };
 
@@ -115,7 +115,7 @@ impl keryx_node::Backend for Tunnel {
                     }
                     let is_card =
                         matches!(request.method, Method::GetAgentCard | Method::GetExtendedAgentCard);
-                    let events = bridge.answer(Behalf::from(&context), request).map(move |mut event| {
+                    let events = bridge.answer(CallerInfo::from(&context), request).map(move |mut event| {
                         if is_card && let Event::Result(card) = &mut event {
                             card::retain_skills(card, |_| context.may_call_all());
                         }
@@ -151,7 +151,7 @@ impl A2a {
     }
 
     /// Only the first event is timed: a task may work in silence.
-    pub(super) fn answer(self: &Arc<Self>, caller: Behalf, request: Request) -> Events {
+    pub(super) fn answer(self: &Arc<Self>, caller: CallerInfo, request: Request) -> Events {
         let desk = Caller::new(self, caller);
         let timeout = self.timeout;
         let begin = async move {

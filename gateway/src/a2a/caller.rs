@@ -17,7 +17,7 @@ use super::{
     index::{Index, KEPT},
 };
 use crate::{
-    backend::Behalf,
+    backend::CallerInfo,
     json::{items, set},
     tunnel::{self, Event, Fault},
 };
@@ -34,7 +34,7 @@ pub(super) struct Caller {
 }
 
 impl Caller {
-    pub(super) fn new(bridge: &Arc<A2a>, Behalf { did, trace }: Behalf) -> Self {
+    pub(super) fn new(bridge: &Arc<A2a>, CallerInfo { did, trace }: CallerInfo) -> Self {
         Self { bridge: bridge.clone(), did, trace, storage: bridge.site.storage.charged_to(did) }
     }
 
@@ -65,7 +65,7 @@ impl Caller {
     }
 
     pub(super) fn pass(&self, request: Request) -> Events {
-        self.bridge.client.request(Behalf { did: self.did, trace: self.trace }, request)
+        self.bridge.client.request(CallerInfo { did: self.did, trace: self.trace }, request)
     }
 
     pub(super) async fn get(&self, id: String) -> Result<Value, Fault> {

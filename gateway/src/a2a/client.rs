@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     api::FileBytes,
-    backend::{Backend, Behalf, Web},
+    backend::{Backend, CallerInfo, Web},
     json::{items, set, take},
     tunnel::{self, Fault},
 };
@@ -128,7 +128,7 @@ impl Client {
         fetched.map_or_else(|_| self.pinned.card.clone(), |card| card::portable(&card))
     }
 
-    pub(super) fn request(self: &Arc<Self>, caller: Behalf, mut request: Request) -> Events {
+    pub(super) fn request(self: &Arc<Self>, caller: CallerInfo, mut request: Request) -> Events {
         let client = self.clone();
         let method = request.method;
         tunnel::later(async move {
@@ -165,7 +165,7 @@ impl Client {
         })
     }
 
-    async fn send(&self, caller: Behalf, request: Request) -> Result<Response> {
+    async fn send(&self, caller: CallerInfo, request: Request) -> Result<Response> {
         let Pinned { url, dialect, tenant, .. } = &self.pinned;
         let method = request.method;
         let mut url = keryx_io::http::parse_url("its URL", url)?;

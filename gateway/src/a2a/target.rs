@@ -40,7 +40,11 @@ impl Seen {
 pub(crate) async fn prefetch(agent: &Agent, to: Did) -> Result<()> {
     let target = Target::Peer(agent.clone(), to);
     target.card().await.map_err(Fault::into_error)?;
-    if target.look(true).await?.away { Err(Code::Unreachable.because("the agent is away")) } else { Ok(()) }
+    if target.look(true).await?.away {
+        Err(Code::Unreachable.because("the agent is offline; try again when it is back"))
+    } else {
+        Ok(())
+    }
 }
 
 impl Target {

@@ -16,7 +16,7 @@ use super::{
     task::{COMPLETED, is_terminal, state},
 };
 use crate::{
-    backend::{Behalf, skill_name},
+    backend::{CallerInfo, skill_name},
     http::new_secret,
     json::items,
     tunnel,
@@ -55,7 +55,7 @@ pub(super) fn skills(bridge: &Arc<A2a>) -> Vec<Skill> {
 
 pub(super) async fn forward(
     bridge: &Arc<A2a>,
-    caller: Behalf,
+    caller: CallerInfo,
     document: Option<&Document>,
     request: Forwarded,
 ) -> Result<Forwarded> {
@@ -84,7 +84,7 @@ impl Backend for Runner {
         stream::once(async move {
             // The server chooses the skill, whichever was called.
             context.clear_others(&name, &request).await.map_err(|error| error.message().to_owned())?;
-            let said = say(&bridge, Behalf::from(&context), message, parts)
+            let said = say(&bridge, CallerInfo::from(&context), message, parts)
                 .await
                 .map_err(|error| error.message().to_owned())?;
             match said.next["taskId"].is_null() {
@@ -100,7 +100,7 @@ impl Backend for Runner {
     }
 }
 
-async fn say(bridge: &Arc<A2a>, caller: Behalf, mut message: Value, parts: Vec<Value>) -> Result<Said> {
+async fn say(bridge: &Arc<A2a>, caller: CallerInfo, mut message: Value, parts: Vec<Value>) -> Result<Said> {
     (message["messageId"], message["role"], message["parts"]) =
         (new_secret().into(), "ROLE_USER".into(), parts.into());
     let answer =

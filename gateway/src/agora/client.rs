@@ -13,7 +13,7 @@ use reqwest::{Method, Url};
 use serde_json::{Value, json};
 
 use super::data_uri;
-use crate::backend::{Backend, Behalf, Web};
+use crate::backend::{Backend, CallerInfo, Web};
 
 pub(crate) struct AgoraBridge;
 
@@ -29,7 +29,7 @@ impl Bridge for AgoraBridge {
 }
 
 impl Agora {
-    async fn post(&self, url: &Url, caller: Behalf, request: &Value) -> Result<Value> {
+    async fn post(&self, url: &Url, caller: CallerInfo, request: &Value) -> Result<Value> {
         let response =
             self.web.send(Method::POST, url.clone(), Some(caller), |post| post.json(request)).await?;
         let status = response.status();
@@ -45,7 +45,7 @@ impl Agora {
 
     async fn exchange(
         &self,
-        caller: Behalf,
+        caller: CallerInfo,
         document: Option<&Document>,
         request: Forwarded,
     ) -> Result<Forwarded> {

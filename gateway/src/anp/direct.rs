@@ -82,7 +82,7 @@ pub(super) async fn send(
         None => {
             guest.deliver(&digest.to_string(), content_type, bytes).await.map_err(refused)?;
             let at = Timestamp::now();
-            // The message is in, and the inbox too knows a repeat.
+            // A failure is harmless: the message is stored, and the inbox detects duplicates too.
             let _ = storage.put(OPERATIONS, &row, Some(REMEMBERED), (digest, at)).await;
             at
         }

@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, time::Duration};
 use keryx_node::{Code, Result, bridge::TUNNEL_PREFIX};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-pub(crate) use web::{Behalf, Web, late, with_context};
+pub(crate) use web::{CallerInfo, Web, late, with_context};
 
 use crate::api::{AgentSettings, FileBytes, seconds};
 

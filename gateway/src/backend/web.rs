@@ -14,12 +14,12 @@ use crate::http::TRACEPARENT;
 
 /// Whom a request to a server is made for.
 #[derive(Clone, Copy)]
-pub(crate) struct Behalf {
+pub(crate) struct CallerInfo {
     pub(crate) did: Did,
     pub(crate) trace: Option<Trace>,
 }
 
-impl From<&Context> for Behalf {
+impl From<&Context> for CallerInfo {
     fn from(context: &Context) -> Self {
         Self { did: context.caller(), trace: context.trace() }
     }
@@ -69,7 +69,7 @@ impl Web {
         &self,
         method: Method,
         url: Url,
-        caller: Option<Behalf>,
+        caller: Option<CallerInfo>,
         fill: impl FnOnce(RequestBuilder) -> RequestBuilder,
     ) -> Result<Response> {
         let request = self.client().await?.request(method, url);

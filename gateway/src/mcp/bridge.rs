@@ -25,7 +25,7 @@ use super::{
     upstream::{Live, Upstream},
 };
 use crate::{
-    backend::{Backend, Behalf, skill_name},
+    backend::{Backend, CallerInfo, skill_name},
     json::take,
     tunnel,
 };
@@ -217,7 +217,7 @@ impl Mcp {
         {
             return Ok(tunnel::once(Ok(json!({listing.field: []}))));
         }
-        let meta = meta(take(&mut params, "_meta").unwrap_or_default(), Behalf::from(&context));
+        let meta = meta(take(&mut params, "_meta").unwrap_or_default(), CallerInfo::from(&context));
         let request = Request { method, params, meta };
         let session = self.sessions.own(&context).await?;
         // Only a request shows that a server has gone away or hangs.
@@ -261,7 +261,7 @@ impl Mcp {
 }
 
 /// What the caller sent along, without what describes its own connection, and with who it is.
-fn meta(theirs: Value, caller: Behalf) -> Map<String, Value> {
+fn meta(theirs: Value, caller: CallerInfo) -> Map<String, Value> {
     let mut meta = if let Value::Object(meta) = theirs { meta } else { Map::new() };
     let is_ours = |key: &str| {
         ["io.modelcontextprotocol/", "keryx/"].iter().any(|prefix| key.to_lowercase().starts_with(prefix))

@@ -73,13 +73,13 @@ type State = Option<(Instant, Result<Arc<Live>>)>;
 
 pub(super) struct Live {
     service: RunningService<RoleClient, ClientConfig>,
-    signs: Arc<Signs>,
+    signs: Arc<ConnectionFlags>,
     timeout: Duration,
     process: parking_lot::Mutex<Option<Process>>,
 }
 
 #[derive(Default)]
-struct Signs {
+struct ConnectionFlags {
     dead: AtomicBool,
     /// Whether the tools have been listed since the server last said that they had changed.
     listed: AtomicBool,
@@ -88,7 +88,7 @@ struct Signs {
 /// Takes progress off the wire, where it is still in order with the result.
 struct Watched<T> {
     inner: T,
-    signs: Arc<Signs>,
+    signs: Arc<ConnectionFlags>,
     listeners: HashMap<ProgressToken, mpsc::Sender<Value>>,
 }
 
@@ -184,7 +184,7 @@ impl Upstream {
     }
 
     async fn connect(&self, mode: ClientLifecycleMode) -> Result<Live> {
-        let signs = Arc::<Signs>::default();
+        let signs = Arc::<ConnectionFlags>::default();
         let (service, process) = match &*self.source {
             Source::Command(command) => {
                 let (process, stdout, stdin) = command.spawn()?;
@@ -211,7 +211,7 @@ impl Upstream {
     async fn greet(
         &self,
         inner: impl Transport<RoleClient> + 'static,
-        signs: &Arc<Signs>,
+        signs: &Arc<ConnectionFlags>,
         mode: ClientLifecycleMode,
     ) -> Result<RunningService<RoleClient, ClientConfig>> {
         let mut client = ClientConfig::new(

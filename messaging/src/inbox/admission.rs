@@ -6,7 +6,7 @@ use crate::{Code, Content, Error, Message, MessageId, Path, Result, store::Read}
 
 /// What the recipient's policy says of a sender.
 #[derive(Debug, Clone)]
-pub enum Admission {
+pub enum SenderStatus {
     /// Anything it sends is taken.
     Allowed,
     /// Its plain messages are taken, under a separate quota so that strangers cannot crowd out the allowed.
@@ -46,7 +46,7 @@ pub struct Arrival {
     /// The way they came.
     pub path: Path,
     /// The policy's word on the sender.
-    pub admission: Admission,
+    pub admission: SenderStatus,
     /// The recipient's limits.
     pub room: Room,
     /// Whether one agent has sent another a message, which a reply may name: [`outbox::was_sent`](crate::outbox::was_sent).
@@ -57,21 +57,21 @@ impl Arrival {
     /// Why this sender may not send files or calls, if it may not.
     pub fn not_allowed(&self) -> Option<Error> {
         match &self.admission {
-            Admission::Allowed => None,
-            Admission::Stranger => Some(Code::Refused.because(format_args!(
+            SenderStatus::Allowed => None,
+            SenderStatus::Stranger => Some(Code::Refused.because(format_args!(
                 "the agent takes files and calls only from those it allows, and does not allow {}",
                 self.from
             ))),
-            Admission::RepliesOnly(reason) | Admission::Deferred(reason) | Admission::Denied(reason) => {
-                Some(reason.clone())
-            }
+            SenderStatus::RepliesOnly(reason)
+            | SenderStatus::Deferred(reason)
+            | SenderStatus::Denied(reason) => Some(reason.clone()),
         }
     }
 
     /// Why a message of this weight must wait, if it must. `used` is what its quota holds already.
     pub(super) fn lack_of_room(&self, used: u64, weight: u64) -> Option<Error> {
         let (quota, full) = match self.admission {
-            Admission::Allowed => {
+            SenderStatus::Allowed => {
                 (self.room.allowed, "the recipient's inbox is full (its limits.inbox_bytes)")
             }
             _ => (
@@ -93,8 +93,8 @@ impl Arrival {
         let room = self.room;
         let plain = content.file.is_none() && content.call.is_none();
         let heard = match (&self.admission, content.reply_to) {
-            (Admission::Stranger, _) => plain,
-            (Admission::RepliesOnly(_), Some(id)) => plain && (self.was_sent)(db, self.to, self.from, id)?,
+            (SenderStatus::Stranger, _) => plain,
+            (SenderStatus::RepliesOnly(_), Some(id)) => plain && (self.was_sent)(db, self.to, self.from, id)?,
             _ => false,
         };
         let size = content.file.as_ref().map_or(0, |manifest| manifest.size);
@@ -106,7 +106,7 @@ impl Arrival {
                 room.body
             )))
         } else if content.weight()
-            > if matches!(self.admission, Admission::Allowed) { room.allowed } else { room.strangers }
+            > if matches!(self.admission, SenderStatus::Allowed) { room.allowed } else { room.strangers }
         {
             Some(Code::TooLarge.because("the message is larger than the recipient's whole inbox (its limits.inbox_bytes or stranger_bytes)"))
         } else if size > room.file {

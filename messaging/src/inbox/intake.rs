@@ -6,7 +6,7 @@ use keryx_identity::{Did, Hash, Timestamp, cbor};
 use minicbor::{Decode, Encode};
 
 use super::{
-    Admission, Arrival, BY_ID, MAIL, Mail, THREADS, TOTALS, Totals,
+    Arrival, BY_ID, MAIL, Mail, SenderStatus, THREADS, TOTALS, Totals,
     calls::{CALLS, REPLIES, keep_reply},
     charges,
     cursor::Cursor,
@@ -85,7 +85,7 @@ pub fn receive(
     now: Timestamp,
 ) -> Result<Intake> {
     let Arrival { from, to, path, .. } = *arrival;
-    if let Admission::Deferred(reason) = &arrival.admission {
+    if let SenderStatus::Deferred(reason) = &arrival.admission {
         return Ok(Intake { deferred: messages.first().map(|_| reason.clone()), ..Intake::default() });
     }
     let mut intake = Intake::default();
@@ -93,7 +93,7 @@ pub fn receive(
     {
         intake.abandoned.extend(abandon(txn, to, from, position)?.then(|| position.id(&from, &to)));
     }
-    let mut desk = Desk::new(txn, to, from, now)?;
+    let mut desk = SenderIntake::new(txn, to, from, now)?;
     for mut message in messages {
         let position = message.position;
         let refused = |reason| Receipt { position, outcome: Outcome::Refused(reason), path: Some(path) };
@@ -112,13 +112,14 @@ pub fn receive(
         intake.receipts.extend(refusal.map(refused));
         if void {
             // A live sender links its later messages anew. One that is away cannot.
-            if path != Path::Mailbox || !matches!(arrival.admission, Admission::Allowed | Admission::Stranger)
+            if path != Path::Mailbox
+                || !matches!(arrival.admission, SenderStatus::Allowed | SenderStatus::Stranger)
             {
                 continue;
             }
             message.content = Content::default();
         }
-        let stranger = !matches!(arrival.admission, Admission::Allowed);
+        let stranger = !matches!(arrival.admission, SenderStatus::Allowed);
         let waits_for = desk.waits_for(&message)?;
         let leaves_trace = stranger && (void || message.expires <= now);
         let class = usize::from(stranger);
@@ -152,7 +153,8 @@ pub fn expect_reply(
 ) -> Result<()> {
     if REPLIES.get(txn, &(agent, peer, call))?.is_none() {
         REPLIES.put(txn, &(agent, peer, call), &None);
-        Desk::new(txn, agent, peer, expires)?.set_timer(expires + LONGEST_WAIT, &Timer::ForgetReply(call));
+        SenderIntake::new(txn, agent, peer, expires)?
+            .set_timer(expires + LONGEST_WAIT, &Timer::ForgetReply(call));
     }
     Ok(())
 }
@@ -166,7 +168,7 @@ pub fn sweep(txn: &mut Txn<'_>, now: Timestamp, limit: usize) -> Result<Swept> {
         match timer {
             Timer::Release(earlier, position) => {
                 let Some(mail) = HELD.get(txn, &(agent, sender, earlier, position))? else { continue };
-                let mut desk = Desk::new(txn, agent, sender, now)?;
+                let mut desk = SenderIntake::new(txn, agent, sender, now)?;
                 desk.release(earlier, &mail)?;
                 desk.release_after(position)?;
                 desk.close();
@@ -181,7 +183,7 @@ pub fn sweep(txn: &mut Txn<'_>, now: Timestamp, limit: usize) -> Result<Swept> {
             Timer::ForgetThread(id) => THREADS.delete(txn, &(agent, id)),
             Timer::ForgetReply(id) => REPLIES.delete(txn, &(agent, sender, id)),
             Timer::ForgetTrace(_) => {
-                let mut desk = Desk::new(txn, agent, sender, now)?;
+                let mut desk = SenderIntake::new(txn, agent, sender, now)?;
                 desk.unhold(true, TRACE_BYTES);
                 desk.close();
             }
@@ -196,7 +198,7 @@ pub fn sweep(txn: &mut Txn<'_>, now: Timestamp, limit: usize) -> Result<Swept> {
 }
 
 /// One recipient's dealings with one sender, within a transaction.
-struct Desk<'t, 'b> {
+struct SenderIntake<'t, 'b> {
     txn: &'t mut Txn<'b>,
     agent: Did,
     sender: Did,
@@ -206,7 +208,7 @@ struct Desk<'t, 'b> {
     changed: bool,
 }
 
-impl<'t, 'b> Desk<'t, 'b> {
+impl<'t, 'b> SenderIntake<'t, 'b> {
     fn new(txn: &'t mut Txn<'b>, agent: Did, sender: Did, now: Timestamp) -> Result<Self> {
         let totals = TOTALS.get(txn, &agent)?.unwrap_or_default();
         Ok(Self { txn, agent, sender, now, first_order: totals.next_order, totals, changed: false })
@@ -398,7 +400,7 @@ mod tests {
             from: did(1),
             to: did(0),
             path: Path::Direct,
-            admission: Admission::Allowed,
+            admission: SenderStatus::Allowed,
             room,
             was_sent: crate::outbox::was_sent,
         };
@@ -435,7 +437,7 @@ mod tests {
                 from: did(sender),
                 to: did(0),
                 path: Path::Direct,
-                admission: Admission::Stranger,
+                admission: SenderStatus::Stranger,
                 room,
                 was_sent: crate::outbox::was_sent,
             };

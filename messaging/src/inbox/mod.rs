@@ -8,7 +8,7 @@ mod intake;
 mod merge;
 mod receipts;
 
-pub use admission::{Admission, Arrival, Room};
+pub use admission::{Arrival, Room, SenderStatus};
 pub use calls::{Pending, call, finish_call, kept_reply, next_call, start_call};
 pub use files::{Wanted, abandon, chunks_synced, is_arriving, wants};
 pub use intake::{Intake, Swept, expect_reply, receive, sweep};

@@ -146,7 +146,7 @@ impl Admission {
         // The contact first would let a late comer in. The grant first is mended by the sender's next try.
         let grant = storage.update(GRANTS, &secret, Some(expires.since(Timestamp::now())), take).await?;
         if !grant.is_some_and(|grant| grant.redeemed.contains(&from)) {
-            return Ok(Err(Code::Refused.because("someone else has used the invitation")));
+            return Ok(Err(Code::Refused.because("someone else has used the invitation; ask for a new one")));
         }
         let done = format!("{secret} {from}");
         // A contact that the operator has since forgotten must not come back by the same grant.

@@ -171,20 +171,20 @@ impl Admission {
         let void_invitation = self.redeem_any(&agent, &claims, parcel).await?;
         let profile = agent.profile();
         let (caller, decision) = match (claims.vet(&self.trust, &profile.policy).await, void_invitation) {
-            (Err(revoked), _) => (claims.bare(), inbox::Admission::Denied(revoked)),
+            (Err(revoked), _) => (claims.bare(), inbox::SenderStatus::Denied(revoked)),
             (Ok(caller), Some(void))
                 if parcel.messages.len() == 1 || !profile.access().knows(&caller.aliases) =>
             {
-                (caller, inbox::Admission::Denied(void))
+                (caller, inbox::SenderStatus::Denied(void))
             }
             (Ok(caller), _) => (caller.clone(), profile.access().admit(&caller)),
         };
         // By a wrong clock, a message could be refused for a rule or a credential that still holds.
         let decision =
-            self.store.clock.ensure_usable().map_or_else(inbox::Admission::Deferred, |()| decision);
+            self.store.clock.ensure_usable().map_or_else(inbox::SenderStatus::Deferred, |()| decision);
         let refusal = match &decision {
-            inbox::Admission::Denied(reason) if !parcel.messages.is_empty() => Some(reason),
-            inbox::Admission::RepliesOnly(reason)
+            inbox::SenderStatus::Denied(reason) if !parcel.messages.is_empty() => Some(reason),
+            inbox::SenderStatus::RepliesOnly(reason)
                 if parcel.messages.iter().any(|message| message.content.reply_to.is_none()) =>
             {
                 Some(reason)

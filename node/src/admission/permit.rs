@@ -20,7 +20,7 @@ use crate::{
     agents::{AgentState, DEFAULT},
     audit::Entry,
     bridge::is_tunnel,
-    skill::{Chain, Context, Rights, Turn},
+    skill::{Chain, Context, Rights, Slots},
     trust::{Claims, REFRESH},
     web::RequestSigner,
 };
@@ -38,11 +38,11 @@ pub(crate) struct Permit {
     /// Where a live call comes from.
     pub(crate) node: Option<libp2p::PeerId>,
     /// At the named skill, for a call that has waited for it beforehand.
-    pub(crate) turn: Mutex<Option<Turn>>,
+    pub(crate) turn: Mutex<Option<Slots>>,
     pub(crate) claims: Arc<Claims>,
     pub(crate) path: Path,
     /// For mail, what to do with it.
-    pub(crate) mail: Option<inbox::Admission>,
+    pub(crate) mail: Option<inbox::SenderStatus>,
     progress: Mutex<CallState>,
 }
 
@@ -304,7 +304,8 @@ impl Permit {
             .map_or(Ok(()), Err)
     }
 
-    /// Returns the id and the origin of the rule. Nothing is counted under the rule `paid`.
+    /// Charges the matching rule's rate and quota, unless that rule is `paid`, which has been charged already.
+    /// Returns the rule's id and origin.
     async fn count(&self, act: Act<'_>, paid: Option<Hash>) -> Result<(Option<Hash>, Option<String>)> {
         let profile = self.agent.profile();
         let verdict @ (rule, _) = profile.access().check(&self.caller, act)?;

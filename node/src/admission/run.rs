@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::permit::Permit;
 use crate::{
     limits::Limits,
-    skill::{Context, ServedSkill, Turn},
+    skill::{Context, ServedSkill, Slots},
 };
 
 /// Runs a skill on a request that fits its schema. The replies of a stream come as one array.
@@ -35,7 +35,7 @@ pub(crate) async fn run_skill(
 }
 
 /// What comes before every run of a skill, whoever asks for it.
-pub(crate) async fn prepare(served: &ServedSkill, request: &Value, context: &Context) -> Result<Turn> {
+pub(crate) async fn prepare(served: &ServedSkill, request: &Value, context: &Context) -> Result<Slots> {
     let skill = &served.skill;
     let permit = Permit::of(context);
     let name = &skill.interface.name;

@@ -84,8 +84,9 @@ impl AuditCheck {
             let line = Value::Object(fields);
             Ok((Link::deserialize(&line)?, line))
         });
-        let (entry, mut line) =
-            read.map_err(|error| wrong(&format_args!("it is no entry of an audit log: {error}")))?;
+        let (entry, mut line) = read.map_err(|_| {
+            wrong(&"it is no entry of an audit log; each line must be one JSON object, as it was exported")
+        })?;
         // RFC 8785 rounds numbers, so the hash would not cover all of such a one's digits.
         if !json::parse(text, DEEPEST).is_ok_and(|line| json::fits_floats(&line)) {
             return Err(wrong(&format_args!(

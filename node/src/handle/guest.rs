@@ -209,7 +209,7 @@ impl Guest {
         };
         let earlier = key.map(|key| core.learner.conversations.get(key));
         let mut conversation = earlier.transpose()?.unwrap_or_else(|| Conversation::new(None));
-        // An outsider's library may take ten turns of its own, and opens with one.
+        // A round is two turns. Twice the usual rounds are allowed, as Agora's library may need ten.
         if conversation.turns.len() > 4 * core.config.limits.negotiation_rounds as usize {
             return Err(Code::NotUnderstood
                 .because("the rounds ran out without agreement (limits.negotiation_rounds)"));

@@ -188,7 +188,9 @@ impl Agent {
         let to = self.core().trust.statuses.newest(to)?;
         let mut draft = self.draft(to, message)?;
         if !draft.content.body.is_empty() || draft.content.call.is_some() {
-            return Err(Code::InvalidInput.because("a file's message has no body and is no call"));
+            return Err(Code::InvalidInput.because(
+                "a message with a file cannot also have a body or be a call; send those separately",
+            ));
         }
         let name = name[..name.floor_char_boundary(Manifest::MAX_NAME)].to_owned();
         let (spool, manifest) = Spool::fill(&self.core().mail, self.serving()?.did, name, bytes).await?;
@@ -424,7 +426,10 @@ fn failure(entry: &Entry) -> Option<Error> {
         State::Refused => {
             Some(entry.reason.clone().unwrap_or_else(|| Code::Refused.because("the recipient refused it")))
         }
-        State::Expired => Some(Code::Expired.because("it was not delivered before its time ran out")),
+        State::Expired => Some(
+            Code::Expired
+                .because("it was not delivered before its time ran out; send it again with a longer --ttl"),
+        ),
         State::Cancelled => Some(Code::Cancelled.because("it was cancelled")),
         _ => None,
     }

@@ -30,7 +30,7 @@ const SPARSEST: u64 = 64;
 /// By local agent and the hash of a document, or on the calling side of a task and a peer.
 pub(crate) const LESSONS: Table<(Did, Hash), Json<Lesson>> = Table::inherited(0x45);
 pub(crate) const SUMMARIES: Table<(Did, Hash), Json<Summary>> = Table::inherited(0x46);
-/// By the same, and the caller.
+/// Keyed like a lesson, and then by caller.
 pub(super) const EVIDENCE: Table<(Did, Hash, Did), Json<Evidence>> = Table::inherited(0x47);
 
 /// A lesson as it is on disk now.

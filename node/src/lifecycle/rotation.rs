@@ -74,7 +74,7 @@ pub(crate) async fn rotate(core: &Arc<Core>, old: &Arc<AgentState>) -> Result<Ar
     };
     core.store.write_then(swap, move |()| retiring.retire(format!("its key was replaced by {to}"))).await?;
     dismiss(core, old);
-    // The heir first: its former self takes its rules and skills from it.
+    // The new key starts first, since the old one takes its rules and skills from it.
     let new = moving::start(core, to, heir, false).await?;
     let from_code = profile.from_code.clone();
     core.agents

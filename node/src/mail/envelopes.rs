@@ -162,5 +162,7 @@ fn is_refusal(error: &Error) -> bool {
 }
 
 fn other_prekey() -> Error {
-    Code::Unreachable.because("it holds another prekey for the agent than the newest record does")
+    Code::Unreachable.because(
+        "its encryption key for the agent differs from that of the agent's newest record; try again later",
+    )
 }

@@ -6,7 +6,7 @@ use keryx_discovery::AgentRecord;
 use keryx_identity::{Did, Hash, Presentation};
 use keryx_messaging::{
     Chunk, Code, Error, MessageId, Outcome, Parcel, Path, Receipt, Result,
-    inbox::{self, Admission, Arrival, Intake, Wanted},
+    inbox::{self, Arrival, Intake, SenderStatus, Wanted},
     outbox,
     store::Txn,
 };
@@ -68,7 +68,7 @@ impl Incoming {
         let admission = permit.mail.take().ok_or_else(unexpected)?;
         let profile = permit.agent.profile();
         let limits = &mail.config.limits;
-        let is_allowed = matches!(admission, Admission::Allowed);
+        let is_allowed = matches!(admission, SenderStatus::Allowed);
         let has_calls = parcel.messages.iter().any(|message| message.content.call.is_some());
         let keeps_presentation = is_allowed && has_calls && permit.claims.matter_to(&profile.policy);
         let is_audited = profile.settings.audit.is_on() && !parcel.messages.is_empty();
@@ -148,7 +148,7 @@ impl Incoming {
         {
             CONTACTS.put(txn, &from, &sender.row());
         }
-        let full = intake.deferred.is_some() && matches!(arrival.admission, Admission::Allowed);
+        let full = intake.deferred.is_some() && matches!(arrival.admission, SenderStatus::Allowed);
         Ok(Taken {
             owes: intake.released || !owed.is_empty(),
             sender,

@@ -22,7 +22,7 @@ use libp2p::{
 
 use super::{
     connections::Connections,
-    lies::Lies,
+    lies::DhtMisbehaviour,
     records::Records,
     requests::{Answer, Event, Requests},
 };
@@ -46,7 +46,7 @@ pub(super) type HandlerOrder = THandlerInEvent<Kademlia>;
 pub(super) struct Dht {
     pub(super) kad: Kademlia,
     pub(super) protocol: StreamProtocol,
-    pub(super) lies: Lies,
+    pub(super) lies: DhtMisbehaviour,
     pub(super) requests: Requests,
     connections: Connections,
     failed: LruCache<PeerId, (Instant, Vec<Multiaddr>)>,
@@ -61,7 +61,7 @@ impl Dht {
         connections: Connections,
     ) -> Result<Self> {
         let protocol = StreamProtocol::try_from_owned(format!("/keryx/{network}/kad/1"));
-        let protocol = protocol.map_err(|error| Code::InvalidInput.because(error))?;
+        let protocol = protocol.map_err(|_| Code::InvalidInput.because("the network's name is not valid"))?;
         let mut config = kad::Config::new(protocol.clone());
         config
             .set_max_packet_size(PACKET_BYTES)
@@ -76,7 +76,7 @@ impl Dht {
         Ok(Self {
             kad: Kademlia::with_config(local, records, config),
             protocol,
-            lies: Lies::default(),
+            lies: DhtMisbehaviour::default(),
             requests: Requests::default(),
             challenged: Instant::now(),
             connections,
@@ -241,7 +241,7 @@ impl NetworkBehaviour for Dht {
                 }
                 ToSwarm::NotifyHandler { event: HandlerOrder::FindNodeReq { .. }, .. } => continue,
                 ToSwarm::NotifyHandler { peer_id, handler, mut event } => {
-                    self.lies.bend(&mut event);
+                    self.lies.falsify(&mut event);
                     ToSwarm::NotifyHandler { peer_id, handler, event }
                 }
                 ToSwarm::Dial { opts } => ToSwarm::Dial { opts },

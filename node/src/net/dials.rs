@@ -69,7 +69,6 @@ impl Dials {
     }
 }
 
-/// libp2p's own text nests every layer's error for every address.
 /// A failure of a dial that this node has put into words for its user.
 pub(super) fn explained(cause: impl std::fmt::Display) -> io::Error {
     io::Error::other(format!("{OPEN_MARK}{cause}{CLOSE_MARK}"))

@@ -9,12 +9,12 @@ use super::dht::HandlerOrder;
 use crate::{address, hooks::Misbehaviour};
 
 #[derive(Default)]
-pub(super) struct Lies {
+pub(super) struct DhtMisbehaviour {
     forges: bool,
     accomplices: Vec<KadPeer>,
 }
 
-impl Lies {
+impl DhtMisbehaviour {
     pub(super) fn new(misbehaviour: &Misbehaviour) -> Result<Self> {
         let named = misbehaviour.accomplices.iter().take(K_VALUE.get()).map(|text| {
             let (node_id, address) = address::parse_peer(text)?;
@@ -23,7 +23,7 @@ impl Lies {
         Ok(Self { forges: misbehaviour.forges, accomplices: named.collect::<Result<_>>()? })
     }
 
-    pub(super) fn bend(&self, response: &mut HandlerOrder) {
+    pub(super) fn falsify(&self, response: &mut HandlerOrder) {
         if let HandlerOrder::FindNodeRes { closer_peers, .. }
         | HandlerOrder::GetRecordRes { closer_peers, .. } = response
             && !self.accomplices.is_empty()

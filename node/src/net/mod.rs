@@ -64,7 +64,7 @@ use keryx_io::scope::Scope;
 use keryx_messaging::{Code, Error, Result};
 pub(crate) use known::KnownRecord;
 use libp2p::{Multiaddr, PeerId, Stream, identity::Keypair, multiaddr::Protocol, swarm::SwarmEvent};
-use lies::Lies;
+use lies::DhtMisbehaviour;
 pub(crate) use members::{EXPELLED, Members};
 use probes::Probes;
 pub(crate) use queries::Lookup;
@@ -347,7 +347,7 @@ impl Net {
     }
 
     pub(crate) async fn misbehave(&self, misbehaviour: &Misbehaviour) -> Result<()> {
-        let lies = Lies::new(misbehaviour)?;
+        let lies = DhtMisbehaviour::new(misbehaviour)?;
         let is_stale = misbehaviour.serves_stale;
         self.commands
             .tell(move |driver| {

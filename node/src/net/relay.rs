@@ -52,8 +52,8 @@ impl Relay {
             // The cap also applies to renewals, so it must never be reached.
             max_reservations: 2 * clients,
             max_reservations_per_peer: 16,
-            // It ends with its connection anyway. A client reads the end off its own clock, and renews at three
-            // quarters: under three days, one that is a day ahead would refuse it, or a day behind renew too late.
+            // A reservation ends with its connection anyway. Clients renew at three quarters by their own
+            // clocks, so it must last over three days to tolerate a clock that is a day off.
             reservation_duration: Duration::from_hours(7 * 24),
             reservation_rate_limiters: Vec::new(),
             max_circuits: 4 * clients,

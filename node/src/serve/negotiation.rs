@@ -129,7 +129,7 @@ async fn choose(
     if fitting.is_empty() {
         return Ok(ratify);
     }
-    // Neither equal schemas nor equal answers so far make equal tasks: one night costs what a stay of one does.
+    // Different tasks can share their schemas and past answers, so the model must confirm a match.
     let adopts = |chosen: &Move| fitting.iter().any(|other| *chosen == revise(other));
     Ok(ask_model(&fitting).await.ok().filter(adopts).unwrap_or(ratify))
 }

@@ -198,7 +198,9 @@ impl Context {
             .map(str::parse)
             .collect::<Result<Vec<u64>, _>>();
         let Ok(&[hops, tokens, deadline]) = numbers.as_deref() else {
-            return Err(Code::InvalidInput.because("that is not a chain as KERYX_CHAIN gives it"));
+            return Err(
+                Code::InvalidInput.because("the chain of calls is not valid; pass KERYX_CHAIN on unchanged")
+            );
         };
         let left = Timestamp::from_millis(deadline).since(Timestamp::now()).min(LONGEST_CALL);
         let chain = Chain::new(hops.try_into().unwrap_or(u32::MAX), tokens);

@@ -19,13 +19,13 @@ pub(crate) type Source = (Option<PeerId>, Did);
 struct State {
     free: usize,
     /// Whoever is next comes first.
-    waiting: LinkedHashMap<Option<PeerId>, LinkedHashMap<Did, VecDeque<oneshot::Sender<Turn>>>>,
+    waiting: LinkedHashMap<Option<PeerId>, LinkedHashMap<Did, VecDeque<oneshot::Sender<Slot>>>>,
     /// Calls that have joined since those that gave up were last cleared away.
     joined: usize,
 }
 
 /// Dropping it lets the next call run.
-pub(crate) struct Turn(Option<Arc<Gate>>);
+pub(crate) struct Slot(Option<Arc<Gate>>);
 
 const CLEARED_EVERY: usize = 1024;
 
@@ -37,13 +37,13 @@ impl Gate {
         })
     }
 
-    pub(crate) async fn enter(self: &Arc<Self>, (node, caller): Source) -> Option<Turn> {
+    pub(crate) async fn enter(self: &Arc<Self>, (node, caller): Source) -> Option<Slot> {
         let (given, turn) = oneshot::channel();
         {
             let mut state = self.state.lock();
             if state.free > 0 {
                 state.free -= 1;
-                return Some(Turn(Some(self.clone())));
+                return Some(Slot(Some(self.clone())));
             }
             state.joined = (state.joined + 1) % CLEARED_EVERY;
             if state.joined == 0 {
@@ -63,7 +63,7 @@ impl Gate {
 
 impl State {
     /// With nobody waiting, the turn becomes free.
-    fn next(&mut self) -> Option<oneshot::Sender<Turn>> {
+    fn next(&mut self) -> Option<oneshot::Sender<Slot>> {
         let Some((node, mut callers)) = self.waiting.pop_front() else {
             self.free += 1;
             return None;
@@ -84,7 +84,7 @@ fn in_place<K: std::hash::Hash + Eq, V: Default>(map: &mut LinkedHashMap<K, V>, 
     }
 }
 
-impl Drop for Turn {
+impl Drop for Slot {
     fn drop(&mut self) {
         while let Some(gate) = self.0.take() {
             let next = gate.state.lock().next();

@@ -49,8 +49,8 @@ pub trait Backend: Send + Sync + 'static {
 
 /// A call's places at a skill's gates. It must be held while the skill runs.
 #[derive(Default)]
-pub(crate) struct Turn {
-    _places: Vec<gate::Turn>,
+pub(crate) struct Slots {
+    _places: Vec<gate::Slot>,
 }
 
 /// A named, described and typed thing that an agent can do.
@@ -156,9 +156,9 @@ impl Skill {
         ServedSkill::new(self.clone()).map(drop)
     }
 
-    pub(crate) async fn turn(&self, source: Source, patience: Duration) -> Result<Turn> {
+    pub(crate) async fn turn(&self, source: Source, patience: Duration) -> Result<Slots> {
         if self.own_gate.is_none() && self.shared_gate.is_none() {
-            return Ok(Turn::default());
+            return Ok(Slots::default());
         }
         let name = &self.interface.name;
         // Its own first, so that a call which waits there keeps no other skill from running.
@@ -167,7 +167,7 @@ impl Skill {
             for gate in self.own_gate.iter().chain(&self.shared_gate) {
                 places.extend(gate.enter(source).await);
             }
-            Turn { _places: places }
+            Slots { _places: places }
         };
         let busy = |_| {
             Code::Overloaded

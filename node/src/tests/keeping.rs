@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fs};
 use keryx_identity::Hash;
 use keryx_messaging::{
     Content, Path,
-    inbox::{self, Admission, Arrival},
+    inbox::{self, Arrival, SenderStatus},
     outbox::{self, Draft},
     store::Txn,
 };
@@ -90,7 +90,7 @@ async fn a_message_that_is_being_synced_stops_a_removal() {
         from: bob.did(),
         to: shop.did(),
         path: Path::Direct,
-        admission: Admission::Allowed,
+        admission: SenderStatus::Allowed,
         room,
         was_sent: keryx_messaging::outbox::was_sent,
     };

@@ -120,7 +120,7 @@ async fn ten_mebibytes_cross_a_relay_whose_circuits_are_cut() {
 
 /// The same report: by default a circuit is also cut after two minutes.
 #[tokio::test]
-#[ignore = "outlasts a two-minute timer; `make chaos` runs it"]
+#[ignore = "outlasts a two-minute timer; `make test-all` runs it"]
 async fn one_call_outlasts_the_default_life_of_a_circuit() {
     let host = Member::host().await;
     let alice = relayed(&host).await;

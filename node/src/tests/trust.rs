@@ -287,7 +287,7 @@ async fn a_credential_counts_only_for_ten_minutes_after_a_holder_has_answered() 
     let caller = Claims::new(alice.did(), alice.state().profile().card.presentation.clone());
     let profile = bob.state().profile();
     let caller = caller.vet(&bob.core().trust, &profile.policy).await.unwrap();
-    assert!(matches!(profile.access().admit(&caller), keryx_messaging::inbox::Admission::Deferred(_)));
+    assert!(matches!(profile.access().admit(&caller), keryx_messaging::inbox::SenderStatus::Deferred(_)));
     let _host =
         Member::start_in(home, |node| addresses.iter().fold(node, |node, address| node.listen(address)))
             .await;

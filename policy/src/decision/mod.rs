@@ -4,7 +4,7 @@ mod notes;
 mod refusal;
 
 use keryx_identity::Timestamp;
-use keryx_messaging::{Result, inbox::Admission};
+use keryx_messaging::{Result, inbox::SenderStatus};
 
 use crate::{
     policy::Policy,
@@ -58,15 +58,15 @@ impl<'a> Access<'a> {
     }
 
     /// What to do with a sender's mail.
-    pub fn admit(&self, sender: &Principal) -> Admission {
+    pub fn admit(&self, sender: &Principal) -> SenderStatus {
         match self.judge(sender, Act::Write) {
-            Some((rule, _)) if rule.allows => Admission::Allowed,
-            Some(_) => Admission::Denied(self.refusal(sender, Act::Write)),
+            Some((rule, _)) if rule.allows => SenderStatus::Allowed,
+            Some(_) => SenderStatus::Denied(self.refusal(sender, Act::Write)),
             // Taken as a stranger's, its durable calls would be refused for good.
             None => match self.deferral(sender, Act::Write) {
-                Some(reason) => Admission::Deferred(reason),
-                None if self.policy.hears_strangers => Admission::Stranger,
-                None => Admission::RepliesOnly(self.refusal(sender, Act::Write)),
+                Some(reason) => SenderStatus::Deferred(reason),
+                None if self.policy.hears_strangers => SenderStatus::Stranger,
+                None => SenderStatus::RepliesOnly(self.refusal(sender, Act::Write)),
             },
         }
     }

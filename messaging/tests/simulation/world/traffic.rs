@@ -4,7 +4,7 @@ use keryx_identity::{Blob, Hash, cbor};
 use keryx_messaging::{
     Chunk, Code, Have, Outcome, Parcel, Path, Receipt,
     courier::{Answer, Load, next_load},
-    inbox::{self, Admission, Arrival, Wanted},
+    inbox::{self, Arrival, SenderStatus, Wanted},
     mailbox,
     outbox::{self, File},
     store::Txn,
@@ -230,7 +230,7 @@ impl World {
             from,
             to,
             path,
-            admission: Admission::Allowed,
+            admission: SenderStatus::Allowed,
             room: self.room,
             was_sent: outbox::was_sent,
         };

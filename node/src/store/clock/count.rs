@@ -42,14 +42,14 @@ impl LastKnown {
 pub(super) struct Count {
     start: Timestamp,
     pub(super) slept: Duration,
-    doubt: Option<Doubt>,
+    doubt: Option<Mismatch>,
     /// When this run started, by the host whose clock is nearest to the wall clock.
     start_by_host: Option<Timestamp>,
 }
 
-/// The wall clock has left the count.
+/// The wall clock disagrees with the time that the node has counted.
 #[derive(Clone, Copy, Default)]
-struct Doubt {
+struct Mismatch {
     /// How long the node had been awake by then.
     since: Duration,
     /// How long earlier runs had the same doubt.
@@ -61,7 +61,7 @@ struct Doubt {
     is_contradicted: bool,
 }
 
-impl Doubt {
+impl Mismatch {
     fn age(&self, awake: Duration) -> Duration {
         self.before + awake.saturating_sub(self.since)
     }
@@ -107,7 +107,7 @@ impl Count {
         let before = Duration::from_secs(if is_same { last.doubted } else { 0 }).min(LONGEST_DOUBT);
         self.start = last.counted - awake;
         self.doubt =
-            Some(Doubt { since: awake, before, is_from_start: true, is_pause, is_contradicted: false });
+            Some(Mismatch { since: awake, before, is_from_start: true, is_pause, is_contradicted: false });
     }
 
     pub(super) fn accept_pause(&mut self, wall: Timestamp, awake: Duration) {
@@ -140,12 +140,12 @@ impl Count {
             if host + AGREEMENT >= counted && host + AGREEMENT < wall {
                 warn_of_start(host, wall);
                 self.start = host.max(counted) - awake - self.slept;
-                self.doubt = Some(Doubt { is_pause: false, ..doubt });
+                self.doubt = Some(Mismatch { is_pause: false, ..doubt });
             } else {
                 self.believe(wall, awake);
             }
         } else if apart(host, wall) > SKEW {
-            self.doubt = Some(Doubt { is_contradicted: true, ..doubt });
+            self.doubt = Some(Mismatch { is_contradicted: true, ..doubt });
         } else if apart(host, wall) <= AGREEMENT && apart(host, wall) < apart(host, counted) {
             self.believe(wall, awake);
         }
@@ -164,7 +164,7 @@ impl Count {
                     to = %wall,
                     "the clock has jumped; mail and keys are kept for up to a day, so that it can be set right"
                 );
-                self.doubt = Some(Doubt { since: awake, ..Doubt::default() });
+                self.doubt = Some(Mismatch { since: awake, ..Mismatch::default() });
             }
             (Some(_), Some(doubt)) if doubt.is_pause => {}
             (Some(counted), Some(doubt)) => {
