@@ -29,12 +29,13 @@ fn explain<T: DeserializeOwned + JsonSchema>(text: &[u8]) -> String {
     let value: Value = match serde_json::from_slice(text) {
         Ok(value) => value,
         Err(_) if text.trim_ascii().is_empty() => return "it is empty; send a JSON object".into(),
+        Err(_) if is_too_deep(text) => return "it nests too deeply (limits.json_depth); flatten it".into(),
         Err(error) => {
             let place = format!("line {}, column {}", error.line(), error.column());
             return if error.is_eof() {
                 format!("it ends early, at {place}; close every quote and bracket")
             } else {
-                format!("it cannot be read at {place}; check the quotes, commas and depth of nesting there")
+                format!("it cannot be read at {place}; check the quotes and commas there")
             };
         }
     };
@@ -58,6 +59,12 @@ fn explain<T: DeserializeOwned + JsonSchema>(text: &[u8]) -> String {
         Value::Number(_) => format!("{name} is out of range; give a smaller number"),
         _ => format!("{name} has a value that it cannot take; see /v1/openapi.json"),
     }
+}
+
+fn is_too_deep(text: &[u8]) -> bool {
+    let mut limits = keryx_node::Limits::default();
+    limits.body_bytes = usize::MAX;
+    limits.parse_json("it", text).is_err_and(|error| error.code() == Code::TooLarge)
 }
 
 /// The first way in which `value` breaks `schema`. It knows only the keywords that our own types produce.

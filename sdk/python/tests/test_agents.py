@@ -104,7 +104,7 @@ async def test_type_hints_and_models_become_schemas_and_errors_become_exceptions
     ]:
         with pytest.raises(error, match=cause):
             await call
-    assert "ZeroDivisionError" in caplog.text and "recursion limit" in caplog.text
+    assert "ZeroDivisionError" in caplog.text and "nests too deeply" in caplog.text
     replies = await asyncio.gather(
         *(alice.call(bob.did, "divide", {"json": number}) for number in range(300))
     )
