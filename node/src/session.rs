@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{StreamExt, stream::FuturesUnordered};
+use futures::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use keryx_discovery::Card;
 use keryx_identity::{Did, Presentation, Signed, Timestamp};
 use keryx_messaging::{Code, Error, Path, Result, channel};
@@ -101,27 +101,29 @@ impl Sessions {
     }
 
     /// Opens a channel with this very record, and looks nothing up.
-    pub(crate) async fn connect_to(
-        self: &Arc<Self>,
-        agent: &AgentState,
-        known: &KnownRecord,
-    ) -> Result<Session> {
-        let link = self.links.get(&known.home).await?;
-        let pair = (agent.did, known.did());
-        let channel = {
-            let mut channels = link.channels.lock();
-            let held = channels
-                .get(&pair)
-                .filter(|held| held.get().is_none_or(|held| is_current(held, agent, known)))
-                .cloned();
-            held.unwrap_or_else(|| {
-                let channel = Arc::new(OnceCell::new());
-                channels.insert(pair, channel.clone());
-                channel
-            })
-        };
-        channel.get_or_try_init(|| patiently(0, self.handshake(agent, known, &link))).await?;
-        Ok(Session { link, pair, channel })
+    pub(crate) fn connect_to<'a>(
+        self: &'a Arc<Self>,
+        agent: &'a AgentState,
+        known: &'a KnownRecord,
+    ) -> BoxFuture<'a, Result<Session>> {
+        Box::pin(async move {
+            let link = self.links.get(&known.home).await?;
+            let pair = (agent.did, known.did());
+            let channel = {
+                let mut channels = link.channels.lock();
+                let held = channels
+                    .get(&pair)
+                    .filter(|held| held.get().is_none_or(|held| is_current(held, agent, known)))
+                    .cloned();
+                held.unwrap_or_else(|| {
+                    let channel = Arc::new(OnceCell::new());
+                    channels.insert(pair, channel.clone());
+                    channel
+                })
+            };
+            channel.get_or_try_init(|| patiently(0, self.handshake(agent, known, &link))).await?;
+            Ok(Session { link, pair, channel })
+        })
     }
 
     async fn handshake(&self, agent: &AgentState, known: &KnownRecord, link: &Arc<Link>) -> Result<Channel> {

@@ -8,6 +8,7 @@ use std::{
     },
 };
 
+use futures::future::BoxFuture;
 use keryx_identity::Hash;
 use keryx_messaging::Result;
 use libp2p::identity::Keypair;
@@ -60,48 +61,56 @@ pub(crate) struct Plugins {
     pub(crate) passphrase: Option<Zeroizing<String>>,
 }
 
-pub(crate) async fn start(config: Config, mut plugins: Plugins, tasks: Tasks) -> Result<Arc<Core>> {
-    let path = config.home.clone();
-    let reserve = config.limits.disk_reserve_bytes;
-    let frugal = config.hooks.frugal;
-    let seed = Zeroizing::new(config.hooks.node_seed());
-    let passphrase = plugins.passphrase.take();
-    let for_store = tasks.clone();
-    let open = move || {
-        let home = opening::open_home(&path, passphrase.as_deref().map(String::as_str))?;
-        let store = opening::open_store(&home, reserve, frugal, for_store)?;
-        Ok((home.node_key(&seed)?, Arc::new(home), Arc::new(store)))
-    };
-    let (key, home, store) = tasks.blocking(open).await?;
-    let assembled = Box::pin(assemble(config, plugins, key, home, store.clone(), tasks)).await;
-    let (core, listen) = assembled.inspect_err(|_| store.close())?;
-    if let Err(error) = lifecycle::load_all(&core).await {
-        close(&core).await;
-        return Err(error);
-    }
-    listen();
-    core.tasks.spawn(core.documents.clone().keep_posted());
-    core.tasks.spawn(core.trust.clone().keep_notices_published());
-    core.tasks.spawn(core.agents.clone().watch_policy_files());
-    if let Some(members) = &core.net.members {
-        core.tasks.spawn(core.trust.clone().watch_members(members.clone()));
-    }
-    core.tasks.spawn(core.timekeeper.clone().keep_time());
-    upkeep::start(&core);
-    core.supervisor.start();
-    Ok(core)
+pub(crate) fn start(
+    config: Config,
+    mut plugins: Plugins,
+    tasks: Tasks,
+) -> BoxFuture<'static, Result<Arc<Core>>> {
+    Box::pin(async move {
+        let path = config.home.clone();
+        let reserve = config.limits.disk_reserve_bytes;
+        let frugal = config.hooks.frugal;
+        let seed = Zeroizing::new(config.hooks.node_seed());
+        let passphrase = plugins.passphrase.take();
+        let for_store = tasks.clone();
+        let open = move || {
+            let home = opening::open_home(&path, passphrase.as_deref().map(String::as_str))?;
+            let store = opening::open_store(&home, reserve, frugal, for_store)?;
+            Ok((home.node_key(&seed)?, Arc::new(home), Arc::new(store)))
+        };
+        let (key, home, store) = tasks.blocking(open).await?;
+        let assembled = Box::pin(assemble(config, plugins, key, home, store.clone(), tasks)).await;
+        let (core, listen) = assembled.inspect_err(|_| store.close())?;
+        if let Err(error) = lifecycle::load_all(&core).await {
+            close(&core).await;
+            return Err(error);
+        }
+        listen();
+        core.tasks.spawn(core.documents.clone().keep_posted());
+        core.tasks.spawn(core.trust.clone().keep_notices_published());
+        core.tasks.spawn(core.agents.clone().watch_policy_files());
+        if let Some(members) = &core.net.members {
+            core.tasks.spawn(core.trust.clone().watch_members(members.clone()));
+        }
+        core.tasks.spawn(core.timekeeper.clone().keep_time());
+        upkeep::start(&core);
+        core.supervisor.start();
+        Ok(core)
+    })
 }
 
-pub(crate) async fn close(core: &Arc<Core>) {
-    core.tasks.close().await;
-    let _ = core.learner.flush_counts().await;
-    let _ = timekeeping::save(&core.store).await;
-    let core = core.clone();
-    let closed = tokio::task::spawn_blocking(move || {
-        core.store.close();
-        core.home.unlock();
-    });
-    let _ = closed.await;
+pub(crate) fn close(core: &Arc<Core>) -> BoxFuture<'_, ()> {
+    Box::pin(async move {
+        core.tasks.close().await;
+        let _ = core.learner.flush_counts().await;
+        let _ = timekeeping::save(&core.store).await;
+        let core = core.clone();
+        let closed = tokio::task::spawn_blocking(move || {
+            core.store.close();
+            core.home.unlock();
+        });
+        let _ = closed.await;
+    })
 }
 
 /// Builds the services from the lowest layer up. Peers' requests wait until the returned function is called.

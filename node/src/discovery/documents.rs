@@ -3,7 +3,7 @@
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, future::BoxFuture, stream};
 use keryx_discovery::{Posting, Topic};
 use keryx_identity::{Blob, Did, Hash, Timestamp};
 use keryx_messaging::{
@@ -169,21 +169,23 @@ impl Documents {
 
     /// A document that the agent `holder` has named: from this node's store, from that agent's node, or
     /// from whoever points to it. Naming a hash gets another node's agent no private document of ours.
-    pub(crate) async fn find(self: &Arc<Self>, hash: Hash, holder: Option<Did>) -> Result<Document> {
-        if let Some(text) = self.store.read(move |db| DOCUMENTS.get(db, &hash)).await?
-            && (holder.is_none_or(|holder| self.agents.get(&holder).is_some())
-                || self.is_public(hash).await?)
-        {
-            return parse(&text);
-        }
-        let from_holder = async {
-            let home = self.resolver.resolve(holder?).await.ok()?.home.clone();
-            fetch(&self.links.get(&home).await.ok()?, hash).await.ok()
-        };
-        match from_holder.await {
-            Some(document) => Ok(document),
-            None => self.search(hash).await,
-        }
+    pub(crate) fn find(self: &Arc<Self>, hash: Hash, holder: Option<Did>) -> BoxFuture<'_, Result<Document>> {
+        Box::pin(async move {
+            if let Some(text) = self.store.read(move |db| DOCUMENTS.get(db, &hash)).await?
+                && (holder.is_none_or(|holder| self.agents.get(&holder).is_some())
+                    || self.is_public(hash).await?)
+            {
+                return parse(&text);
+            }
+            let from_holder = async {
+                let home = self.resolver.resolve(holder?).await.ok()?.home.clone();
+                fetch(&self.links.get(&home).await.ok()?, hash).await.ok()
+            };
+            match from_holder.await {
+                Some(document) => Ok(document),
+                None => self.search(hash).await,
+            }
+        })
     }
 
     async fn search(self: &Arc<Self>, hash: Hash) -> Result<Document> {

@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures::future::BoxFuture;
 use hashlink::LruCache;
 use keryx_discovery::{AgentRecord, RecordError, record_key};
 use keryx_identity::{Blob, Did, Signed, Timestamp};
@@ -79,13 +80,16 @@ impl Resolver {
     }
 
     /// The newest record that a full lookup finds, or that was known before.
-    pub(crate) async fn refresh(self: &Arc<Self>, did: Did) -> Result<Arc<KnownRecord>> {
-        if let Some(agent) = self.agents.serving(&did) {
-            return agent.known().await;
-        }
-        self.recall(did).await?;
-        let answered = self.look_up(did).wait_for(Option::is_some).await.ok().and_then(|answered| *answered);
-        self.cached(did).ok_or_else(|| self.not_found(did, answered))
+    pub(crate) fn refresh(self: &Arc<Self>, did: Did) -> BoxFuture<'_, Result<Arc<KnownRecord>>> {
+        Box::pin(async move {
+            if let Some(agent) = self.agents.serving(&did) {
+                return agent.known().await;
+            }
+            self.recall(did).await?;
+            let answered =
+                self.look_up(did).wait_for(Option::is_some).await.ok().and_then(|answered| *answered);
+            self.cached(did).ok_or_else(|| self.not_found(did, answered))
+        })
     }
 
     /// A better record than `known`, as soon as there is one; `None` if a full lookup finds none.

@@ -7,6 +7,7 @@ pub(crate) mod rotation;
 
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use keryx_identity::Did;
 use keryx_messaging::{
     Code, Result, outbox,
@@ -81,38 +82,44 @@ fn dismiss(core: &Core, agent: &AgentState) {
     core.agents.remove(agent);
 }
 
-pub(crate) async fn create(core: &Arc<Core>, secrets: Secrets, parts: Parts) -> Result<Arc<AgentState>> {
-    let settings = parts.settings.clone();
-    check_name("an agent", &settings.name)?;
-    let changing = core.agents.changing.clone().lock_owned().await;
-    if core.agents.named(&settings.name).is_ok() {
-        return Err(Code::InvalidInput.because(format_args!(
-            "an agent named {} exists; change it with `keryx agent update`",
-            settings.name
-        )));
-    }
-    let agent = AgentState::new(
-        secrets.clone(),
-        Profile::new(&core.agents, parts, &secrets.key, 0)?,
-        None,
-        core.tasks.child(),
-    );
-    // The key first: a crash in between leaves a stray file, and never an agent without its key.
-    let shared = core.clone();
-    let did = agent.did;
-    core.tasks.blocking(move || shared.home.save_secrets(&secrets)).await?;
-    let created = agent.clone();
-    let save = move |txn: &mut Txn<'_>| {
-        AGENTS.put(txn, &did, &settings);
-        log_settings(txn, &created, &settings, (policy_hash(&settings), Audit::Off), u64::MAX)
-    };
-    let shared = core.clone();
-    let admitted = agent.clone();
-    let start_serving = move |(): &()| {
-        activate(&shared, admitted, false);
-        drop(changing);
-    };
-    core.store.write_then(save, start_serving).await.map(|()| agent)
+pub(crate) fn create(
+    core: &Arc<Core>,
+    secrets: Secrets,
+    parts: Parts,
+) -> BoxFuture<'_, Result<Arc<AgentState>>> {
+    Box::pin(async move {
+        let settings = parts.settings.clone();
+        check_name("an agent", &settings.name)?;
+        let changing = core.agents.changing.clone().lock_owned().await;
+        if core.agents.named(&settings.name).is_ok() {
+            return Err(Code::InvalidInput.because(format_args!(
+                "an agent named {} exists; change it with `keryx agent update`",
+                settings.name
+            )));
+        }
+        let agent = AgentState::new(
+            secrets.clone(),
+            Profile::new(&core.agents, parts, &secrets.key, 0)?,
+            None,
+            core.tasks.child(),
+        );
+        // The key first: a crash in between leaves a stray file, and never an agent without its key.
+        let shared = core.clone();
+        let did = agent.did;
+        core.tasks.blocking(move || shared.home.save_secrets(&secrets)).await?;
+        let created = agent.clone();
+        let save = move |txn: &mut Txn<'_>| {
+            AGENTS.put(txn, &did, &settings);
+            log_settings(txn, &created, &settings, (policy_hash(&settings), Audit::Off), u64::MAX)
+        };
+        let shared = core.clone();
+        let admitted = agent.clone();
+        let start_serving = move |(): &()| {
+            activate(&shared, admitted, false);
+            drop(changing);
+        };
+        core.store.write_then(save, start_serving).await.map(|()| agent)
+    })
 }
 
 fn purge(txn: &mut Txn<'_>, did: Did) -> Result<()> {

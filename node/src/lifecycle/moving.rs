@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use keryx_identity::Did;
 use keryx_messaging::{Code, Result, inbox, outbox};
 
@@ -44,8 +45,12 @@ pub(crate) async fn make_way(core: &Arc<Core>, did: Did, name: &str) -> Result<(
 }
 
 /// Starts serving an agent whose rows and keys have been imported.
-pub(crate) async fn claim(core: &Arc<Core>, did: Did, settings: Settings) -> Result<Arc<AgentState>> {
-    start(core, did, settings, true).await
+pub(crate) fn claim(
+    core: &Arc<Core>,
+    did: Did,
+    settings: Settings,
+) -> BoxFuture<'_, Result<Arc<AgentState>>> {
+    Box::pin(async move { start(core, did, settings, true).await })
 }
 
 pub(super) async fn start(

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::future::BoxFuture;
 use keryx_identity::Did;
 use keryx_messaging::{
     Code, Result,
@@ -24,15 +25,21 @@ pub(crate) const REMOVED: Table<Did, ()> = Table::of_node(0x75);
 pub(crate) const GIVEN_UP: Table<Did, String> = Table::of_node(0x7a);
 
 /// It runs to its end even if the caller gives up.
-pub(crate) async fn remove(core: &Arc<Core>, name: &str, discard_mail: bool) -> Result<Did> {
-    let shared = core.clone();
-    let name = name.to_owned();
-    let removal = async move {
-        let deleted = delete(&shared, &name, discard_mail).await;
-        let replaced = ensure_default(&shared).await;
-        deleted.and_then(|did| replaced.map(|()| did))
-    };
-    core.tasks.to_the_end(removal).await
+pub(crate) fn remove<'a>(
+    core: &'a Arc<Core>,
+    name: &'a str,
+    discard_mail: bool,
+) -> BoxFuture<'a, Result<Did>> {
+    Box::pin(async move {
+        let shared = core.clone();
+        let name = name.to_owned();
+        let removal = async move {
+            let deleted = delete(&shared, &name, discard_mail).await;
+            let replaced = ensure_default(&shared).await;
+            deleted.and_then(|did| replaced.map(|()| did))
+        };
+        core.tasks.to_the_end(removal).await
+    })
 }
 
 /// Deletes the key files and spools of removed agents. At the start, that finishes what a crash cut off.

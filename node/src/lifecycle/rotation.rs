@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use keryx_identity::{Did, Notice, Presentation, Timestamp};
 use keryx_messaging::{
     Code, Result, outbox,
@@ -17,74 +18,83 @@ use crate::{
     trust::{PUBLISHED, key_status},
 };
 
-pub(crate) async fn rotate(core: &Arc<Core>, old: &Arc<AgentState>) -> Result<Arc<AgentState>> {
-    let _changing = core.agents.changing.lock().await;
-    let _editing = old.editing.lock().await;
-    old.ensure_serving()?;
-    let profile = old.profile();
-    let from = old.did;
-    let secrets = Secrets::generate();
-    let settings = &profile.settings;
-    let to = secrets.key.did();
-    if let Some(successor) = settings.successor {
-        return Err(
-            Code::InvalidInput.because(format_args!("this key has been replaced already, by {successor}"))
-        );
-    }
-    core.trust.check_key(from, profile.owner, key_status::INBOUND).await?;
-    let busy =
-        |_| Code::Overloaded.because("the agent is running a durable call; try again when that has ended");
-    let _idle = old.working.try_write().map_err(busy)?;
-    // The old key will present no name or credential, so whoever allows it by them would refuse its messages.
-    if profile.card.presentation != Presentation::default()
-        && core.store.read(move |db| outbox::is_waiting(db, from)).await?
-    {
-        return Err(Code::InvalidInput
-            .because("the agent has messages that are still on their way; wait for them, or cancel them"));
-    }
-    let notice = Notice::succession(&old.secrets().key, &secrets.key, Timestamp::now());
-    let lineage = [notice.bytes.clone()]
-        .into_iter()
-        .chain(settings.lineage.clone())
-        .take(Presentation::MAX_LINEAGE)
-        .collect();
-    let naming = settings.naming.as_ref().map(|naming| naming.rotated(&old.secrets().key, &secrets.key));
-    let heir = Settings { lineage, naming, ..settings.clone() };
-    let stem = &old.name[..old.name.floor_char_boundary(100)];
-    let name =
-        (1..).map(|number| format!("{stem}.former-{number}")).find(|name| core.agents.named(name).is_err());
-    let former = Settings {
-        name: name.unwrap_or_default(),
-        successor: Some(to),
-        naming: settings.naming.clone(),
-        ..Settings::default()
-    };
+pub(crate) fn rotate<'a>(
+    core: &'a Arc<Core>,
+    old: &'a Arc<AgentState>,
+) -> BoxFuture<'a, Result<Arc<AgentState>>> {
+    Box::pin(async move {
+        let _changing = core.agents.changing.lock().await;
+        let _editing = old.editing.lock().await;
+        old.ensure_serving()?;
+        let profile = old.profile();
+        let from = old.did;
+        let secrets = Secrets::generate();
+        let settings = &profile.settings;
+        let to = secrets.key.did();
+        if let Some(successor) = settings.successor {
+            return Err(Code::InvalidInput
+                .because(format_args!("this key has been replaced already, by {successor}")));
+        }
+        core.trust.check_key(from, profile.owner, key_status::INBOUND).await?;
+        let busy = |_| {
+            Code::Overloaded.because("the agent is running a durable call; try again when that has ended")
+        };
+        let _idle = old.working.try_write().map_err(busy)?;
+        // The old key will present no name or credential, so whoever allows it by them would refuse its messages.
+        if profile.card.presentation != Presentation::default()
+            && core.store.read(move |db| outbox::is_waiting(db, from)).await?
+        {
+            return Err(Code::InvalidInput.because(
+                "the agent has messages that are still on their way; wait for them, or cancel them",
+            ));
+        }
+        let notice = Notice::succession(&old.secrets().key, &secrets.key, Timestamp::now());
+        let lineage = [notice.bytes.clone()]
+            .into_iter()
+            .chain(settings.lineage.clone())
+            .take(Presentation::MAX_LINEAGE)
+            .collect();
+        let naming = settings.naming.as_ref().map(|naming| naming.rotated(&old.secrets().key, &secrets.key));
+        let heir = Settings { lineage, naming, ..settings.clone() };
+        let stem = &old.name[..old.name.floor_char_boundary(100)];
+        let name = (1..)
+            .map(|number| format!("{stem}.former-{number}"))
+            .find(|name| core.agents.named(name).is_err());
+        let former = Settings {
+            name: name.unwrap_or_default(),
+            successor: Some(to),
+            naming: settings.naming.clone(),
+            ..Settings::default()
+        };
 
-    let shared = core.clone();
-    let key = secrets.key.clone();
-    core.tasks.blocking(move || shared.home.save_secrets(&secrets)).await?;
-    let rows = [(from, former.clone()), (to, heir.clone())];
-    let bytes = notice.bytes.clone();
-    let retiring = old.clone();
-    let swap = move |txn: &mut Txn<'_>| {
-        rows.iter().for_each(|(did, settings)| AGENTS.put(txn, did, settings));
-        PUBLISHED.put(txn, &(from, from), &bytes);
-        audit::hand_over(txn, from, &key)?;
-        inherit(txn, from, to)
-    };
-    core.store.write_then(swap, move |()| retiring.retire(format!("its key was replaced by {to}"))).await?;
-    dismiss(core, old);
-    // The new key starts first, since the old one takes its rules and skills from it.
-    let new = moving::start(core, to, heir, false).await?;
-    let from_code = profile.from_code.clone();
-    core.agents
-        .edit(&new, move |_, parts| {
-            parts.from_code = from_code;
-            Ok(())
-        })
-        .await?;
-    moving::start(core, from, former, false).await?;
-    core.trust.publish_notice(notice).await.map(|_| new)
+        let shared = core.clone();
+        let key = secrets.key.clone();
+        core.tasks.blocking(move || shared.home.save_secrets(&secrets)).await?;
+        let rows = [(from, former.clone()), (to, heir.clone())];
+        let bytes = notice.bytes.clone();
+        let retiring = old.clone();
+        let swap = move |txn: &mut Txn<'_>| {
+            rows.iter().for_each(|(did, settings)| AGENTS.put(txn, did, settings));
+            PUBLISHED.put(txn, &(from, from), &bytes);
+            audit::hand_over(txn, from, &key)?;
+            inherit(txn, from, to)
+        };
+        core.store
+            .write_then(swap, move |()| retiring.retire(format!("its key was replaced by {to}")))
+            .await?;
+        dismiss(core, old);
+        // The new key starts first, since the old one takes its rules and skills from it.
+        let new = moving::start(core, to, heir, false).await?;
+        let from_code = profile.from_code.clone();
+        core.agents
+            .edit(&new, move |_, parts| {
+                parts.from_code = from_code;
+                Ok(())
+            })
+            .await?;
+        moving::start(core, from, former, false).await?;
+        core.trust.publish_notice(notice).await.map(|_| new)
+    })
 }
 
 /// Moves what is the agent's rather than its key's: routines, agreements, tokens, quotas.

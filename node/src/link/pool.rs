@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use futures::future::BoxFuture;
 use keryx_io::scope::Scope;
 use keryx_messaging::{Path, Result};
 use keryx_wire::Request;
@@ -62,11 +63,13 @@ impl Links {
         (!link.is_closed() && !outdone).then_some(link)
     }
 
-    pub(crate) async fn get(&self, peer: &Peer) -> Result<Arc<Link>> {
-        match self.ready(&peer.id) {
-            Some(link) => Ok(link),
-            None => Box::pin(self.establish(peer)).await,
-        }
+    pub(crate) fn get<'a>(&'a self, peer: &'a Peer) -> BoxFuture<'a, Result<Arc<Link>>> {
+        Box::pin(async move {
+            match self.ready(&peer.id) {
+                Some(link) => Ok(link),
+                None => Box::pin(self.establish(peer)).await,
+            }
+        })
     }
 
     /// Closes the links that nothing has used for a while.

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, atomic::Ordering};
 
+use futures::future::BoxFuture;
 use keryx_discovery::AgentRecord;
 use keryx_identity::{Did, Hash, Presentation};
 use keryx_messaging::{
@@ -187,19 +188,25 @@ impl Mail {
     }
 
     /// For a sender that waits for the outcome. Also returns whether it is a contact.
-    pub(crate) async fn receive_now(
-        self: &Arc<Self>,
-        agent: &Arc<AgentState>,
+    pub(crate) fn receive_now<'a>(
+        self: &'a Arc<Self>,
+        agent: &'a Arc<AgentState>,
         claims: Arc<Claims>,
         path: Path,
         parcel: Parcel,
-    ) -> Result<(Intake, bool)> {
-        let incoming = Incoming::new(self, agent, claims, path, parcel, None).await?;
-        let is_contact = incoming.is_contact;
-        Ok((
-            self.receive(agent, vec![incoming]).await?.pop().map(|taken| taken.intake).unwrap_or_default(),
-            is_contact,
-        ))
+    ) -> BoxFuture<'a, Result<(Intake, bool)>> {
+        Box::pin(async move {
+            let incoming = Incoming::new(self, agent, claims, path, parcel, None).await?;
+            let is_contact = incoming.is_contact;
+            Ok((
+                self.receive(agent, vec![incoming])
+                    .await?
+                    .pop()
+                    .map(|taken| taken.intake)
+                    .unwrap_or_default(),
+                is_contact,
+            ))
+        })
     }
 
     /// Returns once all that was taken is synced: messages and receipts together, then each file's chunks.

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::StreamExt;
+use futures::{StreamExt, future::BoxFuture};
 use keryx_identity::{Blob, Hash};
 use keryx_messaging::{Code, Result};
 use keryx_meta_protocol::Routine;
@@ -89,36 +89,38 @@ impl Server {
     }
 
     /// The one path of every call, from the policy to the audit log.
-    pub(crate) async fn answer(
-        self: &Arc<Self>,
-        profile: &Arc<Profile>,
-        call: &Call,
-        context: &Context,
-        sink: Option<Sink<'_>>,
-    ) -> Result<Served> {
-        let permit = Permit::of(context).ok_or_else(unexpected)?;
-        let act = match profile.skill_under(protocol_outside_conversation(call)) {
-            Some(skill) => Act::Skill(skill),
-            None if profile.interpreter().is_some() => Act::Everything,
-            None => Act::Enter,
-        };
-        if !matches!(act, Act::Skill(_))
-            && permit.may(Act::Enter).is_ok()
-            && Box::pin(self.lacks_document(permit, profile, call)).await?
-        {
-            return Ok(Served::Unknown);
-        }
-        permit.begin(act, call.protocol, &call.body).await?;
-        let served = tokio::select! {
-            biased;
-            served = self.work(&permit.agent, profile, call, context.clone(), sink) => served,
-            error = async { Box::pin(permit.cut_off(act)).await } => Err(error),
-        };
-        let reply = served
-            .as_ref()
-            .map(|served| if let Served::Reply(reply, _) = served { Some(reply) } else { None });
-        permit.end(reply).await;
-        served
+    pub(crate) fn answer<'a>(
+        self: &'a Arc<Self>,
+        profile: &'a Arc<Profile>,
+        call: &'a Call,
+        context: &'a Context,
+        sink: Option<Sink<'a>>,
+    ) -> BoxFuture<'a, Result<Served>> {
+        Box::pin(async move {
+            let permit = Permit::of(context).ok_or_else(unexpected)?;
+            let act = match profile.skill_under(protocol_outside_conversation(call)) {
+                Some(skill) => Act::Skill(skill),
+                None if profile.interpreter().is_some() => Act::Everything,
+                None => Act::Enter,
+            };
+            if !matches!(act, Act::Skill(_))
+                && permit.may(Act::Enter).is_ok()
+                && Box::pin(self.lacks_document(permit, profile, call)).await?
+            {
+                return Ok(Served::Unknown);
+            }
+            permit.begin(act, call.protocol, &call.body).await?;
+            let served = tokio::select! {
+                biased;
+                served = self.work(&permit.agent, profile, call, context.clone(), sink) => served,
+                error = async { Box::pin(permit.cut_off(act)).await } => Err(error),
+            };
+            let reply = served
+                .as_ref()
+                .map(|served| if let Served::Reply(reply, _) = served { Some(reply) } else { None });
+            permit.end(reply).await;
+            served
+        })
     }
 
     /// Whether the caller must first send the document, and an error if the agent could not answer under it

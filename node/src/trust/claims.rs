@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::future::BoxFuture;
 use hashlink::LruCache;
 use keryx_identity::{Credential, Did, Handle, Presentation, Purpose, Timestamp, cbor};
 use keryx_messaging::{Code, Error, Result};
@@ -141,53 +142,60 @@ impl Claims {
     }
 
     /// Checks every claim, and keeps those that hold. It fails if the key or its name is revoked.
-    pub(crate) async fn confirm(&self, trust: &Arc<Trust>, with_handle: bool) -> Result<Arc<Principal>> {
-        let claimed = &self.claimed;
-        let (keys, name, owner) = tokio::join!(
-            trust.check_keys(claimed),
-            trust.check_web_name(claimed, with_handle),
-            trust.check_owner(claimed)
-        );
-        let lost = keys?;
-        let expired = claimed.credential.as_ref().filter(|credential| credential.expires <= Timestamp::now());
-        if lost.is_none() && expired.is_none() && owner.is_ok() && matches!(name, Ok(None)) {
-            return Ok(claimed.clone());
-        }
-        let mut held = Principal::clone(claimed);
-        let is_passing = |error: &Error| error.retry() || error.code() == Code::Timeout;
-        // After a change of key, a static site lags behind.
-        if name.as_ref().is_err_and(|error| is_passing(error) || !claimed.ancestors.is_empty())
-            || owner.as_ref().is_err_and(is_passing)
-        {
-            held.pending.clone_from(&claimed.aliases);
-        }
-        if name.is_err() || owner.is_err() {
-            held.suspected.clone_from(&claimed.aliases);
-        }
-        if let Some((count, cause)) = lost {
-            held.suspected.extend(trust.later_keys(claimed).await?.into_iter().map(Who::Did));
-            held.ancestors.truncate(count.saturating_sub(1));
-            held.doubts.push(cause);
-            held.credential
-                .take_if(|credential| !claimed.keys().take(count).any(|key| key == credential.subject));
-        }
-        if let Some(credential) = expired {
-            held.credential = None;
-            held.doubts.push(format!("the credential expired at {}", credential.expires));
-        }
-        if let Err(error) = owner {
-            held.credential.iter_mut().for_each(|credential| credential.owner_name = None);
-            held.doubts.push(error.message().into());
-        }
-        match name {
-            Err(error) if error.code() == Code::Revoked => Err(error),
-            Err(error) => {
-                held.name = None;
-                held.doubts.push(error.message().into());
-                Ok(held.named(None))
+    pub(crate) fn confirm<'a>(
+        &'a self,
+        trust: &'a Arc<Trust>,
+        with_handle: bool,
+    ) -> BoxFuture<'a, Result<Arc<Principal>>> {
+        Box::pin(async move {
+            let claimed = &self.claimed;
+            let (keys, name, owner) = tokio::join!(
+                trust.check_keys(claimed),
+                trust.check_web_name(claimed, with_handle),
+                trust.check_owner(claimed)
+            );
+            let lost = keys?;
+            let expired =
+                claimed.credential.as_ref().filter(|credential| credential.expires <= Timestamp::now());
+            if lost.is_none() && expired.is_none() && owner.is_ok() && matches!(name, Ok(None)) {
+                return Ok(claimed.clone());
             }
-            Ok(handle) => Ok(held.named(handle)),
-        }
+            let mut held = Principal::clone(claimed);
+            let is_passing = |error: &Error| error.retry() || error.code() == Code::Timeout;
+            // After a change of key, a static site lags behind.
+            if name.as_ref().is_err_and(|error| is_passing(error) || !claimed.ancestors.is_empty())
+                || owner.as_ref().is_err_and(is_passing)
+            {
+                held.pending.clone_from(&claimed.aliases);
+            }
+            if name.is_err() || owner.is_err() {
+                held.suspected.clone_from(&claimed.aliases);
+            }
+            if let Some((count, cause)) = lost {
+                held.suspected.extend(trust.later_keys(claimed).await?.into_iter().map(Who::Did));
+                held.ancestors.truncate(count.saturating_sub(1));
+                held.doubts.push(cause);
+                held.credential
+                    .take_if(|credential| !claimed.keys().take(count).any(|key| key == credential.subject));
+            }
+            if let Some(credential) = expired {
+                held.credential = None;
+                held.doubts.push(format!("the credential expired at {}", credential.expires));
+            }
+            if let Err(error) = owner {
+                held.credential.iter_mut().for_each(|credential| credential.owner_name = None);
+                held.doubts.push(error.message().into());
+            }
+            match name {
+                Err(error) if error.code() == Code::Revoked => Err(error),
+                Err(error) => {
+                    held.name = None;
+                    held.doubts.push(error.message().into());
+                    Ok(held.named(None))
+                }
+                Ok(handle) => Ok(held.named(handle)),
+            }
+        })
     }
 }
 

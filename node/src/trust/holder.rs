@@ -5,7 +5,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::{StreamExt, future::join_all, stream};
+use futures::{
+    StreamExt,
+    future::{BoxFuture, join_all},
+    stream,
+};
 use hashlink::LruCache;
 use keryx_discovery::Topic;
 use keryx_identity::{Blob, Did, Hash, Notice};
@@ -59,20 +63,22 @@ impl Default for Holder {
 
 impl Trust {
     /// Offers a notice now, and for as long as this node lives. Returns how many other nodes hold it.
-    pub(crate) async fn publish_notice(self: &Arc<Self>, notice: Notice) -> Result<usize> {
-        let key = (notice.subject, notice.issuer);
-        let bytes = notice.bytes.clone();
-        let save = self.store.write(move |txn| {
-            PUBLISHED.put(txn, &key, &bytes);
-            Ok(())
-        });
-        save.await?;
-        self.take_notice(notice.bytes.clone()).await?;
-        let holders = self.post_notice(notice.subject, &notice.bytes).await;
-        if holders == 0 {
-            self.holder.unpublished.notify_one();
-        }
-        Ok(holders)
+    pub(crate) fn publish_notice(self: &Arc<Self>, notice: Notice) -> BoxFuture<'_, Result<usize>> {
+        Box::pin(async move {
+            let key = (notice.subject, notice.issuer);
+            let bytes = notice.bytes.clone();
+            let save = self.store.write(move |txn| {
+                PUBLISHED.put(txn, &key, &bytes);
+                Ok(())
+            });
+            save.await?;
+            self.take_notice(notice.bytes.clone()).await?;
+            let holders = self.post_notice(notice.subject, &notice.bytes).await;
+            if holders == 0 {
+                self.holder.unpublished.notify_one();
+            }
+            Ok(holders)
+        })
     }
 
     pub(crate) async fn keep_notices_published(self: Arc<Self>) {

@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures::future::BoxFuture;
 use hashlink::LruCache;
 use keryx_identity::{Address, Did, Handle, Host, Presentation, Purpose, WebDid, WebDocument};
 use keryx_io::fetch::Fetcher;
@@ -47,19 +48,21 @@ impl Names {
     }
 
     /// A name's document, deactivated or not. A cached one that is not `good` is fetched again.
-    pub(crate) async fn document(
-        &self,
-        name: &WebDid,
-        good: impl Fn(&WebDocument) -> bool,
-    ) -> Result<Arc<WebDocument>> {
-        let fetch = || {
-            Box::pin(async {
-                let json = self.fetch(name.host(), name.location()).await?;
-                Ok(Arc::new(WebDocument::verify(name, json)?))
-            })
-        };
-        let document = self.documents.get(name, |document| good(document), fetch).await;
-        document.map_err(|error| error.about(format_args!("cannot resolve {name}")))
+    pub(crate) fn document<'a>(
+        &'a self,
+        name: &'a WebDid,
+        good: impl Fn(&'a WebDocument) -> bool,
+    ) -> BoxFuture<'a, Result<Arc<WebDocument>>> {
+        Box::pin(async move {
+            let fetch = || {
+                Box::pin(async {
+                    let json = self.fetch(name.host(), name.location()).await?;
+                    Ok(Arc::new(WebDocument::verify(name, json)?))
+                })
+            };
+            let document = self.documents.get(name, |document| good(document), fetch).await;
+            document.map_err(|error| error.about(format_args!("cannot resolve {name}")))
+        })
     }
 
     /// The document of a name that is in use and lists `key` for the purpose.
