@@ -11,7 +11,7 @@ use keryx_identity::pasted;
 use keryx_io::file::read_text;
 use keryx_node::{
     Builder, Code, Limits, Node, Result,
-    model::{Api, Endpoint},
+    model::{self, Api, Endpoint},
     negotiation::{Program, Thresholds},
     nicknames,
 };
@@ -69,7 +69,7 @@ pub(crate) struct Settings {
     #[arg(long)]
     #[serde(skip)]
     trust_clock: bool,
-    /// An OpenAI-compatible endpoint or Anthropic's, such as http://127.0.0.1:11434/v1; its key is read from KERYX_MODEL_KEY
+    /// The model's endpoint, such as http://127.0.0.1:11434/v1; its key is read from KERYX_MODEL_KEY
     #[arg(long, value_name = "URL")]
     #[serde(alias = "model_url")]
     model_url: Option<String>,
@@ -80,6 +80,14 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "API")]
     #[serde(alias = "model_api")]
     model_api: Option<ModelApi>,
+    /// Another model, usually a stronger one, to write and check routines
+    #[arg(long, value_name = "NAME")]
+    #[serde(alias = "learning_model")]
+    learning_model: Option<String>,
+    /// Its endpoint, if that is another one; its key is then read from KERYX_LEARNING_MODEL_KEY
+    #[arg(long, value_name = "URL")]
+    #[serde(alias = "learning_model_url")]
+    learning_model_url: Option<String>,
     /// When to negotiate and learn: keryx, paper, never, or a program [default: keryx]
     #[arg(long, value_name = "POLICY")]
     #[serde(deserialize_with = "one_or_many")]
@@ -130,6 +138,12 @@ pub(crate) struct Settings {
     on_demand: bool,
     #[arg(skip)]
     limits: Limits,
+    #[arg(skip)]
+    #[serde(alias = "model_settings")]
+    model_settings: model::Settings,
+    #[arg(skip)]
+    #[serde(alias = "learning_model_settings")]
+    learning_model_settings: model::Settings,
 }
 
 #[derive(Clone, Copy, ValueEnum, Deserialize)]
@@ -137,6 +151,7 @@ pub(crate) struct Settings {
 enum ModelApi {
     Openai,
     Anthropic,
+    Responses,
 }
 
 impl Settings {
@@ -181,15 +196,25 @@ impl Settings {
         let api = self.model_api.or(file.model_api).map(|format| match format {
             ModelApi::Openai => Api::OpenAi,
             ModelApi::Anthropic => Api::Anthropic,
+            ModelApi::Responses => Api::Responses,
         });
-        builder = match both(
-            "`model-url` and `model`",
-            self.model_url.or(file.model_url),
-            self.model.or(file.model),
-        )? {
-            Some((url, name)) => builder.model(Endpoint::new(&url, &name, api)?),
-            None => builder,
-        };
+        let model_url = self.model_url.or(file.model_url);
+        let learning_url = self.learning_model_url.or(file.learning_model_url);
+        let learning_model = self.learning_model.or(file.learning_model);
+        if let Some((url, name)) = both("`model-url` and `model`", model_url, self.model.or(file.model))? {
+            let endpoint = Endpoint::with_settings(&url, &name, api, file.model_settings)?;
+            if let Some(name) = &learning_model {
+                let other =
+                    endpoint.for_learning(learning_url.as_deref(), name, file.learning_model_settings)?;
+                builder = builder.learning_model(other);
+            }
+            builder = builder.model(endpoint);
+        } else if learning_model.is_some() {
+            return Err(Code::InvalidInput.because("`learning-model` needs `model-url` and `model` too"));
+        }
+        if learning_url.is_some() && learning_model.is_none() {
+            return Err(Code::InvalidInput.because("`learning-model-url` needs `learning-model` too"));
+        }
         // A path in the file is relative to the file.
         let folder = if self.negotiation.is_empty() { home } else { Path::new(".") };
         let policy = pick(self.negotiation, file.negotiation);

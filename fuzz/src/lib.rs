@@ -4,6 +4,7 @@
 //! to reach the code behind the signature.
 #![allow(clippy::unwrap_used, reason = "a panic is how a check reports")]
 
+pub mod completions;
 pub mod documents;
 pub mod envelopes;
 pub mod exports;
@@ -34,4 +35,4 @@ macro_rules! targets {
 
 /// Every one.
 pub const TARGETS: &[Target] =
-    targets![documents, envelopes, exports, frames, invitations, names, records, signatures];
+    targets![completions, documents, envelopes, exports, frames, invitations, names, records, signatures];

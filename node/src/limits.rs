@@ -85,7 +85,7 @@ pub struct Limits {
     /// Those that all callers together may use whom no rule names. Default 500,000, so that
     /// strangers cannot use up what the others need.
     pub model_tokens_for_strangers: u64,
-    /// One reply of the model. Default 4,096; a model that reasons first may need more.
+    /// One reply of the model, thinking included. Default 16,384. The first try gets at most 4,096.
     pub model_reply_tokens: u32,
     /// One call of the model, with its retries. Default 120 seconds.
     pub model_timeout_secs: u64,
@@ -142,7 +142,7 @@ impl Default for Limits {
             model_tokens_per_day: 2_000_000,
             model_tokens_per_caller: 200_000,
             model_tokens_for_strangers: 500_000,
-            model_reply_tokens: 4096,
+            model_reply_tokens: 16_384,
             model_timeout_secs: 120,
             model_calls_at_once: 8,
             model_steps: 12,

@@ -55,6 +55,7 @@ const REFUSALS_AT_ONCE: usize = 32;
 /// What a [`Builder`](crate::Builder) gives to one service each.
 pub(crate) struct Plugins {
     pub(crate) model: Option<Box<dyn Model>>,
+    pub(crate) learning_model: Option<Box<dyn Model>>,
     pub(crate) negotiation: Box<dyn negotiation::Policy>,
     pub(crate) bridges: BTreeMap<String, Box<dyn Bridge>>,
     pub(crate) mailbox_for: Option<keryx_policy::Policy>,
@@ -140,7 +141,10 @@ async fn assemble(
         home: home.clone(),
         store: store.clone(),
         tasks: tasks.clone(),
-        programs: Programs::new(&config.limits, plugins.model.as_ref().and_then(|model| model.key())),
+        programs: Programs::new(
+            &config.limits,
+            plugins.model.iter().chain(&plugins.learning_model).filter_map(|model| model.key()),
+        ),
         bridges: Bridges { config: config.clone(), store: store.clone(), kinds: plugins.bridges },
         has_model: plugins.model.is_some(),
         index: Index::default(),
@@ -148,7 +152,8 @@ async fn assemble(
         records_changed: watch::Sender::new(()),
         edited: watch::Sender::new(()),
     });
-    let models = Arc::new(Models::load(config.clone(), store.clone(), plugins.model).await?);
+    let models =
+        Arc::new(Models::load(config.clone(), store.clone(), plugins.model, plugins.learning_model).await?);
     let workers = Arc::new(Workers::new(config.clone()));
     let resolver =
         Arc::new(Resolver::new(config.clone(), store.clone(), tasks.clone(), net.clone(), agents.clone()));

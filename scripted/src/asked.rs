@@ -1,4 +1,4 @@
-//! A request to the model, read the same way in either format.
+//! A request to the model, read the same way in each format.
 
 use serde_json::Value;
 
@@ -29,12 +29,21 @@ pub enum Purpose {
 impl Asked {
     /// Whether it is in Anthropic's format.
     pub fn is_anthropic(&self) -> bool {
-        self.head.starts_with("POST /v1/messages ")
+        self.path().ends_with("/messages")
+    }
+
+    pub(crate) fn is_responses(&self) -> bool {
+        self.path().ends_with("/responses")
+    }
+
+    pub(crate) fn path(&self) -> &str {
+        self.head.split(' ').nth(1).unwrap_or("")
     }
 
     /// The system prompt.
     pub fn instructions(&self) -> &str {
-        self.body["system"].as_str().or(self.body["messages"][0]["content"].as_str()).unwrap_or("")
+        let places = ["/system", "/instructions", "/messages/0/content"];
+        places.iter().find_map(|place| self.body.pointer(place)?.as_str()).unwrap_or("")
     }
 
     /// Told by how the instructions start.
@@ -67,7 +76,7 @@ impl Asked {
         self.texts("tool", "content").into_iter().filter_map(|text| serde_json::from_str(text).ok()).collect()
     }
 
-    /// OpenAI's messages of a `role`, or the field `key` of Anthropic's blocks.
+    /// OpenAI's messages or items of a `role`, or the field `key` of Anthropic's blocks.
     fn texts(&self, role: &str, key: &str) -> Vec<&str> {
         let mut texts = Vec::new();
         for message in self.body["messages"].as_array().into_iter().flatten() {
@@ -78,6 +87,16 @@ impl Asked {
                 }
                 _ => {}
             }
+        }
+        for item in self.body["input"].as_array().into_iter().flatten() {
+            let text = if role == "tool" {
+                &item["output"]
+            } else if item["role"] == role {
+                &item["content"]
+            } else {
+                continue;
+            };
+            texts.extend(text.as_str());
         }
         texts
     }

@@ -3,7 +3,10 @@
 
 use serde_json::{Value, json};
 
-use super::{Completion, Prompt, ToolCall, ToolUse, Turn, closed_object, take_definitions};
+use super::{
+    Completion, Prompt, ToolCall, ToolUse, Turn,
+    schemas::{closed_object, take_definitions},
+};
 
 /// The same prompt, in text alone.
 pub(super) fn flatten(prompt: &Prompt) -> Prompt {
@@ -72,8 +75,8 @@ pub(super) fn read(prompt: &Prompt, said: Completion) -> Completion {
             let call = ToolCall::new(&format!("call{:05}", prompt.turns.len()), name, &choice["input"]);
             Completion { text: String::new(), calls: vec![call], original: None, ..said }
         }
-        (None, Some(Value::String(text))) => Completion { text: text.clone(), ..said },
-        (None, Some(reply)) => Completion { text: reply.to_string(), ..said },
+        (None, Some(Value::String(text))) => Completion { text: text.clone(), original: None, ..said },
+        (None, Some(reply)) => Completion { text: reply.to_string(), original: None, ..said },
         (None, None) => said,
     }
 }

@@ -3,11 +3,13 @@
 //! `keryx-node` re-exports these types. Their hidden methods are for Keryx's own crates.
 
 mod anthropic;
+mod chat;
 mod dialect;
 mod emulation;
-mod openai;
+mod responses;
+pub(crate) mod schemas;
 
-pub use dialect::{Api, Dialect};
+pub use dialect::{Api, Dialect, Unusable};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -32,7 +34,7 @@ pub struct Prompt {
     pub tool_use: ToolUse,
     /// The JSON Schema of the text, when that must be JSON. The turns also state it.
     pub schema: Option<Value>,
-    /// The most tokens that the reply may have.
+    /// The most tokens that the reply may have, thinking included.
     pub max_tokens: u32,
     /// How long the answer is waited for, retries included.
     pub patience: Option<std::time::Duration>,
@@ -164,6 +166,11 @@ impl ToolCall {
             text => json::parse(text.as_bytes(), DEPTH),
         }
     }
+
+    /// Some servers parse earlier calls, and would refuse the whole conversation for a broken one.
+    fn valid_arguments(&self) -> &str {
+        if json::parse(self.arguments.as_bytes(), DEPTH).is_ok() { &self.arguments } else { "{}" }
+    }
 }
 
 impl ToolResult {
@@ -232,30 +239,4 @@ impl Completion {
     pub fn json(&self) -> Result<Value, json::JsonError> {
         json::parse(self.code().as_bytes(), DEPTH)
     }
-}
-
-/// Providers take only objects as a tool's input or a constrained reply, so any other value goes
-/// in the field `value`. Returns the schema of that object, if one is needed.
-pub(crate) fn wrapped(schema: &Value) -> Option<Value> {
-    let other = ["type", "enum", "const"].iter().any(|key| schema.get(key).is_some());
-    (other && schema["type"] != "object").then(|| {
-        let mut inner = schema.clone();
-        let definitions = take_definitions(&mut inner);
-        let mut outer = closed_object([("value", inner)]);
-        definitions.into_iter().for_each(|(key, definitions)| outer[key] = definitions);
-        outer
-    })
-}
-
-/// References into these start at the root, so they move with it.
-pub(crate) fn take_definitions(schema: &mut Value) -> Vec<(&'static str, Value)> {
-    let mut take = |key| Some((key, schema.as_object_mut()?.shift_remove(key)?));
-    [take("$defs"), take("definitions")].into_iter().flatten().collect()
-}
-
-/// The schema of an object with exactly these fields.
-pub(crate) fn closed_object<const N: usize>(fields: [(&str, Value); N]) -> Value {
-    let required: Vec<_> = fields.iter().map(|(name, _)| *name).collect();
-    let properties: serde_json::Map<_, _> = fields.into_iter().map(|(name, of)| (name.into(), of)).collect();
-    json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})
 }

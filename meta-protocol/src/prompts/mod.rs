@@ -11,7 +11,10 @@ pub use toolbox::{Action, Question, Toolbox};
 use crate::{
     Document, Interface,
     learn::{Exchange, Outcome, Step},
-    model::{Completion, Prompt, closed_object, wrapped},
+    model::{
+        Completion, Prompt,
+        schemas::{closed_object, wrapped},
+    },
     negotiation::Move,
 };
 

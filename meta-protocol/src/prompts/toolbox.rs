@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Interface,
-    model::{Tool, ToolCall, wrapped},
+    model::{Tool, ToolCall, schemas::ToolInput},
 };
 
 const ASK: &str = "ask_caller";
@@ -74,21 +74,20 @@ impl Toolbox {
         let mut taken = HashSet::from([ASK.to_owned(), DECLINE.to_owned()]);
         let tools = skills.into_iter().map(|skill| {
             let plain = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
-            let stem: String = skill.name.chars().map(plain).take(60).collect();
+            // Gemini takes no name that starts with a digit.
+            let lead = if skill.name.starts_with(|c: char| c.is_ascii_alphabetic()) { "" } else { "_" };
+            let stem: String = lead.chars().chain(skill.name.chars().map(plain)).take(60).collect();
             let mut names = [stem.clone()].into_iter().chain((2..).map(|number| format!("{stem}_{number}")));
             let name = names.find(|name| taken.insert(name.clone())).unwrap_or_default();
-            let outer = wrapped(&skill.input);
-            let is_wrapped = outer.is_some();
-            let mut input = outer.or(Some(skill.input).filter(Value::is_object)).unwrap_or_else(|| json!({}));
-            input["type"] = "object".into();
-            if input.get("properties").is_none() {
-                input["properties"] = json!({});
+            let ToolInput { schema, is_wrapped, left_out } = ToolInput::of(&skill.input);
+            let mut description = skill.description;
+            if !left_out.is_empty() {
+                description += &format!(" Its input must also fit: {}", Value::Object(left_out));
             }
-            let description = match skill.output.as_object().is_some_and(|schema| !schema.is_empty()) {
-                true => format!("{} Returns: {}", skill.description, skill.output),
-                false => skill.description,
-            };
-            (Tool { name, description, input }, skill.name, is_wrapped)
+            if skill.output.as_object().is_some_and(|schema| !schema.is_empty()) {
+                description += &format!(" Returns: {}", skill.output);
+            }
+            (Tool { name, description, input: schema }, skill.name, is_wrapped)
         });
         Self { skills: tools.collect() }
     }

@@ -1,5 +1,6 @@
 //! Why a node or an agent cannot be reached, and what to do about it.
 
+mod model;
 mod other;
 mod own;
 

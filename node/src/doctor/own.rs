@@ -25,13 +25,15 @@ use crate::{
 const BACKENDS_AT_ONCE: usize = 16;
 
 impl Node {
-    /// Checks what others need in order to reach this node's agents, and tries each server that they stand for.
+    /// Checks what others need in order to reach this node's agents, and tries its models and each
+    /// server that an agent stands for.
     pub async fn diagnose(&self) -> Result<Vec<Finding>> {
         let core = self.core();
         if let Some(standby) = core.net.standby() {
             return Ok(vec![Finding::new("copy", Failed, standby)]);
         }
-        let ((), backends) = tokio::join!(await_hosts(core), try_backends(core));
+        let models = super::model::try_all(core, self.default_agent().did());
+        let ((), backends, models) = tokio::join!(await_hosts(core), try_backends(core), models);
         check_programs(core).await?;
         let status = self.status().await?;
         let mut findings = Vec::from_iter(clock(core));
@@ -47,7 +49,7 @@ impl Node {
         findings.extend(keys(core).await?);
         let nicknames = nicknames::read(self.home()).err();
         findings.extend(nicknames.map(|error| Finding::new("nicknames", Failed, error.message())));
-        Ok([findings, backends].concat())
+        Ok([findings, backends, models].concat())
     }
 }
 

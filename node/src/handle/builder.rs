@@ -53,6 +53,7 @@ impl Builder {
         };
         let plugins = Plugins {
             model: None,
+            learning_model: None,
             negotiation: Box::new(Thresholds::KERYX),
             bridges: BTreeMap::new(),
             mailbox_for: None,
@@ -157,6 +158,12 @@ impl Builder {
     /// Has a model answer, for all of the node's agents, what no routine does.
     pub fn model(mut self, model: impl Model) -> Self {
         self.plugins.model = Some(Box::new(model));
+        self
+    }
+
+    /// Has another model, usually a stronger one, write and check routines.
+    pub fn learning_model(mut self, model: impl Model) -> Self {
+        self.plugins.learning_model = Some(Box::new(model));
         self
     }
 

@@ -50,7 +50,7 @@ pub(super) fn start(scope: &RequestScope, protocol: &Arc<Protocol>, routine: Rou
     if !scope.learner.models.is_present() || !exchange.is_recordable() {
         return;
     }
-    let mut scope = scope.apart();
+    let mut scope = scope.for_learning();
     let protocol = protocol.clone();
     // The agent pays, or a caller could switch the checks off by spending its budget.
     scope.context.caller = scope.agent.did;

@@ -61,12 +61,17 @@ impl Dialogue<'_> {
     async fn run(&mut self) -> Result<Said> {
         let steps = self.scope.learner.config.limits.model_steps;
         let mut repairs = 0;
+        let mut max_tokens = 0;
         for step in 1..=steps {
             if step == steps {
                 self.tool_use = ToolUse::Closed;
             }
-            let (prompt, wrapped) = self.prompt();
+            let (mut prompt, wrapped) = self.prompt();
+            prompt.max_tokens = max_tokens;
             let mut said = self.scope.complete(prompt).await?;
+            if said.cut_off {
+                max_tokens = self.scope.learner.config.limits.model_reply_tokens;
+            }
             if self.tool_use == ToolUse::Closed || said.cut_off {
                 said.calls.clear();
             }
@@ -125,7 +130,9 @@ impl Dialogue<'_> {
     fn read(&self, said: &Completion, wrapped: bool) -> Result<Value, String> {
         let typed = self.conversation.protocol.as_ref().and_then(|protocol| protocol.schemas.as_ref());
         match typed {
-            _ if said.cut_off => Err("it was cut off (limits.model_reply_tokens, or the budget)".into()),
+            _ if said.cut_off => {
+                Err("it was cut off (limits.model_reply_tokens, the model's context, or the budget)".into())
+            }
             _ if said.answer().is_empty() => Err("it is empty".into()),
             _ if self.must && self.failure.is_none() && self.conversation.journal.entries.is_empty() => {
                 Err("no tool was called, so nothing has been done".into())

@@ -43,7 +43,7 @@ pub(super) async fn review(scope: &RequestScope, protocol: &Arc<Protocol>) -> Re
     let Some(known) = scope.learner.lesson(&scope.agent, subject).await? else { return Ok(()) };
     let evidence = Evidence { epoch: known.lesson.epoch, ..evidence };
     // The agent pays, as for a spot check.
-    let mut own = scope.apart();
+    let mut own = scope.for_learning();
     own.context.caller = scope.agent.did;
     let Some(mut builder) =
         RoutineBuilder::new(&own, protocol, evidence, scope.usage(protocol, 0, 0)).await?

@@ -19,7 +19,7 @@ use crate::{
     admission::{Permit, run},
     agents::AgentState,
     call::{Running, Target, running},
-    model::{Meter, Payer},
+    model::{Bill, Meter, Payer, Role},
     negotiation::{Side, Usage},
     protocol::{self, Protocol},
     skill::Context,
@@ -35,6 +35,7 @@ pub(crate) struct RequestScope {
     pub(crate) available: AvailableSkills,
     pub(crate) context: Context,
     pub(crate) meter: Arc<Meter>,
+    role: Role,
 }
 
 /// Documents that no agent's operator has added.
@@ -59,12 +60,19 @@ impl RequestScope {
         available: AvailableSkills,
         context: Context,
     ) -> Self {
-        Self { learner: learner.clone(), agent: agent.clone(), available, context, meter: Arc::default() }
+        Self {
+            learner: learner.clone(),
+            agent: agent.clone(),
+            available,
+            context,
+            meter: Arc::default(),
+            role: Role::Answering,
+        }
     }
 
-    /// The same, with its cost counted apart.
-    pub(super) fn apart(&self) -> Self {
-        Self { meter: Arc::default(), ..self.clone() }
+    /// The same, with the learning model, and with its cost counted apart.
+    pub(super) fn for_learning(&self) -> Self {
+        Self { meter: Arc::default(), role: Role::Learning, ..self.clone() }
     }
 
     pub(crate) fn notes(&self) -> Notes {
@@ -84,7 +92,8 @@ impl RequestScope {
     }
 
     pub(crate) async fn complete(&self, prompt: Prompt) -> Result<Completion> {
-        self.learner.models.complete(self.payer(), &self.meter, &self.context.chain, prompt).await
+        let bill = Bill { payer: self.payer(), meter: &self.meter, chain: &self.context.chain };
+        self.learner.models.complete(bill, self.role, prompt).await
     }
 
     /// `None` where an agent works for itself.

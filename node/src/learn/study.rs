@@ -71,7 +71,7 @@ where
     else {
         return false;
     };
-    let own_scope = scope.apart();
+    let own_scope = scope.for_learning();
     let (done, finished) = tokio::sync::oneshot::channel();
     let learner = scope.learner.clone();
     let agent = scope.agent.clone();

@@ -149,7 +149,7 @@ impl<'a> Charge<'a> {
                  typed skills and routines still answer"
             )));
         }
-        prompt.max_tokens = (left.min(chain) - tokens).min(limits.model_reply_tokens.into()) as u32;
+        prompt.max_tokens = (left.min(chain) - tokens).min(prompt.max_tokens.into()) as u32;
         let reserved = tokens + u64::from(prompt.max_tokens);
         ledger.book(payer, 0, reserved);
         Ok(Self { models, payer, day, reserved, tokens })

@@ -3,7 +3,6 @@
 use std::{
     fmt,
     net::IpAddr,
-    sync::atomic::{AtomicBool, Ordering},
     time::{Duration, Instant, SystemTime},
 };
 
@@ -12,14 +11,17 @@ use keryx_io::http;
 use keryx_messaging::{Code, Error, Result};
 use keryx_meta_protocol::{
     json,
-    model::{Api, Completion, Dialect, Prompt},
+    model::{Api, Completion, Dialect, Prompt, Unusable},
 };
 use parking_lot::Mutex;
 use reqwest::{RequestBuilder, Response, StatusCode, Url, header};
 use serde_json::Value;
 use zeroize::Zeroizing;
 
-use super::Model;
+use super::{
+    Model, Provider, Settings, failure,
+    server::{self, Abilities},
+};
 
 /// Tries after a failure that may pass.
 const RETRIES: u32 = 3;
@@ -29,142 +31,256 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const LARGEST_RESPONSE: usize = 4 * 1024 * 1024;
 /// Room for a tool's deepest input inside a response.
 const DEEPEST_RESPONSE: usize = 120;
+/// A server may be restarted with another context, so what it said of itself counts for this long.
+const ABILITIES_LAST: Duration = Duration::from_mins(1);
+/// A context with less than this left for the reply is full.
+const SHORTEST_REPLY: u64 = 64;
+const ROUTES: [(Api, &str); 3] =
+    [(Api::OpenAi, "/chat/completions"), (Api::Anthropic, "/messages"), (Api::Responses, "/responses")];
 
-/// An OpenAI-compatible endpoint (OpenAI, llama.cpp, Ollama, vLLM), or Anthropic's API.
+type Key = Option<Zeroizing<String>>;
+
+/// A model at a provider or on a local server, in one of the [formats](Api).
 pub struct Endpoint {
+    client: Client,
+    /// The path before the format's route.
+    base: String,
+    name: String,
+    settings: Settings,
+    dialect: Dialect,
+    /// What a server with no preset last said of itself, and when.
+    abilities: tokio::sync::Mutex<Option<(Abilities, Instant)>>,
+    /// For `keryx doctor`. No request depends on it.
+    advice: Mutex<Option<String>>,
+}
+
+/// Makes requests with the endpoint's key.
+pub(super) struct Client {
     http: reqwest::Client,
     url: Url,
     api: Api,
-    name: String,
-    key: Option<Zeroizing<String>>,
-    dialect: Mutex<Dialect>,
-    /// Whether llama.cpp has been asked if its model has tools.
-    probed: AtomicBool,
+    provider: Provider,
+    key: Key,
+}
+
+/// Where an endpoint's key comes from.
+enum KeySource {
+    Given(Key),
+    /// This variable, and failing that the provider's own.
+    Variable(&'static str),
+}
+
+/// A request that got no completion.
+struct Failed {
+    error: Error,
+    /// Whether the endpoint might take the same prompt in a plainer form.
+    is_about_the_form: bool,
+    retry_after: Option<Duration>,
 }
 
 impl Endpoint {
-    /// The model `name` at a base URL such as `http://127.0.0.1:11434/v1`. Without `api`, it is
-    /// Anthropic's at its own host or at a URL that ends in `/messages`, and otherwise OpenAI's.
+    /// The model `name` at a base URL such as `http://127.0.0.1:11434/v1`. Without `api`, the format is the
+    /// one that the URL ends in, or else its provider's, or else chat completions.
     ///
-    /// The key is taken from `KERYX_MODEL_KEY`. Failing that it is `OPENAI_API_KEY` or
-    /// `ANTHROPIC_API_KEY`, but those go only to their own provider or to loopback.
+    /// The key is taken from `KERYX_MODEL_KEY`. Failing that it is the provider's own variable, such as
+    /// `OPENAI_API_KEY`, which goes only to that provider or to loopback.
     pub fn new(url: &str, name: &str, api: Option<Api>) -> Result<Self> {
-        Self::open(url, name, api, None)
+        Self::with_settings(url, name, api, Settings::default())
     }
 
     /// The same with this key, and none from the environment. An empty one is not sent.
     pub fn with_key(url: &str, name: &str, api: Option<Api>, key: &str) -> Result<Self> {
-        Self::open(url, name, api, Some(key))
+        Self::open(url, name, api, Settings::default(), KeySource::Given(usable(key)))
     }
 
-    fn open(url: &str, name: &str, api: Option<Api>, key: Option<&str>) -> Result<Self> {
+    /// Like [`new`](Self::new), with settings over those of the provider's preset.
+    pub fn with_settings(url: &str, name: &str, api: Option<Api>, settings: Settings) -> Result<Self> {
+        Self::open(url, name, api, settings, KeySource::Variable("KERYX_MODEL_KEY"))
+    }
+
+    /// Another model for [`Builder::learning_model`](crate::Builder::learning_model). Without a `url` it is
+    /// at this endpoint, with this key. Otherwise its key is taken from `KERYX_LEARNING_MODEL_KEY`.
+    pub fn for_learning(&self, url: Option<&str>, name: &str, mut settings: Settings) -> Result<Self> {
+        let Client { url: own, api, key, provider, .. } = &self.client;
+        let Some(url) = url else {
+            settings.provider.get_or_insert(*provider);
+            return Self::open(own.as_str(), name, Some(*api), settings, KeySource::Given(key.clone()));
+        };
+        Self::open(url, name, None, settings, KeySource::Variable("KERYX_LEARNING_MODEL_KEY"))
+    }
+
+    fn open(url: &str, name: &str, api: Option<Api>, settings: Settings, key: KeySource) -> Result<Self> {
+        settings.check()?;
         let mut url = http::parse_url("the model's URL", url)?;
         let host = url.host_str().unwrap_or("").to_owned();
-        let base = url.path().trim_end_matches('/').to_owned();
-        let anthropic = host == "api.anthropic.com" || base.ends_with("/messages");
-        let api = api.unwrap_or(if anthropic { Api::Anthropic } else { Api::OpenAi });
-        let route = if api == Api::Anthropic { "/messages" } else { "/chat/completions" };
-        url.set_path(&format!(
-            "{}{route}",
-            if base.is_empty() { "/v1" } else { base.trim_end_matches(route) }
-        ));
-        let key = choose_key(&host, api, key)?;
+        let provider = settings.provider.unwrap_or_else(|| Provider::at(&host));
+        let path = url.path().trim_end_matches('/');
+        let named = ROUTES.iter().find_map(|(api, route)| Some((*api, path.strip_suffix(route)?)));
+        let api = api.or(named.map(|(api, _)| api)).unwrap_or_else(|| provider.api(path));
+        let base = match named {
+            Some((_, base)) => base.to_owned(),
+            None if path.is_empty() => provider.base_path().to_owned(),
+            None => path.to_owned(),
+        };
+        let route = ROUTES.iter().find(|(of, _)| *of == api).map_or("", |(_, route)| route);
+        url.set_path(&format!("{base}{route}"));
+        let key = choose_key(&host, api, key, |name| std::env::var(name).ok())?;
         let builder = http::client(&url);
         let http = if is_loopback(&host) { builder.no_proxy() } else { builder }
             .build()
             .map_err(|error| Code::Internal.because(error))?;
-        let dialect = Mutex::new(Dialect::new(api));
-        let probed = AtomicBool::new(false);
-        Ok(Self { http, url, api, name: name.into(), key, dialect, probed })
+        Ok(Self {
+            client: Client { http, url, api, provider, key },
+            base,
+            name: name.into(),
+            dialect: settings.dialect(provider, api, name),
+            settings,
+            abilities: tokio::sync::Mutex::default(),
+            advice: Mutex::default(),
+        })
     }
 
     async fn ask(&self, prompt: &Prompt) -> Result<Completion> {
-        let mut dialect = *self.dialect.lock();
-        let mut retries = 0;
         let started = Instant::now();
+        let mut retries = 0;
         loop {
-            let sent =
-                self.authorised(self.http.post(self.url.clone())).json(&dialect.encode(&self.name, prompt));
-            let (status, pause, body) = match sent.send().await {
-                Ok(response) => {
-                    (response.status(), retry_after(&response), http::read(response, LARGEST_RESPONSE).await)
-                }
-                Err(error) => (StatusCode::SERVICE_UNAVAILABLE, None, Err(http::failure(error))),
+            let Failed { error, retry_after, .. } = match self.attempt(prompt).await {
+                Ok(said) => return Ok(said),
+                Err(failed) => failed,
             };
-            let complaint =
-                body.as_ref().map_or_else(|error| error.message().into(), |body| self.complaint(body));
-            if status.is_success()
-                && let Some(body) = body.as_ref().ok()
-            {
-                let body = json::parse(body, DEEPEST_RESPONSE).unwrap_or_default();
-                match dialect.decode(prompt, &body) {
-                    Some(_) if dialect.sends_tools(prompt) && self.drops_tools(&body).await => {
-                        dialect = dialect.without_tools();
-                        *self.dialect.lock() = dialect;
-                        continue;
-                    }
-                    Some(said) => return Ok(said),
-                    None => {}
-                }
-            } else if matches!(status.as_u16(), 400 | 422 | 500 | 501)
-                && let Some((next, lasts)) = dialect.after_refusal(prompt, &complaint)
-            {
-                tracing::debug!(complaint, "the model refused a parameter; trying without");
-                dialect = next;
-                if lasts {
-                    *self.dialect.lock() = next;
-                }
-                continue;
-            }
-            let error = match body {
-                Ok(_) => failure(status, &complaint),
-                Err(_) => Code::Overloaded.because(complaint),
-            };
-            let pause = pause.unwrap_or(FIRST_PAUSE * 2u32.pow(retries));
+            let pause = retry_after.unwrap_or(FIRST_PAUSE * 2u32.pow(retries));
             let left =
                 prompt.patience.map_or(Duration::MAX, |patience| patience.saturating_sub(started.elapsed()));
             if !error.retry() || retries == RETRIES || pause > LONGEST_PAUSE.min(left) {
                 return Err(error);
+            }
+            if error.code() == Code::Overloaded {
+                // The server may have been down, or may come back with other settings.
+                self.abilities.lock().await.take();
             }
             retries += 1;
             tokio::time::sleep(pause).await;
         }
     }
 
-    /// llama.cpp, known by its `timings`, silently drops tools that its model's template lacks.
-    async fn drops_tools(&self, body: &Value) -> bool {
-        if body.get("timings").is_none() || self.probed.load(Ordering::Relaxed) {
-            return false;
+    /// Sends the prompt as the settings say, and then in plainer forms while the endpoint refuses it.
+    async fn attempt(&self, prompt: &Prompt) -> Result<Completion, Failed> {
+        let abilities = self.abilities().await;
+        let context = self.settings.context.or(abilities.context);
+        let mut prompt = prompt.clone();
+        prompt.max_tokens = self.reply_cap(&prompt, context)?;
+        let tools = self.settings.tools.or(abilities.tools).unwrap_or(true);
+        let [dialect, plainer @ ..] = Dialect { tools, ..self.dialect.clone() }.with_fallbacks();
+        let body = dialect.encode(&self.name, &prompt);
+        let refusal = match self.post(&dialect, &prompt, &body).await {
+            Err(failed) if failed.is_about_the_form => failed,
+            answer => return answer,
+        };
+        let mut refused = vec![body];
+        for fallback in plainer {
+            let body = fallback.encode(&self.name, &prompt);
+            if refused.contains(&body) {
+                continue;
+            }
+            match self.post(&fallback, &prompt, &body).await {
+                Err(failed) if failed.is_about_the_form => refused.push(body),
+                Err(failed) => return Err(failed),
+                Ok(said) => {
+                    let advice = advice_after(&dialect, &fallback, &refusal.error);
+                    tracing::warn!(
+                        model = self.name,
+                        advice,
+                        "the model took a request only in a plainer form"
+                    );
+                    *self.advice.lock() = Some(advice);
+                    return Ok(said);
+                }
+            }
         }
-        let properties = async {
-            let response = self.authorised(self.http.get(self.url.join("/props").ok()?)).send().await.ok()?;
+        Err(refusal)
+    }
+
+    async fn abilities(&self) -> Abilities {
+        let is_all_set = self.settings.context.is_some() && self.settings.tools.is_some();
+        if self.client.provider != Provider::Other || is_all_set {
+            return Abilities::default();
+        }
+        let mut known = self.abilities.lock().await;
+        match *known {
+            Some((abilities, at)) if at.elapsed() < ABILITIES_LAST => abilities,
+            _ => {
+                known.insert((server::describe(&self.client, &self.base, &self.name).await, Instant::now())).0
+            }
+        }
+    }
+
+    /// Fails for a prompt that does not fit, since some servers would cut it without a word.
+    fn reply_cap(&self, prompt: &Prompt, context: Option<u32>) -> Result<u32> {
+        let cap = prompt.max_tokens.min(self.settings.reply_cap.unwrap_or(u32::MAX));
+        let Some(context) = context else { return Ok(cap) };
+        let estimate = prompt.estimate();
+        // The other half is for what the estimate misses, such as the chat template.
+        let room = u64::from(context).saturating_sub(estimate) / 2;
+        if room < SHORTEST_REPLY {
+            return Err(Code::TooLarge.because(format_args!(
+                "a prompt of about {estimate} tokens leaves no room for a reply in its context of {context}; start its \
+                 server with a larger one (OLLAMA_CONTEXT_LENGTH, llama-server -c, vllm --max-model-len)"
+            )));
+        }
+        Ok(u64::from(cap).min(room) as u32)
+    }
+
+    async fn post(&self, dialect: &Dialect, prompt: &Prompt, body: &Value) -> Result<Completion, Failed> {
+        let request = self.client.authorised(self.client.http.post(self.client.url.clone())).json(body);
+        let unavailable = |error: Error| Code::Overloaded.because(error.message());
+        let response = request.send().await.map_err(|error| unavailable(http::failure(error)))?;
+        let status = response.status();
+        let retry_after = retry_after(&response);
+        let bytes = http::read(response, LARGEST_RESPONSE).await.map_err(unavailable)?;
+        let parsed = json::parse(&bytes, DEEPEST_RESPONSE).unwrap_or_default();
+        if status.is_success() {
+            match dialect.decode(prompt, &parsed) {
+                Ok(said) => return Ok(said),
+                Err(Unusable::Refusal) => {
+                    return Err(Code::Refused.because("it refused to answer a prompt").into());
+                }
+                Err(Unusable::Failure) => {}
+            }
+        }
+        // llama.cpp answers 500 to what its chat template cannot express.
+        let is_about_the_form = matches!(status, StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY)
+            || (matches!(status.as_u16(), 500 | 501) && self.client.provider == Provider::Other);
+        let error = failure::of_status(status, &failure::complaint(&bytes, &parsed, self.key()));
+        Err(Failed { error, is_about_the_form, retry_after })
+    }
+}
+
+impl Client {
+    /// The JSON at a path of the endpoint's host, or null. With a body, it is a POST.
+    pub(super) async fn fetch(&self, path: &str, body: Option<&Value>, patience: Duration) -> Value {
+        let mut url = self.url.clone();
+        url.set_path(path);
+        let request = match body {
+            Some(body) => self.http.post(url).json(body),
+            None => self.http.get(url),
+        };
+        let fetched = async {
+            let response = self.authorised(request).timeout(patience).send().await.ok()?;
             json::parse(&http::read(response, LARGEST_RESPONSE).await.ok()?, DEEPEST_RESPONSE).ok()
         };
-        let drops = properties
-            .await
-            .is_some_and(|properties| properties["chat_template_caps"]["supports_tools"] == false);
-        self.probed.store(!drops, Ordering::Relaxed);
-        drops
+        fetched.await.unwrap_or_default()
     }
 
-    fn authorised(&self, request: RequestBuilder) -> RequestBuilder {
-        match (self.api, self.key()) {
-            (Api::Anthropic, key) => {
-                let request = request.header("anthropic-version", "2023-06-01");
-                key.into_iter().fold(request, |request, key| request.header("x-api-key", key))
-            }
-            (_, Some(key)) => request.bearer_auth(key),
-            (_, None) => request,
+    fn authorised(&self, mut request: RequestBuilder) -> RequestBuilder {
+        if self.api == Api::Anthropic {
+            request = request.header("anthropic-version", "2023-06-01");
         }
-    }
-
-    /// The start of what a response says is wrong. Some servers repeat the key in it.
-    fn complaint(&self, body: &[u8]) -> String {
-        let parsed = json::parse(body, DEEPEST_RESPONSE).unwrap_or_default();
-        let said =
-            parsed["error"]["message"].as_str().map_or_else(|| String::from_utf8_lossy(body), Into::into);
-        let said = self.key().map_or_else(|| said.to_string(), |key| said.replace(key, "[key]"));
-        said.chars().take(400).collect()
+        match (self.key.as_deref(), self.api, self.provider) {
+            (None, ..) => request,
+            (Some(key), Api::Anthropic, _) => request.header("x-api-key", key),
+            (Some(key), _, Provider::Azure) => request.header("api-key", key),
+            (Some(key), ..) => request.bearer_auth(key),
+        }
     }
 }
 
@@ -178,53 +294,69 @@ impl Model for Endpoint {
     }
 
     fn key(&self) -> Option<&str> {
-        self.key.as_ref().map(|key| key.as_str())
+        self.client.key.as_ref().map(|key| key.as_str())
+    }
+
+    fn advice(&self) -> Option<String> {
+        self.advice.lock().take()
     }
 }
 
 impl fmt::Debug for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Endpoint")
-            .field("host", &self.url.host_str())
+            .field("host", &self.client.url.host_str())
             .field("name", &self.name)
             .finish_non_exhaustive()
     }
+}
+
+impl From<Error> for Failed {
+    fn from(error: Error) -> Self {
+        Self { error, is_about_the_form: false, retry_after: None }
+    }
+}
+
+/// The setting that would have saved the refused request.
+fn advice_after(refused: &Dialect, taken: &Dialect, refusal: &Error) -> String {
+    let key = if refused.tools != taken.tools {
+        "tools"
+    } else if refused.constrains != taken.constrains {
+        "constrained-replies"
+    } else {
+        "forced-tools"
+    };
+    format!(
+        "{}. If it always does, set `{key} = false` in its settings in keryx.toml.",
+        refusal.message().trim_end_matches('.')
+    )
 }
 
 fn is_loopback(host: &str) -> bool {
     host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
 }
 
-/// The `given` one, or else the environment's for this host.
-fn choose_key(host: &str, api: Api, given: Option<&str>) -> Result<Option<Zeroizing<String>>> {
-    let (provider, variable) = match api {
-        Api::Anthropic => ("api.anthropic.com", "ANTHROPIC_API_KEY"),
-        _ => ("api.openai.com", "OPENAI_API_KEY"),
-    };
-    let usable = |key: &str| Some(Zeroizing::new(key.trim().to_owned())).filter(|key| !key.is_empty());
-    let is_trusted = is_loopback(host) || host == provider;
-    let mut variables = ["KERYX_MODEL_KEY"].into_iter().chain(is_trusted.then_some(variable));
-    let key = match given {
-        Some(key) => usable(key),
-        None => variables.find_map(|name| usable(&Zeroizing::new(std::env::var(name).ok()?))),
-    };
-    if key.is_none() && host == provider {
-        return Err(Code::InvalidInput.because(format_args!("{provider} needs a key: set {variable}")));
-    }
-    Ok(key)
+fn usable(key: &str) -> Key {
+    Some(Zeroizing::new(key.trim().to_owned())).filter(|key| !key.is_empty())
 }
 
-fn failure(status: StatusCode, complaint: &str) -> Error {
-    let (code, advice) = match status.as_u16() {
-        200..300 => (Code::Overloaded, ", but not with a completion"),
-        429 => (Code::RateLimited, ""),
-        408 | 409 | 500.. => (Code::Overloaded, ""),
-        401 | 403 => (Code::Internal, "; check the key (KERYX_MODEL_KEY)"),
-        404 => (Code::Internal, "; check the URL and the model's name"),
-        413 => (Code::TooLarge, ""),
-        _ => (Code::Internal, ""),
+/// A provider's own variable goes by the host alone, so that no setting sends it elsewhere.
+fn choose_key(host: &str, api: Api, source: KeySource, read: impl Fn(&str) -> Option<String>) -> Result<Key> {
+    let own_variable = Provider::at(host).key_variable();
+    let key = match source {
+        KeySource::Given(key) => key,
+        KeySource::Variable(name) => {
+            let of_format = if api == Api::Anthropic { Provider::Anthropic } else { Provider::OpenAi };
+            let fallback = if is_loopback(host) { of_format.key_variable() } else { own_variable };
+            [name].into_iter().chain(fallback).find_map(|name| usable(&Zeroizing::new(read(name)?)))
+        }
     };
-    code.because(format_args!("it answered {status}{advice}: {complaint}"))
+    match (key, own_variable) {
+        (None, Some(variable)) => {
+            Err(Code::InvalidInput.because(format_args!("{host} needs a key: set {variable}")))
+        }
+        (key, _) => Ok(key),
+    }
 }
 
 /// Seconds, or a date.
@@ -241,9 +373,48 @@ mod tests {
 
     #[test]
     fn a_given_key_needs_none_in_the_environment() {
-        let key = |host, given| choose_key(host, Api::OpenAi, Some(given)).map(|key| key.as_deref().cloned());
-        assert_eq!(key("api.openai.com", " sk-secret\n"), Ok(Some("sk-secret".into())));
-        assert_eq!(key("127.0.0.1", ""), Ok(None));
-        assert!(key("api.openai.com", "").unwrap_err().message().contains("needs a key"));
+        let key =
+            |url, given| Endpoint::with_key(url, "m", None, given).map(|one| one.key().map(str::to_owned));
+        assert_eq!(key("https://api.openai.com", " sk-secret\n"), Ok(Some("sk-secret".into())));
+        assert_eq!(key("http://127.0.0.1", ""), Ok(None));
+        assert!(key("https://api.openai.com", "").unwrap_err().message().contains("needs a key"));
+    }
+
+    #[test]
+    fn a_providers_key_goes_only_to_that_provider() {
+        let key = |host| {
+            let read = |name: &str| name.ends_with("_API_KEY").then(|| name.to_owned());
+            choose_key(host, Api::OpenAi, KeySource::Variable("KERYX_MODEL_KEY"), read)
+                .unwrap()
+                .as_deref()
+                .cloned()
+        };
+        assert_eq!(key("api.deepseek.com").unwrap(), "DEEPSEEK_API_KEY");
+        assert_eq!(key("shop.openai.azure.com").unwrap(), "AZURE_OPENAI_API_KEY");
+        assert_eq!(key("localhost").unwrap(), "OPENAI_API_KEY");
+        assert_eq!(key("api.openai.com.shop.example"), None);
+    }
+
+    #[test]
+    fn the_url_as_a_provider_documents_it_leads_to_its_route() {
+        let azure = "https://shop.openai.azure.com";
+        let cases = [
+            ("https://api.openai.com/v1", "/v1/responses"),
+            ("https://api.openai.com/v1/chat/completions", "/v1/chat/completions"),
+            ("https://api.anthropic.com", "/v1/messages"),
+            ("https://generativelanguage.googleapis.com/v1beta/openai/", "/v1beta/openai/chat/completions"),
+            ("https://generativelanguage.googleapis.com", "/v1beta/openai/chat/completions"),
+            ("https://openrouter.ai", "/api/v1/chat/completions"),
+            (&format!("{azure}/"), "/openai/v1/responses"),
+            (
+                &format!("{azure}/openai/deployments/d?api-version=1"),
+                "/openai/deployments/d/chat/completions",
+            ),
+            ("http://localhost:8000/v1/responses", "/v1/responses"),
+            ("http://localhost:11434", "/v1/chat/completions"),
+        ];
+        for (url, path) in cases {
+            assert_eq!(Endpoint::with_key(url, "m", None, "key").unwrap().client.url.path(), path);
+        }
     }
 }

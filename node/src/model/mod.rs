@@ -2,6 +2,9 @@
 
 mod budget;
 mod endpoint;
+mod failure;
+mod provider;
+mod server;
 
 use std::{
     sync::{
@@ -21,9 +24,13 @@ pub use keryx_meta_protocol::model::{
     Api, Completion, Prompt, Tokens, Tool, ToolCall, ToolResult, ToolUse, Turn,
 };
 use parking_lot::Mutex;
+pub use provider::{Provider, Settings};
 use tokio::{sync::Semaphore, time::timeout};
 
 use crate::{config::Config, skill::Chain, store::Store};
+
+/// The first cap on a reply. Nearly all fit, and only so much of a budget is then set aside for each.
+const USUAL_REPLY: u32 = 4096;
 
 /// A language model, for [`Builder::model`](crate::Builder::model). [`Endpoint`] is one.
 ///
@@ -57,16 +64,40 @@ pub trait Model: Send + Sync + 'static {
     fn key(&self) -> Option<&str> {
         None
     }
+
+    /// A setting that its calls have shown to be wrong since this was last asked, for `keryx doctor`.
+    fn advice(&self) -> Option<String> {
+        None
+    }
+}
+
+/// What a model is asked for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// Answering a caller, or negotiating with it.
+    Answering,
+    /// Writing routines and examples, and checking routines.
+    Learning,
 }
 
 pub(crate) struct Models {
     config: Arc<Config>,
     store: Arc<Store>,
     model: Option<Box<dyn Model>>,
+    /// Without one, the other also learns.
+    learning_model: Option<Box<dyn Model>>,
     turns: Semaphore,
     ledger: Mutex<Ledger>,
     /// Why the last call failed, if it did.
     problem: Mutex<Option<String>>,
+}
+
+/// Where the cost of a model call is counted.
+#[derive(Clone, Copy)]
+pub(crate) struct Bill<'a> {
+    pub(crate) payer: Payer,
+    pub(crate) meter: &'a Meter,
+    pub(crate) chain: &'a Chain,
 }
 
 /// Adds up the model calls made for one purpose.
@@ -97,10 +128,14 @@ impl Models {
         config: Arc<Config>,
         store: Arc<Store>,
         model: Option<Box<dyn Model>>,
+        learning_model: Option<Box<dyn Model>>,
     ) -> Result<Self> {
+        if model.is_none() && learning_model.is_some() {
+            return Err(Code::InvalidInput.because("a learning model needs a model that answers; give both"));
+        }
         let ledger = Mutex::new(store.read(Ledger::load).await?);
         let turns = Semaphore::new(config.limits.model_calls_at_once);
-        Ok(Self { config, store, model, turns, ledger, problem: Mutex::default() })
+        Ok(Self { config, store, model, learning_model, turns, ledger, problem: Mutex::default() })
     }
 
     pub(crate) fn is_present(&self) -> bool {
@@ -116,46 +151,68 @@ impl Models {
         Some(self.ledger.lock().status(model.name(), &self.config.limits))
     }
 
-    /// Asks the model, within the payer's budget.
+    /// The model for a role, and the other one's if the role has none of its own.
+    pub(crate) fn of(&self, role: Role) -> Option<&dyn Model> {
+        match (role, &self.learning_model) {
+            (Role::Learning, Some(model)) => Some(&**model),
+            _ => self.model.as_deref(),
+        }
+    }
+
+    /// The roles that have a model of their own.
+    pub(crate) fn roles(&self) -> impl Iterator<Item = Role> {
+        let answering = self.model.as_ref().map(|_| Role::Answering);
+        answering.into_iter().chain(self.learning_model.as_ref().map(|_| Role::Learning))
+    }
+
+    /// Asks the model, within the payer's budget. A prompt with `max_tokens` starts at that cap.
     pub(crate) async fn complete(
-        self: &Arc<Self>,
-        payer: Payer,
-        meter: &Meter,
-        chain: &Chain,
+        &self,
+        bill: Bill<'_>,
+        role: Role,
         mut prompt: Prompt,
     ) -> Result<Completion> {
-        let model =
-            self.model.as_ref().ok_or_else(|| Code::NotUnderstood.because("the agent has no model"))?;
-        let limits = &self.config.limits;
-
+        let model = self.of(role).ok_or_else(|| Code::NotUnderstood.because("the agent has no model"))?;
+        let longest = self.config.limits.model_reply_tokens;
         let _turn = self.turns.acquire().await;
-        let mut charge = Charge::reserve(self, payer, chain.left().1, &mut prompt)?;
-        let patience = Duration::from_secs(limits.model_timeout_secs);
+        let cap = if prompt.max_tokens == 0 { USUAL_REPLY } else { prompt.max_tokens }.min(longest);
+        prompt.max_tokens = cap;
+        let said = self.complete_once(model, bill, &mut prompt).await?;
+        // Thinking counts towards the cap, so the same cap would cut the reply off again.
+        let has_more_room = cap < longest && prompt.max_tokens == cap;
+        if !said.cut_off || !has_more_room {
+            return Ok(said);
+        }
+        prompt.max_tokens = longest;
+        Ok(self.complete_once(model, bill, &mut prompt).await.unwrap_or(said))
+    }
+
+    async fn complete_once(
+        &self,
+        model: &dyn Model,
+        bill: Bill<'_>,
+        prompt: &mut Prompt,
+    ) -> Result<Completion> {
+        let mut charge = Charge::reserve(self, bill.payer, bill.chain.left().1, prompt)?;
+        let patience = Duration::from_secs(self.config.limits.model_timeout_secs);
         prompt.patience = Some(patience);
         let late = |_| {
             Code::Timeout
                 .because(format_args!("it did not answer within {patience:?} (limits.model_timeout_secs)"))
         };
-        let answer = timeout(patience, model.complete(&prompt)).await.map_err(late).flatten();
+        let answer = timeout(patience, model.complete(prompt)).await.map_err(late).flatten();
         *self.problem.lock() = answer.as_ref().err().map(|error| error.message().to_owned());
         let said = answer.map_err(|error| {
             tracing::warn!(model = model.name(), error = error.message(), "the model failed");
-            // A provider bills a prompt that it was still working on, and not one that it refused.
-            if error.code() != Code::Timeout {
+            // A provider bills a prompt that its model has read, and not one that it turned away.
+            if !matches!(error.code(), Code::Timeout | Code::Refused) {
                 charge.tokens = 0;
             }
-            error.code().because(match error.code() {
-                Code::Timeout => "the agent's model did not answer in time (its limits.model_timeout_secs)",
-                Code::RateLimited => "the agent's model is over its rate limit",
-                Code::Overloaded => {
-                    "the agent's model is not available now; its operator can see why in `keryx status`"
-                }
-                _ => "the agent's model failed; its operator can see why in `keryx status`",
-            })
+            failure::for_caller(error.code())
         })?;
-        charge.tokens = said.cost(&prompt).total();
-        meter.add((1, charge.tokens));
-        chain.spend(charge.tokens);
+        charge.tokens = said.cost(prompt).total();
+        bill.meter.add((1, charge.tokens));
+        bill.chain.spend(charge.tokens);
         Ok(said)
     }
 }

@@ -63,16 +63,16 @@ enum Command {
 pub(crate) struct Programs {
     limits: Limits,
     gate: Arc<Gate>,
-    /// No program is given it.
-    model_key: Option<Zeroizing<String>>,
+    /// No program is given these.
+    model_keys: Vec<Zeroizing<String>>,
 }
 
 impl Programs {
-    pub(crate) fn new(limits: &Limits, model_key: Option<&str>) -> Self {
+    pub(crate) fn new<'a>(limits: &Limits, model_keys: impl Iterator<Item = &'a str>) -> Self {
         Self {
             limits: limits.clone(),
             gate: Gate::new(limits.concurrent_runs),
-            model_key: model_key.map(|key| key.to_owned().into()),
+            model_keys: model_keys.map(|key| key.to_owned().into()).collect(),
         }
     }
 }
@@ -145,12 +145,8 @@ fn skill(programs: &Programs, entry: Entry, folder: PathBuf) -> Result<Skill> {
             "env lists the names of variables to pass on, and {name:?} is not a name"
         )));
     }
-    let key = programs.model_key.as_ref().map(|key| key.as_str());
-    if let Some(name) = entry
-        .env
-        .iter()
-        .find(|name| key.is_some_and(|key| std::env::var(name).is_ok_and(|value| value.trim() == key)))
-    {
+    let is_key = |value: String| programs.model_keys.iter().any(|key| value.trim() == key.as_str());
+    if let Some(name) = entry.env.iter().find(|name| std::env::var(name).is_ok_and(is_key)) {
         return Err(Code::InvalidInput.because(format_args!(
             "{name} holds the key of the node's model, which no program is given; use a key of its own"
         )));

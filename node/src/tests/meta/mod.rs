@@ -7,6 +7,7 @@ mod learning;
 mod misbehaving;
 mod models;
 mod negotiating;
+mod providers;
 mod refuting;
 
 use std::sync::Arc;

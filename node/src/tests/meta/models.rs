@@ -97,7 +97,7 @@ async fn failures_that_may_pass_are_retried_and_the_others_are_named() {
         (Says::Http(503, "Retry-After: 0\r\n", String::new()), Code::Overloaded, "not available", 4),
         (Says::Http(307, "Location: /elsewhere\r\n", String::new()), Code::Internal, "keryx status", 1),
         (Says::Nothing, Code::Timeout, "model_timeout_secs", 1),
-        (cut, Code::NotUnderstood, "cut off", 3),
+        (cut, Code::NotUnderstood, "cut off", 4),
         (text(" "), Code::NotUnderstood, "empty", 3),
     ];
     for (says, code, cause, tries) in cases {
@@ -123,26 +123,20 @@ async fn failures_that_may_pass_are_retried_and_the_others_are_named() {
 }
 
 #[tokio::test]
-async fn an_endpoint_that_refuses_a_parameter_or_tools_is_asked_without_them_from_then_on() {
-    let bob = Server::new(|asked| match (&asked.body, asked.said().concat().contains("The tool's result")) {
-        (body, _) if body.get("max_tokens").is_some() => {
-            refusal(400, "'max_tokens' is not supported. Use 'max_completion_tokens' instead.")
+async fn a_refused_request_is_sent_in_a_plainer_form_and_changes_no_other() {
+    let bob = Server::new(|asked| {
+        let said = asked.said().concat();
+        match asked.body.get("tools") {
+            Some(_) if said.contains("Oslo") => refusal(400, "tools.0: temperature is not allowed here"),
+            Some(_) => text("Hello."),
+            None if said.contains("The tool's result") => text(r#"{"reply": "Clear."}"#),
+            None => text(r#"{"tool": "forecast", "input": {"city": "Oslo", "days": 1}}"#),
         }
-        (body, _) if body.get("temperature").is_some() => {
-            refusal(400, "Unsupported value: 'temperature' does not support 0")
-        }
-        (body, _) if body.get("tools").is_some() => refusal(400, "this model does not support tools"),
-        (_, false) => text(r#"{"tool": "forecast", "input": {"city": "Oslo", "days": 1}}"#),
-        (_, true) => text(r#"{"reply": "Clear."}"#),
     })
     .await;
-    for requests in [5, 7] {
-        assert_eq!(
-            (bob.ask(bob.did(), "Oslo tomorrow?").await.unwrap().result, bob.model.asked().len()),
-            ("Clear.".into(), requests)
-        );
-    }
-    assert_eq!(bob.runs.lock().len(), 2);
+    assert_eq!(bob.ask(bob.did(), "Oslo tomorrow?").await.unwrap().result, "Clear.");
+    assert_eq!((bob.model.asked().len(), bob.runs.lock().len()), (4, 1));
+    assert_eq!(bob.ask(bob.did(), "Hi").await.unwrap().result, "Hello.");
 }
 
 #[tokio::test]
