@@ -127,6 +127,7 @@ function origin({ id, origin, state, reason, created }) {
 /** @param {Learning} learning @param {string} key */
 function details(learning, key) {
   return [
+    learning.obstacle !== null && h("p", {}, dim("No routine answers yet: ", quoted(learning.obstacle))),
     savings((figure) => figure(learning)),
     learning.routines.map(({ id, source }) => disclosure(`Routine ${short(id)}`, key, async () => block(source))),
   ];

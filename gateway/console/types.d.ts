@@ -125,6 +125,7 @@ interface Learning {
   routine_answers: number;
   model_answers: number;
   model_calls_saved: number;
+  obstacle: string | null;
   tokens_saved: number;
   routines: { id: string; origin: string; state: string; reason: string | null; created: string; source: string }[];
 }

@@ -12,7 +12,7 @@ use futures::{
     stream::{self, BoxStream},
 };
 use keryx_node::{
-    Agent, AgentOptions, Backend, Code, Context, Did, Result, Skill, SkillError,
+    Agent, AgentOptions, Backend, Code, Context, DeclaredError, Did, Result, Skill, SkillError,
     bridge::{Bridge, Server, Site, TUNNEL_PREFIX},
 };
 use parking_lot::Mutex;
@@ -174,6 +174,7 @@ impl Server for ProgramSkills {
                 .input(schema(&spec.input))
                 .output(schema(&spec.output))
                 .idempotent(spec.idempotent)
+                .errors(&spec.errors)
                 .streams(spec.stream)
                 .approval(spec.approval);
             spec.concurrency.map(usize::from).into_iter().fold(skill, Skill::concurrency)
@@ -229,13 +230,17 @@ impl Running {
         if self.cancel.is_none() {
             return Ok(None);
         }
-        let SkillReply { result, more, error } = tokio::select! {
+        let SkillReply { result, more, error, error_name } = tokio::select! {
             biased;
             Some(reply) = self.replies.recv() => reply,
             () = self.program.gone.cancelled() => return Err(DISCONNECTED.into()),
         };
         self.cancel.take_if(|_| !more || error.is_some() || result.is_none());
-        error.map_or(Ok(result.map(|result| (result, self))), |error| Err(error.into()))
+        match (error, error_name) {
+            (Some(message), Some(name)) => Err(DeclaredError::new(&name, &message).into()),
+            (Some(message), None) => Err(message.into()),
+            (None, _) => Ok(result.map(|result| (result, self))),
+        }
     }
 }
 

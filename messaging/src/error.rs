@@ -8,6 +8,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 /// A peer's sentence is cut here, as it is stored and shown.
 const LONGEST_MESSAGE: usize = 2048;
+/// As for a skill's own name.
+const LONGEST_NAME: usize = 128;
 
 /// A result with [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -38,7 +40,7 @@ macro_rules! codes {
 
             /// An error of this kind.
             pub fn because(self, message: impl fmt::Display) -> Error {
-                Error { code: self, message: message.to_string(), retry: self.retry() }
+                Error { code: self, message: message.to_string(), retry: self.retry(), name: None }
             }
         }
     };
@@ -102,9 +104,30 @@ pub struct Error {
     message: String,
     #[schemars(skip)]
     retry: bool,
+    /// The name of the error, if a skill has failed with one that it declares.
+    name: Option<Box<str>>,
 }
 
 impl Error {
+    /// A skill's failure with an error that it declares.
+    pub fn declared(name: &str, message: impl fmt::Display) -> Self {
+        Self { name: Some(name.into()), ..Code::SkillFailed.because(message) }
+    }
+
+    /// The name of the error, such as `sold_out`, if a skill has failed with one that it declares.
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    fn named(self, name: Option<&str>) -> Self {
+        match name {
+            Some(name) if self.code == Code::SkillFailed && name.len() <= LONGEST_NAME => {
+                Self::declared(name, self.message)
+            }
+            _ => self,
+        }
+    }
+
     /// Its kind.
     pub fn code(&self) -> Code {
         self.code
@@ -131,11 +154,14 @@ struct Json {
     code: Code,
     message: String,
     retry: bool,
+    /// The name of the error, if a skill has failed with one that it declares.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<Box<str>>,
 }
 
 impl From<Error> for Json {
-    fn from(Error { code, message, retry }: Error) -> Self {
-        Self { code, message, retry }
+    fn from(Error { code, message, retry, name }: Error) -> Self {
+        Self { code, message, retry, name }
     }
 }
 
@@ -148,11 +174,12 @@ impl<'de> Deserialize<'de> for Error {
             message: String,
             #[serde(default)]
             retry: bool,
+            name: Option<String>,
         }
-        let Read { code, message, retry } = Read::deserialize(deserializer)?;
+        let Read { code, message, retry, name } = Read::deserialize(deserializer)?;
         Ok(match Code::from_name(&code) {
-            Some(code) => code.because(message),
-            None => Self { code: Code::Internal, message, retry },
+            Some(code) => code.because(message).named(name.as_deref()),
+            None => Self { code: Code::Internal, message, retry, name: None },
         })
     }
 }
@@ -164,6 +191,8 @@ struct Wire<'a> {
     code: &'a str,
     #[b(1)]
     message: &'a str,
+    #[b(2)]
+    name: Option<&'a str>,
 }
 
 fn cut(message: &str) -> &str {
@@ -176,14 +205,14 @@ impl<C> Encode<C> for Error {
         e: &mut Encoder<W>,
         ctx: &mut C,
     ) -> Result<(), encode::Error<W::Error>> {
-        Wire { code: self.code.as_str(), message: cut(&self.message) }.encode(e, ctx)
+        Wire { code: self.code.as_str(), message: cut(&self.message), name: self.name() }.encode(e, ctx)
     }
 }
 
 impl<C> Decode<'_, C> for Error {
     fn decode(d: &mut Decoder<'_>, ctx: &mut C) -> Result<Self, decode::Error> {
         let wire = Wire::decode(d, ctx)?;
-        Ok(Code::from_name(wire.code).unwrap_or(Code::Internal).because(cut(wire.message)))
+        Ok(Code::from_name(wire.code).unwrap_or(Code::Internal).because(cut(wire.message)).named(wire.name))
     }
 }
 

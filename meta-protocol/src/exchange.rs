@@ -35,8 +35,11 @@ pub struct Step {
     pub skill: String,
     /// What it was given.
     pub input: Value,
-    /// What it returned.
+    /// What it returned, or the message of its error.
     pub output: Value,
+    /// The name of the declared error that it ended with, if it did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
 }
 
 /// How an [`Exchange`] ended.

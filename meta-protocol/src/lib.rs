@@ -22,5 +22,5 @@ pub mod worker;
 
 pub use document::{Document, DocumentError, Schemas};
 pub use render::Interface;
-pub use routine::{Routine, RoutineError, Sandbox, SandboxLimits, Script};
+pub use routine::{Routine, RoutineError, Sandbox, SandboxLimits, Script, SkillFailure};
 pub use schema::{Schema, SchemaError, Violation};

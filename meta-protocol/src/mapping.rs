@@ -71,6 +71,7 @@ impl Mapping {
     pub fn reproduces(&self, exchange: &Exchange) -> bool {
         let ([step], Some(reply)) = (&exchange.steps[..], exchange.reply()) else { return false };
         step.skill == self.skill
+            && step.error.is_none()
             && self.input(&exchange.request).is_some_and(|input| same(&input, &step.input))
             && self.reply(&exchange.request, &step.output).is_some_and(|ours| same(&ours, reply))
     }

@@ -1,7 +1,7 @@
 //! Running routines for another thread or process, over lines of JSON.
 //!
 //! The other side writes a [`Job`]. The worker answers with [`Report`]s, and each call among them
-//! is answered with a `Result<Value, String>`.
+//! is answered with a `Result<Value, SkillFailure>`.
 
 use std::{
     cell::RefCell,
@@ -12,7 +12,7 @@ use std::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use crate::{RoutineError, Sandbox, SandboxLimits, Script};
+use crate::{RoutineError, Sandbox, SandboxLimits, Script, SkillFailure};
 
 /// One run of a routine.
 #[derive(Debug, Serialize, Deserialize)]
@@ -64,7 +64,7 @@ pub fn serve(input: impl BufRead + 'static, output: impl Write + 'static) -> io:
             let mut lines = host.borrow_mut();
             let answered = lines
                 .write(&Report::Call(name.into(), input))
-                .and_then(|()| lines.read::<Result<Value, String>>());
+                .and_then(|()| lines.read::<Result<Value, SkillFailure>>());
             answered.unwrap_or_else(|_| Err("the call has ended".into()))
         };
         let outcome = match request {

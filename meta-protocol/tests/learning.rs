@@ -23,7 +23,7 @@ fn exchanges(make: impl Fn(i64, &str) -> [Value; 4]) -> Vec<Exchange> {
         let [request, input, output, reply] = make(number, word);
         Exchange {
             request,
-            steps: vec![Step { skill: "s".into(), input, output }],
+            steps: vec![Step { skill: "s".into(), error: None, input, output }],
             outcome: Outcome::Reply(reply),
         }
     };
@@ -195,7 +195,7 @@ proptest! {
     #[test]
     fn a_guard_admits_all_that_it_was_made_from(pairs in prop::collection::vec((any_json(), any_json()), 1..5)) {
         let wrap = |(request, output): (Value, Value)| Exchange {
-            steps: vec![Step { skill: "s".into(), input: json!({"in": request}), output: output.clone() }],
+            steps: vec![Step { skill: "s".into(), error: None, input: json!({"in": request}), output: output.clone() }],
             outcome: Outcome::Reply(json!({"out": output})),
             request,
         };

@@ -30,7 +30,7 @@ fn run(body: &str) -> Result<Value, RoutineError> {
 fn run_source(source: &str) -> Result<Value, RoutineError> {
     let skill = |name: &str, input: Value| match name {
         "double" => Ok(json!({"n": input["n"].as_i64().unwrap() * 2})),
-        _ => Err("the skill is down".to_owned()),
+        _ => Err("the skill is down".into()),
     };
     let skills = vec!["double".into(), "broken".into()];
     SANDBOX

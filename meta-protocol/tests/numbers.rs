@@ -34,12 +34,17 @@ fn run(body: &str, request: &str) -> Result<String, RoutineError> {
 #[test]
 fn a_script_stops_at_a_number_that_it_would_round() {
     for (body, request) in [
-        ("return r", "9007199254740993"),
+        ("return typeof r === 'number'", "9007199254740993"),
+        ("return Number.isInteger(r)", "9007199254740993"),
+        ("return r === 9007199254740992", "9007199254740993"),
+        ("return parseInt(r) % 10", "9007199254740993"),
+        ("return r.toFixed(0)", "9007199254740993"),
+        ("return r[0] < r[1]", "[9007199254740993, 9007199254740995]"),
         ("return r + 1", "9007199254740992"),
         ("return r", r#"{"sum": [12345678901234567.89]}"#),
         ("return r.sum > 0.1", r#"{"sum": 0.10000000000000000001}"#),
         ("return typeof r[0]", "[-1e-400]"),
-        ("try { return r.id } catch { return 0 }", r#"{"id": 9007199254740993}"#),
+        ("try { return r.id + 0 } catch { return 0 }", r#"{"id": 9007199254740993}"#),
         ("return skills.pay().id % 10", "1"),
         ("return r * r", "94906267"),
         ("return r / 100", "9007199254740991"),
@@ -65,6 +70,22 @@ fn a_script_goes_on_where_nothing_is_rounded() {
     for (body, request, reply) in [
         ("return r", "[9007199254740991, -1234567890123.456, 0.30000000000000004, null]", None),
         ("return r", r#"["9007199254740992", "1e+30", "\"9007199254740993"]"#, None),
+        ("return r", "9007199254740993", None),
+        (
+            "return r",
+            r#"{"2": [-1234567890123456789], "1": 1234567890123456800}"#,
+            Some(r#"{"1":1234567890123456800,"2":[-1234567890123456789]}"#),
+        ),
+        (
+            "return [r.id === skills.pay().id, `#${r.id}`]",
+            r#"{"id": 9007199254740993}"#,
+            Some(r##"[true,"#9007199254740993"]"##),
+        ),
+        (
+            "return convertTime(r, 'Asia/Tokyo')",
+            r#""2027-01-01T20:00Z""#,
+            Some(r#""2027-01-02T05:00:00+09:00""#),
+        ),
         ("return skills.pay().cents / 100", "1", Some("2.5")),
         ("r.id = 1; return r", r#"{"id": 9007199254740993}"#, Some(r#"{"id":1}"#)),
         ("return r + 1000", "1767225600000", Some("1767225601000")),

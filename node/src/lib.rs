@@ -92,7 +92,7 @@ pub use learn::Task;
 pub use limits::Limits;
 pub use net::Reachability;
 pub use protocol::parse as parse_document;
-pub use skill::{Backend, Context, Skill, SkillError};
+pub use skill::{Backend, Context, DeclaredError, Skill, SkillError};
 pub use status::{AgentStatus, Connected, HostStatus, Status};
 pub use web::Domain;
 pub use workers::serve_routines;

@@ -24,6 +24,8 @@ pub enum Purpose {
     Negotiation,
     /// The answer to a question about a task.
     Clarification,
+    /// A yes or no about a routine.
+    Judgement,
 }
 
 impl Asked {
@@ -53,6 +55,7 @@ impl Asked {
             ("Make up", Purpose::Examples),
             ("A caller proposes", Purpose::Negotiation),
             ("You proposed", Purpose::Clarification),
+            ("Judge", Purpose::Judgement),
         ];
         starts
             .into_iter()

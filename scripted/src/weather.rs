@@ -93,6 +93,7 @@ impl Clerk {
                 Says::Text(json!({"examples": ([("Rome", 1), ("Quito", 3), ("Dublin", 7), ("Hanoi", 14)].map(example))}).to_string())
             }
             (Purpose::Negotiation, _) => Says::Text(json!({"move": "ratify", "text": ""}).to_string()),
+            (Purpose::Judgement, _) => Says::Text(json!({"reason": "", "yes": false}).to_string()),
             (Purpose::Clarification, _) => Says::Text("Whole days from today.".into()),
         }
     }

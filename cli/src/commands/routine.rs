@@ -58,6 +58,10 @@ fn overview(learning: &Learning) -> String {
             [format!("{model_calls_saved} model calls, {tokens_saved} tokens, after the cost of learning")],
         ),
         rows("Routines", learning.routines.iter().map(headline)),
+        rows(
+            "Waiting",
+            learning.obstacle.as_deref().map(|cause| format!("no routine answers yet: {}", inline(cause))),
+        ),
     ];
     sections.concat().join("\n")
 }

@@ -137,6 +137,7 @@ fn bad_tasks_and_model_settings_are_named() {
     let flags = [
         (&["--model", "m"][..], "both"),
         (&["--model", "m", "--model-url", "127.0.0.1:1"], "http://"),
+        (&["--learning-model", "m"], "`model-url`"),
         (&["--negotiation", "nevr"], "keryx, paper, never"),
         (&["--public", "80"], "127.0.0.1:PORT"),
     ];
@@ -241,4 +242,16 @@ fn the_trip_planner_ends_with_no_model_call() {
             && lines[15..].iter().all(|line| line.ends_with("routine, 0 model calls")),
         "{printed}"
     );
+}
+
+#[test]
+fn a_program_fails_by_name_only_with_an_error_that_it_declares() {
+    let node = Node::new(&LOOPBACK);
+    let skills = "[[skill]]\nname = 'fail'\ncommand = ['sh', '-c', 'cat; exit 1']\nerrors = ['sold_out']";
+    let did = node.add("shop", skills, "anyone");
+    for (name, is_declared) in [("sold_out", true), ("secret", false)] {
+        let printed = json!({"error": {"name": name, "message": "No seats"}}).to_string();
+        let cause = if is_declared { "sold_out: No seats" } else { "exit status: 1" };
+        node.fails(&["call", &did, "fail", &printed], "skill_failed", cause);
+    }
 }

@@ -35,6 +35,9 @@ pub struct SkillSpec {
     /// Whether each run must wait for a person.
     #[serde(default)]
     pub approval: bool,
+    /// The names of the errors that are outcomes of it, such as `sold_out`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub errors: Vec<String>,
     /// The most calls that it runs at once. The callers of the others take turns.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub concurrency: Option<std::num::NonZeroUsize>,
@@ -81,6 +84,9 @@ pub struct SkillReply {
     pub more: bool,
     /// Why the skill failed. The caller reads this.
     pub error: Option<String>,
+    /// With `error`, its name, if it is one that the skill declares.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error_name: Option<String>,
 }
 
 fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {

@@ -36,7 +36,9 @@ pub fn derive(exchanges: &[&Exchange], skills: &[Interface], reply: &Value) -> O
     let name = &exchanges.first()?.steps.first()?.skill;
     let skill = skills.iter().find(|skill| skill.name == *name)?;
     let views = exchanges.iter().map(|exchange| match &exchange.steps[..] {
-        [step] => Some([&exchange.request, &step.input, &step.output, exchange.reply()?].map(view)),
+        [step] if step.error.is_none() => {
+            Some([&exchange.request, &step.input, &step.output, exchange.reply()?].map(view))
+        }
         _ => None,
     });
     let views: Vec<[Cow<'_, Value>; 4]> = views.collect::<Option<_>>()?;

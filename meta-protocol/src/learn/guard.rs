@@ -31,6 +31,9 @@ pub struct Guard {
     request: Value,
     /// By skill.
     results: BTreeMap<String, Value>,
+    /// By skill, the declared errors that the routine was seen to handle.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    errors: BTreeMap<String, BTreeSet<String>>,
     /// For a skill that one request has called several times, how many.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     repeats: BTreeMap<String, usize>,
@@ -106,9 +109,14 @@ impl Guard {
             .is_some_and(|schema| schema.accepts(&view(result)))
     }
 
+    /// Whether the routine may go on after this declared error of a skill.
+    pub fn admits_error(&self, skill: &str, name: &str) -> bool {
+        self.errors.get(skill).is_some_and(|names| names.contains(name))
+    }
+
     /// Whether the routine was seen to call this skill. It may call no other.
     pub fn admits_skill(&self, skill: &str) -> bool {
-        self.results.contains_key(skill)
+        self.results.contains_key(skill) || self.errors.contains_key(skill)
     }
 
     /// Whether the routine would have answered this exchange.
@@ -116,7 +124,10 @@ impl Guard {
         // A skill that the routine does not call says nothing about what it would have done.
         let steps = exchange.steps.iter().filter(|step| self.admits_skill(&step.skill));
         self.admits(&exchange.request)
-            && steps.into_iter().all(|step| self.admits_result(&step.skill, &step.output))
+            && steps.into_iter().all(|step| match &step.error {
+                Some(name) => self.admits_error(&step.skill, name),
+                None => self.admits_result(&step.skill, &step.output),
+            })
     }
 
     fn compiled(&self) -> Option<&Compiled> {
@@ -140,7 +151,7 @@ impl Guard {
                 .verified
                 .iter()
                 .flat_map(|exchange| &exchange.steps)
-                .filter(|step| step.skill == skill.name);
+                .filter(|step| step.skill == skill.name && step.error.is_none());
             Some((skill.name.clone(), schema(steps.map(|step| &step.output).collect(), &skill.output, true)?))
         });
         let repeats = fit.skills.iter().filter_map(|skill| {
@@ -148,7 +159,14 @@ impl Guard {
                 |exchange: &&Exchange| exchange.steps.iter().filter(|step| step.skill == skill.name).count();
             Some((skill.name.clone(), fit.verified.iter().map(calls).max().filter(|most| *most > 1)?))
         });
+        let mut errors = BTreeMap::<_, BTreeSet<_>>::new();
+        for step in fit.verified.iter().flat_map(|exchange| &exchange.steps) {
+            if let Some(name) = &step.error {
+                errors.entry(step.skill.clone()).or_default().insert(name.clone());
+            }
+        }
         Some(Self {
+            errors,
             repeats: repeats.collect(),
             request: schema(
                 fit.verified.iter().map(|exchange| &exchange.request).collect(),

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Exchange, Guard};
+use super::{Exchange, Guard, Tolerance};
 use crate::Routine;
 
 /// Callers whose exchanges and guards are kept. The one heard from longest ago goes first.
@@ -19,6 +19,9 @@ const RETIRED: usize = 4;
 const EXCHANGES: usize = 24;
 /// Each is replayed against every candidate, and may be 32 KiB.
 const COUNTEREXAMPLES: usize = 8;
+
+/// After this many tries in a row that end in no routine, the task is left to the model.
+pub const MOST_TRIES: u32 = 5;
 
 /// The routines for one document, and what they rest on.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -47,6 +50,12 @@ pub struct Lesson {
     pub counterexamples: Vec<Exchange>,
     /// After a failed try at a routine for every caller, the count of answers at which to try again.
     pub share_again_at: u64,
+    /// Tries at a routine for every caller in this epoch.
+    pub share_tries: u32,
+    /// Where a routine may differ from the model.
+    pub tolerance: Tolerance,
+    /// What kept the latest try from making a routine, for the operator.
+    pub obstacle: Option<String>,
     /// The latest last.
     pub callers: Vec<Did>,
 }
@@ -120,6 +129,8 @@ pub struct Evidence {
     pub replies: u64,
     /// After a failed try at writing a routine, the count of replies at which to try again.
     pub write_again_at: Option<u64>,
+    /// Tries at writing one since the last that succeeded.
+    pub write_tries: u32,
 }
 
 impl Learned {
@@ -177,10 +188,11 @@ impl Lesson {
         self.routines.iter().any(|learned| learned.pinned || learned.state == State::Disabled)
     }
 
-    /// Whether several callers use it, and no routine serves them all.
+    /// Whether several callers use it, and a routine that serves them all may yet be made.
     pub fn lacks_a_shared_routine(&self) -> bool {
         self.peer.is_none()
             && self.callers.len() > 1
+            && self.share_tries < MOST_TRIES
             && !self.is_held()
             && self.routines.iter().all(|learned| learned.shared.is_none())
     }
@@ -225,6 +237,7 @@ impl Lesson {
         }
         learned.guards.keys().for_each(|caller| self.release(caller));
         self.routines.insert(0, learned);
+        self.obstacle = None;
         // A shared routine is worth more than one caller's.
         if self.routines.len() > ROUTINES {
             let private = self.routines.iter().rposition(|other| other.shared.is_none()).filter(|at| *at > 0);
@@ -239,6 +252,8 @@ impl Lesson {
         self.epoch += 1;
         self.examples = None;
         self.share_again_at = 0;
+        self.share_tries = 0;
+        self.obstacle = None;
     }
 
     /// Returns whether any routine has gone.

@@ -2,12 +2,16 @@
 //! the guards that keep a routine to inputs like those it was verified on.
 
 mod derive;
+mod doubt;
 mod guard;
 mod lesson;
+mod tolerance;
 
 pub use derive::{MAJORITY, derive, derive_despite_mistakes};
+pub use doubt::doubt;
 pub use guard::{Fit, Guard};
-pub use lesson::{Evidence, Learned, Lesson, Origin, State};
+pub use lesson::{Evidence, Learned, Lesson, MOST_TRIES, Origin, State};
+pub use tolerance::{Rewording, Tolerance, rewordings};
 
 pub use crate::{
     exchange::{Exchange, Outcome, Step, close, same},

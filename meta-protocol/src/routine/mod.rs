@@ -2,6 +2,7 @@
 
 mod numbers;
 mod sandbox;
+mod zones;
 
 use std::{sync::Arc, time::Duration};
 
@@ -62,6 +63,21 @@ pub struct SandboxLimits {
     pub skill_calls: u32,
     /// Nesting of the JSON that it returns or passes to a skill.
     pub json_depth: usize,
+}
+
+/// A skill's failure, as a script is told of it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SkillFailure {
+    /// The `message` of the error that is thrown.
+    pub message: String,
+    /// Its `name`, for a declared error.
+    pub name: Option<String>,
+}
+
+impl From<&str> for SkillFailure {
+    fn from(message: &str) -> Self {
+        Self { message: message.into(), name: None }
+    }
 }
 
 /// Why a [`Script`] gave no reply.

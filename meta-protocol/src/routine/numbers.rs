@@ -11,7 +11,8 @@ const LARGEST_WHOLE: f64 = 1e15;
 /// Below this, the error of a computed fraction lies beyond its fourth decimal.
 const LARGEST_FRACTION: f64 = 1e11;
 const RELIABLE_DIGITS: usize = 15;
-/// Reads as `Infinity`, which no other JSON does. `prelude.js` looks for that.
+/// Reads as `Infinity`, which no other JSON does. `prelude.js` looks for that in place of a fraction, and for
+/// `[-Infinity, "digits"]` in place of an integer.
 const HIDDEN: &str = "1e999";
 
 /// The long numbers that one run has been given. Only those may come out of it.
@@ -27,7 +28,15 @@ impl Given {
         for literal in Literals::of(json) {
             let text = &json[literal.range.clone()];
             if !literal.quoted && !is_held(text) {
-                hidden.extend([&json[copied..literal.range.start], HIDDEN]);
+                let start =
+                    literal.range.start - usize::from(json[copied..literal.range.start].ends_with('-'));
+                hidden += &json[copied..start];
+                if text.bytes().all(|byte| byte.is_ascii_digit()) {
+                    hidden.extend(["[-", HIDDEN, ",\"", &json[start..literal.range.end], "\"]"]);
+                    self.0.extend(doubtful(text, true).map(f64::to_bits));
+                } else {
+                    hidden += HIDDEN;
+                }
                 copied = literal.range.end;
             } else {
                 self.0.extend(doubtful(text, literal.quoted).map(f64::to_bits));

@@ -1,6 +1,6 @@
 // Sets up one routine's engine: takes away the clock, the time zone and randomness, and freezes the
 // rest. `body` evaluates the routine's source and returns its `handle`. `numbers` is from `numbers.rs`.
-(function (body, defer, numbers) {
+(function (body, defer, numbers, convertTime) {
   "use strict";
   const { defineProperty, freeze, getOwnPropertyDescriptor, getPrototypeOf, isExtensible } = Object;
   const { apply, deleteProperty, ownKeys } = Reflect;
@@ -12,14 +12,38 @@
   // A number that would be rounded stops the run: when it is read, converted from text, or written.
   const { takeIn, letsOut, holdsFirst, inexact } = numbers;
   const { parse: parseRounding, stringify: stringifyRounded } = JSON;
+  // A long integer, such as an id, becomes an object that can only be compared with ===, put in a template or
+  // passed on. A routine that asks for a value's type, or has such a literal, could take it for something else.
+  const source = `${body}`;
+  const passesIds = !/typeof(?! handle === 'function')|instanceof|\d{16}/.test(source);
+  const idsByDigits = new Map();
+  const ids = new Set();
+  // No text from outside has lone surrogates.
+  const ID_MARK = "\udbff\udbff";
+  const idOf = (digits) => {
+    if (idsByDigits.has(digits)) return idsByDigits.get(digits);
+    const members = new Map([
+      ["toJSON", () => ID_MARK + digits],
+      ["toString", (radix) => (radix === undefined ? digits : inexact())],
+      [Symbol.toPrimitive, (hint) => (hint === "string" ? digits : inexact())],
+    ]);
+    const stop = () => inexact();
+    const id = new Proxy({}, { get: (_, key) => members.get(key) ?? stop(), has: stop, ownKeys: stop, set: stop });
+    idsByDigits.set(digits, id);
+    ids.add(id);
+    return id;
+  };
   const parse = (text, reviver) => {
     const json = `${text}`;
     const hidden = takeIn(json.toWellFormed());
     if (typeof hidden !== "string") return parseRounding(json, reviver);
     const places = [];
     const value = parseRounding(hidden, function (key, item) {
-      if (item === Infinity || item === -Infinity) places.push([this, key]);
-      return item;
+      const isInteger = Array.isArray(item) && item[0] === -Infinity;
+      if (isInteger && passesIds) return idOf(item[1]);
+      if (item !== Infinity && !isInteger) return item;
+      places.push([this, key]);
+      return Infinity;
     });
     if (reviver || typeof value === "number") inexact();
     for (const [holder, key] of places) {
@@ -36,12 +60,13 @@
     if (!replacer && json.includes("null")) {
       stringifyRounded(value, (_, item) => (item === Infinity || item === -Infinity ? inexact() : item));
     }
-    return json;
+    return ids.size === 0 ? json : json.replace(/"\\udbff\\udbff(-?\d+)"/g, "$1");
   };
   Object.assign(JSON, { parse, stringify });
   const checked = (convert) =>
     new Proxy(convert, {
       apply(target, self, given) {
+        if (ids.has(given[0])) return inexact();
         const number = apply(target, self, given);
         const isText = typeof given[0] === "string" || typeof given[0] === "bigint";
         if (!isText || Number.isNaN(number)) return number;
@@ -51,6 +76,10 @@
     });
   globalThis.parseFloat = Number.parseFloat = checked(parseFloat);
   globalThis.parseInt = Number.parseInt = checked(parseInt);
+  for (const name of ["isFinite", "isInteger", "isSafeInteger"]) {
+    const test = Number[name];
+    Number[name] = (value) => (ids.has(value) ? inexact() : test(value));
+  }
   globalThis.Number = Number.prototype.constructor = checked(Number);
 
   const Clock = Date;
@@ -79,6 +108,7 @@
   globalThis.Date = UtcDate;
 
   globalThis.defer = defer;
+  globalThis.convertTime = (time, toZone, fromZone) => convertTime(time, toZone, fromZone ?? null);
   // These keep their values in the engine, where freezing does not reach.
   delete Error.prepareStackTrace;
   delete Error.stackTraceLimit;
@@ -148,6 +178,8 @@
     },
     // The global object stays open, since `total = 0` is common. Says whether it is as it was.
     sweep() {
+      idsByDigits.clear();
+      ids.clear();
       const keys = ownKeys(globalThis);
       const swept = keys.length === known.size || keys.every((key) => known.has(key) || deleteProperty(globalThis, key));
       return swept && isExtensible(globalThis) && getPrototypeOf(globalThis) === Object.prototype;

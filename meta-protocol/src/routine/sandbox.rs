@@ -15,8 +15,9 @@ use rquickjs::{
 use serde_json::Value;
 
 use super::{
-    RoutineError, SandboxLimits, Script,
+    RoutineError, SandboxLimits, Script, SkillFailure,
     numbers::{self, Given},
+    zones::{self, Unconverted},
 };
 use crate::json;
 
@@ -81,7 +82,7 @@ impl Sandbox {
         request: &str,
         skills: Vec<String>,
         limits: SandboxLimits,
-        call_skill: impl Fn(&str, Value) -> Result<Value, String> + 'static,
+        call_skill: impl Fn(&str, Value) -> Result<Value, SkillFailure> + 'static,
     ) -> Result<Value, RoutineError> {
         let reply: String = self.with(script, limits, |ctx, entry, meter| {
             let host = move |ctx: Ctx<'_>, name: String, input: String| {
@@ -89,7 +90,7 @@ impl Sandbox {
                     Exception::throw_type(&ctx, &format!("the input for {name}: {error}"))
                 })?;
                 let reply = meter.skill_call(|| call_skill(&name, input));
-                reply.map(|reply| reply.to_string()).map_err(|cause| Exception::throw_message(&ctx, &cause))
+                reply.map(|reply| reply.to_string()).map_err(|failure| throw(&ctx, failure))
             };
             let run = entry.get::<_, Function<'_>>("run")?;
             let host = Function::new(ctx.clone(), host)?;
@@ -165,12 +166,39 @@ impl Engine {
                 format!("() => {{{source}\n;return typeof handle === 'function' ? handle : undefined}}");
             let body: Function<'_> = ctx.eval_with_options(body, options())?;
             let prelude: Function<'_> = ctx.eval(include_str!("prelude.js"))?;
-            let entry: Object<'_> =
-                prelude.call((body, Function::new(ctx.clone(), defer)?, number_checks(ctx, &meter)?))?;
+            let entry: Object<'_> = prelude.call((
+                body,
+                Function::new(ctx.clone(), defer)?,
+                number_checks(ctx, &meter)?,
+                time_converter(ctx, &meter)?,
+            ))?;
             Ok(Persistent::save(ctx, entry))
         })?;
         Ok(Self { entry, context, script: script.clone(), limits, meter })
     }
+}
+
+fn throw(ctx: &Ctx<'_>, SkillFailure { message, name }: SkillFailure) -> rquickjs::Error {
+    let thrown = Exception::from_message(ctx.clone(), &message).and_then(|error| {
+        if let Some(name) = name {
+            error.as_object().set("name", name)?;
+        }
+        Ok(error.throw())
+    });
+    thrown.unwrap_or_else(|error| error)
+}
+
+fn time_converter<'js>(ctx: &Ctx<'js>, meter: &Rc<Meter>) -> rquickjs::Result<Function<'js>> {
+    let meter = meter.clone();
+    Function::new(ctx.clone(), move |ctx: Ctx<'_>, time: String, to: String, from: Option<String>| {
+        zones::convert(&time, &to, from.as_deref()).map_err(|error| match error {
+            Unconverted::Misused(cause) => Exception::throw_type(&ctx, cause),
+            Unconverted::Unclear => {
+                meter.stopped.borrow_mut().get_or_insert(RoutineError::Deferred);
+                Exception::throw_message(&ctx, "deferred")
+            }
+        })
+    })
 }
 
 /// What `prelude.js` knows as `numbers`.
@@ -230,16 +258,22 @@ impl Meter {
         stopped.is_some()
     }
 
-    fn skill_call(&self, call: impl FnOnce() -> Result<Value, String>) -> Result<Value, String> {
+    fn skill_call(&self, call: impl FnOnce() -> Result<Value, SkillFailure>) -> Result<Value, SkillFailure> {
         let left = self.skill_calls.get();
         if left == 0 || self.stopped.borrow().is_some() {
-            return Err(self.stopped.borrow_mut().get_or_insert(RoutineError::SkillCalls).to_string());
+            return Err(self
+                .stopped
+                .borrow_mut()
+                .get_or_insert(RoutineError::SkillCalls)
+                .to_string()
+                .as_str()
+                .into());
         }
         self.skill_calls.set(left - 1);
         let started = Instant::now();
         let reply = call();
         self.deadline.set(self.deadline.get() + started.elapsed());
-        reply.map_err(|error| self.skill_error.borrow_mut().insert(error).clone())
+        reply.inspect_err(|failure| *self.skill_error.borrow_mut() = Some(failure.message.clone()))
     }
 
     fn explain(&self, caught: CaughtError<'_>) -> RoutineError {

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::permit::Permit;
 use crate::{
     limits::Limits,
-    skill::{Context, ServedSkill, Slots},
+    skill::{Context, DeclaredError, ServedSkill, SkillError, Slots},
 };
 
 /// Runs a skill on a request that fits its schema. The replies of a stream come as one array.
@@ -71,9 +71,19 @@ pub(crate) fn replies(
     let started = stream::once(async move { served.skill.backend.call(request, context) }).flatten();
     AssertUnwindSafe(started).catch_unwind().map(move |reply| {
         let reply =
-            reply.map_err(|_| failed(served, &"it panicked"))?.map_err(|error| failed(served, &error))?;
+            reply.map_err(|_| failed(served, &"it panicked"))?.map_err(|error| of_backend(served, error))?;
         served.protocol.check_reply(&reply).map(|()| reply).map_err(|error| failed(served, &error.message()))
     })
+}
+
+fn of_backend(served: &ServedSkill, error: SkillError) -> Error {
+    let failure = failed(served, &error);
+    match error.downcast_ref::<DeclaredError>() {
+        Some(declared) if served.skill.errors.contains(&declared.name) => {
+            Error::declared(&declared.name, failure.message())
+        }
+        _ => failure,
+    }
 }
 
 fn failed(served: &ServedSkill, cause: &dyn std::fmt::Display) -> Error {

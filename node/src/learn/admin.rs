@@ -42,6 +42,8 @@ pub struct Learning {
     pub tokens_saved: i64,
     /// The current routines, then the last few that were retired.
     pub routines: Vec<RoutineInfo>,
+    /// Why no routine answers yet, if none does. It may quote a peer or the model.
+    pub obstacle: Option<String>,
 }
 
 /// A learned routine.
@@ -168,7 +170,23 @@ pub(crate) fn describe(subject: &Hash, lesson: &Lesson, tally: Tally) -> Result<
         model_calls_saved: saved(tally.answering_calls, tally.learning_calls),
         tokens_saved: saved(tally.answering_tokens, tally.learning_tokens),
         routines: lesson.routines.iter().map(|learned| info(learned, None)).chain(retired).collect(),
+        obstacle: obstacle(lesson),
     })
+}
+
+fn obstacle(lesson: &Lesson) -> Option<String> {
+    let has = |state| lesson.routines.iter().any(|learned| learned.state == state);
+    let cause = match &lesson.obstacle {
+        _ if has(State::Active) => return None,
+        _ if has(State::Pending) => "a routine waits for `keryx routine approve`",
+        _ if has(State::Disabled) => {
+            "its routine is disabled, which stops learning; `keryx routine approve` undoes that"
+        }
+        Some(obstacle) => obstacle,
+        None if !lesson.agreed => "the caller has not negotiated it yet, as it does after a few calls",
+        None => "the recorded exchanges are too few, or too much alike",
+    };
+    Some(cause.into())
 }
 
 #[cfg(test)]

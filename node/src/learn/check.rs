@@ -117,15 +117,10 @@ async fn opinion(
     routine: &Routine,
     exchange: &Exchange,
 ) -> Option<Opinion> {
-    let mut conversation =
-        Conversation::under(scope, protocol, &exchange.request, Journal::replaying(&exchange.steps)).ok()?;
-    let outcome = match dialogue::converse(scope, &mut conversation).await {
-        _ if conversation.journal.has_strayed() => return Some(Opinion::Strays),
-        Ok(Said::Reply(reply)) => Outcome::Reply(reply),
-        Ok(Said::Declined(_)) => Outcome::Declined,
-        Ok(Said::Question(_)) | Err(_) => return None,
+    let answer = match replay(scope, protocol, exchange).await {
+        Ok(answer) => answer?,
+        Err(Strayed) => return Some(Opinion::Strays),
     };
-    let answer = Exchange { request: exchange.request.clone(), steps: conversation.journal.steps(), outcome };
     // The same reply from only some of the calls is no objection.
     let with_all_calls = Exchange { steps: exchange.steps.clone(), ..answer.clone() };
     let agrees = !trial(scope, protocol, routine, vec![&answer, &with_all_calls]).await.right.is_empty();
@@ -133,6 +128,37 @@ async fn opinion(
         return Some(Opinion::Agrees);
     }
     answer.is_recordable().then_some(Opinion::Differs(answer))
+}
+
+/// The model's answer to the same request, from the same results of the skills.
+pub(super) async fn answer_again(
+    scope: &RequestScope,
+    protocol: &Arc<Protocol>,
+    exchange: &Exchange,
+) -> Option<Exchange> {
+    replay(scope, protocol, exchange).await.ok()?
+}
+
+/// The model called a skill for which no result was recorded.
+struct Strayed;
+
+async fn replay(
+    scope: &RequestScope,
+    protocol: &Arc<Protocol>,
+    exchange: &Exchange,
+) -> Result<Option<Exchange>, Strayed> {
+    let Ok(mut conversation) =
+        Conversation::under(scope, protocol, &exchange.request, Journal::replaying(&exchange.steps))
+    else {
+        return Ok(None);
+    };
+    let outcome = match dialogue::converse(scope, &mut conversation).await {
+        _ if conversation.journal.has_strayed() => return Err(Strayed),
+        Ok(Said::Reply(reply)) => Outcome::Reply(reply),
+        Ok(Said::Declined(_)) => Outcome::Declined,
+        Ok(Said::Question(_)) | Err(_) => return Ok(None),
+    };
+    Ok(Some(Exchange { request: exchange.request.clone(), steps: conversation.journal.steps(), outcome }))
 }
 
 pub(super) async fn retire(

@@ -15,7 +15,12 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::{sync::OwnedMutexGuard, time::Instant};
 
-use super::{available::AvailableSkills, dialogue::shown, journal::Journal, scope::RequestScope};
+use super::{
+    available::AvailableSkills,
+    dialogue::{outcome, shown},
+    journal::Journal,
+    scope::RequestScope,
+};
 use crate::{model::Payer, protocol::Protocol, tasks::KeyedLocks};
 
 /// Long enough for a person to answer a question.
@@ -30,6 +35,8 @@ const IN_ALL: usize = 512;
 pub(crate) struct Conversation {
     pub(crate) protocol: Option<Arc<Protocol>>,
     pub(crate) turns: Vec<Turn>,
+    /// The request under the protocol, until the caller says more.
+    pub(super) request: Option<Value>,
     pub(super) toolbox: Toolbox,
     pub(super) journal: Journal,
     /// On the calling side, the other agent's skills.
@@ -157,7 +164,7 @@ impl Conversation {
     pub(crate) fn new(protocol: Option<Arc<Protocol>>) -> Self {
         let toolbox = Toolbox::new(Vec::new());
         let journal = Journal::default();
-        Self { protocol, turns: Vec::new(), toolbox, journal, remote: None, bridged: None }
+        Self { protocol, turns: Vec::new(), request: None, toolbox, journal, remote: None, bridged: None }
     }
 
     /// A request under a document, with what a routine has run for it.
@@ -172,6 +179,7 @@ impl Conversation {
             .hear(scope, protocol.subject().request(request))
             .map_err(|error| journal.explain(scope, error))?;
         conversation.journal = journal;
+        conversation.request = Some(request.clone());
         conversation.tell_of_entries(0);
         Ok(conversation)
     }
@@ -181,7 +189,7 @@ impl Conversation {
         for (at, entry) in self.journal.entries.iter().enumerate().skip(first) {
             let id = format!("done{at:05}");
             let said = Completion::calling([self.toolbox.call_of(&id, &entry.skill, &entry.input)]);
-            let result = shown(entry.output.clone().map_err(|error| error.message().into()));
+            let result = shown(entry.output.clone().or_else(|error| outcome(&error)));
             self.turns.extend([Turn::Model(said), Turn::Results(vec![ToolResult::new(id, result)])]);
         }
     }
@@ -227,6 +235,7 @@ pub(crate) fn keep(
     } else {
         conversation.journal = Journal::default();
     }
+    conversation.request = None;
     conversation.remote = scope.available.peer().map(|_| scope.available.clone());
     let is_stranger = matches!(scope.payer(), Payer::Stranger(_));
     let node = scope.permit().and_then(|permit| permit.node);

@@ -3,9 +3,9 @@
 use keryx_identity::Timestamp;
 use keryx_messaging::{Code, Error, Result};
 use keryx_meta_protocol::{
-    learn::same,
+    learn::{doubt, same},
     model::{Completion, Prompt, ToolCall, ToolResult, ToolUse, Turn},
-    prompts::{Action, Question},
+    prompts::{self, Action, Question},
 };
 use serde_json::{Value, json};
 
@@ -52,6 +52,12 @@ pub(super) async fn converse(scope: &RequestScope, conversation: &mut Conversati
     let said = match (dialogue.run().await, dialogue.failure.take()) {
         // A typed reply has no place to say that the work was not done.
         (Ok(Said::Reply(_) | Said::Declined(_)) | Err(_), Some(failure)) if typed => Err(failure),
+        // The protocol has no reply for this outcome, so the caller gets the error itself.
+        (Ok(Said::Declined(_)) | Err(_), None)
+            if typed && let Some(error) = conversation.journal.declared_error() =>
+        {
+            Err(error)
+        }
         (said, _) => said,
     };
     said.map_err(|error| conversation.journal.explain(scope, error))
@@ -62,6 +68,7 @@ impl Dialogue<'_> {
         let steps = self.scope.learner.config.limits.model_steps;
         let mut repairs = 0;
         let mut max_tokens = 0;
+        let mut has_looked_again = false;
         for step in 1..=steps {
             if step == steps {
                 self.tool_use = ToolUse::Closed;
@@ -86,6 +93,15 @@ impl Dialogue<'_> {
                 }
             }
             let problem = match reply {
+                Ok(reply)
+                    if !has_looked_again
+                        && step < steps
+                        && let Some(doubt) = self.doubt(&reply) =>
+                {
+                    has_looked_again = true;
+                    self.conversation.turns.push(Turn::User(prompts::second_look(&doubt)));
+                    continue;
+                }
                 Ok(reply) => return Ok(Said::Reply(reply)),
                 Err(problem) => problem,
             };
@@ -105,6 +121,12 @@ impl Dialogue<'_> {
             )));
         }
         Err(Code::NotUnderstood.because("the agent's model did not come to a reply (its limits.model_steps)"))
+    }
+
+    /// What speaks against a typed reply to a request's first round.
+    fn doubt(&self, reply: &Value) -> Option<String> {
+        let schemas = self.conversation.protocol.as_ref()?.document.schemas()?;
+        doubt(self.conversation.request.as_ref()?, &self.conversation.journal.steps(), reply, &schemas.reply)
     }
 
     /// Also whether the reply is in the field `value`.
@@ -198,8 +220,8 @@ impl Dialogue<'_> {
             return entry
                 .output
                 .clone()
-                .map(|result| not_run_again(result, &entry.input))
-                .map_err(|error| error.message().into());
+                .or_else(|error| outcome(&error))
+                .map(|result| not_run_again(result, &entry.input));
         }
         if journal.entries.len() >= scope.learner.config.limits.routine_skill_calls as usize {
             self.tool_use = ToolUse::Closed;
@@ -212,16 +234,24 @@ impl Dialogue<'_> {
         let output = output.flatten();
         if !is_slip {
             // After a failure the effect is unknown, so a second try could be a second booking.
-            let unsafe_to_go_on = output.is_err() && !scope.available.is_idempotent(skill);
+            let failure = output.clone().err().filter(|error| error.name().is_none());
+            let unsafe_to_go_on = failure.is_some() && !scope.available.is_idempotent(skill);
             self.tool_use = if unsafe_to_go_on || self.tool_use == ToolUse::Closed {
                 ToolUse::Closed
             } else {
                 ToolUse::Optional
             };
-            self.failure = output.clone().err();
+            self.failure = failure;
         }
-        output.map_err(|error| error.message().into())
+        output.or_else(|error| outcome(&error))
     }
+}
+
+/// A declared error is a result that the model can use. Of any other, it is told only the message.
+pub(super) fn outcome(error: &Error) -> Result<Value, String> {
+    let name = error.name().ok_or_else(|| error.message().to_owned())?;
+    let note = "Do not report success. If the protocol has no reply for this error, decline.";
+    Ok(json!({"error": {"name": name, "message": error.message()}, "note": note}))
 }
 
 /// The model must not take an earlier call's result for a new one's.

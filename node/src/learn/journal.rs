@@ -3,11 +3,11 @@
 
 use keryx_messaging::{Code, Error, Result};
 use keryx_meta_protocol::{
-    Routine, RoutineError, Script,
+    Routine, RoutineError, Script, SkillFailure,
     learn::{Guard, Mapping, Step, close},
     worker::Report,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::scope::RequestScope;
 use crate::{protocol::Protocol, workers::Execution};
@@ -19,9 +19,12 @@ pub(crate) struct Journal {
     pub(super) spent: Vec<String>,
     /// In a replay, the recorded steps that have not been asked for yet.
     recorded: Option<Vec<Step>>,
-    strayed: bool,
+    /// In a replay, the first call for which no result was recorded.
+    stray: Option<Value>,
     /// Whether a script was stopped at a number that JavaScript cannot hold.
     pub(super) inexact: bool,
+    /// Whether a script called `defer()`.
+    pub(super) deferred: bool,
 }
 
 #[derive(Clone)]
@@ -42,34 +45,47 @@ pub(crate) enum Ran {
     Failed(Error),
 }
 
+impl Entry {
+    fn step(&self) -> Option<Step> {
+        let (output, error) = match &self.output {
+            Ok(output) => (output.clone(), None),
+            Err(error) => (error.message().into(), Some(error.name()?.into())),
+        };
+        Some(Step { skill: self.skill.clone(), input: self.input.clone(), output, error })
+    }
+}
+
 impl Journal {
     /// Answers from these steps, and runs nothing.
     pub(super) fn replaying(steps: &[Step]) -> Self {
         Self { recorded: Some(steps.to_vec()), ..Self::default() }
     }
 
-    /// Whether a replay asked for exactly the recorded steps.
-    pub(super) fn is_faithful(&self) -> bool {
-        !self.strayed && self.recorded.as_ref().is_some_and(Vec::is_empty)
+    /// The recorded steps that a replay has not asked for.
+    pub(super) fn unasked(&self) -> &[Step] {
+        self.recorded.as_deref().unwrap_or_default()
+    }
+
+    pub(super) fn stray(&self) -> Option<&Value> {
+        self.stray.as_ref()
     }
 
     pub(super) fn has_strayed(&self) -> bool {
-        self.strayed
+        self.stray.is_some()
     }
 
-    pub(super) fn all_succeeded(&self) -> bool {
-        self.entries.iter().all(|entry| entry.output.is_ok())
+    /// Whether each skill ended with a result or a declared error, so that [`Self::steps`] has them all.
+    pub(super) fn is_complete(&self) -> bool {
+        self.entries.iter().all(|entry| entry.step().is_some())
+    }
+
+    /// The last skill's declared error, if it ended with one.
+    pub(super) fn declared_error(&self) -> Option<Error> {
+        self.entries.last()?.output.clone().err().filter(|error| error.name().is_some())
     }
 
     pub(super) fn steps(&self) -> Vec<Step> {
-        let step = |entry: &Entry| {
-            Some(Step {
-                skill: entry.skill.clone(),
-                input: entry.input.clone(),
-                output: entry.output.clone().ok()?,
-            })
-        };
-        self.entries.iter().filter_map(step).collect()
+        self.entries.iter().filter_map(Entry::step).collect()
     }
 
     /// Most codes say that nothing ran, which must not be said after a side effect.
@@ -107,9 +123,15 @@ impl Journal {
             }
             Some(steps) => {
                 let at = steps.iter().position(|step| step.skill == skill && close(&step.input, &input));
-                self.strayed |= at.is_none();
-                let strayed = || Code::InvalidInput.because("no such call was recorded");
-                Ok(steps.remove(at.ok_or_else(strayed)?).output)
+                let Some(at) = at else {
+                    self.stray.get_or_insert_with(|| json!({"skill": skill, "input": input}));
+                    return Err(Code::InvalidInput.because("no such call was recorded"));
+                };
+                let Step { output, error, .. } = steps.remove(at);
+                match error {
+                    Some(name) => Err(Error::declared(&name, output.as_str().unwrap_or(""))),
+                    None => Ok(output),
+                }
             }
         };
         let ran = |error: &&Error| {
@@ -169,6 +191,11 @@ impl Journal {
                     Code::NotUnderstood.because("the routine was not verified for the skill's result"),
                 ))
             }
+            Ok(Err(error))
+                if guard.zip(error.name()).is_some_and(|(guard, name)| !guard.admits_error(skill, name)) =>
+            {
+                Err(Ran::Deferred(error))
+            }
             Ok(output) => output.map_err(Ran::Failed),
             Err(error) if matches!(error.code(), Code::SchemaViolation | Code::InvalidInput) => {
                 Err(Ran::Broke(
@@ -212,9 +239,12 @@ impl Journal {
                 .map_err(unable)?;
         // What the last call to a skill came to, if not to a result.
         let mut trouble = None;
-        // No recorded skill fails, so what a learned routine does about a failure was never verified.
-        let is_final =
-            |ran: &Ran| matches!(ran, Ran::Deferred(_)) || (guard.is_some() && matches!(ran, Ran::Failed(_)));
+        // Only declared errors are recorded, so what a learned routine does about another failure was never verified.
+        let is_final = |ran: &Ran| match ran {
+            Ran::Deferred(_) => true,
+            Ran::Failed(error) => guard.is_some() && error.name().is_none(),
+            _ => false,
+        };
         let error = loop {
             match report {
                 Report::Call(skill, input) => {
@@ -222,7 +252,7 @@ impl Journal {
                         Some(ran) if is_final(&ran) => Err(ran),
                         _ => self.guarded(scope, guard, &skill, input).await,
                     };
-                    let result = result.map_err(|ran| trouble.insert(ran).cause().to_owned());
+                    let result = result.map_err(|ran| trouble.insert(ran).for_script());
                     report = execution.resume(&result).await.map_err(unable)?;
                 }
                 Report::Done(outcome) => {
@@ -237,6 +267,7 @@ impl Journal {
             }
         };
         self.inexact = error == RoutineError::Inexact;
+        self.deferred = error == RoutineError::Deferred;
         Err(match error {
             RoutineError::Deferred | RoutineError::Inexact => {
                 Ran::Deferred(Code::NotUnderstood.because(error))
@@ -247,6 +278,11 @@ impl Journal {
 }
 
 impl Ran {
+    fn for_script(&self) -> SkillFailure {
+        let name = if let Self::Failed(error) = self { error.name().map(Into::into) } else { None };
+        SkillFailure { message: self.cause().into(), name }
+    }
+
     pub(super) fn cause(&self) -> &str {
         match self {
             Self::Reply(_) => "it gave another reply",

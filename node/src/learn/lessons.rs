@@ -279,8 +279,9 @@ pub(super) async fn record(
             let used = exchange.steps.iter().map(|step| step.skill.as_str()).chain([""]);
             lesson.basis.extend(used.filter_map(|skill| Some((skill.into(), available.hash_of(skill)?))));
             evidence.record(lesson.epoch, exchange);
-            EVIDENCE.put(txn, &(agent, subject, caller), &Json(evidence.clone()));
-        }
+            EVIDENCE.put(txn, &(agent, subject, caller), &Json(evidence.clone())); } else {
+let cause = "the latest exchange could not be recorded: a skill failed, it is over 32 KiB, or it takes several rounds";
+lesson.obstacle.get_or_insert_with(|| cause.into()); }
         let Json(mut summary) = SUMMARIES.get(txn, &(agent, subject))?.unwrap_or_default();
         summary.tally.add(tally);
         let total = summary.tally;
@@ -300,6 +301,7 @@ pub(crate) fn refresh(lesson: &mut Lesson, available: &AvailableSkills) {
         lesson.retire(&reason, |_| true);
         lesson.basis.clear();
         lesson.counterexamples.clear();
+        lesson.tolerance = Default::default();
     }
 }
 

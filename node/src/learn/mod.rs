@@ -14,6 +14,7 @@ mod share;
 mod study;
 mod task;
 mod teach;
+mod tolerate;
 pub(crate) mod trial;
 mod write;
 
@@ -104,6 +105,9 @@ pub(crate) async fn answer(
                     return Err(error);
                 }
             }
+            Ran::Deferred(error) if error.name().is_some() && !scope.learner.models.is_present() => {
+                return Err(error);
+            }
             Ran::Deferred(_) => {}
         }
     }
@@ -126,7 +130,7 @@ pub(crate) async fn fall_back(
         Said::Declined(_) => Outcome::Declined,
     };
     // A skill's failure, a remote model or an earlier round would be missing from the record.
-    let complete = conversation.journal.all_succeeded()
+    let complete = conversation.journal.is_complete()
         && !protocol.document.is_multiround()
         && protocol.routine.is_none();
     let exchange = Some(Exchange { request, steps: conversation.journal.steps(), outcome })

@@ -42,7 +42,12 @@ pub(super) async fn learn(scope: RequestScope, protocol: Arc<Protocol>, usage: U
         return Ok(false);
     };
     builder.is_pooled = true;
-    builder.change(move |_, lesson| lesson.share_again_at = again_at).await?;
+    builder
+        .change(move |_, lesson| {
+            lesson.share_again_at = again_at;
+            lesson.share_tries += 1;
+        })
+        .await?;
     let is_promoted = make(&mut builder).await?;
     if is_promoted {
         learn::agree(&scope, &protocol).await?;

@@ -26,7 +26,7 @@ use crate::{
     bridge::is_tunnel,
     call::{Answer, Running, Target, running::collect},
     learn,
-    model::{Meter, Payer},
+    model::{Bill, Meter, Payer, Role},
     negotiation::{Agreements, Side, Usage},
     protocol::{self, Protocol},
     session::fetch_card,
@@ -323,18 +323,10 @@ impl Pair<'_> {
         Ok(match so_far.open_question() {
             Some(question) if has_model => {
                 let prompt = Brief::default().clarification(self.task.subject(), question);
+                let chain = Chain::whole(&self.learner.config.limits);
+                let bill = Bill { payer: Payer::Own(self.agent.did), meter: spent, chain: &chain };
                 Move::Clarify(
-                    self.learner
-                        .models
-                        .complete(
-                            Payer::Own(self.agent.did),
-                            spent,
-                            &Chain::whole(&self.learner.config.limits),
-                            prompt,
-                        )
-                        .await?
-                        .answer()
-                        .into(),
+                    self.learner.models.complete(bill, Role::Answering, prompt).await?.answer().into(),
                 )
             }
             Some(_) => Move::Clarify("The document says all that the caller knows.".into()),

@@ -3,12 +3,13 @@
 
 use std::sync::Arc;
 
-use keryx_identity::Timestamp;
+use keryx_identity::{Did, Hash, Timestamp};
 use keryx_messaging::{Result, store::Txn};
 use keryx_meta_protocol::{
     Interface, Routine,
     learn::{
-        Evidence, Exchange, Fit, Guard, Learned, Lesson, Origin, State, derive, derive_despite_mistakes,
+        Evidence, Exchange, Fit, Guard, Learned, Lesson, MOST_TRIES, Origin, State, derive,
+        derive_despite_mistakes,
     },
     prompts::{self, Toolbox},
 };
@@ -42,6 +43,8 @@ pub(super) struct RoutineBuilder<'a> {
     pub(super) known: Arc<CachedLesson>,
     pub(super) examples: Option<Vec<Exchange>>,
     pub(super) counterexamples: Vec<Exchange>,
+    pub(super) has_sought_prose: bool,
+    pub(super) has_sought_needless: bool,
     usage: Usage,
 }
 
@@ -87,6 +90,8 @@ impl<'a> RoutineBuilder<'a> {
             known,
             examples,
             counterexamples,
+            has_sought_prose: false,
+            has_sought_needless: false,
             usage,
         }))
     }
@@ -107,16 +112,28 @@ impl<'a> RoutineBuilder<'a> {
         }
         let mut failed = self.evidence.write_again_at.is_some();
         if self.evidence.replies >= self.evidence.write_again_at.unwrap_or(0)
+            && self.evidence.write_tries < MOST_TRIES
             && policy.learn(&self.usage, Method::Write).await
         {
             self.put_off_writing().await?;
             match write::write(self).await {
                 Ok((script, shaped)) => return self.offer(Routine::Script(script), shaped).await,
-                Err(error) => tracing::info!(
-                    agent = self.scope.agent.name,
-                    error = error.message(),
-                    "the model wrote no routine that passes"
-                ),
+                Err(error) => {
+                    let next = match self.evidence.write_tries + 1 {
+                        MOST_TRIES => {
+                            format!("it has stopped after {MOST_TRIES} tries, until `keryx routine forget`")
+                        }
+                        _ => format!(
+                            "it tries again after {} answers to that caller",
+                            2 * self.evidence.replies
+                        ),
+                    };
+                    self.stop_at(format!(
+                        "the model wrote no routine that passes ({}); {next}",
+                        error.message()
+                    ))
+                    .await?;
+                }
             }
             failed = true;
         }
@@ -128,6 +145,13 @@ impl<'a> RoutineBuilder<'a> {
             Some(mapping) => self.offer(Routine::Mapping(mapping), true).await,
             None => Ok(false),
         }
+    }
+
+    /// Notes for the operator why no routine was promoted.
+    pub(super) async fn stop_at(&self, obstacle: impl Into<String>) -> Result<bool> {
+        let obstacle = obstacle.into();
+        tracing::info!(agent = self.scope.agent.name, protocol = %self.usage.protocol, ?obstacle, "promoted no routine");
+        self.change(move |_, lesson| lesson.obstacle = Some(obstacle)).await.map(|()| false)
     }
 
     /// Recorded exchanges show nothing of a rule that they did not run into.
@@ -158,7 +182,20 @@ impl<'a> RoutineBuilder<'a> {
             // No other script would hold those numbers either.
             covered |=
                 self.evidence.exchanges.last().is_some_and(|latest| recorded.inexact.contains(&latest));
-            let fits = self.evidence.exchanges.last().is_some_and(|latest| recorded.right.contains(&latest));
+            let latest = self.evidence.exchanges.last();
+            // A routine may leave a few requests to the model, and need not be written again for them.
+            covered |= latest.is_some_and(|latest| recorded.deferred.contains(&latest))
+                && recorded.right.len() >= recorded.deferred.len();
+            let fits = latest.is_some_and(|latest| recorded.right.contains(&latest));
+            // A wider guard may lead into a part of the routine whose wording has not been judged.
+            let old_guard = learned.guards.get(&caller).or(learned.shared.as_ref());
+            let unjudged = recorded
+                .reworded
+                .iter()
+                .filter(|(exchange, _)| old_guard.is_none_or(|guard| !guard.admits_all_of(exchange)));
+            if !self.prose_is_sound(unjudged.collect()).await {
+                continue;
+            }
             let needs_guard = (fits && !covered) || learned.guards.contains_key(&caller);
             if !needs_guard {
                 continue;
@@ -187,11 +224,35 @@ impl<'a> RoutineBuilder<'a> {
         // Only examples can show what the caller's few requests have not run into.
         self.make_examples().await?;
         let others = self.exchanges_of_others().await?;
-        if self.examples.is_none() || self.challenge(&routine, &others).await? != Challenge::Withstood {
-            return Ok(false);
+        if self.examples.is_none() {
+            return self
+                .stop_at("the model could not be asked for the examples that a routine is tried on")
+                .await;
+        }
+        match self.challenge(&routine, &others).await? {
+            Challenge::Withstood => {}
+            Challenge::Refuted => {
+                return self
+                    .stop_at("the latest candidate contradicts an answer that the model stands by")
+                    .await;
+            }
+            Challenge::Open => return self
+                .stop_at(
+                    "the model gives different answers to a request that the latest candidate contradicts",
+                )
+                .await,
         }
         let (recorded, examples) = self.try_out(&routine).await;
-        let Some(guard) = self.guard(&routine, &recorded, &examples) else { return Ok(false) };
+        let Some(guard) = self.guard(&routine, &recorded, &examples) else {
+            return self
+                .stop_at("no guard can keep the latest candidate from the requests that it gets wrong")
+                .await;
+        };
+        if !self.prose_is_sound(recorded.reworded.iter().chain(&examples.reworded).collect()).await {
+            return self
+                .stop_at("the model did not accept the latest candidate's wording of a prose field")
+                .await;
+        }
         let shared = Guard::fit(self.fit(&routine, &examples.right, &[])).filter(|guard| {
             serving
                 && examples.right.len() >= VOUCHING
@@ -211,7 +272,7 @@ impl<'a> RoutineBuilder<'a> {
             shared: shared.is_some(),
         };
         if !scope.learner.negotiator.policy.promote(&candidate).await {
-            return Ok(false);
+            return self.stop_at("the negotiation policy turned the latest candidate down").await;
         }
         let state = if scope.learner.config.approve_routines { State::Pending } else { State::Active };
         let guards = (!self.is_pooled).then_some((scope.context.caller, guard)).into_iter().collect();
@@ -220,7 +281,11 @@ impl<'a> RoutineBuilder<'a> {
             Learned { state, private, shared, guards, ..Learned::new(routine, origin, Timestamp::now()) };
         tracing::info!(agent = scope.agent.name, protocol = %self.usage.protocol, ?origin, ?state, "promoted a routine");
         let counterexamples = self.counterexamples.clone();
-        self.change(move |_, lesson| {
+        let key = self.evidence_key();
+        self.change(move |txn, lesson| {
+            if let Ok(Some(Json(evidence))) = EVIDENCE.get(txn, &key) {
+                EVIDENCE.put(txn, &key, &Json(Evidence { write_tries: 0, ..evidence }));
+            }
             if !lesson.is_held() {
                 lesson.promote(Learned { reviewed: lesson.counterexamples == counterexamples, ..learned });
             }
@@ -261,10 +326,9 @@ impl<'a> RoutineBuilder<'a> {
             };
             protocol.check_request(&example.request).is_ok()
                 && example.reply().is_none_or(|reply| protocol.check_reply(reply).is_ok())
-                && example
-                    .steps
-                    .iter()
-                    .all(|step| scope.check_input(&step.skill, &step.input).is_ok() && fits(step))
+                && example.steps.iter().all(|step| {
+                    scope.check_input(&step.skill, &step.input).is_ok() && step.error.is_none() && fits(step)
+                })
         });
         let used = examples.iter().flat_map(|example| &example.steps);
         let basis: Vec<_> = used
@@ -304,17 +368,18 @@ impl<'a> RoutineBuilder<'a> {
             .map_or((&Value::Null, &Value::Null), |schemas| (&schemas.request, &schemas.reply))
     }
 
+    fn evidence_key(&self) -> (Did, Hash, Did) {
+        (self.scope.agent.did, self.scope.subject(&self.protocol.document), self.scope.context.caller)
+    }
+
     /// Each try at writing waits for as many exchanges again, so a model that cannot write costs little.
     async fn put_off_writing(&self) -> Result<()> {
-        let key =
-            (self.scope.agent.did, self.scope.subject(&self.protocol.document), self.scope.context.caller);
+        let key = self.evidence_key();
         self.change(move |txn, _| {
             if let Ok(Some(Json(evidence))) = EVIDENCE.get(txn, &key) {
-                EVIDENCE.put(
-                    txn,
-                    &key,
-                    &Json(Evidence { write_again_at: Some(2 * evidence.replies), ..evidence }),
-                );
+                let write_again_at = Some(2 * evidence.replies);
+                let write_tries = evidence.write_tries + 1;
+                EVIDENCE.put(txn, &key, &Json(Evidence { write_again_at, write_tries, ..evidence }));
             }
         })
         .await

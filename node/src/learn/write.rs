@@ -16,9 +16,10 @@ const ATTEMPTS: usize = 3;
 pub(super) async fn write(builder: &mut RoutineBuilder<'_>) -> Result<(Script, bool)> {
     let scope = builder.scope;
     let exchanges = &builder.evidence.exchanges;
-    let mut prompt = scope.available.brief().routine(builder.protocol.subject(), &builder.skills);
+
     // The later half is never shown, so a routine cannot pass by repeating what it was told.
     let showable = exchanges[..if builder.is_pooled { 0 } else { exchanges.len() / 2 }].to_vec();
+    let mut prompt = scope.available.brief().routine(builder.protocol.subject(), &builder.skills, &showable);
     let mut shaped = false;
     let mut problem = String::new();
     for _ in 0..ATTEMPTS {
@@ -44,9 +45,11 @@ async fn flaw(
     routine: &Routine,
     showable: &[Exchange],
 ) -> Result<Option<(String, Option<Exchange>)>> {
+    builder.find_tolerances(routine).await?;
     let recorded = builder.try_out(routine).await.0;
-    if recorded.right.len() >= recorded.wrong.len() {
+    if recorded.right.len() + recorded.near_misses.len() >= recorded.wrong.len() {
         builder.make_examples().await?;
+        builder.find_tolerances(routine).await?;
     }
     let (recorded, examples) = builder.try_out(routine).await;
     let disputed = recorded.contradicted.len() + examples.contradicted.len();
@@ -60,5 +63,9 @@ async fn flaw(
     let shown = wrong.clone().find(|(exchange, _)| showable.contains(exchange)).or(examples.wrong.last());
     let unseen =
         wrong.next().map(|_| ("it is wrong for a request that you have not been shown".into(), None));
-    Ok(shown.map(|(exchange, how)| (how.clone(), Some((*exchange).clone()))).or(unseen))
+    Ok(shown.map(|(exchange, how)| (how.clone(), Some((*exchange).clone()))).or(unseen).or_else(|| {
+        let is_idle = recorded.deferred.len() > recorded.right.len();
+        let shown = recorded.deferred.iter().copied().find(|exchange| showable.contains(exchange)).cloned();
+        is_idle.then(|| ("it calls defer() for most requests".into(), shown))
+    }))
 }

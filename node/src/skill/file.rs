@@ -48,6 +48,8 @@ struct Entry {
     timeout: Option<f64>,
     #[serde(default)]
     env: Vec<String>,
+    #[serde(default)]
+    errors: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -152,10 +154,19 @@ fn skill(programs: &Programs, entry: Entry, folder: PathBuf) -> Result<Skill> {
         )));
     }
     let Command::Words(command) = entry.command;
-    let program = Program::new(&programs.limits, command, folder, entry.env, timeout, entry.stream)?;
+    let program = Program::new(
+        &programs.limits,
+        command,
+        folder,
+        entry.env,
+        timeout,
+        entry.stream,
+        entry.errors.clone(),
+    )?;
     let watched = program.clone();
     let mut skill = Skill::with_backend(&entry.name, &entry.description, program)
         .idempotent(entry.idempotent)
+        .errors(entry.errors)
         .streams(entry.stream)
         .approval(entry.approval)
         .concurrency(entry.concurrency.map_or(programs.limits.concurrent_runs, Into::into));

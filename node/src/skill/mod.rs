@@ -27,6 +27,30 @@ use crate::protocol::Protocol;
 /// Any error. Its text goes to the caller as `skill_failed`.
 pub type SkillError = Box<dyn std::error::Error + Send + Sync>;
 
+/// A [`SkillError`] that is an outcome, such as `sold_out`, rather than a fault. It counts as one only if
+/// the skill [declares](Skill::errors) its name.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Deserialize)]
+pub struct DeclaredError {
+    pub(crate) name: String,
+    #[serde(default)]
+    pub(crate) message: String,
+}
+
+impl DeclaredError {
+    /// The error with this name. The caller reads the message too.
+    pub fn new(name: &str, message: &str) -> Self {
+        Self { name: name.into(), message: message.into() }
+    }
+}
+
+impl fmt::Display for DeclaredError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.name, self.message)
+    }
+}
+
+impl std::error::Error for DeclaredError {}
+
 /// What runs a skill.
 pub trait Backend: Send + Sync + 'static {
     /// Answers a request that has passed the policy and the schema, with one reply unless the skill
@@ -61,6 +85,7 @@ pub struct Skill {
     pub(crate) idempotent: bool,
     pub(crate) streams: bool,
     pub(crate) approval: bool,
+    pub(crate) errors: Vec<String>,
     pub(crate) backend: Arc<dyn Backend>,
     /// Its back end again, if that is a program.
     pub(crate) program: Option<Program>,
@@ -106,6 +131,7 @@ impl Skill {
             idempotent: false,
             streams: false,
             approval: false,
+            errors: Vec::new(),
             backend: Arc::new(backend),
             program: None,
             own_gate: None,
@@ -129,6 +155,12 @@ impl Skill {
     /// connection broke.
     pub fn idempotent(mut self, idempotent: bool) -> Self {
         self.idempotent = idempotent;
+        self
+    }
+
+    /// Names the [errors](DeclaredError) that are outcomes of it. A model or a routine can make a reply of one.
+    pub fn errors<S: Into<String>>(mut self, names: impl IntoIterator<Item = S>) -> Self {
+        self.errors = names.into_iter().map(Into::into).collect();
         self
     }
 
@@ -221,6 +253,7 @@ impl ServedSkill {
     pub(crate) fn new(skill: Skill) -> Result<Arc<Self>> {
         let name = skill.interface.name.clone();
         check_name("a skill", &name)?;
+        skill.errors.iter().try_for_each(|error| check_name("an error", error))?;
         let protocol = Protocol::of_skill(&skill.interface);
         Ok(Arc::new(Self {
             protocol: protocol.map_err(|error| error.about(format_args!("the skill {name}")))?,
@@ -233,6 +266,9 @@ impl ServedSkill {
         let mut interface = self.skill.interface.clone();
         if self.skill.streams {
             interface.output = serde_json::json!({"type": "array", "items": interface.output});
+        }
+        if !self.skill.errors.is_empty() {
+            interface.description += &format!(" Its declared errors: {}.", self.skill.errors.join(", "));
         }
         interface
     }

@@ -25,7 +25,7 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Backend, SkillError, context::Context};
+use super::{Backend, DeclaredError, SkillError, context::Context};
 use crate::limits::Limits;
 
 const STDERR_KEPT: usize = 2048;
@@ -43,6 +43,7 @@ struct Spec {
     env: Vec<String>,
     timeout: Duration,
     streams: bool,
+    errors: Vec<String>,
     max_bytes: usize,
     max_depth: usize,
     failure: parking_lot::Mutex<Option<String>>,
@@ -66,6 +67,7 @@ impl Program {
         env: Vec<String>,
         timeout: Duration,
         streams: bool,
+        errors: Vec<String>,
     ) -> Result<Self> {
         if command.is_empty() {
             return Err(Code::InvalidInput.because("command is empty; name the program and its arguments"));
@@ -90,6 +92,7 @@ impl Program {
             env,
             timeout,
             streams,
+            errors,
             max_bytes,
             max_depth,
             failure: parking_lot::Mutex::default(),
@@ -98,6 +101,16 @@ impl Program {
 }
 
 impl Spec {
+    /// The error that a program has printed, if its skill declares it.
+    fn declared_error(&self, output: &[u8]) -> Option<DeclaredError> {
+        if self.errors.is_empty() {
+            return None;
+        }
+        let mut printed = json::parse(keryx_text::to_text(output).ok()?.as_bytes(), self.max_depth).ok()?;
+        let error: DeclaredError = serde_json::from_value(printed.get_mut("error")?.take()).ok()?;
+        self.errors.contains(&error.name).then_some(error)
+    }
+
     fn note(&self, cause: Option<&str>) {
         *self.failure.lock() = cause.map(|cause| format!("cannot start {}: {cause}", self.program.display()));
     }
@@ -191,7 +204,8 @@ impl Run {
     async fn next(&mut self) -> Result<Option<Value>, SkillError> {
         let cause = match timeout_at(self.deadline, self.reply()).await {
             Ok(Ok(reply)) => return Ok(reply),
-            Ok(Err(cause)) => cause,
+            Ok(Err(error)) if error.is::<DeclaredError>() => return Err(error),
+            Ok(Err(cause)) => cause.to_string(),
             Err(_) => format!(
                 "its program did not finish within its timeout of {:?}, and was stopped",
                 self.spec.timeout
@@ -205,15 +219,22 @@ impl Run {
         Err(format!("{cause}; the serving node's log has its error output").into())
     }
 
-    async fn reply(&mut self) -> Result<Option<Value>, String> {
+    async fn reply(&mut self) -> Result<Option<Value>, SkillError> {
         while !self.done {
             let bytes = self.read().await?;
             let blank = bytes.trim_ascii().is_empty();
-            if bytes.is_empty() || !self.spec.streams {
+            let declared = self.spec.declared_error(&bytes);
+            if bytes.is_empty() || !self.spec.streams || declared.is_some() {
                 self.done = true;
                 let status = self.child.wait().await.map_err(|error| error.to_string())?;
+                // A program that a signal has ended may have done anything since.
+                if let Some(error) = declared
+                    && status.code().is_some_and(|code| code != 0)
+                {
+                    return Err(error.into());
+                }
                 if !status.success() {
-                    return Err(format!("its program ended with {status}"));
+                    return Err(format!("its program ended with {status}").into());
                 }
                 if blank && !self.spec.streams {
                     return Err("its program printed nothing; it must print its reply as JSON".into());
@@ -225,7 +246,7 @@ impl Run {
                 })?;
                 return json::parse(text.as_bytes(), self.spec.max_depth)
                     .map(Some)
-                    .map_err(|error| format!("its program's output was refused: {error}"));
+                    .map_err(|error| format!("its program's output was refused: {error}").into());
             }
         }
         Ok(None)

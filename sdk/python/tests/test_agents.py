@@ -324,3 +324,16 @@ def test_a_node_ends_with_the_program_that_started_it(tmp_path):
     code = "import keryx, os, sys; keryx.BlockingAgent(home=sys.argv[1]).open(); os.kill(os.getpid(), 9)"
     assert subprocess.run([sys.executable, "-c", code, tmp_path], check=False).returncode == -9
     until("the node to stop", lambda: not is_running(tmp_path), PATIENCE)
+
+
+async def test_a_declared_error_reaches_the_caller_by_name(pair):
+    alice, bob = pair
+
+    @bob.skill(errors=["sold_out"])
+    def reserve(error: str) -> None:
+        raise keryx.DeclaredError(error, "No seats are left")
+
+    for raised, name in [("sold_out", "sold_out"), ("undeclared", None)]:
+        with pytest.raises(keryx.SkillFailed, match="No seats are left") as failure:
+            await alice.call(bob.did, "reserve", {"error": raised})
+        assert failure.value.name == name

@@ -8,6 +8,7 @@ mod misbehaving;
 mod models;
 mod negotiating;
 mod providers;
+mod realistic;
 mod refuting;
 
 use std::sync::Arc;

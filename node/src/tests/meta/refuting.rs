@@ -28,7 +28,7 @@ fn claim(policy: u64, claimed: u64) -> Value {
 
 fn exchange(request: Value) -> Exchange {
     let input = json!({"number": request["policy"]});
-    let step = Step { skill: "policy".into(), output: policy(&input), input };
+    let step = Step { skill: "policy".into(), error: None, output: policy(&input), input };
     Exchange { steps: vec![step], outcome: Outcome::Reply(settle(&request)), request }
 }
 

@@ -5,6 +5,7 @@ from ._blocking import BlockingAgent
 from ._errors import (
     BudgetExhausted,
     Cancelled,
+    DeclaredError,
     Expired,
     InvalidInput,
     KeryxError,
@@ -34,6 +35,7 @@ __all__ = [
     "BlockingAgent",
     "BudgetExhausted",
     "Cancelled",
+    "DeclaredError",
     "Card",
     "Contact",
     "Context",

@@ -80,6 +80,7 @@ class Skills:
         idempotent: bool = False,
         approval: bool = False,
         concurrency: int | None = None,
+        errors: Sequence[str] = (),
     ) -> Callable[[F], F]: ...
     def skill(
         self,
@@ -91,11 +92,13 @@ class Skills:
         idempotent: bool = False,
         approval: bool = False,
         concurrency: int | None = None,
+        errors: Sequence[str] = (),
     ) -> F | Callable[[F], F]:
         """Serves a function. Its parameters, or its one pydantic model, are the request. A generator streams."""
 
         def add(function: F) -> F:
-            terms = {"idempotent": idempotent, "approval": approval, "concurrency": concurrency}
+            names = [errors] if isinstance(errors, str) else list(errors)
+            terms = {"idempotent": idempotent, "approval": approval, "concurrency": concurrency, "errors": names}
             self._add(Skill(function, name, description, terms))
             return function
 

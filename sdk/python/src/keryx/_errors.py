@@ -1,4 +1,4 @@
-"""One exception for each error code of the node, and one for skills to raise."""
+"""One exception for each error code of the node, and two for skills to raise."""
 
 from typing import Any
 
@@ -7,12 +7,23 @@ class SkillError(Exception):
     """For a skill to raise. It is the one exception whose text the caller reads, as a `SkillFailed`."""
 
 
+class DeclaredError(SkillError):
+    """For a skill to raise, with a name from its `errors`: an outcome, such as `sold_out`, rather than a fault."""
+
+    def __init__(self, name: str, message: str = "") -> None:
+        super().__init__(name, message)
+        self.name = name
+        self.message = message
+
+
 class KeryxError(Exception):
     """Any failure. Its text may be another agent's."""
 
     code = "internal"
     retry = False
     """Whether the same request may succeed later, and is safe to repeat."""
+    name: str | None = None
+    """The name of the error, if a skill has failed with one that it declares."""
 
 
 class InvalidInput(KeryxError):
@@ -143,4 +154,5 @@ def from_json(error: dict[str, Any]) -> KeryxError:
     """A code that this version does not know gives a plain `KeryxError` that carries it."""
     raised = _BY_CODE.get(str(error["code"]), KeryxError)(error["message"])
     raised.code, raised.retry = error["code"], error["retry"]
+    raised.name = error.get("name")
     return raised

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-from ._errors import Cancelled, KeryxError, SkillError
+from ._errors import Cancelled, DeclaredError, KeryxError, SkillError
 from ._link import NODE_AWAY, PAUSE, Link
 from ._models import Context
 from ._session import Session
@@ -116,11 +116,15 @@ def _refused(session: Session, line: str, skill: Skill, error: KeryxError) -> No
 
 def _fail(session: Session, line: str, skill: Skill, error: BaseException) -> None:
     """An exception's text can hold anything, such as a password, so it goes to the log and not to the caller."""
-    if isinstance(error, SkillError):
+    named: dict[str, str] = {}
+    if isinstance(error, DeclaredError):
+        text = error.message
+        named["error_name"] = error.name
+    elif isinstance(error, SkillError):
         text = str(error)
     else:
         reference = os.urandom(6).hex()
         log.error("the skill %s failed (reference %s)", skill.name, reference, exc_info=error)
         what = str(error)[:1000] if isinstance(error, RequestRefused) else "its program had an error"
         text = f"{what}; that program's log has the cause, under the reference {reference}"
-    session.tell(line, {"error": text[:2000].encode(errors="replace").decode()}, lambda _: None)
+    session.tell(line, {"error": text[:2000].encode(errors="replace").decode(), **named}, lambda _: None)
