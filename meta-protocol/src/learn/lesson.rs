@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Exchange, Guard, Tolerance};
+use super::{Exchange, Frame, Guard, Tolerance};
 use crate::Routine;
 
 /// Callers whose exchanges and guards are kept. The one heard from longest ago goes first.
@@ -31,7 +31,9 @@ pub struct Lesson {
     pub documents: Vec<String>,
     /// The agent that is called, if this is the calling side.
     pub peer: Option<Did>,
-    /// Whether both sides have settled on the document. Nothing is promoted before.
+    /// If the document stands for a sentence that callers ask, that sentence. It is then never agreed or shared.
+    pub frame: Option<Frame>,
+    /// Whether both sides have settled on the document. Nothing is promoted for a task before.
     pub agreed: bool,
     /// Whether callers are asked to negotiate.
     pub invites: bool,
@@ -191,6 +193,7 @@ impl Lesson {
     /// Whether several callers use it, and a routine that serves them all may yet be made.
     pub fn lacks_a_shared_routine(&self) -> bool {
         self.peer.is_none()
+            && self.frame.is_none()
             && self.callers.len() > 1
             && self.share_tries < MOST_TRIES
             && !self.is_held()

@@ -3,12 +3,14 @@
 
 mod derive;
 mod doubt;
+mod frame;
 mod guard;
 mod lesson;
 mod tolerance;
 
 pub use derive::{MAJORITY, derive, derive_despite_mistakes};
 pub use doubt::doubt;
+pub use frame::Frame;
 pub use guard::{Fit, Guard};
 pub use lesson::{Evidence, Learned, Lesson, MOST_TRIES, Origin, State};
 pub use tolerance::{Rewording, Tolerance, rewordings};

@@ -25,7 +25,7 @@ pub struct Learning {
     pub description: String,
     /// The agent that is called, if this one is the caller.
     pub peer: Option<Did>,
-    /// Whether both sides have settled on it.
+    /// Whether both sides have settled on it. One that stands for a repeated `ask` needs no agreement.
     pub agreed: bool,
     /// Requests that a routine answered.
     pub routine_answers: u64,
@@ -130,7 +130,7 @@ fn replace(lesson: &mut Lesson, script: Script) {
     lesson.routines.iter_mut().for_each(|learned| (learned.pinned, learned.state) = (false, State::Active));
     lesson.retire("the operator replaced it", |_| true);
     lesson.routines.push(Learned::new(Routine::Script(script), Origin::Operator, Timestamp::now()));
-    lesson.agreed = true;
+    lesson.agreed = lesson.frame.is_none();
     lesson.invites = false;
 }
 
@@ -162,7 +162,7 @@ pub(crate) fn describe(subject: &Hash, lesson: &Lesson, tally: Tally) -> Result<
         name: document.name().into(),
         description: document.description().into(),
         peer: lesson.peer,
-        agreed: lesson.agreed,
+        agreed: lesson.agreed || lesson.frame.is_some(),
         routine_answers: tally.routine_answers,
         model_answers: tally.model_answers,
         model_calls: tally.answering_calls.saturating_add(tally.learning_calls),
@@ -183,7 +183,9 @@ fn obstacle(lesson: &Lesson) -> Option<String> {
             "its routine is disabled, which stops learning; `keryx routine approve` undoes that"
         }
         Some(obstacle) => obstacle,
-        None if !lesson.agreed => "the caller has not negotiated it yet, as it does after a few calls",
+        None if !lesson.agreed && lesson.frame.is_none() => {
+            "the caller has not negotiated it yet, as it does after a few calls"
+        }
         None => "the recorded exchanges are too few, or too much alike",
     };
     Some(cause.into())

@@ -178,10 +178,15 @@ impl Conversation {
         conversation
             .hear(scope, protocol.subject().request(request))
             .map_err(|error| journal.explain(scope, error))?;
-        conversation.journal = journal;
         conversation.request = Some(request.clone());
-        conversation.tell_of_entries(0);
+        conversation.go_on_from(journal);
         Ok(conversation)
+    }
+
+    /// Takes over from a routine that has run these skills.
+    pub(super) fn go_on_from(&mut self, journal: Journal) {
+        self.journal = journal;
+        self.tell_of_entries(0);
     }
 
     /// Adds the journal's entries from `first` on, as calls that the model has made.

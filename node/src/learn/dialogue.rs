@@ -3,7 +3,7 @@
 use keryx_identity::Timestamp;
 use keryx_messaging::{Code, Error, Result};
 use keryx_meta_protocol::{
-    learn::{doubt, same},
+    learn::{Outcome, doubt, same},
     model::{Completion, Prompt, ToolCall, ToolResult, ToolUse, Turn},
     prompts::{self, Action, Question},
 };
@@ -20,6 +20,16 @@ pub(super) enum Said {
     Reply(Value),
     Question(Question),
     Declined(String),
+}
+
+impl Said {
+    pub(super) fn outcome(&self) -> Outcome {
+        match self {
+            Self::Reply(reply) => Outcome::Reply(reply.clone()),
+            Self::Question(_) => Outcome::Asked,
+            Self::Declined(_) => Outcome::Declined,
+        }
+    }
 }
 
 struct Dialogue<'a> {

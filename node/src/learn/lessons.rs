@@ -16,7 +16,7 @@ use keryx_messaging::{
 };
 use keryx_meta_protocol::{
     Document,
-    learn::{Evidence, Exchange, Lesson},
+    learn::{Evidence, Exchange, Frame, Lesson},
 };
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -70,6 +70,7 @@ pub(crate) struct Summary {
     pub(crate) tally: Tally,
     /// The hash of its schemas, if a routine serves it to every caller.
     shape: Option<Hash>,
+    frame: Option<Frame>,
     /// Whether the operator has decided on it, whether it has a routine, and its last use in
     /// milliseconds. The least goes first.
     worth: (bool, bool, u64),
@@ -142,6 +143,16 @@ impl Learner {
             .unwrap_or_default())
     }
 
+    /// The frames of the sentences that an agent is learning, each with its lesson's subject.
+    pub(super) async fn frames(&self, agent: &AgentState) -> Result<Vec<(Hash, Frame)>> {
+        let did = agent.did;
+        let summaries = self.store.read(move |db| SUMMARIES.list(db, &did, &(), usize::MAX)).await?;
+        Ok(summaries
+            .into_iter()
+            .filter_map(|((_, subject), Json(summary))| Some((subject, summary.frame?)))
+            .collect())
+    }
+
     /// Lessons with a shared routine for the same schemas as `document`.
     pub(crate) async fn shaped_like(
         &self,
@@ -191,6 +202,7 @@ impl Learner {
                 lesson.peer.is_none() && lesson.routines.iter().any(|learned| learned.shared.is_some());
             let shared = if is_shared { lesson.documents.first() } else { None };
             summary.shape = shared.and_then(|text| Document::parse(text.as_bytes()).ok()?.shape());
+            summary.frame = lesson.frame.clone();
             summary.worth = (lesson.is_held(), !lesson.routines.is_empty(), Timestamp::now().as_millis());
             gone.extend(lesson.documents.is_empty().then_some(subject));
             let lesson = Json(lesson);

@@ -2,6 +2,7 @@
 //! next routine is learned. The calling side does the same, with the other agent's skills for its own.
 
 pub(crate) mod admin;
+mod ask;
 mod available;
 mod check;
 pub(crate) mod conversations;
@@ -21,6 +22,7 @@ mod write;
 use std::sync::Arc;
 
 pub use admin::{Control, Learning, RoutineInfo};
+pub(crate) use ask::ask;
 pub(crate) use available::AvailableSkills;
 use conversations::Round;
 pub(crate) use conversations::{Conversation, Conversations};
@@ -69,8 +71,21 @@ pub(crate) async fn answer(
     request: Value,
     chosen: bool,
 ) -> Result<(Value, Notes)> {
-    let subject = scope.subject(&protocol.document);
     let mut journal = Journal::default();
+    match by_routine(scope, protocol, &request, &mut journal).await? {
+        Some(reply) => Ok((reply, Notes { protocol: Some(protocol.document.hash()), ..scope.notes() })),
+        None => Box::pin(fall_back(scope, protocol, request, journal, chosen)).await,
+    }
+}
+
+/// A learned routine's reply. Without one, the model is to go on from what is in `journal`.
+async fn by_routine(
+    scope: &RequestScope,
+    protocol: &Arc<Protocol>,
+    request: &Value,
+    journal: &mut Journal,
+) -> Result<Option<Value>> {
+    let subject = scope.subject(&protocol.document);
     let mut known = scope.learner.lesson(&scope.agent, subject).await?;
     if known.as_ref().is_some_and(|known| refute::is_review_due(scope, &known.lesson)) {
         Box::pin(refute::review(scope, protocol)).await?;
@@ -78,13 +93,10 @@ pub(crate) async fn answer(
     }
     let picked = known.as_ref().and_then(|known| {
         let lesson = &known.lesson;
-        Some((
-            known,
-            lesson.pick(&scope.context.caller, &request, scope.available.is_current(&lesson.basis))?,
-        ))
+        Some((known, lesson.pick(&scope.context.caller, request, scope.available.is_current(&lesson.basis))?))
     });
     if let Some((known, (learned, guard))) = picked {
-        match journal.run(scope, protocol, &learned.routine, guard, &request).await {
+        match journal.run(scope, protocol, &learned.routine, guard, request).await {
             Ran::Reply(reply) => {
                 scope.learner.count(
                     scope.agent.did,
@@ -92,11 +104,14 @@ pub(crate) async fn answer(
                     Tally { routine_answers: 1, ..Tally::default() },
                 );
                 if known.is_due_for_a_check(&scope.learner.config.limits) && !learned.pinned {
-                    let exchange =
-                        Exchange { request, steps: journal.steps(), outcome: Outcome::Reply(reply.clone()) };
+                    let exchange = Exchange {
+                        request: request.clone(),
+                        steps: journal.steps(),
+                        outcome: Outcome::Reply(reply.clone()),
+                    };
                     check::start(scope, protocol, learned.routine.clone(), exchange);
                 }
-                return Ok((reply, Notes { protocol: Some(protocol.document.hash()), ..scope.notes() }));
+                return Ok(Some(reply));
             }
             Ran::Failed(error) => return Err(error),
             Ran::Broke(error) => {
@@ -111,7 +126,7 @@ pub(crate) async fn answer(
             Ran::Deferred(_) => {}
         }
     }
-    Box::pin(fall_back(scope, protocol, request, journal, chosen)).await
+    Ok(None)
 }
 
 /// Has the model answer, going on from whatever a routine has already run, and learns from that.
@@ -124,11 +139,7 @@ pub(crate) async fn fall_back(
 ) -> Result<(Value, Notes)> {
     let mut conversation = Conversation::under(scope, protocol, &request, journal)?;
     let said = dialogue::converse(scope, &mut conversation).await?;
-    let outcome = match &said {
-        Said::Reply(reply) => Outcome::Reply(reply.clone()),
-        Said::Question(_) => Outcome::Asked,
-        Said::Declined(_) => Outcome::Declined,
-    };
+    let outcome = said.outcome();
     // A skill's failure, a remote model or an earlier round would be missing from the record.
     let complete = conversation.journal.is_complete()
         && !protocol.document.is_multiround()
@@ -146,13 +157,14 @@ pub(crate) async fn fall_back(
     Ok((reply, Notes { protocol: (agreed || chosen).then_some(hash), suggested, invite, ..notes }))
 }
 
-/// Goes on with a conversation, or starts one that is under no document.
+/// Goes on with a conversation.
 pub(crate) async fn talk(
     scope: &RequestScope,
     mut conversation: Conversation,
-    id: Option<ConversationId>,
+    id: ConversationId,
     text: String,
 ) -> Result<(Value, Notes)> {
+    let id = Some(id);
     conversation.hear(scope, text)?;
     let mut round = Round::begin(scope, id, conversation);
     let said = dialogue::converse(scope, &mut round.conversation).await;

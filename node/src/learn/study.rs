@@ -49,7 +49,7 @@ pub(super) async fn study(
             share::learn(own_scope, protocol.clone(), usage.clone())
         })
         .await;
-    if !is_shared && !known.lesson.agreed {
+    if !is_shared && !known.lesson.agreed && known.lesson.frame.is_none() {
         return Ok((false, known.lesson.invites || policy.negotiate(&usage).await));
     }
     if recorded && !is_shared {

@@ -212,7 +212,7 @@ impl Learner {
         let text = running.request.as_str().map_or_else(|| running.request.to_string(), str::to_owned);
         let round = async {
             let _turn = conversations.turn(key).await;
-            learn::talk(&scope, conversations.get(key)?, Some(id), text).await
+            learn::talk(&scope, conversations.get(key)?, id, text).await
         };
         finish(&running, round).await
     }

@@ -220,7 +220,8 @@ impl<'a> RoutineBuilder<'a> {
     pub(super) async fn offer(&mut self, routine: Routine, shaped: bool) -> Result<bool> {
         let scope = self.scope;
         let is_mapping = matches!(routine, Routine::Mapping(_));
-        let serving = scope.available.peer().is_none();
+        // A sentence is its caller's own, and a shared routine's document is offered to others.
+        let may_share = scope.available.peer().is_none() && self.known.lesson.frame.is_none();
         // Only examples can show what the caller's few requests have not run into.
         self.make_examples().await?;
         let others = self.exchanges_of_others().await?;
@@ -254,7 +255,7 @@ impl<'a> RoutineBuilder<'a> {
                 .await;
         }
         let shared = Guard::fit(self.fit(&routine, &examples.right, &[])).filter(|guard| {
-            serving
+            may_share
                 && examples.right.len() >= VOUCHING
                 && examples.wrong.iter().all(|(example, _)| !guard.admits_all_of(example))
         });

@@ -255,7 +255,10 @@ async fn in_words(
     if text.trim().is_empty() {
         return Err(Code::InvalidInput.because("the request has no text"));
     }
-    let (reply, notes) = learn::talk(scope, conversation, call.conversation, text).await?;
+    let (reply, notes) = match call.conversation {
+        Some(id) => learn::talk(scope, conversation, id, text).await?,
+        None => learn::ask(scope, text).await?,
+    };
     // The caller must be able to fetch what is suggested. The reply stands even if it cannot.
     if let Some(suggested) = notes.suggested.and_then(|hash| profile.protocols.get(&hash)) {
         let _ = scope.learner.documents.keep(&suggested.document, |_| ()).await;

@@ -219,3 +219,36 @@ async fn a_failed_routine_is_shown_its_own_call_and_learning_gives_up_and_says_s
     assert!(repair[0].contains(r#"{"celsius":11,"sky":"xxxxx xxxx XXXX"#) && !repair[0].contains("OSLO"));
     assert!(repair[1].contains(r#"\"days\":-1"#) && repair[1].contains(r#""days":1"#), "{}", repair[1]);
 }
+
+#[tokio::test]
+async fn the_same_sentence_with_other_values_needs_no_model_and_any_other_does() {
+    let routine = "const [, city, days] = /^Weather in (.+) in (\\d+) days/.exec(request);
+        return `Expect ${skills.forecast({ city, days: Number(days) }).celsius} degrees.`;";
+    let bob = Server::new(model(routine, true, |asked| match (&asked.said()[..], asked.results().last()) {
+        ([_, _], Some(result)) => Says::Text(format!("Yes, {}.", result["celsius"])),
+        (_, Some(result)) => Says::Text(format!("{} degrees.", result["celsius"])),
+        (said, None) => {
+            let words: Vec<_> = said[0].split([' ', ',']).collect();
+            let days: u64 = words[words.len() - 2].parse().unwrap();
+            Says::Call("forecast", json!({"city": words[2], "days": days}))
+        }
+    }))
+    .await;
+    let alice = Member::joining(&bob).await;
+    let ask = async |caller: &Agent, city: &str, days: usize| {
+        caller.ask(bob.did(), &format!("Weather in {city} in {days} days?")).await.unwrap()
+    };
+    for days in 1..=6 {
+        ask(&alice, ["Oslo", "Bergen"][days % 2], days).await;
+    }
+    let free = ask(&alice, "Oslo", 9).await;
+    assert_eq!((letter(&free), &free.result), ('r', &json!("Expect 95 degrees.")));
+    let more = alice.ask(bob.did(), "Really?").conversation(free.conversation.unwrap()).await.unwrap();
+    assert_eq!(more.result, "Yes, 95.");
+    for (caller, city) in [(&alice, "Oslo, not Bergen,"), (&alice, "Ulm"), (&bob.member, "Oslo")] {
+        assert_eq!(letter(&ask(caller, city, 2).await), 'm', "{city}");
+    }
+    assert_eq!(letter(&ask(&alice, "Ulm", 3).await), 'r');
+    let private = bob.learned().await.protocol;
+    assert_fails(alice.call_protocol(bob.did(), private, json!("Hi")).await, Code::NotFound, "");
+}
