@@ -43,6 +43,18 @@ pub(super) fn of_sweep(summary: &Summary) -> String {
                 vec![(start, fit.intercept + fit.slope * start.log2(), 0.0), (end, value, 0.0)],
             ));
         }
+        let place = |at: usize| numbers.as_ref().map_or(at as f64, |numbers| numbers[at]);
+        for bound in summary
+            .expectations
+            .iter()
+            .filter(|verdict| verdict.figure == name)
+            .flat_map(|verdict| &verdict.bounds)
+        {
+            let applies =
+                |at: &usize| bound.at.as_ref().is_none_or(|value| *value == summary.points[*at].value);
+            let points = (0..summary.points.len()).filter(applies).map(|at| (place(at), bound.value, 0.0));
+            series.push(Series(bound.label.clone(), points.collect()));
+        }
         let categories = match numbers {
             Some(_) => Vec::new(),
             None => summary.points.iter().map(|point| point.value.clone()).collect(),
@@ -60,7 +72,15 @@ pub(super) fn of_sweep(summary: &Summary) -> String {
     names.into_iter().map(chart).collect()
 }
 
-pub(super) fn of_events(runs: &[&Record]) -> String {
+/// `param` is the swept parameter.
+pub(super) fn of_events(param: Option<&str>, runs: &[&Record]) -> String {
+    let label = |run: &Record| param.map_or_else(String::new, |param| format!("{param} = {}", run.value));
+    let kinds: BTreeSet<&str> = runs
+        .iter()
+        .flat_map(|run| &run.events)
+        .filter(|event| is_timed(event))
+        .map(|event| event.kind.as_str())
+        .collect();
     let mut steps: Vec<&str> = Vec::new();
     for event in
         runs.iter().flat_map(|run| &run.events).filter(|event| event.ms.is_some() && !event.step.is_empty())
@@ -74,7 +94,7 @@ pub(super) fn of_events(runs: &[&Record]) -> String {
                  points: &dyn Fn(&Record, &[&Event]) -> Points| {
         let series = |run: &&Record| {
             Series(
-                run.value.clone(),
+                label(run),
                 points(run, &run.events.iter().filter(|event| is_its(event)).collect::<Vec<_>>()),
             )
         };
@@ -115,11 +135,13 @@ pub(super) fn of_events(runs: &[&Record]) -> String {
     ));
     let mut page: String = charts.into_iter().map(Chart::figure).collect();
     for run in runs {
-        let title =
-            |what: &str| if run.value.is_empty() { what.into() } else { format!("{what}, at {}", run.value) };
-        page += &timeline(run, title("Success over time"), "share", |event| f64::from(event.ok)).figure();
+        let title = |what: &str| {
+            if run.value.is_empty() { what.into() } else { format!("{what}, at {}", label(run)) }
+        };
+        page +=
+            &timeline(run, &kinds, title("Success over time"), "share", |event| f64::from(event.ok)).figure();
         if run.events.iter().any(|event| event.retries > 0) {
-            page += &timeline(run, title("Retries over time"), "for each operation", |event| {
+            page += &timeline(run, &kinds, title("Retries over time"), "for each operation", |event| {
                 event.retries.into()
             })
             .figure();
@@ -182,11 +204,22 @@ fn needing_a_model(events: &[&Event]) -> Points {
     events.chunks(size).zip(0..).filter_map(point).collect()
 }
 
-/// A line for each kind of operation, and a mark for each fault.
-fn timeline(run: &Record, title: String, unit: &'static str, field: fn(&Event) -> f64) -> Chart {
+fn is_timed(event: &Event) -> bool {
+    event.ms.is_some() || event.kind == "arrival"
+}
+
+/// A line for each kind of operation, and a mark for each fault. `kinds` are those of all runs, so that each keeps its colour.
+fn timeline(
+    run: &Record,
+    kinds: &BTreeSet<&str>,
+    title: String,
+    unit: &'static str,
+    field: fn(&Event) -> f64,
+) -> Chart {
     let width = run.events.last().map_or(1.0, |event| event.at.max(0.001)) / BINS as f64;
-    let mut bins = BTreeMap::<&str, BTreeMap<usize, Vec<f64>>>::new();
-    for event in run.events.iter().filter(|event| event.ms.is_some() || event.kind == "arrival") {
+    let mut bins: BTreeMap<&str, BTreeMap<usize, Vec<f64>>> =
+        kinds.iter().map(|kind| (*kind, BTreeMap::new())).collect();
+    for event in run.events.iter().filter(|event| is_timed(event)) {
         bins.entry(&event.kind)
             .or_default()
             .entry((event.at / width) as usize)

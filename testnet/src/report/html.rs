@@ -5,8 +5,13 @@ use std::collections::BTreeSet;
 use super::{Estimate, Projection, Record, Summary, charts};
 
 pub(super) fn page(summary: &Summary, records: &[Record]) -> String {
-    let firsts: Vec<_> =
-        records.iter().step_by(summary.points.first().map_or(1, |point| point.seeds.len())).collect();
+    let firsts: Vec<_> = summary
+        .points
+        .iter()
+        .filter_map(|point| records.iter().find(|run| run.value == point.value))
+        .collect();
+    let params: String =
+        summary.params.iter().map(|(name, value)| escape(&format!(" {name} = {value}."))).collect();
     let name = escape(&summary.scenario);
     let seeds = summary.points.first().map(|point| &point.seeds[..]).unwrap_or_default();
     let seeds: Vec<_> = seeds.iter().map(u64::to_string).collect();
@@ -31,7 +36,7 @@ pub(super) fn page(summary: &Summary, records: &[Record]) -> String {
 <title>{name}: a Keryx testnet</title><style>{}</style>
 <main><h1>{name}</h1><p>{}</p>{}{skipped}{}
 <h2>Charts</h2>{}<p>Those of events show the first run at each value.</p><div class="charts">{}{}</div>
-<h2>Figures</h2><p>Seeds: {}. With several, a figure is the mean and its 95% confidence interval.</p>{}</main></html>
+<h2>Figures</h2><p>Seeds: {}. With several, a figure is the mean and its 95% confidence interval.{params}</p>{}</main></html>
 "#,
         include_str!("report.css"),
         escape(&summary.description),
@@ -39,7 +44,7 @@ pub(super) fn page(summary: &Summary, records: &[Record]) -> String {
         expectations(summary),
         fit.unwrap_or_default(),
         charts::of_sweep(summary),
-        charts::of_events(&firsts),
+        charts::of_events(summary.param.as_deref(), &firsts),
         seeds.join(", "),
         figures(summary),
     )

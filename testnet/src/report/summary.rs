@@ -1,6 +1,9 @@
 //! The figures of all runs, and whether the scenario's expectations held.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cmp::Ordering,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use serde::Serialize;
 
@@ -33,7 +36,9 @@ pub struct Summary {
     pub skipped: Vec<String>,
     /// The swept parameter.
     pub param: Option<String>,
-    /// One for each of its values, or just one.
+    /// The value of every other parameter.
+    pub params: BTreeMap<String, String>,
+    /// One for each value of the swept one, or just one. Numbers are in rising order.
     pub points: Vec<Point>,
     /// How a figure grows with it.
     pub fit: Option<Fit>,
@@ -101,11 +106,28 @@ pub struct Verdict {
     pub measured: Option<f64>,
     /// None if it is about a value that the sweep did not have.
     pub held: Option<bool>,
+    /// The bounds that a chart of the figure can show: those that are no ratio.
+    #[serde(skip)]
+    pub(super) bounds: Vec<Bound>,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Bound {
+    pub(super) label: String,
+    pub(super) value: f64,
+    /// The one value of the sweep at which it applies, if not at all.
+    pub(super) at: Option<String>,
 }
 
 impl Summary {
     pub(crate) fn new(scenario: &Scenario, scripts: &[Script], records: &[Record]) -> Self {
-        let points: Vec<_> = records.chunks(scenario.sweep.repeats.unwrap_or(1)).map(Point::new).collect();
+        let mut points: Vec<_> =
+            records.chunks(scenario.sweep.repeats.unwrap_or(1)).map(Point::new).collect();
+        let number = |point: &Point| point.value.parse::<f64>().ok();
+        if points.iter().all(|point| number(point).is_some()) {
+            points.sort_by(|a, b| number(a).partial_cmp(&number(b)).unwrap_or(Ordering::Equal));
+        }
+        let fixed = scenario.params.iter().filter(|(name, _)| Some(*name) != scenario.sweep.param.as_ref());
         let expected = scripts.first().into_iter().flat_map(|script| &script.expectations);
         let expectations: Vec<_> = expected.map(|expectation| Verdict::new(expectation, &points)).collect();
         let sweep = &scenario.sweep;
@@ -128,6 +150,7 @@ impl Summary {
             held: expectations.iter().all(|verdict| verdict.held != Some(false)),
             expectations,
             param: scenario.sweep.param.clone(),
+            params: fixed.map(|(name, value)| (name.clone(), plain(value))).collect(),
             fit,
             skipped,
             points,
@@ -191,12 +214,18 @@ impl Verdict {
             at_most.map(|most| format!(" at most {most}")),
         ];
         let expected = [figure.clone()].into_iter().chain(words.into_iter().flatten()).collect();
+        let ends =
+            if over.is_none() { vec![("at least", *at_least), ("at most", *at_most)] } else { Vec::new() };
+        let bound = |(word, value): (&str, Option<f64>)| {
+            Some(Bound { label: format!("expected: {word} {}", value?), value: value?, at: at.clone() })
+        };
+        let bounds = ends.into_iter().filter_map(bound).collect();
         let find = |value: &Option<String>| -> Vec<_> {
             points.iter().filter(|point| value.as_ref().is_none_or(|value| *value == point.value)).collect()
         };
         let values: Option<Vec<f64>> = match (&find(&at)[..], &find(&over)[..]) {
             ([], _) | (_, []) => {
-                return Self { figure: figure.clone(), expected, measured: None, held: None };
+                return Self { figure: figure.clone(), expected, measured: None, held: None, bounds };
             }
             ([above, ..], [below, ..]) if over.is_some() => above
                 .whole(figure)
@@ -219,6 +248,7 @@ impl Verdict {
         Self {
             figure: figure.clone(),
             expected,
+            bounds,
             measured,
             held: Some(measured.is_some_and(|value| room(&value) >= 0.0)),
         }

@@ -27,7 +27,7 @@ const MOST_RUNS: usize = 1000;
 pub struct Scenario {
     path: PathBuf,
     text: String,
-    params: BTreeMap<String, Value>,
+    pub(crate) params: BTreeMap<String, Value>,
     pub(crate) sweep: Sweep,
     /// The file's own values of the sweep.
     declared: Vec<Value>,
