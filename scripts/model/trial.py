@@ -106,7 +106,9 @@ def main(keryx: str, server: str, model: str) -> None:
         ]
         node = Node(Path(keryx).resolve(), folder / "node", flags)
         node.home.mkdir()
-        (node.home / "keryx.toml").write_text("[limits]\nmodel_reply_tokens = 600\n[model-settings]\ntemperature = 0\n")
+        (node.home / "keryx.toml").write_text(
+            "[limits]\nmodel_reply_tokens = 600\n[model-settings]\ntemperature = 0\n"
+        )
         try:
             until("llama.cpp to start", lambda: is_up(f"http://127.0.0.1:{port}/health"), 120)
             node.start()

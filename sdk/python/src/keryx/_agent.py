@@ -98,7 +98,12 @@ class Skills:
 
         def add(function: F) -> F:
             names = [errors] if isinstance(errors, str) else list(errors)
-            terms = {"idempotent": idempotent, "approval": approval, "concurrency": concurrency, "errors": names}
+            terms = {
+                "idempotent": idempotent,
+                "approval": approval,
+                "concurrency": concurrency,
+                "errors": names,
+            }
             self._add(Skill(function, name, description, terms))
             return function
 
