@@ -241,7 +241,7 @@ mod tests {
 
     #[test]
     fn a_later_builds_code_and_a_long_sentence_still_decode() {
-        let bytes = cbor::to_vec(&Wire { code: "brand_new", message: &"é".repeat(5000) });
+        let bytes = cbor::to_vec(&Wire { code: "brand_new", name: None, message: &"é".repeat(5000) });
         let error: Error = cbor::from_slice(&bytes).unwrap();
         assert_eq!((error.code(), error.message().len()), (Code::Internal, LONGEST_MESSAGE));
     }

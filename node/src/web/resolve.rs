@@ -48,21 +48,19 @@ impl Names {
     }
 
     /// A name's document, deactivated or not. A cached one that is not `good` is fetched again.
-    pub(crate) fn document<'a>(
-        &'a self,
-        name: &'a WebDid,
-        good: impl Fn(&'a WebDocument) -> bool,
-    ) -> BoxFuture<'a, Result<Arc<WebDocument>>> {
-        Box::pin(async move {
-            let fetch = || {
-                Box::pin(async {
-                    let json = self.fetch(name.host(), name.location()).await?;
-                    Ok(Arc::new(WebDocument::verify(name, json)?))
-                })
-            };
-            let document = self.documents.get(name, |document| good(document), fetch).await;
-            document.map_err(|error| error.about(format_args!("cannot resolve {name}")))
-        })
+    pub(crate) async fn document(
+        &self,
+        name: &WebDid,
+        good: impl Fn(&WebDocument) -> bool,
+    ) -> Result<Arc<WebDocument>> {
+        let fetch = || {
+            Box::pin(async {
+                let json = self.fetch(name.host(), name.location()).await?;
+                Ok(Arc::new(WebDocument::verify(name, json)?))
+            })
+        };
+        let document = self.documents.get(name, |document| good(document), fetch).await;
+        document.map_err(|error| error.about(format_args!("cannot resolve {name}")))
     }
 
     /// The document of a name that is in use and lists `key` for the purpose.
@@ -126,12 +124,15 @@ impl Names {
         Err(deactivated(&name))
     }
 
-    async fn fetch(&self, host: &Host, path: String) -> Result<Value> {
-        let busy = |_| Code::Overloaded.because("too many documents are being fetched");
-        let _turn = self.turns.try_acquire().map_err(busy)?;
-        let body = self.fetcher.get(&format!("https://{host}{path}"), LARGEST).await?;
-        json::parse(&body, DEPTH)
-            .map_err(|error| Code::InvalidInput.because(format_args!("its document is not JSON: {error}")))
+    fn fetch<'a>(&'a self, host: &'a Host, path: String) -> BoxFuture<'a, Result<Value>> {
+        Box::pin(async move {
+            let busy = |_| Code::Overloaded.because("too many documents are being fetched");
+            let _turn = self.turns.try_acquire().map_err(busy)?;
+            let body = self.fetcher.get(&format!("https://{host}{path}"), LARGEST).await?;
+            json::parse(&body, DEPTH).map_err(|error| {
+                Code::InvalidInput.because(format_args!("its document is not JSON: {error}"))
+            })
+        })
     }
 }
 
