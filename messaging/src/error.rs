@@ -96,7 +96,7 @@ impl fmt::Display for Code {
 }
 
 /// A code to match on and a sentence to show. The sentence may be a peer's text.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, Serialize, JsonSchema)]
+#[derive(Clone, PartialEq, Eq, thiserror::Error, Serialize, JsonSchema)]
 #[error("{code}: {message}")]
 #[serde(into = "Json")]
 pub struct Error {
@@ -157,6 +157,17 @@ struct Json {
     /// The name of the error, if a skill has failed with one that it declares.
     #[serde(skip_serializing_if = "Option::is_none")]
     name: Option<Box<str>>,
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Error");
+        fields.field("code", &self.code).field("message", &self.message).field("retry", &self.retry);
+        if let Some(name) = &self.name {
+            fields.field("name", name);
+        }
+        fields.finish()
+    }
 }
 
 impl From<Error> for Json {

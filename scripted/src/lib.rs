@@ -60,10 +60,7 @@ impl ScriptedModel {
         let model = Self { url: format!("http://{}/v1", listener.local_addr()?), log: Arc::default() };
         let log = model.log.clone();
         let answer = Arc::new(move |asked: &Asked| {
-            if !["/chat/completions", "/messages", "/responses"]
-                .iter()
-                .any(|route| asked.path().ends_with(route))
-            {
+            if ["/v1/models", "/props", "/api/ps", "/api/show"].contains(&asked.path()) {
                 let facts = provider.describe(asked.path());
                 return Says::Http(if facts.is_some() { 200 } else { 404 }, "", json!(facts).to_string());
             }

@@ -248,7 +248,7 @@ fn the_trip_planner_ends_with_no_model_call() {
 fn a_program_fails_by_name_only_with_an_error_that_it_declares() {
     let node = Node::new(&LOOPBACK);
     let skills = "[[skill]]\nname = 'fail'\ncommand = ['sh', '-c', 'cat; exit 1']\nerrors = ['sold_out']";
-    let did = node.add("shop", skills, "anyone");
+    let did = node.add_alone("shop", skills);
     for (name, is_declared) in [("sold_out", true), ("secret", false)] {
         let printed = json!({"error": {"name": name, "message": "No seats"}}).to_string();
         let cause = if is_declared { "sold_out: No seats" } else { "exit status: 1" };

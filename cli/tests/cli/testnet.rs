@@ -212,7 +212,7 @@ fn nothing_is_skipped_for_a_values_spelling_or_in_silence() {
 fn a_report_has_every_parameter_a_sorted_sweep_and_the_expected_bound() {
     let folder = tempfile::tempdir().unwrap();
     let scenario = "version = 1\n[params]\nn = 2\ncount = 1\n[sweep]\nparam = 'n'\nvalues = [3, 2]\n\
-        [[group]]\nname = 'a'\nnodes = '$n'\n[[step]]\ndo = 'lookup'\ncount = '$count'\n\
+        [[group]]\nname = 'a'\nnodes = '$n'\n[[step]]\ndo = 'send'\ncount = '$count'\n\
         [[expect]]\nfigure = 'start.agents'\nat_least = 0\n";
     std::fs::write(folder.path().join("s.toml"), scenario).unwrap();
     let summary = run(&folder, "s.toml", "--set count=2 --out out");

@@ -5,7 +5,7 @@ use keryx_messaging::{Code, Result};
 use keryx_meta_protocol::json;
 use serde::{
     Deserialize, Deserializer, Serialize,
-    de::{self, MapAccess, Visitor},
+    de::{MapAccess, Visitor},
 };
 use serde_json::{Map, Value};
 
@@ -49,9 +49,13 @@ struct Link {
     signature: Option<String>,
 }
 
-/// An object with no field twice: the hash would cover one of the two, and a reader might see the other.
+/// An object, which must have no field twice: the hash would cover one of the two, and a reader might see the other.
 #[derive(Default)]
-struct Fields(Map<String, Value>);
+struct Fields {
+    all: Map<String, Value>,
+    /// The first that came twice.
+    repeated: Option<String>,
+}
 
 impl<'de> Deserialize<'de> for Fields {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -68,8 +72,8 @@ impl<'de> Visitor<'de> for Fields {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
         while let Some((name, value)) = map.next_entry::<String, Value>()? {
-            if self.0.insert(name.clone(), value).is_some() {
-                return Err(de::Error::custom(format_args!("duplicate field `{name}`")));
+            if self.all.insert(name.clone(), value).is_some() {
+                self.repeated.get_or_insert(name);
             }
         }
         Ok(self)
@@ -80,13 +84,15 @@ impl AuditCheck {
     /// Takes the next line.
     pub fn line(&mut self, text: &[u8]) -> Result<()> {
         let wrong = |cause: &dyn std::fmt::Display| Code::InvalidInput.because(cause);
-        let read = serde_json::from_slice(text).and_then(|Fields(fields)| {
-            let line = Value::Object(fields);
-            Ok((Link::deserialize(&line)?, line))
-        });
-        let (entry, mut line) = read.map_err(|_| {
+        let foreign = |_| {
             wrong(&"it is no entry of an audit log; each line must be one JSON object, as it was exported")
-        })?;
+        };
+        let Fields { all, repeated } = serde_json::from_slice(text).map_err(foreign)?;
+        if let Some(name) = repeated {
+            return Err(wrong(&format_args!("it has been edited: it has a duplicate field `{name}`")));
+        }
+        let mut line = Value::Object(all);
+        let entry = Link::deserialize(&line).map_err(foreign)?;
         // RFC 8785 rounds numbers, so the hash would not cover all of such a one's digits.
         if !json::parse(text, DEEPEST).is_ok_and(|line| json::fits_floats(&line)) {
             return Err(wrong(&format_args!(

@@ -97,6 +97,10 @@ async fn record(scope: &RequestScope, known: Option<Frame>, exchange: Exchange) 
     study::study(scope, &protocol, Some(exchange), false).await.map(drop)
 }
 
+/// Its name holds a secret of the agent's, so that no caller can work out its hash and call under it.
 async fn protocol_of(scope: &RequestScope, frame: &Frame) -> Result<Arc<Protocol>> {
-    scope.protocol(&frame.interface().render().map_err(protocol::invalid)?).await
+    let secret = Hash::tagged("keryx/frame", &[scope.agent.secrets().key.seed()]).to_string();
+    let mut interface = frame.interface();
+    interface.name += &format!("-{}", &secret[..16]);
+    scope.protocol(&interface.render().map_err(protocol::invalid)?).await
 }

@@ -250,5 +250,5 @@ async fn the_same_sentence_with_other_values_needs_no_model_and_any_other_does()
     }
     assert_eq!(letter(&ask(&alice, "Ulm", 3).await), 'r');
     let private = bob.learned().await.protocol;
-    assert_fails(alice.call_protocol(bob.did(), private, json!("Hi")).await, Code::NotFound, "");
+    assert!(alice.node.protocol(private, Some(bob.did())).await.is_err());
 }
