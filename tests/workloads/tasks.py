@@ -1,5 +1,6 @@
 """Tasks as real services have them. Each has a trap for a node that learns carelessly, or never."""
 
+import json
 import random
 from datetime import date, datetime, timedelta
 from decimal import Decimal
@@ -25,7 +26,7 @@ def listing(item):
 
 
 def dice(*key):
-    return random.Random(repr(key))
+    return random.Random(json.dumps(key, sort_keys=True))
 
 
 def city(number):
