@@ -132,7 +132,8 @@ def test_real_service_calls_become_model_free_and_no_routine_is_wrong(node, tmp_
                 stage.tokens = 0
                 post(caller, "asks", {"to": talking, "text": "Please: " + json.dumps({"request": request})})
                 tokens["words"] += stage.tokens
-            print(history, service, method)
+            learned = server.one("--as", f"service-{number}", "routine", "list")
+            print(history, service, method, learned["obstacle"] or "")
             later += history[WARM_UP:]
     share = later.count("r") / len(later)
     saving = tokens["words"] / tokens["routines"]

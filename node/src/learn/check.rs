@@ -5,7 +5,7 @@ use std::sync::Arc;
 use keryx_messaging::Result;
 use keryx_meta_protocol::{
     Routine,
-    learn::{Exchange, Outcome},
+    learn::{Exchange, Outcome, close},
 };
 
 use super::{
@@ -20,7 +20,8 @@ use crate::protocol::Protocol;
 
 /// One disagreement may be the model's own mistake.
 const OPINIONS: usize = 2;
-/// An exchange is confirmed once the model's answers against a routine lead those for it by this many.
+/// An exchange is confirmed once this many of the model's answers against a routine agree, and lead those for it
+/// by as many, or once all of its answers are against it.
 /// That bars the routine for good, so it takes more than a retirement does.
 const LEAD: usize = 3;
 /// Bounds the cost of a model that answers now one way and now the other.
@@ -98,16 +99,31 @@ pub(super) async fn rule_on(
     exchange: &Exchange,
 ) -> Ruling {
     let mut lead = 1;
+    let mut objections = vec![exchange.clone()];
     for _ in 0..MOST_OPINIONS {
         match opinion(scope, protocol, routine, exchange).await {
             None => break,
-            Some(Opinion::Differs(answer)) if lead + 1 == LEAD => return Ruling::Confirmed(answer),
-            Some(Opinion::Differs(_)) => lead += 1,
+            Some(Opinion::Differs(answer)) => {
+                lead += 1;
+                // Slips differ from each other, so a few in a row confirm nothing.
+                let alike = 1 + objections.iter().filter(|other| end_alike(other, &answer)).count();
+                if (lead >= LEAD && alike >= LEAD) || lead > MOST_OPINIONS {
+                    return Ruling::Confirmed(answer);
+                }
+                objections.push(answer);
+            }
             Some(Opinion::Agrees | Opinion::Strays) if lead == 1 => return Ruling::ModelError,
             Some(Opinion::Agrees | Opinion::Strays) => lead -= 1,
         }
     }
     Ruling::Open
+}
+
+fn end_alike(one: &Exchange, other: &Exchange) -> bool {
+    match (one.reply(), other.reply()) {
+        (Some(one), Some(other)) => close(one, other),
+        _ => one.outcome == other.outcome,
+    }
 }
 
 /// A model that fails or asks back has none.
