@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # test-python.sh KERYX_BINARY [PYTEST_ARGUMENT…]: the SDK's tests, the console's, and the bridges against other projects' SDKs.
-# KERYX_TEST_JOBS is how many run at once. They mostly wait, so twice the number of cores suits.
+# KERYX_TEST_JOBS is how many run at once. They mostly wait, so `make test` sets it to twice the number of cores.
 set -euo pipefail
 programs=$(cd "$(dirname "$1")" && pwd)
 shift
