@@ -4,6 +4,7 @@ import json
 import random
 import threading
 import urllib.request
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -64,16 +65,20 @@ class Stage:
 
     def __init__(self, error_rate=0.0):
         self.task = None
-        self.tokens = 0
+        # By the model's name, which is that of the node that asks.
+        self.tokens = Counter()
+        self.asked = Counter()
+        self.lock = threading.Lock()
         self.runs = []
         self.error_rate = error_rate
-        self.dice = random.Random(1)
+        self.dice = random.Random()
         stage = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 given = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-                status, answer = stage.serve(self.path.split("/")[-1], given)
+                with stage.lock:
+                    status, answer = stage.serve(self.path.split("/")[-1], given)
                 body = json.dumps(answer).encode()
                 self.send_response(status)
                 self.send_header("Content-Length", str(len(body)))
@@ -85,8 +90,10 @@ class Stage:
 
         self.server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server.server_port}"
-        self.flags = ("--listen", "127.0.0.1:0", "--model-url", f"{self.url}/v1", "--model", "scripted")
         threading.Thread(target=self.server.serve_forever, daemon=True).start()
+
+    def flags(self, name):
+        return "--listen", "127.0.0.1:0", "--model-url", f"{self.url}/v1", "--model", name
 
     def close(self):
         self.server.shutdown()
@@ -115,9 +122,13 @@ class Stage:
 
     def serve(self, name, given):
         if name == "completions":
+            # Its mistakes follow from the prompt, so that the order of concurrent requests changes nothing.
+            prompt = json.dumps(given["messages"][1:])
+            self.asked[prompt] += 1
+            self.dice.seed(f"{self.asked[prompt]} {prompt}")
             message = self.complete(given["messages"])
             read, written = (len(json.dumps(part)) // BYTES_PER_TOKEN for part in (given, message))
-            self.tokens += read + written
+            self.tokens[given["model"]] += read + written
             return 200, {
                 "choices": [{"message": message}],
                 "usage": {"prompt_tokens": read, "completion_tokens": written},

@@ -101,7 +101,6 @@ def test_real_service_calls_become_model_free_and_no_routine_is_wrong(node, tmp_
     chosen = list(methods.items())[:: 1 if SLOW else 15]
 
     later = []
-    tokens = {"routines": 0, "words": 0}
     with closing(Stage(error_rate=0.1)) as stage:
         for name in ("server", "talker"):
             (tmp_path / name).mkdir()
@@ -109,9 +108,9 @@ def test_real_service_calls_become_model_free_and_no_routine_is_wrong(node, tmp_
             (tmp_path / name / "keryx.toml").write_text(
                 "[limits]\n" + "".join(f"model_tokens_{one} = 100_000_000\n" for one in budgets)
             )
-        server = node("server", *stage.flags)
+        server = node("server", *stage.flags("server"))
         join = ("--join", server.status()["addresses"][0])
-        talker = node("talker", *stage.flags, *join, "--negotiation", "never")
+        talker = node("talker", *stage.flags("talker"), *join, "--negotiation", "never")
         caller = node("caller", "--listen", "127.0.0.1:0", *join)
         for number, ((service, method), calls) in enumerate(chosen):
             current = {}
@@ -123,20 +122,16 @@ def test_real_service_calls_become_model_free_and_no_routine_is_wrong(node, tmp_
             for call in calls:
                 current |= call
                 request = call["parameters"]
-                stage.tokens = 0
                 answer = call_task(caller, learning, task, request)
                 if answer.get("answered_by") == "routine":
                     assert answer["result"] == {"results": call["results"]}, (method, request)
                 history += "r" if answer.get("model_calls") == 0 else "m" if "result" in answer else "!"
-                tokens["routines"] += stage.tokens
-                stage.tokens = 0
                 post(caller, "asks", {"to": talking, "text": "Please: " + json.dumps({"request": request})})
-                tokens["words"] += stage.tokens
             learned = server.one("--as", f"service-{number}", "routine", "list")
             print(history, service, method, learned["obstacle"] or "")
             later += history[WARM_UP:]
     share = later.count("r") / len(later)
-    saving = tokens["words"] / tokens["routines"]
+    saving = stage.tokens["talker"] / stage.tokens["server"]
     print(
         f"{share:.1%} of {len(later)} later calls were model-free; {saving:.1f} times cheaper than words (simulated)"
     )

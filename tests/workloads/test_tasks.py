@@ -11,7 +11,7 @@ FREE_BY = 8
 
 def test_each_task_is_model_free_by_its_eighth_call_and_every_reply_is_right(node):
     with closing(Stage()) as stage:
-        server = node("server", *stage.flags)
+        server = node("server", *stage.flags("server"))
         caller = node("caller", "--listen", "127.0.0.1:0", "--join", server.status()["addresses"][0])
         server.one("agent", "allow", "default", caller.did)
         histories = {name: run(stage, server, caller, name, task) for name, task in TASKS.items()}
