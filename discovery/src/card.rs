@@ -27,6 +27,9 @@ pub struct Card {
     pub presentation: Presentation,
 }
 
+/// How the name of every tunnel starts, and that of no other skill.
+pub const TUNNEL_PREFIX: &str = "keryx.";
+
 /// A skill, as a card shows it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Encode, Decode)]
 #[cbor(map)]
@@ -49,6 +52,13 @@ pub struct CardSkill {
     /// Whether it gives any number of replies rather than one.
     #[n(5)]
     pub streams: bool,
+}
+
+impl CardSkill {
+    /// Whether it carries another protocol's own requests.
+    pub fn is_tunnel(&self) -> bool {
+        self.name.starts_with(TUNNEL_PREFIX)
+    }
 }
 
 /// A Protocol Document, as a card shows it.

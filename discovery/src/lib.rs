@@ -13,7 +13,7 @@ mod verdict;
 mod walk;
 mod words;
 
-pub use card::{Card, CardProtocol, CardSkill};
+pub use card::{Card, CardProtocol, CardSkill, TUNNEL_PREFIX};
 pub use directory::{Directory, DirectoryError, Posting, Slot};
 pub use listing::{Listing, ListingError, SkillSummary, Summary, Topic};
 pub use record::{AgentRecord, Contact, Prekey, RecordError, record_key};

@@ -13,7 +13,7 @@ use futures::{
 };
 use keryx_node::{
     Agent, AgentOptions, Backend, Code, Context, DeclaredError, Did, Result, Skill, SkillError,
-    bridge::{Bridge, Server, Site, TUNNEL_PREFIX},
+    bridge::{Bridge, Server, Site},
 };
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -79,23 +79,20 @@ impl Programs {
         Served { skills }: Served,
     ) -> Result<BoxStream<'static, Result<Work>>> {
         let names: Vec<_> = skills.iter().map(|skill| skill.name.clone()).collect();
-        let is_taken = |(index, name): &(usize, &String)| {
-            names[..*index].contains(name) || name.starts_with(TUNNEL_PREFIX)
-        };
+        let is_taken = |(index, name): &(usize, &String)| names[..*index].contains(name);
         if let Some((_, name)) = names.iter().enumerate().find(is_taken) {
-            let cause = format!("the skill name {name:?} is used twice, or starts with {TUNNEL_PREFIX:?}");
-            return Err(Code::InvalidInput.because(cause));
+            return Err(Code::InvalidInput.because(format_args!("the skill name {name:?} is used twice")));
         }
         let dock = self.dock(agent.did());
         let settings = json!(Stored { version: VERSION, skills }).to_string();
-        match agent.bridge() {
-            Some((kind, _)) if kind != KIND => {
+        match agent.bridge_kind() {
+            Some(kind) if kind != KIND => {
                 let name = agent.name();
                 return Err(Code::InvalidInput.because(format_args!(
                     "{name} stands for an {kind} server; use another agent, or `keryx agent update {name} --detach`"
                 )));
             }
-            Some((_, current)) if current == settings => {}
+            Some(_) if agent.bridge_settings().as_ref() == Some(&settings) => {}
             _ => agent.update(AgentOptions::default().bridge(KIND, &settings)).await?,
         }
         let (calls, new) = mpsc::channel(QUEUE);

@@ -3,6 +3,7 @@
 use std::{ops::Deref, sync::Arc};
 
 use axum::extract::FromRef;
+use keryx_io::fetch::Fetcher;
 use keryx_node::{Node, Result};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -15,6 +16,7 @@ pub(crate) struct Shared(Arc<State>);
 
 pub(crate) struct State {
     pub(crate) node: Node,
+    pub(crate) fetcher: Fetcher,
     pub(crate) endpoint: Endpoint,
     pub(crate) public_url: Option<String>,
     metrics_url: Option<String>,
@@ -39,6 +41,7 @@ impl Shared {
     ) -> Self {
         Self(Arc::new(State {
             a2a: Arc::new(a2a::Service::new(node.limits().clone())),
+            fetcher: Fetcher::new(node.fetch_from()),
             node,
             endpoint,
             public_url,

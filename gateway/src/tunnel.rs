@@ -6,7 +6,7 @@ use futures::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
-use keryx_node::{Agent, Card, Code, Did, Error, Result, SkillInfo, bridge::TUNNEL_PREFIX};
+use keryx_node::{Agent, Card, Code, Did, Error, Result, SkillInfo};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -101,7 +101,7 @@ pub(crate) fn request_schema() -> Value {
 
 /// A card's skills, without the tunnels.
 pub(crate) fn plain_skills(card: &Card) -> impl Iterator<Item = &SkillInfo> {
-    card.skills.iter().filter(|skill| !skill.name.starts_with(TUNNEL_PREFIX))
+    card.skills.iter().filter(|skill| !skill.is_tunnel())
 }
 
 /// The events of a request through the tunnel `skill`.

@@ -26,6 +26,11 @@ pub struct Fetcher {
 struct PublicOnly;
 
 impl Fetcher {
+    /// One that trusts these hosts, whatever their address.
+    pub fn new(trusted: &[String]) -> Self {
+        Self { trusted: trusted.into(), ..Self::default() }
+    }
+
     /// The same, for which one more host is trusted.
     #[must_use]
     pub fn trusting(&self, host: &str) -> Self {

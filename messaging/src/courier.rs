@@ -3,7 +3,7 @@
 use keryx_identity::Did;
 
 use crate::{
-    Code, Error, Have, Message, Outcome, Parcel, Path, Position, Receipt, Result, inbox,
+    Code, Error, HeldChunks, Message, Outcome, Parcel, Path, Position, Receipt, Result, inbox,
     outbox::{self, Entry, File, Lane},
     store::{Read, Txn},
 };
@@ -190,12 +190,12 @@ pub enum Load {
         /// The chunk's index.
         index: u64,
         /// The chunks that the recipient is known to have.
-        have: Have,
+        have: HeldChunks,
     },
 }
 
 /// Reads what the mailbox of `lane` lacks. Messages come first at every turn, so that no file holds them up.
-pub fn next_load(db: &dyn Read, lane: &mut Lane, have: impl Fn(&File) -> Have) -> Result<Option<Load>> {
+pub fn next_load(db: &dyn Read, lane: &mut Lane, have: impl Fn(&File) -> HeldChunks) -> Result<Option<Load>> {
     let messages = outbox::next_deposit(db, lane)?;
     if !messages.is_empty() {
         return Ok(Some(Load::Messages(messages)));

@@ -38,7 +38,7 @@ pub struct Chunk {
 /// Which chunks a recipient has synced: one bit each, lowest bit first.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Encode, Decode)]
 #[cbor(transparent)]
-pub struct Have(#[cbor(n(0), with = "minicbor::bytes")] Vec<u8>);
+pub struct HeldChunks(#[cbor(n(0), with = "minicbor::bytes")] Vec<u8>);
 
 impl Chunk {
     /// Small enough that a message waits behind little, and large enough that the manifest of
@@ -71,7 +71,7 @@ impl Manifest {
     }
 }
 
-impl Have {
+impl HeldChunks {
     /// Whether it has the chunk at `index`.
     pub fn contains(&self, index: u64) -> bool {
         self.0.get((index / 8) as usize).is_some_and(|byte| byte >> (index % 8) & 1 == 1)

@@ -17,6 +17,6 @@ pub mod retry;
 pub mod store;
 
 pub use error::{Code, Error, Result};
-pub use file::{Chunk, Have, Manifest};
-pub use message::{After, Callee, Content, Message, Outcome, Parcel, Path, Receipt};
+pub use file::{Chunk, HeldChunks, Manifest};
+pub use message::{Callee, Content, Message, Outcome, Parcel, Path, Predecessor, Receipt};
 pub use position::{MessageId, Position, StreamId};

@@ -7,14 +7,14 @@ use minicbor::{Decode, Decoder, Encode, decode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Chunk, Error, Have, Manifest, MessageId, Position};
+use crate::{Chunk, Error, HeldChunks, Manifest, MessageId, Position};
 
 /// What must be delivered before a message.
 ///
 /// The unsettled messages form a chain, worked out anew at each attempt. So one rule keeps order
 /// across restarts of the sender, and steps over messages that were cancelled, refused or expired.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode)]
-pub struct After {
+pub struct Predecessor {
     /// The nearest earlier message that the sender has not settled, in any stream.
     #[n(0)]
     pub position: Position,
@@ -96,7 +96,7 @@ pub struct Message {
     pub position: Position,
     /// What comes before it; nothing if it is the sender's first unsettled message.
     #[n(1)]
-    pub after: Option<After>,
+    pub after: Option<Predecessor>,
     /// When it was queued, by the sender's clock.
     #[n(2)]
     pub sent_at: Timestamp,
@@ -114,10 +114,10 @@ pub struct Message {
 
 impl Message {
     /// What the next message in the chain comes after.
-    pub fn link(&self) -> After {
+    pub fn link(&self) -> Predecessor {
         let expires = self.cancelled.unwrap_or(self.expires);
         let until = self.after.map_or(expires, |after| after.until.max(expires));
-        After { position: self.position, until }
+        Predecessor { position: self.position, until }
     }
 
     /// Whether it only keeps the place of a cancelled message.
@@ -133,7 +133,7 @@ impl Message {
     }
 
     /// A placeholder for the message that `link` names.
-    pub(crate) fn placeholder_for(link: After) -> Self {
+    pub(crate) fn placeholder_for(link: Predecessor) -> Self {
         Self {
             position: link.position,
             after: None,
@@ -194,7 +194,7 @@ pub enum Outcome {
     Expired,
     /// It is a file's manifest, and has its place in the order. These chunks are synced so far.
     #[n(4)]
-    Receiving(#[n(0)] Have),
+    Receiving(#[n(0)] HeldChunks),
     /// The one word that goes the other way: the sender has cancelled this file of its own.
     #[n(5)]
     Withdrawn,

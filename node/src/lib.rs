@@ -76,8 +76,8 @@ pub use call::{Answer, AnsweredBy};
 pub use config::Service;
 pub use doctor::{Finding, Verdict};
 pub use handle::{
-    Agent, AgentInfo, Builder, Call, Card, Contact, Explanation, Guest, Incoming, InviteeRights, Message,
-    Node, Progress, ProtocolRef, ReceivedFile, Sent, SkillInfo,
+    Agent, AgentInfo, Builder, Call, Card, Contact, CurrentKey, Explanation, Guest, Incoming, InviteeRights,
+    Located, Message, Node, Progress, ProtocolRef, ReceivedFile, Sent, SkillInfo, WebKey,
 };
 pub use keryx_discovery::Found;
 pub use keryx_identity::{
@@ -94,14 +94,8 @@ pub use net::Reachability;
 pub use protocol::parse as parse_document;
 pub use skill::{Backend, Context, DeclaredError, Skill, SkillError};
 pub use status::{AgentStatus, Connected, HostStatus, Status};
-pub use web::Domain;
+pub use web::{Domain, RequestSigner, WebFile};
 pub use workers::serve_routines;
-#[doc(hidden)]
-pub use {
-    handle::Located,
-    negotiation::{Step, Timeline},
-    web::{RequestSigner, WebFile},
-};
 
 /// Learned routines, as the operator sees and controls them through [`Agent::learning`].
 pub mod routines {

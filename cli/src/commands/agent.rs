@@ -250,7 +250,7 @@ fn rule(rule: &AccessRule) -> String {
 }
 
 fn own_skills(card: &Card) -> impl Iterator<Item = &SkillInfo> {
-    card.skills.iter().filter(|skill| !skill.name.starts_with(TUNNEL_PREFIX))
+    card.skills.iter().filter(|skill| !skill.is_tunnel())
 }
 
 fn skill_names(card: &Card) -> String {

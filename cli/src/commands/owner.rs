@@ -2,12 +2,12 @@
 
 use std::{fs::File, io::Write, os::unix::fs::OpenOptionsExt, path::Path, time::Duration};
 
-use keryx_gateway::api::{CurrentKey, Revocation, Revoked};
+use keryx_gateway::api::{Revocation, Revoked};
 use keryx_io::{
     file::{io_error, read_credential, read_text},
     passphrase::Locked,
 };
-use keryx_node::{Address, Code, Credential, Did, Notice, OwnerKey, Result, Timestamp, WebDid};
+use keryx_node::{Address, Code, Credential, CurrentKey, Did, Notice, OwnerKey, Result, Timestamp, WebDid};
 use serde_json::json;
 use zeroize::Zeroizing;
 

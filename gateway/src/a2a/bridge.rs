@@ -64,9 +64,7 @@ struct Opened(Arc<A2a>);
 
 impl Server for Opened {
     fn skills(self: Arc<Self>) -> Vec<Skill> {
-        let tunnel = Skill::with_backend(TUNNEL, "A2A", Tunnel(self.0.clone()))
-            .input(tunnel::request_schema())
-            .streams(true);
+        let tunnel = Skill::tunnel(TUNNEL, "A2A", Tunnel(self.0.clone())).input(tunnel::request_schema());
         text::skills(&self.0).into_iter().chain([tunnel]).collect()
     }
 

@@ -110,7 +110,9 @@ pub(super) fn served(card: &Value, front: &Front, signer: Option<&Agent>, old: b
 }
 
 fn sign(signer: &Agent, card: &Value) -> Option<Value> {
-    let (protected, signature) = signer.sign_jws(&jcs::to_vec(card).ok()?);
+    let jws = signer.sign_jws(&jcs::to_vec(card).ok()?);
+    let (protected, _) = jws.split_once('.')?;
+    let (_, signature) = jws.rsplit_once('.')?;
     Some(json!({"protected": protected, "signature": signature}))
 }
 

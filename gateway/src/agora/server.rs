@@ -17,6 +17,7 @@ use axum::{
 };
 use data_encoding::{BASE64, Encoding, HEXLOWER};
 use hashlink::LruCache;
+use keryx_io::fetch::Fetcher;
 use keryx_node::{Answer, Code, ConversationId, Document, Error, Guest, Node, Result, parse_document};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -35,6 +36,7 @@ const MOST_FETCHES: usize = 2;
 
 struct Server {
     node: Node,
+    fetcher: Fetcher,
     conversations: Mutex<LruCache<ConversationKey, Conversation>>,
     /// For each origin alone, since SHA-1 collisions can be made.
     documents: Mutex<LruCache<(Origin, Sha1), Arc<Document>>>,
@@ -98,7 +100,12 @@ pub(crate) fn router(node: Node) -> Router {
         .route("/agora/{agent}/conversations/{id}", post(continue_conversation).delete(close))
         .route("/agora/{agent}/.wellknown", listing(BASE64))
         .route("/agora/{agent}/wellknown", listing(HEXLOWER))
-        .with_state(Arc::new(Server { node, conversations, documents }))
+        .with_state(Arc::new(Server {
+            fetcher: Fetcher::new(node.fetch_from()),
+            node,
+            conversations,
+            documents,
+        }))
 }
 
 async fn list(
@@ -234,8 +241,7 @@ impl Server {
             let bytes = match is_url {
                 true if fetches > MOST_FETCHES => continue,
                 true => self
-                    .node
-                    .fetcher()
+                    .fetcher
                     .get(source, Document::MAX_BYTES)
                     .await
                     .map_err(|error| error.about("its source was not fetched")),

@@ -8,7 +8,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use hashlink::LruCache;
-use keryx_node::{Agent, Code, Did, Error, Guest, Hash, Timestamp, WebDid};
+use keryx_node::{Agent, Code, Did, Error, Guest, Hash, Timestamp, WebDid, WebKey};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::Semaphore;
@@ -69,7 +69,7 @@ impl Default for Tokens {
 }
 
 /// Resolves a key's id to its name and key. The error is vague, so that callers cannot probe other hosts.
-pub(super) async fn key(service: &Service, key_id: &str) -> Result<(WebDid, Did), AuthError> {
+pub(super) async fn key(service: &Service, key_id: &str) -> Result<WebKey, AuthError> {
     if WebDid::has_foreign_fingerprint(key_id) {
         return Err(AuthError {
             code: "invalid_did",
@@ -93,7 +93,7 @@ pub(super) async fn sender(service: &Service, head: &Parts, body: &[u8]) -> Resu
     let Some(signature) = Signature::of_request(&service.public_url, head, body, Timestamp::now())? else {
         return by_token(service, bearer(&head.headers)).await;
     };
-    let (name, key) = key(service, &signature.key_id).await?;
+    let WebKey { name, key, .. } = key(service, &signature.key_id).await?;
     let id = signature.check(key)?;
     if service.tokens.seen.lock().insert(id, ()).is_some() {
         return Err(USED);
@@ -115,7 +115,7 @@ async fn by_token(service: &Service, token: &str) -> Result<Sender, AuthError> {
     };
     let issued = service.tokens.issued.lock().get(&Hash::of(token.as_bytes())).cloned();
     let issued = issued.filter(|issued| issued.at.elapsed() < TOKEN_LIFE).ok_or(invalid_token)?;
-    let (name, key) = key(service, &issued.key_id).await?;
+    let WebKey { name, key, .. } = key(service, &issued.key_id).await?;
     if key != issued.key {
         return Err(invalid_token);
     }
@@ -136,6 +136,7 @@ impl Sender {
         head: &Parts,
     ) -> Result<(Guest, Option<HeaderValue>), Refusal> {
         let guest = agent.visitor(self.key, Some(self.name), credential(head)).await?;
+        // Every request is checked anyway. This keeps a refused caller from filling the record of signatures.
         guest.enter().await?;
         let Some((id, signature)) = self.signed else { return Ok((guest, None)) };
         // On disk, so that no restart lets a request be replayed.

@@ -52,9 +52,9 @@ pub(crate) struct Method {
 
 impl Client {
     /// Calls ANP agents in a local agent's name.
-    pub(crate) fn for_agent(node: &Node, agent: &Agent, trace: Option<Trace>) -> Self {
+    pub(crate) fn for_agent(node: &Node, fetcher: &Fetcher, agent: &Agent, trace: Option<Trace>) -> Self {
         Self {
-            fetcher: node.fetcher().clone(),
+            fetcher: fetcher.clone(),
             signer: agent.request_signer(),
             limits: node.limits().clone(),
             trace,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use data_encoding::BASE64URL_NOPAD;
 use keryx_identity::jcs;
-use keryx_node::{Agent, Code, Did, Hash, Timestamp, WebDid};
+use keryx_node::{Agent, Code, Did, Hash, Timestamp, WebDid, WebKey};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
@@ -169,6 +169,6 @@ async fn origin(
     if signature.key_id.split_once('#').is_none_or(|(did, _)| did != sender) {
         return Err(fault(rpc::ORIGIN_DID, "the origin proof's key is not sender_did's"));
     }
-    let (name, key) = auth::key(service, &signature.key_id).await.map_err(bad_proof)?;
+    let WebKey { name, key, .. } = auth::key(service, &signature.key_id).await.map_err(bad_proof)?;
     signature.check(key).map(|_| (name, key)).map_err(bad_proof)
 }

@@ -38,15 +38,6 @@ pub struct Revoked {
     pub holders: usize,
 }
 
-/// What a DID or a name stands for now.
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
-pub struct CurrentKey {
-    /// The agent's key, after any changes.
-    pub did: Did,
-    /// The owner that its record names.
-    pub owner: Option<Did>,
-}
-
 /// A call that is only thought of.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

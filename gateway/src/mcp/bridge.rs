@@ -115,9 +115,8 @@ impl Server for Mcp {
             mcp: self.clone(),
             tool: Some(tool.into()),
         });
-        let tunnel = Skill::with_backend(TUNNEL, "MCP", Runner { mcp: self, tool: None })
-            .input(tunnel::request_schema())
-            .streams(true);
+        let tunnel =
+            Skill::tunnel(TUNNEL, "MCP", Runner { mcp: self, tool: None }).input(tunnel::request_schema());
         skills.into_iter().chain([tunnel]).collect()
     }
 

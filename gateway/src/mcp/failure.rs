@@ -27,7 +27,21 @@ pub(super) fn of_greeting(error: &ClientInitializeError) -> String {
             Some(StreamableHttpError::UnexpectedServerResponse(said)) => said.chars().take(200).collect(),
             _ => root(&*error.error),
         },
-        other => root(other),
+        ClientInitializeError::ConnectionClosed(_) | ClientInitializeError::Cancelled => {
+            "it closed the connection before it answered; check that the command or the URL starts an MCP server".into()
+        }
+        ClientInitializeError::JsonRpcError(error) => format!("it refused the greeting: {}", error.message),
+        ClientInitializeError::NoCompatibleProtocolVersion { server_supported, .. } => {
+            let revisions: Vec<_> = server_supported.iter().map(ToString::to_string).collect();
+            format!("it speaks only the revisions {} of MCP; upgrade it or this node", revisions.join(", "))
+        }
+        ClientInitializeError::ResponseDecode { path, .. } if !path.is_empty() => {
+            format!("its greeting has a missing or wrong value at `{path}`")
+        }
+        ClientInitializeError::ResponseTooLarge { max_line_length } => {
+            format!("its greeting is over {max_line_length} bytes")
+        }
+        _ => "its answer to the greeting is not MCP's; check that the command or the URL starts an MCP server".into(),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
-use keryx_node::{Address, Agent, ConversationId, Message, MessageId, Node, Result, bridge::TUNNEL_PREFIX};
+use keryx_node::{Address, Agent, ConversationId, Message, MessageId, Node, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -104,7 +104,7 @@ async fn run(node: &Node, agent: &Agent, tool: &str, arguments: Value) -> Result
                 agent.describe(node.key_of(&read::<Describe>(arguments)?.did).await?),
             )
             .await?;
-            card.skills.retain(|skill| !skill.name.starts_with(TUNNEL_PREFIX));
+            card.skills.retain(|skill| !skill.is_tunnel());
             json!(card)
         }
         "call" => {

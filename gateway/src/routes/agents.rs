@@ -231,7 +231,7 @@ async fn options(
     }
     let signer = agent.and_then(Agent::request_signer).or_else(|| node.default_agent().request_signer());
     // Only the program declares its skills, so `apply` must not clear them.
-    let current = agent.and_then(Agent::bridge);
+    let current = agent.and_then(|agent| agent.bridge_kind().zip(agent.bridge_settings()));
     let served = current.clone().filter(|(kind, _)| kind == program::KIND && mode != Mode::Update);
     Ok(match resolve_settings(settings, current, mode, node.limits(), signer).await?.or(served) {
         _ if settings.detach => options.no_bridge(),

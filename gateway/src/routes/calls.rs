@@ -44,7 +44,7 @@ pub(super) async fn call(
     let to = match (node.locate(&asked.to).await?, &asked.skill) {
         (Located::Network(did), _) => did,
         (place, Some(skill)) if !asked.signed && asked.protocol.is_none() && asked.task.is_none() => {
-            let client = anp::Client::for_agent(node, &agent, asked.trace.or(trace));
+            let client = anp::Client::for_agent(node, &shared.fetcher, &agent, asked.trace.or(trace));
             let result = timeout.run(client.call_at(&place, skill, request)).await?;
             return list(vec![Answer::from_outside(result)]);
         }

@@ -11,6 +11,7 @@ use crate::{
     anp::{self, Described},
     api::{Match, Protocol},
     http::{Replies, Reply, list},
+    state::Shared,
     tunnel::plain_skills,
 };
 
@@ -71,18 +72,20 @@ pub(super) async fn find(
 }
 
 pub(super) async fn find_outside(
-    State(node): State<Node>,
+    State(shared): State<Shared>,
     PathAgent(agent): PathAgent,
     Query(query): Query<AnpQuery>,
     timeout: Timeout,
     Traceparent(trace): Traceparent,
 ) -> Replies<Match> {
+    let node = &shared.node;
     let words = query.q.to_lowercase();
     let found = timeout.run(async {
         Ok(match node.locate(&query.at).await? {
             Located::Network(did) => vec![agent.describe(did).await?.into()],
             place => {
-                let agents = anp::Client::for_agent(&node, &agent, trace).agents(&place).await?;
+                let agents =
+                    anp::Client::for_agent(node, &shared.fetcher, &agent, trace).agents(&place).await?;
                 agents.into_iter().filter(|agent| mentions(agent, &words)).map(Match::from).collect()
             }
         })

@@ -1,7 +1,7 @@
 //! Looking at a running node, and stopping it.
 
 use axum::{Json, extract::State};
-use keryx_node::{Address, Connected, Finding, Limits, Node, Refusal, Timeline, nicknames};
+use keryx_node::{Address, Connected, Finding, Limits, Node, Refusal, negotiation::Timeline, nicknames};
 
 use super::extract::{PathAgent, PathParam};
 use crate::{

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use axum::{Json, extract::State};
 use keryx_node::{
-    Address, Agent, AgentInfo, Code, Contact, Did, Domain, Explanation, Invitation, Node, Notice, Result,
-    SkillSet, nicknames,
+    Address, Agent, AgentInfo, Code, Contact, CurrentKey, Did, Domain, Explanation, Invitation, Node, Notice,
+    Result, SkillSet, nicknames,
 };
 use serde_json::Value;
 
@@ -16,8 +16,8 @@ use super::{
 use crate::{
     anp,
     api::{
-        Accept, Accepted, CurrentKey, Decision, Done, Explain, Invite, Invited, Named, Pasted,
-        RemovedContact, Revocation, Revoked, Waiting, seconds,
+        Accept, Accepted, Decision, Done, Explain, Invite, Invited, Named, Pasted, RemovedContact,
+        Revocation, Revoked, Waiting, seconds,
     },
     http::{Replies, Reply, lines, list},
     public,
@@ -75,8 +75,7 @@ pub(super) async fn current_key(
     PathParam(address): PathParam<Address>,
     timeout: Timeout,
 ) -> Reply<CurrentKey> {
-    let (did, owner) = timeout.run(node.current_key(&address)).await?;
-    Ok(Json(CurrentKey { did, owner }))
+    Ok(Json(timeout.run(node.current_key(&address)).await?))
 }
 
 pub(super) async fn explain(

@@ -5,11 +5,11 @@ use keryx_identity::Did;
 
 use super::{BY_ID, MAIL, Mail, intake::CURSORS, remove};
 use crate::{
-    Chunk, Code, Have, MessageId, Outcome, Position, Receipt, Result,
+    Chunk, Code, HeldChunks, MessageId, Outcome, Position, Receipt, Result,
     store::{Read, Table, Txn},
 };
 
-pub(super) const TRANSFERS: Table<(Did, MessageId), Have> = Table::of_agent(0x28);
+pub(super) const TRANSFERS: Table<(Did, MessageId), HeldChunks> = Table::of_agent(0x28);
 
 /// What to do with some chunks of one file.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -73,7 +73,7 @@ pub fn abandon(txn: &mut Txn<'_>, agent: Did, sender: Did, position: Position) -
     Ok(true)
 }
 
-fn transfer(db: &dyn Read, agent: Did, id: MessageId) -> Result<Option<(Have, u64, Mail)>> {
+fn transfer(db: &dyn Read, agent: Did, id: MessageId) -> Result<Option<(HeldChunks, u64, Mail)>> {
     let Some(have) = TRANSFERS.get(db, &(agent, id))? else { return Ok(None) };
     let Some(order) = BY_ID.get(db, &(agent, id))? else { return Ok(None) };
     Ok(MAIL.get(db, &(agent, order))?.map(|mail| (have, order, mail)))

@@ -14,7 +14,7 @@ use super::{
     owe,
 };
 use crate::{
-    Content, Error, Have, Message, MessageId, Outcome, Path, Position, Receipt, Result, StreamId,
+    Content, Error, HeldChunks, Message, MessageId, Outcome, Path, Position, Receipt, Result, StreamId,
     store::{Table, Txn},
 };
 
@@ -333,9 +333,9 @@ impl<'t, 'b> SenderIntake<'t, 'b> {
         if message.content.file.is_none() {
             return Outcome::Delivered;
         }
-        TRANSFERS.put(self.txn, &(self.agent, id), &Have::default());
+        TRANSFERS.put(self.txn, &(self.agent, id), &HeldChunks::default());
         self.set_timer(message.expires.min(self.now + LONGEST_WAIT), &Timer::AbandonFile(message.position));
-        Outcome::Receiving(Have::default())
+        Outcome::Receiving(HeldChunks::default())
     }
 
     /// Lets in whatever waited for `passed` or for something before it, and so on down the chain.

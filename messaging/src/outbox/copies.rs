@@ -6,7 +6,7 @@ use minicbor::{Decode, Encode};
 
 use super::{Lane, PAIRS, Pair, next_order};
 use crate::{
-    After, Message, Result,
+    Message, Predecessor, Result,
     store::{Read, Table, Txn},
 };
 
@@ -29,10 +29,10 @@ pub struct Sealed {
     pub(super) last: u64,
     /// What its first message comes after.
     #[n(4)]
-    pub(super) after: Option<After>,
+    pub(super) after: Option<Predecessor>,
     /// What the next envelope's first message comes after.
     #[n(5)]
-    pub(super) link: After,
+    pub(super) link: Predecessor,
     /// The orders of the messages that it holds only as placeholders.
     #[n(6)]
     pub(super) placeholders: Vec<u64>,

@@ -10,7 +10,7 @@ use super::{
     copies::{self, Sealed},
 };
 use crate::{
-    After, Message, Path, Result,
+    Message, Path, Predecessor, Result,
     store::{Read, Table, Txn},
 };
 
@@ -30,7 +30,7 @@ pub struct Deposit {
     #[n(2)]
     pub last: u64,
     #[n(3)]
-    link: After,
+    link: Predecessor,
 }
 
 /// A walk through one queue for one mailbox. Dropping it loses nothing: a new one finds its place.
@@ -41,7 +41,7 @@ pub struct Lane {
     /// The order of a file and the index of a chunk, before which the mailbox has every chunk.
     pub(super) chunk: (u64, u64),
     next: u64,
-    after: Option<After>,
+    after: Option<Predecessor>,
     pub(super) offered: Vec<(u64, Message)>,
 }
 

@@ -6,7 +6,7 @@ use minicbor::{Decode, Encode};
 
 use super::{ENTRIES, Entry, Lane, State};
 use crate::{
-    Have, Manifest, Message, Path, Result,
+    HeldChunks, Manifest, Message, Path, Result,
     store::{Read, Table, Txn},
 };
 
@@ -60,7 +60,7 @@ pub fn spools(db: &dyn Read, from: Did) -> Result<Vec<Hash>> {
 pub fn next_chunk(
     db: &dyn Read,
     lane: &mut Lane,
-    have: impl Fn(&File) -> Have,
+    have: impl Fn(&File) -> HeldChunks,
 ) -> Result<Option<(File, u64)>> {
     while let Some(file) = next_file(db, lane.pair.0, lane.pair.1, lane.chunk.0)? {
         let start = if file.order == lane.chunk.0 { lane.chunk.1 } else { 0 };
@@ -78,7 +78,7 @@ pub fn chunk_deposited(
     txn: &mut Txn<'_>,
     lane: &Lane,
     (file, index): (&File, u64),
-    have: &Have,
+    have: &HeldChunks,
     digest: Hash,
 ) -> Result<Vec<Entry>> {
     let key = (lane.pair.0, file.message.position.id(&lane.pair.0, &lane.pair.1));
@@ -118,7 +118,13 @@ pub(super) fn forget(txn: &mut Txn<'_>, pair: (Did, Did), order: u64) -> Result<
     Ok(())
 }
 
-fn first_lacking(db: &dyn Read, lane: &Lane, file: &File, start: u64, have: &Have) -> Result<Option<u64>> {
+fn first_lacking(
+    db: &dyn Read,
+    lane: &Lane,
+    file: &File,
+    start: u64,
+    have: &HeldChunks,
+) -> Result<Option<u64>> {
     for index in (start..file.manifest().map_or(0, Manifest::chunks)).filter(|index| !have.contains(*index)) {
         if CHUNKS.get(db, &(lane.pair, file.order, lane.mailbox, index))?.is_none() {
             return Ok(Some(index));

@@ -23,7 +23,7 @@ pub use merge::{count, merge};
 use minicbor::{Decode, Encode};
 
 use crate::{
-    After, Code, Content, Error, Message, MessageId, Outcome, Parcel, Path, Position, Receipt, Result,
+    Code, Content, Error, Message, MessageId, Outcome, Parcel, Path, Position, Predecessor, Receipt, Result,
     StreamId, inbox,
     store::{Read, Table, Txn},
 };
@@ -171,15 +171,25 @@ pub fn latest(db: &dyn Read, from: Did, count: usize) -> Result<Vec<Entry>> {
     entries(db, from, next_order(db, from)?.saturating_sub(count as u64), count)
 }
 
-/// For each sender and recipient with unsettled messages: the sender, their number, and when the first was queued.
-pub fn backlogs(db: &dyn Read) -> Result<Vec<(Did, u64, Timestamp)>> {
+/// The unsettled messages of one sender to one recipient.
+pub struct Backlog {
+    /// The sender.
+    pub from: Did,
+    /// How many there are.
+    pub count: u64,
+    /// When the first was queued.
+    pub since: Timestamp,
+}
+
+/// The backlog of each sender and recipient that have one.
+pub fn backlogs(db: &dyn Read) -> Result<Vec<Backlog>> {
     let mut all = Vec::new();
     PAIRS.scan(db, &(), &(), |(from, to), pair| {
         let first = if pair.unsettled > 0 { QUEUE.list(db, &(from, to), &pair.head, 1)?.pop() } else { None };
-        all.extend(first.map(|(_, message)| (from, pair.unsettled, message.sent_at)));
+        all.extend(first.map(|(_, message)| Backlog { from, count: pair.unsettled, since: message.sent_at }));
         // A file leaves the queue once its manifest has been taken.
         let moving = next_file(db, from, to, 0)?.filter(|file| file.accepted);
-        all.extend(moving.map(|file| (from, 1, file.message.sent_at)));
+        all.extend(moving.map(|file| Backlog { from, count: 1, since: file.message.sent_at }));
         Ok(true)
     })?;
     Ok(all)
@@ -235,7 +245,7 @@ fn chain(
     db: &dyn Read,
     pair: (Did, Did),
     range: std::ops::Range<u64>,
-    mut after: Option<After>,
+    mut after: Option<Predecessor>,
 ) -> Result<Vec<(u64, Message)>> {
     let mut batch = Vec::new();
     let mut weight = 0;

@@ -19,7 +19,6 @@ use super::{
 use crate::{
     agents::{AgentState, DEFAULT},
     audit::Entry,
-    bridge::is_tunnel,
     skill::{Chain, Context, Rights, Slots},
     trust::{Claims, REFRESH},
     web::RequestSigner,
@@ -145,7 +144,7 @@ impl Permit {
     /// Lets a call in and counts it.
     pub(crate) async fn begin(&self, act: Act<'_>, protocol: Option<Hash>, request: &[u8]) -> Result<()> {
         let outcome = match act {
-            Act::Skill(skill) if is_tunnel(skill) => self.may(Act::Enter).map(|()| (None, None)),
+            Act::Skill(skill) if self.is_tunnel(skill) => self.may(Act::Enter).map(|()| (None, None)),
             _ => self.count(act, None).await,
         };
         let skill = if let Act::Skill(skill) = act { Some(skill.to_owned()) } else { None };
@@ -170,15 +169,17 @@ impl Permit {
     /// Lets a skill run, for the call itself or for its routine, model or bridge. A tunnel gets in with
     /// any skill's right, and its bridge must clear whatever comes through it.
     pub(crate) async fn clear(&self, skill: &str, request: &Value, left: Duration) -> Result<()> {
-        let (is_named, approved) = {
+        let is_named = self.progress.lock().named.take_if(|named| named == skill).is_some();
+        let approved = if is_named {
+            let is_tunnel = self.is_tunnel(skill);
             let mut progress = self.progress.lock();
-            let is_named = progress.named.take_if(|named| named == skill).is_some();
-            progress.paid.take_if(|_| is_named);
-            (is_named, is_named && (is_tunnel(skill) || std::mem::take(&mut progress.approved)))
-        };
-        if !is_named {
+            progress.paid = None;
+            is_tunnel || std::mem::take(&mut progress.approved)
+        } else {
             self.reach(Act::Skill(skill), skill, request).await?;
-        }
+            false
+        };
+
         if !approved && self.agent.profile.borrow().needs_approval(skill) {
             Box::pin(self.ask_person(skill, request, left)).await?;
         }
@@ -194,7 +195,7 @@ impl Permit {
     pub(crate) async fn refund(&self, skill: &str) {
         let profile = self.agent.profile();
         let verdict = profile.access().check(&self.caller, Act::Skill(skill)).ok();
-        if !is_tunnel(skill)
+        if !self.is_tunnel(skill)
             && let Some(account) = verdict.and_then(|verdict| Account::of(verdict, &self.caller))
         {
             self.admission.refund_rate(&account, self.agent.did).await;
@@ -296,7 +297,7 @@ impl Permit {
     async fn check_again(&self, act: Act<'_>) -> Result<()> {
         let profile = self.agent.profile();
         let caller = self.claims.vet(&self.admission.trust, &profile.policy).await?;
-        let act = if matches!(act, Act::Skill(skill) if is_tunnel(skill)) { Act::Enter } else { act };
+        let act = if matches!(act, Act::Skill(skill) if self.is_tunnel(skill)) { Act::Enter } else { act };
         let reached = self.progress.lock().reached.clone();
         let mut acts = [act].into_iter().chain(reached.as_deref().map(Act::Skill));
         // A domain that is down for a moment ends nothing that it has let in.
@@ -343,6 +344,10 @@ impl Permit {
 
     fn note_refusal(&self, skill: Option<&str>, error: &Error) {
         self.admission.refused.note(&self.agent.name, self.caller.did, skill, error);
+    }
+
+    fn is_tunnel(&self, skill: &str) -> bool {
+        self.agent.profile.borrow().is_tunnel(skill)
     }
 
     fn is_audited(&self) -> bool {

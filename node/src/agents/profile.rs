@@ -16,7 +16,7 @@ use minicbor::{Decode, Encode};
 use super::registry::Agents;
 use crate::{
     audit::Audit,
-    bridge::{Bridged, Server, is_tunnel},
+    bridge::{Bridged, Server},
     protocol::Protocol,
     roster::PREFIX,
     skill::{ServedSkill, Skill, Skills},
@@ -193,7 +193,11 @@ impl Profile {
 
     /// The skills that a model is offered.
     pub(crate) fn tools(&self) -> impl Iterator<Item = (&String, &Arc<ServedSkill>)> {
-        self.skills.iter().filter(|(name, _)| !is_tunnel(name))
+        self.skills.iter().filter(|(_, served)| !served.skill.is_tunnel)
+    }
+
+    pub(crate) fn is_tunnel(&self, skill: &str) -> bool {
+        self.skills.get(skill).is_some_and(|served| served.skill.is_tunnel)
     }
 
     pub(crate) fn brief(&self) -> Brief<'_> {

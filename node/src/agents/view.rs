@@ -5,12 +5,11 @@ use keryx_identity::{AgentKey, Hash, Signed};
 use keryx_policy::{Act, Principal};
 
 use super::profile::Profile;
-use crate::bridge::is_tunnel;
 
 impl Profile {
     /// What a caller must be allowed for a skill of this name to be of use to it.
     pub(crate) fn rights_for<'a>(&self, skill: &'a str) -> [Act<'a>; 2] {
-        if is_tunnel(skill) {
+        if self.is_tunnel(skill) {
             [Act::Enter; 2]
         } else if self.interpreter().is_some() {
             // The outside server chooses its own skill.

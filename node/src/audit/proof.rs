@@ -75,7 +75,9 @@ impl Proof {
     /// For the caller, who must not keep a proof that nobody else would believe.
     pub(crate) fn checked(
         signature: Option<String>,
-        parties: (Did, Did, Option<Hash>),
+        signer: Did,
+        caller: Did,
+        protocol: Option<Hash>,
         request: &[u8],
         reply: &[u8],
     ) -> Result<Self> {
@@ -83,7 +85,11 @@ impl Proof {
         let proof =
             Self { request: text(request), reply: text(reply), signature: signature.unwrap_or_default() };
         match proof.verify() {
-            Ok(proved) if (proved.signer, proved.caller, proved.protocol) == parties => Ok(proof),
+            Ok(proved)
+                if proved.signer == signer && proved.caller == caller && proved.protocol == protocol =>
+            {
+                Ok(proof)
+            }
             _ => Err(Code::SkillFailed.because("the call has run, but the agent did not sign its reply")),
         }
     }

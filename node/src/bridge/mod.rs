@@ -5,6 +5,7 @@ mod storage;
 use std::{collections::BTreeMap, sync::Arc};
 
 use futures::future::BoxFuture;
+pub use keryx_discovery::TUNNEL_PREFIX;
 use keryx_identity::Did;
 use keryx_messaging::{Code, Result};
 use keryx_meta_protocol::Document;
@@ -17,9 +18,6 @@ use crate::{
     skill::{Context, ServedSkill, Skill},
     store::Store,
 };
-
-/// Skills whose names start with this carry another protocol's own requests. No model is offered them.
-pub const TUNNEL_PREFIX: &str = "keryx.";
 
 /// One kind of outside server. See [`Builder::bridge`](crate::Builder::bridge).
 pub trait Bridge: Send + Sync + 'static {
@@ -81,10 +79,6 @@ pub struct Forwarded {
     pub text: String,
     /// The server's own name for the conversation, if there is one.
     pub conversation: Option<String>,
-}
-
-pub(crate) fn is_tunnel(skill: &str) -> bool {
-    skill.starts_with(TUNNEL_PREFIX)
 }
 
 /// An open server, with its skills ready to be served.

@@ -80,7 +80,6 @@ impl Storage {
     }
 
     /// When the node was last restored from a backup. Rows written until then may be missing.
-    #[doc(hidden)]
     pub async fn restored_at(&self) -> Result<Option<Timestamp>> {
         self.store.read(|db| RESTORED.get(db, &())).await
     }
@@ -208,7 +207,6 @@ impl Rows<'_, '_> {
     }
 
     /// Makes the rows of a space last for good, also those that have expired and are still there.
-    #[doc(hidden)]
     pub fn keep_for_good(&mut self, space: &str) -> Result<()> {
         let within = (self.agent, Hash::of(space.as_bytes()));
         for (key, row) in KEPT.list(self.txn, &within, &(), usize::MAX)? {

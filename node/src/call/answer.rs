@@ -56,7 +56,6 @@ pub struct Answer {
 
 impl Answer {
     /// The reply of an agent outside the network. Nothing says how it answered.
-    #[doc(hidden)]
     pub fn from_outside(result: Value) -> Self {
         Self::new(result, Notes { by_model: true, ..Notes::default() }, Path::Https)
     }

@@ -132,7 +132,7 @@ impl Running {
                     let request = limits.write_json("the request", &self.request)?;
                     let named = self.replies.as_ref().and_then(|(.., named)| *named);
                     answer.proof =
-                        Some(Proof::checked(signature, (self.to, self.agent.did, named), &request, &body)?);
+                        Some(Proof::checked(signature, self.to, self.agent.did, named, &request, &body)?);
                 }
                 Ok(Some(answer))
             }

@@ -44,13 +44,11 @@ pub struct Finding {
 
 impl Finding {
     /// A finding with no advice.
-    #[doc(hidden)]
     pub fn new(check: &str, verdict: Verdict, detail: impl ToString) -> Self {
         Self { check: check.into(), verdict, detail: detail.to_string(), advice: None }
     }
 
     /// Says what to do about it.
-    #[doc(hidden)]
     #[must_use]
     pub fn advise(self, advice: impl ToString) -> Self {
         Self { advice: Some(advice.to_string()), ..self }

@@ -68,10 +68,14 @@ impl Agent {
         self.edit(move |agents, parts| options.apply(agents, did, parts)).await
     }
 
-    /// The kind and the settings of its [bridge](AgentOptions::bridge), which may hold secrets.
-    #[doc(hidden)]
-    pub fn bridge(&self) -> Option<(String, String)> {
-        self.state.profile().settings.bridge.clone()
+    /// The kind of its [bridge](AgentOptions::bridge), if it has one.
+    pub fn bridge_kind(&self) -> Option<String> {
+        self.state.profile().settings.bridge.as_ref().map(|(kind, _)| kind.clone())
+    }
+
+    /// The settings of that bridge, which may hold secrets.
+    pub fn bridge_settings(&self) -> Option<String> {
+        self.state.profile().settings.bridge.as_ref().map(|(_, settings)| settings.clone())
     }
 
     /// What bridges keep for it.
@@ -79,12 +83,9 @@ impl Agent {
         self.core().agents.storage(self.did())
     }
 
-    /// Signs with its key, as a detached JWS: the `protected` header and the `signature`, in base64url.
-    #[doc(hidden)]
-    pub fn sign_jws(&self, payload: &[u8]) -> (String, String) {
-        let jws = self.state.secrets().key.sign_jws("JOSE", payload);
-        let mut parts = jws.split('.').map(str::to_owned);
-        parts.next().zip(parts.next_back()).unwrap_or_default()
+    /// Signs with its key. The result is a compact JWS of the type `JOSE`.
+    pub fn sign_jws(&self, payload: &[u8]) -> String {
+        self.state.secrets().key.sign_jws("JOSE", payload)
     }
 
     /// Waits until this node no longer serves it: it was removed or moved, or the node is stopping.

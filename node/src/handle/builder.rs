@@ -212,7 +212,6 @@ impl Builder {
     }
 
     /// Fails as `start` would for a mistake in the settings.
-    #[doc(hidden)]
     pub fn check(&self) -> Result<()> {
         let Self { config, plugins, listen_none, error } = self;
         let mailboxes = config.hosts.values().filter(|host| host.mailbox).count();

@@ -62,7 +62,6 @@ impl Agent {
     }
 
     /// What [`Agent::contacts`] would say of this key.
-    #[doc(hidden)]
     pub async fn as_contact(&self, did: Did) -> Result<Contact> {
         let nicknames = self.read_nicknames().await?;
         self.describe_contact(did, &nicknames).await
@@ -104,7 +103,7 @@ impl Agent {
         if !policy.uses_names_or_credentials() {
             return Ok(Claims::none(did).bare());
         }
-        let (_, presentation, _) = self.presentation_of(&did.into()).await?;
+        let presentation = self.presentation_of(&did.into()).await?.presentation;
         let claims = Claims::new(did, presentation);
         // A key that was replaced fails the check, and its heir has its rules.
         Ok(claims.vet(&self.core().trust, policy).await.unwrap_or_else(|_| claims.bare()))

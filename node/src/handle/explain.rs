@@ -31,6 +31,13 @@ pub struct Explanation {
     pub notes: Vec<String>,
 }
 
+pub(super) struct KnownCaller {
+    did: Did,
+    pub(super) presentation: Presentation,
+    /// Whether the caller itself has shown that presentation.
+    has_shown: bool,
+}
+
 impl Agent {
     /// Decides on a call as if it came now, and counts nothing. The caller shows what it last showed
     /// this node, or else what its record says, and `credential` if that is given.
@@ -40,7 +47,7 @@ impl Agent {
         skill: Option<&str>,
         credential: Option<&str>,
     ) -> Result<Explanation> {
-        let (did, mut presentation, has_shown) = self.presentation_of(caller).await?;
+        let KnownCaller { did, mut presentation, has_shown } = self.presentation_of(caller).await?;
         let unseen = (!has_shown && credential.is_none())
             .then(|| "it has not called lately, so any credential that it has is unknown here".to_owned());
         presentation.credential =
@@ -105,8 +112,8 @@ impl Agent {
         Ok(explanation)
     }
 
-    /// And whether the caller itself has shown them.
-    pub(super) async fn presentation_of(&self, caller: &Address) -> Result<(Did, Presentation, bool)> {
+    /// The name and the credential that a caller would come with.
+    pub(super) async fn presentation_of(&self, caller: &Address) -> Result<KnownCaller> {
         let core = self.core();
         let own = self.did();
         let caller = &core.spell_out(caller)?;
@@ -140,6 +147,7 @@ impl Agent {
             }
             presentation => presentation.unwrap_or_default(),
         };
-        Ok((did, Presentation { name: name.or(presentation.name), ..presentation }, has_shown))
+        let presentation = Presentation { name: name.or(presentation.name), ..presentation };
+        Ok(KnownCaller { did, presentation, has_shown })
     }
 }

@@ -54,7 +54,6 @@ impl Agent {
 
     /// Receives an outsider who has proved to the bridge that it holds `key`. It shows a domain name
     /// and a credential, or not, and the policy decides on each thing that it asks, as for a peer.
-    #[doc(hidden)]
     pub async fn visitor(&self, key: Did, name: Option<WebDid>, credential: Option<&str>) -> Result<Guest> {
         let presentation = Presentation { name, credential: credential.map(Into::into), lineage: Vec::new() };
         let claims = self.core().trust.seen.claims(key, presentation);
@@ -170,7 +169,6 @@ impl Guest {
 
     /// One round of a talk in prose about which document to use. No skill runs in it. Without a
     /// model, the agent offers the documents that it has.
-    #[doc(hidden)]
     pub async fn discuss(&self, text: &str, id: Option<ConversationId>) -> Result<Answer> {
         let profile = self.profile()?;
         let context = self.context(TIMEOUT).await?;

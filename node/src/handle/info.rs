@@ -57,6 +57,13 @@ pub struct SkillInfo {
     pub stream: bool,
 }
 
+impl SkillInfo {
+    /// Whether it is a [tunnel](crate::Skill::tunnel) for another protocol's requests.
+    pub fn is_tunnel(&self) -> bool {
+        self.name.starts_with(keryx_discovery::TUNNEL_PREFIX)
+    }
+}
+
 /// A Protocol Document on a [`Card`].
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]

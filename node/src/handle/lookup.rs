@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use keryx_discovery::Contact;
 use keryx_identity::{Address, Did, Host, Purpose, WebDid, WebDocument};
-use keryx_io::{fetch::Fetcher, scope::Scope};
+use keryx_io::scope::Scope;
 use keryx_messaging::{Code, Result};
 use serde_json::{Value, json};
 
@@ -45,7 +45,6 @@ impl Node {
 
     /// Finds what a DID, a handle, a domain or a URL stands for. A domain name leads to an agent of
     /// this network only if its document and that agent's record name each other.
-    #[doc(hidden)]
     pub async fn locate(&self, address: &Address) -> Result<Located> {
         self.core().tasks.guard(locate(self.core(), address)).await
     }
@@ -66,10 +65,10 @@ impl Node {
     }
 
     /// The key that an agent has now, after any changes, and the owner that its record names.
-    #[doc(hidden)]
-    pub async fn current_key(&self, address: &Address) -> Result<(Did, Option<Did>)> {
+    pub async fn current_key(&self, address: &Address) -> Result<CurrentKey> {
         let did = self.core().trust.current_key(self.key_of(address).await?).await?;
-        Ok((did, self.core().tasks.guard(self.core().resolver.refresh(did)).await?.record.owner))
+        let known = self.core().tasks.guard(self.core().resolver.refresh(did)).await?;
+        Ok(CurrentKey { did, owner: known.record.owner })
     }
 
     /// The DID document in use under a domain name or a handle.
@@ -78,22 +77,20 @@ impl Node {
     }
 
     /// The key with this DID URL, by which a domain name that is in use authenticates.
-    #[doc(hidden)]
-    pub async fn web_key(&self, key_id: &str) -> Result<(WebDid, Did)> {
+    pub async fn web_key(&self, key_id: &str) -> Result<WebKey> {
         let name = key_id.parse()?;
         let key = |document: &WebDocument| document.key(Purpose::Authentication, key_id);
         match self.core().trust.names.document(&name, |document| key(document).is_some()).await? {
             document if document.is_deactivated() => Err(resolve::deactivated(&name)),
-            document => key(&document).map(|key| (name, key)).ok_or_else(|| {
+            document => key(&document).map(|key| WebKey { name, key }).ok_or_else(|| {
                 Code::Refused.because("the DID's document lists no such Ed25519 key for authentication")
             }),
         }
     }
 
-    /// What makes requests on a stranger's word.
-    #[doc(hidden)]
-    pub fn fetcher(&self) -> &Fetcher {
-        &self.core().trust.names.fetcher
+    /// The hosts that it [may fetch from](crate::Builder::fetch_from) even if their address is private.
+    pub fn fetch_from(&self) -> &[String] {
+        &self.core().config.fetch_from
     }
 }
 
@@ -138,4 +135,24 @@ pub enum Located {
     Description(String),
     /// A domain that may list ANP agents.
     Domain(Host),
+}
+
+/// The key that an agent has now.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+#[non_exhaustive]
+pub struct CurrentKey {
+    /// Its DID.
+    pub did: Did,
+    /// The owner that its record names.
+    pub owner: Option<Did>,
+}
+
+/// A key that a domain name authenticates by.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct WebKey {
+    /// The name.
+    pub name: WebDid,
+    /// The key.
+    pub key: Did,
 }

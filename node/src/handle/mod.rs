@@ -28,6 +28,6 @@ pub use explain::Explanation;
 pub use guest::Guest;
 pub use inbox::{Incoming, ReceivedFile};
 pub use info::{AgentInfo, Card, ProtocolRef, SkillInfo};
-pub use lookup::Located;
+pub use lookup::{CurrentKey, Located, WebKey};
 pub use node::Node;
 pub use outbox::{Message, Progress, Sent};

@@ -59,7 +59,6 @@ impl Agent {
     }
 
     /// Whether one of its [files](Agent::web_files) is at this place.
-    #[doc(hidden)]
     pub fn has_web_file(&self, host: &Host, path: &str) -> bool {
         let profile = self.state().profile();
         if profile.settings.successor.is_some() {
@@ -76,7 +75,6 @@ impl Agent {
     }
 
     /// What its domain must serve. `anp` is the URL below which it is served to ANP agents, if it is.
-    #[doc(hidden)]
     pub fn web_files(&self, anp: Option<&str>) -> Vec<WebFile> {
         let profile = self.state().profile();
         let naming =
@@ -85,7 +83,6 @@ impl Agent {
     }
 
     /// Signs as this agent, if it has a domain name.
-    #[doc(hidden)]
     pub fn request_signer(&self) -> Option<RequestSigner> {
         self.state().request_signer()
     }

@@ -96,7 +96,6 @@ impl Node {
     }
 
     /// Its agents' last 256 negotiations since the start, newest first.
-    #[doc(hidden)]
     pub fn negotiations(&self) -> Vec<Timeline> {
         self.core().negotiator.timelines.newest_first()
     }
@@ -146,7 +145,6 @@ impl Node {
 
     /// Checks options for an agent, which need not exist, and names the settings that they would
     /// change: `description`, `rules`, `skills`, `bridge`, `allow`, `deny`, `policy`, `credential`, `audit`.
-    #[doc(hidden)]
     pub async fn preview(&self, name: &str, options: AgentOptions) -> Result<Vec<&'static str>> {
         check_name("an agent", name)?;
         let core = self.core().clone();

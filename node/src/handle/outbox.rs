@@ -263,7 +263,6 @@ impl Agent {
     }
 
     /// Its latest messages, newest first: `count` of them, and at most 1,024.
-    #[doc(hidden)]
     pub async fn latest_sent(&self, count: usize) -> Result<Vec<Sent>> {
         let from = self.did();
         let entries = self.core().store.read(move |db| outbox::latest(db, from, count.min(PAGE))).await?;

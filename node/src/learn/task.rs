@@ -23,7 +23,6 @@ use super::{
 };
 use crate::{
     agents::{AgentState, profile::interface_of},
-    bridge::is_tunnel,
     call::{Answer, Running, Target, running::collect},
     learn,
     model::{Bill, Meter, Payer, Role},
@@ -378,7 +377,7 @@ impl Pair<'_> {
         let card = fetch_card(&self.learner.sessions.connect(self.agent, self.to).await?, self.to).await?;
         let mut remote =
             Remote { peer: self.to, skills: Vec::new(), idempotent: Vec::new(), stale: false.into() };
-        for skill in card.skills.iter().filter(|skill| !is_tunnel(&skill.name)) {
+        for skill in card.skills.iter().filter(|skill| !skill.is_tunnel()) {
             let interface = interface_of(skill)?;
             let hash = interface.render().map_err(protocol::invalid)?.hash();
             remote.idempotent.extend(skill.idempotent.then(|| skill.name.clone()));

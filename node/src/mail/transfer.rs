@@ -9,7 +9,7 @@ use std::{
 };
 
 use futures::{StreamExt, TryStreamExt, stream};
-use keryx_messaging::{Chunk, Code, Have, Manifest, Outcome, Parcel, Receipt, Result, outbox};
+use keryx_messaging::{Chunk, Code, HeldChunks, Manifest, Outcome, Parcel, Receipt, Result, outbox};
 use keryx_wire::{Ask, Reply, unexpected};
 
 use super::{Mail, courier::Courier};
@@ -26,7 +26,7 @@ const PROMPT: Duration = Duration::from_millis(200);
 #[derive(Clone, Default)]
 pub(super) struct FileProgress {
     /// What the recipient is known to have.
-    pub(super) have: Have,
+    pub(super) have: HeldChunks,
     /// The most chunks that it, or one mailbox, has.
     pub(super) chunks: u64,
 }

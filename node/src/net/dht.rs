@@ -12,7 +12,7 @@ use hashlink::LruCache;
 use keryx_messaging::{Code, Result};
 use libp2p::{
     Multiaddr, PeerId, StreamProtocol,
-    core::{Endpoint, transport::PortUse},
+    core::Endpoint,
     kad,
     swarm::{
         ConnectionDenied, ConnectionId, DialError, FromSwarm, NetworkBehaviour, THandler, THandlerInEvent,
@@ -25,6 +25,7 @@ use super::{
     lies::DhtMisbehaviour,
     records::Records,
     requests::{Answer, Event, Requests},
+    wrapping::delegate_handlers,
 };
 use crate::address::{self, Peer, without_peer};
 
@@ -206,26 +207,7 @@ impl NetworkBehaviour for Dht {
         self.kad.handle_pending_outbound_connection(id, peer, addresses, role)
     }
 
-    fn handle_established_inbound_connection(
-        &mut self,
-        id: ConnectionId,
-        peer: PeerId,
-        local: &Multiaddr,
-        remote: &Multiaddr,
-    ) -> Result<THandler<Self>, ConnectionDenied> {
-        self.kad.handle_established_inbound_connection(id, peer, local, remote)
-    }
-
-    fn handle_established_outbound_connection(
-        &mut self,
-        id: ConnectionId,
-        peer: PeerId,
-        address: &Multiaddr,
-        role: Endpoint,
-        port: PortUse,
-    ) -> Result<THandler<Self>, ConnectionDenied> {
-        self.kad.handle_established_outbound_connection(id, peer, address, role, port)
-    }
+    delegate_handlers!(kad);
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<ToSwarm<Event, HandlerOrder>> {
         if let Some(action) = self.requests.next_action() {

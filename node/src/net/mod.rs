@@ -27,10 +27,10 @@ mod records;
 mod refresh;
 mod relay;
 mod requests;
-mod sides;
 pub(crate) mod standby;
 mod streams;
 mod wire;
+mod wrapping;
 
 #[cfg(test)]
 pub(crate) use records::DHT;

@@ -11,13 +11,12 @@ use std::{
 use keryx_io::scope::Scope;
 use libp2p::{
     Multiaddr, PeerId, autonat,
-    core::{Endpoint, transport::PortUse},
     swarm::{
-        ConnectionDenied, ConnectionId, FromSwarm, NetworkBehaviour, THandler, THandlerInEvent,
-        THandlerOutEvent, ToSwarm,
+        ConnectionId, FromSwarm, NetworkBehaviour, THandler, THandlerInEvent, THandlerOutEvent, ToSwarm,
     },
 };
 
+use super::wrapping::delegate_handlers;
 use crate::address::is_relayed;
 
 /// Version 1, because it tests again and dials back only the IP address that it sees the asker at.
@@ -56,26 +55,7 @@ impl NetworkBehaviour for Nat {
         self.0.on_connection_handler_event(peer, id, event);
     }
 
-    fn handle_established_inbound_connection(
-        &mut self,
-        id: ConnectionId,
-        peer: PeerId,
-        local: &Multiaddr,
-        remote: &Multiaddr,
-    ) -> Result<THandler<Self>, ConnectionDenied> {
-        self.0.handle_established_inbound_connection(id, peer, local, remote)
-    }
-
-    fn handle_established_outbound_connection(
-        &mut self,
-        id: ConnectionId,
-        peer: PeerId,
-        address: &Multiaddr,
-        role: Endpoint,
-        port: PortUse,
-    ) -> Result<THandler<Self>, ConnectionDenied> {
-        self.0.handle_established_outbound_connection(id, peer, address, role, port)
-    }
+    delegate_handlers!(0);
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<ToSwarm<autonat::Event, THandlerInEvent<Self>>> {
         self.0.poll(cx)

@@ -11,16 +11,15 @@ use std::{
 
 use either::Either;
 use libp2p::{
-    Multiaddr, PeerId,
-    core::{Endpoint, transport::PortUse},
+    PeerId,
     relay::{self, outbound::stop},
     swarm::{
-        ConnectionDenied, ConnectionId, FromSwarm, NetworkBehaviour, NotifyHandler, THandler,
-        THandlerInEvent, THandlerOutEvent, ToSwarm,
+        ConnectionId, FromSwarm, NetworkBehaviour, NotifyHandler, THandler, THandlerInEvent,
+        THandlerOutEvent, ToSwarm,
     },
 };
 
-use super::sides::LeftOf;
+use super::wrapping::{LeftOf, delegate_handlers};
 
 /// Under libp2p's ten.
 const SETUPS_AT_ONCE: usize = 8;
@@ -143,26 +142,7 @@ impl NetworkBehaviour for Relay {
         self.inner.on_connection_handler_event(peer, id, event);
     }
 
-    fn handle_established_inbound_connection(
-        &mut self,
-        id: ConnectionId,
-        peer: PeerId,
-        local: &Multiaddr,
-        remote: &Multiaddr,
-    ) -> Result<THandler<Self>, ConnectionDenied> {
-        self.inner.handle_established_inbound_connection(id, peer, local, remote)
-    }
-
-    fn handle_established_outbound_connection(
-        &mut self,
-        id: ConnectionId,
-        peer: PeerId,
-        address: &Multiaddr,
-        role: Endpoint,
-        port: PortUse,
-    ) -> Result<THandler<Self>, ConnectionDenied> {
-        self.inner.handle_established_outbound_connection(id, peer, address, role, port)
-    }
+    delegate_handlers!(inner);
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Action> {
         if let Some(action) = self.released.pop_front() {

@@ -147,7 +147,6 @@ impl Context {
     }
 
     /// Signs as the agent that is called, or if that has no domain name as the node's default agent.
-    #[doc(hidden)]
     pub fn request_signer(&self) -> Option<RequestSigner> {
         self.rights.as_ref()?.request_signer()
     }
@@ -163,20 +162,17 @@ impl Context {
     }
 
     /// As [`Context::clear_any`], for a call that has been cleared and counted as one of `skill`.
-    #[doc(hidden)]
     pub async fn clear_others(&self, skill: &str, request: &Value) -> Result<()> {
         let Some(rights) = &self.rights else { return Ok(()) };
         rights.clear_others(skill, request, self.remaining()).await
     }
 
     /// Whether the caller gets in only because anyone does.
-    #[doc(hidden)]
     pub fn is_stranger(&self) -> bool {
         self.rights.as_ref().is_some_and(|rights| rights.is_stranger())
     }
 
     /// Whether the caller is an outsider who is known only by its address, which others may share.
-    #[doc(hidden)]
     pub fn is_anonymous(&self) -> bool {
         self.rights.as_ref().is_some_and(|rights| rights.is_anonymous())
     }

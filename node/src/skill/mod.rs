@@ -16,6 +16,7 @@ use futures::{
     stream::{self, BoxStream},
 };
 use gate::{Gate, Source};
+use keryx_discovery::TUNNEL_PREFIX;
 use keryx_messaging::{Code, Result};
 use keryx_meta_protocol::Interface;
 use keryx_text::check_name;
@@ -85,6 +86,7 @@ pub struct Skill {
     pub(crate) idempotent: bool,
     pub(crate) streams: bool,
     pub(crate) approval: bool,
+    pub(crate) is_tunnel: bool,
     pub(crate) errors: Vec<String>,
     pub(crate) backend: Arc<dyn Backend>,
     /// Its back end again, if that is a program.
@@ -131,12 +133,21 @@ impl Skill {
             idempotent: false,
             streams: false,
             approval: false,
+            is_tunnel: false,
             errors: Vec::new(),
             backend: Arc::new(backend),
             program: None,
             own_gate: None,
             shared_gate: None,
         }
+    }
+
+    /// A skill that carries another protocol's own requests. Its name starts with [`TUNNEL_PREFIX`], and it streams.
+    ///
+    /// Whoever may call any of the agent's skills reaches a tunnel, so its back end must [clear](Context::clear)
+    /// whatever it runs. No model is offered one.
+    pub fn tunnel(name: &str, description: &str, backend: impl Backend) -> Self {
+        Self { is_tunnel: true, streams: true, ..Self::with_backend(name, description, backend) }
     }
 
     /// Sets the JSON Schema that a request must satisfy before the skill runs.
@@ -253,6 +264,11 @@ impl ServedSkill {
     pub(crate) fn new(skill: Skill) -> Result<Arc<Self>> {
         let name = skill.interface.name.clone();
         check_name("a skill", &name)?;
+        if name.starts_with(TUNNEL_PREFIX) != skill.is_tunnel {
+            return Err(Code::InvalidInput.because(format_args!(
+                "rename the skill {name}: a name starts with {TUNNEL_PREFIX:?} if, and only if, it is a bridge's tunnel"
+            )));
+        }
         skill.errors.iter().try_for_each(|error| check_name("an error", error))?;
         let protocol = Protocol::of_skill(&skill.interface);
         Ok(Arc::new(Self {

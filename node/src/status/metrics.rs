@@ -75,7 +75,7 @@ pub(crate) async fn check_readiness(core: &Core) -> Result<()> {
 impl Stored {
     fn read(db: &dyn Read, names: &BTreeMap<Did, String>) -> Result<Self> {
         let mut stored = Self { mailbox: mailbox::usage(db)?, ..Self::default() };
-        for (from, count, since) in outbox::backlogs(db)? {
+        for outbox::Backlog { from, count, since } in outbox::backlogs(db)? {
             let Some(name) = names.get(&from) else { continue };
             let (total, oldest) = stored.outboxes.entry(name.clone()).or_insert((0, since));
             *total += count;

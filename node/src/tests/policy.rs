@@ -42,6 +42,15 @@ async fn a_skill_that_is_denied_is_not_reached_through_a_routine_either() {
 }
 
 #[tokio::test]
+async fn a_name_alone_does_not_make_a_skill_a_tunnel() {
+    let alice = Member::alone().await;
+    let shop = shop(&alice, "[[rule]]\nallow = 'CALLER'\nskills = 'echo'").await;
+    let error = shop.serve(Skill::new("keryx.pay", "", async |request, _| Ok(request))).await.unwrap_err();
+    assert!(error.message().contains("rename the skill keryx.pay"), "{error}");
+    assert_eq!(refusal(&alice, shop.did(), "keryx.pay").await, Some(Code::Refused));
+}
+
+#[tokio::test]
 async fn the_closest_rule_in_force_sets_the_limits_and_a_quota_outlasts_a_restart() {
     let alice = Member::alone().await;
     let rules = "[[rule]]\nallow = 'anyone'\nrate = '2/week'\n[[rule]]\nallow = 'CALLER'\nuntil = 2020-01-01\n\

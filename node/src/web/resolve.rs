@@ -40,7 +40,7 @@ type Fetched<V> = Arc<OnceCell<Result<V>>>;
 impl Names {
     pub(crate) fn new(trusted: &[String]) -> Self {
         Self {
-            fetcher: trusted.iter().fold(Fetcher::default(), |fetcher, host| fetcher.trusting(host)),
+            fetcher: Fetcher::new(trusted),
             documents: Cache(Mutex::new(LruCache::new(CACHED))),
             handles: Cache(Mutex::new(LruCache::new(CACHED))),
             turns: Semaphore::new(AT_ONCE),

@@ -2,7 +2,7 @@
 
 use keryx_identity::{Blob, Hash, cbor};
 use keryx_messaging::{
-    Chunk, Code, Have, Outcome, Parcel, Path, Receipt,
+    Chunk, Code, HeldChunks, Outcome, Parcel, Path, Receipt,
     courier::{Answer, Load, next_load},
     inbox::{self, Arrival, SenderStatus, Wanted},
     mailbox,
@@ -49,7 +49,7 @@ impl World {
             };
             (parcel.clone(), self.now + WEEK, Note::Receipts(parcel))
         } else {
-            match next_load(db, lane, |_| Have::default()).unwrap() {
+            match next_load(db, lane, |_| HeldChunks::default()).unwrap() {
                 Some(Load::Messages(messages)) => {
                     let until = messages.last().unwrap().link().until;
                     (Parcel { messages, ..Parcel::default() }, until, Note::Messages(lane.clone()))
@@ -180,7 +180,7 @@ impl World {
                 let note = |txn: &mut Txn<'_>| match &note {
                     _ if run != self.runs[ALICE] => Ok(Vec::new()),
                     Note::Chunk(lane, file) => {
-                        outbox::chunk_deposited(txn, lane, (file, 0), &Have::default(), digest)
+                        outbox::chunk_deposited(txn, lane, (file, 0), &HeldChunks::default(), digest)
                     }
                     Note::Messages(lane) => outbox::deposited(txn, lane, digest),
                     Note::Receipts(_) => Ok(Vec::new()),
