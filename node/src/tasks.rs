@@ -7,9 +7,10 @@ use std::{
     time::Duration,
 };
 
+use futures::{FutureExt, future::BoxFuture};
 use keryx_messaging::{Code, Error, Result, retry};
 use parking_lot::Mutex;
-use tokio::{runtime::Handle, time::Instant};
+use tokio::{runtime::Handle, sync::oneshot, time::Instant};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 /// The tasks of a node or of one agent. They can be started from any thread.
@@ -31,13 +32,12 @@ impl Tasks {
     }
 
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        // Each wrapper would otherwise make room for the task again.
-        self.spawn_unstoppable(self.stop.clone().run_until_cancelled_owned(Box::pin(task)));
+        self.spawn_boxed(Box::pin(task));
     }
 
     /// For a task that ends by other means. Closing still waits for it.
-    pub(crate) fn spawn_unstoppable(&self, task: impl Future<Output: Send> + Send + 'static) {
-        self.tracker.spawn_on(task, &self.runtime);
+    pub(crate) fn spawn_unstoppable(&self, task: impl Future + Send + 'static) {
+        self.spawn_boxed_unstoppable(Box::pin(task.map(drop)));
     }
 
     /// Runs work that would stall the runtime: disk, or much cryptography.
@@ -45,7 +45,9 @@ impl Tasks {
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.tracker.spawn_blocking_on(work, &self.runtime).await.map_err(|_| stopping())?
+        let (done, outcome) = oneshot::channel();
+        self.spawn_boxed_blocking(Box::new(move || drop(done.send(work()))));
+        outcome.await.map_err(|_| stopping())?
     }
 
     /// Runs work of several steps to its end, even if the caller gives up.
@@ -53,7 +55,9 @@ impl Tasks {
         &self,
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
-        self.tracker.spawn_on(work, &self.runtime).await.map_err(|_| stopping())?
+        let (done, outcome) = oneshot::channel();
+        self.spawn_unstoppable(async move { drop(done.send(work.await)) });
+        outcome.await.map_err(|_| stopping())?
     }
 
     /// Runs `work` unless these tasks stop first.
@@ -73,6 +77,20 @@ impl Tasks {
         self.stop();
         self.tracker.close();
         self.tracker.wait().await;
+    }
+
+    // These take boxes, as Tokio's code for a task is compiled again for each type of task.
+
+    fn spawn_boxed(&self, task: BoxFuture<'static, ()>) {
+        self.tracker.spawn_on(self.stop.clone().run_until_cancelled_owned(task), &self.runtime);
+    }
+
+    fn spawn_boxed_unstoppable(&self, task: BoxFuture<'static, ()>) {
+        self.tracker.spawn_on(task, &self.runtime);
+    }
+
+    fn spawn_boxed_blocking(&self, work: Box<dyn FnOnce() + Send>) {
+        self.tracker.spawn_blocking_on(work, &self.runtime);
     }
 }
 
