@@ -99,6 +99,15 @@ def test_every_module_of_the_node_is_on_the_map_and_imports_only_from_its_layer_
     assert layers["core"] == max(layers.values())
 
 
+def test_the_map_of_behaviours_names_files_that_exist_and_every_option():
+    page = (ROOT / "docs/architecture.md").read_text()
+    paths = re.findall(rf"`((?:{'|'.join(CRATES)})/src/[\w/.]+)`", page)
+    assert len(paths) > 100 and [path for path in paths if not (ROOT / path).exists()] == []
+    options = re.compile(r"--[a-z][a-z0-9-]+")
+    rows = "".join(line for line in (ROOT / "docs/cli.md").read_text().splitlines() if line.startswith("| `"))
+    assert set(options.findall(rows)) - set(options.findall(page)) == set()
+
+
 @pytest.mark.parametrize("crate", ["messaging", "policy", "text", "wire"])
 def test_rules_have_no_socket_disk_or_clock(crate):
     for file in (ROOT / crate / "src").rglob("*.rs"):
