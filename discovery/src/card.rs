@@ -52,6 +52,9 @@ pub struct CardSkill {
     /// Whether it gives any number of replies rather than one.
     #[n(5)]
     pub streams: bool,
+    /// The names of the errors that it declares, if it has any.
+    #[n(6)]
+    pub errors: Option<Vec<String>>,
 }
 
 impl CardSkill {

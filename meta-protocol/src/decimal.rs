@@ -4,6 +4,9 @@ use std::cmp::Ordering;
 
 use serde_json::Number;
 
+/// Beyond so many places before or after the point, a number is not written out.
+const MOST_PLACES: i64 = 40;
+
 /// The value `0.DIGITS` × 10 to the power of `point`.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Decimal {
@@ -37,6 +40,25 @@ impl Decimal {
             return Self::default();
         }
         Self { negative: text.starts_with('-'), digits, point }
+    }
+
+    /// This times ten to the `power`, with every digit, unless it takes an exponent to write.
+    pub(crate) fn shifted(&self, power: i8) -> Option<Number> {
+        if self.digits.is_empty() {
+            return Some(0.into());
+        }
+        let point = self.point + i64::from(power);
+        if point.abs() > MOST_PLACES {
+            return None;
+        }
+        let digits: String = self.digits.iter().map(|digit| char::from(b'0' + digit)).collect();
+        let places = point.unsigned_abs() as usize;
+        let unsigned = match digits.split_at_checked(places) {
+            _ if point <= 0 => format!("0.{}{digits}", "0".repeat(places)),
+            Some((whole, fraction)) if !fraction.is_empty() => format!("{whole}.{fraction}"),
+            _ => format!("{digits:0<places$}"),
+        };
+        format!("{}{unsigned}", if self.negative { "-" } else { "" }).parse().ok()
     }
 
     pub(crate) fn significant_digits(&self) -> usize {
@@ -97,6 +119,24 @@ impl PartialOrd for Decimal {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_shift_keeps_every_digit() {
+        let shifted = |text, power| Decimal::parse(text).shifted(power).map(|number| number.to_string());
+        for (text, power, expected) in [
+            ("1999", -2, "19.99"),
+            ("19.99", 2, "1999"),
+            ("-5", -3, "-0.005"),
+            ("0.07", 2, "7"),
+            ("1.5e1", 2, "1500"),
+            ("50", -2, "0.5"),
+            ("-0.0", 1, "0"),
+            ("1234567890123456789", -2, "12345678901234567.89"),
+        ] {
+            assert_eq!(shifted(text, power).as_deref(), Some(expected));
+        }
+        assert_eq!(shifted("1e300", 1), None);
+    }
 
     #[test]
     fn spellings_of_one_value_are_equal_and_values_are_in_order() {

@@ -5,12 +5,15 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::exchange::{Exchange, same, view};
+use crate::{
+    decimal::Decimal,
+    exchange::{Exchange, same, view},
+};
 
 /// Keys from the root of a value. In a [`Place`], `*` stands for any item of an array.
 pub(crate) type Path = Vec<String>;
 
-/// A routine that only moves fields.
+/// A routine that only moves fields, and the decimal points of numbers.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Mapping {
     pub(crate) skill: String,
@@ -30,6 +33,16 @@ pub(crate) enum Part {
     /// A field whose source is absent is left out.
     Object(BTreeMap<String, Part>),
     Each {
+        of: Box<Part>,
+        make: Box<Part>,
+    },
+    /// A number times ten to the `power`, as from cents to euros.
+    Scaled {
+        of: Box<Part>,
+        power: i8,
+    },
+    /// An optional object: it is left out unless there is an object at `of`.
+    Optional {
         of: Box<Part>,
         make: Box<Part>,
     },
@@ -114,6 +127,8 @@ impl Part {
                 .iter()
                 .map(|item| make.build(Sources { item: Some(item), ..from }))
                 .collect(),
+            Self::Scaled { of, power } => scaled(of.find(from)?, *power),
+            Self::Optional { of, make } => of.find(from)?.as_object().and_then(|_| make.build(from)),
             Self::Text(part) => Some(part.build(from)?.to_string().into()),
             copy => copy.find(from).cloned(),
         }
@@ -126,7 +141,9 @@ impl Part {
                 let items = of.place(item).map(|array| array.join(&["*".into()]));
                 make.places(items.as_ref(), all);
             }
-            Self::Text(part) => part.places(item, all),
+            Self::Text(part) | Self::Scaled { of: part, .. } | Self::Optional { make: part, .. } => {
+                part.places(item, all)
+            }
             other => all.extend(other.place(item)),
         }
     }
@@ -139,4 +156,12 @@ impl Part {
             _ => None,
         }
     }
+}
+
+/// A null stays one.
+pub(crate) fn scaled(value: &Value, power: i8) -> Option<Value> {
+    if value.is_null() {
+        return Some(Value::Null);
+    }
+    Decimal::of(value.as_number()?).shifted(power).map(Value::Number)
 }

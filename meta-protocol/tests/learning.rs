@@ -95,8 +95,11 @@ fn three_exchanges_give_a_mapping_that_holds_for_a_fourth() {
 #[test]
 fn what_only_looks_like_a_mapping_is_not_one() {
     type Make = fn(i64, &str) -> [Value; 4];
-    let cases: [(&str, Make); 6] = [
-        ("a conversion", |n, w| [json!(w), json!(w), json!({"m": n}), json!({"cm": n * 100})]),
+    let cases: [(&str, Make); 7] = [
+        ("a conversion", |n, w| [json!(w), json!(w), json!({"h": n}), json!({"min": n * 60})]),
+        ("a pack that was always of ten", |n, w| {
+            [json!(w), json!(w), json!({"each": n, "pack": 10}), json!(n * 10)]
+        }),
         ("a threshold not crossed yet", |n, w| {
             [json!(w), json!(w), json!({"t": n}), json!({"t": n, "hot": false})]
         }),
@@ -216,4 +219,56 @@ fn a_guard_keeps_the_formats_of_codes_and_dates_and_admits_no_empty_text() {
     assert!(admits("JFK", "2031-12-01", "New York"));
     assert!(!admits("JFK", "02-05-27", "New York") && !admits("JFK", "2031-12-01", ""));
     assert!(["", "jfk", "the nearest"].into_iter().all(|airport| !admits(airport, "2031-12-01", "New York")));
+}
+
+#[test]
+fn an_optional_object_with_other_field_names_is_mapped_and_left_out_where_its_source_is() {
+    let all = exchanges(|n, w| {
+        let mut request = json!({"n": n});
+        let mut input = json!({"count": n});
+        if n != 3 {
+            request["address"] = json!({"town": w, "zip": n * 11});
+            input["ship_to"] = json!({"city": w, "code": n * 11});
+        }
+        let result = json!({"rows": [{"id": n * 7, "by": {"tel": w.len() as i64 * n * 13}}, {"id": n * 9}]});
+        let reply = json!({"offers": [{"ref": n * 7, "seller": {"phone": result["rows"][0]["by"]["tel"]}}, {"ref": n * 9}]});
+        [request, input, result, reply]
+    });
+    let mapping = derived(&all[..3]).unwrap();
+    assert!(all.iter().all(|exchange| mapping.reproduces(exchange)));
+    assert_eq!(mapping.input(&json!({"n": 1})), Some(json!({"count": 1})));
+}
+
+#[test]
+fn cents_become_euros_with_every_digit() {
+    let all = exchanges(|n, w| {
+        [
+            json!({"to": w, "km": n}),
+            json!({"city": w, "m": n * 1000}),
+            json!({"cents": n * 1111}),
+            json!((n * 1111) as f64 / 100.0),
+        ]
+    });
+    let mapping = derived(&all[..3]).unwrap();
+    assert!(mapping.reproduces(&all[3]));
+    let reply = mapping.reply(&all[3].request, &json!({"cents": 1_234_567_890_123_456_789_u64}));
+    assert_eq!(reply.unwrap().to_string(), "12345678901234567.89");
+}
+
+#[test]
+fn a_slip_does_not_hide_optional_fields_that_no_three_exchanges_have_between_them() {
+    let mut all: Vec<_> = (0..8)
+        .map(|n| {
+            let request = json!({"id": n, format!("a{}", n % 4): n + 10});
+            let input = json!({"key": n, format!("b{}", n % 4): n + 10});
+            let steps = vec![Step { skill: "s".into(), error: None, input, output: json!(n + 50) }];
+            Exchange { request, steps, outcome: Outcome::Reply(json!(n + 50)) }
+        })
+        .collect();
+    let right = derived(&all).unwrap();
+    all[6].outcome = Outcome::Reply(json!(-1));
+    assert_eq!(
+        derive_despite_mistakes(&all.iter().collect::<Vec<_>>(), &skills(), &Value::Null),
+        Some(right)
+    );
 }

@@ -88,7 +88,7 @@ def summarise(q, call):
     return {"celsius": celsius, "summary": f"It will be {celsius} C in {q['place']}."}
 
 
-for name, summary in [("prose", TEXT), ("marked-prose", TEXT | {"x-prose": True})]:
+for name, summary in [("prose", TEXT), ("marked-prose", TEXT | {"x-keryx-prose": True})]:
     task(
         name, output=record(celsius=WHOLE, summary=summary), routine=SUMMARISE, prose=("summary",), **WEATHER
     )(summarise)

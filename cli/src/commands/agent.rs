@@ -169,7 +169,10 @@ pub(super) fn card(card: &Card) -> String {
     let skill = |skill: &SkillInfo| {
         let traits = [(skill.idempotent, "  (idempotent)"), (skill.stream, "  (streams)")]
             .map(|(has, text)| if has { text } else { "" });
-        let schemas = format!("input  {}\noutput {}", skill.input, skill.output);
+        let mut schemas = format!("input  {}\noutput {}", skill.input, skill.output);
+        if !skill.errors.is_empty() {
+            schemas += &format!("\nerrors {}", skill.errors.join(", "));
+        }
         let details = block(format!("{}\n{schemas}", skill.description).trim_start(), "             ");
         format!("{}{}\n{details}", inline(&skill.name), traits.concat())
     };

@@ -7,13 +7,15 @@ use serde_json::Value;
 use crate::{
     Interface,
     exchange::{Exchange, distinct, same, view},
-    mapping::{Mapping, Part, Path, Sources},
+    mapping::{Mapping, Part, Path, Sources, scaled},
 };
 
 /// Exchanges that must agree with a mapping for each one that does not.
 pub const MAJORITY: usize = 3;
-/// Triples are tried among this many of the latest exchanges: 56 of them.
+/// A mapping is sought among subsets of this many of the latest exchanges: at most 93 of them.
 const SEEDS: usize = 8;
+/// Units differ by these powers of ten: tenths, cents and per cent, metres and milliseconds.
+const POWERS: [i8; 6] = [-3, -2, -1, 1, 2, 3];
 
 /// What one part must come to in one exchange; `None` where it is absent.
 #[derive(Clone, Copy)]
@@ -69,12 +71,20 @@ pub fn derive_despite_mistakes(
     reply: &Value,
 ) -> Option<Mapping> {
     let latest = &exchanges[exchanges.len().saturating_sub(SEEDS)..];
-    let triples = (0..latest.len()).flat_map(|c| (0..c).flat_map(move |b| (0..b).map(move |a| [a, b, c])));
-    let supporters =
-        triples.filter_map(|triple| derive(&triple.map(|at| latest[at]), skills, reply)).map(|mapping| {
-            exchanges.iter().copied().filter(|exchange| mapping.reproduces(exchange)).collect::<Vec<_>>()
-        });
-    let best = supporters.max_by_key(Vec::len)?;
+    let subsets_of = |size: usize| {
+        let masks = (0..1_u32 << latest.len()).filter(move |mask| mask.count_ones() as usize == size);
+        masks.map(|mask| {
+            (0..latest.len()).filter(|at| mask >> at & 1 == 1).map(|at| latest[at]).collect::<Vec<_>>()
+        })
+    };
+    let supporters = |seeds: Vec<&Exchange>| {
+        let mapping = derive(&seeds, skills, reply)?;
+        Some(exchanges.iter().copied().filter(|exchange| mapping.reproduces(exchange)).collect::<Vec<_>>())
+    };
+    // Nearly all of them show each optional field. Triples are tried last, for when many of the latest are mistakes.
+    let fewest = (latest.len() - latest.len() / (MAJORITY + 1)).max(MAJORITY + 1);
+    let mut sizes = (fewest..=latest.len()).rev().chain([MAJORITY]);
+    let best = sizes.find_map(|size| subsets_of(size).filter_map(supporters).max_by_key(Vec::len))?;
     (best.len() >= MAJORITY * (exchanges.len() - best.len())).then(|| derive(&best, skills, reply))?
 }
 
@@ -102,11 +112,58 @@ fn infer(samples: &[Sample<'_>], target: Target<'_>) -> Option<Part> {
         });
         return fields.collect::<Option<_>>().map(Part::Object);
     }
+    if present.iter().all(|value| value.is_object()) {
+        return optional(samples, target);
+    }
+    if copies.is_empty()
+        && let Some(part) = rescaled(samples)
+    {
+        return Some(part);
+    }
     if let Some(each) = first.is_array().then(|| each(samples, target)).flatten() {
         return Some(each);
     }
     (fixed && target.reply.is_none_or(|(schema, said)| is_given(first, schema, said)))
         .then(|| Part::Constant(first.clone()))
+}
+
+/// The one number among the sources that is the target in another unit.
+fn rescaled(samples: &[Sample<'_>]) -> Option<Part> {
+    let numbers = samples.iter().filter_map(|sample| sample.target).filter(|target| target.is_number());
+    // Fewer could be multiples of something by chance.
+    if distinct(numbers).len() < MAJORITY {
+        return None;
+    }
+    let mut found = POWERS.into_iter().flat_map(|power| {
+        let is_scaled =
+            |source: &Value, target: &Value| scaled(source, power).is_some_and(|ours| same(&ours, target));
+        sources(samples, is_scaled).into_iter().map(move |of| (of, power))
+    });
+    let (of, power) = found.next()?;
+    // A field that has always been the factor, such as a pack of 10, may be the real cause.
+    let factors = [power, -power].map(|power| scaled(&1.into(), power));
+    let is_factor = |source: &Value, _: &Value| factors.iter().flatten().any(|factor| same(factor, source));
+    let present: Vec<_> = samples.iter().copied().filter(|sample| sample.target.is_some()).collect();
+    (found.next().is_none() && sources(&present, is_factor).is_empty())
+        .then(|| Part::Scaled { of: of.into(), power })
+}
+
+/// An object that is there whenever one object among the sources is, such as a renamed `address`.
+fn optional(samples: &[Sample<'_>], target: Target<'_>) -> Option<Part> {
+    let present: Vec<_> = samples.iter().copied().filter(|sample| sample.target.is_some()).collect();
+    // Of objects within each other, the first is the outermost.
+    let mut found = sources(samples, |source, _| source.is_object()).into_iter();
+    let of = found.next()?;
+    let is_inside = |other: Part| match (&of, other) {
+        (Part::Request(outer), Part::Request(inner))
+        | (Part::Result(outer), Part::Result(inner))
+        | (Part::Item(outer), Part::Item(inner)) => inner.starts_with(outer),
+        _ => false,
+    };
+    if !found.all(is_inside) {
+        return None;
+    }
+    Some(Part::Optional { make: infer(&present, target)?.into(), of: of.into() })
 }
 
 fn each(samples: &[Sample<'_>], target: Target<'_>) -> Option<Part> {

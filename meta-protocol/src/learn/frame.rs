@@ -9,15 +9,14 @@ use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::tolerance::leaves;
+use super::{guard::REACH, tolerance::leaves};
 use crate::{Interface, exchange::Exchange};
 
 /// A longer request is a text to work on rather than a question that comes again.
 const LONGEST: usize = 512;
 /// Bounds the work of matching.
 const MOST_SLOTS: usize = 6;
-/// As for a guard, a number may be this many times the largest one seen.
-const REACH: f64 = 10.0;
+
 const DATE_LENGTH: usize = "2027-01-31".len();
 
 /// The fixed words of a sentence, and what goes between them.
@@ -103,7 +102,7 @@ impl Frame {
             name: "ask".into(),
             description: format!("Answer briefly, in its language, a request of exactly this form: {form}"),
             input: json!({"type": "string"}),
-            output: json!({"type": "string", "x-prose": true}),
+            output: json!({"type": "string", "x-keryx-prose": true}),
         }
     }
 

@@ -21,7 +21,7 @@ const LARGEST: usize = 8 * 1024;
 /// A text with fewer different values than this may be a choice, such as a unit.
 const FREE_TEXT: usize = 3;
 /// A number in a request may be this many times the largest one seen.
-const REACH: f64 = 10.0;
+pub(super) const REACH: f64 = 10.0;
 /// Longer texts are not dates, times or codes.
 const LONGEST_FORMAT: usize = 40;
 

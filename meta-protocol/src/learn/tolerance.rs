@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::exchange::{Exchange, close};
 
 /// The keyword by which a reply's schema marks a field as prose.
-const MARK: &str = "x-prose";
+const MARK: &str = "x-keryx-prose";
 /// A shorter text is more likely a name, a code or a choice. In bytes, so that scripts without spaces count too.
 const SHORTEST_PROSE: usize = 16;
 
@@ -109,7 +109,8 @@ mod tests {
 
     #[test]
     fn only_texts_may_differ_and_only_marked_or_known_ones_are_allowed() {
-        let schema = json!({"properties": {"days": {"items": {"properties": {"tip": {"x-prose": true}}}}}});
+        let schema =
+            json!({"properties": {"days": {"items": {"properties": {"tip": {"x-keryx-prose": true}}}}}});
         let reply =
             |tip: &str, city: &str, high: u32| json!({"city": city, "days": [{"tip": tip, "high": high}]});
         let model = reply("Take a coat.", "Oslo", 3);

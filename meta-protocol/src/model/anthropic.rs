@@ -8,7 +8,8 @@ use keryx_identity::Hash;
 use serde_json::{Value, json};
 
 use super::{
-    Completion, Dialect, Prompt, Tokens, ToolCall, ToolResult, ToolUse, Turn, Unusable, schemas::is_strict,
+    Completion, Dialect, Prompt, Tokens, ToolCall, ToolResult, ToolUse, Turn, Unusable, of_type,
+    schemas::is_strict,
 };
 
 /// The messages of a prompt, and the hash to which the reply's thinking is bound.
@@ -91,10 +92,6 @@ fn text_block(text: &str) -> Value {
 
 fn result_block(ToolResult { id, text }: &ToolResult) -> Value {
     json!({"type": "tool_result", "tool_use_id": id, "content": text})
-}
-
-fn of_type<'a>(blocks: &'a [Value], kind: &'a str) -> impl Iterator<Item = &'a Value> {
-    blocks.iter().filter(move |block| block["type"] == kind)
 }
 
 pub(super) fn decode(prompt: &Prompt, body: &Value) -> Result<Completion, Unusable> {

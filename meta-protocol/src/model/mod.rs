@@ -240,3 +240,8 @@ impl Completion {
         json::parse(self.code().as_bytes(), DEPTH)
     }
 }
+
+/// The parts of a provider's reply that are of one `type`.
+fn of_type<'a>(parts: &'a [Value], kind: &'a str) -> impl Iterator<Item = &'a Value> {
+    parts.iter().filter(move |part| part["type"] == kind)
+}

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{
-    Completion, Dialect, Prompt, Tokens, ToolCall, ToolResult, ToolUse, Turn, Unusable, schemas::is_strict,
+    Completion, Dialect, Prompt, Tokens, ToolCall, ToolResult, ToolUse, Turn, Unusable, of_type,
+    schemas::is_strict,
 };
 
 pub(super) fn encode(dialect: &Dialect, model: &str, prompt: &Prompt) -> Value {
@@ -67,10 +68,6 @@ fn original_items(said: &Completion) -> Option<Vec<Value>> {
     let has_reasoning = of_type(items, "reasoning").all(|item| item["encrypted_content"].is_string());
     let is_finished = !said.cut_off && items.last().is_some_and(|last| last["type"] != "reasoning");
     (has_all_calls && has_reasoning && is_finished).then(|| items.clone())
-}
-
-fn of_type<'a>(items: &'a [Value], kind: &'a str) -> impl Iterator<Item = &'a Value> {
-    items.iter().filter(move |item| item["type"] == kind)
 }
 
 pub(super) fn decode(body: &Value) -> Result<Completion, Unusable> {

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::types;
 use crate::{
     Interface,
     model::{Tool, ToolCall, schemas::ToolInput},
@@ -85,7 +86,11 @@ impl Toolbox {
                 description += &format!(" Its input must also fit: {}", Value::Object(left_out));
             }
             if skill.output.as_object().is_some_and(|schema| !schema.is_empty()) {
-                description += &format!(" Returns: {}", skill.output);
+                let output = types::shown(&skill.output);
+                description += &format!(
+                    " Returns: {}",
+                    output.as_str().map_or_else(|| output.to_string(), str::to_owned)
+                );
             }
             (Tool { name, description, input: schema }, skill.name, is_wrapped)
         });

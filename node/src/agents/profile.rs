@@ -276,6 +276,7 @@ fn card_skill(skill: &Skill) -> CardSkill {
         output: output.to_string(),
         idempotent: skill.idempotent,
         streams: skill.streams,
+        errors: (!skill.errors.is_empty()).then(|| skill.errors.clone()),
     }
 }
 

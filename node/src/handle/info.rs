@@ -55,6 +55,9 @@ pub struct SkillInfo {
     pub idempotent: bool,
     /// Whether it gives any number of replies rather than one.
     pub stream: bool,
+    /// The names of the errors that it [declares](crate::Skill::errors).
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub errors: Vec<String>,
 }
 
 impl SkillInfo {
@@ -155,6 +158,7 @@ impl Card {
                 output,
                 idempotent: skill.idempotent,
                 stream: skill.streams,
+                errors: skill.errors.clone().unwrap_or_default(),
             })
         });
         Ok(Self {

@@ -7,6 +7,7 @@ use keryx_meta_protocol::{
     Routine,
     learn::{Exchange, Outcome, close},
 };
+use serde_json::Value;
 
 use super::{
     conversations::Conversation,
@@ -18,8 +19,8 @@ use super::{
 };
 use crate::protocol::Protocol;
 
-/// One disagreement may be the model's own mistake.
-const OPINIONS: usize = 2;
+/// One disagreement may be the model's own mistake. A routine is retired by two that are alike, or by so many of any kind.
+const MOST_OBJECTIONS: usize = 3;
 /// An exchange is confirmed once this many of the model's answers against a routine agree, and lead those for it
 /// by as many, or once all of its answers are against it.
 /// That bars the routine for good, so it takes more than a retirement does.
@@ -41,9 +42,19 @@ pub(super) enum Ruling {
 enum Opinion {
     /// What the routine does.
     Agrees,
-    /// It calls a skill for which no result was recorded.
-    Strays,
+    /// It makes this call, for which no result was recorded.
+    Strays(Value),
     Differs(Exchange),
+}
+
+impl Opinion {
+    fn is_like(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Strays(one), Self::Strays(other)) => close(one, other),
+            (Self::Differs(one), Self::Differs(other)) => end_alike(one, other),
+            _ => false,
+        }
+    }
 }
 
 /// Has the model answer what the routine just did, from the same results of the skills.
@@ -58,16 +69,9 @@ pub(super) fn start(scope: &RequestScope, protocol: &Arc<Protocol>, routine: Rou
     let studying = scope.learner.studies.clone().try_read_owned();
     scope.agent.tasks.clone().spawn(async move {
         let _studying = studying;
-        let mut objections = Vec::new();
-        while objections.len() < OPINIONS {
-            match opinion(&scope, &protocol, &routine, &exchange).await {
-                Some(Opinion::Agrees) | None => break,
-                Some(objection) => objections.push(objection),
-            }
-        }
-        let drifted = objections.len() == OPINIONS;
-        if drifted
-            && let Some(Opinion::Differs(answer)) = objections.pop()
+        let objection = lasting_objection(&scope, &protocol, &routine, &exchange).await;
+        let drifted = objection.is_some();
+        if let Some(Opinion::Differs(answer)) = objection
             && let Ruling::Confirmed(answer) = rule_on(&scope, &protocol, &routine, &answer).await
         {
             let confirm = scope.learner.edit_lesson(
@@ -86,10 +90,38 @@ pub(super) fn start(scope: &RequestScope, protocol: &Arc<Protocol>, routine: Rou
             Tally::learning(scope.meter.read()),
         );
         if drifted {
-            let _ = retire(&scope, &protocol, routine, "in a spot check, the model twice answered otherwise")
-                .await;
+            let _ = retire(
+                &scope,
+                &protocol,
+                routine,
+                "in a spot check, the model repeatedly answered otherwise",
+            )
+            .await;
         }
     });
+}
+
+/// The model's last objection, unless it comes to agree with the routine.
+async fn lasting_objection(
+    scope: &RequestScope,
+    protocol: &Arc<Protocol>,
+    routine: &Routine,
+    exchange: &Exchange,
+) -> Option<Opinion> {
+    let mut earlier = Vec::new();
+    loop {
+        let objection =
+            match opinion(scope, protocol, routine, exchange, Journal::replaying(&exchange.steps)).await {
+                Some(Opinion::Agrees) => return None,
+                // Two objections stand if a third cannot be had.
+                None => return if earlier.len() > 1 { earlier.pop() } else { None },
+                Some(objection) => objection,
+            };
+        if earlier.len() + 1 == MOST_OBJECTIONS || earlier.iter().any(|other| objection.is_like(other)) {
+            return Some(objection);
+        }
+        earlier.push(objection);
+    }
 }
 
 pub(super) async fn rule_on(
@@ -98,10 +130,17 @@ pub(super) async fn rule_on(
     routine: &Routine,
     exchange: &Exchange,
 ) -> Ruling {
+    // If the routine makes the same calls, only the reply is in dispute, and the model goes on from their results.
+    let mut start = Journal::replaying(&exchange.steps);
+    let mut by_routine = start.clone();
+    by_routine.run(scope, protocol, routine, None, &exchange.request).await;
+    if by_routine.is_as_recorded() {
+        start.entries = by_routine.entries;
+    }
     let mut lead = 1;
     let mut objections = vec![exchange.clone()];
     for _ in 0..MOST_OPINIONS {
-        match opinion(scope, protocol, routine, exchange).await {
+        match opinion(scope, protocol, routine, exchange, start.clone()).await {
             None => break,
             Some(Opinion::Differs(answer)) => {
                 lead += 1;
@@ -112,8 +151,8 @@ pub(super) async fn rule_on(
                 }
                 objections.push(answer);
             }
-            Some(Opinion::Agrees | Opinion::Strays) if lead == 1 => return Ruling::ModelError,
-            Some(Opinion::Agrees | Opinion::Strays) => lead -= 1,
+            Some(Opinion::Agrees | Opinion::Strays(_)) if lead == 1 => return Ruling::ModelError,
+            Some(Opinion::Agrees | Opinion::Strays(_)) => lead -= 1,
         }
     }
     Ruling::Open
@@ -132,10 +171,11 @@ async fn opinion(
     protocol: &Arc<Protocol>,
     routine: &Routine,
     exchange: &Exchange,
+    start: Journal,
 ) -> Option<Opinion> {
-    let answer = match replay(scope, protocol, exchange).await {
+    let answer = match replay(scope, protocol, exchange, start).await {
         Ok(answer) => answer?,
-        Err(Strayed) => return Some(Opinion::Strays),
+        Err(Strayed(call)) => return Some(Opinion::Strays(call)),
     };
     // The same reply from only some of the calls is no objection.
     let with_all_calls = Exchange { steps: exchange.steps.clone(), ..answer.clone() };
@@ -152,24 +192,23 @@ pub(super) async fn answer_again(
     protocol: &Arc<Protocol>,
     exchange: &Exchange,
 ) -> Option<Exchange> {
-    replay(scope, protocol, exchange).await.ok()?
+    replay(scope, protocol, exchange, Journal::replaying(&exchange.steps)).await.ok()?
 }
 
-/// The model called a skill for which no result was recorded.
-struct Strayed;
+/// The model made this call, for which no result was recorded.
+struct Strayed(Value);
 
 async fn replay(
     scope: &RequestScope,
     protocol: &Arc<Protocol>,
     exchange: &Exchange,
+    start: Journal,
 ) -> Result<Option<Exchange>, Strayed> {
-    let Ok(mut conversation) =
-        Conversation::under(scope, protocol, &exchange.request, Journal::replaying(&exchange.steps))
-    else {
+    let Ok(mut conversation) = Conversation::under(scope, protocol, &exchange.request, start) else {
         return Ok(None);
     };
     let outcome = match dialogue::converse(scope, &mut conversation).await {
-        _ if conversation.journal.has_strayed() => return Err(Strayed),
+        _ if let Some(call) = conversation.journal.stray() => return Err(Strayed(call.clone())),
         Ok(Said::Reply(reply)) => Outcome::Reply(reply),
         Ok(Said::Declined(_)) => Outcome::Declined,
         Ok(Said::Question(_)) | Err(_) => return Ok(None),

@@ -61,6 +61,11 @@ impl Journal {
         Self { recorded: Some(steps.to_vec()), ..Self::default() }
     }
 
+    /// Whether a replay has made exactly the recorded calls.
+    pub(super) fn is_as_recorded(&self) -> bool {
+        !self.has_strayed() && self.unasked().is_empty()
+    }
+
     /// The recorded steps that a replay has not asked for.
     pub(super) fn unasked(&self) -> &[Step] {
         self.recorded.as_deref().unwrap_or_default()

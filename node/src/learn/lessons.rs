@@ -27,6 +27,7 @@ use crate::{agents::AgentState, limits::Limits, protocol::Protocol, store::Json,
 const CACHED: usize = 64;
 /// Spot checks thin out until they are this many times as far apart as the first.
 const SPARSEST: u64 = 64;
+const NOT_RECORDED: &str = "the latest exchange could not be recorded: a skill failed, it is over 32 KiB, or it takes several rounds";
 /// By local agent and the hash of a document, or on the calling side of a task and a peer.
 pub(crate) const LESSONS: Table<(Did, Hash), Json<Lesson>> = Table::inherited(0x45);
 pub(crate) const SUMMARIES: Table<(Did, Hash), Json<Summary>> = Table::inherited(0x46);
@@ -291,9 +292,10 @@ pub(super) async fn record(
             let used = exchange.steps.iter().map(|step| step.skill.as_str()).chain([""]);
             lesson.basis.extend(used.filter_map(|skill| Some((skill.into(), available.hash_of(skill)?))));
             evidence.record(lesson.epoch, exchange);
-            EVIDENCE.put(txn, &(agent, subject, caller), &Json(evidence.clone())); } else {
-let cause = "the latest exchange could not be recorded: a skill failed, it is over 32 KiB, or it takes several rounds";
-lesson.obstacle.get_or_insert_with(|| cause.into()); }
+            EVIDENCE.put(txn, &(agent, subject, caller), &Json(evidence.clone()));
+        } else {
+            lesson.obstacle.get_or_insert_with(|| NOT_RECORDED.into());
+        }
         let Json(mut summary) = SUMMARIES.get(txn, &(agent, subject))?.unwrap_or_default();
         summary.tally.add(tally);
         let total = summary.tally;
@@ -301,6 +303,14 @@ lesson.obstacle.get_or_insert_with(|| cause.into()); }
         Ok((evidence, total, newly_agreed))
     })
     .await
+}
+
+/// Changes a caller's evidence, if it has any.
+pub(super) fn edit_evidence(txn: &mut Txn<'_>, key: &(Did, Hash, Did), edit: impl FnOnce(&mut Evidence)) {
+    if let Ok(Some(Json(mut evidence))) = EVIDENCE.get(txn, key) {
+        edit(&mut evidence);
+        EVIDENCE.put(txn, key, &Json(evidence));
+    }
 }
 
 /// Retires what was verified against skills or rules that have changed since.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use keryx_messaging::Result;
 use keryx_meta_protocol::{
     Routine,
-    learn::{Evidence, Outcome, derive},
+    learn::{Evidence, Outcome, derive_despite_mistakes},
 };
 
 use super::{
@@ -62,8 +62,10 @@ async fn make(builder: &mut RoutineBuilder<'_>) -> Result<bool> {
     if examples.len() < VOUCHING {
         return Ok(false);
     }
-    if let Some(mapping) =
-        builder.may_derive().then(|| derive(&examples, &builder.skills, builder.schemas().1)).flatten()
+    if let Some(mapping) = builder
+        .may_derive()
+        .then(|| derive_despite_mistakes(&examples, &builder.skills, builder.schemas().1))
+        .flatten()
         && builder.offer(Routine::Mapping(mapping), false).await?
     {
         return Ok(true);

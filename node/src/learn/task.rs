@@ -29,7 +29,7 @@ use crate::{
     negotiation::{Agreements, Side, Usage},
     protocol::{self, Protocol},
     session::fetch_card,
-    skill::{Chain, Context},
+    skill::{Chain, Context, declaring},
 };
 
 /// Of an agent's added documents, a calling model is offered this many.
@@ -381,6 +381,7 @@ impl Pair<'_> {
             let interface = interface_of(skill)?;
             let hash = interface.render().map_err(protocol::invalid)?.hash();
             remote.idempotent.extend(skill.idempotent.then(|| skill.name.clone()));
+            let interface = declaring(interface, skill.errors.as_deref().unwrap_or_default());
             remote.skills.push((interface, hash, Target::Skill(skill.name.clone())));
         }
         remote.skills.retain(|(_, hash, _)| only.is_none_or(|only| only == *hash));

@@ -8,7 +8,7 @@ use keryx_messaging::{Result, store::Txn};
 use keryx_meta_protocol::{
     Interface, Routine,
     learn::{
-        Evidence, Exchange, Fit, Guard, Learned, Lesson, MOST_TRIES, Origin, State, derive,
+        Evidence, Exchange, Fit, Guard, Learned, Lesson, MOST_TRIES, Mapping, Origin, State, derive,
         derive_despite_mistakes,
     },
     prompts::{self, Toolbox},
@@ -17,7 +17,7 @@ use serde_json::Value;
 
 use super::{
     available::AvailableSkills,
-    lessons::{CachedLesson, EVIDENCE},
+    lessons::{CachedLesson, edit_evidence},
     refute::Challenge,
     scope::RequestScope,
     trial::{Trial, trial},
@@ -26,7 +26,6 @@ use super::{
 use crate::{
     negotiation::{Candidate, Method, Usage},
     protocol::Protocol,
-    store::Json,
 };
 
 /// Examples that a routine must reproduce to serve every caller.
@@ -104,8 +103,8 @@ impl<'a> RoutineBuilder<'a> {
             return Ok(is_covered);
         }
         let may_derive = self.may_derive() && policy.learn(&self.usage, Method::Derive).await;
-        if let Some(mapping) =
-            may_derive.then(|| derive(&self.replies(), &self.skills, self.schemas().1)).flatten()
+        if may_derive
+            && let Some(mapping) = self.find_mapping().await?
             && self.offer(Routine::Mapping(mapping), true).await?
         {
             return Ok(true);
@@ -145,6 +144,34 @@ impl<'a> RoutineBuilder<'a> {
             Some(mapping) => self.offer(Routine::Mapping(mapping), true).await,
             None => Ok(false),
         }
+    }
+
+    /// The caller's replies and the examples are taken together. A few replies alone often leave two sources
+    /// alike, lack an optional field, or have a slip.
+    async fn find_mapping(&mut self) -> Result<Option<Mapping>> {
+        let replies = self.replies();
+        if 2 * replies.iter().filter(|exchange| exchange.steps.len() == 1).count() <= replies.len() {
+            return Ok(None);
+        }
+        self.make_examples().await?;
+        let replies = self.replies();
+        let all = self
+            .examples
+            .iter()
+            .flatten()
+            .filter(|example| example.reply().is_some())
+            .chain(replies.clone())
+            .collect::<Vec<_>>();
+        let schema = self.schemas().1;
+        let is_borne_out = |mapping: &Mapping| {
+            2 * replies.iter().filter(|exchange| mapping.reproduces(exchange)).count() > replies.len()
+        };
+        let together = if all.len() > replies.len() {
+            derive_despite_mistakes(&all, &self.skills, schema)
+        } else {
+            None
+        };
+        Ok(together.filter(is_borne_out).or_else(|| derive(&replies, &self.skills, schema)))
     }
 
     /// Notes for the operator why no routine was promoted.
@@ -187,6 +214,10 @@ impl<'a> RoutineBuilder<'a> {
             covered |= latest.is_some_and(|latest| recorded.deferred.contains(&latest))
                 && recorded.right.len() >= recorded.deferred.len();
             let fits = latest.is_some_and(|latest| recorded.right.contains(&latest));
+            let needs_guard = (fits && !covered) || learned.guards.contains_key(&caller);
+            if !needs_guard {
+                continue;
+            }
             // A wider guard may lead into a part of the routine whose wording has not been judged.
             let old_guard = learned.guards.get(&caller).or(learned.shared.as_ref());
             let unjudged = recorded
@@ -194,10 +225,6 @@ impl<'a> RoutineBuilder<'a> {
                 .iter()
                 .filter(|(exchange, _)| old_guard.is_none_or(|guard| !guard.admits_all_of(exchange)));
             if !self.prose_is_sound(unjudged.collect()).await {
-                continue;
-            }
-            let needs_guard = (fits && !covered) || learned.guards.contains_key(&caller);
-            if !needs_guard {
                 continue;
             }
             let Some(guard) = self.guard(&learned.routine, &recorded, &examples) else { continue };
@@ -284,9 +311,7 @@ impl<'a> RoutineBuilder<'a> {
         let counterexamples = self.counterexamples.clone();
         let key = self.evidence_key();
         self.change(move |txn, lesson| {
-            if let Ok(Some(Json(evidence))) = EVIDENCE.get(txn, &key) {
-                EVIDENCE.put(txn, &key, &Json(Evidence { write_tries: 0, ..evidence }));
-            }
+            edit_evidence(txn, &key, |evidence| evidence.write_tries = 0);
             if !lesson.is_held() {
                 lesson.promote(Learned { reviewed: lesson.counterexamples == counterexamples, ..learned });
             }
@@ -377,11 +402,10 @@ impl<'a> RoutineBuilder<'a> {
     async fn put_off_writing(&self) -> Result<()> {
         let key = self.evidence_key();
         self.change(move |txn, _| {
-            if let Ok(Some(Json(evidence))) = EVIDENCE.get(txn, &key) {
-                let write_again_at = Some(2 * evidence.replies);
-                let write_tries = evidence.write_tries + 1;
-                EVIDENCE.put(txn, &key, &Json(Evidence { write_again_at, write_tries, ..evidence }));
-            }
+            edit_evidence(txn, &key, |evidence| {
+                evidence.write_again_at = Some(2 * evidence.replies);
+                evidence.write_tries += 1;
+            });
         })
         .await
     }

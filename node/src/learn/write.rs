@@ -22,17 +22,22 @@ pub(super) async fn write(builder: &mut RoutineBuilder<'_>) -> Result<(Script, b
     let mut prompt = scope.available.brief().routine(builder.protocol.subject(), &builder.skills, &showable);
     let mut shaped = false;
     let mut problem = String::new();
+    let mut last = None;
     for _ in 0..ATTEMPTS {
         let mut said = scope.complete(prompt.clone()).await?;
         said.calls.clear();
         let script = Script::new(said.code());
+        let is_repeat = last.replace(script.clone()).is_some_and(|last| last == script);
         let flaw = match scope.learner.workers.check_routine(&script).await {
             _ if said.cut_off => Some(("it was cut off; write a shorter one".into(), None)),
             Err(error) => Some((error.message().into(), None)),
-            Ok(()) => flaw(builder, &Routine::Script(script.clone()), &showable).await?,
+            Ok(()) => flaw(builder, &Routine::Script(script.clone()), &showable, is_repeat).await?,
         };
         let Some((cause, shown)) = flaw else { return Ok((script, shaped)) };
         problem = cause;
+        if is_repeat {
+            break;
+        }
         shaped = shaped || shown.as_ref().is_some_and(|shown| showable.contains(shown));
         prompt.turns.extend([Turn::Model(said), Turn::User(prompts::repair(&problem, shown.as_ref()))]);
     }
@@ -40,10 +45,12 @@ pub(super) async fn write(builder: &mut RoutineBuilder<'_>) -> Result<(Script, b
 }
 
 /// What is wrong with a routine, and the exchange that shows it, if the model may see that.
+/// `is_repeat` says that the model has been told so, and has written the same again.
 async fn flaw(
     builder: &mut RoutineBuilder<'_>,
     routine: &Routine,
     showable: &[Exchange],
+    is_repeat: bool,
 ) -> Result<Option<(String, Option<Exchange>)>> {
     builder.find_tolerances(routine).await?;
     let recorded = builder.try_out(routine).await.0;
@@ -53,8 +60,9 @@ async fn flaw(
     }
     let (recorded, examples) = builder.try_out(routine).await;
     let disputed = recorded.contradicted.len() + examples.contradicted.len();
-    // Against a clear majority, it may be the model that is wrong.
-    if recorded.right.len() + examples.right.len() >= MAJORITY * disputed {
+    let right = recorded.right.len() + examples.right.len();
+    // Against a clear majority, or a routine that the model stands by, it may be the record that is wrong.
+    if right >= MAJORITY * disputed || (is_repeat && right > disputed) {
         builder.challenge(routine, &[]).await?;
     }
     let (recorded, examples) = builder.try_out(routine).await;

@@ -15,8 +15,8 @@ use serde::{Deserialize, Serialize};
 use super::Models;
 use crate::limits::Limits;
 
-/// A budget with less than this left for the reply is spent.
-const SHORTEST_REPLY: u64 = 64;
+/// A budget or a context with less than this left for the reply is used up.
+pub(super) const SHORTEST_REPLY: u64 = 64;
 const DAY_MILLIS: u64 = 24 * 60 * 60 * 1000;
 /// Model tokens by day and payer, and those of them that it spent as a stranger.
 const SPENT: Table<(u64, Did), (u64, u64)> = Table::of_node(0x57);

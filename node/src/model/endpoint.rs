@@ -19,7 +19,9 @@ use serde_json::Value;
 use zeroize::Zeroizing;
 
 use super::{
-    Model, Provider, Settings, failure,
+    Model, Provider, Settings,
+    budget::SHORTEST_REPLY,
+    failure,
     server::{self, Abilities},
 };
 
@@ -33,8 +35,7 @@ const LARGEST_RESPONSE: usize = 4 * 1024 * 1024;
 const DEEPEST_RESPONSE: usize = 120;
 /// A server may be restarted with another context, so what it said of itself counts for this long.
 const ABILITIES_LAST: Duration = Duration::from_mins(1);
-/// A context with less than this left for the reply is full.
-const SHORTEST_REPLY: u64 = 64;
+
 const ROUTES: [(Api, &str); 3] =
     [(Api::OpenAi, "/chat/completions"), (Api::Anthropic, "/messages"), (Api::Responses, "/responses")];
 

@@ -22,7 +22,7 @@ use crate::{
     skill::Chain,
 };
 
-/// KnownRecord documents that are tried for a proposal.
+/// Known documents that are tried for a proposal.
 const SHORTLIST: usize = 8;
 
 impl Server {

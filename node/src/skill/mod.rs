@@ -283,9 +283,14 @@ impl ServedSkill {
         if self.skill.streams {
             interface.output = serde_json::json!({"type": "array", "items": interface.output});
         }
-        if !self.skill.errors.is_empty() {
-            interface.description += &format!(" Its declared errors: {}.", self.skill.errors.join(", "));
-        }
-        interface
+        declaring(interface, &self.skill.errors)
     }
+}
+
+/// An interface that tells a model of its skill's declared errors.
+pub(crate) fn declaring(mut interface: Interface, errors: &[String]) -> Interface {
+    if !errors.is_empty() {
+        interface.description += &format!(" Its declared errors: {}.", errors.join(", "));
+    }
+    interface
 }

@@ -171,6 +171,30 @@ async fn a_spot_check_runs_no_skill_and_retires_a_routine_that_has_drifted() {
 }
 
 #[tokio::test]
+async fn two_different_slips_in_a_spot_check_retire_nothing_and_three_do() {
+    for (slips, state) in [(2, Active), (3, Retired)] {
+        let clerk = Clerk::renaming();
+        let script = clerk.clone();
+        let left = Arc::new(std::sync::atomic::AtomicU32::new(0));
+        let due = left.clone();
+        let script = move |asked: &Asked| match asked.results().last() {
+            Some(_) if let Ok(number) = due.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)) => {
+                Says::Text(json!({"temperature": number, "outlook": "unknown"}).to_string())
+            }
+            _ => script.answer(asked),
+        };
+        let bob =
+            Server::with(script, |node| node.limits(Limits { routine_check_calls: 1, ..Limits::default() }))
+                .await;
+        assert_eq!(calls(&bob, bob.did(), &clerk, 0..3).await, "mmm");
+        left.store(slips, SeqCst);
+        assert_eq!(calls(&bob, bob.did(), &clerk, 3..4).await, "r");
+        drop(bob.node.core().learner.studies.write().await);
+        assert_eq!((bob.states().await, left.load(SeqCst)), (vec![state], 0));
+    }
+}
+
+#[tokio::test]
 async fn the_operators_rules_reach_the_routine_and_one_that_ignores_them_is_repaired() {
     let clerk = Clerk::converting();
     let script = clerk.clone();

@@ -26,7 +26,7 @@ async fn no_wrong_routine_is_promoted_and_the_tries_are_bounded() {
         assert_eq!(calls(&alice, bob.did(), &clerk, 0..7).await, "mmmmmmm", "{routine}");
         assert_eq!(
             (bob.states().await, bob.model.count(Purpose::Routine), bob.runs.lock().len()),
-            (vec![], 3, 7),
+            (vec![], 2, 7),
             "{routine}"
         );
     }
@@ -59,7 +59,7 @@ async fn a_routine_that_repeats_what_a_repair_showed_it_is_not_promoted() {
 }
 
 #[tokio::test]
-async fn one_slip_of_the_model_delays_a_mapping_and_is_not_part_of_it() {
+async fn one_slip_of_the_model_is_not_part_of_a_mapping() {
     let clerk = Clerk::renaming();
     let script = Clerk::renaming();
     let has_slipped = AtomicBool::new(false);
@@ -76,7 +76,7 @@ async fn one_slip_of_the_model_delays_a_mapping_and_is_not_part_of_it() {
         alice.call_task(bob.did(), &task(&clerk), Clerk::request(1)).await.unwrap().result["temperature"],
         7
     );
-    assert_eq!(calls(&alice, bob.did(), &clerk, 2..6).await, "mmrr");
+    assert_eq!(calls(&alice, bob.did(), &clerk, 2..6).await, "mrrr");
     assert_eq!(calls(&alice, bob.did(), &clerk, 1..2).await, "r");
 }
 

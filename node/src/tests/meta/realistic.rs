@@ -61,7 +61,7 @@ async fn prose_may_differ_if_it_is_marked_or_the_models_own_does_and_the_model_a
         [(true, 1, true, true), (false, 50, true, true), (false, 1, true, false), (true, 1, false, false)];
     for (is_marked, wordings, judges, becomes_free) in cases {
         let mut schema = object(&[("celsius", "number"), ("summary", "string")]);
-        schema["properties"]["summary"]["x-prose"] = is_marked.into();
+        schema["properties"]["summary"]["x-keryx-prose"] = is_marked.into();
         let bob = Server::new(model(SUMMARISES, judges, summariser(wordings))).await;
         let (letters, results) = ask_all(&bob, &weather_task(schema), (0..8).map(Clerk::request)).await;
         assert_eq!(letters.ends_with('r'), becomes_free, "{letters}");
@@ -75,7 +75,7 @@ async fn prose_may_differ_if_it_is_marked_or_the_models_own_does_and_the_model_a
 #[tokio::test]
 async fn prose_excuses_no_other_field() {
     let mut schema = object(&[("celsius", "number"), ("summary", "string")]);
-    schema["properties"]["summary"]["x-prose"] = true.into();
+    schema["properties"]["summary"]["x-keryx-prose"] = true.into();
     let wrong = "const { celsius } = skills.forecast({ city: request.place, days: request.ahead });
         return { celsius: celsius + 1, summary: 'It will be mild.' };";
     let bob = Server::new(model(wrong, true, summariser(50))).await;
@@ -120,6 +120,8 @@ async fn a_declared_error_becomes_a_reply_and_no_other_failure_does() {
     assert_eq!(runs.load(SeqCst), 8);
 
     let alice = Member::joining(&bob).await;
+    let card = alice.describe(bob.did()).await.unwrap();
+    assert!(card.skills.iter().any(|skill| skill.errors == ["sold_out", "closed"]));
     for (show, name) in [(20, Some("closed")), (21, None)] {
         let by_task = bob.call_task(bob.did(), &task, json!({"show": show})).await.unwrap_err();
         let by_name = alice.call(bob.did(), "reserve", json!({"event": show})).await.unwrap_err();
@@ -211,7 +213,7 @@ async fn a_failed_routine_is_shown_its_own_call_and_learning_gives_up_and_says_s
     calls(&bob, bob.did(), &clerk, 0..2).await;
     assert!(bob.learned().await.obstacle.is_some());
     calls(&bob, bob.did(), &clerk, 2..140).await;
-    assert_eq!(bob.model.count(Purpose::Routine), 5 * 3);
+    assert_eq!(bob.model.count(Purpose::Routine), 5 * 2);
     assert!(bob.learned().await.obstacle.unwrap().contains("stopped after 5 tries"));
 
     let asked = bob.model.asked();

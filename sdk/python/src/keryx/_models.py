@@ -72,6 +72,8 @@ class SkillInfo(BaseModel):
     output: Any
     idempotent: bool
     stream: bool
+    errors: list[str] = []
+    """The names of the errors that it declares."""
 
 
 class Card(BaseModel):
