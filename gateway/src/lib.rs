@@ -5,7 +5,7 @@
 //! # What is supported
 //!
 //! Everything that these pages show, and the HTTP and JSON that a gateway serves. Hidden items are shared
-//! with the `keryx` command alone. Any release may change them, and the `unstable` feature.
+//! with the `keryx` command and the testnet alone. Any release may change them, and the `unstable` feature.
 
 mod a2a;
 mod agora;

@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
-# run.sh KERYX_BINARY: fetches llama.cpp and SmolLM2-360M-Instruct into the user's cache (2 GB), and runs the trial.
+# run.sh KERYX_BINARY: fetches llama.cpp and SmolLM2-1.7B-Instruct into the user's cache (4 GB), and runs the trial.
 set -euo pipefail
 here=$(dirname "$0")
 cache=${KERYX_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/keryx}/model
-name=HuggingFaceTB/SmolLM2-360M-Instruct
+name=HuggingFaceTB/SmolLM2-1.7B-Instruct
+weights=$cache/${name#*/}.gguf
 
 server=$(command -v llama-server || echo "$cache/llama/bin/llama-server")
 if [ ! -x "$server" ]; then
@@ -12,11 +13,11 @@ if [ ! -x "$server" ]; then
   echo "setup: installing llama.cpp from conda-forge into $cache/llama" >&2
   "$conda" create --quiet --yes --prefix "$cache/llama" --channel conda-forge "llama.cpp=*=cpu*" >&2
 fi
-if [ ! -f "$cache/smollm2.gguf" ]; then
+if [ ! -f "$weights" ]; then
   bin=$("$here/../venv.sh" model gguf numpy huggingface_hub)
   echo "setup: downloading $name" >&2
   "$bin/hf" download --quiet --local-dir "$cache/checkpoint" "$name" config.json tokenizer.json tokenizer_config.json model.safetensors >&2
-  "$bin/python" "$here/convert.py" "$cache/checkpoint" "$cache/smollm2.gguf"
+  "$bin/python" "$here/convert.py" "$cache/checkpoint" "$weights"
   rm -r "$cache/checkpoint"
 fi
-PYTHONPATH="$here/../../tests/proof" exec python3 "$here/trial.py" "$1" "$server" "$cache/smollm2.gguf"
+PYTHONPATH="$here/../../tests/proof" exec python3 "$here/trial.py" "$1" "$server" "$weights"

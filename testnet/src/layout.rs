@@ -1,13 +1,13 @@
 //! What a network is made of.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     net::{IpAddr, Ipv4Addr},
     path::PathBuf,
 };
 
-use keryx_node::{Code, Error, Limits, Service};
-use keryx_text::check_name;
+use keryx_node::{Code, Error, Limits, Service, negotiation::Program};
+use keryx_text::{check_name, parse_word};
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::roles::Kind;
@@ -39,8 +39,10 @@ pub struct Layout {
     pub groups: Vec<Group>,
     /// A command that calls [`serve_node`](crate::serve_node), for nodes in processes of their own.
     pub command: Vec<String>,
-    /// Skills files are relative to this.
+    /// Skills files and policy programs are relative to this.
     pub folder: PathBuf,
+    /// Has each node serve the local API, so that programs can use its [home folder](crate::Testnet::home).
+    pub api: bool,
 }
 
 /// Where nodes run.
@@ -61,7 +63,7 @@ pub enum Mode {
 
 /// Nodes that are alike.
 #[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(from = "GroupTable")]
 #[non_exhaustive]
 pub struct Group {
     /// What steps call it.
@@ -69,24 +71,62 @@ pub struct Group {
     /// How many.
     pub nodes: usize,
     /// What they do for others.
-    #[serde(default, deserialize_with = "services")]
     pub serve: Vec<Service>,
     /// How many of the nodes that serve each one joins. The default is 1.
     pub hosts: Option<usize>,
     /// Whether they only dial out.
-    #[serde(default)]
     pub hidden: bool,
     /// In namespaces, the router in front of each.
     pub nat: Option<Nat>,
     /// How many agents of a kind each has besides `default`: `echo`, `rare`, `common`, `stuffed`,
     /// `service`, or the path of a skills file.
-    #[serde(default)]
     pub agents: BTreeMap<String, usize>,
     /// How they talk to services.
-    #[serde(default)]
     pub negotiation: Negotiation,
+    /// If not empty, a [program](keryx_node::negotiation::Program) and its arguments. Each node runs
+    /// it, and it decides in place of the thresholds of `negotiation`.
+    pub policy: Vec<String>,
     /// Their keys are chosen to be close to the record of this group's first node.
     pub crowd: Option<String>,
+}
+
+/// A group as a scenario has it, where one key names thresholds or a program, so that a sweep can compare them.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct GroupTable {
+    name: String,
+    nodes: usize,
+    #[serde(default, deserialize_with = "services")]
+    serve: Vec<Service>,
+    hosts: Option<usize>,
+    #[serde(default)]
+    hidden: bool,
+    nat: Option<Nat>,
+    #[serde(default)]
+    agents: BTreeMap<String, usize>,
+    #[serde(default, deserialize_with = "keryx_text::one_or_many")]
+    negotiation: Vec<String>,
+    crowd: Option<String>,
+}
+
+impl From<GroupTable> for Group {
+    fn from(table: GroupTable) -> Self {
+        let GroupTable { name, nodes, serve, hosts, hidden, nat, agents, negotiation, crowd } = table;
+        let named = if let [word] = &negotiation[..] { parse_word(word).ok() } else { None };
+        let policy = if named.is_some() { Vec::new() } else { negotiation };
+        Self {
+            name,
+            nodes,
+            serve,
+            hosts,
+            hidden,
+            nat,
+            agents,
+            negotiation: named.unwrap_or_default(),
+            policy,
+            crowd,
+        }
+    }
 }
 
 fn services<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Service>, D::Error> {
@@ -146,7 +186,7 @@ pub(crate) struct Flaw {
 
 /// A mistake in a key, found by code that does not know which table it is checking.
 pub(crate) struct KeyFlaw {
-    key: &'static str,
+    key: String,
     cause: String,
 }
 
@@ -164,6 +204,7 @@ impl Layout {
             groups,
             command: Vec::new(),
             folder: PathBuf::new(),
+            api: false,
         }
     }
 
@@ -180,14 +221,31 @@ impl Layout {
         self.groups.iter().fold(0, |sum, group| sum.saturating_add(group.nodes))
     }
 
-    /// The nodes of these groups, or of all.
+    /// The nodes of these groups or with these numbers, or all.
     pub(crate) fn members(&self, names: &[String]) -> Vec<usize> {
+        let numbers: HashSet<_> = names.iter().filter_map(|name| self.number(name)).collect();
         let groups = self.groups.iter().flat_map(|group| std::iter::repeat_n(&group.name, group.nodes));
         groups
             .enumerate()
-            .filter(|(_, name)| names.is_empty() || names.contains(name))
+            .filter(|(node, name)| names.is_empty() || numbers.contains(node) || names.contains(name))
             .map(|(node, _)| node)
             .collect()
+    }
+
+    /// How many agents of a kind these [members](Self::members) have.
+    pub(crate) fn count_agents(&self, kind: &Kind, names: &[String]) -> usize {
+        let on_each_node = |group: &Group| {
+            let of_kind =
+                group.agents.iter().filter(|(text, _)| Kind::parse(text, &self.folder).as_ref() == Ok(kind));
+            std::iter::repeat_n(of_kind.map(|(_, count)| count).sum::<usize>(), group.nodes)
+        };
+        let by_node: Vec<_> = self.groups.iter().flat_map(on_each_node).collect();
+        self.members(names).into_iter().map(|node| by_node[node]).sum()
+    }
+
+    /// The node that a name stands for, unless it is a group's.
+    fn number(&self, name: &str) -> Option<usize> {
+        if self.groups.iter().any(|group| group.name == name) { None } else { name.parse().ok() }
     }
 
     pub(crate) fn check(&self) -> Result<(), Flaw> {
@@ -215,7 +273,11 @@ impl Layout {
 
     pub(crate) fn check_groups(&self, names: &[String]) -> Result<(), String> {
         let known: Vec<_> = self.groups.iter().map(|group| group.name.as_str()).collect();
-        match names.iter().find(|name| !known.contains(&name.as_str())) {
+        let is_node = |name: &str| self.number(name).is_some_and(|node| node < self.size());
+        match names.iter().find(|name| !known.contains(&name.as_str()) && !is_node(name)) {
+            Some(name) if name.parse::<i64>().is_ok() => {
+                Err(format!("there is no node {name}; they are numbered 0 to {}", self.size() - 1))
+            }
             Some(name) => Err(format!("there is no group {name:?}; there are {}", known.join(", "))),
             None if self.members(names).is_empty() => Err("these groups have no nodes".into()),
             None => Ok(()),
@@ -235,6 +297,7 @@ impl Group {
             nat: None,
             agents: BTreeMap::new(),
             negotiation: Negotiation::Keryx,
+            policy: Vec::new(),
             crowd: None,
         }
     }
@@ -247,6 +310,12 @@ impl Group {
         check_name("a group", &self.name).map_err(|error| KeyFlaw::new("name", error.message()))?;
         for kind in self.agents.keys() {
             Kind::parse(kind, &layout.folder).map_err(|error| KeyFlaw::new("agents", error.message()))?;
+        }
+        if let Some(program) = self.policy.first()
+            && Program::new(&self.policy, &layout.folder).is_err()
+        {
+            let cause = format!("{program:?} is not keryx, paper, never, natural or an executable file");
+            return Err(KeyFlaw::new("negotiation", &cause));
         }
         if let Some(name) = &self.crowd {
             layout.check_groups(std::slice::from_ref(name)).map_err(|cause| KeyFlaw::new("crowd", &cause))?;
@@ -287,17 +356,23 @@ impl Flaw {
 }
 
 impl KeyFlaw {
-    pub(crate) fn new(key: &'static str, cause: &str) -> Self {
-        Self { key, cause: cause.into() }
+    pub(crate) fn new(key: &str, cause: &str) -> Self {
+        Self { key: key.into(), cause: cause.into() }
     }
 
     pub(crate) fn in_table(self, table: &'static str, index: usize) -> Flaw {
-        Flaw { table, index, key: self.key.into(), cause: self.cause }
+        Flaw { table, index, key: self.key, cause: self.cause }
     }
 }
 
 impl From<Flaw> for Error {
     fn from(flaw: Flaw) -> Self {
+        Code::InvalidInput.because(flaw.cause)
+    }
+}
+
+impl From<KeyFlaw> for Error {
+    fn from(flaw: KeyFlaw) -> Self {
         Code::InvalidInput.because(flaw.cause)
     }
 }

@@ -39,5 +39,5 @@ pub use layout::{Group, Layout, MisbehaviourKind, Mode, Nat, Negotiation};
 pub use member::process::serve_node;
 pub use network::{Progress, Testnet};
 pub use report::{Estimate, Fit, Point, Projection, Summary, Verdict};
-pub use run::{Experiment, Options};
+pub use run::{Experiment, Options, serve_driver};
 pub use scenario::Scenario;

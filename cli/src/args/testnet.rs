@@ -15,6 +15,8 @@ pub(crate) enum TestnetCommand {
     Run(RunArgs),
     #[command(hide = true)]
     Node,
+    #[command(hide = true)]
+    Drive,
 }
 
 #[derive(Args)]

@@ -26,6 +26,10 @@ pub(super) async fn run(it: &Invocation, command: TestnetCommand) -> Outcome {
     match command {
         TestnetCommand::Up(args) => up(it, args).await,
         TestnetCommand::Run(args) => experiment(it, args).await,
+        TestnetCommand::Drive => {
+            keryx_testnet::serve_driver(node_command()?, stopped(it)?).await;
+            Ok(())
+        }
         TestnetCommand::Node => {
             keryx_testnet::serve_node().await;
             Ok(())
@@ -47,7 +51,7 @@ async fn up(it: &Invocation, args: UpArgs) -> Outcome {
     layout.network = args.network;
     layout.seed = args.seed.unwrap_or_else(rand::random);
     layout.quic = layout.mode != Mode::Memory;
-    layout.command = command()?;
+    layout.command = node_command()?;
     if args.nodes > LARGE {
         layout.limits.idle_secs = 2;
     }
@@ -89,7 +93,7 @@ async fn experiment(it: &Invocation, args: RunArgs) -> Outcome {
     let out = args.out.unwrap_or_else(|| Path::new("results").join(scenario.name()));
     options.out = out.clone();
     options.seed = args.seed;
-    options.command = command()?;
+    options.command = node_command()?;
     options.model_url = args.model_url;
     options.model = args.model;
     options.replay = args.replay;
@@ -172,7 +176,7 @@ async fn showing<T>(
 }
 
 /// By its own path, as another program may start it.
-fn command() -> Result<Vec<String>> {
+fn node_command() -> Result<Vec<String>> {
     let program = std::env::current_exe().map_err(|error| Code::Internal.because(error))?;
     Ok(vec![program.display().to_string(), "testnet".into(), "node".into()])
 }

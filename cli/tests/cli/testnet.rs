@@ -222,3 +222,43 @@ fn a_report_has_every_parameter_a_sorted_sweep_and_the_expected_bound() {
         assert!(page.contains(part), "{part}");
     }
 }
+
+#[test]
+fn a_workload_of_ones_own_is_scored_under_a_policy_program_and_replays() {
+    let folder = tempfile::tempdir().unwrap();
+    let write = |name: &str, text: &str| std::fs::write(folder.path().join(name), text).unwrap();
+    write("shop.toml", "[[skill]]\nname = 'same'\ncommand = ['cat']\nidempotent = true\n");
+    write("no.sh", "while read -r question; do echo \"$question\" >> asked; echo false; done");
+    let task = json!({"description": "Say it again", "input": {}, "output": {}});
+    let line =
+        |n: u32| json!({"task": task, "request": {"n": n}, "reply": {"n": if n == 1 { 0 } else { n }}});
+    write("lines.jsonl", &(1..=8).map(|n| format!("{}\n", line(n))).collect::<String>());
+    write(
+        "own.toml",
+        "version = 1\n[params]\npolicy = 'keryx'\n[sweep]\nparam = 'policy'\nvalues = ['keryx', ['sh', 'no.sh']]\n\
+         [[group]]\nname = 'a'\nnodes = 1\nagents = { 'shop.toml' = 1 }\nnegotiation = '$policy'\n\
+         [[group]]\nname = 'b'\nnodes = 1\nnegotiation = '$policy'\n\
+         [[step]]\ndo = 'workload'\nfile = 'lines.jsonl'\nagents = 'shop.toml'\n",
+    );
+    let refused = run(&folder, "own.toml", "--out out");
+    assert!(text(&refused["error"]["message"]).contains("needs a real model"), "{refused}");
+
+    let model = ScriptedModel::start(|asked| match (asked.purpose(), asked.results().last()) {
+        (Purpose::Answer, None) => Says::Call("same", asked.request()),
+        (Purpose::Answer, Some(result)) => Says::Text(result.to_string()),
+        _ => Says::Text(json!({"examples": []}).to_string()),
+    })
+    .unwrap();
+    let first = run(&folder, "own.toml", &format!("--out out --model-url {} --model m", model.url()));
+    let figures = |summary: &Value, point| {
+        ["right", "model_free", "model_calls"].map(|name| figure(summary, point, &format!("workload.{name}")))
+    };
+    assert_eq!([figures(&first, 0), figures(&first, 1)], [[0.875, 0.625, 7.0], [0.875, 0.0, 16.0]]);
+    assert_eq!(figure(&first, 0, "workload.routines_right"), 1.0);
+    assert!(std::fs::read_to_string(folder.path().join("asked")).unwrap().contains("negotiate"));
+    let events = std::fs::read_to_string(folder.path().join("out/events.csv")).unwrap();
+    assert!(events.contains(r#",false,false,1,"{""n"":1}","#), "{events}");
+
+    let again = run(&folder, "own.toml", "--out again --replay out/model.jsonl");
+    assert_eq!((figures(&again, 0), model.asked().len()), (figures(&first, 0), 23));
+}

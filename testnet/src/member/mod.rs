@@ -6,11 +6,13 @@ pub(crate) mod rpc;
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
+use keryx_gateway::{Bridges, Gateway};
 use keryx_node::{
-    AgentOptions, Code, Did, Hash, Limits, Node, Result, State, Timestamp,
-    negotiation::Thresholds,
+    AgentOptions, AnsweredBy, Builder, Code, Did, Hash, Limits, Node, Result, State, Timestamp,
+    negotiation::{Program, Thresholds},
     unstable::{self, Hooks, Misbehaviour, Wire},
 };
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -21,6 +23,7 @@ use crate::{
     model_handle::ModelHandle,
     notes::{Note, Notebook},
     roles::Role,
+    scenario::workload::{self, Question},
 };
 
 /// Agents that one node publishes at once.
@@ -38,7 +41,12 @@ pub(crate) struct Spec {
     pub(crate) serve: Vec<String>,
     pub(crate) limits: Limits,
     pub(crate) negotiation: Negotiation,
+    /// A program and its arguments, if that decides in its place.
+    pub(crate) policy: Vec<String>,
+    /// Where that program runs.
+    pub(crate) folder: PathBuf,
     pub(crate) has_model: bool,
+    pub(crate) api: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -75,14 +83,28 @@ pub(crate) enum Order {
         request: Value,
         patience: Duration,
     },
+    /// A line of a workload.
+    Put {
+        to: Did,
+        question: Question,
+        patience: Duration,
+    },
     Misbehave(Misbehaviour),
     Conditions(Vec<(SocketAddr, Condition)>),
     /// What it has noted since it was last asked, once it has finished learning.
     Notes,
 }
 
+/// The answer to a query. A question back is the result's field `question`.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Reply {
+    pub(crate) result: Value,
+    pub(crate) by_routine: bool,
+}
+
 pub(crate) struct Member {
     pub(crate) node: Node,
+    gateway: Mutex<Option<Gateway>>,
     socket: SocketAddr,
     port: Option<Arc<Port>>,
     fabric: Arc<Fabric>,
@@ -120,9 +142,16 @@ impl Member {
         for service in &spec.serve {
             builder = builder.serve(service.parse()?);
         }
-        let node = if spec.has_model { builder.model(model.clone()) } else { builder }.start().await?;
+        if !spec.policy.is_empty() {
+            builder = builder.negotiation(Program::new(&spec.policy, &spec.folder)?);
+        }
+        if spec.has_model {
+            builder = builder.model(model.clone());
+        }
+        let (node, gateway) =
+            if spec.api { with_api(builder).await? } else { (builder.start().await?, None) };
         let querier = Querier { model, notes, in_words: spec.negotiation == Negotiation::Natural };
-        Ok(Self { node, socket, port, fabric, querier })
+        Ok(Self { node, gateway: Mutex::new(gateway), socket, port, fabric, querier })
     }
 
     pub(crate) async fn execute(&self, order: Order) -> Result<Value> {
@@ -153,7 +182,21 @@ impl Member {
             }
             Order::Find(words) => node.find(&words).await?.iter().map(|found| json!(found.did)).collect(),
             Order::Query { to, task, request, patience } => {
-                json!(self.querier.query(&agent, to, task, request, |call| call.timeout(patience)).await?)
+                let (result, by_routine) =
+                    self.querier.query(&agent, to, task, request, |call| call.timeout(patience)).await?;
+                json!(Reply { result, by_routine })
+            }
+            Order::Put { to, question, patience } => {
+                let call = match question {
+                    Question::Task { task, request } => {
+                        agent.call_task(to, &workload::task_of(&task)?, request)
+                    }
+                    Question::Ask(text) => agent.ask(to, &text),
+                };
+                let answer = call.timeout(patience).await?;
+                let result =
+                    answer.question.map_or(answer.result, |question| json!({"question": question.text}));
+                json!(Reply { result, by_routine: answer.answered_by == AnsweredBy::Routine })
             }
             Order::Misbehave(misbehaviour) => json!(unstable::misbehave(node, misbehaviour).await?),
             Order::Conditions(conditions) => json!(self.fabric.set(&conditions)),
@@ -169,6 +212,10 @@ impl Member {
             port.shut().await;
         }
         self.node.close().await;
+        let gateway = self.gateway.lock().take();
+        if let Some(gateway) = gateway {
+            gateway.close().await;
+        }
     }
 
     fn address(&self) -> (SocketAddr, Option<String>) {
@@ -186,5 +233,17 @@ impl Member {
             agent.serve(skill).await?;
         }
         agent.published().await
+    }
+}
+
+async fn with_api(builder: Builder) -> Result<(Node, Option<Gateway>)> {
+    let bridges = Bridges::default();
+    let node = bridges.install(builder).start().await?;
+    match Gateway::start(node.clone(), bridges, keryx_gateway::Options::default()).await {
+        Ok(gateway) => Ok((node, Some(gateway))),
+        Err(error) => {
+            node.close().await;
+            Err(error)
+        }
     }
 }

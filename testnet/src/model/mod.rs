@@ -50,7 +50,13 @@ pub(crate) struct Spent {
     pub(crate) calls: u64,
     pub(crate) tokens: u64,
     /// In billionths, so that the order of the calls does not change the sum.
-    pub(crate) dollars: u64,
+    dollars: u64,
+}
+
+impl Spent {
+    pub(crate) fn in_dollars(self) -> f64 {
+        self.dollars as f64 / 1e9
+    }
 }
 
 /// The model that all nodes of one run ask.
@@ -64,7 +70,9 @@ pub(crate) struct SharedModel {
     seed: u64,
     turns: Semaphore,
     asked: Mutex<HashMap<Hash, usize>>,
+    /// Since it was last taken.
     spent: Mutex<Spent>,
+    total: Mutex<Spent>,
     simulated: AtomicBool,
     /// The first failure to record or replay, after which the run's figures cannot be trusted.
     failure: Mutex<Option<Error>>,
@@ -121,6 +129,7 @@ impl SharedModel {
             turns,
             asked: Mutex::default(),
             spent: Mutex::default(),
+            total: Mutex::default(),
             simulated,
             failure: Mutex::default(),
         }))
@@ -143,6 +152,10 @@ impl SharedModel {
     /// What has been spent since this was last asked.
     pub(crate) fn take_spent(&self) -> Result<Spent> {
         self.failure.lock().clone().map_or_else(|| Ok(std::mem::take(&mut *self.spent.lock())), Err)
+    }
+
+    pub(crate) fn total_spent(&self) -> Spent {
+        *self.total.lock()
     }
 
     /// Whether its model is scripted, or in a replay, whether any reply so far was.
@@ -179,10 +192,12 @@ impl SharedModel {
         let cost = self
             .price(node)
             .map(|price| price.input * tokens.read as f64 + price.output * tokens.written as f64);
-        let mut spent = self.spent.lock();
-        spent.calls += 1;
-        spent.tokens = spent.tokens.saturating_add(tokens.total());
-        spent.dollars = spent.dollars.saturating_add((1000.0 * cost.unwrap_or(0.0)).round() as u64);
+        for meter in [&self.spent, &self.total] {
+            let mut spent = meter.lock();
+            spent.calls += 1;
+            spent.tokens = spent.tokens.saturating_add(tokens.total());
+            spent.dollars = spent.dollars.saturating_add((1000.0 * cost.unwrap_or(0.0)).round() as u64);
+        }
         Ok(said)
     }
 

@@ -57,7 +57,7 @@ impl Testnet {
         let ip: IpAddr = machine.as_ref().map_or(layout.listen, |machine| machine.address);
         let hosts = planned.joins.iter().filter_map(|host| self.address(*host));
         let spec = Spec {
-            home: inner.folder.path().join(node.to_string()),
+            home: self.home(node),
             seed: planned.seed,
             network: layout.network.clone(),
             socket: socket.unwrap_or((ip, 0).into()),
@@ -67,6 +67,9 @@ impl Testnet {
             serve: group.serve.iter().map(ToString::to_string).collect(),
             limits: layout.limits.clone(),
             negotiation: group.negotiation,
+            policy: group.policy.clone(),
+            folder: layout.folder.clone(),
+            api: layout.api,
             has_model: inner.shared_model.is_some(),
         };
         let command =

@@ -3,7 +3,7 @@
 mod faults;
 mod launch;
 
-use std::{fmt, net::SocketAddr, sync::Arc, time::Duration};
+use std::{fmt, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use keryx_io::file::io_error;
@@ -103,6 +103,11 @@ impl Testnet {
             Running::Here(member) => Ok(member.node.clone()),
             Running::Apart(_) => Err(Code::InvalidInput.because("the node runs in another process")),
         }
+    }
+
+    /// A node's home folder. With [`Layout::api`], programs and the `keryx` command find the node there.
+    pub fn home(&self, node: usize) -> PathBuf {
+        self.0.folder.path().join(node.to_string())
     }
 
     /// The address to join a node by, if it has listened.

@@ -9,7 +9,7 @@ use super::{
 use crate::stats;
 
 const FAULTS: [&str; 7] = ["crash", "restart", "churn", "partition", "heal", "shape", "misbehave"];
-const TALK: [&str; 4] = ["call", "send", "query", "subquery"];
+const TALK: [&str; 5] = ["call", "send", "query", "workload", "subquery"];
 /// The stretches that a timeline is cut into.
 const BINS: usize = 60;
 const MOST_PAIRS: usize = 2000;
@@ -106,7 +106,7 @@ pub(super) fn of_events(param: Option<&str>, runs: &[&Record]) -> String {
             ..Chart::default()
         }
     };
-    let mut charts = Vec::new();
+    let mut charts: Vec<_> = runs.iter().flat_map(|run| measurements(run)).collect();
     for step in &steps {
         let is_its = |event: &Event| event.step == *step;
         let mut add = |title, axes, log_x, points: &dyn Fn(&Record, &[&Event]) -> Points| {
@@ -149,6 +149,27 @@ pub(super) fn of_events(param: Option<&str>, runs: &[&Record]) -> String {
         page += &talk(run, &title("Who talks to whom"));
     }
     page
+}
+
+/// A chart for each value that a driving program has recorded, with the faults between the measurements.
+fn measurements(run: &Record) -> Vec<Chart> {
+    let recorded = || run.events.iter().filter(|event| event.kind == Event::MEASUREMENT);
+    let names: BTreeSet<_> = recorded().map(|event| &event.step).collect();
+    let chart = |name: &String| {
+        let own: Vec<_> = recorded().filter(|event| event.step == *name).collect();
+        let points =
+            own.iter().zip(0..).filter_map(|(event, number)| Some((f64::from(number), event.measured?, 0.0)));
+        let faults = run.events.iter().filter(|event| FAULTS.contains(&event.kind.as_str()));
+        let place = |fault: &Event| own.partition_point(|event| event.at < fault.at).saturating_sub(1) as f64;
+        Chart {
+            title: name.clone(),
+            axes: ("measurement".into(), ""),
+            series: vec![Series(String::new(), points.step_by(own.len().div_ceil(2000)).collect())],
+            marks: faults.map(|fault| (place(fault), fault.step.clone())).collect(),
+            ..Chart::default()
+        }
+    };
+    names.into_iter().map(chart).collect()
 }
 
 fn latencies(events: &[&Event]) -> Points {

@@ -72,7 +72,7 @@ mod tests {
         assert_eq!(
             String::from_utf8(written).unwrap(),
             "version,value,seed,at,step,kind,from,to,ok,error,ms,concurrency,retries,path,asked,hops,model_calls,\
-             tokens,dollars,by_routine,right\n1,a,7,0.5,s,call,1,,true,,,,0,,,,,,,,\n"
+             tokens,dollars,by_routine,right,line,reply,measured\n1,a,7,0.5,s,call,1,,true,,,,0,,,,,,,,,,,\n"
         );
     }
 

@@ -20,6 +20,7 @@ use serde_json::json;
 pub use summary::{Estimate, Fit, Point, Projection, Summary, Verdict};
 
 pub(crate) fn write(folder: &Path, summary: &Summary, records: &[Record]) -> Result<()> {
+    std::fs::create_dir_all(folder).map_err(|error| io_error(folder, error))?;
     create(&folder.join("summary.json"), |file| {
         file.write_all(format!("{:#}\n", json!(summary)).as_bytes())
     })?;

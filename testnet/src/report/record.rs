@@ -48,11 +48,16 @@ pub(crate) struct Event {
     pub(crate) dollars: Option<f64>,
     pub(crate) by_routine: Option<bool>,
     pub(crate) right: Option<bool>,
+    pub(crate) line: Option<usize>,
+    pub(crate) reply: Option<String>,
+    pub(crate) measured: Option<f64>,
 }
 
 impl Event {
     /// The kind of a step that had nothing to act on.
     pub(crate) const SKIPPED: &str = "skipped";
+    /// The kind of a value that a driving program has recorded. Its name is the event's `step`.
+    pub(crate) const MEASUREMENT: &str = "measurement";
 }
 
 impl Record {

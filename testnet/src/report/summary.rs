@@ -165,6 +165,13 @@ fn idle_steps(records: &[Record]) -> BTreeSet<String> {
         for event in record.events.iter().filter(|event| event.kind == Event::SKIPPED) {
             idle.insert(format!("the step {}{at}: it found no node or message to act on", event.step));
         }
+        let unpaid = record.events.iter().filter(|event| event.error.as_deref() == Some("budget_exhausted"));
+        for event in unpaid {
+            idle.insert(format!(
+                "queries of the step {}{at}: a budget of model tokens ran out; raise it in [limits]",
+                event.step
+            ));
+        }
     }
     idle
 }

@@ -1,13 +1,16 @@
 //! Running a scenario: each value of its sweep, each repeat, and what is written of them.
 
+mod driver;
 mod faults;
 mod load;
 mod mail;
+mod metered;
 mod queries;
 mod timeline;
 
 use std::{path::PathBuf, sync::Arc};
 
+pub use driver::serve_driver;
 use keryx_io::file::io_error;
 use keryx_node::{Code, Hash, Result};
 use serde_json::json;
@@ -17,7 +20,7 @@ use crate::{
     Progress, Scenario, Summary, Testnet,
     model::{SharedModel, Tape},
     report::{self, Record},
-    scenario::{Script, plain},
+    scenario::{Action, Script, Step},
 };
 
 /// How a scenario is run.
@@ -63,33 +66,11 @@ impl Experiment {
     /// nodes are stopped and deleted, and the error is `cancelled`.
     pub async fn run(&self, stop: impl Future<Output = ()>) -> Result<Summary> {
         let options = &self.options;
-        let mut scripts = self.scenario.scripts()?;
+        let scripts = self.scripts()?;
         let mut stop = std::pin::pin!(stop);
-        if options.model_url.is_some() != options.model.is_some() {
-            return Err(Code::InvalidInput.because("give both a model's URL and its name, or neither"));
-        }
-        if (options.model.is_some() || options.replay.is_some())
-            && scripts.iter().all(|script| script.model.is_none())
-        {
-            return Err(Code::InvalidInput.because("the scenario has no [model] to replace or to replay"));
-        }
         let folder = options.out.join("runs");
         std::fs::create_dir_all(&folder).map_err(|error| io_error(&folder, error))?;
-        for script in &mut scripts {
-            script.layout.seed = options.seed.unwrap_or(script.layout.seed);
-            script.layout.command = options.command.clone();
-            if options.model.is_some()
-                && let Some(model) = &mut script.model
-            {
-                model.url = options.model_url.clone();
-                model.name = options.model.clone();
-            }
-        }
-        let tape = match &options.replay {
-            _ if scripts.iter().all(|script| script.model.is_none()) => None,
-            Some(path) => Some(Arc::new(Tape::replay(path)?)),
-            None => Some(Arc::new(Tape::record(options.out.join("model.jsonl"), options.resume)?)),
-        };
+        let tape = self.tape(&scripts)?;
         let repeats = self.scenario.sweep.repeats.unwrap_or(1);
         let mut records = Vec::new();
         for (script, repeat) in
@@ -97,8 +78,7 @@ impl Experiment {
         {
             let mut script = script.clone();
             script.layout.seed = script.layout.seed.wrapping_add(repeat as u64);
-            let model = script.model.as_ref().map(|model| (&model.url, &model.name));
-            let settings = Hash::of(json!([script.text, script.layout.seed, model]).to_string().as_bytes());
+            let settings = settings_of(&script)?;
             let file = folder.join(format!("{}.json", records.len() + 1));
             let done = if options.resume { Record::load(&file)? } else { None };
             records.push(match done.filter(|done| done.settings == settings) {
@@ -113,6 +93,55 @@ impl Experiment {
         report::write(&options.out, &summary, &records).map(|()| summary)
     }
 
+    /// The scenario's, with the options in place of its own settings.
+    fn scripts(&self) -> Result<Vec<Script>> {
+        let options = &self.options;
+        if options.model_url.is_some() != options.model.is_some() {
+            return Err(Code::InvalidInput.because("give both a model's URL and its name, or neither"));
+        }
+        let mut scripts = self.scenario.scripts()?;
+        for script in &mut scripts {
+            script.layout.seed = options.seed.unwrap_or(script.layout.seed);
+            script.layout.command = options.command.clone();
+            if options.model.is_some() || options.replay.is_some() {
+                script.model.get_or_insert_default();
+            }
+            if options.model.is_some()
+                && let Some(model) = &mut script.model
+            {
+                model.url = options.model_url.clone();
+                model.name = options.model.clone();
+            }
+            script.steps.iter().try_for_each(|step| self.ensure_real_model(script, step))?;
+        }
+        Ok(scripts)
+    }
+
+    fn ensure_real_model(&self, script: &Script, step: &Step) -> Result<()> {
+        let has_one =
+            self.options.replay.is_some() || script.model.as_ref().is_some_and(|model| model.url.is_some());
+        if step.action == Action::Workload && !has_one {
+            return Err(Code::InvalidInput.because(
+                "a workload needs a real model, as the scripted one knows only Agora's tasks; give --model-url and --model, or a [model] with `url` and `name`",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Where the model's replies are recorded or replayed from, if there is a model.
+    fn tape(&self, scripts: &[Script]) -> Result<Option<Arc<Tape>>> {
+        let Options { out, replay, resume, .. } = &self.options;
+        if scripts.iter().all(|script| script.model.is_none()) {
+            return Ok(None);
+        }
+        std::fs::create_dir_all(out).map_err(|error| io_error(out, error))?;
+        let tape = match replay {
+            Some(path) => Tape::replay(path)?,
+            None => Tape::record(out.join("model.jsonl"), *resume)?,
+        };
+        Ok(Some(Arc::new(tape)))
+    }
+
     async fn run_once(
         &self,
         script: Script,
@@ -120,24 +149,35 @@ impl Experiment {
         tape: Option<Arc<Tape>>,
         stop: impl Future<Output = ()>,
     ) -> Result<Record> {
-        let seed = script.layout.seed;
-        let value = script.value.as_ref().map(plain).unwrap_or_default();
-        let shared_model = script
-            .model
-            .clone()
-            .zip(tape)
-            .map(|(model, tape)| SharedModel::new(model, tape, format!("{value} {seed}"), seed));
-        let shared_model = shared_model.transpose()?;
-        let net = Testnet::with(script.layout.clone(), shared_model.clone(), self.progress.clone())?;
+        let model = model_of(&script, tape)?;
+        let net = Testnet::with(script.layout.clone(), model.clone(), self.progress.clone())?;
+        let play = async {
+            let run = timeline::Run::start(&net, model).await?;
+            run.watching_memory(run.steps(&script.steps)).await?;
+            run.record_of(&script, settings).await
+        };
         let outcome = tokio::select! {
-            outcome = timeline::play(&net, shared_model.clone(), &script.steps) => outcome,
+            outcome = play => outcome,
             () = stop => Err(Code::Cancelled.because("the run was stopped; it can be resumed")),
         };
         net.begin("stopping nodes", 0);
         net.close().await;
-        let (figures, events) = outcome?;
-        let groups = script.layout.groups.into_iter().map(|group| (group.name, group.nodes)).collect();
-        let simulated = shared_model.is_some_and(|shared_model| shared_model.is_simulated());
-        Ok(Record { settings, value, seed, simulated, groups, figures, events })
+        outcome
     }
+}
+
+fn model_of(script: &Script, tape: Option<Arc<Tape>>) -> Result<Option<Arc<SharedModel>>> {
+    let seed = script.layout.seed;
+    let run = format!("{} {seed}", script.swept_value());
+    script.model.clone().zip(tape).map(|(model, tape)| SharedModel::new(model, tape, run, seed)).transpose()
+}
+
+/// Of all that a run depends on, so that `resume` keeps only one that would come out the same.
+fn settings_of(script: &Script) -> Result<Hash> {
+    let model = script.model.as_ref().map(|model| (&model.url, &model.name));
+    let mut settings = json!([script.text, script.layout.seed, model]).to_string();
+    for step in script.steps.iter().filter(|step| step.action == Action::Workload) {
+        settings += &format!("{:?}", step.cases(&script.layout)?);
+    }
+    Ok(Hash::of(settings.as_bytes()))
 }

@@ -1,12 +1,10 @@
-//! The queries of Agora's experiment. They run one at a time, so that each token has its query and a
-//! replay takes the same course.
+//! The steps that put queries to a model: those of Agora's experiment, and a researcher's own.
 
-use std::time::Instant;
+use std::collections::HashMap;
 
-use keryx_node::{Code, Result};
-use serde_json::Value;
+use keryx_node::Result;
 
-use super::timeline::Run;
+use super::{load::nobody, metered::Metered, timeline::Run};
 use crate::{
     agora::{
         self,
@@ -17,80 +15,79 @@ use crate::{
     report::Event,
     roles::Kind,
     scenario::Step,
-    stats,
 };
+
+/// Enough of a reply to see why it is wrong, in characters.
+const LONGEST_REPLY: usize = 2000;
 
 impl Run<'_> {
     pub(super) async fn queries(&self, step: &Step) -> Result<()> {
         let net = self.net;
         let name = step.name();
-        let shared_model =
-            self.shared_model.as_ref().ok_or_else(|| Code::InvalidInput.because("queries need a [model]"))?;
+        let model = self.meter()?;
         let users = net.layout().members(&step.from);
         let services = net.plan().agents(&Kind::Service);
+        let others: Vec<_> = services.iter().map(|(node, _)| *node).collect();
+        let mut dice = Dice::new(net.layout().seed, &name, 0);
         let mut events = Vec::new();
         net.begin(&name, step.count());
-        for (user, query) in
-            agora::queries(step.skew, users.len(), step.count(), &mut Dice::new(net.layout().seed, &name, 0))
-        {
-            let user = users[user];
-            let (node, service) = services[query.service];
-            let at = self.now();
-            let began = Instant::now();
+        for (user, query) in agora::queries(step.skew, users.len(), step.count(), &mut dice) {
+            let (to, service) = services[query.service];
             let order = Order::Query {
                 to: service.did,
                 task: query.task,
                 request: query.request.clone(),
                 patience: step.patience(),
             };
-            let answer = net.ask::<(Value, bool)>(user, order).await;
-            let took = began.elapsed();
-            let nodes: Vec<_> = services.iter().map(|(node, _)| *node).chain([user]).collect();
-            let notes = self.collect_notes(&nodes).await?;
-            let spent = shared_model.take_spent()?;
-            let all_by_routine = notes.iter().all(|note| note.is_negotiation || note.by_routine);
-            events.push(Event {
-                at,
-                step: name.clone(),
-                kind: step.action.word(),
-                from: Some(user),
-                to: Some(node),
-                ok: answer.is_ok(),
-                error: answer.as_ref().err().map(|error| error.code().to_string()),
-                ms: Some(stats::millis(took)),
-                model_calls: Some(spent.calls),
-                tokens: Some(spent.tokens),
-                dollars: Some(spent.dollars as f64 / 1e9),
-                by_routine: Some(matches!(answer, Ok((_, true))) && all_by_routine),
-                right: Some(
-                    answer
-                        .is_ok_and(|(reply, _)| tasks::agree(JOBS[query.task].reply, &reply, &query.truth())),
-                ),
-                ..Event::default()
-            });
-            net.advance();
+            let metered = Metered { from: users[user], to, others: &others, order };
+            let (event, reply) = self.measure(step, model, metered).await?;
+            let right =
+                reply.is_ok_and(|reply| tasks::agree(JOBS[query.task].reply, &reply.result, &query.truth()));
+            events.push(Event { right: Some(right), ..event });
         }
-        let sum = |field: fn(&Event) -> Option<f64>| Some(events.iter().filter_map(field).sum());
-        let model_free = |events: &[Event]| {
-            stats::share(events.iter().map(|event| event.ok && event.model_calls == Some(0)))
-        };
-        let by_routine = events.iter().filter(|event| event.by_routine == Some(true));
-        self.report(
-            &name,
-            [
-                ("count", Some(events.len() as f64)),
-                ("success", stats::share(events.iter().map(|event| event.ok))),
-                ("right", stats::share(events.iter().filter_map(|event| event.right))),
-                ("routines_right", stats::share(by_routine.filter_map(|event| event.right))),
-                ("model_free", model_free(&events)),
-                ("model_free_last_fifth", model_free(&events[events.len() * 4 / 5..])),
-                ("model_calls", sum(|event| Some(event.model_calls? as f64))),
-                ("tokens", sum(|event| Some(event.tokens? as f64))),
-                ("dollars", sum(|event| event.dollars)),
-                ("p50_ms", stats::quantile(events.iter().filter_map(|event| event.ms), 0.5)),
-            ],
-        );
-        self.record(events);
+        self.report_costs(step, events);
+        Ok(())
+    }
+
+    pub(super) async fn workload(&self, step: &Step) -> Result<()> {
+        let net = self.net;
+        let layout = net.layout();
+        let name = step.name();
+        let model = self.meter()?;
+        let cases = step.cases(layout)?;
+        let count = step.count.unwrap_or(cases.len());
+        let from = layout.members(&step.from);
+        let to = layout.members(&step.to);
+        let mut callers = HashMap::new();
+        let mut events = Vec::new();
+        net.begin(&name, count);
+        for (number, case) in cases.iter().cycle().take(count).enumerate() {
+            let mut dice = Dice::new(layout.seed, &name, number);
+            let mut agents = net.plan().agents(&case.agents);
+            agents.retain(|(node, _)| to.contains(node));
+            let (node, role) = dice.pick(&agents).ok_or_else(nobody)?;
+            let caller = match &case.caller {
+                Some(label) => {
+                    let known = callers.len();
+                    let turn = *callers.entry(label).or_insert(known);
+                    let mut in_turn = from.iter().copied().cycle().skip(turn % from.len()).take(from.len());
+                    in_turn.find(|caller| *caller != node && net.is_up(*caller))
+                }
+                None => self.pick_other(&from, node, &mut dice),
+            };
+            let order =
+                Order::Put { to: role.did, question: case.question.clone(), patience: step.patience() };
+            let metered = Metered { from: caller.ok_or_else(nobody)?, to: node, others: &[], order };
+            let (event, reply) = self.measure(step, model, metered).await?;
+            let outcome = reply.as_ref().map(|reply| &reply.result);
+            let said = match outcome {
+                Ok(result) => result.as_str().map_or_else(|| result.to_string(), str::to_owned),
+                Err(error) => error.message().to_owned(),
+            };
+            let reply = Some(said.chars().take(LONGEST_REPLY).collect());
+            events.push(Event { right: case.is_right(outcome), line: Some(case.line), reply, ..event });
+        }
+        self.report_costs(step, events);
         Ok(())
     }
 }

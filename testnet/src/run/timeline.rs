@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use keryx_node::{Result, Timestamp};
+use keryx_node::{Hash, Result, Timestamp};
 use parking_lot::Mutex;
 
 use super::mail::Letter;
@@ -14,10 +14,10 @@ use crate::{
     Testnet,
     dice::Dice,
     member::Order,
-    model::SharedModel,
+    model::{SharedModel, Spent},
     notes::Note,
-    report::{Event, Figures},
-    scenario::{Action, Step},
+    report::{Event, Figures, Record},
+    scenario::{Action, Script, Step},
     stats,
 };
 
@@ -29,57 +29,96 @@ pub(super) struct Run<'a> {
     pub(super) letters: Mutex<Vec<Letter>>,
     events: Mutex<Vec<Event>>,
     figures: Mutex<Figures>,
+    peak_memory: Mutex<Option<f64>>,
 }
 
-pub(super) async fn play(
-    net: &Testnet,
-    shared_model: Option<Arc<SharedModel>>,
-    steps: &[Step],
-) -> Result<(Figures, Vec<Event>)> {
-    let starting = Instant::now();
-    net.start().await?;
-    let (letters, events, figures) = Default::default();
-    let began = (Instant::now(), Timestamp::now());
-    let run = Run { net, shared_model, began, last_fault: Mutex::new(began.0), letters, events, figures };
-    let agents: usize = (0..net.size()).map(|node| net.agents(node).len()).sum();
-    run.report(
-        "start",
-        [
-            ("seconds", Some(starting.elapsed().as_secs_f64())),
-            ("agents", Some(agents as f64)),
-            ("memory_mb", memory(net)),
-        ],
-    );
-
-    let mut peak = memory(net);
-    let watch_memory = async {
-        loop {
-            tokio::time::sleep(Duration::from_secs(1)).await;
-            peak = peak.zip(memory(net)).map(|(peak, now)| peak.max(now));
-        }
-    };
-    tokio::select! {
-        played = run.steps(steps) => played?,
-        () = watch_memory => {}
+impl<'a> Run<'a> {
+    /// Starts the network.
+    pub(super) async fn start(net: &'a Testnet, shared_model: Option<Arc<SharedModel>>) -> Result<Self> {
+        let starting = Instant::now();
+        net.start().await?;
+        let run = Self {
+            net,
+            shared_model,
+            began: (Instant::now(), Timestamp::now()),
+            last_fault: Mutex::new(Instant::now()),
+            letters: Mutex::default(),
+            events: Mutex::default(),
+            figures: Mutex::default(),
+            peak_memory: Mutex::new(memory(net)),
+        };
+        let agents: usize = (0..net.size()).map(|node| net.agents(node).len()).sum();
+        run.report(
+            "start",
+            [
+                ("seconds", Some(starting.elapsed().as_secs_f64())),
+                ("agents", Some(agents as f64)),
+                ("memory_mb", memory(net)),
+            ],
+        );
+        Ok(run)
     }
-    run.collect_notes(&net.layout().members(&[])).await?;
-    let mut events = std::mem::take(&mut *run.events.lock());
-    events.sort_by(|a, b| a.at.total_cmp(&b.at));
-    let talks: Vec<_> = events.iter().filter(|event| event.kind == "negotiation").collect();
-    run.report(
-        "run",
-        [
-            ("seconds", Some(run.now())),
-            ("memory_mb", peak),
-            ("negotiations", Some(talks.len() as f64)),
-            ("negotiation_success", stats::share(talks.iter().map(|talk| talk.ok))),
-            ("negotiation_p50_ms", stats::quantile(talks.iter().filter_map(|talk| talk.ms), 0.5)),
-        ],
-    );
-    Ok((run.figures.into_inner(), events))
-}
 
-impl Run<'_> {
+    pub(super) async fn watching_memory<T>(&self, work: impl Future<Output = T>) -> T {
+        let mut work = std::pin::pin!(work);
+        loop {
+            if let Ok(done) = tokio::time::timeout(Duration::from_secs(1), &mut work).await {
+                return done;
+            }
+            let mut peak = self.peak_memory.lock();
+            *peak = peak.zip(memory(self.net)).map(|(peak, now)| peak.max(now));
+        }
+    }
+
+    /// The figures and the events so far.
+    pub(super) async fn results(&self) -> Result<(Figures, Vec<Event>)> {
+        self.collect_notes(&self.net.layout().members(&[])).await?;
+        let mut events = self.events.lock().clone();
+        events.sort_by(|a, b| a.at.total_cmp(&b.at));
+        let talks: Vec<_> = events.iter().filter(|event| event.kind == "negotiation").collect();
+        let spent = self.shared_model.as_ref().map(|model| model.total_spent());
+        let peak_memory = *self.peak_memory.lock();
+        self.report(
+            "run",
+            [
+                ("seconds", Some(self.now())),
+                ("memory_mb", peak_memory),
+                ("negotiations", Some(talks.len() as f64)),
+                ("negotiation_success", stats::share(talks.iter().map(|talk| talk.ok))),
+                ("negotiation_p50_ms", stats::quantile(talks.iter().filter_map(|talk| talk.ms), 0.5)),
+                ("model_calls", spent.map(|spent| spent.calls as f64)),
+                ("tokens", spent.map(|spent| spent.tokens as f64)),
+                ("dollars", spent.map(Spent::in_dollars)),
+            ],
+        );
+        Ok((self.figures.lock().clone(), events))
+    }
+
+    pub(super) async fn record_of(&self, script: &Script, settings: Hash) -> Result<Record> {
+        let (figures, events) = self.results().await?;
+        Ok(Record {
+            settings,
+            value: script.swept_value(),
+            seed: script.layout.seed,
+            simulated: self.shared_model.as_ref().is_some_and(|model| model.is_simulated()),
+            groups: script.layout.groups.iter().map(|group| (group.name.clone(), group.nodes)).collect(),
+            figures,
+            events,
+        })
+    }
+
+    /// Takes a step, and returns its own figures. They replace those of an earlier step of its name.
+    pub(super) async fn step_figures(&self, index: usize, step: &Step) -> Result<Figures> {
+        let prefix = format!("{}.", step.name());
+        self.figures.lock().retain(|name, _| !name.starts_with(&prefix));
+        self.step(index, step).await?;
+        let all = self.figures.lock();
+        Ok(all
+            .iter()
+            .filter_map(|(name, value)| Some((name.strip_prefix(&prefix)?.into(), *value)))
+            .collect())
+    }
+
     /// Seconds since the network was ready.
     pub(super) fn now(&self) -> f64 {
         self.began.0.elapsed().as_secs_f64()
@@ -128,7 +167,7 @@ impl Run<'_> {
         Ok(all.concat())
     }
 
-    async fn steps(&self, steps: &[Step]) -> Result<()> {
+    pub(super) async fn steps(&self, steps: &[Step]) -> Result<()> {
         let mut running = FuturesUnordered::new();
         for (index, step) in steps.iter().enumerate() {
             running.push(async move {
@@ -143,7 +182,7 @@ impl Run<'_> {
         Ok(())
     }
 
-    async fn step(&self, index: usize, step: &Step) -> Result<()> {
+    pub(super) async fn step(&self, index: usize, step: &Step) -> Result<()> {
         match step.action {
             Action::Lookup => self.lookups(step).await,
             Action::Recover => self.recover(step).await,
@@ -152,6 +191,7 @@ impl Run<'_> {
             Action::Send => self.send(step).await,
             Action::Collect => self.collect(step).await,
             Action::Query => self.queries(step).await,
+            Action::Workload => self.workload(step).await,
             _ => self.fault(step, &mut Dice::new(self.net.layout().seed, "faults", index)).await,
         }
     }

@@ -41,16 +41,8 @@ impl Scenario {
             .try_for_each(ModelSettings::check)
             .map_err(|cause| Flaw::at_top("model", cause))?;
         for (index, (step, keys)) in script.steps.iter().zip(Places::of(&script.text).step).enumerate() {
-            let known = step.action.keys();
-            let is_known = |key: &str| known.contains(&key) || ["do", "name", "background"].contains(&key);
-            if let Some(key) = keys.get_ref().keys().map(Spanned::get_ref).find(|key| !is_known(key)) {
-                return Err(flaw(
-                    "step",
-                    index,
-                    key,
-                    format!("`{}` takes no `{key}`; it takes: {}", step.action.word(), known.join(", ")),
-                ));
-            }
+            step.check_keys(keys.get_ref().keys().map(Spanned::get_ref))
+                .map_err(|flaw| flaw.in_table("step", index))?;
             step.check(&script.layout, script.model.is_some())
                 .map_err(|flaw| flaw.in_table("step", index))?;
             let has_figures = |step: &Step| {

@@ -2,6 +2,7 @@
 
 mod check;
 mod step;
+pub(crate) mod workload;
 
 use std::{
     collections::BTreeMap,
@@ -110,11 +111,21 @@ struct Head {
     params: BTreeMap<String, Value>,
 }
 
+impl Script {
+    /// As a person would write it, and empty without a sweep.
+    pub(crate) fn swept_value(&self) -> String {
+        self.value.as_ref().map(plain).unwrap_or_default()
+    }
+}
+
 impl Scenario {
     /// Reads and checks a file. Each of `settings` is `NAME=VALUE` for one of its parameters; for the
     /// swept one, the values are separated by commas.
     pub fn read(path: &Path, settings: &[String]) -> Result<Self> {
-        let text = read_text(path)?;
+        Self::parse(path, read_text(path)?, settings)
+    }
+
+    pub(crate) fn parse(path: &Path, text: String, settings: &[String]) -> Result<Self> {
         let Head { version, params } = parse_toml(&text, path)?;
         let mut scenario =
             Self { path: path.into(), text, params, sweep: Sweep::default(), declared: Vec::new() };
@@ -356,6 +367,9 @@ mod tests {
             ("count = 5", "cuont = 5", 9, "unknown key `cuont`; did you mean `count`?"),
             ("count = 5", "share = 0.5", 9, "takes no `share`"),
             ("count = 5", "from = 'b'", 9, "no group \"b\""),
+            ("count = 5", "from = '30'", 9, "numbered 0 to 29"),
+            ("nodes = '$n'", "nodes = 30\nnegotiation = 'kerix'", 7, "or an executable file"),
+            ("'lookup'\n", "'workload'\n", 7, "name a JSON Lines `file`"),
             ("count = 5", "timeout = nan", 9, "`timeout` must be"),
             ("count = 5", "[[step]]\ndo = 'lookup'", 9, "another `name`"),
             ("lookup.success", "lookups.success", 11, "a step's name"),

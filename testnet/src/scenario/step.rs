@@ -2,10 +2,11 @@
 
 use std::{ops::RangeInclusive, time::Duration};
 
-use keryx_node::State;
+use keryx_node::{Code, State};
 use keryx_text::check_name;
 use serde::{Deserialize, Deserializer};
 
+use super::workload::{self, Case, Defaults};
 use crate::{
     Layout, MisbehaviourKind,
     agora::{SERVICES, Skew},
@@ -27,6 +28,7 @@ pub(crate) enum Action {
     Send,
     Search,
     Query,
+    Workload,
     Collect,
     Recover,
     Wait,
@@ -54,7 +56,7 @@ pub(crate) struct Step {
     pub(crate) to: Vec<String>,
     #[serde(default, deserialize_with = "keryx_text::one_or_many")]
     pub(crate) of: Vec<String>,
-    count: Option<usize>,
+    pub(crate) count: Option<usize>,
     #[serde(default, deserialize_with = "levels")]
     concurrency: Vec<usize>,
     pub(crate) rate: Option<f64>,
@@ -62,6 +64,8 @@ pub(crate) struct Step {
     pub(crate) retries: u32,
     timeout: Option<f64>,
     agents: Option<String>,
+    file: Option<String>,
+    task: Option<String>,
     pub(crate) skill: Option<String>,
     pub(crate) request: Option<serde_json::Value>,
     pub(crate) wait: Option<State>,
@@ -81,7 +85,7 @@ pub(crate) struct Step {
 
 impl Action {
     /// The keys that it takes besides `do`, `name` and `background`.
-    pub(super) fn keys(self) -> Vec<&'static str> {
+    fn keys(self) -> Vec<&'static str> {
         let load = |own: &[&'static str]| {
             [&["from", "count", "concurrency", "rate", "retries", "timeout"], own].concat()
         };
@@ -91,6 +95,7 @@ impl Action {
             Self::Send => load(&["to", "wait"]),
             Self::Search => load(&["to", "agents"]),
             Self::Query => vec!["from", "count", "skew", "timeout"],
+            Self::Workload => vec!["file", "agents", "task", "from", "to", "count", "timeout"],
             Self::Recover => vec!["from", "to", "count", "concurrency", "timeout", "success", "secs"],
             Self::Collect | Self::Wait => vec!["secs"],
             Self::Update | Self::Restart => vec!["of"],
@@ -139,11 +144,13 @@ impl Step {
     }
 
     pub(crate) fn patience(&self) -> Duration {
-        Duration::from_secs_f64(self.timeout.unwrap_or(if self.action == Action::Query {
-            600.0
-        } else {
-            30.0
-        }))
+        Duration::from_secs_f64(
+            self.timeout.unwrap_or(if matches!(self.action, Action::Query | Action::Workload) {
+                600.0
+            } else {
+                30.0
+            }),
+        )
     }
 
     pub(crate) fn length(&self) -> Duration {
@@ -158,7 +165,52 @@ impl Step {
         )
     }
 
-    pub(super) fn check(&self, layout: &Layout, has_model: bool) -> Result<(), KeyFlaw> {
+    /// The lines of a workload's file.
+    pub(crate) fn cases(&self, layout: &Layout) -> keryx_node::Result<Vec<Case>> {
+        let file =
+            self.file.as_ref().ok_or_else(|| Code::InvalidInput.because("name a JSON Lines `file`"))?;
+        let defaults =
+            Defaults { folder: &layout.folder, agents: self.agents.as_deref(), task: self.task.as_deref() };
+        workload::read(&layout.folder.join(file), defaults)
+    }
+
+    /// Refuses a key that only another kind of step takes.
+    pub(crate) fn check_keys<'a>(
+        &self,
+        mut written: impl Iterator<Item = &'a String>,
+    ) -> Result<(), KeyFlaw> {
+        let known = self.action.keys();
+        let is_known = |key: &str| known.contains(&key) || ["do", "name", "background"].contains(&key);
+        let Some(key) = written.find(|key| !is_known(key)) else { return Ok(()) };
+        let word = self.action.word();
+        Err(KeyFlaw::new(key, &format!("`{word}` takes no `{key}`; it takes: {}", known.join(", "))))
+    }
+
+    fn check_workload(&self, layout: &Layout) -> Result<(), KeyFlaw> {
+        if self.background {
+            return Err(KeyFlaw::new(
+                "background",
+                "a workload cannot run beside other steps; put those in the background",
+            ));
+        }
+        let mut served = Vec::new();
+        for case in self.cases(layout).map_err(|error| KeyFlaw::new("file", error.message()))? {
+            if served.contains(&case.agents) {
+                continue;
+            }
+            if layout.count_agents(&case.agents, &self.to) == 0 {
+                let cause = format!(
+                    "no node of `to` has the agent that line {} asks; see a group's `agents`",
+                    case.line
+                );
+                return Err(KeyFlaw::new("file", &cause));
+            }
+            served.push(case.agents);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn check(&self, layout: &Layout, has_model: bool) -> Result<(), KeyFlaw> {
         check_name("a step", &self.name()).map_err(|error| KeyFlaw::new("name", error.message()))?;
         for (key, names) in [("from", &self.from), ("to", &self.to), ("of", &self.of)] {
             layout.check_groups(names).map_err(|cause| KeyFlaw::new(key, &cause))?;
@@ -179,15 +231,6 @@ impl Step {
             check_range("concurrency", Some(*level as f64), 1.0..=MOST_AT_ONCE as f64)?;
         }
         let kind = self.kind(layout).map_err(|error| KeyFlaw::new("agents", error.message()))?;
-        let agents = |wanted: &Kind, groups: &[String]| -> usize {
-            let groups =
-                layout.groups.iter().filter(|group| groups.is_empty() || groups.contains(&group.name));
-            let all = groups
-                .flat_map(|group| group.agents.iter().map(move |(kind, count)| (kind, count * group.nodes)));
-            all.filter(|(kind, _)| Kind::parse(kind, &layout.folder).as_ref() == Ok(wanted))
-                .map(|(_, count)| count)
-                .sum()
-        };
         let shared = layout.groups.iter().any(|group| group.agents.get("service") > Some(&1));
         let is = |action| self.action == action;
         let from = layout.members(&self.from);
@@ -204,16 +247,21 @@ impl Step {
                 "21 nodes hold each record, so lookups need at least 22, or askers that are `hidden`",
             ));
         }
-        if (is(Action::Call) || is(Action::Send)) && matches!(from[..], [only] if to.contains(&only)) {
+        if is(Action::Workload) {
+            self.check_workload(layout)?;
+        }
+        if (is(Action::Call) || is(Action::Send) || is(Action::Workload))
+            && matches!(from[..], [only] if to.contains(&only))
+        {
             return Err(KeyFlaw::new(
                 "from",
                 "a node does not call or write to itself; give `to` other groups than this one",
             ));
         }
-        if ["start", "run"].contains(&self.name().as_str()) {
+        if ["start", "run", "own"].contains(&self.name().as_str()) {
             return Err(KeyFlaw::new("name", "this name is taken by the run's own figures"));
         }
-        if (is(Action::Call) || is(Action::Search)) && agents(&kind, &self.to) == 0 {
+        if (is(Action::Call) || is(Action::Search)) && layout.count_agents(&kind, &self.to) == 0 {
             return Err(KeyFlaw::new(
                 "agents",
                 "no node of these groups has such an agent; see a group's `agents`",
@@ -222,7 +270,7 @@ impl Step {
         if is(Action::Call) && kind != Kind::Echo && self.skill.is_none() {
             return Err(KeyFlaw::new("agents", "name the `skill` to call"));
         }
-        if is(Action::Query) && (shared || agents(&Kind::Service, &[]) != SERVICES.len()) {
+        if is(Action::Query) && (shared || layout.count_agents(&Kind::Service, &[]) != SERVICES.len()) {
             return Err(KeyFlaw::new("do", "queries need 15 nodes with `agents = { service = 1 }`"));
         }
         if is(Action::Query) && !has_model {
@@ -241,7 +289,7 @@ impl Step {
     }
 }
 
-fn check_range(key: &'static str, value: Option<f64>, range: RangeInclusive<f64>) -> Result<(), KeyFlaw> {
+fn check_range(key: &str, value: Option<f64>, range: RangeInclusive<f64>) -> Result<(), KeyFlaw> {
     if value.is_some_and(|value| !range.contains(&value)) {
         return Err(KeyFlaw::new(key, &format!("`{key}` must be from {} to {}", range.start(), range.end())));
     }

@@ -27,6 +27,7 @@ from ._errors import (
     Unreachable,
 )
 from ._models import Answer, Card, Contact, Context, Credential, Found, Message, Question, Sent, SkillInfo
+from ._testnet import Testnet, TestnetNode
 from ._trace import traced
 
 __all__ = [
@@ -61,6 +62,8 @@ __all__ = [
     "SkillFailed",
     "SkillInfo",
     "StorageFull",
+    "Testnet",
+    "TestnetNode",
     "Timeout",
     "TooLarge",
     "Unreachable",

@@ -25,14 +25,14 @@ def default_home() -> Path:
     return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "keryx"
 
 
-def _program() -> str:
+def program() -> str:
     """The binary that came in this package's wheel goes before the PATH's, as it is of the same version."""
     named = os.environ.get("KERYX_BIN")
     wheels = importlib.metadata.distributions(name="keryx")
     own = [str(file.locate()) for wheel in wheels for file in wheel.files or [] if file.name == "keryx"]
     for candidate in [named] if named else [*own, "keryx"]:
-        if program := shutil.which(candidate):
-            return program
+        if found := shutil.which(candidate):
+            return found
     lack = (
         f"KERYX_BIN names no program: {named}"
         if named
@@ -100,7 +100,7 @@ class Home:
     def _start(self, flags: Sequence[str]) -> bool:
         """False if another program is starting one."""
         self._stop()
-        program = _program()
+        binary = program()
         self._path.mkdir(mode=0o700, parents=True, exist_ok=True)
         claim = (self._path / "sdk.lock").open("ab")
         try:
@@ -111,7 +111,7 @@ class Home:
         if busy:
             claim.close()
             return False
-        command = [program, "run", "--json", "--supervised", "--on-demand", "--home", str(self._path), *flags]
+        command = [binary, "run", "--json", "--supervised", "--on-demand", "--home", str(self._path), *flags]
         with (self._path / "node.log").open("ab") as log:
             # It ends when its standard input closes, and so even if this process is killed.
             child = subprocess.Popen(
