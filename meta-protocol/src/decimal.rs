@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use serde_json::Number;
 
-/// Beyond so many places before or after the point, a number is not written out.
+/// Beyond so many places before or after the point, a number is written with an exponent.
 const MOST_PLACES: i64 = 40;
 
 /// The value `0.DIGITS` × 10 to the power of `point`.
@@ -42,18 +42,17 @@ impl Decimal {
         Self { negative: text.starts_with('-'), digits, point }
     }
 
-    /// This times ten to the `power`, with every digit, unless it takes an exponent to write.
+    /// This times ten to the `power`, with every digit.
     pub(crate) fn shifted(&self, power: i8) -> Option<Number> {
         if self.digits.is_empty() {
             return Some(0.into());
         }
         let point = self.point + i64::from(power);
-        if point.abs() > MOST_PLACES {
-            return None;
-        }
+
         let digits: String = self.digits.iter().map(|digit| char::from(b'0' + digit)).collect();
         let places = point.unsigned_abs() as usize;
         let unsigned = match digits.split_at_checked(places) {
+            _ if point.abs() > MOST_PLACES => format!("0.{digits}e{point}"),
             _ if point <= 0 => format!("0.{}{digits}", "0".repeat(places)),
             Some((whole, fraction)) if !fraction.is_empty() => format!("{whole}.{fraction}"),
             _ => format!("{digits:0<places$}"),
@@ -131,11 +130,11 @@ mod tests {
             ("1.5e1", 2, "1500"),
             ("50", -2, "0.5"),
             ("-0.0", 1, "0"),
+            ("-3e-50", 2, "-0.3e-47"),
             ("1234567890123456789", -2, "12345678901234567.89"),
         ] {
             assert_eq!(shifted(text, power).as_deref(), Some(expected));
         }
-        assert_eq!(shifted("1e300", 1), None);
     }
 
     #[test]

@@ -115,6 +115,15 @@ impl Part {
         path.iter().try_fold(root, |value, key| value.as_object()?.get(key))
     }
 
+    pub(crate) fn has_a_constant(&self) -> bool {
+        match self {
+            Self::Constant(_) => true,
+            Self::Object(fields) => fields.values().any(Self::has_a_constant),
+            Self::Each { make, .. } | Self::Optional { make, .. } | Self::Text(make) => make.has_a_constant(),
+            Self::Request(_) | Self::Result(_) | Self::Item(_) | Self::Scaled { .. } => false,
+        }
+    }
+
     fn build(&self, from: Sources<'_>) -> Option<Value> {
         match self {
             Self::Constant(value) => Some(value.clone()),

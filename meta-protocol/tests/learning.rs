@@ -95,10 +95,19 @@ fn three_exchanges_give_a_mapping_that_holds_for_a_fourth() {
 #[test]
 fn what_only_looks_like_a_mapping_is_not_one() {
     type Make = fn(i64, &str) -> [Value; 4];
-    let cases: [(&str, Make); 7] = [
+    let cases: [(&str, Make); 8] = [
         ("a conversion", |n, w| [json!(w), json!(w), json!({"h": n}), json!({"min": n * 60})]),
         ("a pack that was always of ten", |n, w| {
             [json!(w), json!(w), json!({"each": n, "pack": 10}), json!(n * 10)]
+        }),
+        ("a computed field of an object that came once", |n, w| match n {
+            3 => [
+                json!({"to": w, "stay": {"from": 10, "nights": 2}}),
+                json!({"city": w, "days": {"in": 10, "out": 12}}),
+                json!(n),
+                json!(n),
+            ],
+            _ => [json!({"to": w}), json!({"city": w}), json!(n), json!(n)],
         }),
         ("a threshold not crossed yet", |n, w| {
             [json!(w), json!(w), json!({"t": n}), json!({"t": n, "hot": false})]

@@ -69,3 +69,8 @@ pub fn sequence(agent: &Agent) -> Option<u64> {
 pub async fn studied(node: &Node) {
     drop(node.core().learner.studies.write().await);
 }
+
+/// What has gone wrong with the node's negotiation policy.
+pub fn policy_warning(node: &Node) -> Option<String> {
+    node.core().negotiator.policy.warning()
+}

@@ -110,7 +110,7 @@ pub mod unstable {
     pub use crate::{
         archive::format::files_in_backup,
         hooks::{Duplex, Hooks, Misbehaviour, Observer, Wire, did_of, distance},
-        inspection::{Probe, misbehave, probe, sequence, studied},
+        inspection::{Probe, misbehave, policy_warning, probe, sequence, studied},
         link::offline::{rewrite_link, rewrite_sealed},
         net::circuits::relay_status,
     };

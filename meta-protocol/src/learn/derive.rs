@@ -163,7 +163,10 @@ fn optional(samples: &[Sample<'_>], target: Target<'_>) -> Option<Part> {
     if !found.all(is_inside) {
         return None;
     }
-    Some(Part::Optional { make: infer(&present, target)?.into(), of: of.into() })
+    let make = infer(&present, target)?;
+    // In an object that was seldom there, a computed value would pass for a constant.
+    let is_varied = distinct(present.iter().filter_map(|sample| sample.target)).len() >= MAJORITY;
+    (is_varied || !make.has_a_constant()).then(|| Part::Optional { make: make.into(), of: of.into() })
 }
 
 fn each(samples: &[Sample<'_>], target: Target<'_>) -> Option<Part> {

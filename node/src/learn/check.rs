@@ -5,7 +5,7 @@ use std::sync::Arc;
 use keryx_messaging::Result;
 use keryx_meta_protocol::{
     Routine,
-    learn::{Exchange, Outcome, close},
+    learn::{Exchange, Outcome, Tolerance, close, rewordings},
 };
 use serde_json::Value;
 
@@ -15,7 +15,7 @@ use super::{
     journal::Journal,
     lessons::Tally,
     scope::RequestScope,
-    trial::trial,
+    trial::{tolerance_of, trial},
 };
 use crate::protocol::Protocol;
 
@@ -47,13 +47,33 @@ enum Opinion {
     Differs(Exchange),
 }
 
-impl Opinion {
-    fn is_like(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Strays(one), Self::Strays(other)) => close(one, other),
-            (Self::Differs(one), Self::Differs(other)) => end_alike(one, other),
+/// Tells whether two of the model's answers say the same, whatever their prose.
+struct Likeness<'a> {
+    tolerance: Tolerance,
+    /// Of a reply.
+    schema: &'a Value,
+}
+
+impl<'a> Likeness<'a> {
+    async fn new(scope: &RequestScope, protocol: &'a Protocol) -> Self {
+        let schema = protocol.document.schemas().map_or(&Value::Null, |schemas| &schemas.reply);
+        Self { tolerance: tolerance_of(scope, protocol).await, schema }
+    }
+
+    fn of_opinions(&self, one: &Opinion, other: &Opinion) -> bool {
+        match (one, other) {
+            (Opinion::Strays(one), Opinion::Strays(other)) => close(one, other),
+            (Opinion::Differs(one), Opinion::Differs(other)) => self.of_answers(one, other),
             _ => false,
         }
+    }
+
+    fn of_answers(&self, one: &Exchange, other: &Exchange) -> bool {
+        let (Some(reply), Some(other_reply)) = (one.reply(), other.reply()) else {
+            return one.outcome == other.outcome;
+        };
+        let found = rewordings(reply, other_reply, self.schema);
+        found.is_some_and(|all| all.iter().all(|rewording| self.tolerance.allows(rewording)))
     }
 }
 
@@ -108,6 +128,7 @@ async fn lasting_objection(
     routine: &Routine,
     exchange: &Exchange,
 ) -> Option<Opinion> {
+    let likeness = Likeness::new(scope, protocol).await;
     let mut earlier = Vec::new();
     loop {
         let objection =
@@ -117,7 +138,9 @@ async fn lasting_objection(
                 None => return if earlier.len() > 1 { earlier.pop() } else { None },
                 Some(objection) => objection,
             };
-        if earlier.len() + 1 == MOST_OBJECTIONS || earlier.iter().any(|other| objection.is_like(other)) {
+        if earlier.len() + 1 == MOST_OBJECTIONS
+            || earlier.iter().any(|other| likeness.of_opinions(&objection, other))
+        {
             return Some(objection);
         }
         earlier.push(objection);
@@ -135,8 +158,9 @@ pub(super) async fn rule_on(
     let mut by_routine = start.clone();
     by_routine.run(scope, protocol, routine, None, &exchange.request).await;
     if by_routine.is_as_recorded() {
-        start.entries = by_routine.entries;
+        start.entries = by_routine.entries.clone();
     }
+    let likeness = Likeness::new(scope, protocol).await;
     let mut lead = 1;
     let mut objections = vec![exchange.clone()];
     for _ in 0..MOST_OPINIONS {
@@ -145,24 +169,21 @@ pub(super) async fn rule_on(
             Some(Opinion::Differs(answer)) => {
                 lead += 1;
                 // Slips differ from each other, so a few in a row confirm nothing.
-                let alike = 1 + objections.iter().filter(|other| end_alike(other, &answer)).count();
+                let alike = 1 + objections.iter().filter(|other| likeness.of_answers(other, &answer)).count();
                 if (lead >= LEAD && alike >= LEAD) || lead > MOST_OPINIONS {
                     return Ruling::Confirmed(answer);
                 }
                 objections.push(answer);
+            }
+            // A call that is neither the recorded one nor the routine's speaks against the routine too.
+            Some(Opinion::Strays(call)) if by_routine.stray().is_none_or(|ours| !close(ours, &call)) => {
+                lead += 1
             }
             Some(Opinion::Agrees | Opinion::Strays(_)) if lead == 1 => return Ruling::ModelError,
             Some(Opinion::Agrees | Opinion::Strays(_)) => lead -= 1,
         }
     }
     Ruling::Open
-}
-
-fn end_alike(one: &Exchange, other: &Exchange) -> bool {
-    match (one.reply(), other.reply()) {
-        (Some(one), Some(other)) => close(one, other),
-        _ => one.outcome == other.outcome,
-    }
 }
 
 /// A model that fails or asks back has none.

@@ -62,12 +62,8 @@ pub(super) async fn converse(scope: &RequestScope, conversation: &mut Conversati
     let said = match (dialogue.run().await, dialogue.failure.take()) {
         // A typed reply has no place to say that the work was not done.
         (Ok(Said::Reply(_) | Said::Declined(_)) | Err(_), Some(failure)) if typed => Err(failure),
-        // The protocol has no reply for this outcome, so the caller gets the error itself.
-        (Ok(Said::Declined(_)) | Err(_), None)
-            if typed && let Some(error) = conversation.journal.declared_error() =>
-        {
-            Err(error)
-        }
+        // The model has made no reply of this outcome, so the caller gets the error itself.
+        (Err(_), None) if typed && let Some(error) = conversation.journal.declared_error() => Err(error),
         (said, _) => said,
     };
     said.map_err(|error| conversation.journal.explain(scope, error))

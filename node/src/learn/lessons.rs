@@ -94,6 +94,10 @@ impl CachedLesson {
 }
 
 impl Tally {
+    pub(super) fn answering((calls, tokens): (u32, u64)) -> Self {
+        Self { answering_calls: calls.into(), answering_tokens: tokens, ..Self::default() }
+    }
+
     pub(super) fn learning((calls, tokens): (u32, u64)) -> Self {
         Self { learning_calls: calls.into(), learning_tokens: tokens, ..Self::default() }
     }

@@ -113,7 +113,11 @@ async fn by_routine(
                 }
                 return Ok(Some(reply));
             }
-            Ran::Failed(error) => return Err(error),
+            Ran::Failed(error) => {
+                let routine_answers = error.name().is_some().into();
+                scope.learner.count(scope.agent.did, subject, Tally { routine_answers, ..Tally::default() });
+                return Err(error);
+            }
             Ran::Broke(error) => {
                 Box::pin(check::retire(scope, protocol, learned.routine.clone(), error.message())).await?;
                 if !scope.learner.models.is_present() {
@@ -138,7 +142,13 @@ pub(crate) async fn fall_back(
     chosen: bool,
 ) -> Result<(Value, Notes)> {
     let mut conversation = Conversation::under(scope, protocol, &request, journal)?;
-    let said = dialogue::converse(scope, &mut conversation).await?;
+    let said = dialogue::converse(scope, &mut conversation).await.inspect_err(|_| {
+        scope.learner.count(
+            scope.agent.did,
+            scope.subject(&protocol.document),
+            Tally::answering(scope.meter.read()),
+        );
+    })?;
     let outcome = said.outcome();
     // A skill's failure, a remote model or an earlier round would be missing from the record.
     let complete = conversation.journal.is_complete()
@@ -208,8 +218,13 @@ fn conclude(
     let mut notes = Notes { by_model: true, ..scope.notes() };
     let (reply, goes_on) = match said {
         Said::Declined(reason) => {
-            let declined = Code::NotUnderstood.because(format_args!("the agent declined: {reason}"));
-            let error = conversation.journal.explain(scope, declined);
+            let is_typed = conversation.protocol.as_ref().is_some_and(|protocol| protocol.schemas.is_some());
+            let error = match conversation.journal.declared_error() {
+                // The protocol has no reply for this outcome, so the caller gets the error itself.
+                Some(declared) if is_typed => declared,
+                _ => Code::NotUnderstood.because(format_args!("the agent declined: {reason}")),
+            };
+            let error = conversation.journal.explain(scope, error);
             return Err(failed_round(scope, conversation, id, error));
         }
         Said::Question(question) => {

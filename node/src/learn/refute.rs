@@ -75,11 +75,16 @@ impl RoutineBuilder<'_> {
         let own = self.examples.iter().flatten().chain(&self.evidence.exchanges);
         let all = self.counterexamples.iter().chain(own).chain(others).collect();
         let tried = trial(self.scope, self.protocol, routine, all).await;
-        // A refusal of a request of another kind, which the routine will never be given, says nothing of it.
+        // A refusal of a request of another kind, or after an error, which the routine will never be given, says nothing of it.
         let guard = Guard::fit(self.fit(routine, &tried.right, &[]));
         let counts = |exchange: &&Exchange| {
-            exchange.reply().is_some()
-                || guard.as_ref().is_none_or(|guard| guard.has_the_shape(&exchange.request))
+            let would_be_given = |guard: &Guard| {
+                let mut errors =
+                    exchange.steps.iter().filter_map(|step| Some((&step.skill, step.error.as_ref()?)));
+                guard.has_the_shape(&exchange.request)
+                    && errors.all(|(skill, name)| guard.admits_error(skill, name))
+            };
+            exchange.reply().is_some() || guard.as_ref().is_none_or(would_be_given)
         };
         let disputed: Vec<Exchange> = tried.contradicted.iter().copied().filter(counts).cloned().collect();
         if disputed.iter().any(|exchange| self.counterexamples.contains(exchange)) {

@@ -26,13 +26,7 @@ pub(super) async fn study(
 ) -> Result<(bool, bool)> {
     let learner = &scope.learner;
     let subject = scope.subject(&protocol.document);
-    let (calls, tokens) = scope.meter.read();
-    let tally = Tally {
-        model_answers: 1,
-        answering_calls: calls.into(),
-        answering_tokens: tokens,
-        ..Tally::default()
-    };
+    let tally = Tally { model_answers: 1, ..Tally::answering(scope.meter.read()) };
     let recorded = exchange.is_some();
     let (known, (evidence, total, newly_agreed)) =
         lessons::record(scope, protocol, exchange, tally, chosen).await?;

@@ -229,9 +229,10 @@ impl<'a> RoutineBuilder<'a> {
             }
             let Some(guard) = self.guard(&learned.routine, &recorded, &examples) else { continue };
             // A mapping that drops a field which keeps changing will never be let in.
+            let replies = recorded.right_replies();
             let hopeless = matches!(learned.routine, Routine::Mapping(_))
-                && recorded.right.len() > VOUCHING
-                && derive(&recorded.right, &self.skills, self.schemas().1).is_none();
+                && replies.len() > VOUCHING
+                && derive(&replies, &self.skills, self.schemas().1).is_none();
             covered |= fits && !hopeless;
             let routine = learned.routine.clone();
             self.change(move |_, lesson| {
@@ -288,7 +289,9 @@ impl<'a> RoutineBuilder<'a> {
         });
         let is_unopposed =
             |guard: &Guard| recorded.wrong.iter().all(|(wrong, _)| !guard.admits_all_of(wrong));
-        if self.is_pooled && (recorded.right.is_empty() || !shared.as_ref().is_some_and(is_unopposed)) {
+        if self.is_pooled
+            && (recorded.right_replies().is_empty() || !shared.as_ref().is_some_and(is_unopposed))
+        {
             return Ok(false);
         }
         let (method, origin) =

@@ -54,8 +54,7 @@ pub(super) async fn trial<'a>(
     routine: &Routine,
     exchanges: Vec<&'a Exchange>,
 ) -> Trial<'a> {
-    let known = scope.learner.lesson(&scope.agent, scope.subject(&protocol.document)).await.ok().flatten();
-    let tolerance = known.map(|known| known.lesson.tolerance.clone()).unwrap_or_default();
+    let tolerance = tolerance_of(scope, protocol).await;
     let schema = protocol.document.schemas().map_or(&Value::Null, |schemas| &schemas.reply);
     let mut trial = Trial::default();
     for exchange in exchanges {
@@ -69,6 +68,13 @@ pub(super) async fn trial<'a>(
                     Ok(()) => continue,
                     Err(problem) => problem,
                 }
+            }
+            // Both pass the skill's declared error on to the caller.
+            (Ran::Failed(error), Outcome::Declined, _)
+                if error.name().is_some() && journal.is_as_recorded() =>
+            {
+                trial.right.push(exchange);
+                continue;
             }
             (Ran::Deferred(_), ..) if journal.inexact => {
                 trial.inexact.push(exchange);
@@ -95,6 +101,11 @@ pub(super) async fn trial<'a>(
     trial
 }
 
+pub(super) async fn tolerance_of(scope: &RequestScope, protocol: &Protocol) -> Tolerance {
+    let known = scope.learner.lesson(&scope.agent, scope.subject(&protocol.document)).await.ok().flatten();
+    known.map(|known| known.lesson.tolerance.clone()).unwrap_or_default()
+}
+
 /// The skills of the recorded calls that a replay should have made, and did not.
 fn skipped(scope: &RequestScope, journal: &Journal, tolerance: &Tolerance) -> Vec<String> {
     let is_needless = |step: &Step| {
@@ -105,6 +116,11 @@ fn skipped(scope: &RequestScope, journal: &Journal, tolerance: &Tolerance) -> Ve
 }
 
 impl<'a> Trial<'a> {
+    /// The right ones, without those that end in an error.
+    pub(super) fn right_replies(&self) -> Vec<&'a Exchange> {
+        self.right.iter().copied().filter(|exchange| exchange.reply().is_some()).collect()
+    }
+
     /// Counts a reply as right, or says what is wrong with it.
     fn compare(
         &mut self,

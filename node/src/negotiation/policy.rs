@@ -28,6 +28,11 @@ pub trait Policy: Send + Sync + 'static {
     fn promote<'a>(&'a self, _candidate: &'a Candidate) -> BoxFuture<'a, bool> {
         Box::pin(async { true })
     }
+
+    /// What has gone wrong with it, for the node's status. It completes "the negotiation policy …".
+    fn warning(&self) -> Option<String> {
+        None
+    }
 }
 
 /// Which end of a call a node is at.

@@ -1,11 +1,17 @@
 //! A policy that is another program.
 
-use std::{io, path::PathBuf, process::Stdio, time::Duration};
+use std::{
+    io,
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
 
 use futures::future::BoxFuture;
 use keryx_io::program::{INHERITED, locate};
 use keryx_messaging::{Code, Result};
 use keryx_meta_protocol::json;
+use keryx_text::cut;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::{
@@ -32,6 +38,7 @@ pub struct Program {
     arguments: Vec<String>,
     folder: PathBuf,
     running: Mutex<Option<(Child, ChildStdin, BufReader<ChildStdout>)>>,
+    last_failure: parking_lot::Mutex<Option<String>>,
 }
 
 impl Program {
@@ -39,7 +46,8 @@ impl Program {
     pub fn new(command: &[String], folder: impl Into<PathBuf>) -> Result<Self> {
         let folder = folder.into();
         let name = command.first().map_or("", String::as_str);
-        let folder = std::path::absolute(&folder).unwrap_or(folder);
+        // The folder of a bare file name is empty.
+        let folder = std::path::absolute(Path::new(".").join(&folder)).unwrap_or(folder);
         let program = locate(name, &folder).ok_or_else(|| {
             Code::InvalidInput
                 .because(format_args!("the policy {name:?} is not keryx, paper, never or an executable file"))
@@ -49,6 +57,7 @@ impl Program {
             arguments: command.iter().skip(1).cloned().collect(),
             folder,
             running: Mutex::default(),
+            last_failure: parking_lot::Mutex::default(),
         })
     }
 
@@ -57,8 +66,18 @@ impl Program {
         question["decide"] = method.into();
         let late = |_| io::Error::other(format!("it did not answer within {PATIENCE:?}"));
         let answer = timeout(PATIENCE, self.exchange(&question)).await.map_err(late).flatten();
-        answer.and_then(|answer| Ok(serde_json::from_value(answer)?)).unwrap_or_else(|error| {
+        let read = |answer: Value| {
+            let wanted = if method == "play" { "a move" } else { "true or false" };
+            T::deserialize(&answer).map_err(|_| {
+                io::Error::other(format!("it answered {}, and not {wanted}", cut(&answer.to_string())))
+            })
+        };
+        answer.and_then(read).unwrap_or_else(|error| {
             tracing::warn!(%error, method, "the policy's program failed, which counts as no");
+            *self.last_failure.lock() = Some(format!(
+                "{} has failed to decide on `{method}`, which counts as no: {error}",
+                self.program.display()
+            ));
             otherwise
         })
     }
@@ -73,7 +92,12 @@ impl Program {
         if line.is_empty() {
             return Err(io::Error::other("it ended without an answer"));
         }
-        let answer = json::parse(&line, 8).map_err(io::Error::other)?;
+        let answer = json::parse(&line, 8).map_err(|_| {
+            io::Error::other(format!(
+                "it printed {:?}, which is not JSON",
+                cut(String::from_utf8_lossy(&line).trim())
+            ))
+        })?;
         *running = Some((child, input, output));
         Ok(answer)
     }
@@ -111,5 +135,9 @@ impl Policy for Program {
 
     fn promote<'a>(&'a self, candidate: &'a Candidate) -> BoxFuture<'a, bool> {
         Box::pin(self.decide("promote", candidate, false))
+    }
+
+    fn warning(&self) -> Option<String> {
+        self.last_failure.lock().clone()
     }
 }

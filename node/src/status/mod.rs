@@ -139,6 +139,8 @@ pub(crate) async fn status(core: &Core) -> Result<Status> {
     }
     warnings.splice(..0, core.store.clock.warning());
     warnings.extend(troubles(core).await);
+    warnings
+        .extend(core.negotiator.policy.warning().map(|warning| format!("the negotiation policy {warning}")));
     // All the others follow from it.
     if let Some(standby) = core.net.standby() {
         warnings = vec![standby];

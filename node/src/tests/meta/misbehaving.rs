@@ -172,3 +172,23 @@ async fn a_slip_that_the_model_does_not_repeat_bars_no_written_routine() {
     );
     assert_eq!((bob.model.count(Purpose::Routine), bob.runs.lock().len()), (1, 6));
 }
+
+#[tokio::test]
+async fn a_call_that_the_model_words_differently_each_time_is_no_slip() {
+    let clerk = Clerk::renaming();
+    let script = clerk.clone();
+    let spellings = AtomicU32::new(0);
+    let bob = Server::new(move |asked| match script.answer(asked) {
+        Says::Call(skill, mut input) if input["city"] == "Paris" => {
+            input["city"] = format!("Paris {}", spellings.fetch_add(1, SeqCst)).into();
+            Says::Call(skill, input)
+        }
+        says => says,
+    })
+    .await;
+    for number in 0..5 {
+        let answer = bob.call_task(bob.did(), &task(&clerk), Clerk::request(number)).await.unwrap();
+        assert_eq!(letter(&answer), 'm');
+    }
+    assert_eq!(bob.states().await, []);
+}

@@ -132,6 +132,31 @@ async fn a_declared_error_becomes_a_reply_and_no_other_failure_does() {
 }
 
 #[tokio::test]
+async fn a_routine_passes_on_a_declared_error_once_the_model_has() {
+    let bob = Server::new(model("", true, |asked| match asked.results().last() {
+        None => Says::Call("reserve", json!({"event": asked.request()["show"]})),
+        Some(result) if result["error"].is_object() => Says::Call("decline", json!({"reason": "sold out"})),
+        Some(result) => reply(json!({"seat": result["code"]})),
+    }))
+    .await;
+    let reserve =
+        Skill::new("reserve", "Reserves a seat", async |request: Value, _| match request["event"].as_u64() {
+            Some(event @ 0..10) => Ok(json!({"code": 100 + event})),
+            _ => Err(DeclaredError::new("sold_out", "No seat is left").into()),
+        });
+    bob.serve(reserve.errors(["sold_out"])).await.unwrap();
+    let task = Task::new("Book", object(&[("show", "integer")]), object(&[("seat", "integer")])).unwrap();
+    let shows = [1, 2, 3, 4].map(|show| json!({"show": show}));
+    assert_eq!(ask_all(&bob, &task, shows.into_iter()).await.0, "mmmr");
+    for (show, model_calls) in [(11, 1), (12, 0)] {
+        let before = bob.model.asked().len();
+        let error = bob.call_task(bob.did(), &task, json!({"show": show})).await.unwrap_err();
+        assert_eq!((error.name(), bob.model.asked().len() - before), (Some("sold_out"), model_calls));
+    }
+    assert_eq!(bob.learned().await.model_calls as usize, bob.model.asked().len());
+}
+
+#[tokio::test]
 async fn a_long_id_passes_from_one_skill_to_the_next() {
     let routine = "const { id } = skills.find({ name: request.place });
         return { id, last: skills.account({ id }).last };";
