@@ -234,13 +234,18 @@ impl Layout {
 
     /// How many agents of a kind these [members](Self::members) have.
     pub(crate) fn count_agents(&self, kind: &Kind, names: &[String]) -> usize {
+        let by_node = self.agents_by_node(kind);
+        self.members(names).into_iter().map(|node| by_node[node]).sum()
+    }
+
+    /// How many agents of a kind each node has.
+    pub(crate) fn agents_by_node(&self, kind: &Kind) -> Vec<usize> {
         let on_each_node = |group: &Group| {
             let of_kind =
                 group.agents.iter().filter(|(text, _)| Kind::parse(text, &self.folder).as_ref() == Ok(kind));
             std::iter::repeat_n(of_kind.map(|(_, count)| count).sum::<usize>(), group.nodes)
         };
-        let by_node: Vec<_> = self.groups.iter().flat_map(on_each_node).collect();
-        self.members(names).into_iter().map(|node| by_node[node]).sum()
+        self.groups.iter().flat_map(on_each_node).collect()
     }
 
     /// The node that a name stands for, unless it is a group's.

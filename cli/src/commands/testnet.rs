@@ -104,6 +104,9 @@ async fn experiment(it: &Invocation, args: RunArgs) -> Outcome {
     for skipped in &summary.skipped {
         it.output.note(&format!("warning: skipped {}", inline(skipped)));
     }
+    for warning in &summary.warnings {
+        it.output.note(&format!("warning: {}", inline(warning)));
+    }
     if summary.held { Ok(()) } else { Err(Exit::Reported) }
 }
 

@@ -218,7 +218,12 @@ fn a_report_has_every_parameter_a_sorted_sweep_and_the_expected_bound() {
     let summary = run(&folder, "s.toml", "--set count=2 --out out");
     assert_eq!((&summary["params"], &summary["points"][0]["value"]), (&json!({"count": "2"}), &json!("2")));
     let page = std::fs::read_to_string(folder.path().join("out/report.html")).unwrap();
-    for part in ["count = 2.", "</b> n = 3</li>", "</b> expected: at least 0</li>"] {
+    for part in [
+        "count = 2.",
+        "</b> n = 3</li>",
+        ">expected: at least 0</text>",
+        "<td>3 nodes, with the negotiation keryx</td>",
+    ] {
         assert!(page.contains(part), "{part}");
     }
 }
@@ -238,7 +243,7 @@ fn a_workload_of_ones_own_is_scored_under_a_policy_program_and_replays() {
         "version = 1\n[params]\npolicy = 'keryx'\n[sweep]\nparam = 'policy'\nvalues = ['keryx', ['sh', 'no.sh']]\n\
          [[group]]\nname = 'a'\nnodes = 1\nagents = { 'shop.toml' = 1 }\nnegotiation = '$policy'\n\
          [[group]]\nname = 'b'\nnodes = 1\nnegotiation = '$policy'\n\
-         [[step]]\ndo = 'workload'\nfile = 'lines.jsonl'\nagents = 'shop.toml'\n",
+         [[step]]\ndo = 'workload'\nfile = 'lines.jsonl'\nagents = 'shop.toml'\nfrom = 'b'\n",
     );
     let refused = run(&folder, "own.toml", "--out out");
     assert!(text(&refused["error"]["message"]).contains("needs a real model"), "{refused}");
@@ -253,12 +258,23 @@ fn a_workload_of_ones_own_is_scored_under_a_policy_program_and_replays() {
     let figures = |summary: &Value, point| {
         ["right", "model_free", "model_calls"].map(|name| figure(summary, point, &format!("workload.{name}")))
     };
-    assert_eq!([figures(&first, 0), figures(&first, 1)], [[0.875, 0.625, 7.0], [0.875, 0.0, 16.0]]);
+    assert_eq!([figures(&first, 0), figures(&first, 1)], [[0.875, 0.625, 8.0], [0.875, 0.0, 16.0]]);
     assert_eq!(figure(&first, 0, "workload.routines_right"), 1.0);
     assert!(std::fs::read_to_string(folder.path().join("asked")).unwrap().contains("negotiate"));
     let events = std::fs::read_to_string(folder.path().join("out/events.csv")).unwrap();
     assert!(events.contains(r#",false,false,1,"{""n"":1}","#), "{events}");
 
     let again = run(&folder, "own.toml", "--out again --replay out/model.jsonl");
-    assert_eq!((figures(&again, 0), model.asked().len()), (figures(&first, 0), 23));
+    assert_eq!((figures(&again, 0), model.asked().len()), (figures(&first, 0), 24));
+    assert!(first["points"][0]["figures"].get("workload.dollars").is_none());
+
+    write("no.sh", "while read -r question; do echo False; done");
+    let broken = run(&folder, "own.toml", &format!("--out out --model-url {} --model m", model.url()));
+    assert!(
+        broken["held"] == false && text(&broken["warnings"][0]).contains("printed \"False\""),
+        "{broken}"
+    );
+    let wrong = ScriptedModel::start(|_| Says::Http(404, "", String::new())).unwrap();
+    let failed = run(&folder, "own.toml", &format!("--out out --model-url {} --model m", wrong.url()));
+    assert!(text(&failed["error"]["message"]).contains("the model has answered no call"), "{failed}");
 }

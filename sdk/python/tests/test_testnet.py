@@ -23,7 +23,7 @@ def answers(caller, did):
 
 @pytest.mark.parametrize("mode", ["memory", "processes"])
 def test_python_agents_feel_each_fault_and_the_report_has_the_programs_own_measurements(tmp_path, mode):
-    with Testnet(3, mode=mode, out=tmp_path) as net:
+    with Testnet(3, mode=mode, params={"fanout": 2}, out=tmp_path) as net:
         server = net.blocking_agent(1, "server", allow="anyone")
         caller = net.blocking_agent(2)
 
@@ -44,7 +44,11 @@ def test_python_agents_feel_each_fault_and_the_report_has_the_programs_own_measu
         assert net.step("call", from_=[2], to="hosts", count=5)["success"] == 1
         figures = net.figures()
         assert (figures["call.count"], figures["own.faults"]) == (5, 2)
-        assert net.report()["points"][0]["figures"]["own.faults"]["mean"] == 2
+        summary = net.report()
+        assert (summary["params"], summary["points"][0]["setup"]["mode"]) == ({"fanout": "2"}, mode)
+        net.crash(net.nodes[2])
+        with pytest.raises((keryx.NodeNotRunning, keryx.OutcomeUnknown)):
+            caller.call(did, "double", {"n": 1})
         home = net.nodes[0].home
     assert not home.exists()
     with (tmp_path / "events.csv").open() as events:
@@ -70,7 +74,10 @@ def test_a_mistake_is_named_and_the_testnet_goes_on(tmp_path):
         ]:
             with pytest.raises(keryx.InvalidInput, match=cause):
                 mistake()
-        assert net.step("send", count=2, wait="delivered")["success"] == 1
+        for _ in range(2):
+            assert net.step("send", count=2, wait="delivered")["success"] == 1
+        mail = net.step("collect")
+        assert (mail["sent"], mail["lost"], mail["repeated"]) == (4, 0, 0)
 
 
 def test_the_nodes_end_with_a_program_that_is_killed(tmp_path):

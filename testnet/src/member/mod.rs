@@ -89,6 +89,7 @@ pub(crate) enum Order {
         question: Question,
         patience: Duration,
     },
+    PolicyWarning,
     Misbehave(Misbehaviour),
     Conditions(Vec<(SocketAddr, Condition)>),
     /// What it has noted since it was last asked, once it has finished learning.
@@ -198,6 +199,7 @@ impl Member {
                     answer.question.map_or(answer.result, |question| json!({"question": question.text}));
                 json!(Reply { result, by_routine: answer.answered_by == AnsweredBy::Routine })
             }
+            Order::PolicyWarning => json!(unstable::policy_warning(node)),
             Order::Misbehave(misbehaviour) => json!(unstable::misbehave(node, misbehaviour).await?),
             Order::Conditions(conditions) => json!(self.fabric.set(&conditions)),
             Order::Notes => {

@@ -23,6 +23,9 @@ use tokio::sync::Semaphore;
 
 use crate::{agora::scripted, dice::Dice, model_handle::ModelHandle};
 
+/// A model that fails so often before its first answer is taken to be set up wrongly.
+const FAILED_STARTS: u64 = 3;
+
 /// The `[model]` table of a scenario.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields, default)]
@@ -40,9 +43,14 @@ pub(crate) struct ModelSettings {
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Price {
+    #[serde(default = "whole")]
     pub(crate) share: f64,
     pub(crate) input: f64,
     pub(crate) output: f64,
+}
+
+fn whole() -> f64 {
+    1.0
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -51,12 +59,6 @@ pub(crate) struct Spent {
     pub(crate) tokens: u64,
     /// In billionths, so that the order of the calls does not change the sum.
     dollars: u64,
-}
-
-impl Spent {
-    pub(crate) fn in_dollars(self) -> f64 {
-        self.dollars as f64 / 1e9
-    }
 }
 
 /// The model that all nodes of one run ask.
@@ -74,8 +76,16 @@ pub(crate) struct SharedModel {
     spent: Mutex<Spent>,
     total: Mutex<Spent>,
     simulated: AtomicBool,
-    /// The first failure to record or replay, after which the run's figures cannot be trusted.
+    /// The first failure to record, to replay or to reach the model at all, after which the run's figures cannot be trusted.
     failure: Mutex<Option<Error>>,
+    failures: Mutex<Failures>,
+}
+
+/// Of the model itself.
+#[derive(Default)]
+struct Failures {
+    count: u64,
+    last: Option<Error>,
 }
 
 impl Default for ModelSettings {
@@ -85,6 +95,24 @@ impl Default for ModelSettings {
 }
 
 impl ModelSettings {
+    /// For a report. The URL is given without its query or password.
+    pub(crate) fn describe(&self) -> String {
+        let price = |price: &Price| {
+            format!(
+                "; ${} in and ${} out for a million tokens, with a share of {}",
+                price.input, price.output, price.share
+            )
+        };
+        let model = match self.name.as_ref().zip(self.url.as_ref()) {
+            Some((name, url)) => {
+                let place = url.split(['?', '#']).next().and_then(|url| url.rsplit('@').next());
+                format!("{name} at {}", place.unwrap_or_default())
+            }
+            None => format!("scripted, and wrong in {} of its completions", self.errors),
+        };
+        model + &self.prices.iter().map(price).collect::<String>()
+    }
+
     pub(crate) fn check(&self) -> Result<(), &'static str> {
         let is_amount = |number: &f64| number.is_finite() && *number >= 0.0;
         let is_price = |price: &Price| [price.share, price.input, price.output].iter().all(is_amount);
@@ -132,6 +160,7 @@ impl SharedModel {
             total: Mutex::default(),
             simulated,
             failure: Mutex::default(),
+            failures: Mutex::default(),
         }))
     }
 
@@ -152,6 +181,16 @@ impl SharedModel {
     /// What has been spent since this was last asked.
     pub(crate) fn take_spent(&self) -> Result<Spent> {
         self.failure.lock().clone().map_or_else(|| Ok(std::mem::take(&mut *self.spent.lock())), Err)
+    }
+
+    /// `None` without prices.
+    pub(crate) fn dollars(&self, spent: Spent) -> Option<f64> {
+        (!self.settings.prices.is_empty()).then(|| spent.dollars as f64 / 1e9)
+    }
+
+    pub(crate) fn warning(&self) -> Option<String> {
+        let Failures { count, last } = &*self.failures.lock();
+        Some(format!("{count} calls of the model failed, the last with: {}", last.as_ref()?.message()))
     }
 
     pub(crate) fn total_spent(&self) -> Spent {
@@ -187,7 +226,15 @@ impl SharedModel {
                 };
                 self.tape.keep(key, &self.source, &said).map_err(fail).and(said)
             }
-        }?;
+        };
+        let said = said.inspect_err(|error| {
+            let mut failures = self.failures.lock();
+            failures.count += 1;
+            failures.last = Some(error.clone());
+            if failures.count >= FAILED_STARTS && self.total_spent().calls == 0 {
+                fail(error.clone().about("the model has answered no call"));
+            }
+        })?;
         let tokens = said.cost(prompt);
         let cost = self
             .price(node)

@@ -12,6 +12,8 @@ const FAULTS: [&str; 7] = ["crash", "restart", "churn", "partition", "heal", "sh
 const TALK: [&str; 5] = ["call", "send", "query", "workload", "subquery"];
 /// The stretches that a timeline is cut into.
 const BINS: usize = 60;
+/// Measurements that differ by more than this factor are drawn as their logarithms.
+const LOG_SPAN: f64 = 1e4;
 const MOST_PAIRS: usize = 2000;
 
 type Points = Vec<(f64, f64, f64)>;
@@ -43,6 +45,7 @@ pub(super) fn of_sweep(summary: &Summary) -> String {
                 vec![(start, fit.intercept + fit.slope * start.log2(), 0.0), (end, value, 0.0)],
             ));
         }
+        let mut bounds = Vec::new();
         let place = |at: usize| numbers.as_ref().map_or(at as f64, |numbers| numbers[at]);
         for bound in summary
             .expectations
@@ -53,7 +56,7 @@ pub(super) fn of_sweep(summary: &Summary) -> String {
             let applies =
                 |at: &usize| bound.at.as_ref().is_none_or(|value| *value == summary.points[*at].value);
             let points = (0..summary.points.len()).filter(applies).map(|at| (place(at), bound.value, 0.0));
-            series.push(Series(bound.label.clone(), points.collect()));
+            bounds.push(Series(bound.label.clone(), points.collect()));
         }
         let categories = match numbers {
             Some(_) => Vec::new(),
@@ -64,6 +67,7 @@ pub(super) fn of_sweep(summary: &Summary) -> String {
             axes: (param.clone(), ""),
             log_x: summary.fit.is_some(),
             series,
+            bounds,
             categories,
             ..Chart::default()
         }
@@ -138,8 +142,11 @@ pub(super) fn of_events(param: Option<&str>, runs: &[&Record]) -> String {
         let title = |what: &str| {
             if run.value.is_empty() { what.into() } else { format!("{what}, at {}", label(run)) }
         };
-        page +=
-            &timeline(run, &kinds, title("Success over time"), "share", |event| f64::from(event.ok)).figure();
+        // A driving program's own calls are no events, and negotiations alone would show no failure of theirs.
+        if run.events.iter().any(|event| is_timed(event) && !event.step.is_empty()) {
+            page += &timeline(run, &kinds, title("Success over time"), "share", |event| f64::from(event.ok))
+                .figure();
+        }
         if run.events.iter().any(|event| event.retries > 0) {
             page += &timeline(run, &kinds, title("Retries over time"), "for each operation", |event| {
                 event.retries.into()
@@ -157,13 +164,17 @@ fn measurements(run: &Record) -> Vec<Chart> {
     let names: BTreeSet<_> = recorded().map(|event| &event.step).collect();
     let chart = |name: &String| {
         let own: Vec<_> = recorded().filter(|event| event.step == *name).collect();
-        let points =
-            own.iter().zip(0..).filter_map(|(event, number)| Some((f64::from(number), event.measured?, 0.0)));
+        let values = || own.iter().filter_map(|event| event.measured);
+        let least = values().fold(f64::INFINITY, f64::min);
+        let is_log = least > 0.0 && values().any(|value| value > LOG_SPAN * least);
+        let points = values()
+            .zip(0..)
+            .map(|(value, number)| (f64::from(number), if is_log { value.log10() } else { value }, 0.0));
         let faults = run.events.iter().filter(|event| FAULTS.contains(&event.kind.as_str()));
         let place = |fault: &Event| own.partition_point(|event| event.at < fault.at).saturating_sub(1) as f64;
         Chart {
             title: name.clone(),
-            axes: ("measurement".into(), ""),
+            axes: ("measurement".into(), if is_log { "log₁₀ of the value" } else { "" }),
             series: vec![Series(String::new(), points.step_by(own.len().div_ceil(2000)).collect())],
             marks: faults.map(|fault| (place(fault), fault.step.clone())).collect(),
             ..Chart::default()

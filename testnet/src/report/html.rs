@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Estimate, Projection, Record, Summary, charts};
+use super::{Estimate, Point, Projection, Record, Summary, charts};
 
 pub(super) fn page(summary: &Summary, records: &[Record]) -> String {
     let firsts: Vec<_> = summary
@@ -17,7 +17,9 @@ pub(super) fn page(summary: &Summary, records: &[Record]) -> String {
     let seeds: Vec<_> = seeds.iter().map(u64::to_string).collect();
     let simulated = summary.simulated.then_some(r#"<p class="notice">Simulated: a scripted model stood in for a real one, so every figure about models, tokens and costs is simulated.</p>"#);
     let notice = |skipped: &String| format!(r#"<p class="notice">Skipped {}.</p>"#, escape(skipped));
-    let skipped: String = summary.skipped.iter().map(notice).collect();
+    let warning = |warning: &String| format!(r#"<p class="notice">Warning: {}.</p>"#, escape(warning));
+    let skipped: String =
+        summary.skipped.iter().map(notice).chain(summary.warnings.iter().map(warning)).collect();
     let fit = summary.fit.as_ref().map(|fit| {
         let projected = fit.projection.map(|Projection { at, value }| {
             format!(" Projected to {}, and not measured there, that is {}.", number(at), number(value))
@@ -105,6 +107,12 @@ fn figures(summary: &Summary) -> String {
         )
     };
     let param = escape(summary.param.as_deref().unwrap_or_default());
-    let rows = names.into_iter().map(row).collect::<String>();
+    let settings: BTreeSet<_> = summary.points.iter().flat_map(|point| point.setup.keys()).collect();
+    let setting = |name: &String| {
+        let cell =
+            |point: &Point| format!("<td>{}</td>", escape(point.setup.get(name).map_or("", String::as_str)));
+        format!("<tr><th>{}</th>{}</tr>", escape(name), summary.points.iter().map(cell).collect::<String>())
+    };
+    let rows = names.into_iter().map(row).chain(settings.into_iter().map(setting)).collect::<String>();
     format!(r#"<div class="wide"><table><tr><th>{param}</th>{head}</tr>{rows}</table></div>"#)
 }

@@ -5,6 +5,7 @@ mod events;
 mod html;
 mod plot;
 mod record;
+mod remarks;
 mod summary;
 
 use std::{

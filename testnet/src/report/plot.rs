@@ -10,6 +10,10 @@ const AREA: (f64, f64, f64, f64) = (64.0, 14.0, 504.0, 252.0);
 /// As many as the page has colours.
 const COLOURS: usize = 8;
 const MOST_MARKED: usize = 24;
+/// Below this, the step between two ticks would round to 0.
+const SMALLEST_SPAN: f64 = 1e-300;
+/// How far a bound is drawn to each side of the values that it applies to.
+const BOUND_REACH: f64 = 40.0;
 
 #[derive(Default)]
 pub(super) struct Chart {
@@ -17,6 +21,8 @@ pub(super) struct Chart {
     pub(super) axes: (String, &'static str),
     pub(super) log_x: bool,
     pub(super) series: Vec<Series>,
+    /// What is expected. Each is drawn as a dashed level, in no series' colour.
+    pub(super) bounds: Vec<Series>,
     /// Labelled upright lines.
     pub(super) marks: Vec<(f64, String)>,
     /// If not empty, the names of 0, 1, 2… on the x axis. Points are then not joined.
@@ -38,7 +44,7 @@ impl Chart {
         self.series.iter_mut().for_each(|series| series.1.retain(|point| !self.log_x || point.0 > 0.0));
         // One without points keeps its colour, so that a colour means the same in every chart.
         self.series.iter_mut().filter(|series| series.1.is_empty()).for_each(|series| series.0.clear());
-        let points: Vec<_> = self.series.iter().flat_map(|series| &series.1).collect();
+        let points: Vec<_> = self.series.iter().chain(&self.bounds).flat_map(|series| &series.1).collect();
         if points.is_empty() {
             return String::new();
         }
@@ -86,6 +92,16 @@ impl Chart {
                 escape(name)
             );
         }
+        for Series(name, points) in &self.bounds {
+            let (Some(first), Some(last)) = (points.first(), points.last()) else { continue };
+            let start = (x(first.0) - BOUND_REACH).max(left);
+            let end = (x(last.0) + BOUND_REACH).min(right);
+            let level = y(first.1);
+            svg += &format!(
+                r#"<path class="mark" d="M{start:.1} {level:.1}H{end:.1}"/><text x="{start:.1}" y="{level:.1}" dx="3" dy="-4">{}</text>"#,
+                escape(name)
+            );
+        }
         for (colour, Series(name, points)) in self.series.iter().enumerate() {
             let line: String =
                 points.iter().map(|point| format!("{:.1},{:.1} ", x(point.0), y(point.1))).collect();
@@ -94,7 +110,7 @@ impl Chart {
             let marked = if points.len() <= MOST_MARKED { &points[..] } else { &[] };
             for (a, b, margin) in marked {
                 let across = x(*a);
-                let low = y((b - margin).max(0.0));
+                let low = y((b - margin).max(b.min(0.0)));
                 let high = y(b + margin);
                 let middle = y(*b);
                 svg += &format!(
@@ -121,7 +137,7 @@ impl Chart {
 }
 
 impl Axis {
-    /// A plain one starts at 0. Both end at a round number.
+    /// A plain one includes 0. Both end at a round number.
     fn new(values: impl Iterator<Item = f64>, log: bool) -> Self {
         let (least, most) =
             values.fold((f64::INFINITY, 0f64), |(least, most), value| (least.min(value), most.max(value)));
@@ -130,14 +146,18 @@ impl Axis {
             let last = most.log10().ceil() as i32;
             (first..=last.max(first + 1)).map(|power| 10f64.powi(power)).collect()
         } else {
-            let most = if most > 0.0 { most } else { 1.0 };
-            let unit = 10f64.powf((most / 5.0).log10().floor());
+            let least = least.min(0.0);
+            let most = if (most - least).is_normal() { most } else { 1.0 };
+            let span = (most - least).max(SMALLEST_SPAN);
+            let unit = 10f64.powf((span / 5.0).log10().floor());
             let step = [1.0, 2.0, 5.0]
                 .map(|factor| factor * unit)
                 .into_iter()
-                .find(|step| most / step <= 6.0)
+                .find(|step| span / step <= 6.0)
                 .unwrap_or(10.0 * unit);
-            (0..=(most / step - 1e-9).ceil() as u32).map(|count| f64::from(count) * step).collect()
+            let first = (least / step).floor() as i32;
+            let last = (most / step - 1e-9).ceil() as i32;
+            (first..=last.max(first + 1)).map(|count| f64::from(count) * step).collect()
         };
         Self { ends: (ticks[0], ticks[ticks.len() - 1]), ticks, log }
     }
@@ -193,4 +213,21 @@ fn figure<'a>(title: &str, svg: &str, names: impl Iterator<Item = &'a str>) -> S
 
 fn label(tick: f64) -> String {
     if (1e4..1e6).contains(&tick) { format!("{}k", number(tick / 1e3)) } else { number(tick) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_plain_axis_spans_zero_and_every_value_in_a_few_ticks() {
+        for values in [[3.0, 47.0], [-12.0, 5.0], [-0.3, -0.1], [0.0, 0.0], [0.0, 5e-324], [0.0, 1e-305]] {
+            let axis = Axis::new(values.into_iter(), false);
+            assert!((2..=8).contains(&axis.ticks.len()), "{values:?}");
+            assert!(
+                [0.0, values[0], values[1]].iter().all(|value| (0.0..=1.0).contains(&axis.share(*value))),
+                "{values:?}"
+            );
+        }
+    }
 }

@@ -24,6 +24,9 @@ pub(crate) struct Record {
     pub(crate) groups: Vec<(String, usize)>,
     pub(crate) figures: Figures,
     pub(crate) events: Vec<Event>,
+    /// What went wrong with some node's policy program.
+    pub(crate) policy_failure: Option<String>,
+    pub(crate) model_failure: Option<String>,
 }
 
 /// A row of `events.csv`. `docs/testnets.md` describes the same fields, and new ones go last.
@@ -93,8 +96,17 @@ mod tests {
         let (value, groups, figures) = Default::default();
         assert!(Record::load(&path).unwrap().is_none());
         let events = vec![Event::default()];
-        let record =
-            Record { settings: Hash::of(b""), value, seed: 7, simulated: true, groups, figures, events };
+        let record = Record {
+            settings: Hash::of(b""),
+            value,
+            seed: 7,
+            simulated: true,
+            groups,
+            figures,
+            events,
+            policy_failure: None,
+            model_failure: None,
+        };
         record.save(&path).unwrap();
         assert_eq!(json!(Record::load(&path).unwrap()), json!(record));
 

@@ -7,7 +7,10 @@ use std::{
 
 use serde::Serialize;
 
-use super::{Event, Record};
+use super::{
+    Event, Record,
+    remarks::{setup, warnings},
+};
 use crate::{
     Scenario,
     scenario::{Expectation, Script, plain},
@@ -28,12 +31,14 @@ pub struct Summary {
     pub description: String,
     /// Whether a scripted model stood in for a real one.
     pub simulated: bool,
-    /// Whether no expectation failed.
+    /// Whether no expectation and no policy program failed.
     pub held: bool,
     /// Each expectation.
     pub expectations: Vec<Verdict>,
     /// Each expectation that was not checked, step that had nothing to act on, or fit that was not made.
     pub skipped: Vec<String>,
+    /// What else went wrong, and may have changed the figures.
+    pub warnings: Vec<String>,
     /// The swept parameter.
     pub param: Option<String>,
     /// The value of every other parameter.
@@ -50,6 +55,8 @@ pub struct Summary {
 pub struct Point {
     /// That value.
     pub value: String,
+    /// The mode, the groups and the model that they ran with.
+    pub setup: BTreeMap<String, String>,
     /// The seed of each run.
     pub seeds: Vec<u64>,
     /// By a step's name, a dot, and the figure's.
@@ -121,8 +128,11 @@ pub(super) struct Bound {
 
 impl Summary {
     pub(crate) fn new(scenario: &Scenario, scripts: &[Script], records: &[Record]) -> Self {
-        let mut points: Vec<_> =
-            records.chunks(scenario.sweep.repeats.unwrap_or(1)).map(Point::new).collect();
+        let mut points: Vec<_> = records
+            .chunks(scenario.sweep.repeats.unwrap_or(1))
+            .zip(scripts)
+            .map(|(runs, script)| Point::new(runs, script))
+            .collect();
         let number = |point: &Point| point.value.parse::<f64>().ok();
         if points.iter().all(|point| number(point).is_some()) {
             points.sort_by(|a, b| number(a).partial_cmp(&number(b)).unwrap_or(Ordering::Equal));
@@ -147,7 +157,9 @@ impl Summary {
             scenario: scenario.name(),
             description: scripts.first().map(|script| script.description.clone()).unwrap_or_default(),
             simulated: records.iter().any(|record| record.simulated),
-            held: expectations.iter().all(|verdict| verdict.held != Some(false)),
+            held: expectations.iter().all(|verdict| verdict.held != Some(false))
+                && records.iter().all(|record| record.policy_failure.is_none()),
+            warnings: records.iter().flat_map(warnings).collect(),
             expectations,
             param: scenario.sweep.param.clone(),
             params: fixed.map(|(name, value)| (name.clone(), plain(value))).collect(),
@@ -165,19 +177,12 @@ fn idle_steps(records: &[Record]) -> BTreeSet<String> {
         for event in record.events.iter().filter(|event| event.kind == Event::SKIPPED) {
             idle.insert(format!("the step {}{at}: it found no node or message to act on", event.step));
         }
-        let unpaid = record.events.iter().filter(|event| event.error.as_deref() == Some("budget_exhausted"));
-        for event in unpaid {
-            idle.insert(format!(
-                "queries of the step {}{at}: a budget of model tokens ran out; raise it in [limits]",
-                event.step
-            ));
-        }
     }
     idle
 }
 
 impl Point {
-    fn new(runs: &[Record]) -> Self {
+    fn new(runs: &[Record], script: &Script) -> Self {
         let estimate = |name: &String| {
             let values: Vec<_> = runs.iter().filter_map(|run| run.figures.get(name).copied()).collect();
             Some((
@@ -188,6 +193,7 @@ impl Point {
         let names: BTreeSet<_> = runs.iter().flat_map(|run| run.figures.keys()).collect();
         Self {
             value: runs.first().map(|run| run.value.clone()).unwrap_or_default(),
+            setup: setup(script),
             seeds: runs.iter().map(|run| run.seed).collect(),
             figures: names.into_iter().filter_map(estimate).collect(),
         }

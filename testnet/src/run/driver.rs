@@ -54,6 +54,8 @@ struct Driver<'a> {
     run: &'a Run<'a>,
     /// Of a step in the background. The next request gets it.
     failure: Mutex<Option<Error>>,
+    /// The names of the steps so far.
+    taken: Mutex<Vec<String>>,
 }
 
 /// Runs a testnet for the program that started this process, on standard input and output, until that
@@ -102,7 +104,9 @@ async fn drive(
     let model = super::model_of(&script, experiment.tape(std::slice::from_ref(&script))?)?;
     let net = &*started.insert(Testnet::with(script.layout.clone(), model.clone(), Default::default())?);
     let run = Run::start(net, model).await?;
-    let driver = Driver { experiment: &experiment, script: &script, run: &run, failure: Mutex::default() };
+    let taken = Mutex::new(script.steps.iter().map(Step::name).collect());
+    let driver =
+        Driver { taken, experiment: &experiment, script: &script, run: &run, failure: Mutex::default() };
     run.watching_memory(async {
         run.steps(&script.steps).await?;
         answer(Ok(describe(net))).await;
@@ -115,32 +119,33 @@ async fn drive(
 impl Driver<'_> {
     async fn serve(&self, requests: &mut mpsc::Receiver<String>) {
         let mut running = FuturesUnordered::new();
-        let mut number = self.script.steps.len();
+
         loop {
             tokio::select! {
                 Some(()) = running.next() => {}
                 line = requests.recv() => {
                     let Some(line) = line else { return };
-                    running.push(self.take(line, number));
-                    number += 1;
+                    running.push(self.take(line));
                 }
             }
         }
     }
 
-    /// Answers one request. The seed and its `number` fix the choices of a step.
-    async fn take(&self, line: String, number: usize) {
+    /// Answers one request.
+    async fn take(&self, line: String) {
         let failure = self.failure.lock().take();
         let outcome = match failure.map_or_else(|| decode(&line), Err) {
             Ok(Request::Step(written)) => match self.read_step(&written) {
-                Ok(step) if step.background => {
+                Ok((number, step)) if step.background => {
                     answer(Ok(json!({}))).await;
                     if let Err(error) = self.run.step(number, &step).await {
                         *self.failure.lock() = Some(error.about(format_args!("the step {}", step.name())));
                     }
                     return;
                 }
-                Ok(step) => self.run.step_figures(number, &step).await.map(|figures| json!(figures)),
+                Ok((number, step)) => {
+                    self.run.step_figures(number, &step).await.map(|figures| json!(figures))
+                }
                 Err(error) => Err(error),
             },
             Ok(Request::Record { name, value }) => self.record(name, value),
@@ -151,14 +156,19 @@ impl Driver<'_> {
         answer(outcome).await;
     }
 
-    fn read_step(&self, written: &Value) -> Result<Step> {
+    /// With its number among all steps, which with the seed fixes the nodes that a fault hits.
+    fn read_step(&self, written: &Value) -> Result<(usize, Step)> {
         let mut step: Step = parse_json(&written.to_string(), Path::new("")).map_err(invalid)?;
         // With all the digits of its numbers.
         step.request = written.get("request").cloned();
         step.check_keys(written.as_object().into_iter().flat_map(|keys| keys.keys()))?;
         step.check(&self.script.layout, self.script.model.is_some())?;
         self.experiment.ensure_real_model(self.script, &step)?;
-        Ok(step)
+        let name = step.name();
+        let mut taken = self.taken.lock();
+        step.repeat = taken.iter().filter(|other| **other == name).count();
+        taken.push(name);
+        Ok((taken.len() - 1, step))
     }
 
     fn record(&self, name: String, value: f64) -> Result<Value> {

@@ -51,7 +51,10 @@ impl Run<'_> {
                 net.restart(&nodes).await?;
             }
             Action::Churn => self.churn(step, &nodes, dice).await?,
-            Action::Partition => net.partition(&nodes).await?,
+            Action::Partition => {
+                nodes.iter().for_each(|node| self.mark(step, "apart", Some(*node)));
+                net.partition(&nodes).await?;
+            }
             Action::Heal => net.partition(&[]).await?,
             Action::Shape => {
                 let [latency, jitter] = [step.latency_ms, step.jitter_ms]

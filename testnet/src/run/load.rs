@@ -52,7 +52,7 @@ impl Run<'_> {
                 };
                 let began = Instant::now();
                 loop {
-                    let mut dice = Dice::new(self.net.layout().seed, name, first + number);
+                    let mut dice = step.dice(self.net.layout().seed, first + number);
                     let late = |_| Code::Timeout.because("");
                     let outcome =
                         tokio::time::timeout(step.patience() + RETRY, operation(&mut dice, &mut event))

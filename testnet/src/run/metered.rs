@@ -57,7 +57,7 @@ impl Run<'_> {
             ms: Some(stats::millis(took)),
             model_calls: Some(spent.calls),
             tokens: Some(spent.tokens),
-            dollars: Some(spent.in_dollars()),
+            dollars: model.dollars(spent),
             by_routine: Some(all_by_routine && reply.as_ref().is_ok_and(|reply| reply.by_routine)),
             ..Event::default()
         };
@@ -65,10 +65,9 @@ impl Run<'_> {
     }
 
     pub(super) fn report_costs(&self, step: &Step, events: Vec<Event>) {
-        let sum = |field: fn(&Event) -> Option<f64>| Some(events.iter().filter_map(field).sum());
-        // An error can be the right outcome, such as a skill's declared one.
-        let is_model_free =
-            |event: &Event| (event.ok || event.right == Some(true)) && event.model_calls == Some(0);
+        let sum =
+            |field: fn(&Event) -> Option<f64>| events.iter().filter_map(field).reduce(|sum, one| sum + one);
+        let is_model_free = |event: &Event| event.ok && event.model_calls == Some(0);
         let model_free = |events: &[Event]| stats::share(events.iter().map(is_model_free));
         let by_routine = events.iter().filter(|event| event.by_routine == Some(true));
         self.report(

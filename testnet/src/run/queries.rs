@@ -10,7 +10,6 @@ use crate::{
         self,
         tasks::{self, JOBS},
     },
-    dice::Dice,
     member::Order,
     report::Event,
     roles::Kind,
@@ -28,7 +27,7 @@ impl Run<'_> {
         let users = net.layout().members(&step.from);
         let services = net.plan().agents(&Kind::Service);
         let others: Vec<_> = services.iter().map(|(node, _)| *node).collect();
-        let mut dice = Dice::new(net.layout().seed, &name, 0);
+        let mut dice = step.dice(net.layout().seed, 0);
         let mut events = Vec::new();
         net.begin(&name, step.count());
         for (user, query) in agora::queries(step.skew, users.len(), step.count(), &mut dice) {
@@ -58,11 +57,12 @@ impl Run<'_> {
         let count = step.count.unwrap_or(cases.len());
         let from = layout.members(&step.from);
         let to = layout.members(&step.to);
+        let labelled = step.labelled_callers(layout, &cases);
         let mut callers = HashMap::new();
         let mut events = Vec::new();
         net.begin(&name, count);
         for (number, case) in cases.iter().cycle().take(count).enumerate() {
-            let mut dice = Dice::new(layout.seed, &name, number);
+            let mut dice = step.dice(layout.seed, number);
             let mut agents = net.plan().agents(&case.agents);
             agents.retain(|(node, _)| to.contains(node));
             let (node, role) = dice.pick(&agents).ok_or_else(nobody)?;
@@ -70,13 +70,14 @@ impl Run<'_> {
                 Some(label) => {
                     let known = callers.len();
                     let turn = *callers.entry(label).or_insert(known);
-                    let mut in_turn = from.iter().copied().cycle().skip(turn % from.len()).take(from.len());
-                    in_turn.find(|caller| *caller != node && net.is_up(*caller))
+                    labelled.iter().copied().cycle().nth(turn % labelled.len().max(1))
                 }
                 None => self.pick_other(&from, node, &mut dice),
             };
             let order =
                 Order::Put { to: role.did, question: case.question.clone(), patience: step.patience() };
+            // If every caller is down, the line fails at one of them.
+            let caller = caller.or_else(|| from.iter().copied().find(|caller| *caller != node));
             let metered = Metered { from: caller.ok_or_else(nobody)?, to: node, others: &[], order };
             let (event, reply) = self.measure(step, model, metered).await?;
             let outcome = reply.as_ref().map(|reply| &reply.result);
@@ -85,7 +86,10 @@ impl Run<'_> {
                 Err(error) => error.message().to_owned(),
             };
             let reply = Some(said.chars().take(LONGEST_REPLY).collect());
-            events.push(Event { right: case.is_right(outcome), line: Some(case.line), reply, ..event });
+            let right = case.is_right(outcome);
+            // An error can be the right outcome, such as a skill's declared one.
+            let ok = event.ok || right == Some(true);
+            events.push(Event { ok, right, line: Some(case.line), reply, ..event });
         }
         self.report_costs(step, events);
         Ok(())

@@ -14,7 +14,7 @@ use crate::{
     Testnet,
     dice::Dice,
     member::Order,
-    model::{SharedModel, Spent},
+    model::SharedModel,
     notes::Note,
     report::{Event, Figures, Record},
     scenario::{Action, Script, Step},
@@ -88,7 +88,7 @@ impl<'a> Run<'a> {
                 ("negotiation_p50_ms", stats::quantile(talks.iter().filter_map(|talk| talk.ms), 0.5)),
                 ("model_calls", spent.map(|spent| spent.calls as f64)),
                 ("tokens", spent.map(|spent| spent.tokens as f64)),
-                ("dollars", spent.map(Spent::in_dollars)),
+                ("dollars", self.shared_model.as_ref().and_then(|model| model.dollars(model.total_spent()))),
             ],
         );
         Ok((self.figures.lock().clone(), events))
@@ -96,7 +96,12 @@ impl<'a> Run<'a> {
 
     pub(super) async fn record_of(&self, script: &Script, settings: Hash) -> Result<Record> {
         let (figures, events) = self.results().await?;
+        let nodes = script.layout.members(&[]);
+        let ask =
+            async |node| Ok(self.net.ask::<Option<String>>(node, Order::PolicyWarning).await.ok().flatten());
         Ok(Record {
+            policy_failure: self.net.each(&nodes, ask).await?.into_iter().flatten().next(),
+            model_failure: self.shared_model.as_ref().and_then(|model| model.warning()),
             settings,
             value: script.swept_value(),
             seed: script.layout.seed,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use keryx_node::{Code, Error, Result};
-use keryx_text::line_of;
+use keryx_text::{line_of, nearest};
 use serde::{Deserialize, de::IgnoredAny};
 use toml::{Spanned, Value};
 
@@ -76,7 +76,10 @@ impl Scenario {
                     "expect",
                     index,
                     "figure",
-                    "a figure is a step's name, a dot, and one of its figures".into(),
+                    format!(
+                        "a figure is a step's name, a dot, and one of its figures{}",
+                        suggestion(&expectation.figure)
+                    ),
                 ));
             }
             if expectation.at_least.or(expectation.at_most).is_none() {
@@ -114,5 +117,13 @@ impl Scenario {
         };
         let line = line_of(&self.text, offset.unwrap_or(0));
         Code::InvalidInput.because(format_args!("{}, line {line}: {cause}", self.path.display()))
+    }
+}
+
+fn suggestion(figure: &str) -> String {
+    let (step, name) = figure.rsplit_once('.').unwrap_or_default();
+    match nearest(name, FIGURES.split(' ')) {
+        Some(meant) if meant != name => format!("; did you mean `{step}.{meant}`?"),
+        _ => String::new(),
     }
 }

@@ -1,6 +1,7 @@
 //! The scenario file. Every mistake in it is reported with its line.
 
 mod check;
+mod expected;
 mod step;
 pub(crate) mod workload;
 
@@ -346,7 +347,7 @@ mod tests {
             ),
             ("'$n'", "'$m'", 6, "no such name"),
             ("n = 30", "n = 21", 8, "at least 22"),
-            ("lookup.success", "lookup.sucess", 11, "one of its figures"),
+            ("lookup.success", "lookup.sucess", 11, "did you mean `lookup.success`"),
             ("at_least = 1", "at_least = nan", 11, "not a number"),
             (
                 "at_least = 1",

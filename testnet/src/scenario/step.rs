@@ -1,6 +1,6 @@
 //! One step of a timeline: a workload or a fault.
 
-use std::{ops::RangeInclusive, time::Duration};
+use std::{collections::HashSet, ops::RangeInclusive, time::Duration};
 
 use keryx_node::{Code, State};
 use keryx_text::check_name;
@@ -10,6 +10,7 @@ use super::workload::{self, Case, Defaults};
 use crate::{
     Layout, MisbehaviourKind,
     agora::{SERVICES, Skew},
+    dice::Dice,
     fabric::LONGEST_DELAY,
     layout::{KeyFlaw, REPLICAS},
     roles::Kind,
@@ -81,6 +82,9 @@ pub(crate) struct Step {
     pub(crate) loss: Option<f64>,
     #[serde(default)]
     pub(crate) by: Vec<MisbehaviourKind>,
+    /// How many steps of its name a driving program has taken before.
+    #[serde(skip)]
+    pub(crate) repeat: usize,
 }
 
 impl Action {
@@ -130,6 +134,14 @@ impl Step {
         self.name.clone().unwrap_or_else(|| self.action.word())
     }
 
+    /// For its operation with this number.
+    pub(crate) fn dice(&self, seed: u64, number: usize) -> Dice {
+        match self.repeat {
+            0 => Dice::new(seed, &self.name(), number),
+            repeat => Dice::new(seed, &format!("{} {repeat}", self.name()), number),
+        }
+    }
+
     pub(crate) fn count(&self) -> usize {
         self.count.unwrap_or(100)
     }
@@ -174,6 +186,17 @@ impl Step {
         workload::read(&layout.folder.join(file), defaults)
     }
 
+    /// The nodes that the lines' `caller` labels stand for: those of `from` that have no agent which a line asks.
+    pub(crate) fn labelled_callers(&self, layout: &Layout, cases: &[Case]) -> Vec<usize> {
+        let mut callers = layout.members(&self.from);
+        let to: HashSet<_> = layout.members(&self.to).into_iter().collect();
+        for kind in cases.iter().map(|case| &case.agents).collect::<HashSet<_>>() {
+            let agents = layout.agents_by_node(kind);
+            callers.retain(|node| agents[*node] == 0 || !to.contains(node));
+        }
+        callers
+    }
+
     /// Refuses a key that only another kind of step takes.
     pub(crate) fn check_keys<'a>(
         &self,
@@ -193,19 +216,24 @@ impl Step {
                 "a workload cannot run beside other steps; put those in the background",
             ));
         }
-        let mut served = Vec::new();
-        for case in self.cases(layout).map_err(|error| KeyFlaw::new("file", error.message()))? {
-            if served.contains(&case.agents) {
-                continue;
-            }
-            if layout.count_agents(&case.agents, &self.to) == 0 {
+        let cases = self.cases(layout).map_err(|error| KeyFlaw::new("file", error.message()))?;
+        let needs_a_free_node =
+            layout.members(&self.from).len() == 1 || cases.iter().any(|case| case.caller.is_some());
+        if needs_a_free_node && self.labelled_callers(layout, &cases).is_empty() {
+            return Err(KeyFlaw::new(
+                "from",
+                "a node does not ask itself; give `from` a node that has none of the agents that are asked",
+            ));
+        }
+        let mut kinds = HashSet::new();
+        for case in &cases {
+            if kinds.insert(&case.agents) && layout.count_agents(&case.agents, &self.to) == 0 {
                 let cause = format!(
                     "no node of `to` has the agent that line {} asks; see a group's `agents`",
                     case.line
                 );
                 return Err(KeyFlaw::new("file", &cause));
             }
-            served.push(case.agents);
         }
         Ok(())
     }
@@ -250,9 +278,7 @@ impl Step {
         if is(Action::Workload) {
             self.check_workload(layout)?;
         }
-        if (is(Action::Call) || is(Action::Send) || is(Action::Workload))
-            && matches!(from[..], [only] if to.contains(&only))
-        {
+        if (is(Action::Call) || is(Action::Send)) && matches!(from[..], [only] if to.contains(&only)) {
             return Err(KeyFlaw::new(
                 "from",
                 "a node does not call or write to itself; give `to` other groups than this one",

@@ -4,12 +4,13 @@ use std::{collections::HashMap, path::Path, sync::Arc};
 
 use keryx_gateway::api::TaskSpec;
 use keryx_io::file::read_text;
-use keryx_meta_protocol::{Schema, json, learn::close};
+use keryx_meta_protocol::{Schema, json};
 use keryx_node::{Code, Error, Result, Task};
-use keryx_text::parse_json;
+use keryx_text::{parse_json, parse_toml};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, value::RawValue};
 
+use super::expected::{self, Expected};
 use crate::roles::Kind;
 
 /// As deep as any node can be set to take.
@@ -31,16 +32,6 @@ pub(crate) struct Case {
 pub(crate) enum Question {
     Task { task: Arc<TaskSpec>, request: Value },
     Ask(String),
-}
-
-#[derive(Debug)]
-enum Expected {
-    /// A task's reply, without the fields that are not to be compared.
-    Reply(Value),
-    /// What the answer to a question must say.
-    Phrases(Vec<String>),
-    /// An error's code, or the name of a declared one.
-    Error(String),
 }
 
 /// What a step gives to the lines that do not say.
@@ -68,6 +59,8 @@ struct Line {
 struct CheckedTask {
     spec: Arc<TaskSpec>,
     request: Schema,
+    /// The schema of its replies.
+    reply: Value,
 }
 
 struct Reader<'a> {
@@ -87,9 +80,9 @@ pub(super) fn read(path: &Path, defaults: Defaults<'_>) -> Result<Vec<Case>> {
         if written.trim().is_empty() {
             continue;
         }
-        if number == 1 && written.trim_start().starts_with('[') || written.trim() == "{" {
+        if !written.trim_start().starts_with('{') || written.trim() == "{" {
             return Err(invalid(format_args!(
-                "{}, line {number}: write each object on a line of its own, with no list around them; `jq -c '.[]'` converts a list",
+                "{}, line {number}: write each object on a line of its own, with no comment, Markdown fence or list around them; `jq -c '.[]'` converts a list",
                 path.display()
             )));
         }
@@ -114,16 +107,7 @@ pub(crate) fn task_of(spec: &TaskSpec) -> Result<Task> {
 impl Case {
     /// `None` if the line expects nothing.
     pub(crate) fn is_right(&self, outcome: Result<&Value, &Error>) -> Option<bool> {
-        Some(match (self.expected.as_ref()?, outcome) {
-            (Expected::Reply(expected), Ok(reply)) => has_fields(reply, expected),
-            (Expected::Phrases(phrases), Ok(Value::String(text))) => {
-                phrases.iter().all(|phrase| has_phrase(text, phrase))
-            }
-            (Expected::Error(name), Err(error)) => {
-                error.code().as_str() == name || error.name() == Some(name)
-            }
-            _ => false,
-        })
+        Some(self.expected.as_ref()?.is_met_by(outcome))
     }
 }
 
@@ -135,13 +119,14 @@ impl Reader<'_> {
             (None, None) => return Err(invalid("name a skills file as `agents`, here or in the step")),
         };
         let reply = line.reply.as_deref().map(value_of).transpose()?;
-        let expected = match (reply, line.error) {
+        let mut expected = match (reply, line.error) {
             (Some(_), Some(_)) => {
                 return Err(invalid("a line expects a `reply` or an `error`, and not both"));
             }
-            (Some(reply), None) if line.ask.is_some() => Some(Expected::Phrases(phrases(reply)?)),
+            (Some(reply), None) if line.ask.is_some() => Some(Expected::mentioning(reply)?),
             (Some(reply), None) => Some(Expected::Reply(reply)),
-            (None, error) => error.map(Expected::Error),
+            (None, Some(name)) => Some(Expected::error(name, &declared_errors(&agents)?)?),
+            (None, None) => None,
         };
         let question = match (line.ask, line.request) {
             (Some(text), None) if line.task.is_none() => Question::Ask(text),
@@ -152,6 +137,9 @@ impl Reader<'_> {
                     let unfit =
                         |violation| invalid(format_args!("the request does not fit its task: {violation}"));
                     task.request.check(&request).map_err(unfit)?;
+                }
+                if let Some(Expected::Reply(reply)) = &mut expected {
+                    expected::fit_to(reply, &task.reply, "reply")?;
                 }
                 Question::Task { task: task.spec.clone(), request }
             }
@@ -167,7 +155,8 @@ impl Reader<'_> {
             let spec = self.read_task(written)?;
             task_of(&spec)?;
             let request = Schema::compile(&value_of(&spec.input)?).map_err(invalid)?;
-            self.tasks.insert(key.clone(), CheckedTask { spec: Arc::new(spec), request });
+            let reply = value_of(&spec.output)?;
+            self.tasks.insert(key.clone(), CheckedTask { spec: Arc::new(spec), request, reply });
         }
         Ok(&self.tasks[&key])
     }
@@ -188,57 +177,20 @@ impl Reader<'_> {
     }
 }
 
-fn phrases(reply: Value) -> Result<Vec<String>> {
-    let all = match reply {
-        Value::Array(all) => all,
-        one => vec![one],
-    };
-    let phrase = |one: Value| match one {
-        Value::String(text) if !text.trim().is_empty() => Some(text.trim().to_owned()),
-        Value::Number(number) => Some(number.to_string()),
-        _ => None,
-    };
-    let phrases: Option<Vec<_>> = all.into_iter().map(phrase).collect();
-    phrases.filter(|phrases| !phrases.is_empty()).ok_or_else(|| {
-        invalid(
-            "the `reply` to a question is a phrase or a number that the answer must have, or a list of them",
-        )
-    })
-}
-
-/// Whether a reply has these values. An object may have more fields, at any depth.
-fn has_fields(reply: &Value, expected: &Value) -> bool {
-    match (reply, expected) {
-        (Value::Object(fields), Value::Object(wanted)) => {
-            wanted.iter().all(|(key, value)| fields.get(key).is_some_and(|field| has_fields(field, value)))
-        }
-        (Value::Array(items), Value::Array(wanted)) => {
-            items.len() == wanted.len()
-                && items.iter().zip(wanted).all(|(item, value)| has_fields(item, value))
-        }
-        _ => close(reply, expected),
+fn declared_errors(agents: &Kind) -> Result<Vec<String>> {
+    #[derive(Deserialize)]
+    struct File {
+        #[serde(default)]
+        skill: Vec<Skill>,
     }
-}
-
-/// In any case, and not as a part of a longer word or number: "12" is neither in "120" nor in "-12" or "12.5".
-fn has_phrase(text: &str, phrase: &str) -> bool {
-    let text = text.to_lowercase();
-    let phrase = phrase.to_lowercase();
-    // Scripts without capitals are often written without spaces too.
-    let is_wordy = |c: char| c.is_ascii_digit() || c.is_lowercase();
-    let is_digit = |c: char| c.is_ascii_digit();
-    text.match_indices(&phrase).any(|(start, _)| {
-        let before = &text[..start];
-        let after = &text[start + phrase.len()..];
-        let joins_word = (phrase.starts_with(is_wordy) && before.ends_with(is_wordy))
-            || (phrase.ends_with(is_wordy) && after.starts_with(is_wordy));
-        let has_sign = before.strip_suffix(['-', '−']).is_some_and(|rest| !rest.ends_with(is_wordy));
-        let follows_digits = before.strip_suffix(['.', ',']).is_some_and(|rest| rest.ends_with(is_digit));
-        let has_more_digits = after.strip_prefix(['.', ',']).is_some_and(|rest| rest.starts_with(is_digit));
-        let joins_number = (phrase.starts_with(is_digit) && (has_sign || follows_digits))
-            || (phrase.ends_with(is_digit) && has_more_digits);
-        !joins_word && !joins_number
-    })
+    #[derive(Deserialize)]
+    struct Skill {
+        #[serde(default, deserialize_with = "keryx_text::one_or_many")]
+        errors: Vec<String>,
+    }
+    let Kind::File(path) = agents else { return Ok(Vec::new()) };
+    let file: File = parse_toml(&read_text(path)?, path)?;
+    Ok(file.skill.into_iter().flat_map(|skill| skill.errors).collect())
 }
 
 fn value_of(written: &RawValue) -> Result<Value> {
@@ -255,13 +207,17 @@ mod tests {
 
     use super::*;
 
-    const TASK: &str = r#"{"description": "Add", "input": {"required": ["a"]}, "output": {}}"#;
+    const TASK: &str = concat!(
+        r#"{"description": "Add", "input": {"required": ["a"]}, "output": {"type": "object", "properties": "#,
+        r#"{"id": {"type": "integer"}, "in": {}, "note": {"x-keryx-prose": true}}}}"#
+    );
 
     fn cases(text: &str) -> Result<Vec<Case>> {
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("add.json"), TASK).unwrap();
+        std::fs::write(folder.path().join("shop.toml"), "[[skill]]\nerrors = ['sold_out']").unwrap();
         std::fs::write(folder.path().join("w.jsonl"), text).unwrap();
-        let defaults = Defaults { folder: folder.path(), agents: Some("echo"), task: Some("add.json") };
+        let defaults = Defaults { folder: folder.path(), agents: Some("shop.toml"), task: Some("add.json") };
         read(&folder.path().join("w.jsonl"), defaults)
     }
 
@@ -280,6 +236,12 @@ mod tests {
             (r#"{"ask": "Hi", "agents": "none.toml"}"#, "no skills file"),
             (r#"{"ask": “Hi”}"#, "curly quotes"),
             ("{", "a line of its own"),
+            ("```", "Markdown fence"),
+            (r#"{"request": {"a": 1}, "reply": {"idd": 1}}"#, "no field `reply.idd`; it has: id, in, note"),
+            (r#"{"request": {"a": 1}, "reply": {"id": "1"}}"#, "`reply.id` does not fit"),
+            (r#"{"request": {"a": 1}, "reply": "1"}"#, "`reply` does not fit"),
+            (r#"{"request": {"a": 1}, "reply": {"note": "Hi"}}"#, "no field to compare"),
+            (r#"{"ask": "Hi", "error": "soldout"}"#, "declares: sold_out"),
         ] {
             let error = cases(&format!("{{\"ask\": \"Hi\"}}\r\n\r\n{line}\r\n")).unwrap_err();
             assert!(error.message().contains("line 3") && error.message().contains(cause), "{error}");
@@ -290,7 +252,7 @@ mod tests {
     #[test]
     fn a_reply_is_right_if_it_has_the_expected_fields_with_all_their_digits() {
         let line = format!(
-            r#"{{"task": {TASK}, "request": {{"a": 1}}, "reply": {{"id": 9007199254740993, "in": [{{"x": 1.0}}]}}}}"#
+            r#"{{"task": {TASK}, "request": {{"a": 1}}, "reply": {{"id": 9007199254740993, "in": [{{"x": 1.0}}], "note": "Hi"}}}}"#
         );
         let case = cases(&line).unwrap().remove(0);
         let right = |reply: Value| case.is_right(Ok(&reply)).unwrap();
@@ -310,17 +272,5 @@ mod tests {
             |outcome| all.as_ref().unwrap().iter().map(|case| case.is_right(outcome)).collect::<Vec<_>>();
         assert_eq!(verdicts(Err(&sold_out)), [Some(true), Some(true), None]);
         assert_eq!(verdicts(Ok(&Value::Null)), [Some(false), Some(false), None]);
-    }
-
-    #[test]
-    fn a_phrase_is_not_found_within_a_longer_word_or_number() {
-        for text in ["It is 12.", "12°C", "From 9-12, yes", "今天12度"] {
-            assert!(has_phrase(text, "12"), "{text}");
-        }
-        for text in ["120", "-12", "It is −12", "12.5", "3.12", "12,000", "A12"] {
-            assert!(!has_phrase(text, "12"), "{text}");
-        }
-        assert!(has_phrase("RAIN, in Århus", "rain") && has_phrase("今天下雨了", "下雨"));
-        assert!(!has_phrase("By train", "rain"));
     }
 }

@@ -23,6 +23,8 @@ class Link:
         self._session: Session | None = None
         self._connecting = asyncio.Lock()
         self._entered = False
+        # On a testnet, a node is down because the program has crashed it, so nothing waits for it or warns.
+        self.is_on_testnet = False
 
     async def session(self) -> Session:
         if self._session and self._session.is_open:
@@ -33,6 +35,8 @@ class Link:
                 try:
                     self._session = await self._connect()
                 except NODE_AWAY:
+                    if self.is_on_testnet:
+                        raise NodeNotRunning("the agent's node is down; restart it") from None
                     if not self._session or time.monotonic() > deadline:
                         raise
                 if not (self._session and self._session.is_open):

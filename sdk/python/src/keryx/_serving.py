@@ -54,7 +54,8 @@ class Serving:
                     await self._prepare()
                 await self._take_calls(await self._link.session())
             except NODE_AWAY as error:
-                log.warning("waiting for the node: %s", error)
+                level = logging.DEBUG if self._link.is_on_testnet else logging.WARNING
+                log.log(level, "waiting for the node: %s", error)
                 await asyncio.sleep(PAUSE)
             except KeryxError as error:
                 if self._ready.done():

@@ -17,8 +17,6 @@ from ._codec import encode
 from ._errors import InvalidInput, NodeNotRunning, from_json
 from ._node import program
 
-# One node, a group's name, or several of them.
-Nodes = int | str | Iterable[int | str]
 # As `keryx testnet up` has it.
 NODES_FOR_EACH_HOST = 50
 LAYOUT = """version = 1
@@ -31,6 +29,8 @@ agents = {{ echo = 1 }}
 [[group]]
 name = "peers"
 nodes = {peers}
+[params]
+{params}
 """
 
 
@@ -45,6 +45,10 @@ class TestnetNode:
     home: Path
     agents: tuple[str, ...]
     """The DIDs of the agents that it starts with, the default one first."""
+
+
+# One node, a group's name, or several of them.
+Nodes = int | str | TestnetNode | Iterable[int | str | TestnetNode]
 
 
 class Testnet:
@@ -75,10 +79,13 @@ class Testnet:
         path = Path("testnet" if scenario is None else scenario)
         self.out = Path(out or Path("results", path.stem)).absolute()
         """The folder of its report."""
+        text = None if scenario else _layout(10 if nodes is None else nodes, mode or "memory", params or {})
         self._start = {
             "scenario": str(path),
-            "text": _layout(10 if nodes is None else nodes, mode or "memory") if scenario is None else None,
-            "settings": [f"{name}={_setting(value)}" for name, value in (params or {}).items()],
+            "text": text,
+            "settings": []
+            if text
+            else [f"{name}={_setting(value)}" for name, value in (params or {}).items()],
             "out": str(self.out),
             "seed": seed,
             "model_url": model_url,
@@ -118,6 +125,8 @@ class Testnet:
             self._agents.pop().close()
         child, self._child = self._child, None
         if child:
+            # Closing its input would not do, as a forked process may hold that open.
+            child.terminate()
             child.communicate()
 
     def __enter__(self) -> Self:
@@ -128,12 +137,16 @@ class Testnet:
 
     def agent(self, node: int, name: str = "default", **settings: Unpack[Settings]) -> Agent:
         """An agent on one of its nodes. Close it before the testnet."""
-        return Agent(name, **self._on(node, settings))
+        agent = Agent(name, **self._on(node, settings))
+        agent._link.is_on_testnet = True
+        return agent
 
     def blocking_agent(self, node: int, name: str = "default", **settings: Unpack[Settings]) -> BlockingAgent:
         """The same, for code that is not async. It is closed with the testnet."""
-        self._agents.append(BlockingAgent(name, **self._on(node, settings)))
-        return self._agents[-1]
+        agent = BlockingAgent(name, **self._on(node, settings))
+        agent._agent._link.is_on_testnet = True
+        self._agents.append(agent)
+        return agent
 
     def crash(self, nodes: Nodes) -> None:
         """Stops nodes without warning."""
@@ -213,11 +226,14 @@ class Testnet:
         return json.loads(line)
 
 
-def _layout(nodes: int, mode: str) -> str:
+def _layout(nodes: int, mode: str, params: Mapping[str, object]) -> str:
     if not isinstance(nodes, int) or nodes < 2:
         raise InvalidInput(f"`nodes` is a whole number from 2 up, not {nodes!r}; give a file as `scenario`")
     hosts = math.ceil(nodes / NODES_FOR_EACH_HOST)
-    return LAYOUT.format(mode=json.dumps(mode), hosts=hosts, peers=nodes - hosts)
+    own = "".join(
+        f"{json.dumps(name)} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in params.items()
+    )
+    return LAYOUT.format(mode=json.dumps(mode), hosts=hosts, peers=nodes - hosts, params=own)
 
 
 def _setting(value: str | float | bool) -> str:
@@ -225,10 +241,8 @@ def _setting(value: str | float | bool) -> str:
 
 
 def _names(key: str, nodes: Nodes) -> list[str]:
-    names = [
-        str(node)
-        for node in (nodes if isinstance(nodes, Iterable) and not isinstance(nodes, str) else [nodes])
-    ]
+    chosen = nodes if isinstance(nodes, Iterable) and not isinstance(nodes, str) else [nodes]
+    names = [str(node.number if isinstance(node, TestnetNode) else node) for node in chosen]
     # To a step, an empty list would mean every node.
     if not names:
         raise InvalidInput(f"`{key}` names no node")
