@@ -13,7 +13,7 @@ pub use doubt::doubt;
 pub use frame::Frame;
 pub use guard::{Fit, Guard};
 pub use lesson::{Evidence, Learned, Lesson, MOST_TRIES, Origin, State};
-pub use tolerance::{Rewording, Tolerance, rewordings};
+pub use tolerance::{Rewording, Tolerance, freely_worded, rewordings};
 
 pub use crate::{
     exchange::{Exchange, Outcome, Step, close, same},

@@ -5,12 +5,15 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::derive::MAJORITY;
 use crate::exchange::{Exchange, close};
 
 /// The keyword by which a reply's schema marks a field as prose.
 const MARK: &str = "x-keryx-prose";
 /// A shorter text is more likely a name, a code or a choice. In bytes, so that scripts without spaces count too.
 const SHORTEST_PROSE: usize = 16;
+/// Fewer may all be computed, such as a weekday and a month.
+const FEWEST_OWN_WORDS: usize = 5;
 
 /// What a lesson has found out about its task. All else is compared exactly.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,6 +55,39 @@ impl Rewording<'_> {
         let mut given = exchange.steps.iter().map(|step| &step.output).chain([&exchange.request]);
         !is_fixed && is_wordy && !given.any(|value| leaves(value).iter().any(|leaf| *leaf == text))
     }
+
+    /// The words of the model's text that are its own, and not from the request or a result.
+    fn own_words(&self, exchange: &Exchange) -> BTreeSet<String> {
+        let given = exchange.steps.iter().map(|step| &step.output).chain([&exchange.request]);
+        let given: BTreeSet<_> = given.flat_map(leaves).filter_map(Value::as_str).flat_map(words).collect();
+        words(self.texts[1]).filter(|word| !given.contains(word)).collect()
+    }
+}
+
+/// The fields that the model words in three quite different ways in these exchanges. That shows prose where a
+/// model always answers one request alike, as at temperature 0. A fixed sentence with other values does not.
+pub fn freely_worded(found: &[(&Exchange, Rewording<'_>)]) -> BTreeSet<String> {
+    let is_free = |field: &String| {
+        let mut ways: Vec<BTreeSet<String>> = Vec::new();
+        for (exchange, rewording) in found.iter().filter(|(_, rewording)| rewording.field == *field) {
+            if !rewording.may_be_prose(exchange) {
+                return false;
+            }
+            let own = rewording.own_words(exchange);
+            let is_unlike =
+                |other: &BTreeSet<String>| 2 * own.intersection(other).count() < own.len().min(other.len());
+            if own.len() >= FEWEST_OWN_WORDS && ways.iter().all(is_unlike) {
+                ways.push(own);
+            }
+        }
+        ways.len() >= MAJORITY
+    };
+    let fields: BTreeSet<_> = found.iter().map(|(_, rewording)| rewording.field.clone()).collect();
+    fields.into_iter().filter(is_free).collect()
+}
+
+fn words(text: &str) -> impl Iterator<Item = String> {
+    text.split(|c: char| !c.is_alphabetic()).filter(|word| !word.is_empty()).map(str::to_lowercase)
 }
 
 /// Where two replies with this schema have different texts. `None` if they differ in anything else.
@@ -106,6 +142,31 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn three_unlike_wordings_are_prose_and_one_sentence_with_other_values_is_not() {
+        let is_prose = |texts: [&str; 3]| {
+            let exchange = |text: &str| Exchange {
+                request: json!({"place": "Oslo"}),
+                steps: Vec::new(),
+                outcome: crate::exchange::Outcome::Reply(text.into()),
+            };
+            let exchanges = texts.map(exchange);
+            let schema = json!({});
+            let rewording = |text| Rewording { field: String::new(), schema: &schema, texts: ["", text] };
+            !freely_worded(&exchanges.iter().zip(texts.map(rewording)).collect::<Vec<_>>()).is_empty()
+        };
+        assert!(is_prose([
+            "Expect a wet day in Oslo, so dress for it!",
+            "Oslo will see some sun: enjoy your trip!",
+            "Pack warm clothes when you visit Oslo.",
+        ]));
+        assert!(!is_prose([
+            "Your table in Oslo is booked for Monday 3 March.",
+            "Your table in Oslo is booked for Friday 9 May.",
+            "Your tables in Oslo are booked for Sunday 1 June.",
+        ]));
+    }
 
     #[test]
     fn only_texts_may_differ_and_only_marked_or_known_ones_are_allowed() {

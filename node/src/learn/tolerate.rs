@@ -4,7 +4,7 @@
 use keryx_messaging::Result;
 use keryx_meta_protocol::{
     Routine,
-    learn::{Exchange, Rewording, rewordings},
+    learn::{Exchange, Rewording, freely_worded, rewordings},
     model::Prompt,
     prompts,
 };
@@ -42,7 +42,8 @@ impl RoutineBuilder<'_> {
         .await
     }
 
-    /// The fields that the model words differently when it answers one request again. `None` if it was not asked.
+    /// The fields that the model words differently when it answers one request again, or else from one request to
+    /// the next. `None` if it was not asked.
     async fn prose_fields(&self, tried: &Trial<'_>) -> Option<Vec<String>> {
         let schema = self.schemas().1;
         let is_candidate = |exchange: &Exchange, ours: &Value| {
@@ -65,7 +66,12 @@ impl RoutineBuilder<'_> {
                 return Some(found.into_iter().map(|one| one.field).collect());
             }
         }
-        Some(Vec::new())
+        let mut found = Vec::new();
+        for miss in tried.near_misses.iter().filter(|miss| miss.skipped.is_empty()) {
+            let all = miss.exchange.reply().and_then(|reply| rewordings(&miss.reply, reply, schema));
+            found.extend(all.into_iter().flatten().map(|rewording| (miss.exchange, rewording)));
+        }
+        Some(freely_worded(&found).into_iter().collect())
     }
 
     /// Idempotent skills that the routine leaves out, if the model has done without them too and says
