@@ -136,3 +136,5 @@ def test_real_service_calls_become_model_free_and_no_routine_is_wrong(node, tmp_
         f"{share:.1%} of {len(later)} later calls were model-free; {saving:.1f} times cheaper than words (simulated)"
     )
     assert share >= 0.9
+    # The small form has too few calls to repay its learning.
+    assert saving >= 6 or not SLOW
