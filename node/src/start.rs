@@ -49,6 +49,9 @@ use crate::{
     workers::Workers,
 };
 
+/// For outside servers to end. An MCP command gets 2 s, a signal, and 2 s more.
+const CLOSING: std::time::Duration = std::time::Duration::from_secs(5);
+
 /// Refusals that may be on their way to strangers at once; more are dropped.
 const REFUSALS_AT_ONCE: usize = 32;
 
@@ -103,6 +106,14 @@ pub(crate) fn start(
 pub(crate) fn close(core: &Arc<Core>) -> BoxFuture<'_, ()> {
     Box::pin(async move {
         core.tasks.close().await;
+        let servers: Vec<_> = core
+            .agents
+            .all()
+            .iter()
+            .filter_map(|agent| Some(agent.profile().bridged.as_ref()?.server.clone()))
+            .collect();
+        let closing = futures::future::join_all(servers.iter().map(|server| server.close()));
+        let _ = tokio::time::timeout(CLOSING, closing).await;
         let _ = core.learner.flush_counts().await;
         let _ = timekeeping::save(&core.store).await;
         let core = core.clone();

@@ -89,25 +89,32 @@ async fn fetch_card(web: &Web, limits: &Limits) -> Result<Value> {
     let at_root = web.url.join(&format!("/.well-known/{}", CARD_PATHS[0])).ok();
     let urls: Vec<_> = match web.url.path().ends_with(".json") {
         true => vec![web.url.clone()],
-        false => CARD_PATHS.map(below).into_iter().chain(at_root).collect(),
+        false => CARD_PATHS.map(below).into_iter().chain([web.url.clone()]).chain(at_root).collect(),
     };
     let mut status = StatusCode::NOT_FOUND;
-    for url in urls {
+    for url in &urls {
         let response =
-            web.send(reqwest::Method::GET, url, None, |get| get.header("A2A-Version", "1.0")).await?;
+            web.send(reqwest::Method::GET, url.clone(), None, |get| get.header("A2A-Version", "1.0")).await?;
+        // The given URL may be the card's own, as at Vertex AI, but is more often the server's.
+        if urls.len() > 1 && *url == web.url {
+            match read_card(web, limits, response).await {
+                Ok(card) if card["skills"].is_array() => return Ok(card),
+                _ => continue,
+            }
+        }
         status = if status == StatusCode::NOT_FOUND { response.status() } else { status };
         if response.status().is_success() {
-            let body = web.in_time(keryx_io::http::read(response, limits.body_bytes)).await??;
-            let card = limits.parse_json("its card", &body)?;
-            return if card["name"].is_string() {
-                Ok(card)
-            } else {
-                Err(Code::InvalidInput.because("its card has no name"))
-            };
+            return read_card(web, limits, response).await;
         }
     }
     Err(Code::NotFound
         .because(format_args!("it answered {status} when asked for /.well-known/{}", CARD_PATHS[0])))
+}
+
+async fn read_card(web: &Web, limits: &Limits, response: Response) -> Result<Value> {
+    let body = web.in_time(keryx_io::http::read(response, limits.body_bytes)).await??;
+    let card = limits.parse_json("its card", &body)?;
+    if card["name"].is_string() { Ok(card) } else { Err(Code::InvalidInput.because("its card has no name")) }
 }
 
 fn with_path<'a>(mut url: Url, segments: impl IntoIterator<Item = &'a str>) -> Url {

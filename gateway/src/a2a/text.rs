@@ -1,6 +1,6 @@
 //! An A2A server for callers that speak no A2A: its card's skills take text, and so does `ask`.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{
     FutureExt, StreamExt,
@@ -13,14 +13,18 @@ use serde_json::{Value, json};
 use super::{
     Method, Request,
     bridge::A2a,
-    task::{COMPLETED, is_terminal, state},
+    task::{COMPLETED, is_settled, is_terminal, state},
 };
 use crate::{
     backend::{CallerInfo, skill_name},
     http::new_secret,
-    json::items,
+    json::{items, take},
     tunnel,
 };
+
+/// Between two looks at a task that is not settled. It doubles, so a quick task is seen soon and a slow one costs little.
+const FIRST_PAUSE: Duration = Duration::from_millis(25);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 struct Runner {
     bridge: Arc<A2a>,
@@ -101,32 +105,68 @@ impl Backend for Runner {
 }
 
 async fn say(bridge: &Arc<A2a>, caller: CallerInfo, mut message: Value, parts: Vec<Value>) -> Result<Said> {
-    (message["messageId"], message["role"], message["parts"]) =
-        (new_secret().into(), "ROLE_USER".into(), parts.into());
-    let answer =
-        tunnel::first(bridge.answer(caller, Request::new(Method::SendMessage, json!({"message": message}))))
-            .await;
-    let answer = answer.map_err(|fault| Code::SkillFailed.because(fault.message))?;
-    let task = &answer["task"];
-    let message = &answer["message"];
-    let artifacts = items(&task["artifacts"]);
-    let remark = &task["status"]["message"];
-    let finished = task.is_null() || state(task) == COMPLETED;
-    let holders =
-        if finished && !artifacts.is_empty() { artifacts.iter().collect() } else { vec![message, remark] };
-    let text = |holder: &&Value| {
-        items(&holder["parts"]).iter().filter_map(|part| part["text"].as_str()).collect::<String>()
+    message["messageId"] = new_secret().into();
+    message["role"] = "ROLE_USER".into();
+    message["parts"] = parts.into();
+    let request = async |method, params| {
+        let answer = tunnel::first(bridge.answer(caller, Request::new(method, params))).await;
+        answer.map_err(|fault| Code::SkillFailed.because(fault.message))
     };
-    let text = holders.iter().map(text).filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n");
-    if !finished && is_terminal(state(task)) {
-        return Err(Code::SkillFailed.because(format_args!("its task ended as {}: {text}", state(task))));
+    let mut answer = request(Method::SendMessage, json!({"message": message})).await?;
+    let Some(mut task) = take(&mut answer, "task").filter(Value::is_object) else {
+        let message = &answer["message"];
+        return Ok(Said::of(&[message], json!({"contextId": message["contextId"], "taskId": null})));
+    };
+    // Some servers answer every send at once. The call's deadline ends this wait.
+    let mut pause = FIRST_PAUSE;
+    while !is_settled(&task) {
+        tokio::time::sleep(pause).await;
+        pause = (2 * pause).min(LONGEST_PAUSE);
+        task = request(Method::GetTask, json!({"id": task["id"]})).await?;
     }
-    let others =
-        holders.iter().flat_map(|holder| items(&holder["parts"])).filter(|part| part["text"].is_null());
-    let context = if task.is_null() { &message["contextId"] } else { &task["contextId"] };
-    Ok(Said {
-        text,
-        data: others.map(|part| part.get("data").unwrap_or(part).clone()).collect(),
-        next: json!({"contextId": context, "taskId": (!finished).then(|| &task["id"])}),
-    })
+    read_task(&task)
+}
+
+/// The answer is in the artifacts, or else the status, or else the history since the caller's last message.
+fn read_task(task: &Value) -> Result<Said> {
+    let is_complete = state(task) == COMPLETED;
+    let next = json!({"contextId": task["contextId"], "taskId": (!is_complete).then(|| &task["id"])});
+    let history = items(&task["history"]);
+    let since = history.iter().rposition(|message| message["role"] == "ROLE_USER").map_or(0, |last| last + 1);
+    let artifacts = if is_complete { items(&task["artifacts"]) } else { &[] };
+    let places = [artifacts.iter().collect(), vec![&task["status"]["message"]]];
+    let places = places.into_iter().chain(history[since..].iter().rev().map(|message| vec![message]));
+    let found = places
+        .map(|holders| Said::of(&holders, next.clone()))
+        .find(|said| !said.text.is_empty() || !said.data.is_empty());
+    let said = found.unwrap_or_else(|| Said::of(&[], next));
+    if !is_complete && is_terminal(state(task)) {
+        return Err(Code::SkillFailed.because(format_args!(
+            "its task ended as {}: {}",
+            state(task),
+            said.text
+        )));
+    }
+    Ok(said)
+}
+
+impl Said {
+    /// From the parts of messages or artifacts.
+    fn of(holders: &[&Value], next: Value) -> Self {
+        let text = |holder: &&Value| {
+            answering_parts(holder).filter_map(|part| part["text"].as_str()).collect::<String>()
+        };
+        let others =
+            holders.iter().flat_map(|holder| answering_parts(holder)).filter(|part| part["text"].is_null());
+        Self {
+            text: holders.iter().map(text).filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n"),
+            data: others.map(|part| part.get("data").unwrap_or(part).clone()).collect(),
+            next,
+        }
+    }
+}
+
+/// Without a model's reasoning, as Google's ADK marks it.
+fn answering_parts(holder: &Value) -> impl Iterator<Item = &Value> {
+    items(&holder["parts"]).iter().filter(|part| part["metadata"]["adk_thought"] != true)
 }

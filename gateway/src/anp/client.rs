@@ -17,7 +17,9 @@ const LARGEST_DOCUMENT: usize = 1 << 20;
 /// These bound what one domain can make a search download.
 const MOST_PAGES: usize = 16;
 const MOST_AGENTS: usize = 128;
-const MOST_INTERFACES: usize = 4;
+/// ANP's SDK can give each method an interface of its own.
+const MOST_INTERFACES: usize = 64;
+const LARGEST_INTERFACES: usize = 4 * LARGEST_DOCUMENT;
 const AT_ONCE: usize = 8;
 /// Each request has its own exchange, so one id serves all.
 const ID: &str = "1";
@@ -124,11 +126,18 @@ impl Client {
         let name = text("name")
             .ok_or_else(|| Code::InvalidInput.because("that URL has no ANP agent's description"))?;
         let mut methods = Vec::new();
-        for interface in items(&ad["interfaces"])
-            .iter()
-            .filter(|interface| interface["protocol"] == "openrpc")
-            .take(MOST_INTERFACES)
-        {
+        let interfaces: Vec<_> =
+            items(&ad["interfaces"]).iter().filter(|interface| interface["protocol"] == "openrpc").collect();
+        let too_many = || {
+            Code::TooLarge.because(format_args!(
+                "the ANP agent has {} OpenRPC interfaces; a node reads at most {MOST_INTERFACES}, of 4 MiB in all", interfaces.len()
+            ))
+        };
+        if interfaces.len() > MOST_INTERFACES {
+            return Err(too_many());
+        }
+        let mut bytes = 0;
+        for interface in &interfaces {
             let document = match interface["url"].as_str().and_then(|named| link(&url, named)) {
                 Some(named) if !interface["content"].is_object() => self
                     .read(&named, is_within(&named, home))
@@ -136,6 +145,10 @@ impl Client {
                     .map_err(|error| error.about("the ANP agent's interface"))?,
                 _ => interface["content"].clone(),
             };
+            bytes += document.to_string().len();
+            if bytes > LARGEST_INTERFACES {
+                return Err(too_many());
+            }
             methods.extend(
                 items(&document["methods"])
                     .iter()

@@ -4,13 +4,16 @@ use std::time::Duration;
 
 use keryx_node::{Code, Context, Did, Result, Trace};
 use reqwest::{
-    Client, Method, RequestBuilder, Response, Url,
-    header::{HeaderMap, HeaderName, HeaderValue},
+    Client, Method, Request, RequestBuilder, Response, Url,
+    header::{HeaderMap, HeaderName, HeaderValue, LOCATION},
 };
 use tokio::sync::OnceCell;
 
 use super::Backend;
 use crate::http::TRACEPARENT;
+
+/// Ends a circle of them.
+const MOST_REDIRECTS: usize = 3;
 
 /// Whom a request to a server is made for.
 #[derive(Clone, Copy)]
@@ -72,15 +75,36 @@ impl Web {
         caller: Option<CallerInfo>,
         fill: impl FnOnce(RequestBuilder) -> RequestBuilder,
     ) -> Result<Response> {
-        let request = self.client().await?.request(method, url);
+        let client = self.client().await?;
+        let request = client.request(method, url);
         let request =
             with_context(request, caller.map(|caller| caller.did), caller.and_then(|caller| caller.trace));
-        self.in_time(fill(request).send()).await?.map_err(keryx_io::http::failure)
+        let request = fill(request).build().map_err(keryx_io::http::failure)?;
+        self.in_time(follow(client, request)).await?.map_err(keryx_io::http::failure)
     }
 
     pub(crate) async fn in_time<T>(&self, work: impl Future<Output = T>) -> Result<T> {
         tokio::time::timeout(self.timeout, work).await.map_err(|_| late(self.timeout))
     }
+}
+
+/// Follows the redirects that repeat a request at the same server, such as that to a path's trailing slash.
+/// Any other could take the operator's headers elsewhere.
+async fn follow(client: &Client, mut request: Request) -> reqwest::Result<Response> {
+    for _ in 0..MOST_REDIRECTS {
+        let Some(mut again) = request.try_clone() else { break };
+        let response = client.execute(request).await?;
+        let repeats = matches!(response.status().as_u16(), 307 | 308)
+            || (again.method() == Method::GET && response.status().is_redirection());
+        let location =
+            response.headers().get(LOCATION).and_then(|to| again.url().join(to.to_str().ok()?).ok());
+        match location {
+            Some(to) if repeats && to.origin() == again.url().origin() => *again.url_mut() = to,
+            _ => return Ok(response),
+        }
+        request = again;
+    }
+    client.execute(request).await
 }
 
 pub(crate) fn late(timeout: Duration) -> keryx_node::Error {

@@ -81,8 +81,11 @@ struct Runner {
 pub(crate) async fn inspect(backend: &Backend, limits: &Limits) -> Result<Value> {
     let unusable =
         |cause: &str| Code::InvalidInput.because(format_args!("the MCP server cannot be used: {cause}"));
-    let live = Upstream::new(backend, limits)?.live().await.map_err(|error| unusable(error.message()))?;
-    Ok(json!(live.catalog(limits.body_bytes).await.map_err(|fault| unusable(&fault.message))?))
+    let upstream = Upstream::new(backend, limits)?;
+    let live = upstream.live().await.map_err(|error| unusable(error.message()))?;
+    let catalog = live.catalog(limits.body_bytes).await;
+    upstream.end().await;
+    Ok(json!(catalog.map_err(|fault| unusable(&fault.message))?))
 }
 
 impl Bridge for McpBridge {
@@ -123,6 +126,10 @@ impl Server for Mcp {
     fn description(&self) -> Option<String> {
         let server = &self.accepted.server;
         ["description", "title", "name"].iter().find_map(|field| server[field].as_str()).map(Into::into)
+    }
+
+    fn close(&self) -> BoxFuture<'_, ()> {
+        Box::pin(self.sessions.end_all())
     }
 
     fn warning(&self) -> Option<String> {

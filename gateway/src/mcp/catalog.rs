@@ -50,6 +50,7 @@ impl Pinned {
         let meaning = |tool: Option<&Value>| {
             let mut tool = tool.cloned().unwrap_or_default();
             tool.as_object_mut().map(|fields| fields.shift_remove("_meta"));
+            sort_sets(&mut tool);
             tool
         };
         let tools = now.tools.iter().map(|tool| Change {
@@ -106,6 +107,24 @@ impl Pinned {
         named
             .extend((self.changes.len() > NAMED).then(|| format!("and {} more", self.changes.len() - NAMED)));
         (!named.is_empty()).then(|| named.join("; "))
+    }
+}
+
+/// A server may list these from a set, in another order in each of its processes.
+fn sort_sets(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(sort_sets),
+        Value::Object(fields) => {
+            for (key, field) in fields {
+                match field {
+                    Value::Array(items) if ["required", "enum", "type"].contains(&key.as_str()) => {
+                        items.sort_by_cached_key(Value::to_string);
+                    }
+                    _ => sort_sets(field),
+                }
+            }
+        }
+        _ => {}
     }
 }
 

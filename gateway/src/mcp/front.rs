@@ -27,7 +27,7 @@ use rmcp::{
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{CALL, DESCRIBE, Event, Fault, catalog::Catalog, failure::bad_response};
+use super::{CALL, DESCRIBE, Event, Fault, catalog::Catalog, failure::bad_response, lines};
 use crate::{
     api::McpRequest,
     http::{Failure, read_body},
@@ -52,8 +52,9 @@ pub async fn serve_stdio(
     to: Option<Address>,
     forward: impl Fn(McpRequest) -> BoxStream<'static, Event> + Send + Sync + 'static,
 ) -> Result<()> {
-    let transport = AsyncRwTransport::new_server(tokio::io::stdin(), tokio::io::stdout())
-        .with_max_line_length(LONGEST_LINE);
+    let input = lines::mended(tokio::io::stdin(), LONGEST_LINE, lines::whole_characters);
+    let transport =
+        AsyncRwTransport::new_server(input, tokio::io::stdout()).with_max_line_length(LONGEST_LINE);
     match (Front { to, forward: Arc::new(forward) }).serve(transport).await {
         Ok(running) => running.waiting().await.map(drop).map_err(|error| Code::Internal.because(error)),
         Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),

@@ -6,6 +6,8 @@ mod convert;
 pub(crate) mod exposure;
 mod failure;
 mod front;
+mod http_client;
+mod lines;
 mod network;
 mod process;
 mod remote;

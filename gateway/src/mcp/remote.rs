@@ -22,7 +22,10 @@ const WARNED: Duration = Duration::from_hours(30 * 24);
 const PATIENCE: Duration = Duration::from_secs(4);
 const FIRST_PATIENCE: Duration = Duration::from_secs(25);
 const NATIVE_CALL: Duration = Duration::from_mins(10);
-const ASK: &str = "keryx.ask";
+/// Common hosts drop a whole list of tools for a name with a dot.
+const ASK: &str = "keryx_ask";
+/// Its name in the pins that `keryx 1` stored.
+const FORMER_ASK: &str = "keryx.ask";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Known {
@@ -85,6 +88,11 @@ async fn refresh(node: &Node, agent: &Agent, to: Did, accept: bool) -> Result<Kn
         Some(known) if !accept => known.pinned.clone(),
         _ => Pinned::new(now.clone().into()),
     };
+    for tool in &mut Arc::make_mut(&mut pinned.accepted).tools {
+        if !bridged && tool["name"] == FORMER_ASK {
+            tool["name"] = ASK.into();
+        }
+    }
     pinned.compare(&now);
     // No model reads these, and they change with what the caller is allowed.
     Arc::make_mut(&mut pinned.accepted).capabilities = now.capabilities;
@@ -137,7 +145,7 @@ fn from_card(card: &Card) -> Catalog {
             "required": ["text"],
         },
     });
-    let skills = tunnel::plain_skills(card);
+    let skills = tunnel::plain_skills(card).filter(|skill| skill.name != ASK);
     Catalog {
         server: json!({"name": card.name, "version": "0"}),
         capabilities: json!({"tools": {}}),
@@ -149,7 +157,7 @@ fn from_card(card: &Card) -> Catalog {
 async fn call_skill(agent: &Agent, to: Did, tool: &Value, arguments: Option<&Value>) -> Result<Value, Fault> {
     let arguments = arguments.cloned().unwrap_or_else(|| json!({}));
     let call = match super::catalog::name(tool) {
-        ASK => {
+        ASK | FORMER_ASK => {
             let conversation = arguments["conversation"].as_str().and_then(|id| id.parse().ok());
             let ask = agent.ask(to, arguments["text"].as_str().unwrap_or_default());
             conversation.into_iter().fold(ask, keryx_node::Call::conversation)

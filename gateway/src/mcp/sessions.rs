@@ -128,6 +128,15 @@ impl Sessions {
         self.lease(session, None)
     }
 
+    /// Ends every session as MCP asks. The work holds nothing else.
+    pub(super) fn end_all(&self) -> impl Future<Output = ()> + use<> {
+        let Table { owned, spare } = std::mem::take(&mut *self.table.lock());
+        let all: Vec<_> = owned.into_values().map(|place| place.session).chain(spare).collect();
+        async move {
+            futures::future::join_all(all.iter().map(|session| session.upstream.end())).await;
+        }
+    }
+
     /// Whether some caller's session is connected.
     pub(super) fn any_is_up(&self) -> bool {
         self.table.lock().owned.values().any(|place| place.session.upstream.is_up())
@@ -206,6 +215,15 @@ async fn sweep(sessions: Weak<Sessions>, pause: Duration) {
 /// The table has one reference, and each lease another.
 fn is_unused(session: &Arc<Session>, time: Duration) -> bool {
     Arc::strong_count(session) == 1 && session.used.lock().elapsed() >= time
+}
+
+/// As when its agent is removed, or given other settings. Without a runtime, the processes are killed at once.
+impl Drop for Sessions {
+    fn drop(&mut self) {
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            runtime.spawn(self.end_all());
+        }
+    }
 }
 
 impl Deref for Lease {

@@ -39,6 +39,8 @@ use super::{
     Event, Fault,
     catalog::Catalog,
     failure::{self, bad_response},
+    http_client::HttpClient,
+    lines,
     process::{Command, Process},
 };
 use crate::{
@@ -188,6 +190,7 @@ impl Upstream {
         let (service, process) = match &*self.source {
             Source::Command(command) => {
                 let (process, stdout, stdin) = command.spawn()?;
+                let stdout = lines::mended(stdout, self.largest, lines::from_a_server);
                 let transport =
                     AsyncRwTransport::new_client(stdout, stdin).with_max_line_length(self.largest);
                 match self.greet(transport, &signs, mode).await {
@@ -200,8 +203,10 @@ impl Upstream {
                     .max_concurrent_requests(REQUESTS_AT_ONCE)
                     .max_sse_event_size(self.largest)
                     .max_json_response_size(self.largest);
-                let transport =
-                    StreamableHttpClientTransport::with_client(web.client().await?.clone(), config);
+                let transport = StreamableHttpClientTransport::with_client(
+                    HttpClient(web.client().await?.clone()),
+                    config,
+                );
                 (self.greet(transport, &signs, mode).await?, None)
             }
         };

@@ -65,6 +65,11 @@ pub trait Server: Send + Sync + 'static {
         Box::pin(async { Err(Code::NotUnderstood.because("the agent takes only calls of its skills")) })
     }
 
+    /// Lets the outside server clean up, as the node stops. The node waits a few seconds for it.
+    fn close(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {})
+    }
+
     /// What the operator should know. It completes "the agent NAME …" in the node's status.
     fn warning(&self) -> Option<String> {
         None
