@@ -7,7 +7,7 @@ use crate::decimal::Decimal;
 
 /// `serde_json` turns an object with such a key into a number, or parses its string as more JSON,
 /// with a fresh allowance of nesting: enough of those would overflow the stack.
-const RESERVED: &str = "$serde_json::private";
+pub(crate) const RESERVED: &str = "$serde_json::private";
 /// A schema may do exact arithmetic on a number, at a cost that grows with the square of its digits
 /// when written out. This is enough to write out the largest and the smallest 64-bit float.
 const MOST_DIGITS: usize = 400;

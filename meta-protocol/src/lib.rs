@@ -19,6 +19,7 @@ mod render;
 mod routine;
 mod schema;
 pub mod worker;
+pub mod yaml;
 
 pub use document::{Document, DocumentError, Schemas};
 pub use render::Interface;

@@ -1,4 +1,4 @@
-//! Parsing the TOML and JSON files that people write, with errors that name the line and the key.
+//! Parsing the TOML, JSON and YAML files that people write, with errors that name the line and the key.
 
 mod mistake;
 mod node;
@@ -9,16 +9,24 @@ mod tests;
 use std::path::{Path, PathBuf};
 
 use keryx_messaging::{Code, Error, Result};
+use keryx_meta_protocol::{
+    json::{self, JsonError},
+    yaml,
+};
 use mistake::Mistake;
 use node::Node;
 use serde::{
     Deserialize,
     de::{DeserializeOwned, value::StrDeserializer},
 };
+use serde_json::Value;
 use toml::{
     Spanned,
     de::{DeTable, DeValue},
 };
+
+/// What is read may be put inside other JSON, which `serde_json` parses to 127 levels.
+const DEEPEST: usize = 100;
 
 /// What is wrong with a file. A caller that knows better can change the `cause` before it becomes an [`Error`].
 #[derive(Debug)]
@@ -68,6 +76,17 @@ pub fn parse_json<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T, Fil
         .map_err(|mistake| FileError::new(path, text, &mistake, None))
 }
 
+/// Parses an object of any shape: as JSON if it starts with a brace, and otherwise as YAML.
+pub fn parse_json_or_yaml(text: &str) -> Result<Value> {
+    if !text.trim_start().starts_with('{') {
+        return yaml::parse(text).map_err(|error| Code::InvalidInput.because(error));
+    }
+    json::parse(text.as_bytes(), DEEPEST).map_err(|error| match error {
+        JsonError::Syntax(error) => Code::InvalidInput.because(explain_json(text, &error)),
+        other => Code::InvalidInput.because(other),
+    })
+}
+
 /// Parses the name of one of an enum's variants, as a file would have it.
 pub fn parse_word<T: DeserializeOwned>(word: &str) -> Result<T, String> {
     T::deserialize(StrDeserializer::<Mistake>::new(word)).map_err(|mistake| mistake.to_string())
@@ -77,7 +96,7 @@ pub fn parse_word<T: DeserializeOwned>(word: &str) -> Result<T, String> {
 pub fn explain_json(text: &str, error: &serde_json::Error) -> String {
     format!(
         "{}{}",
-        keryx_meta_protocol::json::describe(error),
+        json::describe(error),
         if error.is_syntax() { stray_in(text, error.line()) } else { String::new() }
     )
 }
