@@ -38,6 +38,10 @@ impl Drain {
         self.begun.is_cancelled()
     }
 
+    pub(crate) async fn begins(&self) {
+        self.begun.cancelled().await;
+    }
+
     pub(crate) fn ensure_open(&self) -> Result<()> {
         match self.has_begun() {
             true => Err(Code::Unreachable.because("the agent's node is stopping; nothing ran")),

@@ -364,6 +364,17 @@ impl Permit {
 }
 
 impl Rights for Permit {
+    fn superseded(&self) -> BoxFuture<'static, ()> {
+        let drain = self.admission.drain.clone();
+        let mut profile = self.agent.profile.subscribe();
+        Box::pin(async move {
+            tokio::select! {
+                () = drain.begins() => {}
+                _ = profile.changed() => {}
+            }
+        })
+    }
+
     fn caller(&self) -> &Principal {
         &self.caller
     }

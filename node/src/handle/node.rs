@@ -304,6 +304,11 @@ impl Node {
         self.core().drain.run(std::time::Duration::from_secs(self.limits().drain_secs)).await
     }
 
+    /// Ends once [`Node::drain`] has been called. A call with no end of its own should be dropped then.
+    pub async fn draining(&self) {
+        self.core().drain.begins().await;
+    }
+
     /// Stops the node. Whatever it has accepted is on disk, and goes on at the next start.
     pub async fn close(&self) {
         crate::start::close(self.core()).await;

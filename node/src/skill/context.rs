@@ -51,6 +51,7 @@ pub(crate) trait Rights: Any + Send + Sync {
     fn is_stranger(&self) -> bool;
     fn is_anonymous(&self) -> bool;
     fn request_signer(&self) -> Option<RequestSigner>;
+    fn superseded(&self) -> BoxFuture<'static, ()>;
 }
 
 /// What is left to the calls that one call makes.
@@ -175,6 +176,15 @@ impl Context {
     /// Whether the caller is an outsider who is known only by its address, which others may share.
     pub fn is_anonymous(&self) -> bool {
         self.rights.as_ref().is_some_and(|rights| rights.is_anonymous())
+    }
+
+    /// Ends once the node begins to stop, or the agent's settings change. A stream with no end of its own,
+    /// such as a subscription, must end then: it would hold up the stop, or go on under the old settings.
+    pub fn superseded(&self) -> BoxFuture<'static, ()> {
+        match &self.rights {
+            Some(rights) => rights.superseded(),
+            None => Box::pin(std::future::pending()),
+        }
     }
 
     /// The chain as text, for another process to give to [`Agent::resume`](crate::Agent::resume).
