@@ -1,4 +1,4 @@
-//! The JSON by which a program serves skills.
+//! The JSON by which a program serves skills, and answers natural language.
 
 use keryx_node::{Did, Trace};
 use schemars::JsonSchema;
@@ -11,6 +11,9 @@ use serde_json::Value;
 pub struct Served {
     /// All of them.
     pub skills: Vec<SkillSpec>,
+    /// Whether it also answers natural language and tasks, in place of the node's model.
+    #[serde(default)]
+    pub ask: bool,
 }
 
 /// One skill of a program.
@@ -65,14 +68,53 @@ pub enum Work {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         trace: Option<Trace>,
     },
-    /// Nobody waits for a call any more.
+    /// A request in natural language that has passed the policy.
+    Ask {
+        /// What to reply to.
+        id: String,
+        /// What the caller says now.
+        text: String,
+        /// The same in every round of a conversation. The node makes it, and no two callers share one.
+        conversation: String,
+        /// The earlier rounds, oldest first.
+        history: Vec<Turn>,
+        /// What the program last gave as this conversation's `state`, or null.
+        state: Value,
+        /// The agent that asked.
+        caller: Did,
+        /// The seconds until it stops waiting.
+        timeout: f64,
+        /// The W3C `traceparent` that it came with.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        trace: Option<Trace>,
+    },
+    /// Nobody waits for a call or an ask any more.
     Cancel {
         /// The call.
         id: String,
     },
 }
 
-/// A program's reply to a call. With no field, it ends a stream.
+/// What one side of a conversation has said.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Turn {
+    /// Which side.
+    pub role: Role,
+    /// Its text.
+    pub content: String,
+}
+
+/// A side of a conversation, as models' APIs name it.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    /// The caller.
+    User,
+    /// The program.
+    Assistant,
+}
+
+/// A program's reply to a call or an ask. With no field, it ends a stream.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SkillReply {
@@ -87,6 +129,9 @@ pub struct SkillReply {
     /// With `error`, its name, if it is one that the skill declares.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error_name: Option<String>,
+    /// With the answer to an ask, any JSON for the conversation's next round. The caller never sees it.
+    #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    pub state: Option<Value>,
 }
 
 fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {

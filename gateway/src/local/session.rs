@@ -174,8 +174,8 @@ impl Session {
         let request = request.map_err(|_| {
             Code::InvalidInput.because("a request is a method and a path, such as \"GET /v1/status\"")
         })?;
-        if request.method() == Method::POST && request.uri().path().ends_with("/outbox/file") {
-            let cause = "a session carries only JSON; send a file in an HTTP request of its own";
+        if carries_file(&request) {
+            let cause = "a session carries only JSON; send or fetch a file in an HTTP request of its own";
             return Err(Code::InvalidInput.because(cause));
         }
         let window = Arc::new(Semaphore::new(window.map_or(ENDLESS, usize::from)));
@@ -189,6 +189,15 @@ impl Session {
             earlier.task.abort();
         }
         Ok(())
+    }
+}
+
+fn carries_file(request: &Request) -> bool {
+    let path: Vec<_> = request.uri().path().split('/').collect();
+    match path[..] {
+        [.., "outbox", "file"] => request.method() == Method::POST,
+        [.., "inbox", _, "file"] => request.method() == Method::GET,
+        _ => false,
     }
 }
 

@@ -4,6 +4,7 @@ mod access;
 mod agents;
 mod calls;
 mod extract;
+mod files;
 mod messages;
 mod network;
 mod openapi;
@@ -74,8 +75,8 @@ pub(crate) fn router() -> Router<Shared> {
         .add(AgentOrConsole, "POST /v1/agents/{agent}/calls", calls::call, "Call another agent")
         .add(Agent, "POST /v1/agents/{agent}/asks", calls::ask, "Ask in natural language")
         .add(Agent, "POST /v1/agents/{agent}/mcp", calls::mcp, "Make a request of MCP")
-        .add(Agent, "POST /v1/agents/{agent}/serving", calls::serve, "Serve skills while this request lasts")
-        .add(Agent, "POST /v1/agents/{agent}/serving/{id}", calls::reply, "Reply to a call")
+        .add(Agent, "POST /v1/agents/{agent}/serving", calls::serve, "Serve skills and asks while this request lasts")
+        .add(Agent, "POST /v1/agents/{agent}/serving/{id}", calls::reply, "Reply to a call or an ask")
         .add(Agent, "POST /v1/agents/{agent}/negotiations", calls::negotiate, "Negotiate a task now")
         .add(AgentOrConsole, "GET /v1/agents/{agent}/routines", calls::routines, "List the learned routines")
         .add(Agent, "GET /v1/agents/{agent}/routines/{id}", calls::routine, "One protocol's routines")
@@ -88,6 +89,8 @@ pub(crate) fn router() -> Router<Shared> {
         .add(AgentOrConsole, "DELETE /v1/agents/{agent}/outbox/{id}", messages::cancel, "Stop trying to deliver one")
         .add(AgentOrConsole, "GET /v1/agents/{agent}/inbox", messages::inbox, "The unacknowledged messages")
         .add(AgentOrConsole, "POST /v1/agents/{agent}/inbox/ack", messages::acknowledge, "Acknowledge messages")
+        .add(Agent, "GET /v1/agents/{agent}/inbox/{id}/file", files::download, "The bytes of a received file")
+        .add(Agent, "DELETE /v1/agents/{agent}/inbox/{id}/file", files::delete, "Acknowledge one, and delete it")
         .add(Admin, "GET /v1/inbox", messages::every_inbox, "Every agent's unacknowledged messages")
         .add(Agent, "GET /v1/dids/{did}", network::resolve, "An agent's DID document")
         .add(Agent, "GET /v1/dids/{did}/key", trust::current_key, "An agent's present key, and its owner")

@@ -4,10 +4,13 @@ use axum::{body::Body, extract::State, http::Method};
 use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Value, json};
 
-use super::extract::{JsonBody, PathAgent, PathParam, Query, Timeout, Traceparent};
+use super::{
+    extract::{JsonBody, PathAgent, PathParam, Query, Timeout, Traceparent},
+    files::Download,
+};
 use crate::{
     api::Failed,
-    http::{LINES, Replies, Reply},
+    http::{Failure, LINES, Replies, Reply},
     input,
 };
 
@@ -158,6 +161,12 @@ impl<T: JsonSchema> Argument for JsonBody<T> {
 impl<T: JsonSchema> Content for Reply<T> {
     fn describe(schemas: &mut SchemaGenerator) -> Value {
         json!({"application/json": {"schema": schemas.subschema_for::<T>()}})
+    }
+}
+
+impl Content for Result<Download, Failure> {
+    fn describe(_: &mut SchemaGenerator) -> Value {
+        json!({"application/octet-stream": {}})
     }
 }
 

@@ -11,8 +11,7 @@ impl Profile {
     pub(crate) fn rights_for<'a>(&self, skill: &'a str) -> [Act<'a>; 2] {
         if self.is_tunnel(skill) {
             [Act::Enter; 2]
-        } else if self.interpreter().is_some() {
-            // The outside server chooses its own skill.
+        } else if self.interpreter().is_some_and(|server| server.chooses_skill()) {
             [Act::Everything, Act::Skill(skill)]
         } else {
             [Act::Skill(skill); 2]
@@ -37,7 +36,8 @@ impl Profile {
         let mut card = Card::clone(&self.card);
         card.skills.retain(|skill| self.offers(caller, &skill.name));
         card.protocols.retain(|protocol| self.offers_protocol(caller, protocol.hash));
-        card.understands &= self.access().permits(caller, Act::Enter);
+        let asking = if self.interpreter().is_some() { Act::Everything } else { Act::Enter };
+        card.understands &= self.access().permits(caller, asking);
         card
     }
 

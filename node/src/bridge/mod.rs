@@ -55,6 +55,11 @@ pub trait Server: Send + Sync + 'static {
         false
     }
 
+    /// Whether a call of one of its skills may run another, so that a caller must be allowed all of them.
+    fn chooses_skill(&self) -> bool {
+        self.understands()
+    }
+
     /// Passes on a request that the policy has let in: in natural language, or under `document`.
     fn forward<'a>(
         &'a self,

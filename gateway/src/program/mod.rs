@@ -1,4 +1,7 @@
-//! Skills that a program serves over the local API. The agent keeps them while the program is away.
+//! Skills and answers that a program serves over the local API. The agent keeps them while the program is away.
+
+mod ask;
+mod call;
 
 use std::{
     collections::HashMap,
@@ -6,14 +9,15 @@ use std::{
     time::Duration,
 };
 
+use call::Runner;
 use futures::{
-    StreamExt, TryStreamExt,
+    StreamExt,
     future::BoxFuture,
     stream::{self, BoxStream},
 };
 use keryx_node::{
-    Agent, AgentOptions, Backend, Code, Context, DeclaredError, Did, Result, Skill, SkillError,
-    bridge::{Bridge, Server, Site},
+    Agent, AgentOptions, Code, Context, Did, Document, Result, Skill,
+    bridge::{Bridge, Forwarded, Server, Site},
 };
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -30,6 +34,7 @@ const RETURN: Duration = Duration::from_secs(1);
 const OPEN_CALLS: usize = 1024;
 /// Calls that wait for the program to read them, and replies that wait for their caller.
 const QUEUE: usize = 16;
+const NOT_CONNECTED: &str = "its program is not connected";
 
 /// For each agent, the place of its program.
 #[derive(Clone, Default)]
@@ -39,6 +44,8 @@ type Dock = watch::Sender<Option<Arc<Program>>>;
 
 struct Program {
     skills: Vec<String>,
+    /// Whether it takes asks.
+    answers: bool,
     calls: mpsc::Sender<Work>,
     /// Each call holds a place here, so that cancelling it never has to wait.
     cancels: mpsc::Sender<Work>,
@@ -50,25 +57,14 @@ struct Program {
 struct Stored {
     version: u32,
     skills: Vec<SkillSpec>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    ask: bool,
 }
 
 struct ProgramSkills {
     dock: Arc<Dock>,
     skills: Vec<SkillSpec>,
-}
-
-struct Runner {
-    dock: Arc<Dock>,
-    skill: String,
-}
-
-/// A call that the program has been given.
-struct Running {
-    id: String,
-    program: Arc<Program>,
-    replies: mpsc::Receiver<SkillReply>,
-    /// Taken once the program has finished.
-    cancel: Option<mpsc::OwnedPermit<Work>>,
+    answers: bool,
 }
 
 impl Programs {
@@ -76,7 +72,7 @@ impl Programs {
     pub(crate) async fn attach(
         &self,
         agent: Agent,
-        Served { skills }: Served,
+        Served { skills, ask }: Served,
     ) -> Result<BoxStream<'static, Result<Work>>> {
         let names: Vec<_> = skills.iter().map(|skill| skill.name.clone()).collect();
         let is_taken = |(index, name): &(usize, &String)| names[..*index].contains(name);
@@ -84,7 +80,7 @@ impl Programs {
             return Err(Code::InvalidInput.because(format_args!("the skill name {name:?} is used twice")));
         }
         let dock = self.dock(agent.did());
-        let settings = json!(Stored { version: VERSION, skills }).to_string();
+        let settings = json!(Stored { version: VERSION, skills, ask }).to_string();
         match agent.bridge_kind() {
             Some(kind) if kind != KIND => {
                 let name = agent.name();
@@ -98,7 +94,14 @@ impl Programs {
         let (calls, new) = mpsc::channel(QUEUE);
         let (cancels, cancelled) = mpsc::channel(OPEN_CALLS);
         let gone = CancellationToken::new();
-        let program = Program { skills: names, calls, cancels, open: Mutex::default(), gone: gone.clone() };
+        let program = Program {
+            skills: names,
+            answers: ask,
+            calls,
+            cancels,
+            open: Mutex::default(),
+            gone: gone.clone(),
+        };
         let program = Arc::new(program);
         dock.send_replace(Some(program.clone())).inspect(|earlier| earlier.gone.cancel());
 
@@ -113,7 +116,7 @@ impl Programs {
                         () = program.gone.cancelled() => return Err(Code::Cancelled.because("another program now serves this agent")),
                         () = agent.closed() => return Err(Code::NodeNotRunning.because("the node is stopping, or no longer has the agent")),
                         Some(cancel) = cancelled.recv() => break cancel,
-                        Some(call) = new.recv() => if matches!(&call, Work::Call { id, .. } if program.open.lock().contains_key(id)) {
+                        Some(call) = new.recv() => if matches!(&call, Work::Call { id, .. } | Work::Ask { id, .. } if program.open.lock().contains_key(id)) {
                             break call;
                         },
                     }
@@ -158,7 +161,11 @@ impl Bridge for Programs {
         let stored = serde_json::from_str::<Stored>(settings).ok().filter(|stored| stored.version == VERSION);
         let stored = stored
             .ok_or_else(|| Code::InvalidInput.because("its skills are from a later version of keryx"))?;
-        Ok(Arc::new(ProgramSkills { dock: self.dock(site.agent), skills: stored.skills }))
+        Ok(Arc::new(ProgramSkills {
+            dock: self.dock(site.agent),
+            skills: stored.skills,
+            answers: stored.ask,
+        }))
     }
 }
 
@@ -179,71 +186,38 @@ impl Server for ProgramSkills {
         self.skills.iter().map(skill).collect()
     }
 
+    fn understands(&self) -> bool {
+        self.answers
+    }
+
+    fn chooses_skill(&self) -> bool {
+        false
+    }
+
+    fn forward<'a>(
+        &'a self,
+        document: Option<&'a Document>,
+        request: Forwarded,
+        context: &'a Context,
+    ) -> BoxFuture<'a, Result<Forwarded>> {
+        Box::pin(ask::forward(&self.dock, document, request, context))
+    }
+
     fn warning(&self) -> Option<String> {
         let away = self.dock.borrow().as_ref().is_none_or(|program| program.gone.is_cancelled());
-        (away && !self.skills.is_empty()).then(|| "has skills whose program is not connected".into())
-    }
-}
-
-impl Backend for Runner {
-    fn call(&self, request: Value, context: Context) -> BoxStream<'static, Result<Value, SkillError>> {
-        let program = self.dock.borrow().clone();
-        let skill = self.skill.clone();
-        let start = async move {
-            let program = program.ok_or(DISCONNECTED)?;
-            let cancel = program.cancels.clone().reserve_owned().await.map_err(|_| DISCONNECTED)?;
-            let id = format!("{:016x}", rand::random::<u64>());
-            let (sender, replies) = mpsc::channel(QUEUE);
-            let caller = context.caller();
-            let timeout = context.remaining().as_secs_f64();
-            let trace = context.trace();
-            program.open.lock().insert(id.clone(), (sender, context));
-            let running = Running { id: id.clone(), program, replies, cancel: Some(cancel) };
-            let call = Work::Call { id, skill, request, caller, timeout, trace };
-            running.program.calls.send(call).await.map_err(|_| DISCONNECTED)?;
-            Ok::<_, SkillError>(stream::try_unfold(running, Running::next))
-        };
-        stream::once(start).try_flatten().boxed()
-    }
-
-    fn ready(&self) -> Option<BoxFuture<'_, Result<(), SkillError>>> {
-        let serves = |program: &Option<Arc<Program>>| {
-            program
-                .as_ref()
-                .is_some_and(|program| !program.gone.is_cancelled() && program.skills.contains(&self.skill))
-        };
-        Some(Box::pin(async move {
-            let mut dock = self.dock.subscribe();
-            let back = tokio::time::timeout(RETURN, dock.wait_for(serves)).await.is_ok();
-            if back { Ok(()) } else { Err("its program is not connected".into()) }
-        }))
-    }
-}
-
-const DISCONNECTED: &str = "its program disconnected before it had answered";
-
-impl Running {
-    async fn next(mut self) -> Result<Option<(Value, Self)>, SkillError> {
-        if self.cancel.is_none() {
-            return Ok(None);
+        if away && !self.skills.is_empty() {
+            return Some("has skills whose program is not connected".into());
         }
-        let SkillReply { result, more, error, error_name } = tokio::select! {
-            biased;
-            Some(reply) = self.replies.recv() => reply,
-            () = self.program.gone.cancelled() => return Err(DISCONNECTED.into()),
-        };
-        self.cancel.take_if(|_| !more || error.is_some() || result.is_none());
-        match (error, error_name) {
-            (Some(message), Some(name)) => Err(DeclaredError::new(&name, &message).into()),
-            (Some(message), None) => Err(message.into()),
-            (None, _) => Ok(result.map(|result| (result, self))),
-        }
+        (away && self.answers).then(|| "is answered by a program that is not connected".into())
     }
 }
 
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.program.open.lock().remove(&self.id);
-        self.cancel.take().map(|place| place.send(Work::Cancel { id: self.id.clone() }));
-    }
+/// The agent's program, if one that `serves` the request is there or comes back soon.
+async fn connected(dock: &Dock, serves: impl Fn(&Program) -> bool) -> Option<Arc<Program>> {
+    let is_ready = |program: &Option<Arc<Program>>| {
+        program.as_ref().is_some_and(|program| !program.gone.is_cancelled() && serves(program))
+    };
+    let mut dock = dock.subscribe();
+    let program = tokio::time::timeout(RETURN, dock.wait_for(is_ready)).await.ok()?.ok()?;
+    Option::clone(&program)
 }
