@@ -3,6 +3,7 @@
 import json
 import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import jsonschema
@@ -128,6 +129,41 @@ def test_one_plain_socket_serves_a_skill_and_calls_it(lone):
         assert exchange({"request": 5}, 1)[0]["error"]["code"] == "invalid_input"
         assert wire.readline() == ""
     assert lone.fails("call", did, "twice", "4")["code"] == "unreachable"
+
+
+def test_a_program_answers_asks_once_each_and_its_state_stays_until_it_is_replaced(lone):
+    api = client(lone)
+    did = lone.one("agent", "add", "guide", "--allow", "anyone")["did"]
+    serving = "/v1/agents/guide/serving"
+    with api.stream("POST", serving, json={"skills": [], "ask": True}) as work, ThreadPoolExecutor() as pool:
+        events = map(json.loads, work.iter_lines())
+        assert next(events) == {"event": "ready"}
+
+        def exchange(reply, conversation=None):
+            ask = {"to": did, "text": "hi", "conversation": conversation}
+            asking = pool.submit(api.post, "/v1/agents/default/asks", json=ask)
+            event = next(events)
+            assert api.post(f"{serving}/{event['id']}", json=reply).is_success
+            return event, asking.result().json()
+
+        first, answer = exchange({"result": "one", "state": [1]})
+        assert (first["history"], first["state"], first["caller"]) == ([], None, lone.did)
+        replies = [{"result": 2}, {"error": "no", "state": 3}, {"result": "", "state": None}, {}]
+        rounds = [exchange(reply, answer["conversation"]) for reply in replies]
+        assert [(event["state"], len(event["history"])) for event, _ in rounds] == [
+            ([1], 2),
+            ([1], 4),
+            ([1], 4),
+            (None, 6),
+        ]
+        assert [answer.get("result") for _, answer in rounds] == ["2", None, "", None]
+        event, answer = exchange({"result": "a", "more": True})
+        assert "one reply" in answer["error"]["message"]
+        assert next(events) == {"event": "cancel", "id": event["id"]}
+    lone.kill()
+    lone.start()
+    assert lone.fails("ask", did, "hi")["code"] == "unreachable"
+    assert "answered by a program that is not connected" in lone.warnings()
 
 
 def test_apply_declares_hundreds_of_agents_and_changes_only_what_differs(lone, tmp_path, monkeypatch):

@@ -26,7 +26,19 @@ from ._errors import (
     TooLarge,
     Unreachable,
 )
-from ._models import Answer, Card, Contact, Context, Credential, Found, Message, Question, Sent, SkillInfo
+from ._models import (
+    Answer,
+    Card,
+    Contact,
+    Context,
+    Conversation,
+    Credential,
+    Found,
+    Message,
+    Question,
+    Sent,
+    SkillInfo,
+)
 from ._testnet import Testnet, TestnetNode
 from ._trace import traced
 
@@ -39,6 +51,7 @@ __all__ = [
     "Card",
     "Contact",
     "Context",
+    "Conversation",
     "Credential",
     "DeclaredError",
     "Expired",

@@ -3,126 +3,47 @@
 import asyncio
 import os
 from base64 import b64encode
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self, TypedDict, TypeVar, Unpack, overload
+from typing import Any, ClassVar, Literal, Self, Unpack
 from urllib.parse import quote, urlencode
 from weakref import WeakSet
 
 from pydantic import BaseModel
 
 from . import _trace
+from ._answerer import Answerer
 from ._codec import Codec, encode
 from ._errors import InvalidInput, NotFound, Refused, from_json
+from ._files import Source, download, name_of, send, upload
 from ._link import NODE_AWAY, PAUSE, Link
 from ._models import Answer, Card, Contact, Found, Message, Sent
-from ._node import Home, default_home
+from ._offer import Decorators, Offer
 from ._serving import Serving
+from ._settings import Delivery, Settings, check_keys, flags, many, place
 from ._skill import Skill
-from ._upload import upload
+from ._tools import tools_of
 
-F = TypeVar("F", bound=Callable[..., Any])
-State = Literal["queued", "stored", "delivered", "processed"]
 SkillNames = Literal["all"] | Sequence[str]
 # For a node that has just started to meet its first peer.
 JOINING = 3
 
 
-class Settings(TypedDict, total=False):
-    allow: str | Sequence[str]
-    """DIDs, nicknames, domains, roles or "anyone", who may call the agent and send it messages.
-
-    It replaces what a program declared before, and leaves the operator's rules alone. Without it, a program
-    that serves skills declares nobody, and any other changes nothing.
-    """
-    description: str
-    home: str | os.PathLike[str]
-    """The node's folder. The default is KERYX_HOME, or else the one that `keryx` uses."""
-    start: bool
-    """Whether to start a node if none runs. The default is true."""
-    join: str | Sequence[str]
-    """For a node that is started: peers to enter the network through."""
-    listen: str | Sequence[str]
-    """For a node that is started: its addresses. By default it only dials out."""
-    url: str
-    """With `token`, a node to use in place of that in `home`. The default is KERYX_URL."""
-    token: str
-    """The default is KERYX_TOKEN."""
-
-
-class Delivery(TypedDict, total=False):
-    wait: State
-    """Returns at this state or a later one. The default is "queued"."""
-    key: str
-    """Names the message, so that for 7 days sending it again is harmless."""
-    ttl: float
-    """The seconds for which the node keeps trying."""
-    timeout: float
-    """Bounds the wait, and cancels nothing."""
-
-
-class Skills:
-    """The decorator that both forms of agent have."""
-
-    def _add(self, skill: Skill) -> None:
-        raise NotImplementedError
-
-    @overload
-    def skill(self, function: F, /) -> F: ...
-    @overload
-    def skill(
-        self,
-        /,
-        *,
-        name: str | None = None,
-        description: str | None = None,
-        idempotent: bool = False,
-        approval: bool = False,
-        concurrency: int | None = None,
-        errors: Sequence[str] = (),
-    ) -> Callable[[F], F]: ...
-    def skill(
-        self,
-        function: F | None = None,
-        /,
-        *,
-        name: str | None = None,
-        description: str | None = None,
-        idempotent: bool = False,
-        approval: bool = False,
-        concurrency: int | None = None,
-        errors: Sequence[str] = (),
-    ) -> F | Callable[[F], F]:
-        """Serves a function. Its parameters, or its one pydantic model, are the request. A generator streams."""
-
-        def add(function: F) -> F:
-            names = [errors] if isinstance(errors, str) else list(errors)
-            terms = {
-                "idempotent": idempotent,
-                "approval": approval,
-                "concurrency": concurrency,
-                "errors": names,
-            }
-            self._add(Skill(function, name, description, terms))
-            return function
-
-        return add(function) if function else add
-
-
-class Agent(Skills):
+class Agent(Decorators):
     """An agent of a node, made there if it is new. It opens at its first use, or with `async with`."""
 
     _all: ClassVar[WeakSet["Agent"]] = WeakSet()
 
     def __init__(self, name: str = "default", **settings: Unpack[Settings]) -> None:
-        _check_keys(settings, Settings)
+        check_keys(settings, Settings)
         self.name = name
         self._settings = settings
         self._path = f"/v1/agents/{quote(name, safe='')}"
-        self._link = Link(_place(settings), _flags(settings))
-        self._skills: dict[str, Skill] = {}
-        self._accepted: dict[str, Skill] = {}
+        self._link = Link(place(settings), flags(settings))
+        self._offer = Offer()
+        self._accepted = Offer()
         self._serving: Serving | None = None
         self._opening = asyncio.Lock()
         self._closed = asyncio.Event()
@@ -141,13 +62,13 @@ class Agent(Skills):
             async with self._opening:
                 if self._did is None:
                     await self._register()
-        declared = dict(self._skills)
+        declared = self._offer
         try:
             if self._serving:
                 await self._serving.ready()
         except InvalidInput:
             # The skills that the node had taken go on being served.
-            self._skills = dict(self._accepted or self._skills)
+            self._offer = self._accepted or self._offer
             if self._accepted:
                 self._serve()
             raise
@@ -203,6 +124,13 @@ class Agent(Skills):
             async for answer in answers:
                 yield answer["result"]
 
+    async def tools(
+        self, to: str, *skills: str, timeout: float | None = None
+    ) -> list[Callable[..., Awaitable[Any]]]:
+        """Another agent's skills, or those named, as functions with signatures, type hints and docstrings."""
+        tools = tools_of(await self.describe(to), skills)
+        return [tool.as_async(partial(self.call, to, tool.skill, timeout=timeout)) for tool in tools]
+
     async def ask(
         self, to: str, text: str, *, conversation: str | None = None, timeout: float | None = None
     ) -> Answer:
@@ -235,6 +163,33 @@ class Agent(Skills):
         content = {"text": body} if isinstance(body, str) else {"base64": b64encode(body).decode()}
         return await self._send(to, content | {"reply_to": reply_to, "content_type": content_type}, delivery)
 
+    async def send_file(
+        self,
+        to: str,
+        file: Source,
+        *,
+        name: str | None = None,
+        reply_to: str | None = None,
+        content_type: str | None = None,
+        **delivery: Unpack[Delivery],
+    ) -> Sent:
+        """Sends a path, bytes or an open binary file. The node takes its own copy before this returns."""
+        check_keys(delivery, Delivery)
+        await self.open()
+        query = {
+            "to": to,
+            "name": name_of(file) if name is None else name,
+            "reply_to": reply_to,
+            "content_type": content_type,
+            "key": _key(delivery),
+            "ttl": delivery.get("ttl"),
+        }
+        sent = await send(self._link, f"{self._path}/outbox/file", query, file)
+        if (state := delivery.get("wait") or "queued") != "queued":
+            line = f"POST {self._path}/outbox/wait{_query(delivery.get('timeout'))}"
+            sent = await self._link.one(line, {"ids": [sent["id"]], "state": state}, repeatable=True)
+        return _sent(sent)
+
     async def send_call(self, to: str, skill: str, request: Any = None, **delivery: Unpack[Delivery]) -> Sent:
         """A call that an absent agent runs on its return. The reply comes to the inbox; see `Message.result`."""
         text = encode({} if request is None else request).decode()
@@ -261,9 +216,21 @@ class Agent(Skills):
             except NODE_AWAY:
                 await asyncio.sleep(PAUSE)
 
-    async def acknowledge(self, message: Message) -> None:
-        """Takes a message out of the inbox, and tells its sender that it was processed."""
+    async def save_file(self, message: Message, path: str | os.PathLike[str]) -> Path:
+        """Copies a received file to `path`, whole or not at all. Call it before the message is acknowledged."""
         await self.open()
+        await download(self._link, self._file_route(message), Path(path))
+        return Path(path)
+
+    async def acknowledge(self, message: Message, *, delete_file: bool = False) -> None:
+        """Takes a message out of the inbox, and tells its sender that it was processed.
+
+        The node's copy of a file stays, unless `delete_file` is set.
+        """
+        await self.open()
+        if delete_file and message.file:
+            await self._link.one(f"DELETE {self._file_route(message)}")
+            return
         with suppress(NotFound):
             await self._link.one(f"POST {self._path}/inbox/ack", {"ids": [message.id]}, repeatable=True)
 
@@ -276,6 +243,7 @@ class Agent(Skills):
 
     async def describe(self, did: str) -> Card:
         """Another agent's card."""
+        await self._await_skills_of(did)
         return Card.model_validate(
             (await self.request("GET", f"{self._path}/cards/{quote(did, safe='')}"))[0]
         )
@@ -325,8 +293,8 @@ class Agent(Skills):
             raise InvalidInput("the body of this route is the file: give bytes, text or an open binary file")
         return await self._link.items(f"{method} {path}", body, repeatable=method == "GET")
 
-    def _add(self, skill: Skill) -> None:
-        self._skills[skill.name] = skill
+    def _add(self, served: Skill | Answerer) -> None:
+        self._offer = self._offer.including(served)
         if self._did:
             self._serve()
 
@@ -334,9 +302,7 @@ class Agent(Skills):
         if self._serving:
             self._serving.task.cancel()
         path = f"{self._path}/serving"
-        self._serving = (
-            Serving(self._link, path, self._skills, self._declare_nobody) if self._skills else None
-        )
+        self._serving = Serving(self._link, path, self._offer, self._declare_nobody) if self._offer else None
 
     async def _declare_nobody(self) -> None:
         """So that deleting `allow` from a program closes its agent."""
@@ -354,7 +320,7 @@ class Agent(Skills):
                 raise
 
     async def _register(self) -> None:
-        allow = _many(self._settings["allow"]) if "allow" in self._settings else None
+        allow = many(self._settings["allow"]) if "allow" in self._settings else None
         description = self._settings.get("description")
         await self._await_peers()
         try:
@@ -386,14 +352,20 @@ class Agent(Skills):
     async def _calling(
         self, route: str, body: dict[str, Any], timeout: float | None
     ) -> tuple[str, dict[str, Any]]:
-        await self.open()
-        # A skill that was declared a moment ago, on an agent of this loop, may not have reached the node.
-        for other in [other._serving for other in list(self._all) if other._did == body["to"]]:
-            if other and other.task.get_loop() is asyncio.get_running_loop():
-                await other.ready()
+        await self._await_skills_of(body["to"])
         return f"POST {self._path}/{route}{_query(timeout)}", body | {
             "within": self._within()
         } | _trace.current()
+
+    async def _await_skills_of(self, did: str) -> None:
+        """A skill that was declared a moment ago, on an agent of this loop, may not have reached the node."""
+        await self.open()
+        for other in [other._serving for other in list(self._all) if other._did == did]:
+            if other and other.task.get_loop() is asyncio.get_running_loop():
+                await other.ready()
+
+    def _file_route(self, message: Message) -> str:
+        return f"{self._path}/inbox/{quote(message.id, safe='')}/file"
 
     def _within(self) -> str | None:
         return self._serving.within() if self._serving else None
@@ -402,17 +374,25 @@ class Agent(Skills):
         return Answer.model_validate(await self._link.one(*await self._calling(route, body, timeout)))
 
     async def _send(self, to: str, message: dict[str, Any], delivery: Delivery) -> Sent:
-        _check_keys(delivery, Delivery)
+        check_keys(delivery, Delivery)
         await self.open()
-        # With a key, it is safe to send again if the node restarts before it has answered.
-        message |= {"key": delivery.get("key") or os.urandom(16).hex(), "ttl": delivery.get("ttl")}
+        message |= {"key": _key(delivery), "ttl": delivery.get("ttl")}
         body = {"to": to, "messages": [message], "wait": delivery.get("wait")} | _trace.current()
         sent = await self._link.one(
             f"POST {self._path}/outbox{_query(delivery.get('timeout'))}", body, repeatable=True
         )
-        if "failure" in sent:
-            raise from_json(sent["failure"])
-        return Sent.model_validate(sent)
+        return _sent(sent)
+
+
+def _key(delivery: Delivery) -> str:
+    """With a key, it is safe to send again if the node restarts before it has answered."""
+    return delivery.get("key") or os.urandom(16).hex()
+
+
+def _sent(answer: dict[str, Any]) -> Sent:
+    if "failure" in answer:
+        raise from_json(answer["failure"])
+    return Sent.model_validate(answer)
 
 
 def _call(to: str, skill: str, request: Any) -> dict[str, Any]:
@@ -423,33 +403,5 @@ def _query(timeout: float | None) -> str:
     return "" if timeout is None else f"?{urlencode({'timeout': timeout})}"
 
 
-def _many(given: str | Sequence[str]) -> list[str]:
-    return [given] if isinstance(given, str) else list(given)
-
-
 def _skill_set(skills: SkillNames) -> str | list[str]:
-    return "all" if skills == "all" else _many(skills)
-
-
-def _check_keys(given: Settings | Delivery, kind: type) -> None:
-    if unknown := given.keys() - kind.__annotations__.keys():
-        raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
-
-
-def _place(settings: Settings) -> Home | tuple[str, str]:
-    inherited = os.environ if "home" not in settings else {}
-    url, token = (
-        settings.get("url", inherited.get("KERYX_URL")),
-        settings.get("token", inherited.get("KERYX_TOKEN")),
-    )
-    if url and token:
-        return url, token
-    if url or token:
-        raise InvalidInput("a `url` and a `token` go together")
-    return Home.at(Path(settings.get("home") or default_home()))
-
-
-def _flags(settings: Settings) -> list[str] | None:
-    flags = [f"--join={address}" for address in _many(settings.get("join", ()))]
-    flags += [f"--listen={address}" for address in _many(settings.get("listen", ()))]
-    return flags if settings.get("start", True) else None
+    return "all" if skills == "all" else many(skills)

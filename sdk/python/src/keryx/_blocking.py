@@ -4,12 +4,16 @@ import asyncio
 import atexit
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterator
-from functools import cache
+from functools import cache, partial
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 from weakref import WeakSet
 
-from ._agent import Agent, Settings, Skills
+from ._agent import Agent
+from ._answerer import Answerer
+from ._offer import Decorators
+from ._settings import Settings
 from ._skill import Skill
+from ._tools import tools_of
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -80,7 +84,7 @@ def _iterating(
     return iterating
 
 
-class BlockingAgent(Skills):
+class BlockingAgent(Decorators):
     """An `Agent` whose methods block. Its skills are served on other threads from when it is open."""
 
     def __init__(self, name: str = "default", **settings: Unpack[Settings]) -> None:
@@ -104,6 +108,11 @@ class BlockingAgent(Skills):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def tools(self, to: str, *skills: str, timeout: float | None = None) -> list[Callable[..., Any]]:
+        """Another agent's skills, or those named, as functions with signatures, type hints and docstrings."""
+        tools = tools_of(self.describe(to), skills)
+        return [tool.as_blocking(partial(self.call, to, tool.skill, timeout=timeout)) for tool in tools]
+
     close = _blocking(Agent.close)
     serve_forever = _blocking(Agent.serve_forever)
     call = _blocking(Agent.call)
@@ -111,8 +120,10 @@ class BlockingAgent(Skills):
     ask = _blocking(Agent.ask)
     task = _blocking(Agent.task)
     send = _blocking(Agent.send)
+    send_file = _blocking(Agent.send_file)
     send_call = _blocking(Agent.send_call)
     inbox = _iterating(Agent.inbox)
+    save_file = _blocking(Agent.save_file)
     acknowledge = _blocking(Agent.acknowledge)
     find = _blocking(Agent.find)
     describe = _blocking(Agent.describe)
@@ -123,9 +134,9 @@ class BlockingAgent(Skills):
     grant = _blocking(Agent.grant)
     request = _blocking(Agent.request)
 
-    def _add(self, skill: Skill) -> None:
+    def _add(self, served: Skill | Answerer) -> None:
         async def add() -> None:
-            self._agent._add(skill)
+            self._agent._add(served)
             if self._agent._did:
                 await self._agent.open()
 

@@ -7,20 +7,22 @@ and turns NaN into null. Those four are put right here.
 import copy
 import dataclasses
 import math
+import re
 from base64 import b64decode, b64encode
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, PydanticUserError, TypeAdapter
 from pydantic_core import to_json
 
 from . import _json
-from ._errors import InvalidInput
-from ._schema import Generator, Location, Schema, formats, schemas_at
+from ._errors import InvalidInput, Unfit
+from ._generator import Generator
+from ._schema import Location, Schema, formats, schemas_at
 
 # From here on, floats are further apart than whole numbers.
 _SPARSE = 2**53
@@ -83,7 +85,8 @@ class Codec:
         if isinstance(value, str) and "binary" in self.read_formats:
             strings = [one for one in schemas_at(self.read_schema, whole, at) if one.get("type") == "string"]
             if strings and all(one.get("format") == "binary" for one in strings):
-                return _from_base64(value, at)
+                is_hex = all(one.get("contentEncoding") == "base16" for one in strings)
+                return _from_hex(value, at) if is_hex else _from_base64(value, at)
         if isinstance(value, Decimal):
             if any(one.get("format") == "decimal" for one in schemas_at(self.read_schema, whole, at)):
                 return value
@@ -121,10 +124,7 @@ class Codec:
             if "string" not in kinds or "number" in kinds:
                 return native
         if isinstance(native, bytes | bytearray) and written in ("", native.decode(errors="replace")):
-            # `Base64Bytes` is encoded in both modes.
-            if any(one.get("format") == "base64" for one in self._written_schemas(whole, at)):
-                return native.decode()
-            return b64encode(native).decode()
+            return _encoded(native, self._written_schemas(whole, at))
         return written
 
     def _written_schemas(self, whole: Any, at: Location) -> list[Schema]:
@@ -136,6 +136,18 @@ class Codec:
 
 _ANY = Codec(Any)
 _of_model = lru_cache(maxsize=256)(Codec)
+
+
+def checked_codec(hint: Any, what: str, use: Literal["read", "write"]) -> Codec:
+    """One whose schema exists and can be sent. `what` says where the type stands."""
+    try:
+        codec = Codec(hint)
+        _json.dumps(codec.read_schema if use == "read" else codec.write_schema).encode()
+    except Exception as error:
+        # The rest of pydantic's text advises settings that do not help here.
+        cause = re.split(r"\. Set `|\n", str(error))[0]
+        raise Unfit(f"JSON cannot carry the type of {what}: {cause}") from error
+    return codec
 
 
 def plain(value: Any) -> Any:
@@ -162,8 +174,18 @@ def encode(value: Any) -> bytes:
         raise InvalidInput(f"it cannot be written as JSON: {error}") from error
 
 
-class NotBase64(ValueError):
+class NotBytes(ValueError):
     """Its text names only a field of the value that was read."""
+
+
+def _encoded(data: bytes | bytearray, schemas: list[Schema]) -> str:
+    # `Base64Bytes` and `Base64UrlBytes` are encoded in both modes.
+    if any(one.get("format") in ("base64", "base64url") for one in schemas):
+        return data.decode()
+    encodings = {one.get("contentEncoding") for one in schemas}
+    if "base16" in encodings:
+        return data.hex()
+    return b64encode(data, altchars=b"-_" if "base64url" in encodings else None).decode()
 
 
 def _from_base64(text: str, at: Location) -> bytes:
@@ -171,7 +193,14 @@ def _from_base64(text: str, at: Location) -> bytes:
     try:
         return b64decode(text + "=" * (-len(text) % 4), altchars=b"-_", validate=True)
     except ValueError:
-        raise NotBase64(f"the field {'/'.join(map(str, at))!r} takes bytes, and is not base64") from None
+        raise NotBytes(f"the field {'/'.join(map(str, at))!r} takes bytes, and is not base64") from None
+
+
+def _from_hex(text: str, at: Location) -> bytes:
+    try:
+        return bytes.fromhex(text)
+    except ValueError:
+        raise NotBytes(f"the field {'/'.join(map(str, at))!r} takes bytes, and is not hex") from None
 
 
 def _needs_care(value: Any) -> bool:

@@ -16,6 +16,10 @@ class DeclaredError(SkillError):
         self.message = message
 
 
+class Unfit(TypeError):
+    """Why a callable cannot be served. The decorator puts the callable's name before it."""
+
+
 class KeryxError(Exception):
     """Any failure. Its text may be another agent's."""
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from ._errors import InvalidInput, from_json
 
@@ -23,6 +23,23 @@ class Context:
     """The W3C `traceparent` that the call came with. The calls that the skill makes are in the same trace."""
 
 
+@dataclass
+class Conversation:
+    """What one caller and the agent have said. A parameter of this type in an `answer` function is given it."""
+
+    id: str
+    """The same in every round. The node makes it, and no two callers share one, so it is safe as a key."""
+    messages: list[dict[str, str]]
+    """Each `role` ("user" or "assistant") and `content`, oldest first. The last is the text to be answered."""
+    state: Any = None
+    """Set it to anything JSON-like, and the next round gets that back. The caller never sees it."""
+
+    @property
+    def history(self) -> list[dict[str, str]]:
+        """The messages of the earlier rounds."""
+        return self.messages[:-1]
+
+
 class Question(BaseModel):
     """What an agent needs to know first."""
 
@@ -32,6 +49,9 @@ class Question(BaseModel):
 
 class Answer(BaseModel):
     """A reply, with how it came about."""
+
+    # Before 2.10, pydantic warns of any field whose name starts with "model_".
+    model_config = ConfigDict(protected_namespaces=())
 
     result: Any
     answered_by: str
@@ -123,6 +143,8 @@ class Message(BaseModel):
     file: Path | None = None
     file_name: str | None = None
     """What the sender calls the file. This is any text: never use it as a path."""
+    size: int | None = None
+    """The file's length in bytes."""
     reply: Any = Field(default=None, repr=False)
 
     @property

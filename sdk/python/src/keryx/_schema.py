@@ -1,46 +1,10 @@
-"""The JSON Schema of a type, and what it says about one part of a value."""
+"""What a JSON Schema says about one part of a value."""
 
-import re
 from typing import Any
-
-from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core.core_schema import BytesSchema, DecimalSchema, StringSchema
 
 Schema = dict[str, Any]
 # The keys and indexes that lead to a part of a value.
 Location = tuple[str | int, ...]
-
-_BOUNDS = {
-    "ge": "minimum",
-    "gt": "exclusiveMinimum",
-    "le": "maximum",
-    "lt": "exclusiveMaximum",
-    "multiple_of": "multipleOf",
-}
-
-
-class Generator(GenerateJsonSchema):
-    def str_schema(self, schema: StringSchema) -> Schema:
-        """In JSON Schema these classes are ASCII only, so such a pattern is left to pydantic."""
-        written = super().str_schema(schema)
-        if re.search(r"\\[wdb]", written.get("pattern", ""), re.IGNORECASE):
-            del written["pattern"]
-        return written
-
-    def decimal_schema(self, schema: DecimalSchema) -> Schema:
-        """It is written as a number. A caller whose numbers are floats may send its digits as a string."""
-        number: Schema = {"type": "number", "format": "decimal"}
-        if self.mode == "serialization":
-            return number
-        number |= {_BOUNDS[name]: bound for name, bound in schema.items() if name in _BOUNDS}
-        return {"anyOf": [number, {"type": "string"}]}
-
-    def bytes_schema(self, schema: BytesSchema) -> Schema:
-        """Bounds on the length are about the bytes and not their base64, so they are left to pydantic."""
-        written = super().bytes_schema(schema)
-        if written.get("format") != "binary":
-            return written
-        return {"type": "string", "format": "binary", "contentEncoding": "base64"}
 
 
 def formats(schema: Any) -> set[str]:

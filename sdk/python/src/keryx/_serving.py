@@ -1,17 +1,19 @@
-"""Answering the calls of one agent's skills, for as long as the agent is open."""
+"""Answering the calls of one agent's skills, and its asks, for as long as the agent is open."""
 
 import asyncio
 import logging
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
+from ._answerer import Answerer
 from ._errors import Cancelled, DeclaredError, KeryxError, SkillError
 from ._link import NODE_AWAY, PAUSE, Link
 from ._models import Context
+from ._offer import Offer
 from ._session import Session
 from ._skill import RequestRefused, Skill
 
@@ -20,14 +22,12 @@ _current_call: ContextVar[str | None] = ContextVar("keryx_call", default=None)
 
 
 class Serving:
-    def __init__(
-        self, link: Link, path: str, skills: dict[str, Skill], prepare: Callable[[], Awaitable[None]]
-    ) -> None:
+    def __init__(self, link: Link, path: str, offer: Offer, prepare: Callable[[], Awaitable[None]]) -> None:
         """`prepare` is awaited before the node is given the skills."""
         self._prepare = prepare
         self._link = link
         self._path = path
-        self._skills = dict(skills)
+        self._offer = offer
         self._calls: dict[str, asyncio.Task[None]] = {}
         self._ready = asyncio.get_running_loop().create_future()
         self.task = asyncio.create_task(self._serve())
@@ -66,12 +66,12 @@ class Serving:
                     call.cancel()
 
     async def _take_calls(self, session: Session) -> None:
-        served = {"skills": [skill.spec for skill in self._skills.values()]}
-        decimals = any(skill.takes_decimals for skill in self._skills.values())
+        served = self._offer.declaration()
+        decimals = any(skill.takes_decimals for skill in self._offer.skills.values())
         await session.follow(f"POST {self._path}", served, partial(self._take, session), decimals=decimals)
 
     def _take(self, session: Session, event: dict[str, Any]) -> None:
-        if event["event"] == "call":
+        if event["event"] in ("call", "ask"):
             self._start(session, event)
         elif event["event"] == "cancel" and event["id"] in self._calls:
             self._calls[event["id"]].cancel()
@@ -83,24 +83,31 @@ class Serving:
         task.add_done_callback(lambda _: self._calls.pop(call["id"]))
 
     async def _answer(self, session: Session, call: dict[str, Any]) -> None:
-        line, skill = f"POST {self._path}/{call['id']}", self._skills[call["skill"]]
+        line = f"POST {self._path}/{call['id']}"
+        answerer = self._offer.answerer if call["event"] == "ask" else None
+        served = answerer or self._offer.skills[call["skill"]]
         _current_call.set(call["id"])
         try:
-            request = call["request"]
             context = Context(call["caller"], float(call["timeout"]), call.get("trace"))
-            if not skill.streams:
-                result = await skill.reply(request, context)
-                session.tell(line, {"result": result}, partial(_refused, session, line, skill))
-                return
-            async with aclosing(skill.replies(request, context)) as results:
-                async for result in results:
-                    if not await _reply(session, line, {"result": result, "more": True}):
-                        return
-            await _reply(session, line, {})
+            if isinstance(served, Answerer):
+                reply = await served.reply(call, context)
+            elif served.streams:
+                return await _stream(session, line, served.replies(call["request"], context))
+            else:
+                reply = {"result": await served.reply(call["request"], context)}
+            session.tell(line, reply, partial(_refused, session, line, served))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
-            _fail(session, line, skill, error)
+            _fail(session, line, served, error)
+
+
+async def _stream(session: Session, line: str, results: AsyncGenerator[Any]) -> None:
+    async with aclosing(results):
+        async for result in results:
+            if not await _reply(session, line, {"result": result, "more": True}):
+                return
+    await _reply(session, line, {})
 
 
 async def _reply(session: Session, line: str, body: dict[str, Any]) -> bool:
@@ -110,12 +117,12 @@ async def _reply(session: Session, line: str, body: dict[str, Any]) -> bool:
     return False
 
 
-def _refused(session: Session, line: str, skill: Skill, error: KeryxError) -> None:
+def _refused(session: Session, line: str, served: Skill | Answerer, error: KeryxError) -> None:
     if not isinstance(error, Cancelled):
-        _fail(session, line, skill, error)
+        _fail(session, line, served, error)
 
 
-def _fail(session: Session, line: str, skill: Skill, error: BaseException) -> None:
+def _fail(session: Session, line: str, served: Skill | Answerer, error: BaseException) -> None:
     """An exception's text can hold anything, such as a password, so it goes to the log and not to the caller."""
     named: dict[str, str] = {}
     if isinstance(error, DeclaredError):
@@ -125,7 +132,8 @@ def _fail(session: Session, line: str, skill: Skill, error: BaseException) -> No
         text = str(error)
     else:
         reference = os.urandom(6).hex()
-        log.error("the skill %s failed (reference %s)", skill.name, reference, exc_info=error)
+        kind = "skill" if isinstance(served, Skill) else "answering function"
+        log.error("the %s %s failed (reference %s)", kind, served.name, reference, exc_info=error)
         what = str(error)[:1000] if isinstance(error, RequestRefused) else "its program had an error"
         text = f"{what}; that program's log has the cause, under the reference {reference}"
     session.tell(line, {"error": text[:2000].encode(errors="replace").decode(), **named}, lambda _: None)

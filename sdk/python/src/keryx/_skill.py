@@ -1,23 +1,17 @@
 """A function as a skill: its type hints are the schemas."""
 
-import inspect
+import dataclasses
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from functools import partial
-from types import UnionType
-from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError, create_model
+from pydantic import ValidationError
 
-from ._codec import Codec, NotBase64, plain
-from ._errors import SkillError
+from ._callable import Callee, description_of, each, name_of
+from ._codec import NotBytes, checked_codec, plain
+from ._errors import SkillError, Unfit
 from ._models import Context
-from ._threads import on_thread
-
-_END = object()
-# A model's fields get names of our own, since it keeps `json`, `copy` and others for itself.
-_PREFIX = "field_"
-_PARAMETERS = ConfigDict(extra="forbid", alias_generator=lambda name: name.removeprefix(_PREFIX))
+from ._parameters import Parameters, is_model
 
 
 class RequestRefused(Exception):
@@ -32,36 +26,21 @@ class Skill:
         description: str | None,
         terms: dict[str, Any],
     ) -> None:
-        self._function = function
-        self._is_async = inspect.iscoroutinefunction(function)
-        self.name = name or function.__name__
-        kinds = (inspect.isgeneratorfunction, inspect.isasyncgenfunction)
-        self.streams = any(is_kind(one) for is_kind in kinds for one in (function, inspect.unwrap(function)))
-        hints = get_type_hints(function, include_extras=True)
-        parameters = list(inspect.signature(function).parameters.values())
-        if any(one.kind not in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY) for one in parameters):
-            raise TypeError(f"the skill {self.name} can take only parameters that have names")
-        self._contexts = [one.name for one in parameters if _is_context(hints.get(one.name))]
-        self._names = [one.name for one in parameters if one.name not in self._contexts]
-        only = hints.get(self._names[0]) if len(self._names) == 1 else None
-        self._takes_model = (
-            get_origin(only) is None and isinstance(only, type) and issubclass(only, BaseModel)
-        )
-        fields: dict[str, Any] = {
-            _PREFIX + one.name: (hints.get(one.name, Any), ... if one.default is one.empty else one.default)
-            for one in parameters
-            if one.name in self._names
-        }
-        model: Any = only if self._takes_model else create_model(self.name, __config__=_PARAMETERS, **fields)
-        self._input = Codec(model)
+        self.name = name or name_of(function)
+        self._called: tuple[Callee, Parameters] | None = None
+        try:
+            reply = self._inspect(function)
+            output = checked_codec(reply, "the result", "write")
+            if self.name == "<lambda>":
+                raise Unfit("it has no name; give it one with `skill(name=…)`")
+        except Unfit as error:
+            what = self.name if callable(function) else repr(function)
+            raise TypeError(f"{what} cannot be a skill: {error}") from error.__cause__
         self.takes_decimals = "decimal" in self._input.read_formats
-        reply = hints.get("return", Any)
-        reply = (*get_args(reply), Any)[0] if self.streams else reply
-        output = Codec(reply)
         self._as_json = plain if reply is Any else output.write
         self.spec = {
             "name": self.name,
-            "description": description or inspect.getdoc(function) or "",
+            "description": description or description_of(function),
             "input": self._input.read_schema,
             "output": output.write_schema,
             **terms,
@@ -69,35 +48,40 @@ class Skill:
         }
 
     async def reply(self, request: Any, context: Context) -> Any:
-        """As JSON. A function that is not async runs on a thread."""
+        """As JSON."""
         return self._as_json(await self._call(request, context))
 
     async def replies(self, request: Any, context: Context) -> AsyncGenerator[Any]:
         """Those of a stream."""
-        result = await self._call(request, context)
-        if inspect.isasyncgen(result):
-            async with aclosing(result):
-                async for reply in result:
-                    yield self._as_json(reply)
-        else:
-            steps = iter(result)
-            while (reply := await on_thread(partial(next, steps, _END))) is not _END:
+        async with aclosing(each(await self._call(request, context))) as replies:
+            async for reply in replies:
                 yield self._as_json(reply)
+
+    def _inspect(self, function: Any) -> Any:
+        """Gives the type of a reply."""
+        if is_model(function) or (isinstance(function, type) and dataclasses.is_dataclass(function)):
+            # Reading the request makes the instance, which is the reply.
+            self._input = checked_codec(function, "a field", "read")
+            self.streams = False
+            return function
+        callee = Callee(function)
+        parameters = Parameters(self.name, callee)
+        self._called = callee, parameters
+        self._input = parameters.codec
+        reply, self.streams = callee.reply()
+        return reply
 
     async def _call(self, request: Any, context: Context) -> Any:
         given = self._read(request)
-        arguments = {
-            name: given if self._takes_model else getattr(given, _PREFIX + name) for name in self._names
-        }
-        # What it returns decides, as a decorator may hide what kind of function it is.
-        call = partial(self._function, **arguments, **dict.fromkeys(self._contexts, context))
-        result = call() if self._is_async else await on_thread(call)
-        return await result if inspect.isawaitable(result) else result
+        if self._called is None:
+            return given
+        callee, parameters = self._called
+        return await callee.call(parameters.values(given, context))
 
     def _read(self, request: Any) -> Any:
         try:
             return self._input.read(request)
-        except NotBase64 as error:
+        except NotBytes as error:
             raise SkillError(error) from None
         except ValidationError as error:
             # Its messages may quote a validator's own exception.
@@ -105,9 +89,3 @@ class Skill:
             names = [repr(name) for name in request if name in refused] if isinstance(request, dict) else []
             where = f" in {', '.join(names)}" if names else ""
             raise RequestRefused(f"the request is not valid{where}") from error
-
-
-def _is_context(hint: Any) -> bool:
-    """Also as `Context | None`, which a caller could otherwise fill in."""
-    is_wrapper = get_origin(hint) in (Annotated, Union, UnionType)
-    return hint is Context or (is_wrapper and any(map(_is_context, get_args(hint))))

@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self, Unpack
 
-from ._agent import Agent, Settings
+from ._agent import Agent
 from ._blocking import BlockingAgent
 from ._codec import encode
 from ._errors import InvalidInput, NodeNotRunning, from_json
 from ._node import program
+from ._settings import Settings
 
 # As `keryx testnet up` has it.
 NODES_FOR_EACH_HOST = 50

@@ -1,0 +1,83 @@
+"""What a program serves for an agent, and the decorators that declare it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar, overload
+
+from ._answerer import Answerer
+from ._skill import Skill
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Offer:
+    skills: dict[str, Skill] = field(default_factory=dict)
+    answerer: Answerer | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.skills or self.answerer)
+
+    def including(self, served: Skill | Answerer) -> "Offer":
+        if isinstance(served, Answerer):
+            return replace(self, answerer=served)
+        return replace(self, skills=self.skills | {served.name: served})
+
+    def declaration(self) -> dict[str, Any]:
+        # A node that does not know `ask` refuses the field.
+        return {"skills": [skill.spec for skill in self.skills.values()]} | (
+            {"ask": True} if self.answerer else {}
+        )
+
+
+class Decorators:
+    """The decorators that both forms of agent have."""
+
+    def _add(self, served: Skill | Answerer) -> None:
+        raise NotImplementedError
+
+    @overload
+    def skill(self, function: F, /) -> F: ...
+    @overload
+    def skill(
+        self,
+        /,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        idempotent: bool = False,
+        approval: bool = False,
+        concurrency: int | None = None,
+        errors: Sequence[str] = (),
+    ) -> Callable[[F], F]: ...
+    def skill(
+        self,
+        function: F | None = None,
+        /,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        idempotent: bool = False,
+        approval: bool = False,
+        concurrency: int | None = None,
+        errors: Sequence[str] = (),
+    ) -> F | Callable[[F], F]:
+        """Serves a function. Its parameters, or its one pydantic model, are the request. A generator streams."""
+
+        def add(function: F) -> F:
+            names = [errors] if isinstance(errors, str) else list(errors)
+            terms = {
+                "idempotent": idempotent,
+                "approval": approval,
+                "concurrency": concurrency,
+                "errors": names,
+            }
+            self._add(Skill(function, name, description, terms))
+            return function
+
+        return add if function is None else add(function)
+
+    def answer(self, function: F, /) -> F:
+        """Has a function answer `ask`. It is given the text, and the `Conversation` and `Context` if it takes them."""
+        self._add(Answerer(function))
+        return function

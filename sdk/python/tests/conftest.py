@@ -1,0 +1,25 @@
+"""One node for the tests that need only agents of their own."""
+
+import os
+
+import keryx
+import pytest
+
+
+@pytest.fixture(scope="session")
+def common_home(tmp_path_factory):
+    with keryx.BlockingAgent(home=(home := tmp_path_factory.mktemp("home"))):
+        yield home
+
+
+@pytest.fixture
+def new_agent(common_home):
+    agents = []
+
+    def make(**settings):
+        agents.append(keryx.BlockingAgent(f"a{os.urandom(6).hex()}", home=common_home, **settings))
+        return agents[-1]
+
+    yield make
+    for agent in agents:
+        agent.close()
