@@ -16,6 +16,7 @@ export KERYX_TEST_JOBS ?= $(shell echo $$((2 * $$(getconf _NPROCESSORS_ONLN))))
 test: setup
 	cargo test --locked --workspace -- --test-threads $(KERYX_TEST_JOBS)
 	PYTHONPATH=tests/proof "$$(scripts/venv.sh agora agora-protocol==0.2.0)/python" tests/interop/agora_library.py $(TARGET)/debug/keryx
+	scripts/test-typescript.sh $(TARGET)/debug/keryx
 	scripts/test-python.sh $(TARGET)/debug/keryx
 
 # Also what is slow by nature.
@@ -31,6 +32,7 @@ lint: setup
 	cargo clippy --locked --workspace --all-targets --features keryx-fuzz/libfuzzer -- -D warnings
 	@scripts/lint-python.sh
 	@scripts/lint-console.sh
+	@scripts/lint-typescript.sh
 	@scripts/deny.sh
 
 bench: setup

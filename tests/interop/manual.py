@@ -8,7 +8,7 @@ from pathlib import Path
 from harness import require
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = [ROOT / "README.md", ROOT / "sdk/python/README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("sdk/*/README.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 
 PIECE = re.compile(
     r"^(?P<indent> *)(?P<fence>```+|~~~+)(?P<language>[^\n]*)\n(?P<code>.*?)^ *(?P=fence)$"
@@ -72,7 +72,7 @@ def blocks(page: Path) -> list[Block]:
                 require(follows, f"{place}: it is the output of no block that is run")
                 found[-1].output = code
                 continue
-            runnable = block.language in ("sh", "python")
+            runnable = block.language in ("sh", "python", "ts")
             require(runnable or not block.is_run, f"{place}: mark it with `file:` or `not run:`")
             racing = block.is_run and re.search(r" &(?: +#.*)?\n\s*\S", code)
             require(not racing, f"{place}: pasted whole, it would not wait; end the block at `&`")

@@ -32,6 +32,7 @@ mount --bind ../hosts /etc/hosts
 
 await_output() { until [ -s "$1" ]; do kill -0 $! && sleep 0.05 || return; done; }
 """
+TSC = "node_modules/.bin/tsc --strict --skipLibCheck --target es2022 --module nodenext --types node"
 BACKGROUND = re.compile(r"(?m)^(?P<command>.*?)(?: > (?P<file>\S+))? &(?: +#.*)?$")
 FAILING = re.compile(r"(?m)^(.*\S) +# fails\b.*$")
 
@@ -113,8 +114,22 @@ class Reader:
         if block.language == "python":
             (self._work / "example.py").write_text(block.code)
             return "python3 example.py"
+        if block.language == "ts":
+            self._install_typescript()
+            (self._work / "example.mts").write_text(block.code)
+            return f"{TSC} example.mts\nnode example.mjs"
         code = FAILING.sub(r"status=0; \1 || status=$?; [ $status = 1 ]", block.code.replace("\\\n", ""))
         return BACKGROUND.sub(self._started, code)
+
+    def _install_typescript(self) -> None:
+        """The SDK and the packages that its own tests use, as if the reader had installed them."""
+        modules = self._work / "node_modules"
+        if not modules.exists():
+            sdk = Path(run([str(ROOT / "scripts/build-typescript.sh")]).strip())
+            modules.mkdir()
+            (modules / "keryx").symlink_to(sdk)
+            for package in (sdk / "node_modules").iterdir():
+                (modules / package.name).symlink_to(package)
 
     def _started(self, line: re.Match[str]) -> str:
         """A person lets a program in the background print something before they go on."""

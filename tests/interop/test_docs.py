@@ -131,6 +131,12 @@ def test_the_index_lists_every_page():
     assert {page for page in PAGES if page.parent == index.parent} - listed == {index}
 
 
+def test_the_typescript_pair_is_the_example_file_and_is_short():
+    pair = (ROOT / "examples/typescript/pair.mts").read_text()
+    assert pair == manual.blocks(ROOT / "docs/typescript.md")[0].code
+    assert len(pair.splitlines()) < 12
+
+
 def test_the_readmes_figures_are_those_of_the_performance_page():
     number = re.compile(r"\d+(?:[.,]\d+)*(?:/s| ms| MB|(?= times))")
     measured = (ROOT / "docs/performance.md").read_text()
@@ -183,6 +189,7 @@ def test_the_reference_has_every_error_code_and_no_other():
         ("```sh\nkeryx nickname lst    # fails\n```", "1 from"),
         ("```sh\necho one two\n```\n```text\none\n```", "does not print"),
         ("```python\nimport keryx\nkeryx.Herald()\n```", "AttributeError"),
+        ('```ts\nimport { Herald } from "keryx";\n```', "no exported member"),
         ("```toml\nlisten = 1\n```", "mark it"),
         ("<!-- file: a.toml -->\n```toml\nlisten = 1\n```", "nothing loads"),
         ("<!-- not run: -->\n```sh\nfalse\n```", "REASON"),

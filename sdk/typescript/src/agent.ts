@@ -1,0 +1,323 @@
+/// <reference lib="esnext.disposable" preserve="true" />
+
+import { abortable } from "./abort.js";
+import type { Answerer } from "./answer.js";
+import { Codec, type Input, type Output, type Schema } from "./codec.js";
+import { KeryxError } from "./errors.js";
+import * as files from "./files.js";
+import { stringify, toBase64 } from "./json.js";
+import { Link, type Waiting } from "./link.js";
+import * as mail from "./mail.js";
+import {
+  type Abortable,
+  AGENT_KEYS,
+  type AgentOptions,
+  type AskOptions,
+  CALL_KEYS,
+  type CallOptions,
+  checkKeys,
+  DELIVERY_KEYS,
+  type Delivery,
+  type FileOptions,
+  MESSAGE_KEYS,
+  type MessageOptions,
+  type SkillNames,
+  seconds,
+} from "./options.js";
+import { declareNobody, register } from "./registration.js";
+import type { Answer, Card, Contact, Found, Item, Route, RouteOptions, Sent } from "./routes.js";
+import { Run } from "./run.js";
+import { Serving } from "./serving.js";
+import { type Handler, Skill, type SkillOptions } from "./skill.js";
+import { type Tool, toolsOf } from "./tools.js";
+import { activeTrace } from "./trace.js";
+
+const CALLS = "POST /v1/agents/{agent}/calls";
+
+/** An agent of a node, made there if it is new. It opens at its first use. */
+export class Agent implements AsyncDisposable {
+  /** The open agents of this program. Several may act as one DID. */
+  static readonly #byDid = new Map<string | undefined, Set<Agent>>();
+
+  /** Its name on its node. */
+  readonly name: string;
+  readonly #options: AgentOptions;
+  readonly #link: Link;
+  readonly #serving: Serving;
+  #opening: Promise<void> | undefined;
+  #did: string | undefined;
+
+  constructor(name = "default", options: AgentOptions = {}) {
+    if (typeof name !== "string") {
+      throw new TypeError("an agent's name comes first, and then its options");
+    }
+    checkKeys(options, AGENT_KEYS);
+    this.name = name;
+    this.#options = { ...options };
+    this.#link = new Link(name, options);
+    const prepare = options.allow === undefined ? () => declareNobody(this.#link) : async () => {};
+    this.#serving = new Serving(this.#link, options.logger ?? console, prepare);
+  }
+
+  /** Its address, once it is open. */
+  get did(): string {
+    if (this.#did === undefined) {
+      throw new KeryxError("invalid_input", "the agent is not open yet; use `await agent.open()`");
+    }
+    return this.#did;
+  }
+
+  /** Serves a function. A generator function streams. */
+  skill<In extends Schema, Out extends Schema>(
+    name: string,
+    options: SkillOptions<In, Out>,
+    handler: Handler<In, Out>,
+  ): this {
+    this.#serving.add(new Skill(name, options, handler as Handler));
+    return this;
+  }
+
+  /** Has a function answer what others `ask`, in place of the node's model. */
+  answer(answerer: Answerer): this {
+    if (typeof answerer !== "function") {
+      throw new TypeError("`answer` takes a function");
+    }
+    this.#serving.answerWith(answerer);
+    return this;
+  }
+
+  /** Resolves once the node has the agent and its skills. */
+  async open(options: Abortable = {}): Promise<this> {
+    await this.#ready(options);
+    return this;
+  }
+
+  /** Serves until the agent is closed or the signal aborts. It rejects if another program takes the agent over. */
+  async serve({ signal }: Abortable = {}): Promise<void> {
+    const ending = signal ? AbortSignal.any([signal, this.#link.closed]) : this.#link.closed;
+    try {
+      await this.#ready({ signal: ending });
+      await abortable(this.#serving.failed, ending);
+    } catch (error) {
+      if (!ending.aborted) {
+        throw error;
+      }
+      await this.close();
+    }
+  }
+
+  /** Stops serving, for good. The agent and its mail stay; a node that was started for it stops. */
+  async close(): Promise<void> {
+    const alike = Agent.#byDid.get(this.#did);
+    if (alike?.delete(this) && alike.size === 0) {
+      Agent.#byDid.delete(this.#did);
+    }
+    this.#serving.stop();
+    await this.#link.close();
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  /** Calls a skill. The replies of a stream come as one array. `output` checks the reply and gives its type. */
+  async call<Out extends Schema>(
+    to: string,
+    skill: string,
+    request: unknown = {},
+    options: CallOptions & { output?: Out } = {},
+  ): Promise<Output<Out>> {
+    checkKeys(options, CALL_KEYS, "output");
+    const output = readerOf(options.output);
+    const { result } = await this.#link.one(CALLS, await this.#calling(to, { skill, request, collect: true }, options));
+    return (output ? await output.readReply(result) : result) as Output<Out>;
+  }
+
+  /** Each reply as it comes, and only as fast as they are read. Leaving the loop cancels the call. */
+  async *stream<Out extends Schema>(
+    to: string,
+    skill: string,
+    request: unknown = {},
+    options: CallOptions & { output?: Out } = {},
+  ): AsyncGenerator<Output<Out>, void> {
+    checkKeys(options, CALL_KEYS, "output");
+    const output = readerOf(options.output);
+    for await (const { result } of this.#link.stream(CALLS, await this.#calling(to, { skill, request }, options))) {
+      yield (output ? await output.readReply(result) : result) as Output<Out>;
+    }
+  }
+
+  /** Asks in natural language, or answers the `question` of a conversation. */
+  async ask(to: string, text: string, options: AskOptions = {}): Promise<Answer> {
+    checkKeys(options, CALL_KEYS, "conversation");
+    const body = { text, conversation: options.conversation };
+    return this.#link.one("POST /v1/agents/{agent}/asks", await this.#calling(to, body, options));
+  }
+
+  /** Has a task done in this side's own shape. The `result` is null if the answer is a `question`. */
+  async task<In extends Schema, Out extends Schema>(
+    to: string,
+    task: { description: string; input: In; output: Out },
+    request: Input<In>,
+    options: CallOptions = {},
+  ): Promise<Answer<Output<Out> | null>> {
+    checkKeys(options, CALL_KEYS);
+    const output = Codec.of(task.output);
+    const spec = { ...task, input: Codec.of(task.input).describe("input"), output: output.describe("input") };
+    const answer = await this.#link.one(CALLS, await this.#calling(to, { task: spec, request }, options));
+    return { ...answer, result: answer.question ? null : ((await output.readReply(answer.result)) as Output<Out>) };
+  }
+
+  /** Another agent's skills as tools for a model, by name: all, or those in `skills`. */
+  async tools(to: string, options: Abortable & { skills?: readonly string[] } = {}): Promise<Record<string, Tool>> {
+    checkKeys(options, ["signal", "skills"]);
+    const card = await this.describe(to, { signal: options.signal });
+    return toolsOf(card, options.skills, (skill, request, signal) => this.call(to, skill, request, { signal }));
+  }
+
+  /** Sends a message, which arrives once and in order even if the recipient is away. */
+  async send(to: string, body: string | Uint8Array, options: MessageOptions = {}): Promise<Sent> {
+    checkKeys(options, MESSAGE_KEYS);
+    if (typeof body !== "string" && !(body instanceof Uint8Array)) {
+      throw new TypeError("a message is a string or a Uint8Array");
+    }
+    const content = typeof body === "string" ? { text: body } : { base64: toBase64(body) };
+    await this.#ready(options, to);
+    const message = { ...content, reply_to: options.replyTo, content_type: options.contentType };
+    return mail.send(this.#link, to, message, options);
+  }
+
+  /** A call that an absent agent runs on its return. The reply comes to the inbox, and has `result()`. */
+  async sendCall(
+    to: string,
+    skill: string,
+    request: unknown = {},
+    options: Delivery & Pick<CallOptions, "trace"> = {},
+  ): Promise<Sent> {
+    checkKeys(options, DELIVERY_KEYS, "trace");
+    const message = { text: stringify(request), skill, within: Run.within(this.#link) };
+    await this.#ready(options, to);
+    return mail.send(this.#link, to, message, options, options.trace ?? activeTrace());
+  }
+
+  /** Sends a file of any size. The node keeps a copy, so the original may go once this resolves. */
+  async sendFile(to: string, source: files.FileSource, options: FileOptions = {}): Promise<Sent> {
+    checkKeys(options, MESSAGE_KEYS, "name");
+    await this.#ready(options, to);
+    return mail.waitFor(this.#link, await files.sendFile(this.#link, to, source, options), options);
+  }
+
+  /**
+   * Each message, for ever, or with `follow: false` those that are there.
+   *
+   * A message is acknowledged when the loop goes on to the next. One at which the loop throws or is left comes again.
+   */
+  async *inbox(options: Abortable & { follow?: boolean } = {}): AsyncGenerator<mail.Message, void> {
+    checkKeys(options, ["signal", "follow"]);
+    await this.#ready(options);
+    yield* mail.inbox(this.#link, options.follow ?? true, options);
+  }
+
+  /** Takes a message out of the inbox, and tells its sender. `deleteFile` also deletes the node's copy of a file. */
+  async acknowledge(message: mail.Message, options: { deleteFile?: boolean } = {}): Promise<void> {
+    checkKeys(options, ["deleteFile"]);
+    await this.#ready({});
+    await mail.acknowledge(this.#link, message.id, Boolean(options.deleteFile && message.file));
+  }
+
+  /** Copies a received file to `path`, in place of any that is there. */
+  async saveFile(message: mail.Message, path: string | URL, options: Abortable = {}): Promise<void> {
+    await this.#ready(options);
+    await files.saveFile(this.#link, message, path, options);
+  }
+
+  /** The agents open to anyone that match, best first. */
+  find(words: string, { signal }: Abortable = {}): Promise<Found[]> {
+    return this.request("GET /v1/search", { query: { q: words }, signal });
+  }
+
+  /** Another agent's card. */
+  async describe(did: string, { signal }: Abortable = {}): Promise<Card> {
+    await this.#ready({ signal }, did);
+    return this.#link.one("GET /v1/agents/{agent}/cards/{did}", { params: { did }, signal });
+  }
+
+  /** An invitation, which is a secret until it is used. It gives messages, files and `skills`, by default all. */
+  async invite(options: { skills?: SkillNames; uses?: number; ttlMs?: number } = {}): Promise<string> {
+    checkKeys(options, ["skills", "uses", "ttlMs"]);
+    const body = { skills: options.skills, uses: options.uses, ttl: seconds("ttlMs", options.ttlMs) };
+    await this.#ready({});
+    return (await this.#link.one("POST /v1/agents/{agent}/invitations", { body })).invitation;
+  }
+
+  /** Returns the inviter's DID, and gives it messages, files and `skills`, by default none. `name` is its nickname. */
+  async accept(invitation: string, options: Abortable & { name?: string; skills?: SkillNames } = {}): Promise<string> {
+    checkKeys(options, ["signal", "name", "skills"]);
+    const { signal, name, skills } = options;
+    await this.#ready(options);
+    const body = { invitation, name, skills };
+    return (await this.#link.one("POST /v1/agents/{agent}/invitations/accept", { body, signal })).did;
+  }
+
+  /** Those whom an invitation has let in. */
+  contacts(): Promise<Contact[]> {
+    return this.request("GET /v1/agents/{agent}/contacts", {});
+  }
+
+  /** It then gets nothing in, mail included. */
+  async removeContact(who: string): Promise<void> {
+    await this.request("DELETE /v1/agents/{agent}/contacts/{did}", { params: { did: who } });
+  }
+
+  /** Sets a rule as the operator's `keryx agent allow` does. Unlike `allow`, it outlasts the program. */
+  async grant(who: string, options: { skills?: SkillNames } = {}): Promise<void> {
+    checkKeys(options, ["skills"]);
+    await this.request("PATCH /v1/agents/{agent}", { body: { allow: [who], allow_skills: options.skills } });
+  }
+
+  /** Any route of the local API that takes and gives JSON, and each object of its answer. */
+  async request<R extends Route>(route: R, options: RouteOptions<R>): Promise<Item<R>[]> {
+    checkKeys(options, ["params", "query", "body", "signal"]);
+    await this.#ready(options);
+    return this.#link.items(route, options);
+  }
+
+  /** Also waits for `to`, if that is an agent of this program whose newest skills have yet to reach the node. */
+  async #ready(waiting: Waiting, to?: string): Promise<void> {
+    this.#link.closed.throwIfAborted();
+    waiting.signal?.throwIfAborted();
+    if (this.#did === undefined) {
+      this.#opening ??= this.#register().finally(() => {
+        this.#opening = undefined;
+      });
+      await abortable(this.#opening, waiting.signal);
+    }
+    for (const agent of [this, ...(Agent.#byDid.get(to) ?? [])]) {
+      if (agent.#serving.isPending) {
+        await agent.#link.session(waiting);
+        await abortable(agent.#serving.settled(), waiting.signal);
+      }
+    }
+    this.#serving.check();
+  }
+
+  async #register(): Promise<void> {
+    const did = await register(this.#link, this.name, this.#options);
+    this.#link.closed.throwIfAborted();
+    this.#did = did;
+    Agent.#byDid.set(did, (Agent.#byDid.get(did) ?? new Set<Agent>()).add(this));
+    this.#serving.start();
+  }
+
+  async #calling<Fields>(to: string, fields: Fields, { signal, timeoutMs, trace }: CallOptions) {
+    const query = { timeout: seconds("timeoutMs", timeoutMs) };
+    const body = { to, ...fields, within: Run.within(this.#link), trace: trace ?? activeTrace() };
+    await this.#ready({ signal, timeoutMs }, to);
+    return { query, body, signal, timeoutMs };
+  }
+}
+
+/** Made before the call, so that a schema that cannot be used fails before the skill has run. */
+function readerOf(output: Schema | undefined): Codec | undefined {
+  return output && Codec.of(output).prepare();
+}

@@ -1,0 +1,103 @@
+/** What an agent and its methods can be told. */
+
+import { KeryxError } from "./errors.js";
+import type { Logger } from "./log.js";
+
+export interface AgentOptions {
+  /**
+   * DIDs, nicknames, domains, roles or "anyone", who may call the agent and send it messages.
+   *
+   * It replaces what a program declared before, and leaves the operator's rules alone. Without it, a program
+   * that serves skills declares nobody, and any other changes nothing.
+   */
+  allow?: string | readonly string[] | undefined;
+  /** What the agent is for. */
+  description?: string | undefined;
+  /** The node's folder. The default is KERYX_HOME, or else the one that `keryx` uses. */
+  home?: string | undefined;
+  /** Whether to start a node if none runs. The default is true. */
+  start?: boolean | undefined;
+  /** For a node that is started: peers to enter the network through. */
+  join?: string | readonly string[] | undefined;
+  /** For a node that is started: its addresses. By default it only dials out. */
+  listen?: string | readonly string[] | undefined;
+  /** With `token`, a node to use in place of that in `home`. The default is KERYX_URL. */
+  url?: string | undefined;
+  /** The default is KERYX_TOKEN. */
+  token?: string | undefined;
+  /** Gets the errors of skills, and word that the node is away. The default is `console`. */
+  logger?: Logger | undefined;
+}
+
+export interface Abortable {
+  /** Ends the request, which then rejects with the signal's reason. */
+  signal?: AbortSignal | undefined;
+}
+
+export interface CallOptions extends Abortable {
+  /** The call's deadline, which the other agent is told. The default is the node's. */
+  timeoutMs?: number | undefined;
+  /** The W3C `traceparent` that the call is part of. The default is OpenTelemetry's active span. */
+  trace?: string | undefined;
+}
+
+export interface AskOptions extends CallOptions {
+  /** The `conversation` of the last answer, to go on with it. */
+  conversation?: string | null | undefined;
+}
+
+export interface Delivery {
+  /** Resolves at this state or a later one. The default is "queued". */
+  wait?: "queued" | "stored" | "delivered" | "processed" | undefined;
+  /** Names the message, so that for 7 days sending it again is harmless. */
+  key?: string | undefined;
+  /** How long the node keeps trying. */
+  ttlMs?: number | undefined;
+  /** Bounds the wait. A message that is queued stays so. */
+  timeoutMs?: number | undefined;
+  /** Ends the wait. A message that is queued stays so. */
+  signal?: AbortSignal | undefined;
+}
+
+export interface MessageOptions extends Delivery {
+  /** The id of the message that it answers. */
+  replyTo?: string | undefined;
+  /** Its media type. The default is plain text or an octet stream. */
+  contentType?: string | undefined;
+}
+
+export interface FileOptions extends MessageOptions {
+  /** What to call the file. The default is the last part of its path, or a `File`'s name. */
+  name?: string | undefined;
+}
+
+export type SkillNames = "all" | readonly string[];
+
+export const AGENT_KEYS = ["allow", "description", "home", "start", "join", "listen", "url", "token", "logger"];
+export const CALL_KEYS = ["signal", "timeoutMs", "trace"];
+export const DELIVERY_KEYS = ["wait", "key", "ttlMs", "timeoutMs", "signal"];
+export const MESSAGE_KEYS = [...DELIVERY_KEYS, "replyTo", "contentType"];
+
+/** For JavaScript, where a misspelt `skills` or `approval` would otherwise let in more than was meant. */
+export function checkKeys(options: object, known: readonly string[], ...more: string[]): void {
+  if (typeof options !== "object" || options === null) {
+    throw new TypeError("the options must be an object");
+  }
+  for (const key of Object.keys(options)) {
+    if (!known.includes(key) && !more.includes(key)) {
+      throw new TypeError(`there is no option ${JSON.stringify(key)}; there are ${[...known, ...more].join(", ")}`);
+    }
+  }
+}
+
+export function many(given: string | readonly string[] | undefined): readonly string[] {
+  return typeof given === "string" ? [given] : (given ?? []);
+}
+
+/** The local API counts in seconds. */
+export function seconds(name: string, ms: number | undefined): number | undefined {
+  if (ms !== undefined && !(Number.isFinite(ms) && ms >= 0)) {
+    throw new KeryxError("invalid_input", `${name} must be a number of milliseconds from 0 up`);
+  }
+  return ms === undefined ? undefined : ms / 1000;
+}

@@ -1,0 +1,193 @@
+/** Keeping the node supplied with an agent's skills, for as long as the agent is open. */
+
+import { pause } from "./abort.js";
+import type { Answerer } from "./answer.js";
+import { hasCode, isNodeAway } from "./errors.js";
+import type { Link } from "./link.js";
+import { entry, type Logger } from "./log.js";
+import type { Schemas } from "./routes.js";
+import { type Offer, Run } from "./run.js";
+import type { Session } from "./session.js";
+import type { Skill } from "./skill.js";
+
+export class Serving {
+  readonly #link: Link;
+  readonly #logger: Logger;
+  readonly #prepare: () => Promise<void>;
+  #offer: Offer = { skills: new Map(), answerer: undefined };
+  #accepted: Offer | undefined;
+  #isStarted = false;
+  #stopping: AbortController | undefined;
+  #pending: Promise<void> | undefined;
+  #refusal: unknown;
+  #failure = failure();
+
+  /** `prepare` is awaited before the node is given the skills. */
+  constructor(link: Link, logger: Logger, prepare: () => Promise<void>) {
+    this.#link = link;
+    this.#logger = logger;
+    this.#prepare = prepare;
+  }
+
+  /** Whether the node has yet to take or refuse the latest skills. */
+  get isPending(): boolean {
+    return this.#pending !== undefined;
+  }
+
+  /** Rejects with what ends the serving. */
+  get failed(): Promise<never> {
+    return this.#failure.promise;
+  }
+
+  add(skill: Skill): void {
+    this.#change({ ...this.#offer, skills: new Map(this.#offer.skills).set(skill.spec.name, skill) });
+  }
+
+  answerWith(answerer: Answerer): void {
+    this.#change({ ...this.#offer, answerer });
+  }
+
+  start(): void {
+    this.#isStarted = true;
+    this.#restart();
+  }
+
+  stop(): void {
+    this.#isStarted = false;
+    this.#stopping?.abort();
+  }
+
+  async settled(): Promise<void> {
+    while (this.#pending) {
+      await this.#pending;
+    }
+  }
+
+  /** Throws the node's refusal of the latest skills. If earlier ones are still served, it does so once. */
+  check(): void {
+    const refusal = this.#refusal;
+    if (this.#offer === this.#accepted) {
+      this.#refusal = undefined;
+    }
+    if (refusal) {
+      throw refusal;
+    }
+  }
+
+  #change(offer: Offer): void {
+    this.#offer = offer;
+    this.#refusal = undefined;
+    this.#restart();
+  }
+
+  #restart(): void {
+    const offer = this.#offer;
+    if (!this.#isStarted || (offer.skills.size === 0 && !offer.answerer)) {
+      return;
+    }
+    this.#stopping?.abort();
+    this.#stopping = new AbortController();
+    const { signal } = this.#stopping;
+    if (this.#failure.isOver) {
+      this.#failure = failure();
+    }
+    const pending = new Promise<void>((resolve) => {
+      const settle = () => {
+        this.#pending = this.#pending === pending ? undefined : this.#pending;
+        resolve();
+      };
+      this.#serve(offer, signal, settle)
+        .catch((error: unknown) => signal.aborted || this.#ended(offer, error))
+        .finally(settle);
+    });
+    this.#pending = pending;
+  }
+
+  #ended(offer: Offer, error: unknown): void {
+    const accepted = this.#accepted;
+    if (offer !== accepted) {
+      this.#refusal = error;
+    }
+    if (accepted && offer !== accepted && hasCode(error, "invalid_input")) {
+      this.#logger.error(entry("the node refused the new skills, so the earlier ones stay", error.message));
+      this.#offer = accepted;
+      this.#restart();
+      return;
+    }
+    if (accepted) {
+      this.#logger.error(entry("stopped serving", Object(error).message));
+    }
+    this.#failure.reject(error);
+  }
+
+  async #serve(offer: Offer, signal: AbortSignal, ready: () => void): Promise<void> {
+    let hasWarned = false;
+    const onReady = () => {
+      hasWarned = false;
+      this.#accepted = offer;
+      ready();
+    };
+    for (;;) {
+      try {
+        const session = await this.#link.session({ signal });
+        signal.throwIfAborted();
+        if (!this.#accepted) {
+          await this.#prepare();
+        }
+        await this.#takeCalls(session, offer, signal, onReady);
+      } catch (error) {
+        if (!isNodeAway(error)) {
+          throw error;
+        }
+        if (!hasWarned) {
+          this.#logger.warn(entry("waiting for the node", error.message));
+        }
+        hasWarned = true;
+      }
+      await pause(signal);
+    }
+  }
+
+  async #takeCalls(session: Session, offer: Offer, signal: AbortSignal, ready: () => void): Promise<void> {
+    const runs = new Map<string, Run>();
+    const take = (work: Schemas["Work"]) => {
+      if (work.event === "call" || work.event === "ask") {
+        const run = new Run(this.#link, session, this.#logger, work);
+        runs.set(work.id, run);
+        run.serve(work, offer).finally(() => runs.delete(work.id));
+      } else if (work.event === "cancel") {
+        runs.get(work.id)?.cancel();
+      } else if (work.event === "ready") {
+        ready();
+      }
+    };
+    const skills = [...offer.skills.values()].map((skill) => skill.spec);
+    // Only when true, so that a node without it still takes skills.
+    const body = { skills, ask: offer.answerer ? true : undefined };
+    try {
+      const request = this.#link.request("POST /v1/agents/{agent}/serving", { body, signal });
+      await session.follow(request, (item) => take(item as Schemas["Work"]));
+    } finally {
+      for (const run of runs.values()) {
+        run.cancel();
+      }
+    }
+  }
+}
+
+/** A rejection that nobody has to wait for. */
+function failure(): { promise: Promise<never>; isOver: boolean; reject(error: unknown): void } {
+  let rejectPromise: (error: unknown) => void;
+  const promise = new Promise<never>((_, reject) => {
+    rejectPromise = reject;
+  });
+  promise.catch(() => {});
+  return {
+    promise,
+    isOver: false,
+    reject(error) {
+      this.isOver = true;
+      rejectPromise(error);
+    },
+  };
+}
