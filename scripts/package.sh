@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds a binary that needs only the C library, and writes the archive and the wheels to dist/.
+# Builds a binary that needs only the C library, and writes the archive, the wheels and the npm package to dist/.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 

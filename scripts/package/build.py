@@ -1,6 +1,7 @@
-"""build.py BINARY OUT: writes the archive, the two wheels and their checksums."""
+"""build.py BINARY OUT: writes the archive, the two wheels, the npm package and their checksums."""
 
 import hashlib
+import json
 import platform
 import re
 import shutil
@@ -16,6 +17,8 @@ from notices import notices
 ROOT = Path(__file__).resolve().parents[2]
 LICENCES = [ROOT / "LICENSE-APACHE", ROOT / "LICENSE-MIT"]
 THIRD_PARTY = "THIRD-PARTY.txt"
+# Node's names for the machines that `uname` calls otherwise.
+NPM_CPUS = {"x86_64": "x64", "aarch64": "arm64"}
 COMPLETIONS = {
     "bash": "bash-completion/completions/keryx",
     "fish": "fish/vendor_completions.d/keryx.fish",
@@ -99,12 +102,42 @@ def wheel_with_binary(plain: Path, binary: Path, third_party: str) -> Path:
         return plain.with_name(f"{tree.name}-{tag}.whl")
 
 
+def npm_package(binary: Path, third_party: str, out: Path) -> Path:
+    """The TypeScript SDK and the binary. It runs no script when it is installed."""
+    sdk = Path(output(ROOT / "scripts/build-typescript.sh").strip())
+    manifest = json.loads((sdk / "package.json").read_text())
+    del manifest["scripts"], manifest["devDependencies"]
+    cpu = NPM_CPUS.get(platform.machine(), platform.machine())
+    manifest |= {"bin": {"keryx": "bin/keryx"}, "os": ["linux"], "cpu": [cpu], "libc": ["glibc"]}
+    manifest["files"] += ["bin", THIRD_PARTY, *(licence.name for licence in LICENCES)]
+    packed = out / f"keryx-{manifest['version']}-linux-{cpu}.tgz"
+    with tempfile.TemporaryDirectory() as scratch:
+        tree = Path(scratch)
+        write(tree / "package.json", json.dumps(manifest, indent=2) + "\n")
+        write(tree / THIRD_PARTY, third_party)
+        shutil.copytree(sdk / "dist", tree / "dist")
+        for file in [sdk / "README.md", *LICENCES]:
+            shutil.copy(file, tree)
+        (tree / "bin").mkdir()
+        shutil.copy(binary, tree / "bin/keryx")
+        # Laid out as `npm pack` does it: only files, under `package/`.
+        with tarfile.open(packed, "w:gz", compresslevel=6) as tar:
+            for file in sorted(path for path in tree.rglob("*") if path.is_file()):
+                tar.add(file, f"package/{file.relative_to(tree)}", filter=_of_nobody_here)
+    return packed
+
+
 def package(binary: Path, out: Path) -> list[Path]:
     out.mkdir(parents=True, exist_ok=True)
     for earlier in out.glob("keryx-*"):
         earlier.unlink()
     third_party, plain = notices(ROOT), plain_wheel(out)
-    files = [archive(binary, third_party, out), plain, wheel_with_binary(plain, binary, third_party)]
+    files = [
+        archive(binary, third_party, out),
+        plain,
+        wheel_with_binary(plain, binary, third_party),
+        npm_package(binary, third_party, out),
+    ]
     sums = (f"{hashlib.sha256(file.read_bytes()).hexdigest()}  {file.name}\n" for file in files)
     write(out / "SHA256SUMS", "".join(sums))
     return files

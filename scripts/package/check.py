@@ -1,6 +1,7 @@
 """check.py DIST [WAY…]: installs Keryx in each way, outside the checkout, and runs what was installed."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -9,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+NPM_PEERS = ["tsx@4.23.18", "zod@4.6.7"]
 
 
 def run(*command: str | Path, cwd: Path, env: dict[str, str] | None = None) -> None:
@@ -50,6 +52,17 @@ def plain_wheel(dist: Path, scratch: Path) -> None:
     as_newcomer(programs / "python", "pair.py", scratch=scratch, path=str(unpack(dist, scratch)))
 
 
+def npm(dist: Path, scratch: Path) -> None:
+    """Only Node is on the PATH, so the SDK must find the binary by itself."""
+    (scratch / "package.json").write_text("{}")
+    options = ["--silent", "--no-audit", "--no-fund", "--prefer-offline", "--ignore-scripts"]
+    run("npm", "install", *options, next(dist.glob("*.tgz")), *NPM_PEERS, cwd=scratch)
+    shutil.copy(ROOT / "examples/typescript/pair.mts", scratch)
+    (scratch / "node").symlink_to(shutil.which("node") or "node")
+    as_newcomer("node_modules/.bin/keryx", "--version", scratch=scratch)
+    as_newcomer("node_modules/.bin/tsx", "pair.mts", scratch=scratch)
+
+
 def cargo(_: Path, scratch: Path) -> None:
     """Of the last commit. It builds RocksDB too."""
     run("cargo", "install", "--locked", "--git", ROOT.as_uri(), "--root", scratch, "keryx", cwd=scratch)
@@ -68,6 +81,7 @@ WAYS: dict[str, Callable[[Path, Path], None]] = {
     "archive": archive,
     "wheel": wheel,
     "plain-wheel": plain_wheel,
+    "npm": npm,
     "cargo": cargo,
     "clone": clone,
 }

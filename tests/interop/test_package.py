@@ -23,10 +23,10 @@ def dist(tmp_path_factory):
     shutil.rmtree(folder)
 
 
-@pytest.mark.parametrize("way", ["archive", "wheel", "plain-wheel"])
+@pytest.mark.parametrize("way", ["archive", "wheel", "plain-wheel", "npm"])
 def test_what_is_installed_runs_outside_the_checkout(dist, way, capfd):
     check.check(dist, way)
-    assert ("\n5\n" if "wheel" in way else "mailbox") in "\n" + capfd.readouterr().out
+    assert ("mailbox" if way == "archive" else "\n5\n") in "\n" + capfd.readouterr().out
 
 
 def test_the_binary_comes_with_its_manual_and_the_licences_of_what_it_links(dist):
@@ -39,6 +39,9 @@ def test_the_binary_comes_with_its_manual_and_the_licences_of_what_it_links(dist
     assert b"proptest" not in third_party
     with zipfile.ZipFile(next(dist.glob("*manylinux*.whl"))) as wheel:
         assert [wheel.read(name) for name in wheel.namelist() if "THIRD-PARTY" in name] == [third_party]
+    with tarfile.open(next(dist.glob("*.tgz"))) as tar:
+        assert tar.extractfile("package/THIRD-PARTY.txt").read() == third_party
+        assert {"package/LICENSE-MIT", "package/dist/index.d.ts"} <= set(tar.getnames())
 
 
 def test_the_manual_in_the_archive_links_only_to_what_the_archive_holds(dist, tmp_path):
