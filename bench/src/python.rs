@@ -1,4 +1,4 @@
-//! The Python SDK beside its peers' Python clients. `scripts/bench` has a program for each.
+//! The Python SDK beside its peers' Python clients, and the TypeScript SDK beside it. `scripts/bench` has a program for each.
 
 use std::{collections::HashMap, process::Stdio};
 
@@ -22,7 +22,7 @@ pub(crate) async fn run() -> Result<()> {
         figures.extend(serde_json::from_str::<HashMap<String, f64>>(line)?);
     }
     heading(
-        "From Python to Python, 1 KiB, every reply checked",
+        "From one SDK to the same, 1 KiB, every reply checked",
         "the peer that is named; only SLIM encrypts",
     );
     let rows = [
@@ -48,6 +48,8 @@ pub(crate) async fn run() -> Result<()> {
         ),
         ("a2a-sdk through two nodes, 32 in flight : without", "bridged 32", "a2a 32", Aim::RatioOver(0.85)),
         ("a2a-sdk through two nodes, 1 in flight : without", "bridged 1", "a2a 1", Aim::RatioOver(0.85)),
+        ("TypeScript calls, 32 in flight : Python", "typescript 32", "keryx 32", Aim::RatioOver(1.0)),
+        ("TypeScript calls, 1 in flight : Python", "typescript 1", "keryx 1", Aim::None),
     ];
     for (name, ours, theirs, aim) in rows {
         match figures.get(ours).zip(figures.get(theirs)) {

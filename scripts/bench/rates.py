@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,8 @@ PATIENCE = 60
 
 Operation = Callable[[int], Awaitable[bool]]
 """It is given its worker's number, and says whether the reply was right."""
+Round = Callable[[int, float], Awaitable[float]]
+"""It is given the number in flight and the seconds, and gives the rate."""
 
 
 def text() -> str:
@@ -32,18 +35,23 @@ def text() -> str:
 
 async def measure(in_flight: int, **operations: Operation) -> None:
     """Prints the median rate of each. Several take their rounds in turn."""
-    rates: dict[str, list[float]] = {name: [] for name in operations}
+    await compare(in_flight, **{name: partial(run_round, each) for name, each in operations.items()})
+
+
+async def compare(in_flight: int, **rounds: Round) -> None:
+    """The same, for rounds that may run in another process."""
+    rates: dict[str, list[float]] = {name: [] for name in rounds}
     # The first, short round only warms up.
     for seconds in [ROUND / 4] + ROUNDS * [ROUND]:
-        for name, operation in operations.items():
-            rates[name].append(await asyncio.wait_for(_round(in_flight, seconds, operation), PATIENCE))
+        for name, run in rounds.items():
+            rates[name].append(await asyncio.wait_for(run(in_flight, seconds), PATIENCE))
     print(
         json.dumps({f"{name} {in_flight}": statistics.median(each[1:]) for name, each in rates.items()}),
         flush=True,
     )
 
 
-async def _round(in_flight: int, seconds: float, operation: Operation) -> float:
+async def run_round(operation: Operation, in_flight: int, seconds: float) -> float:
     started = time.perf_counter()
 
     async def work(worker: int) -> int:

@@ -39,6 +39,7 @@ for name in "$@"; do
         echo "uAgents is left out: it needs a network namespace" >&2
       fi
       ;;
+    keryx) "$bin/python" "$program" "$(scripts/build-typescript.sh)" ;;
     *) "$bin/python" "$program" ;;
   esac
 done

@@ -1,12 +1,19 @@
-"""The SDK, through two nodes: calls to a typed skill, and durable sends."""
+"""with_keryx.py TYPESCRIPT_SDK: both SDKs through two nodes. Calls to a typed skill, and durable sends."""
 
+import asyncio
+import subprocess
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Literal
 
 import keryx
 import rates
+
+# Node compiles a function fully only after some thousands of calls. Both SDKs get these seconds first.
+WARM_UP = 3.0
 
 
 async def server(home: str) -> None:
@@ -20,7 +27,26 @@ async def server(home: str) -> None:
         await rates.ready(agent.did)
 
 
-async def main() -> None:
+@contextmanager
+def typescript(sdk: str, *arguments: str | Path) -> Iterator[subprocess.Popen[str]]:
+    """It ends when its standard input closes."""
+    command = ["node", Path(sdk, "build/bench/calls.js"), *arguments]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as child:
+        yield child
+
+
+def said(child: subprocess.Popen[str]) -> str:
+    if not (line := child.stdout and child.stdout.readline()):
+        raise SystemExit("a TypeScript program has ended")
+    return line.strip()
+
+
+async def round_of(caller: subprocess.Popen[str], in_flight: int, seconds: float) -> float:
+    print(in_flight, seconds, file=caller.stdin, flush=True)
+    return float(await asyncio.to_thread(said, caller))
+
+
+async def main(sdk: str) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "host").mkdir()
@@ -30,10 +56,11 @@ async def main() -> None:
             rates.node(folder / "client", "--join", host),
         ):
             async with keryx.Agent(home=folder / "client", start=False) as client:
-                await measure(client, folder / "server", host)
+                await measure(client, folder, host, sdk)
 
 
-async def measure(client: keryx.Agent, home: Path, host: str) -> None:
+async def measure(client: keryx.Agent, folder: Path, host: str, sdk: str) -> None:
+    home = folder / "server"
     sent: list[str] = []
 
     async def call(_: int) -> bool:
@@ -44,8 +71,15 @@ async def measure(client: keryx.Agent, home: Path, host: str) -> None:
         return (await client.send(to, text, wait=state)).state == state
 
     with rates.node(home, "--join", host), rates.role("server", home) as to:
-        for in_flight in 32, 1:
-            await rates.measure(in_flight, keryx=call)
+        with (
+            typescript(sdk, "server", home) as callee,
+            typescript(sdk, "caller", folder / "client", said(callee)) as caller,
+        ):
+            rounds = {"keryx": partial(rates.run_round, call), "typescript": partial(round_of, caller)}
+            for run in rounds.values():
+                await run(32, WARM_UP)
+            for in_flight in 32, 1:
+                await rates.compare(in_flight, **rounds)
         await rates.measure(256, delivered=partial(send, "delivered"))
         if sorted(line["text"] for line in rates.keryx(home, "inbox", "--all")) != sorted(sent):
             raise SystemExit("the inbox does not hold what was sent")
