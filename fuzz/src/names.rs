@@ -73,6 +73,8 @@ fn as_document(json: Value) -> bool {
     let Some(name) = json["id"].as_str().and_then(parse::<WebDid>) else { return false };
     let Ok(read) = WebDocument::verify(&name, json) else { return false };
     let keys: Vec<_> = read.keys(Purpose::Authentication).map(|(_, key)| key).collect();
+    assert!(read.devices().is_ok_and(|devices| devices.is_empty()) || name != bound());
+    assert!(read.lists(Purpose::Authentication, read.subject()) || name.for_key(read.subject()) == name);
     assert!(
         name != bound() || (keys == [PEER.did()] && !read.is_deactivated() && read.successor().is_none())
     );

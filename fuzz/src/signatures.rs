@@ -1,6 +1,6 @@
-//! HTTP message signatures, and the JSON Web Signatures of credentials.
+//! HTTP message signatures, the JSON Web Signatures of credentials, and ANP's encrypted messages.
 
-use keryx_gateway::unstable::signature_base;
+use keryx_gateway::unstable::{open_changed, signature_base};
 use keryx_identity::{Credential, Timestamp};
 use serde_json::json;
 
@@ -9,24 +9,41 @@ use crate::signer::{LATER, NOW, OWN, PEER};
 /// Stands for the time in an input, so that one which was found today is still in date tomorrow.
 const CREATED: &str = "NOW";
 
-/// Takes the input as the two fields, a line each; as a credential; and as a credential's payload.
+/// Takes the input as the two fields, a line each; as a credential; as a credential's payload; and as changes
+/// to an encrypted message.
 pub fn check(input: &[u8]) -> bool {
     let text = String::from_utf8_lossy(input);
     let whole = Credential::verify(&text, NOW).ok();
     whole.iter().for_each(|whole| assert_eq!(Ok(whole), Credential::read(&credential(&payload())).as_ref()));
     let signed = Credential::verify(&credential(input), NOW).ok();
     signed.iter().for_each(|signed| assert!(signed.owner == PEER.did() && signed.expires >= NOW));
-    as_fields(&text) || whole.or(signed).is_some()
+    as_changes(input) || as_fields(&text) || whole.or(signed).is_some()
 }
 
-/// Two fields, a payload and its credential.
+/// Two fields, a payload, its credential, and changes to an encrypted message.
 pub fn seeds() -> Vec<Vec<u8>> {
     let fields = format!(
         "sig1=(\"@method\" \"@target-uri\" \"content-digest\");created={CREATED};expires=99999999999;\
          nonce=\"n\";alg=\"ed25519\";keyid=\"did:web:a.example#k\", other=()\nsig1=:{}==:",
         "A".repeat(86)
     );
-    vec![fields.into_bytes(), payload(), credential(&payload()).into_bytes()]
+    let key = format!("C{}", "A".repeat(42));
+    let changes = json!({"sender_ephemeral_pub_b64u": key, "ratchet_header": {"dh_pub_b64u": key, "pn": "0", "n": "0"}});
+    vec![
+        fields.into_bytes(),
+        payload(),
+        credential(&payload()).into_bytes(),
+        changes.to_string().into_bytes(),
+    ]
+}
+
+/// No change gives another text, or keeps the true message from opening.
+fn as_changes(input: &[u8]) -> bool {
+    let Ok(changes) = serde_json::from_slice(input) else { return false };
+    let [first_opens, next_opens] = open_changed(&changes).unwrap();
+    assert!(!(first_opens && changes.contains_key("sender_ephemeral_pub_b64u")));
+    assert!(!(next_opens && changes.contains_key("ratchet_header")));
+    true
 }
 
 /// The text that is checked has one line for each component, so that none can pose as another.

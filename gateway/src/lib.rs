@@ -48,7 +48,10 @@ use tokio_util::sync::DropGuard;
 /// What fuzzers need of the gateway's insides. Any release may change it.
 #[cfg(feature = "unstable")]
 pub mod unstable {
-    pub use crate::{anp::fuzz::signature_base, mcp::exposure::fits_template};
+    pub use crate::{
+        anp::fuzz::{open_changed, signature_base},
+        mcp::exposure::fits_template,
+    };
 }
 
 /// A node's HTTP endpoints, being served. Dropping it stops that.
@@ -62,6 +65,7 @@ pub struct Gateway {
 impl Gateway {
     /// Starts serving, and writes the local API's URL and token to the node's home folder.
     pub async fn start(node: Node, bridges: Bridges, options: Options) -> Result<Self> {
+        node.carry_with(anp::AnpCarrier::new(&node));
         let public = public::bind(&options).await?;
         let metrics = metrics::bind(options.metrics).await?;
         let local = local::bind(node.home(), options.api).await?;

@@ -32,7 +32,9 @@ pub use statement::{Signed, Statement, StatementError};
 pub use time::Timestamp;
 pub use trace::Trace;
 pub use web::{
+    device::{Device, OwnDevice},
     document::{Purpose, WebDocument},
+    key::PublicKey,
     name::{Address, Handle, Host, WebDid},
     proof::ProofForm,
 };

@@ -160,7 +160,7 @@ pub enum Path {
     /// Stored at a mailbox, and fetched from there.
     #[n(2)]
     Mailbox,
-    /// To or from an ANP agent outside the network, protected by TLS only.
+    /// To or from an ANP agent outside the network. Only a message in ANP's own encryption has more than TLS.
     #[n(3)]
     Https,
 }

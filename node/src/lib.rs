@@ -90,6 +90,8 @@ pub use keryx_policy::{AccessRule, Owner, RuleSource, SkillSet, Who};
 pub use keryx_wire::ConversationId;
 pub use learn::Task;
 pub use limits::Limits;
+#[doc(hidden)]
+pub use mail::{Carrier, Labels, Letter};
 pub use net::Reachability;
 pub use protocol::parse as parse_document;
 pub use skill::{Backend, Context, DeclaredError, Skill, SkillError};

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicBool, AtomicU64},
     },
 };
@@ -254,6 +254,7 @@ async fn assemble(
         run: Hash::from_bytes(rand::random()),
         recent: Recent::default(),
         refusals: Arc::new(Semaphore::new(REFUSALS_AT_ONCE)),
+        carrier: OnceLock::new(),
     });
     let mailboxes = Arc::new(Mailboxes {
         config: config.clone(),

@@ -3,6 +3,8 @@
 import json
 import secrets
 import time
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler
 
 import httpx
 import pytest
@@ -13,6 +15,9 @@ from anp.openanp.client.agent import RpcError
 from anp.proof import generate_rfc9421_origin_proof
 from anp.proof.rfc9421_origin import Rfc9421OriginProofGenerationOptions
 from anp_identity import Identity
+from anp_service import serve
+from cryptography.hazmat.primitives.asymmetric.ec import ECDSA
+from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from harness import until
 from network import HERE, PATIENCE
@@ -34,6 +39,23 @@ def shop(organization, site):
 @pytest.fixture
 def clerk(site, tmp_path):
     return Identity(site, tmp_path, "clerk")
+
+
+@pytest.fixture
+def echo(pytestconfig):
+    """The URL of a JSON-RPC server whose result is the request's parameters."""
+
+    class Echo(BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            text = json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": request["params"]}).encode()
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(text)))
+            self.end_headers()
+            self.wfile.write(text)
+
+    with serve(pytestconfig.authority, Echo) as url:
+        yield url
 
 
 def key_of(identity):
@@ -109,13 +131,62 @@ def test_a_request_is_good_once_for_its_own_url_body_and_time(shop, clerk, site,
     )
 
 
-@pytest.mark.parametrize("kind", ["k1", "K1", "p1", "e2"])
+@pytest.mark.parametrize("kind", ["K1", "p1", "e2"])
 def test_a_did_with_a_fingerprint_that_cannot_be_checked_is_refused_by_name(shop, site, tmp_path, kind):
     # Its domain lists an Ed25519 key, which is not the key of the fingerprint.
     posing = Identity(site, tmp_path, f"{kind}_{'A' * 43}", did_profile="plain_legacy")
     response = httpx.post(shop.rpc, content=COUNT, headers=posing.signed(shop.rpc, COUNT), timeout=60)
     assert (response.status_code, "fingerprint" in response.text) == (401, True)
     assert "fingerprint" in shop.fails("call", posing.did, "add")["message"]
+
+
+def test_a_secp256k1_identity_counts_only_by_the_key_of_its_fingerprint(shop, clerk, site, tmp_path):
+    def signed(document, signer, key_id):
+        headers = generate_http_signature_headers(
+            document, shop.rpc, "POST", lambda data, _: sign(signer, data), body=COUNT, keyid=key_id
+        )
+        return post(shop.rpc, headers)
+
+    def sign(identity, data):
+        key = key_of(identity)
+        return key.sign(data) if identity is clerk else key.sign(data, ECDSA(SHA256()))
+
+    def unproved(name):
+        """A document may go without a proof, so its domain can change it."""
+        identity = Identity(site, tmp_path, name, did_profile="k1")
+        del identity.document["proof"]
+        return identity, identity.document
+
+    wallet = Identity(site, tmp_path, "wallet", did_profile="k1")
+    assert post(shop.rpc, wallet.signed(shop.rpc, COUNT)) == 200
+    assert signed(wallet.document, clerk, f"{wallet.did}#key-1") == "invalid_signature"
+    shop.one("agent", "deny", "counter", wallet.did)
+    assert post(shop.rpc, wallet.signed(shop.rpc, COUNT)) == 403
+
+    added, document = unproved("added")
+    document["verificationMethod"].append(
+        clerk.document["verificationMethod"][0] | {"id": f"{added.did}#more"}
+    )
+    document["authentication"].append(f"{added.did}#more")
+    added.path.write_text(json.dumps(document))
+    assert signed(document, added, f"{added.did}#key-1") == 200
+    assert signed(document, clerk, f"{added.did}#more") == "invalid_did"
+
+    swapped, document = unproved("swapped")
+    document["verificationMethod"][0]["publicKeyJwk"] = wallet.document["verificationMethod"][0][
+        "publicKeyJwk"
+    ]
+    swapped.path.write_text(json.dumps(document))
+    assert signed(document, wallet, f"{swapped.did}#key-1") == "invalid_did"
+
+    edited = Identity(site, tmp_path, "edited", did_profile="k1")
+    edited.path.write_text(json.dumps(edited.document | {"alsoKnownAs": []}))
+    assert post(shop.rpc, edited.signed(shop.rpc, COUNT)) == "invalid_did"
+
+    # Our own methods take their parameters by position too.
+    for params, answer in (["a b"], "result"), (["a", "b"], "error"):
+        body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "count-words", "params": params}).encode()
+        assert answer in httpx.post(shop.rpc, content=body, headers=clerk.signed(shop.rpc, body)).json()
 
 
 def test_a_direct_message_lands_once_and_only_with_its_senders_proof(shop, clerk, site, tmp_path):
@@ -176,7 +247,7 @@ def test_a_direct_message_lands_once_and_only_with_its_senders_proof(shop, clerk
     served = httpx.post(shop.rpc, json=asked).json()["result"]
     assert (served["service_did"], served["supported_security_profiles"]) == (
         shop.web_did,
-        ["transport-protected"],
+        ["transport-protected", "direct-e2ee"],
     )
 
 
@@ -205,6 +276,45 @@ def test_we_find_call_and_bridge_the_sdks_agent(pytestconfig, organization, node
     assert until("the listing", lambda: peer.lines("find", "integers"), PATIENCE)[0]["did"] == did
     assert peer.one("call", did, "add", '{"a": 1, "b": 1}')["result"]["sum"] == 2
     assert peer.fails("call", did, "add", '{"a": "one", "b": 1}')["code"] == "schema_violation"
+
+
+def test_references_positions_and_human_authorization_in_an_interface(node, site, echo):
+    def publish(name, document):
+        (site.folder / name).write_text(json.dumps(document))
+
+    def interface(*methods, **more):
+        content = {"servers": [{"url": echo}], "methods": methods, "components": components}
+        return {"protocol": "openrpc", "content": content} | more
+
+    site.folder.mkdir(exist_ok=True)
+    publish(
+        "shared.json",
+        {"room": {"name": "room", "schema": {"$ref": "#/number"}}, "number": {"type": "integer"}},
+    )
+    components = {
+        "contentDescriptors": {"guest": {"name": "guest", "required": True, "schema": {"type": "string"}}}
+    }
+    params = [{"$ref": "#/components/contentDescriptors/guest"}, {"$ref": "shared.json#/room"}]
+    look = {"name": "look", "paramStructure": "by-position", "params": params}
+    broken = {"name": "broken", "params": [{"$ref": "gone.json#/a"}]}
+    interfaces = [interface(look, broken), interface({"name": "pay"}, humanAuthorization=True)]
+    publish("ad.json", {"name": "Desk", "interfaces": interfaces})
+
+    lone = node("lone", "--listen", "127.0.0.1:0", "--fetch-from", "localhost")
+    url = f"https://{site.domain}/ad.json"
+    assert lone.one("call", url, "look", '{"room": 7, "guest": "Ann"}')["result"] == ["Ann", 7]
+    assert "gone.json" in lone.fails("call", url, "broken")["message"]
+    assert "a person must authorize" in lone.fails("call", url, "pay")["message"]
+
+    did = lone.one("agent", "add", "desk", "--anp", url, "--allow", "anyone")["did"]
+    assert "gone.json" in lone.warnings()
+    assert lone.one("call", did, "look", '{"guest": "Ann"}')["result"] == ["Ann"]
+    assert lone.fails("call", did, "look", '{"guest": "Ann", "room": "7"}')["code"] == "schema_violation"
+    with ThreadPoolExecutor() as pool:
+        paying = pool.submit(lone.one, "call", did, "pay", '{"sum": 5}')
+        [waiting] = until("the approval", lambda: lone.lines("approval", "list"), PATIENCE)
+        lone.one("approval", "approve", waiting["call"]["id"])
+        assert paying.result()["result"] == {"sum": 5}
 
 
 def test_the_collection_pages_through_open_agents_and_a_node_of_another_network_uses_it(

@@ -204,5 +204,6 @@ fn describe(message: &Sent) -> String {
         }
         _ => path,
     };
-    format!("{}  {:<9}  to {}{path}{reason}", message.id, message.state, message.to)
+    let to = message.to_name.as_ref().map_or_else(|| message.to.to_string(), ToString::to_string);
+    format!("{}  {:<9}  to {to}{path}{reason}", message.id, message.state)
 }

@@ -1,6 +1,9 @@
 //! Who has sent an ANP request: by its signature, or by the token that an earlier one earned.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use axum::{
     Json,
@@ -8,16 +11,20 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use hashlink::LruCache;
-use keryx_node::{Agent, Code, Did, Error, Guest, Hash, Timestamp, WebDid, WebKey};
+use keryx_identity::PublicKey;
+use keryx_node::{Address, Agent, Code, Did, Error, Guest, Hash, Timestamp, WebDid, WebDocument, WebKey};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::Semaphore;
 
 use super::{
-    CREDENTIAL, Service,
+    CREDENTIAL, Service, rpc,
     signature::{self, AuthError, Signature},
 };
-use crate::http::{Failure, bearer, header_text, new_secret};
+use crate::{
+    http::{Failure, bearer, header_text, new_secret},
+    tunnel::Fault,
+};
 
 const SEEN: &str = "anp.signatures";
 const USED: AuthError = AuthError { code: "invalid_nonce", cause: "this signature has been used" };
@@ -41,7 +48,7 @@ pub(super) struct Tokens {
 #[derive(Clone)]
 struct Issued {
     key_id: String,
-    key: Did,
+    public: PublicKey,
     at: Instant,
 }
 
@@ -49,6 +56,7 @@ struct Issued {
 pub(super) struct Sender {
     name: WebDid,
     key: Did,
+    public: PublicKey,
     /// The signature and its id, unless the request had a token instead.
     signed: Option<(Hash, Signature)>,
 }
@@ -73,7 +81,7 @@ pub(super) async fn key(service: &Service, key_id: &str) -> Result<WebKey, AuthE
     if WebDid::has_foreign_fingerprint(key_id) {
         return Err(AuthError {
             code: "invalid_did",
-            cause: "the DID's fingerprint cannot be checked: only e1_ (Ed25519) is supported, not k1_ (secp256k1) or another",
+            cause: "the DID's fingerprint cannot be checked: only e1_ (Ed25519) and k1_ (secp256k1) are supported",
         });
     }
     let _turn = service.tokens.resolving.acquire().await;
@@ -83,22 +91,35 @@ pub(super) async fn key(service: &Service, key_id: &str) -> Result<WebKey, AuthE
             Code::Revoked => AuthError { code: "invalid_did", cause: "the DID is deactivated" },
             _ => AuthError {
                 code: "invalid_did",
-                cause: "the DID's document was not fetched, or lists no such Ed25519 key for authentication",
+                cause: "the DID's document was not fetched, or lists no such Ed25519 or secp256k1 key for authentication",
             },
         }
     })
+}
+
+/// The document of a message's sender, whose name must be in use. The error is vague for the same reason.
+pub(super) async fn document(service: &Service, did: &str) -> Result<Arc<WebDocument>, Fault> {
+    let name: WebDid = did.parse().map_err(|error| rpc::fault(rpc::SHAPE, error))?;
+    let _turn = service.tokens.resolving.acquire().await;
+    match service.node.web_document(&Address::Web(name.clone())).await {
+        Ok(document) if *document.name() == name => Ok(document),
+        Err(error) if error.code() != Code::Revoked => {
+            Err(rpc::passing(rpc::UNAVAILABLE, "the sender's DID document was not fetched, or is not valid"))
+        }
+        _ => Err(rpc::fault(rpc::POLICY, "the sender's DID is deactivated")),
+    }
 }
 
 pub(super) async fn sender(service: &Service, head: &Parts, body: &[u8]) -> Result<Sender, AuthError> {
     let Some(signature) = Signature::of_request(&service.public_url, head, body, Timestamp::now())? else {
         return by_token(service, bearer(&head.headers)).await;
     };
-    let WebKey { name, key, .. } = key(service, &signature.key_id).await?;
-    let id = signature.check(key)?;
+    let WebKey { name, key, public, .. } = key(service, &signature.key_id).await?;
+    let id = signature.check(public)?;
     if service.tokens.seen.lock().insert(id, ()).is_some() {
         return Err(USED);
     }
-    Ok(Sender { name, key, signed: Some((id, signature)) })
+    Ok(Sender { name, key, public, signed: Some((id, signature)) })
 }
 
 /// The DID's document is checked for each request, so a token ends with its key.
@@ -115,11 +136,11 @@ async fn by_token(service: &Service, token: &str) -> Result<Sender, AuthError> {
     };
     let issued = service.tokens.issued.lock().get(&Hash::of(token.as_bytes())).cloned();
     let issued = issued.filter(|issued| issued.at.elapsed() < TOKEN_LIFE).ok_or(invalid_token)?;
-    let WebKey { name, key, .. } = key(service, &issued.key_id).await?;
-    if key != issued.key {
+    let WebKey { name, key, public, .. } = key(service, &issued.key_id).await?;
+    if public != issued.public {
         return Err(invalid_token);
     }
-    Ok(Sender { name, key, signed: None })
+    Ok(Sender { name, key, public, signed: None })
 }
 
 /// The credential that came with a request.
@@ -151,7 +172,7 @@ impl Sender {
         let token = new_secret();
         service.tokens.issued.lock().insert(
             Hash::of(token.as_bytes()),
-            Issued { key_id: signature.key_id, key: self.key, at: Instant::now() },
+            Issued { key_id: signature.key_id, public: self.public, at: Instant::now() },
         );
         let info =
             format!("access_token=\"{token}\", token_type=\"Bearer\", expires_in={}", TOKEN_LIFE.as_secs());

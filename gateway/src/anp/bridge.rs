@@ -9,7 +9,10 @@ use keryx_node::{
 };
 use serde_json::{Value, json};
 
-use super::client::{Client, Described, Method};
+use super::{
+    client::{Client, Described},
+    openrpc::Method,
+};
 use crate::backend::{Backend, late, skill_name};
 
 pub(crate) struct AnpBridge;
@@ -33,12 +36,12 @@ pub(crate) async fn inspect(
         .describe(&backend.source)
         .await
         .map_err(|error| Code::InvalidInput.because(error.message()))?;
-    match described.methods.is_empty() {
-        true => {
-            Err(Code::InvalidInput.because("the ANP agent has no OpenRPC method that this node can call"))
-        }
-        false => Ok(json!(described)),
+    if described.methods.is_empty() {
+        let causes: String = described.problems.iter().flat_map(|problem| ["; ", problem]).collect();
+        return Err(Code::InvalidInput
+            .because(format_args!("the ANP agent has no OpenRPC method that this node can call{causes}")));
     }
+    Ok(json!(described))
 }
 
 /// The operator has named this host, so it may be private.
@@ -65,7 +68,7 @@ impl Server for Anp {
     fn skills(self: Arc<Self>) -> Vec<Skill> {
         let mut skills = BTreeMap::new();
         for method in self.described.iter().flat_map(|described| &described.methods) {
-            let untyped = self.skill(Arc::new(method.clone()));
+            let untyped = self.skill(Arc::new(method.clone())).approval(method.needs_person);
             // A schema that does not compile is left for the agent to enforce.
             let usable = [untyped.clone().input(method.input.clone()), untyped]
                 .into_iter()
@@ -77,6 +80,12 @@ impl Server for Anp {
 
     fn description(&self) -> Option<String> {
         self.described.as_ref().map(|described| format!("{}: {}", described.name, described.description))
+    }
+
+    fn warning(&self) -> Option<String> {
+        let problems = &self.described.as_ref()?.problems;
+        (!problems.is_empty())
+            .then(|| format!("leaves out methods of its ANP agent: {}", problems.join("; ")))
     }
 }
 

@@ -5,11 +5,11 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use keryx_io::{fetch::Fetcher, http};
 use keryx_node::{Agent, Code, Did, Host, Limits, Located, Node, RequestSigner, Result, Trace, WebDid};
-use reqwest::{StatusCode, Url, header};
+use reqwest::{Response, StatusCode, Url, header};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 
-use super::{COLLECTION, CREDENTIAL, rpc, signature};
+use super::{COLLECTION, CREDENTIAL, challenge, interfaces::Interfaces, openrpc::Method, rpc, signature};
 use crate::{backend::with_context, json::items};
 
 const READING: Duration = Duration::from_secs(10);
@@ -17,12 +17,7 @@ const LARGEST_DOCUMENT: usize = 1 << 20;
 /// These bound what one domain can make a search download.
 const MOST_PAGES: usize = 16;
 const MOST_AGENTS: usize = 128;
-/// ANP's SDK can give each method an interface of its own.
-const MOST_INTERFACES: usize = 64;
-const LARGEST_INTERFACES: usize = 4 * LARGEST_DOCUMENT;
 const AT_ONCE: usize = 8;
-/// Each request has its own exchange, so one id serves all.
-const ID: &str = "1";
 
 pub(crate) struct Client {
     pub(crate) fetcher: Fetcher,
@@ -39,17 +34,15 @@ pub(crate) struct Described {
     pub(crate) name: String,
     pub(crate) description: String,
     pub(crate) methods: Vec<Method>,
+    /// Why other methods cannot be called.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) problems: Vec<String>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Method {
-    pub(crate) name: String,
-    pub(crate) description: String,
-    /// The JSON Schema of its parameters, as one object.
-    pub(crate) input: Value,
-    url: String,
-    /// Whether its URL is at the domain that the user named.
-    signed: bool,
+/// A server's response.
+pub(super) struct Reply {
+    pub(super) status: StatusCode,
+    pub(super) json: Result<Value>,
 }
 
 impl Client {
@@ -84,10 +77,22 @@ impl Client {
             Some((agent.url.clone(), agent.methods.iter().find(|method| method.name == name)?.clone()))
         };
         match agents.iter().filter_map(offers).collect::<Vec<_>>().as_slice() {
-            [(_, method)] => self.call(method, params, None).await,
-            [] => Err(Code::NotFound.because(format_args!(
-                "no agent there offers this one a method {name:?}; `keryx find` lists them"
+            // Whoever calls may be a program, and only an agent of this node can have a call wait for a person.
+            [(url, method)] if method.needs_person => Err(Code::Refused.because(format_args!(
+                "a person must authorize each call of {name:?}. Add the agent with `keryx agent add NAME --anp {url}` \
+                 and call that: the call then waits for approval"
             ))),
+            [(_, method)] => self.call(method, params, None).await,
+            [] => {
+                let mut problems = agents.iter().flat_map(|agent| &agent.problems);
+                let quoted = format!("{name:?} ");
+                Err(match problems.find(|problem| problem.starts_with(&quoted)) {
+                    Some(problem) => Code::NotUnderstood.because(format_args!("the method {problem}")),
+                    None => Code::NotFound.because(format_args!(
+                        "no agent there offers this one a method {name:?}; `keryx find` lists them"
+                    )),
+                })
+            }
             [(first, _), (second, _), ..] => Err(Code::InvalidInput.because(format_args!(
                 "several agents there have that method; call one by its URL, such as {first} or {second}"
             ))),
@@ -95,20 +100,9 @@ impl Client {
     }
 
     pub(super) async fn call(&self, method: &Method, params: Value, caller: Option<Did>) -> Result<Value> {
-        let request =
-            json!({"jsonrpc": "2.0", "id": ID, "method": method.name, "params": params}).to_string();
-        let mut response = self
-            .exchange(&http::parse_url("its URL", &method.url)?, Some(request), method.signed, caller)
-            .await?;
-        let junk = || Code::SkillFailed.because("the ANP agent's answer is not one of JSON-RPC");
-        // A server that could not read the request fails it with no id.
-        if response["id"] != ID && (response["error"].is_null() || !response["id"].is_null()) {
-            return Err(Code::SkillFailed.because("the ANP agent's answer does not have the request's id"));
-        }
-        match response.get("error").filter(|error| !error.is_null()) {
-            Some(error) => Err(crate::json::read(error).map_or_else(|_| junk(), rpc::error)),
-            None => response.get_mut("result").map(Value::take).ok_or_else(junk),
-        }
+        let request = rpc::request(&method.name, &method.params(params)?);
+        let url = http::parse_url("its URL", &method.url)?;
+        rpc::outcome(self.exchange(&url, Some(&request), method.signed, caller).await?)?.map_err(rpc::error)
     }
 
     pub(super) async fn describe(&self, url: &str) -> Result<Described> {
@@ -125,36 +119,7 @@ impl Client {
         let text = |field: &str| ad[field].as_str().map(str::to_owned);
         let name = text("name")
             .ok_or_else(|| Code::InvalidInput.because("that URL has no ANP agent's description"))?;
-        let mut methods = Vec::new();
-        let interfaces: Vec<_> =
-            items(&ad["interfaces"]).iter().filter(|interface| interface["protocol"] == "openrpc").collect();
-        let too_many = || {
-            Code::TooLarge.because(format_args!(
-                "the ANP agent has {} OpenRPC interfaces; a node reads at most {MOST_INTERFACES}, of 4 MiB in all", interfaces.len()
-            ))
-        };
-        if interfaces.len() > MOST_INTERFACES {
-            return Err(too_many());
-        }
-        let mut bytes = 0;
-        for interface in &interfaces {
-            let document = match interface["url"].as_str().and_then(|named| link(&url, named)) {
-                Some(named) if !interface["content"].is_object() => self
-                    .read(&named, is_within(&named, home))
-                    .await
-                    .map_err(|error| error.about("the ANP agent's interface"))?,
-                _ => interface["content"].clone(),
-            };
-            bytes += document.to_string().len();
-            if bytes > LARGEST_INTERFACES {
-                return Err(too_many());
-            }
-            methods.extend(
-                items(&document["methods"])
-                    .iter()
-                    .filter_map(|method| Method::read(method, &document, &ad, &url, home)),
-            );
-        }
+        let (methods, problems) = Interfaces::new(self, &ad, &url, home).read().await?;
         // OpenANP has the DID under another name.
         let did = text("did").or_else(|| text("identifier"));
         let is_its_own = |name: WebDid| name.host().to_string().split(':').next() == url.host_str();
@@ -165,6 +130,7 @@ impl Client {
             name,
             description: text("description").unwrap_or_default(),
             methods,
+            problems,
         })
     }
 
@@ -194,102 +160,99 @@ impl Client {
         }
     }
 
-    async fn read(&self, url: &Url, signed: bool) -> Result<Value> {
+    pub(super) async fn read(&self, url: &Url, signed: bool) -> Result<Value> {
         let late = |_| Code::Unreachable.because("it did not answer within 10 seconds");
         tokio::time::timeout(READING, self.exchange(url, None, signed, None)).await.map_err(late)?
     }
 
-    async fn exchange(
+    /// One request, a POST if it has a body. It is sent again if the server asks for a nonce of its own.
+    pub(super) async fn fetch(
         &self,
         url: &Url,
-        body: Option<String>,
+        body: Option<&str>,
         signed: bool,
         caller: Option<Did>,
-    ) -> Result<Value> {
-        let (verb, limit) = if body.is_some() {
-            (reqwest::Method::POST, self.limits.body_bytes)
-        } else {
-            (reqwest::Method::GET, LARGEST_DOCUMENT)
-        };
+    ) -> Result<Reply> {
         let signer = if signed { self.signer.as_ref() } else { None };
-        let signature = signer
-            .map(|signer| signature::sign(signer, verb.as_str(), url, body.as_deref().map(str::as_bytes)));
+        let mut response = self.send(url, body, signer, None, caller).await?;
+        if response.status() == StatusCode::UNAUTHORIZED
+            && signer.is_some()
+            && let Some(nonce) = challenge::nonce(response.headers())
+        {
+            response = self.send(url, body, signer, Some(&nonce), caller).await?;
+        }
+        let status = response.status();
+        let limit = if body.is_some() { self.limits.body_bytes } else { LARGEST_DOCUMENT };
+        Ok(Reply { status, json: self.limits.parse_json("its answer", &http::read(response, limit).await?) })
+    }
+
+    async fn send(
+        &self,
+        url: &Url,
+        body: Option<&str>,
+        signer: Option<&RequestSigner>,
+        nonce: Option<&str>,
+        caller: Option<Did>,
+    ) -> Result<Response> {
+        let verb = if body.is_some() { reqwest::Method::POST } else { reqwest::Method::GET };
+        let signature =
+            signer.map(|signer| signature::sign(signer, verb.as_str(), url, body.map(str::as_bytes), nonce));
         let credential = signer.and_then(RequestSigner::credential).map(|text| (CREDENTIAL, text.to_owned()));
         let mut request = with_context(self.fetcher.request(verb, url).await?, caller, self.trace);
         for (name, value) in signature.into_iter().flatten().chain(credential) {
             request = request.header(name, value);
         }
-        let failed = if body.is_some() { Code::SkillFailed } else { Code::NotFound };
-        let request = body.into_iter().fold(request, |request, body| {
-            request.header(header::CONTENT_TYPE, "application/json").body(body)
-        });
-        let response = Fetcher::send(request).await?;
-        let status = response.status();
-        let answer = self.limits.parse_json("its answer", &http::read(response, limit).await?);
-        let said = answer
-            .as_ref()
-            .ok()
-            .and_then(|answer| answer["error"]["message"].as_str().or(answer["detail"].as_str()));
-        let said =
-            said.map(|text| format!(": {}", &text[..text.floor_char_boundary(512)])).unwrap_or_default();
-        match status {
-            StatusCode::UNAUTHORIZED if self.signer.is_none() => Err(Code::Refused.because(
-                "it takes only callers with a domain name; give this agent one with `keryx agent domain`",
-            )),
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
-                Err(Code::Refused.because(format_args!("it answered {status}{said}")))
-            }
-            StatusCode::TOO_MANY_REQUESTS => {
-                Err(Code::RateLimited.because(format_args!("it answered {status}{said}")))
-            }
-            StatusCode::SERVICE_UNAVAILABLE => {
-                Err(Code::Overloaded.because(format_args!("it answered {status}{said}")))
-            }
-            _ if status.is_success() => answer.map_err(|error| failed.because(error.message())),
-            _ => Err(failed.because(format_args!("it answered {status}{said}"))),
+        if let Some(body) = body {
+            request = request.header(header::CONTENT_TYPE, "application/json").body(body.to_owned());
         }
+        Fetcher::send(request).await
+    }
+
+    async fn exchange(
+        &self,
+        url: &Url,
+        body: Option<&str>,
+        signed: bool,
+        caller: Option<Did>,
+    ) -> Result<Value> {
+        let reply = self.fetch(url, body, signed, caller).await?;
+        let failed = if body.is_some() { Code::SkillFailed } else { Code::NotFound };
+        let code = match reply.status {
+            StatusCode::UNAUTHORIZED if self.signer.is_none() => {
+                return Err(Code::Refused.because(
+                    "it takes only callers with a domain name; give this agent one with `keryx agent domain`",
+                ));
+            }
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Code::Refused,
+            StatusCode::TOO_MANY_REQUESTS => Code::RateLimited,
+            StatusCode::SERVICE_UNAVAILABLE => Code::Overloaded,
+            status if status.is_success() => {
+                return reply.json.map_err(|error| failed.because(error.message()));
+            }
+            _ => failed,
+        };
+        Err(code.because(format_args!("it answered {}", reply.summary())))
     }
 }
 
-impl Method {
-    fn read(method: &Value, document: &Value, description: &Value, base: &Url, home: &Url) -> Option<Self> {
-        let server = [method, document, description]
-            .into_iter()
-            .find_map(|holder| holder["servers"][0]["url"].as_str())?;
-        let url = link(base, server)?;
-        let mut properties = Map::new();
-        let mut required = Vec::new();
-        for parameter in items(&method["params"]) {
-            let name = parameter["name"].as_str()?;
-            properties.insert(name.into(), parameter.get("schema").cloned().unwrap_or_else(|| json!({})));
-            required.extend((parameter["required"] == true).then_some(name));
+impl Reply {
+    /// Its status, and the cause that it gives.
+    pub(super) fn summary(&self) -> String {
+        let json = self.json.as_ref().ok();
+        match json.and_then(|json| json["error"]["message"].as_str().or(json["detail"].as_str())) {
+            Some(text) => format!("{}: {}", self.status, &text[..text.floor_char_boundary(512)]),
+            None => self.status.to_string(),
         }
-        let mut input = json!({"type": "object", "properties": properties, "required": required});
-        // Each method gets a copy, so a large one would multiply.
-        if input.to_string().contains("\"$ref\"")
-            && document["components"].to_string().len() * items(&document["methods"]).len()
-                <= LARGEST_DOCUMENT
-        {
-            input["components"] = document["components"].clone();
-        }
-        let about = method["description"].as_str().or(method["summary"].as_str()).unwrap_or_default();
-        Some(Self {
-            name: method["name"].as_str()?.into(),
-            description: about.into(),
-            input,
-            signed: is_within(&url, home),
-            url: url.into(),
-        })
     }
 }
 
 /// What came over TLS never leads to a URL without it.
-fn link(base: &Url, named: &str) -> Option<Url> {
+pub(super) fn link(base: &Url, named: &str) -> Option<Url> {
     base.join(named).ok().filter(|url| url.scheme() == "https" || base.scheme() != "https")
 }
 
 /// A description must not have us sign a request to some third party, where we may have rights.
-fn is_within(url: &Url, base: &Url) -> bool {
+pub(super) fn is_within(url: &Url, base: &Url) -> bool {
     url.host_str()
         .zip(base.host_str())
         .is_some_and(|(host, base)| host == base || host.ends_with(&format!(".{base}")))

@@ -1,6 +1,6 @@
 //! An agent's description and its OpenRPC interface, and the requests that this promises.
 
-use keryx_node::{Card, SkillInfo};
+use keryx_node::{Card, Code, Result, SkillInfo};
 use serde_json::{Map, Value, json};
 
 use crate::{json::items, tunnel::plain_skills};
@@ -59,7 +59,7 @@ pub(super) fn interface(card: &Card, base: &str, is_offered: impl Fn(&str) -> bo
         json!({
             "name": skill.name,
             "description": or(&skill.description, &skill.name),
-            "paramStructure": "by-name",
+            "paramStructure": "either",
             "params": params,
             "result": {"name": "result", "schema": result},
         })
@@ -75,13 +75,38 @@ pub(super) fn interface(card: &Card, base: &str, is_offered: impl Fn(&str) -> bo
     })
 }
 
-/// The skill's request that a method's parameters stand for.
-pub(super) fn request(skill: &SkillInfo, params: &Value) -> Option<Value> {
-    match params {
-        _ if !is_flat(skill) => params.get(WHOLE).cloned(),
-        Value::Null => Some(json!({})),
-        _ => Some(params.clone()),
+/// The skill's request that a method's parameters stand for, by name or by position.
+pub(super) fn request(skill: &SkillInfo, params: &Value) -> Result<Value> {
+    let violation = |cause: &str| Code::SchemaViolation.because(cause);
+    let named = match params {
+        Value::Null => json!({}),
+        Value::Array(values) => {
+            let names: Vec<_> = if is_flat(skill) {
+                skill.input["properties"]
+                    .as_object()
+                    .into_iter()
+                    .flat_map(Map::keys)
+                    .map(String::as_str)
+                    .collect()
+            } else {
+                vec![WHOLE]
+            };
+            if values.len() > names.len() {
+                return Err(violation("there are more parameters than the method has"));
+            }
+            // A list can leave an optional one out only by a null in its place.
+            let is_required =
+                |name: &str| !is_flat(skill) || items(&skill.input["required"]).iter().any(|one| one == name);
+            let given =
+                names.into_iter().zip(values).filter(|(name, value)| !value.is_null() || is_required(name));
+            given.map(|(name, value)| (name, value.clone())).collect()
+        }
+        _ => params.clone(),
+    };
+    if is_flat(skill) {
+        return Ok(named);
     }
+    named.get(WHOLE).cloned().ok_or_else(|| violation("the parameter `request` is required"))
 }
 
 fn is_flat(skill: &SkillInfo) -> bool {

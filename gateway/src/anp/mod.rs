@@ -1,18 +1,25 @@
-//! The Agent Network Protocol, both ways. Each hop of it is protected by TLS only.
+//! The Agent Network Protocol, both ways.
 
 mod auth;
 mod bridge;
+mod carrier;
+mod challenge;
 mod client;
+mod content;
 mod description;
 mod direct;
+mod e2ee;
 mod files;
 #[cfg(feature = "unstable")]
 pub(crate) mod fuzz;
+mod interfaces;
+mod openrpc;
 mod rpc;
 mod server;
 mod signature;
 
 pub(crate) use bridge::{AnpBridge, inspect};
+pub(crate) use carrier::AnpCarrier;
 pub(crate) use client::{Client, Described};
 pub(crate) use files::web_files;
 use keryx_node::Node;

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use super::{
     COLLECTION, Service,
     auth::{self, Refusal},
-    description, direct, rpc,
+    description, direct, e2ee, rpc,
 };
 use crate::{
     http::{Failure, Origin, read_body, trace_in},
@@ -112,6 +112,13 @@ async fn call(
         Err(error) => return answer(&Value::Null, Err(Fault::new(NOT_JSON, error.message()))),
     };
     let sender = auth::sender(&service, &head, &body).await?;
+    // A server may ask for, or pass on, what is another agent's. So the policy does not decide on this caller.
+    if asked["method"] == e2ee::GET_BUNDLE {
+        return answer(&asked["id"], e2ee::serve_bundle(&agent, &asked).await);
+    }
+    if asked["method"] == direct::SEND && asked["params"]["meta"]["profile"] == e2ee::PROFILE {
+        return answer(&asked["id"], e2ee::receive(&service, &agent, &asked, auth::credential(&head)).await);
+    }
     if asked["method"] == direct::SEND {
         return answer(&asked["id"], direct::send(&service, &agent, &asked, auth::credential(&head)).await);
     }
@@ -140,17 +147,14 @@ async fn call_skill(guest: &Guest, card: &Card, call: &Value) -> Result<Value, F
         Some(method) if call["jsonrpc"] == "2.0" => method,
         _ => return Err(Fault::new(INVALID_REQUEST, "the request is not one of JSON-RPC 2.0")),
     };
-    if [direct::SEND, direct::CAPABILITIES].contains(&method) {
+    if [direct::SEND, direct::CAPABILITIES, e2ee::GET_BUNDLE].contains(&method) {
         return Err(rpc::fault(rpc::BATCH, "this method cannot be in a batch"));
     }
     let skill = plain_skills(card)
         .find(|skill| skill.name == method)
         .ok_or_else(|| Fault::new(NO_METHOD, "Method not found"))?;
-    let lacking = || rpc::failure(Code::SchemaViolation.because("the parameter `request` is required"));
-    guest
-        .call_once(method, &description::request(skill, &call["params"]).ok_or_else(lacking)?)
-        .await
-        .map_err(rpc::failure)
+    let request = description::request(skill, &call["params"]).map_err(rpc::failure)?;
+    guest.call_once(method, &request).await.map_err(rpc::failure)
 }
 
 /// An agent that is open or has a domain name, and if it is open the way in for a stranger.

@@ -2,10 +2,15 @@
 
 use axum::http::request::Parts;
 use data_encoding::BASE64;
-use keryx_node::{Did, Hash, RequestSigner, Timestamp};
+use keryx_identity::{Invalid, PublicKey, jcs};
+use keryx_node::{Hash, RequestSigner, Timestamp};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Url;
+use serde_json::{Value, json};
 use sfv::{BareItem, Dictionary, FieldType, ListEntry, Parser};
 
+pub(super) const ORIGIN_SCHEME: &str = "anp-rfc9421-origin-proof-v1";
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 /// How old a signature may be, and how far ahead its signer's clock.
 const OLDEST_SECS: i64 = 300;
 const EARLIEST_SECS: i64 = 60;
@@ -121,10 +126,10 @@ impl Signature {
                 cause: "the signature is out of date; check the clocks",
             });
         }
-        if text("alg").is_some_and(|name| name != "ed25519") {
+        if text("alg").is_some_and(|name| !matches!(name, "ed25519" | "ecdsa-secp256k1-sha256")) {
             return Err(AuthError {
                 code: "invalid_verification_method",
-                cause: "only Ed25519 is supported",
+                cause: "only Ed25519 and secp256k1 are supported",
             });
         }
         let lines = names
@@ -146,7 +151,7 @@ impl Signature {
     }
 
     /// Returns an id for the signature, by which a replay is recognised.
-    pub(super) fn check(&self, key: Did) -> Result<Hash, AuthError> {
+    pub(super) fn check(&self, key: PublicKey) -> Result<Hash, AuthError> {
         let holds = key.signed(self.base.as_bytes(), &self.bytes);
         holds.then(|| Hash::of(self.base.as_bytes())).ok_or(AuthError {
             code: "invalid_signature",
@@ -155,30 +160,55 @@ impl Signature {
     }
 }
 
-/// The headers that sign a request. ANP's SDKs take only these parameters, in this order.
+/// The headers that sign a request, with the server's nonce or else a random one.
 pub(super) fn sign(
     signer: &RequestSigner,
     method: &str,
     url: &Url,
     body: Option<&[u8]>,
+    nonce: Option<&str>,
 ) -> Vec<(&'static str, String)> {
     let digest = body.map(digest);
     let mut components =
         vec![("@method", method), ("@target-uri", url.as_str()), ("@authority", url.authority())];
     components.extend(digest.as_deref().map(|digest| ("content-digest", digest)));
+    let (input, signature) = fields(signer, &components, nonce);
+    let headers = [("signature-input", input), ("signature", signature)];
+    headers.into_iter().chain(digest.map(|digest| ("content-digest", digest))).collect()
+}
+
+/// The `auth` of a `direct.send` with these parameters.
+pub(super) fn origin_proof(signer: &RequestSigner, params: &Value) -> Result<Value, Invalid> {
+    let covered = origin_components(params)?;
+    let (input, signature) =
+        fields(signer, &covered.each_ref().map(|(name, value)| (*name, value.as_str())), None);
+    let [.., (_, digest)] = covered;
+    let proof = json!({"contentDigest": digest, "signatureInput": input, "signature": signature});
+    Ok(json!({"scheme": ORIGIN_SCHEME, "origin_proof": proof}))
+}
+
+/// What the origin proof of a `direct.send` covers. The digest comes last.
+pub(super) fn origin_components(params: &Value) -> Result<[(&'static str, String); 3], Invalid> {
+    let method = super::direct::SEND;
+    let signed = jcs::to_vec(&json!({"method": method, "meta": params["meta"], "body": params["body"]}))?;
+    let target = params["meta"]["target"]["did"].as_str().unwrap_or_default();
+    let uri = format!("anp://agent/{}", utf8_percent_encode(target, RESERVED));
+    Ok([("@method", method.into()), ("@target-uri", uri), ("content-digest", digest(&signed))])
+}
+
+/// A signature's input and its value. ANP's SDKs take only these parameters, in this order.
+fn fields(signer: &RequestSigner, components: &[(&str, &str)], nonce: Option<&str>) -> (String, String) {
     let names: Vec<_> = components.iter().map(|(name, _)| format!("\"{name}\"")).collect();
     let created = seconds(Timestamp::now());
-    let nonce = rand::random::<u128>();
+    let nonce = nonce.map_or_else(|| format!("{:032x}", rand::random::<u128>()), Into::into);
     let parameters = format!(
-        "({});created={created};expires={};nonce=\"{nonce:032x}\";keyid=\"{}\"",
+        "({});created={created};expires={};nonce=\"{nonce}\";keyid=\"{}\"",
         names.join(" "),
         created + OLDEST_SECS,
         signer.key_id()
     );
-    let signature = BASE64.encode(&signer.sign(&components, &parameters));
-    let headers =
-        [("signature-input", format!("sig1={parameters}")), ("signature", format!("sig1=:{signature}:"))];
-    headers.into_iter().chain(digest.map(|digest| ("content-digest", digest))).collect()
+    let signature = BASE64.encode(&signer.sign(components, &parameters));
+    (format!("sig1={parameters}"), format!("sig1=:{signature}:"))
 }
 
 /// As in RFC 9530.
@@ -248,7 +278,7 @@ mod tests {
     /// "ok", or ANP's name for the error.
     fn verdict(server: &str, head: &Parts, body: &[u8], now: Timestamp) -> &'static str {
         let signature = Signature::of_request(server, head, body, now);
-        match signature.and_then(|signature| signature.unwrap().check(key().did())) {
+        match signature.and_then(|signature| signature.unwrap().check(PublicKey::Ed25519(key().did()))) {
             Ok(_) => "ok",
             Err(AuthError { code, .. }) => code,
         }
@@ -272,8 +302,9 @@ mod tests {
         };
         let signature = Signature::read(input, signature, &[], at(0), value).unwrap();
         assert_eq!(signature.key_id, "test-key-ed25519");
-        signature.check(key().did()).unwrap();
-        let AuthError { code, .. } = signature.check(AgentKey::from_seed(&[1; 32]).did()).unwrap_err();
+        signature.check(PublicKey::Ed25519(key().did())).unwrap();
+        let AuthError { code, .. } =
+            signature.check(PublicKey::Ed25519(AgentKey::from_seed(&[1; 32]).did())).unwrap_err();
         assert_eq!(code, "invalid_signature");
     }
 
@@ -344,10 +375,10 @@ mod tests {
         let signer = agent.request_signer().unwrap();
         let url = Url::parse("https://shop.example/anp/shop/rpc?a=1").unwrap();
         let sign_and_check = || {
-            let head = post(sign(&signer, "POST", &url, Some(BODY)));
+            let head = post(sign(&signer, "POST", &url, Some(BODY), None));
             let signature = Signature::of_request(SERVER, &head, BODY, Timestamp::now()).unwrap().unwrap();
             assert_eq!(signature.key_id, signer.key_id());
-            signature.check(agent.did()).unwrap()
+            signature.check(PublicKey::Ed25519(agent.did())).unwrap()
         };
         assert_ne!(sign_and_check(), sign_and_check());
     }

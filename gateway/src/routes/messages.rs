@@ -69,7 +69,7 @@ pub(super) async fn send(
     let messages = messages.collect::<Result<Vec<_>>>()?;
     let agent = agent.traced(request.trace);
     let deadline = timeout.map(|timeout| Instant::now() + timeout);
-    let sent = agent.send_all(shared.node.key_of(&request.to).await?, messages).await?;
+    let sent = agent.send_to(&request.to, messages).await?;
     match request.wait {
         None | Some(MessageState::Queued) => {
             list(sent.into_iter().map(|message| Waited { message, failure: None }).collect())

@@ -1,19 +1,20 @@
 //! The DID documents of domain names.
 
-use data_encoding::BASE64URL_NOPAD;
 use serde_json::{Value, json};
 
-use super::proof;
+use super::{key::PublicKey, proof};
 use crate::{AgentKey, Did, Invalid, ProofForm, Timestamp, WebDid, jcs};
 
 /// Bounds the work that a document can cause.
-const MOST_KEYS: usize = 32;
+const MOST_KEYS: usize = 64;
 
-/// A document that belongs to its name. If the name ends in a fingerprint, that key has signed it.
+/// A document that belongs to its name. If the name ends in a fingerprint, only what that key vouches for counts.
 #[derive(Debug, Clone)]
 pub struct WebDocument {
     name: WebDid,
     json: Value,
+    /// The key whose proof it has.
+    signer: Option<PublicKey>,
 }
 
 /// What a document lets a key do.
@@ -34,25 +35,29 @@ impl WebDocument {
         }
         if WebDid::has_foreign_fingerprint(&name.to_string()) {
             return Err(Invalid::because(
-                "its name ends in a fingerprint that cannot be checked; only e1_ (Ed25519) is supported",
+                "its name ends in a fingerprint that cannot be checked; only e1_ (Ed25519) and k1_ (secp256k1) are supported",
             ));
         }
-        if name.is_bound() {
+        // A k1_ document may go without a proof.
+        let needs_proof = name.is_bound() || (name.is_bound_to_secp256k1() && json.get("proof").is_some());
+        if needs_proof {
             // For the cause: the proof would fail too.
             jcs::to_vec(&json)?;
         }
-        let document = Self { name: name.clone(), json };
-        let signer = document.json["proof"]["verificationMethod"].as_str();
-        let signer = signer.and_then(|id| document.key(Purpose::Assertion, id));
-        if name.is_bound()
-            && !signer.is_some_and(|key| name.for_key(key) == *name && proof::holds(&document.json, key))
-        {
+        let mut document = Self { name: name.clone(), json, signer: None };
+        document.signer = document.proven_signer();
+        if needs_proof && !document.signer.is_some_and(|key| name.ends_in(key)) {
             return Err(Invalid::because("its document is not signed by the key that its name ends in"));
+        }
+        if name.is_bound_to_secp256k1() && document.public_keys(Purpose::Authentication).next().is_none() {
+            return Err(Invalid::because(
+                "its document does not list the secp256k1 key that its name ends in",
+            ));
         }
         Ok(document)
     }
 
-    /// A signed document with one key, and the fields of the object `more`.
+    /// A signed document with one key, and the fields of the object `more`, whose lists add to its own.
     #[doc(hidden)]
     pub fn write(
         name: &WebDid,
@@ -74,7 +79,12 @@ impl WebDocument {
             "authentication": [key_id],
             "assertionMethod": [key_id],
         });
-        more.as_object().into_iter().flatten().for_each(|(field, value)| document[field] = value.clone());
+        for (field, value) in more.as_object().into_iter().flatten() {
+            match (&mut document[field], value) {
+                (Value::Array(list), Value::Array(more)) => list.extend(more.iter().cloned()),
+                (place, value) => *place = value.clone(),
+            }
+        }
         proof::add(document, key_id, key, form)
     }
 
@@ -100,10 +110,34 @@ impl WebDocument {
         (self.name.is_bound() && next != self.name && next.has_stem_of(&self.name)).then_some(next)
     }
 
-    /// Whether it lists a key for a purpose.
+    /// The `did:key` of whoever the document as a whole speaks for. Anyone can list another's key, so it is
+    /// a real key only if that has signed the document.
+    #[doc(hidden)]
+    pub fn subject(&self) -> Did {
+        match self.signer {
+            Some(PublicKey::Ed25519(key))
+                if self.name.is_bound() || self.lists(Purpose::Authentication, key) =>
+            {
+                key
+            }
+            _ => self.name.stand_in(),
+        }
+    }
+
+    /// The keys that authenticate its name: each one's DID URL, the key, and the `did:key` that its holder goes by.
+    #[doc(hidden)]
+    pub fn callers(&self) -> impl Iterator<Item = (String, PublicKey, Did)> {
+        self.public_keys(Purpose::Authentication).map(|(id, key)| match key {
+            PublicKey::Ed25519(did) if !self.name.is_bound() => (id, key, did),
+            _ => (id, key, self.subject()),
+        })
+    }
+
+    /// Whether it lists a key for a purpose. The name's stand-in always authenticates it.
     #[doc(hidden)]
     pub fn lists(&self, purpose: Purpose, key: Did) -> bool {
         self.keys(purpose).any(|(_, listed)| listed == key)
+            || (purpose == Purpose::Authentication && key == self.name.stand_in())
     }
 
     /// The key with this DID URL, if it is listed for the purpose.
@@ -115,7 +149,40 @@ impl WebDocument {
     /// Its Ed25519 keys for a purpose, each with its DID URL.
     #[doc(hidden)]
     pub fn keys(&self, purpose: Purpose) -> impl Iterator<Item = (String, Did)> {
+        self.public_keys(purpose).filter_map(|(id, key)| Some((id, key.ed25519()?)))
+    }
+
+    /// The endpoint of its first service of a type.
+    #[doc(hidden)]
+    pub fn service(&self, kind: &str) -> Option<&str> {
+        self.service_entry(kind)?["serviceEndpoint"].as_str()
+    }
+
+    /// Its first service of a type.
+    #[doc(hidden)]
+    pub fn service_entry(&self, kind: &str) -> Option<&Value> {
+        self.items("service").find(|service| service["type"] == kind)
+    }
+
+    /// A k1_ name is authenticated by its own key alone. Other keys assert for it only if that one has signed.
+    fn public_keys(&self, purpose: Purpose) -> impl Iterator<Item = (String, PublicKey)> {
         let field = if purpose == Purpose::Authentication { "authentication" } else { "assertionMethod" };
+        let all_count =
+            !self.name.is_bound_to_secp256k1() || (purpose == Purpose::Assertion && self.signer.is_some());
+        let keys = self.methods(field).filter_map(|(id, method)| Some((id, PublicKey::read(method)?)));
+        keys.filter(move |(_, key)| all_count || self.name.ends_in(*key))
+    }
+
+    fn proven_signer(&self) -> Option<PublicKey> {
+        let id = self.absolute(self.json["proof"]["verificationMethod"].as_str()?);
+        // ANP asks of a k1_ key only that it be listed for authentication.
+        let field = if self.name.is_bound_to_secp256k1() { "authentication" } else { "assertionMethod" };
+        let (_, method) = self.methods(field).find(|(listed, _)| *listed == id)?;
+        PublicKey::read(method).filter(|key| proof::holds(&self.json, *key))
+    }
+
+    /// The verification methods of a relationship, each with its DID URL.
+    pub(super) fn methods(&self, field: &'static str) -> impl Iterator<Item = (String, &Value)> {
         let id = |method: &Value| Some(self.absolute(method["id"].as_str()?));
         self.items(field).filter_map(move |entry| {
             let method = match entry.as_str().map(|named| self.absolute(named)) {
@@ -124,38 +191,18 @@ impl WebDocument {
                 }
                 None => entry,
             };
-            Some((id(method)?, public_key(method)?))
+            Some((id(method)?, method))
         })
-    }
-
-    /// The endpoint of its first service of a type.
-    #[doc(hidden)]
-    pub fn service(&self, kind: &str) -> Option<&str> {
-        self.items("service").find(|service| service["type"] == kind)?["serviceEndpoint"].as_str()
     }
 
     fn items(&self, field: &str) -> impl Iterator<Item = &Value> + use<'_> {
         self.json[field].as_array().into_iter().flatten().take(MOST_KEYS)
     }
 
-    fn absolute(&self, id: &str) -> String {
+    pub(super) fn absolute(&self, id: &str) -> String {
         match self.json["id"].as_str() {
             Some(base) if id.starts_with('#') => format!("{base}{id}"),
             _ => id.to_owned(),
         }
     }
-}
-
-fn public_key(method: &Value) -> Option<Did> {
-    let jwk = &method["publicKeyJwk"];
-    let short = |field: &str| method[field].as_str().filter(|text| text.len() < 64);
-    let bytes = match (short("publicKeyMultibase"), short("publicKeyBase58")) {
-        (Some(multibase), _) => return format!("did:key:{multibase}").parse().ok(),
-        (_, Some(base58)) if method["type"] == "Ed25519VerificationKey2018" => {
-            bs58::decode(base58).into_vec().ok()?
-        }
-        _ if jwk["crv"] == "Ed25519" => BASE64URL_NOPAD.decode(jwk["x"].as_str()?.as_bytes()).ok()?,
-        _ => return None,
-    };
-    Some(Did::from_bytes(bytes.try_into().ok()?)).filter(|did| did.key().is_some())
 }

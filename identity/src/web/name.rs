@@ -2,12 +2,12 @@
 
 use std::{fmt, str::FromStr};
 
-use data_encoding::BASE64URL_NOPAD;
-
+use super::key::PublicKey;
 use crate::{Did, Hash, Invalid, forms::text_encodings, pasted};
 
 const LONGEST: usize = 512;
 const BOUND: &str = "e1_";
+const BOUND_TO_SECP256K1: &str = "k1_";
 /// The characters of a SHA-256 in base64url.
 const THUMBPRINT: usize = 43;
 const PLAIN_PATH: &str = "its path may have only ASCII letters, digits, '-', '_' and '.'";
@@ -78,13 +78,34 @@ impl WebDid {
         format!("/{}/did.json", if self.path.is_empty() { ".well-known".into() } else { self.path.join("/") })
     }
 
-    /// Whether it ends in a key's fingerprint, and so changes with the key.
+    /// Whether it ends in an Ed25519 key's fingerprint, and so changes with the key.
     pub(crate) fn is_bound(&self) -> bool {
         self.wba && self.path.last().is_some_and(|last| last.starts_with(BOUND))
     }
 
-    /// Whether this DID, or DID URL, is a `did:wba` that ends in a fingerprint of another kind than `e1_`,
-    /// such as `k1_`. No document can be held to it.
+    /// Whether it ends in a secp256k1 key's fingerprint.
+    pub(crate) fn is_bound_to_secp256k1(&self) -> bool {
+        self.wba && self.path.last().is_some_and(|last| last.starts_with(BOUND_TO_SECP256K1))
+    }
+
+    pub(crate) fn ends_in(&self, key: PublicKey) -> bool {
+        self.path.last() == Some(&key.fingerprint())
+    }
+
+    /// The `did:key` that a node files this name under where no Ed25519 key stands for it. It is a hash of
+    /// the name, so nobody has its secret.
+    #[doc(hidden)]
+    pub fn stand_in(&self) -> Did {
+        let mut hash = Hash::tagged("keryx/stand-in", &[self.to_string().as_bytes()]);
+        // Half of all hashes are points of the curve.
+        while Did::from_bytes(*hash.as_bytes()).key().is_none() {
+            hash = Hash::of(hash.as_bytes());
+        }
+        Did::from_bytes(*hash.as_bytes())
+    }
+
+    /// Whether this DID, or DID URL, is a `did:wba` that ends in a fingerprint of another kind than `e1_`
+    /// or `k1_`. No document can be held to it.
     #[doc(hidden)]
     pub fn has_foreign_fingerprint(did: &str) -> bool {
         let did = pasted::bare(did);
@@ -92,7 +113,7 @@ impl WebDid {
         let Some((kind, digest)) = last.and_then(|(_, last)| last.split_once('_')) else { return false };
         let is_kind = matches!(kind.as_bytes(), [letter, digits @ ..]
             if letter.is_ascii_alphabetic() && !digits.is_empty() && digits.iter().all(u8::is_ascii_digit));
-        is_kind && BOUND.strip_suffix('_') != Some(kind) && (kind == "k1" || digest.len() >= THUMBPRINT)
+        is_kind && !matches!(kind, "e1" | "k1") && digest.len() >= THUMBPRINT
     }
 
     /// The same name for another key.
@@ -115,10 +136,8 @@ impl WebDid {
     }
 }
 
-/// RFC 7638's thumbprint.
 fn fingerprint(key: Did) -> String {
-    let jwk = format!(r#"{{"crv":"Ed25519","kty":"OKP","x":"{}"}}"#, BASE64URL_NOPAD.encode(key.as_bytes()));
-    format!("{BOUND}{}", BASE64URL_NOPAD.encode(Hash::of(jwk.as_bytes()).as_bytes()))
+    PublicKey::Ed25519(key).fingerprint()
 }
 
 impl Handle {
@@ -178,11 +197,10 @@ impl FromStr for WebDid {
             return Err(invalid(PLAIN_PATH));
         }
         match name.path.as_slice() {
-            [.., last] if name.wba && last.starts_with("k1_") => {
-                Err(invalid("its k1_ fingerprint is of a secp256k1 key, and only e1_ (Ed25519) is supported"))
-            }
             [_, .., last] if last.len() == BOUND.len() + THUMBPRINT => Ok(name),
-            _ if name.is_bound() => Err(invalid("it must have a path, and then e1_ and 43 characters")),
+            _ if name.is_bound() || name.is_bound_to_secp256k1() => {
+                Err(invalid("it must have a path, and then e1_ or k1_ and 43 characters"))
+            }
             _ => Ok(name),
         }
     }

@@ -1,4 +1,5 @@
-//! Data Integrity proofs with `eddsa-jcs-2022`, in both of the encodings that share that name.
+//! Data Integrity proofs with `eddsa-jcs-2022`, in both of the encodings that share that name, and with ANP's
+//! suite for secp256k1.
 
 use data_encoding::BASE64URL_NOPAD;
 use minicbor::{Decode, Encode};
@@ -6,7 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{AgentKey, Did, Hash, Timestamp, jcs};
+use super::key::PublicKey;
+use crate::{AgentKey, Hash, Timestamp, jcs};
 
 /// How a document's proof is written. Both are read.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Encode, Decode, Serialize, Deserialize, JsonSchema)]
@@ -36,8 +38,10 @@ pub(super) fn add(
         "verificationMethod": key_id,
         "proofPurpose": "assertionMethod",
     });
-    if form == ProofForm::W3c {
-        proof["@context"] = document["@context"].clone();
+    if form == ProofForm::W3c
+        && let Some(context) = document.get("@context")
+    {
+        proof["@context"] = context.clone();
     }
     let signature = key.sign(&input(&proof, &document).unwrap_or_default());
     proof["proofValue"] = match form {
@@ -50,7 +54,11 @@ pub(super) fn add(
 }
 
 /// Whether `key` made the document's proof.
-pub(super) fn holds(document: &Value, key: Did) -> bool {
+pub(super) fn holds(document: &Value, key: PublicKey) -> bool {
+    let suite = match key {
+        PublicKey::Ed25519(_) => "eddsa-jcs-2022",
+        PublicKey::Secp256k1 { .. } => "didwba-jcs-ecdsa-secp256k1-2025",
+    };
     let checked = || {
         let mut document = document.clone();
         let mut proof = document.as_object_mut()?.shift_remove("proof")?;
@@ -62,7 +70,7 @@ pub(super) fn holds(document: &Value, key: Did) -> bool {
             .filter(|bytes| bytes.len() == 64)
             .or_else(|| BASE64URL_NOPAD.decode(value.as_bytes()).ok())?;
         let is_ours = proof["type"] == "DataIntegrityProof"
-            && proof["cryptosuite"] == "eddsa-jcs-2022"
+            && proof["cryptosuite"] == suite
             && proof["proofPurpose"] == "assertionMethod";
         Some(is_ours && key.signed(&input(&proof, &document)?, &signature))
     };

@@ -1,4 +1,4 @@
-use keryx_identity::{Address, AgentKey, ProofForm, Purpose, Timestamp, WebDid, WebDocument};
+use keryx_identity::{Address, AgentKey, OwnDevice, ProofForm, Purpose, Timestamp, WebDid, WebDocument};
 use serde_json::{Value, json};
 
 fn verify(json: &Value) -> Result<WebDocument, keryx_identity::Invalid> {
@@ -14,8 +14,27 @@ fn documents_of_other_implementations_verify_in_both_encodings_and_not_once_edit
             json!([{"type": "AgentDescription", "serviceEndpoint": "https://elsewhere.example"}]);
         assert!(verify(&json).is_err(), "{name}");
     }
-    let Some(json) = crate::vector("did-wba/k1-did.json") else { return };
-    assert!(verify(&json).unwrap_err().to_string().contains("secp256k1"));
+    let Some(mut json) = crate::vector("did-wba/k1-did.json") else { return };
+    assert_eq!(verify(&json).unwrap().callers().count(), 1);
+    json["service"] = json!([{"type": "AgentDescription", "serviceEndpoint": "https://elsewhere.example"}]);
+    assert!(verify(&json).is_err());
+}
+
+#[test]
+fn a_document_speaks_for_a_key_only_if_that_key_has_signed_it() {
+    let key = AgentKey::from_seed(&[1; 32]);
+    let name: WebDid = "did:web:example.com".parse().unwrap();
+    let device = OwnDevice::new(&name, &key);
+    let form = (ProofForm::Sdk, Timestamp::default());
+    let mut json = WebDocument::write(&name, "#k", &key, device.document_fields(), form);
+    let signed = verify(&json).unwrap();
+    assert_eq!(signed.subject(), key.did());
+    assert!(signed.devices().unwrap()[0].signed(&device.sign(json!({"a": 1}), Timestamp::default())));
+
+    json["deviceManifest"]["devices"][0]["device_id"] = json!("another");
+    assert_eq!(verify(&json).unwrap().subject(), name.stand_in());
+    json["keyAgreement"] = json!([]);
+    assert!(verify(&json).unwrap().devices().is_err());
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use keryx_identity::{Did, Hash, Timestamp};
+use keryx_identity::{Did, Hash, Timestamp, WebDid};
 use minicbor::{Decode, Encode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -102,6 +102,9 @@ pub struct Entry {
     /// Whether the sender has asked to cancel it.
     #[cbor(n(12), default)]
     pub is_cancelling: bool,
+    /// The name of a recipient outside the network.
+    #[n(13)]
+    pub to_name: Option<WebDid>,
 }
 
 /// A message to queue.
@@ -109,6 +112,8 @@ pub struct Entry {
 pub struct Draft {
     /// Its recipient.
     pub to: Did,
+    /// The name of a recipient outside the network. `to` is then its stand-in.
+    pub to_name: Option<WebDid>,
     /// What it says.
     pub content: Content,
     /// How long to keep trying.

@@ -80,7 +80,7 @@ pub fn enqueue(
     quota: u64,
     now: Timestamp,
 ) -> Result<Entry> {
-    let Draft { to, mut content, ttl, key, spool } = draft;
+    let Draft { to, to_name, mut content, ttl, key, spool } = draft;
     let keyed = key.map(|key| {
         // A second try has its own trace and budget, and is the same message.
         let said = cbor::to_vec(&Content { trace: None, chain: None, ..content.clone() });
@@ -138,6 +138,7 @@ pub fn enqueue(
         thread: content.thread,
         file: spool.zip(content.file.as_ref().map(|manifest| manifest.size)),
         is_cancelling: false,
+        to_name,
     };
     if let Some((key, fingerprint)) = keyed {
         KEYS.put(txn, &(from, key), &(id, fingerprint, now + MEMORY));

@@ -1,6 +1,6 @@
 //! Why a caller would be let in or refused.
 
-use keryx_identity::{Address, Did, Presentation, Purpose, pasted};
+use keryx_identity::{Address, Did, Presentation, pasted};
 use keryx_messaging::{Code, Result};
 use keryx_policy::{Account, Act, Who};
 use schemars::JsonSchema;
@@ -121,9 +121,11 @@ impl Agent {
             Address::Key(did) => (*did, None),
             _ => {
                 let document = core.trust.names.current(caller).await?;
-                let keyless =
-                    || Code::NotFound.because(format_args!("the document of {caller} has no Ed25519 key"));
-                let (_, key) = document.keys(Purpose::Authentication).next().ok_or_else(keyless)?;
+                let keyless = || {
+                    Code::NotFound
+                        .because(format_args!("the document of {caller} has no Ed25519 or secp256k1 key"))
+                };
+                let (.., key) = document.callers().next().ok_or_else(keyless)?;
                 (key, Some(document.name().clone()))
             }
         };

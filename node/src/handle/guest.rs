@@ -7,7 +7,9 @@ use futures::{
     stream::{self, BoxStream},
 };
 use keryx_identity::{AgentKey, Blob, Did, Hash, Presentation, Timestamp, WebDid};
-use keryx_messaging::{Code, Content, Message, Outcome, Parcel, Path, Position, Result, StreamId};
+use keryx_messaging::{
+    Code, Content, Message, Outcome, Parcel, Path, Position, Result, StreamId, inbox::SenderStatus, outbox,
+};
 use keryx_meta_protocol::{
     Document,
     model::{Prompt, Turn},
@@ -24,7 +26,7 @@ use crate::{
     agents::Profile,
     call::Answer,
     learn::{AvailableSkills, Conversation, RequestScope, conversations},
-    mail::DEFAULT_TTL,
+    mail::{DEFAULT_TTL, Labels, Origin},
     serve::{Served, Sink},
     skill::{Chain, Context},
     trust::Claims,
@@ -116,15 +118,54 @@ impl Guest {
     /// Puts a message into the agent's inbox, and returns once it is synced. For 7 days, one with the
     /// same `key` is not taken again.
     pub async fn deliver(&self, key: &str, content_type: &str, body: Vec<u8>) -> Result<()> {
+        self.deliver_labelled(key, content_type, body, Labels::default()).await
+    }
+
+    /// As [`Guest::deliver`], and keeps what a reply needs.
+    #[doc(hidden)]
+    pub async fn deliver_labelled(
+        &self,
+        key: &str,
+        content_type: &str,
+        body: Vec<u8>,
+        labels: Labels,
+    ) -> Result<()> {
         let core = self.agent.core();
         let agent = self.agent.serving()?;
         let now = Timestamp::now();
         let stream = StreamId::from_bytes(Hash::tagged("keryx/outside", &[key.as_bytes()]).short());
+        let position = Position { stream, sequence: 0 };
         let sender = self.claims.presentation.name.clone();
-        let content =
-            Content { content_type: content_type.into(), body: body.into(), sender, ..Content::default() };
+        let answered = match labels.reply_to {
+            Some(id) => {
+                let from = agent.did;
+                let entry = core.store.read(move |db| Ok(outbox::entry(db, from, id).ok())).await?;
+                entry.filter(|entry| entry.to_name.is_some() && entry.to_name == sender)
+            }
+            None => None,
+        };
+        let is_heard = match agent.profile().access().admit(&self.caller) {
+            SenderStatus::Allowed | SenderStatus::Stranger => true,
+            SenderStatus::RepliesOnly(_) => answered.is_some(),
+            SenderStatus::Deferred(reason) => return Err(reason),
+            SenderStatus::Denied(_) => false,
+        };
+        // First, as the reply may come the moment that the message is in the inbox.
+        if is_heard && let Some(name) = sender.clone() {
+            let origin = Origin { key: self.did(), name, labels };
+            // With the storage full, the message is still taken, and can be answered by its sender's name.
+            let _ = origin.keep(&self.agent.storage(), position.id(&self.did(), &agent.did)).await;
+        }
+        let content = Content {
+            content_type: content_type.into(),
+            body: body.into(),
+            reply_to: answered.as_ref().map(|entry| entry.id),
+            thread: answered.map(|entry| entry.thread.unwrap_or(entry.id)),
+            sender,
+            ..Content::default()
+        };
         let message = Message {
-            position: Position { stream, sequence: 0 },
+            position,
             after: None,
             cancelled: None,
             sent_at: now,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use keryx_discovery::Contact;
-use keryx_identity::{Address, Did, Host, Purpose, WebDid, WebDocument};
+use keryx_identity::{Address, Did, Host, PublicKey, Purpose, WebDid, WebDocument};
 use keryx_io::scope::Scope;
 use keryx_messaging::{Code, Result};
 use serde_json::{Value, json};
@@ -12,8 +12,9 @@ use super::node::Node;
 use crate::{
     address::Peer,
     core::Core,
+    mail::Carrier,
     trust::key_status,
-    web::{SERVICE, resolve},
+    web::{MESSAGE_SERVICE, SERVICE, resolve},
 };
 
 impl Node {
@@ -53,7 +54,7 @@ impl Node {
     pub async fn key_of(&self, address: &Address) -> Result<Did> {
         let outside = || {
             Code::NotFound.because(format_args!(
-                "{address} is not an agent of this network; an ANP agent outside it takes only `call` and `find`"
+                "{address} is not an agent of this network; an ANP agent outside it takes only `find`, `call` of a method, and `send` without a file"
             ))
         };
         match self.locate(address).await? {
@@ -79,13 +80,21 @@ impl Node {
     /// The key with this DID URL, by which a domain name that is in use authenticates.
     pub async fn web_key(&self, key_id: &str) -> Result<WebKey> {
         let name = key_id.parse()?;
-        let key = |document: &WebDocument| document.key(Purpose::Authentication, key_id);
+        let key = |document: &WebDocument| document.callers().find(|(id, ..)| id == key_id);
         match self.core().trust.names.document(&name, |document| key(document).is_some()).await? {
             document if document.is_deactivated() => Err(resolve::deactivated(&name)),
-            document => key(&document).map(|key| WebKey { name, key }).ok_or_else(|| {
-                Code::Refused.because("the DID's document lists no such Ed25519 key for authentication")
-            }),
+            document => {
+                key(&document).map(|(_, public, key)| WebKey { name, key, public }).ok_or_else(|| {
+                    Code::Refused.because("the DID's document lists no such key for authentication")
+                })
+            }
         }
+    }
+
+    /// Sets what takes messages to agents outside the network. Until then they wait. The first one stays.
+    #[doc(hidden)]
+    pub fn carry_with(&self, carrier: impl Carrier) {
+        let _ = self.core().mail.carrier.set(Box::new(carrier));
     }
 
     /// The hosts that it [may fetch from](crate::Builder::fetch_from) even if their address is private.
@@ -110,8 +119,11 @@ pub(crate) async fn locate(core: &Arc<Core>, address: &Address) -> Result<Locate
     let outside = described.map(|url| Located::Description(url.into()));
     let key = document.service(SERVICE).and_then(|key| key.parse().ok());
     let Some(key) = key.filter(|key| document.lists(Purpose::Authentication, *key)) else {
-        return outside
-            .ok_or_else(|| Code::NotFound.because(format_args!("the document of {name} names no agent")));
+        let lack = match document.service(MESSAGE_SERVICE) {
+            Some(_) => "has only a message service, which takes `send` without a file",
+            None => "names no agent",
+        };
+        return outside.ok_or_else(|| Code::NotFound.because(format_args!("the document of {name} {lack}")));
     };
     let record = match core.resolver.resolve(key).await {
         Ok(known) if known.record.name.as_ref() != Some(name) => core.resolver.refresh(key).await,
@@ -123,6 +135,46 @@ pub(crate) async fn locate(core: &Arc<Core>, address: &Address) -> Result<Locate
             .because(format_args!("{name} names the agent {key}, which does not go by that name"))),
         // It may be in another network.
         Err(error) => outside.ok_or(error),
+    }
+}
+
+/// Whom a message to an address is for. A name leads outside only if no agent of this network has it.
+pub(super) async fn recipient(core: &Arc<Core>, address: &Address) -> Result<Recipient> {
+    let address = &core.spell_out(address)?;
+    let located = match locate(core, address).await {
+        Ok(Located::Network(did)) => return Ok(Recipient::Network(did)),
+        Err(error) if error.code() == Code::Refused => return Err(error),
+        located => located,
+    };
+    if matches!(address, Address::Url(_)) {
+        return Err(Code::InvalidInput.because(
+            "a message goes to an ANP agent's DID or handle, not to a URL; `keryx find --at URL` shows the DID",
+        ));
+    }
+    let document = core.trust.names.current(address).await?;
+    if document.service(MESSAGE_SERVICE).is_some() {
+        return Ok(Recipient::Outside(document.name().clone()));
+    }
+    located?;
+    Err(Code::NotFound.because(format_args!(
+        "{address} takes no messages: it is not in this network, and its document has no {MESSAGE_SERVICE}"
+    )))
+}
+
+/// Whom a message is for.
+#[derive(Clone)]
+pub(super) enum Recipient {
+    Network(Did),
+    Outside(WebDid),
+}
+
+impl Recipient {
+    /// What the outbox files it under.
+    pub(super) fn key(&self) -> Did {
+        match self {
+            Self::Network(did) => *did,
+            Self::Outside(name) => name.stand_in(),
+        }
     }
 }
 
@@ -153,6 +205,9 @@ pub struct CurrentKey {
 pub struct WebKey {
     /// The name.
     pub name: WebDid,
-    /// The key.
+    /// The `did:key` that its holder goes by. For a secp256k1 key, that is derived from the name.
     pub key: Did,
+    /// What checks its signatures.
+    #[doc(hidden)]
+    pub public: PublicKey,
 }

@@ -5,9 +5,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::{
     StreamExt, TryStreamExt,
+    future::BoxFuture,
     stream::{self, BoxStream},
 };
-use keryx_identity::{Did, Hash, Timestamp};
+use keryx_identity::{Address, Did, Hash, Timestamp, WebDid};
 use keryx_messaging::{
     Callee, Code, Content, Error, Manifest, MessageId, Path, Result,
     outbox::{self, Draft, Entry, State},
@@ -19,11 +20,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::{io::AsyncRead, time::Instant};
 
-use super::agent::Agent;
+use super::{
+    agent::Agent,
+    lookup::{self, Recipient},
+};
 use crate::{
     call::Answer,
     discovery::offers,
-    mail::{Couriers, DEFAULT_TTL, Spool, Waiters},
+    mail::{Couriers, DEFAULT_TTL, Origin, Spool, Waiters, nameless},
     skill::Context,
     tasks::stopping,
 };
@@ -144,6 +148,9 @@ pub struct Sent {
     pub id: MessageId,
     /// Its recipient.
     pub to: Did,
+    /// For a message to an ANP agent outside the network, that agent's DID. `to` is then derived from it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub to_name: Option<WebDid>,
     /// How far it has come.
     pub state: State,
     /// The way it took, once known.
@@ -169,9 +176,19 @@ impl Agent {
 
     /// Queues several messages in order, all or none, with one sync.
     pub async fn send_all(&self, to: Did, messages: impl IntoIterator<Item = Message>) -> Result<Vec<Sent>> {
-        let to = self.core().trust.statuses.newest(to)?;
-        let drafts = messages.into_iter().map(|message| Ok((message.keep_reply, self.draft(to, message)?)));
-        self.enqueue(to, drafts.collect::<Result<_>>()?, None).await
+        self.send_to(&to.into(), messages).await
+    }
+
+    /// As [`Agent::send_all`], for any address. While a gateway runs, that can be an ANP agent outside the network.
+    pub async fn send_to(
+        &self,
+        to: &Address,
+        messages: impl IntoIterator<Item = Message>,
+    ) -> Result<Vec<Sent>> {
+        let messages = Vec::from_iter(messages);
+        let to = self.recipient(to, &messages).await?;
+        let drafts = messages.into_iter().map(|message| Ok((message.keep_reply, self.draft(&to, message)?)));
+        self.enqueue(to.key(), drafts.collect::<Result<_>>()?, None).await
     }
 
     /// Queues a file, and returns once the node has its own synced copy. `message` gives its media
@@ -185,8 +202,11 @@ impl Agent {
         bytes: impl AsyncRead + Unpin,
         message: Message,
     ) -> Result<Sent> {
-        let to = self.core().trust.statuses.newest(to)?;
-        let mut draft = self.draft(to, message)?;
+        let recipient = self.recipient(&to.into(), std::slice::from_ref(&message)).await?;
+        let Recipient::Network(to) = recipient else {
+            return Err(Code::InvalidInput.because("an ANP agent outside the network takes no files"));
+        };
+        let mut draft = self.draft(&recipient, message)?;
         if !draft.content.body.is_empty() || draft.content.call.is_some() {
             return Err(Code::InvalidInput.because(
                 "a message with a file cannot also have a body or be a call; send those separately",
@@ -213,6 +233,11 @@ impl Agent {
             None => self.core().store.read(move |db| outbox::entry(db, from, id)).await?,
         };
         while !entry.state.reached(goal) {
+            if entry.to_name.is_some() && entry.state == State::Delivered {
+                return Err(Code::InvalidInput.because(format_args!(
+                    "message {id} is delivered, and an ANP agent never says that it has processed one"
+                )));
+            }
             if let Some(error) = failure(&entry) {
                 return Err(error.about(format_args!("message {id}")));
             }
@@ -298,6 +323,9 @@ impl Agent {
             };
             entry = next;
         }
+        if let Some(doubt) = entry.reason.as_ref().filter(|reason| reason.code() == Code::OutcomeUnknown) {
+            return Err(doubt.clone().about(format_args!("message {id}")));
+        }
         if entry.state != State::Cancelled {
             return Err(Code::InvalidInput.because(format_args!("message {id} is already {}", entry.state)));
         }
@@ -315,6 +343,27 @@ impl Agent {
             }
         }
         self.clone()
+    }
+
+    /// A reply to the key that an outsider's message came from goes back to that outsider.
+    fn recipient<'a>(&'a self, to: &'a Address, messages: &'a [Message]) -> BoxFuture<'a, Result<Recipient>> {
+        Box::pin(async move {
+            let core = self.core();
+            let key = match to {
+                Address::Key(key) => *key,
+                _ => match core.tasks.guard(lookup::recipient(core, to)).await? {
+                    Recipient::Network(key) => key,
+                    outside => return Ok(outside),
+                },
+            };
+            if let Some(answered) = messages.iter().find_map(|message| message.content.reply_to)
+                && let Some(origin) = Origin::of(&self.storage(), answered).await?
+                && origin.key == key
+            {
+                return Ok(Recipient::Outside(origin.name));
+            }
+            core.trust.statuses.newest(key).map(Recipient::Network)
+        })
     }
 
     /// Each draft comes with whether its reply is to be kept.
@@ -367,7 +416,7 @@ impl Agent {
             .collect())
     }
 
-    fn draft(&self, to: Did, message: Message) -> Result<Draft> {
+    fn draft(&self, to: &Recipient, message: Message) -> Result<Draft> {
         let Message { mut content, ttl, key, deadline, .. } = message;
         content.trace = if content.call.is_some() { self.trace.or(content.trace) } else { None };
         self.core().config.limits.check_body("the message", content.body.len())?;
@@ -386,7 +435,17 @@ impl Agent {
         if ttl.is_zero() {
             return Err(Code::Timeout.because("the deadline of the chain of calls has passed"));
         }
-        Ok(Draft { to, content, ttl, key, spool: None })
+        let to_name = match to {
+            Recipient::Network(_) => None,
+            Recipient::Outside(_) if content.call.is_some() => {
+                return Err(
+                    Code::InvalidInput.because("an ANP agent outside the network takes no durable calls")
+                );
+            }
+            Recipient::Outside(_) if self.web_did().is_none() => return Err(nameless()),
+            Recipient::Outside(name) => Some(name.clone()),
+        };
+        Ok(Draft { to: to.key(), to_name, content, ttl, key, spool: None })
     }
 
     fn sent_from(&self, entry: &Entry) -> Sent {
@@ -409,6 +468,7 @@ impl Agent {
         Sent {
             id: entry.id,
             to: entry.to,
+            to_name: entry.to_name.clone(),
             state: entry.state,
             path: entry.path,
             reason,

@@ -30,7 +30,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Mail, intake, transfer::FileProgress};
+use super::{Mail, intake, outside, transfer::FileProgress};
 use crate::{agents::AgentState, net::KnownRecord, session::Session, tasks::Backoff};
 
 /// How long a dial goes on alone once the recipient's node seems not to be running. Another of its addresses may yet work.
@@ -221,6 +221,13 @@ impl Courier {
             return Ok(None);
         }
         let is_linked = self.is_linked(mail);
+        if !is_linked && let Some(first) = offer.parcel.messages.first().cloned() {
+            let from = agent.did;
+            let to = self.to;
+            if let Some(name) = mail.store.peek(move |db| outside::name(db, from, to, &first)).await? {
+                return Box::pin(self.carry(mail, agent, name)).await.map(|()| Some(None));
+            }
+        }
         self.reschedule(|schedule| schedule.offering(read_at, &offer.parcel, is_linked));
         // A dial can take long, and a message that waits for it can still be cancelled.
         if !is_linked {

@@ -80,7 +80,8 @@ impl Incoming {
                 path,
                 admission,
                 room: limits.inbox(mail.store.room()),
-                was_sent: outbox::was_sent,
+                // An outsider's reply is to a message for its name, not its key, and `Guest` has checked that.
+                was_sent: if path == Path::Https { |_, _, _, _| Ok(true) } else { outbox::was_sent },
             },
             parcel,
             sender,

@@ -6,10 +6,15 @@ mod deposits;
 mod envelopes;
 pub(crate) mod files;
 mod intake;
+mod letter;
+mod outside;
 mod transfer;
 mod waiters;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 pub(crate) use courier::Couriers;
 #[cfg(test)]
@@ -17,6 +22,9 @@ pub(crate) use envelopes::{Route, TOKENS};
 pub(crate) use files::Spool;
 use keryx_identity::{Did, Hash};
 use keryx_messaging::{Result, inbox, outbox, store::Read};
+pub(crate) use letter::Origin;
+pub use letter::{Carrier, Labels, Letter};
+pub(crate) use outside::nameless;
 use tokio::sync::Semaphore;
 pub(crate) use waiters::{Recent, Waiters};
 
@@ -58,6 +66,7 @@ pub(crate) struct Mail {
     pub(crate) recent: Recent,
     /// Refusals that are on their way to strangers.
     pub(crate) refusals: Arc<Semaphore>,
+    pub(crate) carrier: OnceLock<Box<dyn Carrier>>,
 }
 
 impl Mail {

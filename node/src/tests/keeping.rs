@@ -75,7 +75,14 @@ async fn unread(agent: &Agent) -> Vec<Incoming> {
 fn take_a_message(txn: &mut Txn<'_>, arrival: &Arrival) {
     let disk = BTreeMap::new();
     let mut sender = Txn::new(&disk);
-    let draft = Draft { to: arrival.to, content: Content::default(), ttl: PATIENCE, key: None, spool: None };
+    let draft = Draft {
+        to: arrival.to,
+        to_name: None,
+        content: Content::default(),
+        ttl: PATIENCE,
+        key: None,
+        spool: None,
+    };
     outbox::enqueue(&mut sender, arrival.from, draft, &Hash::of(b"run"), u64::MAX, Timestamp::now()).unwrap();
     let (messages, _) = outbox::batch(&sender, arrival.from, arrival.to, 0).unwrap();
     inbox::receive(txn, arrival, messages, Timestamp::now()).unwrap();

@@ -11,6 +11,8 @@ pub(crate) use resolve::Names;
 
 /// The type of the service by which a DID document names its agent's key on the network.
 pub(crate) const SERVICE: &str = "KeryxAgent";
+/// The type of the service at which an agent takes ANP's messages.
+pub(crate) const MESSAGE_SERVICE: &str = "ANPMessageService";
 /// Nothing that was learned of a key or a name is used for longer. With the time that learning
 /// takes, that is under a minute.
 pub(crate) const FRESH: Duration = Duration::from_secs(55);

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use keryx_identity::{AgentKey, Handle, Host, Presentation, ProofForm, Timestamp, WebDid, WebDocument};
+use keryx_identity::{
+    AgentKey, Handle, Host, OwnDevice, Presentation, ProofForm, Timestamp, WebDid, WebDocument,
+};
 use minicbor::{Decode, Encode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::SERVICE;
+use super::{MESSAGE_SERVICE, SERVICE};
 use crate::home::Secrets;
 
 /// The domain name that an agent is to have.
@@ -87,6 +89,12 @@ impl RequestSigner {
         key_id(&self.name)
     }
 
+    /// The keys with which it encrypts for ANP agents.
+    #[doc(hidden)]
+    pub fn device(&self) -> OwnDevice {
+        OwnDevice::new(&self.name, &self.secrets.key)
+    }
+
     /// The signature over the covered components and the signature's parameters.
     pub fn sign(&self, components: &[(&str, &str)], parameters: &str) -> [u8; 64] {
         self.secrets.key.sign_request(components, parameters)
@@ -134,7 +142,7 @@ impl Naming {
         let endpoints = [
             ("keryx", SERVICE, Some(key.did().to_string())),
             ("ad", "AgentDescription", anp.map(|base| format!("{base}/ad.json"))),
-            ("message", "ANPMessageService", anp.map(|base| format!("{base}/rpc"))),
+            ("message", MESSAGE_SERVICE, anp.map(|base| format!("{base}/rpc"))),
             (
                 "handle",
                 "ANPHandleService",
@@ -142,11 +150,19 @@ impl Naming {
             ),
         ];
         let service = |(id, kind, endpoint): (&str, &str, Option<String>)| {
-            Some(json!({"id": format!("{name}#{id}"), "type": kind, "serviceEndpoint": endpoint?}))
+            let mut service =
+                json!({"id": format!("{name}#{id}"), "type": kind, "serviceEndpoint": endpoint?});
+            if kind == MESSAGE_SERVICE {
+                service["serviceDid"] = json!(name);
+            }
+            Some(service)
         };
-        let more = match self.deactivated {
-            true => json!({"deactivated": true}),
-            false => json!({"service": endpoints.into_iter().filter_map(service).collect::<Value>()}),
+        let more = if self.deactivated {
+            json!({"deactivated": true})
+        } else {
+            let mut fields = OwnDevice::new(name, key).document_fields();
+            fields["service"] = endpoints.into_iter().filter_map(service).collect();
+            fields
         };
         let file =
             |name: &WebDid, content| WebFile { host: name.host().clone(), path: name.location(), content };

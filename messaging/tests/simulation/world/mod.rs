@@ -274,7 +274,14 @@ impl World {
             ..Content::default()
         };
         let ttl = if brief { self.rng.random_range(HOUR..8 * HOUR) } else { WEEK };
-        let draft = Draft { to: DIDS[BOB], content, ttl, key: None, spool: is_file.then(|| Hash::of(b"")) };
+        let draft = Draft {
+            to: DIDS[BOB],
+            to_name: None,
+            content,
+            ttl,
+            key: None,
+            spool: is_file.then(|| Hash::of(b"")),
+        };
         let run = Hash::of(
             &if self.fault == Some(Fault::StreamsAreReused) { 0 } else { self.runs[ALICE] }.to_be_bytes(),
         );

@@ -263,7 +263,8 @@ impl Server {
         let now = self.store.clock.latest();
         let rule = move |txn: &mut Txn<'_>| {
             inbox::finish_call(txn, did, &call, now)?;
-            let draft = Draft { to: caller, content, ttl: DEFAULT_TTL, key: None, spool: None };
+            let draft =
+                Draft { to: caller, to_name: None, content, ttl: DEFAULT_TTL, key: None, spool: None };
             outbox::enqueue(txn, did, draft, &run, quota, now).map(drop)
         };
         let announce = move |(): &()| {
