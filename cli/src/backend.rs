@@ -2,8 +2,11 @@
 
 use std::path::Path;
 
+use keryx_identity::pasted;
 use keryx_io::program;
 use keryx_node::{Code, Result};
+
+use crate::input::absolute;
 
 /// An MCP server's URL as it is, or its command with the program's whole path, as the node's `PATH`
 /// may be another. The node reports what is wrong with either.
@@ -16,6 +19,11 @@ pub(crate) fn source(given: &str, folder: &Path) -> String {
         shlex::try_join(words.iter().map(String::as_str)).ok()
     };
     located().unwrap_or_else(|| given.into())
+}
+
+/// A document's URL as it is, or its whole path, as the node's folder is another.
+pub(crate) fn document(given: &str, folder: &Path) -> Result<String> {
+    if pasted::bare(given).contains("://") { Ok(given.into()) } else { absolute(&folder.join(given)) }
 }
 
 /// Replaces each `${NAME}`, so that a secret need stand in no file and on no command line. `$${` is `${`.

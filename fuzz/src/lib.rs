@@ -11,6 +11,7 @@ pub mod exports;
 pub mod frames;
 pub mod invitations;
 pub mod names;
+pub mod openapi;
 pub mod records;
 pub mod signatures;
 mod signer;
@@ -34,5 +35,15 @@ macro_rules! targets {
 }
 
 /// Every one.
-pub const TARGETS: &[Target] =
-    targets![completions, documents, envelopes, exports, frames, invitations, names, records, signatures];
+pub const TARGETS: &[Target] = targets![
+    completions,
+    documents,
+    envelopes,
+    exports,
+    frames,
+    invitations,
+    names,
+    openapi,
+    records,
+    signatures
+];

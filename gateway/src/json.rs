@@ -31,6 +31,15 @@ pub(crate) fn take(object: &mut Value, name: &str) -> Option<Value> {
     object.as_object_mut()?.shift_remove(name).filter(|value| !value.is_null())
 }
 
+/// How many lists and objects are nested in it.
+pub(crate) fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
 pub(crate) fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }

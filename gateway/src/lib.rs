@@ -1,4 +1,4 @@
-//! The HTTP side of a Keryx node: the local API, the console, metrics, and the bridges to programs, MCP, A2A, ANP and Agora.
+//! The HTTP side of a Keryx node: the local API, the console, metrics, and the bridges to programs, MCP, A2A, ANP, Agora and OpenAPI.
 //!
 //! It only translates. Everything it does goes through the node's public API.
 //!
@@ -25,13 +25,16 @@ mod local;
 #[doc(hidden)]
 pub mod mcp;
 mod metrics;
+mod openapi;
 mod options;
 mod program;
 mod public;
 mod routes;
+mod schema;
 mod state;
 #[cfg(test)]
 mod testing;
+mod thing;
 mod tokens;
 mod tunnel;
 
@@ -51,6 +54,7 @@ pub mod unstable {
     pub use crate::{
         anp::fuzz::{open_changed, signature_base},
         mcp::exposure::fits_template,
+        openapi::fuzz::openapi_urls,
     };
 }
 

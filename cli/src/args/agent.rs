@@ -11,9 +11,9 @@ use super::{DomainArgs, seconds, trust::skill_set, word};
 #[derive(Subcommand)]
 pub(crate) enum AgentCommand {
     /// Make an agent with a new DID
-    Add(AgentArgs),
+    Add(Box<AgentArgs>),
     /// Change an agent's settings, and read its skills file again
-    Update(AgentArgs),
+    Update(Box<AgentArgs>),
     /// Let someone call the agent and send it messages
     Allow {
         #[command(flatten)]
@@ -103,7 +103,13 @@ pub(crate) struct AgentArgs {
     /// Stand for the Agora server at this URL
     #[arg(long, value_name = "URL", group = "source")]
     pub(crate) agora: Option<String>,
-    /// Expose only these MCP tools, and no resource or prompt that is not named; * is all
+    /// Stand for the REST service with this OpenAPI document, or for the flows of this agents.json
+    #[arg(long, value_name = "URL_OR_FILE", group = "source")]
+    pub(crate) openapi: Option<String>,
+    /// That service's URL, in place of its document's; ${NAME} in it is replaced by that variable
+    #[arg(long, value_name = "URL")]
+    pub(crate) server: Option<String>,
+    /// Expose only these MCP tools (and no resource or prompt that is not named), or REST operations; * is all
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     pub(crate) tools: Option<Vec<String>>,
     /// The same for MCP resources, by URI or template
@@ -130,11 +136,11 @@ pub(crate) struct AgentArgs {
     /// Pass a repeated A2A messageId on to the server again
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     pub(crate) rerun_repeats: Option<bool>,
-    /// Take the server's tools, or its card, as they are now
+    /// Take the server's tools, its card or its OpenAPI document as they are now
     #[arg(long)]
     pub(crate) accept: bool,
     /// Stand for no server or program any more
-    #[arg(long, conflicts_with_all = ["mcp", "a2a", "anp", "agora"])]
+    #[arg(long, conflicts_with_all = ["mcp", "a2a", "anp", "agora", "openapi"])]
     pub(crate) detach: bool,
 }
 

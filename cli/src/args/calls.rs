@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Subcommand};
+use clap::{Args, Subcommand, ValueEnum};
 
 use super::Delivery;
 
@@ -31,6 +31,15 @@ pub(crate) struct CallArgs {
     pub(crate) terms: Terms,
     #[command(flatten, next_help_heading = "With --durable")]
     pub(crate) delivery: Delivery,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub(crate) enum CardFormat {
+    /// Keryx's own
+    #[default]
+    Card,
+    /// A W3C Thing Description 1.1
+    Thing,
 }
 
 /// What a live call may ask for besides its reply.

@@ -11,7 +11,7 @@ mod trust;
 use std::path::PathBuf;
 
 pub(crate) use agent::{AgentArgs, AgentCommand, ConnectArgs, Start, TokenCommand};
-pub(crate) use calls::{CallArgs, ProtocolCommand, RoutineCommand, Terms};
+pub(crate) use calls::{CallArgs, CardFormat, ProtocolCommand, RoutineCommand, Terms};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 pub(crate) use messages::{Delivery, InboxArgs, InboxCommand, OutboxCommand, SendArgs};
 pub(crate) use operations::{NicknameCommand, PassphraseCommand};
@@ -143,7 +143,12 @@ pub(crate) enum Command {
     /// Print an agent's W3C DID document
     Resolve { did: String },
     /// Print an agent's card: its skills and their schemas
-    Describe { did: String },
+    Describe {
+        did: String,
+        /// The form to print it in
+        #[arg(long, value_enum, default_value_t)]
+        format: CardFormat,
+    },
     /// Search for agents that are open to anyone
     Find {
         /// Words; or first a DID or a URL, as with --at

@@ -26,7 +26,7 @@ const PUBLISHING: Duration = Duration::from_secs(3);
 pub(super) async fn run(it: &Invocation, command: AgentCommand) -> Outcome {
     let (name, settings) = match command {
         AgentCommand::Add(args) => {
-            let settings = settings(args)?;
+            let settings = settings(*args)?;
             let spinner = it.output.spinner("adding the agent".into());
             let added = it.timed(it.client()?.post(&["agents"], &settings)).one().await;
             drop(spinner);
@@ -95,7 +95,7 @@ pub(super) async fn run(it: &Invocation, command: AgentCommand) -> Outcome {
         }
         AgentCommand::Import { file, name } => return show(it, &import(it, &file, name).await?),
         AgentCommand::Update(args) => {
-            let mut settings = settings(args)?;
+            let mut settings = settings(*args)?;
             if settings.skills_file.is_none() {
                 settings.skills_file =
                     it.client()?.get(&["agents", &settings.name]).one::<AgentInfo>().await?.skills_file;
@@ -281,6 +281,8 @@ fn settings(args: AgentArgs) -> Result<AgentSettings> {
         anp: args.anp,
         allow: args.allow,
         mcp: args.mcp.map(|source| backend::source(&source, Path::new(&folder))),
+        openapi: args.openapi.map(|given| backend::document(&given, Path::new(&folder))).transpose()?,
+        server: args.server.as_deref().map(backend::expand).transpose()?,
         folder: Some(folder),
         env: args.env.iter().map(variable).collect::<Result<_>>()?,
         headers: args.header.iter().map(header).collect::<Result<_>>()?,

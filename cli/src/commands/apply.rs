@@ -36,6 +36,8 @@ struct Declared {
     a2a: Option<String>,
     anp: Option<String>,
     agora: Option<String>,
+    openapi: Option<String>,
+    server: Option<String>,
     policy: Option<String>,
     credential: Option<String>,
     audit: Option<Audit>,
@@ -126,6 +128,8 @@ impl Declared {
             a2a: self.a2a,
             agora: self.agora,
             anp: self.anp,
+            openapi: self.openapi.map(|given| backend::document(&given, folder)).transpose()?,
+            server: self.server.as_deref().map(backend::expand).transpose()?,
             audit: self.audit,
             policy_file: self.policy.map(|file| absolute(&folder.join(file))).transpose()?,
             credential: self

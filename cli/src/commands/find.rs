@@ -5,7 +5,10 @@ use keryx_identity::pasted;
 use serde_json::Value;
 
 use super::{Invocation, agent, owner};
-use crate::output::{Outcome, block, inline, pretty};
+use crate::{
+    args::CardFormat,
+    output::{Outcome, block, inline, pretty},
+};
 
 pub(super) async fn run(
     it: &Invocation,
@@ -28,10 +31,14 @@ pub(super) async fn run(
     it.print_all(it.timed(request).with("q", Some(words.join(" "))), none, summary).await
 }
 
-pub(super) async fn describe(it: &Invocation, did: &str) -> Outcome {
+pub(super) async fn describe(it: &Invocation, did: &str, format: CardFormat) -> Outcome {
     let did = it.address(did)?.to_string();
-    let request = it.timed(it.client()?.get(&["agents", &it.agent, "cards", &did]));
-    it.output.item(&request.one().await?, agent::card)
+    let client = it.client()?;
+    let get = |kind| it.timed(client.get(&["agents", &it.agent, kind, &did]));
+    match format {
+        CardFormat::Card => it.output.item(&get("cards").one().await?, agent::card),
+        CardFormat::Thing => it.output.item(&get("things").one::<Value>().await?, pretty),
+    }
 }
 
 pub(super) async fn resolve(it: &Invocation, did: &str) -> Outcome {

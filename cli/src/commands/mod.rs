@@ -47,7 +47,7 @@ pub(crate) async fn run(cli: Cli, output: Output) -> Outcome {
         Command::Disconnect { did } => access::disconnect(&it, &did).await,
         Command::Mcp { did, start } => access::serve_mcp(&it, did, start).await,
         Command::Resolve { did } => find::resolve(&it, &did).await,
-        Command::Describe { did } => find::describe(&it, &did).await,
+        Command::Describe { did, format } => find::describe(&it, &did, format).await,
         Command::Find { words, owner, at } => find::run(&it, words, owner, at).await,
         Command::Invite(args) => invitation::invite(&it, args).await,
         Command::Accept(args) => invitation::accept(&it, args).await,

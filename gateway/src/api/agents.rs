@@ -27,6 +27,12 @@ pub struct AgentSettings {
     pub anp: Option<String>,
     /// The URL of the Agora server that it stands for.
     pub agora: Option<String>,
+    /// The URL or the absolute path of the OpenAPI document, or the `agents.json`, of the REST service that it stands for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub openapi: Option<String>,
+    /// The URL of that service, in place of the one in its document.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub server: Option<String>,
     /// The folder in which an MCP command runs.
     pub folder: Option<String>,
     /// Variables for an MCP command.
@@ -34,6 +40,7 @@ pub struct AgentSettings {
     /// Headers for a server that has a URL.
     pub headers: BTreeMap<String, String>,
     /// The MCP tools to expose. With any of `tools`, `resources` and `prompts`, only what they name is; `*` names all.
+    /// For a REST service, its operations or flows; the default is those that only read.
     pub tools: Option<Vec<String>>,
     /// The MCP resources to expose, by URI or by template.
     pub resources: Option<Vec<String>>,
@@ -47,7 +54,7 @@ pub struct AgentSettings {
     pub backend_timeout: Option<f64>,
     /// Passes a repeated A2A `messageId` on to the server again.
     pub rerun_repeats: Option<bool>,
-    /// Takes the server's tools, or its card, as they are now.
+    /// Takes the server's tools, its card or its OpenAPI document as they are now.
     pub accept: bool,
     /// Has it stand for no server or program any more.
     pub detach: bool,

@@ -1,13 +1,14 @@
-//! What is stored about the MCP, A2A, ANP or Agora server that an agent stands for.
+//! What is stored about the server that an agent stands for.
 
 mod web;
 
 use std::{collections::BTreeMap, time::Duration};
 
 use keryx_node::{Code, Result, bridge::TUNNEL_PREFIX};
+use reqwest::Url;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-pub(crate) use web::{CallerInfo, Web, late, with_context};
+pub(crate) use web::{CallerInfo, Trust, Web, late, with_context};
 
 use crate::api::{AgentSettings, FileBytes, seconds};
 
@@ -18,8 +19,11 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_mins(5);
 #[serde(default)]
 pub(crate) struct Backend {
     version: u32,
-    /// A URL, or a command line.
+    /// A URL, a command line, or the path of an OpenAPI document.
     pub(crate) source: String,
+    /// The URL of a REST service, if the operator has named it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) server: Option<String>,
     /// Where a command runs.
     pub(crate) folder: String,
     pub(crate) env: BTreeMap<String, String>,
@@ -54,6 +58,19 @@ impl Backend {
         self.source.split_whitespace().next().is_some_and(|word| word.contains("://"))
     }
 
+    pub(crate) fn server_url(&self) -> Result<Option<Url>> {
+        self.server.as_deref().map(|url| keryx_io::http::parse_url("`server`", url)).transpose()
+    }
+
+    /// Their names are in lower case.
+    pub(crate) fn headers(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.headers.iter()
+    }
+
+    pub(crate) fn has_headers(&self) -> bool {
+        !self.headers.is_empty()
+    }
+
     /// What must not be shown, should the server repeat it. A short value is more likely a flag.
     pub(crate) fn secrets(&self) -> Vec<String> {
         let query = if self.is_url() { self.source.split_once('?').map(|(_, query)| query) } else { None };
@@ -72,6 +89,14 @@ impl Backend {
         self.version = VERSION;
         if new_command {
             self.folder = settings.folder.clone().unwrap_or_else(|| "/".into());
+        }
+        if settings.server.is_some() {
+            let before = self.server_url()?.map(|url| url.origin());
+            self.server.clone_from(&settings.server);
+            // Another server gets none of this one's secrets.
+            if self.server_url()?.map(|url| url.origin()) != before {
+                self.headers.clear();
+            }
         }
         self.env.extend(settings.env.clone());
         self.headers

@@ -1,7 +1,8 @@
 //! Making requests of a server that an agent stands for.
 
-use std::time::Duration;
+use std::{error::Error as _, time::Duration};
 
+use keryx_io::fetch::Fetcher;
 use keryx_node::{Code, Context, Did, Result, Trace};
 use reqwest::{
     Client, Method, Request, RequestBuilder, Response, Url,
@@ -28,16 +29,34 @@ impl From<&Context> for CallerInfo {
     }
 }
 
+/// How far a server is trusted.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Trust {
+    /// It is the one that the operator's headers are for.
+    WithHeaders,
+    /// The operator has named it, so its address may be private.
+    WithoutHeaders,
+    /// A document from elsewhere has named it, so it must be a public host with TLS.
+    IfPublic,
+}
+
 /// A server that is reached over HTTP.
 pub(crate) struct Web {
     pub(crate) url: Url,
     pub(crate) timeout: Duration,
     headers: HeaderMap,
     client: OnceCell<Client>,
+    /// Makes the requests in place of `client`, if the server must be public.
+    public: Option<Fetcher>,
 }
 
 impl Web {
     pub(crate) fn new(backend: &Backend) -> Result<Self> {
+        Self::at(backend, keryx_io::http::parse_url("the server's URL", &backend.source)?, Trust::WithHeaders)
+    }
+
+    /// A server at another URL than the back end's source.
+    pub(crate) fn at(backend: &Backend, url: Url, trust: Trust) -> Result<Self> {
         let header = |(name, value): (&String, &String)| {
             let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
             let (name, mut value) = header.ok_or_else(|| {
@@ -48,11 +67,20 @@ impl Web {
             Ok((name, value))
         };
         Ok(Self {
-            url: keryx_io::http::parse_url("the server's URL", &backend.source)?,
+            url,
             timeout: backend.timeout(),
-            headers: backend.headers.iter().map(header).collect::<Result<_>>()?,
+            headers: match trust {
+                Trust::WithHeaders => backend.headers.iter().map(header).collect::<Result<_>>()?,
+                _ => HeaderMap::new(),
+            },
             client: OnceCell::new(),
+            public: (trust == Trust::IfPublic).then(Fetcher::default),
         })
+    }
+
+    /// The operator's. A request that has one of these names overrides it.
+    pub(crate) fn headers(&self) -> &HeaderMap {
+        &self.headers
     }
 
     pub(crate) fn has_secrets(&self) -> bool {
@@ -75,12 +103,22 @@ impl Web {
         caller: Option<CallerInfo>,
         fill: impl FnOnce(RequestBuilder) -> RequestBuilder,
     ) -> Result<Response> {
-        let client = self.client().await?;
-        let request = client.request(method, url);
+        let request = match &self.public {
+            Some(fetcher) => fetcher.request(method, &url).await.map_err(|_| not_public())?,
+            None => self.client().await?.request(method, url),
+        };
         let request =
             with_context(request, caller.map(|caller| caller.did), caller.and_then(|caller| caller.trace));
-        let request = fill(request).build().map_err(keryx_io::http::failure)?;
-        self.in_time(follow(client, request)).await?.map_err(keryx_io::http::failure)
+        let (client, request) = fill(request).build_split();
+        let request = request.map_err(keryx_io::http::failure)?;
+        self.in_time(follow(&client, request)).await?.map_err(|error| {
+            let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
+            if causes.any(|cause| cause.is::<keryx_node::Error>()) {
+                not_public()
+            } else {
+                keryx_io::http::failure(error)
+            }
+        })
     }
 
     pub(crate) async fn in_time<T>(&self, work: impl Future<Output = T>) -> Result<T> {
@@ -105,6 +143,11 @@ async fn follow(client: &Client, mut request: Request) -> reqwest::Result<Respon
         request = again;
     }
     client.execute(request).await
+}
+
+fn not_public() -> keryx_node::Error {
+    Code::Refused
+        .because("the operator has not named it, and it is not a public host that can be found, with https")
 }
 
 pub(crate) fn late(timeout: Duration) -> keryx_node::Error {

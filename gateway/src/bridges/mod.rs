@@ -5,7 +5,7 @@ mod settings;
 use keryx_node::Builder;
 pub(crate) use settings::{Mode, resolve_settings};
 
-use crate::{a2a, agora, anp, mcp, program};
+use crate::{a2a, agora, anp, mcp, openapi, program};
 
 /// The bridges of one node, before it has started.
 #[derive(Default)]
@@ -14,7 +14,7 @@ pub struct Bridges {
 }
 
 impl Bridges {
-    /// Lets the node's agents stand for programs and for MCP, A2A, ANP and Agora servers.
+    /// Lets the node's agents stand for programs, REST services, and MCP, A2A, ANP and Agora servers.
     pub fn install(&self, builder: Builder) -> Builder {
         builder
             .bridge(program::KIND, self.programs.clone())
@@ -22,5 +22,6 @@ impl Bridges {
             .bridge(a2a::KIND, a2a::A2aBridge)
             .bridge(anp::KIND, anp::AnpBridge)
             .bridge(agora::KIND, agora::AgoraBridge)
+            .bridge(openapi::KIND, openapi::OpenApiBridge)
     }
 }

@@ -4,7 +4,7 @@ use keryx_identity::pasted;
 use keryx_node::{Code, Limits, RequestSigner, Result};
 use serde_json::{Value, json};
 
-use crate::{a2a, agora, anp, api::AgentSettings, backend::Backend, mcp};
+use crate::{a2a, agora, anp, api::AgentSettings, backend::Backend, mcp, openapi};
 
 /// How new settings combine with those that an agent has.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,7 +25,9 @@ enum AppliesTo {
     /// ANP is left out because its requests are signed instead.
     UrlExceptAnp,
     Mcp,
+    McpOrOpenApi,
     A2a,
+    OpenApi,
 }
 
 /// The kind and the stored form of the bridge that `settings` ask for, unless they say nothing of one.
@@ -43,12 +45,13 @@ pub(crate) async fn resolve_settings(
         (a2a::KIND, &settings.a2a),
         (anp::KIND, &settings.anp),
         (agora::KIND, &settings.agora),
+        (openapi::KIND, &settings.openapi),
     ];
     let mut all_named =
         sources.into_iter().filter_map(|(kind, source)| Some((kind, clean_source(source.as_ref()?))));
     let named = all_named.next();
     if all_named.next().is_some() || (named.is_some() && settings.detach) {
-        return Err(Code::InvalidInput.because("give only one of mcp, a2a, anp, agora and detach"));
+        return Err(Code::InvalidInput.because("give only one of mcp, a2a, anp, agora, openapi and detach"));
     }
     let current = current.and_then(|(kind, stored)| {
         let (kind, _) = sources.into_iter().find(|(known, _)| *known == kind)?;
@@ -74,7 +77,7 @@ pub(crate) async fn resolve_settings(
         (None, Some(current)) if mode == Mode::Update && !settings.detach => current,
         (None, _) => {
             let (name, _) = given[0];
-            let cause = format!("`{name}` is for an agent with mcp, a2a, anp or agora");
+            let cause = format!("`{name}` is for an agent with mcp, a2a, anp, agora or openapi");
             return Err(Code::InvalidInput.because(cause));
         }
     };
@@ -84,9 +87,13 @@ pub(crate) async fn resolve_settings(
         let server = match applies_to {
             AppliesTo::McpCommand if !is_command => "an MCP server that is a command",
             AppliesTo::UrlExceptAnp if is_command || kind == anp::KIND => {
-                "an MCP, A2A or Agora server that has a URL"
+                "a REST service, or an MCP, A2A or Agora server that has a URL"
             }
             AppliesTo::Mcp if kind != mcp::KIND => "an MCP server",
+            AppliesTo::McpOrOpenApi if kind != mcp::KIND && kind != openapi::KIND => {
+                "an MCP server or a REST service"
+            }
+            AppliesTo::OpenApi if kind != openapi::KIND => "a REST service",
             AppliesTo::A2a if kind != a2a::KIND => "an A2A server",
             _ => continue,
         };
@@ -99,6 +106,7 @@ pub(crate) async fn resolve_settings(
             mcp::KIND => mcp::inspect(&backend, limits).await?,
             a2a::KIND => a2a::inspect(&backend, limits).await?,
             anp::KIND => anp::inspect(&backend, limits, signer).await?,
+            openapi::KIND => openapi::inspect(&backend).await?,
             _ => Value::Null,
         };
     }
@@ -110,7 +118,8 @@ fn server_settings(settings: &AgentSettings) -> Vec<(&'static str, AppliesTo)> {
     let all = [
         (!settings.env.is_empty()).then_some(("env", AppliesTo::McpCommand)),
         (!settings.headers.is_empty()).then_some(("headers", AppliesTo::UrlExceptAnp)),
-        settings.tools.is_some().then_some(("tools", AppliesTo::Mcp)),
+        settings.tools.is_some().then_some(("tools", AppliesTo::McpOrOpenApi)),
+        settings.server.is_some().then_some(("server", AppliesTo::OpenApi)),
         settings.resources.is_some().then_some(("resources", AppliesTo::Mcp)),
         settings.prompts.is_some().then_some(("prompts", AppliesTo::Mcp)),
         settings.share_session.is_some().then_some(("share_session", AppliesTo::Mcp)),

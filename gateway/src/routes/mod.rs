@@ -11,6 +11,7 @@ mod openapi;
 mod operations;
 mod publishing;
 mod table;
+mod things;
 mod trust;
 
 use axum::{
@@ -73,6 +74,8 @@ pub(crate) fn router() -> Router<Shared> {
         .add(Admin, "DELETE /v1/agents/{agent}/connections/{did}", access::disconnect, "Revoke its endpoints")
         .add(AgentOrConsole, "GET /v1/agents/{agent}/cards/{did}", network::describe, "Another agent's card")
         .add(AgentOrConsole, "POST /v1/agents/{agent}/calls", calls::call, "Call another agent")
+        .add(Agent, "GET /v1/agents/{agent}/things/{did}", things::describe, "Another agent's Thing Description")
+        .add(Agent, "POST /v1/agents/{agent}/things/{did}", things::invoke, "Invoke one of that Thing's actions")
         .add(Agent, "POST /v1/agents/{agent}/asks", calls::ask, "Ask in natural language")
         .add(Agent, "POST /v1/agents/{agent}/mcp", calls::mcp, "Make a request of MCP")
         .add(Agent, "POST /v1/agents/{agent}/serving", calls::serve, "Serve skills and asks while this request lasts")
