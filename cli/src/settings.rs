@@ -96,7 +96,7 @@ pub(crate) struct Settings {
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     #[serde(alias = "approve_routines")]
     approve_routines: Option<bool>,
-    /// Serve outsiders over HTTP: DID documents, and agents at /anp/NAME, /a2a/NAME and /agora/NAME
+    /// Serve outsiders over HTTP: DID documents, and agents at /anp/NAME, /a2a/NAME/ and /agora/NAME
     #[arg(long, value_name = "HOST:PORT")]
     public: Option<String>,
     /// The URL by which outsiders reach --public, as through a reverse proxy; cards name it

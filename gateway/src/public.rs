@@ -87,6 +87,6 @@ async fn a2a_for_guest(
     let (agent, guest) = guest::admit(&shared.node, &path.agent, &origin, request.headers())?;
     let public_url = shared.public_url.as_deref().unwrap_or_default();
     let url = format!("{public_url}/a2a/{}", utf8_percent_encode(agent.name(), CONTROLS));
-    let front = a2a::Front { url, needs_token: false };
+    let front = a2a::Front { url, entrance: a2a::Entrance::Public(origin.to_string()) };
     Ok(a2a::serve(shared.a2a.clone(), a2a::Target::Guest(agent, guest), front, path.rest, request).await)
 }

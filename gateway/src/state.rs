@@ -39,8 +39,9 @@ impl Shared {
         public_url: Option<String>,
         metrics_url: Option<String>,
     ) -> Self {
+        let closed = CancellationToken::new();
         Self(Arc::new(State {
-            a2a: Arc::new(a2a::Service::new(node.limits().clone())),
+            a2a: a2a::Service::start(&node, closed.clone()),
             fetcher: Fetcher::new(node.fetch_from()),
             node,
             endpoint,
@@ -50,7 +51,7 @@ impl Shared {
             programs,
             revocations: watch::Sender::new(()),
             stop_asked: CancellationToken::new(),
-            closed: CancellationToken::new(),
+            closed,
         }))
     }
 

@@ -17,6 +17,9 @@ ROUTES = {
     "CancelTask": "POST /tasks/{id}:cancel",
     "SubscribeToTask": "POST /tasks/{id}:subscribe",
     "CreateTaskPushNotificationConfig": "POST /tasks/{taskId}/pushNotificationConfigs",
+    "GetTaskPushNotificationConfig": "GET /tasks/{taskId}/pushNotificationConfigs/{id}",
+    "ListTaskPushNotificationConfigs": "GET /tasks/{taskId}/pushNotificationConfigs",
+    "DeleteTaskPushNotificationConfig": "DELETE /tasks/{taskId}/pushNotificationConfigs/{id}",
     "GetExtendedAgentCard": "GET /extendedAgentCard",
 }
 
@@ -24,7 +27,8 @@ ROUTES = {
 class Client:
     """One binding of one agent."""
 
-    def __init__(self, http, served, binding, url):
+    def __init__(self, http, served, binding, url, webhook):
+        self.webhook = webhook
         self.http, self.served, self.card, self.url = http, served, served.json(), url
         self.is_rpc, self.offers = binding == RPC, self.card["capabilities"]
         self.required = [one["uri"] for one in self.offers.get("extensions", []) if one.get("required")]
@@ -104,9 +108,9 @@ def message(scenario, text=None, **fields):
     return {"message": {"role": "ROLE_USER", "parts": parts, "messageId": f"tck-{scenario}-run"} | fields}
 
 
-def valid(value, schema, **how):
+def valid(value, schema):
     """The suite's JSON Schema is made from the same protobuf definitions."""
-    ParseDict(value, schema(), **how)
+    ParseDict(value, schema())
     assert value, "it is empty"
     return value
 

@@ -14,7 +14,7 @@ from a2a.types import AgentCapabilities, AgentCard, AgentInterface, AgentSkill
 from a2a.utils.errors import ContentTypeNotSupportedError
 from starlette.applications import Starlette
 
-runs, contexts = [], []
+runs, contexts, webhooks = [], [], []
 
 
 class Executor(AgentExecutor):
@@ -26,10 +26,15 @@ class Executor(AgentExecutor):
             headers = context.call_context.state["headers"]
             about = {"caller": headers.get("keryx-caller"), "secret": headers.get("x-secret"), "runs": runs}
             return await queue.enqueue_event(
-                new_message([new_data_part(about | {"contexts": contexts})], context_id="of-about")
+                new_message(
+                    [new_data_part(about | {"contexts": contexts, "webhooks": webhooks})],
+                    context_id="of-about",
+                )
             )
         runs.append(message.message_id)
         contexts.append(context.context_id)
+        if context.configuration and context.configuration.task_push_notification_config.url:
+            webhooks.append(context.configuration.task_push_notification_config.url)
         if not context.current_task:
             await queue.enqueue_event(new_task_from_user_message(message))
         task = TaskUpdater(queue, context.task_id, (context.current_task or context).context_id)

@@ -1,6 +1,6 @@
 """An agent that behaves as A2A's conformance suite asks. Usage: conformant_agent.py full|rest|bare
 
-The start of a message's id picks the behaviour. `full` streams and has an extended card, over JSON-RPC and
+The start of a message's id picks the behaviour. `full` streams, pushes and has an extended card, over JSON-RPC and
 HTTP+JSON. `rest` offers HTTP+JSON alone, and declares an extended card that it does not have. `bare` has
 neither streams nor that card, takes any media type, and requires an extension.
 """
@@ -9,6 +9,7 @@ import asyncio
 import socket
 import sys
 
+import httpx
 import uvicorn
 from a2a.helpers import (
     new_data_part,
@@ -21,7 +22,12 @@ from a2a.helpers import (
 from a2a.server.agent_execution import AgentExecutor
 from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes, create_rest_routes
-from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
+from a2a.server.tasks import (
+    BasePushNotificationSender,
+    InMemoryPushNotificationConfigStore,
+    InMemoryTaskStore,
+    TaskUpdater,
+)
 from a2a.types import AgentCapabilities, AgentCard, AgentExtension, AgentInterface, AgentSkill
 from a2a.utils.errors import ExtensionSupportRequiredError
 from starlette.applications import Starlette
@@ -80,15 +86,18 @@ card = AgentCard(
     supported_interfaces=interfaces[1:] if profile == "rest" else interfaces,
     capabilities=AgentCapabilities(extensions=[AgentExtension(uri=EXTENSION, required=True)])
     if profile == "bare"
-    else AgentCapabilities(streaming=True, extended_agent_card=True),
+    else AgentCapabilities(streaming=True, extended_agent_card=True, push_notifications=profile == "full"),
     default_input_modes=["*/*" if profile == "bare" else "text/plain"],
     default_output_modes=["text/plain"],
     skills=[AgentSkill(id="obey", name="Obey", description="Plays a scenario", tags=["conformance"])],
 )
+webhooks = InMemoryPushNotificationConfigStore()
 handler = DefaultRequestHandler(
     Executor(),
     InMemoryTaskStore(),
     card,
+    push_config_store=webhooks,
+    push_sender=BasePushNotificationSender(httpx.AsyncClient(), webhooks),
     extended_agent_card=card if profile == "full" else None,
     validate_input_modes=profile != "bare",
 )

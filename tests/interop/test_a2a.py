@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import httpx
 import keryx
 import pytest
+import test_odd_servers as odd
 from a2a.client import A2ACardResolver, ClientConfig, ClientFactory
 from a2a.helpers import (
     get_artifact_text,
@@ -18,6 +19,7 @@ from a2a.helpers import (
     new_url_part,
 )
 from a2a.types import (
+    AgentCard,
     CancelTaskRequest,
     GetTaskRequest,
     ListTasksRequest,
@@ -29,10 +31,12 @@ from a2a.types import (
 )
 from a2a.utils import errors
 from a2a.utils.signing import InvalidSignaturesError, create_signature_verifier
+from a2a_client import valid
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from harness import run, until
 from network import HERE, PATIENCE
 
+web = odd.web
 DIALECTS = [(binding, version) for version in ("1.0", "0.3") for binding in ("JSONRPC", "HTTP+JSON")]
 SUBMITTED, WORKING, COMPLETED, CANCELED, INPUT_REQUIRED, FAILED = (
     TaskState.Value(f"TASK_STATE_{name}")
@@ -416,10 +420,19 @@ async def test_outsiders_get_a_signed_card_and_a_shared_endpoint_needs_its_token
     assert (await send(await connect(url), message("hi"))).status.state == COMPLETED
     assert httpx.get(url.replace("echo", "default") + "/.well-known/agent-card.json").status_code == 404
 
+    await A2ACardResolver(httpx.AsyncClient(), endpoint(bob, did)).get_agent_card(signature_verifier=verify)
+    assert keys == {did}
+
     shared = alice.one("connect", did, "--a2a", "--share")
+    # Only its own node has its key.
+    assert "signatures" not in httpx.get(shared["url"]).json()
+    for address in (f"{url}/", shared["url"], shared["shared_url"]):
+        headers = {"Authorization": f"Bearer {shared['token']}"}
+        valid(httpx.get(f"{address}1.0/.well-known/agent-card.json", headers=headers).json(), AgentCard)
+        valid(httpx.get(address, headers=headers | {"A2A-Version": "1.0"}).json(), AgentCard)
     assert (
         httpx.get(
-            shared["shared_url"], headers={"Authorization": "Bearer " + shared["url"][-64:]}
+            shared["shared_url"], headers={"Authorization": "Bearer " + shared["url"].split("/")[-2]}
         ).status_code
         == 401
     )
@@ -437,19 +450,20 @@ async def test_junk_from_either_side_gets_the_protocols_own_error(alice, bob, se
     with pytest.raises(errors.InternalError, match="backend_timeout"):
         await send(client, message("silence"))
 
-    valid = {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "hi"}]}
+    good = {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "hi"}]}
     cases = [
         (-32601, "Nothing", {}),
-        (-32602, "SendMessage", {"message": valid | {"parts": []}}),
+        (-32602, "SendMessage", {"message": good | {"parts": []}}),
         (-32602, "message/send", {"message": "hi", "configuration": 5}),
         (-32602, "GetTask", []),
         (-32602, "ListTasks", {"pageSize": 101}),
         (-32007, "GetExtendedAgentCard", {}),
-        (-32003, "CreateTaskPushNotificationConfig", {}),
+        (-32602, "CreateTaskPushNotificationConfig", {}),
+        (-32602, "tasks/pushNotificationConfig/delete", {"id": "x"}),
         (
-            -32003,
+            -32602,
             "SendMessage",
-            {"message": valid, "configuration": {"taskPushNotificationConfig": {"url": junk.url}}},
+            {"message": good, "configuration": {"taskPushNotificationConfig": {"url": "nowhere"}}},
         ),
     ]
     assert [rpc(url, method, params)["error"]["code"] for _, method, params in cases] == [
@@ -503,6 +517,24 @@ async def test_mail_that_goes_on_with_a_task_or_is_answered_by_a_message_keeps_i
     assert (booked.id, booked.status.state) == (asked.id, COMPLETED)
     assert (await send(client, message("hi", context_id=greeted.context_id))).context_id == greeted.context_id
     assert "of-about" in (await about(client))["contexts"]
+
+
+def test_a_question_may_be_in_an_artifact_and_an_unknown_state_is_an_error(node, web):
+    lone = node("lone", "--listen", "none")
+
+    def answer(_, body):
+        if body is None:
+            return odd.card(url)
+        state = body["params"]["message"]["parts"][0]["text"]
+        artifacts = [{"artifactId": "a", "parts": [odd.words("Where to?")]}]
+        return odd.reply(
+            body, {"kind": "task", "id": state, "status": {"state": state}, "artifacts": artifacts}
+        )
+
+    url = web(answer)
+    did = odd.add(lone, "--a2a", url)
+    assert lone.one("ask", did, "input-required")["text"] == "Where to?"
+    assert "unknown state" in lone.fails("ask", did, "done")["message"]
 
 
 def test_the_example():

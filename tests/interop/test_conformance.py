@@ -7,15 +7,19 @@ same for a whole run, and the card decides which checks apply.
 
 import json
 import re
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import httpx
 from a2a import types
 from a2a_client import A2A_JSON, JSON, REST, RPC, Client, media_type, message, state, valid
+from a2a_webhook import listening
 
 # What the SDK's agent fails with no node in between. Only these may fail through the nodes.
 FAILS_DIRECTLY = {("HTTP_JSON-SVC-001 error", REST), ("JSONRPC-SSE-002 text/plain", RPC)}
+# Through a node, every agent has push notifications.
+NO_LONGER_APPLIES = "CORE-CAP-001"
 
 # An error's code in JSON-RPC, and its status in HTTP+JSON.
 NO_TASK, NOT_CANCELABLE, NO_PUSH, UNSUPPORTED = (-32001, 404), (-32002, 400), (-32003, 400), (-32004, 400)
@@ -61,7 +65,7 @@ def offers(capability, wanted=True):
 table(
     {
         "CARD-DISC-001": lambda c: c.served.status_code == 200,
-        "CARD-STRUCT-001 schema": lambda c: valid(c.card, types.AgentCard, ignore_unknown_fields=True),
+        "CARD-STRUCT-001 schema": lambda c: valid(c.card, types.AgentCard),
         "CARD-STRUCT-001 fields": lambda c: (
             c.card.keys()
             >= {"name", "description", "version", "skills", "defaultInputModes", "defaultOutputModes"}
@@ -266,12 +270,66 @@ table(
 check("JSONRPC-SSE-001", RPC, offers("streaming"))(lambda c: streamed(c, "sse") != [])
 check("HTTP_JSON-SSE-001", REST, offers("streaming"))(lambda c: streamed(c, "sse") != [])
 
+# Push notifications
+
+
+def configured(c, task=None, **fields):
+    """Sets a webhook, and returns the ids that name it."""
+    ids = {"taskId": task or c.waiting(), "id": uuid.uuid4().hex}
+    config = ids | {"url": f"{c.webhook.url}/{ids['id']}"} | fields
+    assert c.result("CreateTaskPushNotificationConfig", config, types.TaskPushNotificationConfig) == config
+    return ids
+
+
+def deleted(c, times):
+    ids = configured(c)
+    for _ in range(times):
+        response = c.call("DeleteTaskPushNotificationConfig", ids).raise_for_status()
+        assert not response.content or "error" not in response.json(), response.text
+    return c.error("GetTaskPushNotificationConfig", ids)
+
+
+def is_listed(c):
+    ids = configured(c)
+    page = c.result(
+        "ListTaskPushNotificationConfigs",
+        {"taskId": ids["taskId"]},
+        types.ListTaskPushNotificationConfigsResponse,
+    )
+    return [config["id"] for config in page["configs"]] == [ids["id"]]
+
+
+def is_delivered(c):
+    ids = configured(c, authentication={"scheme": "Bearer", "credentials": "tck"})
+    c.completed(taskId=ids["taskId"])
+    posts = c.webhook.hears(f"/{ids['id']}", "completed")
+    return all(
+        valid(post.body, types.StreamResponse) and post.headers["Authorization"] == "Bearer tck"
+        for post in posts
+    )
+
+
+table(
+    {
+        "PUSH-CREATE-001": lambda c: configured(c, c.completed()),
+        "PUSH-CREATE-002 PUSH-GET-001": lambda c: c.result(
+            "GetTaskPushNotificationConfig", configured(c), types.TaskPushNotificationConfig
+        ),
+        "PUSH-GET-002": lambda c: c.error("GetTaskPushNotificationConfig", configured(c) | MISSING),
+        "PUSH-LIST-001": is_listed,
+        "PUSH-DEL-001": lambda c: deleted(c, 1),
+        "PUSH-DEL-002": lambda c: deleted(c, 2),
+        "PUSH-DELIVER-001 PUSH-DELIVER-002 PUSH-DELIVER-003": is_delivered,
+    },
+    when=offers("pushNotifications"),
+)
+
 # What the card does not offer
 
 
 @check("CORE-CAP-001", when=offers("pushNotifications", False))
 def _(c):
-    c.error("CreateTaskPushNotificationConfig", {"taskId": "t", "url": "http://127.0.0.1/hook"}, NO_PUSH)
+    c.error("CreateTaskPushNotificationConfig", {"taskId": "t", "url": c.webhook.url}, NO_PUSH)
 
 
 @check("CORE-CAP-002", when=offers("streaming", False))
@@ -355,12 +413,12 @@ table(
 def outcomes(url):
     """For each check that applies to the agent at `url`, why it failed, or None."""
     found = {}
-    with httpx.Client(timeout=30) as http:
+    with httpx.Client(timeout=30) as http, listening() as webhook:
         served = http.get(f"{url}/.well-known/agent-card.json").raise_for_status()
         # The first interface of each binding counts.
         urls = {one["protocolBinding"]: one["url"] for one in reversed(served.json()["supportedInterfaces"])}
         for binding, address in urls.items():
-            client = Client(http, served, binding, address)
+            client = Client(http, served, binding, address, webhook)
             for name, (only, when, body) in CHECKS.items():
                 if only in (None, binding) and when(client):
                     try:
@@ -375,7 +433,8 @@ def test_what_an_agent_passes_it_passes_through_two_nodes(alice, bob, server):
     for profile in profiles:
         agent = server("conformant_agent.py", profile)
         did = bob.add(profile, "--a2a", agent.url, "--rerun-repeats")
-        urls.append((agent.url, alice.one("connect", did, "--a2a")["url"]))
+        # The suite asks for the card as a client of 0.3 does, with no version, but allows only the fields of 1.0.
+        urls.append((agent.url, alice.one("connect", did, "--a2a")["url"] + "1.0"))
     with ThreadPoolExecutor() as pool:
         runs = list(pool.map(lambda pair: [outcomes(url) for url in pair], urls))
     failed_directly = {key: why for direct, _ in runs for key, why in direct.items() if why}
@@ -385,6 +444,6 @@ def test_what_an_agent_passes_it_passes_through_two_nodes(alice, bob, server):
         f"{name} over {binding}, agent `{profile}`: {why}"
         for profile, (direct, bridged) in zip(profiles, runs, strict=True)
         for (name, binding), why in (dict.fromkeys(direct, "it no longer applies") | bridged).items()
-        if why and (name, binding) not in FAILS_DIRECTLY
+        if why and (name, binding) not in FAILS_DIRECTLY and name != NO_LONGER_APPLIES
     ]
     assert not faults, "\n".join(faults)

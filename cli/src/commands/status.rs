@@ -51,7 +51,7 @@ fn own(status: &Status) -> Vec<String> {
         rows(
             "Public",
             status.public.as_ref().map(|url| {
-                format!("{url}/anp/NAME, /a2a/NAME and /agora/NAME, for each agent that is open to anyone")
+                format!("{url}/anp/NAME, /a2a/NAME/ and /agora/NAME, for each agent that is open to anyone")
             }),
         ),
         rows(

@@ -4,38 +4,38 @@ use keryx_identity::jcs;
 use keryx_node::{Agent, Card, SkillInfo};
 use serde_json::{Value, json};
 
-use super::Dialect;
+use super::{Dialect, Entrance, Front};
 use crate::{
     backend::skill_name,
     json::{items, items_mut, set},
     tunnel::plain_skills,
 };
 
-const ABOUT: [&str; 8] = [
-    "name",
-    "description",
-    "provider",
-    "version",
-    "documentationUrl",
-    "iconUrl",
-    "defaultInputModes",
-    "defaultOutputModes",
-];
-const EXTENSION: [&str; 4] = ["uri", "description", "params", "required"];
-const SKILL: [&str; 7] = ["id", "name", "description", "tags", "examples", "inputModes", "outputModes"];
-
-/// Where an endpoint is served.
-pub(crate) struct Front {
-    pub(crate) url: String,
-    pub(crate) needs_token: bool,
+/// The names of an object's fields that pass: those that are a string, and those that are a list of them.
+struct Shape {
+    texts: &'static [&'static str],
+    lists: &'static [&'static str],
 }
 
-/// A server's card of either version, without its addresses, credentials and signatures.
+const ABOUT: Shape = Shape {
+    texts: &["name", "description", "version", "documentationUrl", "iconUrl"],
+    lists: &["defaultInputModes", "defaultOutputModes"],
+};
+const PROVIDER: Shape = Shape { texts: &["organization", "url"], lists: &[] };
+const EXTENSION: Shape = Shape { texts: &["uri", "description"], lists: &[] };
+const SKILL: Shape = Shape {
+    texts: &["id", "name", "description"],
+    lists: &["tags", "examples", "inputModes", "outputModes"],
+};
+
+/// A server's card of either version, without its addresses, credentials and signatures, and without
+/// whatever 1.0's schema does not allow.
 pub(super) fn portable(card: &Value) -> Value {
     let mut kept = pick(card, &ABOUT);
+    if card["provider"].is_object() {
+        kept["provider"] = pick(&card["provider"], &PROVIDER);
+    }
     let offers = &card["capabilities"];
-    // ProtoJSON drops a false `required`, and a signature must not depend on that.
-    let extension = |one: &Value| pick(one, &EXTENSION[..if one["required"] == true { 4 } else { 3 }]);
     kept["capabilities"] = json!({
         "streaming": offers["streaming"] == true,
         "pushNotifications": false,
@@ -43,6 +43,18 @@ pub(super) fn portable(card: &Value) -> Value {
         "extensions": items(&offers["extensions"]).iter().map(extension).collect::<Value>(),
     });
     kept["skills"] = items(&card["skills"]).iter().map(|skill| pick(skill, &SKILL)).collect();
+    kept
+}
+
+fn extension(given: &Value) -> Value {
+    let mut kept = pick(given, &EXTENSION);
+    if given["params"].is_object() {
+        kept["params"] = given["params"].clone();
+    }
+    // ProtoJSON drops a false `required`, and a signature must not depend on that.
+    if given["required"] == true {
+        kept["required"] = true.into();
+    }
     kept
 }
 
@@ -74,6 +86,9 @@ pub(super) fn of_native(card: &Card) -> Value {
 pub(super) fn served(card: &Value, front: &Front, signer: Option<&Agent>, old: bool) -> Value {
     let given = portable(card);
     let mut card = complete(given.clone());
+    // The endpoint's own node posts them, whatever the agent can do.
+    card["capabilities"]["pushNotifications"] = true.into();
+    let needs_token = matches!(front.entrance, Entrance::Shared(_));
     // A signature over a number that RFC 8785 rounds would be good for other numbers too.
     let signer = if jcs::to_vec(&given).is_ok() { signer } else { None };
     // Only a signature needs empty values gone, and in an extension's parameters they may mean something.
@@ -82,7 +97,7 @@ pub(super) fn served(card: &Value, front: &Front, signer: Option<&Agent>, old: b
     }
     let interface = |dialect: Dialect| json!({"url": front.url, "protocolBinding": dialect.binding(), "protocolVersion": dialect.version()});
     card["supportedInterfaces"] = Dialect::ALL.into_iter().map(interface).collect();
-    if front.needs_token {
+    if needs_token {
         card["securitySchemes"] = json!({"token": {"httpAuthSecurityScheme": {"scheme": "bearer"}}});
         card["securityRequirements"] = json!([{"schemes": {"token": {}}}]);
     }
@@ -95,7 +110,7 @@ pub(super) fn served(card: &Value, front: &Front, signer: Option<&Agent>, old: b
         card["additionalInterfaces"] =
             [Dialect::OldRpc, Dialect::OldRest].into_iter().map(interface).collect();
         card["supportsAuthenticatedExtendedCard"] = card["capabilities"]["extendedAgentCard"].clone();
-        if front.needs_token {
+        if needs_token {
             set(&mut card["securitySchemes"]["token"], "type", "http");
             set(&mut card["securitySchemes"]["token"], "scheme", "bearer");
             card["security"] = json!([{"token": []}]);
@@ -154,6 +169,37 @@ fn prune(value: &mut Value) -> bool {
     ![Value::Null, json!(""), json!([]), json!({})].contains(value)
 }
 
-fn pick(object: &Value, names: &[&str]) -> Value {
-    names.iter().filter_map(|name| Some((*name, object.get(name)?.clone()))).collect()
+fn pick(object: &Value, shape: &Shape) -> Value {
+    let text = |value: &Value| match value {
+        Value::String(text) => Some(text.clone()),
+        // Such as a version.
+        Value::Number(number) => Some(number.to_string()),
+        _ => None,
+    };
+    let texts = shape.texts.iter().filter_map(|name| Some((*name, Value::from(text(&object[name])?))));
+    let lists = shape.lists.iter().filter_map(|name| {
+        Some((*name, object[name].as_array()?.iter().filter_map(text).collect::<Value>()))
+    });
+    texts.chain(lists).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_the_schema_allows_is_kept_of_a_servers_card() {
+        let kept = portable(&json!({
+            "version": 2,
+            "iconUrl": null,
+            "provider": {"organization": "Shop", "email": "a@shop.example"},
+            "capabilities": {"extensions": [{"uri": "u", "params": [1], "required": "yes"}]},
+            "skills": [{"id": "a", "tags": "b", "examples": ["c", {"input": "d"}], "price": 1}],
+        }));
+        assert_eq!(kept["version"], "2");
+        assert_eq!(kept.get("iconUrl"), None);
+        assert_eq!(kept["provider"], json!({"organization": "Shop"}));
+        assert_eq!(kept["capabilities"]["extensions"], json!([{"uri": "u"}]));
+        assert_eq!(kept["skills"], json!([{"id": "a", "examples": ["c"]}]));
+    }
 }

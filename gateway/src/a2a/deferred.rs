@@ -95,11 +95,12 @@ impl Remote {
         let Some(view) = self.view(&id).await? else { return Ok(self.live(request, Names::default())) };
         let history = request.history_length()?;
         let is_theirs = view.answered && view.has_their_id;
+        let may_use_mail = view.is_whole && !request.needs_current;
         let task = match request.method {
             // A task that has ended does not change, so the agent need not be there.
             Method::GetTask if is_theirs && !(is_terminal(state(&view.task)) && view.is_whole) => {
                 match tunnel::briefly(PATIENCE * 2, tunnel::first(self.live(request, view.names))).await {
-                    Err(fault) if view.is_whole && fault.cause().is_some_and(tunnel::is_away) => view.task,
+                    Err(fault) if may_use_mail && fault.cause().is_some_and(tunnel::is_away) => view.task,
                     now => now?,
                 }
             }

@@ -13,7 +13,7 @@ use crate::json::{items_mut, set, take};
 const WRAPPED: &str = "data_part_compat";
 const PROTO_CANCELED: &str = "TASK_STATE_CANCELLED";
 /// What a stream may hold: its field in 1.0, and its `kind` in 0.3.
-const PAYLOADS: [(&str, &str); 4] = [
+pub(super) const PAYLOADS: [(&str, &str); 4] = [
     ("task", "task"),
     ("message", "message"),
     ("statusUpdate", "status-update"),
@@ -50,6 +50,10 @@ impl Convert {
             let configuration = configuration.get_or_insert_with(|| json!({}));
             let at_once = take(configuration, "returnImmediately").is_some_and(|flag| flag == true);
             set(configuration, "blocking", !at_once);
+            // fasta2a fails on a configuration without it. An empty list accepts every mode.
+            if configuration["acceptedOutputModes"].is_null() {
+                set(configuration, "acceptedOutputModes", json!([]));
+            }
         } else if let Some(configuration) = &mut configuration {
             // ProtoJSON leaves a false out.
             let blocking = take(configuration, "blocking").map_or(!self.is_proto(), |flag| flag == true);
@@ -147,7 +151,7 @@ impl Convert {
     }
 
     /// A file's fields in 1.0, and in this form of 0.3.
-    fn file_fields(self) -> [(&'static str, &'static str); 4] {
+    pub(super) fn file_fields(self) -> [(&'static str, &'static str); 4] {
         let (bytes, uri) = if self.is_proto() { ("fileWithBytes", "fileWithUri") } else { ("bytes", "uri") };
         [("raw", bytes), ("url", uri), ("mediaType", "mimeType"), ("filename", "name")]
     }
@@ -364,10 +368,10 @@ mod tests {
     #[test]
     fn blocking_is_the_opposite_of_return_immediately() {
         let down = |params| Convert::to(Dialect::OldRpc).params(Method::SendMessage, params);
-        assert_eq!(down(json!({})), json!({"configuration": {"blocking": true}}));
+        assert_eq!(down(json!({})), json!({"configuration": {"blocking": true, "acceptedOutputModes": []}}));
         assert_eq!(
-            down(json!({"configuration": {"returnImmediately": true}})),
-            json!({"configuration": {"blocking": false}})
+            down(json!({"configuration": {"returnImmediately": true, "acceptedOutputModes": ["a/b"]}})),
+            json!({"configuration": {"blocking": false, "acceptedOutputModes": ["a/b"]}})
         );
 
         let returns_immediately = |dialect, configuration: Value| {

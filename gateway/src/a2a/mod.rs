@@ -6,12 +6,15 @@ mod card;
 mod client;
 mod contexts;
 mod deferred;
+mod entrance;
 mod errors;
 mod file_bytes;
 mod index;
 mod legacy;
+mod mixed;
 mod native;
 mod plan;
+mod push;
 mod request;
 mod sending;
 mod server;
@@ -22,14 +25,15 @@ mod text;
 use std::sync::Arc;
 
 pub(crate) use bridge::A2aBridge;
-pub(crate) use card::Front;
 pub(crate) use client::inspect;
+pub(crate) use entrance::{Entrance, Front, Grant};
 use futures::stream::BoxStream;
-use keryx_node::Limits;
+use keryx_node::{Limits, Node};
 use request::{Method, Request};
 use serde::{Deserialize, Serialize};
 pub(crate) use server::serve;
 pub(crate) use target::{Target, prefetch};
+use tokio_util::sync::CancellationToken;
 
 use crate::tunnel::{Event, Fault};
 
@@ -40,13 +44,23 @@ type Events = BoxStream<'static, Event>;
 
 /// What all of a node's A2A endpoints share.
 pub(crate) struct Service {
+    node: Node,
     limits: Limits,
     running: native::Running,
+    push: push::Push,
 }
 
 impl Service {
-    pub(crate) fn new(limits: Limits) -> Self {
-        Self { limits, running: native::Running::default() }
+    /// It posts push notifications until `closed`.
+    pub(crate) fn start(node: &Node, closed: CancellationToken) -> Arc<Self> {
+        let service = Arc::new(Self {
+            node: node.clone(),
+            limits: node.limits().clone(),
+            running: native::Running::default(),
+            push: push::Push::new(node, closed),
+        });
+        tokio::spawn(push::resume(service.clone()));
+        service
     }
 }
 
@@ -80,8 +94,8 @@ impl Dialect {
     }
 }
 
+/// The request must have been checked.
 async fn answer(service: Arc<Service>, target: Target, request: Request) -> Result<Events, Fault> {
-    let request = request.checked()?;
     let mut seen = target.look(false).await?;
     if request.method.sends() {
         if let (None, Target::Peer(agent, to)) = (seen.native(), &target)

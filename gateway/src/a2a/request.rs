@@ -64,6 +64,9 @@ pub(super) struct Request {
     /// Whether it came by mail, so that its one reply should hold as much of the outcome as it can.
     #[serde(default)]
     pub(super) mailed: bool,
+    /// Whether `GetTask` fails while the agent is away, and does not give what the task's mail said.
+    #[serde(skip)]
+    pub(super) needs_current: bool,
 }
 
 impl Method {
@@ -82,7 +85,7 @@ impl Method {
 
 impl Request {
     pub(super) fn new(method: Method, params: Value) -> Self {
-        Self { method, params, extensions: None, mailed: false }
+        Self { method, params, extensions: None, mailed: false, needs_current: false }
     }
 
     /// Keeps only known fields, under one spelling. Servers also read `task_id` and `TaskID`, by
@@ -97,8 +100,11 @@ impl Request {
                 params.shift_remove("configuration").map(|given| fields("configuration", given, None));
             if let Some(configuration) = configuration.transpose()? {
                 // The server would post to a stranger's URL, and not through the node's encryption.
-                if configuration.keys().any(|name| name.to_lowercase().contains("pushnotification")) {
-                    return Err(Fault::new(NO_PUSH, "push notifications are not supported"));
+                if configuration.keys().any(|name| names_webhook(name)) {
+                    return Err(Fault::new(
+                        NO_PUSH,
+                        "a webhook is for the caller's own node, and not for the agent",
+                    ));
                 }
                 params.insert("configuration".into(), configuration.into());
             }
@@ -172,11 +178,17 @@ fn check_message(message: &Map<String, Value>) -> Result<(), Fault> {
     }
 }
 
-fn is_id(id: &Value) -> bool {
+/// Whether a field of a send's configuration is a push notification config, in any version or spelling.
+pub(super) fn names_webhook(field: &str) -> bool {
+    camel(field).to_lowercase().contains("pushnotification")
+}
+
+pub(super) fn is_id(id: &Value) -> bool {
     id.as_str().is_some_and(|id| (1..=LONGEST_ID).contains(&id.len()))
 }
 
-fn fields(what: &str, object: Value, known: Option<&[&str]>) -> Result<Map<String, Value>, Fault> {
+/// An object's fields in camel case, without those that are null.
+pub(super) fn fields(what: &str, object: Value, known: Option<&[&str]>) -> Result<Map<String, Value>, Fault> {
     let Value::Object(fields) = object else {
         return Err(invalid(format_args!("`{what}` must be an object")));
     };

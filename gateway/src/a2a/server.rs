@@ -17,9 +17,11 @@ use serde_json::{Value, json};
 
 use super::{
     Dialect, Events, Front, Method, Request, Service, Target, card,
-    errors::{self, CONTENT_TYPE, NO_PUSH, VERSION, invalid},
+    errors::{self, CONTENT_TYPE, VERSION, invalid},
     file_bytes::{self, Files},
     legacy::Convert,
+    mixed,
+    push::{self, Webhooks},
     request::METHODS,
 };
 use crate::{
@@ -32,6 +34,17 @@ use crate::{
 const MEDIA_TYPE: &str = "application/a2a+json";
 const CARDS: [&str; 2] = [".well-known/agent-card.json", ".well-known/agent.json"];
 
+/// Below this, the card is that of 1.0 alone, for a client that allows no other field and sends no version.
+const ONLY_NEW: &str = "1.0/";
+
+/// What a request asks for.
+enum Operation {
+    /// The agent answers it.
+    Agent(Method),
+    /// This node answers it.
+    Webhook(push::Method),
+}
+
 /// How answers are written for one request.
 #[derive(Clone)]
 struct Writer {
@@ -39,6 +52,8 @@ struct Writer {
     /// JSON-RPC's.
     id: Value,
     file_bytes: Option<FileBytes>,
+    streams: bool,
+    is_mixed: bool,
 }
 
 /// `path` is what follows the endpoint's URL.
@@ -50,23 +65,24 @@ pub(crate) async fn serve(
     request: axum::extract::Request,
 ) -> Response {
     let (head, body) = request.into_parts();
-    let dialect = match path.as_str() {
+    // A client may add a slash to a URL that ends in one.
+    let path = path.trim_start_matches('/');
+    let dialect = match path {
         "" => Dialect::Rpc,
         path if path.starts_with("v1/") => Dialect::OldRest,
         _ => Dialect::Rest,
     };
-    let mut writer = Writer { dialect, id: Value::Null, file_bytes: None };
+    let mut writer = Writer { dialect, id: Value::Null, file_bytes: None, streams: false, is_mixed: false };
     let answered = async {
         let query = Query::<HashMap<String, String>>::try_from_uri(&head.uri).unwrap_or_default().0;
         let version = header_text(&head.headers, "a2a-version")
             .or(query.get("A2A-Version").map(String::as_str))
             .unwrap_or("");
-        if matches!(head.method.as_str(), "GET" | "HEAD")
-            && (path.is_empty() || CARDS.contains(&path.as_str()))
-        {
+        if matches!(head.method.as_str(), "GET" | "HEAD") && is_card(path) {
+            let old = !version.starts_with('1') && !path.starts_with(ONLY_NEW);
             return Ok(cacheable(
                 &head.headers,
-                served_card(&target, &front, &target.card().await?, !version.starts_with('1')),
+                served_card(&service, &target, &front, &target.card().await?, old),
             ));
         }
         if is_not_json(&head.headers) {
@@ -76,15 +92,31 @@ pub(crate) async fn serve(
             Code::InvalidInput => Fault::new(NOT_JSON, error.message()),
             _ => Fault::new(INVALID_REQUEST, error.message()),
         })?;
-        let (method, params) =
-            if path.is_empty() { writer.read_rpc(body)? } else { read_rest(&head, &path, &query, body)? };
+        let (operation, params) =
+            if path.is_empty() { writer.read_rpc(body)? } else { read_rest(&head, path, &query, body)? };
         if !matches!(version.split('.').collect::<Vec<_>>()[..], [""] | ["1", ..] | ["0", "3", ..]) {
             return Err(Fault::new(VERSION, "this endpoint speaks A2A 1.0 and 0.3"));
         }
+        let webhooks = Webhooks {
+            service: service.clone(),
+            target: target.clone(),
+            entrance: front.entrance.clone(),
+            dialect: writer.dialect,
+            extensions: extensions(&head.headers),
+        };
+        let method = match operation {
+            Operation::Agent(method) => method,
+            Operation::Webhook(method) => {
+                let result = webhooks.answer(method, params).await?;
+                return Ok(writer.respond(&head.headers, writer.wrap("result", result)));
+            }
+        };
+        writer.streams = method.streams();
+        writer.is_mixed = writer.dialect == Dialect::OldRpc && mixed::may_be(method, &writer.id, &params);
         let mut request = Request::new(method, Convert::from(writer.dialect).params(method, params));
         writer.file_bytes = declared_file_bytes(&head.headers)?;
         writer.files().read(&mut request.params).map_err(|cause| Fault::new(CONTENT_TYPE, cause))?;
-        request.extensions = extensions(&head.headers);
+        request.extensions = webhooks.extensions.clone();
         // Outsiders behind one address cannot be told apart, so each must know what it asks for.
         if method == Method::ListTasks
             && matches!(target, Target::Guest(..))
@@ -92,15 +124,14 @@ pub(crate) async fn serve(
         {
             return Err(invalid("give a `contextId`: this endpoint does not know who its callers are"));
         }
-        let events = super::answer(service.clone(), target.clone(), request).await?;
+        let events = webhooks.pass(request).await?;
         if !method.streams() {
             let mut result = tunnel::first(events).await?;
             if method == Method::GetExtendedAgentCard {
-                result = served_card(&target, &front, &result, writer.dialect.is_old());
+                result = served_card(&service, &target, &front, &result, writer.dialect.is_old());
             }
             let result = writer.encode_files(result)?;
-            let kind = [(header::CONTENT_TYPE, media_type(writer.dialect, &head.headers))];
-            return Ok((kind, Json(writer.write(method, Ok(result)).1)).into_response());
+            return Ok(writer.respond(&head.headers, writer.write(method, Ok(result)).1));
         }
         // A stream that fails before its first event fails as a plain response.
         let mut outcomes = writer.clone().outcomes(events);
@@ -114,6 +145,10 @@ pub(crate) async fn serve(
     };
     answered.await.unwrap_or_else(|fault: Fault| {
         let (mut status, mut body) = writer.write(Method::GetTask, Err(fault));
+        // The clients of 0.3's JSON-RPC read nothing else in answer to a streaming method.
+        if writer.streams && writer.dialect == Dialect::OldRpc {
+            return event_stream(stream::iter([ServerEvent { is_error: true, json: body.to_string() }]));
+        }
         if head.method == "GET" && path.is_empty() {
             status = StatusCode::BAD_GATEWAY;
         } else if !writer.dialect.is_rpc() && is_not_json(&head.headers) {
@@ -128,7 +163,7 @@ pub(crate) async fn serve(
 
 impl Writer {
     /// The method's name tells the version, so a client need not send the header.
-    fn read_rpc(&mut self, body: Option<Value>) -> Result<(Method, Value), Fault> {
+    fn read_rpc(&mut self, body: Option<Value>) -> Result<(Operation, Value), Fault> {
         let mut body = body.ok_or_else(|| Fault::new(NOT_JSON, "the request is empty"))?;
         let id_fits = matches!(body["id"], Value::Null | Value::String(_) | Value::Number(_));
         self.id = if id_fits { body["id"].clone() } else { Value::Null };
@@ -137,11 +172,11 @@ impl Writer {
             _ => return Err(Fault::new(INVALID_REQUEST, "the request is not one of JSON-RPC 2.0")),
         };
         self.dialect = if name.contains('/') { Dialect::OldRpc } else { Dialect::Rpc };
-        let (method, ..) = METHODS
-            .into_iter()
-            .find(|(_, new, old, ..)| [*new, *old].contains(&name))
-            .ok_or_else(|| unknown(name))?;
-        Ok((method, take(&mut body, "params").unwrap_or_else(|| json!({}))))
+        let operation = match METHODS.into_iter().find(|(_, new, old, ..)| [*new, *old].contains(&name)) {
+            Some((method, ..)) => Operation::Agent(method),
+            None => Operation::Webhook(push::Method::of_rpc(name).ok_or_else(no_method)?),
+        };
+        Ok((operation, take(&mut body, "params").unwrap_or_else(|| json!({}))))
     }
 
     fn files(&self) -> Files {
@@ -163,13 +198,24 @@ impl Writer {
 
     fn write(&self, method: Method, outcome: Result<Value, Fault>) -> (StatusCode, Value) {
         let (field, (status, body)) = match outcome {
-            Ok(result) => ("result", (StatusCode::OK, Convert::to(self.dialect).result(method, result))),
+            Ok(result) => {
+                let mut result = Convert::to(self.dialect).result(method, result);
+                if self.is_mixed {
+                    mixed::widen(method, &mut result);
+                }
+                ("result", (StatusCode::OK, result))
+            }
             Err(fault) => ("error", errors::write(self.dialect, fault)),
         };
-        (
-            status,
-            if self.dialect.is_rpc() { json!({"jsonrpc": "2.0", "id": self.id, field: body}) } else { body },
-        )
+        (status, self.wrap(field, body))
+    }
+
+    fn wrap(&self, field: &str, body: Value) -> Value {
+        if self.dialect.is_rpc() { json!({"jsonrpc": "2.0", "id": self.id, field: body}) } else { body }
+    }
+
+    fn respond(&self, asked: &HeaderMap, body: Value) -> Response {
+        ([(header::CONTENT_TYPE, media_type(self.dialect, asked))], Json(body)).into_response()
     }
 }
 
@@ -178,7 +224,7 @@ fn read_rest(
     path: &str,
     query: &HashMap<String, String>,
     body: Option<Value>,
-) -> Result<(Method, Value), Fault> {
+) -> Result<(Operation, Value), Fault> {
     let path = if path == "v1/card" { "extendedAgentCard" } else { path.strip_prefix("v1/").unwrap_or(path) };
     let matching = |(method, _, _, verb, pattern): (Method, &str, &str, &str, &str)| {
         let id = match pattern.split_once("{id}") {
@@ -188,23 +234,24 @@ fn read_rest(
         (head.method == verb || (method == Method::SubscribeToTask && head.method == "GET"))
             .then_some((method, id))
     };
-    if path.contains("/pushNotificationConfigs") {
-        return Err(unknown(path));
-    }
-    let (method, id) = METHODS.into_iter().find_map(matching).ok_or_else(|| unknown(path))?;
     let mut params = body.unwrap_or_else(|| json!(query));
+    if let Some(method) = push::Method::of_rest(head.method.as_str(), path, &mut params) {
+        return Ok((Operation::Webhook(method), params));
+    }
+    let (method, id) = METHODS.into_iter().find_map(matching).ok_or_else(no_method)?;
     if let Some(id) = id {
         set(&mut params, "id", id);
     }
-    Ok((method, params))
+    Ok((Operation::Agent(method), params))
 }
 
-fn unknown(name: &str) -> Fault {
-    if name.to_lowercase().contains("pushnotificationconfig") {
-        Fault::new(NO_PUSH, "push notifications are not supported")
-    } else {
-        Fault::new(NO_METHOD, "Method not found")
-    }
+fn no_method() -> Fault {
+    Fault::new(NO_METHOD, "Method not found")
+}
+
+fn is_card(path: &str) -> bool {
+    let path = path.strip_prefix(ONLY_NEW).unwrap_or(path);
+    path.is_empty() || CARDS.contains(&path)
 }
 
 /// Older clients of HTTP+JSON take only plain JSON.
@@ -234,8 +281,10 @@ fn extensions(headers: &HeaderMap) -> Option<String> {
 }
 
 /// Only its own node can sign for an agent.
-fn served_card(target: &Target, front: &Front, card: &Value, old: bool) -> Value {
-    card::served(card, front, Some(target.agent()).filter(|agent| agent.did() == target.pair().1), old)
+fn served_card(service: &Service, target: &Target, front: &Front, card: &Value, old: bool) -> Value {
+    let (_, to) = target.pair();
+    let signer = service.node.agents().into_iter().find(|agent| agent.did() == to);
+    card::served(card, front, signer.as_ref(), old)
 }
 
 fn cacheable(headers: &HeaderMap, card: Value) -> Response {

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::{
     Method, Request,
     bridge::A2a,
-    task::{COMPLETED, is_settled, is_terminal, state},
+    task::{COMPLETED, STATES, is_settled, is_terminal, state},
 };
 use crate::{
     backend::{CallerInfo, skill_name},
@@ -120,6 +120,12 @@ async fn say(bridge: &Arc<A2a>, caller: CallerInfo, mut message: Value, parts: V
     // Some servers answer every send at once. The call's deadline ends this wait.
     let mut pause = FIRST_PAUSE;
     while !is_settled(&task) {
+        if !STATES.contains(&state(&task)) {
+            return Err(Code::SkillFailed.because(format_args!(
+                "its task is in the unknown state {:.40}",
+                task["status"]["state"].to_string()
+            )));
+        }
         tokio::time::sleep(pause).await;
         pause = (2 * pause).min(LONGEST_PAUSE);
         task = request(Method::GetTask, json!({"id": task["id"]})).await?;
@@ -133,10 +139,12 @@ fn read_task(task: &Value) -> Result<Said> {
     let next = json!({"contextId": task["contextId"], "taskId": (!is_complete).then(|| &task["id"])});
     let history = items(&task["history"]);
     let since = history.iter().rposition(|message| message["role"] == "ROLE_USER").map_or(0, |last| last + 1);
-    let artifacts = if is_complete { items(&task["artifacts"]) } else { &[] };
-    let places = [artifacts.iter().collect(), vec![&task["status"]["message"]]];
-    let places = places.into_iter().chain(history[since..].iter().rev().map(|message| vec![message]));
+    let mut places = vec![vec![&task["status"]["message"]]];
+    places.extend(history[since..].iter().rev().map(|message| vec![message]));
+    // Those of an unfinished task may be from an earlier turn, so a question is looked for there last.
+    places.insert(if is_complete { 0 } else { places.len() }, items(&task["artifacts"]).iter().collect());
     let found = places
+        .into_iter()
         .map(|holders| Said::of(&holders, next.clone()))
         .find(|said| !said.text.is_empty() || !said.data.is_empty());
     let said = found.unwrap_or_else(|| Said::of(&[], next));

@@ -77,14 +77,16 @@ impl Row {
     fn to_connection(&self, shared: &Shared, agent: &Agent) -> Connection {
         let path =
             format!("/connect/{}/{}", utf8_percent_encode(agent.name(), CONTROLS), key(self.kind, self.to));
+        // A2A's JavaScript SDK finds the card by a relative URL, which would replace the last segment.
+        let end = if self.kind == Kind::A2a { "/" } else { "" };
         let shared_url = match (&self.token, &shared.public_url) {
-            (Some(_), Some(public_url)) => Some(format!("{public_url}{path}")),
+            (Some(_), Some(public_url)) => Some(format!("{public_url}{path}{end}")),
             _ => None,
         };
         Connection {
             to: self.to,
             kind: self.kind,
-            url: format!("{}{path}/{}", shared.endpoint.url, self.secret),
+            url: format!("{}{path}/{}{end}", shared.endpoint.url, self.secret),
             shared_url,
             token: self.token.clone(),
             changes: Vec::new(),

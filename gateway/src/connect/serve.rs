@@ -57,7 +57,8 @@ async fn by_secret(
             .into());
     };
     let url = found.row.to_connection(&shared, &found.agent).url;
-    Ok(serve(shared, found, a2a::Front { url, needs_token: false }, path.rest, request).await)
+    let front = front(&url, a2a::Entrance::Local(grant(&found.row)));
+    Ok(serve(shared, found, front, path.rest, request).await)
 }
 
 async fn by_token(
@@ -71,7 +72,17 @@ async fn by_token(
         return unauthorized("send `Authorization: Bearer TOKEN`, with the token that came with this URL");
     };
     let url = found.row.to_connection(&shared, &found.agent).shared_url.unwrap_or_default();
-    serve(shared, found, a2a::Front { url, needs_token: true }, path.rest, request).await
+    let front = front(&url, a2a::Entrance::Shared(grant(&found.row)));
+    serve(shared, found, front, path.rest, request).await
+}
+
+/// A card's URLs have no slash at the end, since clients append paths to them.
+fn front(url: &str, entrance: a2a::Entrance) -> a2a::Front {
+    a2a::Front { url: url.trim_end_matches('/').into(), entrance }
+}
+
+fn grant(row: &Row) -> a2a::Grant {
+    a2a::Grant::new(SPACE, key(row.kind, row.to), &row.secret)
 }
 
 async fn find(shared: &Shared, path: &EndpointPath) -> Option<Found> {
