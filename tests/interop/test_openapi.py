@@ -313,7 +313,12 @@ def thing_validator() -> jsonschema.Draft7Validator:
 
 
 def operations(content: Json, methods: str = "get head post put patch delete options") -> int:
-    return sum(method in methods.split() for item in content["paths"].values() for method in item)
+    paths = content["paths"]
+    items = [
+        paths[item["$ref"].removeprefix("#/paths/").replace("~1", "/")] if "$ref" in item else item
+        for item in paths.values()
+    ]
+    return sum(method in methods.split() for item in items for method in item)
 
 
 @slow

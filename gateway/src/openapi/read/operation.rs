@@ -72,6 +72,10 @@ pub(super) fn read(reader: &mut Reader<'_>, listed: &Listed<'_>, source: usize) 
     if !listed.path().starts_with('/') {
         return Err("its path does not start with `/`".into());
     }
+    // A URL drops tabs and line breaks, which could join two dots.
+    if listed.path().contains(char::is_control) {
+        return Err("its path has a control character".into());
+    }
     let (parameters, mut inputs) = parameters::read(reader, listed)?;
     let body = body::read(reader, &operation["requestBody"])?.map(|(body, input)| {
         inputs.push(input);
