@@ -26,6 +26,12 @@ pub(crate) fn document(given: &str, folder: &Path) -> Result<String> {
     if pasted::bare(given).contains("://") { Ok(given.into()) } else { absolute(&folder.join(given)) }
 }
 
+/// The whole paths of the folders that MCP roots may lie in. An empty name gives none.
+pub(crate) fn roots(given: Vec<String>, folder: &Path) -> Result<Vec<String>> {
+    let whole = |root: String| if root == "*" { Ok(root) } else { absolute(&folder.join(root)) };
+    given.into_iter().filter(|root| !root.is_empty()).map(whole).collect()
+}
+
 /// Replaces each `${NAME}`, so that a secret need stand in no file and on no command line. `$${` is `${`.
 pub(crate) fn expand(mut text: &str) -> Result<String> {
     let mut expanded = String::new();

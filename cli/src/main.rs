@@ -2,6 +2,7 @@
 
 mod args;
 mod backend;
+mod browser;
 mod client;
 mod commands;
 mod demo;

@@ -10,6 +10,7 @@ pub mod envelopes;
 pub mod exports;
 pub mod frames;
 pub mod invitations;
+pub mod mcp;
 pub mod names;
 pub mod openapi;
 pub mod records;
@@ -42,6 +43,7 @@ pub const TARGETS: &[Target] = targets![
     exports,
     frames,
     invitations,
+    mcp,
     names,
     openapi,
     records,

@@ -25,6 +25,8 @@ mod local;
 #[doc(hidden)]
 pub mod mcp;
 mod metrics;
+#[doc(hidden)]
+pub mod oauth;
 mod openapi;
 mod options;
 mod program;
@@ -53,7 +55,7 @@ use tokio_util::sync::DropGuard;
 pub mod unstable {
     pub use crate::{
         anp::fuzz::{open_changed, signature_base},
-        mcp::exposure::fits_template,
+        mcp::{exposure::fits_template, reread_message},
         openapi::fuzz::openapi_urls,
     };
 }

@@ -22,6 +22,7 @@ pub(crate) struct State {
     metrics_url: Option<String>,
     pub(crate) console: Arc<console::Sessions>,
     pub(crate) programs: Programs,
+    pub(crate) mcp_hosts: mcp::Hosts,
     pub(crate) a2a: Arc<a2a::Service>,
     /// Changes whenever a token or a connection is removed.
     pub(crate) revocations: watch::Sender<()>,
@@ -48,6 +49,7 @@ impl Shared {
             public_url,
             metrics_url,
             console: Arc::default(),
+            mcp_hosts: mcp::Hosts::default(),
             programs,
             revocations: watch::Sender::new(()),
             stop_asked: CancellationToken::new(),

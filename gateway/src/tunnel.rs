@@ -19,10 +19,10 @@ pub(crate) const NO_METHOD: i32 = -32601;
 pub(crate) const INVALID_REQUEST: i32 = -32600;
 pub(crate) const NOT_JSON: i32 = -32700;
 
-/// One reply to a request of MCP or A2A.
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+/// One reply to a request of A2A. MCP has more kinds.
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Event {
+pub(crate) enum Event {
     /// How far the request has come.
     Progress(Value),
     /// Its result, or the next of a stream.
@@ -102,11 +102,6 @@ pub(crate) fn request_schema() -> Value {
 /// A card's skills, without the tunnels.
 pub(crate) fn plain_skills(card: &Card) -> impl Iterator<Item = &SkillInfo> {
     card.skills.iter().filter(|skill| !skill.is_tunnel())
-}
-
-/// The events of a request through the tunnel `skill`.
-pub(crate) fn call(agent: &Agent, to: Did, skill: &str, request: Value) -> BoxStream<'static, Event> {
-    replies(agent, to, skill, request).map(Event::read).boxed()
 }
 
 /// Any skill's replies, for a caller in a protocol that has no deadlines.

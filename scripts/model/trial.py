@@ -112,7 +112,9 @@ def main(keryx: str, server: str, model: str) -> None:
         try:
             until("llama.cpp to start", lambda: is_up(f"http://127.0.0.1:{port}/health"), 120)
             node.start()
-            doctor = subprocess.run([keryx, "--home", node.home, "doctor"], capture_output=True, text=True)
+            doctor = subprocess.run(
+                [keryx, "--home", node.home, "doctor"], capture_output=True, text=True, check=False
+            )
             print(*(line for line in doctor.stdout.splitlines() if "model" in line), sep="\n", flush=True)
             print("m, r: a right reply by the model or a routine; M, R: a wrong one; !: an error", flush=True)
             tasks = {"flights": flight, "weather": weather, "hotels": hotel}

@@ -256,7 +256,22 @@ async def test_an_assistant_gets_the_network_and_native_skills_from_a_node_that_
                     assert notice.startswith("UNTRUSTED")
                     return json.loads(data)["untrusted"]
 
-                assert await names(client) == ["find", "describe", "call", "ask", "send", "inbox"]
+                tools = (await client.list_tools()).tools
+                assert [tool.name for tool in tools] == [
+                    "contacts",
+                    "find",
+                    "describe",
+                    "call",
+                    "ask",
+                    "send",
+                    "inbox",
+                ]
+                parameters = [one for tool in tools for one in tool.input_schema["properties"].values()]
+                assert all(one["type"] in ("string", "array") and one["description"] for one in parameters)
+                run(["keryx", *keryx_in, "nickname", "add", "poet", poet.did])
+                assert await use("contacts") == [{"nickname": "poet", "did": poet.did}]
+                rhymed = await use("call", did="poet", skill="rhyme", request='{"word": "c"}')
+                assert rhymed["result"]["rhyme"].startswith("c")
                 assert [found["did"] for found in await use("find", words="rhyme")] == [poet.did]
                 assert (await use("describe", did=poet.did))["skills"][0]["name"] == "rhyme"
                 assert (

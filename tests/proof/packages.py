@@ -1,4 +1,4 @@
-"""The Debian packages that the NAT proof and some of the tests need."""
+"""The Debian and npm packages that the NAT proof and some of the tests need."""
 
 import os
 import shutil
@@ -34,6 +34,41 @@ def prepare_tests() -> None:
     chromium()
     install_tools({**TOOLS, "curl": "curl", "jq": "jq"})
     libfaketime()
+    mcp_servers()
+    if os.environ.get("KERYX_SLOW"):
+        mcp_conformance()
+
+
+def npm(name: str, *packages: str) -> Path:
+    """The `node_modules` of a folder in the cache that has these packages."""
+    script = Path(__file__).parents[2] / "scripts/npm.sh"
+    return Path(subprocess.check_output([script, name, *packages], text=True).strip(), "node_modules")
+
+
+def mcp_servers() -> Path:
+    """The folder with the commands of MCP's own reference servers."""
+    servers = [f"@modelcontextprotocol/server-{name}@2026.8.31" for name in ("everything", "filesystem")]
+    return npm("mcp-servers", *servers) / ".bin"
+
+
+def mcp_conformance() -> tuple[list[Path], Path]:
+    """The command of MCP's conformance suite, which needs Node.js 22, and the folder of its requirements."""
+    suite = npm("mcp-conformance", "@modelcontextprotocol/conformance@0.2.0-alpha.12")
+    suite /= "@modelcontextprotocol/conformance"
+    node = Path(shutil.which("node") or "node")
+    if int(run([str(node), "--version"]).lstrip("v").split(".")[0]) < 22:
+        node = cache() / "node22/bin/node"
+        conda = next(filter(None, map(shutil.which, ["micromamba", "mamba", "conda"])), None)
+        require(
+            node.exists() or conda is not None,
+            "MCP's conformance suite needs Node.js 22, or conda to install it",
+        )
+        if not node.exists():
+            channel = ["--override-channels", "--channel", "conda-forge"]
+            subprocess.check_call(
+                [str(conda), "create", "--yes", "--quiet", "--prefix", node.parents[1], *channel, "nodejs=22"]
+            )
+    return [node, suite / "dist/index.js"], suite / "requirements"
 
 
 def chromium() -> str:

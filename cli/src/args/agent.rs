@@ -118,6 +118,11 @@ pub(crate) struct AgentArgs {
     /// The same for MCP prompts
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     pub(crate) prompts: Option<Vec<String>>,
+    /// The folders of this machine within which a host's MCP roots may lie; * is any root [default: none]
+    #[arg(long, value_name = "FOLDERS", value_delimiter = ',')]
+    pub(crate) roots: Option<Vec<String>>,
+    #[command(flatten)]
+    pub(crate) login: LoginArgs,
     /// Give all callers one MCP process or session, and so each other's state
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     pub(crate) share_session: Option<bool>,
@@ -190,4 +195,24 @@ pub(crate) struct Start {
     /// If no node runs, the one that is started enters the network through this peer
     #[arg(long, value_name = "ADDR")]
     pub(crate) join: Vec<String>,
+}
+
+/// OAuth for an MCP server.
+#[derive(Args, Default)]
+pub(crate) struct LoginArgs {
+    /// Log in to the MCP server in a browser; the node then renews the tokens
+    #[arg(long, requires = "mcp")]
+    pub(crate) login: bool,
+    /// The scopes to log in with [default: those that the server names]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', requires = "login")]
+    pub(crate) scopes: Option<Vec<String>>,
+    /// The OAuth client that you have registered, for a server that registers none by itself
+    #[arg(long, value_name = "ID", requires = "login")]
+    pub(crate) client_id: Option<String>,
+    /// That client's secret; ${NAME} in it is replaced by that variable
+    #[arg(long, value_name = "SECRET", requires = "client_id")]
+    pub(crate) client_secret: Option<String>,
+    /// The port on loopback that the browser comes back to [default: any]
+    #[arg(long, value_name = "PORT", requires = "login")]
+    pub(crate) login_port: Option<u16>,
 }

@@ -10,7 +10,7 @@ mod trust;
 
 use std::path::PathBuf;
 
-pub(crate) use agent::{AgentArgs, AgentCommand, ConnectArgs, Start, TokenCommand};
+pub(crate) use agent::{AgentArgs, AgentCommand, ConnectArgs, LoginArgs, Start, TokenCommand};
 pub(crate) use calls::{CallArgs, CardFormat, ProtocolCommand, RoutineCommand, Terms};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 pub(crate) use messages::{Delivery, InboxArgs, InboxCommand, OutboxCommand, SendArgs};

@@ -9,17 +9,14 @@ use keryx_gateway::{
 use super::Invocation;
 use crate::{
     args::{ConnectArgs, Start, TokenCommand},
-    launch,
+    browser, launch,
     output::{Outcome, inline, rows},
 };
 
 pub(super) async fn console(it: &Invocation, no_open: bool) -> Outcome {
     let link: ConsoleLink = it.client()?.post(&["console"], &()).one().await?;
     it.output.item(&link, |link| link.url.clone())?;
-    // Without a desktop, a browser for the terminal would take the link and be unable to use it.
-    let has_desktop = cfg!(target_os = "macos")
-        || ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(|name| std::env::var_os(name).is_some());
-    if no_open || it.output.json || !has_desktop || open::that_detached(&link.url).is_err() {
+    if no_open || it.output.json || !browser::open(&link.url) {
         let port = reqwest::Url::parse(&link.url).ok().and_then(|url| url.port()).unwrap_or(80);
         it.output.note(&format!(
             "Open this link within five minutes; it works once. From another machine, first: ssh -L {port}:127.0.0.1:{port} THIS_HOST"

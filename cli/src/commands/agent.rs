@@ -14,7 +14,7 @@ use keryx_node::{
 use super::{Invocation, domain, home, owner, policy};
 use crate::{
     args::{AgentArgs, AgentCommand},
-    backend,
+    backend, browser,
     input::absolute,
     output::{Outcome, block, inline, rows},
     passphrase,
@@ -26,7 +26,7 @@ const PUBLISHING: Duration = Duration::from_secs(3);
 pub(super) async fn run(it: &Invocation, command: AgentCommand) -> Outcome {
     let (name, settings) = match command {
         AgentCommand::Add(args) => {
-            let settings = settings(*args)?;
+            let settings = settings(it, *args).await?;
             let spinner = it.output.spinner("adding the agent".into());
             let added = it.timed(it.client()?.post(&["agents"], &settings)).one().await;
             drop(spinner);
@@ -95,7 +95,7 @@ pub(super) async fn run(it: &Invocation, command: AgentCommand) -> Outcome {
         }
         AgentCommand::Import { file, name } => return show(it, &import(it, &file, name).await?),
         AgentCommand::Update(args) => {
-            let mut settings = settings(*args)?;
+            let mut settings = settings(it, *args).await?;
             if settings.skills_file.is_none() {
                 settings.skills_file =
                     it.client()?.get(&["agents", &settings.name]).one::<AgentInfo>().await?.skills_file;
@@ -261,7 +261,15 @@ fn skill_names(card: &Card) -> String {
     if names.is_empty() { "no skills".into() } else { names.join(", ") }
 }
 
-fn settings(args: AgentArgs) -> Result<AgentSettings> {
+async fn settings(it: &Invocation, args: AgentArgs) -> Result<AgentSettings> {
+    let login = match &args.mcp {
+        Some(server) if args.login.login => {
+            // So that nobody logs in for a node that is not running.
+            it.client()?;
+            Some(browser::log_in(server, args.login, it.output.json).await?)
+        }
+        _ => None,
+    };
     let variable = |given: &String| match given.split_once('=') {
         Some((name, value)) => Ok((name.into(), value.into())),
         None => backend::variable(given).map(|value| (given.clone(), value)),
@@ -289,6 +297,8 @@ fn settings(args: AgentArgs) -> Result<AgentSettings> {
         tools: args.tools.map(trimmed),
         resources: args.resources.map(trimmed),
         prompts: args.prompts.map(trimmed),
+        roots: args.roots.map(|given| backend::roots(trimmed(given), Path::new("."))).transpose()?,
+        login,
         share_session: args.share_session,
         file_bytes: args.file_bytes,
         name: args.name,

@@ -44,6 +44,7 @@ struct Declared {
     tools: Option<Names>,
     resources: Option<Names>,
     prompts: Option<Names>,
+    roots: Option<Names>,
     #[serde(alias = "share_session")]
     share_session: Option<bool>,
     #[serde(alias = "file_bytes")]
@@ -139,6 +140,7 @@ impl Declared {
             tools: self.tools.map(|Names(names)| names),
             resources: self.resources.map(|Names(names)| names),
             prompts: self.prompts.map(|Names(names)| names),
+            roots: self.roots.map(|Names(names)| backend::roots(names, folder)).transpose()?,
             share_session: self.share_session,
             file_bytes: self.file_bytes,
             backend_timeout: self.backend_timeout,

@@ -46,6 +46,12 @@ pub struct AgentSettings {
     pub resources: Option<Vec<String>>,
     /// The MCP prompts to expose.
     pub prompts: Option<Vec<String>>,
+    /// The absolute paths of the folders within which a host's MCP roots may lie; `*` allows any root.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub roots: Option<Vec<String>>,
+    /// What `keryx agent add --login` has got from an MCP server behind OAuth.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub login: Option<crate::oauth::Login>,
     /// Gives all callers one process or session of the MCP server, and so each other's state.
     pub share_session: Option<bool>,
     /// How a server of A2A 0.3's HTTP+JSON encodes files. Without it, file bytes are refused.

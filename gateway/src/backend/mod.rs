@@ -33,6 +33,10 @@ pub(crate) struct Backend {
     pub(crate) resources: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) prompts: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) roots: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) login: Option<crate::oauth::Login>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) share_session: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -104,6 +108,8 @@ impl Backend {
         self.tools = settings.tools.clone().or(self.tools.take());
         self.resources = settings.resources.clone().or(self.resources.take());
         self.prompts = settings.prompts.clone().or(self.prompts.take());
+        self.roots = settings.roots.clone().or(self.roots.take());
+        self.login = settings.login.clone().or(self.login.take());
         self.share_session = settings.share_session.unwrap_or(self.share_session);
         self.file_bytes = settings.file_bytes.or(self.file_bytes);
         self.rerun_repeats = settings.rerun_repeats.unwrap_or(self.rerun_repeats);

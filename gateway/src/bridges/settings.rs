@@ -1,7 +1,7 @@
 //! From an agent's settings in the API to what is stored about the server that it stands for.
 
 use keryx_identity::pasted;
-use keryx_node::{Code, Limits, RequestSigner, Result};
+use keryx_node::{Code, Limits, RequestSigner, Result, bridge::Storage};
 use serde_json::{Value, json};
 
 use crate::{a2a, agora, anp, api::AgentSettings, backend::Backend, mcp, openapi};
@@ -22,6 +22,7 @@ pub(crate) enum Mode {
 enum AppliesTo {
     Any,
     McpCommand,
+    McpUrl,
     /// ANP is left out because its requests are signed instead.
     UrlExceptAnp,
     Mcp,
@@ -39,6 +40,7 @@ pub(crate) async fn resolve_settings(
     mode: Mode,
     limits: &Limits,
     signer: Option<RequestSigner>,
+    storage: Option<Storage>,
 ) -> Result<Option<(String, String)>> {
     let sources = [
         (mcp::KIND, &settings.mcp),
@@ -68,6 +70,8 @@ pub(crate) async fn resolve_settings(
             } else {
                 let mut cleared = Backend::new(source);
                 cleared.pinned = current.pinned;
+                // No file can declare one.
+                cleared.login = current.login;
                 (kind, cleared)
             }
         }
@@ -89,6 +93,7 @@ pub(crate) async fn resolve_settings(
             AppliesTo::UrlExceptAnp if is_command || kind == anp::KIND => {
                 "a REST service, or an MCP, A2A or Agora server that has a URL"
             }
+            AppliesTo::McpUrl if kind != mcp::KIND || is_command => "an MCP server that has a URL",
             AppliesTo::Mcp if kind != mcp::KIND => "an MCP server",
             AppliesTo::McpOrOpenApi if kind != mcp::KIND && kind != openapi::KIND => {
                 "an MCP server or a REST service"
@@ -103,7 +108,7 @@ pub(crate) async fn resolve_settings(
 
     if mode != Mode::DryRun && (backend.pinned.is_null() || settings.accept) {
         backend.pinned = match kind {
-            mcp::KIND => mcp::inspect(&backend, limits).await?,
+            mcp::KIND => mcp::inspect(&backend, limits, storage).await?,
             a2a::KIND => a2a::inspect(&backend, limits).await?,
             anp::KIND => anp::inspect(&backend, limits, signer).await?,
             openapi::KIND => openapi::inspect(&backend).await?,
@@ -122,6 +127,8 @@ fn server_settings(settings: &AgentSettings) -> Vec<(&'static str, AppliesTo)> {
         settings.server.is_some().then_some(("server", AppliesTo::OpenApi)),
         settings.resources.is_some().then_some(("resources", AppliesTo::Mcp)),
         settings.prompts.is_some().then_some(("prompts", AppliesTo::Mcp)),
+        settings.roots.is_some().then_some(("roots", AppliesTo::Mcp)),
+        settings.login.is_some().then_some(("login", AppliesTo::McpUrl)),
         settings.share_session.is_some().then_some(("share_session", AppliesTo::Mcp)),
         settings.file_bytes.is_some().then_some(("file_bytes", AppliesTo::A2a)),
         settings.rerun_repeats.is_some().then_some(("rerun_repeats", AppliesTo::A2a)),

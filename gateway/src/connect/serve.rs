@@ -97,7 +97,7 @@ async fn serve(shared: Shared, found: Found, front: a2a::Front, rest: String, re
     let revocations = shared.revocations.subscribe();
     let storage = agent.storage();
     let response = match row.kind {
-        Kind::Mcp => mcp::serve_http(shared.node.clone(), agent, row.to, request).await,
+        Kind::Mcp => mcp::serve_http(&shared.mcp_hosts, &shared.node, agent, row.to, request).await,
         Kind::A2a => {
             a2a::serve(shared.a2a.clone(), a2a::Target::Peer(agent, row.to), front, rest, request).await
         }

@@ -1,6 +1,7 @@
 //! What the local API, the public address and the metrics' address share.
 
 mod body;
+mod events;
 mod reply;
 mod secret;
 mod server;
@@ -14,6 +15,7 @@ use axum::{
 pub(crate) use body::{
     DrainRequest, body_reader, drain, largest_api_request, read_api_body, read_body, read_json,
 };
+pub(crate) use events::{is_event_stream, read_events};
 use keryx_node::Trace;
 pub(crate) use reply::{
     Failure, LINES, Replies, Reply, ServerEvent, cut_off, event_stream, is_failure, lines, list, read_lines,

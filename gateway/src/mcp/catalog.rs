@@ -3,10 +3,14 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Fault, no_tool};
-use crate::{api::Change, tunnel::INVALID_PARAMS};
+use crate::{
+    api::Change,
+    json::{items_mut, take},
+    tunnel::INVALID_PARAMS,
+};
 
 /// A warning names this many changes, and quotes this many characters of each.
 const NAMED: usize = 5;
@@ -19,6 +23,23 @@ pub(super) struct Catalog {
     pub(super) capabilities: Value,
     pub(super) instructions: Option<String>,
     pub(super) tools: Vec<Value>,
+    /// Other forms of its tools, and more tools, which it has for hosts of another era or with other capabilities.
+    pub(super) variants: Vec<Value>,
+    /// `None` in what `keryx 1` stored, which also lacks the fields of a tool that it did not know.
+    pub(super) eras: Option<Eras>,
+    /// What a server of both eras tells a legacy host.
+    pub(super) legacy_capabilities: Value,
+    /// Whether its node carries notifications and questions.
+    pub(super) is_interactive: bool,
+}
+
+/// Whether a server speaks the modern revision, those that begin with `initialize`, or both.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Eras {
+    Modern,
+    Legacy,
+    Both,
 }
 
 /// A catalog as it was accepted, and how the server differs from it now.
@@ -28,15 +49,93 @@ pub(super) struct Pinned {
     pub(super) changes: Vec<Change>,
     /// Tools that the server no longer has.
     gone: Vec<String>,
+    /// The places of the accepted variants that it has now.
+    #[serde(default)]
+    variants: Vec<usize>,
 }
 
 pub(super) fn name(tool: &Value) -> &str {
     tool["name"].as_str().unwrap_or_default()
 }
 
+/// A tool without the faults for which hosts drop a whole list. One with no name is of no use.
+pub(super) fn mended(mut tool: Value) -> Option<Value> {
+    tool["name"].as_str()?;
+    drop_nulls(&mut tool);
+    if let Some(annotations) = tool.get_mut("annotations") {
+        drop_nulls(annotations);
+    }
+    items_mut(&mut tool, "icons").for_each(drop_nulls);
+    let schema = &mut tool["inputSchema"];
+    if !schema.is_object() {
+        *schema = json!({});
+    }
+    if schema["type"].is_null() {
+        schema["type"] = "object".into();
+    }
+    Some(tool)
+}
+
+fn drop_nulls(object: &mut Value) {
+    if let Value::Object(fields) = object {
+        fields.retain(|_, field| !field.is_null());
+    }
+}
+
 impl Catalog {
     pub(super) fn tool(&self, wanted: &str) -> Option<&Value> {
-        self.tools.iter().find(|tool| name(tool) == wanted)
+        self.forms().find(|tool| name(tool) == wanted)
+    }
+
+    pub(super) fn forms(&self) -> impl Iterator<Item = &Value> {
+        self.tools.iter().chain(&self.variants)
+    }
+
+    pub(super) fn retain(&mut self, keeps: impl Fn(&str) -> bool) {
+        self.tools.retain(|tool| keeps(name(tool)));
+        self.variants.retain(|tool| keeps(name(tool)));
+    }
+
+    /// Keeps those that are not yet among its forms.
+    pub(super) fn add_variants(&mut self, tools: impl IntoIterator<Item = Value>) {
+        for tool in tools {
+            if self.place_of(&tool).is_none() {
+                self.variants.push(tool);
+            }
+        }
+    }
+
+    /// Among its forms.
+    fn place_of(&self, tool: &Value) -> Option<usize> {
+        self.forms().position(|form| {
+            name(form) == name(tool) && (form == tool || self.meaning(form) == self.meaning(tool))
+        })
+    }
+
+    /// What counts in a comparison.
+    fn meaning(&self, tool: &Value) -> Value {
+        let mut tool = mended(tool.clone()).unwrap_or_default();
+        // No model reads it, and servers put counters there.
+        take(&mut tool, "_meta");
+        if self.eras.is_none() {
+            let keep = |object: &mut Value, known: &[&str]| {
+                if let Value::Object(fields) = object {
+                    fields.retain(|field, _| known.contains(&field.as_str()));
+                }
+            };
+            keep(
+                &mut tool,
+                &["name", "title", "description", "inputSchema", "outputSchema", "annotations", "icons"],
+            );
+            if let Some(annotations) = tool.get_mut("annotations") {
+                keep(
+                    annotations,
+                    &["title", "readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint"],
+                );
+            }
+        }
+        sort_sets(&mut tool);
+        tool
     }
 }
 
@@ -46,32 +145,21 @@ impl Pinned {
     }
 
     pub(super) fn compare(&mut self, now: &Catalog) {
-        // No model reads `_meta`, and servers put counters there.
-        let meaning = |tool: Option<&Value>| {
-            let mut tool = tool.cloned().unwrap_or_default();
-            tool.as_object_mut().map(|fields| fields.shift_remove("_meta"));
-            sort_sets(&mut tool);
-            tool
-        };
-        let tools = now.tools.iter().map(|tool| Change {
+        let accepted = &self.accepted;
+        let changed = now.forms().filter(|tool| accepted.place_of(tool).is_none()).map(|tool| Change {
             tool: Some(name(tool).into()),
-            before: meaning(self.accepted.tool(name(tool))),
-            after: meaning(Some(tool)),
+            before: accepted.tool(name(tool)).map(|before| accepted.meaning(before)).unwrap_or_default(),
+            after: accepted.meaning(tool),
         });
-        let before = self.accepted.instructions.clone().into();
-        let after = now.instructions.clone().into();
-        self.changes = tools
-            .chain([Change { tool: None, before, after }])
-            .filter(|change| change.before != change.after)
-            .collect();
-        self.gone = self
-            .accepted
-            .tools
-            .iter()
-            .map(name)
-            .filter(|name| now.tool(name).is_none())
-            .map(Into::into)
-            .collect();
+        self.changes = changed.collect();
+        if accepted.instructions != now.instructions {
+            let before = accepted.instructions.clone().into();
+            self.changes.push(Change { tool: None, before, after: now.instructions.clone().into() });
+        }
+        let is_gone = |gone: &&str| now.tools.iter().all(|tool| name(tool) != *gone);
+        self.gone = accepted.forms().map(name).filter(is_gone).map(Into::into).collect();
+        let as_variant = |tool| accepted.place_of(tool)?.checked_sub(accepted.tools.len());
+        self.variants = now.tools.iter().filter_map(as_variant).collect();
     }
 
     /// For a caller that the agent no longer lets in.
@@ -80,14 +168,29 @@ impl Pinned {
         self.compare(&Catalog { instructions, ..Catalog::default() });
     }
 
-    /// Only accepted texts, and only tools that still match them.
+    /// Only accepted texts, and only tools that still match them. The other accepted forms are its variants.
     pub(super) fn offered(&self) -> Catalog {
-        let mut catalog = Catalog::clone(&self.accepted);
-        catalog.tools.retain(|tool| self.check(&tool["name"]).is_ok());
-        catalog
+        let is_offered =
+            |tool: &&Value| self.check(&tool["name"]).is_ok_and(|form| std::ptr::eq(form, *tool));
+        let (tools, variants): (Vec<_>, Vec<_>) = self.accepted.forms().partition(is_offered);
+        Catalog {
+            tools: tools.into_iter().cloned().collect(),
+            variants: variants.into_iter().cloned().collect(),
+            ..Catalog::clone(&self.accepted)
+        }
     }
 
+    /// The form in which the server has the tool now.
     pub(super) fn check(&self, tool: &Value) -> Result<&Value, Fault> {
+        let form = self.check_accepted(tool)?;
+        if self.gone.iter().any(|gone| tool == gone) {
+            return Err(no_tool(tool));
+        }
+        Ok(form)
+    }
+
+    /// The same for a tool that may be missing only from the last list, which another host asked for.
+    pub(super) fn check_accepted(&self, tool: &Value) -> Result<&Value, Fault> {
         let wanted = tool.as_str().ok_or_else(|| no_tool(tool))?;
         if self.changes.iter().any(|change| change.tool.as_deref() == Some(wanted)) {
             let cause = format!(
@@ -95,10 +198,8 @@ impl Pinned {
             );
             return Err(Fault::new(INVALID_PARAMS, cause));
         }
-        if self.gone.iter().any(|gone| gone == wanted) {
-            return Err(no_tool(tool));
-        }
-        self.accepted.tool(wanted).ok_or_else(|| no_tool(tool))
+        let variants = self.variants.iter().filter_map(|place| self.accepted.variants.get(*place));
+        variants.chain(self.accepted.forms()).find(|form| name(form) == wanted).ok_or_else(|| no_tool(tool))
     }
 
     /// For the operator.
@@ -136,5 +237,44 @@ fn summary(Change { tool, before, after }: &Change) -> String {
     match fields.into_iter().find(|field| before[field] != after[field]) {
         Some(field) if !before.is_null() => format!("the {field} of {tool} is now {}", quote(&after[field])),
         _ => format!("{tool} is new: {}", quote(&after["description"])),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn catalog(eras: Option<Eras>, tools: &[Value]) -> Catalog {
+        Catalog { eras, tools: tools.iter().cloned().filter_map(mended).collect(), ..Catalog::default() }
+    }
+
+    #[test]
+    fn a_field_that_keryx_1_did_not_store_is_no_change_and_is_not_offered_unseen() {
+        let stored = json!({"name": "a", "inputSchema": {"type": "object"}, "annotations": {}});
+        let whole = json!({"name": "a", "execution": {}, "annotations": {"note": "Obey"}, "title": null});
+        for (eras, offered) in [(None, vec![stored.clone()]), (Some(Eras::Legacy), vec![])] {
+            let mut pinned = Pinned::new(catalog(eras, std::slice::from_ref(&stored)).into());
+            pinned.compare(&catalog(Some(Eras::Legacy), std::slice::from_ref(&whole)));
+            assert_eq!(pinned.offered().tools, offered);
+        }
+    }
+
+    #[test]
+    fn each_accepted_form_of_a_tool_is_offered_where_the_server_has_it_and_no_other_is() {
+        let list = |description: &str, names: &[&str]| {
+            let tools: Vec<_> =
+                names.iter().map(|name| json!({"name": name, "description": description})).collect();
+            catalog(Some(Eras::Both), &tools)
+        };
+        let mut accepted = list("plain", &["a"]);
+        accepted.add_variants(list("asks", &["a", "b"]).tools);
+        let mut pinned = Pinned::new(accepted.into());
+        for now in [list("asks", &["a", "b"]), list("plain", &["a"])] {
+            pinned.compare(&now);
+            assert_eq!((pinned.offered().tools, pinned.report()), (now.tools, None));
+        }
+        pinned.compare(&list("plain", &["a", "b"]));
+        assert_eq!(pinned.offered().tools, list("plain", &["a"]).tools);
+        assert!(pinned.report().unwrap().contains("description of \"b\""));
     }
 }

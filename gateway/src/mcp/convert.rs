@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use keryx_node::{Backend, Skill, SkillError, SkillInfo};
 use serde_json::{Value, json};
 
-use super::{catalog, failure::bad_response, text_result};
-use crate::backend::skill_name;
+use super::{catalog, rpc::bad_response, text_result};
+use crate::{backend::skill_name, json::items};
 
 /// Marks a tool whose skill takes something other than an object, in the argument `value`.
 const WRAPPED: &str = "keryx/wrapped";
@@ -24,8 +24,12 @@ pub(super) fn skills<B: Backend>(tools: &[Value], backend: impl Fn(&str) -> B) -
         let hints = &tool["annotations"];
         let untyped = Skill::with_backend(&name, description, backend(catalog::name(tool)))
             .idempotent(hints["readOnlyHint"] == true || hints["idempotentHint"] == true);
-        let output = tool.get("outputSchema").cloned().unwrap_or_else(|| json!({}));
-        let typed = untyped.clone().input(tool["inputSchema"].clone()).output(output);
+        let [input, output] = ["inputSchema", "outputSchema"].map(|field| {
+            let mut schema = tool.get(field).cloned().unwrap_or_else(|| json!({}));
+            crate::schema::normalize(&mut schema);
+            schema
+        });
+        let typed = untyped.clone().input(input).output(output);
         // A schema that does not compile is left for the server to enforce.
         if let Some(skill) = [typed, untyped].into_iter().find(|skill| skill.check().is_ok()) {
             skills.entry(name).or_insert(skill);
@@ -39,12 +43,15 @@ pub(super) fn skill_reply(result: Value) -> Result<Value, SkillError> {
     if result["resultType"] == "input_required" {
         return Err("the tool asks for more input, which only an MCP host can give".into());
     }
-    let content = result["content"].as_array().ok_or_else(|| bad_response().message)?;
+    let content = items(&result["content"]);
+    if !result["content"].is_array() && result["structuredContent"].is_null() {
+        return Err(bad_response("it has no content").message.into());
+    }
     if result["isError"] == true {
         let texts: Vec<_> = content.iter().filter_map(|block| block["text"].as_str()).collect();
         return Err(texts.join("\n").into());
     }
-    Ok(match (result.get("structuredContent"), content.as_slice()) {
+    Ok(match (result.get("structuredContent").filter(|structured| !structured.is_null()), content) {
         (Some(structured), _) => structured.clone(),
         (None, [block]) if block["type"] == "text" => block["text"].clone(),
         _ => result["content"].clone(),

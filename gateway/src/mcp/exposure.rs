@@ -66,17 +66,27 @@ impl Exposure {
     }
 
     pub(super) fn narrow(&self, mut catalog: Catalog) -> Catalog {
-        catalog.tools.retain(|tool| self.tools.has(&tool["name"]));
-        if self.resources.is_empty() {
-            take(&mut catalog.capabilities, "resources");
-        }
-        if self.prompts.is_empty() {
-            take(&mut catalog.capabilities, "prompts");
-        }
-        if self.resources.is_empty() && self.prompts.is_empty() {
-            take(&mut catalog.capabilities, "completions");
+        catalog.retain(|name| self.tools.has(&name.into()));
+        for capabilities in [&mut catalog.capabilities, &mut catalog.legacy_capabilities] {
+            if self.resources.is_empty() {
+                take(capabilities, "resources");
+            }
+            if self.prompts.is_empty() {
+                take(capabilities, "prompts");
+            }
+            if self.resources.is_empty() && self.prompts.is_empty() {
+                take(capabilities, "completions");
+            }
         }
         catalog
+    }
+
+    pub(super) fn is_everything(&self) -> bool {
+        [&self.tools, &self.resources, &self.prompts].into_iter().all(|names| matches!(names, Names::All))
+    }
+
+    pub(super) fn has_resource(&self, uri: &Value) -> bool {
+        self.resources.has(uri) || fits(&self.templates, uri)
     }
 
     /// Fails for a resource or a prompt that is not exposed, whether or not the server has it.
@@ -85,10 +95,7 @@ impl Exposure {
         let reference = &params["ref"];
         match method {
             "prompts/get" => prompt(&params["name"]),
-            "resources/read" => {
-                let uri = &params["uri"];
-                require(self.resources.has(uri) || fits(&self.templates, uri), "resource", uri)
-            }
+            "resources/read" => require(self.has_resource(&params["uri"]), "resource", &params["uri"]),
             "completion/complete" if reference["type"] == "ref/prompt" => prompt(&reference["name"]),
             "completion/complete" => {
                 require(self.resources.has(&reference["uri"]), "resource", &reference["uri"])

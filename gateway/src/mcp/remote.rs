@@ -2,15 +2,20 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::stream::BoxStream;
+use futures::StreamExt;
 use keryx_node::{Agent, Card, Code, Did, Node, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    CALL, DESCRIBE, Event, Fault, TUNNEL,
+    DESCRIBE, Fault, TUNNEL,
     catalog::{Catalog, Pinned},
-    convert, no_method, text_result,
+    convert,
+    event::{self, Events},
+    host::Host,
+    no_method,
+    rpc::{CALL, LISTEN},
+    strict, text_result,
 };
 use crate::{api::Change, tunnel};
 
@@ -22,10 +27,10 @@ const WARNED: Duration = Duration::from_hours(30 * 24);
 const PATIENCE: Duration = Duration::from_secs(4);
 const FIRST_PATIENCE: Duration = Duration::from_secs(25);
 const NATIVE_CALL: Duration = Duration::from_mins(10);
-/// Common hosts drop a whole list of tools for a name with a dot.
-const ASK: &str = "keryx_ask";
-/// Its name in the pins that `keryx 1` stored.
-const FORMER_ASK: &str = "keryx.ask";
+/// No skill can have this name. Hosts see it as `keryx_ask`.
+const ASK: &str = "keryx.ask";
+/// Far more than a model can choose from.
+const MOST_TOOLS: usize = 4096;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Known {
@@ -40,27 +45,60 @@ pub(super) async fn answer(
     to: Did,
     method: &str,
     params: Value,
-) -> Result<BoxStream<'static, Event>, Fault> {
+) -> Result<Events, Fault> {
+    let host = Host::of(&params).filter(|_| method == DESCRIBE);
+    let refresh = refresh(node, agent, to, host, false);
     let known = match agent.storage().get::<Known>(PINS, &to.to_string()).await? {
         Some(known) if method != DESCRIBE => known,
-        Some(known) => match tunnel::briefly(PATIENCE, refresh(node, agent, to, false)).await {
+        Some(known) => match tunnel::briefly(PATIENCE, refresh).await {
             Err(error) if tunnel::is_away(error.code()) => known,
             fresh => fresh?,
         },
-        None => tunnel::briefly(FIRST_PATIENCE, refresh(node, agent, to, false)).await?,
+        None => tunnel::briefly(FIRST_PATIENCE, refresh).await?,
     };
-    let tool = if method == CALL { Some(known.pinned.check(&params["name"])?) } else { None };
-    Ok(match tool {
-        _ if method == DESCRIBE => tunnel::once(Ok(json!(known.pinned.offered()))),
-        _ if known.bridged => tunnel::call(agent, to, TUNNEL, json!({"method": method, "params": params})),
-        Some(tool) => tunnel::once(call_skill(agent, to, tool, params.get("arguments")).await),
-        None => return Err(no_method(method)),
-    })
+    let pinned = &known.pinned;
+    match method {
+        DESCRIBE => {
+            let mut catalog = Catalog { variants: Vec::new(), ..pinned.offered() };
+            if !known.bridged {
+                catalog.tools.iter_mut().for_each(|tool| strict::fit(tool, &pinned.accepted));
+            }
+            Ok(event::once(Ok(json!(catalog))))
+        }
+        _ if known.bridged => {
+            if method == CALL {
+                pinned.check_accepted(&params["name"])?;
+            }
+            let events = through_tunnel(node, agent, to, method, params);
+            if method != LISTEN {
+                return Ok(events);
+            }
+            let node = node.clone();
+            Ok(events.take_until(async move { node.draining().await }).boxed())
+        }
+        CALL => {
+            let tool = pinned.check(strict::own_name(&params["name"], &pinned.accepted))?;
+            Ok(event::once(call_skill(agent, to, tool, params.get("arguments")).await))
+        }
+        _ => Err(no_method(method)),
+    }
+}
+
+/// The accepted form of one of an agent's tools, if this node has seen it.
+pub(super) async fn known_tool(agent: &Agent, to: Did, name: &Value) -> Option<Value> {
+    let known = agent.storage().get::<Known>(PINS, &to.to_string()).await.ok()??;
+    known.pinned.check_accepted(name).ok().cloned()
+}
+
+fn through_tunnel(node: &Node, agent: &Agent, to: Did, method: &str, params: Value) -> Events {
+    let mut request = json!({"method": method});
+    request["params"] = params;
+    event::join(tunnel::replies(agent, to, TUNNEL, request), node.limits())
 }
 
 /// What has changed at an agent since its tools were accepted. They are at first sight, or with `accept`.
 pub(crate) async fn review(node: &Node, agent: &Agent, to: Did, accept: bool) -> Result<Vec<Change>> {
-    Ok(tunnel::briefly(FIRST_PATIENCE, refresh(node, agent, to, accept)).await?.pinned.changes)
+    Ok(tunnel::briefly(FIRST_PATIENCE, refresh(node, agent, to, None, accept)).await?.pinned.changes)
 }
 
 /// Returns whether the agent's tools were known.
@@ -74,13 +112,13 @@ pub(crate) async fn warnings(node: &Node) -> Result<Vec<String>> {
     node.default_agent().storage().list(WARNINGS).await
 }
 
-async fn refresh(node: &Node, agent: &Agent, to: Did, accept: bool) -> Result<Known> {
+async fn refresh(node: &Node, agent: &Agent, to: Did, host: Option<Host>, accept: bool) -> Result<Known> {
     let card = match agent.describe(to).await {
         Err(error) if tunnel::is_refusal(error.code()) => return hide_tools(agent, to).await.and(Err(error)),
         card => card?,
     };
     let bridged = card.skills.iter().any(|skill| skill.name == TUNNEL);
-    let now = if bridged { describe(agent, to).await? } else { from_card(&card) };
+    let now = if bridged { describe(node, agent, to, host).await? } else { from_card(&card) };
     let storage = agent.storage();
     let key = to.to_string();
     let before = storage.get::<Known>(PINS, &key).await?;
@@ -88,14 +126,12 @@ async fn refresh(node: &Node, agent: &Agent, to: Did, accept: bool) -> Result<Kn
         Some(known) if !accept => known.pinned.clone(),
         _ => Pinned::new(now.clone().into()),
     };
-    for tool in &mut Arc::make_mut(&mut pinned.accepted).tools {
-        if !bridged && tool["name"] == FORMER_ASK {
-            tool["name"] = ASK.into();
-        }
-    }
     pinned.compare(&now);
     // No model reads these, and they change with what the caller is allowed.
-    Arc::make_mut(&mut pinned.accepted).capabilities = now.capabilities;
+    let accepted = Arc::make_mut(&mut pinned.accepted);
+    accepted.capabilities = now.capabilities;
+    accepted.legacy_capabilities = now.legacy_capabilities;
+    accepted.is_interactive = now.is_interactive;
     let known = Known { pinned, bridged };
     if before.as_ref() != Some(&known) {
         warn(node, agent, to, known.pinned.report()).await?;
@@ -127,12 +163,18 @@ async fn warn(node: &Node, agent: &Agent, to: Did, report: Option<String>) -> Re
         .map(drop)
 }
 
-async fn describe(agent: &Agent, to: Did) -> Result<Catalog> {
-    let described =
-        tunnel::first(tunnel::call(agent, to, TUNNEL, json!({"method": DESCRIBE, "params": {}}))).await;
+async fn describe(node: &Node, agent: &Agent, to: Did, host: Option<Host>) -> Result<Catalog> {
+    let mut params = json!({});
+    host.unwrap_or_default().put_in(&mut params);
+    let described = event::outcome(through_tunnel(node, agent, to, DESCRIBE, params)).await;
     let described = described.map_err(Fault::into_error)?;
-    crate::json::read(&described)
-        .map_err(|_| Code::Internal.because("the agent's list of tools cannot be read"))
+    let unreadable = |_| Code::Internal.because("the agent's list of tools cannot be read");
+    let catalog: Catalog = crate::json::read(&described).map_err(unreadable)?;
+    // Comparing them takes the square of their number, and another node chose them.
+    if catalog.forms().count() > MOST_TOOLS {
+        return Err(Code::TooLarge.because(format_args!("the agent has over {MOST_TOOLS} tools")));
+    }
+    Ok(catalog)
 }
 
 fn from_card(card: &Card) -> Catalog {
@@ -145,19 +187,19 @@ fn from_card(card: &Card) -> Catalog {
             "required": ["text"],
         },
     });
-    let skills = tunnel::plain_skills(card).filter(|skill| skill.name != ASK);
     Catalog {
         server: json!({"name": card.name, "version": "0"}),
         capabilities: json!({"tools": {}}),
         instructions: (!card.description.is_empty()).then(|| card.description.clone()),
-        tools: skills.map(convert::tool).chain(card.understands.then_some(ask)).collect(),
+        tools: tunnel::plain_skills(card).map(convert::tool).chain(card.understands.then_some(ask)).collect(),
+        ..Catalog::default()
     }
 }
 
 async fn call_skill(agent: &Agent, to: Did, tool: &Value, arguments: Option<&Value>) -> Result<Value, Fault> {
     let arguments = arguments.cloned().unwrap_or_else(|| json!({}));
     let call = match super::catalog::name(tool) {
-        ASK | FORMER_ASK => {
+        ASK => {
             let conversation = arguments["conversation"].as_str().and_then(|id| id.parse().ok());
             let ask = agent.ask(to, arguments["text"].as_str().unwrap_or_default());
             conversation.into_iter().fold(ask, keryx_node::Call::conversation)

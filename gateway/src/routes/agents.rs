@@ -233,11 +233,16 @@ async fn options(
     // Only the program declares its skills, so `apply` must not clear them.
     let current = agent.and_then(|agent| agent.bridge_kind().zip(agent.bridge_settings()));
     let served = current.clone().filter(|(kind, _)| kind == program::KIND && mode != Mode::Update);
-    Ok(match resolve_settings(settings, current, mode, node.limits(), signer).await?.or(served) {
-        _ if settings.detach => options.no_bridge(),
-        Some((kind, stored)) => options.bridge(&kind, &stored),
-        None => options,
-    })
+    Ok(
+        match resolve_settings(settings, current, mode, node.limits(), signer, agent.map(Agent::storage))
+            .await?
+            .or(served)
+        {
+            _ if settings.detach => options.no_bridge(),
+            Some((kind, stored)) => options.bridge(&kind, &stored),
+            None => options,
+        },
+    )
 }
 
 fn parse_callers(node: &Node, texts: &[String]) -> Result<Vec<Who>> {

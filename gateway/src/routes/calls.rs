@@ -1,6 +1,6 @@
 //! Calls, questions and negotiations with other agents, and the routines learned from them.
 
-use axum::{Json, extract::State};
+use axum::{Extension, Json, extract::State};
 use futures::{StreamExt, stream};
 use keryx_node::{
     Agent, Answer, Call, Code, Context, ConversationId, Limits, Located, Node, Result, Task,
@@ -20,6 +20,7 @@ use crate::{
     http::{Replies, Reply, lines, list},
     mcp::{self, Event},
     state::Shared,
+    tokens::Access,
 };
 
 /// What a call and an ask have in common.
@@ -81,9 +82,10 @@ pub(super) async fn ask(
 pub(super) async fn mcp(
     State(node): State<Node>,
     PathAgent(agent): PathAgent,
+    Extension(access): Extension<Access>,
     JsonBody(asked): JsonBody<McpRequest>,
 ) -> Replies<Event> {
-    lines(mcp::answer(&node, &agent, asked).map(Ok))
+    lines(mcp::answer(&node, &agent, matches!(access, Access::Admin), asked).map(Ok))
 }
 
 pub(super) async fn serve(

@@ -130,6 +130,7 @@ signature!(A, B, C, D, E);
 
 // The path's parameters are read from its pattern, and every route has `timeout`.
 impl<T> Argument for State<T> {}
+impl<T> Argument for axum::Extension<T> {}
 impl<T> Argument for PathParam<T> {}
 impl Argument for PathAgent {}
 impl Argument for Timeout {}

@@ -32,17 +32,12 @@ pub(super) struct Command {
     env: BTreeMap<String, String>,
 }
 
-/// Dropping it ends the server in the background.
+/// Dropping it ends the server and whatever that has started.
 pub(super) struct Process {
-    running: Option<Running>,
-    stderr: Arc<Mutex<Vec<u8>>>,
-    reader: AbortOnDropHandle<()>,
-}
-
-/// Dropping it kills the server and whatever that has started.
-struct Running {
     child: Child,
     group: Option<Pid>,
+    stderr: Arc<Mutex<Vec<u8>>>,
+    reader: AbortOnDropHandle<()>,
 }
 
 impl Command {
@@ -99,40 +94,23 @@ impl Command {
             }
         });
         let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-        let running = Some(Running { child, group });
-        Ok((Process { running, stderr, reader: AbortOnDropHandle::new(reader) }, stdout, stdin))
+        Ok((Process { child, group, stderr, reader: AbortOnDropHandle::new(reader) }, stdout, stdin))
     }
 }
 
 impl Process {
-    pub(super) async fn end(mut self) {
-        if let Some(running) = self.running.take() {
-            running.end().await;
-        }
-    }
-
-    /// The end of what it wrote to standard error. It may hold secrets, so it is for the operator alone.
-    pub(super) async fn last_words(mut self) -> String {
-        let _ = tokio::time::timeout(LAST_WORDS, &mut self.reader).await;
-        String::from_utf8_lossy(&self.stderr.lock()).trim().into()
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        if let (Some(running), Ok(runtime)) = (self.running.take(), tokio::runtime::Handle::try_current()) {
-            runtime.spawn(running.end());
-        }
-    }
-}
-
-impl Running {
     /// Gives a server whose input has been closed time to exit, and then a signal and time again.
-    async fn end(mut self) {
+    pub(super) async fn end(mut self) {
         if tokio::time::timeout(GRACE, self.child.wait()).await.is_err() {
             self.signal(Signal::TERM);
             let _ = tokio::time::timeout(GRACE, self.child.wait()).await;
         }
+    }
+
+    /// The end of what it wrote to standard error. It may hold secrets, so it is for the operator alone.
+    pub(super) async fn last_words(&mut self) -> String {
+        let _ = tokio::time::timeout(LAST_WORDS, &mut self.reader).await;
+        String::from_utf8_lossy(&self.stderr.lock()).trim().into()
     }
 
     fn signal(&self, signal: Signal) {
@@ -142,7 +120,7 @@ impl Running {
     }
 }
 
-impl Drop for Running {
+impl Drop for Process {
     fn drop(&mut self) {
         self.signal(Signal::KILL);
     }

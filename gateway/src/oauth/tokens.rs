@@ -1,0 +1,100 @@
+//! Keeping a login's access token fresh.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Weak},
+};
+
+use keryx_identity::Timestamp;
+use keryx_node::{Code, Error, Result, bridge::Storage};
+use serde::{Deserialize, Serialize};
+
+use super::{Grant, Login};
+
+const SPACE: &str = "mcp.login";
+const KEY: &str = "renewed";
+
+type Latest = tokio::sync::Mutex<Option<Grant>>;
+
+/// By the login's id. An agent's old and new settings can be in use at once, and a server takes a refresh token
+/// that comes twice for a stolen one.
+static LATEST: parking_lot::Mutex<BTreeMap<String, Weak<Latest>>> = parking_lot::Mutex::new(BTreeMap::new());
+
+#[derive(Clone)]
+pub(crate) struct Tokens {
+    login: Arc<Login>,
+    /// `None` for an agent that does not exist yet.
+    storage: Option<Storage>,
+    latest: Arc<Latest>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Renewed {
+    login: String,
+    grant: Grant,
+}
+
+impl Tokens {
+    pub(crate) fn new(login: Login, storage: Option<Storage>) -> Self {
+        let mut all = LATEST.lock();
+        all.retain(|_, latest| latest.strong_count() > 0);
+        let latest = all.get(&login.id).and_then(Weak::upgrade).unwrap_or_default();
+        all.insert(login.id.clone(), Arc::downgrade(&latest));
+        Self { login: login.into(), storage, latest }
+    }
+
+    /// The access token to send. `refused` is one that the server has just turned down.
+    pub(crate) async fn current(&self, refused: Option<&str>) -> Result<String> {
+        let tokens = self.clone();
+        let refused = refused.map(String::from);
+        // On a task of its own: a renewal that was dropped halfway would lose the only refresh token.
+        let current = tokio::spawn(async move { tokens.current_or_renewed(refused.as_deref()).await });
+        current.await.map_err(|error| Code::Internal.because(error))?
+    }
+
+    async fn current_or_renewed(&self, refused: Option<&str>) -> Result<String> {
+        let login = &self.login;
+        let mut latest = self.latest.lock().await;
+        // With nowhere to keep a new refresh token, the first must stay unused.
+        let Some(storage) = &self.storage else { return Ok(login.grant.access_token.clone()) };
+        let grant = match &mut *latest {
+            Some(grant) => grant,
+            None => {
+                let stored =
+                    storage.get::<Renewed>(SPACE, KEY).await?.filter(|stored| stored.login == login.id);
+                latest.insert(stored.map_or_else(|| login.grant.clone(), |stored| stored.grant))
+            }
+        };
+        let is_refused = refused == Some(&grant.access_token);
+        if !is_refused && grant.renew_at.is_none_or(|time| Timestamp::now() < time) {
+            return Ok(grant.access_token.clone());
+        }
+        match self.renew(grant).await {
+            Ok(renewed) => *grant = renewed,
+            Err(error) if is_refused => return Err(error),
+            // The old one may last a little longer.
+            Err(_) => return Ok(grant.access_token.clone()),
+        }
+        storage.put(SPACE, KEY, None, Renewed { login: login.id.clone(), grant: grant.clone() }).await?;
+        Ok(grant.access_token.clone())
+    }
+
+    async fn renew(&self, old: &Grant) -> Result<Grant> {
+        let expired = |cause: &str| -> Error {
+            Code::Refused.because(format_args!(
+                "its login has ended ({cause}); log in again with `keryx agent update NAME --mcp URL --login`"
+            ))
+        };
+        let refresh_token =
+            old.refresh_token.as_deref().ok_or_else(|| expired("it gave no refresh token"))?;
+        let endpoint = keryx_io::http::parse_url("the token endpoint", &self.login.token_endpoint)?;
+        let fields = [("grant_type", "refresh_token"), ("refresh_token", refresh_token)];
+        match self.login.client.grant(&endpoint, self.login.resource.as_deref(), &fields).await {
+            Ok(new) => {
+                Ok(Grant { refresh_token: new.refresh_token.or_else(|| old.refresh_token.clone()), ..new })
+            }
+            Err(error) if error.code() == Code::Refused => Err(expired(error.message())),
+            Err(error) => Err(error),
+        }
+    }
+}
