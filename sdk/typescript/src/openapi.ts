@@ -658,6 +658,24 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/agents/{agent}/things/{did}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Another agent's Thing Description */
+        get: operations["get_agents_agent_things_did"];
+        put?: never;
+        /** Invoke one of that Thing's actions */
+        post: operations["post_agents_agent_things_did"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/agents/{agent}/asks": {
         parameters: {
             query?: never;
@@ -1872,13 +1890,31 @@ export interface components {
             /** @description A compact JWS over their hashes. */
             signature: string;
         };
-        /** @description One reply to a request of MCP or A2A. */
+        /** @description One reply to a request of MCP. A result or a failure is the last. */
         Event: {
             progress: unknown;
+        } | {
+            notification: components["schemas"]["Notification"];
+        } | {
+            question: {
+                /** @description What to answer it by. */
+                id: string;
+                /** @description Such as `elicitation/create`. */
+                method: string;
+                /** @description As in MCP. */
+                params: unknown;
+            };
         } | {
             result: unknown;
         } | {
             failure: components["schemas"]["Fault"];
+        };
+        /** @description A JSON-RPC notification. */
+        Notification: {
+            /** @description Such as `notifications/message`. */
+            method: string;
+            /** @description As in MCP. */
+            params: unknown;
         };
         /** @description A JSON-RPC error. */
         Fault: {
@@ -2031,6 +2067,8 @@ export interface components {
             id: components["schemas"]["MessageId"];
             /** @description Its recipient. */
             to: components["schemas"]["Did"];
+            /** @description For a message to an ANP agent outside the network, that agent's DID. `to` is then derived from it. */
+            to_name?: components["schemas"]["WebDid"] | null;
             /** @description How far it has come. */
             state: components["schemas"]["State"];
             /** @description The way it took, once known. */
@@ -2066,6 +2104,8 @@ export interface components {
             id: components["schemas"]["MessageId"];
             /** @description Its recipient. */
             to: components["schemas"]["Did"];
+            /** @description For a message to an ANP agent outside the network, that agent's DID. `to` is then derived from it. */
+            to_name?: components["schemas"]["WebDid"] | null;
             /** @description How far it has come. */
             state: components["schemas"]["State"];
             /** @description The way it took, once known. */
@@ -2631,6 +2671,10 @@ export interface operations {
                          * @default null
                          */
                         agora?: string | null;
+                        /** @description The URL or the absolute path of the OpenAPI document, or the `agents.json`, of the REST service that it stands for. */
+                        openapi?: string | null;
+                        /** @description The URL of that service, in place of the one in its document. */
+                        server?: string | null;
                         /**
                          * @description The folder in which an MCP command runs.
                          * @default null
@@ -2652,6 +2696,7 @@ export interface operations {
                         };
                         /**
                          * @description The MCP tools to expose. With any of `tools`, `resources` and `prompts`, only what they name is; `*` names all.
+                         *     For a REST service, its operations or flows; the default is those that only read.
                          * @default null
                          */
                         tools?: string[] | null;
@@ -2665,6 +2710,31 @@ export interface operations {
                          * @default null
                          */
                         prompts?: string[] | null;
+                        /** @description The absolute paths of the folders within which a host's MCP roots may lie; `*` allows any root. */
+                        roots?: string[] | null;
+                        /** @description What `keryx agent add --login` has got from an MCP server behind OAuth. */
+                        login?: {
+                            /** @description Tells it from the agent's other logins. */
+                            id: string;
+                            /** @description The MCP server that the tokens are for, if it names itself. */
+                            resource?: string | null;
+                            /** @description Where they are renewed. */
+                            token_endpoint: string;
+                            /** @description The node, as the authorization server knows it. */
+                            client: {
+                                id: string;
+                                secret?: string | null;
+                                /** @description Whether the secret goes in the form, and not in a header. */
+                                posts_secret: boolean;
+                            };
+                            /** @description The tokens. */
+                            grant: {
+                                access_token: string;
+                                refresh_token?: string | null;
+                                /** @description A little before the access token expires. */
+                                renew_at?: string | null;
+                            };
+                        } | null;
                         /**
                          * @description Gives all callers one process or session of the MCP server, and so each other's state.
                          * @default null
@@ -2687,7 +2757,7 @@ export interface operations {
                          */
                         rerun_repeats?: boolean | null;
                         /**
-                         * @description Takes the server's tools, or its card, as they are now.
+                         * @description Takes the server's tools, its card or its OpenAPI document as they are now.
                          * @default false
                          */
                         accept?: boolean;
@@ -2853,6 +2923,10 @@ export interface operations {
                      * @default null
                      */
                     agora?: string | null;
+                    /** @description The URL or the absolute path of the OpenAPI document, or the `agents.json`, of the REST service that it stands for. */
+                    openapi?: string | null;
+                    /** @description The URL of that service, in place of the one in its document. */
+                    server?: string | null;
                     /**
                      * @description The folder in which an MCP command runs.
                      * @default null
@@ -2874,6 +2948,7 @@ export interface operations {
                     };
                     /**
                      * @description The MCP tools to expose. With any of `tools`, `resources` and `prompts`, only what they name is; `*` names all.
+                     *     For a REST service, its operations or flows; the default is those that only read.
                      * @default null
                      */
                     tools?: string[] | null;
@@ -2887,6 +2962,31 @@ export interface operations {
                      * @default null
                      */
                     prompts?: string[] | null;
+                    /** @description The absolute paths of the folders within which a host's MCP roots may lie; `*` allows any root. */
+                    roots?: string[] | null;
+                    /** @description What `keryx agent add --login` has got from an MCP server behind OAuth. */
+                    login?: {
+                        /** @description Tells it from the agent's other logins. */
+                        id: string;
+                        /** @description The MCP server that the tokens are for, if it names itself. */
+                        resource?: string | null;
+                        /** @description Where they are renewed. */
+                        token_endpoint: string;
+                        /** @description The node, as the authorization server knows it. */
+                        client: {
+                            id: string;
+                            secret?: string | null;
+                            /** @description Whether the secret goes in the form, and not in a header. */
+                            posts_secret: boolean;
+                        };
+                        /** @description The tokens. */
+                        grant: {
+                            access_token: string;
+                            refresh_token?: string | null;
+                            /** @description A little before the access token expires. */
+                            renew_at?: string | null;
+                        };
+                    } | null;
                     /**
                      * @description Gives all callers one process or session of the MCP server, and so each other's state.
                      * @default null
@@ -2909,7 +3009,7 @@ export interface operations {
                      */
                     rerun_repeats?: boolean | null;
                     /**
-                     * @description Takes the server's tools, or its card, as they are now.
+                     * @description Takes the server's tools, its card or its OpenAPI document as they are now.
                      * @default false
                      */
                     accept?: boolean;
@@ -3107,6 +3207,10 @@ export interface operations {
                      * @default null
                      */
                     agora?: string | null;
+                    /** @description The URL or the absolute path of the OpenAPI document, or the `agents.json`, of the REST service that it stands for. */
+                    openapi?: string | null;
+                    /** @description The URL of that service, in place of the one in its document. */
+                    server?: string | null;
                     /**
                      * @description The folder in which an MCP command runs.
                      * @default null
@@ -3128,6 +3232,7 @@ export interface operations {
                     };
                     /**
                      * @description The MCP tools to expose. With any of `tools`, `resources` and `prompts`, only what they name is; `*` names all.
+                     *     For a REST service, its operations or flows; the default is those that only read.
                      * @default null
                      */
                     tools?: string[] | null;
@@ -3141,6 +3246,31 @@ export interface operations {
                      * @default null
                      */
                     prompts?: string[] | null;
+                    /** @description The absolute paths of the folders within which a host's MCP roots may lie; `*` allows any root. */
+                    roots?: string[] | null;
+                    /** @description What `keryx agent add --login` has got from an MCP server behind OAuth. */
+                    login?: {
+                        /** @description Tells it from the agent's other logins. */
+                        id: string;
+                        /** @description The MCP server that the tokens are for, if it names itself. */
+                        resource?: string | null;
+                        /** @description Where they are renewed. */
+                        token_endpoint: string;
+                        /** @description The node, as the authorization server knows it. */
+                        client: {
+                            id: string;
+                            secret?: string | null;
+                            /** @description Whether the secret goes in the form, and not in a header. */
+                            posts_secret: boolean;
+                        };
+                        /** @description The tokens. */
+                        grant: {
+                            access_token: string;
+                            refresh_token?: string | null;
+                            /** @description A little before the access token expires. */
+                            renew_at?: string | null;
+                        };
+                    } | null;
                     /**
                      * @description Gives all callers one process or session of the MCP server, and so each other's state.
                      * @default null
@@ -3163,7 +3293,7 @@ export interface operations {
                      */
                     rerun_repeats?: boolean | null;
                     /**
-                     * @description Takes the server's tools, or its card, as they are now.
+                     * @description Takes the server's tools, its card or its OpenAPI document as they are now.
                      * @default false
                      */
                     accept?: boolean;
@@ -4322,6 +4452,82 @@ export interface operations {
                 content: {
                     "application/x-ndjson": components["schemas"]["Answer"];
                     "text/event-stream": components["schemas"]["Answer"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    get_agents_agent_things_did: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+                did: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": unknown;
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    post_agents_agent_things_did: {
+        parameters: {
+            query?: {
+                /** @description The skill's name. */
+                action?: string;
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+                did: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": unknown;
+            };
+        };
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": unknown;
                 };
             };
             /** @description A failure. */

@@ -337,15 +337,6 @@ impl Lease {
     }
 }
 
-/// As when its agent is removed, or given other settings. Without a runtime, the processes are killed at once.
-impl Drop for Sessions {
-    fn drop(&mut self) {
-        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            runtime.spawn(self.end_all());
-        }
-    }
-}
-
 impl Deref for Lease {
     type Target = Session;
 

@@ -65,6 +65,8 @@ pub(in crate::mcp) struct Connection {
     pub(in crate::mcp) subscribed: tokio::sync::Mutex<HashMap<String, usize>>,
     pub(super) timeout: Duration,
     log_level: Mutex<Option<String>>,
+    /// An agent's old settings are dropped on the store's thread, which has none.
+    runtime: tokio::runtime::Handle,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -103,6 +105,7 @@ impl Connection {
             subscribed: Default::default(),
             timeout: patience,
             log_level: Mutex::default(),
+            runtime: tokio::runtime::Handle::current(),
         }
     }
 
@@ -253,9 +256,6 @@ impl Drop for Open<'_> {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        let ending = self.end();
-        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            runtime.spawn(ending);
-        }
+        self.runtime.spawn(self.end());
     }
 }
