@@ -1,16 +1,12 @@
 //! The client of one A2A server, in the best dialect that its card offers.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering},
-};
+use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 use keryx_node::{Code, Error, Limits, Result};
 use reqwest::{Response, StatusCode, Url, header};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use sse_stream::SseStream;
 
 use super::{
     Dialect, Events, Method, Request, card,
@@ -23,6 +19,7 @@ use super::{
 use crate::{
     api::FileBytes,
     backend::{Backend, CallerInfo, Web},
+    http::{is_event_stream, read_events},
     json::{items, set, take},
     tunnel::{self, Fault},
 };
@@ -145,7 +142,6 @@ impl Client {
                 .map_err(|cause| Fault::new(errors::CONTENT_TYPE, cause))?;
             let response = client.send(caller, request).await.map_err(about)?;
             let status = response.status();
-            let kind = response.headers().get(header::CONTENT_TYPE);
             if matches!(status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS) {
                 return Err(about(Code::Overloaded.because(format_args!("it answered {status}"))));
             }
@@ -158,8 +154,7 @@ impl Client {
                     "the A2A server does not give this node its extended card",
                 ));
             }
-            if status.is_success()
-                && kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"))
+            if status.is_success() && is_event_stream(&response)
             {
                 return client.stream(method, response).await;
             }
@@ -220,19 +215,8 @@ impl Client {
     }
 
     async fn stream(self: Arc<Self>, method: Method, response: Response) -> Result<Events, Fault> {
-        let unparsed = Arc::new(AtomicUsize::new(0));
-        let largest = self.limits.body_bytes;
-        let counted = unparsed.clone();
-        let bytes = response.bytes_stream().map_err(keryx_io::http::failure).and_then(move |chunk| {
-            let fits = counted.fetch_add(chunk.len(), Ordering::Relaxed) <= largest;
-            std::future::ready(
-                fits.then_some(chunk)
-                    .ok_or_else(|| Code::TooLarge.because("an event is too large (limits.body_bytes)")),
-            )
-        });
         let client = self.clone();
-        let outcomes = SseStream::from_bytes_stream(bytes).filter_map(move |event| {
-            let fitted = unparsed.swap(0, Ordering::Relaxed) <= largest;
+        let outcomes = read_events(response, self.limits.body_bytes).filter_map(move |event| {
             std::future::ready(match event {
                 Ok(event) => event.data.filter(|data| !data.is_empty()).map(|data| {
                     let failed = event.event.as_deref() == Some("error");
@@ -242,10 +226,8 @@ impl Client {
                         data.as_bytes(),
                     )
                 }),
-                Err(sse_stream::Error::Body(_)) if fitted => {
-                    Some(Err(about(Code::OutcomeUnknown.because("its stream broke off"))))
-                }
-                Err(error) => Some(Err(bad_response(error))),
+                Err(error) if error.code() == Code::OutcomeUnknown => Some(Err(about(error))),
+                Err(error) => Some(Err(bad_response(error.message()))),
             })
         });
         let mut events = tunnel::until_failure(outcomes.boxed()).map(tunnel::Event::from).boxed();

@@ -126,6 +126,7 @@ class Sent(BaseModel):
     to: str
     state: str
     path: str | None
+    to_name: str | None = None
 
 
 class Message(BaseModel):
