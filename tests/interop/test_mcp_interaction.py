@@ -129,6 +129,29 @@ async def test_a_modern_server_asks_and_tells_a_host_of_either_era_and_again_aft
         await person.hears(types.PromptListChangedNotification)
 
 
+def test_a_legacy_host_on_a_url_keeps_its_session_and_its_subscription_when_its_node_restarts(lone, server):  # noqa: F811
+    did = lone.one(
+        "agent", "add", "show", "--allow", "anyone", "--mcp", server("mcp_showcase.py", "both").url
+    )["did"]
+    url = lone.one("connect", did, "--mcp")["url"]
+    with httpx.Client(timeout=PATIENCE) as host:
+
+        def post(method, **params):
+            return host.post(url, json={"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
+
+        hello = post("initialize", protocolVersion="2025-11-25", capabilities={"roots": {}})
+        host.headers["Mcp-Session-Id"] = hello.headers["Mcp-Session-Id"]
+        assert '"result"' in post("resources/subscribe", uri="test://static-text").text
+        lone.kill()
+        lone.start()
+        with host.stream("GET", url) as stream:
+            assert any(
+                "test://static-text" in line for _, line in zip(range(40), stream.iter_lines(), strict=False)
+            )
+        assert host.delete(url).status_code == 200
+        assert post("ping").status_code == 404
+
+
 async def test_a_large_file_passes_and_a_hosts_roots_open_no_other_folder(alice, bob, tmp_path):
     (shared := tmp_path / "shared").mkdir()
     (image := shared / "photo.png").write_bytes(os.urandom(1_700_000))

@@ -154,8 +154,7 @@ impl Client {
                     "the A2A server does not give this node its extended card",
                 ));
             }
-            if status.is_success() && is_event_stream(&response)
-            {
+            if status.is_success() && is_event_stream(&response) {
                 return client.stream(method, response).await;
             }
             let body = client.web.in_time(keryx_io::http::read(response, client.limits.body_bytes)).await;

@@ -1,7 +1,8 @@
 //! What an MCP server says of itself. A model obeys these texts, so a change waits for the operator.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
+use keryx_node::{Code, Limits, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -15,6 +16,10 @@ use crate::{
 /// A warning names this many changes, and quotes this many characters of each.
 const NAMED: usize = 5;
 const QUOTED: usize = 300;
+/// Far more than a model can choose from.
+const MOST_FORMS: usize = 4096;
+/// A node accepts two of a tool.
+const FORMS_OF_ONE: usize = 4;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -89,6 +94,27 @@ impl Catalog {
 
     pub(super) fn forms(&self) -> impl Iterator<Item = &Value> {
         self.tools.iter().chain(&self.variants)
+    }
+
+    /// Bounds the work of comparing one that another node has sent.
+    pub(super) fn check_size(&self, limits: &Limits) -> Result<()> {
+        let mut counts = HashMap::<&str, usize>::new();
+        let mut bytes = 0;
+        for form in self.forms() {
+            *counts.entry(name(form)).or_default() += 1;
+            bytes += form.to_string().len();
+        }
+        let cause = if self.forms().count() > MOST_FORMS {
+            format!("has over {MOST_FORMS} tools")
+        } else if counts.values().any(|count| *count > FORMS_OF_ONE) {
+            format!("has over {FORMS_OF_ONE} tools of one name")
+        } else if bytes > 2 * limits.body_bytes {
+            "has too long a list of tools (limits.body_bytes)".into()
+        } else {
+            return Ok(());
+        };
+        Err(Code::TooLarge
+            .because(format_args!("the agent {cause}; its operator can expose fewer with --tools")))
     }
 
     pub(super) fn retain(&mut self, keeps: impl Fn(&str) -> bool) {
@@ -257,6 +283,13 @@ mod tests {
             pinned.compare(&catalog(Some(Eras::Legacy), std::slice::from_ref(&whole)));
             assert_eq!(pinned.offered().tools, offered);
         }
+    }
+
+    #[test]
+    fn a_peers_list_with_many_tools_of_one_name_is_refused() {
+        let fits =
+            |count| catalog(None, &vec![json!({"name": "a"}); count]).check_size(&Limits::default()).is_ok();
+        assert!(fits(FORMS_OF_ONE) && !fits(FORMS_OF_ONE + 1));
     }
 
     #[test]

@@ -15,7 +15,8 @@ use super::{
     host::Host,
     no_method,
     rpc::{CALL, LISTEN},
-    strict, text_result,
+    strict::{self, Names},
+    text_result,
 };
 use crate::{api::Change, tunnel};
 
@@ -29,8 +30,6 @@ const FIRST_PATIENCE: Duration = Duration::from_secs(25);
 const NATIVE_CALL: Duration = Duration::from_mins(10);
 /// No skill can have this name. Hosts see it as `keryx_ask`.
 const ASK: &str = "keryx.ask";
-/// Far more than a model can choose from.
-const MOST_TOOLS: usize = 4096;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Known {
@@ -47,21 +46,21 @@ pub(super) async fn answer(
     params: Value,
 ) -> Result<Events, Fault> {
     let host = Host::of(&params).filter(|_| method == DESCRIBE);
-    let refresh = refresh(node, agent, to, host, false);
     let known = match agent.storage().get::<Known>(PINS, &to.to_string()).await? {
         Some(known) if method != DESCRIBE => known,
-        Some(known) => match tunnel::briefly(PATIENCE, refresh).await {
+        Some(known) => match refresh(node, agent, to, host, PATIENCE, false).await {
             Err(error) if tunnel::is_away(error.code()) => known,
             fresh => fresh?,
         },
-        None => tunnel::briefly(FIRST_PATIENCE, refresh).await?,
+        None => refresh(node, agent, to, host, FIRST_PATIENCE, false).await?,
     };
     let pinned = &known.pinned;
     match method {
         DESCRIBE => {
             let mut catalog = Catalog { variants: Vec::new(), ..pinned.offered() };
             if !known.bridged {
-                catalog.tools.iter_mut().for_each(|tool| strict::fit(tool, &pinned.accepted));
+                let names = Names::new(&pinned.accepted);
+                catalog.tools.iter_mut().for_each(|tool| strict::fit(tool, &names));
             }
             Ok(event::once(Ok(json!(catalog))))
         }
@@ -77,7 +76,7 @@ pub(super) async fn answer(
             Ok(events.take_until(async move { node.draining().await }).boxed())
         }
         CALL => {
-            let tool = pinned.check(strict::own_name(&params["name"], &pinned.accepted))?;
+            let tool = pinned.check(Names::new(&pinned.accepted).own(&params["name"]))?;
             Ok(event::once(call_skill(agent, to, tool, params.get("arguments")).await))
         }
         _ => Err(no_method(method)),
@@ -98,7 +97,7 @@ fn through_tunnel(node: &Node, agent: &Agent, to: Did, method: &str, params: Val
 
 /// What has changed at an agent since its tools were accepted. They are at first sight, or with `accept`.
 pub(crate) async fn review(node: &Node, agent: &Agent, to: Did, accept: bool) -> Result<Vec<Change>> {
-    Ok(tunnel::briefly(FIRST_PATIENCE, refresh(node, agent, to, None, accept)).await?.pinned.changes)
+    Ok(refresh(node, agent, to, None, FIRST_PATIENCE, accept).await?.pinned.changes)
 }
 
 /// Returns whether the agent's tools were known.
@@ -112,13 +111,27 @@ pub(crate) async fn warnings(node: &Node) -> Result<Vec<String>> {
     node.default_agent().storage().list(WARNINGS).await
 }
 
-async fn refresh(node: &Node, agent: &Agent, to: Did, host: Option<Host>, accept: bool) -> Result<Known> {
-    let card = match agent.describe(to).await {
+async fn refresh(
+    node: &Node,
+    agent: &Agent,
+    to: Did,
+    host: Option<Host>,
+    patience: Duration,
+    accept: bool,
+) -> Result<Known> {
+    let card = match tunnel::briefly(patience, agent.describe(to)).await {
         Err(error) if tunnel::is_refusal(error.code()) => return hide_tools(agent, to).await.and(Err(error)),
         card => card?,
     };
     let bridged = card.skills.iter().any(|skill| skill.name == TUNNEL);
-    let now = if bridged { describe(node, agent, to, host).await? } else { from_card(&card) };
+    // Such a host may have a server started for it, and get tools that the last list lacked.
+    let patience = if host.as_ref().is_some_and(Host::has_capabilities) { FIRST_PATIENCE } else { patience };
+    let now = if bridged {
+        tunnel::briefly(patience, describe(node, agent, to, host)).await?
+    } else {
+        from_card(&card)
+    };
+    now.check_size(node.limits())?;
     let storage = agent.storage();
     let key = to.to_string();
     let before = storage.get::<Known>(PINS, &key).await?;
@@ -169,12 +182,7 @@ async fn describe(node: &Node, agent: &Agent, to: Did, host: Option<Host>) -> Re
     let described = event::outcome(through_tunnel(node, agent, to, DESCRIBE, params)).await;
     let described = described.map_err(Fault::into_error)?;
     let unreadable = |_| Code::Internal.because("the agent's list of tools cannot be read");
-    let catalog: Catalog = crate::json::read(&described).map_err(unreadable)?;
-    // Comparing them takes the square of their number, and another node chose them.
-    if catalog.forms().count() > MOST_TOOLS {
-        return Err(Code::TooLarge.because(format_args!("the agent has over {MOST_TOOLS} tools")));
-    }
-    Ok(catalog)
+    crate::json::read(&described).map_err(unreadable)
 }
 
 fn from_card(card: &Card) -> Catalog {

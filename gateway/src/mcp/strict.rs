@@ -1,5 +1,7 @@
 //! Making a skill's tool fit the strictest common hosts, which drop a whole list for one tool that does not.
 
+use std::collections::{HashMap, HashSet};
+
 use keryx_node::Hash;
 use serde_json::{Value, json};
 
@@ -10,15 +12,51 @@ const LONGEST_NAME: usize = 64;
 /// Of a hash that tells apart names which would be the same.
 const SUFFIX: usize = 8;
 
-/// The node still checks a request against the skill's own schema. `all` has the agent's other tools.
-pub(super) fn fit(tool: &mut Value, all: &Catalog) {
-    tool["name"] = name(catalog::name(tool), all).into();
+/// The names that hosts are given for an agent's tools.
+pub(super) struct Names<'a> {
+    tools: &'a [Value],
+    /// How many tools come to each plain name.
+    counts: HashMap<String, usize>,
+}
+
+impl<'a> Names<'a> {
+    pub(super) fn new(all: &'a Catalog) -> Self {
+        let mut counts = HashMap::new();
+        for tool in &all.tools {
+            *counts.entry(plain(catalog::name(tool))).or_default() += 1;
+        }
+        Self { tools: &all.tools, counts }
+    }
+
+    /// The tool's own name, from the one that a host was given.
+    pub(super) fn own(&self, given: &'a Value) -> &'a Value {
+        let tool = self.tools.iter().find(|tool| *given == self.given(catalog::name(tool)));
+        tool.map_or(given, |tool| &tool["name"])
+    }
+
+    fn given(&self, own: &str) -> String {
+        let plain = plain(own);
+        let is_taken = plain != own && self.counts.get(&plain).is_some_and(|count| *count > 1);
+        if plain.len() <= LONGEST_NAME && !is_taken {
+            return plain;
+        }
+        let hash = data_encoding::HEXLOWER.encode(Hash::of(own.as_bytes()).as_bytes());
+        format!("{}_{}", &plain[..plain.len().min(LONGEST_NAME - SUFFIX - 1)], &hash[..SUFFIX])
+    }
+}
+
+/// The node still checks a request against the skill's own schema.
+pub(super) fn fit(tool: &mut Value, names: &Names<'_>) {
+    tool["name"] = names.given(catalog::name(tool)).into();
     let Some(schema) = tool.get_mut("inputSchema").filter(|schema| schema.is_object()) else { return };
     let mut properties = take(schema, "properties").filter(Value::is_object).unwrap_or_else(|| json!({}));
+    // Each is copied once, however often another node's schema names it.
+    let mut followed = HashSet::new();
     for keyword in ["allOf", "anyOf", "oneOf"] {
         let Some(Value::Array(branches)) = take(schema, keyword) else { continue };
         for branch in &branches {
-            let target = branch["$ref"].as_str().and_then(|place| schema.pointer(place.strip_prefix('#')?));
+            let place = branch["$ref"].as_str().filter(|place| followed.insert(place.to_string()));
+            let target = place.and_then(|place| schema.pointer(place.strip_prefix('#')?));
             for (name, property) in target.unwrap_or(branch)["properties"].as_object().into_iter().flatten() {
                 add_alternative(&mut properties[name], property);
             }
@@ -26,23 +64,6 @@ pub(super) fn fit(tool: &mut Value, all: &Catalog) {
     }
     schema["properties"] = properties;
     give_arrays_items(schema);
-}
-
-/// The tool's own name, from the one that a host was given.
-pub(super) fn own_name<'a>(given: &'a Value, all: &'a Catalog) -> &'a Value {
-    let tool = all.tools.iter().find(|tool| *given == name(catalog::name(tool), all));
-    tool.map_or(given, |tool| &tool["name"])
-}
-
-fn name(own: &str, all: &Catalog) -> String {
-    let plain = plain(own);
-    let is_taken =
-        || all.tools.iter().map(catalog::name).any(|other| other != own && self::plain(other) == plain);
-    if plain.len() <= LONGEST_NAME && (plain == own || !is_taken()) {
-        return plain;
-    }
-    let hash = data_encoding::HEXLOWER.encode(Hash::of(own.as_bytes()).as_bytes());
-    format!("{}_{}", &plain[..plain.len().min(LONGEST_NAME - SUFFIX - 1)], &hash[..SUFFIX])
 }
 
 fn plain(name: &str) -> String {
@@ -88,22 +109,23 @@ mod tests {
         let long = "x".repeat(100);
         let names = ["a.b", "a_b", "größe", "grüße", "2fa", "keryx.ask", &long, &format!("{long}y")];
         let all = Catalog { tools: names.map(|name| json!({"name": name})).into(), ..Catalog::default() };
+        let fitted = Names::new(&all);
         for own in names {
-            let given = name(own, &all);
+            let given = fitted.given(own);
             assert!(given.len() <= 64 && given == plain(&given), "{given}");
-            assert_eq!(own_name(&given.into(), &all), own);
-            assert_eq!(own_name(&own.into(), &all), own);
+            assert_eq!(Names::new(&all).own(&given.into()), own);
+            assert_eq!(Names::new(&all).own(&own.into()), own);
         }
-        assert_eq!([name("a_b", &all), name("keryx.ask", &all)], ["a_b", "keryx_ask"]);
+        assert_eq!([fitted.given("a_b"), fitted.given("keryx.ask")], ["a_b", "keryx_ask"]);
     }
 
     #[test]
     fn a_choice_of_objects_becomes_one_object_and_an_array_gets_items() {
         let cat = json!({"properties": {"kind": {"const": "cat"}, "toys": {"type": "array"}}});
-        let choices = json!([{"$ref": "#/$defs/cat"}, {"properties": {"kind": {"const": "dog"}}}]);
+        let choices = json!([{"$ref": "#/$defs/cat"}, {"properties": {"kind": {"const": "dog"}}}, {"$ref": "#/$defs/cat"}]);
         let mut tool =
             json!({"name": "a", "inputSchema": {"type": "object", "oneOf": choices, "$defs": {"cat": cat}}});
-        fit(&mut tool, &Catalog::default());
+        fit(&mut tool, &Names::new(&Catalog::default()));
         let kind = json!({"anyOf": [{"const": "cat"}, {"const": "dog"}]});
         assert_eq!(
             tool["inputSchema"]["properties"],

@@ -10,8 +10,8 @@ use super::{fetch, send};
 use crate::json::items;
 
 pub(super) struct Authority {
-    /// The MCP server's own name for itself.
-    pub(super) resource: Option<String>,
+    /// What binds a token to the MCP server: its own name for itself, or else its URL.
+    pub(super) resource: String,
     /// Those that the MCP server asks for.
     pub(super) scopes: Vec<String>,
     pub(super) metadata: Value,
@@ -62,7 +62,9 @@ impl Authority {
         if methods.is_array() && !items(methods).contains(&"S256".into()) {
             return Err(unusable("its authorization server lacks PKCE with S256"));
         }
-        Ok(Self { resource: resource.map(Into::into), scopes, metadata, server: server.clone() })
+        let resource =
+            resource.map_or_else(|| format!("{}{path}", server.origin().ascii_serialization()), Into::into);
+        Ok(Self { resource, scopes, metadata, server: server.clone() })
     }
 
     pub(super) fn endpoint(&self, name: &str) -> Result<Url> {

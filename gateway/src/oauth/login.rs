@@ -70,7 +70,7 @@ pub async fn log_in(url: &str, options: LoginOptions, show: impl FnOnce(&str, u1
         .append_pair("code_challenge", &BASE64URL_NOPAD.encode(&Sha256::digest(&verifier)))
         .append_pair("code_challenge_method", "S256")
         .extend_pairs((!scope.is_empty()).then_some(("scope", &scope)))
-        .extend_pairs(authority.resource.as_ref().map(|resource| ("resource", resource)));
+        .append_pair("resource", &authority.resource);
     show(link.as_str(), port);
     let code = code_of(&authority, await_browser(listener, state).await?)?;
 
@@ -80,7 +80,7 @@ pub async fn log_in(url: &str, options: LoginOptions, show: impl FnOnce(&str, u1
         ("redirect_uri", &redirect),
         ("code_verifier", &verifier),
     ];
-    let grant = client.grant(&token_endpoint, authority.resource.as_deref(), &fields).await?;
+    let grant = client.grant(&token_endpoint, &authority.resource, &fields).await?;
     Ok(Login {
         id: new_secret(),
         resource: authority.resource,

@@ -24,8 +24,8 @@ const LARGEST_ANSWER: usize = 1 << 20;
 pub struct Login {
     /// Tells it from the agent's other logins.
     id: String,
-    /// The MCP server that the tokens are for, if it names itself.
-    resource: Option<String>,
+    /// The MCP server that the tokens are for.
+    resource: String,
     /// Where they are renewed.
     token_endpoint: String,
     client: Client,
@@ -60,9 +60,9 @@ impl fmt::Debug for Login {
 
 impl Client {
     /// The error is `refused` if asking again is of no use.
-    async fn grant(&self, endpoint: &Url, resource: Option<&str>, fields: &[(&str, &str)]) -> Result<Grant> {
+    async fn grant(&self, endpoint: &Url, resource: &str, fields: &[(&str, &str)]) -> Result<Grant> {
         let mut fields = fields.to_vec();
-        fields.extend(resource.map(|resource| ("resource", resource)));
+        fields.push(("resource", resource));
         let in_header = self.secret.as_ref().filter(|_| !self.posts_secret);
         if in_header.is_none() {
             fields.push(("client_id", &self.id));

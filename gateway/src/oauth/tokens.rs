@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     sync::{Arc, Weak},
+    time::{Duration, Instant},
 };
 
 use keryx_identity::Timestamp;
@@ -14,7 +15,16 @@ use super::{Grant, Login};
 const SPACE: &str = "mcp.login";
 const KEY: &str = "renewed";
 
-type Latest = tokio::sync::Mutex<Option<Grant>>;
+/// After a renewal has failed, so that requests do not queue behind one attempt each.
+const RENEWAL_PAUSE: Duration = Duration::from_secs(10);
+
+type Latest = tokio::sync::Mutex<State>;
+
+#[derive(Default)]
+struct State {
+    grant: Option<Grant>,
+    failure: Option<(Instant, Error)>,
+}
 
 /// By the login's id. An agent's old and new settings can be in use at once, and a server takes a refresh token
 /// that comes twice for a stolen one.
@@ -54,10 +64,11 @@ impl Tokens {
 
     async fn current_or_renewed(&self, refused: Option<&str>) -> Result<String> {
         let login = &self.login;
-        let mut latest = self.latest.lock().await;
+        let mut state = self.latest.lock().await;
+        let State { grant: latest, failure } = &mut *state;
         // With nowhere to keep a new refresh token, the first must stay unused.
         let Some(storage) = &self.storage else { return Ok(login.grant.access_token.clone()) };
-        let grant = match &mut *latest {
+        let grant = match latest {
             Some(grant) => grant,
             None => {
                 let stored =
@@ -69,7 +80,13 @@ impl Tokens {
         if !is_refused && grant.renew_at.is_none_or(|time| Timestamp::now() < time) {
             return Ok(grant.access_token.clone());
         }
-        match self.renew(grant).await {
+        let renewed = match failure {
+            Some((failed, error)) if failed.elapsed() < RENEWAL_PAUSE => Err(error.clone()),
+            _ => {
+                self.renew(grant).await.inspect_err(|error| *failure = Some((Instant::now(), error.clone())))
+            }
+        };
+        match renewed {
             Ok(renewed) => *grant = renewed,
             Err(error) if is_refused => return Err(error),
             // The old one may last a little longer.
@@ -89,7 +106,7 @@ impl Tokens {
             old.refresh_token.as_deref().ok_or_else(|| expired("it gave no refresh token"))?;
         let endpoint = keryx_io::http::parse_url("the token endpoint", &self.login.token_endpoint)?;
         let fields = [("grant_type", "refresh_token"), ("refresh_token", refresh_token)];
-        match self.login.client.grant(&endpoint, self.login.resource.as_deref(), &fields).await {
+        match self.login.client.grant(&endpoint, &self.login.resource, &fields).await {
             Ok(new) => {
                 Ok(Grant { refresh_token: new.refresh_token.or_else(|| old.refresh_token.clone()), ..new })
             }

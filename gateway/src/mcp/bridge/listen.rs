@@ -55,8 +55,10 @@ impl Wanted {
         let method = notification.method.as_str();
         if method == UPDATED {
             let uri = &notification.params["uri"];
-            // It may be about a part of the resource.
-            let is_wanted = |wanted: &String| uri.as_str().is_some_and(|uri| uri.starts_with(wanted));
+            // It may be about a part of the resource. In a shared session, that part could be another caller's.
+            let text = uri.as_str().unwrap_or_default();
+            let is_wanted =
+                |wanted: &String| text == wanted || !mcp.sessions.is_shared && text.starts_with(wanted);
             return self.resources.iter().any(is_wanted) && mcp.exposure.has_resource(uri);
         }
         let is_in = |lists: &[(&str, &str)]| lists.iter().any(|(_, told)| *told == method);
@@ -89,6 +91,9 @@ impl Exchange {
         let listening = async {
             let mcp = &self.mcp;
             let wanted = Wanted::new(mcp, &self.context, &params);
+            if !wanted.resources.is_empty() {
+                self.context.clear(TUNNEL, &wanted.filter()).await?;
+            }
             let session =
                 mcp.sessions.for_listening(&self.context, mcp.kind_for(self.host.as_ref()).await?).await?;
             let connection = mcp.connection(&session).await?;
@@ -127,7 +132,9 @@ impl Exchange {
         wanted.lists.retain(|(field, _)| capabilities[field.trim_end_matches("ListChanged")].is_object());
         let mut subscriptions = Vec::new();
         for uri in std::mem::take(&mut wanted.resources) {
-            if let Ok(subscription) = Subscription::new(connection, &uri).await {
+            if let Ok(subscription) =
+                Subscription::new(connection, &uri, CallerInfo::from(&self.context)).await
+            {
                 subscriptions.push(subscription);
                 wanted.resources.push(uri);
             }
@@ -142,11 +149,12 @@ impl Exchange {
 }
 
 impl Subscription {
-    async fn new(connection: &Arc<Connection>, uri: &str) -> Result<Self, Fault> {
+    /// The server hears of each, so that it can refuse one caller what it has given another.
+    async fn new(connection: &Arc<Connection>, uri: &str, caller: CallerInfo) -> Result<Self, Fault> {
+        let mut params = json!({"uri": uri});
+        params::sign(&mut params, caller);
         let mut counts = connection.subscribed.lock().await;
-        if !counts.contains_key(uri) {
-            connection.request("resources/subscribe", json!({"uri": uri}), Options::default()).await?;
-        }
+        connection.request("resources/subscribe", params, Options::default()).await?;
         *counts.entry(uri.into()).or_default() += 1;
         Ok(Self { connection: connection.clone(), uri: uri.into() })
     }

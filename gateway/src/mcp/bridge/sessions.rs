@@ -34,7 +34,7 @@ pub(super) struct Sessions {
     source: Arc<Source>,
     eras: OnceLock<Eras>,
     accepted: Arc<Catalog>,
-    is_shared: bool,
+    pub(super) is_shared: bool,
     most: usize,
     /// The limit that `most` comes from.
     limit: &'static str,

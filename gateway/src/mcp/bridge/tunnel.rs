@@ -14,6 +14,7 @@ use tokio::sync::mpsc;
 use super::{Mcp, exchange::Exchange, listen::Wanted, params};
 use crate::{
     backend::skill_name,
+    json::take,
     mcp::{
         ANSWER, CLOSE, DESCRIBE, Event, TUNNEL,
         client::{Said, Sink},
@@ -50,6 +51,10 @@ pub(super) fn serve(mcp: Arc<Mcp>, context: Context, mut request: Value) -> BoxS
     let mut params = request["params"].take();
     params::drop_lookalikes(&mut params);
     let host = Host::of(&params);
+    if host.is_none() {
+        // Its node carries none of the methods that extensions bring.
+        take(&mut rpc::meta(&mut params)[rpc::CAPABILITIES], "extensions");
+    }
     let is_listener = method == LISTEN;
     let wanted = if is_listener { Wanted::new(&mcp, &context, &params) } else { Wanted::default() };
     // A modern host can be asked only by the result of some methods.

@@ -1,7 +1,7 @@
 //! An open connection to an MCP server, over any transport and in any revision.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
@@ -154,6 +154,7 @@ impl Connection {
         }
         let mut params = json!({});
         let mut bytes = 0;
+        let mut names = HashSet::new();
         for _ in 0..PAGES {
             let mut page =
                 self.request("tools/list", params, Options::default()).await.inspect_err(|fault| {
@@ -166,7 +167,9 @@ impl Connection {
             let Some(Value::Array(tools)) = take(&mut page, "tools") else {
                 return Err(bad_response("it has no list of tools"));
             };
-            catalog.tools.extend(tools.into_iter().filter_map(catalog::mended));
+            // Hosts drop a whole list that has a name twice.
+            let tools = tools.into_iter().filter_map(catalog::mended);
+            catalog.tools.extend(tools.filter(|tool| names.insert(catalog::name(tool).to_owned())));
             match page["nextCursor"].as_str() {
                 _ if bytes > largest => break,
                 Some(cursor) if !cursor.is_empty() => params = json!({"cursor": cursor}),

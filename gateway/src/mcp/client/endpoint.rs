@@ -1,5 +1,7 @@
 //! An MCP server that has a URL, and the credentials that go with each request to it.
 
+use std::time::Duration;
+
 use keryx_node::{Code, Result, bridge::Storage};
 use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 
@@ -18,7 +20,10 @@ pub(super) struct Endpoint {
 impl Endpoint {
     pub(super) fn new(backend: &Backend, storage: Option<Storage>) -> Result<Self> {
         let tokens = backend.login.clone().map(|login| Tokens::new(login, storage));
-        Ok(Self { web: Web::new(backend)?, tokens })
+        let mut web = Web::new(backend)?;
+        // The connection times each request, as only it knows when the server waits for its host.
+        web.timeout = Duration::MAX;
+        Ok(Self { web, tokens })
     }
 
     /// An error is `unreachable` only if the request did not run.
@@ -33,7 +38,6 @@ impl Endpoint {
                 |request: RequestBuilder| fill(token.into_iter().fold(request, RequestBuilder::bearer_auth));
             self.web.send(method.clone(), url.clone(), None, fill).await.map_err(|error| match error.code() {
                 Code::Overloaded => turned_away(error.message()),
-                Code::Timeout => error.about("the MCP server").into(),
                 _ => broke_off(),
             })
         };

@@ -161,10 +161,10 @@ impl Http {
                 Ok(response) if response.status().is_success() && is_event_stream(&response) => {
                     let _ = self.read(response, None, &mut place).await;
                 }
-                Err(fault) if fault.cause() == Some(Code::Timeout) => {}
-                // The server may still have the stream that broke.
-                Ok(response) if !is_first && response.status() == StatusCode::CONFLICT => {}
                 _ if is_first => return,
+                // A proxy may fail for a moment, and the server may still have the stream that broke (409).
+                Ok(response) if matches!(response.status().as_u16(), 409 | 429 | 500..) => sleep(RETRY).await,
+                Err(fault) if fault.cause() != Some(Code::Unreachable) => sleep(RETRY).await,
                 _ => return self.router.close(&broke_off()),
             }
             sleep(place.retry).await;

@@ -16,7 +16,7 @@ use keryx_node::{Code, Error, Limits, Result, bridge::Storage};
 pub(super) use router::{ANSWER_TIME, Audience, Question, Said, Sink, unanswered};
 use serde_json::Value;
 use tokio::{
-    sync::Mutex,
+    sync::{Mutex, Semaphore},
     time::{Instant, timeout},
 };
 
@@ -32,6 +32,8 @@ const RESTART_PAUSE: Duration = Duration::from_secs(1);
 /// How to reach a server.
 pub(super) struct Source {
     place: Place,
+    /// One for each session, and for the spare. A process holds its permit until it has ended, which its session does not wait for.
+    processes: Arc<Semaphore>,
     timeout: Duration,
     limits: Limits,
     secrets: Vec<String>,
@@ -72,8 +74,15 @@ impl Source {
         } else {
             Place::Command(Command::new(backend)?)
         };
+        let processes = Arc::new(Semaphore::new(limits.mcp_processes + 1));
         let limits = server_limits(limits);
-        Ok(Arc::new(Self { place, timeout: backend.timeout(), limits, secrets: backend.secrets() }))
+        Ok(Arc::new(Self {
+            place,
+            processes,
+            timeout: backend.timeout(),
+            limits,
+            secrets: backend.secrets(),
+        }))
     }
 
     /// The error may quote the server, so it is for the operator alone.
@@ -95,7 +104,13 @@ impl Source {
         let mut is_legacy_first = greeting.prefers_legacy;
         loop {
             let (router, to_send) = Router::new(self.limits.clone(), greeting.audience);
-            let stdio = Stdio::start(command, &router)?;
+            let permit = self
+                .processes
+                .clone()
+                .acquire_owned()
+                .await
+                .map_err(|error| Code::Internal.because(error))?;
+            let stdio = Stdio::start(command, &router, permit)?;
             let mut connection = Connection::new(router, to_send, stdio.clone(), STARTING);
             let Err(fault) = self.greet(&mut connection, greeting, is_legacy_first).await else {
                 return Ok(connection);

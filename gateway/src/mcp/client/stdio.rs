@@ -9,7 +9,7 @@ use serde_json::Value;
 use tokio::{
     io::{AsyncWriteExt, BufReader},
     process::ChildStdout,
-    sync::{Mutex, mpsc},
+    sync::{Mutex, OwnedSemaphorePermit, mpsc},
 };
 
 use super::{
@@ -25,11 +25,15 @@ use crate::mcp::{
 
 pub(super) struct Stdio {
     lines: mpsc::Sender<String>,
-    process: Mutex<Option<Process>>,
+    process: Mutex<Option<(Process, OwnedSemaphorePermit)>>,
 }
 
 impl Stdio {
-    pub(super) fn start(command: &Command, router: &Arc<Router>) -> Result<Arc<Self>> {
+    pub(super) fn start(
+        command: &Command,
+        router: &Arc<Router>,
+        permit: OwnedSemaphorePermit,
+    ) -> Result<Arc<Self>> {
         let (process, stdout, mut stdin) = command.spawn()?;
         let (lines, mut to_write) = mpsc::channel::<String>(1);
         // A task of its own, so that a request that is cancelled leaves no half of a line.
@@ -39,13 +43,13 @@ impl Stdio {
             {}
         }));
         tokio::spawn(read(stdout, router.clone()));
-        Ok(Arc::new(Self { lines, process: Some(process).into() }))
+        Ok(Arc::new(Self { lines, process: Some((process, permit)).into() }))
     }
 
     /// The end of what it wrote to standard error, for the operator alone.
     pub(super) async fn last_words(&self) -> String {
         match &mut *self.process.lock().await {
-            Some(process) => process.last_words().await,
+            Some((process, _)) => process.last_words().await,
             None => String::new(),
         }
     }
@@ -61,7 +65,7 @@ impl Transport for Stdio {
     fn end(self: Arc<Self>) -> BoxFuture<'static, ()> {
         Box::pin(async move {
             let mut process = self.process.lock().await;
-            if let Some(process) = process.take() {
+            if let Some((process, _permit)) = process.take() {
                 process.end().await;
             }
         })

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 
 use super::{
     Front, Messages,
-    legacy::{self, Session},
+    legacy::{self, Saved, Session},
     modern::{self, Paused},
 };
 use crate::{
@@ -29,7 +29,7 @@ use crate::{
     tunnel::{INVALID_PARAMS, INVALID_REQUEST, NO_METHOD, NOT_JSON},
 };
 
-/// One that is pushed out loses only its log level and its subscriptions.
+/// One that is pushed out is made again as after a restart, without its log level.
 const SESSIONS: usize = 1024;
 /// A session's id holds the host's capabilities, and must fit a header.
 const LARGEST_CAPABILITIES: usize = 2048;
@@ -85,7 +85,7 @@ pub(crate) async fn serve_http(
     if head.method == Method::POST {
         return endpoint.post(Message::parse(node.limits(), &body)).await;
     }
-    match (head.method, key, endpoint.session()) {
+    match (head.method, key, endpoint.session().await) {
         (_, _, None) => ended(),
         (Method::GET, Some(_), Some(session)) => {
             let node = node.clone();
@@ -106,17 +106,29 @@ impl Endpoint<'_> {
     }
 
     /// A session is made again from its id, so a host notices nothing of a restart. Without an id, it is for one request.
-    fn session(&self) -> Option<Arc<Session>> {
-        let Some(key) = self.key() else { return Some(Session::new(None, json!({}))) };
-        let mut sessions = self.hosts.sessions.lock();
-        if let Some(known) = sessions.get(&key) {
-            return known.clone();
-        }
-        let (id, capabilities) = key.2.split_once('.').filter(|_| key.2.len() <= 2 * LARGEST_CAPABILITIES)?;
-        let capabilities = BASE64URL_NOPAD.decode(capabilities.as_bytes()).ok()?;
-        let session = Session::new(Some(id.into()), self.node.limits().parse_json("it", &capabilities).ok()?);
-        sessions.insert(key, Some(session.clone()));
+    async fn session(&self) -> Option<Arc<Session>> {
+        let Some(key) = self.key() else { return Some(Session::new(None, json!({}), None)) };
+        let session = {
+            let mut sessions = self.hosts.sessions.lock();
+            if let Some(known) = sessions.get(&key) {
+                return known.clone();
+            }
+            let session = self.session_of(&key.2)?;
+            sessions.insert(key, Some(session.clone()));
+            session
+        };
+        session.resume().await;
         Some(session)
+    }
+
+    fn session_of(&self, session_id: &str) -> Option<Arc<Session>> {
+        let (id, capabilities) =
+            session_id.split_once('.').filter(|_| session_id.len() <= 2 * LARGEST_CAPABILITIES)?;
+        let capabilities = BASE64URL_NOPAD.decode(capabilities.as_bytes()).ok()?;
+        let capabilities = self.node.limits().parse_json("it", &capabilities).ok()?;
+        let saved =
+            Saved { storage: self.agent.storage().charged_to(self.to), key: format!("{} {id}", self.to) };
+        Some(Session::new(Some(id.into()), capabilities, Some(saved)))
     }
 
     async fn post(&self, message: Result<Message, Unreadable>) -> Response {
@@ -132,12 +144,18 @@ impl Endpoint<'_> {
                 return self.initialize(&id, &params).await;
             }
             Ok(message) => message,
-            Err(Unreadable { id, error, .. }) => {
+            Err(Unreadable { id, has_method, error }) => {
+                if !has_method
+                    && !id.is_null()
+                    && let Some(session) = self.session().await
+                {
+                    session.answer(&self.front, &id, Err(error.clone().into())).await;
+                }
                 let code = if id.is_null() { NOT_JSON } else { INVALID_REQUEST };
                 return refuse(&id, Fault::new(code, error.message()));
             }
         };
-        let Some(session) = self.session() else { return ended() };
+        let Some(session) = self.session().await else { return ended() };
         match message {
             Message::Request { id, method, params } => {
                 return reply(session.request(&self.front, id, method, params), |_| StatusCode::OK).await;
@@ -155,6 +173,8 @@ impl Endpoint<'_> {
             return refuse(id, Fault::new(INVALID_PARAMS, cause));
         }
         let session = format!("{}.{}", new_secret(), BASE64URL_NOPAD.encode(capabilities.as_bytes()));
+        let begun = self.session_of(&session);
+        self.hosts.sessions.lock().insert((self.agent.did(), self.to, session.clone()), begun);
         let mut response =
             Json(rpc::response(id, Ok(legacy::greet(&self.front, params).await))).into_response();
         if let Ok(session) = HeaderValue::try_from(session) {

@@ -1,21 +1,29 @@
 //! A host of one of the revisions that begin with `initialize`.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use futures::{StreamExt, stream};
+use keryx_node::bridge::Storage;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use super::{
-    Front, LOG_LEVELS, Messages, Running, notification, respond,
+    Front, LOG_LEVELS, Messages, Running, TELLING, notification, respond,
     subscription::{Start, subscribe},
     with_instructions,
 };
 use crate::{
     json::{items, take},
     mcp::{
-        CLOSE, Event, Fault, Notification,
+        Event, Fault, Notification,
         event::{Events, cut_short},
         host::Host,
         no_method,
@@ -26,15 +34,26 @@ use crate::{
 
 /// For a server to start, and to take a subscription.
 const SUBSCRIBING: Duration = Duration::from_mins(1);
-/// For telling the server's node what the host does not wait for.
-const TELLING: Duration = Duration::from_secs(2);
+
+const SUBSCRIPTIONS: &str = "mcp.subscriptions";
+/// A host that has gone need not say so.
+const SAVED_FOR: Duration = Duration::from_hours(30 * 24);
 
 pub(super) struct Session {
     host: Mutex<Host>,
     running: Running,
     resources: tokio::sync::Mutex<BTreeSet<String>>,
+    saved: Option<Saved>,
+    /// Whether the host may have missed changes by the time that it opens a stream.
+    has_listened: AtomicBool,
     /// Gives the host's open stream a subscription in place of its own.
     listener: Mutex<Option<mpsc::Sender<Events>>>,
+}
+
+/// Where a session's subscriptions outlast a restart of its node.
+pub(super) struct Saved {
+    pub(super) storage: Storage,
+    pub(super) key: String,
 }
 
 /// The result of `initialize`.
@@ -48,13 +67,26 @@ pub(super) async fn greet(front: &Front, params: &Value) -> Value {
 }
 
 impl Session {
-    pub(super) fn new(id: Option<String>, capabilities: Value) -> Arc<Self> {
+    pub(super) fn new(id: Option<String>, capabilities: Value, saved: Option<Saved>) -> Arc<Self> {
         Arc::new(Self {
             host: Host { is_legacy: true, id, capabilities, log_level: None }.into(),
             running: Running::default(),
             resources: Default::default(),
+            saved,
+            has_listened: false.into(),
             listener: Mutex::default(),
         })
+    }
+
+    /// Takes up what was saved of it.
+    pub(super) async fn resume(&self) {
+        self.has_listened.store(true, Ordering::Relaxed);
+        let mut resources = self.resources.lock().await;
+        if let Some(Saved { storage, key }) = &self.saved
+            && let Ok(Some(saved)) = storage.get(SUBSCRIPTIONS, key).await
+        {
+            *resources = saved;
+        }
     }
 
     fn host(&self) -> Host {
@@ -110,7 +142,13 @@ impl Session {
         let front = front.clone();
         let first = stream::once(async move {
             let params = filter(&*session.resources.lock().await);
-            subscribe(&front, session.host(), params, Start::Retry)
+            let has_listened = session.has_listened.swap(true, Ordering::Relaxed);
+            subscribe(
+                &front,
+                session.host(),
+                params,
+                if has_listened { Start::AfterGap } else { Start::Retry },
+            )
         });
         let first: Events = first.flatten().boxed();
         let events = stream::unfold((first, replacements), async |(mut events, mut replacements)| {
@@ -131,10 +169,7 @@ impl Session {
 
     pub(super) async fn close(&self, front: &Front) {
         self.listener.lock().take();
-        let host = self.host();
-        if host.has_capabilities() {
-            let _ = tunnel::briefly(TELLING, front.request(&host, CLOSE, json!({}))).await;
-        }
+        front.close(&self.host()).await;
     }
 
     fn pass(self: Arc<Self>, front: &Front, id: Value, method: String, params: Value) -> Messages {
@@ -213,6 +248,9 @@ impl Session {
             Ok(_) => *resources = wanted,
             Err(fault) if is_subscribed => return Err(fault),
             Err(_) => events = subscribe(front, self.host(), filter(&wanted), Start::Retry),
+        }
+        if let Some(Saved { storage, key }) = &self.saved {
+            storage.put(SUBSCRIPTIONS, key, Some(SAVED_FOR), resources.clone()).await?;
         }
         let listener = self.listener.lock().clone();
         drop(resources);

@@ -6,7 +6,7 @@ mod modern;
 mod stdio;
 mod subscription;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::{
     StreamExt,
@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 pub use stdio::serve_stdio;
 
 use super::{
-    ANSWER, DESCRIBE, Event, Notification,
+    ANSWER, CLOSE, DESCRIBE, Event, Notification,
     catalog::Catalog,
     event::{self, Events},
     host::Host,
@@ -31,6 +31,9 @@ use crate::api::McpRequest;
 /// From the least to the most severe.
 const LOG_LEVELS: [&str; 8] =
     ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
+
+/// For telling the server's node what the host does not wait for.
+const TELLING: Duration = Duration::from_secs(2);
 
 /// JSON-RPC messages for a host.
 type Messages = BoxStream<'static, Value>;
@@ -92,6 +95,13 @@ impl Front {
             catalog.server = own_info();
         }
         catalog
+    }
+
+    /// Only a host with capabilities can have a session to itself.
+    async fn close(&self, host: &Host) {
+        if host.has_capabilities() {
+            let _ = tokio::time::timeout(TELLING, self.request(host, CLOSE, json!({}))).await;
+        }
     }
 
     /// If the answer cannot be carried, as when it is too large, the server gets that error.

@@ -22,6 +22,7 @@ use crate::{
     http::new_secret,
     mcp::{
         Event, Fault,
+        host::Host,
         lines::{self, Line},
         rpc::{self, Message, Unreadable},
     },
@@ -40,6 +41,8 @@ struct Stdio {
     id: String,
     /// It has no capabilities until the host has sent `initialize`.
     session: Arc<Session>,
+    /// Of its last modern request.
+    modern_capabilities: Value,
     running: Running,
     paused: Paused,
     output: mpsc::Sender<Value>,
@@ -73,7 +76,8 @@ async fn serve(
     let mut stdio = Stdio {
         front,
         id: new_secret(),
-        session: Session::new(None, json!({})),
+        session: Session::new(None, json!({}), None),
+        modern_capabilities: Value::Null,
         running: Running::default(),
         paused: Paused::default(),
         output: sender,
@@ -91,12 +95,13 @@ async fn serve(
             Line::End => break,
         }
     }
-    let Stdio { front, session, output, tasks, hung_up, .. } = stdio;
+    let Stdio { front, id, session, modern_capabilities, output, tasks, hung_up, .. } = stdio;
     hung_up.cancel();
     tasks.close();
     drop(output);
     let _ = timeout(LAST_ANSWERS, writer).await;
     session.close(&front).await;
+    front.close(&Host { id: Some(id), capabilities: modern_capabilities, ..Host::default() }).await;
     Ok(())
 }
 
@@ -136,12 +141,13 @@ impl Stdio {
             if let Err(fault) = modern::check(&params) {
                 return self.respond(&id, Err(fault)).await;
             }
+            self.modern_capabilities = params["_meta"][rpc::CAPABILITIES].clone();
             let is_subscription = method == rpc::LISTEN;
             let messages =
                 modern::request(&self.front, &self.paused, Some(self.id.clone()), id.clone(), method, params);
             self.write_all(self.running.track(&id, messages), is_subscription);
         } else if method == "initialize" {
-            self.session = Session::new(Some(self.id.clone()), params["capabilities"].take());
+            self.session = Session::new(Some(self.id.clone()), params["capabilities"].take(), None);
             let result = legacy::greet(&self.front, &params).await;
             self.respond(&id, Ok(result)).await;
         } else {

@@ -27,6 +27,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 pub(super) enum Start {
     Fail,
     Retry,
+    /// The same, for a host that may have missed changes.
+    AfterGap,
 }
 
 struct Subscription {
@@ -52,7 +54,7 @@ pub(super) fn subscribe(front: &Front, host: Host, params: Value, start: Start) 
         begun: Instant::now(),
         pause: SHORTEST_PAUSE,
         is_acknowledged: false,
-        has_gap: false,
+        has_gap: start == Start::AfterGap,
     };
     let batches = stream::unfold(Some(subscription), async |subscription| {
         let mut subscription = subscription?;
