@@ -121,10 +121,12 @@ async def test_a_modern_server_asks_and_tells_a_host_of_either_era_and_again_aft
     person = Person()
     async with person.host(stdio, alice, did, "legacy") as host:
         await host.subscribe_resource("test://static-text")
-        await asyncio.to_thread(bob.stop)
-        assert "did not finish" not in bob.home.with_suffix(".log").read_text()
-        await asyncio.to_thread(bob.start)
-        await person.hears(types.ResourceUpdatedNotification)
+        for member in (bob, alice):
+            await asyncio.to_thread(member.stop)
+            assert "drain_secs" not in member.home.with_suffix(".log").read_text()
+            await asyncio.to_thread(member.start)
+            await person.hears(types.ResourceUpdatedNotification)
+            member.check_alive()
         await text(host, "test_trigger_prompt_change")
         await person.hears(types.PromptListChangedNotification)
 

@@ -9,7 +9,9 @@ use keryx_gateway::{
 use super::Invocation;
 use crate::{
     args::{ConnectArgs, Start, TokenCommand},
-    browser, launch,
+    browser,
+    client::Client,
+    launch,
     output::{Outcome, inline, rows},
 };
 
@@ -83,14 +85,22 @@ pub(super) async fn disconnect(it: &Invocation, did: &str) -> Outcome {
 pub(super) async fn serve_mcp(it: &Invocation, did: Option<String>, start: Start) -> Outcome {
     let to = did.map(|did| it.address(&did)).transpose()?;
     let launcher = it.launcher();
+    let home = it.home.clone();
     let agent = it.agent.clone();
     launch::ensure(&launcher, &start.join).await?.get(&["agents", &agent]).one::<serde_json::Value>().await?;
     let forward = move |request: McpRequest| {
         let launcher = launcher.clone();
         let agent = agent.clone();
+        let home = home.clone();
         let join = start.join.clone();
         let events = async move {
-            launch::ensure(&launcher, &join).await?.post(&["agents", &agent, "mcp"], &request).lines().await
+            // An idle host must not undo `keryx stop`, or take the place of a node that is restarting.
+            let client = if mcp::is_in_background(&request) {
+                Client::connect(&home)?
+            } else {
+                launch::ensure(&launcher, &join).await?
+            };
+            client.post(&["agents", &agent, "mcp"], &request).lines().await
         };
         stream::once(events)
             .try_flatten()

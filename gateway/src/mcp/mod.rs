@@ -56,6 +56,11 @@ pub(crate) fn answer(node: &Node, agent: &Agent, is_operator: bool, request: Mcp
     })
 }
 
+/// Whether a request is made without its host having asked for anything just now.
+pub fn is_in_background(request: &McpRequest) -> bool {
+    [rpc::LISTEN, CLOSE].contains(&request.method.as_str())
+}
+
 /// Reads a line as a server's or a host's would be read, and gives it back as it would be passed on.
 #[cfg(feature = "unstable")]
 pub fn reread_message(line: &[u8]) -> Option<Value> {

@@ -29,7 +29,7 @@ use crate::{
     tunnel::{INVALID_PARAMS, INVALID_REQUEST, NO_METHOD, NOT_JSON},
 };
 
-/// One that is pushed out is made again as after a restart, without its log level.
+/// One that is pushed out is made again as after a restart.
 const SESSIONS: usize = 1024;
 /// A session's id holds the host's capabilities, and must fit a header.
 const LARGEST_CAPABILITIES: usize = 2048;

@@ -12,6 +12,7 @@ use std::{
 use futures::{StreamExt, stream};
 use keryx_node::bridge::Storage;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
@@ -35,7 +36,7 @@ use crate::{
 /// For a server to start, and to take a subscription.
 const SUBSCRIBING: Duration = Duration::from_mins(1);
 
-const SUBSCRIPTIONS: &str = "mcp.subscriptions";
+const SESSIONS: &str = "mcp.sessions";
 /// A host that has gone need not say so.
 const SAVED_FOR: Duration = Duration::from_hours(30 * 24);
 
@@ -50,7 +51,13 @@ pub(super) struct Session {
     listener: Mutex<Option<mpsc::Sender<Events>>>,
 }
 
-/// Where a session's subscriptions outlast a restart of its node.
+#[derive(Serialize, Deserialize)]
+struct Choices {
+    resources: BTreeSet<String>,
+    log_level: Option<String>,
+}
+
+/// Where a host's choices outlast a restart of its node.
 pub(super) struct Saved {
     pub(super) storage: Storage,
     pub(super) key: String,
@@ -83,10 +90,17 @@ impl Session {
         self.has_listened.store(true, Ordering::Relaxed);
         let mut resources = self.resources.lock().await;
         if let Some(Saved { storage, key }) = &self.saved
-            && let Ok(Some(saved)) = storage.get(SUBSCRIPTIONS, key).await
+            && let Ok(Some(saved)) = storage.get::<Choices>(SESSIONS, key).await
         {
-            *resources = saved;
+            *resources = saved.resources;
+            self.host.lock().log_level = saved.log_level;
         }
+    }
+
+    async fn save(&self, resources: &BTreeSet<String>) -> Result<(), Fault> {
+        let Some(Saved { storage, key }) = &self.saved else { return Ok(()) };
+        let choices = Choices { resources: resources.clone(), log_level: self.host().log_level };
+        Ok(storage.put(SESSIONS, key, Some(SAVED_FOR), choices).await?)
     }
 
     fn host(&self) -> Host {
@@ -215,6 +229,7 @@ impl Session {
         let unknown =
             || Fault::new(INVALID_PARAMS, format_args!("`level` must be one of {}", LOG_LEVELS.join(", ")));
         self.host.lock().log_level = Some(level.ok_or_else(unknown)?.into());
+        self.save(&*self.resources.lock().await).await?;
         // Every later request has the level too.
         let _ = tunnel::briefly(TELLING, front.request(&self.host(), SET_LEVEL, json!({}))).await;
         Ok(json!({}))
@@ -249,9 +264,7 @@ impl Session {
             Err(fault) if is_subscribed => return Err(fault),
             Err(_) => events = subscribe(front, self.host(), filter(&wanted), Start::Retry),
         }
-        if let Some(Saved { storage, key }) = &self.saved {
-            storage.put(SUBSCRIPTIONS, key, Some(SAVED_FOR), resources.clone()).await?;
-        }
+        self.save(&resources).await?;
         let listener = self.listener.lock().clone();
         drop(resources);
         if let Some(listener) = listener {
