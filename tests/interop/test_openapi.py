@@ -172,6 +172,7 @@ def test_fastapi_through_two_nodes(node: Start, server: Start, tmp_path: Path) -
     assert shop.fails("answer", {"status": 418})["name"] == "client_error"
     for fault in [{"status": 500}, {"status": 429}, {"status": 200, "text": "{"}]:
         assert not shop.fails("answer", fault).get("name")
+    assert "redirect" in shop.fails("answer", {"status": 302, "to": "/items/export"})["message"]
 
     # The same service as a Thing, and as flows.
     thing = alice.one("describe", shop.did, "--format", "thing")
@@ -283,10 +284,15 @@ def test_a_durable_call_waits_for_the_service(lone: Member, server: Start) -> No
 
 
 @slow
-def test_a_redirect_stays_at_the_service(lone: Member, server: Start, web: Callable[[], Site]) -> None:
+def test_a_redirect_stays_at_its_path(
+    lone: Member, server: Start, web: Callable[[], Site], tmp_path: Path
+) -> None:
     elsewhere = web()
-    shop = add(lone, "shop", f"{server('rest_server.py').url}/openapi.json", *KEY)
-    assert shop("answer", {"status": 307, "to": "/items/export"}) == "pen"
+    url = server("rest_server.py").url
+    slashed = save(tmp_path / "api.json", document({"/items/export/": {"get": {"operationId": "export"}}}))
+    assert add(lone, "slashed", slashed, "--server", url, *KEY)("export", {}) == "pen"
+    shop = add(lone, "shop", f"{url}/openapi.json", *KEY)
+    assert "redirect" in shop.fails("answer", {"status": 307, "to": "/items/export"})["message"]
     assert "redirect" in shop.fails("answer", {"status": 307, "to": elsewhere.url})["message"]
     assert not elsewhere.seen
 

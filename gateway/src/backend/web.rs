@@ -4,6 +4,7 @@ use std::{error::Error as _, time::Duration};
 
 use keryx_io::fetch::Fetcher;
 use keryx_node::{Code, Context, Did, Result, Trace};
+use percent_encoding::percent_decode_str;
 use reqwest::{
     Client, Method, Request, RequestBuilder, Response, Url,
     header::{HeaderMap, HeaderName, HeaderValue, LOCATION},
@@ -48,6 +49,7 @@ pub(crate) struct Web {
     client: OnceCell<Client>,
     /// Makes the requests in place of `client`, if the server must be public.
     public: Option<Fetcher>,
+    keeps_to_path: bool,
 }
 
 impl Web {
@@ -75,7 +77,13 @@ impl Web {
             },
             client: OnceCell::new(),
             public: (trust == Trust::IfPublic).then(Fetcher::default),
+            keeps_to_path: false,
         })
+    }
+
+    /// For a server of which callers may use only some paths: a redirect can then change only a trailing slash.
+    pub(crate) fn keeping_to_path(self) -> Self {
+        Self { keeps_to_path: true, ..self }
     }
 
     /// The operator's. A request that has one of these names overrides it.
@@ -111,7 +119,7 @@ impl Web {
             with_context(request, caller.map(|caller| caller.did), caller.and_then(|caller| caller.trace));
         let (client, request) = fill(request).build_split();
         let request = request.map_err(keryx_io::http::failure)?;
-        self.in_time(follow(&client, request)).await?.map_err(|error| {
+        self.in_time(follow(&client, request, self.keeps_to_path)).await?.map_err(|error| {
             let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
             if causes.any(|cause| cause.is::<keryx_node::Error>()) {
                 not_public()
@@ -128,7 +136,7 @@ impl Web {
 
 /// Follows the redirects that repeat a request at the same server, such as that to a path's trailing slash.
 /// Any other could take the operator's headers elsewhere.
-async fn follow(client: &Client, mut request: Request) -> reqwest::Result<Response> {
+async fn follow(client: &Client, mut request: Request, keeps_to_path: bool) -> reqwest::Result<Response> {
     for _ in 0..MOST_REDIRECTS {
         let Some(mut again) = request.try_clone() else { break };
         let response = client.execute(request).await?;
@@ -136,13 +144,22 @@ async fn follow(client: &Client, mut request: Request) -> reqwest::Result<Respon
             || (again.method() == Method::GET && response.status().is_redirection());
         let location =
             response.headers().get(LOCATION).and_then(|to| again.url().join(to.to_str().ok()?).ok());
-        match location {
+        match location.filter(|to| !keeps_to_path || is_same_resource(to, again.url())) {
             Some(to) if repeats && to.origin() == again.url().origin() => *again.url_mut() = to,
             _ => return Ok(response),
         }
         request = again;
     }
     client.execute(request).await
+}
+
+/// Whether two URLs have one query and one path, but for a trailing slash and for how they are escaped.
+fn is_same_resource(one: &Url, other: &Url) -> bool {
+    let segments = |url: &Url| -> Vec<Vec<u8>> {
+        let path = url.path().strip_suffix('/').unwrap_or(url.path());
+        path.split('/').map(|segment| percent_decode_str(segment).collect()).collect()
+    };
+    segments(one) == segments(other) && one.query_pairs().eq(other.query_pairs())
 }
 
 fn not_public() -> keryx_node::Error {
@@ -167,4 +184,23 @@ pub(crate) fn with_context(
         request = request.header(TRACEPARENT, trace.to_string());
     }
     request
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_trailing_slash_or_an_escape_leaves_a_resource_the_same() {
+        let asked = Url::parse("https://a.example/a%40b%2Fc?n=1").unwrap();
+        for (location, expected) in [
+            ("/a%40b%2Fc/?n=1", true),
+            ("/a@b%2Fc?n=1", true),
+            ("/a@b/c?n=1", false),
+            ("/a%40b%2Fc?n=2", false),
+            ("/admin/keys?n=1", false),
+        ] {
+            assert_eq!(is_same_resource(&asked.join(location).unwrap(), &asked), expected, "{location}");
+        }
+    }
 }

@@ -66,7 +66,7 @@ impl<'a> Servers<'a> {
             return Ok((base, host.clone()));
         }
         let web = Web::at(self.backend, base.clone(), trust).map_err(|error| error.message().to_owned())?;
-        let host = Arc::new(Host { web, trust, answered: Mutex::default() });
+        let host = Arc::new(Host { web: web.keeping_to_path(), trust, answered: Mutex::default() });
         self.hosts.insert(key, host.clone());
         Ok((base, host))
     }

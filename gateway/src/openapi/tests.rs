@@ -236,3 +236,14 @@ fn what_is_no_usable_document_says_what_to_do() {
         assert!(error.message().contains(advice), "{error}");
     }
 }
+
+#[test]
+fn a_path_counts_once_for_each_of_its_operations() {
+    let item =
+        json!({"get": {}, "GET": {}, "put": {}, "PUT": {}, "post": {}, "POST": {}, "head": {}, "HEAD": {}});
+    let path = format!("/{}", "a".repeat(super::LARGEST / 8));
+    let source = json!({"id": "api", "path": SOURCE});
+    // No flow uses them, so they are counted in no offer.
+    let file = json!({"agentsJson": "0.1.0", "sources": [source], "flows": [{}], "openapi": "3.1.0", "paths": {path: item}});
+    assert!(catalog(&file.to_string()).is_err_and(|error| error.message().contains("written out")));
+}

@@ -91,7 +91,7 @@ impl Call {
             (None, Ok(text)) => Ok(json().unwrap_or_else(|_| text.into())),
             (Some(BodyKind::Text | BodyKind::Form), Ok(text)) => Ok(text.into()),
             _ => Ok(json!({
-                "base64": BASE64.encode(&bytes),
+                "base64": BASE64.encode(&self.service.secrets.hide_in_bytes(&bytes)),
                 "content_type": media_type.as_deref().unwrap_or("application/octet-stream"),
             })),
         }

@@ -7,6 +7,7 @@ use percent_encoding::percent_decode_str;
 use reqwest::Url;
 use serde_json::Value;
 
+use super::LONGEST_URL;
 use crate::{json::items_mut, openapi::Cause};
 
 /// Some APIs have a file for each path and each schema.
@@ -143,7 +144,8 @@ impl Documents {
     fn want(&mut self, mut url: Url) -> Option<usize> {
         url.set_fragment(None);
         let known = self.urls.get_index_of(&url);
-        known.or_else(|| (self.urls.len() < MOST_DOCUMENTS).then(|| self.urls.insert_full(url).0))
+        let fits = self.urls.len() < MOST_DOCUMENTS && url.as_str().len() <= LONGEST_URL;
+        known.or_else(|| fits.then(|| self.urls.insert_full(url).0))
     }
 }
 

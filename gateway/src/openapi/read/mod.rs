@@ -28,6 +28,8 @@ use crate::{backend::skill_name, json::items};
 const MOST_OFFERS: usize = 20_000;
 /// A page of text. A model reads it with every request.
 const LONGEST_PROSE: usize = 2_000;
+/// No real one is longer, and each is copied into all that is relative to it.
+const LONGEST_URL: usize = 2_048;
 
 /// What all offers of one catalog share.
 struct Reader<'a> {
@@ -113,11 +115,14 @@ impl<'a> Reader<'a> {
         let mut lost = Vec::new();
         let paths = self.documents.resolve(&document["paths"])?;
         for (path, item) in fields(paths).filter(|(path, _)| !path.starts_with("x-")) {
+            let before = all.len();
             match self.documents.resolve(item) {
                 Ok(item) => all.extend(Listed::all(self.documents, path, item)),
                 Err(cause) => lost.push(format!("{path} ({cause})")),
             }
-            if all.len() > MOST_OFFERS {
+            // Each operation's route is a copy of the path.
+            self.count(path.len().saturating_mul(all.len() - before))?;
+            if all.len() + lost.len() > MOST_OFFERS {
                 return Err(format!("it has over {MOST_OFFERS} operations"));
             }
         }
@@ -135,13 +140,19 @@ impl<'a> Reader<'a> {
             routes: all.iter().map(|listed| (listed.method.to_uppercase(), listed.path().into())).collect(),
             keys: schemes.filter_map(|(_, scheme)| Some(scheme["name"].as_str()?.into())).collect(),
         };
+        self.count(source.keys.iter().map(String::len).sum())?;
         Ok((source, all))
     }
 
+    fn count(&mut self, bytes: usize) -> Result<(), Cause> {
+        self.bytes = self.bytes.saturating_add(bytes);
+        if self.bytes > LARGEST { Err(too_large()) } else { Ok(()) }
+    }
+
     fn add(&mut self, offer: Offer) -> Result<(), Cause> {
-        self.bytes += json!(offer).to_string().len();
+        self.count(json!(offer).to_string().len())?;
         self.offers.push(offer);
-        if self.bytes > LARGEST || self.offers.len() > MOST_OFFERS { Err(too_large()) } else { Ok(()) }
+        if self.offers.len() > MOST_OFFERS { Err(too_large()) } else { Ok(()) }
     }
 
     fn finish(mut self, info: &Value, sources: Vec<Source>) -> Result<Catalog, Cause> {
@@ -186,8 +197,6 @@ fn check_version(document: &Value) -> Result<(), Cause> {
 }
 
 fn servers(listed: &Value) -> Vec<String> {
-    // No URL is longer, and variables within variables could double it again and again.
-    const LONGEST: usize = 2_048;
     let url = |server: &Value| {
         let mut url = String::new();
         for piece in server["url"].as_str()?.trim().split_inclusive('}') {
@@ -197,7 +206,8 @@ fn servers(listed: &Value) -> Vec<String> {
                 Some((before, Value::Number(default))) => url.extend([before, default.as_str()]),
                 _ => url.push_str(piece),
             }
-            if url.len() > LONGEST {
+            // Variables could multiply its length.
+            if url.len() > LONGEST_URL {
                 return None;
             }
         }

@@ -17,6 +17,8 @@ use crate::{
 
 /// With this, a schema stays within the nesting that a card may have.
 const MOST_LEVELS: usize = 16;
+/// The cause of a broken reference has a copy of its document's URL.
+const MOST_BROKEN: usize = 4_096;
 /// How many parts of an `allOf` are searched for hidden properties.
 const MOST_PARTS: usize = 64;
 
@@ -186,7 +188,9 @@ impl<'a> Schemas<'a> {
             let target = match self.documents.target(reference) {
                 Ok(target) => target,
                 Err(cause) => {
-                    self.broken.insert(cause);
+                    if self.broken.len() < MOST_BROKEN {
+                        self.broken.insert(cause);
+                    }
                     return None;
                 }
             };
