@@ -1,5 +1,6 @@
 """An ANP agent that takes direct messages. ANP's SDKs have no such server, so this one only asks them to verify."""
 
+import copy
 import json
 import secrets
 import ssl
@@ -7,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
@@ -63,8 +64,15 @@ class Correspondent:
         self.answer: Callable[[Json, Json], Json] = self._take_plain
         self._answers: dict[str, Json] = {}
         self._nonces: set[str] = set()
-        self.url = stack.enter_context(serve(authority, self._handler()))
-        service = {"id": "#message", "type": "ANPMessageService", "serviceEndpoint": self.url}
+        self.url = stack.enter_context(serve(authority, self._handler(site.folder)))
+        # --fetch-from counts only for an endpoint at the port of the DID, so this server has the document too.
+        site = copy.copy(site)
+        site.port = httpx.URL(self.url).port or 443
+        service = {
+            "id": "#message",
+            "type": "ANPMessageService",
+            "serviceEndpoint": options.pop("endpoint", self.url),
+        }
         self.identity = Identity(site, folder, name, services=[service], **options)
         self.did = self.identity.did
 
@@ -125,10 +133,13 @@ class Correspondent:
             self._answers[meta["operation_id"]] = self.answer(call, sender)
         return None if mishap else (200, {}, {"id": request["id"]} | self._answers[meta["operation_id"]])
 
-    def _handler(self) -> type[BaseHTTPRequestHandler]:
+    def _handler(self, folder: Path) -> type[BaseHTTPRequestHandler]:
         respond = self._respond
 
-        class Handler(BaseHTTPRequestHandler):
+        class Handler(SimpleHTTPRequestHandler):
+            def __init__(self, *arguments: Any) -> None:
+                super().__init__(*arguments, directory=str(folder))
+
             def do_POST(self) -> None:
                 if response := respond(
                     dict(self.headers), self.rfile.read(int(self.headers["Content-Length"]))

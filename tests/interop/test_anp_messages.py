@@ -93,6 +93,17 @@ def test_messages_reach_an_anp_agent_once_and_in_order_and_replies_go_both_ways(
     )
     assert clerk.taken[-1] == {"payload": {"n": 1}, "reply_to_message_id": "b", "conversation_id": "c"}
 
+    # Its key only stands in for its name.
+    assert ours.one("send", answer["from"], "no reply", *DELIVERED)["to_name"] == clerk.did
+
+    # Nobody's document leads to another port of a host that the operator trusts.
+    lure = correspondent("lure", endpoint=other.url)
+    lured = ours.one("send", lure.did, "hi")
+    until(
+        "the reason", lambda: "host and port" in (ours.one("outbox", lured["id"])["reason"] or ""), PATIENCE
+    )
+    assert not other.tries
+
     clerk.mishaps = [{"code": 2001, "message": "go away"}]
     assert "go away" in ours.fails("send", clerk.did, "hi", *DELIVERED)["message"]
 
@@ -124,6 +135,13 @@ def test_nodes_of_two_networks_write_to_each_other_encrypted(
     request = {"method": "direct.e2ee.get_prekey_bundle", "params": {"meta": meta, "body": body}}
     offered = parse_get_prekey_bundle_result_v2(correspondent("clerk").post(ours.web_did, request)["result"])
     verify_prekey_bundle_v2(offered.prekey_bundle, document, datetime.now(UTC))
+
+    # To deny any key that can call in a DID's name stops its encrypted messages too.
+    methods = resolve(theirs.web_did)["verificationMethod"]
+    [signing] = [method for method in methods if method["id"].endswith("#device-signing")]
+    ours.one("agent", "deny", "desk", f"did:key:{signing['publicKeyMultibase']}")
+    again = ("send", question["from"], "again", "--reply-to", question["id"], *DELIVERED)
+    assert "2001" in theirs.fails(*again)["message"]
 
 
 @slow
@@ -291,6 +309,13 @@ def test_we_begin_a_session_with_each_device_of_the_crate_and_again_once_one_is_
     assert kinds("four") == [CIPHER, INIT]
     for device in phone, laptop:
         assert [plaintext["text"] for plaintext in device.read] == ["secret one", "two", "three", "four"]
+
+    # A device that stays away holds nothing up.
+    answer = clerk.answer
+    away = {"error": {"code": 1012, "message": "away"}}
+    clerk.answer = lambda request, sender: away if "laptop" in str(request) else answer(request, sender)
+    ours.one("send", clerk.did, "phone only", *DELIVERED)
+    assert [device.read[-1]["text"] for device in (phone, laptop)] == ["phone only", "four"]
 
     # Without a bundle nothing is sent, rather than something in the clear.
     clerk.answer = lambda *_: {"error": {"code": 4000, "message": "no bundle"}}

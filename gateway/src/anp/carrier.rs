@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use keryx_io::{fetch::Fetcher, http};
-use keryx_node::{Carrier, Code, Error, Letter, Limits, Node, Result};
+use keryx_node::{Carrier, Code, Error, Host, Letter, Limits, Node, Result};
 use reqwest::{StatusCode, Url};
 use serde_json::{Value, json};
 
@@ -14,13 +14,15 @@ use super::{
     direct::{self, SEND},
     e2ee, rpc, signature,
 };
-use crate::tunnel::Fault;
+use crate::{json::items, tunnel::Fault};
 
 /// Enough for the largest message on a slow line.
 const PATIENCE: Duration = Duration::from_mins(1);
 
 pub(crate) struct AnpCarrier {
+    /// For an endpoint at the recipient's own host and port. Any other must be public, since a stranger names it.
     fetcher: Fetcher,
+    public: Fetcher,
     limits: Limits,
 }
 
@@ -35,7 +37,11 @@ pub(super) struct Delivery<'a> {
 
 impl AnpCarrier {
     pub(crate) fn new(node: &Node) -> Self {
-        Self { fetcher: Fetcher::new(node.fetch_from()), limits: node.limits().clone() }
+        Self {
+            fetcher: Fetcher::new(node.fetch_from()),
+            public: Fetcher::default(),
+            limits: node.limits().clone(),
+        }
     }
 
     async fn send(&self, letter: &Letter) -> Result<()> {
@@ -45,6 +51,7 @@ impl AnpCarrier {
         let url = url.filter(|url| url.scheme() == "https").ok_or_else(|| {
             Code::NotFound.because("the recipient's document has no ANPMessageService with an https URL")
         })?;
+        let fetcher = if is_at(&url, recipient.name().host()) { &self.fetcher } else { &self.public };
         let delivery = Delivery {
             letter,
             service_did: service["serviceDid"]
@@ -52,7 +59,7 @@ impl AnpCarrier {
                 .map_or_else(|| recipient.name().to_string(), Into::into),
             url,
             client: Client {
-                fetcher: self.fetcher.clone(),
+                fetcher: fetcher.clone(),
                 signer: Some(letter.signer.clone()),
                 limits: self.limits.clone(),
                 trace: None,
@@ -64,6 +71,12 @@ impl AnpCarrier {
         // What can be encrypted is never sent in the clear, whatever fails.
         if !devices.is_empty() {
             return e2ee::send(&delivery, &devices, &content_type, body).await;
+        }
+        if takes_only_encrypted(recipient.json(), service) {
+            return Err(Code::Refused.because(format_args!(
+                "the recipient takes only encrypted messages, and lists no device with {}",
+                e2ee::PROFILE
+            )));
         }
         let mut meta = delivery.meta(direct::PROFILE, direct::SECURITY, &letter.id.to_string());
         meta["content_type"] = content_type.into();
@@ -101,6 +114,15 @@ impl Delivery<'_> {
         let reply = match exchange.await {
             Ok(Ok(reply)) => reply,
             // A name that does not resolve is refused like a private one, so this may pass too.
+            Ok(Err(error))
+                if error.code() == Code::Refused
+                    && !is_at(&self.url, self.letter.recipient.name().host()) =>
+            {
+                return Err(Code::Unreachable.because(
+                    "the recipient's server is not a public host that can be found, and --fetch-from counts only \
+                     for the host and port of the recipient's DID",
+                ));
+            }
             Ok(Err(error)) if error.retry() || error.code() == Code::Refused => {
                 return Err(Code::Unreachable.because(error.message()).about("the recipient's server"));
             }
@@ -149,4 +171,53 @@ impl Delivery<'_> {
 /// Whether the node will try again.
 pub(super) fn is_passing(error: &Error) -> bool {
     error.retry() || error.code() == Code::OutcomeUnknown
+}
+
+fn is_at(url: &Url, host: &Host) -> bool {
+    let named = format!("{}:{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(443));
+    named.parse::<Host>().is_ok_and(|named| named == *host)
+}
+
+/// Whether a document announces encryption of direct messages, and not that it takes them in the clear too.
+fn takes_only_encrypted(document: &Value, service: &Value) -> bool {
+    let entries = items(&document["deviceManifest"]["devices"]).iter().chain([service]);
+    let profiles: Vec<_> =
+        entries.flat_map(|entry| items(&entry["profiles"])).filter_map(Value::as_str).collect();
+    let encrypts = profiles.iter().any(|profile| profile.starts_with("anp.direct.e2ee."));
+    let security: Vec<_> = items(&service["securityProfiles"]).iter().filter_map(Value::as_str).collect();
+    (encrypts && !profiles.contains(&direct::PROFILE))
+        || (security.contains(&e2ee::SECURITY) && !security.contains(&direct::SECURITY))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_endpoint_is_the_recipients_own_only_at_its_host_and_port() {
+        for (url, host, expected) in [
+            ("https://a.example/rpc", "a.example", true),
+            ("https://a.example:8443/rpc", "a.example:8443", true),
+            ("https://a.example:8443/rpc", "a.example", false),
+            ("https://b.a.example/rpc", "a.example", false),
+        ] {
+            assert_eq!(is_at(&url.parse().unwrap(), &host.parse().unwrap()), expected, "{url}");
+        }
+    }
+
+    #[test]
+    fn whoever_announces_only_encryption_gets_no_plaintext() {
+        let old = "anp.direct.e2ee.v1";
+        for (of_device, service, expected) in [
+            (json!([]), json!({}), false),
+            (json!([old]), json!({}), true),
+            (json!([]), json!({"profiles": [old]}), true),
+            (json!([old, direct::PROFILE]), json!({}), false),
+            (json!([old]), json!({"profiles": [direct::PROFILE]}), false),
+            (json!([old, direct::PROFILE]), json!({"securityProfiles": [e2ee::SECURITY]}), true),
+        ] {
+            let document = json!({"deviceManifest": {"devices": [{"profiles": of_device}]}});
+            assert_eq!(takes_only_encrypted(&document, &service), expected, "{document} {service}");
+        }
+    }
 }

@@ -18,6 +18,8 @@ const LARGEST_DOCUMENT: usize = 1 << 20;
 const MOST_PAGES: usize = 16;
 const MOST_AGENTS: usize = 128;
 const AT_ONCE: usize = 8;
+/// A URL is copied into each method, and into each link that is relative to it.
+pub(super) const LONGEST_URL: usize = 2_048;
 
 pub(crate) struct Client {
     pub(crate) fetcher: Fetcher,
@@ -248,7 +250,11 @@ impl Reply {
 
 /// What came over TLS never leads to a URL without it.
 pub(super) fn link(base: &Url, named: &str) -> Option<Url> {
-    base.join(named).ok().filter(|url| url.scheme() == "https" || base.scheme() != "https")
+    if named.len() > LONGEST_URL {
+        return None;
+    }
+    let url = base.join(named).ok().filter(|url| url.as_str().len() <= LONGEST_URL)?;
+    (url.scheme() == "https" || base.scheme() != "https").then_some(url)
 }
 
 /// A description must not have us sign a request to some third party, where we may have rights.
@@ -260,4 +266,16 @@ pub(super) fn is_within(url: &Url, base: &Url) -> bool {
 
 fn unlisted(host: &Host, error: &keryx_node::Error) -> keryx_node::Error {
     error.clone().about(format_args!("{host} is no handle that resolves, and lists no agents"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_is_never_long_even_in_steps() {
+        let step = format!("{}/", "a".repeat(LONGEST_URL / 2));
+        let first = link(&Url::parse("https://a.example/").unwrap(), &step).unwrap();
+        assert_eq!(link(&first, &step), None);
+    }
 }

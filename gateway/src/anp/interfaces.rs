@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{
     client::{Client, is_within, link},
-    openrpc::{Method, Reader},
+    openrpc::{Method, Reader, Tally},
 };
 use crate::json::items;
 
@@ -32,11 +32,21 @@ pub(super) struct Interfaces<'a> {
     referred: HashMap<Url, Value>,
     bytes: usize,
     schema_room: usize,
+    tally: Tally,
 }
 
 impl<'a> Interfaces<'a> {
     pub(super) fn new(client: &'a Client, description: &'a Value, url: &'a Url, home: &'a Url) -> Self {
-        Self { client, description, url, home, referred: HashMap::new(), bytes: 0, schema_room: LARGEST }
+        Self {
+            client,
+            description,
+            url,
+            home,
+            referred: HashMap::new(),
+            bytes: 0,
+            schema_room: LARGEST,
+            tally: Tally::default(),
+        }
     }
 
     /// The methods that can be called, and what is wrong with the first few of the others.
@@ -82,10 +92,12 @@ impl<'a> Interfaces<'a> {
         self.count(&document)?;
         loop {
             let mut reader = Reader::new(&document, &url, &self.referred, self.schema_room);
-            let methods = reader.methods(|own| self.server(own, &document));
+            let mut tally = self.tally;
+            let methods = reader.methods(&mut tally, |own| self.server(own, &document))?;
             let Reader { wanted, room, .. } = reader;
             if wanted.is_empty() || self.referred.len() == MOST_REFERRED {
                 self.schema_room = room;
+                self.tally = tally;
                 return Ok(methods);
             }
             for other in wanted.into_iter().take(MOST_REFERRED - self.referred.len()) {

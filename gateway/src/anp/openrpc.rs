@@ -11,12 +11,17 @@ use reqwest::Url;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use super::client::LONGEST_URL;
 use crate::json::items;
 
 /// References to references. More would be a loop.
 const LONGEST_CHAIN: usize = 8;
 /// A parameter's name is copied into each method that refers to it.
 const LONGEST_NAME: usize = 256;
+const MOST_PARAMETERS: usize = 1_024;
+/// These are for all interfaces of one agent.
+const MOST_METHODS: usize = 2_048;
+const METHOD_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Method {
@@ -33,6 +38,13 @@ pub(crate) struct Method {
     /// Whether its interface says that a person must authorize each call.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) needs_person: bool,
+}
+
+/// What an agent's methods have taken so far. References make them larger than their documents.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Tally {
+    methods: usize,
+    bytes: usize,
 }
 
 /// Reads one interface.
@@ -78,6 +90,20 @@ impl Method {
     }
 }
 
+impl Tally {
+    fn add(&mut self, methods: usize, bytes: usize) -> Result<()> {
+        self.methods += methods;
+        self.bytes += bytes;
+        if self.methods > MOST_METHODS || self.bytes > METHOD_BYTES {
+            return Err(Code::TooLarge.because(format_args!(
+                "a node reads at most {MOST_METHODS} methods of an ANP agent, of {} MiB with their references written out",
+                METHOD_BYTES >> 20
+            )));
+        }
+        Ok(())
+    }
+}
+
 impl<'a> Reader<'a> {
     pub(super) fn new(
         document: &'a Value,
@@ -92,21 +118,25 @@ impl<'a> Reader<'a> {
     /// URL and whether that is signed for.
     pub(super) fn methods(
         &mut self,
+        tally: &mut Tally,
         locate: impl Fn(&Value) -> Option<(Url, bool)>,
-    ) -> Vec<Result<Method, String>> {
+    ) -> Result<Vec<Result<Method, String>>> {
+        tally.add(items(&self.document["methods"]).len(), 0)?;
         let mut seen = HashSet::new();
         let mut methods = Vec::new();
         for json in items(&self.document["methods"]) {
             match self.follow(Part { json, base: self.url, scope: json }) {
                 Ok(part) if seen.insert(ptr::from_ref(part.json)) => {
                     let name = short(part.json["name"].as_str().unwrap_or_default());
-                    methods.push(self.method(part, &locate).map_err(|cause| format!("{name:?} {cause}")));
+                    let method = self.method(part, &locate).map_err(|cause| format!("{name:?} {cause}"));
+                    tally.add(0, json!(method).to_string().len())?;
+                    methods.push(method);
                 }
                 Ok(_) => {}
                 Err(cause) => methods.push(Err(format!("a method {cause}"))),
             }
         }
-        methods
+        Ok(methods)
     }
 
     fn method(
@@ -116,7 +146,12 @@ impl<'a> Reader<'a> {
     ) -> Result<Method, String> {
         let json = part.json;
         let name = json["name"].as_str().ok_or("has no name")?;
-        let (url, signed) = locate(&json["servers"]).ok_or("has no server, or only one without TLS")?;
+        let (url, signed) = locate(&json["servers"]).ok_or_else(|| {
+            format!("has no server, or only one without TLS or with a URL of over {LONGEST_URL} bytes")
+        })?;
+        if items(&json["params"]).len() > MOST_PARAMETERS {
+            return Err(format!("has over {MOST_PARAMETERS} parameters"));
+        }
         let mut schemas = Vec::new();
         let mut required = Vec::new();
         for parameter in items(&json["params"]) {
@@ -217,6 +252,9 @@ impl<'a> Reader<'a> {
     }
 
     fn target(&mut self, from: Part<'a>, reference: &str) -> Option<Part<'a>> {
+        if reference.len() > LONGEST_URL {
+            return None;
+        }
         let (place, fragment) = reference.split_once('#').unwrap_or((reference, ""));
         let pointer = percent_decode_str(fragment).decode_utf8().ok()?;
         let is_scoped =
@@ -250,8 +288,24 @@ mod tests {
     use super::*;
 
     fn read(document: &Value) -> Vec<Result<Method, String>> {
+        read_more(document, &mut Tally::default()).unwrap()
+    }
+
+    fn read_more(document: &Value, tally: &mut Tally) -> Result<Vec<Result<Method, String>>> {
         let url = Url::parse("https://a.example/api.json").unwrap();
-        Reader::new(document, &url, &HashMap::new(), 1 << 20).methods(|_| Some((url.clone(), true)))
+        Reader::new(document, &url, &HashMap::new(), 1 << 20).methods(tally, |_| Some((url.clone(), true)))
+    }
+
+    #[test]
+    fn the_methods_of_all_interfaces_are_bounded_in_number_and_in_size() {
+        let many = vec![json!({"name": "m"}); MOST_METHODS];
+        let large = vec![json!({"name": "m", "description": "a".repeat(1 << 10)})];
+        for (methods, bytes) in [(many, 0), (large, METHOD_BYTES - (2 << 10))] {
+            let document = json!({"methods": methods});
+            let mut tally = Tally { methods: 0, bytes };
+            assert!(read_more(&document, &mut tally).is_ok());
+            assert!(read_more(&document, &mut tally).is_err_and(|error| error.code() == Code::TooLarge));
+        }
     }
 
     #[test]

@@ -53,6 +53,11 @@ pub(super) fn passing(kind: Kind, cause: impl ToString) -> Fault {
     Fault { data: Some(data), ..Fault::new(kind.0, cause) }
 }
 
+/// The request has had an effect, and must be repeated to finish.
+pub(super) fn unfinished(cause: &str) -> Fault {
+    Fault { data: Some(json!({"retryable": true})), ..Fault::new(INTERNAL, cause) }
+}
+
 pub(super) fn is_passing(fault: &Fault) -> bool {
     // After a change of key, the DID's document will soon name the successor.
     is_any(fault, &[RATE_LIMITED, UNAVAILABLE, SUPERSEDED, UNREACHABLE])
@@ -84,8 +89,8 @@ fn is_any(fault: &Fault, kinds: &[Kind]) -> bool {
 /// A message service's error, as a [`Carrier`](keryx_node::Carrier) gives it.
 pub(super) fn delivery_error(fault: Fault) -> Error {
     let code = match fault.code {
-        _ if is_passing(&fault) => Code::Unreachable,
         INTERNAL => Code::OutcomeUnknown,
+        _ if is_passing(&fault) => Code::Unreachable,
         _ => Code::Refused,
     };
     let said = &fault.message[..fault.message.floor_char_boundary(512)];
@@ -141,5 +146,16 @@ pub(super) fn response(id: &Value, outcome: Result<Value, Fault>) -> Value {
     match outcome {
         Ok(result) => json!({"jsonrpc": "2.0", "id": id, "result": result}),
         Err(fault) => json!({"jsonrpc": "2.0", "id": id, "error": fault}),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sender_never_takes_an_unfinished_delivery_for_none() {
+        assert_eq!(delivery_error(unfinished("the disk is full")).code(), Code::OutcomeUnknown);
+        assert_eq!(delivery_error(passing(UNAVAILABLE, "busy")).code(), Code::Unreachable);
     }
 }

@@ -68,6 +68,21 @@ impl Agent {
         let caller = self.core().admission.admit(request).await?.caller.clone();
         Ok(Guest { agent: self.clone(), claims, caller })
     }
+
+    /// Fails if a rule denies the mail of one of these keys.
+    #[doc(hidden)]
+    pub fn ensure_not_denied(&self, keys: impl IntoIterator<Item = Did>) -> Result<()> {
+        let agent = self.serving()?;
+        let profile = agent.profile();
+        for key in keys {
+            let sender = Claims::none(key).bare();
+            if let SenderStatus::Denied(reason) = profile.access().admit(&sender) {
+                self.core().admission.refused.note(&agent.name, key, None, &reason);
+                return Err(reason);
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Guest {

@@ -345,7 +345,8 @@ impl Agent {
         self.clone()
     }
 
-    /// A reply to the key that an outsider's message came from goes back to that outsider.
+    /// A reply to the key that an outsider's message came from goes back to that outsider. So does any
+    /// message to a key that stands in for a name.
     fn recipient<'a>(&'a self, to: &'a Address, messages: &'a [Message]) -> BoxFuture<'a, Result<Recipient>> {
         Box::pin(async move {
             let core = self.core();
@@ -353,7 +354,11 @@ impl Agent {
                 Address::Key(key) => *key,
                 _ => match core.tasks.guard(lookup::recipient(core, to)).await? {
                     Recipient::Network(key) => key,
-                    outside => return Ok(outside),
+                    Recipient::Outside(name) => {
+                        // With the storage full, it can still be reached by its name.
+                        let _ = Origin::keep_name(&self.storage(), &name).await;
+                        return Ok(Recipient::Outside(name));
+                    }
                 },
             };
             if let Some(answered) = messages.iter().find_map(|message| message.content.reply_to)
@@ -361,6 +366,10 @@ impl Agent {
                 && origin.key == key
             {
                 return Ok(Recipient::Outside(origin.name));
+            }
+            let is_in_network = core.resolver.cached(key).is_some();
+            if !is_in_network && let Some(name) = Origin::name_of(&self.storage(), key).await? {
+                return Ok(Recipient::Outside(name));
             }
             core.trust.statuses.newest(key).map(Recipient::Network)
         })

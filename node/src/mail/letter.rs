@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 use crate::{bridge::Storage, web::RequestSigner};
 
 const ORIGINS: &str = "outside.origins";
+/// Outsiders' names, by the keys that stand in for them.
+const NAMES: &str = "outside.names";
 /// A month to reply in, and as long again as a reply can wait in the outbox.
 const REMEMBERED: Duration = Duration::from_hours(60 * 24);
 
@@ -74,6 +76,23 @@ impl Origin {
     }
 
     pub(crate) async fn keep(self, storage: &Storage, id: MessageId) -> Result<()> {
-        storage.charged_to(self.key).put(ORIGINS, &id.to_string(), Some(REMEMBERED), self).await
+        let storage = storage.charged_to(self.key);
+        let kept = storage.write(move |rows| {
+            if self.key == self.name.stand_in() {
+                rows.put(NAMES, &self.key.to_string(), Some(REMEMBERED), self.name.clone())?;
+            }
+            rows.put(ORIGINS, &id.to_string(), Some(REMEMBERED), self)
+        });
+        kept.await
+    }
+
+    /// The name that a key stands in for, if the inbox or the outbox has shown that key lately.
+    pub(crate) async fn name_of(storage: &Storage, key: Did) -> Result<Option<WebDid>> {
+        storage.get(NAMES, &key.to_string()).await
+    }
+
+    pub(crate) async fn keep_name(storage: &Storage, name: &WebDid) -> Result<()> {
+        let key = name.stand_in();
+        storage.charged_to(key).put(NAMES, &key.to_string(), Some(REMEMBERED), name.clone()).await
     }
 }

@@ -15,7 +15,7 @@ use crate::{
     tunnel::Fault,
 };
 
-/// The policy decides on the DID whose device has encrypted the message.
+/// The policy decides on the DID whose device has encrypted the message. None of its keys may be denied.
 pub(in crate::anp) async fn receive(
     service: &Service,
     agent: &Agent,
@@ -62,6 +62,8 @@ pub(in crate::anp) async fn receive(
     let plaintext = sessions.open(&own, &peer, &prekeys, params)?;
     let delivery = async {
         let content = read(service, &plaintext, envelope.message)?;
+        // Its calls and its other messages come from these keys.
+        agent.ensure_not_denied(document.callers().map(|(.., key)| key)).map_err(direct::refused)?;
         let guest =
             agent.visitor(key, Some(document.name().clone()), credential).await.map_err(direct::refused)?;
         content.deliver(&guest).await
@@ -83,8 +85,11 @@ pub(in crate::anp) async fn receive(
         vault.update(rows, |sessions| Ok(sessions.open(&own, &peer, &prekeys, &params).is_ok()))?;
         if is_delivered { operation.keep(rows, now) } else { Ok(()) }
     });
-    moved_on.await.map_err(|error| failure(Code::Overloaded.because(error.message())))?;
-    delivered.map(|()| result)
+    match moved_on.await {
+        Ok(()) => delivered.map(|()| result),
+        Err(error) if is_delivered => Err(rpc::unfinished(error.message())),
+        Err(error) => Err(failure(Code::Overloaded.because(error.message()))),
+    }
 }
 
 /// The agent's device, if it is the one that a request names.
