@@ -2,7 +2,10 @@
 
 use std::io::{self, Write};
 
-use keryx_gateway::oauth::{self, Login, LoginOptions};
+use keryx_gateway::{
+    api::Login,
+    oauth::{self, LoginOptions},
+};
 use keryx_node::Result;
 
 use crate::{args::LoginArgs, backend};

@@ -51,7 +51,7 @@ pub struct AgentSettings {
     pub roots: Option<Vec<String>>,
     /// What `keryx agent add --login` has got from an MCP server behind OAuth.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub login: Option<crate::oauth::Login>,
+    pub login: Option<super::Login>,
     /// Gives all callers one process or session of the MCP server, and so each other's state.
     pub share_session: Option<bool>,
     /// How a server of A2A 0.3's HTTP+JSON encodes files. Without it, file bytes are refused.

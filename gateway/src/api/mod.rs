@@ -5,6 +5,7 @@
 
 mod agents;
 mod calls;
+mod login;
 mod messages;
 mod operations;
 mod serving;
@@ -15,6 +16,8 @@ use std::time::Duration;
 pub use agents::*;
 pub use calls::*;
 use keryx_node::{Code, Error, Result};
+pub use login::Login;
+pub(crate) use login::{LoginClient, LoginTokens};
 pub use messages::*;
 pub use operations::*;
 use schemars::JsonSchema;

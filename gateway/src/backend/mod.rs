@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 pub(crate) use web::{CallerInfo, Trust, Web, late, with_context};
 
-use crate::api::{AgentSettings, FileBytes, seconds};
+use crate::api::{AgentSettings, FileBytes, Login, seconds};
 
 const VERSION: u32 = 1;
 const DEFAULT_TIMEOUT: Duration = Duration::from_mins(5);
@@ -36,7 +36,7 @@ pub(crate) struct Backend {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) roots: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) login: Option<crate::oauth::Login>,
+    pub(crate) login: Option<Login>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) share_session: bool,
     #[serde(skip_serializing_if = "Option::is_none")]

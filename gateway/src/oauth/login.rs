@@ -11,11 +11,13 @@ use sha2::{Digest, Sha256};
 use tokio::{net::TcpListener, sync::mpsc, time::timeout};
 
 use super::{
-    Client, Login,
     discovery::{Authority, unusable},
     fetch, why,
 };
-use crate::http::{is_secret, new_secret};
+use crate::{
+    api::{Login, LoginClient},
+    http::{is_secret, new_secret},
+};
 
 /// For a person to find a password.
 const LOGGING_IN: Duration = Duration::from_mins(10);
@@ -56,7 +58,7 @@ pub async fn log_in(url: &str, options: LoginOptions, show: impl FnOnce(&str, u1
     }
     let scope = scopes.join(" ");
     let client = match options.client_id {
-        Some(id) => Client { id, secret: options.client_secret, posts_secret: only_posts(&authority) },
+        Some(id) => LoginClient { id, secret: options.client_secret, posts_secret: only_posts(&authority) },
         None => register(&authority, &redirect, &scope).await?,
     };
 
@@ -95,7 +97,7 @@ fn only_posts(authority: &Authority) -> bool {
 }
 
 /// Dynamic client registration (RFC 7591).
-async fn register(authority: &Authority, redirect: &str, scope: &str) -> Result<Client> {
+async fn register(authority: &Authority, redirect: &str, scope: &str) -> Result<LoginClient> {
     let advice = "register an application there, with the redirect URI http://127.0.0.1:PORT/callback, \
         and give --client-id and --login-port";
     if authority.metadata["registration_endpoint"].is_null() {
@@ -121,7 +123,7 @@ async fn register(authority: &Authority, redirect: &str, scope: &str) -> Result<
     let refused =
         || unusable(format_args!("it did not register this node ({}); {advice}", why(status, &answer)));
     let method = answer["token_endpoint_auth_method"].as_str().unwrap_or(method);
-    Ok(Client {
+    Ok(LoginClient {
         id: answer["client_id"].as_str().ok_or_else(refused)?.into(),
         secret: answer["client_secret"].as_str().filter(|_| method != "none").map(Into::into),
         posts_secret: method == "client_secret_post",

@@ -4,63 +4,23 @@ mod discovery;
 mod login;
 mod tokens;
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
 use keryx_identity::Timestamp;
 use keryx_node::{Code, Limits, Result};
 pub use login::{LoginOptions, log_in};
 use reqwest::{Method, RequestBuilder, StatusCode, Url, header};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 pub(crate) use tokens::Tokens;
+
+use crate::api::{LoginClient, LoginTokens};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 const LARGEST_ANSWER: usize = 1 << 20;
 
-/// What a login has given. It is as secret as a password.
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Login {
-    /// Tells it from the agent's other logins.
-    id: String,
-    /// The MCP server that the tokens are for.
-    resource: String,
-    /// Where they are renewed.
-    token_endpoint: String,
-    client: Client,
-    grant: Grant,
-}
-
-/// The node, as the authorization server knows it.
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
-#[schemars(rename = "LoginClient")]
-struct Client {
-    id: String,
-    secret: Option<String>,
-    /// Whether the secret goes in the form, and not in a header.
-    posts_secret: bool,
-}
-
-/// The tokens.
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
-#[schemars(rename = "LoginGrant")]
-struct Grant {
-    access_token: String,
-    refresh_token: Option<String>,
-    /// A little before the access token expires.
-    renew_at: Option<Timestamp>,
-}
-
-impl fmt::Debug for Login {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Login").field("id", &self.id).finish_non_exhaustive()
-    }
-}
-
-impl Client {
+impl LoginClient {
     /// The error is `refused` if asking again is of no use.
-    async fn grant(&self, endpoint: &Url, resource: &str, fields: &[(&str, &str)]) -> Result<Grant> {
+    async fn grant(&self, endpoint: &Url, resource: &str, fields: &[(&str, &str)]) -> Result<LoginTokens> {
         let mut fields = fields.to_vec();
         fields.push(("resource", resource));
         let in_header = self.secret.as_ref().filter(|_| !self.posts_secret);
@@ -86,7 +46,7 @@ impl Client {
         // Some servers write the number as a string.
         let lifetime = answer["expires_in"].as_u64().or_else(|| answer["expires_in"].as_str()?.parse().ok());
         let used_for = lifetime.map(|seconds| Duration::from_secs(seconds.min(u32::MAX.into())).mul_f64(0.9));
-        Ok(Grant {
+        Ok(LoginTokens {
             access_token: access_token.into(),
             refresh_token: answer["refresh_token"].as_str().map(Into::into),
             renew_at: used_for.map(|time| Timestamp::now() + time),

@@ -10,7 +10,7 @@ use keryx_identity::Timestamp;
 use keryx_node::{Code, Error, Result, bridge::Storage};
 use serde::{Deserialize, Serialize};
 
-use super::{Grant, Login};
+use crate::api::{Login, LoginTokens};
 
 const SPACE: &str = "mcp.login";
 const KEY: &str = "renewed";
@@ -22,7 +22,7 @@ type Latest = tokio::sync::Mutex<State>;
 
 #[derive(Default)]
 struct State {
-    grant: Option<Grant>,
+    grant: Option<LoginTokens>,
     failure: Option<(Instant, Error)>,
 }
 
@@ -41,7 +41,7 @@ pub(crate) struct Tokens {
 #[derive(Serialize, Deserialize)]
 struct Renewed {
     login: String,
-    grant: Grant,
+    grant: LoginTokens,
 }
 
 impl Tokens {
@@ -96,7 +96,7 @@ impl Tokens {
         Ok(grant.access_token.clone())
     }
 
-    async fn renew(&self, old: &Grant) -> Result<Grant> {
+    async fn renew(&self, old: &LoginTokens) -> Result<LoginTokens> {
         let expired = |cause: &str| -> Error {
             Code::Refused.because(format_args!(
                 "its login has ended ({cause}); log in again with `keryx agent update NAME --mcp URL --login`"
@@ -107,9 +107,10 @@ impl Tokens {
         let endpoint = keryx_io::http::parse_url("the token endpoint", &self.login.token_endpoint)?;
         let fields = [("grant_type", "refresh_token"), ("refresh_token", refresh_token)];
         match self.login.client.grant(&endpoint, &self.login.resource, &fields).await {
-            Ok(new) => {
-                Ok(Grant { refresh_token: new.refresh_token.or_else(|| old.refresh_token.clone()), ..new })
-            }
+            Ok(new) => Ok(LoginTokens {
+                refresh_token: new.refresh_token.or_else(|| old.refresh_token.clone()),
+                ..new
+            }),
             Err(error) if error.code() == Code::Refused => Err(expired(error.message())),
             Err(error) => Err(error),
         }

@@ -63,6 +63,10 @@ test("a node ends with its program, however that ends, and another program takes
   const home = folder();
   const forgetful = program(home, `console.log((await new Agent("ann", { home }).open()).did);`);
   assert.deepEqual(await forgetful.ended, [0, null]);
+  // The log has this line once for each node that has stopped.
+  const stopped = () => readFileSync(join(home, "node.log"), "utf8").match(/stopped$/gm)?.length;
+  // Else the next program could join the first node as it stops, and own none.
+  await until(() => stopped() === 1);
   const server = program(home, `console.log((await new Agent("ann", { home }).skill("a", {}, () => 1).open()).did);`);
   try {
     assert.equal(await server.said, await forgetful.said);
@@ -70,8 +74,7 @@ test("a node ends with its program, however that ends, and another program takes
     const inbox = bob.inbox().next();
     assert.equal(server.child.exitCode, null);
     server.child.kill("SIGKILL");
-    // The log has this line once for each node that has stopped.
-    await until(() => readFileSync(join(home, "node.log"), "utf8").match(/stopped$/gm)?.length === 2);
+    await until(() => stopped() === 2);
     await bob.grant(bob.did);
     const { id } = await bob.send(bob.did, "still here");
     assert.equal((await inbox).value?.id, id);
