@@ -2716,8 +2716,8 @@ export interface operations {
                         login?: {
                             /** @description Tells it from the agent's other logins. */
                             id: string;
-                            /** @description The MCP server that the tokens are for, if it names itself. */
-                            resource?: string | null;
+                            /** @description The MCP server that the tokens are for. */
+                            resource: string;
                             /** @description Where they are renewed. */
                             token_endpoint: string;
                             /** @description The node, as the authorization server knows it. */
@@ -2968,8 +2968,8 @@ export interface operations {
                     login?: {
                         /** @description Tells it from the agent's other logins. */
                         id: string;
-                        /** @description The MCP server that the tokens are for, if it names itself. */
-                        resource?: string | null;
+                        /** @description The MCP server that the tokens are for. */
+                        resource: string;
                         /** @description Where they are renewed. */
                         token_endpoint: string;
                         /** @description The node, as the authorization server knows it. */
@@ -3252,8 +3252,8 @@ export interface operations {
                     login?: {
                         /** @description Tells it from the agent's other logins. */
                         id: string;
-                        /** @description The MCP server that the tokens are for, if it names itself. */
-                        resource?: string | null;
+                        /** @description The MCP server that the tokens are for. */
+                        resource: string;
                         /** @description Where they are renewed. */
                         token_endpoint: string;
                         /** @description The node, as the authorization server knows it. */
