@@ -6,6 +6,8 @@ import { KeryxError } from "./errors.js";
 
 /** A `number` holds any 15 digits, so only a longer number or one with an exponent needs a closer look. */
 const DOUBTFUL = /[:,[]\s*-?(?:[\d.]{16}|[\d.]+[eE])/;
+/** Any character but those that stand for themselves in JSON, surrogates aside. */
+const NEEDS_CARE = /[^ !#-[\]-\ud7ff\ue000-\uffff]/;
 /** Above the most that a node takes (limits.json_depth). It also ends a cycle. */
 const DEEPEST = 128;
 
@@ -94,6 +96,10 @@ function write(value: unknown, path: Path): string {
 }
 
 function writeString(text: string, path: Path): string {
+  // The search takes half the time of `JSON.stringify`.
+  if (!NEEDS_CARE.test(text)) {
+    return `"${text}"`;
+  }
   if (!text.isWellFormed()) {
     throw unwritable("half of a surrogate pair", path);
   }

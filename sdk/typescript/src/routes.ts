@@ -55,13 +55,29 @@ export interface Target {
 
 /** The route with its parameters filled in. No text of theirs can change the path. */
 export function requestLine(route: Route, agent: string, { params, query }: Target): string {
-  const line = route.replace(/\{(\w+)\}/g, (_, name: string) =>
-    encode(name, params?.[name] ?? (name === "agent" ? agent : undefined)),
-  );
+  let line = "";
+  for (const { text, name } of partsOf(route)) {
+    line += name === undefined ? text : text + encode(name, params?.[name] ?? (name === "agent" ? agent : undefined));
+  }
+  if (query === undefined) {
+    return line;
+  }
   const pairs = Object.entries(query ?? {})
     .filter(([, value]) => value !== undefined)
     .map(([name, value]) => `${encode(name, name)}=${encode(name, String(value))}`);
   return pairs.length > 0 ? `${line}?${pairs.join("&")}` : line;
+}
+
+/** Each has a route's text up to a parameter, and that parameter's name. */
+const parts = new Map<Route, Array<{ text: string; name: string | undefined }>>();
+
+function partsOf(route: Route): Array<{ text: string; name: string | undefined }> {
+  let known = parts.get(route);
+  if (!known) {
+    known = Array.from(route.matchAll(/([^{]+)(?:\{(\w+)\})?/g), ([, text = "", name]) => ({ text, name }));
+    parts.set(route, known);
+  }
+  return known;
 }
 
 function encode(name: string, text: string | undefined): string {

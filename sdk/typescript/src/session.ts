@@ -7,6 +7,7 @@ import { closedError, Disconnected, fromJson, KeryxError } from "./errors.js";
 import { begin, type Endpoint, readAnswer } from "./http.js";
 import { parse, stringify } from "./json.js";
 import type { Item } from "./routes.js";
+import { Table } from "./table.js";
 
 /** Items of one stream that may wait for their reader. */
 const WINDOW = 16;
@@ -45,7 +46,7 @@ interface Reader {
 export class Session {
   readonly endpoint: Endpoint;
   readonly #socket: Socket;
-  readonly #open = new Map<number, Reader & { unwatch: (() => void) | undefined }>();
+  readonly #open = new Table<{ reader: Reader; unwatch: (() => void) | undefined }>();
   readonly #quiet: Array<{ id: number; failed: (error: KeryxError) => void }> = [];
   #quietCount = 0;
   #lastId = 0;
@@ -151,8 +152,10 @@ export class Session {
     }
     const id = this.#request(request, window ? `,"window":${window}` : "");
     const unwatch = signal && onAbort(signal, () => this.#cancel(id)?.fail(signal.reason));
-    this.#open.set(id, { ...reader, unwatch });
-    this.#socket.ref();
+    this.#open.add(id, { reader, unwatch });
+    if (this.#open.size === 1) {
+      this.#socket.ref();
+    }
     return id;
   }
 
@@ -177,14 +180,13 @@ export class Session {
   }
 
   #remove(id: number): Reader | undefined {
-    const reader = this.#open.get(id);
-    reader?.unwatch?.();
-    this.#open.delete(id);
+    const open = this.#open.take(id);
+    open?.unwatch?.();
     // A program that waits for nothing may end.
     if (this.#open.size === 0) {
       this.#socket.unref();
     }
-    return reader;
+    return open?.reader;
   }
 
   #send(frame: string): void {
@@ -225,7 +227,7 @@ export class Session {
       throw fromJson(frame.error);
     }
     if ("item" in frame) {
-      this.#open.get(frame.id)?.take(frame.item);
+      this.#open.get(frame.id)?.reader.take(frame.item);
     } else if ("error" in frame) {
       const error = fromJson(frame.error);
       const fail = this.#remove(frame.id)?.fail ?? this.#quiet.find(({ id }) => id === frame.id)?.failed;
@@ -238,7 +240,7 @@ export class Session {
   #end(ending: () => KeryxError): void {
     this.#ending ??= ending;
     this.#socket.destroy();
-    for (const id of this.#open.keys()) {
+    for (const id of this.#open.ids()) {
       this.#remove(id)?.fail(this.#ending());
     }
   }
