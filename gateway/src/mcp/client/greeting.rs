@@ -71,6 +71,9 @@ fn hello(server: &Value, result: &Value) -> Catalog {
 }
 
 fn other_revision(spoken: &Value) -> Fault {
+    if spoken.is_null() {
+        return rpc::bad_response("it names no revision");
+    }
     Code::SkillFailed
         .because(format_args!("it speaks only {spoken} of MCP's revisions; upgrade it or this node"))
         .into()
