@@ -115,13 +115,15 @@ pub(crate) fn replies(
 }
 
 /// The events that `start` comes to, or its failure.
-pub(crate) fn later(
-    start: impl Future<Output = Result<BoxStream<'static, Event>, Fault>> + Send + 'static,
-) -> BoxStream<'static, Event> {
+pub(crate) fn later<E: From<Result<Value, Fault>> + Send + 'static>(
+    start: impl Future<Output = Result<BoxStream<'static, E>, Fault>> + Send + 'static,
+) -> BoxStream<'static, E> {
     stream::once(start).flat_map(|started| started.unwrap_or_else(|fault| once(Err(fault)))).boxed()
 }
 
-pub(crate) fn once(outcome: Result<Value, Fault>) -> BoxStream<'static, Event> {
+pub(crate) fn once<E: From<Result<Value, Fault>> + Send + 'static>(
+    outcome: Result<Value, Fault>,
+) -> BoxStream<'static, E> {
     stream::iter([outcome.into()]).boxed()
 }
 
@@ -145,7 +147,11 @@ pub(crate) async fn first(mut events: BoxStream<'static, Event>) -> Result<Value
             return outcome;
         }
     }
-    Err(Code::OutcomeUnknown.because("the answer ended before its result").into())
+    Err(cut_short())
+}
+
+pub(crate) fn cut_short() -> Fault {
+    Code::OutcomeUnknown.because("the answer ended before its result").into()
 }
 
 /// Whether an error says only that the agent cannot be reached now.

@@ -4,13 +4,12 @@ use axum::http::request::Parts;
 use data_encoding::BASE64;
 use keryx_identity::{Invalid, PublicKey, jcs};
 use keryx_node::{Hash, RequestSigner, Timestamp};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::utf8_percent_encode;
 use reqwest::Url;
 use serde_json::{Value, json};
 use sfv::{BareItem, Dictionary, FieldType, ListEntry, Parser};
 
 pub(super) const ORIGIN_SCHEME: &str = "anp-rfc9421-origin-proof-v1";
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 /// How old a signature may be, and how far ahead its signer's clock.
 const OLDEST_SECS: i64 = 300;
 const EARLIEST_SECS: i64 = 60;
@@ -192,7 +191,7 @@ pub(super) fn origin_components(params: &Value) -> Result<[(&'static str, String
     let method = super::direct::SEND;
     let signed = jcs::to_vec(&json!({"method": method, "meta": params["meta"], "body": params["body"]}))?;
     let target = params["meta"]["target"]["did"].as_str().unwrap_or_default();
-    let uri = format!("anp://agent/{}", utf8_percent_encode(target, RESERVED));
+    let uri = format!("anp://agent/{}", utf8_percent_encode(target, crate::http::RESERVED));
     Ok([("@method", method.into()), ("@target-uri", uri), ("content-digest", digest(&signed))])
 }
 

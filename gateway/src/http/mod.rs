@@ -7,6 +7,8 @@ mod secret;
 mod server;
 mod tls;
 
+use std::net::IpAddr;
+
 use axum::{
     Router,
     http::{HeaderMap, header::AsHeaderName},
@@ -17,6 +19,7 @@ pub(crate) use body::{
 };
 pub(crate) use events::{is_event_stream, read_events};
 use keryx_node::Trace;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 pub(crate) use reply::{
     Failure, LINES, Replies, Reply, ServerEvent, cut_off, event_stream, is_failure, lines, list, read_lines,
 };
@@ -25,6 +28,15 @@ pub(crate) use server::{ConnectionLimits, Listener, Origin, Server};
 pub(crate) use tls::{Tls, TlsFiles};
 
 pub(crate) const TRACEPARENT: &str = "traceparent";
+
+/// Escapes all but what RFC 3986 calls unreserved.
+pub(crate) const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// `host` has no port.
+pub(crate) fn is_loopback(host: &str) -> bool {
+    let host = host.trim_matches(['[', ']']);
+    host.eq_ignore_ascii_case("localhost") || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+}
 
 pub(crate) fn header_text(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str> {
     headers.get(name)?.to_str().ok()

@@ -1,7 +1,5 @@
 //! What every request must pass: a loopback host, no foreign origin, and a token.
 
-use std::net::IpAddr;
-
 use axum::{
     extract::{Request, State},
     http::{header, uri::Authority},
@@ -46,8 +44,5 @@ pub(super) async fn token(State(shared): State<Shared>, mut request: Request, ne
 }
 
 fn is_loopback(host: &str) -> bool {
-    host.parse::<Authority>().is_ok_and(|authority| {
-        let host = authority.host().trim_matches(['[', ']']);
-        host.eq_ignore_ascii_case("localhost") || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
-    })
+    host.parse::<Authority>().is_ok_and(|authority| crate::http::is_loopback(authority.host()))
 }

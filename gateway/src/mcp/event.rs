@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Fault, rpc::Outcome};
+pub(super) use crate::tunnel::{cut_short, later, once};
 
 /// MCP has no way to stream a file, so a result may be this many times as large as a body.
 const LARGEST_RESULT: usize = 16;
@@ -127,15 +128,6 @@ async fn next_event(
     }
 }
 
-pub(super) fn once(outcome: Outcome) -> Events {
-    stream::iter([outcome.into()]).boxed()
-}
-
-/// The events that `start` comes to, or its failure.
-pub(super) fn later(start: impl Future<Output = Result<Events, Fault>> + Send + 'static) -> Events {
-    stream::once(start).flat_map(|started| started.unwrap_or_else(|fault| once(Err(fault)))).boxed()
-}
-
 /// The result or the failure, with nothing that came before it.
 pub(super) async fn outcome(mut events: Events) -> Outcome {
     loop {
@@ -146,10 +138,6 @@ pub(super) async fn outcome(mut events: Events) -> Outcome {
             None => return Err(cut_short()),
         }
     }
-}
-
-pub(super) fn cut_short() -> Fault {
-    Code::OutcomeUnknown.because("the answer ended before its result").into()
 }
 
 #[cfg(test)]

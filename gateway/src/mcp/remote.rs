@@ -45,7 +45,7 @@ pub(super) async fn answer(
     method: &str,
     params: Value,
 ) -> Result<Events, Fault> {
-    let host = Host::of(&params).filter(|_| method == DESCRIBE);
+    let host = if method == DESCRIBE { Host::of(&params) } else { None };
     let known = match agent.storage().get::<Known>(PINS, &to.to_string()).await? {
         Some(known) if method != DESCRIBE => known,
         Some(known) => match refresh(node, agent, to, host, PATIENCE, false).await {

@@ -119,6 +119,14 @@ impl Message {
     }
 }
 
+impl Unreadable {
+    /// What its sender is told.
+    pub(super) fn fault(&self) -> Fault {
+        let code = if self.id.is_null() { tunnel::NOT_JSON } else { tunnel::INVALID_REQUEST };
+        Fault::new(code, self.error.message())
+    }
+}
+
 fn is_id(id: &Value) -> bool {
     id.is_string() || id.is_number()
 }

@@ -1,7 +1,5 @@
 //! Finding the authorization server of an MCP server (RFC 9728 and RFC 8414).
 
-use std::net::IpAddr;
-
 use keryx_node::{Code, Result};
 use reqwest::{Method, Url, header};
 use serde_json::{Value, json};
@@ -149,8 +147,7 @@ fn checked(server: &Url, base: &Url, named: &str) -> Result<Url> {
 }
 
 fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+    url.host_str().is_some_and(crate::http::is_loopback)
 }
 
 fn covers(resource: &str, server: &Url) -> bool {

@@ -125,7 +125,7 @@ async fn register(authority: &Authority, redirect: &str, scope: &str) -> Result<
     let method = answer["token_endpoint_auth_method"].as_str().unwrap_or(method);
     Ok(LoginClient {
         id: answer["client_id"].as_str().ok_or_else(refused)?.into(),
-        secret: answer["client_secret"].as_str().filter(|_| method != "none").map(Into::into),
+        secret: if method == "none" { None } else { answer["client_secret"].as_str().map(Into::into) },
         posts_secret: method == "client_secret_post",
     })
 }

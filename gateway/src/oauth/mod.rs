@@ -13,7 +13,10 @@ use reqwest::{Method, RequestBuilder, StatusCode, Url, header};
 use serde_json::Value;
 pub(crate) use tokens::Tokens;
 
-use crate::api::{LoginClient, LoginTokens};
+use crate::{
+    api::{LoginClient, LoginTokens},
+    http::RESERVED,
+};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 const LARGEST_ANSWER: usize = 1 << 20;
@@ -23,7 +26,7 @@ impl LoginClient {
     async fn grant(&self, endpoint: &Url, resource: &str, fields: &[(&str, &str)]) -> Result<LoginTokens> {
         let mut fields = fields.to_vec();
         fields.push(("resource", resource));
-        let in_header = self.secret.as_ref().filter(|_| !self.posts_secret);
+        let in_header = if self.posts_secret { None } else { self.secret.as_ref() };
         if in_header.is_none() {
             fields.push(("client_id", &self.id));
             fields.extend(self.secret.as_deref().map(|secret| ("client_secret", secret)));
@@ -55,8 +58,6 @@ impl LoginClient {
 }
 
 fn escape(text: &str) -> String {
-    const RESERVED: &percent_encoding::AsciiSet =
-        &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
     percent_encoding::utf8_percent_encode(text, RESERVED).to_string()
 }
 

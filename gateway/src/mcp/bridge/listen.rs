@@ -23,7 +23,7 @@ const MOST_SUBJECTS: usize = 1024;
 const TASKS: &str = "taskIds";
 
 /// What a subscription has asked for, and may have.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Wanted {
     /// The fields of the filter, and their notifications.
     lists: Vec<(&'static str, &'static str)>,
@@ -79,7 +79,7 @@ impl Wanted {
 
 impl Exchange {
     /// It ends with the connection, and when the agent's settings change. The host's node then subscribes again.
-    pub(super) async fn listen(&self, params: Value) -> Outcome {
+    pub(super) async fn listen(&self, wanted: Wanted, params: Value) -> Outcome {
         if [RESOURCES, TASKS].iter().any(|field| items(&params["notifications"][field]).len() > MOST_SUBJECTS)
         {
             return Err(Fault::new(
@@ -90,7 +90,6 @@ impl Exchange {
         let superseded = self.context.superseded();
         let listening = async {
             let mcp = &self.mcp;
-            let wanted = Wanted::new(mcp, &self.context, &params);
             if !wanted.resources.is_empty() {
                 self.context.clear(TUNNEL, &wanted.filter()).await?;
             }

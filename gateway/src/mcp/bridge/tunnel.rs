@@ -67,8 +67,9 @@ pub(super) fn serve(mcp: Arc<Mcp>, context: Context, mut request: Value) -> BoxS
     let caller = context.caller();
     let has_host = host.is_some();
     let exchange = Exchange { mcp: mcp.clone(), context, host, sink };
+    let listened = wanted.clone();
     let work: BoxFuture<'static, Outcome> =
-        Box::pin(async move { dispatch(&exchange, &method, params).await });
+        Box::pin(async move { dispatch(&exchange, &method, params, listened).await });
     let steps = stream::unfold(Running { said, work: Some(work), outcome: None }, Running::next);
     let replies = steps.flat_map(move |step| {
         let event = match step {
@@ -113,12 +114,12 @@ impl Running {
 }
 
 /// Anyone who may call some skill gets here, so each method must be cleared for itself.
-async fn dispatch(exchange: &Exchange, method: &str, params: Value) -> Outcome {
+async fn dispatch(exchange: &Exchange, method: &str, params: Value, wanted: Wanted) -> Outcome {
     let Exchange { mcp, context, host, .. } = exchange;
     match method {
         DESCRIBE => return mcp.describe(context, host.as_ref()).await,
         ANSWER => return mcp.questions.answer(context.caller(), &mcp.roots, params),
-        LISTEN => return exchange.listen(params).await,
+        LISTEN => return exchange.listen(wanted, params).await,
         CLOSE | ROOTS_CHANGED | SET_LEVEL => return tell_session(exchange, method).await,
         "tasks/get" | "tasks/result" | "tasks/update" | "tasks/cancel" => {
             exchange.check_task(&params["taskId"]).await?

@@ -26,7 +26,7 @@ use crate::{
         Fault, headers, remote,
         rpc::{self, HEADER_MISMATCH, LEGACY, MISSING_CAPABILITY, Message, UNSUPPORTED_REVISION, Unreadable},
     },
-    tunnel::{INVALID_PARAMS, INVALID_REQUEST, NO_METHOD, NOT_JSON},
+    tunnel::{INVALID_PARAMS, INVALID_REQUEST, NO_METHOD},
 };
 
 /// One that is pushed out is made again as after a restart.
@@ -122,8 +122,10 @@ impl Endpoint<'_> {
     }
 
     fn session_of(&self, session_id: &str) -> Option<Arc<Session>> {
-        let (id, capabilities) =
-            session_id.split_once('.').filter(|_| session_id.len() <= 2 * LARGEST_CAPABILITIES)?;
+        if session_id.len() > 2 * LARGEST_CAPABILITIES {
+            return None;
+        }
+        let (id, capabilities) = session_id.split_once('.')?;
         let capabilities = BASE64URL_NOPAD.decode(capabilities.as_bytes()).ok()?;
         let capabilities = self.node.limits().parse_json("it", &capabilities).ok()?;
         let saved =
@@ -144,15 +146,15 @@ impl Endpoint<'_> {
                 return self.initialize(&id, &params).await;
             }
             Ok(message) => message,
-            Err(Unreadable { id, has_method, error }) => {
+            Err(unreadable) => {
+                let Unreadable { id, has_method, error } = &unreadable;
                 if !has_method
                     && !id.is_null()
                     && let Some(session) = self.session().await
                 {
-                    session.answer(&self.front, &id, Err(error.clone().into())).await;
+                    session.answer(&self.front, id, Err(error.clone().into())).await;
                 }
-                let code = if id.is_null() { NOT_JSON } else { INVALID_REQUEST };
-                return refuse(&id, Fault::new(code, error.message()));
+                return refuse(id, unreadable.fault());
             }
         };
         let Some(session) = self.session().await else { return ended() };

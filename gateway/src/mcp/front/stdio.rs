@@ -21,12 +21,11 @@ use crate::{
     api::McpRequest,
     http::new_secret,
     mcp::{
-        Event, Fault,
+        Event,
         host::Host,
         lines::{self, Line},
         rpc::{self, Message, Unreadable},
     },
-    tunnel::{INVALID_REQUEST, NOT_JSON},
 };
 
 /// The most that a node can be set to take as one body. It checks its own limit.
@@ -95,9 +94,8 @@ async fn serve(
             Line::End => break,
         }
     }
-    let Stdio { front, id, session, modern_capabilities, output, tasks, hung_up, .. } = stdio;
+    let Stdio { front, id, session, modern_capabilities, output, hung_up, .. } = stdio;
     hung_up.cancel();
-    tasks.close();
     drop(output);
     let _ = timeout(LAST_ANSWERS, writer).await;
     session.close(&front).await;
@@ -126,10 +124,7 @@ impl Stdio {
             Err(Unreadable { id, has_method: false, error }) if !id.is_null() => {
                 session.answer(&front, &id, Err(error.into())).await;
             }
-            Err(Unreadable { id, error, .. }) => {
-                let code = if id.is_null() { NOT_JSON } else { INVALID_REQUEST };
-                self.respond(&id, Err(Fault::new(code, error.message()))).await;
-            }
+            Err(unreadable) => self.respond(&unreadable.id, Err(unreadable.fault())).await,
         }
     }
 

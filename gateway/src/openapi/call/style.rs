@@ -1,12 +1,12 @@
 //! Writing a value in each of OpenAPI's parameter styles.
 
-use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_json::Value;
 
 use crate::openapi::catalog::{Format, Place, Style};
 
 /// All but RFC 3986's unreserved characters.
-const STRICT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+const STRICT: &AsciiSet = crate::http::RESERVED;
 /// For `allowReserved`. What would end the value, or read as another character, is still encoded.
 const LENIENT: &AsciiSet = &STRICT
     .remove(b':')
