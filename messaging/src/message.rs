@@ -7,7 +7,7 @@ use minicbor::{Decode, Decoder, Encode, decode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Chunk, Error, HeldChunks, Manifest, MessageId, Position};
+use crate::{Chunk, Error, GroupId, HeldChunks, Manifest, MessageId, Position};
 
 /// What must be delivered before a message.
 ///
@@ -54,6 +54,16 @@ pub struct Content {
     /// For a durable call, the trace that it is part of.
     #[n(8)]
     pub trace: Option<keryx_identity::Trace>,
+    /// Makes it an event of this topic of its sender's.
+    #[n(9)]
+    pub topic: Option<String>,
+    /// Present if a program wrote it in answer to another message, with no person involved. It counts such
+    /// messages in a row, from 1.
+    #[n(10)]
+    pub automatic: Option<u32>,
+    /// Makes it a question, whose answer should fit this JSON Schema.
+    #[n(11)]
+    pub schema: Option<String>,
 }
 
 /// What a durable call is for.
@@ -69,6 +79,10 @@ pub enum Callee {
     /// Whatever understands natural language.
     #[n(2)]
     Words,
+    /// The node itself, for one of the agent's groups. The body is a packet, and gets no reply.
+    /// As a call, it is refused by name by a node that has no groups.
+    #[n(3)]
+    Group(#[n(0)] GroupId),
     /// Any kind of a later release. Read as no callee, it would wait in the inbox and never be answered.
     #[n(255)]
     Unknown,
@@ -83,7 +97,23 @@ impl Content {
         let file = self.file.as_ref().map_or(0, |manifest| manifest.name.len() + manifest.hashes.len());
         let call = if let Some(Callee::Skill(name)) = &self.call { name.len() } else { 0 };
         let sender = self.sender.as_ref().map_or(0, |name| name.to_string().len());
-        (self.body.len() + self.content_type.len() + file + call + sender + 256) as u64
+        let labels: usize = self.topic.iter().chain(&self.schema).map(String::len).sum();
+        (self.body.len() + self.content_type.len() + file + call + sender + labels + 256) as u64
+    }
+
+    /// Plain text.
+    pub fn text(text: &str) -> Self {
+        Self { content_type: "text/plain; charset=utf-8".into(), body: text.as_bytes().into(), ..Self::default() }
+    }
+
+    /// The group that it is a packet of, if it is one.
+    pub fn packet_of(&self) -> Option<GroupId> {
+        if let Some(Callee::Group(group)) = self.call { Some(group) } else { None }
+    }
+
+    /// Without what a message to a group cannot have.
+    pub fn for_group(&self) -> Self {
+        Self { call: None, chain: None, sender: None, trace: None, topic: None, ..self.clone() }
     }
 }
 

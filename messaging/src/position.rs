@@ -13,6 +13,11 @@ hex_id! {
     pub struct StreamId([u8; 16]), "a stream id"
 }
 
+hex_id! {
+    /// Names a group, the same for all of its members.
+    pub struct GroupId([u8; 16]), "a group id"
+}
+
 /// A message's place in its stream.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
 pub struct Position {

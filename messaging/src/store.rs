@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, marker::PhantomData, ops::Bound};
 use keryx_identity::{Did, Hash, Timestamp, cbor};
 use minicbor::{Decode, Encode};
 
-use crate::{Code, Error, MessageId, Position, Result, StreamId};
+use crate::{Code, Error, GroupId, MessageId, Position, Result, StreamId};
 
 /// Called with each key and value in turn, until it returns `false`.
 pub type Visit<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> Result<bool>;
@@ -120,6 +120,7 @@ macro_rules! key_of_bytes {
 key_of_bytes! {
     Did: Did::as_bytes, Did::from_bytes;
     Hash: Hash::as_bytes, Hash::from_bytes;
+    GroupId: GroupId::as_bytes, GroupId::from_bytes;
     MessageId: MessageId::as_bytes, MessageId::from_bytes;
     StreamId: StreamId::as_bytes, StreamId::from_bytes;
     u64: |n: &u64| n.to_be_bytes(), u64::from_be_bytes;
@@ -168,7 +169,7 @@ impl TableScope {
     /// The outbox has the prefixes from 0x10, the inbox from 0x20 and the mailbox from 0x30. The node has the rest.
     const fn of(prefix: u8) -> Self {
         match prefix {
-            0x43..=0x4d | 0x80..=0x87 => Self::Inherited,
+            0x43..=0x4d | 0x80..=0xaf => Self::Inherited,
             0x10..=0x2f | 0x40..=0x4f | 0x60..=0x6f => Self::Agent,
             _ => Self::Node,
         }

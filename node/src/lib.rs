@@ -34,6 +34,7 @@ mod dispatch;
 mod doctor;
 mod drain;
 mod extensions;
+mod groups;
 mod handle;
 mod home;
 mod hooks;
@@ -79,12 +80,14 @@ pub use handle::{
     Agent, AgentInfo, Builder, Call, Card, Contact, CurrentKey, Explanation, Guest, Incoming, InviteeRights,
     Located, Message, Node, Progress, ProtocolRef, ReceivedFile, Sent, SkillInfo, WebKey,
 };
+pub use handle::{group::*, history::*, topics::*};
 pub use keryx_discovery::Found;
+pub use keryx_groups::{Ballot, Edit as GroupEdit, GroupInfo, GroupMember, GroupState, NewVote, Role, Tally};
 pub use keryx_identity::{
     Address, Credential, Did, DidError, Handle, Hash, Host, IdError, Invalid, Notice, OwnerKey, ProofForm,
     Timestamp, Trace, WebDid, WebDocument,
 };
-pub use keryx_messaging::{Code, Error, MessageId, Path, Result, outbox::State};
+pub use keryx_messaging::{Code, Error, GroupId, MessageId, Path, Result, outbox::State};
 pub use keryx_meta_protocol::{Document, DocumentError, Schemas, prompts::Question};
 pub use keryx_policy::{AccessRule, Owner, RuleSource, SkillSet, Who};
 pub use keryx_wire::ConversationId;

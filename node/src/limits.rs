@@ -36,6 +36,9 @@ pub struct Limits {
     pub stranger_bytes: u64,
     /// Unacknowledged files of one agent. Default 16 GiB; beyond it, a file is refused.
     pub inbox_file_bytes: u64,
+    /// What the log of one group keeps, for members that were off and for newcomers. Default 512 MiB: sixteen
+    /// of the largest files. The oldest entries go first.
+    pub group_bytes: u64,
     /// Disk space that new mail must leave free. Default 64 MiB, so that a full disk can still
     /// record the acknowledgements that empty it.
     pub disk_reserve_bytes: u64,
@@ -119,6 +122,7 @@ impl Default for Limits {
             inbox_bytes: 1024 * MIB,
             stranger_bytes: 64 * MIB,
             inbox_file_bytes: 16 * 1024 * MIB,
+            group_bytes: 512 * MIB,
             disk_reserve_bytes: 64 * MIB,
             mail_days: 7,
             mailbox_bytes_per_agent: 256 * MIB,
@@ -161,6 +165,7 @@ impl Limits {
         let ranges = [
             ("body_bytes", self.body_bytes as u64, 1..=256 * MIB),
             ("file_bytes", self.file_bytes, 0..=32 * 1024 * MIB),
+            ("group_bytes", self.group_bytes, 64 * MIB..=u64::MAX),
             ("json_depth", self.json_depth as u64, 1..=120),
             ("mail_days", self.mail_days, 1..=30),
             ("concurrent_runs", self.concurrent_runs as u64, 1..=256),

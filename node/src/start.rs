@@ -26,6 +26,7 @@ use crate::{
     core::Core,
     discovery::{Directory, Documents, Posted, Publisher, Resolver, directory, publisher},
     drain::Drain,
+    groups::Groups,
     home::Home,
     hosts::Hosts,
     learn::{Conversations, Foreign, Learner, Tallies, lessons},
@@ -256,6 +257,7 @@ async fn assemble(
         refusals: Arc::new(Semaphore::new(REFUSALS_AT_ONCE)),
         carrier: OnceLock::new(),
     });
+    let groups = Arc::new(Groups::new(mail.clone()));
     let mailboxes = Arc::new(Mailboxes {
         config: config.clone(),
         store: store.clone(),
@@ -346,6 +348,7 @@ async fn assemble(
         workers,
         admission,
         mail,
+        groups,
         mailboxes,
         negotiator,
         calls,

@@ -9,6 +9,8 @@ use super::seconds;
 
 #[derive(Args)]
 pub(crate) struct SendArgs {
+    /// An agent, or a group
+    #[arg(value_name = "DID|GROUP")]
     pub(crate) did: String,
     /// The message; without it, or as -, all of standard input
     #[arg(group = "source", allow_negative_numbers = true)]
@@ -25,6 +27,12 @@ pub(crate) struct SendArgs {
     /// The message that this one answers, in whose thread it then is
     #[arg(long, value_name = "ID")]
     pub(crate) reply_to: Option<String>,
+    /// In a group, a member whom the message addresses
+    #[arg(long, value_name = "DID")]
+    pub(crate) mention: Vec<String>,
+    /// Make it a question whose answer should fit this JSON Schema; the console shows a form
+    #[arg(long, value_name = "FILE", conflicts_with = "file")]
+    pub(crate) schema: Option<PathBuf>,
     #[command(flatten)]
     pub(crate) delivery: Delivery,
 }

@@ -3,9 +3,13 @@
 mod agent;
 mod calls;
 mod examples;
+pub(crate) mod groups;
+pub(crate) mod history;
 mod messages;
 mod operations;
+pub(crate) mod service;
 mod testnet;
+pub(crate) mod topics;
 mod trust;
 
 use std::path::PathBuf;
@@ -79,6 +83,9 @@ pub(crate) enum Command {
     Status,
     /// Stop the running node, once its calls have ended
     Stop,
+    /// Keep this home folder's node running across reboots
+    #[command(subcommand)]
+    Service(service::ServiceCommand),
     /// Open the running node's console in a browser
     Console {
         /// Only print the link, as for a browser on another machine
@@ -123,7 +130,7 @@ pub(crate) enum Command {
     /// Export and check audit logs
     #[command(subcommand)]
     Audit(AuditCommand),
-    /// Check a signed reply, as `call --signed --json` printed it; needs no node
+    /// Check what `call --signed --json` or `vote show --json` printed; needs no node
     Verify(VerifyArgs),
     /// Make, list and revoke tokens for the local API that act as one agent
     #[command(subcommand)]
@@ -173,6 +180,22 @@ pub(crate) enum Command {
     },
     /// List the messages that have not been acknowledged
     Inbox(InboxArgs),
+    /// List, search and delete the messages that were sent and received
+    History(history::HistoryArgs),
+    /// Make, join and change encrypted groups
+    #[command(subcommand, after_help = "GROUP is a group's id, or its name if no other group has that.")]
+    Group(groups::GroupCommand),
+    /// Hold a vote in a group
+    #[command(subcommand)]
+    Vote(groups::VoteCommand),
+    /// Send an event to every subscriber of a topic
+    Publish(topics::PublishArgs),
+    /// Have another agent's events come to the inbox
+    Subscribe(topics::SubscriptionArgs),
+    /// End a subscription
+    Unsubscribe(topics::SubscriptionArgs),
+    /// List the --as agent's subscribers, and its own subscriptions
+    Topics(topics::TopicsArgs),
     /// Call a skill, call under a Protocol Document, or have a task done
     #[command(
         override_usage = "keryx call DID SKILL JSON\n       keryx call DID --protocol HASH BODY\n       keryx call DID --task FILE JSON"

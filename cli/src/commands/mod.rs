@@ -9,6 +9,8 @@ mod domain;
 mod evidence;
 mod file;
 mod find;
+mod group;
+mod history;
 mod home;
 mod inbox;
 mod invitation;
@@ -20,8 +22,11 @@ mod protocol;
 mod routine;
 mod run;
 mod send;
+mod service;
 mod status;
 mod testnet;
+mod topics;
+mod vote;
 
 use invocation::Invocation;
 
@@ -59,6 +64,14 @@ pub(crate) async fn run(cli: Cli, output: Output) -> Outcome {
         Command::Send(args) => send::send(&it, args).await,
         Command::Outbox { id, command } => send::outbox(&it, id, command).await,
         Command::Inbox(args) => inbox::run(&it, args).await,
+        Command::History(args) => history::run(&it, args).await,
+        Command::Group(command) => group::run(&it, command).await,
+        Command::Vote(command) => vote::run(&it, command).await,
+        Command::Publish(args) => topics::publish(&it, args).await,
+        Command::Subscribe(args) => topics::subscribe(&it, args).await,
+        Command::Unsubscribe(args) => topics::unsubscribe(&it, args).await,
+        Command::Topics(args) => topics::list(&it, args).await,
+        Command::Service(command) => service::run(&it, command).await,
         Command::Call(args) => call::run(&it, args).await,
         Command::Ask { did, text, conversation, terms } => {
             call::ask(&it, &did, text, conversation, terms).await

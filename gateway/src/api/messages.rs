@@ -2,7 +2,7 @@
 
 use data_encoding::BASE64;
 use keryx_node::{
-    Address, Did, Error, Hash, Incoming, Limits, MessageId, Path, Sent, State, Timestamp, Trace, WebDid,
+    Address, Did, Error, GroupId, Hash, Incoming, Limits, MessageId, Path, Sent, State, Timestamp, Trace, WebDid,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -65,6 +65,12 @@ pub struct Outgoing {
     pub protocol: Option<Hash>,
     /// For a durable call, as for a live one.
     pub within: Option<String>,
+    /// Makes it a question, whose answer should fit this JSON Schema.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schema: Option<Value>,
+    /// For a message to a group, the members whom it addresses.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mentions: Vec<Address>,
 }
 
 /// Waits for messages to reach a state.
@@ -129,6 +135,18 @@ pub struct Received {
     /// For the reply to a durable call, its `result` or its `error`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reply: Option<Value>,
+    /// The group that it was sent to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<GroupId>,
+    /// The members of that group whom it addresses.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mentions: Vec<Did>,
+    /// The vote that it opens or closes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vote: Option<MessageId>,
+    /// The topic of its sender's that it is an event of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub topic: Option<String>,
 }
 
 /// A received file.
@@ -161,6 +179,10 @@ impl Received {
             content_type,
             body: bytes,
             file,
+            group,
+            mentions,
+            vote,
+            topic,
             ..
         } = message;
         let file = file.map(|file| File {
@@ -186,6 +208,10 @@ impl Received {
             body,
             file,
             reply,
+            group,
+            mentions,
+            vote,
+            topic,
         }
     }
 }

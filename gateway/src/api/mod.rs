@@ -5,16 +5,21 @@
 
 mod agents;
 mod calls;
+mod groups;
+mod history;
 mod login;
 mod messages;
 mod operations;
 mod serving;
+mod topics;
 mod trust;
 
 use std::time::Duration;
 
 pub use agents::*;
 pub use calls::*;
+pub use groups::*;
+pub use history::*;
 use keryx_node::{Code, Error, Result};
 pub use login::Login;
 pub(crate) use login::{LoginClient, LoginTokens};
@@ -23,6 +28,7 @@ pub use operations::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use serving::*;
+pub use topics::*;
 pub use trust::*;
 
 /// The body of every failure.

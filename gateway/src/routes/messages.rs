@@ -231,8 +231,11 @@ async fn wait_for(
     Ok(Waited { message, failure })
 }
 
-fn message(shared: &Shared, agent: &Agent, outgoing: Outgoing) -> Result<Message> {
+pub(super) fn message(shared: &Shared, agent: &Agent, outgoing: Outgoing) -> Result<Message> {
     let limits = shared.node.limits();
+    if !outgoing.mentions.is_empty() {
+        return Err(Code::InvalidInput.because("only a message to a group can mention anyone"));
+    }
     let (default_type, bytes) = match (outgoing.body.text, outgoing.body.base64) {
         (Some(text), None) => ("text/plain; charset=utf-8", text.into_bytes()),
         (None, Some(encoded)) => {

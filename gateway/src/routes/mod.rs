@@ -5,6 +5,8 @@ mod agents;
 mod calls;
 mod extract;
 mod files;
+mod groups;
+mod history;
 mod messages;
 mod network;
 mod openapi;
@@ -12,6 +14,7 @@ mod operations;
 mod publishing;
 mod table;
 mod things;
+mod topics;
 mod trust;
 
 use axum::{
@@ -28,7 +31,7 @@ use crate::{http::Failure, state::Shared};
 
 #[rustfmt::skip]
 pub(crate) fn router() -> Router<Shared> {
-    Table::default()
+    let table = Table::default()
         .add(Console, "GET /v1/status", operations::status, "The node's addresses, peers, agents and warnings")
         .add(Agent, "GET /v1/limits", operations::limits, "The node's limits")
         .add(Console, "GET /v1/peers", operations::peers, "The connected nodes, and the path to each")
@@ -100,7 +103,10 @@ pub(crate) fn router() -> Router<Shared> {
         .add(AgentOrConsole, "GET /v1/search", network::find, "Search for agents that are open to anyone")
         .add(Agent, "GET /v1/agents/{agent}/anp", network::find_outside, "List ANP agents outside the network")
         .add(Admin, "GET /v1/protocols", network::protocols, "List the node's documents")
-        .add(AgentOrConsole, "GET /v1/protocols/{hash}", network::protocol, "A document, fetched if need be")
+        .add(AgentOrConsole, "GET /v1/protocols/{hash}", network::protocol, "A document, fetched if need be");
+    [groups::routes, history::routes, topics::routes]
+        .into_iter()
+        .fold(table, |table, add| add(table))
         .into_router()
         .method_not_allowed_fallback(no_route)
         .fallback(no_route)

@@ -2,6 +2,7 @@
 
 use keryx_identity::Did;
 
+use super::groups::MEMBERS;
 use crate::{Code, Content, Error, Message, MessageId, Path, Result, store::Read};
 
 /// What the recipient's policy says of a sender.
@@ -54,6 +55,25 @@ pub struct Arrival {
 }
 
 impl Arrival {
+    /// How it stands for one message. A group's packets go by the group, and not by the policy: a member's are taken
+    /// like an allowed sender's, and anyone else's, such as an invitation, like a stranger's. Only a denial keeps them out.
+    pub(super) fn of(&self, db: &dyn Read, content: &Content) -> Result<Self> {
+        let admission = match (&self.admission, content.packet_of()) {
+            (SenderStatus::Stranger | SenderStatus::RepliesOnly(_), Some(group)) => {
+                let is_member = MEMBERS.contains(db, &(self.to, group, self.from))?;
+                if is_member { SenderStatus::Allowed } else { SenderStatus::Stranger }
+            }
+            (admission, _) => admission.clone(),
+        };
+        Ok(Self { admission, ..self.clone() })
+    }
+
+    /// A packet may hold a file, so it waits while the inbox has no room for those.
+    pub(super) fn lack_of_room_for_files(&self, files: u64) -> Option<Error> {
+        (files > self.room.files)
+            .then(|| Code::StorageFull.because("the recipient has no room for files (its limits.inbox_file_bytes)"))
+    }
+
     /// Why this sender may not send files or calls, if it may not.
     pub fn not_allowed(&self) -> Option<Error> {
         match &self.admission {
@@ -91,7 +111,7 @@ impl Arrival {
     pub(super) fn refusal(&self, db: &dyn Read, message: &Message, files: u64) -> Result<Option<Error>> {
         let content = &message.content;
         let room = self.room;
-        let plain = content.file.is_none() && content.call.is_none();
+        let plain = content.file.is_none() && (content.call.is_none() || content.packet_of().is_some());
         let heard = match (&self.admission, content.reply_to) {
             (SenderStatus::Stranger, _) => plain,
             (SenderStatus::RepliesOnly(_), Some(id)) => plain && (self.was_sent)(db, self.to, self.from, id)?,

@@ -11,10 +11,11 @@ use super::{
     charges,
     cursor::Cursor,
     files::{TRANSFERS, abandon},
+    groups::PACKETS,
     owe,
 };
 use crate::{
-    Content, Error, HeldChunks, Message, MessageId, Outcome, Path, Position, Receipt, Result, StreamId,
+    Callee, Content, Error, HeldChunks, Message, MessageId, Outcome, Path, Position, Receipt, Result, StreamId,
     store::{Table, Txn},
 };
 
@@ -96,6 +97,8 @@ pub fn receive(
     let mut desk = SenderIntake::new(txn, to, from, now)?;
     for mut message in messages {
         let position = message.position;
+        let arrival = &arrival.of(desk.txn, &message.content)?;
+        let is_packet = message.content.packet_of().is_some();
         let refused = |reason| Receipt { position, outcome: Outcome::Refused(reason), path: Some(path) };
         let mut refusal = arrival.refusal(desk.txn, &message, desk.files_beside(&message)?)?;
         if let Some(known) = desk.known(position)? {
@@ -121,15 +124,18 @@ pub fn receive(
         }
         let stranger = !matches!(arrival.admission, SenderStatus::Allowed);
         let waits_for = desk.waits_for(&message)?;
-        let leaves_trace = stranger && (void || message.expires <= now);
+        let leaves_trace = stranger && (void || is_packet || message.expires <= now);
         let class = usize::from(stranger);
         // Only those that add to what is held compete with it, so the one they all wait for always fits.
         let held = if waits_for.is_some() || leaves_trace { desk.totals.held[class] } else { 0 };
         intake.deferred = arrival.lack_of_room(desk.totals.taken[class] + held, message.content.weight());
+        if is_packet && intake.deferred.is_none() {
+            intake.deferred = arrival.lack_of_room_for_files(desk.totals.files);
+        }
         if intake.deferred.is_some() {
             break;
         }
-        let mail = Mail { from, path, message, stranger, void };
+        let mail = Mail { from, path, message, stranger, void, in_group: None };
         match waits_for {
             Some(earlier) => desk.hold(earlier, &mail)?,
             None => {
@@ -298,8 +304,8 @@ impl<'t, 'b> SenderIntake<'t, 'b> {
             self.set_timer(cursor.keep_until, &Timer::ForgetStream(position.stream));
         }
         CURSORS.put(self.txn, &(self.agent, self.sender, position.stream), &cursor);
-        // It never reaches the inbox, so nothing else keeps strangers from filling the disk with cursors.
-        if mail.stranger && !delivered {
+        // It never stays in the inbox, so nothing else keeps strangers from filling the disk with cursors.
+        if mail.stranger && (!delivered || message.content.packet_of().is_some()) {
             self.totals.held[1] += TRACE_BYTES;
             self.changed = true;
             self.set_timer(cursor.keep_until, &Timer::ForgetTrace(position));
@@ -317,6 +323,7 @@ impl<'t, 'b> SenderIntake<'t, 'b> {
         let id = mail.id(self.agent);
         let order = self.totals.next_order;
         match message.content.call {
+            Some(Callee::Group(_)) => PACKETS.put(self.txn, &(self.agent, order), mail),
             Some(_) => CALLS.put(self.txn, &(self.agent, order), &(mail.clone(), false)),
             None => MAIL.put(self.txn, &(self.agent, order), mail),
         }

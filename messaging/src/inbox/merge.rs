@@ -7,6 +7,7 @@ use super::{
     calls::{CALLS, REPLIES},
     charges,
     files::TRANSFERS,
+    groups::PACKETS,
     intake::CURSORS,
     weight,
 };
@@ -82,7 +83,8 @@ pub fn merge(txn: &mut Txn<'_>, other: &dyn Read, agent: Did) -> Result<Merged> 
 /// Copies the message or call with this order, unless it was acknowledged here. Returns whether it did.
 fn add(txn: &mut Txn<'_>, other: &dyn Read, agent: Did, order: u64) -> Result<bool> {
     let call = CALLS.get(other, &(agent, order))?;
-    let mail = MAIL.get(other, &(agent, order))?;
+    let packet = PACKETS.get(other, &(agent, order))?;
+    let mail = MAIL.get(other, &(agent, order))?.or(packet.clone());
     let Some(mail) = mail.as_ref().or(call.as_ref().map(|(mail, _)| mail)) else { return Ok(false) };
     if was_delivered(txn, agent, mail)? {
         return Ok(false);
@@ -91,6 +93,7 @@ fn add(txn: &mut Txn<'_>, other: &dyn Read, agent: Did, order: u64) -> Result<bo
     let place = (agent, totals.next_order);
     match &call {
         Some(call) => CALLS.put(txn, &place, call),
+        None if packet.is_some() => PACKETS.put(txn, &place, mail),
         None => MAIL.put(txn, &place, mail),
     }
     let key = (agent, mail.id(agent));

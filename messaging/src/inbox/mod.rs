@@ -4,6 +4,7 @@ mod admission;
 mod calls;
 mod cursor;
 mod files;
+mod groups;
 mod intake;
 mod merge;
 mod receipts;
@@ -11,6 +12,7 @@ mod receipts;
 pub use admission::{Arrival, Room, SenderStatus};
 pub use calls::{Pending, call, finish_call, kept_reply, next_call, start_call};
 pub use files::{Wanted, abandon, chunks_synced, is_arriving, wants};
+pub use groups::{InGroup, packets, post, remove_packet, set_members};
 pub use intake::{Intake, Swept, expect_reply, receive, sweep};
 use keryx_identity::{Did, Timestamp};
 pub use merge::{Merged, count, holds_mail, merge};
@@ -50,12 +52,15 @@ pub struct Mail {
     /// It was refused, and is emptied. It only keeps its place, for the messages after it.
     #[n(4)]
     void: bool,
+    /// Makes it a message of a group, which came in a packet and has no place in a stream.
+    #[n(5)]
+    pub in_group: Option<InGroup>,
 }
 
 impl Mail {
     /// Its id in the inbox of `agent`.
     pub fn id(&self, agent: Did) -> MessageId {
-        self.message.position.id(&self.from, &agent)
+        self.in_group.as_ref().map_or_else(|| self.message.position.id(&self.from, &agent), |group| group.id)
     }
 }
 
@@ -132,7 +137,7 @@ pub(crate) fn thread_of(db: &dyn Read, agent: Did, id: MessageId) -> Result<Opti
 
 fn processed(txn: &mut Txn<'_>, agent: Did, order: u64, mail: &Mail, now: Timestamp) -> Result<()> {
     remove(txn, agent, order, mail)?;
-    if mail.path == Path::Https {
+    if mail.path == Path::Https || mail.in_group.is_some() {
         return Ok(());
     }
     let receipt =

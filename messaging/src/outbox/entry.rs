@@ -105,6 +105,9 @@ pub struct Entry {
     /// The name of a recipient outside the network.
     #[n(13)]
     pub to_name: Option<WebDid>,
+    /// Whether it is a group's packet, which no list shows.
+    #[cbor(n(14), default)]
+    pub is_packet: bool,
 }
 
 /// A message to queue.

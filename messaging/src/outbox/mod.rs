@@ -50,6 +50,15 @@ struct Totals {
     next_order: u64,
     #[n(1)]
     weight: u64,
+    /// That of groups' packets, which have a quota of their own: an absent member must not hold up other mail.
+    #[cbor(n(2), default)]
+    packets: u64,
+}
+
+impl Totals {
+    fn weight_of(&mut self, is_packet: bool) -> &mut u64 {
+        if is_packet { &mut self.packets } else { &mut self.weight }
+    }
 }
 
 #[derive(Encode, Decode)]
@@ -108,8 +117,10 @@ pub fn enqueue(
     let mut totals = TOTALS.get(txn, &from)?.unwrap_or_default();
     let order = totals.next_order;
     let weight = content.weight();
-    totals = Totals { next_order: order + 1, weight: totals.weight + weight };
-    if totals.weight > quota {
+    let is_packet = content.packet_of().is_some();
+    totals.next_order += 1;
+    *totals.weight_of(is_packet) += weight;
+    if *totals.weight_of(is_packet) > quota {
         let cause = "the outbox is full (limits.outbox_bytes); wait for deliveries, or cancel messages";
         return Err(Code::StorageFull.because(cause));
     }
@@ -139,6 +150,7 @@ pub fn enqueue(
         file: spool.zip(content.file.as_ref().map(|manifest| manifest.size)),
         is_cancelling: false,
         to_name,
+        is_packet,
     };
     if let Some((key, fingerprint)) = keyed {
         KEYS.put(txn, &(from, key), &(id, fingerprint, now + MEMORY));
@@ -146,7 +158,9 @@ pub fn enqueue(
     TOTALS.put(txn, &from, &totals);
     PAIRS.put(txn, &(from, to), &pair);
     ENTRIES.put(txn, &(from, id), &entry);
-    LOG.put(txn, &(from, order), &id);
+    if !is_packet {
+        LOG.put(txn, &(from, order), &id);
+    }
     let message = Message { position, after: None, sent_at: now, expires, content, cancelled: None };
     QUEUE.put(txn, &(from, to, order), &message);
     if let Some(spool) = spool {
@@ -167,9 +181,24 @@ pub fn entries(db: &dyn Read, from: Did, start: u64, limit: usize) -> Result<Vec
     LOG.list(db, &from, &start, limit)?.into_iter().map(|(_, id)| entry(db, from, id)).collect()
 }
 
-/// The entries among the last `count` that were queued, oldest first.
+/// The last `count` entries that were queued, oldest first.
 pub fn latest(db: &dyn Read, from: Did, count: usize) -> Result<Vec<Entry>> {
-    entries(db, from, next_order(db, from)?.saturating_sub(count as u64), count)
+    let end = next_order(db, from)?;
+    // Packets have orders too, so it may have to look further back.
+    let mut span = count as u64;
+    loop {
+        let ids = LOG.list(db, &from, &end.saturating_sub(span), usize::MAX)?;
+        if ids.len() >= count || span >= end {
+            let last = &ids[ids.len().saturating_sub(count)..];
+            return last.iter().map(|(_, id)| entry(db, from, *id)).collect();
+        }
+        span = span.saturating_mul(2);
+    }
+}
+
+/// How many messages and packets from one agent to another are unsettled.
+pub fn unsettled(db: &dyn Read, from: Did, to: Did) -> Result<u64> {
+    Ok(PAIRS.get(db, &(from, to))?.map_or(0, |pair| pair.unsettled))
 }
 
 /// The unsettled messages of one sender to one recipient.
@@ -338,7 +367,8 @@ fn settle(txn: &mut Txn<'_>, from: Did, mut entry: Entry, state: State) -> Resul
             cancel::CANCELLING.delete(txn, &(from, entry.to, entry.order));
         }
         let mut totals = TOTALS.get(txn, &from)?.unwrap_or_default();
-        totals.weight = totals.weight.saturating_sub(entry.weight);
+        let weight = totals.weight_of(entry.is_packet);
+        *weight = weight.saturating_sub(entry.weight);
         TOTALS.put(txn, &from, &totals);
     }
     entry.state = state;

@@ -185,7 +185,9 @@ impl Admission {
         let refusal = match &decision {
             inbox::SenderStatus::Denied(reason) if !parcel.messages.is_empty() => Some(reason),
             inbox::SenderStatus::RepliesOnly(reason)
-                if parcel.messages.iter().any(|message| message.content.reply_to.is_none()) =>
+                if parcel.messages.iter().any(|message| {
+                    message.content.reply_to.is_none() && message.content.packet_of().is_none()
+                }) =>
             {
                 Some(reason)
             }

@@ -79,6 +79,7 @@ fn merge(
         for (key, presentation) in PRESENTATIONS.list(former.db, &did, &(), usize::MAX)? {
             PRESENTATIONS.put(txn, &key, &presentation);
         }
+        keryx_groups::merge(txn, former.db, did)?;
         inbox::merge(txn, former.db, did)
     })?;
     restored.kept += merged.added;

@@ -12,7 +12,7 @@ use futures::{
 };
 use keryx_identity::{Did, Timestamp, WebDid};
 use keryx_messaging::{
-    Content, Error, MessageId, Path, Result,
+    Content, Error, GroupId, MessageId, Path, Result,
     inbox::{self, Mail},
     store::{Read, Txn},
 };
@@ -52,6 +52,18 @@ pub struct Incoming {
     pub body: Bytes,
     /// The file, if it is one.
     pub file: Option<ReceivedFile>,
+    /// The group that it was sent to.
+    pub group: Option<GroupId>,
+    /// The members of that group whom it addresses.
+    pub mentions: Vec<Did>,
+    /// The vote that it opens or closes.
+    pub vote: Option<MessageId>,
+    /// The topic of its sender's that it is an event of.
+    pub topic: Option<String>,
+    /// How many messages in a row, up to this one, programs have written in answer with no person involved.
+    pub automatic: u32,
+    /// For a question, the JSON Schema that its answer should fit, as the sender gave it.
+    pub schema: Option<String>,
 }
 
 /// A file that has arrived whole, with every chunk checked.
@@ -188,11 +200,11 @@ impl Agent {
         pages.try_flatten().boxed()
     }
 
-    fn incoming(&self, mail: Mail) -> Incoming {
+    pub(super) fn incoming(&self, mail: Mail) -> Incoming {
         let to = self.did();
         let id = mail.id(self.did());
-        let Mail { from, path, message, .. } = mail;
-        let Content { content_type, body, reply_to, thread, file, sender, .. } = message.content;
+        let Mail { from, path, message, in_group, .. } = mail;
+        let Content { content_type, body, reply_to, thread, file, sender, topic, automatic, schema, .. } = message.content;
         let file = file.map(|manifest| ReceivedFile {
             path: files::received_path(&self.core().home, to, id),
             name: manifest.name,
@@ -210,6 +222,12 @@ impl Agent {
             content_type,
             body: body.into(),
             file,
+            group: in_group.as_ref().map(|in_group| in_group.group),
+            vote: in_group.as_ref().and_then(|in_group| in_group.vote),
+            mentions: in_group.map(|in_group| in_group.mentions).unwrap_or_default(),
+            topic,
+            automatic: automatic.unwrap_or(0),
+            schema,
         }
     }
 }

@@ -7,7 +7,9 @@ mod builder;
 mod call;
 mod contacts;
 mod explain;
+pub(crate) mod group;
 mod guest;
+pub(crate) mod history;
 mod identity;
 mod inbox;
 mod info;
@@ -19,6 +21,7 @@ mod node;
 mod outbox;
 mod protocols;
 mod search;
+pub(crate) mod topics;
 
 pub use agent::Agent;
 pub use builder::Builder;

@@ -43,9 +43,10 @@ const CANCEL_PATIENCE: Duration = Duration::from_secs(8);
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Message {
-    content: Content,
-    ttl: Duration,
-    key: Option<String>,
+    pub(super) content: Content,
+    pub(super) ttl: Duration,
+    pub(super) key: Option<String>,
+    pub(super) mentions: Vec<Did>,
     keep_reply: bool,
     /// That of the call which this one serves.
     deadline: Option<Instant>,
@@ -56,7 +57,7 @@ impl Message {
     pub fn new(content_type: &str, body: impl Into<Bytes>) -> Self {
         let content =
             Content { content_type: content_type.into(), body: body.into().into(), ..Content::default() };
-        Self { content, ttl: DEFAULT_TTL, key: None, keep_reply: false, deadline: None }
+        Self { content, ttl: DEFAULT_TTL, key: None, mentions: Vec::new(), keep_reply: false, deadline: None }
     }
 
     /// A durable call to a skill. The recipient runs it when it can, and its
@@ -91,6 +92,12 @@ impl Message {
     /// messages from anyone that it has not denied.
     pub fn reply_to(mut self, id: MessageId) -> Self {
         self.content.reply_to = Some(id);
+        self
+    }
+
+    /// For a message to a [group](crate::Group): addresses one of its members.
+    pub fn mention(mut self, member: Did) -> Self {
+        self.mentions.push(member);
         self
     }
 
@@ -426,7 +433,10 @@ impl Agent {
     }
 
     fn draft(&self, to: &Recipient, message: Message) -> Result<Draft> {
-        let Message { mut content, ttl, key, deadline, .. } = message;
+        let Message { mut content, ttl, key, deadline, mentions, .. } = message;
+        if !mentions.is_empty() {
+            return Err(Code::InvalidInput.because("only a message to a group can mention anyone"));
+        }
         content.trace = if content.call.is_some() { self.trace.or(content.trace) } else { None };
         self.core().config.limits.check_body("the message", content.body.len())?;
         if content.content_type.len() > Content::MAX_TYPE {

@@ -10,7 +10,7 @@ use keryx_io::{
     file::{absent_is_none, io_error, write_private},
     new_file::UNFINISHED,
 };
-use keryx_messaging::{Code, Error, Result};
+use keryx_messaging::{Code, Error, GroupId, Result};
 use libp2p::identity::Keypair;
 use zeroize::Zeroizing;
 
@@ -53,6 +53,37 @@ impl Home {
 
     pub(crate) fn secrets_path(&self, did: Did) -> PathBuf {
         self.path.join(format!("keys/{}.key", fingerprint(did)))
+    }
+
+    /// What the agent has saved of its secrets for a group, if that can be read.
+    pub(crate) fn group_secrets(&self, did: Did, group: GroupId) -> Result<Option<Zeroizing<Vec<u8>>>> {
+        let path = self.group_secrets_path(did, group);
+        let contents = absent_is_none(fs::read(&path)).map_err(|error| io_error(&path, error))?;
+        Ok(contents.and_then(|contents| self.parse_key(&path, &Zeroizing::new(contents)).ok()))
+    }
+
+    pub(crate) fn save_group_secrets(&self, did: Did, group: GroupId, secrets: Option<&[u8]>) -> Result<()> {
+        let path = self.group_secrets_path(did, group);
+        match secrets {
+            Some(secrets) => self.write_key(&path, secrets),
+            None => absent_is_none(fs::remove_file(&path)).map(drop).map_err(|error| io_error(&path, error)),
+        }
+    }
+
+    /// Those of all the agent's groups.
+    pub(crate) fn delete_group_secrets(&self, did: Did) -> Result<()> {
+        let folder = self.path.join("keys");
+        let start = format!("{}.group-", fingerprint(did));
+        for entry in fs::read_dir(&folder).map_err(|error| io_error(&folder, error))?.flatten() {
+            if entry.file_name().to_string_lossy().starts_with(&start) {
+                absent_is_none(fs::remove_file(entry.path())).map_err(|error| io_error(&entry.path(), error))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn group_secrets_path(&self, did: Did, group: GroupId) -> PathBuf {
+        self.path.join(format!("keys/{}.group-{group}.key", fingerprint(did)))
     }
 
     /// A key file as it would be without a passphrase.

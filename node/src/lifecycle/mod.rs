@@ -74,6 +74,7 @@ fn activate(core: &Arc<Core>, agent: Arc<AgentState>, claim: bool) {
     }
     core.agents.insert(&agent);
     agent.tasks.spawn(core.server.clone().run_durable_calls(agent.clone()));
+    core.groups.start(&agent);
     agent.tasks.spawn(core.publisher.clone().keep_published(agent.clone(), claim));
 }
 

@@ -41,6 +41,8 @@ pub(crate) async fn make_way(core: &Arc<Core>, did: Did, name: &str) -> Result<(
         start(core, namesake.did, settings, false).await?;
     }
     same.inspect(|same| dismiss(core, same));
+    let home = core.home.clone();
+    core.tasks.blocking(move || home.delete_group_secrets(did)).await?;
     core.store.write(move |txn| purge(txn, did)).await
 }
 

@@ -50,6 +50,7 @@ pub(super) async fn delete_keys(core: &Arc<Core>) -> Result<()> {
         for (did, ()) in &removed {
             if AGENTS.get(db, did)?.is_none() {
                 shared.home.delete_secrets(*did)?;
+                shared.home.delete_group_secrets(*did)?;
                 let _ = std::fs::remove_dir_all(shared.home.files(*did).join("sending"));
             }
         }

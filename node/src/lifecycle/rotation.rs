@@ -83,6 +83,8 @@ pub(crate) fn rotate<'a>(
             .write_then(swap, move |()| retiring.retire(format!("its key was replaced by {to}")))
             .await?;
         dismiss(core, old);
+        let home = core.home.clone();
+        core.tasks.blocking(move || home.delete_group_secrets(from)).await?;
         // The new key starts first, since the old one takes its rules and skills from it.
         let new = moving::start(core, to, heir, false).await?;
         let from_code = profile.from_code.clone();

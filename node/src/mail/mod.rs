@@ -26,7 +26,7 @@ pub(crate) use letter::Origin;
 pub use letter::{Carrier, Labels, Letter};
 pub(crate) use outside::nameless;
 use tokio::sync::Semaphore;
-pub(crate) use waiters::{Recent, Waiters};
+pub(crate) use waiters::{PacketNews, Recent, Waiters};
 
 use crate::{
     admission::Admission,
@@ -78,6 +78,9 @@ impl Mail {
         }
         self.recent.note(agent.did, entries);
         agent.extension::<Waiters>().changed(entries);
+        if entries.iter().any(|entry| entry.is_packet) {
+            agent.extension::<PacketNews>().0.send_replace(());
+        }
     }
 }
 

@@ -11,6 +11,10 @@ use tokio::sync::watch;
 #[derive(Default)]
 pub(crate) struct Waiters(Mutex<HashMap<MessageId, watch::Sender<Option<Entry>>>>);
 
+/// Marked when what is known of the delivery of any group's messages may have changed.
+#[derive(Default)]
+pub(crate) struct PacketNews(pub(crate) watch::Sender<()>);
+
 /// The latest entries of any agent that were queued or changed. Most waits are for one of them, and
 /// a read of the store costs a switch of threads.
 pub(crate) struct Recent(Mutex<LruCache<(Did, MessageId), Entry>>);

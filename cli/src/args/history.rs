@@ -1,0 +1,6 @@
+//! The arguments of `keryx history`.
+
+use clap::Args;
+
+#[derive(Args)]
+pub(crate) struct HistoryArgs {}

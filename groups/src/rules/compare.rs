@@ -1,0 +1,239 @@
+//! Filling gaps: members compare their logs in pairs, and send each other what is missing.
+//!
+//! One sends a hash of each run of its entries. The other lists its ids in the runs that differ, and the first then
+//! does the same. After any news a member goes through all the others, ever more slowly, until each has the same.
+
+use std::{collections::HashSet, time::Duration};
+
+use keryx_identity::{Did, Hash, Timestamp};
+use keryx_messaging::Result;
+use rand::seq::SliceRandom;
+
+use super::{Rules, prune::KEPT};
+use crate::{
+    entry::Place,
+    packet::{Listing, Mark, Secret, Span, Summary},
+    tables::{CONFIRMED, ENTRIES, LOG},
+};
+
+/// Comparing starts once the group has been quiet for this long, since what is on its way would be sent twice.
+const QUIET: Duration = Duration::from_secs(3);
+/// A group that is never quiet compares this often.
+const BUSY: Duration = Duration::from_secs(60);
+const SLOWEST: Duration = Duration::from_hours(6);
+const PEERS_PER_ROUND: usize = 2;
+/// The entries under one hash. A summary of the largest log then has 50 KiB.
+const RUN: usize = 128;
+/// The ids in one listing, which then has 140 KiB.
+const MAX_LISTED: usize = 8192;
+/// The entries that one answer sends. The member that gets them has news, and so asks again.
+const ANSWER_BYTES: usize = 4 * 1024 * 1024;
+
+impl Rules<'_, '_> {
+    /// The log, the changes or the keys have changed, so any other member may now lack something.
+    pub(super) fn note_news(&mut self) {
+        let now = self.local.now;
+        let comparing = &mut self.group.comparing;
+        comparing.version += 1;
+        comparing.rounds = 0;
+        let since = *comparing.news_since.get_or_insert(now);
+        comparing.next_round = Some((now + QUIET).min(since + BUSY));
+    }
+
+    /// This agent seems to have what this member lacks, so it is the next to be asked.
+    pub(super) fn ask_soon(&mut self, did: Did) {
+        if !self.is_on_roster(did) {
+            // It may be a newcomer whose change has not come. A stranger gets one short answer at a time.
+            if self.roster.is_some() && (self.local.unsettled)(did) == 0 && !self.outbox.contains_key(&did) {
+                self.send_status(did, 0);
+            }
+            return;
+        }
+        let soon = self.local.now + QUIET;
+        let comparing = &mut self.group.comparing;
+        comparing.unconfirmed.retain(|other| *other != did);
+        comparing.unconfirmed.insert(0, did);
+        if comparing.rounds < 4 {
+            comparing.next_round = Some(comparing.next_round.map_or(soon, |at| at.min(soon)));
+        }
+        comparing.next_round.get_or_insert(soon);
+    }
+
+    pub(super) fn compare_if_due(&mut self) -> Result<()> {
+        let now = self.local.now;
+        if self.group.comparing.next_round.is_none_or(|at| at > now) {
+            return Ok(());
+        }
+        self.list_unconfirmed();
+        self.group.comparing.news_since = None;
+        let mut waiting = std::mem::take(&mut self.group.comparing.unconfirmed);
+        waiting.retain(|did| *did != self.me && self.is_on_roster(*did));
+        // One that has not taken the last packet yet is off, and would only find more of these when it is back.
+        let is_free = |did: &Did| (self.local.unsettled)(*did) == 0;
+        let chosen: Vec<_> = waiting.iter().copied().filter(is_free).take(PEERS_PER_ROUND).collect();
+        waiting.retain(|did| !chosen.contains(did));
+        waiting.extend(chosen.iter().filter(|did| self.is_peer(**did)));
+        for peer in chosen {
+            self.send_status(peer, 0);
+            self.send_summary(peer)?;
+        }
+        let comparing = &mut self.group.comparing;
+        let pause = (QUIET * 2u32.pow(comparing.rounds.min(16))).min(SLOWEST);
+        comparing.rounds = comparing.rounds.saturating_add(1);
+        comparing.next_round = (!waiting.is_empty()).then_some(now + pause);
+        comparing.unconfirmed = waiting;
+        Ok(())
+    }
+
+    /// After news, every other member is to be compared with again. Those that have waited longest stay first.
+    fn list_unconfirmed(&mut self) {
+        if self.group.comparing.listed == self.group.comparing.version {
+            return;
+        }
+        let mut peers = self.peers();
+        let comparing = &mut self.group.comparing;
+        peers.retain(|peer| !comparing.unconfirmed.contains(peer));
+        peers.shuffle(&mut self.random);
+        comparing.unconfirmed.extend(peers);
+        comparing.listed = comparing.version;
+    }
+
+    fn send_summary(&mut self, to: Did) -> Result<()> {
+        if !self.is_peer(to) || self.epoch_with(to).is_none() {
+            return Ok(());
+        }
+        // A day short of what is kept, so that the two need not have dropped old entries at the same moment.
+        let from = self.group.log.floor.max(self.local.now - KEPT + Duration::from_hours(24));
+        let shared = self.shared_with(to, from)?;
+        let runs = shared.chunks(RUN).filter_map(|run| Some((*run.last()?, hash(run)))).collect();
+        let summary = Summary { mark: self.mark(), tips: self.tips_hash(), from, runs };
+        self.send_secret(to, &Secret::Summary(summary));
+        Ok(())
+    }
+
+    pub(super) fn take_summary(&mut self, peer: Did, summary: &Summary) -> Result<()> {
+        if !self.may_answer(peer) {
+            return Ok(());
+        }
+        let from = summary.from.max(self.group.log.floor);
+        let shared = self.shared_with(peer, from)?;
+        let mut spans = Vec::new();
+        let mut room = MAX_LISTED;
+        let mut after = None;
+        for (until, theirs) in &summary.runs {
+            let own = between(&shared, after, *until);
+            if until.0 >= from && room > 0 && hash(own) != *theirs {
+                spans.push(span(own, after, *until, &mut room));
+            }
+            after = Some(*until);
+        }
+        let later = &shared[shared.partition_point(|place| Some(*place) <= after)..];
+        let is_rest_same = room > 0 && later.is_empty() && summary.tips == self.tips_hash();
+        self.send_entries(peer, later)?;
+        if !spans.is_empty() {
+            let mark = is_rest_same.then_some(summary.mark);
+            self.send_secret(peer, &Secret::Listing(Listing { mark, from, spans, is_last: false }));
+        } else if is_rest_same {
+            self.send_secret(peer, &Secret::Same(summary.mark));
+            self.confirm(peer, self.mark())?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn take_listing(&mut self, peer: Did, listing: &Listing) -> Result<()> {
+        if !self.may_answer(peer) || !listing.spans.is_sorted_by(|one, next| Some(one.until) <= next.after) {
+            return Ok(());
+        }
+        let from = listing.from.max(self.group.log.floor);
+        let shared = self.shared_with(peer, from)?;
+        let mut lacking = Vec::new();
+        let mut spans = Vec::new();
+        let mut room = MAX_LISTED;
+        for Span { after, until, ids } in &listing.spans {
+            let own = between(&shared, *after, *until);
+            let theirs: HashSet<_> = ids.iter().collect();
+            let only_own = own.iter().filter(|(_, id)| !theirs.contains(id));
+            if own.len() - only_own.clone().count() < theirs.len() && room > 0 {
+                spans.push(span(own, *after, *until, &mut room));
+            }
+            lacking.extend(only_own);
+        }
+        self.send_entries(peer, &lacking)?;
+        match listing.mark {
+            Some(mark) if lacking.is_empty() && spans.is_empty() => self.confirm(peer, mark)?,
+            _ if listing.is_last || spans.is_empty() => {}
+            _ => self.send_secret(peer, &Secret::Listing(Listing { mark: None, from, spans, is_last: true })),
+        }
+        Ok(())
+    }
+
+    /// The other member had all that this one had at `mark`.
+    pub(super) fn confirm(&mut self, peer: Did, mark: Mark) -> Result<()> {
+        let until = mark.clock.min(self.group.log.clock);
+        if CONFIRMED.get(self.txn, &(self.copy, peer))?.is_none_or(|before| before < until) {
+            CONFIRMED.put(self.txn, &(self.copy, peer), &until);
+        }
+        if mark.version == self.group.comparing.version {
+            self.list_unconfirmed();
+            self.group.comparing.unconfirmed.retain(|did| *did != peer);
+        }
+        Ok(())
+    }
+
+    /// Sends a newcomer what it may read, so that it need not ask an admin that may be off by then.
+    pub(super) fn send_backlog(&mut self, to: Did) -> Result<()> {
+        let shared = self.shared_with(to, self.group.log.floor)?;
+        self.send_entries(to, &shared)
+    }
+
+    fn send_entries(&mut self, to: Did, places: &[Place]) -> Result<()> {
+        let Some(epoch) = self.epoch_with(to) else { return Ok(()) };
+        let mut entries = Vec::new();
+        let mut bytes = 0;
+        for (_, id) in places {
+            let Some(entry) = ENTRIES.get(self.txn, &(self.copy, *id))? else { continue };
+            bytes += entry.len();
+            entries.push(entry);
+            if bytes >= ANSWER_BYTES {
+                break;
+            }
+        }
+        self.seal_entries(epoch, entries).into_iter().for_each(|part| self.send(to, part));
+        Ok(())
+    }
+
+    /// The places of the entries that both may read, in order.
+    fn shared_with(&self, peer: Did, from: Timestamp) -> Result<Vec<Place>> {
+        let member = |did| self.roster.as_ref()?.members.get(&did);
+        let (Some(own), Some(other)) = (member(self.me), member(peer)) else { return Ok(Vec::new()) };
+        let mut places = Vec::new();
+        LOG.scan(self.txn, &self.copy, &from, |(_, place), logged| {
+            if own.may_read(logged.change, place.0) && other.may_read(logged.change, place.0) {
+                places.push(place);
+            }
+            Ok(true)
+        })?;
+        Ok(places)
+    }
+
+    fn mark(&self) -> Mark {
+        Mark { version: self.group.comparing.version, clock: self.group.log.clock }
+    }
+}
+
+fn between(places: &[Place], after: Option<Place>, until: Place) -> &[Place] {
+    let places = &places[places.partition_point(|place| Some(*place) <= after)..];
+    &places[..places.partition_point(|place| *place <= until)]
+}
+
+/// Lists as many of the places as there is `room` for, and ends the span there.
+fn span(own: &[Place], after: Option<Place>, until: Place, room: &mut usize) -> Span {
+    let listed = &own[..own.len().min(*room)];
+    *room -= listed.len().max(1);
+    let until = if listed.len() < own.len() { listed.last().copied().unwrap_or(until) } else { until };
+    Span { after, until, ids: listed.iter().map(|(_, id)| *id).collect() }
+}
+
+fn hash(run: &[Place]) -> Hash {
+    Hash::of(&run.iter().flat_map(|(_, id)| *id.as_bytes()).collect::<Vec<_>>())
+}

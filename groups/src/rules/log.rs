@@ -1,0 +1,188 @@
+//! Taking entries into the log: each once, and after those that its author had seen.
+
+use std::time::Duration;
+
+use keryx_identity::{Blob, Did, Hash, Signed, Timestamp};
+use keryx_messaging::{Path, Result};
+
+use super::Rules;
+use crate::{
+    entry::{Body, Entry, MAX_ENTRY_BYTES, MAX_SEEN, Place, Seen, place_of},
+    roster::Roster,
+    tables::{self, ENTRIES, HELD, Held, LOG, Logged, SLOTS, VOTES},
+    vote::Count,
+};
+
+/// An entry that is dated later is not taken until its time has come, since all later ones would follow it.
+pub(super) const MAX_AHEAD: Duration = Duration::from_hours(24);
+/// How long an entry waits for one that it names. It cannot be for ever, since a liar can name one that nobody has.
+const PATIENCE: Duration = Duration::from_hours(1);
+/// What an entry's rows cost on disk, besides its bytes.
+const ROW_BYTES: u64 = 384;
+
+impl Rules<'_, '_> {
+    /// Returns whether all were dealt with. One under a change that this member lacks is not.
+    pub(super) fn take_entries(&mut self, from: Did, path: Path, entries: Vec<Blob>) -> Result<bool> {
+        let mut is_done = true;
+        for bytes in entries.into_iter().filter(|bytes| bytes.len() <= MAX_ENTRY_BYTES) {
+            let Ok(unchecked) = Signed::<Entry>::from_trusted(bytes) else { continue };
+            let place = place_of(&unchecked);
+            if !self.is_wanted(place, unchecked.change.number) || LOG.contains(self.txn, &(self.copy, place))? {
+                continue;
+            }
+            let Some(roster) = self.roster_at(unchecked.change)? else {
+                is_done = false;
+                continue;
+            };
+            // A member that has lost the right to write could go on under an earlier change.
+            let is_backdated =
+                unchecked.signer() == from && !self.roster.as_ref().is_some_and(|head| head.may_write(from));
+            if place.0 > self.local.now + MAX_AHEAD {
+                self.ask_soon(from);
+            } else if !is_backdated
+                && let Ok(entry) = Signed::<Entry>::verify(unchecked.bytes().clone())
+                && self.is_valid(&entry, &roster)
+            {
+                let missing = self.missing(&entry.seen)?;
+                if !missing.is_empty() || entry.signer() != from {
+                    self.ask_soon(from);
+                }
+                self.append(&entry, path, missing, None)?;
+            }
+        }
+        Ok(is_done)
+    }
+
+    /// Stores a valid entry, and shows it unless it must wait for the `missing` ones.
+    pub(super) fn append(
+        &mut self,
+        entry: &Signed<Entry>,
+        path: Path,
+        missing: Vec<Place>,
+        key: Option<Hash>,
+    ) -> Result<Place> {
+        let place = place_of(entry);
+        let author = entry.signer();
+        let slot = (self.copy, author, entry.slot);
+        if SLOTS.contains(self.txn, &slot)? && !self.group.equivocators.contains(&author) {
+            self.group.equivocators.push(author);
+        }
+        SLOTS.put(self.txn, &slot, &());
+        let vote = match &entry.body {
+            Body::Vote(_) => Some(place.1),
+            Body::Ballot(vote, _) => Some(*vote),
+            Body::Close(opening, _) => Some(crate::entry::id_of(opening)),
+            Body::Message(..) | Body::Piece(_) => None,
+        };
+        vote.inspect(|vote| VOTES.put(self.txn, &(self.copy, *vote, place), &()));
+        let logged = Logged {
+            change: entry.change.number,
+            author,
+            slot: entry.slot,
+            bytes: entry.bytes().len() as u64 + ROW_BYTES,
+            is_held: !missing.is_empty(),
+            piece: if let Body::Piece(bytes) = &entry.body { Some(bytes.len() as u64) } else { None },
+            key,
+            vote,
+        };
+        ENTRIES.put(self.txn, &(self.copy, place.1), entry.bytes());
+        LOG.put(self.txn, &(self.copy, place), &logged);
+        self.note_news();
+        self.has_grown = true;
+        let log = &mut self.group.log;
+        log.count += 1;
+        log.bytes += logged.bytes;
+        log.clock = log.clock.max(place.0);
+        log.oldest = Some(log.oldest.map_or(place.0, |oldest| oldest.min(place.0)));
+        if logged.is_held {
+            let until = self.local.now + PATIENCE;
+            self.note_held(place, until);
+            HELD.put(self.txn, &(self.copy, place), &Held { missing, until, path });
+        } else {
+            self.accept(entry, place, path)?;
+        }
+        Ok(place)
+    }
+
+    /// Shows the held entries that need wait no longer. One pass does, as each comes after those that it names.
+    pub(super) fn release_held(&mut self) -> Result<()> {
+        let now = self.local.now;
+        let Some((first, due)) = self.group.log.held else { return Ok(()) };
+        if !std::mem::take(&mut self.has_grown) && due > now {
+            return Ok(());
+        }
+        self.group.log.held = None;
+        for (key @ (_, place), held) in HELD.list(self.txn, &self.copy, &first, usize::MAX)? {
+            if let Some(until) = self.waits_until(&held)? {
+                self.note_held(place, until);
+                continue;
+            }
+            HELD.delete(self.txn, &key);
+            let Some(logged) = LOG.get(self.txn, &key)? else { continue };
+            LOG.put(self.txn, &key, &Logged { is_held: false, ..logged });
+            if let Some(entry) = tables::entry(self.txn, self.copy, place.1)? {
+                self.accept(&entry, place, held.path)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Behind another held entry it waits for as long as that does, which has a time of its own.
+    fn waits_until(&self, held: &Held) -> Result<Option<Timestamp>> {
+        for earlier in held.missing.iter().filter(|place| place.0 >= self.group.log.floor) {
+            match LOG.get(self.txn, &(self.copy, *earlier))? {
+                Some(logged) if logged.is_held => return Ok(Some(self.local.now + PATIENCE)),
+                None if held.until > self.local.now => return Ok(Some(held.until)),
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    fn note_held(&mut self, place: Place, until: Timestamp) {
+        let (first, due) = self.group.log.held.unwrap_or((place.0, until));
+        self.group.log.held = Some((first.min(place.0), due.min(until)));
+    }
+
+    fn accept(&mut self, entry: &Signed<Entry>, place: Place, path: Path) -> Result<()> {
+        let frontier = &mut self.group.log.frontier;
+        frontier.retain(|seen| !entry.seen.contains(seen));
+        frontier.push(Seen { place, change: entry.change.number });
+        frontier.sort_by_key(|seen| seen.place);
+        frontier.drain(..frontier.len().saturating_sub(MAX_SEEN));
+        self.show(entry, place, path)
+    }
+
+    fn missing(&self, seen: &[Seen]) -> Result<Vec<Place>> {
+        let mut missing = Vec::new();
+        for seen in seen.iter().filter(|seen| self.is_wanted(seen.place, seen.change)) {
+            if LOG.get(self.txn, &(self.copy, seen.place))?.is_none_or(|logged| logged.is_held) {
+                missing.push(seen.place);
+            }
+        }
+        Ok(missing)
+    }
+
+    /// Whether an entry is one that this member may read, and would still keep.
+    fn is_wanted(&self, place: Place, change: u64) -> bool {
+        place.0 >= self.group.log.floor && self.may_read(self.me, change, place.0)
+    }
+
+    pub(super) fn may_read(&self, did: Did, change: u64, time: Timestamp) -> bool {
+        let member = self.roster.as_ref().and_then(|roster| roster.members.get(&did));
+        member.is_some_and(|member| member.may_read(change, time))
+    }
+
+    /// Every member that has the entry's change decides this alike.
+    fn is_valid(&self, entry: &Signed<Entry>, roster: &Roster) -> bool {
+        let writers = roster.members.iter().filter(|(_, member)| member.may_write()).map(|(did, _)| did);
+        entry.group == self.copy.1
+            && entry.is_well_formed()
+            && roster.may_write(entry.signer())
+            && match &entry.body {
+                Body::Vote(question) => question.voters.keys().eq(writers),
+                Body::Close(..) => Count::closed_by(entry).is_some(),
+                _ => true,
+            }
+    }
+}

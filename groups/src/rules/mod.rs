@@ -1,0 +1,385 @@
+//! One step in the life of one member of one group.
+
+mod admin;
+mod chain;
+mod compare;
+mod forks;
+mod keys;
+mod log;
+mod membership;
+mod prune;
+mod sealed;
+mod send;
+mod show;
+mod votes;
+mod write;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    rc::Rc,
+};
+
+use keryx_identity::{AgentKey, Blob, Did, Timestamp, cbor};
+use keryx_messaging::{Code, Content, GroupId, MessageId, Path, Result, store::Txn};
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+
+pub use self::membership::create;
+use crate::{
+    change::Link,
+    entry::{Place, Post},
+    packet::{Packet, Part, VERSION},
+    roster::{Role, Roster},
+    secrets::Secrets,
+    tables::{self, GROUPS, Group, OwnCopy, ROSTERS},
+    view::GroupState,
+    vote::NewVote,
+};
+
+/// The agent at this end, and what the rules may know of its world.
+pub struct Local<'a> {
+    /// Its signing key.
+    pub key: &'a AgentKey,
+    /// The notices by which it replaced earlier keys, newest first.
+    pub lineage: &'a [Blob],
+    /// The time.
+    pub now: Timestamp,
+    /// When its node started. Until its mail has been collected, it closes no vote.
+    pub started: Timestamp,
+    /// The most that one group's log keeps.
+    pub log_bytes: u64,
+    /// Whether it accepts this agent's invitations unasked.
+    pub is_contact: &'a dyn Fn(Did) -> bool,
+    /// How many of its messages and packets to this agent have no receipt yet.
+    pub unsettled: &'a dyn Fn(Did) -> u64,
+    /// Gives secret random bytes.
+    pub random: &'a dyn Fn() -> [u8; 32],
+}
+
+/// A packet that has come.
+#[derive(Debug, Clone)]
+pub struct Arrived {
+    /// The agent whose channel it came by.
+    pub from: Did,
+    /// The way it came.
+    pub path: Path,
+    /// Its bytes.
+    pub packet: Blob,
+}
+
+/// What an agent can do with a group.
+#[derive(Debug, Clone)]
+pub enum Command {
+    /// The node has started, so the others may have what this member lacks.
+    Resume,
+    /// Accepts the invitation.
+    Join,
+    /// Leaves, or declines the invitation. A group that the agent is no longer in is forgotten.
+    Leave,
+    /// Changes the group, all or nothing. Only its admin can.
+    Edit(Vec<Edit>),
+    /// Makes the deputy the admin.
+    TakeOver,
+    /// Asks for a new leaf in MLS, so that a copy of the present secrets opens nothing later.
+    Rekey,
+    /// Writes messages, all or none.
+    Post(Vec<Post>),
+    /// Opens a vote.
+    OpenVote(NewVote),
+    /// Casts a ballot for this option, in place of any earlier one.
+    Cast(MessageId, String),
+    /// Erases what these messages say, or with `None` all messages. This member then cannot pass them on.
+    Erase(Option<Vec<MessageId>>),
+}
+
+/// A change that the admin makes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Edit {
+    /// Invites an agent. For one that is on the roster, it sets the role and repeats the invitation.
+    Add(Did, Role),
+    /// Takes a member out, or withdraws an invitation.
+    Remove(Did),
+    /// Makes another member the admin.
+    HandOver(Did),
+    /// Names the member that can take over from a lost admin.
+    Deputy(Option<Did>),
+    /// Gives the group another name.
+    Rename(String),
+    /// Says whether those who are added from now on may read what came before.
+    ShareHistory(bool),
+}
+
+/// What came of a [`step`].
+#[derive(Debug, Default)]
+pub struct Outcome {
+    /// For each command, the ids of the messages that it wrote.
+    pub answers: Vec<Result<Vec<MessageId>>>,
+    /// What to send, in this order. A packet that is lost is made up for later.
+    pub packets: Vec<Outgoing>,
+    /// The new messages, each after those that its author had seen.
+    pub shown: Vec<Shown>,
+    /// The times of the first and the last of the agent's own entries that the packets carry for the first time.
+    pub pushed: Option<(Timestamp, Timestamp)>,
+    /// When to take the next step, if nothing comes sooner.
+    pub wake: Option<Timestamp>,
+}
+
+/// A packet to send.
+#[derive(Debug, Clone)]
+pub struct Outgoing {
+    /// Its recipient.
+    pub to: Did,
+    /// Its bytes.
+    pub packet: Blob,
+    /// Whether it holds an invitation, which nothing repeats.
+    pub is_invitation: bool,
+    /// Whether the recipient has all the [pushed](Outcome::pushed) entries once it has this packet.
+    pub ends_push: bool,
+}
+
+/// A message to show.
+#[derive(Debug, Clone)]
+pub struct Shown {
+    /// Its place in the group's order, which has its id.
+    pub place: Place,
+    /// Who signed it.
+    pub author: Did,
+    /// When it was written, by its author's clock.
+    pub sent_at: Timestamp,
+    /// The way that its last packet came.
+    pub path: Path,
+    /// What it says.
+    pub content: Content,
+    /// The members whom it addresses.
+    pub mentions: Vec<Did>,
+    /// For a file, its [pieces](crate::file_piece).
+    pub pieces: Vec<Place>,
+    /// The vote that it opens or closes.
+    pub vote: Option<MessageId>,
+    /// Whether it was written before this agent was added.
+    pub is_earlier: bool,
+}
+
+/// Takes in packets, carries out commands, and does what is due.
+///
+/// It fails only if the database does. Then neither the transaction nor the secrets may be kept.
+pub fn step(
+    txn: &mut Txn<'_>,
+    local: &Local<'_>,
+    group: GroupId,
+    secrets: &mut Secrets,
+    packets: Vec<Arrived>,
+    commands: Vec<Command>,
+) -> Result<Outcome> {
+    let copy = (local.key.did(), group);
+    let mut parts = Vec::new();
+    for Arrived { from, path, packet } in packets.into_iter().filter(|packet| packet.from != copy.0) {
+        let packet = cbor::from_slice::<Packet>(&packet).ok().filter(|packet| packet.version == VERSION);
+        for bytes in packet.into_iter().flat_map(|packet| packet.parts) {
+            parts.extend(cbor::from_slice::<Part>(&bytes).ok().map(|part| (from, path, part)));
+        }
+    }
+    let stored = match GROUPS.get(txn, &copy)? {
+        Some(stored) => Some(stored),
+        None => membership::first_invitation(txn, local, &parts)?,
+    };
+    let Some(stored) = stored else {
+        secrets.erase();
+        let answers = commands.iter().map(|_| Err(tables::no_group(group))).collect();
+        return Ok(Outcome { answers, ..Outcome::default() });
+    };
+    let mut member = Rules::new(txn, local, copy, stored, secrets)?;
+    for (from, path, part) in parts {
+        member.receive(from, path, part)?;
+    }
+    member.settle()?;
+    for command in commands {
+        match member.obey(command) {
+            Err(error) if error.code() == Code::Internal => return Err(error),
+            answer => member.outcome.answers.push(answer),
+        }
+    }
+    member.finish()
+}
+
+/// One member's state for the length of a step. A command checks all that can fail before it changes any.
+struct Rules<'a, 'b> {
+    txn: &'a mut Txn<'b>,
+    local: &'a Local<'a>,
+    secrets: &'a mut Secrets,
+    random: StdRng,
+    me: Did,
+    copy: OwnCopy,
+    group: Group,
+    /// That of the head.
+    roster: Option<Rc<Roster>>,
+    rosters: HashMap<Link, Rc<Roster>>,
+    /// The encoded parts for each recipient.
+    outbox: BTreeMap<Did, Vec<send::Queued>>,
+    outcome: Outcome,
+    /// Whether a change or its MLS messages have come that [`Rules::settle`] has not acted on.
+    is_unsettled: bool,
+    /// Whether the log has gained an entry since the held ones were looked at.
+    has_grown: bool,
+    is_forgotten: bool,
+}
+
+impl<'a, 'b> Rules<'a, 'b> {
+    fn new(
+        txn: &'a mut Txn<'b>,
+        local: &'a Local<'a>,
+        copy: OwnCopy,
+        group: Group,
+        secrets: &'a mut Secrets,
+    ) -> Result<Self> {
+        Ok(Self {
+            roster: group.roster(txn, copy)?.map(Rc::new),
+            txn,
+            local,
+            secrets,
+            random: StdRng::from_seed((local.random)()),
+            me: copy.0,
+            copy,
+            group,
+            rosters: HashMap::new(),
+            outbox: BTreeMap::new(),
+            outcome: Outcome::default(),
+            is_unsettled: false,
+            has_grown: false,
+            is_forgotten: false,
+        })
+    }
+
+    fn receive(&mut self, from: Did, path: Path, part: Part) -> Result<()> {
+        if let Part::Update(update) = part {
+            return self.take_update(from, update);
+        }
+        self.settle()?;
+        match part {
+            Part::Invitation(name, since) => self.take_invitation(from, name, since),
+            Part::Leave(since) => self.take_leave(from, since),
+            Part::Join(join) => self.take_join(from, join)?,
+            Part::Status(status) => self.take_status(from, &status)?,
+            Part::Sealed(epoch, frame) => self.take_sealed(from, path, epoch, frame)?,
+            Part::Update(_) => {}
+        }
+        Ok(())
+    }
+
+    /// Acts on a run of changes as a whole: a newcomer is on the roster only after the last of them.
+    fn settle(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.is_unsettled) {
+            self.choose_head()?;
+            self.update_state()?;
+            self.catch_up()?;
+            self.unpark()?;
+            self.repeat_lost_removals()?;
+        }
+        Ok(())
+    }
+
+    fn obey(&mut self, command: Command) -> Result<Vec<MessageId>> {
+        match command {
+            Command::Resume => self.resume()?,
+            Command::Join => self.join()?,
+            Command::Leave => self.leave()?,
+            Command::Edit(edits) => self.edit(edits)?,
+            Command::TakeOver => self.take_over()?,
+            Command::Rekey => self.rekey(),
+            Command::Post(posts) => return self.post(posts),
+            Command::OpenVote(vote) => return self.open_vote(vote).map(|id| vec![id]),
+            Command::Cast(vote, option) => self.cast(vote, &option)?,
+            Command::Erase(ids) => self.erase(ids)?,
+        }
+        Ok(Vec::new())
+    }
+
+    fn resume(&mut self) -> Result<()> {
+        self.is_unsettled = true;
+        self.settle()?;
+        self.group.keys.asked = None;
+        self.note_news();
+        Ok(())
+    }
+
+    fn finish(mut self) -> Result<Outcome> {
+        if self.group.state.is_active() {
+            self.release_held()?;
+            self.seek_keys()?;
+            self.administer()?;
+            self.close_votes()?;
+            self.push()?;
+            self.compare_if_due()?;
+        } else {
+            self.secrets.erase();
+        }
+        self.prune()?;
+        if self.is_forgotten {
+            tables::forget(self.txn, self.copy)?;
+        } else {
+            GROUPS.put(self.txn, &self.copy, &self.group);
+            self.outcome.wake = self.next_wake();
+        }
+        self.pack();
+        Ok(self.outcome)
+    }
+
+    fn next_wake(&self) -> Option<Timestamp> {
+        let group = &self.group;
+        let active = [
+            group.comparing.next_round,
+            group.log.held.map(|(_, until)| until),
+            group.commit_at.filter(|at| *at > self.local.now),
+            self.next_key_search(),
+            self.next_closing(),
+            self.has_more_to_push().then_some(self.local.now),
+        ];
+        let active = active.into_iter().flatten().min();
+        let pruning = self.next_pruning();
+        Some(if group.state.is_active() { active.map_or(pruning, |at| at.min(pruning)) } else { pruning })
+    }
+
+    fn roster_at(&mut self, link: Link) -> Result<Option<Rc<Roster>>> {
+        if let Some(roster) = self.roster.iter().chain(self.rosters.get(&link)).find(|one| one.at == link) {
+            return Ok(Some(roster.clone()));
+        }
+        let roster = ROSTERS.get(self.txn, &(self.copy, link))?.map(Rc::new);
+        self.rosters.extend(roster.clone().map(|roster| (link, roster)));
+        Ok(roster)
+    }
+
+    /// The roster, for a command that only a member can give.
+    fn as_member(&self) -> Result<Rc<Roster>> {
+        match (self.group.state, &self.roster) {
+            (GroupState::Member, Some(roster)) => Ok(roster.clone()),
+            (GroupState::Invited, _) => {
+                Err(Code::Refused.because("the agent has not joined the group; use `keryx group join`"))
+            }
+            (GroupState::Left, _) => Err(Code::Refused.because("the agent has left the group")),
+            (GroupState::Removed, _) => Err(Code::Refused.because("the agent was removed from the group")),
+            _ => Err(Code::Unreachable.because("the group's admin has not let the agent in yet")),
+        }
+    }
+
+    /// The other members that have joined, and are not on their way out.
+    fn peers(&self) -> Vec<Did> {
+        let members = self.roster.iter().flat_map(|roster| roster.members.keys());
+        members.copied().filter(|did| self.is_peer(*did)).collect()
+    }
+
+    fn is_peer(&self, did: Did) -> bool {
+        let member = self.roster.as_ref().and_then(|roster| roster.members.get(&did));
+        did != self.me
+            && member
+                .is_some_and(|member| member.has_joined && !self.group.leaving.contains(&(did, member.since)))
+            && !self.group.requested.contains(&crate::change::Step::Remove(did))
+    }
+
+    fn is_on_roster(&self, did: Did) -> bool {
+        self.roster.as_ref().is_some_and(|roster| roster.members.contains_key(&did))
+    }
+
+    fn seed(&mut self) -> [u8; 32] {
+        self.random.random()
+    }
+}

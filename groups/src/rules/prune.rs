@@ -1,0 +1,97 @@
+//! Dropping what is old or too much, and what the user deletes.
+
+use std::time::Duration;
+
+use keryx_identity::Timestamp;
+use keryx_messaging::{MessageId, Result};
+
+use super::Rules;
+use crate::{
+    entry::{Body, Place},
+    tables::{self, ENTRIES, HELD, INCOMPLETE, KEYS, LOG, Logged, SLOTS, VOTES},
+};
+
+/// How long the log keeps an entry, for members that were off and for newcomers. Also how long a group is
+/// remembered that the agent has not joined, or is no longer in.
+pub(super) const KEPT: Duration = Duration::from_hours(90 * 24);
+/// Comparing two logs reads the ids of all entries.
+const MAX_ENTRIES: u64 = 100_000;
+/// Old entries go together, at most this often.
+const PAUSE: Duration = Duration::from_hours(12);
+const MILLISECOND: Duration = Duration::from_millis(1);
+
+impl Rules<'_, '_> {
+    pub(super) fn prune(&mut self) -> Result<()> {
+        let now = self.local.now;
+        if !self.group.state.is_active() && self.group.invitation.at + KEPT <= now {
+            self.is_forgotten = true;
+        }
+        let Some(oldest) = self.group.log.oldest else { return Ok(()) };
+        if !self.is_too_large() && oldest + KEPT + PAUSE > now {
+            return Ok(());
+        }
+        loop {
+            let from = self.group.log.oldest.unwrap_or_default();
+            let first = LOG.list(self.txn, &self.copy, &from, 1)?.pop();
+            self.group.log.oldest = first.as_ref().map(|((_, place), _)| place.0);
+            match first {
+                Some(((_, place), logged)) if self.is_too_large() || place.0 + KEPT <= now => {
+                    self.drop_entry(place, &logged);
+                }
+                _ => return Ok(()),
+            }
+        }
+    }
+
+    pub(super) fn next_pruning(&self) -> Timestamp {
+        if self.group.state.is_active() {
+            self.group.log.oldest.unwrap_or(self.local.now) + KEPT + PAUSE
+        } else {
+            self.group.invitation.at + KEPT
+        }
+    }
+
+    /// The entries keep their places, so that no other member sends them again.
+    pub(super) fn erase(&mut self, ids: Option<Vec<MessageId>>) -> Result<()> {
+        let all = || Ok(LOG.list(self.txn, &self.copy, &(), usize::MAX)?.into_iter().map(|((_, place), _)| place.1).collect());
+        for id in ids.map_or_else(all, Result::<_>::Ok)? {
+            let Some(entry) = tables::entry(self.txn, self.copy, id)? else { continue };
+            let Body::Message(_, _, pieces) = &entry.body else { continue };
+            let key = (self.copy, (entry.time, id));
+            // The user has not seen it yet, or the others have not been sent it.
+            let is_pending = HELD.contains(self.txn, &key)?
+                || INCOMPLETE.contains(self.txn, &key)?
+                || (entry.signer() == self.me && self.group.log.unsent_from.is_some_and(|from| from <= entry.time));
+            if is_pending {
+                continue;
+            }
+            for id in pieces.iter().map(|(_, id)| *id).chain([id]) {
+                ENTRIES.delete(self.txn, &(self.copy, id));
+            }
+        }
+        Ok(())
+    }
+
+    fn is_too_large(&self) -> bool {
+        self.group.log.count > MAX_ENTRIES || self.group.log.bytes > self.local.log_bytes
+    }
+
+    fn drop_entry(&mut self, place: Place, logged: &Logged) {
+        let copy = self.copy;
+        LOG.delete(self.txn, &(copy, place));
+        ENTRIES.delete(self.txn, &(copy, place.1));
+        SLOTS.delete(self.txn, &(copy, logged.author, logged.slot));
+        if logged.is_held {
+            HELD.delete(self.txn, &(copy, place));
+        }
+        if self.group.log.has_incomplete {
+            INCOMPLETE.delete(self.txn, &(copy, place));
+        }
+        logged.key.inspect(|key| KEYS.delete(self.txn, &(copy, *key)));
+        logged.vote.inspect(|vote| VOTES.delete(self.txn, &(copy, *vote, place)));
+        let log = &mut self.group.log;
+        log.count = log.count.saturating_sub(1);
+        log.bytes = log.bytes.saturating_sub(logged.bytes);
+        log.floor = log.floor.max(place.0 + MILLISECOND);
+    }
+}

@@ -1,0 +1,293 @@
+//! Counting a vote. A closing entry holds the question and the ballots, so it can be checked with no group at hand.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use keryx_identity::{Blob, Did, Signed, Timestamp};
+use keryx_messaging::{Code, GroupId, MessageId, Result, store::Read};
+use minicbor::{Decode, Encode};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    entry::{Body, Entry, id_of},
+    roster::MAX_MEMBERS,
+    tables::{self, OwnCopy, VOTES},
+};
+
+const MAX_QUESTION_BYTES: usize = 4096;
+const MAX_OPTIONS: usize = 64;
+const MAX_OPTION_BYTES: usize = 256;
+/// With every member at this weight, a sum still fits in a JavaScript number.
+const MAX_WEIGHT: u64 = 1_000_000_000_000;
+/// A ballot has about 600 bytes. One that is padded must not make the closing entry too large.
+const MAX_BALLOT_BYTES: usize = 2048;
+
+/// A vote to open.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct NewVote {
+    /// What is asked.
+    pub question: String,
+    /// What a ballot can be for.
+    pub options: Vec<String>,
+    /// The weights that are not 1.
+    pub weights: BTreeMap<Did, u64>,
+    /// The weight that must be cast for there to be a winner. The default is 0.
+    pub quorum: u64,
+    /// How long it is open, unless all vote sooner: 7 days by default, 30 at most.
+    pub duration: Duration,
+}
+
+impl NewVote {
+    /// A vote in which each member that may write has one voice.
+    pub fn new(question: &str, options: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self {
+            question: question.into(),
+            options: options.into_iter().map(Into::into).collect(),
+            weights: BTreeMap::new(),
+            quorum: 0,
+            duration: Duration::from_hours(7 * 24),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Encode, Decode)]
+#[cbor(map)]
+pub(crate) struct Question {
+    #[n(0)]
+    pub(crate) text: String,
+    #[n(1)]
+    pub(crate) options: Vec<String>,
+    /// Each member that may write, and its weight.
+    #[n(2)]
+    pub(crate) voters: BTreeMap<Did, u64>,
+    #[n(3)]
+    pub(crate) quorum: u64,
+    #[n(4)]
+    pub(crate) deadline: Timestamp,
+    /// The admin and the deputy, who close it if its author does not.
+    #[n(5)]
+    pub(crate) closers: Vec<Did>,
+}
+
+/// One voter's choice.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Ballot {
+    /// Who signed it.
+    pub voter: Did,
+    /// What it is for.
+    pub option: String,
+    /// What it counts for.
+    pub weight: u64,
+}
+
+/// A vote, and how it stands.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Tally {
+    /// Its id, which is also that of its message.
+    pub vote: MessageId,
+    /// Its group.
+    pub group: GroupId,
+    /// Who opened it.
+    pub from: Did,
+    /// What is asked.
+    pub question: String,
+    /// What a ballot can be for.
+    pub options: Vec<String>,
+    /// Those who may vote, and their weights.
+    pub voters: BTreeMap<Did, u64>,
+    /// The weight that must be cast for there to be a winner.
+    pub quorum: u64,
+    /// When it closes, unless all vote sooner.
+    pub deadline: Timestamp,
+    /// The last ballot of each voter that has cast one.
+    pub ballots: Vec<Ballot>,
+    /// The weight that each option has.
+    pub tally: BTreeMap<String, u64>,
+    /// Whether enough weight has been cast.
+    pub quorum_met: bool,
+    /// Whether the result is final.
+    pub closed: bool,
+    /// Who signed the result, and so says that these were all the ballots.
+    pub closed_by: Option<Did>,
+    /// Once it is closed, the option with the most weight. There is none after a tie, or without the quorum.
+    pub winner: Option<String>,
+    /// Ballots that this member has and the result lacks: they came too late, or were left out.
+    pub uncounted: Vec<Ballot>,
+}
+
+impl Question {
+    pub(crate) fn check(&self) -> Result<()> {
+        let is_option = |option: &String| {
+            (1..=MAX_OPTION_BYTES).contains(&option.len()) && !option.contains(char::is_control)
+        };
+        let distinct: BTreeSet<_> = self.options.iter().collect();
+        let cause = if self.text.trim().is_empty() || self.text.len() > MAX_QUESTION_BYTES {
+            format!("a question has 1 to {MAX_QUESTION_BYTES} bytes")
+        } else if !(2..=MAX_OPTIONS).contains(&self.options.len()) || distinct.len() < self.options.len() {
+            format!("a vote has 2 to {MAX_OPTIONS} options, which all differ")
+        } else if !self.options.iter().all(is_option) {
+            format!("an option is one line of 1 to {MAX_OPTION_BYTES} bytes")
+        } else if self.voters.len() > MAX_MEMBERS || self.closers.len() > 2 {
+            "the vote names too many members".into()
+        } else if self.voters.values().any(|weight| *weight > MAX_WEIGHT) {
+            format!("a weight is at most {MAX_WEIGHT}")
+        } else if self.quorum > self.voters.values().sum() {
+            format!("the quorum is more than all voters weigh, {}", self.voters.values().sum::<u64>())
+        } else {
+            return Ok(());
+        };
+        Err(Code::InvalidInput.because(cause))
+    }
+}
+
+/// A vote's entry, with the last valid ballot of each voter.
+pub(crate) struct Count {
+    pub(crate) opening: Signed<Entry>,
+    pub(crate) question: Question,
+    ballots: BTreeMap<Did, (Signed<Entry>, usize)>,
+}
+
+impl Count {
+    pub(crate) fn new(opening: Signed<Entry>) -> Option<Self> {
+        let Body::Vote(question) = &opening.body else { return None };
+        question.check().ok()?;
+        Some(Self { question: question.clone(), opening, ballots: BTreeMap::new() })
+    }
+
+    /// What a closing entry says, if every signature in it holds and it was not made too soon.
+    pub(crate) fn closed_by(closing: &Signed<Entry>) -> Option<Self> {
+        let Body::Close(opening, ballots) = &closing.body else { return None };
+        let mut count = Self::new(Signed::verify(opening.clone()).ok()?)?;
+        for ballot in ballots.get(..ballots.len().min(MAX_MEMBERS + 1))? {
+            count.add(Signed::verify(ballot.clone()).ok()?);
+        }
+        let closer = closing.signer();
+        let is_valid = count.ballots.len() == ballots.len()
+            && count.is_about(closing)
+            && (closer == count.opening.signer() || count.question.closers.contains(&closer))
+            && (closing.sent_at >= count.question.deadline || count.is_complete());
+        is_valid.then_some(count)
+    }
+
+    /// The ballots that this member has, and the first closing entry.
+    pub(crate) fn load(db: &dyn Read, copy: OwnCopy, vote: MessageId) -> Result<(Self, Option<Signed<Entry>>)> {
+        let missing = || Code::NotFound.because(format_args!("the agent has no vote {vote}"));
+        let mut count = tables::entry(db, copy, vote)?.and_then(Self::new).ok_or_else(missing)?;
+        let mut closing = None;
+        for ((.., (_, id)), ()) in VOTES.list(db, &(copy, vote), &(), usize::MAX)? {
+            match tables::entry(db, copy, id)? {
+                Some(entry) if matches!(entry.body, Body::Close(..)) => closing = closing.or(Some(entry)),
+                Some(entry) => count.add(entry),
+                None => {}
+            }
+        }
+        Ok((count, closing))
+    }
+
+    pub(crate) fn id(&self) -> MessageId {
+        id_of(self.opening.bytes())
+    }
+
+    /// Whether everyone whose ballot has any weight has cast one.
+    pub(crate) fn is_complete(&self) -> bool {
+        self.question.voters.iter().all(|(voter, weight)| *weight == 0 || self.ballots.contains_key(voter))
+    }
+
+    pub(crate) fn closing(&self) -> Body {
+        let ballots = self.ballots.values().map(|(ballot, _)| ballot.bytes().clone());
+        Body::Close(self.opening.bytes().clone(), ballots.collect())
+    }
+
+    pub(crate) fn tally(&self, closed_by: Option<Did>) -> Tally {
+        let question = &self.question;
+        let ballots: Vec<_> = self
+            .ballots
+            .iter()
+            .filter_map(|(voter, (_, option))| {
+                let option = question.options.get(*option)?.clone();
+                Some(Ballot { voter: *voter, option, weight: *question.voters.get(voter)? })
+            })
+            .collect();
+        let weight_of = |option: &String| -> u64 {
+            ballots.iter().filter(|ballot| ballot.option == *option).map(|ballot| ballot.weight).sum()
+        };
+        let tally: BTreeMap<_, _> =
+            question.options.iter().map(|option| (option.clone(), weight_of(option))).collect();
+        let quorum_met = tally.values().sum::<u64>() >= question.quorum;
+        let most = tally.values().max();
+        let leaders: Vec<_> = tally.iter().filter(|(_, weight)| Some(*weight) == most).collect();
+        let winner = match leaders[..] {
+            [(option, _)] if quorum_met && closed_by.is_some() => Some(option.clone()),
+            _ => None,
+        };
+        Tally {
+            vote: self.id(),
+            group: self.opening.group,
+            from: self.opening.signer(),
+            question: question.text.clone(),
+            options: question.options.clone(),
+            voters: question.voters.clone(),
+            quorum: question.quorum,
+            deadline: question.deadline,
+            ballots,
+            tally,
+            quorum_met,
+            closed: closed_by.is_some(),
+            closed_by,
+            winner,
+            uncounted: Vec::new(),
+        }
+    }
+
+    /// Counts a ballot, in place of any that its voter cast before. One that is not valid is left out.
+    fn add(&mut self, ballot: Signed<Entry>) {
+        let Body::Ballot(vote, option) = ballot.body else { return };
+        let option = option as usize;
+        let is_valid = vote == self.id()
+            && self.is_about(&ballot)
+            && option < self.question.options.len()
+            && ballot.sent_at <= self.question.deadline
+            && ballot.bytes().len() <= MAX_BALLOT_BYTES
+            && self.question.voters.contains_key(&ballot.signer());
+        if is_valid {
+            self.ballots.insert(ballot.signer(), (ballot, option));
+        }
+    }
+
+    /// All entries of a vote are under one change, so a newcomer sees all of them or none.
+    fn is_about(&self, entry: &Entry) -> bool {
+        entry.group == self.opening.group && entry.change == self.opening.change
+    }
+}
+
+/// How a vote stands.
+pub fn vote(db: &dyn Read, agent: Did, group: GroupId, vote: MessageId) -> Result<Tally> {
+    let (own, closing) = Count::load(db, (agent, group), vote)?;
+    let running = own.tally(None);
+    let Some((count, closing)) = closing.and_then(|closing| Some((Count::closed_by(&closing)?, closing)))
+    else {
+        return Ok(running);
+    };
+    let mut tally = count.tally(Some(closing.signer()));
+    tally.uncounted = running.ballots.into_iter().filter(|ballot| !tally.ballots.contains(ballot)).collect();
+    Ok(tally)
+}
+
+/// The signed result of a vote, for [`verify_vote`].
+pub fn export_vote(db: &dyn Read, agent: Did, group: GroupId, vote: MessageId) -> Result<Option<Blob>> {
+    Ok(Count::load(db, (agent, group), vote)?.1.map(|closing| closing.bytes().clone()))
+}
+
+/// Checks every signature of an exported result, and counts its ballots again.
+pub fn verify_vote(bytes: &[u8]) -> Result<Tally> {
+    let closing = Signed::<Entry>::verify(bytes.into()).ok();
+    closing
+        .and_then(|closing| Some(Count::closed_by(&closing)?.tally(Some(closing.signer()))))
+        .ok_or_else(|| Code::InvalidInput.because("the result's signatures do not hold, or it is not whole"))
+}
