@@ -157,8 +157,9 @@ impl Roster {
             _ => signer == self.admin,
         };
         if !is_entitled {
-            return Err(Code::Refused
-                .because(format_args!("only the group's admin, {}, can change it", self.admin)));
+            return Err(
+                Code::Refused.because(format_args!("only the group's admin, {}, can change it", self.admin))
+            );
         }
         if self.at.number >= MAX_CHANGES {
             return Err(Code::TooLarge

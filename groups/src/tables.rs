@@ -309,7 +309,8 @@ pub(crate) fn entry(db: &dyn Read, copy: OwnCopy, id: MessageId) -> Result<Optio
 }
 
 pub(crate) fn trusted<T: Statement>(bytes: Blob) -> Result<Signed<T>> {
-    Signed::from_trusted(bytes).map_err(|_| Code::Internal.because("a group's row in the database is damaged"))
+    Signed::from_trusted(bytes)
+        .map_err(|_| Code::Internal.because("a group's row in the database is damaged"))
 }
 
 /// Deletes all that the agent has of a group.

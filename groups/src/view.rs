@@ -150,7 +150,8 @@ fn waiting(group: &Group, members: &[GroupMember], admin: Did, agent: Did) -> Ve
     match group.state {
         GroupState::Joining => waiting.push("joining waits for the admin".into()),
         GroupState::Member if group.keys.since.is_some() => waiting.push(if admin == agent {
-            "this agent has lost the group's keys, and makes new ones once it has heard from the members".into()
+            "this agent has lost the group's keys, and makes new ones once it has heard from the members"
+                .into()
         } else {
             "this agent lacks the group's newest key, and waits for the admin to send it".into()
         }),
@@ -201,8 +202,10 @@ pub fn file_piece(db: &dyn Read, agent: Did, group: GroupId, piece: Place) -> Re
 /// A message that the agent wrote, and who may still lack it.
 pub fn written(db: &dyn Read, agent: Did, id: GroupId, message: MessageId) -> Result<Written> {
     let copy = (agent, id);
-    let missing = || Code::NotFound.because(format_args!("the agent has sent the group no message {message}"));
-    let entry = tables::entry(db, copy, message)?.filter(|entry| entry.signer() == agent).ok_or_else(missing)?;
+    let missing =
+        || Code::NotFound.because(format_args!("the agent has sent the group no message {message}"));
+    let entry =
+        tables::entry(db, copy, message)?.filter(|entry| entry.signer() == agent).ok_or_else(missing)?;
     let logged = LOG.get(db, &(copy, (entry.time, message)))?.ok_or_else(missing)?;
     let group = Group::load(db, copy)?;
     let roster = group.roster(db, copy)?.ok_or_else(missing)?;

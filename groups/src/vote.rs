@@ -176,7 +176,11 @@ impl Count {
     }
 
     /// The ballots that this member has, and the first closing entry.
-    pub(crate) fn load(db: &dyn Read, copy: OwnCopy, vote: MessageId) -> Result<(Self, Option<Signed<Entry>>)> {
+    pub(crate) fn load(
+        db: &dyn Read,
+        copy: OwnCopy,
+        vote: MessageId,
+    ) -> Result<(Self, Option<Signed<Entry>>)> {
         let missing = || Code::NotFound.because(format_args!("the agent has no vote {vote}"));
         let mut count = tables::entry(db, copy, vote)?.and_then(Self::new).ok_or_else(missing)?;
         let mut closing = None;

@@ -106,7 +106,8 @@ impl Mls {
             .filter(|member| did_of(&member.credential).is_none_or(|did| removed.contains(&did)))
             .map(|member| member.index)
             .collect();
-        let packages = added.iter().map(|bytes| read_package(&provider, bytes)).collect::<Option<Vec<_>>>()?;
+        let packages =
+            added.iter().map(|bytes| read_package(&provider, bytes)).collect::<Option<Vec<_>>>()?;
         let bundle = group
             .commit_builder()
             .propose_removals(leaves)

@@ -86,7 +86,10 @@ impl Rules<'_, '_> {
             && let Some((epoch, welcome)) = self.welcome_at(leaf.number)?
             && let Some(change) = CHANGES.get(self.txn, &(self.copy, epoch))?
         {
-            self.send(from, &Part::Update(Update { change: change.bytes, commit: None, welcome: Some(welcome) }));
+            self.send(
+                from,
+                &Part::Update(Update { change: change.bytes, commit: None, welcome: Some(welcome) }),
+            );
             return self.send_changes(from, &self.group.chain.tips.clone(), Some(epoch));
         }
         if Mls::is_package_of(from, &join.package) {

@@ -104,7 +104,9 @@ impl Rules<'_, '_> {
         let former = &mut self.group.chain.former;
         former.retain(|(did, _)| !roster.members.contains_key(did));
         let before = self.roster.iter().flat_map(|before| before.members.keys());
-        former.extend(before.filter(|did| !roster.members.contains_key(did)).map(|did| (*did, roster.at.number)));
+        former.extend(
+            before.filter(|did| !roster.members.contains_key(did)).map(|did| (*did, roster.at.number)),
+        );
         former.drain(..former.len().saturating_sub(MAX_MEMBERS));
         self.group.chain.head = Some(roster.at);
         // An admin's wrong clock must not date the members' entries beyond what the others accept.
@@ -192,7 +194,10 @@ impl Rules<'_, '_> {
         let branch: Vec<_> =
             tree.lineage(head).filter(|(link, _)| link.number <= last && !known.contains(link)).collect();
         for (_, change) in branch.into_iter().rev() {
-            self.send(to, &Part::Update(Update { change: change.bytes.clone(), commit: None, welcome: None }));
+            self.send(
+                to,
+                &Part::Update(Update { change: change.bytes.clone(), commit: None, welcome: None }),
+            );
         }
         Ok(())
     }
@@ -210,7 +215,8 @@ pub(super) fn stored(change: &Signed<Change>) -> StoredChange {
 fn known_by(tree: &Tree, tips: &[Link]) -> BTreeSet<Link> {
     let mut known = BTreeSet::new();
     for tip in tips {
-        let new: Vec<_> = tree.lineage(*tip).map(|(link, _)| link).take_while(|link| !known.contains(link)).collect();
+        let new: Vec<_> =
+            tree.lineage(*tip).map(|(link, _)| link).take_while(|link| !known.contains(link)).collect();
         known.extend(new);
     }
     known

@@ -27,7 +27,9 @@ impl Rules<'_, '_> {
         for bytes in entries.into_iter().filter(|bytes| bytes.len() <= MAX_ENTRY_BYTES) {
             let Ok(unchecked) = Signed::<Entry>::from_trusted(bytes) else { continue };
             let place = place_of(&unchecked);
-            if !self.is_wanted(place, unchecked.change.number) || LOG.contains(self.txn, &(self.copy, place))? {
+            if !self.is_wanted(place, unchecked.change.number)
+                || LOG.contains(self.txn, &(self.copy, place))?
+            {
                 continue;
             }
             let Some(roster) = self.roster_at(unchecked.change)? else {

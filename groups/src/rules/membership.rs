@@ -33,8 +33,12 @@ pub fn create(
     let mut random = StdRng::from_seed((local.random)());
     let mls = Mls::start(me, random.random()).ok_or_else(failed)?;
     let committed = mls.commit(&[], &[], random.random()).ok_or_else(failed)?;
-    let keys =
-        NewKeys { is_restart: true, commit: Hash::of(&committed.commit), welcome: None, welcomed: Vec::new() };
+    let keys = NewKeys {
+        is_restart: true,
+        commit: Hash::of(&committed.commit),
+        welcome: None,
+        welcomed: Vec::new(),
+    };
     let steps = vec![Step::Name(name.into()), Step::ShareHistory(shares_history)];
     let change = Signed::new(local.key, Change { parent: None, time: local.now, steps, keys: Some(keys) });
     let id = GroupId::from_bytes(change.hash().short());
@@ -42,7 +46,8 @@ pub fn create(
     let mut secrets = Secrets::default();
     secrets.enter(Link::of(&change), committed.entered);
     let invitation = Invitation { from: me, name: name.into(), since: 0, at: local.now };
-    let mut rules = Rules::new(txn, local, (me, id), Group::new(GroupState::Member, invitation), &mut secrets)?;
+    let mut rules =
+        Rules::new(txn, local, (me, id), Group::new(GroupState::Member, invitation), &mut secrets)?;
     rules.store_change(&change, Roster::after(None, &change)?)?;
     rules.finish()?;
     Ok((id, secrets))
@@ -97,7 +102,8 @@ impl Rules<'_, '_> {
 
     pub(super) fn take_leave(&mut self, from: Did, since: u64) {
         let member = self.roster.as_ref().and_then(|roster| roster.members.get(&from));
-        if member.is_some_and(|member| member.since == since) && !self.group.leaving.contains(&(from, since)) {
+        if member.is_some_and(|member| member.since == since) && !self.group.leaving.contains(&(from, since))
+        {
             self.group.leaving.push((from, since));
         }
     }
@@ -152,7 +158,9 @@ impl Rules<'_, '_> {
         let Some(roster) = self.roster.clone() else { return Ok(()) };
         let state = self.group.state;
         let since = self.group.invitation.since;
-        self.group.leaving.retain(|(did, since)| roster.members.get(did).is_some_and(|one| one.since == *since));
+        self.group
+            .leaving
+            .retain(|(did, since)| roster.members.get(did).is_some_and(|one| one.since == *since));
         match roster.members.get(&self.me) {
             Some(own) if state.is_active() || (state == GroupState::Removed && own.since == since) => {
                 self.group.invitation.since = own.since;
@@ -160,10 +168,17 @@ impl Rules<'_, '_> {
             }
             Some(own) if own.since != since => {
                 let name = roster.name.clone();
-                self.be_invited(Invitation { from: roster.admin, name, since: own.since, at: self.local.now });
+                self.be_invited(Invitation {
+                    from: roster.admin,
+                    name,
+                    since: own.since,
+                    at: self.local.now,
+                });
             }
             Some(_) => {}
-            None if state.is_active() && self.former_key().is_some() => self.group.state = GroupState::Joining,
+            None if state.is_active() && self.former_key().is_some() => {
+                self.group.state = GroupState::Joining
+            }
             // The changes that lead up to its invitation are still on their way.
             None if state != GroupState::Member && roster.at.number < since => {}
             None if state == GroupState::Invited && self.group.log.count == 0 => self.is_forgotten = true,

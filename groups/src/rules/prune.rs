@@ -53,7 +53,13 @@ impl Rules<'_, '_> {
 
     /// The entries keep their places, so that no other member sends them again.
     pub(super) fn erase(&mut self, ids: Option<Vec<MessageId>>) -> Result<()> {
-        let all = || Ok(LOG.list(self.txn, &self.copy, &(), usize::MAX)?.into_iter().map(|((_, place), _)| place.1).collect());
+        let all = || {
+            Ok(LOG
+                .list(self.txn, &self.copy, &(), usize::MAX)?
+                .into_iter()
+                .map(|((_, place), _)| place.1)
+                .collect())
+        };
         for id in ids.map_or_else(all, Result::<_>::Ok)? {
             let Some(entry) = tables::entry(self.txn, self.copy, id)? else { continue };
             let Body::Message(_, _, pieces) = &entry.body else { continue };
@@ -61,7 +67,8 @@ impl Rules<'_, '_> {
             // The user has not seen it yet, or the others have not been sent it.
             let is_pending = HELD.contains(self.txn, &key)?
                 || INCOMPLETE.contains(self.txn, &key)?
-                || (entry.signer() == self.me && self.group.log.unsent_from.is_some_and(|from| from <= entry.time));
+                || (entry.signer() == self.me
+                    && self.group.log.unsent_from.is_some_and(|from| from <= entry.time));
             if is_pending {
                 continue;
             }

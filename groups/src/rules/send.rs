@@ -39,7 +39,8 @@ impl Rules<'_, '_> {
     pub(super) fn pack(&mut self) {
         for (to, parts) in std::mem::take(&mut self.outbox) {
             for parts in batches(parts, |part| part.bytes.len()) {
-                let packet = Packet { version: VERSION, parts: parts.iter().map(|part| part.bytes.clone()).collect() };
+                let packet =
+                    Packet { version: VERSION, parts: parts.iter().map(|part| part.bytes.clone()).collect() };
                 self.outcome.packets.push(Outgoing {
                     to,
                     packet: cbor::to_vec(&packet).into(),

@@ -34,7 +34,8 @@ impl Rules<'_, '_> {
             }
             Body::Vote(question) => {
                 self.watch_vote(entry, place.1, question);
-                shown.content = Content::text(&format!("{}\nOptions: {}", question.text, question.options.join(" / ")));
+                shown.content =
+                    Content::text(&format!("{}\nOptions: {}", question.text, question.options.join(" / ")));
                 shown.vote = Some(place.1);
             }
             Body::Close(..) => {

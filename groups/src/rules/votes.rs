@@ -26,7 +26,9 @@ impl Rules<'_, '_> {
     pub(super) fn open_vote(&mut self, vote: NewVote) -> Result<MessageId> {
         let head = self.as_writer()?;
         if vote.duration.is_zero() || vote.duration > LONGEST {
-            return Err(Code::InvalidInput.because("a vote is open for more than 0 seconds and at most 30 days"));
+            return Err(
+                Code::InvalidInput.because("a vote is open for more than 0 seconds and at most 30 days")
+            );
         }
         if let Some(did) = vote.weights.keys().find(|did| !head.may_write(**did)) {
             return Err(Code::NotFound.because(format_args!("{did} is not a member that can vote")));

@@ -49,7 +49,8 @@ impl Rules<'_, '_> {
         }
         let mut content = Content { file: None, thread: None, ..post.content.for_group() };
         if let Some(parent) = content.reply_to {
-            let thread = match tables::entry(self.txn, self.copy, parent)?.as_deref().map(|entry| &entry.body) {
+            let thread = match tables::entry(self.txn, self.copy, parent)?.as_deref().map(|entry| &entry.body)
+            {
                 Some(Body::Message(content, ..)) => content.thread,
                 _ => None,
             };
@@ -125,10 +126,12 @@ impl Rules<'_, '_> {
         // Most members may read the same entries under the same key, so they get the same bytes.
         let mut sealed: HashMap<(Link, Vec<bool>), Vec<Queued>> = HashMap::new();
         for (peer, epoch) in peers {
-            let readable: Vec<_> = unsent.iter().map(|(time, change, _)| self.may_read(peer, *change, *time)).collect();
+            let readable: Vec<_> =
+                unsent.iter().map(|(time, change, _)| self.may_read(peer, *change, *time)).collect();
             let parts = sealed.entry((epoch, readable)).or_insert_with_key(|(_, readable)| {
                 let entries = unsent.iter().zip(readable).filter(|(_, is_readable)| **is_readable);
-                let mut parts = self.seal_entries(epoch, entries.map(|((.., bytes), _)| bytes.clone()).collect());
+                let mut parts =
+                    self.seal_entries(epoch, entries.map(|((.., bytes), _)| bytes.clone()).collect());
                 parts.last_mut().into_iter().for_each(|last| last.ends_push = true);
                 parts
             });
@@ -164,8 +167,9 @@ fn check(post: &Post, roster: &Roster) -> Result<()> {
         return Err(Code::TooLarge.because("a message to a group has at most 1 MiB; send it as a file"));
     }
     if post.file.as_ref().is_some_and(|(_, bytes)| bytes.len() > MAX_FILE_BYTES) {
-        return Err(Code::TooLarge
-            .because("a file for a group has at most 32 MiB; send a larger one to each member"));
+        return Err(
+            Code::TooLarge.because("a file for a group has at most 32 MiB; send a larger one to each member")
+        );
     }
     if post.content.content_type.len() > Content::MAX_TYPE {
         return Err(Code::InvalidInput.because("a content type has at most 255 bytes"));
