@@ -1,7 +1,7 @@
 """Gives a Python agent an address on the Keryx network."""
 
 from ._agent import Agent
-from ._blocking import BlockingAgent
+from ._blocking import BlockingAgent, BlockingGroup
 from ._errors import (
     BudgetExhausted,
     Cancelled,
@@ -26,6 +26,8 @@ from ._errors import (
     TooLarge,
     Unreachable,
 )
+from ._group import Group
+from ._group_models import Ballot, GroupInfo, GroupMember, GroupSent, Vote
 from ._models import (
     Answer,
     Card,
@@ -45,7 +47,9 @@ from ._trace import traced
 __all__ = [
     "Agent",
     "Answer",
+    "Ballot",
     "BlockingAgent",
+    "BlockingGroup",
     "BudgetExhausted",
     "Cancelled",
     "Card",
@@ -56,6 +60,10 @@ __all__ = [
     "DeclaredError",
     "Expired",
     "Found",
+    "Group",
+    "GroupInfo",
+    "GroupMember",
+    "GroupSent",
     "InvalidInput",
     "KeryxError",
     "MailboxFull",
@@ -80,5 +88,6 @@ __all__ = [
     "Timeout",
     "TooLarge",
     "Unreachable",
+    "Vote",
     "traced",
 ]

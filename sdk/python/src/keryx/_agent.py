@@ -2,12 +2,12 @@
 
 import asyncio
 import os
-from base64 import b64encode
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+import re
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self, Unpack
+from typing import Any, ClassVar, Self, Unpack
 from urllib.parse import quote, urlencode
 from weakref import WeakSet
 
@@ -15,23 +15,29 @@ from pydantic import BaseModel
 
 from . import _trace
 from ._answerer import Answerer
+from ._base import given, query
 from ._codec import Codec, encode
-from ._errors import InvalidInput, NotFound, Refused, from_json
+from ._contacts import Contacts
+from ._errors import InvalidInput, NotFound, Refused
 from ._files import Source, download, name_of, send, upload
+from ._group import Group
+from ._group_models import GroupSent
+from ._groups import Groups
 from ._link import NODE_AWAY, PAUSE, Link
-from ._models import Answer, Card, Contact, Found, Message, Sent
+from ._models import Answer, Card, Found, Message, Sent
 from ._offer import Decorators, Offer
+from ._outgoing import content, key_or_new, reached, schema_of
 from ._serving import Serving
 from ._settings import Delivery, Settings, check_keys, flags, many, place
 from ._skill import Skill
 from ._tools import tools_of
 
-SkillNames = Literal["all"] | Sequence[str]
 # For a node that has just started to meet its first peer.
 JOINING = 3
+FILE_ROUTE = re.compile(r"/(outbox|groups/[^/]+)/file$")
 
 
-class Agent(Decorators):
+class Agent(Decorators, Contacts, Groups):
     """An agent of a node, made there if it is new. It opens at its first use, or with `async with`."""
 
     _all: ClassVar[WeakSet["Agent"]] = WeakSet()
@@ -48,6 +54,7 @@ class Agent(Decorators):
         self._opening = asyncio.Lock()
         self._closed = asyncio.Event()
         self._did: str | None = None
+        self._group_outboxes = {}
 
     @property
     def did(self) -> str:
@@ -83,6 +90,7 @@ class Agent(Decorators):
         if serving:
             serving.task.cancel()
             await asyncio.gather(serving.task, return_exceptions=True)
+        await self._close_group_outboxes()
         await self._link.close()
 
     async def __aenter__(self) -> Self:
@@ -157,11 +165,33 @@ class Agent(Decorators):
         *,
         reply_to: str | None = None,
         content_type: str | None = None,
+        schema: Any = None,
         **delivery: Unpack[Delivery],
     ) -> Sent:
-        """Sends a message, which arrives once and in order even if the recipient is away."""
-        content = {"text": body} if isinstance(body, str) else {"base64": b64encode(body).decode()}
-        return await self._send(to, content | {"reply_to": reply_to, "content_type": content_type}, delivery)
+        """Sends a message, which arrives once and in order even if the recipient is away.
+
+        With a `schema`, which is a type or a JSON Schema, it is a question that a person sees as a form.
+        """
+        options = {"reply_to": reply_to, "content_type": content_type, "schema": schema_of(schema)}
+        return await self._send(to, content(body) | given(options), delivery)
+
+    async def reply(
+        self,
+        message: Message,
+        body: str | bytes,
+        *,
+        content_type: str | None = None,
+        **delivery: Unpack[Delivery],
+    ) -> Sent | GroupSent:
+        """Answers a message in its thread. The answer to a group's message goes to the group."""
+        if not message.group:
+            return await self.send(
+                message.sender, body, reply_to=message.id, content_type=content_type, **delivery
+            )
+        options: dict[str, Any] = {**delivery}
+        return await Group(self, message.group).send(
+            body, reply_to=message.id, content_type=content_type, **options
+        )
 
     async def send_file(
         self,
@@ -176,19 +206,19 @@ class Agent(Decorators):
         """Sends a path, bytes or an open binary file. The node takes its own copy before this returns."""
         check_keys(delivery, Delivery)
         await self.open()
-        query = {
+        options = {
             "to": to,
             "name": name_of(file) if name is None else name,
             "reply_to": reply_to,
             "content_type": content_type,
-            "key": _key(delivery),
+            "key": key_or_new(delivery.get("key")),
             "ttl": delivery.get("ttl"),
         }
-        sent = await send(self._link, f"{self._path}/outbox/file", query, file)
+        sent = await send(self._link, f"{self._path}/outbox/file", options, file)
         if (state := delivery.get("wait") or "queued") != "queued":
-            line = f"POST {self._path}/outbox/wait{_query(delivery.get('timeout'))}"
+            line = f"POST {self._path}/outbox/wait{query(timeout=delivery.get('timeout'))}"
             sent = await self._link.one(line, {"ids": [sent["id"]], "state": state}, repeatable=True)
-        return _sent(sent)
+        return Sent.model_validate(reached(sent))
 
     async def send_call(self, to: str, skill: str, request: Any = None, **delivery: Unpack[Delivery]) -> Sent:
         """A call that an absent agent runs on its return. The reply comes to the inbox; see `Message.result`."""
@@ -248,34 +278,6 @@ class Agent(Decorators):
             (await self.request("GET", f"{self._path}/cards/{quote(did, safe='')}"))[0]
         )
 
-    async def invite(self, *, skills: SkillNames = "all", uses: int = 1, ttl: float | None = None) -> str:
-        """An invitation, which is a secret until it is used. It gives messages, files and these skills."""
-        body = {"skills": _skill_set(skills), "uses": uses, "ttl": ttl}
-        return str((await self.request("POST", f"{self._path}/invitations", body))[0]["invitation"])
-
-    async def accept(
-        self, invitation: str, *, name: str | None = None, skills: SkillNames | None = None
-    ) -> str:
-        """Returns the inviter's DID, and gives it messages, files and these skills. `name` is a nickname for it."""
-        body = {
-            "invitation": invitation,
-            "name": name,
-            "skills": None if skills is None else _skill_set(skills),
-        }
-        return str((await self.request("POST", f"{self._path}/invitations/accept", body))[0]["did"])
-
-    async def contacts(self) -> list[Contact]:
-        """Those whom an invitation has let in."""
-        return [Contact.model_validate(one) for one in await self.request("GET", f"{self._path}/contacts")]
-
-    async def remove_contact(self, who: str) -> None:
-        """It then gets nothing in, mail included."""
-        await self.request("DELETE", f"{self._path}/contacts/{quote(who, safe='')}")
-
-    async def grant(self, who: str, *, skills: SkillNames = "all") -> None:
-        """Sets a rule as the operator's `keryx agent allow` does. Unlike `allow`, it outlasts the program."""
-        await self.request("PATCH", self._path, {"allow": [who], "allow_skills": _skill_set(skills)})
-
     async def request(self, method: str, path: str, body: Any = None) -> list[Any]:
         """Any route of the local API, and each object of its answer.
 
@@ -284,7 +286,7 @@ class Agent(Decorators):
         await self.open()
         if isinstance(body, bytearray | memoryview):
             body = bytes(body)
-        takes_file = path.partition("?")[0].endswith("/outbox/file")
+        takes_file = FILE_ROUTE.search(path.partition("?")[0])
         if takes_file and isinstance(body, str):
             body = body.encode()
         if isinstance(body, bytes) or hasattr(body, "read"):
@@ -353,7 +355,7 @@ class Agent(Decorators):
         self, route: str, body: dict[str, Any], timeout: float | None
     ) -> tuple[str, dict[str, Any]]:
         await self._await_skills_of(body["to"])
-        return f"POST {self._path}/{route}{_query(timeout)}", body | {
+        return f"POST {self._path}/{route}{query(timeout=timeout)}", body | {
             "within": self._within()
         } | _trace.current()
 
@@ -376,32 +378,13 @@ class Agent(Decorators):
     async def _send(self, to: str, message: dict[str, Any], delivery: Delivery) -> Sent:
         check_keys(delivery, Delivery)
         await self.open()
-        message |= {"key": _key(delivery), "ttl": delivery.get("ttl")}
+        message |= {"key": key_or_new(delivery.get("key")), "ttl": delivery.get("ttl")}
         body = {"to": to, "messages": [message], "wait": delivery.get("wait")} | _trace.current()
         sent = await self._link.one(
-            f"POST {self._path}/outbox{_query(delivery.get('timeout'))}", body, repeatable=True
+            f"POST {self._path}/outbox{query(timeout=delivery.get('timeout'))}", body, repeatable=True
         )
-        return _sent(sent)
-
-
-def _key(delivery: Delivery) -> str:
-    """With a key, it is safe to send again if the node restarts before it has answered."""
-    return delivery.get("key") or os.urandom(16).hex()
-
-
-def _sent(answer: dict[str, Any]) -> Sent:
-    if "failure" in answer:
-        raise from_json(answer["failure"])
-    return Sent.model_validate(answer)
+        return Sent.model_validate(reached(sent))
 
 
 def _call(to: str, skill: str, request: Any) -> dict[str, Any]:
     return {"to": to, "skill": skill, "request": {} if request is None else request}
-
-
-def _query(timeout: float | None) -> str:
-    return "" if timeout is None else f"?{urlencode({'timeout': timeout})}"
-
-
-def _skill_set(skills: SkillNames) -> str | list[str]:
-    return "all" if skills == "all" else many(skills)

@@ -147,6 +147,14 @@ class Message(BaseModel):
     size: int | None = None
     """The file's length in bytes."""
     reply: Any = Field(default=None, repr=False)
+    group: str | None = None
+    """The id of the group that it was sent to."""
+    mentions: list[str] = []
+    """The DIDs of the members of that group whom it addresses."""
+    vote: str | None = None
+    """The id of the vote that it opens or closes."""
+    topic: str | None = None
+    """The topic of its sender's that it is an event of."""
 
     @property
     def body(self) -> bytes:

@@ -145,7 +145,7 @@ class Testnet:
     def blocking_agent(self, node: int, name: str = "default", **settings: Unpack[Settings]) -> BlockingAgent:
         """The same, for code that is not async. It is closed with the testnet."""
         agent = BlockingAgent(name, **self._on(node, settings))
-        agent._agent._link.is_on_testnet = True
+        agent._inner._link.is_on_testnet = True
         self._agents.append(agent)
         return agent
 
