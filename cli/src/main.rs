@@ -31,7 +31,7 @@ fn main() -> ExitCode {
                 .flat_map(str::split_whitespace)
                 .collect();
             Output::new(true)
-                .error(&Code::InvalidInput.because(cause.join(" ").trim_start_matches("error: ")), None);
+                .error(&Code::InvalidInput.because(cause.join(" ").trim_start_matches("error: ")));
             return ExitCode::from(2);
         }
         Err(error) => error.exit(),
@@ -57,7 +57,7 @@ fn main() -> ExitCode {
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(Exit::Error(error)) => {
-            output.error(&error, None);
+            output.error(&error);
             ExitCode::FAILURE
         }
         Err(Exit::Reported) => ExitCode::FAILURE,

@@ -7,7 +7,7 @@ use std::{
 };
 
 use indicatif::{ProgressBar, ProgressStyle};
-use keryx_node::{Code, Error, Sent};
+use keryx_node::{Code, Error};
 use serde::Serialize;
 use serde_json::json;
 
@@ -61,8 +61,12 @@ impl Output {
         }
     }
 
-    /// `about` is the message that failed, if one did.
-    pub(crate) fn error(self, error: &Error, about: Option<&Sent>) {
+    pub(crate) fn error(self, error: &Error) {
+        self.error_about(error, &json!({}));
+    }
+
+    /// `message` is the one that failed.
+    pub(crate) fn error_about(self, error: &Error, message: &impl Serialize) {
         if !self.json {
             return self.note(&format!(
                 "error ({}): {}",
@@ -70,10 +74,10 @@ impl Output {
                 block(error.message(), "  ").trim_start()
             ));
         }
-        let mut line = about.map_or_else(|| json!({}), |message| json!(message));
+        let mut line = json!(message);
         line["error"] = json!(error);
-        if let Some(message) = about {
-            line["error"]["id"] = json!(message.id);
+        if let Some(id) = line.get("id").cloned() {
+            line["error"]["id"] = id;
         }
         let _ = self.item(&line, |_| String::new());
     }

@@ -28,7 +28,7 @@ pub(crate) struct SendArgs {
     #[arg(long, value_name = "ID")]
     pub(crate) reply_to: Option<String>,
     /// In a group, a member whom the message addresses
-    #[arg(long, value_name = "DID")]
+    #[arg(long, value_name = "WHO", conflicts_with = "file")]
     pub(crate) mention: Vec<String>,
     /// Make it a question whose answer should fit this JSON Schema; the console shows a form
     #[arg(long, value_name = "FILE", conflicts_with = "file")]

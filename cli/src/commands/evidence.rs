@@ -9,7 +9,7 @@ use keryx_node::{Answer, AuditCheck, Code, Did, Limits, Result};
 use serde_json::{Value, json};
 use tokio::io::AsyncRead;
 
-use super::Invocation;
+use super::{Invocation, vote};
 use crate::{
     args::{AuditCommand, VerifyArgs},
     input,
@@ -51,17 +51,23 @@ pub(super) async fn audit(it: &Invocation, command: AuditCommand) -> Outcome {
     })
 }
 
-pub(super) async fn reply(it: &Invocation, VerifyArgs { file, signer }: VerifyArgs) -> Outcome {
+pub(super) async fn verify(it: &Invocation, VerifyArgs { file, signer }: VerifyArgs) -> Outcome {
     let text = match file == Path::new("-") {
         true => input::text("-".into()).await?,
         false => read_text(&file)?,
     };
     let wrong = |cause: &str| Code::InvalidInput.because(format_args!("{}: {cause}", file.display()));
+    if let Ok(vote) = serde_json::from_str(&text) {
+        let tally = vote::verify(vote).map_err(|error| wrong(error.message()))?;
+        expect(it, signer, tally.closed_by.unwrap_or(tally.from))?;
+        return it.output.item(&tally, |tally| vote::describe(tally, it.namer()));
+    }
     let answer = serde_json::from_str::<Answer>(&text)
         .ok()
         .and_then(|answer| Some((answer.proof?, answer.result, answer.protocol)));
-    let (proof, result, protocol) =
-        answer.ok_or_else(|| wrong("it is not what `keryx call --signed --json` prints"))?;
+    let (proof, result, protocol) = answer.ok_or_else(|| {
+        wrong("it is not what `keryx call --signed --json` or `keryx vote show --json` prints")
+    })?;
     let proved = proof.verify().map_err(|error| wrong(error.message()))?;
     let parse = |text: &str| Limits::default().parse_json("it", text.as_bytes());
     if !json::equal(&parse(&proof.reply)?, &result)

@@ -6,23 +6,26 @@ use futures::TryStreamExt;
 use indicatif::ProgressBar;
 use keryx_gateway::api::Outgoing;
 use keryx_io::file::io_error;
-use keryx_node::{Address, Code, Limits, Result, Sent};
+use keryx_node::{Code, Limits, Result, Sent};
 use tokio_util::io::ReaderStream;
 
-use super::Invocation;
+use super::{
+    Invocation,
+    target::{Target, Tracked},
+};
 use crate::{client::Client, output::as_bar};
 
 const READ_BYTES: usize = 256 * 1024;
 const REDRAW: Duration = Duration::from_millis(200);
 
 /// Returns once the node has its own synced copy.
-pub(super) async fn upload(
+pub(super) async fn upload<T: Tracked>(
     it: &Invocation,
     client: &Client,
-    to: &Address,
+    to: &Target,
     path: &Path,
     options: Outgoing,
-) -> Result<Sent> {
+) -> Result<T> {
     let file = tokio::fs::File::open(path).await.map_err(|error| io_error(path, error))?;
     let metadata = file.metadata().await.map_err(|error| io_error(path, error))?;
     if metadata.is_dir() {
@@ -43,9 +46,9 @@ pub(super) async fn upload(
     let counted = bar.downgrade();
     let bytes = ReaderStream::with_capacity(file, READ_BYTES)
         .inspect_ok(move |bytes| counted.upgrade().iter().for_each(|bar| bar.inc(bytes.len() as u64)));
-    let request = client.upload(&["agents", &it.agent, "outbox", "file"], reqwest::Body::wrap_stream(bytes));
-    let request =
-        request.with("to", Some(to)).with("name", path.file_name().map(|name| name.to_string_lossy()));
+    let request = client.upload(&to.route(it, "file"), reqwest::Body::wrap_stream(bytes));
+    let to = if let Target::Agent(address) = to { Some(address) } else { None };
+    let request = request.with("to", to).with("name", path.file_name().map(|name| name.to_string_lossy()));
     request
         .with("content_type", options.content_type)
         .with("key", options.key)

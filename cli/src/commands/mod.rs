@@ -24,6 +24,7 @@ mod run;
 mod send;
 mod service;
 mod status;
+mod target;
 mod testnet;
 mod topics;
 mod vote;
@@ -60,7 +61,7 @@ pub(crate) async fn run(cli: Cli, output: Output) -> Outcome {
         Command::Owner(command) => owner::run(&it, command).await,
         Command::Approval(command) => policy::approval(&it, command).await,
         Command::Audit(command) => evidence::audit(&it, command).await,
-        Command::Verify(args) => evidence::reply(&it, args).await,
+        Command::Verify(args) => evidence::verify(&it, args).await,
         Command::Send(args) => send::send(&it, args).await,
         Command::Outbox { id, command } => send::outbox(&it, id, command).await,
         Command::Inbox(args) => inbox::run(&it, args).await,

@@ -1,19 +1,23 @@
 //! `keryx send` and `keryx outbox`.
 
-use std::{io::IsTerminal, time::Duration};
+use std::{io::IsTerminal, path::PathBuf, time::Duration};
 
 use futures::TryStreamExt;
-use indicatif::HumanBytes;
-use keryx_gateway::api::{Outgoing, SendRequest, WaitRequest, Waited};
-use keryx_node::{Address, Code, MessageId, Result, Sent, State};
+use keryx_gateway::api::{Outgoing, WaitRequest};
+use keryx_io::file::read_text;
+use keryx_node::{Address, Code, Error, GroupInfo, GroupSent, Limits, MessageId, Result, Sent, State};
+use serde::Deserialize;
 use tokio::{sync::mpsc, time::Instant};
 
-use super::{Invocation, file};
+use super::{
+    Invocation, file,
+    target::{Target, Tracked},
+};
 use crate::{
     args::{Delivery, OutboxCommand, SendArgs},
     client::Client,
     input,
-    output::{Exit, Outcome, inline},
+    output::{Exit, Outcome},
 };
 
 /// Lines that are ready together are queued with one sync, up to this many.
@@ -22,53 +26,78 @@ const BATCH_LINES: usize = 1024;
 const AHEAD: usize = 16;
 
 /// Queued messages, and when waiting for them ends.
-type Queued = (Vec<Sent>, Option<Instant>);
+type Queued<T> = (Vec<T>, Option<Instant>);
+
+/// A message at the end of a wait.
+#[derive(Deserialize)]
+struct Waited<T> {
+    #[serde(flatten)]
+    message: T,
+    failure: Option<Error>,
+}
 
 pub(super) async fn send(it: &Invocation, args: SendArgs) -> Outcome {
-    let to = it.address(&args.did)?;
-    let reply_to = args.reply_to.as_deref().map(str::parse).transpose()?;
-    let template = Outgoing { content_type: args.content_type.clone(), reply_to, ..template(&args.delivery) };
-    let queue = async |sender: Sender<'_>| match (&args.file, args.text.clone()) {
+    let to = Target::find(it, &args.did).await?;
+    match to {
+        Target::Agent(_) => send_to::<Sent>(it, to, args).await,
+        Target::Group(_) if args.delivery.ttl.is_some() => {
+            Err(Code::InvalidInput.because("a message to a group has no --ttl; members pass it on").into())
+        }
+        Target::Group(_) if args.delivery.wait.map(State::from) == Some(State::Processed) => {
+            Err(Code::InvalidInput.because("for a group, wait for queued, stored or delivered").into())
+        }
+        Target::Group(_) => send_to::<GroupSent>(it, to, args).await,
+    }
+}
+
+async fn send_to<T: Tracked>(it: &Invocation, to: Target, args: SendArgs) -> Outcome {
+    let read_schema =
+        |path: &PathBuf| Limits::default().parse_json(&path.to_string_lossy(), read_text(path)?.as_bytes());
+    let template = Outgoing {
+        content_type: args.content_type.clone(),
+        reply_to: args.reply_to.as_deref().map(str::parse).transpose()?,
+        mentions: args.mention.iter().map(|who| it.address(who)).collect::<Result<_>>()?,
+        schema: args.schema.as_ref().map(read_schema).transpose()?,
+        ..template(&args.delivery)
+    };
+    let queue = async |sender: Sender<'_, T>| match (&args.file, args.text.clone()) {
         _ if args.lines => sender.lines(template).await,
         (Some(path), _) => {
-            sender.queued(vec![file::upload(it, sender.client, &sender.to, path, template).await?]).await
+            sender.queued(vec![file::upload(it, sender.client, sender.to, path, template).await?]).await
         }
         (None, None) if std::io::stdin().is_terminal() => Err(Code::InvalidInput
             .because("there is nothing to send: give TEXT, --file or --lines, or pipe the message in")),
         (None, text) => {
-            sender
-                .queue(vec![Outgoing {
-                    body: input::bytes(text.unwrap_or_else(|| "-".into())).await?.into(),
-                    ..template
-                }])
-                .await
+            let body = input::bytes(text.unwrap_or_else(|| "-".into())).await?.into();
+            sender.queue(vec![Outgoing { body, ..template }]).await
         }
     };
-    queue_and_report(it, to, &args.delivery, queue).await
+    queue_and_report(it, &to, &args.delivery, queue).await
 }
 
 pub(super) async fn one(it: &Invocation, to: Address, message: Outgoing, delivery: &Delivery) -> Outcome {
-    queue_and_report(it, to, delivery, async |sender: Sender<'_>| sender.queue(vec![message]).await).await
+    let queue = async |sender: Sender<'_, Sent>| sender.queue(vec![message]).await;
+    queue_and_report(it, &Target::Agent(to), delivery, queue).await
 }
 
 pub(super) fn template(delivery: &Delivery) -> Outgoing {
     Outgoing { key: delivery.id.clone(), ttl: delivery.ttl, ..Outgoing::default() }
 }
 
-async fn queue_and_report(
+async fn queue_and_report<T: Tracked>(
     it: &Invocation,
-    to: Address,
+    to: &Target,
     delivery: &Delivery,
-    queue: impl AsyncFnOnce(Sender<'_>) -> Result<()>,
+    queue: impl AsyncFnOnce(Sender<'_, T>) -> Result<()>,
 ) -> Outcome {
     let client = it.client()?;
     let goal = delivery.wait.map_or(State::Queued, State::from);
-    let (queued, mut batches) = mpsc::channel::<Queued>(AHEAD);
+    let (queued, mut batches) = mpsc::channel::<Queued<T>>(AHEAD);
     let queue = queue(Sender { it, client: &client, to, queued });
     let report = async {
         let mut all_reached = true;
         while let Some(batch) = batches.recv().await {
-            all_reached &= report(it, &client, batch, goal).await?;
+            all_reached &= report(it, &client, to, batch, goal).await?;
         }
         Ok::<_, Exit>(all_reached)
     };
@@ -84,6 +113,11 @@ pub(super) async fn outbox(it: &Invocation, id: Option<String>, command: Option<
         (None, Some(id)) => (id, false),
         (None, None) => {
             let request = it.client()?.get(&["agents", &it.agent, "outbox"]);
+            let name = it.namer();
+            let describe = |sent: &Sent| {
+                let to = sent.to.to_string();
+                sent.describe().replacen(&to, &name(to.clone()), 1)
+            };
             return it.print_all(request, "Nothing has been sent.", describe).await;
         }
     };
@@ -91,29 +125,44 @@ pub(super) async fn outbox(it: &Invocation, id: Option<String>, command: Option<
     let client = it.client()?;
     let route = ["agents", &it.agent, "outbox", &id];
     let request = if cancels { client.delete(&route) } else { client.get(&route) };
-    it.output.item(&request.one().await?, describe)
+    let sent = request.one().await;
+    if sent.as_ref().is_err_and(|error| error.code() == Code::NotFound)
+        && let Some(sent) = sent_to_a_group(it, &client, &id).await?
+    {
+        if cancels {
+            return Err(Code::InvalidInput.because("a message to a group cannot be taken back").into());
+        }
+        return it.output.item(&sent, GroupSent::describe);
+    }
+    it.output.item(&sent?, Sent::describe)
 }
 
-struct Sender<'a> {
+async fn sent_to_a_group(it: &Invocation, client: &Client, id: &str) -> Result<Option<GroupSent>> {
+    for info in client.get(&["agents", &it.agent, "groups"]).all::<GroupInfo>().await? {
+        let group = info.group.to_string();
+        if let Ok(sent) = client.get(&["agents", &it.agent, "groups", &group, "messages", id]).one().await {
+            return Ok(Some(sent));
+        }
+    }
+    Ok(None)
+}
+
+struct Sender<'a, T> {
     it: &'a Invocation,
     client: &'a Client,
-    to: Address,
-    queued: mpsc::Sender<Queued>,
+    to: &'a Target,
+    queued: mpsc::Sender<Queued<T>>,
 }
 
-impl Sender<'_> {
+impl<T: Tracked> Sender<'_, T> {
     async fn queue(&self, messages: Vec<Outgoing>) -> Result<()> {
         if messages.is_empty() {
             return Ok(());
         }
-        let request = self.client.post(
-            &["agents", &self.it.agent, "outbox"],
-            &SendRequest { to: self.to.clone(), messages, wait: None, trace: input::trace() },
-        );
-        self.queued(request.all().await?).await
+        self.queued(self.to.send(self.it, self.client, messages).all().await?).await
     }
 
-    async fn queued(&self, sent: Vec<Sent>) -> Result<()> {
+    async fn queued(&self, sent: Vec<T>) -> Result<()> {
         let deadline = self.it.timeout.map(|timeout| Instant::now() + Duration::from_secs_f64(timeout));
         let _ = self.queued.send((sent, deadline)).await;
         Ok(())
@@ -138,34 +187,32 @@ impl Sender<'_> {
 }
 
 /// Prints each message once it has reached `goal` or failed to. Returns whether all reached it.
-async fn report(
+async fn report<T: Tracked>(
     it: &Invocation,
     client: &Client,
-    (sent, deadline): Queued,
+    to: &Target,
+    (sent, deadline): Queued<T>,
     goal: State,
 ) -> Result<bool, Exit> {
-    if sent.iter().all(|message| message.state.reached(goal)) {
-        return sent.iter().try_for_each(|message| it.output.item(message, describe)).map(|()| true);
+    if sent.iter().all(|message| message.state().reached(goal)) {
+        return sent.iter().try_for_each(|message| it.output.item(message, T::describe)).map(|()| true);
     }
-    let wait = WaitRequest { ids: sent.iter().map(|message| message.id).collect(), state: goal };
+    let wait = WaitRequest { ids: sent.iter().map(T::id).collect(), state: goal };
     let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()).as_secs_f64());
     let spinner =
         it.output.spinner(format!("queued; waiting until it is {goal} (Ctrl-C stops only the wait)"));
     let mut all_reached = true;
     let mut reported = 0;
     let waiting = async {
-        let mut results = client
-            .post(&["agents", &it.agent, "outbox", "wait"], &wait)
-            .with("timeout", timeout)
-            .lines()
-            .await?;
+        let mut results =
+            client.post(&to.route(it, "wait"), &wait).with("timeout", timeout).lines::<Waited<T>>().await?;
         while let Some(Waited { message, failure }) = results.try_next().await? {
             all_reached &= failure.is_none();
             reported += 1;
             spinner.suspend(|| match &failure {
-                None => it.output.item(&message, describe),
+                None => it.output.item(&message, T::describe),
                 Some(error) => {
-                    it.output.error(error, Some(&message));
+                    it.output.error_about(error, &message);
                     Ok(())
                 }
             })?;
@@ -174,36 +221,22 @@ async fn report(
     };
     let outcome = tokio::select! {
         outcome = waiting => outcome,
-        never = file::show_progress(it, client, sent.first(), &spinner) => match never {},
+        never = file::show_progress(it, client, sent.first().and_then(T::direct), &spinner) => match never {},
     };
     match outcome {
         // The messages are safe on the node's disk, so their ids must not be lost with the wait.
         Err(Exit::Error(error)) => {
             spinner.finish_and_clear();
             for message in sent.iter().skip(reported) {
-                it.output.error(
+                it.output.error_about(
                     &error
                         .clone()
-                        .about(format_args!("message {} is queued, but the wait ended", message.id)),
-                    Some(message),
+                        .about(format_args!("message {} is queued, but the wait ended", message.id())),
+                    message,
                 );
             }
             Ok(false)
         }
         outcome => outcome.map(|()| all_reached),
     }
-}
-
-fn describe(message: &Sent) -> String {
-    let path = message.path.map_or_else(String::new, |path| format!("  path {path}"));
-    let reason =
-        message.reason.as_ref().map_or_else(String::new, |reason| format!("\n    {}", inline(reason)));
-    let path = match message.progress {
-        Some(file) if message.state == State::Queued => {
-            format!("{path}  {} of {}", HumanBytes(file.done), HumanBytes(file.total))
-        }
-        _ => path,
-    };
-    let to = message.to_name.as_ref().map_or_else(|| message.to.to_string(), ToString::to_string);
-    format!("{}  {:<9}  to {to}{path}{reason}", message.id, message.state)
 }

@@ -8,7 +8,7 @@ use axum::{
     http::{Uri, request::Parts},
     response::{IntoResponse, Response},
 };
-use keryx_node::{Agent, Code, Error, Result, Trace};
+use keryx_node::{Agent, Code, Error, Group, Result, Trace};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::{Number, Value};
@@ -25,6 +25,9 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The local agent that `{agent}` in the path names. Its calls join the request's trace.
 pub(super) struct PathAgent(pub(super) Agent);
+
+/// That agent's group, which `{group}` in the path names by its id or its name.
+pub(super) struct PathGroup(pub(super) Group);
 
 /// The path's last parameter.
 pub(super) struct PathParam<T>(pub(super) T);
@@ -66,6 +69,20 @@ impl FromRequestParts<Shared> for PathAgent {
         let params = path_params(parts).await?;
         let name = agent_name(&params).ok_or_else(|| Code::Internal.because("the route names no agent"))?;
         Ok(Self(shared.node.agent(name)?.traced(trace_in(&parts.headers))))
+    }
+}
+
+impl FromRequestParts<Shared> for PathGroup {
+    type Rejection = Rejection;
+
+    async fn from_request_parts(parts: &mut Parts, shared: &Shared) -> Result<Self, Rejection> {
+        let PathAgent(agent) = PathAgent::from_request_parts(parts, shared).await?;
+        let params = path_params(parts).await?;
+        let (_, group) = params
+            .iter()
+            .find(|(name, _)| *name == "group")
+            .ok_or_else(|| Code::Internal.because("the route names no group"))?;
+        Ok(Self(agent.group(group).await?))
     }
 }
 

@@ -5,7 +5,7 @@ use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Value, json};
 
 use super::{
-    extract::{JsonBody, PathAgent, PathParam, Query, Timeout, Traceparent},
+    extract::{JsonBody, PathAgent, PathGroup, PathParam, Query, Timeout, Traceparent},
     files::Download,
 };
 use crate::{
@@ -133,6 +133,7 @@ impl<T> Argument for State<T> {}
 impl<T> Argument for axum::Extension<T> {}
 impl<T> Argument for PathParam<T> {}
 impl Argument for PathAgent {}
+impl Argument for PathGroup {}
 impl Argument for Timeout {}
 impl Argument for Traceparent {}
 

@@ -1,0 +1,121 @@
+//! Writing what a batch decided, in one transaction with the packets that it sends and the messages that it shows.
+
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use keryx_groups::Outgoing;
+use keryx_identity::{Did, Timestamp};
+use keryx_messaging::{
+    Callee, Code, Content, GroupId, Result, inbox,
+    outbox::{self, Draft},
+    store::{Changes, Txn},
+};
+
+use super::delivery;
+use crate::{
+    agents::AgentState,
+    mail::{DEFAULT_TTL, Mail},
+};
+
+/// As long as any message can wait.
+const INVITATION_TTL: Duration = Duration::from_hours(30 * 24);
+
+#[derive(Default)]
+pub(super) struct Writes {
+    pub(super) rows: Changes,
+    /// The packets that have been dealt with, and their orders.
+    pub(super) packets: Vec<(u64, inbox::Mail)>,
+    pub(super) sendings: Vec<Sending>,
+    pub(super) messages: Vec<(inbox::Mail, Audience)>,
+    /// Whether to forget old deliveries too.
+    pub(super) is_tidying: bool,
+}
+
+/// What one group sends.
+pub(super) struct Sending {
+    pub(super) group: GroupId,
+    pub(super) packets: Vec<Outgoing>,
+    pub(super) pushed: Option<(Timestamp, Timestamp)>,
+}
+
+/// Where a message goes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Audience {
+    Inbox,
+    /// It is the agent's own.
+    History,
+    /// It is from before the agent joined, so it wakes nothing unless there is no history to keep it.
+    HistoryOrInbox,
+}
+
+pub(super) async fn commit(mail: &Arc<Mail>, agent: &Arc<AgentState>, writes: Writes) -> Result<()> {
+    let has_packets = !writes.packets.is_empty();
+    let has_messages = writes.messages.iter().any(|(_, audience)| *audience != Audience::History);
+    let shared = mail.clone();
+    let owner = agent.clone();
+    let rule = move |txn: &mut Txn<'_>| {
+        owner.ensure_serving()?;
+        write(txn, &shared, owner.did, writes)
+    };
+    let shared = mail.clone();
+    let owner = agent.clone();
+    let announce = move |recipients: &BTreeSet<Did>| {
+        recipients.iter().for_each(|to| shared.wake(&owner, *to));
+        if has_packets {
+            owner.acknowledged.fetch_add(1, Ordering::Relaxed);
+        }
+        if has_messages {
+            owner.inbox.send_replace(());
+        }
+    };
+    mail.store.write_then(rule, announce).await.map(drop)
+}
+
+/// Returns the recipients of the packets.
+fn write(txn: &mut Txn<'_>, mail: &Mail, agent: Did, writes: Writes) -> Result<BTreeSet<Did>> {
+    let now = mail.store.clock.latest();
+    writes.rows.into_iter().for_each(|(key, value)| txn.set(key, value));
+    for (order, packet) in &writes.packets {
+        inbox::remove_packet(txn, agent, *order, packet)?;
+    }
+    for (message, audience) in &writes.messages {
+        if *audience != Audience::History {
+            inbox::post(txn, agent, message)?;
+        }
+    }
+    let mut recipients = BTreeSet::new();
+    for Sending { group, packets, pushed } in writes.sendings {
+        let mut carriers = Vec::new();
+        // One that misses a packet is made whole by comparing logs, and not by the next packet.
+        let mut skipped = BTreeSet::new();
+        for Outgoing { to, packet, is_invitation, ends_push } in packets {
+            let content = Content { body: packet, call: Some(Callee::Group(group)), ..Content::default() };
+            let ttl = if is_invitation { INVITATION_TTL } else { DEFAULT_TTL };
+            let draft = Draft { to, to_name: None, content, ttl, key: None, spool: None };
+            let entry =
+                match outbox::enqueue(txn, agent, draft, &mail.run, mail.config.limits.outbox_bytes, now) {
+                    Err(error) if error.code() == Code::StorageFull => {
+                        skipped.insert(to);
+                        continue;
+                    }
+                    entry => entry?,
+                };
+            recipients.insert(to);
+            if is_invitation {
+                delivery::note_invitation(txn, agent, group, &entry)?;
+            }
+            if ends_push {
+                carriers.push((to, entry.id));
+            }
+        }
+        carriers.retain(|(to, _)| !skipped.contains(to));
+        pushed.inspect(|times| delivery::note_push(txn, agent, group, *times, carriers));
+    }
+    if writes.is_tidying {
+        delivery::forget_old(txn, agent, mail.store.clock.earliest())?;
+    }
+    Ok(recipients)
+}

@@ -1,0 +1,132 @@
+//! How far a group's messages and invitations have come, by the outbox entries of the packets that carry them.
+
+use std::time::Duration;
+
+use keryx_groups::{GroupInfo, GroupState};
+use keryx_identity::{Did, Timestamp};
+use keryx_messaging::{
+    GroupId, MessageId, Result, inbox,
+    outbox::{self, Entry, State},
+    store::{Read, Table, Txn},
+};
+use minicbor::{Decode, Encode};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// As long as the outbox remembers an invitation.
+const REMEMBERED: Duration = Duration::from_hours(37 * 24);
+
+/// By agent, group, and the time of the last entry that was sent together.
+const PUSHES: Table<(Did, GroupId, Timestamp), Push> = Table::of_agent(0x61);
+/// By agent, group and recipient: the last invitation's packet, and when that was queued.
+const INVITATIONS: Table<(Did, GroupId, Did), (MessageId, Timestamp)> = Table::of_agent(0x62);
+
+#[derive(Encode, Decode)]
+#[cbor(map)]
+struct Push {
+    /// The time of the first entry.
+    #[n(0)]
+    first: Timestamp,
+    /// Each recipient's last packet.
+    #[n(1)]
+    carriers: Vec<(Did, MessageId)>,
+}
+
+/// A message that was sent to a group.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct GroupSent {
+    /// Its id, which is the same for every member.
+    pub id: MessageId,
+    /// The group.
+    pub group: GroupId,
+    /// The state that it has reached for every member: `queued`, `stored` or `delivered`.
+    pub state: State,
+    /// When it was written.
+    pub sent_at: Timestamp,
+    /// The first message of its thread, which may be itself.
+    pub thread: MessageId,
+    /// The members that are not known to have it.
+    pub waiting_for: Vec<Did>,
+    /// What it is waiting for.
+    pub reason: Option<String>,
+}
+
+pub(super) fn note_push(
+    txn: &mut Txn<'_>,
+    agent: Did,
+    group: GroupId,
+    (first, last): (Timestamp, Timestamp),
+    carriers: Vec<(Did, MessageId)>,
+) {
+    PUSHES.put(txn, &(agent, group, last), &Push { first, carriers });
+}
+
+pub(super) fn note_invitation(txn: &mut Txn<'_>, agent: Did, group: GroupId, packet: &Entry) -> Result<()> {
+    INVITATIONS.put(txn, &(agent, group, packet.to), &(packet.id, packet.sent_at));
+    // A node without groups answers it as a call that it does not know. That is no message for the inbox.
+    inbox::expect_reply(txn, agent, packet.to, packet.id, packet.expires)
+}
+
+pub(super) fn forget_old(txn: &mut Txn<'_>, agent: Did, now: Timestamp) -> Result<()> {
+    for (key @ (.., last), _) in PUSHES.list(txn, &agent, &(), usize::MAX)? {
+        if last + REMEMBERED < now {
+            PUSHES.delete(txn, &key);
+        }
+    }
+    for (key, (_, sent_at)) in INVITATIONS.list(txn, &agent, &(), usize::MAX)? {
+        if sent_at + REMEMBERED < now {
+            INVITATIONS.delete(txn, &key);
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn sent(db: &dyn Read, agent: Did, group: GroupId, id: MessageId) -> Result<GroupSent> {
+    let written = keryx_groups::written(db, agent, group, id)?;
+    let push = PUSHES.list(db, &(agent, group), &written.time, 1)?.pop();
+    let carriers = push.filter(|(_, push)| push.first <= written.time).map(|(_, push)| push.carriers);
+    let carriers = carriers.unwrap_or_default();
+    let mut state = State::Delivered;
+    let mut waiting_for = Vec::new();
+    for member in written.unconfirmed {
+        let carrier = carriers.iter().rfind(|(to, _)| *to == member);
+        let entry = carrier.and_then(|(_, packet)| outbox::entry(db, agent, *packet).ok());
+        match entry.map(|entry| entry.state) {
+            Some(State::Delivered | State::Processed) => continue,
+            Some(State::Stored) if state != State::Queued => state = State::Stored,
+            _ => state = State::Queued,
+        }
+        waiting_for.push(member);
+    }
+    let reason = match waiting_for[..] {
+        [] => None,
+        [one] => Some(format!("{one} does not have it yet")),
+        _ => Some(format!("{} members do not have it yet", waiting_for.len())),
+    };
+    Ok(GroupSent { id, group, state, sent_at: written.sent_at, thread: written.thread, waiting_for, reason })
+}
+
+/// A group, with what has become of the invitations that this agent sent.
+pub(crate) fn info(db: &dyn Read, agent: Did, group: GroupId) -> Result<GroupInfo> {
+    let mut info = keryx_groups::group(db, agent, group)?;
+    for member in info.roster.iter_mut().filter(|member| member.state == GroupState::Invited) {
+        let Some((packet, _)) = INVITATIONS.get(db, &(agent, group, member.did))? else { continue };
+        let Ok(entry) = outbox::entry(db, agent, packet) else { continue };
+        member.problem = match entry.state {
+            _ if inbox::kept_reply(db, agent, member.did, packet)?.is_some() => {
+                Some("its node runs a release that has no groups".into())
+            }
+            State::Refused => {
+                let reason = entry.reason.as_ref().map_or("", |reason| reason.message());
+                Some(format!(
+                    "it denies this agent, or its node runs a release that has no groups ({reason})"
+                ))
+            }
+            State::Expired => Some("the invitation has expired; add it again".into()),
+            State::Queued => Some("the invitation has not reached it or its mailbox yet".into()),
+            _ => None,
+        };
+    }
+    Ok(info)
+}

@@ -1,0 +1,86 @@
+//! Groups on the network: their rules, wired to the inbox, the outbox, the key files and timers.
+
+mod batch;
+mod commit;
+pub(crate) mod delivery;
+mod worker;
+
+use std::sync::Arc;
+
+use keryx_groups::Command;
+use keryx_messaging::{GroupId, MessageId, Result};
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::{agents::AgentState, mail::Mail, tasks::stopping};
+
+/// Commands that may wait for an agent's worker before their senders do.
+const QUEUE: usize = 256;
+
+/// Runs the groups of the node's agents.
+pub(crate) struct Groups {
+    mail: Arc<Mail>,
+}
+
+/// What an agent's worker is asked to do.
+enum Job {
+    Create { name: String, shares_history: bool, answer: oneshot::Sender<Result<GroupId>> },
+    Command { group: GroupId, command: Command, answer: oneshot::Sender<Result<Vec<MessageId>>> },
+}
+
+/// The way to an agent's worker.
+#[derive(Default)]
+struct Jobs(Mutex<Option<mpsc::Sender<Job>>>);
+
+impl Groups {
+    pub(crate) fn new(mail: Arc<Mail>) -> Self {
+        Self { mail }
+    }
+
+    /// Starts the one task that writes the agent's groups.
+    pub(crate) fn start(&self, agent: &Arc<AgentState>) {
+        let (sender, jobs) = mpsc::channel(QUEUE);
+        *agent.extension::<Jobs>().0.lock() = Some(sender);
+        agent.tasks.spawn(worker::run(self.mail.clone(), agent.clone(), jobs));
+    }
+
+    pub(crate) async fn create(
+        &self,
+        agent: &AgentState,
+        name: &str,
+        shares_history: bool,
+    ) -> Result<GroupId> {
+        self.ask(agent, |answer| Job::Create { name: name.into(), shares_history, answer }).await
+    }
+
+    /// Returns the ids of the messages that it wrote, once they are synced.
+    pub(crate) async fn command(
+        &self,
+        agent: &AgentState,
+        group: GroupId,
+        command: Command,
+    ) -> Result<Vec<MessageId>> {
+        self.ask(agent, |answer| Job::Command { group, command, answer }).await
+    }
+
+    /// Has the agent ask each of its groups for new keys.
+    pub(crate) async fn rekey(&self, agent: &AgentState) -> Result<()> {
+        let did = agent.did;
+        for group in self.mail.store.read(move |db| keryx_groups::ids(db, did)).await? {
+            self.command(agent, group, Command::Rekey).await?;
+        }
+        Ok(())
+    }
+
+    async fn ask<T>(
+        &self,
+        agent: &AgentState,
+        job: impl FnOnce(oneshot::Sender<Result<T>>) -> Job,
+    ) -> Result<T> {
+        self.mail.store.clock.ensure_usable()?;
+        let jobs = agent.extension::<Jobs>().0.lock().clone().ok_or_else(stopping)?;
+        let (answer, answered) = oneshot::channel();
+        jobs.send(job(answer)).await.map_err(|_| stopping())?;
+        answered.await.map_err(|_| stopping())?
+    }
+}
