@@ -23,6 +23,7 @@ mod view;
 mod vote;
 
 pub use entry::{MAX_FILE_BYTES, Place, Post};
+pub use keryx_identity::AgentKey;
 pub use roster::{MAX_MEMBERS, Role};
 pub use rules::{Arrived, Command, Edit, Local, Outcome, Outgoing, Shown, create, step};
 pub use secrets::Secrets;
