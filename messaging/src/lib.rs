@@ -14,8 +14,10 @@ pub mod mailbox;
 mod message;
 pub mod outbox;
 mod position;
+pub mod publishing;
 pub mod retry;
 pub mod store;
+pub mod subscriptions;
 
 pub use error::{Code, Error, Result};
 pub use file::{Chunk, HeldChunks, Manifest};

@@ -64,6 +64,9 @@ pub struct Content {
     /// Makes it a question, whose answer should fit this JSON Schema.
     #[n(11)]
     pub schema: Option<String>,
+    /// For an event, how many of its topic's this subscriber has missed so far, if any.
+    #[n(12)]
+    pub missed: Option<u64>,
 }
 
 /// What a durable call is for.
@@ -83,6 +86,16 @@ pub enum Callee {
     /// As a call, it is refused by name by a node that has no groups.
     #[n(3)]
     Group(#[n(0)] GroupId),
+    /// The node itself, to subscribe to this topic. The body is the caller's presentation.
+    #[n(4)]
+    Subscribe(#[n(0)] String),
+    /// The node itself, to end the caller's subscription to this topic. It gets no reply.
+    #[n(5)]
+    Unsubscribe(#[n(0)] String),
+    /// The node itself: the caller has ended the subscription to [`Content::topic`] that this call began.
+    /// The body is the reason, and gets no reply.
+    #[n(6)]
+    Ended(#[n(0)] MessageId),
     /// Any kind of a later release. Read as no callee, it would wait in the inbox and never be answered.
     #[n(255)]
     Unknown,
@@ -95,7 +108,10 @@ impl Content {
     /// What it counts against a quota: its bytes, and about what its rows cost on disk.
     pub fn weight(&self) -> u64 {
         let file = self.file.as_ref().map_or(0, |manifest| manifest.name.len() + manifest.hashes.len());
-        let call = if let Some(Callee::Skill(name)) = &self.call { name.len() } else { 0 };
+        let call = match &self.call {
+            Some(Callee::Skill(name) | Callee::Subscribe(name) | Callee::Unsubscribe(name)) => name.len(),
+            _ => 0,
+        };
         let sender = self.sender.as_ref().map_or(0, |name| name.to_string().len());
         let labels: usize = self.topic.iter().chain(&self.schema).map(String::len).sum();
         (self.body.len() + self.content_type.len() + file + call + sender + labels + 256) as u64
@@ -103,7 +119,11 @@ impl Content {
 
     /// Plain text.
     pub fn text(text: &str) -> Self {
-        Self { content_type: "text/plain; charset=utf-8".into(), body: text.as_bytes().into(), ..Self::default() }
+        Self {
+            content_type: "text/plain; charset=utf-8".into(),
+            body: text.as_bytes().into(),
+            ..Self::default()
+        }
     }
 
     /// The group that it is a packet of, if it is one.
@@ -111,9 +131,14 @@ impl Content {
         if let Some(Callee::Group(group)) = self.call { Some(group) } else { None }
     }
 
+    /// Whether it is a call that begins or ends a subscription.
+    pub fn is_about_subscription(&self) -> bool {
+        matches!(self.call, Some(Callee::Subscribe(_) | Callee::Unsubscribe(_) | Callee::Ended(_)))
+    }
+
     /// Without what a message to a group cannot have.
     pub fn for_group(&self) -> Self {
-        Self { call: None, chain: None, sender: None, trace: None, topic: None, ..self.clone() }
+        Self { call: None, chain: None, sender: None, trace: None, topic: None, missed: None, ..self.clone() }
     }
 }
 
@@ -157,8 +182,9 @@ impl Message {
 
     /// What goes in its place once it is cancelled.
     pub(crate) fn placeholder(&self) -> Self {
-        // Some recipients hear only replies.
-        let content = Content { reply_to: self.content.reply_to, ..Content::default() };
+        // Some recipients hear only replies, or only events.
+        let topic = self.content.topic.clone();
+        let content = Content { reply_to: self.content.reply_to, topic, ..Content::default() };
         Self { sent_at: self.sent_at, content, ..Self::placeholder_for(self.link()) }
     }
 

@@ -12,6 +12,7 @@ use crate::{
     limit::Limit,
     nicknames::Nicknames,
     rule::{Rule, RuleSource},
+    topic::check_right,
     who::Who,
 };
 
@@ -91,7 +92,7 @@ impl Entry {
         }
         let who = names.iter().map(|name| nicknames.who(name)).collect::<Result<Vec<_>>>()?;
         let skills = self.skills.map(|skills| skills.0).unwrap_or_default();
-        skills.iter().try_for_each(|skill| check_name("a skill", skill))?;
+        skills.iter().try_for_each(|skill| check_right(skill))?;
         let from = time("from", self.from)?;
         let until = time("until", self.until)?;
         let rate = limit("rate", self.rate)?;

@@ -13,6 +13,7 @@ mod principal;
 mod rule;
 mod rules;
 mod skill_set;
+mod topic;
 mod who;
 
 pub use account::Account;
@@ -25,4 +26,5 @@ pub use principal::Principal;
 pub use rule::{Act, Rule, RuleSource, Verdict};
 pub use rules::Rules;
 pub use skill_set::SkillSet;
+pub use topic::{topic_of, topic_right};
 pub use who::{Owner, Who};

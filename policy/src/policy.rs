@@ -13,6 +13,7 @@ use crate::{
     rule::{Act, Rule, RuleSource},
     rules::Rules,
     skill_set::SkillSet,
+    topic::topic_of,
     who::Who,
 };
 
@@ -123,7 +124,7 @@ impl Policy {
 
     fn skills_in_rules(&self, allows: bool) -> impl Iterator<Item = &String> {
         let rules = self.by_who.values().flat_map(move |index| &index.limited[usize::from(allows)]);
-        rules.flat_map(|rule| &rule.skills)
+        rules.flat_map(|rule| &rule.skills).filter(|name| topic_of(name).is_none())
     }
 
     /// Whether any rule is about a name or a credential.
@@ -183,7 +184,9 @@ impl Index {
             _ => None,
         };
         let lists = particular.into_iter().chain([&self.general[side]]);
-        let firsts = lists.filter_map(|rules| rules.iter().find(|rule| rule.is_in_force(now)));
+        let is_for_skills = matches!(act, Act::Enter | Act::Everything);
+        let applies = |rule: &Rule| rule.is_in_force(now) && !(is_for_skills && rule.is_only_about_topics());
+        let firsts = lists.filter_map(|rules| rules.iter().find(|rule| applies(rule)));
         firsts.min_by_key(|rule| rule.order).map(|rule| &**rule)
     }
 }

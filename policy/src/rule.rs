@@ -4,7 +4,7 @@ use keryx_identity::{Hash, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{limit::Limit, skill_set::SkillSet, who::Who};
+use crate::{limit::Limit, skill_set::SkillSet, topic::topic_of, who::Who};
 
 /// One rule of a policy.
 #[derive(Debug, Clone)]
@@ -51,7 +51,7 @@ pub enum Act<'a> {
     Enter,
     /// What no list of skills can bound, such as words for an outside server.
     Everything,
-    /// To call this skill.
+    /// To call this skill, or to subscribe to the topic whose [right](crate::topic_right) it names.
     Skill(&'a str),
 }
 
@@ -83,10 +83,16 @@ impl Rule {
     /// Whether, as a rule that allows, it is about this.
     pub(crate) fn covers(&self, act: Act<'_>) -> bool {
         match act {
-            Act::Write | Act::Enter => true,
+            Act::Write => true,
+            Act::Enter => !self.is_only_about_topics(),
             Act::Everything => self.skills.is_empty(),
             Act::Skill(skill) => self.skills.is_empty() || self.skills.iter().any(|own| own == skill),
         }
+    }
+
+    /// Opening a topic must not open the agent's model, documents or tunnels, nor closing one close them.
+    pub(crate) fn is_only_about_topics(&self) -> bool {
+        !self.skills.is_empty() && self.skills.iter().all(|name| topic_of(name).is_some())
     }
 
     pub(crate) fn is_in_force(&self, now: Timestamp) -> bool {

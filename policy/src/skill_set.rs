@@ -4,12 +4,13 @@ use std::{collections::BTreeSet, fmt, str::FromStr};
 
 use keryx_identity::pasted;
 use keryx_messaging::{Code, Error, Result};
-use keryx_text::check_name;
 use minicbor::{Decode, Encode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// Some or all of an agent's skills. In JSON it is `"all"` or a list; as text `all`, `none` or `A,B`.
+use crate::topic::check_right;
+
+/// Some or all of an agent's skills, and of its topics as `topic:NAME`. In JSON it is `"all"` or a list; as text `all`, `none` or `A,B`.
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, Serialize, Deserialize, JsonSchema)]
 #[cbor(flat)]
 pub enum SkillSet {
@@ -45,7 +46,7 @@ impl SkillSet {
 
     #[doc(hidden)]
     pub fn check(&self) -> Result<()> {
-        self.names().try_for_each(|name| check_name("a skill", name))
+        self.names().try_for_each(|name| check_right(name))
     }
 }
 

@@ -3,7 +3,10 @@
 use keryx_identity::Did;
 
 use super::groups::MEMBERS;
-use crate::{Code, Content, Error, Message, MessageId, Path, Result, store::Read};
+use crate::{Callee, Code, Content, Error, Message, MessageId, Path, Result, store::Read, subscriptions};
+
+/// As for any name. The rest of a longer one is not repeated in a refusal.
+const LONGEST_TOPIC: usize = 128;
 
 /// What the recipient's policy says of a sender.
 #[derive(Debug, Clone)]
@@ -57,8 +60,14 @@ pub struct Arrival {
 impl Arrival {
     /// How it stands for one message. A group's packets go by the group, and not by the policy: a member's are taken
     /// like an allowed sender's, and anyone else's, such as an invitation, like a stranger's. Only a denial keeps them out.
+    /// Events go likewise by the recipient's subscriptions.
     pub(super) fn of(&self, db: &dyn Read, content: &Content) -> Result<Self> {
         let admission = match (&self.admission, content.packet_of()) {
+            (SenderStatus::Stranger | SenderStatus::RepliesOnly(_), _) if content.topic.is_some() => {
+                let is_wanted = subscriptions::refusal(db, self.to, self.from, content)?.is_none();
+                // As a stranger's, one that is refused keeps its place for the events of other topics behind it.
+                if is_wanted { SenderStatus::Allowed } else { SenderStatus::Stranger }
+            }
             (SenderStatus::Stranger | SenderStatus::RepliesOnly(_), Some(group)) => {
                 let is_member = MEMBERS.contains(db, &(self.to, group, self.from))?;
                 if is_member { SenderStatus::Allowed } else { SenderStatus::Stranger }
@@ -70,8 +79,9 @@ impl Arrival {
 
     /// A packet may hold a file, so it waits while the inbox has no room for those.
     pub(super) fn lack_of_room_for_files(&self, files: u64) -> Option<Error> {
-        (files > self.room.files)
-            .then(|| Code::StorageFull.because("the recipient has no room for files (its limits.inbox_file_bytes)"))
+        (files > self.room.files).then(|| {
+            Code::StorageFull.because("the recipient has no room for files (its limits.inbox_file_bytes)")
+        })
     }
 
     /// Why this sender may not send files or calls, if it may not.
@@ -86,6 +96,20 @@ impl Arrival {
             | SenderStatus::Deferred(reason)
             | SenderStatus::Denied(reason) => Some(reason.clone()),
         }
+    }
+
+    /// Tells a stranger that wants to subscribe what it lacks.
+    fn refusal_of_topic(&self, content: &Content) -> Option<Error> {
+        let (SenderStatus::Stranger, Some(Callee::Subscribe(topic))) = (&self.admission, &content.call)
+        else {
+            return None;
+        };
+        let from = self.from;
+        let topic = &topic[..topic.floor_char_boundary(LONGEST_TOPIC)];
+        Some(Code::Refused.because(format_args!(
+            "the agent does not allow {from} the topic {topic}; its operator can change that with \
+             `keryx agent allow NAME {from} --skills topic:{topic}`"
+        )))
     }
 
     /// Why a message of this weight must wait, if it must. `used` is what its quota holds already.
@@ -118,8 +142,10 @@ impl Arrival {
             _ => false,
         };
         let size = content.file.as_ref().map_or(0, |manifest| manifest.size);
-        Ok(if !heard && let Some(reason) = self.not_allowed() {
+        Ok(if let Some(reason) = subscriptions::refusal(db, self.to, self.from, content)? {
             Some(reason)
+        } else if !heard && let Some(reason) = self.not_allowed() {
+            Some(self.refusal_of_topic(content).unwrap_or(reason))
         } else if content.body.len() > room.body || content.content_type.len() > Content::MAX_TYPE {
             Some(Code::TooLarge.because(format_args!(
                 "the recipient takes messages of up to {} bytes (its limits.body_bytes)",

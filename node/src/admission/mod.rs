@@ -17,8 +17,8 @@ pub(crate) use calls::CallMetrics;
 pub use invitation::Invitation;
 pub(crate) use invitation::{CARRIER, GRANTS, Grant, Offer};
 use keryx_identity::{Did, Presentation, Timestamp};
-use keryx_messaging::{Code, Error, Parcel, Path, Result, inbox, store::Table};
-use keryx_policy::Principal;
+use keryx_messaging::{Callee, Code, Error, Parcel, Path, Result, inbox, store::Table};
+use keryx_policy::{Principal, topic_right};
 use libp2p::PeerId;
 use parking_lot::Mutex;
 pub(crate) use permit::Permit;
@@ -186,7 +186,8 @@ impl Admission {
             inbox::SenderStatus::Denied(reason) if !parcel.messages.is_empty() => Some(reason),
             inbox::SenderStatus::RepliesOnly(reason)
                 if parcel.messages.iter().any(|message| {
-                    message.content.reply_to.is_none() && message.content.packet_of().is_none()
+                    let content = &message.content;
+                    content.reply_to.is_none() && content.packet_of().is_none() && content.topic.is_none()
                 }) =>
             {
                 Some(reason)
@@ -194,7 +195,12 @@ impl Admission {
             _ => None,
         };
         if let Some(reason) = refusal {
-            self.refused.note(&agent.name, caller.did, None, reason);
+            let skill = parcel.messages.iter().find_map(|message| match &message.content.call {
+                Some(Callee::Skill(name)) => Some(name.clone()),
+                Some(Callee::Subscribe(topic)) => Some(topic_right(topic)),
+                _ => None,
+            });
+            self.refused.note(&agent.name, caller.did, skill.as_deref(), reason);
         }
         let mut permit = Permit::new(self, agent, claims, caller, path);
         permit.mail = Some(decision);

@@ -13,7 +13,7 @@ use keryx_messaging::{
 };
 use keryx_wire::{Reply, unexpected};
 
-use super::{Mail, envelopes::TOKENS, files};
+use super::{Mail, TopicNews, envelopes::TOKENS, files, topics::Events};
 use crate::{
     admission::{Caller, PRESENTATIONS, Request, Source},
     agents::AgentState,
@@ -28,6 +28,7 @@ use crate::{
 pub(super) struct Incoming {
     arrival: Arrival,
     parcel: Parcel,
+    events: Option<Events>,
     /// The sender's record, if the parcel came by mailbox.
     sender: Option<Arc<KnownRecord>>,
     /// What the sender showed, if its durable calls will be decided by that.
@@ -49,6 +50,8 @@ pub(super) struct Taken {
     settled: Vec<outbox::Entry>,
     withdrawn: Vec<MessageId>,
     owes: bool,
+    has_replies: bool,
+    has_subscription_calls: bool,
 }
 
 impl Incoming {
@@ -67,6 +70,7 @@ impl Incoming {
             Source::Mail { parcel: &mut parcel, is_live: matches!(path, Path::Direct | Path::Relay) };
         let mut permit = mail.admission.admit(Request { agent: agent.clone(), claims, path, source }).await?;
         let admission = permit.mail.take().ok_or_else(unexpected)?;
+        let events = Events::of(mail, &permit, &parcel).await?;
         let profile = permit.agent.profile();
         let limits = &mail.config.limits;
         let is_allowed = matches!(admission, SenderStatus::Allowed);
@@ -84,6 +88,7 @@ impl Incoming {
                 was_sent: if path == Path::Https { |_, _, _, _| Ok(true) } else { outbox::was_sent },
             },
             parcel,
+            events,
             sender,
             presentation: keeps_presentation.then(|| permit.claims.presentation.clone()),
             is_contact: is_allowed && profile.access().knows(&permit.caller.aliases),
@@ -98,6 +103,7 @@ impl Incoming {
         let Self {
             arrival,
             parcel: Parcel { messages, receipts, chunks, token },
+            events,
             sender,
             presentation,
             is_contact,
@@ -118,6 +124,11 @@ impl Incoming {
         {
             withdrawn.extend(inbox::abandon(txn, to, from, *position)?.then(|| position.id(&from, &to)));
         }
+        if let Some(events) = events {
+            events.note(txn, &arrival)?;
+        }
+        let has_replies = messages.iter().any(|message| message.content.reply_to.is_some());
+        let has_subscription_calls = messages.iter().any(|message| message.content.is_about_subscription());
         let intake = inbox::receive(txn, &arrival, messages, now)?;
         withdrawn.extend(&intake.abandoned);
         if !intake.receipts.is_empty()
@@ -153,6 +164,8 @@ impl Incoming {
         let full = intake.deferred.is_some() && matches!(arrival.admission, SenderStatus::Allowed);
         Ok(Taken {
             owes: intake.released || !owed.is_empty(),
+            has_replies: has_replies || intake.released,
+            has_subscription_calls: has_subscription_calls || intake.released,
             sender,
             intake,
             full,
@@ -237,6 +250,12 @@ impl Mail {
                     && let Some(sender) = taken.sender.as_ref()
                 {
                     shared.resolver.learn(sender.clone());
+                }
+                if taken.has_replies {
+                    recipient.extension::<TopicNews>().replies.send_replace(());
+                }
+                if taken.has_subscription_calls {
+                    recipient.extension::<TopicNews>().calls.notify_one();
                 }
                 shared.announce_arrival(&recipient, taken.arrival.from, taken.intake.delivered, taken.owes);
             }

@@ -8,6 +8,7 @@ pub(crate) mod files;
 mod intake;
 mod letter;
 mod outside;
+mod topics;
 mod transfer;
 mod waiters;
 
@@ -26,6 +27,7 @@ pub(crate) use letter::Origin;
 pub use letter::{Carrier, Labels, Letter};
 pub(crate) use outside::nameless;
 use tokio::sync::Semaphore;
+pub(crate) use topics::{ANSWER_TYPE, TopicNews};
 pub(crate) use waiters::{PacketNews, Recent, Waiters};
 
 use crate::{

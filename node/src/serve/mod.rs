@@ -5,6 +5,7 @@ mod call;
 mod documents;
 mod durable;
 mod negotiation;
+mod subscriptions;
 
 use std::sync::Arc;
 

@@ -86,6 +86,11 @@ impl Claims {
         self.bare.clone()
     }
 
+    /// The keys that it says it has replaced, newest first. Each has signed that, but may have signed otherwise before.
+    pub(crate) fn earlier_keys(&self) -> &[Did] {
+        &self.claimed.ancestors
+    }
+
     /// Whether any rule but one for anyone is about what it claims.
     pub(crate) fn matter_to(&self, policy: &Policy) -> bool {
         policy.names(&self.claimed)

@@ -9,6 +9,7 @@ use crate::{
     principal::Principal,
     rule::{Act, RuleSource},
     skill_set::SkillSet,
+    topic::topic_of,
 };
 
 impl Access<'_> {
@@ -16,7 +17,11 @@ impl Access<'_> {
     /// grants no more than was asked for.
     pub(super) fn refusal(&self, caller: &Principal, act: Act<'_>) -> Error {
         let (what, skills) = match act {
-            Act::Skill(skill) => (format!(" the skill {skill}"), self.skills_with(caller, skill).to_string()),
+            Act::Skill(skill) => {
+                let what = topic_of(skill)
+                    .map_or_else(|| format!(" the skill {skill}"), |topic| format!(" the topic {topic}"));
+                (what, self.skills_with(caller, skill).to_string())
+            }
             Act::Everything => (" every skill".into(), SkillSet::All.to_string()),
             Act::Enter if self.permits(caller, Act::Write) => (" any skill".into(), "SKILLS".into()),
             Act::Enter | Act::Write => (String::new(), "SKILLS".into()),

@@ -234,9 +234,7 @@ impl Server {
             }
             Some(Callee::Protocol(hash)) => profile.routine(hash).map(|_| Some(*hash)),
             Some(Callee::Words) => Ok(None),
-            Some(Callee::Group(_) | Callee::Unknown) => {
-                Err(Code::NotUnderstood.because("this node does not know that kind of call"))
-            }
+            Some(_) => Err(Code::NotUnderstood.because("this node does not know that kind of call")),
             None => Err(Code::InvalidInput.because("the message is not a call")),
         }
     }

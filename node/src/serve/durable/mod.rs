@@ -16,7 +16,7 @@ use keryx_messaging::{Callee, inbox};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Server;
-use crate::{agents::AgentState, tasks::Backoff};
+use crate::{agents::AgentState, mail::TopicNews, tasks::Backoff};
 
 /// A program that embeds the node gives its agents their skills just after the start.
 const SKILLS_ARRIVE: Duration = Duration::from_secs(10);
@@ -25,6 +25,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(10);
 
 impl Server {
     pub(crate) async fn run_durable_calls(self: Arc<Self>, agent: Arc<AgentState>) {
+        agent.tasks.spawn(self.clone().serve_subscriptions(agent.clone()));
         let mut arrivals = agent.inbox.subscribe();
         let did = agent.did;
         let mut queue = Queue::new(self, agent);
@@ -137,6 +138,11 @@ impl Queue {
             }
         };
         let message = &call.mail.message;
+        if message.content.is_about_subscription() {
+            // One that a timer has let in comes with no parcel to announce it.
+            self.agent.extension::<TopicNews>().calls.notify_one();
+            return;
+        }
         let expires = message.expires;
         let past = past.max(message.sent_at);
         let skill = match &message.content.call {
