@@ -22,4 +22,4 @@ pub use search::{Found, rank};
 pub use tenure::Tenure;
 pub use verdict::Verdict;
 pub use walk::Walk;
-pub use words::words;
+pub use words::{is_in_word, unaccented, words};

@@ -16,8 +16,8 @@ const STOP_WORDS: &[&str] = &[
 /// Case, Latin accents and English plurals are folded. `camelCase` gives the whole and its parts.
 /// Chinese and Japanese, which have no spaces, give each pair of characters.
 pub fn words(text: &str) -> Vec<String> {
-    let folded: Vec<char> = text.nfkd().filter(|c| !('\u{300}'..='\u{36f}').contains(c)).nfc().collect();
-    let runs = folded.split(|c| !c.is_alphanumeric() && !is_combining_mark(*c));
+    let folded: Vec<char> = unaccented(text).collect();
+    let runs = folded.split(|c| !is_in_word(*c));
     let mut words = Vec::new();
     for word in runs.flat_map(|run| run.chunk_by(|a, b| unspaced(*a) == unspaced(*b))).flat_map(pieces) {
         let word = singular(word.iter().take(LONGEST_WORD).flat_map(|c| c.to_lowercase()).collect());
@@ -29,6 +29,16 @@ pub fn words(text: &str) -> Vec<String> {
         }
     }
     words
+}
+
+/// A text without Latin, Greek and Cyrillic accents, and with ligatures and wide letters in their plain forms.
+pub fn unaccented(text: &str) -> impl Iterator<Item = char> {
+    text.nfkd().filter(|c| !('\u{300}'..='\u{36f}').contains(c)).nfc()
+}
+
+/// Whether a character is a letter, a digit, or a mark on one.
+pub fn is_in_word(c: char) -> bool {
+    c.is_alphanumeric() || is_combining_mark(c)
 }
 
 fn unspaced(c: char) -> bool {

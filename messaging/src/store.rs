@@ -124,6 +124,7 @@ key_of_bytes! {
     MessageId: MessageId::as_bytes, MessageId::from_bytes;
     StreamId: StreamId::as_bytes, StreamId::from_bytes;
     u64: |n: &u64| n.to_be_bytes(), u64::from_be_bytes;
+    u128: |n: &u128| n.to_be_bytes(), u128::from_be_bytes;
     Timestamp: |t: &Timestamp| t.as_millis().to_be_bytes(), |b| Timestamp::from_millis(u64::from_be_bytes(b));
 }
 

@@ -36,6 +36,7 @@ mod drain;
 mod extensions;
 mod groups;
 mod handle;
+mod history;
 mod home;
 mod hooks;
 mod hosts;

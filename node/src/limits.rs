@@ -39,6 +39,13 @@ pub struct Limits {
     /// What the log of one group keeps, for members that were off and for newcomers. Default 512 MiB: sixteen
     /// of the largest files. The oldest entries go first.
     pub group_bytes: u64,
+    /// One agent's history with its contacts, and as much again with its groups. Default 1 GiB: over a million
+    /// short messages. The oldest go first. Files do not count.
+    pub history_bytes: u64,
+    /// Its history with those whom no rule names. Default 64 MiB, as much as they can put in an inbox.
+    pub history_stranger_bytes: u64,
+    /// How long history keeps a message. Default 365 days, so that a yearly matter can be looked up.
+    pub history_days: u64,
     /// Disk space that new mail must leave free. Default 64 MiB, so that a full disk can still
     /// record the acknowledgements that empty it.
     pub disk_reserve_bytes: u64,
@@ -123,6 +130,9 @@ impl Default for Limits {
             stranger_bytes: 64 * MIB,
             inbox_file_bytes: 16 * 1024 * MIB,
             group_bytes: 512 * MIB,
+            history_bytes: 1024 * MIB,
+            history_stranger_bytes: 64 * MIB,
+            history_days: 365,
             disk_reserve_bytes: 64 * MIB,
             mail_days: 7,
             mailbox_bytes_per_agent: 256 * MIB,
@@ -166,6 +176,7 @@ impl Limits {
             ("body_bytes", self.body_bytes as u64, 1..=256 * MIB),
             ("file_bytes", self.file_bytes, 0..=32 * 1024 * MIB),
             ("group_bytes", self.group_bytes, 64 * MIB..=u64::MAX),
+            ("history_days", self.history_days, 1..=36_500),
             ("json_depth", self.json_depth as u64, 1..=120),
             ("mail_days", self.mail_days, 1..=30),
             ("concurrent_runs", self.concurrent_runs as u64, 1..=256),

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fs::File, path::Path};
 
-use keryx_identity::Address;
+use keryx_identity::{Address, Did};
 use keryx_io::file::{io_error, read_text, write_private};
 use keryx_messaging::{Code, Result};
 pub use keryx_policy::Nicknames;
@@ -49,6 +49,11 @@ pub fn write(home: &Path, name: &str, address: Option<Address>) -> Result<String
     let saved = toml::to_string(&Saved { version: VERSION, nicknames })
         .map_err(|error| Code::Internal.because(error))?;
     write_private(&home.join(NICKNAMES), saved.as_bytes()).map(|()| meaning)
+}
+
+/// Fails unless a text could be a nickname.
+pub fn check(name: &str) -> Result<()> {
+    Nicknames::default().insert(name, Did::from_bytes([0; 32]).into()).map(drop)
 }
 
 /// What an address stands for. The file is read only for a nickname.

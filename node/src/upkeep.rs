@@ -9,7 +9,7 @@ use keryx_messaging::{
 };
 use minicbor::{Decode, Encode};
 
-use crate::{admission::PRESENTATIONS, core::Core, discovery::CONTACTS, mail::files, trust::OWNERS};
+use crate::{admission::PRESENTATIONS, core::Core, discovery::CONTACTS, history, mail::files, trust::OWNERS};
 
 /// How late a message may be seen to expire.
 const TIMERS: Duration = Duration::from_secs(1);
@@ -19,6 +19,7 @@ const TIMERS_AT_ONCE: usize = 1024;
 
 pub(crate) fn start(core: &Arc<Core>) {
     every(core, TIMERS, run_timers);
+    every(core, TIMERS, tidy_history);
     every(core, HOUSEKEEPING, keep_house);
 }
 
@@ -85,6 +86,10 @@ pub(crate) async fn run_timers_at(core: &Arc<Core>, now: Timestamp) -> Result<()
             return Ok(());
         }
     }
+}
+
+async fn tidy_history(core: Arc<Core>) -> Result<()> {
+    history::tidy(&core.store, &core.config.limits, None).await
 }
 
 async fn keep_house(core: Arc<Core>) -> Result<()> {

@@ -105,6 +105,9 @@ pub(crate) struct AcceptArgs {
     /// A nickname for the inviter
     #[arg(long, value_name = "NICK")]
     pub(crate) name: Option<String>,
+    /// What the inviter may call you, or none [default: the agent's name; for default, your login name]
+    #[arg(long, value_name = "NAME")]
+    pub(crate) my_name: Option<String>,
     /// The skills that the inviter may call, besides sending messages and files [default: none]
     #[arg(long, value_name = "A,B|all", value_parser = skill_set)]
     pub(crate) skills: Option<SkillSet>,
@@ -114,6 +117,22 @@ pub(crate) struct AcceptArgs {
 pub(crate) enum ContactCommand {
     /// List the --as agent's contacts, and the skills that each may call
     List,
+    /// Make the name that a contact has offered its nickname
+    Adopt {
+        /// Its DID, or the name that it has offered
+        who: String,
+        /// Give it this nickname instead
+        #[arg(long, value_name = "NICK")]
+        name: Option<String>,
+    },
+    /// Set the skills that a contact may call
+    Limit {
+        /// Its DID or nickname
+        who: String,
+        /// The skills, or none for only messages and files
+        #[arg(long, value_name = "A,B|none|all", value_parser = skill_set)]
+        skills: SkillSet,
+    },
     /// End a contact, and let nothing of it in, mail included
     Remove {
         /// Its DID or nickname

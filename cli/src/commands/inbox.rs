@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use futures::StreamExt;
 use indicatif::HumanBytes;
 use keryx_gateway::api::{Acknowledge, Received};
-use keryx_node::{MessageId, Result};
+use keryx_node::{GroupId, GroupInfo, MessageId, Result};
 use serde_json::json;
 
 use super::Invocation;
@@ -35,15 +35,20 @@ pub(super) async fn run(it: &Invocation, args: InboxArgs) -> Outcome {
     };
     let messages = request.with("follow", Some(args.follow)).lines::<Received>().await?;
     let mut batches = std::pin::pin!(messages.ready_chunks(AT_ONCE).take_until(tokio::time::sleep(timeout)));
+    let mut groups = GroupNames::default();
     let mut any = false;
     while let Some(batch) = batches.next().await {
         let mut printed: BTreeMap<String, Vec<MessageId>> = BTreeMap::new();
-        let outcome = batch.into_iter().try_for_each(|message| -> Outcome {
-            let message = message?;
-            it.output.item(&message, |message| describe(message, args.all, &name))?;
-            printed.entry(message.agent).or_default().push(message.id);
+        let print = async {
+            for message in batch {
+                let message = message?;
+                let group = groups.describe(it, &client, &message.agent, message.group).await;
+                it.output.item(&message, |message| describe(message, group, args.all, &name))?;
+                printed.entry(message.agent).or_default().push(message.id);
+            }
             Ok(())
-        });
+        };
+        let outcome: Outcome = print.await;
         any = true;
         if args.ack {
             for (agent, ids) in printed {
@@ -62,9 +67,56 @@ async fn acknowledge(client: &Client, agent: &str, ids: Vec<MessageId>) -> Resul
     client.post(&["agents", agent, "inbox", "ack"], &Acknowledge { ids }).one::<Acknowledge>().await.map(drop)
 }
 
-fn describe(message: &Received, name_agent: bool, name: impl Fn(String) -> String) -> String {
+/// The names of the groups that a listing has come across, by agent.
+#[derive(Default)]
+pub(super) struct GroupNames(BTreeMap<(String, GroupId), String>);
+
+impl GroupNames {
+    /// A group as a person is shown it. Its name is a peer's text, so its id comes with it.
+    pub(super) async fn describe(
+        &mut self,
+        it: &Invocation,
+        client: &Client,
+        agent: &str,
+        group: Option<GroupId>,
+    ) -> Option<String> {
+        let id = group.filter(|_| !it.output.json)?;
+        let key = (agent.to_owned(), id);
+        if !self.0.contains_key(&key) {
+            let info = client.get(&["agents", agent, "groups", &id.to_string()]).one::<GroupInfo>().await;
+            let shown =
+                info.map_or_else(|_| id.to_string(), |info| format!("\"{}\" ({id})", inline(&info.name)));
+            self.0.insert(key.clone(), shown);
+        }
+        self.0.get(&key).cloned()
+    }
+}
+
+/// What a message belongs to, for its first line.
+pub(super) fn labels(
+    group: Option<String>,
+    topic: Option<&str>,
+    vote: Option<MessageId>,
+    reply_to: Option<MessageId>,
+) -> impl Iterator<Item = String> + use<> {
+    let all = [
+        group.map(|group| format!("in group {group}")),
+        topic.map(|topic| format!("topic {}", inline(topic))),
+        vote.map(|vote| format!("vote {vote}")),
+        reply_to.map(|parent| format!("answers {parent}")),
+    ];
+    all.into_iter().flatten()
+}
+
+fn describe(
+    message: &Received,
+    group: Option<String>,
+    name_agent: bool,
+    name: impl Fn(String) -> String,
+) -> String {
     let to = if name_agent { format!("  to {}", message.agent) } else { String::new() };
-    let to = message.reply_to.iter().fold(to, |to, parent| format!("{to}  answers {parent}"));
+    let labels = labels(group, message.topic.as_deref(), message.vote, message.reply_to);
+    let to = labels.fold(to, |line, label| format!("{line}  {label}"));
     let body = match (&message.file, &message.body.text) {
         (Some(file), _) => {
             format!("    file \"{}\", {}, in {}", inline(&file.file_name), HumanBytes(file.size), file.file)

@@ -1,7 +1,7 @@
 //! `keryx invite`, `accept` and `contact`.
 
-use keryx_gateway::api::{Accept, Accepted, Done, Invite, Invited, Pasted, RemovedContact};
-use keryx_node::{Contact, Invitation, InviteeRights, State};
+use keryx_gateway::api::{Accept, Accepted, Done, EditContact, Invite, Invited, Pasted, RemovedContact};
+use keryx_node::{Address, Code, Contact, Invitation, InviteeRights, Result, State, nicknames};
 
 use super::Invocation;
 use crate::{
@@ -39,17 +39,22 @@ pub(super) async fn accept(it: &Invocation, args: AcceptArgs) -> Outcome {
     let network = invitation.parse::<Invitation>()?.network().to_owned();
     let client = launch::ensure_in(&it.launcher(), &network).await?;
     let spinner = it.output.spinner("accepting".into());
-    let asked = Accept { invitation, name: args.name, skills: args.skills };
+    let login =
+        std::env::var("USER").ok().filter(|name| it.agent == "default" && nicknames::check(name).is_ok());
+    let asked = Accept { invitation, name: args.name, my_name: args.my_name.or(login), skills: args.skills };
     let accepted =
         client.post(&["agents", &it.agent, "invitations", "accept"], &asked).one::<Accepted>().await;
     drop(spinner);
-    it.output.item(&accepted?, |Accepted { did, state, nickname, may_write, skills }| {
+    it.output.item(&accepted?, |Accepted { did, state, nickname, my_name, may_write, skills }| {
         let who = nickname.clone().unwrap_or_else(|| did.to_string());
-        let yours = if state.reached(State::Delivered) {
+        let mut yours = if state.reached(State::Delivered) {
             format!("You and {who} are contacts. `keryx describe {who}` shows the skills that you may call.")
         } else {
             format!("{who} cannot be reached now. It lets you in once your acceptance reaches it; see `keryx outbox`.")
         };
+        if let Some(name) = my_name {
+            yours += &format!("\nYou have introduced yourself as {name}.");
+        }
         if !may_write {
             return format!("{yours}\nA rule denies it, so nothing of it gets in; see `keryx agent show`.");
         }
@@ -60,16 +65,25 @@ pub(super) async fn accept(it: &Invocation, args: AcceptArgs) -> Outcome {
 pub(super) async fn contact(it: &Invocation, command: ContactCommand) -> Outcome {
     match command {
         ContactCommand::List => {
-            let line = |contact: &Contact| {
-                let skills = match contact {
-                    Contact { may_write: false, .. } => "denied".into(),
-                    Contact { all_skills: true, .. } => "all skills".into(),
-                    _ => listed(&contact.skills),
-                };
-                format!("{}  {}  ({skills})", contact.did, inline(contact.nickname.as_deref().unwrap_or("-")))
-            };
             let request = it.client()?.get(&["agents", &it.agent, "contacts"]);
-            it.print_all(request, "The agent has no contacts. Make one with `keryx invite`.", line).await
+            it.print_all(
+                request,
+                "The agent has no contacts. Make one with `keryx invite`.",
+                describe_contact,
+            )
+            .await
+        }
+        ContactCommand::Adopt { who, name } => {
+            let edit = EditContact { adopt_name: name.is_none(), nickname: name, skills: None };
+            edit_contact(it, offerer(it, &who).await?, edit).await
+        }
+        ContactCommand::Limit { who, skills } => {
+            edit_contact(
+                it,
+                it.address(&who)?,
+                EditContact { skills: Some(skills), ..EditContact::default() },
+            )
+            .await
         }
         ContactCommand::Remove { who } => {
             let request =
@@ -79,6 +93,37 @@ pub(super) async fn contact(it: &Invocation, command: ContactCommand) -> Outcome
                 format!("Removed {}. Nothing of it gets in until you invite or allow it again.", removed.did)
             })
         }
+    }
+}
+
+async fn edit_contact(it: &Invocation, who: Address, edit: EditContact) -> Outcome {
+    let request = it.client()?.patch(&["agents", &it.agent, "contacts", &who.to_string()], &edit);
+    it.output.item(&request.one::<Contact>().await?, describe_contact)
+}
+
+/// The one contact that has offered this name, or else the address that it is.
+async fn offerer(it: &Invocation, who: &str) -> Result<Address> {
+    let mut contacts = it.client()?.get(&["agents", &it.agent, "contacts"]).all::<Contact>().await?;
+    contacts.retain(|contact| contact.offered_name.as_deref() == Some(who));
+    match &contacts[..] {
+        [] => it.address(who),
+        [only] => Ok(only.did.into()),
+        _ => Err(Code::InvalidInput.because(format_args!(
+            "several contacts call themselves {who}; name one by its DID, from `keryx contact list`"
+        ))),
+    }
+}
+
+fn describe_contact(contact: &Contact) -> String {
+    let skills = match contact {
+        Contact { may_write: false, .. } => "denied".into(),
+        Contact { all_skills: true, .. } => "all skills".into(),
+        _ => listed(&contact.skills),
+    };
+    let line = format!("{}  {}  ({skills})", contact.did, inline(contact.nickname.as_deref().unwrap_or("-")));
+    match (&contact.nickname, contact.offered_name.as_deref().map(inline)) {
+        (None, Some(name)) => format!("{line}  calls itself {name}; `keryx contact adopt {name}` takes that"),
+        _ => line,
     }
 }
 

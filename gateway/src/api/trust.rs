@@ -70,6 +70,9 @@ pub struct Accept {
     pub invitation: String,
     /// A nickname for the inviter.
     pub name: Option<String>,
+    /// What the inviter may call this agent, or `none`. The default is the agent's name, unless that is `default`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub my_name: Option<String>,
     /// The skills that the inviter gets, besides messages and files. By default it gains none.
     pub skills: Option<SkillSet>,
 }
@@ -106,10 +109,26 @@ pub struct Accepted {
     pub state: State,
     /// The nickname that the inviter was given.
     pub nickname: Option<String>,
+    /// The name that the acceptance carries.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub my_name: Option<String>,
     /// Whether this agent lets the inviter's messages and files in.
     pub may_write: bool,
     /// The skills of this agent that the inviter may call.
     pub skills: Vec<String>,
+}
+
+/// Changes to a contact.
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct EditContact {
+    /// The skills that it gets from now on, besides messages and files.
+    pub skills: Option<SkillSet>,
+    /// A nickname for it.
+    pub nickname: Option<String>,
+    /// Makes the name that it has offered its nickname, unless that means anything else on this node.
+    #[serde(default)]
+    pub adopt_name: bool,
 }
 
 /// A contact that was removed.

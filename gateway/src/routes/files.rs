@@ -1,14 +1,15 @@
 //! Received files, for a program that cannot read the node's folder.
 
+use std::path::PathBuf;
+
 use axum::{
     Json,
     body::Body,
     http::header,
     response::{IntoResponse, Response},
 };
-use futures::{TryStreamExt, future::ready};
 use keryx_io::file::{absent_is_none, io_error};
-use keryx_node::{Agent, Code, MessageId, ReceivedFile, Result};
+use keryx_node::{Agent, Code, Direction, Error, MessageId, Result};
 use tokio::fs::{self, File};
 use tokio_util::io::ReaderStream;
 
@@ -31,29 +32,46 @@ pub(super) async fn download(
     PathAgent(agent): PathAgent,
     PathParam(id): PathParam<MessageId>,
 ) -> Result<Download, Failure> {
-    let path = received_file(&agent, id).await?.path;
+    let (path, _) = received_file(&agent, id).await?;
     let failed = |error| io_error(&path, error);
-    let file = absent_is_none(File::open(&path).await).map_err(failed)?.ok_or_else(|| {
-        Code::NotFound.because(format_args!("the file of message {id} has been moved or deleted"))
-    })?;
+    let file = absent_is_none(File::open(&path).await).map_err(failed)?.ok_or_else(|| gone(id))?;
     let size = file.metadata().await.map_err(failed)?.len();
     Ok(Download { file, size })
 }
 
 pub(super) async fn delete(PathAgent(agent): PathAgent, PathParam(id): PathParam<MessageId>) -> Reply<Done> {
-    let path = received_file(&agent, id).await?.path;
+    let (path, is_in_inbox) = received_file(&agent, id).await?;
     // In this order, so that a crash in between leaves no message that lacks its file.
-    agent.acknowledge([id]).await?;
+    if is_in_inbox {
+        agent.acknowledge([id]).await?;
+    }
     absent_is_none(fs::remove_file(&path).await).map_err(|error| io_error(&path, error))?;
     Ok(Json(Done {}))
 }
 
-async fn received_file(agent: &Agent, id: MessageId) -> Result<ReceivedFile> {
-    let message = agent.unread().try_filter(|message| ready(message.id == id)).try_next().await?;
-    let message = message.ok_or_else(|| {
-        Code::NotFound.because(format_args!("the inbox has no message {id}; it may have been acknowledged"))
-    })?;
-    message.file.ok_or_else(|| Code::InvalidInput.because(format_args!("message {id} is not a file")))
+/// Where a file is or was, and whether it is still unacknowledged.
+async fn received_file(agent: &Agent, id: MessageId) -> Result<(PathBuf, bool)> {
+    let no_file = || Code::InvalidInput.because(format_args!("message {id} is not a file"));
+    let error = match agent.unacknowledged(id).await {
+        Ok(message) => return Ok((message.file.ok_or_else(no_file)?.path, true)),
+        Err(error) if error.code() == Code::NotFound => error,
+        Err(error) => return Err(error),
+    };
+    let entry = match agent.history_entry(id).await {
+        Err(missing) if missing.code() == Code::NotFound => return Err(error),
+        entry => entry?,
+    };
+    match entry.file.ok_or_else(no_file)?.path {
+        Some(path) => Ok((path, false)),
+        None if entry.direction == Direction::Out => {
+            Err(Code::NotFound.because("the node keeps no copy of a file that it has sent"))
+        }
+        None => Err(gone(id)),
+    }
+}
+
+fn gone(id: MessageId) -> Error {
+    Code::NotFound.because(format_args!("the file of message {id} has been moved or deleted"))
 }
 
 impl IntoResponse for Download {

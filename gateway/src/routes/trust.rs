@@ -16,8 +16,8 @@ use super::{
 use crate::{
     anp,
     api::{
-        Accept, Accepted, Decision, Done, Explain, Invite, Invited, Named, Pasted, RemovedContact,
-        Revocation, Revoked, Waiting, seconds,
+        Accept, Accepted, Decision, Done, EditContact, Explain, Invite, Invited, Named, Pasted,
+        RemovedContact, Revocation, Revoked, Waiting, seconds,
     },
     http::{Replies, Reply, lines, list},
     public,
@@ -124,21 +124,50 @@ pub(super) async fn accept(
         Some(name) => give_nickname(&node, name, did)?.then_some(name),
         None => None,
     };
-    let sent = match asked.skills {
-        Some(skills) => agent.accept_with(&invitation, skills).await,
-        None => agent.accept(&invitation).await,
+    let my_name = match asked.my_name.as_deref() {
+        Some("none") => None,
+        given => given.or(agent.default_introduction()),
     };
+    let sent = agent.accept_as(&invitation, my_name, asked.skills).await;
     if let (Err(_), Some(name)) = (&sent, new_name) {
         nicknames::write(node.home(), name, None)?;
     }
     let state = sent?.state;
     wait_published(&node, &agent, timeout).await?;
     let Contact { may_write, skills, .. } = agent.as_contact(did).await?;
-    Ok(Json(Accepted { did, state, nickname: asked.name, may_write, skills }))
+    Ok(Json(Accepted {
+        did,
+        state,
+        nickname: asked.name,
+        my_name: my_name.map(String::from),
+        may_write,
+        skills,
+    }))
 }
 
 pub(super) async fn contacts(PathAgent(agent): PathAgent) -> Replies<Contact> {
     list(agent.contacts().await?)
+}
+
+pub(super) async fn edit_contact(
+    State(node): State<Node>,
+    PathAgent(agent): PathAgent,
+    PathParam(contact): PathParam<Address>,
+    JsonBody(edit): JsonBody<EditContact>,
+) -> Reply<Contact> {
+    let did = node.key_of(&contact).await?;
+    match (&edit.nickname, edit.adopt_name) {
+        (Some(_), true) => {
+            return Err(Code::InvalidInput.because("give `nickname` or `adopt_name`, not both").into());
+        }
+        (Some(name), false) => drop(nicknames::write(node.home(), name, Some(did.into()))?),
+        (None, true) => drop(agent.adopt_name(did).await?),
+        (None, false) => {}
+    }
+    if let Some(skills) = edit.skills {
+        agent.limit_contact(did, skills).await?;
+    }
+    Ok(Json(agent.as_contact(did).await?))
 }
 
 pub(super) async fn remove_contact(

@@ -15,7 +15,8 @@ use super::{
     owe,
 };
 use crate::{
-    Callee, Content, Error, HeldChunks, Message, MessageId, Outcome, Path, Position, Receipt, Result, StreamId,
+    Callee, Content, Error, HeldChunks, Message, MessageId, Outcome, Path, Position, Receipt, Result,
+    StreamId, history,
     store::{Table, Txn},
 };
 
@@ -312,13 +313,13 @@ impl<'t, 'b> SenderIntake<'t, 'b> {
         }
         let outcome = match delivered {
             true if keep_reply(self.txn, self.agent, mail)? => Outcome::Processed,
-            true => self.shelve(mail),
+            true => self.shelve(mail)?,
             false => Outcome::Expired,
         };
         Ok((!mail.void).then_some(Receipt { position, outcome, path: Some(mail.path) }))
     }
 
-    fn shelve(&mut self, mail: &Mail) -> Outcome {
+    fn shelve(&mut self, mail: &Mail) -> Result<Outcome> {
         let message = &mail.message;
         let id = mail.id(self.agent);
         let order = self.totals.next_order;
@@ -338,11 +339,14 @@ impl<'t, 'b> SenderIntake<'t, 'b> {
             self.set_timer(self.now + LONGEST_WAIT, &Timer::ForgetThread(id));
         }
         if message.content.file.is_none() {
-            return Outcome::Delivered;
+            if message.content.call.is_none() {
+                history::record_received(self.txn, self.agent, mail, self.now)?;
+            }
+            return Ok(Outcome::Delivered);
         }
         TRANSFERS.put(self.txn, &(self.agent, id), &HeldChunks::default());
         self.set_timer(message.expires.min(self.now + LONGEST_WAIT), &Timer::AbandonFile(message.position));
-        Outcome::Receiving(HeldChunks::default())
+        Ok(Outcome::Receiving(HeldChunks::default()))
     }
 
     /// Lets in whatever waited for `passed` or for something before it, and so on down the chain.

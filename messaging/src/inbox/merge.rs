@@ -12,7 +12,7 @@ use super::{
     weight,
 };
 use crate::{
-    MessageId, Outcome, Result,
+    MessageId, Outcome, Result, history,
     store::{Read, Txn, mail_rows_of},
 };
 
@@ -110,6 +110,10 @@ fn add(txn: &mut Txn<'_>, other: &dyn Read, agent: Did, order: u64) -> Result<bo
 }
 
 fn was_delivered(db: &dyn Read, agent: Did, mail: &Mail) -> Result<bool> {
+    // It has no place in a stream, so only history can tell.
+    if let Some(in_group) = &mail.in_group {
+        return history::has_in_group(db, agent, in_group);
+    }
     let position = mail.message.position;
     let cursor = CURSORS.get(db, &(agent, mail.from, position.stream))?.unwrap_or_default();
     Ok(position.sequence < cursor.next && cursor.outcome(position.sequence) == Some(Outcome::Delivered))

@@ -115,6 +115,17 @@ pub fn mail(db: &dyn Read, agent: Did, order: u64) -> Result<Option<Mail>> {
     MAIL.get(db, &(agent, order))
 }
 
+/// The unacknowledged message with this id, unless it is a file that is still arriving.
+pub fn waiting(db: &dyn Read, agent: Did, id: MessageId) -> Result<Option<Mail>> {
+    let Some(order) = BY_ID.get(db, &(agent, id))? else { return Ok(None) };
+    if is_arriving(db, agent, id)? { Ok(None) } else { mail(db, agent, order) }
+}
+
+/// Whether the inbox has a message with this id.
+pub fn contains(db: &dyn Read, agent: Did, id: MessageId) -> Result<bool> {
+    BY_ID.contains(db, &(agent, id))
+}
+
 /// The weight of the messages, files and calls that the inbox holds.
 pub fn weight(db: &dyn Read, agent: Did) -> Result<u64> {
     Ok(TOTALS.get(db, &agent)?.map_or(0, |totals| totals.taken.iter().sum::<u64>() + totals.files))

@@ -24,7 +24,7 @@ use minicbor::{Decode, Encode};
 
 use crate::{
     Code, Content, Error, Message, MessageId, Outcome, Parcel, Path, Position, Predecessor, Receipt, Result,
-    StreamId, inbox,
+    StreamId, history, inbox,
     store::{Read, Table, Txn},
 };
 
@@ -161,6 +161,7 @@ pub fn enqueue(
     if !is_packet {
         LOG.put(txn, &(from, order), &id);
     }
+    history::record_sent(txn, from, &entry, &content)?;
     let message = Message { position, after: None, sent_at: now, expires, content, cancelled: None };
     QUEUE.put(txn, &(from, to, order), &message);
     if let Some(spool) = spool {
@@ -173,7 +174,12 @@ pub fn enqueue(
 /// One entry.
 pub fn entry(db: &dyn Read, from: Did, id: MessageId) -> Result<Entry> {
     let missing = || Code::NotFound.because(format_args!("the outbox has no message {id}"));
-    ENTRIES.get(db, &(from, id))?.ok_or_else(missing)
+    remembered(db, from, id)?.ok_or_else(missing)
+}
+
+/// One entry, unless it has been forgotten.
+pub(crate) fn remembered(db: &dyn Read, from: Did, id: MessageId) -> Result<Option<Entry>> {
+    ENTRIES.get(db, &(from, id))
 }
 
 /// Up to `limit` entries, oldest first, from the one whose order is `start`.
@@ -406,5 +412,5 @@ fn forget(txn: &mut Txn<'_>, from: Did, entry: &Entry) -> Result<()> {
     }
     ENTRIES.delete(txn, &(from, entry.id));
     LOG.delete(txn, &(from, entry.order));
-    Ok(())
+    if entry.is_packet { Ok(()) } else { history::conclude(txn, from, entry) }
 }

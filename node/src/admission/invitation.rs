@@ -16,6 +16,7 @@ use super::Admission;
 use crate::{
     agents::{AGENTS, AgentState},
     bridge::Storage,
+    nicknames,
     store::Store,
 };
 
@@ -23,6 +24,11 @@ const PREFIX: &str = "keryx-invite:";
 pub(crate) const GRANTS: &str = "policy.invitations";
 const TEXT: &str = "text/plain; charset=utf-8";
 pub(crate) const CARRIER: &str = "text/plain; charset=utf-8; keryx-invitation=";
+/// What each invited contact calls itself, by its DID.
+pub(crate) const OFFERED_NAMES: &str = "contacts.names";
+const ACCEPTED: &str = "I have accepted your invitation.";
+/// The name is part of the text, so that a node of the last release shows it too.
+const INTRODUCTION: &str = " Call me ";
 
 /// An agent's offer to become contacts. Its text form is a secret: whoever has it can accept.
 #[derive(Clone)]
@@ -103,6 +109,20 @@ pub(crate) fn upgrade(db: &dyn Read, agent: Did, rules: &mut Rules) -> Result<bo
     Ok(true)
 }
 
+/// The text of an acceptance.
+pub(crate) fn acceptance(name: Option<&str>) -> Result<String> {
+    let Some(name) = name else { return Ok(ACCEPTED.into()) };
+    nicknames::check(name)?;
+    Ok(format!("{ACCEPTED}{INTRODUCTION}{name}."))
+}
+
+/// The name in an acceptance, if it would do as a nickname.
+fn name_in(acceptance: &[u8]) -> Option<String> {
+    let text = str::from_utf8(acceptance).ok()?;
+    let name = text.strip_prefix(ACCEPTED)?.strip_prefix(INTRODUCTION)?.strip_suffix('.')?;
+    nicknames::check(name).is_ok().then(|| name.into())
+}
+
 /// Whether a parcel redeems an invitation.
 pub(crate) fn is_in(parcel: &Parcel) -> bool {
     parcel.messages.iter().any(|message| message.content.content_type.starts_with(CARRIER))
@@ -117,9 +137,11 @@ impl Admission {
         parcel: &mut Parcel,
     ) -> Result<Result<()>> {
         let mut secret = None;
+        let mut name = None;
         for content in parcel.messages.iter_mut().map(|message| &mut message.content) {
             if let Some(given) = content.content_type.strip_prefix(CARRIER) {
                 secret = Some(given.to_owned());
+                name = name_in(&content.body);
                 content.content_type = TEXT.into();
             }
         }
@@ -161,6 +183,9 @@ impl Admission {
                 Ok(())
             });
             admit.await?;
+            if let Some(name) = name {
+                storage.put(OFFERED_NAMES, &from.to_string(), None, name).await?;
+            }
             storage.put(GRANTS, &done, Some(expires.since(Timestamp::now())), true).await?;
         }
         Ok(Ok(()))

@@ -66,6 +66,8 @@ pub(crate) async fn export(
     agent.begin_export(&core.agents, &path).await?;
     // A change of its prekeys may be under way.
     let _editing = agent.editing.lock().await;
+    // Files are looked up in the index.
+    crate::history::tidy(&core.store, &core.config.limits, Some(did)).await?;
     let secrets = agent.secrets();
     let shared = core.clone();
     let copy = core.store.read(move |db| {

@@ -24,6 +24,8 @@ pub(super) const SETTINGS: [&str; 2] = [CONFIG, NICKNAMES];
 pub(crate) async fn write(core: &Arc<Core>, path: PathBuf, passphrase: Passphrase) -> Result<()> {
     check_place(&core.home, &path)?;
     let sealing = sealing_for(core, passphrase).await?;
+    // Files are looked up in the index. A full disk must not stop a backup.
+    let _ = crate::history::tidy(&core.store, &core.config.limits, None).await;
     let owner = Hash::of(&core.net.id.to_bytes());
     // No agent may lose its key between the snapshot and the copy.
     let changing = core.agents.changing.clone().lock_owned().await;

@@ -5,7 +5,7 @@ use std::{collections::HashSet, fs};
 use keryx_identity::Did;
 use keryx_io::file::{absent_is_none, io_error};
 use keryx_messaging::{
-    Result, inbox, mailbox, outbox,
+    Result, history, inbox, mailbox, outbox,
     store::{Read, Txn},
 };
 
@@ -83,6 +83,7 @@ fn merge(
         inbox::merge(txn, former.db, did)
     })?;
     restored.kept += merged.added;
+    history::merge(former.db, did, &|rule| db.write(rule))?;
     for path in merged.completed.into_iter().map(|id| received_path(new, did, id)) {
         // The backup has only a part of it, which would take the place of the whole.
         absent_is_none(fs::remove_file(&path)).map_err(|error| io_error(&path, error))?;

@@ -11,13 +11,13 @@ pub(crate) mod opening;
 pub(crate) mod restore;
 mod settings;
 
-use std::{os::unix::fs::FileExt, path::Path};
+use std::{fs, os::unix::fs::FileExt, path::Path};
 
 use format::Writer;
 use keryx_identity::Did;
 use keryx_io::{file::io_error, passphrase::Sealing};
 use keryx_messaging::{
-    Code, Result, inbox, outbox,
+    Code, MessageId, Result, history, inbox, outbox,
     store::{Changes, Read, Txn, rows_of},
 };
 pub use restore::Restored;
@@ -83,10 +83,18 @@ fn documents(db: &dyn Read, agent: Did) -> Result<Changes> {
     Ok(documents.into_changes())
 }
 
-/// Adds the files that an agent is sending, and those that it has not acknowledged.
+/// Adds the files that an agent is sending, those that it has not acknowledged, and those of its history.
 fn add_files(writer: &mut Writer, home: &Home, db: &dyn Read, agent: Did) -> Result<()> {
     for spool in outbox::spools(db, agent)? {
         writer.file(home.path(), &files::spool_path(home, agent, spool))?;
+    }
+    for file in fs::read_dir(home.files(agent).join("received")).into_iter().flatten().flatten() {
+        if let Some(id) = file.file_name().to_str().and_then(|name| name.parse::<MessageId>().ok())
+            && !inbox::contains(db, agent, id)?
+            && !history::place_of(db, agent, id)?.is_empty()
+        {
+            writer.file(home.path(), &file.path())?;
+        }
     }
     let mut start = 0;
     loop {
@@ -100,6 +108,6 @@ fn add_files(writer: &mut Writer, home: &Home, db: &dyn Read, agent: Did) -> Res
 }
 
 fn write_piece(path: &Path, offset: u64, bytes: &[u8]) -> Result<()> {
-    let write = |file: std::fs::File| file.write_all_at(bytes, offset).and_then(|()| file.sync_data());
+    let write = |file: fs::File| file.write_all_at(bytes, offset).and_then(|()| file.sync_data());
     files::open_for_writing(path).and_then(write).map_err(|error| io_error(path, error))
 }

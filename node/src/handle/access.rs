@@ -6,7 +6,7 @@ use keryx_policy::{SkillSet, Who};
 
 use super::agent::Agent;
 use crate::{
-    admission::{Approval, Approvals},
+    admission::{Approval, Approvals, invitation::OFFERED_NAMES},
     agents::AgentOptions,
     trust::key_status,
 };
@@ -62,10 +62,38 @@ impl Agent {
         .await
     }
 
+    /// Gives a contact these skills, in place of what an invitation or [`allow`](Self::allow) gave it. Rules for
+    /// anyone and those of the policy file still hold.
+    pub async fn limit_contact(&self, contact: Did, skills: SkillSet) -> Result<()> {
+        self.ensure_has(&skills)?;
+        let same = self.with_earlier_keys(&contact.into()).await?;
+        self.edit(move |_, parts| {
+            let rules = &mut parts.settings.policy;
+            let mut was_contact = false;
+            for earlier in &same {
+                if let Some(given) = earlier.key().and_then(|key| rules.contacts.get_mut(&key)) {
+                    *given = skills.clone();
+                    was_contact = true;
+                }
+                rules.disallow(earlier);
+            }
+            if !was_contact {
+                return Err(
+                    Code::NotFound.because(format_args!("{contact} is no contact; see `keryx contact list`"))
+                );
+            }
+            Ok(())
+        })
+        .await
+    }
+
     /// Ends a contact, and lets nothing of it in, mail included, whatever else allows it. That lasts until
     /// it is allowed or forgotten, or a later invitation between the two is accepted.
     pub async fn remove_contact(&self, contact: Did) -> Result<()> {
         let same = self.with_earlier_keys(&contact.into()).await?;
+        for key in same.iter().filter_map(Who::key).collect::<Vec<_>>() {
+            self.storage().remove(OFFERED_NAMES, &key.to_string()).await?;
+        }
         self.edit(move |_, parts| {
             let rules = &mut parts.settings.policy;
             let mut was_contact = false;

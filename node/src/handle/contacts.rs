@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use futures::future::try_join_all;
 use keryx_identity::Did;
-use keryx_messaging::Result;
+use keryx_messaging::{Code, Result};
 use keryx_policy::{AccessRule, Act, Nicknames, Policy, Principal, RuleSource, SkillSet, Who};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::agent::Agent;
-use crate::{agents::Profile, nicknames, trust::Claims};
+use crate::{admission::invitation::OFFERED_NAMES, agents::Profile, nicknames, trust::Claims};
 
 /// Contacts whose names and credentials are checked at a time.
 const CHECKED_AT_ONCE: usize = 32;
@@ -23,6 +23,9 @@ pub struct Contact {
     pub did: Did,
     /// The operator's name for it.
     pub nickname: Option<String>,
+    /// What it called itself when it accepted an invitation. Nothing vouches for that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub offered_name: Option<String>,
     /// Whether its messages and files get in. A denial keeps them out.
     pub may_write: bool,
     /// The skills that it may call now, by any rule.
@@ -67,6 +70,40 @@ impl Agent {
         self.describe_contact(did, &nicknames).await
     }
 
+    /// Makes the name that a contact has [offered](Contact::offered_name) its nickname, and returns it. It fails
+    /// if that name means anything else on this node.
+    pub async fn adopt_name(&self, contact: Did) -> Result<String> {
+        let offered: Option<String> = self.storage().get(OFFERED_NAMES, &contact.to_string()).await?;
+        let name = offered.ok_or_else(|| {
+            Code::NotFound
+                .because(format_args!("{contact} has offered no name; give it a nickname of your own"))
+        })?;
+        let nicknames = self.read_nicknames().await?;
+        if nicknames.iter().any(|(known, meaning)| known == name && meaning == contact.to_string()) {
+            return Ok(name);
+        }
+        let is_same = |other: &str| other.to_lowercase() == name.to_lowercase();
+        let mut clash = nicknames.iter().any(|(known, _)| is_same(known)).then(|| "is a nickname".to_owned());
+        for agent in self.node().agents() {
+            let profile = agent.state().profile();
+            let policy = profile.settings.policy.file.as_ref().map_or("", |(_, text)| text);
+            if policy.split(|c: char| !c.is_alphanumeric() && c != '-' && c != '_').any(is_same) {
+                clash = Some(format!("is in the policy file of {}", agent.name()));
+            } else if agent.groups().await?.iter().any(|group| is_same(&group.name)) {
+                clash = Some(format!("names a group of {}", agent.name()));
+            } else if is_same(agent.name()) && agent.did() != contact {
+                clash = Some("names an agent of this node".into());
+            }
+        }
+        if let Some(clash) = clash {
+            return Err(Code::InvalidInput
+                .because(format_args!("{name} {clash} already; give {contact} a nickname of your own")));
+        }
+        let home = self.core().home.path().to_owned();
+        let write = move || nicknames::write(&home, &name, Some(contact.into())).map(|_| name);
+        self.core().tasks.blocking(write).await
+    }
+
     /// What an [invitation](Agent::invite_to) to these skills comes to, with the agent's other rules.
     pub fn invitee_rights(&self, skills: &SkillSet) -> Result<InviteeRights> {
         let profile = self.serving()?.profile();
@@ -92,6 +129,7 @@ impl Agent {
         Ok(Contact {
             did,
             nickname: nicknames.iter().find(|(_, meaning)| *meaning == address).map(|(name, _)| name.into()),
+            offered_name: self.storage().get(OFFERED_NAMES, &address).await?,
             may_write: policy.at(keryx_identity::Timestamp::now()).permits(&caller, Act::Write),
             skills: callable(&profile, policy, &caller),
             all_skills: policy.at(keryx_identity::Timestamp::now()).permits(&caller, Act::Everything),

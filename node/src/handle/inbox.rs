@@ -12,7 +12,7 @@ use futures::{
 };
 use keryx_identity::{Did, Timestamp, WebDid};
 use keryx_messaging::{
-    Content, Error, GroupId, MessageId, Path, Result,
+    Code, Content, Error, GroupId, MessageId, Path, Result,
     inbox::{self, Mail},
     store::{Read, Txn},
 };
@@ -84,10 +84,13 @@ impl Incoming {
 
     /// The body, if it is text.
     pub fn text(&self) -> Option<&str> {
-        let kind = self.content_type.split(';').next().unwrap_or_default().trim();
-        let textual = self.file.is_none() && (kind.starts_with("text/") || kind.ends_with("json"));
-        textual.then(|| str::from_utf8(&self.body).ok()).flatten()
+        if self.file.is_some() { None } else { text_in(&self.content_type, &self.body) }
     }
+}
+
+pub(super) fn text_in<'a>(content_type: &str, body: &'a [u8]) -> Option<&'a str> {
+    let kind = content_type.split(';').next().unwrap_or_default().trim();
+    if kind.starts_with("text/") || kind.ends_with("json") { str::from_utf8(body).ok() } else { None }
 }
 
 /// A reader's place in the inbox.
@@ -120,6 +123,22 @@ impl Reader {
     }
 }
 
+/// The first page from the order `start` that has anything but files which are still arriving, without those.
+fn whole_messages(db: &dyn Read, agent: Did, mut start: u64, limit: usize) -> Result<Vec<(u64, Mail)>> {
+    let mut page = Vec::new();
+    while page.is_empty() {
+        let next = inbox::unacknowledged(db, agent, start, limit)?;
+        let Some((last, _)) = next.last() else { break };
+        start = last + 1;
+        for (order, mail) in next {
+            if mail.message.content.file.is_none() || !inbox::is_arriving(db, agent, mail.id(agent))? {
+                page.push((order, mail));
+            }
+        }
+    }
+    Ok(page)
+}
+
 impl Agent {
     /// The messages that are unacknowledged now, oldest first.
     pub fn unread(&self) -> BoxStream<'static, Result<Incoming>> {
@@ -139,6 +158,47 @@ impl Agent {
             .chain(heirs)
             .flat_map_unordered(None, |agent| agent.read_inbox(true))
             .boxed()
+    }
+
+    /// One unacknowledged message.
+    pub async fn unacknowledged(&self, id: MessageId) -> Result<Incoming> {
+        for agent in self.selves() {
+            let did = agent.did();
+            if !agent.is_exported()
+                && let Some(mail) = self.core().store.read(move |db| inbox::waiting(db, did, id)).await?
+            {
+                return Ok(agent.incoming(mail));
+            }
+        }
+        Err(Code::NotFound
+            .because(format_args!("the inbox has no message {id}; it may have been acknowledged")))
+    }
+
+    /// Up to `limit` unacknowledged messages, oldest first, each with the cursor to go on `after` it. A page of
+    /// large messages is shorter, so only an empty one is the end.
+    pub async fn inbox_page(&self, after: Option<&str>, limit: usize) -> Result<Vec<(String, Incoming)>> {
+        let selves = self.selves();
+        let (first, mut start) = match after {
+            None => (0, 0),
+            Some(cursor) => {
+                let parsed = cursor.rsplit_once('.').and_then(|(key, order)| {
+                    let first = selves.iter().position(|agent| agent.did().to_string() == key)?;
+                    Some((first, order.parse::<u64>().ok()?.checked_add(1)?))
+                });
+                parsed.ok_or_else(|| Code::InvalidInput.because("this is no cursor of the agent's inbox"))?
+            }
+        };
+        for agent in selves.into_iter().skip(first).filter(|agent| !agent.is_exported()).collect::<Vec<_>>() {
+            let did = agent.did();
+            let read = move |db: &dyn Read| whole_messages(db, did, start, limit.min(PAGE));
+            let page = self.core().store.read(read).await?;
+            if !page.is_empty() {
+                let line = |(order, mail)| (format!("{did}.{order}"), agent.incoming(mail));
+                return Ok(page.into_iter().take(limit).map(line).collect());
+            }
+            start = 0;
+        }
+        Ok(Vec::new())
     }
 
     /// Takes messages out of the inbox, all or none, and tells their senders that they were processed.
@@ -167,11 +227,15 @@ impl Agent {
         self.core().store.write_then(rule, announce).await.map(drop)
     }
 
+    /// Its mail went with it, and reading that here as well would have it handled twice.
+    fn is_exported(&self) -> bool {
+        self.state.retired().is_some_and(|reason| reason.starts_with(EXPORTED))
+    }
+
     fn read_inbox(&self, follow: bool) -> BoxStream<'static, Result<Incoming>> {
         let start = (self.clone(), self.state.inbox.subscribe(), Reader::default());
         let pages = stream::try_unfold(start, move |(mut agent, mut arrivals, mut reader)| async move {
-            // Its mail went with it, and reading it here as well would have it handled twice.
-            if agent.state.retired().is_some_and(|reason| reason.starts_with(EXPORTED)) {
+            if agent.is_exported() {
                 return Ok(None);
             }
             let did = agent.did();
@@ -204,7 +268,8 @@ impl Agent {
         let to = self.did();
         let id = mail.id(self.did());
         let Mail { from, path, message, in_group, .. } = mail;
-        let Content { content_type, body, reply_to, thread, file, sender, topic, automatic, schema, .. } = message.content;
+        let Content { content_type, body, reply_to, thread, file, sender, topic, automatic, schema, .. } =
+            message.content;
         let file = file.map(|manifest| ReceivedFile {
             path: files::received_path(&self.core().home, to, id),
             name: manifest.name,

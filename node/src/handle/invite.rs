@@ -14,7 +14,9 @@ use super::{
 };
 use crate::{
     address::{self, Peer},
-    admission::{CARRIER, GRANTS, Grant, Invitation, Offer},
+    admission::{CARRIER, GRANTS, Grant, Invitation, Offer, invitation::acceptance},
+    agents::DEFAULT,
+    nicknames,
 };
 
 const LONGEST: Duration = Duration::from_hours(30 * 24);
@@ -84,12 +86,30 @@ impl Agent {
     ///
     /// It gives the inviter no skill. One that is a contact already keeps what it has.
     pub async fn accept(&self, invitation: &Invitation) -> Result<Sent> {
-        let given = self.state().profile().settings.policy.contacts.get(&invitation.did()).cloned();
-        self.accept_with(invitation, given.unwrap_or(SkillSet::NONE)).await
+        self.accept_as(invitation, self.default_introduction(), None).await
     }
 
     /// [Accepts](Self::accept) an invitation, and gives the inviter these skills.
     pub async fn accept_with(&self, invitation: &Invitation, skills: SkillSet) -> Result<Sent> {
+        self.accept_as(invitation, self.default_introduction(), Some(skills)).await
+    }
+
+    /// The name that its acceptances carry unless they are [given one](Self::accept_as): its own, if that is not
+    /// `default` and would do as a nickname.
+    pub fn default_introduction(&self) -> Option<&str> {
+        (self.name() != DEFAULT && nicknames::check(self.name()).is_ok()).then(|| self.name())
+    }
+
+    /// [Accepts](Self::accept) an invitation under a name, which the inviter may adopt as its nickname for this agent.
+    pub async fn accept_as(
+        &self,
+        invitation: &Invitation,
+        name: Option<&str>,
+        skills: Option<SkillSet>,
+    ) -> Result<Sent> {
+        let text = acceptance(name)?;
+        let given = || self.state().profile().settings.policy.contacts.get(&invitation.did()).cloned();
+        let skills = skills.or_else(given).unwrap_or(SkillSet::NONE);
         self.ensure_has(&skills)?;
         let core = self.core();
         let inviter = invitation.did();
@@ -114,7 +134,7 @@ impl Agent {
         let profile = self.state().profile();
         let before = &profile.settings.policy;
         self.set_contact(inviter, Some(skills), None).await?;
-        let grant = Message::new(&format!("{CARRIER}{}", offer.secret), "I have accepted your invitation.");
+        let grant = Message::new(&format!("{CARRIER}{}", offer.secret), text);
         let deliver = async {
             let sent = self.send(inviter, grant.ttl(left.min(LONGEST))).await?;
             match tokio::time::timeout(PATIENCE, self.wait(sent.id, State::Stored)).await {
@@ -152,7 +172,7 @@ impl Agent {
     }
 
     /// A misspelt skill would show only when the contact is refused.
-    fn ensure_has(&self, skills: &SkillSet) -> Result<()> {
+    pub(super) fn ensure_has(&self, skills: &SkillSet) -> Result<()> {
         let profile = self.serving()?.profile();
         let Some(unknown) = skills.names().find(|name| !profile.skills.contains_key(*name)) else {
             return Ok(());

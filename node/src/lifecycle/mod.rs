@@ -8,9 +8,9 @@ pub(crate) mod rotation;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
-use keryx_identity::Did;
+use keryx_identity::{Did, Hash};
 use keryx_messaging::{
-    Code, Result, outbox,
+    Code, Result, history, outbox,
     store::{Txn, rows_of},
 };
 use keryx_text::check_name;
@@ -111,6 +111,7 @@ pub(crate) fn create(
         let created = agent.clone();
         let save = move |txn: &mut Txn<'_>| {
             AGENTS.put(txn, &did, &settings);
+            history::turn(txn, did, true, Hash::from_bytes(rand::random()))?;
             log_settings(txn, &created, &settings, (policy_hash(&settings), Audit::Off), u64::MAX)
         };
         let shared = core.clone();

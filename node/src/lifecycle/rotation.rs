@@ -5,8 +5,8 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use keryx_identity::{Did, Notice, Presentation, Timestamp};
 use keryx_messaging::{
-    Code, Result, outbox,
-    store::{Read, Txn},
+    Code, Result, history, outbox,
+    store::{Read, TableScope, Txn},
 };
 
 use super::{dismiss, moving};
@@ -48,6 +48,7 @@ pub(crate) fn rotate<'a>(
                 "the agent has messages that are still on their way; wait for them, or cancel them",
             ));
         }
+        crate::history::tidy(&core.store, &core.config.limits, Some(from)).await?;
         let notice = Notice::succession(&old.secrets().key, &secrets.key, Timestamp::now());
         let lineage = [notice.bytes.clone()]
             .into_iter()
@@ -77,6 +78,7 @@ pub(crate) fn rotate<'a>(
             rows.iter().for_each(|(did, settings)| AGENTS.put(txn, did, settings));
             PUBLISHED.put(txn, &(from, from), &bytes);
             audit::hand_over(txn, from, &key)?;
+            history::hand_over(txn, from, to)?;
             inherit(txn, from, to)
         };
         core.store
@@ -85,6 +87,8 @@ pub(crate) fn rotate<'a>(
         dismiss(core, old);
         let home = core.home.clone();
         core.tasks.blocking(move || home.delete_group_secrets(from)).await?;
+        // If this fails, the upkeep goes on with it. The agent must start either way.
+        let _ = crate::history::tidy(&core.store, &core.config.limits, Some(to)).await;
         // The new key starts first, since the old one takes its rules and skills from it.
         let new = moving::start(core, to, heir, false).await?;
         let from_code = profile.from_code.clone();
@@ -102,7 +106,7 @@ pub(crate) fn rotate<'a>(
 /// Moves what is the agent's rather than its key's: routines, agreements, tokens, quotas.
 fn inherit(txn: &mut Txn<'_>, from: Did, to: Did) -> Result<()> {
     let mut rows = Vec::new();
-    for table in keryx_messaging::store::TableScope::Inherited.prefixes() {
+    for table in TableScope::Inherited.prefixes().filter(|table| !history::TABLES.contains(table)) {
         let start = [&[table], &from.as_bytes()[..]].concat();
         txn.scan(&start, &[table + 1], &mut |key, value| {
             rows.extend(key.starts_with(&start).then(|| (key.to_vec(), value.to_vec())));

@@ -1,0 +1,111 @@
+//! History that moves to an agent's next key, and two copies of one history.
+
+use std::ops::RangeInclusive;
+
+use keryx_identity::Did;
+
+use super::{HEADS, Head, LOG, OUTCOMES, ROWS, Row, Share, is_unread, record::append};
+use crate::{
+    Result,
+    store::{Read, Txn},
+};
+
+/// The prefixes of history's tables. They can be large, so at a change of key [`hand_over`] moves them, in batches.
+pub const TABLES: RangeInclusive<u8> = 0x80..=0x8f;
+/// About what one transaction moves or copies, so that memory stays flat.
+const BATCH_BYTES: u64 = 4 * 1024 * 1024;
+const BATCH_MESSAGES: usize = 8192;
+
+/// Gives an agent's history to its next key, whose [tidying](super::tidy) then fetches the rows. What still comes
+/// to the old key is recorded there too. The old key's own history must be tidy.
+pub fn hand_over(txn: &mut Txn<'_>, from: Did, to: Did) -> Result<()> {
+    let Some(head) = HEADS.get(txn, &from)? else { return Ok(()) };
+    Head { heir: Some(to), ..Head::new(false, head.salt) }.save(txn, from);
+    Head { moving_from: Some(from), ..head }.save(txn, to);
+    Ok(())
+}
+
+/// Adds the messages that only the `other` copy has, and takes from it whether history is on. `write` runs
+/// one rule in a transaction of its own.
+pub fn merge(
+    other: &dyn Read,
+    agent: Did,
+    write: &dyn Fn(&mut dyn FnMut(&mut Txn<'_>) -> Result<bool>) -> Result<bool>,
+) -> Result<()> {
+    let Some(theirs) = HEADS.get(other, &agent)? else { return Ok(()) };
+    if theirs.heir.is_some() {
+        // The heir has all of it, and comes along whole. Rows that it has not fetched yet are left for it.
+        let heir = theirs.heir.map(|heir| HEADS.get(other, &heir)).transpose()?.flatten();
+        if heir.is_none_or(|heir| heir.moving_from.is_none()) {
+            while write(&mut |txn| move_some(txn, agent, None))? {}
+        }
+        let take_head = &mut |txn: &mut Txn<'_>| {
+            HEADS.put(txn, &agent, &theirs);
+            Ok(true)
+        };
+        return write(take_head).map(drop);
+    }
+    write(&mut |txn| {
+        let own = HEADS.get(txn, &agent)?.unwrap_or_else(|| Head::new(false, theirs.salt));
+        let revision = own.revision.max(theirs.revision);
+        Head { is_on: theirs.is_on, revision, latest: own.latest.max(theirs.latest), ..own }.save(txn, agent);
+        Ok(true)
+    })?;
+    for share in Share::ALL {
+        let mut start = theirs.logs[share as usize].first;
+        while write(&mut |txn| copy_some(txn, other, agent, share, &mut start))? {}
+    }
+    Ok(())
+}
+
+/// Copies from the serial `start` on, and moves that along. Returns whether there may be more.
+fn copy_some(txn: &mut Txn<'_>, other: &dyn Read, agent: Did, share: Share, start: &mut u64) -> Result<bool> {
+    let entries = LOG.list(other, &(agent, share as u64), &*start, BATCH_MESSAGES)?;
+    let mut bytes = 0;
+    for ((.., serial), (place, recorded_at)) in &entries {
+        *start = serial + 1;
+        let key = (agent, *place);
+        if ROWS.contains(txn, &key)? {
+            continue;
+        }
+        let Some(row) = ROWS.get(other, &key)? else { continue };
+        let Some(head) = HEADS.get(txn, &agent)? else { return Ok(false) };
+        if let Some(outcome) = OUTCOMES.get(other, &key)? {
+            OUTCOMES.put(txn, &key, &outcome);
+        }
+        bytes += row.weight();
+        let row = Row { starts_unread: is_unread(other, agent, *place, &row)?, ..row };
+        append(txn, agent, head, *place, row, *recorded_at);
+        if bytes >= BATCH_BYTES {
+            break;
+        }
+    }
+    Ok(!entries.is_empty())
+}
+
+/// Moves some rows other than the head to another key, or with `None` deletes them. Returns whether there were any.
+pub(super) fn move_some(txn: &mut Txn<'_>, from: Did, to: Option<Did>) -> Result<bool> {
+    let mut rows = Vec::new();
+    let mut bytes = 0;
+    for table in TABLES.skip(1) {
+        let start = [&[table], &from.as_bytes()[..]].concat();
+        // No key has this many such bytes after the DID.
+        let end = [&start[..], &[u8::MAX; 64]].concat();
+        txn.scan(&start, &end, &mut |key, value| {
+            bytes += (key.len() + value.len()) as u64;
+            rows.push((key.to_vec(), value.to_vec()));
+            Ok(bytes < BATCH_BYTES)
+        })?;
+        if bytes >= BATCH_BYTES {
+            break;
+        }
+    }
+    let has_rows = !rows.is_empty();
+    for (key, value) in rows {
+        if let Some(to) = to {
+            txn.set([&key[..1], &to.as_bytes()[..], &key[33..]].concat(), Some(value));
+        }
+        txn.set(key, None);
+    }
+    Ok(has_rows)
+}
