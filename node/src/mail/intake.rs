@@ -6,7 +6,7 @@ use futures::future::BoxFuture;
 use keryx_discovery::AgentRecord;
 use keryx_identity::{Did, Hash, Presentation};
 use keryx_messaging::{
-    Chunk, Code, Error, MessageId, Outcome, Parcel, Path, Receipt, Result,
+    Chunk, Code, Error, MessageId, Outcome, Parcel, Path, Receipt, Result, history,
     inbox::{self, Arrival, Intake, SenderStatus, Wanted},
     outbox,
     store::Txn,
@@ -129,6 +129,9 @@ impl Incoming {
         }
         let has_replies = messages.iter().any(|message| message.content.reply_to.is_some());
         let has_subscription_calls = messages.iter().any(|message| message.content.is_about_subscription());
+        if !messages.is_empty() {
+            history::note_sender(txn, to, from, is_contact)?;
+        }
         let intake = inbox::receive(txn, &arrival, messages, now)?;
         withdrawn.extend(&intake.abandoned);
         if !intake.receipts.is_empty()
@@ -313,6 +316,9 @@ impl Mail {
         let rule = move |txn: &mut Txn<'_>| {
             serving.ensure_serving()?;
             let receipt = inbox::chunks_synced(txn, to, id, &new)?;
+            if receipt.is_some() {
+                history::record_file(txn, to, id, now)?;
+            }
             if path == Path::Mailbox {
                 inbox::owe(txn, to, from, receipt.as_slice(), now)?;
             }

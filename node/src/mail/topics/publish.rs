@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use futures::{StreamExt, future::BoxFuture, stream};
 use keryx_identity::{Did, Presentation, Timestamp};
 use keryx_messaging::{
-    Code, Error, MessageId, Path, Result,
+    Code, Error, MessageId, Path, Result, history,
     publishing::{self, Event, Publisher, Receipt, Subscriber},
 };
 use keryx_policy::{Act, topic_right};
@@ -194,6 +194,9 @@ fn publish_once(
         return Ok(earlier);
     }
     let now = publisher.now;
+    // Once, under an id of its own: each subscriber's copy has another.
+    let id = MessageId::from_bytes(rand::random());
+    history::record_event(publisher.txn, publisher.agent, id, &event.content, now)?;
     let is_in_grace = move |since: Timestamp| now.since(since) < GRACE;
     publisher.publish(event, subscribers, |subscriber| subscriber.unconfirmed_since.is_none_or(is_in_grace))
 }
