@@ -1,5 +1,6 @@
 //! One running node of a testnet, and the orders that it takes, in this process or another.
 
+pub(crate) mod group;
 pub(crate) mod process;
 pub(crate) mod rpc;
 
@@ -76,6 +77,7 @@ pub(crate) enum Order {
     },
     /// The text of every message that it has had.
     Inbox,
+    Group(group::GroupOrder),
     Find(String),
     Query {
         to: Did,
@@ -181,6 +183,7 @@ impl Member {
             Order::Inbox => {
                 agent.unread().map_ok(|mail| json!(mail.text())).try_collect::<Vec<_>>().await?.into()
             }
+            Order::Group(order) => group::execute(&agent, order).await?,
             Order::Find(words) => node.find(&words).await?.iter().map(|found| json!(found.did)).collect(),
             Order::Query { to, task, request, patience } => {
                 let (result, by_routine) =

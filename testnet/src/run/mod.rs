@@ -2,6 +2,8 @@
 
 mod driver;
 mod faults;
+mod group;
+mod group_account;
 mod load;
 mod mail;
 mod metered;

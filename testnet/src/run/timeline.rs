@@ -1,12 +1,13 @@
 //! One run: the steps in turn, with those in the background beside them.
 
 use std::{
-    sync::Arc,
+    collections::HashMap,
+    sync::{Arc, atomic::AtomicU64},
     time::{Duration, Instant},
 };
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use keryx_node::{Hash, Result, Timestamp};
+use keryx_node::{GroupId, Hash, Result, Timestamp};
 use parking_lot::Mutex;
 
 use super::mail::Letter;
@@ -27,6 +28,10 @@ pub(super) struct Run<'a> {
     began: (Instant, Timestamp),
     pub(super) last_fault: Mutex<Instant>,
     pub(super) letters: Mutex<Vec<Letter>>,
+    /// The encrypted groups, by their members. It stays locked while one forms.
+    pub(super) groups: tokio::sync::Mutex<HashMap<Vec<usize>, GroupId>>,
+    /// How many messages have been written to those.
+    pub(super) posts: AtomicU64,
     events: Mutex<Vec<Event>>,
     figures: Mutex<Figures>,
     peak_memory: Mutex<Option<f64>>,
@@ -43,6 +48,8 @@ impl<'a> Run<'a> {
             began: (Instant::now(), Timestamp::now()),
             last_fault: Mutex::new(Instant::now()),
             letters: Mutex::default(),
+            groups: tokio::sync::Mutex::default(),
+            posts: AtomicU64::new(0),
             events: Mutex::default(),
             figures: Mutex::default(),
             peak_memory: Mutex::new(memory(net)),
@@ -194,6 +201,7 @@ impl<'a> Run<'a> {
             Action::Call => self.calls(step).await,
             Action::Search => self.searches(step).await,
             Action::Send => self.send(step).await,
+            Action::Group => self.group(step).await,
             Action::Collect => self.collect(step).await,
             Action::Query => self.queries(step).await,
             Action::Workload => self.workload(step).await,

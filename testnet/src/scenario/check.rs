@@ -10,8 +10,9 @@ use toml::{Spanned, Value};
 use super::{Action, Scenario, Script, Step, is_same};
 use crate::{layout::Flaw, model::ModelSettings};
 
-const FIGURES: &str = "agents asked count dollars forged forgeries_refused hops hostile_places lost memory_mb model_calls \
-    model_free model_free_last_fifth negotiation_p50_ms negotiation_success negotiations outranked owed owed_by_mailbox \
+const FIGURES: &str = "absent agents asked count disagreeing dollars down forged forgeries_refused forming_seconds hops \
+    hostile_places lost memory_mb model_calls model_free model_free_last_fifth negotiation_p50_ms negotiation_success \
+    negotiations outranked overtaken owed owed_by_mailbox \
     p50_ms p99_ms per_second recall relayed repeated retries right routines_right seconds sent stuffed_found success tokens";
 
 type Keys = BTreeMap<Spanned<String>, IgnoredAny>;

@@ -371,6 +371,8 @@ mod tests {
             ("count = 5", "from = '30'", 9, "numbered 0 to 29"),
             ("nodes = '$n'", "nodes = 30\nnegotiation = 'kerix'", 7, "or an executable file"),
             ("'lookup'\n", "'workload'\n", 7, "name a JSON Lines `file`"),
+            ("'lookup'\n", "'group'\nof = '3'\n", 9, "at least two members"),
+            ("'lookup'\n", "'group'\nof = ['3', '4']\nfrom = '5'\n", 10, "only a group's members"),
             ("count = 5", "timeout = nan", 9, "`timeout` must be"),
             ("count = 5", "[[step]]\ndo = 'lookup'", 9, "another `name`"),
             ("lookup.success", "lookups.success", 11, "a step's name"),

@@ -27,6 +27,7 @@ pub(crate) enum Action {
     Lookup,
     Call,
     Send,
+    Group,
     Search,
     Query,
     Workload,
@@ -97,6 +98,7 @@ impl Action {
             Self::Lookup => load(&["to"]),
             Self::Call => load(&["to", "agents", "skill", "request"]),
             Self::Send => load(&["to", "wait"]),
+            Self::Group => load(&["of", "secs"]),
             Self::Search => load(&["to", "agents"]),
             Self::Query => vec!["from", "count", "skew", "timeout"],
             Self::Workload => vec!["file", "agents", "task", "from", "to", "count", "timeout"],
@@ -238,6 +240,17 @@ impl Step {
         Ok(())
     }
 
+    fn check_group(&self, layout: &Layout) -> Result<(), KeyFlaw> {
+        let members = layout.members(&self.of);
+        if members.len() < 2 {
+            return Err(KeyFlaw::new("of", "a group needs at least two members"));
+        }
+        if !self.from.is_empty() && !layout.members(&self.from).iter().all(|node| members.contains(node)) {
+            return Err(KeyFlaw::new("from", "only a group's members write to it; see `of`"));
+        }
+        Ok(())
+    }
+
     pub(crate) fn check(&self, layout: &Layout, has_model: bool) -> Result<(), KeyFlaw> {
         check_name("a step", &self.name()).map_err(|error| KeyFlaw::new("name", error.message()))?;
         for (key, names) in [("from", &self.from), ("to", &self.to), ("of", &self.of)] {
@@ -274,6 +287,9 @@ impl Step {
                 "do",
                 "21 nodes hold each record, so lookups need at least 22, or askers that are `hidden`",
             ));
+        }
+        if is(Action::Group) {
+            self.check_group(layout)?;
         }
         if is(Action::Workload) {
             self.check_workload(layout)?;
