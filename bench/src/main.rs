@@ -10,7 +10,9 @@ mod durable;
 mod error;
 mod file;
 mod floor;
+mod groups;
 mod load;
+mod membership;
 mod overload;
 mod process;
 mod python;
@@ -25,8 +27,8 @@ use error::Result;
 use load::{cores, on_threads};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-const SECTIONS: [&str; 12] = [
-    "calls", "python", "durable", "file", "overload", "startup", "agents", "clients", "routines", "trust",
+const SECTIONS: [&str; 13] = [
+    "calls", "python", "durable", "groups", "file", "overload", "startup", "agents", "clients", "routines", "trust",
     "drain", "soak",
 ];
 
@@ -59,6 +61,7 @@ async fn run(section: &str) -> Result<()> {
         "calls" => on_threads(half, calls::run()).await,
         "python" => python::run().await,
         "durable" => on_threads(half, durable::run()).await,
+        "groups" => groups::run().await,
         "file" => file::run().await,
         "overload" => overload::run().await,
         "startup" => startup::run().await,

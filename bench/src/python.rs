@@ -12,8 +12,9 @@ use crate::{
 
 const RUN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/bench/run.sh");
 
-pub(crate) async fn run() -> Result<()> {
-    let output = Command::new(RUN).arg(keryx()?).stderr(Stdio::inherit()).kill_on_drop(true).output().await?;
+/// Runs these programs, or with none those of this section, and gives the rates that they print.
+pub(crate) async fn figures(programs: &[&str]) -> Result<HashMap<String, f64>> {
+    let output = Command::new(RUN).arg(keryx()?).args(programs).stderr(Stdio::inherit()).kill_on_drop(true).output().await?;
     if !output.status.success() {
         return Err("the Python benchmarks failed".into());
     }
@@ -21,6 +22,11 @@ pub(crate) async fn run() -> Result<()> {
     for line in str::from_utf8(&output.stdout)?.lines() {
         figures.extend(serde_json::from_str::<HashMap<String, f64>>(line)?);
     }
+    Ok(figures)
+}
+
+pub(crate) async fn run() -> Result<()> {
+    let figures = figures(&[]).await?;
     heading(
         "From one SDK to the same, 1 KiB, every reply checked",
         "the peer that is named; only SLIM encrypts",

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -68,7 +68,11 @@ async def run_round(operation: Operation, in_flight: int, seconds: float) -> flo
 @contextmanager
 def process(*command: object) -> Iterator[subprocess.Popen[str]]:
     with subprocess.Popen(
-        [*map(str, command)], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+        [*map(str, command)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        text=True,
     ) as child:
         try:
             yield child
@@ -76,14 +80,24 @@ def process(*command: object) -> Iterator[subprocess.Popen[str]]:
             child.kill()
 
 
+def again(*arguments: object) -> AbstractContextManager[subprocess.Popen[str]]:
+    """This program again, in another role."""
+    return process(sys.executable, Path(sys.argv[0]).resolve(), *arguments)
+
+
+def heard(child: subprocess.Popen[str], word: str) -> str:
+    """The rest of its next line that starts with this word."""
+    said = next((line for line in child.stdout or () if line.startswith(word)), None)
+    if said is None:
+        raise SystemExit(f"{child.args!r} ended before it said {word!r}")
+    return said.removeprefix(word).strip()
+
+
 @contextmanager
 def role(*arguments: object) -> Iterator[str]:
-    """This program again, in another role. Gives what that says once it is ready."""
-    with process(sys.executable, Path(sys.argv[0]).resolve(), *arguments) as child:
-        said = next((line for line in child.stdout or () if line.startswith("ready")), None)
-        if said is None:
-            raise SystemExit(f"the {arguments[0]} did not start")
-        yield said.removeprefix("ready").strip()
+    """Runs a role, and gives what that says once it is ready."""
+    with again(*arguments) as child:
+        yield heard(child, "ready")
 
 
 async def ready(word: str = "") -> None:
