@@ -1,5 +1,6 @@
 //! `keryx demo`: three real nodes on loopback. Every DID, path, hash and time shown is this run's.
 
+mod group;
 mod process;
 
 use std::{
@@ -68,9 +69,10 @@ impl Demo<'_> {
         self.say(format!("Bob    {}", bob.did()?), bob_ms)?;
 
         let counter = self.find_and_call(&alice, &bob).await?;
+        self.hold_a_vote([&alice, &bob, &host]).await?;
         tokio::try_join!(alice.stop(Signal::TERM), bob.stop(Signal::TERM))?;
 
-        self.title("Both restart with no open port. Bob is reached through the host's relay")?;
+        self.title("Alice and Bob restart with no open port. Bob is reached through the host's relay")?;
         let hidden = ["--listen", "none", "--mailbox", &address, "--relay", &address];
         let (alice, bob) = tokio::try_join!(self.node("alice", &hidden[..4]), self.node("bob", &hidden))?;
         tokio::try_join!(alice.published(), bob.published())?;
@@ -151,7 +153,8 @@ impl Demo<'_> {
         let read = async {
             let bob = self.node("bob", hidden).await?;
             let mail = until(async || {
-                Ok(bob.client.get(&["agents", "default", "inbox"]).all::<Received>().await?.pop())
+                let inbox = bob.client.get(&["agents", "default", "inbox"]).all::<Received>().await?;
+                Ok(inbox.into_iter().find(|mail| mail.id == sent.id))
             })
             .await?;
             Ok((bob, mail))

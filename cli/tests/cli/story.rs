@@ -245,5 +245,8 @@ fn the_demo_plays_to_its_end() {
     for seen in ["path direct", "path relay", "path mailbox", "is stored", "is delivered", "nowhere"] {
         assert!(text.contains(seen), "{seen}: {text}");
     }
+    for seen in ["has 3 members", "read \"Dinner this week?\"", "all three count Friday 2, Saturday 1"] {
+        assert!(text.contains(seen), "{seen}: {text}");
+    }
     assert_eq!(text.matches("negotiated").count(), 1, "{text}");
 }
