@@ -28,8 +28,8 @@ use load::{cores, on_threads};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 const SECTIONS: [&str; 13] = [
-    "calls", "python", "durable", "groups", "file", "overload", "startup", "agents", "clients", "routines", "trust",
-    "drain", "soak",
+    "calls", "python", "durable", "groups", "file", "overload", "startup", "agents", "clients", "routines",
+    "trust", "drain", "soak",
 ];
 
 #[tokio::main]

@@ -33,7 +33,8 @@ pub(crate) fn run() -> Result<()> {
     let title = format!("Computing a change of membership among 100 (medians of {ROUNDS})");
     heading(&title, "the same among 10");
     for (index, name) in ROWS.into_iter().enumerate() {
-        let typical = |rounds: &[[f64; ROWS.len()]]| median(rounds.iter().map(|round| round[index]).collect());
+        let typical =
+            |rounds: &[[f64; ROWS.len()]]| median(rounds.iter().map(|round| round[index]).collect());
         row(name, (typical(&large), typical(&small)), "ms", Aim::Under(1000.0));
     }
     Ok(())
@@ -121,7 +122,11 @@ impl Group {
                 return Err(format!("a member has not followed the change: {:?}", info.waiting).into());
             }
         }
-        Ok(self.members.iter_mut().map(|member| 1e3 * std::mem::take(&mut member.spent).as_secs_f64()).collect())
+        Ok(self
+            .members
+            .iter_mut()
+            .map(|member| 1e3 * std::mem::take(&mut member.spent).as_secs_f64())
+            .collect())
     }
 
     fn step(&mut self, index: usize) -> Result<()> {

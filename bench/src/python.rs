@@ -14,7 +14,13 @@ const RUN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/bench/run.sh"
 
 /// Runs these programs, or with none those of this section, and gives the rates that they print.
 pub(crate) async fn figures(programs: &[&str]) -> Result<HashMap<String, f64>> {
-    let output = Command::new(RUN).arg(keryx()?).args(programs).stderr(Stdio::inherit()).kill_on_drop(true).output().await?;
+    let output = Command::new(RUN)
+        .arg(keryx()?)
+        .args(programs)
+        .stderr(Stdio::inherit())
+        .kill_on_drop(true)
+        .output()
+        .await?;
     if !output.status.success() {
         return Err("the Python benchmarks failed".into());
     }
