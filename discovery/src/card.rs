@@ -55,6 +55,9 @@ pub struct CardSkill {
     /// The names of the errors that it declares, if it has any.
     #[n(6)]
     pub errors: Option<Vec<String>>,
+    /// Whether each call waits for a person. It is left out unless so.
+    #[n(7)]
+    pub approval: Option<bool>,
 }
 
 impl CardSkill {

@@ -44,11 +44,11 @@ impl Shared {
         Self(Arc::new(State {
             a2a: a2a::Service::start(&node, closed.clone()),
             fetcher: Fetcher::new(node.fetch_from()),
+            console: Arc::new(console::Sessions::load(node.home(), endpoint.clone())),
             node,
             endpoint,
             public_url,
             metrics_url,
-            console: Arc::default(),
             mcp_hosts: mcp::Hosts::default(),
             programs,
             revocations: watch::Sender::new(()),

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     api::Token,
+    console::SessionId,
     http::{is_secret, new_secret},
     state::Shared,
 };
@@ -18,7 +19,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 pub(crate) enum Access {
     Admin,
     /// Only what the console shows and does.
-    Console,
+    Console(SessionId),
     Agent {
         agent: Agent,
         hash: String,
@@ -37,8 +38,8 @@ impl Access {
         if is_secret(token, &shared.endpoint.token) {
             return Some(Self::Admin);
         }
-        if shared.console.has(token) {
-            return Some(Self::Console);
+        if let Some(session) = shared.console.find(token) {
+            return Some(Self::Console(session));
         }
         let name = percent_decode_str(token.split_once('.')?.0).decode_utf8().ok()?;
         let agent = shared.node.agent(&name).ok()?;
@@ -47,9 +48,13 @@ impl Access {
         Some(Self::Agent { agent, hash })
     }
 
-    /// Ends once the token has been removed.
+    /// Ends once the token has been removed, or the session has ended.
     pub(crate) async fn revoked(self, shared: Shared) {
-        let Self::Agent { agent, hash } = self else { return std::future::pending().await };
+        let (agent, hash) = match self {
+            Self::Admin => return std::future::pending().await,
+            Self::Console(session) => return shared.console.ended(&session).await,
+            Self::Agent { agent, hash } => (agent, hash),
+        };
         let mut changes = shared.revocations.subscribe();
         while !matches!(agent.storage().get::<Row>(SPACE, &hash).await, Ok(None))
             && changes.changed().await.is_ok()

@@ -38,8 +38,8 @@ pub(super) async fn token(State(shared): State<Shared>, mut request: Request, ne
     request.extensions_mut().insert(access.clone());
     let response = next.run(request).await;
     match access {
-        Access::Admin | Access::Console => response,
-        Access::Agent { .. } => cut_off(response, access.revoked(shared)),
+        Access::Admin => response,
+        Access::Console(_) | Access::Agent { .. } => cut_off(response, access.revoked(shared)),
     }
 }
 

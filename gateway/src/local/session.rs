@@ -195,8 +195,8 @@ impl Session {
 fn carries_file(request: &Request) -> bool {
     let path: Vec<_> = request.uri().path().split('/').collect();
     match path[..] {
-        [.., "outbox", "file"] => request.method() == Method::POST,
-        [.., "inbox", _, "file"] => request.method() == Method::GET,
+        [.., "outbox", "file"] | [.., "groups", _, "file"] => request.method() == Method::POST,
+        [.., "inbox" | "history", _, "file"] => request.method() == Method::GET,
         _ => false,
     }
 }

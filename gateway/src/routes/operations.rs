@@ -47,7 +47,7 @@ pub(super) async fn diagnose_peer(
 }
 
 pub(super) async fn console(State(shared): State<Shared>) -> Reply<ConsoleLink> {
-    Ok(Json(shared.console.link(&shared.endpoint.url)))
+    Ok(Json(shared.console.link()))
 }
 
 pub(super) async fn stop(State(shared): State<Shared>) -> Reply<Done> {

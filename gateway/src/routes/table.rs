@@ -108,8 +108,8 @@ fn check_access(scope: Scope, access: Option<&Access>, path_agent: Option<&str>)
         {
             Ok(())
         }
-        Some(Access::Console) if scope.is_for_console() => Ok(()),
-        Some(Access::Console) => {
+        Some(Access::Console(_)) if scope.is_for_console() => Ok(()),
+        Some(Access::Console(_)) => {
             Err(Code::Refused.because("the console may not do this; it needs the token in api.token"))
         }
         _ => {

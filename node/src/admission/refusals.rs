@@ -1,5 +1,7 @@
 //! The callers that policies have lately turned away.
 
+use std::time::Duration;
+
 use hashlink::LruCache;
 use keryx_identity::{Did, Timestamp};
 use keryx_messaging::{Code, Error};
@@ -11,6 +13,8 @@ use serde::{Deserialize, Serialize};
 
 /// Identities are free, so only the latest are kept. An audit log has the rest.
 const KEPT: usize = 256;
+/// A caller that is refused the card names the skill that it wanted one round trip later.
+const SAME_ATTEMPT: Duration = Duration::from_secs(5);
 
 /// A caller that was turned away, one or more times, from the same thing.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -51,10 +55,13 @@ impl Refusals {
         {
             return;
         }
-        self.total.inc();
         let agent = agent.to_owned();
         let skill = skill.map(cut);
         let mut latest = self.latest.lock();
+        let is_counted = skill.is_some() && take_unnamed(&mut latest, &(agent.clone(), caller, None));
+        if !is_counted {
+            self.total.inc();
+        }
         let key = (agent.clone(), caller, skill.clone());
         let count = latest.remove(&key).map_or(1, |earlier| earlier.count + 1);
         latest
@@ -64,4 +71,17 @@ impl Refusals {
     pub(crate) fn newest_first(&self) -> Vec<Refusal> {
         self.latest.lock().iter().rev().map(|(_, refusal)| refusal.clone()).collect()
     }
+}
+
+/// Takes back a refusal that has just been noted with no skill. Returns whether there was one.
+fn take_unnamed(latest: &mut LruCache<Subject, Refusal>, subject: &Subject) -> bool {
+    let Some(unnamed) = latest.peek_mut(subject) else { return false };
+    if Timestamp::now().since(unnamed.at) > SAME_ATTEMPT {
+        return false;
+    }
+    unnamed.count -= 1;
+    if unnamed.count == 0 {
+        latest.remove(subject);
+    }
+    true
 }

@@ -145,6 +145,7 @@ impl Profile {
         let ancestors: Vec<_> =
             presentation.ancestors(key.did())?.iter().map(|notice| notice.subject).collect();
         let credential = credential.as_deref().map(Credential::read).transpose()?;
+        let policy = Policy::new(&parts.settings.name, &parts.settings.policy)?;
         let card = Card {
             presentation,
             name: parts.settings.name.clone(),
@@ -155,7 +156,7 @@ impl Profile {
                 .or(parts.from_file.description.clone())
                 .or_else(|| parts.bridged.as_ref()?.server.description())
                 .unwrap_or_default(),
-            skills: skills.values().map(|served| card_skill(&served.skill)).collect(),
+            skills: skills.values().map(|served| card_skill(&served.skill, &policy)).collect(),
             protocols: parts.added.iter().map(listed).collect(),
             understands: agents.has_model || parts.interpreter().is_some(),
         };
@@ -170,7 +171,7 @@ impl Profile {
         let successors = parts.added.iter().flat_map(replaced).collect();
         let rules_hash = Hash::of(parts.rules().as_bytes());
         Ok(Arc::new(Self {
-            policy: Policy::new(&parts.settings.name, &parts.settings.policy)?,
+            policy,
             presentation_hash: Hash::of(&cbor::to_vec(&card.presentation)),
             owner: credential.as_ref().map(|credential| credential.owner),
             credential,
@@ -267,8 +268,9 @@ impl Profile {
     }
 }
 
-fn card_skill(skill: &Skill) -> CardSkill {
+fn card_skill(skill: &Skill, policy: &Policy) -> CardSkill {
     let Interface { name, description, input, output } = skill.interface.clone();
+    let needs_approval = skill.approval || policy.approval.contains(&name);
     CardSkill {
         name,
         description,
@@ -277,6 +279,7 @@ fn card_skill(skill: &Skill) -> CardSkill {
         idempotent: skill.idempotent,
         streams: skill.streams,
         errors: (!skill.errors.is_empty()).then(|| skill.errors.clone()),
+        approval: needs_approval.then_some(true),
     }
 }
 

@@ -58,6 +58,9 @@ pub struct SkillInfo {
     /// The names of the errors that it [declares](crate::Skill::errors).
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub errors: Vec<String>,
+    /// Whether each call waits for a person's approval. A node of the last release does not say.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub approval: bool,
 }
 
 impl SkillInfo {
@@ -159,6 +162,7 @@ impl Card {
                 idempotent: skill.idempotent,
                 stream: skill.streams,
                 errors: skill.errors.clone().unwrap_or_default(),
+                approval: skill.approval.unwrap_or(false),
             })
         });
         Ok(Self {

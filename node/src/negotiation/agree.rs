@@ -124,7 +124,12 @@ impl Negotiator {
         peer: Did,
         skill: &str,
     ) -> Result<(Arc<Document>, bool)> {
-        let card = fetch_card(session, peer).await?;
+        let card = fetch_card(session, peer).await;
+        if card.as_ref().is_err_and(|error| error.code() == Code::Refused) {
+            // The agent's operator then sees which skill was wanted, and can allow just that one.
+            let _ = session.ask(&Ask::MayCall(skill.into())).await;
+        }
+        let card = card?;
         let Some(listed) = card.skills.iter().find(|listed| listed.name == skill) else {
             // The card has only what this caller may call. A node of `keryx 1` does not know the question.
             if let Err(error) = session.ask(&Ask::MayCall(skill.into())).await
