@@ -1,12 +1,29 @@
-// The parts of the local API's JSON that the console reads.
+// The page's own types, and the parts of the local API's JSON that it reads.
 
-type Child = Node | string | number | null | undefined | false | Child[];
-type Attributes = Record<string, string | number | boolean | undefined | ((event: Event) => unknown)>;
+/** What Preact makes of an element or a component. */
+interface VNode {
+  type: unknown;
+  props: unknown;
+}
 
-/** What a view is given. The signal ends with the view. */
-interface Place {
-  agent: string;
-  signal: AbortSignal;
+type Child = VNode | string | number | null | undefined | false | Child[];
+type Attributes = Record<
+  string,
+  string | number | boolean | undefined | { current: unknown } | ((event: never) => unknown)
+>;
+type Typed = { currentTarget: HTMLInputElement };
+
+/** A value whose change draws the page again. */
+interface Cell<T> {
+  readonly value: T;
+  set: (value: T) => void;
+}
+
+/** What the node last answered, for which key, and the error if it has failed since. */
+interface Live<T> {
+  data?: T;
+  key?: string;
+  error?: unknown;
 }
 
 /** The start of a list. */
@@ -34,6 +51,7 @@ interface Skill {
   description: string;
   input: unknown;
   stream: boolean;
+  approval?: boolean;
 }
 
 interface Card {
@@ -60,6 +78,8 @@ interface AgentInfo extends Card {
   hears_strangers: boolean;
   policy_file: string | null;
   bridge: string | null;
+  on_message?: string | null;
+  wake_problems?: string[];
 }
 
 interface Peer {
@@ -71,21 +91,128 @@ interface Peer {
   agents: string[];
 }
 
-interface Received {
+/** A line of history. One of an inbox lacks `at`, `direction`, `with`, `unread` and `in_inbox`. */
+interface Message {
   id: string;
+  agent: string;
+  cursor: string;
+  at: string;
+  sent_at: string;
+  direction?: "in" | "out";
+  with?: string;
   from: string;
   from_name?: string;
-  sent_at: string;
-  path: string;
+  to_name?: string;
+  reply_to: string | null;
   content_type: string;
   text?: string;
+  /** Of the whole text, if the page has kept only its start. */
+  length?: number;
+  base64?: string;
   file?: string;
   file_name?: string;
   size?: number;
+  reply?: { result?: unknown; error?: { code: string; message: string } };
+  group?: string;
+  mentions?: string[];
+  vote?: string;
+  topic?: string;
+  automatic?: number;
+  schema?: unknown;
+  unread?: boolean;
+  in_inbox?: boolean;
+  state?: string;
+  reason?: string;
+}
+
+interface Conversation {
+  agent: string;
+  with: string;
+  group?: string;
+  group_name?: string;
+  name?: string;
+  unread: number;
+  cursor: string;
+  last: Message;
+}
+
+interface HistoryStatus {
+  agent: string;
+  on: boolean;
+  messages: number;
+  bytes: number;
+  unread: number;
+}
+
+type SkillSet = "all" | string[];
+
+interface Contact {
+  did: string;
+  nickname: string | null;
+  offered_name?: string | null;
+  may_write: boolean;
+  skills: string[];
+  all_skills: boolean;
+}
+
+interface Member {
+  did: string;
+  role: string;
+  state: string;
+  equivocated: boolean;
+  problem: string | null;
+}
+
+interface Group {
+  group: string;
+  name: string;
+  state: string;
+  admin: string;
+  deputy: string | null;
+  shares_history: boolean;
+  members: string[];
+  roster: Member[];
+  waiting: string[];
+}
+
+interface Ballot {
+  voter: string;
+  option: string;
+  weight: number;
+}
+
+interface Tally {
+  vote: string;
+  question: string;
+  options: string[];
+  voters: Record<string, number>;
+  quorum: number;
+  deadline: string;
+  ballots: Ballot[];
+  tally: Record<string, number>;
+  quorum_met: boolean;
+  closed: boolean;
+  winner: string | null;
+  uncounted: Ballot[];
+  proof?: string;
+}
+
+interface Ownership {
+  owner: string;
+  owner_name: string | null;
+  roles: string[];
+}
+
+interface Explanation {
+  allowed: boolean;
+  reason: string;
+  known_as: string[];
+  notes: string[];
 }
 
 interface Sent {
   id: string;
+  thread: string;
   to: string;
   state: string;
   path: string | null;
@@ -102,7 +229,6 @@ interface Match {
 }
 
 interface Answer {
-  result: unknown;
   answered_by: string;
   model_calls: number;
   path: string;
@@ -132,7 +258,15 @@ interface Learning {
 
 interface Waiting {
   agent: string;
-  call: { id: string; caller: string; web_did: string | null; skill: string; request: unknown; expires_at: string };
+  call: {
+    id: string;
+    caller: string;
+    web_did: string | null;
+    credential: Ownership | null;
+    skill: string;
+    request: unknown;
+    expires_at: string;
+  };
 }
 
 interface Refusal {

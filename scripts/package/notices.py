@@ -27,6 +27,10 @@ def notices(root: Path) -> str:
         for file in sorted([*folder.glob("*"), *folder.glob("*/*")]):
             if NAMES.fullmatch(file.name) and file.is_file():
                 users[file.read_text(errors="replace").strip()].append(f"{name} ({file.relative_to(folder)})")
+    vendor = root / "gateway/console/vendor"
+    preact = (vendor / "VERSION").read_text().strip().replace("@", " v")
+    index.append(f"\nThe console includes {preact}: MIT, https://github.com/preactjs/preact")
+    users[(vendor / "LICENSE").read_text().strip()].append(f"{preact} (LICENSE)")
     texts = [f"\n{'=' * 79}\n{', '.join(names)}\n\n{text}" for text, names in users.items()]
     heading = "Keryx includes these crates, unchanged. Their source is on crates.io.\n"
     return "\n".join([heading, *index, *texts]) + "\n"
