@@ -7,7 +7,7 @@ import { cell, kept } from "../core/state.js";
 import { SchemaForm } from "../form/view.js";
 import { ownSkills } from "../node/rules.js";
 import { actAs, action, bound, checkbox, field, form, select, VERBATIM } from "../ui/controls.js";
-import { badge, code, dim, empty, h, item, more, part, quoted, row, section, who } from "../ui/dom.js";
+import { badge, code, columns, dim, empty, h, item, more, part, quoted, row, section, who } from "../ui/dom.js";
 import { showRun } from "./run.js";
 import { runs, start } from "./runs.js";
 
@@ -32,9 +32,7 @@ export function Calls() {
   const finder = form({ label: "Search" }, field("Words, a DID or a nickname", input), search);
   const calls =
     runs().length > 0 ? runs().map(showRun) : empty("Calls appear here, and go on while you look elsewhere.");
-  return h(
-    "div",
-    { class: "columns" },
+  return columns(
     h("div", {}, section("Find an agent", actAs(), finder, matches.value && showMatches(matches.value)), describe()),
     section("Calls", calls),
   );
@@ -112,8 +110,10 @@ function requestForm(agent, to, skill) {
     field("Wait for up to", select(wait, WAITS)),
     checkbox(["Durable", dim(" · it reaches an agent that is offline, and outlasts a restart")], isDurable),
   ];
-  const submit = (/** @type {unknown} */ request) =>
-    start({ agent, to, skill, request, seconds: Number(wait.value), isDurable: isDurable.value });
+  const submit = async (/** @type {unknown} */ request) => {
+    await start({ agent, to, skill, request, seconds: Number(wait.value), isDurable: isDurable.value });
+    document.querySelector(".columns > :last-child article")?.scrollIntoView({ block: "nearest" });
+  };
   return [
     h("p", {}, skill.approval && [badge("needs approval", "warn"), " "], quoted(skill.description)),
     part(SchemaForm, { key: draft, schema: skill.input, draft, name: "Request", label: "Call", extra, submit }),

@@ -10,7 +10,7 @@ import { kept } from "../core/state.js";
 import { ownSkills } from "../node/rules.js";
 import { disclosure, loaded } from "../ui/content.js";
 import { actAs, action, bound, field, form, VERBATIM } from "../ui/controls.js";
-import { badge, code, dim, empty, h, item, part, quoted, row, section, who } from "../ui/dom.js";
+import { badge, code, columns, dim, empty, h, item, part, quoted, row, section, who } from "../ui/dom.js";
 import { accepting, inviting } from "./invitations.js";
 import { rights, skillChoice } from "./skills.js";
 
@@ -28,9 +28,7 @@ function OfAgent({ agent }) {
   const ordered = useOrderSeen(contacts.data ?? [], ({ did }) => did);
   const none = empty("No contacts yet. Make an invitation and pass it on, or accept one that you were given.");
   const list = loaded(contacts, () => (ordered.length > 0 ? ordered.map((one) => show(agent, skills, one)) : none));
-  return h(
-    "div",
-    { class: "columns" },
+  return columns(
     section(`Contacts of ${agent}`, list),
     h(
       "div",

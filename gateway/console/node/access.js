@@ -9,6 +9,7 @@ import { action } from "../ui/controls.js";
 import {
   badge,
   code,
+  columns,
   dim,
   empty,
   facts,
@@ -44,9 +45,7 @@ export function Access() {
   const turnedAway = loaded(refused, () =>
     refusals.length > 0 ? refusals.map(refusal) : empty("Nobody has been turned away."),
   );
-  return h(
-    "div",
-    { class: "columns" },
+  return columns(
     section(
       "Waiting for approval",
       calls.length > 0 ? calls.map(approval) : none,

@@ -9,7 +9,15 @@ const NEAR_END = 24;
  * A pane with `data-follow` that was at its end stays there, unless the person is at work in it.
  * @param {() => void} change */
 export function keepingPlaces(change) {
-  const restores = [...document.querySelectorAll(".scroll")].map(notePlace);
+  const panes = [...document.querySelectorAll(".scroll")].filter((pane) => getComputedStyle(pane).overflowY === "auto");
+  const paneOf = (/** @type {Element} */ anchor) => panes.findLast((pane) => pane.contains(anchor));
+  const anchors = [...document.querySelectorAll("[data-anchor]")];
+  const restores = panes.map((pane) =>
+    notePlace(
+      pane,
+      anchors.filter((anchor) => paneOf(anchor) === pane),
+    ),
+  );
   change();
   for (const restore of restores) restore();
 }
@@ -19,10 +27,10 @@ export function isAtEnd(pane) {
   return pane.scrollHeight - pane.scrollTop - pane.clientHeight < NEAR_END;
 }
 
-/** @param {Element} pane @returns {() => void} */
-function notePlace(pane) {
+/** @param {Element} pane @param {Element[]} own @returns {() => void} */
+function notePlace(pane, own) {
   const view = pane.getBoundingClientRect();
-  const visible = [...pane.querySelectorAll("[data-anchor]")].filter((anchor) => {
+  const visible = own.filter((anchor) => {
     const box = anchor.getBoundingClientRect();
     return box.bottom > view.top && box.top < view.bottom;
   });

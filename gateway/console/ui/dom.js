@@ -43,6 +43,14 @@ export const empty = (...children) => h("p", { class: "empty" }, children);
 export const alert = (...children) => h("p", { class: "bad", role: "alert" }, children);
 /** @param {string} title @param {Child[]} children */
 export const section = (title, ...children) => h("section", { key: title }, h("h2", {}, title), children);
+/** Side by side if there is room. Each then scrolls by itself, so that one cannot move the other.
+ * @param {Child[]} all */
+export const columns = (...all) =>
+  h(
+    "div",
+    { class: "columns" },
+    all.map((column) => h("div", { class: "scroll" }, column)),
+  );
 /** An item of a list, which stays where it is on the screen when others come and go.
  * @param {string} key @param {Child[]} children */
 export const item = (key, ...children) => h("article", { key, "data-anchor": true }, children);
