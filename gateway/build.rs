@@ -14,7 +14,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut rows = String::new();
     for path in paths {
         let name = &path[FOLDER.len() + 1..];
-        rows += &format!("({name:?}, include_str!(concat!(env!(\"CARGO_MANIFEST_DIR\"), \"/\", {path:?}))),\n");
+        rows +=
+            &format!("({name:?}, include_str!(concat!(env!(\"CARGO_MANIFEST_DIR\"), \"/\", {path:?}))),\n");
     }
     fs::write(Path::new(&env::var("OUT_DIR")?).join("console_files.rs"), format!("&[\n{rows}]\n"))?;
     Ok(())

@@ -94,6 +94,8 @@ impl FromRequestParts<Arc<Sessions>> for Current {
 
     async fn from_request_parts(parts: &mut Parts, sessions: &Arc<Sessions>) -> Result<Self, Response> {
         let found = sessions.find(bearer(&parts.headers));
-        found.map(Self).ok_or_else(|| unauthorized("there is no such session; run `keryx console` for a link"))
+        found
+            .map(Self)
+            .ok_or_else(|| unauthorized("there is no such session; run `keryx console` for a link"))
     }
 }

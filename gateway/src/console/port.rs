@@ -20,7 +20,10 @@ fn is_foreign(row: &str, port: u16, user: u32) -> bool {
     let fields: Vec<_> = row.split_whitespace().collect();
     let [_, local, _, state, _, _, _, owner, _, inode, ..] = fields[..] else { return false };
     // A socket with no inode belongs to no process: it has been closed, or is yet to be accepted.
-    local.ends_with(&format!(":{port:04X}")) && state != LISTENING && inode != "0" && owner != user.to_string()
+    local.ends_with(&format!(":{port:04X}"))
+        && state != LISTENING
+        && inode != "0"
+        && owner != user.to_string()
 }
 
 #[cfg(test)]
@@ -30,7 +33,9 @@ mod tests {
     #[test]
     fn only_a_connection_that_another_user_holds_on_the_port_is_foreign() {
         let row = |state: &str, owner: u32, inode: u32| {
-            format!("3: 0100007F:5208 0100007F:C350 {state} 00000000:00000000 00:00000000 00000000 {owner} 0 {inode} 1")
+            format!(
+                "3: 0100007F:5208 0100007F:C350 {state} 00000000:00000000 00:00000000 00000000 {owner} 0 {inode} 1"
+            )
         };
         assert!(is_foreign(&row("01", 1001, 77), 21_000, 1000));
         assert!(!is_foreign(&row("01", 1000, 77), 21_000, 1000));

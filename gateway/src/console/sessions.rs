@@ -65,7 +65,9 @@ impl Sessions {
         let mut open: Open =
             fs::read(&path).ok().and_then(|text| serde_json::from_slice(&text).ok()).unwrap_or_default();
         if !open.is_empty() && port::is_shared_with_another_user(&endpoint.url) {
-            tracing::warn!("another user has a connection on the API's port, so the console's sessions have ended");
+            tracing::warn!(
+                "another user has a connection on the API's port, so the console's sessions have ended"
+            );
             open.clear();
             let _ = fs::remove_file(&path);
         }
