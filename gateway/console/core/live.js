@@ -37,7 +37,7 @@ export async function repeat(signal, step) {
     const usual = Math.max(document.hidden ? HIDDEN_PAUSE_MS : PAUSE_MS, (performance.now() - began) * REST_FACTOR);
     await new Promise((resolve) => {
       wake = () => resolve(null);
-      if (asked !== Infinity) setTimeout(wake, asked ?? usual);
+      setTimeout(wake, asked ?? usual);
     });
   }
 }

@@ -64,7 +64,8 @@ export function follow() {
       if (signal.aborted) return;
       if (hasCode(error, "locked")) {
         link.set("locked");
-        return Infinity;
+        following.abort();
+        return undefined;
       }
       if (hasCode(error, "node_not_running") || error instanceof TypeError) {
         if (link.value !== "away") link.set("away");
