@@ -2,6 +2,8 @@
 //!
 //! Each subscriber gets a message of its own from the outbox, so it learns nothing of the others.
 
+mod keys;
+
 use std::time::Duration;
 
 use keryx_identity::{Did, Hash, Presentation, Timestamp, cbor};
@@ -11,6 +13,7 @@ use crate::{
     Callee, Code, Content, Error, MessageId, Result,
     outbox::{self, Draft, Entry, State},
     store::{Read, Table, Txn},
+    subscriptions,
 };
 
 /// How long the calls that begin and end a subscription, and their answers, are tried: the most that a message may be.
@@ -22,19 +25,11 @@ const MOST_TOPICS: usize = 64;
 /// A subscriber's backlog may be this many times smaller than the room that is left for events, and no larger.
 /// So those who are away stop short of filling it, however many they are.
 const BACKLOG_FACTOR: u64 = 4;
-/// As for the key of a message.
-const KEY_LASTS: Duration = Duration::from_hours(7 * 24);
-/// More than one, so that old keys go faster than new ones come.
-const KEYS_CLEARED: usize = 8;
 
 /// By agent, the topic's hash, and subscriber.
 const SUBSCRIBERS: Table<(Did, Hash, Did), Subscriber> = Table::inherited(0xa2);
 /// By agent, queue and number: the events whose outcome has not been seen yet.
 const BACKLOGS: Table<(Did, MessageId, u64), Queued> = Table::inherited(0xa3);
-/// By agent and key: the event's fingerprint, and what came of it.
-const KEYS: Table<(Did, Hash), (Hash, Receipt)> = Table::inherited(0xa4);
-/// By agent, expiry and key.
-const KEY_TIMERS: Table<(Did, Timestamp, Hash), ()> = Table::inherited(0xa5);
 
 /// One agent's subscription to one topic, at the publisher.
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
@@ -193,6 +188,23 @@ pub fn ensure_room(db: &dyn Read, agent: Did, did: Did, is_stranger: bool) -> Re
     Ok(())
 }
 
+/// Adds the subscribers, subscriptions and keys of the node that a restore replaces. Otherwise those who have
+/// subscribed since the backup would get no events, and not be told.
+pub fn merge(txn: &mut Txn<'_>, other: &dyn Read, agent: Did) -> Result<()> {
+    for later in subscribers(other, agent, None)? {
+        if let Some(own) = subscriber(txn, agent, &later.topic, later.did)? {
+            delete(txn, agent, &own);
+        }
+        SUBSCRIBERS.put(txn, &later.key(agent), &later);
+        BACKLOGS.scan(other, &(agent, later.backlog.queue), &(), |key, queued| {
+            BACKLOGS.put(txn, &key, &queued);
+            Ok(true)
+        })?;
+    }
+    subscriptions::all(other, agent)?.iter().for_each(|later| subscriptions::save(txn, agent, later));
+    keys::merge(txn, other, agent)
+}
+
 impl Publisher<'_, '_> {
     /// Writes a subscriber.
     pub fn save(&mut self, subscriber: &Subscriber) {
@@ -213,9 +225,7 @@ impl Publisher<'_, '_> {
 
     /// Deletes a subscriber. The events that are queued for it stay in the outbox.
     pub fn remove(&mut self, subscriber: &Subscriber) {
-        let Backlog { queue, head, next, .. } = subscriber.backlog;
-        (head..next).for_each(|number| BACKLOGS.delete(self.txn, &(self.agent, queue, number)));
-        SUBSCRIBERS.delete(self.txn, &subscriber.key(self.agent));
+        delete(self.txn, self.agent, subscriber);
     }
 
     /// Deletes a subscriber, and tells it why after the events that are queued for it.
@@ -267,18 +277,6 @@ impl Publisher<'_, '_> {
         Ok(Some(subscriber))
     }
 
-    /// What came of an event whose key has been used. It fails if that was for another event.
-    pub fn earlier(&self, event: &Event) -> Result<Option<Receipt>> {
-        let Some(key) = &event.key else { return Ok(None) };
-        match KEYS.get(self.txn, &(self.agent, Hash::of(key.as_bytes())))? {
-            Some((_, receipt)) if receipt.sent_at + KEY_LASTS <= self.now => Ok(None),
-            Some((first, _)) if first != fingerprint(event) => {
-                Err(Code::InvalidInput.because("this key already names an event with another body or topic"))
-            }
-            row => Ok(row.map(|(_, receipt)| receipt)),
-        }
-    }
-
     /// Queues an event for each subscriber that `may_have` it and is not too far behind.
     pub fn publish(
         &mut self,
@@ -298,12 +296,7 @@ impl Publisher<'_, '_> {
             }
             self.save(subscriber);
         }
-        self.clear_old_keys()?;
-        if let Some(key) = &event.key {
-            let key = Hash::of(key.as_bytes());
-            KEYS.put(self.txn, &(self.agent, key), &(fingerprint(event), receipt.clone()));
-            KEY_TIMERS.put(self.txn, &(self.agent, self.now + KEY_LASTS, key), &());
-        }
+        self.remember(event, &receipt)?;
         Ok(receipt)
     }
 
@@ -334,25 +327,10 @@ impl Publisher<'_, '_> {
         backlog.weight += weight;
         Ok(Some(id))
     }
-
-    fn clear_old_keys(&mut self) -> Result<()> {
-        for (timer @ (_, until, key), ()) in KEY_TIMERS.list(self.txn, &self.agent, &(), KEYS_CLEARED)? {
-            if until > self.now {
-                break;
-            }
-            KEY_TIMERS.delete(self.txn, &timer);
-            // The key may have been used again since it ran out.
-            if KEYS
-                .get(self.txn, &(self.agent, key))?
-                .is_some_and(|(_, last)| last.sent_at + KEY_LASTS <= until)
-            {
-                KEYS.delete(self.txn, &(self.agent, key));
-            }
-        }
-        Ok(())
-    }
 }
 
-fn fingerprint(event: &Event) -> Hash {
-    Hash::of(&cbor::to_vec(&event.content))
+fn delete(txn: &mut Txn<'_>, agent: Did, subscriber: &Subscriber) {
+    let Backlog { queue, head, next, .. } = subscriber.backlog;
+    (head..next).for_each(|number| BACKLOGS.delete(txn, &(agent, queue, number)));
+    SUBSCRIBERS.delete(txn, &subscriber.key(agent));
 }
