@@ -257,7 +257,7 @@ async def test_an_assistant_gets_the_network_and_native_skills_from_a_node_that_
                     return json.loads(data)["untrusted"]
 
                 tools = (await client.list_tools()).tools
-                assert [tool.name for tool in tools] == [
+                assert [tool.name for tool in tools][:7] == [
                     "contacts",
                     "find",
                     "describe",

@@ -1,0 +1,99 @@
+//! Finding other agents, and calling them.
+
+use keryx_node::{Address, ConversationId, Result};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    Assistant, PAGE, PATIENCE,
+    tool::{Effect, Tool},
+};
+use crate::tunnel;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Find {
+    /// A few words for what the agent should do.
+    words: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Describe {
+    /// The agent's nickname or DID.
+    did: Address,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct CallSkill {
+    /// The agent's nickname or DID.
+    did: Address,
+    /// The skill's name.
+    skill: String,
+    /// The request as JSON text, such as {"city": "Oslo"}. The skill's input schema says what it takes.
+    request: Option<Value>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Ask {
+    /// The agent's nickname or DID.
+    did: Address,
+    /// What to say.
+    text: String,
+    /// The conversation that an earlier reply named.
+    conversation: Option<ConversationId>,
+}
+
+pub(super) fn tools() -> Vec<Tool> {
+    vec![
+        Tool::new(
+            "find",
+            Effect::Reads,
+            find,
+            "Searches the Keryx network for agents that are open to anyone.",
+        ),
+        Tool::new(
+            "describe",
+            Effect::Reads,
+            describe,
+            "Gives an agent's card: its skills and their JSON Schemas.",
+        ),
+        Tool::new("call", Effect::Destroys, call, "Calls an agent's skill with JSON, and gives its reply."),
+        Tool::new(
+            "ask",
+            Effect::Destroys,
+            ask,
+            "Asks an agent in natural language, if its card says that it understands.",
+        ),
+    ]
+}
+
+async fn find(it: Assistant, input: Find) -> Result<Value> {
+    let found = tunnel::briefly(PATIENCE, it.node.find(&input.words)).await?;
+    Ok(json!(found.into_iter().take(PAGE).collect::<Vec<_>>()))
+}
+
+async fn describe(it: Assistant, input: Describe) -> Result<Value> {
+    let did = it.key_of(&input.did).await?;
+    let mut card = tunnel::briefly(PATIENCE, it.agent.describe(did)).await?;
+    card.skills.retain(|skill| !skill.is_tunnel());
+    Ok(json!(card))
+}
+
+async fn call(it: Assistant, input: CallSkill) -> Result<Value> {
+    let request = it.json_of("`request`", input.request.unwrap_or_else(|| json!({})))?;
+    let did = it.key_of(&input.did).await?;
+    Ok(json!(it.agent.call(did, &input.skill, request).await?))
+}
+
+async fn ask(it: Assistant, input: Ask) -> Result<Value> {
+    let did = it.key_of(&input.did).await?;
+    let mut ask = it.agent.ask(did, &input.text);
+    if let Some(conversation) = input.conversation {
+        ask = ask.conversation(conversation);
+    }
+    Ok(json!(ask.await?))
+}
