@@ -28,6 +28,8 @@ from ._errors import (
 )
 from ._group import Group
 from ._group_models import Ballot, GroupInfo, GroupMember, GroupSent, Vote
+from ._handler import MessageContext
+from ._messages import ConversationSummary, Deleted, HistoryEntry, HistoryStatus, Message
 from ._models import (
     Answer,
     Card,
@@ -36,12 +38,12 @@ from ._models import (
     Conversation,
     Credential,
     Found,
-    Message,
     Question,
     Sent,
     SkillInfo,
 )
 from ._testnet import Testnet, TestnetNode
+from ._topics import Published, Subscriber, Subscription
 from ._trace import traced
 
 __all__ = [
@@ -56,23 +58,29 @@ __all__ = [
     "Contact",
     "Context",
     "Conversation",
+    "ConversationSummary",
     "Credential",
     "DeclaredError",
+    "Deleted",
     "Expired",
     "Found",
     "Group",
     "GroupInfo",
     "GroupMember",
     "GroupSent",
+    "HistoryEntry",
+    "HistoryStatus",
     "InvalidInput",
     "KeryxError",
     "MailboxFull",
     "Message",
+    "MessageContext",
     "NodeNotRunning",
     "NotFound",
     "NotUnderstood",
     "OutcomeUnknown",
     "Overloaded",
+    "Published",
     "Question",
     "RateLimited",
     "Refused",
@@ -83,6 +91,8 @@ __all__ = [
     "SkillFailed",
     "SkillInfo",
     "StorageFull",
+    "Subscriber",
+    "Subscription",
     "Testnet",
     "TestnetNode",
     "Timeout",

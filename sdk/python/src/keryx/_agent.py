@@ -1,12 +1,10 @@
 """The async agent."""
 
 import asyncio
-import os
 import re
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from functools import partial
-from pathlib import Path
 from typing import Any, ClassVar, Self, Unpack
 from urllib.parse import quote, urlencode
 from weakref import WeakSet
@@ -15,29 +13,36 @@ from pydantic import BaseModel
 
 from . import _trace
 from ._answerer import Answerer
-from ._base import given, query
+from ._attachment import Attachment
+from ._base import query
 from ._codec import Codec, encode
 from ._contacts import Contacts
 from ._errors import InvalidInput, NotFound, Refused
-from ._files import Source, download, name_of, send, upload
+from ._files import Source, name_of, send, upload
 from ._group import Group
 from ._group_models import GroupSent
 from ._groups import Groups
-from ._link import NODE_AWAY, PAUSE, Link
-from ._models import Answer, Card, Found, Message, Sent
+from ._handler import Handler
+from ._handling import Handling
+from ._history import History
+from ._inbox import Inbox
+from ._link import PAUSE, Link
+from ._messages import Message
+from ._models import Answer, Card, Found, Sent
 from ._offer import Decorators, Offer
-from ._outgoing import content, key_or_new, reached, schema_of
+from ._outgoing import answer_to, key_or_new, outgoing, reached
 from ._serving import Serving
 from ._settings import Delivery, Settings, check_keys, flags, many, place
 from ._skill import Skill
 from ._tools import tools_of
+from ._topics import Topics
 
 # For a node that has just started to meet its first peer.
 JOINING = 3
 FILE_ROUTE = re.compile(r"/(outbox|groups/[^/]+)/file$")
 
 
-class Agent(Decorators, Contacts, Groups):
+class Agent(Decorators, Inbox, Contacts, History, Groups, Topics):
     """An agent of a node, made there if it is new. It opens at its first use, or with `async with`."""
 
     _all: ClassVar[WeakSet["Agent"]] = WeakSet()
@@ -51,6 +56,8 @@ class Agent(Decorators, Contacts, Groups):
         self._offer = Offer()
         self._accepted = Offer()
         self._serving: Serving | None = None
+        self._handler: Handler | None = None
+        self._handling: Handling | None = None
         self._opening = asyncio.Lock()
         self._closed = asyncio.Event()
         self._did: str | None = None
@@ -80,16 +87,19 @@ class Agent(Decorators, Contacts, Groups):
                 self._serve()
             raise
         self._accepted = declared
+        if self._handling:
+            await self._handling.ready()
         return self
 
     async def close(self) -> None:
         """Stops serving. The agent and its mail stay; a node that was started for it stops."""
-        serving, self._serving, self._did = self._serving, None, None
+        tasks = [attachment.task for attachment in self._attachments()]
+        self._serving = self._handling = self._did = None
         self._all.discard(self)
         self._closed.set()
-        if serving:
-            serving.task.cancel()
-            await asyncio.gather(serving.task, return_exceptions=True)
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
         await self._close_group_outboxes()
         await self._link.close()
 
@@ -109,13 +119,12 @@ class Agent(Decorators, Contacts, Groups):
         while self._did:
             closed = asyncio.create_task(self._closed.wait())
             try:
-                await asyncio.wait(
-                    [closed, *([self._serving.task] if self._serving else [])], return_when="FIRST_COMPLETED"
-                )
+                tasks = [attachment.task for attachment in self._attachments()]
+                await asyncio.wait([closed, *tasks], return_when="FIRST_COMPLETED")
             finally:
                 closed.cancel()
-            if self._serving:
-                self._serving.check()
+            for attachment in self._attachments():
+                attachment.check()
 
     async def call(self, to: str, skill: str, request: Any = None, *, timeout: float | None = None) -> Any:
         """Calls a skill, and returns its reply. Those of a stream come as one list."""
@@ -172,26 +181,22 @@ class Agent(Decorators, Contacts, Groups):
 
         With a `schema`, which is a type or a JSON Schema, it is a question that a person sees as a form.
         """
-        options = {"reply_to": reply_to, "content_type": content_type, "schema": schema_of(schema)}
-        return await self._send(to, content(body) | given(options), delivery)
+        message = outgoing(body, reply_to=reply_to, content_type=content_type, schema=schema)
+        return await self._send(to, message, delivery)
 
     async def reply(
-        self,
-        message: Message,
-        body: str | bytes,
-        *,
-        content_type: str | None = None,
-        **delivery: Unpack[Delivery],
+        self, message: Message, answer: Any, *, content_type: str | None = None, **delivery: Unpack[Delivery]
     ) -> Sent | GroupSent:
-        """Answers a message in its thread. The answer to a group's message goes to the group."""
-        if not message.group:
-            return await self.send(
-                message.sender, body, reply_to=message.id, content_type=content_type, **delivery
-            )
-        options: dict[str, Any] = {**delivery}
-        return await Group(self, message.group).send(
-            body, reply_to=message.id, content_type=content_type, **options
-        )
+        """Answers a message in its thread, and a group's in the group. What is not text or bytes goes as JSON."""
+        body, usual_type = answer_to(message, answer)
+        options: dict[str, Any] = {
+            "reply_to": message.id,
+            "content_type": content_type or usual_type,
+            **delivery,
+        }
+        if message.group:
+            return await Group(self, message.group).send(body, **options)
+        return await self.send(message.sender, body, **options)
 
     async def send_file(
         self,
@@ -225,45 +230,6 @@ class Agent(Decorators, Contacts, Groups):
         text = encode({} if request is None else request).decode()
         return await self._send(to, {"text": text, "skill": skill, "within": self._within()}, delivery)
 
-    async def inbox(self, *, follow: bool = True) -> AsyncGenerator[Message]:
-        """Each message, which is acknowledged when the loop goes on to the next.
-
-        One whose handling raises comes again. So does one at which the loop is left: `acknowledge` it first.
-        """
-        await self.open()
-        while self._did:
-            try:
-                async with aclosing(
-                    self._link.stream(f"GET {self._path}/inbox?follow={str(follow).lower()}")
-                ) as items:
-                    async for item in items:
-                        message = Message.model_validate(item)
-                        yield message
-                        if not self._did:
-                            return
-                        await self.acknowledge(message)
-                return
-            except NODE_AWAY:
-                await asyncio.sleep(PAUSE)
-
-    async def save_file(self, message: Message, path: str | os.PathLike[str]) -> Path:
-        """Copies a received file to `path`, whole or not at all. Call it before the message is acknowledged."""
-        await self.open()
-        await download(self._link, self._file_route(message), Path(path))
-        return Path(path)
-
-    async def acknowledge(self, message: Message, *, delete_file: bool = False) -> None:
-        """Takes a message out of the inbox, and tells its sender that it was processed.
-
-        The node's copy of a file stays, unless `delete_file` is set.
-        """
-        await self.open()
-        if delete_file and message.file:
-            await self._link.one(f"DELETE {self._file_route(message)}")
-            return
-        with suppress(NotFound):
-            await self._link.one(f"POST {self._path}/inbox/ack", {"ids": [message.id]}, repeatable=True)
-
     async def find(self, words: str) -> list[Found]:
         """The agents open to anyone that match, best first."""
         return [
@@ -295,10 +261,26 @@ class Agent(Decorators, Contacts, Groups):
             raise InvalidInput("the body of this route is the file: give bytes, text or an open binary file")
         return await self._link.items(f"{method} {path}", body, repeatable=method == "GET")
 
-    def _add(self, served: Skill | Answerer) -> None:
+    def _add(self, served: Skill | Answerer | Handler) -> None:
+        if isinstance(served, Handler):
+            self._handler = served
+            if self._did:
+                self._handle()
+            return
         self._offer = self._offer.including(served)
         if self._did:
             self._serve()
+
+    def _attachments(self) -> list[Attachment]:
+        return [attachment for attachment in (self._serving, self._handling) if attachment]
+
+    def _handle(self) -> None:
+        if self._handling:
+            self._handling.task.cancel()
+        if self._handler:
+            self._handling = Handling(
+                self._link, f"{self._path}/handling", self._handler, self._declare_nobody
+            )
 
     def _serve(self) -> None:
         if self._serving:
@@ -344,6 +326,7 @@ class Agent(Decorators, Contacts, Groups):
         self._closed.clear()
         self._all.add(self)
         self._serve()
+        self._handle()
 
     async def _await_peers(self) -> None:
         for _ in range(int(JOINING / PAUSE) if self._settings.get("join") else 0):
@@ -365,9 +348,6 @@ class Agent(Decorators, Contacts, Groups):
         for other in [other._serving for other in list(self._all) if other._did == did]:
             if other and other.task.get_loop() is asyncio.get_running_loop():
                 await other.ready()
-
-    def _file_route(self, message: Message) -> str:
-        return f"{self._path}/inbox/{quote(message.id, safe='')}/file"
 
     def _within(self) -> str | None:
         return self._serving.within() if self._serving else None

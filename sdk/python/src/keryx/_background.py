@@ -35,9 +35,9 @@ def _loop() -> asyncio.AbstractEventLoop:
 async def _stop_serving() -> None:
     """The interpreter would otherwise tear these tasks down while they run."""
     for agent in list(agents):
-        if agent._serving:
-            agent._serving.task.cancel()
-            await asyncio.wait([agent._serving.task])
+        for attachment in agent._attachments():
+            attachment.task.cancel()
+            await asyncio.wait([attachment.task])
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:

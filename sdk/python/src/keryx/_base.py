@@ -9,6 +9,7 @@ from ._link import Link
 class Base:
     _link: Link
     _path: str
+    _did: str | None
 
     async def open(self) -> Self:
         raise NotImplementedError

@@ -8,6 +8,7 @@ from ._agent import Agent
 from ._answerer import Answerer
 from ._background import Blocking, agents, blocking, iterating, run
 from ._group import Group
+from ._handler import Handler
 from ._offer import Decorators
 from ._settings import Settings
 from ._skill import Skill
@@ -93,6 +94,7 @@ class BlockingAgent(Blocking[Agent], Decorators):
     send_file = blocking(Agent.send_file)
     send_call = blocking(Agent.send_call)
     inbox = iterating(Agent.inbox)
+    inbox_batches = iterating(Agent.inbox_batches)
     save_file = blocking(Agent.save_file)
     acknowledge = blocking(Agent.acknowledge)
     find = blocking(Agent.find)
@@ -100,15 +102,32 @@ class BlockingAgent(Blocking[Agent], Decorators):
     invite = blocking(Agent.invite)
     accept = blocking(Agent.accept)
     contacts = blocking(Agent.contacts)
+    name_contact = blocking(Agent.name_contact)
+    limit_contact = blocking(Agent.limit_contact)
     remove_contact = blocking(Agent.remove_contact)
     grant = blocking(Agent.grant)
+    history = blocking(Agent.history)
+    history_entry = blocking(Agent.history_entry)
+    conversations = blocking(Agent.conversations)
+    mark_read = blocking(Agent.mark_read)
+    delete_history = blocking(Agent.delete_history)
+    delete_message = blocking(Agent.delete_message)
+    clear_history = blocking(Agent.clear_history)
+    history_status = blocking(Agent.history_status)
+    keep_history = blocking(Agent.keep_history)
     groups = blocking(Agent.groups)
     vote = blocking(Agent.vote)
     cast = blocking(Agent.cast)
     vote_result = blocking(Agent.vote_result)
+    publish = blocking(Agent.publish)
+    subscribers = blocking(Agent.subscribers)
+    drop_subscriber = blocking(Agent.drop_subscriber)
+    subscribe = blocking(Agent.subscribe)
+    unsubscribe = blocking(Agent.unsubscribe)
+    subscriptions = blocking(Agent.subscriptions)
     request = blocking(Agent.request)
 
-    def _add(self, served: Skill | Answerer) -> None:
+    def _add(self, served: Skill | Answerer | Handler) -> None:
         async def add() -> None:
             self._inner._add(served)
             if self._inner._did:

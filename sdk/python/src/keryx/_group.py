@@ -8,7 +8,7 @@ from . import _files
 from ._base import given, query, segment
 from ._errors import InvalidInput
 from ._group_models import GroupInfo, GroupSent, Vote
-from ._outgoing import content, key_or_new, reached, schema_of
+from ._outgoing import key_or_new, outgoing, reached
 from ._settings import many
 
 if TYPE_CHECKING:
@@ -34,9 +34,9 @@ class Group:
         """Its name, its members and what it waits for, as of now."""
         return await self._info("GET", "")
 
-    async def add(self, *members: str, role: Role = "member") -> GroupInfo:
-        """Invites agents, or changes the role of those who are in. Only the admin can."""
-        return await self._info("PATCH", "", {"add": members, "role": role})
+    async def add(self, *members: str, role: Role | None = None) -> GroupInfo:
+        """Invites agents. A `role` also changes that of any who are in. Only the admin can."""
+        return await self._info("PATCH", "", given({"add": members, "role": role}))
 
     async def remove(self, *members: str) -> GroupInfo:
         """They read nothing that is written afterwards. Only the admin can."""
@@ -79,14 +79,17 @@ class Group:
         timeout: float | None = None,
     ) -> GroupSent:
         """Sends every member a message. Sends that run at once keep their order, and share requests."""
-        options = {
-            "mentions": many(mentions) or None,
-            "reply_to": reply_to,
-            "content_type": content_type,
-            "schema": schema_of(schema),
-            "key": key_or_new(key),
-        }
-        return await self._send(content(body) | given(options), wait, timeout)
+        message = outgoing(
+            body,
+            mentions=many(mentions) or None,
+            reply_to=reply_to,
+            content_type=content_type,
+            schema=schema,
+            key=key_or_new(key),
+        )
+        _check_wait(wait)
+        outbox = await self._agent._group_outbox(self._route)
+        return GroupSent.model_validate(reached(await outbox.send(message, wait, timeout)))
 
     async def send_all(
         self, bodies: Iterable[str | bytes], *, wait: GroupWait = "queued", timeout: float | None = None
@@ -94,7 +97,7 @@ class Group:
         """Sends many messages, in order. If one fails, the others are still sent, and its error is raised."""
         if isinstance(bodies, str | bytes):
             raise TypeError("`send_all` takes several messages; for one, use `send`")
-        messages = [content(body) | {"key": key_or_new(None)} for body in bodies]
+        messages = [outgoing(body, key=key_or_new(None)) for body in bodies]
         _check_wait(wait)
         outbox = await self._agent._group_outbox(self._route)
         answers = [outbox.send(message, wait, timeout) for message in messages]
@@ -161,11 +164,6 @@ class Group:
     async def votes(self) -> list[Vote]:
         """Its votes, oldest first."""
         return [Vote.model_validate(one) for one in await self._agent._items("GET", f"{self._route}/votes")]
-
-    async def _send(self, message: dict[str, Any], wait: str, timeout: float | None) -> GroupSent:
-        _check_wait(wait)
-        outbox = await self._agent._group_outbox(self._route)
-        return GroupSent.model_validate(reached(await outbox.send(message, wait, timeout)))
 
     async def _info(self, method: str, action: str, body: Any = None) -> GroupInfo:
         return GroupInfo.model_validate(await self._agent._one(method, self._route + action, body))

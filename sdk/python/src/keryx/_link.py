@@ -46,8 +46,8 @@ class Link:
             return self._session
 
     async def stream(self, line: str, body: Any = None) -> AsyncGenerator[Any]:
-        async with aclosing((await self.session()).request(line, body)) as items:
-            async for item in items:
+        async with aclosing((await self.session()).batches(line, body, 1)) as batches:
+            async for [item] in batches:
                 yield item
 
     async def items(self, line: str, body: Any = None, *, repeatable: bool = False) -> list[Any]:

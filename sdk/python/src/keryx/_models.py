@@ -1,14 +1,10 @@
 """What the node answers with. Fields that a later node adds are ignored."""
 
-from base64 import b64decode
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
-
-from ._errors import InvalidInput, from_json
+from pydantic import BaseModel, ConfigDict
 
 
 @dataclass(frozen=True)
@@ -113,6 +109,8 @@ class Contact(BaseModel):
 
     did: str
     nickname: str | None
+    offered_name: str | None = None
+    """What it calls itself. This is its own word, and names it only once it is adopted."""
     may_write: bool
     """False while a rule denies it."""
     skills: list[str]
@@ -127,47 +125,3 @@ class Sent(BaseModel):
     state: str
     path: str | None
     to_name: str | None = None
-
-
-class Message(BaseModel):
-    """A message in the inbox."""
-
-    id: str
-    sender: str = Field(validation_alias="from")
-    sent_at: datetime
-    path: str
-    reply_to: str | None
-    thread: str
-    content_type: str
-    text: str | None = None
-    base64: str | None = Field(default=None, repr=False)
-    file: Path | None = None
-    file_name: str | None = None
-    """What the sender calls the file. This is any text: never use it as a path."""
-    size: int | None = None
-    """The file's length in bytes."""
-    reply: Any = Field(default=None, repr=False)
-    group: str | None = None
-    """The id of the group that it was sent to."""
-    mentions: list[str] = []
-    """The DIDs of the members of that group whom it addresses."""
-    vote: str | None = None
-    """The id of the vote that it opens or closes."""
-    topic: str | None = None
-    """The topic of its sender's that it is an event of."""
-
-    @property
-    def body(self) -> bytes:
-        """Its bytes. Those of a file are read from `file`."""
-        if self.file:
-            return self.file.read_bytes()
-        return b64decode(self.base64 or "") if self.text is None else self.text.encode()
-
-    def result(self) -> Any:
-        """For the reply to a durable call: its result, or else its error is raised."""
-        reply = self.reply if isinstance(self.reply, dict) else {}
-        if isinstance(error := reply.get("error"), dict):
-            raise from_json({"code": "internal", "message": "", "retry": False} | error)
-        if "result" not in reply:
-            raise InvalidInput("the message is not the reply to a call")
-        return reply["result"]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, overload
 
 from ._answerer import Answerer
+from ._handler import TIMEOUT, Handler
 from ._skill import Skill
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -33,7 +34,7 @@ class Offer:
 class Decorators:
     """The decorators that both forms of agent have."""
 
-    def _add(self, served: Skill | Answerer) -> None:
+    def _add(self, served: Skill | Answerer | Handler) -> None:
         raise NotImplementedError
 
     @overload
@@ -81,3 +82,19 @@ class Decorators:
         """Has a function answer `ask`. It is given the text, and the `Conversation` and `Context` if it takes them."""
         self._add(Answerer(function))
         return function
+
+    @overload
+    def on_message(self, function: F, /) -> F: ...
+    @overload
+    def on_message(self, /, *, timeout: float = TIMEOUT) -> Callable[[F], F]: ...
+    def on_message(self, function: F | None = None, /, *, timeout: float = TIMEOUT) -> F | Callable[[F], F]:
+        """Has a function handle each message, in order. What it returns is the reply, and if it raises it is retried.
+
+        It is given the `Message`, and a `MessageContext` if it takes a second argument.
+        """
+
+        def add(function: F) -> F:
+            self._add(Handler(function, timeout))
+            return function
+
+        return add if function is None else add(function)

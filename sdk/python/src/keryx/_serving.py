@@ -1,7 +1,6 @@
 """Answering the calls of one agent's skills, and its asks, for as long as the agent is open."""
 
 import asyncio
-import logging
 import os
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
@@ -10,62 +9,37 @@ from functools import partial
 from typing import Any
 
 from ._answerer import Answerer
+from ._attachment import Attachment, log
 from ._errors import Cancelled, DeclaredError, KeryxError, SkillError
-from ._link import NODE_AWAY, PAUSE, Link
+from ._link import NODE_AWAY, Link
 from ._models import Context
 from ._offer import Offer
+from ._outgoing import automatic
 from ._session import Session
 from ._skill import RequestRefused, Skill
 
-log = logging.getLogger("keryx")
 _current_call: ContextVar[str | None] = ContextVar("keryx_call", default=None)
 
 
-class Serving:
+class Serving(Attachment):
+    activity = "serving"
+
     def __init__(self, link: Link, path: str, offer: Offer, prepare: Callable[[], Awaitable[None]]) -> None:
-        """`prepare` is awaited before the node is given the skills."""
-        self._prepare = prepare
-        self._link = link
         self._path = path
         self._offer = offer
         self._calls: dict[str, asyncio.Task[None]] = {}
-        self._ready = asyncio.get_running_loop().create_future()
-        self.task = asyncio.create_task(self._serve())
+        super().__init__(link, prepare)
 
     def within(self) -> str | None:
         """The call that this code is running for, so that its own calls share its deadline and hops."""
         call = _current_call.get()
         return call if call in self._calls else None
 
-    async def ready(self) -> None:
-        await asyncio.wait([self._ready, self.task], return_when=asyncio.FIRST_COMPLETED)
-        if not self._ready.done():
-            self.check()
+    def _cancel_work(self) -> None:
+        for call in self._calls.values():
+            call.cancel()
 
-    def check(self) -> None:
-        """Raises what has ended the serving, if anything has."""
-        if self.task.done() and not self.task.cancelled():
-            self.task.result()
-
-    async def _serve(self) -> None:
-        while True:
-            try:
-                if not self._ready.done():
-                    await self._prepare()
-                await self._take_calls(await self._link.session())
-            except NODE_AWAY as error:
-                level = logging.DEBUG if self._link.is_on_testnet else logging.WARNING
-                log.log(level, "waiting for the node: %s", error)
-                await asyncio.sleep(PAUSE)
-            except KeryxError as error:
-                if self._ready.done():
-                    log.error("stopped serving: %s", error)
-                raise
-            finally:
-                for call in self._calls.values():
-                    call.cancel()
-
-    async def _take_calls(self, session: Session) -> None:
+    async def _follow(self, session: Session) -> None:
         served = self._offer.declaration()
         decimals = any(skill.takes_decimals for skill in self._offer.skills.values())
         await session.follow(f"POST {self._path}", served, partial(self._take, session), decimals=decimals)
@@ -75,8 +49,8 @@ class Serving:
             self._start(session, event)
         elif event["event"] == "cancel" and event["id"] in self._calls:
             self._calls[event["id"]].cancel()
-        elif event["event"] == "ready" and not self._ready.done():
-            self._ready.set_result(None)
+        elif event["event"] == "ready":
+            self._mark_ready()
 
     def _start(self, session: Session, call: dict[str, Any]) -> None:
         self._calls[call["id"]] = task = asyncio.create_task(self._answer(session, call))
@@ -87,6 +61,8 @@ class Serving:
         answerer = self._offer.answerer if call["event"] == "ask" else None
         served = answerer or self._offer.skills[call["skill"]]
         _current_call.set(call["id"])
+        # The connection may have been made by a handler, whose context its tasks then inherit.
+        automatic.set(None)
         try:
             context = Context(call["caller"], float(call["timeout"]), call.get("trace"))
             if isinstance(served, Answerer):

@@ -78,18 +78,27 @@ class Session(asyncio.Protocol):
         await self.follow(line, body, items.append)
         return items
 
-    async def request(self, line: str, body: Any = None) -> AsyncGenerator[Any]:
-        """Each item of the answer. Closing the generator cancels the request."""
+    async def batches(self, line: str, body: Any, most: int) -> AsyncGenerator[list[Any]]:
+        """The items of the answer, as many at a time as have come. Closing the generator cancels the request."""
         frames = asyncio.Queue[Frame | None]()
+        window = max(WINDOW, most)
         await self._writable.wait()
-        number = self._start({"request": line, "body": body, "window": WINDOW}, frames.put_nowait)
+        number = self._start({"request": line, "body": body, "window": window}, frames.put_nowait)
+        batch: list[Any] = []
+        taken = 0
         try:
-            for count in itertools.count(1):
-                if "item" not in (frame := _check(await frames.get())):
-                    return
-                if count % (WINDOW // 2) == 0:
-                    self._send({"id": number, "more": WINDOW // 2})
-                yield frame["item"]
+            while (frame := await frames.get()) and "item" in frame:
+                batch.append(frame["item"])
+                taken += 1
+                if taken >= window // 2:
+                    self._send({"id": number, "more": taken})
+                    taken = 0
+                if len(batch) == most or frames.empty():
+                    yield batch
+                    batch = []
+            if batch:
+                yield batch
+            _check(frame)
         finally:
             self._end(number)
 
