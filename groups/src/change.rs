@@ -5,6 +5,9 @@ use minicbor::{Decode, Encode};
 
 use crate::roster::Role;
 
+/// Enough to replace every member at once.
+pub(crate) const MAX_CHANGE_BYTES: usize = 128 * 1024;
+
 /// A change, by its distance from the first and its hash.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
 pub(crate) struct Link {
@@ -85,6 +88,10 @@ impl Link {
 }
 
 impl Change {
+    pub(crate) fn removed(&self) -> impl Iterator<Item = Did> {
+        self.steps.iter().filter_map(|step| if let Step::Remove(did) = step { Some(*did) } else { None })
+    }
+
     pub(crate) fn is_takeover(&self) -> bool {
         self.steps.first() == Some(&Step::TakeOver)
     }

@@ -101,7 +101,9 @@ impl Entry {
             Body::Vote(question) => question.check().is_ok(),
             Body::Ballot(..) | Body::Close(..) => true,
         };
-        body && self.seen.len() <= MAX_SEEN + 1 && self.seen.iter().all(|seen| seen.place.0 < self.time)
+        body && self.sent_at <= self.time
+            && self.seen.len() <= MAX_SEEN + 1
+            && self.seen.iter().all(|seen| seen.place.0 < self.time)
     }
 }
 

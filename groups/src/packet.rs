@@ -82,8 +82,9 @@ pub(crate) struct Update {
 #[derive(Debug, Encode, Decode)]
 #[cbor(flat)]
 pub(crate) enum Secret {
+    /// Signed entries, and those that they name which the sender has dropped or erased.
     #[n(0)]
-    Entries(#[n(0)] Vec<Blob>),
+    Entries(#[n(0)] Vec<Blob>, #[n(1)] Vec<Place>),
     #[n(1)]
     Summary(#[n(0)] Summary),
     #[n(2)]

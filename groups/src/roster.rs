@@ -65,7 +65,7 @@ pub(crate) struct Roster {
     /// The one before that, unless MLS was restarted.
     #[n(8)]
     pub(crate) previous_epoch: Option<Link>,
-    /// How often the admin has changed.
+    /// How often the admin, or its key, has changed.
     #[n(9)]
     pub(crate) term: u64,
     /// The number of the first change that this admin's changes may have as a parent.
@@ -149,19 +149,19 @@ impl Roster {
 
     /// What these steps would make of it, but for the new change's hash and keys.
     pub(crate) fn next(&self, signer: Did, time: Timestamp, steps: &[Step]) -> Result<Self> {
-        let is_entitled = match steps.first() {
+        let acts_for_admin = match steps.first() {
             Some(Step::TakeOver) => self.deputy == Some(signer),
             Some(Step::Replace(heir, lineage)) if *heir == signer => {
                 self.replaced_by(signer, lineage) == Some(self.admin)
             }
-            _ => signer == self.admin,
+            _ => false,
         };
-        if !is_entitled {
-            return Err(
-                Code::Refused.because(format_args!("only the group's admin, {}, can change it", self.admin))
-            );
+        if !acts_for_admin {
+            self.ensure_admin(signer)?;
         }
-        if self.at.number >= MAX_CHANGES {
+        // Members can still be taken out, so that one cannot stay by using the changes up.
+        let is_removal = !steps.is_empty() && steps.iter().all(|step| matches!(step, Step::Remove(_)));
+        if self.at.number >= MAX_CHANGES && !is_removal {
             return Err(Code::TooLarge
                 .because(format_args!("a group can be changed {MAX_CHANGES} times; make a new one")));
         }
@@ -173,9 +173,19 @@ impl Roster {
 
     /// The member whose key `heir` has replaced, if the notices show that.
     pub(crate) fn replaced_by(&self, heir: Did, lineage: &[Blob]) -> Option<Did> {
-        let shown = Presentation { lineage: lineage.to_vec(), ..Presentation::default() };
-        let ancestors = shown.ancestors(heir).ok()?;
-        ancestors.iter().map(|notice| notice.subject).find(|did| self.members.contains_key(did))
+        earlier_keys(heir, lineage).into_iter().find(|did| self.members.contains_key(did))
+    }
+
+    pub(crate) fn ensure_admin(&self, did: Did) -> Result<()> {
+        if did == self.admin {
+            return Ok(());
+        }
+        Err(Code::Refused.because(format_args!("only the group's admin, {}, can change it", self.admin)))
+    }
+
+    /// Those who close a vote if its author does not.
+    pub(crate) fn closers(&self) -> Vec<Did> {
+        [self.admin].into_iter().chain(self.deputy).collect()
     }
 
     /// Those who have the key of its epoch.
@@ -246,17 +256,26 @@ impl Roster {
             Step::HandOver(did) => self.appoint(did, self.at.number)?,
             Step::TakeOver if self.deputy == Some(signer) => self.appoint(signer, self.at.number - 1)?,
             Step::TakeOver => return Err(Code::Refused.because("only the deputy can take the group over")),
-            Step::Replace(heir, ref lineage) => {
-                self.ensure_absent(heir)?;
-                let old = self.replaced_by(heir, lineage);
-                let (old, member) = old
-                    .and_then(|old| self.members.remove_entry(&old))
-                    .ok_or_else(|| invalid("the key has replaced no member's"))?;
-                self.members.insert(heir, Member { leaf: None, ..member });
-                for holder in self.deputy.iter_mut().chain([&mut self.admin]).filter(|did| **did == old) {
-                    *holder = heir;
-                }
-            }
+            Step::Replace(heir, ref lineage) => self.replace(heir, lineage)?,
+        }
+        Ok(())
+    }
+
+    fn replace(&mut self, heir: Did, lineage: &[Blob]) -> Result<()> {
+        self.ensure_absent(heir)?;
+        let old =
+            self.replaced_by(heir, lineage).ok_or_else(|| invalid("the key has replaced no member's"))?;
+        let member = *self.member(old)?;
+        self.members.remove(&old);
+        self.members.insert(heir, Member { leaf: None, ..member });
+        // The old key is out of office, so whoever has it loses any fork.
+        if self.admin == old {
+            self.admin = heir;
+            self.term += 1;
+        }
+        if self.deputy == Some(old) {
+            self.deputy = Some(heir);
+            self.dismissals += 1;
         }
         Ok(())
     }
@@ -299,6 +318,12 @@ impl Roster {
         }
         Ok(())
     }
+}
+
+/// The keys that `heir` has replaced, newest first. There are none if a notice does not hold.
+pub(crate) fn earlier_keys(heir: Did, lineage: &[Blob]) -> Vec<Did> {
+    let shown = Presentation { lineage: lineage.to_vec(), ..Presentation::default() };
+    shown.ancestors(heir).unwrap_or_default().iter().map(|notice| notice.subject).collect()
 }
 
 pub(crate) fn check_name(name: &str) -> Result<&str> {

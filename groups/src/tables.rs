@@ -1,5 +1,7 @@
 //! What a member stores of its groups. All of it moves to the agent's next key.
 
+use std::collections::BTreeMap;
+
 use keryx_identity::{Blob, Did, Hash, Signed, Statement, Timestamp};
 use keryx_messaging::{
     Code, GroupId, MessageId, Path, Position, Result, StreamId,
@@ -77,6 +79,9 @@ pub(crate) struct Group {
     /// At the admin, when the key packages that wait may be committed.
     #[n(10)]
     pub(crate) commit_at: Option<Timestamp>,
+    /// At the admin, until when each member's key packages count against its rate.
+    #[n(11)]
+    pub(crate) join_debts: BTreeMap<Did, Timestamp>,
 }
 
 #[derive(Debug, Clone, Encode, Decode)]
@@ -110,7 +115,7 @@ pub(crate) struct Chain {
     pub(crate) former: Vec<(Did, u64)>,
 }
 
-/// The wait for the key of the current epoch.
+/// The wait for the key of the current epoch, or after leaving for the admin to take this member out.
 #[derive(Debug, Clone, Default, Encode, Decode)]
 #[cbor(map)]
 pub(crate) struct KeySearch {
@@ -162,6 +167,9 @@ pub(crate) struct Log {
     pub(crate) parked: (u64, u64),
     #[n(13)]
     pub(crate) parked_bytes: u64,
+    /// Whether any entry has been dropped or erased.
+    #[n(14)]
+    pub(crate) has_gaps: bool,
 }
 
 /// The comparing of logs with the other members.
@@ -198,6 +206,9 @@ pub(crate) struct StoredChange {
     pub(crate) signer: Did,
     #[n(3)]
     pub(crate) is_takeover: bool,
+    /// Those whom it takes out.
+    #[n(4)]
+    pub(crate) removed: Vec<Did>,
 }
 
 #[derive(Debug, Clone, Encode, Decode)]
@@ -246,6 +257,9 @@ pub(crate) struct Held {
     pub(crate) until: Timestamp,
     #[n(2)]
     pub(crate) path: Path,
+    /// For a vote's result, the time before which its signer may not close the vote.
+    #[n(3)]
+    pub(crate) not_before: Timestamp,
 }
 
 #[derive(Debug, Clone, Encode, Decode)]
@@ -287,6 +301,7 @@ impl Group {
             equivocators: Vec::new(),
             closing: Vec::new(),
             commit_at: None,
+            join_debts: BTreeMap::new(),
         }
     }
 

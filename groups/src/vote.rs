@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     entry::{Body, Entry, id_of},
-    roster::MAX_MEMBERS,
+    roster::{MAX_MEMBERS, Roster},
     tables::{self, OwnCopy, VOTES},
 };
 
@@ -24,6 +24,12 @@ const MAX_OPTION_BYTES: usize = 256;
 const MAX_WEIGHT: u64 = 1_000_000_000_000;
 /// A ballot has about 600 bytes. One that is padded must not make the closing entry too large.
 const MAX_BALLOT_BYTES: usize = 2048;
+/// The same for a vote's own entry, which is about half of this with the most voters and options.
+const MAX_OPENING_BYTES: usize = 64 * 1024;
+/// A third of the log's life, which leaves time to export the result.
+pub(crate) const LONGEST: Duration = Duration::from_hours(30 * 24);
+/// How long after the deadline the admin closes a vote whose author has not. The deputy waits twice that.
+pub(crate) const STAND_IN_AFTER: Duration = Duration::from_hours(1);
 
 /// A vote to open.
 #[derive(Debug, Clone)]
@@ -157,6 +163,9 @@ impl Count {
     pub(crate) fn new(opening: Signed<Entry>) -> Option<Self> {
         let Body::Vote(question) = &opening.body else { return None };
         question.check().ok()?;
+        if opening.bytes().len() > MAX_OPENING_BYTES || question.deadline > opening.time + LONGEST {
+            return None;
+        }
         Some(Self { question: question.clone(), opening, ballots: BTreeMap::new() })
     }
 
@@ -171,11 +180,11 @@ impl Count {
         let is_valid = count.ballots.len() == ballots.len()
             && count.is_about(closing)
             && (closer == count.opening.signer() || count.question.closers.contains(&closer))
-            && (closing.sent_at >= count.question.deadline || count.is_complete());
+            && closing.sent_at >= count.may_close_from(closer);
         is_valid.then_some(count)
     }
 
-    /// The ballots that this member has, and the first closing entry.
+    /// The ballots that this member has, and the closing entry that was written first.
     pub(crate) fn load(
         db: &dyn Read,
         copy: OwnCopy,
@@ -183,19 +192,38 @@ impl Count {
     ) -> Result<(Self, Option<Signed<Entry>>)> {
         let missing = || Code::NotFound.because(format_args!("the agent has no vote {vote}"));
         let mut count = tables::entry(db, copy, vote)?.and_then(Self::new).ok_or_else(missing)?;
-        let mut closing = None;
+        let mut closings = Vec::new();
         for ((.., (_, id)), ()) in VOTES.list(db, &(copy, vote), &(), usize::MAX)? {
             match tables::entry(db, copy, id)? {
-                Some(entry) if matches!(entry.body, Body::Close(..)) => closing = closing.or(Some(entry)),
+                Some(entry) if matches!(entry.body, Body::Close(..)) => closings.push(entry),
                 Some(entry) => count.add(entry),
                 None => {}
             }
         }
-        Ok((count, closing))
+        Ok((count, closings.into_iter().min_by_key(|closing| closing.sent_at)))
     }
 
     pub(crate) fn id(&self) -> MessageId {
         id_of(self.opening.bytes())
+    }
+
+    /// Whether its author, its voters and those who may close it are the ones that the roster gives.
+    pub(crate) fn fits(&self, roster: &Roster) -> bool {
+        let writers = roster.members.keys().filter(|did| roster.may_write(**did));
+        roster.may_write(self.opening.signer())
+            && self.question.voters.keys().eq(writers)
+            && self.question.closers == roster.closers()
+    }
+
+    /// The author's turn comes first, so no other member can displace a result that it gave in time.
+    pub(crate) fn may_close_from(&self, closer: Did) -> Timestamp {
+        if closer != self.opening.signer() {
+            self.question.deadline + STAND_IN_AFTER
+        } else if self.is_complete() {
+            Timestamp::default()
+        } else {
+            self.question.deadline
+        }
     }
 
     /// Whether everyone whose ballot has any weight has cast one.

@@ -1,18 +1,16 @@
-//! What only the admin does: signing changes, and making their commits.
+//! What only the admin does: signing changes, and telling the members of them.
 
 use std::time::Duration;
 
-use keryx_identity::{Blob, Did, Hash, Signed, Timestamp};
+use keryx_identity::{Blob, Did, Signed, cbor};
 use keryx_messaging::{Code, Result};
 
-use super::{Edit, Rules, keys::failed, send::Queued};
+use super::{Edit, Rules, joins::NewEpoch, send::Queued};
 use crate::{
-    change::{Change, Link, NewKeys, Step},
-    mls::{Committed, Mls},
-    packet::{Join, Part, Update},
+    change::{Change, Link, MAX_CHANGE_BYTES, NewKeys, Step},
+    packet::{Part, Update},
     roster::Roster,
-    tables::{CHANGES, JOINS, Joiner, KeySearch},
-    view::GroupState,
+    tables::{Joiner, KeySearch},
 };
 
 /// For each member, the pause between two commits that only let others in. Every member works on each commit,
@@ -21,6 +19,15 @@ const PAUSE_PER_MEMBER: Duration = Duration::from_millis(10);
 /// An admin that has lost its keys may also have lost changes. It waits this long to hear from most of the
 /// members, and then goes on if it has heard from one.
 const HEARING: Duration = Duration::from_secs(60);
+/// The rest of a change is for those who join and leave with it.
+const MAX_EDIT_BYTES: usize = MAX_CHANGE_BYTES / 2;
+
+/// The MLS messages of a change.
+#[derive(Default)]
+struct KeyMessages {
+    commit: Option<Blob>,
+    welcome: Option<Blob>,
+}
 
 impl Rules<'_, '_> {
     pub(super) fn edit(&mut self, edits: Vec<Edit>) -> Result<()> {
@@ -30,12 +37,12 @@ impl Rules<'_, '_> {
         let mut invite_again = Vec::new();
         for edit in edits {
             let roster = head.next(self.me, now, &steps)?;
-            // Its later steps would be those of an admin that no longer is one.
-            roster.next(self.me, now, &[])?;
+            roster.ensure_admin(self.me)?;
             steps.push(match edit {
                 Edit::Add(did, role) => match roster.members.get(&did) {
                     Some(member) => {
-                        invite_again.extend((!member.has_joined).then_some(did));
+                        // Also one that has joined: it may have been restored from before it did.
+                        invite_again.push(did);
                         if member.role == role {
                             continue;
                         }
@@ -49,6 +56,9 @@ impl Rules<'_, '_> {
                 Edit::Rename(name) => Step::Name(name),
                 Edit::ShareHistory(is_shared) => Step::ShareHistory(is_shared),
             });
+            if cbor::to_vec(&steps).len() > MAX_EDIT_BYTES {
+                return Err(Code::TooLarge.because("these are too many edits for one change of the group"));
+            }
         }
         head.next(self.me, now, &steps)?;
         self.group.requested = steps;
@@ -65,102 +75,43 @@ impl Rules<'_, '_> {
         if head.deputy != Some(self.me) {
             return Err(Code::Refused.because("only the group's deputy can take it over"));
         }
-        let change = self.sign(&head, vec![Step::TakeOver], None);
-        self.publish(&head, &change, None, &[])?;
+        self.change_without_keys(&head, vec![Step::TakeOver])?;
         self.repeat_lost_removals()
-    }
-
-    pub(super) fn take_join(&mut self, from: Did, join: Join) -> Result<()> {
-        let Some(head) = self.roster.clone() else { return Ok(()) };
-        let member = head.members.get(&from);
-        if (member.is_none() && head.replaced_by(from, &join.lineage).is_none()) || !self.may_answer(from) {
-            return Ok(());
-        }
-        // Also if this member is no longer the admin: the sender then learns who is.
-        self.send_changes(from, &join.tips, None)?;
-        if head.admin != self.me || !self.group.state.is_active() {
-            return Ok(());
-        }
-        if let Some(leaf) = member.and_then(|member| member.leaf)
-            && leaf.package == Some(Hash::of(&join.package))
-            && let Some((epoch, welcome)) = self.welcome_at(leaf.number)?
-            && let Some(change) = CHANGES.get(self.txn, &(self.copy, epoch))?
-        {
-            self.send(
-                from,
-                &Part::Update(Update { change: change.bytes, commit: None, welcome: Some(welcome) }),
-            );
-            return self.send_changes(from, &self.group.chain.tips.clone(), Some(epoch));
-        }
-        if Mls::is_package_of(from, &join.package) {
-            let lineage = if member.is_none() { join.lineage } else { Vec::new() };
-            JOINS.put(self.txn, &(self.copy, from), &Joiner { package: join.package, lineage, has: head.at });
-            self.group.commit_at.get_or_insert(self.local.now);
-        }
-        Ok(())
     }
 
     /// Makes one change of all that waits for the admin, if this member is that.
     pub(super) fn administer(&mut self) -> Result<()> {
+        self.succeed_own_key()?;
         let Some(head) = self.roster.clone() else { return Ok(()) };
-        let now = self.local.now;
-        let is_heir = self.former_key() == Some(head.admin);
-        if head.admin != self.me && !is_heir {
+        if head.admin != self.me {
             self.group.requested.clear();
             self.group.commit_at = None;
             return Ok(());
         }
-        let is_restart = !self.has_current_key();
-        if is_restart && !is_heir && !self.has_heard_enough() {
+        let has_key = self.has_current_key();
+        if !has_key && !self.has_heard_enough() {
             return Ok(());
         }
+        let now = self.local.now;
         let mut steps = self.due_steps(&head);
-        if is_heir {
-            steps = vec![Step::Replace(self.me, self.local.lineage.to_vec())];
-        }
         self.group.requested.clear();
         let is_commit_due = self.group.commit_at.take_if(|at| *at <= now).is_some();
-        if steps.is_empty() && !is_restart && !is_commit_due {
+        if steps.is_empty() && has_key && !is_commit_due {
             return Ok(());
         }
-        let mut joiners = self.take_joiners(&head, &mut steps)?;
-        let Ok(next) = head.next(self.me, now, &steps) else { return Ok(()) };
-        let mut removed: Vec<_> = head.keyed().difference(&next.keyed()).copied().collect();
-        if removed.is_empty() && joiners.is_empty() && !is_restart {
-            if steps.is_empty() {
-                return Ok(());
-            }
-            let change = self.sign(&head, steps, None);
-            return self.publish(&head, &change, None, &[]);
-        }
+        let joiners = self.take_joiners(&head, &mut steps)?;
+        self.change(&head, steps, joiners)
+    }
 
-        let mut committed = self.commit(is_restart, &removed, &joiners);
-        if committed.is_none() && !joiners.is_empty() {
-            // One key package is at fault, and must not keep the others out.
-            for (did, joiner) in joiners.drain(1..) {
-                JOINS.put(self.txn, &(self.copy, did), &joiner);
-            }
-            committed = self.commit(is_restart, &removed, &joiners);
+    /// An admin that has changed its key puts the new one on the roster itself.
+    fn succeed_own_key(&mut self) -> Result<()> {
+        let Some(head) = self.roster.clone() else { return Ok(()) };
+        if self.former_key() != Some(head.admin) {
+            return Ok(());
         }
-        if committed.is_none() {
-            joiners.clear();
-            committed = self.commit(is_restart, &removed, &joiners);
-        }
-        let is_restart = is_restart || committed.is_none();
-        removed.clear();
-        let Committed { entered, commit, welcome } =
-            committed.or_else(|| self.commit(true, &removed, &joiners)).ok_or_else(failed)?;
-        let keys = NewKeys {
-            is_restart,
-            commit: Hash::of(&commit),
-            welcome: welcome.as_deref().map(Hash::of),
-            welcomed: joiners.iter().map(|(did, joiner)| (*did, Hash::of(&joiner.package))).collect(),
-        };
-        let change = self.sign(&head, steps, Some(keys));
-        self.secrets.enter(Link::of(&change), entered);
-        self.group.keys = KeySearch::default();
-        self.group.commit_at = Some(now + PAUSE_PER_MEMBER * next.members.len() as u32);
-        self.publish(&head, &change, Some((commit, welcome)), &joiners)
+        self.rekey();
+        self.change(&head, vec![Step::Replace(self.me, self.lineage())], Vec::new())?;
+        self.repeat_lost_removals()
     }
 
     fn has_heard_enough(&self) -> bool {
@@ -175,100 +126,96 @@ impl Rules<'_, '_> {
         let leavers = self.group.leaving.iter().map(|(did, _)| Step::Remove(*did));
         let mut steps = Vec::new();
         for step in leavers.chain(self.group.requested.clone()) {
-            steps.push(step);
-            if head.next(self.me, self.local.now, &steps).is_err() {
-                steps.pop();
-            }
+            self.add_if_valid(head, &mut steps, step);
         }
         steps
     }
 
-    /// The key packages that wait, of those who are on the roster after `steps`. An heir adds a step.
-    fn take_joiners(&mut self, head: &Roster, steps: &mut Vec<Step>) -> Result<Vec<(Did, Joiner)>> {
-        let mut joiners = Vec::new();
-        for (key @ (_, did), joiner) in JOINS.list(self.txn, &self.copy, &(), usize::MAX)? {
-            JOINS.delete(self.txn, &key);
-            if !joiner.lineage.is_empty() {
-                steps.push(Step::Replace(did, joiner.lineage.clone()));
-                if head.next(self.me, self.local.now, steps).is_err() {
-                    steps.pop();
-                }
-            }
-            joiners.push((did, joiner));
+    /// Returns whether the step could follow the others, and was added.
+    pub(super) fn add_if_valid(&self, head: &Roster, steps: &mut Vec<Step>, step: Step) -> bool {
+        steps.push(step);
+        let is_valid = head.next(self.me, self.local.now, steps).is_ok();
+        if !is_valid {
+            steps.pop();
         }
-        let next = head.next(self.me, self.local.now, steps);
-        // One that is removed and added again in one change has not accepted that invitation.
-        let stays = |did: &Did| {
-            let member = next.as_ref().ok().and_then(|next| next.members.get(did));
-            member.is_some_and(|member| member.since <= head.at.number)
-        };
-        joiners.retain(|(did, _)| stays(did));
-        Ok(joiners)
+        is_valid
     }
 
-    fn commit(&mut self, is_restart: bool, removed: &[Did], joiners: &[(Did, Joiner)]) -> Option<Committed> {
-        let fresh = if is_restart { Mls::start(self.me, self.seed()) } else { None };
-        let seed = self.seed();
-        // One that asks again gives up its old leaf.
-        let removed: Vec<_> = joiners.iter().map(|(did, _)| *did).chain(removed.iter().copied()).collect();
-        let packages: Vec<_> = joiners.iter().map(|(_, joiner)| joiner.package.clone()).collect();
-        let mls = if is_restart { fresh.as_ref() } else { self.secrets.mls.as_ref() };
-        mls?.commit(&removed, &packages, seed)
+    /// Makes a change, which begins an epoch if anyone gains or loses the key.
+    fn change(&mut self, head: &Roster, steps: Vec<Step>, mut joiners: Vec<(Did, Joiner)>) -> Result<()> {
+        let now = self.local.now;
+        let Ok(next) = head.next(self.me, now, &steps) else { return Ok(()) };
+        let removed: Vec<_> = head.keyed().difference(&next.keyed()).copied().collect();
+        if removed.is_empty() && joiners.is_empty() && self.has_current_key() {
+            return if steps.is_empty() { Ok(()) } else { self.change_without_keys(head, steps) };
+        }
+        let NewEpoch { committed, keys } = self.new_epoch(&removed, &mut joiners)?;
+        let change = self.sign(head, steps, Some(keys));
+        self.secrets.enter(Link::of(&change), committed.entered);
+        self.group.keys = KeySearch::default();
+        self.group.commit_at = Some(now + PAUSE_PER_MEMBER * next.members.len() as u32);
+        for (did, joiner) in &joiners {
+            self.send_changes(*did, &[joiner.has], None)?;
+        }
+        self.publish(
+            head,
+            &change,
+            KeyMessages { commit: Some(committed.commit), welcome: committed.welcome },
+        )
+    }
+
+    pub(super) fn change_without_keys(&mut self, head: &Roster, steps: Vec<Step>) -> Result<()> {
+        let change = self.sign(head, steps, None);
+        self.publish(head, &change, KeyMessages::default())
     }
 
     fn sign(&mut self, head: &Roster, steps: Vec<Step>, keys: Option<NewKeys>) -> Signed<Change> {
-        let time: Timestamp = self.tick();
+        let time = self.tick();
         Signed::new(self.local.key, Change { parent: Some(head.at), time, steps, keys })
     }
 
     /// Stores this member's own change, and tells everyone whom it concerns.
-    fn publish(
-        &mut self,
-        before: &Roster,
-        change: &Signed<Change>,
-        messages: Option<(Blob, Option<Blob>)>,
-        joiners: &[(Did, Joiner)],
-    ) -> Result<()> {
+    fn publish(&mut self, before: &Roster, change: &Signed<Change>, messages: KeyMessages) -> Result<()> {
         let after = Roster::after(Some(before), change)?;
-        let (commit, welcome) = messages.unzip();
         let bare = Update { change: change.bytes().clone(), commit: None, welcome: None };
-        let with_commit = Update { commit, ..bare.clone() };
-        let with_welcome = Update { welcome: welcome.flatten(), ..bare.clone() };
-        for (did, joiner) in joiners {
-            self.send_changes(*did, &[joiner.has], None)?;
-        }
+        let with_commit = Update { commit: messages.commit, ..bare.clone() };
+        let with_welcome = Update { welcome: messages.welcome, ..bare.clone() };
         self.store_change(change, after.clone())?;
         self.keep_key_messages(change, with_commit.clone())?;
         self.keep_key_messages(change, with_welcome.clone())?;
-        self.is_unsettled = false;
-        self.group.state = GroupState::Member;
-        self.update_state()?;
 
         let [bare, with_commit, with_welcome] =
             [bare, with_commit, with_welcome].map(|update| Queued::from(&Part::Update(update)));
-        for did in before.members.keys().filter(|did| !after.members.contains_key(did)) {
-            if !change.steps.iter().any(|step| *step == Step::Remove(*did)) {
-                continue;
-            }
-            self.send(*did, bare.clone());
+        for did in change.removed().filter(|did| !after.members.contains_key(did)) {
+            self.send(did, bare.clone());
         }
         for (did, member) in after.members.iter().filter(|(did, _)| **did != change.signer()) {
-            if joiners.iter().any(|(joiner, _)| joiner == did) {
+            if member.leaf.is_some_and(|leaf| leaf.number == after.at.number) {
                 self.send(*did, with_welcome.clone());
                 if before.members.get(did).is_some_and(|member| !member.has_joined) {
                     self.send_backlog(*did)?;
                 }
             } else if member.has_joined {
                 self.send(*did, with_commit.clone());
-            } else if member.since == after.at.number || change.is_takeover() {
+            } else if member.since == after.at.number {
                 self.invite(&after, *did);
             }
         }
+        self.update_state()?;
         self.unpark()
     }
 
+    /// A new admin repeats the open invitations, since the agent that sent them may be gone.
+    pub(super) fn repeat_invitations(&mut self, head: &Roster) {
+        for (did, _) in head.members.iter().filter(|(_, member)| !member.has_joined) {
+            self.invite(head, *did);
+        }
+    }
+
     fn invite(&mut self, roster: &Roster, did: Did) {
-        if let Some(member) = roster.members.get(&did) {
+        if did != self.me
+            && let Some(member) = roster.members.get(&did)
+        {
             self.send(did, &Part::Invitation(roster.name.clone(), member.since));
         }
     }

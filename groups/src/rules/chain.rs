@@ -10,7 +10,7 @@ use keryx_messaging::{GroupId, Result};
 
 use super::Rules;
 use crate::{
-    change::{Change, Link},
+    change::{Change, Link, MAX_CHANGE_BYTES, Step},
     packet::{Part, Status, Update},
     roster::{MAX_MEMBERS, Roster},
     tables::{CHANGES, COMMITS, ROSTERS, StoredChange},
@@ -19,8 +19,7 @@ use crate::{
 
 /// Changes on branches that have lost. They are kept since entries were written under them.
 const MAX_LOST_CHANGES: u64 = 256;
-/// Enough to add every member at once.
-const MAX_CHANGE_BYTES: usize = 64 * 1024;
+
 /// Two members with different branches need three to exchange them.
 const MAX_ROUNDS: u8 = 3;
 
@@ -41,13 +40,22 @@ impl Rules<'_, '_> {
             return Ok(());
         }
         let Ok(unchecked) = Signed::<Change>::from_trusted(update.change.clone()) else { return Ok(()) };
-        if self.group.state == GroupState::Invited && self.roster.is_none() {
-            // Only its inviter can withdraw an invitation, and nothing else is stored for a stranger.
-            let withdrawal = crate::change::Step::Remove(self.me);
-            self.is_forgotten |= from == self.group.invitation.from && unchecked.steps.contains(&withdrawal);
-            return Ok(());
-        }
         let link = Link::of(&unchecked);
+        if self.roster.is_none() {
+            let invitation = &self.group.invitation;
+            // Only its inviter can withdraw an invitation.
+            if from == invitation.from
+                && link.number > invitation.since
+                && unchecked.steps.contains(&Step::Remove(self.me))
+            {
+                self.group.state = GroupState::Invited;
+                self.is_forgotten = true;
+            }
+            // Nothing is stored for a group that the agent has not agreed to join.
+            if self.group.state == GroupState::Invited {
+                return Ok(());
+            }
+        }
         if CHANGES.contains(self.txn, &(self.copy, link))? || self.take_change(from, &unchecked)? {
             self.keep_key_messages(&unchecked, update)?;
         }
@@ -109,6 +117,8 @@ impl Rules<'_, '_> {
         );
         former.drain(..former.len().saturating_sub(MAX_MEMBERS));
         self.group.chain.head = Some(roster.at);
+        self.is_new_admin |=
+            roster.admin == self.me && self.roster.as_ref().is_some_and(|before| before.admin != self.me);
         // An admin's wrong clock must not date the members' entries beyond what the others accept.
         let time = roster.time.min(self.local.now + super::log::MAX_AHEAD);
         self.group.log.clock = self.group.log.clock.max(time);
@@ -118,6 +128,16 @@ impl Rules<'_, '_> {
     pub(super) fn tree(&self) -> Result<Tree> {
         let changes = CHANGES.list(self.txn, &self.copy, &(), usize::MAX)?;
         Ok(Tree(changes.into_iter().map(|((_, link), change)| (link, change)).collect()))
+    }
+
+    /// The changes that are not on the head's branch, and who signed each.
+    pub(super) fn lost_changes(&self) -> Result<BTreeMap<Link, Did>> {
+        let chain = &self.group.chain;
+        let (Some(head), 2..) = (chain.head, chain.tips.len()) else { return Ok(BTreeMap::new()) };
+        let tree = self.tree()?;
+        let followed = known_by(&tree, &[head]);
+        let lost = tree.0.iter().filter(|(link, _)| !followed.contains(link));
+        Ok(lost.map(|(link, change)| (*link, change.signer)).collect())
     }
 
     pub(super) fn tips_hash(&self) -> Hash {
@@ -131,10 +151,16 @@ impl Rules<'_, '_> {
     }
 
     pub(super) fn take_status(&mut self, from: Did, status: &Status) -> Result<()> {
-        let Some(roster) = self.roster.clone() else { return Ok(()) };
         if status.tips.len() as u64 > 2 * MAX_LOST_CHANGES {
             return Ok(());
         }
+        let Some(roster) = self.roster.clone() else {
+            // It was let in, and the admin's answer has not come. Any member can send the changes.
+            if self.group.state == GroupState::Joining && status.round == 0 && self.may_answer(from) {
+                self.send_status(from, 1);
+            }
+            return Ok(());
+        };
         let mut knows_all = true;
         for tip in &status.tips {
             knows_all &= CHANGES.contains(self.txn, &(self.copy, *tip))?;
@@ -152,7 +178,7 @@ impl Rules<'_, '_> {
             if roster.members.contains_key(&from) {
                 self.send_changes(from, &status.tips, status.epoch)?;
             } else {
-                self.send_removal(from, &status.tips)?;
+                self.send_removal(from, &[from], &status.tips)?;
             }
         }
         let lacks_keys = status.round == 0 && status.epoch != Some(roster.epoch) && self.is_peer(from);
@@ -184,10 +210,10 @@ impl Rules<'_, '_> {
         Ok(())
     }
 
-    /// Sends a former member the changes up to the one that took it out, and no later ones.
-    fn send_removal(&mut self, to: Did, tips: &[Link]) -> Result<()> {
+    /// Sends a former member, which has had these `keys`, the changes up to its removal and no later ones.
+    pub(super) fn send_removal(&mut self, to: Did, keys: &[Did], tips: &[Link]) -> Result<()> {
         let chain = &self.group.chain;
-        let former = chain.former.iter().find(|(did, _)| *did == to);
+        let former = chain.former.iter().rfind(|(did, _)| keys.contains(did));
         let (Some((_, last)), Some(head)) = (former.copied(), chain.head) else { return Ok(()) };
         let tree = self.tree()?;
         let known = known_by(&tree, tips);
@@ -209,6 +235,7 @@ pub(super) fn stored(change: &Signed<Change>) -> StoredChange {
         parent: change.parent,
         signer: change.signer(),
         is_takeover: change.is_takeover(),
+        removed: change.removed().collect(),
     }
 }
 

@@ -98,12 +98,16 @@ impl Rules<'_, '_> {
         comparing.listed = comparing.version;
     }
 
+    /// A day short of what is kept, so that two members need not have dropped old entries at the same moment.
+    pub(super) fn compared_from(&self) -> Timestamp {
+        self.group.log.floor.max(self.local.now - KEPT + Duration::from_hours(24))
+    }
+
     fn send_summary(&mut self, to: Did) -> Result<()> {
         if !self.is_peer(to) || self.epoch_with(to).is_none() {
             return Ok(());
         }
-        // A day short of what is kept, so that the two need not have dropped old entries at the same moment.
-        let from = self.group.log.floor.max(self.local.now - KEPT + Duration::from_hours(24));
+        let from = self.compared_from();
         let shared = self.shared_with(to, from)?;
         let runs = shared.chunks(RUN).filter_map(|run| Some((*run.last()?, hash(run)))).collect();
         let summary = Summary { mark: self.mark(), tips: self.tips_hash(), from, runs };
@@ -112,7 +116,8 @@ impl Rules<'_, '_> {
     }
 
     pub(super) fn take_summary(&mut self, peer: Did, summary: &Summary) -> Result<()> {
-        if !self.may_answer(peer) {
+        // Runs that overlap would each cost a pass over the log.
+        if !self.may_answer(peer) || !summary.runs.is_sorted_by_key(|(until, _)| until) {
             return Ok(());
         }
         let from = summary.from.max(self.group.log.floor);
@@ -141,7 +146,8 @@ impl Rules<'_, '_> {
     }
 
     pub(super) fn take_listing(&mut self, peer: Did, listing: &Listing) -> Result<()> {
-        if !self.may_answer(peer) || !listing.spans.is_sorted_by(|one, next| Some(one.until) <= next.after) {
+        let bounds = listing.spans.iter().flat_map(|span| [span.after, Some(span.until)]);
+        if !self.may_answer(peer) || !bounds.is_sorted() {
             return Ok(());
         }
         let from = listing.from.max(self.group.log.floor);
@@ -198,7 +204,7 @@ impl Rules<'_, '_> {
                 break;
             }
         }
-        self.seal_entries(epoch, entries).into_iter().for_each(|part| self.send(to, part));
+        self.seal_entries(epoch, entries)?.into_iter().for_each(|part| self.send(to, part));
         Ok(())
     }
 

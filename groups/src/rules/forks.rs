@@ -1,7 +1,8 @@
 //! Which branch a member follows when two changes have one parent.
 //!
 //! That happens when a deputy takes over from an admin that was only cut off, or an admin is restored from an
-//! old backup. Every member comes to the same choice, and a former admin or deputy cannot take the group back.
+//! old backup. Every member comes to the same choice, unless each branch deposes the signer of the other.
+//! A former admin or deputy cannot take the group back, except that an admin can undo a takeover until it is removed.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +15,7 @@ use super::{
 };
 use crate::{
     change::{Change, Link, Step},
-    roster::Roster,
+    roster::{Roster, earlier_keys},
     tables::StoredChange,
 };
 
@@ -77,7 +78,9 @@ impl Rules<'_, '_> {
             (true, false) => other.dismissals > base.dismissals && own.members.contains_key(&base.admin),
             _ => {
                 let is_in_office = |did| did == own.admin || Some(did) == own.deputy;
-                fork.other.iter().any(|(_, change)| is_in_office(change.signer))
+                // A new key of the admin signs for the old one.
+                let is_by_admin = !other_first.is_takeover && is_in_office(base.admin);
+                (is_by_admin || fork.other.iter().any(|(_, change)| is_in_office(change.signer)))
                     && (other.term, other.at) > (own.term, own.at)
             }
         })
@@ -90,16 +93,21 @@ impl Rules<'_, '_> {
             return Ok(());
         }
         let tree = self.tree()?;
+        let own_keys = earlier_keys(self.me, self.local.lineage);
         for tip in self.group.chain.tips.clone() {
             let Some(fork) = Fork::between(&tree, head.at, tip) else { continue };
             let Some(base) = self.roster_at(fork.base)? else { continue };
-            let by_admin = fork.other.iter().take_while(|(_, change)| change.signer == base.admin).last();
-            let Some((last, _)) = by_admin else { continue };
+            let is_trusted = head.members.contains_key(&base.admin) || own_keys.contains(&base.admin);
+            if base.at.number < head.term_start || !is_trusted {
+                continue;
+            }
+            let by_admin = fork.other.iter().take_while(|(_, change)| change.signer == base.admin);
+            let Some((last, _)) = by_admin.clone().last() else { continue };
             let Some(lost) = self.roster_at(*last)? else { continue };
-            for (did, member) in &head.members {
+            for did in by_admin.flat_map(|(_, change)| &change.removed) {
+                let is_still_in = head.members.get(did).is_some_and(|member| member.since <= base.at.number);
                 let removal = Step::Remove(*did);
-                if base.at.number >= head.term_start
-                    && member.since <= base.at.number
+                if is_still_in
                     && !lost.members.contains_key(did)
                     && *did != self.me
                     && !self.group.requested.contains(&removal)

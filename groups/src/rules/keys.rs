@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use keryx_identity::{Blob, Hash, Signed, Timestamp};
+use keryx_identity::{Blob, Did, Hash, Presentation, Signed};
 use keryx_messaging::{Code, Error, Result};
+use rand::seq::IteratorRandom;
 
 use super::Rules;
 use crate::{
@@ -19,6 +20,13 @@ const COMMIT_PATIENCE: Duration = Duration::from_secs(60);
 /// A request for the keys is repeated after as long as the wait has lasted, within these bounds.
 const FIRST_RETRY: Duration = Duration::from_secs(15);
 const LAST_RETRY: Duration = Duration::from_hours(6);
+
+/// Whether the admin has been asked before.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Turn {
+    First,
+    Repeat,
+}
 
 pub(super) fn failed() -> Error {
     Code::Internal.because("MLS could not make the group's keys")
@@ -42,8 +50,17 @@ impl Rules<'_, '_> {
             }
             table.put(self.txn, &key, &bytes);
             self.is_unsettled = true;
-            let kept = table.list(self.txn, &self.copy, &(), usize::MAX)?;
-            kept.iter().rev().skip(EPOCHS_KEPT).for_each(|(key, _)| table.delete(self.txn, key));
+            let mut kept = Vec::new();
+            table.scan(self.txn, &self.copy, &(), |(_, link), _| {
+                kept.push(link);
+                Ok(true)
+            })?;
+            if kept.len() > EPOCHS_KEPT {
+                // Or a former admin could crowd out the real ones with a long branch of its own.
+                let lost = self.lost_changes()?;
+                let first = kept.into_iter().min_by_key(|link| (!lost.contains_key(link), *link));
+                first.inspect(|link| table.delete(self.txn, &(self.copy, *link)));
+            }
         }
         Ok(())
     }
@@ -135,28 +152,71 @@ impl Rules<'_, '_> {
             self.group.keys = KeySearch::default();
             return Ok(());
         }
-        let now = self.local.now;
-        let since = *self.group.keys.since.get_or_insert(now);
-        let admin = self.roster.as_ref().map_or(self.group.invitation.from, |roster| roster.admin);
-        let is_repeat = self.group.keys.asked.is_some_and(|(whom, _)| whom == admin);
-        if is_repeat && self.group.keys.asked.is_some_and(|(_, again)| now < again) {
-            return Ok(());
-        }
-        self.group.keys.asked = Some((admin, now + now.since(since).clamp(FIRST_RETRY, LAST_RETRY)));
+        let admin = self.admin_to_ask();
+        let Some(turn) = self.turn_to_ask(admin) else { return Ok(()) };
         if admin == self.me {
             let mut silent = self.peers();
-            silent.retain(|peer| !self.group.keys.heard.contains(peer));
-            silent.retain(|peer| !is_repeat || (self.local.unsettled)(*peer) == 0);
+            silent.retain(|peer| !self.group.keys.heard.contains(peer) && self.is_worth_asking(*peer, turn));
             silent.into_iter().for_each(|peer| self.send_status(peer, 0));
             return Ok(());
         }
-        if Some(admin) == self.former_key() || (is_repeat && (self.local.unsettled)(admin) > 0) {
+        let former_key = self.former_key();
+        if Some(admin) == former_key {
             return Ok(());
         }
-        if now < since + COMMIT_PATIENCE && self.epochs_after(self.secrets.epoch())?.is_some() {
-            self.send_status(admin, 0);
-            return Ok(());
+        let mut asked = vec![admin];
+        if turn == Turn::Repeat && !self.is_on_roster(self.me) {
+            // No member writes to a key that it does not know, so this one must find out if the admin has changed.
+            let others = self.peers().into_iter().filter(|did| *did != admin && Some(*did) != former_key);
+            asked.extend(others.choose(&mut self.random));
+            asked.push(self.group.invitation.from);
+            asked.sort();
+            asked.dedup();
         }
+        asked.retain(|did| *did != self.me && self.is_worth_asking(*did, turn));
+        let is_patient = self.group.keys.since.is_some_and(|since| self.local.now < since + COMMIT_PATIENCE);
+        let lacks_only_commits = is_patient && self.epochs_after(self.secrets.epoch())?.is_some();
+        for did in asked {
+            if lacks_only_commits {
+                self.send_status(did, 0);
+            } else {
+                self.send_join(did)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Until the changes that lead up to its invitation have come, that is the inviter.
+    fn admin_to_ask(&self) -> Did {
+        let invitation = &self.group.invitation;
+        match &self.roster {
+            Some(roster) if roster.at.number >= invitation.since || self.is_on_roster(self.me) => {
+                roster.admin
+            }
+            _ => invitation.from,
+        }
+    }
+
+    /// Says whether a request to the admin is due, and if so sets the time of the next.
+    pub(super) fn turn_to_ask(&mut self, admin: Did) -> Option<Turn> {
+        let now = self.local.now;
+        let search = &mut self.group.keys;
+        let waited = now.since(*search.since.get_or_insert(now));
+        let turn = match search.asked {
+            Some((whom, again)) if whom == admin && now < again => return None,
+            Some((whom, _)) if whom == admin => Turn::Repeat,
+            _ => Turn::First,
+        };
+        search.asked = Some((admin, now + waited.clamp(FIRST_RETRY, LAST_RETRY)));
+        Some(turn)
+    }
+
+    /// A request is not repeated while the last may still be on its way.
+    pub(super) fn is_worth_asking(&self, did: Did, turn: Turn) -> bool {
+        turn == Turn::First || (self.local.unsettled)(did) == 0
+    }
+
+    fn send_join(&mut self, to: Did) -> Result<()> {
         let package = match &self.secrets.pending {
             Some((_, package)) => package.clone(),
             None => {
@@ -166,12 +226,13 @@ impl Rules<'_, '_> {
                 package
             }
         };
-        let lineage = if self.former_key().is_some() { self.local.lineage.to_vec() } else { Vec::new() };
-        self.send(admin, &Part::Join(Join { package, lineage, tips: self.group.chain.tips.clone() }));
+        let lineage = if self.is_on_roster(self.me) { Vec::new() } else { self.lineage() };
+        self.send(to, &Part::Join(Join { package, lineage, tips: self.group.chain.tips.clone() }));
         Ok(())
     }
 
-    pub(super) fn next_key_search(&self) -> Option<Timestamp> {
-        self.group.keys.asked.map(|(_, again)| again)
+    /// As many of this agent's notices as others read.
+    pub(super) fn lineage(&self) -> Vec<Blob> {
+        self.local.lineage.iter().take(Presentation::MAX_LINEAGE).cloned().collect()
     }
 }

@@ -1,13 +1,17 @@
 //! Taking entries into the log: each once, and after those that its author had seen.
 
-use std::time::Duration;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use keryx_identity::{Blob, Did, Hash, Signed, Timestamp};
 use keryx_messaging::{Path, Result};
 
-use super::Rules;
+use super::{Rules, prune::KEPT};
 use crate::{
-    entry::{Body, Entry, MAX_ENTRY_BYTES, MAX_SEEN, Place, Seen, place_of},
+    change::Link,
+    entry::{Body, Entry, MAX_ENTRY_BYTES, MAX_SEEN, Place, Seen, id_of, place_of},
     roster::Roster,
     tables::{self, ENTRIES, HELD, Held, LOG, Logged, SLOTS, VOTES},
     vote::Count,
@@ -22,8 +26,16 @@ const ROW_BYTES: u64 = 384;
 
 impl Rules<'_, '_> {
     /// Returns whether all were dealt with. One under a change that this member lacks is not.
-    pub(super) fn take_entries(&mut self, from: Did, path: Path, entries: Vec<Blob>) -> Result<bool> {
+    /// None waits for those that the sender says are `gone`.
+    pub(super) fn take_entries(
+        &mut self,
+        from: Did,
+        path: Path,
+        entries: Vec<Blob>,
+        gone: &BTreeSet<Place>,
+    ) -> Result<bool> {
         let mut is_done = true;
+        let mut lost = None;
         for bytes in entries.into_iter().filter(|bytes| bytes.len() <= MAX_ENTRY_BYTES) {
             let Ok(unchecked) = Signed::<Entry>::from_trusted(bytes) else { continue };
             let place = place_of(&unchecked);
@@ -36,31 +48,74 @@ impl Rules<'_, '_> {
                 is_done = false;
                 continue;
             };
-            // A member that has lost the right to write could go on under an earlier change.
-            let is_backdated =
-                unchecked.signer() == from && !self.roster.as_ref().is_some_and(|head| head.may_write(from));
             if place.0 > self.local.now + MAX_AHEAD {
                 self.ask_soon(from);
-            } else if !is_backdated
+            } else if !self.may_be_backdated(&unchecked, from, &mut lost)?
                 && let Ok(entry) = Signed::<Entry>::verify(unchecked.bytes().clone())
                 && self.is_valid(&entry, &roster)
             {
-                let missing = self.missing(&entry.seen)?;
-                if !missing.is_empty() || entry.signer() != from {
+                let held = self.reason_to_hold(&entry, path, gone)?;
+                if held.is_some() || entry.signer() != from {
                     self.ask_soon(from);
                 }
-                self.append(&entry, path, missing, None)?;
+                self.append(&entry, path, held, None)?;
             }
         }
         Ok(is_done)
     }
 
-    /// Stores a valid entry, and shows it unless it must wait for the `missing` ones.
+    /// An author that may no longer write could go on under an earlier change, and a former admin could make up
+    /// authors on a branch of its own. So such an entry is taken only from a third member. `lost` is a cache.
+    fn may_be_backdated(
+        &self,
+        entry: &Signed<Entry>,
+        from: Did,
+        lost: &mut Option<BTreeMap<Link, Did>>,
+    ) -> Result<bool> {
+        if self.roster.as_ref().is_some_and(|head| head.may_write(entry.signer())) {
+            return Ok(false);
+        }
+        let lost = match lost {
+            Some(lost) => lost,
+            None => lost.insert(self.lost_changes()?),
+        };
+        Ok(entry.signer() == from || (lost.contains_key(&entry.change) && self.forked_by(from, lost)))
+    }
+
+    /// Whether a member that is not the admin has signed one of the changes that lost.
+    fn forked_by(&self, did: Did, lost: &BTreeMap<Link, Did>) -> bool {
+        self.roster.as_ref().is_some_and(|head| head.admin != did)
+            && lost.values().any(|signer| *signer == did)
+    }
+
+    fn reason_to_hold(
+        &self,
+        entry: &Signed<Entry>,
+        path: Path,
+        gone: &BTreeSet<Place>,
+    ) -> Result<Option<Held>> {
+        let now = self.local.now;
+        let mut missing = Vec::new();
+        for Seen { place, change } in &entry.seen {
+            let may_come =
+                self.is_wanted(*place, *change) && place.0 >= self.compared_from() && !gone.contains(place);
+            if LOG.get(self.txn, &(self.copy, *place))?.map_or(may_come, |logged| logged.is_held) {
+                missing.push(*place);
+            }
+        }
+        // Whoever closes a vote could claim that its deadline has passed.
+        let not_before =
+            Count::closed_by(entry).map(|count| count.may_close_from(entry.signer())).unwrap_or_default();
+        let is_held = !missing.is_empty() || not_before > now;
+        Ok(is_held.then(|| Held { missing, until: now + PATIENCE, path, not_before }))
+    }
+
+    /// Stores a valid entry, and shows it unless it is `held`.
     pub(super) fn append(
         &mut self,
         entry: &Signed<Entry>,
         path: Path,
-        missing: Vec<Place>,
+        held: Option<Held>,
         key: Option<Hash>,
     ) -> Result<Place> {
         let place = place_of(entry);
@@ -73,16 +128,22 @@ impl Rules<'_, '_> {
         let vote = match &entry.body {
             Body::Vote(_) => Some(place.1),
             Body::Ballot(vote, _) => Some(*vote),
-            Body::Close(opening, _) => Some(crate::entry::id_of(opening)),
+            Body::Close(opening, _) => Some(id_of(opening)),
             Body::Message(..) | Body::Piece(_) => None,
         };
-        vote.inspect(|vote| VOTES.put(self.txn, &(self.copy, *vote, place), &()));
+        // A result counts only once it is shown.
+        if let Some(vote) = vote
+            && !matches!(entry.body, Body::Close(..))
+        {
+            VOTES.put(self.txn, &(self.copy, vote, place), &());
+            self.voted_on.insert(vote);
+        }
         let logged = Logged {
             change: entry.change.number,
             author,
             slot: entry.slot,
             bytes: entry.bytes().len() as u64 + ROW_BYTES,
-            is_held: !missing.is_empty(),
+            is_held: held.is_some(),
             piece: if let Body::Piece(bytes) = &entry.body { Some(bytes.len() as u64) } else { None },
             key,
             vote,
@@ -96,10 +157,9 @@ impl Rules<'_, '_> {
         log.bytes += logged.bytes;
         log.clock = log.clock.max(place.0);
         log.oldest = Some(log.oldest.map_or(place.0, |oldest| oldest.min(place.0)));
-        if logged.is_held {
-            let until = self.local.now + PATIENCE;
-            self.note_held(place, until);
-            HELD.put(self.txn, &(self.copy, place), &Held { missing, until, path });
+        if let Some(held) = held {
+            self.note_held(place, if held.missing.is_empty() { held.not_before } else { held.until });
+            HELD.put(self.txn, &(self.copy, place), &held);
         } else {
             self.accept(entry, place, path)?;
         }
@@ -131,6 +191,9 @@ impl Rules<'_, '_> {
 
     /// Behind another held entry it waits for as long as that does, which has a time of its own.
     fn waits_until(&self, held: &Held) -> Result<Option<Timestamp>> {
+        if held.not_before > self.local.now {
+            return Ok(Some(held.not_before));
+        }
         for earlier in held.missing.iter().filter(|place| place.0 >= self.group.log.floor) {
             match LOG.get(self.txn, &(self.copy, *earlier))? {
                 Some(logged) if logged.is_held => return Ok(Some(self.local.now + PATIENCE)),
@@ -155,19 +218,11 @@ impl Rules<'_, '_> {
         self.show(entry, place, path)
     }
 
-    fn missing(&self, seen: &[Seen]) -> Result<Vec<Place>> {
-        let mut missing = Vec::new();
-        for seen in seen.iter().filter(|seen| self.is_wanted(seen.place, seen.change)) {
-            if LOG.get(self.txn, &(self.copy, seen.place))?.is_none_or(|logged| logged.is_held) {
-                missing.push(seen.place);
-            }
-        }
-        Ok(missing)
-    }
-
     /// Whether an entry is one that this member may read, and would still keep.
     fn is_wanted(&self, place: Place, change: u64) -> bool {
-        place.0 >= self.group.log.floor && self.may_read(self.me, change, place.0)
+        place.0 >= self.group.log.floor
+            && place.0 + KEPT > self.local.now
+            && self.may_read(self.me, change, place.0)
     }
 
     pub(super) fn may_read(&self, did: Did, change: u64, time: Timestamp) -> bool {
@@ -177,13 +232,12 @@ impl Rules<'_, '_> {
 
     /// Every member that has the entry's change decides this alike.
     fn is_valid(&self, entry: &Signed<Entry>, roster: &Roster) -> bool {
-        let writers = roster.members.iter().filter(|(_, member)| member.may_write()).map(|(did, _)| did);
         entry.group == self.copy.1
             && entry.is_well_formed()
             && roster.may_write(entry.signer())
             && match &entry.body {
-                Body::Vote(question) => question.voters.keys().eq(writers),
-                Body::Close(..) => Count::closed_by(entry).is_some(),
+                Body::Vote(_) => Count::new(entry.clone()).is_some_and(|count| count.fits(roster)),
+                Body::Close(..) => Count::closed_by(entry).is_some_and(|count| count.fits(roster)),
                 _ => true,
             }
     }

@@ -11,7 +11,7 @@ use crate::{
     packet::Part,
     roster::{Roster, check_name},
     secrets::Secrets,
-    tables::{self, GROUPS, Group, Invitation},
+    tables::{self, CHANGES, GROUPS, Group, Invitation, KeySearch},
     view::GroupState,
 };
 
@@ -88,8 +88,10 @@ fn ensure_room(txn: &Txn<'_>, agent: Did) -> Result<()> {
 
 impl Rules<'_, '_> {
     pub(super) fn take_invitation(&mut self, from: Did, name: String, since: u64) {
-        // Only the group's own changes can say that a former member was added again.
-        if self.roster.is_some() {
+        // Only the group's own changes can say that a former member was added again, or that a stranger has
+        // taken the place of the admin whose invitation is being accepted.
+        let is_other_stranger = from != self.group.invitation.from && !(self.local.is_contact)(from);
+        if self.roster.is_some() || (self.group.state == GroupState::Joining && is_other_stranger) {
             if self.may_answer(from) {
                 self.send_status(from, 0);
             }
@@ -114,7 +116,7 @@ impl Rules<'_, '_> {
         }
         ensure_room(self.txn, self.me)?;
         self.group.state = GroupState::Joining;
-        self.group.keys = Default::default();
+        self.group.keys = KeySearch::default();
         Ok(())
     }
 
@@ -136,12 +138,14 @@ impl Rules<'_, '_> {
                 self.administer()?;
                 self.group.requested.clear();
             }
-            Some(_) => {
+            Some(roster) => {
                 // What it has written goes before it does.
                 while self.has_more_to_push() {
                     self.push()?;
                 }
                 self.peers().into_iter().for_each(|peer| self.send(peer, &farewell));
+                self.group.keys = KeySearch::default();
+                self.turn_to_ask(roster.admin);
             }
             None => {
                 self.send(self.group.invitation.from, &farewell);
@@ -151,6 +155,38 @@ impl Rules<'_, '_> {
         self.group.state = GroupState::Left;
         self.group.invitation.at = self.local.now;
         self.let_members_in()
+    }
+
+    /// A member that has left says so again until the admin has taken it out.
+    pub(super) fn finish_leaving(&mut self) -> Result<()> {
+        if let Some(head) = self.roster.clone()
+            && self.group.state == GroupState::Left
+            && head.admin == self.me
+        {
+            // The group was handed to it while its farewell was on the way, and would have no admin.
+            let giver = CHANGES.get(self.txn, &(self.copy, head.at))?.map(|change| change.signer);
+            let candidates = giver.into_iter().chain(head.deputy).chain(self.peers());
+            let heir = candidates.into_iter().find(|did| self.is_peer(*did));
+            if let Some(heir) = heir
+                && head.next(self.me, self.local.now, &[Step::HandOver(heir)]).is_ok()
+            {
+                self.change_without_keys(&head, vec![Step::HandOver(heir)])?;
+                self.group.keys = KeySearch::default();
+            }
+        }
+        let admin = self.roster.as_ref().map(|head| head.admin);
+        let is_waiting = self.group.state == GroupState::Left && self.is_on_roster(self.me);
+        let Some(admin) = admin.filter(|admin| is_waiting && *admin != self.me) else {
+            self.group.keys = KeySearch::default();
+            return Ok(());
+        };
+        if let Some(turn) = self.turn_to_ask(admin)
+            && self.is_worth_asking(admin, turn)
+        {
+            self.repeat_farewell(admin);
+            self.send_status(admin, 0);
+        }
+        Ok(())
     }
 
     /// Draws the consequences of the head for this agent.
@@ -188,6 +224,9 @@ impl Rules<'_, '_> {
             }
             None => {}
         }
+        if std::mem::take(&mut self.is_new_admin) && roster.admin == self.me && self.group.state.is_active() {
+            self.repeat_invitations(&roster);
+        }
         self.let_members_in()
     }
 
@@ -209,10 +248,7 @@ impl Rules<'_, '_> {
     fn be_invited(&mut self, invitation: Invitation) {
         let is_contact = (self.local.is_contact)(invitation.from);
         let is_joining = self.group.state == GroupState::Joining;
-        // A stranger must not take the place of the contact whose invitation is being accepted.
-        if is_joining && !is_contact && (self.local.is_contact)(self.group.invitation.from) {
-            return;
-        }
+        self.is_forgotten = false;
         self.group.invitation = invitation;
         self.group.keys.asked = None;
         if !is_joining {

@@ -4,6 +4,7 @@ mod admin;
 mod chain;
 mod compare;
 mod forks;
+mod joins;
 mod keys;
 mod log;
 mod membership;
@@ -15,7 +16,7 @@ mod votes;
 mod write;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     rc::Rc,
 };
 
@@ -25,7 +26,7 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 pub use self::membership::create;
 use crate::{
-    change::Link,
+    change::{Link, Step},
     entry::{Place, Post},
     packet::{Packet, Part, VERSION},
     roster::{Role, Roster},
@@ -189,6 +190,8 @@ pub fn step(
         return Ok(Outcome { answers, ..Outcome::default() });
     };
     let mut member = Rules::new(txn, local, copy, stored, secrets)?;
+    // Before anything is shown, since the caller reads a shown file's pieces after the step.
+    member.prune()?;
     for (from, path, part) in parts {
         member.receive(from, path, part)?;
     }
@@ -221,6 +224,14 @@ struct Rules<'a, 'b> {
     is_unsettled: bool,
     /// Whether the log has gained an entry since the held ones were looked at.
     has_grown: bool,
+    /// Whether it has gained a piece of a file.
+    has_new_piece: bool,
+    /// The votes that have gained a ballot.
+    voted_on: BTreeSet<MessageId>,
+    /// How many of each agent's requests have been looked at.
+    requests: HashMap<Did, u32>,
+    /// Whether this member has become the admin, and has not acted on that.
+    is_new_admin: bool,
     is_forgotten: bool,
 }
 
@@ -246,22 +257,25 @@ impl<'a, 'b> Rules<'a, 'b> {
             outcome: Outcome::default(),
             is_unsettled: false,
             has_grown: false,
+            has_new_piece: false,
+            voted_on: BTreeSet::new(),
+            requests: HashMap::new(),
+            is_new_admin: false,
             is_forgotten: false,
         })
     }
 
     fn receive(&mut self, from: Did, path: Path, part: Part) -> Result<()> {
-        if let Part::Update(update) = part {
-            return self.take_update(from, update);
+        if !matches!(part, Part::Update(_)) {
+            self.settle()?;
         }
-        self.settle()?;
         match part {
             Part::Invitation(name, since) => self.take_invitation(from, name, since),
             Part::Leave(since) => self.take_leave(from, since),
             Part::Join(join) => self.take_join(from, join)?,
             Part::Status(status) => self.take_status(from, &status)?,
             Part::Sealed(epoch, frame) => self.take_sealed(from, path, epoch, frame)?,
-            Part::Update(_) => {}
+            Part::Update(update) => self.take_update(from, update)?,
         }
         Ok(())
     }
@@ -305,6 +319,7 @@ impl<'a, 'b> Rules<'a, 'b> {
     fn finish(mut self) -> Result<Outcome> {
         if self.group.state.is_active() {
             self.release_held()?;
+            self.complete_files()?;
             self.seek_keys()?;
             self.administer()?;
             self.close_votes()?;
@@ -312,31 +327,36 @@ impl<'a, 'b> Rules<'a, 'b> {
             self.compare_if_due()?;
         } else {
             self.secrets.erase();
+            self.finish_leaving()?;
+            self.is_forgotten |= self.forgotten_at() <= self.local.now;
         }
-        self.prune()?;
         if self.is_forgotten {
+            self.outcome.shown.retain(|shown| shown.pieces.is_empty());
             tables::forget(self.txn, self.copy)?;
         } else {
             GROUPS.put(self.txn, &self.copy, &self.group);
-            self.outcome.wake = self.next_wake();
+            self.outcome.wake = Some(self.next_wake());
         }
         self.pack();
         Ok(self.outcome)
     }
 
-    fn next_wake(&self) -> Option<Timestamp> {
+    fn next_wake(&self) -> Timestamp {
         let group = &self.group;
-        let active = [
+        let now = self.local.now;
+        let next_request = group.keys.asked.map(|(_, again)| again);
+        if !group.state.is_active() {
+            return next_request.into_iter().fold(self.forgotten_at(), Timestamp::min);
+        }
+        let timers = [
             group.comparing.next_round,
             group.log.held.map(|(_, until)| until),
-            group.commit_at.filter(|at| *at > self.local.now),
-            self.next_key_search(),
+            group.commit_at.filter(|at| *at > now),
+            next_request,
             self.next_closing(),
-            self.has_more_to_push().then_some(self.local.now),
+            self.has_more_to_push().then_some(now),
         ];
-        let active = active.into_iter().flatten().min();
-        let pruning = self.next_pruning();
-        Some(if group.state.is_active() { active.map_or(pruning, |at| at.min(pruning)) } else { pruning })
+        timers.into_iter().flatten().fold(self.next_pruning(), Timestamp::min)
     }
 
     fn roster_at(&mut self, link: Link) -> Result<Option<Rc<Roster>>> {
@@ -372,7 +392,7 @@ impl<'a, 'b> Rules<'a, 'b> {
         did != self.me
             && member
                 .is_some_and(|member| member.has_joined && !self.group.leaving.contains(&(did, member.since)))
-            && !self.group.requested.contains(&crate::change::Step::Remove(did))
+            && !self.group.requested.contains(&Step::Remove(did))
     }
 
     fn is_on_roster(&self, did: Did) -> bool {

@@ -1,13 +1,16 @@
 //! Dropping what is old or too much, and what the user deletes.
 
-use std::time::Duration;
+use std::{
+    collections::{BTreeSet, HashSet},
+    time::Duration,
+};
 
-use keryx_identity::Timestamp;
+use keryx_identity::{Blob, Timestamp};
 use keryx_messaging::{MessageId, Result};
 
 use super::Rules;
 use crate::{
-    entry::{Body, Place},
+    entry::{Body, Entry, Place},
     tables::{self, ENTRIES, HELD, INCOMPLETE, KEYS, LOG, Logged, SLOTS, VOTES},
 };
 
@@ -23,9 +26,7 @@ const MILLISECOND: Duration = Duration::from_millis(1);
 impl Rules<'_, '_> {
     pub(super) fn prune(&mut self) -> Result<()> {
         let now = self.local.now;
-        if !self.group.state.is_active() && self.group.invitation.at + KEPT <= now {
-            self.is_forgotten = true;
-        }
+
         let Some(oldest) = self.group.log.oldest else { return Ok(()) };
         if !self.is_too_large() && oldest + KEPT + PAUSE > now {
             return Ok(());
@@ -44,23 +45,29 @@ impl Rules<'_, '_> {
     }
 
     pub(super) fn next_pruning(&self) -> Timestamp {
-        if self.group.state.is_active() {
-            self.group.log.oldest.unwrap_or(self.local.now) + KEPT + PAUSE
-        } else {
-            self.group.invitation.at + KEPT
+        match self.group.log.oldest {
+            Some(_) if self.is_too_large() => self.local.now,
+            oldest => oldest.unwrap_or(self.local.now) + KEPT + PAUSE,
         }
+    }
+
+    /// When a group goes that the agent is not in.
+    pub(super) fn forgotten_at(&self) -> Timestamp {
+        self.group.invitation.at + KEPT
     }
 
     /// The entries keep their places, so that no other member sends them again.
     pub(super) fn erase(&mut self, ids: Option<Vec<MessageId>>) -> Result<()> {
-        let all = || {
-            Ok(LOG
+        let ids = match ids {
+            Some(ids) => ids,
+            None => LOG
                 .list(self.txn, &self.copy, &(), usize::MAX)?
-                .into_iter()
+                .iter()
                 .map(|((_, place), _)| place.1)
-                .collect())
+                .collect(),
         };
-        for id in ids.map_or_else(all, Result::<_>::Ok)? {
+        let just_shown: HashSet<_> = self.outcome.shown.iter().map(|shown| shown.place.1).collect();
+        for id in ids.into_iter().filter(|id| !just_shown.contains(id)) {
             let Some(entry) = tables::entry(self.txn, self.copy, id)? else { continue };
             let Body::Message(_, _, pieces) = &entry.body else { continue };
             let key = (self.copy, (entry.time, id));
@@ -72,11 +79,38 @@ impl Rules<'_, '_> {
             if is_pending {
                 continue;
             }
-            for id in pieces.iter().map(|(_, id)| *id).chain([id]) {
-                ENTRIES.delete(self.txn, &(self.copy, id));
+            for place in pieces {
+                // A liar can name any entry as a piece.
+                let logged = LOG.get(self.txn, &(self.copy, *place))?;
+                if logged.is_some_and(|logged| logged.author == entry.signer() && logged.vote.is_none()) {
+                    ENTRIES.delete(self.txn, &(self.copy, place.1));
+                }
             }
+            ENTRIES.delete(self.txn, &(self.copy, id));
+            self.group.log.has_gaps = true;
         }
         Ok(())
+    }
+
+    /// What these entries name and this member can no longer send. A newcomer would wait for it in vain.
+    pub(super) fn gone_before(&self, entries: &[Blob]) -> Result<Vec<Place>> {
+        if !self.group.log.has_gaps {
+            return Ok(Vec::new());
+        }
+        let mut named = BTreeSet::new();
+        for bytes in entries {
+            let entry = tables::trusted::<Entry>(bytes.clone())?;
+            named.extend(entry.seen.iter().map(|seen| seen.place));
+        }
+        let mut gone = Vec::new();
+        for place in named {
+            let is_erased = !ENTRIES.contains(self.txn, &(self.copy, place.1))?
+                && LOG.contains(self.txn, &(self.copy, place))?;
+            if is_erased || place.0 < self.group.log.floor {
+                gone.push(place);
+            }
+        }
+        Ok(gone)
     }
 
     fn is_too_large(&self) -> bool {
@@ -99,6 +133,7 @@ impl Rules<'_, '_> {
         let log = &mut self.group.log;
         log.count = log.count.saturating_sub(1);
         log.bytes = log.bytes.saturating_sub(logged.bytes);
+        log.has_gaps = true;
         log.floor = log.floor.max(place.0 + MILLISECOND);
     }
 }

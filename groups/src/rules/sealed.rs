@@ -42,9 +42,13 @@ impl Rules<'_, '_> {
         Some(Queued::from(&Part::Sealed(epoch, frame.into())))
     }
 
-    pub(super) fn seal_entries(&self, epoch: Link, entries: Vec<Blob>) -> Vec<Queued> {
-        let batches = batches(entries, |entry| entry.len()).into_iter();
-        batches.filter_map(|entries| self.seal(epoch, &Secret::Entries(entries))).collect()
+    pub(super) fn seal_entries(&self, epoch: Link, entries: Vec<Blob>) -> Result<Vec<Queued>> {
+        let mut parts = Vec::new();
+        for entries in batches(entries, |entry| entry.len()) {
+            let gone = self.gone_before(&entries)?;
+            parts.extend(self.seal(epoch, &Secret::Entries(entries, gone)));
+        }
+        Ok(parts)
     }
 
     pub(super) fn send_secret(&mut self, to: Did, secret: &Secret) {
@@ -97,14 +101,14 @@ impl Rules<'_, '_> {
         let text = key.aead().open(self.copy.1.as_bytes(), &mut frame);
         let Some(secret) = text.ok().and_then(|text| cbor::from_slice(text).ok()) else { return Ok(true) };
         match secret {
-            Secret::Entries(entries) if self.is_on_roster(from) => {
-                return self.take_entries(from, sealed.path, entries);
+            Secret::Entries(entries, gone) if self.is_on_roster(from) => {
+                return self.take_entries(from, sealed.path, entries, &gone.into_iter().collect());
             }
             _ if !self.is_peer(from) => {}
             Secret::Summary(summary) => self.take_summary(from, &summary)?,
             Secret::Listing(listing) => self.take_listing(from, &listing)?,
             Secret::Same(mark) => self.confirm(from, mark)?,
-            Secret::Entries(_) => {}
+            Secret::Entries(..) => {}
         }
         Ok(true)
     }

@@ -9,6 +9,8 @@ use crate::packet::{Packet, Part, VERSION};
 pub(super) const PACKET_BYTES: usize = 256 * 1024;
 /// A member with more packets than this on their way is sent no answers. It asks again once it has those.
 const MOST_UNSETTLED: u64 = 16;
+/// A request may cost a pass over the log or the changes, and one packet can hold thousands.
+const MAX_REQUESTS_PER_STEP: u32 = 32;
 
 #[derive(Clone)]
 pub(super) struct Queued {
@@ -29,10 +31,15 @@ impl Rules<'_, '_> {
         self.outbox.entry(to).or_default().push(part.into());
     }
 
-    /// Bounds what a member can make this one send, however often it asks.
-    pub(super) fn may_answer(&self, did: Did) -> bool {
+    /// Counts a request. This bounds what an agent can make this one do and send, however often it asks.
+    pub(super) fn may_answer(&mut self, did: Did) -> bool {
+        let requests = self.requests.entry(did).or_default();
+        *requests += 1;
+        if *requests > MAX_REQUESTS_PER_STEP {
+            return false;
+        }
         let queued = self.outbox.get(&did).into_iter().flatten();
-        let bytes: usize = queued.map(|part| part.bytes.len().max(PACKET_BYTES / 16)).sum();
+        let bytes: usize = queued.map(|part| part.bytes.len()).sum();
         (self.local.unsettled)(did) + (bytes / PACKET_BYTES) as u64 <= MOST_UNSETTLED
     }
 

@@ -6,7 +6,7 @@ use keryx_messaging::{Content, Path, Result};
 use super::{Rules, Shown};
 use crate::{
     entry::{Body, Entry, Place},
-    tables::{self, INCOMPLETE, LOG, Logged},
+    tables::{self, INCOMPLETE, LOG, Logged, VOTES},
     vote::{Count, Tally},
 };
 
@@ -40,13 +40,17 @@ impl Rules<'_, '_> {
             }
             Body::Close(..) => {
                 let Some(count) = Count::closed_by(entry) else { return Ok(()) };
+                VOTES.put(self.txn, &(self.copy, count.id(), place), &());
                 shown.vote = Some(count.id());
                 self.group.closing.retain(|(vote, _)| Some(*vote) != shown.vote);
                 let text = describe(&count.tally(Some(entry.signer())));
                 shown.content = Content { reply_to: shown.vote, thread: shown.vote, ..Content::text(&text) };
             }
-            Body::Ballot(vote, _) => return self.check_for_last_ballot(*vote),
-            Body::Piece(_) => return self.complete_files(),
+            Body::Ballot(..) => return Ok(()),
+            Body::Piece(_) => {
+                self.has_new_piece = true;
+                return Ok(());
+            }
         }
         self.outcome.shown.push(shown);
         Ok(())
@@ -64,9 +68,14 @@ impl Rules<'_, '_> {
             };
             rows.push((*piece, logged));
         }
-        let own = |logged: &Logged| if logged.author == entry.signer() { logged.piece } else { None };
-        let size: Option<u64> = rows.iter().map(|(_, logged)| own(logged)).sum();
-        if size != content.file.as_ref().map(|manifest| manifest.size) {
+        // They have the slots just before its own, so only an author that equivocates can use one twice.
+        let is_in_place = rows.iter().rev().zip(1..).all(|((_, logged), distance)| {
+            logged.author == entry.signer()
+                && logged.slot.stream == entry.slot.stream
+                && logged.slot.sequence.checked_add(distance) == Some(entry.slot.sequence)
+        });
+        let size: Option<u64> = rows.iter().map(|(_, logged)| logged.piece).sum();
+        if !is_in_place || size != content.file.as_ref().map(|manifest| manifest.size) {
             return Ok(false);
         }
         for (piece, logged) in rows {
@@ -75,8 +84,8 @@ impl Rules<'_, '_> {
         Ok(true)
     }
 
-    fn complete_files(&mut self) -> Result<()> {
-        if !std::mem::take(&mut self.group.log.has_incomplete) {
+    pub(super) fn complete_files(&mut self) -> Result<()> {
+        if !self.has_new_piece || !std::mem::take(&mut self.group.log.has_incomplete) {
             return Ok(());
         }
         for (key @ (_, place), path) in INCOMPLETE.list(self.txn, &self.copy, &(), usize::MAX)? {

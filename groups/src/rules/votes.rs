@@ -8,19 +8,17 @@ use keryx_messaging::{Code, MessageId, Result};
 use super::Rules;
 use crate::{
     entry::{Body, Entry},
-    vote::{Count, NewVote, Question},
+    vote::{Count, LONGEST, NewVote, Question, STAND_IN_AFTER},
 };
 
-/// A third of the log's life, which leaves time to export the result.
-const LONGEST: Duration = Duration::from_hours(30 * 24);
 /// For ballots that were cast at the last moment.
 const GRACE: Duration = Duration::from_secs(2);
 /// For ballots that waited in a mailbox while the node was off.
 const AFTER_START: Duration = Duration::from_secs(20);
-/// How long after the deadline the admin closes a vote whose author has not. The deputy waits twice that.
-const STAND_IN_AFTER: Duration = Duration::from_hours(1);
 /// The open votes that one member is to close.
 const MAX_OPEN: usize = 256;
+/// How many of those may be other members', so that they cannot keep the admin from opening one.
+const MAX_OPEN_OF_OTHERS: usize = MAX_OPEN / 2;
 
 impl Rules<'_, '_> {
     pub(super) fn open_vote(&mut self, vote: NewVote) -> Result<MessageId> {
@@ -43,7 +41,7 @@ impl Rules<'_, '_> {
             voters: voters.map(|did| (*did, vote.weights.get(did).copied().unwrap_or(1))).collect(),
             quorum: vote.quorum,
             deadline: self.local.now + vote.duration,
-            closers: [head.admin].into_iter().chain(head.deputy).collect(),
+            closers: head.closers(),
         };
         question.check()?;
         self.write(head.at, Body::Vote(question), None).map(|(_, id)| id)
@@ -68,30 +66,35 @@ impl Rules<'_, '_> {
     /// Notes when this member is to close a vote, if ever.
     pub(super) fn watch_vote(&mut self, opening: &Signed<Entry>, vote: MessageId, question: &Question) {
         let rank = question.closers.iter().position(|did| *did == self.me);
-        let delay = match rank {
-            _ if opening.signer() == self.me => GRACE,
-            Some(rank) => STAND_IN_AFTER * (rank as u32 + 1),
+        let (delay, room) = match rank {
+            _ if opening.signer() == self.me => (GRACE, MAX_OPEN),
+            Some(rank) => (STAND_IN_AFTER * (rank as u32 + 1), MAX_OPEN_OF_OTHERS),
             None => return,
         };
-        if self.group.closing.len() < MAX_OPEN {
-            self.group.closing.push((vote, question.deadline + delay));
+        let at = question.deadline + delay;
+        // Of a vote that comes late, the ballots and the result may be just behind.
+        let at = if at <= self.local.now { self.local.now + AFTER_START } else { at };
+        if self.group.closing.len() < room {
+            self.group.closing.push((vote, at));
         }
     }
 
     /// A vote's author closes it as soon as everyone has voted.
-    pub(super) fn check_for_last_ballot(&mut self, vote: MessageId) -> Result<()> {
-        let Some(index) = self.group.closing.iter().position(|(id, _)| *id == vote) else { return Ok(()) };
-        if let Ok((count, _)) = Count::load(self.txn, self.copy, vote)
-            && count.opening.signer() == self.me
-            && count.is_complete()
-        {
-            self.group.closing.remove(index);
-            self.close(vote)?;
+    fn close_complete_votes(&mut self) -> Result<()> {
+        for vote in std::mem::take(&mut self.voted_on) {
+            if self.group.closing.iter().any(|(id, _)| *id == vote)
+                && let Ok((count, _)) = Count::load(self.txn, self.copy, vote)
+                && count.opening.signer() == self.me
+                && count.is_complete()
+            {
+                self.close(vote)?;
+            }
         }
         Ok(())
     }
 
     pub(super) fn close_votes(&mut self) -> Result<()> {
+        self.close_complete_votes()?;
         let now = self.local.now;
         if self.next_closing().is_none_or(|at| at > now) {
             return Ok(());
@@ -111,6 +114,7 @@ impl Rules<'_, '_> {
     fn close(&mut self, vote: MessageId) -> Result<()> {
         if let Ok((count, None)) = Count::load(self.txn, self.copy, vote)
             && self.as_writer().is_ok()
+            && self.local.now >= count.may_close_from(self.me)
             && count.question.voters.contains_key(&self.me)
         {
             self.write(count.opening.change, count.closing(), None)?;

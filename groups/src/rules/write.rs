@@ -78,7 +78,7 @@ impl Rules<'_, '_> {
         seen.extend(log.last_own.filter(|last| !log.frontier.contains(last)));
         log.unsent_from.get_or_insert(time);
         let entry = Entry { group: self.copy.1, change, time, sent_at: self.local.now, slot, seen, body };
-        let place = self.append(&Signed::new(self.local.key, entry), Path::Direct, Vec::new(), key)?;
+        let place = self.append(&Signed::new(self.local.key, entry), Path::Direct, None, key)?;
         self.group.log.last_own = Some(Seen { place, change: change.number });
         Ok(place)
     }
@@ -128,14 +128,17 @@ impl Rules<'_, '_> {
         for (peer, epoch) in peers {
             let readable: Vec<_> =
                 unsent.iter().map(|(time, change, _)| self.may_read(peer, *change, *time)).collect();
-            let parts = sealed.entry((epoch, readable)).or_insert_with_key(|(_, readable)| {
-                let entries = unsent.iter().zip(readable).filter(|(_, is_readable)| **is_readable);
+            let variant = (epoch, readable);
+            if !sealed.contains_key(&variant) {
+                let entries = unsent.iter().zip(&variant.1).filter(|(_, is_readable)| **is_readable);
                 let mut parts =
-                    self.seal_entries(epoch, entries.map(|((.., bytes), _)| bytes.clone()).collect());
-                parts.last_mut().into_iter().for_each(|last| last.ends_push = true);
-                parts
-            });
-            parts.clone().into_iter().for_each(|part| self.send(peer, part));
+                    self.seal_entries(epoch, entries.map(|((.., bytes), _)| bytes.clone()).collect())?;
+                if let Some(last) = parts.last_mut() {
+                    last.ends_push = true;
+                }
+                sealed.insert(variant.clone(), parts);
+            }
+            sealed.get(&variant).into_iter().flatten().for_each(|part| self.send(peer, part.clone()));
         }
         Ok(())
     }
