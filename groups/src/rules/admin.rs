@@ -19,6 +19,8 @@ const PAUSE_PER_MEMBER: Duration = Duration::from_millis(10);
 /// An admin that has lost its keys may also have lost changes. It waits this long to hear from most of the
 /// members, and then goes on if it has heard from one.
 const HEARING: Duration = Duration::from_secs(60);
+/// After this long it goes on without having heard from any, since all may be gone.
+const LONGEST_HEARING: Duration = Duration::from_hours(24);
 /// The rest of a change is for those who join and leave with it.
 const MAX_EDIT_BYTES: usize = MAX_CHANGE_BYTES / 2;
 
@@ -117,8 +119,8 @@ impl Rules<'_, '_> {
     fn has_heard_enough(&self) -> bool {
         let peers = self.peers().len();
         let heard = self.group.keys.heard.len();
-        let has_waited = self.group.keys.since.is_some_and(|since| self.local.now >= since + HEARING);
-        peers == 0 || 2 * heard > peers || (heard > 0 && has_waited)
+        let waited = self.group.keys.since.map_or(Duration::ZERO, |since| self.local.now.since(since));
+        peers == 0 || 2 * heard > peers || waited >= if heard > 0 { HEARING } else { LONGEST_HEARING }
     }
 
     /// The removals of those who have left, and the requested steps that still make sense.

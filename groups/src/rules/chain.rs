@@ -80,7 +80,9 @@ impl Rules<'_, '_> {
         let chain = &self.group.chain;
         if change.parent != chain.head {
             let lost = chain.count.saturating_sub(chain.head.map_or(0, |head| head.number + 1));
-            let has_room = lost < MAX_LOST_CHANGES && self.is_on_roster(from);
+            // A member that was added on the other branch is a stranger on this one.
+            let is_vouched_for = self.is_on_roster(from) || self.is_on_roster(change.signer());
+            let has_room = lost < MAX_LOST_CHANGES && is_vouched_for;
             if !has_room && !self.would_win(&change, &roster)? {
                 return Ok(false);
             }
@@ -161,14 +163,7 @@ impl Rules<'_, '_> {
             }
             return Ok(());
         };
-        let mut knows_all = true;
-        for tip in &status.tips {
-            knows_all &= CHANGES.contains(self.txn, &(self.copy, *tip))?;
-        }
-        let search = &self.group.keys;
-        if knows_all && search.since.is_some() && !search.heard.contains(&from) && self.is_peer(from) {
-            self.group.keys.heard.push(from);
-        }
+        let knows_all = self.hear(from, &status.tips)?;
         if !self.may_answer(from) {
             return Ok(());
         }
@@ -186,6 +181,20 @@ impl Rules<'_, '_> {
             self.send_status(from, status.round + 1);
         }
         Ok(())
+    }
+
+    /// Returns whether this member has all the changes that another has. An admin without keys waits for that.
+    pub(super) fn hear(&mut self, member: Did, tips: &[Link]) -> Result<bool> {
+        for tip in tips {
+            if !CHANGES.contains(self.txn, &(self.copy, *tip))? {
+                return Ok(false);
+            }
+        }
+        let search = &self.group.keys;
+        if search.since.is_some() && !search.heard.contains(&member) && self.is_peer(member) {
+            self.group.keys.heard.push(member);
+        }
+        Ok(true)
     }
 
     /// Sends a member the changes that do not lead to its tips, and the commits after its epoch.

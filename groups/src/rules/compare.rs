@@ -13,6 +13,7 @@ use super::{Rules, prune::KEPT};
 use crate::{
     entry::Place,
     packet::{Listing, Mark, Secret, Span, Summary},
+    roster::MAX_MEMBERS,
     tables::{CONFIRMED, ENTRIES, LOG},
 };
 
@@ -22,6 +23,8 @@ const QUIET: Duration = Duration::from_secs(3);
 const BUSY: Duration = Duration::from_secs(60);
 const SLOWEST: Duration = Duration::from_hours(6);
 const PEERS_PER_ROUND: usize = 2;
+/// For this many rounds after news, a sign of a gap starts the next one without the usual pause.
+const EAGER_ROUNDS: u32 = 4;
 /// The entries under one hash. A summary of the largest log then has 50 KiB.
 const RUN: usize = 128;
 /// The ids in one listing, which then has 140 KiB.
@@ -42,21 +45,19 @@ impl Rules<'_, '_> {
 
     /// This agent seems to have what this member lacks, so it is the next to be asked.
     pub(super) fn ask_soon(&mut self, did: Did) {
-        if !self.is_on_roster(did) {
-            // It may be a newcomer whose change has not come. A stranger gets one short answer at a time.
-            if self.roster.is_some() && (self.local.unsettled)(did) == 0 && !self.outbox.contains_key(&did) {
-                self.send_status(did, 0);
-            }
-            return;
-        }
-        let soon = self.local.now + QUIET;
+        let now = self.local.now;
+        let is_stranger = !self.is_on_roster(did);
         let comparing = &mut self.group.comparing;
         comparing.unconfirmed.retain(|other| *other != did);
-        comparing.unconfirmed.insert(0, did);
-        if comparing.rounds < 4 {
-            comparing.next_round = Some(comparing.next_round.map_or(soon, |at| at.min(soon)));
+        if !is_stranger {
+            comparing.unconfirmed.insert(0, did);
+        } else if comparing.unconfirmed.len() < MAX_MEMBERS {
+            // It may be a newcomer whose change has not come. It is asked once, after the members.
+            comparing.unconfirmed.push(did);
         }
-        comparing.next_round.get_or_insert(soon);
+        // An answer that cannot be used leads here again, so asking slows down until there is news.
+        let soon = now + if comparing.rounds < EAGER_ROUNDS { QUIET } else { pause_after(comparing.rounds) };
+        comparing.next_round = Some(comparing.next_round.map_or(soon, |at| at.min(soon)));
     }
 
     pub(super) fn compare_if_due(&mut self) -> Result<()> {
@@ -67,7 +68,8 @@ impl Rules<'_, '_> {
         self.list_unconfirmed();
         self.group.comparing.news_since = None;
         let mut waiting = std::mem::take(&mut self.group.comparing.unconfirmed);
-        waiting.retain(|did| *did != self.me && self.is_on_roster(*did));
+        // One that is not a peer gets no second turn.
+        waiting.retain(|did| self.is_peer(*did) || (self.local.unsettled)(*did) == 0);
         // One that has not taken the last packet yet is off, and would only find more of these when it is back.
         let is_free = |did: &Did| (self.local.unsettled)(*did) == 0;
         let chosen: Vec<_> = waiting.iter().copied().filter(is_free).take(PEERS_PER_ROUND).collect();
@@ -78,7 +80,7 @@ impl Rules<'_, '_> {
             self.send_summary(peer)?;
         }
         let comparing = &mut self.group.comparing;
-        let pause = (QUIET * 2u32.pow(comparing.rounds.min(16))).min(SLOWEST);
+        let pause = pause_after(comparing.rounds);
         comparing.rounds = comparing.rounds.saturating_add(1);
         comparing.next_round = (!waiting.is_empty()).then_some(now + pause);
         comparing.unconfirmed = waiting;
@@ -225,6 +227,10 @@ impl Rules<'_, '_> {
     fn mark(&self) -> Mark {
         Mark { version: self.group.comparing.version, clock: self.group.log.clock }
     }
+}
+
+fn pause_after(rounds: u32) -> Duration {
+    QUIET.saturating_mul(2u32.saturating_pow(rounds)).min(SLOWEST)
 }
 
 fn between(places: &[Place], after: Option<Place>, until: Place) -> &[Place] {

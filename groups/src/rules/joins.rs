@@ -38,6 +38,9 @@ impl Rules<'_, '_> {
         let Some(listed) = keys.iter().copied().find(|did| head.members.contains_key(did)) else {
             return self.send_removal(from, &keys, &join.tips);
         };
+        if !self.hear(listed, &join.tips)? {
+            self.ask_soon(from);
+        }
         // Also if this member is no longer the admin: the sender then learns who is.
         self.send_changes(from, &join.tips, None)?;
         if head.admin != self.me

@@ -1,6 +1,6 @@
 //! Getting the key of the current epoch: by following commits, or else by a new welcome from the admin.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use keryx_identity::{Blob, Did, Hash, Presentation, Signed};
 use keryx_messaging::{Code, Error, Result};
@@ -160,20 +160,14 @@ impl Rules<'_, '_> {
             silent.into_iter().for_each(|peer| self.send_status(peer, 0));
             return Ok(());
         }
-        let former_key = self.former_key();
-        if Some(admin) == former_key {
+        if Some(admin) == self.former_key() {
             return Ok(());
         }
-        let mut asked = vec![admin];
+        let mut asked = BTreeSet::from([admin]);
         if turn == Turn::Repeat && !self.is_on_roster(self.me) {
-            // No member writes to a key that it does not know, so this one must find out if the admin has changed.
-            let others = self.peers().into_iter().filter(|did| *did != admin && Some(*did) != former_key);
-            asked.extend(others.choose(&mut self.random));
-            asked.push(self.group.invitation.from);
-            asked.sort();
-            asked.dedup();
+            asked.extend(self.any_other_than(admin));
         }
-        asked.retain(|did| *did != self.me && self.is_worth_asking(*did, turn));
+        asked.retain(|did| self.is_worth_asking(*did, turn));
         let is_patient = self.group.keys.since.is_some_and(|since| self.local.now < since + COMMIT_PATIENCE);
         let lacks_only_commits = is_patient && self.epochs_after(self.secrets.epoch())?.is_some();
         for did in asked {
@@ -184,6 +178,15 @@ impl Rules<'_, '_> {
             }
         }
         Ok(())
+    }
+
+    /// No member writes to a key that it does not know, so a new one must find out itself if the admin has changed.
+    fn any_other_than(&mut self, admin: Did) -> Option<Did> {
+        let ruled_out = [Some(admin), Some(self.me), self.former_key()];
+        let mut others = self.peers();
+        others.push(self.group.invitation.from);
+        others.retain(|did| !ruled_out.contains(&Some(*did)) && self.is_worth_asking(*did, Turn::Repeat));
+        others.into_iter().choose(&mut self.random)
     }
 
     /// Until the changes that lead up to its invitation have come, that is the inviter.

@@ -100,6 +100,10 @@ impl Rules<'_, '_> {
         let mut frame = sealed.frame.to_vec();
         let text = key.aead().open(self.copy.1.as_bytes(), &mut frame);
         let Some(secret) = text.ok().and_then(|text| cbor::from_slice(text).ok()) else { return Ok(true) };
+        if matches!(secret, Secret::Summary(_)) {
+            // One that had left has been restored from a backup before the admin heard of that.
+            self.group.leaving.retain(|(did, _)| *did != from);
+        }
         match secret {
             Secret::Entries(entries, gone) if self.is_on_roster(from) => {
                 return self.take_entries(from, sealed.path, entries, &gone.into_iter().collect());

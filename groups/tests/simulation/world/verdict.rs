@@ -1,0 +1,185 @@
+//! What must hold once the network has healed.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use keryx_groups::{GroupState, Role, Tally};
+use keryx_messaging::MessageId;
+
+use super::World;
+use crate::{model::Roster, wire::Body};
+
+/// Twice the slowest timer that asks a member anything.
+const QUIET: Duration = Duration::from_hours(12);
+
+impl World {
+    /// Checks that the members agree with each other and with the model, and have fallen silent.
+    pub(crate) fn judge(&mut self) {
+        let members = self.members();
+        let Some(first) = members.first() else { return };
+        let roster = self.roster(*first).unwrap().clone();
+        self.check_membership(&members, &roster);
+        let stranded = self.check_delivery(&members, &roster);
+        self.check_flags(&members, &roster);
+        self.check_votes(&members, &roster, &stranded);
+
+        let since = self.now;
+        self.run_for(QUIET);
+        let agrees = |at: &&usize| !stranded.iter().any(|id| self.agents[**at].disk.entries.contains_key(id));
+        let agreeing: Vec<_> = members.iter().filter(agrees).map(|at| self.did(*at)).collect();
+        for ((from, to), time) in &self.last_sent {
+            let is_needless = *time > since && agreeing.contains(from) && agreeing.contains(to);
+            assert!(
+                !is_needless,
+                "traffic goes on from {:?} to {:?}",
+                self.index_of(*from),
+                self.index_of(*to)
+            );
+        }
+    }
+
+    /// Those that take themselves for members.
+    fn members(&self) -> Vec<usize> {
+        (0..self.agents.len()).filter(|at| self.is_active(*at) && !self.is_out_of_touch(*at)).collect()
+    }
+
+    fn is_active(&self, at: usize) -> bool {
+        !self.agents[at].is_gone && self.agents[at].state(self.group).is_some_and(GroupState::is_active)
+    }
+
+    /// Whether all the members that it knows have gone or changed their keys, and none knows its own. No rule helps.
+    fn is_out_of_touch(&self, at: usize) -> bool {
+        let knows = |one: usize, other: usize| {
+            let info = self.info(one);
+            info.admin == self.did(other) || info.members.contains(&self.did(other))
+        };
+        let mut others = (0..self.agents.len()).filter(|other| *other != at && self.is_active(*other));
+        self.info(at).admin != self.did(at) && others.all(|other| !knows(at, other) && !knows(other, at))
+    }
+
+    fn check_membership(&self, members: &[usize], roster: &Roster) {
+        let expected: BTreeMap<_, _> =
+            roster.members.iter().map(|(did, member)| (*did, (member.role, member.has_joined))).collect();
+        for at in members {
+            let info = self.info(*at);
+            let listed: BTreeMap<_, (Role, bool)> = info
+                .roster
+                .iter()
+                .map(|one| (one.did, (one.role, one.state == GroupState::Member)))
+                .collect();
+            assert_eq!(self.agents[*at].head(), self.agents[members[0]].head(), "membership differs at {at}");
+            assert_eq!(listed, expected, "membership differs at {at}");
+            assert_eq!(
+                (info.admin, info.deputy),
+                (roster.admin(), roster.deputy),
+                "membership differs at {at}"
+            );
+            assert_eq!((&info.name, info.shares_history), (&roster.name, roster.shares_history));
+            assert!(
+                info.state == GroupState::Member && info.waiting.is_empty(),
+                "{at} still waits: {info:?}"
+            );
+        }
+        for (at, agent) in self.agents.iter().enumerate().filter(|(_, agent)| !agent.is_gone) {
+            let has_joined = roster.members.get(&agent.did()).is_some_and(|member| member.has_joined);
+            assert_eq!(has_joined, members.contains(&at), "membership differs: {at} is wrong about itself");
+        }
+    }
+
+    /// What any member has, all have that may read it. Returns the entries of which that is not promised:
+    /// those that nobody else had taken when their author lost the right to write.
+    fn check_delivery(&self, members: &[usize], roster: &Roster) -> BTreeSet<MessageId> {
+        let mut stranded = BTreeSet::new();
+        for (id, entry) in &self.model.entries {
+            let readers = members.iter().filter(|at| roster.may_read(self.did(**at), entry));
+            let holders: Vec<_> =
+                readers.clone().filter(|at| self.agents[**at].disk.entries.contains_key(id)).collect();
+            let is_off_branch =
+                !self.model.lineage(self.agents[members[0]].head().unwrap()).any(|link| link == entry.change);
+            let is_suspect = |at: &&usize| {
+                self.did(**at) == entry.signer() || (is_off_branch && self.has_held_office(**at))
+            };
+            if !roster.may_write(entry.signer()) && holders.iter().all(is_suspect) {
+                stranded.insert(*id);
+                continue;
+            }
+            for at in readers.filter(|_| !holders.is_empty()) {
+                let disk = &self.agents[*at].disk;
+                let has_it = if self.is_message(*id) {
+                    disk.shown.contains(id)
+                } else {
+                    disk.entries.contains_key(id)
+                };
+                assert!(has_it, "a message is lost: {at} lacks {id}, which {holders:?} have: {entry:?}");
+            }
+        }
+        stranded
+    }
+
+    fn check_flags(&self, members: &[usize], roster: &Roster) {
+        for at in members {
+            let mut slots = BTreeSet::new();
+            let entries = self.agents[*at].disk.entries.keys().map(|id| &self.model.entries[id]);
+            let guilty: BTreeSet<_> = entries
+                .filter(|entry| !slots.insert((entry.signer(), entry.slot)))
+                .map(|entry| entry.signer())
+                .collect();
+            for member in
+                self.info(*at).roster.iter().filter(|member| roster.members.contains_key(&member.did))
+            {
+                let is_liar = self.liar.is_some_and(|liar| self.did(liar) == member.did);
+                assert!(is_liar || !member.equivocated, "an honest member is flagged at {at}");
+                assert_eq!(member.equivocated, guilty.contains(&member.did), "a liar is not flagged at {at}");
+            }
+        }
+    }
+
+    fn check_votes(&self, members: &[usize], roster: &Roster, stranded: &BTreeSet<MessageId>) {
+        let is_vote = |id: &MessageId| matches!(self.model.entries[id].body, Body::Vote(_));
+        for id in self.model.entries.keys().filter(|id| is_vote(id) && !stranded.contains(id)) {
+            let mut tallies = Vec::new();
+            for agent in members.iter().map(|at| &self.agents[*at]) {
+                let has_more = stranded.iter().any(|id| agent.disk.entries.contains_key(id));
+                if has_more
+                    || !agent.disk.shown.contains(id)
+                    || !roster.may_read(agent.did(), &self.model.entries[id])
+                {
+                    continue;
+                }
+                let tally = keryx_groups::vote(&agent.disk.rows, agent.did(), self.group, *id).unwrap();
+                if let Some(export) =
+                    keryx_groups::export_vote(&agent.disk.rows, agent.did(), self.group, *id).unwrap()
+                {
+                    let mut verified = keryx_groups::verify_vote(&export).unwrap();
+                    verified.uncounted.clone_from(&tally.uncounted);
+                    assert_eq!(verified, tally, "the export differs from the tally");
+                }
+                tallies.push(tally);
+            }
+            assert!(tallies.iter().all(|tally| *tally == tallies[0]), "the tally differs: {tallies:#?}");
+            tallies.first().inspect(|tally| self.check_count(tally));
+        }
+    }
+
+    fn check_count(&self, tally: &Tally) {
+        let mut weights: BTreeMap<_, _> = tally.options.iter().map(|option| (option.clone(), 0)).collect();
+        for ballot in &tally.ballots {
+            let cast = self.model.cast.get(&(tally.vote, ballot.voter));
+            assert!(cast.is_some_and(|cast| cast.contains(&ballot.option)), "a ballot was never cast");
+            *weights.get_mut(&ballot.option).unwrap() += tally.voters[&ballot.voter];
+        }
+        let is_decided = tally.closed && weights.values().sum::<u64>() >= tally.quorum;
+        let leads = |option: &&String| {
+            weights.iter().all(|(other, weight)| other == *option || *weight < weights[*option])
+        };
+        let winner = weights.keys().find(leads).filter(|_| is_decided);
+        assert_eq!((&tally.tally, tally.winner.as_ref()), (&weights, winner), "the count is wrong");
+    }
+
+    pub(super) fn has_held_office(&self, at: usize) -> bool {
+        let agent = &self.agents[at];
+        self.model.rosters.values().any(|roster| roster.is_in_office(self.listed_as(agent, roster)))
+    }
+}
