@@ -3,13 +3,15 @@
 use std::{
     collections::{BTreeMap, HashMap, hash_map::Entry},
     io::Write,
+    panic::{AssertUnwindSafe, catch_unwind},
+    time::Duration,
 };
 
-use keryx_groups::{Arrived, Command, Local, Secrets, Shown};
+use keryx_groups::{Arrived, Command, Local, Outcome, Secrets, Shown};
 use keryx_identity::{Did, Timestamp};
 use keryx_io::file::io_error;
 use keryx_messaging::{
-    GroupId, MessageId, Result,
+    Code, GroupId, MessageId, Result,
     inbox::{self, InGroup, SenderStatus},
     outbox,
     store::{Read, Txn},
@@ -21,6 +23,9 @@ use crate::{
     agents::AgentState,
     mail::{Mail, files},
 };
+
+/// When a group is next looked at after its rules have failed.
+const AFTER_FAILURE: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub(super) struct Batch {
@@ -101,7 +106,18 @@ impl Batch {
                 ),
             };
             let packets = arrived.remove(&group).unwrap_or_default();
-            let outcome = keryx_groups::step(&mut txn, &local, group, own, packets, commands)?;
+            let count = commands.len();
+            let outcome = match step(&mut txn, &local, group, own, packets, commands) {
+                Ok(outcome) => outcome,
+                // It must not hold up the agent's other groups. Its members send again what its packets held.
+                Err(error) => {
+                    tracing::error!(agent = agent.name, %group, %error, "a group's packets were dropped");
+                    secrets.remove(&group);
+                    answers.commands.push((group, vec![Err(error); count]));
+                    answers.wakes.push((group, Some(local.now + AFTER_FAILURE)));
+                    continue;
+                }
+            };
             if own.take_changed() {
                 agent.ensure_serving()?;
                 mail.home.save_group_secrets(did, group, own.encode().as_deref().map(Vec::as_slice))?;
@@ -132,6 +148,21 @@ impl Batch {
         writes.packets = self.packets;
         Ok((writes, answers))
     }
+}
+
+/// All or nothing, even if a peer's bytes trip one of OpenMLS's assertions.
+fn step(
+    txn: &mut Txn<'_>,
+    local: &Local<'_>,
+    group: GroupId,
+    secrets: &mut Secrets,
+    packets: Vec<Arrived>,
+    commands: Vec<Command>,
+) -> Result<Outcome> {
+    txn.atomically(|txn| {
+        catch_unwind(AssertUnwindSafe(|| keryx_groups::step(txn, local, group, secrets, packets, commands)))
+            .unwrap_or_else(|_| Err(Code::Internal.because("the group's rules failed")))
+    })
 }
 
 fn save_file(db: &dyn Read, mail: &Mail, agent: Did, group: GroupId, shown: &Shown) -> Result<()> {
