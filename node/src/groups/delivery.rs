@@ -16,6 +16,9 @@ use serde::{Deserialize, Serialize};
 /// As long as the outbox remembers an invitation.
 const REMEMBERED: Duration = Duration::from_hours(37 * 24);
 
+/// An invitation takes less to reach an agent or its mailbox, if either is on.
+const OVERDUE: Duration = Duration::from_secs(5);
+
 /// By agent, group, and the time of the last entry that was sent together.
 const PUSHES: Table<(Did, GroupId, Timestamp), Push> = Table::of_agent(0x61);
 /// By agent, group and recipient: the last invitation's packet, and when that was queued.
@@ -124,7 +127,9 @@ pub(crate) fn info(db: &dyn Read, agent: Did, group: GroupId) -> Result<GroupInf
                 ))
             }
             State::Expired => Some("the invitation has expired; add it again".into()),
-            State::Queued => Some("the invitation has not reached it or its mailbox yet".into()),
+            State::Queued if entry.sent_at + OVERDUE < Timestamp::now() => {
+                Some("the invitation has not reached it or its mailbox yet".into())
+            }
             _ => None,
         };
     }
