@@ -9,7 +9,7 @@ use std::{
 use keryx_groups::Outgoing;
 use keryx_identity::{Did, Timestamp};
 use keryx_messaging::{
-    Callee, Code, Content, GroupId, Result, inbox,
+    Callee, Code, Content, GroupId, Result, history, inbox,
     outbox::{self, Draft},
     store::{Changes, Txn},
 };
@@ -82,7 +82,9 @@ fn write(txn: &mut Txn<'_>, mail: &Mail, agent: Did, writes: Writes) -> Result<B
         inbox::remove_packet(txn, agent, *order, packet)?;
     }
     for (message, audience) in &writes.messages {
-        if *audience != Audience::History {
+        let is_new = *audience == Audience::Inbox;
+        let is_recorded = history::record_in_group(txn, agent, message, is_new, now)?;
+        if is_new || (*audience == Audience::HistoryOrInbox && !is_recorded) {
             inbox::post(txn, agent, message)?;
         }
     }
