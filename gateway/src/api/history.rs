@@ -181,10 +181,8 @@ impl HistoryLine {
         let base64 = (text.is_none() && entry.file.is_none()).then(|| BASE64.encode(&entry.body));
         // Within the depth that leaves a client's parser room for this line around it.
         let json = |bytes: &[u8]| Limits::default().parse_json("the message", bytes).ok();
-        let (with, group) = match entry.chat {
-            Chat::Peer(did) => (did.to_string(), None),
-            Chat::Group(group) => (group.to_string(), Some(group)),
-        };
+        let with = entry.chat.to_string();
+        let group = if let Chat::Group(group) = entry.chat { Some(group) } else { None };
         let other = match entry.from_name.as_ref().or(entry.to_name.as_ref()) {
             Some(name) => name.to_string(),
             None if group.is_some() => entry.from.to_string(),

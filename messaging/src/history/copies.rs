@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use keryx_identity::Did;
+use keryx_identity::{Blob, Did};
 
 use super::{HEADS, Head, LOG, OUTCOMES, ROWS, Row, Share, is_unread, record::append};
 use crate::{
@@ -16,12 +16,20 @@ pub const TABLES: RangeInclusive<u8> = 0x80..=0x8f;
 const BATCH_BYTES: u64 = 4 * 1024 * 1024;
 const BATCH_MESSAGES: usize = 8192;
 
+/// One step of a [`merge`].
+pub type Rule<'a> = &'a mut dyn FnMut(&mut Txn<'_>) -> Result<bool>;
+
+/// Whether a raw key is one of those that [`erase_some`] deletes.
+pub fn is_bulk(key: &[u8]) -> bool {
+    key.first().is_some_and(|table| TABLES.contains(table) && table != TABLES.start())
+}
+
 /// Gives an agent's history to its next key, whose [tidying](super::tidy) then fetches the rows. What still comes
 /// to the old key is recorded there too. The old key's own history must be tidy.
 pub fn hand_over(txn: &mut Txn<'_>, from: Did, to: Did) -> Result<()> {
     let Some(head) = HEADS.get(txn, &from)? else { return Ok(()) };
     Head { heir: Some(to), ..Head::new(false, head.salt) }.save(txn, from);
-    Head { moving_from: Some(from), ..head }.save(txn, to);
+    Head { moving_from: Some((from, Blob::default())), ..head }.save(txn, to);
     Ok(())
 }
 
@@ -30,27 +38,34 @@ pub fn hand_over(txn: &mut Txn<'_>, from: Did, to: Did) -> Result<()> {
 pub fn merge(
     other: &dyn Read,
     agent: Did,
-    write: &dyn Fn(&mut dyn FnMut(&mut Txn<'_>) -> Result<bool>) -> Result<bool>,
+    write: &dyn Fn(Rule<'_>) -> Result<bool>,
 ) -> Result<()> {
     let Some(theirs) = HEADS.get(other, &agent)? else { return Ok(()) };
-    if theirs.heir.is_some() {
+    if let Some(heir) = theirs.heir {
         // The heir has all of it, and comes along whole. Rows that it has not fetched yet are left for it.
-        let heir = theirs.heir.map(|heir| HEADS.get(other, &heir)).transpose()?.flatten();
-        if heir.is_none_or(|heir| heir.moving_from.is_none()) {
-            while write(&mut |txn| move_some(txn, agent, None))? {}
-        }
-        let take_head = &mut |txn: &mut Txn<'_>| {
+        let is_moving = HEADS.get(other, &heir)?.is_some_and(|heir| heir.moving_from.is_some());
+        let mut start = (!is_moving).then(Vec::new);
+        while write(&mut |txn| {
             HEADS.put(txn, &agent, &theirs);
-            Ok(true)
-        };
-        return write(take_head).map(drop);
+            if let Some(key) = start.take() {
+                start = erase_some(txn, agent, &key)?;
+            }
+            Ok(start.is_some())
+        })? {}
+        return Ok(());
     }
-    write(&mut |txn| {
+    let is_keeper = write(&mut |txn| {
         let own = HEADS.get(txn, &agent)?.unwrap_or_else(|| Head::new(false, theirs.salt));
+        if own.heir.is_some() {
+            return Ok(false);
+        }
         let revision = own.revision.max(theirs.revision);
         Head { is_on: theirs.is_on, revision, latest: own.latest.max(theirs.latest), ..own }.save(txn, agent);
         Ok(true)
     })?;
+    if !is_keeper {
+        return Ok(());
+    }
     for share in Share::ALL {
         let mut start = theirs.logs[share as usize].first;
         while write(&mut |txn| copy_some(txn, other, agent, share, &mut start))? {}
@@ -83,29 +98,33 @@ fn copy_some(txn: &mut Txn<'_>, other: &dyn Read, agent: Did, share: Share, star
     Ok(!entries.is_empty())
 }
 
-/// Moves some rows other than the head to another key, or with `None` deletes them. Returns whether there were any.
-pub(super) fn move_some(txn: &mut Txn<'_>, from: Did, to: Option<Did>) -> Result<bool> {
+/// Deletes some of an agent's rows other than the head, from the raw key `start` on. Returns where to go on.
+pub fn erase_some(txn: &mut Txn<'_>, agent: Did, start: &[u8]) -> Result<Option<Vec<u8>>> {
+    move_some(txn, agent, None, start)
+}
+
+/// The same, and with `to` puts them under that key.
+pub(super) fn move_some(txn: &mut Txn<'_>, from: Did, to: Option<Did>, start: &[u8]) -> Result<Option<Vec<u8>>> {
     let mut rows = Vec::new();
     let mut bytes = 0;
     for table in TABLES.skip(1) {
-        let start = [&[table], &from.as_bytes()[..]].concat();
+        let first = [&[table], &from.as_bytes()[..]].concat();
         // No key has this many such bytes after the DID.
-        let end = [&start[..], &[u8::MAX; 64]].concat();
-        txn.scan(&start, &end, &mut |key, value| {
-            bytes += (key.len() + value.len()) as u64;
-            rows.push((key.to_vec(), value.to_vec()));
-            Ok(bytes < BATCH_BYTES)
-        })?;
-        if bytes >= BATCH_BYTES {
-            break;
+        let end = [&first[..], &[u8::MAX; 64]].concat();
+        if bytes < BATCH_BYTES && start < &end[..] {
+            txn.scan(start.max(&first[..]), &end, &mut |key, value| {
+                bytes += (key.len() + value.len()) as u64;
+                rows.push((key.to_vec(), value.to_vec()));
+                Ok(bytes < BATCH_BYTES)
+            })?;
         }
     }
-    let has_rows = !rows.is_empty();
+    let next = rows.last().map(|(key, _)| key.clone());
     for (key, value) in rows {
         if let Some(to) = to {
             txn.set([&key[..1], &to.as_bytes()[..], &key[33..]].concat(), Some(value));
         }
         txn.set(key, None);
     }
-    Ok(has_rows)
+    Ok(next)
 }

@@ -5,12 +5,11 @@ use std::ops::RangeInclusive;
 use keryx_identity::Did;
 
 use super::{
-    Chat, HEADS, Head, OUTCOMES, Place, RECENT, ROWS, Row, SUMMARIES, Summary, keeper,
+    Chat, HEADS, Head, OUTCOMES, Outcome, Place, RECENT, ROWS, Row, SUMMARIES, Summary, keeper,
     postings::{Postings, Term},
 };
 use crate::{
-    Error, MessageId, Path, Result,
-    outbox::{self, State},
+    MessageId, Result, outbox,
     store::Read,
 };
 
@@ -103,19 +102,13 @@ pub fn is_unread(db: &dyn Read, agent: Did, place: Place, row: &Row) -> Result<b
     Ok(Postings::of(agent, &head, &Term::Unread(row.chat())).seek(db, place, Toward::Newer)? == Some(place))
 }
 
-/// How far a message to one other agent has come, which way, and why it was refused.
-#[allow(clippy::type_complexity)]
-pub fn outcome(
-    db: &dyn Read,
-    agent: Did,
-    place: Place,
-    row: &Row,
-) -> Result<Option<(State, Option<Path>, Option<Error>)>> {
+/// What has become of a message to one other agent, if that is known.
+pub fn outcome(db: &dyn Read, agent: Did, place: Place, row: &Row) -> Result<Option<Outcome>> {
     if !row.is_sent || row.in_group.is_some() {
         return Ok(None);
     }
     match outbox::remembered(db, row.own, row.id)? {
-        Some(entry) => Ok(Some((entry.state, entry.path, entry.reason))),
+        Some(entry) => Ok(Some(entry.into())),
         None => OUTCOMES.get(db, &(agent, place)),
     }
 }

@@ -62,10 +62,8 @@ pub fn tidy(
 ) -> Result<bool> {
     let Some(mut head) = HEADS.get(txn, &agent)? else { return Ok(false) };
     let mut has_more = true;
-    if let Some(former) = head.moving_from {
-        if !move_some(txn, former, Some(agent))? {
-            head.moving_from = None;
-        }
+    if let Some((former, start)) = head.moving_from.take() {
+        head.moving_from = move_some(txn, former, Some(agent), &start)?.map(|next| (former, next.into()));
     } else if let Some(share) = overfull(&head, settings, now) {
         trim(txn, agent, &mut head, share, settings, now)?;
         head.revision += 1;

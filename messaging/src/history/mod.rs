@@ -11,12 +11,12 @@ mod record;
 #[cfg(test)]
 mod tests;
 
-use std::{ops::RangeInclusive, time::Duration};
+use std::{fmt, ops::RangeInclusive, time::Duration};
 
-pub use copies::{TABLES, hand_over, merge};
+pub use copies::{Rule, TABLES, erase_some, hand_over, is_bulk, merge};
 pub use find::{Filter, Toward, conversations, find, is_unread, outcome, place_of, row, summary};
 pub use index::{Removed, delete, due, mark_read, tidy};
-use keryx_identity::{Did, Hash, Timestamp, WebDid, hex_id};
+use keryx_identity::{Blob, Did, Hash, Timestamp, WebDid, hex_id};
 use minicbor::{Decode, Encode};
 pub(crate) use record::{conclude, has_in_group, record_received, record_sent};
 pub use record::{note_sender, record_event, record_file, record_in_group};
@@ -24,7 +24,7 @@ pub use record::{note_sender, record_event, record_file, record_in_group};
 use crate::{
     Content, Error, GroupId, MessageId, Path, Result,
     inbox::InGroup,
-    outbox::State,
+    outbox::{Entry, State},
     store::{Key, Read, Table, Txn},
 };
 
@@ -36,7 +36,7 @@ const SUMMARIES: Table<(Did, Chat), Summary> = Table::inherited(0x84);
 /// By agent and the [mirrored](Place::mirrored) place of each conversation's last message.
 const RECENT: Table<(Did, Place), Chat> = Table::inherited(0x85);
 /// What became of the sent messages that the outbox has forgotten.
-const OUTCOMES: Table<(Did, Place), (State, Option<Path>, Option<Error>)> = Table::inherited(0x86);
+const OUTCOMES: Table<(Did, Place), Outcome> = Table::inherited(0x86);
 /// By agent and sender: those whom the agent allowed as more than anyone when they last wrote.
 const KNOWN: Table<(Did, Did), ()> = Table::inherited(0x87);
 
@@ -109,6 +109,15 @@ pub enum Chat {
     Group(#[n(0)] GroupId),
 }
 
+impl fmt::Display for Chat {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Peer(did) => fmt::Display::fmt(did, f),
+            Self::Group(group) => fmt::Display::fmt(group, f),
+        }
+    }
+}
+
 impl Key for Chat {
     fn write(&self, out: &mut Vec<u8>) {
         match self {
@@ -176,6 +185,27 @@ impl Row {
     /// What it counts against its limit, without its words: as in an inbox, and about what its index rows take.
     fn weight(&self) -> u64 {
         self.content.weight() + 128 + 32 * self.in_group.as_ref().map_or(0, |of| of.mentions.len() as u64)
+    }
+}
+
+/// What became of a message to one other agent.
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
+#[cbor(map)]
+pub struct Outcome {
+    /// How far it has come.
+    #[n(0)]
+    pub state: State,
+    /// The way it took, once known.
+    #[n(1)]
+    pub path: Option<Path>,
+    /// Why it was refused.
+    #[n(2)]
+    pub reason: Option<Error>,
+}
+
+impl From<Entry> for Outcome {
+    fn from(Entry { state, path, reason, .. }: Entry) -> Self {
+        Self { state, path, reason }
     }
 }
 
@@ -259,9 +289,9 @@ struct Head {
     /// The agent's next key, which has its history. Mail still comes to this one for a while.
     #[n(6)]
     heir: Option<Did>,
-    /// The agent's previous key, while rows are still being moved from there.
+    /// The agent's previous key, while rows are still being moved from there, and the raw key to go on at.
     #[n(7)]
-    moving_from: Option<Did>,
+    moving_from: Option<(Did, Blob)>,
 }
 
 /// One share's part of [`LOG`].

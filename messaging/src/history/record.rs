@@ -106,7 +106,7 @@ pub(crate) fn record_sent(txn: &mut Txn<'_>, agent: Did, entry: &Entry, content:
 pub(crate) fn conclude(txn: &mut Txn<'_>, agent: Did, entry: &Entry) -> Result<()> {
     let Some((keeper, head)) = keeper(txn, agent)? else { return Ok(()) };
     for place in places_of(txn, keeper, &head, entry.id)? {
-        OUTCOMES.put(txn, &(keeper, place), &(entry.state, entry.path, entry.reason.clone()));
+        OUTCOMES.put(txn, &(keeper, place), &entry.clone().into());
     }
     Ok(())
 }

@@ -47,8 +47,9 @@ pub struct Mail {
     /// The message.
     #[n(2)]
     pub message: Message,
+    /// No rule allowed its sender when it came.
     #[n(3)]
-    stranger: bool,
+    pub stranger: bool,
     /// It was refused, and is emptied. It only keeps its place, for the messages after it.
     #[n(4)]
     void: bool,
@@ -115,10 +116,14 @@ pub fn mail(db: &dyn Read, agent: Did, order: u64) -> Result<Option<Mail>> {
     MAIL.get(db, &(agent, order))
 }
 
-/// The unacknowledged message with this id, unless it is a file that is still arriving.
+/// The unacknowledged message with this id. A file may still be [arriving](is_arriving).
+pub fn by_id(db: &dyn Read, agent: Did, id: MessageId) -> Result<Option<Mail>> {
+    BY_ID.get(db, &(agent, id))?.map_or(Ok(None), |order| mail(db, agent, order))
+}
+
+/// The same, unless it is a file that is still arriving.
 pub fn waiting(db: &dyn Read, agent: Did, id: MessageId) -> Result<Option<Mail>> {
-    let Some(order) = BY_ID.get(db, &(agent, id))? else { return Ok(None) };
-    if is_arriving(db, agent, id)? { Ok(None) } else { mail(db, agent, order) }
+    if is_arriving(db, agent, id)? { Ok(None) } else { by_id(db, agent, id) }
 }
 
 /// Whether the inbox has a message with this id.

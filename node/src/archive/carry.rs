@@ -6,7 +6,7 @@ use keryx_identity::Did;
 use keryx_io::file::{absent_is_none, io_error};
 use keryx_messaging::{
     Result, history, inbox, mailbox, outbox,
-    store::{Read, Txn},
+    store::{Read, Txn, rows_of},
 };
 
 use super::{
@@ -23,7 +23,7 @@ use crate::{
     lifecycle::GIVEN_UP,
     mail::{files::received_path, holds_mail},
     roster::agents_in,
-    store::Database,
+    store::{Bulk, Database},
 };
 
 /// Where the gateway keeps the API's tokens and the secrets of endpoints. One that was revoked stays so.
@@ -118,10 +118,15 @@ fn adopt(former: Former<'_>, new: &Home, db: &Database, did: Did, is_heir: bool)
         ));
     }
     new.save_secrets(&former.home.secrets(did)?)?;
+    let mut bulk = Bulk::new(|changes| db.commit(changes));
+    rows_of(former.db, did, |key, value| if history::is_bulk(key) { bulk.push(key, value) } else { Ok(()) })?;
+    bulk.finish()?;
     let name = db.write(|txn| {
         let name = free_name(txn, &settings.name, "kept")?;
         rows_with_documents(former.db, did, |key, value| {
-            txn.set(key.to_vec(), Some(value.to_vec()));
+            if !history::is_bulk(key) {
+                txn.set(key.to_vec(), Some(value.to_vec()));
+            }
             Ok(())
         })?;
         AGENTS.put(txn, &did, &Settings { name: name.clone(), ..settings });

@@ -8,9 +8,10 @@ use keryx_identity::Did;
 use keryx_messaging::{
     Result,
     history::{self, Settings},
+    store::Txn,
 };
 
-use crate::{limits::Limits, store::Store};
+use crate::{agents::AGENTS, limits::Limits, store::Store};
 
 /// These share each sync. More would make the writes of mail wait behind many batches.
 const AGENTS_AT_ONCE: usize = 8;
@@ -31,7 +32,11 @@ pub(crate) async fn tidy(store: &Store, limits: &Limits, only: Option<Did>) -> R
     let goal = store.clock.latest();
     let due = store.peek(move |db| history::due(db, only, &settings, now)).await?;
     let tidy_one = |agent| async move {
-        while store.write(move |txn| history::tidy(txn, agent, &settings, now, goal)).await? {}
+        // An import writes the agent's settings last, and until then its history is incomplete.
+        let step = move |txn: &mut Txn<'_>| {
+            Ok(AGENTS.contains(txn, &agent)? && history::tidy(txn, agent, &settings, now, goal)?)
+        };
+        while store.write(step).await? {}
         Ok(())
     };
     let mut outcome = Ok(());
@@ -41,4 +46,13 @@ pub(crate) async fn tidy(store: &Store, limits: &Limits, only: Option<Did>) -> R
         outcome = futures::future::join_all(all).await.into_iter().fold(outcome, Result::and);
     }
     outcome
+}
+
+/// Deletes the rows of an agent that is gone. They may be too many for one transaction.
+pub(crate) async fn erase(store: &Store, agent: Did) -> Result<()> {
+    let mut next = Some(Vec::new());
+    while let Some(start) = next {
+        next = store.write(move |txn| history::erase_some(txn, agent, &start)).await?;
+    }
+    Ok(())
 }

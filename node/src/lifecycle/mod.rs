@@ -124,10 +124,13 @@ pub(crate) fn create(
     })
 }
 
+/// Leaves the bulk of its history to [`crate::history::erase`].
 fn purge(txn: &mut Txn<'_>, did: Did) -> Result<()> {
     let mut keys = Vec::new();
     rows_of(txn, did, |key, _| {
-        keys.push(key.to_vec());
+        if !history::is_bulk(key) {
+            keys.push(key.to_vec());
+        }
         Ok(())
     })?;
     keys.into_iter().for_each(|key| txn.set(key, None));

@@ -43,7 +43,8 @@ pub(crate) async fn make_way(core: &Arc<Core>, did: Did, name: &str) -> Result<(
     same.inspect(|same| dismiss(core, same));
     let home = core.home.clone();
     core.tasks.blocking(move || home.delete_group_secrets(did)).await?;
-    core.store.write(move |txn| purge(txn, did)).await
+    core.store.write(move |txn| purge(txn, did)).await?;
+    crate::history::erase(&core.store, did).await
 }
 
 /// Starts serving an agent whose rows and keys have been imported.

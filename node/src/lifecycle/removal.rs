@@ -42,21 +42,26 @@ pub(crate) fn remove<'a>(
     })
 }
 
-/// Deletes the key files and spools of removed agents. At the start, that finishes what a crash cut off.
+/// Deletes the key files, spools and history of removed agents. At the start, that finishes what a crash cut off.
 pub(super) async fn delete_keys(core: &Arc<Core>) -> Result<()> {
     let shared = core.clone();
     let deleted = core.store.read(move |db| {
         let removed = REMOVED.list(db, &(), &(), usize::MAX)?;
+        let mut gone = Vec::new();
         for (did, ()) in &removed {
             if AGENTS.get(db, did)?.is_none() {
+                gone.push(*did);
                 shared.home.delete_secrets(*did)?;
                 shared.home.delete_group_secrets(*did)?;
                 let _ = std::fs::remove_dir_all(shared.home.files(*did).join("sending"));
             }
         }
-        Ok(removed)
+        Ok((removed, gone))
     });
-    let removed = deleted.await?;
+    let (removed, gone) = deleted.await?;
+    for did in gone {
+        crate::history::erase(&core.store, did).await?;
+    }
     let forget = core.store.write(move |txn| {
         removed.iter().for_each(|(did, ())| REMOVED.delete(txn, did));
         Ok(())

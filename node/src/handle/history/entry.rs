@@ -121,7 +121,7 @@ impl HistoryEntry {
             Chat::Group(group) if row.is_sent => {
                 delivery::sent(db, agent, group, id).ok().map(|sent| sent.state)
             }
-            _ => outcome.as_ref().map(|(state, ..)| *state),
+            _ => outcome.as_ref().map(|outcome| outcome.state),
         };
         let Content { content_type, body, reply_to, thread, file, topic, automatic, schema, .. } =
             row.content;
@@ -141,7 +141,7 @@ impl HistoryEntry {
             from_name: if row.is_sent { None } else { row.peer_name.clone() },
             to_name: if row.is_sent { row.peer_name } else { None },
             sent_at: row.sent_at,
-            path: row.path.or(outcome.as_ref().and_then(|(_, path, _)| *path)),
+            path: row.path.or(outcome.as_ref().and_then(|outcome| outcome.path)),
             reply_to,
             thread: thread.unwrap_or(id),
             content_type,
@@ -153,7 +153,7 @@ impl HistoryEntry {
             automatic: automatic.unwrap_or(0),
             schema,
             state,
-            reason: outcome.and_then(|(.., reason)| reason).map(|reason| reason.message().to_owned()),
+            reason: outcome.and_then(|outcome| outcome.reason).map(|reason| reason.message().to_owned()),
             is_unread,
             is_in_inbox: !row.is_sent && inbox::contains(db, row.own, id)?,
         }))
