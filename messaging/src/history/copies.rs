@@ -35,11 +35,7 @@ pub fn hand_over(txn: &mut Txn<'_>, from: Did, to: Did) -> Result<()> {
 
 /// Adds the messages that only the `other` copy has, and takes from it whether history is on. `write` runs
 /// one rule in a transaction of its own.
-pub fn merge(
-    other: &dyn Read,
-    agent: Did,
-    write: &dyn Fn(Rule<'_>) -> Result<bool>,
-) -> Result<()> {
+pub fn merge(other: &dyn Read, agent: Did, write: &dyn Fn(Rule<'_>) -> Result<bool>) -> Result<()> {
     let Some(theirs) = HEADS.get(other, &agent)? else { return Ok(()) };
     if let Some(heir) = theirs.heir {
         // The heir has all of it, and comes along whole. Rows that it has not fetched yet are left for it.
@@ -104,7 +100,12 @@ pub fn erase_some(txn: &mut Txn<'_>, agent: Did, start: &[u8]) -> Result<Option<
 }
 
 /// The same, and with `to` puts them under that key.
-pub(super) fn move_some(txn: &mut Txn<'_>, from: Did, to: Option<Did>, start: &[u8]) -> Result<Option<Vec<u8>>> {
+pub(super) fn move_some(
+    txn: &mut Txn<'_>,
+    from: Did,
+    to: Option<Did>,
+    start: &[u8],
+) -> Result<Option<Vec<u8>>> {
     let mut rows = Vec::new();
     let mut bytes = 0;
     for table in TABLES.skip(1) {

@@ -8,10 +8,7 @@ use super::{
     Chat, HEADS, Head, OUTCOMES, Outcome, Place, RECENT, ROWS, Row, SUMMARIES, Summary, keeper,
     postings::{Postings, Term},
 };
-use crate::{
-    MessageId, Result, outbox,
-    store::Read,
-};
+use crate::{MessageId, Result, outbox, store::Read};
 
 /// A way through history.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -80,6 +80,7 @@ fn merge(
             PRESENTATIONS.put(txn, &key, &presentation);
         }
         keryx_groups::merge(txn, former.db, did)?;
+        keryx_messaging::publishing::merge(txn, former.db, did)?;
         inbox::merge(txn, former.db, did)
     })?;
     restored.kept += merged.added;

@@ -174,7 +174,8 @@ impl Agent {
     /// A misspelt skill would show only when the contact is refused.
     pub(super) fn ensure_has(&self, skills: &SkillSet) -> Result<()> {
         let profile = self.serving()?.profile();
-        let is_unknown = |name: &&str| keryx_policy::topic_of(name).is_none() && !profile.skills.contains_key(*name);
+        let is_unknown =
+            |name: &&String| keryx_policy::topic_of(name).is_none() && !profile.skills.contains_key(*name);
         let Some(unknown) = skills.names().find(is_unknown) else {
             return Ok(());
         };
