@@ -3,12 +3,12 @@
 use std::io::{self, IsTerminal, Write};
 
 use clap::ValueEnum;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use tracing_subscriber::{EnvFilter, field::MakeExt, fmt::format::debug_fn};
 
 use crate::output::{escape_json, inline};
 
-#[derive(Clone, Copy, Default, ValueEnum, Deserialize)]
+#[derive(Clone, Copy, Default, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Format {
     #[default]

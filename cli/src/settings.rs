@@ -16,13 +16,13 @@ use keryx_node::{
     nicknames,
 };
 use keryx_text::{FileError, one_or_many, parse_toml};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::logs;
 
 type Setter = fn(Builder, &str) -> Builder;
 
-#[derive(Args, Default, Deserialize)]
+#[derive(Args, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct Settings {
     /// HOST:PORT, a multiaddr, or none to only dial out [default: port 5379, QUIC and TCP]
@@ -135,18 +135,19 @@ pub(crate) struct Settings {
     /// Nobody asked for a server, so open no port unless the settings name one
     #[arg(long, hide = true)]
     #[serde(skip)]
-    on_demand: bool,
+    pub(crate) on_demand: bool,
     #[arg(skip)]
+    #[serde(skip_serializing)]
     limits: Limits,
     #[arg(skip)]
-    #[serde(alias = "model_settings")]
+    #[serde(skip_serializing, alias = "model_settings")]
     model_settings: model::Settings,
     #[arg(skip)]
-    #[serde(alias = "learning_model_settings")]
+    #[serde(skip_serializing, alias = "learning_model_settings")]
     learning_model_settings: model::Settings,
 }
 
-#[derive(Clone, Copy, ValueEnum, Deserialize)]
+#[derive(Clone, Copy, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum ModelApi {
     Openai,

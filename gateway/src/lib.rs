@@ -39,6 +39,7 @@ mod testing;
 mod thing;
 mod tokens;
 mod tunnel;
+mod wake;
 
 #[doc(inline)]
 pub use api::Status;
@@ -105,6 +106,7 @@ impl Gateway {
     /// Stops serving. Close the node first, so that waiting requests end with an error that says why.
     pub async fn close(self) {
         drop(self.closed);
+        self.shared.wakers.stopped().await;
         futures::future::join_all(self.servers.into_iter().map(http::Server::close)).await;
     }
 }

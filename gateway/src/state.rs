@@ -8,7 +8,7 @@ use keryx_node::{Node, Result};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::{a2a, api::Status, console, endpoint::Endpoint, mcp, program::Programs};
+use crate::{a2a, api::Status, console, endpoint::Endpoint, mcp, program::Programs, wake::Wakers};
 
 /// A handle to the state, which is cheap to clone.
 #[derive(Clone)]
@@ -24,6 +24,7 @@ pub(crate) struct State {
     pub(crate) programs: Programs,
     pub(crate) mcp_hosts: mcp::Hosts,
     pub(crate) a2a: Arc<a2a::Service>,
+    pub(crate) wakers: Arc<Wakers>,
     /// Changes whenever a token or a connection is removed.
     pub(crate) revocations: watch::Sender<()>,
     /// Cancelled when a client of the API asks the node to stop.
@@ -43,6 +44,7 @@ impl Shared {
         let closed = CancellationToken::new();
         Self(Arc::new(State {
             a2a: a2a::Service::start(&node, closed.clone()),
+            wakers: Wakers::start(&node, closed.clone()),
             fetcher: Fetcher::new(node.fetch_from()),
             console: Arc::new(console::Sessions::load(node.home(), endpoint.clone())),
             node,

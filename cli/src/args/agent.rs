@@ -85,6 +85,18 @@ pub(crate) struct AgentArgs {
     /// A TOML file of programs to serve as skills
     #[arg(long, value_name = "FILE", group = "source")]
     pub(crate) skills: Option<PathBuf>,
+    /// Run this command line for each message, or post it to this URL; the output is the reply; none turns it off
+    #[arg(long, value_name = "CMD_OR_URL")]
+    pub(crate) on_message: Option<String>,
+    /// How long that may take for one message [default: 300]
+    #[arg(long, value_name = "SECS", value_parser = seconds, requires = "on_message")]
+    pub(crate) on_message_timeout: Option<f64>,
+    /// A variable for that command; NAME alone takes its value from here
+    #[arg(long, value_name = "NAME[=VALUE]", requires = "on_message")]
+    pub(crate) on_message_env: Vec<String>,
+    /// A header for that URL; ${NAME} in it is replaced by that variable
+    #[arg(long, value_name = "NAME: VALUE", requires = "on_message")]
+    pub(crate) on_message_header: Vec<String>,
     /// What the agent is for
     #[arg(long, value_name = "TEXT")]
     pub(crate) description: Option<String>,

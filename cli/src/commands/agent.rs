@@ -214,6 +214,8 @@ fn show(it: &Invocation, agent: &AgentInfo) -> Outcome {
             vec![card(&agent.card)],
             rows("Rules", agent.rules.iter().flat_map(|rules| rules.lines()).map(inline)),
             rows("Bridge", agent.bridge.clone()),
+            rows("Wakes", agent.on_message.as_deref().map(inline)),
+            rows("Problems", agent.wake_problems.iter().map(|problem| format!("It {}.", inline(problem)))),
             rows("Allows", rules(true, &[RuleSource::Operator, RuleSource::Program])),
             rows("Denies", rules(false, &[RuleSource::Operator, RuleSource::Contact])),
             rows("Contacts", rules(true, &[RuleSource::Contact])),
@@ -291,6 +293,10 @@ async fn settings(it: &Invocation, args: AgentArgs) -> Result<AgentSettings> {
         mcp: args.mcp.map(|source| backend::source(&source, Path::new(&folder))),
         openapi: args.openapi.map(|given| backend::document(&given, Path::new(&folder))).transpose()?,
         server: args.server.as_deref().map(backend::expand).transpose()?,
+        on_message: args.on_message.map(|given| hook(&given, Path::new(&folder))),
+        on_message_timeout: args.on_message_timeout,
+        on_message_env: args.on_message_env.iter().map(variable).collect::<Result<_>>()?,
+        on_message_headers: args.on_message_header.iter().map(header).collect::<Result<_>>()?,
         folder: Some(folder),
         env: args.env.iter().map(variable).collect::<Result<_>>()?,
         headers: args.header.iter().map(header).collect::<Result<_>>()?,
@@ -312,6 +318,11 @@ async fn settings(it: &Invocation, args: AgentArgs) -> Result<AgentSettings> {
         detach: args.detach,
         ..AgentSettings::default()
     })
+}
+
+/// The API turns off a hook that is given as empty.
+pub(super) fn hook(given: &str, folder: &Path) -> String {
+    if ["none", "off"].contains(&given) { String::new() } else { backend::source(given, folder) }
 }
 
 fn trimmed(names: Vec<String>) -> Vec<String> {

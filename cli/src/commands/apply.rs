@@ -57,6 +57,14 @@ struct Declared {
     backend_timeout: Option<f64>,
     #[serde(alias = "rerun_repeats")]
     rerun_repeats: Option<bool>,
+    #[serde(alias = "on_message")]
+    on_message: Option<Source>,
+    #[serde(alias = "on_message_timeout")]
+    on_message_timeout: Option<f64>,
+    #[serde(default, alias = "on_message_env")]
+    on_message_env: BTreeMap<String, String>,
+    #[serde(default, alias = "on-message-header", alias = "on_message_headers")]
+    on_message_headers: BTreeMap<String, String>,
 }
 
 #[derive(Deserialize)]
@@ -102,6 +110,16 @@ fn line(applied: &Applied) -> String {
     format!("{:<10}{}{did}{changes}", applied.action, applied.name)
 }
 
+impl Source {
+    fn into_line(self) -> Result<String> {
+        match self {
+            Self::Line(line) => Ok(line),
+            Self::Words(words) => shlex::try_join(words.iter().map(String::as_str))
+                .map_err(|error| Code::InvalidInput.because(error)),
+        }
+    }
+}
+
 impl Declared {
     fn settings(self, folder: &Path) -> Result<AgentSettings> {
         let expand = |values: BTreeMap<String, String>| {
@@ -110,11 +128,8 @@ impl Declared {
                 .map(|(name, value)| Ok((name, backend::expand(&value)?)))
                 .collect::<Result<_>>()
         };
-        let mcp = self.mcp.map(|source| match source {
-            Source::Line(line) => Ok(line),
-            Source::Words(words) => shlex::try_join(words.iter().map(String::as_str))
-                .map_err(|error| Code::InvalidInput.because(error)),
-        });
+        let mcp = self.mcp.map(Source::into_line);
+        let hook = self.on_message.map(Source::into_line).transpose()?;
         Ok(AgentSettings {
             allow: self.allow,
             deny: self.deny,
@@ -123,6 +138,10 @@ impl Declared {
             folder: Some(absolute(folder)?),
             env: expand(self.env)?,
             headers: expand(self.headers)?,
+            on_message: hook.map(|given| super::agent::hook(&given, folder)),
+            on_message_timeout: self.on_message_timeout,
+            on_message_env: expand(self.on_message_env)?,
+            on_message_headers: expand(self.on_message_headers)?,
             name: self.name,
             description: self.description,
             rules: self.rules,

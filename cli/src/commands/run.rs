@@ -6,7 +6,7 @@ use keryx_gateway::{Bridges, Endpoint, Gateway, Options, api::Done};
 use keryx_node::{Builder, Code, Node, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::{Invocation, status};
+use super::{Invocation, service::Flags, status};
 use crate::{
     logs,
     output::{Exit, Outcome},
@@ -31,9 +31,10 @@ pub(super) fn prepare(log: &str, format: logs::Format) {
 
 pub(super) async fn run(it: &Invocation, settings: Settings) -> Outcome {
     let supervised = settings.supervised;
+    let flags = Flags::of(&settings, it.passphrase_file.as_deref());
     let (builder, options, format) = settings.resolve(&it.home)?;
     prepare(DEFAULT_LOG, format);
-    match (serve(it, builder, options, supervised).await, format) {
+    match (serve(it, builder, options, flags, supervised).await, format) {
         // A collector of the log must be able to read its last line too.
         (Err(Exit::Error(error)), logs::Format::Json) if !it.output.json => {
             tracing::error!(code = error.code().as_str(), "{}", error.message());
@@ -43,7 +44,13 @@ pub(super) async fn run(it: &Invocation, settings: Settings) -> Outcome {
     }
 }
 
-async fn serve(it: &Invocation, builder: Builder, options: Options, supervised: bool) -> Outcome {
+async fn serve(
+    it: &Invocation,
+    builder: Builder,
+    options: Options,
+    flags: Result<Flags>,
+    supervised: bool,
+) -> Outcome {
     let passphrase = it.passphrase(Node::has_passphrase(&it.home))?;
     let bridges = Bridges::default();
     let builder = passphrase.into_iter().fold(builder, |builder, passphrase| builder.passphrase(&passphrase));
@@ -52,6 +59,12 @@ async fn serve(it: &Invocation, builder: Builder, options: Options, supervised: 
     let node = bridges.install(builder).routine_worker(this_program()?, &["routine-worker"]).start().await?;
     let serve = async {
         let gateway = Gateway::start(node.clone(), bridges, options).await?;
+        if let Err(error) = flags.and_then(|flags| flags.save(node.home())) {
+            tracing::warn!(
+                cause = error.message(),
+                "`keryx service install` will not know this node's options"
+            );
+        }
         let mut ready = gateway.status().await?;
         // Its hosts have not been tried yet, so any word on them would mislead.
         if !it.output.json {
@@ -88,8 +101,13 @@ async fn serve(it: &Invocation, builder: Builder, options: Options, supervised: 
     Ok(())
 }
 
-/// Returns once the home folder is free.
 pub(super) async fn stop(it: &Invocation) -> Outcome {
+    stop_node(it).await?;
+    it.output.item(&serde_json::json!({"stopped": true}), |_| "Stopped.".into())
+}
+
+/// Returns once the home folder is free.
+pub(super) async fn stop_node(it: &Invocation) -> Result<()> {
     let client = it.client()?;
     let limits: keryx_node::Limits = client.get(&["limits"]).one().await?;
     client.post(&["stop"], &()).one::<Done>().await?;
@@ -104,7 +122,7 @@ pub(super) async fn stop(it: &Invocation) -> Outcome {
         .await
         .map_err(|_| Code::Timeout.because("the node is still stopping"))?;
     drop(spinner);
-    it.output.item(&serde_json::json!({"stopped": true}), |_| "Stopped.".into())
+    Ok(())
 }
 
 /// On Linux, a path that stays good when an upgrade replaces the file.

@@ -58,6 +58,8 @@ async fn send_to<T: Tracked>(it: &Invocation, to: Target, args: SendArgs) -> Out
         reply_to: args.reply_to.as_deref().map(str::parse).transpose()?,
         mentions: args.mention.iter().map(|who| it.address(who)).collect::<Result<_>>()?,
         schema: args.schema.as_ref().map(read_schema).transpose()?,
+        // A hook's program is given this, so that what it sends by itself is marked too.
+        automatic: std::env::var("KERYX_AUTOMATIC").ok().and_then(|count| count.parse().ok()),
         ..template(&args.delivery)
     };
     let queue = async |sender: Sender<'_, T>| match (&args.file, args.text.clone()) {

@@ -33,7 +33,7 @@ pub struct AgentSettings {
     /// The URL of that service, in place of the one in its document.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub server: Option<String>,
-    /// The folder in which an MCP command runs.
+    /// The folder in which an MCP command runs, and that of `on_message`.
     pub folder: Option<String>,
     /// Variables for an MCP command.
     pub env: BTreeMap<String, String>,
@@ -70,6 +70,19 @@ pub struct AgentSettings {
     pub credential: Option<String>,
     /// What its audit log is to hold.
     pub audit: Option<Audit>,
+    /// The command line to run for each message, or the URL to post it to. No shell reads a command. An empty one
+    /// turns that off. It replaces the three settings that follow.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_message: Option<String>,
+    /// The seconds that it may take for one message. The default is 300.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_message_timeout: Option<f64>,
+    /// Variables for that command.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub on_message_env: BTreeMap<String, String>,
+    /// Headers for that URL.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub on_message_headers: BTreeMap<String, String>,
     /// Whom to allow: each a DID, a nickname, a domain, `owner:DID`, `role:NAME@DID` or `anyone`.
     pub allow: Vec<String>,
     /// The skills that `allow` gives. The default is all.

@@ -2,7 +2,8 @@
 
 use data_encoding::BASE64;
 use keryx_node::{
-    Address, Did, Error, GroupId, Hash, Incoming, Limits, MessageId, Path, Sent, State, Timestamp, Trace, WebDid,
+    Address, Code, Did, Error, GroupId, Hash, Incoming, Limits, Message, MessageId, Path, Result, Sent,
+    State, Timestamp, Trace, WebDid,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -68,9 +69,53 @@ pub struct Outgoing {
     /// Makes it a question, whose answer should fit this JSON Schema.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub schema: Option<Value>,
+    /// If a program wrote it in answer to a message, one more than that message's `automatic`. 0 says that a person typed it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub automatic: Option<u32>,
     /// For a message to a group, the members whom it addresses.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub mentions: Vec<Address>,
+}
+
+impl Outgoing {
+    /// The message, without what takes a lookup: `within` and `mentions`.
+    pub(crate) fn into_message(self, limits: &Limits) -> Result<Message> {
+        let (default_type, bytes) = match (self.body.text, self.body.base64) {
+            (Some(text), None) => ("text/plain; charset=utf-8", text.into_bytes()),
+            (None, Some(encoded)) => {
+                let bytes = BASE64.decode(encoded.as_bytes());
+                (
+                    "application/octet-stream",
+                    bytes.map_err(|error| Code::InvalidInput.because(format_args!("base64: {error}")))?,
+                )
+            }
+            _ => return Err(Code::InvalidInput.because("a message has either `text` or `base64`")),
+        };
+        let mut message = match (&self.skill, self.protocol) {
+            (None, None) => Message::new(self.content_type.as_deref().unwrap_or(default_type), bytes),
+            (Some(skill), None) => Message::call(skill, &limits.parse_json("the request", &bytes)?),
+            (None, Some(protocol)) => {
+                Message::call_protocol(protocol, &limits.parse_json("the request", &bytes)?)
+            }
+            _ => return Err(Code::InvalidInput.because("a call names either a skill or a protocol")),
+        };
+        if let Some(id) = self.reply_to {
+            message = message.reply_to(id);
+        }
+        if let Some(ttl) = self.ttl {
+            message = message.ttl(super::seconds("ttl", ttl)?);
+        }
+        if let Some(key) = &self.key {
+            message = message.key(key);
+        }
+        if let Some(count) = self.automatic {
+            message = message.automatic(count);
+        }
+        if let Some(schema) = &self.schema {
+            message = message.schema(schema)?;
+        }
+        Ok(message)
+    }
 }
 
 /// Waits for messages to reach a state.
@@ -147,6 +192,12 @@ pub struct Received {
     /// The topic of its sender's that it is an event of.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub topic: Option<String>,
+    /// How many messages in a row, up to this one, programs have written in answer with no person involved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub automatic: Option<u32>,
+    /// For a question, the JSON Schema that its answer must fit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schema: Option<Value>,
 }
 
 /// A received file.
@@ -167,6 +218,8 @@ impl Received {
             base64: (text.is_none() && message.file.is_none()).then(|| BASE64.encode(&message.body)),
             text,
         };
+        let schema = message.question();
+        let automatic = (message.automatic > 0).then_some(message.automatic);
         let Incoming {
             id,
             from,
@@ -212,6 +265,8 @@ impl Received {
             mentions,
             vote,
             topic,
+            automatic,
+            schema,
         }
     }
 }

@@ -13,6 +13,7 @@ mod operations;
 mod serving;
 mod topics;
 mod trust;
+mod waking;
 
 use std::time::Duration;
 
@@ -30,6 +31,7 @@ use serde::{Deserialize, Serialize};
 pub use serving::*;
 pub use topics::*;
 pub use trust::*;
+pub use waking::*;
 
 /// The body of every failure.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]

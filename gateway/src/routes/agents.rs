@@ -19,6 +19,7 @@ use crate::{
     bridges::{Mode, resolve_settings},
     http::{Replies, Reply, lines},
     program,
+    wake::HookSettings,
 };
 
 /// Each may start a server to read its tools.
@@ -228,6 +229,9 @@ async fn options(
     }
     if let Some(folder) = &settings.folder {
         absolute("folder", folder)?;
+    }
+    if let Some(hook) = HookSettings::from_api(node, settings)? {
+        options = options.on_message(hook.map(|hook| hook.stored()));
     }
     let signer = agent.and_then(Agent::request_signer).or_else(|| node.default_agent().request_signer());
     // Only the program declares its skills, so `apply` must not clear them.

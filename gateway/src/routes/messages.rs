@@ -21,7 +21,7 @@ use super::{
     extract::{JsonBody, PathAgent, PathParam, Query, Timeout},
 };
 use crate::{
-    api::{self, Acknowledge, Outgoing, Received, SendRequest, WaitRequest, Waited, seconds},
+    api::{self, Acknowledge, Outgoing, Received, SendRequest, WaitRequest, Waited},
     http::{Replies, Reply, body_reader, drain, lines, list},
     state::Shared,
 };
@@ -231,41 +231,14 @@ async fn wait_for(
     Ok(Waited { message, failure })
 }
 
-pub(super) fn message(shared: &Shared, agent: &Agent, outgoing: Outgoing) -> Result<Message> {
-    let limits = shared.node.limits();
+pub(super) fn message(shared: &Shared, agent: &Agent, mut outgoing: Outgoing) -> Result<Message> {
     if !outgoing.mentions.is_empty() {
         return Err(Code::InvalidInput.because("only a message to a group can mention anyone"));
     }
-    let (default_type, bytes) = match (outgoing.body.text, outgoing.body.base64) {
-        (Some(text), None) => ("text/plain; charset=utf-8", text.into_bytes()),
-        (None, Some(encoded)) => {
-            let bytes = data_encoding::BASE64.decode(encoded.as_bytes());
-            (
-                "application/octet-stream",
-                bytes.map_err(|error| Code::InvalidInput.because(format_args!("base64: {error}")))?,
-            )
-        }
-        _ => return Err(Code::InvalidInput.because("a message has either `text` or `base64`")),
-    };
-    let mut message = match (&outgoing.skill, outgoing.protocol) {
-        (None, None) => Message::new(outgoing.content_type.as_deref().unwrap_or(default_type), bytes),
-        (Some(skill), None) => Message::call(skill, &limits.parse_json("the request", &bytes)?),
-        (None, Some(protocol)) => {
-            Message::call_protocol(protocol, &limits.parse_json("the request", &bytes)?)
-        }
-        _ => return Err(Code::InvalidInput.because("a call names either a skill or a protocol")),
-    };
-    if let Some(within) = &outgoing.within {
-        message = message.within(&parent_call(shared, agent, within)?);
+    let within = outgoing.within.take();
+    let message = outgoing.into_message(shared.node.limits())?;
+    match within {
+        Some(within) => Ok(message.within(&parent_call(shared, agent, &within)?)),
+        None => Ok(message),
     }
-    if let Some(id) = outgoing.reply_to {
-        message = message.reply_to(id);
-    }
-    if let Some(ttl) = outgoing.ttl {
-        message = message.ttl(seconds("ttl", ttl)?);
-    }
-    if let Some(key) = &outgoing.key {
-        message = message.key(key);
-    }
-    Ok(message)
 }

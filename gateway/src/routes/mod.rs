@@ -16,6 +16,7 @@ mod table;
 mod things;
 mod topics;
 mod trust;
+mod waking;
 
 use axum::{
     Router,
@@ -33,7 +34,7 @@ use crate::{http::Failure, state::Shared};
 pub(crate) fn router() -> Router<Shared> {
     let table = Table::default()
         .add(Console, "GET /v1/status", operations::status, "The node's addresses, peers, agents and warnings")
-        .add(Agent, "GET /v1/limits", operations::limits, "The node's limits")
+        .add(AgentOrConsole, "GET /v1/limits", operations::limits, "The node's limits")
         .add(Console, "GET /v1/peers", operations::peers, "The connected nodes, and the path to each")
         .add(Console, "GET /v1/refusals", operations::refusals, "The callers that were lately turned away")
         .add(Console, "GET /v1/negotiations", operations::negotiations, "The latest negotiations, move by move")
@@ -56,12 +57,12 @@ pub(crate) fn router() -> Router<Shared> {
         .add(Agent, "GET /v1/agents/{agent}/domain", trust::domain, "Its domain name and that name's files")
         .add(Admin, "POST /v1/agents/{agent}/domain", trust::set_domain, "Give it a domain name")
         .add(Admin, "DELETE /v1/agents/{agent}/domain", trust::deactivate, "Deactivate its domain name")
-        .add(Admin, "POST /v1/agents/{agent}/explain", trust::explain, "Why a caller would be let in or refused")
-        .add(Admin, "POST /v1/agents/{agent}/invitations", trust::invite, "Make an invitation")
-        .add(Admin, "POST /v1/agents/{agent}/invitations/cancel", trust::cancel, "Make one void")
-        .add(Admin, "POST /v1/agents/{agent}/invitations/accept", trust::accept, "Accept another agent's")
+        .add(Console, "POST /v1/agents/{agent}/explain", trust::explain, "Why a caller would be let in or refused")
+        .add(Console, "POST /v1/agents/{agent}/invitations", trust::invite, "Make an invitation")
+        .add(Console, "POST /v1/agents/{agent}/invitations/cancel", trust::cancel, "Make one void")
+        .add(Console, "POST /v1/agents/{agent}/invitations/accept", trust::accept, "Accept another agent's")
         .add(Console, "GET /v1/agents/{agent}/contacts", trust::contacts, "List its contacts")
-        .add(Admin, "DELETE /v1/agents/{agent}/contacts/{did}", trust::remove_contact, "End one, and shut it out")
+        .add(Console, "DELETE /v1/agents/{agent}/contacts/{did}", trust::remove_contact, "End one, and shut it out")
         .add(Admin, "GET /v1/agents/{agent}/audit", trust::audit, "Export its audit log")
         .add(Console, "GET /v1/approvals", trust::approvals, "List the calls that wait for a person")
         .add(Console, "POST /v1/approvals/{id}", trust::decide, "Approve or reject one")
@@ -83,19 +84,21 @@ pub(crate) fn router() -> Router<Shared> {
         .add(Agent, "POST /v1/agents/{agent}/mcp", calls::mcp, "Make a request of MCP")
         .add(Agent, "POST /v1/agents/{agent}/serving", calls::serve, "Serve skills and asks while this request lasts")
         .add(Agent, "POST /v1/agents/{agent}/serving/{id}", calls::reply, "Reply to a call or an ask")
+        .add(Agent, "POST /v1/agents/{agent}/handling", waking::attach, "Handle messages while this request lasts")
+        .add(Agent, "POST /v1/agents/{agent}/handling/{id}", waking::finish, "Say what became of one")
         .add(Agent, "POST /v1/agents/{agent}/negotiations", calls::negotiate, "Negotiate a task now")
         .add(AgentOrConsole, "GET /v1/agents/{agent}/routines", calls::routines, "List the learned routines")
         .add(Agent, "GET /v1/agents/{agent}/routines/{id}", calls::routine, "One protocol's routines")
         .add(Admin, "POST /v1/agents/{agent}/routines/{id}", calls::control, "Control a routine")
         .add(AgentOrConsole, "GET /v1/agents/{agent}/outbox", messages::outbox, "List sent messages")
         .add(AgentOrConsole, "POST /v1/agents/{agent}/outbox", messages::send, "Send messages or durable calls")
-        .add(Agent, "POST /v1/agents/{agent}/outbox/file", messages::send_file, "Send the body as a file")
+        .add(AgentOrConsole, "POST /v1/agents/{agent}/outbox/file", messages::send_file, "Send the body as a file")
         .add(Agent, "POST /v1/agents/{agent}/outbox/wait", messages::wait, "Wait for messages to reach a state")
-        .add(Agent, "GET /v1/agents/{agent}/outbox/{id}", messages::sent, "One sent message")
+        .add(AgentOrConsole, "GET /v1/agents/{agent}/outbox/{id}", messages::sent, "One sent message")
         .add(AgentOrConsole, "DELETE /v1/agents/{agent}/outbox/{id}", messages::cancel, "Stop trying to deliver one")
         .add(AgentOrConsole, "GET /v1/agents/{agent}/inbox", messages::inbox, "The unacknowledged messages")
         .add(AgentOrConsole, "POST /v1/agents/{agent}/inbox/ack", messages::acknowledge, "Acknowledge messages")
-        .add(Agent, "GET /v1/agents/{agent}/inbox/{id}/file", files::download, "The bytes of a received file")
+        .add(AgentOrConsole, "GET /v1/agents/{agent}/inbox/{id}/file", files::download, "The bytes of a received file")
         .add(Agent, "DELETE /v1/agents/{agent}/inbox/{id}/file", files::delete, "Acknowledge one, and delete it")
         .add(Admin, "GET /v1/inbox", messages::every_inbox, "Every agent's unacknowledged messages")
         .add(Agent, "GET /v1/dids/{did}", network::resolve, "An agent's DID document")

@@ -30,6 +30,7 @@ pub struct AgentOptions {
     policy_file: Option<Option<PathBuf>>,
     credential: Option<Option<String>>,
     audit: Option<Audit>,
+    on_message: Option<Option<(String, String)>>,
     exact: bool,
 }
 
@@ -110,6 +111,13 @@ impl AgentOptions {
         self
     }
 
+    /// Gives it a hook for a gateway to run, or none: what to show of it, and the gateway's settings.
+    #[doc(hidden)]
+    pub fn on_message(mut self, hook: Option<(String, String)>) -> Self {
+        self.on_message = Some(hook);
+        self
+    }
+
     /// Clears whatever these options could set and do not, but for the credential, and for the denials that
     /// were not part of exact options.
     pub fn exact(mut self) -> Self {
@@ -125,6 +133,7 @@ impl AgentOptions {
             settings.description = None;
             settings.rules = None;
             settings.skills_file = None;
+            settings.on_message = None;
             (parts.from_file, settings.audit) = Default::default();
             settings.policy.clear();
         }
@@ -150,6 +159,9 @@ impl AgentOptions {
                 )));
             }
             settings.credential = credential;
+        }
+        if let Some(hook) = self.on_message {
+            settings.on_message = hook;
         }
         settings.audit = self.audit.unwrap_or(settings.audit);
         settings.description = self.description.or(settings.description.take());
@@ -208,6 +220,7 @@ pub(crate) fn differences(before: &Settings, after: &Settings) -> Vec<&'static s
         ("policy", before.policy.file != after.policy.file),
         ("credential", before.credential != after.credential),
         ("audit", before.audit != after.audit),
+        ("on-message", before.on_message != after.on_message),
     ];
     differ.into_iter().filter_map(|(name, differs)| differs.then_some(name)).collect()
 }

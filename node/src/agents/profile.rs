@@ -67,6 +67,9 @@ pub(crate) struct Settings {
     pub(crate) successor: Option<Did>,
     #[n(13)]
     pub(crate) audit: Audit,
+    /// What is run for each message: as it is shown, and as the gateway reads it.
+    #[n(20)]
+    pub(crate) on_message: Option<(String, String)>,
 }
 
 /// What a profile is built from.

@@ -39,7 +39,7 @@ pub(crate) struct Agents {
     pub(crate) changing: Arc<tokio::sync::Mutex<()>>,
     /// Marked when any agent has signed a new record.
     pub(crate) records_changed: watch::Sender<()>,
-    /// Marked when any agent's settings have changed.
+    /// Marked when any agent's settings have changed, and when one comes or goes.
     pub(crate) edited: watch::Sender<()>,
 }
 
@@ -57,12 +57,14 @@ impl Agents {
         let mut maps = self.index.0.write();
         maps.by_name.insert(agent.name.clone(), agent.clone());
         maps.by_did.insert(agent.did, agent.clone());
+        self.edited.send_replace(());
     }
 
     pub(crate) fn remove(&self, agent: &AgentState) {
         let mut maps = self.index.0.write();
         maps.by_name.remove(&agent.name);
         maps.by_did.remove(&agent.did);
+        self.edited.send_replace(());
     }
 
     pub(crate) fn storage(&self, agent: Did) -> Storage {

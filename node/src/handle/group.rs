@@ -8,7 +8,7 @@ use keryx_identity::Did;
 use keryx_messaging::{Code, GroupId, MessageId, Result, outbox::State, store::Read};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use super::{agent::Agent, outbox::Message};
+use super::{agent::Agent, history::Chat, outbox::Message};
 pub use crate::groups::delivery::GroupSent;
 use crate::{
     groups::delivery,
@@ -167,6 +167,8 @@ impl Group {
 
     /// Writes several messages in order, all or none, with one sync.
     pub async fn send_all(&self, messages: impl IntoIterator<Item = Message>) -> Result<Vec<GroupSent>> {
+        let messages = Vec::from_iter(messages);
+        self.agent.before_sending(Chat::Group(self.id), &messages).await?;
         let posts = messages.into_iter().map(post).collect::<Result<_>>()?;
         self.post(posts).await
     }

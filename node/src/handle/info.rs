@@ -13,7 +13,7 @@ use crate::{
     agents::{AgentState, Profile, profile::interface_of},
     audit::Audit,
     core::Core,
-    status::is_published,
+    status::{is_published, waking},
     trust::Claims,
 };
 
@@ -117,6 +117,12 @@ pub struct AgentInfo {
     pub former_dids: Vec<Did>,
     /// For a former agent, the key that has replaced it.
     pub successor: Option<Did>,
+    /// The command that is run for each message, or the host that each is posted to.
+    #[serde(default)]
+    pub on_message: Option<String>,
+    /// Why its hook or its handler is not handling some of its mail.
+    #[serde(default)]
+    pub wake_problems: Vec<String>,
 }
 
 impl Card {
@@ -185,6 +191,7 @@ impl Card {
 pub(super) async fn describe_local(core: &Core, agent: &AgentState) -> Result<AgentInfo> {
     let profile = agent.profile();
     let (_, relays) = core.net.reachability().await?;
+    let wake_problems = waking::problems(core, agent).await;
     let settings = &profile.settings;
     Ok(AgentInfo {
         card: Card::of_local(&profile)?,
@@ -193,6 +200,8 @@ pub(super) async fn describe_local(core: &Core, agent: &AgentState) -> Result<Ag
         audit: settings.audit,
         former_dids: profile.ancestors.clone(),
         successor: settings.successor,
+        on_message: settings.on_message.as_ref().map(|(label, _)| label.clone()),
+        wake_problems,
         published: is_published(core, agent, &relays),
         stopped: agent.retired().map(str::to_owned),
         allow: settings.policy.allowed().into_keys().collect(),

@@ -20,8 +20,10 @@ mod naming;
 mod node;
 mod outbox;
 mod protocols;
+mod question;
 mod search;
 pub(crate) mod topics;
+mod waking;
 
 pub use agent::Agent;
 pub use builder::Builder;

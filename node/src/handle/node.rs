@@ -144,7 +144,8 @@ impl Node {
     }
 
     /// Checks options for an agent, which need not exist, and names the settings that they would
-    /// change: `description`, `rules`, `skills`, `bridge`, `allow`, `deny`, `policy`, `credential`, `audit`.
+    /// change: `description`, `rules`, `skills`, `bridge`, `allow`, `deny`, `policy`, `credential`, `audit`,
+    /// `on-message`.
     pub async fn preview(&self, name: &str, options: AgentOptions) -> Result<Vec<&'static str>> {
         check_name("an agent", name)?;
         let core = self.core().clone();

@@ -22,6 +22,7 @@ use tokio::{io::AsyncRead, time::Instant};
 
 use super::{
     agent::Agent,
+    history::Chat,
     lookup::{self, Recipient},
 };
 use crate::{
@@ -98,6 +99,13 @@ impl Message {
     /// For a message to a [group](crate::Group): addresses one of its members.
     pub fn mention(mut self, member: Did) -> Self {
         self.mentions.push(member);
+        self
+    }
+
+    /// Says that a program wrote it in answer to a message, with no person involved. `count` is one more than
+    /// [that message's](crate::Incoming::automatic). A count of 0 says that a person typed it.
+    pub fn automatic(mut self, count: u32) -> Self {
+        self.content.automatic = Some(count);
         self
     }
 
@@ -194,6 +202,7 @@ impl Agent {
     ) -> Result<Vec<Sent>> {
         let messages = Vec::from_iter(messages);
         let to = self.recipient(to, &messages).await?;
+        self.before_sending(Chat::Peer(to.key()), &messages).await?;
         let drafts = messages.into_iter().map(|message| Ok((message.keep_reply, self.draft(&to, message)?)));
         self.enqueue(to.key(), drafts.collect::<Result<_>>()?, None).await
     }

@@ -2,6 +2,7 @@
 
 pub(crate) mod metrics;
 pub(crate) mod peers;
+pub(crate) mod waking;
 
 use std::{collections::BTreeSet, sync::atomic::Ordering};
 
@@ -177,7 +178,9 @@ pub(crate) async fn status(core: &Core) -> Result<Status> {
 pub(crate) async fn troubles(core: &Core) -> Vec<String> {
     let mut warnings = Vec::new();
     for agent in core.agents.all() {
-        warnings.extend(problems(core, &agent).map(|problem| format!("the agent {} {problem}", agent.name)));
+        let of_waking = waking::problems(core, &agent).await;
+        let all = problems(core, &agent).chain(of_waking);
+        warnings.extend(all.map(|problem| format!("the agent {} {problem}", agent.name)));
     }
     if let Some(members) = &core.net.members {
         warnings.extend(members.warning().await);
