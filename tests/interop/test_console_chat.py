@@ -155,7 +155,7 @@ def test_an_agent_without_history_has_its_inbox_in_pages(lone: Member, console: 
     lone.one("history", "off")
     say(lone, "ann", *(f"note {number}" for number in range(230)))
     page = console(lone)
-    page.get_by_role("link", name="Inbox of default").click()
+    page.get_by_role("link", name=re.compile(r"Inbox of default.*50\+ waiting")).click()
     for first in range(50, 230, 50):
         page.get_by_role("button", name="Next page").click()
         expect(page.locator("pre").first).to_have_text(f"note {first}")

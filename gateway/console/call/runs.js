@@ -7,6 +7,7 @@ import { keepsHistory } from "../core/node.js";
 import { sendOnce } from "../core/sending.js";
 import { link } from "../core/session.js";
 import { kept, redraw } from "../core/state.js";
+import { reportFailure } from "../ui/notices.js";
 
 /** A browser has six connections to the node. Each live call takes one, and the page needs the rest. */
 const MOST_LIVE = 3;
@@ -121,6 +122,7 @@ function followDurable(run) {
       await checkDurable(run);
     } catch (error) {
       if (hasCode(error, "not_found")) finish(run, explain(error));
+      else if (!hasCode(error, "node_not_running", "locked")) reportFailure(run.id, "Following a durable call", error);
     }
     if (run.isOver || !runs().includes(run)) over.abort();
   });

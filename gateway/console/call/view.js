@@ -1,7 +1,7 @@
 // Finding an agent, and calling one of its skills.
 
 import { one, page, path } from "../core/api.js";
-import { findAddress } from "../core/names.js";
+import { findAddress, nameOf } from "../core/names.js";
 import { acting } from "../core/node.js";
 import { cell, kept } from "../core/state.js";
 import { SchemaForm } from "../form/view.js";
@@ -80,7 +80,10 @@ function showMatches(all) {
 function describe() {
   if (!chosen.value) return null;
   const { agent, address, card } = chosen.value;
-  const about = [row(h("h3", {}, quoted(card.name)), who(card.did)), h("p", {}, quoted(card.description))];
+  const about = [
+    row(h("h3", {}, quoted(card.name)), dim(nameOf(card.did) !== card.name && nameOf(card.did), " ", code(card.did))),
+    h("p", {}, quoted(card.description)),
+  ];
   if (agent !== acting.value) {
     const again = action({ label: `Read its card as ${acting.value}`, key: address }, () => choose(address));
     return section("Request", about, again);

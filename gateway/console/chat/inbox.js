@@ -62,6 +62,12 @@ export function historyOff(agent) {
   );
 }
 
+/** How many messages wait in an inbox, as far as its first page tells. @param {string} agent */
+export async function waitingIn(agent) {
+  const { items, isCut } = await pageAfter(path`agents/${agent}`, undefined);
+  return { agent, count: items.length, isCut };
+}
+
 /** @param {string} base @param {string | undefined} after @returns {Promise<Page<Message>>} */
 async function pageAfter(base, after) {
   const read = (/** @type {string | undefined} */ after, /** @type {number} */ limit) =>

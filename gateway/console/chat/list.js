@@ -3,7 +3,7 @@
 import { all, path, query } from "../core/api.js";
 import { useLive, useOrderSeen } from "../core/live.js";
 import { nameOf } from "../core/names.js";
-import { didOf, known, ofEachAgent } from "../core/node.js";
+import { agentNames, didOf, keepsHistory, ofEachAgent } from "../core/node.js";
 import { here, href } from "../core/route.js";
 import { cell, kept, useCell } from "../core/state.js";
 import { loaded } from "../ui/content.js";
@@ -11,6 +11,7 @@ import { bound, button } from "../ui/controls.js";
 import { badge, code, dim, empty, h, part, quoted, row, when, who } from "../ui/dom.js";
 import { icon } from "../ui/icons.js";
 import { draftOf } from "./drafts.js";
+import { waitingIn } from "./inbox.js";
 import { gist } from "./message.js";
 import { asAgent, threadLink } from "./pane.js";
 import { Results } from "./search.js";
@@ -26,6 +27,9 @@ const pages = cell(1);
 export function List() {
   const conversations = useLive(`${pages.value}`, () => latestConversations(pages.value));
   const groups = useLive("", () => ofEachAgent(groupsOf));
+  const waiting = useLive(`${agentNames().map(keepsHistory)}`, () =>
+    ofEachAgent(async (agent) => (keepsHistory(agent) ? [] : [await waitingIn(agent)])),
+  );
   const isPointedAt = useCell(false);
   const merged = merge(conversations.data?.items ?? [], groups.data ?? []);
   // Like a button, a row must not move from under the pointer.
@@ -45,7 +49,7 @@ export function List() {
   };
   const found = rows.filter((row) => titleText(row).toLowerCase().includes(text.toLowerCase()));
   const none = empty("No conversation yet. Invite someone under ", h("a", { href: "#contacts" }, "Contacts"), ".");
-  const inboxes = known.value?.histories.filter(({ on }) => !on).map(({ agent }) => inboxRow(agent)) ?? [];
+  const inboxes = (waiting.data ?? []).map(inboxRow);
   const content = text
     ? [found.map(showRow), part(Results, { key: text, words: text })]
     : [inboxes, loaded(conversations, () => (rows.length + inboxes.length > 0 ? rows.map(showRow) : none)), older];
@@ -131,8 +135,8 @@ function preview({ agent, other, conversation, group }, isOpen) {
   return [isMentioned && [badge("@", "warn"), " "], author && `${author}: `, quoted(gist(last))];
 }
 
-/** @param {string} agent */
-function inboxRow(agent) {
+/** @param {Awaited<ReturnType<typeof waitingIn>>} inbox */
+function inboxRow({ agent, count, isCut }) {
   return h(
     "a",
     { key: agent, href: href("conversations", "inbox", agent), class: "entry", "data-anchor": true },
@@ -140,6 +144,7 @@ function inboxRow(agent) {
     h("span", { class: "name" }, "Inbox of ", code(agent)),
     dim(),
     h("span", { class: "gist" }, "History is off"),
+    count > 0 && h("b", { class: "count" }, count, isCut && "+", h("span", { class: "unseen" }, " waiting")),
   );
 }
 

@@ -51,7 +51,7 @@ export function Thread({ agent, other, at }) {
     { class: "thread", ...dropping },
     heading({
       title,
-      about: [about, " ", asAgent(agent)],
+      about: [about, about && asAgent(agent) && " · ", asAgent(agent)],
       tools: [group && details, latest && deletion(agent, other)],
     }),
     !keepsHistory(agent) && historyOff(agent),

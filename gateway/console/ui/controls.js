@@ -98,7 +98,12 @@ export function select(chosen, options, attributes = {}) {
 /** @param {Child} label @param {Cell<boolean>} isOn */
 export function checkbox(label, isOn) {
   const onInput = (/** @type {Typed} */ event) => isOn.set(event.currentTarget.checked);
-  return h("label", { class: "check" }, h("input", { type: "checkbox", checked: isOn.value, onInput }), label);
+  return h(
+    "label",
+    { class: "check" },
+    h("input", { type: "checkbox", checked: isOn.value, onInput }),
+    h("span", {}, label),
+  );
 }
 
 /** Chooses the agent to act as, if the node has several. */
