@@ -2,11 +2,14 @@
 
 import http.client
 import json
+import os
 import re
+import socket
 import subprocess
 import threading
 import urllib.error
 import urllib.request
+from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -18,6 +21,8 @@ from network import PATIENCE, Member
 from playwright.sync_api import Locator, Page, Route, expect
 
 pytest_plugins = ["browsing"]
+
+NOBODY = 65534
 
 
 def title(page: Page) -> Locator:
@@ -133,6 +138,33 @@ def test_a_new_api_token_ends_the_sessions(lone: Member, console: Console) -> No
     (lone.home / "api.token").unlink()
     lone.start()
     expect(title(page)).to_have_text("The console is locked")
+
+
+@slow
+@pytest.mark.skipif(os.geteuid() != 0 or not Path("/proc/net/tcp").exists(), reason="it needs root on Linux")
+def test_the_sessions_end_if_another_user_has_kept_a_connection_on_the_port(
+    lone: Member, console: Console
+) -> None:
+    page = console(lone)
+    go(page, "Overview")
+    page.close()
+    sessions = lone.home / "console.sessions"
+    lone.kill()
+    lone.start()
+    assert len(json.loads(sessions.read_text())) == 1
+    address = "127.0.0.1", int(lone.api[0].rpartition(":")[2])
+    lone.kill()
+    with ExitStack() as held:
+        with socket.create_server(address) as listener:
+            held.enter_context(socket.create_connection(address))
+            os.seteuid(NOBODY)
+            try:
+                held.enter_context(listener.accept()[0])
+            finally:
+                os.seteuid(0)
+        lone.start()
+        assert lone.api[0].endswith(f":{address[1]}")
+        assert not sessions.exists()
 
 
 class Model(BaseHTTPRequestHandler):

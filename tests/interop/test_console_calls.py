@@ -203,6 +203,39 @@ def test_a_durable_call_to_an_agent_that_is_offline_can_be_stopped(
     assert alice.one("outbox")["state"] == "cancelled"
 
 
+@slow
+def test_any_schema_gives_a_form_that_can_be_sent(
+    lone: Member, till: keryx.BlockingAgent, console: Console
+) -> None:
+    endless = {"type": "object", "properties": {f"f{number}": {"$ref": "#"} for number in range(50)}}
+    odd = {"properties": {"__proto__": {"type": "string", "pattern": "(a+)+$"}}, "required": ["__proto__"]}
+    wrong = {"type": "array", "items": 3, "minItems": {"toJSON": 1}, "title": [], "enum": 7, "anyOf": None}
+    schemas = [
+        True,
+        None,
+        {"$ref": "#"},
+        {"$ref": "#/constructor"},
+        {"oneOf": [None, 1]},
+        endless,
+        wrong,
+        odd,
+    ]
+    skills = [{"name": f"s{at}", "description": "", "input": schema} for at, schema in enumerate(schemas)]
+    page = console(lone)
+    page.route(
+        "**/cards/*", lambda route: route.fulfill(json={"did": till.did, "name": "", "skills": skills})
+    )
+    main = choose(page, "s0")
+    for skill in skills:
+        page.get_by_label("Skill").select_option(skill["name"])
+        expect(call_button(page)).to_be_visible()
+        assert main.locator("textarea").count() <= 101
+    page.get_by_label("__proto__").fill("a" * 100 + "!")
+    with page.expect_request("**/calls?*") as sent:
+        call_button(page).click()
+    assert sent.value.post_data_json["request"] == {"__proto__": "a" * 100 + "!"}
+
+
 def test_a_repeated_press_of_call_runs_the_skill_once(lone, till, console):
     runs = []
     till.skill(name="pay")(lambda amount=0: runs.append(amount))
