@@ -111,7 +111,7 @@ def test_conversations_are_kept_found_marked_and_deleted(node: Start, tmp_path: 
 
 def test_strangers_push_out_only_their_own(node: Start, tmp_path: Path) -> None:
     (tmp_path / "home").mkdir(mode=0o700)
-    limits = "version = 1\n[limits]\nhistory_bytes = 20000\nhistory_stranger_bytes = 10000\n"
+    limits = "[limits]\nhistory_bytes = 20000\nhistory_stranger_bytes = 10000\n"
     (tmp_path / "home/keryx.toml").write_text(limits)
     home = node("home", "--listen", "none")
     ann, bob = add(home, "ann"), add(home, "bob")
