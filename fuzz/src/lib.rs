@@ -9,6 +9,7 @@ pub mod documents;
 pub mod envelopes;
 pub mod exports;
 pub mod frames;
+pub mod groups;
 pub mod invitations;
 pub mod mcp;
 pub mod names;
@@ -42,6 +43,7 @@ pub const TARGETS: &[Target] = targets![
     envelopes,
     exports,
     frames,
+    groups,
     invitations,
     mcp,
     names,

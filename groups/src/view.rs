@@ -209,9 +209,11 @@ pub fn written(db: &dyn Read, agent: Did, id: GroupId, message: MessageId) -> Re
     let logged = LOG.get(db, &(copy, (entry.time, message)))?.ok_or_else(missing)?;
     let group = Group::load(db, copy)?;
     let roster = group.roster(db, copy)?.ok_or_else(missing)?;
+    // Once its author has been added anew, comparing logs leaves it out, and so confirms nothing about it.
+    let is_compared = roster.members.get(&agent).is_some_and(|own| own.may_read(logged.change, entry.time));
     let mut unconfirmed = Vec::new();
     for did in audience(&group, &roster, agent, logged.change, entry.time) {
-        if CONFIRMED.get(db, &(copy, did))?.is_none_or(|until| until < entry.time) {
+        if !is_compared || CONFIRMED.get(db, &(copy, did))?.is_none_or(|until| until < entry.time) {
             unconfirmed.push(did);
         }
     }

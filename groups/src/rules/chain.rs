@@ -81,7 +81,11 @@ impl Rules<'_, '_> {
         if change.parent != chain.head {
             let lost = chain.count.saturating_sub(chain.head.map_or(0, |head| head.number + 1));
             // A member that was added on the other branch is a stranger on this one.
-            let is_vouched_for = self.is_on_roster(from) || self.is_on_roster(change.signer());
+            let authority = match &parent {
+                Some(parent) if !change.is_takeover() => parent.admin,
+                _ => change.signer(),
+            };
+            let is_vouched_for = self.is_on_roster(from) || self.is_on_roster(authority);
             let has_room = lost < MAX_LOST_CHANGES && is_vouched_for;
             if !has_room && !self.would_win(&change, &roster)? {
                 return Ok(false);
@@ -219,11 +223,32 @@ impl Rules<'_, '_> {
         Ok(())
     }
 
+    /// The number of the last change that one who is not on the roster may see.
+    fn last_change_for(&mut self, keys: &[Did]) -> Result<Option<u64>> {
+        let chain = self.group.chain.clone();
+        if let Some((_, number)) = chain.former.iter().rfind(|(did, _)| keys.contains(did)) {
+            return Ok(Some(*number));
+        }
+        // One that came in on a branch that lost is shown enough to see that.
+        for tip in chain.tips.into_iter().rev() {
+            if self.roster_at(tip)?.is_some_and(|lost| keys.iter().any(|did| lost.members.contains_key(did)))
+            {
+                return Ok(Some(tip.number + 1));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether it has as many changes as there were when it was invited.
+    pub(super) fn has_reached_invitation(&self) -> bool {
+        self.group.chain.tips.last().is_some_and(|tip| tip.number >= self.group.invitation.since)
+    }
+
     /// Sends a former member, which has had these `keys`, the changes up to its removal and no later ones.
     pub(super) fn send_removal(&mut self, to: Did, keys: &[Did], tips: &[Link]) -> Result<()> {
-        let chain = &self.group.chain;
-        let former = chain.former.iter().rfind(|(did, _)| keys.contains(did));
-        let (Some((_, last)), Some(head)) = (former.copied(), chain.head) else { return Ok(()) };
+        let (Some(last), Some(head)) = (self.last_change_for(keys)?, self.group.chain.head) else {
+            return Ok(());
+        };
         let tree = self.tree()?;
         let known = known_by(&tree, tips);
         let branch: Vec<_> =

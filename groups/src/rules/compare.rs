@@ -13,7 +13,6 @@ use super::{Rules, prune::KEPT};
 use crate::{
     entry::Place,
     packet::{Listing, Mark, Secret, Span, Summary},
-    roster::MAX_MEMBERS,
     tables::{CONFIRMED, ENTRIES, LOG},
 };
 
@@ -23,6 +22,8 @@ const QUIET: Duration = Duration::from_secs(3);
 const BUSY: Duration = Duration::from_secs(60);
 const SLOWEST: Duration = Duration::from_hours(6);
 const PEERS_PER_ROUND: usize = 2;
+/// Agents off the roster that wait for a turn. Anyone can make keys, and more would delay the members' turns.
+const MAX_STRANGERS: usize = 2;
 /// For this many rounds after news, a sign of a gap starts the next one without the usual pause.
 const EAGER_ROUNDS: u32 = 4;
 /// The entries under one hash. A summary of the largest log then has 50 KiB.
@@ -46,15 +47,15 @@ impl Rules<'_, '_> {
     /// This agent seems to have what this member lacks, so it is the next to be asked.
     pub(super) fn ask_soon(&mut self, did: Did) {
         let now = self.local.now;
-        let is_stranger = !self.is_on_roster(did);
-        let comparing = &mut self.group.comparing;
-        comparing.unconfirmed.retain(|other| *other != did);
-        if !is_stranger {
-            comparing.unconfirmed.insert(0, did);
-        } else if comparing.unconfirmed.len() < MAX_MEMBERS {
+        self.group.comparing.unconfirmed.retain(|other| *other != did);
+        let waiting = &self.group.comparing.unconfirmed;
+        if self.is_on_roster(did) {
+            self.group.comparing.unconfirmed.insert(0, did);
+        } else if waiting.iter().filter(|other| !self.is_on_roster(**other)).count() < MAX_STRANGERS {
             // It may be a newcomer whose change has not come. It is asked once, after the members.
-            comparing.unconfirmed.push(did);
+            self.group.comparing.unconfirmed.push(did);
         }
+        let comparing = &mut self.group.comparing;
         // An answer that cannot be used leads here again, so asking slows down until there is news.
         let soon = now + if comparing.rounds < EAGER_ROUNDS { QUIET } else { pause_after(comparing.rounds) };
         comparing.next_round = Some(comparing.next_round.map_or(soon, |at| at.min(soon)));
@@ -184,6 +185,16 @@ impl Rules<'_, '_> {
         if mark.version == self.group.comparing.version {
             self.list_unconfirmed();
             self.group.comparing.unconfirmed.retain(|did| *did != peer);
+        }
+        Ok(())
+    }
+
+    /// A restored member has got back an entry of its own, which earlier comparisons did not cover.
+    pub(super) fn unconfirm_from(&mut self, time: Timestamp) -> Result<()> {
+        for (key, until) in CONFIRMED.list(self.txn, &self.copy, &(), usize::MAX)? {
+            if until >= time {
+                CONFIRMED.put(self.txn, &key, &(time - Duration::from_millis(1)));
+            }
         }
         Ok(())
     }

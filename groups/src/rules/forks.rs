@@ -71,11 +71,12 @@ impl Rules<'_, '_> {
         else {
             return Ok(false);
         };
+        // A takeover holds, unless the admin had already dismissed that deputy or handed the group over.
+        let is_void_by = |branch: &Roster| branch.dismissals > base.dismissals;
         Ok(match (own_first.is_takeover, other_first.is_takeover) {
-            // A takeover holds, unless the admin had already dismissed that deputy or handed the group over.
-            (false, true) => own.dismissals == base.dismissals,
+            (false, true) => !is_void_by(&own),
             // Once the new admin has removed the old one, that can no longer undo the takeover.
-            (true, false) => other.dismissals > base.dismissals && own.members.contains_key(&base.admin),
+            (true, false) => is_void_by(other) && own.members.contains_key(&base.admin),
             _ => {
                 let is_in_office = |did| did == own.admin || Some(did) == own.deputy;
                 // A new key of the admin signs for the old one.

@@ -191,12 +191,9 @@ impl Rules<'_, '_> {
 
     /// Until the changes that lead up to its invitation have come, that is the inviter.
     fn admin_to_ask(&self) -> Did {
-        let invitation = &self.group.invitation;
         match &self.roster {
-            Some(roster) if roster.at.number >= invitation.since || self.is_on_roster(self.me) => {
-                roster.admin
-            }
-            _ => invitation.from,
+            Some(roster) if self.has_reached_invitation() || self.is_on_roster(self.me) => roster.admin,
+            _ => self.group.invitation.from,
         }
     }
 

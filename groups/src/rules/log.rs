@@ -58,6 +58,9 @@ impl Rules<'_, '_> {
                 if held.is_some() || entry.signer() != from {
                     self.ask_soon(from);
                 }
+                if entry.signer() == self.me {
+                    self.unconfirm_from(entry.time)?;
+                }
                 self.append(&entry, path, held, None)?;
             }
         }

@@ -216,7 +216,7 @@ impl Rules<'_, '_> {
                 self.group.state = GroupState::Joining
             }
             // The changes that lead up to its invitation are still on their way.
-            None if state != GroupState::Member && roster.at.number < since => {}
+            None if state != GroupState::Member && !self.has_reached_invitation() => {}
             None if state == GroupState::Invited && self.group.log.count == 0 => self.is_forgotten = true,
             None if !matches!(state, GroupState::Left | GroupState::Removed) => {
                 self.group.state = GroupState::Removed;

@@ -45,6 +45,7 @@ pub(crate) struct Agent {
     pub(crate) side: u8,
     /// Whether the others are its contacts, so that it joins unasked.
     pub(crate) trusts: bool,
+    pub(crate) was_restored: bool,
 }
 
 impl Agent {
@@ -64,6 +65,7 @@ impl Agent {
             is_gone: false,
             side: 0,
             trusts: true,
+            was_restored: false,
         }
     }
 

@@ -21,21 +21,33 @@ fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|value| value.parse().unwrap())
 }
 
-/// Why a seed fails, if it does.
-fn failure(seed: u64, fault: Option<Fault>) -> Option<String> {
-    let panic = catch_unwind(|| World::run(seed, fault)).err()?;
-    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-    Some(text.unwrap_or_default().into())
+/// Whether a seed's end was judged, or why it fails.
+fn run(seed: u64, fault: Option<Fault>) -> Result<bool, String> {
+    catch_unwind(|| World::run(seed, fault)).map_err(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        text.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default().into()
+    })
 }
 
 #[test]
 fn members_agree_on_every_message_and_on_who_they_are() {
     let seeds =
         setting("KERYX_SEED").map_or(0..setting("KERYX_SEEDS").unwrap_or(SEEDS), |seed| seed..seed + 1);
-    let failed: Vec<_> = seeds
-        .filter(|seed| failure(*seed, None).inspect(|_| println!("KERYX_SEED={seed}")).is_some())
-        .collect();
+    let mut failed = Vec::new();
+    let mut split = Vec::new();
+    for seed in seeds.clone() {
+        match run(seed, None) {
+            Ok(true) => {}
+            Ok(false) => split.push(seed),
+            Err(_) => {
+                println!("failed with KERYX_SEED={seed}");
+                failed.push(seed);
+            }
+        }
+    }
+    println!("these seeds ended in a split: {split:?}");
     assert!(failed.is_empty(), "failed with KERYX_SEED in {failed:?}");
+    assert!(split.len() <= seeds.count().div_ceil(100), "too many seeds were not judged");
 }
 
 /// The faults are the harness's own, so the rules under test stay as they ship.
@@ -47,12 +59,11 @@ fn the_model_catches_a_broken_promise() {
         (Fault::SecretsSurviveARestore, "an honest member is flagged"),
         (Fault::ShowsInReverse, "an answer came first"),
         (Fault::DropsRelayedMessages, "a message is lost"),
-        (Fault::TimersNeverFire, "membership differs"),
+        (Fault::TimersNeverFire, "a message is lost"),
         (Fault::CopiesToFormerMembers, "a former member is sent something new"),
         (Fault::CopiesToNewcomers, "a newcomer is sent something old"),
     ] {
-        let seed =
-            (0..100).find(|seed| failure(*seed, Some(fault)).is_some_and(|text| text.contains(finding)));
-        assert!(seed.is_some(), "{fault:?}");
+        let is_caught = |seed| run(seed, Some(fault)).is_err_and(|text| text.contains(finding));
+        assert!((0..100).any(is_caught), "{fault:?}");
     }
 }

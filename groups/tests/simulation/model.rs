@@ -12,13 +12,16 @@ use crate::wire::{Change, Entry, EpochKey, Link, Step, link_of};
 pub(crate) struct Member {
     pub(crate) role: Role,
     pub(crate) has_joined: bool,
-    /// The number and the time of the change that added it, unless it may read what came before.
-    reads_from: Option<(u64, Timestamp)>,
+    /// The number of the change that added it.
+    pub(crate) since: u64,
+    /// That change's time, unless it may read what came before.
+    reads_from: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Roster {
     pub(crate) parent: Option<Link>,
+    is_takeover: bool,
     pub(crate) name: String,
     pub(crate) shares_history: bool,
     pub(crate) deputy: Option<Did>,
@@ -63,7 +66,7 @@ impl Roster {
 
     pub(crate) fn may_read(&self, did: Did, entry: &Entry) -> bool {
         self.members.get(&did).is_some_and(|member| {
-            member.reads_from.is_none_or(|(number, time)| entry.change.0 >= number && entry.time >= time)
+            member.reads_from.is_none_or(|time| entry.change.0 >= member.since && entry.time >= time)
         })
     }
 
@@ -72,8 +75,9 @@ impl Roster {
             Step::Name(name) => self.name.clone_from(name),
             Step::ShareHistory(is_shared) => self.shares_history = *is_shared,
             Step::Add(did, role) => {
-                let reads_from = (!self.shares_history).then_some((link_of(change).0, change.time));
-                self.members.insert(*did, Member { role: *role, has_joined: false, reads_from });
+                let (since, _) = link_of(change);
+                let reads_from = (!self.shares_history).then_some(change.time);
+                self.members.insert(*did, Member { role: *role, has_joined: false, since, reads_from });
                 self.former.remove(did);
             }
             Step::Remove(did) => drop(self.take_out(*did)),
@@ -119,7 +123,9 @@ impl Model {
         let signer = change.signer();
         let mut roster = change.parent.map(|parent| self.rosters[&parent].clone()).unwrap_or_default();
         if change.parent.is_none() {
-            roster.members.insert(signer, Member { role: Role::Admin, has_joined: true, reads_from: None });
+            roster
+                .members
+                .insert(signer, Member { role: Role::Admin, has_joined: true, since: 0, reads_from: None });
         }
         let is_entitled = match change.steps.first() {
             Some(Step::TakeOver) => roster.deputy == Some(signer),
@@ -134,6 +140,7 @@ impl Model {
             roster.members.get_mut(did).unwrap().has_joined = true;
         }
         roster.parent = change.parent;
+        roster.is_takeover = matches!(change.steps.first(), Some(Step::TakeOver));
         self.rosters.insert(link_of(&change), roster);
     }
 
@@ -145,6 +152,29 @@ impl Model {
             "an entry was taken from one that may not write"
         );
         self.entries.insert(id, entry);
+    }
+
+    /// Whether two branches have each deposed the signer of the other for good. The rules cannot mend that.
+    pub(crate) fn is_split(&self, one: Link, other: Link) -> bool {
+        let base = self.lineage(one).find(|link| self.lineage(other).any(|same| same == *link)).unwrap();
+        let before = &self.rosters[&base];
+        let is_takeover = |head| {
+            let first = self.lineage(head).take_while(|link| *link != base).last();
+            first.is_some_and(|first| self.rosters[&first].is_takeover)
+        };
+        let deposes = |own: Link, rival: Link| {
+            let roster = &self.rosters[&own];
+            match (is_takeover(own), is_takeover(rival)) {
+                (false, false) => roster.admin() != before.admin(),
+                (true, true) => Some(roster.admin()) != before.deputy,
+                (true, false) => !roster.members.contains_key(&before.admin()),
+                (false, true) => self.lineage(own).take_while(|link| *link != base).any(|link| {
+                    let roster = &self.rosters[&link];
+                    roster.deputy != before.deputy || roster.admin() != before.admin()
+                }),
+            }
+        };
+        deposes(one, other) && deposes(other, one)
     }
 
     /// A change and those before it, latest first.

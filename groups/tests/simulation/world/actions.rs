@@ -18,7 +18,8 @@ const ACTIONS: usize = 120;
 const HEALING: Duration = Duration::from_hours(48);
 
 impl World {
-    pub(crate) fn run(seed: u64, fault: Option<Fault>) {
+    /// Returns whether the end was judged, which it is unless the group has [split](World::is_split).
+    pub(crate) fn run(seed: u64, fault: Option<Fault>) -> bool {
         let mut world = Self::new(seed, 4 + seed as usize % 3, seed % 4 < 2);
         world.fault = fault;
         world.begin();
@@ -40,9 +41,14 @@ impl World {
                 *[10, 10, 300, 300, 5_000, 5_000, 100_000, 4_000_000].choose(&mut world.random).unwrap();
             let pause = Duration::from_millis(world.random.random_range(0..longest));
             world.run_for(pause);
+            world.check_confirmations(at);
         }
         world.heal();
-        world.judge();
+        let is_whole = !world.is_split();
+        if is_whole {
+            world.judge();
+        }
+        is_whole
     }
 
     fn begin(&mut self) {
@@ -215,6 +221,15 @@ impl World {
             }
         }
         self.run_for(HEALING);
+        // One that was restored from before all the others changed their keys is found when they next have news.
+        if (0..self.agents.len()).any(|at| self.knows_nobody(at)) {
+            for at in 0..self.agents.len() {
+                if self.agents[at].is_on {
+                    self.start(at);
+                }
+            }
+            self.run_for(HEALING);
+        }
         // Nothing repeats an invitation that has expired, so the admin does.
         if let Some(admin) = self.any_that_is(|roster| Some(roster.admin())) {
             let invited = self.info(admin).roster.into_iter().filter(|one| one.state == GroupState::Invited);

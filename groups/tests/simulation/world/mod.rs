@@ -142,6 +142,7 @@ impl World {
         self.trace(format_args!("{at} is restored"));
         let agent = &mut self.agents[at];
         agent.disk = backup;
+        agent.was_restored = true;
 
         if self.fault != Some(Fault::SecretsSurviveARestore) {
             agent.secrets_file = None;

@@ -11,7 +11,7 @@ use super::World;
 use crate::{
     agent::{CHANGES, Disk, ENTRIES},
     model::Said,
-    wire::{self, Body, Change, Link, Part},
+    wire::{self, Change, Link, Part},
 };
 
 /// How long an entry may wait for one that it names.
@@ -73,12 +73,18 @@ impl World {
             let said = Said { author: shown.author, text: shown.content.body.clone(), file };
             assert!(self.model.said.get(&id) == Some(&said), "a message was never written: {id} at {at}");
         }
-        let has_waited = agent.disk.entries[&id] + PATIENCE <= agent.clock(self.now);
-        for ((_, earlier), _) in entry.seen.iter().filter(|_| !has_waited && shown.author != agent.did()) {
+        let has_waited =
+            |id| agent.disk.entries.get(id).is_some_and(|since| *since + PATIENCE <= agent.clock(self.now));
+        for ((_, earlier), _) in entry.seen.iter().filter(|_| !has_waited(&id) && shown.author != agent.did())
+        {
             let is_due = self.model.said.contains_key(earlier)
                 && self.roster(at).unwrap().may_read(agent.did(), &self.model.entries[earlier])
-                && self.is_kept_by_all(*earlier);
-            assert!(!is_due || agent.disk.shown.contains(earlier), "an answer came first: {id} at {at}");
+                && self.is_kept_by_all(*earlier)
+                && !has_waited(earlier);
+            assert!(
+                !is_due || agent.disk.shown.contains(earlier),
+                "an answer came first: {id} before {earlier} at {at}"
+            );
         }
         self.agents[at].disk.shown.insert(id);
     }
@@ -106,6 +112,32 @@ impl World {
             );
         }
         panic!("a message does not name what its author had seen");
+    }
+
+    /// Each member that an author takes to have its message has it, unless that was restored since.
+    pub(super) fn check_confirmations(&self, at: usize) {
+        let (Some(info), Some(roster)) = (self.agents[at].info(self.group), self.roster(at)) else { return };
+        let own = self
+            .model
+            .said
+            .iter()
+            .filter(|(id, said)| said.author == self.did(at) && self.has_shown(at, **id));
+        for (id, _) in own {
+            let entry = &self.model.entries[id];
+            let written =
+                keryx_groups::written(&self.agents[at].disk.rows, self.did(at), self.group, *id).unwrap();
+            for agent in self.agents.iter().filter(|agent| !agent.was_restored) {
+                let did = agent.did();
+                let is_for_it = info.members.contains(&did)
+                    && roster.may_read(did, entry)
+                    && roster.members[&did].since <= entry.change.0;
+                let is_confirmed = is_for_it && !written.unconfirmed.contains(&did);
+                assert!(
+                    !is_confirmed || agent.disk.entries.contains_key(id),
+                    "{id} is wrongly confirmed to {at}"
+                );
+            }
+        }
     }
 
     /// An edit that was accepted has taken effect, unless the admin says that it waits.
@@ -141,10 +173,5 @@ impl World {
                 assert!(may_read, "a newcomer is sent something old by {at}");
             }
         }
-    }
-
-    /// Whether an entry is shown as a message.
-    pub(super) fn is_message(&self, id: MessageId) -> bool {
-        !matches!(self.model.entries[&id].body, Body::Piece(_) | Body::Ballot(..))
     }
 }

@@ -40,6 +40,12 @@ impl World {
         }
     }
 
+    /// Whether the members have come to the one kind of fork that is not mended.
+    pub(super) fn is_split(&self) -> bool {
+        let heads: BTreeSet<_> = self.members().iter().filter_map(|at| self.agents[*at].head()).collect();
+        heads.iter().any(|one| heads.iter().any(|other| one < other && self.model.is_split(*one, *other)))
+    }
+
     /// Those that take themselves for members.
     fn members(&self) -> Vec<usize> {
         (0..self.agents.len()).filter(|at| self.is_active(*at) && !self.is_out_of_touch(*at)).collect()
@@ -51,12 +57,20 @@ impl World {
 
     /// Whether all the members that it knows have gone or changed their keys, and none knows its own. No rule helps.
     fn is_out_of_touch(&self, at: usize) -> bool {
-        let knows = |one: usize, other: usize| {
-            let info = self.info(one);
-            info.admin == self.did(other) || info.members.contains(&self.did(other))
-        };
         let mut others = (0..self.agents.len()).filter(|other| *other != at && self.is_active(*other));
-        self.info(at).admin != self.did(at) && others.all(|other| !knows(at, other) && !knows(other, at))
+        self.info(at).admin != self.did(at)
+            && self.knows_nobody(at)
+            && others.all(|other| !self.knows(other, at))
+    }
+
+    pub(super) fn knows_nobody(&self, at: usize) -> bool {
+        let mut others = (0..self.agents.len()).filter(|other| *other != at && self.is_active(*other));
+        self.is_active(at) && others.all(|other| !self.knows(at, other))
+    }
+
+    fn knows(&self, at: usize, other: usize) -> bool {
+        let info = self.info(at);
+        info.admin == self.did(other) || info.members.contains(&self.did(other))
     }
 
     fn check_membership(&self, members: &[usize], roster: &Roster) {
@@ -107,11 +121,13 @@ impl World {
             }
             for at in readers.filter(|_| !holders.is_empty()) {
                 let disk = &self.agents[*at].disk;
-                let has_it = if self.is_message(*id) {
-                    disk.shown.contains(id)
-                } else {
-                    disk.entries.contains_key(id)
+                let is_to_show = match &entry.body {
+                    Body::Piece(_) | Body::Ballot(..) => false,
+                    // Each piece is an entry, and is checked in its own turn.
+                    Body::Message(_, _, pieces) => pieces.iter().all(|(_, id)| disk.entries.contains_key(id)),
+                    Body::Vote(_) | Body::Close(..) => true,
                 };
+                let has_it = disk.entries.contains_key(id) && (!is_to_show || disk.shown.contains(id));
                 assert!(has_it, "a message is lost: {at} lacks {id}, which {holders:?} have: {entry:?}");
             }
         }
