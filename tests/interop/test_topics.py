@@ -156,7 +156,7 @@ def test_the_two_are_never_on_together(alice: Member, bob: Member) -> None:
 def test_an_absent_subscriber_misses_events_openly_and_holds_up_nothing(node: Start, tmp_path: Path) -> None:
     (tmp_path / "shop").mkdir(mode=0o700)
     (tmp_path / "shop/keryx.toml").write_text(
-        "version = 1\n[limits]\noutbox_bytes = 1048576\nbody_bytes = 262144\n"
+        "[limits]\noutbox_bytes = 1048576\nbody_bytes = 262144\n"
     )
     shop = node("shop", "--listen", "127.0.0.1:0")
     here, away = (
@@ -209,6 +209,9 @@ def test_a_subscriber_is_judged_by_its_newest_credential_and_its_owner_can_revok
         customer.one("subscribe", shop.did, "prices", "--as", name)
     assert deliver(shop, "prices", 1) == {ann, bob}
     give("bob", bob, "intern")
-    until("the new role to count", lambda: subscribers(shop) == {("prices", ann)}, PATIENCE)
+    until("the new role to be refused", lambda: customer.lines("outbox", "--as", "bob")[-1]["state"] == "refused", PATIENCE)
+    assert shop.fails("publish", "prices", "2", "--wait", "delivered")["code"] == "refused"
+    assert events(customer, "bob") == [("prices", 1)]
+    assert subscribers(shop) == {("prices", ann)}
     customer.one("owner", "revoke", key, ann)
     until("the revocation to end it", lambda: subscribers(shop) == set(), PATIENCE)

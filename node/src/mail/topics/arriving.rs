@@ -10,6 +10,7 @@ use keryx_messaging::{
     subscriptions::{self, Subscription},
 };
 
+use super::subscribe::settle;
 use crate::{admission::Permit, mail::Mail};
 
 /// The events of one parcel.
@@ -61,6 +62,8 @@ impl Events {
                 subscriptions::follow(txn, agent, topic, *key, arrival.from)?;
             }
             let Some(subscription) = subscriptions::find(txn, agent, topic, arrival.from)? else { continue };
+            // One whose latest call was refused lets nothing in, and refusing the event tells the publisher.
+            let subscription = settle(txn, agent, subscription)?;
             if subscription.ended.is_some() {
                 continue;
             }

@@ -196,7 +196,7 @@ fn call(
 }
 
 /// Writes the publisher's answer into a subscription that waits for one, if it has come.
-fn settle(txn: &mut Txn<'_>, agent: Did, mut subscription: Subscription) -> Result<Subscription> {
+pub(super) fn settle(txn: &mut Txn<'_>, agent: Did, mut subscription: Subscription) -> Result<Subscription> {
     if subscription.is_pending()
         && let Some(answer) = answer(txn, &subscription)?
     {
