@@ -134,6 +134,12 @@ async def test_assistants_settle_a_dinner_look_back_at_it_and_follow_a_topic(
         assert [one["text"] for one in first["messages"] + latest["messages"]] == [str(n) for n in range(25)]
         assert first["earlier"] is None
 
+        form = {"type": "object", "required": ["guests"]}
+        sent = await ann.use("send", did="bob", text="How many?", schema=json.dumps(form))
+        assert (await bob.gets("id", sent["id"]))["schema"] == form
+        assert await bob.fails("send", did="ann", text="Two", reply_to=sent["id"]) == "schema_violation"
+        await bob.use("send", did="ann", text='{"guests": 2}', reply_to=sent["id"])
+
         assert await bob.fails("subscribe", did="ann", topic="diary") == "refused"
         assert (await bob.use("subscribe", did="ann", topic="menu"))["state"] == "active"
         assert (await ann.use("topics"))["topics"][0]["subscribers"] == [dids["bob"]]

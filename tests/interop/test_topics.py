@@ -155,9 +155,7 @@ def test_the_two_are_never_on_together(alice: Member, bob: Member) -> None:
 @slow
 def test_an_absent_subscriber_misses_events_openly_and_holds_up_nothing(node: Start, tmp_path: Path) -> None:
     (tmp_path / "shop").mkdir(mode=0o700)
-    (tmp_path / "shop/keryx.toml").write_text(
-        "[limits]\noutbox_bytes = 1048576\nbody_bytes = 262144\n"
-    )
+    (tmp_path / "shop/keryx.toml").write_text("[limits]\noutbox_bytes = 1048576\nbody_bytes = 262144\n")
     shop = node("shop", "--listen", "127.0.0.1:0")
     here, away = (
         node(name, "--listen", "127.0.0.1:0", "--join", shop.status()["addresses"][0])
@@ -209,9 +207,34 @@ def test_a_subscriber_is_judged_by_its_newest_credential_and_its_owner_can_revok
         customer.one("subscribe", shop.did, "prices", "--as", name)
     assert deliver(shop, "prices", 1) == {ann, bob}
     give("bob", bob, "intern")
-    until("the new role to be refused", lambda: customer.lines("outbox", "--as", "bob")[-1]["state"] == "refused", PATIENCE)
+    until(
+        "the new role to be refused",
+        lambda: customer.lines("outbox", "--as", "bob")[-1]["state"] == "refused",
+        PATIENCE,
+    )
     assert shop.fails("publish", "prices", "2", "--wait", "delivered")["code"] == "refused"
     assert events(customer, "bob") == [("prices", 1)]
     assert subscribers(shop) == {("prices", ann)}
     customer.one("owner", "revoke", key, ann)
     until("the revocation to end it", lambda: subscribers(shop) == set(), PATIENCE)
+
+
+@slow
+def test_a_restore_keeps_the_subscriptions_made_since_the_backup(
+    pair: tuple[Member, Member], tmp_path: Path
+) -> None:
+    shop, customer = pair
+    shop.one("agent", "allow", "default", customer.did, "--skills", "topic:prices")
+    for member in pair:
+        member.one("backup", str(tmp_path / f"{member.name}.backup"))
+    customer.one("subscribe", shop.did, "prices")
+    deliver(shop, "prices", 1, "--id", "first")
+    address = shop.status()["addresses"][0]
+    shop.flags = ["--listen", address.split("/p2p/")[0]]
+    for member in pair:
+        member.stop()
+        member.one("restore", str(tmp_path / f"{member.name}.backup"))
+        member.start()
+    deliver(shop, "prices", 1, "--id", "first")
+    assert deliver(shop, "prices", 2) == {customer.did}
+    assert events(customer) == [("prices", 1), ("prices", 2)]

@@ -35,6 +35,8 @@ struct SendText {
     /// In a group, the nicknames or DIDs of the members whom it addresses.
     #[serde(default)]
     mentions: Vec<Address>,
+    /// Makes it a question: a JSON Schema, as JSON text, that the answer must fit. A person sees it as a form.
+    schema: Option<Value>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -85,6 +87,9 @@ async fn send(it: Assistant, input: SendText) -> Result<Value> {
     let mut message = Message::from(input.text);
     if let Some(id) = input.reply_to {
         message = message.reply_to(id);
+    }
+    if let Some(schema) = input.schema {
+        message = message.schema(&it.json_of("`schema`", schema)?)?;
     }
     match (input.did, input.group) {
         (Some(_), None) if !input.mentions.is_empty() => {
