@@ -5,32 +5,55 @@ import type { Answerer } from "./answer.js";
 import { Codec, type Input, type Output, type Schema } from "./codec.js";
 import { KeryxError } from "./errors.js";
 import * as files from "./files.js";
-import { stringify, toBase64 } from "./json.js";
-import { Link, type Waiting } from "./link.js";
+import { Group } from "./group.js";
+import { Handling, type MessageHandler } from "./handling.js";
+import { History, type HistoryEntry } from "./history.js";
+import { stringify } from "./json.js";
+import { Link, type Requests, type Waiting } from "./link.js";
 import * as mail from "./mail.js";
 import {
   type Abortable,
+  type AcceptOptions,
   AGENT_KEYS,
   type AgentOptions,
   type AskOptions,
+  type BatchOptions,
   CALL_KEYS,
   type CallOptions,
   checkKeys,
   DELIVERY_KEYS,
   type Delivery,
   type FileOptions,
+  type GroupMessageOptions,
   MESSAGE_KEYS,
   type MessageOptions,
+  many,
+  type Patience,
   type SkillNames,
   seconds,
 } from "./options.js";
+import { answerTo, outgoing } from "./outgoing.js";
 import { declareNobody, register } from "./registration.js";
-import type { Answer, Card, Contact, Found, Item, Route, RouteOptions, Sent } from "./routes.js";
+import type {
+  Answer,
+  Card,
+  Contact,
+  Found,
+  GroupInfo,
+  GroupSent,
+  Item,
+  Route,
+  RouteOptions,
+  Sent,
+  Vote,
+} from "./routes.js";
 import { Run } from "./run.js";
 import { Serving } from "./serving.js";
 import { type Handler, Skill, type SkillOptions } from "./skill.js";
 import { type Tool, toolsOf } from "./tools.js";
+import { Topics } from "./topics.js";
 import { activeTrace } from "./trace.js";
+import { voteResult } from "./votes.js";
 
 const CALLS = "POST /v1/agents/{agent}/calls";
 
@@ -41,9 +64,18 @@ export class Agent implements AsyncDisposable {
 
   /** Its name on its node. */
   readonly name: string;
+  /** What it has sent and received. */
+  readonly history: History;
+  /** Its events to many subscribers, and its subscriptions. */
+  readonly topics: Topics;
   readonly #options: AgentOptions;
   readonly #link: Link;
   readonly #serving: Serving;
+  readonly #node: Requests = {
+    items: (route, options) => this.#ready(options).then(() => this.#link.items(route, options)),
+    one: (route, options) => this.#ready(options).then(() => this.#link.one(route, options)),
+  };
+  #handling: Handling | undefined;
   #opening: Promise<void> | undefined;
   #did: string | undefined;
 
@@ -55,8 +87,9 @@ export class Agent implements AsyncDisposable {
     this.name = name;
     this.#options = { ...options };
     this.#link = new Link(name, options);
-    const prepare = options.allow === undefined ? () => declareNobody(this.#link) : async () => {};
-    this.#serving = new Serving(this.#link, options.logger ?? console, prepare);
+    this.#serving = new Serving(this.#link, options.logger ?? console, () => this.#prepare());
+    this.history = new History(this.#node, this.#link);
+    this.topics = new Topics(this.#node);
   }
 
   /** Its address, once it is open. */
@@ -86,6 +119,19 @@ export class Agent implements AsyncDisposable {
     return this;
   }
 
+  /** Has a function handle each message, in order. What it returns is the reply, and if it throws it is retried. */
+  onMessage(handler: MessageHandler, options: { timeoutMs?: number } = {}): this {
+    checkKeys(options, ["timeoutMs"]);
+    if (this.#handling) {
+      throw new TypeError("the agent has a handler already");
+    }
+    this.#handling = new Handling(this.#link, this.#options.logger ?? console, handler, options.timeoutMs);
+    if (this.#did !== undefined) {
+      this.#handling.start(this.#prepare());
+    }
+    return this;
+  }
+
   /** Resolves once the node has the agent and its skills. */
   async open(options: Abortable = {}): Promise<this> {
     await this.#ready(options);
@@ -97,7 +143,7 @@ export class Agent implements AsyncDisposable {
     const ending = signal ? AbortSignal.any([signal, this.#link.closed]) : this.#link.closed;
     try {
       await this.#ready({ signal: ending });
-      await abortable(this.#serving.failed, ending);
+      await abortable(Promise.race([this.#serving.failed, this.#handling?.ended ?? this.#serving.failed]), ending);
     } catch (error) {
       if (!ending.aborted) {
         throw error;
@@ -177,14 +223,24 @@ export class Agent implements AsyncDisposable {
 
   /** Sends a message, which arrives once and in order even if the recipient is away. */
   async send(to: string, body: string | Uint8Array, options: MessageOptions = {}): Promise<Sent> {
-    checkKeys(options, MESSAGE_KEYS);
-    if (typeof body !== "string" && !(body instanceof Uint8Array)) {
-      throw new TypeError("a message is a string or a Uint8Array");
-    }
-    const content = typeof body === "string" ? { text: body } : { base64: toBase64(body) };
+    checkKeys(options, MESSAGE_KEYS, "schema");
+    const message = outgoing(body, options);
     await this.#ready(options, to);
-    const message = { ...content, reply_to: options.replyTo, content_type: options.contentType };
     return mail.send(this.#link, to, message, options);
+  }
+
+  /** Answers a message in its thread, and a group's in the group. What is not text or bytes goes as JSON. */
+  async reply(
+    message: mail.Message,
+    answer: unknown,
+    options: Omit<GroupMessageOptions, "replyTo" | "mentions"> = {},
+  ): Promise<Sent | GroupSent> {
+    const { body, contentType } = answerTo(message, answer);
+    const replying = { contentType, ...options, replyTo: message.id };
+    await this.#ready(options);
+    return message.group
+      ? new Group(this.#link, message.group).send(body, replying)
+      : this.send(message.from, body, replying);
   }
 
   /** A call that an absent agent runs on its return. The reply comes to the inbox, and has `result()`. */
@@ -214,19 +270,31 @@ export class Agent implements AsyncDisposable {
    */
   async *inbox(options: Abortable & { follow?: boolean } = {}): AsyncGenerator<mail.Message, void> {
     checkKeys(options, ["signal", "follow"]);
+    for await (const batch of this.inboxBatches({ ...options, most: 1 })) {
+      yield* batch;
+    }
+  }
+
+  /** The same in arrays of as many as have come, up to `most`. Each array takes one write to acknowledge. */
+  async *inboxBatches(options: BatchOptions = {}): AsyncGenerator<mail.Message[], void> {
+    checkKeys(options, ["signal", "follow", "most"]);
     await this.#ready(options);
-    yield* mail.inbox(this.#link, options.follow ?? true, options);
+    yield* mail.inbox(this.#link, options);
   }
 
   /** Takes a message out of the inbox, and tells its sender. `deleteFile` also deletes the node's copy of a file. */
   async acknowledge(message: mail.Message, options: { deleteFile?: boolean } = {}): Promise<void> {
     checkKeys(options, ["deleteFile"]);
     await this.#ready({});
-    await mail.acknowledge(this.#link, message.id, Boolean(options.deleteFile && message.file));
+    if (options.deleteFile && message.file) {
+      await this.#link.items("DELETE /v1/agents/{agent}/inbox/{id}/file", { params: { id: message.id } });
+    } else {
+      await mail.acknowledge(this.#link, [message.id]);
+    }
   }
 
   /** Copies a received file to `path`, in place of any that is there. */
-  async saveFile(message: mail.Message, path: string | URL, options: Abortable = {}): Promise<void> {
+  async saveFile(message: mail.Message | HistoryEntry, path: string | URL, options: Abortable = {}): Promise<void> {
     await this.#ready(options);
     await files.saveFile(this.#link, message, path, options);
   }
@@ -250,18 +318,32 @@ export class Agent implements AsyncDisposable {
     return (await this.#link.one("POST /v1/agents/{agent}/invitations", { body })).invitation;
   }
 
-  /** Returns the inviter's DID, and gives it messages, files and `skills`, by default none. `name` is its nickname. */
-  async accept(invitation: string, options: Abortable & { name?: string; skills?: SkillNames } = {}): Promise<string> {
-    checkKeys(options, ["signal", "name", "skills"]);
-    const { signal, name, skills } = options;
-    await this.#ready(options);
-    const body = { invitation, name, skills };
-    return (await this.#link.one("POST /v1/agents/{agent}/invitations/accept", { body, signal })).did;
+  /** Returns the inviter's DID, and gives it messages, files and `skills`, by default none. */
+  async accept(invitation: string, options: AcceptOptions = {}): Promise<string> {
+    checkKeys(options, ["signal", "name", "myName", "skills"]);
+    const { signal, name, myName, skills } = options;
+    const body = { invitation, name, my_name: myName, skills };
+    return (await this.#node.one("POST /v1/agents/{agent}/invitations/accept", { body, signal })).did;
   }
 
   /** Those whom an invitation has let in. */
   contacts(): Promise<Contact[]> {
     return this.request("GET /v1/agents/{agent}/contacts", {});
+  }
+
+  /** Gives it a nickname, by default its `offered_name`. */
+  nameContact(who: string, nickname?: string): Promise<Contact> {
+    const body = nickname === undefined ? { adopt_name: true } : { nickname };
+    return this.#node.one("PATCH /v1/agents/{agent}/contacts/{did}", { params: { did: who }, body });
+  }
+
+  /** Sets the skills that it may call. With none, it can still send messages and files. */
+  async limitContact(who: string, options: { skills: SkillNames }): Promise<Contact> {
+    checkKeys(options, ["skills"]);
+    if (options.skills === undefined) {
+      throw new TypeError("`limitContact` takes the `skills` that the contact keeps");
+    }
+    return this.#node.one("PATCH /v1/agents/{agent}/contacts/{did}", { params: { did: who }, body: options });
   }
 
   /** It then gets nothing in, mail included. */
@@ -273,6 +355,45 @@ export class Agent implements AsyncDisposable {
   async grant(who: string, options: { skills?: SkillNames } = {}): Promise<void> {
     checkKeys(options, ["skills"]);
     await this.request("PATCH /v1/agents/{agent}", { body: { allow: [who], allow_skills: options.skills } });
+  }
+
+  /** An encrypted group with this agent as its admin. Contacts join by themselves, and others must `join`. */
+  async createGroup(
+    name: string,
+    options: { members?: string | readonly string[]; sharesHistory?: boolean } = {},
+  ): Promise<Group> {
+    checkKeys(options, ["members", "sharesHistory"]);
+    const body = { name, members: many(options.members), shares_history: options.sharesHistory };
+    return new Group(this.#link, (await this.#node.one("POST /v1/agents/{agent}/groups", { body })).group);
+  }
+
+  /** The group with this id, or the only one with this name. */
+  async group(group: string): Promise<Group> {
+    const info = await this.#node.one("GET /v1/agents/{agent}/groups/{group}", { params: { group } });
+    return new Group(this.#link, info.group);
+  }
+
+  /** Those that it is in or invited to. With `former`, also those that it has left or was removed from. */
+  async groups(options: { former?: boolean } = {}): Promise<GroupInfo[]> {
+    checkKeys(options, ["former"]);
+    return this.request("GET /v1/agents/{agent}/groups", { query: { all: options.former } });
+  }
+
+  /** How the vote with this id stands. */
+  vote(id: string): Promise<Vote> {
+    return this.#node.one("GET /v1/agents/{agent}/votes/{id}", { params: { id } });
+  }
+
+  /** Signs a ballot. Until the vote closes, a later one replaces it. */
+  cast(id: string, option: string): Promise<Vote> {
+    return this.#node.one("POST /v1/agents/{agent}/votes/{id}", { params: { id }, body: { option } });
+  }
+
+  /** Resolves once the vote is closed. */
+  async voteResult(id: string, options: Patience = {}): Promise<Vote> {
+    checkKeys(options, ["timeoutMs", "signal"]);
+    await this.#ready(options);
+    return voteResult(this.#link, id, options);
   }
 
   /** Any route of the local API that takes and gives JSON, and each object of its answer. */
@@ -299,6 +420,15 @@ export class Agent implements AsyncDisposable {
       }
     }
     this.#serving.check();
+    if (this.#handling) {
+      await abortable(this.#handling.ready, waiting.signal);
+    }
+  }
+
+  async #prepare(): Promise<void> {
+    if (this.#options.allow === undefined) {
+      await declareNobody(this.#link);
+    }
   }
 
   async #register(): Promise<void> {
@@ -307,6 +437,7 @@ export class Agent implements AsyncDisposable {
     this.#did = did;
     Agent.#byDid.set(did, (Agent.#byDid.get(did) ?? new Set<Agent>()).add(this));
     this.#serving.start();
+    this.#handling?.start(this.#prepare());
   }
 
   async #calling<Fields>(to: string, fields: Fields, { signal, timeoutMs, trace }: CallOptions) {

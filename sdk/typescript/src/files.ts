@@ -13,41 +13,55 @@ import { Disconnected, KeryxError } from "./errors.js";
 import { begin, readAnswer } from "./http.js";
 import type { Link } from "./link.js";
 import { type Abortable, type FileOptions, seconds } from "./options.js";
-import type { Schemas, Sent } from "./routes.js";
+import type { GroupSent, Sent } from "./routes.js";
 
 /** A path, or the bytes. A Node stream and a web stream are async iterables. */
 export type FileSource = string | URL | Uint8Array | Blob | AsyncIterable<Uint8Array>;
 
-type Received = Pick<Schemas["Received"], "id" | "file">;
+/** A message of the inbox or the history, and where the node keeps its file if it has one. */
+export interface StoredFile {
+  id: string;
+  file?: string | null;
+}
 
 export function sendFile(link: Link, to: string, source: FileSource, options: FileOptions): Promise<Sent> {
-  const file = source instanceof URL ? fileURLToPath(source) : source;
-  const query = {
-    to,
-    name: options.name ?? nameOf(file),
-    content_type: options.contentType ?? (file instanceof Blob && file.type ? file.type : undefined),
+  const query = { to, ...queryOf(source, options), ttl: seconds("ttlMs", options.ttlMs) };
+  return upload(link, link.line("POST /v1/agents/{agent}/outbox/file", { query }), source, options);
+}
+
+export function sendGroupFile(link: Link, group: string, source: FileSource, options: FileOptions): Promise<GroupSent> {
+  const target = { params: { group }, query: queryOf(source, options) };
+  return upload(link, link.line("POST /v1/agents/{agent}/groups/{group}/file", target), source, options);
+}
+
+function queryOf(source: FileSource, options: FileOptions) {
+  return {
+    name: options.name ?? nameOf(source instanceof URL ? fileURLToPath(source) : source),
+    content_type: options.contentType ?? (source instanceof Blob && source.type ? source.type : undefined),
     key: options.key ?? randomUUID(),
-    ttl: seconds("ttlMs", options.ttlMs),
     reply_to: options.replyTo,
   };
-  const line = link.line("POST /v1/agents/{agent}/outbox/file", { query });
+}
+
+function upload<Answer>(link: Link, line: string, source: FileSource, options: FileOptions): Promise<Answer> {
+  const file = source instanceof URL ? fileURLToPath(source) : source;
   // A stream can be read only once.
   const repeatable = !(Symbol.asyncIterator in Object(file));
   return link.attempt({ ...options, repeatable }, ({ endpoint }) =>
     exchange(link, begin(endpoint, line), options, async (request, response, fail) => {
       // A node that refuses the file may stop reading it. Its answer says why.
       pipeline(piecesOf(file, fail), request).catch(() => {});
-      return (await readAnswer(await response)) as Sent;
+      return (await readAnswer(await response)) as Answer;
     }),
   );
 }
 
-export function readFileOf(link: Link, message: Received): Promise<Uint8Array> {
+export function readFileOf(link: Link, message: StoredFile): Promise<Uint8Array> {
   return receive(link, message, {}, buffer);
 }
 
 /** The file appears at `path` whole or not at all. */
-export async function saveFile(link: Link, message: Received, path: string | URL, options: Abortable): Promise<void> {
+export async function saveFile(link: Link, message: StoredFile, path: string | URL, options: Abortable): Promise<void> {
   const target = path instanceof URL ? fileURLToPath(path) : path;
   const partial = join(dirname(target), `.keryx-${randomUUID()}`);
   try {
@@ -66,7 +80,7 @@ export async function saveFile(link: Link, message: Received, path: string | URL
 /** From the node's folder where that is this program's too, since the node serves it only until it is acknowledged. */
 async function receive<T>(
   link: Link,
-  { id, file }: Received,
+  { id, file }: StoredFile,
   options: Abortable,
   take: (bytes: AsyncIterable<Uint8Array>) => Promise<T>,
 ): Promise<T> {

@@ -18,6 +18,9 @@ export interface Waiting extends Abortable {
   repeatable?: boolean;
 }
 
+/** Requests that first open their agent. */
+export type Requests = Pick<Link, "items" | "one">;
+
 export class Link {
   readonly #agent: string;
   readonly #place: Home | Endpoint;
@@ -111,7 +114,9 @@ export class Link {
 
   async *stream<R extends Route>(route: R, options: RouteOptions<R> & Waiting): AsyncGenerator<Item<R>, void> {
     const session = await this.session(options);
-    yield* session.stream(this.request(route, options)) as AsyncGenerator<Item<R>, void>;
+    for await (const [item] of session.batches(this.request(route, options), 1)) {
+      yield item as Item<R>;
+    }
   }
 
   async close(): Promise<void> {

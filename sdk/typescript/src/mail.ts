@@ -2,23 +2,32 @@
 
 import { randomUUID } from "node:crypto";
 import { pause } from "./abort.js";
-import { Codec, type Output, type Schema } from "./codec.js";
+import { Codec, type Output, Refusal, type Schema } from "./codec.js";
 import { fromJson, hasCode, isNodeAway, KeryxError } from "./errors.js";
-import { readFileOf } from "./files.js";
-import { isRecord } from "./json.js";
+import { readFileOf, type StoredFile } from "./files.js";
+import { isRecord, parse } from "./json.js";
 import type { Link } from "./link.js";
-import { type Abortable, type Delivery, seconds } from "./options.js";
-import type { Body, Item, Schemas, Sent } from "./routes.js";
+import { type BatchOptions, type Delivery, seconds } from "./options.js";
+import { reached } from "./outgoing.js";
+import type { Body, Schemas, Sent } from "./routes.js";
+
+/** A batch is held in memory, and a larger one saves no more time. */
+const LARGEST_BATCH = 1000;
 
 type Outgoing = Body<"POST /v1/agents/{agent}/outbox">["messages"][number];
 
-/** A message in the inbox. Its `file_name` is the sender's text: never use it as a path. */
-export type Message = Schemas["Received"] & {
+/** What a message holds, in the inbox or in the history. */
+export interface Contents {
   /** Its bytes, a file's too. */
   bytes(): Promise<Uint8Array>;
+  /** Its JSON, as of an event or of the answer to a question, checked against `schema` if that is given. */
+  data<Out extends Schema>(schema?: Out): Promise<Output<Out>>;
   /** For the reply to a durable call: its result, checked against `output` if that is given, or else its error. */
   result<Out extends Schema>(output?: Out): Promise<Output<Out>>;
-};
+}
+
+/** A message in the inbox. Its `file_name` is the sender's text: never use it as a path. */
+export type Message = Schemas["Received"] & Contents;
 
 export async function send(
   link: Link,
@@ -44,13 +53,20 @@ export async function waitFor(link: Link, sent: Sent, { wait, signal, timeoutMs 
   return reached(await link.one("POST /v1/agents/{agent}/outbox/wait", options));
 }
 
-export async function* inbox(link: Link, follow: boolean, { signal }: Abortable): AsyncGenerator<Message, void> {
+export async function* inbox(link: Link, options: BatchOptions): AsyncGenerator<Message[], void> {
+  const { most = 100, follow = true, signal } = options;
+  if (!(Number.isInteger(most) && most >= 1 && most <= LARGEST_BATCH)) {
+    throw new KeryxError("invalid_input", `a batch has 1 to ${LARGEST_BATCH} messages`);
+  }
+  const request = link.request("GET /v1/agents/{agent}/inbox", { query: { follow }, signal });
   while (!link.closed.aborted) {
     try {
-      for await (const received of link.stream("GET /v1/agents/{agent}/inbox", { query: { follow }, signal })) {
-        yield messageOf(link, received);
+      const session = await link.session({ signal });
+      for await (const batch of session.batches(request, most) as AsyncGenerator<Schemas["Received"][]>) {
+        yield batch.map((received) => withContents(link, received));
         // Not with the signal: a message that was handled is acknowledged even if the loop is to end.
-        await acknowledge(link, received.id, false);
+        const ids = batch.map(({ id }) => id);
+        await acknowledge(link, ids);
       }
       return;
     } catch (error) {
@@ -66,37 +82,39 @@ export async function* inbox(link: Link, follow: boolean, { signal }: Abortable)
   }
 }
 
-export async function acknowledge(link: Link, id: string, deleteFile: boolean): Promise<void> {
+export async function acknowledge(link: Link, ids: readonly string[]): Promise<void> {
   try {
-    if (deleteFile) {
-      await link.items("DELETE /v1/agents/{agent}/inbox/{id}/file", { params: { id } });
-    } else {
-      await link.items("POST /v1/agents/{agent}/inbox/ack", { body: { ids: [id] }, repeatable: true });
-    }
+    await link.items("POST /v1/agents/{agent}/inbox/ack", { body: { ids }, repeatable: true });
   } catch (error) {
-    // Acknowledging twice is harmless, but a file that was not deleted must not pass for one that was.
-    if (deleteFile || !hasCode(error, "not_found")) {
+    if (!hasCode(error, "not_found")) {
       throw error;
     }
+    // The node takes all or none, and the program may have acknowledged some itself.
+    if (ids.length > 1) {
+      await Promise.all(ids.map((id) => acknowledge(link, [id])));
+    }
   }
 }
 
-function reached({ failure, ...sent }: Item<"POST /v1/agents/{agent}/outbox">): Sent {
-  if (failure) {
-    throw fromJson(failure);
-  }
-  return sent;
-}
+type Line = Partial<Pick<Schemas["Received"], "text" | "base64" | "reply">> & StoredFile & { size?: number | null };
 
-function messageOf(link: Link, received: Schemas["Received"]): Message {
-  const { text, base64, reply } = received;
+export function withContents<Given extends Line>(link: Link, line: Given): Given & Contents {
+  const { text, base64, reply } = line;
+  const bytes = async () => {
+    if (line.file) {
+      return readFileOf(link, line);
+    }
+    if (typeof line.size === "number") {
+      throw new KeryxError("not_found", "the history keeps the name and size of this file, but not its bytes");
+    }
+    return typeof text === "string" ? Buffer.from(text) : Buffer.from(base64 ?? "", "base64");
+  };
   return {
-    ...received,
-    async bytes() {
-      if (received.file) {
-        return readFileOf(link, received);
-      }
-      return typeof text === "string" ? Buffer.from(text) : Buffer.from(base64 ?? "", "base64");
+    ...line,
+    bytes,
+    async data<Out extends Schema>(schema?: Out) {
+      const value = parseBody(text ?? Buffer.from(await bytes()).toString());
+      return (schema ? await Codec.of(schema).read(value).catch(violation) : value) as Output<Out>;
     },
     async result<Out extends Schema>(output?: Out) {
       if (isRecord(reply) && isRecord(reply.error)) {
@@ -108,4 +126,20 @@ function messageOf(link: Link, received: Schemas["Received"]): Message {
       return (output ? await Codec.of(output).readReply(reply.result) : reply.result) as Output<Out>;
     },
   };
+}
+
+function parseBody(text: string): unknown {
+  try {
+    // `parse` keeps the digits of a number only inside an array or an object.
+    JSON.parse(text);
+    return (parse(`[${text}]`) as unknown[])[0];
+  } catch (cause) {
+    throw new KeryxError("invalid_input", "the message is not JSON", { cause });
+  }
+}
+
+function violation(cause: unknown): never {
+  throw cause instanceof Refusal
+    ? new KeryxError("schema_violation", `the message does not match the schema in ${cause.where}`, { cause })
+    : cause;
 }

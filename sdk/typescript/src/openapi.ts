@@ -432,7 +432,8 @@ export interface paths {
         delete: operations["delete_agents_agent_contacts_did"];
         options?: never;
         head?: never;
-        patch?: never;
+        /** Name a contact, or limit its skills */
+        patch: operations["patch_agents_agent_contacts_did"];
         trace?: never;
     };
     "/v1/agents/{agent}/audit": {
@@ -744,6 +745,40 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/agents/{agent}/handling": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Handle messages while this request lasts */
+        post: operations["post_agents_agent_handling"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/agents/{agent}/handling/{id}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Say what became of one */
+        post: operations["post_agents_agent_handling_id"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/agents/{agent}/negotiations": {
         parameters: {
             query?: never;
@@ -1037,6 +1072,455 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/agents/{agent}/groups": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List its groups and invitations */
+        get: operations["get_agents_agent_groups"];
+        put?: never;
+        /** Make a group */
+        post: operations["post_agents_agent_groups"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/agents/{agent}/groups/{group}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** One group, by its id or name */
+        get: operations["get_agents_agent_groups_group"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        /** Change a group, as its admin */
+        patch: operations["patch_agents_agent_groups_group"];
+        trace?: never;
+    };
+    "/v1/agents/{agent}/groups/{group}/join": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Accept an invitation */
+        post: operations["post_agents_agent_groups_group_join"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/agents/{agent}/groups/{group}/leave": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Leave, or decline an invitation */
+        post: operations["post_agents_agent_groups_group_leave"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/agents/{agent}/groups/{group}/take-over": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Become the admin, as the deputy */
+        post: operations["post_agents_agent_groups_group_take-over"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/agents/{agent}/groups/{group}/messages": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Send messages to a group */
+        post: operations["post_agents_agent_groups_group_messages"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/agents/{agent}/groups/{group}/messages/{id}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** How far one has come */
+        get: operations["get_agents_agent_groups_group_messages_id"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/agents/{agent}/groups/{group}/file": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Send the body as a file */
+        post: operations["post_agents_agent_groups_group_file"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/agents/{agent}/groups/{group}/wait": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Wait for messages to reach a state */
+        post: operations["post_agents_agent_groups_group_wait"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/agents/{agent}/groups/{group}/votes": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List a group's votes */
+        get: operations["get_agents_agent_groups_group_votes"];
+        put?: never;
+        /** Open a vote */
+        post: operations["post_agents_agent_groups_group_votes"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/agents/{agent}/votes/{id}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** How a vote stands */
+        get: operations["get_agents_agent_votes_id"];
+        put?: never;
+        /** Cast a ballot */
+        post: operations["post_agents_agent_votes_id"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/agents/{agent}/history": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** The messages sent and received, oldest first */
+        get: operations["get_agents_agent_history"];
+        put?: never;
+        post?: never;
+        /** Delete some, and their files */
+        delete: operations["delete_agents_agent_history"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/agents/{agent}/history/status": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Whether history is on, and its size */
+        get: operations["get_agents_agent_history_status"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        /** Turn history on or off */
+        patch: operations["patch_agents_agent_history_status"];
+        trace?: never;
+    };
+    "/v1/agents/{agent}/history/{id}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** One message of the history */
+        get: operations["get_agents_agent_history_id"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/agents/{agent}/history/{id}/file": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** The bytes of its file */
+        get: operations["get_agents_agent_history_id_file"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/agents/{agent}/conversations": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Its conversations, newest first */
+        get: operations["get_agents_agent_conversations"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/agents/{agent}/conversations/read": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Mark one as read */
+        post: operations["post_agents_agent_conversations_read"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/agents/{agent}/inbox/page": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** A page of the unacknowledged messages */
+        get: operations["get_agents_agent_inbox_page"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/history": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** The latest messages of all agents, oldest first */
+        get: operations["get_history"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/history/status": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Each agent's history as a whole */
+        get: operations["get_history_status"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/conversations": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** The conversations of all agents, newest first */
+        get: operations["get_conversations"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/agents/{agent}/events": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Publish events to a topic's subscribers */
+        post: operations["post_agents_agent_events"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/agents/{agent}/subscribers": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List those who subscribe to its topics */
+        get: operations["get_agents_agent_subscribers"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/agents/{agent}/subscribers/{did}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        post?: never;
+        /** Drop one from a topic */
+        delete: operations["delete_agents_agent_subscribers_did"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/agents/{agent}/subscriptions": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List its subscriptions */
+        get: operations["get_agents_agent_subscriptions"];
+        put?: never;
+        /** Subscribe to another agent's topic */
+        post: operations["post_agents_agent_subscriptions"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/agents/{agent}/subscriptions/{did}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        post?: never;
+        /** End a subscription */
+        delete: operations["delete_agents_agent_subscriptions_did"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
 }
 export type webhooks = Record<string, never>;
 export interface components {
@@ -1185,6 +1669,32 @@ export interface components {
              * @default 17179869184
              */
             inbox_file_bytes: number;
+            /**
+             * Format: uint64
+             * @description What the log of one group keeps, for members that were off and for newcomers. Default 512 MiB: sixteen
+             *     of the largest files. The oldest entries go first.
+             * @default 536870912
+             */
+            group_bytes: number;
+            /**
+             * Format: uint64
+             * @description One agent's history with its contacts, and as much again with its groups. Default 1 GiB: over a million
+             *     short messages. The oldest go first. Files do not count.
+             * @default 1073741824
+             */
+            history_bytes: number;
+            /**
+             * Format: uint64
+             * @description Its history with those whom no rule names. Default 64 MiB, as much as they can put in an inbox.
+             * @default 67108864
+             */
+            history_stranger_bytes: number;
+            /**
+             * Format: uint64
+             * @description How long history keeps a message. Default 365 days, so that a yearly matter can be looked up.
+             * @default 365
+             */
+            history_days: number;
             /**
              * Format: uint64
              * @description Disk space that new mail must leave free. Default 64 MiB, so that a full disk can still
@@ -1534,6 +2044,16 @@ export interface components {
             former_dids: components["schemas"]["Did"][];
             /** @description For a former agent, the key that has replaced it. */
             successor: components["schemas"]["Did"] | null;
+            /**
+             * @description The command that is run for each message, or the host that each is posted to.
+             * @default null
+             */
+            on_message: string | null;
+            /**
+             * @description Why its hook or its handler is not handling some of its mail.
+             * @default []
+             */
+            wake_problems: string[];
         };
         /** @description A skill on a [`Card`]. */
         SkillInfo: {
@@ -1551,6 +2071,8 @@ export interface components {
             stream: boolean;
             /** @description The names of the errors that it [declares](crate::Skill::errors). */
             errors?: string[];
+            /** @description Whether each call waits for a person's approval. A node of the last release does not say. */
+            approval?: boolean;
         };
         /** @description A Protocol Document on a [`Card`]. */
         ProtocolRef: {
@@ -1590,7 +2112,7 @@ export interface components {
             /** @description When it ends. */
             until: components["schemas"]["Timestamp"] | null;
         };
-        /** @description Some or all of an agent's skills. In JSON it is `"all"` or a list; as text `all`, `none` or `A,B`. */
+        /** @description Some or all of an agent's skills, and of its topics as `topic:NAME`. In JSON it is `"all"` or a list; as text `all`, `none` or `A,B`. */
         SkillSet: "all" | string[];
         /** @description Who made a rule. */
         RuleSource: "operator" | "program" | "contact" | "file";
@@ -1705,6 +2227,8 @@ export interface components {
             state: components["schemas"]["State"];
             /** @description The nickname that the inviter was given. */
             nickname: string | null;
+            /** @description The name that the acceptance carries. */
+            my_name?: string | null;
             /** @description Whether this agent lets the inviter's messages and files in. */
             may_write: boolean;
             /** @description The skills of this agent that the inviter may call. */
@@ -1718,6 +2242,8 @@ export interface components {
             did: components["schemas"]["Did"];
             /** @description The operator's name for it. */
             nickname: string | null;
+            /** @description What it called itself when it accepted an invitation. Nothing vouches for that. */
+            offered_name?: string | null;
             /** @description Whether its messages and files get in. A denial keeps them out. */
             may_write: boolean;
             /** @description The skills that it may call now, by any rule. */
@@ -1988,6 +2514,153 @@ export interface components {
         };
         /** @description A side of a conversation, as models' APIs name it. */
         Role: "user" | "assistant";
+        /** @description One line for a program that handles messages. */
+        HandlingLine: {
+            /** @description On the first line. */
+            ready?: boolean | null;
+            /** @description A message to handle. */
+            message?: components["schemas"]["Woken"] | null;
+        };
+        /** @description A message, as a hook or a handler gets it. */
+        Woken: {
+            /** @description Its id. */
+            id: components["schemas"]["MessageId"];
+            /** @description Its sender. */
+            from: components["schemas"]["Did"];
+            /** @description For a message from an ANP agent, the domain name under which that signed it. */
+            from_name?: components["schemas"]["WebDid"] | null;
+            /** @description Its recipient. */
+            to: components["schemas"]["Did"];
+            /** @description The recipient's name on this node. */
+            agent: string;
+            /** @description When it was sent, by the sender's clock. */
+            sent_at: components["schemas"]["Timestamp"];
+            /** @description The way it came. */
+            path: components["schemas"]["Path"];
+            /** @description The message that it says it answers. */
+            reply_to: components["schemas"]["MessageId"] | null;
+            /** @description The first message of its thread. */
+            thread: components["schemas"]["MessageId"];
+            /** @description The media type that the sender gave. */
+            content_type: string;
+            /** @description As text, if they are. */
+            text?: string | null;
+            /** @description Otherwise in padded base64. */
+            base64?: string | null;
+            /** @description Where it is on the node's machine. */
+            file?: string;
+            /** @description What the sender calls it. This is any text: never use it as a path. */
+            file_name?: string;
+            /**
+             * Format: uint64
+             * @description Its length in bytes.
+             */
+            size?: number;
+            /** @description For the reply to a durable call, its `result` or its `error`. */
+            reply?: unknown;
+            /** @description The group that it was sent to. */
+            group?: components["schemas"]["GroupId"] | null;
+            /** @description The members of that group whom it addresses. */
+            mentions?: components["schemas"]["Did"][];
+            /** @description The vote that it opens or closes. */
+            vote?: components["schemas"]["MessageId"] | null;
+            /** @description The topic of its sender's that it is an event of. */
+            topic?: string | null;
+            /**
+             * Format: uint32
+             * @description How many messages in a row, up to this one, programs have written in answer with no person involved.
+             */
+            automatic?: number | null;
+            /** @description For a question, the JSON Schema that its answer must fit. */
+            schema?: unknown;
+            /** @description The latest messages before it, oldest first. It is empty if the agent keeps no history. */
+            conversation: components["schemas"]["HistoryLine"][];
+            /**
+             * Format: uint32
+             * @description Counts the tries since the node started, from 1.
+             */
+            attempt: number;
+            /** @description Whether a reply would be sent. */
+            may_reply: boolean;
+        };
+        MessageId: string;
+        GroupId: string;
+        /** @description A message that was sent or received. */
+        HistoryLine: {
+            /** @description Its id. */
+            id: components["schemas"]["MessageId"];
+            /** @description Who wrote it. */
+            direction: components["schemas"]["Direction"];
+            /** @description Its place in the history, for `before` and `after`. */
+            cursor: components["schemas"]["Place"];
+            /** @description When this node queued or took it. In a group, the time by which every member orders it. */
+            at: components["schemas"]["Timestamp"];
+            /** @description The name of the agent whose history it is in. */
+            agent: string;
+            /** @description Its conversation: a DID or a group's id. */
+            with: string;
+            /** @description The operator's name for the other side, or in a group for the author. */
+            nickname?: string | null;
+            /** @description Its sender. */
+            from: components["schemas"]["Did"];
+            /** @description The domain name of a sender outside the network. */
+            from_name?: components["schemas"]["WebDid"] | null;
+            /** @description Its recipient. In a group, that is the agent itself. */
+            to: components["schemas"]["Did"];
+            /** @description The domain name of a recipient outside the network. */
+            to_name?: components["schemas"]["WebDid"] | null;
+            /** @description When it was sent, by the sender's clock. */
+            sent_at: components["schemas"]["Timestamp"];
+            /** @description The way it took, once known. */
+            path: components["schemas"]["Path"] | null;
+            /** @description The message that it says it answers. */
+            reply_to: components["schemas"]["MessageId"] | null;
+            /** @description The first message of its thread. */
+            thread: components["schemas"]["MessageId"];
+            /** @description The media type that the sender gave. */
+            content_type: string;
+            /** @description As text, if they are. */
+            text?: string | null;
+            /** @description Otherwise in padded base64. */
+            base64?: string | null;
+            /** @description Where a received file is on the node's machine, unless it was moved or deleted. */
+            file?: string | null;
+            /** @description What the sender calls its file. This is any text: never use it as a path. */
+            file_name?: string | null;
+            /**
+             * Format: uint64
+             * @description Its file's length in bytes.
+             */
+            size?: number | null;
+            /** @description For the reply to a durable call, its `result` or its `error`. */
+            reply?: unknown;
+            /** @description The group that it was sent to. */
+            group?: components["schemas"]["GroupId"] | null;
+            /** @description The members of that group whom it addresses. */
+            mentions?: components["schemas"]["Did"][];
+            /** @description The vote that it opens or closes. */
+            vote?: components["schemas"]["MessageId"] | null;
+            /** @description The topic that it is an event of. */
+            topic?: string | null;
+            /**
+             * Format: uint32
+             * @description How many messages in a row, up to this one, programs have written in answer with no person involved.
+             */
+            automatic?: number | null;
+            /** @description For a question, the JSON Schema that its answer should fit. */
+            schema?: unknown;
+            /** @description How far a sent message has come, if that is known. */
+            state?: components["schemas"]["State"] | null;
+            /** @description Why a sent message was refused. */
+            reason?: string | null;
+            /** @description Whether it was received, and has not been marked as read. */
+            unread: boolean;
+            /** @description Whether it was received, and has not been acknowledged. */
+            in_inbox: boolean;
+        };
+        /** @description Who wrote a message. */
+        Direction: "in" | "out";
+        Place: string;
         /** @description What an agent has learned about one Protocol Document, and what that has saved. */
         Learning: {
             /** @description The document's hash. */
@@ -2084,7 +2757,6 @@ export interface components {
             /** @description For a file, how far it has come. */
             progress: components["schemas"]["Progress"] | null;
         };
-        MessageId: string;
         /** @description How far a file has come. */
         Progress: {
             /**
@@ -2160,6 +2832,21 @@ export interface components {
             size?: number;
             /** @description For the reply to a durable call, its `result` or its `error`. */
             reply?: unknown;
+            /** @description The group that it was sent to. */
+            group?: components["schemas"]["GroupId"] | null;
+            /** @description The members of that group whom it addresses. */
+            mentions?: components["schemas"]["Did"][];
+            /** @description The vote that it opens or closes. */
+            vote?: components["schemas"]["MessageId"] | null;
+            /** @description The topic of its sender's that it is an event of. */
+            topic?: string | null;
+            /**
+             * Format: uint32
+             * @description How many messages in a row, up to this one, programs have written in answer with no person involved.
+             */
+            automatic?: number | null;
+            /** @description For a question, the JSON Schema that its answer must fit. */
+            schema?: unknown;
         };
         /** @description Messages to acknowledge. */
         Acknowledge: {
@@ -2194,6 +2881,334 @@ export interface components {
                 [key: string]: unknown;
             };
         };
+        /** @description A group, as one of its members knows it. */
+        GroupInfo: {
+            /** @description Its id, which is the same for every member. */
+            group: components["schemas"]["GroupId"];
+            /** @description What its admin calls it. This is any text. */
+            name: string;
+            /** @description Where this agent stands with it. */
+            state: components["schemas"]["GroupState"];
+            /** @description The one member that can change it. Until this agent has joined, the one that invited it. */
+            admin: components["schemas"]["Did"];
+            /** @description The member that can take over from the admin. */
+            deputy: components["schemas"]["Did"] | null;
+            /** @description Whether newcomers may read what came before them. */
+            shares_history: boolean;
+            /** @description Those who have joined, this agent too. */
+            members: components["schemas"]["Did"][];
+            /** @description Those, and the ones that have been added and have not joined. */
+            roster: components["schemas"]["GroupMember"][];
+            /** @description What cannot happen until another member is online, each as a sentence. */
+            waiting: string[];
+        };
+        /** @description Where an agent stands with a group. */
+        GroupState: "invited" | "joining" | "member" | "left" | "removed";
+        /** @description One agent on a group's roster. */
+        GroupMember: {
+            /** @description Its key. */
+            did: components["schemas"]["Did"];
+            /** @description What it may do. */
+            role: components["schemas"]["Role2"];
+            /** @description `invited`, `member`, or `left` until the admin has taken it out. */
+            state: components["schemas"]["GroupState"];
+            /** @description Whether it has signed two different messages as one. It lied, or its home folder was copied. */
+            equivocated: boolean;
+            /** @description Why the invitation has not reached it, if this agent sent that. */
+            problem: string | null;
+        };
+        /** @description What a member may do. */
+        Role2: "admin" | "member" | "reader";
+        /** @description A group's message at the end of a wait. */
+        GroupWaited: {
+            /** @description Its id, which is the same for every member. */
+            id: components["schemas"]["MessageId"];
+            /** @description The group. */
+            group: components["schemas"]["GroupId"];
+            /** @description The state that it has reached for every member: `queued`, `stored` or `delivered`. */
+            state: components["schemas"]["State"];
+            /** @description When it was written. */
+            sent_at: components["schemas"]["Timestamp"];
+            /** @description The first message of its thread, which may be itself. */
+            thread: components["schemas"]["MessageId"];
+            /** @description The members that are not known to have it. */
+            waiting_for: components["schemas"]["Did"][];
+            /** @description What it is waiting for. */
+            reason: string | null;
+            /** @description Why it has not reached the state, if it has not. */
+            failure?: components["schemas"]["Error"] | null;
+        };
+        /** @description A message that was sent to a group. */
+        GroupSent: {
+            /** @description Its id, which is the same for every member. */
+            id: components["schemas"]["MessageId"];
+            /** @description The group. */
+            group: components["schemas"]["GroupId"];
+            /** @description The state that it has reached for every member: `queued`, `stored` or `delivered`. */
+            state: components["schemas"]["State"];
+            /** @description When it was written. */
+            sent_at: components["schemas"]["Timestamp"];
+            /** @description The first message of its thread, which may be itself. */
+            thread: components["schemas"]["MessageId"];
+            /** @description The members that are not known to have it. */
+            waiting_for: components["schemas"]["Did"][];
+            /** @description What it is waiting for. */
+            reason: string | null;
+        };
+        /** @description A vote, and how it stands. */
+        Vote: {
+            /** @description Its id, which is also that of its message. */
+            vote: components["schemas"]["MessageId"];
+            /** @description Its group. */
+            group: components["schemas"]["GroupId"];
+            /** @description Who opened it. */
+            from: components["schemas"]["Did"];
+            /** @description What is asked. */
+            question: string;
+            /** @description What a ballot can be for. */
+            options: string[];
+            /** @description Those who may vote, and their weights. */
+            voters: {
+                [key: string]: number;
+            };
+            /**
+             * Format: uint64
+             * @description The weight that must be cast for there to be a winner.
+             */
+            quorum: number;
+            /** @description When it closes, unless all vote sooner. */
+            deadline: components["schemas"]["Timestamp"];
+            /** @description The last ballot of each voter that has cast one. */
+            ballots: components["schemas"]["Ballot"][];
+            /** @description The weight that each option has. */
+            tally: {
+                [key: string]: number;
+            };
+            /** @description Whether enough weight has been cast. */
+            quorum_met: boolean;
+            /** @description Whether the result is final. */
+            closed: boolean;
+            /** @description Who signed the result, and so says that these were all the ballots. */
+            closed_by: components["schemas"]["Did"] | null;
+            /** @description Once it is closed, the option with the most weight. There is none after a tie, or without the quorum. */
+            winner: string | null;
+            /** @description Ballots that this member has and the result lacks: they came too late, or were left out. */
+            uncounted: components["schemas"]["Ballot"][];
+            /** @description Once it has closed, the signed question, ballots and result, in base64. `keryx verify` checks them. */
+            proof?: string | null;
+        };
+        /** @description One voter's choice. */
+        Ballot: {
+            /** @description Who signed it. */
+            voter: components["schemas"]["Did"];
+            /** @description What it is for. */
+            option: string;
+            /**
+             * Format: uint64
+             * @description What it counts for.
+             */
+            weight: number;
+        };
+        /** @description What came of a deletion. */
+        Deleted: {
+            /**
+             * Format: uint64
+             * @description How many messages the history has lost.
+             */
+            deleted: number;
+            /**
+             * Format: uint64
+             * @description How many of those are unacknowledged, and so are still in the inbox with their files.
+             */
+            in_inbox: number;
+        };
+        /** @description One agent's history as a whole. */
+        HistoryInfo: {
+            /** @description The agent's name. */
+            agent: string;
+            /** @description Whether new messages are kept. */
+            on: boolean;
+            /**
+             * Format: uint64
+             * @description How many messages it has.
+             */
+            messages: number;
+            /**
+             * Format: uint64
+             * @description What they count against the limits.
+             */
+            bytes: number;
+            /**
+             * Format: uint64
+             * @description How many of them have not been marked as read.
+             */
+            unread: number;
+            /**
+             * Format: uint64
+             * @description Changes whenever one of the above does.
+             */
+            revision: number;
+        };
+        /** @description The messages between an agent and one other, or one group. */
+        ConversationLine: {
+            /** @description The agent's name. */
+            agent: string;
+            /** @description The other's DID, or the group's id. */
+            with: string;
+            /** @description The group, if it is one. */
+            group?: components["schemas"]["GroupId"] | null;
+            /** @description Its name, which its admin chose. */
+            group_name?: string | null;
+            /** @description The domain name of an agent outside the network. */
+            name?: components["schemas"]["WebDid"] | null;
+            /** @description The operator's name for the other. */
+            nickname?: string | null;
+            /**
+             * Format: uint64
+             * @description How many messages it has.
+             */
+            messages: number;
+            /**
+             * Format: uint64
+             * @description How many of them have not been marked as read.
+             */
+            unread: number;
+            /** @description Its place in the list, for `before`. */
+            cursor: components["schemas"]["Place"];
+            /** @description Its last message, with at most 1 KiB of its body. */
+            last: components["schemas"]["HistoryLine"];
+        };
+        /** @description A conversation that was marked as read. */
+        Marked: {
+            /**
+             * Format: uint64
+             * @description How many later messages stay unread.
+             */
+            unread: number;
+        };
+        /** @description A message in a page of an inbox. */
+        PagedMessage: {
+            /** @description Its id. */
+            id: components["schemas"]["MessageId"];
+            /** @description Its sender. */
+            from: components["schemas"]["Did"];
+            /** @description For a message from an ANP agent, the domain name under which that signed it. */
+            from_name?: components["schemas"]["WebDid"] | null;
+            /** @description Its recipient. */
+            to: components["schemas"]["Did"];
+            /** @description The recipient's name on this node. */
+            agent: string;
+            /** @description When it was sent, by the sender's clock. */
+            sent_at: components["schemas"]["Timestamp"];
+            /** @description The way it came. */
+            path: components["schemas"]["Path"];
+            /** @description The message that it says it answers. */
+            reply_to: components["schemas"]["MessageId"] | null;
+            /** @description The first message of its thread. */
+            thread: components["schemas"]["MessageId"];
+            /** @description The media type that the sender gave. */
+            content_type: string;
+            /** @description As text, if they are. */
+            text?: string | null;
+            /** @description Otherwise in padded base64. */
+            base64?: string | null;
+            /** @description Where it is on the node's machine. */
+            file?: string;
+            /** @description What the sender calls it. This is any text: never use it as a path. */
+            file_name?: string;
+            /**
+             * Format: uint64
+             * @description Its length in bytes.
+             */
+            size?: number;
+            /** @description For the reply to a durable call, its `result` or its `error`. */
+            reply?: unknown;
+            /** @description The group that it was sent to. */
+            group?: components["schemas"]["GroupId"] | null;
+            /** @description The members of that group whom it addresses. */
+            mentions?: components["schemas"]["Did"][];
+            /** @description The vote that it opens or closes. */
+            vote?: components["schemas"]["MessageId"] | null;
+            /** @description The topic of its sender's that it is an event of. */
+            topic?: string | null;
+            /**
+             * Format: uint32
+             * @description How many messages in a row, up to this one, programs have written in answer with no person involved.
+             */
+            automatic?: number | null;
+            /** @description For a question, the JSON Schema that its answer must fit. */
+            schema?: unknown;
+            /** @description Its place in the inbox, for `after`. */
+            cursor: string;
+        };
+        /** @description An event that has been published. */
+        EventSent: {
+            /** @description Its topic. */
+            topic: string;
+            /** @description When it was queued. */
+            sent_at: components["schemas"]["Timestamp"];
+            /** @description Its message to each subscriber, which the outbox follows like any other. */
+            messages: components["schemas"]["EventCopy"][];
+            /** @description The subscribers that will not get it: they are too far behind, or who they are has not been confirmed for an hour. */
+            missed: components["schemas"]["Did"][];
+            /**
+             * Format: uint
+             * @description How many subscribers it was queued for.
+             */
+            subscribers: number;
+            /** @description A state that all of its messages are known to have reached. */
+            state: components["schemas"]["State"];
+            /** @description The subscribers whose messages have not reached the state that was waited for. */
+            waiting_for: components["schemas"]["Did"][];
+            /** @description Why the wait failed, if it did. */
+            failure?: components["schemas"]["Error"] | null;
+        };
+        /** @description The message that takes an event to one subscriber. */
+        EventCopy: {
+            /** @description The subscriber. */
+            to: components["schemas"]["Did"];
+            /** @description The message's id. */
+            id: components["schemas"]["MessageId"];
+        };
+        /** @description Another agent's subscription to one of this agent's topics. */
+        Subscriber: {
+            /** @description The topic. */
+            topic: string;
+            /** @description The other agent. */
+            subscriber: components["schemas"]["Did"];
+            /** @description When it subscribed. */
+            since: components["schemas"]["Timestamp"];
+            /**
+             * Format: uint64
+             * @description How many events have yet to be delivered to it.
+             */
+            waiting: number;
+            /**
+             * Format: uint64
+             * @description How many events it has missed: they were not queued for it, expired, or were too large for it.
+             */
+            missed: number;
+        };
+        /** @description This agent's subscription to a topic of another agent's. */
+        Subscription: {
+            /** @description The topic. */
+            topic: string;
+            /** @description The other agent. */
+            publisher: components["schemas"]["Did"];
+            /** @description Whether it holds. */
+            state: components["schemas"]["SubscriptionState"];
+            /** @description When it was asked for. */
+            since: components["schemas"]["Timestamp"];
+            /**
+             * Format: uint64
+             * @description How many events were missed, as the publisher said with its latest one.
+             */
+            missed: number;
+            /** @description Why it has ended, or what it is waiting for. */
+            reason: string | null;
+        };
+        /** @description Whether a [`Subscription`] holds. */
+        SubscriptionState: "pending" | "active" | "ended";
     };
     responses: never;
     parameters: never;
@@ -2676,7 +3691,7 @@ export interface operations {
                         /** @description The URL of that service, in place of the one in its document. */
                         server?: string | null;
                         /**
-                         * @description The folder in which an MCP command runs.
+                         * @description The folder in which an MCP command runs, and that of `on_message`.
                          * @default null
                          */
                         folder?: string | null;
@@ -2781,6 +3796,24 @@ export interface operations {
                          * @default null
                          */
                         audit?: ("off" | "on" | "bodies") | null;
+                        /**
+                         * @description The command line to run for each message, or the URL to post it to. No shell reads a command. An empty one
+                         *     turns that off. It replaces the three settings that follow.
+                         */
+                        on_message?: string | null;
+                        /**
+                         * Format: double
+                         * @description The seconds that it may take for one message. The default is 300.
+                         */
+                        on_message_timeout?: number | null;
+                        /** @description Variables for that command. */
+                        on_message_env?: {
+                            [key: string]: string;
+                        };
+                        /** @description Headers for that URL. */
+                        on_message_headers?: {
+                            [key: string]: string;
+                        };
                         /**
                          * @description Whom to allow: each a DID, a nickname, a domain, `owner:DID`, `role:NAME@DID` or `anyone`.
                          * @default []
@@ -2928,7 +3961,7 @@ export interface operations {
                     /** @description The URL of that service, in place of the one in its document. */
                     server?: string | null;
                     /**
-                     * @description The folder in which an MCP command runs.
+                     * @description The folder in which an MCP command runs, and that of `on_message`.
                      * @default null
                      */
                     folder?: string | null;
@@ -3033,6 +4066,24 @@ export interface operations {
                      * @default null
                      */
                     audit?: ("off" | "on" | "bodies") | null;
+                    /**
+                     * @description The command line to run for each message, or the URL to post it to. No shell reads a command. An empty one
+                     *     turns that off. It replaces the three settings that follow.
+                     */
+                    on_message?: string | null;
+                    /**
+                     * Format: double
+                     * @description The seconds that it may take for one message. The default is 300.
+                     */
+                    on_message_timeout?: number | null;
+                    /** @description Variables for that command. */
+                    on_message_env?: {
+                        [key: string]: string;
+                    };
+                    /** @description Headers for that URL. */
+                    on_message_headers?: {
+                        [key: string]: string;
+                    };
                     /**
                      * @description Whom to allow: each a DID, a nickname, a domain, `owner:DID`, `role:NAME@DID` or `anyone`.
                      * @default []
@@ -3212,7 +4263,7 @@ export interface operations {
                     /** @description The URL of that service, in place of the one in its document. */
                     server?: string | null;
                     /**
-                     * @description The folder in which an MCP command runs.
+                     * @description The folder in which an MCP command runs, and that of `on_message`.
                      * @default null
                      */
                     folder?: string | null;
@@ -3317,6 +4368,24 @@ export interface operations {
                      * @default null
                      */
                     audit?: ("off" | "on" | "bodies") | null;
+                    /**
+                     * @description The command line to run for each message, or the URL to post it to. No shell reads a command. An empty one
+                     *     turns that off. It replaces the three settings that follow.
+                     */
+                    on_message?: string | null;
+                    /**
+                     * Format: double
+                     * @description The seconds that it may take for one message. The default is 300.
+                     */
+                    on_message_timeout?: number | null;
+                    /** @description Variables for that command. */
+                    on_message_env?: {
+                        [key: string]: string;
+                    };
+                    /** @description Headers for that URL. */
+                    on_message_headers?: {
+                        [key: string]: string;
+                    };
                     /**
                      * @description Whom to allow: each a DID, a nickname, a domain, `owner:DID`, `role:NAME@DID` or `anyone`.
                      * @default []
@@ -3747,6 +4816,8 @@ export interface operations {
                     invitation: string;
                     /** @description A nickname for the inviter. */
                     name?: string | null;
+                    /** @description What the inviter may call this agent, or `none`. The default is the agent's name, unless that is `default`. */
+                    my_name?: string | null;
                     /** @description The skills that the inviter gets, besides messages and files. By default it gains none. */
                     skills?: ("all" | string[]) | null;
                 };
@@ -3830,6 +4901,55 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["RemovedContact"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    patch_agents_agent_contacts_did: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+                did: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @description The skills that it gets from now on, besides messages and files. */
+                    skills?: ("all" | string[]) | null;
+                    /** @description A nickname for it. */
+                    nickname?: string | null;
+                    /**
+                     * @description Makes the name that it has offered its nickname, unless that means anything else on this node.
+                     * @default false
+                     */
+                    adopt_name?: boolean;
+                };
+            };
+        };
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Contact"];
                 };
             };
             /** @description A failure. */
@@ -4789,6 +5909,133 @@ export interface operations {
             };
         };
     };
+    post_agents_agent_handling: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /**
+                     * Format: double
+                     * @description The seconds that the program may take for each. The default is 300.
+                     * @default null
+                     */
+                    timeout?: number | null;
+                };
+            };
+        };
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/x-ndjson": components["schemas"]["HandlingLine"];
+                    "text/event-stream": components["schemas"]["HandlingLine"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    post_agents_agent_handling_id: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /**
+                     * @description The reply. The node sets its `key`, `reply_to` and `automatic`.
+                     * @default null
+                     */
+                    reply?: {
+                        /** @description As text, if they are. */
+                        text?: string | null;
+                        /** @description Otherwise in padded base64. */
+                        base64?: string | null;
+                        /** @description Its media type. The default is plain text or an octet stream, by the body. */
+                        content_type?: string | null;
+                        /** @description A name that makes sending it again harmless. */
+                        key?: string | null;
+                        /**
+                         * Format: double
+                         * @description Seconds to keep trying.
+                         */
+                        ttl?: number | null;
+                        /** @description The message that it answers. */
+                        reply_to?: string | null;
+                        /** @description Makes it a durable call to this skill, with `text` as the request's JSON. */
+                        skill?: string | null;
+                        /** @description Makes it a durable call under this Protocol Document. */
+                        protocol?: string | null;
+                        /** @description For a durable call, as for a live one. */
+                        within?: string | null;
+                        /** @description Makes it a question, whose answer should fit this JSON Schema. */
+                        schema?: unknown;
+                        /**
+                         * Format: uint32
+                         * @description If a program wrote it in answer to a message, one more than that message's `automatic`. 0 says that a person typed it.
+                         */
+                        automatic?: number | null;
+                        /** @description For a message to a group, the members whom it addresses. */
+                        mentions?: string[];
+                    } | null;
+                    /**
+                     * @description Why it could not be handled. Only the operator sees this, and the message is offered again.
+                     * @default null
+                     */
+                    error?: string | null;
+                };
+            };
+        };
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Done"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
     post_agents_agent_negotiations: {
         parameters: {
             query?: {
@@ -5049,6 +6296,15 @@ export interface operations {
                         protocol?: string | null;
                         /** @description For a durable call, as for a live one. */
                         within?: string | null;
+                        /** @description Makes it a question, whose answer should fit this JSON Schema. */
+                        schema?: unknown;
+                        /**
+                         * Format: uint32
+                         * @description If a program wrote it in answer to a message, one more than that message's `automatic`. 0 says that a person typed it.
+                         */
+                        automatic?: number | null;
+                        /** @description For a message to a group, the members whom it addresses. */
+                        mentions?: string[];
                     }[];
                     /** @description Answers once each has reached this state, or failed to. The default is `queued`. */
                     wait?: ("queued" | "stored" | "delivered" | "processed" | "refused" | "expired" | "cancelled") | null;
@@ -5626,6 +6882,1404 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Protocol"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    get_agents_agent_groups: {
+        parameters: {
+            query?: {
+                /** @description Also those that it has left or was removed from. */
+                all?: boolean;
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/x-ndjson": components["schemas"]["GroupInfo"];
+                    "text/event-stream": components["schemas"]["GroupInfo"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    post_agents_agent_groups: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @description What to call it. */
+                    name: string;
+                    /**
+                     * @description Whether newcomers may read what came before them.
+                     * @default false
+                     */
+                    shares_history?: boolean;
+                    /**
+                     * @description Whom to invite.
+                     * @default []
+                     */
+                    members?: string[];
+                };
+            };
+        };
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["GroupInfo"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    get_agents_agent_groups_group: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+                group: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["GroupInfo"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    patch_agents_agent_groups_group: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+                group: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /**
+                     * @description Whom to invite.
+                     * @default []
+                     */
+                    add?: string[];
+                    /**
+                     * @description The role of those in `add`, also of any that are in the group. Without it, newcomers are members.
+                     * @default null
+                     */
+                    role?: ("admin" | "member" | "reader") | null;
+                    /**
+                     * @description Whom to take out.
+                     * @default []
+                     */
+                    remove?: string[];
+                    /**
+                     * @description Its new name.
+                     * @default null
+                     */
+                    name?: string | null;
+                    /**
+                     * @description Whether those who are added from now on may read what came before.
+                     * @default null
+                     */
+                    shares_history?: boolean | null;
+                    /**
+                     * @description The member that can take over from the admin.
+                     * @default null
+                     */
+                    deputy?: string | null;
+                    /**
+                     * @description Leaves it without a deputy.
+                     * @default false
+                     */
+                    no_deputy?: boolean;
+                    /**
+                     * @description The member to hand it over to.
+                     * @default null
+                     */
+                    admin?: string | null;
+                };
+            };
+        };
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["GroupInfo"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    post_agents_agent_groups_group_join: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+                group: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["GroupInfo"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    post_agents_agent_groups_group_leave: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+                group: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["GroupInfo"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    "post_agents_agent_groups_group_take-over": {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+                group: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["GroupInfo"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    post_agents_agent_groups_group_messages: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+                group: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @description The messages. */
+                    messages: {
+                        /** @description As text, if they are. */
+                        text?: string | null;
+                        /** @description Otherwise in padded base64. */
+                        base64?: string | null;
+                        /** @description Its media type. The default is plain text or an octet stream, by the body. */
+                        content_type?: string | null;
+                        /** @description A name that makes sending it again harmless. */
+                        key?: string | null;
+                        /**
+                         * Format: double
+                         * @description Seconds to keep trying.
+                         */
+                        ttl?: number | null;
+                        /** @description The message that it answers. */
+                        reply_to?: string | null;
+                        /** @description Makes it a durable call to this skill, with `text` as the request's JSON. */
+                        skill?: string | null;
+                        /** @description Makes it a durable call under this Protocol Document. */
+                        protocol?: string | null;
+                        /** @description For a durable call, as for a live one. */
+                        within?: string | null;
+                        /** @description Makes it a question, whose answer should fit this JSON Schema. */
+                        schema?: unknown;
+                        /**
+                         * Format: uint32
+                         * @description If a program wrote it in answer to a message, one more than that message's `automatic`. 0 says that a person typed it.
+                         */
+                        automatic?: number | null;
+                        /** @description For a message to a group, the members whom it addresses. */
+                        mentions?: string[];
+                    }[];
+                    /** @description Answers once each has reached this state for every member. The default is `queued`. */
+                    wait?: ("queued" | "stored" | "delivered" | "processed" | "refused" | "expired" | "cancelled") | null;
+                };
+            };
+        };
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/x-ndjson": components["schemas"]["GroupWaited"];
+                    "text/event-stream": components["schemas"]["GroupWaited"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    get_agents_agent_groups_group_messages_id: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+                group: string;
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["GroupSent"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    post_agents_agent_groups_group_file: {
+        parameters: {
+            query?: {
+                /** @description What to call the file. */
+                name?: string;
+                /** @description Its media type. */
+                content_type?: string;
+                /** @description A name that makes sending it again harmless. */
+                key?: string;
+                /** @description The message that it answers. */
+                reply_to?: string;
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+                group: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/octet-stream": unknown;
+            };
+        };
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["GroupSent"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    post_agents_agent_groups_group_wait: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+                group: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @description The messages. */
+                    ids: string[];
+                    /** @description This state or a later one. */
+                    state: "queued" | "stored" | "delivered" | "processed" | "refused" | "expired" | "cancelled";
+                };
+            };
+        };
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/x-ndjson": components["schemas"]["GroupWaited"];
+                    "text/event-stream": components["schemas"]["GroupWaited"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    get_agents_agent_groups_group_votes: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+                group: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/x-ndjson": components["schemas"]["Vote"];
+                    "text/event-stream": components["schemas"]["Vote"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    post_agents_agent_groups_group_votes: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+                group: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @description What is asked. */
+                    question: string;
+                    /** @description What a ballot can be for. */
+                    options: string[];
+                    /**
+                     * @description By member, the weights that are not 1.
+                     * @default {}
+                     */
+                    weights?: {
+                        [key: string]: number;
+                    };
+                    /**
+                     * Format: uint64
+                     * @description The weight that must be cast for there to be a winner.
+                     * @default 0
+                     */
+                    quorum?: number;
+                    /**
+                     * Format: double
+                     * @description Seconds to the deadline. The default is 7 days.
+                     */
+                    ttl?: number | null;
+                };
+            };
+        };
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Vote"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    get_agents_agent_votes_id: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Vote"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    post_agents_agent_votes_id: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @description One of the vote's options. */
+                    option: string;
+                };
+            };
+        };
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Vote"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    get_agents_agent_history: {
+        parameters: {
+            query?: {
+                /** @description Only one conversation: a DID, a name, a nickname, or a group's id or name. */
+                with?: string;
+                /** @description Only the thread that starts with this message. */
+                thread?: string;
+                /** @description Only from this time on (RFC 3339). */
+                since?: string;
+                /** @description Only up to this time. */
+                until?: string;
+                /** @description Only messages that have all of these words. */
+                search?: string;
+                /** @description Only the latest so many, or with `after` the first. */
+                limit?: number;
+                /** @description Only messages before the one with this cursor. */
+                before?: string;
+                /** @description Only messages after the one with this cursor. */
+                after?: string;
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/x-ndjson": components["schemas"]["HistoryLine"];
+                    "text/event-stream": components["schemas"]["HistoryLine"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    delete_agents_agent_history: {
+        parameters: {
+            query?: {
+                /** @description One conversation: a DID, a name, a nickname, or a group's id or name. */
+                with?: string;
+                /** @description One message. */
+                id?: string;
+                /** @description Every message. */
+                all?: boolean;
+                /** @description Also acknowledges those that are still in the inbox. Otherwise they stay there, with their files. */
+                acknowledge?: boolean;
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Deleted"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    get_agents_agent_history_status: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HistoryInfo"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    patch_agents_agent_history_status: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @description Whether to keep new messages. */
+                    on: boolean;
+                };
+            };
+        };
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HistoryInfo"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    get_agents_agent_history_id: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HistoryLine"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    get_agents_agent_history_id_file: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/octet-stream": unknown;
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    get_agents_agent_conversations: {
+        parameters: {
+            query?: {
+                /** @description How many, up to 1,000. The default is 100. */
+                limit?: number;
+                /** @description Go on after the conversation with this cursor. */
+                before?: string;
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/x-ndjson": components["schemas"]["ConversationLine"];
+                    "text/event-stream": components["schemas"]["ConversationLine"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    post_agents_agent_conversations_read: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @description The conversation: a DID, a name, a nickname, or a group's id or name. */
+                    with: string;
+                    /** @description The cursor of the last message seen. The default is the conversation's end. */
+                    through?: string | null;
+                };
+            };
+        };
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Marked"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    get_agents_agent_inbox_page: {
+        parameters: {
+            query?: {
+                /** @description How many at most, up to 1,000. The default is 100. Only an empty page is the end. */
+                limit?: number;
+                /** @description Go on after the message with this cursor. */
+                after?: string;
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/x-ndjson": components["schemas"]["PagedMessage"];
+                    "text/event-stream": components["schemas"]["PagedMessage"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    get_history: {
+        parameters: {
+            query?: {
+                /** @description Only messages that have all of these words. */
+                search?: string;
+                /** @description How many, up to 1,000. The default is 100. */
+                limit?: number;
+                /** @description Only messages before the one with this cursor. */
+                before?: string;
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/x-ndjson": components["schemas"]["HistoryLine"];
+                    "text/event-stream": components["schemas"]["HistoryLine"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    get_history_status: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/x-ndjson": components["schemas"]["HistoryInfo"];
+                    "text/event-stream": components["schemas"]["HistoryInfo"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    get_conversations: {
+        parameters: {
+            query?: {
+                /** @description How many, up to 1,000. The default is 100. */
+                limit?: number;
+                /** @description Go on after the conversation with this cursor. */
+                before?: string;
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/x-ndjson": components["schemas"]["ConversationLine"];
+                    "text/event-stream": components["schemas"]["ConversationLine"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    post_agents_agent_events: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @description Their topic. */
+                    topic: string;
+                    /** @description The events. */
+                    events: {
+                        /** @description Any JSON. */
+                        data: unknown;
+                        /** @description A name that makes publishing it again harmless. */
+                        key?: string | null;
+                        /**
+                         * Format: double
+                         * @description Seconds to keep trying for each subscriber.
+                         */
+                        ttl?: number | null;
+                    }[];
+                    /** @description Answers once each has reached this state at every subscriber, or failed to. The default is `queued`. */
+                    wait?: ("queued" | "stored" | "delivered" | "processed" | "refused" | "expired" | "cancelled") | null;
+                };
+            };
+        };
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/x-ndjson": components["schemas"]["EventSent"];
+                    "text/event-stream": components["schemas"]["EventSent"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    get_agents_agent_subscribers: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/x-ndjson": components["schemas"]["Subscriber"];
+                    "text/event-stream": components["schemas"]["Subscriber"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    delete_agents_agent_subscribers_did: {
+        parameters: {
+            query?: {
+                /** @description The topic. Required. */
+                topic?: string;
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+                did: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Subscriber"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    get_agents_agent_subscriptions: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/x-ndjson": components["schemas"]["Subscription"];
+                    "text/event-stream": components["schemas"]["Subscription"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    post_agents_agent_subscriptions: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @description The agent whose topic it is. */
+                    publisher: string;
+                    /** @description The topic. */
+                    topic: string;
+                };
+            };
+        };
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Subscription"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    delete_agents_agent_subscriptions_did: {
+        parameters: {
+            query?: {
+                /** @description The topic. Required. */
+                topic?: string;
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+                did: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Subscription"];
                 };
             };
             /** @description A failure. */

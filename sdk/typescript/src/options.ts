@@ -1,5 +1,6 @@
 /** What an agent and its methods can be told. */
 
+import type { Schema } from "./codec.js";
 import { KeryxError } from "./errors.js";
 import type { Logger } from "./log.js";
 
@@ -64,19 +65,64 @@ export interface MessageOptions extends Delivery {
   replyTo?: string | undefined;
   /** Its media type. The default is plain text or an octet stream. */
   contentType?: string | undefined;
+  /** Makes it a question, which a person sees as a form. */
+  schema?: Schema | undefined;
 }
 
-export interface FileOptions extends MessageOptions {
+export interface FileOptions extends Omit<MessageOptions, "schema"> {
   /** What to call the file. The default is the last part of its path, or a `File`'s name. */
   name?: string | undefined;
 }
 
+export interface BatchOptions extends Abortable {
+  /** The most messages in one batch. The default is 100. */
+  most?: number | undefined;
+  /** With false, only the messages that are there. */
+  follow?: boolean | undefined;
+}
+
+export interface Patience extends Abortable {
+  /** Bounds the wait. */
+  timeoutMs?: number | undefined;
+}
+
+export interface GroupDelivery extends Patience {
+  /** Resolves once the message is at this state or a later one for every member. The default is "queued". */
+  wait?: "queued" | "stored" | "delivered" | undefined;
+}
+
+export interface GroupMessageOptions extends GroupDelivery, Omit<MessageOptions, "wait" | "ttlMs"> {
+  /** The members whom it addresses. */
+  mentions?: string | readonly string[] | undefined;
+}
+
+export interface GroupFileOptions extends GroupDelivery, Omit<FileOptions, "wait" | "ttlMs"> {}
+
+export interface VoteOptions {
+  /** What each member's ballot counts for. */
+  weights?: Readonly<Record<string, number>> | undefined;
+  /** The weight that must be cast for there to be a winner. */
+  quorum?: number | undefined;
+  /** The time to its deadline. */
+  ttlMs?: number | undefined;
+}
+
 export type SkillNames = "all" | readonly string[];
+
+export interface AcceptOptions extends Abortable {
+  /** A nickname for the inviter. */
+  name?: string | undefined;
+  /** Offered to the inviter as a nickname for this agent. It is the agent's name unless given, and "none" offers none. */
+  myName?: string | undefined;
+  /** What the inviter may call. */
+  skills?: SkillNames | undefined;
+}
 
 export const AGENT_KEYS = ["allow", "description", "home", "start", "join", "listen", "url", "token", "logger"];
 export const CALL_KEYS = ["signal", "timeoutMs", "trace"];
 export const DELIVERY_KEYS = ["wait", "key", "ttlMs", "timeoutMs", "signal"];
 export const MESSAGE_KEYS = [...DELIVERY_KEYS, "replyTo", "contentType"];
+export const GROUP_MESSAGE_KEYS = MESSAGE_KEYS.filter((key) => key !== "ttlMs");
 
 /** For JavaScript, where a misspelt `skills` or `approval` would otherwise let in more than was meant. */
 export function checkKeys(options: object, known: readonly string[], ...more: string[]): void {

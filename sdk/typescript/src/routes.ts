@@ -12,6 +12,12 @@ export type Card = Schemas["Card"];
 export type Contact = Schemas["Contact"];
 /** An agent that matches a search. All but the DID is its own word. */
 export type Found = Schemas["Match"];
+/** A group, as this agent knows it. */
+export type GroupInfo = Item<"GET /v1/agents/{agent}/groups/{group}">;
+/** A message that this agent wrote to a group. */
+export type GroupSent = Item<"GET /v1/agents/{agent}/groups/{group}/messages/{id}">;
+/** A vote, and how it stands. Once it is closed, `keryx verify` checks its JSON with no node. */
+export type Vote = Item<"GET /v1/agents/{agent}/votes/{id}">;
 /** A message in the outbox. */
 export type Sent = Schemas["Sent"];
 

@@ -95,8 +95,9 @@ export class Session {
     return new Promise((done, fail) => this.#start(request, { take, done, fail }));
   }
 
-  /** Each item, only as fast as they are read. Leaving the loop cancels the request. */
-  async *stream(request: Request): AsyncGenerator<unknown, void> {
+  /** As many items at a time as have come, and only as fast as they are read. Leaving the loop cancels the request. */
+  async *batches(request: Request, most: number): AsyncGenerator<unknown[], void> {
+    const window = Math.max(WINDOW, most);
     const waiting: unknown[] = [];
     let end: { error: unknown } | "done" | undefined;
     let wake = () => {};
@@ -108,9 +109,9 @@ export class Session {
       waiting.push(item);
       wake();
     };
-    const id = this.#start(request, { take, done: () => finish("done"), fail: (error) => finish({ error }) }, WINDOW);
+    const id = this.#start(request, { take, done: () => finish("done"), fail: (error) => finish({ error }) }, window);
     try {
-      for (let count = 1; ; count += 1) {
+      for (let taken = 0; ; ) {
         if (waiting.length === 0 && !end) {
           await new Promise<void>((resolve) => {
             wake = resolve;
@@ -120,10 +121,13 @@ export class Session {
         if (waiting.length === 0) {
           break;
         }
-        if (count % (WINDOW / 2) === 0) {
-          this.#send(`{"id":${id},"more":${WINDOW / 2}}`);
+        const batch = waiting.splice(0, most);
+        taken += batch.length;
+        if (taken >= window / 2) {
+          this.#send(`{"id":${id},"more":${taken}}`);
+          taken = 0;
         }
-        yield waiting.shift();
+        yield batch;
       }
     } finally {
       this.#cancel(id);
