@@ -8,7 +8,7 @@ import pytest
 
 @pytest.fixture(scope="session")
 def common_home(tmp_path_factory):
-    with keryx.BlockingAgent(home=(home := tmp_path_factory.mktemp("home"))):
+    with keryx.BlockingAgent(home=(home := tmp_path_factory.mktemp("home")), listen="127.0.0.1:0"):
         yield home
 
 

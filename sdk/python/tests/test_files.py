@@ -30,7 +30,7 @@ def test_a_file_is_sent_saved_and_deleted_with_only_an_agents_token(new_agent, c
             assert (bob.save_file(message, copy).read_bytes(), message.size) == (expected, len(expected))
             bob.acknowledge(message, delete_file=True)
             assert not message.file.exists()
-        with pytest.raises(keryx.NotFound, match="acknowledged"):
+        with pytest.raises(keryx.NotFound, match="has been moved or deleted"):
             bob.save_file(message, copy)
     assert sorted(tmp_path.iterdir()) == sorted([path, copy])
 
