@@ -2,7 +2,9 @@
 
 import json
 import os
+import shutil
 import subprocess
+import tarfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -235,3 +237,38 @@ def test_members_have_one_order_and_delete_their_own_copy(node: Start) -> None:
     assert home.one("history", "delete", group, "--ack")["deleted"] == 2
     assert home.lines("history") == []
     assert texts(home.lines("history", group, "--as", "ann")) == expected
+
+
+@slow
+def test_a_restore_keeps_the_history_of_a_key_that_was_replaced_since(node: Start, tmp_path: Path) -> None:
+    home = node("home", "--listen", "none")
+    old = add(home, "ann")
+    home.one("send", old, "one", "--wait", "delivered")
+    home.lines("backup", str(tmp_path / "backup"))
+    new = home.one("agent", "rotate", "ann")["did"]
+    home.one("send", new, "two", "--wait", "delivered")
+    home.stop()
+    home.lines("restore", str(tmp_path / "backup"))
+    home.start()
+    [heir] = [agent["name"] for agent in home.lines("agent", "list") if agent["did"] == new]
+    assert texts(home.lines("history", "--as", heir)) == ["one", "two"]
+
+
+@slow
+def test_an_agent_of_the_last_release_keeps_nothing_until_asked(tmp_path: Path) -> None:
+    with tarfile.open(Path(__file__).parents[2] / "fixtures/1/homes.tar.gz") as homes:
+        homes.extractall(tmp_path, filter="data")
+    [folder] = [path.parent for path in tmp_path.glob("**/bob/keys")]
+    (folder / "keryx.toml").unlink(missing_ok=True)
+    home = Member(Path(shutil.which("keryx") or ""), folder, ["--listen", "none"])
+    try:
+        home.start()
+        new = add(home, "newcomer")
+        home.one("send", new, "one", "--wait", "delivered")
+        assert "History is off" in shown(home, "history")
+        home.one("history", "on")
+        home.one("send", new, "two", "--wait", "delivered")
+        assert texts(home.lines("history")) == ["two"]
+        assert texts(home.lines("history", "--as", "newcomer")) == ["one", "two"]
+    finally:
+        home.kill()

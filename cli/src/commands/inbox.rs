@@ -117,13 +117,16 @@ fn describe(
     let to = if name_agent { format!("  to {}", message.agent) } else { String::new() };
     let labels = labels(group, message.topic.as_deref(), message.vote, message.reply_to);
     let to = labels.fold(to, |line, label| format!("{line}  {label}"));
-    let body = match (&message.file, &message.body.text) {
+    let mut body = match (&message.file, &message.body.text) {
         (Some(file), _) => {
             format!("    file \"{}\", {}, in {}", inline(&file.file_name), HumanBytes(file.size), file.file)
         }
         (None, Some(text)) => block(text, "    "),
         (None, None) => format!("    ({}; --json gives its bytes in base64)", inline(&message.content_type)),
     };
+    if let Some(schema) = &message.schema {
+        body += &format!("\n  Answer with --reply-to, and JSON that fits {}", inline(&schema.to_string()));
+    }
     let from = name(message.from_name.as_ref().map_or_else(|| message.from.to_string(), ToString::to_string));
     format!("{}  from {from}{to}  {}  path {}\n{body}", message.id, message.sent_at, message.path)
 }

@@ -3,7 +3,7 @@
 use data_encoding::BASE64;
 use keryx_node::{
     Chat, Conversation, Did, Direction, GroupId, HistoryCursor, HistoryEntry, HistoryStatus, Incoming,
-    Limits, MessageId, Path, State, Timestamp, WebDid, nicknames::Nicknames,
+    Limits, Message, MessageId, Path, State, Timestamp, WebDid, nicknames::Nicknames,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -179,8 +179,6 @@ impl HistoryLine {
     pub(crate) fn new(agent: &str, entry: HistoryEntry, nicknames: &Nicknames) -> Self {
         let text = entry.text().map(str::to_owned);
         let base64 = (text.is_none() && entry.file.is_none()).then(|| BASE64.encode(&entry.body));
-        // Within the depth that leaves a client's parser room for this line around it.
-        let json = |bytes: &[u8]| Limits::default().parse_json("the message", bytes).ok();
         let with = entry.chat.to_string();
         let group = if let Chat::Group(group) = entry.chat { Some(group) } else { None };
         let other = match entry.from_name.as_ref().or(entry.to_name.as_ref()) {
@@ -205,7 +203,8 @@ impl HistoryLine {
             path: entry.path,
             reply_to: entry.reply_to,
             thread: entry.thread,
-            reply: if entry.content_type == Incoming::REPLY { json(&entry.body) } else { None },
+            // Within the depth that leaves a client's parser room for this line around it.
+            reply: if entry.content_type == Incoming::REPLY { Limits::default().parse_json("the reply", &entry.body).ok() } else { None },
             content_type: entry.content_type,
             body: Body { text, base64 },
             file: file.and_then(|file| Some(file.path.as_ref()?.to_string_lossy().into())),
@@ -216,7 +215,7 @@ impl HistoryLine {
             vote: entry.vote,
             topic: entry.topic,
             automatic: (entry.automatic > 0).then_some(entry.automatic),
-            schema: entry.schema.and_then(|schema| json(schema.as_bytes())),
+            schema: entry.schema.as_deref().and_then(Message::read_schema),
             state: entry.state,
             reason: entry.reason,
             unread: entry.is_unread,

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use keryx_identity::{Blob, Did};
 
-use super::{HEADS, Head, LOG, OUTCOMES, ROWS, Row, Share, is_unread, record::append};
+use super::{HEADS, Head, LOG, OUTCOMES, ROWS, ReadMarks, Row, Share, record::append};
 use crate::{
     Result,
     store::{Read, Txn},
@@ -72,6 +72,7 @@ pub fn merge(other: &dyn Read, agent: Did, write: &dyn Fn(Rule<'_>) -> Result<bo
 /// Copies from the serial `start` on, and moves that along. Returns whether there may be more.
 fn copy_some(txn: &mut Txn<'_>, other: &dyn Read, agent: Did, share: Share, start: &mut u64) -> Result<bool> {
     let entries = LOG.list(other, &(agent, share as u64), &*start, BATCH_MESSAGES)?;
+    let mut marks = ReadMarks::of(other, agent)?;
     let mut bytes = 0;
     for ((.., serial), (place, recorded_at)) in &entries {
         *start = serial + 1;
@@ -85,7 +86,7 @@ fn copy_some(txn: &mut Txn<'_>, other: &dyn Read, agent: Did, share: Share, star
             OUTCOMES.put(txn, &key, &outcome);
         }
         bytes += row.weight();
-        let row = Row { starts_unread: is_unread(other, agent, *place, &row)?, ..row };
+        let row = Row { starts_unread: marks.is_unread(*place, &row)?, ..row };
         append(txn, agent, head, *place, row, *recorded_at);
         if bytes >= BATCH_BYTES {
             break;

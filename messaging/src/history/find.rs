@@ -1,6 +1,6 @@
 //! Reading history through its index.
 
-use std::ops::RangeInclusive;
+use std::{collections::HashMap, ops::RangeInclusive};
 
 use keryx_identity::Did;
 
@@ -87,16 +87,30 @@ pub fn place_of(db: &dyn Read, agent: Did, id: MessageId) -> Result<Vec<Place>> 
     keeper(db, agent)?.map_or(Ok(Vec::new()), |(agent, head)| places_of(db, agent, &head, id))
 }
 
-/// Whether a message has not been [marked](super::mark_read).
-pub fn is_unread(db: &dyn Read, agent: Did, place: Place, row: &Row) -> Result<bool> {
-    if !row.starts_unread {
-        return Ok(false);
+/// Tells which messages have not been [marked](super::mark_read). Those of one page share a few chunks of the index.
+pub struct ReadMarks<'a> {
+    db: &'a dyn Read,
+    agent: Did,
+    head: Option<Head>,
+    unread: HashMap<Chat, Postings>,
+}
+
+impl<'a> ReadMarks<'a> {
+    /// Those of one agent.
+    pub fn of(db: &'a dyn Read, agent: Did) -> Result<Self> {
+        Ok(Self { db, agent, head: HEADS.get(db, &agent)?, unread: HashMap::new() })
     }
-    let Some(head) = HEADS.get(db, &agent)? else { return Ok(false) };
-    if row.serial >= head.logs[row.share as usize].indexed {
-        return Ok(true);
+
+    /// Whether this message has no mark.
+    pub fn is_unread(&mut self, place: Place, row: &Row) -> Result<bool> {
+        let (Some(head), true) = (&self.head, row.starts_unread) else { return Ok(false) };
+        if row.serial >= head.logs[row.share as usize].indexed {
+            return Ok(true);
+        }
+        let chat = row.chat();
+        let unread = self.unread.entry(chat).or_insert_with(|| Postings::of(self.agent, head, &Term::Unread(chat)));
+        Ok(unread.seek(self.db, place, Toward::Newer)? == Some(place))
     }
-    Ok(Postings::of(agent, &head, &Term::Unread(row.chat())).seek(db, place, Toward::Newer)? == Some(place))
 }
 
 /// What has become of a message to one other agent, if that is known.

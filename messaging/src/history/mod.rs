@@ -14,7 +14,7 @@ mod tests;
 use std::{fmt, ops::RangeInclusive, time::Duration};
 
 pub use copies::{Rule, TABLES, erase_some, hand_over, is_bulk, merge};
-pub use find::{Filter, Toward, conversations, find, is_unread, outcome, place_of, row, summary};
+pub use find::{Filter, ReadMarks, Toward, conversations, find, outcome, place_of, row, summary};
 pub use index::{Removed, delete, due, mark_read, tidy};
 use keryx_identity::{Blob, Did, Hash, Timestamp, WebDid, hex_id};
 use minicbor::{Decode, Encode};

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use keryx_identity::{Did, Timestamp, WebDid};
 use keryx_messaging::{
     Content, MessageId, Path, Result,
-    history::{self, Chat, Place},
+    history::{self, Chat, Place, ReadMarks},
     inbox,
     outbox::State,
     store::Read,
@@ -110,11 +110,11 @@ impl HistoryEntry {
     }
 
     /// Blocks.
-    pub(super) fn read(db: &dyn Read, home: &Home, agent: Did, place: Place) -> Result<Option<Self>> {
+    pub(super) fn read(db: &dyn Read, home: &Home, marks: &mut ReadMarks<'_>, agent: Did, place: Place) -> Result<Option<Self>> {
         let Some(row) = history::row(db, agent, place)? else { return Ok(None) };
         let id = row.id;
         let chat = row.chat();
-        let is_unread = history::is_unread(db, agent, place, &row)?;
+        let is_unread = marks.is_unread(place, &row)?;
         let outcome = history::outcome(db, agent, place, &row)?;
         let state = match chat {
             // The group's log may have dropped it.
@@ -167,13 +167,14 @@ impl Agent {
         let home = self.core().home.clone();
         let did = self.did();
         let read = move |db: &dyn Read| {
+            let mut marks = ReadMarks::of(db, did)?;
             let mut page = Vec::new();
             let mut bytes = 0;
             for (index, place) in places.iter().enumerate() {
                 if bytes >= PAGE_BYTES {
                     return Ok((index, page));
                 }
-                if let Some(entry) = HistoryEntry::read(db, &home, did, *place)? {
+                if let Some(entry) = HistoryEntry::read(db, &home, &mut marks, did, *place)? {
                     bytes += entry.body.len() + entry.schema.as_ref().map_or(0, String::len);
                     page.push(entry);
                 }

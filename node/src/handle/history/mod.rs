@@ -4,23 +4,25 @@ mod deletion;
 mod entry;
 mod query;
 
+use std::collections::BTreeSet;
+
 pub use deletion::{Deleted, Deletion};
 pub use entry::{Direction, HistoryEntry, HistoryFile};
 use futures::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
-use keryx_identity::{Address, Hash};
+use keryx_identity::{Address, Did, Hash, Notice, Presentation};
 pub use keryx_messaging::history::{Chat, Place as HistoryCursor};
 use keryx_messaging::{
     Code, Error, MessageId, Result,
-    history::{self, Place, Toward},
+    history::{self, Place, ReadMarks, Toward},
     store::{Read, Txn},
 };
 pub use query::HistoryQuery;
 
 use super::{agent::Agent, inbox::Incoming};
-use crate::trust::key_status;
+use crate::trust::NOTICES;
 
 /// What a list of conversations shows of a last message.
 const PREVIEW_BYTES: usize = 1024;
@@ -102,9 +104,10 @@ impl Agent {
         let did = agent.did();
         let home = self.core().home.clone();
         let read = move |db: &dyn Read| {
+            let mut marks = ReadMarks::of(db, did)?;
             let mut page = Vec::new();
             for (chat, summary) in history::conversations(db, did, before, limit.min(MOST_CONVERSATIONS))? {
-                let Some(mut last) = HistoryEntry::read(db, &home, did, summary.last)? else { continue };
+                let Some(mut last) = HistoryEntry::read(db, &home, &mut marks, did, summary.last)? else { continue };
                 let end = match str::from_utf8(&last.body) {
                     Ok(text) => text.floor_char_boundary(PREVIEW_BYTES),
                     Err(_) => last.body.len().min(PREVIEW_BYTES),
@@ -198,21 +201,18 @@ impl Agent {
     /// A peer that changes its key stays one conversation.
     async fn under_every_key(&self, chat: Chat) -> Result<Vec<Chat>> {
         let Chat::Peer(did) = chat else { return Ok(vec![chat]) };
-        let stored = |key| async move {
-            Ok(self.core().trust.stored_notice(key).await?.and_then(|notice| notice.successor))
-        };
-        let mut keys = key_status::successors(did, stored).await?;
-        let newest = keys.last().copied().unwrap_or(did);
-        keys.push(did);
-        for key in self.state.profile().settings.policy.keys().into_iter().collect::<Vec<_>>() {
-            let later = key_status::successors(key, stored).await?;
-            if later.contains(&newest) {
-                keys.extend(later.into_iter().chain([key]));
+        let named = self.state.profile().settings.policy.keys();
+        let read = move |db: &dyn Read| {
+            let mut keys = BTreeSet::from_iter(with_successors(db, did)?);
+            for key in named {
+                let line = with_successors(db, key)?;
+                if line.contains(&did) {
+                    keys.extend(line);
+                }
             }
-        }
-        keys.sort();
-        keys.dedup();
-        Ok(keys.into_iter().map(Chat::Peer).collect())
+            Ok(keys.into_iter().map(Chat::Peer).collect())
+        };
+        self.core().store.read(read).await
     }
 
     async fn places_of(&self, id: MessageId) -> Result<Vec<Place>> {
@@ -249,6 +249,18 @@ impl Agent {
         };
         self.core().store.read(read).await
     }
+}
+
+/// A key, and those that are known to have replaced it in turn.
+fn with_successors(db: &dyn Read, mut key: Did) -> Result<Vec<Did>> {
+    let mut line = vec![key];
+    while line.len() <= Presentation::MAX_LINEAGE
+        && let Some(successor) = NOTICES.get(db, &key)?.and_then(|bytes| Notice::verify(bytes).ok()?.successor)
+    {
+        key = successor;
+        line.push(key);
+    }
+    Ok(line)
 }
 
 fn missing(id: MessageId) -> Error {
