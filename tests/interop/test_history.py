@@ -94,7 +94,9 @@ def test_conversations_are_kept_found_marked_and_deleted(node: Start, tmp_path: 
         assert [line["agent"] for line in get(api, "/history", search="cafe")] == ["default", "ann"]
 
         (tmp_path / "menu.txt").write_text("soup")
-        file = home.one("send", home.did, "--file", str(tmp_path / "menu.txt"), "--as", "ann", "--wait", "delivered")
+        file = home.one(
+            "send", home.did, "--file", str(tmp_path / "menu.txt"), "--as", "ann", "--wait", "delivered"
+        )
         home.lines("inbox", "ack", file["id"])
         assert api.get(f"{history}/{file['id']}/file").text == "soup"
         [kept] = get(api, history, search="menu")

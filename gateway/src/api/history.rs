@@ -204,7 +204,11 @@ impl HistoryLine {
             reply_to: entry.reply_to,
             thread: entry.thread,
             // Within the depth that leaves a client's parser room for this line around it.
-            reply: if entry.content_type == Incoming::REPLY { Limits::default().parse_json("the reply", &entry.body).ok() } else { None },
+            reply: if entry.content_type == Incoming::REPLY {
+                Limits::default().parse_json("the reply", &entry.body).ok()
+            } else {
+                None
+            },
             content_type: entry.content_type,
             body: Body { text, base64 },
             file: file.and_then(|file| Some(file.path.as_ref()?.to_string_lossy().into())),

@@ -108,7 +108,8 @@ impl<'a> ReadMarks<'a> {
             return Ok(true);
         }
         let chat = row.chat();
-        let unread = self.unread.entry(chat).or_insert_with(|| Postings::of(self.agent, head, &Term::Unread(chat)));
+        let unread =
+            self.unread.entry(chat).or_insert_with(|| Postings::of(self.agent, head, &Term::Unread(chat)));
         Ok(unread.seek(self.db, place, Toward::Newer)? == Some(place))
     }
 }

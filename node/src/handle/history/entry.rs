@@ -110,7 +110,13 @@ impl HistoryEntry {
     }
 
     /// Blocks.
-    pub(super) fn read(db: &dyn Read, home: &Home, marks: &mut ReadMarks<'_>, agent: Did, place: Place) -> Result<Option<Self>> {
+    pub(super) fn read(
+        db: &dyn Read,
+        home: &Home,
+        marks: &mut ReadMarks<'_>,
+        agent: Did,
+        place: Place,
+    ) -> Result<Option<Self>> {
         let Some(row) = history::row(db, agent, place)? else { return Ok(None) };
         let id = row.id;
         let chat = row.chat();

@@ -107,7 +107,9 @@ impl Agent {
             let mut marks = ReadMarks::of(db, did)?;
             let mut page = Vec::new();
             for (chat, summary) in history::conversations(db, did, before, limit.min(MOST_CONVERSATIONS))? {
-                let Some(mut last) = HistoryEntry::read(db, &home, &mut marks, did, summary.last)? else { continue };
+                let Some(mut last) = HistoryEntry::read(db, &home, &mut marks, did, summary.last)? else {
+                    continue;
+                };
                 let end = match str::from_utf8(&last.body) {
                     Ok(text) => text.floor_char_boundary(PREVIEW_BYTES),
                     Err(_) => last.body.len().min(PREVIEW_BYTES),
@@ -255,7 +257,8 @@ impl Agent {
 fn with_successors(db: &dyn Read, mut key: Did) -> Result<Vec<Did>> {
     let mut line = vec![key];
     while line.len() <= Presentation::MAX_LINEAGE
-        && let Some(successor) = NOTICES.get(db, &key)?.and_then(|bytes| Notice::verify(bytes).ok()?.successor)
+        && let Some(successor) =
+            NOTICES.get(db, &key)?.and_then(|bytes| Notice::verify(bytes).ok()?.successor)
     {
         key = successor;
         line.push(key);
