@@ -79,10 +79,12 @@ async def slim_reader(port: str, application: str) -> None:
 
 async def keryx_reader(home: str) -> None:
     async with keryx.Agent(home=home, start=False) as agent:
-        inbox = agent.inbox()
+        batches = agent.inbox_batches(max(IN_FLIGHT))
         print("ready", flush=True)
         while count := await asyncio.to_thread(sys.stdin.readline):
-            texts = [(await anext(inbox)).text or "" for _ in range(int(count))]
+            texts: list[str] = []
+            while len(texts) < int(count):
+                texts += [message.text or "" for message in await anext(batches)]
             print("read", checksum(text.encode() for text in texts), flush=True)
 
 
