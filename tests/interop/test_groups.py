@@ -397,6 +397,7 @@ def test_an_agent_finds_its_way_back_by_itself(
     agree(group, ann, bob, cat)
     all_talk(group, ann, bob, cat)
     expected = [line["id"] for line in cat.lines("history", group)]
+    assert len(expected) == (7 if upheaval is restore else 6)
     for member in ann, bob:
         assert [line["id"] for line in member.lines("history", group)] == expected
         assert not any(one["equivocated"] for one in member.one("group", "show", group)["roster"])
