@@ -11,6 +11,7 @@ mod error;
 mod file;
 mod floor;
 mod groups;
+mod history;
 mod load;
 mod membership;
 mod overload;
@@ -27,8 +28,8 @@ use error::Result;
 use load::{cores, on_threads};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-const SECTIONS: [&str; 13] = [
-    "calls", "python", "durable", "groups", "file", "overload", "startup", "agents", "clients", "routines",
+const SECTIONS: [&str; 14] = [
+    "calls", "python", "durable", "groups", "history", "file", "overload", "startup", "agents", "clients", "routines",
     "trust", "drain", "soak",
 ];
 
@@ -62,6 +63,7 @@ async fn run(section: &str) -> Result<()> {
         "python" => python::run().await,
         "durable" => on_threads(half, durable::run()).await,
         "groups" => groups::run().await,
+        "history" => history::run().await,
         "file" => file::run().await,
         "overload" => overload::run().await,
         "startup" => startup::run().await,
