@@ -76,7 +76,8 @@ fn churn_in_small() {
 fn group_in_small() {
     // How many are down as each message is sent depends on the machine's speed.
     let settings = "members=4 count=20 rate=20 every=0.5 down=0.5 churn_secs=1.5 least_down=0";
-    assert_eq!(figure(&holds("group-100", settings).0, 0, "group.owed"), 60.0);
+    let (summary, _) = holds("group-100", settings);
+    assert_eq!(["group.owed", "group.success"].map(|name| figure(&summary, 0, name)), [60.0, 1.0]);
 }
 
 #[test]

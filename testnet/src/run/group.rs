@@ -40,12 +40,9 @@ impl Run<'_> {
 
         self.net.begin("reading the members' inboxes", members.len());
         let read = async |node| {
-            let holdings = self.ask_member::<Holdings>(node, GroupOrder::Holdings(id)).await;
+            let holdings = self.holdings(node, id, started + step.length()).await?;
             self.net.advance();
-            match holdings {
-                Err(_) if !self.net.is_up(node) => Ok(None),
-                holdings => Ok(Some((node, holdings?))),
-            }
+            Ok(holdings.map(|holdings| (node, holdings)))
         };
         let present: Vec<_> = self.net.each(&members, read).await?.into_iter().flatten().collect();
         let account = Account::of(&authors, &present);
@@ -106,6 +103,7 @@ impl Run<'_> {
                 Err(_) if !self.net.is_up(from) => return Err(Code::NodeNotRunning.because("")),
                 posted => posted?,
             };
+            event.ok = true;
             authors.lock().insert(number, from);
             shares_down.lock().extend(stats::share(members.iter().map(|node| !self.net.is_up(*node))));
             Ok(())
@@ -133,6 +131,17 @@ impl Run<'_> {
             }]);
         };
         join_all(members.iter().map(wait)).await;
+    }
+
+    /// `None` if the member is down at the deadline. It may have crashed since it had everything.
+    async fn holdings(&self, node: usize, id: GroupId, deadline: Instant) -> Result<Option<Holdings>> {
+        loop {
+            match self.ask_member(node, GroupOrder::Holdings(id)).await {
+                Err(_) if !self.net.is_up(node) && Instant::now() < deadline => sleep(RETRY).await,
+                Err(_) if !self.net.is_up(node) => return Ok(None),
+                holdings => return holdings.map(Some),
+            }
+        }
     }
 
     async fn ask_member<T: DeserializeOwned>(&self, node: usize, order: GroupOrder) -> Result<T> {
