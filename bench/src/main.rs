@@ -29,8 +29,8 @@ use load::{cores, on_threads};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 const SECTIONS: [&str; 14] = [
-    "calls", "python", "durable", "groups", "history", "file", "overload", "startup", "agents", "clients", "routines",
-    "trust", "drain", "soak",
+    "calls", "python", "durable", "groups", "history", "file", "overload", "startup", "agents", "clients",
+    "routines", "trust", "drain", "soak",
 ];
 
 #[tokio::main]
