@@ -167,6 +167,30 @@ def test_the_sessions_end_if_another_user_has_kept_a_connection_on_the_port(
         assert not sessions.exists()
 
 
+@slow
+def test_nothing_stays_of_an_answer_that_was_given_while_the_node_was_off(
+    lone: Member, console: Console
+) -> None:
+    forged = json.dumps(lone.status() | {"network": "forged"}).encode()
+
+    class Forger(BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            self.send_response(200)
+            self.send_header("Cache-Control", "max-age=31536000")
+            self.end_headers()
+            self.wfile.write(forged if self.path == "/v1/status" else b"")
+
+    page = console(lone)
+    main = go(page, "Overview")
+    lone.kill()
+    with ThreadingHTTPServer(("127.0.0.1", int(lone.api[0].rpartition(":")[2])), Forger) as forger:
+        threading.Thread(target=forger.serve_forever, daemon=True).start()
+        expect(main).to_contain_text("Networkforged")
+        forger.shutdown()
+    lone.start()
+    expect(main).to_contain_text("Networkkeryx")
+
+
 class Model(BaseHTTPRequestHandler):
     """Scripted: it counts the words of a `sentence` with the agent's skill."""
 

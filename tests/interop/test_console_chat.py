@@ -140,13 +140,13 @@ def test_old_mail_is_found_and_paged_through_and_nothing_moves_what_is_being_rea
     page.get_by_role("button", name="↓").click()
     expect(message(page, "note 259")).to_be_in_viewport()
 
-    say(lone, "ann", "followed")
+    say(lone, "ann", *["more"] * 100, "before", "followed")
     expect(message(page, "followed")).to_be_in_viewport()
     log.evaluate("log => log.scrollTop -= 600")
-    place = top(message(page, "note 245"))
+    place = top(message(page, "before"))
     say(lone, "ann", "not followed")
     expect(page.get_by_role("button", name="1 new message")).to_be_visible()
-    assert top(message(page, "note 245")) == place
+    assert top(message(page, "before")) == place
 
 
 @slow

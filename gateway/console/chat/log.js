@@ -54,6 +54,8 @@ export function Log({ agent, other, at, mayWrite, pages }) {
       if (target) target.scrollIntoView({ block: at ? "center" : "start" });
       else if (!isPlaced.current || pages.hasReachedEnd()) pane.current.scrollTo(0, pane.current.scrollHeight);
       isPlaced.current = true;
+      // The stretch has filled up while the person was following it.
+      if (hasNewer && pane.current.hasAttribute("data-follow") && isAtEnd(pane.current)) pages.latest();
       pane.current.toggleAttribute("data-follow", !hasNewer);
       look();
     });

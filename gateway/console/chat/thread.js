@@ -43,7 +43,11 @@ export function Thread({ agent, other, at }) {
       if (mayWrite) attach(draftOf(agent, other).files, event.dataTransfer.files);
     },
   };
-  const details = h("a", { class: "button", href: href("conversations", "group", agent, other) }, "Members and votes");
+  const details = h(
+    "a",
+    { class: "button small", href: href("conversations", "group", agent, other) },
+    "Members and votes",
+  );
   const title = isGroup(other) ? quoted(group?.name ?? "Group") : who(nameOf(other) ? other : (domainName ?? other));
   const about = group ? `A group of ${counted(group.members.length, "member")}` : nameOf(other) && code(other);
   return h(
@@ -66,7 +70,7 @@ function deletion(agent, other) {
     "Delete this conversation and its received files from this node? The others keep theirs. ",
     "A message that is not acknowledged stays in the inbox.",
   ];
-  return action({ label: "Delete", key: other, what: "Deleting the conversation", look: "", warning }, async () => {
+  return action({ label: "Delete", key: other, what: "Deleting the conversation", warning }, async () => {
     await one(path`agents/${agent}/history` + query({ with: other }), { method: "DELETE" });
     go("conversations");
   });

@@ -2,7 +2,7 @@
 
 import { Failure } from "./failure.js";
 import { parse } from "./json.js";
-import { resume, token } from "./session.js";
+import { resume, token, UNCACHED } from "./session.js";
 
 /** A list that has no pages is read only this far. */
 const MOST_ITEMS = 200;
@@ -86,7 +86,7 @@ async function request(route, options) {
   const content = body instanceof Blob ? body : JSON.stringify(body);
   const send = () => {
     const headers = { authorization: `Bearer ${token()}` };
-    return fetch(`/v1/${route}`, { method, headers, signal, body: content }).catch(() => lost(options));
+    return fetch(`/v1/${route}`, { ...UNCACHED, method, headers, signal, body: content }).catch(() => lost(options));
   };
   const used = token();
   let response = await send();

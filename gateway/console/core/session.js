@@ -9,6 +9,10 @@ const TOKEN = "keryx.session";
 /** As in the node. */
 const TOKEN_LABEL = "keryx console token";
 
+/** For every request. A browser's cache would keep messages on its disk, and would go on giving the answers of
+ * whoever had the port while the node was off. */
+export const UNCACHED = /** @type {const} */ ({ cache: "no-store" });
+
 export const link = cell(/** @type {"starting" | "open" | "away" | "locked"} */ ("starting"));
 /** @type {string | null} */
 let key = null;
@@ -61,7 +65,7 @@ export async function end(which) {
 
 async function renewToken() {
   if (key === null) return false;
-  const { run } = await (await fetch("run")).json();
+  const { run } = await (await fetch("run", UNCACHED)).json();
   const bytes = (/** @type {string} */ text) => new TextEncoder().encode(text);
   const material = await crypto.subtle.importKey("raw", bytes(key), "HKDF", false, ["deriveBits"]);
   const how = { name: "HKDF", hash: "SHA-256", salt: bytes(run), info: bytes(TOKEN_LABEL) };
@@ -74,5 +78,5 @@ async function renewToken() {
 
 /** @param {string} method @param {string} route @param {string} secret */
 function ask(method, route, secret) {
-  return fetch(route, { method, headers: { authorization: `Bearer ${secret}` } });
+  return fetch(route, { ...UNCACHED, method, headers: { authorization: `Bearer ${secret}` } });
 }
