@@ -1,6 +1,6 @@
 //! The subscriber's side of topics: whose events an agent has asked for.
 
-use keryx_identity::{Did, Hash, Presentation, Timestamp};
+use keryx_identity::{Blob, Did, Hash, Presentation, Timestamp};
 use minicbor::{Decode, Encode};
 
 use crate::{
@@ -10,6 +10,8 @@ use crate::{
 
 /// For one agent. All are read to list or renew them.
 const MOST_SUBSCRIPTIONS: usize = 1024;
+/// An error's sentence fits, even with every character escaped. A longer answer is cut, and so cannot be read.
+const LONGEST_ANSWER: usize = 16 * 1024;
 
 /// By agent, the topic's hash, and publisher.
 const SUBSCRIPTIONS: Table<(Did, Hash, Did), Subscription> = Table::inherited(0xa0);
@@ -50,6 +52,18 @@ pub struct Subscription {
     /// How many events the publisher says that it could not deliver.
     #[n(9)]
     pub missed: u64,
+    /// When the latest call was made.
+    #[cbor(n(10), default)]
+    pub asked_at: Timestamp,
+    /// The calls that the node has renewed by itself, newest first. A publisher that ends one of them ends this.
+    #[cbor(n(11), default)]
+    pub renewed_calls: Vec<MessageId>,
+    /// Whether the publisher accepted one of those.
+    #[cbor(n(12), default)]
+    pub has_held: bool,
+    /// The answer to the latest call, until it has been read.
+    #[n(13)]
+    pub answer: Option<Blob>,
 }
 
 impl Subscription {
@@ -117,9 +131,25 @@ pub fn follow(txn: &mut Txn<'_>, agent: Did, topic: &str, old: Did, new: Did) ->
     Ok(())
 }
 
-/// Has the events for a former key judged by its heir's subscriptions.
+/// Has the events and answers for a former key go by its heir's subscriptions.
 pub fn set_heir(txn: &mut Txn<'_>, former: Did, heir: Did) {
     HEIRS.put(txn, &former, &heir);
+}
+
+/// What to [expect a reply](crate::inbox::expect_reply) to, so that the answer to this call goes to its
+/// subscription. It is then neither in the inbox nor kept as mail, and one that comes too late is dropped.
+pub fn answer_id(call: MessageId) -> MessageId {
+    MessageId::from_bytes(Hash::tagged("keryx/subscription-answer", &[call.as_bytes()]).short())
+}
+
+/// Gives an answer to the subscription that waits for it, if one does.
+pub(crate) fn answered(txn: &mut Txn<'_>, to: Did, call: MessageId, body: &[u8]) -> Result<()> {
+    let agent = HEIRS.get(txn, &to)?.unwrap_or(to);
+    if let Some(waiting) = all(txn, agent)?.into_iter().find(|one| one.call == call && one.is_pending()) {
+        let answer = Some(body[..body.len().min(LONGEST_ANSWER)].into());
+        save(txn, agent, &Subscription { answer, ..waiting });
+    }
+    Ok(())
 }
 
 /// Why a message that names a topic is not taken, if it is not.
@@ -167,6 +197,10 @@ mod tests {
             is_accepted: true,
             ended: None,
             missed: 0,
+            asked_at: NOW,
+            renewed_calls: Vec::new(),
+            has_held: false,
+            answer: None,
         };
         save(&mut txn, AGENT, &subscription);
         let room = Room { allowed: 9000, strangers: 9000, body: 100, file: 0, files: 0, disk: u64::MAX };

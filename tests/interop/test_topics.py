@@ -102,6 +102,12 @@ def test_subscribers_get_their_topics_events_once_and_in_order_while_the_policy_
     assert subscribers(shop) == set()
     assert subscription(customer, "ann")["state"] == "ended"
 
+    # The publisher's answers are not kept as unread mail, which would stop this.
+    customer.one(
+        "inbox", "ack", *(line["id"] for line in customer.lines("inbox", "--as", "cat")), "--as", "cat"
+    )
+    customer.one("agent", "remove", "cat")
+
     assert shop.fails("publish", "prices", "{box}")["code"] == "invalid_input"
     assert shop.fails("publish", "a topic", "1")["code"] == "invalid_input"
     assert customer.fails("unsubscribe", shop.did, "prices")["code"] == "not_found"
@@ -220,14 +226,17 @@ def test_a_subscriber_is_judged_by_its_newest_credential_and_its_owner_can_revok
 
 
 @slow
-def test_a_restore_keeps_the_subscriptions_made_since_the_backup(
+def test_a_restore_keeps_the_subscriptions_made_and_ended_since_the_backup(
     pair: tuple[Member, Member], tmp_path: Path
 ) -> None:
     shop, customer = pair
-    shop.one("agent", "allow", "default", customer.did, "--skills", "topic:prices")
+    shop.one("agent", "allow", "default", customer.did, "--skills", "topic:prices,topic:margins")
+    customer.one("subscribe", shop.did, "margins")
     for member in pair:
         member.one("backup", str(tmp_path / f"{member.name}.backup"))
     customer.one("subscribe", shop.did, "prices")
+    customer.one("unsubscribe", shop.did, "margins")
+    until("the publisher to hear", lambda: subscribers(shop) == {("prices", customer.did)}, PATIENCE)
     deliver(shop, "prices", 1, "--id", "first")
     address = shop.status()["addresses"][0]
     shop.flags = ["--listen", address.split("/p2p/")[0]]
@@ -235,6 +244,8 @@ def test_a_restore_keeps_the_subscriptions_made_since_the_backup(
         member.stop()
         member.one("restore", str(tmp_path / f"{member.name}.backup"))
         member.start()
+    assert subscribers(shop) == {("prices", customer.did)}
+    assert subscription(customer)["topic"] == "prices"
     deliver(shop, "prices", 1, "--id", "first")
     assert deliver(shop, "prices", 2) == {customer.did}
     assert events(customer) == [("prices", 1), ("prices", 2)]

@@ -6,6 +6,7 @@ use super::{Mail, processed};
 use crate::{
     MessageId, Result,
     store::{Read, Table, Txn},
+    subscriptions,
 };
 
 /// By agent and order, with whether the call has been started.
@@ -57,6 +58,11 @@ pub(super) fn keep_reply(txn: &mut Txn<'_>, agent: Did, mail: &Mail) -> Result<b
         Some(call) if content.file.is_none() && content.call.is_none() => call,
         _ => return Ok(false),
     };
+    let as_answer = (agent, mail.from, subscriptions::answer_id(call));
+    if REPLIES.contains(txn, &as_answer)? {
+        REPLIES.delete(txn, &as_answer);
+        return subscriptions::answered(txn, agent, call, &content.body).map(|()| true);
+    }
     let expected = REPLIES.get(txn, &(agent, mail.from, call))? == Some(None);
     if expected {
         REPLIES.put(txn, &(agent, mail.from, call), &Some(content.body.clone()));

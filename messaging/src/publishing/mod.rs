@@ -25,6 +25,10 @@ const MOST_TOPICS: usize = 64;
 /// A subscriber's backlog may be this many times smaller than the room that is left for events, and no larger.
 /// So those who are away stop short of filling it, however many they are.
 const BACKLOG_FACTOR: u64 = 4;
+/// A subscriber whose oldest event has waited this long is behind. One that is on takes its events well within that.
+const BEHIND: Duration = Duration::from_mins(1);
+/// A subscriber whose events have only expired for this long is gone. By then its record has run out too.
+const GONE: Duration = Duration::from_hours(30 * 24);
 
 /// By agent, the topic's hash, and subscriber.
 const SUBSCRIBERS: Table<(Did, Hash, Did), Subscriber> = Table::inherited(0xa2);
@@ -77,6 +81,12 @@ pub struct Backlog {
     /// The events that were not queued, or that failed.
     #[n(4)]
     pub missed: u64,
+    /// When the first event was queued that expired with none delivered since.
+    #[n(5)]
+    failing_since: Option<Timestamp>,
+    /// As [`Publisher::settle`] has found.
+    #[cbor(skip)]
+    is_behind: bool,
 }
 
 #[derive(Encode, Decode)]
@@ -138,7 +148,7 @@ pub struct Publisher<'t, 'b> {
 impl Backlog {
     /// An empty one, for the subscription that this call has made.
     pub fn new(call: MessageId) -> Self {
-        Self { queue: call, head: 0, next: 0, weight: 0, missed: 0 }
+        Self { queue: call, head: 0, next: 0, weight: 0, missed: 0, failing_since: None, is_behind: false }
     }
 
     /// How many events have yet to be delivered.
@@ -188,20 +198,30 @@ pub fn ensure_room(db: &dyn Read, agent: Did, did: Did, is_stranger: bool) -> Re
     Ok(())
 }
 
-/// Adds the subscribers, subscriptions and keys of the node that a restore replaces. Otherwise those who have
-/// subscribed since the backup would get no events, and not be told.
+/// Takes over the subscribers, subscriptions and keys of the node that a restore replaces. Otherwise those who
+/// have subscribed since the backup would get no events, and those who have left would be back.
+///
+/// It must run before the outboxes are merged.
 pub fn merge(txn: &mut Txn<'_>, other: &dyn Read, agent: Did) -> Result<()> {
-    for later in subscribers(other, agent, None)? {
-        if let Some(own) = subscriber(txn, agent, &later.topic, later.did)? {
-            delete(txn, agent, &own);
-        }
-        SUBSCRIBERS.put(txn, &later.key(agent), &later);
-        BACKLOGS.scan(other, &(agent, later.backlog.queue), &(), |key, queued| {
-            BACKLOGS.put(txn, &key, &queued);
-            Ok(true)
-        })?;
+    // Whatever an agent changes here, it queues a message too.
+    if outbox::count(other, agent)? >= outbox::count(txn, agent)?.max(1) {
+        subscribers(txn, agent, None)?.iter().for_each(|own| delete(txn, agent, own));
+        subscriptions::all(txn, agent)?.iter().for_each(|own| subscriptions::remove(txn, agent, own));
     }
-    subscriptions::all(other, agent)?.iter().for_each(|later| subscriptions::save(txn, agent, later));
+    for theirs in subscribers(other, agent, None)? {
+        if !SUBSCRIBERS.contains(txn, &theirs.key(agent))? {
+            SUBSCRIBERS.put(txn, &theirs.key(agent), &theirs);
+            BACKLOGS.scan(other, &(agent, theirs.backlog.queue), &(), |key, queued| {
+                BACKLOGS.put(txn, &key, &queued);
+                Ok(true)
+            })?;
+        }
+    }
+    for theirs in subscriptions::all(other, agent)? {
+        if subscriptions::find(txn, agent, &theirs.topic, theirs.publisher)?.is_none() {
+            subscriptions::save(txn, agent, &theirs);
+        }
+    }
     keys::merge(txn, other, agent)
 }
 
@@ -242,17 +262,28 @@ impl Publisher<'_, '_> {
     }
 
     /// Takes the events whose outcome is known off a subscriber's backlog. If the subscriber has refused
-    /// one, it is deleted, and nothing is returned.
+    /// one or is gone, it is deleted, and nothing is returned.
     pub fn settle(&mut self, mut subscriber: Subscriber) -> Result<Option<Subscriber>> {
         let head = subscriber.backlog.head;
         let backlog = &mut subscriber.backlog;
         let mut has_refused = false;
+        let mut is_gone = false;
         while backlog.waiting() > 0 && !has_refused {
             let key = (self.agent, backlog.queue, backlog.head);
             if let Some(queued) = BACKLOGS.get(self.txn, &key)? {
                 match outbox::entry(self.txn, queued.from, queued.id) {
-                    Ok(entry) if entry.state.is_unsettled() => break,
+                    Ok(entry) if entry.state.is_unsettled() => {
+                        backlog.is_behind = self.now.since(entry.sent_at) > BEHIND;
+                        break;
+                    }
                     Ok(entry) => {
+                        if entry.state == State::Expired {
+                            let first = *backlog.failing_since.get_or_insert(entry.sent_at);
+                            is_gone = entry.sent_at.since(first) > GONE;
+                        } else if entry.state != State::Cancelled {
+                            backlog.failing_since = None;
+                            is_gone = false;
+                        }
                         backlog.missed += u64::from(matches!(entry.state, State::Refused | State::Expired));
                         let code = entry.reason.map(|reason| reason.code());
                         has_refused = queued.call == subscriber.call
@@ -269,6 +300,10 @@ impl Publisher<'_, '_> {
         }
         if has_refused {
             self.remove(&subscriber);
+            return Ok(None);
+        }
+        if is_gone {
+            self.end(&subscriber, &Code::Expired.because("no event has reached the subscriber for 30 days"))?;
             return Ok(None);
         }
         if subscriber.backlog.head != head {
@@ -315,8 +350,14 @@ impl Publisher<'_, '_> {
         let content =
             Content { missed: (backlog.missed > 0).then_some(backlog.missed), ..event.content.clone() };
         let weight = content.weight();
-        // The last quarter of the outbox is for other mail.
-        let quota = (self.quota / 4 * 3).saturating_sub(backlog.weight.saturating_mul(BACKLOG_FACTOR));
+        // Those who are behind leave room for those who keep up, strangers for the rest, and all for other mail.
+        let eighths = match (backlog.is_behind, subscriber.is_stranger) {
+            (false, false) => 6,
+            (false, true) => 5,
+            (true, false) => 4,
+            (true, true) => 3,
+        };
+        let quota = (self.quota / 8 * eighths).saturating_sub(backlog.weight.saturating_mul(BACKLOG_FACTOR));
         let id = match self.enqueue(subscriber.did, content, event.ttl, quota) {
             Err(error) if error.code() == Code::StorageFull => return Ok(None),
             id => id?,

@@ -224,7 +224,7 @@ impl Agent {
     fn shown_subscription(&self, stored: subscriptions::Subscription) -> Subscription {
         let (state, reason) = match &stored.ended {
             Some(reason) => (SubscriptionState::Ended, Some(reason.message().to_owned())),
-            None if stored.is_accepted => (SubscriptionState::Active, None),
+            None if stored.is_accepted || stored.has_held => (SubscriptionState::Active, None),
             None => {
                 (SubscriptionState::Pending, self.state.extension::<Couriers>().problem(&stored.publisher))
             }

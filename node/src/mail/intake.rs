@@ -70,7 +70,7 @@ impl Incoming {
             Source::Mail { parcel: &mut parcel, is_live: matches!(path, Path::Direct | Path::Relay) };
         let mut permit = mail.admission.admit(Request { agent: agent.clone(), claims, path, source }).await?;
         let admission = permit.mail.take().ok_or_else(unexpected)?;
-        let events = Events::of(mail, &permit, &parcel).await?;
+        let events = Events::of(mail, agent.did, &permit, &parcel).await?;
         let profile = permit.agent.profile();
         let limits = &mail.config.limits;
         let is_allowed = matches!(admission, SenderStatus::Allowed);

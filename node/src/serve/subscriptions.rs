@@ -9,6 +9,7 @@ use keryx_identity::{Did, Presentation, cbor};
 use keryx_messaging::{
     Callee, Code, Content, Error, MessageId, Result,
     inbox::{self, Pending},
+    outbox,
     publishing::{self, Backlog, CALL_TTL, Publisher, Subscriber},
     store::{Read, Txn},
     subscriptions::{self, Subscription},
@@ -29,8 +30,11 @@ use crate::{
 
 /// How late a call that had to wait may notice that it can go on.
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
-/// Answers are written into their subscriptions this often, well before the inbox forgets them.
+/// How late a subscription may be renewed, or seen to have been refused.
 const UPKEEP: Duration = Duration::from_hours(12);
+/// A caller gets no answer while this many messages wait for it besides its events, so it cannot fill the outbox
+/// by asking again and again. It leaves room for an answer about each of its topics, and for other mail.
+const MOST_UNSETTLED: u64 = 1024;
 
 /// What a call comes to.
 enum Change {
@@ -132,6 +136,9 @@ impl Server {
             // The key that was asked answers, and its heir has the topics.
             let mut topics = Publisher { txn: &mut *desk.txn, agent: heir.did, queued: Vec::new(), ..*desk };
             let Some(answer) = change.apply(&mut topics, caller)? else { return Ok(()) };
+            if takes_no_answers(desk.txn, (desk.agent, heir.did), caller)? {
+                return Ok(());
+            }
             let body = answer.map_or_else(|error| json!({"error": error}), |()| json!({"result": {}}));
             let content = Content {
                 content_type: ANSWER_TYPE.into(),
@@ -255,6 +262,16 @@ fn next_call(db: &dyn Read, agent: Did, start: u64) -> Result<Option<(u64, Optio
     Ok(Some((order, call.filter(|call| call.mail.message.content.is_about_subscription()))))
 }
 
+fn takes_no_answers(db: &dyn Read, (asked, heir): (Did, Did), caller: Did) -> Result<bool> {
+    let unsettled = outbox::unsettled(db, asked, caller)?;
+    if unsettled < MOST_UNSETTLED {
+        return Ok(false);
+    }
+    let own = publishing::subscribers(db, heir, None)?.into_iter().filter(|one| one.did == caller);
+    let events: u64 = own.map(|one| one.backlog.waiting()).sum();
+    Ok(unsettled.saturating_sub(events) >= MOST_UNSETTLED)
+}
+
 fn subscribers_by(db: &dyn Read, agent: Did, topic: &str, keys: &[Did]) -> Result<Vec<Subscriber>> {
     keys.iter().filter_map(|key| publishing::subscriber(db, agent, topic, *key).transpose()).collect()
 }
@@ -273,8 +290,9 @@ fn end(
     call: MessageId,
     reason: Error,
 ) -> Result<()> {
-    // If the agent has subscribed again since, the answer to that decides.
-    if let Some(found) = subscriptions::find(txn, agent, topic, publisher)?.filter(|found| found.call == call)
+    // If the agent has been told to subscribe again since, the answer to that decides.
+    if let Some(found) = subscriptions::find(txn, agent, topic, publisher)?
+        && (found.call == call || found.renewed_calls.contains(&call))
     {
         tracing::warn!(%publisher, topic = found.topic, "a publisher has ended a subscription");
         subscriptions::save(txn, agent, &Subscription { ended: Some(reason), ..found });

@@ -24,7 +24,12 @@ pub(crate) struct Events {
 }
 
 impl Events {
-    pub(crate) async fn of(mail: &Arc<Mail>, permit: &Permit, parcel: &Parcel) -> Result<Option<Self>> {
+    pub(crate) async fn of(
+        mail: &Arc<Mail>,
+        to: Did,
+        permit: &Permit,
+        parcel: &Parcel,
+    ) -> Result<Option<Self>> {
         let mut topics = BTreeMap::<String, u64>::new();
         for content in parcel.messages.iter().map(|message| &message.content) {
             if let Some(topic) = &content.topic {
@@ -32,10 +37,11 @@ impl Events {
                 *missed = content.missed.unwrap_or(0).max(*missed);
             }
         }
-        if topics.is_empty() {
+        let subscriber = permit.agent.did;
+        // A former key may also get the answer to a call that it made.
+        if topics.is_empty() && (subscriber == to || parcel.messages.is_empty()) {
             return Ok(None);
         }
-        let subscriber = permit.agent.did;
         let mut earlier_keys = Vec::new();
         if !permit.claims.earlier_keys().is_empty() {
             let claims = permit.claims.clone();

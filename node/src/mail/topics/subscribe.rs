@@ -20,6 +20,10 @@ use crate::{
 
 /// How long `subscribe` waits for a publisher that has not been found to be off.
 const PATIENCE: Duration = Duration::from_secs(20);
+/// A subscription is asked for again this often, since a publisher that was restored may have lost it.
+const RENEWAL: Duration = Duration::from_hours(7 * 24);
+/// A publisher's notice that it has ended one waits for 30 days, which is five renewals.
+const RENEWALS_KEPT: usize = 8;
 
 #[derive(Deserialize)]
 struct Answer {
@@ -47,7 +51,9 @@ impl Mail {
                 if earlier.is_none() {
                     subscriptions::ensure_room(desk.txn, desk.agent)?;
                 }
-                ask(desk, &profile, (topic, publisher), earlier)
+                let asked = ask(desk, &profile, (topic, publisher), earlier)?;
+                subscriptions::save(desk.txn, desk.agent, &asked);
+                Ok(asked)
             });
             let asked = asked.await?;
             let is_off = async {
@@ -106,18 +112,26 @@ impl Mail {
         self.store.write(settle_all).await
     }
 
-    /// Subscribes again wherever the publisher knows the agent by an earlier key, name or credential.
+    /// Subscribes again after a while, and wherever the publisher knows the agent by an earlier key, name or credential.
     pub(crate) async fn renew_subscriptions(self: &Arc<Self>, agent: &Arc<AgentState>) -> Result<()> {
         let profile = agent.profile();
         let shown = profile.presentation_hash;
-        let is_stale = move |one: &Subscription| one.ended.is_none() && one.shown != shown;
+        let now = self.store.clock.earliest();
+        let is_stale = move |one: &Subscription| {
+            one.ended.is_none()
+                && (one.shown != shown || (one.is_accepted && now.since(one.asked_at) > RENEWAL))
+        };
         if !self.subscriptions(agent.did).await?.iter().any(is_stale) {
             return Ok(());
         }
         self.store.clock.ensure_usable()?;
         let renewed = self.change_topics(agent, move |desk| {
             for stale in subscriptions::all(desk.txn, desk.agent)?.into_iter().filter(is_stale) {
-                ask(desk, &profile, (stale.topic.clone(), stale.publisher), Some(stale))?;
+                let calls = [stale.call].into_iter().chain(stale.renewed_calls.clone());
+                let renewed_calls = calls.take(RENEWALS_KEPT).collect();
+                let has_held = stale.has_held || stale.is_accepted;
+                let asked = ask(desk, &profile, (stale.topic.clone(), stale.publisher), Some(stale))?;
+                subscriptions::save(desk.txn, desk.agent, &Subscription { renewed_calls, has_held, ..asked });
             }
             Ok(())
         });
@@ -129,7 +143,16 @@ impl Mail {
         let mut receipts = agent.extension::<Waiters>().watch(asked.call);
         loop {
             let asked = asked.clone();
-            if self.store.read(move |db| answer(db, &asked)).await?.is_some() {
+            let is_answered = move |db: &dyn Read| match subscriptions::find(
+                db,
+                asked.caller,
+                &asked.topic,
+                asked.publisher,
+            )? {
+                Some(found) if found.is_pending() => Ok(answer(db, &found)?.is_some()),
+                _ => Ok(true),
+            };
+            if self.store.read(is_answered).await? {
                 return Ok(());
             }
             tokio::select! {
@@ -153,7 +176,8 @@ impl Mail {
     }
 }
 
-/// Queues the call to subscribe. The topic's events are let in from now on, since one may come right behind the answer.
+/// Queues the call to subscribe, and returns the subscription to save. That lets the topic's events in at once,
+/// since one may come right behind the answer.
 fn ask(
     desk: &mut Publisher<'_, '_>,
     profile: &Profile,
@@ -165,7 +189,7 @@ fn ask(
     let quota = desk.quota;
     let call = call(desk, publisher, Callee::Subscribe(topic.clone()), body, quota)?;
     let running = earlier.as_ref().filter(|earlier| earlier.ended.is_none());
-    let subscription = Subscription {
+    Ok(Subscription {
         topic,
         publisher,
         since: running.map_or(desk.now, |running| running.since),
@@ -176,9 +200,11 @@ fn ask(
         shown: profile.presentation_hash,
         is_accepted: false,
         ended: None,
-    };
-    subscriptions::save(desk.txn, desk.agent, &subscription);
-    Ok(subscription)
+        asked_at: desk.now,
+        renewed_calls: Vec::new(),
+        has_held: false,
+        answer: None,
+    })
 }
 
 /// Queues a call whose reply stays out of the inbox.
@@ -191,7 +217,7 @@ fn call(
 ) -> Result<MessageId> {
     let content = Content { body: body.into(), call: Some(callee), ..Content::default() };
     let id = desk.enqueue(to, content, CALL_TTL, quota)?;
-    inbox::expect_reply(desk.txn, desk.agent, to, id, desk.now + CALL_TTL)?;
+    inbox::expect_reply(desk.txn, desk.agent, to, subscriptions::answer_id(id), desk.now + CALL_TTL)?;
     Ok(id)
 }
 
@@ -200,8 +226,11 @@ pub(super) fn settle(txn: &mut Txn<'_>, agent: Did, mut subscription: Subscripti
     if subscription.is_pending()
         && let Some(answer) = answer(txn, &subscription)?
     {
-        subscription.is_accepted = answer.is_ok();
-        subscription.ended = answer.err();
+        // A publisher that was off for all of a renewal's time still has the subscription.
+        let has_held = subscription.has_held;
+        subscription.ended = answer.err().filter(|error| !(has_held && error.code() == Code::Expired));
+        subscription.is_accepted = subscription.ended.is_none();
+        subscription.answer = None;
         subscriptions::save(txn, agent, &subscription);
     }
     Ok(subscription)
@@ -209,14 +238,8 @@ pub(super) fn settle(txn: &mut Txn<'_>, agent: Did, mut subscription: Subscripti
 
 /// What has come of a subscription's latest call, if anything has.
 fn answer(db: &dyn Read, subscription: &Subscription) -> Result<Option<Result<()>>> {
-    let &Subscription { caller, call, publisher, .. } = subscription;
-    let entry = match outbox::entry(db, caller, call) {
-        Err(error) if error.code() == Code::NotFound => None,
-        entry => Some(entry?),
-    };
-    let asked = entry.as_ref().map_or(publisher, |entry| entry.to);
-    if let Some(body) = inbox::kept_reply(db, caller, asked, call)? {
-        return Ok(Some(match serde_json::from_slice(&body) {
+    if let Some(body) = &subscription.answer {
+        return Ok(Some(match serde_json::from_slice(body) {
             Ok(Answer { error: None }) => Ok(()),
             Ok(Answer { error: Some(error) }) if error.code() == Code::NotUnderstood => {
                 Err(error.about("the publisher's node has no topics, and needs a later release of Keryx"))
@@ -225,6 +248,10 @@ fn answer(db: &dyn Read, subscription: &Subscription) -> Result<Option<Result<()
             Err(_) => Err(Code::Internal.because("the publisher's answer cannot be read")),
         }));
     }
+    let entry = match outbox::entry(db, subscription.caller, subscription.call) {
+        Err(error) if error.code() == Code::NotFound => None,
+        entry => Some(entry?),
+    };
     let unanswered = || Code::Expired.because("the publisher did not answer within 30 days; subscribe again");
     Ok(match entry {
         Some(entry) if !entry.state.failed() => None,
