@@ -161,3 +161,50 @@ impl Guard {
         self.is_group && (self.has_programs || self.runs.values().filter(|run| run.is_spent()).count() > 1)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// One sender that marks nothing, and an agent that answers at once.
+    struct Exchange {
+        guard: Guard,
+        now: Instant,
+    }
+
+    impl Exchange {
+        fn new() -> Self {
+            let now = Instant::now();
+            Self { guard: Guard::new(false, now), now }
+        }
+
+        fn is_answered(&mut self, after_secs: u64, is_typed: bool) -> bool {
+            self.now += Duration::from_secs(after_secs);
+            let heard = self.guard.hear(Did::from_bytes([7; 32]), 0, is_typed, self.now);
+            let is_handled = self.guard.judge(heard) == Verdict::Handle;
+            if is_handled {
+                self.guard.note_reply(heard, self.now);
+            }
+            is_handled
+        }
+
+        fn answers(&mut self, every_secs: u64, is_typed: bool) -> usize {
+            (0..100).take_while(|_| self.is_answered(every_secs, is_typed)).count()
+        }
+    }
+
+    #[test]
+    fn a_bot_is_stopped_however_long_it_thinks_and_a_message_that_answers_nothing_resumes() {
+        for secs in [0, 30, 500] {
+            let mut exchange = Exchange::new();
+            assert_eq!(exchange.answers(secs, false), 21);
+            assert!(exchange.is_answered(3, false));
+        }
+    }
+
+    #[test]
+    fn a_person_who_types_or_writes_now_and_then_is_never_stopped() {
+        assert_eq!(Exchange::new().answers(1, true), 100);
+        assert_eq!(Exchange::new().answers(3600, false), 100);
+    }
+}
