@@ -96,6 +96,14 @@ def test_each_folder_has_its_own_service_and_an_invitations_hosts_stay(
 
 
 @slow
+def test_a_node_started_on_demand_does_not_erase_the_options(user: Path, node: Start, host: str) -> None:
+    ann = node("ann", "--listen", "none", "--join", host)
+    ann.stop()
+    node("ann", "--on-demand")
+    assert ann.one("service", "install")["command"].endswith(f"--join {host} --listen none")
+
+
+@slow
 def test_without_systemd_it_says_what_to_run_and_changes_nothing(user: Path, node: Start) -> None:
     (user / "no-bus").touch()
     ann = node("ann", "--listen", "none")

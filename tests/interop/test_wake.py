@@ -20,6 +20,7 @@ from nodes import Json
 
 slow = pytest.mark.skipif("KERYX_SLOW" not in os.environ, reason="it is slow; set KERYX_SLOW to run it")
 
+REPLY = "application/vnd.keryx.reply+json"
 ANSWER = "echo yes"
 DAY = {"type": "object", "properties": {"day": {"enum": ["Friday", "Saturday"]}}, "required": ["day"]}
 
@@ -236,6 +237,43 @@ def test_a_bot_that_marks_nothing_is_stopped_until_a_person_speaks(home: Member,
 
 
 @slow
+def test_two_hooks_that_reply_after_their_turn_stop(home: Member, tmp_path: Path) -> None:
+    ann, bob = (anyone(home, *hook(f"cat >> {tmp_path}/{name}")) for name in ("ann", "bob"))
+    answered = {"ann": 0, "bob": 0}
+
+    def answer_all() -> bool:
+        for name, agent, other in [("ann", ann, bob), ("bob", bob, ann)]:
+            if len(logged(tmp_path / name)) > answered[name] and not agent.inbox():
+                answered[name] += 1
+                agent.send(other, "and?")
+        assert sum(answered.values()) < 60
+        return "paused" in ann.problems() + bob.problems()
+
+    ann.send(bob, "hello")
+    until("one to stop", answer_all, PATIENCE, 0.01)
+
+
+@slow
+def test_many_short_chains_are_no_loop(home: Member) -> None:
+    desk, kitchen = anyone(home, *hook("true")), anyone(home, *hook(ANSWER))
+    for count in range(15):
+        desk.send(kitchen, f"order {count}", automatic=1, wait="processed")
+        [*_, reply] = kitchen.api("/outbox")
+        kitchen.api("/outbox/wait", {"ids": [reply["id"]], "state": "processed"})
+    assert len(kitchen.api("/outbox")) == 15
+
+
+@slow
+def test_a_stranger_cannot_pass_as_the_reply_to_a_call(home: Member) -> None:
+    ann, stranger = anyone(home), anyone(home)
+    desk = Agent(home, "--allow", ann.did, *hook(ANSWER))
+    [sent] = desk.send(stranger, "hello")
+    stranger.send(desk, "{}", reply_to=sent, content_type=REPLY)
+    ann.send(desk, "hello", wait="processed")
+    assert desk.texts() == ["{}"]
+
+
+@slow
 def test_all_that_a_person_sends_in_a_hurry_is_answered(home: Member) -> None:
     ann, desk = anyone(home), anyone(home, *hook(ANSWER))
     ids = [ann.send(desk, str(count))[0] for count in range(150)]
@@ -296,7 +334,7 @@ def test_the_reply_to_a_durable_call_is_not_answered(home: Member, tmp_path: Pat
         '[[skill]]\nname = "echo"\ndescription = "Echoes"\ncommand = ["cat"]\n'
     )
     shop = anyone(home, "--skills", str(tmp_path / "skills.toml"))
-    desk = Agent(home, *hook(f"cat >> {tmp_path}/log; {ANSWER}"))
+    desk = Agent(home, "--allow", shop.did, *hook(f"cat >> {tmp_path}/log; {ANSWER}"))
     desk.send(shop, "{}", skill="echo")
     until("the reply to be handled", lambda: logged(tmp_path / "log") and not desk.inbox(), PATIENCE, 0.05)
     assert logged(tmp_path / "log")[0]["may_reply"] is False

@@ -21,6 +21,8 @@ const LONGEST_CHAIN: u32 = 20;
 const TO_UNMARKED: u32 = 20;
 /// Early in its run a sender is taken for a person, whose message lets programs talk again.
 const EARLY: u32 = 3;
+/// More messages than a bot adds to its answers in one run. A sender with this many writes of its own accord.
+const FEED: u32 = 200;
 /// A burst of messages is over after this long.
 const QUIET: Duration = Duration::from_secs(2);
 /// A run ends at a silence of this many times the sender's slowest answer, within the next two bounds.
@@ -64,6 +66,8 @@ struct Run {
     replies: u32,
     /// The replies that no message has followed yet. That many more messages could be a bot's answers.
     unanswered: u32,
+    /// The messages that came beyond those.
+    surplus: u32,
     last_reply: Option<Instant>,
     slowest_answer: Duration,
     /// What was held has been let through once, in case it was the end of a burst.
@@ -84,27 +88,33 @@ impl Guard {
     /// Notes an arrival. If it is free, then so is all that its sender has waiting.
     pub(super) fn hear(&mut self, from: Did, automatic: u32, is_typed: bool, now: Instant) -> Heard {
         let since_activity = now.saturating_duration_since(std::mem::replace(&mut self.last_activity, now));
+        // The first link of a chain answers a message from elsewhere, or a person's. Many chains are no loop.
+        let is_first_link = automatic == 1;
+        if since_activity >= MOST_PATIENCE && (is_first_link || !self.is_group) {
+            self.to_programs = 0;
+        }
+        let automatic = if is_first_link && !self.is_group { 0 } else { automatic };
         self.has_programs |= automatic > 0;
         let is_crowded = self.is_crowded();
-        let mut heard =
-            Heard { from, automatic, is_free: automatic == 0, follows_silence: since_activity >= QUIET };
+        let follows_silence = since_activity >= QUIET;
+        let mut heard = Heard { from, automatic, is_free: automatic == 0, follows_silence };
         let Some(run) = self.runs.get_mut(&from) else { return heard };
         let could_be_answer = run.unanswered > 0;
         run.unanswered = run.unanswered.saturating_sub(1);
         let (0, Some(last_reply)) = (automatic, run.last_reply) else { return heard };
-        let since_reply = now.saturating_duration_since(last_reply);
-        // A bot may still be working off the replies to a whole backlog.
-        let silence = if run.is_probed || is_crowded { since_activity } else { since_reply };
         let patience = (SLOWER * run.slowest_answer).clamp(LEAST_PATIENCE, MOST_PATIENCE);
-        if is_typed || since_reply >= MOST_PATIENCE || (run.is_spent() && silence >= patience) {
+        // A sender that has written once for each reply, and now writes without one.
+        let breaks_habit = !could_be_answer && run.surplus == 0 && follows_silence && !is_crowded;
+        let is_feed = run.surplus >= FEED && !is_crowded;
+        let is_over = run.is_spent() && (since_activity >= patience || breaks_habit || is_feed);
+        if is_typed || is_over || now.saturating_duration_since(last_reply) >= MOST_PATIENCE {
             self.runs.remove(&from);
-        } else if !could_be_answer && !is_crowded && silence >= QUIET {
-            *run = Run::default();
-        } else {
-            heard.is_free = false;
-            if !run.is_spent() {
-                run.slowest_answer = run.slowest_answer.max(since_activity);
-            }
+            return heard;
+        }
+        heard.is_free = false;
+        run.surplus += u32::from(!could_be_answer);
+        if !run.is_spent() {
+            run.slowest_answer = run.slowest_answer.max(since_activity);
         }
         heard
     }
@@ -136,6 +146,11 @@ impl Guard {
         run.replies += u32::from(!to.is_free);
         run.unanswered = run.unanswered.saturating_add(1);
         run.last_reply = Some(now);
+    }
+
+    /// The agent has sent the first link of a new chain.
+    pub(super) fn note_new_chain(&mut self) {
+        self.to_programs = 0;
     }
 
     /// A person has spoken on this side.
@@ -200,6 +215,13 @@ mod tests {
             assert_eq!(exchange.answers(secs, false), 21);
             assert!(exchange.is_answered(3, false));
         }
+    }
+
+    #[test]
+    fn a_bot_that_answers_in_two_messages_is_stopped() {
+        let mut exchange = Exchange::new();
+        let gaps = [0, 3].into_iter().cycle().take(100);
+        assert_eq!(gaps.filter(|secs| exchange.is_answered(*secs, false)).count(), 21);
     }
 
     #[test]

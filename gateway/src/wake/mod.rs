@@ -6,6 +6,7 @@ mod attached;
 mod command;
 mod guard;
 mod hook;
+mod notes;
 mod schedule;
 mod waker;
 

@@ -80,6 +80,7 @@ struct Queued {
 struct Failure {
     id: MessageId,
     attempts: u32,
+    is_to_be_handled: bool,
     retry_at: Instant,
     cause: String,
 }
@@ -105,15 +106,20 @@ impl Schedule {
         self.conversation(chat, now).left = Some((id, reason));
     }
 
-    /// Notes a message that the agent sends. One that is not marked is a reply if the handler is at work on
-    /// that conversation, and otherwise a person's.
+    /// Notes a message that the agent sends.
     pub(super) fn note_sent(&mut self, chat: Chat, automatic: Option<u32>, now: Instant) {
         let is_running = self.running.is_some_and(|turn| turn.chat == chat);
         let Some(conversation) = self.conversations.get_mut(&chat) else { return };
-        if !automatic.map_or(is_running, |count| count > 0) {
+        let answerable = conversation.answerable.take();
+        let is_after_program = answerable.is_some_and(|heard| heard.automatic > 0);
+        // A webhook often replies after its turn, and marks nothing. A peer that marks its own stops that itself.
+        let may_be_late_reply = answerable.is_some() && !is_after_program;
+        if !automatic.map_or(is_running || may_be_late_reply, |count| count > 0) {
             conversation.guard.reset(now);
             conversation.release(None);
-        } else if let Some(heard) = conversation.answerable.take() {
+        } else if automatic == Some(1) && is_after_program {
+            conversation.guard.note_new_chain();
+        } else if let Some(heard) = answerable {
             conversation.guard.note_reply(heard, now);
         }
     }
@@ -125,10 +131,14 @@ impl Schedule {
             let due = self.conversations.iter_mut().filter_map(|(chat, one)| Some((one.due()?, *chat, one)));
             let (_, chat, conversation) = due.filter(|(due, ..)| *due <= now).min_by_key(|(due, ..)| *due)?;
             let Queued { id, heard, .. } = *conversation.queue.front()?;
-            let attempts = conversation.failure.as_ref().filter(|failure| failure.id == id);
-            let attempts = attempts.map_or(0, |failure| failure.attempts);
-            // One that has failed was let through before, and may have its reply half sent.
-            let verdict = if attempts > 0 { Verdict::Handle } else { conversation.guard.judge(heard) };
+            let failure = conversation.failure.as_ref().filter(|failure| failure.id == id);
+            let attempts = failure.map_or(0, |failure| failure.attempts);
+            // The first verdict stands, as a reply may be half sent.
+            let verdict = match failure {
+                Some(failure) if failure.is_to_be_handled => Verdict::Handle,
+                Some(_) => Verdict::Leave,
+                None => conversation.guard.judge(heard),
+            };
             if verdict == Verdict::Hold {
                 conversation.held.extend(conversation.queue.pop_front());
                 continue;
@@ -144,14 +154,15 @@ impl Schedule {
 
     /// Ends the turn that has begun, if one has.
     pub(super) fn end(&mut self, end: End, now: Instant) {
-        let Some(Turn { id, chat, attempt, .. }) = self.running.take() else { return };
+        let Some(Turn { id, chat, attempt, is_to_be_handled }) = self.running.take() else { return };
         let conversation = self.conversation(chat, now);
         match end {
             End::Done => {}
             End::Left(reason) => conversation.left = Some((id, reason)),
             End::Failed(cause) => {
                 let pause = FIRST_RETRY.saturating_mul(2u32.saturating_pow(attempt - 1)).min(LONGEST_RETRY);
-                conversation.failure = Some(Failure { id, attempts: attempt, retry_at: now + pause, cause });
+                conversation.failure =
+                    Some(Failure { id, attempts: attempt, is_to_be_handled, retry_at: now + pause, cause });
                 return;
             }
         }

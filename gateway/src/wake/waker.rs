@@ -9,27 +9,23 @@ use std::{
 use futures::{FutureExt, StreamExt};
 use keryx_node::{Agent, Chat, Code, Error, Incoming, MessageId, Node, Result, Role};
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::{sync::Notify, time::timeout};
 
 use super::{
     attached::{Awaited, Lines, Outcome},
     hook::Hook,
+    notes::{self, Note},
     schedule::{Arrival, End, ONLY_PROGRAMS, Schedule, Turn},
 };
 use crate::api::{HistoryLine, Outgoing, Received, Woken};
 
-/// The space of [`Note`]s, by message.
-const NOTES: &str = "wake";
-/// As long as a key lasts, so that a reply which is sent again is known.
-const REPLY_KEPT: Duration = Duration::from_hours(7 * 24);
-/// After this, a restart offers a message that was left to the handler again.
-const LEFT_KEPT: Duration = Duration::from_hours(365 * 24);
 /// What a model's prompt has room for: this many earlier messages, and this much of their bodies.
 const CONTEXT_MESSAGES: usize = 50;
 const CONTEXT_BYTES: usize = 1024 * 1024;
 /// How soon a conversation goes on once a person has acknowledged its failing message.
 const RECHECK: Duration = Duration::from_secs(1);
+/// How soon the notes on messages that a person has acknowledged are deleted. They are few and small.
+const SWEEP: Duration = Duration::from_hours(1);
 
 pub(super) enum Handler {
     Hook(Box<Hook>),
@@ -45,16 +41,6 @@ pub(super) struct Waker {
     /// Held by the one handler that is being run.
     pub(super) turn: Arc<tokio::sync::Mutex<()>>,
     pub(super) awaited: Awaited,
-}
-
-/// What is stored about a message that is still in the inbox.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Note {
-    /// It has been handled, and this reply may or may not have been queued.
-    Replying(Box<Outgoing>),
-    /// It is for a person, for this reason.
-    Left(String),
 }
 
 /// Fails the running turn when dropped, so that a message which crashes its handler holds up no other.
@@ -115,8 +101,10 @@ impl Waker {
         let mut changes = self.agent.changes();
         changes.next().await;
         let mut inbox = self.agent.inbox();
+        let mut sweeps = tokio::time::interval(SWEEP);
         loop {
             tokio::select! {
+                _ = sweeps.tick() => notes::sweep(&self.agent).await?,
                 message = inbox.next() => self.take(message.ok_or_else(stopping)??).await?,
                 Some(()) = changes.next() => inbox = self.agent.inbox(),
             }
@@ -130,7 +118,7 @@ impl Waker {
             return Ok(());
         }
         let chat = group.map_or(Chat::Peer(from), Chat::Group);
-        if let Some(Note::Left(reason)) = self.note(id).await? {
+        if let Some(Note::Left(reason)) = notes::get(&self.agent, id).await? {
             self.schedule.lock().add_left(chat, id, reason, Instant::now());
         } else {
             let arrival = Arrival { id, chat, from, automatic, is_typed: self.agent.is_typed(id).await? };
@@ -176,6 +164,7 @@ impl Waker {
         }
         for (chat, id) in failing {
             if !self.agent.is_woken_by(id).await? {
+                notes::remove_if_stale(&self.agent, id).await?;
                 self.schedule.lock().remove(chat, id);
             }
         }
@@ -185,9 +174,9 @@ impl Waker {
     async fn take_turn(&self, turn: Turn, handler: &Handler, time_limit: Duration) -> Result<End> {
         let is_woken = self.agent.is_woken_by(turn.id).await?;
         let (true, Some(message)) = (is_woken, self.agent.unread_message(turn.id).await?) else {
-            return Ok(End::Done);
+            return notes::remove_if_stale(&self.agent, turn.id).await.map(|()| End::Done);
         };
-        if let Some(Note::Replying(reply)) = self.note(turn.id).await? {
+        if let Some(Note::Replying(reply)) = notes::get(&self.agent, turn.id).await? {
             return self.reply(&message, *reply).await;
         }
         if !turn.is_to_be_handled {
@@ -250,8 +239,7 @@ impl Waker {
 
     /// The reply is stored first. After a crash the same one is then sent under the same key, so it goes once.
     async fn store_and_reply(&self, message: &Incoming, reply: Outgoing) -> Result<End> {
-        let note = Note::Replying(Box::new(reply.clone()));
-        self.agent.storage().put(NOTES, &message.id.to_string(), Some(REPLY_KEPT), note).await?;
+        notes::put(&self.agent, message, Note::Replying(Box::new(reply.clone()))).await?;
         self.reply(message, reply).await
     }
 
@@ -263,7 +251,7 @@ impl Waker {
             sent => sent?,
         }
         self.acknowledge(message.id).await?;
-        self.agent.storage().remove(NOTES, &message.id.to_string()).await.map(|()| End::Done)
+        notes::remove(&self.agent, message.id).await.map(|()| End::Done)
     }
 
     async fn send(&self, to: &Incoming, mut reply: Outgoing) -> Result<()> {
@@ -291,13 +279,8 @@ impl Waker {
     }
 
     async fn leave(&self, message: &Incoming, reason: String) -> Result<End> {
-        let storage = self.agent.storage().charged_to(message.from);
-        storage.put(NOTES, &message.id.to_string(), Some(LEFT_KEPT), Note::Left(reason.clone())).await?;
+        notes::put(&self.agent, message, Note::Left(reason.clone())).await?;
         Ok(End::Left(reason))
-    }
-
-    async fn note(&self, id: MessageId) -> Result<Option<Note>> {
-        self.agent.storage().get(NOTES, &id.to_string()).await
     }
 }
 

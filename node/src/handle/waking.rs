@@ -7,7 +7,6 @@ use futures::{
 use keryx_messaging::{
     MessageId, Result,
     inbox::{self, Mail},
-    outbox,
     store::Read,
 };
 use keryx_policy::Act;
@@ -51,20 +50,11 @@ impl Agent {
     /// Whether a message is unacknowledged, and is not from a stranger or from someone who is denied.
     #[doc(hidden)]
     pub async fn is_woken_by(&self, id: MessageId) -> Result<bool> {
-        let Some((owner, mail)) = self.unread_mail(id).await? else { return Ok(false) };
+        let Some((_, mail)) = self.unread_mail(id).await? else { return Ok(false) };
         let sender = Claims::none(mail.from).bare();
         let by_rule = self.state.profile().access().judge(&sender, Act::Write).map(|(rule, _)| rule.allows);
         // Names, credentials, groups and topics were considered when it came.
-        if by_rule.is_some() || !mail.stranger {
-            return Ok(by_rule.unwrap_or(true));
-        }
-        let content = &mail.message.content;
-        let (Some(call), Incoming::REPLY) = (content.reply_to, content.content_type.as_str()) else {
-            return Ok(false);
-        };
-        let caller = owner.did();
-        let callee = mail.from;
-        self.core().store.peek(move |db| outbox::was_sent(db, caller, callee, call)).await
+        Ok(by_rule.unwrap_or(!mail.stranger))
     }
 
     /// Whether the sender of an unacknowledged message [says](Message::automatic) that a person typed it.

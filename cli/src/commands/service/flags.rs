@@ -61,12 +61,21 @@ impl Flags {
         })
     }
 
-    pub(in crate::commands) fn save(&self, home: &Path) -> Result<()> {
-        if Self::last(home).is_ok_and(|last| last == *self) {
-            return Ok(());
+    /// A node that another program has started adds its options to those that a person gave.
+    pub(in crate::commands) fn save(mut self, home: &Path) -> Result<()> {
+        let path = home.join(FILE);
+        if path.exists()
+            && let Ok(last) = Self::last(home)
+        {
+            if self.0.remove(ON_DEMAND).is_some() {
+                self = last.clone().overlaid_with(self);
+            }
+            if self == last {
+                return Ok(());
+            }
         }
         let json = serde_json::to_vec(&self.0).map_err(|error| Code::Internal.because(error))?;
-        write_private(&home.join(FILE), &json)
+        write_private(&path, &json)
     }
 
     pub(super) fn overlaid_with(mut self, later: Self) -> Self {
