@@ -13,6 +13,7 @@
 
 mod change;
 mod entry;
+mod interface;
 mod mls;
 mod packet;
 mod roster;
@@ -23,9 +24,10 @@ mod view;
 mod vote;
 
 pub use entry::{MAX_FILE_BYTES, Place, Post};
+pub use interface::{Arrived, Command, Edit, Local, Outcome, Outgoing, Shown};
 pub use keryx_identity::AgentKey;
 pub use roster::{MAX_MEMBERS, Role};
-pub use rules::{Arrived, Command, Edit, Local, Outcome, Outgoing, Shown, create, step};
+pub use rules::{create, step};
 pub use secrets::Secrets;
 pub use tables::merge;
 pub use view::{

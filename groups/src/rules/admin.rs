@@ -5,9 +5,10 @@ use std::time::Duration;
 use keryx_identity::{Blob, Did, Signed, cbor};
 use keryx_messaging::{Code, Result};
 
-use super::{Edit, Rules, joins::NewEpoch, send::Queued};
+use super::{Rules, joins::NewEpoch, send::Queued};
 use crate::{
     change::{Change, Link, MAX_CHANGE_BYTES, NewKeys, Step},
+    interface::Edit,
     packet::{Part, Update},
     roster::Roster,
     tables::{Joiner, KeySearch},

@@ -4,9 +4,10 @@ use keryx_identity::{Did, Hash, Signed};
 use keryx_messaging::{Code, GroupId, Path, Result, inbox, store::Txn};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
-use super::{Local, Rules, keys::failed};
+use super::{Rules, keys::failed};
 use crate::{
     change::{Change, Link, NewKeys, Step},
+    interface::Local,
     mls::Mls,
     packet::Part,
     roster::{Roster, check_name},

@@ -2,8 +2,11 @@
 
 use keryx_identity::{Blob, Did, cbor};
 
-use super::{Outgoing, Rules};
-use crate::packet::{Packet, Part, VERSION};
+use super::Rules;
+use crate::{
+    interface::Outgoing,
+    packet::{Packet, Part, VERSION},
+};
 
 /// A packet, and a sealed run of entries, stop growing here.
 pub(super) const PACKET_BYTES: usize = 256 * 1024;

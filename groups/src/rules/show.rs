@@ -3,9 +3,10 @@
 use keryx_identity::Signed;
 use keryx_messaging::{Content, Path, Result};
 
-use super::{Rules, Shown};
+use super::Rules;
 use crate::{
     entry::{Body, Entry, Place},
+    interface::Shown,
     tables::{self, INCOMPLETE, LOG, Logged, VOTES},
     vote::{Count, Tally},
 };

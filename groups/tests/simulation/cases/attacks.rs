@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use keryx_groups::{Command, Edit};
-use keryx_identity::{Blob, Hash, Timestamp};
+use keryx_identity::{Blob, Hash};
 use keryx_messaging::{Content, Manifest, MessageId};
 
 use super::{ANN, BOB, CAT, HOUR, MINUTE};
@@ -62,11 +62,8 @@ fn a_piece_serves_one_file_and_is_there_when_that_is_shown() {
         vec![place],
     );
     let [second, first] = [2, 1].map(|sequence| {
-        let mut file = Entry {
-            time: Timestamp::max(piece.time, world.now) + Duration::from_secs(1),
-            body: body.clone(),
-            ..piece.clone()
-        };
+        let mut file =
+            Entry { time: piece.time + Duration::from_secs(1), body: body.clone(), ..piece.clone() };
         file.slot.sequence = sequence;
         world.sign(BOB, file)
     });

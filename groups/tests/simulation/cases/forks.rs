@@ -4,7 +4,7 @@ use keryx_groups::{Command, Edit, GroupState};
 
 use super::{ANN, BOB, CAT, DAN, HOUR};
 use crate::{
-    wire::{Part, Step},
+    wire::{Part, Step, link_of},
     world::World,
 };
 
@@ -68,11 +68,11 @@ fn a_former_admin_cannot_take_the_group_back() {
     let mut tip = world.agents[ANN].head().unwrap();
     world.edit(ANN, [Edit::HandOver(world.did(BOB))]);
     world.settle();
-    for heir in [CAT, BOB] {
-        let change = world.forge_change(ANN, tip, vec![Step::Name("mine".into())], None);
-        tip = crate::wire::link_of(&change);
-        let handover = world.forge_change(ANN, tip, vec![Step::HandOver(world.did(heir))], None);
-        world.inject(ANN, CAT, &[Part::change(&change), Part::change(&handover)]);
+    // Her branch is the longer, and has as many handovers.
+    for step in [Step::Name("mine".into()), Step::HandOver(world.did(CAT))] {
+        let change = world.forge_change(ANN, tip, vec![step], None);
+        tip = link_of(&change);
+        world.inject(ANN, CAT, &[Part::change(&change)]);
     }
     reunite(&mut world);
     assert_eq!((world.info(CAT).admin, world.info(CAT).name.as_str()), (world.did(BOB), "dinner"));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use keryx_groups::{Arrived, Role};
-use keryx_identity::{AgentKey, Blob, Hash, Signed, Timestamp};
+use keryx_identity::{AgentKey, Blob, Hash, Signed};
 use keryx_messaging::{MessageId, Path, Position, StreamId};
 use rand::{RngExt, seq::IndexedRandom};
 
@@ -169,7 +169,7 @@ impl World {
         steps: Vec<Step>,
         keys: Option<NewKeys>,
     ) -> Signed<Change> {
-        let time: Timestamp = self.agents[at].clock(self.now);
+        let time = self.agents[at].clock(self.now);
         Signed::new(&self.agents[at].key, Change { parent: Some(parent), time, steps, keys })
     }
 

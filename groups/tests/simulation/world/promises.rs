@@ -116,7 +116,8 @@ impl World {
 
     /// Each member that an author takes to have its message has it, unless that was restored since.
     pub(super) fn check_confirmations(&self, at: usize) {
-        let (Some(info), Some(roster)) = (self.agents[at].info(self.group), self.roster(at)) else { return };
+        let Some(roster) = self.roster(at) else { return };
+        let info = self.info(at);
         let own = self
             .model
             .said
