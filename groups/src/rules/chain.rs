@@ -5,7 +5,7 @@ use std::{
     rc::Rc,
 };
 
-use keryx_identity::{Did, Hash, Signed};
+use keryx_identity::{Did, Hash, Signed, Timestamp};
 use keryx_messaging::{GroupId, Result};
 
 use super::Rules;
@@ -107,14 +107,19 @@ impl Rules<'_, '_> {
         chain.tips.push(link);
         chain.tips.sort();
         if is_head {
-            self.follow(Rc::new(roster));
+            self.follow(Rc::new(roster))?;
         }
         self.note_news();
         Ok(())
     }
 
     /// Makes this the head.
-    pub(super) fn follow(&mut self, roster: Rc<Roster>) {
+    pub(super) fn follow(&mut self, roster: Rc<Roster>) -> Result<()> {
+        let own_since = |roster: &Roster| roster.members.get(&self.me).map(|own| own.since);
+        if own_since(&roster) != self.roster.as_deref().and_then(own_since) {
+            // It may now read more than the earlier comparisons covered.
+            self.unconfirm_from(Timestamp::default())?;
+        }
         let former = &mut self.group.chain.former;
         former.retain(|(did, _)| !roster.members.contains_key(did));
         let before = self.roster.iter().flat_map(|before| before.members.keys());
@@ -129,6 +134,7 @@ impl Rules<'_, '_> {
         let time = roster.time.min(self.local.now + super::log::MAX_AHEAD);
         self.group.log.clock = self.group.log.clock.max(time);
         self.roster = Some(roster);
+        Ok(())
     }
 
     pub(super) fn tree(&self) -> Result<Tree> {

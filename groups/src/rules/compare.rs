@@ -189,7 +189,7 @@ impl Rules<'_, '_> {
         Ok(())
     }
 
-    /// A restored member has got back an entry of its own, which earlier comparisons did not cover.
+    /// Forgets that others have this member's entries from this time on.
     pub(super) fn unconfirm_from(&mut self, time: Timestamp) -> Result<()> {
         for (key, until) in CONFIRMED.list(self.txn, &self.copy, &(), usize::MAX)? {
             if until >= time {

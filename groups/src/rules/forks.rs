@@ -57,7 +57,7 @@ impl Rules<'_, '_> {
             if let Some(roster) = self.roster_at(tip)?
                 && self.prefers(&tree, &roster)?
             {
-                self.follow(roster);
+                self.follow(roster)?;
             }
         }
         Ok(())

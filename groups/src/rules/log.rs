@@ -59,6 +59,7 @@ impl Rules<'_, '_> {
                     self.ask_soon(from);
                 }
                 if entry.signer() == self.me {
+                    // It has been restored, and the comparisons since then did not cover this entry.
                     self.unconfirm_from(entry.time)?;
                 }
                 self.append(&entry, path, held, None)?;

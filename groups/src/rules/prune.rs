@@ -6,7 +6,7 @@ use std::{
 };
 
 use keryx_identity::{Blob, Timestamp};
-use keryx_messaging::{MessageId, Result};
+use keryx_messaging::{Code, MessageId, Result};
 
 use super::Rules;
 use crate::{
@@ -28,7 +28,7 @@ impl Rules<'_, '_> {
         let now = self.local.now;
 
         let Some(oldest) = self.group.log.oldest else { return Ok(()) };
-        if !self.is_too_large() && oldest + KEPT + PAUSE > now {
+        if !self.must_make_room(oldest) && oldest + KEPT + PAUSE > now {
             return Ok(());
         }
         loop {
@@ -36,7 +36,7 @@ impl Rules<'_, '_> {
             let first = LOG.list(self.txn, &self.copy, &from, 1)?.pop();
             self.group.log.oldest = first.as_ref().map(|((_, place), _)| place.0);
             match first {
-                Some(((_, place), logged)) if self.is_too_large() || place.0 + KEPT <= now => {
+                Some(((_, place), logged)) if self.must_make_room(place.0) || place.0 + KEPT <= now => {
                     self.drop_entry(place, &logged);
                 }
                 _ => return Ok(()),
@@ -46,7 +46,7 @@ impl Rules<'_, '_> {
 
     pub(super) fn next_pruning(&self) -> Timestamp {
         match self.group.log.oldest {
-            Some(_) if self.is_too_large() => self.local.now,
+            Some(oldest) if self.must_make_room(oldest) => self.local.now,
             oldest => oldest.unwrap_or(self.local.now) + KEPT + PAUSE,
         }
     }
@@ -67,6 +67,8 @@ impl Rules<'_, '_> {
                 .collect(),
         };
         let just_shown: HashSet<_> = self.outcome.shown.iter().map(|shown| shown.place.1).collect();
+        let pieces_just_shown: HashSet<_> =
+            self.outcome.shown.iter().flat_map(|shown| &shown.pieces).map(|(_, id)| *id).collect();
         for id in ids.into_iter().filter(|id| !just_shown.contains(id)) {
             let Some(entry) = tables::entry(self.txn, self.copy, id)? else { continue };
             let Body::Message(_, _, pieces) = &entry.body else { continue };
@@ -79,17 +81,25 @@ impl Rules<'_, '_> {
             if is_pending {
                 continue;
             }
-            for place in pieces {
+            for place in pieces.iter().filter(|(_, id)| !pieces_just_shown.contains(id)) {
                 // A liar can name any entry as a piece.
-                let logged = LOG.get(self.txn, &(self.copy, *place))?;
-                if logged.is_some_and(|logged| logged.author == entry.signer() && logged.vote.is_none()) {
-                    ENTRIES.delete(self.txn, &(self.copy, place.1));
+                if let Some(logged) = LOG.get(self.txn, &(self.copy, *place))?
+                    && logged.author == entry.signer()
+                    && logged.vote.is_none()
+                {
+                    self.erase_piece(*place, logged);
                 }
             }
             ENTRIES.delete(self.txn, &(self.copy, id));
             self.group.log.has_gaps = true;
         }
         Ok(())
+    }
+
+    /// No later file can use it.
+    fn erase_piece(&mut self, place: Place, logged: Logged) {
+        ENTRIES.delete(self.txn, &(self.copy, place.1));
+        LOG.put(self.txn, &(self.copy, place), &Logged { piece: None, ..logged });
     }
 
     /// What these entries name and this member can no longer send. A newcomer would wait for it in vain.
@@ -113,8 +123,32 @@ impl Rules<'_, '_> {
         Ok(gone)
     }
 
-    fn is_too_large(&self) -> bool {
-        self.group.log.count > MAX_ENTRIES || self.group.log.bytes > self.local.log_bytes
+    /// Whether the log is too large to keep an entry of this time. What has yet to be sent stays, and all after it,
+    /// unless others fill the log to twice its limit meanwhile.
+    fn must_make_room(&self, time: Timestamp) -> bool {
+        let log = &self.group.log;
+        let factor = if log.unsent_from.is_some_and(|from| from <= time) { 2 } else { 1 };
+        log.count > MAX_ENTRIES * factor || log.bytes > self.local.log_bytes.saturating_mul(factor)
+    }
+
+    /// Refuses to write more than the log can keep until it has been sent.
+    pub(super) fn ensure_room_for(&self, mut count: u64, mut bytes: u64) -> Result<()> {
+        let log = &self.group.log;
+        let fits = |count, bytes| count <= MAX_ENTRIES && bytes <= self.local.log_bytes;
+        if let Some(from) = log.unsent_from
+            && !fits(log.count + count, log.bytes + bytes)
+        {
+            LOG.scan(self.txn, &self.copy, &from, |_, logged| {
+                count += 1;
+                bytes += logged.bytes;
+                Ok(true)
+            })?;
+        }
+        if fits(count, bytes) {
+            return Ok(());
+        }
+        Err(Code::StorageFull
+            .because("the group's log is full of what has yet to be sent (limits.group_bytes)"))
     }
 
     fn drop_entry(&mut self, place: Place, logged: &Logged) {

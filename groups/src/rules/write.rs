@@ -21,14 +21,25 @@ impl Rules<'_, '_> {
     pub(super) fn post(&mut self, posts: Vec<Post>) -> Result<Vec<MessageId>> {
         let head = self.as_writer()?;
         let mut keys = HashMap::new();
+        let mut count = 0;
+        let mut bytes = 0;
         for post in &posts {
             check(post, &head)?;
-            let Some((key, said)) = key_of(post) else { continue };
-            let stored = KEYS.get(self.txn, &(self.copy, key))?.map(|(_, said)| said);
-            if *keys.entry(key).or_insert(stored.unwrap_or(said)) != said {
-                return Err(Code::InvalidInput.because("this key already names a message with another body"));
+            if let Some((key, said)) = key_of(post) {
+                let stored = KEYS.get(self.txn, &(self.copy, key))?.map(|(_, said)| said);
+                if *keys.entry(key).or_insert(stored.unwrap_or(said)) != said {
+                    return Err(
+                        Code::InvalidInput.because("this key already names a message with another body")
+                    );
+                }
+                if stored.is_some() {
+                    continue;
+                }
             }
+            count += 1;
+            bytes += post.content.weight() + post.file.as_ref().map_or(0, |(_, file)| file.len() as u64);
         }
+        self.ensure_room_for(count, bytes)?;
         posts.into_iter().map(|post| self.write_post(head.at, post)).collect()
     }
 

@@ -28,6 +28,8 @@ pub(crate) struct Disk {
 pub(crate) struct Agent {
     pub(crate) key: AgentKey,
     pub(crate) lineage: Vec<Blob>,
+    /// Its node hands it the packets for these too.
+    pub(crate) former_keys: Vec<Did>,
     pub(crate) disk: Disk,
     pub(crate) backup: Option<Disk>,
     pub(crate) secrets: Secrets,
@@ -53,6 +55,7 @@ impl Agent {
         Self {
             key: AgentKey::from_seed(&seed),
             lineage: Vec::new(),
+            former_keys: Vec::new(),
             disk: Disk::default(),
             backup: None,
             secrets: Secrets::default(),
@@ -118,6 +121,7 @@ impl Agent {
     pub(crate) fn change_key(&mut self, seed: [u8; 32], now: Timestamp) {
         let key = AgentKey::from_seed(&seed);
         self.lineage.insert(0, Notice::succession(&self.key, &key, now).bytes);
+        self.former_keys.push(self.did());
         self.key = key;
         let did = *self.did().as_bytes();
         let moved = |key: Vec<u8>| [&key[..1], &did[..], &key[1 + did.len()..]].concat();

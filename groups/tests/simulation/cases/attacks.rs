@@ -77,6 +77,22 @@ fn a_piece_serves_one_file_and_is_there_when_that_is_shown() {
 }
 
 #[test]
+fn a_piece_that_was_erased_serves_no_later_file() {
+    let mut world = World::with_members(2, 2, true);
+    let piece = world.draft(BOB, Body::Piece(b"data"[..].into()));
+    let place = (piece.time, tell(&mut world, ANN, piece.clone()));
+    for size in [5, 4] {
+        let file = Some(Manifest { name: "a".into(), size, hashes: Blob::default() });
+        let body = Body::Message(Box::new(Content { file, ..Content::default() }), Vec::new(), vec![place]);
+        let mut entry = Entry { body, ..piece.clone() };
+        entry.slot.sequence = 1;
+        let id = tell(&mut world, ANN, entry);
+        assert!(!world.has_shown(ANN, id));
+        world.command(ANN, Command::Erase(None)).unwrap();
+    }
+}
+
+#[test]
 fn a_member_cannot_use_up_the_groups_changes() {
     let mut world = World::with_members(2, 2, false);
     let before = world.model.rosters.len();

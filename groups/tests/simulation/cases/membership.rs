@@ -1,6 +1,7 @@
 //! Coming, going, and what a newcomer gets.
 
-use keryx_groups::{Command, Edit, GroupState, Role};
+use keryx_groups::{Command, Edit, GroupState, Post, Role};
+use keryx_messaging::{Code, Content};
 
 use super::{ANN, BOB, CAT, HOUR};
 use crate::world::World;
@@ -50,6 +51,41 @@ fn a_newcomer_does_not_wait_for_what_was_erased_or_dropped() {
         add(&mut world, BOB);
         assert!(!world.has_shown(BOB, said[0]) && world.has_shown(BOB, said[9]));
     }
+}
+
+#[test]
+fn what_waits_for_a_key_is_kept_and_more_than_fits_is_refused() {
+    let mut world = World::with_members(3, 3, false);
+    world.log_bytes = 10_000;
+    world.stop(ANN);
+    world.back_up(BOB);
+    world.restore(BOB);
+    let mut said = Vec::new();
+    let refusal = loop {
+        let post = Post { content: Content::text("hello"), ..Post::default() };
+        match world.command(BOB, Command::Post(vec![post])) {
+            Ok(ids) => said.extend(ids),
+            Err(error) => break error,
+        }
+        assert!(said.len() < 100);
+    };
+    assert_eq!(refusal.code(), Code::StorageFull);
+    world.settle();
+    world.start(ANN);
+    world.settle();
+    assert!(said.len() > 5 && said.iter().all(|id| world.has_shown(CAT, *id)));
+}
+
+#[test]
+fn an_invitation_for_an_earlier_key_lets_the_new_one_in() {
+    let mut world = World::with_members(2, 1, false);
+    let earlier = world.did(BOB);
+    world.change_key(BOB);
+    world.edit(ANN, [Edit::Add(earlier, Role::Member)]);
+    let said = world.say(ANN, "hello");
+    world.settle();
+    assert!(world.has_shown(BOB, said) && world.info(ANN).roster.len() == 2);
+    world.judge();
 }
 
 #[test]

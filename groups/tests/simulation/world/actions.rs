@@ -221,7 +221,7 @@ impl World {
             }
         }
         self.run_for(HEALING);
-        // One that was restored from before all the others changed their keys is found when they next have news.
+        // One that was restored from before all the present members came is found when they next have news.
         if (0..self.agents.len()).any(|at| self.knows_nobody(at)) {
             for at in 0..self.agents.len() {
                 if self.agents[at].is_on {
@@ -239,6 +239,12 @@ impl World {
                 (0..self.agents.len()).filter(|at| !self.info(admin).members.contains(&self.did(*at)));
             for at in removed.filter(|at| self.agents[*at].is_on).collect::<Vec<_>>() {
                 self.start(at);
+            }
+        }
+        self.settle();
+        for at in 0..self.agents.len() {
+            if self.agents[at].is_on && self.agents[at].state(self.group) == Some(GroupState::Invited) {
+                self.try_command(at, Command::Join);
             }
         }
         self.run_for(HEALING);

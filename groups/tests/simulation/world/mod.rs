@@ -170,14 +170,16 @@ impl World {
             assert!(steps < MOST_STEPS, "traffic never stops");
             self.now = self.now.max(time);
             self.network.expire(self.now);
-            let to = self.did(at);
-            let senders =
-                self.network.next_packets().filter(|(did, from, _)| *did == to && self.can_reach(*from, at));
-            let packets: Vec<_> =
-                senders.flat_map(|(_, from, _)| self.network.due(from, to, self.now)).collect();
-            let senders: Vec<_> = packets.iter().map(|packet| packet.from).collect();
+            let mut packets = Vec::new();
+            let mut channels = Vec::new();
+            for (to, from, _) in self.network.next_packets() {
+                if self.index_of(to) == Some(at) && self.can_reach(from, at) {
+                    packets.extend(self.network.due(from, to, self.now));
+                    channels.resize(packets.len(), (from, to));
+                }
+            }
             if self.step(at, packets, None).is_some() {
-                senders.into_iter().for_each(|from| self.network.settle(from, to));
+                channels.into_iter().for_each(|(from, to)| self.network.settle(from, to));
             }
         }
         self.now = end;
@@ -193,7 +195,7 @@ impl World {
     }
 
     fn index_of(&self, did: Did) -> Option<usize> {
-        self.agents.iter().position(|agent| agent.did() == did)
+        self.agents.iter().position(|agent| agent.did() == did || agent.former_keys.contains(&did))
     }
 
     /// The sender need not be on, since a mailbox holds its packets.

@@ -6,10 +6,11 @@ use std::{
 };
 
 use keryx_groups::{GroupState, Role, Tally};
+use keryx_identity::Did;
 use keryx_messaging::MessageId;
 
 use super::World;
-use crate::{model::Roster, wire::Body};
+use crate::{agent::Agent, model::Roster, wire::Body};
 
 /// Twice the slowest timer that asks a member anything.
 const QUIET: Duration = Duration::from_hours(12);
@@ -48,14 +49,31 @@ impl World {
 
     /// Those that take themselves for members.
     fn members(&self) -> Vec<usize> {
-        (0..self.agents.len()).filter(|at| self.is_active(*at) && !self.is_out_of_touch(*at)).collect()
+        (0..self.agents.len())
+            .filter(|at| self.is_active(*at) && !self.is_out_of_touch(*at) && !self.waits_in_vain(*at))
+            .collect()
+    }
+
+    /// Whether it has accepted an invitation whose change was lost to a fork or a restore.
+    fn waits_in_vain(&self, at: usize) -> bool {
+        let lists_it = |other: usize| {
+            let listed = |did: &Did| self.index_of(*did) == Some(at);
+            self.is_active(other)
+                && self.roster(other).is_some_and(|roster| roster.members.keys().any(listed))
+        };
+        let was_removed = self
+            .agents
+            .iter()
+            .filter_map(Agent::head)
+            .any(|head| self.model.rosters[&head].former.contains(&self.did(at)));
+        self.info(at).state == GroupState::Joining && !was_removed && !(0..self.agents.len()).any(lists_it)
     }
 
     fn is_active(&self, at: usize) -> bool {
         !self.agents[at].is_gone && self.agents[at].state(self.group).is_some_and(GroupState::is_active)
     }
 
-    /// Whether all the members that it knows have gone or changed their keys, and none knows its own. No rule helps.
+    /// Whether all the members that it knows have gone, and no other knows it. No rule helps.
     fn is_out_of_touch(&self, at: usize) -> bool {
         let mut others = (0..self.agents.len()).filter(|other| *other != at && self.is_active(*other));
         self.info(at).admin != self.did(at)
@@ -70,7 +88,7 @@ impl World {
 
     fn knows(&self, at: usize, other: usize) -> bool {
         let info = self.info(at);
-        info.admin == self.did(other) || info.members.contains(&self.did(other))
+        info.members.iter().chain([&info.admin]).any(|did| self.index_of(*did) == Some(other))
     }
 
     fn check_membership(&self, members: &[usize], roster: &Roster) {
