@@ -103,7 +103,7 @@ def test_subscribers_get_their_topics_events_once_and_in_order_while_the_policy_
     assert subscription(customer, "ann")["state"] == "ended"
 
     # The publisher's answers are not kept as unread mail, which would stop this.
-    customer.one(
+    customer.lines(
         "inbox", "ack", *(line["id"] for line in customer.lines("inbox", "--as", "cat")), "--as", "cat"
     )
     customer.one("agent", "remove", "cat")
