@@ -237,7 +237,7 @@ impl World {
         }
         self.trace_step(at, &senders, &outcome);
         self.plant_fault(at, &senders, &mut outcome);
-        outcome.shown.iter().for_each(|shown| self.show(at, shown));
+        outcome.shown.iter().for_each(|shown| self.show(at, &heads, shown));
         for packet in &outcome.packets {
             self.check_packet(at, &heads, packet);
             self.last_sent.insert((self.did(at), packet.to), self.now);

@@ -60,7 +60,8 @@ impl World {
         links
     }
 
-    pub(super) fn show(&mut self, at: usize, shown: &Shown) {
+    /// `heads` are the changes that the agent may have followed in the step.
+    pub(super) fn show(&mut self, at: usize, heads: &[Link], shown: &Shown) {
         let id = shown.place.1;
         let entry = &self.model.entries[&id];
         let agent = &self.agents[at];
@@ -73,12 +74,18 @@ impl World {
             let said = Said { author: shown.author, text: shown.content.body.clone(), file };
             assert!(self.model.said.get(&id) == Some(&said), "a message was never written: {id} at {at}");
         }
+        let rosters = || {
+            heads
+                .iter()
+                .map(|head| &self.model.rosters[head])
+                .filter(|roster| roster.members.contains_key(&agent.did()))
+        };
         let has_waited =
             |id| agent.disk.entries.get(id).is_some_and(|since| *since + PATIENCE <= agent.clock(self.now));
         for ((_, earlier), _) in entry.seen.iter().filter(|_| !has_waited(&id) && shown.author != agent.did())
         {
             let is_due = self.model.said.contains_key(earlier)
-                && self.roster(at).unwrap().may_read(agent.did(), &self.model.entries[earlier])
+                && rosters().all(|roster| roster.may_read(agent.did(), &self.model.entries[earlier]))
                 && self.is_kept_by_all(*earlier)
                 && !has_waited(earlier);
             assert!(

@@ -61,12 +61,16 @@ impl World {
             self.is_active(other)
                 && self.roster(other).is_some_and(|roster| roster.members.keys().any(listed))
         };
-        let was_removed = self
-            .agents
+        let heads: Vec<_> = self.agents.iter().filter_map(Agent::head).collect();
+        let is_lost = |link| !heads.iter().any(|head| self.model.lineage(*head).any(|same| same == link));
+        let latest = self
+            .model
+            .rosters
             .iter()
-            .filter_map(Agent::head)
-            .any(|head| self.model.rosters[&head].former.contains(&self.did(at)));
-        self.info(at).state == GroupState::Joining && !was_removed && !(0..self.agents.len()).any(lists_it)
+            .rfind(|(_, roster)| roster.members.keys().any(|did| self.index_of(*did) == Some(at)));
+        self.info(at).state == GroupState::Joining
+            && !(0..self.agents.len()).any(lists_it)
+            && latest.is_some_and(|(link, _)| is_lost(*link))
     }
 
     fn is_active(&self, at: usize) -> bool {
