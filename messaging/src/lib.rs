@@ -9,13 +9,16 @@ pub mod courier;
 mod error;
 mod file;
 pub mod history;
+mod in_group;
 pub mod inbox;
+mod journal;
 pub mod mailbox;
 mod message;
 pub mod outbox;
 mod position;
 pub mod publishing;
 pub mod retry;
+mod state;
 pub mod store;
 pub mod subscriptions;
 

@@ -39,7 +39,7 @@ pub struct Limits {
     /// What the log of one group keeps, for members that were off and for newcomers. Default 512 MiB: sixteen
     /// of the largest files. The oldest entries go first.
     pub group_bytes: u64,
-    /// One agent's history with its contacts, and as much again with its groups. Default 1 GiB: over a million
+    /// One agent's history with its contacts, and as much again with groups and topics. Default 1 GiB: over a million
     /// short messages. The oldest go first. Files do not count.
     pub history_bytes: u64,
     /// Its history with those whom no rule names. Default 64 MiB, as much as they can put in an inbox.

@@ -106,11 +106,17 @@ def test_conversations_are_kept_found_marked_and_deleted(node: Start, tmp_path: 
         assert home.one("history", "delete", "annie") == {"deleted": 302, "in_inbox": 301}
         assert (conversations(), get(api, history, search="dinner")) == ([(bob, 4, 4)], [])
 
+        assert len(home.lines("inbox")) == 305
+        home.one("history", "delete", "annie", "--ack")
+        assert len(home.lines("inbox")) == 4
+        last = home.one("history", "--limit", "1")
+        assert home.one("history", "--limit", "1", "--until", last["at"][:10]) == last
+
         home.one("history", "off")
         assert home.one("history", "delete", "--all", "--ack") == {"deleted": 4, "in_inbox": 0}
         send(api, "bob", home.did, "unrecorded")
         assert "History is off" in shown(home, "history")
-        assert len(home.lines("inbox")) == 302
+        assert len(home.lines("inbox")) == 1
 
 
 def test_strangers_push_out_only_their_own(node: Start, tmp_path: Path) -> None:

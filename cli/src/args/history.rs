@@ -16,8 +16,8 @@ pub(crate) struct HistoryArgs {
     /// Only from this time on: 2030-01-31 (UTC), 2030-01-31T18:00:00+01:00, or an age such as 90m, 12h, 7d or 2w
     #[arg(long, value_name = "TIME", value_parser = time)]
     pub(crate) since: Option<Timestamp>,
-    /// Only up to this time
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    /// Only up to this time, or to the end of this date
+    #[arg(long, value_name = "TIME", value_parser = end_time)]
     pub(crate) until: Option<Timestamp>,
     /// Only messages with all of these words, whatever their case and accents
     #[arg(long, value_name = "WORDS")]
@@ -50,6 +50,10 @@ pub(crate) enum HistoryCommand {
     Off,
     /// Say whether history is on, and how large it is
     Status,
+}
+
+fn end_time(text: &str) -> Result<Timestamp, String> {
+    time(&format!("{}T23:59:59.999Z", text.trim())).or_else(|_| time(text))
 }
 
 fn time(text: &str) -> Result<Timestamp, String> {

@@ -120,7 +120,7 @@ async fn delete(it: &Invocation, client: &Client, what: Option<String>, ack: boo
     it.output.item(&deleted, |deleted| match deleted.in_inbox {
         0 => format!("Deleted {}.", count(deleted.deleted)),
         left => format!(
-            "Deleted {}. The inbox still has {left} of them, unacknowledged, with any files; see `keryx inbox`.",
+            "Deleted {}. The inbox still has {left} of them, unacknowledged, with any files; --ack deletes those too.",
             count(deleted.deleted)
         ),
     })

@@ -156,6 +156,9 @@ pub(super) async fn edit_contact(
     JsonBody(edit): JsonBody<EditContact>,
 ) -> Reply<Contact> {
     let did = node.key_of(&contact).await?;
+    if let Some(skills) = edit.skills {
+        agent.limit_contact(did, skills).await?;
+    }
     match (&edit.nickname, edit.adopt_name) {
         (Some(_), true) => {
             return Err(Code::InvalidInput.because("give `nickname` or `adopt_name`, not both").into());
@@ -163,9 +166,6 @@ pub(super) async fn edit_contact(
         (Some(name), false) => drop(nicknames::write(node.home(), name, Some(did.into()))?),
         (None, true) => drop(agent.adopt_name(did).await?),
         (None, false) => {}
-    }
-    if let Some(skills) = edit.skills {
-        agent.limit_contact(did, skills).await?;
     }
     Ok(Json(agent.as_contact(did).await?))
 }

@@ -1,9 +1,9 @@
-use std::{cell::Cell, collections::BTreeMap};
+use std::{cell::Cell, collections::BTreeMap, time::Duration};
 
-use keryx_identity::AgentKey;
+use keryx_identity::{AgentKey, Hash};
 
 use super::*;
-use crate::{inbox::Mail, store::Visit};
+use crate::{Content, GroupId, Path, inbox::InGroup, store::Visit};
 
 const NOW: Timestamp = Timestamp::from_millis(1_800_000_000_000);
 const GROUP: GroupId = GroupId::from_bytes([9; 16]);

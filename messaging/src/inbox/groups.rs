@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use keryx_identity::{Did, Timestamp};
-use minicbor::{Decode, Encode};
 
 use super::{BY_ID, MAIL, Mail, TOTALS, charges, remove};
 use crate::{
-    Content, GroupId, Message, MessageId, Path, Position, Result, StreamId,
+    Content, GroupId, Message, Path, Position, Result, StreamId,
+    in_group::InGroup,
     store::{Read, Table, Txn},
 };
 
@@ -19,27 +19,6 @@ const PAGE: usize = 1024;
 pub(super) const PACKETS: Table<(Did, u64), Mail> = Table::of_agent(0x2b);
 /// By agent, group and member: those whose packets are taken as an allowed sender's mail is.
 pub(super) const MEMBERS: Table<(Did, GroupId, Did), ()> = Table::inherited(0x9f);
-
-/// What a group's message has besides its content.
-#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
-#[cbor(map)]
-pub struct InGroup {
-    /// The group.
-    #[n(0)]
-    pub group: GroupId,
-    /// The message's id, which is the same for every member.
-    #[n(1)]
-    pub id: MessageId,
-    /// Every member orders the group's messages by this, and then by their ids.
-    #[n(2)]
-    pub time: Timestamp,
-    /// The members whom it addresses.
-    #[n(3)]
-    pub mentions: Vec<Did>,
-    /// The vote that it opens or closes.
-    #[n(4)]
-    pub vote: Option<MessageId>,
-}
 
 impl Mail {
     /// A message of a group, written by `from`.

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     Callee, Content, Error, HeldChunks, Message, MessageId, Outcome, Path, Position, Receipt, Result,
-    StreamId, history,
+    StreamId, journal,
     store::{Table, Txn},
 };
 
@@ -340,7 +340,7 @@ impl<'t, 'b> SenderIntake<'t, 'b> {
         }
         if message.content.file.is_none() {
             if message.content.call.is_none() {
-                history::record_received(self.txn, self.agent, mail, self.now)?;
+                journal::record_received(self.txn, self.agent, &mail.for_journal(self.agent), self.now)?;
             }
             return Ok(Outcome::Delivered);
         }

@@ -12,7 +12,7 @@ use super::{
     weight,
 };
 use crate::{
-    MessageId, Outcome, Result, history,
+    MessageId, Outcome, Result, journal,
     store::{Read, Txn, mail_rows_of},
 };
 
@@ -112,7 +112,7 @@ fn add(txn: &mut Txn<'_>, other: &dyn Read, agent: Did, order: u64) -> Result<bo
 fn was_delivered(db: &dyn Read, agent: Did, mail: &Mail) -> Result<bool> {
     // It has no place in a stream, so only history can tell.
     if let Some(in_group) = &mail.in_group {
-        return history::has_in_group(db, agent, in_group);
+        return journal::has_in_group(db, agent, in_group);
     }
     let position = mail.message.position;
     let cursor = CURSORS.get(db, &(agent, mail.from, position.stream))?.unwrap_or_default();

@@ -12,15 +12,17 @@ mod receipts;
 pub use admission::{Arrival, Room, SenderStatus};
 pub use calls::{Pending, call, finish_call, kept_reply, next_call, start_call};
 pub use files::{Wanted, abandon, chunks_synced, is_arriving, wants};
-pub use groups::{InGroup, packets, post, remove_packet, set_members};
+pub use groups::{packets, post, remove_packet, set_members};
 pub use intake::{Intake, Swept, expect_reply, receive, sweep};
 use keryx_identity::{Did, Timestamp};
 pub use merge::{Merged, count, holds_mail, merge};
 use minicbor::{Decode, Encode};
 pub use receipts::{debts, owe, owed, paid};
 
+pub use crate::in_group::InGroup;
 use crate::{
     Code, Content, Message, MessageId, Outcome, Path, Receipt, Result,
+    journal::Received,
     store::{Read, Table, Txn},
 };
 
@@ -59,6 +61,11 @@ pub struct Mail {
 }
 
 impl Mail {
+    pub(crate) fn for_journal(&self, agent: Did) -> Received<'_> {
+        let Self { from, path, message, in_group, .. } = self;
+        Received { id: self.id(agent), from: *from, path: *path, message, in_group: in_group.as_ref() }
+    }
+
     /// Its id in the inbox of `agent`.
     pub fn id(&self, agent: Did) -> MessageId {
         self.in_group.as_ref().map_or_else(|| self.message.position.id(&self.from, &agent), |group| group.id)

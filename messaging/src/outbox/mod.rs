@@ -15,16 +15,17 @@ pub use cancel::{
 };
 pub use copies::{Sealed, distrust, open_live, sealed, turned_away, unaccounted};
 pub use deposits::{Deposit, Lane, deposited, deposits, forget_deposit, next_deposit};
-pub use entry::{Draft, Entry, State};
+pub use entry::{Draft, Entry};
 use files::FILES;
 pub use files::{File, chunk_deposited, chunk_deposits, forget_chunk, next_chunk, next_file, spools};
 use keryx_identity::{Did, Hash, Timestamp, cbor};
 pub use merge::{count, merge};
 use minicbor::{Decode, Encode};
 
+pub use crate::state::State;
 use crate::{
     Code, Content, Error, Message, MessageId, Outcome, Parcel, Path, Position, Predecessor, Receipt, Result,
-    StreamId, history, inbox,
+    StreamId, inbox, journal,
     store::{Read, Table, Txn},
 };
 
@@ -161,7 +162,7 @@ pub fn enqueue(
     if !is_packet {
         LOG.put(txn, &(from, order), &id);
     }
-    history::record_sent(txn, from, &entry, &content)?;
+    journal::record_sent(txn, from, id, to, entry.to_name.as_ref(), &content, now)?;
     let message = Message { position, after: None, sent_at: now, expires, content, cancelled: None };
     QUEUE.put(txn, &(from, to, order), &message);
     if let Some(spool) = spool {
@@ -412,5 +413,5 @@ fn forget(txn: &mut Txn<'_>, from: Did, entry: &Entry) -> Result<()> {
     }
     ENTRIES.delete(txn, &(from, entry.id));
     LOG.delete(txn, &(from, entry.order));
-    if entry.is_packet { Ok(()) } else { history::conclude(txn, from, entry) }
+    if entry.is_packet { Ok(()) } else { journal::conclude(txn, from, entry.id, &entry.outcome()) }
 }

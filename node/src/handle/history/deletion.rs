@@ -1,7 +1,8 @@
 //! Deleting messages from a history, with their files and their copies in groups' logs.
 
-use std::{collections::BTreeSet, fs};
+use std::{collections::BTreeSet, fs, path::PathBuf};
 
+use futures::{StreamExt, TryStreamExt, future::ready};
 use keryx_io::file::{absent_is_none, io_error};
 use keryx_messaging::{
     Code, Error, MessageId, Result,
@@ -12,8 +13,11 @@ use keryx_messaging::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{HistoryQuery, missing};
-use crate::{handle::agent::Agent, mail::files};
+use super::{HistoryQuery, chat_of, missing};
+use crate::{
+    handle::{agent::Agent, inbox::Incoming},
+    mail::files,
+};
 
 /// As many as one transaction deletes.
 const AT_ONCE: usize = 1024;
@@ -56,10 +60,16 @@ impl Agent {
             Deletion::Conversation(chat) => self.find(HistoryQuery::default().with(chat)).await?,
             Deletion::All => self.find(HistoryQuery::default()).await?,
         };
+        let taken = if acknowledge { self.discard_from_inbox(what).await? } else { 0 };
+        if let Deletion::Message(id) = what
+            && places.is_empty()
+            && taken == 0
+        {
+            return Err(missing(id));
+        }
         let mut groups = BTreeSet::new();
         let mut ids = None;
         match what {
-            Deletion::Message(id) if places.is_empty() => return Err(missing(id)),
             Deletion::Message(id) => ids = Some(vec![id]),
             // A group's log has messages even while history is off.
             Deletion::Conversation(Chat::Group(group)) => groups.extend([group]),
@@ -71,37 +81,63 @@ impl Agent {
         while !rest.is_empty() {
             let (used, removed) = self.delete_rows(rest[..rest.len().min(AT_ONCE)].to_vec()).await?;
             rest = &rest[used..];
-            let mut waiting = Vec::new();
             let mut paths = Vec::new();
             for (message, is_in_inbox) in removed {
                 total.deleted += 1;
-                waiting.extend(is_in_inbox.then_some(message.id));
-                if message.is_file && (acknowledge || !is_in_inbox) {
+                total.in_inbox += u64::from(is_in_inbox);
+                if message.is_file && !is_in_inbox {
                     paths.push(files::received_path(&self.core().home, message.own, message.id));
                 }
                 if let Chat::Group(group) = message.chat {
                     groups.insert(group);
                 }
             }
-            if !acknowledge {
-                total.in_inbox += waiting.len() as u64;
-            } else if self.acknowledge(waiting.clone()).await.is_err() {
-                // A program has acknowledged some of them meanwhile.
-                for id in waiting {
-                    self.acknowledge([id]).await.or_else(is_gone)?;
-                }
-            }
-            let unlink = move || {
-                paths.iter().try_for_each(|path| {
-                    absent_is_none(fs::remove_file(path)).map(drop).map_err(|error| io_error(path, error))
-                })
-            };
-            self.core().tasks.blocking(unlink).await?;
+            self.unlink(paths).await?;
         }
         for group in groups {
             self.erase_in_group(group, ids.clone()).await?;
         }
         Ok(total)
+    }
+
+    /// Acknowledges the messages, also those that history lacks, and deletes their files. Returns how many there were.
+    async fn discard_from_inbox(&self, what: Deletion) -> Result<usize> {
+        let chats = match what {
+            Deletion::Conversation(chat) => self.under_every_key(chat).await?,
+            _ => Vec::new(),
+        };
+        let is_meant = move |message: &Incoming| match what {
+            Deletion::Message(id) => message.id == id,
+            Deletion::Conversation(_) => chats.contains(&chat_of(message)),
+            Deletion::All => true,
+        };
+        let found = self.unread().try_filter(move |message| ready(is_meant(message)));
+        let found: Vec<_> = found
+            .map_ok(|message| (message.id, message.file.map(|file| file.path)))
+            .boxed()
+            .try_collect()
+            .await?;
+        for some in found.chunks(AT_ONCE) {
+            let ids: Vec<_> = some.iter().map(|(id, _)| *id).collect();
+            if self.acknowledge(ids.clone()).await.is_err() {
+                // A program has acknowledged some of them meanwhile.
+                for id in ids {
+                    self.acknowledge([id]).await.or_else(is_gone)?;
+                }
+            }
+            let paths = some.iter().filter_map(|(_, path)| path.clone()).collect();
+            self.unlink(paths).await?;
+        }
+        Ok(found.len())
+    }
+
+    async fn unlink(&self, paths: Vec<PathBuf>) -> Result<()> {
+        let unlink = move || {
+            paths.iter().try_for_each(|path| {
+                absent_is_none(fs::remove_file(path)).map(drop).map_err(|error| io_error(path, error))
+            })
+        };
+        self.core().tasks.blocking(unlink).await
     }
 
     /// Returns how many of the places it got through, and each message with whether the inbox still has it.

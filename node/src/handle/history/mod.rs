@@ -85,8 +85,7 @@ impl Agent {
 
     /// The last `count` messages before this one in its conversation, oldest first.
     pub async fn conversation_of(&self, message: &Incoming, count: usize) -> Result<Vec<HistoryEntry>> {
-        let peer = message.from_name.as_ref().map_or(message.from, |name| name.stand_in());
-        let mut query = HistoryQuery::default().with(message.group.map_or(Chat::Peer(peer), Chat::Group));
+        let mut query = HistoryQuery::default().with(chat_of(message));
         if let Some(place) = self.current().places_of(message.id).await?.first() {
             query = query.before(*place);
         }
@@ -264,6 +263,11 @@ fn with_successors(db: &dyn Read, mut key: Did) -> Result<Vec<Did>> {
         line.push(key);
     }
     Ok(line)
+}
+
+fn chat_of(message: &Incoming) -> Chat {
+    let peer = || message.from_name.as_ref().map_or(message.from, |name| name.stand_in());
+    message.group.map_or_else(|| Chat::Peer(peer()), Chat::Group)
 }
 
 fn missing(id: MessageId) -> Error {

@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use keryx_identity::{Blob, Did, Timestamp};
+use keryx_identity::{Blob, Did, Timestamp, WebDid};
 
-use super::{Head, KNOWN, LOG, OUTCOMES, Place, ROWS, Row, Share, find::places_of, keeper};
+use super::{Head, KNOWN, LOG, OUTCOMES, Outcome, Place, ROWS, Row, Share, find::places_of, keeper};
 use crate::{
-    Content, MessageId, Path, Result,
-    inbox::{self, InGroup, Mail},
-    outbox::Entry,
+    Content, Message, MessageId, Path, Result,
+    in_group::InGroup,
     store::{Read, Txn},
 };
 
@@ -18,6 +17,15 @@ const CLOCK_STEP: Duration = Duration::from_hours(1);
 const ANSWERS: [&str; 2] = ["application/vnd.keryx.reply+json", "application/vnd.keryx.subscription+json"];
 /// In the media type of an acceptance, the invitation's secret follows this.
 const INVITATION: &str = "; keryx-invitation=";
+
+/// A message as the inbox has it.
+pub(crate) struct Received<'a> {
+    pub(crate) id: MessageId,
+    pub(crate) from: Did,
+    pub(crate) path: Path,
+    pub(crate) message: &'a Message,
+    pub(crate) in_group: Option<&'a InGroup>,
+}
 
 /// Says whether the agent allows a sender as more than anyone. All others share the limit for strangers.
 pub fn note_sender(txn: &mut Txn<'_>, agent: Did, sender: Did, is_known: bool) -> Result<()> {
@@ -30,16 +38,16 @@ pub fn note_sender(txn: &mut Txn<'_>, agent: Did, sender: Did, is_known: bool) -
     Ok(())
 }
 
-/// Records a [group's message](Mail::of_group), unless it is there. Returns whether history is on.
-pub fn record_in_group(
+/// Records a group's message, unless it is there. Returns whether history is on.
+pub(crate) fn record_of_group(
     txn: &mut Txn<'_>,
     agent: Did,
-    mail: &Mail,
+    mail: &Received<'_>,
     is_unread: bool,
     now: Timestamp,
 ) -> Result<bool> {
     let Some((keeper, head)) = recorder(txn, agent)? else { return Ok(false) };
-    let Some(in_group) = &mail.in_group else { return Ok(true) };
+    let Some(in_group) = mail.in_group else { return Ok(true) };
     if let Some(place) = vacancy(txn, keeper, in_group)? {
         let is_sent = mail.from == agent;
         let row = Row {
@@ -64,49 +72,56 @@ pub fn record_event(
 ) -> Result<bool> {
     let Some((keeper, mut head)) = recorder(txn, agent)? else { return Ok(false) };
     let place = next_place(&mut head, now);
-    append(txn, keeper, head, place, sent(agent, id, content, now), now);
+    append(txn, keeper, head, place, Row { share: Share::Groups, ..sent(agent, id, content, now) }, now);
     Ok(true)
 }
 
-/// Records a file of the inbox whose last chunk has just been synced.
-pub fn record_file(txn: &mut Txn<'_>, agent: Did, id: MessageId, now: Timestamp) -> Result<()> {
-    inbox::waiting(txn, agent, id)?.map_or(Ok(()), |mail| record_received(txn, agent, &mail, now))
-}
-
 /// Records a message that the inbox has gained.
-pub(crate) fn record_received(txn: &mut Txn<'_>, agent: Did, mail: &Mail, now: Timestamp) -> Result<()> {
+pub(crate) fn record_received(
+    txn: &mut Txn<'_>,
+    agent: Did,
+    mail: &Received<'_>,
+    now: Timestamp,
+) -> Result<()> {
     let Some((keeper, mut head)) = recorder(txn, agent)? else { return Ok(()) };
-    let row = Row { share: share_of(txn, keeper, mail.from)?, ..received(agent, mail) };
+    let is_event = mail.message.content.topic.is_some();
+    let share = match share_of(txn, keeper, mail.from)? {
+        Share::Contacts if is_event => Share::Groups,
+        share => share,
+    };
+    let row = Row { share, ..received(agent, mail) };
     let place = next_place(&mut head, now);
     append(txn, keeper, head, place, row, now);
     Ok(())
 }
 
 /// Records a message that the outbox has gained, unless it is part of a call, a group or a topic.
-pub(crate) fn record_sent(txn: &mut Txn<'_>, agent: Did, entry: &Entry, content: &Content) -> Result<()> {
+pub(crate) fn record_sent(
+    txn: &mut Txn<'_>,
+    agent: Did,
+    id: MessageId,
+    to: Did,
+    to_name: Option<&WebDid>,
+    content: &Content,
+    now: Timestamp,
+) -> Result<()> {
     if content.call.is_some() || content.topic.is_some() || ANSWERS.contains(&content.content_type.as_str()) {
         return Ok(());
     }
     let Some((keeper, mut head)) = recorder(txn, agent)? else { return Ok(()) };
-    let now = entry.sent_at;
     // Or strangers could fill the contacts' share with an agent's automatic answers to them.
-    let share = if content.reply_to.is_some() { share_of(txn, keeper, entry.to)? } else { Share::Contacts };
-    let row = Row {
-        peer: entry.to,
-        peer_name: entry.to_name.clone(),
-        share,
-        ..sent(agent, entry.id, content, now)
-    };
+    let share = if content.reply_to.is_some() { share_of(txn, keeper, to)? } else { Share::Contacts };
+    let row = Row { peer: to, peer_name: to_name.cloned(), share, ..sent(agent, id, content, now) };
     let place = next_place(&mut head, now);
     append(txn, keeper, head, place, row, now);
     Ok(())
 }
 
 /// Keeps what became of a message that the outbox is about to forget.
-pub(crate) fn conclude(txn: &mut Txn<'_>, agent: Did, entry: &Entry) -> Result<()> {
+pub(crate) fn conclude(txn: &mut Txn<'_>, agent: Did, id: MessageId, outcome: &Outcome) -> Result<()> {
     let Some((keeper, head)) = keeper(txn, agent)? else { return Ok(()) };
-    for place in places_of(txn, keeper, &head, entry.id)? {
-        OUTCOMES.put(txn, &(keeper, place), &entry.clone().into());
+    for place in places_of(txn, keeper, &head, id)? {
+        OUTCOMES.put(txn, &(keeper, place), outcome);
     }
     Ok(())
 }
@@ -163,16 +178,16 @@ fn vacancy(db: &dyn Read, agent: Did, in_group: &InGroup) -> Result<Option<Place
     }
 }
 
-fn received(agent: Did, mail: &Mail) -> Row {
+fn received(agent: Did, mail: &Received<'_>) -> Row {
     let content = &mail.message.content;
     Row {
         peer: mail.from,
         peer_name: if mail.path == Path::Https { content.sender.clone() } else { None },
         is_sent: false,
         path: Some(mail.path),
-        in_group: mail.in_group.clone(),
+        in_group: mail.in_group.cloned(),
         starts_unread: true,
-        ..sent(agent, mail.id(agent), content, mail.message.sent_at)
+        ..sent(agent, mail.id, content, mail.message.sent_at)
     }
 }
 

@@ -8,7 +8,7 @@ use super::{
     Chat, HEADS, Head, OUTCOMES, Outcome, Place, RECENT, ROWS, Row, SUMMARIES, Summary, keeper,
     postings::{Postings, Term},
 };
-use crate::{MessageId, Result, outbox, store::Read};
+use crate::{MessageId, Result, store::Read};
 
 /// A way through history.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -114,15 +114,9 @@ impl<'a> ReadMarks<'a> {
     }
 }
 
-/// What has become of a message to one other agent, if that is known.
-pub fn outcome(db: &dyn Read, agent: Did, place: Place, row: &Row) -> Result<Option<Outcome>> {
-    if !row.is_sent || row.in_group.is_some() {
-        return Ok(None);
-    }
-    match outbox::remembered(db, row.own, row.id)? {
-        Some(entry) => Ok(Some(entry.into())),
-        None => OUTCOMES.get(db, &(agent, place)),
-    }
+/// What had become of a sent message when the outbox forgot it.
+pub(crate) fn last_outcome(db: &dyn Read, agent: Did, place: Place) -> Result<Option<Outcome>> {
+    OUTCOMES.get(db, &(agent, place))
 }
 
 /// One conversation, if it has any message.
