@@ -56,18 +56,20 @@ pub fn remove_packet(txn: &mut Txn<'_>, agent: Did, order: u64, mail: &Mail) -> 
     remove(txn, agent, order, mail)
 }
 
-/// Puts a [group's message](Mail::of_group) in the inbox, unless it is there. Its packet has been given the room.
+/// Puts a [group's message](Mail::of_group) in the inbox, or a packet that came for the agent's former key, unless
+/// it is there. The packet has been given the room.
 pub fn post(txn: &mut Txn<'_>, agent: Did, mail: &Mail) -> Result<()> {
     let id = mail.id(agent);
     if BY_ID.contains(txn, &(agent, id))? {
         return Ok(());
     }
     let mut totals = TOTALS.get(txn, &agent)?.unwrap_or_default();
-    MAIL.put(txn, &(agent, totals.next_order), mail);
+    let table = if mail.message.content.packet_of().is_some() { PACKETS } else { MAIL };
+    table.put(txn, &(agent, totals.next_order), mail);
     BY_ID.put(txn, &(agent, id), &totals.next_order);
     let (as_message, as_file) = charges(&mail.message.content);
     totals.next_order += 1;
-    totals.taken[0] += as_message;
+    totals.taken[usize::from(mail.stranger)] += as_message;
     totals.files += as_file;
     TOTALS.put(txn, &agent, &totals);
     Ok(())

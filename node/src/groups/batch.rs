@@ -4,11 +4,12 @@ use std::{
     collections::{BTreeMap, HashMap, hash_map::Entry},
     io::Write,
     panic::{AssertUnwindSafe, catch_unwind},
+    path::Path,
     time::Duration,
 };
 
 use keryx_groups::{Arrived, Command, Local, Outcome, Secrets, Shown};
-use keryx_identity::{Did, Timestamp};
+use keryx_identity::{Blob, Did, Timestamp};
 use keryx_io::file::io_error;
 use keryx_messaging::{
     Code, GroupId, MessageId, Result,
@@ -21,7 +22,7 @@ use keryx_policy::Principal;
 use super::commit::{Audience, Sending, Writes};
 use crate::{
     agents::AgentState,
-    mail::{Mail, files},
+    mail::{DeniedMembers, Mail, files},
 };
 
 /// When a group is next looked at after its rules have failed.
@@ -84,7 +85,7 @@ impl Batch {
             }));
         }
         let mut arrived: BTreeMap<GroupId, Vec<Arrived>> = BTreeMap::new();
-        // A former key's groups have gone to its heir.
+        writes.heir = profile.settings.successor.and_then(|heir| mail.agents.serving(&heir));
         let opened = if profile.settings.successor.is_none() { &self.packets[..] } else { &[] };
         for (_, packet) in opened {
             let content = &packet.message.content;
@@ -118,17 +119,15 @@ impl Batch {
                     continue;
                 }
             };
-            if own.take_changed() {
+            let has_new_keys = own.take_changed();
+            if has_new_keys {
                 agent.ensure_serving()?;
                 mail.home.save_group_secrets(did, group, own.encode().as_deref().map(Vec::as_slice))?;
             }
             for shown in outcome.shown {
                 let audience = if shown.author == did {
                     Audience::History
-                } else if matches!(
-                    profile.access().admit(&Principal::bare(shown.author)),
-                    SenderStatus::Denied(_)
-                ) {
+                } else if is_shut_out(mail, agent, shown.author) {
                     continue;
                 } else if shown.is_earlier {
                     Audience::HistoryOrInbox
@@ -136,11 +135,16 @@ impl Batch {
                     Audience::Inbox
                 };
                 if shown.content.file.is_some() && shown.author != did {
-                    save_file(&txn, mail, did, group, &shown)?;
+                    let pieces = shown.pieces.iter().map(|piece| keryx_groups::file_piece(&txn, did, group, *piece));
+                    let Ok(pieces) = pieces.collect::<Result<Vec<_>>>() else {
+                        tracing::error!(agent = agent.name, %group, "a piece of a group's file is lost");
+                        continue;
+                    };
+                    save_file(&files::received_path(&mail.home, did, shown.place.1), &pieces)?;
                 }
                 writes.messages.push((message(group, shown), audience));
             }
-            writes.sendings.push(Sending { group, packets: outcome.packets, pushed: outcome.pushed });
+            writes.sendings.push(Sending { group, packets: outcome.packets, pushed: outcome.pushed, has_new_keys });
             answers.commands.push((group, outcome.answers));
             answers.wakes.push((group, outcome.wake));
         }
@@ -165,14 +169,20 @@ fn step(
     })
 }
 
-fn save_file(db: &dyn Read, mail: &Mail, agent: Did, group: GroupId, shown: &Shown) -> Result<()> {
-    let path = files::received_path(&mail.home, agent, shown.place.1);
-    let failed = |error| io_error(&path, error);
-    let mut file = files::open_for_writing(&path).map_err(failed)?;
-    for piece in &shown.pieces {
-        file.write_all(&keryx_groups::file_piece(db, agent, group, *piece)?).map_err(failed)?;
-    }
-    file.sync_all().map_err(failed)
+/// Other members pass on what an author writes, whether or not this agent takes its packets.
+fn is_shut_out(mail: &Mail, agent: &AgentState, author: Did) -> bool {
+    matches!(agent.profile().access().admit(&Principal::bare(author)), SenderStatus::Denied(_))
+        || mail.trust.statuses.known(author).is_err()
+        || agent.extension::<DeniedMembers>().has(author)
+}
+
+fn save_file(path: &Path, pieces: &[Blob]) -> Result<()> {
+    let save = || {
+        let mut file = files::open_for_writing(path)?;
+        pieces.iter().try_for_each(|piece| file.write_all(piece))?;
+        file.sync_all()
+    };
+    save().map_err(|error| io_error(path, error))
 }
 
 fn message(group: GroupId, shown: Shown) -> inbox::Mail {

@@ -22,6 +22,10 @@ use crate::{
 
 /// As long as any message can wait.
 const INVITATION_TTL: Duration = Duration::from_hours(30 * 24);
+/// A member with this many packets waiting for it is sent only changes of key, until it is back.
+const MOST_UNSETTLED: u64 = 1024;
+/// A packet up to this size is talk or upkeep, and not part of a file.
+const SMALL_BYTES: usize = 16 * 1024;
 
 #[derive(Default)]
 pub(super) struct Writes {
@@ -30,6 +34,8 @@ pub(super) struct Writes {
     pub(super) packets: Vec<(u64, inbox::Mail)>,
     pub(super) sendings: Vec<Sending>,
     pub(super) messages: Vec<(inbox::Mail, Audience)>,
+    /// The agent's next key, which has its groups and gets those packets.
+    pub(super) heir: Option<Arc<AgentState>>,
     /// Whether to forget old deliveries too.
     pub(super) is_tidying: bool,
 }
@@ -39,6 +45,8 @@ pub(super) struct Sending {
     pub(super) group: GroupId,
     pub(super) packets: Vec<Outgoing>,
     pub(super) pushed: Option<(Timestamp, Timestamp)>,
+    /// Whether the member's secrets changed. Its packets then hold a removal, a welcome or a request for one.
+    pub(super) has_new_keys: bool,
 }
 
 /// Where a message goes.
@@ -54,6 +62,7 @@ pub(super) enum Audience {
 pub(super) async fn commit(mail: &Arc<Mail>, agent: &Arc<AgentState>, writes: Writes) -> Result<()> {
     let has_packets = !writes.packets.is_empty();
     let has_messages = writes.messages.iter().any(|(_, audience)| *audience != Audience::History);
+    let heir = writes.heir.clone();
     let shared = mail.clone();
     let owner = agent.clone();
     let rule = move |txn: &mut Txn<'_>| {
@@ -70,6 +79,7 @@ pub(super) async fn commit(mail: &Arc<Mail>, agent: &Arc<AgentState>, writes: Wr
         if has_messages {
             owner.inbox.send_replace(());
         }
+        heir.inspect(|heir| heir.inbox.send_replace(()));
     };
     mail.store.write_then(rule, announce).await.map(drop)
 }
@@ -80,6 +90,9 @@ fn write(txn: &mut Txn<'_>, mail: &Mail, agent: Did, writes: Writes) -> Result<B
     writes.rows.into_iter().for_each(|(key, value)| txn.set(key, value));
     for (order, packet) in &writes.packets {
         inbox::remove_packet(txn, agent, *order, packet)?;
+        if let Some(heir) = &writes.heir {
+            inbox::post(txn, heir.did, packet)?;
+        }
     }
     for (message, audience) in &writes.messages {
         let is_new = *audience == Audience::Inbox;
@@ -89,35 +102,49 @@ fn write(txn: &mut Txn<'_>, mail: &Mail, agent: Did, writes: Writes) -> Result<B
         }
     }
     let mut recipients = BTreeSet::new();
-    for Sending { group, packets, pushed } in writes.sendings {
-        let mut carriers = Vec::new();
-        // One that misses a packet is made whole by comparing logs, and not by the next packet.
-        let mut skipped = BTreeSet::new();
-        for Outgoing { to, packet, is_invitation, ends_push } in packets {
-            let content = Content { body: packet, call: Some(Callee::Group(group)), ..Content::default() };
-            let ttl = if is_invitation { INVITATION_TTL } else { DEFAULT_TTL };
-            let draft = Draft { to, to_name: None, content, ttl, key: None, spool: None };
-            let entry =
-                match outbox::enqueue(txn, agent, draft, &mail.run, mail.config.limits.outbox_bytes, now) {
-                    Err(error) if error.code() == Code::StorageFull => {
-                        skipped.insert(to);
-                        continue;
-                    }
-                    entry => entry?,
-                };
-            recipients.insert(to);
-            if is_invitation {
-                delivery::note_invitation(txn, agent, group, &entry)?;
-            }
-            if ends_push {
-                carriers.push((to, entry.id));
-            }
-        }
-        carriers.retain(|(to, _)| !skipped.contains(to));
-        pushed.inspect(|times| delivery::note_push(txn, agent, group, *times, carriers));
+    for sending in writes.sendings {
+        send(txn, mail, agent, sending, &mut recipients)?;
     }
     if writes.is_tidying {
         delivery::forget_old(txn, agent, mail.store.clock.earliest())?;
     }
     Ok(recipients)
+}
+
+fn send(txn: &mut Txn<'_>, mail: &Mail, agent: Did, sending: Sending, recipients: &mut BTreeSet<Did>) -> Result<()> {
+    let Sending { group, packets, pushed, has_new_keys } = sending;
+    let mut carriers = Vec::new();
+    let mut missed = BTreeSet::new();
+    for Outgoing { to, packet, is_invitation, ends_push } in packets {
+        if !is_invitation && !ends_push && delivery::has_no_groups(txn, agent, group, to)? {
+            continue;
+        }
+        // What does not fit comes later, by comparing logs. Files and absent members leave room for changes and talk.
+        let whole = mail.config.limits.outbox_bytes;
+        let quota = match packet.len() {
+            _ if is_invitation || has_new_keys => whole,
+            _ if outbox::unsettled(txn, agent, to)? >= MOST_UNSETTLED => 0,
+            ..=SMALL_BYTES => whole / 4 * 3,
+            _ => whole / 2,
+        };
+        let content = Content { body: packet, call: Some(Callee::Group(group)), ..Content::default() };
+        let ttl = if is_invitation { INVITATION_TTL } else { DEFAULT_TTL };
+        let draft = Draft { to, to_name: None, content, ttl, key: None, spool: None };
+        let entry = match outbox::enqueue(txn, agent, draft, &mail.run, quota, mail.store.clock.latest()) {
+            Err(error) if error.code() == Code::StorageFull => {
+                tracing::debug!(%group, %to, "the outbox has no room for a group's packet");
+                missed.insert(to);
+                continue;
+            }
+            entry => entry?,
+        };
+        recipients.insert(to);
+        if is_invitation {
+            delivery::note_invitation(txn, agent, group, &entry)?;
+        }
+        if ends_push {
+            carriers.push((to, entry.id));
+        }
+    }
+    pushed.map_or(Ok(()), |times| delivery::note_push(txn, agent, group, times, carriers, missed))
 }

@@ -1,6 +1,6 @@
 //! How far a group's messages and invitations have come, by the outbox entries of the packets that carry them.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use keryx_groups::{GroupInfo, GroupState};
 use keryx_identity::{Did, Timestamp};
@@ -23,6 +23,9 @@ const OVERDUE: Duration = Duration::from_secs(5);
 const PUSHES: Table<(Did, GroupId, Timestamp), Push> = Table::of_agent(0x61);
 /// By agent, group and recipient: the last invitation's packet, and when that was queued.
 const INVITATIONS: Table<(Did, GroupId, Did), (MessageId, Timestamp)> = Table::of_agent(0x62);
+
+/// By agent and group: the time of the last push, if it left members out, and those members.
+const GAPS: Table<(Did, GroupId), (Timestamp, BTreeSet<Did>)> = Table::of_agent(0x63);
 
 #[derive(Encode, Decode)]
 #[cbor(map)]
@@ -60,9 +63,28 @@ pub(super) fn note_push(
     agent: Did,
     group: GroupId,
     (first, last): (Timestamp, Timestamp),
-    carriers: Vec<(Did, MessageId)>,
-) {
+    mut carriers: Vec<(Did, MessageId)>,
+    mut missed: BTreeSet<Did>,
+) -> Result<()> {
+    // A file's last packet says nothing of one before it that found no room.
+    if let Some((until, earlier)) = GAPS.get(txn, &(agent, group))? {
+        GAPS.delete(txn, &(agent, group));
+        if first <= until + Duration::from_millis(1) {
+            missed.extend(earlier);
+        }
+    }
+    carriers.retain(|(to, _)| !missed.contains(to));
+    if !missed.is_empty() {
+        GAPS.put(txn, &(agent, group), &(last, missed));
+    }
     PUSHES.put(txn, &(agent, group, last), &Push { first, carriers });
+    Ok(())
+}
+
+/// Whether an agent has answered its invitation as a node without groups does. It would answer every packet so.
+pub(super) fn has_no_groups(db: &dyn Read, agent: Did, group: GroupId, other: Did) -> Result<bool> {
+    let Some((packet, _)) = INVITATIONS.get(db, &(agent, group, other))? else { return Ok(false) };
+    Ok(inbox::kept_reply(db, agent, other, packet)?.is_some())
 }
 
 pub(super) fn note_invitation(txn: &mut Txn<'_>, agent: Did, group: GroupId, packet: &Entry) -> Result<()> {
@@ -72,9 +94,13 @@ pub(super) fn note_invitation(txn: &mut Txn<'_>, agent: Did, group: GroupId, pac
 }
 
 pub(super) fn forget_old(txn: &mut Txn<'_>, agent: Did, now: Timestamp) -> Result<()> {
-    for (key @ (.., last), _) in PUSHES.list(txn, &agent, &(), usize::MAX)? {
+    let mut from = (GroupId::from_bytes([0; 16]), Timestamp::default());
+    while let Some(key @ (_, group, last)) = PUSHES.first_key(txn, &agent, &from)? {
         if last + REMEMBERED < now {
             PUSHES.delete(txn, &key);
+            from = (group, last);
+        } else {
+            from = (group, Timestamp::from_millis(u64::MAX));
         }
     }
     for (key, (_, sent_at)) in INVITATIONS.list(txn, &agent, &(), usize::MAX)? {
@@ -117,7 +143,7 @@ pub(crate) fn info(db: &dyn Read, agent: Did, group: GroupId) -> Result<GroupInf
         let Some((packet, _)) = INVITATIONS.get(db, &(agent, group, member.did))? else { continue };
         let Ok(entry) = outbox::entry(db, agent, packet) else { continue };
         member.problem = match entry.state {
-            _ if inbox::kept_reply(db, agent, member.did, packet)?.is_some() => {
+            _ if has_no_groups(db, agent, group, member.did)? => {
                 Some("its node runs a release that has no groups".into())
             }
             State::Refused => {

@@ -8,7 +8,8 @@ mod worker;
 use std::sync::Arc;
 
 use keryx_groups::Command;
-use keryx_messaging::{GroupId, MessageId, Result};
+use keryx_identity::Did;
+use keryx_messaging::{GroupId, MessageId, Result, store::Read};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
@@ -83,4 +84,10 @@ impl Groups {
         jobs.send(job(answer)).await.map_err(|_| stopping())?;
         answered.await.map_err(|_| stopping())?
     }
+}
+
+/// Whether the agent is in a group with others, who may lack its messages or need it as their admin.
+pub(crate) fn has_company(db: &dyn Read, agent: Did) -> Result<bool> {
+    let groups = keryx_groups::groups(db, agent)?;
+    Ok(groups.iter().any(|group| group.state.is_active() && group.roster.len() > 1))
 }

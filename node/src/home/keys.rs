@@ -137,8 +137,12 @@ impl Home {
             let copy = other.path.join("keys").join(path.file_name().unwrap_or_default());
             if asks_for_renewal(&path) {
                 write_private(&copy, RENEW)?;
-            } else {
-                other.write_key(&copy, &self.read_key(&path)?)?;
+                continue;
+            }
+            match self.read_key(&path) {
+                // The group's admin sends new secrets.
+                Err(_) if path.file_name().is_some_and(|name| name.to_string_lossy().contains(".group-")) => {}
+                key => other.write_key(&copy, &key?)?,
             }
         }
         Ok(())
