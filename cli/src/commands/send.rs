@@ -120,7 +120,7 @@ pub(super) async fn outbox(it: &Invocation, id: Option<String>, command: Option<
                 let to = sent.to.to_string();
                 sent.describe().replacen(&to, &name(to.clone()), 1)
             };
-            return it.print_all(request, "Nothing has been sent.", describe).await;
+            return it.print_all(request, "Nothing has been sent to an agent. `keryx history GROUP` shows what was sent to a group.", describe).await;
         }
     };
     let id = id.parse::<MessageId>()?.to_string();

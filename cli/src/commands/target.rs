@@ -2,7 +2,8 @@
 
 use indicatif::HumanBytes;
 use keryx_gateway::api::{GroupSendRequest, Outgoing, SendRequest};
-use keryx_node::{Address, Code, GroupInfo, GroupSent, MessageId, Result, Sent, State};
+use keryx_node::{Address, Code, GroupInfo, GroupSent, GroupState, MessageId, Result, Sent, State};
+use keryx_text::list_names;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::Invocation;
@@ -39,9 +40,21 @@ impl Target {
         };
         let Ok(client) = it.client() else { return Err(no_agent) };
         match client.get(&["agents", &it.agent, "groups", text]).one::<GroupInfo>().await {
-            Ok(info) => Ok(Self::Group(info.group.to_string())),
+            Ok(info) => {
+                let name = it.namer();
+                let invited = info.roster.iter().filter(|member| member.state == GroupState::Invited);
+                let invited: Vec<_> = invited.map(|member| name(member.did.to_string())).collect();
+                if !invited.is_empty() {
+                    let invited = list_names(invited.iter().map(String::as_str));
+                    it.output.note(&format!("These have not joined yet, and get it when they do: {invited}"));
+                }
+                Ok(Self::Group(info.group.to_string()))
+            }
             Err(error) if error.code() == Code::NotFound && text.parse::<MessageId>().is_err() => {
-                Err(no_agent)
+                Err(no_agent.code().because(format_args!(
+                    "{}. Nor is it a group; see `keryx group list`",
+                    no_agent.message()
+                )))
             }
             Err(error) => Err(error),
         }

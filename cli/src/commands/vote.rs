@@ -12,7 +12,11 @@ use crate::{
 
 pub(super) async fn run(it: &Invocation, command: VoteCommand) -> Outcome {
     let client = it.client()?;
-    let id = |vote: &str| vote.parse::<MessageId>().map(|id| id.to_string());
+    let id = |vote: &str| {
+        vote.parse::<MessageId>().map(|id| id.to_string()).map_err(|error| {
+            Code::InvalidInput.because(format_args!("{error}; `keryx vote list GROUP` shows each vote's id"))
+        })
+    };
     let request = match command {
         VoteCommand::List { group } => {
             let request = client.get(&["agents", &it.agent, "groups", &group, "votes"]);

@@ -19,6 +19,7 @@ use crate::{
     agents::{AGENTS, Settings},
     bridge::Storage,
     discovery::offers::lend_queued,
+    groups::has_company,
     home::Home,
     lifecycle::GIVEN_UP,
     mail::{files::received_path, holds_mail},
@@ -103,10 +104,10 @@ fn merge(
     Ok(())
 }
 
-/// An agent that the backup lacks stays, whole, if it has mail or is an heir. Returns what became of it.
+/// An agent that the backup lacks stays, whole, if it has mail or groups, or is an heir. Returns what became of it.
 fn adopt(former: Former<'_>, new: &Home, db: &Database, did: Did, is_heir: bool) -> Result<String> {
     let settings = AGENTS.get(former.db, &did)?.unwrap_or_default();
-    if !is_heir && !holds_mail(former.db, did)? {
+    if !is_heir && !holds_mail(former.db, did)? && !has_company(former.db, did)? {
         if let Some(reason) = &settings.moved {
             db.write(|txn| {
                 GIVEN_UP.put(txn, &did, reason);
@@ -134,7 +135,7 @@ fn adopt(former: Former<'_>, new: &Home, db: &Database, did: Did, is_heir: bool)
         lend_queued(txn, did).map(|()| name)
     })?;
     let why =
-        if is_heir { "has replaced a key of the backup's" } else { "is not in the backup, and has mail" };
+        if is_heir { "has replaced a key of the backup's" } else { "is not in the backup, and has mail or groups" };
     Ok(format!("The agent {did} {why}. It stays, as {name}."))
 }
 

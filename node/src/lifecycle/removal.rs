@@ -14,6 +14,7 @@ use crate::{
     agents::{AGENTS, AgentState, DEFAULT, Settings},
     audit::AUDIT_HEADS,
     core::Core,
+    groups::has_company,
     mail::holds_mail,
 };
 
@@ -127,6 +128,9 @@ fn check_nothing_is_lost(db: &dyn Read, agent: &AgentState) -> Result<()> {
         if holds_mail(db, did)? && !is_exported(did)? {
             return refuse("unacknowledged or undelivered messages; deal with them, or discard them");
         }
+    }
+    if agent.is_serving() && has_company(db, agent.did)? {
+        return refuse("groups, whose members may lack its messages; leave them, or discard them");
     }
     if AUDIT_HEADS.get(db, &agent.did)?.is_some() {
         return refuse("an audit log; export it, and then discard it");

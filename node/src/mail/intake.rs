@@ -13,7 +13,7 @@ use keryx_messaging::{
 };
 use keryx_wire::{Reply, unexpected};
 
-use super::{Mail, TopicNews, envelopes::TOKENS, files, topics::Events};
+use super::{DeniedMembers, Mail, TopicNews, envelopes::TOKENS, files, topics::Events};
 use crate::{
     admission::{Caller, PRESENTATIONS, Request, Source},
     agents::AgentState,
@@ -76,7 +76,13 @@ impl Incoming {
         let is_allowed = matches!(admission, SenderStatus::Allowed);
         let has_calls = parcel.messages.iter().any(|message| message.content.call.is_some());
         let keeps_presentation = is_allowed && has_calls && permit.claims.matter_to(&profile.policy);
-        let is_audited = profile.settings.audit.is_on() && !parcel.messages.is_empty();
+        let packets = parcel.messages.iter().filter(|message| message.content.packet_of().is_some()).count();
+        let is_denied = matches!(admission, SenderStatus::Denied(_));
+        if packets > 0 {
+            permit.agent.extension::<DeniedMembers>().note(permit.caller.did, is_denied);
+        }
+        // Most packets only compare logs, and would push other entries out.
+        let is_audited = profile.settings.audit.is_on() && parcel.messages.len() > if is_denied { 0 } else { packets };
         Ok(Self {
             arrival: Arrival {
                 from: permit.caller.did,

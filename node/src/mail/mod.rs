@@ -2,6 +2,7 @@
 
 mod collector;
 mod courier;
+mod denied;
 mod deposits;
 mod envelopes;
 pub(crate) mod files;
@@ -18,6 +19,7 @@ use std::{
 };
 
 pub(crate) use courier::Couriers;
+pub(crate) use denied::DeniedMembers;
 #[cfg(test)]
 pub(crate) use envelopes::{Route, TOKENS};
 pub(crate) use files::Spool;
