@@ -19,6 +19,7 @@ mod packet;
 mod roster;
 mod rules;
 mod secrets;
+mod state;
 mod tables;
 mod view;
 mod vote;
@@ -29,8 +30,9 @@ pub use keryx_identity::AgentKey;
 pub use roster::{MAX_MEMBERS, Role};
 pub use rules::{create, step};
 pub use secrets::Secrets;
+pub use state::GroupState;
 pub use tables::merge;
 pub use view::{
-    GroupInfo, GroupMember, GroupState, Written, file_piece, group, group_of, groups, ids, votes, written,
+    GroupInfo, GroupMember, Written, file_piece, group, group_of, groups, ids, votes, written,
 };
 pub use vote::{Ballot, NewVote, Tally, export_vote, verify_vote, vote};

@@ -13,7 +13,7 @@ use crate::{
     change::{Link, Step},
     entry::{Entry, Place, Seen},
     roster::Roster,
-    view::GroupState,
+    state::GroupState,
 };
 
 /// One agent's copy of one group. Most keys start with it.

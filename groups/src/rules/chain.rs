@@ -14,7 +14,7 @@ use crate::{
     packet::{Part, Status, Update},
     roster::{MAX_MEMBERS, Roster},
     tables::{CHANGES, COMMITS, ROSTERS, StoredChange},
-    view::GroupState,
+    state::GroupState,
 };
 
 /// Changes on branches that have lost. They are kept since entries were written under them.

@@ -13,7 +13,7 @@ use crate::{
     roster::{Roster, check_name},
     secrets::Secrets,
     tables::{self, CHANGES, GROUPS, Group, Invitation, KeySearch},
-    view::GroupState,
+    state::GroupState,
 };
 
 /// The groups of one agent. Each has timers, and a log of its own.

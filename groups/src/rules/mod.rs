@@ -32,7 +32,7 @@ use crate::{
     roster::Roster,
     secrets::Secrets,
     tables::{self, GROUPS, Group, OwnCopy, ROSTERS},
-    view::GroupState,
+    state::GroupState,
 };
 
 /// Takes in packets, carries out commands, and does what is due.

@@ -12,6 +12,7 @@ use super::Rules;
 use crate::{
     entry::{Body, Entry, Place},
     tables::{self, ENTRIES, HELD, INCOMPLETE, KEYS, LOG, Logged, SLOTS, VOTES},
+    vote::Count,
 };
 
 /// How long the log keeps an entry, for members that were off and for newcomers. Also how long a group is
@@ -71,7 +72,14 @@ impl Rules<'_, '_> {
             self.outcome.shown.iter().flat_map(|shown| &shown.pieces).map(|(_, id)| *id).collect();
         for id in ids.into_iter().filter(|id| !just_shown.contains(id)) {
             let Some(entry) = tables::entry(self.txn, self.copy, id)? else { continue };
-            let Body::Message(_, _, pieces) = &entry.body else { continue };
+            let pieces = match &entry.body {
+                Body::Message(_, _, pieces) => pieces,
+                Body::Vote(_) => {
+                    self.erase_vote(id, &just_shown)?;
+                    continue;
+                }
+                _ => continue,
+            };
             let key = (self.copy, (entry.time, id));
             // The user has not seen it yet, or the others have not been sent it.
             let is_pending = HELD.contains(self.txn, &key)?
@@ -97,6 +105,26 @@ impl Rules<'_, '_> {
     }
 
     /// No later file can use it.
+    /// A vote goes with its ballots and its result. One that is open stays, since this member may have to close it.
+    fn erase_vote(&mut self, vote: MessageId, just_shown: &HashSet<MessageId>) -> Result<()> {
+        let rows = VOTES.list(self.txn, &(self.copy, vote), &(), usize::MAX)?;
+        let mut is_pending = Count::load(self.txn, self.copy, vote)?.1.is_none();
+        for ((.., place), ()) in &rows {
+            is_pending |= just_shown.contains(&place.1)
+                || HELD.contains(self.txn, &(self.copy, *place))?
+                || self.group.log.unsent_from.is_some_and(|from| from <= place.0);
+        }
+        if is_pending {
+            return Ok(());
+        }
+        for (key @ (.., (_, id)), ()) in rows {
+            VOTES.delete(self.txn, &key);
+            ENTRIES.delete(self.txn, &(self.copy, id));
+        }
+        self.group.log.has_gaps = true;
+        Ok(())
+    }
+
     fn erase_piece(&mut self, place: Place, logged: Logged) {
         ENTRIES.delete(self.txn, &(self.copy, place.1));
         LOG.put(self.txn, &(self.copy, place), &Logged { piece: None, ..logged });

@@ -57,7 +57,9 @@ impl Rules<'_, '_> {
         if !question.voters.contains_key(&self.me) {
             return Err(Code::Refused.because("the agent could not vote when this vote was opened"));
         }
-        let index = question.options.iter().position(|known| known == option).ok_or_else(|| {
+        let exact = question.options.iter().position(|known| known == option);
+        let in_any_case = || question.options.iter().position(|known| known.to_lowercase() == option.to_lowercase());
+        let index = exact.or_else(in_any_case).ok_or_else(|| {
             Code::InvalidInput.because(format_args!("the vote's options are {:?}", question.options))
         })?;
         self.write(count.opening.change, Body::Ballot(vote, index as u32), None).map(drop)
