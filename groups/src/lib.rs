@@ -32,7 +32,5 @@ pub use rules::{create, step};
 pub use secrets::Secrets;
 pub use state::GroupState;
 pub use tables::merge;
-pub use view::{
-    GroupInfo, GroupMember, Written, file_piece, group, group_of, groups, ids, votes, written,
-};
+pub use view::{GroupInfo, GroupMember, Written, file_piece, group, group_of, groups, ids, votes, written};
 pub use vote::{Ballot, NewVote, Tally, export_vote, verify_vote, vote};

@@ -57,9 +57,11 @@ pub(super) async fn verify(it: &Invocation, VerifyArgs { file, signer }: VerifyA
         false => read_text(&file)?,
     };
     let wrong = |cause: &str| Code::InvalidInput.because(format_args!("{}: {cause}", file.display()));
-    let fields: Value = serde_json::from_str(&text).map_err(|error| wrong(&format!("it is not JSON: {error}")))?;
+    let fields: Value =
+        serde_json::from_str(&text).map_err(|error| wrong(&format!("it is not JSON: {error}")))?;
     if fields.get("vote").is_some() {
-        let vote = serde_json::from_str(&text).map_err(|error| wrong(&format!("it is not a vote's result: {error}")))?;
+        let vote = serde_json::from_str(&text)
+            .map_err(|error| wrong(&format!("it is not a vote's result: {error}")))?;
         let tally = vote::verify(vote).map_err(|error| wrong(error.message()))?;
         expect(it, signer, tally.closed_by.unwrap_or(tally.from))?;
         return it.output.item(&tally, |tally| vote::describe(tally, it.namer()));

@@ -13,8 +13,8 @@ use crate::{
     change::{Change, Link, MAX_CHANGE_BYTES, Step},
     packet::{Part, Status, Update},
     roster::{MAX_MEMBERS, Roster},
-    tables::{CHANGES, COMMITS, ROSTERS, StoredChange},
     state::GroupState,
+    tables::{CHANGES, COMMITS, ROSTERS, StoredChange},
 };
 
 /// Changes on branches that have lost. They are kept since entries were written under them.

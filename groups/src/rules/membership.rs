@@ -12,8 +12,8 @@ use crate::{
     packet::Part,
     roster::{Roster, check_name},
     secrets::Secrets,
-    tables::{self, CHANGES, GROUPS, Group, Invitation, KeySearch},
     state::GroupState,
+    tables::{self, CHANGES, GROUPS, Group, Invitation, KeySearch},
 };
 
 /// The groups of one agent. Each has timers, and a log of its own.

@@ -31,8 +31,8 @@ use crate::{
     packet::{Packet, Part, VERSION},
     roster::Roster,
     secrets::Secrets,
-    tables::{self, GROUPS, Group, OwnCopy, ROSTERS},
     state::GroupState,
+    tables::{self, GROUPS, Group, OwnCopy, ROSTERS},
 };
 
 /// Takes in packets, carries out commands, and does what is due.

@@ -58,7 +58,8 @@ impl Rules<'_, '_> {
             return Err(Code::Refused.because("the agent could not vote when this vote was opened"));
         }
         let exact = question.options.iter().position(|known| known == option);
-        let in_any_case = || question.options.iter().position(|known| known.to_lowercase() == option.to_lowercase());
+        let in_any_case =
+            || question.options.iter().position(|known| known.to_lowercase() == option.to_lowercase());
         let index = exact.or_else(in_any_case).ok_or_else(|| {
             Code::InvalidInput.because(format_args!("the vote's options are {:?}", question.options))
         })?;

@@ -134,8 +134,11 @@ fn adopt(former: Former<'_>, new: &Home, db: &Database, did: Did, is_heir: bool)
         AGENTS.put(txn, &did, &Settings { name: name.clone(), ..settings });
         lend_queued(txn, did).map(|()| name)
     })?;
-    let why =
-        if is_heir { "has replaced a key of the backup's" } else { "is not in the backup, and has mail or groups" };
+    let why = if is_heir {
+        "has replaced a key of the backup's"
+    } else {
+        "is not in the backup, and has mail or groups"
+    };
     Ok(format!("The agent {did} {why}. It stays, as {name}."))
 }
 

@@ -135,7 +135,8 @@ impl Batch {
                     Audience::Inbox
                 };
                 if shown.content.file.is_some() && shown.author != did {
-                    let pieces = shown.pieces.iter().map(|piece| keryx_groups::file_piece(&txn, did, group, *piece));
+                    let pieces =
+                        shown.pieces.iter().map(|piece| keryx_groups::file_piece(&txn, did, group, *piece));
                     let Ok(pieces) = pieces.collect::<Result<Vec<_>>>() else {
                         tracing::error!(agent = agent.name, %group, "a piece of a group's file is lost");
                         continue;
@@ -144,7 +145,12 @@ impl Batch {
                 }
                 writes.messages.push((message(group, shown), audience));
             }
-            writes.sendings.push(Sending { group, packets: outcome.packets, pushed: outcome.pushed, has_new_keys });
+            writes.sendings.push(Sending {
+                group,
+                packets: outcome.packets,
+                pushed: outcome.pushed,
+                has_new_keys,
+            });
             answers.commands.push((group, outcome.answers));
             answers.wakes.push((group, outcome.wake));
         }

@@ -111,7 +111,13 @@ fn write(txn: &mut Txn<'_>, mail: &Mail, agent: Did, writes: Writes) -> Result<B
     Ok(recipients)
 }
 
-fn send(txn: &mut Txn<'_>, mail: &Mail, agent: Did, sending: Sending, recipients: &mut BTreeSet<Did>) -> Result<()> {
+fn send(
+    txn: &mut Txn<'_>,
+    mail: &Mail,
+    agent: Did,
+    sending: Sending,
+    recipients: &mut BTreeSet<Did>,
+) -> Result<()> {
     let Sending { group, packets, pushed, has_new_keys } = sending;
     let mut carriers = Vec::new();
     let mut missed = BTreeSet::new();

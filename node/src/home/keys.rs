@@ -76,7 +76,8 @@ impl Home {
         let start = format!("{}.group-", fingerprint(did));
         for entry in fs::read_dir(&folder).map_err(|error| io_error(&folder, error))?.flatten() {
             if entry.file_name().to_string_lossy().starts_with(&start) {
-                absent_is_none(fs::remove_file(entry.path())).map_err(|error| io_error(&entry.path(), error))?;
+                absent_is_none(fs::remove_file(entry.path()))
+                    .map_err(|error| io_error(&entry.path(), error))?;
             }
         }
         Ok(())
@@ -141,7 +142,8 @@ impl Home {
             }
             match self.read_key(&path) {
                 // The group's admin sends new secrets.
-                Err(_) if path.file_name().is_some_and(|name| name.to_string_lossy().contains(".group-")) => {}
+                Err(_) if path.file_name().is_some_and(|name| name.to_string_lossy().contains(".group-")) => {
+                }
                 key => other.write_key(&copy, &key?)?,
             }
         }

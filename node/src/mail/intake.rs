@@ -82,7 +82,8 @@ impl Incoming {
             permit.agent.extension::<DeniedMembers>().note(permit.caller.did, is_denied);
         }
         // Most packets only compare logs, and would push other entries out.
-        let is_audited = profile.settings.audit.is_on() && parcel.messages.len() > if is_denied { 0 } else { packets };
+        let is_audited =
+            profile.settings.audit.is_on() && parcel.messages.len() > if is_denied { 0 } else { packets };
         Ok(Self {
             arrival: Arrival {
                 from: permit.caller.did,
