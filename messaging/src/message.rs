@@ -293,6 +293,11 @@ impl Parcel {
     /// The most of each kind of item. It bounds the work of one transaction.
     pub const MAX_ITEMS: usize = 1024;
 
+    /// Whether it has only groups' packets and receipts, which give neither side any right.
+    pub fn is_only_packets(&self) -> bool {
+        self.chunks.is_empty() && self.messages.iter().all(|message| message.content.packet_of().is_some())
+    }
+
     /// Whether there is nothing to hand over.
     pub fn is_empty(&self) -> bool {
         self.messages.is_empty() && self.receipts.is_empty() && self.chunks.is_empty()

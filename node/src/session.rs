@@ -54,6 +54,24 @@ impl Sessions {
         self.trust.statuses.known(to)?;
         let known = self.resolver.resolve(to).await?;
         let check = self.trust.check_key(to, known.record.owner, OUTBOUND);
+        self.open_beside(agent, known, check).await
+    }
+
+    /// The same for a group's packets, with the lighter check for revocation that those get.
+    pub(crate) async fn connect_member(self: &Arc<Self>, agent: &AgentState, to: Did) -> Result<Session> {
+        self.trust.statuses.known(to)?;
+        let known = self.resolver.resolve(to).await?;
+        let check = self.trust.check_member(to, known.record.owner);
+        self.open_beside(agent, known, check).await
+    }
+
+    async fn open_beside<T>(
+        self: &Arc<Self>,
+        agent: &AgentState,
+        known: Arc<KnownRecord>,
+        check: impl Future<Output = Result<T>>,
+    ) -> Result<Session> {
+        let to = known.did();
         if let Some(session) =
             self.links.ready(&known.home.id).and_then(|link| Session::existing(link, agent, &known))
         {

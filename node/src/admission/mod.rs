@@ -170,7 +170,8 @@ impl Admission {
     ) -> Result<Permit> {
         let void_invitation = self.redeem_any(&agent, &claims, parcel).await?;
         let profile = agent.profile();
-        let (caller, decision) = match (claims.vet(&self.trust, &profile.policy).await, void_invitation) {
+        let vetted = claims.vet_sender(&self.trust, &profile.policy, parcel.is_only_packets()).await;
+        let (caller, decision) = match (vetted, void_invitation) {
             (Err(revoked), _) => (claims.bare(), inbox::SenderStatus::Denied(revoked)),
             (Ok(caller), Some(void))
                 if parcel.messages.len() == 1 || !profile.access().knows(&caller.aliases) =>

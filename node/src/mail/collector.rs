@@ -206,7 +206,7 @@ impl Mail {
                 letters
                     .iter()
                     .flat_map(|(_, letter)| letter)
-                    .map(|(claims, ..)| claims.vet(&self.trust, policy))
+                    .map(|(claims, parcel, _)| claims.vet_sender(&self.trust, policy, parcel.is_only_packets()))
                     .collect::<Vec<_>>(),
             )
             .await;

@@ -233,9 +233,10 @@ impl Courier {
         if !is_linked {
             self.close_live(mail, agent).await?;
         }
+        let is_only_packets = offer.parcel.is_only_packets();
         let connected = tokio::select! {
             biased;
-            connected = self.connect(mail, agent) => connected,
+            connected = self.connect(mail, agent, is_only_packets) => connected,
             never = self.end_grace_if_absent(mail) => match never {},
         };
         let session = match connected {
@@ -255,6 +256,10 @@ impl Courier {
             mail.store.write(move |txn| lane.open(txn)).await?;
             offer = next_offer().await?;
         }
+        // Other mail has come meanwhile, and needs the full check of its recipient.
+        if is_only_packets && !offer.parcel.is_only_packets() {
+            return Ok(Some(None));
+        }
         let writing = self.hand_over(mail, agent, &session, offer).await?;
         self.worked();
         Ok(Some(writing))
@@ -272,7 +277,7 @@ impl Courier {
         home.is_some_and(|home| home == mail.net.id || mail.net.connections.best(&home).is_some())
     }
 
-    async fn connect(&self, mail: &Arc<Mail>, agent: &AgentState) -> Result<Session> {
+    async fn connect(&self, mail: &Arc<Mail>, agent: &AgentState, is_only_packets: bool) -> Result<Session> {
         let has_mailbox_problem = self.mailbox_problem.lock().is_some();
         if let Some(known) = mail.resolver.cached(self.to)
             && let is_stored = !known.mailboxes.is_empty()
@@ -282,6 +287,9 @@ impl Courier {
             mail.trust.statuses.known(self.to)?;
             let dialled = Box::pin(mail.sessions.connect_to(agent, &known)).await;
             dialled.map_err(|error| error.about(format_args!("cannot reach {}", self.to)))?;
+        }
+        if is_only_packets {
+            return mail.sessions.connect_member(agent, self.to).await;
         }
         mail.sessions.connect(agent, self.to).await
     }

@@ -120,6 +120,15 @@ impl Claims {
         }
     }
 
+    /// As [`Claims::vet`], for the sender of a parcel.
+    pub(crate) async fn vet_sender(&self, trust: &Arc<Trust>, policy: &Policy, is_only_packets: bool) -> Result<Arc<Principal>> {
+        if !is_only_packets || self.matter_to(policy) {
+            return self.vet(trust, policy).await;
+        }
+        let owner = self.claimed.credential.as_ref().map(|credential| credential.owner);
+        trust.check_member(self.bare.did, owner).await.map(|()| self.bare())
+    }
+
     /// As [`Claims::confirm`], for a caller. Its credential counts only while a holder has lately answered
     /// for each key that the owner could have revoked.
     pub(crate) async fn confirm_for(

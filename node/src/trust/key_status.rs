@@ -42,6 +42,9 @@ const CACHED: usize = 16_384;
 const BUSY: usize = 6;
 /// For this long after that, strangers wait for no check. A mailbox's letters are taken in turn, and would add their waits up.
 const CROWDED: Duration = Duration::from_secs(5);
+/// A node checks one of its groups' members this often, at most. A check costs some forty requests, so in a busy
+/// group of 100, checking each as a caller is checked would cost far more than the messages do.
+const MEMBER_PACE: Duration = Duration::from_secs(10);
 /// The notice in force about each key that this node has dealt with.
 pub(crate) const NOTICES: Table<Did, Blob> = Table::of_node(0x58);
 /// Until when they are remembered, and the owners that each such key has named.
@@ -54,6 +57,7 @@ pub(crate) struct KeyStatuses {
     /// Each running check holds one.
     running: Arc<()>,
     last_busy: Mutex<Option<Instant>>,
+    last_member_check: Mutex<Option<Instant>>,
 }
 
 #[derive(Default)]
@@ -107,7 +111,7 @@ impl Default for KeyStatuses {
             keys: Mutex::new(LruCache::new(CACHED)),
             changed: watch::Sender::new(()),
             running: Arc::default(),
-            last_busy: Mutex::default(),
+            last_busy: Mutex::default(), last_member_check: Mutex::default(),
         }
     }
 }
@@ -228,6 +232,30 @@ impl Trust {
         *self.statuses.last_busy.lock() = Some(Instant::now());
         if self.statuses.keys.lock().peek(&key).is_none() {
             self.stored_notice(key).await?.map(|notice| self.statuses.enforce(&notice));
+        }
+        self.statuses.known(key).map(drop)
+    }
+
+    /// Fails if the other end of a group's packets is known to be revoked. It asks the holders only now and then,
+    /// and does not wait for them.
+    pub(crate) async fn check_member(self: &Arc<Self>, key: Did, owner: Option<Did>) -> Result<()> {
+        let now = Instant::now();
+        let is_due = |status: &KeyStatus| status.check.as_ref().is_none_or(|check| check.again <= now);
+        let is_due = self.statuses.keys.lock().get(&key).map(is_due);
+        if is_due.is_none() {
+            self.stored_notice(key).await?.map(|notice| self.statuses.enforce(&notice));
+            self.statuses.change(key, |_| ());
+        }
+        let has_turn = {
+            let mut last = self.statuses.last_member_check.lock();
+            let has_turn = is_due != Some(false) && last.is_none_or(|last| last + MEMBER_PACE <= now);
+            if has_turn {
+                *last = Some(now);
+            }
+            has_turn
+        };
+        if has_turn {
+            self.key_status(key, owner, Duration::ZERO, true).await?;
         }
         self.statuses.known(key).map(drop)
     }
