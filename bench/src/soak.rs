@@ -41,6 +41,9 @@ pub(crate) async fn run() -> Result<()> {
     let skills = path("skills.toml").to_string_lossy().into_owned();
     let shop = recipient.ask(&["agent", "add", "shop", "--allow", "anyone", "--skills", &skills]).await?;
     let shop = shop["did"].as_str().ok_or("no DID")?;
+    // History grows up to its limit, which ten minutes do not reach.
+    sender.ask(&["history", "off"]).await?;
+    recipient.ask(&["history", "off", "--as", "shop"]).await?;
     let _reader =
         recipient.command(&["inbox", "--all", "--follow", "--ack"]).stdout(Stdio::null()).spawn()?;
 

@@ -206,7 +206,9 @@ impl Mail {
                 letters
                     .iter()
                     .flat_map(|(_, letter)| letter)
-                    .map(|(claims, parcel, _)| claims.vet_sender(&self.trust, policy, parcel.is_only_packets()))
+                    .map(|(claims, parcel, _)| {
+                        claims.vet_sender(&self.trust, policy, parcel.is_only_packets())
+                    })
                     .collect::<Vec<_>>(),
             )
             .await;

@@ -121,7 +121,12 @@ impl Claims {
     }
 
     /// As [`Claims::vet`], for the sender of a parcel.
-    pub(crate) async fn vet_sender(&self, trust: &Arc<Trust>, policy: &Policy, is_only_packets: bool) -> Result<Arc<Principal>> {
+    pub(crate) async fn vet_sender(
+        &self,
+        trust: &Arc<Trust>,
+        policy: &Policy,
+        is_only_packets: bool,
+    ) -> Result<Arc<Principal>> {
         if !is_only_packets || self.matter_to(policy) {
             return self.vet(trust, policy).await;
         }

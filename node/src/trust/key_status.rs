@@ -111,7 +111,8 @@ impl Default for KeyStatuses {
             keys: Mutex::new(LruCache::new(CACHED)),
             changed: watch::Sender::new(()),
             running: Arc::default(),
-            last_busy: Mutex::default(), last_member_check: Mutex::default(),
+            last_busy: Mutex::default(),
+            last_member_check: Mutex::default(),
         }
     }
 }
