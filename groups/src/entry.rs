@@ -4,7 +4,7 @@ use keryx_identity::{Blob, Did, Signed, Statement, Timestamp};
 use keryx_messaging::{Content, GroupId, Manifest, MessageId, Position};
 use minicbor::{Decode, Encode};
 
-use crate::{change::Link, roster::MAX_MEMBERS, vote::Question};
+use crate::{change::Link, question::Question, roster::MAX_MEMBERS};
 
 /// A file is kept in every member's log, and its author queues a copy for each.
 pub const MAX_FILE_BYTES: usize = 32 * 1024 * 1024;

@@ -16,6 +16,7 @@ mod entry;
 mod interface;
 mod mls;
 mod packet;
+mod question;
 mod roster;
 mod rules;
 mod secrets;

@@ -8,7 +8,8 @@ use keryx_messaging::{Code, MessageId, Result};
 use super::Rules;
 use crate::{
     entry::{Body, Entry},
-    vote::{Count, LONGEST, NewVote, Question, STAND_IN_AFTER},
+    question::Question,
+    vote::{Count, LONGEST, NewVote, STAND_IN_AFTER},
 };
 
 /// For ballots that were cast at the last moment.

@@ -94,10 +94,12 @@ impl Agent {
     }
 
     /// Starts a new chain of prekeys and asks each of its groups for new keys, so that a copy of its key
-    /// files opens no later traffic. Its DID
-    /// and its signing key stay, and mail that is on its way still opens.
+    /// files opens no later traffic. Its DID and its signing key stay, and mail that is on its way still opens.
     pub async fn rekey(&self) -> Result<()> {
-        self.core().publisher.change_prekeys(self.serving()?, |prekeys| prekeys.rekey(Timestamp::now())).await?;
+        self.core()
+            .publisher
+            .change_prekeys(self.serving()?, |prekeys| prekeys.rekey(Timestamp::now()))
+            .await?;
         self.core().groups.rekey(&self.state).await
     }
 

@@ -8,7 +8,7 @@ use keryx_identity::Did;
 use keryx_messaging::{Code, GroupId, MessageId, Result, outbox::State, store::Read};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use super::{agent::Agent, history::Chat, outbox::Message};
+use super::{agent::Agent, history::Chat, message::Message};
 pub use crate::groups::delivery::GroupSent;
 use crate::{
     groups::delivery,

@@ -8,10 +8,7 @@ use keryx_messaging::{Code, Result, outbox::State};
 use keryx_policy::SkillSet;
 use keryx_text::list_names;
 
-use super::{
-    agent::Agent,
-    outbox::{Message, Sent},
-};
+use super::{agent::Agent, message::Message, outbox::Sent};
 use crate::{
     address::{self, Peer},
     admission::{CARRIER, GRANTS, Grant, Invitation, Offer, invitation::acceptance},

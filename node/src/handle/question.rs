@@ -4,7 +4,7 @@ use keryx_messaging::{Code, Content, MessageId, Result};
 use keryx_meta_protocol::{Schema, json};
 use serde_json::Value;
 
-use super::{agent::Agent, inbox::Incoming, outbox::Message};
+use super::{agent::Agent, inbox::Incoming, message::Message};
 
 /// Far more than any form that a person would fill in.
 const SCHEMA_BYTES: usize = 64 * 1024;

@@ -13,7 +13,7 @@ use keryx_policy::Act;
 use parking_lot::RwLock;
 use tokio::sync::watch;
 
-use super::{agent::Agent, history::Chat, inbox::Incoming, node::Node, outbox::Message};
+use super::{agent::Agent, history::Chat, inbox::Incoming, message::Message, node::Node};
 use crate::{status::waking::WakeProblems, trust::Claims};
 
 type Watcher = Box<dyn Fn(Chat, Option<u32>) + Send + Sync>;
