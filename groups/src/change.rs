@@ -3,7 +3,7 @@
 use keryx_identity::{Blob, Did, Hash, Signed, Statement, Timestamp};
 use minicbor::{Decode, Encode};
 
-use crate::roster::Role;
+use crate::role::Role;
 
 /// Enough to replace every member at once.
 pub(crate) const MAX_CHANGE_BYTES: usize = 128 * 1024;

@@ -5,7 +5,7 @@ use keryx_messaging::{Content, MessageId, Path, Result};
 
 use crate::{
     entry::{Place, Post},
-    roster::Role,
+    role::Role,
     vote::NewVote,
 };
 

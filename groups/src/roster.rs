@@ -8,39 +8,17 @@ use std::{
 use keryx_identity::{Blob, Did, Hash, Presentation, Signed, Timestamp};
 use keryx_messaging::{Code, Error, Result};
 use minicbor::{Decode, Encode};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
-use crate::change::{Change, Link, Step};
+use crate::{
+    change::{Change, Link, Step},
+    role::Role,
+};
 
 /// An author sends a copy to each member, and a removal seals a secret to each.
 pub const MAX_MEMBERS: usize = 256;
 /// Every member keeps every change, and a newcomer checks them all.
 const MAX_CHANGES: u64 = 10_000;
 const MAX_NAME_BYTES: usize = 128;
-
-/// What a member may do.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode, Serialize, Deserialize, JsonSchema)]
-#[cbor(index_only)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Role {
-    /// Writes, and changes the group. A group has one.
-    #[n(0)]
-    Admin,
-    /// Writes and votes.
-    #[n(1)]
-    Member,
-    /// Only reads.
-    #[n(2)]
-    Reader,
-}
-
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
-    }
-}
 
 #[derive(Debug, Clone, Encode, Decode)]
 #[cbor(map)]

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::{
     change::Step,
     entry::{Body, Place},
-    roster::{Role, Roster},
+    role::Role,
+    roster::Roster,
     state::GroupState,
     tables::{self, CONFIRMED, ENTRIES, GROUPS, Group, LOG, VOTES},
     vote::{Tally, vote},
