@@ -480,3 +480,42 @@ def test_votes_have_weights_a_quorum_and_a_deadline_and_a_changed_result_is_refu
     ]:
         exported.write_text(json.dumps(closed | change))
         assert cat.fails("verify", str(exported))["code"] == "invalid_input", change
+
+
+@slow
+def test_deleting_a_conversation_erases_its_closed_votes_and_keeps_the_open_ones(start: Start) -> None:
+    ann, bob = start("ann", "bob")
+    group = form(ann, bob)
+    options = ("--option", "Friday", "--option", "Saturday")
+    done, pending = (
+        ann.one("vote", "open", group, question, *options)["vote"] for question in ("Day?", "Next?")
+    )
+    cast(ann, done, "friday")
+    cast(bob, done, "Friday")
+    assert result(bob, done)["tally"] == {"Friday": 2, "Saturday": 0}
+    cast(bob, pending, "Friday")
+
+    bob.one("history", "delete", group, "--ack")
+    assert [vote["vote"] for vote in bob.lines("vote", "list", group)] == [pending]
+    assert bob.fails("vote", "show", done)["code"] == "not_found"
+
+
+@slow
+def test_an_agent_in_a_group_is_removed_only_by_force(start: Start) -> None:
+    ann, bob = start("ann", "bob")
+    ann.one("agent", "add", "club")
+    ann.one("group", "create", "club", bob.did, "--as", "club")
+    assert "groups" in ann.fails("agent", "remove", "club")["message"]
+    ann.one("agent", "remove", "club", "--force")
+
+
+@slow
+def test_what_a_denied_member_writes_is_not_shown_when_others_pass_it_on(start: Start) -> None:
+    ann, bob, eve = start("ann", "bob", "eve")
+    group = form(ann, bob, eve)
+    bob.one("agent", "deny", "default", eve.did)
+    unwanted = eve.one("send", group, "from eve")
+    receive(ann, unwanted)
+    # It names Eve's message, so it is shown only once Ann has passed that on.
+    receive(bob, ann.one("send", group, "from ann"))
+    assert texts(bob, "inbox") == texts(bob, "history", group) == ["from ann"]
