@@ -1678,7 +1678,7 @@ export interface components {
             group_bytes: number;
             /**
              * Format: uint64
-             * @description One agent's history with its contacts, and as much again with its groups. Default 1 GiB: over a million
+             * @description One agent's history with its contacts, and as much again with groups and topics. Default 1 GiB: over a million
              *     short messages. The oldest go first. Files do not count.
              * @default 1073741824
              */
