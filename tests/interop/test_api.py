@@ -60,7 +60,7 @@ def test_a_scoped_token_acts_as_its_agent_alone_until_it_is_revoked(lone):
         for method, operation in operations.items():
             status = {
                 agent: api.request(
-                    method, path.format(agent=agent, id="x", hash="x", did="x"), content="{"
+                    method, path.format(agent=agent, id="x", hash="x", did="x", group="x"), content="{"
                 ).status_code
                 for agent in ("rené", "default")
             }

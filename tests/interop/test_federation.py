@@ -41,7 +41,7 @@ def test_the_example():
         "an ANP agent of the partner's domain: {'words': 1}",
         "its request, replayed: 401",
         "a revoked agent: revoked",
-        "the audit log is whole: 2 allowed, 3 refused",
+        "the audit log is whole: 2 allowed, 5 refused",
     ]
 
 

@@ -43,7 +43,7 @@ class Wreck:
         return max(self.node.home.glob(pattern), key=lambda path: path.stat().st_size)
 
     def complaint(self):
-        """The error of starting it and reading its inbox. With none, it must have lost nothing."""
+        """The error of starting it and reading its inbox and history. With none, it must have lost nothing."""
         node = self.node
         node.did = ""
         try:
@@ -51,11 +51,14 @@ class Wreck:
         except Failure:
             return json.loads(node.home.with_suffix(".out").read_text())["error"]
         assert (node.peer_id, node.did) == self.identity
-        done = subprocess.run([*node.command, "inbox"], capture_output=True, timeout=PATIENCE, check=False)
-        lines = [json.loads(line) for line in done.stdout.splitlines()]
-        if done.returncode:
-            return lines[-1]["error"]
-        assert [line["text"] for line in lines] == TEXTS
+        for listing in "inbox", "history":
+            done = subprocess.run(
+                [*node.command, listing], capture_output=True, timeout=PATIENCE, check=False
+            )
+            lines = [json.loads(line) for line in done.stdout.splitlines()]
+            if done.returncode:
+                return lines[-1]["error"]
+            assert [line["text"] for line in lines if line.get("direction") != "out"] == TEXTS
         return None
 
     def assert_complains(self, *words):
