@@ -32,6 +32,29 @@ pub(crate) struct Sessions {
     pub(crate) links: Arc<Links>,
     pub(crate) resolver: Arc<Resolver>,
     pub(crate) trust: Arc<Trust>,
+    pub(crate) member_lookups: MemberLookups,
+}
+
+/// Paces the lookups of groups' members that do not answer. It has the time until which those so far are paid for.
+#[derive(Default)]
+pub(crate) struct MemberLookups(Mutex<Option<tokio::time::Instant>>);
+
+impl MemberLookups {
+    /// In the long run. The mail of a member that is off waits in its mailbox, and it calls in when it is back.
+    const PAUSE: Duration = Duration::from_secs(10);
+    /// Enough for a small group not to wait.
+    const BURST: u32 = 6;
+
+    fn take(&self) -> bool {
+        let now = tokio::time::Instant::now();
+        let mut paid_until = self.0.lock();
+        let next = paid_until.map_or(now, |until| until.max(now)) + Self::PAUSE;
+        let has_room = next <= now + Self::PAUSE * Self::BURST;
+        if has_room {
+            *paid_until = Some(next);
+        }
+        has_room
+    }
 }
 
 #[derive(Clone)]
@@ -54,24 +77,6 @@ impl Sessions {
         self.trust.statuses.known(to)?;
         let known = self.resolver.resolve(to).await?;
         let check = self.trust.check_key(to, known.record.owner, OUTBOUND);
-        self.open_beside(agent, known, check).await
-    }
-
-    /// The same for a group's packets, with the lighter check for revocation that those get.
-    pub(crate) async fn connect_member(self: &Arc<Self>, agent: &AgentState, to: Did) -> Result<Session> {
-        self.trust.statuses.known(to)?;
-        let known = self.resolver.resolve(to).await?;
-        let check = self.trust.check_member(to, known.record.owner);
-        self.open_beside(agent, known, check).await
-    }
-
-    async fn open_beside<T>(
-        self: &Arc<Self>,
-        agent: &AgentState,
-        known: Arc<KnownRecord>,
-        check: impl Future<Output = Result<T>>,
-    ) -> Result<Session> {
-        let to = known.did();
         if let Some(session) =
             self.links.ready(&known.home.id).and_then(|link| Session::existing(link, agent, &known))
         {
@@ -83,6 +88,30 @@ impl Sessions {
                 .map_err(|error| error.about(format_args!("cannot reach {to}")))
         };
         tokio::try_join!(check, establish).map(|(_, session)| session)
+    }
+
+    /// The same for a group's packets. They go to every member, so each costs the DHT as little as it can: the
+    /// last known address is tried alone, and only a few that fail are looked up.
+    pub(crate) async fn connect_member(self: &Arc<Self>, agent: &AgentState, to: Did) -> Result<Session> {
+        self.trust.statuses.known(to)?;
+        let known = self.resolver.last_known(to).await?;
+        self.trust.check_member(to, known.record.owner).await?;
+        if let Some(session) =
+            self.links.ready(&known.home.id).and_then(|link| Session::existing(link, agent, &known))
+        {
+            return Ok(session);
+        }
+        let mut dial = self.connect_to(agent, &known);
+        let connected = match tokio::time::timeout(SUSPICION, &mut dial).await {
+            Ok(Ok(session)) => Ok(session),
+            _ if self.member_lookups.take() => {
+                drop(dial);
+                Box::pin(self.establish(agent, known.clone())).await
+            }
+            Ok(Err(error)) => Err(error),
+            Err(_) => dial.await,
+        };
+        connected.map_err(|error| error.about(format_args!("cannot reach {to}")))
     }
 
     async fn establish(self: &Arc<Self>, agent: &AgentState, mut known: Arc<KnownRecord>) -> Result<Session> {

@@ -38,7 +38,7 @@ use crate::{
     negotiation::{self, Negotiator, Timelines},
     net::Net,
     serve::Server,
-    session::Sessions,
+    session::{MemberLookups, Sessions},
     skill::Programs,
     store::Store,
     supervisor::Supervisor,
@@ -226,6 +226,7 @@ async fn assemble(
         links: links.clone(),
         resolver: resolver.clone(),
         trust: trust.clone(),
+        member_lookups: MemberLookups::default(),
     });
 
     let admission = Arc::new(Admission {

@@ -79,6 +79,19 @@ impl Resolver {
         }
     }
 
+    /// The best record at hand, however old. It looks the agent up only if it has none.
+    pub(crate) async fn last_known(self: &Arc<Self>, did: Did) -> Result<Arc<KnownRecord>> {
+        if self.agents.serving(&did).is_none() {
+            if self.cached(did).is_none() {
+                self.recall(did).await?;
+            }
+            if let Some(known) = self.cached(did) {
+                return Ok(known);
+            }
+        }
+        self.resolve(did).await
+    }
+
     /// The newest record that a full lookup finds, or that was known before.
     pub(crate) fn refresh(self: &Arc<Self>, did: Did) -> BoxFuture<'_, Result<Arc<KnownRecord>>> {
         Box::pin(async move {
