@@ -18,11 +18,11 @@ const MOST_STEPS_AT_ONCE: usize = 3;
 
 static GROUP: LazyLock<Group> = LazyLock::new(Group::new);
 
-struct Entry;
+struct Run;
 struct Change;
 
-impl Kind for Entry {
-    const TAG: &'static str = "group-entry";
+impl Kind for Run {
+    const TAG: &'static str = "group-entries";
 }
 
 impl Kind for Change {
@@ -57,7 +57,9 @@ struct EpochKey(#[n(0)] (u64, Hash), #[n(1)] ByteArray<32>);
 /// No change to an export gives another result.
 pub fn check(input: &[u8]) -> bool {
     let group = &*GROUP;
-    let entry = sign::<Entry>(input);
+    let id = Hash::tagged("keryx/group-entry", &[PEER.did().as_bytes(), input]).short();
+    let run = sign::<Run>(&cbor::to_vec(&BTreeMap::from([(0, [ByteArray::from(id)])])));
+    let entry = Blob::from(cbor::to_vec(&(run, Blob::from(input))));
     let change = BTreeMap::from([(0, sign::<Change>(input))]);
     let parts = vec![
         group.seal(&cbor::to_vec(&(ENTRIES, [&entry], [0u8; 0]))),
@@ -196,7 +198,8 @@ impl Group {
             if let Ok((SEALED, _, frame)) = cbor::from_slice::<(u8, (u64, Hash), Blob)>(&part) {
                 let text = self.key.open(self.id.as_bytes(), &mut frame.to_vec()).unwrap().to_vec();
                 if let Ok((ENTRIES, entries, _)) = cbor::from_slice::<(u8, Vec<Blob>, [u8; 0])>(&text) {
-                    self.seeds.extend(entries.iter().map(body::<Entry>));
+                    let unwrap = |entry: &Blob| cbor::from_slice::<(Blob, Blob)>(entry).unwrap().1.to_vec();
+                    self.seeds.extend(entries.iter().map(unwrap));
                 }
                 self.seeds.push(text);
             } else if let Ok((UPDATE, update)) = cbor::from_slice::<(u8, BTreeMap<u8, Blob>)>(&part) {

@@ -1,6 +1,6 @@
-//! An entry of a group's log, as its author signs it.
+//! An entry of a group's log.
 
-use keryx_identity::{Blob, Did, Signed, Statement, Timestamp};
+use keryx_identity::{Blob, Did, Timestamp};
 use keryx_messaging::{Content, GroupId, Manifest, MessageId, Position};
 use minicbor::{Decode, Encode};
 
@@ -38,11 +38,9 @@ pub(crate) struct Entry {
     pub(crate) seen: Vec<Seen>,
     #[n(6)]
     pub(crate) body: Body,
-}
-
-impl Statement for Entry {
-    const TAG: &'static str = "group-entry";
-    const FIELDS: u32 = 7;
+    /// Random, so that one who has only the id cannot try out what it might say.
+    #[cbor(n(7), with = "minicbor::bytes")]
+    pub(crate) salt: [u8; 16],
 }
 
 /// An earlier entry. With the number of its change, a reader knows whether it will ever get it.
@@ -109,13 +107,4 @@ impl Entry {
 
 fn is_plain_file(manifest: &Manifest) -> bool {
     manifest.name.len() <= Manifest::MAX_NAME && manifest.hashes.is_empty()
-}
-
-/// The id of the entry with these bytes.
-pub(crate) fn id_of(bytes: &[u8]) -> MessageId {
-    MessageId::from_bytes(keryx_identity::Hash::of(bytes).short())
-}
-
-pub(crate) fn place_of(entry: &Signed<Entry>) -> Place {
-    (entry.time, id_of(entry.bytes()))
 }

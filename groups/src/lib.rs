@@ -21,6 +21,7 @@ mod role;
 mod roster;
 mod rules;
 mod secrets;
+mod signing;
 mod state;
 mod tables;
 mod view;
@@ -35,5 +36,7 @@ pub use rules::{create, step};
 pub use secrets::Secrets;
 pub use state::GroupState;
 pub use tables::merge;
-pub use view::{GroupInfo, GroupMember, Written, file_piece, group, group_of, groups, ids, votes, written};
+pub use view::{
+    GroupInfo, GroupMember, OwnMessages, Written, file_piece, group, group_of, groups, ids, votes,
+};
 pub use vote::{Ballot, NewVote, Tally, export_vote, verify_vote, vote};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use keryx_identity::{Blob, Did, Hash, Signed, Statement, Timestamp};
+use keryx_identity::{Blob, Did, Hash, Timestamp};
 use keryx_messaging::{
     Code, GroupId, MessageId, Path, Position, Result, StreamId,
     store::{Key, Read, Table, Txn},
@@ -11,8 +11,9 @@ use minicbor::{Decode, Encode};
 
 use crate::{
     change::{Link, Step},
-    entry::{Entry, Place, Seen},
+    entry::{Place, Seen},
     roster::Roster,
+    signing::SignedEntry,
     state::GroupState,
 };
 
@@ -319,13 +320,13 @@ pub(crate) fn no_group(id: GroupId) -> keryx_messaging::Error {
     Code::NotFound.because(format_args!("the agent has no group {id}"))
 }
 
-pub(crate) fn entry(db: &dyn Read, copy: OwnCopy, id: MessageId) -> Result<Option<Signed<Entry>>> {
+pub(crate) fn entry(db: &dyn Read, copy: OwnCopy, id: MessageId) -> Result<Option<SignedEntry>> {
     ENTRIES.get(db, &(copy, id))?.map(trusted).transpose()
 }
 
-pub(crate) fn trusted<T: Statement>(bytes: Blob) -> Result<Signed<T>> {
-    Signed::from_trusted(bytes)
-        .map_err(|_| Code::Internal.because("a group's row in the database is damaged"))
+pub(crate) fn trusted(bytes: Blob) -> Result<SignedEntry> {
+    SignedEntry::unverified(bytes)
+        .ok_or_else(|| Code::Internal.because("a group's row in the database is damaged"))
 }
 
 /// Deletes all that the agent has of a group.

@@ -1,5 +1,7 @@
 //! Reading what a member has of its groups.
 
+use std::collections::HashMap;
+
 use keryx_identity::{Blob, Did, Timestamp};
 use keryx_messaging::{Code, GroupId, MessageId, Result, store::Read};
 use schemars::JsonSchema;
@@ -11,7 +13,7 @@ use crate::{
     role::Role,
     roster::Roster,
     state::GroupState,
-    tables::{self, CONFIRMED, ENTRIES, GROUPS, Group, LOG, VOTES},
+    tables::{self, CONFIRMED, ENTRIES, GROUPS, Group, OwnCopy, VOTES},
     vote::{Tally, vote},
 };
 
@@ -162,29 +164,52 @@ pub fn file_piece(db: &dyn Read, agent: Did, group: GroupId, piece: Place) -> Re
     }
 }
 
-/// A message that the agent wrote, and who may still lack it.
-pub fn written(db: &dyn Read, agent: Did, id: GroupId, message: MessageId) -> Result<Written> {
-    let copy = (agent, id);
-    let missing =
-        || Code::NotFound.because(format_args!("the agent has sent the group no message {message}"));
-    let entry =
-        tables::entry(db, copy, message)?.filter(|entry| entry.signer() == agent).ok_or_else(missing)?;
-    let logged = LOG.get(db, &(copy, (entry.time, message)))?.ok_or_else(missing)?;
-    let group = Group::load(db, copy)?;
-    let roster = group.roster(db, copy)?.ok_or_else(missing)?;
-    // Once its author has been added anew, comparing logs leaves it out, and so confirms nothing about it.
-    let is_compared = roster.members.get(&agent).is_some_and(|own| own.may_read(logged.change, entry.time));
-    let mut unconfirmed = Vec::new();
-    for did in audience(&group, &roster, agent, logged.change, entry.time) {
-        if !is_compared || CONFIRMED.get(db, &(copy, did))?.is_none_or(|until| until < entry.time) {
-            unconfirmed.push(did);
-        }
+/// Reads the messages that an agent wrote to a group, and who may still lack each.
+pub struct OwnMessages<'a> {
+    db: &'a dyn Read,
+    copy: OwnCopy,
+    group: Group,
+    roster: Option<Roster>,
+    confirmed: HashMap<Did, Timestamp>,
+}
+
+impl<'a> OwnMessages<'a> {
+    /// Reads what all of them have in common.
+    pub fn new(db: &'a dyn Read, agent: Did, id: GroupId) -> Result<Self> {
+        let copy = (agent, id);
+        let group = Group::load(db, copy)?;
+        let roster = group.roster(db, copy)?;
+        let confirmed = CONFIRMED.list(db, &copy, &(), usize::MAX)?;
+        let confirmed = confirmed.into_iter().map(|((_, did), until)| (did, until)).collect();
+        Ok(Self { db, copy, group, roster, confirmed })
     }
-    let thread = match &entry.body {
-        Body::Message(content, ..) => content.thread,
-        _ => None,
-    };
-    Ok(Written { time: entry.time, sent_at: entry.sent_at, thread: thread.unwrap_or(message), unconfirmed })
+
+    /// One message.
+    pub fn get(&self, message: MessageId) -> Result<Written> {
+        let Self { db, copy, .. } = *self;
+        let agent = copy.0;
+        let missing =
+            || Code::NotFound.because(format_args!("the agent has sent the group no message {message}"));
+        let entry =
+            tables::entry(db, copy, message)?.filter(|entry| entry.signer() == agent).ok_or_else(missing)?;
+        let roster = self.roster.as_ref().ok_or_else(missing)?;
+        let change = entry.change.number;
+        let mut unconfirmed = audience(&self.group, roster, agent, change, entry.time);
+        // Once its author has been added anew, comparing logs leaves it out, and so confirms nothing about it.
+        if roster.members.get(&agent).is_some_and(|own| own.may_read(change, entry.time)) {
+            unconfirmed.retain(|did| self.confirmed.get(did).is_none_or(|until| *until < entry.time));
+        }
+        let thread = match &entry.body {
+            Body::Message(content, ..) => content.thread,
+            _ => None,
+        };
+        Ok(Written {
+            time: entry.time,
+            sent_at: entry.sent_at,
+            thread: thread.unwrap_or(message),
+            unconfirmed,
+        })
+    }
 }
 
 /// The other members when an entry was written. Those who are only invited count while nobody has joined.

@@ -2,19 +2,20 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use keryx_identity::{Blob, Did, Signed, Timestamp};
+use keryx_identity::{Blob, Did, Timestamp};
 use keryx_messaging::{Code, GroupId, MessageId, Result, store::Read};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    entry::{Body, Entry, id_of},
+    entry::{Body, Entry},
     question::Question,
     roster::{MAX_MEMBERS, Roster},
+    signing::SignedEntry,
     tables::{self, OwnCopy, VOTES},
 };
 
-/// A ballot has about 600 bytes. One that is padded must not make the closing entry too large.
+/// A ballot has about 500 bytes. One that is padded must not make the closing entry too large.
 const MAX_BALLOT_BYTES: usize = 2048;
 /// The same for a vote's own entry, which is about half of this with the most voters and options.
 const MAX_OPENING_BYTES: usize = 64 * 1024;
@@ -102,27 +103,27 @@ pub struct Tally {
 
 /// A vote's entry, with the last valid ballot of each voter.
 pub(crate) struct Count {
-    pub(crate) opening: Signed<Entry>,
+    pub(crate) opening: SignedEntry,
     pub(crate) question: Question,
-    ballots: BTreeMap<Did, (Signed<Entry>, usize)>,
+    ballots: BTreeMap<Did, (SignedEntry, usize)>,
 }
 
 impl Count {
-    pub(crate) fn new(opening: Signed<Entry>) -> Option<Self> {
+    pub(crate) fn new(opening: SignedEntry) -> Option<Self> {
         let Body::Vote(question) = &opening.body else { return None };
         question.check().ok()?;
-        if opening.bytes().len() > MAX_OPENING_BYTES || question.deadline > opening.time + LONGEST {
+        if opening.size() > MAX_OPENING_BYTES || question.deadline > opening.time + LONGEST {
             return None;
         }
         Some(Self { question: question.clone(), opening, ballots: BTreeMap::new() })
     }
 
     /// What a closing entry says, if every signature in it holds and it was not made too soon.
-    pub(crate) fn closed_by(closing: &Signed<Entry>) -> Option<Self> {
+    pub(crate) fn closed_by(closing: &SignedEntry) -> Option<Self> {
         let Body::Close(opening, ballots) = &closing.body else { return None };
-        let mut count = Self::new(Signed::verify(opening.clone()).ok()?)?;
+        let mut count = Self::new(SignedEntry::verify(opening.clone())?)?;
         for ballot in ballots.get(..ballots.len().min(MAX_MEMBERS + 1))? {
-            count.add(Signed::verify(ballot.clone()).ok()?);
+            count.add(SignedEntry::verify(ballot.clone())?);
         }
         let closer = closing.signer();
         let is_valid = count.ballots.len() == ballots.len()
@@ -133,11 +134,7 @@ impl Count {
     }
 
     /// The ballots that this member has, and the closing entry that was written first.
-    pub(crate) fn load(
-        db: &dyn Read,
-        copy: OwnCopy,
-        vote: MessageId,
-    ) -> Result<(Self, Option<Signed<Entry>>)> {
+    pub(crate) fn load(db: &dyn Read, copy: OwnCopy, vote: MessageId) -> Result<(Self, Option<SignedEntry>)> {
         let missing = || Code::NotFound.because(format_args!("the agent has no vote {vote}"));
         let mut count = tables::entry(db, copy, vote)?.and_then(Self::new).ok_or_else(missing)?;
         let mut closings = Vec::new();
@@ -152,7 +149,7 @@ impl Count {
     }
 
     pub(crate) fn id(&self) -> MessageId {
-        id_of(self.opening.bytes())
+        self.opening.id()
     }
 
     /// Whether its author, its voters and those who may close it are the ones that the roster gives.
@@ -226,14 +223,14 @@ impl Count {
     }
 
     /// Counts a ballot, in place of any that its voter cast before. One that is not valid is left out.
-    fn add(&mut self, ballot: Signed<Entry>) {
+    fn add(&mut self, ballot: SignedEntry) {
         let Body::Ballot(vote, option) = ballot.body else { return };
         let option = option as usize;
         let is_valid = vote == self.id()
             && self.is_about(&ballot)
             && option < self.question.options.len()
             && ballot.sent_at <= self.question.deadline
-            && ballot.bytes().len() <= MAX_BALLOT_BYTES
+            && ballot.size() <= MAX_BALLOT_BYTES
             && self.question.voters.contains_key(&ballot.signer());
         if is_valid {
             self.ballots.insert(ballot.signer(), (ballot, option));
@@ -266,8 +263,7 @@ pub fn export_vote(db: &dyn Read, agent: Did, group: GroupId, vote: MessageId) -
 
 /// Checks every signature of an exported result, and counts its ballots again.
 pub fn verify_vote(bytes: &[u8]) -> Result<Tally> {
-    let closing = Signed::<Entry>::verify(bytes.into()).ok();
-    closing
+    SignedEntry::verify(bytes.into())
         .and_then(|closing| Some(Count::closed_by(&closing)?.tally(Some(closing.signer()))))
         .ok_or_else(|| Code::InvalidInput.because("the result's signatures do not hold, or it is not whole"))
 }

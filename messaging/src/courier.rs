@@ -24,6 +24,8 @@ pub struct LiveLane {
 pub struct Offer {
     /// What to hand over.
     pub parcel: Parcel,
+    /// Whether it is only what members of a group send each other: packets and receipts.
+    pub is_for_member: bool,
     /// The order after its last message.
     end: u64,
 }
@@ -82,7 +84,12 @@ impl LiveLane {
     pub fn next_offer(&self, db: &dyn Read) -> Result<Offer> {
         let (messages, end) = outbox::batch(db, self.from, self.to, self.start)?;
         let receipts = inbox::owed(db, self.from, self.to, None)?;
-        Ok(Offer { parcel: Parcel { messages, receipts, ..Parcel::default() }, end })
+        let parcel = Parcel { messages, receipts, ..Parcel::default() };
+        let is_for_member = match parcel.messages[..] {
+            [] => !parcel.is_empty() && inbox::shares_group(db, self.from, self.to)?,
+            _ => !parcel.has_mail(),
+        };
+        Ok(Offer { parcel, is_for_member, end })
     }
 
     /// Whether [`Self::open`] must be synced, and the offer read again, before it may leave.
@@ -202,4 +209,31 @@ pub fn next_load(db: &dyn Read, lane: &mut Lane, have: impl Fn(&File) -> HeldChu
     }
     let chunk = outbox::next_chunk(db, lane, &have)?;
     Ok(chunk.map(|(file, index)| Load::Chunk { have: have(&file), file: Box::new(file), index }))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use keryx_identity::{AgentKey, Timestamp};
+
+    use super::*;
+    use crate::{GroupId, StreamId};
+
+    #[test]
+    fn receipts_are_for_a_member_only_if_the_two_share_a_group() {
+        let [own, member, other] = [0, 1, 2].map(|seed| AgentKey::from_seed(&[seed; 32]).did());
+        let disk = BTreeMap::new();
+        let mut txn = Txn::new(&disk);
+        for (group, members) in [(1, [own].into()), (255, [own, member].into())] {
+            inbox::set_members(&mut txn, own, GroupId::from_bytes([group; 16]), &members).unwrap();
+        }
+        let position = Position { stream: StreamId::from_bytes([0; 16]), sequence: 0 };
+        let receipt = [Receipt { position, outcome: Outcome::Delivered, path: None }];
+        let is_for_member = [member, other].map(|to| {
+            inbox::owe(&mut txn, own, to, &receipt, Timestamp::default()).unwrap();
+            LiveLane::new(own, to).next_offer(&txn).unwrap().is_for_member
+        });
+        assert_eq!(is_for_member, [true, false]);
+    }
 }

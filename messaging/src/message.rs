@@ -293,9 +293,9 @@ impl Parcel {
     /// The most of each kind of item. It bounds the work of one transaction.
     pub const MAX_ITEMS: usize = 1024;
 
-    /// Whether it has only groups' packets and receipts, which give neither side any right.
-    pub fn is_only_packets(&self) -> bool {
-        self.chunks.is_empty() && self.messages.iter().all(|message| message.content.packet_of().is_some())
+    /// Whether it has more than groups' packets and receipts, neither of which needs a right at the recipient.
+    pub fn has_mail(&self) -> bool {
+        !self.chunks.is_empty() || self.messages.iter().any(|message| message.content.packet_of().is_none())
     }
 
     /// Whether there is nothing to hand over.

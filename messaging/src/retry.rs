@@ -53,6 +53,32 @@ impl Backoff {
     }
 }
 
+/// Limits how often something is done, and lets a few through in a row.
+#[derive(Debug, Clone, Copy)]
+pub struct Pace {
+    pause: Duration,
+    burst: u32,
+    /// The turns so far are used up until then.
+    used_until: Option<Instant>,
+}
+
+impl Pace {
+    /// One turn for each `pause`, of which up to `burst` can be saved up.
+    pub const fn new(pause: Duration, burst: u32) -> Self {
+        Self { pause, burst, used_until: None }
+    }
+
+    /// Takes a turn, if there is one.
+    pub fn take(&mut self, now: Instant) -> bool {
+        let next = self.used_until.map_or(now, |until| until.max(now)) + self.pause;
+        let has_turn = next <= now + self.pause * self.burst;
+        if has_turn {
+            self.used_until = Some(next);
+        }
+        has_turn
+    }
+}
+
 /// The timing of one courier, which carries one sender's mail to one recipient.
 ///
 /// It tries the live channel until the recipient's own receipts come. While that is slow or failing, it
@@ -216,6 +242,14 @@ mod tests {
         assert!(schedule.uses_mailboxes(start + SECOND), "a retry gets no new grace");
         schedule.worked();
         assert!(!schedule.uses_mailboxes(start + 100 * SECOND));
+    }
+
+    #[test]
+    fn a_pace_saves_up_no_more_than_its_burst() {
+        let start = Instant::now();
+        let mut pace = Pace::new(10 * SECOND, 3);
+        let mut turns_at = |seconds| (0..9).filter(|_| pace.take(start + seconds * SECOND)).count();
+        assert_eq!([0, 9, 10, 35, 1000].map(&mut turns_at), [3, 0, 1, 2, 3]);
     }
 
     #[test]

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     handle::{Agent, Node},
     hooks::Misbehaviour,
-    net::Lookup,
+    net::{Lookup, LookupKind},
 };
 
 /// One full lookup, with no help from the node's caches or its own store.
@@ -56,7 +56,7 @@ pub async fn probe(node: &Node, did: Did) -> Result<Probe> {
         }
         Lookup::Done { asked, .. } => probe.asked = asked,
     };
-    core.tasks.guard(core.net.lookup(key, true, report)).await?;
+    core.tasks.guard(core.net.lookup(key, LookupKind::Newest, report)).await?;
     Ok(probe)
 }
 

@@ -1,11 +1,14 @@
 //! A live channel from a local agent to another agent, on whatever link reaches it.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use keryx_discovery::Card;
 use keryx_identity::{Did, Presentation, Signed, Timestamp};
-use keryx_messaging::{Code, Error, Path, Result, channel};
+use keryx_messaging::{Code, Error, Path, Result, channel, retry::Pace};
 use keryx_wire::{Ask, Reply, Request, Response, unexpected};
 use parking_lot::Mutex;
 use tokio::{sync::OnceCell, time::sleep};
@@ -25,6 +28,9 @@ const SUSPICION: Duration = Duration::from_millis(500);
 const MOST_RECORDS: usize = 8;
 /// An offer holds an encapsulated key and a signature.
 const OFFER_BYTES: usize = 2048;
+/// How often a node looks up members of groups that do not answer. The mail of a member that is off waits in its
+/// mailbox, and it calls in when it is back. The burst is enough for a small group not to wait.
+pub(crate) const MEMBER_LOOKUPS: Pace = Pace::new(Duration::from_secs(10), 6);
 
 /// Opens live channels to other agents.
 pub(crate) struct Sessions {
@@ -32,29 +38,7 @@ pub(crate) struct Sessions {
     pub(crate) links: Arc<Links>,
     pub(crate) resolver: Arc<Resolver>,
     pub(crate) trust: Arc<Trust>,
-    pub(crate) member_lookups: MemberLookups,
-}
-
-/// Paces the lookups of groups' members that do not answer. It has the time until which those so far are paid for.
-#[derive(Default)]
-pub(crate) struct MemberLookups(Mutex<Option<tokio::time::Instant>>);
-
-impl MemberLookups {
-    /// In the long run. The mail of a member that is off waits in its mailbox, and it calls in when it is back.
-    const PAUSE: Duration = Duration::from_secs(10);
-    /// Enough for a small group not to wait.
-    const BURST: u32 = 6;
-
-    fn take(&self) -> bool {
-        let now = tokio::time::Instant::now();
-        let mut paid_until = self.0.lock();
-        let next = paid_until.map_or(now, |until| until.max(now)) + Self::PAUSE;
-        let has_room = next <= now + Self::PAUSE * Self::BURST;
-        if has_room {
-            *paid_until = Some(next);
-        }
-        has_room
-    }
+    pub(crate) member_lookups: Mutex<Pace>,
 }
 
 #[derive(Clone)]
@@ -104,7 +88,7 @@ impl Sessions {
         let mut dial = self.connect_to(agent, &known);
         let connected = match tokio::time::timeout(SUSPICION, &mut dial).await {
             Ok(Ok(session)) => Ok(session),
-            _ if self.member_lookups.take() => {
+            _ if self.member_lookups.lock().take(Instant::now()) => {
                 drop(dial);
                 Box::pin(self.establish(agent, known.clone())).await
             }

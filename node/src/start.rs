@@ -38,7 +38,7 @@ use crate::{
     negotiation::{self, Negotiator, Timelines},
     net::Net,
     serve::Server,
-    session::{MemberLookups, Sessions},
+    session::{MEMBER_LOOKUPS, Sessions},
     skill::Programs,
     store::Store,
     supervisor::Supervisor,
@@ -226,7 +226,7 @@ async fn assemble(
         links: links.clone(),
         resolver: resolver.clone(),
         trust: trust.clone(),
-        member_lookups: MemberLookups::default(),
+        member_lookups: MEMBER_LOOKUPS.into(),
     });
 
     let admission = Arc::new(Admission {

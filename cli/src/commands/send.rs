@@ -5,7 +5,7 @@ use std::{io::IsTerminal, path::PathBuf, time::Duration};
 use futures::TryStreamExt;
 use keryx_gateway::api::{Outgoing, WaitRequest};
 use keryx_io::file::read_text;
-use keryx_node::{Address, Code, Error, GroupInfo, GroupSent, Limits, MessageId, Result, Sent, State};
+use keryx_node::{Address, Code, Error, Group, GroupInfo, GroupSent, Limits, MessageId, Result, Sent, State};
 use serde::Deserialize;
 use tokio::{sync::mpsc, time::Instant};
 
@@ -43,10 +43,10 @@ pub(super) async fn send(it: &Invocation, args: SendArgs) -> Outcome {
         Target::Group(_) if args.delivery.ttl.is_some() => {
             Err(Code::InvalidInput.because("a message to a group has no --ttl; members pass it on").into())
         }
-        Target::Group(_) if args.delivery.wait.map(State::from) == Some(State::Processed) => {
-            Err(Code::InvalidInput.because("for a group, wait for queued, stored or delivered").into())
+        Target::Group(_) => {
+            args.delivery.wait.map(State::from).map_or(Ok(()), Group::check_goal)?;
+            send_to::<GroupSent>(it, to, args).await
         }
-        Target::Group(_) => send_to::<GroupSent>(it, to, args).await,
     }
 }
 

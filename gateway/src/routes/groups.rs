@@ -1,15 +1,16 @@
 //! Groups, their messages and their votes.
 
+use std::time::Duration;
+
 use axum::{Json, body::Body, extract::State};
 use data_encoding::BASE64;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use keryx_node::{
     Address, Agent, Code, Did, Group, GroupEdit, GroupInfo, GroupSent, GroupState, Message, MessageId,
     NewVote, Node, Result, Role, State as MessageState, Tally, nicknames,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tokio::time::Instant;
 
 use super::{
     extract::{JsonBody, PathAgent, PathGroup, PathParam, Query, Timeout},
@@ -117,9 +118,7 @@ async fn send(
     JsonBody(request): JsonBody<GroupSendRequest>,
 ) -> Replies<GroupWaited> {
     let goal = request.wait.unwrap_or(MessageState::Queued);
-    if !MessageState::Delivered.reached(goal) {
-        return Err(Code::InvalidInput.because("for a group, wait for queued, stored or delivered").into());
-    }
+    Group::check_goal(goal)?;
     let mut messages = Vec::new();
     for outgoing in request.messages {
         messages.push(message(&shared, &agent, &group, outgoing).await?);
@@ -128,8 +127,7 @@ async fn send(
     if goal == MessageState::Queued {
         return list(sent.into_iter().map(|message| GroupWaited { message, failure: None }).collect());
     }
-    let deadline = timeout.map(|timeout| Instant::now() + timeout);
-    lines(stream::iter(sent).then(move |sent| wait_for(group.clone(), sent.id, goal, deadline)))
+    wait_for(group, sent.iter().map(|sent| sent.id).collect(), goal, timeout)
 }
 
 async fn sent(PathGroup(group): PathGroup, PathParam(id): PathParam<MessageId>) -> Reply<GroupSent> {
@@ -160,9 +158,7 @@ async fn wait(
     Timeout(timeout): Timeout,
     JsonBody(request): JsonBody<WaitRequest>,
 ) -> Replies<GroupWaited> {
-    let goal = request.state;
-    let deadline = timeout.map(|timeout| Instant::now() + timeout);
-    lines(stream::iter(request.ids).then(move |id| wait_for(group.clone(), id, goal, deadline)))
+    wait_for(group, request.ids, request.state, timeout)
 }
 
 async fn votes(PathAgent(agent): PathAgent, PathGroup(group): PathGroup) -> Replies<Vote> {
@@ -261,26 +257,29 @@ async fn message(shared: &Shared, agent: &Agent, group: &Group, mut outgoing: Ou
     Ok(message)
 }
 
-async fn wait_for(
+/// Answers once all have reached the goal, or else at the timeout with how far each has come.
+fn wait_for(
     group: Group,
-    id: MessageId,
+    ids: Vec<MessageId>,
     goal: MessageState,
-    deadline: Option<Instant>,
-) -> Result<GroupWaited> {
-    let waited = match deadline {
-        Some(deadline) => tokio::time::timeout_at(deadline, group.wait(id, goal)).await.ok(),
-        None => Some(group.wait(id, goal).await),
+    timeout: Option<Duration>,
+) -> Replies<GroupWaited> {
+    let wait = async move {
+        let waited = tokio::time::timeout(timeout.unwrap_or(Duration::MAX), group.wait_all(&ids, goal)).await;
+        let messages = match waited {
+            Ok(messages) => messages?,
+            Err(_) => stream::iter(ids).then(|id| group.sent(id)).try_collect().await?,
+        };
+        Result::<_>::Ok(stream::iter(messages).map(move |message| Ok(waited_for(message, goal))))
     };
-    let message = match waited {
-        Some(message) => message?,
-        None => group.sent(id).await?,
-    };
+    lines(wait.try_flatten_stream())
+}
+
+fn waited_for(message: GroupSent, goal: MessageState) -> GroupWaited {
     let failure = (!message.state.reached(goal)).then(|| {
+        let GroupSent { id, state, .. } = message;
         let reason = message.reason.as_deref().unwrap_or_default();
-        Code::Timeout.because(format_args!(
-            "message {id} is still {} ({reason}); the node keeps trying",
-            message.state
-        ))
+        Code::Timeout.because(format_args!("message {id} is still {state} ({reason}); the node keeps trying"))
     });
-    Ok(GroupWaited { message, failure })
+    GroupWaited { message, failure }
 }

@@ -5,14 +5,15 @@ use std::{
     time::Duration,
 };
 
-use keryx_identity::{Blob, Did, Hash, Signed, Timestamp};
+use keryx_identity::{Blob, Did, Hash, Timestamp};
 use keryx_messaging::{Path, Result};
 
 use super::{Rules, prune::KEPT};
 use crate::{
     change::Link,
-    entry::{Body, Entry, MAX_ENTRY_BYTES, MAX_SEEN, Place, Seen, id_of, place_of},
+    entry::{Body, MAX_ENTRY_BYTES, MAX_SEEN, Place, Seen},
     roster::Roster,
+    signing::{SignedEntry, Verifier},
     tables::{self, ENTRIES, HELD, Held, LOG, Logged, SLOTS, VOTES},
     vote::Count,
 };
@@ -36,22 +37,20 @@ impl Rules<'_, '_> {
     ) -> Result<bool> {
         let mut is_done = true;
         let mut lost = None;
-        for bytes in entries.into_iter().filter(|bytes| bytes.len() <= MAX_ENTRY_BYTES) {
-            let Ok(unchecked) = Signed::<Entry>::from_trusted(bytes) else { continue };
-            let place = place_of(&unchecked);
-            if !self.is_wanted(place, unchecked.change.number)
-                || LOG.contains(self.txn, &(self.copy, place))?
-            {
+        let mut verifier = Verifier::default();
+        for entry in entries.into_iter().filter_map(SignedEntry::unverified) {
+            let place = entry.place();
+            if !self.is_wanted(place, entry.change.number) || LOG.contains(self.txn, &(self.copy, place))? {
                 continue;
             }
-            let Some(roster) = self.roster_at(unchecked.change)? else {
+            let Some(roster) = self.roster_at(entry.change)? else {
                 is_done = false;
                 continue;
             };
             if place.0 > self.local.now + MAX_AHEAD {
                 self.ask_soon(from);
-            } else if !self.may_be_backdated(&unchecked, from, &mut lost)?
-                && let Ok(entry) = Signed::<Entry>::verify(unchecked.bytes().clone())
+            } else if !self.may_be_backdated(&entry, from, &mut lost)?
+                && verifier.holds(&entry)
                 && self.is_valid(&entry, &roster)
             {
                 let held = self.reason_to_hold(&entry, path, gone)?;
@@ -72,7 +71,7 @@ impl Rules<'_, '_> {
     /// authors on a branch of its own. So such an entry is taken only from a third member. `lost` is a cache.
     fn may_be_backdated(
         &self,
-        entry: &Signed<Entry>,
+        entry: &SignedEntry,
         from: Did,
         lost: &mut Option<BTreeMap<Link, Did>>,
     ) -> Result<bool> {
@@ -94,7 +93,7 @@ impl Rules<'_, '_> {
 
     fn reason_to_hold(
         &self,
-        entry: &Signed<Entry>,
+        entry: &SignedEntry,
         path: Path,
         gone: &BTreeSet<Place>,
     ) -> Result<Option<Held>> {
@@ -117,12 +116,12 @@ impl Rules<'_, '_> {
     /// Stores a valid entry, and shows it unless it is `held`.
     pub(super) fn append(
         &mut self,
-        entry: &Signed<Entry>,
+        entry: &SignedEntry,
         path: Path,
         held: Option<Held>,
         key: Option<Hash>,
-    ) -> Result<Place> {
-        let place = place_of(entry);
+    ) -> Result<()> {
+        let place = entry.place();
         let author = entry.signer();
         let slot = (self.copy, author, entry.slot);
         if SLOTS.contains(self.txn, &slot)? && !self.group.equivocators.contains(&author) {
@@ -132,7 +131,7 @@ impl Rules<'_, '_> {
         let vote = match &entry.body {
             Body::Vote(_) => Some(place.1),
             Body::Ballot(vote, _) => Some(*vote),
-            Body::Close(opening, _) => Some(id_of(opening)),
+            Body::Close(opening, _) => SignedEntry::unverified(opening.clone()).map(|opening| opening.id()),
             Body::Message(..) | Body::Piece(_) => None,
         };
         // A result counts only once it is shown.
@@ -167,7 +166,7 @@ impl Rules<'_, '_> {
         } else {
             self.accept(entry, place, path)?;
         }
-        Ok(place)
+        Ok(())
     }
 
     /// Shows the held entries that need wait no longer. One pass does, as each comes after those that it names.
@@ -213,7 +212,7 @@ impl Rules<'_, '_> {
         self.group.log.held = Some((first.min(place.0), due.min(until)));
     }
 
-    fn accept(&mut self, entry: &Signed<Entry>, place: Place, path: Path) -> Result<()> {
+    fn accept(&mut self, entry: &SignedEntry, place: Place, path: Path) -> Result<()> {
         let frontier = &mut self.group.log.frontier;
         frontier.retain(|seen| !entry.seen.contains(seen));
         frontier.push(Seen { place, change: entry.change.number });
@@ -235,8 +234,9 @@ impl Rules<'_, '_> {
     }
 
     /// Every member that has the entry's change decides this alike.
-    fn is_valid(&self, entry: &Signed<Entry>, roster: &Roster) -> bool {
+    fn is_valid(&self, entry: &SignedEntry, roster: &Roster) -> bool {
         entry.group == self.copy.1
+            && entry.size() <= MAX_ENTRY_BYTES
             && entry.is_well_formed()
             && roster.may_write(entry.signer())
             && match &entry.body {

@@ -10,7 +10,7 @@ use keryx_messaging::{Code, MessageId, Result};
 
 use super::Rules;
 use crate::{
-    entry::{Body, Entry, Place},
+    entry::{Body, Place},
     tables::{self, ENTRIES, HELD, INCOMPLETE, KEYS, LOG, Logged, SLOTS, VOTES},
     vote::Count,
 };
@@ -137,7 +137,7 @@ impl Rules<'_, '_> {
         }
         let mut named = BTreeSet::new();
         for bytes in entries {
-            let entry = tables::trusted::<Entry>(bytes.clone())?;
+            let entry = tables::trusted(bytes.clone())?;
             named.extend(entry.seen.iter().map(|seen| seen.place));
         }
         let mut gone = Vec::new();

@@ -1,18 +1,18 @@
 //! Turning entries into the messages that an agent sees.
 
-use keryx_identity::Signed;
 use keryx_messaging::{Content, Path, Result};
 
 use super::Rules;
 use crate::{
-    entry::{Body, Entry, Place},
+    entry::{Body, Place},
     interface::Shown,
+    signing::SignedEntry,
     tables::{self, INCOMPLETE, LOG, Logged, VOTES},
     vote::{Count, Tally},
 };
 
 impl Rules<'_, '_> {
-    pub(super) fn show(&mut self, entry: &Signed<Entry>, place: Place, path: Path) -> Result<()> {
+    pub(super) fn show(&mut self, entry: &SignedEntry, place: Place, path: Path) -> Result<()> {
         let mut shown = Shown {
             place,
             author: entry.signer(),
@@ -58,7 +58,7 @@ impl Rules<'_, '_> {
     }
 
     /// Returns whether a file is whole. A piece serves one file only, or a few bytes could fill a disk with copies.
-    fn use_pieces(&mut self, entry: &Signed<Entry>, place: Place, path: Path) -> Result<bool> {
+    fn use_pieces(&mut self, entry: &SignedEntry, place: Place, path: Path) -> Result<bool> {
         let Body::Message(content, _, pieces) = &entry.body else { return Ok(false) };
         let mut rows = Vec::new();
         for piece in pieces {

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use keryx_identity::{Signed, Timestamp};
+use keryx_identity::Timestamp;
 use keryx_messaging::{Code, MessageId, Result};
 
 use super::Rules;
 use crate::{
-    entry::{Body, Entry},
+    entry::Body,
     question::Question,
+    signing::SignedEntry,
     vote::{Count, LONGEST, NewVote, STAND_IN_AFTER},
 };
 
@@ -45,7 +46,7 @@ impl Rules<'_, '_> {
             closers: head.closers(),
         };
         question.check()?;
-        self.write(head.at, Body::Vote(question), None).map(|(_, id)| id)
+        self.write(head.at, Body::Vote(question)).map(|(_, id)| id)
     }
 
     pub(super) fn cast(&mut self, vote: MessageId, option: &str) -> Result<()> {
@@ -64,11 +65,11 @@ impl Rules<'_, '_> {
         let index = exact.or_else(in_any_case).ok_or_else(|| {
             Code::InvalidInput.because(format_args!("the vote's options are {:?}", question.options))
         })?;
-        self.write(count.opening.change, Body::Ballot(vote, index as u32), None).map(drop)
+        self.write(count.opening.change, Body::Ballot(vote, index as u32)).map(drop)
     }
 
     /// Notes when this member is to close a vote, if ever.
-    pub(super) fn watch_vote(&mut self, opening: &Signed<Entry>, vote: MessageId, question: &Question) {
+    pub(super) fn watch_vote(&mut self, opening: &SignedEntry, vote: MessageId, question: &Question) {
         let rank = question.closers.iter().position(|did| *did == self.me);
         let (delay, room) = match rank {
             _ if opening.signer() == self.me => (GRACE, MAX_OPEN),
@@ -121,7 +122,7 @@ impl Rules<'_, '_> {
             && self.local.now >= count.may_close_from(self.me)
             && count.question.voters.contains_key(&self.me)
         {
-            self.write(count.opening.change, count.closing(), None)?;
+            self.write(count.opening.change, count.closing())?;
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use keryx_identity::{Blob, Hash, Signed, Timestamp, cbor};
+use keryx_identity::{Blob, Hash, Timestamp, cbor};
 use keryx_messaging::{Code, Content, Manifest, MessageId, Path, Position, Result, StreamId};
 use rand::RngExt;
 
@@ -11,11 +11,15 @@ use crate::{
     change::Link,
     entry::{Body, Entry, MAX_BODY_BYTES, MAX_FILE_BYTES, PIECE_BYTES, Place, Post, Seen},
     roster::Roster,
+    signing::{Draft, SignedEntry},
     tables::{self, ENTRIES, KEYS, LOG},
 };
 
 /// What one step sends to all members together. The rest of a large file follows in the next steps.
 const PUSH_BYTES: u64 = 16 * 1024 * 1024;
+
+/// Entries that are written together, each with the hash of its post's key.
+type Drafts = Vec<(Draft, Option<Hash>)>;
 
 impl Rules<'_, '_> {
     pub(super) fn post(&mut self, posts: Vec<Post>) -> Result<Vec<MessageId>> {
@@ -40,7 +44,10 @@ impl Rules<'_, '_> {
             bytes += post.content.weight() + post.file.as_ref().map_or(0, |(_, file)| file.len() as u64);
         }
         self.ensure_room_for(count, bytes)?;
-        posts.into_iter().map(|post| self.write_post(head.at, post)).collect()
+        let mut drafts = Drafts::default();
+        let ids = posts.into_iter().map(|post| self.draft_post(&mut drafts, head.at, post)).collect();
+        self.sign_and_append(drafts)?;
+        ids
     }
 
     pub(super) fn as_writer(&self) -> Result<std::rc::Rc<Roster>> {
@@ -51,7 +58,7 @@ impl Rules<'_, '_> {
         Err(Code::Refused.because("the agent is a reader of this group, and cannot write to it"))
     }
 
-    fn write_post(&mut self, change: Link, post: Post) -> Result<MessageId> {
+    fn draft_post(&mut self, drafts: &mut Drafts, change: Link, post: Post) -> Result<MessageId> {
         let key = key_of(&post);
         if let Some((key, _)) = key
             && let Some((id, _)) = KEYS.get(self.txn, &(self.copy, key))?
@@ -70,28 +77,47 @@ impl Rules<'_, '_> {
         let mut pieces = Vec::new();
         if let Some((name, bytes)) = post.file {
             for piece in bytes.chunks(PIECE_BYTES) {
-                pieces.push(self.write(change, Body::Piece(piece.into()), None)?);
+                pieces.push(self.draft(drafts, change, Body::Piece(piece.into()), None));
             }
             let name = name[..name.floor_char_boundary(Manifest::MAX_NAME)].into();
             content.file = Some(Manifest { name, size: bytes.len() as u64, hashes: Blob::default() });
         }
         let body = Body::Message(Box::new(content), post.mentions, pieces);
-        let (_, id) = self.write(change, body, key.map(|(key, _)| key))?;
+        let (_, id) = self.draft(drafts, change, body, key.map(|(key, _)| key));
         key.inspect(|(key, said)| KEYS.put(self.txn, &(self.copy, *key), &(id, *said)));
         Ok(id)
     }
 
-    pub(super) fn write(&mut self, change: Link, body: Body, key: Option<Hash>) -> Result<Place> {
+    pub(super) fn write(&mut self, change: Link, body: Body) -> Result<Place> {
+        let mut drafts = Drafts::default();
+        let place = self.draft(&mut drafts, change, body, None);
+        self.sign_and_append(drafts).map(|()| place)
+    }
+
+    fn draft(&mut self, drafts: &mut Drafts, change: Link, body: Body, key: Option<Hash>) -> Place {
         let slot = self.next_slot();
         let time = self.tick();
+        let salt = self.random.random();
         let log = &mut self.group.log;
-        let mut seen = log.frontier.clone();
-        seen.extend(log.last_own.filter(|last| !log.frontier.contains(last)));
+        // The draft before this one names the frontier already.
+        let mut seen = if drafts.is_empty() { log.frontier.clone() } else { Vec::new() };
+        seen.extend(log.last_own.filter(|last| !seen.contains(last)));
         log.unsent_from.get_or_insert(time);
-        let entry = Entry { group: self.copy.1, change, time, sent_at: self.local.now, slot, seen, body };
-        let place = self.append(&Signed::new(self.local.key, entry), Path::Direct, None, key)?;
-        self.group.log.last_own = Some(Seen { place, change: change.number });
-        Ok(place)
+        let entry =
+            Entry { group: self.copy.1, change, time, sent_at: self.local.now, slot, seen, body, salt };
+        let draft = Draft::new(self.me, entry);
+        let place = draft.place();
+        log.last_own = Some(Seen { place, change: change.number });
+        drafts.push((draft, key));
+        place
+    }
+
+    fn sign_and_append(&mut self, drafts: Drafts) -> Result<()> {
+        let (drafts, keys): (Vec<_>, Vec<_>) = drafts.into_iter().unzip();
+        for (entry, key) in SignedEntry::sign_all(self.local.key, drafts).iter().zip(keys) {
+            self.append(entry, Path::Direct, None, key)?;
+        }
+        Ok(())
     }
 
     /// A time after all that this member has seen.

@@ -6,7 +6,7 @@ use keryx_groups::Role;
 use keryx_identity::{Blob, Did, Notice, Signed, Timestamp};
 use keryx_messaging::MessageId;
 
-use crate::wire::{Change, Entry, EpochKey, Link, Step, link_of};
+use crate::wire::{Change, Entry, EpochKey, Link, SignedEntry, Step, link_of};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct Member {
@@ -43,7 +43,7 @@ pub(crate) struct Model {
     /// After each change that any agent has stored.
     pub(crate) rosters: BTreeMap<Link, Roster>,
     /// Each entry that any agent has stored.
-    pub(crate) entries: BTreeMap<MessageId, Signed<Entry>>,
+    pub(crate) entries: BTreeMap<MessageId, SignedEntry>,
     pub(crate) said: BTreeMap<MessageId, Said>,
     /// By vote and voter, the options that were cast.
     pub(crate) cast: BTreeMap<(MessageId, Did), Vec<String>>,
@@ -146,7 +146,7 @@ impl Model {
 
     /// An agent has stored this entry.
     pub(crate) fn add_entry(&mut self, id: MessageId, bytes: Blob) {
-        let entry = Signed::<Entry>::verify(bytes).expect("an entry with a bad signature was taken");
+        let entry = SignedEntry::verify(bytes).expect("an entry with a bad signature was taken");
         assert!(
             self.rosters[&entry.change].may_write(entry.signer()),
             "an entry was taken from one that may not write"

@@ -1,7 +1,9 @@
 //! The formats, written a second time. The model reads them with this, and the liar writes them.
 
+use std::ops::Deref;
+
 use keryx_groups::{Place, Role};
-use keryx_identity::{Blob, Did, Hash, Signed, Statement, Timestamp, cbor};
+use keryx_identity::{AgentKey, Blob, Did, Hash, Signed, Statement, Timestamp, cbor};
 use keryx_messaging::{Content, GroupId, MessageId, Position, channel::Aead};
 use minicbor::{Decode, Encode};
 
@@ -80,11 +82,50 @@ pub(crate) struct Entry {
     pub(crate) seen: Vec<(Place, u64)>,
     #[n(6)]
     pub(crate) body: Body,
+    #[cbor(n(7), with = "minicbor::bytes")]
+    pub(crate) salt: [u8; 16],
 }
 
-impl Statement for Entry {
-    const TAG: &'static str = "group-entry";
-    const FIELDS: u32 = 7;
+/// The ids of entries that were signed together.
+#[derive(Debug, Clone, Encode, Decode)]
+#[cbor(map)]
+struct Run(#[n(0)] Vec<MessageId>);
+
+impl Statement for Run {
+    const TAG: &'static str = "group-entries";
+    const FIELDS: u32 = 1;
+}
+
+/// An entry whose signature holds.
+#[derive(Debug, Clone)]
+pub(crate) struct SignedEntry {
+    bytes: Blob,
+    signer: Did,
+    entry: Entry,
+}
+
+impl SignedEntry {
+    pub(crate) fn verify(bytes: Blob) -> Option<Self> {
+        let (run, entry): (Blob, Blob) = cbor::from_slice(&bytes).ok()?;
+        let run = Signed::<Run>::verify(run).ok().filter(|run| run.0.contains(&id_of(&bytes)))?;
+        Some(Self { bytes, signer: run.signer(), entry: cbor::from_slice(&entry).ok()? })
+    }
+
+    pub(crate) fn signer(&self) -> Did {
+        self.signer
+    }
+
+    pub(crate) fn bytes(&self) -> &Blob {
+        &self.bytes
+    }
+}
+
+impl Deref for SignedEntry {
+    type Target = Entry;
+
+    fn deref(&self) -> &Entry {
+        &self.entry
+    }
 }
 
 #[derive(Debug, Clone, Encode, Decode)]
@@ -219,6 +260,33 @@ pub(crate) fn link_of(change: &Signed<Change>) -> Link {
     (change.parent.map_or(0, |(number, _)| number + 1), change.hash())
 }
 
-pub(crate) fn id_of(entry: &[u8]) -> MessageId {
-    MessageId::from_bytes(Hash::of(entry).short())
+pub(crate) fn sign(key: &AgentKey, entry: &Entry) -> Blob {
+    let entry = Blob::from(cbor::to_vec(entry));
+    let run = Signed::new(key, Run(vec![id_by(key.did(), &entry)]));
+    cbor::to_vec(&(run.bytes(), entry)).into()
+}
+
+/// Another entry under the signature of `signed`.
+pub(crate) fn swap(signed: &[u8], entry: &Entry) -> Blob {
+    let (run, _): (Blob, Blob) = cbor::from_slice(signed).unwrap();
+    cbor::to_vec(&(run, Blob::from(cbor::to_vec(entry)))).into()
+}
+
+/// The same entry in a run that lists it, and names as its signer one who did not sign it.
+pub(crate) fn misattribute(key: &AgentKey, entry: &Entry, author: Did) -> Blob {
+    let entry = Blob::from(cbor::to_vec(entry));
+    let mut run = Signed::new(key, Run(vec![id_by(author, &entry)])).bytes().to_vec();
+    let own = *key.did().as_bytes();
+    let at = run.windows(own.len()).position(|window| window == own).unwrap();
+    run[at..at + own.len()].copy_from_slice(author.as_bytes());
+    cbor::to_vec(&(Blob::from(run), entry)).into()
+}
+
+pub(crate) fn id_of(signed: &[u8]) -> MessageId {
+    let (run, entry): (Blob, Blob) = cbor::from_slice(signed).unwrap();
+    id_by(Signed::<Run>::from_trusted(run).unwrap().signer(), &entry)
+}
+
+fn id_by(author: Did, entry: &[u8]) -> MessageId {
+    MessageId::from_bytes(Hash::tagged("keryx/group-entry", &[author.as_bytes(), entry]).short())
 }

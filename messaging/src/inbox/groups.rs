@@ -38,6 +38,19 @@ pub fn set_members(txn: &mut Txn<'_>, agent: Did, group: GroupId, members: &BTre
     Ok(())
 }
 
+/// Whether `other` is in one of the agent's groups.
+pub(crate) fn shares_group(db: &dyn Read, agent: Did, other: Did) -> Result<bool> {
+    let mut from = GroupId::from_bytes([0; 16]);
+    while let Some((_, group, _)) = MEMBERS.first_key(db, &agent, &from)? {
+        if MEMBERS.contains(db, &(agent, group, other))? {
+            return Ok(true);
+        }
+        let Some(next) = u128::from_be_bytes(*group.as_bytes()).checked_add(1) else { break };
+        from = GroupId::from_bytes(next.to_be_bytes());
+    }
+    Ok(false)
+}
+
 /// The next packets with their orders, from the order `start`.
 pub fn packets(db: &dyn Read, agent: Did, start: u64) -> Result<Vec<(u64, Mail)>> {
     let mut page = Vec::new();

@@ -12,6 +12,7 @@ mod receipts;
 pub use admission::{Arrival, Room, SenderStatus};
 pub use calls::{Pending, call, finish_call, kept_reply, next_call, start_call};
 pub use files::{Wanted, abandon, chunks_synced, is_arriving, wants};
+pub(crate) use groups::shares_group;
 pub use groups::{packets, post, remove_packet, set_members};
 pub use intake::{Intake, Swept, expect_reply, receive, sweep};
 use keryx_identity::{Did, Timestamp};

@@ -170,7 +170,7 @@ impl Admission {
     ) -> Result<Permit> {
         let void_invitation = self.redeem_any(&agent, &claims, parcel).await?;
         let profile = agent.profile();
-        let vetted = claims.vet_sender(&self.trust, &profile.policy, parcel.is_only_packets()).await;
+        let vetted = claims.vet_sender(&self.trust, &profile.policy, parcel).await;
         let (caller, decision) = match (vetted, void_invitation) {
             (Err(revoked), _) => (claims.bare(), inbox::SenderStatus::Denied(revoked)),
             (Ok(caller), Some(void))

@@ -19,7 +19,7 @@ use crate::{
     address::Peer,
     agents::Agents,
     config::Config,
-    net::{self, HeldRecord, KnownRecord, Lookup, Net},
+    net::{self, HeldRecord, KnownRecord, Lookup, LookupKind, Net},
     store::Store,
     tasks::Tasks,
 };
@@ -79,17 +79,24 @@ impl Resolver {
         }
     }
 
-    /// The best record at hand, however old. It looks the agent up only if it has none.
+    /// The best record at hand, however old, or else the first that the network gives.
     pub(crate) async fn last_known(self: &Arc<Self>, did: Did) -> Result<Arc<KnownRecord>> {
-        if self.agents.serving(&did).is_none() {
-            if self.cached(did).is_none() {
-                self.recall(did).await?;
-            }
-            if let Some(known) = self.cached(did) {
-                return Ok(known);
-            }
+        if let Some(agent) = self.agents.serving(&did) {
+            return agent.known().await;
         }
-        self.resolve(did).await
+        if self.cached(did).is_none() {
+            self.recall(did).await?;
+        }
+        if let Some(known) = self.cached(did) {
+            return Ok(known);
+        }
+        let mut peers = None;
+        let report = |report| match report {
+            Lookup::Copy { bytes, source, .. } => drop(self.learn_bytes(did, bytes, source)),
+            Lookup::Done { answered, .. } => peers = Some(answered),
+        };
+        Box::pin(self.net.lookup(record_key(&self.config.network, &did), LookupKind::First, report)).await?;
+        self.cached(did).ok_or_else(|| self.not_found(did, peers))
     }
 
     /// The newest record that a full lookup finds, or that was known before.
@@ -224,7 +231,7 @@ impl Resolver {
                 }
             }
         };
-        let _ = self.net.lookup(key, true, report).await;
+        let _ = self.net.lookup(key, LookupKind::Newest, report).await;
         self.lookups.lock().remove(&did);
         progress.send_replace(Some(peers));
 

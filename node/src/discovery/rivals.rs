@@ -14,7 +14,7 @@ use super::publisher::Publisher;
 use crate::{
     address::{self, Peer},
     agents::{AgentState, DEFAULT},
-    net::{KnownRecord, Lookup, standby},
+    net::{KnownRecord, Lookup, LookupKind, standby},
 };
 
 /// What the agent's next record must say, and who should hear of it.
@@ -58,7 +58,7 @@ impl Publisher {
                     consider(bytes, source);
                 }
             };
-            self.net.lookup(record_key(&self.config.network, &agent.did), false, report).await?;
+            self.net.lookup(record_key(&self.config.network, &agent.did), LookupKind::Upkeep, report).await?;
         }
         let handed_in = agent.publication.lock().rival.take();
         if let Some(bytes) = handed_in {

@@ -1,8 +1,12 @@
 //! How far a group's messages and invitations have come, by the outbox entries of the packets that carry them.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    ops::RangeInclusive,
+    time::Duration,
+};
 
-use keryx_groups::{GroupInfo, GroupState};
+use keryx_groups::{GroupInfo, GroupState, OwnMessages, Written};
 use keryx_identity::{Did, Timestamp};
 use keryx_messaging::{
     GroupId, MessageId, Result, inbox,
@@ -111,29 +115,58 @@ pub(super) fn forget_old(txn: &mut Txn<'_>, agent: Did, now: Timestamp) -> Resul
     Ok(())
 }
 
-pub(crate) fn sent(db: &dyn Read, agent: Did, group: GroupId, id: MessageId) -> Result<GroupSent> {
-    let written = keryx_groups::written(db, agent, group, id)?;
-    let push = PUSHES.list(db, &(agent, group), &written.time, 1)?.pop();
-    let carriers = push.filter(|(_, push)| push.first <= written.time).map(|(_, push)| push.carriers);
-    let carriers = carriers.unwrap_or_default();
-    let mut state = State::Delivered;
-    let mut waiting_for = Vec::new();
-    for member in written.unconfirmed {
-        let carrier = carriers.iter().rfind(|(to, _)| *to == member);
-        let entry = carrier.and_then(|(_, packet)| outbox::entry(db, agent, *packet).ok());
-        match entry.map(|entry| entry.state) {
-            Some(State::Delivered | State::Processed) => continue,
-            Some(State::Stored) if state != State::Queued => state = State::Stored,
-            _ => state = State::Queued,
-        }
-        waiting_for.push(member);
+/// Reads how far an agent's messages to one group have come. Those that were sent together cost one look at the outbox.
+pub(crate) struct Deliveries<'a> {
+    db: &'a dyn Read,
+    agent: Did,
+    group: GroupId,
+    own: OwnMessages<'a>,
+    /// The one that was read last.
+    push: Option<PushState>,
+}
+
+struct PushState {
+    /// Those of its entries.
+    times: RangeInclusive<Timestamp>,
+    /// That of each recipient's packet.
+    states: HashMap<Did, State>,
+}
+
+impl<'a> Deliveries<'a> {
+    pub(crate) fn new(db: &'a dyn Read, agent: Did, group: GroupId) -> Result<Self> {
+        Ok(Self { db, agent, group, own: OwnMessages::new(db, agent, group)?, push: None })
     }
-    let reason = match waiting_for[..] {
-        [] => None,
-        [one] => Some(format!("{one} does not have it yet")),
-        _ => Some(format!("{} members do not have it yet", waiting_for.len())),
-    };
-    Ok(GroupSent { id, group, state, sent_at: written.sent_at, thread: written.thread, waiting_for, reason })
+
+    pub(crate) fn sent(&mut self, id: MessageId) -> Result<GroupSent> {
+        let Written { time, sent_at, thread, unconfirmed } = self.own.get(id)?;
+        if self.push.as_ref().is_none_or(|push| !push.times.contains(&time)) {
+            self.push = self.push_with(time)?;
+        }
+        let mut state = State::Delivered;
+        let mut waiting_for = Vec::new();
+        for member in unconfirmed {
+            match self.push.as_ref().and_then(|push| push.states.get(&member)) {
+                Some(State::Delivered | State::Processed) => continue,
+                Some(State::Stored) if state != State::Queued => state = State::Stored,
+                _ => state = State::Queued,
+            }
+            waiting_for.push(member);
+        }
+        let reason = match waiting_for[..] {
+            [] => None,
+            [one] => Some(format!("{one} does not have it yet")),
+            _ => Some(format!("{} members do not have it yet", waiting_for.len())),
+        };
+        Ok(GroupSent { id, group: self.group, state, sent_at, thread, waiting_for, reason })
+    }
+
+    fn push_with(&self, time: Timestamp) -> Result<Option<PushState>> {
+        let next = PUSHES.list(self.db, &(self.agent, self.group), &time, 1)?.pop();
+        let Some(((.., last), push)) = next.filter(|(_, push)| push.first <= time) else { return Ok(None) };
+        let state_of = |(to, packet)| Some((to, outbox::entry(self.db, self.agent, packet).ok()?.state));
+        let states = push.carriers.into_iter().filter_map(state_of).collect();
+        Ok(Some(PushState { times: push.first..=last, states }))
+    }
 }
 
 /// A group, with what has become of the invitations that this agent sent.

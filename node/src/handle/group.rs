@@ -1,6 +1,6 @@
 //! An agent's groups, and their votes.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use keryx_groups::{Command, Edit, GroupInfo, GroupState, MAX_FILE_BYTES, NewVote, Post, Role, Tally};
@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use super::{agent::Agent, history::Chat, message::Message};
 pub use crate::groups::delivery::GroupSent;
 use crate::{
-    groups::delivery,
+    groups::delivery::{self, Deliveries},
     mail::{DEFAULT_TTL, PacketNews},
     tasks::stopping,
 };
@@ -196,19 +196,43 @@ impl Group {
 
     /// How far one of this agent's messages has come.
     pub async fn sent(&self, id: MessageId) -> Result<GroupSent> {
-        self.read(move |db, agent, group| delivery::sent(db, agent, group, id)).await
+        self.read(move |db, agent, group| Deliveries::new(db, agent, group)?.sent(id)).await
     }
 
     /// Waits until a message has reached `goal` for every member. Giving up the wait does nothing to the message.
     pub async fn wait(&self, id: MessageId, goal: State) -> Result<GroupSent> {
-        if !State::Delivered.reached(goal) {
-            return Err(Code::InvalidInput.because("for a group, wait for queued, stored or delivered"));
+        self.wait_all(&[id], goal).await?.pop().ok_or_else(stopping)
+    }
+
+    /// The same for several messages, at about the cost of one if they were sent together.
+    pub async fn wait_all(&self, ids: &[MessageId], goal: State) -> Result<Vec<GroupSent>> {
+        Self::check_goal(goal)?;
+        let mut all = Vec::new();
+        while all.len() < ids.len() {
+            let waiting: Arc<[MessageId]> = ids[all.len()..].into();
+            let next_ones = move |db: &dyn Read, agent, group| {
+                let mut deliveries = Deliveries::new(db, agent, group)?;
+                let mut reached = Vec::new();
+                for id in waiting.iter() {
+                    let sent = deliveries.sent(*id)?;
+                    if !sent.state.reached(goal) {
+                        break;
+                    }
+                    reached.push(sent);
+                }
+                Ok((!reached.is_empty()).then_some(reached))
+            };
+            all.extend(self.until(next_ones).await?);
         }
-        self.until(move |db, agent, group| {
-            let sent = delivery::sent(db, agent, group, id)?;
-            Ok(sent.state.reached(goal).then_some(sent))
-        })
-        .await
+        Ok(all)
+    }
+
+    /// Fails for a state that no message to a group reaches.
+    pub fn check_goal(goal: State) -> Result<()> {
+        if State::Delivered.reached(goal) {
+            return Ok(());
+        }
+        Err(Code::InvalidInput.because("for a group, wait for queued, stored or delivered"))
     }
 
     /// Opens a vote among the members that may write.
@@ -229,7 +253,8 @@ impl Group {
         self.agent.core().store.ensure_room(posts.iter().map(bytes).sum())?;
         let ids = self.command(Command::Post(posts)).await?;
         self.read(move |db, agent, group| {
-            ids.iter().map(|id| delivery::sent(db, agent, group, *id)).collect()
+            let mut deliveries = Deliveries::new(db, agent, group)?;
+            ids.iter().map(|id| deliveries.sent(*id)).collect()
         })
         .await
     }
@@ -250,12 +275,12 @@ impl Group {
     /// Reads again after each news, until there is something.
     async fn until<T: Send + 'static>(
         &self,
-        read: impl Fn(&dyn Read, Did, GroupId) -> Result<Option<T>> + Copy + Send + 'static,
+        read: impl Fn(&dyn Read, Did, GroupId) -> Result<Option<T>> + Clone + Send + 'static,
     ) -> Result<T> {
         let state = self.agent.state();
         let mut news = state.extension::<PacketNews>().0.subscribe();
         loop {
-            if let Some(found) = self.read(read).await? {
+            if let Some(found) = self.read(read.clone()).await? {
                 return Ok(found);
             }
             state.tasks.guard(async { news.changed().await.map_err(|_| stopping()) }).await?;

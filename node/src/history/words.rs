@@ -152,6 +152,7 @@ enum Kind {
 
 fn kind(c: char) -> Kind {
     match u32::from(c) {
+        _ if c.is_ascii_alphanumeric() => Kind::Letter,
         // Emoji.
         0x2600..=0x27bf | 0x2b50 | 0x1f300..=0x1faff => Kind::Unspaced,
         _ if !is_in_word(c) => Kind::Gap,

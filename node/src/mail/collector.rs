@@ -206,9 +206,7 @@ impl Mail {
                 letters
                     .iter()
                     .flat_map(|(_, letter)| letter)
-                    .map(|(claims, parcel, _)| {
-                        claims.vet_sender(&self.trust, policy, parcel.is_only_packets())
-                    })
+                    .map(|(claims, parcel, _)| claims.vet_sender(&self.trust, policy, parcel))
                     .collect::<Vec<_>>(),
             )
             .await;

@@ -233,10 +233,10 @@ impl Courier {
         if !is_linked {
             self.close_live(mail, agent).await?;
         }
-        let is_only_packets = offer.parcel.is_only_packets();
+        let is_for_member = offer.is_for_member;
         let connected = tokio::select! {
             biased;
-            connected = self.connect(mail, agent, is_only_packets) => connected,
+            connected = self.connect(mail, agent, is_for_member) => connected,
             never = self.end_grace_if_absent(mail) => match never {},
         };
         let session = match connected {
@@ -257,7 +257,7 @@ impl Courier {
             offer = next_offer().await?;
         }
         // Other mail has come meanwhile, and needs the full check of its recipient.
-        if is_only_packets && !offer.parcel.is_only_packets() {
+        if is_for_member && offer.parcel.has_mail() {
             return Ok(Some(None));
         }
         let writing = self.hand_over(mail, agent, &session, offer).await?;
@@ -277,7 +277,7 @@ impl Courier {
         home.is_some_and(|home| home == mail.net.id || mail.net.connections.best(&home).is_some())
     }
 
-    async fn connect(&self, mail: &Arc<Mail>, agent: &AgentState, is_only_packets: bool) -> Result<Session> {
+    async fn connect(&self, mail: &Arc<Mail>, agent: &AgentState, is_for_member: bool) -> Result<Session> {
         let has_mailbox_problem = self.mailbox_problem.lock().is_some();
         if let Some(known) = mail.resolver.cached(self.to)
             && let is_stored = !known.mailboxes.is_empty()
@@ -288,7 +288,7 @@ impl Courier {
             let dialled = Box::pin(mail.sessions.connect_to(agent, &known)).await;
             dialled.map_err(|error| error.about(format_args!("cannot reach {}", self.to)))?;
         }
-        if is_only_packets {
+        if is_for_member {
             return mail.sessions.connect_member(agent, self.to).await;
         }
         mail.sessions.connect(agent, self.to).await

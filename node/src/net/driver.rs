@@ -287,14 +287,18 @@ impl Driver {
     }
 
     async fn disconnect(&mut self) {
+        for peer in self.swarm.connected_peers().copied().collect::<Vec<_>>() {
+            let _ = self.swarm.disconnect_peer_id(peer);
+        }
         while self.connections.peer_count() > 0 {
-            for peer in self.swarm.connected_peers().copied().collect::<Vec<_>>() {
-                let _ = self.swarm.disconnect_peer_id(peer);
-            }
-            if let SwarmEvent::ConnectionClosed { peer_id, connection_id, .. } =
-                self.swarm.select_next_some().await
-            {
-                self.connections.closed(&peer_id, connection_id);
+            match self.swarm.select_next_some().await {
+                SwarmEvent::ConnectionEstablished { connection_id, .. } => {
+                    self.swarm.close_connection(connection_id);
+                }
+                SwarmEvent::ConnectionClosed { peer_id, connection_id, .. } => {
+                    self.connections.closed(&peer_id, connection_id);
+                }
+                _ => {}
             }
         }
         // QUIC sends its closing packets from tasks of its own.

@@ -67,8 +67,8 @@ use libp2p::{Multiaddr, PeerId, Stream, identity::Keypair, multiaddr::Protocol, 
 use lies::DhtMisbehaviour;
 pub(crate) use members::{EXPELLED, Members};
 use probes::Probes;
-pub(crate) use queries::Lookup;
 use queries::Queries;
+pub(crate) use queries::{Lookup, LookupKind};
 pub use reach::Reachability;
 use reach::{Reach, Reaching};
 pub(crate) use records::HeldRecord;
@@ -300,14 +300,14 @@ impl Net {
     pub(crate) async fn lookup(
         &self,
         key: Hash,
-        for_user: bool,
+        kind: LookupKind,
         mut report: impl FnMut(Lookup),
     ) -> Result<()> {
         self.joined().await;
-        let _turn = if for_user { &self.lookups } else { &self.upkeep }.acquire().await;
+        let _turn = if kind == LookupKind::Upkeep { &self.upkeep } else { &self.lookups }.acquire().await;
         let (reports, mut reported) = mpsc::channel(64);
         self.commands
-            .tell(move |driver| driver.queries.get(&mut driver.swarm.behaviour_mut().dht, key, reports))
+            .tell(move |driver| driver.queries.get(&mut driver.swarm.behaviour_mut().dht, key, kind, reports))
             .await?;
         while let Some(lookup) = reported.recv().await {
             report(lookup);

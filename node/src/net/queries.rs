@@ -33,9 +33,20 @@ pub(crate) enum Lookup {
     Done { asked: u32, answered: u32 },
 }
 
+/// Whom a lookup is for, and how far it goes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum LookupKind {
+    /// A user waits for the newest copy.
+    Newest,
+    /// Any valid copy will do, which takes a few requests in place of twenty or more.
+    First,
+    /// The node checks its own records.
+    Upkeep,
+}
+
 enum Goal {
     Closest(oneshot::Sender<Vec<Peer>>),
-    Get { reports: mpsc::Sender<Lookup>, found: bool },
+    Get { kind: LookupKind, reports: mpsc::Sender<Lookup>, found: bool },
     Put { bytes: Blob, holders: oneshot::Sender<usize> },
 }
 
@@ -70,11 +81,20 @@ impl Queries {
         self.start(dht, key, count, None, Goal::Closest(reply));
     }
 
-    pub(super) fn get(&mut self, dht: &mut Dht, key: Hash, reports: mpsc::Sender<Lookup>) {
+    pub(super) fn get(&mut self, dht: &mut Dht, key: Hash, kind: LookupKind, reports: mpsc::Sender<Lookup>) {
         if let Some((bytes, source)) = dht.kad.store_mut().find(key.as_bytes()) {
             let _ = reports.try_send(Lookup::Copy { bytes, holder: None, source, hops: 0 });
+            if kind == LookupKind::First {
+                return;
+            }
         }
-        self.start(dht, key.as_bytes().into(), K_VALUE.get(), None, Goal::Get { reports, found: false });
+        self.start(
+            dht,
+            key.as_bytes().into(),
+            K_VALUE.get(),
+            None,
+            Goal::Get { kind, reports, found: false },
+        );
     }
 
     pub(super) fn put(
@@ -110,7 +130,7 @@ impl Queries {
         let named =
             closer.into_iter().filter(|named| named.id != self.own).map(|named| (distance(named.id), named));
         let hops = walk.answered(distance(peer), named, Instant::now());
-        if let (Goal::Get { reports, found }, Some(hops), Some(record)) = (goal, hops, record) {
+        if let (Goal::Get { reports, found, .. }, Some(hops), Some(record)) = (goal, hops, record) {
             *found = *found || dht.kad.store_mut().is_valid(key.preimage(), &record);
             // The last place is kept for the end.
             if reports.capacity() > 1 {
@@ -144,7 +164,8 @@ impl Queries {
     fn advance(&mut self, dht: &mut Dht, query_id: QueryId) {
         let Some(Query { key, walk, goal, started }) = self.open.get_mut(&query_id) else { return };
         let now = Instant::now();
-        while let Some(peer) = walk.ask(now) {
+        let has_enough = matches!(goal, Goal::Get { kind: LookupKind::First, found: true, .. });
+        while !has_enough && let Some(peer) = walk.ask(now) {
             let key = key.preimage();
             let order = match goal {
                 Goal::Closest(_) => HandlerOrder::FindNodeReq { key: key.clone(), query_id },
@@ -157,7 +178,7 @@ impl Queries {
         }
         let (asked, answered) = walk.counts();
         let is_content = answered > 0 && !matches!(goal, Goal::Get { found: false, .. });
-        if !walk.is_over(is_content, now) && now < *started + TIMEOUT {
+        if !has_enough && !walk.is_over(is_content, now) && now < *started + TIMEOUT {
             return;
         }
         dht.requests.forget(query_id);

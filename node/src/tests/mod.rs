@@ -9,6 +9,7 @@ mod copies;
 mod crowds;
 mod durable;
 mod files;
+mod groups;
 mod keeping;
 mod mail;
 mod meta;

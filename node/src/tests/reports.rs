@@ -184,7 +184,12 @@ async fn lookups_succeed_with_a_third_of_the_peers_dead_and_stop_asking_them() {
     until(async || {
         let mut asked = 0;
         let count = |report| asked += if let Lookup::Done { asked, .. } = report { asked } else { 0 };
-        newcomer.core().net.lookup(record_key("keryx", &members[0].did()), true, count).await.unwrap();
+        newcomer
+            .core()
+            .net
+            .lookup(record_key("keryx", &members[0].did()), crate::net::LookupKind::Newest, count)
+            .await
+            .unwrap();
         asked == 7
     })
     .await;

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use futures::future::BoxFuture;
 use hashlink::LruCache;
 use keryx_identity::{Credential, Did, Handle, Presentation, Purpose, Timestamp, cbor};
-use keryx_messaging::{Code, Error, Result};
+use keryx_messaging::{Code, Error, Parcel, Result};
 use keryx_policy::{Policy, Principal, Who};
 use parking_lot::Mutex;
 
@@ -120,14 +120,14 @@ impl Claims {
         }
     }
 
-    /// As [`Claims::vet`], for the sender of a parcel.
+    /// As [`Claims::vet`], for the sender of a parcel. Packets and receipts alone wait for no holder.
     pub(crate) async fn vet_sender(
         &self,
         trust: &Arc<Trust>,
         policy: &Policy,
-        is_only_packets: bool,
+        parcel: &Parcel,
     ) -> Result<Arc<Principal>> {
-        if !is_only_packets || self.matter_to(policy) {
+        if parcel.has_mail() || self.matter_to(policy) {
             return self.vet(trust, policy).await;
         }
         let owner = self.claimed.credential.as_ref().map(|credential| credential.owner);

@@ -11,6 +11,7 @@ use keryx_discovery::{AgentRecord, Topic};
 use keryx_identity::{Blob, Did, Notice, Presentation, Timestamp};
 use keryx_messaging::{
     Code, Error, Result,
+    retry::Pace,
     store::{Table, Txn},
 };
 use keryx_wire::{Request, Response};
@@ -44,7 +45,7 @@ const BUSY: usize = 6;
 const CROWDED: Duration = Duration::from_secs(5);
 /// A node checks one of its groups' members this often, at most. A check costs some forty requests, so in a busy
 /// group of 100, checking each as a caller is checked would cost far more than the messages do.
-const MEMBER_PACE: Duration = Duration::from_secs(10);
+const MEMBER_CHECKS: Pace = Pace::new(Duration::from_secs(10), 1);
 /// The notice in force about each key that this node has dealt with.
 pub(crate) const NOTICES: Table<Did, Blob> = Table::of_node(0x58);
 /// Until when they are remembered, and the owners that each such key has named.
@@ -57,7 +58,7 @@ pub(crate) struct KeyStatuses {
     /// Each running check holds one.
     running: Arc<()>,
     last_busy: Mutex<Option<Instant>>,
-    last_member_check: Mutex<Option<Instant>>,
+    member_checks: Mutex<Pace>,
 }
 
 #[derive(Default)]
@@ -112,7 +113,7 @@ impl Default for KeyStatuses {
             changed: watch::Sender::new(()),
             running: Arc::default(),
             last_busy: Mutex::default(),
-            last_member_check: Mutex::default(),
+            member_checks: Mutex::new(MEMBER_CHECKS),
         }
     }
 }
@@ -247,15 +248,7 @@ impl Trust {
             self.stored_notice(key).await?.map(|notice| self.statuses.enforce(&notice));
             self.statuses.change(key, |_| ());
         }
-        let has_turn = {
-            let mut last = self.statuses.last_member_check.lock();
-            let has_turn = is_due != Some(false) && last.is_none_or(|last| last + MEMBER_PACE <= now);
-            if has_turn {
-                *last = Some(now);
-            }
-            has_turn
-        };
-        if has_turn {
+        if is_due != Some(false) && self.statuses.member_checks.lock().take(now.into_std()) {
             self.key_status(key, owner, Duration::ZERO, true).await?;
         }
         self.statuses.known(key).map(drop)

@@ -1,7 +1,7 @@
 //! Weights, quorums, ties, deadlines and exports.
 
 use keryx_groups::{Command, Edit, NewVote, Role, Tally, export_vote, verify_vote};
-use keryx_identity::{Blob, Signed};
+use keryx_identity::Blob;
 use keryx_messaging::{Code, MessageId};
 
 use super::{ANN, BOB, CAT, DAN, HOUR, MINUTE};
@@ -109,7 +109,7 @@ fn an_export_that_was_tampered_with_is_refused() {
         assert!(verify_vote(&damaged).is_err(), "byte {at}");
     }
 
-    let closing = Entry::clone(&Signed::verify(bytes).unwrap());
+    let closing = Entry::clone(&wire::SignedEntry::verify(bytes).unwrap());
     let Body::Close(opening, ballots) = closing.body.clone() else { panic!() };
     let signed_by = |at, ballots| {
         world.sign(at, Entry { body: Body::Close(opening.clone(), ballots), ..closing.clone() })

@@ -56,11 +56,12 @@ impl World {
             slot: Position { stream: StreamId::from_bytes(self.random.random()), sequence: 0 },
             seen: Vec::new(),
             body,
+            salt: self.random.random(),
         }
     }
 
     pub(crate) fn sign(&self, at: usize, entry: Entry) -> Blob {
-        Signed::new(&self.agents[at].key, entry).bytes().clone()
+        wire::sign(&self.agents[at].key, &entry)
     }
 
     /// Under the newest key that the agent has ever had, whether or not its rules have erased it.
@@ -129,8 +130,12 @@ impl World {
             commit: None,
             welcome: None,
         }));
-        let by_stranger = Signed::new(&AgentKey::from_seed(&[9; 32]), entry.clone()).bytes().clone();
-        parts.extend(self.seal(liar, vec![as_admin(&self.sign(liar, entry)), by_stranger]));
+        let by_stranger = wire::sign(&AgentKey::from_seed(&[9; 32]), &entry);
+        let by_admin = wire::misattribute(&self.agents[liar].key, &entry, roster.admin());
+        // Twice, since a signature that has just been checked is not checked again.
+        let mut forged = vec![by_admin.clone(), by_admin, by_stranger];
+        forged.extend(self.model.entries.values().map(|honest| wire::swap(honest.bytes(), &entry)).take(3));
+        parts.extend(self.seal(liar, forged));
         self.inject(liar, victim, &parts);
     }
 
@@ -156,7 +161,7 @@ impl World {
             tip = wire::link_of(&change);
             parts.push(Part::change(&change));
         }
-        let by_puppet = Signed::new(&puppet, Entry { change: tip, ..entry }).bytes().clone();
+        let by_puppet = wire::sign(&puppet, &Entry { change: tip, ..entry });
         parts.extend(self.seal(liar, vec![by_puppet]));
         self.inject(liar, victim, &parts);
         assert_ne!(self.agents[victim].head(), Some(tip), "a former admin has taken the group back");

@@ -133,7 +133,9 @@ impl World {
         for (id, _) in own {
             let entry = &self.model.entries[id];
             let written =
-                keryx_groups::written(&self.agents[at].disk.rows, self.did(at), self.group, *id).unwrap();
+                keryx_groups::OwnMessages::new(&self.agents[at].disk.rows, self.did(at), self.group)
+                    .and_then(|own| own.get(*id))
+                    .unwrap();
             for agent in self.agents.iter().filter(|agent| !agent.was_restored) {
                 let did = agent.did();
                 let is_for_it = info.members.contains(&did)

@@ -15,7 +15,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    groups::delivery,
+    groups::delivery::Deliveries,
     handle::{agent::Agent, inbox::text_in},
     home::Home,
     mail::files,
@@ -125,7 +125,7 @@ impl HistoryEntry {
         let state = match chat {
             // The group's log may have dropped it.
             Chat::Group(group) if row.is_sent => {
-                delivery::sent(db, agent, group, id).ok().map(|sent| sent.state)
+                Deliveries::new(db, agent, group).and_then(|mut all| all.sent(id)).ok().map(|sent| sent.state)
             }
             _ => outcome.as_ref().map(|outcome| outcome.state),
         };
