@@ -49,7 +49,8 @@ export function Frame() {
   }
   if (link.value === "locked") return closed("The console is locked", ["Run ", code("keryx console"), " for a link."]);
   const state = link.value === "away" ? AWAY : problem.value ? explain(problem.value) : null;
-  return [known.value && [navigation(current, unread), part(Shown, { key: current.id, current })], notices(state)];
+  const content = known.value && [navigation(current, unread), part(Shown, { key: current.id, current })];
+  return [h("div", { class: "frame" }, content), notices(state)];
 }
 
 /** @param {string} title @param {Child} why */

@@ -1,4 +1,4 @@
-// What lies over the page: actions that failed, and questions before one that cannot be undone.
+// Actions that failed, at the foot of the page, and questions before one that cannot be undone.
 
 import { explain, hasCode } from "../core/failure.js";
 import { cell } from "../core/state.js";
