@@ -205,6 +205,7 @@ interface Ownership {
 
 interface Explanation {
   allowed: boolean;
+  rule: string | null;
   reason: string;
   known_as: string[];
   notes: string[];
@@ -276,6 +277,17 @@ interface Refusal {
   error: { code: string; message: string };
   at: string;
   count: number;
+}
+
+interface InvitationStatus {
+  is_open: boolean;
+  accepted_by: string[];
+}
+
+interface Window {
+  trustedTypes?: {
+    createPolicy(name: string, rules: { createScriptURL(): string }): { createScriptURL(input: string): string };
+  };
 }
 
 interface JSON {

@@ -73,6 +73,13 @@ def test_a_tab_outlasts_a_restart_and_tells_whoever_has_the_port_meanwhile_nothi
     page.get_by_role("textbox", name="Message").fill("half a thought")
     lone.kill()
     expect(page.get_by_role("alert")).to_contain_text("does not answer")
+    for width in 360, 1200:
+        page.set_viewport_size({"width": width, "height": 720})
+        banner = page.get_by_role("alert").bounding_box()
+        for part in "main", "navigation":
+            box = page.get_by_role(part).bounding_box()
+            assert box and banner and box["y"] + box["height"] <= banner["y"]
+        screenshot(page, f"Away-{width}")
 
     overheard: set[str] = set()
 
@@ -262,9 +269,13 @@ def test_an_approval_shows_the_callers_owner_and_a_refusal_the_skill_that_was_wa
     page = console(lone)
     main = go(page, "Access")
     refusal = main.get_by_role("article")
-    expect(refusal).to_contain_text(re.compile("the skill open of vault.*does not allow.*2 times"))
-    refusal.get_by_text("Which rule decides").click()
-    expect(refusal).to_contain_text("It would still be refused: no rule allows it")
+    expect(refusal).to_contain_text(re.compile("the skill open of vault.*2 times.*no rule allows it"))
+    expect(refusal).to_contain_text(f"keryx agent allow vault {lone.did} --skills open")
+    screenshot(page, "Refused")
+    lone.one("agent", "deny", "vault", lone.did)
+    lone.fails("call", vault, "open", "{}")
+    expect(refusal).to_contain_text(re.compile("A rule keeps it out: .* denies"))
+    expect(refusal).not_to_contain_text("To let it in")
 
     call = ["call", till.did, "pay", json.dumps({"note": HOSTILE + "\u200b"}), "--timeout", "200"]
     for button, status in [("Reject", 1), ("Approve", 0)]:

@@ -4,7 +4,7 @@ import { all, one, path } from "../core/api.js";
 import { useLive, useOrderSeen } from "../core/live.js";
 import { nameOf } from "../core/names.js";
 import { known } from "../core/node.js";
-import { disclosure, LongText, loaded, once } from "../ui/content.js";
+import { LongText, loaded, once } from "../ui/content.js";
 import { action } from "../ui/controls.js";
 import {
   badge,
@@ -24,15 +24,8 @@ import {
   when,
   who,
 } from "../ui/dom.js";
-import { counted, pretty } from "../ui/words.js";
-
-/** @type {Record<string, string>} */
-const REASONS = {
-  refused: "No rule lets it in, or one keeps it out.",
-  revoked: "Its key has been revoked.",
-  rate_limited: "It calls faster than its rule allows.",
-  budget_exhausted: "It has used up what it may spend.",
-};
+import { pretty } from "../ui/words.js";
+import { explanation, Refused } from "./refusal.js";
 
 export function Access() {
   const waiting = known.value?.approvals ?? { items: [], isCut: false };
@@ -43,7 +36,9 @@ export function Access() {
   const refusals = useOrderSeen(refused.data ?? [], keyOf);
   const none = empty("No call waits. Calls of a skill with ", code("approval = true"), " stop here first.");
   const turnedAway = loaded(refused, () =>
-    refusals.length > 0 ? refusals.map(refusal) : empty("Nobody has been turned away."),
+    refusals.length > 0
+      ? refusals.map((refusal) => part(Refused, { key: keyOf(refusal), refusal }))
+      : empty("Nobody has been turned away."),
   );
   return columns(
     section(
@@ -81,11 +76,6 @@ function approval({ agent, call }) {
   );
 }
 
-/** @param {string} agent @param {string} caller @param {string | null} skill @returns {Promise<Explanation>} */
-function explanation(agent, caller, skill) {
-  return one(path`agents/${agent}/explain`, { body: { caller, skill } });
-}
-
 /** @param {Explanation} explanation @returns {Ownership | null} */
 function ownership({ known_as }) {
   const owners = known_as.flatMap((name) => name.match(/^owner:(.+)/)?.[1] ?? []);
@@ -118,26 +108,4 @@ function visible(text) {
 /** @param {Refusal} refusal */
 function keyOf({ agent, caller, skill }) {
   return JSON.stringify([agent, caller, skill]);
-}
-
-/** @param {Refusal} refusal */
-function refusal(refusal) {
-  const { agent, caller, skill, error, at, count } = refusal;
-  const rule = (/** @type {Explanation} */ { allowed, reason, notes }) => [
-    h("p", {}, allowed ? "It would now be let in: " : "It would still be refused: ", quoted(reason), "."),
-    notes.map((note) => h("p", {}, dim(quoted(note)))),
-  ];
-  return item(
-    keyOf(refusal),
-    row(who(caller), badge(error.code, "bad")),
-    facts({
-      Wanted:
-        skill === null
-          ? `to write to ${agent}, or to read its card`
-          : ["the skill ", h("b", {}, quoted(skill)), ` of ${agent}`],
-      Reason: [REASONS[error.code], h("div", {}, dim("It was told: ", quoted(error.message)))],
-      When: [when(at), ` · ${counted(count, "time")}`],
-    }),
-    disclosure("Which rule decides", () => once(at, () => explanation(agent, caller, skill), rule)),
-  );
 }
