@@ -236,6 +236,47 @@ def test_any_schema_gives_a_form_that_can_be_sent(
     assert sent.value.post_data_json["request"] == {"__proto__": "a" * 100 + "!"}
 
 
+def test_every_field_that_breaks_its_pattern_is_listed(lone, till, console):
+    code = Annotated[str, WithJsonSchema({"type": "string", "pattern": "^[A-Z]{3}$"})]
+
+    @till.skill
+    def fly(start: code, end: code) -> str:
+        return f"{start}-{end}"
+
+    page = console(lone)
+    main = choose(page, "fly")
+    for name in "start", "end":
+        page.get_by_role("textbox", name=name).fill("oslo")
+    call_button(page).click()
+    expect(main.get_by_role("alert").get_by_role("listitem")).to_have_text(
+        [f"{name} must be text that matches ^[A-Z]{{3}}$" for name in ("start", "end")]
+    )
+    for name in "start", "end":
+        page.get_by_role("textbox", name=name).fill("OSL")
+    page.keyboard.press("Control+Enter")
+    expect(main.get_by_role("article")).to_contain_text('Reply"OSL-OSL"')
+
+
+def test_a_reply_does_not_move_the_older_result_below_it(lone, till, console):
+    till.skill(name="quote")(lambda: "cheap")
+    till.skill(name="pay", approval=True)(lambda: list(range(30)))
+    page = console(lone)
+    main = choose(page, "quote")
+    call_button(page).click()
+    older = main.get_by_text('"cheap"')
+    expect(older).to_be_visible()
+    page.get_by_label("Skill").select_option("pay")
+    call_button(page).click()
+    expect(main.get_by_role("status").first).to_contain_text("waits for approval")
+    place = older.bounding_box()
+    lone.one("approval", "approve", lone.one("approval", "list")["call"]["id"])
+    expect(main.locator("pre")).to_have_count(2)
+    assert older.bounding_box() == place
+    screenshot(page, "Boxed")
+    page.get_by_role("button", name="Expand").click()
+    assert older.bounding_box()["y"] > place["y"]
+
+
 def test_a_repeated_press_of_call_runs_the_skill_once(lone, till, console):
     runs = []
     till.skill(name="pay")(lambda amount=0: runs.append(amount))

@@ -1,6 +1,7 @@
 // One call: how far it has come, and its replies.
 
 import { known } from "../core/node.js";
+import { useCell } from "../core/state.js";
 import { disclosure, LongText } from "../ui/content.js";
 import { action, button } from "../ui/controls.js";
 import { alert, badge, code, dim, h, item, part, quoted, row, when, who } from "../ui/dom.js";
@@ -10,25 +11,32 @@ import { forget, stop } from "./runs.js";
 
 /** @typedef {import("./runs.js").Run} Run */
 
-/** @param {Run} run */
-export function showRun(run) {
+/** One that is still running above others keeps a fixed room for its replies, so that they push nothing down.
+ * @param {{run: Run, isLast: boolean}} props */
+export function ShownRun({ run, isLast }) {
+  const isBoxed = useCell(!run.isOver && !isLast);
   const { id, agent, to, skill, replies, count, sent } = run;
   const canStop = !run.isOver && (!sent || ["queued", "stored"].includes(sent.state));
   const what = ["Stop for the call of ", quoted(skill)];
   const end = canStop
     ? action({ label: "Stop", key: id, what, look: "small push" }, () => stop(run))
     : button(run.isOver ? "Clear" : "Stop waiting", () => forget(run), { class: "small push" });
+  const expand = isBoxed.value && count > 0 && button("Expand", () => isBoxed.set(false));
   const isCut = replies.length < count;
   return item(
     id,
-    row(h("h3", {}, quoted(skill)), sent && badge("durable"), end),
+    row(h("h3", {}, quoted(skill)), sent && badge("durable"), expand, end),
     h("p", {}, dim(`${agent} to `, who(to), " · ", when(run.began))),
     disclosure("Request", () => part(LongText, { text: pretty(run.request) })),
-    isCut &&
-      h("p", { class: "warn" }, `Only the last ${replies.length} are shown. `, code("keryx call"), " prints all."),
-    replies.map(showReply),
-    h("p", { role: "status" }, run.isOver ? outcome(run) : progress(run)),
-    run.error !== undefined && alert(run.error),
+    h(
+      "div",
+      { class: isBoxed.value ? "scroll boxed" : undefined },
+      h("p", { role: "status" }, run.isOver ? outcome(run) : progress(run)),
+      run.error !== undefined && alert(run.error),
+      isCut &&
+        h("p", { class: "warn" }, `Only the last ${replies.length} are shown. `, code("keryx call"), " prints all."),
+      replies.map((reply) => showReply(reply, run.isStream)),
+    ),
   );
 }
 
@@ -64,13 +72,14 @@ function outcome({ isStream, count, error }) {
   return isStream && h("span", { class: "good" }, `The stream is complete, with ${total}.`);
 }
 
-/** @param {import("./runs.js").Reply} reply */
-function showReply({ number, result, answer }) {
+/** @param {import("./runs.js").Reply} reply @param {boolean} isStream */
+function showReply({ number, result, answer }, isStream) {
   const how = answer && [
     `Answered by a ${answer.answered_by}, ${counted(answer.model_calls, "model call")}, path ${answer.path}`,
     answer.negotiated && ", negotiated just now",
   ];
-  return h("div", { key: number, "data-anchor": true }, part(ReplyText, { result }), dim(how));
+  const label = h("h4", {}, isStream ? `Reply ${number + 1}` : "Reply");
+  return h("div", { key: number, "data-anchor": true }, label, part(ReplyText, { result }), dim(how));
 }
 
 /** @param {{result: unknown}} props */

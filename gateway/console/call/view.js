@@ -8,7 +8,7 @@ import { SchemaForm } from "../form/view.js";
 import { ownSkills } from "../node/rules.js";
 import { actAs, action, bound, checkbox, field, form, select, VERBATIM } from "../ui/controls.js";
 import { badge, code, columns, dim, empty, h, item, more, part, quoted, row, section, who } from "../ui/dom.js";
-import { showRun } from "./run.js";
+import { ShownRun } from "./run.js";
 import { runs, start } from "./runs.js";
 
 const MOST_MATCHES = 20;
@@ -30,8 +30,8 @@ let choosing = new AbortController();
 export function Calls() {
   const input = h("input", { ...bound(words), ...VERBATIM, required: true, type: "search" });
   const finder = form({ label: "Search" }, field("Words, a DID or a nickname", input), search);
-  const calls =
-    runs().length > 0 ? runs().map(showRun) : empty("Calls appear here, and go on while you look elsewhere.");
+  const shown = runs().map((run) => part(ShownRun, { key: run.id, run, isLast: run === runs().at(-1) }));
+  const calls = shown.length > 0 ? shown : empty("Calls appear here, and go on while you look elsewhere.");
   return columns(
     h("div", {}, section("Find an agent", actAs(), finder, matches.value && showMatches(matches.value)), describe()),
     section("Calls", calls),

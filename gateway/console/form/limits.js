@@ -1,6 +1,6 @@
 // A schema's limits: in words for the form, and as checks of a value. The node checks the rest.
 //
-// A `pattern` is only shown. It is a peer's, and running it could hang the page.
+// A `pattern` is not run here, but by patterns.js.
 
 import { clipped, counted } from "../ui/words.js";
 
@@ -81,8 +81,11 @@ export function hints(shape) {
   ].filter((hint) => typeof hint === "string");
 }
 
-/** What is wrong with a value, if anything is. @param {import("./shape.js").Shape} shape @param {any} value */
-export function fault(shape, value) {
+/** @typedef {(check: import("./patterns.js").Check) => boolean} IsMismatch */
+
+/** What is wrong with a value, if anything is.
+ * @param {import("./shape.js").Shape} shape @param {any} value @param {IsMismatch} isMismatch */
+export function fault(shape, value, isMismatch) {
   const { kind, schema } = shape;
   const broken = limitsOf(shape).filter(({ isBrokenBy }) => isBrokenBy(value));
   const needs = broken.map(({ text }) => text);
@@ -90,6 +93,9 @@ export function fault(shape, value) {
   if (kind === "list" && schema.uniqueItems === true) {
     const distinct = new Set(value.map((/** @type {unknown} */ item) => JSON.stringify(item)));
     if (distinct.size < value.length) needs.push("without repeats");
+  }
+  if (kind === "text" && typeof schema.pattern === "string" && isMismatch({ pattern: schema.pattern, text: value })) {
+    needs.push(`text that matches ${clipped(schema.pattern, LONGEST_HINT)}`);
   }
   return needs.length > 0 ? `must be ${needs.join(" and ")}` : null;
 }

@@ -8,18 +8,28 @@ import { fault } from "./limits.js";
 /** Where a field is: names, and places in lists from 1. @typedef {(string | number)[]} Trail */
 /** @typedef {{trail: Trail, text: string}} Problem */
 
-/** @param {Shape} shape @param {Entry} entry */
-export function readForm(shape, entry) {
+/** @typedef {import("./patterns.js").Check} Check */
+/** @typedef {{problems: Problem[], isMismatch: import("./limits.js").IsMismatch}} Reading */
+
+/** `checks` are the patterns that the value must fit. Those in `mismatches` count as problems.
+ * @param {Shape} shape @param {Entry} entry @param {Check[]} [mismatches] */
+export function readForm(shape, entry, mismatches = []) {
   /** @type {Problem[]} */
   const problems = [];
-  return { value: read(shape, entry, true, [], problems), problems };
+  /** @type {Check[]} */
+  const checks = [];
+  const isMismatch = (/** @type {Check} */ check) => {
+    checks.push(check);
+    return mismatches.some(({ pattern, text }) => pattern === check.pattern && text === check.text);
+  };
+  return { value: read(shape, entry, true, [], { problems, isMismatch }), problems, checks };
 }
 
 /** Gives undefined for what was left empty.
  * @param {Shape} shape @param {Entry} entry @param {boolean} isRequired @param {Trail} trail
- * @param {Problem[]} problems @returns {unknown} */
-function read(shape, entry, isRequired, trail, problems) {
-  const fail = (/** @type {string} */ text) => void problems.push({ trail, text });
+ * @param {Reading} reading @returns {unknown} */
+function read(shape, entry, isRequired, trail, reading) {
+  const fail = (/** @type {string} */ text) => void reading.problems.push({ trail, text });
   if (entry.isNull && shape.isNullable) return null;
   if (isBlank(shape, entry)) {
     if (!isRequired) return undefined;
@@ -44,17 +54,17 @@ function read(shape, entry, isRequired, trail, problems) {
         return fail("is not valid JSON");
       }
     case "list":
-      value = (entry.items ?? []).map((item, at) => read(shape.item, item, true, [...trail, at + 1], problems));
+      value = (entry.items ?? []).map((item, at) => read(shape.item, item, true, [...trail, at + 1], reading));
       break;
     case "object": {
       const fields = shape.properties.map(({ name, isRequired, shape }) => [
         name,
-        read(shape, entry.fields?.[`.${name}`] ?? {}, isRequired, [...trail, name], problems),
+        read(shape, entry.fields?.[`.${name}`] ?? {}, isRequired, [...trail, name], reading),
       ]);
       return Object.fromEntries(fields.filter(([, value]) => value !== undefined));
     }
   }
-  const wrong = fault(shape, value);
+  const wrong = fault(shape, value, reading.isMismatch);
   if (wrong) fail(wrong);
   return value;
 }

@@ -99,7 +99,7 @@ function choicesOf(schema) {
   const fits = (/** @type {unknown} */ list) => Array.isArray(list) && list.length <= MOST_CHOICES;
   if ("const" in schema) return [choice(schema.const)];
   if (fits(schema.enum)) return schema.enum.map((/** @type {unknown} */ value) => choice(value));
-  if (schema.type === "boolean") return [choice(true), choice(false)];
+  if (schema.type === "boolean") return [choice(true, "Yes"), choice(false, "No")];
   if (schema.type === "null") return [choice(null)];
   const branches = schema.oneOf ?? schema.anyOf;
   if (!fits(branches) || !branches.every((/** @type {unknown} */ branch) => "const" in fieldsIn(branch))) return null;

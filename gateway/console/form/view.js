@@ -7,6 +7,7 @@ import { block, h, quoted } from "../ui/dom.js";
 import { counted, pretty } from "../ui/words.js";
 import { useId, useMemo, useRef } from "../vendor/hooks.js";
 import { control } from "./fields.js";
+import { findMismatches } from "./patterns.js";
 import { readForm } from "./read.js";
 import { ANY_JSON, shapeOf } from "./shape.js";
 
@@ -23,9 +24,10 @@ export function SchemaForm({ schema, draft, name, label, extra, submit }) {
   const written = kept(`json ${draft}`, /** @type {Entry} */ ({}));
   const isJson = kept(`as-json ${draft}`, false);
   const wasTried = useCell(false);
+  const mismatches = useCell(/** @type {import("./patterns.js").Check[]} */ ([]));
   const shape = isJson.value ? ANY_JSON : ownShape;
   const entry = isJson.value ? written : entered;
-  const problems = wasTried.value ? readForm(shape, entry.value).problems : [];
+  const problems = wasTried.value ? readForm(shape, entry.value, mismatches.value).problems : [];
 
   const asJson = {
     value: isJson.value,
@@ -35,7 +37,9 @@ export function SchemaForm({ schema, draft, name, label, extra, submit }) {
     },
   };
   const work = async () => {
-    const { value, problems } = readForm(shape, entry.value);
+    const submitted = entry.value;
+    mismatches.set(await findMismatches(readForm(shape, submitted).checks));
+    const { value, problems } = readForm(shape, submitted, mismatches.value);
     wasTried.set(problems.length > 0);
     if (problems.length === 0) return submit(value);
     // After the page has been drawn with them.
