@@ -9,6 +9,7 @@ import { drawWith, redraw } from "./core/state.js";
 import { Frame } from "./frame.js";
 import { keepingPlaces } from "./ui/anchor.js";
 import { part } from "./ui/dom.js";
+import { keepingFocus } from "./ui/focus.js";
 import { holdMovedButtons } from "./ui/steady.js";
 import { render } from "./vendor/preact.js";
 
@@ -31,7 +32,7 @@ addEventListener("beforeunload", (event) => {
   if (wouldLose && link.value !== "locked") event.preventDefault();
 });
 drawWith(() => {
-  keepingPlaces(() => render(part(Frame, {}), root));
+  keepingPlaces(() => keepingFocus(() => render(part(Frame, {}), root)));
   holdMovedButtons(false);
 });
 start();

@@ -19,6 +19,7 @@ QUESTION = {
     "properties": {
         "day": {"enum": ["Friday", "Saturday"]},
         "guests": {"type": "integer", "minimum": 1, "description": HOSTILE},
+        "outside": {"type": "boolean"},
     },
     "required": ["day", "guests"],
 }
@@ -67,6 +68,14 @@ def test_a_conversation_is_read_and_answered_by_keyboard_with_files_and_a_form(
     expect(page.get_by_role("log").locator("pre")).to_have_text([SHOWN, "second"])
     expect(entry(page, "ann")).not_to_contain_text("unread")
     assert len(lone.lines("inbox")) == 2
+    page.get_by_role("log").press("ArrowUp")
+    expect(message(page, "second")).to_be_focused()
+    for key in "Tab", "Tab", "Enter":
+        page.keyboard.press(key)
+    expect(message(page, "second").get_by_role("button", name="Acknowledge")).to_have_count(0)
+    expect(message(page, "second")).to_be_focused()
+    page.keyboard.press("ArrowUp")
+    expect(message(page, SHOWN)).to_be_focused()
 
     message(page, SHOWN).get_by_role("button", name="Reply").press("Enter")
     page.keyboard.type("two")
@@ -97,6 +106,7 @@ def test_a_conversation_is_read_and_answered_by_keyboard_with_files_and_a_form(
     expect(page.get_by_role("alert")).to_contain_text("2 fields need a change")
     screenshot(page, "Question")
     page.get_by_label("day").select_option("Saturday")
+    page.get_by_label("outside").select_option(label="Yes")
     page.get_by_label("guests").fill("4")
     page.keyboard.press("Control+Enter")
     expect(page.get_by_text("answered", exact=True)).to_be_visible()
@@ -107,8 +117,111 @@ def test_a_conversation_is_read_and_answered_by_keyboard_with_files_and_a_form(
         asked["id"],
         "application/json",
     )
-    assert json.loads(answer["text"]) == {"day": "Saturday", "guests": 4}
+    assert json.loads(answer["text"]) == {"day": "Saturday", "guests": 4, "outside": True}
+    expect(page.locator(".message.out dd")).to_have_text(["Saturday", "4", "Yes"])
+
+    message(page, "When?").get_by_role("button", name="Reply").press("Enter")
+    expect(page.get_by_role("status")).to_contain_text("Only its form answers this question")
+    screenshot(page, "Answer")
+    page.keyboard.type("or later\n")
+    expect(message(page, "> When? or later")).to_contain_text("delivered")
     assert page.locator("main img, main script").count() == 0
+
+
+def test_a_thread_opens_at_its_first_unread_message_and_then_where_it_was_left(
+    lone: Member, console: Console
+) -> None:
+    ann = add(lone, "ann")
+    say(lone, "ann", *["old"] * 60)
+    request(lone, "POST", "agents/default/conversations/read", {"with": ann})
+    say(lone, "ann", *(f"note {number}" for number in range(261)))
+    page = console(lone)
+    page.get_by_label("Search messages").fill("note 200")
+    page.get_by_role("link", name="note 200").filter(has_text=re.compile("^ann")).click()
+    expect(message(page, "note 200")).to_be_in_viewport()
+    page.get_by_label("Search messages").fill("")
+    entry(page, "ann").click()
+    expect(message(page, "note 0")).to_be_in_viewport()
+    expect(page.locator(".divider.new + article pre")).to_have_text("note 0")
+    seen = page.get_by_role(
+        "log"
+    ).evaluate("""log => [...log.querySelectorAll(".new ~ article")]
+        .filter(message => message.getBoundingClientRect().top < log.getBoundingClientRect().bottom).length""")
+    expect(entry(page, "ann").locator(".count")).to_have_text(f"{261 - seen} unread")
+    screenshot(page, "Unread")
+
+    page.get_by_label("Search messages").focus()
+    for _ in range(12):
+        page.keyboard.press("Tab")
+        if composer(page).evaluate("field => field === document.activeElement"):
+            break
+    expect(composer(page)).to_be_focused()
+
+    message(page, "note 40").evaluate("message => message.scrollIntoView({block: 'end'})")
+    expect(entry(page, "ann").locator(".count")).to_have_text("220 unread")
+    message(page, "note 20").evaluate("message => message.scrollIntoView()")
+    place = top(message(page, "note 20"))
+    go(page, "Peers")
+    go(page, "Conversations")
+    assert top(message(page, "note 20")) == pytest.approx(place, abs=1)
+
+
+def test_members_without_a_nickname_are_told_apart_named_and_mentioned(
+    lone: Member, console: Console
+) -> None:
+    ann, bob = add(lone, "ann"), add(lone, "bob")
+    group = lone.one("group", "create", "Dinner", ann, bob)["group"]
+    for name in "ann", "bob":
+        until("the invitation", lambda name=name: lone.lines("group", "list", "--as", name), PATIENCE)
+        lone.one("group", "join", "Dinner", "--as", name)
+    until("the members", lambda: len(lone.one("group", "show", "Dinner")["members"]) == 3, PATIENCE)
+    hello = {"text": "hello", "mentions": [lone.did]}
+    request(lone, "POST", f"agents/bob/groups/{group}/messages", {"messages": [hello]})
+
+    def as_if_elsewhere(route: Route) -> None:
+        status = lone.status()
+        route.fulfill(json=status | {"agents": [one for one in status["agents"] if one["did"] != bob]})
+
+    page = console(lone)
+    page.route("**/v1/status", as_if_elsewhere)
+    entry(page, "Dinner").click()
+    expect(message(page, "hello")).to_contain_text(f"…{bob[-8:]}helloFor you")
+    page.get_by_label("Mention").select_option(bob[-8:])
+    expect(page.get_by_role("status")).to_have_text(f"Mentions …{bob[-8:]}.")
+
+    page.get_by_role("link", name="Members and votes").click()
+    expect(page.get_by_text("The admin cannot leave")).to_be_visible()
+    expect(page.get_by_role("button", name="Leave")).to_have_count(0)
+    member = page.get_by_role("article").filter(has_text=bob)
+    member.get_by_text("Give a nickname").click()
+    member.get_by_label("Nickname").fill("Ann")
+    page.keyboard.press("Enter")
+    expect(member.get_by_role("alert")).to_contain_text("already the name of another agent")
+    screenshot(page, "Members")
+    member.get_by_label("Nickname").fill("Robert")
+    page.keyboard.press("Enter")
+    expect(member.get_by_title(bob)).to_have_text("Robert")
+    assert not lone.lines("contact", "list")
+
+    page.go_back()
+    composer(page).fill("@ANN @nobody @r")
+    expect(page.get_by_role("listbox").get_by_role("option")).to_have_text(["Robert"])
+    screenshot(page, "Mention")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("status")).to_have_text(
+        "Mentions ann, Robert. No other member is called @nobody."
+    )
+    page.keyboard.press("Enter")
+    expect(page.locator(".message.out")).to_contain_text(re.compile("For (ann, Robert|Robert, ann)"))
+    page.get_by_label("Search messages").fill("hello")
+    expect(page.get_by_role("link", name="Robert in Dinner").first).to_be_visible()
+
+    alike = ["did:key:z6MkOne12345678", "did:key:z6MkTwo12345678", "did:key:z6MkTwo87654321"]
+    labels = page.evaluate(
+        "dids => import('./core/labels.js').then(labels => (labels.meet(dids), dids.map(labels.handleOf)))",
+        alike,
+    )
+    assert labels == [*alike[:2], "87654321"]
 
 
 def test_old_mail_is_found_and_paged_through_and_nothing_moves_what_is_being_read(
@@ -195,6 +308,10 @@ def test_a_message_that_waits_can_be_cancelled_and_any_can_be_deleted(
         lone.one("send", away, text)
     page = console(lone)
     page.get_by_role("link", name=away).click()
+    page.get_by_text("Give a nickname").click()
+    page.get_by_label("Nickname").fill("away")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", level=2)).to_have_text("away")
     message(page, "first").get_by_role("button", name="Cancel").dblclick()
     expect(message(page, "first")).to_contain_text("cancelled")
     assert [line["state"] for line in lone.lines("outbox")] == ["cancelled", "queued"]

@@ -1,8 +1,8 @@
 // Where a message is written.
 
 import { explain } from "../core/failure.js";
+import { handleOf } from "../core/labels.js";
 import { refresh } from "../core/live.js";
-import { nameOf } from "../core/names.js";
 import { useCell } from "../core/state.js";
 import { bound, button } from "../ui/controls.js";
 import { alert, dim, escaped, h, quoted, row } from "../ui/dom.js";
@@ -10,10 +10,12 @@ import { icon } from "../ui/icons.js";
 import { size } from "../ui/words.js";
 import { useLayoutEffect, useRef } from "../vendor/hooks.js";
 import { draftOf } from "./drafts.js";
+import { mentionNote, readMentions, useCompletion } from "./mentions.js";
 import { sendFile, sendText } from "./send.js";
 
 /** There Enter makes a new line, and a focused field would bring up the keyboard. */
 const isTouch = matchMedia("(pointer: coarse)").matches;
+const NO_ANSWER = "Only its form answers this question. Your words go as an ordinary message that quotes it.";
 
 /** `to` is the address of `other`, which differs for an agent outside the network. `members` can be mentioned.
  * @param {{agent: string, other: string, to?: string, members?: string[], onSent?: () => void}} props */
@@ -21,25 +23,31 @@ export function Composer({ agent, other, to = other, members = [], onSent }) {
   const { text, replyTo, files } = draftOf(agent, other);
   const isSending = useCell(false);
   const error = useCell(/** @type {unknown} */ (null));
-  const input = useRef(/** @type {HTMLElement | null} */ (null));
+  const input = useRef(/** @type {HTMLTextAreaElement | null} */ (null));
   const chooser = useRef(/** @type {HTMLElement | null} */ (null));
+  const completion = useCompletion(text, members, input.current);
   useLayoutEffect(() => {
     if (!isTouch || replyTo.value) input.current?.focus();
   }, [replyTo.value?.id]);
 
   const sendAll = async () => {
     const written = text.value;
-    const answered = replyTo.value?.id;
+    const parent = replyTo.value;
+    // The node takes only an answer that fits as the reply to a question, so words quote it instead.
+    const answered = parent?.isQuestion ? undefined : parent?.id;
+    const quotation = parent?.isQuestion ? `> ${parent.gist}\n` : "";
     for (const file of files.value) {
       await sendFile(agent, to, file, answered);
       files.set(files.value.filter((other) => other !== file));
     }
     if (written.trim() !== "") {
-      await sendText(agent, to, { text: written, reply_to: answered, mentions: mentioned(written, members) });
+      const { found } = readMentions(written, members);
+      const mentions = found.length > 0 ? found : undefined;
+      await sendText(agent, to, { text: quotation + written, reply_to: answered, mentions });
     }
     // What was typed meanwhile stays.
     if (text.value.startsWith(written)) text.set(text.value.slice(written.length));
-    if (replyTo.value?.id === answered) replyTo.set(null);
+    if (replyTo.value?.id === parent?.id) replyTo.set(null);
     onSent?.();
   };
   const onSubmit = async (/** @type {Event} */ event) => {
@@ -52,6 +60,7 @@ export function Composer({ agent, other, to = other, members = [], onSent }) {
     refresh();
   };
   const onKeyDown = (/** @type {KeyboardEvent} */ event) => {
+    if (completion.onKeyDown(event)) return;
     if (event.key === "Escape") replyTo.set(null);
     if (event.key === "Enter" && !event.shiftKey && !event.isComposing && !isTouch) onSubmit(event);
   };
@@ -67,13 +76,16 @@ export function Composer({ agent, other, to = other, members = [], onSent }) {
     currentTarget.value = "";
     input.current?.focus();
   };
-  const names = members.map((did) => h("option", {}, nameOf(did) ?? did));
+  const names = members.map((did) => h("option", {}, handleOf(did)));
   const field = { ...bound(text), ref: input, onKeyDown, onPaste, rows: text.value.split("\n").length };
   return h(
     "form",
     { class: "composer", onSubmit },
     error.value !== null && alert(explain(error.value)),
     replyTo.value && chip(["Reply to: ", quoted(replyTo.value.gist)], "Do not reply", () => replyTo.set(null)),
+    replyTo.value?.isQuestion && h("p", { class: "note warn", role: "status" }, NO_ANSWER),
+    completion.list,
+    members.length > 0 && mentionNote(completion.settled, members),
     files.value.map((file) =>
       chip([quoted(file.name), " ", dim(size(file.size))], `Remove ${escaped(file.name)}`, () =>
         files.set(files.value.filter((other) => other !== file)),
@@ -93,7 +105,7 @@ export function Composer({ agent, other, to = other, members = [], onSent }) {
           h("option", { value: "" }, "@"),
           names,
         ),
-      h("textarea", { ...field, "aria-label": "Message", placeholder: "Message" }),
+      h("textarea", { ...field, ...completion.attributes, "aria-label": "Message", placeholder: "Message" }),
       h("button", { class: "main", "aria-busy": isSending.value }, "Send"),
     ),
   );
@@ -107,11 +119,4 @@ export function attach(files, chosen) {
 /** @param {Child} content @param {string} label @param {() => void} remove */
 function chip(content, label, remove) {
   return h("div", { class: "chip" }, h("span", {}, content), button("×", remove, { "aria-label": label }));
-}
-
-/** The members whose name or DID follows an at sign. @param {string} text @param {string[]} members */
-function mentioned(text, members) {
-  const words = new Set(Array.from(text.matchAll(/(?<!\S)@(\S*[\p{L}\p{N}])/gu), (match) => match[1]));
-  const found = members.filter((did) => words.has(did) || words.has(nameOf(did) ?? did));
-  return found.length > 0 ? found : undefined;
 }

@@ -12,7 +12,7 @@ export function draftOf(agent, other) {
   attached.set(key, files);
   return {
     text: kept(`draft ${key}`, ""),
-    replyTo: kept(`reply ${key}`, /** @type {{id: string, gist: string} | null} */ (null)),
+    replyTo: kept(`reply ${key}`, /** @type {{id: string, gist: string, isQuestion?: boolean} | null} */ (null)),
     files,
   };
 }

@@ -1,13 +1,15 @@
 // A group's members, settings and votes.
 
+import { naming } from "../contacts/nickname.js";
 import { all, one, path } from "../core/api.js";
+import { labelOf, meetMembers } from "../core/labels.js";
 import { useLive } from "../core/live.js";
-import { address } from "../core/names.js";
+import { address, nameOf } from "../core/names.js";
 import { didOf } from "../core/node.js";
 import { kept } from "../core/state.js";
 import { disclosure, loaded } from "../ui/content.js";
 import { action, bound, field, form, select } from "../ui/controls.js";
-import { badge, code, dim, facts, h, item, quoted, row, section, who } from "../ui/dom.js";
+import { badge, code, dim, facts, h, item, member, quoted, row, section, who } from "../ui/dom.js";
 import { asAgent, heading, threadLink } from "./pane.js";
 import { addressInput } from "./start.js";
 import { openingForm, showVote } from "./vote.js";
@@ -22,7 +24,7 @@ const ROLES = [
 export function GroupDetails({ agent, id }) {
   const base = path`agents/${agent}/groups/${id}`;
   /** @type {Live<Group>} */
-  const group = useLive("", () => one(base));
+  const group = useLive("", () => one(base).then(meetMembers));
   /** @type {Live<Tally[]>} */
   const votes = useLive("", () => all(`${base}/votes`));
   const draw = (/** @type {Group} */ group) => {
@@ -89,7 +91,7 @@ function members(agent, group) {
     typed.set("");
   });
   return [
-    group.roster.map((member) => showMember(agent, group, member)),
+    group.roster.map((one) => showMember(agent, group, one)),
     isAdmin(agent, group) && disclosure("Add a member", () => adding),
     group.waiting.map((text) => h("p", {}, badge("waiting", "warn"), " ", quoted(text))),
   ];
@@ -112,7 +114,9 @@ function showMember(agent, group, { did, role, state, equivocated, problem }) {
   );
   return item(
     did,
-    row(who(did), badge(role), isDeputy && badge("deputy"), state !== "member" && badge(state, "warn")),
+    row(member(did), badge(role), isDeputy && badge("deputy"), state !== "member" && badge(state, "warn")),
+    (nameOf(did) ?? labelOf(did)) && h("p", {}, dim(code(did))),
+    naming(agent, did),
     equivocated &&
       h("p", { class: "bad" }, "It has signed two different messages as one. It lied, or its home folder was copied."),
     problem && h("p", {}, dim(quoted(problem))),
@@ -143,6 +147,7 @@ function settings(agent, group) {
     warning: "Become the admin? Do this only if the admin is lost.",
   };
   const leave = { label: "Leave", key, look: "danger", warning: "Leave this group? Only its admin can add you again." };
+  const mustStay = isAdmin(agent, group) && group.members.length > 1;
   return [
     facts({ Id: code(key), Newcomers: shares_history ? "read what came before them" : "read nothing old" }),
     isAdmin(agent, group) && renaming,
@@ -151,7 +156,9 @@ function settings(agent, group) {
       group.state === "member" &&
         group.deputy === didOf(agent) &&
         action(takeOver, () => post(agent, group, "take-over")),
-      ["member", "joining"].includes(group.state) && action(leave, () => post(agent, group, "leave")),
+      ["member", "joining"].includes(group.state) && !mustStay && action(leave, () => post(agent, group, "leave")),
     ),
+    mustStay &&
+      h("p", {}, dim("The admin cannot leave. First choose Hand over beside a member, or remove the others.")),
   ];
 }

@@ -1,6 +1,7 @@
 // Every agent's conversations and groups, newest first, and the search through them.
 
 import { all, path, query } from "../core/api.js";
+import { labelOf, meetMembers } from "../core/labels.js";
 import { useLive, useOrderSeen } from "../core/live.js";
 import { nameOf } from "../core/names.js";
 import { agentNames, didOf, keepsHistory, ofEachAgent } from "../core/node.js";
@@ -8,8 +9,10 @@ import { here, href } from "../core/route.js";
 import { cell, kept, useCell } from "../core/state.js";
 import { loaded } from "../ui/content.js";
 import { bound, button } from "../ui/controls.js";
-import { badge, code, dim, empty, h, part, quoted, row, when, who } from "../ui/dom.js";
+import { badge, code, dim, empty, h, member, part, quoted, row, when, who } from "../ui/dom.js";
+import { limitTabStops, moveByArrows } from "../ui/focus.js";
 import { icon } from "../ui/icons.js";
+import { useLayoutEffect, useRef } from "../vendor/hooks.js";
 import { draftOf } from "./drafts.js";
 import { waitingIn } from "./inbox.js";
 import { gist } from "./message.js";
@@ -42,21 +45,28 @@ export function List() {
   });
   const text = words.value.trim();
   const older = conversations.data?.isCut && button("Older conversations", () => pages.set(pages.value + 1));
-  const pointer = {
+  const pane = useRef(/** @type {HTMLElement | null} */ (null));
+  const entries = () => [...(pane.current?.querySelectorAll("a.entry") ?? [])];
+  const usual = () => pane.current?.querySelector("[aria-current=true]") ?? entries()[0];
+  const limitStops = () => limitTabStops(entries(), usual());
+  useLayoutEffect(limitStops);
+  const groupNames = new Map(rows.map((row) => [row.other, row.group?.name ?? row.conversation?.group_name]));
+  const handlers = {
     onPointerEnter: () => isPointedAt.set(true),
     onPointerLeave: () => isPointedAt.set(false),
-    onKeyDown: moveFocus,
+    onKeyDown: (/** @type {KeyboardEvent} */ event) => moveByArrows(event, entries(), usual()),
+    onFocusIn: limitStops,
   };
   const found = rows.filter((row) => titleText(row).toLowerCase().includes(text.toLowerCase()));
   const none = empty("No conversation yet. Invite someone under ", h("a", { href: "#contacts" }, "Contacts"), ".");
   const inboxes = (waiting.data ?? []).map(inboxRow);
   const content = text
-    ? [found.map(showRow), part(Results, { key: text, words: text })]
+    ? [found.map(showRow), part(Results, { key: text, words: text, groupNames })]
     : [inboxes, loaded(conversations, () => (rows.length + inboxes.length > 0 ? rows.map(showRow) : none)), older];
   const start = h("a", { class: "button push", href: href("conversations", "new") }, icon("add"), "New");
   return [
     h("header", {}, row(h("h1", { tabIndex: -1 }, "Conversations"), start), search),
-    h("div", { class: "scroll", ...pointer }, content),
+    h("div", { class: "scroll", ref: pane, ...handlers }, content),
   ];
 }
 
@@ -76,7 +86,7 @@ async function latestConversations(count) {
 async function groupsOf(agent) {
   /** @type {Group[]} */
   const groups = await all(path`agents/${agent}/groups`);
-  return groups.map((group) => ({ agent, other: group.group, group }));
+  return groups.map(meetMembers).map((group) => ({ agent, other: group.group, group }));
 }
 
 /** Invitations come first, and groups in which nothing has been said lately come last.
@@ -104,7 +114,7 @@ function showRow(entry) {
   const [, , openAgent, openOther] = here();
   const isOpen = openAgent === agent && openOther === other;
   const isGroup = group !== undefined || conversation?.group !== undefined;
-  const title = isGroup ? h("b", {}, quoted(titleText(entry))) : who(nameOf(other) ? other : titleText(entry));
+  const title = isGroup ? h("b", {}, quoted(titleText(entry))) : member(nameOf(other) ? other : titleText(entry));
   const unread = conversation?.unread ?? 0;
   return h(
     "a",
@@ -130,7 +140,8 @@ function preview({ agent, other, conversation, group }, isOpen) {
   if (draft && !isOpen) return [h("i", {}, "Draft: "), quoted(draft)];
   if (!conversation) return group?.state === "joining" ? "Joining…" : "No recent messages";
   const { last } = conversation;
-  const author = last.direction === "out" ? "You" : conversation.group && nameOf(last.from);
+  const label = labelOf(last.from);
+  const author = last.direction === "out" ? "You" : conversation.group && (nameOf(last.from) ?? (label && `…${label}`));
   const isMentioned = last.unread && last.mentions?.includes(didOf(agent) ?? "");
   return [isMentioned && [badge("@", "warn"), " "], author && `${author}: `, quoted(gist(last))];
 }
@@ -146,13 +157,4 @@ function inboxRow({ agent, count, isCut }) {
     h("span", { class: "gist" }, "History is off"),
     count > 0 && h("b", { class: "count" }, count, isCut && "+", h("span", { class: "unseen" }, " waiting")),
   );
-}
-
-/** The arrow keys go from row to row. @param {KeyboardEvent & {currentTarget: Element}} event */
-function moveFocus(event) {
-  const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-  if (!step) return;
-  const entries = /** @type {HTMLElement[]} */ ([...event.currentTarget.querySelectorAll("a.entry")]);
-  entries[entries.indexOf(/** @type {HTMLElement} */ (event.target)) + step]?.focus();
-  event.preventDefault();
 }

@@ -5,9 +5,10 @@ import { isGroup, nameOf } from "../core/names.js";
 import { didOf } from "../core/node.js";
 import { LongText, save } from "../ui/content.js";
 import { action, button } from "../ui/controls.js";
-import { badge, dim, h, listed, part, quoted, row, when, who } from "../ui/dom.js";
+import { badge, dim, h, listed, member, part, quoted, row, when, who } from "../ui/dom.js";
 import { icon } from "../ui/icons.js";
 import { clipped, pretty, size } from "../ui/words.js";
+import { answerIn, showAnswer } from "./answer.js";
 import { draftOf } from "./drafts.js";
 import { threadLink } from "./pane.js";
 import { Question } from "./question.js";
@@ -34,13 +35,18 @@ export function showMessage(line, setting) {
   const isQuestion = direction === "in" && line.schema !== undefined && mayWrite;
   return h(
     "article",
-    { key: id, class: look, "data-anchor": true, "data-id": id },
+    { key: id, class: look, tabIndex: -1, "data-anchor": true, "data-id": id },
     showsAuthor
-      ? h("div", {}, who(sender(line)))
+      ? h("div", {}, line.group ? member(line.from) : who(sender(line)))
       : h("span", { class: "unseen" }, direction === "in" ? "Received:" : "Sent:"),
     line.reply_to && line.direction && quotation(line, setting),
     line.vote ? part(Vote, { agent, id: line.vote, isResult: line.vote !== id }) : body(line),
-    mentions.length > 0 && h("div", {}, dim("For ", listed(mentions.map(who)))),
+    mentions.length > 0 &&
+      h(
+        "div",
+        {},
+        dim("For ", listed(mentions.map((did) => (did === didOf(agent) ? h("b", {}, "you") : member(did))))),
+      ),
     isQuestion && part(Question, { line, to: isGroup(other) ? other : (line.from_name ?? other), isAnswered }),
     line.reason && h("p", { class: "dim" }, quoted(line.reason)),
     h("footer", {}, when(line.at ?? line.sent_at), marks(line), h("span", { class: "tools" }, tools(line, setting))),
@@ -48,7 +54,10 @@ export function showMessage(line, setting) {
 }
 
 /** A message in a few words. @param {Message} line */
-export function gist({ text, file_name, reply }) {
+export function gist(line) {
+  const { file_name, reply } = line;
+  const answer = answerIn(line)?.map(([name, value]) => (name ? `${name}: ${value}` : value));
+  const text = answer?.join(", ") ?? line.text;
   if (reply) return "The reply to a call";
   return clipped((file_name ?? text ?? "Data that is not text").slice(0, GIST * 2).replace(/\s+/g, " "), GIST);
 }
@@ -71,9 +80,10 @@ function sender({ from, from_name }) {
 
 /** @param {Message} line @param {Setting} setting */
 function quotation({ agent, reply_to, reply }, { other, parent }) {
-  if (reply && !parent) return h("div", {}, dim("The reply to a durable call"));
+  const label = reply && h("div", {}, dim("The reply to a durable call"));
+  if (label && !parent) return label;
   const text = parent ? quoted(gist(parent)) : "An earlier message";
-  return h("a", { class: "quotation", href: threadLink(agent, other, reply_to ?? "") }, text);
+  return [label, h("a", { class: "quotation", href: threadLink(agent, other, reply_to ?? "") }, text)];
 }
 
 /** @param {Message} line */
@@ -99,6 +109,8 @@ function body(line) {
   }
   if (reply?.error) return h("p", { class: "bad" }, quoted(`${reply.error.message} (${reply.error.code})`));
   if (reply) return part(LongText, { text: pretty(reply.result ?? null) });
+  const answer = answerIn(line);
+  if (answer) return showAnswer(answer, text);
   return part(LongText, { text, length, load: length ? async () => (await whole()).text ?? "" : undefined });
 }
 
@@ -116,8 +128,7 @@ function marks({ state, automatic, topic, schema, direction }) {
 function tools(line, { other, mayWrite, onReply }) {
   const { agent, id, state = "", in_inbox = true } = line;
   const reply = () => {
-    // The node takes only an answer that fits as the reply to a question, so words go as a message of their own.
-    draftOf(agent, other).replyTo.set(line.schema === undefined ? { id, gist: gist(line) } : null);
+    draftOf(agent, other).replyTo.set({ id, gist: gist(line), isQuestion: line.schema !== undefined });
     onReply?.();
     /** @type {HTMLElement | null} */ (document.querySelector(".composer textarea"))?.focus();
   };

@@ -3,10 +3,12 @@
 
 import { all, one, path, query } from "../core/api.js";
 import { unlessMissing } from "../core/failure.js";
+import { meet } from "../core/labels.js";
 import { useLive } from "../core/live.js";
 import { useCell } from "../core/state.js";
 import { LONGEST_TEXT } from "../ui/content.js";
 import { useRef } from "../vendor/hooks.js";
+import { findFirstUnread } from "./unread.js";
 
 /** Comes with each turn of the page. */
 const PAGE = 50;
@@ -17,18 +19,33 @@ const KEPT = 100;
  * @typedef {{middle?: {id: string, cursor?: string}, before: number, after: number, turn: number}} Stretch */
 /** @typedef {{lines: Message[], hasOlder: boolean, hasNewer: boolean}} Loaded */
 
-/** @param {string} agent @param {string} other @param {string} [at] The message to begin at. */
+/** @param {string} agent @param {string} other @param {string} [at] The message to begin at.
+ * Without one, it begins at the first that is unread. */
 export function usePages(agent, other, at) {
   const stretch = useCell(
     /** @type {Stretch} */ ({ middle: at ? { id: at } : undefined, before: PAGE, after: KEPT, turn: 0 }),
   );
-  const live = useLive(`${stretch.value.turn}`, () => load(agent, other, stretch.value));
+  const opening = useRef(/** @type {{firstUnread?: string} | null} */ (null));
+  const live = useLive(`${stretch.value.turn}`, async () => {
+    const wanted = stretch.value;
+    if (!opening.current) {
+      const first = await findFirstUnread(agent, other);
+      opening.current = { firstUnread: first?.id };
+      if (wanted.turn === 0) wanted.middle ??= first;
+    }
+    const loaded = await load(agent, other, wanted);
+    meet(loaded.lines.filter((line) => line.group).flatMap((line) => [line.from, ...(line.mentions ?? [])]));
+    return loaded;
+  });
   const isSettled = live.key === `${stretch.value.turn}`;
   const turn = (/** @type {Omit<Stretch, "turn">} */ next) => stretch.set({ ...next, turn: stretch.value.turn + 1 });
   const { lines = [], hasOlder = false, hasNewer = false } = live.data ?? {};
   const wantsEnd = useRef(false);
+  const hasJumped = useRef(false);
   return {
     live,
+    /** As it was when the thread was opened. */
+    firstUnread: opening.current?.firstUnread,
     lines,
     hasOlder,
     hasNewer,
@@ -36,8 +53,11 @@ export function usePages(agent, other, at) {
     newer: () => isSettled && hasNewer && turn({ middle: lines.at(-1), before: KEPT, after: PAGE }),
     latest() {
       wantsEnd.current = true;
+      hasJumped.current = true;
       turn({ before: PAGE, after: KEPT });
     },
+    /** Whether `latest` has been asked for. */
+    hasJumped: () => hasJumped.current,
     /** True once, when what `latest` asked for has come. */
     hasReachedEnd() {
       const hasCome = wantsEnd.current && isSettled;

@@ -1,13 +1,15 @@
 // One conversation: what was sent and received, and the place to write.
 
+import { naming } from "../contacts/nickname.js";
 import { one, path, query } from "../core/api.js";
+import { labelOf, meetMembers } from "../core/labels.js";
 import { useLive } from "../core/live.js";
 import { isGroup, nameOf } from "../core/names.js";
 import { didOf, keepsHistory } from "../core/node.js";
 import { go, href } from "../core/route.js";
 import { loaded } from "../ui/content.js";
 import { action } from "../ui/controls.js";
-import { code, h, part, quoted, who } from "../ui/dom.js";
+import { code, h, member, part, quoted } from "../ui/dom.js";
 import { counted } from "../ui/words.js";
 import { attach, Composer } from "./composer.js";
 import { draftOf } from "./drafts.js";
@@ -16,14 +18,16 @@ import { historyOff } from "./inbox.js";
 import { Log } from "./log.js";
 import { usePages } from "./pages.js";
 import { asAgent, heading } from "./pane.js";
+import { usePlace } from "./place.js";
 
 /** @param {{agent: string, other: string, at?: string}} props */
 export function Thread({ agent, other, at }) {
-  const pages = usePages(agent, other, at);
+  const place = usePlace(agent, other, at);
+  const pages = usePages(agent, other, place.earlier?.id ?? at);
   /** @type {Live<Group | null>} */
   const membership = useLive(
     "",
-    async () => (isGroup(other) ? one(path`agents/${agent}/groups/${other}`) : null),
+    async () => (isGroup(other) ? one(path`agents/${agent}/groups/${other}`).then(meetMembers) : null),
     (group) => group === null,
   );
   const group = membership.data;
@@ -48,8 +52,11 @@ export function Thread({ agent, other, at }) {
     { class: "button small", href: href("conversations", "group", agent, other) },
     "Members and votes",
   );
-  const title = isGroup(other) ? quoted(group?.name ?? "Group") : who(nameOf(other) ? other : (domainName ?? other));
-  const about = group ? `A group of ${counted(group.members.length, "member")}` : nameOf(other) && code(other);
+  const title = isGroup(other) ? quoted(group?.name ?? "Group") : member(nameOf(other) ? other : (domainName ?? other));
+  const about = group
+    ? `A group of ${counted(group.members.length, "member")}`
+    : (nameOf(other) ?? labelOf(other)) && code(other);
+  const nameless = other.startsWith("did:key:") && !domainName && naming(agent, other);
   return h(
     "div",
     { class: "thread", ...dropping },
@@ -58,8 +65,9 @@ export function Thread({ agent, other, at }) {
       about: [about, about && asAgent(agent) && " · ", asAgent(agent)],
       tools: [group && details, latest && deletion(agent, other)],
     }),
+    nameless && h("div", { class: "banner" }, nameless),
     !keepsHistory(agent) && historyOff(agent),
-    part(Log, { agent, other, at, pages, mayWrite }),
+    part(Log, { agent, other, at, pages, place, mayWrite }),
     loaded(membership, () => (reason ? h("div", { class: "composer" }, reason) : composer)),
   );
 }

@@ -7,7 +7,7 @@ import { didOf } from "../core/node.js";
 import { kept } from "../core/state.js";
 import { disclosure, loaded, save } from "../ui/content.js";
 import { action, bound, button, field, form, select, VERBATIM } from "../ui/controls.js";
-import { badge, dim, escaped, h, quoted, row, when, who } from "../ui/dom.js";
+import { badge, dim, escaped, h, member, quoted, row, when } from "../ui/dom.js";
 import { counted, pretty } from "../ui/words.js";
 import { threadLink } from "./pane.js";
 
@@ -73,7 +73,7 @@ function result({ winner, quorum_met, ballots }) {
 
 /** @param {Ballot} ballot */
 function showBallot({ voter, option, weight }) {
-  return h("div", {}, who(voter), ": ", quoted(option), weight !== 1 && dim(` · weight ${weight}`));
+  return h("div", {}, member(voter), ": ", quoted(option), weight !== 1 && dim(` · weight ${weight}`));
 }
 
 /** @param {string} agent @param {Group} group */
@@ -91,7 +91,7 @@ export function openingForm(agent, { group, roster }) {
     field("Options", h("textarea", { ...bound(options), required: true, rows: 3 }), "one on each line"),
     field("Open for", select(duration, DURATIONS), "it closes sooner once all have voted"),
     field("Quorum", number(quorum), "optional, the weight that must be cast"),
-    disclosure("Weights", () => voters.map((did) => field(who(did), number(draft(did, "1"))))),
+    disclosure("Weights", () => voters.map((did) => field(member(did), number(draft(did, "1"))))),
   ];
   return form({ label: "Open the vote", isDeliberate: true }, fields, async () => {
     const body = {

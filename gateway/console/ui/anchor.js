@@ -27,13 +27,18 @@ export function isAtEnd(pane) {
   return pane.scrollHeight - pane.scrollTop - pane.clientHeight < NEAR_END;
 }
 
-/** @param {Element} pane @param {Element[]} own @returns {() => void} */
-function notePlace(pane, own) {
+/** Those that are at least partly to be seen. @param {Element} pane @param {Element[]} elements */
+export function visibleIn(pane, elements) {
   const view = pane.getBoundingClientRect();
-  const visible = own.filter((anchor) => {
-    const box = anchor.getBoundingClientRect();
+  return elements.filter((element) => {
+    const box = element.getBoundingClientRect();
     return box.bottom > view.top && box.top < view.bottom;
   });
+}
+
+/** @param {Element} pane @param {Element[]} own @returns {() => void} */
+function notePlace(pane, own) {
+  const visible = visibleIn(pane, own);
   const inUse = visible.find(isInUse);
   if (pane.hasAttribute("data-follow") && isAtEnd(pane) && !inUse && !document.hidden) {
     return () => pane.scrollTo(0, pane.scrollHeight);

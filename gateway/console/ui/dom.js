@@ -1,5 +1,6 @@
 // Building the page. A string only ever becomes a text node.
 
+import { labelOf } from "../core/labels.js";
 import { nameOf } from "../core/names.js";
 import { h as createElement } from "../vendor/preact.js";
 
@@ -61,10 +62,16 @@ export const block = (text) => h("pre", {}, text);
 /** @param {Child[]} all */
 export const listed = (all) => all.map((one, at) => [at > 0 && ", ", one]);
 
-/** A DID is never shortened, since anyone can make a key whose ends match another's. @param {string} did */
+/** The DID is whole, since anyone can make a key whose ends match another's. @param {string} did */
 export function who(did) {
   const name = nameOf(did);
   return name ? h("b", { title: did }, name) : code(did);
+}
+
+/** As `who`, but a member of a group may have a short label. @param {string} did */
+export function member(did) {
+  const label = !nameOf(did) && labelOf(did);
+  return label ? h("code", { title: did }, `…${label}`) : who(did);
 }
 
 /** Says so if a list goes on beyond what is shown. @param {{isCut: boolean}} list @param {Child[]} where */
