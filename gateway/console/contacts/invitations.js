@@ -3,10 +3,11 @@
 // An invitation is a secret, so it stays in memory and is never put into the tab's storage.
 
 import { one, path } from "../core/api.js";
+import { useLive } from "../core/live.js";
 import { cell, kept } from "../core/state.js";
 import { copyable, disclosure } from "../ui/content.js";
 import { action, bound, field, form, select, VERBATIM } from "../ui/controls.js";
-import { dim, h, item, row, when, who } from "../ui/dom.js";
+import { badge, dim, h, item, listed, part, row, when, who } from "../ui/dom.js";
 import { counted } from "../ui/words.js";
 import { rights, skillChoice } from "./skills.js";
 
@@ -44,7 +45,7 @@ export function inviting(agent, skills) {
   const cancelPasted = () => cancel(agent, toCancel.value).then(() => toCancel.set(""));
   return [
     form({ label: "Make an invitation" }, fields, invite),
-    made.value.filter((one) => one.agent === agent).map(show),
+    made.value.filter((one) => one.agent === agent).map((one) => part(Invitation, { key: one.invitation, ...one })),
     disclosure("Cancel an earlier invitation", () =>
       form({ label: "Cancel it" }, field("Its text", pasted(toCancel)), cancelPasted),
     ),
@@ -94,13 +95,23 @@ async function cancel(agent, invitation) {
 }
 
 /** @param {Made} made */
-function show({ agent, uses, invitation, expires_at, rights: given }) {
-  const terms = [`For ${counted(uses, "agent")}, until `, when(expires_at), ". Whoever accepts it ", rights(given)];
+function Invitation({ agent, uses, invitation, expires_at, rights: given }) {
+  /** @type {Live<InvitationStatus>} */
+  const status = useLive(
+    "",
+    () => one(path`agents/${agent}/invitations/status`, { body: { invitation } }),
+    ({ is_open }) => !is_open,
+  );
+  const { is_open = true, accepted_by = [] } = status.data ?? {};
+  const takers = accepted_by.length > 0 && h("span", {}, "Accepted by ", listed(accepted_by.map(who)), ".");
+  if (!is_open) return item(invitation, row(badge(takers ? "used" : "expired or cancelled"), takers));
+  const left = counted(uses - accepted_by.length, takers ? "more agent" : "agent");
+  const terms = [`For ${left}, until `, when(expires_at), ". Whoever accepts it ", rights(given)];
   const what = "Cancelling the invitation";
   return item(
     invitation,
     copyable(invitation, "the invitation"),
-    h("p", {}, dim(terms, " Pass it on in private.")),
+    h("p", {}, takers, " ", dim(terms, " Pass it on in private.")),
     row(action({ label: "Cancel", key: invitation, what }, () => cancel(agent, invitation))),
   );
 }
