@@ -100,6 +100,9 @@ async fn fill(home: &Path, count: usize) -> Result<Filled> {
     if kept != (count + PAGE) as u64 {
         return Err(format!("the history has {kept} messages").into());
     }
+    // Or the figures would depend on how much of each is still in the database's write buffer.
+    node.close().await;
+    let node = Node::builder(home).listen("none").start().await?;
     Ok(Filled { node, middle: middle.ok_or("there is no middle")? })
 }
 

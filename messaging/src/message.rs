@@ -117,13 +117,12 @@ impl Content {
         (self.body.len() + self.content_type.len() + file + call + sender + labels + 256) as u64
     }
 
+    /// The media type of plain text.
+    pub const TEXT: &str = "text/plain; charset=utf-8";
+
     /// Plain text.
     pub fn text(text: &str) -> Self {
-        Self {
-            content_type: "text/plain; charset=utf-8".into(),
-            body: text.as_bytes().into(),
-            ..Self::default()
-        }
+        Self { content_type: Self::TEXT.into(), body: text.as_bytes().into(), ..Self::default() }
     }
 
     /// The group that it is a packet of, if it is one.

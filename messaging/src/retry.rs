@@ -10,6 +10,9 @@ const GRACE: Duration = Duration::from_secs(2);
 const GRACE_BYTES: u64 = 256 * 1024;
 /// How late a courier may notice that its recipient is back, if that does not call in.
 const LONGEST_RETRY: Duration = Duration::from_mins(1);
+/// The least pause after a failed dial of a group's member whose mailboxes take its packets. It calls in when it is
+/// back, and until then every other member would dial it at each message.
+const MEMBER_RETRY: Duration = Duration::from_secs(30);
 /// Most retries only dial. A recipient whose mailboxes take the mail sends receipts from wherever it comes
 /// back, so looking it up can be this rare.
 const RAREST_LOOKUP: Duration = Duration::from_mins(10);
@@ -128,6 +131,11 @@ impl Schedule {
     pub fn failed(&mut self, now: Instant, random: f64) -> Duration {
         self.mailboxes_from = Some(now);
         self.live.failed(now, random)
+    }
+
+    /// The same for a group's member whose mailboxes take its packets. New packets are no reason to try sooner.
+    pub fn member_failed(&mut self, now: Instant, random: f64) -> Duration {
+        self.failed(now, random).max(MEMBER_RETRY.mul_f64(1.0 + random / 2.0))
     }
 
     /// Notes that the live channel works, so the mailboxes can rest.

@@ -78,8 +78,9 @@ pub use call::{Answer, AnsweredBy};
 pub use config::Service;
 pub use doctor::{Finding, Verdict};
 pub use handle::{
-    Agent, AgentInfo, Builder, Call, Card, Contact, CurrentKey, Explanation, Guest, Incoming, InviteeRights,
-    Located, Message, Node, Progress, ProtocolRef, ReceivedFile, Sent, SkillInfo, WebKey,
+    Agent, AgentInfo, Builder, Call, Card, Contact, CurrentKey, Explanation, Guest, Incoming,
+    InvitationStatus, InviteeRights, Located, Message, Node, Progress, ProtocolRef, ReceivedFile, Sent,
+    SkillInfo, WebKey,
 };
 pub use handle::{group::*, history::*, topics::*};
 pub use keryx_discovery::Found;

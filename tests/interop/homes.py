@@ -37,6 +37,10 @@ VIEWS = [
     "outbox --as AGENT",
     "token list --as AGENT",
     "routine list --as AGENT",
+    "contact list --as AGENT",
+    "group list --as AGENT",
+    "history --as AGENT",
+    "topics --as AGENT",
 ]
 
 
@@ -130,6 +134,35 @@ def negotiate(alice: Node, bob: Node) -> Json:
     return {"reader": reader, "weather": weather, "document": document}
 
 
+def converse(alice: Node, bob: Node) -> Json:
+    """A group with a message, a file, a closed vote and an open one; a subscription; and all of it in history."""
+    cook, guest = ["--as", "cook"], ["--as", "guest"]
+    cook_did = alice.one("agent", "add", "cook")["did"]
+    guest_did = bob.one("agent", "add", "guest", "--allow", cook_did)["did"]
+    alice.one("agent", "allow", "cook", guest_did)
+    for node in (alice, bob):
+        node.await_published(PATIENCE)
+    group = alice.one("group", "create", "dinner", guest_did, *cook)["group"]
+    until("the guest", lambda: guest_did in alice.one("group", "show", group, *cook)["members"], PATIENCE)
+
+    def open_vote(question: str) -> str:
+        options = ["--option", "Friday", "--option", "Sunday"]
+        vote: str = alice.one("vote", "open", group, question, *options, *cook)["vote"]
+        alice.one("vote", "cast", vote, "Friday", *cook)
+        return vote
+
+    closed, still_open = open_vote("Which day?"), open_vote("And next week?")
+    alice.one("send", group, "--file", at("note.bin"), *cook, *wait("delivered"))
+    until("the file", lambda: any(line.get("file") for line in bob.lines("inbox", *guest)), PATIENCE)
+    bob.one("vote", "cast", closed, "Friday", *guest)
+    until("the result", lambda: bob.one("vote", "show", closed, *guest)["closed"], PATIENCE)
+    (STAGE / "vote.json").write_text(json.dumps(bob.one("vote", "show", closed, *guest)))
+    bob.one("send", group, "I bring soup", *guest, *wait("delivered"))
+    bob.one("subscribe", cook_did, "menu", *guest)
+    alice.one("publish", "menu", '"soup"', *cook, *wait("delivered"))
+    return {"group": group, "open_vote": still_open}
+
+
 def record(binary: Path, stack: ExitStack) -> Json:
     for name in ("counter", "trip"):
         shutil.copytree(ROOT / "examples" / name, STAGE / name, ignore=shutil.ignore_patterns("__pycache__"))
@@ -152,7 +185,7 @@ def record(binary: Path, stack: ExitStack) -> Json:
         node.start()
         node.await_published(PATIENCE)
 
-    facts = federate(alice, bob) | negotiate(alice, bob)
+    facts = federate(alice, bob) | negotiate(alice, bob) | converse(alice, bob)
     # A restart puts those rows into the database's tables.
     bob.stop()
     del bob.flags[-4:]

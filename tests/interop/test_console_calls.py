@@ -191,7 +191,7 @@ def test_a_durable_call_to_an_agent_that_is_offline_can_be_stopped(
     alice.one("nickname", "add", "till", shop(bob, tmp_path, "--allow", "anyone"))
     page = console(alice)
     main = choose(page, "order")
-    bob.kill()
+    bob.stop()
     page.get_by_label("Write it as JSON").check()
     page.get_by_label("Request").fill('{"item": "roses", "count": 1}')
     page.get_by_label("Durable").check()

@@ -368,7 +368,8 @@ def test_two_people_become_contacts_and_one_limits_and_removes_the_other(
     invitee.keyboard.press("Enter")
     expect(invitee.get_by_role("heading", name="alice")).to_be_visible()
 
-    contact = main.get_by_role("article").filter(has_text=bob.did)
+    expect(main.get_by_role("article").last).to_have_text(f"usedAccepted by {bob.did}.")
+    contact = main.get_by_role("article").filter(has=inviter.get_by_role("link", name="Message"))
     expect(contact).to_contain_text("It calls itself “bob”")
     screenshot(inviter, "Contacts")
     contact.get_by_role("button", name="Use that name").click()

@@ -101,6 +101,23 @@ def test_their_work_goes_on(then):
     assert httpx.get(url, headers={"Authorization": f"Bearer {then.token}"}).status_code == 200
 
 
+@pytest.mark.parametrize("then", FIXTURES[1:], ids=lambda path: f"format {path.parent.name}", indirect=True)
+def test_their_group_and_topic_go_on(then):
+    alice, bob = then.alice, then.bob
+    cook, guest = ["--as", "cook"], ["--as", "guest"]
+    assert then.host.one("verify", at("vote.json"))["winner"] == "Friday"
+    for node in (then.host, alice, bob):
+        node.start()
+    found = bob.lines("history", then.group, "--search", "soup", *guest)
+    assert [(line["direction"], line["text"]) for line in found] == [("out", "I bring soup")]
+
+    bob.one("vote", "cast", then.open_vote, "Friday", *guest)
+    until("the result", lambda: bob.one("vote", "show", then.open_vote, *guest)["closed"], PATIENCE)
+    assert alice.one("vote", "show", then.open_vote, *cook)["tally"] == {"Friday": 2, "Sunday": 0}
+    alice.one("publish", "menu", '"bread"', *cook, *wait("delivered"))
+    assert [line["text"] for line in bob.lines("inbox", *guest) if line.get("topic")] == ['"soup"', '"bread"']
+
+
 def test_the_files_that_it_wrote_are_read(then):
     alice, bob, host = then.alice, then.bob, then.host
     assert alice.one("verify", at("reply.json"), "--signer", then.shop)["result"] == {"words": 2}

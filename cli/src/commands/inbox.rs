@@ -80,7 +80,10 @@ impl GroupNames {
         agent: &str,
         group: Option<GroupId>,
     ) -> Option<String> {
-        let id = group.filter(|_| !it.output.json)?;
+        if it.output.json {
+            return None;
+        }
+        let id = group?;
         let key = (agent.to_owned(), id);
         if !self.0.contains_key(&key) {
             let info = client.get(&["agents", agent, "groups", &id.to_string()]).one::<GroupInfo>().await;

@@ -75,7 +75,7 @@ fn churn_in_small() {
 #[test]
 fn group_in_small() {
     // How many are down as each message is sent depends on the machine's speed.
-    let settings = "members=4 count=20 rate=20 every=0.5 down=0.5 churn_secs=1.5 least_down=0";
+    let settings = "members=4 count=10 burst=2 messages=20 rate=10 every=0.5 down=0.5 least_down=0";
     let (summary, _) = holds("group-100", settings);
     assert_eq!(["group.owed", "group.success"].map(|name| figure(&summary, 0, name)), [60.0, 1.0]);
 }

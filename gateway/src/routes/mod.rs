@@ -59,6 +59,7 @@ pub(crate) fn router() -> Router<Shared> {
         .add(Admin, "DELETE /v1/agents/{agent}/domain", trust::deactivate, "Deactivate its domain name")
         .add(Console, "POST /v1/agents/{agent}/explain", trust::explain, "Why a caller would be let in or refused")
         .add(Console, "POST /v1/agents/{agent}/invitations", trust::invite, "Make an invitation")
+        .add(Console, "POST /v1/agents/{agent}/invitations/status", trust::invitation_status, "Who has accepted one")
         .add(Console, "POST /v1/agents/{agent}/invitations/cancel", trust::cancel, "Make one void")
         .add(Console, "POST /v1/agents/{agent}/invitations/accept", trust::accept, "Accept another agent's")
         .add(Console, "GET /v1/agents/{agent}/contacts", trust::contacts, "List its contacts")

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use axum::{Json, extract::State};
 use keryx_node::{
-    Address, Agent, AgentInfo, Code, Contact, CurrentKey, Did, Domain, Explanation, Invitation, Node, Notice,
-    Result, SkillSet, nicknames,
+    Address, Agent, AgentInfo, Code, Contact, CurrentKey, Did, Domain, Explanation, Invitation,
+    InvitationStatus, Node, Notice, Result, SkillSet, nicknames,
 };
 use serde_json::Value;
 
@@ -104,6 +104,13 @@ pub(super) async fn invite(
         rights: agent.invitee_rights(&skills)?,
         skills,
     }))
+}
+
+pub(super) async fn invitation_status(
+    PathAgent(agent): PathAgent,
+    JsonBody(pasted): JsonBody<Pasted>,
+) -> Reply<InvitationStatus> {
+    Ok(Json(agent.invitation_status(&pasted.invitation.parse()?).await?))
 }
 
 pub(super) async fn cancel(PathAgent(agent): PathAgent, JsonBody(pasted): JsonBody<Pasted>) -> Reply<Done> {

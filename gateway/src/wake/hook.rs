@@ -106,7 +106,10 @@ impl Target {
     fn command(line: &str, folder: &Path, env: &BTreeMap<String, String>) -> Result<Self> {
         let invalid =
             |cause: &str| Code::InvalidInput.because(format_args!("the command of `on-message` {cause}"));
-        let words = shlex::split(line).filter(|_| !line.contains('\0')).unwrap_or_default();
+        if line.contains('\0') {
+            return Err(invalid("cannot be read, as it has a null character"));
+        }
+        let words = shlex::split(line).unwrap_or_default();
         let (name, arguments) =
             words.split_first().ok_or_else(|| invalid("cannot be read; is a quote open?"))?;
         if let Some(operator) = arguments.iter().find(|word| SHELL_OPERATORS.contains(&word.as_str())) {

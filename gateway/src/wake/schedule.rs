@@ -206,7 +206,10 @@ impl Schedule {
             Some((*id, problem))
         });
         let held = self.conversations.iter().filter_map(|(chat, conversation)| {
-            let id = conversation.held.last().filter(|_| conversation.probe_at().is_none())?.id;
+            if conversation.probe_at().is_some() {
+                return None;
+            }
+            let id = conversation.held.last()?.id;
             let with = match chat {
                 Chat::Peer(did) => did.to_string(),
                 Chat::Group(group) => format!("a member of the group {group}"),

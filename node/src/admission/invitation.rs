@@ -7,7 +7,7 @@ use std::{fmt, str::FromStr, sync::Arc};
 use data_encoding::BASE64URL_NOPAD;
 use keryx_discovery::Contact;
 use keryx_identity::{Did, Hash, Signed, Statement, Timestamp, pasted};
-use keryx_messaging::{Code, Error, Parcel, Result, store::Read};
+use keryx_messaging::{Code, Content, Error, Parcel, Result, store::Read};
 use keryx_policy::{Principal, Rules, SkillSet, Who};
 use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
@@ -22,7 +22,6 @@ use crate::{
 
 const PREFIX: &str = "keryx-invite:";
 pub(crate) const GRANTS: &str = "policy.invitations";
-const TEXT: &str = "text/plain; charset=utf-8";
 pub(crate) const CARRIER: &str = "text/plain; charset=utf-8; keryx-invitation=";
 /// What each invited contact calls itself, by its DID.
 pub(crate) const OFFERED_NAMES: &str = "contacts.names";
@@ -142,7 +141,7 @@ impl Admission {
             if let Some(given) = content.content_type.strip_prefix(CARRIER) {
                 secret = Some(given.to_owned());
                 name = name_in(&content.body);
-                content.content_type = TEXT.into();
+                content.content_type = Content::TEXT.into();
             }
         }
         let Some(secret) = secret else { return Ok(Ok(())) };

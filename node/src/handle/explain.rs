@@ -49,7 +49,7 @@ impl Agent {
     ) -> Result<Explanation> {
         let KnownCaller { did, mut presentation, has_shown } = self.presentation_of(caller).await?;
         let unseen = (!has_shown && credential.is_none())
-            .then(|| "it has not called lately, so any credential that it has is unknown here".to_owned());
+            .then(|| "it has shown no credential here lately, so any that it has is unknown".to_owned());
         presentation.credential =
             credential.map(|text| pasted::unbroken(text).into()).or(presentation.credential);
         let core = self.core();

@@ -7,6 +7,8 @@ use keryx_io::scope::Scope;
 use keryx_messaging::{Code, Result, outbox::State};
 use keryx_policy::SkillSet;
 use keryx_text::list_names;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::{agent::Agent, message::Message, outbox::Sent};
 use crate::{
@@ -21,6 +23,16 @@ const MOST_USES: u32 = 1000;
 /// These keep the string short enough to paste.
 const HOSTS: usize = 2;
 const ADDRESSES: usize = 4;
+
+/// What has become of an invitation.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct InvitationStatus {
+    /// Whether one more agent could accept it.
+    pub is_open: bool,
+    /// Those who have accepted it. They are forgotten once it has expired or was cancelled.
+    pub accepted_by: Vec<Did>,
+}
 /// How long accepting waits to hear from the other agent, or from its mailbox.
 const PATIENCE: Duration = Duration::from_secs(15);
 
@@ -66,6 +78,16 @@ impl Agent {
             Grant { uses, expires, redeemed: Vec::new(), skills: Some(skills), made: Some(Timestamp::now()) };
         self.storage().put(GRANTS, &secret.to_string(), Some(ttl), grant).await?;
         Ok(Invitation(Signed::new(&self.serving()?.secrets().key, offer)))
+    }
+
+    /// Who has accepted an invitation, and whether another agent still can.
+    pub async fn invitation_status(&self, invitation: &Invitation) -> Result<InvitationStatus> {
+        let key = invitation.0.secret.to_string();
+        let Some(grant) = self.storage().get::<Grant>(GRANTS, &key).await? else {
+            return Ok(InvitationStatus::default());
+        };
+        let is_open = grant.redeemed.len() < grant.uses as usize;
+        Ok(InvitationStatus { is_open, accepted_by: grant.redeemed })
     }
 
     /// Makes an invitation void. Those who have accepted it stay.

@@ -10,8 +10,6 @@ use tokio::time::Instant;
 
 use crate::{mail::DEFAULT_TTL, skill::Context};
 
-const TEXT: &str = "text/plain; charset=utf-8";
-
 /// A message to send: bytes with a media type. Text converts into one.
 #[derive(Debug, Clone)]
 #[must_use]
@@ -107,7 +105,7 @@ impl Message {
 
 impl From<String> for Message {
     fn from(text: String) -> Self {
-        Self::new(TEXT, text)
+        Self::new(Content::TEXT, text)
     }
 }
 

@@ -34,6 +34,7 @@ pub use explain::Explanation;
 pub use guest::Guest;
 pub use inbox::{Incoming, ReceivedFile};
 pub use info::{AgentInfo, Card, ProtocolRef, SkillInfo};
+pub use invite::InvitationStatus;
 pub use lookup::{CurrentKey, Located, WebKey};
 pub use message::Message;
 pub use node::Node;

@@ -7,7 +7,10 @@
 use std::{
     collections::HashMap,
     convert::Infallible,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant},
 };
 
@@ -55,6 +58,8 @@ pub(super) struct Courier {
     heard: Notify,
     pub(super) files: Mutex<HashMap<MessageId, FileProgress>>,
     live: Mutex<LiveLane>,
+    /// As the last [offer](Offer::is_for_member) was.
+    is_for_member: AtomicBool,
     live_problem: Mutex<Option<Error>>,
     pub(super) mailbox_problem: Mutex<Option<Error>>,
 }
@@ -94,6 +99,7 @@ impl Mail {
                 heard: Notify::new(),
                 files: Mutex::default(),
                 live: Mutex::new(LiveLane::new(agent.did, to)),
+                is_for_member: AtomicBool::new(false),
                 live_problem: Mutex::default(),
                 mailbox_problem: Mutex::default(),
             });
@@ -153,7 +159,9 @@ impl Courier {
             };
             tracing::debug!(agent = agent.name, to = %self.to, error = ?error.to_string(), "live delivery failed");
             *self.live_problem.lock() = Some(error);
-            let pause = self.reschedule(|schedule| schedule.failed(Instant::now(), rand::random()));
+            let is_resting = self.is_for_member.load(Ordering::Relaxed) && self.is_stored(mail);
+            let failed = if is_resting { Schedule::member_failed } else { Schedule::failed };
+            let pause = self.reschedule(|schedule| failed(schedule, Instant::now(), rand::random()));
             if let Err(error) = self.close_live(mail, agent).await {
                 tracing::debug!(%error, "the outbox was not told that the live channel has failed");
             }
@@ -165,7 +173,7 @@ impl Courier {
             tokio::select! {
                 () = sleep(pause) => {}
                 () = self.heard.notified() => self.reschedule(Schedule::heard_from_recipient),
-                _ = new_work => {}
+                _ = new_work, if !is_resting => {}
             }
         }
     }
@@ -234,6 +242,7 @@ impl Courier {
             self.close_live(mail, agent).await?;
         }
         let is_for_member = offer.is_for_member;
+        self.is_for_member.store(is_for_member, Ordering::Relaxed);
         let connected = tokio::select! {
             biased;
             connected = self.connect(mail, agent, is_for_member) => connected,
@@ -275,6 +284,12 @@ impl Courier {
     fn is_linked(&self, mail: &Mail) -> bool {
         let home = mail.resolver.cached(self.to).map(|known| known.home.id);
         home.is_some_and(|home| home == mail.net.id || mail.net.connections.best(&home).is_some())
+    }
+
+    /// Whether the recipient has mailboxes, and none has failed.
+    fn is_stored(&self, mail: &Mail) -> bool {
+        self.mailbox_problem.lock().is_none()
+            && mail.resolver.cached(self.to).is_some_and(|known| !known.mailboxes.is_empty())
     }
 
     async fn connect(&self, mail: &Arc<Mail>, agent: &AgentState, is_for_member: bool) -> Result<Session> {

@@ -17,8 +17,8 @@ use keryx_messaging::{
 };
 use parking_lot::Mutex;
 use rocksdb::{
-    BlockBasedOptions, Cache, DB, DBCompressionType, ErrorKind, LogLevel, Options, ReadOptions, ReadTier,
-    Snapshot, WriteBatch, WriteOptions,
+    BlockBasedIndexType, BlockBasedOptions, Cache, DB, DBCompressionType, ErrorKind, LogLevel, Options,
+    ReadOptions, ReadTier, Snapshot, WriteBatch, WriteOptions,
 };
 
 use super::synced::{Mark, Synced};
@@ -176,6 +176,10 @@ fn options(frugal: bool) -> Options {
     table.set_block_cache(&if frugal { SHARED.clone() } else { Cache::new_lru_cache(8 * MIB) });
     table.set_cache_index_and_filter_blocks(true);
     table.set_pin_l0_filter_and_index_blocks_in_cache(true);
+    // In parts of 4 KiB. Whole, a large database's would push each other out of the cache at every read.
+    table.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
+    table.set_partition_filters(true);
+    table.set_pin_top_level_index_and_filter(true);
     // Most lookups ask whether something is new, and find nothing.
     table.set_bloom_filter(10.0, false);
 

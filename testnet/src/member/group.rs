@@ -1,6 +1,6 @@
 //! What a node does as a member of an encrypted group. Each message's text is a number that no other has.
 
-use std::{collections::HashSet, time::Duration};
+use std::{collections::HashSet, ops::Range, time::Duration};
 
 use futures::{TryStreamExt, future::ready};
 use keryx_node::{Agent, Chat, Code, Did, GroupId, GroupState, HistoryQuery, Incoming, Result};
@@ -15,7 +15,8 @@ pub(crate) enum GroupOrder {
     Create(Vec<Did>),
     /// Accepts the invitation once it has come, and waits until it knows of so many members.
     Join(GroupId, usize),
-    Post(GroupId, u64),
+    /// Writes these messages together.
+    Post(GroupId, Range<u64>),
     /// Waits until its inbox has these messages.
     Await(GroupId, Vec<u64>),
     /// Gives its [`Holdings`].
@@ -37,7 +38,10 @@ pub(super) async fn execute(agent: &Agent, order: GroupOrder) -> Result<Value> {
             json!(agent.create_group("testnet", false).await?.add(others).await?.group)
         }
         GroupOrder::Join(id, size) => json!(join(agent, id, size).await?),
-        GroupOrder::Post(id, number) => json!(agent.group_with(id).send(number.to_string()).await?.id),
+        GroupOrder::Post(id, numbers) => {
+            let messages = numbers.map(|number| number.to_string().into());
+            json!(agent.group_with(id).send_all(messages).await?.len())
+        }
         GroupOrder::Await(id, numbers) => json!(await_all(agent, id, numbers).await?),
         GroupOrder::Holdings(id) => {
             let inbox = agent.unread().try_filter_map(|mail| ready(Ok(number_of(&mail, id))));

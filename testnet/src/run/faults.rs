@@ -2,6 +2,7 @@
 
 use std::{
     collections::VecDeque,
+    sync::atomic::Ordering,
     time::{Duration, Instant},
 };
 
@@ -81,6 +82,9 @@ impl Run<'_> {
         let mut down = VecDeque::new();
         for beat in 0..beats + away {
             ticks.tick().await;
+            if step.until_end && self.is_ending.load(Ordering::Relaxed) {
+                break;
+            }
             if let Some(node) = self.pick_up(nodes, dice)
                 && beat < beats
             {

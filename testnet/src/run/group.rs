@@ -92,19 +92,21 @@ impl Run<'_> {
     async fn talk(&self, step: &Step, id: GroupId, members: &[usize]) -> Authors {
         let senders =
             if step.from.is_empty() { members.to_vec() } else { self.net.layout().members(&step.from) };
+        let burst = step.burst.unwrap_or(1);
         let authors = Mutex::new(Authors::new());
         let shares_down = Mutex::new(Vec::new());
         let post = async |dice: &mut Dice, event: &mut Event| {
             let from = self.pick_up(&senders, dice).ok_or_else(nobody)?;
             event.from = Some(from);
             // A retry is a message of its own, and must not be taken for a repeat of the first.
-            let number = self.posts.fetch_add(1, Ordering::Relaxed);
-            match self.ask_member::<serde_json::Value>(from, GroupOrder::Post(id, number)).await {
+            let first = self.posts.fetch_add(burst, Ordering::Relaxed);
+            let numbers = first..first + burst;
+            match self.ask_member::<usize>(from, GroupOrder::Post(id, numbers.clone())).await {
                 Err(_) if !self.net.is_up(from) => return Err(Code::NodeNotRunning.because("")),
                 posted => posted?,
             };
             event.ok = true;
-            authors.lock().insert(number, from);
+            authors.lock().extend(numbers.map(|number| (number, from)));
             shares_down.lock().extend(stats::share(members.iter().map(|node| !self.net.is_up(*node))));
             Ok(())
         };

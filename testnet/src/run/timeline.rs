@@ -2,7 +2,10 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, atomic::AtomicU64},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
     time::{Duration, Instant},
 };
 
@@ -32,6 +35,8 @@ pub(super) struct Run<'a> {
     pub(super) groups: tokio::sync::Mutex<HashMap<Vec<usize>, GroupId>>,
     /// How many messages have been written to those.
     pub(super) posts: AtomicU64,
+    /// Whether only steps in the background are left.
+    pub(super) is_ending: AtomicBool,
     events: Mutex<Vec<Event>>,
     figures: Mutex<Figures>,
     peak_memory: Mutex<Option<f64>>,
@@ -50,6 +55,7 @@ impl<'a> Run<'a> {
             letters: Mutex::default(),
             groups: tokio::sync::Mutex::default(),
             posts: AtomicU64::new(0),
+            is_ending: AtomicBool::new(false),
             events: Mutex::default(),
             figures: Mutex::default(),
             peak_memory: Mutex::new(memory(net)),
@@ -190,6 +196,7 @@ impl<'a> Run<'a> {
             });
             while !step.background && running.next().await.transpose()?.is_some_and(|ended| ended != index) {}
         }
+        self.is_ending.store(true, Ordering::Relaxed);
         while running.next().await.transpose()?.is_some() {}
         Ok(())
     }

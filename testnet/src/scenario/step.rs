@@ -59,6 +59,8 @@ pub(crate) struct Step {
     #[serde(default, deserialize_with = "keryx_text::one_or_many")]
     pub(crate) of: Vec<String>,
     pub(crate) count: Option<usize>,
+    /// The messages that an author writes to a group at a time.
+    pub(crate) burst: Option<u64>,
     #[serde(default, deserialize_with = "levels")]
     concurrency: Vec<usize>,
     pub(crate) rate: Option<f64>,
@@ -78,6 +80,9 @@ pub(crate) struct Step {
     pub(crate) share: Option<f64>,
     pub(crate) every: Option<f64>,
     pub(crate) down: Option<f64>,
+    /// Whether it goes on in the background until the other steps have ended.
+    #[serde(default)]
+    pub(crate) until_end: bool,
     pub(crate) latency_ms: Option<f64>,
     pub(crate) jitter_ms: Option<f64>,
     pub(crate) loss: Option<f64>,
@@ -98,7 +103,7 @@ impl Action {
             Self::Lookup => load(&["to"]),
             Self::Call => load(&["to", "agents", "skill", "request"]),
             Self::Send => load(&["to", "wait"]),
-            Self::Group => load(&["of", "secs"]),
+            Self::Group => load(&["of", "secs", "burst"]),
             Self::Search => load(&["to", "agents"]),
             Self::Query => vec!["from", "count", "skew", "timeout"],
             Self::Workload => vec!["file", "agents", "task", "from", "to", "count", "timeout"],
@@ -106,7 +111,7 @@ impl Action {
             Self::Collect | Self::Wait => vec!["secs"],
             Self::Update | Self::Restart => vec!["of"],
             Self::Crash | Self::Partition => vec!["of", "share"],
-            Self::Churn => vec!["of", "secs", "every", "down"],
+            Self::Churn => vec!["of", "secs", "every", "down", "until_end"],
             Self::Heal => Vec::new(),
             Self::Shape => vec!["of", "latency_ms", "jitter_ms", "loss"],
             Self::Misbehave => vec!["of", "by"],
@@ -168,7 +173,12 @@ impl Step {
     }
 
     pub(crate) fn length(&self) -> Duration {
-        Duration::from_secs_f64(self.secs.unwrap_or(if self.action == Action::Wait { 1.0 } else { 120.0 }))
+        let default = match self.action {
+            Action::Wait => 1.0,
+            _ if self.until_end => LONGEST_SECS,
+            _ => 120.0,
+        };
+        Duration::from_secs_f64(self.secs.unwrap_or(default))
     }
 
     /// The kind of agent that it calls or searches for.
@@ -261,6 +271,13 @@ impl Step {
         check_range("rate", self.rate, 0.001..=1e9)?;
         check_range("timeout", self.timeout, 0.001..=LONGEST_SECS)?;
         check_range("secs", self.secs, 0.0..=LONGEST_SECS)?;
+        check_range("burst", self.burst.map(|burst| burst as f64), 1.0..=1000.0)?;
+        if self.until_end && (!self.background || self.secs.is_some()) {
+            return Err(KeyFlaw::new(
+                "until_end",
+                "it needs `background = true`, and takes the place of `secs`",
+            ));
+        }
         check_range("every", self.every, 0.001..=LONGEST_SECS)?;
         check_range("down", self.down, 0.0..=LONGEST_SECS)?;
         check_range("latency_ms", self.latency_ms, 0.0..=stats::millis(LONGEST_DELAY))?;

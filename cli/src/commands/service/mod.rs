@@ -175,7 +175,10 @@ async fn roll_back(
         Some(text) => service.enable(text)?,
         None => service.remove()?,
     }
-    let Some(flags) = running.filter(|_| Endpoint::find(&it.home).is_err()) else { return Ok(()) };
+    let Some(flags) = running else { return Ok(()) };
+    if Endpoint::find(&it.home).is_ok() {
+        return Ok(());
+    }
     if earlier.is_some() {
         return service.restart();
     }

@@ -117,7 +117,7 @@ impl World {
 
     fn post(&mut self, at: usize) {
         let mut posts = Vec::new();
-        for _ in 0..self.random.random_range(1..4) {
+        for _ in 0..*[1, 1, 1, 2, 2, 3, 3, 11].choose(&mut self.random).unwrap() {
             let content = Content::text(&format!("message {}", self.random.random::<u32>()));
             // A few files have two pieces.
             let length = *[0, 1, 900, 900, 900, 270_000].choose(&mut self.random).unwrap();

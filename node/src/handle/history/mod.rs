@@ -225,7 +225,10 @@ impl Agent {
     /// The places of the messages that a query asks for, oldest first.
     async fn find(&self, query: HistoryQuery) -> Result<Vec<Place>> {
         let search = query.parsed_search()?;
-        let Some(places) = query.places().filter(|_| query.limit != Some(0)) else { return Ok(Vec::new()) };
+        if query.limit == Some(0) {
+            return Ok(Vec::new());
+        }
+        let Some(places) = query.places() else { return Ok(Vec::new()) };
         let chats = match query.chat {
             Some(chat) => self.under_every_key(chat).await?,
             None => Vec::new(),
