@@ -367,6 +367,23 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/agents/{agent}/invitations/status": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Who has accepted one */
+        post: operations["post_agents_agent_invitations_status"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/agents/{agent}/invitations/cancel": {
         parameters: {
             query?: never;
@@ -2218,6 +2235,13 @@ export interface components {
             open_skills: string[];
             /** @description Whether there are rules about particular callers, which could give it more or less. */
             has_other_rules: boolean;
+        };
+        /** @description What has become of an invitation. */
+        InvitationStatus: {
+            /** @description Whether one more agent could accept it. */
+            is_open: boolean;
+            /** @description Those who have accepted it. They are forgotten once it has expired or was cancelled. */
+            accepted_by: components["schemas"]["Did"][];
         };
         /** @description An invitation that has been accepted. */
         Accepted: {
@@ -4743,6 +4767,47 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Invited"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    post_agents_agent_invitations_status: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @description Its text. */
+                    invitation: string;
+                };
+            };
+        };
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["InvitationStatus"];
                 };
             };
             /** @description A failure. */

@@ -39,12 +39,13 @@ impl Run<'_> {
         let seconds = started.elapsed().as_secs_f64();
 
         self.net.begin("reading the members' inboxes", members.len());
-        let read = async |node| {
-            let holdings = self.holdings(node, id, started + step.length()).await?;
+        let read = async |node: &usize| {
+            let holdings = self.holdings(*node, id, started + step.length()).await?;
             self.net.advance();
-            Ok(holdings.map(|holdings| (node, holdings)))
+            Result::<_>::Ok(holdings.map(|holdings| (*node, holdings)))
         };
-        let present: Vec<_> = self.net.each(&members, read).await?.into_iter().flatten().collect();
+        // All at once, or each that is down would hold up those behind it.
+        let present: Vec<_> = try_join_all(members.iter().map(read)).await?.into_iter().flatten().collect();
         let account = Account::of(&authors, &present);
         if account.owed == 0 {
             self.mark(step, Event::SKIPPED, None);
