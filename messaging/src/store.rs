@@ -53,8 +53,17 @@ impl<'a> Txn<'a> {
         let mut inner = Txn::new(self);
         let output = rule(&mut inner)?;
         let changes = inner.changes;
-        self.changes.extend(changes);
+        self.apply(changes);
         Ok(output)
+    }
+
+    /// Writes what another transaction did.
+    pub fn apply(&mut self, changes: Changes) {
+        if self.changes.is_empty() {
+            self.changes = changes;
+        } else {
+            self.changes.extend(changes);
+        }
     }
 
     /// Writes or deletes a raw row, as [`rows_of`] gives them.

@@ -40,7 +40,8 @@ impl Rules<'_, '_> {
         let mut verifier = Verifier::default();
         for entry in entries.into_iter().filter_map(SignedEntry::unverified) {
             let place = entry.place();
-            if !self.is_wanted(place, entry.change.number) || LOG.contains(self.txn, &(self.copy, place))? {
+            let is_known = place.0 <= self.group.log.clock && LOG.contains(self.txn, &(self.copy, place))?;
+            if is_known || !self.is_wanted(place, entry.change.number) {
                 continue;
             }
             let Some(roster) = self.roster_at(entry.change)? else {

@@ -87,7 +87,7 @@ pub(super) async fn commit(mail: &Arc<Mail>, agent: &Arc<AgentState>, writes: Wr
 /// Returns the recipients of the packets.
 fn write(txn: &mut Txn<'_>, mail: &Mail, agent: Did, writes: Writes) -> Result<BTreeSet<Did>> {
     let now = mail.store.clock.latest();
-    writes.rows.into_iter().for_each(|(key, value)| txn.set(key, value));
+    txn.apply(writes.rows);
     for (order, packet) in &writes.packets {
         inbox::remove_packet(txn, agent, *order, packet)?;
         if let Some(heir) = &writes.heir {

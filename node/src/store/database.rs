@@ -26,6 +26,8 @@ use super::synced::{Mark, Synced};
 const MIB: usize = 1024 * 1024;
 const REMEDY: &str =
     "check the disk, then use `keryx restore` with a backup, or start anew in another home folder";
+/// What a row adds to a batch besides its key and value, at most: two lengths, and a seal.
+const ROW_BYTES: usize = 64;
 /// A failing database fails every request.
 const LOG_PAUSE: Duration = Duration::from_secs(10);
 /// The key of an empty row that an encrypted database has from its start. It follows every table.
@@ -95,7 +97,9 @@ impl Database {
             self.synced.lock().note(&self.db, false);
             return Ok(());
         }
-        let mut batch = WriteBatch::default();
+        let bytes =
+            changes.iter().map(|(key, value)| key.len() + value.as_ref().map_or(0, Vec::len) + ROW_BYTES);
+        let mut batch = WriteBatch::with_capacity_bytes(bytes.sum());
         for (key, value) in changes {
             match (value, &self.sealing) {
                 (Some(value), Some(sealing)) => batch.put(&key, sealing.seal(&key, &value)?),
@@ -186,7 +190,9 @@ fn options(frugal: bool) -> Options {
     let mut options = Options::default();
     options.set_track_and_verify_wals_in_manifest(true);
     options.set_block_based_table_factory(&table);
-    options.set_write_buffer_size(if frugal { MIB } else { 8 * MIB });
+    options.set_write_buffer_size(if frugal { MIB } else { 16 * MIB });
+    options.set_memtable_whole_key_filtering(true);
+    options.set_memtable_prefix_bloom_ratio(0.01);
     options.set_target_file_size_base(8 * MIB as u64);
     options.set_max_bytes_for_level_base(64 * MIB as u64);
     options.set_manifest_preallocation_size(64 * 1024);
