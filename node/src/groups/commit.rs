@@ -134,6 +134,8 @@ fn send(
             _ => whole / 2,
         };
         let content = Content { body: packet, call: Some(Callee::Group(group)), ..Content::default() };
+        // Under a small limit a large packet goes alone, or the gap that it fills would stay for good.
+        let quota = quota.max(content.weight());
         let ttl = if is_invitation { INVITATION_TTL } else { DEFAULT_TTL };
         let draft = Draft { to, to_name: None, content, ttl, key: None, spool: None };
         let entry = match outbox::enqueue(txn, agent, draft, &mail.run, quota, mail.store.clock.latest()) {
