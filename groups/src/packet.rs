@@ -1,7 +1,7 @@
 //! What one member sends another, inside their own encrypted channel.
 
-use keryx_identity::{Blob, Hash, Timestamp};
-use keryx_messaging::MessageId;
+use keryx_identity::{Blob, Hash, Statement, Timestamp};
+use keryx_messaging::{GroupId, MessageId};
 use minicbor::{Decode, Encode};
 
 use crate::{change::Link, entry::Place};
@@ -26,9 +26,9 @@ pub(crate) enum Part {
     Invitation(#[n(0)] String, #[n(1)] u64),
     #[n(1)]
     Join(#[n(0)] Join),
-    /// Ends the membership that the change with this number began.
+    /// A signed [`Farewell`], from the one that leaves or passed on to the admin.
     #[n(2)]
-    Leave(#[n(0)] u64),
+    Leave(#[n(0)] Blob),
     #[n(3)]
     Status(#[n(0)] Status),
     #[n(4)]
@@ -36,6 +36,22 @@ pub(crate) enum Part {
     /// A [`Secret`], under the key of this epoch.
     #[n(5)]
     Sealed(#[n(0)] Link, #[n(1)] Blob),
+}
+
+/// Ends its signer's membership.
+#[derive(Debug, Clone, Encode, Decode)]
+#[cbor(map)]
+pub(crate) struct Farewell {
+    #[n(0)]
+    pub(crate) group: GroupId,
+    /// The number of the change that added it.
+    #[n(1)]
+    pub(crate) since: u64,
+}
+
+impl Statement for Farewell {
+    const TAG: &'static str = "group-farewell";
+    const FIELDS: u32 = 2;
 }
 
 /// Asks the admin for the keys.

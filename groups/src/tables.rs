@@ -68,9 +68,9 @@ pub(crate) struct Group {
     /// At the admin, what it has been told to change and has not yet.
     #[n(6)]
     pub(crate) requested: Vec<Step>,
-    /// Members that have said that they leave, with the number of the change that added each.
+    /// Members that have said that they leave.
     #[n(7)]
-    pub(crate) leaving: Vec<(Did, u64)>,
+    pub(crate) leaving: Vec<Leaver>,
     /// Members that have signed two entries for one slot.
     #[n(8)]
     pub(crate) equivocators: Vec<Did>,
@@ -83,6 +83,18 @@ pub(crate) struct Group {
     /// At the admin, until when each member's key packages count against its rate.
     #[n(11)]
     pub(crate) join_debts: BTreeMap<Did, Timestamp>,
+}
+
+#[derive(Debug, Clone, Encode, Decode)]
+pub(crate) struct Leaver {
+    #[n(0)]
+    pub(crate) did: Did,
+    /// The number of the change that added it.
+    #[n(1)]
+    pub(crate) since: u64,
+    /// As it signed it.
+    #[n(2)]
+    pub(crate) farewell: Blob,
 }
 
 #[derive(Debug, Clone, Encode, Decode)]
@@ -308,6 +320,11 @@ impl Group {
 
     pub(crate) fn load(db: &dyn Read, copy: OwnCopy) -> Result<Self> {
         GROUPS.get(db, &copy)?.ok_or_else(|| no_group(copy.1))
+    }
+
+    /// Whether the member that was added by this change has said that it leaves.
+    pub(crate) fn is_leaving(&self, did: Did, since: u64) -> bool {
+        self.leaving.iter().any(|leaver| leaver.did == did && leaver.since == since)
     }
 
     /// The roster that the member follows, once it has the group's changes.

@@ -87,8 +87,8 @@ pub fn group(db: &dyn Read, agent: Did, id: GroupId) -> Result<GroupInfo> {
     let admin = roster.as_ref().map_or(group.invitation.from, |roster| roster.admin);
     let mut members = Vec::new();
     for (did, member) in roster.iter().flat_map(|roster| &roster.members) {
-        let has_left = group.leaving.contains(&(*did, member.since))
-            || (*did == agent && group.state == GroupState::Left);
+        let has_left =
+            group.is_leaving(*did, member.since) || (*did == agent && group.state == GroupState::Left);
         let state = match member.has_joined {
             _ if has_left => GroupState::Left,
             true => GroupState::Member,
@@ -218,7 +218,7 @@ fn audience(group: &Group, roster: &Roster, agent: Did, change: u64, time: Times
         **did != agent
             && member.since <= change
             && member.may_read(change, time)
-            && !group.leaving.contains(&(**did, member.since))
+            && !group.is_leaving(**did, member.since)
     });
     let has_any_joined = others.clone().any(|(_, member)| member.has_joined);
     others.filter(|(_, member)| member.has_joined || !has_any_joined).map(|(did, _)| *did).collect()

@@ -126,7 +126,7 @@ impl Rules<'_, '_> {
 
     /// The removals of those who have left, and the requested steps that still make sense.
     fn due_steps(&self, head: &Roster) -> Vec<Step> {
-        let leavers = self.group.leaving.iter().map(|(did, _)| Step::Remove(*did));
+        let leavers = self.group.leaving.iter().map(|leaver| Step::Remove(leaver.did));
         let mut steps = Vec::new();
         for step in leavers.chain(self.group.requested.clone()) {
             self.add_if_valid(head, &mut steps, step);

@@ -48,8 +48,7 @@ impl Rules<'_, '_> {
                 && link.number > invitation.since
                 && unchecked.steps.contains(&Step::Remove(self.me))
             {
-                self.group.state = GroupState::Invited;
-                self.is_forgotten = true;
+                self.withdraw_invitation();
             }
             // Nothing is stored for a group that the agent has not agreed to join.
             if self.group.state == GroupState::Invited {
@@ -168,7 +167,8 @@ impl Rules<'_, '_> {
         }
         let Some(roster) = self.roster.clone() else {
             // It was let in, and the admin's answer has not come. Any member can send the changes.
-            if self.group.state == GroupState::Joining && status.round == 0 && self.may_answer(from) {
+            let has_accepted = matches!(self.group.state, GroupState::Joining | GroupState::Removed);
+            if has_accepted && status.round == 0 && self.may_answer(from) {
                 self.send_status(from, 1);
             }
             return Ok(());
@@ -178,6 +178,7 @@ impl Rules<'_, '_> {
             return Ok(());
         }
         self.repeat_farewell(from);
+        self.pass_on_farewells(from);
         // A member that is only ahead would be sent every change. It hears first what this one has.
         if knows_all || status.round > 0 {
             if roster.members.contains_key(&from) {

@@ -77,6 +77,7 @@ impl Rules<'_, '_> {
         waiting.retain(|did| !chosen.contains(did));
         waiting.extend(chosen.iter().filter(|did| self.is_peer(**did)));
         for peer in chosen {
+            self.pass_on_farewells(peer);
             self.send_status(peer, 0);
             self.send_summary(peer)?;
         }

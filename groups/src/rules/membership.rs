@@ -1,6 +1,6 @@
 //! How this agent comes into a group, and goes.
 
-use keryx_identity::{Did, Hash, Signed};
+use keryx_identity::{Blob, Did, Hash, Signed};
 use keryx_messaging::{Code, GroupId, Path, Result, inbox, store::Txn};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
@@ -9,17 +9,19 @@ use crate::{
     change::{Change, Link, NewKeys, Step},
     interface::Local,
     mls::Mls,
-    packet::Part,
+    packet::{Farewell, Part},
     roster::{Roster, check_name},
     secrets::Secrets,
     state::GroupState,
-    tables::{self, CHANGES, GROUPS, Group, Invitation, KeySearch},
+    tables::{self, CHANGES, GROUPS, Group, Invitation, KeySearch, Leaver},
 };
 
 /// The groups of one agent. Each has timers, and a log of its own.
 const MAX_GROUPS: usize = 256;
 /// Invitations that wait for an answer. A newer one takes the place of the oldest.
 const MAX_INVITATIONS: usize = 64;
+/// One has about 140. It is kept in the group's row, which every step reads.
+const MAX_FAREWELL_BYTES: usize = 256;
 
 /// Makes a group whose only member and admin is this agent.
 pub fn create(
@@ -103,12 +105,50 @@ impl Rules<'_, '_> {
         }
     }
 
-    pub(super) fn take_leave(&mut self, from: Did, since: u64) {
-        let member = self.roster.as_ref().and_then(|roster| roster.members.get(&from));
-        if member.is_some_and(|member| member.since == since) && !self.group.leaving.contains(&(from, since))
-        {
-            self.group.leaving.push((from, since));
+    /// One that was accepted is remembered: the admin may yet act on that, after a restore or a new invitation.
+    pub(super) fn withdraw_invitation(&mut self) {
+        match self.group.state {
+            GroupState::Invited => self.is_forgotten = true,
+            GroupState::Joining => {
+                self.group.state = GroupState::Removed;
+                self.group.invitation.at = self.local.now;
+            }
+            _ => {}
         }
+    }
+
+    pub(super) fn take_farewell(&mut self, from: Did, bytes: Blob) {
+        let Some(roster) = self.roster.clone() else { return };
+        if bytes.len() > MAX_FAREWELL_BYTES || !self.is_on_roster(from) {
+            return;
+        }
+        let Ok(farewell) = Signed::<Farewell>::from_trusted(bytes.clone()) else { return };
+        let did = farewell.signer();
+        let since = farewell.since;
+        let is_new = farewell.group == self.copy.1
+            && did != self.me
+            && roster.members.get(&did).is_some_and(|member| member.since == since)
+            && !self.group.is_leaving(did, since);
+        if is_new && self.may_answer(from) && Signed::<Farewell>::verify(bytes.clone()).is_ok() {
+            self.group.leaving.push(Leaver { did, since, farewell: bytes });
+            if self.is_peer(roster.admin) {
+                self.ask_soon(roster.admin);
+            }
+        }
+    }
+
+    /// The admin may have missed one, or lost it in a restore, and the member that left may be gone for good.
+    pub(super) fn pass_on_farewells(&mut self, to: Did) {
+        if self.roster.as_ref().is_some_and(|roster| roster.admin == to) {
+            for leaver in self.group.leaving.clone() {
+                self.send(to, &Part::Leave(leaver.farewell));
+            }
+        }
+    }
+
+    fn farewell(&self) -> Part {
+        let farewell = Farewell { group: self.copy.1, since: self.group.invitation.since };
+        Part::Leave(Signed::new(self.local.key, farewell).bytes().clone())
     }
 
     pub(super) fn join(&mut self) -> Result<()> {
@@ -126,7 +166,7 @@ impl Rules<'_, '_> {
             self.is_forgotten = true;
             return Ok(());
         }
-        let farewell = Part::Leave(self.group.invitation.since);
+        let farewell = self.farewell();
         match self.roster.clone() {
             Some(roster) if roster.admin == self.me => {
                 if !self.peers().is_empty() {
@@ -197,7 +237,7 @@ impl Rules<'_, '_> {
         let since = self.group.invitation.since;
         self.group
             .leaving
-            .retain(|(did, since)| roster.members.get(did).is_some_and(|one| one.since == *since));
+            .retain(|leaver| roster.members.get(&leaver.did).is_some_and(|one| one.since == leaver.since));
         match roster.members.get(&self.me) {
             Some(own) if state.is_active() || (state == GroupState::Removed && own.since == since) => {
                 self.group.invitation.since = own.since;
@@ -242,7 +282,7 @@ impl Rules<'_, '_> {
     /// Tells a member that still writes to this one that it has left.
     pub(super) fn repeat_farewell(&mut self, to: Did) {
         if self.group.state == GroupState::Left && self.is_on_roster(self.me) {
-            self.send(to, &Part::Leave(self.group.invitation.since));
+            self.send(to, &self.farewell());
         }
     }
 

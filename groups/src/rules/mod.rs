@@ -145,7 +145,7 @@ impl<'a, 'b> Rules<'a, 'b> {
         }
         match part {
             Part::Invitation(name, since) => self.take_invitation(from, name, since),
-            Part::Leave(since) => self.take_leave(from, since),
+            Part::Leave(farewell) => self.take_farewell(from, farewell),
             Part::Join(join) => self.take_join(from, join)?,
             Part::Status(status) => self.take_status(from, &status)?,
             Part::Sealed(epoch, frame) => self.take_sealed(from, path, epoch, frame)?,
@@ -264,8 +264,7 @@ impl<'a, 'b> Rules<'a, 'b> {
     fn is_peer(&self, did: Did) -> bool {
         let member = self.roster.as_ref().and_then(|roster| roster.members.get(&did));
         did != self.me
-            && member
-                .is_some_and(|member| member.has_joined && !self.group.leaving.contains(&(did, member.since)))
+            && member.is_some_and(|member| member.has_joined && !self.group.is_leaving(did, member.since))
             && !self.group.requested.contains(&Step::Remove(did))
     }
 

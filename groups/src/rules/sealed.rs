@@ -102,7 +102,7 @@ impl Rules<'_, '_> {
         let Some(secret) = text.ok().and_then(|text| cbor::from_slice(text).ok()) else { return Ok(true) };
         if matches!(secret, Secret::Summary(_)) {
             // One that had left has been restored from a backup before the admin heard of that.
-            self.group.leaving.retain(|(did, _)| *did != from);
+            self.group.leaving.retain(|leaver| leaver.did != from);
         }
         match secret {
             Secret::Entries(entries, gone) if self.is_on_roster(from) => {

@@ -109,6 +109,19 @@ fn a_farewell_that_is_lost_is_repeated() {
 }
 
 #[test]
+fn a_farewell_that_the_admin_has_missed_is_passed_on_after_its_author_is_gone() {
+    let mut world = World::with_members(3, 3, false);
+    world.stop(ANN);
+    world.command(BOB, Command::Leave).unwrap();
+    world.run_for(HOUR);
+    world.stop(BOB);
+    world.network.lose_all_of(world.did(BOB));
+    world.start(ANN);
+    world.settle();
+    assert_eq!([ANN, CAT].map(|at| world.info(at).roster.len()), [2, 2]);
+}
+
+#[test]
 fn a_group_that_is_handed_to_one_that_has_left_comes_back() {
     let mut world = World::with_members(3, 3, false);
     world.command(BOB, Command::Leave).unwrap();
