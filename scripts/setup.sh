@@ -18,6 +18,8 @@ die() { say "$*"; exit 1; }
 have() { command -v "$1" >/dev/null 2>&1; }
 
 have cargo || die "cargo is missing: install Rust from https://rustup.rs"
+# On macOS, `c++` is there even when the compiler that it stands for is not.
+[ $dylib = so ] || xcode-select -p >/dev/null 2>&1 || die "Apple's command line tools are missing: run xcode-select --install"
 have c++ || die "a C++ compiler is missing: install g++ or clang"
 
 conda=
@@ -100,7 +102,10 @@ edition = "2024"
 [dependencies]
 librocksdb-sys = { version = "=$version", default-features = false, features = ["static", "bindgen-runtime"] }
 TOML
-  (cd "$build" && LIBCLANG_PATH=$libclang cargo build --release --target-dir target)
+  # On macOS only F_FULLFSYNC reaches the disk, and the crate's build does not ask for it.
+  local cxxflags=${CXXFLAGS:-}
+  [ $dylib = so ] || cxxflags="$cxxflags -DHAVE_FULLFSYNC"
+  (cd "$build" && CXXFLAGS=$cxxflags LIBCLANG_PATH=$libclang cargo build --release --target-dir target)
   cp "$build"/target/release/build/librocksdb-sys-*/out/librocksdb.a "$rocks/static/librocksdb.part"
   # The linker looks in this folder first, so the binary needs no C++ library where it runs.
   local cxx

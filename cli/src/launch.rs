@@ -17,7 +17,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use crate::client::Client;
+use crate::{client::Client, environment};
 
 /// For a node that another command has just started, and for the first peer.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -47,6 +47,14 @@ pub(crate) async fn start(
         }
     };
     Ok((child, serde_json::from_str(&first).map_err(failure)?))
+}
+
+/// Keeps the settings in this process's environment from a node that is to have none but its own.
+pub(crate) fn without_settings(command: &mut Command) -> &mut Command {
+    for name in environment::names() {
+        command.env_remove(name);
+    }
+    command
 }
 
 /// Where a node is found, or started if none runs.

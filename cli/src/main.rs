@@ -6,6 +6,7 @@ mod browser;
 mod client;
 mod commands;
 mod demo;
+mod environment;
 mod input;
 mod launch;
 mod logs;
@@ -13,6 +14,7 @@ mod output;
 mod passphrase;
 mod settings;
 mod signals;
+mod variables;
 
 use std::{os::unix::process::CommandExt, process::ExitCode};
 

@@ -18,7 +18,11 @@ use keryx_node::{
 use keryx_text::{FileError, one_or_many, parse_toml};
 use serde::{Deserialize, Serialize};
 
-use crate::logs;
+use crate::{logs, variables};
+
+const LIMITS: &str = "limits";
+const MODEL_SETTINGS: &str = "model-settings";
+const LEARNING_MODEL_SETTINGS: &str = "learning-model-settings";
 
 type Setter = fn(Builder, &str) -> Builder;
 
@@ -36,6 +40,13 @@ pub(crate) struct Settings {
     /// Where the local API listens [default: a free port on 127.0.0.1, and then the same one]
     #[arg(long, value_name = "HOST:PORT")]
     api: Option<String>,
+    /// Take the local API's token from this file [default: a random one, which is kept]
+    #[arg(long, value_name = "FILE")]
+    #[serde(alias = "api_token_file")]
+    api_token_file: Option<PathBuf>,
+    /// Apply this agents file at each start, before the node is ready
+    #[arg(long, value_name = "FILE")]
+    apply: Option<PathBuf>,
     /// A peer to enter the network through; its relay and mailbox are used if it offers them
     #[arg(long, value_name = "ADDR")]
     #[serde(deserialize_with = "one_or_many")]
@@ -155,17 +166,38 @@ enum ModelApi {
     Responses,
 }
 
+/// What the options, the environment and the file come to.
+pub(crate) struct Resolved {
+    pub(crate) builder: Builder,
+    pub(crate) options: Options,
+    pub(crate) log_format: logs::Format,
+    pub(crate) agents_file: Option<PathBuf>,
+}
+
 impl Settings {
-    /// Lays these flags over the home folder's `keryx.toml`.
-    pub(crate) fn resolve(self, home: &Path) -> Result<(Builder, Options, logs::Format)> {
+    /// Each key of a table of `keryx.toml`, as in `limits.hops`.
+    pub(crate) fn table_keys() -> Vec<String> {
+        let tables = [
+            (LIMITS, variables::keys_of(&Limits::default())),
+            (MODEL_SETTINGS, variables::keys_of(&model::Settings::default())),
+            (LEARNING_MODEL_SETTINGS, variables::keys_of(&model::Settings::default())),
+        ];
+        tables.iter().flat_map(|(table, keys)| keys.iter().map(move |key| format!("{table}.{key}"))).collect()
+    }
+
+    /// Lays these flags, and the variables of its tables, over the home folder's `keryx.toml`.
+    pub(crate) fn resolve(self, home: &Path) -> Result<Resolved> {
         // First, as a later release's settings may have keys that this one does not know.
         Node::check_format(home)?;
         let path = home.join("keryx.toml");
-        let file: Self = if path.exists() {
+        let mut file: Self = if path.exists() {
             parse_toml(&read_text(&path)?, &path).map_err(misplaced_limit)?
         } else {
             Self::default()
         };
+        file.limits = variables::overlay(LIMITS, file.limits)?;
+        file.model_settings = variables::overlay(MODEL_SETTINGS, file.model_settings)?;
+        file.learning_model_settings = variables::overlay(LEARNING_MODEL_SETTINGS, file.learning_model_settings)?;
         let pick = |flag: Vec<String>, key| if flag.is_empty() { key } else { flag };
 
         let mut builder = Node::builder(home).limits(file.limits);
@@ -233,6 +265,7 @@ impl Settings {
             self.metrics.or(file.metrics).map(|address| socket("metrics", &address)).transpose()?;
         options.public_url = self.public_url.or(file.public_url);
         let path = |flag: Option<PathBuf>, key: Option<PathBuf>| flag.or(key.map(|path| home.join(path)));
+        options.api_token_file = path(self.api_token_file, file.api_token_file);
         options.tls_cert = path(self.tls_cert, file.tls_cert);
         options.tls_key = path(self.tls_key, file.tls_key);
         if let Some((owner, credential)) = both(
@@ -242,11 +275,12 @@ impl Settings {
         )? {
             builder = builder.private(nicknames::owner(home, &owner)?, credential);
         }
-        Ok((
-            builder.approve_routines(self.approve_routines.or(file.approve_routines).unwrap_or(false)),
+        Ok(Resolved {
+            builder: builder.approve_routines(self.approve_routines.or(file.approve_routines).unwrap_or(false)),
             options,
-            self.log_format.or(file.log_format).unwrap_or_default(),
-        ))
+            log_format: self.log_format.or(file.log_format).unwrap_or_default(),
+            agents_file: path(self.apply, file.apply),
+        })
     }
 }
 

@@ -1,5 +1,7 @@
 //! The signals that stop a command.
 
+use std::{os::unix::process::ExitStatusExt, process::Command};
+
 use keryx_node::{Code, Result};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -29,7 +31,11 @@ pub(crate) fn interrupt_or_terminate() -> Result<impl Future<Output = ()>> {
 
 /// A handler would undo `nohup`, so one is set only if the system says that SIGHUP is not ignored.
 fn may_handle_hangup() -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let Ok(status) = std::fs::read_to_string("/proc/self/status") else {
+        // As on macOS. A child ignores the signal exactly if this process does.
+        let child = Command::new("/bin/sh").args(["-c", "kill -HUP $$"]).status();
+        return child.is_ok_and(|ended| ended.signal().is_some());
+    };
     let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
     ignored.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).is_some_and(|mask| mask & 1 == 0)
 }

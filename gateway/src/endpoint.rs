@@ -7,11 +7,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use keryx_io::file::{io_error, write_private};
+use keryx_io::file::{io_error, read_text, write_private};
 use keryx_node::{Code, Result};
 
 const URL: &str = "api.url";
 const TOKEN: &str = "api.token";
+/// 128 bits in hexadecimal: too many to guess.
+const SHORTEST_TOKEN: usize = 32;
 
 /// The URL and the token of a node's local API.
 #[derive(Clone)]
@@ -55,12 +57,12 @@ impl Endpoint {
         Ok(Self { url: url.trim().into(), token: token.trim().into() })
     }
 
-    /// The token is made once and kept, so that programs which hold it survive a restart.
-    pub(crate) fn advertise(home: &Path, url: &str) -> Result<(Self, Advertised)> {
-        let kept = fs::read_to_string(home.join(TOKEN)).map(|token| token.trim().to_owned());
-        let token =
-            kept.ok().filter(|token| token.len() >= 32 && token.bytes().all(|byte| byte.is_ascii_graphic()));
-        let token = token.unwrap_or_else(crate::http::new_secret);
+    /// Without a `token_file`, the token is made once and kept, so that programs which hold it survive a restart.
+    pub(crate) fn advertise(home: &Path, url: &str, token_file: Option<&Path>) -> Result<(Self, Advertised)> {
+        let token = match token_file {
+            Some(file) => read_token(file)?,
+            None => read_token(&home.join(TOKEN)).unwrap_or_else(|_| crate::http::new_secret()),
+        };
         write_private(&home.join(TOKEN), format!("{token}\n").as_bytes())?;
 
         let path = home.join(URL);
@@ -70,6 +72,17 @@ impl Endpoint {
             .map_err(|error| io_error(&path, error))?;
         Ok((Self { url: url.into(), token }, Advertised { path, lock }))
     }
+}
+
+fn read_token(file: &Path) -> Result<String> {
+    let token = read_text(file)?.trim().to_owned();
+    if token.len() < SHORTEST_TOKEN || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Err(Code::InvalidInput.because(format_args!(
+            "{}: a token has at least {SHORTEST_TOKEN} ASCII characters and no space; `openssl rand -hex 32` makes one",
+            file.display()
+        )));
+    }
+    Ok(token)
 }
 
 impl fmt::Debug for Endpoint {

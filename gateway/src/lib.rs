@@ -49,7 +49,7 @@ pub use endpoint::Endpoint;
 use keryx_node::{Node, Result};
 pub use options::Options;
 use state::Shared;
-use tokio_util::sync::DropGuard;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 /// What fuzzers need of the gateway's insides. Any release may change it.
 #[cfg(feature = "unstable")]
@@ -65,6 +65,7 @@ pub mod unstable {
 pub struct Gateway {
     shared: Shared,
     closed: DropGuard,
+    set_up: CancellationToken,
     servers: Vec<http::Server>,
     _advertised: Advertised,
 }
@@ -76,21 +77,30 @@ impl Gateway {
         let public = public::bind(&options).await?;
         let metrics = metrics::bind(options.metrics).await?;
         let local = local::bind(node.home(), options.api).await?;
-        let (endpoint, advertised) = Endpoint::advertise(node.home(), &local.url)?;
+        let (endpoint, advertised) = Endpoint::advertise(node.home(), &local.url, options.api_token_file.as_deref())?;
         let public_url = public.as_ref().map(|listener| listener.url.clone());
         let metrics_url = metrics.as_ref().map(|listener| listener.url.clone());
         let shared = Shared::new(node, bridges.programs, endpoint, public_url, metrics_url);
 
+        let set_up = CancellationToken::new();
+        if !options.awaits_set_up {
+            set_up.cancel();
+        }
         let mut servers = vec![local.serve(local::router(&shared))];
         if let Some(listener) = public {
             let router = public::router(&shared, &listener.url);
             servers.push(listener.serve(router));
         }
         if let Some(listener) = metrics {
-            servers.push(listener.serve(metrics::router(shared.node.clone())));
+            servers.push(listener.serve(metrics::router(shared.node.clone(), set_up.clone())));
         }
         let closed = shared.closed.clone().drop_guard();
-        Ok(Self { shared, closed, servers, _advertised: advertised })
+        Ok(Self { shared, closed, set_up, servers, _advertised: advertised })
+    }
+
+    /// Lets `/readyz` succeed, if it [waits](Options::awaits_set_up) for this.
+    pub fn finish_set_up(&self) {
+        self.set_up.cancel();
     }
 
     /// The node's status, with these endpoints.

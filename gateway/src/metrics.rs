@@ -11,6 +11,7 @@ use axum::{
 };
 use keryx_node::{Code, Node, Result};
 use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
 
 use crate::http::{ConnectionLimits, Listener};
 
@@ -26,7 +27,8 @@ pub(crate) async fn bind(address: Option<SocketAddr>) -> Result<Option<Listener>
     Ok(Some(Listener { socket, url, tls: None, limits: ConnectionLimits::ANYONE }))
 }
 
-pub(crate) fn router(node: Node) -> Router {
+/// The node is not ready until `set_up` has ended.
+pub(crate) fn router(node: Node, set_up: CancellationToken) -> Router {
     let probed = |outcome: Result<()>| answer(PLAIN, outcome.map(|()| "ok\n".into()));
     Router::new()
         .route("/metrics", get(async |State(node): State<Node>| answer(OPEN_METRICS, node.metrics().await)))
@@ -36,10 +38,17 @@ pub(crate) fn router(node: Node) -> Router {
         )
         .route(
             "/readyz",
-            get(move |State(node): State<Node>| async move { probed(node.check_readiness().await) }),
+            get(move |State(node): State<Node>| async move { probed(check_readiness(&node, &set_up).await) }),
         )
         .fallback(async || (StatusCode::NOT_FOUND, "This serves /metrics, /healthz and /readyz.\n"))
         .with_state(node)
+}
+
+async fn check_readiness(node: &Node, set_up: &CancellationToken) -> Result<()> {
+    if !set_up.is_cancelled() {
+        return Err(Code::NodeNotRunning.because("the node is starting"));
+    }
+    node.check_readiness().await
 }
 
 fn answer(kind: &'static str, outcome: Result<String>) -> Response {

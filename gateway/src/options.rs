@@ -9,6 +9,8 @@ pub struct Options {
     /// A loopback address for the local API. The default is a free port, and then the same one at
     /// each start.
     pub api: Option<SocketAddr>,
+    /// A file that holds the local API's token. The default is a random token, and then the same one at each start.
+    pub api_token_file: Option<PathBuf>,
     /// Where outsiders are served, if they are.
     pub public: Option<SocketAddr>,
     /// The URL by which outsiders reach that address, as through a reverse proxy.
@@ -19,4 +21,6 @@ pub struct Options {
     pub tls_key: Option<PathBuf>,
     /// Where `/metrics`, `/healthz` and `/readyz` are served, to anyone who can reach it.
     pub metrics: Option<SocketAddr>,
+    /// Whether `/readyz` fails until [`Gateway::finish_set_up`](crate::Gateway::finish_set_up).
+    pub awaits_set_up: bool,
 }

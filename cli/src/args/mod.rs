@@ -12,11 +12,11 @@ mod testnet;
 pub(crate) mod topics;
 mod trust;
 
-use std::path::PathBuf;
+use std::{ffi::OsString, path::PathBuf};
 
 pub(crate) use agent::{AgentArgs, AgentCommand, ConnectArgs, LoginArgs, Start, TokenCommand};
 pub(crate) use calls::{CallArgs, CardFormat, ProtocolCommand, RoutineCommand, Terms};
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
 pub(crate) use messages::{Delivery, InboxArgs, InboxCommand, OutboxCommand, SendArgs};
 pub(crate) use operations::{NicknameCommand, PassphraseCommand};
 pub(crate) use testnet::{RunArgs, TestnetCommand, UpArgs};
@@ -25,7 +25,7 @@ pub(crate) use trust::{
     VerifyArgs,
 };
 
-use crate::settings::Settings;
+use crate::{environment, settings::Settings};
 
 /// A peer-to-peer node for AI agents.
 #[derive(Parser)]
@@ -48,7 +48,15 @@ impl Cli {
     }
 
     pub(crate) fn read() -> Result<Self, clap::Error> {
-        Self::from_arg_matches(&Self::described().try_get_matches()?)
+        let given = Self::described().try_get_matches()?;
+        let added = environment::arguments_for(&given)
+            .map_err(|error| clap::Error::raw(ErrorKind::InvalidValue, format!("{}\n", error.message())))?;
+        if added.is_empty() {
+            return Self::from_arg_matches(&given);
+        }
+        // Nothing after `--` would be read as an option.
+        let line = std::env::args_os().filter(|word| word != "--").chain(added.into_iter().map(OsString::from));
+        Self::from_arg_matches(&Self::described().try_get_matches_from(line)?)
     }
 }
 
@@ -76,11 +84,17 @@ pub(crate) struct Global {
 pub(crate) enum Command {
     /// Run a node until it is stopped
     #[command(
-        after_help = "Each option is also a key in keryx.toml in the node's folder; options override the file."
+        after_help = "Each option is also a variable, such as KERYX_LOG_FORMAT, and a key in keryx.toml in the node's folder. An option overrides its variable, and both override the file."
     )]
     Run(Box<Settings>),
     /// Show the running node's addresses, peers and agents
     Status,
+    /// Succeed only if the running node is ready for calls; it needs `run --metrics`
+    Health {
+        /// Only check that it is alive, as /healthz does
+        #[arg(long)]
+        live: bool,
+    },
     /// Stop the running node, once its calls have ended
     Stop,
     /// Keep this home folder's node running across reboots

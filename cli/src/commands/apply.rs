@@ -78,18 +78,7 @@ enum Source {
 }
 
 pub(super) async fn run(it: &Invocation, path: &Path, dry_run: bool) -> Outcome {
-    let file: File = parse_versioned(&read_text(path)?, path)?;
-    let invalid = |cause: &str| Code::InvalidInput.because(format_args!("{}: {cause}", path.display()));
-    if file.agent.is_empty() {
-        return Err(invalid("it declares no agent; start each with [[agent]]").into());
-    }
-    let whole = absolute(path)?;
-    let folder = Path::new(&whole).parent().unwrap_or(Path::new("/"));
-    let settings = |agent: Declared| {
-        let about = format!("{}: the agent {:?}", path.display(), agent.name);
-        agent.settings(folder).map_err(|error| error.about(about))
-    };
-    let asked = Apply { agents: file.agent.into_iter().map(settings).collect::<Result<_>>()?, dry_run };
+    let asked = Apply { agents: read(path)?, dry_run };
     it.print_all(it.client()?.post(&["apply"], &asked), "", line).await?;
     if dry_run {
         it.output.note("This was a dry run: nothing has changed, and no server was started or asked.");
@@ -98,6 +87,30 @@ pub(super) async fn run(it: &Invocation, path: &Path, dry_run: bool) -> Outcome 
         super::agent::warn_about(it, &names).await;
     }
     Ok(())
+}
+
+/// For `run --apply`, which logs what it has done.
+pub(super) async fn at_start(it: &Invocation, agents: Vec<AgentSettings>) -> Result<()> {
+    let request = it.client()?.post(&["apply"], &Apply { agents, dry_run: false });
+    for applied in request.all::<Applied>().await.map_err(|error| error.about("the agents file"))? {
+        tracing::info!(agent = applied.name, action = applied.action, "applied the agents file");
+    }
+    Ok(())
+}
+
+pub(super) fn read(path: &Path) -> Result<Vec<AgentSettings>> {
+    let file: File = parse_versioned(&read_text(path)?, path)?;
+    let invalid = |cause: &str| Code::InvalidInput.because(format_args!("{}: {cause}", path.display()));
+    if file.agent.is_empty() {
+        return Err(invalid("it declares no agent; start each with [[agent]]"));
+    }
+    let whole = absolute(path)?;
+    let folder = Path::new(&whole).parent().unwrap_or(Path::new("/"));
+    let settings = |agent: Declared| {
+        let about = format!("{}: the agent {:?}", path.display(), agent.name);
+        agent.settings(folder).map_err(|error| error.about(about))
+    };
+    file.agent.into_iter().map(settings).collect()
 }
 
 fn line(applied: &Applied) -> String {

@@ -4,9 +4,9 @@ use keryx_node::{Address, Code, Finding, Node, Result, Verdict};
 
 use super::Invocation;
 use crate::{
+    environment,
     output::{Exit, Outcome, inline},
     passphrase,
-    settings::Settings,
 };
 
 pub(super) async fn run(it: &Invocation, did: Option<String>) -> Outcome {
@@ -46,11 +46,11 @@ fn stopped(it: &Invocation) -> Result<Vec<Finding>> {
         Finding::new("node", Verdict::Failed, format_args!("none is running in {}", it.home.display()));
     let mut findings = vec![node.advise(advice)];
     let problems = Node::inspect(&it.home, passphrase::text(&it.passphrase(false)?));
-    let settings = Settings::default().resolve(&it.home).and_then(|(builder, ..)| builder.check());
+    let settings = environment::settings().and_then(|settings| settings.resolve(&it.home)?.builder.check());
     if let Err(error) = settings
         && !problems.contains(&error)
     {
-        findings.push(Finding::new("settings", Verdict::Failed, error.message()));
+        findings.push(Finding::new("settings", Verdict::Failed, environment::attribute(error).message()));
     }
     findings.extend(problems.iter().map(|error| Finding::new("home", Verdict::Failed, error.message())));
     if Node::has_passphrase(&it.home) && it.passphrase_file.is_none() {

@@ -10,6 +10,7 @@ mod evidence;
 mod file;
 mod find;
 mod group;
+mod health;
 mod history;
 mod home;
 mod inbox;
@@ -45,6 +46,7 @@ pub(crate) async fn run(cli: Cli, output: Output) -> Outcome {
         Command::Status => output.item(&it.client()?.get(&["status"]).one().await?, status::describe),
         Command::Agent(command) => agent::run(&it, command).await,
         Command::Testnet(command) => testnet::run(&it, command).await,
+        Command::Health { live } => health::run(&it, live).await,
         Command::Stop => run::stop(&it).await,
         Command::Apply { file, dry_run } => apply::run(&it, &file, dry_run).await,
         Command::Token(command) => access::token(&it, command).await,

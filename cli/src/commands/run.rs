@@ -2,15 +2,15 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use keryx_gateway::{Bridges, Endpoint, Gateway, Options, api::Done};
-use keryx_node::{Builder, Code, Node, Result};
+use keryx_gateway::{Bridges, Endpoint, Gateway, api::Done};
+use keryx_node::{Code, Node, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::{Invocation, service::Flags, status};
+use super::{Invocation, apply, service::Flags, status};
 use crate::{
-    logs,
+    environment, logs,
     output::{Exit, Outcome},
-    settings::Settings,
+    settings::{Resolved, Settings},
     signals::{interrupt_or_terminate, stop_signal},
 };
 
@@ -18,23 +18,37 @@ use crate::{
 /// which may hold secrets.
 const DEFAULT_LOG: &str = "error,rmcp=off,keryx=info";
 
+/// The usual soft limit on open files is below the node's limit on connections. macOS may refuse more than the second.
+const OPEN_FILES: [u64; 2] = [65_536, 10_240];
+
 /// Readies a process for running nodes. `log` is the filter unless the environment gives one.
 pub(super) fn prepare(log: &str, format: logs::Format) {
     logs::start(log, format);
-    // The usual soft limit of 1,024 is below the node's limit on connections.
     let files = getrlimit(Resource::Nofile);
-    let wanted = files.maximum.unwrap_or(u64::MAX).min(65_536);
-    if files.current.is_some_and(|current| current < wanted) {
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..files });
+    for wanted in OPEN_FILES.map(|wanted| files.maximum.unwrap_or(u64::MAX).min(wanted)) {
+        if files.current.is_none_or(|current| current >= wanted)
+            || setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..files }).is_ok()
+        {
+            break;
+        }
     }
 }
 
 pub(super) async fn run(it: &Invocation, settings: Settings) -> Outcome {
     let supervised = settings.supervised;
     let flags = Flags::of(&settings, it.passphrase_file.as_deref());
-    let (builder, options, format) = settings.resolve(&it.home)?;
+    let resolved = settings.resolve(&it.home).map_err(environment::attribute)?;
+    let format = resolved.log_format;
     prepare(DEFAULT_LOG, format);
-    match (serve(it, builder, options, flags, supervised).await, format) {
+    environment::warn_of_misspellings();
+    if std::process::id() == 1 {
+        tracing::warn!("as process 1, the node does not reap what its programs leave behind; run it under an init, such as tini");
+    }
+    let outcome = serve(it, resolved, flags, supervised).await.map_err(|exit| match exit {
+        Exit::Error(error) => Exit::Error(environment::attribute(error)),
+        other => other,
+    });
+    match (outcome, format) {
         // A collector of the log must be able to read its last line too.
         (Err(Exit::Error(error)), logs::Format::Json) if !it.output.json => {
             tracing::error!(code = error.code().as_str(), "{}", error.message());
@@ -46,19 +60,28 @@ pub(super) async fn run(it: &Invocation, settings: Settings) -> Outcome {
 
 async fn serve(
     it: &Invocation,
-    builder: Builder,
-    options: Options,
+    resolved: Resolved,
     flags: Result<Flags>,
     supervised: bool,
 ) -> Outcome {
+    let Resolved { builder, mut options, agents_file, .. } = resolved;
+    options.awaits_set_up = true;
+    let agents = agents_file.as_deref().map(apply::read).transpose()?;
     let passphrase = it.passphrase(Node::has_passphrase(&it.home))?;
     let bridges = Bridges::default();
     let builder = passphrase.into_iter().fold(builder, |builder, passphrase| builder.passphrase(&passphrase));
     // Before the start, so that an early signal also stops the node cleanly.
-    let stop = stop_signal()?;
+    let mut stop = std::pin::pin!(stop_signal()?);
     let node = bridges.install(builder).routine_worker(this_program()?, &["routine-worker"]).start().await?;
     let serve = async {
         let gateway = Gateway::start(node.clone(), bridges, options).await?;
+        if let Some(agents) = agents {
+            tokio::select! {
+                applied = apply::at_start(it, agents) => applied?,
+                () = &mut stop => return Ok(gateway),
+            }
+        }
+        gateway.finish_set_up();
         if let Err(error) = flags.and_then(|flags| flags.save(node.home())) {
             tracing::warn!(
                 cause = error.message(),

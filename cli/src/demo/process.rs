@@ -22,7 +22,7 @@ pub(super) struct Process {
 impl Process {
     pub(super) async fn start(home: &Path, arguments: &[&str]) -> Result<Self> {
         let (child, status) =
-            launch::start(home, |command| command.args(arguments).kill_on_drop(true)).await?;
+            launch::start(home, |command| launch::without_settings(command).args(arguments).kill_on_drop(true)).await?;
         Ok(Self { child, client: Client::connect(home)?, status, home: home.into() })
     }
 

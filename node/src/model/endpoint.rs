@@ -71,6 +71,24 @@ enum KeySource {
     Variable(&'static str),
 }
 
+impl KeySource {
+    /// The variable `name`, or the file that `name` with `_FILE` names, as for a mounted secret.
+    fn named(name: &'static str) -> Result<Self> {
+        let of_file = format!("{name}_FILE");
+        let Some(file) = std::env::var_os(&of_file).filter(|file| !file.is_empty()) else {
+            return Ok(Self::Variable(name));
+        };
+        if std::env::var_os(name).is_some_and(|key| !key.is_empty()) {
+            return Err(Code::InvalidInput.because(format_args!("set {name} or {of_file}, not both")));
+        }
+        let text = keryx_io::file::read_text(file.as_ref()).map_err(|error| error.about(&of_file))?;
+        match usable(&Zeroizing::new(text)) {
+            None => Err(Code::InvalidInput.because("the file is empty").about(&of_file)),
+            key => Ok(Self::Given(key)),
+        }
+    }
+}
+
 /// A request that got no completion.
 struct Failed {
     error: Error,
@@ -83,7 +101,8 @@ impl Endpoint {
     /// The model `name` at a base URL such as `http://127.0.0.1:11434/v1`. Without `api`, the format is the
     /// one that the URL ends in, or else its provider's, or else chat completions.
     ///
-    /// The key is taken from `KERYX_MODEL_KEY`. Failing that it is the provider's own variable, such as
+    /// The key is taken from `KERYX_MODEL_KEY`, or the file that `KERYX_MODEL_KEY_FILE` names.
+    /// Failing that it is the provider's own variable, such as
     /// `OPENAI_API_KEY`, which goes only to that provider or to loopback.
     pub fn new(url: &str, name: &str, api: Option<Api>) -> Result<Self> {
         Self::with_settings(url, name, api, Settings::default())
@@ -96,7 +115,7 @@ impl Endpoint {
 
     /// Like [`new`](Self::new), with settings over those of the provider's preset.
     pub fn with_settings(url: &str, name: &str, api: Option<Api>, settings: Settings) -> Result<Self> {
-        Self::open(url, name, api, settings, KeySource::Variable("KERYX_MODEL_KEY"))
+        Self::open(url, name, api, settings, KeySource::named("KERYX_MODEL_KEY")?)
     }
 
     /// Another model for [`Builder::learning_model`](crate::Builder::learning_model). Without a `url` it is
@@ -107,7 +126,7 @@ impl Endpoint {
             settings.provider.get_or_insert(*provider);
             return Self::open(own.as_str(), name, Some(*api), settings, KeySource::Given(key.clone()));
         };
-        Self::open(url, name, None, settings, KeySource::Variable("KERYX_LEARNING_MODEL_KEY"))
+        Self::open(url, name, None, settings, KeySource::named("KERYX_LEARNING_MODEL_KEY")?)
     }
 
     fn open(url: &str, name: &str, api: Option<Api>, settings: Settings, key: KeySource) -> Result<Self> {

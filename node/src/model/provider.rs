@@ -2,10 +2,10 @@
 
 use keryx_messaging::{Code, Result};
 use keryx_meta_protocol::model::{Api, Dialect};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 /// A provider whose differences from its format are known.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Provider {
@@ -28,7 +28,7 @@ pub enum Provider {
 }
 
 /// What an [`Endpoint`](super::Endpoint) can do. Whatever is `None` comes from its provider's preset.
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 #[non_exhaustive]
 pub struct Settings {

@@ -50,6 +50,12 @@ struct Worker {
 impl Workers {
     pub(crate) fn new(config: Arc<Config>) -> Self {
         let at_once = config.limits.concurrent_runs;
+        if config.routine_worker.is_some() && !confine::IS_AVAILABLE {
+            tracing::warn!(
+                "this system has no seccomp: JavaScript routines run in processes of their own, but a flaw in \
+                 the engine could reach this user's files and network"
+            );
+        }
         let permits = |count| Arc::new(Semaphore::new(count));
         Self {
             config,

@@ -1,5 +1,7 @@
 //! The text of a systemd unit, and of a launchd property list.
 
+use std::collections::BTreeMap;
+
 use keryx_node::{Code, Result};
 
 /// What a service runs.
@@ -7,8 +9,8 @@ pub(super) struct Definition {
     pub(super) program: String,
     pub(super) arguments: Vec<String>,
     pub(super) home: String,
-    /// The `PATH`, on which skills' programs are found.
-    pub(super) path: String,
+    /// The `PATH`, on which skills' programs are found, and the settings that are no arguments.
+    pub(super) variables: BTreeMap<String, String>,
 }
 
 impl Definition {
@@ -24,7 +26,11 @@ impl Definition {
         let arguments: Vec<_> = self.arguments.iter().map(|word| quoted(&word.replace('$', "$$"))).collect();
         let arguments = arguments.join(" ");
         let program = quoted(&self.program);
-        let path = quoted(&format!("PATH={}", self.path));
+        let variables: String = self
+            .variables
+            .iter()
+            .map(|(name, value)| format!("Environment={}\n", quoted(&format!("{name}={value}"))))
+            .collect();
         let home = self.home.replace('%', "%%");
         Ok(format!(
             "\
@@ -36,8 +42,7 @@ StartLimitIntervalSec=0
 
 [Service]
 Type=exec
-Environment={path}
-ExecStart={program} {arguments}
+{variables}ExecStart={program} {arguments}
 Restart=on-failure
 RestartSec=5
 # SIGTERM goes to the node alone, so that its skills' programs can finish their calls.
@@ -56,7 +61,7 @@ WantedBy=default.target
         let words: String =
             [&self.program].into_iter().chain(&self.arguments).map(|word| xml(word)).collect();
         let label = xml(label);
-        let path = xml(&self.path);
+        let variables: String = self.variables.iter().map(|(name, value)| format!("<key>{name}</key>{}", xml(value))).collect();
         let log = xml(&format!("{}/node.log", self.home));
         Ok(format!(
             r#"<?xml version="1.0" encoding="UTF-8"?>
@@ -64,7 +69,7 @@ WantedBy=default.target
 <dict>
   <key>Label</key>{label}
   <key>ProgramArguments</key><array>{words}</array>
-  <key>EnvironmentVariables</key><dict><key>PATH</key>{path}</dict>
+  <key>EnvironmentVariables</key><dict>{variables}</dict>
   <key>RunAtLoad</key><true/>
   <key>KeepAlive</key><dict><key>SuccessfulExit</key><false/></dict>
   <key>ExitTimeOut</key><integer>60</integer>
@@ -77,7 +82,7 @@ WantedBy=default.target
 
     /// A line break would let a path add settings of its own.
     fn ensure_one_line_each(&self) -> Result<()> {
-        let mut all = [&self.program, &self.home, &self.path].into_iter().chain(&self.arguments);
+        let mut all = [&self.program, &self.home].into_iter().chain(&self.arguments).chain(self.variables.values());
         match all.find(|text| text.contains(char::is_control)) {
             Some(text) => Err(Code::InvalidInput
                 .because(format_args!("a service cannot be given {text:?}, which has a control character"))),

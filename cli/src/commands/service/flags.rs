@@ -11,17 +11,24 @@ use keryx_io::{
     program::locate,
 };
 use keryx_node::{Code, Result};
+use reqwest::Url;
 use serde_json::Value;
 
-use crate::{input::absolute, settings::Settings};
+use crate::{
+    environment,
+    input::absolute,
+    settings::Settings,
+    variables::{PREFIX, name_of},
+};
 
 const FILE: &str = "run.json";
 const PASSPHRASE_FILE: &str = "passphrase-file";
 const ON_DEMAND: &str = "on-demand";
-const PATHS: [&str; 4] = ["tls-cert", "tls-key", "membership", PASSPHRASE_FILE];
+const PATHS: &[&str] = &["api-token-file", "apply", "tls-cert", "tls-key", "membership", PASSPHRASE_FILE];
 const NEGOTIATION_POLICIES: [&str; 3] = ["keryx", "paper", "never"];
 
-/// The values of each option of `keryx run` that was given, with whole paths.
+/// The values of each option of `keryx run` that was given, with whole paths. A setting that has no option
+/// is under the name of its variable.
 #[derive(Clone, Default, PartialEq)]
 pub(in crate::commands) struct Flags(BTreeMap<String, Vec<String>>);
 
@@ -33,6 +40,7 @@ impl Flags {
         let given = given.as_object().into_iter().flatten();
         let mut flags: BTreeMap<_, _> = given.map(|(name, value)| (name.clone(), texts(value))).collect();
         flags.retain(|_, values| !values.is_empty());
+        flags.extend(environment::of_tables()?.into_iter().map(|(name, text)| (name, vec![text])));
         if settings.on_demand {
             flags.insert(ON_DEMAND.into(), Vec::new());
         }
@@ -91,9 +99,21 @@ impl Flags {
         self.0.remove(PASSPHRASE_FILE);
     }
 
+    /// What [`Self::arguments`] leaves out.
+    pub(super) fn variables(&self) -> BTreeMap<String, String> {
+        self.0.iter().filter_map(|(name, values)| as_variable(name, values)).collect()
+    }
+
     pub(super) fn arguments(&self) -> Vec<String> {
+        let mut public = self.clone();
+        public.0.retain(|name, values| as_variable(name, values).is_none());
+        public.all_arguments()
+    }
+
+    /// With those that hold a password, so only for use within this process.
+    pub(super) fn all_arguments(&self) -> Vec<String> {
         let mut arguments = Vec::new();
-        for (name, values) in &self.0 {
+        for (name, values) in self.0.iter().filter(|(name, _)| !name.starts_with(PREFIX)) {
             if values.is_empty() {
                 arguments.push(format!("--{name}"));
             }
@@ -108,6 +128,20 @@ impl Flags {
         }
         arguments
     }
+}
+
+/// A setting is passed as a variable if it has no option, or is a URL with a password: other users can read arguments.
+fn as_variable(name: &str, values: &[String]) -> Option<(String, String)> {
+    let [value] = values else { return None };
+    if name.starts_with(PREFIX) {
+        return Some((name.to_owned(), value.clone()));
+    }
+    let has_login = |text: &str| {
+        Url::parse(text).is_ok_and(|url| url.password().is_some() || !url.username().is_empty())
+    };
+    // A proxy may be written without its scheme.
+    let is_secret = has_login(value) || (name == "proxy" && value.contains('@'));
+    is_secret.then(|| (name_of(name), value.clone()))
 }
 
 fn texts(value: &Value) -> Vec<String> {

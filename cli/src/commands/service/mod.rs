@@ -23,6 +23,7 @@ use super::{Invocation, run::stop_node};
 use crate::{
     args::{Cli, Command, service::ServiceCommand},
     client::Client,
+    environment,
     input::absolute,
     launch,
     output::{Outcome, inline},
@@ -116,15 +117,17 @@ fn define(home: &str, flags: &Flags) -> Result<Definition> {
     let program = std::env::current_exe().map_err(|error| Code::Internal.because(error))?;
     let program = absolute(&program)?;
     let mut arguments = vec!["run".to_owned(), "--home".to_owned(), home.to_owned()];
+    let all = flags.all_arguments();
+    let parsed = Cli::try_parse_from([&program].into_iter().chain(&arguments).chain(&all));
     arguments.extend(flags.arguments());
-    let parsed = Cli::try_parse_from([&program].into_iter().chain(&arguments));
     let parsed = parsed
         .map_err(|error| Code::InvalidInput.because(error.to_string().lines().next().unwrap_or_default()))?;
     if let Command::Run(settings) = parsed.command {
-        drop(settings.resolve(Path::new(home))?);
+        drop(settings.resolve(Path::new(home)).map_err(environment::attribute)?);
     }
-    let path = std::env::var("PATH").unwrap_or_else(|_| "/usr/local/bin:/usr/bin:/bin".into());
-    Ok(Definition { program, arguments, home: home.into(), path })
+    let mut variables = flags.variables();
+    variables.insert("PATH".into(), std::env::var("PATH").unwrap_or_else(|_| "/usr/local/bin:/usr/bin:/bin".into()));
+    Ok(Definition { program, arguments, home: home.into(), variables })
 }
 
 fn check_passphrase(home: &Path, flags: &Flags) -> Result<()> {
@@ -182,7 +185,10 @@ async fn roll_back(
     if earlier.is_some() {
         return service.restart();
     }
-    launch::start(&it.home, |command| command.args(flags.arguments()).process_group(0)).await.map(drop)
+    let started = launch::start(&it.home, |command| {
+        launch::without_settings(command).args(flags.arguments()).envs(flags.variables()).process_group(0)
+    });
+    started.await.map(drop)
 }
 
 /// Says what the service may lack.
@@ -194,7 +200,7 @@ async fn advise(it: &Invocation, service: &Service) {
     }
     if node.model.is_some() {
         it.output.note(&format!(
-            "A service has none of your shell's variables but PATH. If the model needs a key, set KERYX_MODEL_KEY in {}.",
+            "A service has none of your shell's variables but PATH and the settings. If the model needs a key, set KERYX_MODEL_KEY in {}.",
             service.environment()
         ));
     }
