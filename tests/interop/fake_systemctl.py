@@ -18,6 +18,12 @@ def command_of(unit: Path) -> list[str]:
     return shlex.split(line.removeprefix("ExecStart=").replace("%%", "%").replace("$$", "$"))
 
 
+def environment_of(unit: Path) -> dict[str, str]:
+    lines = [line for line in unit.read_text().splitlines() if line.startswith("Environment=")]
+    words = [shlex.split(line.removeprefix("Environment=").replace("%%", "%"))[0] for line in lines]
+    return dict(word.split("=", 1) for word in words)
+
+
 def is_running(pid_file: Path) -> bool:
     try:
         return bool(Path(f"/proc/{pid_file.read_text()}/cmdline").read_bytes())
@@ -43,15 +49,15 @@ def main(arguments: list[str]) -> int:
     if verb in ("stop", "restart"):
         stop(pid_file)
     if verb == "restart":
-        command = command_of(HOME / ".config/systemd/user" / name)
+        unit = HOME / ".config/systemd/user" / name
         with (HOME / "journal").open("a") as log:
             process = subprocess.Popen(
-                command,
+                command_of(unit),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 cwd=HOME,
-                env={},
+                env=environment_of(unit),
                 start_new_session=True,
             )
         pid_file.write_text(str(process.pid))

@@ -66,6 +66,22 @@ def test_the_service_takes_over_with_the_hosts_of_the_running_node(
     assert ann.fails("status")["code"] == "node_not_running"
 
 
+def test_the_service_keeps_settings_from_the_environment(
+    user: Path, node: Start, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    with monkeypatch.context() as shell:
+        shell.setenv("KERYX_NETWORK", "ours")
+        shell.setenv("KERYX_LIMITS_BODY_BYTES", "10")
+        shell.setenv("KERYX_MODEL", "small")
+        shell.setenv("KERYX_MODEL_URL", "http://ann:secret@127.0.0.1:1/v1")
+        ann = node("ann", "--listen", "none")
+    installed = ann.one("service", "install")
+    assert installed["running"] and "secret@" not in installed["command"]
+    status = ann.status()
+    assert (status["network"], status["model"]["name"]) == ("ours", "small")
+    assert ann.fails("send", ann.did, "more than ten bytes")["code"] == "too_large"
+
+
 @slow
 def test_systemd_reads_the_unit_as_it_is_meant(user: Path, node: Start) -> None:
     if not shutil.which("systemd-analyze"):
