@@ -197,7 +197,8 @@ impl Settings {
         };
         file.limits = variables::overlay(LIMITS, file.limits)?;
         file.model_settings = variables::overlay(MODEL_SETTINGS, file.model_settings)?;
-        file.learning_model_settings = variables::overlay(LEARNING_MODEL_SETTINGS, file.learning_model_settings)?;
+        file.learning_model_settings =
+            variables::overlay(LEARNING_MODEL_SETTINGS, file.learning_model_settings)?;
         let pick = |flag: Vec<String>, key| if flag.is_empty() { key } else { flag };
 
         let mut builder = Node::builder(home).limits(file.limits);
@@ -276,7 +277,8 @@ impl Settings {
             builder = builder.private(nicknames::owner(home, &owner)?, credential);
         }
         Ok(Resolved {
-            builder: builder.approve_routines(self.approve_routines.or(file.approve_routines).unwrap_or(false)),
+            builder: builder
+                .approve_routines(self.approve_routines.or(file.approve_routines).unwrap_or(false)),
             options,
             log_format: self.log_format.or(file.log_format).unwrap_or_default(),
             agents_file: path(self.apply, file.apply),

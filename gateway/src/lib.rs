@@ -77,7 +77,8 @@ impl Gateway {
         let public = public::bind(&options).await?;
         let metrics = metrics::bind(options.metrics).await?;
         let local = local::bind(node.home(), options.api).await?;
-        let (endpoint, advertised) = Endpoint::advertise(node.home(), &local.url, options.api_token_file.as_deref())?;
+        let (endpoint, advertised) =
+            Endpoint::advertise(node.home(), &local.url, options.api_token_file.as_deref())?;
         let public_url = public.as_ref().map(|listener| listener.url.clone());
         let metrics_url = metrics.as_ref().map(|listener| listener.url.clone());
         let shared = Shared::new(node, bridges.programs, endpoint, public_url, metrics_url);

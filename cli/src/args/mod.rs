@@ -55,7 +55,8 @@ impl Cli {
             return Self::from_arg_matches(&given);
         }
         // Nothing after `--` would be read as an option.
-        let line = std::env::args_os().filter(|word| word != "--").chain(added.into_iter().map(OsString::from));
+        let line =
+            std::env::args_os().filter(|word| word != "--").chain(added.into_iter().map(OsString::from));
         Self::from_arg_matches(&Self::described().try_get_matches_from(line)?)
     }
 }

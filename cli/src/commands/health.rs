@@ -24,7 +24,10 @@ async fn probe(it: &Invocation, path: &str) -> Result<()> {
     let metrics = status
         .metrics
         .ok_or_else(|| Code::InvalidInput.because("the node serves no probes; start it with --metrics"))?;
-    let url = metrics.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:").replace("/metrics", path);
+    let url = metrics
+        .replace("//0.0.0.0:", "//127.0.0.1:")
+        .replace("//[::]:", "//[::1]:")
+        .replace("/metrics", path);
     let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build();
     let http = http.map_err(|error| Code::Internal.because(error))?;
     let silent = |_| Code::NodeNotRunning.because("the node's probes do not answer; it may be stopping");

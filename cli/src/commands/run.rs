@@ -42,7 +42,9 @@ pub(super) async fn run(it: &Invocation, settings: Settings) -> Outcome {
     prepare(DEFAULT_LOG, format);
     environment::warn_of_misspellings();
     if std::process::id() == 1 {
-        tracing::warn!("as process 1, the node does not reap what its programs leave behind; run it under an init, such as tini");
+        tracing::warn!(
+            "as process 1, the node does not reap what its programs leave behind; run it under an init, such as tini"
+        );
     }
     let outcome = serve(it, resolved, flags, supervised).await.map_err(|exit| match exit {
         Exit::Error(error) => Exit::Error(environment::attribute(error)),
@@ -58,12 +60,7 @@ pub(super) async fn run(it: &Invocation, settings: Settings) -> Outcome {
     }
 }
 
-async fn serve(
-    it: &Invocation,
-    resolved: Resolved,
-    flags: Result<Flags>,
-    supervised: bool,
-) -> Outcome {
+async fn serve(it: &Invocation, resolved: Resolved, flags: Result<Flags>, supervised: bool) -> Outcome {
     let Resolved { builder, mut options, agents_file, .. } = resolved;
     options.awaits_set_up = true;
     let agents = agents_file.as_deref().map(apply::read).transpose()?;

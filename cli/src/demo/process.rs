@@ -21,8 +21,10 @@ pub(super) struct Process {
 
 impl Process {
     pub(super) async fn start(home: &Path, arguments: &[&str]) -> Result<Self> {
-        let (child, status) =
-            launch::start(home, |command| launch::without_settings(command).args(arguments).kill_on_drop(true)).await?;
+        let (child, status) = launch::start(home, |command| {
+            launch::without_settings(command).args(arguments).kill_on_drop(true)
+        })
+        .await?;
         Ok(Self { child, client: Client::connect(home)?, status, home: home.into() })
     }
 

@@ -3,8 +3,10 @@
 use std::io;
 
 /// Whether [`confine`] does anything on this system.
-pub(super) const IS_AVAILABLE: bool =
-    cfg!(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "riscv64")));
+pub(super) const IS_AVAILABLE: bool = cfg!(all(
+    target_os = "linux",
+    any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "riscv64")
+));
 
 /// From here on, this thread can compute and use the descriptors that it has. Any other system call fails.
 #[cfg(all(

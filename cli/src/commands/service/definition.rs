@@ -61,7 +61,8 @@ WantedBy=default.target
         let words: String =
             [&self.program].into_iter().chain(&self.arguments).map(|word| xml(word)).collect();
         let label = xml(label);
-        let variables: String = self.variables.iter().map(|(name, value)| format!("<key>{name}</key>{}", xml(value))).collect();
+        let variables: String =
+            self.variables.iter().map(|(name, value)| format!("<key>{name}</key>{}", xml(value))).collect();
         let log = xml(&format!("{}/node.log", self.home));
         Ok(format!(
             r#"<?xml version="1.0" encoding="UTF-8"?>
@@ -82,7 +83,8 @@ WantedBy=default.target
 
     /// A line break would let a path add settings of its own.
     fn ensure_one_line_each(&self) -> Result<()> {
-        let mut all = [&self.program, &self.home].into_iter().chain(&self.arguments).chain(self.variables.values());
+        let mut all =
+            [&self.program, &self.home].into_iter().chain(&self.arguments).chain(self.variables.values());
         match all.find(|text| text.contains(char::is_control)) {
             Some(text) => Err(Code::InvalidInput
                 .because(format_args!("a service cannot be given {text:?}, which has a control character"))),

@@ -136,9 +136,8 @@ fn as_variable(name: &str, values: &[String]) -> Option<(String, String)> {
     if name.starts_with(PREFIX) {
         return Some((name.to_owned(), value.clone()));
     }
-    let has_login = |text: &str| {
-        Url::parse(text).is_ok_and(|url| url.password().is_some() || !url.username().is_empty())
-    };
+    let has_login =
+        |text: &str| Url::parse(text).is_ok_and(|url| url.password().is_some() || !url.username().is_empty());
     // A proxy may be written without its scheme.
     let is_secret = has_login(value) || (name == "proxy" && value.contains('@'));
     is_secret.then(|| (name_of(name), value.clone()))

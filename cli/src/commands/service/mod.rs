@@ -126,7 +126,10 @@ fn define(home: &str, flags: &Flags) -> Result<Definition> {
         drop(settings.resolve(Path::new(home)).map_err(environment::attribute)?);
     }
     let mut variables = flags.variables();
-    variables.insert("PATH".into(), std::env::var("PATH").unwrap_or_else(|_| "/usr/local/bin:/usr/bin:/bin".into()));
+    variables.insert(
+        "PATH".into(),
+        std::env::var("PATH").unwrap_or_else(|_| "/usr/local/bin:/usr/bin:/bin".into()),
+    );
     Ok(Definition { program, arguments, home: home.into(), variables })
 }
 
