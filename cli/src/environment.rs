@@ -69,8 +69,9 @@ pub(crate) fn attribute(error: Error) -> Error {
         let last = key.rsplit('.').next().unwrap_or(key);
         let has_key = message.contains(&format!("`{last}`")) || (key.contains('.') && has_word(message, key));
         let has_value = variables::list(&text).unwrap_or_default().iter().any(|item| {
-            // A bare number or a switch's value could be anything's.
-            item.parse::<f64>().is_err() && variables::boolean(item).is_err() && has_word(message, item)
+            // Without quotes, a number or a switch's value could be anything's.
+            let is_common = item.parse::<f64>().is_ok() || variables::boolean(item).is_ok();
+            if is_common { message.contains(&format!("{item:?}")) } else { has_word(message, item) }
         });
         (has_key || has_value) && !has_word(message, &name)
     };

@@ -1,9 +1,11 @@
 """Runs the Dockerfile's entry point without an engine: in namespaces, in a read-only root that has only what it needs."""
 
 import json
+import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -59,7 +61,7 @@ class Container:
         script = " && ".join(map(shlex.join, steps))
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                ["unshare", "--mount", "--net", "--pid", "--kill-child", "--mount-proc", "sh", "-c", script],
+                ["unshare", "--mount", "--net", "--pid", "--fork", "--mount-proc", "sh", "-c", script],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=log,
@@ -96,6 +98,13 @@ class Container:
     def init(self) -> int:
         """The id, outside, of its process 1."""
         return int(children(self.process.pid)[0])
+
+    def kill(self) -> None:
+        """Every process in it ends with its first."""
+        if self.process.poll() is None:
+            for init in children(self.process.pid):
+                os.kill(int(init), signal.SIGKILL)
+        self.process.wait()
 
     def inside(self, *command: str) -> list[str]:
         """As `docker exec` would run it."""

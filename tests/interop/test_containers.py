@@ -56,7 +56,7 @@ def start(root: Path) -> Iterator[Start]:
 
         def start(env: Mapping[str, str], user: str) -> Container:
             container = Container(IMAGE, root, env, user)
-            stack.callback(end, container.process)
+            stack.callback(container.kill)
 
             def has_started() -> bool:
                 assert container.process.poll() is None, container.log.read_text()
@@ -154,7 +154,8 @@ def test_the_pod_starts_serves_reaps_and_drains(root: Path, start: Start) -> Non
     assert gone.with_name("1").exists()
     until("the orphan to be reaped", lambda: not gone.exists(), PATIENCE, 0.05)
 
-    calling = container.inside("keryx", "--json", "call", echo, "wait", "{}")
+    # From beside it, as what runs inside is killed with the container.
+    calling = container.beside("keryx", "--home", str(home), "--json", "call", echo, "wait", "{}")
     with subprocess.Popen(calling, stdout=subprocess.PIPE) as call:
         until("the call to start", (mounts["tmp"] / "started").exists, PATIENCE, 0.05)
         os.kill(container.init, signal.SIGTERM)
@@ -162,9 +163,8 @@ def test_the_pod_starts_serves_reaps_and_drains(root: Path, start: Start) -> Non
         assert probe("livenessProbe") == 200
         check = subprocess.run(container.inside(*IMAGE.health_check), capture_output=True, check=False)
         assert check.returncode == 1 and b"stopping" in check.stderr
-        # An exec would be killed with the container, perhaps before it has printed. So the log is the witness.
         pipe.write_text("7")
-        call.communicate(timeout=PATIENCE)
+        assert json.loads(call.communicate(timeout=PATIENCE)[0])["result"] == 7
     assert container.process.wait(PATIENCE) == 0
     log = [json.loads(line) for line in container.log.read_text().splitlines()]
     assert [line for line in log if line["level"] != "INFO"] == []
@@ -190,8 +190,7 @@ def test_compose_runs_as_any_user_and_keeps_its_agents(root: Path, start: Start)
     assert keryx(first, "call", echo, "echo", '"hi"')["result"] == "hi"
     if "KERYX_SLOW" in os.environ:
         check_worker(first, services["worker"]["environment"])
-        end(first.process)
-        until("the node to end", lambda: not Path(f"/proc/{node_process}").exists(), PATIENCE, 0.05)
+        first.kill()
         assert did_of(start(env, IMAGE.user), "echo") == echo
 
     other = start({**env, "KERYX_HOME": f"{IMAGE.volume}/other"}, "1000670000:0")

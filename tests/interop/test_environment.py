@@ -90,10 +90,10 @@ def test_every_option_and_limit_has_a_variable(node: Start, tmp_path: Path) -> N
         ("KERYX_API", "5380", "127.0.0.1:PORT"),
         ("KERYX_APPLY", "absent.toml", "No such file"),
         ("KERYX_API_TOKEN_FILE", "/dev/null", "at least 32"),
-        ("KERYX_LIMITS_HOPS", "many", "many"),
-        ("KERYX_LIMITS_HOPS", "-1", "-1"),
+        ("KERYX_LIMITS_HOPS", "many", "a whole number"),
+        ("KERYX_LIMITS_HOPS", "-1", "negative"),
         ("KERYX_LIMITS_MAIL_DAYS", "31", "from 1 to 30"),
-        ("KERYX_MODEL_SETTINGS_TOOLS", "perhaps", "perhaps"),
+        ("KERYX_MODEL_SETTINGS_TOOLS", "perhaps", "true or false"),
         ("KERYX_MODEL", "large", "model-url"),
     ],
 )
