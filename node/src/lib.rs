@@ -99,7 +99,7 @@ pub use limits::Limits;
 pub use mail::{Carrier, Labels, Letter};
 pub use net::Reachability;
 pub use protocol::parse as parse_document;
-pub use skill::{Backend, Context, DeclaredError, Skill, SkillError};
+pub use skill::{Backend, Capacity, Context, DeclaredError, Interruption, Skill, SkillError};
 pub use status::{AgentStatus, Connected, HostStatus, Status};
 pub use web::{Domain, RequestSigner, WebFile};
 pub use workers::serve_routines;

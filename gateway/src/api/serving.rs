@@ -1,9 +1,12 @@
 //! The JSON by which a program serves skills, and answers natural language.
 
-use keryx_node::{Did, Trace};
+use keryx_node::{Code, Did, Error, Result, Trace};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
+
+/// Room for a host's name and a random part.
+const LONGEST_PROGRAM_NAME: usize = 128;
 
 /// The skills that a program serves.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -14,10 +17,21 @@ pub struct Served {
     /// Whether it also answers natural language and tasks, in place of the node's model.
     #[serde(default)]
     pub ask: bool,
+    /// A name that no other program of the agent has, such as a random one. It needs one to leave.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub program: Option<String>,
+}
+
+/// A program's word that it takes no more work. Its request for work ends once it has finished what it has.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Leaving {
+    /// The name that it gave in that request.
+    pub program: String,
 }
 
 /// One skill of a program.
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SkillSpec {
     /// What to call it by.
@@ -41,7 +55,7 @@ pub struct SkillSpec {
     /// The names of the errors that are outcomes of it, such as `sold_out`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub errors: Vec<String>,
-    /// The most calls that it runs at once. The callers of the others take turns.
+    /// The most calls of it that this program runs at once. The callers of the others take turns.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub concurrency: Option<std::num::NonZeroUsize>,
 }
@@ -132,6 +146,20 @@ pub struct SkillReply {
     /// With the answer to an ask, any JSON for the conversation's next round. The caller never sees it.
     #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
     pub state: Option<Value>,
+}
+
+pub(crate) fn check_program_name(name: &str) -> Result<()> {
+    if (1..=LONGEST_PROGRAM_NAME).contains(&name.len()) {
+        return Ok(());
+    }
+    Err(Code::InvalidInput.because(format_args!("a program's name has 1 to {LONGEST_PROGRAM_NAME} bytes")))
+}
+
+pub(crate) fn no_program(name: &str) -> Error {
+    match check_program_name(name) {
+        Ok(()) => Code::NotFound.because(format_args!("no program {name:?} is attached to the agent")),
+        Err(error) => error,
+    }
 }
 
 fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {

@@ -11,6 +11,10 @@ use super::{HistoryLine, Outgoing, Received};
 pub struct Handling {
     /// The seconds that the program may take for each. The default is 300.
     pub timeout: Option<f64>,
+    /// A name that no other program of the agent has. With one, a program can leave, and it stands by while
+    /// another handles the messages.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub program: Option<String>,
 }
 
 /// One line for a program that handles messages.

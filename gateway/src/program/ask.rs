@@ -9,7 +9,7 @@ use keryx_node::{Code, Context, Document, Error, Result, bridge::Forwarded};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Dock, NOT_CONNECTED, call::Running, connected};
+use super::{pool::ProgramId, route::Route};
 use crate::api::{Role, SkillReply, Turn, Work};
 
 /// As much as the node keeps of a conversation with its own model.
@@ -22,10 +22,13 @@ struct Conversation {
     id: String,
     history: Vec<Turn>,
     state: Value,
+    /// The one that answered the last round. It gets the next too, as it may keep more than `state`.
+    #[serde(default)]
+    program: Option<ProgramId>,
 }
 
 pub(super) async fn forward(
-    dock: &Dock,
+    route: &Route,
     document: Option<&Document>,
     request: Forwarded,
     context: &Context,
@@ -38,10 +41,7 @@ pub(super) async fn forward(
         }
         _ => request.text,
     };
-    let program = connected(dock, |program| program.answers).await.ok_or_else(|| {
-        Code::Unreachable.because(format_args!("the agent cannot answer now: {NOT_CONNECTED}"))
-    })?;
-    let ask = |id, context: &Context| Work::Ask {
+    let ask = |id| Work::Ask {
         id,
         text: text.clone(),
         conversation: conversation.id.clone(),
@@ -51,8 +51,9 @@ pub(super) async fn forward(
         timeout: context.remaining().as_secs_f64(),
         trace: context.trace(),
     };
-    let mut running = Running::start(program, context.clone(), ask).await.map_err(failed)?;
-    let mut reply = running.reply().await.map_err(failed)?;
+    let answered = route.run(context, conversation.program, ask).await;
+    let (mut reply, running) = answered.map_err(|error| error.about("the agent cannot answer now"))?;
+    conversation.program = Some(running.program());
     if let Some(state) = reply.state.take() {
         conversation.state = state;
     }
@@ -74,7 +75,7 @@ impl Conversation {
         match record {
             None => {
                 let id = format!("{:032x}", rand::random::<u128>());
-                Ok(Self { id, history: Vec::new(), state: Value::Null })
+                Ok(Self { id, history: Vec::new(), state: Value::Null, program: None })
             }
             Some(FULL) => {
                 Err(Code::TooLarge.because("a conversation holds at most 256 KiB; start a new one"))

@@ -1,4 +1,4 @@
-//! A call or an ask that a program has been given, until it has replied.
+//! A skill whose calls go to programs.
 
 use std::sync::Arc;
 
@@ -7,101 +7,83 @@ use futures::{
     future::BoxFuture,
     stream::{self, BoxStream},
 };
-use keryx_node::{Backend, Context, DeclaredError, SkillError};
-use serde_json::Value;
-use tokio::sync::mpsc;
+use keryx_node::{Backend, Capacity, Context, DeclaredError, Interruption, Skill, SkillError};
+use serde_json::{Value, json};
 
-use super::{Dock, NOT_CONNECTED, Program, QUEUE, connected};
-use crate::api::{SkillReply, Work};
+use super::{
+    offer::Wanted,
+    pool::Pool,
+    route::{Route, Running},
+};
+use crate::api::{SkillReply, SkillSpec, Work};
 
-const DISCONNECTED: &str = "its program disconnected before it had answered";
-
-pub(super) struct Runner {
-    pub(super) dock: Arc<Dock>,
-    pub(super) skill: String,
+struct Runner {
+    route: Arc<Route>,
+    skill: String,
+    /// The pool resizes it for as long as some skill holds it.
+    _capacity: Option<Arc<Capacity>>,
 }
 
-/// Dropping it early tells the program that nobody waits any more.
-pub(super) struct Running {
-    id: String,
-    program: Arc<Program>,
-    replies: mpsc::Receiver<SkillReply>,
-    /// Taken once the program has finished.
-    cancel: Option<mpsc::OwnedPermit<Work>>,
+pub(super) fn skill(pool: &Arc<Pool>, spec: &SkillSpec) -> Skill {
+    let capacity = spec.concurrency.map(|_| pool.state.lock().capacity(&spec.name));
+    let route = Route::new(pool, Wanted::Skill(Box::new(spec.clone())));
+    let runner = Runner { route, skill: spec.name.clone(), _capacity: capacity.clone() };
+    let schema = |schema: &Option<Value>| schema.clone().unwrap_or_else(|| json!({}));
+    let skill = Skill::with_backend(&spec.name, &spec.description, runner)
+        .input(schema(&spec.input))
+        .output(schema(&spec.output))
+        .idempotent(spec.idempotent)
+        .errors(&spec.errors)
+        .streams(spec.stream)
+        .approval(spec.approval);
+    match capacity {
+        Some(capacity) => skill.capacity(&capacity),
+        None => skill,
+    }
 }
 
 impl Backend for Runner {
     fn call(&self, request: Value, context: Context) -> BoxStream<'static, Result<Value, SkillError>> {
-        let program = self.dock.borrow().clone();
+        let route = self.route.clone();
         let skill = self.skill.clone();
         let start = async move {
-            let call = |id, context: &Context| Work::Call {
+            let call = |id| Work::Call {
                 id,
-                skill,
-                request,
+                skill: skill.clone(),
+                request: request.clone(),
                 caller: context.caller(),
                 timeout: context.remaining().as_secs_f64(),
                 trace: context.trace(),
             };
-            let running = Running::start(program.ok_or(DISCONNECTED)?, context, call).await?;
-            Ok::<_, SkillError>(stream::try_unfold(running, Running::next_result))
+            let (first, running) = route.run(&context, None, call).await.map_err(Interruption)?;
+            let first = stream::iter(result_of(first)?.map(Ok));
+            Ok::<_, SkillError>(first.chain(stream::try_unfold(running, next_result)))
         };
         stream::once(start).try_flatten().boxed()
     }
 
     fn ready(&self) -> Option<BoxFuture<'_, Result<(), SkillError>>> {
-        Some(Box::pin(async move {
-            let program = connected(&self.dock, |program| program.skills.contains(&self.skill)).await;
-            program.map(drop).ok_or_else(|| NOT_CONNECTED.into())
-        }))
+        Some(Box::pin(async { self.route.ready().await.map_err(|error| error.message().into()) }))
+    }
+
+    fn ready_by<'a>(&'a self, context: &'a Context) -> Option<BoxFuture<'a, keryx_node::Result<()>>> {
+        Some(Box::pin(self.route.ready_by(context)))
     }
 }
 
-impl Running {
-    /// `work` makes the program's event from the id that it is to reply to.
-    pub(super) async fn start(
-        program: Arc<Program>,
-        context: Context,
-        work: impl FnOnce(String, &Context) -> Work,
-    ) -> Result<Self, &'static str> {
-        let cancel = program.cancels.clone().reserve_owned().await.map_err(|_| DISCONNECTED)?;
-        let id = format!("{:016x}", rand::random::<u64>());
-        let work = work(id.clone(), &context);
-        let (sender, replies) = mpsc::channel(QUEUE);
-        program.open.lock().insert(id.clone(), (sender, context));
-        let running = Self { id, program, replies, cancel: Some(cancel) };
-        running.program.calls.send(work).await.map_err(|_| DISCONNECTED)?;
-        Ok(running)
+/// A stream that has begun stays with its program: another would repeat what the caller has.
+async fn next_result(mut running: Running) -> Result<Option<(Value, Running)>, SkillError> {
+    if running.is_finished() {
+        return Ok(None);
     }
-
-    pub(super) async fn reply(&mut self) -> Result<SkillReply, &'static str> {
-        let reply = tokio::select! {
-            biased;
-            Some(reply) = self.replies.recv() => reply,
-            () = self.program.gone.cancelled() => return Err(DISCONNECTED),
-        };
-        if !reply.more || reply.error.is_some() || reply.result.is_none() {
-            self.cancel = None;
-        }
-        Ok(reply)
-    }
-
-    async fn next_result(mut self) -> Result<Option<(Value, Self)>, SkillError> {
-        if self.cancel.is_none() {
-            return Ok(None);
-        }
-        let SkillReply { result, error, error_name, .. } = self.reply().await?;
-        match (error, error_name) {
-            (Some(message), Some(name)) => Err(DeclaredError::new(&name, &message).into()),
-            (Some(message), None) => Err(message.into()),
-            (None, _) => Ok(result.map(|result| (result, self))),
-        }
-    }
+    let reply = running.reply().await.map_err(Interruption)?;
+    Ok(result_of(reply)?.map(|result| (result, running)))
 }
 
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.program.open.lock().remove(&self.id);
-        self.cancel.take().map(|place| place.send(Work::Cancel { id: self.id.clone() }));
+fn result_of(SkillReply { result, error, error_name, .. }: SkillReply) -> Result<Option<Value>, SkillError> {
+    match (error, error_name) {
+        (Some(message), Some(name)) => Err(DeclaredError::new(&name, &message).into()),
+        (Some(message), None) => Err(message.into()),
+        (None, _) => Ok(result),
     }
 }

@@ -1,15 +1,16 @@
-//! Skills and answers that a program serves over the local API. The agent keeps them while the program is away.
+//! Skills and answers that programs serve over the local API. The agent keeps them while its programs are away.
 
 mod ask;
 mod call;
+mod offer;
+mod pool;
+mod route;
 
 use std::{
     collections::HashMap,
     sync::{Arc, Weak},
-    time::Duration,
 };
 
-use call::Runner;
 use futures::{
     StreamExt,
     future::BoxFuture,
@@ -19,112 +20,70 @@ use keryx_node::{
     Agent, AgentOptions, Code, Context, Did, Document, Result, Skill,
     bridge::{Bridge, Forwarded, Server, Site},
 };
+use offer::{Offer, Wanted};
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use tokio::sync::{mpsc, watch};
-use tokio_util::sync::{CancellationToken, DropGuard};
+use pool::{Next, Pool, ProgramId};
+use route::Route;
+use serde_json::json;
+use tokio::sync::{Notify, mpsc};
 
-use crate::api::{Served, SkillReply, SkillSpec, Work};
+use crate::api::{Served, SkillReply, Work, check_program_name, no_program};
 
 pub(crate) const KIND: &str = "program";
-const VERSION: u32 = 1;
-/// A program that is restarting gets this long.
-const RETURN: Duration = Duration::from_secs(1);
-const OPEN_CALLS: usize = 1024;
-/// Calls that wait for the program to read them, and replies that wait for their caller.
-const QUEUE: usize = 16;
-const NOT_CONNECTED: &str = "its program is not connected";
 
-/// For each agent, the place of its program.
+/// For each agent, its programs.
 #[derive(Clone, Default)]
-pub(crate) struct Programs(Arc<Mutex<HashMap<Did, Weak<Dock>>>>);
+pub(crate) struct Programs(Arc<Mutex<HashMap<Did, Weak<Pool>>>>);
 
-type Dock = watch::Sender<Option<Arc<Program>>>;
-
-struct Program {
-    skills: Vec<String>,
-    /// Whether it takes asks.
-    answers: bool,
-    calls: mpsc::Sender<Work>,
-    /// Each call holds a place here, so that cancelling it never has to wait.
-    cancels: mpsc::Sender<Work>,
-    open: Mutex<HashMap<String, (mpsc::Sender<SkillReply>, Context)>>,
-    gone: CancellationToken,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Stored {
-    version: u32,
-    skills: Vec<SkillSpec>,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    ask: bool,
+/// A program's place in its agent's pool, for as long as its request lasts.
+struct Connection {
+    agent: Agent,
+    pool: Arc<Pool>,
+    id: ProgramId,
+    wake: Arc<Notify>,
 }
 
 struct ProgramSkills {
-    dock: Arc<Dock>,
-    skills: Vec<SkillSpec>,
-    answers: bool,
+    pool: Arc<Pool>,
+    offer: Offer,
+    asks: Arc<Route>,
 }
 
 impl Programs {
-    /// Gives an agent these skills, and returns their calls. It takes the place of an earlier program.
+    /// Gives an agent these skills, and returns this program's share of their calls.
     pub(crate) async fn attach(
         &self,
         agent: Agent,
-        Served { skills, ask }: Served,
+        Served { skills, ask, program }: Served,
     ) -> Result<BoxStream<'static, Result<Work>>> {
-        let names: Vec<_> = skills.iter().map(|skill| skill.name.clone()).collect();
-        let is_taken = |(index, name): &(usize, &String)| names[..*index].contains(name);
-        if let Some((_, name)) = names.iter().enumerate().find(is_taken) {
-            return Err(Code::InvalidInput.because(format_args!("the skill name {name:?} is used twice")));
+        program.as_deref().map(check_program_name).transpose()?;
+        let offer = Arc::new(Offer::new(skills, ask)?);
+        if let Some(kind) = agent.bridge_kind().filter(|kind| kind != KIND) {
+            let name = agent.name();
+            return Err(Code::InvalidInput.because(format_args!(
+                "{name} stands for an {kind} server; use another agent, or `keryx agent update {name} --detach`"
+            )));
         }
-        let dock = self.dock(agent.did());
-        let settings = json!(Stored { version: VERSION, skills, ask }).to_string();
-        match agent.bridge_kind() {
-            Some(kind) if kind != KIND => {
-                let name = agent.name();
-                return Err(Code::InvalidInput.because(format_args!(
-                    "{name} stands for an {kind} server; use another agent, or `keryx agent update {name} --detach`"
-                )));
-            }
-            Some(_) if agent.bridge_settings().as_ref() == Some(&settings) => {}
-            _ => agent.update(AgentOptions::default().bridge(KIND, &settings)).await?,
-        }
-        let (calls, new) = mpsc::channel(QUEUE);
-        let (cancels, cancelled) = mpsc::channel(OPEN_CALLS);
-        let gone = CancellationToken::new();
-        let program = Program {
-            skills: names,
-            answers: ask,
-            calls,
-            cancels,
-            open: Mutex::default(),
-            gone: gone.clone(),
-        };
-        let program = Arc::new(program);
-        dock.send_replace(Some(program.clone())).inspect(|earlier| earlier.gone.cancel());
+        let pool = self.pool(agent.did());
+        let _offering = pool.offering.lock().await;
+        // It joins first, so that no call of a new skill finds the agent without a program for it.
+        let (id, wake) = pool.state.lock().join(program, offer.clone());
+        let connection = Connection { agent, pool: pool.clone(), id, wake };
+        update_offer(&connection.agent, &pool, offer).await?;
 
-        type Feed = (Agent, Arc<Program>, mpsc::Receiver<Work>, mpsc::Receiver<Work>, Arc<Dock>, DropGuard);
-        let work = stream::try_unfold(
-            (agent, program, new, cancelled, dock, gone.drop_guard()),
-            async |mut feed: Feed| {
-                let (agent, program, new, cancelled, ..) = &mut feed;
-                let work = loop {
-                    tokio::select! {
-                        biased;
-                        () = program.gone.cancelled() => return Err(Code::Cancelled.because("another program now serves this agent")),
-                        () = agent.closed() => return Err(Code::NodeNotRunning.because("the node is stopping, or no longer has the agent")),
-                        Some(cancel) = cancelled.recv() => break cancel,
-                        Some(call) = new.recv() => if matches!(&call, Work::Call { id, .. } | Work::Ask { id, .. } if program.open.lock().contains_key(id)) {
-                            break call;
-                        },
-                    }
-                };
-                Ok(Some((work, feed)))
-            },
-        );
+        let work = stream::try_unfold(connection, Connection::next);
         Ok(stream::iter([Ok(Work::Ready)]).chain(work).boxed())
+    }
+
+    /// Sends the program no more calls. Its request ends once it has finished those that it has.
+    pub(crate) async fn leave(&self, agent: &Agent, program: &str) -> Result<()> {
+        let pool = self.pool(agent.did());
+        if !pool.state.lock().leave(program) {
+            return Err(no_program(program));
+        }
+        pool.changed.notify_waiters();
+        after_departure(agent.clone(), pool).await;
+        Ok(())
     }
 
     /// Returns once the caller's side has room for the reply.
@@ -137,18 +96,73 @@ impl Programs {
     }
 
     fn call(&self, agent: Did, id: &str) -> Result<(mpsc::Sender<SkillReply>, Context)> {
-        let program = self.dock(agent).borrow().clone();
-        program.and_then(|program| program.open.lock().get(id).cloned()).ok_or_else(|| ended(id))
+        self.pool(agent).state.lock().call(id).ok_or_else(|| ended(id))
     }
 
-    fn dock(&self, agent: Did) -> Arc<Dock> {
-        let mut docks = self.0.lock();
-        docks.get(&agent).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let dock = Arc::new(Dock::new(None));
-            docks.retain(|_, dock| dock.strong_count() > 0);
-            docks.insert(agent, Arc::downgrade(&dock));
-            dock
+    fn pool(&self, agent: Did) -> Arc<Pool> {
+        let mut pools = self.0.lock();
+        pools.get(&agent).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let pool = Arc::new(Pool::default());
+            pools.retain(|_, pool| pool.strong_count() > 0);
+            pools.insert(agent, Arc::downgrade(&pool));
+            pool
         })
+    }
+}
+
+/// Has the agent offer what its programs serve, and what the `latest` to attach declared. Hold `pool.offering`.
+async fn update_offer(agent: &Agent, pool: &Pool, latest: Arc<Offer>) -> Result<()> {
+    let offer = Offer::merge(pool.state.lock().offers().chain([&*latest]));
+    let settings = json!(offer).to_string();
+    if agent.bridge_settings().as_ref() != Some(&settings) {
+        agent.update(AgentOptions::default().bridge(KIND, &settings)).await?;
+    }
+    let mut state = pool.state.lock();
+    state.latest = Some(latest);
+    state.offered = Some(offer);
+    pool.changed.notify_waiters();
+    Ok(())
+}
+
+/// Withdraws what only the program that has gone served.
+async fn after_departure(agent: Agent, pool: Arc<Pool>) {
+    let _offering = pool.offering.lock().await;
+    let latest = pool.state.lock().latest.clone();
+    // The operator may have detached the skills.
+    if let Some(latest) = latest
+        && agent.bridge_kind().as_deref() == Some(KIND)
+        && let Err(error) = update_offer(&agent, &pool, latest).await
+    {
+        tracing::warn!(agent = agent.name(), %error, "it still offers the skills of a program that has gone");
+    }
+}
+
+impl Connection {
+    async fn next(self) -> Result<Option<(Work, Self)>> {
+        loop {
+            let next = self.pool.state.lock().next(self.id);
+            match next {
+                Next::Send(work) => return Ok(Some((work, self))),
+                Next::End => return Ok(None),
+                Next::Wait => {}
+            }
+            tokio::select! {
+                () = self.wake.notified() => {}
+                () = self.agent.closed() => {
+                    return Err(Code::NodeNotRunning.because("the node is stopping, or no longer has the agent"));
+                }
+            }
+        }
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.pool.state.lock().remove(self.id);
+        self.pool.changed.notify_waiters();
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            runtime.spawn(after_departure(self.agent.clone(), self.pool.clone()));
+        }
     }
 }
 
@@ -158,36 +172,20 @@ fn ended(id: &str) -> keryx_node::Error {
 
 impl Bridge for Programs {
     fn open(&self, settings: &str, site: Site) -> Result<Arc<dyn Server>> {
-        let stored = serde_json::from_str::<Stored>(settings).ok().filter(|stored| stored.version == VERSION);
-        let stored = stored
-            .ok_or_else(|| Code::InvalidInput.because("its skills are from a later version of keryx"))?;
-        Ok(Arc::new(ProgramSkills {
-            dock: self.dock(site.agent),
-            skills: stored.skills,
-            answers: stored.ask,
-        }))
+        let offer = Offer::read(settings)?;
+        let pool = self.pool(site.agent);
+        let asks = Route::new(&pool, Wanted::Ask);
+        Ok(Arc::new(ProgramSkills { pool, offer, asks }))
     }
 }
 
 impl Server for ProgramSkills {
     fn skills(self: Arc<Self>) -> Vec<Skill> {
-        let skill = |spec: &SkillSpec| {
-            let runner = Runner { dock: self.dock.clone(), skill: spec.name.clone() };
-            let schema = |schema: &Option<Value>| schema.clone().unwrap_or_else(|| json!({}));
-            let skill = Skill::with_backend(&spec.name, &spec.description, runner)
-                .input(schema(&spec.input))
-                .output(schema(&spec.output))
-                .idempotent(spec.idempotent)
-                .errors(&spec.errors)
-                .streams(spec.stream)
-                .approval(spec.approval);
-            spec.concurrency.map(usize::from).into_iter().fold(skill, Skill::concurrency)
-        };
-        self.skills.iter().map(skill).collect()
+        self.offer.skills.iter().map(|spec| call::skill(&self.pool, spec)).collect()
     }
 
     fn understands(&self) -> bool {
-        self.answers
+        self.offer.ask
     }
 
     fn chooses_skill(&self) -> bool {
@@ -200,24 +198,16 @@ impl Server for ProgramSkills {
         request: Forwarded,
         context: &'a Context,
     ) -> BoxFuture<'a, Result<Forwarded>> {
-        Box::pin(ask::forward(&self.dock, document, request, context))
+        Box::pin(ask::forward(&self.asks, document, request, context))
     }
 
     fn warning(&self) -> Option<String> {
-        let away = self.dock.borrow().as_ref().is_none_or(|program| program.gone.is_cancelled());
-        if away && !self.skills.is_empty() {
+        let state = self.pool.state.lock();
+        let is_served = |name: &str| state.offers().any(|offer| offer.skill(name).is_some());
+        if !self.offer.skills.iter().all(|skill| is_served(&skill.name)) {
             return Some("has skills whose program is not connected".into());
         }
-        (away && self.answers).then(|| "is answered by a program that is not connected".into())
+        (self.offer.ask && !state.serves(&Wanted::Ask))
+            .then(|| "is answered by a program that is not connected".into())
     }
-}
-
-/// The agent's program, if one that `serves` the request is there or comes back soon.
-async fn connected(dock: &Dock, serves: impl Fn(&Program) -> bool) -> Option<Arc<Program>> {
-    let is_ready = |program: &Option<Arc<Program>>| {
-        program.as_ref().is_some_and(|program| !program.gone.is_cancelled() && serves(program))
-    };
-    let mut dock = dock.subscribe();
-    let program = tokio::time::timeout(RETURN, dock.wait_for(is_ready)).await.ok()?.ok()?;
-    Option::clone(&program)
 }

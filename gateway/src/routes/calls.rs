@@ -14,7 +14,7 @@ use super::{
 use crate::{
     anp,
     api::{
-        AskRequest, CallRequest, Done, McpRequest, NegotiateRequest, Protocol, Served, SkillReply, TaskSpec,
+        AskRequest, CallRequest, Done, Leaving, McpRequest, NegotiateRequest, Protocol, Served, SkillReply, TaskSpec,
         Work,
     },
     http::{Replies, Reply, lines, list},
@@ -97,6 +97,15 @@ pub(super) async fn serve(
     let work = shared.programs.attach(agent.clone(), served).await?;
     wait_published(&shared.node, &agent, timeout).await?;
     lines(work)
+}
+
+pub(super) async fn leave(
+    State(shared): State<Shared>,
+    PathAgent(agent): PathAgent,
+    JsonBody(leaving): JsonBody<Leaving>,
+) -> Reply<Done> {
+    shared.programs.leave(&agent, &leaving.program).await?;
+    Ok(Json(Done {}))
 }
 
 pub(super) async fn reply(

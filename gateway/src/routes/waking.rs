@@ -5,7 +5,7 @@ use keryx_node::MessageId;
 
 use super::extract::{JsonBody, PathAgent, PathParam};
 use crate::{
-    api::{Done, Handled, Handling, HandlingLine},
+    api::{Done, Handled, Handling, HandlingLine, Leaving},
     http::{Replies, Reply, lines},
     state::Shared,
 };
@@ -16,6 +16,15 @@ pub(super) async fn attach(
     JsonBody(handling): JsonBody<Handling>,
 ) -> Replies<HandlingLine> {
     lines(shared.wakers.attach(agent, handling).await?)
+}
+
+pub(super) async fn leave(
+    State(shared): State<Shared>,
+    PathAgent(agent): PathAgent,
+    JsonBody(leaving): JsonBody<Leaving>,
+) -> Reply<Done> {
+    shared.wakers.leave(&agent, &leaving.program)?;
+    Ok(Json(Done {}))
 }
 
 pub(super) async fn finish(

@@ -1,10 +1,13 @@
 //! Handing a message to an attached program, and hearing from it.
 
+use std::sync::{Arc, Weak};
+
 use keryx_node::{Code, MessageId, Result};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
 
-use crate::api::{Handled, HandlingLine, Outgoing, Woken};
+use crate::api::{Handled, HandlingLine, Outgoing, Woken, no_program};
 
 pub(super) type Lines = mpsc::Sender<Result<HandlingLine>>;
 
@@ -19,6 +22,26 @@ pub(super) struct Outcome {
 /// The one message that the program has been given, and has not finished.
 #[derive(Default)]
 pub(super) struct Awaited(Mutex<Option<(MessageId, oneshot::Sender<Outcome>)>>);
+
+/// The programs that have given a name, each with what tells it to stop after its present message.
+#[derive(Default)]
+pub(super) struct Named(Mutex<Vec<(String, Weak<CancellationToken>)>>);
+
+impl Named {
+    /// The name is known for as long as the token is held.
+    pub(super) fn add(&self, name: String, leaving: &Arc<CancellationToken>) {
+        let mut programs = self.0.lock();
+        programs.retain(|(_, leaving)| leaving.strong_count() > 0);
+        programs.push((name, Arc::downgrade(leaving)));
+    }
+
+    pub(super) fn leave(&self, name: &str) -> Result<()> {
+        let programs = self.0.lock();
+        let mut named = programs.iter().rev().filter(|(known, _)| known == name);
+        named.find_map(|(_, leaving)| leaving.upgrade()).ok_or_else(|| no_program(name))?.cancel();
+        Ok(())
+    }
+}
 
 impl Outcome {
     pub(super) fn failed(cause: String) -> Self {

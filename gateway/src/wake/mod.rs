@@ -23,7 +23,7 @@ use tokio_util::{
 
 pub(crate) use self::hook::HookSettings;
 use self::waker::{Handler, Waker};
-use crate::api::{Handled, Handling, HandlingLine, seconds};
+use crate::api::{Handled, Handling, HandlingLine, check_program_name, seconds};
 
 /// Long enough for a model to think, or to use a few tools.
 const DEFAULT_TIMEOUT: Duration = Duration::from_mins(5);
@@ -66,6 +66,8 @@ impl Wakers {
     }
 
     /// The lines for a program that handles the agent's messages. Dropping them detaches it.
+    ///
+    /// One program has the messages at a time, which keeps their order. Others that have a name stand by.
     pub(crate) async fn attach(
         &self,
         agent: Agent,
@@ -74,23 +76,43 @@ impl Wakers {
         let time_limit = time_limit("timeout", handling.timeout)?;
         ensure_no_hook(&agent)?;
         let waker = self.waker_of(&agent);
-        let turn = timeout(HANDOVER, waker.turn.clone().lock_owned())
-            .await
-            .map_err(|_| Code::Overloaded.because("another program is handling this agent's messages"))?;
+        let leaving = Arc::new(CancellationToken::new());
+        let turn = if let Some(name) = handling.program {
+            check_program_name(&name)?;
+            waker.named.add(name, &leaving);
+            None
+        } else {
+            let taken = |_| Code::Overloaded.because("another program is handling this agent's messages");
+            Some(timeout(HANDOVER, waker.turn.clone().lock_owned()).await.map_err(taken)?)
+        };
         let (sender, mut lines) = mpsc::channel(1);
         let serve = async move {
             let handler = Handler::Attached(sender.clone());
-            let error = tokio::select! {
-                error = waker.run(&handler, time_limit) => error,
-                Err(error) = until_hook(&agent) => error,
-                () = sender.closed() => return,
+            let handle = async {
+                let turn = match turn {
+                    Some(turn) => Some(turn),
+                    None => leaving.run_until_cancelled(waker.turn.clone().lock_owned()).await,
+                };
+                let Some(_turn) = turn else { return Ok(()) };
+                waker.run(&handler, time_limit, &leaving).await
             };
-            drop(turn);
-            let _ = sender.send(Err(error)).await;
+            let ended = tokio::select! {
+                ended = handle => ended,
+                Err(error) = until_hook(&agent) => Err(error),
+                () = sender.closed() => Ok(()),
+            };
+            if let Err(error) = ended {
+                let _ = sender.send(Err(error)).await;
+            }
         };
         self.tasks.spawn(self.closed.clone().run_until_cancelled_owned(serve));
         let ready = HandlingLine { ready: Some(true), message: None };
         Ok(stream::iter([Ok(ready)]).chain(stream::poll_fn(move |context| lines.poll_recv(context))))
+    }
+
+    /// Ends a program's lines once it has finished the message that it has.
+    pub(crate) fn leave(&self, agent: &Agent, program: &str) -> Result<()> {
+        self.waker_of(agent).named.leave(program)
     }
 
     /// Takes an attached program's word on a message, and returns once that is synced.
@@ -147,8 +169,8 @@ async fn run_hook(waker: Arc<Waker>, settings: HookSettings) {
     let time_limit = settings.time_limit();
     let handler = Handler::Hook(Box::new(settings.into()));
     waker.retry_now();
-    loop {
-        let error = waker.run(&handler, time_limit).await;
+    let never = CancellationToken::new();
+    while let Err(error) = waker.run(&handler, time_limit, &never).await {
         if error.code() == Code::NodeNotRunning || waker.is_closed() {
             return;
         }

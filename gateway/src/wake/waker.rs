@@ -10,9 +10,10 @@ use futures::{FutureExt, StreamExt};
 use keryx_node::{Agent, Chat, Code, Error, Incoming, MessageId, Node, Result, Role};
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::{
-    attached::{Awaited, Lines, Outcome},
+    attached::{Awaited, Lines, Named, Outcome},
     hook::Hook,
     notes::{self, Note},
     schedule::{Arrival, End, ONLY_PROGRAMS, Schedule, Turn},
@@ -41,6 +42,7 @@ pub(super) struct Waker {
     /// Held by the one handler that is being run.
     pub(super) turn: Arc<tokio::sync::Mutex<()>>,
     pub(super) awaited: Awaited,
+    pub(super) named: Named,
 }
 
 /// Fails the running turn when dropped, so that a message which crashes its handler holds up no other.
@@ -65,6 +67,7 @@ impl Waker {
             changed: Notify::new(),
             turn: Arc::default(),
             awaited: Awaited::default(),
+            named: Named::default(),
         });
         let weak = Arc::downgrade(&waker);
         waker.agent.watch_sends(move |chat, automatic| {
@@ -84,16 +87,16 @@ impl Waker {
         self.schedule.lock().retry_now(Instant::now());
     }
 
-    /// Goes on until it is dropped, or the node fails or stops serving the agent.
-    pub(super) async fn run(&self, handler: &Handler, time_limit: Duration) -> Error {
+    /// Goes on until it is dropped, or the node fails or stops serving the agent. Once `leaving` is
+    /// cancelled, it returns between two messages.
+    pub(super) async fn run(&self, handler: &Handler, time_limit: Duration, leaving: &CancellationToken) -> Result<()> {
         let _interruption = Interruption(self);
-        let Err(error) = tokio::select! {
+        tokio::select! {
             biased;
             () = self.agent.closed() => Err(stopping()),
-            failed = self.follow_inbox().boxed() => failed,
-            failed = self.work(handler, time_limit).boxed() => failed,
-        };
-        error
+            Err(error) = self.follow_inbox().boxed() => Err(error),
+            ended = self.work(handler, time_limit, leaving).boxed() => ended,
+        }
     }
 
     /// Starts again whenever the agent's rules change, as a stranger may be one no longer.
@@ -128,17 +131,18 @@ impl Waker {
         Ok(())
     }
 
-    async fn work(&self, handler: &Handler, time_limit: Duration) -> Result<Infallible> {
-        loop {
+    async fn work(&self, handler: &Handler, time_limit: Duration, leaving: &CancellationToken) -> Result<()> {
+        while !leaving.is_cancelled() {
             // A node that is stopping would break off the next turn.
             if self.node.draining().now_or_never().is_some() {
-                return std::future::pending().await;
+                leaving.cancelled().await;
+                break;
             }
             let turn = self.schedule.lock().begin(Instant::now());
             let problems = self.schedule.lock().problems();
             self.agent.report_wake_problems(problems);
             let Some(turn) = turn else {
-                self.idle().await?;
+                leaving.run_until_cancelled(self.idle()).await.transpose()?;
                 continue;
             };
             let end = self.take_turn(turn, handler, time_limit).await;
@@ -149,6 +153,7 @@ impl Waker {
             }
             self.schedule.lock().end(end, Instant::now());
         }
+        Ok(())
     }
 
     async fn idle(&self) -> Result<()> {

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::permit::Permit;
 use crate::{
     limits::Limits,
-    skill::{Context, DeclaredError, ServedSkill, SkillError, Slots},
+    skill::{Context, DeclaredError, Interruption, ServedSkill, SkillError, Slots},
 };
 
 /// Runs a skill on a request that fits its schema. The replies of a stream come as one array.
@@ -62,7 +62,7 @@ pub(crate) async fn prepare(served: &ServedSkill, request: &Value, context: &Con
     turn
 }
 
-/// Every failure becomes `skill_failed`: other codes would tell the caller that nothing ran.
+/// Every failure but an [`Interruption`] becomes `skill_failed`: other codes would tell the caller that nothing ran.
 pub(crate) fn replies(
     served: &ServedSkill,
     request: Value,
@@ -77,6 +77,9 @@ pub(crate) fn replies(
 }
 
 fn of_backend(served: &ServedSkill, error: SkillError) -> Error {
+    if let Some(Interruption(cause)) = error.downcast_ref() {
+        return cause.clone().about(format_args!("the skill {}", served.skill.interface.name));
+    }
     let failure = failed(served, &error);
     match error.downcast_ref::<DeclaredError>() {
         Some(declared) if served.skill.errors.contains(&declared.name) => {

@@ -123,7 +123,7 @@ pub(crate) fn parse(programs: &Programs, source: &str, path: &Path) -> Result<Sk
 impl Skills {
     /// Calls that are running still count against a skill whose `concurrency` has not changed.
     pub(crate) fn succeeding(mut self, earlier: &Self) -> Self {
-        let turns = |skill: &Skill| skill.own_gate.as_ref().map(|gate| gate.turns);
+        let turns = |skill: &Skill| skill.own_gate.as_ref().map(|gate| gate.turns());
         for ServedSkill { skill, .. } in self.skills.iter_mut().filter_map(Arc::get_mut) {
             let mut all = earlier.skills.iter().map(|served| &served.skill);
             if let Some(old) =

@@ -9,7 +9,6 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 pub(crate) struct Gate {
-    pub(super) turns: usize,
     state: Mutex<State>,
 }
 
@@ -17,7 +16,10 @@ pub(crate) struct Gate {
 pub(crate) type Source = (Option<PeerId>, Did);
 
 struct State {
+    turns: usize,
     free: usize,
+    /// Turns that are in use, and that a shrinking has taken away.
+    excess: usize,
     /// Whoever is next comes first.
     waiting: LinkedHashMap<Option<PeerId>, LinkedHashMap<Did, VecDeque<oneshot::Sender<Slot>>>>,
     /// Calls that have joined since those that gave up were last cleared away.
@@ -27,14 +29,56 @@ struct State {
 /// Dropping it lets the next call run.
 pub(crate) struct Slot(Option<Arc<Gate>>);
 
+/// A [concurrency](crate::Skill::capacity) that can change while calls run and wait.
+pub struct Capacity(pub(super) Arc<Gate>);
+
+impl Capacity {
+    /// Room for so many calls at once, and for at least one.
+    pub fn new(calls: usize) -> Self {
+        Self(Gate::new(calls.max(1)))
+    }
+
+    /// Changes that number. Calls that are running go on.
+    pub fn set(&self, calls: usize) {
+        self.0.resize(calls.max(1));
+    }
+}
+
+impl std::fmt::Debug for Capacity {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Capacity").field(&self.0.turns()).finish()
+    }
+}
+
 const CLEARED_EVERY: usize = 1024;
 
 impl Gate {
     pub(crate) fn new(turns: usize) -> Arc<Self> {
         Arc::new(Self {
-            turns,
-            state: Mutex::new(State { free: turns, waiting: LinkedHashMap::new(), joined: 0 }),
+            state: Mutex::new(State { turns, free: turns, excess: 0, waiting: LinkedHashMap::new(), joined: 0 }),
         })
+    }
+
+    pub(super) fn turns(&self) -> usize {
+        self.state.lock().turns
+    }
+
+    fn resize(self: &Arc<Self>, turns: usize) {
+        let mut state = self.state.lock();
+        let before = std::mem::replace(&mut state.turns, turns);
+        state.excess += before.saturating_sub(turns);
+        state.free += turns.saturating_sub(before);
+        let unused = state.free.min(state.excess);
+        state.free -= unused;
+        state.excess -= unused;
+        // New turns go to the calls that wait, as those that have been used do.
+        let waiting = state.waiting.values().flat_map(LinkedHashMap::values).map(VecDeque::len).sum();
+        let wanted = state.free.min(waiting);
+        state.free -= wanted;
+        drop(state);
+        for _ in 0..wanted {
+            drop(Slot(Some(self.clone())));
+        }
     }
 
     pub(crate) async fn enter(self: &Arc<Self>, (node, caller): Source) -> Option<Slot> {
@@ -64,6 +108,10 @@ impl Gate {
 impl State {
     /// With nobody waiting, the turn becomes free.
     fn next(&mut self) -> Option<oneshot::Sender<Slot>> {
+        if self.excess > 0 {
+            self.excess -= 1;
+            return None;
+        }
         let Some((node, mut callers)) = self.waiting.pop_front() else {
             self.free += 1;
             return None;
@@ -120,6 +168,25 @@ mod tests {
             turn = calls[next].take().unwrap().now_or_never().unwrap();
         }
         drop(turn);
+        assert_eq!(gate.state.lock().free, 1);
+    }
+
+    #[tokio::test]
+    async fn growing_lets_waiting_calls_run_and_shrinking_takes_turns_as_they_end() {
+        let gate = Gate::new(1);
+        let source = (None, Did::from_bytes([1; 32]));
+        let first = gate.enter(source).await;
+        let mut second = gate.enter(source).boxed();
+        let mut third = gate.enter(source).boxed();
+        assert!(poll!(&mut second).is_pending());
+        assert!(poll!(&mut third).is_pending());
+        gate.resize(2);
+        let second = second.now_or_never().unwrap();
+        gate.resize(1);
+        drop(first);
+        assert!(poll!(&mut third).is_pending());
+        drop(second);
+        drop(third.now_or_never().unwrap());
         assert_eq!(gate.state.lock().free, 1);
     }
 }

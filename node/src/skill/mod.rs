@@ -15,9 +15,10 @@ use futures::{
     future::BoxFuture,
     stream::{self, BoxStream},
 };
+pub use gate::Capacity;
 use gate::{Gate, Source};
 use keryx_discovery::TUNNEL_PREFIX;
-use keryx_messaging::{Code, Result};
+use keryx_messaging::{Code, Error, Result};
 use keryx_meta_protocol::Interface;
 use keryx_text::check_name;
 pub(crate) use program::Program;
@@ -52,6 +53,21 @@ impl fmt::Display for DeclaredError {
 
 impl std::error::Error for DeclaredError {}
 
+/// A [`SkillError`] of the back end itself, whose code the caller gets in place of `skill_failed`.
+///
+/// Callers act on that code. It is `outcome_unknown` if the skill may have had an effect, and any other only if
+/// calling again is harmless.
+#[derive(Debug)]
+pub struct Interruption(pub Error);
+
+impl fmt::Display for Interruption {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0.message())
+    }
+}
+
+impl std::error::Error for Interruption {}
+
 /// What runs a skill.
 pub trait Backend: Send + Sync + 'static {
     /// Answers a request that has passed the policy and the schema, with one reply unless the skill
@@ -62,6 +78,12 @@ pub trait Backend: Send + Sync + 'static {
     /// For a back end that can be away, a short wait until it can take a call. If that fails, a live
     /// call is `unreachable` and a durable one waits.
     fn ready(&self) -> Option<BoxFuture<'_, Result<(), SkillError>>> {
+        None
+    }
+
+    /// In place of [`Backend::ready`] when a call is about to run, a wait that may depend on the call's deadline.
+    /// Its error is the call's own.
+    fn ready_by<'a>(&'a self, _context: &'a Context) -> Option<BoxFuture<'a, Result<()>>> {
         None
     }
 
@@ -194,6 +216,12 @@ impl Skill {
         self
     }
 
+    /// As [`Skill::concurrency`], with a number that can change.
+    pub fn capacity(mut self, capacity: &Capacity) -> Self {
+        self.own_gate = Some(capacity.0.clone());
+        self
+    }
+
     /// Checks its name and its schemas, as serving it does.
     pub fn check(&self) -> Result<()> {
         ServedSkill::new(self.clone()).map(drop)
@@ -220,11 +248,13 @@ impl Skill {
     }
 
     pub(crate) async fn ready_for(&self, context: &Context) -> Result<()> {
-        self.ready().await?;
+        let not_now = |error: Error| error.about(format_args!("the skill {} cannot run now", self.interface.name));
+        match self.backend.ready_by(context) {
+            Some(ready) => ready.await.map_err(not_now)?,
+            None => self.ready().await?,
+        }
         let Some(ready) = self.backend.ready_for(context) else { return Ok(()) };
-        ready
-            .await
-            .map_err(|error| error.about(format_args!("the skill {} cannot run now", self.interface.name)))
+        ready.await.map_err(not_now)
     }
 
     pub(crate) async fn ready(&self) -> Result<()> {
