@@ -128,7 +128,7 @@ def test_one_plain_socket_serves_a_skill_and_calls_it(lone):
         assert "only JSON" in exchange(file, 1)[0]["error"]["message"]
         assert exchange({"request": 5}, 1)[0]["error"]["code"] == "invalid_input"
         assert wire.readline() == ""
-    assert lone.fails("call", did, "twice", "4")["code"] == "unreachable"
+    assert lone.fails("call", did, "twice", "4", "--timeout", "2")["code"] == "unreachable"
 
 
 def test_a_program_answers_asks_once_each_and_its_state_stays_until_it_is_replaced(lone):

@@ -214,6 +214,7 @@ fn show(it: &Invocation, agent: &AgentInfo) -> Outcome {
             vec![card(&agent.card)],
             rows("Rules", agent.rules.iter().flat_map(|rules| rules.lines()).map(inline)),
             rows("Bridge", agent.bridge.clone()),
+            rows("Programs", agent.programs.map(|count| format!("{count} attached"))),
             rows("Wakes", agent.on_message.as_deref().map(inline)),
             rows("Problems", agent.wake_problems.iter().map(|problem| format!("It {}.", inline(problem)))),
             rows("Allows", rules(true, &[RuleSource::Operator, RuleSource::Program])),

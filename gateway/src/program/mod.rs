@@ -201,6 +201,10 @@ impl Server for ProgramSkills {
         Box::pin(ask::forward(&self.asks, document, request, context))
     }
 
+    fn programs(&self) -> Option<usize> {
+        Some(self.pool.state.lock().offers().count())
+    }
+
     fn warning(&self) -> Option<String> {
         let state = self.pool.state.lock();
         let is_served = |name: &str| state.offers().any(|offer| offer.skill(name).is_some());

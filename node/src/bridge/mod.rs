@@ -75,6 +75,11 @@ pub trait Server: Send + Sync + 'static {
         Box::pin(async {})
     }
 
+    /// How many programs take its calls, if it is served by programs that attach themselves.
+    fn programs(&self) -> Option<usize> {
+        None
+    }
+
     /// What the operator should know. It completes "the agent NAME …" in the node's status.
     fn warning(&self) -> Option<String> {
         None

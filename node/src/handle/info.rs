@@ -107,6 +107,9 @@ pub struct AgentInfo {
     pub rules: Option<String>,
     /// The kind of bridge by which it stands for an outside server, if it does.
     pub bridge: Option<String>,
+    /// How many programs take its calls, if programs serve it over the local API.
+    #[serde(default)]
+    pub programs: Option<usize>,
     /// Those whom an invitation has let in.
     pub contacts: Vec<Did>,
     /// The file that has its other rules.
@@ -211,6 +214,7 @@ pub(super) async fn describe_local(core: &Core, agent: &AgentState) -> Result<Ag
         deny: settings.policy.deny.iter().cloned().collect(),
         rules: Some(profile.rules().to_owned()).filter(|rules| !rules.is_empty()),
         bridge: settings.bridge.as_ref().map(|(kind, _)| kind.clone()),
+        programs: profile.bridged.as_ref().and_then(|bridged| bridged.server.programs()),
         skills_file: settings.skills_file.as_ref().map(|(path, _)| path.clone()),
     })
 }

@@ -225,23 +225,21 @@ async def test_skills_inbox_and_calls_go_on_after_either_node_restarts(pair, ali
     did = served.did
     await served.close()
     with pytest.raises(keryx.Unreachable, match="not connected") as raised:
-        await caller.call(did, "double", {"number": 1})
+        await caller.call(did, "double", {"number": 1}, timeout=4)
     sent = await caller.send_call(did, "double", {"number": 21}, wait="delivered")
     await served.open()
     reply = await anext(caller.inbox())
     assert (raised.value.retry, reply.reply_to, reply.result()) == (True, sent.id, 42)
 
 
-async def test_a_scoped_token_serves_its_agent_and_a_second_program_takes_over(bob):
+async def test_a_scoped_token_serves_its_agent_and_a_second_program_shares_its_calls(bob):
     did = bob.add("shop")
     token = bob.one("token", "add", "--as", "shop")["token"]
     first, second = (Agent("shop", url=bob.api[0], token=token) for _ in range(2))
     first.skill(name="who")(lambda: "first")
     second.skill(name="who")(lambda: "second")
     async with first, second:
-        assert await first.call(did, "who") == "second"
-        with pytest.raises(keryx.Cancelled, match="another program"):
-            await first.serve_forever()
+        assert [await first.call(did, "who") for _ in range(4)] == ["first", "second"] * 2
     for settings in [{"token": token}, {"token": "wrong"}]:
         with pytest.raises(keryx.Refused):
             async with Agent(url=bob.api[0], **settings):

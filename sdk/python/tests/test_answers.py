@@ -45,7 +45,7 @@ def test_a_conversation_has_its_history_and_state_and_no_other_caller_reaches_it
     did = guide.did
     guide.close()
     with pytest.raises(keryx.Unreachable, match="not connected"):
-        ann.ask(did, "anyone there?", conversation=first.conversation)
+        ann.ask(did, "anyone there?", conversation=first.conversation, timeout=4)
     guide.open()
     assert ann.ask(did, "again", conversation=first.conversation).conversation == first.conversation
 

@@ -23,6 +23,7 @@ import {
   checkKeys,
   DELIVERY_KEYS,
   type Delivery,
+  drainMs,
   type FileOptions,
   type GroupMessageOptions,
   MESSAGE_KEYS,
@@ -49,6 +50,7 @@ import type {
 } from "./routes.js";
 import { Run } from "./run.js";
 import { Serving } from "./serving.js";
+import { type Stoppable, unwatch, watch } from "./signals.js";
 import { type Handler, Skill, type SkillOptions } from "./skill.js";
 import { type Tool, toolsOf } from "./tools.js";
 import { Topics } from "./topics.js";
@@ -75,6 +77,15 @@ export class Agent implements AsyncDisposable {
     items: (route, options) => this.#ready(options).then(() => this.#link.items(route, options)),
     one: (route, options) => this.#ready(options).then(() => this.#link.one(route, options)),
   };
+  readonly #stoppable: Stoppable = {
+    drain: () => this.#drain(),
+    close: () => this.#close(),
+    isAwaited: () => this.#awaiting > 0,
+  };
+  /** How many calls of `serve` are waiting. */
+  #awaiting = 0;
+  #isServer = false;
+  #draining: Promise<unknown> | undefined;
   #handling: Handling | undefined;
   #opening: Promise<void> | undefined;
   #did: string | undefined;
@@ -87,7 +98,7 @@ export class Agent implements AsyncDisposable {
     this.name = name;
     this.#options = { ...options };
     this.#link = new Link(name, options);
-    this.#serving = new Serving(this.#link, options.logger ?? console, () => this.#prepare());
+    this.#serving = new Serving(this.#link, options.logger ?? console, drainMs(options), () => this.#prepare());
     this.history = new History(this.#node, this.#link);
     this.topics = new Topics(this.#node);
   }
@@ -107,6 +118,7 @@ export class Agent implements AsyncDisposable {
     handler: Handler<In, Out>,
   ): this {
     this.#serving.add(new Skill(name, options, handler as Handler));
+    this.#watchSignals();
     return this;
   }
 
@@ -116,6 +128,7 @@ export class Agent implements AsyncDisposable {
       throw new TypeError("`answer` takes a function");
     }
     this.#serving.answerWith(answerer);
+    this.#watchSignals();
     return this;
   }
 
@@ -129,6 +142,7 @@ export class Agent implements AsyncDisposable {
     if (this.#did !== undefined) {
       this.#handling.start(this.#prepare());
     }
+    this.#watchSignals();
     return this;
   }
 
@@ -138,28 +152,30 @@ export class Agent implements AsyncDisposable {
     return this;
   }
 
-  /** Serves until the agent is closed or the signal aborts. It rejects if another program takes the agent over. */
+  /** Serves until the agent is closed, `signal` aborts, or the process gets SIGTERM or SIGINT. It then drains. */
   async serve({ signal }: Abortable = {}): Promise<void> {
     const ending = signal ? AbortSignal.any([signal, this.#link.closed]) : this.#link.closed;
+    this.#awaiting += 1;
     try {
       await this.#ready({ signal: ending });
-      await abortable(Promise.race([this.#serving.failed, this.#handling?.ended ?? this.#serving.failed]), ending);
+      await abortable(Promise.all([this.#serving.failed, this.#handling?.ended]), ending);
     } catch (error) {
       if (!ending.aborted) {
         throw error;
       }
       await this.close();
+    } finally {
+      this.#awaiting -= 1;
     }
   }
 
-  /** Stops serving, for good. The agent and its mail stay; a node that was started for it stops. */
+  /** Finishes the work that it has, and stops for good. The agent and its mail stay; a node started for it stops. */
   async close(): Promise<void> {
-    const alike = Agent.#byDid.get(this.#did);
-    if (alike?.delete(this) && alike.size === 0) {
-      Agent.#byDid.delete(this.#did);
+    const closing = this.#close();
+    // The work that is asking cannot wait for its own end.
+    if (!(Run.within(this.#link) || this.#handling?.isCurrent)) {
+      await closing;
     }
-    this.#serving.stop();
-    await this.#link.close();
   }
 
   [Symbol.asyncDispose](): Promise<void> {
@@ -425,6 +441,30 @@ export class Agent implements AsyncDisposable {
     }
   }
 
+  async #drain(): Promise<void> {
+    this.#draining ??= Promise.all([this.#serving.drain(), this.#handling?.drain(drainMs(this.#options))]);
+    await this.#draining;
+  }
+
+  async #close(): Promise<void> {
+    if (this.#isServer) {
+      await this.#drain();
+    }
+    unwatch(this.#stoppable);
+    const alike = Agent.#byDid.get(this.#did);
+    if (alike?.delete(this) && alike.size === 0) {
+      Agent.#byDid.delete(this.#did);
+    }
+    await this.#link.close();
+  }
+
+  #watchSignals(): void {
+    this.#isServer = true;
+    if (!this.#link.closed.aborted) {
+      watch(this.#stoppable);
+    }
+  }
+
   async #prepare(): Promise<void> {
     if (this.#options.allow === undefined) {
       await declareNobody(this.#link);
@@ -436,7 +476,9 @@ export class Agent implements AsyncDisposable {
     this.#link.closed.throwIfAborted();
     this.#did = did;
     Agent.#byDid.set(did, (Agent.#byDid.get(did) ?? new Set<Agent>()).add(this));
-    this.#serving.start();
+    if (!this.#draining) {
+      this.#serving.start();
+    }
     this.#handling?.start(this.#prepare());
   }
 

@@ -1,12 +1,14 @@
 /** Giving a handler its agent's messages. The node keeps their order, retries, and guards against loops. */
 
+import { AsyncLocalStorage } from "node:async_hooks";
 import { abortable, pause } from "./abort.js";
+import { Attachment } from "./attachment.js";
 import { hasCode, isNodeAway, KeryxError } from "./errors.js";
 import type { HistoryEntry } from "./history.js";
 import type { Link } from "./link.js";
 import { entry, type Logger } from "./log.js";
 import { type Message, withContents } from "./mail.js";
-import { seconds } from "./options.js";
+import { LONGEST_TIMER_MS, seconds } from "./options.js";
 import { answerTo, automatic, content } from "./outgoing.js";
 import type { Body, Item } from "./routes.js";
 import type { Session } from "./session.js";
@@ -15,9 +17,7 @@ const HANDLING = "POST /v1/agents/{agent}/handling";
 const OUTCOME = "POST /v1/agents/{agent}/handling/{id}";
 /** As `--on-message` has it. */
 const TIMEOUT_MS = 300_000;
-/** A longer timer would fire at once. */
-const LONGEST_TIMER_MS = 2 ** 31 - 1;
-/** A handler that has just ended may hold its place for a moment, which is not worth a warning. */
+/** An earlier node refuses a second handler, also just after the first has ended, which is not worth a warning. */
 const QUIET_TRIES = 10;
 
 type Line = Item<typeof HANDLING>;
@@ -38,15 +38,18 @@ export interface MessageContext {
 /** Returns the reply, if there is one: text, whole or in pieces, or bytes, or anything else to be sent as JSON. */
 export type MessageHandler = (message: Message, context: MessageContext) => unknown;
 
+const current = new AsyncLocalStorage<AbortController>();
+
 export class Handling {
   /** Resolves once the node offers messages, or another handler is known to have them. */
   readonly ready: Promise<void>;
-  /** Rejects with what ends the handling. */
+  /** Rejects with what ends the handling, unless that is `drain`. */
   readonly ended: Promise<void>;
   readonly #link: Link;
   readonly #logger: Logger;
   readonly #handler: MessageHandler;
   readonly #timeoutMs: number;
+  readonly #attachment: Attachment;
   #start: (prepared: Promise<void>) => void = () => {};
   #markReady: () => void = () => {};
   #work: AbortController | undefined;
@@ -62,6 +65,7 @@ export class Handling {
     this.#logger = logger;
     this.#handler = handler;
     this.#timeoutMs = timeoutMs;
+    this.#attachment = new Attachment(link, "POST /v1/agents/{agent}/handling/leave");
     this.ended = new Promise<void>((start) => {
       this.#start = start;
     }).then(() => this.#run());
@@ -72,31 +76,50 @@ export class Handling {
     this.ready.catch(() => {});
   }
 
-  /** It asks the node for messages once `prepared` resolves, and until the link is closed. */
+  /** It asks the node for messages once `prepared` resolves, and until it is drained. */
   start(prepared: Promise<void>): void {
     this.#start(prepared);
   }
 
-  async #run(): Promise<never> {
-    const signal = this.#link.closed;
-    const request = this.#link.request(HANDLING, { body: { timeout: this.#timeoutMs / 1000 }, signal });
+  /** Whether this code is running for the message in hand. */
+  get isCurrent(): boolean {
+    return this.#work !== undefined && current.getStore() === this.#work;
+  }
+
+  /** Takes no more messages, and resolves once it has finished the one that it has. */
+  async drain(timeoutMs: number): Promise<void> {
+    if (!(await this.#attachment.leave(timeoutMs))) {
+      this.#logger.warn(entry("stopped handling with a message unfinished", "drainTimeoutMs has passed"));
+    }
+  }
+
+  async #run(): Promise<void> {
+    const attachment = this.#attachment;
+    const { signal } = attachment;
     let hasBeenReady = false;
     let failures = 0;
-    for (;;) {
+    while (!attachment.isLeaving) {
       try {
         const session = await this.#link.session({ signal });
-        await session.follow(request, (item) => {
+        const take = (item: unknown) => {
           const { ready, message } = item as Line;
           if (ready) {
             hasBeenReady = true;
             failures = 0;
+            attachment.attached(session);
             this.#markReady();
           } else if (message) {
             void this.#handle(session, message);
           }
+        };
+        await attachment.follow((program) => {
+          const body = { timeout: this.#timeoutMs / 1000, program };
+          return session.follow(this.#link.request(HANDLING, { body, signal }), take);
         });
       } catch (error) {
-        signal.throwIfAborted();
+        if (attachment.isLeaving) {
+          break;
+        }
         if (!isNodeAway(error) && !hasCode(error, "overloaded")) {
           if (hasBeenReady || failures >= QUIET_TRIES) {
             this.#logger.error(entry("stopped handling messages", Object(error).message));
@@ -111,8 +134,9 @@ export class Handling {
       } finally {
         this.#work?.abort();
       }
-      await pause(signal);
+      await pause(signal).catch(() => {});
     }
+    this.#markReady();
   }
 
   async #handle(session: Session, woken: Woken): Promise<void> {
@@ -123,7 +147,8 @@ export class Handling {
     const timer = setTimeout(late, Math.min(this.#timeoutMs, LONGEST_TIMER_MS));
     let outcome: Outcome;
     try {
-      const running = automatic.run((woken.automatic ?? 0) + 1, () => this.#outcome(woken, work.signal));
+      const handle = () => current.run(work, () => this.#outcome(woken, work.signal));
+      const running = automatic.run((woken.automatic ?? 0) + 1, handle);
       outcome = await abortable(running, work.signal);
     } catch (error) {
       if (work.signal.aborted && !hasCode(error, "timeout")) {

@@ -4,6 +4,11 @@ import type { Schema } from "./codec.js";
 import { KeryxError } from "./errors.js";
 import type { Logger } from "./log.js";
 
+/** A longer timer would fire at once. */
+export const LONGEST_TIMER_MS = 2 ** 31 - 1;
+/** As a stopping node gives its calls. It is within the 30 seconds that Kubernetes allows. */
+const DRAIN_MS = 20_000;
+
 export interface AgentOptions {
   /**
    * DIDs, nicknames, domains, roles or "anyone", who may call the agent and send it messages.
@@ -26,6 +31,8 @@ export interface AgentOptions {
   url?: string | undefined;
   /** The default is KERYX_TOKEN. */
   token?: string | undefined;
+  /** How long its calls and its message get to finish, on `close` or a signal. The default is 20 seconds. */
+  drainTimeoutMs?: number | undefined;
   /** Gets the errors of skills, and word that the node is away. The default is `console`. */
   logger?: Logger | undefined;
 }
@@ -118,7 +125,7 @@ export interface AcceptOptions extends Abortable {
   skills?: SkillNames | undefined;
 }
 
-export const AGENT_KEYS = ["allow", "description", "home", "start", "join", "listen", "url", "token", "logger"];
+export const AGENT_KEYS = ["allow", "description", "home", "start", "join", "listen", "url", "token", "drainTimeoutMs", "logger"];
 export const CALL_KEYS = ["signal", "timeoutMs", "trace"];
 export const DELIVERY_KEYS = ["wait", "key", "ttlMs", "timeoutMs", "signal"];
 export const MESSAGE_KEYS = [...DELIVERY_KEYS, "replyTo", "contentType"];
@@ -146,4 +153,9 @@ export function seconds(name: string, ms: number | undefined): number | undefine
     throw new KeryxError("invalid_input", `${name} must be a number of milliseconds from 0 up`);
   }
   return ms === undefined ? undefined : ms / 1000;
+}
+
+export function drainMs({ drainTimeoutMs = DRAIN_MS }: AgentOptions): number {
+  seconds("drainTimeoutMs", drainTimeoutMs);
+  return Math.min(drainTimeoutMs, LONGEST_TIMER_MS);
 }

@@ -2,6 +2,7 @@
 
 import { pause } from "./abort.js";
 import type { Answerer } from "./answer.js";
+import { Attachment } from "./attachment.js";
 import { hasCode, isNodeAway } from "./errors.js";
 import type { Link } from "./link.js";
 import { entry, type Logger } from "./log.js";
@@ -13,19 +14,23 @@ import type { Skill } from "./skill.js";
 export class Serving {
   readonly #link: Link;
   readonly #logger: Logger;
+  readonly #drainMs: number;
   readonly #prepare: () => Promise<void>;
   #offer: Offer = { skills: new Map(), answerer: undefined };
   #accepted: Offer | undefined;
   #isStarted = false;
-  #stopping: AbortController | undefined;
+  #attachment: Attachment | undefined;
+  /** Of attachments that still have calls to finish. */
+  readonly #departures = new Set<Promise<void>>();
   #pending: Promise<void> | undefined;
   #refusal: unknown;
   #failure = failure();
 
   /** `prepare` is awaited before the node is given the skills. */
-  constructor(link: Link, logger: Logger, prepare: () => Promise<void>) {
+  constructor(link: Link, logger: Logger, drainMs: number, prepare: () => Promise<void>) {
     this.#link = link;
     this.#logger = logger;
+    this.#drainMs = drainMs;
     this.#prepare = prepare;
   }
 
@@ -52,9 +57,11 @@ export class Serving {
     this.#restart();
   }
 
-  stop(): void {
+  /** Takes no more calls, and resolves once it has finished those that it has. */
+  async drain(): Promise<void> {
     this.#isStarted = false;
-    this.#stopping?.abort();
+    this.#leave();
+    await Promise.all(this.#departures);
   }
 
   async settled(): Promise<void> {
@@ -80,14 +87,27 @@ export class Serving {
     this.#restart();
   }
 
+  #leave(): void {
+    const departure = this.#attachment?.leave(this.#drainMs).then((isInTime) => {
+      if (!isInTime) {
+        this.#logger.warn(entry("stopped serving with calls unfinished", "drainTimeoutMs has passed"));
+      }
+    });
+    this.#attachment = undefined;
+    if (departure) {
+      this.#departures.add(departure);
+      void departure.then(() => this.#departures.delete(departure));
+    }
+  }
+
   #restart(): void {
     const offer = this.#offer;
     if (!this.#isStarted || (offer.skills.size === 0 && !offer.answerer)) {
       return;
     }
-    this.#stopping?.abort();
-    this.#stopping = new AbortController();
-    const { signal } = this.#stopping;
+    this.#leave();
+    const attachment = new Attachment(this.#link, "POST /v1/agents/{agent}/serving/leave");
+    this.#attachment = attachment;
     if (this.#failure.isOver) {
       this.#failure = failure();
     }
@@ -96,8 +116,8 @@ export class Serving {
         this.#pending = this.#pending === pending ? undefined : this.#pending;
         resolve();
       };
-      this.#serve(offer, signal, settle)
-        .catch((error: unknown) => signal.aborted || this.#ended(offer, error))
+      this.#serve(offer, attachment, settle)
+        .catch((error: unknown) => attachment.isLeaving || this.#ended(offer, error))
         .finally(settle);
     });
     this.#pending = pending;
@@ -120,11 +140,14 @@ export class Serving {
     this.#failure.reject(error);
   }
 
-  async #serve(offer: Offer, signal: AbortSignal, ready: () => void): Promise<void> {
+  async #serve(offer: Offer, attachment: Attachment, ready: () => void): Promise<void> {
+    const { signal } = attachment;
     let hasWarned = false;
     const onReady = () => {
       hasWarned = false;
-      this.#accepted = offer;
+      if (!attachment.isLeaving) {
+        this.#accepted = offer;
+      }
       ready();
     };
     for (;;) {
@@ -134,9 +157,9 @@ export class Serving {
         if (!this.#accepted) {
           await this.#prepare();
         }
-        await this.#takeCalls(session, offer, signal, onReady);
+        await this.#takeCalls(session, offer, attachment, onReady);
       } catch (error) {
-        if (!isNodeAway(error)) {
+        if (attachment.isLeaving || !isNodeAway(error)) {
           throw error;
         }
         if (!hasWarned) {
@@ -148,7 +171,7 @@ export class Serving {
     }
   }
 
-  async #takeCalls(session: Session, offer: Offer, signal: AbortSignal, ready: () => void): Promise<void> {
+  async #takeCalls(session: Session, offer: Offer, attachment: Attachment, ready: () => void): Promise<void> {
     const runs = new Map<string, Run>();
     const take = (work: Schemas["Work"]) => {
       if (work.event === "call" || work.event === "ask") {
@@ -158,6 +181,7 @@ export class Serving {
       } else if (work.event === "cancel") {
         runs.get(work.id)?.cancel();
       } else if (work.event === "ready") {
+        attachment.attached(session);
         ready();
       }
     };
@@ -165,8 +189,11 @@ export class Serving {
     // Only when true, so that a node without it still takes skills.
     const body = { skills, ask: offer.answerer ? true : undefined };
     try {
-      const request = this.#link.request("POST /v1/agents/{agent}/serving", { body, signal });
-      await session.follow(request, (item) => take(item as Schemas["Work"]));
+      await attachment.follow((program) => {
+        const options = { body: { ...body, program }, signal: attachment.signal };
+        const request = this.#link.request("POST /v1/agents/{agent}/serving", options);
+        return session.follow(request, (item) => take(item as Schemas["Work"]));
+      });
     } finally {
       for (const run of runs.values()) {
         run.cancel();

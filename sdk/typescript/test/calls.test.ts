@@ -206,7 +206,7 @@ test("a function answers ask and tasks, with its conversation", async () => {
   assert.deepEqual((await alice.task(clerk.did, task, { nights: 2 })).result, { on: new Date("2026-01-02") });
 });
 
-test("a skill that the node refuses costs no other, and a second program takes the agent over", async () => {
+test("a skill that the node refuses costs no other, and a second program shares the calls", async () => {
   await using bob = await here.agent().open();
   bob.skill("one", {}, () => 1);
   assert.equal(await alice.call(bob.did, "one"), 1);
@@ -214,12 +214,11 @@ test("a skill that the node refuses costs no other, and a second program takes t
   await fails(bob.open(), "invalid_input");
   assert.equal(await alice.call(bob.did, "one"), 1);
 
-  const serving = fails(bob.serve(), "cancelled", /another program/);
   await using second = here.agent({}, bob.name).skill("one", {}, () => "second");
   const stopping = new AbortController();
   const served = second.serve({ signal: stopping.signal });
-  await serving;
-  assert.equal(await alice.call(bob.did, "one"), "second");
+  await second.open();
+  assert.deepEqual([await alice.call(bob.did, "one"), await alice.call(bob.did, "one")], ["second", 1]);
   stopping.abort();
   await served;
   await fails(second.call(bob.did, "one"), "cancelled", /closed/);

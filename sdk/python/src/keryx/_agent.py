@@ -1,6 +1,8 @@
 """The async agent."""
 
 import asyncio
+import concurrent.futures
+import contextvars
 import re
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
@@ -11,9 +13,9 @@ from weakref import WeakSet
 
 from pydantic import BaseModel
 
-from . import _trace
+from . import _signals, _trace
 from ._answerer import Answerer
-from ._attachment import Attachment
+from ._attachment import Attachment, working_for
 from ._base import query
 from ._codec import Codec, encode
 from ._contacts import Contacts
@@ -32,7 +34,7 @@ from ._models import Answer, Card, Found, Sent
 from ._offer import Decorators, Offer
 from ._outgoing import answer_to, key_or_new, outgoing, reached
 from ._serving import Serving
-from ._settings import Delivery, Settings, check_keys, flags, many, place
+from ._settings import Delivery, Settings, check_keys, drain_timeout, flags, many, place
 from ._skill import Skill
 from ._tools import tools_of
 from ._topics import Topics
@@ -58,6 +60,10 @@ class Agent(Decorators, Inbox, Contacts, History, Groups, Topics):
         self._serving: Serving | None = None
         self._handler: Handler | None = None
         self._handling: Handling | None = None
+        # Those two, and any that they have replaced and that still have work.
+        self._attached: set[Attachment] = set()
+        self._drain_timeout = drain_timeout(settings)
+        self._closing: asyncio.Task[None] | None = None
         self._opening = asyncio.Lock()
         self._closed = asyncio.Event()
         self._did: str | None = None
@@ -92,16 +98,24 @@ class Agent(Decorators, Inbox, Contacts, History, Groups, Topics):
         return self
 
     async def close(self) -> None:
-        """Stops serving. The agent and its mail stay; a node that was started for it stops."""
-        tasks = [attachment.task for attachment in self._attachments()]
-        self._serving = self._handling = self._did = None
-        self._all.discard(self)
-        self._closed.set()
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-        await self._close_group_outboxes()
-        await self._link.close()
+        """Takes no more work, and finishes what it has. The agent and its mail stay; a node started for it stops."""
+        attachment = working_for.get()
+        if attachment and attachment in self._attached and attachment.is_working():
+            # The work that is asking cannot wait for its own end.
+            self._closing = asyncio.create_task(self.close(), context=contextvars.Context())
+            return
+        try:
+            await self._drain()
+        finally:
+            tasks = [attachment.task for attachment in self._attached]
+            self._serving = self._handling = self._did = None
+            self._all.discard(self)
+            self._closed.set()
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            await self._close_group_outboxes()
+            await self._link.close()
 
     async def __aenter__(self) -> Self:
         try:
@@ -114,17 +128,24 @@ class Agent(Decorators, Inbox, Contacts, History, Groups, Topics):
         await self.close()
 
     async def serve_forever(self) -> None:
-        """Serves until it is closed or cancelled. It raises if another program takes the agent over."""
-        await self.open()
-        while self._did:
-            closed = asyncio.create_task(self._closed.wait())
-            try:
-                tasks = [attachment.task for attachment in self._attachments()]
-                await asyncio.wait([closed, *tasks], return_when="FIRST_COMPLETED")
-            finally:
-                closed.cancel()
-            for attachment in self._attachments():
-                attachment.check()
+        """Serves until it is closed or cancelled. On SIGTERM or SIGINT it first finishes the work that it has."""
+        with _signals.serving_forever():
+            await self.open()
+            if not self._attachments():
+                # A signal that the program has gone on from has drained it.
+                self._serve()
+                self._handle()
+            while self._did:
+                closed = asyncio.create_task(self._closed.wait())
+                try:
+                    for attachment in self._attachments():
+                        attachment.check()
+                    tasks = [one.task for one in self._attachments() if not one.task.done()]
+                    await asyncio.wait([closed, *tasks], return_when="FIRST_COMPLETED")
+                finally:
+                    closed.cancel()
+            if self._closing:
+                await self._closing
 
     async def call(self, to: str, skill: str, request: Any = None, *, timeout: float | None = None) -> Any:
         """Calls a skill, and returns its reply. Those of a stream come as one list."""
@@ -262,6 +283,7 @@ class Agent(Decorators, Inbox, Contacts, History, Groups, Topics):
         return await self._link.items(f"{method} {path}", body, repeatable=method == "GET")
 
     def _add(self, served: Skill | Answerer | Handler) -> None:
+        _signals.watch(self)
         if isinstance(served, Handler):
             self._handler = served
             if self._did:
@@ -276,17 +298,37 @@ class Agent(Decorators, Inbox, Contacts, History, Groups, Topics):
 
     def _handle(self) -> None:
         if self._handling:
-            self._handling.task.cancel()
+            self._handling.leave(self._drain_timeout)
         if self._handler:
             self._handling = Handling(
                 self._link, f"{self._path}/handling", self._handler, self._declare_nobody
             )
+            self._keep(self._handling)
 
     def _serve(self) -> None:
         if self._serving:
-            self._serving.task.cancel()
-        path = f"{self._path}/serving"
-        self._serving = Serving(self._link, path, self._offer, self._declare_nobody) if self._offer else None
+            self._serving.leave(self._drain_timeout)
+        self._serving = None
+        if self._offer:
+            self._serving = Serving(self._link, f"{self._path}/serving", self._offer, self._declare_nobody)
+            self._keep(self._serving)
+
+    def _keep(self, attachment: Attachment) -> None:
+        self._attached.add(attachment)
+        attachment.task.add_done_callback(lambda _: self._attached.discard(attachment))
+
+    async def _drain(self) -> None:
+        while self._attached:
+            for attachment in self._attached:
+                attachment.leave(self._drain_timeout)
+            await asyncio.wait([attachment.task for attachment in self._attached])
+        self._serving = self._handling = None
+
+    def _drain_from_any_thread(self) -> concurrent.futures.Future[None] | None:
+        for attachment in list(self._attached):
+            if (loop := attachment.task.get_loop()).is_running():
+                return asyncio.run_coroutine_threadsafe(self._drain(), loop)
+        return None
 
     async def _declare_nobody(self) -> None:
         """So that deleting `allow` from a program closes its agent."""
@@ -350,7 +392,10 @@ class Agent(Decorators, Inbox, Contacts, History, Groups, Topics):
                 await other.ready()
 
     def _within(self) -> str | None:
-        return self._serving.within() if self._serving else None
+        attachment = working_for.get()
+        if isinstance(attachment, Serving) and attachment in self._attached:
+            return attachment.within()
+        return None
 
     async def _answer(self, route: str, body: dict[str, Any], timeout: float | None) -> Answer:
         return Answer.model_validate(await self._link.one(*await self._calling(route, body, timeout)))

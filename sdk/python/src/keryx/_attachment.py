@@ -2,23 +2,35 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from typing import Any
 
-from ._errors import KeryxError
+from ._errors import InvalidInput, KeryxError
 from ._link import NODE_AWAY, PAUSE, Link
 from ._session import Session
 
 log = logging.getLogger("keryx")
+
+# The attachment whose call or message this code is running for.
+working_for: ContextVar["Attachment | None"] = ContextVar("keryx_attachment", default=None)
 
 
 class Attachment:
     activity: str
     """For the log."""
 
-    def __init__(self, link: Link, prepare: Callable[[], Awaitable[None]]) -> None:
+    def __init__(self, link: Link, path: str, prepare: Callable[[], Awaitable[None]]) -> None:
         """`prepare` is awaited before the node is first asked for work."""
         self._prepare = prepare
         self._link = link
+        self._path = path
+        self._name: str | None = os.urandom(8).hex()
+        self._has_asked = False
+        # Set while the node gives it work.
+        self._session: Session | None = None
+        self._is_leaving = False
         self._ready = asyncio.get_running_loop().create_future()
         self.task = asyncio.create_task(self._run())
 
@@ -33,7 +45,22 @@ class Attachment:
         if self.task.done() and not self.task.cancelled():
             self.task.result()
 
-    async def _follow(self, session: Session) -> None:
+    def leave(self, timeout: float) -> None:
+        """Has the node send no more. The task ends once its work is finished, or at the timeout."""
+        if self.task.done():
+            return
+        timer = self.task.get_loop().call_later(timeout, self._give_up)
+        self.task.add_done_callback(lambda _: timer.cancel())
+        self._is_leaving = True
+        if not self._has_asked or self._name is None:
+            self.task.cancel()
+        elif self._session:
+            self._say_leaving(self._session)
+
+    def is_working(self) -> bool:
+        raise NotImplementedError
+
+    async def _follow(self, session: Session, naming: dict[str, Any]) -> None:
         raise NotImplementedError
 
     def _cancel_work(self) -> None:
@@ -43,19 +70,49 @@ class Attachment:
         if not self._ready.done():
             self._ready.set_result(None)
 
+    def _attached(self, session: Session) -> None:
+        self._session = session
+        self._mark_ready()
+        if self._is_leaving:
+            self._say_leaving(session)
+
+    def _say_leaving(self, session: Session) -> None:
+        session.tell(f"POST {self._path}/leave", {"program": self._name}, lambda _: self.task.cancel())
+
+    def _give_up(self) -> None:
+        if self.is_working():
+            log.warning("stopped %s with work unfinished, as `drain_timeout` has passed", self.activity)
+        self.task.cancel()
+
     async def _run(self) -> None:
-        while True:
+        while not self._is_leaving:
             try:
-                if not self._ready.done():
-                    await self._prepare()
-                await self._follow(await self._link.session())
+                await self._attach()
             except NODE_AWAY as error:
+                if self._is_leaving:
+                    return
                 level = logging.DEBUG if self._link.is_on_testnet else logging.WARNING
                 log.log(level, "waiting for the node: %s", error)
                 await asyncio.sleep(PAUSE)
             except KeryxError as error:
+                if self._is_leaving:
+                    return
+                if self._name and isinstance(error, InvalidInput) and "no field `program`" in str(error):
+                    # An earlier node, which has one program at a time.
+                    self._name = None
+                    continue
                 if self._ready.done():
                     log.error("stopped %s: %s", self.activity, error)
                 raise
-            finally:
-                self._cancel_work()
+
+    async def _attach(self) -> None:
+        try:
+            if not self._ready.done():
+                await self._prepare()
+            session = await self._link.session()
+            self._has_asked = True
+            await self._follow(session, {"program": self._name} if self._name else {})
+        finally:
+            self._has_asked = False
+            self._session = None
+            self._cancel_work()

@@ -34,10 +34,7 @@ def _loop() -> asyncio.AbstractEventLoop:
 
 async def _stop_serving() -> None:
     """The interpreter would otherwise tear these tasks down while they run."""
-    for agent in list(agents):
-        for attachment in agent._attachments():
-            attachment.task.cancel()
-            await asyncio.wait([attachment.task])
+    await asyncio.gather(*(agent._drain() for agent in list(agents)))
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self, Unpack
 
+from . import _signals
 from ._agent import Agent
 from ._answerer import Answerer
 from ._background import Blocking, agents, blocking, iterating, run
@@ -68,6 +69,11 @@ class BlockingAgent(Blocking[Agent], Decorators):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def serve_forever(self) -> None:
+        """Serves until it is closed. On SIGTERM or SIGINT it first finishes the work that it has."""
+        with _signals.serving_forever():
+            run(self._inner.serve_forever())
+
     def tools(self, to: str, *skills: str, timeout: float | None = None) -> list[Callable[..., Any]]:
         """Another agent's skills, or those named, as functions with signatures, type hints and docstrings."""
         tools = tools_of(self.describe(to), skills)
@@ -84,7 +90,6 @@ class BlockingAgent(Blocking[Agent], Decorators):
         return BlockingGroup(run(self._inner.group(group)))
 
     close = blocking(Agent.close)
-    serve_forever = blocking(Agent.serve_forever)
     call = blocking(Agent.call)
     stream = iterating(Agent.stream)
     ask = blocking(Agent.ask)
@@ -133,4 +138,5 @@ class BlockingAgent(Blocking[Agent], Decorators):
             if self._inner._did:
                 await self._inner.open()
 
+        _signals.watch(self._inner)
         run(add())

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from ._attachment import Attachment, log
+from ._attachment import Attachment, log, working_for
 from ._base import segment
 from ._errors import KeryxError, Overloaded
 from ._handler import Handler
@@ -15,7 +15,8 @@ from ._link import NODE_AWAY, PAUSE, Link
 from ._outgoing import automatic
 from ._session import Session
 
-# A handler that has just ended may hold its place for a moment, which is not worth a warning.
+# An earlier node refuses a second handler. One that has just ended may hold its place for a moment, which is
+# not worth a warning.
 QUIET_TRIES = 10
 
 
@@ -25,13 +26,15 @@ class Handling(Attachment):
     def __init__(
         self, link: Link, path: str, handler: Handler, prepare: Callable[[], Awaitable[None]]
     ) -> None:
-        self._path = path
         self._handler = handler
         self._work: asyncio.Task[None] | None = None
-        super().__init__(link, prepare)
+        super().__init__(link, path, prepare)
 
-    async def _follow(self, session: Session) -> None:
-        body = {"timeout": self._handler.timeout}
+    def is_working(self) -> bool:
+        return self._work is not None and not self._work.done()
+
+    async def _follow(self, session: Session, naming: dict[str, Any]) -> None:
+        body = {"timeout": self._handler.timeout} | naming
         for tries in count(1):
             try:
                 return await session.follow(f"POST {self._path}", body, partial(self._take, session))
@@ -47,13 +50,14 @@ class Handling(Attachment):
 
     def _take(self, session: Session, line: dict[str, Any]) -> None:
         if line.get("ready"):
-            self._mark_ready()
+            self._attached(session)
         elif woken := line.get("message"):
             self._cancel_work()
             self._work = asyncio.create_task(self._handle(session, woken))
 
     async def _handle(self, session: Session, woken: dict[str, Any]) -> None:
         name = self._handler.name
+        working_for.set(self)
         automatic.set(woken.get("automatic", 0) + 1)
         try:
             async with asyncio.timeout(self._handler.timeout):

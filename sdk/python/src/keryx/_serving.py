@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from ._answerer import Answerer
-from ._attachment import Attachment, log
+from ._attachment import Attachment, log, working_for
 from ._errors import Cancelled, DeclaredError, KeryxError, SkillError
 from ._link import NODE_AWAY, Link
 from ._models import Context
@@ -25,22 +25,24 @@ class Serving(Attachment):
     activity = "serving"
 
     def __init__(self, link: Link, path: str, offer: Offer, prepare: Callable[[], Awaitable[None]]) -> None:
-        self._path = path
         self._offer = offer
         self._calls: dict[str, asyncio.Task[None]] = {}
-        super().__init__(link, prepare)
+        super().__init__(link, path, prepare)
 
     def within(self) -> str | None:
         """The call that this code is running for, so that its own calls share its deadline and hops."""
         call = _current_call.get()
         return call if call in self._calls else None
 
+    def is_working(self) -> bool:
+        return bool(self._calls)
+
     def _cancel_work(self) -> None:
         for call in self._calls.values():
             call.cancel()
 
-    async def _follow(self, session: Session) -> None:
-        served = self._offer.declaration()
+    async def _follow(self, session: Session, naming: dict[str, Any]) -> None:
+        served = self._offer.declaration() | naming
         decimals = any(skill.takes_decimals for skill in self._offer.skills.values())
         await session.follow(f"POST {self._path}", served, partial(self._take, session), decimals=decimals)
 
@@ -50,7 +52,7 @@ class Serving(Attachment):
         elif event["event"] == "cancel" and event["id"] in self._calls:
             self._calls[event["id"]].cancel()
         elif event["event"] == "ready":
-            self._mark_ready()
+            self._attached(session)
 
     def _start(self, session: Session, call: dict[str, Any]) -> None:
         self._calls[call["id"]] = task = asyncio.create_task(self._answer(session, call))
@@ -61,6 +63,7 @@ class Serving(Attachment):
         answerer = self._offer.answerer if call["event"] == "ask" else None
         served = answerer or self._offer.skills[call["skill"]]
         _current_call.set(call["id"])
+        working_for.set(self)
         # The connection may have been made by a handler, whose context its tasks then inherit.
         automatic.set(None)
         try:

@@ -1,5 +1,6 @@
 """The keyword arguments of an agent, and of sending."""
 
+import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +10,8 @@ from ._errors import InvalidInput
 from ._node import Home, default_home
 
 State = Literal["queued", "stored", "delivered", "processed"]
+# As a stopping node gives its calls. It is within the 30 seconds that Kubernetes allows.
+DRAIN_TIMEOUT = 20.0
 
 
 class Settings(TypedDict, total=False):
@@ -31,6 +34,8 @@ class Settings(TypedDict, total=False):
     """With `token`, a node to use in place of that in `home`. The default is KERYX_URL."""
     token: str
     """The default is KERYX_TOKEN."""
+    drain_timeout: float
+    """The seconds that its calls and its message get to finish, on `close` or a signal. The default is 20."""
 
 
 class Delivery(TypedDict, total=False):
@@ -51,6 +56,13 @@ def many(given: str | Sequence[str]) -> list[str]:
 def check_keys(given: Settings | Delivery, kind: type) -> None:
     if unknown := given.keys() - kind.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+
+
+def drain_timeout(settings: Settings) -> float:
+    timeout = settings.get("drain_timeout", DRAIN_TIMEOUT)
+    if not 0 <= timeout < math.inf:
+        raise ValueError("`drain_timeout` is a number of seconds, from 0")
+    return timeout
 
 
 def place(settings: Settings) -> Home | tuple[str, str]:
