@@ -77,11 +77,11 @@ class Attachment:
             self._say_leaving(session)
 
     def _say_leaving(self, session: Session) -> None:
-        session.tell(f"POST {self._path}/leave", {"program": self._name}, lambda _: self.task.cancel())
+        session.tell(f"POST {self._path}/leave", {"program": self._name}, lambda _: self._give_up())
 
     def _give_up(self) -> None:
         if self.is_working():
-            log.warning("stopped %s with work unfinished, as `drain_timeout` has passed", self.activity)
+            log.warning("stopped %s with work unfinished (`drain_timeout`)", self.activity)
         self.task.cancel()
 
     async def _run(self) -> None:
