@@ -9,6 +9,7 @@ mod route;
 use std::{
     collections::HashMap,
     sync::{Arc, Weak},
+    task::Poll,
 };
 
 use futures::{
@@ -22,7 +23,7 @@ use keryx_node::{
 };
 use offer::{Offer, Wanted};
 use parking_lot::Mutex;
-use pool::{Next, Pool, ProgramId};
+use pool::{Pool, ProgramId};
 use route::Route;
 use serde_json::json;
 use tokio::sync::{Notify, mpsc};
@@ -141,10 +142,8 @@ impl Connection {
     async fn next(self) -> Result<Option<(Work, Self)>> {
         loop {
             let next = self.pool.state.lock().next(self.id);
-            match next {
-                Next::Send(work) => return Ok(Some((work, self))),
-                Next::End => return Ok(None),
-                Next::Wait => {}
+            if let Poll::Ready(work) = next {
+                return Ok(work.map(|work| (work, self)));
             }
             tokio::select! {
                 () = self.wake.notified() => {}

@@ -45,7 +45,9 @@ impl Offer {
         let mut names = HashSet::new();
         for offer in offers {
             merged.ask |= offer.ask;
-            merged.skills.extend(offer.skills.iter().filter(|skill| names.insert(skill.name.clone())).cloned());
+            merged
+                .skills
+                .extend(offer.skills.iter().filter(|skill| names.insert(skill.name.clone())).cloned());
         }
         merged
     }
@@ -56,7 +58,9 @@ impl Offer {
 
     pub(super) fn has(&self, wanted: &Wanted) -> bool {
         match wanted {
-            Wanted::Skill(wanted) => self.skill(&wanted.name).is_some_and(|skill| same_interface(skill, wanted)),
+            Wanted::Skill(wanted) => {
+                self.skill(&wanted.name).is_some_and(|skill| same_interface(skill, wanted))
+            }
             Wanted::Ask => self.ask,
         }
     }

@@ -6,6 +6,7 @@ use std::{
         Arc, Weak,
         atomic::{AtomicBool, Ordering},
     },
+    task::Poll,
     time::Duration,
 };
 
@@ -85,14 +86,6 @@ pub(super) struct Assignment {
     pub(super) is_handed: Arc<AtomicBool>,
 }
 
-/// What a program's connection is to do.
-pub(super) enum Next {
-    Send(Work),
-    Wait,
-    /// It has left, and has finished its calls.
-    End,
-}
-
 impl State {
     /// The `Notify` hears when [`State::next`] may have something new.
     pub(super) fn join(&mut self, name: Option<String>, offer: Arc<Offer>) -> (ProgramId, Arc<Notify>) {
@@ -137,15 +130,16 @@ impl State {
         self.resize();
     }
 
-    pub(super) fn next(&mut self, id: ProgramId) -> Next {
-        let Some(program) = self.program(id) else { return Next::End };
+    /// The next event for a program's connection. There is none once it has left and has finished its calls.
+    pub(super) fn next(&mut self, id: ProgramId) -> Poll<Option<Work>> {
+        let Some(program) = self.program(id) else { return Poll::Ready(None) };
         let Some(work) = program.unsent.pop_front() else {
-            return if program.is_leaving && program.open.is_empty() { Next::End } else { Next::Wait };
+            return if program.is_leaving && program.open.is_empty() { Poll::Ready(None) } else { Poll::Pending };
         };
         if let Some(call) = call_id(&work).and_then(|id| program.open.get(id)) {
             call.is_handed.store(true, Ordering::Release);
         }
-        Next::Send(work)
+        Poll::Ready(Some(work))
     }
 
     /// Gives a call to the `preferred` program, or else to the one with the fewest calls. Equals take turns.
@@ -156,9 +150,10 @@ impl State {
         context: &Context,
         work: impl FnOnce(String) -> Work,
     ) -> Option<Assignment> {
-        let free = self.programs.iter_mut().filter(|program| program.takes(wanted) && program.has_room(wanted));
-        let program =
-            free.min_by_key(|program| (Some(program.id) != preferred, program.open.len(), program.last_given))?;
+        let free =
+            self.programs.iter_mut().filter(|program| program.takes(wanted) && program.has_room(wanted));
+        let program = free
+            .min_by_key(|program| (Some(program.id) != preferred, program.open.len(), program.last_given))?;
         self.calls_given += 1;
         program.last_given = self.calls_given;
 
@@ -169,7 +164,8 @@ impl State {
         if let Some(skill) = &skill {
             *program.running.entry(skill.clone()).or_default() += 1;
         }
-        let call = OpenCall { skill, replies: sender, context: context.clone(), is_handed: is_handed.clone() };
+        let call =
+            OpenCall { skill, replies: sender, context: context.clone(), is_handed: is_handed.clone() };
         program.open.insert(id.clone(), call);
         program.unsent.push_back(work(id.clone()));
         program.wake.notify_one();

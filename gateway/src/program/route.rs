@@ -135,7 +135,9 @@ impl Route {
                     return Ok(());
                 }
                 if state.has_withdrawn(&self.wanted) {
-                    return Err(Code::NotUnderstood.because("a new program has changed what the agent offers"));
+                    return Err(
+                        Code::NotUnderstood.because("a new program has changed what the agent offers")
+                    );
                 }
             }
             let mut superseded = match context {

@@ -14,8 +14,8 @@ use super::{
 use crate::{
     anp,
     api::{
-        AskRequest, CallRequest, Done, Leaving, McpRequest, NegotiateRequest, Protocol, Served, SkillReply, TaskSpec,
-        Work,
+        AskRequest, CallRequest, Done, Leaving, McpRequest, NegotiateRequest, Protocol, Served, SkillReply,
+        TaskSpec, Work,
     },
     http::{Replies, Reply, lines, list},
     mcp::{self, Event},

@@ -89,7 +89,12 @@ impl Waker {
 
     /// Goes on until it is dropped, or the node fails or stops serving the agent. Once `leaving` is
     /// cancelled, it returns between two messages.
-    pub(super) async fn run(&self, handler: &Handler, time_limit: Duration, leaving: &CancellationToken) -> Result<()> {
+    pub(super) async fn run(
+        &self,
+        handler: &Handler,
+        time_limit: Duration,
+        leaving: &CancellationToken,
+    ) -> Result<()> {
         let _interruption = Interruption(self);
         tokio::select! {
             biased;

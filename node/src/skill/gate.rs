@@ -55,7 +55,13 @@ const CLEARED_EVERY: usize = 1024;
 impl Gate {
     pub(crate) fn new(turns: usize) -> Arc<Self> {
         Arc::new(Self {
-            state: Mutex::new(State { turns, free: turns, excess: 0, waiting: LinkedHashMap::new(), joined: 0 }),
+            state: Mutex::new(State {
+                turns,
+                free: turns,
+                excess: 0,
+                waiting: LinkedHashMap::new(),
+                joined: 0,
+            }),
         })
     }
 

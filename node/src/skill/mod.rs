@@ -248,7 +248,8 @@ impl Skill {
     }
 
     pub(crate) async fn ready_for(&self, context: &Context) -> Result<()> {
-        let not_now = |error: Error| error.about(format_args!("the skill {} cannot run now", self.interface.name));
+        let not_now =
+            |error: Error| error.about(format_args!("the skill {} cannot run now", self.interface.name));
         match self.backend.ready_by(context) {
             Some(ready) => ready.await.map_err(not_now)?,
             None => self.ready().await?,
