@@ -134,7 +134,11 @@ impl State {
     pub(super) fn next(&mut self, id: ProgramId) -> Poll<Option<Work>> {
         let Some(program) = self.program(id) else { return Poll::Ready(None) };
         let Some(work) = program.unsent.pop_front() else {
-            return if program.is_leaving && program.open.is_empty() { Poll::Ready(None) } else { Poll::Pending };
+            return if program.is_leaving && program.open.is_empty() {
+                Poll::Ready(None)
+            } else {
+                Poll::Pending
+            };
         };
         if let Some(call) = call_id(&work).and_then(|id| program.open.get(id)) {
             call.is_handed.store(true, Ordering::Release);

@@ -745,6 +745,23 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/agents/{agent}/serving/leave": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Take no more calls or asks */
+        post: operations["post_agents_agent_serving_leave"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/agents/{agent}/serving/{id}": {
         parameters: {
             query?: never;
@@ -773,6 +790,23 @@ export interface paths {
         put?: never;
         /** Handle messages while this request lasts */
         post: operations["post_agents_agent_handling"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/agents/{agent}/handling/leave": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Take no more messages */
+        post: operations["post_agents_agent_handling_leave"];
         delete?: never;
         options?: never;
         head?: never;
@@ -2051,6 +2085,12 @@ export interface components {
             rules: string | null;
             /** @description The kind of bridge by which it stands for an outside server, if it does. */
             bridge: string | null;
+            /**
+             * Format: uint
+             * @description How many programs take its calls, if programs serve it over the local API.
+             * @default null
+             */
+            programs: number | null;
             /** @description Those whom an invitation has let in. */
             contacts: components["schemas"]["Did"][];
             /** @description The file that has its other rules. */
@@ -5887,7 +5927,7 @@ export interface operations {
                         errors?: string[];
                         /**
                          * Format: uint
-                         * @description The most calls that it runs at once. The callers of the others take turns.
+                         * @description The most calls of it that this program runs at once. The callers of the others take turns.
                          */
                         concurrency?: number | null;
                     }[];
@@ -5896,6 +5936,8 @@ export interface operations {
                      * @default false
                      */
                     ask?: boolean;
+                    /** @description A name that no other program of the agent has, such as a random one. It needs one to leave. */
+                    program?: string | null;
                 };
             };
         };
@@ -5908,6 +5950,47 @@ export interface operations {
                 content: {
                     "application/x-ndjson": components["schemas"]["Work"];
                     "text/event-stream": components["schemas"]["Work"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    post_agents_agent_serving_leave: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @description The name that it gave in that request. */
+                    program: string;
+                };
+            };
+        };
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Done"];
                 };
             };
             /** @description A failure. */
@@ -5995,6 +6078,11 @@ export interface operations {
                      * @default null
                      */
                     timeout?: number | null;
+                    /**
+                     * @description A name that no other program of the agent has. With one, a program can leave, and it stands by while
+                     *     another handles the messages.
+                     */
+                    program?: string | null;
                 };
             };
         };
@@ -6007,6 +6095,47 @@ export interface operations {
                 content: {
                     "application/x-ndjson": components["schemas"]["HandlingLine"];
                     "text/event-stream": components["schemas"]["HandlingLine"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    post_agents_agent_handling_leave: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @description The name that it gave in that request. */
+                    program: string;
+                };
+            };
+        };
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Done"];
                 };
             };
             /** @description A failure. */
