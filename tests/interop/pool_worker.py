@@ -17,7 +17,8 @@ agent = (keryx.Agent if form == "async" else keryx.BlockingAgent)(
 
 
 def hold(until: str) -> int:
-    os.write(1, b"started\n")
+    if not Path(until).exists():
+        os.write(1, b"started\n")
     while not Path(until).exists():
         time.sleep(0.01)
     return os.getpid()

@@ -125,7 +125,18 @@ export interface AcceptOptions extends Abortable {
   skills?: SkillNames | undefined;
 }
 
-export const AGENT_KEYS = ["allow", "description", "home", "start", "join", "listen", "url", "token", "drainTimeoutMs", "logger"];
+export const AGENT_KEYS = [
+  "allow",
+  "description",
+  "home",
+  "start",
+  "join",
+  "listen",
+  "url",
+  "token",
+  "drainTimeoutMs",
+  "logger",
+];
 export const CALL_KEYS = ["signal", "timeoutMs", "trace"];
 export const DELIVERY_KEYS = ["wait", "key", "ttlMs", "timeoutMs", "signal"];
 export const MESSAGE_KEYS = [...DELIVERY_KEYS, "replyTo", "contentType"];
