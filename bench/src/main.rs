@@ -12,6 +12,7 @@ mod file;
 mod floor;
 mod groups;
 mod history;
+mod jobs;
 mod load;
 mod membership;
 mod overload;
@@ -28,8 +29,8 @@ use error::Result;
 use load::{cores, on_threads};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-const SECTIONS: [&str; 14] = [
-    "calls", "python", "durable", "groups", "history", "file", "overload", "startup", "agents", "clients",
+const SECTIONS: [&str; 15] = [
+    "calls", "python", "durable", "jobs", "groups", "history", "file", "overload", "startup", "agents", "clients",
     "routines", "trust", "drain", "soak",
 ];
 
@@ -62,6 +63,7 @@ async fn run(section: &str) -> Result<()> {
         "calls" => on_threads(half, calls::run()).await,
         "python" => python::run().await,
         "durable" => on_threads(half, durable::run()).await,
+        "jobs" => jobs::run().await,
         "groups" => groups::run().await,
         "history" => history::run().await,
         "file" => file::run().await,

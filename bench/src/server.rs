@@ -7,7 +7,7 @@ use keryx_node::{Agent, Did, Node, Skill, Who};
 use serde_json::json;
 use tokio::io::AsyncReadExt;
 
-use crate::{error::Result, load::PAYLOAD, process::Process};
+use crate::{error::Result, jobs, load::PAYLOAD, process::Process};
 
 pub(crate) const TCP: &str = "/ip4/127.0.0.1/tcp/0";
 pub(crate) const QUIC: &str = "/ip4/127.0.0.1/udp/0/quic-v1";
@@ -65,8 +65,12 @@ pub(crate) async fn serve(listen: &str, hosts: &[&str]) -> Result<()> {
         tokio::time::sleep(SLOW_TIME).await;
         Ok(request)
     });
+    let job = Skill::new("job", "Returns its request after a second", async |request, _| {
+        tokio::time::sleep(jobs::JOB_TIME).await;
+        Ok(request)
+    });
     let agent = node.default_agent();
-    for skill in [echo, slow.concurrency(SLOW_CONCURRENCY)] {
+    for skill in [echo, slow.concurrency(SLOW_CONCURRENCY), job.concurrency(jobs::CONCURRENCY)] {
         agent.serve(skill.input(schema.clone()).output(schema.clone())).await?;
     }
     let reader = agent.clone();

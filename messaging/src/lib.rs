@@ -11,6 +11,7 @@ mod file;
 pub mod history;
 mod in_group;
 pub mod inbox;
+pub mod jobs;
 mod journal;
 pub mod mailbox;
 mod message;

@@ -67,6 +67,9 @@ pub struct Content {
     /// For an event, how many of its topic's this subscriber has missed so far, if any.
     #[n(12)]
     pub missed: Option<u64>,
+    /// For the reply to a durable call, the job's last progress, as JSON text.
+    #[n(30)]
+    pub progress: Option<String>,
 }
 
 /// What a durable call is for.
@@ -113,12 +116,15 @@ impl Content {
             _ => 0,
         };
         let sender = self.sender.as_ref().map_or(0, |name| name.to_string().len());
-        let labels: usize = self.topic.iter().chain(&self.schema).map(String::len).sum();
+        let labels: usize = self.topic.iter().chain(&self.schema).chain(&self.progress).map(String::len).sum();
         (self.body.len() + self.content_type.len() + file + call + sender + labels + 256) as u64
     }
 
     /// The media type of plain text.
     pub const TEXT: &str = "text/plain; charset=utf-8";
+
+    /// The media type of the reply to a durable call.
+    pub const REPLY: &str = "application/vnd.keryx.reply+json";
 
     /// Plain text.
     pub fn text(text: &str) -> Self {
@@ -135,9 +141,14 @@ impl Content {
         matches!(self.call, Some(Callee::Subscribe(_) | Callee::Unsubscribe(_) | Callee::Ended(_)))
     }
 
+    /// Whether it is a durable call for the agent, and not for its node.
+    pub fn is_job(&self) -> bool {
+        self.call.is_some() && self.packet_of().is_none() && !self.is_about_subscription()
+    }
+
     /// Without what a message to a group cannot have.
     pub fn for_group(&self) -> Self {
-        Self { call: None, chain: None, sender: None, trace: None, topic: None, missed: None, ..self.clone() }
+        Self { call: None, chain: None, sender: None, trace: None, topic: None, missed: None, progress: None, ..self.clone() }
     }
 }
 

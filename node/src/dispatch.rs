@@ -87,6 +87,7 @@ impl Handler for Arc<Core> {
                     permit.agent.profile().signed_card_for(&permit.caller, &permit.agent.secrets().key);
                 Ok(Reply::Card(card.bytes().clone()))
             }
+            Ask::Jobs(_) | Ask::CancelJob(_) => Box::pin(self.server.answer_about_jobs(caller, ask)).await,
             Ask::MayCall(skill) => admit().await?.ask_for(&skill).await.map(|()| Reply::Done),
         }
     }

@@ -79,7 +79,7 @@ pub use config::Service;
 pub use doctor::{Finding, Verdict};
 pub use handle::{
     Agent, AgentInfo, Builder, Call, Card, Contact, CurrentKey, Explanation, Guest, Incoming,
-    InvitationStatus, InviteeRights, Located, Message, Node, Progress, ProtocolRef, ReceivedFile, Sent,
+    InvitationStatus, InviteeRights, Job, Located, Message, Node, Progress, ProtocolRef, ReceivedFile, Sent,
     SkillInfo, WebKey,
 };
 pub use handle::{group::*, history::*, topics::*};
@@ -89,7 +89,7 @@ pub use keryx_identity::{
     Address, Credential, Did, DidError, Handle, Hash, Host, IdError, Invalid, Notice, OwnerKey, ProofForm,
     Timestamp, Trace, WebDid, WebDocument,
 };
-pub use keryx_messaging::{Code, Error, GroupId, MessageId, Path, Result, outbox::State};
+pub use keryx_messaging::{Code, Error, GroupId, MessageId, Path, Result, jobs::JobState, outbox::State};
 pub use keryx_meta_protocol::{Document, DocumentError, Schemas, prompts::Question};
 pub use keryx_policy::{AccessRule, Owner, RuleSource, SkillSet, Who};
 pub use keryx_wire::ConversationId;

@@ -1,7 +1,7 @@
 //! What one agent asks of another, inside an encrypted channel.
 
 use keryx_identity::{Blob, Hash, Presentation, Trace, hex_id};
-use keryx_messaging::{Error, Parcel, Receipt};
+use keryx_messaging::{Error, MessageId, Parcel, Receipt, jobs::Status};
 use keryx_meta_protocol::{negotiation::Move, prompts::Question};
 use minicbor::{Decode, Encode};
 
@@ -9,6 +9,9 @@ hex_id! {
     /// Names a conversation to the caller that it is with.
     pub struct ConversationId([u8; 8]), "a conversation id"
 }
+
+/// The most jobs that one request asks about, which bounds the reply.
+pub const MOST_JOBS: usize = 128;
 
 /// What one agent asks of another, inside a live channel.
 #[derive(Debug, Encode, Decode)]
@@ -29,6 +32,12 @@ pub enum Ask {
     /// Whether the rules let the caller call a skill of this name, which is not on its card.
     #[n(5)]
     MayCall(#[n(0)] String),
+    /// How these durable calls of the caller's stand.
+    #[n(30)]
+    Jobs(#[n(0)] Vec<MessageId>),
+    /// To cancel one of them. The reply says how it then stands.
+    #[n(31)]
+    CancelJob(#[n(0)] MessageId),
 }
 
 #[derive(Debug, Clone, Default, Encode, Decode)]
@@ -63,6 +72,9 @@ pub struct Call {
     pub signed: bool,
     #[n(9)]
     pub trace: Option<Trace>,
+    /// The caller has set no deadline. A stream may go on past the timeout while each reply follows within this.
+    #[n(30)]
+    pub silence_ms: Option<u64>,
 }
 
 #[derive(Debug, Encode, Decode)]
@@ -84,6 +96,9 @@ pub enum Reply {
     /// Nothing ran; call again with the document.
     #[n(6)]
     Unknown,
+    /// Those of the jobs asked about that the agent has from this caller.
+    #[n(30)]
+    Jobs(#[n(0)] Vec<Status>),
 }
 
 #[derive(Debug, Encode, Decode)]

@@ -5,6 +5,7 @@ mod calls;
 mod examples;
 pub(crate) mod groups;
 pub(crate) mod history;
+pub(crate) mod jobs;
 mod messages;
 mod operations;
 pub(crate) mod service;
@@ -203,6 +204,9 @@ pub(crate) enum Command {
     /// Hold a vote in a group
     #[command(subcommand)]
     Vote(groups::VoteCommand),
+    /// Follow and cancel durable calls, those made and those served
+    #[command(subcommand)]
+    Job(jobs::JobCommand),
     /// Send an event to every subscriber of a topic
     Publish(topics::PublishArgs),
     /// Have another agent's events come to the inbox

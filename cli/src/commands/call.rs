@@ -63,7 +63,7 @@ pub(super) async fn run(it: &Invocation, args: CallArgs) -> Outcome {
             ..send::template(delivery)
         };
         send::one(it, to, message, delivery).await?;
-        it.output.note("The reply will come to `keryx inbox`, with this id as its reply_to.");
+        it.output.note("The reply will come to `keryx inbox`, with this id as its reply_to. `keryx job show ID` follows it.");
         return Ok(());
     }
     print(it, &to, it.client()?.post(&["agents", &it.agent, "calls"], &call), prose, false).await

@@ -16,6 +16,7 @@ mod home;
 mod inbox;
 mod invitation;
 mod invocation;
+mod job;
 mod manual;
 mod owner;
 mod policy;
@@ -79,6 +80,7 @@ pub(crate) async fn run(cli: Cli, output: Output) -> Outcome {
         Command::Ask { did, text, conversation, terms } => {
             call::ask(&it, &did, text, conversation, terms).await
         }
+        Command::Job(command) => job::run(&it, command).await,
         Command::Negotiate { did, task } => protocol::negotiate(&it, &did, &task).await,
         Command::Routine(command) => routine::run(&it, command).await,
         Command::Protocol(command) => protocol::run(&it, command).await,

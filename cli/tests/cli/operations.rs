@@ -10,6 +10,7 @@ const HELD: &str = r#"
 [[skill]]
 name = "hold"
 description = "Waits"
+concurrency = 2
 command = ["sh", "-c", 'echo run >> runs; until [ -e release ]; do sleep 0.02; done; echo "\"$TRACEPARENT\""']
 "#;
 const TRACE: &str = "00-0123456789abcdef0123456789abcdef-00000000000000a1-01";
@@ -27,6 +28,7 @@ fn sigterm_lets_running_calls_finish_and_takes_no_new_ones() {
     let durable = ["call", &shop, "hold", "--durable", "--wait", "delivered"];
     std::thread::scope(|scope| {
         let live = scope.spawn(|| alice.ok(&["call", &shop, "hold"]));
+        until("the live call runs", || (runs(&bob) == 1).then_some(()));
         alice.ok(&durable);
         alice.ok(&durable);
         until("the live call and the first durable one run", || (runs(&bob) == 2).then_some(()));

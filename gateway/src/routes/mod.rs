@@ -7,6 +7,7 @@ mod extract;
 mod files;
 mod groups;
 mod history;
+mod jobs;
 mod messages;
 mod network;
 mod openapi;
@@ -110,7 +111,7 @@ pub(crate) fn router() -> Router<Shared> {
         .add(Agent, "GET /v1/agents/{agent}/anp", network::find_outside, "List ANP agents outside the network")
         .add(Admin, "GET /v1/protocols", network::protocols, "List the node's documents")
         .add(AgentOrConsole, "GET /v1/protocols/{hash}", network::protocol, "A document, fetched if need be");
-    [groups::routes, history::routes, topics::routes]
+    [groups::routes, history::routes, jobs::routes, topics::routes]
         .into_iter()
         .fold(table, |table, add| add(table))
         .into_router()

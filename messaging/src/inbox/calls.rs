@@ -2,7 +2,7 @@
 
 use keryx_identity::{Blob, Did, Timestamp};
 
-use super::{Mail, processed};
+use super::{BY_ID, Mail, processed};
 use crate::{
     MessageId, Result,
     store::{Read, Table, Txn},
@@ -38,6 +38,16 @@ pub fn call(db: &dyn Read, agent: Did, order: u64) -> Result<Option<Pending>> {
 /// Notes that a call is about to run.
 pub fn start_call(txn: &mut Txn<'_>, agent: Did, call: &Pending) {
     CALLS.put(txn, &(agent, call.order), &(call.mail.clone(), true));
+}
+
+/// Writes a call back, as started or not.
+pub fn save_call(txn: &mut Txn<'_>, agent: Did, call: &Pending) {
+    CALLS.put(txn, &(agent, call.order), &(call.mail.clone(), call.started));
+}
+
+/// The order of what has this id in the inbox.
+pub fn order_of(db: &dyn Read, agent: Did, id: MessageId) -> Result<Option<u64>> {
+    BY_ID.get(db, &(agent, id))
 }
 
 /// Removes a call. Its reply must be queued in the same transaction.

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     Callee, Content, Error, HeldChunks, Message, MessageId, Outcome, Path, Position, Receipt, Result,
-    StreamId, journal,
+    StreamId, jobs, journal,
     store::{Table, Txn},
 };
 
@@ -311,6 +311,9 @@ impl<'t, 'b> SenderIntake<'t, 'b> {
             self.changed = true;
             self.set_timer(cursor.keep_until, &Timer::ForgetTrace(position));
         }
+        if delivered {
+            jobs::answered(self.txn, self.agent, self.sender, &message.content, self.now)?;
+        }
         let outcome = match delivered {
             true if keep_reply(self.txn, self.agent, mail)? => Outcome::Processed,
             true => self.shelve(mail)?,
@@ -327,6 +330,9 @@ impl<'t, 'b> SenderIntake<'t, 'b> {
             Some(Callee::Group(_)) => PACKETS.put(self.txn, &(self.agent, order), mail),
             Some(_) => CALLS.put(self.txn, &(self.agent, order), &(mail.clone(), false)),
             None => MAIL.put(self.txn, &(self.agent, order), mail),
+        }
+        if message.content.is_job() {
+            jobs::arrived(self.txn, self.agent, self.sender, order, message)?;
         }
         BY_ID.put(self.txn, &(self.agent, id), &order);
         self.totals.next_order += 1;

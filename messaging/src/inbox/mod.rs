@@ -10,7 +10,7 @@ mod merge;
 mod receipts;
 
 pub use admission::{Arrival, Room, SenderStatus};
-pub use calls::{Pending, call, finish_call, kept_reply, next_call, start_call};
+pub use calls::{Pending, call, finish_call, kept_reply, next_call, order_of, save_call, start_call};
 pub use files::{Wanted, abandon, chunks_synced, is_arriving, wants};
 pub(crate) use groups::shares_group;
 pub use groups::{packets, post, remove_packet, set_members};

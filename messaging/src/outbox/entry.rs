@@ -5,7 +5,7 @@ use std::time::Duration;
 use keryx_identity::{Did, Hash, Timestamp, WebDid};
 use minicbor::{Decode, Encode};
 
-use crate::{Content, Error, MessageId, Path, journal::Outcome, state::State};
+use crate::{Code, Content, Error, MessageId, Path, journal::Outcome, state::State};
 
 /// What the outbox knows of one message.
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
@@ -57,6 +57,21 @@ pub struct Entry {
 }
 
 impl Entry {
+/// Why it was not delivered, if the sender has given up.
+pub fn failure(&self) -> Option<Error> {
+    match self.state {
+        State::Refused => {
+            Some(self.reason.clone().unwrap_or_else(|| Code::Refused.because("the recipient refused it")))
+        }
+        State::Expired => Some(
+            Code::Expired
+                .because("it was not delivered before its time ran out; send it again with a longer --ttl"),
+        ),
+        State::Cancelled => Some(Code::Cancelled.because("it was cancelled")),
+        _ => None,
+    }
+}
+
     pub(crate) fn outcome(&self) -> Outcome {
         Outcome { state: self.state, path: self.path, reason: self.reason.clone() }
     }

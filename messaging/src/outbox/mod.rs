@@ -25,7 +25,7 @@ use minicbor::{Decode, Encode};
 pub use crate::state::State;
 use crate::{
     Code, Content, Error, Message, MessageId, Outcome, Parcel, Path, Position, Predecessor, Receipt, Result,
-    StreamId, inbox, journal,
+    StreamId, inbox, jobs, journal,
     store::{Read, Table, Txn},
 };
 
@@ -165,6 +165,9 @@ pub fn enqueue(
     journal::record_sent(txn, from, id, to, entry.to_name.as_ref(), &content, now)?;
     let message = Message { position, after: None, sent_at: now, expires, content, cancelled: None };
     QUEUE.put(txn, &(from, to, order), &message);
+    if message.content.is_job() {
+        jobs::sent(txn, from, to, id, &message)?;
+    }
     if let Some(spool) = spool {
         FILES.put(txn, &(from, to, order), &File { order, message, spool, accepted: false });
     }
@@ -378,8 +381,16 @@ fn settle(txn: &mut Txn<'_>, from: Did, mut entry: Entry, state: State) -> Resul
         *weight = weight.saturating_sub(entry.weight);
         TOTALS.put(txn, &from, &totals);
     }
+    if entry.state.failed() {
+        jobs::revived(txn, from, entry.id)?;
+    }
     entry.state = state;
     ENTRIES.put(txn, &(from, entry.id), &entry);
+    if let Some(failure) = entry.failure() {
+        // There is no clock here. A refusal or a cancellation is dated to when the call was sent.
+        let at = if state == State::Expired { entry.expires } else { entry.sent_at };
+        jobs::given_up(txn, from, entry.id, failure, at)?;
+    }
     Ok(entry)
 }
 
@@ -411,6 +422,8 @@ fn forget(txn: &mut Txn<'_>, from: Did, entry: &Entry) -> Result<()> {
     {
         KEYS.delete(txn, &(from, key));
     }
+    let unanswered = Code::OutcomeUnknown.because("the call was delivered, and no reply has come");
+    jobs::given_up(txn, from, entry.id, unanswered, entry.expires + MEMORY)?;
     ENTRIES.delete(txn, &(from, entry.id));
     LOG.delete(txn, &(from, entry.order));
     if entry.is_packet { Ok(()) } else { journal::conclude(txn, from, entry.id, &entry.outcome()) }

@@ -7,6 +7,7 @@ pub(crate) mod invitation;
 mod permit;
 mod refusals;
 pub(crate) mod run;
+mod tracker;
 
 use std::sync::Arc;
 
@@ -24,6 +25,7 @@ use parking_lot::Mutex;
 pub(crate) use permit::Permit;
 pub use refusals::Refusal;
 pub(crate) use refusals::Refusals;
+pub(crate) use tracker::{Stage, Tracker};
 
 use crate::{
     agents::{AgentState, Agents},

@@ -15,6 +15,7 @@ use super::{
     Admission,
     approvals::{Approvals, PendingApproval},
     calls::Serving,
+    tracker::Tracker,
 };
 use crate::{
     agents::{AgentState, DEFAULT},
@@ -42,6 +43,8 @@ pub(crate) struct Permit {
     pub(crate) path: Path,
     /// For mail, what to do with it.
     pub(crate) mail: Option<inbox::SenderStatus>,
+    /// For a durable call, where its progress goes.
+    pub(crate) job: Option<Arc<Tracker>>,
     progress: Mutex<CallState>,
 }
 
@@ -79,6 +82,7 @@ impl Permit {
             claims,
             path,
             mail: None,
+            job: None,
             progress: Mutex::default(),
         }
     }
@@ -416,6 +420,16 @@ impl Rights for Permit {
             }
             Ok(())
         })
+    }
+
+    fn report(&self, progress: &Value) {
+        if let Some(job) = &self.job {
+            job.report(progress);
+        }
+    }
+
+    fn is_job(&self) -> bool {
+        self.job.is_some()
     }
 
     fn is_stranger(&self) -> bool {

@@ -1,11 +1,13 @@
 //! Making calls to other agents.
 
 mod answer;
+mod jobs;
 pub(crate) mod running;
 
 use std::sync::Arc;
 
 pub use answer::{Answer, AnsweredBy};
+pub(crate) use jobs::Cancellations;
 pub(crate) use running::{Running, Target};
 
 use crate::{

@@ -47,10 +47,14 @@ pub(crate) struct Running {
     pub(crate) conversation: Option<ConversationId>,
     pub(crate) deadline: Instant,
     timeout: Duration,
+    /// Whether each reply of a stream starts the timeout anew.
+    pub(crate) limits_silence: bool,
     /// Whether the request may have reached the agent.
     sent: bool,
     negotiated: bool,
     replies: Option<(Replies, Path, Option<Hash>)>,
+    /// Whether a reply has said that more follow.
+    is_streaming: bool,
     finished: bool,
     _busy: TaskTrackerToken,
 }
@@ -93,9 +97,11 @@ impl Running {
             conversation: None,
             deadline: Instant::now() + timeout,
             timeout,
+            limits_silence: false,
             sent: false,
             negotiated: false,
             replies: None,
+            is_streaming: false,
             finished: false,
             _busy: calls.drain.hold(),
         }
@@ -111,6 +117,9 @@ impl Running {
         if self.finished {
             return Ok(None);
         }
+        if self.is_renewed() {
+            self.deadline = Instant::now() + self.timeout;
+        }
         let deadline = self.deadline;
         let step = async {
             match &mut self.replies {
@@ -120,6 +129,7 @@ impl Running {
         };
         let (reply, more) = timeout_at(deadline, step).await.unwrap_or_else(|_| Err(self.late(self.sent)))?;
         self.finished = !more;
+        self.is_streaming = more;
         match reply {
             Reply::Done if !more => Ok(None),
             Reply::Answer(keryx_wire::Answer { body, notes }) => {
@@ -143,12 +153,19 @@ impl Running {
     pub(crate) fn late(&self, sent: bool) -> Error {
         let Self { to, timeout, .. } = self;
         match sent {
+            true if self.is_renewed() => Code::Timeout.because(format_args!(
+                "the stream was silent for {timeout:?}; set a deadline for all of it with --timeout"
+            )),
             true => Code::Timeout.because(format_args!(
                 "the agent did not finish within {timeout:?}; allow it longer with --timeout"
             )),
             false => Code::Unreachable
                 .because(format_args!("{to} could not be reached within {timeout:?}; nothing ran")),
         }
+    }
+
+    fn is_renewed(&self) -> bool {
+        self.limits_silence && self.is_streaming
     }
 
     fn answer(&self, result: Value, notes: Notes) -> Result<Answer> {
@@ -195,6 +212,7 @@ impl Running {
                 let signed = self.signed;
                 let conversation = self.conversation;
                 let trace = self.trace;
+                let silence_ms = self.limits_silence.then_some(self.timeout.as_millis() as u64);
                 let call = |document: Option<Blob>, draft| keryx_wire::Call {
                     protocol,
                     body: body.clone(),
@@ -206,6 +224,7 @@ impl Running {
                     draft,
                     conversation,
                     trace,
+                    silence_ms,
                 };
                 let is_draft = draft.is_some();
                 match self.send(&session, call(draft, is_draft)).await? {

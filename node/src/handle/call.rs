@@ -92,7 +92,7 @@ impl Call {
     }
 
     /// Bounds the whole call, the other side's work included. The default is 30 seconds for a skill,
-    /// and otherwise 3 minutes.
+    /// and otherwise 3 minutes. For a stream, the default bounds only the wait for each reply.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = Some(timeout.min(Duration::from_hours(24 * 365)));
         self
@@ -144,7 +144,8 @@ impl Call {
         let (deadline, chain) = within.unzip();
         let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         let usual = if matches!(target, Target::Skill(_)) { SKILL_TIMEOUT } else { MODEL_TIMEOUT };
-        let timeout = timeout.into_iter().chain(left).min().unwrap_or(usual);
+        let given = timeout.into_iter().chain(left).min();
+        let timeout = given.unwrap_or(usual);
         let running = agent.serving().and_then(|state| {
             if signed && matches!(target, Target::Task(_)) {
                 return Err(Code::InvalidInput
@@ -152,6 +153,7 @@ impl Call {
             }
             let mut running = Running::new(&agent.core().calls, state, to, target, request, timeout);
             running.chain = budget.into_iter().fold(chain.unwrap_or(running.chain), Chain::share);
+            running.limits_silence = given.is_none();
             running.signed = signed;
             running.conversation = conversation;
             running.trace = agent.trace;

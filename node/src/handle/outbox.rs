@@ -146,7 +146,7 @@ impl Agent {
                     "message {id} is delivered, and an ANP agent never says that it has processed one"
                 )));
             }
-            if let Some(error) = failure(&entry) {
+            if let Some(error) = entry.failure() {
                 return Err(error.about(format_args!("message {id}")));
             }
             entry = sender.state.tasks.guard(async { changes.next().await.ok_or_else(stopping) }).await?;
@@ -169,7 +169,7 @@ impl Agent {
             // The call may have gone to a later key.
             let to = outbox::entry(db, from, call).map_or(to, |entry| entry.to);
             let Some(body) = keryx_messaging::inbox::kept_reply(db, from, to, call)? else {
-                return Ok(failure(&outbox::entry(db, from, call)?).map(Err));
+                return Ok(outbox::entry(db, from, call)?.failure().map(Err));
             };
             let unreadable = |_| Code::Internal.because("the agent's reply cannot be read");
             let reply = keryx_meta_protocol::json::parse(&body, 124).unwrap_or_default();
@@ -397,19 +397,5 @@ impl Agent {
             thread: entry.thread.unwrap_or(entry.id),
             progress,
         }
-    }
-}
-
-fn failure(entry: &Entry) -> Option<Error> {
-    match entry.state {
-        State::Refused => {
-            Some(entry.reason.clone().unwrap_or_else(|| Code::Refused.because("the recipient refused it")))
-        }
-        State::Expired => Some(
-            Code::Expired
-                .because("it was not delivered before its time ran out; send it again with a longer --ttl"),
-        ),
-        State::Cancelled => Some(Code::Cancelled.because("it was cancelled")),
-        _ => None,
     }
 }

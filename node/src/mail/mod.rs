@@ -48,7 +48,7 @@ use crate::{
 };
 
 /// The media type of the reply to a durable call.
-pub(crate) const REPLY_TYPE: &str = "application/vnd.keryx.reply+json";
+pub(crate) const REPLY_TYPE: &str = keryx_messaging::Content::REPLY;
 pub(crate) const DEFAULT_TTL: Duration = Duration::from_hours(7 * 24);
 
 /// Sends and receives the messages of the node's agents.

@@ -4,14 +4,14 @@ use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, future::BoxFuture};
 use keryx_identity::{Blob, Hash};
-use keryx_messaging::{Code, Result};
+use keryx_messaging::{Code, Error, Result};
 use keryx_meta_protocol::Routine;
 use keryx_policy::Act;
 use keryx_wire::{Answer, Call, Notes, Reply, unexpected};
 use serde_json::Value;
-use tokio::{sync::mpsc, time::timeout_at};
+use tokio::{sync::mpsc, time::{Instant, error::Elapsed, timeout_at}};
 
-use super::{Server, bridge};
+use super::{Server, bridge, durable::run_tracked};
 use crate::{
     admission::{
         Permit,
@@ -23,7 +23,7 @@ use crate::{
     limits::Limits,
     link::Responder,
     protocol::{self, Protocol},
-    skill::{Chain, Context, LONGEST_CALL},
+    skill::{Chain, Context, LONGEST_CALL, ServedSkill},
 };
 
 #[expect(clippy::large_enum_variant, reason = "nearly every one is a reply")]
@@ -155,6 +155,14 @@ impl Server {
         let own = own.map(|protocol| (protocol, &protocol.routine));
         let sink = if call.draft { None } else { sink };
         let notes = Notes { protocol: if call.draft { call.protocol } else { None }, ..Notes::default() };
+        if let (Some((protocol, Some(Routine::Skill(skill)))), Some(sink)) = (own, sink)
+            && let Ok(served) = profile.skill(skill)
+            && served.skill.streams
+        {
+            protocol.check_request(&request)?;
+            let silence = call.silence_ms.map(|silence| Duration::from_millis(silence).min(LONGEST_CALL));
+            return Box::pin(stream(served, request, context, silence, sink, limits)).await;
+        }
         let answer = async {
             let Some((protocol, Some(Routine::Skill(skill)))) = own else {
                 let scope =
@@ -163,20 +171,11 @@ impl Server {
             };
             protocol.check_request(&request)?;
             let served = profile.skill(skill)?;
-            let (Some(sink), true) = (sink, served.skill.streams) else {
-                return run_skill(served, request, context, limits)
-                    .await
-                    .map(|reply| Served::Reply(reply, notes));
+            let reply = match Permit::of(&context).and_then(|permit| permit.job.clone()) {
+                Some(tracker) => Box::pin(run_tracked(served, request, context, limits, tracker)).await,
+                None => run_skill(served, request, context, limits).await,
             };
-            let _turn = prepare(served, &request, &context).await?;
-            let mut replies = std::pin::pin!(run::replies(served, request, context));
-            while let Some(reply) = replies.next().await {
-                sink.send(reply?, limits).await?;
-            }
-            Ok(Served::Streamed)
-        };
-        let late = |_| {
-            Code::Timeout.because("the agent did not finish by the call's deadline, and its work was stopped")
+            reply.map(|reply| Served::Reply(reply, notes))
         };
         let mut served = timeout_at(deadline, answer).await.map_err(late)??;
         if let (Served::Reply(_, notes), Some(successor)) =
@@ -187,6 +186,33 @@ impl Server {
         }
         Ok(served)
     }
+}
+
+/// Sends each reply as it comes. With `silence`, the call's deadline is only for the first.
+async fn stream(
+    served: &ServedSkill,
+    request: Value,
+    mut context: Context,
+    silence: Option<Duration>,
+    sink: Sink<'_>,
+    limits: &Limits,
+) -> Result<Served> {
+    let mut next_by = context.deadline;
+    let _turn = timeout_at(next_by, prepare(served, &request, &context)).await.map_err(late)??;
+    if silence.is_some() {
+        context.deadline = Instant::now() + LONGEST_CALL;
+    }
+    let end = context.deadline;
+    let mut replies = std::pin::pin!(run::replies(served, request, context));
+    while let Some(reply) = timeout_at(next_by, replies.next()).await.map_err(late)? {
+        timeout_at(end, sink.send(reply?, limits)).await.map_err(late)??;
+        next_by = silence.map_or(end, |silence| end.min(Instant::now() + silence));
+    }
+    Ok(Served::Streamed)
+}
+
+fn late(_: Elapsed) -> Error {
+    Code::Timeout.because("the agent did not finish by the call's deadline, and its work was stopped")
 }
 
 /// Whatever is not a plain call of a skill.

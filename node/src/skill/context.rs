@@ -48,6 +48,8 @@ pub(crate) trait Rights: Any + Send + Sync {
         request: &'a Value,
         left: Duration,
     ) -> BoxFuture<'a, Result<()>>;
+    fn report(&self, progress: &Value);
+    fn is_job(&self) -> bool;
     fn is_stranger(&self) -> bool;
     fn is_anonymous(&self) -> bool;
     fn request_signer(&self) -> Option<RequestSigner>;
@@ -131,6 +133,19 @@ impl Context {
     /// The time until the caller stops waiting.
     pub fn remaining(&self) -> Duration {
         self.deadline.saturating_duration_since(Instant::now())
+    }
+
+    /// Says how far a [job](crate::Job) has come, as any JSON of up to 1,024 bytes. Each report replaces the last,
+    /// so it can be called as often as is handy. In a live call it does nothing.
+    pub fn progress(&self, progress: &Value) {
+        if let Some(rights) = &self.rights {
+            rights.report(progress);
+        }
+    }
+
+    /// Whether the call is a durable one.
+    pub(crate) fn is_job(&self) -> bool {
+        self.rights.as_ref().is_some_and(|rights| rights.is_job())
     }
 
     /// For a back end that runs another of its agent's skills: applies the policy, the limits and

@@ -17,9 +17,6 @@ use zeroize::Zeroizing;
 use super::{ServedSkill, Skill, gate::Gate, program::Program};
 use crate::limits::Limits;
 
-/// A program gets this long unless its file says otherwise, whatever its caller would wait.
-const DEFAULT_TIMEOUT_SECS: f64 = 300.0;
-
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
@@ -137,11 +134,11 @@ impl Skills {
 }
 
 fn skill(programs: &Programs, entry: Entry, folder: PathBuf) -> Result<Skill> {
-    let timeout = Duration::try_from_secs_f64(entry.timeout.unwrap_or(DEFAULT_TIMEOUT_SECS))
-        .ok()
-        .filter(|timeout| !timeout.is_zero());
-    let timeout =
-        timeout.ok_or_else(|| Code::InvalidInput.because("timeout must be a positive number of seconds"))?;
+    let positive = |seconds: f64| {
+        let timeout = Duration::try_from_secs_f64(seconds).ok().filter(|timeout| !timeout.is_zero());
+        timeout.ok_or_else(|| Code::InvalidInput.because("timeout must be a positive number of seconds"))
+    };
+    let timeout = entry.timeout.map(positive).transpose()?;
     if let Some(name) = entry.env.iter().find(|name| name.is_empty() || name.contains(['=', '\0'])) {
         return Err(Code::InvalidInput.because(format_args!(
             "env lists the names of variables to pass on, and {name:?} is not a name"

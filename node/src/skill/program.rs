@@ -28,6 +28,10 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Backend, DeclaredError, SkillError, context::Context};
 use crate::limits::Limits;
 
+/// In a live call a program gets this long unless its file says otherwise, whatever its caller would wait.
+const DEFAULT_TIMEOUT: Duration = Duration::from_mins(5);
+/// Longer than any job's time to live, which then ends it.
+const LONGEST_TIMEOUT: Duration = Duration::from_hours(24 * 365);
 const STDERR_KEPT: usize = 2048;
 /// After the program has ended, what it started may hold its pipes open. They are read this long.
 const LAST_WORDS: Duration = Duration::from_millis(200);
@@ -41,7 +45,7 @@ struct Spec {
     arguments: Vec<String>,
     folder: PathBuf,
     env: Vec<String>,
-    timeout: Duration,
+    timeout: Option<Duration>,
     streams: bool,
     errors: Vec<String>,
     max_bytes: usize,
@@ -65,7 +69,7 @@ impl Program {
         mut command: Vec<String>,
         folder: PathBuf,
         env: Vec<String>,
-        timeout: Duration,
+        timeout: Option<Duration>,
         streams: bool,
         errors: Vec<String>,
     ) -> Result<Self> {
@@ -154,6 +158,7 @@ struct Run {
     group: Option<Pid>,
     output: BufReader<ChildStdout>,
     errors: AbortOnDropHandle<String>,
+    timeout: Duration,
     deadline: Instant,
     done: bool,
     _input: AbortOnDropHandle<io::Result<()>>,
@@ -189,12 +194,15 @@ impl Run {
         };
         // Apart from the reading, or a program that writes before it reads would deadlock.
         let write = tokio::spawn(async move { input.write_all(format!("{request}\n").as_bytes()).await });
+        let usual = if context.is_job() { LONGEST_TIMEOUT } else { DEFAULT_TIMEOUT };
+        let timeout = spec.timeout.unwrap_or(usual).min(LONGEST_TIMEOUT);
         Ok(Self {
             group: child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)),
             child,
             output: BufReader::new(output),
             errors: AbortOnDropHandle::new(tokio::spawn(tail(errors))),
-            deadline: Instant::now() + spec.timeout.min(Duration::from_hours(24 * 365)),
+            timeout,
+            deadline: Instant::now() + timeout,
             done: false,
             spec,
             _input: AbortOnDropHandle::new(write),
@@ -208,7 +216,7 @@ impl Run {
             Ok(Err(cause)) => cause.to_string(),
             Err(_) => format!(
                 "its program did not finish within its timeout of {:?}, and was stopped",
-                self.spec.timeout
+                self.timeout
             ),
         };
         self.kill();

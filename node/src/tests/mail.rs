@@ -183,7 +183,9 @@ async fn an_absent_agent_runs_durable_calls_on_its_return_and_the_replies_wait_f
     bob.stop().await;
 
     let alice = Member::start_in(alice, |node| with_mailboxes(node, &addresses)).await;
-    let replies = alice.receive(2).await;
+    let mut replies = alice.receive(2).await;
+    // The jobs run side by side, so either may end first.
+    replies.sort_by_key(|reply| reply.reply_to != Some(calls[0].id));
     assert_eq!(
         (replies[0].reply_to, replies[0].to, replies[0].path),
         (Some(calls[0].id), from, Path::Mailbox)
@@ -336,7 +338,7 @@ async fn a_restored_backup_runs_no_waiting_call_again() {
     let alice = Member::joining(&bob).await;
     let count = runs.clone();
     let pay = Skill::new("pay", "", move |_, _| std::future::ready(Ok(count.fetch_add(1, SeqCst).into())));
-    bob.serve(pay.clone()).await.unwrap();
+    bob.serve(pay.clone().approval(true)).await.unwrap();
     let to = bob.open_with(Skill::new("slow", "", |_, _| std::future::pending())).await;
     let calls =
         alice.send_all(to, ["slow", "pay"].map(|skill| Message::call(skill, &json!({})))).await.unwrap();

@@ -1,92 +1,140 @@
-//! One durable call, from its admission to its reply.
+//! One job, from its admission until it has its turn.
 
-use std::{
-    sync::{Arc, atomic::Ordering},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use keryx_identity::{Hash, Timestamp};
+use keryx_identity::{Blob, Hash};
 use keryx_messaging::{
     Callee, Code, Content, Result,
     inbox::{self, Pending},
-    outbox::{self, Draft},
-    store::Txn,
 };
 use keryx_policy::Act;
-use keryx_wire::{Call, unexpected};
-use serde_json::{Value, json};
-use tokio::time::{Instant, timeout_at};
+use keryx_wire::unexpected;
+use tokio::{
+    sync::OwnedSemaphorePermit,
+    time::{Instant, sleep, timeout, timeout_at},
+};
+use tokio_util::{sync::CancellationToken, task::task_tracker::TaskTrackerToken};
 
+use super::{
+    LONGEST_RETRY,
+    board::{Board, Claim, LEAST_BYTES, LINE_BYTES, Line, Obstacle},
+    control::Ending,
+};
 use crate::{
-    admission::{PRESENTATIONS, PendingApproval, Permit, Request, Source},
+    admission::{PRESENTATIONS, PendingApproval, Permit, Request, Source, Stage},
     agents::{AgentState, Profile},
-    call::Answer,
-    mail::{DEFAULT_TTL, REPLY_TYPE},
-    serve::{Server, call::Served},
-    skill::Chain,
+    serve::Server,
+    skill::Skill,
     tasks::Backoff,
 };
 
 /// Until when each call waits for a person, so that a restart does not begin that anew.
 const APPROVALS: &str = "policy.approvals";
-/// Later calls wait behind it.
-const LONGEST_RUN: Duration = Duration::from_hours(1);
+/// No sender may give a call longer.
+const LONGEST_TTL: Duration = Duration::from_hours(30 * 24);
+/// A line's jobs at once if a model may answer them. More would only wait for the model, ahead of others' calls.
+const MODEL_JOBS: usize = 4;
 
 pub(super) struct Job {
     pub(super) server: Arc<Server>,
     /// Whose inbox has the call. After a change of key, its heir answers.
     pub(super) agent: Arc<AgentState>,
-    pub(super) call: Arc<Pending>,
-    /// A time that has passed, by the caller's word.
-    pub(super) past: Timestamp,
+    pub(super) line: Arc<Line>,
+    pub(super) claim: Claim,
+    /// Without its body, which stays on disk until the job runs.
+    pub(super) call: Pending,
+    bytes: u32,
 }
 
-/// Why a call must wait. It has until it expires.
-pub(super) enum Obstacle {
-    /// The skill's program or server is not there.
-    SkillIsAway,
-    /// The caller's key or credential, or the time, cannot be confirmed just now.
-    Unconfirmed,
+/// What a job holds while it runs, besides its place at its skill, which its permit has.
+pub(super) struct Turn {
+    _in_line: OwnedSemaphorePermit,
+    _in_agent: OwnedSemaphorePermit,
+    _busy: TaskTrackerToken,
+}
+
+/// Why a job has not got its turn.
+enum Halt {
+    Wait(Obstacle),
+    End(Ending),
 }
 
 impl Job {
-    /// Runs the call or answers why not, unless it must wait. With `is_away`, its skill is not asked again.
-    pub(super) async fn start(self, skills_arrive: Instant, is_away: bool) -> Result<(), Obstacle> {
-        let permit = self.admit(skills_arrive).await;
+    pub(super) fn new(
+        server: &Arc<Server>,
+        agent: &Arc<AgentState>,
+        line: &Arc<Line>,
+        claim: Claim,
+        mut call: Pending,
+    ) -> Self {
+        let bytes = call.mail.message.content.weight().clamp(LEAST_BYTES.into(), LINE_BYTES.into()) as u32;
+        call.mail.message.content.body = Blob::default();
+        Self { server: server.clone(), agent: agent.clone(), line: line.clone(), claim, call, bytes }
+    }
+
+    /// Gives the job a task of its own or answers why not, unless it must wait. `previous` is set once the job
+    /// before it has begun, and is replaced by this job's.
+    pub(super) async fn start(self, previous: &mut Option<CancellationToken>) -> Result<(), Obstacle> {
+        let permit = self.admit().await;
         if !self.left().is_zero() {
-            self.ensure_can_run(&permit, is_away).await?;
+            self.ensure_can_run(&permit).await?;
         }
-        let (permit, protocol) = match self.check(permit).await {
-            Ok(admitted) => admitted,
-            Err(error) => {
-                self.reply(Err(error)).await;
-                return Ok(());
-            }
+        *self.line.obstacle.lock() = None;
+        let admitted = async {
+            let (permit, protocol) = self.check(permit).await?;
+            self.join_approvals(&permit, protocol).await.map(|place| (permit, protocol, place))
         };
-        // Later calls do not wait behind one that waits for a person.
-        match self.join_approvals(&permit, protocol).await {
-            Ok(None) => Box::pin(self.work(permit, protocol)).await,
-            Ok(Some(place)) => self.agent.clone().tasks.spawn(async move {
-                match permit.approved_first(place).await {
-                    Ok(()) => self.work(permit, protocol).await,
-                    Err(error) => self.reply(Err(error)).await,
+        let tasks = self.agent.tasks.clone();
+        match admitted.await {
+            Err(error) => self.end(Ending::Failed(error)).await,
+            // Later calls do not wait behind one that waits for a person.
+            Ok((permit, protocol, Some(place))) => tasks.spawn(self.run_if_approved(permit, protocol, place)),
+            Ok((permit, protocol, None)) => match self.turn(&permit, protocol).await {
+                Ok(turn) => {
+                    let previous = previous.replace(self.claim.tracker.begun.clone());
+                    tasks.spawn(self.run(permit, protocol, turn, previous));
                 }
-            }),
-            Err(error) => self.reply(Err(error)).await,
+                Err(Halt::Wait(obstacle)) => return Err(obstacle),
+                Err(Halt::End(ending)) => self.end(ending).await,
+            },
         }
         Ok(())
     }
 
-    async fn admit(&self, skills_arrive: Instant) -> Result<Permit> {
+    async fn run_if_approved(self, permit: Permit, protocol: Option<Hash>, place: PendingApproval) {
+        let tracker = &self.claim.tracker;
+        let approved = async {
+            *tracker.stage.lock() = Stage::NeedsApproval;
+            permit.approved_first(place).await.map_err(Ending::Failed)?;
+            *tracker.stage.lock() = Stage::Queued;
+            // It keeps its approval while its skill is away.
+            let mut retries = Backoff::new(LONGEST_RETRY);
+            loop {
+                match self.turn(&permit, protocol).await {
+                    Ok(turn) => return Ok(turn),
+                    Err(Halt::End(ending)) => return Err(ending),
+                    Err(Halt::Wait(_)) => sleep(retries.next()).await,
+                }
+            }
+        };
+        match tracker.cancelled.run_until_cancelled(approved).await {
+            Some(Ok(turn)) => self.run(permit, protocol, turn, None).await,
+            Some(Err(ending)) => self.end(ending).await,
+            None => {}
+        }
+    }
+
+    async fn admit(&self) -> Result<Permit> {
         let server = &self.server;
         let heir = server.agents.heir(&self.agent);
         let mail = &self.call.mail;
         let mut profiles = heir.profile.subscribe();
         let is_served = profiles.wait_for(|profile| server.callee(profile, &mail.message.content).is_ok());
+        let skills_arrive = *self.agent.extension::<Board>().skills_arrive.get_or_init(Instant::now);
         let _ = timeout_at(skills_arrive, is_served).await;
         let key = (self.agent.did, mail.from);
         let (_, presentation) =
-            server.store.read(move |db| PRESENTATIONS.get(db, &key)).await?.unwrap_or_default();
+            server.store.peek(move |db| PRESENTATIONS.get(db, &key)).await?.unwrap_or_default();
         let claims = server.trust.seen.claims(mail.from, presentation);
         server
             .admission
@@ -94,7 +142,7 @@ impl Job {
             .await
     }
 
-    async fn ensure_can_run(&self, permit: &Result<Permit>, is_away: bool) -> Result<(), Obstacle> {
+    async fn ensure_can_run(&self, permit: &Result<Permit>) -> Result<(), Obstacle> {
         let clock = &self.server.store.clock;
         let message = &self.call.mail.message;
         // It must neither run after its time nor fail before it.
@@ -108,7 +156,7 @@ impl Job {
         let (Ok(permit), Some(Callee::Skill(name))) = (permit, &message.content.call) else { return Ok(()) };
         let profile = permit.agent.profile();
         match permit.may(Act::Skill(name)).and(profile.skill(name)) {
-            Ok(served) if is_away || served.skill.ready().await.is_err() => Err(Obstacle::SkillIsAway),
+            Ok(served) if served.skill.ready().await.is_err() => Err(Obstacle::SkillIsAway),
             Err(error) if error.code() == Code::Unreachable => Err(Obstacle::Unconfirmed),
             _ => Ok(()),
         }
@@ -133,9 +181,6 @@ impl Job {
             // A skill that is hidden must not be told from one that does not exist.
             permit.ask_for(name).await?;
         }
-        if self.left().is_zero() && !self.call.started {
-            return Err(too_late());
-        }
         Ok((permit, target?))
     }
 
@@ -149,8 +194,13 @@ impl Job {
             .skill_under(protocol)
             .filter(|skill| profile.needs_approval(skill) && permit.may(Act::Skill(skill)).is_ok());
         let Some(skill) = skill else { return Ok(None) };
-        let request =
-            self.server.config.limits.parse_json("the request", &self.call.mail.message.content.body)?;
+        if self.left().is_zero() {
+            return Ok(None);
+        }
+        let did = self.agent.did;
+        let order = self.call.order;
+        let call = self.server.store.read(move |db| inbox::call(db, did, order)).await?.ok_or_else(unexpected)?;
+        let request = self.server.config.limits.parse_json("the request", &call.mail.message.content.body)?;
         profile.skill(skill)?.protocol.check_request(&request)?;
         permit.has_quota(skill).await?;
         let id = self.call.mail.id(self.agent.did).to_string();
@@ -161,65 +211,71 @@ impl Job {
         permit.join_approvals(id, skill, &request, until.unwrap_or(latest)).map(Some)
     }
 
-    async fn work(&self, permit: Permit, protocol: Option<Hash>) {
-        // Before it counts as started, so that a crash meanwhile leaves nothing unknown.
+    /// Waits before the job counts as started, so that a crash meanwhile leaves nothing unknown.
+    async fn turn(&self, permit: &Permit, protocol: Option<Hash>) -> Result<Turn, Halt> {
         let profile = permit.agent.profile();
-        let skill = profile.skill_under(protocol).filter(|skill| permit.may(Act::Skill(skill)).is_ok());
-        if let Some(served) = skill.and_then(|skill| profile.skill(skill).ok()) {
-            match served.skill.turn((None, permit.caller.did), self.left()).await {
-                Ok(turn) => *permit.turn.lock() = Some(turn),
-                Err(_) => return self.reply(Err(too_late())).await,
+        let name = profile.skill_under(protocol).filter(|name| permit.may(Act::Skill(name)).is_ok());
+        let skill = name.and_then(|name| profile.skill(name).ok()).map(|served| &served.skill);
+        let share = self.bytes.max(LINE_BYTES / self.most_at_once(skill) as u32);
+        let places = async {
+            let in_line = self.line.room.clone().acquire_many_owned(share).await.ok()?;
+            let slots = match skill {
+                Some(skill) => Some(skill.turn((None, permit.caller.did), self.left()).await.ok()?),
+                None => None,
+            };
+            let in_agent = self.agent.extension::<Board>().room.clone().acquire_many_owned(self.bytes).await.ok()?;
+            Some((in_line, slots, in_agent))
+        };
+        let places = tokio::select! {
+            biased;
+            places = timeout(self.left(), places) => places.ok().flatten(),
+            // The wait may be long, and a caller that has lost its right must not get its skill started.
+            error = Box::pin(permit.cut_off(name.map_or(Act::Enter, Act::Skill))) => {
+                return Err(Halt::End(Ending::Failed(error)));
             }
+        };
+        let Some((in_line, slots, in_agent)) = places else { return Err(Halt::End(Ending::Expired)) };
+        if self.left().is_zero() {
+            return Err(Halt::End(Ending::Expired));
         }
-        let _working = self.agent.working.read().await;
-        let _busy = self.server.drain.hold_or_wait().await;
-        self.reply(self.answer(permit, protocol).await).await;
+        // Its turn may have come only because its program has left.
+        if let Some(skill) = skill
+            && skill.ready().await.is_err()
+        {
+            return Err(Halt::Wait(Obstacle::SkillIsAway));
+        }
+        let busy = self.server.drain.hold_or_wait().await;
+        *permit.turn.lock() = slots;
+        Ok(Turn { _in_line: in_line, _in_agent: in_agent, _busy: busy })
     }
 
-    async fn answer(&self, mut permit: Permit, protocol: Option<Hash>) -> Result<Value> {
-        let server = &self.server;
-        let mail = &self.call.mail;
-        let did = self.agent.did;
-        let started = self.call.clone();
-        let profile = permit.agent.profile();
-        let content = &mail.message.content;
-        permit.trace = content.trace;
-        let context = permit
-            .into_context(self.left().min(LONGEST_RUN), Chain::next(&server.config.limits, content.chain)?);
-        let start = server.store.write(move |txn| {
-            inbox::start_call(txn, did, &started);
-            Ok(())
-        });
-        start.await?;
-        let mut asked = Call { protocol, body: content.body.clone(), ..Call::default() };
-        let mut served = server.answer(&profile, &asked, &context, None).await?;
-        if let (Served::Unknown, Some(protocol)) = (&served, protocol) {
-            asked.document =
-                Some(server.documents.find(protocol, Some(mail.from)).await?.text().as_bytes().into());
-            served = server.answer(&profile, &asked, &context, None).await?;
+    /// How many of the line's jobs may run at once, if its skill's own concurrency allows that.
+    fn most_at_once(&self, skill: Option<&Skill>) -> usize {
+        let programs = self.server.config.limits.concurrent_runs;
+        match skill {
+            None => MODEL_JOBS,
+            // Another protocol's requests may depend on those before them.
+            Some(skill) if skill.is_tunnel => 1,
+            // All of the node's programs share these places, and a job can keep one for days.
+            Some(skill) if skill.program.is_some() => (programs - programs.div_ceil(8)).max(1),
+            Some(_) => (LINE_BYTES / LEAST_BYTES) as usize,
         }
-        let Served::Reply(result, notes) = served else { return Err(unexpected()) };
-        Ok(json!(Answer { protocol, ..Answer::new(result, notes, mail.path) }))
     }
 
-    async fn reply(&self, outcome: Result<Value>) {
-        let body = outcome.and_then(|reply| self.server.config.limits.write_json("the reply", &reply));
-        let body = body.unwrap_or_else(|error| json!({"error": error}).to_string().into_bytes().into());
+    pub(super) async fn end(&self, ending: Ending) {
         let mut backoff = Backoff::new(Duration::from_mins(1));
         // The reply exists only here until there is room for it.
-        while let Err(error) = self.server.finish_call(&self.agent, &self.call, body.clone()).await {
+        while let Err(error) = self.server.end_job(&self.agent, self.call.order, ending.clone()).await {
             tracing::warn!(agent = self.agent.name, %error, "the reply to a durable call cannot be queued yet");
-            tokio::time::sleep(backoff.next()).await;
+            sleep(backoff.next()).await;
         }
     }
 
     pub(super) fn left(&self) -> Duration {
-        self.call.mail.message.expires.since(self.server.store.clock.earliest_after(self.past))
+        let message = &self.call.mail.message;
+        let past = message.sent_at.max(*self.line.last_sent.lock());
+        message.expires.since(self.server.store.clock.earliest_after(past)).min(LONGEST_TTL)
     }
-}
-
-fn too_late() -> keryx_messaging::Error {
-    Code::Expired.because("the call's time ran out before its turn came; nothing ran")
 }
 
 impl Server {
@@ -237,38 +293,5 @@ impl Server {
             Some(_) => Err(Code::NotUnderstood.because("this node does not know that kind of call")),
             None => Err(Code::InvalidInput.because("the message is not a call")),
         }
-    }
-
-    async fn finish_call(
-        self: &Arc<Self>,
-        agent: &Arc<AgentState>,
-        call: &Arc<Pending>,
-        body: keryx_identity::Blob,
-    ) -> Result<()> {
-        let did = agent.did;
-        let caller = call.mail.from;
-        let run = self.mail.run;
-        let quota = self.config.limits.outbox_bytes;
-        let content = Content {
-            content_type: REPLY_TYPE.into(),
-            body,
-            reply_to: Some(call.mail.id(did)),
-            ..Content::default()
-        };
-        let call = call.clone();
-        let shared = self.clone();
-        let owner = agent.clone();
-        let now = self.store.clock.latest();
-        let rule = move |txn: &mut Txn<'_>| {
-            inbox::finish_call(txn, did, &call, now)?;
-            let draft =
-                Draft { to: caller, to_name: None, content, ttl: DEFAULT_TTL, key: None, spool: None };
-            outbox::enqueue(txn, did, draft, &run, quota, now).map(drop)
-        };
-        let announce = move |(): &()| {
-            owner.acknowledged.fetch_add(1, Ordering::Relaxed);
-            shared.mail.wake(&owner, caller);
-        };
-        self.store.write_then(rule, announce).await
     }
 }

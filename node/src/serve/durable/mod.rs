@@ -1,166 +1,120 @@
-//! Durable calls: they arrive like messages, run one at a time in that order, and are answered by a message.
+//! Jobs: durable calls arrive like messages, run side by side, and are answered by a message.
 //!
-//! A call that cannot run yet steps aside. Only its caller's later calls to the same skill wait behind it.
+//! The jobs of one caller to one skill form a [line](line), and start in order. The lines are on disk. Memory holds
+//! the first job of each without its request, and the jobs that run.
 
+mod board;
+mod control;
 mod job;
+mod line;
+mod run;
 
-use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use job::{Job, Obstacle};
-use keryx_identity::{Did, Timestamp};
-use keryx_messaging::{Callee, inbox};
-use tokio::time::{Instant, sleep, sleep_until};
+use board::Board;
+use keryx_identity::{Did, Hash, Timestamp};
+use keryx_messaging::{Result, inbox, jobs, jobs::Side, store::Read};
+pub(super) use run::run_tracked;
+use tokio::time::{Instant, sleep};
 
 use super::Server;
-use crate::{agents::AgentState, mail::TopicNews, tasks::Backoff};
+use crate::{agents::AgentState, mail::TopicNews};
 
 /// A program that embeds the node gives its agents their skills just after the start.
 const SKILLS_ARRIVE: Duration = Duration::from_secs(10);
 /// How late a waiting call may notice that it can run.
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
+/// Calls that one read goes through, so that a backlog does not keep a reader for long.
+const PAGE: usize = 256;
+
+/// What one page of the inbox's calls holds.
+#[derive(Default)]
+struct Arrivals {
+    jobs: Vec<Arrival>,
+    has_subscription_calls: bool,
+    /// The order of its last call.
+    last: Option<u64>,
+}
+
+struct Arrival {
+    order: u64,
+    line: Hash,
+    sent_at: Timestamp,
+    /// A call that an earlier release or a restore has put in the inbox is in no line yet.
+    is_in_line: bool,
+}
 
 impl Server {
+    /// Wakes the line of each call in the inbox, and of each that arrives.
     pub(crate) async fn run_durable_calls(self: Arc<Self>, agent: Arc<AgentState>) {
         agent.tasks.spawn(self.clone().serve_subscriptions(agent.clone()));
+        agent.tasks.spawn(self.learner.calls.clone().keep_jobs(agent.clone()));
+        agent.extension::<Board>().skills_arrive.get_or_init(|| Instant::now() + SKILLS_ARRIVE);
         let mut arrivals = agent.inbox.subscribe();
-        let did = agent.did;
-        let mut queue = Queue::new(self, agent);
         let mut start = 0;
-        let mut retries = Backoff::new(LONGEST_RETRY);
-        let mut retry_at = None;
         loop {
             arrivals.mark_unchanged();
-            if retry_at.take_if(|due| *due <= Instant::now()).is_some() {
-                // Boxed, or each idle agent would hold the room for it.
-                Box::pin(queue.retry()).await;
-            }
-            if queue.waiting.is_empty() {
-                retries.reset();
-            } else if retry_at.is_none() {
-                retry_at = Some(Instant::now() + retries.next());
-            }
-            match queue.server.store.read(move |db| inbox::next_call(db, did, start)).await {
-                Ok(Some(order)) => {
-                    start = order + 1;
-                    Box::pin(queue.take(order)).await;
-                }
-                Ok(None) => tokio::select! {
-                    _ = arrivals.changed() => {}
-                    () = sleep_until(retry_at.unwrap_or_else(Instant::now)), if retry_at.is_some() => {}
-                },
+            // Boxed, or each idle agent would hold the room for it.
+            match Box::pin(self.wake_lines(&agent, start)).await {
+                Ok(Some(last)) => start = last + 1,
+                Ok(None) => drop(arrivals.changed().await),
                 Err(error) => {
-                    tracing::error!(agent = queue.agent.name, %error, "its durable calls cannot be read; trying again");
+                    tracing::error!(agent = agent.name, %error, "its durable calls cannot be read; trying again");
                     sleep(LONGEST_RETRY).await;
                 }
             }
         }
     }
-}
 
-/// Calls that keep their order among themselves.
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct Line {
-    caller: Did,
-    /// `None` for all calls that name no skill.
-    skill: Option<String>,
-}
-
-/// A call that has stepped aside. Its body stays on disk.
-#[derive(Clone)]
-enum Waiting {
-    Behind { line: Line, expires: Timestamp },
-    Unreadable,
-}
-
-struct Queue {
-    server: Arc<Server>,
-    agent: Arc<AgentState>,
-    skills_arrive: Instant,
-    /// By their order in the inbox.
-    waiting: BTreeMap<u64, Waiting>,
-    /// The lines that are held up, each with the time at which its last call was sent.
-    blocked: HashMap<Line, Timestamp>,
-    /// The skills that have been found away since the last retry, so that each is asked once.
-    away: HashSet<String>,
-}
-
-impl Queue {
-    fn new(server: Arc<Server>, agent: Arc<AgentState>) -> Self {
-        Self {
-            server,
-            agent,
-            skills_arrive: Instant::now() + SKILLS_ARRIVE,
-            waiting: BTreeMap::new(),
-            blocked: HashMap::new(),
-            away: HashSet::new(),
-        }
-    }
-
-    /// Runs a new call, or has it wait.
-    async fn take(&mut self, order: u64) {
-        self.attempt(order, Timestamp::default()).await;
-    }
-
-    /// Goes through the waiting calls in order, and runs those that now can.
-    async fn retry(&mut self) {
-        let last_sent = std::mem::take(&mut self.blocked);
-        self.away.clear();
-        for (order, waiting) in self.waiting.clone() {
-            let mut past = Timestamp::default();
-            if let Waiting::Behind { line, expires } = &waiting {
-                past = last_sent.get(line).copied().unwrap_or_default();
-                if self.blocked.contains_key(line) && *expires > self.server.store.clock.earliest_after(past)
-                {
-                    continue;
-                }
-            }
-            self.attempt(order, past).await;
-        }
-    }
-
-    /// `past` is a time that has passed, by the caller's word.
-    async fn attempt(&mut self, order: u64, past: Timestamp) {
-        let did = self.agent.did;
-        let before = self.waiting.remove(&order);
-        let call = match self.server.store.read(move |db| inbox::call(db, did, order)).await {
-            Ok(Some(call)) => call,
-            Ok(None) => return,
-            Err(error) => {
-                if !matches!(before, Some(Waiting::Unreadable)) {
-                    tracing::error!(agent = self.agent.name, %error, "a durable call cannot be read; the others go on");
-                }
-                self.waiting.insert(order, Waiting::Unreadable);
-                return;
-            }
-        };
-        let message = &call.mail.message;
-        if message.content.is_about_subscription() {
+    /// Does so for one page of calls, and returns the order of the last.
+    async fn wake_lines(self: &Arc<Self>, agent: &Arc<AgentState>, start: u64) -> Result<Option<u64>> {
+        let did = agent.did;
+        let arrivals = self.store.read(move |db| read_arrivals(db, did, start)).await?;
+        if arrivals.has_subscription_calls {
             // One that a timer has let in comes with no parcel to announce it.
-            self.agent.extension::<TopicNews>().calls.notify_one();
-            return;
+            agent.extension::<TopicNews>().calls.notify_one();
         }
-        let expires = message.expires;
-        let past = past.max(message.sent_at);
-        let skill = match &message.content.call {
-            Some(Callee::Skill(name)) => Some(name.clone()),
-            _ => None,
-        };
-        let line = Line { caller: call.mail.from, skill };
-        let job = Job { server: self.server.clone(), agent: self.agent.clone(), call: Arc::new(call), past };
-        if job.left().is_zero() || !self.blocked.contains_key(&line) {
-            let is_away = line.skill.as_ref().is_some_and(|skill| self.away.contains(skill));
-            match job.start(self.skills_arrive, is_away).await {
-                Ok(()) => return,
-                Err(Obstacle::SkillIsAway) => self.away.extend(line.skill.clone()),
-                Err(Obstacle::Unconfirmed) => {}
-            }
+        let strays: Vec<_> = arrivals.jobs.iter().filter(|job| !job.is_in_line).map(|job| job.order).collect();
+        if !strays.is_empty() {
+            let adopted = self.store.write(move |txn| {
+                for order in strays {
+                    if let Some(call) = inbox::call(txn, did, order)? {
+                        jobs::arrived(txn, did, call.mail.from, order, &call.mail.message)?;
+                    }
+                }
+                Ok(())
+            });
+            adopted.await?;
         }
-        let last_sent = self.blocked.entry(line.clone()).or_default();
-        *last_sent = past.max(*last_sent);
-        self.waiting.insert(order, Waiting::Behind { line, expires });
+        for Arrival { order, line, sent_at, .. } in arrivals.jobs {
+            agent.extension::<Board>().room_for(line).await;
+            line::wake(self, agent, line, order, sent_at);
+        }
+        Ok(arrivals.last)
     }
+}
+
+fn read_arrivals(db: &dyn Read, agent: Did, mut start: u64) -> Result<Arrivals> {
+    let mut arrivals = Arrivals::default();
+    for _ in 0..PAGE {
+        let Some(order) = inbox::next_call(db, agent, start)? else { break };
+        arrivals.last = Some(order);
+        start = order + 1;
+        let mail = match inbox::call(db, agent, order) {
+            Ok(Some(call)) => call.mail,
+            Ok(None) => continue,
+            Err(error) => {
+                tracing::error!(%agent, %error, "a durable call cannot be read; the others go on");
+                continue;
+            }
+        };
+        if !mail.message.content.is_job() {
+            arrivals.has_subscription_calls = true;
+            continue;
+        }
+        let line = jobs::line_of(mail.from, &mail.message);
+        let is_in_line = !matches!(jobs::record(db, agent, mail.id(agent), Side::Serving), Ok(None));
+        arrivals.jobs.push(Arrival { order, line, sent_at: mail.message.sent_at, is_in_line });
+    }
+    Ok(arrivals)
 }
