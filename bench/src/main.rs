@@ -30,8 +30,8 @@ use load::{cores, on_threads};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 const SECTIONS: [&str; 15] = [
-    "calls", "python", "durable", "jobs", "groups", "history", "file", "overload", "startup", "agents", "clients",
-    "routines", "trust", "drain", "soak",
+    "calls", "python", "durable", "jobs", "groups", "history", "file", "overload", "startup", "agents",
+    "clients", "routines", "trust", "drain", "soak",
 ];
 
 #[tokio::main]

@@ -116,7 +116,8 @@ impl Content {
             _ => 0,
         };
         let sender = self.sender.as_ref().map_or(0, |name| name.to_string().len());
-        let labels: usize = self.topic.iter().chain(&self.schema).chain(&self.progress).map(String::len).sum();
+        let labels: usize =
+            self.topic.iter().chain(&self.schema).chain(&self.progress).map(String::len).sum();
         (self.body.len() + self.content_type.len() + file + call + sender + labels + 256) as u64
     }
 
@@ -148,7 +149,16 @@ impl Content {
 
     /// Without what a message to a group cannot have.
     pub fn for_group(&self) -> Self {
-        Self { call: None, chain: None, sender: None, trace: None, topic: None, missed: None, progress: None, ..self.clone() }
+        Self {
+            call: None,
+            chain: None,
+            sender: None,
+            trace: None,
+            topic: None,
+            missed: None,
+            progress: None,
+            ..self.clone()
+        }
     }
 }
 

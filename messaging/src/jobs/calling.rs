@@ -21,7 +21,13 @@ pub(crate) fn sent(txn: &mut Txn<'_>, agent: Did, to: Did, id: MessageId, call: 
 }
 
 /// Ends the job that a message answers, if it answers one.
-pub(crate) fn answered(txn: &mut Txn<'_>, agent: Did, from: Did, reply: &Content, now: Timestamp) -> Result<()> {
+pub(crate) fn answered(
+    txn: &mut Txn<'_>,
+    agent: Did,
+    from: Did,
+    reply: &Content,
+    now: Timestamp,
+) -> Result<()> {
     let Some(id) = reply.reply_to else { return Ok(()) };
     if reply.content_type != Content::REPLY {
         return Ok(());
@@ -39,7 +45,13 @@ pub(crate) fn answered(txn: &mut Txn<'_>, agent: Did, from: Did, reply: &Content
 }
 
 /// Ends the job with this id, if there is one, since its call was not delivered or got no reply.
-pub(crate) fn given_up(txn: &mut Txn<'_>, agent: Did, id: MessageId, why: Error, now: Timestamp) -> Result<()> {
+pub(crate) fn given_up(
+    txn: &mut Txn<'_>,
+    agent: Did,
+    id: MessageId,
+    why: Error,
+    now: Timestamp,
+) -> Result<()> {
     let Some(mut job) = unfinished(txn, agent, id)? else { return Ok(()) };
     job.is_given_up = true;
     job.status.state = if why.code() == Code::Cancelled { JobState::Cancelled } else { JobState::Failed };

@@ -240,14 +240,7 @@ impl Record {
     }
 }
 
-fn begin(
-    txn: &mut Txn<'_>,
-    agent: Did,
-    peer: Did,
-    side: Side,
-    id: MessageId,
-    call: &Message,
-) -> Result<()> {
+fn begin(txn: &mut Txn<'_>, agent: Did, peer: Did, side: Side, id: MessageId, call: &Message) -> Result<()> {
     if RECORDS.contains(txn, &(agent, id, side as u64))? {
         return Ok(());
     }

@@ -57,20 +57,21 @@ pub struct Entry {
 }
 
 impl Entry {
-/// Why it was not delivered, if the sender has given up.
-pub fn failure(&self) -> Option<Error> {
-    match self.state {
-        State::Refused => {
-            Some(self.reason.clone().unwrap_or_else(|| Code::Refused.because("the recipient refused it")))
+    /// Why it was not delivered, if the sender has given up.
+    pub fn failure(&self) -> Option<Error> {
+        match self.state {
+            State::Refused => {
+                Some(self.reason.clone().unwrap_or_else(|| Code::Refused.because("the recipient refused it")))
+            }
+            State::Expired => {
+                Some(Code::Expired.because(
+                    "it was not delivered before its time ran out; send it again with a longer --ttl",
+                ))
+            }
+            State::Cancelled => Some(Code::Cancelled.because("it was cancelled")),
+            _ => None,
         }
-        State::Expired => Some(
-            Code::Expired
-                .because("it was not delivered before its time ran out; send it again with a longer --ttl"),
-        ),
-        State::Cancelled => Some(Code::Cancelled.because("it was cancelled")),
-        _ => None,
     }
-}
 
     pub(crate) fn outcome(&self) -> Outcome {
         Outcome { state: self.state, path: self.path, reason: self.reason.clone() }

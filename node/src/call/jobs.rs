@@ -26,7 +26,12 @@ pub(crate) struct Cancellations(pub(crate) Notify);
 
 impl Calls {
     /// Brings the records of at most [`MOST_JOBS`] jobs that `peer` runs up to date.
-    pub(crate) async fn refresh_jobs(&self, agent: &AgentState, peer: Did, ids: Vec<MessageId>) -> Result<()> {
+    pub(crate) async fn refresh_jobs(
+        &self,
+        agent: &AgentState,
+        peer: Did,
+        ids: Vec<MessageId>,
+    ) -> Result<()> {
         self.ask_about_jobs(agent, peer, Ask::Jobs(ids)).await
     }
 
@@ -69,7 +74,8 @@ impl Calls {
             let Some(last) = page.last() else { return Ok(start > 0) };
             start = last.place + 1;
             for job in page {
-                if !away.contains(&job.peer) && self.cancel_job(agent, job.peer, job.status.id).await.is_err() {
+                if !away.contains(&job.peer) && self.cancel_job(agent, job.peer, job.status.id).await.is_err()
+                {
                     away.insert(job.peer);
                 }
             }
@@ -91,7 +97,10 @@ impl Calls {
         let did = agent.did;
         let now = self.store.clock.latest();
         let kept = self.store.write(move |txn| {
-            statuses.into_iter().take(MOST_JOBS).try_for_each(|status| jobs::observed(txn, did, peer, status, now))
+            statuses
+                .into_iter()
+                .take(MOST_JOBS)
+                .try_for_each(|status| jobs::observed(txn, did, peer, status, now))
         });
         kept.await
     }

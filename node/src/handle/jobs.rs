@@ -59,7 +59,8 @@ impl Agent {
             let first = (agent, 0, Problems::new());
             stream::try_unfold(first, async |(agent, start, mut problems): (Self, u64, Problems)| {
                 let did = agent.did();
-                let records = agent.core().store.read(move |db| jobs::records(db, did, start, MOST_JOBS)).await?;
+                let records =
+                    agent.core().store.read(move |db| jobs::records(db, did, start, MOST_JOBS)).await?;
                 let Some(next) = records.last().map(|last| last.place + 1) else { return Ok(None) };
                 let page = agent.look_at(records, &mut problems).await?;
                 Ok::<_, Error>(Some((stream::iter(page).map(Ok), (agent, next, problems))))
@@ -138,7 +139,11 @@ impl Agent {
     }
 
     /// Brings records up to date. An agent among the `problems` is not asked again.
-    fn look_at<'a>(&'a self, records: Vec<Record>, problems: &'a mut Problems) -> BoxFuture<'a, Result<Vec<Job>>> {
+    fn look_at<'a>(
+        &'a self,
+        records: Vec<Record>,
+        problems: &'a mut Problems,
+    ) -> BoxFuture<'a, Result<Vec<Job>>> {
         Box::pin(async move {
             let core = self.core();
             let did = self.did();
@@ -187,11 +192,15 @@ impl Agent {
         }
         let is_unheard_of = record.status.state == JobState::Waiting && record.status.waits_for.is_none();
         let note = match delivery {
-            Some(state) if is_unheard_of => Some(match self.state.extension::<Couriers>().problem(&record.peer) {
-                Some(problem) => format!("the call is {state}, and not yet delivered: {problem}"),
-                None => format!("the call is {state}, and not yet delivered"),
-            }),
-            _ => problems.get(&record.peer).map(|error| format!("this may be out of date: {}", error.message())),
+            Some(state) if is_unheard_of => {
+                Some(match self.state.extension::<Couriers>().problem(&record.peer) {
+                    Some(problem) => format!("the call is {state}, and not yet delivered: {problem}"),
+                    None => format!("the call is {state}, and not yet delivered"),
+                })
+            }
+            _ => problems
+                .get(&record.peer)
+                .map(|error| format!("this may be out of date: {}", error.message())),
         };
         if !record.is_cancelling {
             return note;
@@ -213,7 +222,8 @@ impl Job {
             (None, JobState::Failed) => Some("its reply has the error".into()),
             (None, _) => status.waits_for.map(|what| format!("it waits for {what}")),
         };
-        let progress = status.progress.and_then(|text| limits.parse_json("the progress", text.as_bytes()).ok());
+        let progress =
+            status.progress.and_then(|text| limits.parse_json("the progress", text.as_bytes()).ok());
         Self {
             id: status.id,
             direction: if side == Side::Calling { Direction::Out } else { Direction::In },
@@ -235,5 +245,6 @@ fn is_elsewhere(record: &Record) -> bool {
 }
 
 fn missing(id: MessageId) -> Error {
-    Code::NotFound.because(format_args!("the agent has no job {id}; `keryx job list` shows those that it has"))
+    Code::NotFound
+        .because(format_args!("the agent has no job {id}; `keryx job list` shows those that it has"))
 }

@@ -9,7 +9,10 @@ use keryx_meta_protocol::Routine;
 use keryx_policy::Act;
 use keryx_wire::{Answer, Call, Notes, Reply, unexpected};
 use serde_json::Value;
-use tokio::{sync::mpsc, time::{Instant, error::Elapsed, timeout_at}};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, error::Elapsed, timeout_at},
+};
 
 use super::{Server, bridge, durable::run_tracked};
 use crate::{

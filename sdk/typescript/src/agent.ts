@@ -8,6 +8,7 @@ import * as files from "./files.js";
 import { Group } from "./group.js";
 import { Handling, type MessageHandler } from "./handling.js";
 import { History, type HistoryEntry } from "./history.js";
+import { Jobs } from "./jobs.js";
 import { stringify } from "./json.js";
 import { Link, type Requests, type Waiting } from "./link.js";
 import * as mail from "./mail.js";
@@ -70,6 +71,8 @@ export class Agent implements AsyncDisposable {
   readonly history: History;
   /** Its events to many subscribers, and its subscriptions. */
   readonly topics: Topics;
+  /** The durable calls that it has made or serves. */
+  readonly jobs: Jobs;
   readonly #options: AgentOptions;
   readonly #link: Link;
   readonly #serving: Serving;
@@ -101,6 +104,7 @@ export class Agent implements AsyncDisposable {
     this.#serving = new Serving(this.#link, options.logger ?? console, drainMs(options), () => this.#prepare());
     this.history = new History(this.#node, this.#link);
     this.topics = new Topics(this.#node);
+    this.jobs = new Jobs(this.#node);
   }
 
   /** Its address, once it is open. */

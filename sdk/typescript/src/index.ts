@@ -17,6 +17,7 @@ export type {
   HistoryOptions,
   HistoryStatus,
 } from "./history.js";
+export type { Job, Jobs } from "./jobs.js";
 export type { Logger } from "./log.js";
 export type { Message } from "./mail.js";
 export type {

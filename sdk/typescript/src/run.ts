@@ -6,6 +6,7 @@ import { type Answerer, answer } from "./answer.js";
 import { DeclaredError, hasCode, isNodeAway, KeryxError, SkillError } from "./errors.js";
 import type { Link } from "./link.js";
 import { entry, type Logger } from "./log.js";
+import { Reporter } from "./progress.js";
 import type { Body, Schemas } from "./routes.js";
 import type { Session } from "./session.js";
 import { type Context, RequestRefused, type Skill } from "./skill.js";
@@ -32,6 +33,7 @@ export class Run {
   readonly #name: string;
   readonly #line: string;
   readonly #cancelling = new AbortController();
+  #reporter: Reporter | undefined;
   #isCancelled = false;
   #isOver = false;
 
@@ -76,6 +78,10 @@ export class Run {
       caller: call.caller,
       timeoutMs: call.timeout * 1000,
       trace: call.trace ?? undefined,
+      progress: (value) => {
+        this.#reporter ??= new Reporter(this.#session, this.#line);
+        this.#reporter.report(value);
+      },
       // Node makes a signal at its first use, which is slow, and most skills never use it.
       get signal() {
         return cancelling.signal;
@@ -89,7 +95,12 @@ export class Run {
     } else if (skill.spec.stream) {
       await this.#stream(skill.replies(call.request, context));
     } else {
-      this.#finish({ result: await skill.reply(call.request, context) });
+      const result = await skill.reply(call.request, context);
+      if (this.#reporter) {
+        // The reply could overtake the last report.
+        await this.#reporter.send();
+      }
+      this.#finish({ result });
     }
   }
 

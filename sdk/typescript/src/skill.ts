@@ -15,6 +15,8 @@ export interface Context {
   readonly timeoutMs: number;
   /** The W3C `traceparent` that the call came with. The calls that the skill makes are in the same trace. */
   readonly trace: string | undefined;
+  /** Says how far a job has come, as any JSON. A live call's caller never sees it. */
+  readonly progress: (value: unknown) => void;
 }
 
 export interface SkillOptions<In extends Schema = Schema, Out extends Schema = Schema> {

@@ -37,10 +37,11 @@ impl Ending {
         Err(match self {
             Self::Done(body) => return Ok(body),
             Self::Failed(error) => error,
-            Self::Expired if has_started => {
-                Code::OutcomeUnknown.because("the node stopped while the call ran, and its time has run out since")
+            Self::Expired if has_started => Code::OutcomeUnknown
+                .because("the node stopped while the call ran, and its time has run out since"),
+            Self::Expired => {
+                Code::Expired.because("the call's time ran out before its turn came; nothing ran")
             }
-            Self::Expired => Code::Expired.because("the call's time ran out before its turn came; nothing ran"),
             Self::CancelledBy(Side::Calling) => {
                 Code::Cancelled.because(format_args!("its caller cancelled the job; {effect}"))
             }
@@ -75,14 +76,25 @@ impl Server {
     }
 
     /// Ends a job that the agent serves, and stops its skill. One that has ended stays as it is.
-    pub(crate) async fn cancel_job(self: &Arc<Self>, agent: &Arc<AgentState>, id: MessageId, by: Side) -> Result<()> {
+    pub(crate) async fn cancel_job(
+        self: &Arc<Self>,
+        agent: &Arc<AgentState>,
+        id: MessageId,
+        by: Side,
+    ) -> Result<()> {
         let did = agent.did;
-        let Some(order) = self.store.read(move |db| inbox::order_of(db, did, id)).await? else { return Ok(()) };
+        let Some(order) = self.store.read(move |db| inbox::order_of(db, did, id)).await? else {
+            return Ok(());
+        };
         self.end_job(agent, order, Ending::CancelledBy(by)).await
     }
 
     /// Completes the records of the jobs that the agent serves with what only memory knows.
-    pub(crate) async fn add_present_state(&self, agent: &Arc<AgentState>, records: &mut [Record]) -> Result<()> {
+    pub(crate) async fn add_present_state(
+        &self,
+        agent: &Arc<AgentState>,
+        records: &mut [Record],
+    ) -> Result<()> {
         let did = agent.did;
         let owner = agent.clone();
         let is_open = |record: &Record| record.side == Side::Serving && !record.status.state.has_ended();
@@ -102,7 +114,12 @@ impl Server {
 
     /// Takes the call out of the inbox, queues its reply and stops whatever still works on it.
     /// Of several endings, the first counts.
-    pub(super) async fn end_job(self: &Arc<Self>, agent: &Arc<AgentState>, order: u64, ending: Ending) -> Result<()> {
+    pub(super) async fn end_job(
+        self: &Arc<Self>,
+        agent: &Arc<AgentState>,
+        order: u64,
+        ending: Ending,
+    ) -> Result<()> {
         let did = agent.did;
         let run = self.mail.run;
         let quota = self.config.limits.outbox_bytes;
@@ -121,7 +138,8 @@ impl Server {
                 progress: jobs::served(txn, did, caller, order, &call.mail.message, outcome, now)?,
                 ..Content::default()
             };
-            let draft = Draft { to: caller, to_name: None, content, ttl: DEFAULT_TTL, key: None, spool: None };
+            let draft =
+                Draft { to: caller, to_name: None, content, ttl: DEFAULT_TTL, key: None, spool: None };
             outbox::enqueue(txn, did, draft, &run, quota, now).map(|_| Some(caller))
         };
         let server = self.clone();

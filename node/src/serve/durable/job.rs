@@ -199,7 +199,8 @@ impl Job {
         }
         let did = self.agent.did;
         let order = self.call.order;
-        let call = self.server.store.read(move |db| inbox::call(db, did, order)).await?.ok_or_else(unexpected)?;
+        let call =
+            self.server.store.read(move |db| inbox::call(db, did, order)).await?.ok_or_else(unexpected)?;
         let request = self.server.config.limits.parse_json("the request", &call.mail.message.content.body)?;
         profile.skill(skill)?.protocol.check_request(&request)?;
         permit.has_quota(skill).await?;
@@ -223,7 +224,8 @@ impl Job {
                 Some(skill) => Some(skill.turn((None, permit.caller.did), self.left()).await.ok()?),
                 None => None,
             };
-            let in_agent = self.agent.extension::<Board>().room.clone().acquire_many_owned(self.bytes).await.ok()?;
+            let in_agent =
+                self.agent.extension::<Board>().room.clone().acquire_many_owned(self.bytes).await.ok()?;
             Some((in_line, slots, in_agent))
         };
         let places = tokio::select! {

@@ -29,7 +29,9 @@ pub(super) fn wake(server: &Arc<Server>, agent: &Arc<AgentState>, id: Hash, orde
         Entry::Vacant(entry) => {
             let line = entry.insert(Arc::new(Line::new(id)));
             // The task takes the lock before it ends, so it cannot miss the order below.
-            agent.tasks.spawn(Runner { server: server.clone(), agent: agent.clone(), line: line.clone() }.run());
+            agent
+                .tasks
+                .spawn(Runner { server: server.clone(), agent: agent.clone(), line: line.clone() }.run());
             line
         }
     };
@@ -142,7 +144,8 @@ impl Runner {
         // A job that a task has in hand has a deadline of its own.
         let board = self.agent.extension::<Board>();
         let waiting = due.into_iter().filter(|order| board.tracker(*order).is_none());
-        let endings: Vec<_> = waiting.map(|order| self.server.end_job(&self.agent, order, Ending::Expired)).collect();
+        let endings: Vec<_> =
+            waiting.map(|order| self.server.end_job(&self.agent, order, Ending::Expired)).collect();
         join_all(endings).await.into_iter().collect()
     }
 }

@@ -74,7 +74,8 @@ impl Server {
             // One that a timer has let in comes with no parcel to announce it.
             agent.extension::<TopicNews>().calls.notify_one();
         }
-        let strays: Vec<_> = arrivals.jobs.iter().filter(|job| !job.is_in_line).map(|job| job.order).collect();
+        let strays: Vec<_> =
+            arrivals.jobs.iter().filter(|job| !job.is_in_line).map(|job| job.order).collect();
         if !strays.is_empty() {
             let adopted = self.store.write(move |txn| {
                 for order in strays {

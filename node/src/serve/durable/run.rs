@@ -101,7 +101,8 @@ impl Job {
         let did = self.agent.did;
         let order = self.call.order;
         let written = self.server.store.write(move |txn| {
-            let mut call = inbox::call(txn, did, order)?.ok_or_else(|| Code::Cancelled.because("it has ended"))?;
+            let mut call =
+                inbox::call(txn, did, order)?.ok_or_else(|| Code::Cancelled.because("it has ended"))?;
             call.started = started;
             inbox::save_call(txn, did, &call);
             Ok(call.mail.message.content.body)
@@ -112,6 +113,7 @@ impl Job {
     /// Puts it back in its line.
     async fn wait_again(self, turn: Turn) {
         *self.claim.tracker.stage.lock() = Stage::Queued;
+        self.claim.tracker.begun.cancel();
         // If this fails, the job still counts as started, which is safe.
         let _ = self.set_started(self.call.started).await;
         drop(turn);

@@ -29,6 +29,7 @@ from ._errors import (
 from ._group import Group
 from ._group_models import Ballot, GroupInfo, GroupMember, GroupSent, Vote
 from ._handler import MessageContext
+from ._jobs import Job
 from ._messages import ConversationSummary, Deleted, HistoryEntry, HistoryStatus, Message
 from ._models import (
     Answer,
@@ -71,6 +72,7 @@ __all__ = [
     "HistoryEntry",
     "HistoryStatus",
     "InvalidInput",
+    "Job",
     "KeryxError",
     "MailboxFull",
     "Message",

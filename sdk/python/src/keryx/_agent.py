@@ -28,6 +28,7 @@ from ._handler import Handler
 from ._handling import Handling
 from ._history import History
 from ._inbox import Inbox
+from ._jobs import Jobs
 from ._link import PAUSE, Link
 from ._messages import Message
 from ._models import Answer, Card, Found, Sent
@@ -44,7 +45,7 @@ JOINING = 3
 FILE_ROUTE = re.compile(r"/(outbox|groups/[^/]+)/file$")
 
 
-class Agent(Decorators, Inbox, Contacts, History, Groups, Topics):
+class Agent(Decorators, Inbox, Contacts, History, Groups, Jobs, Topics):
     """An agent of a node, made there if it is new. It opens at its first use, or with `async with`."""
 
     _all: ClassVar[WeakSet["Agent"]] = WeakSet()

@@ -1,6 +1,7 @@
 """What the node answers with. Fields that a later node adds are ignored."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -17,6 +18,12 @@ class Context:
     """The seconds that the caller had left when the call arrived."""
     trace: str | None = None
     """The W3C `traceparent` that the call came with. The calls that the skill makes are in the same trace."""
+    _report: Callable[[Any], None] | None = field(default=None, repr=False, compare=False)
+
+    def progress(self, value: Any) -> None:
+        """Says how far a job has come, as any JSON. It does not block, and a live call's caller never sees it."""
+        if self._report:
+            self._report(value)
 
 
 @dataclass

@@ -15,6 +15,7 @@ from ._link import NODE_AWAY, Link
 from ._models import Context
 from ._offer import Offer
 from ._outgoing import automatic
+from ._progress import Reporter
 from ._session import Session
 from ._skill import RequestRefused, Skill
 
@@ -67,13 +68,15 @@ class Serving(Attachment):
         # The connection may have been made by a handler, whose context its tasks then inherit.
         automatic.set(None)
         try:
-            context = Context(call["caller"], float(call["timeout"]), call.get("trace"))
+            reporter = Reporter(session, line)
+            context = Context(call["caller"], float(call["timeout"]), call.get("trace"), reporter.report)
             if isinstance(served, Answerer):
                 reply = await served.reply(call, context)
             elif served.streams:
                 return await _stream(session, line, served.replies(call["request"], context))
             else:
                 reply = {"result": await served.reply(call["request"], context)}
+                await reporter.finish()
             session.tell(line, reply, partial(_refused, session, line, served))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if (task := asyncio.current_task()) and task.cancelling():
