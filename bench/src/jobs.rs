@@ -1,6 +1,6 @@
 //! Many durable calls that each take a second, against the time that their skill alone needs.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use futures::StreamExt;
 use keryx_node::{JobState, Message};
@@ -9,15 +9,13 @@ use serde_json::json;
 use crate::{
     error::Result,
     report::{Aim, heading, row},
-    server::{Server, TCP},
+    server::{JOB_CONCURRENCY, JOB_TIME, Server, TCP},
 };
 
 const JOBS: usize = 1000;
-pub(crate) const CONCURRENCY: usize = 100;
-pub(crate) const JOB_TIME: Duration = Duration::from_secs(1);
 
 pub(crate) async fn run() -> Result<()> {
-    let title = format!("{JOBS} jobs of a second each, with a concurrency of {CONCURRENCY}");
+    let title = format!("{JOBS} jobs of a second each, with a concurrency of {JOB_CONCURRENCY}");
     heading(&title, "the skill's own time, with no gap between jobs");
     let folder = tempfile::tempdir()?;
     let server = Server::start(folder.path(), TCP, None).await?;
@@ -35,7 +33,7 @@ pub(crate) async fn run() -> Result<()> {
     if replies != JOBS || done != JOBS {
         return Err(format!("{replies} replies came, and {done} jobs are done").into());
     }
-    let floor = JOB_TIME.as_secs_f64() * (JOBS / CONCURRENCY) as f64;
+    let floor = JOB_TIME.as_secs_f64() * (JOBS / JOB_CONCURRENCY) as f64;
     row("from the first call to the last reply", (seconds, floor), "s", Aim::Under(15.0));
     node.close().await;
     Ok(())

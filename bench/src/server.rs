@@ -7,13 +7,16 @@ use keryx_node::{Agent, Did, Node, Skill, Who};
 use serde_json::json;
 use tokio::io::AsyncReadExt;
 
-use crate::{error::Result, jobs, load::PAYLOAD, process::Process};
+use crate::{error::Result, load::PAYLOAD, process::Process};
 
 pub(crate) const TCP: &str = "/ip4/127.0.0.1/tcp/0";
 pub(crate) const QUIC: &str = "/ip4/127.0.0.1/udp/0/quic-v1";
 /// The skill `slow` can serve 1,000 calls a second.
 const SLOW_CONCURRENCY: usize = 50;
 const SLOW_TIME: Duration = Duration::from_millis(50);
+/// The skill `job` can finish 100 jobs a second.
+pub(crate) const JOB_CONCURRENCY: usize = 100;
+pub(crate) const JOB_TIME: Duration = Duration::from_secs(1);
 
 pub(crate) struct Server {
     pub(crate) process: Process,
@@ -66,11 +69,11 @@ pub(crate) async fn serve(listen: &str, hosts: &[&str]) -> Result<()> {
         Ok(request)
     });
     let job = Skill::new("job", "Returns its request after a second", async |request, _| {
-        tokio::time::sleep(jobs::JOB_TIME).await;
+        tokio::time::sleep(JOB_TIME).await;
         Ok(request)
     });
     let agent = node.default_agent();
-    for skill in [echo, slow.concurrency(SLOW_CONCURRENCY), job.concurrency(jobs::CONCURRENCY)] {
+    for skill in [echo, slow.concurrency(SLOW_CONCURRENCY), job.concurrency(JOB_CONCURRENCY)] {
         agent.serve(skill.input(schema.clone()).output(schema.clone())).await?;
     }
     let reader = agent.clone();

@@ -1486,6 +1486,58 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/agents/{agent}/jobs": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List the durable calls that it has made or serves */
+        get: operations["get_agents_agent_jobs"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/agents/{agent}/jobs/{id}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** One job's state and progress */
+        get: operations["get_agents_agent_jobs_id"];
+        put?: never;
+        post?: never;
+        /** Cancel a job, and stop its skill */
+        delete: operations["delete_agents_agent_jobs_id"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/agents/{agent}/serving/{id}/progress": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Say how far a job has come */
+        post: operations["post_agents_agent_serving_id_progress"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/agents/{agent}/events": {
         parameters: {
             query?: never;
@@ -3205,6 +3257,31 @@ export interface components {
             /** @description Its place in the inbox, for `after`. */
             cursor: string;
         };
+        /** @description A durable call, as one of its two sides sees it. */
+        Job: {
+            /** @description The id of the durable call, which is the same on both sides. */
+            id: components["schemas"]["MessageId"];
+            /** @description `out` if this agent made the call, and `in` if it serves it. */
+            direction: components["schemas"]["Direction"];
+            /** @description The agent on the other side. */
+            peer: components["schemas"]["Did"];
+            /** @description The skill, if the call names one. */
+            skill: string | null;
+            /** @description How far it has come. */
+            state: components["schemas"]["JobState"];
+            /** @description The skill's latest report, or the latest reply of its stream. Null if there is none. */
+            progress: unknown;
+            /** @description Why it failed or was cancelled, what it waits for, or why this may be out of date. */
+            reason: string | null;
+            /** @description The code of its error, if it failed or was cancelled. */
+            code: components["schemas"]["Code"] | null;
+            /** @description When the call was queued. */
+            sent_at: components["schemas"]["Timestamp"];
+            /** @description When its time runs out. */
+            expires_at: components["schemas"]["Timestamp"];
+        };
+        /** @description How far a job has come. */
+        JobState: "waiting" | "running" | "done" | "failed" | "cancelled";
         /** @description An event that has been published. */
         EventSent: {
             /** @description Its topic. */
@@ -8231,6 +8308,153 @@ export interface operations {
                 content: {
                     "application/x-ndjson": components["schemas"]["ConversationLine"];
                     "text/event-stream": components["schemas"]["ConversationLine"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    get_agents_agent_jobs: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/x-ndjson": components["schemas"]["Job"];
+                    "text/event-stream": components["schemas"]["Job"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    get_agents_agent_jobs_id: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Job"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    delete_agents_agent_jobs_id: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Job"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    post_agents_agent_serving_id_progress: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @description Any JSON. It replaces the last report, and is cut short if it has more than 1,024 bytes. */
+                    progress: unknown;
+                };
+            };
+        };
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Done"];
                 };
             };
             /** @description A failure. */
