@@ -1,6 +1,9 @@
 //! Sending the operator to a page.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    path::Path,
+};
 
 use keryx_gateway::{
     api::Login,
@@ -8,7 +11,7 @@ use keryx_gateway::{
 };
 use keryx_node::Result;
 
-use crate::{args::LoginArgs, backend};
+use crate::{args::LoginArgs, backend, environment};
 
 /// Returns whether a browser was started.
 pub(crate) fn open(url: &str) -> bool {
@@ -19,12 +22,18 @@ pub(crate) fn open(url: &str) -> bool {
 }
 
 /// Logs in to an MCP server. With `--json`, a program follows the link, so no browser is started.
-pub(crate) async fn log_in(server: &str, args: LoginArgs, is_for_program: bool) -> Result<Login> {
+pub(crate) async fn log_in(
+    home: &Path,
+    server: &str,
+    args: LoginArgs,
+    is_for_program: bool,
+) -> Result<Login> {
     let options = LoginOptions {
         client_id: args.client_id,
         client_secret: args.client_secret.as_deref().map(backend::expand).transpose()?,
         scopes: args.scopes,
         port: args.login_port.unwrap_or(0),
+        ..environment::settings()?.login_options(home)?
     };
     let show = |link: &str, port| {
         let advice = format!("From another machine, first: ssh -L {port}:127.0.0.1:{port} THIS_HOST");

@@ -6,7 +6,7 @@ use std::{
 };
 
 use clap::{Args, ValueEnum};
-use keryx_gateway::Options;
+use keryx_gateway::{Options, oauth::LoginOptions};
 use keryx_identity::pasted;
 use keryx_io::file::read_text;
 use keryx_node::{
@@ -132,6 +132,17 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "HOST")]
     #[serde(deserialize_with = "one_or_many", alias = "fetch_from")]
     fetch_from: Vec<String>,
+    /// The HTTP proxy for this node's HTTP requests, or none [default: HTTPS_PROXY, HTTP_PROXY]
+    #[arg(long, value_name = "URL")]
+    proxy: Option<String>,
+    /// Domains, addresses and ranges to reach directly, besides loopback and those of NO_PROXY
+    #[arg(long, value_name = "HOSTS")]
+    #[serde(deserialize_with = "one_or_many", alias = "no_proxy")]
+    no_proxy: Vec<String>,
+    /// Let the proxy resolve the names that strangers give; it must then refuse private addresses itself
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    #[serde(alias = "proxy_resolves")]
+    proxy_resolves: Option<bool>,
     /// Serve /metrics for Prometheus, /healthz and /readyz, to anyone who can reach this address
     #[arg(long, value_name = "HOST:PORT")]
     metrics: Option<String>,
@@ -185,16 +196,26 @@ impl Settings {
         tables.iter().flat_map(|(table, keys)| keys.iter().map(move |key| format!("{table}.{key}"))).collect()
     }
 
+    /// Options for a login through the proxy that these flags, or else `keryx.toml`, name.
+    pub(crate) fn login_options(self, home: &Path) -> Result<LoginOptions> {
+        let file = Self::of_file(home)?;
+        let no_proxy = if self.no_proxy.is_empty() { file.no_proxy } else { self.no_proxy };
+        Ok(LoginOptions { proxy: self.proxy.or(file.proxy), no_proxy, ..LoginOptions::default() })
+    }
+
+    fn of_file(home: &Path) -> Result<Self> {
+        let path = home.join("keryx.toml");
+        if !path.exists() {
+            return Ok(Self::default());
+        }
+        Ok(parse_toml(&read_text(&path)?, &path).map_err(misplaced_limit)?)
+    }
+
     /// Lays these flags, and the variables of its tables, over the home folder's `keryx.toml`.
     pub(crate) fn resolve(self, home: &Path) -> Result<Resolved> {
         // First, as a later release's settings may have keys that this one does not know.
         Node::check_format(home)?;
-        let path = home.join("keryx.toml");
-        let mut file: Self = if path.exists() {
-            parse_toml(&read_text(&path)?, &path).map_err(misplaced_limit)?
-        } else {
-            Self::default()
-        };
+        let mut file = Self::of_file(home)?;
         file.limits = variables::overlay(LIMITS, file.limits)?;
         file.model_settings = variables::overlay(MODEL_SETTINGS, file.model_settings)?;
         file.learning_model_settings =
@@ -204,14 +225,17 @@ impl Settings {
         let mut builder = Node::builder(home).limits(file.limits);
         builder = builder
             .trust_clock(self.trust_clock)
+            .proxy_resolves(self.proxy_resolves.or(file.proxy_resolves).unwrap_or(false))
             .mdns(self.mdns.or(file.mdns).unwrap_or(false))
             .upnp(self.upnp.or(file.upnp).unwrap_or(false));
-        let texts: [(_, Setter); 7] = [
+        let texts: [(_, Setter); 9] = [
             (
                 pick(pick(self.listen, file.listen), Vec::from_iter(self.on_demand.then(|| "none".into()))),
                 Builder::listen,
             ),
             (pick(self.fetch_from, file.fetch_from), Builder::fetch_from),
+            (Vec::from_iter(self.proxy.or(file.proxy)), Builder::proxy),
+            (pick(self.no_proxy, file.no_proxy), Builder::no_proxy),
             (pick(self.announce, file.announce), Builder::announce),
             (pick(self.join, file.join), Builder::join),
             (pick(self.relay, file.relay), Builder::relay),

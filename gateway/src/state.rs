@@ -45,7 +45,7 @@ impl Shared {
         Self(Arc::new(State {
             a2a: a2a::Service::start(&node, closed.clone()),
             wakers: Wakers::start(&node, closed.clone()),
-            fetcher: Fetcher::new(node.fetch_from()),
+            fetcher: Fetcher::new(node.fetch_from(), node.proxy()),
             console: Arc::new(console::Sessions::load(node.home(), endpoint.clone())),
             node,
             endpoint,

@@ -3,23 +3,32 @@
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use keryx_messaging::{Code, Error, Result};
+use libp2p::multiaddr::Protocol;
 use reqwest::{
     Client, Method, RequestBuilder, Response, StatusCode, Url,
     dns::{Addrs, Name, Resolve, Resolving},
 };
-use tokio::sync::OnceCell;
+use tokio::{sync::OnceCell, time::timeout};
 
-use crate::http;
+use crate::{http, pinning, proxy::Proxy, scope::Scope};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Makes the requests whose URLs a stranger chose.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Fetcher {
     /// Hosts that the operator allows whatever their address, over plain HTTP too.
     trusted: Vec<String>,
-    /// For public hosts, trusted ones, and trusted ones without TLS.
-    clients: Arc<[OnceCell<Client>; 3]>,
+    proxy: Proxy,
+    direct: Arc<Clients>,
+    proxied: Arc<Clients>,
+}
+
+#[derive(Default)]
+struct Clients {
+    public: OnceCell<Client>,
+    trusted: OnceCell<Client>,
+    trusted_without_tls: OnceCell<Client>,
 }
 
 /// Gives a connection the very addresses that it has checked, so a name cannot turn to another.
@@ -27,31 +36,65 @@ struct PublicOnly;
 
 impl Fetcher {
     /// One that trusts these hosts, whatever their address.
-    pub fn new(trusted: &[String]) -> Self {
-        Self { trusted: trusted.into(), ..Self::default() }
+    pub fn new(trusted: &[String], proxy: &Proxy) -> Self {
+        Self {
+            trusted: trusted.into(),
+            proxy: proxy.clone(),
+            direct: Arc::default(),
+            proxied: Arc::default(),
+        }
     }
 
     /// The same, for which one more host is trusted.
     #[must_use]
     pub fn trusting(&self, host: &str) -> Self {
-        Self { trusted: [&self.trusted[..], &[host.into()]].concat(), clients: self.clients.clone() }
+        let mut trusting = self.clone();
+        trusting.trusted.push(host.into());
+        trusting
     }
 
     /// Begins a request, unless its URL is refused.
     pub async fn request(&self, method: Method, url: &Url) -> Result<RequestBuilder> {
         let host = url.host_str().unwrap_or("");
-        let secure = url.scheme() == "https";
-        let trusted = self.trusted.iter().any(|trusted| trusted.eq_ignore_ascii_case(host));
-        if !trusted && (!secure || host.trim_matches(['[', ']']).parse().is_ok_and(|ip| !http::is_public(ip)))
-        {
+        let is_trusted = self.trusted.iter().any(|trusted| trusted.eq_ignore_ascii_case(host));
+        if !is_trusted && !may_be_public(url) {
             return Err(refused());
         }
+        let server =
+            http::route(url, &self.proxy).map_err(|error| Code::Unreachable.because(error.message()))?;
+        // The connection checks again, but cannot say why it failed.
+        if !is_trusted && server.is_some() && !self.is_public(url).await {
+            return Err(refused_at_proxy());
+        }
         let make = async || {
-            let client = http::client(url).no_proxy().pool_max_idle_per_host(0);
-            if trusted { client } else { client.dns_resolver(Arc::new(PublicOnly)) }.build()
+            let builder = match server {
+                None if !is_trusted => http::direct(true).dns_resolver(Arc::new(PublicOnly)),
+                Some(server) if !is_trusted && !self.proxy.resolves => pinning::client(server).await?,
+                _ => http::client(url, &self.proxy)?,
+            };
+            builder.pool_max_idle_per_host(0).build().map_err(|error| Code::Internal.because(error))
         };
-        let client = self.clients[usize::from(trusted) + usize::from(!secure)].get_or_try_init(make).await;
-        Ok(client.map_err(|error| Code::Internal.because(error))?.request(method, url.clone()))
+        let clients = if server.is_some() { &self.proxied } else { &self.direct };
+        let client = match url.scheme() {
+            _ if !is_trusted => &clients.public,
+            "https" => &clients.trusted,
+            _ => &clients.trusted_without_tls,
+        };
+        Ok(client.get_or_try_init(make).await?.request(method, url.clone()))
+    }
+
+    /// Whether a request to this URL would now be made, were its host not trusted.
+    pub async fn is_public(&self, url: &Url) -> bool {
+        if !may_be_public(url) {
+            return false;
+        }
+        let host = url.host_str().unwrap_or("");
+        if self.proxy.resolves && matches!(self.proxy.server_for(url), Ok(Some(_))) {
+            let is_public_name =
+                |name: &str| Scope::of(&Protocol::Dns(name.into()).into()) == Some(Scope::Public);
+            return url.domain().is_none_or(is_public_name);
+        }
+        matches!(timeout(PATIENCE, public_addresses(&format!("{host}:0"))).await, Ok(Some(_)))
     }
 
     /// Sends a request, and returns once its response has begun.
@@ -81,26 +124,41 @@ impl Fetcher {
             }
         };
         let late = |_| Code::Timeout.because("it did not answer within 10 seconds");
-        tokio::time::timeout(PATIENCE, fetch).await.map_err(late)?
+        timeout(PATIENCE, fetch).await.map_err(late)?
     }
 }
 
 impl Resolve for PublicOnly {
     fn resolve(&self, name: Name) -> Resolving {
         Box::pin(async move {
-            let found = tokio::net::lookup_host((name.as_str(), 0)).await;
-            let addresses: Vec<SocketAddr> = found.map_err(|_| refused())?.collect();
-            match addresses.iter().all(|address| http::is_public(address.ip())) {
-                true => Ok(Box::new(addresses.into_iter()) as Addrs),
-                false => Err(refused().into()),
-            }
+            let addresses = public_addresses(&format!("{}:0", name.as_str())).await.ok_or_else(refused)?;
+            Ok(Box::new(addresses.into_iter()) as Addrs)
         })
     }
+}
+
+/// The addresses of `HOST:PORT`, if it resolves and all of them are public.
+pub(crate) async fn public_addresses(authority: &str) -> Option<Vec<SocketAddr>> {
+    let addresses: Vec<_> = tokio::net::lookup_host(authority).await.ok()?.collect();
+    addresses.iter().all(|address| http::is_public(address.ip())).then_some(addresses)
+}
+
+/// What can be told without resolving its name.
+fn may_be_public(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or("").trim_matches(['[', ']']);
+    url.scheme() == "https" && host.parse().ok().is_none_or(http::is_public)
 }
 
 /// One answer for all, or it would tell which private names exist.
 fn refused() -> Error {
     Code::Refused.because(
         "only https URLs of public hosts are fetched, unless the operator names a host with --fetch-from",
+    )
+}
+
+fn refused_at_proxy() -> Error {
+    Code::Refused.because(
+        "only hosts that are known to be public are fetched through the proxy, unless the operator names a host \
+         with --fetch-from, or leaves the check to the proxy with --proxy-resolves",
     )
 }

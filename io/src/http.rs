@@ -9,9 +9,14 @@ use keryx_identity::pasted;
 use keryx_messaging::{Code, Error, Result};
 use reqwest::{ClientBuilder, Response, Url, redirect};
 
-use crate::scope::Scope;
+use crate::{
+    proxy::{Proxy, Server},
+    scope::Scope,
+};
 
-const CONNECTING: Duration = Duration::from_secs(10);
+/// Some firewalls refuse a request that has none.
+pub const USER_AGENT: &str = concat!("keryx/", env!("CARGO_PKG_VERSION"));
+pub(crate) const CONNECTING: Duration = Duration::from_secs(10);
 
 /// Reads an `http` or `https` URL that the operator gave.
 pub fn parse_url(what: &str, text: &str) -> Result<Url> {
@@ -38,11 +43,26 @@ pub fn parse_host(text: &str) -> Result<String> {
     })
 }
 
-/// A client for one URL. It follows no redirect, which could take a key or a request elsewhere.
-pub fn client(url: &Url) -> ClientBuilder {
-    let builder = reqwest::Client::builder().redirect(redirect::Policy::none()).connect_timeout(CONNECTING);
+/// A client for one URL, through the proxy that is set for it.
+pub fn client(url: &Url, proxy: &Proxy) -> Result<ClientBuilder> {
+    let needs_tls = url.scheme() != "http";
+    Ok(route(url, proxy)?.map_or_else(|| direct(needs_tls), |server| server.client(needs_tls)))
+}
+
+/// The proxy for a request. One whose setting is unusable fails it, as a server that is down would.
+pub fn route<'a>(url: &Url, proxy: &'a Proxy) -> Result<Option<&'a Server>> {
+    proxy.server_for(url).map_err(|error| cannot_reach(error.message()))
+}
+
+/// It follows no redirect, which could take a key or a request elsewhere.
+pub(crate) fn direct(needs_tls: bool) -> ClientBuilder {
+    let builder = reqwest::Client::builder()
+        .no_proxy()
+        .user_agent(USER_AGENT)
+        .redirect(redirect::Policy::none())
+        .connect_timeout(CONNECTING);
     // Reading the system's certificates takes longer than starting the node.
-    if url.scheme() == "http" { builder.tls_certs_only([]) } else { builder }
+    if needs_tls { builder } else { builder.tls_certs_only([]) }
 }
 
 /// Whether an address is on the open internet, and so may be contacted on a stranger's word.
@@ -72,11 +92,21 @@ pub fn failure(error: reqwest::Error) -> Error {
     let connecting = error.is_connect();
     let error = error.without_url();
     let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
-    let cause = causes.last().map(ToString::to_string).unwrap_or_default();
-    match connecting {
-        true => Code::Overloaded.because(format_args!("it cannot be reached: {cause}")),
-        false => Code::OutcomeUnknown.because(format_args!("the connection to it broke: {cause}")),
+    let causes: Vec<_> = causes.map(ToString::to_string).collect();
+    let cause = causes.last().map_or("", String::as_str);
+    // hyper-util does not export the type of a tunnel's error.
+    match causes.iter().find_map(|cause| cause.strip_prefix("tunnel error: ")) {
+        Some("proxy authorization required") => cannot_reach("the proxy wants other credentials"),
+        Some("unsuccessful") => cannot_reach("the proxy refused the request, or could not reach the host"),
+        Some("unexpected end of file") => cannot_reach("the proxy did not answer"),
+        Some(_) => cannot_reach(&format!("the connection to the proxy failed: {cause}")),
+        None if connecting => cannot_reach(cause),
+        None => Code::OutcomeUnknown.because(format_args!("the connection to it broke: {cause}")),
     }
+}
+
+fn cannot_reach(cause: &str) -> Error {
+    Code::Overloaded.because(format_args!("it cannot be reached: {cause}"))
 }
 
 #[cfg(test)]

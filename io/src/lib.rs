@@ -5,5 +5,7 @@ pub mod file;
 pub mod http;
 pub mod new_file;
 pub mod passphrase;
+mod pinning;
 pub mod program;
+pub mod proxy;
 pub mod scope;

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, fmt, path::PathBuf, str::FromStr};
 
 use keryx_identity::pasted;
+use keryx_io::proxy::Proxy;
 use keryx_messaging::{Code, Error, Result};
 use keryx_policy::Owner;
 use libp2p::{Multiaddr, PeerId};
@@ -66,6 +67,7 @@ pub(crate) struct Config {
     pub(crate) serve: Vec<Service>,
     /// Hosts that may be fetched from even if they are private.
     pub(crate) fetch_from: Vec<String>,
+    pub(crate) proxy: Proxy,
     /// In a private network, its owner and the file of this node's credential.
     pub(crate) membership: Option<(Owner, PathBuf)>,
     pub(crate) mdns: bool,

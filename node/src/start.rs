@@ -129,7 +129,7 @@ pub(crate) fn close(core: &Arc<Core>) -> BoxFuture<'_, ()> {
 /// Builds the services from the lowest layer up. Peers' requests wait until the returned function is called.
 async fn assemble(
     mut config: Config,
-    plugins: Plugins,
+    mut plugins: Plugins,
     key: Keypair,
     home: Arc<Home>,
     store: Arc<Store>,
@@ -139,7 +139,10 @@ async fn assemble(
     Hosts::recall_joined(&mut config, &store).await?;
     let config = Arc::new(config);
     let drain = Arc::new(Drain::default());
-    let names = Names::new(&config.fetch_from);
+    let names = Names::new(&config.fetch_from, &config.proxy);
+    for model in plugins.model.iter_mut().chain(&mut plugins.learning_model) {
+        model.use_proxy(&config.proxy);
+    }
 
     let members = members::load(&config, key.public().to_peer_id(), &store, &names).await?;
     let (net, inbound) = Net::start(&config, key, store.clone(), members, &tasks).await?;

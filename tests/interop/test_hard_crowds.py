@@ -85,7 +85,7 @@ def test_slow_and_silent_clients_of_the_http_ports_keep_no_other_out(capped, cro
     slow_head = b"GET / HTTP/1.1\r\nSlow: "
 
     for url in (status["metrics"], f"{status['public']}/.well-known/agent-descriptions"):
-        # More than the 64 of one address, and together more than the 256 of all.
+        # Together more than the 256 of a port.
         for source in ELSEWHERE:
             crowd.connect(urlsplit(url).port, 10, slow_head, source)
             crowd.connect(urlsplit(url).port, 60, source=source)
@@ -106,6 +106,20 @@ def test_slow_and_silent_clients_of_the_http_ports_keep_no_other_out(capped, cro
         bob.send(bob.did, "hello")
         assert any("hello" in line for line in following.iter_lines())
     until("all to be closed", lambda: crowd.remaining() == 0, 2 * PATIENCE)
+
+
+def test_one_address_may_fill_an_idle_port_and_still_keeps_no_other_out(capped, crowd):
+    url = capped("bob", "--public", "127.0.0.1:0").status()["public"] + "/.well-known/agent-descriptions"
+    with httpx.Client(transport=httpx.HTTPTransport(local_address=ELSEWHERE[1]), timeout=PATIENCE) as other:
+        crowd.connect(urlsplit(url).port, 250)
+        # Connections are accepted in order, so the answer shows that the node has seen the crowd.
+        assert other.get(url).status_code == 200
+        assert crowd.remaining() == 250
+
+        crowd.connect(urlsplit(url).port, 100)
+        until("the excess to be closed", lambda: crowd.remaining() <= 255, PATIENCE, 0.05)
+        assert other.get(url).status_code == 200
+    assert httpx.get(url, timeout=PATIENCE).status_code == 200
 
 
 def test_a_flood_of_new_identities_fills_only_the_quota_for_strangers(capped):

@@ -32,7 +32,7 @@ def install_tools(tools: dict[str, str] = TOOLS) -> None:
 def prepare_tests() -> None:
     """Everything that a Python test would otherwise install at its first use."""
     chromium()
-    install_tools({**TOOLS, "curl": "curl", "jq": "jq"})
+    install_tools({**TOOLS, "curl": "curl", "jq": "jq", "tinyproxy": "tinyproxy-bin"})
     libfaketime()
     tini()
     mcp_servers()

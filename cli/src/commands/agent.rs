@@ -269,7 +269,7 @@ async fn settings(it: &Invocation, args: AgentArgs) -> Result<AgentSettings> {
         Some(server) if args.login.login => {
             // So that nobody logs in for a node that is not running.
             it.client()?;
-            Some(browser::log_in(server, args.login, it.output.json).await?)
+            Some(browser::log_in(&it.home, server, args.login, it.output.json).await?)
         }
         _ => None,
     };

@@ -45,7 +45,7 @@ struct Tunnel(Arc<A2a>);
 
 impl Bridge for A2aBridge {
     fn open(&self, settings: &str, site: Site) -> Result<Arc<dyn Server>> {
-        let backend = Backend::read(settings)?;
+        let backend = Backend::open(settings, &site)?;
         let mut web = Web::new(&backend)?;
         let timeout = backend.timeout();
         web.timeout = timeout + FOLLOWED;

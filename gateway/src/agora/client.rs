@@ -24,7 +24,7 @@ struct Agora {
 
 impl Bridge for AgoraBridge {
     fn open(&self, settings: &str, site: Site) -> Result<Arc<dyn Server>> {
-        Ok(Arc::new(Agora { web: Web::new(&Backend::read(settings)?)?, site }))
+        Ok(Arc::new(Agora { web: Web::new(&Backend::open(settings, &site)?)?, site }))
     }
 }
 

@@ -101,7 +101,7 @@ pub(crate) fn router(node: Node) -> Router {
         .route("/agora/{agent}/.wellknown", listing(BASE64))
         .route("/agora/{agent}/wellknown", listing(HEXLOWER))
         .with_state(Arc::new(Server {
-            fetcher: Fetcher::new(node.fetch_from()),
+            fetcher: Fetcher::new(node.fetch_from(), node.proxy()),
             node,
             conversations,
             documents,

@@ -47,12 +47,12 @@ pub(crate) async fn inspect(
 /// The operator has named this host, so it may be private.
 fn fetcher(backend: &Backend) -> Result<Fetcher> {
     let url = http::parse_url("the description's URL", &backend.source)?;
-    Ok(Fetcher::default().trusting(url.host_str().unwrap_or_default()))
+    Ok(Fetcher::new(&[url.host_str().unwrap_or_default().into()], &backend.proxy))
 }
 
 impl Bridge for AnpBridge {
     fn open(&self, settings: &str, site: Site) -> Result<Arc<dyn Server>> {
-        let backend = Backend::read(settings)?;
+        let backend = Backend::open(settings, &site)?;
         let fetcher = fetcher(&backend)?;
         let timeout = backend.timeout();
         Ok(Arc::new(Anp {

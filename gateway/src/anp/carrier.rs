@@ -38,8 +38,8 @@ pub(super) struct Delivery<'a> {
 impl AnpCarrier {
     pub(crate) fn new(node: &Node) -> Self {
         Self {
-            fetcher: Fetcher::new(node.fetch_from()),
-            public: Fetcher::default(),
+            fetcher: Fetcher::new(node.fetch_from(), node.proxy()),
+            public: Fetcher::new(&[], node.proxy()),
             limits: node.limits().clone(),
         }
     }

@@ -4,7 +4,11 @@ mod web;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use keryx_node::{Code, Result, bridge::TUNNEL_PREFIX};
+use keryx_io::proxy::Proxy;
+use keryx_node::{
+    Code, Result,
+    bridge::{Site, TUNNEL_PREFIX},
+};
 use reqwest::Url;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -45,6 +49,9 @@ pub(crate) struct Backend {
     pub(crate) rerun_repeats: bool,
     /// What the server said of itself when the operator accepted it.
     pub(crate) pinned: Value,
+    /// The node's.
+    #[serde(skip)]
+    pub(crate) proxy: Proxy,
 }
 
 impl Backend {
@@ -56,6 +63,11 @@ impl Backend {
         let backend =
             serde_json::from_str::<Self>(settings).ok().filter(|backend| backend.version == VERSION);
         backend.ok_or_else(|| Code::InvalidInput.because("its settings are from a later version of keryx"))
+    }
+
+    /// One that is ready for requests.
+    pub(crate) fn open(settings: &str, site: &Site) -> Result<Self> {
+        Ok(Self { proxy: site.proxy.clone(), ..Self::read(settings)? })
     }
 
     pub(crate) fn is_url(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use std::{error::Error as _, time::Duration};
 
-use keryx_io::fetch::Fetcher;
+use keryx_io::{fetch::Fetcher, proxy::Proxy};
 use keryx_node::{Code, Context, Did, Result, Trace};
 use percent_encoding::percent_decode_str;
 use reqwest::{
@@ -46,8 +46,11 @@ pub(crate) struct Web {
     pub(crate) url: Url,
     pub(crate) timeout: Duration,
     headers: HeaderMap,
-    client: OnceCell<Client>,
-    /// Makes the requests in place of `client`, if the server must be public.
+    pub(crate) proxy: Proxy,
+    /// An A2A card may name another host, which may be on the other side of the proxy.
+    direct: OnceCell<Client>,
+    proxied: OnceCell<Client>,
+    /// Makes the requests in place of those, if the server must be public.
     public: Option<Fetcher>,
     keeps_to_path: bool,
 }
@@ -75,8 +78,10 @@ impl Web {
                 Trust::WithHeaders => backend.headers.iter().map(header).collect::<Result<_>>()?,
                 _ => HeaderMap::new(),
             },
-            client: OnceCell::new(),
-            public: (trust == Trust::IfPublic).then(Fetcher::default),
+            proxy: backend.proxy.clone(),
+            direct: OnceCell::new(),
+            proxied: OnceCell::new(),
+            public: (trust == Trust::IfPublic).then(|| Fetcher::new(&[], &backend.proxy)),
             keeps_to_path: false,
         })
     }
@@ -96,11 +101,14 @@ impl Web {
     }
 
     /// It adds the operator's headers to every request.
-    pub(crate) async fn client(&self) -> Result<&Client> {
+    async fn client(&self, url: &Url) -> Result<&Client> {
         let make = async || {
-            keryx_io::http::client(&self.url).no_proxy().default_headers(self.headers.clone()).build()
+            let builder = keryx_io::http::client(url, &self.proxy)?.default_headers(self.headers.clone());
+            builder.build().map_err(|error| Code::Internal.because(error))
         };
-        self.client.get_or_try_init(make).await.map_err(|error| Code::Internal.because(error))
+        let client =
+            if keryx_io::http::route(url, &self.proxy)?.is_some() { &self.proxied } else { &self.direct };
+        client.get_or_try_init(make).await
     }
 
     /// Returns once the response has begun.
@@ -112,8 +120,11 @@ impl Web {
         fill: impl FnOnce(RequestBuilder) -> RequestBuilder,
     ) -> Result<Response> {
         let request = match &self.public {
-            Some(fetcher) => fetcher.request(method, &url).await.map_err(|_| not_public())?,
-            None => self.client().await?.request(method, url),
+            Some(fetcher) => fetcher.request(method, &url).await.map_err(|error| match error.code() {
+                Code::Refused => not_public(),
+                _ => Code::Overloaded.because(error.message()),
+            })?,
+            None => self.client(&url).await?.request(method, url),
         };
         let request =
             with_context(request, caller.map(|caller| caller.did), caller.and_then(|caller| caller.trace));

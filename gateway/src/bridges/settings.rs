@@ -1,7 +1,7 @@
 //! From an agent's settings in the API to what is stored about the server that it stands for.
 
 use keryx_identity::pasted;
-use keryx_node::{Code, Limits, RequestSigner, Result, bridge::Storage};
+use keryx_node::{Code, Node, RequestSigner, Result, bridge::Storage};
 use serde_json::{Value, json};
 
 use crate::{a2a, agora, anp, api::AgentSettings, backend::Backend, mcp, openapi};
@@ -38,7 +38,7 @@ pub(crate) async fn resolve_settings(
     settings: &AgentSettings,
     current: Option<(String, String)>,
     mode: Mode,
-    limits: &Limits,
+    node: &Node,
     signer: Option<RequestSigner>,
     storage: Option<Storage>,
 ) -> Result<Option<(String, String)>> {
@@ -107,6 +107,8 @@ pub(crate) async fn resolve_settings(
     backend.overlay(settings, named.is_some() && is_command)?;
 
     if mode != Mode::DryRun && (backend.pinned.is_null() || settings.accept) {
+        let limits = node.limits();
+        backend.proxy = node.proxy().clone();
         backend.pinned = match kind {
             mcp::KIND => mcp::inspect(&backend, limits, storage).await?,
             a2a::KIND => a2a::inspect(&backend, limits).await?,

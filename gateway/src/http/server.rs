@@ -46,8 +46,8 @@ const SHUTDOWN_GRACE: Duration = Duration::from_millis(500);
 /// The limits on a listener's connections.
 #[derive(Clone, Copy)]
 pub(crate) struct ConnectionLimits {
+    /// One address may have them all while no other wants one, as a company or a reverse proxy is one address.
     connections: usize,
-    per_origin: usize,
     /// Ends a client that never reads its response.
     lifetime: Duration,
 }
@@ -84,15 +84,14 @@ struct TrackedBody {
 }
 
 impl ConnectionLimits {
-    pub(crate) const ANYONE: Self =
-        Self { connections: 256, per_origin: 64, lifetime: Duration::from_mins(30) };
+    pub(crate) const ANYONE: Self = Self { connections: 256, lifetime: Duration::from_mins(30) };
     /// Programs on this machine share one address, and follow an inbox for as long as they run.
-    pub(crate) const LOCAL: Self = Self { connections: 4096, per_origin: 4096, lifetime: Duration::MAX };
+    pub(crate) const LOCAL: Self = Self { connections: 4096, lifetime: Duration::MAX };
 
     /// Which of `open`, oldest first, must go if they are too many: of the origin that has the most, the oldest
     /// idle one. Refusing the newest would let silent connections keep everyone out.
     fn connection_to_drop(&self, open: &[Connection]) -> Option<usize> {
-        if open.len() <= self.per_origin {
+        if open.len() <= self.connections {
             return None;
         }
         let mut totals = HashMap::<Origin, usize>::new();
@@ -103,8 +102,7 @@ impl ConnectionLimits {
             let oldest_idle = (one.users.strong_count() <= 1).then_some(Reverse(index));
             (totals.get(&one.origin).copied().unwrap_or(0), oldest_idle, index)
         });
-        let (total, _, index) = ranked.max()?;
-        (open.len() > self.connections || total > self.per_origin).then_some(index)
+        ranked.max().map(|(.., index)| index)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Finding the authorization server of an MCP server (RFC 9728 and RFC 8414).
 
+use keryx_io::proxy::Proxy;
 use keryx_node::{Code, Result};
 use reqwest::{Method, Url, header};
 use serde_json::{Value, json};
@@ -17,13 +18,13 @@ pub(super) struct Authority {
 }
 
 impl Authority {
-    pub(super) async fn of(server: &Url) -> Result<Self> {
-        let challenge = challenge(server).await?;
+    pub(super) async fn of(proxy: &Proxy, server: &Url) -> Result<Self> {
+        let challenge = challenge(proxy, server).await?;
         let path = server.path().trim_end_matches('/');
         let well_known = [path, ""].map(|path| format!("/.well-known/oauth-protected-resource{path}"));
         let places =
             parameter(&challenge, "resource_metadata").map(String::from).into_iter().chain(well_known);
-        let described = first_document(server, server, places).await?.unwrap_or_default();
+        let described = first_document(proxy, server, server, places).await?.unwrap_or_default();
         let resource = described["resource"].as_str();
         if resource.is_some_and(|resource| !covers(resource, server)) {
             // Its token would be one for another server, which this one could then use.
@@ -42,7 +43,7 @@ impl Authority {
         };
         let metadata = match described["authorization_servers"][0].as_str() {
             Some(issuer) => {
-                let metadata = metadata(server, issuer).await?;
+                let metadata = metadata(proxy, server, issuer).await?;
                 metadata.ok_or_else(|| {
                     unusable(format_args!("its authorization server {issuer:?} does not describe itself"))
                 })?
@@ -50,7 +51,7 @@ impl Authority {
             // In revision 2025-03-26, it is its own.
             None => {
                 let origin = server.origin().ascii_serialization();
-                let metadata = metadata(server, &origin).await?;
+                let metadata = metadata(proxy, server, &origin).await?;
                 metadata.ok_or_else(|| {
                     unusable("it names no authorization server; give its credentials with --header")
                 })?
@@ -76,12 +77,12 @@ impl Authority {
 }
 
 /// What the server answers to a request with no credentials.
-async fn challenge(server: &Url) -> Result<String> {
+async fn challenge(proxy: &Proxy, server: &Url) -> Result<String> {
     let ping = json!({"jsonrpc": "2.0", "id": 0, "method": "ping"});
     let fill = |request: reqwest::RequestBuilder| {
         request.header(header::ACCEPT, "application/json, text/event-stream").json(&ping)
     };
-    let response = send(Method::POST, server, fill).await?;
+    let response = send(proxy, Method::POST, server, fill).await?;
     let all =
         response.headers().get_all(header::WWW_AUTHENTICATE).iter().filter_map(|value| value.to_str().ok());
     Ok(all.collect::<Vec<_>>().join(", "))
@@ -95,7 +96,7 @@ fn parameter<'a>(challenge: &'a str, name: &str) -> Option<&'a str> {
     }
 }
 
-async fn metadata(server: &Url, issuer: &str) -> Result<Option<Value>> {
+async fn metadata(proxy: &Proxy, server: &Url, issuer: &str) -> Result<Option<Value>> {
     let base = checked(server, server, issuer)?;
     let path = base.path().trim_end_matches('/');
     let places = [
@@ -103,7 +104,7 @@ async fn metadata(server: &Url, issuer: &str) -> Result<Option<Value>> {
         format!("/.well-known/openid-configuration{path}"),
         format!("{path}/.well-known/openid-configuration"),
     ];
-    let Some(metadata) = first_document(server, &base, places).await? else { return Ok(None) };
+    let Some(metadata) = first_document(proxy, server, &base, places).await? else { return Ok(None) };
     if metadata["issuer"].as_str().map(|named| named.trim_end_matches('/'))
         != Some(issuer.trim_end_matches('/'))
     {
@@ -116,13 +117,14 @@ async fn metadata(server: &Url, issuer: &str) -> Result<Option<Value>> {
 }
 
 async fn first_document(
+    proxy: &Proxy,
     server: &Url,
     base: &Url,
     places: impl IntoIterator<Item = String>,
 ) -> Result<Option<Value>> {
     for place in places {
         let (status, document) =
-            fetch(Method::GET, &checked(server, base, &place)?, |request| request).await?;
+            fetch(proxy, Method::GET, &checked(server, base, &place)?, |request| request).await?;
         if status.is_success() && document.is_object() {
             return Ok(Some(document));
         }

@@ -4,6 +4,7 @@ use std::{collections::HashMap, net::Ipv4Addr, time::Duration};
 
 use axum::{Router, extract::Query, http::StatusCode, routing::get};
 use data_encoding::BASE64URL_NOPAD;
+use keryx_io::proxy::Proxy;
 use keryx_node::{Code, Result};
 use reqwest::Method;
 use serde_json::json;
@@ -38,11 +39,20 @@ pub struct LoginOptions {
     pub scopes: Option<Vec<String>>,
     /// The port that the browser comes back to. 0 is any.
     pub port: u16,
+    /// As for [`Builder::proxy`](keryx_node::Builder::proxy). With none, the environment's holds.
+    pub proxy: Option<String>,
+    /// As for [`Builder::no_proxy`](keryx_node::Builder::no_proxy).
+    pub no_proxy: Vec<String>,
 }
 
 /// Logs in to the MCP server at `url`. `show` gets the link for the browser, and the port that it comes back to.
 pub async fn log_in(url: &str, options: LoginOptions, show: impl FnOnce(&str, u16)) -> Result<Login> {
-    let authority = Authority::of(&keryx_io::http::parse_url("a server to log in to", url)?).await?;
+    let mut proxy = Proxy::from_env();
+    if let Some(url) = &options.proxy {
+        proxy.set_url(url)?;
+    }
+    proxy.bypass(&options.no_proxy.join(","))?;
+    let authority = Authority::of(&proxy, &keryx_io::http::parse_url("a server to log in to", url)?).await?;
     let mut link = authority.endpoint("authorization_endpoint")?;
     let token_endpoint = authority.endpoint("token_endpoint")?;
     let cannot_listen = |error| unusable(format_args!("the port {} cannot be used: {error}", options.port));
@@ -59,7 +69,7 @@ pub async fn log_in(url: &str, options: LoginOptions, show: impl FnOnce(&str, u1
     let scope = scopes.join(" ");
     let client = match options.client_id {
         Some(id) => LoginClient { id, secret: options.client_secret, posts_secret: only_posts(&authority) },
-        None => register(&authority, &redirect, &scope).await?,
+        None => register(&proxy, &authority, &redirect, &scope).await?,
     };
 
     let state = new_secret();
@@ -82,7 +92,7 @@ pub async fn log_in(url: &str, options: LoginOptions, show: impl FnOnce(&str, u1
         ("redirect_uri", &redirect),
         ("code_verifier", &verifier),
     ];
-    let grant = client.grant(&token_endpoint, &authority.resource, &fields).await?;
+    let grant = client.grant(&proxy, &token_endpoint, &authority.resource, &fields).await?;
     Ok(Login {
         id: new_secret(),
         resource: authority.resource,
@@ -97,7 +107,7 @@ fn only_posts(authority: &Authority) -> bool {
 }
 
 /// Dynamic client registration (RFC 7591).
-async fn register(authority: &Authority, redirect: &str, scope: &str) -> Result<LoginClient> {
+async fn register(proxy: &Proxy, authority: &Authority, redirect: &str, scope: &str) -> Result<LoginClient> {
     let advice = "register an application there, with the redirect URI http://127.0.0.1:PORT/callback, \
         and give --client-id and --login-port";
     if authority.metadata["registration_endpoint"].is_null() {
@@ -119,7 +129,8 @@ async fn register(authority: &Authority, redirect: &str, scope: &str) -> Result<
         application["scope"] = scope.into();
     }
     let endpoint = authority.endpoint("registration_endpoint")?;
-    let (status, answer) = fetch(Method::POST, &endpoint, |request| request.json(&application)).await?;
+    let (status, answer) =
+        fetch(proxy, Method::POST, &endpoint, |request| request.json(&application)).await?;
     let refused =
         || unusable(format_args!("it did not register this node ({}); {advice}", why(status, &answer)));
     let method = answer["token_endpoint_auth_method"].as_str().unwrap_or(method);

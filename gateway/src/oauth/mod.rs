@@ -7,6 +7,7 @@ mod tokens;
 use std::time::Duration;
 
 use keryx_identity::Timestamp;
+use keryx_io::proxy::Proxy;
 use keryx_node::{Code, Limits, Result};
 pub use login::{LoginOptions, log_in};
 use reqwest::{Method, RequestBuilder, StatusCode, Url, header};
@@ -23,7 +24,13 @@ const LARGEST_ANSWER: usize = 1 << 20;
 
 impl LoginClient {
     /// The error is `refused` if asking again is of no use.
-    async fn grant(&self, endpoint: &Url, resource: &str, fields: &[(&str, &str)]) -> Result<LoginTokens> {
+    async fn grant(
+        &self,
+        proxy: &Proxy,
+        endpoint: &Url,
+        resource: &str,
+        fields: &[(&str, &str)],
+    ) -> Result<LoginTokens> {
         let mut fields = fields.to_vec();
         fields.push(("resource", resource));
         let in_header = if self.posts_secret { None } else { self.secret.as_ref() };
@@ -39,7 +46,7 @@ impl LoginClient {
                 fields.iter().map(|(name, value)| format!("{name}={}", escape(value))).collect();
             request.header(header::CONTENT_TYPE, "application/x-www-form-urlencoded").body(pairs.join("&"))
         };
-        let (status, answer) = fetch(Method::POST, endpoint, fill).await?;
+        let (status, answer) = fetch(proxy, Method::POST, endpoint, fill).await?;
         let Some(access_token) = answer["access_token"].as_str() else {
             let is_passing = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
             let code = if is_passing { Code::Unreachable } else { Code::Refused };
@@ -68,11 +75,12 @@ fn why(status: StatusCode, answer: &Value) -> String {
 }
 
 async fn send(
+    proxy: &Proxy,
     method: Method,
     url: &Url,
     fill: impl FnOnce(RequestBuilder) -> RequestBuilder,
 ) -> Result<reqwest::Response> {
-    let client = keryx_io::http::client(url).no_proxy().timeout(PATIENCE).build();
+    let client = keryx_io::http::client(url, proxy)?.timeout(PATIENCE).build();
     let request = client.map_err(|error| Code::Internal.because(error))?.request(method, url.clone());
     let sent = fill(request).send().await;
     sent.map_err(|error| keryx_io::http::failure(error).about(url.origin().ascii_serialization()))
@@ -80,12 +88,13 @@ async fn send(
 
 /// The answer is null if it is not JSON.
 async fn fetch(
+    proxy: &Proxy,
     method: Method,
     url: &Url,
     fill: impl FnOnce(RequestBuilder) -> RequestBuilder,
 ) -> Result<(StatusCode, Value)> {
     let response =
-        send(method, url, |request| fill(request.header(header::ACCEPT, "application/json"))).await?;
+        send(proxy, method, url, |request| fill(request.header(header::ACCEPT, "application/json"))).await?;
     let status = response.status();
     let body = keryx_io::http::read(response, LARGEST_ANSWER).await?;
     Ok((status, Limits::default().parse_json("it", &body).unwrap_or_default()))

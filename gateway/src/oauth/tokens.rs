@@ -7,6 +7,7 @@ use std::{
 };
 
 use keryx_identity::Timestamp;
+use keryx_io::proxy::Proxy;
 use keryx_node::{Code, Error, Result, bridge::Storage};
 use serde::{Deserialize, Serialize};
 
@@ -36,6 +37,7 @@ pub(crate) struct Tokens {
     /// `None` for an agent that does not exist yet.
     storage: Option<Storage>,
     latest: Arc<Latest>,
+    proxy: Proxy,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -45,12 +47,12 @@ struct Renewed {
 }
 
 impl Tokens {
-    pub(crate) fn new(login: Login, storage: Option<Storage>) -> Self {
+    pub(crate) fn new(login: Login, storage: Option<Storage>, proxy: &Proxy) -> Self {
         let mut all = LATEST.lock();
         all.retain(|_, latest| latest.strong_count() > 0);
         let latest = all.get(&login.id).and_then(Weak::upgrade).unwrap_or_default();
         all.insert(login.id.clone(), Arc::downgrade(&latest));
-        Self { login: login.into(), storage, latest }
+        Self { login: login.into(), storage, latest, proxy: proxy.clone() }
     }
 
     /// The access token to send. `refused` is one that the server has just turned down.
@@ -106,7 +108,7 @@ impl Tokens {
             old.refresh_token.as_deref().ok_or_else(|| expired("it gave no refresh token"))?;
         let endpoint = keryx_io::http::parse_url("the token endpoint", &self.login.token_endpoint)?;
         let fields = [("grant_type", "refresh_token"), ("refresh_token", refresh_token)];
-        match self.login.client.grant(&endpoint, &self.login.resource, &fields).await {
+        match self.login.client.grant(&self.proxy, &endpoint, &self.login.resource, &fields).await {
             Ok(new) => Ok(LoginTokens {
                 refresh_token: new.refresh_token.or_else(|| old.refresh_token.clone()),
                 ..new

@@ -43,7 +43,7 @@ pub(crate) async fn inspect(backend: &Backend) -> Result<Value> {
 
 impl Bridge for OpenApiBridge {
     fn open(&self, settings: &str, site: Site) -> Result<Arc<dyn Server>> {
-        let backend = Backend::read(settings)?;
+        let backend = Backend::open(settings, &site)?;
         // A dry run reads no document.
         if backend.pinned.is_null() {
             return Ok(Arc::new(Service::default()));

@@ -10,7 +10,7 @@ use reqwest::{
 };
 use tokio::io::AsyncReadExt;
 
-use super::{LARGEST, USER_AGENT, read::Documents};
+use super::{LARGEST, read::Documents};
 use crate::backend::{Backend, Trust, Web};
 
 struct Loader<'a> {
@@ -98,7 +98,7 @@ impl Loader<'_> {
     async fn request(&self, url: &Url, trust: Trust) -> Result<Response> {
         let web = Web::at(self.backend, url.clone(), trust)?;
         let ours: [(HeaderName, _); 2] = [
-            (header::USER_AGENT, USER_AGENT),
+            (header::USER_AGENT, http::USER_AGENT),
             (header::ACCEPT, "application/json, application/yaml, */*;q=0.5"),
         ];
         let unset = ours.into_iter().filter(|(name, _)| !web.headers().contains_key(name));

@@ -22,7 +22,6 @@ pub(crate) const KIND: &str = "openapi";
 
 /// Of a document with all that it refers to, and of what is stored. GitHub's, one of the largest, has 13 MB.
 const LARGEST: usize = 32 << 20;
-const USER_AGENT: &str = concat!("keryx/", env!("CARGO_PKG_VERSION"));
 
 /// Why one operation or one request cannot be used, as a clause.
 type Cause = String;

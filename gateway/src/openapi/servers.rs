@@ -133,9 +133,18 @@ impl Host {
         if is_fresh || self.trust == Trust::IfPublic {
             return true;
         }
-        let host = self.web.url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        let connect = TcpStream::connect((host, self.web.url.port_or_known_default().unwrap_or_default()));
-        matches!(tokio::time::timeout(PROBING, connect).await, Ok(Ok(_)))
+        let url = &self.web.url;
+        let host = url.host_str().unwrap_or_default();
+        let authority = format!("{host}:{}", url.port_or_known_default().unwrap_or_default());
+        let connect = async {
+            match self.web.proxy.server_for(url) {
+                Ok(None) => TcpStream::connect(&authority).await.is_ok(),
+                // Most proxies open tunnels only to the ports of TLS.
+                Ok(Some(proxy)) => url.scheme() == "http" || proxy.tunnel(&authority).await.is_ok(),
+                Err(_) => false,
+            }
+        };
+        tokio::time::timeout(PROBING, connect).await.unwrap_or(false)
     }
 }
 

@@ -238,7 +238,7 @@ async fn options(
     let current = agent.and_then(|agent| agent.bridge_kind().zip(agent.bridge_settings()));
     let served = current.clone().filter(|(kind, _)| kind == program::KIND && mode != Mode::Update);
     Ok(
-        match resolve_settings(settings, current, mode, node.limits(), signer, agent.map(Agent::storage))
+        match resolve_settings(settings, current, mode, node, signer, agent.map(Agent::storage))
             .await?
             .or(served)
         {

@@ -164,9 +164,10 @@ impl Hook {
                     );
                 command::run(command, &input, limit).await?
             }
-            Target::Url { url, headers } => {
-                self.post(url, headers, input, limit).await.map_err(|error| error.message().to_owned())?
-            }
+            Target::Url { url, headers } => self
+                .post(node, url, headers, input, limit)
+                .await
+                .map_err(|error| error.message().to_owned())?,
         };
         if !woken.may_reply {
             return Ok(None);
@@ -183,18 +184,15 @@ impl Hook {
 
     async fn post(
         &self,
+        node: &Node,
         url: &str,
         headers: &BTreeMap<String, String>,
         body: Vec<u8>,
         limit: usize,
     ) -> Result<Vec<u8>> {
         let url = parse_url("its URL", url)?;
-        let build = || {
-            let builder = http::client(&url);
-            let is_local = url.host_str().is_some_and(crate::http::is_loopback);
-            std::future::ready(if is_local { builder.no_proxy() } else { builder }.build())
-        };
-        let client = self.client.get_or_try_init(build).await.map_err(http::failure)?;
+        let build = async || http::client(&url, node.proxy())?.build().map_err(http::failure);
+        let client = self.client.get_or_try_init(build).await?;
         let request =
             client.post(url.clone()).header(CONTENT_TYPE, JSON).headers(header_map(headers)?).body(body);
         let response = request.send().await.map_err(http::failure)?;

@@ -7,6 +7,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use futures::future::BoxFuture;
 pub use keryx_discovery::TUNNEL_PREFIX;
 use keryx_identity::Did;
+use keryx_io::proxy::Proxy;
 use keryx_messaging::{Code, Result};
 use keryx_meta_protocol::Document;
 pub(crate) use storage::RESTORED;
@@ -36,6 +37,9 @@ pub struct Site {
     pub storage: Storage,
     /// Its node's limits.
     pub limits: Limits,
+    /// Its node's proxy settings.
+    #[doc(hidden)]
+    pub proxy: Proxy,
 }
 
 /// An outside server, as its agent sees it. It is dropped when the agent's settings name another.
@@ -114,7 +118,8 @@ impl Bridges {
     pub(crate) fn open(&self, agent: Did, (kind, settings): &(String, String)) -> Result<Bridged> {
         let missing = || Code::InvalidInput.because(format_args!("this node has no {kind:?} bridge"));
         let limits = self.config.limits.clone();
-        let site = Site { agent, storage: Storage::new(&self.store, &limits, agent), limits };
+        let proxy = self.config.proxy.clone();
+        let site = Site { agent, storage: Storage::new(&self.store, &limits, agent), limits, proxy };
         let server = self.kinds.get(kind).ok_or_else(missing)?.open(settings, site)?;
         let skills = server.clone().skills().into_iter().map(ServedSkill::new).collect::<Result<_>>()?;
         Ok(Bridged { server, skills })

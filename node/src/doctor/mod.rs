@@ -3,6 +3,7 @@
 mod model;
 mod other;
 mod own;
+mod proxy;
 
 use keryx_messaging::{Code, Result};
 use schemars::JsonSchema;

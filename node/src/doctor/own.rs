@@ -33,7 +33,9 @@ impl Node {
             return Ok(vec![Finding::new("copy", Failed, standby)]);
         }
         let models = super::model::try_all(core, self.default_agent().did());
-        let ((), backends, models) = tokio::join!(await_hosts(core), try_backends(core), models);
+        let proxies = super::proxy::try_all(&core.config.proxy);
+        let ((), proxies, backends, models) =
+            tokio::join!(await_hosts(core), proxies, try_backends(core), models);
         check_programs(core).await?;
         let status = self.status().await?;
         let mut findings = Vec::from_iter(clock(core));
@@ -49,7 +51,7 @@ impl Node {
         findings.extend(keys(core).await?);
         let nicknames = nicknames::read(self.home()).err();
         findings.extend(nicknames.map(|error| Finding::new("nicknames", Failed, error.message())));
-        Ok([findings, backends, models].concat())
+        Ok([findings, proxies, backends, models].concat())
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt, path::PathBuf};
 
 use keryx_identity::pasted;
-use keryx_io::http;
+use keryx_io::{http, proxy::Proxy};
 use keryx_messaging::{Code, Error, Result};
 use keryx_policy::{Owner, Who};
 use keryx_text::check_name;
@@ -40,6 +40,7 @@ impl Builder {
             serve: Vec::new(),
 
             fetch_from: Vec::new(),
+            proxy: Proxy::from_env(),
             membership: None,
             mdns: false,
             upnp: false,
@@ -126,6 +127,23 @@ impl Builder {
     /// host is a name or an IP address, and stands for all of its ports.
     pub fn fetch_from(self, host: &str) -> Self {
         self.set(|config| http::parse_host(host).map(|host| config.fetch_from.push(host)))
+    }
+
+    /// Sends HTTP requests through the proxy at `http://USER:PASSWORD@HOST:PORT`, or with `none` directly.
+    /// Without this, `HTTPS_PROXY`, `HTTP_PROXY` and `ALL_PROXY` hold. Loopback is always reached directly.
+    pub fn proxy(self, url: &str) -> Self {
+        self.set(|config| config.proxy.set_url(url))
+    }
+
+    /// Reaches these hosts directly, besides those of `NO_PROXY`: domains, IP addresses and ranges, with commas.
+    pub fn no_proxy(self, hosts: &str) -> Self {
+        self.set(|config| config.proxy.bypass(hosts))
+    }
+
+    /// Lets the proxy resolve the names that strangers give. The proxy must then refuse private addresses itself.
+    pub fn proxy_resolves(mut self, on: bool) -> Self {
+        self.config.proxy.resolves = on;
+        self
     }
 
     /// Takes the clock as right at this start, however far it is from the node's last run.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use keryx_discovery::Contact;
 use keryx_identity::{Address, Did, Host, PublicKey, Purpose, WebDid, WebDocument};
-use keryx_io::scope::Scope;
+use keryx_io::{proxy::Proxy, scope::Scope};
 use keryx_messaging::{Code, Result};
 use serde_json::{Value, json};
 
@@ -100,6 +100,12 @@ impl Node {
     /// The hosts that it [may fetch from](crate::Builder::fetch_from) even if their address is private.
     pub fn fetch_from(&self) -> &[String] {
         &self.core().config.fetch_from
+    }
+
+    /// Which [proxy](crate::Builder::proxy) its HTTP requests go through.
+    #[doc(hidden)]
+    pub fn proxy(&self) -> &Proxy {
+        &self.core().config.proxy
     }
 }
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 use futures::future::BoxFuture;
-use keryx_io::http;
+use keryx_io::{http, proxy::Proxy};
 use keryx_messaging::{Code, Error, Result};
 use keryx_meta_protocol::{
     json,
@@ -16,6 +16,7 @@ use keryx_meta_protocol::{
 use parking_lot::Mutex;
 use reqwest::{RequestBuilder, Response, StatusCode, Url, header};
 use serde_json::Value;
+use tokio::sync::OnceCell;
 use zeroize::Zeroizing;
 
 use super::{
@@ -57,7 +58,9 @@ pub struct Endpoint {
 
 /// Makes requests with the endpoint's key.
 pub(super) struct Client {
-    http: reqwest::Client,
+    /// Made at the first request, by when its node has said which proxy to use.
+    http: OnceCell<reqwest::Client>,
+    proxy: Proxy,
     url: Url,
     api: Api,
     provider: Provider,
@@ -145,12 +148,8 @@ impl Endpoint {
         let route = ROUTES.iter().find(|(of, _)| *of == api).map_or("", |(_, route)| route);
         url.set_path(&format!("{base}{route}"));
         let key = choose_key(&host, api, key, |name| std::env::var(name).ok())?;
-        let builder = http::client(&url);
-        let http = if is_loopback(&host) { builder.no_proxy() } else { builder }
-            .build()
-            .map_err(|error| Code::Internal.because(error))?;
         Ok(Self {
-            client: Client { http, url, api, provider, key },
+            client: Client { http: OnceCell::new(), proxy: Proxy::from_env(), url, api, provider, key },
             base,
             name: name.into(),
             dialect: settings.dialect(provider, api, name),
@@ -251,7 +250,8 @@ impl Endpoint {
     }
 
     async fn post(&self, dialect: &Dialect, prompt: &Prompt, body: &Value) -> Result<Completion, Failed> {
-        let request = self.client.authorised(self.client.http.post(self.client.url.clone())).json(body);
+        let request =
+            self.client.authorised(self.client.http().await?.post(self.client.url.clone())).json(body);
         let unavailable = |error: Error| Code::Overloaded.because(error.message());
         let response = request.send().await.map_err(|error| unavailable(http::failure(error)))?;
         let status = response.status();
@@ -280,15 +280,23 @@ impl Client {
     pub(super) async fn fetch(&self, path: &str, body: Option<&Value>, patience: Duration) -> Value {
         let mut url = self.url.clone();
         url.set_path(path);
-        let request = match body {
-            Some(body) => self.http.post(url).json(body),
-            None => self.http.get(url),
-        };
         let fetched = async {
+            let http = self.http().await.ok()?;
+            let request = match body {
+                Some(body) => http.post(url).json(body),
+                None => http.get(url),
+            };
             let response = self.authorised(request).timeout(patience).send().await.ok()?;
             json::parse(&http::read(response, LARGEST_RESPONSE).await.ok()?, DEEPEST_RESPONSE).ok()
         };
         fetched.await.unwrap_or_default()
+    }
+
+    async fn http(&self) -> Result<&reqwest::Client> {
+        let make = async || {
+            http::client(&self.url, &self.proxy)?.build().map_err(|error| Code::Internal.because(error))
+        };
+        self.http.get_or_try_init(make).await
     }
 
     fn authorised(&self, mut request: RequestBuilder) -> RequestBuilder {
@@ -319,6 +327,11 @@ impl Model for Endpoint {
 
     fn advice(&self) -> Option<String> {
         self.advice.lock().take()
+    }
+
+    fn use_proxy(&mut self, proxy: &Proxy) {
+        self.client.proxy = proxy.clone();
+        self.client.http.take();
     }
 }
 

@@ -19,6 +19,7 @@ pub(crate) use budget::Payer;
 use budget::{Charge, Ledger};
 pub use endpoint::Endpoint;
 use futures::future::BoxFuture;
+use keryx_io::proxy::Proxy;
 use keryx_messaging::{Code, Result};
 pub use keryx_meta_protocol::model::{
     Api, Completion, Prompt, Tokens, Tool, ToolCall, ToolResult, ToolUse, Turn,
@@ -69,6 +70,10 @@ pub trait Model: Send + Sync + 'static {
     fn advice(&self) -> Option<String> {
         None
     }
+
+    /// Takes its node's proxy settings, before its first call.
+    #[doc(hidden)]
+    fn use_proxy(&mut self, _proxy: &Proxy) {}
 }
 
 /// What a model is asked for.

@@ -9,7 +9,7 @@ use std::{
 use futures::future::BoxFuture;
 use hashlink::LruCache;
 use keryx_identity::{Address, Did, Handle, Host, Presentation, Purpose, WebDid, WebDocument};
-use keryx_io::fetch::Fetcher;
+use keryx_io::{fetch::Fetcher, proxy::Proxy};
 use keryx_messaging::{Code, Error, Result};
 use keryx_meta_protocol::json;
 use parking_lot::Mutex;
@@ -38,9 +38,9 @@ struct Cache<K, V>(Mutex<LruCache<K, (Instant, Fetched<V>)>>);
 type Fetched<V> = Arc<OnceCell<Result<V>>>;
 
 impl Names {
-    pub(crate) fn new(trusted: &[String]) -> Self {
+    pub(crate) fn new(trusted: &[String], proxy: &Proxy) -> Self {
         Self {
-            fetcher: Fetcher::new(trusted),
+            fetcher: Fetcher::new(trusted, proxy),
             documents: Cache(Mutex::new(LruCache::new(CACHED))),
             handles: Cache(Mutex::new(LruCache::new(CACHED))),
             turns: Semaphore::new(AT_ONCE),

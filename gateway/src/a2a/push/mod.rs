@@ -32,7 +32,7 @@ pub(super) struct Push {
 
 impl Push {
     pub(super) fn new(node: &Node, closed: CancellationToken) -> Self {
-        Self { slots: Arc::default(), poster: Poster::new(node.fetch_from()), closed }
+        Self { slots: Arc::default(), poster: Poster::new(node), closed }
     }
 }
 

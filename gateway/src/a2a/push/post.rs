@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use keryx_io::{fetch::Fetcher, http::is_public};
-use keryx_node::Result;
+use keryx_io::fetch::Fetcher;
+use keryx_node::{Node, Result};
 use reqwest::{Method, StatusCode, Url};
 use serde_json::Value;
-use tokio::{net::lookup_host, time::timeout};
+use tokio::time::timeout;
 
 use super::config::Config;
 use crate::{
@@ -30,14 +30,14 @@ pub(super) struct Missed {
 }
 
 impl Poster {
-    pub(super) fn new(fetch_from: &[String]) -> Self {
-        Self { fetcher: Fetcher::default(), fetch_from: fetch_from.into() }
+    pub(super) fn new(node: &Node) -> Self {
+        Self { fetcher: Fetcher::new(&[], node.proxy()), fetch_from: node.fetch_from().into() }
     }
 
     /// Tells a caller at once if its posts would be refused.
     pub(super) async fn check(&self, entrance: &Entrance, config: &Config) -> Result<(), Fault> {
         let url = config.address()?;
-        if self.trusts(entrance, &url) || (url.scheme() == "https" && has_public_host(&url).await) {
+        if self.trusts(entrance, &url) || self.fetcher.is_public(&url).await {
             return Ok(());
         }
         // One answer for all, or it would tell which private names exist.
@@ -84,13 +84,5 @@ impl Poster {
             // `--fetch-from` lets anyone cause a GET. A POST with headers of their choice could do far more.
             Entrance::Public(_) => false,
         }
-    }
-}
-
-async fn has_public_host(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    match timeout(PATIENCE, lookup_host((host, 0))).await {
-        Ok(Ok(mut addresses)) => addresses.all(|address| is_public(address.ip())),
-        _ => false,
     }
 }

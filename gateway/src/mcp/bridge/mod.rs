@@ -114,7 +114,7 @@ pub(crate) async fn inspect(backend: &Backend, limits: &Limits, storage: Option<
 
 impl Bridge for McpBridge {
     fn open(&self, settings: &str, site: Site) -> Result<Arc<dyn Server>> {
-        let backend = Backend::read(settings)?;
+        let backend = Backend::open(settings, &site)?;
         let mut catalog: Catalog = crate::json::read(&backend.pinned).unwrap_or_default();
         let exposure = Exposure::new(&backend)?;
         if !backend.pinned.is_null()

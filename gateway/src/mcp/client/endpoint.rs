@@ -19,7 +19,7 @@ pub(super) struct Endpoint {
 
 impl Endpoint {
     pub(super) fn new(backend: &Backend, storage: Option<Storage>) -> Result<Self> {
-        let tokens = backend.login.clone().map(|login| Tokens::new(login, storage));
+        let tokens = backend.login.clone().map(|login| Tokens::new(login, storage, &backend.proxy));
         let mut web = Web::new(backend)?;
         // The connection times each request, as only it knows when the server waits for its host.
         web.timeout = Duration::MAX;

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     http::header_text,
     openapi::{
-        Cause, USER_AGENT,
+        Cause,
         catalog::{BODY, BodyKind, Parameter, Place, same_name},
     },
 };
@@ -57,8 +57,10 @@ impl Call {
 
         let body = self.add_body(request.get(BODY), &mut headers)?;
         let fixed = self.host.web.headers();
-        let defaults =
-            [(header::USER_AGENT, Some(USER_AGENT)), (header::ACCEPT, operation.accept.as_deref())];
+        let defaults = [
+            (header::USER_AGENT, Some(keryx_io::http::USER_AGENT)),
+            (header::ACCEPT, operation.accept.as_deref()),
+        ];
         for (name, value) in defaults {
             if let Some(value) = value.and_then(|value| HeaderValue::try_from(value).ok())
                 && !fixed.contains_key(&name)
