@@ -152,10 +152,10 @@ def proxy_finding(node: Node) -> dict[str, str]:
 def every_client() -> None:
     model = ["--model-url", "https://far.example/model", "--model", "m"]
     ann = start("ann", "--proxy", PROXY, *model, KERYX_LOG="debug")
-    ann.one("agent", "add", "shop", "--openapi", "https://far.example/openapi.json")
-    assert "apples" in output(ann, "call", "shop", "stock", "{}") + output(
-        ann, "call", "--as", "shop", "shop", "stock", "{}"
+    shop = ann.one(
+        "agent", "add", "shop", "--openapi", "https://far.example/openapi.json", "--allow", "anyone"
     )
+    assert "apples" in str(ann.one("call", shop["did"], "stock", "{}"))
     for kind in ("mcp", "a2a", "anp"):
         output(ann, "agent", "add", kind, f"--{kind}", f"https://far.example/{kind}")
     agora = ann.one("agent", "add", "agora", "--agora", "http://far.example/agora", "--allow", "anyone")
@@ -215,7 +215,7 @@ def the_guard() -> None:
 def a_proxy_that_fails() -> None:
     for name, url, cause in [
         ("wrong", f"http://bob:{PASSWORD}@127.0.0.1:3128", "credentials"),
-        ("down", f"http://ann:{PASSWORD}@127.0.0.1:3129", "proxy"),
+        ("down", f"http://ann:{PASSWORD}@127.0.0.1:3129", "cannot be reached"),
         ("socks", f"socks5://ann:{PASSWORD}@127.0.0.1:3128", "SOCKS"),
     ]:
         node = start(name, HTTPS_PROXY=url)
@@ -253,7 +253,7 @@ def a_new_resolver() -> None:
     laptop = start("laptop", "--join", f"/dns4/host.example/tcp/5379/p2p/{host.peer_id}")
     until("the dial to fail", lambda: "does not resolve" in str(laptop.status()["hosts"]), PATIENCE)
     add = ["agent", "add", "shop", "--openapi", "https://far.example/openapi.json"]
-    laptop.lines(*add, code=2)
+    laptop.lines(*add, code=1)
     assert not fetch(laptop, "hidden.example")[1]
 
     Path("resolv.conf").write_text("# Another network\nnameserver 127.0.0.54\n")
