@@ -142,7 +142,7 @@ class Agent(Decorators, Inbox, Contacts, History, Groups, Jobs, Topics):
                     for attachment in self._attachments():
                         attachment.check()
                     tasks = [one.task for one in self._attachments() if not one.task.done()]
-                    await asyncio.wait([closed, *tasks], return_when="FIRST_COMPLETED")
+                    await asyncio.wait([closed, *tasks], timeout=_signals.WAKE, return_when="FIRST_COMPLETED")
                 finally:
                     closed.cancel()
             if self._closing:

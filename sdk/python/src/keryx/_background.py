@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import concurrent.futures
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterator
 from functools import cache
@@ -37,7 +38,8 @@ async def _stop_serving() -> None:
     await asyncio.gather(*(agent._drain() for agent in list(agents)))
 
 
-def run(work: Coroutine[Any, Any, T]) -> T:
+def run(work: Coroutine[Any, Any, T], *, wake: float | None = None) -> T:
+    """With `wake`, this thread wakes at that interval while it waits."""
     if threading.current_thread().name == "keryx":
         work.close()
         raise RuntimeError("an async skill cannot wait for a BlockingAgent; make the skill a plain function")
@@ -45,6 +47,8 @@ def run(work: Coroutine[Any, Any, T]) -> T:
         loop = _loop()
     future = asyncio.run_coroutine_threadsafe(work, loop)
     try:
+        while wake and not future.done():
+            concurrent.futures.wait([future], wake)
         return future.result()
     finally:
         future.cancel()

@@ -72,7 +72,7 @@ class BlockingAgent(Blocking[Agent], Decorators):
     def serve_forever(self) -> None:
         """Serves until it is closed. On SIGTERM or SIGINT it first finishes the work that it has."""
         with _signals.serving_forever():
-            run(self._inner.serve_forever())
+            run(self._inner.serve_forever(), wake=_signals.WAKE)
 
     def tools(self, to: str, *skills: str, timeout: float | None = None) -> list[Callable[..., Any]]:
         """Another agent's skills, or those named, as functions with signatures, type hints and docstrings."""

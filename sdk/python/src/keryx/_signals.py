@@ -5,6 +5,7 @@ import concurrent.futures
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -13,6 +14,8 @@ from weakref import WeakSet
 
 # Beyond its own timeout, for a loop that a skill is blocking.
 SLACK = 1.0
+# Python misses a signal that comes just as the main thread goes to sleep, until that thread next wakes.
+WAKE = 0.5
 
 
 class Drainable(Protocol):
@@ -101,7 +104,9 @@ def _await(
     concurrent.futures.wait(drains, timeout)
     drained.set()
     # To the main thread itself, which may be asleep in a system call.
-    signal.pthread_kill(threading.main_thread().ident or 0, number)
+    while _drained is drained:
+        signal.pthread_kill(threading.main_thread().ident or 0, number)
+        time.sleep(WAKE)
 
 
 def _die(number: int) -> None:
