@@ -203,7 +203,8 @@ impl Running {
                             .agree_on_skill(&self.agent, &session, (self.to, name), dropped)
                             .await?;
                         idempotent = agreed.idempotent;
-                        renegotiable = (!negotiated).then_some(agreed.protocol);
+                        // Even a fresh agreement: a new program may change the skill while the call waits.
+                        renegotiable = Some(agreed.protocol);
                         self.negotiated = negotiated;
                         (Some(agreed.protocol), None)
                     }

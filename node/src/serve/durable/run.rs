@@ -73,6 +73,17 @@ impl Job {
         permit.trace = content.trace;
         permit.job = Some(tracker.clone());
         let profile = permit.agent.profile();
+        if let Some(Callee::Skill(name)) = &content.call
+            && profile.skill(name).ok().map(|served| served.protocol.document.hash()) != protocol
+        {
+            return Err(Code::Unreachable.because("its skill has changed since it was admitted"));
+        }
+        let is_plain = matches!(content.call, Some(Callee::Skill(_))) && profile.skill_under(protocol).is_some();
+        // A new program has changed the skill. Nothing ran, so the job is admitted anew.
+        let postpone = |error: keryx_messaging::Error| match error.code() {
+            Code::NotUnderstood if is_plain => Code::Unreachable.because(error.message()),
+            _ => error,
+        };
         let context = permit.into_context(self.left(), Chain::next(&server.config.limits, content.chain)?);
         // Before the wait for the previous job, so that the starts of many share one sync.
         let body = self.set_started(true).await?;
@@ -85,7 +96,7 @@ impl Job {
             tracker.begun.cancel();
         }
         let mut asked = Call { protocol, body, ..Call::default() };
-        let mut served = server.answer(&profile, &asked, &context, None).await?;
+        let mut served = server.answer(&profile, &asked, &context, None).await.map_err(postpone)?;
         if let (Served::Unknown, Some(protocol)) = (&served, protocol) {
             asked.document =
                 Some(server.documents.find(protocol, Some(mail.from)).await?.text().as_bytes().into());
