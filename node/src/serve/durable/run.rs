@@ -78,7 +78,8 @@ impl Job {
         {
             return Err(Code::Unreachable.because("its skill has changed since it was admitted"));
         }
-        let is_plain = matches!(content.call, Some(Callee::Skill(_))) && profile.skill_under(protocol).is_some();
+        let is_plain =
+            matches!(content.call, Some(Callee::Skill(_))) && profile.skill_under(protocol).is_some();
         // A new program has changed the skill. Nothing ran, so the job is admitted anew.
         let postpone = |error: keryx_messaging::Error| match error.code() {
             Code::NotUnderstood if is_plain => Code::Unreachable.because(error.message()),
