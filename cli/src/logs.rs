@@ -6,7 +6,10 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use tracing_subscriber::{EnvFilter, field::MakeExt, fmt::format::debug_fn};
 
-use crate::output::{escape_json, inline};
+use crate::{
+    output::{escape_json, inline},
+    variables,
+};
 
 #[derive(Clone, Copy, Default, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -21,8 +24,8 @@ struct JsonLines;
 
 /// `filter` holds unless the environment gives one.
 pub(crate) fn start(filter: &str, format: Format) {
-    let filter =
-        std::env::var("KERYX_LOG").or_else(|_| std::env::var("RUST_LOG")).unwrap_or_else(|_| filter.into());
+    let given = ["KERYX_LOG", "RUST_LOG"].into_iter().find_map(|name| variables::read(name).ok().flatten());
+    let filter = given.unwrap_or_else(|| filter.into());
     let logs = tracing_subscriber::fmt().with_env_filter(EnvFilter::new(filter)).log_internal_errors(false);
     let fields = debug_fn(|out, field, value| match (field.name(), inline(&format!("{value:?}"))) {
         ("message", text) => out.write_str(&text),
