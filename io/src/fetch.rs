@@ -1,6 +1,6 @@
 //! Fetching on a stranger's word: HTTPS only, bounded, and never from a private address.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use keryx_messaging::{Code, Error, Result};
 use libp2p::multiaddr::Protocol;
@@ -10,7 +10,7 @@ use reqwest::{
 };
 use tokio::{sync::OnceCell, time::timeout};
 
-use crate::{http, pinning, proxy::Proxy, scope::Scope};
+use crate::{http::{self, public_addresses}, pinning, proxy::Proxy, scope::Scope};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -135,12 +135,6 @@ impl Resolve for PublicOnly {
             Ok(Box::new(addresses.into_iter()) as Addrs)
         })
     }
-}
-
-/// The addresses of `HOST:PORT`, if it resolves and all of them are public.
-pub(crate) async fn public_addresses(authority: &str) -> Option<Vec<SocketAddr>> {
-    let addresses: Vec<_> = tokio::net::lookup_host(authority).await.ok()?.collect();
-    addresses.iter().all(|address| http::is_public(address.ip())).then_some(addresses)
 }
 
 /// What can be told without resolving its name.

@@ -1,7 +1,7 @@
 //! What every HTTP client of the node and its gateway shares.
 
 use std::{
-    net::{IpAddr, Ipv6Addr},
+    net::{IpAddr, Ipv6Addr, SocketAddr},
     time::Duration,
 };
 
@@ -73,6 +73,12 @@ pub fn is_public(ip: IpAddr) -> bool {
         IpAddr::V4(_) => true,
     };
     plain && Scope::of(&ip.into()) == Some(Scope::Public)
+}
+
+/// The addresses of `HOST:PORT`, if it resolves and all of them are public.
+pub(crate) async fn public_addresses(authority: &str) -> Option<Vec<SocketAddr>> {
+    let addresses: Vec<_> = tokio::net::lookup_host(authority).await.ok()?.collect();
+    addresses.iter().all(|address| is_public(address.ip())).then_some(addresses)
 }
 
 /// A response's body, if it has at most `limit` bytes.

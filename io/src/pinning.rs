@@ -24,8 +24,7 @@ use tokio::{
 };
 
 use crate::{
-    fetch::public_addresses,
-    http::{self, CONNECTING},
+    http::{self, CONNECTING, public_addresses},
     proxy::{Refusal, Server},
 };
 
