@@ -10,7 +10,12 @@ use reqwest::{
 };
 use tokio::{sync::OnceCell, time::timeout};
 
-use crate::{http::{self, public_addresses}, pinning, proxy::Proxy, scope::Scope};
+use crate::{
+    http::{self, public_addresses},
+    pinning,
+    proxy::Proxy,
+    scope::Scope,
+};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -60,8 +65,7 @@ impl Fetcher {
         if !is_trusted && !may_be_public(url) {
             return Err(refused());
         }
-        let server =
-            http::route(url, &self.proxy).map_err(|error| Code::Unreachable.because(error.message()))?;
+        let server = self.proxy.route(url).map_err(|error| Code::Unreachable.because(error.message()))?;
         // The connection checks again, but cannot say why it failed.
         if !is_trusted && server.is_some() && !self.is_public(url).await {
             return Err(refused_at_proxy());
@@ -70,7 +74,7 @@ impl Fetcher {
             let builder = match server {
                 None if !is_trusted => http::direct(true).dns_resolver(Arc::new(PublicOnly)),
                 Some(server) if !is_trusted && !self.proxy.resolves => pinning::client(server).await?,
-                _ => http::client(url, &self.proxy)?,
+                _ => self.proxy.client(url)?,
             };
             builder.pool_max_idle_per_host(0).build().map_err(|error| Code::Internal.because(error))
         };

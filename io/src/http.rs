@@ -9,10 +9,7 @@ use keryx_identity::pasted;
 use keryx_messaging::{Code, Error, Result};
 use reqwest::{ClientBuilder, Response, Url, redirect};
 
-use crate::{
-    proxy::{Proxy, Server},
-    scope::Scope,
-};
+use crate::scope::Scope;
 
 /// Some firewalls refuse a request that has none.
 pub const USER_AGENT: &str = concat!("keryx/", env!("CARGO_PKG_VERSION"));
@@ -41,17 +38,6 @@ pub fn parse_host(text: &str) -> Result<String> {
             "{text:?} is not a host: give a name or an IP address, with no scheme or port"
         ))
     })
-}
-
-/// A client for one URL, through the proxy that is set for it.
-pub fn client(url: &Url, proxy: &Proxy) -> Result<ClientBuilder> {
-    let needs_tls = url.scheme() != "http";
-    Ok(route(url, proxy)?.map_or_else(|| direct(needs_tls), |server| server.client(needs_tls)))
-}
-
-/// The proxy for a request. One whose setting is unusable fails it, as a server that is down would.
-pub fn route<'a>(url: &Url, proxy: &'a Proxy) -> Result<Option<&'a Server>> {
-    proxy.server_for(url).map_err(|error| cannot_reach(error.message()))
 }
 
 /// It follows no redirect, which could take a key or a request elsewhere.
@@ -111,7 +97,7 @@ pub fn failure(error: reqwest::Error) -> Error {
     }
 }
 
-fn cannot_reach(cause: &str) -> Error {
+pub(crate) fn cannot_reach(cause: &str) -> Error {
     Code::Overloaded.because(format_args!("it cannot be reached: {cause}"))
 }
 

@@ -103,11 +103,10 @@ impl Web {
     /// It adds the operator's headers to every request.
     async fn client(&self, url: &Url) -> Result<&Client> {
         let make = async || {
-            let builder = keryx_io::http::client(url, &self.proxy)?.default_headers(self.headers.clone());
+            let builder = self.proxy.client(url)?.default_headers(self.headers.clone());
             builder.build().map_err(|error| Code::Internal.because(error))
         };
-        let client =
-            if keryx_io::http::route(url, &self.proxy)?.is_some() { &self.proxied } else { &self.direct };
+        let client = if self.proxy.route(url)?.is_some() { &self.proxied } else { &self.direct };
         client.get_or_try_init(make).await
     }
 

@@ -80,7 +80,7 @@ async fn send(
     url: &Url,
     fill: impl FnOnce(RequestBuilder) -> RequestBuilder,
 ) -> Result<reqwest::Response> {
-    let client = keryx_io::http::client(url, proxy)?.timeout(PATIENCE).build();
+    let client = proxy.client(url)?.timeout(PATIENCE).build();
     let request = client.map_err(|error| Code::Internal.because(error))?.request(method, url.clone());
     let sent = fill(request).send().await;
     sent.map_err(|error| keryx_io::http::failure(error).about(url.origin().ascii_serialization()))

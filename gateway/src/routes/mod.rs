@@ -133,8 +133,7 @@ mod tests {
         let endpoint = &gateway.shared.endpoint;
         let (method, path) = line.split_once(' ').unwrap();
         let url = format!("{}{path}", endpoint.url).parse().unwrap();
-        let client =
-            keryx_io::http::client(&url, &keryx_io::proxy::Proxy::default()).unwrap().build().unwrap();
+        let client = keryx_io::proxy::Proxy::default().client(&url).unwrap().build().unwrap();
         let request = client.request(method.parse().unwrap(), url).bearer_auth(&endpoint.token).body(body);
         let response = request.send().await.unwrap();
         (response.status().as_u16(), response.json().await.unwrap())

@@ -191,7 +191,7 @@ impl Hook {
         limit: usize,
     ) -> Result<Vec<u8>> {
         let url = parse_url("its URL", url)?;
-        let build = async || http::client(&url, node.proxy())?.build().map_err(http::failure);
+        let build = async || node.proxy().client(&url)?.build().map_err(http::failure);
         let client = self.client.get_or_try_init(build).await?;
         let request =
             client.post(url.clone()).header(CONTENT_TYPE, JSON).headers(header_map(headers)?).body(body);

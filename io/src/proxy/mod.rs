@@ -6,10 +6,11 @@ mod server;
 use std::net::IpAddr;
 
 use keryx_messaging::{Code, Result};
-use reqwest::Url;
+use reqwest::{ClientBuilder, Url};
 
 use self::bypass::Bypass;
 pub use self::server::{Refusal, Server};
+use crate::http;
 
 /// A node's proxy settings. The default is no proxy.
 #[derive(Debug, Clone, Default)]
@@ -61,6 +62,17 @@ impl Proxy {
         }
         let setting = if matches!(url.scheme(), "https" | "wss") { &self.https } else { &self.http };
         setting.as_ref().map(|server| server.as_ref().map_err(Clone::clone)).transpose()
+    }
+
+    /// The same for a request, which an unusable setting fails as a server that is down would.
+    pub fn route(&self, url: &Url) -> Result<Option<&Server>> {
+        self.server_for(url).map_err(|error| http::cannot_reach(error.message()))
+    }
+
+    /// A client for one URL, through the proxy that is set for it.
+    pub fn client(&self, url: &Url) -> Result<ClientBuilder> {
+        let needs_tls = url.scheme() != "http";
+        Ok(self.route(url)?.map_or_else(|| http::direct(needs_tls), |server| server.client(needs_tls)))
     }
 
     /// Each proxy that is set, or why its setting cannot be used.

@@ -293,9 +293,8 @@ impl Client {
     }
 
     async fn http(&self) -> Result<&reqwest::Client> {
-        let make = async || {
-            http::client(&self.url, &self.proxy)?.build().map_err(|error| Code::Internal.because(error))
-        };
+        let make =
+            async || self.proxy.client(&self.url)?.build().map_err(|error| Code::Internal.because(error));
         self.http.get_or_try_init(make).await
     }
 
