@@ -10,6 +10,9 @@ from pathlib import Path
 
 import keryx
 
+# A shell that runs the tests in the background has them ignore SIGINT, and their children inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 home, name, form = sys.argv[1:]
 agent = (keryx.Agent if form == "async" else keryx.BlockingAgent)(
     name, home=home, start=False, allow="anyone"
