@@ -5,7 +5,7 @@ use std::time::Duration;
 use keryx_identity::{Blob, Did, Hash, Signed, Statement, StatementError, Timestamp, WebDid};
 use minicbor::{Decode, Encode};
 
-use crate::Tenure;
+use crate::{Replicas, Tenure};
 
 /// How far ahead of our clock a signer's may be.
 pub(crate) const CLOCK_SLACK: Duration = Duration::from_hours(24);
@@ -44,6 +44,12 @@ pub struct AgentRecord {
     /// By what right its home signed it. Nodes of format 1 leave it out.
     #[n(9)]
     pub tenure: Option<Tenure>,
+    /// The other keys that answer its live calls, once it has had any.
+    #[n(10)]
+    pub replicas: Option<Replicas>,
+    /// In a replica's record, the agent that it serves.
+    #[n(11)]
+    pub replica_of: Option<Did>,
 }
 
 /// A node and how to dial it, in libp2p's binary forms.
@@ -168,5 +174,5 @@ impl AgentRecord {
 
 impl Statement for AgentRecord {
     const TAG: &'static str = "record";
-    const FIELDS: u32 = 10;
+    const FIELDS: u32 = 12;
 }

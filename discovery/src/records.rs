@@ -137,6 +137,8 @@ mod tests {
             name: None,
             owner: None,
             tenure: None,
+            replicas: None,
+            replica_of: None,
         };
         change(&mut record);
         Signed::new(&AgentKey::from_seed(&[agent; 32]), record).bytes().clone()

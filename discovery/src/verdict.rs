@@ -78,6 +78,8 @@ mod tests {
             name: None,
             owner: None,
             tenure,
+            replicas: None,
+            replica_of: None,
         }
     }
 

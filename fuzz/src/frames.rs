@@ -1,9 +1,9 @@
-//! A link's frames, what a live channel carries in them, and a relay's answer.
+//! A link's frames, what a live channel carries in them, the settings that replicas get, and a relay's answer.
 
 use std::{fs, path::Path};
 
 use keryx_identity::cbor;
-use keryx_node::unstable::{relay_status, rewrite_link, rewrite_sealed};
+use keryx_node::unstable::{relay_status, rewrite_link, rewrite_sealed, rewrite_shared};
 use minicbor::Encoder;
 
 use crate::envelopes::parcel;
@@ -18,7 +18,8 @@ pub fn check(input: &[u8]) -> bool {
         assert_eq!(rewrite_sealed(&once, forward).as_ref(), Some(&once));
         Some(once)
     });
-    !whole.is_empty() || sealed.iter().any(Option::is_some) || relay_status(input).is_some()
+    let shared = rewrite_shared(input).inspect(|once| assert_eq!(rewrite_shared(once).as_ref(), Some(once)));
+    !whole.is_empty() || sealed.iter().any(Option::is_some) || shared.is_some() || relay_status(input).is_some()
 }
 
 /// Each captured frame after its hello, a delivery, a call and an answer.
@@ -44,6 +45,10 @@ pub fn seeds() -> Vec<Vec<u8>> {
     call.u8(4).and_then(|e| e.bool(false)?.u8(6)?.bool(true)?.u8(8)?.bool(false)).unwrap();
     answer.array(2).and_then(|e| e.u8(3)?.map(1)?.u8(0)?.bytes(b"{}")).unwrap();
     seeds.extend([cbor::to_vec(&(0, parcel())), call.into_writer(), answer.into_writer()]);
+    let mut shared = Encoder::new(Vec::new());
+    shared.map(4).and_then(|e| e.u8(2)?.encode(keryx_policy::Rules::default())?.u8(3)?.u8(1)?.u8(4)?.array(0)).unwrap();
+    shared.u8(5).and_then(|e| e.map(3)?.u8(0)?.map(1)?.u8(2)?.array(0)?.u8(1)?.array(0)?.u8(2)?.array(0)).unwrap();
+    seeds.push(shared.into_writer());
     // A relay's `OK`.
     seeds.push(vec![4, 0x08, 2, 0x28, 100]);
     seeds

@@ -3,7 +3,7 @@
 use keryx_discovery::{
     AgentRecord, Card, CardSkill, Contact, Directory, Listing, Posting, Prekey, Topic, rank,
 };
-use keryx_identity::{Blob, Hash, Notice, Presentation, Signed, cbor};
+use keryx_identity::{Delegation, Blob, Hash, Notice, Presentation, Signed, cbor};
 
 use crate::signer::{Kind, LATER, NETWORK, NOW, OWN, PEER, body, decode, sign};
 
@@ -17,7 +17,8 @@ impl Kind for NoticeBody {
 pub fn check(input: &[u8]) -> bool {
     let whole = AgentRecord::validate(input.into(), NETWORK, NOW).ok();
     whole.iter().for_each(|whole| assert_eq!(whole.bytes(), Signed::new(&PEER, record()).bytes()));
-    [whole.is_some(), as_record(input), as_card(input), as_listing(input), as_notice(input)].contains(&true)
+    let statements = [as_record(input), as_card(input), as_listing(input), as_notice(input)];
+    whole.is_some() | statements.contains(&true) | as_delegation(input)
 }
 
 /// A signed record, and a body of each kind.
@@ -26,6 +27,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let presentation = Presentation {
         name: "did:web:a.example".parse().ok(),
         credential: None,
+        delegation: None,
         lineage: vec![succession.clone()],
     };
     let skill =
@@ -37,10 +39,16 @@ pub fn seeds() -> Vec<Vec<u8>> {
         Signed::new(&PEER, record()).bytes().to_vec(),
         cbor::to_vec(&record()),
         cbor::to_vec(&card),
+        serde_json::to_vec(&Delegation { agent: PEER.did(), replica: OWN.did(), expires: LATER }).unwrap(),
         cbor::to_vec(&listing),
         body::<NoticeBody>(&succession),
         body::<NoticeBody>(&Notice::revocation(&PEER, OWN.did(), NOW).bytes),
     ]
+}
+
+fn as_delegation(input: &[u8]) -> bool {
+    let read = Delegation::read(&PEER.sign_jws("keryx-replica+json", input), OWN.did());
+    read.inspect(|read| assert_eq!((read.agent, read.replica), (PEER.did(), OWN.did()))).is_ok()
 }
 
 fn as_record(input: &[u8]) -> bool {
@@ -99,5 +107,7 @@ fn record() -> AgentRecord {
         name: "did:wba:a.example:shop".parse().ok(),
         owner: Some(OWN.did()),
         tenure: Some(keryx_discovery::Tenure { claim: 1, run: 3, started: NOW, follows: vec![2] }),
+        replicas: Some(keryx_discovery::Replicas { keys: [(OWN.did(), LATER)].into(), revision: 4 }),
+        replica_of: None,
     }
 }

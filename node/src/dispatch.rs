@@ -74,8 +74,15 @@ impl Handler for Arc<Core> {
         let admit = || self.admission.admit(caller.request());
         match ask {
             Ask::Present(presentation) => {
-                *caller.claims.lock() = self.trust.seen.claims(caller.did, presentation);
+                *caller.claims.lock() = match presentation.delegation {
+                    Some(_) => Claims::of_replica(caller.did, presentation),
+                    None => self.trust.seen.claims(caller.did, presentation),
+                };
                 Ok(Reply::Done)
+            }
+            // Its claims are its agent's, and it has a delegation only for live calls.
+            Ask::Deliver(_) | Ask::Jobs(_) | Ask::CancelJob(_) if caller.claims.lock().is_replica() => {
+                Err(Code::Refused.because("a replica sends no mail"))
             }
             Ask::Deliver(parcel) => Box::pin(self.mail.receive_live(caller, parcel)).await,
             Ask::Call(call) => self.server.serve_call(admit().await?, call, responder).await,
@@ -88,6 +95,8 @@ impl Handler for Arc<Core> {
                 Ok(Reply::Card(card.bytes().clone()))
             }
             Ask::Jobs(_) | Ask::CancelJob(_) => Box::pin(self.server.answer_about_jobs(caller, ask)).await,
+            Ask::Ready => self.drain.ensure_open().and(caller.agent.ensure_current()).map(|()| Reply::Done),
+            Ask::Home(ask) => Box::pin(self.replication.answer(caller, ask)).await,
             Ask::MayCall(skill) => admit().await?.ask_for(&skill).await.map(|()| Reply::Done),
         }
     }

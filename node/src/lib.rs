@@ -53,6 +53,7 @@ pub mod negotiation;
 mod net;
 pub mod nicknames;
 mod protocol;
+mod replica;
 mod roster;
 mod serve;
 mod session;
@@ -100,7 +101,7 @@ pub use mail::{Carrier, Labels, Letter};
 pub use net::Reachability;
 pub use protocol::parse as parse_document;
 pub use skill::{Backend, Capacity, Context, DeclaredError, Interruption, Skill, SkillError};
-pub use status::{AgentStatus, Connected, HostStatus, Status};
+pub use status::{AgentStatus, Connected, HostStatus, Status, replicas::Replica};
 pub use web::{Domain, RequestSigner, WebFile};
 pub use workers::serve_routines;
 
@@ -115,6 +116,7 @@ pub mod routines {
 #[cfg(feature = "unstable")]
 pub mod unstable {
     pub use crate::{
+        agents::replicas::rewrite_shared,
         archive::format::files_in_backup,
         hooks::{Duplex, Hooks, Misbehaviour, Observer, Wire, did_of, distance},
         inspection::{Probe, misbehave, policy_warning, probe, sequence, studied},

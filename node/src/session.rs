@@ -1,15 +1,19 @@
 //! A live channel from a local agent to another agent, on whatever link reaches it.
 
+mod balance;
+mod health;
+
 use std::{
     sync::Arc,
     time::{Duration, Instant},
 };
 
+pub(crate) use balance::{Balancer, Placed, Placement};
 use futures::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use keryx_discovery::Card;
 use keryx_identity::{Did, Presentation, Signed, Timestamp};
 use keryx_messaging::{Code, Error, Path, Result, channel, retry::Pace};
-use keryx_wire::{Ask, Reply, Request, Response, unexpected};
+use keryx_wire::{Ask, Reply, Request, Response, ToHome, unexpected};
 use parking_lot::Mutex;
 use tokio::{sync::OnceCell, time::sleep};
 
@@ -18,7 +22,8 @@ use crate::{
     config::Config,
     discovery::Resolver,
     link::{Channel, Event, Exchange, Link, Links, RequestSlot, client::patiently, framing::size_of},
-    net::KnownRecord,
+    net::{KnownRecord, Net},
+    tasks::Tasks,
     trust::{OUTBOUND, Trust},
 };
 
@@ -35,10 +40,13 @@ pub(crate) const MEMBER_LOOKUPS: Pace = Pace::new(Duration::from_secs(10), 6);
 /// Opens live channels to other agents.
 pub(crate) struct Sessions {
     pub(crate) config: Arc<Config>,
+    pub(crate) tasks: Tasks,
+    pub(crate) net: Arc<Net>,
     pub(crate) links: Arc<Links>,
     pub(crate) resolver: Arc<Resolver>,
     pub(crate) trust: Arc<Trust>,
     pub(crate) member_lookups: Mutex<Pace>,
+    pub(crate) balancer: Balancer,
 }
 
 #[derive(Clone)]
@@ -59,7 +67,23 @@ impl Sessions {
     /// Finds an agent and opens a channel to it, or reuses one.
     pub(crate) async fn connect(self: &Arc<Self>, agent: &AgentState, to: Did) -> Result<Session> {
         self.trust.statuses.known(to)?;
-        let known = self.resolver.resolve(to).await?;
+        self.connect_known(agent, self.resolver.resolve(to).await?).await
+    }
+
+    /// For a replica. The answer may take as long as a person does.
+    pub(crate) async fn ask_home(self: &Arc<Self>, replica: &AgentState, ask: ToHome) -> Result<Reply> {
+        self.ask_home_at(replica, replica.profile().address(), ask).await
+    }
+
+    /// The same, for an agent that may have a new key.
+    pub(crate) async fn ask_home_at(self: &Arc<Self>, replica: &AgentState, home: Did, ask: ToHome) -> Result<Reply> {
+        let session = self.connect(replica, home).await?;
+        let mut replies = session.start(session.link.place().await?, &Ask::Home(ask)).await?;
+        replies.next().await.map(|(reply, _)| reply)
+    }
+
+    async fn connect_known(self: &Arc<Self>, agent: &AgentState, known: Arc<KnownRecord>) -> Result<Session> {
+        let to = known.did();
         let check = self.trust.check_key(to, known.record.owner, OUTBOUND);
         if let Some(session) =
             self.links.ready(&known.home.id).and_then(|link| Session::existing(link, agent, &known))
@@ -270,12 +294,12 @@ fn unreachable(error: &Error) -> Error {
     Code::Unreachable.because(error.message())
 }
 
-/// Asks an agent for its card, and checks that it signed it.
-pub(crate) async fn fetch_card(session: &Session, peer: Did) -> Result<Signed<Card>> {
+/// Asks an agent or its replica for the card, and checks that it signed it.
+pub(crate) async fn fetch_card(session: &Session) -> Result<Signed<Card>> {
     let Reply::Card(bytes) = session.ask(&Ask::Card).await? else { return Err(unexpected()) };
     if bytes.len() > Card::MAX_BYTES {
         return Err(Code::TooLarge.because("the agent's card is over 1 MiB"));
     }
-    let card = Signed::<Card>::verify(bytes).ok().filter(|card| card.signer() == peer);
+    let card = Signed::<Card>::verify(bytes).ok().filter(|card| card.signer() == session.pair.1);
     card.ok_or_else(|| Code::Internal.because("the agent's card is not signed by it"))
 }

@@ -37,8 +37,9 @@ use crate::{
     model::{Model, Models},
     negotiation::{self, Negotiator, Timelines},
     net::Net,
+    replica::Replication,
     serve::Server,
-    session::{MEMBER_LOOKUPS, Sessions},
+    session::{Balancer, MEMBER_LOOKUPS, Sessions},
     skill::Programs,
     store::Store,
     supervisor::Supervisor,
@@ -226,6 +227,9 @@ async fn assemble(
     });
     let sessions = Arc::new(Sessions {
         config: config.clone(),
+        tasks: tasks.clone(),
+        net: net.clone(),
+        balancer: Balancer::default(),
         links: links.clone(),
         resolver: resolver.clone(),
         trust: trust.clone(),
@@ -239,9 +243,21 @@ async fn assemble(
         drain: drain.clone(),
         agents: agents.clone(),
         trust: trust.clone(),
+        sessions: sessions.clone(),
         rates: Rates::default(),
         metrics: CallMetrics::default(),
         refused: Refusals::default(),
+    });
+    let replication = Arc::new(Replication {
+        config: config.clone(),
+        store: store.clone(),
+        drain: drain.clone(),
+        hosts: hosts.clone(),
+        agents: agents.clone(),
+        documents: documents.clone(),
+        trust: trust.clone(),
+        sessions: sessions.clone(),
+        admission: admission.clone(),
     });
     let mail = Arc::new(Mail {
         config: config.clone(),
@@ -351,6 +367,7 @@ async fn assemble(
         models,
         workers,
         admission,
+        replication,
         mail,
         groups,
         mailboxes,

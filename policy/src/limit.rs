@@ -4,6 +4,7 @@ use std::{fmt, time::Duration};
 
 use keryx_identity::Timestamp;
 use keryx_messaging::{Code, Result};
+use minicbor::{Decode, Decoder, Encode, Encoder, decode, encode};
 
 const PERIODS: [(&str, u64); 5] =
     [("second", 1), ("minute", 60), ("hour", 3600), ("day", 86_400), ("week", 604_800)];
@@ -50,6 +51,23 @@ impl Limit {
     }
 }
 
+impl<C> Encode<C> for Limit {
+    fn encode<W: encode::Write>(&self, encoder: &mut Encoder<W>, _: &mut C) -> Result<(), encode::Error<W::Error>> {
+        encoder.encode((self.calls, self.period.map(|(_, seconds)| seconds))).map(drop)
+    }
+}
+
+impl<C> Decode<'_, C> for Limit {
+    fn decode(decoder: &mut Decoder<'_>, _: &mut C) -> Result<Self, decode::Error> {
+        let (calls, seconds): (u32, Option<u64>) = decoder.decode()?;
+        let period = PERIODS.into_iter().find(|(_, length)| Some(*length) == seconds);
+        if calls == 0 || period.is_some() != seconds.is_some() {
+            return Err(decode::Error::message("no rule has that limit"));
+        }
+        Ok(Self { calls, period })
+    }
+}
+
 impl fmt::Display for Limit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.period {
@@ -63,6 +81,12 @@ impl Bucket {
     pub(crate) fn of(rate: Limit) -> Option<Self> {
         let period = Duration::from_secs(rate.period?.1);
         Some(Self { rate, period, step: period / rate.calls })
+    }
+
+    /// An equal share of it for each of so many nodes, which takes at least one call at a time.
+    pub fn share(self, nodes: u32) -> Self {
+        let step = self.step * nodes;
+        Self { step, period: self.period.max(step), ..self }
     }
 
     /// From the time until it is full, that time after one more call.

@@ -3,7 +3,10 @@
 use keryx_identity::{Blob, Hash, Presentation, Trace, hex_id};
 use keryx_messaging::{Error, MessageId, Parcel, Receipt, jobs::Status};
 use keryx_meta_protocol::{negotiation::Move, prompts::Question};
+use keryx_policy::Loan;
 use minicbor::{Decode, Encode};
+
+use crate::{ToHome, Update};
 
 hex_id! {
     /// Names a conversation to the caller that it is with.
@@ -38,6 +41,12 @@ pub enum Ask {
     /// To cancel one of them. The reply says how it then stands.
     #[n(31)]
     CancelJob(#[n(0)] MessageId),
+    /// Whether this node would take a call now, for an agent that has others.
+    #[n(40)]
+    Ready,
+    /// From a replica.
+    #[n(41)]
+    Home(#[n(0)] ToHome),
 }
 
 #[derive(Debug, Clone, Default, Encode, Decode)]
@@ -75,6 +84,9 @@ pub struct Call {
     /// The caller has set no deadline. A stream may go on past the timeout while each reply follows within this.
     #[n(30)]
     pub silence_ms: Option<u64>,
+    /// The caller has another node of the agent to try, so this one should refuse rather than wait for a program.
+    #[n(40)]
+    pub elsewhere: Option<bool>,
 }
 
 #[derive(Debug, Encode, Decode)]
@@ -99,6 +111,12 @@ pub enum Reply {
     /// Those of the jobs asked about that the agent has from this caller.
     #[n(30)]
     Jobs(#[n(0)] Vec<Status>),
+    #[n(40)]
+    Update(#[n(0)] Box<Update>),
+    #[n(41)]
+    Loan(#[n(0)] Loan),
+    #[n(42)]
+    Approved(#[n(0)] bool),
 }
 
 #[derive(Debug, Encode, Decode)]
@@ -139,4 +157,7 @@ pub struct Notes {
     pub spent: u64,
     #[n(9)]
     pub signature: Option<String>,
+    /// From a home that has had replicas, the sequence of its record, so that callers soon know of a new one.
+    #[n(40)]
+    pub sequence: Option<u64>,
 }

@@ -3,6 +3,8 @@
 
 mod channel;
 mod link;
+mod replica;
 
 pub use channel::*;
 pub use link::*;
+pub use replica::*;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 use keryx_gateway::api::FileBytes;
-use keryx_node::{Audit, SkillSet};
+use keryx_node::{Audit, Did, SkillSet};
 
 use super::{DomainArgs, seconds, trust::skill_set, word};
 
@@ -51,12 +51,33 @@ pub(crate) enum AgentCommand {
     Rekey { name: Option<String> },
     /// Stop serving an agent, and write it to a file with its keys and mail
     Export { name: String, file: PathBuf },
-    /// Become the home of an exported agent
+    /// Write a file that makes another node a replica, which shares the agent's live calls
+    Replicate { name: String, file: PathBuf },
+    /// List an agent's replicas, or revoke one
+    Replicas {
+        name: String,
+        /// Cut the replica with this key off, for good
+        #[arg(long, value_name = "KEY")]
+        revoke: Option<Did>,
+    },
+    /// Make this node the home of an agent that it has a replica of
+    Promote {
+        name: String,
+        /// A backup of the home, or an export of the agent
+        file: PathBuf,
+        /// Go on even if the home answers
+        #[arg(long)]
+        force: bool,
+    },
+    /// Become the home of an exported agent, or a replica
     Import {
         file: PathBuf,
         /// Another name for it on this node
         #[arg(long)]
         name: Option<String>,
+        /// A TOML file of programs to serve here, in place of the one that it had
+        #[arg(long, value_name = "FILE")]
+        skills: Option<PathBuf>,
     },
     /// Delete an agent and its key from this node
     Remove {

@@ -155,7 +155,14 @@ pub(crate) enum AuditCommand {
     /// Print the --as agent's log as JSON Lines, with a signed end
     Export,
     /// Check an export for any edit or gap; needs no node
-    Verify(VerifyArgs),
+    Verify {
+        /// The file, or one for each node of an agent with replicas; - is standard input
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+        /// Fail unless this did:key, or a replica of it, has signed each
+        #[arg(long, value_name = "DID")]
+        signer: Option<String>,
+    },
 }
 
 #[derive(Args)]

@@ -11,7 +11,7 @@ use keryx_node::{
     bridge::TUNNEL_PREFIX,
 };
 
-use super::{Invocation, domain, home, owner, policy};
+use super::{Invocation, domain, home, owner, policy, replica};
 use crate::{
     args::{AgentArgs, AgentCommand},
     backend, browser,
@@ -36,6 +36,7 @@ pub(super) async fn run(it: &Invocation, command: AgentCommand) -> Outcome {
             let line = |agent: &AgentInfo| {
                 let about = match &agent.stopped {
                     Some(reason) => format!("not served: {}", inline(reason)),
+                    None if agent.replica.is_some() => format!("replica: {}", skill_names(&agent.card)),
                     None => skill_names(&agent.card),
                 };
                 format!("{}  {}  ({about})", agent.card.did, agent.card.name)
@@ -93,7 +94,17 @@ pub(super) async fn run(it: &Invocation, command: AgentCommand) -> Outcome {
                 format!("Wrote {} ({}) to {}.\n{advice}", gone.name, gone.did, archive.file)
             });
         }
-        AgentCommand::Import { file, name } => return show(it, &import(it, &file, name).await?),
+        AgentCommand::Import { file, name, skills } => {
+            let agent = import(it, &file, name, skills.as_deref()).await?;
+            show(it, &agent)?;
+            warn_about(it, &[&agent.card.name]).await;
+            return Ok(());
+        }
+        AgentCommand::Replicate { name, file } => return replica::replicate(it, &name, &file).await,
+        AgentCommand::Replicas { name, revoke } => return replica::replicas(it, &name, revoke).await,
+        AgentCommand::Promote { name, file, force } => {
+            return show_changed(it, &replica::promote(it, &name, &file, force).await?).await;
+        }
         AgentCommand::Update(args) => {
             let mut settings = settings(it, *args).await?;
             if settings.skills_file.is_none() {
@@ -114,10 +125,11 @@ pub(super) async fn run(it: &Invocation, command: AgentCommand) -> Outcome {
 }
 
 /// Asks for a passphrase only once the node has found that it needs one.
-async fn import(it: &Invocation, file: &Path, name: Option<String>) -> Result<AgentInfo> {
+async fn import(it: &Invocation, file: &Path, name: Option<String>, skills: Option<&Path>) -> Result<AgentInfo> {
     let attempt = async |is_needed| {
         let passphrase = passphrase::text(&it.passphrase(is_needed)?).map(Into::into);
-        let import = Import { file: absolute(file)?, name: name.clone(), passphrase };
+        let skills_file = skills.map(absolute).transpose()?;
+        let import = Import { file: absolute(file)?, name: name.clone(), passphrase, skills_file };
         it.timed(it.client()?.post(&["import"], &import)).one().await
     };
     match attempt(false).await {
@@ -222,6 +234,8 @@ fn show(it: &Invocation, agent: &AgentInfo) -> Outcome {
             rows("Contacts", rules(true, &[RuleSource::Contact])),
             rows("Policy", agent.policy_file.as_deref().map(inline)),
             rows("Audit", (agent.audit != Audit::Off).then(|| format!("{:?}", agent.audit).to_lowercase())),
+            rows("Replica", agent.replica.map(|key| format!("here, with the key {key}"))),
+            rows("Replicas", agent.replicas.iter().map(ToString::to_string)),
             rows("Formerly", agent.former_dids.iter().map(ToString::to_string)),
             rows("Successor", agent.successor.map(|did| did.to_string())),
             rows("Published", [published]),

@@ -3,6 +3,7 @@
 mod access;
 mod agent;
 mod apply;
+mod audit;
 mod call;
 mod doctor;
 mod domain;
@@ -21,6 +22,7 @@ mod manual;
 mod owner;
 mod policy;
 mod protocol;
+mod replica;
 mod routine;
 mod run;
 mod send;
@@ -63,7 +65,7 @@ pub(crate) async fn run(cli: Cli, output: Output) -> Outcome {
         Command::Contact(command) => invitation::contact(&it, command).await,
         Command::Owner(command) => owner::run(&it, command).await,
         Command::Approval(command) => policy::approval(&it, command).await,
-        Command::Audit(command) => evidence::audit(&it, command).await,
+        Command::Audit(command) => audit::run(&it, command).await,
         Command::Verify(args) => evidence::verify(&it, args).await,
         Command::Send(args) => send::send(&it, args).await,
         Command::Outbox { id, command } => send::outbox(&it, id, command).await,

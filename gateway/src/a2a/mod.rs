@@ -13,6 +13,7 @@ mod index;
 mod legacy;
 mod mixed;
 mod native;
+mod places;
 mod plan;
 mod push;
 mod request;

@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 use keryx_node::{Agent, Answer, Call, Card, Code, ConversationId, Did, Guest, Result};
 use serde_json::{Value, json};
 
-use super::{Events, Method, Request, TUNNEL, card};
+use super::{Events, Method, Request, TUNNEL, card, places};
 use crate::tunnel::{self, Event, Fault};
 
 const CARDS: &str = "a2a.cards";
@@ -130,7 +130,11 @@ impl Target {
     }
 
     pub(super) fn tunnel(&self, request: &Request) -> Events {
-        self.call(TUNNEL, json!(request)).map(Event::read).boxed()
+        let replies = match self {
+            Self::Peer(agent, to) => places::call(agent.clone(), *to, request.clone()),
+            Self::Guest(..) => self.call(TUNNEL, json!(request)),
+        };
+        replies.map(Event::read).boxed()
     }
 
     pub(super) fn call(&self, skill: &str, request: Value) -> BoxStream<'static, Result<Value>> {

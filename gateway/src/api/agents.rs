@@ -158,6 +158,23 @@ pub struct Import {
     /// The export's passphrase, if it is encrypted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub passphrase: Option<String>,
+    /// The absolute path of a skills file, in place of the one that the agent had.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub skills_file: Option<String>,
+}
+
+/// What makes a replica's node the agent's home.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Promotion {
+    /// The absolute path of a backup of the home, or of an export of the agent, on the node's machine.
+    pub file: String,
+    /// Its passphrase, if it is encrypted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub passphrase: Option<String>,
+    /// Goes on even if the home answers.
+    #[serde(default)]
+    pub force: bool,
 }
 
 /// An agent that was removed or exported.

@@ -123,9 +123,17 @@ pub(super) async fn import(
     timeout: Timeout,
     JsonBody(archive): JsonBody<Import>,
 ) -> Reply<AgentInfo> {
-    let Import { file, name, passphrase } = archive;
+    let Import { file, name, passphrase, skills_file } = archive;
     let file = absolute("file", &file)?;
+    let skills = skills_file.as_deref().map(|path| absolute("skills_file", path)).transpose()?;
+    let skills = skills.map(|path| AgentOptions::default().skills_file(path));
+    if let Some(skills) = &skills {
+        node.preview("imported", skills.clone()).await?;
+    }
     let agent = node.import_agent_with(file, name.as_deref(), passphrase.as_deref()).await?;
+    if let Some(skills) = skills {
+        agent.update(skills).await?;
+    }
     published_info(&node, &agent, timeout).await
 }
 
@@ -168,12 +176,12 @@ impl Plan {
     async fn apply(self, node: Node, dry_run: bool) -> Result<Applied> {
         let Self { name, changes, options } = self;
         let (did, action) = match node.agent(&name) {
-            Ok(agent) if changes.is_empty() => (Some(agent.did()), "unchanged"),
+            Ok(agent) if changes.is_empty() => (Some(agent.address()), "unchanged"),
             Ok(agent) => {
                 if !dry_run {
                     agent.update(options).await?;
                 }
-                (Some(agent.did()), "updated")
+                (Some(agent.address()), "updated")
             }
             Err(_) if dry_run => (None, "created"),
             Err(_) => (Some(node.add_agent(&name, options).await?.did()), "created"),
@@ -254,7 +262,7 @@ fn parse_callers(node: &Node, texts: &[String]) -> Result<Vec<Who>> {
 }
 
 /// A relative path would be read from the node's working folder, which is not its client's.
-fn absolute<'a>(field: &str, path: &'a str) -> Result<&'a str> {
+pub(super) fn absolute<'a>(field: &str, path: &'a str) -> Result<&'a str> {
     if !Path::new(path).is_absolute() {
         return Err(Code::InvalidInput.because(format_args!("{field} must be an absolute path")));
     }

@@ -13,6 +13,7 @@ mod network;
 mod openapi;
 mod operations;
 mod publishing;
+mod replicas;
 mod table;
 mod things;
 mod topics;
@@ -45,7 +46,7 @@ pub(crate) fn router() -> Router<Shared> {
         .add(Admin, "POST /v1/console", operations::console, "Make a link that opens the console")
         .add(Admin, "POST /v1/stop", operations::stop, "Stop the node")
         .add(Admin, "POST /v1/backup", agents::backup, "Write a backup")
-        .add(Admin, "POST /v1/import", agents::import, "Become the home of an exported agent")
+        .add(Admin, "POST /v1/import", agents::import, "Become the home of an exported agent, or a replica")
         .add(Admin, "POST /v1/apply", agents::apply, "Make and change many agents")
         .add(Console, "GET /v1/agents", agents::all, "List the agents")
         .add(Admin, "POST /v1/agents", agents::add, "Make an agent")
@@ -111,7 +112,7 @@ pub(crate) fn router() -> Router<Shared> {
         .add(Agent, "GET /v1/agents/{agent}/anp", network::find_outside, "List ANP agents outside the network")
         .add(Admin, "GET /v1/protocols", network::protocols, "List the node's documents")
         .add(AgentOrConsole, "GET /v1/protocols/{hash}", network::protocol, "A document, fetched if need be");
-    [groups::routes, history::routes, jobs::routes, topics::routes]
+    [groups::routes, history::routes, jobs::routes, replicas::routes, topics::routes]
         .into_iter()
         .fold(table, |table, add| add(table))
         .into_router()

@@ -3,14 +3,20 @@
 use std::{sync::Arc, time::Duration};
 
 use keryx_identity::{Credential, Did, Timestamp, WebDid, pasted};
-use keryx_messaging::{Code, Result};
+use keryx_messaging::{Code, Error, Result};
 use keryx_policy::Principal;
+use keryx_wire::{Reply, ToHome};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::oneshot;
 
+use super::Admission;
+use crate::agents::AgentState;
+
+/// How soon a replica lists a call at its home again, if that has failed.
+const RETRY: Duration = Duration::from_secs(1);
 /// What a person can be expected to read.
 const WAITING: usize = 256;
 const WAITING_PER_CALLER: usize = 16;
@@ -48,15 +54,15 @@ struct Waiting {
 /// A call's place in the list, which it leaves when this is dropped.
 pub(crate) struct PendingApproval {
     list: Arc<Mutex<Vec<Waiting>>>,
-    id: String,
+    pub(super) id: String,
     pub(super) skill: String,
     pub(super) request: String,
-    patience: Duration,
+    pub(super) patience: Duration,
     decision: oneshot::Receiver<bool>,
 }
 
 impl Approvals {
-    pub(super) fn join(
+    pub(crate) fn join(
         &self,
         id: String,
         caller: &Principal,
@@ -114,17 +120,41 @@ impl Approvals {
 }
 
 impl PendingApproval {
-    pub(super) async fn wait(&mut self) -> Result<()> {
+    pub(crate) async fn wait(&mut self) -> Result<()> {
         let decision =
             tokio::time::timeout(self.patience, &mut self.decision).await.ok().and_then(Result::ok);
         // A person who was told that it is approved must not be wrong.
         self.decision.close();
         match decision.or_else(|| self.decision.try_recv().ok()) {
             Some(true) => Ok(()),
-            Some(false) => Err(Code::Refused.because("the agent's operator rejected the call; nothing ran")),
+            Some(false) => Err(rejected()),
             None => Err(Code::Expired.because(
                 "nobody approved the call in time, and nothing ran; a durable call can wait longer",
             )),
+        }
+    }
+}
+
+pub(super) fn rejected() -> Error {
+    Code::Refused.because("the agent's operator rejected the call; nothing ran")
+}
+
+impl Admission {
+    /// Waits for a person's decision on a replica's call, at this node or at the home, whichever comes first.
+    pub(super) async fn wait_here_or_at_home(&self, replica: &AgentState, place: &mut PendingApproval, waiting: keryx_wire::Waiting) -> Result<()> {
+        let at_home = async {
+            loop {
+                match self.sessions.ask_home(replica, ToHome::Approve(waiting.clone().into())).await {
+                    Ok(Reply::Approved(true)) => return Ok(()),
+                    Ok(Reply::Approved(false)) => return Err(rejected()),
+                    _ => tokio::time::sleep(RETRY).await,
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            decided = place.wait() => decided,
+            decided = at_home => decided,
         }
     }
 }

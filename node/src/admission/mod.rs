@@ -4,6 +4,7 @@ mod allowance;
 mod approvals;
 mod calls;
 pub(crate) mod invitation;
+mod leases;
 mod permit;
 mod refusals;
 pub(crate) mod run;
@@ -11,7 +12,7 @@ mod tracker;
 
 use std::sync::Arc;
 
-pub(crate) use allowance::{QUOTAS, Rates};
+pub(crate) use allowance::{LastCounted, QUOTAS, Rates};
 pub use approvals::Approval;
 pub(crate) use approvals::{Approvals, PendingApproval};
 pub(crate) use calls::CallMetrics;
@@ -32,6 +33,7 @@ use crate::{
     audit::{self, Entry},
     config::Config,
     drain::Drain,
+    session::Sessions,
     store::Store,
     tasks::Tasks,
     trust::{Claims, Trust},
@@ -48,6 +50,7 @@ pub(crate) struct Admission {
     pub(crate) drain: Arc<Drain>,
     pub(crate) agents: Arc<Agents>,
     pub(crate) trust: Arc<Trust>,
+    pub(crate) sessions: Arc<Sessions>,
     pub(crate) rates: Rates,
     pub(crate) metrics: CallMetrics,
     pub(crate) refused: Refusals,
@@ -107,6 +110,7 @@ impl Admission {
         match source {
             Source::Live(node) => {
                 self.ensure_open_to(caller.did)?;
+                agent.ensure_current()?;
                 if let Some(successor) = agent.profile().settings.successor {
                     return Err(
                         Code::Unreachable.because(format_args!("the agent has a new key, {successor}"))
@@ -126,6 +130,7 @@ impl Admission {
             }
             Source::Guest(known) => {
                 self.drain.ensure_open()?;
+                agent.ensure_current()?;
                 match known {
                     Some(caller) => Ok(Permit::new(self, agent, claims, caller, path)),
                     None => self.identify(agent, claims, path).await,
@@ -172,9 +177,13 @@ impl Admission {
     ) -> Result<Permit> {
         let void_invitation = self.redeem_any(&agent, &claims, parcel).await?;
         let profile = agent.profile();
-        let vetted = claims.vet_sender(&self.trust, &profile.policy, parcel).await;
+        let vetted = match profile.delegation {
+            Some(delegation) => Err(Code::Refused
+                .because(format_args!("this is a replica, which takes no mail; write to {} in Keryx", delegation.agent))),
+            None => claims.vet_sender(&self.trust, &profile.policy, parcel).await,
+        };
         let (caller, decision) = match (vetted, void_invitation) {
-            (Err(revoked), _) => (claims.bare(), inbox::SenderStatus::Denied(revoked)),
+            (Err(error), _) => (claims.bare(), inbox::SenderStatus::Denied(error)),
             (Ok(caller), Some(void))
                 if parcel.messages.len() == 1 || !profile.access().knows(&caller.aliases) =>
             {

@@ -45,6 +45,8 @@ pub(crate) struct Permit {
     pub(crate) mail: Option<inbox::SenderStatus>,
     /// For a durable call, where its progress goes.
     pub(crate) job: Option<Arc<Tracker>>,
+    /// Whether the caller has another node of the agent to try.
+    pub(crate) can_go_elsewhere: bool,
     progress: Mutex<CallState>,
 }
 
@@ -83,6 +85,7 @@ impl Permit {
             path,
             mail: None,
             job: None,
+            can_go_elsewhere: false,
             progress: Mutex::default(),
         }
     }
@@ -202,8 +205,7 @@ impl Permit {
         if !self.is_tunnel(skill)
             && let Some(account) = verdict.and_then(|verdict| Account::of(verdict, &self.caller))
         {
-            self.admission.refund_rate(&account, self.agent.did).await;
-            self.admission.refund_quota(&account, self.agent.did).await;
+            self.admission.refund(&account, &self.agent).await;
         }
     }
 
@@ -317,12 +319,7 @@ impl Permit {
         if paid != Some(rule.id)
             && let Some(account) = Account::of(verdict, &self.caller)
         {
-            self.admission.draw_rate(&account, self.agent.did, true).await?;
-            let drawn = Box::pin(self.admission.draw_quota(&account, self.agent.did, true)).await;
-            if let Err(error) = drawn {
-                Box::pin(self.admission.refund_rate(&account, self.agent.did)).await;
-                return Err(error);
-            }
+            self.admission.charge(&account, &self.agent).await?;
         }
         Ok((Some(rule.id), self.is_audited().then(|| rule.origin.clone())))
     }
@@ -334,7 +331,21 @@ impl Permit {
     }
 
     async fn await_person(&self, mut place: PendingApproval) -> Result<()> {
-        let outcome = place.wait().await.map(|()| ((), None));
+        let decided = if self.agent.profile().is_replica() {
+            let waiting = keryx_wire::Waiting {
+                id: place.id.clone(),
+                caller: self.caller.did,
+                name: self.caller.name.clone(),
+                credential: self.caller.credential.as_ref().and(self.claims.presentation.credential.clone()),
+                skill: place.skill.clone(),
+                request: place.request.as_bytes().into(),
+                patience_ms: place.patience.as_millis() as u64,
+            };
+            Box::pin(self.admission.wait_here_or_at_home(&self.agent, &mut place, waiting)).await
+        } else {
+            place.wait().await
+        };
+        let outcome = decided.map(|()| ((), None));
         let entry = || Entry { skill: Some(place.skill.clone()), ..self.entry("approval").decided(&outcome) };
         self.log(entry, Some(place.request.as_bytes())).await.and(outcome).map(drop)
     }
@@ -430,6 +441,10 @@ impl Rights for Permit {
 
     fn is_job(&self) -> bool {
         self.job.is_some()
+    }
+
+    fn can_go_elsewhere(&self) -> bool {
+        self.can_go_elsewhere
     }
 
     fn is_stranger(&self) -> bool {

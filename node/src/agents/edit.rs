@@ -30,6 +30,7 @@ impl Agents {
         let build = self.tasks.blocking(move || {
             let mut parts = Parts::clone(&current);
             change(&shared, &mut parts)?;
+            current.check_edit(&parts)?;
             Profile::new(&shared, parts, &state.secrets().key, current.revision + 1)
         });
         let next = build.await?;
@@ -64,8 +65,7 @@ pub(crate) fn log_settings(
     let policy = policy_hash(settings);
     let audit = settings.audit;
     if before != (policy, audit) && (audit.is_on() || before.1.is_on()) {
-        let entry = Entry { policy_sha256: Some(policy), audit: Some(audit), ..Entry::new("settings") };
-        audit::append(txn, &agent.secrets().key, entry, room)?;
+        audit::append(txn, &agent.secrets().key, Entry::settings(policy, audit), room)?;
     }
     Ok(())
 }

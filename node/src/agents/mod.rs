@@ -6,6 +6,7 @@ pub(crate) mod options;
 mod policy_file;
 pub(crate) mod profile;
 pub(crate) mod registry;
+pub(crate) mod replicas;
 mod state;
 mod view;
 
@@ -13,4 +14,5 @@ pub(crate) use moving::EXPORTED;
 pub use options::AgentOptions;
 pub(crate) use profile::{AGENTS, Parts, Profile, Settings};
 pub(crate) use registry::{Agents, DEFAULT, Index};
+pub(crate) use replicas::{Following, Leading, Shared, Standing};
 pub(crate) use state::{AgentState, OWN_RECORDS};

@@ -14,7 +14,7 @@ use super::{
     profile::{Parts, Settings},
     registry::Agents,
 };
-use crate::{audit::Audit, nicknames, skill::file};
+use crate::{audit::Audit, nicknames, skill::{Skills, file}};
 
 /// Settings for an agent. What is not set stays as it is, unless they are [exact](Self::exact).
 #[derive(Clone, Default)]
@@ -126,7 +126,10 @@ impl AgentOptions {
     }
 
     /// Blocks, as it reads the skills file.
-    pub(crate) fn apply(self, agents: &Agents, agent: Did, parts: &mut Parts) -> Result<()> {
+    pub(crate) fn apply(mut self, agents: &Agents, agent: Did, parts: &mut Parts) -> Result<()> {
+        if parts.settings.following.is_some() {
+            self = self.for_replica(parts);
+        }
         let settings = &mut parts.settings;
         let earlier = parts.from_file.clone();
         if self.exact {
@@ -188,6 +191,21 @@ impl AgentOptions {
             }
         }
         Ok(())
+    }
+}
+
+impl AgentOptions {
+    /// Every node of an agent may run the same program and apply the same file, and what those declare holds as the
+    /// home has it. Any other change of a shared setting is left in, to be refused.
+    fn for_replica(self, parts: &mut Parts) -> Self {
+        if !self.exact {
+            return Self { declared: None, description: None, rules: None, ..self };
+        }
+        if self.skills_file.is_none() {
+            parts.settings.skills_file = None;
+            parts.from_file = Skills::default();
+        }
+        Self { skills_file: self.skills_file, bridge: Some(self.bridge.flatten()), ..Self::default() }
     }
 }
 

@@ -6,14 +6,17 @@ use std::{
 };
 
 use keryx_discovery::{Card, CardProtocol, CardSkill};
-use keryx_identity::{AgentKey, Blob, Credential, Did, Hash, Presentation, Signed, cbor};
+use keryx_identity::{AgentKey, Blob, Credential, Delegation, Did, Hash, Presentation, Signed, cbor};
 use keryx_messaging::{Code, Result, store::Table};
 use keryx_meta_protocol::{Interface, Routine, json, prompts::Brief};
 use keryx_policy::{Access, Policy, Rules};
 use keryx_text::list_names;
 use minicbor::{Decode, Encode};
 
-use super::registry::Agents;
+use super::{
+    registry::Agents,
+    replicas::{Following, Leading, Shared},
+};
 use crate::{
     audit::Audit,
     bridge::{Bridged, Server},
@@ -70,6 +73,19 @@ pub(crate) struct Settings {
     /// What is run for each message: as it is shown, and as the gateway reads it.
     #[n(20)]
     pub(crate) on_message: Option<(String, String)>,
+    #[n(40)]
+    pub(crate) leading: Option<Leading>,
+    /// Makes it a replica.
+    #[n(41)]
+    pub(crate) following: Option<Following>,
+}
+
+impl Settings {
+    /// What it shows of itself, unless it is a replica.
+    pub(super) fn presentation(&self) -> Presentation {
+        let name = if self.successor.is_none() { self.naming.as_ref().and_then(Naming::name) } else { None };
+        Presentation { name, credential: self.credential.clone(), lineage: self.lineage.clone(), delegation: None }
+    }
 }
 
 /// What a profile is built from.
@@ -91,6 +107,12 @@ impl Parts {
         self.bridged.as_ref().map(|bridged| &*bridged.server).filter(|server| server.understands())
     }
 
+    /// Of two with one name, the later counts.
+    pub(super) fn all_skills(&self) -> impl Iterator<Item = &Arc<ServedSkill>> {
+        let bridged = self.bridged.iter().flat_map(|bridged| &bridged.skills);
+        bridged.chain(&self.from_file.skills).chain(self.from_code.values())
+    }
+
     pub(crate) fn rules(&self) -> &str {
         self.settings.rules.as_deref().or(self.from_file.rules.as_deref()).unwrap_or("").trim()
     }
@@ -107,7 +129,10 @@ pub(crate) struct Profile {
     pub(crate) policy: Policy,
     pub(crate) presentation_hash: Hash,
     pub(crate) credential: Option<Credential>,
+    /// The key that may revoke it: its owner's, or for a replica its agent's.
     pub(crate) owner: Option<Did>,
+    /// A replica's.
+    pub(crate) delegation: Option<Delegation>,
     /// Its earlier keys, newest first.
     pub(crate) ancestors: Vec<Did>,
     /// For each superseded document, the added one that says so.
@@ -123,11 +148,13 @@ impl std::ops::Deref for Profile {
 }
 
 impl Profile {
-    pub(crate) fn new(agents: &Agents, parts: Parts, key: &AgentKey, revision: u64) -> Result<Arc<Self>> {
-        let bridged = parts.bridged.iter().flat_map(|bridged| &bridged.skills);
-        let all = bridged.chain(&parts.from_file.skills).chain(parts.from_code.values());
+    pub(crate) fn new(agents: &Agents, mut parts: Parts, key: &AgentKey, revision: u64) -> Result<Arc<Self>> {
+        if let Some(mut leading) = parts.settings.leading.clone() {
+            leading.revise(&Shared::of(&parts));
+            parts.settings.leading = Some(leading);
+        }
         let skills: BTreeMap<_, _> =
-            all.map(|served| (served.skill.interface.name.clone(), served.clone())).collect();
+            parts.all_skills().map(|served| (served.skill.interface.name.clone(), served.clone())).collect();
         let mut protocols: HashMap<_, _> = skills
             .values()
             .map(|served| (served.protocol.document.hash(), served.protocol.clone()))
@@ -142,13 +169,19 @@ impl Profile {
             hash: *hash,
             name: protocol.document.name().chars().take(200).collect(),
         };
-        let Settings { naming, credential, lineage, successor, .. } = &parts.settings;
-        let name = if successor.is_none() { naming.as_ref().and_then(Naming::name) } else { None };
-        let presentation = Presentation { name, credential: credential.clone(), lineage: lineage.clone() };
+        let mut presentation = parts.settings.presentation();
         let ancestors: Vec<_> =
             presentation.ancestors(key.did())?.iter().map(|notice| notice.subject).collect();
-        let credential = credential.as_deref().map(Credential::read).transpose()?;
-        let policy = Policy::new(&parts.settings.name, &parts.settings.policy)?;
+        let mut policy = Policy::new(&parts.settings.name, &parts.settings.policy)?;
+        let mut delegation = None;
+        if let Some(following) = &parts.settings.following {
+            delegation = Some(Delegation::read(&following.delegation, key.did())?);
+            presentation = following.home.presentation.clone();
+            presentation.delegation = Some(following.delegation.clone());
+            policy.approval.extend(following.home.approval.iter().filter(|name| skills.contains_key(*name)).cloned());
+        }
+        let credential = presentation.credential.as_deref().map(Credential::read).transpose()?;
+        let owner = credential.as_ref().map(|credential| credential.owner);
         let card = Card {
             presentation,
             name: parts.settings.name.clone(),
@@ -176,7 +209,8 @@ impl Profile {
         Ok(Arc::new(Self {
             policy,
             presentation_hash: Hash::of(&cbor::to_vec(&card.presentation)),
-            owner: credential.as_ref().map(|credential| credential.owner),
+            owner: delegation.map(|delegation| delegation.agent).or(owner),
+            delegation,
             credential,
             ancestors,
             parts,

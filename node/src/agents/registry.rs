@@ -101,8 +101,10 @@ impl Agents {
 
     pub(crate) fn with_policy_files(&self) -> Vec<(Arc<AgentState>, PathBuf)> {
         let file = |agent: &Arc<AgentState>| {
-            let path = agent.profile.borrow().settings.policy.file.as_ref()?.0.clone();
-            agent.is_serving().then(|| (agent.clone(), path.into()))
+            let profile = agent.profile();
+            let path = profile.settings.policy.file.as_ref()?.0.clone();
+            // A replica's is a file of its home.
+            (agent.is_serving() && !profile.is_replica()).then(|| (agent.clone(), path.into()))
         };
         self.index.0.read().by_did.values().filter_map(file).collect()
     }

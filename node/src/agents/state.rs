@@ -107,10 +107,11 @@ impl AgentState {
 
     /// Signs as this agent, if it has a domain name.
     pub(crate) fn request_signer(&self) -> Option<RequestSigner> {
-        let presentation = &self.profile().card.presentation;
+        // A replica shows its agent's name, whose document does not list the replica's key.
+        let presentation = self.profile().settings.presentation();
         Some(RequestSigner {
-            name: presentation.name.clone()?,
-            credential: presentation.credential.clone(),
+            name: presentation.name?,
+            credential: presentation.credential,
             secrets: self.secrets(),
         })
     }

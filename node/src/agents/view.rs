@@ -46,8 +46,8 @@ impl Profile {
         if card == *self.card { self.card.clone() } else { Signed::new(key, card) }
     }
 
-    /// What search may list of it, if it is open to anyone.
+    /// What search may list of it, if it is open to anyone. A replica is found as its agent.
     pub(crate) fn public_card(&self) -> Option<Card> {
-        self.access().is_open().then(|| self.card_for(&Principal::stranger()))
+        (self.access().is_open() && !self.is_replica()).then(|| self.card_for(&Principal::stranger()))
     }
 }

@@ -25,6 +25,7 @@ use crate::{
     lifecycle::moving,
     mail::holds_mail,
     store::Bulk,
+    trust::PUBLISHED,
 };
 
 /// What an export says of its agent.
@@ -120,9 +121,7 @@ fn inspect(reader: &mut Reader) -> Result<Summary> {
     let mut single_rows = BTreeMap::new();
     while let Some(item) = reader.next()? {
         let Item::Row(key, value) = item else { continue };
-        let is_document =
-            |hash: Hash| cbor::from_slice::<Blob>(&value).is_ok_and(|text| Hash::of(&text) == hash);
-        if !belongs_to(&key, did) && !DOCUMENTS.key_of(&key).is_some_and(is_document) {
+        if !is_exported(&key, &value, did) {
             return Err(reader.damaged());
         }
         if AGENTS.key_of(&key).is_some() {
@@ -136,9 +135,15 @@ fn inspect(reader: &mut Reader) -> Result<Summary> {
     Ok(Summary { secrets, name, single_rows })
 }
 
+/// Whether an export of the agent may have this row.
+fn is_exported(key: &[u8], value: &[u8], did: Did) -> bool {
+    let is_document = |hash: Hash| cbor::from_slice::<Blob>(value).is_ok_and(|text| Hash::of(&text) == hash);
+    belongs_to(key, did) || DOCUMENTS.key_of(key).is_some_and(is_document)
+}
+
 /// An import replaces this node's stopped copy of the agent. That may hold mail only if the mail left in an
 /// export, and `file` is that export or one from later in the agent's life.
-fn check_nothing_is_lost(db: &dyn Read, file: &dyn Read, did: Did) -> Result<()> {
+pub(super) fn check_nothing_is_lost(db: &dyn Read, file: &dyn Read, did: Did) -> Result<()> {
     let settings = AGENTS.get(db, &did)?.unwrap_or_default();
     let is_later = inbox::count(file, did)? >= inbox::count(db, did)?
         && outbox::count(file, did)? >= outbox::count(db, did)?;
@@ -153,7 +158,8 @@ fn check_nothing_is_lost(db: &dyn Read, file: &dyn Read, did: Did) -> Result<()>
 }
 
 /// Stores all but the agent's settings, which it returns. Until those are written, a crash leaves no agent.
-fn unpack(core: &Core, mut reader: Reader, secrets: &Secrets) -> Result<Settings> {
+/// Of a backup it takes only this agent, the documents, and the revocations that the node was spreading.
+pub(super) fn unpack(core: &Core, mut reader: Reader, secrets: &Secrets) -> Result<Settings> {
     let home = &core.home;
     let did = secrets.key.did();
     let mut rows = Bulk::new(|changes: Changes| {
@@ -165,12 +171,14 @@ fn unpack(core: &Core, mut reader: Reader, secrets: &Secrets) -> Result<Settings
     let mut own_row = None;
     while let Some(item) = reader.next()? {
         match item {
-            Item::Row(key, value) if AGENTS.key_of(&key).is_some() => own_row = Some((key, value)),
-            Item::Row(key, value) => rows.push(&key, &value)?,
+            Item::Row(key, value) if AGENTS.key_of(&key) == Some(did) => own_row = Some((key, value)),
+            Item::Row(key, value) if is_exported(&key, &value, did) || PUBLISHED.key_of(&key).is_some() => {
+                rows.push(&key, &value)?;
+            }
             Item::Piece(name, offset, bytes) if home.path().join(&name).starts_with(home.files(did)) => {
                 write_piece(&home.path().join(name), offset, &bytes)?;
             }
-            Item::Piece(..) | Item::End(_) => {}
+            Item::Row(..) | Item::Piece(..) | Item::End(_) => {}
         }
     }
     rows.finish()?;

@@ -173,7 +173,7 @@ pub(super) struct Reader<R = BufReader<File>> {
     pub(super) sealing: Option<Sealing>,
     input: R,
     path: PathBuf,
-    kind: Kind,
+    pub(super) kind: Kind,
     header: Option<Header>,
     checksum: Hash,
 }

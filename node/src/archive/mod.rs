@@ -8,6 +8,8 @@ pub(crate) mod format;
 mod limits;
 mod migration;
 pub(crate) mod opening;
+pub(crate) mod promotion;
+pub(crate) mod replica;
 pub(crate) mod restore;
 mod settings;
 

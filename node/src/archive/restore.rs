@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use keryx_identity::{Did, Timestamp};
+use keryx_identity::{AgentKey, Did, Timestamp};
 use keryx_io::{
     file::{absent_is_none, io_error},
     passphrase::Sealing,
@@ -228,12 +228,7 @@ fn renew(new: &Home, db: &Database, former: Option<Former<'_>>, restored: &mut R
         // The agent may have been rekeyed since, because this very backup was stolen.
         secrets.prekeys.rekey(Timestamp::now());
         new.save_secrets(&secrets)?;
-        db.write(|txn| {
-            audit::note_restore(txn, &secrets.key)?;
-            outbox::distrust(txn, did)?;
-            void_invitations(txn, did)?;
-            doubt_calls(txn, did)
-        })?;
+        db.write(|txn| renew_agent(txn, &secrets.key))?;
     }
     if let Some(former) = former {
         let note = restored.attempt("the node's later settings", settings::keep_config(former.home, new));
@@ -242,6 +237,14 @@ fn renew(new: &Home, db: &Database, former: Option<Former<'_>>, restored: &mut R
         carry::mail(former, new, db, &heirs, restored);
     }
     Ok(())
+}
+
+pub(super) fn renew_agent(txn: &mut Txn<'_>, key: &AgentKey) -> Result<()> {
+    let did = key.did();
+    audit::note_restore(txn, key)?;
+    outbox::distrust(txn, did)?;
+    void_invitations(txn, did)?;
+    doubt_calls(txn, did)
 }
 
 /// Any call that was waiting may have run since.

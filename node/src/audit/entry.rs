@@ -66,6 +66,10 @@ entry! {
     skipped: u64,
     /// In a checkpoint, the oldest entry that is still kept.
     first: u64,
+    /// At the end of a replica's log, its delegation.
+    delegation: String,
+    /// At the end of a home's log, its replicas, which have logs of their own.
+    replicas: Vec<Did>,
     prev: Hash,
     signature: String,
 }
@@ -79,6 +83,10 @@ impl Audit {
 impl Entry {
     pub(crate) fn new(event: &str) -> Self {
         Self { event: event.into(), ..Self::default() }
+    }
+
+    pub(crate) fn settings(policy: Hash, audit: Audit) -> Self {
+        Self { policy_sha256: Some(policy), audit: Some(audit), ..Self::new("settings") }
     }
 
     pub(crate) fn about(event: &str, caller: &Principal, path: Path) -> Self {

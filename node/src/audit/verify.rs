@@ -1,6 +1,6 @@
 //! Checking an exported audit log. It needs no node.
 
-use keryx_identity::{Did, Hash, Timestamp, verify_jws};
+use keryx_identity::{Delegation, Did, Hash, Timestamp, verify_jws};
 use keryx_messaging::{Code, Result};
 use keryx_meta_protocol::json;
 use serde::{
@@ -30,6 +30,12 @@ pub struct AuditCheck {
 pub struct AuditReport {
     /// The agent whose log it is.
     pub signer: Did,
+    /// The key of the replica that has kept and signed it for that agent, if one has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replica: Option<Did>,
+    /// The replicas that the agent's home had when it exported this. Each has a log of its own.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub replicas: Vec<Did>,
     /// The number of its first entry. Those before it had made room, or are an earlier key's.
     pub first: u64,
     /// How many entries it has.
@@ -47,6 +53,9 @@ struct Link {
     prev: Option<Hash>,
     first: Option<u64>,
     signature: Option<String>,
+    delegation: Option<String>,
+    #[serde(default)]
+    replicas: Vec<Did>,
 }
 
 /// An object, which must have no field twice: the hash would cover one of the two, and a reader might see the other.
@@ -131,8 +140,16 @@ impl AuditCheck {
                     "the log's first entries are missing, before entry {first}"
                 )));
             }
-            self.report =
-                Some(AuditReport { signer, first, entries: entry.seq - first, exported_at: entry.at });
+            // A log is often exported after its replica has stopped.
+            let delegation = entry.delegation.map(|text| Delegation::read(&text, signer)).transpose()?;
+            self.report = Some(AuditReport {
+                signer: delegation.map_or(signer, |delegation| delegation.agent),
+                replica: delegation.map(|delegation| delegation.replica),
+                replicas: entry.replicas,
+                first,
+                entries: entry.seq - first,
+                exported_at: entry.at,
+            });
         }
         Ok(())
     }

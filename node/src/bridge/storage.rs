@@ -145,6 +145,65 @@ impl Storage {
         Ok(())
     }
 
+    /// Copies one agent's rows to another, in the place of its own. In the space `counts`, the greater value stays.
+    pub(crate) fn take_over<T: DeserializeOwned + Ord>(
+        txn: &mut Txn<'_>,
+        from: Did,
+        to: Did,
+        counts: &str,
+    ) -> Result<()> {
+        let counts = Hash::of(counts.as_bytes());
+        for ((_, space, name), row) in KEPT.list(txn, &from, &(), usize::MAX)? {
+            let key = (to, space, name);
+            if row.is_live() && (space != counts || serde_json::from_str::<T>(&row.json).ok() > read::<T>(txn, &key)?) {
+                remove(txn, &key)?;
+                insert(txn, &key, &row)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The `most` rows of a space that were last written, from `since` on: each one's name, value and end.
+    pub(crate) async fn written_since<T: DeserializeOwned + Send + 'static>(
+        &self,
+        space: &str,
+        since: Timestamp,
+        most: usize,
+    ) -> Result<Vec<(Hash, T, Option<Timestamp>)>> {
+        let within = (self.agent, Hash::of(space.as_bytes()));
+        let list = move |db: &dyn Read| {
+            let mut rows = KEPT.list(db, &within, &(), usize::MAX)?;
+            rows.retain(|(_, row)| row.written >= since && row.is_live());
+            rows.sort_by_key(|(_, row)| std::cmp::Reverse(row.written));
+            let rows = rows.into_iter().take(most);
+            Ok(rows.filter_map(|(key, row)| Some((key.2, serde_json::from_str(&row.json).ok()?, row.until))).collect())
+        };
+        self.store.read(list).await
+    }
+
+    /// Writes what [`Self::written_since`] gave on another node.
+    pub(crate) async fn mirror<T: Serialize + Send + 'static>(
+        &self,
+        space: &str,
+        rows: Vec<(Hash, T, Option<Timestamp>)>,
+    ) -> Result<()> {
+        let space = Hash::of(space.as_bytes());
+        let copy = self.write(move |own| {
+            for (name, value, until) in rows {
+                let json = serde_json::to_string(&value).map_err(|error| Code::Internal.because(error))?;
+                let row = Row { json, until, written: own.clock.latest(), caller: None };
+                let key = (own.agent, space, name);
+                remove(own.txn, &key)?;
+                make_room(own.txn, own.agent, None, row.bytes(), own.quota, own.clock.earliest())?;
+                if used(own.txn, own.agent)? + row.bytes() <= own.quota {
+                    insert(own.txn, &key, &row)?;
+                }
+            }
+            Ok(())
+        });
+        copy.await
+    }
+
     /// Writes a row, to last for `ttl` or else for good.
     pub async fn put<T>(&self, space: &str, key: &str, ttl: Option<Duration>, value: T) -> Result<()>
     where

@@ -1,6 +1,6 @@
 //! The reply to a call.
 
-use keryx_identity::Hash;
+use keryx_identity::{Did, Hash};
 use keryx_messaging::Path;
 use keryx_meta_protocol::prompts::Question;
 use keryx_wire::{ConversationId, Notes};
@@ -50,6 +50,9 @@ pub struct Answer {
     /// For a [signed](Call::signed) call, what a third party can check.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub proof: Option<Proof>,
+    /// The key of the replica that answered, if it was not the agent's home.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replica: Option<Did>,
     #[serde(skip)]
     pub(crate) invites: bool,
 }
@@ -76,6 +79,7 @@ impl Answer {
             question,
             conversation,
             proof: None,
+            replica: None,
             invites: invite,
         }
     }

@@ -2,6 +2,7 @@
 
 mod answer;
 mod jobs;
+mod retries;
 pub(crate) mod running;
 
 use std::sync::Arc;

@@ -2,28 +2,27 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, OptionFuture};
+use keryx_discovery::TUNNEL_PREFIX;
 use keryx_identity::{Blob, Did, Hash, Trace};
 use keryx_messaging::{Code, Error, Path, Result, store::Txn};
-use keryx_wire::{Ask, ConversationId, Notes, Reply, unexpected};
+use keryx_wire::{Ask, ConversationId, Notes, Reply, SMALL_REQUEST, unexpected};
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::{Calls, answer::Answer};
+use super::{Calls, answer::Answer, retries::{Next, Retries, Try}};
 use crate::{
     agents::AgentState,
     audit::Proof,
     discovery::{DOCUMENTS, offers},
     protocol::Protocol,
-    session::{Replies, Session},
+    session::{Placed, Placement, Replies, Session},
     skill::Chain,
 };
 
-/// An agent that is restarting, or whose relay is, gets this long to come back.
-const COMEBACK: Duration = Duration::from_secs(3);
-/// Tries of a call that is harmless to repeat.
-const ATTEMPTS: u32 = 3;
+/// How long a call that one node has refused waits to connect to another.
+const SECOND_OPINION: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone)]
 pub(crate) enum Target {
@@ -45,6 +44,8 @@ pub(crate) struct Running {
     pub(crate) trace: Option<Trace>,
     pub(crate) signed: bool,
     pub(crate) conversation: Option<ConversationId>,
+    /// In place of the usual one for its target.
+    pub(crate) placement: Option<Placement>,
     pub(crate) deadline: Instant,
     timeout: Duration,
     /// Whether each reply of a stream starts the timeout anew.
@@ -52,6 +53,7 @@ pub(crate) struct Running {
     /// Whether the request may have reached the agent.
     sent: bool,
     negotiated: bool,
+    placed: Option<Placed>,
     replies: Option<(Replies, Path, Option<Hash>)>,
     /// Whether a reply has said that more follow.
     is_streaming: bool,
@@ -95,6 +97,8 @@ impl Running {
             trace: None,
             signed: false,
             conversation: None,
+            placement: None,
+            placed: None,
             deadline: Instant::now() + timeout,
             timeout,
             limits_silence: false,
@@ -110,7 +114,7 @@ impl Running {
     /// The same call, by the same deadline, to another target.
     pub(crate) fn to(&self, target: Target) -> Self {
         let fresh = Self::new(&self.calls, &self.agent, self.to, target, self.request.clone(), self.timeout);
-        Self { chain: self.chain.clone(), trace: self.trace, deadline: self.deadline, ..fresh }
+        Self { chain: self.chain.clone(), trace: self.trace, deadline: self.deadline, placement: Some(self.placement()), ..fresh }
     }
 
     pub(crate) async fn next(&mut self) -> Result<Option<Answer>> {
@@ -121,9 +125,10 @@ impl Running {
             self.deadline = Instant::now() + self.timeout;
         }
         let deadline = self.deadline;
+        let replica = self.replica();
         let step = async {
             match &mut self.replies {
-                Some((replies, ..)) => self.calls.unless_revoked(self.to, replies).await,
+                Some((replies, ..)) => self.calls.unless_revoked(self.to, replica, replies).await,
                 None => self.start().await,
             }
         };
@@ -136,13 +141,19 @@ impl Running {
                 let limits = &self.calls.config.limits;
                 let mut notes = notes.unwrap_or_default();
                 self.chain.spend(notes.spent);
+                if let Some(sequence) = notes.sequence {
+                    self.calls.sessions.resolver.expect(self.to, sequence);
+                }
+                if let (Some(placed), Some(id)) = (&self.placed, notes.conversation) {
+                    self.calls.sessions.balancer.remember(self.agent.did, self.to, Some(id), placed.key());
+                }
                 let signature = notes.signature.take();
                 let mut answer = self.answer(limits.parse_json("the reply", &body)?, notes)?;
                 if self.signed {
                     let request = limits.write_json("the request", &self.request)?;
                     let named = self.replies.as_ref().and_then(|(.., named)| *named);
                     answer.proof =
-                        Some(Proof::checked(signature, self.to, self.agent.did, named, &request, &body)?);
+                        Some(Proof::checked(signature, self.to, self.agent.profile().address(), named, &request, &body)?);
                 }
                 Ok(Some(answer))
             }
@@ -173,6 +184,7 @@ impl Running {
         Ok(Answer {
             protocol: named.or(notes.protocol),
             negotiated: self.negotiated,
+            replica: self.replica(),
             ..Answer::new(result, notes, *path)
         })
     }
@@ -180,88 +192,126 @@ impl Running {
     /// Returns the first reply.
     async fn start(&mut self) -> Result<(Reply, bool)> {
         let body = self.calls.config.limits.write_json("the request", &self.request)?;
-        let mut dropped = None;
-        let mut attempts = 0;
-        let started = Instant::now();
+        let mut retries = Retries::new();
+        let mut again = None;
         loop {
-            let mut idempotent = false;
-            let mut renegotiable = None;
             let repeat = self.sent;
-            let first = async {
-                self.to = self.calls.trust.current_key(self.to).await?;
-                let session = self.calls.sessions.connect(&self.agent, self.to).await.map_err(advise_mail)?;
-                let (protocol, draft) = match &self.target {
-                    Target::Words => (None, None),
-                    Target::Protocol(hash, _) => (Some(*hash), None),
-                    Target::Task(task) => {
-                        (Some(task.document.hash()), Some(task.document.text().as_bytes().into()))
-                    }
-                    Target::Skill(name) => {
-                        let (agreed, negotiated) = self
-                            .calls
-                            .negotiator
-                            .agree_on_skill(&self.agent, &session, (self.to, name), dropped)
-                            .await?;
-                        idempotent = agreed.idempotent;
-                        // Even a fresh agreement: a new program may change the skill while the call waits.
-                        renegotiable = Some(agreed.protocol);
-                        self.negotiated = negotiated;
-                        (Some(agreed.protocol), None)
-                    }
-                };
-                let chain = Some(self.chain.left());
-                let signed = self.signed;
-                let conversation = self.conversation;
-                let trace = self.trace;
-                let silence_ms = self.limits_silence.then_some(self.timeout.as_millis() as u64);
-                let call = |document: Option<Blob>, draft| keryx_wire::Call {
-                    protocol,
-                    body: body.clone(),
-                    timeout_ms: 0,
-                    chain,
-                    signed,
-                    repeat,
-                    document,
-                    draft,
-                    conversation,
-                    trace,
-                    silence_ms,
-                };
-                let is_draft = draft.is_some();
-                match self.send(&session, call(draft, is_draft)).await? {
-                    (Reply::Unknown, _) => {
-                        self.sent = repeat;
-                        let document = Box::pin(self.document()).await?;
-                        self.send(&session, call(Some(document), false)).await
-                    }
-                    first => Ok(first),
-                }
-            };
-            let error: Error = match first.await {
+            let mut last = Try::default();
+            let error = match self.try_once(&body, again.take(), &mut retries, &mut last).await {
                 Ok(first) => return Ok(first),
                 Err(error) => error,
             };
-            attempts += 1;
-            match error.code() {
-                Code::NotUnderstood if renegotiable.is_some() && dropped.is_none() => dropped = renegotiable,
-                Code::OutcomeUnknown if idempotent && attempts < ATTEMPTS => {}
-                Code::Unreachable
-                    if started.elapsed() < COMEBACK && self.calls.net.connections.peer_count() > 0 =>
-                {
-                    sleep(COMEBACK / 10).await
-                }
+            if let Some(placed) = self.placed.take()
+                && matches!(error.code(), Code::Unreachable | Code::OutcomeUnknown)
+            {
+                placed.fail();
+            }
+            match retries.after(&last, error, self.calls.net.connections.peer_count() > 0) {
+                Next::Again(key) => again = Some(key),
+                Next::Retry => {}
+                Next::RetryAfter(pause) => sleep(pause).await,
                 // After a try that may have run, no later failure can say that nothing did.
-                code if repeat && code != Code::SkillFailed => {
+                Next::Fail(error) if repeat && error.code() != Code::SkillFailed => {
                     return Err(Code::OutcomeUnknown.because(error.message()));
                 }
-                _ => return Err(error),
+                Next::Fail(error) => return Err(error),
             }
         }
     }
 
-    async fn send(&mut self, session: &Session, mut call: keryx_wire::Call) -> Result<(Reply, bool)> {
+    async fn try_once(
+        &mut self,
+        body: &Blob,
+        again: Option<Did>,
+        retries: &mut Retries,
+        last: &mut Try,
+    ) -> Result<(Reply, bool)> {
+        self.to = self.calls.trust.current_key(self.to).await?;
+        let session = self.connect(again, retries, last).await?;
+        let (protocol, draft) = match &self.target {
+            Target::Words => (None, None),
+            Target::Protocol(hash, _) => (Some(*hash), None),
+            Target::Task(task) => (Some(task.document.hash()), Some(task.document.text().as_bytes().into())),
+            Target::Skill(name) => {
+                let dropped = retries.dropped(session.pair.1);
+                let (agreed, negotiated) =
+                    self.calls.negotiator.agree_on_skill(&self.agent, &session, name, dropped).await?;
+                last.is_idempotent = agreed.idempotent;
+                // Even a fresh agreement: a new program may change the skill while the call waits.
+                last.agreed = Some(agreed.protocol);
+                self.negotiated = negotiated;
+                (Some(agreed.protocol), None)
+            }
+        };
+        let repeat = self.sent;
+        let plain = keryx_wire::Call {
+            protocol,
+            chain: Some(self.chain.left()),
+            signed: self.signed,
+            repeat,
+            conversation: self.conversation,
+            trace: self.trace,
+            silence_ms: self.limits_silence.then_some(self.timeout.as_millis() as u64),
+            elsewhere: last.has_ready_others.then_some(true),
+            ..keryx_wire::Call::default()
+        };
+        let call = |document: Option<Blob>, draft| keryx_wire::Call { body: body.clone(), document, draft, ..plain.clone() };
+        let is_draft = draft.is_some();
+        match self.send(&session, call(draft, is_draft), last).await? {
+            (Reply::Unknown, _) => {
+                self.sent = repeat;
+                let document = Box::pin(self.document()).await?;
+                self.send(&session, call(Some(document), false), last).await
+            }
+            first => Ok(first),
+        }
+    }
+
+    async fn connect(&mut self, again: Option<Did>, retries: &mut Retries, last: &mut Try) -> Result<Session> {
+        let placement = self.placement();
+        let wanted = match (placement, again) {
+            (Placement::Spread | Placement::Prefer(_), Some(key)) => Placement::Prefer(key),
+            _ => placement,
+        };
+        let has_answer = retries.refusal.is_some();
+        let place = self.calls.sessions.place(&self.agent, self.to, wanted, &mut retries.tried);
+        let placed = if has_answer {
+            let slow = |_| Err(Code::Unreachable.because("no other node of the agent answers"));
+            Box::pin(timeout(SECOND_OPINION, place)).await.unwrap_or_else(slow)
+        } else {
+            place.await
+        };
+        let (session, placed) = placed.map_err(advise_mail)?;
+        last.key = Some(session.pair.1);
+        if let Some(placed) = &placed {
+            last.has_others = placed.has_others;
+            last.has_ready_others = placed.has_ready_others && placement != Placement::Sticky;
+        }
+        self.placed = placed;
+        Ok(session)
+    }
+
+    fn placement(&self) -> Placement {
+        if let Some(placement) = self.placement {
+            return placement;
+        }
+        if let Some(id) = self.conversation {
+            let holder = self.calls.sessions.balancer.holder(self.agent.did, self.to, id);
+            return holder.map_or(Placement::Prefer(self.to), Placement::Only);
+        }
+        match &self.target {
+            Target::Skill(name) if name.starts_with(TUNNEL_PREFIX) => Placement::Sticky,
+            // Each node would pay its own model to learn the routine.
+            Target::Task(_) => Placement::Prefer(self.to),
+            Target::Skill(_) | Target::Protocol(..) | Target::Words => Placement::Spread,
+        }
+    }
+
+    async fn send(&mut self, session: &Session, mut call: keryx_wire::Call, last: &Try) -> Result<(Reply, bool)> {
         let repeat = call.repeat;
         let named = if call.draft { None } else { call.protocol };
+        // A large request holds up a ping, and so makes a slow link look dead.
+        let is_watched = last.has_others && call.body.len() <= SMALL_REQUEST;
         let left = || self.deadline.saturating_duration_since(Instant::now());
         // A call that got its place at the last moment would be run for nobody.
         let crowded =
@@ -273,13 +323,23 @@ impl Running {
         call.timeout_ms = left().as_millis() as u64 + 1;
         let mut replies = session.start(place, &Ask::Call(call)).await?;
         self.sent = true;
-        let first = self
-            .calls
-            .unless_revoked(self.to, &mut replies)
-            .await
-            .inspect_err(|error| self.sent = repeat || error.code() == Code::OutcomeUnknown)?;
+        let reply = self.calls.unless_revoked(self.to, self.replica(), &mut replies);
+        let first = match &self.placed {
+            Some(placed) if is_watched => tokio::select! {
+                biased;
+                reply = reply => reply,
+                error = Box::pin(self.calls.sessions.gone(session, placed, last.is_idempotent)) => Err(error),
+            },
+            _ => reply.await,
+        };
+        let first = first.inspect_err(|error| self.sent = repeat || error.code() == Code::OutcomeUnknown)?;
         self.replies = Some((replies, session.path(), named));
         Ok(first)
+    }
+
+    /// The replica that has the call, unless the home has.
+    fn replica(&self) -> Option<Did> {
+        self.placed.as_ref().map(Placed::key).filter(|key| *key != self.to)
     }
 
     /// For an agent that has asked for it. A skill's is never sent: the skill has changed, and is
@@ -315,10 +375,14 @@ fn advise_mail(error: Error) -> Error {
 }
 
 impl Calls {
-    async fn unless_revoked(&self, to: Did, replies: &mut Replies) -> Result<(Reply, bool)> {
+    async fn unless_revoked(&self, to: Did, replica: Option<Did>, replies: &mut Replies) -> Result<(Reply, bool)> {
+        let replica_revoked = OptionFuture::from(replica.map(|key| self.trust.statuses.revocation(key)));
         tokio::select! {
             biased;
             error = self.trust.statuses.revocation(to) => Err(error),
+            Some(error) = replica_revoked => {
+                Err(Code::OutcomeUnknown.because(format_args!("the replica that had the call is cut off: {}", error.message())))
+            }
             reply = replies.next() => reply,
         }
     }

@@ -166,6 +166,7 @@ impl Publisher {
             sequence: AgentRecord::next_sequence(Some(last.sequence), now),
             expires: now + AgentRecord::LIFETIME,
             mailboxes: Vec::new(),
+            replicas: None,
             ..AgentRecord::clone(&last)
         };
         let record = Signed::new(&agent.secrets().key, record);
@@ -242,6 +243,8 @@ impl Publisher {
             name: profile.settings.naming.as_ref().and_then(Naming::name),
             owner: profile.owner,
             tenure: Some(self.tenure(agent)),
+            replicas: profile.settings.leading.as_ref().map(|leading| leading.replicas.clone()),
+            replica_of: profile.delegation.map(|delegation| delegation.agent),
         }
     }
 }

@@ -27,6 +27,8 @@ use crate::{
 const CACHED: usize = 4096;
 /// An older record is still used at once, while a lookup runs behind it.
 const FRESH: Duration = Duration::from_mins(1);
+/// An agent can have its caller look it up this often.
+const EXPECTED: Duration = Duration::from_secs(2);
 /// The newest record seen of each agent that this node has dealt with.
 pub(crate) const CONTACTS: Table<Did, HeldRecord> = Table::of_node(0x51);
 
@@ -119,6 +121,16 @@ impl Resolver {
             let _ = self.look_up(known.did()).wait_for(|ended| ended.is_some() || better().is_some()).await;
         }
         better()
+    }
+
+    /// Looks an agent up in the background, if it has said that its record is newer than the one at hand.
+    pub(crate) fn expect(self: &Arc<Self>, did: Did, sequence: u64) {
+        let is_behind = |cached: &Cached| {
+            cached.known.record.sequence < sequence && cached.looked_up.is_none_or(|at| at.elapsed() >= EXPECTED)
+        };
+        if self.cache.lock().peek(&did).is_some_and(is_behind) && self.agents.serving(&did).is_none() {
+            self.look_up(did);
+        }
     }
 
     /// Validates a record that a peer handed over, and keeps it if it is the best.

@@ -33,7 +33,7 @@ impl Agent {
         &self.state.name
     }
 
-    /// Its address.
+    /// Its key, which is its address unless it is a [replica](Self::address).
     pub fn did(&self) -> Did {
         self.state.did
     }
@@ -115,8 +115,8 @@ impl Agent {
     /// Asks another agent for its card, which has only the skills that this one may call.
     pub async fn describe(&self, other: Did) -> Result<Card> {
         let other = self.core().trust.current_key(other).await?;
-        let session = self.core().sessions.connect(self.serving()?, other).await?;
-        Card::of_peer(self.core(), &session::fetch_card(&session, other).await?).await
+        let session = self.core().sessions.connect_any(self.serving()?, other).await?;
+        Card::of_peer(self.core(), other, &session::fetch_card(&session).await?).await
     }
 
     pub(crate) fn new(node: Node, state: Arc<AgentState>) -> Self {
@@ -141,6 +141,12 @@ impl Agent {
             .ensure_serving()
             .map(|()| &self.state)
             .map_err(|error| Code::NotFound.because(error.message()))
+    }
+
+    /// The same, for what a replica cannot do. `what` completes "it is a replica, which …".
+    pub(crate) fn at_home(&self, what: &str) -> Result<&Arc<AgentState>> {
+        let profile = self.serving()?.profile();
+        if profile.is_replica() { Err(profile.only_at_home(what)) } else { Ok(&self.state) }
     }
 
     pub(crate) async fn edit(

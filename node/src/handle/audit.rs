@@ -25,7 +25,12 @@ impl Agent {
             ))
         })?;
         let skipped = Some(self.state().refusals.lock().skipped).filter(|skipped| *skipped > 0);
-        let end = head.checkpoint(Entry { skipped, ..Entry::new("end") }, &self.state().secrets().key);
+        let profile = self.state().profile();
+        let delegation = profile.card.presentation.delegation.clone();
+        let replicas: Vec<_> = profile.settings.replicas().collect();
+        let replicas = (!replicas.is_empty()).then_some(replicas);
+        let end = Entry { skipped, delegation, replicas, ..Entry::new("end") };
+        let end = head.checkpoint(end, &self.state().secrets().key);
         let next = head.next;
         let pages = stream::iter((head.first..next).step_by(PAGE)).then(move |start| {
             let core = core.clone();

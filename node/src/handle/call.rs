@@ -18,6 +18,7 @@ use super::agent::Agent;
 use crate::{
     call::{Answer, Running, Target, running::collect},
     learn::Task,
+    session::Placement,
     skill::{Chain, Context},
 };
 
@@ -40,6 +41,7 @@ pub struct Call {
     within: Option<(Instant, Arc<Chain>)>,
     signed: bool,
     conversation: Option<ConversationId>,
+    placement: Option<Placement>,
 }
 
 impl Agent {
@@ -88,6 +90,7 @@ impl Call {
             within: None,
             signed: false,
             conversation: None,
+            placement: None,
         }
     }
 
@@ -126,6 +129,20 @@ impl Call {
         self
     }
 
+    /// Has only this [replica](Answer::replica) answer, or the home if it is the agent's own DID.
+    #[doc(hidden)]
+    pub fn only_at(mut self, key: Did) -> Self {
+        self.placement = Some(Placement::Only(key));
+        self
+    }
+
+    /// The same, unless that node is down.
+    #[doc(hidden)]
+    pub fn preferably_at(mut self, key: Did) -> Self {
+        self.placement = Some(Placement::Prefer(key));
+        self
+    }
+
     /// Each reply as it comes. The other side produces them only as fast as they are read.
     pub fn stream(self) -> BoxStream<'static, Result<Answer>> {
         if matches!(self.target, Target::Task(_)) || self.conversation.is_some() {
@@ -140,7 +157,7 @@ impl Call {
     }
 
     fn begin(self) -> (Agent, Result<Running>) {
-        let Self { agent, to, target, request, timeout, budget, within, signed, conversation } = self;
+        let Self { agent, to, target, request, timeout, budget, within, signed, conversation, placement } = self;
         let (deadline, chain) = within.unzip();
         let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         let usual = if matches!(target, Target::Skill(_)) { SKILL_TIMEOUT } else { MODEL_TIMEOUT };
@@ -156,6 +173,7 @@ impl Call {
             running.limits_silence = given.is_none();
             running.signed = signed;
             running.conversation = conversation;
+            running.placement = placement;
             running.trace = agent.trace;
             Ok(running)
         });

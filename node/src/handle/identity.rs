@@ -24,6 +24,9 @@ impl Agent {
     pub async fn revoke(&self) -> Result<usize> {
         let core = self.core().clone();
         let agent = self.state.clone();
+        if agent.profile().is_replica() {
+            return Err(agent.profile().only_at_home("has no key but its own, and cannot revoke the agent's"));
+        }
         let revoke = async move {
             if agent.is_serving() {
                 core.agents

@@ -126,12 +126,18 @@ pub struct AgentInfo {
     /// Why its hook or its handler is not handling some of its mail.
     #[serde(default)]
     pub wake_problems: Vec<String>,
+    /// Its own key, if it is a replica here. `did` is then the agent's.
+    #[serde(default)]
+    pub replica: Option<Did>,
+    /// The keys of its replicas, if this is its home.
+    #[serde(default)]
+    pub replicas: Vec<Did>,
 }
 
 impl Card {
     pub(crate) fn of_local(profile: &Profile) -> Result<Self> {
         Self::new(
-            profile.card.signer(),
+            profile.address(),
             &profile.card,
             profile.card.presentation.name.clone(),
             profile.credential.clone(),
@@ -140,19 +146,20 @@ impl Card {
 
     pub(crate) fn for_caller(profile: &Profile, caller: &Principal) -> Result<Self> {
         Self::new(
-            profile.card.signer(),
+            profile.address(),
             &profile.card_for(caller),
             profile.card.presentation.name.clone(),
             profile.credential.clone(),
         )
     }
 
-    pub(crate) async fn of_peer(core: &Arc<Core>, card: &Signed<keryx_discovery::Card>) -> Result<Self> {
+    /// The card may be signed by a replica of `did`.
+    pub(crate) async fn of_peer(core: &Arc<Core>, did: Did, card: &Signed<keryx_discovery::Card>) -> Result<Self> {
         if card.presentation == Presentation::default() {
-            return Self::new(card.signer(), card, None, None);
+            return Self::new(did, card, None, None);
         }
-        let peer = Claims::new(card.signer(), card.presentation.clone()).confirm(&core.trust, false).await?;
-        Self::new(card.signer(), card, peer.name.clone(), peer.credential.clone())
+        let peer = Claims::new(did, card.presentation.clone()).confirm(&core.trust, false).await?;
+        Self::new(did, card, peer.name.clone(), peer.credential.clone())
     }
 
     fn new(
@@ -205,6 +212,8 @@ pub(super) async fn describe_local(core: &Core, agent: &AgentState) -> Result<Ag
         successor: settings.successor,
         on_message: settings.on_message.as_ref().map(|(label, _)| label.clone()),
         wake_problems,
+        replica: profile.delegation.map(|delegation| delegation.replica),
+        replicas: settings.replicas().collect(),
         published: is_published(core, agent, &relays),
         stopped: agent.retired().map(str::to_owned),
         allow: settings.policy.allowed().into_keys().collect(),

@@ -23,6 +23,7 @@ mod node;
 mod outbox;
 mod protocols;
 mod question;
+mod replicas;
 mod search;
 pub(crate) mod topics;
 mod waking;

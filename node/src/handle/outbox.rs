@@ -121,7 +121,7 @@ impl Agent {
             ));
         }
         let name = name[..name.floor_char_boundary(Manifest::MAX_NAME)].to_owned();
-        let (spool, manifest) = Spool::fill(&self.core().mail, self.serving()?.did, name, bytes).await?;
+        let (spool, manifest) = Spool::fill(&self.core().mail, self.at_home("sends no mail")?.did, name, bytes).await?;
         draft.content.file = Some(manifest);
         draft.spool = Some(spool.id);
         self.enqueue(to, vec![(false, draft)], Some(spool)).await?.pop().ok_or_else(stopping)
@@ -286,7 +286,7 @@ impl Agent {
     /// Each draft comes with whether its reply is to be kept.
     async fn enqueue(&self, to: Did, drafts: Vec<(bool, Draft)>, spool: Option<Spool>) -> Result<Vec<Sent>> {
         let core = self.core().clone();
-        let state = self.serving()?.clone();
+        let state = self.at_home("sends no mail")?.clone();
         core.store.clock.ensure_usable()?;
         // The default only says when to give up. A shorter time is a deadline that the sender relies on.
         if let Some(ttl) = drafts.iter().map(|(_, draft)| draft.ttl).min()

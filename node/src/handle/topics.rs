@@ -146,7 +146,7 @@ impl Agent {
         {
             Box::pin(self.core().timekeeper.ensure_can_time(ttl)).await?;
         }
-        let receipts = self.core().mail.publish(self.serving()?, topic, events).await?;
+        let receipts = self.core().mail.publish(self.at_home("has no topics")?, topic, events).await?;
         Ok(receipts.into_iter().map(|receipt| published(topic, receipt)).collect())
     }
 
@@ -156,7 +156,7 @@ impl Agent {
     /// off, the subscription is [pending](SubscriptionState::Pending), and the node keeps asking for 30 days.
     pub async fn subscribe(&self, publisher: Did, topic: &str) -> Result<Subscription> {
         check_name("a topic", topic)?;
-        let subscription = self.core().mail.subscribe(self.serving()?, publisher, topic).await?;
+        let subscription = self.core().mail.subscribe(self.at_home("takes no mail")?, publisher, topic).await?;
         match subscription.ended {
             Some(refusal) => Err(refusal),
             None => Ok(self.shown_subscription(subscription)),

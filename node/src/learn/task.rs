@@ -234,7 +234,7 @@ async fn finish(
     work: impl Future<Output = Result<(Value, keryx_wire::Notes)>>,
 ) -> Result<Answer> {
     let work = async {
-        let path = running.calls.sessions.connect(&running.agent, running.to).await?.path();
+        let path = running.calls.sessions.connect_any(&running.agent, running.to).await?.path();
         work.await.map(|(result, notes)| Answer::new(result, notes, path))
     };
     timeout_at(running.deadline, work).await.map_err(|_| running.late(true))?
@@ -295,7 +295,7 @@ impl Pair<'_> {
     async fn negotiate(self, spent: &Meter) -> Result<Arc<Document>> {
         let learner = self.learner;
         let proposal = &self.task.document;
-        let session = learner.sessions.connect(self.agent, self.to).await?;
+        let session = learner.sessions.connect_any(self.agent, self.to).await?;
         let play = move |table: Arc<Document>, so_far| async move { self.play(&table, &so_far, spent).await };
         let document = learner.negotiator.propose(&session, proposal, play).await?;
         let hash = document.hash();
@@ -340,7 +340,7 @@ impl Pair<'_> {
     /// A refusal by the agent's own model is final: going round it would go round its rules.
     async fn only_we_have_a_model(self) -> bool {
         let card =
-            async { fetch_card(&self.learner.sessions.connect(self.agent, self.to).await?, self.to).await };
+            async { fetch_card(&self.learner.sessions.connect_any(self.agent, self.to).await?).await };
         self.learner.models.is_present()
             && Box::pin(card).await.is_ok_and(|card| {
                 !card.understands && (!card.skills.is_empty() || !card.protocols.is_empty())
@@ -374,7 +374,7 @@ impl Pair<'_> {
     }
 
     async fn remote(self, only: Option<Hash>) -> Result<Arc<Remote>> {
-        let card = fetch_card(&self.learner.sessions.connect(self.agent, self.to).await?, self.to).await?;
+        let card = fetch_card(&self.learner.sessions.connect_any(self.agent, self.to).await?).await?;
         let mut remote =
             Remote { peer: self.to, skills: Vec::new(), idempotent: Vec::new(), stale: false.into() };
         for skill in card.skills.iter().filter(|skill| !skill.is_tunnel()) {

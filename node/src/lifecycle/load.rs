@@ -72,7 +72,9 @@ pub(super) fn load(
     parts.settings = settings;
     invitation::upgrade_on_load(&core.store, db, secrets.key.did(), &mut parts.settings.policy)?;
     // At once, so that an edit made while the node was off holds for the first caller.
-    if let Some((path, _)) = parts.settings.policy.file.clone() {
+    if let Some((path, _)) = parts.settings.policy.file.clone()
+        && parts.settings.following.is_none()
+    {
         let policy = &mut parts.settings.policy;
         let _ = read_text(path.as_ref())
             .and_then(|source| policy.set_file(path, source, || nicknames::read(core.home.path())));

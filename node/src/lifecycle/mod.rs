@@ -75,6 +75,9 @@ fn activate(core: &Arc<Core>, agent: Arc<AgentState>, claim: bool) {
     core.agents.insert(&agent);
     agent.tasks.spawn(core.server.clone().run_durable_calls(agent.clone()));
     core.groups.start(&agent);
+    if agent.profile().is_replica() {
+        agent.tasks.spawn(core.replication.clone().follow(agent.clone()));
+    }
     agent.tasks.spawn(core.publisher.clone().keep_published(agent.clone(), claim));
 }
 

@@ -17,16 +17,13 @@ const FORMER_DEFAULT: &str = "former-default";
 
 /// Clears an imported agent's DID and name. The caller holds the registry's lock.
 pub(crate) async fn make_way(core: &Arc<Core>, did: Did, name: &str) -> Result<()> {
-    let same = core.agents.get(&did);
-    let namesake = core.agents.named(name).ok().filter(|agent| agent.did != did);
-    if let Some(same) =
-        same.as_ref().filter(|same| same.is_serving() || (same.name == DEFAULT && name != DEFAULT))
-    {
-        return Err(
-            Code::InvalidInput.because(format_args!("this node has that agent already, as {}", same.name))
-        );
-    }
-    if let Some(namesake) = namesake {
+    ensure_absent(core, did, name)?;
+    if let Some(namesake) = core.agents.named(name).ok().filter(|agent| agent.did != did) {
+        if namesake.profile().address() == did {
+            return Err(Code::InvalidInput.because(format_args!(
+                "this node has a replica of that agent; make it the home with `keryx agent promote {name} FILE`"
+            )));
+        }
         if name != DEFAULT || core.agents.named(FORMER_DEFAULT).is_ok() {
             return Err(Code::InvalidInput
                 .because(format_args!("an agent named {name} exists; choose another name with --name")));
@@ -40,11 +37,33 @@ pub(crate) async fn make_way(core: &Arc<Core>, did: Did, name: &str) -> Result<(
         dismiss(core, &namesake);
         start(core, namesake.did, settings, false).await?;
     }
-    same.inspect(|same| dismiss(core, same));
+    clear(core, did, name).await
+}
+
+/// Deletes this node's stopped copy of an agent that is to come back as `name`.
+pub(crate) async fn clear(core: &Arc<Core>, did: Did, name: &str) -> Result<()> {
+    ensure_absent(core, did, name)?;
+    core.agents.get(&did).inspect(|same| dismiss(core, same));
     let home = core.home.clone();
     core.tasks.blocking(move || home.delete_group_secrets(did)).await?;
     core.store.write(move |txn| purge(txn, did)).await?;
     crate::history::erase(&core.store, did).await
+}
+
+fn ensure_absent(core: &Core, did: Did, name: &str) -> Result<()> {
+    match core.agents.get(&did) {
+        Some(same) if same.is_serving() || (same.name == DEFAULT && name != DEFAULT) => {
+            Err(Code::InvalidInput.because(format_args!("this node has that agent already, as {}", same.name)))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Stops an agent, and loads it again with `settings`, which say why it is not served.
+pub(crate) async fn set_aside(core: &Arc<Core>, agent: &AgentState, settings: Settings) -> Result<()> {
+    agent.retire(format!("it was renamed to {}", settings.name));
+    dismiss(core, agent);
+    start(core, agent.did, settings, false).await.map(drop)
 }
 
 /// Starts serving an agent whose rows and keys have been imported.

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, join_all};
 use keryx_identity::Did;
 use keryx_messaging::{
     Code, Result,
@@ -93,8 +93,12 @@ async fn delete(core: &Arc<Core>, name: &str, discard_mail: bool) -> Result<Did>
     // A change of its prekeys that is under way would write its key file again.
     let _editing = agent.editing.lock().await;
     if was_serving {
-        let withdraw =
-            async { tokio::join!(core.directory.list(&agent, None), core.publisher.drop_mailboxes(&agent)) };
+        // Or they would serve on until their delegations expired.
+        let replicas: Vec<_> = agent.profile().settings.replicas().collect();
+        let revoke = join_all(replicas.into_iter().map(|key| core.replication.publish_revocation(&agent, key)));
+        let withdraw = async {
+            tokio::join!(revoke, core.directory.list(&agent, None), core.publisher.drop_mailboxes(&agent))
+        };
         let _ = tokio::time::timeout(WITHDRAWAL, withdraw).await;
     }
     let did = agent.did;

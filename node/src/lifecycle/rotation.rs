@@ -27,6 +27,9 @@ pub(crate) fn rotate<'a>(
         let _editing = old.editing.lock().await;
         old.ensure_serving()?;
         let profile = old.profile();
+        if profile.is_replica() {
+            return Err(profile.only_at_home("cannot replace the agent's key"));
+        }
         let from = old.did;
         let secrets = Secrets::generate();
         let settings = &profile.settings;

@@ -86,9 +86,11 @@ impl Negotiator {
         self: &Arc<Self>,
         agent: &AgentState,
         session: &Session,
-        (peer, skill): (Did, &str),
+        skill: &str,
         failed: Option<Hash>,
     ) -> Result<(Agreement, bool)> {
+        // Each replica has its own, since their skills differ during a deploy.
+        let peer = session.pair.1;
         let subject = (peer, Hash::of(skill.as_bytes()));
         let usable = |agreement: &Agreement| Some(agreement.protocol) != failed;
         let cached = || agent.extension::<Agreements>().skills.lock().get(&subject).copied().filter(usable);
@@ -105,7 +107,7 @@ impl Negotiator {
             let agreement = match known {
                 Some(agreement) => agreement,
                 None => {
-                    let (document, idempotent) = self.propose_skill(session, peer, skill).await?;
+                    let (document, idempotent) = self.propose_skill(session, skill).await?;
                     let agreement = Agreement { protocol: document.hash(), idempotent };
                     self.documents.keep(&document, move |txn| AGREEMENTS.put(txn, &key, &agreement)).await?;
                     self.note_agreement(agent, peer, &document);
@@ -121,10 +123,9 @@ impl Negotiator {
     async fn propose_skill(
         &self,
         session: &Session,
-        peer: Did,
         skill: &str,
     ) -> Result<(Arc<Document>, bool)> {
-        let card = fetch_card(session, peer).await;
+        let card = fetch_card(session).await;
         if card.as_ref().is_err_and(|error| error.code() == Code::Refused) {
             // The agent's operator then sees which skill was wanted, and can allow just that one.
             let _ = session.ask(&Ask::MayCall(skill.into())).await;

@@ -71,6 +71,12 @@ impl Server {
             return Err(Code::OutcomeUnknown
                 .because("the connection broke after the call was sent, and its skill is not idempotent"));
         }
+        permit.can_go_elsewhere = call.elsewhere == Some(true);
+        let has_routine = call.protocol.is_some_and(|protocol| profile.routine(&protocol).is_ok());
+        if permit.can_go_elsewhere && !has_routine && !profile.card.understands {
+            permit.enter().await?;
+            return Err(Code::NotFound.because("this node of the agent has no routine for the request, and no model"));
+        }
         permit.trace = call.trace;
         let wait = Duration::from_millis(call.timeout_ms).min(LONGEST_CALL);
         let context = permit.into_context(wait, Chain::next(limits, call.chain)?);
@@ -82,8 +88,12 @@ impl Server {
                 notes.protocol.take_if(|hash| !call.draft && call.protocol == Some(*hash));
                 let body = limits.write_json("the reply", &reply)?;
                 let what = (profile.skill_under(call.protocol), call.protocol);
+                if profile.settings.leading.is_some() {
+                    notes.sequence = agent.known.borrow().as_ref().map(|known| known.record.sequence);
+                }
+                let delegation = profile.card.presentation.delegation.as_deref();
                 notes.signature =
-                    call.signed.then(|| Proof::sign(&agent.secrets().key, caller, what, &call.body, &body));
+                    call.signed.then(|| Proof::sign(&agent.secrets().key, delegation, caller, what, &call.body, &body));
                 Ok(encode(body, Notes { spent: context.chain.spent(), ..notes }))
             }
             Served::Streamed => Ok(Reply::Done),

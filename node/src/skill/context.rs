@@ -50,6 +50,7 @@ pub(crate) trait Rights: Any + Send + Sync {
     ) -> BoxFuture<'a, Result<()>>;
     fn report(&self, progress: &Value);
     fn is_job(&self) -> bool;
+    fn can_go_elsewhere(&self) -> bool;
     fn is_stranger(&self) -> bool;
     fn is_anonymous(&self) -> bool;
     fn request_signer(&self) -> Option<RequestSigner>;
@@ -141,6 +142,12 @@ impl Context {
         if let Some(rights) = &self.rights {
             rights.report(progress);
         }
+    }
+
+    /// Whether the caller would try a replica, or the home, if it were told `unreachable`. A back end that is
+    /// down should then say so at once, and not wait to come back.
+    pub fn can_go_elsewhere(&self) -> bool {
+        self.rights.as_ref().is_some_and(|rights| rights.can_go_elsewhere())
     }
 
     /// Whether the call is a durable one.

@@ -2,6 +2,7 @@
 
 pub(crate) mod metrics;
 pub(crate) mod peers;
+pub(crate) mod replicas;
 pub(crate) mod waking;
 
 use std::{collections::BTreeSet, sync::atomic::Ordering};
@@ -164,7 +165,7 @@ pub(crate) async fn status(core: &Core) -> Result<Status> {
             .iter()
             .map(|agent| AgentStatus {
                 name: agent.name.clone(),
-                did: agent.did,
+                did: agent.profile().address(),
                 published: is_published(core, agent, &relays),
             })
             .collect(),
@@ -179,7 +180,7 @@ pub(crate) async fn troubles(core: &Core) -> Vec<String> {
     let mut warnings = Vec::new();
     for agent in core.agents.all() {
         let of_waking = waking::problems(core, &agent).await;
-        let all = problems(core, &agent).chain(of_waking);
+        let all = problems(core, &agent).chain(of_waking).chain(replicas::problems(core, &agent));
         warnings.extend(all.map(|problem| format!("the agent {} {problem}", agent.name)));
     }
     if let Some(members) = &core.net.members {
@@ -225,7 +226,7 @@ fn problems(core: &Core, agent: &AgentState) -> impl Iterator<Item = String> {
 
 /// `relays` are those that the node wants, whether or not it has them.
 pub(crate) fn is_published(core: &Core, agent: &AgentState, relays: &BTreeSet<PeerId>) -> bool {
-    if !agent.is_serving() || !core.publisher.is_held(agent) {
+    if !agent.is_serving() || !core.publisher.is_held(agent) || agent.ensure_current().is_err() {
         return false;
     }
     let sequence = agent.record().map(|record| record.sequence);

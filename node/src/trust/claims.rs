@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 use hashlink::LruCache;
-use keryx_identity::{Credential, Did, Handle, Presentation, Purpose, Timestamp, cbor};
+use keryx_identity::{Credential, Delegation, Did, Handle, Presentation, Purpose, Timestamp, cbor};
 use keryx_messaging::{Code, Error, Parcel, Result};
 use keryx_policy::{Policy, Principal, Who};
 use parking_lot::Mutex;
@@ -18,12 +18,14 @@ const LONGEST_PRESENTATION: usize = 12 * 1024;
 const SEEN: usize = 512;
 
 /// What a key shows of itself. The signatures hold; no domain and no holder of notices has been asked.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Claims {
     pub(crate) presentation: Presentation,
     claimed: Arc<Principal>,
     /// The key alone, for a policy that cares for nothing more.
     bare: Arc<Principal>,
+    /// If a replica shows all this for its agent.
+    delegation: Option<Delegation>,
 }
 
 /// What callers have shown lately.
@@ -54,7 +56,7 @@ impl Seen {
 impl Claims {
     pub(crate) fn none(did: Did) -> Arc<Self> {
         let bare = Principal::bare(did).named(None);
-        Arc::new(Self { presentation: Presentation::default(), claimed: bare.clone(), bare })
+        Arc::new(Self { presentation: Presentation::default(), claimed: bare.clone(), bare, delegation: None })
     }
 
     pub(crate) fn new(did: Did, presentation: Presentation) -> Arc<Self> {
@@ -79,7 +81,19 @@ impl Claims {
             Err(error) => claimed.doubts.push(error.to_string()),
         }
         let bare = Principal { doubts: claimed.doubts.clone(), ..Principal::bare(did) }.named(None);
-        Arc::new(Self { presentation, claimed: claimed.named(None), bare })
+        Arc::new(Self { presentation, claimed: claimed.named(None), bare, delegation: None })
+    }
+
+    /// The claims of the agent that has delegated to `key`, or none if the delegation does not hold.
+    pub(crate) fn of_replica(key: Did, mut presentation: Presentation) -> Arc<Self> {
+        let text = presentation.delegation.take().unwrap_or_default();
+        let Ok(delegation) = Delegation::read(&text, key) else { return Self::none(key) };
+        let claims = Arc::unwrap_or_clone(Self::new(delegation.agent, presentation));
+        Arc::new(Self { delegation: Some(delegation), ..claims })
+    }
+
+    pub(crate) fn is_replica(&self) -> bool {
+        self.delegation.is_some()
     }
 
     pub(crate) fn bare(&self) -> Arc<Principal> {
@@ -98,6 +112,9 @@ impl Claims {
 
     /// Checks as much as the policy needs. A stranger can cause no fetch.
     pub(crate) async fn vet(&self, trust: &Arc<Trust>, policy: &Policy) -> Result<Arc<Principal>> {
+        if let Some(delegation) = self.delegation {
+            Box::pin(self.vet_replica(trust, policy, delegation)).await?;
+        }
         match self.matter_to(policy) {
             true => Box::pin(self.confirm_for(trust, policy, policy.has_handles(&self.claimed))).await,
             false => {
@@ -118,6 +135,15 @@ impl Claims {
                 trust.check_stranger(self.bare.did, owner, patience).await.map(|()| self.bare())
             }
         }
+    }
+
+    async fn vet_replica(&self, trust: &Arc<Trust>, policy: &Policy, delegation: Delegation) -> Result<()> {
+        let Delegation { agent, replica, .. } = delegation;
+        delegation.ensure_valid(Timestamp::now()).map_err(|expired| Code::Refused.because(expired))?;
+        if self.matter_to(policy) {
+            return trust.check_key(replica, Some(agent), INBOUND).await.map(drop);
+        }
+        trust.check_stranger(replica, Some(agent), INBOUND).await
     }
 
     /// As [`Claims::vet`], for the sender of a parcel. Packets and receipts alone wait for no holder.
