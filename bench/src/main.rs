@@ -18,6 +18,7 @@ mod membership;
 mod overload;
 mod process;
 mod python;
+mod replicas;
 mod report;
 mod routines;
 mod server;
@@ -29,8 +30,8 @@ use error::Result;
 use load::{cores, on_threads};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-const SECTIONS: [&str; 15] = [
-    "calls", "python", "durable", "jobs", "groups", "history", "file", "overload", "startup", "agents",
+const SECTIONS: [&str; 16] = [
+    "calls", "python", "durable", "jobs", "replicas", "groups", "history", "file", "overload", "startup", "agents",
     "clients", "routines", "trust", "drain", "soak",
 ];
 
@@ -64,6 +65,7 @@ async fn run(section: &str) -> Result<()> {
         "python" => python::run().await,
         "durable" => on_threads(half, durable::run()).await,
         "jobs" => jobs::run().await,
+        "replicas" => replicas::run().await,
         "groups" => groups::run().await,
         "history" => history::run().await,
         "file" => file::run().await,

@@ -36,6 +36,11 @@ impl Tenure {
         tenure
     }
 
+    /// Claims the agent from every home that it has seen. It goes by the clock too, in case it has missed one.
+    pub fn take_over(&mut self, now: Timestamp) {
+        self.claim = self.claim.saturating_add(1).max(now.as_millis());
+    }
+
     /// Notes that a record of this run has been seen.
     pub fn follow(&mut self, run: u64) {
         if run != self.run {

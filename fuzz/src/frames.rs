@@ -19,7 +19,10 @@ pub fn check(input: &[u8]) -> bool {
         Some(once)
     });
     let shared = rewrite_shared(input).inspect(|once| assert_eq!(rewrite_shared(once).as_ref(), Some(once)));
-    !whole.is_empty() || sealed.iter().any(Option::is_some) || shared.is_some() || relay_status(input).is_some()
+    !whole.is_empty()
+        || sealed.iter().any(Option::is_some)
+        || shared.is_some()
+        || relay_status(input).is_some()
 }
 
 /// Each captured frame after its hello, a delivery, a call and an answer.
@@ -46,8 +49,14 @@ pub fn seeds() -> Vec<Vec<u8>> {
     answer.array(2).and_then(|e| e.u8(3)?.map(1)?.u8(0)?.bytes(b"{}")).unwrap();
     seeds.extend([cbor::to_vec(&(0, parcel())), call.into_writer(), answer.into_writer()]);
     let mut shared = Encoder::new(Vec::new());
-    shared.map(4).and_then(|e| e.u8(2)?.encode(keryx_policy::Rules::default())?.u8(3)?.u8(1)?.u8(4)?.array(0)).unwrap();
-    shared.u8(5).and_then(|e| e.map(3)?.u8(0)?.map(1)?.u8(2)?.array(0)?.u8(1)?.array(0)?.u8(2)?.array(0)).unwrap();
+    shared
+        .map(4)
+        .and_then(|e| e.u8(2)?.encode(keryx_policy::Rules::default())?.u8(3)?.u8(1)?.u8(4)?.array(0))
+        .unwrap();
+    shared
+        .u8(5)
+        .and_then(|e| e.map(3)?.u8(0)?.map(1)?.u8(2)?.array(0)?.u8(1)?.array(0)?.u8(2)?.array(0))
+        .unwrap();
     seeds.push(shared.into_writer());
     // A relay's `OK`.
     seeds.push(vec![4, 0x08, 2, 0x28, 100]);

@@ -3,7 +3,7 @@
 use keryx_discovery::{
     AgentRecord, Card, CardSkill, Contact, Directory, Listing, Posting, Prekey, Topic, rank,
 };
-use keryx_identity::{Delegation, Blob, Hash, Notice, Presentation, Signed, cbor};
+use keryx_identity::{Blob, Delegation, Hash, Notice, Presentation, Signed, cbor};
 
 use crate::signer::{Kind, LATER, NETWORK, NOW, OWN, PEER, body, decode, sign};
 

@@ -76,7 +76,12 @@ impl Sessions {
     }
 
     /// The same, for an agent that may have a new key.
-    pub(crate) async fn ask_home_at(self: &Arc<Self>, replica: &AgentState, home: Did, ask: ToHome) -> Result<Reply> {
+    pub(crate) async fn ask_home_at(
+        self: &Arc<Self>,
+        replica: &AgentState,
+        home: Did,
+        ask: ToHome,
+    ) -> Result<Reply> {
         let session = self.connect(replica, home).await?;
         let mut replies = session.start(session.link.place().await?, &Ask::Home(ask)).await?;
         replies.next().await.map(|(reply, _)| reply)

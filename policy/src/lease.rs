@@ -61,7 +61,14 @@ impl Limit {
     }
 
     /// Counts up to `wanted` calls, for one of so many `nodes`. The loan has none if the quota is spent.
-    pub fn lend(self, count: Option<Count>, now: Timestamp, wanted: u32, nodes: u32, epoch: u64) -> (Count, Loan) {
+    pub fn lend(
+        self,
+        count: Option<Count>,
+        now: Timestamp,
+        wanted: u32,
+        nodes: u32,
+        epoch: u64,
+    ) -> (Count, Loan) {
         let (window, rest) = self.window(now);
         let used = self.used(count, now);
         let left = self.calls.saturating_sub(used);
@@ -113,9 +120,11 @@ impl Lease {
         true
     }
 
-    /// Takes back a call that did not run.
-    pub fn refund(&mut self) {
-        self.held.calls = self.held.calls.saturating_add(1).min(self.filled);
+    /// Takes back a call that was taken in this period, and did not run.
+    pub fn refund(&mut self, window: u64) {
+        if window == self.held.window {
+            self.held.calls = self.held.calls.saturating_add(1).min(self.filled);
+        }
     }
 
     /// How many calls to ask for.

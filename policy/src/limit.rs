@@ -52,7 +52,11 @@ impl Limit {
 }
 
 impl<C> Encode<C> for Limit {
-    fn encode<W: encode::Write>(&self, encoder: &mut Encoder<W>, _: &mut C) -> Result<(), encode::Error<W::Error>> {
+    fn encode<W: encode::Write>(
+        &self,
+        encoder: &mut Encoder<W>,
+        _: &mut C,
+    ) -> Result<(), encode::Error<W::Error>> {
         encoder.encode((self.calls, self.period.map(|(_, seconds)| seconds))).map(drop)
     }
 }

@@ -125,7 +125,12 @@ pub(super) async fn run(it: &Invocation, command: AgentCommand) -> Outcome {
 }
 
 /// Asks for a passphrase only once the node has found that it needs one.
-async fn import(it: &Invocation, file: &Path, name: Option<String>, skills: Option<&Path>) -> Result<AgentInfo> {
+async fn import(
+    it: &Invocation,
+    file: &Path,
+    name: Option<String>,
+    skills: Option<&Path>,
+) -> Result<AgentInfo> {
     let attempt = async |is_needed| {
         let passphrase = passphrase::text(&it.passphrase(is_needed)?).map(Into::into);
         let skills_file = skills.map(absolute).transpose()?;

@@ -25,7 +25,8 @@ pub(super) fn call(agent: Agent, to: Did, request: Request) -> BoxStream<'static
 }
 
 async fn place(call: Call, agent: &Agent, to: Did, request: &Request) -> Result<Call> {
-    let context = [&request.message()["contextId"], &request.params["contextId"]].into_iter().find_map(Value::as_str);
+    let context =
+        [&request.message()["contextId"], &request.params["contextId"]].into_iter().find_map(Value::as_str);
     let Some(id) = request.task_id().or(context) else { return Ok(call) };
     Ok(match agent.storage().get::<Did>(PLACES, &format!("{to} {id}")).await? {
         Some(replica) => call.only_at(replica),

@@ -32,7 +32,13 @@ impl Default for Rates {
 }
 
 impl Rates {
-    pub(super) fn draw(&self, agent: Did, account: &Account, bucket: Bucket, should_take: bool) -> Result<()> {
+    pub(super) fn draw(
+        &self,
+        agent: Did,
+        account: &Account,
+        bucket: Bucket,
+        should_take: bool,
+    ) -> Result<()> {
         let key = (agent, account.key(), bucket.period);
         let mut buckets = self.0.lock();
         let now = Instant::now();
@@ -73,15 +79,15 @@ impl Admission {
         drawn.map(drop)
     }
 
-    /// Gives back what [`Self::charge`] took.
-    pub(super) async fn refund(&self, account: &Account, agent: &AgentState) {
+    /// Gives back what [`Self::charge`] took at the time `charged`. A quota's next period gains nothing by that.
+    pub(super) async fn refund(&self, account: &Account, agent: &AgentState, charged: Timestamp) {
+        let window = account.quota().map(|quota| quota.window(charged).0);
         if agent.profile().is_replica() {
-            Self::refund_lease(account, agent);
+            window.inspect(|window| Self::refund_lease(account, agent, *window));
             return self.unpace_at_home(account, agent).await;
         }
         self.refund_rate(account, agent.did).await;
-        if let Some(quota) = account.quota() {
-            let window = quota.window(Timestamp::now()).0;
+        if let Some(window) = window {
             self.repay_quota(account, agent.did, Loan { calls: 1, window, ..Loan::default() }, 0).await;
         }
     }
@@ -117,7 +123,12 @@ impl Admission {
     }
 
     /// The calls that the quota had left, of which this takes one if `should_take`.
-    pub(crate) async fn draw_quota(&self, account: &Account, agent: Did, should_take: bool) -> Result<Option<u32>> {
+    pub(crate) async fn draw_quota(
+        &self,
+        account: &Account,
+        agent: Did,
+        should_take: bool,
+    ) -> Result<Option<u32>> {
         let Some(quota) = account.quota() else { return Ok(None) };
         let now = Timestamp::now();
         let count = self.agents.storage(agent).get(QUOTAS, &account.key().to_string()).await?;
@@ -160,7 +171,13 @@ impl Admission {
         self.note_count(agent);
     }
 
-    async fn draw_stored_rate(&self, key: String, bucket: Bucket, agent: Did, should_take: bool) -> Result<()> {
+    async fn draw_stored_rate(
+        &self,
+        key: String,
+        bucket: Bucket,
+        agent: Did,
+        should_take: bool,
+    ) -> Result<()> {
         Box::pin(pace_stored(self.agents.storage(agent), key, bucket, should_take)).await?;
         if should_take {
             self.note_count(agent);

@@ -141,7 +141,12 @@ pub(super) fn rejected() -> Error {
 
 impl Admission {
     /// Waits for a person's decision on a replica's call, at this node or at the home, whichever comes first.
-    pub(super) async fn wait_here_or_at_home(&self, replica: &AgentState, place: &mut PendingApproval, waiting: keryx_wire::Waiting) -> Result<()> {
+    pub(super) async fn wait_here_or_at_home(
+        &self,
+        replica: &AgentState,
+        place: &mut PendingApproval,
+        waiting: keryx_wire::Waiting,
+    ) -> Result<()> {
         let at_home = async {
             loop {
                 match self.sessions.ask_home(replica, ToHome::Approve(waiting.clone().into())).await {

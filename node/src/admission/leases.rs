@@ -51,7 +51,11 @@ impl Admission {
     }
 
     /// Takes a call of the quota from what the home has lent.
-    pub(super) async fn draw_lease(self: &Arc<Self>, account: &Account, agent: &Arc<AgentState>) -> Result<()> {
+    pub(super) async fn draw_lease(
+        self: &Arc<Self>,
+        account: &Account,
+        agent: &Arc<AgentState>,
+    ) -> Result<()> {
         if account.quota().is_none() {
             return Ok(());
         }
@@ -79,10 +83,8 @@ impl Admission {
         Ok(())
     }
 
-    pub(super) fn refund_lease(account: &Account, agent: &AgentState) {
-        if account.quota().is_some() {
-            agent.extension::<Leases>().of(account).lease.lock().refund();
-        }
+    pub(super) fn refund_lease(account: &Account, agent: &AgentState, window: u64) {
+        agent.extension::<Leases>().of(account).lease.lock().refund(window);
     }
 
     /// Gives the home back the calls of the leases that are idle, or of `all`.
@@ -104,7 +106,8 @@ impl Admission {
         let asked = Instant::now();
         let wanted = borrower.lease.lock().wanted();
         let reply = self.ask_home(agent, ToHome::Borrow(borrower.account, wanted)).await;
-        let reply = reply.map_err(|error| error.about("this caller's quota is counted at the agent's home"))?;
+        let reply =
+            reply.map_err(|error| error.about("this caller's quota is counted at the agent's home"))?;
         let Reply::Loan(loan) = reply else { return Err(unexpected()) };
         borrower.lease.lock().add(loan, asked);
         match borrower.account.quota() {
@@ -115,7 +118,8 @@ impl Admission {
 
     /// Whatever fails, but for a limit, is `unreachable`.
     async fn ask_home(&self, agent: &AgentState, ask: ToHome) -> Result<Reply> {
-        let away = |cause: &str| Code::Unreachable.because(format_args!("its replica cannot reach it: {cause}"));
+        let away =
+            |cause: &str| Code::Unreachable.because(format_args!("its replica cannot reach it: {cause}"));
         if let Standing::Alone(cause) = agent.standing() {
             return Err(away(&cause));
         }

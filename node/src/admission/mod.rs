@@ -178,8 +178,10 @@ impl Admission {
         let void_invitation = self.redeem_any(&agent, &claims, parcel).await?;
         let profile = agent.profile();
         let vetted = match profile.delegation {
-            Some(delegation) => Err(Code::Refused
-                .because(format_args!("this is a replica, which takes no mail; write to {} in Keryx", delegation.agent))),
+            Some(delegation) => Err(Code::Refused.because(format_args!(
+                "this is a replica, which takes no mail; write to {} in Keryx",
+                delegation.agent
+            ))),
             None => claims.vet_sender(&self.trust, &profile.policy, parcel).await,
         };
         let (caller, decision) = match (vetted, void_invitation) {

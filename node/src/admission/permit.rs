@@ -60,6 +60,8 @@ struct CallState {
     named: Option<String>,
     /// The rule under which it was counted, until a skill runs on that count.
     paid: Option<Hash>,
+    /// When it was last counted.
+    charged: Option<Timestamp>,
     /// Whether a person has approved the named skill beforehand.
     approved: bool,
     /// The last other skill that it has reached.
@@ -205,7 +207,8 @@ impl Permit {
         if !self.is_tunnel(skill)
             && let Some(account) = verdict.and_then(|verdict| Account::of(verdict, &self.caller))
         {
-            self.admission.refund(&account, &self.agent).await;
+            let charged = self.progress.lock().charged.unwrap_or_else(Timestamp::now);
+            self.admission.refund(&account, &self.agent, charged).await;
         }
     }
 
@@ -319,6 +322,7 @@ impl Permit {
         if paid != Some(rule.id)
             && let Some(account) = Account::of(verdict, &self.caller)
         {
+            self.progress.lock().charged = Some(Timestamp::now());
             self.admission.charge(&account, &self.agent).await?;
         }
         Ok((Some(rule.id), self.is_audited().then(|| rule.origin.clone())))

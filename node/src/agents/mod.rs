@@ -14,5 +14,5 @@ pub(crate) use moving::EXPORTED;
 pub use options::AgentOptions;
 pub(crate) use profile::{AGENTS, Parts, Profile, Settings};
 pub(crate) use registry::{Agents, DEFAULT, Index};
-pub(crate) use replicas::{Following, Leading, Shared, Standing};
+pub(crate) use replicas::{Following, Shared, Standing};
 pub(crate) use state::{AgentState, OWN_RECORDS};

@@ -14,7 +14,11 @@ use super::{
     profile::{Parts, Settings},
     registry::Agents,
 };
-use crate::{audit::Audit, nicknames, skill::{Skills, file}};
+use crate::{
+    audit::Audit,
+    nicknames,
+    skill::{Skills, file},
+};
 
 /// Settings for an agent. What is not set stays as it is, unless they are [exact](Self::exact).
 #[derive(Clone, Default)]

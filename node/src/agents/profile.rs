@@ -84,7 +84,12 @@ impl Settings {
     /// What it shows of itself, unless it is a replica.
     pub(super) fn presentation(&self) -> Presentation {
         let name = if self.successor.is_none() { self.naming.as_ref().and_then(Naming::name) } else { None };
-        Presentation { name, credential: self.credential.clone(), lineage: self.lineage.clone(), delegation: None }
+        Presentation {
+            name,
+            credential: self.credential.clone(),
+            lineage: self.lineage.clone(),
+            delegation: None,
+        }
     }
 }
 
@@ -178,7 +183,9 @@ impl Profile {
             delegation = Some(Delegation::read(&following.delegation, key.did())?);
             presentation = following.home.presentation.clone();
             presentation.delegation = Some(following.delegation.clone());
-            policy.approval.extend(following.home.approval.iter().filter(|name| skills.contains_key(*name)).cloned());
+            policy
+                .approval
+                .extend(following.home.approval.iter().filter(|name| skills.contains_key(*name)).cloned());
         }
         let credential = presentation.credential.as_deref().map(Credential::read).transpose()?;
         let owner = credential.as_ref().map(|credential| credential.owner);

@@ -104,7 +104,8 @@ impl Leading {
         let digest = Some(Hash::of(&cbor::to_vec(shared)));
         if self.digest != digest {
             self.digest = digest;
-            self.replicas.revision = self.replicas.revision.saturating_add(1).max(Timestamp::now().as_millis());
+            self.replicas.revision =
+                self.replicas.revision.saturating_add(1).max(Timestamp::now().as_millis());
         }
     }
 }
@@ -165,7 +166,8 @@ impl Shared {
         for SharedProtocol { text, routine, imports } in self.protocols {
             let document = protocol::parse(text.as_bytes())?;
             let hash = document.hash();
-            let parsed = imports.iter().map(|text| protocol::parse(text.as_bytes())).collect::<Result<_>>()?;
+            let parsed =
+                imports.iter().map(|text| protocol::parse(text.as_bytes())).collect::<Result<_>>()?;
             let script = routine.as_deref().map(|source| Routine::Script(Script::new(source)));
             parts.added.insert(hash, Protocol::new(document, parsed, script)?);
             settings.protocols.insert(hash, routine);

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     admission::QUOTAS,
-    agents::{AGENTS, AgentState, Leading, Profile, Settings},
+    agents::{AGENTS, AgentState, Profile, Settings},
     bridge::{RESTORED, Storage},
     core::Core,
     home::Secrets,
@@ -43,7 +43,8 @@ pub(crate) async fn promote(
     }
     let shared = core.clone();
     let read = core.tasks.blocking(move || {
-        let mut reader = Reader::open(&path, Kind::Backup).or_else(|error| Reader::open(&path, Kind::Agent).or(Err(error)))?;
+        let mut reader = Reader::open(&path, Kind::Backup)
+            .or_else(|error| Reader::open(&path, Kind::Agent).or(Err(error)))?;
         reader.unlock(shared.home.sealing(), passphrase.as_deref().map(String::as_str))?;
         let secrets = find_agent(&mut reader, did).map_err(|error| error.about(path.display()))?;
         Ok((secrets, reader.rewind()?))
@@ -135,7 +136,7 @@ fn find_agent(reader: &mut Reader, did: Did) -> Result<Secrets> {
 /// The file's settings, with the replica's where those are later or belong to this node.
 fn merge(stored: Settings, replica: &Profile) -> Settings {
     let own = replica.settings.clone();
-    let mut leading = stored.leading.clone().unwrap_or_else(Leading::default);
+    let mut leading = stored.leading.clone().unwrap_or_default();
     let mut settings = match own.following.clone() {
         Some(following) if following.version.revision >= leading.replicas.revision => {
             let expires = Timestamp::now() + Delegation::LIFETIME;

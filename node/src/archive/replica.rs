@@ -48,7 +48,8 @@ pub(crate) async fn write(
 fn enlist(parts: &mut Parts, key: Did, expires: Timestamp) -> Result<()> {
     let settings = &mut parts.settings;
     if settings.successor.is_some() {
-        return Err(Code::InvalidInput.because("this key has been replaced; replicate the agent that has the new one"));
+        return Err(Code::InvalidInput
+            .because("this key has been replaced; replicate the agent that has the new one"));
     }
     let keys = &mut settings.leading.get_or_insert_default().replicas.keys;
     if keys.len() >= Replicas::MOST {

@@ -155,7 +155,9 @@ impl Storage {
         let counts = Hash::of(counts.as_bytes());
         for ((_, space, name), row) in KEPT.list(txn, &from, &(), usize::MAX)? {
             let key = (to, space, name);
-            if row.is_live() && (space != counts || serde_json::from_str::<T>(&row.json).ok() > read::<T>(txn, &key)?) {
+            if row.is_live()
+                && (space != counts || serde_json::from_str::<T>(&row.json).ok() > read::<T>(txn, &key)?)
+            {
                 remove(txn, &key)?;
                 insert(txn, &key, &row)?;
             }
@@ -176,7 +178,9 @@ impl Storage {
             rows.retain(|(_, row)| row.written >= since && row.is_live());
             rows.sort_by_key(|(_, row)| std::cmp::Reverse(row.written));
             let rows = rows.into_iter().take(most);
-            Ok(rows.filter_map(|(key, row)| Some((key.2, serde_json::from_str(&row.json).ok()?, row.until))).collect())
+            Ok(rows
+                .filter_map(|(key, row)| Some((key.2, serde_json::from_str(&row.json).ok()?, row.until)))
+                .collect())
         };
         self.store.read(list).await
     }

@@ -21,8 +21,10 @@ pub(super) struct Try {
     pub(super) is_idempotent: bool,
     /// Whether the agent has a node that has not been tried.
     pub(super) has_others: bool,
-    /// Whether such a node seems to be up, and the call loses nothing by going there.
+    /// Whether such a node seems to be up.
     pub(super) has_ready_others: bool,
+    /// Whether the caller has a session at this node, which a busy moment should not cost it.
+    pub(super) is_sticky: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -76,12 +78,15 @@ impl Retries {
                 }
                 Next::Retry
             }
+            Code::Overloaded if last.is_sticky => Next::Fail(error),
             // Another node may have room, the skill, a model, or the last calls of a quota.
             Code::Overloaded | Code::NotFound | Code::BudgetExhausted if last.has_ready_others => {
                 self.refusal.get_or_insert(error);
                 Next::Retry
             }
-            Code::Unreachable if last.has_ready_others || (last.has_others && self.refusal.is_none()) => Next::Retry,
+            Code::Unreachable if last.has_ready_others || (last.has_others && self.refusal.is_none()) => {
+                Next::Retry
+            }
             Code::Unreachable => {
                 // The node that has the skill may be the one that is restarting.
                 let refusal = self.refusal.take();
@@ -111,7 +116,8 @@ mod tests {
             assert!(moves(code, false), "{code}");
         }
         assert!(moves(Code::OutcomeUnknown, true) && !moves(Code::OutcomeUnknown, false));
-        for code in [Code::SkillFailed, Code::Timeout, Code::Refused, Code::RateLimited, Code::NotUnderstood] {
+        for code in [Code::SkillFailed, Code::Timeout, Code::Refused, Code::RateLimited, Code::NotUnderstood]
+        {
             assert!(!moves(code, true), "{code}");
         }
     }
@@ -122,6 +128,9 @@ mod tests {
         let spent = Code::BudgetExhausted.because("spent");
         let first = Try { has_others: true, has_ready_others: true, ..Try::default() };
         assert_eq!(retries.after(&first, spent.clone(), true), Next::Retry);
-        assert_eq!(retries.after(&Try::default(), Code::Unreachable.because("down"), true), Next::Fail(spent));
+        assert_eq!(
+            retries.after(&Try::default(), Code::Unreachable.because("down"), true),
+            Next::Fail(spent)
+        );
     }
 }

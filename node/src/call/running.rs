@@ -11,7 +11,11 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::{Calls, answer::Answer, retries::{Next, Retries, Try}};
+use super::{
+    Calls,
+    answer::Answer,
+    retries::{Next, Retries, Try},
+};
 use crate::{
     agents::AgentState,
     audit::Proof,
@@ -114,7 +118,13 @@ impl Running {
     /// The same call, by the same deadline, to another target.
     pub(crate) fn to(&self, target: Target) -> Self {
         let fresh = Self::new(&self.calls, &self.agent, self.to, target, self.request.clone(), self.timeout);
-        Self { chain: self.chain.clone(), trace: self.trace, deadline: self.deadline, placement: Some(self.placement()), ..fresh }
+        Self {
+            chain: self.chain.clone(),
+            trace: self.trace,
+            deadline: self.deadline,
+            placement: Some(self.placement()),
+            ..fresh
+        }
     }
 
     pub(crate) async fn next(&mut self) -> Result<Option<Answer>> {
@@ -152,8 +162,14 @@ impl Running {
                 if self.signed {
                     let request = limits.write_json("the request", &self.request)?;
                     let named = self.replies.as_ref().and_then(|(.., named)| *named);
-                    answer.proof =
-                        Some(Proof::checked(signature, self.to, self.agent.profile().address(), named, &request, &body)?);
+                    answer.proof = Some(Proof::checked(
+                        signature,
+                        self.to,
+                        self.agent.profile().address(),
+                        named,
+                        &request,
+                        &body,
+                    )?);
                 }
                 Ok(Some(answer))
             }
@@ -255,7 +271,12 @@ impl Running {
             elsewhere: last.has_ready_others.then_some(true),
             ..keryx_wire::Call::default()
         };
-        let call = |document: Option<Blob>, draft| keryx_wire::Call { body: body.clone(), document, draft, ..plain.clone() };
+        let call = |document: Option<Blob>, draft| keryx_wire::Call {
+            body: body.clone(),
+            document,
+            draft,
+            ..plain.clone()
+        };
         let is_draft = draft.is_some();
         match self.send(&session, call(draft, is_draft), last).await? {
             (Reply::Unknown, _) => {
@@ -267,7 +288,12 @@ impl Running {
         }
     }
 
-    async fn connect(&mut self, again: Option<Did>, retries: &mut Retries, last: &mut Try) -> Result<Session> {
+    async fn connect(
+        &mut self,
+        again: Option<Did>,
+        retries: &mut Retries,
+        last: &mut Try,
+    ) -> Result<Session> {
         let placement = self.placement();
         let wanted = match (placement, again) {
             (Placement::Spread | Placement::Prefer(_), Some(key)) => Placement::Prefer(key),
@@ -285,7 +311,8 @@ impl Running {
         last.key = Some(session.pair.1);
         if let Some(placed) = &placed {
             last.has_others = placed.has_others;
-            last.has_ready_others = placed.has_ready_others && placement != Placement::Sticky;
+            last.has_ready_others = placed.has_ready_others;
+            last.is_sticky = placement == Placement::Sticky;
         }
         self.placed = placed;
         Ok(session)
@@ -307,7 +334,12 @@ impl Running {
         }
     }
 
-    async fn send(&mut self, session: &Session, mut call: keryx_wire::Call, last: &Try) -> Result<(Reply, bool)> {
+    async fn send(
+        &mut self,
+        session: &Session,
+        mut call: keryx_wire::Call,
+        last: &Try,
+    ) -> Result<(Reply, bool)> {
         let repeat = call.repeat;
         let named = if call.draft { None } else { call.protocol };
         // A large request holds up a ping, and so makes a slow link look dead.
@@ -375,7 +407,12 @@ fn advise_mail(error: Error) -> Error {
 }
 
 impl Calls {
-    async fn unless_revoked(&self, to: Did, replica: Option<Did>, replies: &mut Replies) -> Result<(Reply, bool)> {
+    async fn unless_revoked(
+        &self,
+        to: Did,
+        replica: Option<Did>,
+        replies: &mut Replies,
+    ) -> Result<(Reply, bool)> {
         let replica_revoked = OptionFuture::from(replica.map(|key| self.trust.statuses.revocation(key)));
         tokio::select! {
             biased;

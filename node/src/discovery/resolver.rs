@@ -126,7 +126,8 @@ impl Resolver {
     /// Looks an agent up in the background, if it has said that its record is newer than the one at hand.
     pub(crate) fn expect(self: &Arc<Self>, did: Did, sequence: u64) {
         let is_behind = |cached: &Cached| {
-            cached.known.record.sequence < sequence && cached.looked_up.is_none_or(|at| at.elapsed() >= EXPECTED)
+            cached.known.record.sequence < sequence
+                && cached.looked_up.is_none_or(|at| at.elapsed() >= EXPECTED)
         };
         if self.cache.lock().peek(&did).is_some_and(is_behind) && self.agents.serving(&did).is_none() {
             self.look_up(did);

@@ -102,8 +102,7 @@ impl Publisher {
             bid.homes.push(rival.home.clone());
         }
         if claims {
-            // By the clock too, in case the lookup missed an earlier import.
-            bid.tenure.claim = bid.tenure.claim.saturating_add(1).max(Timestamp::now().as_millis());
+            bid.tenure.take_over(Timestamp::now());
         }
         // This folder may be a copy of one that still runs. One agent is enough to find that out.
         if let Some(last) = last

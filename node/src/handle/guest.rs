@@ -57,7 +57,8 @@ impl Agent {
     /// Receives an outsider who has proved to the bridge that it holds `key`. It shows a domain name
     /// and a credential, or not, and the policy decides on each thing that it asks, as for a peer.
     pub async fn visitor(&self, key: Did, name: Option<WebDid>, credential: Option<&str>) -> Result<Guest> {
-        let presentation = Presentation { name, credential: credential.map(Into::into), ..Presentation::default() };
+        let presentation =
+            Presentation { name, credential: credential.map(Into::into), ..Presentation::default() };
         let claims = self.core().trust.seen.claims(key, presentation);
         let request = Request {
             agent: self.serving()?.clone(),

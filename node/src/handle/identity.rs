@@ -25,7 +25,9 @@ impl Agent {
         let core = self.core().clone();
         let agent = self.state.clone();
         if agent.profile().is_replica() {
-            return Err(agent.profile().only_at_home("has no key but its own, and cannot revoke the agent's"));
+            return Err(agent
+                .profile()
+                .only_at_home("has no key but its own, and cannot revoke the agent's"));
         }
         let revoke = async move {
             if agent.is_serving() {

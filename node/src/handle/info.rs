@@ -154,7 +154,11 @@ impl Card {
     }
 
     /// The card may be signed by a replica of `did`.
-    pub(crate) async fn of_peer(core: &Arc<Core>, did: Did, card: &Signed<keryx_discovery::Card>) -> Result<Self> {
+    pub(crate) async fn of_peer(
+        core: &Arc<Core>,
+        did: Did,
+        card: &Signed<keryx_discovery::Card>,
+    ) -> Result<Self> {
         if card.presentation == Presentation::default() {
             return Self::new(did, card, None, None);
         }

@@ -121,7 +121,8 @@ impl Agent {
             ));
         }
         let name = name[..name.floor_char_boundary(Manifest::MAX_NAME)].to_owned();
-        let (spool, manifest) = Spool::fill(&self.core().mail, self.at_home("sends no mail")?.did, name, bytes).await?;
+        let (spool, manifest) =
+            Spool::fill(&self.core().mail, self.at_home("sends no mail")?.did, name, bytes).await?;
         draft.content.file = Some(manifest);
         draft.spool = Some(spool.id);
         self.enqueue(to, vec![(false, draft)], Some(spool)).await?.pop().ok_or_else(stopping)

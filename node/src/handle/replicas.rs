@@ -6,7 +6,10 @@ use keryx_identity::Did;
 use keryx_messaging::Result;
 
 use super::{agent::Agent, node::Node};
-use crate::{archive, status::replicas::{self, Replica}};
+use crate::{
+    archive,
+    status::replicas::{self, Replica},
+};
 
 impl Agent {
     /// The DID that others call it by. That is [`Agent::did`], except for a replica, which has a key of its own.

@@ -156,7 +156,8 @@ impl Agent {
     /// off, the subscription is [pending](SubscriptionState::Pending), and the node keeps asking for 30 days.
     pub async fn subscribe(&self, publisher: Did, topic: &str) -> Result<Subscription> {
         check_name("a topic", topic)?;
-        let subscription = self.core().mail.subscribe(self.at_home("takes no mail")?, publisher, topic).await?;
+        let subscription =
+            self.core().mail.subscribe(self.at_home("takes no mail")?, publisher, topic).await?;
         match subscription.ended {
             Some(refusal) => Err(refusal),
             None => Ok(self.shown_subscription(subscription)),

@@ -339,8 +339,7 @@ impl Pair<'_> {
 
     /// A refusal by the agent's own model is final: going round it would go round its rules.
     async fn only_we_have_a_model(self) -> bool {
-        let card =
-            async { fetch_card(&self.learner.sessions.connect_any(self.agent, self.to).await?).await };
+        let card = async { fetch_card(&self.learner.sessions.connect_any(self.agent, self.to).await?).await };
         self.learner.models.is_present()
             && Box::pin(card).await.is_ok_and(|card| {
                 !card.understands && (!card.skills.is_empty() || !card.protocols.is_empty())

@@ -53,7 +53,8 @@ pub(crate) async fn clear(core: &Arc<Core>, did: Did, name: &str) -> Result<()> 
 fn ensure_absent(core: &Core, did: Did, name: &str) -> Result<()> {
     match core.agents.get(&did) {
         Some(same) if same.is_serving() || (same.name == DEFAULT && name != DEFAULT) => {
-            Err(Code::InvalidInput.because(format_args!("this node has that agent already, as {}", same.name)))
+            Err(Code::InvalidInput
+                .because(format_args!("this node has that agent already, as {}", same.name)))
         }
         _ => Ok(()),
     }

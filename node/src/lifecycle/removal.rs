@@ -95,7 +95,8 @@ async fn delete(core: &Arc<Core>, name: &str, discard_mail: bool) -> Result<Did>
     if was_serving {
         // Or they would serve on until their delegations expired.
         let replicas: Vec<_> = agent.profile().settings.replicas().collect();
-        let revoke = join_all(replicas.into_iter().map(|key| core.replication.publish_revocation(&agent, key)));
+        let revoke =
+            join_all(replicas.into_iter().map(|key| core.replication.publish_revocation(&agent, key)));
         let withdraw = async {
             tokio::join!(revoke, core.directory.list(&agent, None), core.publisher.drop_mailboxes(&agent))
         };

@@ -120,11 +120,7 @@ impl Negotiator {
         .await
     }
 
-    async fn propose_skill(
-        &self,
-        session: &Session,
-        skill: &str,
-    ) -> Result<(Arc<Document>, bool)> {
+    async fn propose_skill(&self, session: &Session, skill: &str) -> Result<(Arc<Document>, bool)> {
         let card = fetch_card(session).await;
         if card.as_ref().is_err_and(|error| error.code() == Code::Refused) {
             // The agent's operator then sees which skill was wanted, and can allow just that one.

@@ -47,12 +47,14 @@ impl Replication {
         let mut since = Timestamp::default();
         loop {
             let silent = |_| Err(Code::Unreachable.because("it did not answer in time"));
-            let taken = match timeout(HEARTBEAT + PATIENCE, self.ask(agent, since)).await.unwrap_or_else(silent) {
-                Ok(update) => self.take(agent, update).await.map_err(|error| {
-                    Code::Refused.because(format_args!("it cannot use what its home sent: {}", error.message()))
-                }),
-                Err(error) => Err(error),
-            };
+            let taken =
+                match timeout(HEARTBEAT + PATIENCE, self.ask(agent, since)).await.unwrap_or_else(silent) {
+                    Ok(update) => self.take(agent, update).await.map_err(|error| {
+                        Code::Refused
+                            .because(format_args!("it cannot use what its home sent: {}", error.message()))
+                    }),
+                    Err(error) => Err(error),
+                };
             since = *taken.as_ref().unwrap_or(&Timestamp::default());
             match taken {
                 Ok(_) => backoff.reset(),
@@ -151,7 +153,9 @@ impl Replication {
         }
         match standing {
             Standing::Following => tracing::info!(agent = agent.name, "the replica follows its home"),
-            Standing::Halted(cause) => tracing::warn!(agent = agent.name, cause, "the replica takes no calls"),
+            Standing::Halted(cause) => {
+                tracing::warn!(agent = agent.name, cause, "the replica takes no calls")
+            }
             Standing::Starting | Standing::Alone(_) => {}
         }
         self.hosts.progress.send_replace(());

@@ -71,7 +71,10 @@ impl Replication {
             ToHome::Borrow(account, wanted) => {
                 let nodes = agent.profile().settings.nodes();
                 let epoch = self.epoch(agent).await?;
-                return admission.lend_quota(&account, agent.did, wanted, nodes, epoch).await.map(Reply::Loan);
+                return admission
+                    .lend_quota(&account, agent.did, wanted, nodes, epoch)
+                    .await
+                    .map(Reply::Loan);
             }
             ToHome::Repay(account, loan) => {
                 admission.repay_quota(&account, agent.did, loan, self.epoch(agent).await?).await;
@@ -183,9 +186,11 @@ impl Replication {
         let request = limits.parse_json("the request", &waiting.request)?;
         let credential = waiting.credential.as_deref().map(Credential::read).transpose()?;
         let caller = Principal { name: waiting.name, credential, ..Principal::bare(waiting.caller) };
-        let patience = Duration::from_millis(waiting.patience_ms).min(Duration::from_secs(limits.approval_secs));
+        let patience =
+            Duration::from_millis(waiting.patience_ms).min(Duration::from_secs(limits.approval_secs));
         let approvals = agent.extension::<Approvals>();
-        let mut place = approvals.join(waiting.id, &caller, &waiting.skill, &request, Timestamp::now() + patience)?;
+        let mut place =
+            approvals.join(waiting.id, &caller, &waiting.skill, &request, Timestamp::now() + patience)?;
         tracing::info!(agent = agent.name, caller = %caller.did, "a call at a replica waits for `keryx approval`");
         match self.drain.unless_begun(place.wait()).await {
             Err(error) if error.code() == Code::Refused => Ok(false),

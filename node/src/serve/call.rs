@@ -75,7 +75,9 @@ impl Server {
         let has_routine = call.protocol.is_some_and(|protocol| profile.routine(&protocol).is_ok());
         if permit.can_go_elsewhere && !has_routine && !profile.card.understands {
             permit.enter().await?;
-            return Err(Code::NotFound.because("this node of the agent has no routine for the request, and no model"));
+            return Err(
+                Code::NotFound.because("this node of the agent has no routine for the request, and no model")
+            );
         }
         permit.trace = call.trace;
         let wait = Duration::from_millis(call.timeout_ms).min(LONGEST_CALL);
@@ -92,8 +94,9 @@ impl Server {
                     notes.sequence = agent.known.borrow().as_ref().map(|known| known.record.sequence);
                 }
                 let delegation = profile.card.presentation.delegation.as_deref();
-                notes.signature =
-                    call.signed.then(|| Proof::sign(&agent.secrets().key, delegation, caller, what, &call.body, &body));
+                notes.signature = call
+                    .signed
+                    .then(|| Proof::sign(&agent.secrets().key, delegation, caller, what, &call.body, &body));
                 Ok(encode(body, Notes { spent: context.chain.spent(), ..notes }))
             }
             Served::Streamed => Ok(Reply::Done),

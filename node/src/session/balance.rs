@@ -49,10 +49,12 @@ pub(crate) enum Placement {
 pub(crate) struct Balancer {
     /// By agent and key, since any record can list any key.
     members: Mutex<LruCache<(Did, Did), Arc<Member>>>,
-    /// By caller, agent and conversation, if it is one.
-    places: Mutex<LruCache<(Did, Did, Option<ConversationId>), Did>>,
+    places: Mutex<LruCache<PlaceKey, Did>>,
     turns: AtomicU64,
 }
+
+/// A caller, the agent that it calls, and their conversation, if it is one.
+type PlaceKey = (Did, Did, Option<ConversationId>);
 
 /// The home or a replica.
 struct Member {
@@ -189,7 +191,8 @@ impl Sessions {
                 () = self.net.absences.noticed(|| Some(session.link.peer)) => {}
             }
         }
-        Code::OutcomeUnknown.because("its node stopped answering after the call was sent, so it may or may not have run")
+        Code::OutcomeUnknown
+            .because("its node stopped answering after the call was sent, so it may or may not have run")
     }
 
     /// The nodes to try, best first. Those that are not known to be up are probed meanwhile.
@@ -264,8 +267,10 @@ impl Sessions {
             let newer = self.resolver.newer(&known).await.filter(|newer| newer.record.replica_of == Some(to));
             known = newer.ok_or_else(|| Code::Refused.because(format_args!("{key} does not serve {to}")))?;
         }
-        let (_, session) =
-            tokio::try_join!(self.trust.check_key(key, Some(to), OUTBOUND), self.connect_known(agent, known))?;
+        let (_, session) = tokio::try_join!(
+            self.trust.check_key(key, Some(to), OUTBOUND),
+            self.connect_known(agent, known)
+        )?;
         Ok(session)
     }
 

@@ -35,7 +35,14 @@ pub(crate) fn of(core: &Core, agent: &AgentState) -> Vec<Replica> {
         let problem = own_problem(agent);
         let peer_id = Some(core.net.id.to_string());
         let expires = delegation.expires;
-        return vec![Replica { did, key: agent.did, peer_id, following: problem.is_none(), problem, expires }];
+        return vec![Replica {
+            did,
+            key: agent.did,
+            peer_id,
+            following: problem.is_none(),
+            problem,
+            expires,
+        }];
     }
     let Some(leading) = &profile.settings.leading else { return Vec::new() };
     let describe = |(&key, &expires): (&Did, &Timestamp)| {
@@ -65,7 +72,9 @@ fn own_problem(agent: &AgentState) -> Option<String> {
         return Some(format!("takes no calls: {cause}"));
     }
     match agent.standing() {
-        Standing::Alone(cause) => Some(format!("cannot reach its home, and serves by its last settings: {cause}")),
+        Standing::Alone(cause) => {
+            Some(format!("cannot reach its home, and serves by its last settings: {cause}"))
+        }
         _ => None,
     }
 }

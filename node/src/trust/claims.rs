@@ -56,7 +56,12 @@ impl Seen {
 impl Claims {
     pub(crate) fn none(did: Did) -> Arc<Self> {
         let bare = Principal::bare(did).named(None);
-        Arc::new(Self { presentation: Presentation::default(), claimed: bare.clone(), bare, delegation: None })
+        Arc::new(Self {
+            presentation: Presentation::default(),
+            claimed: bare.clone(),
+            bare,
+            delegation: None,
+        })
     }
 
     pub(crate) fn new(did: Did, presentation: Presentation) -> Arc<Self> {
