@@ -31,8 +31,8 @@ use load::{cores, on_threads};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 const SECTIONS: [&str; 16] = [
-    "calls", "python", "durable", "jobs", "replicas", "groups", "history", "file", "overload", "startup", "agents",
-    "clients", "routines", "trust", "drain", "soak",
+    "calls", "python", "durable", "jobs", "replicas", "groups", "history", "file", "overload", "startup",
+    "agents", "clients", "routines", "trust", "drain", "soak",
 ];
 
 #[tokio::main]

@@ -22,7 +22,12 @@ pub(crate) async fn run() -> Result<()> {
     for (name, count, all) in counts {
         row(name, (figure(count)?, figure(all)?), "calls", Aim::Other("none", figure(count)? == 0.0));
     }
-    row("not idempotent, and failed", (figure("others failed")?, figure("killed calls")?), "calls", Aim::None);
+    row(
+        "not idempotent, and failed",
+        (figure("others failed")?, figure("killed calls")?),
+        "calls",
+        Aim::None,
+    );
 
     heading("kill -9 of a worker and of a node, at the home and at a replica", "the aim");
     row("the longest that any call took", (figure("longest")?, 2.0), "s", Aim::Under(2.0));

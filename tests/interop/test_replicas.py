@@ -184,7 +184,8 @@ def test_a_replicas_calls_wait_for_approval_at_the_home_and_a_revoked_one_gets_n
     while answered != {"home", "second"}:
         command = [*caller.command, "call", shop.did, "refund", "{}"]
         with subprocess.Popen(command, stdout=subprocess.PIPE) as call:
-            [waiting] = until("the call to wait", lambda: home.lines("approval", "list"), PATIENCE)
+            [listed] = until("the call to wait", lambda: home.lines("approval", "list"), PATIENCE)
+            waiting = listed["call"]
             assert waiting["caller"] == caller.did
             home.one("approval", "approve", waiting["id"])
             answered.add(json.loads(call.communicate(timeout=PATIENCE)[0])["result"])

@@ -34,7 +34,9 @@ fn with_every_node_up_the_whole_quota_can_be_used() {
 #[test]
 fn each_planted_fault_is_caught() {
     use Fault::*;
-    for fault in [RepaysTwice, RepaysToAnyHome, LoansNeverEnd, HeedsAnyHome, PromotesWithoutClaim, ForgetsCounts] {
+    for fault in
+        [RepaysTwice, RepaysToAnyHome, LoansNeverEnd, HeedsAnyHome, PromotesWithoutClaim, ForgetsCounts]
+    {
         let is_caught = (0..SEEDS).any(|seed| catch_unwind(|| World::new(seed, Some(fault)).run()).is_err());
         assert!(is_caught, "{fault:?}");
     }

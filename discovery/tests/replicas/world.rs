@@ -107,7 +107,9 @@ impl World {
             quota: cbor::from_slice(&cbor::to_vec(&(QUOTA, Some(PERIOD_SECS)))).unwrap(),
             started,
             elapsed: Duration::from_secs(1),
-            nodes: (0..NODES).map(|node| Node { role: role(node), is_up: true, is_cut_off: false, run: 0 }).collect(),
+            nodes: (0..NODES)
+                .map(|node| Node { role: role(node), is_up: true, is_cut_off: false, run: 0 })
+                .collect(),
             in_flight: Vec::new(),
             published: record(0, &home),
             backup: home,
@@ -185,7 +187,8 @@ impl World {
             Role::Replica(replica) if !replica.is_halted => {
                 let is_served = replica.lease.take(instant);
                 if !is_served || replica.lease.is_low() {
-                    let borrow = Message::Borrow { wanted: replica.lease.wanted(), asked: instant, run: *run };
+                    let borrow =
+                        Message::Borrow { wanted: replica.lease.wanted(), asked: instant, run: *run };
                     self.in_flight.push((node, replica.home, borrow));
                 }
                 is_served.then_some(replica.lender)
@@ -234,7 +237,8 @@ impl World {
                 replica.lender = loan.epoch;
             }
             (Message::Repay(loan), Role::Home(home)) => {
-                let epoch = if fault == Some(Fault::RepaysToAnyHome) { loan.epoch } else { home.tenure.claim };
+                let epoch =
+                    if fault == Some(Fault::RepaysToAnyHome) { loan.epoch } else { home.tenure.claim };
                 home.count = home.count.map(|count| loan.repaid(count, epoch));
             }
             _ => {}
@@ -282,7 +286,8 @@ impl World {
                 replica.is_halted |= replica.version.is_outdated_by(&published);
             }
             Role::Home(home) => {
-                let verdict = home.tenure.judge(&[node as u8], &published, published.sequence > home.sequence);
+                let verdict =
+                    home.tenure.judge(&[node as u8], &published, published.sequence > home.sequence);
                 if is_found && verdict == Verdict::Moved {
                     self.nodes[node].role = Role::Former;
                     return;
@@ -345,7 +350,10 @@ impl World {
         let Role::Home(home) = &self.nodes[self.rightful].role else { panic!("the last home has given way") };
         let own = self.served.get(&(window, home.tenure.claim)).copied().unwrap_or(0);
         let inherited = self.quota.used(home.inherited, self.now());
-        assert!(self.quota.used(home.count, self.now()) >= inherited + own, "a call was served and not counted");
+        assert!(
+            self.quota.used(home.count, self.now()) >= inherited + own,
+            "a call was served and not counted"
+        );
     }
 
     /// Once every node is up and connected, there is one home, and every replica serves by its settings.

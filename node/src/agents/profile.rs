@@ -177,15 +177,12 @@ impl Profile {
         let mut presentation = parts.settings.presentation();
         let ancestors: Vec<_> =
             presentation.ancestors(key.did())?.iter().map(|notice| notice.subject).collect();
-        let mut policy = Policy::new(&parts.settings.name, &parts.settings.policy)?;
+        let policy = Policy::new(&parts.settings.name, &parts.settings.policy)?;
         let mut delegation = None;
         if let Some(following) = &parts.settings.following {
             delegation = Some(Delegation::read(&following.delegation, key.did())?);
             presentation = following.home.presentation.clone();
             presentation.delegation = Some(following.delegation.clone());
-            policy
-                .approval
-                .extend(following.home.approval.iter().filter(|name| skills.contains_key(*name)).cloned());
         }
         let credential = presentation.credential.as_deref().map(Credential::read).transpose()?;
         let owner = credential.as_ref().map(|credential| credential.owner);
@@ -199,7 +196,7 @@ impl Profile {
                 .or(parts.from_file.description.clone())
                 .or_else(|| parts.bridged.as_ref()?.server.description())
                 .unwrap_or_default(),
-            skills: skills.values().map(|served| card_skill(&served.skill, &policy)).collect(),
+            skills: skills.values().map(|served| card_skill(&served.skill, &policy, &parts.settings)).collect(),
             protocols: parts.added.iter().map(listed).collect(),
             understands: agents.has_model || parts.interpreter().is_some(),
         };
@@ -282,6 +279,7 @@ impl Profile {
 
     pub(crate) fn needs_approval(&self, skill: &str) -> bool {
         self.policy.approval.contains(skill)
+            || self.settings.needs_approval_at_home(skill)
             || self.skills.get(skill).is_some_and(|served| served.skill.approval)
     }
 
@@ -312,9 +310,9 @@ impl Profile {
     }
 }
 
-fn card_skill(skill: &Skill, policy: &Policy) -> CardSkill {
+fn card_skill(skill: &Skill, policy: &Policy, settings: &Settings) -> CardSkill {
     let Interface { name, description, input, output } = skill.interface.clone();
-    let needs_approval = skill.approval || policy.approval.contains(&name);
+    let needs_approval = skill.approval || policy.approval.contains(&name) || settings.needs_approval_at_home(&name);
     CardSkill {
         name,
         description,

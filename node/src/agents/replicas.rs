@@ -183,6 +183,10 @@ impl Settings {
         self.leading.iter().flat_map(|leading| leading.replicas.keys.keys().copied())
     }
 
+    pub(super) fn needs_approval_at_home(&self, skill: &str) -> bool {
+        self.following.as_ref().is_some_and(|following| following.home.approval.contains(skill))
+    }
+
     /// How many nodes serve the agent.
     pub(crate) fn nodes(&self) -> u32 {
         let followed = self.following.as_ref().map(|following| following.home.replicas.len());

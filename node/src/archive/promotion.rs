@@ -20,7 +20,7 @@ use crate::{
     agents::{AGENTS, AgentState, Profile, Settings},
     bridge::{RESTORED, Storage},
     core::Core,
-    home::Secrets,
+    home::{Secrets, plain_secret},
     lifecycle::moving,
 };
 
@@ -119,7 +119,9 @@ fn find_agent(reader: &mut Reader, did: Did) -> Result<Secrets> {
     while let Some(item) = reader.next()? {
         match item {
             Item::Piece(name, 0, bytes) if name.starts_with("keys/") => {
-                secrets = secrets.or(Secrets::decode(&bytes).filter(|secrets| secrets.key.did() == did));
+                // A backup has key files, and an export has the secret alone.
+                let secret = plain_secret(&bytes).unwrap_or(&bytes);
+                secrets = secrets.or(Secrets::decode(secret).filter(|secrets| secrets.key.did() == did));
             }
             Item::Row(key, _) => has_settings |= AGENTS.key_of(&key) == Some(did),
             Item::Piece(..) | Item::End(_) => {}

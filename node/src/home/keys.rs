@@ -160,12 +160,7 @@ impl Home {
             let secret = self.sealing.as_ref().and_then(|sealing| sealing.open(SEALED, sealed.to_vec()));
             return secret.ok_or_else(|| damaged(path));
         }
-        match contents.strip_prefix(PLAIN).and_then(<[u8]>::split_first_chunk) {
-            Some((checksum, secret)) if Hash::of(secret).as_bytes() == checksum => {
-                Ok(Zeroizing::new(secret.to_vec()))
-            }
-            _ => Err(damaged(path)),
-        }
+        plain_secret(contents).map(|secret| Zeroizing::new(secret.to_vec())).ok_or_else(|| damaged(path))
     }
 
     fn write_key(&self, path: &Path, secret: &[u8]) -> Result<()> {
@@ -195,6 +190,12 @@ impl Home {
 
 pub(super) fn is_sealed(contents: &[u8]) -> bool {
     contents.starts_with(SEALED)
+}
+
+/// The secret of a key file that is whole, and not sealed.
+pub(crate) fn plain_secret(contents: &[u8]) -> Option<&[u8]> {
+    let (checksum, secret) = contents.strip_prefix(PLAIN)?.split_first_chunk()?;
+    (Hash::of(secret).as_bytes() == checksum).then_some(secret)
 }
 
 fn plain(secret: &[u8]) -> Zeroizing<Vec<u8>> {

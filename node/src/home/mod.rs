@@ -19,7 +19,7 @@ use format::{Mark, check_format};
 use keryx_identity::Did;
 use keryx_io::{file::io_error, passphrase::Sealing};
 use keryx_messaging::{Code, Error, Result};
-pub(crate) use keys::NODE_KEY;
+pub(crate) use keys::{NODE_KEY, plain_secret};
 use parking_lot::Mutex;
 pub(crate) use secrets::Secrets;
 pub(crate) use staging::{REPLACED, STAGING, Staging};
