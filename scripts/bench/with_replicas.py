@@ -69,7 +69,9 @@ class Server:
     def await_ready(self) -> None:
         """What a readiness probe waits for."""
         deadline = time.monotonic() + rates.PATIENCE
-        while not ((agent := rates.keryx(self.home, "agent", "show", "shop")[0])["published"] and agent["programs"]):
+        while not (
+            (agent := rates.keryx(self.home, "agent", "show", "shop")[0])["published"] and agent["programs"]
+        ):
             if time.monotonic() > deadline:
                 raise SystemExit(f"{self.home.name} did not become ready")
             time.sleep(0.05)
@@ -178,7 +180,10 @@ async def measure(client: keryx.Agent, stack: ExitStack, folder: Path, host: str
     figures["three"] = await limited(client, to)
 
     rolled = await rolling_restart(client, to, servers)
-    figures |= {"rolling calls": rolled.answered + rolled.failed.total(), "rolling failed": rolled.failed.total()}
+    figures |= {
+        "rolling calls": rolled.answered + rolled.failed.total(),
+        "rolling failed": rolled.failed.total(),
+    }
 
     kills = []
     for server in servers[:2]:

@@ -157,7 +157,9 @@ def test_a_replica_becomes_the_home_with_its_later_rules_and_the_old_home_gives_
     home.one("agent", "deny", "shop", second.did)
     shop.is_known_at(second, lambda agent: agent["deny"] == [second.did])
     assert "still answers" in second.fails("agent", "promote", "shop", backup)["message"]
-    until("the count", lambda: second.one("agent", "explain", "shop", caller.did)["quota_left"] == 2, PATIENCE)
+    until(
+        "the count", lambda: second.one("agent", "explain", "shop", caller.did)["quota_left"] == 2, PATIENCE
+    )
 
     home.kill()
     caller.one("send", shop.did, "while away", "--wait", "stored")
@@ -191,7 +193,9 @@ def test_a_replicas_calls_wait_for_approval_at_the_home_and_a_revoked_one_gets_n
             answered.add(json.loads(call.communicate(timeout=PATIENCE)[0])["result"])
 
     # It calls others as the agent.
-    partner = caller.one("agent", "add", "partner", "--allow", shop.did, "--skills", shop.skills(caller))["did"]
+    partner = caller.one("agent", "add", "partner", "--allow", shop.did, "--skills", shop.skills(caller))[
+        "did"
+    ]
     caller.await_published(PATIENCE)
     as_shop = ["call", "--as", "shop", partner, "where", "{}"]
     assert second.one(*as_shop)["result"] == "caller"
@@ -218,6 +222,20 @@ def test_a_replica_that_missed_a_change_takes_no_calls_until_its_home_is_back(sh
     until("the warning", lambda: "settings have changed" in second.warnings(), PATIENCE)
     home.start()
     shop.is_known_at(second, lambda agent: agent["published"] and agent["deny"] == [caller.did])
+
+
+@slow
+def test_a_node_imports_its_replica_once_and_applies_the_homes_agents_file(shop, node, host):
+    file, agents = str(shop.folder / "pod.replica"), shop.folder / "agents.toml"
+    key = shop.home.one("agent", "replicate", "shop", file)["key"]
+    agents.write_text(
+        f'[[agent]]\nname = "shop"\nskills = "{shop.skills(shop.caller)}"\nallow = ["anyone"]\n'
+    )
+    pod = node("pod", "--listen", "127.0.0.1:0", "--join", host, "--replica", file, "--apply", str(agents))
+    pod.restart()
+    agent = pod.one("agent", "show", "shop")
+    assert (agent["did"], agent["replica"], agent["allow"]) == (shop.did, key, [])
+    shop.reaches("home", "caller")
 
 
 @slow
@@ -274,8 +292,13 @@ async def test_one_program_serves_on_every_node_and_a_conversation_stays_at_one(
 
         return agent
 
-    async with worker(shop.home), worker(second) as replica, keryx.Agent(home=shop.caller.home, start=False) as caller:
+    async with (
+        worker(shop.home),
+        worker(second) as replica,
+        keryx.Agent(home=shop.caller.home, start=False) as caller,
+    ):
         assert replica.did == shop.did
+        assert [one.key for one in await replica.replicas()] == [second.key]
         begun = {}
         async with asyncio.timeout(PATIENCE):
             while len(begun) < 2:

@@ -8,7 +8,7 @@ use super::{
     extract::{JsonBody, PathAgent, PathParam, Timeout},
     publishing::{published_info, wait_published},
     table::{
-        Scope::{Admin, Console},
+        Scope::{Admin, AgentOrConsole},
         Table,
     },
 };
@@ -20,7 +20,7 @@ use crate::{
 #[rustfmt::skip]
 pub(super) fn routes(table: Table) -> Table {
     table
-        .add(Console, "GET /v1/agents/{agent}/replicas", all, "List its replicas")
+        .add(AgentOrConsole, "GET /v1/agents/{agent}/replicas", all, "List its replicas")
         .add(Admin, "POST /v1/agents/{agent}/replicas", add, "Write the file of a new replica")
         .add(Admin, "DELETE /v1/agents/{agent}/replicas/{did}", revoke, "Revoke one replica, for good")
         .add(Admin, "POST /v1/agents/{agent}/promote", promote, "Make this replica's node the agent's home")

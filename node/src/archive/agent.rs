@@ -22,7 +22,7 @@ use crate::{
     core::Core,
     discovery::{DOCUMENTS, offers::lend_queued},
     home::Secrets,
-    lifecycle::moving,
+    lifecycle::{GIVEN_UP, moving},
     mail::holds_mail,
     store::Bulk,
     trust::PUBLISHED,
@@ -87,13 +87,40 @@ pub(crate) async fn import(
     name: Option<String>,
     passphrase: Passphrase,
 ) -> Result<Arc<AgentState>> {
+    let (summary, reader) = open(core, path, passphrase).await?;
+    install(core, summary, reader, name).await
+}
+
+/// An export of anything else is refused: taken at each start of a new node, it would claim the agent from its home.
+pub(crate) async fn import_replica(core: &Arc<Core>, path: PathBuf, passphrase: Passphrase) -> Result<()> {
+    let (summary, reader) = open(core, path.clone(), passphrase).await?;
+    let did = summary.secrets.key.did();
+    let settings = AGENTS.get(&summary.single_rows, &did).ok().flatten();
+    if settings.is_none_or(|settings| settings.following.is_none()) {
+        return Err(Code::InvalidInput.because(format_args!(
+            "{} is an exported agent, and not from `keryx agent replicate`; use `keryx agent import`",
+            path.display()
+        )));
+    }
+    // A promoted replica may have been removed since.
+    let was_given_up = core.store.read(move |db| GIVEN_UP.contains(db, &did)).await?;
+    if was_given_up || core.agents.get(&did).is_some() {
+        return Ok(());
+    }
+    install(core, summary, reader, None).await.map(drop)
+}
+
+async fn open(core: &Arc<Core>, path: PathBuf, passphrase: Passphrase) -> Result<(Summary, Reader)> {
     let shared = core.clone();
     let read = core.tasks.blocking(move || {
         let mut reader = Reader::open(&path, Kind::Agent)?;
         reader.unlock(shared.home.sealing(), passphrase.as_deref().map(String::as_str))?;
         Ok((inspect(&mut reader)?, reader.rewind()?))
     });
-    let (summary, reader) = read.await?;
+    read.await
+}
+
+async fn install(core: &Arc<Core>, summary: Summary, reader: Reader, name: Option<String>) -> Result<Arc<AgentState>> {
     let did = summary.secrets.key.did();
     let name = name.unwrap_or(summary.name);
     check_name("an agent", &name)?;

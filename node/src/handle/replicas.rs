@@ -32,7 +32,7 @@ impl Agent {
 
     /// Its replicas. Of a replica, this is only itself.
     pub fn replicas(&self) -> Vec<Replica> {
-        replicas::of(self.core(), &self.state)
+        replicas::of(Some(self.core().net.id), &self.state)
     }
 
     /// Cuts one replica off, for good. Returns how many other nodes hold the notice; with none, the node goes on trying.
@@ -48,6 +48,16 @@ impl Agent {
 }
 
 impl Node {
+    /// Imports a [replica's file](Agent::replicate), unless this node has that replica already, served or not. So it
+    /// can be called at each start. An encrypted file opens with `passphrase`.
+    pub async fn import_replica(&self, file: impl Into<PathBuf>, passphrase: Option<&str>) -> Result<()> {
+        let core = self.core().clone();
+        let file = file.into();
+        let passphrase = archive::passphrase(passphrase);
+        let import = async move { archive::agent::import_replica(&core, file, passphrase).await };
+        self.core().tasks.to_the_end(import).await
+    }
+
     /// Makes this node the home of an agent that it has a replica of. `file` is a backup of the home, or an export of
     /// the agent. Unless `force`, it refuses while the home answers. A former home that comes back gives the agent up.
     pub async fn promote(

@@ -15,7 +15,7 @@ use prometheus_client::{
 };
 
 use super::Status;
-use crate::{admission::Approvals, agents::AgentState, config::Service, core::Core, status};
+use crate::{admission::Approvals, agents::{AgentState, Standing}, config::Service, core::Core, status};
 
 /// Far longer than the network task or the writer should ever take.
 const STUCK: Duration = Duration::from_secs(10);
@@ -63,6 +63,12 @@ pub(crate) async fn check_readiness(core: &Core) -> Result<()> {
     core.store.ensure_room(1)?;
     if let Some(standby) = core.net.standby() {
         return Err(Code::Unreachable.because(standby));
+    }
+    let is_starting = |agent: &Arc<AgentState>| {
+        agent.is_serving() && agent.profile().is_replica() && agent.standing() == Standing::Starting
+    };
+    if core.agents.all().iter().any(is_starting) {
+        return Err(Code::Unreachable.because("a replica has yet to hear from its home"));
     }
     let hosts = core.hosts.states();
     // Hosts that join each other must each be able to come up first.
@@ -190,6 +196,11 @@ impl Figures {
         let waiting =
             of(|agent| Some(agent.extension::<Approvals>().count() as f64).filter(|count| *count > 0.0));
         self.each("approvals_waiting", "Calls that wait for a person", "agent", waiting);
+        let behind = of(|agent| {
+            let replicas = status::replicas::of(None, agent);
+            (!replicas.is_empty()).then(|| replicas.iter().filter(|replica| !replica.following).count() as f64)
+        });
+        self.each("replicas_out_of_step", "Replicas that are not in touch with their home", "agent", behind);
     }
 
     fn one(&mut self, name: &str, help: &str, value: f64) {

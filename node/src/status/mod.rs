@@ -180,7 +180,7 @@ pub(crate) async fn troubles(core: &Core) -> Vec<String> {
     let mut warnings = Vec::new();
     for agent in core.agents.all() {
         let of_waking = waking::problems(core, &agent).await;
-        let all = problems(core, &agent).chain(of_waking).chain(replicas::problems(core, &agent));
+        let all = problems(core, &agent).chain(of_waking).chain(replicas::problems(&agent));
         warnings.extend(all.map(|problem| format!("the agent {} {problem}", agent.name)));
     }
     if let Some(members) = &core.net.members {

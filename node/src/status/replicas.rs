@@ -1,12 +1,12 @@
 //! How an agent's replicas stand.
 
 use keryx_identity::{Did, Timestamp};
+use libp2p::PeerId;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     agents::{AgentState, Standing},
-    core::Core,
     replica::Followers,
 };
 
@@ -28,12 +28,13 @@ pub struct Replica {
     pub expires: Timestamp,
 }
 
-pub(crate) fn of(core: &Core, agent: &AgentState) -> Vec<Replica> {
+/// `node` is this one, for a replica to name.
+pub(crate) fn of(node: Option<PeerId>, agent: &AgentState) -> Vec<Replica> {
     let profile = agent.profile();
     let did = profile.address();
     if let Some(delegation) = profile.delegation {
         let problem = own_problem(agent);
-        let peer_id = Some(core.net.id.to_string());
+        let peer_id = node.map(|node| node.to_string());
         let expires = delegation.expires;
         return vec![Replica {
             did,
@@ -59,12 +60,12 @@ pub(crate) fn of(core: &Core, agent: &AgentState) -> Vec<Replica> {
 }
 
 /// Each completes "the agent NAME …".
-pub(super) fn problems(core: &Core, agent: &AgentState) -> Vec<String> {
+pub(super) fn problems(agent: &AgentState) -> Vec<String> {
     let describe = |Replica { key, problem, .. }| match problem? {
         problem if key == agent.did => Some(format!("is a replica that {problem}")),
         problem => Some(format!("has a replica, {key}, that {problem}")),
     };
-    if agent.is_serving() { of(core, agent).into_iter().filter_map(describe).collect() } else { Vec::new() }
+    if agent.is_serving() { of(None, agent).into_iter().filter_map(describe).collect() } else { Vec::new() }
 }
 
 fn own_problem(agent: &AgentState) -> Option<String> {

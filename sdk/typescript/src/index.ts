@@ -18,6 +18,7 @@ export type {
   HistoryStatus,
 } from "./history.js";
 export type { Job, Jobs } from "./jobs.js";
+export type { Replica, Replicas } from "./replicas.js";
 export type { Logger } from "./log.js";
 export type { Message } from "./mail.js";
 export type {

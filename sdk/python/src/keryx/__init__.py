@@ -43,6 +43,7 @@ from ._models import (
     Sent,
     SkillInfo,
 )
+from ._replicas import Replica
 from ._testnet import Testnet, TestnetNode
 from ._topics import Published, Subscriber, Subscription
 from ._trace import traced
@@ -88,6 +89,7 @@ __all__ = [
     "Refused",
     "Revoked",
     "SchemaViolation",
+    "Replica",
     "Sent",
     "SkillError",
     "SkillFailed",
