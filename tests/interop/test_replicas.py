@@ -203,7 +203,11 @@ def test_a_replicas_calls_wait_for_approval_at_the_home_and_a_revoked_one_gets_n
     assert home.one("agent", "replicas", "shop", "--revoke", second.key)["by"] == shop.did
     until("the replica to stop", lambda: "takes no calls" in second.warnings(), PATIENCE)
     assert shop.outcomes(10) == {"home": 10}
-    until("its calls to be refused", lambda: subprocess.run([*second.command, *as_shop]).returncode, PATIENCE)
+    until(
+        "its calls to be refused",
+        lambda: subprocess.run([*second.command, *as_shop], check=False).returncode,
+        PATIENCE,
+    )
     assert second.fails(*as_shop)["code"] == "revoked"
     assert home.one(*as_shop)["result"] == "caller"
 

@@ -125,7 +125,7 @@ impl World {
             match self.rng.random_range(0..1000) {
                 0..550 => self.call(node),
                 550..750 => self.deliver(),
-                750..830 => self.elapsed += Duration::from_millis(self.rng.random_range(1..2000)),
+                750..830 => self.elapsed += Duration::from_millis(self.rng.random_range(1..1200)),
                 830..890 => self.follow(node),
                 890..930 => self.look_up(node),
                 930..950 => self.repay(node),
@@ -333,7 +333,7 @@ impl World {
             tenure.take_over(now);
         }
         let revision = replica.version.revision.max(self.backup.revision) + 1;
-        let home = Home { tenure, revision, count, inherited: count, sequence: self.backup.sequence };
+        let home = Home { tenure, revision, count, inherited: heard, sequence: self.backup.sequence };
 
         if let Role::Home(old) = &self.nodes[self.rightful].role {
             let lost = self.quota.used(old.count, now).saturating_sub(self.quota.used(heard, now));

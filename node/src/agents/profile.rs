@@ -196,7 +196,10 @@ impl Profile {
                 .or(parts.from_file.description.clone())
                 .or_else(|| parts.bridged.as_ref()?.server.description())
                 .unwrap_or_default(),
-            skills: skills.values().map(|served| card_skill(&served.skill, &policy, &parts.settings)).collect(),
+            skills: skills
+                .values()
+                .map(|served| card_skill(&served.skill, &policy, &parts.settings))
+                .collect(),
             protocols: parts.added.iter().map(listed).collect(),
             understands: agents.has_model || parts.interpreter().is_some(),
         };
@@ -312,7 +315,8 @@ impl Profile {
 
 fn card_skill(skill: &Skill, policy: &Policy, settings: &Settings) -> CardSkill {
     let Interface { name, description, input, output } = skill.interface.clone();
-    let needs_approval = skill.approval || policy.approval.contains(&name) || settings.needs_approval_at_home(&name);
+    let needs_approval =
+        skill.approval || policy.approval.contains(&name) || settings.needs_approval_at_home(&name);
     CardSkill {
         name,
         description,

@@ -120,7 +120,12 @@ async fn open(core: &Arc<Core>, path: PathBuf, passphrase: Passphrase) -> Result
     read.await
 }
 
-async fn install(core: &Arc<Core>, summary: Summary, reader: Reader, name: Option<String>) -> Result<Arc<AgentState>> {
+async fn install(
+    core: &Arc<Core>,
+    summary: Summary,
+    reader: Reader,
+    name: Option<String>,
+) -> Result<Arc<AgentState>> {
     let did = summary.secrets.key.did();
     let name = name.unwrap_or(summary.name);
     check_name("an agent", &name)?;

@@ -13,7 +13,6 @@ use crate::{
     agents::{AgentOptions, AgentState, Agents, Parts},
     bridge::Storage,
     core::Core,
-    session,
     skill::{ServedSkill, Skill},
     status,
     tasks::stopping,
@@ -115,8 +114,8 @@ impl Agent {
     /// Asks another agent for its card, which has only the skills that this one may call.
     pub async fn describe(&self, other: Did) -> Result<Card> {
         let other = self.core().trust.current_key(other).await?;
-        let session = self.core().sessions.connect_any(self.serving()?, other).await?;
-        Card::of_peer(self.core(), other, &session::fetch_card(&session).await?).await
+        let card = self.core().sessions.card(self.serving()?, other).await?;
+        Card::of_peer(self.core(), other, &card).await
     }
 
     pub(crate) fn new(node: Node, state: Arc<AgentState>) -> Self {

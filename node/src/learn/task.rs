@@ -28,7 +28,6 @@ use crate::{
     model::{Bill, Meter, Payer, Role},
     negotiation::{Agreements, Side, Usage},
     protocol::{self, Protocol},
-    session::fetch_card,
     skill::{Chain, Context, declaring},
 };
 
@@ -339,7 +338,7 @@ impl Pair<'_> {
 
     /// A refusal by the agent's own model is final: going round it would go round its rules.
     async fn only_we_have_a_model(self) -> bool {
-        let card = async { fetch_card(&self.learner.sessions.connect_any(self.agent, self.to).await?).await };
+        let card = self.learner.sessions.card(self.agent, self.to);
         self.learner.models.is_present()
             && Box::pin(card).await.is_ok_and(|card| {
                 !card.understands && (!card.skills.is_empty() || !card.protocols.is_empty())
@@ -373,7 +372,7 @@ impl Pair<'_> {
     }
 
     async fn remote(self, only: Option<Hash>) -> Result<Arc<Remote>> {
-        let card = fetch_card(&self.learner.sessions.connect_any(self.agent, self.to).await?).await?;
+        let card = self.learner.sessions.card(self.agent, self.to).await?;
         let mut remote =
             Remote { peer: self.to, skills: Vec::new(), idempotent: Vec::new(), stale: false.into() };
         for skill in card.skills.iter().filter(|skill| !skill.is_tunnel()) {

@@ -10,14 +10,15 @@ use std::{
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use hashlink::LruCache;
-use keryx_identity::{Did, Hash, Timestamp};
+use keryx_discovery::Card;
+use keryx_identity::{Did, Hash, Signed, Timestamp};
 use keryx_messaging::{Code, Error, Result};
 use keryx_wire::{Ask, ConversationId, Request};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
 use super::{
-    Session, Sessions,
+    Session, Sessions, fetch_card,
     health::{Health, State},
 };
 use crate::{agents::AgentState, net::KnownRecord, trust::OUTBOUND};
@@ -141,6 +142,18 @@ impl Sessions {
     /// Opens a channel to the home of an agent, or if that is down to a replica.
     pub(crate) async fn connect_any(self: &Arc<Self>, agent: &Arc<AgentState>, to: Did) -> Result<Session> {
         self.place(agent, to, Placement::Prefer(to), &mut Vec::new()).await.map(|(session, _)| session)
+    }
+
+    /// The card of an agent, from the first of its nodes that takes requests.
+    pub(crate) async fn card(self: &Arc<Self>, agent: &Arc<AgentState>, to: Did) -> Result<Signed<Card>> {
+        let mut tried = Vec::new();
+        loop {
+            let (session, placed) = self.place(agent, to, Placement::Prefer(to), &mut tried).await?;
+            match (fetch_card(&session).await, placed) {
+                (Err(error), Some(placed)) if error.code() == Code::Unreachable && placed.has_others => placed.fail(),
+                (card, _) => return card,
+            }
+        }
     }
 
     /// Opens a channel for a call, to a node that is not among the `tried`, and adds those that it tries.

@@ -15,7 +15,13 @@ use prometheus_client::{
 };
 
 use super::Status;
-use crate::{admission::Approvals, agents::{AgentState, Standing}, config::Service, core::Core, status};
+use crate::{
+    admission::Approvals,
+    agents::{AgentState, Standing},
+    config::Service,
+    core::Core,
+    status,
+};
 
 /// Far longer than the network task or the writer should ever take.
 const STUCK: Duration = Duration::from_secs(10);
@@ -198,7 +204,8 @@ impl Figures {
         self.each("approvals_waiting", "Calls that wait for a person", "agent", waiting);
         let behind = of(|agent| {
             let replicas = status::replicas::of(None, agent);
-            (!replicas.is_empty()).then(|| replicas.iter().filter(|replica| !replica.following).count() as f64)
+            (!replicas.is_empty())
+                .then(|| replicas.iter().filter(|replica| !replica.following).count() as f64)
         });
         self.each("replicas_out_of_step", "Replicas that are not in touch with their home", "agent", behind);
     }
