@@ -29,7 +29,7 @@ type Setter = fn(Builder, &str) -> Builder;
 #[derive(Args, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct Settings {
-    /// HOST:PORT, a multiaddr, or none to only dial out [default: port 5379, QUIC and TCP]
+    /// HOST:PORT, a multiaddr such as /ip4/0.0.0.0/tcp/443/wss, or none to only dial out [default: port 5379, QUIC and TCP]
     #[arg(long, value_name = "ADDR")]
     #[serde(deserialize_with = "one_or_many")]
     listen: Vec<String>,
@@ -37,6 +37,10 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "ADDR")]
     #[serde(deserialize_with = "one_or_many")]
     announce: Vec<String>,
+    /// The IP address or range of a reverse proxy before a /ws listener; its X-Forwarded-For is believed
+    #[arg(long, value_name = "IP")]
+    #[serde(deserialize_with = "one_or_many", alias = "reverse_proxy")]
+    reverse_proxy: Vec<String>,
     /// Where the local API listens [default: a free port on 127.0.0.1, and then the same one]
     #[arg(long, value_name = "HOST:PORT")]
     api: Option<String>,
@@ -114,7 +118,7 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "URL")]
     #[serde(alias = "public_url")]
     public_url: Option<String>,
-    /// Serve --public over TLS with this PEM certificate chain; it is read again when it is renewed
+    /// Serve --public and /wss listeners with this PEM certificate chain; it is read again when it is renewed
     #[arg(long, value_name = "FILE")]
     #[serde(alias = "tls_cert")]
     tls_cert: Option<PathBuf>,
@@ -132,7 +136,7 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "HOST")]
     #[serde(deserialize_with = "one_or_many", alias = "fetch_from")]
     fetch_from: Vec<String>,
-    /// The HTTP proxy for this node's HTTP requests, or none [default: HTTPS_PROXY, HTTP_PROXY]
+    /// The HTTP proxy for this node's HTTP requests and WebSockets, or none [default: HTTPS_PROXY, HTTP_PROXY]
     #[arg(long, value_name = "URL")]
     proxy: Option<String>,
     /// Domains, addresses and ranges to reach directly, besides loopback and those of NO_PROXY
@@ -228,11 +232,12 @@ impl Settings {
             .proxy_resolves(self.proxy_resolves.or(file.proxy_resolves).unwrap_or(false))
             .mdns(self.mdns.or(file.mdns).unwrap_or(false))
             .upnp(self.upnp.or(file.upnp).unwrap_or(false));
-        let texts: [(_, Setter); 9] = [
-            (
-                pick(pick(self.listen, file.listen), Vec::from_iter(self.on_demand.then(|| "none".into()))),
-                Builder::listen,
-            ),
+        let listen = pick(self.listen, file.listen);
+        let listens_with_tls =
+            listen.iter().any(|address| address.contains("/wss") || address.contains("/tls/"));
+        let texts: [(_, Setter); 10] = [
+            (pick(listen, Vec::from_iter(self.on_demand.then(|| "none".into()))), Builder::listen),
+            (pick(self.reverse_proxy, file.reverse_proxy), Builder::reverse_proxy),
             (pick(self.fetch_from, file.fetch_from), Builder::fetch_from),
             (Vec::from_iter(self.proxy.or(file.proxy)), Builder::proxy),
             (pick(self.no_proxy, file.no_proxy), Builder::no_proxy),
@@ -291,8 +296,18 @@ impl Settings {
         options.public_url = self.public_url.or(file.public_url);
         let path = |flag: Option<PathBuf>, key: Option<PathBuf>| flag.or(key.map(|path| home.join(path)));
         options.api_token_file = path(self.api_token_file, file.api_token_file);
-        options.tls_cert = path(self.tls_cert, file.tls_cert);
-        options.tls_key = path(self.tls_key, file.tls_key);
+        if let Some((certificates, key)) = both(
+            "`tls-cert` and `tls-key`",
+            path(self.tls_cert, file.tls_cert),
+            path(self.tls_key, file.tls_key),
+        )? {
+            builder = builder.tls(&certificates, &key);
+            // The gateway refuses a certificate that nothing uses.
+            if options.public.is_some() || !listens_with_tls {
+                options.tls_cert = Some(certificates);
+                options.tls_key = Some(key);
+            }
+        }
         if let Some((owner, credential)) = both(
             "`private` and `membership`",
             self.private.or(file.private),

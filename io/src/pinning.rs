@@ -16,7 +16,7 @@ use keryx_identity::Hash;
 use keryx_messaging::{Code, Result};
 use reqwest::{ClientBuilder, Upgraded};
 use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, copy},
+    io::{AsyncReadExt, AsyncWriteExt, copy},
     net::{TcpListener, TcpStream},
     sync::Semaphore,
     task::JoinSet,
@@ -30,6 +30,8 @@ use crate::{
 
 /// reqwest's `CONNECT` has a host twice, and two short headers.
 const LONGEST_HEAD: u64 = 2048;
+/// It has three.
+const MOST_HEADERS: usize = 16;
 /// Well above what the node fetches at once. Any program on this machine can connect to the port.
 const TUNNELS_AT_ONCE: usize = 512;
 /// A name may have very many, and each costs a request to the proxy.
@@ -97,15 +99,10 @@ impl Pinning {
 
     /// The `HOST:PORT` that is asked for, if our own client asks. That sends nothing more until it is answered.
     async fn read_head(&self, stream: &mut TcpStream) -> io::Result<Option<String>> {
-        let mut lines = BufReader::new(stream.take(LONGEST_HEAD)).lines();
-        let request = lines.next_line().await?.unwrap_or_default();
-        let mut is_ours = false;
-        while let Some(line) = lines.next_line().await?
-            && let Some((_, value)) = line.split_once(": ")
-        {
-            is_ours |= Hash::of(value.as_bytes()) == self.authorization;
-        }
-        Ok(if is_ours { request.split(' ').nth(1).map(Into::into) } else { None })
+        let mut head = Vec::new();
+        let mut stream = stream.take(LONGEST_HEAD);
+        while !head.ends_with(b"\r\n\r\n") && stream.read_buf(&mut head).await? > 0 {}
+        Ok(connect_target(&head, self.authorization))
     }
 
     async fn open(&self, authority: &str) -> Result<Upgraded, Refusal> {
@@ -121,4 +118,16 @@ impl Pinning {
         }
         Err(last)
     }
+}
+
+/// The target of a whole `CONNECT` request, if its `Proxy-Authorization` has this hash.
+pub fn connect_target(head: &[u8], authorization: Hash) -> Option<String> {
+    let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
+    let mut request = httparse::Request::new(&mut headers);
+    if request.parse(head).ok()?.is_partial() || request.method != Some("CONNECT") {
+        return None;
+    }
+    let given =
+        request.headers.iter().find(|header| header.name.eq_ignore_ascii_case("proxy-authorization"))?;
+    if Hash::of(given.value) == authorization { request.path.map(Into::into) } else { None }
 }

@@ -3,13 +3,13 @@
 use std::{collections::BTreeMap, fmt, path::PathBuf, str::FromStr};
 
 use keryx_identity::pasted;
-use keryx_io::proxy::Proxy;
+use keryx_io::{proxy::Proxy, range::IpRange, tls::TlsFiles};
 use keryx_messaging::{Code, Error, Result};
 use keryx_policy::Owner;
 use libp2p::{Multiaddr, PeerId};
 
 use crate::{
-    address::{Listen, Peer},
+    address::{Listen, Peer, Scheme, is_websocket},
     hooks::Hooks,
     limits::Limits,
 };
@@ -63,6 +63,10 @@ pub(crate) struct Config {
     /// `None` is the default port on every interface.
     pub(crate) listen: Option<Vec<Listen>>,
     pub(crate) announce: Vec<Multiaddr>,
+    /// For `/wss` listeners.
+    pub(crate) tls: Option<TlsFiles>,
+    /// Those whose `X-Forwarded-For` is believed.
+    pub(crate) reverse_proxies: Vec<IpRange>,
     pub(crate) hosts: BTreeMap<PeerId, HostConfig>,
     pub(crate) serve: Vec<Service>,
     /// Hosts that may be fetched from even if they are private.
@@ -86,6 +90,16 @@ impl Config {
 
     pub(crate) fn listens(&self) -> bool {
         self.listen.as_ref().is_none_or(|listen| !listen.is_empty())
+    }
+
+    pub(crate) fn listens_with_tls(&self) -> bool {
+        self.listen.iter().flatten().any(|listen| listen.websocket == Some(Scheme::Wss))
+    }
+
+    /// If so, the listeners' own WebSocket addresses are kept back: they lack the certificate's name, or are
+    /// behind a reverse proxy.
+    pub(crate) fn announces_websocket(&self) -> bool {
+        self.announce.iter().any(is_websocket)
     }
 }
 

@@ -55,6 +55,7 @@ impl Supervisor {
             }
         }
         for peer in hosts.into_iter().chain(home) {
+            self.net.trust_websockets(&peer);
             let shared = self.clone();
             self.tasks.spawn(async move { drop(shared.links.get(&peer).await) });
         }
@@ -65,8 +66,7 @@ impl Supervisor {
         let mut backoff = Backoff::new(LONGEST_RETRY);
         let mut was_connected = false;
         while self.net.standby().is_none() {
-            let peer = Peer { id, addresses: host.addresses.clone() };
-            let problem = match self.links.get(&peer).await {
+            let problem = match self.links.get(&self.ways_to(id, &host)).await {
                 Ok(link) => {
                     // A copy of this node may have displaced the last connection. A mailbox would say so itself.
                     if std::mem::replace(&mut was_connected, true)
@@ -90,6 +90,17 @@ impl Supervisor {
             self.hosts.set_connected(id, false);
             tokio::time::sleep(backoff.next()).await;
         }
+    }
+
+    /// With the WebSocket that the host once named, for when this node has moved to a stricter network.
+    fn ways_to(&self, id: PeerId, host: &HostConfig) -> Peer {
+        let mut addresses = address::with_fallback(&host.addresses);
+        for known in self.net.reach.borrow().hosts.get(&id).into_iter().flatten() {
+            if address::is_websocket(known) && !addresses.contains(known) {
+                addresses.push(known.clone());
+            }
+        }
+        Peer { id, addresses }
     }
 
     /// Uses a host for as long as the link to it lasts.

@@ -110,7 +110,7 @@ def set_up() -> None:
 
     Path("tinyproxy.conf").write_text(
         f"Port 3128\nListen 127.0.0.1\nBind {PROXY_SOURCE}\nBasicAuth ann {PASSWORD}\n"
-        f'LogFile "{Path("proxy.log").absolute()}"\nLogLevel Connect\nTimeout 60\n'
+        f'LogFile "{Path("proxy.log").absolute()}"\nLogLevel Connect\nTimeout 60\nMaxClients 2000\n'
     )
     start = f"mount --bind {hosts_file('proxy-hosts', PROXYS_NAMES)} /etc/hosts && exec tinyproxy -d -c tinyproxy.conf"
     subprocess.Popen(["unshare", "--mount", "sh", "-c", start])

@@ -1,4 +1,4 @@
-"""Outbound HTTP through a real tinyproxy, and a change of DNS resolver. proxied.py has the checks."""
+"""HTTP and WebSocket through a real tinyproxy, and a change of DNS resolver. proxied.py and tunnelled.py have the checks."""
 
 import os
 import subprocess
@@ -9,18 +9,55 @@ import packages
 import pytest
 from reader import ISOLATED, obstacle
 
-slow = pytest.mark.skipif(not os.environ.get("KERYX_SLOW"), reason="it waits for a redial; set KERYX_SLOW=1")
+slow = pytest.mark.skipif(
+    not os.environ.get("KERYX_SLOW"), reason="it waits for redials, or starts many nodes; set KERYX_SLOW=1"
+)
 
 
 @pytest.mark.parametrize(
     "check", ["every_client", "the_guard", "a_proxy_that_fails", pytest.param("a_new_resolver", marks=slow)]
 )
 def test_in_a_companys_network(check: str, tmp_path: Path) -> None:
+    run_isolated("proxied.py", check, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        "websocket_through_the_proxy",
+        "another_websocket_client",
+        "behind_nginx",
+        pytest.param("what_blocks_a_websocket", marks=slow),
+        pytest.param("a_company_at_one_address", marks=slow),
+    ],
+)
+def test_by_websocket(check: str, tmp_path: Path) -> None:
+    packages.nginx()
+    run_isolated("tunnelled.py", check, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--listen /ip4/127.0.0.1/tcp/0/wss", "needs `tls-cert`"),
+        ("--listen /ip4/127.0.0.1/tcp/0/tls/ws --tls-cert absent.pem --tls-key absent.pem", "absent.pem"),
+        ("--listen /ip4/127.0.0.1/tcp/0/ws/http-path/keryx", "belongs in --announce"),
+        ("--listen none --reverse-proxy nginx", "give an IP address"),
+    ],
+)
+def test_a_mistake_in_a_websockets_settings_is_named(flags: str, cause: str, tmp_path: Path) -> None:
+    command = ["keryx", "--home", str(tmp_path), "run", *flags.split()]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+    assert done.returncode != 0
+    assert cause in done.stderr
+
+
+def run_isolated(name: str, check: str, tmp_path: Path) -> None:
     if reason := obstacle():
         pytest.skip(reason)
     packages.install_tools({**packages.TOOLS, "tinyproxy": "tinyproxy-bin"})
     paths = {"PYTHONPATH": os.pathsep.join(sys.path), "PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin"}
-    script = Path(__file__).with_name("proxied.py")
+    script = Path(__file__).with_name(name)
     subprocess.run([*ISOLATED, sys.executable, script, tmp_path, check], env=os.environ | paths, check=True)
 
 

@@ -7,11 +7,13 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import netns
 import packages
-from harness import Failure, pause, require, until, workspace
+from company import HOST_NAME
+from harness import Failure, pause, require, run, until, workspace
 from netns import PORT, Kind
 from world import PATIENCE, Peer, World, talk
 
@@ -227,6 +229,59 @@ def doctor(world: World) -> str:
     return "two nodes behind NATs with no relay are told so, and what to do"
 
 
+def only_a_proxy(world: World) -> str:
+    """Of all the nodes, only the first host has a WebSocket."""
+    machine = world.internet.machine(Kind.PUBLIC)
+    companies = world.companies(machine)
+    host = world.host(machine, *companies.host_flags)
+    other_host = world.start("other-host", Kind.PUBLIC, "--serve", "relay,mailbox", *host.join_flags())
+    public, carol = world.join(other_host, public=Kind.PUBLIC, carol=Kind.RANDOM)
+    # It is given no WebSocket address, and so must try port 443 by itself.
+    ann = world.start("ann", companies.machine(), "--join", f"/dns/{HOST_NAME}/tcp/{PORT}/p2p/{host.peer_id}")
+    ann.expect("behind_nat", relay=True)
+    bob = world.start("bob", companies.machine())
+    bob.one("accept", ann.one("invite")["invitation"])
+    bob.expect("behind_nat", relay=True)
+    for other in (bob, public, carol):
+        talk(ann, other)
+    require(ann.call(carol) == "relay", "the call did not use the other host's relay")
+    require(carol.echo in str(ann.lines("find", "echo")), "a search missed an agent of the other host")
+    require(ann.echo in str(carol.lines("find", "echo")), "a search missed the agent behind the proxy")
+
+    verdicts = {line["check"]: line["verdict"] for line in ann.lines("doctor")}
+    found = [verdicts.get(check) for check in ("udp", "tcp", "websocket", "proxy")]
+    require(found == ["warning", "warning", "ok", "ok"], f"its doctor says {verdicts}")
+
+    for sender, recipient in ((ann, carol), (carol, ann)):
+        recipient.stop()
+        sent = sender.send(recipient, "stored")
+        sender.stop()
+        recipient.start()
+        until(f"{recipient.name} to collect its mail", partial(recipient.received, sent), PATIENCE)
+        sender.start()
+        sender.expect("behind_nat", relay=True)
+    return "behind a proxy that allows only port 443, nodes use the DHT, and any host's relay and mailbox"
+
+
+def direct_before_websocket(world: World) -> str:
+    machine = world.internet.machine(Kind.PUBLIC)
+    websocket = f"/ip4/{machine.address}/tcp/80/ws"
+    host = world.host(machine, "--listen", f"{machine.address}:{PORT}", "--listen", websocket)
+    join = ["--join", f"{websocket}/p2p/{host.peer_id}", *host.join_flags("tcp")]
+    ann = world.start("ann", Kind.NO_UDP, *join)
+    ann.expect("behind_nat", relay=True)
+    verdicts = {line["check"]: line["verdict"] for line in ann.lines("doctor")}
+    found = [verdicts.get(check) for check in ("udp", "tcp", "websocket")]
+    require(found == ["warning", "ok", "ok"], f"its doctor says {verdicts}")
+    sockets = run([*ann.machine.space.enter, "ss", "-Htn", "state", "established", "dst", machine.address])
+    require(f"{machine.address}:{PORT}" in sockets, f"it has the connections {sockets}")
+    require(f"{machine.address}:80" not in sockets, f"it has the connections {sockets}")
+    bob = world.start("bob", Kind.RANDOM, *join)
+    bob.expect("behind_nat", relay=True)
+    require("udp" not in [line["check"] for line in bob.lines("doctor")], "an open way is said to be blocked")
+    return "a node that can use TCP leaves the WebSocket alone, and is told that UDP is blocked"
+
+
 def two_testnets(world: World) -> str:
     first = world.testnet()
     second = world.testnet("--join", first["join"])
@@ -246,6 +301,7 @@ def testnet_behind_nats(world: World) -> str:
 Scenario = Callable[[World], str]
 # The slowest come first.
 SCENARIOS: list[Scenario] = [
+    only_a_proxy,
     matrix_by_quic,
     matrix_by_tcp,
     router_address_change,
@@ -257,6 +313,7 @@ SCENARIOS: list[Scenario] = [
     two_friends,
     dead_bootstrap,
     doctor,
+    direct_before_websocket,
     testnet_behind_nats,
     two_testnets,
     mdns,
@@ -290,7 +347,7 @@ def main() -> None:
         parser.error(f"there is no binary at {options.binary}")
     chosen = [scenario for scenario in SCENARIOS if scenario.__name__ in (options.only or names)]
     with workspace("nat") as folder, ThreadPoolExecutor(AT_ONCE) as pool:
-        packages.install_tools()
+        packages.install_tools({**packages.TOOLS, "tinyproxy": "tinyproxy-bin"})
         plays = [pool.submit(play, scenario, options.binary.resolve(), folder) for scenario in chosen]
         failed = 0
         for done in as_completed(plays):

@@ -128,6 +128,11 @@ RULES = {
     Kind.RANDOM: f"{MASQUERADE} fully-random",
     Kind.NO_UDP: f"{MASQUERADE}\ninsert rule inet filter forward meta l4proto udp drop",
 }
+# Only a program on the router itself, such as a proxy, gets out.
+WALL = """
+insert rule inet filter forward drop
+insert rule inet filter input ct state established,related accept
+"""
 
 
 class Internet:
@@ -179,6 +184,11 @@ class Internet:
         machine = self._routed(outside, f"{PUBLIC_V6}:{number}::2", "")
         machine.address = machine.inside
         return machine
+
+    def walled_in(self) -> Machine:
+        """A machine whose router forwards nothing, DNS included."""
+        number = self._number()
+        return self._routed(f"{PUBLIC}.{number}", f"192.168.{number}.2", WALL)
 
     def neighbour(self, machine: Machine) -> Machine:
         """Another machine behind the same router."""

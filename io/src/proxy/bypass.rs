@@ -1,8 +1,6 @@
 //! The entries of `NO_PROXY`.
 
-use std::net::IpAddr;
-
-use crate::http::parse_host;
+use crate::{http::parse_host, range::IpRange};
 
 /// Hosts that are reached directly.
 #[derive(Debug, Clone)]
@@ -16,10 +14,7 @@ enum Hosts {
     All,
     /// With its subdomains.
     Domain(String),
-    Range {
-        base: IpAddr,
-        prefix: u32,
-    },
+    Range(IpRange),
 }
 
 pub(super) fn entries(list: &str) -> impl Iterator<Item = &str> {
@@ -45,15 +40,7 @@ impl Bypass {
             Hosts::Domain(domain) => {
                 host.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
             }
-            Hosts::Range { base, prefix } => match (base, host.parse()) {
-                (IpAddr::V4(base), Ok(IpAddr::V4(ip))) => {
-                    (base.to_bits() ^ ip.to_bits()).leading_zeros() >= *prefix
-                }
-                (IpAddr::V6(base), Ok(IpAddr::V6(ip))) => {
-                    (base.to_bits() ^ ip.to_bits()).leading_zeros() >= *prefix
-                }
-                _ => false,
-            },
+            Hosts::Range(range) => host.parse().is_ok_and(|ip| range.contains(ip)),
         }
     }
 }
@@ -63,11 +50,8 @@ impl Hosts {
         if text == "*" {
             return Some(Self::All);
         }
-        let (address, prefix) = text.split_once('/').map_or((text, None), |(ip, prefix)| (ip, Some(prefix)));
-        if let Ok(base) = address.trim_matches(['[', ']']).parse::<IpAddr>() {
-            let bits = if base.is_ipv4() { 32 } else { 128 };
-            let prefix = prefix.map_or(Ok(bits), str::parse).ok()?;
-            return (prefix <= bits).then_some(Self::Range { base, prefix });
+        if let Some(range) = IpRange::parse(text) {
+            return Some(Self::Range(range));
         }
         let domain = text.strip_prefix("*.").unwrap_or(text).trim_matches('.');
         parse_host(domain).ok().map(Self::Domain)

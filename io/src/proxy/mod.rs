@@ -60,8 +60,13 @@ impl Proxy {
         if is_this_machine(host) || self.bypass.iter().any(|bypass| bypass.covers(host, port)) {
             return Ok(None);
         }
-        let setting = if matches!(url.scheme(), "https" | "wss") { &self.https } else { &self.http };
-        setting.as_ref().map(|server| server.as_ref().map_err(Clone::clone)).transpose()
+        let setting = match url.scheme() {
+            "https" | "wss" => self.https.as_ref(),
+            // It needs a tunnel too, so RFC 6455 prefers the proxy for HTTPS.
+            "ws" => self.https.as_ref().or(self.http.as_ref()),
+            _ => self.http.as_ref(),
+        };
+        setting.map(|server| server.as_ref().map_err(Clone::clone)).transpose()
     }
 
     /// The same for a request, which an unusable setting fails as a server that is down would.

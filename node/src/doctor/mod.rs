@@ -4,6 +4,7 @@ mod model;
 mod other;
 mod own;
 mod proxy;
+mod transports;
 
 use keryx_messaging::{Code, Result};
 use schemars::JsonSchema;

@@ -34,14 +34,19 @@ impl Node {
         }
         let models = super::model::try_all(core, self.default_agent().did());
         let proxies = super::proxy::try_all(&core.config.proxy);
-        let ((), proxies, backends, models) =
-            tokio::join!(await_hosts(core), proxies, try_backends(core), models);
+        let transports = async {
+            await_hosts(core).await;
+            super::transports::try_all(core).await
+        };
+        let (transports, proxies, backends, models) =
+            tokio::join!(transports, proxies, try_backends(core), models);
         check_programs(core).await?;
         let status = self.status().await?;
         let mut findings = Vec::from_iter(clock(core));
         // Otherwise these would all fail, and advise the wrong thing.
         if !core.store.clock.cuts_node_off() {
             findings.extend(network(&status));
+            findings.extend(transports);
             findings.extend([reachable(core, &status), mailbox(&status), published(core, &status)]);
         }
         findings.push(disk(core));

@@ -19,7 +19,7 @@ async fn try_one(server: Result<Server>) -> Finding {
         Ok(server) => server,
         Err(error) => {
             return Finding::new(CHECK, Verdict::Failed, error.message()).advise(
-                "HTTP requests that need this proxy fail until the node is restarted with a usable one.",
+                "HTTP requests and WebSockets that need this proxy fail until the node is restarted with a usable one.",
             );
         }
     };

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt, path::PathBuf};
 
 use keryx_identity::pasted;
-use keryx_io::{http, proxy::Proxy};
+use keryx_io::{http, proxy::Proxy, range::IpRange, tls::TlsFiles};
 use keryx_messaging::{Code, Error, Result};
 use keryx_policy::{Owner, Who};
 use keryx_text::check_name;
@@ -36,6 +36,8 @@ impl Builder {
             network: "keryx".into(),
             listen: None,
             announce: Vec::new(),
+            tls: None,
+            reverse_proxies: Vec::new(),
             hosts: BTreeMap::new(),
             serve: Vec::new(),
 
@@ -63,8 +65,8 @@ impl Builder {
         Self { config, plugins, listen_none: false, error: None }
     }
 
-    /// Listens on `HOST:PORT` (QUIC and TCP) or a multiaddr; `none` only dials out. Port 0 is any
-    /// free port. Without this, a node listens on port 5379 of every interface.
+    /// Listens on `HOST:PORT` (QUIC and TCP) or a multiaddr, which may end in `/ws` or `/wss`; `none` only dials out.
+    /// Port 0 is any free port. Without this, a node listens on port 5379 of every interface.
     pub fn listen(mut self, address: &str) -> Self {
         let address = pasted::bare(address);
         let none = address.eq_ignore_ascii_case("none");
@@ -80,6 +82,26 @@ impl Builder {
     pub fn announce(self, address: &str) -> Self {
         let parsed = address::parse_announced(pasted::bare(address));
         self.set(|config| parsed.map(|parsed| config.announce.extend(parsed)))
+    }
+
+    /// Gives `/wss` listeners a certificate chain and its key, in PEM files, which may be renewed while the node runs.
+    pub fn tls(mut self, certificates: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
+        self.config.tls = Some(TlsFiles { certificates: certificates.into(), key: key.into() });
+        self
+    }
+
+    /// Believes the `X-Forwarded-For` of WebSocket connections from these IP addresses or ranges, with commas.
+    pub fn reverse_proxy(self, ranges: &str) -> Self {
+        self.set(|config| {
+            for text in ranges.split(',').map(pasted::bare) {
+                config.reverse_proxies.push(IpRange::parse(text).ok_or_else(|| {
+                    Code::InvalidInput.because(format_args!(
+                        "`reverse-proxy` has {text:?}; give an IP address, or a range such as 10.0.0.0/8"
+                    ))
+                })?);
+            }
+            Ok(())
+        })
     }
 
     /// Enters the network through a peer, and takes its relay and mailbox if it offers them.
@@ -129,7 +151,7 @@ impl Builder {
         self.set(|config| http::parse_host(host).map(|host| config.fetch_from.push(host)))
     }
 
-    /// Sends HTTP requests through the proxy at `http://USER:PASSWORD@HOST:PORT`, or with `none` directly.
+    /// Sends HTTP and WebSocket through the proxy at `http://USER:PASSWORD@HOST:PORT`, or with `none` directly.
     /// Without this, `HTTPS_PROXY`, `HTTP_PROXY` and `ALL_PROXY` hold. Loopback is always reached directly.
     pub fn proxy(self, url: &str) -> Self {
         self.set(|config| config.proxy.set_url(url))
@@ -237,6 +259,8 @@ impl Builder {
             Some("`listen none` cannot be combined with a listen address")
         } else if !config.listens() && !config.serve.is_empty() {
             Some("a node that serves a relay or a mailbox must listen; drop `listen none`")
+        } else if config.listens_with_tls() && config.tls.is_none() {
+            Some("a /wss listener needs `tls-cert` and `tls-key`; behind a reverse proxy, listen on /ws")
         } else if plugins.mailbox_for.is_some() && !config.serves(Service::Mailbox) {
             Some("`mailbox-for` limits this node's own mailbox service; add `serve mailbox`")
         } else if mailboxes > keryx_discovery::AgentRecord::MAX_MAILBOXES {

@@ -19,9 +19,11 @@ use libp2p::{
 };
 
 use super::{
-    checked::{Checked, Dns},
+    checked::Checked,
     circuits::Circuits,
     dht::Dht,
+    dialer::Dialer,
+    forward::{Fallback, Forwarded},
     gate,
     handshakes::Handshakes,
     members::Members,
@@ -29,12 +31,13 @@ use super::{
     punching::Punching,
     relay::Relay,
     streams::Streams,
+    websocket::WebSockets,
     wire::Wired,
 };
 use crate::config::{Config, Service};
 
 /// For a connection to be set up, as libp2p has it.
-const CONNECTING: Duration = Duration::from_secs(10);
+pub(super) const CONNECTING: Duration = Duration::from_secs(10);
 const KEY_LOG: &str = "SSLKEYLOGFILE";
 
 #[derive(NetworkBehaviour)]
@@ -52,12 +55,18 @@ pub(super) struct Behaviour {
     upnp: Toggle<upnp::tokio::Behaviour>,
 }
 
+/// The ways by which a connection can be opened.
+pub(super) struct Dialers {
+    pub(super) direct: Dialer,
+    pub(super) circuits: Circuits,
+    pub(super) forwarded: Forwarded,
+}
+
 pub(super) fn build(
     config: &Config,
     key: &Keypair,
     dht: Dht,
-    circuits: Circuits,
-    dns: Dns,
+    dialers: Dialers,
     members: Option<Arc<Members>>,
     run: u64,
 ) -> Result<Swarm<Behaviour>> {
@@ -71,7 +80,7 @@ pub(super) fn build(
     let behaviour = Behaviour {
         limits: limits(config),
         dht,
-        streams: Streams::default(),
+        streams: Streams::new(config.serves(Service::Relay)),
         identify: identify(key, run),
         // TCP has no keep-alive of its own: this is what notices a dead peer there.
         ping: ping::Behaviour::new(
@@ -88,7 +97,7 @@ pub(super) fn build(
         mdns: mdns.into(),
         upnp: config.upnp.then(upnp::tokio::Behaviour::default).into(),
     };
-    let gated = transport(config, key, circuits, reservations, dns)?
+    let gated = transport(config, key, dialers, reservations)?
         .and_then(move |(other, muxer), end| gate::linger_if(other == peer && end.is_dialer(), other, muxer))
         .and_then(move |(peer, muxer), _| gate::pass(members.clone(), peer, muxer));
     let settings = swarm::Config::with_tokio_executor()
@@ -101,9 +110,8 @@ pub(super) fn build(
 fn transport(
     config: &Config,
     key: &Keypair,
-    circuits: Circuits,
+    dialers: Dialers,
     reservations: relay::client::Transport,
-    dns: Dns,
 ) -> Result<Boxed<(PeerId, StreamMuxerBox)>> {
     macro_rules! secured {
         ($raw:expr) => {
@@ -113,6 +121,8 @@ fn transport(
                 .map(|(peer, muxer), _| (peer, StreamMuxerBox::new(muxer)))
         };
     }
+    let Dialers { direct, circuits, forwarded } = dialers;
+    let dns = direct.dns.clone();
     let absences = circuits.absences.clone();
     let relayed = secured!(circuits.or_transport(reservations));
     if let Some(wire) = config.hooks.wire.clone() {
@@ -122,7 +132,12 @@ fn transport(
             .boxed());
     }
     let tcp = Checked::tcp(tcp::tokio::Transport::new(tcp::Config::default()), dns.clone(), absences.clone());
-    let without_quic = relayed.or_transport(secured!(tcp)).map(|either, _| either.into_inner()).boxed();
+    let streams = Fallback {
+        direct: secured!(tcp.or_transport(WebSockets::new(config, direct)?)).boxed(),
+        secured: secured!(forwarded.clone()).boxed(),
+        forwarded,
+    };
+    let without_quic = relayed.or_transport(streams).map(|either, _| either.into_inner()).boxed();
     if would_log_keys() {
         tracing::warn!(
             "QUIC is off, as libp2p would write its session keys to {KEY_LOG}; unset that variable"

@@ -22,7 +22,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::Semaphore;
 
 use super::{absences::Absences, dials::explained};
-use crate::address::{is_dialable, is_quic, without_peer};
+use crate::address::{is_dialable, is_quic, is_websocket, without_peer};
 
 /// Each lookup of a peer's name holds a thread, for as long as that peer's name server likes.
 const LOOKUPS_AT_ONCE: usize = 16;
@@ -60,10 +60,13 @@ impl Dns {
         self.operators.write().extend(addresses.iter().cloned());
     }
 
+    pub(super) fn is_operators(&self, address: &Multiaddr) -> bool {
+        self.operators.read().contains(&without_peer(address.clone()))
+    }
+
     /// `address` with each IP address that its name may stand for. There is at least one.
-    async fn resolve(&self, address: &Multiaddr, name: String) -> io::Result<Vec<Multiaddr>> {
-        let is_operators = self.operators.read().contains(&without_peer(address.clone()));
-        let (nearest, turn) = match is_operators {
+    pub(super) async fn resolve(&self, address: &Multiaddr, name: String) -> io::Result<Vec<Multiaddr>> {
+        let (nearest, turn) = match self.is_operators(address) {
             true => (Scope::Loopback, None),
             false => {
                 let scope = Scope::of(address).unwrap_or(Scope::Public);
@@ -132,7 +135,10 @@ where
         options: DialOpts,
     ) -> Result<Self::Dial, TransportError<io::Error>> {
         // Only the first host of an address is ever checked, and libp2p's TCP would dial the last.
-        if !is_dialable(&without_peer(address.clone())) || is_quic(&address) != self.is_quic {
+        if !is_dialable(&without_peer(address.clone()))
+            || is_websocket(&address)
+            || is_quic(&address) != self.is_quic
+        {
             return Err(TransportError::MultiaddrNotSupported(address));
         }
         let inner = self.inner.clone();
@@ -156,15 +162,7 @@ where
             }
             match futures::future::select_ok(dials).await {
                 Ok((connection, _)) => Ok(connection),
-                Err(error) => Err(match error.kind() {
-                    io::ErrorKind::ConnectionRefused => {
-                        explained("nothing listens at its address, so its node is off or has moved")
-                    }
-                    io::ErrorKind::HostUnreachable | io::ErrorKind::NetworkUnreachable => {
-                        explained("this machine has no route to its address")
-                    }
-                    _ => error,
-                }),
+                Err(error) => Err(in_plain_words(error)),
             }
         };
         Ok(dial.boxed())
@@ -190,7 +188,19 @@ async fn dial_ip<T: Transport<Error = io::Error>>(
     dial.await
 }
 
-fn name_in(address: &Multiaddr) -> Option<String> {
+pub(super) fn in_plain_words(error: io::Error) -> io::Error {
+    match error.kind() {
+        io::ErrorKind::ConnectionRefused => {
+            explained("nothing listens at its address, so its node is off or has moved")
+        }
+        io::ErrorKind::HostUnreachable | io::ErrorKind::NetworkUnreachable => {
+            explained("this machine has no route to its address")
+        }
+        _ => error,
+    }
+}
+
+pub(super) fn name_in(address: &Multiaddr) -> Option<String> {
     match address.iter().next()? {
         Protocol::Dns(name) | Protocol::Dns4(name) | Protocol::Dns6(name) => Some(name.into_owned()),
         _ => None,

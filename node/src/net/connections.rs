@@ -17,7 +17,7 @@ use super::{
     budget::{self, Source},
     circuits,
 };
-use crate::address::without_peer;
+use crate::address::{is_websocket, without_peer};
 
 /// Dials to several addresses often succeed together.
 const BRAND_NEW: Duration = Duration::from_millis(500);
@@ -110,11 +110,12 @@ impl Connections {
     pub(super) fn opened(&self, peer: PeerId, id: ConnectionId, endpoint: &ConnectedPoint) {
         let address = endpoint.get_remote_address();
         let direct = !endpoint.is_relayed();
+        // A relay on our LAN may carry anyone, and so may a reverse proxy before a WebSocket port.
+        let may_be_anyone = !direct || (endpoint.is_listener() && is_websocket(address));
         let connection = Connection {
             id,
             path: if direct { Path::Direct } else { Path::Relay },
-            // A relay on our LAN may carry anyone.
-            scope: if direct { Scope::of(address).unwrap_or(Scope::Public) } else { Scope::Public },
+            scope: if may_be_anyone { Scope::Public } else { Scope::of(address).unwrap_or(Scope::Public) },
             dialled: (direct && endpoint.is_dialer()).then(|| without_peer(address.clone())),
             address: match endpoint {
                 ConnectedPoint::Listener { local_addr, .. } if !direct => local_addr.clone(),

@@ -15,7 +15,7 @@ use libp2p::{
 use tokio::sync::oneshot;
 
 use super::behaviour::Behaviour;
-use crate::address::Peer;
+use crate::address::{Peer, is_websocket};
 
 const OPEN_MARK: char = '«';
 const CLOSE_MARK: char = '»';
@@ -35,7 +35,9 @@ pub(super) struct Dials(HashMap<PeerId, Vec<Dial>>);
 impl Dials {
     /// Dials unless the same addresses are being dialled. `waiter` hears of any new connection.
     pub(super) fn start(&mut self, swarm: &mut Swarm<Behaviour>, peer: Peer, waiter: Connected) {
-        let Peer { id, addresses } = peer;
+        let Peer { id, mut addresses } = peer;
+        // libp2p dials eight at a time, and a firewall would have the others take up all of its patience.
+        addresses.sort_by_key(|address| !is_websocket(address));
         if let Some(dial) = self.0.get_mut(&id).into_iter().flatten().find(|dial| dial.addresses == addresses)
         {
             dial.waiters.retain(|waiter| !waiter.is_closed());
@@ -102,6 +104,11 @@ fn explanation(error: &TransportError<io::Error>) -> Option<String> {
     let TransportError::Other(error) = error else {
         return Some("its address is of an unsupported kind".into());
     };
+    words_in(error)
+}
+
+/// The cause of an error that was [`explained`].
+pub(super) fn words_in(error: &io::Error) -> Option<String> {
     let chain = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
     chain
         .map(ToString::to_string)

@@ -23,16 +23,19 @@ use super::{
     absences::Absences,
     behaviour::{Behaviour, BehaviourEvent},
     book::Book,
+    budget::Source,
     commands::Command,
     connections::Connections,
     dht::ADDRESSES_PER_PEER,
     dials::Dials,
+    forward::Forwarder,
     growth::Growth,
     probes::Probes,
     queries::Queries,
     reach::Reaching,
     refresh::Refresh,
     requests::Event,
+    streams::Purpose,
 };
 use crate::{
     address::{self, Peer, is_relayed, without_peer},
@@ -53,6 +56,8 @@ pub(super) struct Driver {
     pub(super) probes: Probes,
     pub(super) queries: Queries,
     pub(super) reaching: Reaching,
+    /// On a relay.
+    pub(super) forwarder: Option<Forwarder>,
     pub(super) book: Book,
     pub(super) inbound: mpsc::Sender<Inbound>,
     pub(super) most_incoming: u32,
@@ -98,6 +103,10 @@ impl Driver {
                 self.probes.start(&mut self.swarm, self.connections.doubtful(Some(&peer_id)));
                 self.connections.opened(peer_id, connection_id, &endpoint);
                 self.absences.forget(&peer_id);
+                if self.reaching.is_host(&peer_id) && address::is_websocket(endpoint.get_remote_address()) {
+                    // That host may reach the peers that this node could not.
+                    self.swarm.behaviour_mut().dht.forgive_all();
+                }
                 self.shed();
                 return self.dials.connected(&peer_id);
             }
@@ -139,13 +148,25 @@ impl Driver {
     fn on_behaviour(&mut self, event: BehaviourEvent) {
         match event {
             BehaviourEvent::Streams(accepted) => {
-                if let Some(connection) = self.connections.get(&accepted.peer, accepted.connection) {
-                    // Dropping the stream resets it, and the peer tries again.
-                    let _ = self.inbound.try_send(Inbound {
-                        peer: accepted.peer,
-                        connection,
-                        stream: accepted.stream,
-                    });
+                let Some(connection) = self.connections.get(&accepted.peer, accepted.connection) else {
+                    return;
+                };
+                match (accepted.purpose, &self.forwarder) {
+                    (Purpose::Link, _) => {
+                        // Dropping the stream resets it, and the peer tries again.
+                        let _ = self.inbound.try_send(Inbound {
+                            peer: accepted.peer,
+                            connection,
+                            stream: accepted.stream,
+                        });
+                    }
+                    // A host with no WebSocket has no such clients, and so forwards for nobody.
+                    (Purpose::Forward, Some(forwarder))
+                        if connection.path == Path::Direct && address::is_websocket(&connection.address) =>
+                    {
+                        forwarder.serve(accepted.stream, Source::of(&connection.address));
+                    }
+                    (Purpose::Forward, _) => {}
                 }
             }
             BehaviourEvent::Dht(Event::Answer(query, peer, answer)) => {

@@ -17,7 +17,7 @@ use libp2p::{
 use super::budget::{AddressBudget, Source};
 
 /// Each takes a descriptor and a few tens of KiB, for at most ten seconds.
-const AT_ONCE: usize = 512;
+pub(super) const AT_ONCE: usize = 512;
 
 pub(super) struct Handshakes<T> {
     inner: Boxed<T>,

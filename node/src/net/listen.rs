@@ -3,18 +3,15 @@
 use std::{
     collections::BTreeSet,
     io,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket},
     time::Duration,
 };
 
 use keryx_messaging::{Code, Error, Result};
-use libp2p::{Swarm, TransportError, core::transport::ListenerId};
+use libp2p::{TransportError, core::transport::ListenerId};
 use parking_lot::Mutex;
 
-use super::{
-    behaviour::{Behaviour, would_log_keys},
-    wire,
-};
+use super::{behaviour::would_log_keys, driver::Driver, wire};
 use crate::{address::Listen, config::Config};
 
 /// KERY on a telephone keypad.
@@ -30,7 +27,8 @@ const PAUSE: Duration = Duration::from_millis(50);
 static USED: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
 
 /// Starts every listener, and returns those that are sure to report an address.
-pub(super) async fn open(swarm: &mut Swarm<Behaviour>, config: &Config) -> Result<Vec<ListenerId>> {
+pub(super) async fn open(driver: &mut Driver, config: &Config) -> Result<Vec<ListenerId>> {
+    let swarm = &mut driver.swarm;
     if config.listens()
         && let Some(socket) = config.hooks.wire.as_ref().map(|wire| wire.address())
     {
@@ -40,6 +38,10 @@ pub(super) async fn open(swarm: &mut Swarm<Behaviour>, config: &Config) -> Resul
     let every = |ip| Listen::both(SocketAddr::new(ip, DEFAULT_PORT));
     let mut sockets = Vec::new();
     for listen in config.listen.clone().unwrap_or_else(|| vec![every(Ipv4Addr::UNSPECIFIED.into())]) {
+        // libp2p would share the port, and give each connection to either.
+        if sockets.iter().any(|other| clash(listen, *other)) {
+            return Err(cannot(listen, "a WebSocket listener needs a TCP port of its own"));
+        }
         sockets.push(claim(listen).await?);
     }
     if config.listen.is_none() {
@@ -52,10 +54,25 @@ pub(super) async fn open(swarm: &mut Swarm<Behaviour>, config: &Config) -> Resul
         USED.lock().insert(listen.socket.port());
         for address in listen.addresses() {
             let id = swarm.listen_on(address).map_err(|error| cannot(listen, &root_cause(&error)))?;
-            certain.extend((listen.socket.is_ipv4() || !listen.socket.ip().is_unspecified()).then_some(id));
+            driver.listeners.insert(id);
+            let is_hidden = listen.websocket.is_some() && config.announces_websocket();
+            if !is_hidden && (listen.socket.is_ipv4() || !listen.socket.ip().is_unspecified()) {
+                certain.push(id);
+            }
         }
     }
     Ok(certain)
+}
+
+fn clash(one: Listen, other: Listen) -> bool {
+    let ips = [one.socket.ip(), other.socket.ip()];
+    let overlaps =
+        ips[0] == ips[1] || (ips[0].is_ipv4() == ips[1].is_ipv4() && ips.iter().any(IpAddr::is_unspecified));
+    one.tcp
+        && other.tcp
+        && one.websocket != other.websocket
+        && one.socket.port() == other.socket.port()
+        && overlaps
 }
 
 async fn claim(listen: Listen) -> Result<Listen> {

@@ -9,8 +9,10 @@ pub(crate) mod circuits;
 mod commands;
 mod connections;
 mod dht;
+mod dialer;
 mod dials;
 mod driver;
+pub(crate) mod forward;
 mod gate;
 mod growth;
 mod handshakes;
@@ -29,6 +31,8 @@ mod relay;
 mod requests;
 pub(crate) mod standby;
 mod streams;
+mod trial;
+pub(crate) mod websocket;
 mod wire;
 mod wrapping;
 
@@ -46,6 +50,7 @@ use std::{
 };
 
 use absences::Absences;
+use behaviour::Dialers;
 use book::Book;
 pub(crate) use book::PEERS;
 pub(crate) use budget::{AddressBudget, Share, Source};
@@ -55,8 +60,10 @@ use commands::Commands;
 pub(crate) use connections::Connection;
 use connections::Connections;
 use dht::Dht;
+use dialer::Dialer;
 use dials::Dials;
 use driver::Driver;
+use forward::{Forwarded, Forwarder};
 use futures::{StreamExt, future::Either, stream::FuturesUnordered};
 use growth::Growth;
 use keryx_identity::{Blob, Hash, Timestamp};
@@ -78,7 +85,7 @@ use tokio::sync::{Semaphore, mpsc, watch};
 
 use crate::{
     address::{self, Peer},
-    config::Config,
+    config::{Config, Service},
     hooks::Misbehaviour,
     store::Store,
     tasks::{Backoff, Tasks},
@@ -116,7 +123,7 @@ pub(crate) struct Net {
     is_standby: AtomicBool,
     home: PathBuf,
     commands: Commands,
-    dns: Dns,
+    dialer: Dialer,
     /// Users' lookups have their own share, so that publishing many agents never delays one.
     lookups: Semaphore,
     upkeep: Semaphore,
@@ -145,18 +152,26 @@ impl Net {
             connections: connections.clone(),
             absences: absences.clone(),
         };
-        let dns = Dns::default();
-        config.hosts.values().for_each(|host| dns.trust(&host.addresses));
+        let dialer = Dialer { dns: Dns::default(), proxy: config.proxy.clone() };
+        config.hosts.values().for_each(|host| dialer.dns.trust(&address::with_fallback(&host.addresses)));
+        let reaching = Reaching::new(config, connections.clone());
+        let forwarded = Forwarded {
+            commands: commands.clone(),
+            connections: connections.clone(),
+            reach: reaching.subscribe(),
+        };
+        let dialers = Dialers { direct: dialer.clone(), circuits, forwarded };
         let run = rand::random();
         let mut driver = Driver {
-            swarm: behaviour::build(config, &key, dht, circuits, dns.clone(), members.clone(), run)?,
+            swarm: behaviour::build(config, &key, dht, dialers, members.clone(), run)?,
             connections: connections.clone(),
             dials: Dials::default(),
             absences: absences.clone(),
             probes: Probes::default(),
             queries: Queries::new(id),
             refresh: Refresh::new(id),
-            reaching: Reaching::new(config, connections.clone()),
+            reaching,
+            forwarder: config.serves(Service::Relay).then(|| Forwarder::new(config, tasks)),
             book: Book::load(config, store).await?,
             inbound,
             most_incoming: config.limits.connections,
@@ -176,7 +191,7 @@ impl Net {
             tracing::warn!("{}", standby::explanation(&home));
             driver.leave();
         } else {
-            silent = listen::open(&mut driver.swarm, config).await?;
+            silent = listen::open(&mut driver, config).await?;
         }
         let listening = async {
             while !silent.is_empty() {
@@ -206,7 +221,7 @@ impl Net {
             grew: driver.grew.subscribe(),
             absences,
             commands,
-            dns,
+            dialer,
             lookups: Semaphore::new(QUERIES_AT_ONCE),
             upkeep: Semaphore::new(QUERIES_AT_ONCE),
             joining_until: Instant::now() + if has_way_in { JOINING } else { Duration::ZERO },
@@ -327,8 +342,15 @@ impl Net {
             .await
     }
 
+    /// Lets the proxy resolve the names of a peer that the operator gave, since this machine may not be able to.
+    pub(crate) fn trust_websockets(&self, peer: &Peer) {
+        let websockets: Vec<_> =
+            peer.addresses.iter().filter(|one| address::is_websocket(one)).cloned().collect();
+        self.dialer.dns.trust(&websockets);
+    }
+
     pub(crate) async fn add_host(&self, peer: Peer) -> Result<()> {
-        self.dns.trust(&peer.addresses);
+        self.dialer.dns.trust(&address::with_fallback(&peer.addresses));
         self.commands
             .tell(move |driver| {
                 driver.reaching.add_host(peer.id, peer.addresses);

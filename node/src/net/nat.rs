@@ -11,13 +11,15 @@ use std::{
 use keryx_io::scope::Scope;
 use libp2p::{
     Multiaddr, PeerId, autonat,
+    core::ConnectedPoint,
     swarm::{
         ConnectionId, FromSwarm, NetworkBehaviour, THandler, THandlerInEvent, THandlerOutEvent, ToSwarm,
+        behaviour::ConnectionEstablished,
     },
 };
 
 use super::wrapping::delegate_handlers;
-use crate::address::is_relayed;
+use crate::address::{is_relayed, is_websocket};
 
 /// Version 1, because it tests again and dials back only the IP address that it sees the asker at.
 pub(super) struct Nat(pub(super) autonat::Behaviour);
@@ -42,11 +44,22 @@ impl NetworkBehaviour for Nat {
     type ToSwarm = autonat::Event;
 
     fn on_swarm_event(&mut self, event: FromSwarm<'_>) {
-        let testable = |address: &Multiaddr| Scope::Private.admits(address) && !is_relayed(address);
+        let testable = |address: &Multiaddr| {
+            Scope::Private.admits(address) && !is_relayed(address) && !is_websocket(address)
+        };
         match event {
             FromSwarm::NewListenAddr(new) if !testable(new.addr) => {}
             FromSwarm::ExpiredListenAddr(expired) if !testable(expired.addr) => {}
             FromSwarm::NewExternalAddrCandidate(_) => {}
+            // It would dial any port of a reverse proxy's machine back, on a stranger's word.
+            FromSwarm::ConnectionEstablished(established) if may_be_reverse_proxy(established.endpoint) => {
+                let unknown = ConnectedPoint::Listener {
+                    local_addr: Multiaddr::empty(),
+                    send_back_addr: Multiaddr::empty(),
+                };
+                let established = ConnectionEstablished { endpoint: &unknown, ..established };
+                self.0.on_swarm_event(FromSwarm::ConnectionEstablished(established));
+            }
             _ => self.0.on_swarm_event(event),
         }
     }
@@ -60,4 +73,9 @@ impl NetworkBehaviour for Nat {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<ToSwarm<autonat::Event, THandlerInEvent<Self>>> {
         self.0.poll(cx)
     }
+}
+
+fn may_be_reverse_proxy(endpoint: &ConnectedPoint) -> bool {
+    let address = endpoint.get_remote_address();
+    endpoint.is_listener() && is_websocket(address) && !Scope::Public.admits(address)
 }

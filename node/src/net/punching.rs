@@ -12,7 +12,7 @@ use libp2p::{
 };
 
 use super::wrapping::{LeftOf, delegate_handlers};
-use crate::address::is_relayed;
+use crate::address::{is_relayed, is_websocket};
 
 /// As many as libp2p names of its own.
 const ADDRESSES: usize = 20;
@@ -42,7 +42,9 @@ impl NetworkBehaviour for Punching {
             | Report::OutboundConnectNegotiated { remote_addrs },
         ) = &mut event
         {
-            remote_addrs.retain(|address| Scope::Public.admits(address) && !is_relayed(address));
+            remote_addrs.retain(|address| {
+                Scope::Public.admits(address) && !is_relayed(address) && !is_websocket(address)
+            });
             remote_addrs.truncate(ADDRESSES);
         }
         self.0.on_connection_handler_event(peer, id, event);

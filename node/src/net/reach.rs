@@ -16,7 +16,7 @@ use tokio::sync::watch;
 
 use super::{behaviour::Behaviour, connections::Connections};
 use crate::{
-    address::{self, is_relayed, without_peer},
+    address::{self, is_relayed, is_websocket, without_peer},
     config::{Config, Service},
     tasks::Backoff,
 };
@@ -149,7 +149,7 @@ impl Reaching {
         let same_family = |own: &Protocol<'_>| (own.tag() == ip.tag()).then(|| ip.clone());
         self.listening
             .iter()
-            .filter(|own| Scope::Private.admits(own))
+            .filter(|own| Scope::Private.admits(own) && !is_websocket(own))
             .filter_map(|own| own.replace(0, same_family))
             .collect()
     }
@@ -159,6 +159,10 @@ impl Reaching {
         if self.given.contains_key(&peer) {
             self.learned.insert(peer, addresses.to_vec());
         }
+    }
+
+    pub(super) fn is_host(&self, peer: &PeerId) -> bool {
+        self.given.contains_key(peer)
     }
 
     pub(super) fn add_host(&mut self, peer: PeerId, addresses: Vec<Multiaddr>) {
@@ -213,7 +217,7 @@ impl Reaching {
 
     fn host_addresses(&self, peer: &PeerId, given: &[Multiaddr]) -> Vec<Multiaddr> {
         let learned = self.learned.get(peer).into_iter().flatten().filter(|address| !given.contains(address));
-        given.iter().chain(learned).take(HOST_ADDRESSES).cloned().collect()
+        address::first(given.iter().chain(learned).cloned().collect(), HOST_ADDRESSES)
     }
 
     fn advertise(&mut self, swarm: &mut Swarm<Behaviour>, external: Vec<Multiaddr>) {
@@ -230,6 +234,8 @@ impl Reaching {
             self.announced
                 .iter()
                 .chain(&self.mapped)
+                // A peer dials back an IP address, for which there is seldom a certificate.
+                .filter(|address| !is_websocket(address))
                 .for_each(|address| nat.0.probe_address(address.clone()));
         }
         self.external = external;
@@ -247,8 +253,11 @@ impl Reaching {
         for (peer, relay) in &mut self.relays {
             let Some(addresses) = hosts.get(peer) else { continue };
             relay.wanted |= addresses.iter().filter_map(Scope::of).max() > reaches;
-            let connected =
-                self.connections.best(peer).is_some_and(|connection| connection.path == Path::Direct);
+            let best = self.connections.best(peer);
+            // A network that lets only WebSocket out lets nothing in, whatever this node's addresses are.
+            let by_websocket = best.as_ref().and_then(|best| best.dialled.as_ref()).is_some_and(is_websocket);
+            relay.wanted |= by_websocket && !self.nat.is_public() && self.announced.is_empty();
+            let connected = best.is_some_and(|connection| connection.path == Path::Direct);
             if relay.wanted
                 && connected
                 && let Some(address) = addresses.first()

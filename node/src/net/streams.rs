@@ -1,16 +1,22 @@
-//! The behaviour that opens streams and accepts those of links, and hands them out of the swarm task.
+//! The behaviour that opens streams and accepts those of links and of forwarding, and hands them out of the swarm task.
 //!
 //! `libp2p-stream` drops dials and inbound streams when busy and picks connections at random;
 //! request-response opens a stream for each request.
 
 use std::{
     collections::VecDeque,
+    convert::Infallible,
+    future::{Ready, ready},
     task::{Context, Poll},
 };
 
 use libp2p::{
     Multiaddr, PeerId, Stream, StreamProtocol,
-    core::{Endpoint, transport::PortUse, upgrade::ReadyUpgrade},
+    core::{
+        Endpoint,
+        transport::PortUse,
+        upgrade::{InboundUpgrade, ReadyUpgrade, UpgradeInfo},
+    },
     swarm::{
         ConnectionDenied, ConnectionHandler, ConnectionHandlerEvent, ConnectionId, FromSwarm,
         NetworkBehaviour, NotifyHandler, StreamUpgradeError, SubstreamProtocol, ToSwarm,
@@ -18,6 +24,8 @@ use libp2p::{
     },
 };
 use tokio::sync::oneshot;
+
+use super::forward::FORWARD;
 
 pub(super) const LINK: StreamProtocol = StreamProtocol::new("/keryx/link/1");
 
@@ -31,20 +39,56 @@ pub(super) enum Order {
     Wake,
 }
 
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Purpose {
+    Link,
+    Forward,
+}
+
+/// The protocols that peers may ask for.
+#[derive(Clone, Copy)]
+pub(super) struct Offered {
+    forwards: bool,
+}
+
 #[derive(Debug)]
 pub(super) struct Accepted {
+    pub(super) purpose: Purpose,
     pub(super) peer: PeerId,
     pub(super) connection: ConnectionId,
     pub(super) stream: Stream,
 }
 
 /// The driver polls the swarm again after every call here, so nothing needs a waker.
-#[derive(Default)]
 pub(super) struct Streams {
+    offered: Offered,
     events: VecDeque<ToSwarm<Accepted, Order>>,
 }
 
+impl UpgradeInfo for Offered {
+    type Info = StreamProtocol;
+    type InfoIter = std::iter::Chain<std::iter::Once<StreamProtocol>, std::option::IntoIter<StreamProtocol>>;
+
+    fn protocol_info(&self) -> Self::InfoIter {
+        std::iter::once(LINK).chain(self.forwards.then_some(FORWARD))
+    }
+}
+
+impl InboundUpgrade<Stream> for Offered {
+    type Output = (Purpose, Stream);
+    type Error = Infallible;
+    type Future = Ready<Result<Self::Output, Infallible>>;
+
+    fn upgrade_inbound(self, stream: Stream, protocol: StreamProtocol) -> Self::Future {
+        ready(Ok((if protocol == FORWARD { Purpose::Forward } else { Purpose::Link }, stream)))
+    }
+}
+
 impl Streams {
+    pub(super) fn new(forwards: bool) -> Self {
+        Self { offered: Offered { forwards }, events: VecDeque::new() }
+    }
+
     pub(super) fn open(
         &mut self,
         peer_id: PeerId,
@@ -76,7 +120,7 @@ impl NetworkBehaviour for Streams {
         _: &Multiaddr,
         _: &Multiaddr,
     ) -> Result<Handler, ConnectionDenied> {
-        Ok(Handler::default())
+        Ok(Handler { offered: self.offered, events: VecDeque::new() })
     }
 
     fn handle_established_outbound_connection(
@@ -87,13 +131,18 @@ impl NetworkBehaviour for Streams {
         _: Endpoint,
         _: PortUse,
     ) -> Result<Handler, ConnectionDenied> {
-        Ok(Handler::default())
+        Ok(Handler { offered: self.offered, events: VecDeque::new() })
     }
 
     fn on_swarm_event(&mut self, _: FromSwarm<'_>) {}
 
-    fn on_connection_handler_event(&mut self, peer: PeerId, connection: ConnectionId, stream: Stream) {
-        self.events.push_back(ToSwarm::GenerateEvent(Accepted { peer, connection, stream }));
+    fn on_connection_handler_event(
+        &mut self,
+        peer: PeerId,
+        connection: ConnectionId,
+        (purpose, stream): (Purpose, Stream),
+    ) {
+        self.events.push_back(ToSwarm::GenerateEvent(Accepted { purpose, peer, connection, stream }));
     }
 
     fn poll(&mut self, _: &mut Context<'_>) -> Poll<ToSwarm<Accepted, Order>> {
@@ -102,27 +151,27 @@ impl NetworkBehaviour for Streams {
 }
 
 /// A connection stays open by itself for as long as one of these streams does.
-#[derive(Default)]
 pub(super) struct Handler {
-    events: VecDeque<ConnectionHandlerEvent<ReadyUpgrade<StreamProtocol>, Opened, Stream>>,
+    offered: Offered,
+    events: VecDeque<ConnectionHandlerEvent<ReadyUpgrade<StreamProtocol>, Opened, (Purpose, Stream)>>,
 }
 
 impl ConnectionHandler for Handler {
     type FromBehaviour = Order;
-    type ToBehaviour = Stream;
-    type InboundProtocol = ReadyUpgrade<StreamProtocol>;
+    type ToBehaviour = (Purpose, Stream);
+    type InboundProtocol = Offered;
     type OutboundProtocol = ReadyUpgrade<StreamProtocol>;
     type InboundOpenInfo = ();
     type OutboundOpenInfo = Opened;
 
     fn listen_protocol(&self) -> SubstreamProtocol<Self::InboundProtocol> {
-        SubstreamProtocol::new(ReadyUpgrade::new(LINK), ())
+        SubstreamProtocol::new(self.offered, ())
     }
 
     fn poll(
         &mut self,
         _: &mut Context<'_>,
-    ) -> Poll<ConnectionHandlerEvent<Self::OutboundProtocol, Opened, Stream>> {
+    ) -> Poll<ConnectionHandlerEvent<Self::OutboundProtocol, Opened, Self::ToBehaviour>> {
         self.events.pop_front().map_or(Poll::Pending, Poll::Ready)
     }
 

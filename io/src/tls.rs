@@ -1,4 +1,4 @@
-//! TLS for the public address.
+//! The operator's certificate, for the public address and for WebSocket.
 
 use std::{
     path::{Path, PathBuf},
@@ -6,8 +6,7 @@ use std::{
     time::SystemTime,
 };
 
-use keryx_io::file::read_text;
-use keryx_node::{Code, Result};
+use keryx_messaging::{Code, Result};
 use tokio_rustls::{
     TlsAcceptor,
     rustls::{
@@ -17,21 +16,27 @@ use tokio_rustls::{
     },
 };
 
+use crate::file::read_text;
+
 /// The paths of two PEM files.
 #[derive(Clone)]
-pub(crate) struct TlsFiles {
-    pub(crate) certificates: PathBuf,
-    pub(crate) key: PathBuf,
+pub struct TlsFiles {
+    /// The chain, with the server's own certificate first.
+    pub certificates: PathBuf,
+    /// That certificate's key.
+    pub key: PathBuf,
 }
 
-pub(crate) struct Tls {
+/// A certificate that follows its files.
+pub struct Tls {
     files: TlsFiles,
     modified: [Option<SystemTime>; 2],
     acceptor: TlsAcceptor,
 }
 
 impl Tls {
-    pub(crate) fn load(files: TlsFiles) -> Result<Self> {
+    /// The error names the file that is at fault.
+    pub fn load(files: TlsFiles) -> Result<Self> {
         let modified = modified(&files);
         let unusable = |path: &Path, cause: &dyn std::fmt::Display| {
             Code::InvalidInput.because(format_args!("{} cannot be used for TLS: {cause}", path.display()))
@@ -50,12 +55,13 @@ impl Tls {
     }
 
     /// Reloads the files if they have changed. Halfway through a renewal they do not match, and the last pair stays.
-    pub(crate) fn acceptor(&mut self) -> TlsAcceptor {
+    /// `warn` is then told why.
+    pub fn acceptor(&mut self, warn: impl FnOnce(&str)) -> TlsAcceptor {
         let now = modified(&self.files);
         if std::mem::replace(&mut self.modified, now) != now {
             match Self::load(self.files.clone()) {
                 Ok(renewed) => *self = renewed,
-                Err(error) => tracing::warn!(error = error.message(), "keeping the last certificate"),
+                Err(error) => warn(error.message()),
             }
         }
         self.acceptor.clone()

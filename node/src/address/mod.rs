@@ -1,5 +1,7 @@
 //! Addresses: as operators write them, and how far each one reaches.
 
+mod websocket;
+
 use std::{
     net::{IpAddr, Ipv4Addr, SocketAddr},
     str::FromStr,
@@ -9,6 +11,8 @@ use keryx_discovery::Contact;
 use keryx_io::scope::Scope;
 use keryx_messaging::{Code, Error, Result};
 use libp2p::{Multiaddr, PeerId, multiaddr::Protocol};
+
+pub(crate) use self::websocket::{Scheme, WebSocket, is_websocket, with_fallback};
 
 /// A node, and the addresses at which it may be dialled.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -70,14 +74,26 @@ pub(crate) fn without_peer(mut address: Multiaddr) -> Multiaddr {
     address
 }
 
-/// The first `limit` distinct addresses, farthest-reaching first, then QUIC before TCP.
+/// The [`first`] distinct addresses, farthest-reaching first, then in the order QUIC, TCP, WebSocket.
 pub(crate) fn best(addresses: impl IntoIterator<Item = Multiaddr>, limit: usize) -> Vec<Multiaddr> {
     let mut addresses: Vec<_> =
         addresses.into_iter().filter(|address| Scope::of(address).is_some()).collect();
     addresses.sort_by_cached_key(|address| {
-        (std::cmp::Reverse(Scope::of(address)), !is_quic(address), address.to_vec())
+        (std::cmp::Reverse(Scope::of(address)), is_websocket(address), !is_quic(address), address.to_vec())
     });
     addresses.dedup();
+    first(addresses, limit)
+}
+
+/// Up to `limit` addresses. The last place goes to a WebSocket if none has one, since some peers can dial no other.
+pub(crate) fn first(mut addresses: Vec<Multiaddr>, limit: usize) -> Vec<Multiaddr> {
+    if let Some(last) = limit.checked_sub(1)
+        && let Some(websocket) = addresses.iter().position(is_websocket)
+        && websocket > last
+        && Scope::of(&addresses[websocket]) >= Scope::of(&addresses[last])
+    {
+        addresses.swap(last, websocket);
+    }
     addresses.truncate(limit);
     addresses
 }
@@ -88,15 +104,18 @@ pub(crate) struct Listen {
     pub(crate) socket: SocketAddr,
     pub(crate) quic: bool,
     pub(crate) tcp: bool,
+    /// With this, its TCP port takes WebSocket connections only.
+    pub(crate) websocket: Option<Scheme>,
 }
 
 impl Listen {
     pub(crate) fn both(socket: SocketAddr) -> Self {
-        Self { socket, quic: true, tcp: true }
+        Self { socket, quic: true, tcp: true, websocket: None }
     }
 
     pub(crate) fn addresses(&self) -> Vec<Multiaddr> {
         let [quic, tcp] = transports(self.socket.ip().into(), self.socket.port());
+        let tcp = self.websocket.map(Scheme::protocol).into_iter().fold(tcp, Multiaddr::with);
         [self.quic.then_some(quic), self.tcp.then_some(tcp)].into_iter().flatten().collect()
     }
 }
@@ -116,11 +135,20 @@ impl FromStr for Listen {
             _ => (Ipv4Addr::LOCALHOST.into(), Vec::new()),
         };
         match rest[..] {
-            [Protocol::Tcp(port)] => Ok(Self { socket: (ip, port).into(), quic: false, tcp: true }),
-            [Protocol::Udp(port), Protocol::QuicV1] => {
-                Ok(Self { socket: (ip, port).into(), quic: true, tcp: false })
+            [Protocol::Tcp(port), ref above @ ..] if above.is_empty() || Scheme::of(above).is_some() => {
+                Ok(Self { quic: false, websocket: Scheme::of(above), ..Self::both((ip, port).into()) })
             }
-            _ => Err(invalid(text, "write IP:PORT, /ip4/IP/tcp/PORT, /ip4/IP/udp/PORT/quic-v1 or none")),
+            [Protocol::Udp(port), Protocol::QuicV1] => {
+                Ok(Self { tcp: false, ..Self::both((ip, port).into()) })
+            }
+            _ if is_websocket(&address) => Err(invalid(
+                text,
+                "write /ip4/IP/tcp/PORT/ws or /ip4/IP/tcp/PORT/wss; a name or a path belongs in --announce",
+            )),
+            _ => Err(invalid(
+                text,
+                "write IP:PORT, /ip4/IP/tcp/PORT, /ip4/IP/udp/PORT/quic-v1, /ip4/IP/tcp/PORT/wss or none",
+            )),
         }
     }
 }
@@ -150,18 +178,21 @@ pub(crate) fn parse_peer(text: &str) -> Result<(PeerId, Multiaddr)> {
     let mut address: Multiaddr = bare(text).parse().map_err(|_| invalid(text, HINT))?;
     match address.pop() {
         Some(Protocol::P2p(peer)) if is_dialable(&address) => Ok((peer, address)),
-        Some(Protocol::P2p(_)) => {
-            Err(invalid(text, &format!("it names no TCP or QUIC port that can be dialled; {HINT}")))
-        }
+        Some(Protocol::P2p(_)) => Err(invalid(
+            text,
+            &format!("it names no TCP or QUIC port, and no WebSocket, that can be dialled; {HINT}"),
+        )),
         _ => Err(invalid(text, &format!("it must end in /p2p/ and the peer's id; {HINT}"))),
     }
 }
 
-/// Whether it is one host and one TCP or QUIC port, and nothing more.
+/// Whether it is one host and one TCP, QUIC or WebSocket port, and nothing more.
 pub(crate) fn is_dialable(address: &Multiaddr) -> bool {
     let rest: Vec<_> = address.iter().skip(1).collect();
-    Scope::of(address).is_some()
-        && matches!(rest[..], [Protocol::Tcp(1..)] | [Protocol::Udp(1..), Protocol::QuicV1])
+    match rest[..] {
+        [Protocol::Tcp(1..)] | [Protocol::Udp(1..), Protocol::QuicV1] => Scope::of(address).is_some(),
+        _ => WebSocket::parse(address).is_some(),
+    }
 }
 
 fn transports(host: Protocol<'_>, port: u16) -> [Multiaddr; 2] {
@@ -219,6 +250,13 @@ mod tests {
         for host in ["/ip4/192.0.2.1", "/ip6/2001:db8::1", "/ip6/64:ff9b::192.0.2.1", "/dns/example.com"] {
             assert_eq!(admitted(host), 3, "{host}");
         }
+    }
+
+    #[test]
+    fn a_websocket_keeps_a_place_among_the_best_addresses() {
+        let all = ["/dns/a.example/tcp/443/wss", "/ip4/192.0.2.1/tcp/1", "/ip6/2001:db8::1/tcp/1"];
+        let all = all.map(|address| address.parse::<Multiaddr>().unwrap());
+        assert_eq!(best(all.clone(), 2), [all[1].clone(), all[0].clone()]);
     }
 
     #[test]
