@@ -1,9 +1,9 @@
-//! A `CONNECT` request, a reverse proxy's `X-Forwarded-For`, and a request to forward a connection.
+//! A `CONNECT` request and its answer, a reverse proxy's `X-Forwarded-For`, and a request to forward a connection.
 
 use std::net::IpAddr;
 
 use keryx_identity::Hash;
-use keryx_node::unstable::{connect_target, forward_target, forwarded_client};
+use keryx_node::unstable::{connect_status, connect_target, forward_target, forwarded_client};
 
 const AUTHORIZATION: &[u8] = b"Basic a2VyeXg6MQ==";
 
@@ -20,7 +20,8 @@ pub fn check(input: &[u8]) -> bool {
     if let Some(address) = &forwarded {
         assert!(!["/ip4/127.", "/ip4/10.", "/ip6/::1/"].iter().any(|near| address.starts_with(near)));
     }
-    tunnel.is_some() || forwarded.is_some() || forwarded_client(input, &[]).is_some()
+    let is_answer = matches!(connect_status(input), Ok(Some(_)));
+    is_answer || tunnel.is_some() || forwarded.is_some() || forwarded_client(input, &[]).is_some()
 }
 
 /// One of each, and a WebSocket address with a path.
@@ -29,6 +30,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     vec![
         [&b"CONNECT shop.example:443 HTTP/1.1\r\nProxy-Authorization: "[..], AUTHORIZATION, b"\r\n\r\n"]
             .concat(),
+        b"HTTP/1.0 200 Connection established\r\nProxy-agent: tinyproxy\r\n\r\n".to_vec(),
         b"192.0.2.7, [2001:db8::1]:4711".to_vec(),
         request(b"\x04\xc0\x00\x02\x01\x06\x15\x03"),
         request(b"\x35\x0chost.example\x06\x01\xbb\xde\x03\xe1\x03\x05keryx"),

@@ -10,4 +10,5 @@ pub mod program;
 pub mod proxy;
 pub mod range;
 pub mod scope;
+pub mod socket;
 pub mod tls;

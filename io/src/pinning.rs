@@ -14,7 +14,7 @@ use std::{
 use data_encoding::{BASE64, HEXLOWER};
 use keryx_identity::Hash;
 use keryx_messaging::{Code, Result};
-use reqwest::{ClientBuilder, Upgraded};
+use reqwest::ClientBuilder;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, copy},
     net::{TcpListener, TcpStream},
@@ -25,7 +25,7 @@ use tokio::{
 
 use crate::{
     http::{self, CONNECTING, public_addresses},
-    proxy::{Refusal, Server},
+    proxy::{Refusal, Server, Tunnel},
 };
 
 /// reqwest's `CONNECT` has a host twice, and two short headers.
@@ -105,7 +105,7 @@ impl Pinning {
         Ok(connect_target(&head, self.authorization))
     }
 
-    async fn open(&self, authority: &str) -> Result<Upgraded, Refusal> {
+    async fn open(&self, authority: &str) -> Result<Box<dyn Tunnel>, Refusal> {
         let mut addresses = public_addresses(authority).await.unwrap_or_default();
         // This machine's routes, by which they are sorted, say nothing of the proxy's.
         addresses.sort_by_key(SocketAddr::is_ipv6);

@@ -12,7 +12,9 @@ import subprocess
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
+from socket import create_connection
 
 import packages
 import pytest
@@ -96,7 +98,7 @@ def websocket_through_the_proxy() -> None:
     assert set(asked()) == {"CONNECT far.example:8443"}
     echo = add_echo(ann)
 
-    bob = start("bob", HTTPS_PROXY=PROXY)
+    bob = start("bob", HTTPS_PROXY=PROXY.replace("s3cret-", "s3cret%2D"))
     bob.one("accept", ann.one("invite")["invitation"])
     text = "0123456789" * 10_000
     reply = bob.one("call", echo, "echo", json.dumps(text))
@@ -111,7 +113,9 @@ def websocket_through_the_proxy() -> None:
     [refusal] = bob.lines("--timeout", "2", "call", inside, "echo", "1", code=1)
     assert refusal["error"]["code"] in {"unreachable", "timeout"}
     assert set(asked()) == {"CONNECT far.example:8443", f"CONNECT {PUBLIC}:8444"}
-    assert not re.search(r"connected.*/tcp/\d+/wss$", Path("inside.log").read_text(), re.MULTILINE)
+    arrival = f"connected peer={bob.peer_id} address=/ip4/"
+    assert arrival in Path("turncoat.log").read_text()
+    assert arrival not in Path("inside.log").read_text()
 
 
 def what_blocks_a_websocket() -> None:
@@ -123,7 +127,7 @@ def what_blocks_a_websocket() -> None:
         "refuses far.example:8444": (address.replace("8443", "8444"), {}),
         "a CA that this machine does not trust": (address, {"SSL_CERT_FILE": "other-chain.pem"}),
         "is for another name": (address.replace("/dns/far.example", f"/ip4/{PUBLIC}"), {}),
-        "404 Not Found": (address.replace("8443", "443"), {}),
+        "does not speak WebSocket": (address.replace("8443", "443"), {}),
     }
     for number, (cause, (join, variables)) in enumerate(cases.items()):
         node = start(f"node{number}", "--join", join, **({"HTTPS_PROXY": PROXY} | variables))
@@ -186,6 +190,8 @@ def behind_nginx() -> None:
     around = start("around", "--join", f"/ip4/127.0.0.1/tcp/8002/ws/p2p/{host.peer_id}")
     assert PRIVATE in seen_at(around)
     assert FORGED not in Path("host.log").read_text()
+    astray = start("astray", "--join", address_of(host).replace("/keryx", "/other"))
+    until("the status to be named", lambda: "404 Not Found" in str(astray.status()["hosts"]), PATIENCE)
 
 
 def a_company_at_one_address() -> None:
@@ -193,7 +199,10 @@ def a_company_at_one_address() -> None:
     size = int(os.environ.get("KERYX_CROWD", "200"))
     host = on_wss("host", "far.example", 8443, *SERVE)
     join = ["--join", address_of(host)]
-    with ThreadPoolExecutor(4) as pool:
+    with ThreadPoolExecutor(4) as pool, ExitStack() as silent:
+        # More than the host has room for in handshakes.
+        for _ in range(600):
+            silent.enter_context(create_connection((PUBLIC, 8443), source_address=(PROXY_SOURCE, 0)))
         nodes = list(pool.map(lambda number: start(f"node{number}", *join, HTTPS_PROXY=PROXY), range(size)))
         list(pool.map(await_host, nodes))
         host.kill()

@@ -2,6 +2,7 @@
 
 mod bypass;
 mod server;
+mod tunnel;
 
 use std::net::IpAddr;
 
@@ -9,7 +10,10 @@ use keryx_messaging::{Code, Result};
 use reqwest::{ClientBuilder, Url};
 
 use self::bypass::Bypass;
-pub use self::server::{Refusal, Server};
+pub use self::{
+    server::Server,
+    tunnel::{Refusal, Tunnel, connect_status},
+};
 use crate::http;
 
 /// A node's proxy settings. The default is no proxy.

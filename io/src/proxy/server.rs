@@ -1,26 +1,15 @@
-//! One HTTP proxy, and tunnels through it.
+//! One HTTP proxy.
 
 use std::fmt;
 
-use keryx_messaging::{Code, Error, Result};
-use reqwest::{ClientBuilder, Method, StatusCode, Upgraded, Url};
+use keryx_messaging::{Code, Result};
+use reqwest::{ClientBuilder, Url};
 
 use crate::http;
 
 /// A proxy's address and credentials. It prints without the credentials.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Server(Url);
-
-/// Why a proxy opened no tunnel.
-#[derive(Debug)]
-pub enum Refusal {
-    /// It gave no answer in HTTP.
-    Unreachable(Error),
-    /// It wants credentials, or other ones.
-    Credentials,
-    /// It does not allow the host, or cannot reach it.
-    Host(StatusCode),
-}
 
 impl Server {
     /// The error names the `setting`, and nothing of its value.
@@ -51,19 +40,8 @@ impl Server {
         !self.0.username().is_empty() || self.0.password().is_some()
     }
 
-    /// A connection to `HOST:PORT`, by `CONNECT`. The caller bounds the time.
-    pub async fn tunnel(&self, authority: &str) -> Result<Upgraded, Refusal> {
-        let unreachable = |error| Refusal::Unreachable(http::failure(error));
-        let client = self.client(false).build().map_err(unreachable)?;
-        // With `https`, reqwest would open a tunnel of its own for this request.
-        let request = client.request(Method::CONNECT, format!("http://{authority}"));
-        let response = request.send().await.map_err(unreachable)?;
-        match response.status() {
-            status if status.is_success() => response.upgrade().await.map_err(unreachable),
-            // tinyproxy answers a wrong password with 401.
-            StatusCode::PROXY_AUTHENTICATION_REQUIRED | StatusCode::UNAUTHORIZED => Err(Refusal::Credentials),
-            status => Err(Refusal::Host(status)),
-        }
+    pub(super) fn url(&self) -> &Url {
+        &self.0
     }
 
     /// A client that sends everything through it.

@@ -68,6 +68,18 @@ pub fn forward_target(mut request: &[u8]) -> Option<String> {
 mod tests {
     use super::*;
 
+    #[tokio::test]
+    async fn a_server_of_another_protocol_is_no_node() {
+        let is_node = async |answer: &[u8]| {
+            let (near, mut far) = tokio::io::duplex(256);
+            far.write_all(answer).await.unwrap();
+            let mut near: Box<dyn Duplex> = Box::new(near);
+            greet(&mut near).await.is_ok()
+        };
+        assert!(is_node(GREETING).await);
+        assert!(!is_node(b"HTTP/1.1 400 Bad Request\r\nConnection: close\r\n\r\n").await);
+    }
+
     /// Nothing is dialled.
     #[tokio::test]
     async fn a_host_takes_requests_only_for_one_public_tcp_or_websocket_address() {

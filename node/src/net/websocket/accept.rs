@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, Once},
 };
 
-use keryx_io::{http::is_public, range::IpRange, tls::Tls};
+use keryx_io::{http::is_public, range::IpRange, socket::PromptSocket, tls::Tls};
 use keryx_messaging::Result;
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
@@ -46,7 +46,7 @@ impl Acceptor {
         scheme: Scheme,
     ) -> io::Result<(Box<dyn Duplex>, SocketAddr)> {
         let peer = socket.peer_addr()?;
-        socket.set_nodelay(true)?;
+        let socket = PromptSocket::new(socket)?;
         let socket: Box<dyn Duplex> = match scheme {
             Scheme::Ws => Box::new(socket),
             Scheme::Wss => {
