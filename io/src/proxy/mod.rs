@@ -2,6 +2,7 @@
 
 mod bypass;
 mod server;
+mod tunnel;
 
 use std::net::IpAddr;
 
@@ -9,7 +10,10 @@ use keryx_messaging::{Code, Result};
 use reqwest::{ClientBuilder, Url};
 
 use self::bypass::Bypass;
-pub use self::server::{Refusal, Server};
+pub use self::{
+    server::Server,
+    tunnel::{Refusal, Tunnel, connect_status},
+};
 use crate::http;
 
 /// A node's proxy settings. The default is no proxy.
@@ -60,8 +64,13 @@ impl Proxy {
         if is_this_machine(host) || self.bypass.iter().any(|bypass| bypass.covers(host, port)) {
             return Ok(None);
         }
-        let setting = if matches!(url.scheme(), "https" | "wss") { &self.https } else { &self.http };
-        setting.as_ref().map(|server| server.as_ref().map_err(Clone::clone)).transpose()
+        let setting = match url.scheme() {
+            "https" | "wss" => self.https.as_ref(),
+            // It needs a tunnel too, so RFC 6455 prefers the proxy for HTTPS.
+            "ws" => self.https.as_ref().or(self.http.as_ref()),
+            _ => self.http.as_ref(),
+        };
+        setting.map(|server| server.as_ref().map_err(Clone::clone)).transpose()
     }
 
     /// The same for a request, which an unusable setting fails as a server that is down would.
