@@ -25,14 +25,15 @@ mod server;
 mod soak;
 mod startup;
 mod trust;
+mod websocket;
 
 use error::Result;
 use load::{cores, on_threads};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-const SECTIONS: [&str; 16] = [
+const SECTIONS: [&str; 17] = [
     "calls", "python", "durable", "jobs", "replicas", "groups", "history", "file", "overload", "startup",
-    "agents", "clients", "routines", "trust", "drain", "soak",
+    "agents", "clients", "routines", "trust", "websocket", "drain", "soak",
 ];
 
 #[tokio::main]
@@ -42,6 +43,7 @@ async fn main() -> Result<()> {
     let chosen = match chosen[..] {
         ["serve-calls", listen, ref hosts @ ..] => return server::serve(listen, hosts).await,
         ["serve-floor", listen] => return floor::serve(listen).await,
+        ["measure-websocket"] => return websocket::measure().await,
         ["serve-routines"] => return routines::serve().await,
         [] => &SECTIONS[..],
         _ => &chosen,
@@ -75,6 +77,7 @@ async fn run(section: &str) -> Result<()> {
         "clients" => clients::run().await,
         "routines" => routines::run().await,
         "trust" => trust::run().await,
+        "websocket" => on_threads(half, websocket::run()).await,
         "drain" => drain::run().await,
         "soak" => soak::run().await,
         other => Err(format!("there is no section {other:?}; choose from {SECTIONS:?}").into()),

@@ -14,6 +14,7 @@ pub mod invitations;
 pub mod mcp;
 pub mod names;
 pub mod openapi;
+pub mod proxies;
 pub mod records;
 pub mod signatures;
 mod signer;
@@ -48,6 +49,7 @@ pub const TARGETS: &[Target] = targets![
     mcp,
     names,
     openapi,
+    proxies,
     records,
     signatures
 ];

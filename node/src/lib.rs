@@ -115,12 +115,14 @@ pub mod routines {
 /// What testnets and fuzzers need of a node's insides. Any release may change it.
 #[cfg(feature = "unstable")]
 pub mod unstable {
+    pub use keryx_io::{pinning::connect_target, proxy::connect_status};
+
     pub use crate::{
         agents::replicas::rewrite_shared,
         archive::format::files_in_backup,
         hooks::{Duplex, Hooks, Misbehaviour, Observer, Wire, did_of, distance},
         inspection::{Probe, misbehave, policy_warning, probe, sequence, studied},
         link::offline::{rewrite_link, rewrite_sealed},
-        net::circuits::relay_status,
+        net::{circuits::relay_status, forward::forward_target, websocket::accept::forwarded_client},
     };
 }

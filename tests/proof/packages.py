@@ -35,6 +35,7 @@ def prepare_tests() -> None:
     install_tools({**TOOLS, "curl": "curl", "jq": "jq", "tinyproxy": "tinyproxy-bin"})
     libfaketime()
     tini()
+    nginx()
     mcp_servers()
     if os.environ.get("KERYX_SLOW"):
         mcp_conformance()
@@ -85,6 +86,11 @@ def chromium() -> str:
 def miniupnpd() -> Path:
     """Installing its package would start it on the machine's own network. Its libraries come with nftables."""
     return _unpacked("miniupnpd-nftables", "usr/sbin/miniupnpd")
+
+
+def nginx() -> Path:
+    """Installing its package would start it on the machine's own network."""
+    return _unpacked("nginx", "usr/sbin/nginx")
 
 
 def tini() -> Path:

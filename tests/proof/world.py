@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import packages
+from company import Companies
 from harness import end, require, run, until
 from netns import PORT, Internet, Kind, Machine
 from nodes import Json, Node
@@ -159,6 +160,10 @@ class World:
         summary = run([str(self._binary), "--json", "testnet", "run", str(file)], cwd=self._folder)
         figures: Json = json.loads(summary)["points"][0]["figures"]
         return figures
+
+    def companies(self, host: Machine) -> Companies:
+        """Networks that reach the host on this machine only through their proxies."""
+        return Companies(self.internet, host, self._folder, self._cleanup)
 
     def serve_upnp(self, machine: Machine) -> None:
         """Runs miniupnpd on the machine's router."""

@@ -5,7 +5,6 @@ mod events;
 mod reply;
 mod secret;
 mod server;
-mod tls;
 
 use std::net::IpAddr;
 
@@ -18,6 +17,7 @@ pub(crate) use body::{
     DrainRequest, body_reader, drain, largest_api_request, read_api_body, read_body, read_json,
 };
 pub(crate) use events::{is_event_stream, read_events};
+pub(crate) use keryx_io::tls::{Tls, TlsFiles};
 use keryx_node::Trace;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 pub(crate) use reply::{
@@ -25,7 +25,6 @@ pub(crate) use reply::{
 };
 pub(crate) use secret::{bearer, is_secret, new_secret, unauthorized};
 pub(crate) use server::{ConnectionLimits, Listener, Origin, Server};
-pub(crate) use tls::{Tls, TlsFiles};
 
 pub(crate) const TRACEPARENT: &str = "traceparent";
 

@@ -127,7 +127,9 @@ impl Listener {
             open.retain(|one| !one.task.is_finished());
             let origin = Origin::of(address.ip());
             let user = Arc::new(());
-            let tls = tls.as_mut().map(Tls::acceptor);
+            let tls = tls
+                .as_mut()
+                .map(|tls| tls.acceptor(|error| tracing::warn!(error, "keeping the last certificate")));
             let users = Arc::downgrade(&user);
             let serving = serve_connection(stream, tls, origin, user, router.clone(), stop.clone());
             open.push(Connection { origin, users, task: tasks.spawn(timeout(limits.lifetime, serving)) });
