@@ -1,6 +1,6 @@
 //! The card: what an agent can do.
 
-use keryx_identity::{Hash, Presentation, Statement};
+use keryx_identity::{Hash, Presentation, Price, Statement};
 use minicbor::{Decode, Encode};
 
 /// An agent's signed description of itself.
@@ -58,6 +58,9 @@ pub struct CardSkill {
     /// Whether each call waits for a person. It is left out unless so.
     #[n(7)]
     pub approval: Option<bool>,
+    /// What each successful call costs, unless it is free.
+    #[n(70)]
+    pub price: Option<Price>,
 }
 
 impl CardSkill {

@@ -18,7 +18,7 @@ pub use directory::{Directory, DirectoryError, Posting, Slot};
 pub use listing::{Listing, ListingError, SkillSummary, Summary, Topic};
 pub use record::{AgentRecord, Contact, Prekey, RecordError, record_key};
 pub use records::{RecordStore, Stored};
-pub use search::{Found, rank};
+pub use search::{Found, rank, rank_with_partners};
 pub use tenure::Tenure;
 pub use verdict::Verdict;
 pub use walk::Walk;

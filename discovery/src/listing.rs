@@ -9,6 +9,8 @@ use crate::{Card, record::CLOCK_SLACK, words};
 
 /// Keeps a listing small enough that a page of them is one frame.
 const MOST_SKILLS: usize = 8;
+/// For a partner, which gets one summary of an agent and not one for each word.
+const MOST_PARTNER_SKILLS: usize = 256;
 const LONGEST_DESCRIPTION: usize = 1024;
 /// Each word costs a DHT lookup at every republication.
 const MOST_WORDS_PER_AGENT: usize = 2048;
@@ -27,6 +29,11 @@ impl Topic {
     /// Where the notices about a key are held. It does not reveal the key.
     pub fn notices(network: &str, subject: &Did) -> Self {
         Self(*Hash::tagged("keryx/notices", &[network.as_bytes(), subject.as_bytes()]).as_bytes())
+    }
+
+    /// Where the nodes are listed that have agents for this owner or domain.
+    pub fn partner(network: &str, partner: &str) -> Self {
+        Self(*Hash::tagged("keryx/partner", &[network.as_bytes(), partner.as_bytes()]).as_bytes())
     }
 
     /// Where the holders of a Protocol Document are listed. It does not reveal the document's hash.
@@ -139,6 +146,29 @@ impl Statement for Listing {
 }
 
 impl Summary {
+    /// What a partner is told of a card: its skills, without their schemas.
+    pub fn of(card: &Card) -> Self {
+        let skills = card.skills.iter().filter(|skill| !skill.is_tunnel()).take(MOST_PARTNER_SKILLS);
+        Self {
+            name: card.name.clone(),
+            description: start(&card.description),
+            skills: skills
+                .map(|skill| SkillSummary {
+                    name: skill.name.clone(),
+                    description: start(&skill.description),
+                })
+                .collect(),
+            presentation: card.presentation.clone(),
+        }
+    }
+
+    /// Whether it is no larger than [`Summary::of`] makes one.
+    pub fn is_bounded(&self) -> bool {
+        let of_skills = self.skills.iter().flat_map(|skill| [&skill.name, &skill.description]);
+        self.skills.len() <= MOST_PARTNER_SKILLS
+            && of_skills.chain([&self.name, &self.description]).all(|text| text.len() <= LONGEST_DESCRIPTION)
+    }
+
     /// What to list under each word of a card.
     pub fn by_word(card: &Card) -> BTreeMap<String, Self> {
         let bare = Self {

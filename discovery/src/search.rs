@@ -1,4 +1,4 @@
-//! Ranking, done by the searcher from signed listings alone.
+//! Ranking, done by the searcher from what each agent has signed.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -24,6 +24,9 @@ pub struct Found {
     pub web_did: Option<WebDid>,
     /// Its owner's credential, if that holds. The owner's name is there only if its domain agrees.
     pub credential: Option<Credential>,
+    /// Whether it is open to the searcher by that agent's role, owner or domain. `skills` are then those that it may call.
+    #[serde(default)]
+    pub partner: bool,
     /// What it shows of itself, for the searcher's node to check.
     #[serde(skip)]
     #[doc(hidden)]
@@ -35,6 +38,15 @@ pub struct Found {
 /// More of the query's words in one text come first, then the text with fewer other words. Words
 /// are sets, so repeating one earns nothing, and padding a text with keywords costs rank.
 pub fn rank(query: &[String], listings: impl IntoIterator<Item = Signed<Listing>>) -> Vec<Found> {
+    rank_with_partners(query, listings, Vec::new())
+}
+
+/// The same, with the agents that are open to the searcher as a partner. Without words, those all match.
+pub fn rank_with_partners(
+    query: &[String],
+    listings: impl IntoIterator<Item = Signed<Listing>>,
+    partners: Vec<(Did, Summary)>,
+) -> Vec<Found> {
     let mut latest: BTreeMap<Did, BTreeMap<String, Signed<Listing>>> = BTreeMap::new();
     for listing in listings {
         let of_agent = latest.entry(listing.signer()).or_default();
@@ -42,10 +54,19 @@ pub fn rank(query: &[String], listings: impl IntoIterator<Item = Signed<Listing>
             of_agent.insert(listing.word.clone(), listing);
         }
     }
-    let mut ranked: Vec<_> = latest
-        .iter()
-        .filter_map(|(did, listings)| best(*did, query, listings.values().filter_map(|l| l.summary.as_ref())))
-        .collect();
+    let mut ranked = Vec::new();
+    for (did, summary) in BTreeMap::from_iter(partners) {
+        // It has told the searcher more than it lists for anyone.
+        latest.remove(&did);
+        if let Some((score, found)) = best(did, query, std::iter::once(&summary))
+            && (score > 0.0 || query.is_empty())
+        {
+            ranked.push((score, Found { partner: true, ..found }));
+        }
+    }
+    for (did, listings) in &latest {
+        ranked.extend(best(*did, query, listings.values().filter_map(|listing| listing.summary.as_ref())));
+    }
     ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
     ranked.into_iter().map(|(_, found)| found).collect()
 }
@@ -74,7 +95,19 @@ fn best<'a>(
         texts.iter().map(|text| text.3).find(|text| !text.is_empty()).cloned().unwrap_or_default();
     let name = summary.name.clone();
     let presentation = summary.presentation.clone();
-    Some((score, Found { did, name, skills, description, web_did: None, credential: None, presentation }))
+    Some((
+        score,
+        Found {
+            did,
+            name,
+            skills,
+            description,
+            web_did: None,
+            credential: None,
+            partner: false,
+            presentation,
+        },
+    ))
 }
 
 fn score(query: &[String], text: &[String]) -> f64 {

@@ -1,8 +1,12 @@
 //! The policy file.
 
-use std::{collections::BTreeSet, path::Path, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+    sync::Arc,
+};
 
-use keryx_identity::{Hash, Timestamp, cbor};
+use keryx_identity::{Hash, Price, Timestamp, cbor};
 use keryx_messaging::{Code, Result};
 use keryx_text::{check_name, line_of, one_or_many, parse_versioned};
 use serde::Deserialize;
@@ -25,6 +29,9 @@ pub(crate) struct Parsed {
     pub(crate) rules: Vec<(Vec<Who>, Arc<Rule>)>,
     /// The skills that wait for a person.
     pub(crate) approval: BTreeSet<String>,
+    pub(crate) prices: BTreeMap<String, Price>,
+    /// The most that the agent pays each for a call, in the order of the file.
+    pub(crate) pays: Vec<(Who, Price)>,
 }
 
 #[derive(Deserialize)]
@@ -35,6 +42,17 @@ struct File {
     approval: Vec<String>,
     #[serde(default)]
     rule: Vec<Spanned<Entry>>,
+    #[serde(default)]
+    prices: BTreeMap<String, Price>,
+    #[serde(default)]
+    pay: Vec<Spanned<Pay>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Pay {
+    to: Names,
+    max_price: Price,
 }
 
 #[derive(Deserialize)]
@@ -65,8 +83,20 @@ pub(crate) fn parse(source: &str, path: &Path, nicknames: &Nicknames) -> Result<
     }
     file.approval
         .iter()
+        .chain(file.prices.keys())
         .try_for_each(|skill| check_name("a skill", skill))
         .map_err(|error| error.about(path.display()))?;
+    let mut pays = Vec::new();
+    for pay in &file.pay {
+        let place = || format!("{}, line {}", path.display(), line_of(source, pay.span().start));
+        let Pay { to: Names(names), max_price } = pay.get_ref();
+        if names.is_empty() {
+            return Err(Code::InvalidInput.because("`to` may not be empty").about(place()));
+        }
+        for name in names {
+            pays.push((nicknames.who(name).map_err(|error| error.about(place()))?, max_price.clone()));
+        }
+    }
     let mut offset = 0;
     let mut line = 1;
     let rules = file.rule.into_iter().enumerate().map(|(order, entry)| {
@@ -76,7 +106,12 @@ pub(crate) fn parse(source: &str, path: &Path, nicknames: &Nicknames) -> Result<
         let origin = format!("{}, line {line}", path.display());
         entry.into_inner().rule(order, &origin, nicknames).map_err(|error| error.about(origin))
     });
-    Ok(Parsed { rules: rules.collect::<Result<_>>()?, approval: file.approval.into_iter().collect() })
+    Ok(Parsed {
+        rules: rules.collect::<Result<_>>()?,
+        approval: file.approval.into_iter().collect(),
+        prices: file.prices,
+        pays,
+    })
 }
 
 impl Entry {

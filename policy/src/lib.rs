@@ -1,4 +1,4 @@
-//! Who gets in, to which skills, and how often. It is internal to Keryx, and has no socket, disk or clock.
+//! Who gets in, to which skills, how often, and at what price. It is internal to Keryx, and has no socket, disk or clock.
 //!
 //! An agent's stored [`Rules`] are indexed as a [`Policy`]. [`Policy::at`] then decides on a [`Principal`] at a given time.
 
@@ -8,11 +8,14 @@ mod file;
 mod limit;
 mod nicknames;
 mod overview;
+mod partners;
 mod policy;
 mod principal;
+mod receipt;
 mod rule;
 mod rules;
 mod skill_set;
+mod statement;
 mod topic;
 mod who;
 
@@ -23,8 +26,10 @@ pub use nicknames::Nicknames;
 pub use overview::AccessRule;
 pub use policy::Policy;
 pub use principal::Principal;
+pub use receipt::{Receipt, Trade};
 pub use rule::{Act, Rule, RuleSource, Verdict};
 pub use rules::Rules;
 pub use skill_set::SkillSet;
+pub use statement::{Period, Statement, StatementLine};
 pub use topic::{topic_of, topic_right};
 pub use who::{Owner, Who};

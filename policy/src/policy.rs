@@ -1,11 +1,11 @@
 //! An agent's rules, indexed by whom they are about.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
-use keryx_identity::{Host, Timestamp};
+use keryx_identity::{Host, Price, Timestamp};
 use keryx_messaging::Result;
 
 use crate::{
@@ -29,6 +29,10 @@ pub struct Policy {
     handles: BTreeSet<Host>,
     /// The skills that wait for a person.
     pub approval: BTreeSet<String>,
+    /// The prices that the policy file gives skills.
+    pub prices: BTreeMap<String, Price>,
+    /// The most that the agent pays each for a call.
+    pub(crate) pays: HashMap<Who, Price>,
     pub(crate) hears_strangers: bool,
 }
 
@@ -44,7 +48,7 @@ pub(crate) struct Index {
     /// The skills that an invitation gave it.
     pub(crate) invitation: Option<Arc<Rule>>,
     /// Whether anything but an invitation allows it, now or at another time.
-    has_own_rule: bool,
+    pub(crate) has_own_rule: bool,
 }
 
 impl Policy {
@@ -55,8 +59,12 @@ impl Policy {
             agent: agent.into(),
             hears_strangers: rules.hears_strangers,
             approval: file.approval.clone(),
+            prices: file.prices.clone(),
             ..Self::default()
         };
+        for (who, limit) in &file.pays {
+            policy.pays.entry(who.clone()).or_insert_with(|| limit.clone());
+        }
         file.rules.iter().for_each(|(who, rule)| policy.add(who.iter().cloned(), rule.clone()));
         policy.add(
             rules.deny.iter().cloned(),

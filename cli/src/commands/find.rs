@@ -25,10 +25,12 @@ pub(super) async fn run(
             (request, "No ANP agent there matches.")
         }
         None => {
-            (it.client()?.get(&["search"]).with("owner", owner), "No agent that is open to anyone matches.")
+            let request = it.client()?.get(&["agents", &it.agent, "search"]).with("owner", owner);
+            (request, "No agent that is open to anyone, or to this agent as a partner, matches.")
         }
     };
-    it.print_all(it.timed(request).with("q", Some(words.join(" "))), none, summary).await
+    let words = (!words.is_empty()).then(|| words.join(" "));
+    it.print_all(it.timed(request).with("q", words), none, summary).await
 }
 
 pub(super) async fn describe(it: &Invocation, did: &str, format: CardFormat) -> Outcome {
@@ -55,6 +57,7 @@ fn summary(found: &Match) -> String {
     let facts = [
         found.web_did.as_ref().map(|name| format!("\n  name  {name}")),
         found.credential.as_ref().map(|credential| format!("\n  owner {}", owner::owner_of(credential))),
+        found.partner.then(|| "\n  open  to this agent as a partner".to_owned()),
         found.url.as_ref().map(|url| format!("\n  at    {}", inline(url))),
     ];
     let inputs = found

@@ -84,8 +84,15 @@ impl Directory {
         });
     }
 
-    /// Lists an agent under the words of `card`, and withdraws it from any others.
+    /// Makes an agent known to its partners, and to anyone by the words of `card`.
     pub(crate) async fn list(self: &Arc<Self>, agent: &AgentState, card: Option<&Card>) -> Result<()> {
+        let (by_words, for_partners) =
+            tokio::join!(self.list_by_words(agent, card), self.list_for_partners(agent));
+        by_words.and(for_partners)
+    }
+
+    /// Withdraws it from any other words.
+    async fn list_by_words(self: &Arc<Self>, agent: &AgentState, card: Option<&Card>) -> Result<()> {
         let did = agent.did;
         let mut summaries = card.map(Summary::by_word).unwrap_or_default();
         let current: Vec<String> = summaries.keys().cloned().collect();

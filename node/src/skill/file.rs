@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use keryx_identity::Price;
 use keryx_messaging::{Code, Result};
 use keryx_text::{line_of, parse_toml, restore_digits};
 use serde::Deserialize;
@@ -47,6 +48,7 @@ struct Entry {
     env: Vec<String>,
     #[serde(default)]
     errors: Vec<String>,
+    price: Option<Price>,
 }
 
 #[derive(Deserialize)]
@@ -167,6 +169,7 @@ fn skill(programs: &Programs, entry: Entry, folder: PathBuf) -> Result<Skill> {
         .streams(entry.stream)
         .approval(entry.approval)
         .concurrency(entry.concurrency.map_or(programs.limits.concurrent_runs, Into::into));
+    skill.price = entry.price;
     skill.shared_gate = Some(programs.gate.clone());
     skill.program = Some(watched);
     skill.interface.input = entry.input.unwrap_or(skill.interface.input);

@@ -33,6 +33,13 @@ impl<'a> Access<'a> {
         self.allowing(&[Who::Anyone], Act::Enter).is_some()
     }
 
+    /// Whether a rule about the caller's role, owner or domain lets it call something.
+    pub fn is_open_to_partner(&self, caller: &Principal) -> bool {
+        let wide: Vec<Who> =
+            caller.aliases.iter().filter(|who| who.organization().is_some()).cloned().collect();
+        self.allowing(&wide, Act::Enter).is_some() && self.permits(caller, Act::Enter)
+    }
+
     /// Whether anything gets in from a caller that no rule names.
     pub fn admits_strangers(&self) -> bool {
         self.policy.hears_strangers || self.allowing(&[Who::Anyone], Act::Write).is_some()

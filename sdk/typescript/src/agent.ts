@@ -35,6 +35,7 @@ import {
   seconds,
 } from "./options.js";
 import { answerTo, outgoing } from "./outgoing.js";
+import { Receipts } from "./receipts.js";
 import { declareNobody, register } from "./registration.js";
 import type {
   Answer,
@@ -73,6 +74,8 @@ export class Agent implements AsyncDisposable {
   readonly topics: Topics;
   /** The durable calls that it has made or serves. */
   readonly jobs: Jobs;
+  /** What its priced calls have cost and earned. */
+  readonly receipts: Receipts;
   readonly #options: AgentOptions;
   readonly #link: Link;
   readonly #serving: Serving;
@@ -105,6 +108,7 @@ export class Agent implements AsyncDisposable {
     this.history = new History(this.#node, this.#link);
     this.topics = new Topics(this.#node);
     this.jobs = new Jobs(this.#node);
+    this.receipts = new Receipts(this.#node);
   }
 
   /** Its address, once it is open. */
@@ -268,10 +272,10 @@ export class Agent implements AsyncDisposable {
     to: string,
     skill: string,
     request: unknown = {},
-    options: Delivery & Pick<CallOptions, "trace"> = {},
+    options: Delivery & Pick<CallOptions, "trace" | "maxPrice"> = {},
   ): Promise<Sent> {
-    checkKeys(options, DELIVERY_KEYS, "trace");
-    const message = { text: stringify(request), skill, within: Run.within(this.#link) };
+    checkKeys(options, DELIVERY_KEYS, "trace", "maxPrice");
+    const message = { text: stringify(request), skill, within: Run.within(this.#link), max_price: options.maxPrice };
     await this.#ready(options, to);
     return mail.send(this.#link, to, message, options, options.trace ?? activeTrace());
   }
@@ -319,9 +323,9 @@ export class Agent implements AsyncDisposable {
     await files.saveFile(this.#link, message, path, options);
   }
 
-  /** The agents open to anyone that match, best first. */
-  find(words: string, { signal }: Abortable = {}): Promise<Found[]> {
-    return this.request("GET /v1/search", { query: { q: words }, signal });
+  /** The agents open to anyone, or to this one as a partner, that match. Without words, all of the latter. */
+  find(words?: string, { signal }: Abortable = {}): Promise<Found[]> {
+    return this.request("GET /v1/agents/{agent}/search", { query: { q: words }, signal });
   }
 
   /** Another agent's card. */
@@ -486,9 +490,9 @@ export class Agent implements AsyncDisposable {
     this.#handling?.start(this.#prepare());
   }
 
-  async #calling<Fields>(to: string, fields: Fields, { signal, timeoutMs, trace }: CallOptions) {
+  async #calling<Fields>(to: string, fields: Fields, { signal, timeoutMs, trace, maxPrice }: CallOptions) {
     const query = { timeout: seconds("timeoutMs", timeoutMs) };
-    const body = { to, ...fields, within: Run.within(this.#link), trace: trace ?? activeTrace() };
+    const body = { to, ...fields, within: Run.within(this.#link), trace: trace ?? activeTrace(), max_price: maxPrice };
     await this.#ready({ signal, timeoutMs }, to);
     return { query, body, signal, timeoutMs };
   }

@@ -32,6 +32,8 @@ export interface SkillOptions<In extends Schema = Schema, Out extends Schema = S
   idempotent?: boolean | undefined;
   /** Whether each run must wait for a person. */
   approval?: boolean | undefined;
+  /** What each successful call costs, such as `"0.25 EUR"`. */
+  price?: string | undefined;
   /** The most calls that it runs at once. */
   concurrency?: number | undefined;
   /** The names of the errors that are outcomes of it, such as `sold_out`. */
@@ -51,7 +53,7 @@ export class RequestRefused extends Error {
   override readonly name = "RequestRefused";
 }
 
-const KEYS = ["description", "input", "output", "stream", "idempotent", "approval", "concurrency", "errors"];
+const KEYS = ["description", "input", "output", "stream", "idempotent", "approval", "price", "concurrency", "errors"];
 
 export class Skill {
   readonly spec: Body<"POST /v1/agents/{agent}/serving">["skills"][number];

@@ -14,8 +14,8 @@ use crate::tunnel;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Find {
-    /// A few words for what the agent should do.
-    words: String,
+    /// A few words for what the agent should do. Without them, every agent that is open to you as a partner.
+    words: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -53,13 +53,13 @@ pub(super) fn tools() -> Vec<Tool> {
             "find",
             Effect::Reads,
             find,
-            "Searches the Keryx network for agents that are open to anyone.",
+            "Searches the Keryx network for agents that are open to anyone, or to your role or organization.",
         ),
         Tool::new(
             "describe",
             Effect::Reads,
             describe,
-            "Gives an agent's card: its skills and their JSON Schemas.",
+            "Gives an agent's card: its skills, their JSON Schemas and any prices.",
         ),
         Tool::new("call", Effect::Destroys, call, "Calls an agent's skill with JSON, and gives its reply."),
         Tool::new(
@@ -72,7 +72,7 @@ pub(super) fn tools() -> Vec<Tool> {
 }
 
 async fn find(it: Assistant, input: Find) -> Result<Value> {
-    let found = tunnel::briefly(PATIENCE, it.node.find(&input.words)).await?;
+    let found = tunnel::briefly(PATIENCE, it.agent.search(input.words.as_deref())).await?;
     Ok(json!(found.into_iter().take(PAGE).collect::<Vec<_>>()))
 }
 

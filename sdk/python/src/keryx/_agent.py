@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from functools import partial
 from typing import Any, ClassVar, Self, Unpack
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 from weakref import WeakSet
 
 from pydantic import BaseModel
@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from . import _signals, _trace
 from ._answerer import Answerer
 from ._attachment import Attachment, working_for
-from ._base import query
+from ._base import given, query
 from ._codec import Codec, encode
 from ._contacts import Contacts
 from ._errors import InvalidInput, NotFound, Refused
@@ -34,6 +34,7 @@ from ._messages import Message
 from ._models import Answer, Card, Found, Sent
 from ._offer import Decorators, Offer
 from ._outgoing import answer_to, key_or_new, outgoing, reached
+from ._receipts import Receipts
 from ._serving import Serving
 from ._settings import Delivery, Settings, check_keys, drain_timeout, flags, many, place
 from ._skill import Skill
@@ -45,7 +46,7 @@ JOINING = 3
 FILE_ROUTE = re.compile(r"/(outbox|groups/[^/]+)/file$")
 
 
-class Agent(Decorators, Inbox, Contacts, History, Groups, Jobs, Topics):
+class Agent(Decorators, Inbox, Contacts, History, Groups, Jobs, Receipts, Topics):
     """An agent of a node, made there if it is new. It opens at its first use, or with `async with`."""
 
     _all: ClassVar[WeakSet["Agent"]] = WeakSet()
@@ -148,36 +149,69 @@ class Agent(Decorators, Inbox, Contacts, History, Groups, Jobs, Topics):
             if self._closing:
                 await self._closing
 
-    async def call(self, to: str, skill: str, request: Any = None, *, timeout: float | None = None) -> Any:
-        """Calls a skill, and returns its reply. Those of a stream come as one list."""
-        line, body = await self._calling("calls", _call(to, skill, request) | {"collect": True}, timeout)
+    async def call(
+        self,
+        to: str,
+        skill: str,
+        request: Any = None,
+        *,
+        timeout: float | None = None,
+        max_price: str | None = None,
+    ) -> Any:
+        """Calls a skill, and returns its reply. Those of a stream come as one list.
+
+        `max_price`, such as "0.25 EUR", is the most that it may cost, in place of what the agent's policy pays.
+        """
+        call = _call(to, skill, request, max_price) | {"collect": True}
+        line, body = await self._calling("calls", call, timeout)
         return (await self._link.one(line, body))["result"]
 
     async def stream(
-        self, to: str, skill: str, request: Any = None, *, timeout: float | None = None
+        self,
+        to: str,
+        skill: str,
+        request: Any = None,
+        *,
+        timeout: float | None = None,
+        max_price: str | None = None,
     ) -> AsyncGenerator[Any]:
         """Each reply as it comes, and only as fast as they are read. Leaving the loop cancels the call."""
         async with aclosing(
-            self._link.stream(*await self._calling("calls", _call(to, skill, request), timeout))
+            self._link.stream(*await self._calling("calls", _call(to, skill, request, max_price), timeout))
         ) as answers:
             async for answer in answers:
                 yield answer["result"]
 
     async def tools(
-        self, to: str, *skills: str, timeout: float | None = None
+        self, to: str, *skills: str, timeout: float | None = None, max_price: str | None = None
     ) -> list[Callable[..., Awaitable[Any]]]:
         """Another agent's skills, or those named, as functions with signatures, type hints and docstrings."""
         tools = tools_of(await self.describe(to), skills)
-        return [tool.as_async(partial(self.call, to, tool.skill, timeout=timeout)) for tool in tools]
+        call = partial(self.call, to, timeout=timeout, max_price=max_price)
+        return [tool.as_async(partial(call, tool.skill)) for tool in tools]
 
     async def ask(
-        self, to: str, text: str, *, conversation: str | None = None, timeout: float | None = None
+        self,
+        to: str,
+        text: str,
+        *,
+        conversation: str | None = None,
+        timeout: float | None = None,
+        max_price: str | None = None,
     ) -> Answer:
         """Asks in natural language, or answers the `question` of a conversation."""
-        return await self._answer("asks", {"to": to, "text": text, "conversation": conversation}, timeout)
+        body = {"to": to, "text": text, "conversation": conversation} | _offering(max_price)
+        return await self._answer("asks", body, timeout)
 
     async def task(
-        self, to: str, description: str, request: BaseModel, returns: Any, *, timeout: float | None = None
+        self,
+        to: str,
+        description: str,
+        request: BaseModel,
+        returns: Any,
+        *,
+        timeout: float | None = None,
+        max_price: str | None = None,
     ) -> Answer:
         """Has a task done in this side's own shape. The answer's `result` has the type `returns`."""
         reply = Codec(returns)
@@ -186,7 +220,8 @@ class Agent(Decorators, Inbox, Contacts, History, Groups, Jobs, Topics):
             "input": Codec(type(request)).read_schema,
             "output": reply.read_schema,
         }
-        answer = await self._answer("calls", {"to": to, "task": task, "request": request}, timeout)
+        body = {"to": to, "task": task, "request": request} | _offering(max_price)
+        answer = await self._answer("calls", body, timeout)
         return answer if answer.question else answer.model_copy(update={"result": reply.read(answer.result)})
 
     async def send(
@@ -247,17 +282,26 @@ class Agent(Decorators, Inbox, Contacts, History, Groups, Jobs, Topics):
             sent = await self._link.one(line, {"ids": [sent["id"]], "state": state}, repeatable=True)
         return Sent.model_validate(reached(sent))
 
-    async def send_call(self, to: str, skill: str, request: Any = None, **delivery: Unpack[Delivery]) -> Sent:
+    async def send_call(
+        self,
+        to: str,
+        skill: str,
+        request: Any = None,
+        *,
+        max_price: str | None = None,
+        **delivery: Unpack[Delivery],
+    ) -> Sent:
         """A call that an absent agent runs on its return. The reply comes to the inbox; see `Message.result`."""
         text = encode({} if request is None else request).decode()
-        return await self._send(to, {"text": text, "skill": skill, "within": self._within()}, delivery)
+        message = {"text": text, "skill": skill, "within": self._within()} | _offering(max_price)
+        return await self._send(to, message, delivery)
 
-    async def find(self, words: str) -> list[Found]:
-        """The agents open to anyone that match, best first."""
-        return [
-            Found.model_validate(one)
-            for one in await self.request("GET", f"/v1/search?{urlencode({'q': words})}")
-        ]
+    async def find(self, words: str | None = None) -> list[Found]:
+        """The agents that match, best first, of those open to anyone or to this one as a partner.
+
+        Without words, all that are open to it as a partner.
+        """
+        return [Found.model_validate(one) for one in await self._items("GET", f"/search{query(q=words)}")]
 
     async def describe(self, did: str) -> Card:
         """Another agent's card."""
@@ -412,5 +456,10 @@ class Agent(Decorators, Inbox, Contacts, History, Groups, Jobs, Topics):
         return Sent.model_validate(reached(sent))
 
 
-def _call(to: str, skill: str, request: Any) -> dict[str, Any]:
-    return {"to": to, "skill": skill, "request": {} if request is None else request}
+def _call(to: str, skill: str, request: Any, max_price: str | None) -> dict[str, Any]:
+    return {"to": to, "skill": skill, "request": {} if request is None else request} | _offering(max_price)
+
+
+def _offering(max_price: str | None) -> dict[str, Any]:
+    """A node of an earlier release refuses the field, even if it is null."""
+    return given({"max_price": max_price})

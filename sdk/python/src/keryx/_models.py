@@ -7,6 +7,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+from ._receipts import Receipt
+
 
 @dataclass(frozen=True)
 class Context:
@@ -64,6 +66,8 @@ class Answer(BaseModel):
     suggested_protocol: str | None
     question: Question | None
     conversation: str | None
+    receipt: Receipt | None = None
+    """What it has cost, unless it was free."""
 
 
 class Credential(BaseModel):
@@ -84,6 +88,8 @@ class Found(BaseModel):
     skills: list[str]
     web_did: str | None
     credential: Credential | None
+    partner: bool = False
+    """Whether it is open to this agent by its role, owner or domain. `skills` are then those that it may call."""
 
 
 class SkillInfo(BaseModel):
@@ -97,6 +103,8 @@ class SkillInfo(BaseModel):
     stream: bool
     errors: list[str] = []
     """The names of the errors that it declares."""
+    price: str | None = None
+    """What each successful call costs, such as "0.25 EUR"."""
 
 
 class Card(BaseModel):
