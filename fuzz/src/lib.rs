@@ -17,6 +17,7 @@ pub mod openapi;
 pub mod proxies;
 pub mod records;
 pub mod signatures;
+mod receipts;
 mod signer;
 #[cfg(test)]
 mod tests;

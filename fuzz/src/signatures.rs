@@ -17,7 +17,7 @@ pub fn check(input: &[u8]) -> bool {
     whole.iter().for_each(|whole| assert_eq!(Ok(whole), Credential::read(&credential(&payload())).as_ref()));
     let signed = Credential::verify(&credential(input), NOW).ok();
     signed.iter().for_each(|signed| assert!(signed.owner == PEER.did() && signed.expires >= NOW));
-    as_changes(input) || as_fields(&text) || whole.or(signed).is_some()
+    crate::receipts::check(input) | as_changes(input) || as_fields(&text) || whole.or(signed).is_some()
 }
 
 /// Two fields, a payload, its credential, and changes to an encrypted message.
@@ -34,6 +34,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         payload(),
         credential(&payload()).into_bytes(),
         changes.to_string().into_bytes(),
+        crate::receipts::seed(),
     ]
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use keryx_identity::{Blob, Hash, Timestamp, WebDid};
+use keryx_identity::{Blob, Hash, Invoice, PriceOffer, Timestamp, WebDid};
 use minicbor::{Decode, Decoder, Encode, decode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -70,6 +70,12 @@ pub struct Content {
     /// For the reply to a durable call, the job's last progress, as JSON text.
     #[n(30)]
     pub progress: Option<String>,
+    /// For a durable call, what its caller will sign for.
+    #[n(70)]
+    pub offer: Option<Box<PriceOffer>>,
+    /// For the reply to one, what it has cost.
+    #[n(71)]
+    pub invoice: Option<Box<Invoice>>,
 }
 
 /// What a durable call is for.
@@ -118,7 +124,8 @@ impl Content {
         let sender = self.sender.as_ref().map_or(0, |name| name.to_string().len());
         let labels: usize =
             self.topic.iter().chain(&self.schema).chain(&self.progress).map(String::len).sum();
-        (self.body.len() + self.content_type.len() + file + call + sender + labels + 256) as u64
+        let invoice = self.invoice.as_deref().map_or(0, Invoice::weight);
+        (self.body.len() + self.content_type.len() + invoice + file + call + sender + labels + 256) as u64
     }
 
     /// The media type of plain text.
@@ -157,6 +164,8 @@ impl Content {
             topic: None,
             missed: None,
             progress: None,
+            offer: None,
+            invoice: None,
             ..self.clone()
         }
     }

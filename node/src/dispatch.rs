@@ -74,10 +74,7 @@ impl Handler for Arc<Core> {
         let admit = || self.admission.admit(caller.request());
         match ask {
             Ask::Present(presentation) => {
-                *caller.claims.lock() = match presentation.delegation {
-                    Some(_) => Claims::of_replica(caller.did, presentation),
-                    None => self.trust.seen.claims(caller.did, presentation),
-                };
+                *caller.claims.lock() = self.trust.seen.live_claims(caller.did, presentation);
                 Ok(Reply::Done)
             }
             // Its claims are its agent's, and it has a delegation only for live calls.
@@ -97,6 +94,7 @@ impl Handler for Arc<Core> {
             Ask::Jobs(_) | Ask::CancelJob(_) => Box::pin(self.server.answer_about_jobs(caller, ask)).await,
             Ask::Ready => self.drain.ensure_open().and(caller.agent.ensure_current()).map(|()| Reply::Done),
             Ask::Home(ask) => Box::pin(self.replication.answer(caller, ask)).await,
+            Ask::Countersign(pairs) => Box::pin(self.server.take_signatures(caller, pairs)).await,
             Ask::MayCall(skill) => admit().await?.ask_for(&skill).await.map(|()| Reply::Done),
         }
     }
@@ -121,6 +119,7 @@ impl Handler for Arc<Core> {
             Request::Standing(topic, issuers) => self.trust.give_notices(client.peer, topic, issuers).await,
             Request::Notice(bytes) => self.trust.take_notice(bytes).await,
             Request::Expelled(digest) => Ok(self.trust.give_expelled(digest)),
+            Request::Inquire(inquiry, after) => Box::pin(self.server.introduce(client, inquiry, after)).await,
             Request::Rival(record) => self.publisher.receive_rival(record),
             // The link answers these itself.
             Request::Ping | Request::Open(_) | Request::Sealed(..) => Err(unexpected()),

@@ -25,6 +25,7 @@ mod admission;
 mod agents;
 mod archive;
 mod audit;
+mod billing;
 pub mod bridge;
 mod call;
 mod config;
@@ -90,9 +91,11 @@ pub use keryx_identity::{
     Address, Credential, Did, DidError, Handle, Hash, Host, IdError, Invalid, Notice, OwnerKey, ProofForm,
     Timestamp, Trace, WebDid, WebDocument,
 };
+pub use keryx_identity::{Amount, Charge, Price, Terms};
 pub use keryx_messaging::{Code, Error, GroupId, MessageId, Path, Result, jobs::JobState, outbox::State};
 pub use keryx_meta_protocol::{Document, DocumentError, Schemas, prompts::Question};
 pub use keryx_policy::{AccessRule, Owner, RuleSource, SkillSet, Who};
+pub use keryx_policy::{Period, Receipt, Statement, StatementLine, Trade};
 pub use keryx_wire::ConversationId;
 pub use learn::Task;
 pub use limits::Limits;

@@ -82,6 +82,12 @@ pub struct Limits {
     pub approval_secs: u64,
     /// One agent's audit log. Default 1 GiB: about a million calls without bodies. The oldest entries go first.
     pub audit_bytes: u64,
+    /// One agent's receipts. Default 4 GiB: over a million. When that is full, priced calls are refused.
+    pub receipt_bytes: u64,
+    /// How long a receipt is kept. Default 400: a year, and the time to close its books.
+    pub receipt_days: u64,
+    /// The receipts that one partner may leave unsigned. Default 100: more than a few crashes lose.
+    pub unsigned_receipts: u64,
     /// Revocations and changes of key held for the network. Default 1 million, at 400 bytes of disk each.
     pub notices: u64,
     /// How long an unused connection is kept; a link, twice that. Default 60: the steps of one task share it.
@@ -150,6 +156,9 @@ impl Default for Limits {
             chain_tokens: 200_000,
             approval_secs: 3 * 86_400,
             audit_bytes: 1024 * MIB,
+            receipt_bytes: 4096 * MIB,
+            receipt_days: 400,
+            unsigned_receipts: 100,
             notices: 1_000_000,
             idle_secs: 60,
             drain_secs: 20,
@@ -177,6 +186,8 @@ impl Limits {
             ("file_bytes", self.file_bytes, 0..=32 * 1024 * MIB),
             ("group_bytes", self.group_bytes, 64 * MIB..=u64::MAX),
             ("history_days", self.history_days, 1..=36_500),
+            ("receipt_days", self.receipt_days, 35..=36_500),
+            ("unsigned_receipts", self.unsigned_receipts, 1..=u64::MAX),
             ("json_depth", self.json_depth as u64, 1..=120),
             ("mail_days", self.mail_days, 1..=30),
             ("concurrent_runs", self.concurrent_runs as u64, 1..=256),

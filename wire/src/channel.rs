@@ -1,6 +1,7 @@
 //! What one agent asks of another, inside an encrypted channel.
 
 use keryx_identity::{Blob, Hash, Presentation, Trace, hex_id};
+use keryx_identity::{Invoice, PriceOffer};
 use keryx_messaging::{Error, MessageId, Parcel, Receipt, jobs::Status};
 use keryx_meta_protocol::{negotiation::Move, prompts::Question};
 use keryx_policy::Loan;
@@ -15,6 +16,8 @@ hex_id! {
 
 /// The most jobs that one request asks about, which bounds the reply.
 pub const MOST_JOBS: usize = 128;
+/// The most receipts that one request signs, which bounds the work of checking it.
+pub const MOST_SIGNATURES: usize = 32;
 
 /// What one agent asks of another, inside a live channel.
 #[derive(Debug, Encode, Decode)]
@@ -41,6 +44,9 @@ pub enum Ask {
     /// To cancel one of them. The reply says how it then stands.
     #[n(31)]
     CancelJob(#[n(0)] MessageId),
+    /// Receipts that the agent has issued, each with its caller's signature.
+    #[n(70)]
+    Countersign(#[n(0)] Vec<(String, String)>),
     /// Whether this node would take a call now, for an agent that has others.
     #[n(40)]
     Ready,
@@ -84,6 +90,9 @@ pub struct Call {
     /// The caller has set no deadline. A stream may go on past the timeout while each reply follows within this.
     #[n(30)]
     pub silence_ms: Option<u64>,
+    /// What the caller will sign for. Without it, no priced skill runs.
+    #[n(70)]
+    pub offer: Option<Box<PriceOffer>>,
     /// The caller has another node of the agent to try, so this one should refuse rather than wait for a program.
     #[n(40)]
     pub elsewhere: Option<bool>,
@@ -111,6 +120,9 @@ pub enum Reply {
     /// Those of the jobs asked about that the agent has from this caller.
     #[n(30)]
     Jobs(#[n(0)] Vec<Status>),
+    /// Ends a stream that costs something. Only a call with an offer gets it.
+    #[n(70)]
+    Invoiced(#[n(0)] Box<Invoice>),
     #[n(40)]
     Update(#[n(0)] Box<Update>),
     #[n(41)]
@@ -157,6 +169,9 @@ pub struct Notes {
     pub spent: u64,
     #[n(9)]
     pub signature: Option<String>,
+    /// For the whole call, or in a stream for its replies so far.
+    #[n(70)]
+    pub invoice: Option<Box<Invoice>>,
     /// From a home that has had replicas, the sequence of its record, so that callers soon know of a new one.
     #[n(40)]
     pub sequence: Option<u64>,

@@ -3,8 +3,10 @@
 
 mod channel;
 mod link;
+mod partners;
 mod replica;
 
 pub use channel::*;
 pub use link::*;
+pub use partners::*;
 pub use replica::*;

@@ -107,6 +107,9 @@ pub enum Request {
     /// A newer record of an agent that this node may still be serving.
     #[n(20)]
     Rival(#[n(0)] Blob),
+    /// A signed [`Inquiry`](crate::Inquiry), for the agents after this one.
+    #[n(70)]
+    Inquire(#[n(0)] Blob, #[n(1)] Option<Did>),
 }
 
 #[derive(Debug, Encode, Decode)]
@@ -140,6 +143,9 @@ pub enum Response {
     /// Absent while the node doubts its own clock.
     #[n(11)]
     Time(#[n(0)] Option<Timestamp>),
+    /// Signed [`Introduction`](crate::Introduction)s, and the agent to go on after if more may remain.
+    #[n(70)]
+    Introductions(#[n(0)] Vec<Blob>, #[n(1)] Option<Did>),
 }
 
 /// For a response of another kind than the request calls for.

@@ -51,6 +51,9 @@ pub(crate) struct Terms {
     /// Ask for a reply signed together with the request; `keryx verify` checks the --json output
     #[arg(long)]
     pub(crate) signed: bool,
+    /// The most that the call may cost, such as '0.25 EUR' [default: what the agent's policy pays, or nothing]
+    #[arg(long, value_name = "PRICE")]
+    pub(crate) max_price: Option<String>,
 }
 
 #[derive(Subcommand)]

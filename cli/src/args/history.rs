@@ -52,11 +52,11 @@ pub(crate) enum HistoryCommand {
     Status,
 }
 
-fn end_time(text: &str) -> Result<Timestamp, String> {
+pub(super) fn end_time(text: &str) -> Result<Timestamp, String> {
     time(&format!("{}T23:59:59.999Z", text.trim())).or_else(|_| time(text))
 }
 
-fn time(text: &str) -> Result<Timestamp, String> {
+pub(super) fn time(text: &str) -> Result<Timestamp, String> {
     let text = text.trim();
     for (unit, seconds) in [('s', 1), ('m', 60), ('h', 3600), ('d', 86_400), ('w', 7 * 86_400)] {
         if let Some(count) = text.strip_suffix(unit).and_then(|count| count.parse::<u64>().ok()) {

@@ -8,6 +8,7 @@ pub(crate) mod history;
 pub(crate) mod jobs;
 mod messages;
 mod operations;
+pub(crate) mod receipts;
 pub(crate) mod service;
 mod testnet;
 pub(crate) mod topics;
@@ -146,7 +147,12 @@ pub(crate) enum Command {
     /// Export and check audit logs
     #[command(subcommand)]
     Audit(AuditCommand),
-    /// Check what `call --signed --json` or `vote show --json` printed; needs no node
+    /// List the receipts for priced calls, and waive unsigned ones
+    #[command(subcommand)]
+    Receipt(receipts::ReceiptCommand),
+    /// Sum the receipts for each partner, in both directions
+    Statement(receipts::StatementArgs),
+    /// Check a signed reply, a vote's result, receipts or a statement, as --json printed it; needs no node
     Verify(VerifyArgs),
     /// Make, list and revoke tokens for the local API that act as one agent
     #[command(subcommand)]
@@ -172,10 +178,9 @@ pub(crate) enum Command {
         #[arg(long, value_enum, default_value_t)]
         format: CardFormat,
     },
-    /// Search for agents that are open to anyone
+    /// Search for agents that are open to anyone, or to the --as agent as a partner
     Find {
-        /// Words; or first a DID or a URL, as with --at
-        #[arg(required_unless_present = "at")]
+        /// Words; or first a DID or a URL, as with --at [default: all that are open to a partner]
         words: Vec<String>,
         /// Only agents with a credential from this owner: its DID or its domain
         #[arg(long, conflicts_with = "at")]

@@ -191,7 +191,8 @@ pub(super) fn card(card: &Card) -> String {
             schemas += &format!("\nerrors {}", skill.errors.join(", "));
         }
         let details = block(format!("{}\n{schemas}", skill.description).trim_start(), "             ");
-        format!("{}{}\n{details}", inline(&skill.name), traits.concat())
+        let price = skill.price.as_ref().map(|price| format!("  ({price} a call)")).unwrap_or_default();
+        format!("{}{}{price}\n{details}", inline(&skill.name), traits.concat())
     };
     let tunnels = card.skills.iter().filter_map(|skill| skill.name.strip_prefix(TUNNEL_PREFIX));
     let sections = [

@@ -23,7 +23,9 @@ pub(super) async fn run(it: &Invocation, args: CallArgs) -> Outcome {
             .into());
     }
     let conversation = args.conversation.as_deref().map(str::parse).transpose()?;
+    let max_price: Option<keryx_node::Price> = args.terms.max_price.as_deref().map(str::parse).transpose()?;
     let asked = |request| CallRequest {
+        max_price: max_price.clone(),
         to: to.clone(),
         skill: None,
         protocol: None,
@@ -60,6 +62,7 @@ pub(super) async fn run(it: &Invocation, args: CallArgs) -> Outcome {
             skill: call.skill,
             protocol: call.protocol,
             within: call.within,
+            max_price: call.max_price,
             ..send::template(delivery)
         };
         send::one(it, to, message, delivery).await?;
@@ -74,11 +77,12 @@ pub(super) async fn ask(
     did: &str,
     text: String,
     conversation: Option<String>,
-    Terms { budget, signed }: Terms,
+    Terms { budget, signed, max_price }: Terms,
 ) -> Outcome {
     let to = it.address(did)?;
     let conversation = conversation.as_deref().map(str::parse).transpose()?;
     let asked = AskRequest {
+        max_price: max_price.as_deref().map(str::parse).transpose()?,
         to: to.clone(),
         text: input::text(text).await?,
         conversation,
@@ -136,6 +140,7 @@ fn summary(to: &Address, answer: &Answer) -> String {
             .proof
             .as_ref()
             .map(|_| "the reply is signed; --json prints the proof for `keryx verify`".into()),
+        answer.receipt.as_ref().map(|receipt| format!("it cost {}, and the receipt is signed", receipt.terms.price)),
         answer.suggested_protocol.map(|hash| format!("suggested protocol {hash}")),
         answer.conversation.map(|id| format!("{verb} with: keryx ask {to} --conversation {id} TEXT")),
     ];

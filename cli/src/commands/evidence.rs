@@ -9,7 +9,7 @@ use keryx_node::{Answer, AuditCheck, Code, Did, Limits, Result};
 use serde_json::{Value, json};
 use tokio::io::AsyncRead;
 
-use super::{Invocation, vote};
+use super::{Invocation, receipt, vote};
 use crate::{
     args::{AuditCommand, VerifyArgs},
     input,
@@ -54,8 +54,15 @@ pub(super) async fn audit(it: &Invocation, command: AuditCommand) -> Outcome {
 pub(super) async fn verify(it: &Invocation, VerifyArgs { file, signer }: VerifyArgs) -> Outcome {
     let text = match file == Path::new("-") {
         true => input::text("-".into()).await?,
-        false => read_text(&file)?,
+        false => match read_text(&file) {
+            // Only receipts come in such numbers.
+            Err(error) if error.code() == Code::TooLarge => return receipt::verify_lines(it, &file, signer).await,
+            text => text?,
+        },
     };
+    if receipt::is_evidence(&text) {
+        return receipt::verify(it, &text, &file, signer);
+    }
     let wrong = |cause: &str| Code::InvalidInput.because(format_args!("{}: {cause}", file.display()));
     let fields: Value =
         serde_json::from_str(&text).map_err(|error| wrong(&format!("it is not JSON: {error}")))?;
@@ -70,7 +77,7 @@ pub(super) async fn verify(it: &Invocation, VerifyArgs { file, signer }: VerifyA
         .ok()
         .and_then(|answer| Some((answer.proof?, answer.result, answer.protocol)));
     let (proof, result, protocol) = answer.ok_or_else(|| {
-        wrong("it is not what `keryx call --signed --json` or `keryx vote show --json` prints")
+        wrong("it is not what `keryx call --signed --json` or `keryx vote show --json` prints, nor a receipt or a statement")
     })?;
     let proved = proof.verify().map_err(|error| wrong(error.message()))?;
     let parse = |text: &str| Limits::default().parse_json("it", text.as_bytes());
@@ -96,14 +103,14 @@ pub(super) async fn verify(it: &Invocation, VerifyArgs { file, signer }: VerifyA
     })
 }
 
-async fn open(file: &Path) -> Result<Box<dyn AsyncRead + Unpin>> {
+pub(super) async fn open(file: &Path) -> Result<Box<dyn AsyncRead + Unpin>> {
     Ok(match file == Path::new("-") {
         true => Box::new(tokio::io::stdin()),
         false => Box::new(tokio::fs::File::open(file).await.map_err(|error| io_error(file, error))?),
     })
 }
 
-fn expect(it: &Invocation, wanted: Option<String>, signer: Did) -> Result<()> {
+pub(super) fn expect(it: &Invocation, wanted: Option<String>, signer: Did) -> Result<()> {
     match wanted.map(|wanted| Result::<Did>::Ok(it.address(&wanted)?.to_string().parse()?)).transpose()? {
         Some(wanted) if wanted != signer => {
             Err(Code::InvalidInput.because(format_args!("it is signed by {signer}, and not by {wanted}")))

@@ -23,10 +23,12 @@ mod owner;
 mod policy;
 mod protocol;
 mod replica;
+mod receipt;
 mod routine;
 mod run;
 mod send;
 mod service;
+mod statement;
 mod status;
 mod target;
 mod testnet;
@@ -66,6 +68,8 @@ pub(crate) async fn run(cli: Cli, output: Output) -> Outcome {
         Command::Owner(command) => owner::run(&it, command).await,
         Command::Approval(command) => policy::approval(&it, command).await,
         Command::Audit(command) => audit::run(&it, command).await,
+        Command::Receipt(command) => receipt::run(&it, command).await,
+        Command::Statement(args) => statement::run(&it, args).await,
         Command::Verify(args) => evidence::verify(&it, args).await,
         Command::Send(args) => send::send(&it, args).await,
         Command::Outbox { id, command } => send::outbox(&it, id, command).await,

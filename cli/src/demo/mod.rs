@@ -233,6 +233,7 @@ async fn call(from: &Process, to: Did, request: Value) -> Result<Answer> {
         trace: None,
         budget: None,
         signed: false,
+        max_price: None,
         task: None,
         conversation: None,
         to: to.into(),

@@ -114,6 +114,9 @@ impl keryx_node::Backend for Tunnel {
                     let is_card =
                         matches!(request.method, Method::GetAgentCard | Method::GetExtendedAgentCard);
                     let events = bridge.answer(CallerInfo::from(&context), request).map(move |mut event| {
+                        if matches!(&event, Event::Result(result) if !super::task::has_failed(result)) {
+                            context.charge();
+                        }
                         if is_card && let Event::Result(card) = &mut event {
                             card::retain_skills(card, |_| context.may_call_all());
                         }

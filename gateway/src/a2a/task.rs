@@ -26,6 +26,11 @@ pub(super) fn is_terminal(state: &str) -> bool {
     [COMPLETED, FAILED, CANCELED, REJECTED].contains(&state)
 }
 
+/// Whether the result of a message, or an event of its stream, says that its task has come to nothing.
+pub(super) fn has_failed(result: &Value) -> bool {
+    ["task", "statusUpdate"].iter().any(|kind| [FAILED, CANCELED, REJECTED].contains(&state(&result[kind])))
+}
+
 /// Whether it will not move until its caller acts.
 pub(super) fn is_settled(task: &Value) -> bool {
     is_terminal(state(task)) || [INPUT_REQUIRED, AUTH_REQUIRED].contains(&state(task))

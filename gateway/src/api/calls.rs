@@ -23,6 +23,9 @@ pub struct Match {
     pub web_did: Option<WebDid>,
     /// Its owner's credential, if that holds.
     pub credential: Option<Credential>,
+    /// Whether it is open to the searcher by that agent's role, owner or domain.
+    #[serde(default)]
+    pub partner: bool,
     /// For an ANP agent outside the network, the URL of its description.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
@@ -48,6 +51,9 @@ pub struct CallRequest {
     pub collect: bool,
     /// What the caller wants, in its own shape.
     pub task: Option<TaskSpec>,
+    /// The most that it may cost, such as `0.25 EUR`. The default is what the agent's policy pays, or else nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_price: Option<keryx_node::Price>,
     /// The conversation that it is the next round of.
     pub conversation: Option<ConversationId>,
     /// The id of the call that this agent's program is serving, or its `KERYX_CHAIN`. It then shares that
@@ -84,6 +90,9 @@ pub struct AskRequest {
     pub to: Address,
     /// What is said.
     pub text: String,
+    /// The most that it may cost, such as `0.25 EUR`. The default is what the agent's policy pays, or else nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_price: Option<keryx_node::Price>,
     /// The conversation that it is the next round of.
     pub conversation: Option<ConversationId>,
     /// The id of the call that this agent's program is serving, or its `KERYX_CHAIN`. It then shares that

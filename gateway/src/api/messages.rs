@@ -66,6 +66,9 @@ pub struct Outgoing {
     pub protocol: Option<Hash>,
     /// For a durable call, as for a live one.
     pub within: Option<String>,
+    /// The most that it may cost, such as `0.25 EUR`. The default is what the agent's policy pays, or else nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_price: Option<keryx_node::Price>,
     /// Makes it a question, whose answer should fit this JSON Schema.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub schema: Option<Value>,
@@ -99,6 +102,9 @@ impl Outgoing {
             }
             _ => return Err(Code::InvalidInput.because("a call names either a skill or a protocol")),
         };
+        if let Some(limit) = self.max_price {
+            message = message.max_price(limit);
+        }
         if let Some(id) = self.reply_to {
             message = message.reply_to(id);
         }

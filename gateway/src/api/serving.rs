@@ -52,6 +52,9 @@ pub struct SkillSpec {
     /// Whether each run must wait for a person.
     #[serde(default)]
     pub approval: bool,
+    /// What each successful call costs, such as `0.25 EUR`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub price: Option<keryx_node::Price>,
     /// The names of the errors that are outcomes of it, such as `sold_out`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub errors: Vec<String>,

@@ -35,6 +35,7 @@ pub(super) fn skill(pool: &Arc<Pool>, spec: &SkillSpec) -> Skill {
         .idempotent(spec.idempotent)
         .errors(&spec.errors)
         .streams(spec.stream)
+        .price(spec.price.clone())
         .approval(spec.approval);
     match capacity {
         Some(capacity) => skill.capacity(&capacity),

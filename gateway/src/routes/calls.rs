@@ -30,6 +30,7 @@ struct CallOptions {
     timeout: Timeout,
     budget: Option<u64>,
     signed: bool,
+    max_price: Option<keryx_node::Price>,
 }
 
 pub(super) async fn call(
@@ -61,8 +62,8 @@ pub(super) async fn call(
                 .into());
         }
     };
-    let CallRequest { conversation, within, budget, signed, collect, .. } = asked;
-    let call = CallOptions { conversation, within, timeout, budget, signed }.apply(call, &shared, &agent)?;
+    let CallRequest { conversation, within, budget, signed, max_price, collect, .. } = asked;
+    let call = CallOptions { conversation, within, timeout, budget, signed, max_price }.apply(call, &shared, &agent)?;
     if collect { list(vec![call.await?]) } else { replies(call).await }
 }
 
@@ -72,10 +73,10 @@ pub(super) async fn ask(
     timeout: Timeout,
     JsonBody(asked): JsonBody<AskRequest>,
 ) -> Replies<Answer> {
-    let AskRequest { to, text, conversation, within, trace, budget, signed } = asked;
+    let AskRequest { to, text, conversation, within, trace, budget, signed, max_price } = asked;
     let agent = agent.traced(trace);
     let call = agent.ask(shared.node.key_of(&to).await?, &text);
-    let options = CallOptions { conversation, within, timeout, budget, signed };
+    let options = CallOptions { conversation, within, timeout, budget, signed, max_price };
     replies(options.apply(call, &shared, &agent)?).await
 }
 
@@ -163,6 +164,9 @@ impl CallOptions {
             && parent.is_none_or(|parent| timeout < parent.remaining())
         {
             call = call.timeout(timeout);
+        }
+        if let Some(limit) = self.max_price {
+            call = call.max_price(limit);
         }
         if self.signed {
             call = call.signed();

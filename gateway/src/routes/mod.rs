@@ -14,6 +14,7 @@ mod openapi;
 mod operations;
 mod publishing;
 mod replicas;
+mod receipts;
 mod table;
 mod things;
 mod topics;
@@ -108,11 +109,12 @@ pub(crate) fn router() -> Router<Shared> {
         .add(Admin, "GET /v1/inbox", messages::every_inbox, "Every agent's unacknowledged messages")
         .add(Agent, "GET /v1/dids/{did}", network::resolve, "An agent's DID document")
         .add(Agent, "GET /v1/dids/{did}/key", trust::current_key, "An agent's present key, and its owner")
+        .add(AgentOrConsole, "GET /v1/agents/{agent}/search", network::find_as, "Search for agents that are open to anyone, or to it as a partner")
         .add(AgentOrConsole, "GET /v1/search", network::find, "Search for agents that are open to anyone")
         .add(Agent, "GET /v1/agents/{agent}/anp", network::find_outside, "List ANP agents outside the network")
         .add(Admin, "GET /v1/protocols", network::protocols, "List the node's documents")
         .add(AgentOrConsole, "GET /v1/protocols/{hash}", network::protocol, "A document, fetched if need be");
-    [groups::routes, history::routes, jobs::routes, replicas::routes, topics::routes]
+    [groups::routes, history::routes, jobs::routes, receipts::routes, replicas::routes, topics::routes]
         .into_iter()
         .fold(table, |table, add| add(table))
         .into_router()

@@ -24,6 +24,14 @@ pub(super) struct SearchQuery {
 }
 
 #[derive(Deserialize, JsonSchema)]
+pub(super) struct PartnerQuery {
+    /// The words to search for. Without them, every agent that is open to this one as a partner.
+    q: Option<String>,
+    /// Only agents with a credential from this owner.
+    owner: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
 pub(super) struct AnpQuery {
     /// A domain, or an ANP agent's DID, handle or description's URL. Required.
     at: Address,
@@ -64,7 +72,20 @@ pub(super) async fn find(
     timeout: Timeout,
 ) -> Replies<Match> {
     let owner = query.owner.map(|owner| nicknames::owner(node.home(), &owner)).transpose()?;
-    let mut all = timeout.run(node.find(&query.q)).await?;
+    matches(timeout.run(node.find(&query.q)).await?, owner)
+}
+
+pub(super) async fn find_as(
+    State(node): State<Node>,
+    PathAgent(agent): PathAgent,
+    Query(query): Query<PartnerQuery>,
+    timeout: Timeout,
+) -> Replies<Match> {
+    let owner = query.owner.map(|owner| nicknames::owner(node.home(), &owner)).transpose()?;
+    matches(timeout.run(agent.search(query.q.as_deref())).await?, owner)
+}
+
+fn matches(mut all: Vec<Found>, owner: Option<keryx_node::Owner>) -> Replies<Match> {
     if let Some(owner) = owner {
         all.retain(|found| found.credential.as_ref().is_some_and(|credential| owner.issued(credential)));
     }
@@ -119,8 +140,8 @@ fn mentions(agent: &Described, words: &str) -> bool {
 }
 
 impl From<Found> for Match {
-    fn from(Found { did, name, skills, description, web_did, credential, .. }: Found) -> Self {
-        Self { did: did.to_string(), name, skills, description, web_did, credential, ..Self::default() }
+    fn from(Found { did, name, skills, description, web_did, credential, partner, .. }: Found) -> Self {
+        Self { did: did.to_string(), name, skills, description, web_did, credential, partner, ..Self::default() }
     }
 }
 

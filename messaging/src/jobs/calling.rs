@@ -36,6 +36,9 @@ pub(crate) fn answered(
         return Ok(());
     };
     let has_failed = reply.body.starts_with(ERROR_START);
+    if !has_failed {
+        super::invoices::keep(txn, agent, from, id, reply);
+    }
     job.is_given_up = false;
     job.status.state = if has_failed { JobState::Failed } else { JobState::Done };
     job.status.error = None;

@@ -3,12 +3,14 @@
 //! Each rule runs in the transaction that moves the call or its reply, so a record never disagrees with the mail.
 
 mod calling;
+mod invoices;
 mod serving;
 
 use std::time::Duration;
 
 pub(crate) use calling::{answered, given_up, revived, sent};
 pub use calling::{cancellations, observed, set_cancelling};
+pub use invoices::{INVOICES, Invoiced};
 use keryx_identity::{Blob, Did, Timestamp};
 use minicbor::{Decode, Encode};
 use schemars::JsonSchema;

@@ -93,7 +93,7 @@ pub fn enqueue(
     let Draft { to, to_name, mut content, ttl, key, spool } = draft;
     let keyed = key.map(|key| {
         // A second try has its own trace and budget, and is the same message.
-        let said = cbor::to_vec(&Content { trace: None, chain: None, ..content.clone() });
+        let said = cbor::to_vec(&Content { trace: None, chain: None, offer: None, ..content.clone() });
         (Hash::of(key.as_bytes()), Hash::tagged("keryx/draft", &[to.as_bytes(), &said]))
     });
     if let Some((key, fingerprint)) = keyed

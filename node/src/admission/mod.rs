@@ -3,6 +3,7 @@
 mod allowance;
 mod approvals;
 mod calls;
+mod charging;
 pub(crate) mod invitation;
 mod leases;
 mod permit;

@@ -20,6 +20,7 @@ use super::{
 use crate::{
     agents::{AgentState, DEFAULT},
     audit::Entry,
+    billing::Bill,
     skill::{Chain, Context, Rights, Slots},
     trust::{Claims, REFRESH},
     web::RequestSigner,
@@ -47,6 +48,7 @@ pub(crate) struct Permit {
     pub(crate) job: Option<Arc<Tracker>>,
     /// Whether the caller has another node of the agent to try.
     pub(crate) can_go_elsewhere: bool,
+    pub(crate) bill: Bill,
     progress: Mutex<CallState>,
 }
 
@@ -87,6 +89,7 @@ impl Permit {
             path,
             mail: None,
             job: None,
+            bill: Bill::default(),
             can_go_elsewhere: false,
             progress: Mutex::default(),
         }
@@ -189,6 +192,7 @@ impl Permit {
             false
         };
 
+        self.cover(skill, is_named, left).await?;
         if !approved && self.agent.profile.borrow().needs_approval(skill) {
             Box::pin(self.ask_person(skill, request, left)).await?;
         }
@@ -414,6 +418,7 @@ impl Rights for Permit {
     ) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
             self.reach(Act::Everything, way, request).await?;
+            self.cover_any(way, left).await?;
             if !self.agent.profile().policy.approval.is_empty() {
                 self.ask_person(way, request, left).await?;
             }
@@ -441,6 +446,10 @@ impl Rights for Permit {
         if let Some(job) = &self.job {
             job.report(progress);
         }
+    }
+
+    fn charge(&self) {
+        self.bill.earn(None);
     }
 
     fn is_job(&self) -> bool {

@@ -68,11 +68,20 @@ pub(crate) fn replies(
     request: Value,
     context: Context,
 ) -> impl stream::Stream<Item = Result<Value>> {
+    let name = &served.skill.interface.name;
+    let billed = Permit::of(&context).is_some_and(|permit| permit.bill.earn(Some(name))).then(|| context.clone());
     let started = stream::once(async move { served.skill.backend.call(request, context) }).flatten();
-    AssertUnwindSafe(started).catch_unwind().map(move |reply| {
+    let replies = AssertUnwindSafe(started).catch_unwind().map(move |reply| {
         let reply =
             reply.map_err(|_| failed(served, &"it panicked"))?.map_err(|error| of_backend(served, error))?;
         served.protocol.check_reply(&reply).map(|()| reply).map_err(|error| failed(served, &error.message()))
+    });
+    replies.inspect(move |reply| {
+        if reply.is_err()
+            && let Some(permit) = billed.as_ref().and_then(Permit::of)
+        {
+            permit.bill.refund(name);
+        }
     })
 }
 

@@ -6,6 +6,7 @@ pub(crate) mod options;
 mod policy_file;
 pub(crate) mod profile;
 pub(crate) mod registry;
+mod prices;
 pub(crate) mod replicas;
 mod state;
 mod view;

@@ -14,6 +14,7 @@ use keryx_text::list_names;
 use minicbor::{Decode, Encode};
 
 use super::{
+    prices::Prices,
     registry::Agents,
     replicas::{Following, Leading, Shared},
 };
@@ -132,6 +133,7 @@ pub(crate) struct Profile {
     pub(crate) card_hash: Hash,
     pub(crate) rules_hash: Hash,
     pub(crate) policy: Policy,
+    pub(crate) prices: Prices,
     pub(crate) presentation_hash: Hash,
     pub(crate) credential: Option<Credential>,
     /// The key that may revoke it: its owner's, or for a replica its agent's.
@@ -186,6 +188,7 @@ impl Profile {
         }
         let credential = presentation.credential.as_deref().map(Credential::read).transpose()?;
         let owner = credential.as_ref().map(|credential| credential.owner);
+        let prices = Prices::new(&skills, &policy, &parts)?;
         let card = Card {
             presentation,
             name: parts.settings.name.clone(),
@@ -198,7 +201,7 @@ impl Profile {
                 .unwrap_or_default(),
             skills: skills
                 .values()
-                .map(|served| card_skill(&served.skill, &policy, &parts.settings))
+                .map(|served| card_skill(&served.skill, &policy, &prices, &parts.settings))
                 .collect(),
             protocols: parts.added.iter().map(listed).collect(),
             understands: agents.has_model || parts.interpreter().is_some(),
@@ -215,6 +218,7 @@ impl Profile {
         let rules_hash = Hash::of(parts.rules().as_bytes());
         Ok(Arc::new(Self {
             policy,
+            prices,
             presentation_hash: Hash::of(&cbor::to_vec(&card.presentation)),
             owner: delegation.map(|delegation| delegation.agent).or(owner),
             delegation,
@@ -295,6 +299,7 @@ impl Profile {
                 "may be more open than is meant: its policy denies, or asks approval for,",
             ),
             (self.policy.allowed_skills(), "may refuse calls that it is meant to take: its policy allows"),
+            (self.policy.prices.keys().collect(), "may give away what it is meant to sell: its policy prices"),
         ];
         let mut problems = Vec::new();
         for (mut names, effect) in kinds {
@@ -313,11 +318,12 @@ impl Profile {
     }
 }
 
-fn card_skill(skill: &Skill, policy: &Policy, settings: &Settings) -> CardSkill {
+fn card_skill(skill: &Skill, policy: &Policy, prices: &Prices, settings: &Settings) -> CardSkill {
     let Interface { name, description, input, output } = skill.interface.clone();
     let needs_approval =
         skill.approval || policy.approval.contains(&name) || settings.needs_approval_at_home(&name);
     CardSkill {
+        price: prices.of(&name).cloned(),
         name,
         description,
         input: input.to_string(),

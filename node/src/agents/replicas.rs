@@ -1,9 +1,9 @@
 //! What a home stores of its replicas, what a replica stores of its home, and the settings that they share.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use keryx_discovery::{Replicas, Version};
-use keryx_identity::{Did, Hash, Presentation, Timestamp, cbor};
+use keryx_identity::{Did, Hash, Presentation, Price, Timestamp, cbor};
 use keryx_messaging::{Code, Error, Result};
 use keryx_meta_protocol::{Routine, Script};
 use keryx_policy::Rules;
@@ -54,6 +54,9 @@ pub(crate) struct HomeFacts {
     pub(crate) approval: BTreeSet<String>,
     #[n(2)]
     pub(crate) replicas: BTreeSet<Did>,
+    /// The prices that skills are declared with, likewise.
+    #[cbor(n(3), default)]
+    pub(crate) prices: BTreeMap<String, Price>,
 }
 
 /// The settings that replicas follow. Skills are not among them: each node runs only what its own operator gives it.
@@ -130,6 +133,10 @@ impl Shared {
                     .map(|served| served.skill.interface.name.clone())
                     .collect(),
                 replicas: settings.replicas().collect(),
+                prices: parts
+                    .all_skills()
+                    .filter_map(|served| Some((served.skill.interface.name.clone(), served.skill.price.clone()?)))
+                    .collect(),
             },
         };
         Self {

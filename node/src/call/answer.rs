@@ -50,6 +50,9 @@ pub struct Answer {
     /// For a [signed](Call::signed) call, what a third party can check.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub proof: Option<Proof>,
+    /// What a live call has cost, unless it was free.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub receipt: Option<Box<keryx_policy::Receipt>>,
     /// The key of the replica that answered, if it was not the agent's home.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replica: Option<Did>,
@@ -79,6 +82,7 @@ impl Answer {
             question,
             conversation,
             proof: None,
+            receipt: None,
             replica: None,
             invites: invite,
         }

@@ -2,6 +2,8 @@
 
 mod answer;
 mod jobs;
+mod purchase;
+mod receipts;
 mod retries;
 pub(crate) mod running;
 

@@ -16,6 +16,7 @@ use super::{
     answer::Answer,
     retries::{Next, Retries, Try},
 };
+use super::purchase::Purchase;
 use crate::{
     agents::AgentState,
     audit::Proof,
@@ -47,6 +48,7 @@ pub(crate) struct Running {
     pub(crate) chain: Arc<Chain>,
     pub(crate) trace: Option<Trace>,
     pub(crate) signed: bool,
+    pub(crate) purchase: Purchase,
     pub(crate) conversation: Option<ConversationId>,
     /// In place of the usual one for its target.
     pub(crate) placement: Option<Placement>,
@@ -100,6 +102,7 @@ impl Running {
             chain: Chain::whole(&calls.config.limits),
             trace: None,
             signed: false,
+            purchase: Purchase::default(),
             conversation: None,
             placement: None,
             placed: None,
@@ -118,8 +121,7 @@ impl Running {
     /// The same call, by the same deadline, to another target.
     pub(crate) fn to(&self, target: Target) -> Self {
         let fresh = Self::new(&self.calls, &self.agent, self.to, target, self.request.clone(), self.timeout);
-        Self {
-            chain: self.chain.clone(),
+        Self { purchase: self.purchase.again(), chain: self.chain.clone(),
             trace: self.trace,
             deadline: self.deadline,
             placement: Some(self.placement()),
@@ -142,7 +144,8 @@ impl Running {
                 None => self.start().await,
             }
         };
-        let (reply, more) = timeout_at(deadline, step).await.unwrap_or_else(|_| Err(self.late(self.sent)))?;
+        let step = timeout_at(deadline, step).await.unwrap_or_else(|_| Err(self.late(self.sent)));
+        let (reply, more) = self.purchase.observe(step).await?;
         self.finished = !more;
         self.is_streaming = more;
         match reply {
@@ -200,6 +203,7 @@ impl Running {
         Ok(Answer {
             protocol: named.or(notes.protocol),
             negotiated: self.negotiated,
+            receipt: self.purchase.receipt.clone(),
             replica: self.replica(),
             ..Answer::new(result, notes, *path)
         })
@@ -262,6 +266,7 @@ impl Running {
         let repeat = self.sent;
         let plain = keryx_wire::Call {
             protocol,
+            offer: self.purchase.offer(&self.calls, &self.agent, self.to, body).await?,
             chain: Some(self.chain.left()),
             signed: self.signed,
             repeat,

@@ -4,6 +4,7 @@ pub(crate) mod directory;
 mod documents;
 pub(crate) mod offers;
 mod prekeys;
+mod partners;
 pub(crate) mod publisher;
 mod resolver;
 mod rivals;

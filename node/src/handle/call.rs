@@ -7,7 +7,7 @@ use futures::{
     future::BoxFuture,
     stream::{self, BoxStream},
 };
-use keryx_identity::{Did, Hash};
+use keryx_identity::{Did, Hash, Price};
 use keryx_messaging::{Code, Result};
 use keryx_meta_protocol::Document;
 use keryx_wire::ConversationId;
@@ -40,6 +40,7 @@ pub struct Call {
     /// The deadline and the chain of the call that it serves.
     within: Option<(Instant, Arc<Chain>)>,
     signed: bool,
+    max_price: Option<Price>,
     conversation: Option<ConversationId>,
     placement: Option<Placement>,
 }
@@ -89,6 +90,7 @@ impl Call {
             budget: None,
             within: None,
             signed: false,
+            max_price: None,
             conversation: None,
             placement: None,
         }
@@ -120,6 +122,12 @@ impl Call {
     /// a stream then come as one array. A task cannot be signed, as this side may reshape it.
     pub fn signed(mut self) -> Self {
         self.signed = true;
+        self
+    }
+
+    /// The most that it may cost, in place of what the agent's policy pays. With neither, a priced skill refuses it.
+    pub fn max_price(mut self, limit: Price) -> Self {
+        self.max_price = Some(limit);
         self
     }
 
@@ -157,7 +165,7 @@ impl Call {
     }
 
     fn begin(self) -> (Agent, Result<Running>) {
-        let Self { agent, to, target, request, timeout, budget, within, signed, conversation, placement } =
+        let Self { agent, to, target, request, timeout, budget, within, signed, max_price, conversation, placement } =
             self;
         let (deadline, chain) = within.unzip();
         let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
@@ -173,6 +181,7 @@ impl Call {
             running.chain = budget.into_iter().fold(chain.unwrap_or(running.chain), Chain::share);
             running.limits_silence = given.is_none();
             running.signed = signed;
+            running.purchase.limit = max_price;
             running.conversation = conversation;
             running.placement = placement;
             running.trace = agent.trace;

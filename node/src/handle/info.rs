@@ -61,6 +61,9 @@ pub struct SkillInfo {
     /// Whether each call waits for a person's approval. A node of the last release does not say.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub approval: bool,
+    /// What each successful call costs, unless it is free.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub price: Option<keryx_identity::Price>,
 }
 
 impl SkillInfo {
@@ -183,6 +186,7 @@ impl Card {
                 stream: skill.streams,
                 errors: skill.errors.clone().unwrap_or_default(),
                 approval: skill.approval.unwrap_or(false),
+                price: skill.price.clone(),
             })
         });
         Ok(Self {

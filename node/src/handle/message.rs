@@ -96,6 +96,15 @@ impl Message {
         self
     }
 
+    /// For a durable call: the most that it may cost, as for a [live one](crate::Call::max_price).
+    pub fn max_price(mut self, limit: keryx_identity::Price) -> Self {
+        if self.content.call.is_some() {
+            // It gets its id when it is sent.
+            self.content.offer = Some(Box::new(keryx_identity::PriceOffer { id: Hash::of(&[]), limit }));
+        }
+        self
+    }
+
     fn calling(callee: Callee, request: &Value) -> Self {
         let mut message = Self::new("application/json", request.to_string());
         message.content.call = Some(callee);

@@ -24,6 +24,7 @@ mod outbox;
 mod protocols;
 mod question;
 mod replicas;
+mod receipts;
 mod search;
 pub(crate) mod topics;
 mod waking;

@@ -96,7 +96,9 @@ impl Agent {
         let to = self.recipient(to, &messages).await?;
         self.before_sending(Chat::Peer(to.key()), &messages).await?;
         let drafts = messages.into_iter().map(|message| Ok((message.keep_reply, self.draft(&to, message)?)));
-        self.enqueue(to.key(), drafts.collect::<Result<_>>()?, None).await
+        let mut drafts: Vec<_> = drafts.collect::<Result<_>>()?;
+        self.add_offers(to.key(), &mut drafts).await?;
+        self.enqueue(to.key(), drafts, None).await
     }
 
     /// Queues a file, and returns once the node has its own synced copy. `message` gives its media

@@ -262,6 +262,7 @@ impl Mail {
                     shared.resolver.learn(sender.clone());
                 }
                 if taken.has_replies {
+                    recipient.extension::<crate::billing::JobReplies>().0.notify_one();
                     recipient.extension::<TopicNews>().replies.send_replace(());
                 }
                 if taken.has_subscription_calls {

@@ -34,6 +34,8 @@ pub(crate) enum Served {
     Reply(Value, Notes),
     /// The replies of a stream have all gone to the sink.
     Streamed,
+    /// The same, for a stream that costs something.
+    Invoiced(Box<keryx_identity::Invoice>),
     /// The agent could answer if it had the document.
     Unknown,
 }
@@ -46,10 +48,12 @@ pub(crate) enum Sink<'a> {
 }
 
 impl Sink<'_> {
-    async fn send(self, reply: Value, limits: &Limits) -> Result<()> {
+    async fn send(self, reply: Value, limits: &Limits, context: &Context) -> Result<()> {
         match self {
             Self::Peer(peer) => {
-                peer.item(encode(limits.write_json("the reply", &reply)?, Notes::default())).await
+                let body = limits.write_json("the reply", &reply)?;
+                let invoice = Permit::of(context).ok_or_else(unexpected)?.invoice_for_item(&body).await?;
+                peer.item(encode(body, Notes { invoice, ..Notes::default() })).await
             }
             Self::Guest(guest) => guest.send(Ok(reply)).await.map_err(|_| unexpected()),
         }
@@ -100,6 +104,7 @@ impl Server {
                 Ok(encode(body, Notes { spent: context.chain.spent(), ..notes }))
             }
             Served::Streamed => Ok(Reply::Done),
+            Served::Invoiced(invoice) => Ok(Reply::Invoiced(invoice)),
             Served::Unknown => Ok(Reply::Unknown),
         }
     }
@@ -126,11 +131,15 @@ impl Server {
                 return Ok(Served::Unknown);
             }
             permit.begin(act, call.protocol, &call.body).await?;
-            let served = tokio::select! {
+            permit.open_bill(profile, call);
+            let mut served = tokio::select! {
                 biased;
                 served = self.work(&permit.agent, profile, call, context.clone(), sink) => served,
                 error = async { Box::pin(permit.cut_off(act)).await } => Err(error),
             };
+            if permit.bill.is_open() {
+                served = Box::pin(self.invoice(permit, served)).await;
+            }
             let reply = served
                 .as_ref()
                 .map(|served| if let Served::Reply(reply, _) = served { Some(reply) } else { None });
@@ -219,9 +228,9 @@ async fn stream(
         context.deadline = Instant::now() + LONGEST_CALL;
     }
     let end = context.deadline;
-    let mut replies = std::pin::pin!(run::replies(served, request, context));
+    let mut replies = std::pin::pin!(run::replies(served, request, context.clone()));
     while let Some(reply) = timeout_at(next_by, replies.next()).await.map_err(late)? {
-        timeout_at(end, sink.send(reply?, limits)).await.map_err(late)??;
+        timeout_at(end, sink.send(reply?, limits, &context)).await.map_err(late)??;
         next_by = silence.map_or(end, |silence| end.min(Instant::now() + silence));
     }
     Ok(Served::Streamed)
@@ -235,6 +244,8 @@ fn late(_: Elapsed) -> Error {
 async fn interpret(scope: &RequestScope, profile: &Profile, call: &Call, request: Value) -> Result<Served> {
     if profile.interpreter().is_some() {
         scope.context.clear_any("natural language", &request).await?;
+        // If the server then fails, so does the call, which costs nothing.
+        scope.context.charge();
     }
     let (reply, notes) = match (call.conversation, call.protocol) {
         (None, Some(hash)) => match find(scope, profile, hash, call.document.as_ref()).await? {

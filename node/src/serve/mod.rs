@@ -5,6 +5,8 @@ mod call;
 mod documents;
 mod durable;
 mod negotiation;
+mod partners;
+mod receipts;
 mod subscriptions;
 
 use std::sync::Arc;

@@ -49,6 +49,7 @@ pub(crate) trait Rights: Any + Send + Sync {
         left: Duration,
     ) -> BoxFuture<'a, Result<()>>;
     fn report(&self, progress: &Value);
+    fn charge(&self);
     fn is_job(&self) -> bool;
     fn can_go_elsewhere(&self) -> bool;
     fn is_stranger(&self) -> bool;
@@ -167,6 +168,13 @@ impl Context {
     pub async fn clear_any(&self, way: &str, request: &Value) -> Result<()> {
         let Some(rights) = &self.rights else { return Ok(()) };
         rights.clear_any(way, request, self.remaining()).await
+    }
+
+    /// Says that what the back end has last [cleared](Context::clear) has succeeded, so that any price is due.
+    pub fn charge(&self) {
+        if let Some(rights) = &self.rights {
+            rights.charge();
+        }
     }
 
     /// Signs as the agent that is called, or if that has no domain name as the node's default agent.

@@ -18,6 +18,7 @@ use futures::{
 pub use gate::Capacity;
 use gate::{Gate, Source};
 use keryx_discovery::TUNNEL_PREFIX;
+use keryx_identity::Price;
 use keryx_messaging::{Code, Error, Result};
 use keryx_meta_protocol::Interface;
 use keryx_text::check_name;
@@ -109,6 +110,7 @@ pub struct Skill {
     pub(crate) streams: bool,
     pub(crate) approval: bool,
     pub(crate) is_tunnel: bool,
+    pub(crate) price: Option<Price>,
     pub(crate) errors: Vec<String>,
     pub(crate) backend: Arc<dyn Backend>,
     /// Its back end again, if that is a program.
@@ -156,6 +158,7 @@ impl Skill {
             streams: false,
             approval: false,
             is_tunnel: false,
+            price: None,
             errors: Vec::new(),
             backend: Arc::new(backend),
             program: None,
@@ -206,6 +209,12 @@ impl Skill {
     /// Says whether each run must wait for a person's [approval](crate::Agent::decide).
     pub fn approval(mut self, needed: bool) -> Self {
         self.approval = needed;
+        self
+    }
+
+    /// Sets what each successful call costs. The caller must [offer](crate::Call::max_price) that much.
+    pub fn price(mut self, price: impl Into<Option<Price>>) -> Self {
+        self.price = price.into();
         self
     }
 

@@ -42,6 +42,14 @@ impl Seen {
         self.0.lock().get(&did).cloned()
     }
 
+    /// For a live request, which a replica may make as its agent.
+    pub(crate) fn live_claims(&self, key: Did, presentation: Presentation) -> Arc<Claims> {
+        match presentation.delegation {
+            Some(_) => Claims::of_replica(key, presentation),
+            None => self.claims(key, presentation),
+        }
+    }
+
     pub(crate) fn claims(&self, did: Did, presentation: Presentation) -> Arc<Claims> {
         self.last(did)
             .filter(|last| last.presentation == presentation && last.claimed.doubts.is_empty())
@@ -90,7 +98,7 @@ impl Claims {
     }
 
     /// The claims of the agent that has delegated to `key`, or none if the delegation does not hold.
-    pub(crate) fn of_replica(key: Did, mut presentation: Presentation) -> Arc<Self> {
+    fn of_replica(key: Did, mut presentation: Presentation) -> Arc<Self> {
         let text = presentation.delegation.take().unwrap_or_default();
         let Ok(delegation) = Delegation::read(&text, key) else { return Self::none(key) };
         let claims = Arc::unwrap_or_clone(Self::new(delegation.agent, presentation));
@@ -103,6 +111,13 @@ impl Claims {
 
     pub(crate) fn bare(&self) -> Arc<Principal> {
         self.bare.clone()
+    }
+
+    /// What its signatures alone show: no name, and its owner only as a key.
+    pub(crate) fn unconfirmed(&self) -> Principal {
+        let mut credential = self.claimed.credential.clone().filter(|credential| credential.expires > Timestamp::now());
+        credential.iter_mut().for_each(|credential| credential.owner_name = None);
+        Principal { credential, ..Principal::bare(self.bare.did) }
     }
 
     /// The keys that it says it has replaced, newest first. Each has signed that, but may have signed otherwise before.

@@ -38,6 +38,7 @@ export type {
   SkillNames,
   VoteOptions,
 } from "./options.js";
+export type { Period, Receipt, Receipts, StatementLine } from "./receipts.js";
 export type {
   Answer,
   Card,

@@ -47,6 +47,8 @@ export interface CallOptions extends Abortable {
   timeoutMs?: number | undefined;
   /** The W3C `traceparent` that the call is part of. The default is OpenTelemetry's active span. */
   trace?: string | undefined;
+  /** The most that it may cost, such as `"0.25 EUR"`. The default is what the agent's policy pays, or else nothing. */
+  maxPrice?: string | undefined;
 }
 
 export interface AskOptions extends CallOptions {
@@ -137,7 +139,7 @@ export const AGENT_KEYS = [
   "drainTimeoutMs",
   "logger",
 ];
-export const CALL_KEYS = ["signal", "timeoutMs", "trace"];
+export const CALL_KEYS = ["signal", "timeoutMs", "trace", "maxPrice"];
 export const DELIVERY_KEYS = ["wait", "key", "ttlMs", "timeoutMs", "signal"];
 export const MESSAGE_KEYS = [...DELIVERY_KEYS, "replyTo", "contentType"];
 export const GROUP_MESSAGE_KEYS = MESSAGE_KEYS.filter((key) => key !== "ttlMs");

@@ -141,7 +141,12 @@ async fn dispatch(exchange: &Exchange, method: &str, params: Value, wanted: Want
         }
         _ => return Err(no_method(method)),
     }
-    exchange.pass(method, params).await
+    let result = exchange.pass(method, params).await?;
+    // A tool that has failed costs nothing, and one that needs more input is called again.
+    if result["isError"] != true && result["resultType"] != "input_required" {
+        context.charge();
+    }
+    Ok(result)
 }
 
 /// For what only a session that is already open needs to know.

@@ -54,6 +54,8 @@ pub(super) enum Obstacle {
     SkillIsAway,
     /// The caller's key or credential, or the time, cannot be confirmed just now.
     Unconfirmed,
+    /// Its skill has a price, and its caller has left too many receipts unsigned.
+    Unsigned,
 }
 
 /// Keeps any other task from taking up a job.

@@ -17,7 +17,7 @@ use crate::{
     admission::{Caller, Request, Source, Stage},
     agents::AgentState,
     mail::DEFAULT_TTL,
-    serve::Server,
+    serve::{Server, receipts::invoice_of_job},
 };
 
 /// Why a job ends.
@@ -122,6 +122,7 @@ impl Server {
     ) -> Result<()> {
         let did = agent.did;
         let run = self.mail.run;
+        let seller = self.agents.heir(agent);
         let quota = self.config.limits.outbox_bytes;
         let now = self.store.clock.latest();
         let progress = agent.extension::<Board>().tracker(order).and_then(|tracker| tracker.latest());
@@ -133,6 +134,7 @@ impl Server {
             inbox::finish_call(txn, did, &call, now)?;
             let content = Content {
                 content_type: Content::REPLY.into(),
+                invoice: if reply.is_ok() { invoice_of_job(txn, &seller, &call)? } else { None },
                 body: reply.unwrap_or_else(|error| json!({"error": error}).to_string().into_bytes().into()),
                 reply_to: Some(call.mail.id(did)),
                 progress: jobs::served(txn, did, caller, order, &call.mail.message, outcome, now)?,
@@ -182,6 +184,7 @@ fn present_state(db: &dyn Read, agent: Did, board: &Board, record: Record) -> Re
         (Stage::NeedsApproval, _) => "a person's approval",
         (_, Some(Obstacle::SkillIsAway)) => "its skill's program or server",
         (_, Some(Obstacle::Unconfirmed)) => "a check of its caller, or of the clock",
+        (_, Some(Obstacle::Unsigned)) => "its caller's signature on earlier receipts",
         (_, None) => "its turn",
     };
     Ok(Status { waits_for: Some(waits_for.into()), ..record.status })

@@ -156,6 +156,7 @@ impl Job {
         let (Ok(permit), Some(Callee::Skill(name))) = (permit, &message.content.call) else { return Ok(()) };
         let profile = permit.agent.profile();
         match permit.may(Act::Skill(name)).and(profile.skill(name)) {
+            Ok(_) if permit.awaits_signatures(name).await => Err(Obstacle::Unsigned),
             Ok(served) if served.skill.ready().await.is_err() => Err(Obstacle::SkillIsAway),
             Err(error) if error.code() == Code::Unreachable => Err(Obstacle::Unconfirmed),
             _ => Ok(()),

@@ -49,6 +49,8 @@ impl Server {
     pub(crate) async fn run_durable_calls(self: Arc<Self>, agent: Arc<AgentState>) {
         agent.tasks.spawn(self.clone().serve_subscriptions(agent.clone()));
         agent.tasks.spawn(self.learner.calls.clone().keep_jobs(agent.clone()));
+        agent.tasks.spawn(self.learner.calls.clone().pay_for_jobs(agent.clone()));
+        agent.tasks.spawn(self.learner.calls.clone().keep_receipts(agent.clone()));
         agent.extension::<Board>().skills_arrive.get_or_init(|| Instant::now() + SKILLS_ARRIVE);
         let mut arrivals = agent.inbox.subscribe();
         let mut start = 0;

@@ -44,6 +44,7 @@ from ._models import (
     SkillInfo,
 )
 from ._replicas import Replica
+from ._receipts import Charge, Receipt, StatementLine
 from ._testnet import Testnet, TestnetNode
 from ._topics import Published, Subscriber, Subscription
 from ._trace import traced
@@ -57,6 +58,7 @@ __all__ = [
     "BudgetExhausted",
     "Cancelled",
     "Card",
+    "Charge",
     "Contact",
     "Context",
     "Conversation",
@@ -86,6 +88,7 @@ __all__ = [
     "Published",
     "Question",
     "RateLimited",
+    "Receipt",
     "Refused",
     "Replica",
     "Revoked",
@@ -94,6 +97,7 @@ __all__ = [
     "SkillError",
     "SkillFailed",
     "SkillInfo",
+    "StatementLine",
     "StorageFull",
     "Subscriber",
     "Subscription",

@@ -74,10 +74,13 @@ class BlockingAgent(Blocking[Agent], Decorators):
         with _signals.serving_forever():
             run(self._inner.serve_forever(), wake=_signals.WAKE)
 
-    def tools(self, to: str, *skills: str, timeout: float | None = None) -> list[Callable[..., Any]]:
+    def tools(
+        self, to: str, *skills: str, timeout: float | None = None, max_price: str | None = None
+    ) -> list[Callable[..., Any]]:
         """Another agent's skills, or those named, as functions with signatures, type hints and docstrings."""
         tools = tools_of(self.describe(to), skills)
-        return [tool.as_blocking(partial(self.call, to, tool.skill, timeout=timeout)) for tool in tools]
+        call = partial(self.call, to, timeout=timeout, max_price=max_price)
+        return [tool.as_blocking(partial(call, tool.skill)) for tool in tools]
 
     def create_group(
         self, name: str, members: str | Sequence[str] = (), *, shares_history: bool = False
@@ -104,6 +107,9 @@ class BlockingAgent(Blocking[Agent], Decorators):
     jobs = blocking(Agent.jobs)
     job = blocking(Agent.job)
     cancel_job = blocking(Agent.cancel_job)
+    receipts = blocking(Agent.receipts)
+    statement = blocking(Agent.statement)
+    waive_receipts = blocking(Agent.waive_receipts)
     inbox = iterating(Agent.inbox)
     inbox_batches = iterating(Agent.inbox_batches)
     save_file = blocking(Agent.save_file)

@@ -50,6 +50,7 @@ class Decorators:
         approval: bool = False,
         concurrency: int | None = None,
         errors: Sequence[str] = (),
+        price: str | None = None,
     ) -> Callable[[F], F]: ...
     def skill(
         self,
@@ -62,17 +63,20 @@ class Decorators:
         approval: bool = False,
         concurrency: int | None = None,
         errors: Sequence[str] = (),
+        price: str | None = None,
     ) -> F | Callable[[F], F]:
         """Serves a function. Its parameters, or its one pydantic model, are the request. A generator streams."""
 
         def add(function: F) -> F:
             names = [errors] if isinstance(errors, str) else list(errors)
-            terms = {
+            terms: dict[str, Any] = {
                 "idempotent": idempotent,
                 "approval": approval,
                 "concurrency": concurrency,
                 "errors": names,
             }
+            if price is not None:
+                terms["price"] = price
             self._add(Skill(function, name, description, terms))
             return function
 
