@@ -6,11 +6,26 @@ use keryx_identity::pasted;
 use keryx_io::program;
 use keryx_node::{Code, Result};
 
-use crate::input::absolute;
+use crate::{
+    client::remote,
+    input::{ON_NODE, absolute_in},
+};
 
 /// An MCP server's URL as it is, or its command with the program's whole path, as the node's `PATH`
 /// may be another. The node reports what is wrong with either.
-pub(crate) fn source(given: &str, folder: &Path) -> String {
+pub(crate) fn source(given: &str, folder: &Path) -> Result<String> {
+    if let Some(command) = given.strip_prefix(ON_NODE) {
+        return Ok(command.into());
+    }
+    if remote::is_chosen() {
+        let is_url = ["http://", "https://"].iter().any(|scheme| pasted::bare(given).starts_with(scheme));
+        if is_url {
+            return Ok(given.into());
+        }
+        return Err(Code::InvalidInput.because(format_args!(
+            "a command would run on the machine of KERYX_URL, not on this one; if you mean that, write '{ON_NODE}COMMAND'"
+        )));
+    }
     let located = || {
         let mut words = shlex::split(given)?;
         let program = words.first_mut()?;
@@ -18,17 +33,22 @@ pub(crate) fn source(given: &str, folder: &Path) -> String {
             program::locate(program, folder)?.components().collect::<std::path::PathBuf>().to_str()?.into();
         shlex::try_join(words.iter().map(String::as_str)).ok()
     };
-    located().unwrap_or_else(|| given.into())
+    Ok(located().unwrap_or_else(|| given.into()))
+}
+
+/// Where the node runs such a command. A node elsewhere has no such folder, and picks its own.
+pub(crate) fn working_folder(folder: String) -> Option<String> {
+    if remote::is_chosen() { None } else { Some(folder) }
 }
 
 /// A document's URL as it is, or its whole path, as the node's folder is another.
 pub(crate) fn document(given: &str, folder: &Path) -> Result<String> {
-    if pasted::bare(given).contains("://") { Ok(given.into()) } else { absolute(&folder.join(given)) }
+    if pasted::bare(given).contains("://") { Ok(given.into()) } else { absolute_in(folder, given.as_ref()) }
 }
 
 /// The whole paths of the folders that MCP roots may lie in. An empty name gives none.
 pub(crate) fn roots(given: Vec<String>, folder: &Path) -> Result<Vec<String>> {
-    let whole = |root: String| if root == "*" { Ok(root) } else { absolute(&folder.join(root)) };
+    let whole = |root: String| if root == "*" { Ok(root) } else { absolute_in(folder, root.as_ref()) };
     given.into_iter().filter(|root| !root.is_empty()).map(whole).collect()
 }
 

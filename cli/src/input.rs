@@ -8,6 +8,14 @@ use keryx_node::{Code, Document, Result, parse_document};
 use keryx_text::parse_json;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
+use crate::client::{
+    remote,
+    transfer::{self, Direction},
+};
+
+/// Marks a path or a command as one of the node's machine.
+pub(crate) const ON_NODE: &str = "node:";
+
 /// The most that a node can be set to take as one body. It checks its own limit.
 const LARGEST_BODY: u64 = 256 << 20;
 
@@ -86,8 +94,48 @@ pub(crate) fn trace() -> Option<keryx_node::Trace> {
     std::env::var("TRACEPARENT").ok()?.parse().ok()
 }
 
-/// The node runs in another folder.
+/// A path that the node itself will open. For a node elsewhere it must be written `node:/PATH`, so that a
+/// file of this machine is never mistaken for one of that.
 pub(crate) fn absolute(path: &Path) -> Result<String> {
+    absolute_in(Path::new(""), path)
+}
+
+/// The same for a path that is relative to `folder`.
+pub(crate) fn absolute_in(folder: &Path, path: &Path) -> Result<String> {
+    match on_node(path) {
+        Some(there) if there.starts_with('/') => Ok(there.into()),
+        Some(_) => Err(Code::InvalidInput
+            .because(format_args!("{}: write the whole path, as {ON_NODE}/PATH", path.display()))),
+        None if remote::is_chosen() => Err(Code::InvalidInput.because(format_args!(
+            "{} is a path of this machine, which the node of KERYX_URL cannot read; put the file on the node's machine, and write {ON_NODE}/PATH",
+            path.display()
+        ))),
+        None => whole(&folder.join(path)),
+    }
+}
+
+/// The path of a file that the node reads or writes once, such as a backup. If the node is elsewhere, a
+/// request that has this as its `file` carries the file there or back.
+pub(crate) fn carried(path: &Path, direction: Direction) -> Result<String> {
+    if !remote::is_chosen() || on_node(path).is_some() {
+        return absolute(path);
+    }
+    whole(path).inspect(|path| transfer::mark(path, direction))
+}
+
+/// A path that the node has given, as this machine's user must read it.
+pub(crate) fn from_node(path: &mut String) {
+    if remote::is_chosen() {
+        path.insert_str(0, ON_NODE);
+    }
+}
+
+fn on_node(path: &Path) -> Option<&str> {
+    path.to_str()?.strip_prefix(ON_NODE)
+}
+
+/// A path of this machine, for a process that runs in another folder.
+pub(crate) fn whole(path: &Path) -> Result<String> {
     let absolute = std::path::absolute(path).map_err(|error| io_error(path, error))?;
     absolute
         .into_os_string()

@@ -64,7 +64,7 @@ pub(crate) struct Launcher {
     pub(crate) passphrase_file: Option<PathBuf>,
 }
 
-/// The running node, or else one that is started now and outlives this command.
+/// The node elsewhere or the running one, or else one that is started now and outlives this command.
 pub(crate) async fn ensure(at: &Launcher, join: &[String]) -> Result<Client> {
     ensure_with(at, join.iter().flat_map(|address| ["--join", address]).collect(), true).await
 }
@@ -79,7 +79,7 @@ async fn ensure_with(
     arguments: Vec<&str>,
     wants_peer: bool,
 ) -> Result<Client> {
-    match Client::connect(home) {
+    match Client::of_command(home) {
         Err(error) if error.code() == Code::NodeNotRunning => {}
         running => return running,
     }

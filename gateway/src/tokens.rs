@@ -1,17 +1,19 @@
-//! Tokens that act as one agent and can do nothing else. Only their hashes are stored.
+//! Tokens that can be revoked: those that act as one agent, and those of an operator. Only their hashes are stored.
 
-use keryx_node::{Agent, Code, Hash, Result, Timestamp};
+use keryx_node::{Agent, Code, Hash, Node, Result, Timestamp};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    api::Token,
+    api::{NewToken, Token},
     console::SessionId,
     http::{is_secret, new_secret},
     state::Shared,
 };
 
 const SPACE: &str = "tokens";
+/// Enough of a hash to tell tokens apart.
+const ID_CHARACTERS: usize = 12;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
 /// What a request's token allows.
@@ -24,6 +26,11 @@ pub(crate) enum Access {
         agent: Agent,
         hash: String,
     },
+    /// As `Admin`, by a token that is listed under this agent.
+    Operator {
+        agent: Agent,
+        hash: String,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -31,6 +38,9 @@ struct Row {
     hash: String,
     label: Option<String>,
     created: Timestamp,
+    /// The node on which it can do everything. The row moves with its agent, and that right must not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    admin_of: Option<String>,
 }
 
 impl Access {
@@ -44,8 +54,25 @@ impl Access {
         let name = percent_decode_str(token.split_once('.')?.0).decode_utf8().ok()?;
         let agent = shared.node.agent(&name).ok()?;
         let hash = Hash::of(token.as_bytes()).to_string();
-        agent.storage().get::<Row>(SPACE, &hash).await.ok()??;
-        Some(Self::Agent { agent, hash })
+        let row = agent.storage().get::<Row>(SPACE, &hash).await.ok()??;
+        match row.admin_of {
+            None => Some(Self::Agent { agent, hash }),
+            Some(node) if node == shared.node.peer_id() => Some(Self::Operator { agent, hash }),
+            Some(_) => None,
+        }
+    }
+
+    pub(crate) fn is_admin(&self) -> bool {
+        matches!(self, Self::Admin | Self::Operator { .. })
+    }
+
+    /// What the log calls it.
+    pub(crate) fn token_id(&self) -> String {
+        match self {
+            Self::Admin => "api.token".into(),
+            Self::Console(_) => "console".into(),
+            Self::Agent { hash, .. } | Self::Operator { hash, .. } => id_of(hash),
+        }
     }
 
     /// Ends once the token has been removed, or the session has ended.
@@ -53,7 +80,7 @@ impl Access {
         let (agent, hash) = match self {
             Self::Admin => return std::future::pending().await,
             Self::Console(session) => return shared.console.ended(&session).await,
-            Self::Agent { agent, hash } => (agent, hash),
+            Self::Agent { agent, hash } | Self::Operator { agent, hash } => (agent, hash),
         };
         let mut changes = shared.revocations.subscribe();
         while !matches!(agent.storage().get::<Row>(SPACE, &hash).await, Ok(None))
@@ -62,9 +89,14 @@ impl Access {
     }
 }
 
-pub(crate) async fn add(agent: &Agent, label: Option<String>) -> Result<Token> {
+pub(crate) async fn add(node: &Node, agent: &Agent, new: NewToken) -> Result<Token> {
     let token = format!("{}.{}", utf8_percent_encode(agent.name(), ESCAPED), new_secret());
-    let row = Row { hash: Hash::of(token.as_bytes()).to_string(), label, created: Timestamp::now() };
+    let row = Row {
+        hash: Hash::of(token.as_bytes()).to_string(),
+        label: new.label,
+        created: Timestamp::now(),
+        admin_of: new.admin.then(|| node.peer_id()),
+    };
     let listed = row.to_token(agent);
     let key = row.hash.clone();
     agent.storage().put(SPACE, &key, None, row).await?;
@@ -87,13 +119,18 @@ pub(crate) async fn remove(shared: &Shared, agent: &Agent, id: &str) -> Result<T
     Ok(row.to_token(agent))
 }
 
+fn id_of(hash: &str) -> String {
+    hash.chars().take(ID_CHARACTERS).collect()
+}
+
 impl Row {
     fn to_token(&self, agent: &Agent) -> Token {
         Token {
-            id: self.hash.chars().take(12).collect(),
+            id: id_of(&self.hash),
             agent: agent.name().into(),
             label: self.label.clone(),
             created: self.created,
+            admin: self.admin_of.is_some(),
             token: None,
         }
     }

@@ -9,7 +9,11 @@ use keryx_text::{one_or_many, parse_versioned};
 use serde::Deserialize;
 
 use super::Invocation;
-use crate::{backend, input::absolute, output::Outcome};
+use crate::{
+    backend,
+    input::{absolute_in, whole},
+    output::Outcome,
+};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -104,8 +108,8 @@ pub(super) fn read(path: &Path) -> Result<Vec<AgentSettings>> {
     if file.agent.is_empty() {
         return Err(invalid("it declares no agent; start each with [[agent]]"));
     }
-    let whole = absolute(path)?;
-    let folder = Path::new(&whole).parent().unwrap_or(Path::new("/"));
+    let place = whole(path)?;
+    let folder = Path::new(&place).parent().unwrap_or(Path::new("/"));
     let settings = |agent: Declared| {
         let about = format!("{}: the agent {:?}", path.display(), agent.name);
         agent.settings(folder).map_err(|error| error.about(about))
@@ -146,12 +150,12 @@ impl Declared {
         Ok(AgentSettings {
             allow: self.allow,
             deny: self.deny,
-            skills_file: self.skills.map(|file| absolute(&folder.join(file))).transpose()?,
-            mcp: mcp.transpose()?.map(|source| backend::source(&source, folder)),
-            folder: Some(absolute(folder)?),
+            skills_file: self.skills.map(|file| absolute_in(folder, file.as_ref())).transpose()?,
+            mcp: mcp.transpose()?.map(|source| backend::source(&source, folder)).transpose()?,
+            folder: backend::working_folder(whole(folder)?),
             env: expand(self.env)?,
             headers: expand(self.headers)?,
-            on_message: hook.map(|given| super::agent::hook(&given, folder)),
+            on_message: hook.map(|given| super::agent::hook(&given, folder)).transpose()?,
             on_message_timeout: self.on_message_timeout,
             on_message_env: expand(self.on_message_env)?,
             on_message_headers: expand(self.on_message_headers)?,
@@ -164,7 +168,7 @@ impl Declared {
             openapi: self.openapi.map(|given| backend::document(&given, folder)).transpose()?,
             server: self.server.as_deref().map(backend::expand).transpose()?,
             audit: self.audit,
-            policy_file: self.policy.map(|file| absolute(&folder.join(file))).transpose()?,
+            policy_file: self.policy.map(|file| absolute_in(folder, file.as_ref())).transpose()?,
             credential: self
                 .credential
                 .map(|file| super::owner::credential(&folder.join(file)))

@@ -12,6 +12,7 @@ use crate::output::Outcome;
 const PATIENCE: Duration = Duration::from_secs(15);
 
 pub(super) async fn run(it: &Invocation, live: bool) -> Outcome {
+    it.ensure_local("health", "it asks the probes on that machine's --metrics address; try `keryx status`")?;
     let path = if live { "/healthz" } else { "/readyz" };
     let patience = it.timeout.map_or(PATIENCE, Duration::from_secs_f64);
     let answer = tokio::time::timeout(patience, probe(it, path)).await;

@@ -12,6 +12,7 @@ use super::{
 use crate::{
     args::history::{HistoryArgs, HistoryCommand},
     client::Client,
+    input,
     output::{Outcome, block, inline},
 };
 
@@ -65,7 +66,8 @@ async fn messages(it: &Invocation, client: &Client, args: HistoryArgs) -> Outcom
     let mut groups = GroupNames::default();
     let mut lines = request.lines::<HistoryLine>().await?;
     let mut any = false;
-    while let Some(line) = lines.try_next().await? {
+    while let Some(mut line) = lines.try_next().await? {
+        line.file.iter_mut().for_each(input::from_node);
         let group = groups.describe(it, client, &line.agent, line.group).await;
         it.output.item(&line, |line| describe(line, group, &name))?;
         any = true;

@@ -9,25 +9,38 @@ use serde_json::json;
 use super::Invocation;
 use crate::{
     args::{NicknameCommand, PassphraseCommand},
+    client::transfer::Direction,
     input,
     output::{Outcome, inline},
     passphrase,
 };
 
-pub(super) fn nickname(it: &Invocation, command: NicknameCommand) -> Outcome {
+const NO_NICKNAMES: &str = "There are none. Make one with `keryx nickname add`.";
+
+pub(super) async fn nickname(it: &Invocation, command: NicknameCommand) -> Outcome {
     let line = |nickname: &Nickname| format!("{}  {}", inline(&nickname.did), nickname.name);
     match command {
+        NicknameCommand::Add { name, did } if it.is_remote() => {
+            it.output.item(&it.client()?.post(&["nicknames"], &Nickname { name, did }).one().await?, line)
+        }
         NicknameCommand::Add { name, did } => it
             .output
             .item(&Nickname { did: nicknames::write(&it.home, &name, Some(did.parse()?))?, name }, line),
         NicknameCommand::Remove { name } => {
-            let gone = Nickname { did: nicknames::write(&it.home, &name, None)?, name };
+            let gone = if it.is_remote() {
+                it.client()?.delete(&["nicknames", &name]).one().await?
+            } else {
+                Nickname { did: nicknames::write(&it.home, &name, None)?, name }
+            };
             it.output.item(&gone, |gone| format!("Removed {} ({}).", gone.name, inline(&gone.did)))
+        }
+        NicknameCommand::List if it.is_remote() => {
+            it.print_all(it.client()?.get(&["nicknames"]), NO_NICKNAMES, line).await
         }
         NicknameCommand::List => {
             let all = nicknames::read(&it.home)?;
             if all.iter().next().is_none() {
-                it.output.note("There are none. Make one with `keryx nickname add`.");
+                it.output.note(NO_NICKNAMES);
             }
             all.iter().try_for_each(|(name, did)| {
                 it.output.item(&Nickname { name: name.into(), did: did.into() }, line)
@@ -37,6 +50,7 @@ pub(super) fn nickname(it: &Invocation, command: NicknameCommand) -> Outcome {
 }
 
 pub(super) fn change_passphrase(it: &Invocation, command: PassphraseCommand) -> Outcome {
+    it.ensure_local("passphrase", "it rewrites the folder of a stopped node")?;
     if keryx_gateway::Endpoint::find(&it.home).is_ok() {
         return Err(Code::InvalidInput.because("the node is running; `keryx stop` it first").into());
     }
@@ -79,9 +93,9 @@ pub(super) async fn backup(it: &Invocation, file: &Path) -> Outcome {
     let archive = archive(it, file)?;
     let client = it.client()?;
     let spinner = it.output.spinner("writing the backup".into());
-    let written: Written = client.post(&["backup"], &archive).one().await?;
+    client.post(&["backup"], &archive).one::<Written>().await?;
     drop(spinner);
-    it.output.item(&written, |written| {
+    it.output.item(&Written { file: archive.file }, |written| {
         format!("Wrote {}. It holds every secret key of this node, {}.", written.file, protection(it))
     })
 }
@@ -89,13 +103,15 @@ pub(super) async fn backup(it: &Invocation, file: &Path) -> Outcome {
 /// A backup or an export is encrypted with the command's passphrase, or else with the node's.
 pub(super) fn archive(it: &Invocation, file: &Path) -> Result<Archive> {
     let passphrase = it.passphrase(false)?;
-    Ok(Archive { file: input::absolute(file)?, passphrase: passphrase::text(&passphrase).map(Into::into) })
+    let file = input::carried(file, Direction::FromNode)?;
+    Ok(Archive { file, passphrase: passphrase::text(&passphrase).map(Into::into) })
 }
 
 /// Says how an [`archive`] is encrypted.
 pub(super) fn protection(it: &Invocation) -> String {
     match &it.passphrase_file {
         Some(file) => format!("encrypted with the passphrase in {}", file.display()),
+        None if it.is_remote() => "encrypted only if the node has a passphrase".into(),
         None if Node::has_passphrase(&it.home) => "encrypted with the node's passphrase".into(),
         None => "unencrypted".into(),
     }
@@ -107,6 +123,7 @@ pub(super) async fn restore(
     backup_passphrase_file: Option<PathBuf>,
     force: bool,
 ) -> Outcome {
+    it.ensure_local("restore", "it rewrites the folder of a stopped node")?;
     let was_encrypted = Node::has_passphrase(&it.home);
     let own = it.passphrase(was_encrypted)?;
     let ask = move || passphrase::of_backup(backup_passphrase_file.as_deref());

@@ -1,17 +1,18 @@
 //! `keryx inbox`.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, path::Path, time::Duration};
 
 use futures::StreamExt;
 use indicatif::HumanBytes;
 use keryx_gateway::api::{Acknowledge, Received};
-use keryx_node::{GroupId, GroupInfo, MessageId, Result};
+use keryx_node::{Code, GroupId, GroupInfo, MessageId, Result};
 use serde_json::json;
 
 use super::Invocation;
 use crate::{
     args::{InboxArgs, InboxCommand},
     client::Client,
+    input,
     output::{Outcome, block, inline},
 };
 
@@ -19,6 +20,9 @@ use crate::{
 const AT_ONCE: usize = 256;
 
 pub(super) async fn run(it: &Invocation, args: InboxArgs) -> Outcome {
+    if let Some(InboxCommand::Save { id, file }) = &args.command {
+        return save(it, id.parse()?, file).await;
+    }
     if let Some(InboxCommand::Ack { ids }) = args.command {
         let ids = ids.iter().map(|id| id.parse()).collect::<Result<Vec<MessageId>, _>>()?;
         acknowledge(&it.client()?, &it.agent, ids.clone()).await?;
@@ -37,11 +41,16 @@ pub(super) async fn run(it: &Invocation, args: InboxArgs) -> Outcome {
     let mut batches = std::pin::pin!(messages.ready_chunks(AT_ONCE).take_until(tokio::time::sleep(timeout)));
     let mut groups = GroupNames::default();
     let mut any = false;
+    let mut has_files = false;
     while let Some(batch) = batches.next().await {
         let mut printed: BTreeMap<String, Vec<MessageId>> = BTreeMap::new();
         let print = async {
             for message in batch {
-                let message = message?;
+                let mut message = message?;
+                if let Some(file) = &mut message.file {
+                    input::from_node(&mut file.file);
+                    has_files = true;
+                }
                 let group = groups.describe(it, &client, &message.agent, message.group).await;
                 it.output.item(&message, |message| describe(message, group, args.all, &name))?;
                 printed.entry(message.agent).or_default().push(message.id);
@@ -60,7 +69,25 @@ pub(super) async fn run(it: &Invocation, args: InboxArgs) -> Outcome {
     if !any {
         it.output.note("No unacknowledged messages.");
     }
+    if has_files && it.is_remote() {
+        it.output.note("The files are on the node's machine. `keryx inbox save ID FILE` fetches one.");
+    }
     Ok(())
+}
+
+async fn save(it: &Invocation, id: MessageId, file: &Path) -> Outcome {
+    if file.symlink_metadata().is_ok() {
+        return Err(Code::InvalidInput
+            .because(format_args!("{} exists; name a new file", file.display()))
+            .into());
+    }
+    let path = input::whole(file)?;
+    let spinner = it.output.spinner("fetching the file".into());
+    let size = it.client()?.get(&["agents", &it.agent, "inbox", &id.to_string(), "file"]).save(file).await?;
+    drop(spinner);
+    it.output.item(&json!({"id": id, "file": path, "size": size}), |_| {
+        format!("Wrote {path} ({}).", HumanBytes(size))
+    })
 }
 
 async fn acknowledge(client: &Client, agent: &str, ids: Vec<MessageId>) -> Result<()> {

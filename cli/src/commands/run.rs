@@ -8,6 +8,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::{Invocation, apply, service::Flags, status};
 use crate::{
+    client::remote,
     environment, logs,
     output::{Exit, Outcome},
     settings::{Resolved, Settings},
@@ -41,6 +42,12 @@ pub(super) async fn run(it: &Invocation, settings: Settings) -> Outcome {
     let format = resolved.log_format;
     prepare(DEFAULT_LOG, format);
     environment::warn_of_misspellings();
+    if remote::is_named() {
+        tracing::warn!(
+            home = %it.home.display(),
+            "KERYX_URL or KERYX_TOKEN is set, so other commands reach this node only with --home"
+        );
+    }
     if std::process::id() == 1 {
         tracing::warn!(
             "as process 1, the node does not reap what its programs leave behind; run it under an init, such as tini"
@@ -122,6 +129,12 @@ async fn serve(it: &Invocation, resolved: Resolved, flags: Result<Flags>, superv
 }
 
 pub(super) async fn stop(it: &Invocation) -> Outcome {
+    if it.is_remote() {
+        // From afar, a node that has stopped looks the same as one that cannot be reached.
+        it.client()?.post(&["stop"], &()).one::<Done>().await?;
+        let text = "The node stops once its calls have ended. Only its own machine can start it again.";
+        return it.output.item(&serde_json::json!({"stopped": false, "stopping": true}), |_| text.into());
+    }
     stop_node(it).await?;
     it.output.item(&serde_json::json!({"stopped": true}), |_| "Stopped.".into())
 }

@@ -6,10 +6,7 @@ use futures::future::OptionFuture;
 use keryx_node::{Code, Result};
 use keryx_testnet::{Experiment, Layout, Mode, Options, Progress, Scenario, Summary, Testnet};
 use serde_json::json;
-use tokio::{
-    signal::unix::{Signal, SignalKind, signal},
-    sync::watch,
-};
+use tokio::sync::watch;
 
 use super::{Invocation, run::prepare};
 use crate::{
@@ -112,17 +109,11 @@ async fn experiment(it: &Invocation, args: RunArgs) -> Outcome {
 
 /// Ends at a signal to stop, when the terminal closes unless under `nohup`, or after `--timeout`.
 fn stopped(it: &Invocation) -> Result<impl Future<Output = ()> + use<>> {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let ignored =
-        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    let mut hangup =
-        ignored.filter(|signals| signals & 1 == 0).and_then(|_| signal(SignalKind::hangup()).ok());
     let stop = stop_signal()?;
     let late = it.timeout.map(|secs| tokio::time::sleep(Duration::from_secs_f64(secs)));
     Ok(async move {
         tokio::select! {
             () = stop => {}
-            Some(_) = OptionFuture::from(hangup.as_mut().map(Signal::recv)) => {}
             Some(()) = OptionFuture::from(late) => {}
         }
     })

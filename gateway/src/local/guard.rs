@@ -29,17 +29,22 @@ pub(super) async fn origin(request: Request, next: Next) -> Response {
     next.run(request).await
 }
 
-pub(super) async fn token(State(shared): State<Shared>, mut request: Request, next: Next) -> Response {
+pub(super) async fn token(State(shared): State<Shared>, request: Request, next: Next) -> Response {
     let Some(access) = Access::of(&shared, bearer(request.headers())).await else {
         return unauthorized(
             "send `Authorization: Bearer TOKEN`, with the token from api.token in the node's home folder, or one from `keryx token add`",
         );
     };
+    run_as(access, shared, request, next).await
+}
+
+/// An answer that streams is broken off once the access ends.
+pub(crate) async fn run_as(access: Access, shared: Shared, mut request: Request, next: Next) -> Response {
     request.extensions_mut().insert(access.clone());
     let response = next.run(request).await;
     match access {
         Access::Admin => response,
-        Access::Console(_) | Access::Agent { .. } => cut_off(response, access.revoked(shared)),
+        _ => cut_off(response, access.revoked(shared)),
     }
 }
 

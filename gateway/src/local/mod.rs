@@ -16,6 +16,7 @@ use axum::{
     middleware::{from_fn, from_fn_with_state},
     routing::get,
 };
+pub(crate) use guard::run_as;
 use keryx_io::file::write_private;
 use keryx_node::{Code, Result};
 use tokio::net::TcpListener;
@@ -31,11 +32,16 @@ use crate::{
 const PORTS: Range<u16> = 20_000..32_000;
 const PORT_FILE: &str = "api.port";
 
-pub(crate) fn router(shared: &Shared) -> Router {
+/// The routes alone. Each request must have been [given its access](run_as).
+pub(crate) fn api(shared: &Shared) -> Router {
     let api = routes::router().with_state(shared.clone());
     Router::new()
         .route("/v1/session", get(session::open).with_state((shared.clone(), api.clone())))
         .fallback_service(api.layer(from_fn(events::if_accepted)))
+}
+
+pub(crate) fn router(shared: &Shared) -> Router {
+    api(shared)
         .layer(from_fn_with_state(shared.clone(), guard::token))
         .merge(connect::local_router().with_state(shared.clone()))
         .merge(console::router(shared.console.clone()))
@@ -48,7 +54,9 @@ pub(crate) async fn bind(home: &Path, address: Option<SocketAddr>) -> Result<Lis
         Code::InvalidInput.because(format_args!("cannot serve the API on {address}: {cause}"))
     };
     if !address.ip().is_loopback() {
-        return Err(cannot(&"it can run programs, so it binds to loopback only, such as 127.0.0.1"));
+        return Err(cannot(
+            &"it can run programs, so it binds to loopback only, such as 127.0.0.1; see --remote-api",
+        ));
     }
     let listener = match address.port() {
         0 => bind_as_before(home, address).await,

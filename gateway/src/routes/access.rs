@@ -5,22 +5,28 @@ use keryx_node::Address;
 
 use super::extract::{JsonBody, PathAgent, PathParam};
 use crate::{
-    api::{Connect, Connection, NewToken, Token},
+    api::{Connect, Connection, NewToken, RemoteAccess, Token},
     connect,
     http::{Replies, Reply, list},
     state::Shared,
     tokens,
 };
 
+pub(super) async fn remote(State(shared): State<Shared>) -> Reply<RemoteAccess> {
+    let url = shared.node.remote_address()?.map(|address| address.to_string());
+    Ok(Json(RemoteAccess { url, api: shared.remote_api.get().cloned() }))
+}
+
 pub(super) async fn tokens(PathAgent(agent): PathAgent) -> Replies<Token> {
     list(tokens::list(&agent).await?)
 }
 
 pub(super) async fn add_token(
+    State(shared): State<Shared>,
     PathAgent(agent): PathAgent,
     JsonBody(new): JsonBody<NewToken>,
 ) -> Reply<Token> {
-    Ok(Json(tokens::add(&agent, new.label).await?))
+    Ok(Json(tokens::add(&shared.node, &agent, new).await?))
 }
 
 pub(super) async fn remove_token(

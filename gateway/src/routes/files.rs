@@ -1,6 +1,6 @@
 //! Received files, for a program that cannot read the node's folder.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use axum::{
     Json,
@@ -33,10 +33,7 @@ pub(super) async fn download(
     PathParam(id): PathParam<MessageId>,
 ) -> Result<Download, Failure> {
     let (path, _) = received_file(&agent, id).await?;
-    let failed = |error| io_error(&path, error);
-    let file = absent_is_none(File::open(&path).await).map_err(failed)?.ok_or_else(|| gone(id))?;
-    let size = file.metadata().await.map_err(failed)?.len();
-    Ok(Download { file, size })
+    Ok(Download::open(&path).await?.ok_or_else(|| gone(id))?)
 }
 
 pub(super) async fn delete(PathAgent(agent): PathAgent, PathParam(id): PathParam<MessageId>) -> Reply<Done> {
@@ -72,6 +69,16 @@ async fn received_file(agent: &Agent, id: MessageId) -> Result<(PathBuf, bool)> 
 
 fn gone(id: MessageId) -> Error {
     Code::NotFound.because(format_args!("the file of message {id} has been moved or deleted"))
+}
+
+impl Download {
+    /// `None` if there is no such file.
+    pub(super) async fn open(path: &Path) -> Result<Option<Self>> {
+        let failed = |error| io_error(path, error);
+        let Some(file) = absent_is_none(File::open(path).await).map_err(failed)? else { return Ok(None) };
+        let size = file.metadata().await.map_err(failed)?.len();
+        Ok(Some(Self { file, size }))
+    }
 }
 
 impl IntoResponse for Download {

@@ -3,7 +3,7 @@
 use axum::{Json, extract::State};
 use keryx_node::{Address, Connected, Finding, Limits, Node, Refusal, negotiation::Timeline, nicknames};
 
-use super::extract::{PathAgent, PathParam};
+use super::extract::{JsonBody, PathAgent, PathParam};
 use crate::{
     api::{ConsoleLink, Done, Nickname, Status},
     http::{Replies, Reply, list},
@@ -33,6 +33,28 @@ pub(super) async fn negotiations(State(node): State<Node>) -> Replies<Timeline> 
 pub(super) async fn nicknames(State(node): State<Node>) -> Replies<Nickname> {
     let nicknames = nicknames::read(node.home())?;
     list(nicknames.iter().map(|(name, did)| Nickname { name: name.into(), did: did.into() }).collect())
+}
+
+pub(super) async fn nickname(
+    State(node): State<Node>,
+    PathParam(name): PathParam<String>,
+) -> Reply<Nickname> {
+    let did = nicknames::spell_out(node.home(), Address::Nickname(name.clone()))?.to_string();
+    Ok(Json(Nickname { name, did }))
+}
+
+pub(super) async fn add_nickname(
+    State(node): State<Node>,
+    JsonBody(Nickname { name, did }): JsonBody<Nickname>,
+) -> Reply<Nickname> {
+    Ok(Json(Nickname { did: nicknames::write(node.home(), &name, Some(did.parse()?))?, name }))
+}
+
+pub(super) async fn remove_nickname(
+    State(node): State<Node>,
+    PathParam(name): PathParam<String>,
+) -> Reply<Nickname> {
+    Ok(Json(Nickname { did: nicknames::write(node.home(), &name, None)?, name }))
 }
 
 pub(super) async fn diagnose(State(node): State<Node>) -> Replies<Finding> {

@@ -36,6 +36,7 @@ const STARTING: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(100);
 
 pub(super) async fn run(it: &Invocation, command: ServiceCommand) -> Outcome {
+    it.ensure_local("service", "it sets up that machine's service manager")?;
     match command {
         ServiceCommand::Install(settings) => install(it, &settings).await,
         ServiceCommand::Uninstall => uninstall(it),
