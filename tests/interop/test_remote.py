@@ -98,12 +98,14 @@ def listens(port: int) -> bool:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def streams_files_and_revocation(laptop: Laptop, server: Member, size: int) -> None:
+def streams_files_and_revocation(laptop: Laptop, server: Member) -> None:
     """It ends with the laptop's token revoked."""
-    content = os.urandom(size)
+    laptop.one("agent", "allow", "default", server.did)
+    # More than one write through Keryx carries, and than nginx takes by default.
+    content = os.urandom(1_200_000)
     (laptop.folder / "sent.bin").write_bytes(content)
     with laptop.start("inbox", "--follow") as following:
-        laptop.one("send", server.did, "--file", "sent.bin")
+        laptop.one("send", server.did, "--file", "sent.bin", "--wait", "delivered")
         message = next_line(following)
         assert message["file"].startswith(f"node:{server.home}")
         laptop.one("inbox", "save", message["id"], "saved.bin")
@@ -124,18 +126,18 @@ def test_a_server_with_no_port_is_used_through_its_relay(behind_relay: Start, tm
     assert laptop.one("status")["peer_id"] == server.peer_id
 
     (tmp_path / "skills.toml").write_text(SKILLS)
-    counter = laptop.one("agent", "add", "counter", "--allow", "anyone", f"--skills=node:{tmp_path}/skills.toml")
+    counter = laptop.one(
+        "agent", "add", "counter", "--allow", "anyone", f"--skills=node:{tmp_path}/skills.toml"
+    )
     laptop.one("nickname", "add", "ann", counter["did"])
     assert [line["result"] for line in laptop.lines("call", "ann", "count", "{}")] == [1, 2, 3]
 
-    streams_files_and_revocation(laptop, server, 3_000_000)
+    streams_files_and_revocation(laptop, server)
     assert "(relay)" in server.home.with_suffix(".log").read_text()
     assert list(laptop.temporary.iterdir()) == []
 
 
-def test_over_tls_nothing_acts_on_the_wrong_machine(
-    node: Start, pytestconfig: Any, tmp_path: Path
-) -> None:
+def test_over_tls_nothing_acts_on_the_wrong_machine(node: Start, pytestconfig: Any, tmp_path: Path) -> None:
     server, url = over_tls(node, pytestconfig.authority)
     laptop = Laptop(tmp_path, url, admin_token(server))
     for command in [
@@ -200,7 +202,9 @@ def nginx(folder: Path, authority: Authority, upstream: str) -> Iterator[str]:
     [location] = re.findall(r"```nginx\n(.*?)```", (ROOT / "docs/remote.md").read_text(), flags=re.DOTALL)
     location = location.replace("http://127.0.0.1:5381", upstream)
     port = _reserved_port()
-    places = "".join(f"{kind}_temp_path {folder};" for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"])
+    places = "".join(
+        f"{kind}_temp_path {folder};" for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+    )
     (folder / "nginx.conf").write_text(f"""
         daemon off; master_process off; pid {folder}/nginx.pid; events {{}}
         http {{ access_log {folder}/access.log; {places}
@@ -222,6 +226,7 @@ def nginx(folder: Path, authority: Authority, upstream: str) -> Iterator[str]:
 def test_behind_nginx(node: Start, pytestconfig: Any, tmp_path: Path) -> None:
     server = node("server", "--listen", "127.0.0.1:0", "--remote-api", "127.0.0.1:0")
     token = admin_token(server)
+    server.one("agent", "allow", "default", server.did)
 
     async def use_the_sdk(url: str) -> None:
         async with keryx.Agent(url=url, token=token) as agent:
@@ -232,7 +237,7 @@ def test_behind_nginx(node: Start, pytestconfig: Any, tmp_path: Path) -> None:
         assert "redirect" in laptop.fails("status", KERYX_URL=f"{url}/moved")
         asyncio.run(use_the_sdk(f"{url}/keryx"))
         assert laptop.one("inbox", "--ack")["file_name"] == "order.txt"
-        streams_files_and_revocation(laptop, server, 3_000_000)
+        streams_files_and_revocation(laptop, server)
         assert (tmp_path / "access.log").read_text().count("GET /keryx/v1/status") == 1
 
         server.kill()
@@ -259,6 +264,8 @@ def test_through_keryx_is_off_by_default_and_outlasts_changes_to_agents(node: St
     rotated = laptop.one("agent", "rotate", "default")["did"]
     assert laptop.one("agent", "show")["did"] == rotated
     laptop.one("backup", "all.keryx")
+    for name in ["default", "keeper"]:
+        assert "on the node's machine" in laptop.fails("agent", "export", name, "agent.keryx")
 
     with laptop.start("inbox", "--follow") as following:
         until("its folder", lambda: any(laptop.temporary.glob("*/node/db")), PATIENCE)

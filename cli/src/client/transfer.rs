@@ -84,6 +84,8 @@ impl Carried {
     async fn upload(&self, client: &Client) -> Result<Transfer> {
         let path = Path::new(&self.path);
         let body = self.bytes_for_node(path).await.map_err(|error| io_error(path, error))?;
+        // The node does not read a large body only to refuse its token, and the reason would be lost.
+        client.send(client.get(&["status"]).builder).await?;
         let response = client.send(client.upload(&["transfers"], body).builder).await?;
         parse(&response.bytes().await.map_err(|error| client.lost(error))?)
     }
@@ -110,7 +112,7 @@ impl Carried {
             let response = client.send(client.get(&["transfers", &transfer.id]).builder).await?;
             save(client, response, Path::new(&self.path)).await
         };
-        // A connection through Keryx ends if it was to the very agent that has been exported.
+        // The node has done its part, so a broken connection is worth a second try.
         match attempt().await {
             Err(error) if error.code() == Code::OutcomeUnknown => attempt().await.map(drop),
             saved => saved.map(drop),

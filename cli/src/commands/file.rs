@@ -32,6 +32,10 @@ pub(super) async fn upload<T: Tracked>(
         return Err(Code::InvalidInput
             .because(format_args!("{} is a folder; pack it into one file first", path.display())));
     }
+    if it.is_remote() {
+        // Over a slow line, the node's refusal of an upload can be lost behind the file's bytes.
+        client.get(&["agents", &it.agent]).one::<serde_json::Value>().await?;
+    }
     let limit = client.get(&["limits"]).one::<Limits>().await?.file_bytes;
     if metadata.len() > limit {
         let cause = format!(

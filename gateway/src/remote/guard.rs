@@ -10,6 +10,7 @@ use axum::{
 };
 use keryx_node::{Code, Result};
 use parking_lot::Mutex;
+use percent_encoding::percent_decode_str;
 
 use super::guesses::{Guesses, Verdict};
 use crate::{
@@ -74,8 +75,24 @@ pub(super) async fn check(State(guard): State<Arc<Guard>>, request: Request, nex
         path = request.uri().path(),
         "a remote request"
     );
+    if cuts_itself_off(&request, &access, &guard.shared) {
+        let cause = "exporting that agent would end this token or this way in before the file is fetched; export it on the node's machine";
+        return Failure(Code::InvalidInput.because(cause)).into_response();
+    }
     let mut response = local::run_as(access, guard.shared.clone(), request, next).await;
     // Or nginx would hold a stream's lines back.
     response.headers_mut().insert("x-accel-buffering", HeaderValue::from_static("no"));
     response
+}
+
+/// Whether it exports the agent that its token is listed under, or the one that carries connections through Keryx.
+fn cuts_itself_off(request: &Request, access: &Access, shared: &Shared) -> bool {
+    let path = request.uri().path();
+    let Some(name) = path.strip_prefix("/v1/agents/").and_then(|rest| rest.strip_suffix("/export")) else {
+        return false;
+    };
+    let name = percent_decode_str(name).decode_utf8_lossy();
+    let has_token = matches!(access, Access::Operator { agent, .. } if agent.name() == name);
+    let is_through_keryx = request.extensions().get::<Peer>().is_some();
+    has_token || (is_through_keryx && shared.node.default_agent().name() == name)
 }
