@@ -213,7 +213,7 @@ def nginx(folder: Path, authority: Authority, upstream: str) -> Iterator[str]:
                 ssl_certificate {authority.certificate}; ssl_certificate_key {authority.key};
                 {location}
                 {location.replace("/keryx/", "/hasty/").replace("1d", "5s")}
-                location /moved/ {{ return 307 /keryx/v1/status; }}
+                location /moved/ {{ return 307 /elsewhere; }}
         }} }}""")
     with subprocess.Popen([packages.nginx(), "-e", "stderr", "-c", folder / "nginx.conf"]) as process:
         try:
@@ -238,7 +238,9 @@ def test_behind_nginx(node: Start, pytestconfig: Any, tmp_path: Path) -> None:
         asyncio.run(use_the_sdk(f"{url}/keryx"))
         assert laptop.one("inbox", "--ack")["file_name"] == "order.txt"
         streams_files_and_revocation(laptop, server)
-        assert (tmp_path / "access.log").read_text().count("GET /keryx/v1/status") == 1
+        asked = (tmp_path / "access.log").read_text()
+        assert "GET /moved/" in asked
+        assert "/elsewhere" not in asked
 
         server.kill()
         assert "502 Bad Gateway" in laptop.fails("status")
