@@ -45,11 +45,13 @@ fn main() -> ExitCode {
     let mut runtime = match cli.command {
         Command::RoutineWorker => return ExitCode::from(u8::from(keryx_node::serve_routines().is_err())),
         Command::Run(_) | Command::Testnet(_) => tokio::runtime::Builder::new_multi_thread(),
+        _ if client::remote::is_named() => tokio::runtime::Builder::new_multi_thread(),
         _ => tokio::runtime::Builder::new_current_thread(),
     };
     let result = match runtime.enable_all().build() {
         Ok(runtime) => {
             let result = runtime.block_on(commands::run(cli, output));
+            runtime.block_on(client::tunnel::close());
             // A read of standard input cannot be cancelled, and would hold up a plain drop.
             runtime.shutdown_background();
             result

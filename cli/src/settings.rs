@@ -48,6 +48,13 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "FILE")]
     #[serde(alias = "api_token_file")]
     api_token_file: Option<PathBuf>,
+    /// Take commands from other machines through Keryx itself, with a token; `keryx remote` prints the address
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    remote: Option<bool>,
+    /// Serve the API to other machines: over TLS with --tls-cert, or on loopback for a reverse proxy
+    #[arg(long, value_name = "HOST:PORT")]
+    #[serde(alias = "remote_api")]
+    remote_api: Option<String>,
     /// Apply this agents file at each start, before the node is ready
     #[arg(long, value_name = "FILE")]
     apply: Option<PathBuf>,
@@ -118,7 +125,7 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "URL")]
     #[serde(alias = "public_url")]
     public_url: Option<String>,
-    /// Serve --public and /wss listeners with this PEM certificate chain; it is read again when it is renewed
+    /// Serve --remote-api and --public and /wss listeners with this PEM certificate chain; it is read again when it is renewed
     #[arg(long, value_name = "FILE")]
     #[serde(alias = "tls_cert")]
     tls_cert: Option<PathBuf>,
@@ -293,6 +300,9 @@ impl Settings {
             self.public.or(file.public).map(|address| socket("outsiders", &address)).transpose()?;
         options.metrics =
             self.metrics.or(file.metrics).map(|address| socket("metrics", &address)).transpose()?;
+        options.remote = self.remote.or(file.remote).unwrap_or(false);
+        let remote_api = self.remote_api.or(file.remote_api);
+        options.remote_api = remote_api.map(|address| socket("`remote-api`", &address)).transpose()?;
         options.public_url = self.public_url.or(file.public_url);
         let path = |flag: Option<PathBuf>, key: Option<PathBuf>| flag.or(key.map(|path| home.join(path)));
         options.api_token_file = path(self.api_token_file, file.api_token_file);

@@ -31,6 +31,7 @@ mod openapi;
 mod options;
 mod program;
 mod public;
+mod remote;
 mod routes;
 mod schema;
 mod state;
@@ -75,6 +76,7 @@ impl Gateway {
     pub async fn start(node: Node, bridges: Bridges, options: Options) -> Result<Self> {
         node.carry_with(anp::AnpCarrier::new(&node));
         let public = public::bind(&options).await?;
+        let remote = remote::bind(&options).await?;
         let metrics = metrics::bind(options.metrics).await?;
         let local = local::bind(node.home(), options.api).await?;
         let (endpoint, advertised) =
@@ -88,6 +90,7 @@ impl Gateway {
             set_up.cancel();
         }
         let mut servers = vec![local.serve(local::router(&shared))];
+        servers.extend(remote::serve(&shared, remote, options.remote)?);
         if let Some(listener) = public {
             let router = public::router(&shared, &listener.url);
             servers.push(listener.serve(router));

@@ -33,6 +33,10 @@ struct A2aPath {
 }
 
 pub(crate) async fn bind(options: &Options) -> Result<Option<Listener>> {
+    // The certificate is then for the API alone.
+    if options.remote_api.is_some() && options.public.is_none() && options.public_url.is_none() {
+        return Ok(None);
+    }
     let invalid = |cause: &str| Err(Code::InvalidInput.because(cause));
     let given = options.public_url.as_deref().map(|url| parse_url("public-url", url)).transpose()?;
     let tls = match (&options.tls_cert, &options.tls_key) {

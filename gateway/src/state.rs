@@ -1,6 +1,9 @@
 //! The state of a running gateway. The bridges lie below it, and are handed only their own parts.
 
-use std::{ops::Deref, sync::Arc};
+use std::{
+    ops::Deref,
+    sync::{Arc, OnceLock},
+};
 
 use axum::extract::FromRef;
 use keryx_io::fetch::Fetcher;
@@ -20,6 +23,8 @@ pub(crate) struct State {
     pub(crate) endpoint: Endpoint,
     pub(crate) public_url: Option<String>,
     metrics_url: Option<String>,
+    /// Where the API listens for other machines, once it does.
+    pub(crate) remote_api: OnceLock<String>,
     pub(crate) console: Arc<console::Sessions>,
     pub(crate) programs: Programs,
     pub(crate) mcp_hosts: mcp::Hosts,
@@ -51,6 +56,7 @@ impl Shared {
             endpoint,
             public_url,
             metrics_url,
+            remote_api: OnceLock::new(),
             mcp_hosts: mcp::Hosts::default(),
             programs,
             revocations: watch::Sender::new(()),

@@ -33,6 +33,22 @@ pub fn from_slice<'a, T: Decode<'a, ()>>(bytes: &'a [u8]) -> Result<T, Malformed
     Ok(value)
 }
 
+/// Empty if it holds a variant of a later release, which must not spoil what is around it.
+pub struct Known<T>(pub Option<T>);
+
+impl<'b, C, T: Decode<'b, C>> Decode<'b, C> for Known<T> {
+    fn decode(d: &mut Decoder<'b>, ctx: &mut C) -> Result<Self, decode::Error> {
+        let start = d.position();
+        match T::decode(d, ctx) {
+            Err(error) if error.is_unknown_variant() => {
+                d.set_position(start);
+                d.skip().map(|()| Self(None))
+            }
+            other => other.map(|value| Self(Some(value))),
+        }
+    }
+}
+
 /// A byte string that is cheap to clone, and whose `Debug` form shows only its length.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Blob(Bytes);

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use keryx_identity::{Blob, Hash, Invoice, PriceOffer, Timestamp, WebDid};
+use keryx_identity::{Blob, Hash, Invoice, PriceOffer, Timestamp, WebDid, cbor::Known};
 use minicbor::{Decode, Decoder, Encode, decode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -330,22 +330,6 @@ impl Parcel {
     /// Whether there is nothing to hand over.
     pub fn is_empty(&self) -> bool {
         self.messages.is_empty() && self.receipts.is_empty() && self.chunks.is_empty()
-    }
-}
-
-/// Empty if it holds a variant of a later release, which must not spoil the rest of its parcel.
-struct Known<T>(Option<T>);
-
-impl<'b, C, T: Decode<'b, C>> Decode<'b, C> for Known<T> {
-    fn decode(d: &mut Decoder<'b>, ctx: &mut C) -> Result<Self, decode::Error> {
-        let start = d.position();
-        match T::decode(d, ctx) {
-            Err(error) if error.is_unknown_variant() => {
-                d.set_position(start);
-                d.skip().map(|()| Self(None))
-            }
-            other => other.map(|value| Self(Some(value))),
-        }
     }
 }
 

@@ -77,6 +77,8 @@ pub(crate) struct Config {
     pub(crate) mdns: bool,
     pub(crate) upnp: bool,
     pub(crate) trust_clock: bool,
+    /// Off for a node that lives for one command, whose records would only litter the DHT.
+    pub(crate) publishes: bool,
     pub(crate) routine_worker: Option<(PathBuf, Vec<String>)>,
     pub(crate) approve_routines: bool,
     pub(crate) limits: Limits,

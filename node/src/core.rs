@@ -23,6 +23,7 @@ use crate::{
     negotiation::Negotiator,
     net::Net,
     nicknames,
+    remote::Remote,
     replica::Replication,
     serve::Server,
     session::Sessions,
@@ -62,6 +63,7 @@ pub(crate) struct Core {
     pub(crate) calls: Arc<Calls>,
     pub(crate) learner: Arc<Learner>,
     pub(crate) server: Arc<Server>,
+    pub(crate) remote: Remote,
     pub(crate) supervisor: Arc<Supervisor>,
 }
 

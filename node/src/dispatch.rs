@@ -95,6 +95,10 @@ impl Handler for Arc<Core> {
             Ask::Ready => self.drain.ensure_open().and(caller.agent.ensure_current()).map(|()| Reply::Done),
             Ask::Home(ask) => Box::pin(self.replication.answer(caller, ask)).await,
             Ask::Countersign(pairs) => Box::pin(self.server.take_signatures(caller, pairs)).await,
+            Ask::Connect(number, token) => {
+                Box::pin(self.remote.connect(admit().await?, number, token, responder)).await
+            }
+            Ask::Write(number, bytes) => Box::pin(self.remote.write(admit().await?, number, bytes)).await,
             Ask::MayCall(skill) => admit().await?.ask_for(&skill).await.map(|()| Reply::Done),
         }
     }
@@ -110,16 +114,17 @@ impl Handler for Arc<Core> {
                 mailboxes.deposit(envelope, expires, rest, token).await
             }
             Request::Missing(agent, digests) => mailboxes.missing(agent, digests).await,
-            Request::Replace(old, envelope, token) => mailboxes.replace(old, envelope, token).await,
-            Request::Withdraw(agent, digests) => mailboxes.withdraw(agent, digests).await,
+            Request::Replace((old, envelope, token)) => mailboxes.replace(old, envelope, token).await,
+            Request::Withdraw((agent, digests)) => mailboxes.withdraw(agent, digests).await,
             Request::Watch => Ok(mailbox::watch(client).await),
             Request::Fetch(agent, cursor) => mailboxes.fetch(client, agent, cursor).await,
             Request::Acknowledge(agent, digests) => mailboxes.acknowledge(client, agent, digests).await,
-            Request::Time => Ok(self.timekeeper.tell()),
+            Request::RemoteRecord(()) => self.remote.give_record(&self.agents),
+            Request::Time(()) => Ok(self.timekeeper.tell()),
             Request::Standing(topic, issuers) => self.trust.give_notices(client.peer, topic, issuers).await,
             Request::Notice(bytes) => self.trust.take_notice(bytes).await,
             Request::Expelled(digest) => Ok(self.trust.give_expelled(digest)),
-            Request::Inquire(inquiry, after) => Box::pin(self.server.introduce(client, inquiry, after)).await,
+            Request::Inquire((inquiry, after)) => Box::pin(self.server.introduce(client, inquiry, after)).await,
             Request::Rival(record) => self.publisher.receive_rival(record),
             // The link answers these itself.
             Request::Ping | Request::Open(_) | Request::Sealed(..) => Err(unexpected()),

@@ -54,6 +54,7 @@ pub mod negotiation;
 mod net;
 pub mod nicknames;
 mod protocol;
+mod remote;
 mod replica;
 mod roster;
 mod serve;
@@ -79,6 +80,8 @@ pub use audit::{Audit, AuditCheck, AuditReport, Proof, Proved};
 pub use call::{Answer, AnsweredBy};
 pub use config::Service;
 pub use doctor::{Finding, Verdict};
+#[doc(hidden)]
+pub use handle::RemoteAddress;
 pub use handle::{
     Agent, AgentInfo, Builder, Call, Card, Contact, CurrentKey, Explanation, Guest, Incoming,
     InvitationStatus, InviteeRights, Job, Located, Message, Node, Progress, ProtocolRef, ReceivedFile, Sent,
@@ -103,6 +106,8 @@ pub use limits::Limits;
 pub use mail::{Carrier, Labels, Letter};
 pub use net::Reachability;
 pub use protocol::parse as parse_document;
+#[doc(hidden)]
+pub use remote::RemoteRequest;
 pub use skill::{Backend, Capacity, Context, DeclaredError, Interruption, Skill, SkillError};
 pub use status::{AgentStatus, Connected, HostStatus, Status, replicas::Replica};
 pub use web::{Domain, RequestSigner, WebFile};

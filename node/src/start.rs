@@ -37,6 +37,7 @@ use crate::{
     model::{Model, Models},
     negotiation::{self, Negotiator, Timelines},
     net::Net,
+    remote::Remote,
     replica::Replication,
     serve::Server,
     session::{Balancer, MEMBER_LOOKUPS, Sessions},
@@ -375,6 +376,7 @@ async fn assemble(
         calls,
         learner,
         server,
+        remote: Remote::default(),
         supervisor,
     });
     let listener = Listener {

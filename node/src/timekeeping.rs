@@ -103,7 +103,7 @@ impl Timekeeper {
     }
 
     async fn ask_host(&self, link: &Arc<Link>) {
-        match link.request(Request::Time).await {
+        match link.request(Request::Time(())).await {
             Ok(Response::Time(Some(time))) => self.store.clock.compare(time),
             // Its mail is about to be read, and must be judged by the time now.
             _ => self.store.clock.accept_pause(),

@@ -44,6 +44,12 @@ pub enum Ask {
     /// To cancel one of them. The reply says how it then stands.
     #[n(31)]
     CancelJob(#[n(0)] MessageId),
+    /// For a connection to the node's API: the caller's number for it, and a token.
+    #[n(60)]
+    Connect(#[n(0)] u64, #[n(1)] Blob),
+    /// The caller's next bytes on that connection.
+    #[n(61)]
+    Write(#[n(0)] u64, #[n(1)] Blob),
     /// Receipts that the agent has issued, each with its caller's signature.
     #[n(70)]
     Countersign(#[n(0)] Vec<(String, String)>),
@@ -120,6 +126,9 @@ pub enum Reply {
     /// Those of the jobs asked about that the agent has from this caller.
     #[n(30)]
     Jobs(#[n(0)] Vec<Status>),
+    /// The node's next bytes on a connection to its API.
+    #[n(60)]
+    Bytes(#[n(0)] Blob),
     /// Ends a stream that costs something. Only a call with an offer gets it.
     #[n(70)]
     Invoiced(#[n(0)] Box<Invoice>),

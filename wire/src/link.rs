@@ -1,9 +1,9 @@
 //! The frames of a link, and what one node asks of another.
 
 use keryx_discovery::{Posting, Topic};
-use keryx_identity::{Blob, Did, Hash, Timestamp};
+use keryx_identity::{Blob, Did, Hash, Timestamp, cbor::Known};
 use keryx_messaging::{Code, Error, channel::Offer, mailbox::Swap};
-use minicbor::{Decode, Encode};
+use minicbor::{Decode, Decoder, Encode, decode};
 
 /// Requests that a link may have unanswered.
 pub const IN_FLIGHT: usize = 256;
@@ -38,7 +38,7 @@ pub struct Hello {
 pub enum Frame {
     /// Ids rise. A kind of request that this build does not know decodes as `None`.
     #[n(0)]
-    Request(#[n(0)] u64, #[n(1)] Option<Request>),
+    Request(#[n(0)] u64, #[cbor(n(1), decode_with = "known_request")] Option<Request>),
     /// Exactly one for each request, even a cancelled one.
     #[n(1)]
     Response(#[n(0)] u64, #[n(1)] Response),
@@ -52,6 +52,7 @@ pub enum Frame {
     Cancel(#[n(0)] u64),
 }
 
+/// Each from 15 on has exactly one field. At an unknown request with any other number, `keryx 1` closes the link.
 #[derive(Debug, Clone, Encode, Decode)]
 #[cbor(flat)]
 pub enum Request {
@@ -98,18 +99,21 @@ pub enum Request {
     Expelled(#[n(0)] Hash),
     /// Puts an encoded envelope in the place of the one with this digest. Last, the recipient's token.
     #[n(15)]
-    Replace(#[n(0)] Hash, #[n(1)] Blob, #[n(2)] Option<Hash>),
+    Replace(#[n(0)] (Hash, Blob, Option<Hash>)),
     /// Deletes these envelopes for an agent.
     #[n(16)]
-    Withdraw(#[n(0)] Did, #[n(1)] Vec<Hash>),
+    Withdraw(#[n(0)] (Did, Vec<Hash>)),
     #[n(17)]
-    Time,
+    Time(#[n(0)] ()),
     /// A newer record of an agent that this node may still be serving.
     #[n(20)]
     Rival(#[n(0)] Blob),
+    /// The record of an agent on whose channel the node's API can be reached.
+    #[n(60)]
+    RemoteRecord(#[n(0)] ()),
     /// A signed [`Inquiry`](crate::Inquiry), for the agents after this one.
     #[n(70)]
-    Inquire(#[n(0)] Blob, #[n(1)] Option<Did>),
+    Inquire(#[n(0)] (Blob, Option<Did>)),
 }
 
 #[derive(Debug, Encode, Decode)]
@@ -143,9 +147,15 @@ pub enum Response {
     /// Absent while the node doubts its own clock.
     #[n(11)]
     Time(#[n(0)] Option<Timestamp>),
+    #[n(60)]
+    Record(#[n(0)] Blob),
     /// Signed [`Introduction`](crate::Introduction)s, and the agent to go on after if more may remain.
     #[n(70)]
     Introductions(#[n(0)] Vec<Blob>, #[n(1)] Option<Did>),
+}
+
+fn known_request<C>(d: &mut Decoder<'_>, ctx: &mut C) -> Result<Option<Request>, decode::Error> {
+    Ok(Known::decode(d, ctx)?.0.flatten())
 }
 
 /// For a response of another kind than the request calls for.

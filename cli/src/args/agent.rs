@@ -196,6 +196,9 @@ pub(crate) enum TokenCommand {
     Add {
         /// A note on whom it is for
         label: Option<String>,
+        /// Let it do everything on this node, which includes running programs
+        #[arg(long)]
+        admin: bool,
     },
     /// List the --as agent's tokens
     List,

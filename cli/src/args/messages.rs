@@ -96,6 +96,8 @@ pub(crate) struct InboxArgs {
 
 #[derive(Subcommand)]
 pub(crate) enum InboxCommand {
+    /// Copy a received file to a new file on this machine; it acknowledges nothing
+    Save { id: String, file: PathBuf },
     /// Take messages out of the inbox, and tell their senders that they were processed
     Ack {
         #[arg(required = true, value_name = "ID")]

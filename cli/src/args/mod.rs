@@ -18,7 +18,7 @@ use std::{ffi::OsString, path::PathBuf};
 
 pub(crate) use agent::{AgentArgs, AgentCommand, ConnectArgs, LoginArgs, Start, TokenCommand};
 pub(crate) use calls::{CallArgs, CardFormat, ProtocolCommand, RoutineCommand, Terms};
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind, parser::ValueSource};
 pub(crate) use messages::{Delivery, InboxArgs, InboxCommand, OutboxCommand, SendArgs};
 pub(crate) use operations::{NicknameCommand, PassphraseCommand};
 pub(crate) use testnet::{RunArgs, TestnetCommand, UpArgs};
@@ -54,21 +54,30 @@ impl Cli {
         let added = environment::arguments_for(&given)
             .map_err(|error| clap::Error::raw(ErrorKind::InvalidValue, format!("{}\n", error.message())))?;
         if added.is_empty() {
-            return Self::from_arg_matches(&given);
+            return Self::of(&given);
         }
         // Nothing after `--` would be read as an option.
         let line =
             std::env::args_os().filter(|word| word != "--").chain(added.into_iter().map(OsString::from));
-        Self::from_arg_matches(&Self::described().try_get_matches_from(line)?)
+        Self::of(&Self::described().try_get_matches_from(line)?)
+    }
+
+    fn of(matches: &clap::ArgMatches) -> Result<Self, clap::Error> {
+        let mut cli = Self::from_arg_matches(matches)?;
+        cli.global.names_home = matches.value_source("home") == Some(ValueSource::CommandLine);
+        Ok(cli)
     }
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Global options")]
 pub(crate) struct Global {
-    /// The node's folder [default: keryx in your data folder]
+    /// The node's folder; as an option, it overrides KERYX_URL [default: keryx in your data folder]
     #[arg(long, global = true, env = "KERYX_HOME", value_name = "DIR")]
     pub(crate) home: Option<PathBuf>,
+    /// Whether that is from the command line, and not from its variable.
+    #[arg(skip)]
+    pub(crate) names_home: bool,
     /// Print one JSON object a line
     #[arg(long, global = true)]
     pub(crate) json: bool,
@@ -154,7 +163,9 @@ pub(crate) enum Command {
     Statement(receipts::StatementArgs),
     /// Check a signed reply, a vote's result, receipts or a statement, as --json printed it; needs no node
     Verify(VerifyArgs),
-    /// Make, list and revoke tokens for the local API that act as one agent
+    /// Print the address by which another machine's commands reach this node, as KERYX_URL
+    Remote,
+    /// Make, list and revoke tokens for the API
     #[command(subcommand)]
     Token(TokenCommand),
     /// Get a local MCP or A2A endpoint that stands for another agent

@@ -15,7 +15,8 @@ use super::{Invocation, domain, home, owner, policy, replica};
 use crate::{
     args::{AgentArgs, AgentCommand},
     backend, browser,
-    input::absolute,
+    client::transfer::Direction,
+    input::{absolute, carried, whole},
     output::{Outcome, block, inline, rows},
     passphrase,
 };
@@ -134,7 +135,7 @@ async fn import(
     let attempt = async |is_needed| {
         let passphrase = passphrase::text(&it.passphrase(is_needed)?).map(Into::into);
         let skills_file = skills.map(absolute).transpose()?;
-        let import = Import { file: absolute(file)?, name: name.clone(), passphrase, skills_file };
+        let import = Import { file: carried(file, Direction::ToNode)?, name: name.clone(), passphrase, skills_file };
         it.timed(it.client()?.post(&["import"], &import)).one().await
     };
     match attempt(false).await {
@@ -303,7 +304,7 @@ async fn settings(it: &Invocation, args: AgentArgs) -> Result<AgentSettings> {
             .ok_or_else(|| Code::InvalidInput.because("write a header as 'Name: value'"))?;
         Ok((name.trim().into(), backend::expand(value.trim())?))
     };
-    let folder = absolute(Path::new("."))?;
+    let folder = whole(Path::new("."))?;
     Ok(AgentSettings {
         skills_file: args.skills.as_deref().map(absolute).transpose()?,
         policy_file: unless_none(args.policy, absolute)?,
@@ -311,14 +312,14 @@ async fn settings(it: &Invocation, args: AgentArgs) -> Result<AgentSettings> {
         audit: args.audit,
         anp: args.anp,
         allow: args.allow,
-        mcp: args.mcp.map(|source| backend::source(&source, Path::new(&folder))),
+        mcp: args.mcp.map(|source| backend::source(&source, Path::new(&folder))).transpose()?,
         openapi: args.openapi.map(|given| backend::document(&given, Path::new(&folder))).transpose()?,
         server: args.server.as_deref().map(backend::expand).transpose()?,
-        on_message: args.on_message.map(|given| hook(&given, Path::new(&folder))),
+        on_message: args.on_message.map(|given| hook(&given, Path::new(&folder))).transpose()?,
         on_message_timeout: args.on_message_timeout,
         on_message_env: args.on_message_env.iter().map(variable).collect::<Result<_>>()?,
         on_message_headers: args.on_message_header.iter().map(header).collect::<Result<_>>()?,
-        folder: Some(folder),
+        folder: backend::working_folder(folder),
         env: args.env.iter().map(variable).collect::<Result<_>>()?,
         headers: args.header.iter().map(header).collect::<Result<_>>()?,
         tools: args.tools.map(trimmed),
@@ -342,8 +343,8 @@ async fn settings(it: &Invocation, args: AgentArgs) -> Result<AgentSettings> {
 }
 
 /// The API turns off a hook that is given as empty.
-pub(super) fn hook(given: &str, folder: &Path) -> String {
-    if ["none", "off"].contains(&given) { String::new() } else { backend::source(given, folder) }
+pub(super) fn hook(given: &str, folder: &Path) -> Result<String> {
+    if ["none", "off"].contains(&given) { Ok(String::new()) } else { backend::source(given, folder) }
 }
 
 fn trimmed(names: Vec<String>) -> Vec<String> {

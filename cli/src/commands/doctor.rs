@@ -13,7 +13,7 @@ pub(super) async fn run(it: &Invocation, did: Option<String>) -> Outcome {
     let other = did.map(|did| did.parse::<Address>()).transpose()?;
     let spinner = it.output.spinner("checking".into());
     let findings = match ask(it, other).await {
-        Err(error) if error.code() == Code::NodeNotRunning => stopped(it)?,
+        Err(error) if error.code() == Code::NodeNotRunning && !it.is_remote() => stopped(it)?,
         findings => findings?,
     };
     drop(spinner);

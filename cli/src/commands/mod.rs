@@ -45,7 +45,7 @@ use crate::{
 
 pub(crate) async fn run(cli: Cli, output: Output) -> Outcome {
     let Cli { global, command } = cli;
-    let it = Invocation::new(global, output);
+    let it = Invocation::new(global, &command, output);
     match command {
         Command::Run(settings) => run::run(&it, *settings).await,
         Command::Status => output.item(&it.client()?.get(&["status"]).one().await?, status::describe),
@@ -54,6 +54,7 @@ pub(crate) async fn run(cli: Cli, output: Output) -> Outcome {
         Command::Health { live } => health::run(&it, live).await,
         Command::Stop => run::stop(&it).await,
         Command::Apply { file, dry_run } => apply::run(&it, &file, dry_run).await,
+        Command::Remote => access::remote(&it).await,
         Command::Token(command) => access::token(&it, command).await,
         Command::Connect(args) => access::connect(&it, args).await,
         Command::Connections => access::connections(&it).await,
@@ -94,7 +95,7 @@ pub(crate) async fn run(cli: Cli, output: Output) -> Outcome {
         Command::Restore { file, backup_passphrase_file, force } => {
             home::restore(&it, &file, backup_passphrase_file, force).await
         }
-        Command::Nickname(command) => home::nickname(&it, command),
+        Command::Nickname(command) => home::nickname(&it, command).await,
         Command::Passphrase(command) => home::change_passphrase(&it, command),
         Command::Console { no_open } => access::console(&it, no_open).await,
         Command::Doctor { did } => doctor::run(&it, did).await,

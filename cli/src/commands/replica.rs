@@ -7,7 +7,8 @@ use keryx_node::{AgentInfo, Code, Did, Replica, Result};
 
 use super::{Invocation, home, owner};
 use crate::{
-    input::absolute,
+    client::transfer::Direction,
+    input::carried,
     output::{Outcome, inline},
     passphrase,
 };
@@ -41,7 +42,7 @@ pub(super) async fn replicas(it: &Invocation, name: &str, revoke: Option<Did>) -
 pub(super) async fn promote(it: &Invocation, name: &str, file: &Path, force: bool) -> Result<AgentInfo> {
     let attempt = async |is_needed| {
         let passphrase = passphrase::text(&it.passphrase(is_needed)?).map(Into::into);
-        let promotion = Promotion { file: absolute(file)?, passphrase, force };
+        let promotion = Promotion { file: carried(file, Direction::ToNode)?, passphrase, force };
         it.timed(it.client()?.post(&["agents", name, "promote"], &promotion)).one().await
     };
     match attempt(false).await {

@@ -48,6 +48,13 @@ async fn sum(it: &Invocation, args: StatementArgs) -> Result<Vec<StatementLine>>
     let period = Period::from(args.period);
     period.check()?;
     if args.files.is_empty() && !args.all {
+        let agent: AgentInfo = it.client()?.get(&["agents", &it.agent]).one().await?;
+        if agent.replica.is_some() || !agent.replicas.is_empty() {
+            // Also with --json, as an invoice from this alone would be short.
+            eprintln!(
+                "This is only this node's part: the agent has replicas. Give `statement` the files of `keryx receipt list --json` from each node."
+            );
+        }
         let request = it.client()?.get(&["agents", &it.agent, "statement"]);
         let request = request.with("since", period.since).with("until", period.until);
         return request.with("with_receipts", Some(args.with_receipts)).all().await;

@@ -190,11 +190,14 @@ pub struct Removed {
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewToken {
+    /// Lets it do everything on this node, as the token in `api.token` can.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub admin: bool,
     /// A note on whom it is for.
     pub label: Option<String>,
 }
 
-/// A token that acts as one agent.
+/// A token that can be revoked.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Token {
     /// What to remove it by.
@@ -205,6 +208,9 @@ pub struct Token {
     pub label: Option<String>,
     /// When it was made.
     pub created: Timestamp,
+    /// Whether it can do everything on the node that made it.
+    #[serde(default)]
+    pub admin: bool,
     /// The token, shown only when it is made.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub token: Option<String>,

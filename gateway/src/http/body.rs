@@ -71,7 +71,7 @@ pub(crate) async fn drain(mut body: impl AsyncRead + Unpin) {
 
 /// An answer may be ready before its request's body has come. Hyper would then close the connection
 /// without saying so, and the client's next request on it would be lost.
-pub(super) async fn read_to_the_end(request: Request, next: Next) -> Response {
+pub(crate) async fn read_to_the_end(request: Request, next: Next) -> Response {
     if request.body().is_end_stream() {
         return next.run(request).await;
     }

@@ -15,6 +15,7 @@ use axum::{
 };
 pub(crate) use body::{
     DrainRequest, body_reader, drain, largest_api_request, read_api_body, read_body, read_json,
+    read_to_the_end,
 };
 pub(crate) use events::{is_event_stream, read_events};
 pub(crate) use keryx_io::tls::{Tls, TlsFiles};

@@ -86,7 +86,7 @@ pub(super) async fn mcp(
     Extension(access): Extension<Access>,
     JsonBody(asked): JsonBody<McpRequest>,
 ) -> Replies<Event> {
-    lines(mcp::answer(&node, &agent, matches!(access, Access::Admin), asked).map(Ok))
+    lines(mcp::answer(&node, &agent, access.is_admin(), asked).map(Ok))
 }
 
 pub(super) async fn serve(

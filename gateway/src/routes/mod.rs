@@ -18,6 +18,7 @@ mod receipts;
 mod table;
 mod things;
 mod topics;
+mod transfers;
 mod trust;
 mod waking;
 
@@ -42,6 +43,13 @@ pub(crate) fn router() -> Router<Shared> {
         .add(Console, "GET /v1/refusals", operations::refusals, "The callers that were lately turned away")
         .add(Console, "GET /v1/negotiations", operations::negotiations, "The latest negotiations, move by move")
         .add(Console, "GET /v1/nicknames", operations::nicknames, "List the nicknames")
+        .add(Admin, "POST /v1/nicknames", operations::add_nickname, "Give a DID a nickname")
+        .add(AgentOrConsole, "GET /v1/nicknames/{id}", operations::nickname, "What a nickname stands for")
+        .add(Admin, "DELETE /v1/nicknames/{id}", operations::remove_nickname, "Drop a nickname")
+        .add(Admin, "GET /v1/remote", access::remote, "The ways in from other machines")
+        .add(Admin, "POST /v1/transfers", transfers::upload, "Put the body in a file on the node's machine")
+        .add(Admin, "GET /v1/transfers/{id}", transfers::download, "The bytes of that file")
+        .add(Admin, "DELETE /v1/transfers/{id}", transfers::delete, "Delete it")
         .add(Admin, "GET /v1/diagnosis", operations::diagnose, "Why the node cannot be reached, if so")
         .add(Admin, "GET /v1/agents/{agent}/diagnosis/{did}", operations::diagnose_peer, "Why another agent cannot be")
         .add(Admin, "POST /v1/console", operations::console, "Make a link that opens the console")

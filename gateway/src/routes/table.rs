@@ -102,7 +102,7 @@ fn guarded(handler: MethodRouter<Shared>, scope: Scope, query: &[Parameter]) -> 
 
 fn check_access(scope: Scope, access: Option<&Access>, path_agent: Option<&str>) -> Result<()> {
     match access {
-        Some(Access::Admin) => Ok(()),
+        Some(access) if access.is_admin() => Ok(()),
         Some(Access::Agent { agent, .. })
             if scope.is_for_agents() && path_agent.is_none_or(|name| name == agent.name()) =>
         {
@@ -113,8 +113,8 @@ fn check_access(scope: Scope, access: Option<&Access>, path_agent: Option<&str>)
             Err(Code::Refused.because("the console may not do this; it needs the token in api.token"))
         }
         _ => {
-            Err(Code::Refused
-                .because("this token acts only as its own agent; this needs the one in api.token"))
+            let cause = "this token acts only as its own agent; this needs the one in api.token, or one from `keryx token add --admin`";
+            Err(Code::Refused.because(cause))
         }
     }
 }

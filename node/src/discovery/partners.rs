@@ -90,7 +90,7 @@ impl Directory {
         let mut after = None;
         let mut bytes = 0;
         loop {
-            let request = Request::Inquire(inquiry.bytes().clone(), after);
+            let request = Request::Inquire((inquiry.bytes().clone(), after));
             let Response::Introductions(page, next) = link.request(request).await? else {
                 return Err(unexpected());
             };

@@ -59,6 +59,9 @@ pub(crate) struct Publisher {
 impl Publisher {
     /// With `claim`, the records that name another home at first are outbid rather than obeyed.
     pub(crate) async fn keep_published(self: Arc<Self>, agent: Arc<AgentState>, mut claim: bool) {
+        if !self.config.publishes {
+            return;
+        }
         let mut reach = self.net.reach.clone();
         let mut grew = self.net.grew.clone();
         let mut mailboxes = self.hosts.mailboxes.subscribe();

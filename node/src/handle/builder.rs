@@ -47,6 +47,7 @@ impl Builder {
             mdns: false,
             upnp: false,
             trust_clock: false,
+            publishes: true,
             routine_worker: None,
 
             approve_routines: false,
@@ -171,6 +172,13 @@ impl Builder {
     /// Takes the clock as right at this start, however far it is from the node's last run.
     pub fn trust_clock(mut self, on: bool) -> Self {
         self.config.trust_clock = on;
+        self
+    }
+
+    /// Keeps its agents' records off the network, so that nobody can find them.
+    #[doc(hidden)]
+    pub fn unpublished(mut self) -> Self {
+        self.config.publishes = false;
         self
     }
 

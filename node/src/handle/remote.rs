@@ -124,7 +124,7 @@ impl Node {
         // The operator has pasted it, so its private addresses may be dialled.
         let peer = Peer::from_contact(&address.node, Scope::Loopback).ok_or_else(malformed)?;
         let link = core.links.get(&peer).await?;
-        let response = link.request(Request::RemoteRecord(0)).await.map_err(|error| match error.code() {
+        let response = link.request(Request::RemoteRecord(())).await.map_err(|error| match error.code() {
             Code::NotUnderstood => error.about("its release of Keryx has no `run --remote`"),
             _ => error,
         })?;

@@ -19,7 +19,7 @@ use tokio::{
     io::DuplexStream,
     sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot},
 };
-use tokio_util::compat::FuturesAsyncReadCompatExt;
+use tokio_util::{compat::FuturesAsyncReadCompatExt, task::task_tracker::TaskTrackerToken};
 
 use super::{
     framing::{self, Greeted, Io, Reader, Sender, broken, closed, size_of},
@@ -80,6 +80,8 @@ pub(crate) struct Responder {
     id: u64,
     sealer: Arc<Mutex<Sealer>>,
     credits: Arc<Semaphore>,
+    /// A drain waits while this is held.
+    busy: Mutex<Option<TaskTrackerToken>>,
 }
 
 struct Accepted<H: Handler> {
@@ -238,7 +240,8 @@ impl<H: Handler> Server<H> {
         };
         let sealer = Arc::new(Mutex::new(live.sealer));
         self.channels.insert(id, Accepted { channel, opener: live.opener, sealer: sealer.clone() });
-        Responder { client: self.client.clone(), id, sealer, credits: Arc::new(Semaphore::new(0)) }
+        let credits = Arc::new(Semaphore::new(0));
+        Responder { client: self.client.clone(), id, sealer, credits, busy: Mutex::default() }
             .send(Reply::Done, true)
             .await
     }
@@ -252,10 +255,10 @@ impl<H: Handler> Server<H> {
             return Ok(false);
         };
         let (credits, cancelled) = self.client.begin(id);
+        let busy = Mutex::new(Some(self.listener.drain.hold()));
         let responder =
-            Responder { client: self.client.clone(), id, sealer: accepted.sealer.clone(), credits };
+            Responder { client: self.client.clone(), id, sealer: accepted.sealer.clone(), credits, busy };
         let listener = self.listener.clone();
-        let busy = self.listener.drain.hold();
         self.listener.tasks.spawn_unstoppable(async move {
             let answer = async {
                 let unknown = |_| Code::NotUnderstood.because("the agent does not know that kind of request");
@@ -271,7 +274,7 @@ impl<H: Handler> Server<H> {
             if listener.drain.has_begun() {
                 responder.client.sender.written().await;
             }
-            drop((room, busy));
+            drop(room);
         });
         Ok(true)
     }
@@ -329,6 +332,11 @@ impl Client {
 }
 
 impl Responder {
+    /// For a request that has no end of its own: a stopping node does not wait for it.
+    pub(crate) fn let_drain_end(&self) {
+        self.busy.lock().take();
+    }
+
     /// Sends a reply that more will follow, once the caller has room for it.
     pub(crate) async fn item(&self, reply: Reply) -> Result<()> {
         self.credits.acquire().await.map_err(closed)?.forget();

@@ -159,7 +159,7 @@ impl Mail {
         for chunks in
             self.store.peek(move |db| outbox::cancelled_chunks(db, &reading)).await?.chunks(CHECKED_AT_ONCE)
         {
-            let request = Request::Withdraw(courier.to, chunks.iter().map(|(_, digest)| *digest).collect());
+            let request = Request::Withdraw((courier.to, chunks.iter().map(|(_, digest)| *digest).collect()));
             self.links.get(mailbox).await?.request(request).await.map_err(too_old)?;
             self.forget_chunks(lane.clone(), chunks.iter().map(|(chunk, _)| *chunk).collect()).await?;
         }

@@ -77,7 +77,7 @@ impl<'a> Route<'a> {
                 return Ok(None);
             };
             let request = match replacement {
-                Some(replacement) => Request::Replace(replacement.old.digest, envelope, self.token),
+                Some(replacement) => Request::Replace((replacement.old.digest, envelope, self.token)),
                 None => Request::Deposit(envelope, expires, None, self.token),
             };
             match self.link.request(request).await {

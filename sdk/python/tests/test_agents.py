@@ -251,7 +251,7 @@ async def test_a_url_and_a_token_may_come_straight_from_their_files(node):
     url, token = ((lone.home / name).read_text() for name in ("api.url", "api.token"))
     async with Agent(url=url, token=token) as agent:
         assert agent.did == lone.did
-    for wrong in url.removeprefix("http://"), url.replace("http:", "https:"), "http://127.0.0.1:port":
+    for wrong in url.removeprefix("http://"), url.replace("http:", "ftp:"), "http://127.0.0.1:port":
         with pytest.raises(keryx.InvalidInput, match="not a node's URL"):
             await Agent(url=wrong, token=token).open()
 

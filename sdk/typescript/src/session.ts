@@ -253,13 +253,18 @@ export class Session {
 function upgrade(endpoint: Endpoint): Promise<Socket> {
   return new Promise((resolve, reject) => {
     const request = begin(endpoint, "GET /v1/session", { connection: "upgrade", upgrade: "keryx-session" });
-    const away = (cause: unknown) => {
-      reject(new KeryxError("node_not_running", `no node answers at ${endpoint.url.origin}`, { cause }));
+    const away = (cause: Error) => {
+      const message = `no node answers at ${endpoint.url.origin}: ${cause.message}`;
+      reject(new KeryxError("node_not_running", message, { cause }));
     };
     request.setTimeout(GREETING_MS, () => request.destroy(new Error("it stayed silent")));
     request.on("error", away);
     request.on("upgrade", (_, socket) => resolve(socket));
     request.on("response", (response) => {
+      if ([502, 503, 504].includes(response.statusCode ?? 0)) {
+        response.destroy();
+        return away(new Error(`a reverse proxy answered ${response.statusCode}`));
+      }
       const other = new KeryxError("internal", `what answers at ${endpoint.url.origin} is not a node`);
       readAnswer(response).then(() => reject(other), reject);
     });

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from http import HTTPStatus
-from http.client import HTTPConnection, HTTPException, HTTPResponse, IncompleteRead, InvalidURL
+from http.client import HTTPException, HTTPResponse, IncompleteRead, InvalidURL
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import urlencode
@@ -68,7 +68,8 @@ async def _request(
     session: Session, method: str, path: str, body: Body, read: Callable[[HTTPResponse], Any]
 ) -> Any:
     """Cancelling the task breaks the request off."""
-    connection = HTTPConnection(*session.address)
+    connection = session.address.connection()
+    target = session.address.prefix + path
 
     def exchange() -> Any:
         with closing(connection):
@@ -80,7 +81,7 @@ async def _request(
                 # A node that refuses the request may stop reading it. Its answer says why.
                 with suppress(OSError):
                     pieces = body if isinstance(body, bytes) else _pieces(body)
-                    connection.request(method, path, pieces, {"Authorization": f"Bearer {session.token}"})
+                    connection.request(method, target, pieces, {"Authorization": f"Bearer {session.token}"})
                 return read(connection.getresponse())
             except (InvalidURL, UnicodeEncodeError) as error:
                 raise InvalidInput(f"the path {path!r} must be percent-encoded") from error

@@ -4,13 +4,11 @@ import asyncio
 import itertools
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, Callable
-from contextlib import suppress
 from typing import Any, Self, cast
-from urllib.parse import urlsplit
 
-from . import _errors, _json
+from . import _address, _errors, _json
 from ._codec import encode
-from ._errors import InvalidInput, NodeNotRunning, OutcomeUnknown, Refused, TooLarge
+from ._errors import InvalidInput, NodeNotRunning, OutcomeUnknown, RateLimited, Refused, TooLarge
 
 # Items of one stream that may wait for their reader.
 WINDOW = 16
@@ -28,7 +26,7 @@ class Disconnected(OutcomeUnknown):
 
 
 class Session(asyncio.Protocol):
-    def __init__(self, address: tuple[str, int], token: str) -> None:
+    def __init__(self, address: _address.Address, token: str) -> None:
         self.address = address
         self.token = token
         self._loop = asyncio.get_running_loop()
@@ -48,21 +46,26 @@ class Session(asyncio.Protocol):
 
     @classmethod
     async def connect(cls, url: str, token: str) -> Self:
-        (host, port), token = _address(url), token.strip()
+        address = _address.parse(url)
+        token = token.strip()
         if not token.isprintable():
             raise InvalidInput("the node's token is malformed")
-        head = f"Host: {urlsplit(url.strip()).netloc}\r\nAuthorization: Bearer {token}\r\nConnection: upgrade"
+        head = f"Host: {address.authority}\r\nAuthorization: Bearer {token}\r\nConnection: upgrade"
         try:
             async with asyncio.timeout(GREETING):
                 loop = asyncio.get_running_loop()
-                way, session = await loop.create_connection(lambda: cls((host, port), token), host, port)
-                way.write(f"GET /v1/session HTTP/1.1\r\n{head}\r\nUpgrade: keryx-session\r\n\r\n".encode())
+                way, session = await loop.create_connection(
+                    lambda: cls(address, token), address.host, address.port, ssl=address.tls
+                )
+                line = f"GET {address.prefix}/v1/session HTTP/1.1"
+                way.write(f"{line}\r\n{head}\r\nUpgrade: keryx-session\r\n\r\n".encode())
                 status = await session._status
         except OSError as error:
-            raise NodeNotRunning(f"no node answers at {url}") from error
+            cause = str(error) or type(error).__name__
+            raise NodeNotRunning(f"no node answers at {url.strip()}: {cause}") from error
         if b" 101 " not in status:
             way.abort()
-            raise Refused(f"the node did not take the token ({status.decode(errors='replace')})")
+            raise _failure(status.decode(errors="replace"))
         [limits] = await session.items("GET /v1/limits")
         # As the node reckons it. A longer frame would end every request on the connection.
         session._longest = 6 * limits["body_bytes"] + (2 << 20)
@@ -203,12 +206,16 @@ class Session(asyncio.Protocol):
             self._way.write(b"".join(lines))
 
 
-def _address(url: str) -> tuple[str, int]:
-    with suppress(ValueError):
-        address = urlsplit(url.strip())
-        if address.scheme == "http" and address.hostname and url.strip().isprintable():
-            return address.hostname, address.port or 80
-    raise InvalidInput(f"{url!r} is not a node's URL, such as the one in its api.url")
+def _failure(status: str) -> _errors.KeryxError:
+    """What the first line of an answer means, if that opened no session."""
+    match status.split()[1:2]:
+        case ["401" | "403"]:
+            return Refused(f"the node did not take the token ({status})")
+        case ["429"]:
+            return RateLimited("too many wrong tokens were tried; try again in a minute")
+        case ["502" | "503" | "504"]:
+            return NodeNotRunning(f"no node answers behind the reverse proxy ({status})")
+    return InvalidInput(f"the URL does not lead to a node, or a proxy drops the header Upgrade ({status})")
 
 
 def _check(frame: Frame | None) -> Frame:
