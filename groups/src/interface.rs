@@ -1,6 +1,6 @@
 //! What a [`step`](crate::step) is given, and what it returns.
 
-use keryx_identity::{AgentKey, Blob, Did, Timestamp};
+use keryx_identity::{AgentKey, Blob, Did, Notice, Timestamp};
 use keryx_messaging::{Content, MessageId, Path, Result};
 
 use crate::{
@@ -63,6 +63,13 @@ pub enum Command {
     Cast(MessageId, String),
     /// Erases what these messages say, or with `None` all messages. This member then cannot pass them on.
     Erase(Option<Vec<MessageId>>),
+    /// A member is revoked, so it is sent nothing more, and the admin takes it out.
+    Revoked {
+        /// Its key on the roster.
+        member: Did,
+        /// The notice, if the other members are to be told.
+        pass_on: Option<Blob>,
+    },
 }
 
 /// A change that the admin makes.
@@ -94,8 +101,19 @@ pub struct Outcome {
     pub shown: Vec<Shown>,
     /// The times of the first and the last of the agent's own entries that the packets carry for the first time.
     pub pushed: Option<(Timestamp, Timestamp)>,
+    /// Revocations that others have passed on. Only the node knows whether an issuer is the member's owner.
+    pub revocations: Vec<Revocation>,
     /// When to take the next step, if nothing comes sooner.
     pub wake: Option<Timestamp>,
+}
+
+/// A signed notice about a member's key, or about one of its earlier keys.
+#[derive(Debug, Clone)]
+pub struct Revocation {
+    /// The member's key on the roster.
+    pub member: Did,
+    /// The notice.
+    pub notice: Notice,
 }
 
 /// A packet to send.

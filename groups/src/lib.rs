@@ -17,6 +17,7 @@ mod interface;
 mod mls;
 mod packet;
 mod question;
+mod ring;
 mod role;
 mod roster;
 mod rules;
@@ -28,8 +29,9 @@ mod view;
 mod vote;
 
 pub use entry::{MAX_FILE_BYTES, Place, Post};
-pub use interface::{Arrived, Command, Edit, Local, Outcome, Outgoing, Shown};
+pub use interface::{Arrived, Command, Edit, Local, Outcome, Outgoing, Revocation, Shown};
 pub use keryx_identity::AgentKey;
+pub use ring::{Neighbour, Ring, rings};
 pub use role::Role;
 pub use roster::MAX_MEMBERS;
 pub use rules::{create, step};

@@ -36,6 +36,9 @@ pub(crate) enum Part {
     /// A [`Secret`], under the key of this epoch.
     #[n(5)]
     Sealed(#[n(0)] Link, #[n(1)] Blob),
+    /// A signed notice that a member is revoked.
+    #[n(6)]
+    Revocation(#[n(0)] Blob),
 }
 
 /// Ends its signer's membership.

@@ -52,6 +52,10 @@ pub(crate) struct Roster {
     /// How often an admin or a deputy has ceased to be one.
     #[n(11)]
     pub(crate) dismissals: u64,
+    /// The earlier keys of members that have changed theirs here. An owner can revoke a member by any of them.
+    #[n(12)]
+    #[cbor(default)]
+    pub(crate) earlier: BTreeMap<Did, Vec<Did>>,
 }
 
 #[derive(Debug, Clone, Copy, Encode, Decode)]
@@ -190,6 +194,7 @@ impl Roster {
             term: 0,
             term_start: 0,
             dismissals: 0,
+            earlier: BTreeMap::new(),
         }
     }
 
@@ -219,6 +224,7 @@ impl Roster {
             Step::Remove(did) => {
                 self.member(did)?;
                 self.members.remove(&did);
+                self.earlier.remove(&did);
                 self.dismiss_if_deputy(did);
             }
             Step::SetRole(did, role) => self.member(did)?.role = role,
@@ -246,6 +252,13 @@ impl Roster {
         let member = *self.member(old)?;
         self.members.remove(&old);
         self.members.insert(heir, Member { leaf: None, ..member });
+        let mut earlier = self.earlier.remove(&old).unwrap_or_default();
+        earlier.extend(earlier_keys(heir, lineage));
+        // The oldest stay, so that a thief cannot push out the key that the owner knows.
+        let mut seen = BTreeSet::new();
+        earlier.retain(|key| seen.insert(*key));
+        earlier.truncate(Presentation::MAX_LINEAGE);
+        self.earlier.insert(heir, earlier);
         // The old key is out of office, so whoever has it loses any fork.
         if self.admin == old {
             self.admin = heir;

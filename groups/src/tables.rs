@@ -83,6 +83,10 @@ pub(crate) struct Group {
     /// At the admin, until when each member's key packages count against its rate.
     #[n(11)]
     pub(crate) join_debts: BTreeMap<Did, Timestamp>,
+    /// Members that are revoked, until the admin has taken them out.
+    #[n(12)]
+    #[cbor(default)]
+    pub(crate) revoked: Vec<Did>,
 }
 
 #[derive(Debug, Clone, Encode, Decode)]
@@ -315,6 +319,7 @@ impl Group {
             closing: Vec::new(),
             commit_at: None,
             join_debts: BTreeMap::new(),
+            revoked: Vec::new(),
         }
     }
 

@@ -125,6 +125,13 @@ fn waiting(group: &Group, members: &[GroupMember], admin: Did, agent: Did) -> Ve
     for member in members.iter().filter(|member| member.state == GroupState::Left && member.did != admin) {
         waiting.push(format!("{} has left, and new keys wait for the admin", member.did));
     }
+    for did in &group.revoked {
+        waiting.push(if *did == admin {
+            format!("the admin {did} is revoked, and changes wait for the deputy to take over")
+        } else {
+            format!("{did} is revoked, and new keys wait for the admin")
+        });
+    }
     for step in &group.requested {
         waiting.push(match step {
             Step::Add(did, _) => format!("adding {did} waits for the new keys"),
@@ -219,6 +226,7 @@ fn audience(group: &Group, roster: &Roster, agent: Did, change: u64, time: Times
             && member.since <= change
             && member.may_read(change, time)
             && !group.is_leaving(**did, member.since)
+            && !group.revoked.contains(did)
     });
     let has_any_joined = others.clone().any(|(_, member)| member.has_joined);
     others.filter(|(_, member)| member.has_joined || !has_any_joined).map(|(did, _)| *did).collect()

@@ -179,6 +179,43 @@ def test_three_agents_settle_a_dinner(start: Start, tmp_path: Path) -> None:
     assert cat.fails("verify", str(exported))["code"] == "invalid_input"
 
 
+@pytest.mark.parametrize("case", ["by itself", pytest.param("by its owner", marks=slow), pytest.param("by an earlier key", marks=slow)])
+def test_no_member_writes_to_a_revoked_one_though_the_admin_is_off(start: Start, tmp_path: Path, case: str) -> None:
+    ann, eve, *others = start("ann", "eve", *(f"m{n}" for n in range(5 if "KERYX_SLOW" in os.environ else 2)))
+    key = str(tmp_path / "owner.key")
+    first_key = eve.did
+    if case != "by itself":
+        ann.one("owner", "new", key)
+        credential = tmp_path / "eve.jwt"
+        credential.write_text(ann.one("owner", "issue", key, eve.did)["credential"])
+        eve.one("agent", "update", "default", "--credential", str(credential))
+    group = form(ann, eve, *others)
+    if case == "by an earlier key":
+        rotate(eve, group, ann, start)
+        agree(group, ann, eve, *others)
+    ann.kill()
+
+    if case == "by itself":
+        eve.one("agent", "revoke", "default")
+    else:
+        eve.one("owner", "revoke", key, first_key)
+    waiting = [f"{eve.did} is revoked, and new keys wait for the admin"]
+    for member in others:
+        shown(member, group, "the revocation", lambda info: info["waiting"] == waiting)
+    for author in others:
+        sent = author.one("send", group, "Not for Eve")
+        assert eve.did not in sent["waiting_for"]
+        for reader in others:
+            if reader is not author:
+                receive(reader, sent)
+
+    wake(ann)
+    agree(group, ann, *others)
+    eve.kill()
+    assert files_with(others[0].home, "Not for Eve")
+    assert files_with(eve.home, "Not for Eve") == []
+
+
 @slow
 def test_a_role_says_what_a_member_may_do(start: Start) -> None:
     ann, bob, cat = start("ann", "bob", "cat")

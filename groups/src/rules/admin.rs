@@ -124,11 +124,12 @@ impl Rules<'_, '_> {
         peers == 0 || 2 * heard > peers || waited >= if heard > 0 { HEARING } else { LONGEST_HEARING }
     }
 
-    /// The removals of those who have left, and the requested steps that still make sense.
+    /// The removals of those who have left or are revoked, and the requested steps that still make sense.
     fn due_steps(&self, head: &Roster) -> Vec<Step> {
-        let leavers = self.group.leaving.iter().map(|leaver| Step::Remove(leaver.did));
+        let leavers = self.group.leaving.iter().map(|leaver| leaver.did);
+        let removals = leavers.chain(self.group.revoked.iter().copied()).map(Step::Remove);
         let mut steps = Vec::new();
-        for step in leavers.chain(self.group.requested.clone()) {
+        for step in removals.chain(self.group.requested.clone()) {
             self.add_if_valid(head, &mut steps, step);
         }
         steps

@@ -238,6 +238,7 @@ impl Rules<'_, '_> {
         self.group
             .leaving
             .retain(|leaver| roster.members.get(&leaver.did).is_some_and(|one| one.since == leaver.since));
+        self.group.revoked.retain(|did| roster.members.contains_key(did));
         match roster.members.get(&self.me) {
             Some(own) if state.is_active() || (state == GroupState::Removed && own.since == since) => {
                 self.group.invitation.since = own.since;

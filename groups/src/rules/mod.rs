@@ -9,6 +9,7 @@ mod keys;
 mod log;
 mod membership;
 mod prune;
+mod revocations;
 mod sealed;
 mod send;
 mod show;
@@ -104,6 +105,8 @@ struct Rules<'a, 'b> {
     voted_on: BTreeSet<MessageId>,
     /// How many of each agent's requests have been looked at.
     requests: HashMap<Did, u32>,
+    /// The same for its revocations.
+    notices: HashMap<Did, usize>,
     /// Whether this member has become the admin, and has not acted on that.
     is_new_admin: bool,
     is_forgotten: bool,
@@ -134,6 +137,7 @@ impl<'a, 'b> Rules<'a, 'b> {
             has_new_piece: false,
             voted_on: BTreeSet::new(),
             requests: HashMap::new(),
+            notices: HashMap::new(),
             is_new_admin: false,
             is_forgotten: false,
         })
@@ -149,6 +153,7 @@ impl<'a, 'b> Rules<'a, 'b> {
             Part::Join(join) => self.take_join(from, join)?,
             Part::Status(status) => self.take_status(from, &status)?,
             Part::Sealed(epoch, frame) => self.take_sealed(from, path, epoch, frame)?,
+            Part::Revocation(notice) => self.take_revocation(from, notice),
             Part::Update(update) => self.take_update(from, update)?,
         }
         Ok(())
@@ -178,6 +183,7 @@ impl<'a, 'b> Rules<'a, 'b> {
             Command::OpenVote(vote) => return self.open_vote(vote).map(|id| vec![id]),
             Command::Cast(vote, option) => self.cast(vote, &option)?,
             Command::Erase(ids) => self.erase(ids)?,
+            Command::Revoked { member, pass_on } => self.shut_out(member, pass_on),
         }
         Ok(Vec::new())
     }
@@ -266,6 +272,7 @@ impl<'a, 'b> Rules<'a, 'b> {
         did != self.me
             && member.is_some_and(|member| member.has_joined && !self.group.is_leaving(did, member.since))
             && !self.group.requested.contains(&Step::Remove(did))
+            && !self.group.revoked.contains(&did)
     }
 
     fn is_on_roster(&self, did: Did) -> bool {

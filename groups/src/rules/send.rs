@@ -48,6 +48,9 @@ impl Rules<'_, '_> {
 
     pub(super) fn pack(&mut self) {
         for (to, parts) in std::mem::take(&mut self.outbox) {
+            if self.group.revoked.contains(&to) {
+                continue;
+            }
             for parts in batches(parts, |part| part.bytes.len()) {
                 let packet =
                     Packet { version: VERSION, parts: parts.iter().map(|part| part.bytes.clone()).collect() };

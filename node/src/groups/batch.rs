@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use keryx_groups::{Arrived, Command, Local, Outcome, Secrets, Shown};
+use keryx_groups::{Arrived, Command, Local, Outcome, Revocation, Secrets, Shown};
 use keryx_identity::{Blob, Did, Timestamp};
 use keryx_io::file::io_error;
 use keryx_messaging::{
@@ -44,6 +44,7 @@ pub(super) struct Answers {
     pub(super) commands: Vec<(GroupId, Vec<Result<Vec<MessageId>>>)>,
     /// A group without a time is gone.
     pub(super) wakes: Vec<(GroupId, Option<Timestamp>)>,
+    pub(super) revocations: Vec<Revocation>,
 }
 
 impl Batch {
@@ -108,6 +109,7 @@ impl Batch {
             };
             let packets = arrived.remove(&group).unwrap_or_default();
             let count = commands.len();
+            let has_revocation = commands.iter().any(|command| matches!(command, Command::Revoked { .. }));
             let outcome = match step(&mut txn, &local, group, own, packets, commands) {
                 Ok(outcome) => outcome,
                 // It must not hold up the agent's other groups. Its members send again what its packets held.
@@ -149,10 +151,11 @@ impl Batch {
                 group,
                 packets: outcome.packets,
                 pushed: outcome.pushed,
-                has_new_keys,
+                is_urgent: has_new_keys || has_revocation,
             });
             answers.commands.push((group, outcome.answers));
             answers.wakes.push((group, outcome.wake));
+            answers.revocations.extend(outcome.revocations);
         }
         writes.rows = txn.into_changes();
         writes.packets = self.packets;

@@ -45,8 +45,8 @@ pub(super) struct Sending {
     pub(super) group: GroupId,
     pub(super) packets: Vec<Outgoing>,
     pub(super) pushed: Option<(Timestamp, Timestamp)>,
-    /// Whether the member's secrets changed. Its packets then hold a removal, a welcome or a request for one.
-    pub(super) has_new_keys: bool,
+    /// Whether its packets hold a revocation, a removal, a welcome or a request for one.
+    pub(super) is_urgent: bool,
 }
 
 /// Where a message goes.
@@ -118,7 +118,7 @@ fn send(
     sending: Sending,
     recipients: &mut BTreeSet<Did>,
 ) -> Result<()> {
-    let Sending { group, packets, pushed, has_new_keys } = sending;
+    let Sending { group, packets, pushed, is_urgent } = sending;
     let mut carriers = Vec::new();
     let mut missed = BTreeSet::new();
     for Outgoing { to, packet, is_invitation, ends_push } in packets {
@@ -128,7 +128,7 @@ fn send(
         // What does not fit comes later, by comparing logs. Files and absent members leave room for changes and talk.
         let whole = mail.config.limits.outbox_bytes;
         let quota = match packet.len() {
-            _ if is_invitation || has_new_keys => whole,
+            _ if is_invitation || is_urgent => whole,
             _ if outbox::unsettled(txn, agent, to)? >= MOST_UNSETTLED => 0,
             ..=SMALL_BYTES => whole / 4 * 3,
             _ => whole / 2,

@@ -3,6 +3,7 @@
 mod batch;
 mod commit;
 pub(crate) mod delivery;
+mod watch;
 mod worker;
 
 use std::sync::Arc;
@@ -38,11 +39,12 @@ impl Groups {
         Self { mail }
     }
 
-    /// Starts the one task that writes the agent's groups.
+    /// Starts the one task that writes the agent's groups, and the one that watches their members.
     pub(crate) fn start(&self, agent: &Arc<AgentState>) {
         let (sender, jobs) = mpsc::channel(QUEUE);
         *agent.extension::<Jobs>().0.lock() = Some(sender);
         agent.tasks.spawn(worker::run(self.mail.clone(), agent.clone(), jobs));
+        agent.tasks.spawn(watch::run(Self::new(self.mail.clone()), agent.clone()));
     }
 
     pub(crate) async fn create(

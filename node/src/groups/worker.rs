@@ -21,6 +21,7 @@ use super::{
     Job, QUEUE,
     batch::{Answers, Batch},
     commit,
+    watch::News,
 };
 use crate::{
     agents::AgentState,
@@ -163,11 +164,12 @@ impl Worker {
         let decide = move |db: &dyn Read| {
             batch.decide(db, &mail, &agent, started, &mut secrets).map(|decided| (decided, secrets))
         };
-        let ((mut writes, answers), secrets) = store.read(decide).await?;
+        let ((mut writes, mut answers), secrets) = store.read(decide).await?;
         writes.is_tidying = self.tidied.is_none_or(|at| at.elapsed() > TIDY_EVERY);
         let is_tidying = writes.is_tidying;
         commit::commit(&self.mail, &self.agent, writes).await?;
 
+        self.agent.extension::<News>().tell(std::mem::take(&mut answers.revocations));
         self.secrets = secrets;
         self.next_packet = next_packet;
         self.has_resumed = true;

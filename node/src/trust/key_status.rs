@@ -3,6 +3,8 @@
 //! The nodes closest to a key hold the notices about it. Asking them also subscribes to later ones,
 //! so those who deal with an agent hear at once, and nobody else is told.
 
+mod members;
+
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
@@ -11,7 +13,6 @@ use keryx_discovery::{AgentRecord, Topic};
 use keryx_identity::{Blob, Did, Notice, Presentation, Timestamp};
 use keryx_messaging::{
     Code, Error, Result,
-    retry::Pace,
     store::{Table, Txn},
 };
 use keryx_wire::{Request, Response};
@@ -43,9 +44,6 @@ const CACHED: usize = 16_384;
 const BUSY: usize = 6;
 /// For this long after that, strangers wait for no check. A mailbox's letters are taken in turn, and would add their waits up.
 const CROWDED: Duration = Duration::from_secs(5);
-/// A node checks one of its groups' members this often, at most. A check costs some forty requests, so in a busy
-/// group of 100, checking each as a caller is checked would cost far more than the messages do.
-const MEMBER_CHECKS: Pace = Pace::new(Duration::from_secs(10), 1);
 /// The notice in force about each key that this node has dealt with.
 pub(crate) const NOTICES: Table<Did, Blob> = Table::of_node(0x58);
 /// Until when they are remembered, and the owners that each such key has named.
@@ -58,7 +56,7 @@ pub(crate) struct KeyStatuses {
     /// Each running check holds one.
     running: Arc<()>,
     last_busy: Mutex<Option<Instant>>,
-    member_checks: Mutex<Pace>,
+    member_checks: members::Checks,
 }
 
 #[derive(Default)]
@@ -87,6 +85,16 @@ struct Check {
     stage: watch::Receiver<Stage>,
 }
 
+/// Why a key is checked.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Interest {
+    /// A rule names it, or it is being called.
+    Named,
+    Stranger,
+    /// It is watched for a group. Those checks have a pace of their own, and do not make the node busy.
+    Member,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
     Reading,
@@ -113,7 +121,7 @@ impl Default for KeyStatuses {
             changed: watch::Sender::new(()),
             running: Arc::default(),
             last_busy: Mutex::default(),
-            member_checks: Mutex::new(MEMBER_CHECKS),
+            member_checks: members::Checks::default(),
         }
     }
 }
@@ -215,7 +223,7 @@ impl Trust {
         owner: Option<Did>,
         patience: Duration,
     ) -> Result<Option<Did>> {
-        self.key_status(key, owner, patience, false).await
+        self.key_status(key, owner, patience, Interest::Named).await
     }
 
     /// Fails if a caller that no rule names is revoked. It asks the holders only while the node has little else
@@ -229,27 +237,11 @@ impl Trust {
         if Arc::strong_count(&self.statuses.running) <= BUSY {
             let is_crowded = self.statuses.last_busy.lock().is_some_and(|busy| busy.elapsed() < CROWDED);
             let patience = if is_crowded && owner.is_none() { Duration::ZERO } else { patience };
-            return self.key_status(key, owner, patience, true).await.map(drop);
+            return self.key_status(key, owner, patience, Interest::Stranger).await.map(drop);
         }
         *self.statuses.last_busy.lock() = Some(Instant::now());
         if self.statuses.keys.lock().peek(&key).is_none() {
             self.stored_notice(key).await?.map(|notice| self.statuses.enforce(&notice));
-        }
-        self.statuses.known(key).map(drop)
-    }
-
-    /// Fails if the other end of a group's packets is known to be revoked. It asks the holders only now and then,
-    /// and does not wait for them.
-    pub(crate) async fn check_member(self: &Arc<Self>, key: Did, owner: Option<Did>) -> Result<()> {
-        let now = Instant::now();
-        let is_due = |status: &KeyStatus| status.check.as_ref().is_none_or(|check| check.again <= now);
-        let is_due = self.statuses.keys.lock().get(&key).map(is_due);
-        if is_due.is_none() {
-            self.stored_notice(key).await?.map(|notice| self.statuses.enforce(&notice));
-            self.statuses.change(key, |_| ());
-        }
-        if is_due != Some(false) && self.statuses.member_checks.lock().take(now.into_std()) {
-            self.key_status(key, owner, Duration::ZERO, true).await?;
         }
         self.statuses.known(key).map(drop)
     }
@@ -266,7 +258,7 @@ impl Trust {
         key: Did,
         owner: Option<Did>,
         patience: Duration,
-        is_stranger: bool,
+        interest: Interest,
     ) -> Result<Option<Did>> {
         if owner.is_none()
             && let Some(agent) = self.agents.serving(&key)
@@ -275,13 +267,14 @@ impl Trust {
         }
         let now = Instant::now();
         let pending = self.statuses.change(key, |status| {
-            status.is_stranger = is_stranger && (status.is_stranger || status.check.is_none());
+            status.is_stranger =
+                interest == Interest::Stranger && (status.is_stranger || status.check.is_none());
             let is_new = owner.is_some_and(|owner| add_owner(&mut status.owners, owner));
             let last = status.check.clone().filter(|check| !is_new && check.started.age() < FRESH);
             if last.as_ref().is_none_or(|check| check.again <= now) {
                 let (progress, stage) = watch::channel(Stage::Reading);
                 let shared = self.clone();
-                let running = self.statuses.running.clone();
+                let running = (interest != Interest::Member).then(|| self.statuses.running.clone());
                 self.tasks.spawn(async move {
                     shared.refresh_status(key, progress).await;
                     drop(running);
