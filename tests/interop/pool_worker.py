@@ -37,6 +37,11 @@ def pid() -> int:
 
 
 @agent.skill(idempotent=True)
+async def block(until: str) -> int:
+    return hold(until)
+
+
+@agent.skill(idempotent=True)
 def crash() -> None:
     os._exit(1)
 

@@ -268,6 +268,45 @@ async def test_only_an_idempotent_call_outlives_its_worker(shop: Shop, tmp_path:
     assert await again == heir.pid
 
 
+async def test_a_stopped_worker_gets_no_calls_and_its_idempotent_call_is_answered_by_another(
+    shop: Shop, tmp_path: Path
+) -> None:
+    go = tmp_path / "go"
+    stopped = await shop.process()
+    once = shop.call("once", until=str(go))
+    again = shop.call("again", until=str(go))
+    for _ in range(2):
+        await says(stopped, "started")
+    other = await shop.process()
+    stopped.send_signal(signal.SIGSTOP)
+    go.touch()
+    assert await again == other.pid
+    assert (await shop.info())["programs"] == 1
+    # More than the stopped one has open, so that it would be the one with the fewest.
+    assert set(await asyncio.gather(*(shop.call("pid") for _ in range(20)))) == {other.pid}
+
+    stopped.send_signal(signal.SIGCONT)
+    assert await once == stopped.pid
+    await shop.has_programs(2)
+    assert {await shop.call("pid") for _ in range(2)} == {stopped.pid, other.pid}
+
+
+@slow
+async def test_a_call_that_blocks_every_workers_loop_is_still_answered(shop: Shop, tmp_path: Path) -> None:
+    go = tmp_path / "go"
+    workers = [await shop.process(), await shop.process()]
+    blocking = shop.call("block", until=str(go))
+    for worker in workers:
+        await says(worker, "started")
+    await shop.has_programs(0)
+    with pytest.raises(keryx.Unreachable, match="does not answer"):
+        await shop.caller.call(shop.did, "pid", {}, timeout=2)
+    waiting = shop.call("pid")
+    go.touch()
+    assert {await blocking, await waiting} <= {worker.pid for worker in workers}
+    await shop.has_programs(2)
+
+
 @slow
 async def test_a_durable_call_waits_out_a_gap_and_a_death(shop: Shop, tmp_path: Path) -> None:
     go = tmp_path / "go"

@@ -10,6 +10,7 @@ use std::{
     collections::HashMap,
     sync::{Arc, Weak},
     task::Poll,
+    time::Duration,
 };
 
 use futures::{
@@ -26,11 +27,14 @@ use parking_lot::Mutex;
 use pool::{Pool, ProgramId};
 use route::Route;
 use serde_json::json;
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::Notify;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::api::{Served, SkillReply, Work, check_program_name, no_program};
 
 pub(crate) const KIND: &str = "program";
+/// Silence is counted in these, and not by the clock, so that a pause of the node is not held against a program.
+const TICK: Duration = Duration::from_secs(1);
 
 /// For each agent, its programs.
 #[derive(Clone, Default)]
@@ -42,6 +46,8 @@ struct Connection {
     pool: Arc<Pool>,
     id: ProgramId,
     wake: Arc<Notify>,
+    /// A task of its own, since nothing polls the request of a program that has stopped reading.
+    _watch: Option<AbortOnDropHandle<()>>,
 }
 
 struct ProgramSkills {
@@ -55,7 +61,7 @@ impl Programs {
     pub(crate) async fn attach(
         &self,
         agent: Agent,
-        Served { skills, ask, program }: Served,
+        Served { skills, ask, program, pings }: Served,
     ) -> Result<BoxStream<'static, Result<Work>>> {
         program.as_deref().map(check_program_name).transpose()?;
         let offer = Arc::new(Offer::new(skills, ask)?);
@@ -69,7 +75,9 @@ impl Programs {
         let _offering = pool.offering.lock().await;
         // It joins first, so that no call of a new skill finds the agent without a program for it.
         let (id, wake) = pool.state.lock().join(program, offer.clone());
-        let connection = Connection { agent, pool: pool.clone(), id, wake };
+        let watch = || AbortOnDropHandle::new(tokio::spawn(watch(pool.clone(), id, agent.name().into())));
+        let _watch = pings.then(watch);
+        let connection = Connection { agent, pool: pool.clone(), id, wake, _watch };
         update_offer(&connection.agent, &pool, offer).await?;
 
         let work = stream::try_unfold(connection, Connection::next);
@@ -89,15 +97,17 @@ impl Programs {
 
     /// Returns once the caller's side has room for the reply.
     pub(crate) async fn reply(&self, agent: Did, id: &str, reply: SkillReply) -> Result<()> {
-        self.call(agent, id)?.0.send(reply).await.map_err(|_| ended(id))
+        let pool = self.pool(agent);
+        let heard = pool.state.lock().hear(id).ok_or_else(|| ended(id))?;
+        if heard.was_hung {
+            pool.changed.notify_waiters();
+        }
+        let Some(replies) = heard.replies else { return Ok(()) };
+        replies.send(reply).await.map_err(|_| ended(id))
     }
 
     pub(crate) fn context(&self, agent: Did, id: &str) -> Result<Context> {
-        self.call(agent, id).map(|(_, context)| context)
-    }
-
-    fn call(&self, agent: Did, id: &str) -> Result<(mpsc::Sender<SkillReply>, Context)> {
-        self.pool(agent).state.lock().call(id).ok_or_else(|| ended(id))
+        self.pool(agent).state.lock().context(id).ok_or_else(|| ended(id))
     }
 
     fn pool(&self, agent: Did) -> Arc<Pool> {
@@ -123,6 +133,16 @@ async fn update_offer(agent: &Agent, pool: &Pool, latest: Arc<Offer>) -> Result<
     state.offered = Some(offer);
     pool.changed.notify_waiters();
     Ok(())
+}
+
+async fn watch(pool: Arc<Pool>, program: ProgramId, agent: String) {
+    loop {
+        tokio::time::sleep(TICK).await;
+        if pool.state.lock().tick(program) {
+            tracing::warn!(agent, "one of its programs does not answer, and gets no calls until it does");
+            pool.hung.notify_waiters();
+        }
+    }
 }
 
 /// Withdraws what only the program that has gone served.
@@ -201,7 +221,7 @@ impl Server for ProgramSkills {
     }
 
     fn programs(&self) -> Option<usize> {
-        Some(self.pool.state.lock().offers().count())
+        Some(self.pool.state.lock().count())
     }
 
     fn warning(&self) -> Option<String> {
@@ -209,6 +229,9 @@ impl Server for ProgramSkills {
         let is_served = |name: &str| state.offers().any(|offer| offer.skill(name).is_some());
         if !self.offer.skills.iter().all(|skill| is_served(&skill.name)) {
             return Some("has skills whose program is not connected".into());
+        }
+        if state.has_hung() {
+            return Some("has a program that does not answer".into());
         }
         (self.offer.ask && !state.serves(&Wanted::Ask))
             .then(|| "is answered by a program that is not connected".into())

@@ -26,12 +26,18 @@ const OPEN_CALLS: usize = 1024;
 const REPLIES: usize = 16;
 /// Enough for a supervisor to replace an agent's only program.
 const REPLACEMENT: Duration = Duration::from_secs(10);
+/// A program that has not replied for this many ticks is pinged. So a busy one never is.
+const PING_AFTER: u32 = 2;
+/// After this many it counts as hung. The three between are far longer than a pause for garbage collection.
+const HUNG_AFTER: u32 = 5;
 
 #[derive(Default)]
 pub(super) struct Pool {
     pub(super) state: Mutex<State>,
     /// A waiting call may now have a program, or may never get one.
     pub(super) changed: Notify,
+    /// A program has stopped answering. Running calls wait on this, since `changed` fires at every call.
+    pub(super) hung: Notify,
     /// Held while the agent's skills are changed.
     pub(super) offering: tokio::sync::Mutex<()>,
 }
@@ -67,6 +73,10 @@ struct Program {
     wake: Arc<Notify>,
     /// The number of the last call that it was given.
     last_given: u64,
+    /// The ticks since its last reply, if it answers pings.
+    silence: u32,
+    /// The id of the ping that it has yet to answer.
+    ping: Option<String>,
 }
 
 struct OpenCall {
@@ -86,6 +96,13 @@ pub(super) struct Assignment {
     pub(super) is_handed: Arc<AtomicBool>,
 }
 
+/// What a program has replied to.
+pub(super) struct Heard {
+    /// The way to the caller. A ping has none.
+    pub(super) replies: Option<mpsc::Sender<SkillReply>>,
+    pub(super) was_hung: bool,
+}
+
 impl State {
     /// The `Notify` hears when [`State::next`] may have something new.
     pub(super) fn join(&mut self, name: Option<String>, offer: Arc<Offer>) -> (ProgramId, Arc<Notify>) {
@@ -101,6 +118,8 @@ impl State {
             unsent: VecDeque::new(),
             wake: wake.clone(),
             last_given: 0,
+            silence: 0,
+            ping: None,
         });
         self.resize();
         (id, wake)
@@ -112,16 +131,52 @@ impl State {
         for program in self.programs.iter_mut().filter(|program| program.name.as_deref() == Some(name)) {
             is_known = true;
             program.is_leaving = true;
-            for work in std::mem::take(&mut program.unsent) {
-                match call_id(&work) {
-                    Some(id) => drop(program.close(id)),
-                    None => program.unsent.push_back(work),
-                }
-            }
+            program.give_back_unsent();
             program.wake.notify_one();
             self.last_departure = Some(Instant::now());
         }
         is_known
+    }
+
+    /// Counts a tick of a program's silence. Returns whether that makes it hung.
+    pub(super) fn tick(&mut self, id: ProgramId) -> bool {
+        let Some(program) = self.program(id) else { return false };
+        program.silence = program.silence.saturating_add(1);
+        if program.silence >= PING_AFTER && program.ping.is_none() {
+            let id = new_id();
+            program.ping = Some(id.clone());
+            program.unsent.push_front(Work::Ping { id });
+            program.wake.notify_one();
+        }
+        let has_hung = program.silence == HUNG_AFTER;
+        if has_hung {
+            program.give_back_unsent();
+        }
+        has_hung
+    }
+
+    /// Takes a reply to this id as a sign of its program's life. Absent if nothing has the id.
+    pub(super) fn hear(&mut self, id: &str) -> Option<Heard> {
+        let has_id =
+            |program: &&mut Program| program.open.contains_key(id) || program.ping.as_deref() == Some(id);
+        let program = self.programs.iter_mut().find(has_id)?;
+        let was_hung = program.is_hung();
+        program.silence = 0;
+        program.ping.take_if(|ping| ping == id);
+        Some(Heard { replies: program.open.get(id).map(|call| call.replies.clone()), was_hung })
+    }
+
+    pub(super) fn is_hung(&self, id: ProgramId) -> bool {
+        self.programs.iter().any(|program| program.id == id && program.is_hung())
+    }
+
+    pub(super) fn has_hung(&self) -> bool {
+        self.programs.iter().any(Program::is_hung)
+    }
+
+    /// How many programs take calls.
+    pub(super) fn count(&self) -> usize {
+        self.programs.iter().filter(|program| !program.is_leaving && !program.is_hung()).count()
     }
 
     pub(super) fn remove(&mut self, id: ProgramId) {
@@ -161,7 +216,7 @@ impl State {
         self.calls_given += 1;
         program.last_given = self.calls_given;
 
-        let id = format!("{:016x}", rand::random::<u64>());
+        let id = new_id();
         let (sender, replies) = mpsc::channel(REPLIES);
         let is_handed = Arc::new(AtomicBool::new(false));
         let skill = wanted.skill_name().map(str::to_owned);
@@ -190,14 +245,18 @@ impl State {
         }
     }
 
-    pub(super) fn call(&self, id: &str) -> Option<(mpsc::Sender<SkillReply>, Context)> {
-        let call = self.programs.iter().find_map(|program| program.open.get(id))?;
-        Some((call.replies.clone(), call.context.clone()))
+    pub(super) fn context(&self, id: &str) -> Option<Context> {
+        self.programs.iter().find_map(|program| program.open.get(id)).map(|call| call.context.clone())
     }
 
     /// Whether some program takes such calls, though it may be busy.
     pub(super) fn serves(&self, wanted: &Wanted) -> bool {
         self.programs.iter().any(|program| program.takes(wanted))
+    }
+
+    /// The same, of those that are not hung.
+    pub(super) fn answers(&self, wanted: &Wanted) -> bool {
+        self.programs.iter().any(|program| program.takes(wanted) && !program.is_hung())
     }
 
     /// Whether the agent's skills have changed, so that it no longer has this.
@@ -250,7 +309,20 @@ impl Program {
 
     fn has_room(&self, wanted: &Wanted) -> bool {
         let is_below_limit = |skill: &str| self.running.get(skill).copied().unwrap_or(0) < self.limit(skill);
-        self.open.len() < OPEN_CALLS && wanted.skill_name().is_none_or(is_below_limit)
+        !self.is_hung() && self.open.len() < OPEN_CALLS && wanted.skill_name().is_none_or(is_below_limit)
+    }
+
+    fn is_hung(&self) -> bool {
+        self.silence >= HUNG_AFTER
+    }
+
+    fn give_back_unsent(&mut self) {
+        for work in std::mem::take(&mut self.unsent) {
+            match call_id(&work) {
+                Some(id) => drop(self.close(id)),
+                None => self.unsent.push_back(work),
+            }
+        }
     }
 
     fn limit(&self, skill: &str) -> usize {
@@ -267,10 +339,14 @@ impl Program {
     }
 }
 
-/// The id of an event that asks for a reply.
+fn new_id() -> String {
+    format!("{:016x}", rand::random::<u64>())
+}
+
+/// The id of a call or an ask.
 fn call_id(work: &Work) -> Option<&String> {
     match work {
         Work::Call { id, .. } | Work::Ask { id, .. } => Some(id),
-        Work::Ready | Work::Cancel { .. } => None,
+        Work::Ready | Work::Cancel { .. } | Work::Ping { .. } => None,
     }
 }

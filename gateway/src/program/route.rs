@@ -2,6 +2,7 @@
 
 use std::{
     sync::{Arc, atomic::Ordering},
+    task::{self, Poll},
     time::Duration,
 };
 
@@ -20,7 +21,7 @@ const RETURN: Duration = Duration::from_secs(1);
 /// A wait ends this long before its call's deadline, so that the caller hears that nothing ran.
 const MARGIN: Duration = Duration::from_millis(500);
 /// Runs of an idempotent call. It outlives two crashes, and a call that causes them ends no more programs.
-const RUNS: u32 = 3;
+const RUNS: usize = 3;
 const NOT_CONNECTED: &str = "its program is not connected";
 
 /// The way to the programs that serve one skill, or that answer asks.
@@ -64,13 +65,30 @@ impl Route {
         work: impl Fn(String) -> Work + Sync,
     ) -> Result<(SkillReply, Running)> {
         let is_idempotent = matches!(&self.wanted, Wanted::Skill(skill) if skill.idempotent);
-        let mut runs = 0;
+        let mut lost_runs = 0;
+        let mut runs: Vec<Running> = Vec::new();
         loop {
-            let mut running = match self.start(context, preferred, &work, runs > 0).await {
-                Err(error) if runs > 0 => return Err(error.about("it was broken off, and cannot run again")),
-                running => running?,
+            if runs.is_empty() {
+                runs.push(match self.start(context, preferred, &work, lost_runs > 0).await {
+                    Err(error) if lost_runs > 0 => {
+                        return Err(error.about("it was broken off, and cannot run again"));
+                    }
+                    running => running?,
+                });
+            }
+            let programs: Vec<_> = runs.iter().map(Running::program).collect();
+            let may_add_run = is_idempotent && lost_runs + runs.len() < RUNS;
+            // A hung program keeps its run, since it may only be busy with this very call.
+            let (index, reply) = tokio::select! {
+                biased;
+                first = first_reply(&mut runs) => first,
+                running = self.start_beside(&programs, context, &work), if may_add_run => {
+                    runs.push(running);
+                    continue;
+                }
             };
-            if let Ok(reply) = running.reply().await {
+            let running = runs.swap_remove(index);
+            if let Ok(reply) = reply {
                 return Ok((reply, running));
             }
             if !running.assignment.is_handed.load(Ordering::Acquire) {
@@ -79,13 +97,37 @@ impl Route {
             if !is_idempotent {
                 return Err(lost());
             }
-            runs += 1;
-            if runs == RUNS {
+            lost_runs += 1;
+            if lost_runs == RUNS {
                 // Not `outcome_unknown`, on which the caller would try again.
                 return Err(Code::SkillFailed.because(format_args!(
                     "{RUNS} programs disconnected while they ran this call, so it was not run again"
                 )));
             }
+        }
+    }
+
+    /// Gives a call to one more program, once all the `programs` that have it are hung and another has room.
+    async fn start_beside(
+        &self,
+        programs: &[ProgramId],
+        context: &Context,
+        work: &(impl Fn(String) -> Work + Sync),
+    ) -> Running {
+        loop {
+            let hung = self.pool.hung.notified();
+            let changed = self.pool.changed.notified();
+            let news = {
+                let mut state = self.pool.state.lock();
+                if !programs.iter().all(|program| state.is_hung(*program)) {
+                    hung
+                } else if let Some(assignment) = state.assign(&self.wanted, None, context, work) {
+                    return Running { pool: self.pool.clone(), assignment, is_finished: false };
+                } else {
+                    changed
+                }
+            };
+            news.await;
         }
     }
 
@@ -119,8 +161,12 @@ impl Route {
             }
         };
         timeout_at(last_moment(context), find).await.unwrap_or_else(|_| {
-            if self.pool.state.lock().serves(&self.wanted) {
+            let state = self.pool.state.lock();
+            if state.answers(&self.wanted) {
                 return Err(Code::Overloaded.because("more calls wait than its programs can take"));
+            }
+            if state.serves(&self.wanted) {
+                return Err(Code::Unreachable.because("its program does not answer"));
             }
             Err(Code::Unreachable.because(NOT_CONNECTED))
         })
@@ -167,9 +213,13 @@ impl Running {
     }
 
     pub(super) async fn reply(&mut self) -> Result<SkillReply> {
-        let reply = self.assignment.replies.recv().await.ok_or_else(lost)?;
+        std::future::poll_fn(|context| self.poll_reply(context)).await
+    }
+
+    fn poll_reply(&mut self, context: &mut task::Context<'_>) -> Poll<Result<SkillReply>> {
+        let reply = task::ready!(self.assignment.replies.poll_recv(context)).ok_or_else(lost)?;
         self.is_finished = !reply.more || reply.error.is_some() || reply.result.is_none();
-        Ok(reply)
+        Poll::Ready(Ok(reply))
     }
 }
 
@@ -178,6 +228,19 @@ impl Drop for Running {
         self.pool.state.lock().release(&self.assignment, self.is_finished);
         self.pool.changed.notify_waiters();
     }
+}
+
+/// With the index of the run that gave it.
+async fn first_reply(runs: &mut [Running]) -> (usize, Result<SkillReply>) {
+    std::future::poll_fn(|context| {
+        for (index, running) in runs.iter_mut().enumerate() {
+            if let Poll::Ready(reply) = running.poll_reply(context) {
+                return Poll::Ready((index, reply));
+            }
+        }
+        Poll::Pending
+    })
+    .await
 }
 
 fn last_moment(context: &Context) -> Instant {

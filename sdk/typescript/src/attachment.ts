@@ -1,7 +1,6 @@
 /** A request on which the node hands a program work, and the way to end it with nothing lost. */
 
 import { randomBytes } from "node:crypto";
-import { hasCode } from "./errors.js";
 import type { Link } from "./link.js";
 import type { Session } from "./session.js";
 
@@ -11,7 +10,7 @@ export class Attachment {
   readonly #link: Link;
   readonly #route: Leave;
   readonly #stopping = new AbortController();
-  #name: string | undefined = randomBytes(8).toString("hex");
+  readonly #name = randomBytes(8).toString("hex");
   #following: Promise<void> | undefined;
   /** Set while the node gives it work. */
   #session: Session | undefined;
@@ -32,17 +31,11 @@ export class Attachment {
   }
 
   /** Runs the request, which is given the program's name for itself. */
-  async follow(request: (program: string | undefined) => Promise<void>): Promise<void> {
+  async follow(request: (program: string) => Promise<void>): Promise<void> {
     this.signal.throwIfAborted();
     try {
       this.#following = request(this.#name);
       await this.#following;
-    } catch (error) {
-      if (!(this.#name && hasCode(error, "invalid_input") && Object(error).message.includes("no field `program`"))) {
-        throw error;
-      }
-      // An earlier node, which has one program at a time. The next try goes without a name.
-      this.#name = undefined;
     } finally {
       this.#following = undefined;
       this.#session = undefined;
@@ -61,7 +54,7 @@ export class Attachment {
   async leave(timeoutMs: number): Promise<boolean> {
     let isInTime = true;
     this.#isLeaving = true;
-    if (this.#following && this.#name) {
+    if (this.#following) {
       const timer = setTimeout(() => {
         isInTime = false;
         this.#stopping.abort();
@@ -75,7 +68,7 @@ export class Attachment {
   }
 
   #sayLeaving(): void {
-    const request = this.#link.request(this.#route, { body: { program: this.#name ?? "" } });
+    const request = this.#link.request(this.#route, { body: { program: this.#name } });
     this.#session?.tell(request, () => this.#stopping.abort());
   }
 }

@@ -180,14 +180,16 @@ export class Serving {
         run.serve(work, offer).finally(() => runs.delete(work.id));
       } else if (work.event === "cancel") {
         runs.get(work.id)?.cancel();
+      } else if (work.event === "ping") {
+        const line = this.#link.line("POST /v1/agents/{agent}/serving/{id}", { params: { id: work.id } });
+        session.tell({ line, body: {} }, () => {});
       } else if (work.event === "ready") {
         attachment.attached(session);
         ready();
       }
     };
     const skills = [...offer.skills.values()].map((skill) => skill.spec);
-    // Only when true, so that a node without it still takes skills.
-    const body = { skills, ask: offer.answerer ? true : undefined };
+    const body = { skills, ask: offer.answerer !== undefined, pings: true };
     try {
       await attachment.follow((program) => {
         const options = { body: { ...body, program }, signal: attachment.signal };

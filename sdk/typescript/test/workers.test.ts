@@ -81,3 +81,25 @@ test("a drain is bounded, and a skill may close its own agent", async () => {
   assert.equal(await caller.call(worker.did, "stop"), "stopping");
   await Promise.all([serving, hanging]);
 });
+
+test("a worker whose event loop is blocked gets no calls, and one that is only idle does", async () => {
+  await using idle = node.agent({}, "blocked").skill("work", { idempotent: true }, () => "idle");
+  const source = `
+    import { Agent } from ${JSON.stringify(import.meta.resolve("keryx"))};
+    const block = () => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0);
+    const agent = new Agent("blocked", { home: ${JSON.stringify(node.home)}, allow: "anyone" });
+    console.log((await agent.skill("work", { idempotent: true }, block).open()).did);`;
+  await idle.open();
+  const blocked = spawn(process.execPath, ["--input-type=module", "-e", source], {
+    stdio: ["pipe", "pipe", "inherit"],
+  });
+  try {
+    await once(createInterface(blocked.stdout), "line");
+    // They take turns, so each gets one.
+    assert.equal(await caller.call(idle.did, "work"), "idle");
+    assert.equal(await caller.call(idle.did, "work"), "idle");
+    assert.equal(await programs("blocked"), 1);
+  } finally {
+    blocked.kill("SIGKILL");
+  }
+});

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import Any
 
-from ._errors import InvalidInput, KeryxError
+from ._errors import KeryxError
 from ._link import NODE_AWAY, PAUSE, Link
 from ._session import Session
 
@@ -26,7 +26,7 @@ class Attachment:
         self._prepare = prepare
         self._link = link
         self._path = path
-        self._name: str | None = os.urandom(8).hex()
+        self._name = os.urandom(8).hex()
         self._has_asked = False
         # Set while the node gives it work.
         self._session: Session | None = None
@@ -52,7 +52,7 @@ class Attachment:
         timer = self.task.get_loop().call_later(timeout, self._give_up)
         self.task.add_done_callback(lambda _: timer.cancel())
         self._is_leaving = True
-        if not self._has_asked or self._name is None:
+        if not self._has_asked:
             self.task.cancel()
         elif self._session:
             self._say_leaving(self._session)
@@ -97,10 +97,6 @@ class Attachment:
             except KeryxError as error:
                 if self._is_leaving:
                     return
-                if self._name and isinstance(error, InvalidInput) and "no field `program`" in str(error):
-                    # An earlier node, which has one program at a time.
-                    self._name = None
-                    continue
                 if self._ready.done():
                     log.error("stopped %s: %s", self.activity, error)
                 raise
@@ -111,7 +107,7 @@ class Attachment:
                 await self._prepare()
             session = await self._link.session()
             self._has_asked = True
-            await self._follow(session, {"program": self._name} if self._name else {})
+            await self._follow(session, {"program": self._name})
         finally:
             self._has_asked = False
             self._session = None

@@ -25,10 +25,7 @@ class Offer:
         return replace(self, skills=self.skills | {served.name: served})
 
     def declaration(self) -> dict[str, Any]:
-        # A node that does not know `ask` refuses the field.
-        return {"skills": [skill.spec for skill in self.skills.values()]} | (
-            {"ask": True} if self.answerer else {}
-        )
+        return {"skills": [skill.spec for skill in self.skills.values()], "ask": self.answerer is not None}
 
 
 class Decorators:

@@ -43,7 +43,7 @@ class Serving(Attachment):
             call.cancel()
 
     async def _follow(self, session: Session, naming: dict[str, Any]) -> None:
-        served = self._offer.declaration() | naming
+        served = self._offer.declaration() | naming | {"pings": True}
         decimals = any(skill.takes_decimals for skill in self._offer.skills.values())
         await session.follow(f"POST {self._path}", served, partial(self._take, session), decimals=decimals)
 
@@ -52,6 +52,8 @@ class Serving(Attachment):
             self._start(session, event)
         elif event["event"] == "cancel" and event["id"] in self._calls:
             self._calls[event["id"]].cancel()
+        elif event["event"] == "ping":
+            session.tell(f"POST {self._path}/{event['id']}", {}, lambda _: None)
         elif event["event"] == "ready":
             self._attached(session)
 
