@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -22,6 +23,10 @@ command = ["sh", "-c", 'read n; echo $$ > pid-$n; echo $n; until [ -e go-$n ]; d
 name = "again"
 idempotent = true
 command = ["sh", "-c", 'echo run >> runs; until [ -e go-again ]; do sleep 0.05; done; echo 1']
+
+[[skill]]
+name = "stay"
+command = ["sh", "-c", 'read n; echo $n >> stays; until [ -e go-$n ]; do sleep 0.2; done; echo $n']
 
 [[skill]]
 name = "echo"
@@ -99,6 +104,94 @@ def test_jobs_run_side_by_side_take_turns_and_are_cancelled_from_either_side(sho
     assert states == ["cancelled", "done", "running", "cancelled", "done"]
     until("a reply for each job that ended", lambda: len(ann.lines("inbox")) == 4, PATIENCE, 0.05)
     assert {mail["reply_to"]: mail["reply"].get("result") for mail in ann.lines("inbox")}[second] == [1]
+
+
+def test_two_busy_callers_leave_room_for_a_third_and_for_live_calls(node, tmp_path: Path) -> None:
+    entry = node("entry", "--listen", "127.0.0.1:0").status()["addresses"][0]
+    lone = node("lone", "--listen", "127.0.0.1:0", "--join", entry)
+    lone.stop()
+    (lone.home / "keryx.toml").write_text("limits.concurrent_runs = 4")
+    lone.start()
+    shop = Shop(lone, lone, tmp_path)
+    for name in "ann", "bob", "cat":
+        lone.add(name)
+
+    def running() -> set[str]:
+        return {job["id"] for job in lone.lines("job", "list", "--as", "shop") if job["state"] == "running"}
+
+    def runs(*jobs: str) -> None:
+        until("these jobs to run", lambda: running() == set(jobs), PATIENCE, 0.05)
+
+    try:
+        anns = [shop.call("stay", number, "--as", "ann") for number in range(4)]
+        runs(*anns[:2])
+        bobs = [shop.call("stay", number, "--as", "bob") for number in range(4, 8)]
+        runs(*anns[:2], bobs[0])
+        cats = shop.call("stay", 8, "--as", "cat")
+        assert lone.one("call", shop.did, "echo", "7")["result"] == 7
+        # The caller with nothing running goes before those that have waited longer.
+        (tmp_path / "go-0").touch()
+        runs(anns[1], bobs[0], cats)
+    finally:
+        for number in range(9):
+            (tmp_path / f"go-{number}").touch()
+
+
+@slow
+def test_a_restore_over_either_side_keeps_what_became_of_jobs(shop: Shop) -> None:
+    again = shop.call("again", 0)
+    shop.reaches(again, "running")
+    for member in shop.ann, shop.bob:
+        member.one("backup", str(shop.folder / f"{member.name}.backup"))
+    (shop.folder / "go-again").touch()
+    shop.reaches(again, "done")
+    later = shop.call("echo", 7)
+    shop.reaches(later, "done")
+    *cut, waiting = (shop.call("hold", number) for number in range(3))
+    for job in cut:
+        shop.reaches(job, "running")
+    for member in shop.bob, shop.ann:
+        member.kill()
+        member.one("restore", str(shop.folder / f"{member.name}.backup"))
+    shop.ann.start()
+    unsent = shop.ann.one("call", shop.did, "echo", "8", "--durable")["id"]
+    shop.bob.flags[-1] = shop.ann.status()["addresses"][0]
+    shop.bob.start()
+    for job in again, later, unsent:
+        shop.reaches(job, "done")
+    for job in cut:
+        shop.reaches(job, "failed", code="outcome_unknown")
+    shop.reaches(waiting, "running")
+    assert (shop.folder / "runs").read_text() == "run\n"
+
+
+@slow
+def test_a_restore_into_an_empty_folder_runs_no_job_twice_and_leaves_none_waiting(shop: Shop) -> None:
+    ann, bob = shop.ann, shop.bob
+    bob.one("backup", str(shop.folder / "bob.backup"))
+    lost = shop.call("stay", 0)
+    shop.reaches(lost, "running")
+    # Ann's backup has the next call without its receipt, so she will send it again.
+    bob.kill()
+    repeated = ann.one("call", shop.did, "stay", "1", "--durable")["id"]
+    ann.one("backup", str(shop.folder / "ann.backup"))
+    (shop.folder / "go-1").touch()
+    bob.start()
+    shop.reaches(repeated, "done")
+    ann.kill()
+    bob.kill()
+    for member in ann, bob:
+        shutil.rmtree(member.home)
+        member.one("restore", str(shop.folder / f"{member.name}.backup"))
+    ann.start()
+    bob.flags[-1] = ann.status()["addresses"][0]
+    bob.start()
+    shop.reaches(repeated, "failed", code="outcome_unknown")
+    job = ann.one("job", "show", lost)
+    assert (job["state"], job["code"]) == ("failed", "outcome_unknown")
+    (shop.folder / "go-2").touch()
+    shop.reaches(shop.call("stay", 2), "done")
+    assert (shop.folder / "stays").read_text().split() == ["0", "1", "2"]
 
 
 @slow

@@ -36,6 +36,10 @@ pub(crate) fn answered(
         return Ok(());
     };
     let has_failed = reply.body.starts_with(ERROR_START);
+    // A node that was restored answers again, and no longer knows the result.
+    if has_failed && job.status.state == JobState::Done {
+        return Ok(());
+    }
     job.is_given_up = false;
     job.status.state = if has_failed { JobState::Failed } else { JobState::Done };
     job.status.error = None;
@@ -93,6 +97,12 @@ pub fn observed(txn: &mut Txn<'_>, agent: Did, peer: Did, status: Status, now: T
     }
     job.save(txn, agent);
     Ok(())
+}
+
+/// Ends a delivered job that the serving side does not know of. A reply that still comes takes that back.
+pub fn lost(txn: &mut Txn<'_>, agent: Did, id: MessageId, now: Timestamp) -> Result<()> {
+    let why = "the call was delivered, but the agent no longer knows of it, as after a restore from a backup";
+    given_up(txn, agent, id, Code::OutcomeUnknown.because(why), now)
 }
 
 /// Notes whether the serving side is to be asked to cancel a job, until that ends.

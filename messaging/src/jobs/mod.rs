@@ -3,17 +3,20 @@
 //! Each rule runs in the transaction that moves the call or its reply, so a record never disagrees with the mail.
 
 mod calling;
+mod restoring;
 mod serving;
 
 use std::time::Duration;
 
 pub(crate) use calling::{answered, given_up, revived, sent};
-pub use calling::{cancellations, observed, set_cancelling};
+pub use calling::{cancellations, lost, observed, set_cancelling};
 use keryx_identity::{Blob, Did, Timestamp};
 use minicbor::{Decode, Encode};
+pub(crate) use restoring::may_have_run;
+pub use restoring::{merge, note_restore};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-pub use serving::{Outcome, arrived, expired, line, line_of, next_in_line, progressed, served};
+pub use serving::{Outcome, arrived, expired, leave_line, line, line_of, next_in_line, progressed, served};
 
 use crate::{
     Callee, Error, Message, MessageId, Result,
@@ -168,6 +171,9 @@ struct Totals {
     first_ended: u64,
     #[n(2)]
     next_ended: u64,
+    /// When a restore last made the agent forget calls that it may have run.
+    #[n(3)]
+    restored: Option<Timestamp>,
 }
 
 /// One record.
@@ -220,6 +226,21 @@ impl Record {
         LISTS.put(txn, &(agent, list as u64, place), &(self.status.id, self.side));
     }
 
+    fn next_place(txn: &mut Txn<'_>, agent: Did) -> Result<u64> {
+        let mut totals = TOTALS.get(txn, &agent)?.unwrap_or_default();
+        totals.next += 1;
+        TOTALS.put(txn, &agent, &totals);
+        Ok(totals.next - 1)
+    }
+
+    /// Takes it off the lists of those that have ended or are being cancelled.
+    fn unlist(&self, txn: &mut Txn<'_>, agent: Did) {
+        LISTS.delete(txn, &(agent, List::Cancelling as u64, self.place));
+        if let Some(ending) = self.ending {
+            LISTS.delete(txn, &(agent, List::Ended as u64, ending.place));
+        }
+    }
+
     /// Saves a record whose status says how it has ended.
     fn end(mut self, txn: &mut Txn<'_>, agent: Did, now: Timestamp) -> Result<()> {
         if self.is_cancelling {
@@ -244,7 +265,6 @@ fn begin(txn: &mut Txn<'_>, agent: Did, peer: Did, side: Side, id: MessageId, ca
     if RECORDS.contains(txn, &(agent, id, side as u64))? {
         return Ok(());
     }
-    let mut totals = TOTALS.get(txn, &agent)?.unwrap_or_default();
     let record = Record {
         status: Status { id, state: JobState::Waiting, progress: None, error: None, waits_for: None },
         side,
@@ -254,12 +274,10 @@ fn begin(txn: &mut Txn<'_>, agent: Did, peer: Did, side: Side, id: MessageId, ca
         expires: call.expires,
         error_reply: None,
         is_cancelling: false,
-        place: totals.next,
+        place: Record::next_place(txn, agent)?,
         ending: None,
         is_given_up: false,
     };
-    totals.next += 1;
-    TOTALS.put(txn, &agent, &totals);
     record.list_in(txn, agent, List::All, record.place);
     record.save(txn, agent);
     Ok(())

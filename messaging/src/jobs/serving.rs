@@ -40,6 +40,13 @@ pub fn arrived(txn: &mut Txn<'_>, agent: Did, caller: Did, order: u64, call: &Me
     begin(txn, agent, caller, Side::Serving, call.position.id(&caller, &agent), call)
 }
 
+/// Takes the call with this order out of its line.
+pub fn leave_line(txn: &mut Txn<'_>, agent: Did, caller: Did, order: u64, call: &Message) {
+    let line = line_of(caller, call);
+    LINES.delete(txn, &(agent, line, QUEUED, order));
+    LINES.delete(txn, &(agent, line, call.expires, order));
+}
+
 /// The order of the line's first job from the order `start` on.
 pub fn next_in_line(db: &dyn Read, agent: Did, line: Hash, start: u64) -> Result<Option<u64>> {
     Ok(LINES.first_key(db, &(agent, line, QUEUED), &start)?.map(|(.., order)| order))
@@ -78,9 +85,7 @@ pub fn served(
     outcome: Outcome,
     now: Timestamp,
 ) -> Result<Option<String>> {
-    let line = line_of(caller, call);
-    LINES.delete(txn, &(agent, line, QUEUED, order));
-    LINES.delete(txn, &(agent, line, call.expires, order));
+    leave_line(txn, agent, caller, order, call);
     let Some(mut job) = record(txn, agent, call.position.id(&caller, &agent), Side::Serving)? else {
         return Ok(outcome.progress);
     };

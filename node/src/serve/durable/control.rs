@@ -38,7 +38,7 @@ impl Ending {
             Self::Done(body) => return Ok(body),
             Self::Failed(error) => error,
             Self::Expired if has_started => Code::OutcomeUnknown
-                .because("the node stopped while the call ran, and its time has run out since"),
+                .because("the call may have run before the node stopped or was restored, and its time has run out since"),
             Self::Expired => {
                 Code::Expired.because("the call's time ran out before its turn came; nothing ran")
             }

@@ -24,7 +24,7 @@ use crate::{
     admission::{PRESENTATIONS, PendingApproval, Permit, Request, Source, Stage},
     agents::{AgentState, Profile},
     serve::Server,
-    skill::Skill,
+    skill::{JobPlaces, Share, Skill},
     tasks::Backoff,
 };
 
@@ -50,6 +50,7 @@ pub(super) struct Job {
 pub(super) struct Turn {
     _in_line: OwnedSemaphorePermit,
     _in_agent: OwnedSemaphorePermit,
+    _share: Option<Share>,
     _busy: TaskTrackerToken,
 }
 
@@ -172,7 +173,7 @@ impl Job {
                 .is_ok_and(|protocol| protocol.is_some_and(|hash| profile.is_idempotent(&hash)))
         {
             return Err(Code::OutcomeUnknown.because(
-                "the node stopped while the call ran, and its skill is not idempotent, so it was not run again",
+                "the call may have run before the node stopped or was restored, and its skill is not idempotent, so it was not run again",
             ));
         }
         let permit = permit?;
@@ -217,16 +218,16 @@ impl Job {
         let profile = permit.agent.profile();
         let name = profile.skill_under(protocol).filter(|name| permit.may(Act::Skill(name)).is_ok());
         let skill = name.and_then(|name| profile.skill(name).ok()).map(|served| &served.skill);
-        let share = self.bytes.max(LINE_BYTES / self.most_at_once(skill) as u32);
+        let weight = self.bytes.max(LINE_BYTES / Self::most_at_once(skill) as u32);
         let places = async {
-            let in_line = self.line.room.clone().acquire_many_owned(share).await.ok()?;
-            let slots = match skill {
-                Some(skill) => Some(skill.turn((None, permit.caller.did), self.left()).await.ok()?),
+            let in_line = self.line.room.clone().acquire_many_owned(weight).await.ok()?;
+            let at_skill = match skill {
+                Some(skill) => Some(skill.job_turn(permit.caller.did, self.left()).await?),
                 None => None,
             };
             let in_agent =
                 self.agent.extension::<Board>().room.clone().acquire_many_owned(self.bytes).await.ok()?;
-            Some((in_line, slots, in_agent))
+            Some((in_line, at_skill, in_agent))
         };
         let places = tokio::select! {
             biased;
@@ -236,7 +237,7 @@ impl Job {
                 return Err(Halt::End(Ending::Failed(error)));
             }
         };
-        let Some((in_line, slots, in_agent)) = places else { return Err(Halt::End(Ending::Expired)) };
+        let Some((in_line, at_skill, in_agent)) = places else { return Err(Halt::End(Ending::Expired)) };
         if self.left().is_zero() {
             return Err(Halt::End(Ending::Expired));
         }
@@ -247,19 +248,19 @@ impl Job {
             return Err(Halt::Wait(Obstacle::SkillIsAway));
         }
         let busy = self.server.drain.hold_or_wait().await;
-        *permit.turn.lock() = slots;
-        Ok(Turn { _in_line: in_line, _in_agent: in_agent, _busy: busy })
+        let share = at_skill.and_then(|JobPlaces { slots, share }| {
+            *permit.turn.lock() = Some(slots);
+            share
+        });
+        Ok(Turn { _in_line: in_line, _in_agent: in_agent, _share: share, _busy: busy })
     }
 
     /// How many of the line's jobs may run at once, if its skill's own concurrency allows that.
-    fn most_at_once(&self, skill: Option<&Skill>) -> usize {
-        let programs = self.server.config.limits.concurrent_runs;
+    fn most_at_once(skill: Option<&Skill>) -> usize {
         match skill {
             None => MODEL_JOBS,
             // Another protocol's requests may depend on those before them.
             Some(skill) if skill.is_tunnel => 1,
-            // All of the node's programs share these places, and a job can keep one for days.
-            Some(skill) if skill.program.is_some() => (programs - programs.div_ceil(8)).max(1),
             Some(_) => (LINE_BYTES / LEAST_BYTES) as usize,
         }
     }
