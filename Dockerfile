@@ -2,7 +2,7 @@
 FROM rust:1.95-bookworm AS build
 # hadolint ignore=DL3008
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends libclang-dev \
+    && apt-get install --yes --no-install-recommends libclang-dev python3 \
     && rm -rf /var/lib/apt/lists/*
 WORKDIR /src
 COPY . .
@@ -12,7 +12,8 @@ RUN --mount=type=cache,target=/cache,sharing=locked \
     --mount=type=cache,target=/usr/local/cargo/registry,sharing=locked \
     scripts/setup.sh --static \
     && cargo build --locked --release --package keryx \
-    && install -D /cache/target/release/keryx /out/keryx
+    && install -D /cache/target/release/keryx /out/keryx \
+    && python3 scripts/package/notices.py > /out/THIRD-PARTY.txt
 
 # The same Debian release, as the program needs the glibc that it was built on.
 FROM debian:bookworm-slim
@@ -23,6 +24,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && install -d -o 65532 -g 0 -m 0770 /data
 COPY --from=build /out/keryx /usr/local/bin/keryx
+COPY --from=build /out/THIRD-PARTY.txt /usr/share/doc/keryx/
 COPY LICENSE-APACHE LICENSE-MIT /usr/share/doc/keryx/
 # A folder within the volume, so that the node makes it, as its own user and closed to all others.
 ENV KERYX_HOME=/data/keryx KERYX_METRICS=127.0.0.1:9379

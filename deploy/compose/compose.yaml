@@ -12,7 +12,6 @@ services:
       KERYX_ANNOUNCE: ${KERYX_ANNOUNCE:-}
       KERYX_APPLY: /etc/keryx/agents.toml
       KERYX_API: 127.0.0.1:5380
-      KERYX_API_TOKEN_FILE: /run/secrets/api-token
       KERYX_PASSPHRASE_FILE: /run/secrets/passphrase
       KERYX_LIMITS_DRAIN_SECS: "20"
     # Longer than the drain, with time to close the database.
@@ -20,7 +19,7 @@ services:
     ports:
       - 5379:5379/udp
       - 5379:5379/tcp
-    secrets: [api-token, passphrase]
+    secrets: [adder-token, passphrase]
     volumes:
       - data:/data
       - ./agents:/etc/keryx:ro
@@ -44,9 +43,9 @@ services:
         restart: true
     environment:
       KERYX_URL: http://127.0.0.1:5380
-      TOKEN_FILE: /run/secrets/api-token
+      TOKEN_FILE: /run/secrets/adder-token
     stop_grace_period: 40s
-    secrets: [api-token]
+    secrets: [adder-token]
     read_only: true
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
@@ -55,7 +54,7 @@ volumes:
   data:
 
 secrets:
-  api-token:
-    file: secrets/api-token
+  adder-token:
+    file: secrets/adder-token
   passphrase:
     file: secrets/passphrase

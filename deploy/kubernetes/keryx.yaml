@@ -9,6 +9,12 @@ data:
     name = "echo"
     allow = ["anyone"]
     skills = "skills.toml"
+
+    # The worker serves this one, with a token that acts as it alone.
+    [[agent]]
+    name = "adder"
+    allow = ["anyone"]
+    token-file = "/run/secrets/keryx/adder-token"
   skills.toml: |
     [[skill]]
     name = "echo"
@@ -81,8 +87,6 @@ spec:
               value: /etc/keryx/agents.toml
             - name: KERYX_API
               value: 127.0.0.1:5380
-            - name: KERYX_API_TOKEN_FILE
-              value: /run/secrets/keryx/api-token
             - name: KERYX_PASSPHRASE_FILE
               value: /run/secrets/keryx/passphrase
             # The kubelet probes the pod's address. In an IPv6 cluster, write "[::]:9379".
@@ -132,7 +136,7 @@ spec:
             - name: KERYX_URL
               value: http://127.0.0.1:5380
             - name: TOKEN_FILE
-              value: /run/secrets/keryx/api-token
+              value: /run/secrets/keryx/adder-token
           resources:
             requests: {cpu: 50m, memory: 64Mi}
             limits: {memory: 256Mi}
@@ -158,7 +162,7 @@ spec:
             secretName: keryx
             defaultMode: 288
             items:
-              - {key: api-token, path: api-token}
+              - {key: adder-token, path: adder-token}
   volumeClaimTemplates:
     - metadata:
         name: data

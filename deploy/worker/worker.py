@@ -1,12 +1,12 @@
-"""A worker beside a node. It finds the API by KERYX_URL, and the token in a mounted secret."""
+"""A worker beside a node. It finds the API by KERYX_URL, and its agent's token in a mounted secret."""
 
 import os
 from pathlib import Path
 
 import keryx
 
-token = Path(os.environ["TOKEN_FILE"]).read_text().strip()
-adder = keryx.BlockingAgent("adder", allow="anyone", token=token)
+token = Path(os.environ["TOKEN_FILE"]).read_text(encoding="utf-8-sig").strip()
+adder = keryx.BlockingAgent("adder", token=token)
 
 
 @adder.skill(idempotent=True)

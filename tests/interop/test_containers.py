@@ -8,22 +8,25 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from typing import Any
 
+import httpx
 import packages
 import pytest
 import yaml
 from bare_root import ROOT, Container, Image, children
 from harness import end, run, until
-from network import PATIENCE
+from network import PATIENCE, Member
 
 COMPOSE = ROOT / "deploy/compose/compose.yaml"
 KUBERNETES = ROOT / "deploy/kubernetes/keryx.yaml"
 IMAGE = Image.read()
-SECRETS = {"api-token": secrets.token_hex(32) + "\n", "passphrase": "a long passphrase\n"}
+SECRETS = {"adder-token": f"adder.{secrets.token_hex(32)}\n", "passphrase": "a long passphrase\n"}
 # The first leaves a process behind. The second runs until the test writes to the pipe.
 TEST_SKILLS = """
 [[skill]]
@@ -108,6 +111,9 @@ def check_worker(container: Container, env: Mapping[str, str]) -> None:
         adder = until("the worker's agent", lambda: did_of(container, "adder"), PATIENCE, 0.1)
         reply = until("its skill", lambda: keryx(container, "call", adder, "add", '{"a":2,"b":3}'), PATIENCE)
         assert reply["result"] == 5
+        header = f"Authorization: Bearer {Path(env['TOKEN_FILE']).read_text().strip()}"
+        other = run(container.beside("curl", "-s", "-H", header, f"{env['KERYX_URL']}/v1/agents/echo"))
+        assert json.loads(other)["error"]["code"] == "refused"
     finally:
         end(worker)
 
@@ -195,6 +201,79 @@ def test_compose_runs_as_any_user_and_keeps_its_agents(root: Path, start: Start)
 
     other = start({**env, "KERYX_HOME": f"{IMAGE.volume}/other"}, "1000670000:0")
     assert did_of(other, "echo") not in (None, echo)
+
+
+def test_a_server_that_is_down_holds_up_only_its_agent_and_a_mistake_ends_the_node(
+    node: Callable[..., Member], tmp_path: Path
+) -> None:
+    is_up = threading.Event()
+    operation = {"operationId": "ping", "responses": {"200": {"description": "Pong"}}}
+    document = {
+        "openapi": "3.1.0",
+        "info": {"title": "T", "version": "1"},
+        "paths": {"/": {"get": operation}},
+    }
+
+    class Service(BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            self.send_response(200 if is_up.is_set() else 503)
+            self.end_headers()
+            self.wfile.write(json.dumps(document).encode())
+
+    file = tmp_path / "agents.toml"
+    with HTTPServer(("127.0.0.1", 0), Service) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        entry = f'[[agent]]\nname = "rest"\nopenapi = "http://127.0.0.1:{server.server_port}/api.json"\n'
+        file.write_text(f'{entry}allow = "anyone"\n[[agent]]\nname = "plain"\n')
+        lone = node("lone", "--listen", "none", "--apply", str(file))
+        assert lone.one("agent", "show", "plain")["did"]
+        waiting = lone.one("agent", "show", "rest")
+        assert (waiting["skills"], waiting["allow"]) == ([], ["anyone"])
+        is_up.set()
+        skills = until("its skills", lambda: lone.one("agent", "show", "rest")["skills"], PATIENCE, 0.1)
+        assert [skill["name"] for skill in skills] == ["ping"]
+        lone.stop()
+
+        for mistake, cause in [
+            (entry + 'tools = "pong"', "pong"),
+            ('[[agent]]\nname = "new"\nopenapi = "absent.json"', "absent.json"),
+            ('[[agent]]\nname = "new"\nmcp = "no-such-program"', "no-such-program"),
+        ]:
+            file.write_text(mistake)
+            assert cause in lone.fails("run", "--listen", "none", "--apply", str(file))["message"]
+        server.shutdown()
+
+
+def test_an_agents_file_sets_replaces_and_clears_its_agents_token(
+    node: Callable[..., Member], tmp_path: Path
+) -> None:
+    lone = node("lone", "--listen", "none")
+    url = (lone.home / "api.url").read_text().strip()
+    file = tmp_path / "agents.toml"
+    file.write_text('[[agent]]\nname = "adder"\ntoken-file = "token"\n')
+
+    def accepted(*tokens: str) -> list[bool]:
+        headers = [{"Authorization": f"Bearer {token}"} for token in tokens]
+        return [
+            httpx.get(f"{url}/v1/agents/adder", headers=one, trust_env=False).is_success for one in headers
+        ]
+
+    first, second = (f"adder.{secrets.token_hex(16)}" for _ in range(2))
+    for wrong in "adder.short", first.replace("adder", "other"):
+        (tmp_path / "token").write_text(wrong)
+        message = lone.fails("apply", str(file))["message"]
+        assert "openssl rand" in message and wrong not in message
+    (tmp_path / "token").write_text(f"{first}\r\n", encoding="utf-16")
+    assert [lone.one("apply", str(file))["action"] for _ in range(2)] == ["created", "unchanged"]
+    added = lone.one("token", "add", "another", "--as", "adder")["token"]
+    (tmp_path / "token").write_text(second)
+    assert lone.one("apply", str(file), "--dry-run")["changes"] == ["token"]
+    assert accepted(first, second, added) == [True, False, True]
+    lone.one("apply", str(file))
+    assert accepted(first, second, added) == [False, True, True]
+    file.write_text('[[agent]]\nname = "adder"\n')
+    lone.one("apply", str(file))
+    assert accepted(first, second, added) == [False, False, True]
 
 
 @slow
