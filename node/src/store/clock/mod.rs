@@ -13,6 +13,13 @@ use count::{AGREEMENT, Count, SKEW, apart};
 use keryx_identity::Timestamp;
 use keryx_messaging::{Code, Result};
 use parking_lot::Mutex;
+use rustix::time::{ClockId, clock_gettime};
+
+#[cfg(target_os = "linux")]
+const WITH_SLEEP: ClockId = ClockId::Boottime;
+/// On macOS this one counts sleep. An [`Instant`] reads `CLOCK_UPTIME_RAW`, which does not.
+#[cfg(not(target_os = "linux"))]
+const WITH_SLEEP: ClockId = ClockId::Monotonic;
 
 pub(crate) struct Clock {
     started: Instant,
@@ -162,6 +169,17 @@ impl Clock {
 
 /// Unlike an [`Instant`], it goes on while the machine sleeps. Without it, waking is taken for a jump.
 fn uptime() -> Option<Duration> {
-    let text = std::fs::read_to_string("/proc/uptime").ok()?;
-    Duration::try_from_secs_f64(text.split(' ').next()?.parse().ok()?).ok()
+    clock_gettime(WITH_SLEEP).try_into().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_uptime_counts_no_less_than_an_instant_does() {
+        let before = uptime().unwrap();
+        let awake = Instant::now().elapsed();
+        assert!(before > Duration::ZERO && uptime().unwrap() >= before + awake);
+    }
 }
