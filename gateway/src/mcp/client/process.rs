@@ -24,6 +24,8 @@ const STDERR_KEPT: usize = 1024;
 const LAST_WORDS: Duration = Duration::from_millis(200);
 /// For a server to save its state at each step of being ended. MCP's SDKs give the same.
 const GRACE: Duration = Duration::from_secs(2);
+/// Run in the server's process group. Its input ends only with the node, which after a kill -9 cannot end the group itself.
+const WATCHDOG: &str = "trap '' TERM; read _; sleep 2; kill -s TERM 0; sleep 2; kill -s KILL 0";
 
 pub(super) struct Command {
     program: PathBuf,
@@ -38,6 +40,7 @@ pub(super) struct Process {
     group: Option<Pid>,
     stderr: Arc<Mutex<Vec<u8>>>,
     reader: AbortOnDropHandle<()>,
+    _watchdog: Option<Child>,
 }
 
 impl Command {
@@ -94,8 +97,25 @@ impl Command {
             }
         });
         let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-        Ok((Process { child, group, stderr, reader: AbortOnDropHandle::new(reader) }, stdout, stdin))
+        let reader = AbortOnDropHandle::new(reader);
+        Ok((Process { child, group, stderr, reader, _watchdog: group.and_then(watchdog) }, stdout, stdin))
     }
+}
+
+/// Absent on a system without a shell, where the server runs all the same.
+fn watchdog(group: Pid) -> Option<Child> {
+    tokio::process::Command::new("/bin/sh")
+        .args(["-c", WATCHDOG])
+        .current_dir("/")
+        .env_clear()
+        .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .process_group(group.as_raw_nonzero().get())
+        .kill_on_drop(true)
+        .spawn()
+        .ok()
 }
 
 impl Process {
