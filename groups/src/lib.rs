@@ -39,6 +39,7 @@ pub use secrets::Secrets;
 pub use state::GroupState;
 pub use tables::merge;
 pub use view::{
-    GroupInfo, GroupMember, OwnMessages, Written, file_piece, group, group_of, groups, ids, votes,
+    GroupInfo, GroupMember, OwnMessages, Written, file_piece, group, group_of, groups, ids, rival_admin,
+    votes,
 };
 pub use vote::{Ballot, NewVote, Tally, export_vote, verify_vote, vote};

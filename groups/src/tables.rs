@@ -130,6 +130,9 @@ pub(crate) struct Chain {
     /// The latest members to go, with the number of the change at which each did.
     #[n(3)]
     pub(crate) former: Vec<(Did, u64)>,
+    /// A member that is the admin of another branch, if neither gives way to the other.
+    #[n(4)]
+    pub(crate) rival: Option<Did>,
 }
 
 /// The wait for the key of the current epoch, or after leaving for the admin to take this member out.

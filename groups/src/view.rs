@@ -142,6 +142,14 @@ fn waiting(group: &Group, members: &[GroupMember], admin: Did, agent: Did) -> Ve
     waiting
 }
 
+/// If the group has split, the member that is the admin of the other part. Removing that member ends this.
+pub fn rival_admin(db: &dyn Read, agent: Did, id: GroupId) -> Result<Option<Did>> {
+    let group = Group::load(db, (agent, id))?;
+    let Some(rival) = group.chain.rival else { return Ok(None) };
+    let is_member = group.roster(db, (agent, id))?.is_some_and(|roster| roster.members.contains_key(&rival));
+    Ok(is_member.then_some(rival))
+}
+
 /// The group that has the message or vote with this id.
 pub fn group_of(db: &dyn Read, agent: Did, id: MessageId) -> Result<Option<GroupId>> {
     for group in ids(db, agent)? {

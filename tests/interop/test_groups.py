@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
@@ -179,8 +180,13 @@ def test_three_agents_settle_a_dinner(start: Start, tmp_path: Path) -> None:
     assert cat.fails("verify", str(exported))["code"] == "invalid_input"
 
 
-@pytest.mark.parametrize("case", ["by itself", pytest.param("by its owner", marks=slow), pytest.param("by an earlier key", marks=slow)])
-def test_no_member_writes_to_a_revoked_one_though_the_admin_is_off(start: Start, tmp_path: Path, case: str) -> None:
+@pytest.mark.parametrize(
+    "case",
+    ["by itself", pytest.param("by its owner", marks=slow), pytest.param("by an earlier key", marks=slow)],
+)
+def test_no_member_writes_to_a_revoked_one_though_the_admin_is_off(
+    start: Start, tmp_path: Path, case: str
+) -> None:
     ann, eve, *others = start("ann", "eve", *(f"m{n}" for n in range(5 if "KERYX_SLOW" in os.environ else 2)))
     key = str(tmp_path / "owner.key")
     first_key = eve.did
@@ -198,10 +204,14 @@ def test_no_member_writes_to_a_revoked_one_though_the_admin_is_off(start: Start,
     if case == "by itself":
         eve.one("agent", "revoke", "default")
     else:
-        eve.one("owner", "revoke", key, first_key)
+        # Through a node, the command would revoke the later key too.
+        notice = tmp_path / "revocation.txt"
+        notice.write_text(eve.one("owner", "revoke", key, first_key, "--offline")["revocation"])
+        eve.lines("owner", "publish", str(notice))
     waiting = [f"{eve.did} is revoked, and new keys wait for the admin"]
     for member in others:
         shown(member, group, "the revocation", lambda info: info["waiting"] == waiting)
+    assert any(group in warning and waiting[0] in warning for warning in others[0].status()["warnings"])
     for author in others:
         sent = author.one("send", group, "Not for Eve")
         assert eve.did not in sent["waiting_for"]
@@ -214,6 +224,32 @@ def test_no_member_writes_to_a_revoked_one_though_the_admin_is_off(start: Start,
     eve.kill()
     assert files_with(others[0].home, "Not for Eve")
     assert files_with(eve.home, "Not for Eve") == []
+
+
+@slow
+def test_the_admin_removes_a_revoked_member_whose_watchers_are_off_and_others_stand_in_for_them(
+    start: Start,
+) -> None:
+    ann, *rest = start("ann", *(f"m{n}" for n in range(7)))
+    group = form(ann, *rest)
+    rest.sort(key=lambda member: base58.b58decode(member.did.removeprefix("did:key:z")))
+    author, *off, first, second, _ = rest
+    for member in off:
+        member.kill()
+    first.one("agent", "revoke", "default")
+    staying = sorted(member.did for member in (ann, *rest) if member is not first)
+    shown(author, group, "the removal", lambda info: sorted(info["members"]) == staying)
+
+    ann.kill()
+    second.one("agent", "revoke", "default")
+    sent = author.one("send", group, "Is anyone there?")
+    for member in author, rest[-1]:
+        shown(member, group, "the revocation", lambda info: second.did in " ".join(info["waiting"]))
+    for_people = [word for word in author.command if word != "--json"]
+    assert (
+        sent["id"]
+        in subprocess.run([*for_people, "outbox"], capture_output=True, text=True, check=True).stderr
+    )
 
 
 @slow

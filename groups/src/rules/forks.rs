@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use keryx_identity::Signed;
+use keryx_identity::{Did, Signed};
 use keryx_messaging::Result;
 
 use super::{
@@ -60,11 +60,32 @@ impl Rules<'_, '_> {
                 self.follow(roster)?;
             }
         }
+        self.group.chain.rival = self.rival_admin(&tree)?;
         Ok(())
+    }
+
+    /// The admin of another branch whose members would not come over to this one.
+    fn rival_admin(&mut self, tree: &Tree) -> Result<Option<Did>> {
+        let Some(own) = self.roster.clone() else { return Ok(None) };
+        for tip in self.group.chain.tips.clone() {
+            if let Some(other) = self.roster_at(tip)?
+                && other.admin != own.admin
+                && own.members.contains_key(&other.admin)
+                && !self.yields(tree, &other, &own)?
+            {
+                return Ok(Some(other.admin));
+            }
+        }
+        Ok(None)
     }
 
     fn prefers(&mut self, tree: &Tree, other: &Roster) -> Result<bool> {
         let Some(own) = self.roster.clone() else { return Ok(false) };
+        self.yields(tree, &own, other)
+    }
+
+    /// Whether a member that follows `own` goes over to `other`.
+    fn yields(&mut self, tree: &Tree, own: &Roster, other: &Roster) -> Result<bool> {
         let Some(fork) = Fork::between(tree, own.at, other.at) else { return Ok(false) };
         let (Some((_, own_first)), Some((_, other_first)), Some(base)) =
             (fork.own.first(), fork.other.first(), self.roster_at(fork.base)?)
@@ -74,7 +95,7 @@ impl Rules<'_, '_> {
         // A takeover holds, unless the admin had already dismissed that deputy or handed the group over.
         let is_void_by = |branch: &Roster| branch.dismissals > base.dismissals;
         Ok(match (own_first.is_takeover, other_first.is_takeover) {
-            (false, true) => !is_void_by(&own),
+            (false, true) => !is_void_by(own),
             // Once the new admin has removed the old one, that can no longer undo the takeover.
             (true, false) => is_void_by(other) && own.members.contains_key(&base.admin),
             _ => {

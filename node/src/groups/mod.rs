@@ -88,6 +88,22 @@ impl Groups {
     }
 }
 
+/// What is amiss in the agent's groups. Each completes "the agent NAME …".
+pub(crate) fn problems(db: &dyn Read, agent: Did) -> Result<Vec<String>> {
+    let mut problems = Vec::new();
+    for info in keryx_groups::groups(db, agent)?.into_iter().filter(|info| info.state.is_active()) {
+        // By its id, since its name is a peer's text.
+        let group = info.group;
+        if let Some(rival) = keryx_groups::rival_admin(db, agent, group)? {
+            problems.push(format!(
+                "is in the group {group}, which has split, as {rival} is the admin of another branch: make a new group"
+            ));
+        }
+        problems.extend(info.waiting.first().map(|what| format!("is in the group {group}, where {what}")));
+    }
+    Ok(problems)
+}
+
 /// Whether the agent is in a group with others, who may lack its messages or need it as their admin.
 pub(crate) fn has_company(db: &dyn Read, agent: Did) -> Result<bool> {
     let groups = keryx_groups::groups(db, agent)?;

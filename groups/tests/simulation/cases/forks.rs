@@ -63,6 +63,26 @@ fn a_dismissed_deputy_cannot_take_over() {
 }
 
 #[test]
+fn members_know_of_a_split_and_take_no_other_fork_for_one() {
+    for is_split in [false, true] {
+        let mut world = divided();
+        world.edit(ANN, [Edit::Deputy(None)]);
+        world.command(BOB, Command::TakeOver).unwrap();
+        if is_split {
+            world.edit(BOB, [Edit::Remove(world.did(ANN))]);
+        }
+        world.settle();
+        world.agents.iter_mut().for_each(|agent| agent.side = 0);
+        world.say(CAT, "on one side");
+        world.say(DAN, "on the other");
+        world.run_for(HOUR);
+        let group = world.info(DAN).group;
+        let rival = keryx_groups::rival_admin(&world.agents[DAN].disk.rows, world.did(DAN), group).unwrap();
+        assert_eq!(rival, is_split.then_some(world.did(BOB)));
+    }
+}
+
+#[test]
 fn a_former_admin_cannot_take_the_group_back() {
     let mut world = World::with_members(3, 3, false);
     let mut tip = world.agents[ANN].head().unwrap();

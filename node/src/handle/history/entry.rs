@@ -1,11 +1,11 @@
 //! A message of a history, with what is known of it now.
 
-use std::path::PathBuf;
+use std::{collections::HashMap, path::PathBuf};
 
 use bytes::Bytes;
 use keryx_identity::{Did, Timestamp, WebDid};
 use keryx_messaging::{
-    Content, MessageId, Path, Result,
+    Content, GroupId, MessageId, Path, Result,
     history::{self, Chat, Place, ReadMarks},
     inbox,
     outbox::State,
@@ -110,10 +110,11 @@ impl HistoryEntry {
     }
 
     /// Blocks.
-    pub(super) fn read(
-        db: &dyn Read,
+    pub(super) fn read<'a>(
+        db: &'a dyn Read,
         home: &Home,
         marks: &mut ReadMarks<'_>,
+        deliveries: &mut HashMap<GroupId, Option<Deliveries<'a>>>,
         agent: Did,
         place: Place,
     ) -> Result<Option<Self>> {
@@ -125,7 +126,9 @@ impl HistoryEntry {
         let state = match chat {
             // The group's log may have dropped it.
             Chat::Group(group) if row.is_sent => {
-                Deliveries::new(db, agent, group).and_then(|mut all| all.sent(id)).ok().map(|sent| sent.state)
+                let of_group =
+                    deliveries.entry(group).or_insert_with(|| Deliveries::new(db, agent, group).ok());
+                of_group.as_mut().and_then(|all| all.sent(id).ok()).map(|sent| sent.state)
             }
             _ => outcome.as_ref().map(|outcome| outcome.state),
         };
@@ -174,13 +177,15 @@ impl Agent {
         let did = self.did();
         let read = move |db: &dyn Read| {
             let mut marks = ReadMarks::of(db, did)?;
+            let mut deliveries = HashMap::new();
             let mut page = Vec::new();
             let mut bytes = 0;
             for (index, place) in places.iter().enumerate() {
                 if bytes >= PAGE_BYTES {
                     return Ok((index, page));
                 }
-                if let Some(entry) = HistoryEntry::read(db, &home, &mut marks, did, *place)? {
+                if let Some(entry) = HistoryEntry::read(db, &home, &mut marks, &mut deliveries, did, *place)?
+                {
                     bytes += entry.body.len() + entry.schema.as_ref().map_or(0, String::len);
                     page.push(entry);
                 }

@@ -4,7 +4,7 @@ mod deletion;
 mod entry;
 mod query;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 pub use deletion::{Deleted, Deletion};
 pub use entry::{Direction, HistoryEntry, HistoryFile};
@@ -106,7 +106,9 @@ impl Agent {
             let mut marks = ReadMarks::of(db, did)?;
             let mut page = Vec::new();
             for (chat, summary) in history::conversations(db, did, before, limit.min(MOST_CONVERSATIONS))? {
-                let Some(mut last) = HistoryEntry::read(db, &home, &mut marks, did, summary.last)? else {
+                let Some(mut last) =
+                    HistoryEntry::read(db, &home, &mut marks, &mut HashMap::new(), did, summary.last)?
+                else {
                     continue;
                 };
                 let end = match str::from_utf8(&last.body) {
