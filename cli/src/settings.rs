@@ -55,6 +55,9 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "HOST:PORT")]
     #[serde(alias = "remote_api")]
     remote_api: Option<String>,
+    /// Import this file from `keryx agent replicate` at the start, unless the node has that replica
+    #[arg(long, value_name = "FILE")]
+    replica: Option<PathBuf>,
     /// Apply this agents file at each start, before the node is ready
     #[arg(long, value_name = "FILE")]
     apply: Option<PathBuf>,
@@ -194,6 +197,7 @@ pub(crate) struct Resolved {
     pub(crate) options: Options,
     pub(crate) log_format: logs::Format,
     pub(crate) agents_file: Option<PathBuf>,
+    pub(crate) replica_file: Option<PathBuf>,
 }
 
 impl Settings {
@@ -330,6 +334,7 @@ impl Settings {
                 .approve_routines(self.approve_routines.or(file.approve_routines).unwrap_or(false)),
             options,
             log_format: self.log_format.or(file.log_format).unwrap_or_default(),
+            replica_file: path(self.replica, file.replica),
             agents_file: path(self.apply, file.apply),
         })
     }

@@ -1,5 +1,8 @@
 //! Tokens that can be revoked: those that act as one agent, and those of an operator. Only their hashes are stored.
 
+mod declared;
+
+pub(crate) use declared::Declared;
 use keryx_node::{Agent, Code, Hash, Node, Result, Timestamp};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
@@ -38,6 +41,9 @@ struct Row {
     hash: String,
     label: Option<String>,
     created: Timestamp,
+    /// Whether an agents file gave it.
+    #[serde(default)]
+    is_declared: bool,
     /// The node on which it can do everything. The row moves with its agent, and that right must not.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     admin_of: Option<String>,
@@ -94,6 +100,7 @@ pub(crate) async fn add(node: &Node, agent: &Agent, new: NewToken) -> Result<Tok
     let row = Row {
         hash: Hash::of(token.as_bytes()).to_string(),
         label: new.label,
+        is_declared: false,
         created: Timestamp::now(),
         admin_of: new.admin.then(|| node.peer_id()),
     };

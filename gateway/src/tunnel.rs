@@ -6,7 +6,7 @@ use futures::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
-use keryx_node::{Agent, Card, Code, Did, Error, Result, SkillInfo};
+use keryx_node::{Agent, Call, Card, Code, Did, Error, Result, SkillInfo};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -111,7 +111,11 @@ pub(crate) fn replies(
     skill: &str,
     request: Value,
 ) -> BoxStream<'static, Result<Value>> {
-    agent.call(to, skill, request).timeout(LONGEST_CALL).stream().map_ok(|answer| answer.result).boxed()
+    call(agent, to, skill, request).stream().map_ok(|answer| answer.result).boxed()
+}
+
+pub(crate) fn call(agent: &Agent, to: Did, skill: &str, request: Value) -> Call {
+    agent.call(to, skill, request).timeout(LONGEST_CALL)
 }
 
 /// The events that `start` comes to, or its failure.

@@ -83,6 +83,10 @@ pub(crate) struct Group {
     /// At the admin, until when each member's key packages count against its rate.
     #[n(11)]
     pub(crate) join_debts: BTreeMap<Did, Timestamp>,
+    /// Members that are revoked, until the admin has taken them out.
+    #[n(12)]
+    #[cbor(default)]
+    pub(crate) revoked: Vec<Did>,
 }
 
 #[derive(Debug, Clone, Encode, Decode)]
@@ -126,6 +130,9 @@ pub(crate) struct Chain {
     /// The latest members to go, with the number of the change at which each did.
     #[n(3)]
     pub(crate) former: Vec<(Did, u64)>,
+    /// A member that is the admin of another branch, if neither gives way to the other.
+    #[n(4)]
+    pub(crate) rival: Option<Did>,
 }
 
 /// The wait for the key of the current epoch, or after leaving for the admin to take this member out.
@@ -315,6 +322,7 @@ impl Group {
             closing: Vec::new(),
             commit_at: None,
             join_debts: BTreeMap::new(),
+            revoked: Vec::new(),
         }
     }
 

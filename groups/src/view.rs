@@ -125,6 +125,13 @@ fn waiting(group: &Group, members: &[GroupMember], admin: Did, agent: Did) -> Ve
     for member in members.iter().filter(|member| member.state == GroupState::Left && member.did != admin) {
         waiting.push(format!("{} has left, and new keys wait for the admin", member.did));
     }
+    for did in &group.revoked {
+        waiting.push(if *did == admin {
+            format!("the admin {did} is revoked, and changes wait for the deputy to take over")
+        } else {
+            format!("{did} is revoked, and new keys wait for the admin")
+        });
+    }
     for step in &group.requested {
         waiting.push(match step {
             Step::Add(did, _) => format!("adding {did} waits for the new keys"),
@@ -133,6 +140,14 @@ fn waiting(group: &Group, members: &[GroupMember], admin: Did, agent: Did) -> Ve
         });
     }
     waiting
+}
+
+/// If the group has split, the member that is the admin of the other part. Removing that member ends this.
+pub fn rival_admin(db: &dyn Read, agent: Did, id: GroupId) -> Result<Option<Did>> {
+    let group = Group::load(db, (agent, id))?;
+    let Some(rival) = group.chain.rival else { return Ok(None) };
+    let is_member = group.roster(db, (agent, id))?.is_some_and(|roster| roster.members.contains_key(&rival));
+    Ok(is_member.then_some(rival))
 }
 
 /// The group that has the message or vote with this id.
@@ -219,6 +234,7 @@ fn audience(group: &Group, roster: &Roster, agent: Did, change: u64, time: Times
             && member.since <= change
             && member.may_read(change, time)
             && !group.is_leaving(**did, member.since)
+            && !group.revoked.contains(did)
     });
     let has_any_joined = others.clone().any(|(_, member)| member.has_joined);
     others.filter(|(_, member)| member.has_joined || !has_any_joined).map(|(did, _)| *did).collect()

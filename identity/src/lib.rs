@@ -8,6 +8,7 @@
 
 pub mod cbor;
 mod credential;
+mod delegation;
 mod did;
 mod forms;
 mod id;
@@ -25,6 +26,7 @@ mod web;
 
 pub use cbor::Blob;
 pub use credential::{Credential, OwnerKey};
+pub use delegation::Delegation;
 pub use did::{Did, DidError};
 pub use id::{Hash, IdError, parse_hex};
 pub use jws::verify_jws;

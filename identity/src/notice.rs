@@ -36,6 +36,9 @@ pub struct Presentation {
     /// The notices by which it replaced earlier keys, newest first.
     #[n(2)]
     pub lineage: Vec<Blob>,
+    /// A replica's [`Delegation`](crate::Delegation). The rest is then its agent's.
+    #[n(3)]
+    pub delegation: Option<String>,
 }
 
 #[derive(Encode, Decode)]

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use keryx_identity::{Did, Hash};
+use minicbor::{Decode, Encode};
 
 use crate::{
     limit::{Bucket, Limit},
     principal::Principal,
-    rule::{Rule, Verdict},
+    rule::Verdict,
     who::Who,
 };
 
@@ -15,16 +16,23 @@ use crate::{
 const STORED_PERIOD: Duration = Duration::from_hours(1);
 
 /// One caller's counters under one rule.
-pub struct Account<'a> {
-    rule: &'a Rule,
+#[derive(Debug, Clone, Copy, Encode, Decode)]
+#[cbor(map)]
+pub struct Account {
+    #[n(0)]
     key: Hash,
+    #[n(1)]
+    rate: Option<Limit>,
+    #[n(2)]
+    quota: Option<Limit>,
     /// Whether any new DID gets such an account. Those must not fill the disk.
+    #[n(3)]
     is_free: bool,
 }
 
-impl<'a> Account<'a> {
+impl Account {
     /// None if the rule has no limit. A new key does not make a new account where a rule can tell.
-    pub fn of((rule, who): Verdict<'a>, caller: &Principal) -> Option<Self> {
+    pub fn of((rule, who): Verdict<'_>, caller: &Principal) -> Option<Self> {
         rule.rate.or(rule.quota)?;
         let any = Did::from_bytes([0; 32]);
         let holder = match (who, &caller.name, &caller.credential) {
@@ -35,7 +43,7 @@ impl<'a> Account<'a> {
             _ => who.to_string(),
         };
         let key = Hash::tagged("keryx/account", &[rule.id.as_bytes(), holder.as_bytes()]);
-        Some(Self { rule, key, is_free: *who == Who::Anyone && !rule.shared })
+        Some(Self { key, rate: rule.rate, quota: rule.quota, is_free: *who == Who::Anyone && !rule.shared })
     }
 
     /// Names its counters.
@@ -45,12 +53,12 @@ impl<'a> Account<'a> {
 
     /// The rule's rate, if it has one.
     pub fn bucket(&self) -> Option<Bucket> {
-        self.rule.rate.and_then(Bucket::of)
+        self.rate.and_then(Bucket::of)
     }
 
     /// The rule's quota, if it has one.
     pub fn quota(&self) -> Option<Limit> {
-        self.rule.quota
+        self.quota
     }
 
     /// The key of the bucket's row, unless it is kept in memory.

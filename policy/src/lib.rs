@@ -5,6 +5,7 @@
 mod account;
 mod decision;
 mod file;
+mod lease;
 mod limit;
 mod nicknames;
 mod overview;
@@ -21,6 +22,7 @@ mod who;
 
 pub use account::Account;
 pub use decision::Access;
+pub use lease::{Count, Lease, Loan};
 pub use limit::{Bucket, Limit, StoredBucket};
 pub use nicknames::Nicknames;
 pub use overview::AccessRule;

@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import sys
 from collections import defaultdict
 from pathlib import Path
 
@@ -34,3 +35,7 @@ def notices(root: Path) -> str:
     texts = [f"\n{'=' * 79}\n{', '.join(names)}\n\n{text}" for text, names in users.items()]
     heading = "Keryx includes these crates, unchanged. Their source is on crates.io.\n"
     return "\n".join([heading, *index, *texts]) + "\n"
+
+
+if __name__ == "__main__":
+    sys.stdout.buffer.write(notices(Path(__file__).resolve().parents[2]).encode())

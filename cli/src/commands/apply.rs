@@ -44,6 +44,8 @@ struct Declared {
     server: Option<String>,
     policy: Option<String>,
     credential: Option<String>,
+    #[serde(alias = "token_file")]
+    token_file: Option<String>,
     audit: Option<Audit>,
     tools: Option<Names>,
     resources: Option<Names>,
@@ -82,22 +84,13 @@ enum Source {
 }
 
 pub(super) async fn run(it: &Invocation, path: &Path, dry_run: bool) -> Outcome {
-    let asked = Apply { agents: read(path)?, dry_run };
+    let asked = Apply { agents: read(path)?, dry_run, tell_outages: false };
     it.print_all(it.client()?.post(&["apply"], &asked), "", line).await?;
     if dry_run {
         it.output.note("This was a dry run: nothing has changed, and no server was started or asked.");
     } else {
         let names = Vec::from_iter(asked.agents.iter().map(|agent| agent.name.as_str()));
         super::agent::warn_about(it, &names).await;
-    }
-    Ok(())
-}
-
-/// For `run --apply`, which logs what it has done.
-pub(super) async fn at_start(it: &Invocation, agents: Vec<AgentSettings>) -> Result<()> {
-    let request = it.client()?.post(&["apply"], &Apply { agents, dry_run: false });
-    for applied in request.all::<Applied>().await.map_err(|error| error.about("the agents file"))? {
-        tracing::info!(agent = applied.name, action = applied.action, "applied the agents file");
     }
     Ok(())
 }
@@ -146,6 +139,7 @@ impl Declared {
                 .collect::<Result<_>>()
         };
         let mcp = self.mcp.map(Source::into_line);
+        let token = self.token_file.map(|file| read_text(&folder.join(file))).transpose()?;
         let hook = self.on_message.map(Source::into_line).transpose()?;
         Ok(AgentSettings {
             allow: self.allow,
@@ -167,6 +161,7 @@ impl Declared {
             anp: self.anp,
             openapi: self.openapi.map(|given| backend::document(&given, folder)).transpose()?,
             server: self.server.as_deref().map(backend::expand).transpose()?,
+            token: token.map(|token| token.trim().to_owned()),
             audit: self.audit,
             policy_file: self.policy.map(|file| absolute_in(folder, file.as_ref())).transpose()?,
             credential: self

@@ -92,7 +92,7 @@ fn describe(report: &AuditReport) -> String {
     )
 }
 
-async fn open(file: &Path) -> Result<Box<dyn AsyncRead + Unpin>> {
+pub(super) async fn open(file: &Path) -> Result<Box<dyn AsyncRead + Unpin>> {
     Ok(match file == Path::new("-") {
         true => Box::new(tokio::io::stdin()),
         false => Box::new(tokio::fs::File::open(file).await.map_err(|error| io_error(file, error))?),

@@ -1,55 +1,18 @@
-//! `keryx audit` and `keryx verify`.
+//! `keryx verify`.
 
 use std::path::Path;
 
-use futures::TryStreamExt;
-use keryx_io::file::{io_error, read_text};
+use keryx_io::file::read_text;
 use keryx_meta_protocol::json;
-use keryx_node::{Answer, AuditCheck, Code, Did, Limits, Result};
+use keryx_node::{Answer, Code, Did, Limits, Result};
 use serde_json::{Value, json};
-use tokio::io::AsyncRead;
 
 use super::{Invocation, receipt, vote};
 use crate::{
-    args::{AuditCommand, VerifyArgs},
+    args::VerifyArgs,
     input,
-    output::{Outcome, Output, inline, rows},
+    output::{Outcome, inline, rows},
 };
-
-pub(super) async fn audit(it: &Invocation, command: AuditCommand) -> Outcome {
-    let AuditCommand::Verify(VerifyArgs { file, signer }) = command else {
-        let mut lines = it.client()?.get(&["agents", &it.agent, "audit"]).lines::<Value>().await?;
-        while let Some(line) = lines.try_next().await? {
-            Output::new(true).item(&line, |_| String::new())?;
-        }
-        return Ok(());
-    };
-    let mut source = input::lines(open(&file).await?, &file.to_string_lossy()).await?;
-    let mut check = AuditCheck::default();
-    for number in 1.. {
-        let Some(line) = input::line(&mut source).await? else { break };
-        let place = format!("{}, line {number}", file.display());
-        match keryx_text::decode(line, &place)?.trim_ascii() {
-            "" => {}
-            line => check.line(line.as_bytes()).map_err(|error| error.about(place))?,
-        }
-    }
-    let report = check.finish().map_err(|error| error.about(file.display()))?;
-    expect(it, signer, report.signer)?;
-    it.output.item(&report, |report| {
-        let dropped = if report.first > 0 {
-            format!(" The {} before them had made room, or are an earlier key's.", report.first)
-        } else {
-            String::new()
-        };
-        format!(
-            "Whole: {} entries, signed by {} at {}.{dropped}",
-            report.entries,
-            report.signer,
-            report.exported_at.to_the_second()
-        )
-    })
-}
 
 pub(super) async fn verify(it: &Invocation, VerifyArgs { file, signer }: VerifyArgs) -> Outcome {
     let text = match file == Path::new("-") {
@@ -94,6 +57,7 @@ pub(super) async fn verify(it: &Invocation, VerifyArgs { file, signer }: VerifyA
     it.output.item(&line, |_| {
         let sections = [
             rows("Signed by", [format!("{} at {}", proved.signer, proved.at.to_the_second())]),
+            rows("Replica", proved.replica.map(|key| key.to_string())),
             rows("Caller", [proved.caller.to_string()]),
             rows("Skill", proved.skill.as_deref().map(inline)),
             rows("Request", [inline(&proof.request)]),
@@ -103,14 +67,7 @@ pub(super) async fn verify(it: &Invocation, VerifyArgs { file, signer }: VerifyA
     })
 }
 
-pub(super) async fn open(file: &Path) -> Result<Box<dyn AsyncRead + Unpin>> {
-    Ok(match file == Path::new("-") {
-        true => Box::new(tokio::io::stdin()),
-        false => Box::new(tokio::fs::File::open(file).await.map_err(|error| io_error(file, error))?),
-    })
-}
-
-pub(super) fn expect(it: &Invocation, wanted: Option<String>, signer: Did) -> Result<()> {
+pub(super) pub(super) fn expect(it: &Invocation, wanted: Option<String>, signer: Did) -> Result<()> {
     match wanted.map(|wanted| Result::<Did>::Ok(it.address(&wanted)?.to_string().parse()?)).transpose()? {
         Some(wanted) if wanted != signer => {
             Err(Code::InvalidInput.because(format_args!("it is signed by {signer}, and not by {wanted}")))

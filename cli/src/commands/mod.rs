@@ -28,11 +28,13 @@ mod routine;
 mod run;
 mod send;
 mod service;
+mod set_up;
 mod statement;
 mod status;
 mod target;
 mod testnet;
 mod topics;
+mod undelivered;
 mod vote;
 
 use invocation::Invocation;

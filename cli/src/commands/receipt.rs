@@ -97,7 +97,7 @@ async fn each_line<E: From<Error>>(
     file: &Path,
     mut visit: impl FnMut(Result<Evidence>, &str) -> Result<(), E>,
 ) -> Result<(), E> {
-    let mut source = input::lines(evidence::open(file).await?, &file.to_string_lossy()).await?;
+    let mut source = input::lines(super::audit::open(file).await?, &file.to_string_lossy()).await?;
     for number in 1_u64.. {
         let Some(line) = input::line(&mut source).await? else { break };
         if !line.trim_ascii().is_empty() {

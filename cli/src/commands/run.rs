@@ -68,20 +68,25 @@ pub(super) async fn run(it: &Invocation, settings: Settings) -> Outcome {
 }
 
 async fn serve(it: &Invocation, resolved: Resolved, flags: Result<Flags>, supervised: bool) -> Outcome {
-    let Resolved { builder, mut options, agents_file, .. } = resolved;
+    let Resolved { builder, mut options, agents_file, replica_file, .. } = resolved;
     options.awaits_set_up = true;
     let agents = agents_file.as_deref().map(apply::read).transpose()?;
     let passphrase = it.passphrase(Node::has_passphrase(&it.home))?;
     let bridges = Bridges::default();
-    let builder = passphrase.into_iter().fold(builder, |builder, passphrase| builder.passphrase(&passphrase));
+    let builder = passphrase.iter().fold(builder, |builder, passphrase| builder.passphrase(passphrase));
     // Before the start, so that an early signal also stops the node cleanly.
     let mut stop = std::pin::pin!(stop_signal()?);
     let node = bridges.install(builder).routine_worker(this_program()?, &["routine-worker"]).start().await?;
     let serve = async {
+        // Before the API opens, or a worker or the agents file would make a new agent of that name.
+        if let Some(file) = replica_file {
+            node.import_replica(file, passphrase.as_deref().map(String::as_str)).await?;
+        }
+        drop(passphrase);
         let gateway = Gateway::start(node.clone(), bridges, options).await?;
         if let Some(agents) = agents {
             tokio::select! {
-                applied = apply::at_start(it, agents) => applied?,
+                applied = super::set_up::apply(&node, agents) => applied?,
                 () = &mut stop => return Ok(gateway),
             }
         }

@@ -68,6 +68,9 @@ pub struct AgentSettings {
     pub policy_file: Option<String>,
     /// Its owner's credential. An empty one has it show none.
     pub credential: Option<String>,
+    /// Only when applying: a token that acts as it. That is its name, a dot, and at least 32 characters.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
     /// What its audit log is to hold.
     pub audit: Option<Audit>,
     /// The command line to run for each message, or the URL to post it to. No shell reads a command. An empty one
@@ -114,6 +117,9 @@ pub struct Apply {
     /// Only says what would change.
     #[serde(default)]
     pub dry_run: bool,
+    /// Fails as `unreachable`, and not as `invalid_input`, if an agent's server cannot be read.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub tell_outages: bool,
 }
 
 /// What applying does to one agent.

@@ -20,6 +20,9 @@ pub struct Served {
     /// A name that no other program of the agent has, such as a random one. It needs one to leave.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub program: Option<String>,
+    /// Whether it replies to `ping` events. If it then falls silent, it gets no calls until it replies again.
+    #[serde(default)]
+    pub pings: bool,
 }
 
 /// A program's word that it takes no more work. Its request for work ends once it has finished what it has.
@@ -104,6 +107,11 @@ pub enum Work {
         /// The W3C `traceparent` that it came with.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         trace: Option<Trace>,
+    },
+    /// Asks whether the program is alive, if it has declared `pings`. The reply is `{}`.
+    Ping {
+        /// What to reply to.
+        id: String,
     },
     /// Nobody waits for a call or an ask any more.
     Cancel {

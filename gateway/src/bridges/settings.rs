@@ -13,6 +13,8 @@ pub(crate) enum Mode {
     Update,
     /// What they leave out is cleared.
     Exact,
+    /// The same, and a server that cannot be read is `unreachable`.
+    TellingOutages,
     /// As `Exact`, with no server started or contacted.
     DryRun,
 }
@@ -109,13 +111,16 @@ pub(crate) async fn resolve_settings(
     if mode != Mode::DryRun && (backend.pinned.is_null() || settings.accept) {
         let limits = node.limits();
         backend.proxy = node.proxy().clone();
-        backend.pinned = match kind {
-            mcp::KIND => mcp::inspect(&backend, limits, storage).await?,
-            a2a::KIND => a2a::inspect(&backend, limits).await?,
-            anp::KIND => anp::inspect(&backend, limits, signer).await?,
-            openapi::KIND => openapi::inspect(&backend).await?,
-            _ => Value::Null,
+        let inspected = match kind {
+            mcp::KIND => mcp::inspect(&backend, limits, storage).await,
+            a2a::KIND => a2a::inspect(&backend, limits).await,
+            anp::KIND => anp::inspect(&backend, limits, signer).await,
+            openapi::KIND => openapi::inspect(&backend).await,
+            _ => Ok(Value::Null),
         };
+        let is_outage = mode == Mode::TellingOutages && (backend.is_url() || is_command);
+        backend.pinned =
+            inspected.map_err(|error| if is_outage { Code::Unreachable.because(error.message()) } else { error })?;
     }
     Ok(Some((kind.into(), json!(backend).to_string())))
 }

@@ -19,6 +19,8 @@ use crate::{
     bridges::{Mode, resolve_settings},
     http::{Replies, Reply, lines},
     program,
+    state::Shared,
+    tokens::Declared,
     wake::HookSettings,
 };
 
@@ -37,6 +39,7 @@ struct Plan {
     name: String,
     changes: Vec<String>,
     options: AgentOptions,
+    token: Declared,
 }
 
 pub(super) async fn all(State(node): State<Node>) -> Replies<AgentInfo> {
@@ -77,18 +80,20 @@ pub(super) async fn update(
 /// Every agent is checked before any is changed.
 pub(super) async fn apply(
     State(node): State<Node>,
-    JsonBody(Apply { agents, dry_run }): JsonBody<Apply>,
+    State(shared): State<Shared>,
+    JsonBody(Apply { agents, dry_run, tell_outages }): JsonBody<Apply>,
 ) -> Replies<Applied> {
     let mut names = HashSet::new();
     if let Some(twice) = agents.iter().find(|settings| !names.insert(&settings.name)) {
         let cause = format!("the agent {:?} is declared twice", twice.name);
         return Err(Code::InvalidInput.because(cause).into());
     }
-    let mode = if dry_run { Mode::DryRun } else { Mode::Exact };
+    let exact = if tell_outages { Mode::TellingOutages } else { Mode::Exact };
+    let mode = if dry_run { Mode::DryRun } else { exact };
     let checks: Vec<_> =
         agents.into_iter().map(|settings| Plan::check(node.clone(), settings, mode)).collect();
     let plans: Vec<_> = stream::iter(checks).buffered(CHECKED_AT_ONCE).try_collect().await?;
-    lines(stream::iter(plans).then(move |plan| plan.apply(node.clone(), dry_run)))
+    lines(stream::iter(plans).then(move |plan| plan.apply(shared.clone(), dry_run)))
 }
 
 pub(super) async fn remove(
@@ -170,11 +175,17 @@ impl Plan {
         let agent = node.agent(&name).ok();
         let options = options(&node, &settings, agent.as_ref(), mode).await.map_err(about_agent)?;
         let changes = node.preview(&name, options.clone()).await.map_err(about_agent)?;
-        Ok(Self { name, changes: changes.into_iter().map(String::from).collect(), options })
+        let mut changes: Vec<_> = changes.into_iter().map(String::from).collect();
+        let token = Declared::new(&name, settings.token.as_deref()).map_err(about_agent)?;
+        if token.differs(agent.as_ref()).await? {
+            changes.push("token".into());
+        }
+        Ok(Self { name, changes, options, token })
     }
 
-    async fn apply(self, node: Node, dry_run: bool) -> Result<Applied> {
-        let Self { name, changes, options } = self;
+    async fn apply(self, shared: Shared, dry_run: bool) -> Result<Applied> {
+        let Self { name, changes, options, token } = self;
+        let node = &shared.node;
         let (did, action) = match node.agent(&name) {
             Ok(agent) if changes.is_empty() => (Some(agent.address()), "unchanged"),
             Ok(agent) => {
@@ -186,6 +197,9 @@ impl Plan {
             Err(_) if dry_run => (None, "created"),
             Err(_) => (Some(node.add_agent(&name, options).await?.did()), "created"),
         };
+        if !dry_run {
+            token.apply(&shared, &node.agent(&name)?).await?;
+        }
         Ok(Applied { name, did, action: action.into(), changes })
     }
 }
@@ -198,6 +212,9 @@ async fn options(
 ) -> Result<AgentOptions> {
     if !settings.forget.is_empty() && (agent.is_none() || mode != Mode::Update) {
         return Err(Code::InvalidInput.because("`forget` is only for changing one agent"));
+    }
+    if settings.token.is_some() && mode == Mode::Update {
+        return Err(Code::InvalidInput.because("`token` is only for applying; use `keryx token add`"));
     }
     let mut options =
         if mode == Mode::Update { AgentOptions::default() } else { AgentOptions::default().exact() };

@@ -328,7 +328,10 @@ impl<'t, 'b> SenderIntake<'t, 'b> {
         let order = self.totals.next_order;
         match message.content.call {
             Some(Callee::Group(_)) => PACKETS.put(self.txn, &(self.agent, order), mail),
-            Some(_) => CALLS.put(self.txn, &(self.agent, order), &(mail.clone(), false)),
+            Some(_) => {
+                let started = jobs::may_have_run(self.txn, self.agent, message, self.now)?;
+                CALLS.put(self.txn, &(self.agent, order), &(mail.clone(), started));
+            }
             None => MAIL.put(self.txn, &(self.agent, order), mail),
         }
         if message.content.is_job() {

@@ -92,6 +92,9 @@ fn merge(
     }
     let left = db.write(|txn| {
         let left = outbox::merge(txn, former.db, did)?;
+        if left == 0 {
+            super::jobs::keep(txn, former.db, did)?;
+        }
         documents(former.db, did)?.into_iter().for_each(|(key, value)| txn.set(key, value));
         lend_queued(txn, did)?;
         outbox::distrust(txn, did).map(|()| left)

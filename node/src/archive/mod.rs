@@ -5,6 +5,7 @@ pub(crate) mod backup;
 mod carry;
 mod copies;
 pub(crate) mod format;
+mod jobs;
 mod limits;
 mod migration;
 pub(crate) mod opening;

@@ -7,7 +7,7 @@ use keryx_io::{
     file::{absent_is_none, io_error},
     passphrase::Sealing,
 };
-use keryx_messaging::{Code, Error, Result, inbox, mailbox, outbox, store::Txn};
+use keryx_messaging::{Code, Error, Result, inbox, jobs, mailbox, outbox, store::Txn};
 
 use super::{
     Passphrase,
@@ -244,6 +244,7 @@ pub(super) fn renew_agent(txn: &mut Txn<'_>, key: &AgentKey) -> Result<()> {
     audit::note_restore(txn, key)?;
     outbox::distrust(txn, did)?;
     void_invitations(txn, did)?;
+    jobs::note_restore(txn, did, Timestamp::now())?;
     doubt_calls(txn, did)
 }
 

@@ -1,6 +1,6 @@
 //! A reply that its agent has signed together with the request.
 
-use keryx_identity::{AgentKey, Did, Hash, Timestamp, verify_jws};
+use keryx_identity::{AgentKey, Delegation, Did, Hash, Timestamp, verify_jws};
 use keryx_messaging::{Code, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -26,6 +26,9 @@ pub struct Proof {
 pub struct Proved {
     /// The agent that replied.
     pub signer: Did,
+    /// The key of the replica that has signed for it, if one has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replica: Option<Did>,
     /// Who it says called.
     pub caller: Did,
     /// The skill, if one was called by itself.
@@ -36,6 +39,9 @@ pub struct Proved {
     pub at: Timestamp,
     request_sha256: Hash,
     reply_sha256: Hash,
+    /// A replica's. What it signs has its own key as `signer`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    delegation: Option<String>,
 }
 
 impl Proof {
@@ -47,11 +53,21 @@ impl Proof {
                 == (signer, Hash::of(self.request.as_bytes()), Hash::of(self.reply.as_bytes()))
         };
         let proved = serde_json::from_slice(&payload).ok().filter(fits);
-        proved.ok_or_else(|| Code::InvalidInput.because("the signature is for another request or reply"))
+        let proved: Proved =
+            proved.ok_or_else(|| Code::InvalidInput.because("the signature is for another request or reply"))?;
+        let delegation = proved.delegation.as_ref().map(|text| Delegation::verify(text, signer, proved.at));
+        let delegation = delegation.transpose()?;
+        Ok(Proved {
+            signer: delegation.map_or(signer, |delegation| delegation.agent),
+            replica: delegation.map(|delegation| delegation.replica),
+            delegation: None,
+            ..proved
+        })
     }
 
     pub(crate) fn sign(
         key: &AgentKey,
+        delegation: Option<&str>,
         caller: Did,
         (skill, protocol): (Option<&str>, Option<Hash>),
         request: &[u8],
@@ -62,6 +78,8 @@ impl Proof {
         let skill = skill.map(Into::into);
         let proved = Proved {
             signer: key.did(),
+            replica: None,
+            delegation: delegation.map(Into::into),
             caller,
             skill,
             protocol,

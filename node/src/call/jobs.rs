@@ -6,7 +6,7 @@
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use keryx_identity::Did;
-use keryx_messaging::{Code, MessageId, Result, jobs};
+use keryx_messaging::{Code, MessageId, Result, jobs, outbox, store::Read};
 use keryx_wire::{Ask, MOST_JOBS, Reply, unexpected};
 use tokio::{sync::Notify, time::timeout};
 
@@ -23,6 +23,12 @@ const UPKEEP: Duration = Duration::from_hours(1);
 /// Tells an agent's task that a cancellation waits.
 #[derive(Default)]
 pub(crate) struct Cancellations(pub(crate) Notify);
+
+/// Those of the jobs whose calls have a receipt. From then on, the serving side must know of them.
+fn delivered(db: &dyn Read, agent: Did, mut ids: Vec<MessageId>) -> Vec<MessageId> {
+    ids.retain(|id| outbox::entry(db, agent, *id).is_ok_and(|sent| sent.state.reached(outbox::State::Delivered)));
+    ids
+}
 
 impl Calls {
     /// Brings the records of at most [`MOST_JOBS`] jobs that `peer` runs up to date.
@@ -83,6 +89,14 @@ impl Calls {
     }
 
     async fn ask_about_jobs(&self, agent: &AgentState, peer: Did, ask: Ask) -> Result<()> {
+        let did = agent.did;
+        let ids = match &ask {
+            Ask::Jobs(ids) => ids.clone(),
+            Ask::CancelJob(id) => vec![*id],
+            _ => Vec::new(),
+        };
+        // Before the question, which could overtake a call that is still on its way.
+        let mut lost = self.store.read(move |db| Ok(delivered(db, did, ids))).await?;
         let asked = async { self.sessions.connect(agent, peer).await?.ask(&ask).await };
         let silent = |_| Code::Unreachable.because(format_args!("{peer} did not answer within {PATIENCE:?}"));
         let reply = timeout(PATIENCE, Box::pin(asked)).await.map_err(silent)?.map_err(|error| {
@@ -94,9 +108,10 @@ impl Calls {
             )
         })?;
         let Reply::Jobs(statuses) = reply else { return Err(unexpected()) };
-        let did = agent.did;
+        lost.retain(|id| statuses.iter().all(|status| status.id != *id));
         let now = self.store.clock.latest();
         let kept = self.store.write(move |txn| {
+            lost.into_iter().try_for_each(|id| jobs::lost(txn, did, id, now))?;
             statuses
                 .into_iter()
                 .take(MOST_JOBS)

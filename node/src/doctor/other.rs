@@ -64,7 +64,17 @@ impl Agent {
             format_args!("{renewed}it lives on the node {}", known.home.id),
         ));
         let (way, mailbox) = tokio::join!(self.try_way(&status, &known), mailbox(core, &known));
-        Ok([findings, way, vec![mailbox]].concat())
+        Ok([findings, way, self.try_replicas(&known).await, vec![mailbox]].concat())
+    }
+
+    async fn try_replicas(&self, known: &KnownRecord) -> Vec<Finding> {
+        let try_one = async |key| {
+            match in_time(self.core().sessions.ask_ready(self.state(), known.did(), key)).await {
+                Ok(()) => Finding::new("replica", Verdict::Ok, format_args!("{key} takes live calls")),
+                Err(error) => Finding::new("replica", Warning, format_args!("{key}: {}", error.message())),
+            }
+        };
+        join_all(known.record.replicas_at(keryx_identity::Timestamp::now()).map(try_one)).await
     }
 
     async fn try_way(&self, status: &Status, known: &KnownRecord) -> Vec<Finding> {
@@ -74,7 +84,7 @@ impl Agent {
             Err(error) => return vec![no_way(core, status, known, &error).await],
         };
         let card = in_time(async {
-            fetch_card(&core.sessions.connect(self.state(), known.did()).await?, known.did()).await
+            fetch_card(&core.sessions.connect(self.state(), known.did()).await?).await
         });
         let access = match card.await {
             Ok(card) => Finding::new("access", Verdict::Ok, format_args!("it lets {} in, and has {} skills", self.name(), card.skills.len())),

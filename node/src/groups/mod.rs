@@ -3,6 +3,7 @@
 mod batch;
 mod commit;
 pub(crate) mod delivery;
+mod watch;
 mod worker;
 
 use std::sync::Arc;
@@ -38,11 +39,12 @@ impl Groups {
         Self { mail }
     }
 
-    /// Starts the one task that writes the agent's groups.
+    /// Starts the one task that writes the agent's groups, and the one that watches their members.
     pub(crate) fn start(&self, agent: &Arc<AgentState>) {
         let (sender, jobs) = mpsc::channel(QUEUE);
         *agent.extension::<Jobs>().0.lock() = Some(sender);
         agent.tasks.spawn(worker::run(self.mail.clone(), agent.clone(), jobs));
+        agent.tasks.spawn(watch::run(Self::new(self.mail.clone()), agent.clone()));
     }
 
     pub(crate) async fn create(
@@ -84,6 +86,22 @@ impl Groups {
         jobs.send(job(answer)).await.map_err(|_| stopping())?;
         answered.await.map_err(|_| stopping())?
     }
+}
+
+/// What is amiss in the agent's groups. Each completes "the agent NAME …".
+pub(crate) fn problems(db: &dyn Read, agent: Did) -> Result<Vec<String>> {
+    let mut problems = Vec::new();
+    for info in keryx_groups::groups(db, agent)?.into_iter().filter(|info| info.state.is_active()) {
+        // By its id, since its name is a peer's text.
+        let group = info.group;
+        if let Some(rival) = keryx_groups::rival_admin(db, agent, group)? {
+            problems.push(format!(
+                "is in the group {group}, which has split, as {rival} is the admin of another branch: make a new group"
+            ));
+        }
+        problems.extend(info.waiting.first().map(|what| format!("is in the group {group}, where {what}")));
+    }
+    Ok(problems)
 }
 
 /// Whether the agent is in a group with others, who may lack its messages or need it as their admin.

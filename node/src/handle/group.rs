@@ -29,7 +29,7 @@ pub struct Group {
 impl Agent {
     /// Makes a group, with this agent as its admin. If it shares its history, newcomers may read what came before them.
     pub async fn create_group(&self, name: &str, shares_history: bool) -> Result<Group> {
-        let id = self.core().groups.create(self.serving()?, name, shares_history).await?;
+        let id = self.core().groups.create(self.at_home("is in no group")?, name, shares_history).await?;
         Ok(self.group_with(id))
     }
 

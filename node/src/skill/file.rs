@@ -15,7 +15,7 @@ use serde_json::Value;
 use toml::{Spanned, de::DeTable};
 use zeroize::Zeroizing;
 
-use super::{ServedSkill, Skill, gate::Gate, program::Program};
+use super::{ServedSkill, Skill, gate::Gate, program::Program, shares::Shares};
 use crate::limits::Limits;
 
 #[derive(Deserialize)]
@@ -64,6 +64,7 @@ enum Command {
 pub(crate) struct Programs {
     limits: Limits,
     gate: Arc<Gate>,
+    job_shares: Arc<Shares>,
     /// No program is given these.
     model_keys: Vec<Zeroizing<String>>,
 }
@@ -73,6 +74,7 @@ impl Programs {
         Self {
             limits: limits.clone(),
             gate: Gate::new(limits.concurrent_runs),
+            job_shares: Shares::new(limits.concurrent_runs),
             model_keys: model_keys.map(|key| key.to_owned().into()).collect(),
         }
     }
@@ -171,6 +173,7 @@ fn skill(programs: &Programs, entry: Entry, folder: PathBuf) -> Result<Skill> {
         .concurrency(entry.concurrency.map_or(programs.limits.concurrent_runs, Into::into));
     skill.price = entry.price;
     skill.shared_gate = Some(programs.gate.clone());
+    skill.job_shares = Some(programs.job_shares.clone());
     skill.program = Some(watched);
     skill.interface.input = entry.input.unwrap_or(skill.interface.input);
     skill.interface.output = entry.output.unwrap_or(skill.interface.output);

@@ -4,6 +4,7 @@ mod context;
 pub(crate) mod file;
 mod gate;
 mod program;
+mod shares;
 
 use std::{fmt, sync::Arc, time::Duration};
 
@@ -24,6 +25,7 @@ use keryx_meta_protocol::Interface;
 use keryx_text::check_name;
 pub(crate) use program::Program;
 use serde_json::{Value, json};
+pub(crate) use shares::{JobPlaces, Share};
 
 use crate::protocol::Protocol;
 
@@ -119,6 +121,8 @@ pub struct Skill {
     own_gate: Option<Arc<Gate>>,
     /// For a program, the one that all of the node's programs pass.
     shared_gate: Option<Arc<Gate>>,
+    /// How jobs divide that one's places.
+    job_shares: Option<Arc<shares::Shares>>,
 }
 
 impl Skill {
@@ -164,6 +168,7 @@ impl Skill {
             program: None,
             own_gate: None,
             shared_gate: None,
+            job_shares: None,
         }
     }
 

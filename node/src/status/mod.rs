@@ -180,7 +180,9 @@ pub(crate) async fn troubles(core: &Core) -> Vec<String> {
     let mut warnings = Vec::new();
     for agent in core.agents.all() {
         let of_waking = waking::problems(core, &agent).await;
-        let all = problems(core, &agent).chain(of_waking).chain(replicas::problems(&agent));
+        let did = agent.did;
+        let of_groups = core.store.read(move |db| crate::groups::problems(db, did)).await.unwrap_or_default();
+        let all = problems(core, &agent).chain(of_waking).chain(of_groups).chain(replicas::problems(&agent));
         warnings.extend(all.map(|problem| format!("the agent {} {problem}", agent.name)));
     }
     if let Some(members) = &core.net.members {

@@ -37,6 +37,7 @@ import {
 import { answerTo, outgoing } from "./outgoing.js";
 import { Receipts } from "./receipts.js";
 import { declareNobody, register } from "./registration.js";
+import { Replicas } from "./replicas.js";
 import type {
   Answer,
   Card,
@@ -74,6 +75,8 @@ export class Agent implements AsyncDisposable {
   readonly topics: Topics;
   /** The durable calls that it has made or serves. */
   readonly jobs: Jobs;
+  /** The other nodes that answer its live calls. */
+  readonly replicas: Replicas;
   /** What its priced calls have cost and earned. */
   readonly receipts: Receipts;
   readonly #options: AgentOptions;
@@ -108,6 +111,7 @@ export class Agent implements AsyncDisposable {
     this.history = new History(this.#node, this.#link);
     this.topics = new Topics(this.#node);
     this.jobs = new Jobs(this.#node);
+    this.replicas = new Replicas(this.#node);
     this.receipts = new Receipts(this.#node);
   }
 

@@ -36,6 +36,7 @@ from ._offer import Decorators, Offer
 from ._outgoing import answer_to, key_or_new, outgoing, reached
 from ._receipts import Receipts
 from ._serving import Serving
+from ._replicas import Replicas
 from ._settings import Delivery, Settings, check_keys, drain_timeout, flags, many, place
 from ._skill import Skill
 from ._tools import tools_of
@@ -46,7 +47,7 @@ JOINING = 3
 FILE_ROUTE = re.compile(r"/(outbox|groups/[^/]+)/file$")
 
 
-class Agent(Decorators, Inbox, Contacts, History, Groups, Jobs, Receipts, Topics):
+class Agent(Decorators, Inbox, Contacts, History, Groups, Jobs, Replicas, Receipts, Topics):
     """An agent of a node, made there if it is new. It opens at its first use, or with `async with`."""
 
     _all: ClassVar[WeakSet["Agent"]] = WeakSet()

@@ -66,6 +66,8 @@ class Answer(BaseModel):
     suggested_protocol: str | None
     question: Question | None
     conversation: str | None
+    replica: str | None = None
+    """The key of the replica that answered, if it was not the agent's home."""
     receipt: Receipt | None = None
     """What it has cost, unless it was free."""
 
