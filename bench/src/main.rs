@@ -32,8 +32,23 @@ use load::{cores, on_threads};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 const SECTIONS: [&str; 17] = [
-    "calls", "python", "durable", "jobs", "replicas", "groups", "history", "file", "overload", "startup",
-    "agents", "clients", "routines", "trust", "websocket", "drain", "soak",
+    "calls",
+    "python",
+    "durable",
+    "jobs",
+    "replicas",
+    "groups",
+    "history",
+    "file",
+    "overload",
+    "startup",
+    "agents",
+    "clients",
+    "routines",
+    "trust",
+    "websocket",
+    "drain",
+    "soak",
 ];
 
 #[tokio::main]

@@ -15,9 +15,9 @@ pub mod mcp;
 pub mod names;
 pub mod openapi;
 pub mod proxies;
+mod receipts;
 pub mod records;
 pub mod signatures;
-mod receipts;
 mod signer;
 #[cfg(test)]
 mod tests;

@@ -143,7 +143,10 @@ impl Terms {
     /// The caller's signature, which is over the hash of the other side's.
     #[doc(hidden)]
     pub fn countersign(key: &AgentKey, delegation: Option<&str>, signature: &str) -> String {
-        let signed = Countersigned { signature_sha256: Hash::of(signature.as_bytes()), delegation: delegation.map(Into::into) };
+        let signed = Countersigned {
+            signature_sha256: Hash::of(signature.as_bytes()),
+            delegation: delegation.map(Into::into),
+        };
         key.sign_jws(CALLER_KIND, json!(signed).to_string().as_bytes())
     }
 
@@ -281,7 +284,10 @@ mod tests {
         let later = terms().at + Duration::from_secs(9);
         let delegation = |by: Option<u8>| by.map(|by| Delegation::issue(&key(by), key(3).did(), later));
         let sells = |by| {
-            Terms::verify(&Terms { signer: key(3).did(), delegation: delegation(by), ..terms() }.sign(&key(3))).is_ok()
+            Terms::verify(
+                &Terms { signer: key(3).did(), delegation: delegation(by), ..terms() }.sign(&key(3)),
+            )
+            .is_ok()
         };
         assert_eq!([sells(Some(2)), sells(Some(1)), sells(None)], [true, false, false]);
         let signature = terms().sign(&key(2));

@@ -70,6 +70,10 @@ pub struct Content {
     /// For the reply to a durable call, the job's last progress, as JSON text.
     #[n(30)]
     pub progress: Option<String>,
+    /// On a durable call in an envelope: no earlier copy can have reached the recipient. A mailbox has an envelope only
+    /// until it is collected, so even a recipient that has lost its disk knows that this call has not run.
+    #[n(31)]
+    pub is_fresh: Option<bool>,
     /// For a durable call, what its caller will sign for.
     #[n(70)]
     pub offer: Option<Box<PriceOffer>>,
@@ -164,6 +168,7 @@ impl Content {
             topic: None,
             missed: None,
             progress: None,
+            is_fresh: None,
             offer: None,
             invoice: None,
             ..self.clone()

@@ -124,7 +124,9 @@ impl Handler for Arc<Core> {
             Request::Standing(topic, issuers) => self.trust.give_notices(client.peer, topic, issuers).await,
             Request::Notice(bytes) => self.trust.take_notice(bytes).await,
             Request::Expelled(digest) => Ok(self.trust.give_expelled(digest)),
-            Request::Inquire((inquiry, after)) => Box::pin(self.server.introduce(client, inquiry, after)).await,
+            Request::Inquire((inquiry, after)) => {
+                Box::pin(self.server.introduce(client, inquiry, after)).await
+            }
             Request::Rival(record) => self.publisher.receive_rival(record),
             // The link answers these itself.
             Request::Ping | Request::Open(_) | Request::Sealed(..) => Err(unexpected()),

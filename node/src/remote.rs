@@ -87,7 +87,11 @@ impl Remote {
     pub(crate) fn give_record(&self, agents: &Agents) -> Result<Response> {
         self.ensure_on()?;
         let mut all = agents.all();
-        all.retain(|agent| agent.is_serving() && agent.ensure_current().is_ok() && agent.profile().settings.successor.is_none());
+        all.retain(|agent| {
+            agent.is_serving()
+                && agent.ensure_current().is_ok()
+                && agent.profile().settings.successor.is_none()
+        });
         let record = all.iter().find_map(|agent| agent.record());
         let record = record.ok_or_else(|| Code::Unreachable.because("the node serves no agent yet"))?;
         Ok(Response::Record(record.bytes().clone()))

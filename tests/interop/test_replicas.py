@@ -21,6 +21,15 @@ command = ["echo", '"{name}"']
 idempotent = true
 
 [[skill]]
+name = "once"
+command = ["echo", '"{name}"']
+
+[[skill]]
+name = "quote"
+command = ["echo", '"{name}"']
+{price}
+
+[[skill]]
 name = "refund"
 command = ["echo", '"{name}"']
 approval = {approval}
@@ -41,9 +50,11 @@ class Shop:
         self.home.await_published(PATIENCE)
 
     def skills(self, member):
-        """Only the home's file asks for approval."""
+        """Only the home's file asks for approval, and has a price."""
         path = self.folder / f"{member.name}.toml"
-        path.write_text(SKILLS.format(name=member.name, approval=json.dumps(member.name == "home")))
+        is_home = member.name == "home"
+        price = 'price = "0.25 EUR"' if is_home else ""
+        path.write_text(SKILLS.format(name=member.name, approval=json.dumps(is_home), price=price))
         return str(path)
 
     def rule(self, terms=""):
@@ -163,6 +174,7 @@ def test_a_replica_becomes_the_home_with_its_later_rules_and_the_old_home_gives_
 
     home.kill()
     caller.one("send", shop.did, "while away", "--wait", "stored")
+    job = caller.one("call", shop.did, "once", "{}", "--durable", "--wait", "stored")["id"]
     wrong = str(shop.folder / "wrong")
     caller.one("backup", wrong)
     assert "does not hold the key" in second.fails("agent", "promote", "shop", wrong)["message"]
@@ -170,10 +182,12 @@ def test_a_replica_becomes_the_home_with_its_later_rules_and_the_old_home_gives_
     assert (promoted["did"], promoted["replica"], promoted["deny"]) == (shop.did, None, [second.did])
     mail = until("the mail", lambda: second.lines("inbox", "--as", "shop"), PATIENCE)
     assert [message["text"] for message in mail] == ["while away"]
+    until("the job", lambda: caller.one("job", "show", job)["state"] not in ("waiting", "running"), PATIENCE)
+    assert caller.one("job", "show", job)["state"] == "done"
 
     home.start()
     until("the old home to give way", lambda: home.one("agent", "show", "shop")["stopped"], PATIENCE)
-    assert shop.outcomes(5) == {"second": 2, "budget_exhausted": 3}
+    assert shop.outcomes(5) == {"second": 1, "budget_exhausted": 4}
     log = shop.save("log.jsonl", second.lines("audit", "export", "--as", "shop.replica-1"))
     assert caller.one("audit", "verify", log)["replica"] == second.key
 
@@ -210,6 +224,40 @@ def test_a_replicas_calls_wait_for_approval_at_the_home_and_a_revoked_one_gets_n
     )
     assert second.fails(*as_shop)["code"] == "revoked"
     assert home.one(*as_shop)["result"] == "caller"
+
+
+@slow
+def test_a_replica_sells_at_the_homes_price_and_buys_as_the_agent(shop):
+    home, caller = shop.home, shop.caller
+    second = shop.replicate("second")
+    shop.reaches("home", "second")
+    for _ in range(4):
+        assert "0.25 EUR" in caller.fails("call", shop.did, "quote", "{}")["message"]
+    sellers = Counter()
+    while len(sellers) < 2:
+        sellers[caller.one("call", shop.did, "quote", "{}", "--max-price", "1 EUR")["result"]] += 1
+    flags = ["--allow", shop.did, "--skills", shop.skills(home)]
+    supplier = caller.one("agent", "add", "supplier", *flags)["did"]
+    caller.await_published(PATIENCE)
+    second.one("call", "--as", "shop", supplier, "quote", "{}", "--max-price", "1 EUR")
+
+    def statement():
+        exports = [
+            shop.save(f"{one.name}.jsonl", one.lines("receipt", "list", "--as", "shop"))
+            for one in (home, second)
+        ]
+        lines = caller.lines("statement", *exports)
+        return not any(line["unsigned_calls"] for line in lines) and {
+            line["direction"]: line for line in lines
+        }
+
+    ours = until("the signatures", statement, PATIENCE)
+    bought = caller.one("statement")
+    assert (bought["partner"], bought["calls"]) == (shop.did, sellers.total())
+    assert ours["sold"]["digest"] == bought["digest"]
+    until("the replica's signature", lambda: caller.one("statement", "--as", "supplier")["calls"], PATIENCE)
+    sold = caller.one("statement", "--as", "supplier")
+    assert (sold["partner"], sold["digest"]) == (shop.did, ours["bought"]["digest"])
 
 
 @slow

@@ -135,7 +135,8 @@ async fn import(
     let attempt = async |is_needed| {
         let passphrase = passphrase::text(&it.passphrase(is_needed)?).map(Into::into);
         let skills_file = skills.map(absolute).transpose()?;
-        let import = Import { file: carried(file, Direction::ToNode)?, name: name.clone(), passphrase, skills_file };
+        let import =
+            Import { file: carried(file, Direction::ToNode)?, name: name.clone(), passphrase, skills_file };
         it.timed(it.client()?.post(&["import"], &import)).one().await
     };
     match attempt(false).await {

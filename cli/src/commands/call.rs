@@ -140,7 +140,10 @@ fn summary(to: &Address, answer: &Answer) -> String {
             .proof
             .as_ref()
             .map(|_| "the reply is signed; --json prints the proof for `keryx verify`".into()),
-        answer.receipt.as_ref().map(|receipt| format!("it cost {}, and the receipt is signed", receipt.terms.price)),
+        answer
+            .receipt
+            .as_ref()
+            .map(|receipt| format!("it cost {}, and the receipt is signed", receipt.terms.price)),
         answer.suggested_protocol.map(|hash| format!("suggested protocol {hash}")),
         answer.conversation.map(|id| format!("{verb} with: keryx ask {to} --conversation {id} TEXT")),
     ];

@@ -67,7 +67,7 @@ pub(super) async fn verify(it: &Invocation, VerifyArgs { file, signer }: VerifyA
     })
 }
 
-pub(super) pub(super) fn expect(it: &Invocation, wanted: Option<String>, signer: Did) -> Result<()> {
+pub(super) fn expect(it: &Invocation, wanted: Option<String>, signer: Did) -> Result<()> {
     match wanted.map(|wanted| Result::<Did>::Ok(it.address(&wanted)?.to_string().parse()?)).transpose()? {
         Some(wanted) if wanted != signer => {
             Err(Code::InvalidInput.because(format_args!("it is signed by {signer}, and not by {wanted}")))

@@ -120,7 +120,12 @@ pub(super) async fn outbox(it: &Invocation, id: Option<String>, command: Option<
                 let to = sent.to.to_string();
                 sent.describe().replacen(&to, &name(to.clone()), 1)
             };
-            it.print_all(request, "Nothing has been sent to an agent. `keryx history GROUP` shows what was sent to a group.", describe).await?;
+            it.print_all(
+                request,
+                "Nothing has been sent to an agent. `keryx history GROUP` shows what was sent to a group.",
+                describe,
+            )
+            .await?;
             return Ok(super::undelivered::note_groups(it).await?);
         }
     };

@@ -119,8 +119,8 @@ pub(crate) async fn resolve_settings(
             _ => Ok(Value::Null),
         };
         let is_outage = mode == Mode::TellingOutages && (backend.is_url() || is_command);
-        backend.pinned =
-            inspected.map_err(|error| if is_outage { Code::Unreachable.because(error.message()) } else { error })?;
+        backend.pinned = inspected
+            .map_err(|error| if is_outage { Code::Unreachable.because(error.message()) } else { error })?;
     }
     Ok(Some((kind.into(), json!(backend).to_string())))
 }

@@ -191,7 +191,10 @@ impl Route {
                 None => std::future::pending().boxed(),
             };
             // It has ended already only if the node is stopping, which this wait must not hold up.
-            if Instant::now() >= until || context.is_some_and(Context::can_go_elsewhere) || (&mut superseded).now_or_never().is_some() {
+            if Instant::now() >= until
+                || context.is_some_and(Context::can_go_elsewhere)
+                || (&mut superseded).now_or_never().is_some()
+            {
                 return Err(Code::Unreachable.because(NOT_CONNECTED));
             }
             tokio::select! {

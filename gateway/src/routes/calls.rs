@@ -63,7 +63,8 @@ pub(super) async fn call(
         }
     };
     let CallRequest { conversation, within, budget, signed, max_price, collect, .. } = asked;
-    let call = CallOptions { conversation, within, timeout, budget, signed, max_price }.apply(call, &shared, &agent)?;
+    let call = CallOptions { conversation, within, timeout, budget, signed, max_price }
+        .apply(call, &shared, &agent)?;
     if collect { list(vec![call.await?]) } else { replies(call).await }
 }
 

@@ -141,7 +141,16 @@ fn mentions(agent: &Described, words: &str) -> bool {
 
 impl From<Found> for Match {
     fn from(Found { did, name, skills, description, web_did, credential, partner, .. }: Found) -> Self {
-        Self { did: did.to_string(), name, skills, description, web_did, credential, partner, ..Self::default() }
+        Self {
+            did: did.to_string(),
+            name,
+            skills,
+            description,
+            web_did,
+            credential,
+            partner,
+            ..Self::default()
+        }
     }
 }
 

@@ -10,8 +10,8 @@ mod serving;
 use std::time::Duration;
 
 pub(crate) use calling::{answered, given_up, revived, sent};
-pub use invoices::{INVOICES, Invoiced};
 pub use calling::{cancellations, lost, observed, set_cancelling};
+pub use invoices::{INVOICES, Invoiced};
 use keryx_identity::{Blob, Did, Timestamp};
 use minicbor::{Decode, Encode};
 pub(crate) use restoring::may_have_run;

@@ -21,7 +21,7 @@ pub fn note_restore(txn: &mut Txn<'_>, agent: Did, now: Timestamp) -> Result<()>
 
 /// Whether a call that arrives may be one that ran before a restore, and whose receipt never reached its sender.
 pub(crate) fn may_have_run(db: &dyn Read, agent: Did, call: &Message, now: Timestamp) -> Result<bool> {
-    if !call.content.is_job() {
+    if !call.content.is_job() || call.content.is_fresh == Some(true) {
         return Ok(false);
     }
     let restored = TOTALS.get(db, &agent)?.and_then(|totals| totals.restored);

@@ -81,9 +81,17 @@ pub fn next_deposit(db: &dyn Read, lane: &mut Lane) -> Result<Vec<Message>> {
                 lane.next = held.last + 1;
                 lane.after = Some(held.link);
             }
-            _ => return Ok(lane.offered.iter().map(|(_, message)| message.clone()).collect()),
+            _ => return lane.offered.iter().map(|(order, message)| marked(db, lane, *order, message)).collect(),
         }
     }
+}
+
+fn marked(db: &dyn Read, lane: &Lane, order: u64, message: &Message) -> Result<Message> {
+    let mut message = message.clone();
+    if message.content.is_job() && copies::is_tracked(db, lane.pair, order)? {
+        message.content.is_fresh = Some(true);
+    }
+    Ok(message)
 }
 
 /// Notes that the mailbox synced the lane's last batch, and returns the entries that changed.

@@ -69,7 +69,8 @@ pub(crate) fn replies(
     context: Context,
 ) -> impl stream::Stream<Item = Result<Value>> {
     let name = &served.skill.interface.name;
-    let billed = Permit::of(&context).is_some_and(|permit| permit.bill.earn(Some(name))).then(|| context.clone());
+    let billed =
+        Permit::of(&context).is_some_and(|permit| permit.bill.earn(Some(name))).then(|| context.clone());
     let started = stream::once(async move { served.skill.backend.call(request, context) }).flatten();
     let replies = AssertUnwindSafe(started).catch_unwind().map(move |reply| {
         let reply =

@@ -299,7 +299,10 @@ impl Profile {
                 "may be more open than is meant: its policy denies, or asks approval for,",
             ),
             (self.policy.allowed_skills(), "may refuse calls that it is meant to take: its policy allows"),
-            (self.policy.prices.keys().collect(), "may give away what it is meant to sell: its policy prices"),
+            (
+                self.policy.prices.keys().collect(),
+                "may give away what it is meant to sell: its policy prices",
+            ),
         ];
         let mut problems = Vec::new();
         for (mut names, effect) in kinds {

@@ -135,7 +135,9 @@ impl Shared {
                 replicas: settings.replicas().collect(),
                 prices: parts
                     .all_skills()
-                    .filter_map(|served| Some((served.skill.interface.name.clone(), served.skill.price.clone()?)))
+                    .filter_map(|served| {
+                        Some((served.skill.interface.name.clone(), served.skill.price.clone()?))
+                    })
                     .collect(),
             },
         };

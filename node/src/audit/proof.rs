@@ -53,8 +53,8 @@ impl Proof {
                 == (signer, Hash::of(self.request.as_bytes()), Hash::of(self.reply.as_bytes()))
         };
         let proved = serde_json::from_slice(&payload).ok().filter(fits);
-        let proved: Proved =
-            proved.ok_or_else(|| Code::InvalidInput.because("the signature is for another request or reply"))?;
+        let proved: Proved = proved
+            .ok_or_else(|| Code::InvalidInput.because("the signature is for another request or reply"))?;
         let delegation = proved.delegation.as_ref().map(|text| Delegation::verify(text, signer, proved.at));
         let delegation = delegation.transpose()?;
         Ok(Proved {

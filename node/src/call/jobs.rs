@@ -26,7 +26,9 @@ pub(crate) struct Cancellations(pub(crate) Notify);
 
 /// Those of the jobs whose calls have a receipt. From then on, the serving side must know of them.
 fn delivered(db: &dyn Read, agent: Did, mut ids: Vec<MessageId>) -> Vec<MessageId> {
-    ids.retain(|id| outbox::entry(db, agent, *id).is_ok_and(|sent| sent.state.reached(outbox::State::Delivered)));
+    ids.retain(|id| {
+        outbox::entry(db, agent, *id).is_ok_and(|sent| sent.state.reached(outbox::State::Delivered))
+    });
     ids
 }
 

@@ -204,7 +204,9 @@ impl Calls {
         let session = match connect.await {
             // It will never take them.
             Err(error) if error.code() == Code::Revoked => {
-                self.store.write_behind(move |txn| receipts.iter().for_each(|receipt| ledger.delivered(txn, receipt)));
+                self.store.write_behind(move |txn| {
+                    receipts.iter().for_each(|receipt| ledger.delivered(txn, receipt))
+                });
                 return Ok(());
             }
             session => session?,

@@ -11,12 +11,12 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use super::purchase::Purchase;
 use super::{
     Calls,
     answer::Answer,
     retries::{Next, Retries, Try},
 };
-use super::purchase::Purchase;
 use crate::{
     agents::AgentState,
     audit::Proof,
@@ -121,7 +121,9 @@ impl Running {
     /// The same call, by the same deadline, to another target.
     pub(crate) fn to(&self, target: Target) -> Self {
         let fresh = Self::new(&self.calls, &self.agent, self.to, target, self.request.clone(), self.timeout);
-        Self { purchase: self.purchase.again(), chain: self.chain.clone(),
+        Self {
+            purchase: self.purchase.again(),
+            chain: self.chain.clone(),
             trace: self.trace,
             deadline: self.deadline,
             placement: Some(self.placement()),

@@ -3,8 +3,8 @@
 pub(crate) mod directory;
 mod documents;
 pub(crate) mod offers;
-mod prekeys;
 mod partners;
+mod prekeys;
 pub(crate) mod publisher;
 mod resolver;
 mod rivals;

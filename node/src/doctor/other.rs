@@ -68,12 +68,11 @@ impl Agent {
     }
 
     async fn try_replicas(&self, known: &KnownRecord) -> Vec<Finding> {
-        let try_one = async |key| {
-            match in_time(self.core().sessions.ask_ready(self.state(), known.did(), key)).await {
+        let try_one =
+            async |key| match in_time(self.core().sessions.ask_ready(self.state(), known.did(), key)).await {
                 Ok(()) => Finding::new("replica", Verdict::Ok, format_args!("{key} takes live calls")),
                 Err(error) => Finding::new("replica", Warning, format_args!("{key}: {}", error.message())),
-            }
-        };
+            };
         join_all(known.record.replicas_at(keryx_identity::Timestamp::now()).map(try_one)).await
     }
 
@@ -83,9 +82,8 @@ impl Agent {
             Ok(link) => link.path,
             Err(error) => return vec![no_way(core, status, known, &error).await],
         };
-        let card = in_time(async {
-            fetch_card(&core.sessions.connect(self.state(), known.did()).await?).await
-        });
+        let card =
+            in_time(async { fetch_card(&core.sessions.connect(self.state(), known.did()).await?).await });
         let access = match card.await {
             Ok(card) => Finding::new("access", Verdict::Ok, format_args!("it lets {} in, and has {} skills", self.name(), card.skills.len())),
             Err(error) if error.code() == Code::Refused => Finding::new("access", Failed, error.message()).advise(format_args!(

@@ -165,8 +165,19 @@ impl Call {
     }
 
     fn begin(self) -> (Agent, Result<Running>) {
-        let Self { agent, to, target, request, timeout, budget, within, signed, max_price, conversation, placement } =
-            self;
+        let Self {
+            agent,
+            to,
+            target,
+            request,
+            timeout,
+            budget,
+            within,
+            signed,
+            max_price,
+            conversation,
+            placement,
+        } = self;
         let (deadline, chain) = within.unzip();
         let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         let usual = if matches!(target, Target::Skill(_)) { SKILL_TIMEOUT } else { MODEL_TIMEOUT };

@@ -150,7 +150,9 @@ impl Sessions {
         loop {
             let (session, placed) = self.place(agent, to, Placement::Prefer(to), &mut tried).await?;
             match (fetch_card(&session).await, placed) {
-                (Err(error), Some(placed)) if error.code() == Code::Unreachable && placed.has_others => placed.fail(),
+                (Err(error), Some(placed)) if error.code() == Code::Unreachable && placed.has_others => {
+                    placed.fail()
+                }
                 (card, _) => return card,
             }
         }

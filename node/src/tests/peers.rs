@@ -37,9 +37,46 @@ async fn malformed_frames_end_only_their_own_link() {
     // `[0, 1, [99, "new"]]`: a kind of request from a later version.
     raw.send(&(0, 1, (99, "new"))).await;
     assert_eq!(failure(raw.response().await), Code::NotUnderstood);
-    assert!(matches!(raw.request(2, Request::Ping).await, Some(Response::Done)));
-    assert!(raw.request(2, Request::Ping).await.is_none(), "a repeated id");
+    raw.send(&(0, 2, [99])).await;
+    assert_eq!(failure(raw.response().await), Code::NotUnderstood);
+    raw.send(&(0, 3, (99, "more", "fields"))).await;
+    assert_eq!(failure(raw.response().await), Code::NotUnderstood);
+    assert!(matches!(raw.request(4, Request::Ping).await, Some(Response::Done)));
+    assert!(raw.request(4, Request::Ping).await.is_none(), "a repeated id");
     assert_echoes(&mallory, to).await;
+}
+
+#[test]
+fn the_first_release_steps_over_each_later_request() {
+    /// As `keryx 1` reads a frame.
+    #[derive(minicbor::Decode)]
+    #[cbor(flat)]
+    enum FirstFrame {
+        #[n(0)]
+        Request(#[n(0)] u64, #[n(1)] Option<FirstRequest>),
+    }
+    #[derive(minicbor::Decode)]
+    #[cbor(flat)]
+    enum FirstRequest {
+        #[n(0)]
+        Ping,
+    }
+    let did = crate::Did::from_bytes([1; 32]);
+    let hash = crate::Hash::of(b"");
+    let blob = keryx_identity::Blob::default;
+    let later = [
+        Request::Replace((hash, blob(), Some(hash))),
+        Request::Withdraw((did, vec![hash])),
+        Request::Time(()),
+        Request::Rival(blob()),
+        Request::RemoteRecord(()),
+        Request::Inquire((blob(), None)),
+    ];
+    for request in later {
+        let bytes = keryx_identity::cbor::to_vec(&keryx_wire::Frame::Request(7, Some(request.clone())));
+        let read = keryx_identity::cbor::from_slice(&bytes);
+        assert!(matches!(read, Ok(FirstFrame::Request(7, None))), "{request:?}");
+    }
 }
 
 #[tokio::test]

@@ -115,7 +115,8 @@ impl Claims {
 
     /// What its signatures alone show: no name, and its owner only as a key.
     pub(crate) fn unconfirmed(&self) -> Principal {
-        let mut credential = self.claimed.credential.clone().filter(|credential| credential.expires > Timestamp::now());
+        let mut credential =
+            self.claimed.credential.clone().filter(|credential| credential.expires > Timestamp::now());
         credential.iter_mut().for_each(|credential| credential.owner_name = None);
         Principal { credential, ..Principal::bare(self.bare.did) }
     }

@@ -24,7 +24,8 @@ use crate::{
 const FILE: &str = "run.json";
 const PASSPHRASE_FILE: &str = "passphrase-file";
 const ON_DEMAND: &str = "on-demand";
-const PATHS: &[&str] = &["api-token-file", "apply", "replica", "tls-cert", "tls-key", "membership", PASSPHRASE_FILE];
+const PATHS: &[&str] =
+    &["api-token-file", "apply", "replica", "tls-cert", "tls-key", "membership", PASSPHRASE_FILE];
 const NEGOTIATION_POLICIES: [&str; 3] = ["keryx", "paper", "never"];
 
 /// The values of each option of `keryx run` that was given, with whole paths. A setting that has no option

@@ -96,7 +96,13 @@ impl Job {
             // A model or a routine has no moment at which it is called.
             tracker.begun.cancel();
         }
-        let mut asked = Call { protocol, body, offer: content.offer.clone(), repeat: self.call.started, ..Call::default() };
+        let mut asked = Call {
+            protocol,
+            body,
+            offer: content.offer.clone(),
+            repeat: self.call.started,
+            ..Call::default()
+        };
         let mut served = server.answer(&profile, &asked, &context, None).await.map_err(postpone)?;
         if let (Served::Unknown, Some(protocol)) = (&served, protocol) {
             asked.document =
