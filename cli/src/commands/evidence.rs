@@ -19,7 +19,9 @@ pub(super) async fn verify(it: &Invocation, VerifyArgs { file, signer }: VerifyA
         true => input::text("-".into()).await?,
         false => match read_text(&file) {
             // Only receipts come in such numbers.
-            Err(error) if error.code() == Code::TooLarge => return receipt::verify_lines(it, &file, signer).await,
+            Err(error) if error.code() == Code::TooLarge => {
+                return receipt::verify_lines(it, &file, signer).await;
+            }
             text => text?,
         },
     };

@@ -81,7 +81,13 @@ pub fn next_deposit(db: &dyn Read, lane: &mut Lane) -> Result<Vec<Message>> {
                 lane.next = held.last + 1;
                 lane.after = Some(held.link);
             }
-            _ => return lane.offered.iter().map(|(order, message)| marked(db, lane, *order, message)).collect(),
+            _ => {
+                return lane
+                    .offered
+                    .iter()
+                    .map(|(order, message)| marked(db, lane, *order, message))
+                    .collect();
+            }
         }
     }
 }
