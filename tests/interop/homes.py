@@ -28,6 +28,11 @@ POLICY = """version = 1
 allow = "role:buyer@OWNER"
 quota = 3
 """
+PRICED = """[[skill]]
+name = "quote"
+price = "0.25 EUR"
+command = ["cat"]
+"""
 # What each home must go on saying, without any peer. AGENT is each of its agents.
 VIEWS = [
     "agent list",
@@ -41,6 +46,7 @@ VIEWS = [
     "group list --as AGENT",
     "history --as AGENT",
     "topics --as AGENT",
+    "receipt list --as AGENT",
 ]
 
 
@@ -163,6 +169,23 @@ def converse(alice: Node, bob: Node) -> Json:
     return {"group": group, "open_vote": still_open}
 
 
+def replicate(host: Node, alice: Node, bob: Node) -> Json:
+    """An agent with a price and a replica; a receipt, a job that is done, and the file of a second replica."""
+    (STAGE / "priced.toml").write_text(PRICED)
+    flags = ["--allow", "anyone", "--skills", at("priced.toml")]
+    seller = bob.one("agent", "add", "seller", *flags)["did"]
+    buyer = ["--as", "buyer", "--max-price", "1 EUR"]
+    alice.one("agent", "add", "buyer")
+    bob.await_published(PATIENCE)
+    job = alice.one("call", seller, "quote", "1", "--durable", *buyer)["id"]
+    until("the receipt", lambda: bob.one("statement", "--as", "seller")["calls"], PATIENCE)
+    for name in ("host.replica", "spare.replica"):
+        bob.one("agent", "replicate", "seller", at(name))
+    host.one("agent", "import", at("host.replica"))
+    host.await_published(PATIENCE)
+    return {"seller": seller, "job": job}
+
+
 def record(binary: Path, stack: ExitStack) -> Json:
     for name in ("counter", "trip"):
         shutil.copytree(ROOT / "examples" / name, STAGE / name, ignore=shutil.ignore_patterns("__pycache__"))
@@ -185,7 +208,7 @@ def record(binary: Path, stack: ExitStack) -> Json:
         node.start()
         node.await_published(PATIENCE)
 
-    facts = federate(alice, bob) | negotiate(alice, bob) | converse(alice, bob)
+    facts = federate(alice, bob) | negotiate(alice, bob) | converse(alice, bob) | replicate(host, alice, bob)
     # A restart puts those rows into the database's tables.
     bob.stop()
     del bob.flags[-4:]

@@ -118,6 +118,19 @@ def test_their_group_and_topic_go_on(then):
     assert [line["text"] for line in bob.lines("inbox", *guest) if line.get("topic")] == ['"soup"', '"bread"']
 
 
+@pytest.mark.parametrize("then", FIXTURES[1:], ids=lambda path: f"format {path.parent.name}", indirect=True)
+def test_their_replica_receipts_and_job_go_on(then):
+    for node in (then.host, then.alice):
+        node.start()
+    assert then.alice.one("job", "show", then.job, "--as", "buyer")["state"] == "done"
+    until("the replica", lambda: "serves by its last" in " ".join(then.host.status()["warnings"]), PATIENCE)
+    assert then.alice.one("call", then.seller, "quote", "2", "--as", "buyer", "--max-price", "1 EUR")[
+        "replica"
+    ]
+    assert then.alice.one("statement", "--as", "buyer")["amount"] == "0.5"
+    assert then.alice.one("agent", "import", at("spare.replica"))["did"] == then.seller
+
+
 def test_the_files_that_it_wrote_are_read(then):
     alice, bob, host = then.alice, then.bob, then.host
     assert alice.one("verify", at("reply.json"), "--signer", then.shop)["result"] == {"words": 2}

@@ -3,14 +3,17 @@
 import asyncio
 import json
 import os
+import signal
 import subprocess
+import sys
 from collections import Counter
+from contextlib import ExitStack
 
 import keryx
 import pytest
 import test_a2a as a2a
 from harness import until
-from network import PATIENCE
+from network import HERE, PATIENCE
 
 slow = pytest.mark.skipif(not os.environ.get("KERYX_SLOW"), reason="starts many nodes; set KERYX_SLOW=1")
 
@@ -258,6 +261,28 @@ def test_a_replica_sells_at_the_homes_price_and_buys_as_the_agent(shop):
     until("the replica's signature", lambda: caller.one("statement", "--as", "supplier")["calls"], PATIENCE)
     sold = caller.one("statement", "--as", "supplier")
     assert (sold["partner"], sold["digest"]) == (shop.did, ours["bought"]["digest"])
+
+
+@slow
+def test_calls_leave_a_node_whose_worker_hangs(shop):
+    second = shop.replicate("second")
+    with ExitStack() as stack:
+        workers = []
+        for member in shop.home, second:
+            command = [sys.executable, HERE / "pool_worker.py", member.home, "shop", "blocking"]
+            workers.append(stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE)))
+            stack.callback(workers[-1].kill)
+            assert workers[-1].stdout.readline() == b"ready\n"
+
+        def pid():
+            return shop.caller.one("call", shop.did, "again", json.dumps({"until": str(shop.folder)}))[
+                "result"
+            ]
+
+        seen = set()
+        until("both workers", lambda: seen.add(pid()) or len(seen) == 2, PATIENCE, 0.01)
+        workers[1].send_signal(signal.SIGSTOP)
+        assert {pid() for _ in range(6)} == {workers[0].pid}
 
 
 @slow

@@ -36,7 +36,6 @@ def prepare_tests() -> None:
     libfaketime()
     tini()
     nginx()
-    nginx()
     mcp_servers()
     if os.environ.get("KERYX_SLOW"):
         mcp_conformance()
@@ -87,11 +86,6 @@ def chromium() -> str:
 def miniupnpd() -> Path:
     """Installing its package would start it on the machine's own network. Its libraries come with nftables."""
     return _unpacked("miniupnpd-nftables", "usr/sbin/miniupnpd")
-
-
-def nginx() -> Path:
-    """Installing its package would start it on the machine's own network."""
-    return _unpacked("nginx", "usr/sbin/nginx")
 
 
 def nginx() -> Path:

@@ -141,6 +141,7 @@ async fn watch(pool: Arc<Pool>, program: ProgramId, agent: String) {
         if pool.state.lock().tick(program) {
             tracing::warn!(agent, "one of its programs does not answer, and gets no calls until it does");
             pool.hung.notify_waiters();
+            pool.changed.notify_waiters();
         }
     }
 }

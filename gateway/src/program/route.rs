@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::{
     offer::Wanted,
-    pool::{Assignment, Pool, ProgramId},
+    pool::{Assignment, Pool, ProgramId, State},
 };
 use crate::api::{SkillReply, Work};
 
@@ -22,6 +22,7 @@ const RETURN: Duration = Duration::from_secs(1);
 const MARGIN: Duration = Duration::from_millis(500);
 /// Runs of an idempotent call. It outlives two crashes, and a call that causes them ends no more programs.
 const RUNS: usize = 3;
+const HUNG: &str = "its program does not answer";
 const NOT_CONNECTED: &str = "its program is not connected";
 
 /// The way to the programs that serve one skill, or that answer asks.
@@ -83,7 +84,7 @@ impl Route {
                 biased;
                 first = first_reply(&mut runs) => first,
                 running = self.start_beside(&programs, context, &work), if may_add_run => {
-                    runs.push(running);
+                    runs.push(running?);
                     continue;
                 }
             };
@@ -113,7 +114,7 @@ impl Route {
         programs: &[ProgramId],
         context: &Context,
         work: &(impl Fn(String) -> Work + Sync),
-    ) -> Running {
+    ) -> Result<Running> {
         loop {
             let hung = self.pool.hung.notified();
             let changed = self.pool.changed.notified();
@@ -122,7 +123,9 @@ impl Route {
                 if !programs.iter().all(|program| state.is_hung(*program)) {
                     hung
                 } else if let Some(assignment) = state.assign(&self.wanted, None, context, work) {
-                    return Running { pool: self.pool.clone(), assignment, is_finished: false };
+                    return Ok(Running { pool: self.pool.clone(), assignment, is_finished: false });
+                } else if context.can_go_elsewhere() && !state.answers(&self.wanted) {
+                    return Err(Code::OutcomeUnknown.because(HUNG));
                 } else {
                     changed
                 }
@@ -149,7 +152,7 @@ impl Route {
                 if let Some(running) = assign() {
                     return Ok(running);
                 }
-                let is_served = self.pool.state.lock().serves(&self.wanted);
+                let is_served = self.is_worth_waiting(&self.pool.state.lock(), Some(context));
                 if is_served {
                     changed.await;
                 } else if is_rerun {
@@ -166,10 +169,18 @@ impl Route {
                 return Err(Code::Overloaded.because("more calls wait than its programs can take"));
             }
             if state.serves(&self.wanted) {
-                return Err(Code::Unreachable.because("its program does not answer"));
+                return Err(Code::Unreachable.because(HUNG));
             }
             Err(Code::Unreachable.because(NOT_CONNECTED))
         })
+    }
+
+    /// A hung program may come back, which a caller with another node to try need not wait for.
+    fn is_worth_waiting(&self, state: &State, context: Option<&Context>) -> bool {
+        if context.is_some_and(Context::can_go_elsewhere) {
+            return state.answers(&self.wanted);
+        }
+        state.serves(&self.wanted)
     }
 
     async fn wait_for_program(&self, until: Instant, context: Option<&Context>) -> Result<()> {
@@ -177,7 +188,7 @@ impl Route {
             let changed = self.pool.changed.notified();
             {
                 let state = self.pool.state.lock();
-                if state.serves(&self.wanted) {
+                if self.is_worth_waiting(&state, context) {
                     return Ok(());
                 }
                 if state.has_withdrawn(&self.wanted) {

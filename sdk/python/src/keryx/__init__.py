@@ -43,8 +43,8 @@ from ._models import (
     Sent,
     SkillInfo,
 )
-from ._replicas import Replica
 from ._receipts import Charge, Receipt, StatementLine
+from ._replicas import Replica
 from ._testnet import Testnet, TestnetNode
 from ._topics import Published, Subscriber, Subscription
 from ._trace import traced

@@ -35,8 +35,8 @@ from ._models import Answer, Card, Found, Sent
 from ._offer import Decorators, Offer
 from ._outgoing import answer_to, key_or_new, outgoing, reached
 from ._receipts import Receipts
-from ._serving import Serving
 from ._replicas import Replicas
+from ._serving import Serving
 from ._settings import Delivery, Settings, check_keys, drain_timeout, flags, many, place
 from ._skill import Skill
 from ._tools import tools_of
