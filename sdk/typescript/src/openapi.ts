@@ -100,8 +100,79 @@ export interface paths {
         /** List the nicknames */
         get: operations["get_nicknames"];
         put?: never;
+        /** Give a DID a nickname */
+        post: operations["post_nicknames"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/nicknames/{id}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** What a nickname stands for */
+        get: operations["get_nicknames_id"];
+        put?: never;
+        post?: never;
+        /** Drop a nickname */
+        delete: operations["delete_nicknames_id"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/remote": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** The ways in from other machines */
+        get: operations["get_remote"];
+        put?: never;
         post?: never;
         delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/transfers": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Put the body in a file on the node's machine */
+        post: operations["post_transfers"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/transfers/{id}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** The bytes of that file */
+        get: operations["get_transfers_id"];
+        put?: never;
+        post?: never;
+        /** Delete it */
+        delete: operations["delete_transfers_id"];
         options?: never;
         head?: never;
         patch?: never;
@@ -201,7 +272,7 @@ export interface paths {
         };
         get?: never;
         put?: never;
-        /** Become the home of an exported agent */
+        /** Become the home of an exported agent, or a replica */
         post: operations["post_import"];
         delete?: never;
         options?: never;
@@ -1055,6 +1126,23 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/agents/{agent}/search": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Search for agents that are open to anyone, or to it as a partner */
+        get: operations["get_agents_agent_search"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/search": {
         parameters: {
             query?: never;
@@ -1538,6 +1626,109 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/agents/{agent}/receipts": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List the receipts for its priced calls, in both directions */
+        get: operations["get_agents_agent_receipts"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/agents/{agent}/statement": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Sum those for each partner, direction and unit */
+        get: operations["get_agents_agent_statement"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/agents/{agent}/receipts/waive": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Stop holding a partner's unsigned receipts against it */
+        post: operations["post_agents_agent_receipts_waive"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/agents/{agent}/replicas": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List its replicas */
+        get: operations["get_agents_agent_replicas"];
+        put?: never;
+        /** Write the file of a new replica */
+        post: operations["post_agents_agent_replicas"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/agents/{agent}/replicas/{did}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        post?: never;
+        /** Revoke one replica, for good */
+        delete: operations["delete_agents_agent_replicas_did"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/agents/{agent}/promote": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Make this replica's node the agent's home */
+        post: operations["post_agents_agent_promote"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/agents/{agent}/events": {
         parameters: {
             query?: never;
@@ -1904,6 +2095,24 @@ export interface components {
             audit_bytes: number;
             /**
              * Format: uint64
+             * @description One agent's receipts. Default 4 GiB: over a million. When that is full, priced calls are refused.
+             * @default 4294967296
+             */
+            receipt_bytes: number;
+            /**
+             * Format: uint64
+             * @description How long a receipt is kept. Default 400: a year, and the time to close its books.
+             * @default 400
+             */
+            receipt_days: number;
+            /**
+             * Format: uint64
+             * @description The receipts that one partner may leave unsigned. Default 100: more than a few crashes lose.
+             * @default 100
+             */
+            unsigned_receipts: number;
+            /**
+             * Format: uint64
              * @description Revocations and changes of key held for the network. Default 1 million, at 400 bytes of disk each.
              * @default 1000000
              */
@@ -2074,6 +2283,22 @@ export interface components {
             /** @description What it stands for. */
             did: string;
         };
+        /** @description The ways in from other machines that are turned on. */
+        RemoteAccess: {
+            /** @description The node's address through Keryx, for `KERYX_URL`. */
+            url: string | null;
+            /** @description Where the API listens for other machines, or for a reverse proxy. */
+            api: string | null;
+        };
+        /** @description A file in the node's folder, on its way from or to another machine. */
+        Transfer: {
+            /** @description What to fetch and delete it by. */
+            id: string;
+            /** @description Its absolute path, for the routes that read or write a file. */
+            file: string;
+        };
+        /** @description An answer that has nothing to say. */
+        Done: Record<string, unknown>;
         /** @description One check of a diagnosis. */
         Finding: {
             /** @description What was checked, in one word. */
@@ -2092,8 +2317,6 @@ export interface components {
             /** @description It opens the console once, within five minutes. */
             url: string;
         };
-        /** @description An answer that has nothing to say. */
-        Done: Record<string, unknown>;
         /** @description A backup that was written. */
         Written: {
             /** @description Its absolute path. */
@@ -2163,6 +2386,16 @@ export interface components {
              * @default []
              */
             wake_problems: string[];
+            /**
+             * @description Its own key, if it is a replica here. `did` is then the agent's.
+             * @default null
+             */
+            replica: components["schemas"]["Did"] | null;
+            /**
+             * @description The keys of its replicas, if this is its home.
+             * @default []
+             */
+            replicas: components["schemas"]["Did"][];
         };
         /** @description A skill on a [`Card`]. */
         SkillInfo: {
@@ -2182,7 +2415,10 @@ export interface components {
             errors?: string[];
             /** @description Whether each call waits for a person's approval. A node of the last release does not say. */
             approval?: boolean;
+            /** @description What each successful call costs, unless it is free. */
+            price?: components["schemas"]["Price"] | null;
         };
+        Price: string;
         /** @description A Protocol Document on a [`Card`]. */
         ProtocolRef: {
             /** @description Its hash. */
@@ -2413,7 +2649,7 @@ export interface components {
             /** @description Its exact text, when one document is asked for. */
             text?: string | null;
         };
-        /** @description A token that acts as one agent. */
+        /** @description A token that can be revoked. */
         Token: {
             /** @description What to remove it by. */
             id: string;
@@ -2423,6 +2659,11 @@ export interface components {
             label: string | null;
             /** @description When it was made. */
             created: components["schemas"]["Timestamp"];
+            /**
+             * @description Whether it can do everything on the node that made it.
+             * @default false
+             */
+            admin: boolean;
             /** @description The token, shown only when it is made. */
             token?: string | null;
         };
@@ -2509,6 +2750,10 @@ export interface components {
             conversation: components["schemas"]["ConversationId"] | null;
             /** @description For a [signed](Call::signed) call, what a third party can check. */
             proof?: components["schemas"]["Proof"] | null;
+            /** @description What a live call has cost, unless it was free. */
+            receipt?: components["schemas"]["Receipt"] | null;
+            /** @description The key of the replica that answered, if it was not the agent's home. */
+            replica?: components["schemas"]["Did"] | null;
         };
         /** @description What answered a call. */
         AnsweredBy: "routine" | "model";
@@ -2532,6 +2777,55 @@ export interface components {
             /** @description A compact JWS over their hashes. */
             signature: string;
         };
+        /** @description What one call has cost. The direction and the partner are its keeper's own notes, and are not signed. */
+        Receipt: {
+            /** @description Names the call among its caller's. Every try of one call has the same. */
+            id: components["schemas"]["Hash"];
+            /** @description The agent that called. */
+            caller: components["schemas"]["Did"];
+            /** @description The agent that was called. */
+            agent: components["schemas"]["Did"];
+            /** @description The key that answered and signed: that agent's own, or a replica's. */
+            signer: components["schemas"]["Did"];
+            /** @description For a replica, its delegation from the agent. */
+            delegation?: string | null;
+            /** @description The priced skills that ran. Only a routine or a model runs more than one. */
+            charges: components["schemas"]["Charge"][];
+            /** @description Their sum. */
+            price: components["schemas"]["Price"];
+            /** @description The most that the caller had offered. */
+            limit: components["schemas"]["Price"];
+            /** @description When the call was answered, by the signer's clock. */
+            at: components["schemas"]["Timestamp"];
+            /** @description The hash of the request's JSON. */
+            request_sha256: components["schemas"]["Hash"];
+            /** @description The hash of the reply's JSON, or for a stream a chain of its replies' hashes. */
+            reply_sha256: components["schemas"]["Hash"];
+            /**
+             * Format: uint64
+             * @description For a stream, how many replies that chain covers.
+             */
+            replies?: number | null;
+            /** @description The answering side's compact JWS over the terms. */
+            signature: string;
+            /** @description The caller's compact JWS over the hash of that. Until it has come, the receipt is unsigned. */
+            caller_signature: string | null;
+            /** @description Which side keeps this copy. */
+            direction: components["schemas"]["Trade"];
+            /** @description The other side: its owner's key, or else its domain, or else its own key. */
+            partner: components["schemas"]["Who"];
+            /** @description That owner's domain name, if its domain agreed. */
+            owner_name: components["schemas"]["WebDid"] | null;
+        };
+        /** @description One run of a priced skill. */
+        Charge: {
+            /** @description The skill's name. */
+            skill: string;
+            /** @description Its price at the time. */
+            price: components["schemas"]["Price"];
+        };
+        /** @description Which side of a priced call an agent was on. */
+        Trade: "sold" | "bought";
         /** @description One reply to a request of MCP. A result or a failure is the last. */
         Event: {
             progress: unknown;
@@ -2614,6 +2908,11 @@ export interface components {
             timeout: number;
             /** @description The W3C `traceparent` that it came with. */
             trace?: components["schemas"]["Trace"] | null;
+        } | {
+            /** @constant */
+            event: "ping";
+            /** @description What to reply to. */
+            id: string;
         } | {
             /** @constant */
             event: "cancel";
@@ -2990,6 +3289,11 @@ export interface components {
             web_did: components["schemas"]["WebDid"] | null;
             /** @description Its owner's credential, if that holds. */
             credential: components["schemas"]["Credential"] | null;
+            /**
+             * @description Whether it is open to the searcher by that agent's role, owner or domain.
+             * @default false
+             */
+            partner: boolean;
             /** @description For an ANP agent outside the network, the URL of its description. */
             url?: string | null;
             /** @description For the same, the JSON Schema of each skill's request. */
@@ -3282,6 +3586,63 @@ export interface components {
         };
         /** @description How far a job has come. */
         JobState: "waiting" | "running" | "done" | "failed" | "cancelled";
+        /** @description One line of a statement: the calls with one partner, in one direction and one unit. */
+        StatementLine: {
+            /** @description An owner, a domain or an agent, as a rule would name it. */
+            partner: components["schemas"]["Who"];
+            /** @description Whether the partner made the calls, or answered them. */
+            direction: components["schemas"]["Trade"];
+            /** @description The unit of the amounts. */
+            unit: string;
+            /** @description The sum of the receipts that both sides have signed. */
+            amount: components["schemas"]["Amount"];
+            /**
+             * Format: uint64
+             * @description How many those are.
+             */
+            calls: number;
+            /** @description The sum of the receipts that the caller has not signed. It is not part of `amount`. */
+            unsigned_amount: components["schemas"]["Amount"];
+            /**
+             * Format: uint64
+             * @description How many those are.
+             */
+            unsigned_calls: number;
+            /** @description A hash of the signed receipts. Both sides have the same one if they have the same receipts. */
+            digest: components["schemas"]["Hash"];
+            /** @description Its first moment (RFC 3339). */
+            since: components["schemas"]["Timestamp"] | null;
+            /** @description Its last moment. */
+            until: components["schemas"]["Timestamp"] | null;
+            /** @description A compact JWS over the fields above, by the agent whose statement it is. */
+            signature?: string | null;
+            /** @description The receipts themselves, if they were asked for. */
+            receipts?: components["schemas"]["Receipt"][] | null;
+        };
+        Amount: string;
+        /** @description What was waived. */
+        Waived: {
+            /**
+             * Format: uint64
+             * @description How many unsigned receipts no longer count against the partner.
+             */
+            waived: number;
+        };
+        /** @description A key that serves an agent's live calls from another node than its home. */
+        Replica: {
+            /** @description The agent. */
+            did: components["schemas"]["Did"];
+            /** @description The replica's own key. */
+            key: components["schemas"]["Did"];
+            /** @description Its node's libp2p identity, if the home has heard from it since it started. */
+            peer_id: string | null;
+            /** @description Whether it is in touch with the home, and has its settings. */
+            following: boolean;
+            /** @description Why not. */
+            problem: string | null;
+            /** @description When it stops serving, unless it reaches the home before. */
+            expires: components["schemas"]["Timestamp"];
+        };
         /** @description An event that has been published. */
         EventSent: {
             /** @description Its topic. */
@@ -3555,6 +3916,251 @@ export interface operations {
             };
         };
     };
+    post_nicknames: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @description The nickname. */
+                    name: string;
+                    /** @description What it stands for. */
+                    did: string;
+                };
+            };
+        };
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Nickname"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    get_nicknames_id: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Nickname"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    delete_nicknames_id: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Nickname"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    get_remote: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["RemoteAccess"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    post_transfers: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/octet-stream": unknown;
+            };
+        };
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Transfer"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    get_transfers_id: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/octet-stream": unknown;
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    delete_transfers_id: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Done"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
     get_diagnosis: {
         parameters: {
             query?: {
@@ -3748,6 +4354,8 @@ export interface operations {
                     name?: string | null;
                     /** @description The export's passphrase, if it is encrypted. */
                     passphrase?: string | null;
+                    /** @description The absolute path of a skills file, in place of the one that the agent had. */
+                    skills_file?: string | null;
                 };
             };
         };
@@ -3932,6 +4540,8 @@ export interface operations {
                          * @default null
                          */
                         credential?: string | null;
+                        /** @description Only when applying: a token that acts as it. That is its name, a dot, and at least 32 characters. */
+                        token?: string | null;
                         /**
                          * @description What its audit log is to hold.
                          * @default null
@@ -3986,6 +4596,8 @@ export interface operations {
                      * @default false
                      */
                     dry_run?: boolean;
+                    /** @description Fails as `unreachable`, and not as `invalid_input`, if an agent's server cannot be read. */
+                    tell_outages?: boolean;
                 };
             };
         };
@@ -4202,6 +4814,8 @@ export interface operations {
                      * @default null
                      */
                     credential?: string | null;
+                    /** @description Only when applying: a token that acts as it. That is its name, a dot, and at least 32 characters. */
+                    token?: string | null;
                     /**
                      * @description What its audit log is to hold.
                      * @default null
@@ -4504,6 +5118,8 @@ export interface operations {
                      * @default null
                      */
                     credential?: string | null;
+                    /** @description Only when applying: a token that acts as it. That is its name, a dot, and at least 32 characters. */
+                    token?: string | null;
                     /**
                      * @description What its audit log is to hold.
                      * @default null
@@ -5464,6 +6080,8 @@ export interface operations {
         requestBody: {
             content: {
                 "application/json": {
+                    /** @description Lets it do everything on this node, as the token in `api.token` can. */
+                    admin?: boolean;
                     /** @description A note on whom it is for. */
                     label?: string | null;
                 };
@@ -5723,6 +6341,8 @@ export interface operations {
                         /** @description The JSON Schema of a reply. */
                         output: unknown;
                     } | null;
+                    /** @description The most that it may cost, such as `0.25 EUR`. The default is what the agent's policy pays, or else nothing. */
+                    max_price?: string | null;
                     /** @description The conversation that it is the next round of. */
                     conversation?: string | null;
                     /**
@@ -5862,6 +6482,8 @@ export interface operations {
                     to: string;
                     /** @description What is said. */
                     text: string;
+                    /** @description The most that it may cost, such as `0.25 EUR`. The default is what the agent's policy pays, or else nothing. */
+                    max_price?: string | null;
                     /** @description The conversation that it is the next round of. */
                     conversation?: string | null;
                     /**
@@ -6000,6 +6622,8 @@ export interface operations {
                          * @default false
                          */
                         approval?: boolean;
+                        /** @description What each successful call costs, such as `0.25 EUR`. */
+                        price?: string | null;
                         /** @description The names of the errors that are outcomes of it, such as `sold_out`. */
                         errors?: string[];
                         /**
@@ -6015,6 +6639,11 @@ export interface operations {
                     ask?: boolean;
                     /** @description A name that no other program of the agent has, such as a random one. It needs one to leave. */
                     program?: string | null;
+                    /**
+                     * @description Whether it replies to `ping` events. If it then falls silent, it gets no calls until it replies again.
+                     * @default false
+                     */
+                    pings?: boolean;
                 };
             };
         };
@@ -6268,6 +6897,8 @@ export interface operations {
                         protocol?: string | null;
                         /** @description For a durable call, as for a live one. */
                         within?: string | null;
+                        /** @description The most that it may cost, such as `0.25 EUR`. The default is what the agent's policy pays, or else nothing. */
+                        max_price?: string | null;
                         /** @description Makes it a question, whose answer should fit this JSON Schema. */
                         schema?: unknown;
                         /**
@@ -6567,6 +7198,8 @@ export interface operations {
                         protocol?: string | null;
                         /** @description For a durable call, as for a live one. */
                         within?: string | null;
+                        /** @description The most that it may cost, such as `0.25 EUR`. The default is what the agent's policy pays, or else nothing. */
+                        max_price?: string | null;
                         /** @description Makes it a question, whose answer should fit this JSON Schema. */
                         schema?: unknown;
                         /**
@@ -7008,6 +7641,45 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["CurrentKey"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    get_agents_agent_search: {
+        parameters: {
+            query?: {
+                /** @description The words to search for. Without them, every agent that is open to this one as a partner. */
+                q?: string;
+                /** @description Only agents with a credential from this owner. */
+                owner?: string;
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/x-ndjson": components["schemas"]["Match"];
+                    "text/event-stream": components["schemas"]["Match"];
                 };
             };
             /** @description A failure. */
@@ -7513,6 +8185,8 @@ export interface operations {
                         protocol?: string | null;
                         /** @description For a durable call, as for a live one. */
                         within?: string | null;
+                        /** @description The most that it may cost, such as `0.25 EUR`. The default is what the agent's policy pays, or else nothing. */
+                        max_price?: string | null;
                         /** @description Makes it a question, whose answer should fit this JSON Schema. */
                         schema?: unknown;
                         /**
@@ -8455,6 +9129,288 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Done"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    get_agents_agent_receipts: {
+        parameters: {
+            query?: {
+                /** @description Its first moment (RFC 3339). */
+                since?: string;
+                /** @description Its last moment. */
+                until?: string;
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/x-ndjson": components["schemas"]["Receipt"];
+                    "text/event-stream": components["schemas"]["Receipt"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    get_agents_agent_statement: {
+        parameters: {
+            query?: {
+                /** @description Only from this time on (RFC 3339). */
+                since?: string;
+                /** @description Only up to this time. */
+                until?: string;
+                /** @description Whether each line carries its receipts. */
+                with_receipts?: boolean;
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/x-ndjson": components["schemas"]["StatementLine"];
+                    "text/event-stream": components["schemas"]["StatementLine"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    post_agents_agent_receipts_waive: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @description The partner as a statement names it, or one of its agents. */
+                    partner: string;
+                };
+            };
+        };
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Waived"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    get_agents_agent_replicas: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/x-ndjson": components["schemas"]["Replica"];
+                    "text/event-stream": components["schemas"]["Replica"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    post_agents_agent_replicas: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @description Its absolute path. */
+                    file: string;
+                    /** @description What to encrypt it with. The default is the node's own passphrase, if it has one. */
+                    passphrase?: string | null;
+                };
+            };
+        };
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Replica"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    delete_agents_agent_replicas_did: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+                did: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Revoked"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    post_agents_agent_promote: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @description The absolute path of a backup of the home, or of an export of the agent, on the node's machine. */
+                    file: string;
+                    /** @description Its passphrase, if it is encrypted. */
+                    passphrase?: string | null;
+                    /**
+                     * @description Goes on even if the home answers.
+                     * @default false
+                     */
+                    force?: boolean;
+                };
+            };
+        };
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["AgentInfo"];
                 };
             };
             /** @description A failure. */
