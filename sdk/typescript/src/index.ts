@@ -18,7 +18,6 @@ export type {
   HistoryStatus,
 } from "./history.js";
 export type { Job, Jobs } from "./jobs.js";
-export type { Replica, Replicas } from "./replicas.js";
 export type { Logger } from "./log.js";
 export type { Message } from "./mail.js";
 export type {
@@ -39,6 +38,7 @@ export type {
   VoteOptions,
 } from "./options.js";
 export type { Period, Receipt, Receipts, StatementLine } from "./receipts.js";
+export type { Replica, Replicas } from "./replicas.js";
 export type {
   Answer,
   Card,
