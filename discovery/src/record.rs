@@ -5,7 +5,7 @@ use std::time::Duration;
 use keryx_identity::{Blob, Did, Hash, Signed, Statement, StatementError, Timestamp, WebDid};
 use minicbor::{Decode, Encode};
 
-use crate::{Replicas, Tenure};
+use crate::{Replicas, Tenure, Version};
 
 /// How far ahead of our clock a signer's may be.
 pub(crate) const CLOCK_SLACK: Duration = Duration::from_hours(24);
@@ -169,6 +169,19 @@ impl AgentRecord {
     /// Whether `new` wins over `old`. Ties go to the higher hash, so that all nodes agree.
     pub fn supersedes(new: &Signed<Self>, old: &Signed<Self>) -> bool {
         new.sequence.cmp(&old.sequence).then_with(|| new.hash().cmp(&old.hash())).is_gt()
+    }
+
+    /// The replicas whose delegations hold at `now`.
+    pub fn replicas_at(&self, now: Timestamp) -> impl Iterator<Item = Did> {
+        let all = self.replicas.iter().flat_map(|replicas| &replicas.keys);
+        all.filter(move |(_, expires)| now < **expires).map(|(key, _)| *key).take(Replicas::MOST)
+    }
+
+    /// Whether a replica with these settings must stop serving until it reaches the home that signed this.
+    pub fn outdates(&self, settings: Version) -> bool {
+        let claim = self.tenure.as_ref().map_or(0, |tenure| tenure.claim);
+        let revision = self.replicas.as_ref().map_or(0, |replicas| replicas.revision);
+        Version { claim, revision } > settings
     }
 }
 

@@ -89,7 +89,9 @@ pub fn failure(error: reqwest::Error) -> Error {
     // hyper-util does not export the type of a tunnel's error.
     match causes.iter().find_map(|cause| cause.strip_prefix("tunnel error: ")) {
         Some("proxy authorization required") => cannot_reach("the proxy wants other credentials"),
-        Some("unsuccessful") => cannot_reach("the proxy refused the request, or could not reach the host"),
+        Some("unsuccessful") => {
+            cannot_reach("the proxy refused the request or its credentials, or could not reach the host")
+        }
         Some("unexpected end of file") => cannot_reach("the proxy did not answer"),
         Some(_) => cannot_reach(&format!("the connection to the proxy failed: {cause}")),
         None if connecting => cannot_reach(cause),

@@ -127,7 +127,7 @@ def test_their_replica_receipts_and_job_go_on(then):
     assert then.alice.one("call", then.seller, "quote", "2", "--as", "buyer", "--max-price", "1 EUR")[
         "replica"
     ]
-    assert then.alice.one("statement", "--as", "buyer")["amount"] == "0.5"
+    assert then.alice.one("statement", "--as", "buyer")["amount"] == "0.50"
     assert then.alice.one("agent", "import", at("spare.replica"))["did"] == then.seller
 
 

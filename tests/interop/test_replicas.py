@@ -193,6 +193,8 @@ def test_a_replica_becomes_the_home_with_its_later_rules_and_the_old_home_gives_
     assert shop.outcomes(5) == {"second": 1, "budget_exhausted": 4}
     log = shop.save("log.jsonl", second.lines("audit", "export", "--as", "shop.replica-1"))
     assert caller.one("audit", "verify", log)["replica"] == second.key
+    log = shop.save("log.jsonl", second.lines("audit", "export", "--as", "shop"))
+    assert caller.one("audit", "verify", log)["replicas"] == [second.key]
 
 
 def test_a_replicas_calls_wait_for_approval_at_the_home_and_a_revoked_one_gets_none(shop):
@@ -217,7 +219,10 @@ def test_a_replicas_calls_wait_for_approval_at_the_home_and_a_revoked_one_gets_n
     as_shop = ["call", "--as", "shop", partner, "where", "{}"]
     assert second.one(*as_shop)["result"] == "caller"
 
+    backup = str(shop.folder / "backup")
+    home.one("backup", backup)
     assert home.one("agent", "replicas", "shop", "--revoke", second.key)["by"] == shop.did
+    assert "out of step" in second.fails("agent", "promote", "shop", backup)["message"]
     until("the replica to stop", lambda: "takes no calls" in second.warnings(), PATIENCE)
     assert shop.outcomes(10) == {"home": 10}
     until(
@@ -227,6 +232,38 @@ def test_a_replicas_calls_wait_for_approval_at_the_home_and_a_revoked_one_gets_n
     )
     assert second.fails(*as_shop)["code"] == "revoked"
     assert home.one(*as_shop)["result"] == "caller"
+    assert "out of step" in second.fails("agent", "promote", "shop", backup)["message"]
+    log = shop.save("log.jsonl", home.lines("audit", "export", "--as", "shop"))
+    assert caller.one("audit", "verify", log)["replicas"] == [second.key]
+
+
+def test_a_first_call_under_a_quota_waits_at_a_replica_while_the_home_restarts(shop):
+    home, caller = shop.home, shop.caller
+    second = shop.replicate("second")
+    for member in (home, second):
+        file = str(shop.folder / f"for-{member.name}")
+        home.one("agent", "replicate", "shop", file)
+        assert "agent already" in member.fails("agent", "import", file, "--name", "other")["message"]
+    shop.reaches("home", "second")
+    shop.limit('quota = "1000/day"')
+    until("the quota", lambda: second.one("agent", "explain", "shop", caller.did)["quota_left"], PATIENCE)
+
+    home.stop()
+    assert caller.fails("call", shop.did, "once", "{}", "--timeout", "1")["code"] == "timeout"
+    with subprocess.Popen([*caller.command, "call", shop.did, "once", "{}"], stdout=subprocess.PIPE) as call:
+        home.start()
+        assert json.loads(call.communicate(timeout=PATIENCE)[0])["result"] in ("home", "second")
+
+
+@slow
+def test_a_call_under_a_quota_names_the_cause_once_the_home_has_been_down_for_long(shop):
+    second = shop.replicate("second")
+    shop.reaches("home", "second")
+    shop.limit('quota = "1000/day"')
+    until("the quota", lambda: second.one("agent", "explain", "shop", shop.caller.did)["quota_left"], PATIENCE)
+    shop.home.stop()
+    error = shop.caller.fails("call", shop.did, "once", "{}")
+    assert error["code"] == "unreachable" and "quota is counted at the agent's home" in error["message"]
 
 
 @slow

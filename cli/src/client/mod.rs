@@ -118,7 +118,9 @@ impl Client {
     }
 
     fn lost(&self, _: impl std::error::Error) -> Error {
-        Code::OutcomeUnknown.because(if self.is_remote {
+        Code::OutcomeUnknown.because(if self.is_remote && self.base.scheme() == "http" && self.base.port().is_some() {
+            "the connection to the node ended before it had answered; if that port has TLS, KERYX_URL needs https"
+        } else if self.is_remote {
             "the connection to the node ended before it had answered"
         } else {
             "the node stopped before it had answered"

@@ -68,6 +68,9 @@ pub(super) async fn run(it: &Invocation, args: InboxArgs) -> Outcome {
     }
     if !any {
         it.output.note("No unacknowledged messages.");
+        if !args.all {
+            it.note_if_replica().await?;
+        }
     }
     if has_files && it.is_remote() {
         it.output.note("The files are on the node's machine. `keryx inbox save ID FILE` fetches one.");

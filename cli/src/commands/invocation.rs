@@ -8,7 +8,7 @@ use std::{
 
 use futures::TryStreamExt;
 use keryx_gateway::api::Nickname;
-use keryx_node::{Address, Code, Result, nicknames};
+use keryx_node::{Address, AgentInfo, Code, Result, nicknames};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
@@ -122,6 +122,17 @@ impl Invocation {
 
     pub(super) fn timed(&self, request: Request) -> Request {
         request.with("timeout", self.timeout)
+    }
+
+    /// Tells a person that an empty list of mail or jobs says nothing of the agent.
+    pub(super) async fn note_if_replica(&self) -> Outcome {
+        if !self.output.json {
+            let agent: AgentInfo = self.client()?.get(&["agents", &self.agent]).one().await?;
+            if agent.replica.is_some() {
+                self.output.note("This node has a replica. The agent's mail and jobs are at its home.");
+            }
+        }
+        Ok(())
     }
 
     /// Prints each line of the answer as it comes, or tells a person that there is none.

@@ -14,7 +14,8 @@ pub(super) async fn run(it: &Invocation, command: JobCommand) -> Outcome {
         JobCommand::List => {
             let request = it.client()?.get(&["agents", &it.agent, "jobs"]);
             let none = "The agent has no jobs. `keryx call --durable` makes one.";
-            return it.print_all(request, none, |job| describe(job, &name)).await;
+            it.print_all(request, none, |job| describe(job, &name)).await?;
+            return it.note_if_replica().await;
         }
         JobCommand::Show { id } => {
             let id = id.parse::<MessageId>()?.to_string();

@@ -48,13 +48,7 @@ async fn sum(it: &Invocation, args: StatementArgs) -> Result<Vec<StatementLine>>
     let period = Period::from(args.period);
     period.check()?;
     if args.files.is_empty() && !args.all {
-        let agent: AgentInfo = it.client()?.get(&["agents", &it.agent]).one().await?;
-        if agent.replica.is_some() || !agent.replicas.is_empty() {
-            // Also with --json, as an invoice from this alone would be short.
-            eprintln!(
-                "This is only this node's part: the agent has replicas. Give `statement` the files of `keryx receipt list --json` from each node."
-            );
-        }
+        warn_if_partial(&it.client()?.get(&["agents", &it.agent]).one().await?);
         let request = it.client()?.get(&["agents", &it.agent, "statement"]);
         let request = request.with("since", period.since).with("until", period.until);
         return request.with("with_receipts", Some(args.with_receipts)).all().await;
@@ -65,6 +59,7 @@ async fn sum(it: &Invocation, args: StatementArgs) -> Result<Vec<StatementLine>>
     }
     if args.all {
         for agent in it.client()?.get(&["agents"]).all::<AgentInfo>().await? {
+            warn_if_partial(&agent);
             let mut receipts = receipt::list(it, &agent.card.name, period)?.lines::<Receipt>().await?;
             while let Some(receipt) = receipts.try_next().await? {
                 statement.add(receipt);
@@ -72,6 +67,16 @@ async fn sum(it: &Invocation, args: StatementArgs) -> Result<Vec<StatementLine>>
         }
     }
     Ok(statement.lines())
+}
+
+/// Also with --json, as an invoice from this alone would be short.
+fn warn_if_partial(agent: &AgentInfo) {
+    if agent.replica.is_some() || !agent.replicas.is_empty() {
+        eprintln!(
+            "This is only this node's part: {} has replicas. Give `statement` the files of `keryx receipt list --json` from each node.",
+            inline(&agent.card.name)
+        );
+    }
 }
 
 fn csv_row(line: &StatementLine) -> String {

@@ -283,7 +283,7 @@ impl World {
         match &mut self.nodes[node].role {
             Role::Replica(replica) if is_found => {
                 replica.home = usize::from(published.home.peer[0]);
-                replica.is_halted |= replica.version.is_outdated_by(&published);
+                replica.is_halted |= published.outdates(replica.version);
             }
             Role::Home(home) => {
                 let verdict =

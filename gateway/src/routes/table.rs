@@ -113,7 +113,7 @@ fn check_access(scope: Scope, access: Option<&Access>, path_agent: Option<&str>)
             Err(Code::Refused.because("the console may not do this; it needs the token in api.token"))
         }
         _ => {
-            let cause = "this token acts only as its own agent; this needs the one in api.token, or one from `keryx token add --admin`";
+            let cause = "this token acts only as its own agent, which `--as` names; anything else needs the one in api.token, or one from `keryx token add --admin`";
             Err(Code::Refused.because(cause))
         }
     }

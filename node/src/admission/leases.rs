@@ -63,12 +63,17 @@ impl Admission {
         let take = || borrower.lease.lock().take(Instant::now());
         if !take() {
             let _turn = borrower.asking.lock().await;
+            let mut may_wait = true;
             while !take() {
-                if let Err(error) = self.borrow(&borrower, agent).await {
-                    // The last count that the home has sent may show that no loan would have come.
-                    self.draw_quota(account, agent.did, false).await?;
+                let Err(error) = self.borrow(&borrower, agent).await else { continue };
+                // The last count that the home has sent may show that no loan would have come.
+                self.draw_quota(account, agent.did, false).await?;
+                if error.code() != Code::Unreachable || !may_wait {
                     return Err(error);
                 }
+                may_wait = false;
+                let back = async { if agent.home_returns().await { Ok(()) } else { Err(error) } };
+                self.drain.unless_begun(back).await?;
             }
         }
         let is_low = borrower.lease.lock().is_low();
@@ -123,17 +128,14 @@ impl Admission {
         if let Standing::Alone(cause) = agent.standing() {
             return Err(away(&cause));
         }
-        match timeout(PATIENCE, self.sessions.ask_home(agent, ask)).await {
-            Ok(Err(error)) if !matches!(error.code(), Code::RateLimited | Code::BudgetExhausted) => {
+        let silent = |_| Err(Code::Unreachable.because("it did not answer in time"));
+        match timeout(PATIENCE, self.sessions.ask_home(agent, ask)).await.unwrap_or_else(silent) {
+            Err(error) if !matches!(error.code(), Code::RateLimited | Code::BudgetExhausted) => {
+                // Later calls need not ask in vain. The next word from the home ends that.
+                agent.doubt_home(error.message());
                 Err(away(error.message()))
             }
-            Ok(reply) => reply,
-            Err(_) => {
-                // Later calls need not wait as this one has. The next word from the home ends that.
-                let cause = "it did not answer in time";
-                agent.doubt_home(cause);
-                Err(away(cause))
-            }
+            reply => reply,
         }
     }
 }

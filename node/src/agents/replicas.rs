@@ -1,6 +1,9 @@
 //! What a home stores of its replicas, what a replica stores of its home, and the settings that they share.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use keryx_discovery::{Replicas, Version};
 use keryx_identity::{Did, Hash, Presentation, Price, Timestamp, cbor};
@@ -8,7 +11,11 @@ use keryx_messaging::{Code, Error, Result};
 use keryx_meta_protocol::{Routine, Script};
 use keryx_policy::Rules;
 use minicbor::{Decode, Encode};
-use parking_lot::RwLock;
+use parking_lot::Mutex;
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout_at},
+};
 
 use super::{
     profile::{Parts, Profile, Settings},
@@ -18,6 +25,11 @@ use crate::{
     audit::Audit,
     protocol::{self, Protocol},
 };
+
+/// How long a home may take to restart. It is less than a call's default timeout, so that the caller hears the cause.
+const RESTART: Duration = Duration::from_secs(25);
+/// So many former replicas are named in the home's audit log.
+const MOST_FORMER: usize = 64;
 
 /// Stored at a home, from its first replica on.
 #[derive(Debug, Clone, Default, Encode, Decode)]
@@ -29,6 +41,9 @@ pub(crate) struct Leading {
     /// Of the shared settings at that revision.
     #[n(1)]
     digest: Option<Hash>,
+    /// The keys that it has had, whose audit logs are part of the agent's. The latest is last.
+    #[cbor(n(2), default)]
+    pub(crate) former: Vec<Did>,
 }
 
 /// Stored at a replica.
@@ -101,7 +116,23 @@ pub(crate) enum Standing {
     Halted(String),
 }
 
+#[derive(Default)]
+struct Touch {
+    standing: watch::Sender<Standing>,
+    /// When the replica last lost a home that it was following.
+    lost: Mutex<Option<Instant>>,
+}
+
 impl Leading {
+    /// Takes a replica that may have served off the list.
+    pub(crate) fn dismiss(&mut self, replica: Did) {
+        self.replicas.keys.remove(&replica);
+        if !self.former.contains(&replica) {
+            self.former.push(replica);
+            self.former.drain(..self.former.len().saturating_sub(MOST_FORMER));
+        }
+    }
+
     /// Begins a new revision if the shared settings have changed. It follows the clock, as a record's sequence does.
     pub(super) fn revise(&mut self, shared: &Shared) {
         let digest = Some(Hash::of(&cbor::to_vec(shared)));
@@ -240,21 +271,35 @@ impl Profile {
 
 impl AgentState {
     pub(crate) fn standing(&self) -> Standing {
-        self.extension::<RwLock<Standing>>().read().clone()
+        self.extension::<Touch>().standing.borrow().clone()
     }
 
     /// Returns how it stood before.
     pub(crate) fn set_standing(&self, standing: Standing) -> Standing {
-        std::mem::replace(&mut self.extension::<RwLock<Standing>>().write(), standing)
+        self.extension::<Touch>().standing.send_replace(standing)
     }
 
     /// Notes that a replica that was following has lost its home.
     pub(crate) fn doubt_home(&self, cause: &str) {
-        let mut standing = self.extension::<RwLock<Standing>>().write();
-        if *standing == Standing::Following {
-            tracing::warn!(agent = self.name, cause, "the replica cannot reach its home");
-            *standing = Standing::Alone(cause.into());
-        }
+        let touch = self.extension::<Touch>();
+        touch.standing.send_if_modified(|standing| {
+            let was_following = *standing == Standing::Following;
+            if was_following {
+                tracing::warn!(agent = self.name, cause, "the replica cannot reach its home");
+                *standing = Standing::Alone(cause.into());
+                *touch.lost.lock() = Some(Instant::now());
+            }
+            was_following
+        });
+    }
+
+    /// Waits for a home that was lost so lately that it may be restarting. Returns whether it is back.
+    pub(crate) async fn home_returns(&self) -> bool {
+        let touch = self.extension::<Touch>();
+        let Some(lost) = *touch.lost.lock() else { return false };
+        let mut standing = touch.standing.subscribe();
+        let back = standing.wait_for(|standing| *standing == Standing::Following);
+        timeout_at(lost + RESTART, back).await.is_ok()
     }
 
     /// The version of a home's shared settings.
@@ -277,7 +322,7 @@ impl AgentState {
 
     pub(crate) fn why_not_current(&self) -> Option<String> {
         let delegation = self.profile.borrow().delegation?;
-        match &*self.extension::<RwLock<Standing>>().read() {
+        match &*self.extension::<Touch>().standing.borrow() {
             Standing::Starting => Some("it has yet to hear from its home".into()),
             Standing::Halted(cause) => Some(cause.clone()),
             Standing::Following | Standing::Alone(_) => {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
-use keryx_identity::{Blob, Did, Hash, cbor};
+use keryx_identity::{Blob, Delegation, Did, Hash, cbor};
 use keryx_messaging::{
     Code, Result, inbox, outbox,
     store::{Changes, Read, Txn, belongs_to},
@@ -130,7 +130,12 @@ async fn install(
     let name = name.unwrap_or(summary.name);
     check_name("an agent", &name)?;
 
+    let following =
+        AGENTS.get(&summary.single_rows, &did).ok().flatten().and_then(|settings| settings.following);
+    let delegation = following.and_then(|following| Delegation::read(&following.delegation, did).ok());
+
     let _changing = core.agents.changing.lock().await;
+    moving::ensure_unserved(core, did, delegation.map_or(did, |delegation| delegation.agent))?;
     if core.agents.get(&did).is_some_and(|same| !same.is_serving()) {
         core.store.read(move |db| check_nothing_is_lost(db, &summary.single_rows, did)).await?;
     }

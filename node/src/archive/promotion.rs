@@ -46,15 +46,17 @@ pub(crate) async fn promote(
         let mut reader = Reader::open(&path, Kind::Backup)
             .or_else(|error| Reader::open(&path, Kind::Agent).or(Err(error)))?;
         reader.unlock(shared.home.sealing(), passphrase.as_deref().map(String::as_str))?;
-        let secrets = find_agent(&mut reader, did).map_err(|error| error.about(path.display()))?;
+        let secrets = find_agent(&mut reader, did)?.ok_or_else(|| {
+            Code::InvalidInput.because(format_args!(
+                "{} does not hold the key of {did}; use a backup of the agent's home, from after any change of its key",
+                path.display()
+            ))
+        })?;
         Ok((secrets, reader.rewind()?))
     });
     let (mut secrets, reader) = read.await?;
-    if !force && core.replication.has_home(&replica).await {
-        return Err(Code::InvalidInput.because(format_args!(
-            "the home of {name} still answers, and may have mail that the file lacks. To move it here, \
-             `keryx agent export` it there and promote with that file; --force takes the agent from it as it is"
-        )));
+    if !force {
+        core.replication.ensure_heir(&replica).await?;
     }
 
     let _changing = core.agents.changing.lock().await;
@@ -113,7 +115,7 @@ pub(crate) async fn promote(
 }
 
 /// Reads the whole file before anything is changed.
-fn find_agent(reader: &mut Reader, did: Did) -> Result<Secrets> {
+fn find_agent(reader: &mut Reader, did: Did) -> Result<Option<Secrets>> {
     let mut secrets = None;
     let mut has_settings = false;
     while let Some(item) = reader.next()? {
@@ -127,12 +129,7 @@ fn find_agent(reader: &mut Reader, did: Did) -> Result<Secrets> {
             Item::Piece(..) | Item::End(_) => {}
         }
     }
-    match secrets {
-        Some(secrets) if has_settings => Ok(secrets),
-        _ => Err(Code::InvalidInput.because(format_args!(
-            "it does not hold the key of {did}; use a backup of the agent's home, from after any change of its key"
-        ))),
-    }
+    Ok(if has_settings { secrets } else { None })
 }
 
 /// The file's settings, with the replica's where those are later or belong to this node.
@@ -142,6 +139,9 @@ fn merge(stored: Settings, replica: &Profile) -> Settings {
     let mut settings = match own.following.clone() {
         Some(following) if following.version.revision >= leading.replicas.revision => {
             let expires = Timestamp::now() + Delegation::LIFETIME;
+            for key in stored.replicas().filter(|key| !following.home.replicas.contains(key)) {
+                leading.dismiss(key);
+            }
             leading.replicas.keys = following.home.replicas.into_iter().map(|key| (key, expires)).collect();
             leading.replicas.revision = following.version.revision;
             Settings {
@@ -155,7 +155,7 @@ fn merge(stored: Settings, replica: &Profile) -> Settings {
         }
         _ => Settings { name: own.name, skills_file: own.skills_file, bridge: own.bridge, ..stored },
     };
-    leading.replicas.keys.remove(&replica.card.signer());
+    leading.dismiss(replica.card.signer());
     settings.leading = Some(leading);
     settings.moved = None;
     settings

@@ -8,7 +8,7 @@ use keryx_messaging::{Code, Result, store::Txn};
 
 use super::{
     Passphrase, check_place,
-    format::{Kind, Writer, check_replaceable},
+    format::{Kind, Writer},
     rows_with_documents, sealing_for,
 };
 use crate::{
@@ -31,7 +31,12 @@ pub(crate) async fn write(
     let key = secrets.key.did();
     let create = core.tasks.blocking(move || {
         let owner = Hash::of(key.as_bytes());
-        check_replaceable(&path, Kind::Agent, owner, |_, _| false)?;
+        if path.metadata().is_ok_and(|file| file.len() > 0) {
+            return Err(Code::InvalidInput.because(format_args!(
+                "{} exists, and each replica needs a file of its own; choose another name",
+                path.display()
+            )));
+        }
         Writer::create(&path, Kind::Agent, owner, sealing)
     });
     let writer = create.await?;
@@ -40,7 +45,11 @@ pub(crate) async fn write(
     core.agents.edit(agent, move |_, parts| enlist(parts, key, expires)).await?;
     let written = fill(core, agent, writer, secrets, expires).await;
     if written.is_err() {
-        let _ = core.replication.forget(agent, key).await;
+        let unlist = core.agents.edit(agent, move |_, parts| {
+            parts.settings.leading.get_or_insert_default().replicas.keys.remove(&key);
+            Ok(())
+        });
+        let _ = unlist.await;
     }
     written.map(|()| key)
 }

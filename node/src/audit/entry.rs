@@ -68,7 +68,7 @@ entry! {
     first: u64,
     /// At the end of a replica's log, its delegation.
     delegation: String,
-    /// At the end of a home's log, its replicas, which have logs of their own.
+    /// At the end of a home's log, its present and former replicas, which have logs of their own.
     replicas: Vec<Did>,
     prev: Hash,
     signature: String,

@@ -33,7 +33,7 @@ pub struct AuditReport {
     /// The key of the replica that has kept and signed it for that agent, if one has.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replica: Option<Did>,
-    /// The replicas that the agent's home had when it exported this. Each has a log of its own.
+    /// The replicas that the agent had, or had had, when its home exported this. Each has a log of its own.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub replicas: Vec<Did>,
     /// The number of its first entry. Those before it had made room, or are an earlier key's.

@@ -216,13 +216,21 @@ impl Running {
         let body = self.calls.config.limits.write_json("the request", &self.request)?;
         let mut retries = Retries::new();
         let mut again = None;
+        let mut declined: Option<Error> = None;
         loop {
             let repeat = self.sent;
             let mut last = Try::default();
-            let error = match self.try_once(&body, again.take(), &mut retries, &mut last).await {
+            let mut error = match self.try_once(&body, again.take(), &mut retries, &mut last).await {
                 Ok(first) => return Ok(first),
                 Err(error) => error,
             };
+            if error.code() == Code::Unreachable {
+                // A node that was reached has said more of the cause than one that is down.
+                match &declined {
+                    Some(earlier) if self.placed.is_none() => error = earlier.clone(),
+                    _ => declined = self.placed.is_some().then(|| error.clone()),
+                }
+            }
             if let Some(placed) = self.placed.take()
                 && matches!(error.code(), Code::Unreachable | Code::OutcomeUnknown)
             {

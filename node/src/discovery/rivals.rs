@@ -176,11 +176,18 @@ impl Publisher {
     }
 
     async fn yield_to(&self, agent: &Arc<AgentState>, winner: &KnownRecord) -> Result<Bid> {
-        let reason = format!(
-            "a newer record names the node {} as its home, where a copy of the agent was imported. `keryx inbox` still \
-             reads the mail that is here. To serve it here instead, `keryx agent export` it and import that file here",
-            winner.home.id
-        );
+        let node = winner.home.id;
+        let reason = if agent.profile().is_replica() {
+            format!(
+                "its replica's file was also imported on the node {node}, which serves in its place. To serve here \
+                 too, remove this agent, and import a new file from `keryx agent replicate`"
+            )
+        } else {
+            format!(
+                "a newer record names the node {node} as its home, where a copy of the agent was imported. `keryx inbox` \
+                 still reads the mail that is here. To serve it here instead, `keryx agent export` it and import that file here"
+            )
+        };
         tracing::warn!(agent = agent.name, "no longer serving the agent: {reason}");
         self.agents.give_up(agent, reason).await?;
         std::future::pending().await

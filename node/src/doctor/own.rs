@@ -43,6 +43,9 @@ impl Node {
         check_programs(core).await?;
         let status = self.status().await?;
         let mut findings = Vec::from_iter(clock(core));
+        // First, as a fault here is the cause of those that follow.
+        findings.extend(proxies);
+        findings.extend(super::proxy::certificates());
         // Otherwise these would all fail, and advise the wrong thing.
         if !core.store.clock.cuts_node_off() {
             findings.extend(network(&status));
@@ -56,7 +59,7 @@ impl Node {
         findings.extend(keys(core).await?);
         let nicknames = nicknames::read(self.home()).err();
         findings.extend(nicknames.map(|error| Finding::new("nicknames", Failed, error.message())));
-        Ok([findings, proxies, backends, models].concat())
+        Ok([findings, backends, models].concat())
     }
 }
 
@@ -128,7 +131,7 @@ pub(super) fn network(status: &Status) -> Vec<Finding> {
         Some(match host.connected {
             true => finding,
             false => finding.advise(format_args!(
-                "Check that it runs, in the network {:?}; that its address is one that its `keryx status` prints; \
+                "If the cause is not on this machine or its proxy, check that the host runs, in the network {:?}; that its address is one that its `keryx status` prints; \
                  and that its firewall lets UDP and TCP through on that port.",
                 status.network
             )),

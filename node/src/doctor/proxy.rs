@@ -1,7 +1,12 @@
-//! Trying the HTTP proxy and its credentials.
+//! Trying the HTTP proxy, its credentials and the file of a company's CA.
+
+use std::path::PathBuf;
 
 use futures::future::join_all;
-use keryx_io::proxy::{Proxy, Refusal, Server};
+use keryx_io::{
+    file::io_error,
+    proxy::{Proxy, Refusal, Server},
+};
 use keryx_messaging::Result;
 
 use super::{Finding, Verdict, in_time};
@@ -12,6 +17,17 @@ const NOWHERE: &str = "keryx-doctor.invalid:443";
 
 pub(super) async fn try_all(proxy: &Proxy) -> Vec<Finding> {
     join_all(proxy.servers().into_iter().map(try_one)).await
+}
+
+/// TLS libraries pass over a file that they cannot read.
+pub(super) fn certificates() -> Option<Finding> {
+    let path = PathBuf::from(std::env::var_os("SSL_CERT_FILE")?);
+    let error = std::fs::File::open(&path).err()?;
+    let detail = format!("SSL_CERT_FILE: {}", io_error(&path, error).message());
+    Some(
+        Finding::new("certificates", Verdict::Failed, detail)
+            .advise("Give its whole path, and restart the node."),
+    )
 }
 
 async fn try_one(server: Result<Server>) -> Finding {

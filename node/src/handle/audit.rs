@@ -27,7 +27,8 @@ impl Agent {
         let skipped = Some(self.state().refusals.lock().skipped).filter(|skipped| *skipped > 0);
         let profile = self.state().profile();
         let delegation = profile.card.presentation.delegation.clone();
-        let replicas: Vec<_> = profile.settings.replicas().collect();
+        let former = profile.settings.leading.iter().flat_map(|leading| leading.former.iter().copied());
+        let replicas: Vec<_> = former.chain(profile.settings.replicas()).collect();
         let replicas = (!replicas.is_empty()).then_some(replicas);
         let end = Entry { skipped, delegation, replicas, ..Entry::new("end") };
         let end = head.checkpoint(end, &self.state().secrets().key);

@@ -19,11 +19,6 @@ const FORMER_DEFAULT: &str = "former-default";
 pub(crate) async fn make_way(core: &Arc<Core>, did: Did, name: &str) -> Result<()> {
     ensure_absent(core, did, name)?;
     if let Some(namesake) = core.agents.named(name).ok().filter(|agent| agent.did != did) {
-        if namesake.profile().address() == did {
-            return Err(Code::InvalidInput.because(format_args!(
-                "this node has a replica of that agent; make it the home with `keryx agent promote {name} FILE`"
-            )));
-        }
         if name != DEFAULT || core.agents.named(FORMER_DEFAULT).is_ok() {
             return Err(Code::InvalidInput
                 .because(format_args!("an agent named {name} exists; choose another name with --name")));
@@ -38,6 +33,23 @@ pub(crate) async fn make_way(core: &Arc<Core>, did: Did, name: &str) -> Result<(
         start(core, namesake.did, settings, false).await?;
     }
     clear(core, did, name).await
+}
+
+/// Fails if this node answers to `address` with another key than `key`. A second there would serve no more calls,
+/// and would displace the node that its file was made for.
+pub(crate) fn ensure_unserved(core: &Core, key: Did, address: Did) -> Result<()> {
+    let is_same = |agent: &Arc<AgentState>| {
+        agent.did != key && agent.is_serving() && agent.profile().address() == address
+    };
+    let Some(same) = core.agents.all().into_iter().find(is_same) else { return Ok(()) };
+    let name = &same.name;
+    Err(Code::InvalidInput.because(if key == address {
+        format!(
+            "this node has a replica of that agent; make it the home with `keryx agent promote {name} FILE`"
+        )
+    } else {
+        format!("this node has that agent already, as {name}; a replica's file is for another node")
+    }))
 }
 
 /// Deletes this node's stopped copy of an agent that is to come back as `name`.

@@ -37,9 +37,29 @@ impl Replication {
         drop(busy);
     }
 
-    /// Whether a replica's home answers now.
-    pub(crate) async fn has_home(&self, agent: &Arc<AgentState>) -> bool {
-        timeout(PATIENCE, self.ask(agent, Timestamp::default())).await.is_ok_and(|update| update.is_ok())
+    /// Fails unless a replica's home is gone, and has left it the latest settings.
+    pub(crate) async fn ensure_heir(&self, agent: &Arc<AgentState>) -> Result<()> {
+        let name = &agent.name;
+        let unfit = |cause: &str| {
+            Err(Code::InvalidInput.because(format_args!(
+                "{name} is out of step here, and could undo later rules ({cause}). Promote another replica; --force \
+                 takes the agent all the same, also from a home that is up"
+            )))
+        };
+        if let Some(cause) = agent.retired() {
+            return unfit(cause);
+        }
+        match timeout(PATIENCE, self.ask(agent, Timestamp::default())).await {
+            Ok(Ok(_)) => Err(Code::InvalidInput.because(format_args!(
+                "the home of {name} still answers, and may have mail that the file lacks. To move it here, \
+                 `keryx agent export` it there and promote with that file; --force takes the agent from it as it is"
+            ))),
+            Ok(Err(error)) if is_cut_off(&error) => unfit(error.message()),
+            _ => match (agent.standing(), self.by_record(agent, "it does not answer").await) {
+                (Standing::Halted(cause), _) | (_, Standing::Halted(cause)) => unfit(&cause),
+                _ => Ok(()),
+            },
+        }
     }
 
     async fn keep_up(&self, agent: &Arc<AgentState>) {
@@ -127,7 +147,7 @@ impl Replication {
     }
 
     async fn do_without_home(&self, agent: &Arc<AgentState>, error: &Error) {
-        if matches!(error.code(), Code::Refused | Code::Revoked) {
+        if is_cut_off(error) {
             return self.stand(agent, Standing::Halted(error.message().into()));
         }
         agent.doubt_home(error.message());
@@ -139,7 +159,7 @@ impl Replication {
     /// A home that is down looks like one that only this node cannot reach, but that one's record can still change.
     async fn by_record(&self, agent: &AgentState, cause: &str) -> Standing {
         match self.sessions.resolver.refresh(agent.profile().address()).await {
-            Ok(known) if version(agent).is_outdated_by(&known.record) => Standing::Halted(format!(
+            Ok(known) if known.record.outdates(version(agent)) => Standing::Halted(format!(
                 "its settings have changed at its home, which it cannot reach: {cause}"
             )),
             _ => Standing::Alone(cause.into()),
@@ -160,6 +180,10 @@ impl Replication {
         }
         self.hosts.progress.send_replace(());
     }
+}
+
+fn is_cut_off(error: &Error) -> bool {
+    matches!(error.code(), Code::Refused | Code::Revoked)
 }
 
 fn version(agent: &AgentState) -> Version {

@@ -96,29 +96,29 @@ impl Replication {
         }
         // The notice first: with the replica gone from the list, the operator could not try again.
         let holders = self.publish_revocation(agent, replica).await?;
-        self.forget(agent, replica).await.map(|()| holders)
+        let dismiss = self.agents.edit(agent, move |_, parts| {
+            parts.settings.leading.get_or_insert_default().dismiss(replica);
+            Ok(())
+        });
+        dismiss.await?;
+        agent.extension::<Followers>().0.lock().remove(&replica);
+        Ok(holders)
     }
 
     pub(crate) async fn publish_revocation(&self, agent: &AgentState, replica: Did) -> Result<usize> {
         self.trust.publish_notice(Notice::revocation(&agent.secrets().key, replica, Timestamp::now())).await
     }
 
-    pub(crate) async fn forget(&self, agent: &Arc<AgentState>, replica: Did) -> Result<()> {
-        let forget = self.agents.edit(agent, move |_, parts| {
-            if let Some(leading) = &mut parts.settings.leading {
-                leading.replicas.keys.remove(&replica);
-            }
-            Ok(())
-        });
-        forget.await?;
-        agent.extension::<Followers>().0.lock().remove(&replica);
-        Ok(())
-    }
-
     async fn update(&self, caller: &Caller, held: Version, since: Timestamp) -> Result<Update> {
         let agent = &caller.agent;
         let heard = Heard { at: Timestamp::now(), node: caller.node, revision: held.revision };
-        agent.extension::<Followers>().0.lock().insert(caller.did, heard);
+        let before = agent.extension::<Followers>().0.lock().insert(caller.did, heard);
+        if let Some(before) = before.filter(|before| before.node != heard.node) {
+            tracing::warn!(
+                agent = agent.name, replica = %caller.did, from = %before.node, to = %heard.node,
+                "a replica's file was imported on another node, which displaces the first"
+            );
+        }
         self.renew(agent, caller.did).await?;
         // A replica that has just started, or was out of touch, waits for this answer.
         if since != Timestamp::default() {
