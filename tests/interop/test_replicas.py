@@ -375,6 +375,7 @@ def test_replicas_follow_a_new_key_and_a_moved_home_and_end_with_the_agent(shop)
 @slow
 async def test_an_a2a_task_stays_at_the_node_where_it_began(shop, server):
     home, caller = shop.home, shop.caller
+    home.one("agent", "update", "shop", "--skills", shop.skills(caller))  # with no price
     home.one("agent", "update", "shop", "--a2a", server("a2a_server.py", *a2a.DIALECTS[0]).url)
     second = shop.replicate("second", "--name", "shop")
     second.one("agent", "update", "shop", "--a2a", server("a2a_server.py", *a2a.DIALECTS[0]).url)

@@ -237,7 +237,8 @@ def only_a_proxy(world: World) -> str:
     other_host = world.start("other-host", Kind.PUBLIC, "--serve", "relay,mailbox", *host.join_flags())
     public, carol = world.join(other_host, public=Kind.PUBLIC, carol=Kind.RANDOM)
     # It is given no WebSocket address, and so must try port 443 by itself.
-    ann = world.start("ann", companies.machine(), "--join", f"/dns/{HOST_NAME}/tcp/{PORT}/p2p/{host.peer_id}")
+    by_name = f"/dns/{HOST_NAME}/tcp/{PORT}/p2p/{host.peer_id}"
+    ann = world.start("ann", companies.machine(), "--join", by_name, "--remote")
     ann.expect("behind_nat", relay=True)
     bob = world.start("bob", companies.machine())
     bob.one("accept", ann.one("invite")["invitation"])
@@ -247,6 +248,10 @@ def only_a_proxy(world: World) -> str:
     require(ann.call(carol) == "relay", "the call did not use the other host's relay")
     require(carol.echo in str(ann.lines("find", "echo")), "a search missed an agent of the other host")
     require(ann.echo in str(carol.lines("find", "echo")), "a search missed the agent behind the proxy")
+
+    url, token = ann.one("remote")["url"], ann.one("token", "add", "--admin")["token"]
+    laptop = [*bob.machine.space.enter, f"KERYX_URL={url}", f"KERYX_TOKEN={token}", str(world.binary)]
+    require(ann.peer_id in run([*laptop, "status"]), "a laptop behind a proxy does not reach its server")
 
     verdicts = {line["check"]: line["verdict"] for line in ann.lines("doctor")}
     found = [verdicts.get(check) for check in ("udp", "tcp", "websocket", "proxy")]

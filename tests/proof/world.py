@@ -108,14 +108,14 @@ class World:
     def __init__(self, binary: Path, folder: Path, cleanup: ExitStack) -> None:
         self.internet = Internet(cleanup)
         self.peers: list[Peer] = []
-        self._binary, self._folder, self._cleanup = binary, folder, cleanup
+        self.binary, self._folder, self._cleanup = binary, folder, cleanup
         self._skills = folder / "skills.toml"
         folder.mkdir()
         self._skills.write_text(SKILLS)
 
     def start(self, name: str, where: Kind | Machine, *flags: str) -> Peer:
         machine = self.internet.machine(where) if isinstance(where, Kind) else where
-        peer = Peer(self._binary, self._folder / name, machine, flags)
+        peer = Peer(self.binary, self._folder / name, machine, flags)
         self.peers.append(peer)
         self._cleanup.callback(peer.kill)
         peer.start()
@@ -140,7 +140,7 @@ class World:
     def testnet(self, *flags: str) -> Json:
         """Runs `keryx testnet up` on a machine of its own, and returns what that prints."""
         machine = self.internet.machine(Kind.PUBLIC)
-        command = [str(self._binary), "--json", "testnet", "up", "--nodes", "4", "--listen", machine.address]
+        command = [str(self.binary), "--json", "testnet", "up", "--nodes", "4", "--listen", machine.address]
         process = subprocess.Popen(
             [*machine.space.enter, *command, *flags],
             stdout=subprocess.PIPE,
@@ -157,7 +157,7 @@ class World:
     def scenario(self, name: str) -> Json:
         """Runs a shipped scenario, whose expectations must hold, and returns its figures."""
         file = Path(__file__).resolve().parents[2] / f"testnet/scenarios/{name}.toml"
-        summary = run([str(self._binary), "--json", "testnet", "run", str(file)], cwd=self._folder)
+        summary = run([str(self.binary), "--json", "testnet", "run", str(file)], cwd=self._folder)
         figures: Json = json.loads(summary)["points"][0]["figures"]
         return figures
 
