@@ -92,7 +92,7 @@ async fn run(section: &str) -> Result<()> {
         "clients" => clients::run().await,
         "routines" => routines::run().await,
         "trust" => trust::run().await,
-        "websocket" => on_threads(half, websocket::run()).await,
+        "websocket" => websocket::run().await,
         "drain" => drain::run().await,
         "soak" => soak::run().await,
         other => Err(format!("there is no section {other:?}; choose from {SECTIONS:?}").into()),

@@ -103,7 +103,9 @@ impl Hosts {
 
     /// Waits until this run has heard from each host, or failed to.
     pub(crate) async fn all_tried(&self) {
-        let _ = self.progress.subscribe().wait_for(|()| self.states().values().all(|host| host.tried)).await;
+        // Not `wait_for`, which would hold the channel's lock while it takes that of the states.
+        let mut progress = self.progress.subscribe();
+        while !self.states().values().all(|host| host.tried) && progress.changed().await.is_ok() {}
     }
 
     /// Shows a problem in the status, and logs it unless it is the one already shown.

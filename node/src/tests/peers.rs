@@ -217,3 +217,26 @@ async fn a_record_has_8_kib() {
     let alice = Member::joining(&host).await;
     assert_eq!(*alice.core().resolver.refresh(key.did()).await.unwrap().record.bytes(), largest);
 }
+
+#[tokio::test]
+async fn waiting_for_the_hosts_while_one_connects_does_not_deadlock() {
+    let node = Member::alone().await;
+    let (done, ended) = std::sync::mpsc::channel();
+    let host = libp2p::PeerId::random();
+    for is_waiter in [true, false] {
+        let (hosts, done) = (node.core().hosts.clone(), done.clone());
+        std::thread::spawn(move || {
+            for _ in 0..50_000 {
+                if is_waiter {
+                    futures::FutureExt::now_or_never(hosts.all_tried());
+                } else {
+                    hosts.set_connected(host, false);
+                }
+            }
+            done.send(()).unwrap();
+        });
+    }
+    for _ in 0..2 {
+        ended.recv_timeout(PATIENCE).unwrap();
+    }
+}
