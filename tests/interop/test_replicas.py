@@ -260,7 +260,9 @@ def test_a_call_under_a_quota_names_the_cause_once_the_home_has_been_down_for_lo
     second = shop.replicate("second")
     shop.reaches("home", "second")
     shop.limit('quota = "1000/day"')
-    until("the quota", lambda: second.one("agent", "explain", "shop", shop.caller.did)["quota_left"], PATIENCE)
+    until(
+        "the quota", lambda: second.one("agent", "explain", "shop", shop.caller.did)["quota_left"], PATIENCE
+    )
     shop.home.stop()
     error = shop.caller.fails("call", shop.did, "once", "{}")
     assert error["code"] == "unreachable" and "quota is counted at the agent's home" in error["message"]
