@@ -1,5 +1,6 @@
 //! Files, programs and HTTP requests, as the node, the gateway and the command line all use them. It is internal to Keryx.
 
+pub mod confine;
 pub mod fetch;
 pub mod file;
 pub mod http;

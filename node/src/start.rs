@@ -160,6 +160,7 @@ async fn assemble(
         tasks: tasks.clone(),
         programs: Programs::new(
             &config.limits,
+            home.path(),
             plugins.model.iter().chain(&plugins.learning_model).filter_map(|model| model.key()),
         ),
         bridges: Bridges { config: config.clone(), store: store.clone(), kinds: plugins.bridges },

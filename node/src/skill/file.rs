@@ -8,6 +8,7 @@ use std::{
 };
 
 use keryx_identity::Price;
+use keryx_io::confine::Needs;
 use keryx_messaging::{Code, Result};
 use keryx_text::{line_of, parse_toml, restore_digits};
 use serde::Deserialize;
@@ -15,7 +16,12 @@ use serde_json::Value;
 use toml::{Spanned, de::DeTable};
 use zeroize::Zeroizing;
 
-use super::{ServedSkill, Skill, gate::Gate, program::Program, shares::Shares};
+use super::{
+    ServedSkill, Skill,
+    gate::Gate,
+    program::{Launch, Program},
+    shares::Shares,
+};
 use crate::limits::Limits;
 
 #[derive(Deserialize)]
@@ -49,6 +55,7 @@ struct Entry {
     #[serde(default)]
     errors: Vec<String>,
     price: Option<Price>,
+    confine: Option<Needs>,
 }
 
 #[derive(Deserialize)]
@@ -63,6 +70,8 @@ enum Command {
 /// What all programs of a node's skills files share.
 pub(crate) struct Programs {
     limits: Limits,
+    /// No confined program reaches it.
+    home: PathBuf,
     gate: Arc<Gate>,
     job_shares: Arc<Shares>,
     /// No program is given these.
@@ -70,9 +79,10 @@ pub(crate) struct Programs {
 }
 
 impl Programs {
-    pub(crate) fn new<'a>(limits: &Limits, model_keys: impl Iterator<Item = &'a str>) -> Self {
+    pub(crate) fn new<'a>(limits: &Limits, home: &Path, model_keys: impl Iterator<Item = &'a str>) -> Self {
         Self {
             limits: limits.clone(),
+            home: home.into(),
             gate: Gate::new(limits.concurrent_runs),
             job_shares: Shares::new(limits.concurrent_runs),
             model_keys: model_keys.map(|key| key.to_owned().into()).collect(),
@@ -97,7 +107,6 @@ pub(crate) fn parse(programs: &Programs, source: &str, path: &Path) -> Result<Sk
             path.display()
         )));
     }
-    let folder = path.parent().map(Path::to_path_buf).unwrap_or_default();
     let mut names = HashSet::new();
     let written = DeTable::parse(source).ok();
     let written = written.as_ref().and_then(|file| file.get_ref().get("skill"));
@@ -111,7 +120,7 @@ pub(crate) fn parse(programs: &Programs, source: &str, path: &Path) -> Result<Sk
             }
         }
         let skill = match names.insert(entry.name.clone()) {
-            true => skill(programs, entry, folder.clone()),
+            true => skill(programs, entry, path),
             false => {
                 Err(Code::InvalidInput.because(format_args!("the skill {:?} is defined twice", entry.name)))
             }
@@ -137,7 +146,7 @@ impl Skills {
     }
 }
 
-fn skill(programs: &Programs, entry: Entry, folder: PathBuf) -> Result<Skill> {
+fn skill(programs: &Programs, entry: Entry, file: &Path) -> Result<Skill> {
     let positive = |seconds: f64| {
         let timeout = Duration::try_from_secs_f64(seconds).ok().filter(|timeout| !timeout.is_zero());
         timeout.ok_or_else(|| Code::InvalidInput.because("timeout must be a positive number of seconds"))
@@ -155,15 +164,8 @@ fn skill(programs: &Programs, entry: Entry, folder: PathBuf) -> Result<Skill> {
         )));
     }
     let Command::Words(command) = entry.command;
-    let program = Program::new(
-        &programs.limits,
-        command,
-        folder,
-        entry.env,
-        timeout,
-        entry.stream,
-        entry.errors.clone(),
-    )?;
+    let launch = Launch { command, file, env: entry.env, needs: entry.confine, home: &programs.home };
+    let program = Program::new(&programs.limits, launch, timeout, entry.stream, entry.errors.clone())?;
     let watched = program.clone();
     let mut skill = Skill::with_backend(&entry.name, &entry.description, program)
         .idempotent(entry.idempotent)

@@ -13,7 +13,10 @@ use futures::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
-use keryx_io::program::{INHERITED, is_executable, locate};
+use keryx_io::{
+    confine::{Confinement, Needs},
+    program::{INHERITED, is_executable, locate},
+};
 use keryx_messaging::{Code, Result};
 use keryx_meta_protocol::json;
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -39,12 +42,23 @@ const LAST_WORDS: Duration = Duration::from_millis(200);
 #[derive(Clone)]
 pub(crate) struct Program(Arc<Spec>);
 
+/// How a skills file says to start a program.
+pub(super) struct Launch<'a> {
+    pub(super) command: Vec<String>,
+    pub(super) file: &'a Path,
+    pub(super) env: Vec<String>,
+    pub(super) needs: Option<Needs>,
+    /// The node's home folder.
+    pub(super) home: &'a Path,
+}
+
 struct Spec {
     name: String,
     program: PathBuf,
     arguments: Vec<String>,
     folder: PathBuf,
     env: Vec<String>,
+    confinement: Option<Confinement>,
     timeout: Option<Duration>,
     streams: bool,
     errors: Vec<String>,
@@ -66,13 +80,13 @@ impl Program {
 
     pub(super) fn new(
         limits: &Limits,
-        mut command: Vec<String>,
-        folder: PathBuf,
-        env: Vec<String>,
+        launch: Launch<'_>,
         timeout: Option<Duration>,
         streams: bool,
         errors: Vec<String>,
     ) -> Result<Self> {
+        let Launch { mut command, file, env, needs, home } = launch;
+        let folder = file.parent().map(Path::to_path_buf).unwrap_or_default();
         if command.is_empty() {
             return Err(Code::InvalidInput.because("command is empty; name the program and its arguments"));
         }
@@ -85,6 +99,7 @@ impl Program {
         if let Some(flaw) = flaw(&program) {
             return Err(Code::InvalidInput.because(format_args!("the program {name:?} cannot start: {flaw}")));
         }
+        let confinement = needs.map(|needs| Confinement::new(needs, &program, file, home)).transpose()?;
 
         let max_bytes = limits.body_bytes;
         let max_depth = limits.json_depth;
@@ -94,6 +109,7 @@ impl Program {
             arguments: command,
             folder,
             env,
+            confinement,
             timeout,
             streams,
             errors,
@@ -167,7 +183,8 @@ struct Run {
 impl Run {
     async fn start(spec: Arc<Spec>, request: Value, context: Context) -> Result<Self, SkillError> {
         let names = INHERITED.into_iter().chain(spec.env.iter().map(String::as_str));
-        let spawned = Command::new(&spec.program)
+        let mut command = Command::new(&spec.program);
+        command
             .args(&spec.arguments)
             .current_dir(&spec.folder)
             .env_clear()
@@ -179,12 +196,15 @@ impl Run {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .process_group(0)
-            .kill_on_drop(true)
-            .spawn()
-            .map_err(|error| flaw(&spec.program).unwrap_or_else(|| error.to_string()))
-            .inspect_err(|cause| {
-                tracing::warn!(program = spec.name, cause, "a skill's program did not start")
-            });
+            .kill_on_drop(true);
+        let spawned = match &spec.confinement {
+            Some(confinement) => confinement.spawn(&mut command),
+            None => command.spawn(),
+        };
+        let spawned =
+            spawned.map_err(|error| flaw(&spec.program).unwrap_or_else(|| error.to_string())).inspect_err(
+                |cause| tracing::warn!(program = spec.name, cause, "a skill's program did not start"),
+            );
         spec.note(spawned.as_ref().err().map(String::as_str));
         let mut child = spawned.map_err(|cause| format!("its program could not be started: {cause}"))?;
         let (Some(mut input), Some(output), Some(errors)) =
