@@ -106,3 +106,12 @@ def test_it_does_not_run_once_a_link_has_taken_the_place_of_its_folder(agent):
     swap = ["os.rmdir('out/inner'); os.symlink('../../node', 'out/inner')"]
     assert agent.working('read = ["code", "out/inner"], write = ["out"]', swap) == swap
     assert "cannot be confined" in agent.member.fails("call", agent.did, "try", "[]")["message"]
+
+
+def test_a_restart_does_not_fall_back_to_the_unconfined_program(agent):
+    assert agent.working(None, []) == []
+    agent.member.stop()
+    agent.update('read = ["cdoe"]')
+    agent.member.start()
+    assert "serves no skills" in agent.member.warnings()
+    assert agent.member.fails("call", agent.did, "try", "[]")["code"] == "not_found"

@@ -31,11 +31,15 @@ pub(super) fn load(
     if let Some((path, last_good)) = &settings.skills_file {
         let path = Path::new(path);
         // A file that has since been broken or moved must not take the agent off the network.
-        parts.from_file = read_text(path)
+        let source = read_text(path);
+        // But the earlier text may lack a confinement that this one asks for. It may not parse, so the word must do.
+        let may_confine = source.as_ref().is_ok_and(|source| source.contains("confine"));
+        parts.from_file = source
             .and_then(|source| file::parse(&core.agents.programs, &source, path))
             .unwrap_or_else(|error| {
-                let earlier = file::parse(&core.agents.programs, last_good, path);
-                let outcome = if earlier.is_ok() {
+                let earlier =
+                    if may_confine { None } else { file::parse(&core.agents.programs, last_good, path).ok() };
+                let outcome = if earlier.is_some() {
                     "serves its skills as they were when it was added or updated"
                 } else {
                     "serves no skills"
