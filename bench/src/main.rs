@@ -13,6 +13,7 @@ mod floor;
 mod groups;
 mod history;
 mod jobs;
+mod labels;
 mod load;
 mod membership;
 mod overload;
@@ -31,7 +32,7 @@ use error::Result;
 use load::{cores, on_threads};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-const SECTIONS: [&str; 17] = [
+const SECTIONS: [&str; 18] = [
     "calls",
     "python",
     "durable",
@@ -45,6 +46,7 @@ const SECTIONS: [&str; 17] = [
     "agents",
     "clients",
     "routines",
+    "labels",
     "trust",
     "websocket",
     "drain",
@@ -60,6 +62,7 @@ async fn main() -> Result<()> {
         ["serve-floor", listen] => return floor::serve(listen).await,
         ["measure-websocket"] => return websocket::measure().await,
         ["serve-routines"] => return routines::serve().await,
+        ["serve-labels"] => return labels::serve().await,
         [] => &SECTIONS[..],
         _ => &chosen,
     };
@@ -91,6 +94,7 @@ async fn run(section: &str) -> Result<()> {
         "agents" => agents::run().await,
         "clients" => clients::run().await,
         "routines" => routines::run().await,
+        "labels" => labels::run().await,
         "trust" => trust::run().await,
         "websocket" => websocket::run().await,
         "drain" => drain::run().await,

@@ -2,11 +2,16 @@
 
 use std::path::Path;
 
+use keryx_gateway::api::Confine;
 use keryx_identity::pasted;
-use keryx_io::program;
+use keryx_io::{
+    confine::{Needs, Network},
+    program,
+};
 use keryx_node::{Code, Result};
 
 use crate::{
+    args::ConfineArgs,
     client::remote,
     input::{ON_NODE, absolute_in},
 };
@@ -50,6 +55,38 @@ pub(crate) fn document(given: &str, folder: &Path) -> Result<String> {
 pub(crate) fn roots(given: Vec<String>, folder: &Path) -> Result<Vec<String>> {
     let whole = |root: String| if root == "*" { Ok(root) } else { absolute_in(folder, root.as_ref()) };
     given.into_iter().filter(|root| !root.is_empty()).map(whole).collect()
+}
+
+/// What the `--confine` options come to, unless none is given.
+pub(crate) fn confinement(args: ConfineArgs) -> Result<Option<Confine>> {
+    let ConfineArgs { confine, confine_read: read, confine_write: write, confine_network: ports } = args;
+    if read.is_empty() && write.is_empty() && ports.is_empty() {
+        return Ok(confine.map(Confine::Wholly));
+    }
+    if confine == Some(false) {
+        return Err(Code::InvalidInput.because("--confine=false goes with no other --confine option"));
+    }
+    let port = |text: &String| {
+        let invalid =
+            |_| Code::InvalidInput.because(format_args!("{text:?} is not a port; write ports, or all"));
+        text.trim().parse().map_err(invalid)
+    };
+    let network = match &ports[..] {
+        [] => None,
+        [word] if word == "all" => Some(Network::All(true)),
+        _ => Some(Network::Ports(ports.iter().map(port).collect::<Result<_>>()?)),
+    };
+    with_whole_paths(Confine::To(Needs { read, write, network, keryx: false }), Path::new(".")).map(Some)
+}
+
+/// The node's folder is another, and so may be the command's.
+pub(crate) fn with_whole_paths(mut confine: Confine, folder: &Path) -> Result<Confine> {
+    if let Confine::To(needs) = &mut confine {
+        for path in needs.read.iter_mut().chain(&mut needs.write) {
+            *path = absolute_in(folder, path)?.into();
+        }
+    }
+    Ok(confine)
 }
 
 /// Replaces each `${NAME}`, so that a secret need stand in no file and on no command line. `$${` is `${`.

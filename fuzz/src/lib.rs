@@ -11,6 +11,7 @@ pub mod exports;
 pub mod frames;
 pub mod groups;
 pub mod invitations;
+pub mod labels;
 pub mod mcp;
 pub mod names;
 pub mod openapi;
@@ -47,6 +48,7 @@ pub const TARGETS: &[Target] = targets![
     frames,
     groups,
     invitations,
+    labels,
     mcp,
     names,
     openapi,

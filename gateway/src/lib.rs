@@ -81,6 +81,8 @@ impl Gateway {
         let local = local::bind(node.home(), options.api).await?;
         let (endpoint, advertised) =
             Endpoint::advertise(node.home(), &local.url, options.api_token_file.as_deref())?;
+        let port = keryx_io::http::parse_url("the API's URL", &local.url)?.port_or_known_default();
+        node.serve_programs_at(&local.url, port.unwrap_or_default());
         let public_url = public.as_ref().map(|listener| listener.url.clone());
         let metrics_url = metrics.as_ref().map(|listener| listener.url.clone());
         let shared = Shared::new(node, bridges.programs, endpoint, public_url, metrics_url);

@@ -6,6 +6,7 @@ pub(crate) use declared::Declared;
 use keryx_node::{Agent, Code, Hash, Node, Result, Timestamp};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     api::{NewToken, Token},
@@ -28,6 +29,11 @@ pub(crate) enum Access {
     Agent {
         agent: Agent,
         hash: String,
+    },
+    /// As `Agent`, for one run of a skill's program. It cannot replace the agent's skills or its handler.
+    Program {
+        agent: Agent,
+        ended: CancellationToken,
     },
     /// As `Admin`, by a token that is listed under this agent.
     Operator {
@@ -57,6 +63,9 @@ impl Access {
         if let Some(session) = shared.console.find(token) {
             return Some(Self::Console(session));
         }
+        if let Some((agent, ended)) = shared.node.program_token(token) {
+            return Some(Self::Program { agent, ended });
+        }
         let name = percent_decode_str(token.split_once('.')?.0).decode_utf8().ok()?;
         let agent = shared.node.agent(&name).ok()?;
         let hash = Hash::of(token.as_bytes()).to_string();
@@ -77,6 +86,7 @@ impl Access {
         match self {
             Self::Admin => "api.token".into(),
             Self::Console(_) => "console".into(),
+            Self::Program { .. } => "program".into(),
             Self::Agent { hash, .. } | Self::Operator { hash, .. } => id_of(hash),
         }
     }
@@ -86,6 +96,7 @@ impl Access {
         let (agent, hash) = match self {
             Self::Admin => return std::future::pending().await,
             Self::Console(session) => return shared.console.ended(&session).await,
+            Self::Program { ended, .. } => return ended.cancelled().await,
             Self::Agent { agent, hash } | Self::Operator { agent, hash } => (agent, hash),
         };
         let mut changes = shared.revocations.subscribe();

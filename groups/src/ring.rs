@@ -18,6 +18,7 @@ pub struct Ring {
     pub group: GroupId,
     /// Whether this agent is its admin.
     pub is_admin: bool,
+    admin: Did,
     /// In the order of their keys, from the one that follows this agent.
     pub others: Vec<Neighbour>,
 }
@@ -51,7 +52,7 @@ pub fn rings(db: &dyn Read, agent: Did) -> Result<Vec<Ring>> {
             })
             .collect();
         if !others.is_empty() {
-            rings.push(Ring { group: copy.1, is_admin: roster.admin == agent, others });
+            rings.push(Ring { group: copy.1, is_admin: roster.admin == agent, admin: roster.admin, others });
         }
     }
     Ok(rings)
@@ -66,6 +67,25 @@ impl Ring {
         let mut watchers =
             self.others.iter().enumerate().filter(|(_, one)| one.is_active && !is_off(one.did));
         watchers.nth(WATCHERS - 1).map_or(&self.others, |(last, _)| &self.others[..=last])
+    }
+
+    /// Those whom nobody is known to watch: neither the admin nor one of their watchers `is_on`.
+    pub fn unwatched(&self, is_on: impl Fn(Did) -> bool) -> Vec<&Neighbour> {
+        if self.is_admin || is_on(self.admin) {
+            return Vec::new();
+        }
+        let mut unwatched = Vec::new();
+        // The active members since the last that is on. This agent is.
+        let mut off = 0;
+        for one in &self.others {
+            if off >= WATCHERS {
+                unwatched.push(one);
+            }
+            if one.is_active {
+                off = if is_on(one.did) { 0 } else { off + 1 };
+            }
+        }
+        unwatched
     }
 }
 
@@ -83,8 +103,12 @@ mod tests {
                 let others = (own + 1..100).chain(0..own);
                 let others =
                     others.map(|one| Neighbour { did: did(one), earlier: Vec::new(), is_active: true });
-                let ring =
-                    Ring { group: GroupId::from_bytes([0; 16]), is_admin: false, others: others.collect() };
+                let ring = Ring {
+                    group: GroupId::from_bytes([0; 16]),
+                    is_admin: false,
+                    admin: did(100),
+                    others: others.collect(),
+                };
                 for watched in ring.watched(is_off) {
                     watchers[usize::from(watched.did.as_bytes()[0])] += 1;
                 }

@@ -80,6 +80,9 @@ pub struct Content {
     /// For the reply to one, what it has cost.
     #[n(71)]
     pub invoice: Option<Box<Invoice>>,
+    /// For a durable call that serves another call: the labels of its request, and the only ones that its reply may have.
+    #[n(80)]
+    pub labels: Option<Box<(Vec<String>, Vec<String>)>>,
 }
 
 /// What a durable call is for.
@@ -126,8 +129,9 @@ impl Content {
             _ => 0,
         };
         let sender = self.sender.as_ref().map_or(0, |name| name.to_string().len());
-        let labels: usize =
-            self.topic.iter().chain(&self.schema).chain(&self.progress).map(String::len).sum();
+        let texts: usize = self.topic.iter().chain(&self.schema).chain(&self.progress).map(String::len).sum();
+        let names = self.labels.iter().flat_map(|labels| labels.0.iter().chain(&labels.1));
+        let labels = texts + names.map(|name| name.len() + size_of::<String>()).sum::<usize>();
         let invoice = self.invoice.as_deref().map_or(0, Invoice::weight);
         (self.body.len() + self.content_type.len() + invoice + file + call + sender + labels + 256) as u64
     }

@@ -17,11 +17,13 @@ pub mod negotiation;
 pub mod prompts;
 mod render;
 mod routine;
+mod sample;
 mod schema;
 pub mod worker;
 pub mod yaml;
 
 pub use document::{Document, DocumentError, Schemas};
 pub use render::Interface;
-pub use routine::{Routine, RoutineError, Sandbox, SandboxLimits, Script, SkillFailure};
+pub use routine::{Routine, RoutineError, Sandbox, SandboxLimits, Script, SkillFailure, Watched};
+pub use sample::samples;
 pub use schema::{Schema, SchemaError, Violation};

@@ -50,6 +50,15 @@ pub(crate) enum Part {
     Text(Box<Part>),
 }
 
+/// A field of the request that goes into the skill's input.
+#[derive(Debug, PartialEq)]
+pub struct Transfer {
+    /// In the request. `*` stands for any item of an array.
+    pub from: Vec<String>,
+    /// In the input, unless the field becomes part of a text.
+    pub to: Option<Vec<String>>,
+}
+
 /// A field that a mapping copies from.
 pub(crate) struct Place {
     /// Whether it is in the skill's result rather than the request.
@@ -87,6 +96,20 @@ impl Mapping {
             && step.error.is_none()
             && self.input(&exchange.request).is_some_and(|input| same(&input, &step.input))
             && self.reply(&exchange.request, &step.output).is_some_and(|ours| same(&ours, reply))
+    }
+
+    /// What it gives the skill.
+    pub fn transfers(&self) -> Vec<Transfer> {
+        let mut all = Vec::new();
+        self.input.transfers(None, Some(Vec::new()), &mut all);
+        all
+    }
+
+    /// The paths that its reply is made of: those in the result, or else those in the request.
+    pub fn reply_paths(&self, in_result: bool) -> Vec<Vec<String>> {
+        let mut places = Vec::new();
+        self.reply.places(None, &mut places);
+        places.into_iter().filter(|place| place.in_result == in_result).map(|place| place.path).collect()
     }
 
     /// Every place that it copies from.
@@ -154,6 +177,24 @@ impl Part {
                 part.places(item, all)
             }
             other => all.extend(other.place(item)),
+        }
+    }
+
+    fn transfers(&self, item: Option<&Place>, to: Option<Path>, all: &mut Vec<Transfer>) {
+        let below = |key: &str| to.as_ref().map(|path| [path, &[key.to_owned()][..]].concat());
+        match self {
+            Self::Object(fields) => {
+                fields.iter().for_each(|(key, part)| part.transfers(item, below(key), all))
+            }
+            Self::Each { of, make } => {
+                let items = of.place(item).map(|array| array.join(&["*".into()]));
+                make.transfers(items.as_ref(), below("*"), all);
+            }
+            Self::Text(part) => part.transfers(item, None, all),
+            Self::Scaled { of: part, .. } | Self::Optional { make: part, .. } => {
+                part.transfers(item, to, all)
+            }
+            other => all.extend(other.place(item).map(|place| Transfer { from: place.path, to })),
         }
     }
 

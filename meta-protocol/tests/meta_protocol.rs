@@ -271,7 +271,8 @@ fn failures_name_their_cause() {
 #[test]
 fn a_worker_ends_well_with_its_input_and_badly_within_a_job() {
     let script = Script::new("function handle() {}");
-    let job = json!(worker::Job { script, request: None, skills: Vec::new(), limits: LIMITS });
+    let job =
+        json!(worker::Job { script, request: None, watched: Vec::new(), skills: Vec::new(), limits: LIMITS });
     let serve = |input: String| worker::serve(std::io::Cursor::new(input), std::io::sink());
     assert!(serve(format!("{job}\n")).is_ok() && serve(format!("{job}\n{{")).is_err());
 }

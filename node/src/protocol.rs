@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use keryx_labels::{Labels, Places};
 use keryx_messaging::{Code, Error, Result};
 use keryx_meta_protocol::{Document, DocumentError, Interface, Routine, Schema, prompts::Subject};
 use serde_json::Value;
@@ -16,6 +17,9 @@ pub(crate) struct Protocol {
     pub(crate) schemas: Option<(Schema, Schema)>,
     /// A skill's own, or the operator's. Learned ones are in the agent's lessons.
     pub(crate) routine: Option<Routine>,
+    /// The labelled places of a request.
+    pub(crate) labelled: Places,
+    pub(crate) reply_labels: Labels,
 }
 
 impl Protocol {
@@ -25,40 +29,52 @@ impl Protocol {
         imports: Vec<Document>,
         routine: Option<Routine>,
     ) -> Result<Arc<Self>> {
-        Self { document, imports, schemas: None, routine }.compile(None, true)
+        Self::compile(document, imports, routine, None, true)
     }
 
     /// A caller's, whose schemas must be cheap to check.
     pub(crate) fn foreign(document: Document, imports: Vec<Document>) -> Result<Arc<Self>> {
-        Self { document, imports, schemas: None, routine: None }.compile(None, false)
+        Self::compile(document, imports, None, None, false)
     }
 
     pub(crate) fn of_skill(skill: &Interface) -> Result<Arc<Self>> {
         let document = skill.render().map_err(invalid)?;
         let routine = Some(Routine::Skill(skill.name.clone()));
-        Self { document, imports: Vec::new(), schemas: None, routine }.compile(Some(skill), true)
+        Self::compile(document, Vec::new(), routine, Some(skill), true)
     }
 
     /// Its schemas must be as cheap to check as the serving side will want them.
     pub(crate) fn of_task(task: &Interface) -> Result<Arc<Self>> {
         let document = task.render().map_err(invalid)?;
-        Self { document, imports: Vec::new(), schemas: None, routine: None }.compile(Some(task), false)
+        Self::compile(document, Vec::new(), None, Some(task), false)
     }
 
     /// Rendering rounds a schema's numbers, so those of the `source` are the ones that are checked.
-    fn compile(self, source: Option<&Interface>, trusted: bool) -> Result<Arc<Self>> {
+    fn compile(
+        document: Document,
+        imports: Vec<Document>,
+        routine: Option<Routine>,
+        source: Option<&Interface>,
+        trusted: bool,
+    ) -> Result<Arc<Self>> {
         let compile = |which, schema| {
-            Schema::of_document(schema, &self.imports, trusted).map_err(|error| {
+            Schema::of_document(schema, &imports, trusted).map_err(|error| {
                 Code::InvalidInput.because(format_args!("the {which} schema was refused: {error}"))
             })
         };
         let both = match source {
             Some(source) => Some((&source.input, &source.output)),
-            None => self.document.schemas().map(|schemas| (&schemas.request, &schemas.reply)),
+            None => document.schemas().map(|schemas| (&schemas.request, &schemas.reply)),
         };
         let schemas = both
             .map(|(request, reply)| Ok::<_, Error>((compile("input", request)?, compile("output", reply)?)));
-        Ok(Arc::new(Self { schemas: schemas.transpose()?, ..self }))
+        let schemas = schemas.transpose()?;
+        let imported = imports.iter().filter_map(Document::schemas);
+        let imported: Vec<_> = imported.flat_map(|schemas| [&schemas.request, &schemas.reply]).collect();
+        let (request, reply) = both.unwrap_or((&Value::Null, &Value::Null));
+        let labelled = Places::of_schema(request, &imported)?;
+        let reply_labels = Places::of_schema(reply, &imported)?.labels();
+        Ok(Arc::new(Self { document, imports, schemas, routine, labelled, reply_labels }))
     }
 
     pub(crate) fn subject(&self) -> Subject<'_> {

@@ -163,8 +163,18 @@ async fn assemble(
             home.path(),
             plugins.model.iter().chain(&plugins.learning_model).filter_map(|model| model.key()),
         ),
-        bridges: Bridges { config: config.clone(), store: store.clone(), kinds: plugins.bridges },
-        has_model: plugins.model.is_some(),
+        bridges: Bridges {
+            config: config.clone(),
+            store: store.clone(),
+            home: home.path().into(),
+            kinds: plugins.bridges,
+        },
+        models: plugins
+            .model
+            .iter()
+            .chain(&plugins.learning_model)
+            .map(|model| model.name().into())
+            .collect(),
         index: Index::default(),
         changing: Arc::default(),
         records_changed: watch::Sender::new(()),
@@ -333,7 +343,6 @@ async fn assemble(
         resolver: resolver.clone(),
         documents: documents.clone(),
         trust: trust.clone(),
-        models: models.clone(),
         admission: admission.clone(),
         mail: mail.clone(),
         negotiator: negotiator.clone(),

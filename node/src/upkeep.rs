@@ -20,6 +20,7 @@ const TIMERS_AT_ONCE: usize = 1024;
 pub(crate) fn start(core: &Arc<Core>) {
     every(core, TIMERS, run_timers);
     every(core, TIMERS, tidy_history);
+    every(core, TIMERS, purge_records);
     every(core, HOUSEKEEPING, keep_house);
 }
 
@@ -86,6 +87,13 @@ pub(crate) async fn run_timers_at(core: &Arc<Core>, now: Timestamp) -> Result<()
             return Ok(());
         }
     }
+}
+
+async fn purge_records(core: Arc<Core>) -> Result<()> {
+    for agent in core.agents.all() {
+        core.learner.purge(&agent).await?;
+    }
+    Ok(())
 }
 
 async fn tidy_history(core: Arc<Core>) -> Result<()> {

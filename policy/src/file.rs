@@ -7,12 +7,14 @@ use std::{
 };
 
 use keryx_identity::{Hash, Price, Timestamp, cbor};
+use keryx_labels::{Labels, Patterns};
 use keryx_messaging::{Code, Result};
 use keryx_text::{check_name, line_of, one_or_many, parse_versioned};
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
 use crate::{
+    labels::{LabelRules, Sinks, SkillRule},
     limit::Limit,
     nicknames::Nicknames,
     rule::{Rule, RuleSource},
@@ -32,6 +34,7 @@ pub(crate) struct Parsed {
     pub(crate) prices: BTreeMap<String, Price>,
     /// The most that the agent pays each for a call, in the order of the file.
     pub(crate) pays: Vec<(Who, Price)>,
+    pub(crate) labels: LabelRules,
 }
 
 #[derive(Deserialize)]
@@ -46,6 +49,13 @@ struct File {
     prices: BTreeMap<String, Price>,
     #[serde(default)]
     pay: Vec<Spanned<Pay>>,
+    #[serde(default)]
+    skill: BTreeMap<String, SkillRule>,
+    #[serde(default)]
+    patterns: Patterns,
+    #[serde(default)]
+    clearance: Sinks,
+    model: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -68,6 +78,8 @@ struct Entry {
     quota: Option<Value>,
     #[serde(default)]
     shared: bool,
+    #[serde(default)]
+    clearance: Labels,
 }
 
 #[derive(Deserialize)]
@@ -84,6 +96,7 @@ pub(crate) fn parse(source: &str, path: &Path, nicknames: &Nicknames) -> Result<
     file.approval
         .iter()
         .chain(file.prices.keys())
+        .chain(file.skill.keys())
         .try_for_each(|skill| check_name("a skill", skill))
         .map_err(|error| error.about(path.display()))?;
     let mut pays = Vec::new();
@@ -106,7 +119,15 @@ pub(crate) fn parse(source: &str, path: &Path, nicknames: &Nicknames) -> Result<
         let origin = format!("{}, line {line}", path.display());
         entry.into_inner().rule(order, &origin, nicknames).map_err(|error| error.about(origin))
     });
+    let labels = LabelRules {
+        agents: file.clearance.agents(nicknames).map_err(|error| error.about(path.display()))?,
+        skills: file.skill,
+        patterns: file.patterns,
+        clearance: file.clearance,
+        has_no_model: file.model == Some(false),
+    };
     Ok(Parsed {
+        labels,
         rules: rules.collect::<Result<_>>()?,
         approval: file.approval.into_iter().collect(),
         prices: file.prices,
@@ -134,6 +155,8 @@ impl Entry {
         let quota = limit("quota", self.quota)?;
         if !allows && (rate.is_some() || quota.is_some()) {
             return invalid("`rate` and `quota` are for a rule that allows");
+        } else if !allows && !self.clearance.is_empty() {
+            return invalid("`clearance` is for a rule that allows");
         } else if rate.is_some_and(|rate| rate.period.is_none()) {
             return invalid(r#"`rate` needs a period, as in "10/minute""#);
         } else if quota.is_some() && !self.shared && who.contains(&Who::Anyone) {
@@ -161,6 +184,7 @@ impl Entry {
                 rate,
                 quota,
                 shared,
+                clearance: self.clearance,
             }),
         ))
     }

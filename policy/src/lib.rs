@@ -5,6 +5,7 @@
 mod account;
 mod decision;
 mod file;
+mod labels;
 mod lease;
 mod limit;
 mod nicknames;
@@ -22,6 +23,7 @@ mod who;
 
 pub use account::Account;
 pub use decision::Access;
+pub use labels::{LabelRules, Sinks, SkillRule};
 pub use lease::{Count, Lease, Loan};
 pub use limit::{Bucket, Limit, StoredBucket};
 pub use nicknames::Nicknames;

@@ -23,6 +23,9 @@ pub struct AccessRule {
     pub from: Option<Timestamp>,
     /// When it ends.
     pub until: Option<Timestamp>,
+    /// The labels that it clears its callers for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub clearance: Vec<String>,
 }
 
 impl Rules {
@@ -35,6 +38,7 @@ impl Rules {
             source,
             from: None,
             until: None,
+            clearance: Vec::new(),
         };
         let mut all = Vec::new();
         for (named, rule) in &self.in_file()?.rules {
@@ -42,6 +46,7 @@ impl Rules {
             all.extend(named.iter().map(|who| AccessRule {
                 from: rule.from,
                 until: rule.until,
+                clearance: rule.clearance.names(),
                 ..plain(who.clone(), rule.allows, skills.clone(), RuleSource::File)
             }));
         }

@@ -9,6 +9,7 @@ use keryx_identity::{Host, Price, Timestamp};
 use keryx_messaging::Result;
 
 use crate::{
+    labels::LabelRules,
     principal::Principal,
     rule::{Act, Rule, RuleSource},
     rules::Rules,
@@ -34,6 +35,8 @@ pub struct Policy {
     /// The most that the agent pays each for a call.
     pub(crate) pays: HashMap<Who, Price>,
     pub(crate) hears_strangers: bool,
+    /// What the policy file says of labels.
+    pub labels: LabelRules,
 }
 
 /// The rules about one [`Who`]. Each pair is those that deny, and those that allow.
@@ -47,6 +50,8 @@ pub(crate) struct Index {
     pub(crate) messages: Option<Arc<Rule>>,
     /// The skills that an invitation gave it.
     pub(crate) invitation: Option<Arc<Rule>>,
+    /// The rules that clear it for some label.
+    pub(crate) clearing: Vec<Arc<Rule>>,
     /// Whether anything but an invitation allows it, now or at another time.
     pub(crate) has_own_rule: bool,
 }
@@ -60,6 +65,7 @@ impl Policy {
             hears_strangers: rules.hears_strangers,
             approval: file.approval.clone(),
             prices: file.prices.clone(),
+            labels: file.labels.clone(),
             ..Self::default()
         };
         for (who, limit) in &file.pays {
@@ -153,6 +159,7 @@ impl Policy {
             for who in self.spellings(named) {
                 let index = self.by_who.entry(who).or_default();
                 index.has_own_rule |= rule.allows;
+                index.clearing.extend((!rule.clearance.is_empty()).then(|| rule.clone()));
                 for skill in &rule.skills {
                     index.by_skill.entry(skill.clone()).or_default()[side].push(rule.clone());
                 }

@@ -1,6 +1,7 @@
 //! One rule, and what a caller can ask of it.
 
 use keryx_identity::{Hash, Timestamp};
+use keryx_labels::Labels;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +26,8 @@ pub struct Rule {
     pub(crate) quota: Option<Limit>,
     /// Its limits are for all of its callers together.
     pub(crate) shared: bool,
+    /// What its callers may be given from its skills.
+    pub(crate) clearance: Labels,
 }
 
 /// Who made a rule.
@@ -72,6 +75,7 @@ impl Rule {
             rate: None,
             quota: None,
             shared: false,
+            clearance: Labels::NONE,
         }
     }
 
@@ -109,6 +113,7 @@ impl Rule {
             self.until.map(|until| format!(" until {}", until.to_the_second())),
             self.rate.map(|rate| format!(" at {rate}")),
             self.quota.map(|quota| format!(" with a quota of {quota}")),
+            (!self.clearance.is_empty()).then(|| format!(" with a clearance for {}", self.clearance)),
         ];
         terms.into_iter().flatten().collect()
     }

@@ -1,10 +1,11 @@
-"""A skill's program that is given only some folders and ports."""
+"""A skill's program, or an MCP command, that is given only some folders and ports."""
 
 import json
 import socket
 import sys
 from contextlib import ExitStack
 
+import httpx
 import pytest
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="confinement needs Linux")
@@ -21,6 +22,21 @@ def works(statement):
         return False
 
 print(json.dumps({statement: works(statement) for statement in json.load(sys.stdin)}))
+"""
+
+MCP_SERVER = """
+from mcp.server.mcpserver import MCPServer
+
+server = MCPServer("files", log_level="ERROR")
+
+@server.tool()
+def can_read(path: str) -> bool:
+    try:
+        return bool(open(path).read())
+    except PermissionError:
+        return False
+
+server.run()
 """
 
 
@@ -115,3 +131,64 @@ def test_a_restart_does_not_fall_back_to_the_unconfined_program(agent):
     agent.member.start()
     assert "serves no skills" in agent.member.warnings()
     assert agent.member.fails("call", agent.did, "try", "[]")["code"] == "not_found"
+
+
+def test_a_program_acts_as_its_own_agent_and_only_while_it_runs(agent):
+    member = agent.member
+    helper = member.one("agent", "add", "helper", "--allow", agent.did)["did"]
+    script = f"""
+        keryx send {helper} "$KERYX_TOKEN" --wait delivered >/dev/null || exit 1
+        keryx agent add other 2>/dev/null && exit 2
+        keryx inbox --as default 2>/dev/null && exit 3
+        echo 1
+    """
+    for confine in ("", "confine = { keryx = true }"):
+        agent.file.write_text(
+            f'[[skill]]\nname = "try"\ncommand = {json.dumps(["sh", "-c", script])}\n{confine}\n'
+        )
+        member.one("agent", "update", "probe", "--skills", str(agent.file))
+        assert member.one("call", agent.did, "try")["result"] == 1
+        message = member.lines("inbox", "--as", "helper")[-1]
+        assert message["from"] == agent.did
+        headers = {"authorization": f"Bearer {message['text']}"}
+        assert httpx.get(f"{member.api[0]}/v1/agents/probe", headers=headers).status_code == 401
+
+
+def test_a_confined_program_gets_no_token_unasked_and_none_can_serve_its_agent(agent):
+    has_token = "if 'KERYX_TOKEN' not in os.environ: raise PermissionError"
+    assert agent.working('read = ["code"], network = true', [has_token]) == []
+    serve = (
+        "import http.client; api = http.client.HTTPConnection(os.environ['KERYX_URL'][7:]); "
+        "api.request('POST', '/v1/agents/probe/serving', '{}', {'authorization': 'Bearer ' + os.environ['KERYX_TOKEN']}); "
+        "assert b'may not serve' in api.getresponse().read()"
+    )
+    assert agent.working(None, [has_token, serve]) == [has_token, serve]
+
+
+def test_an_mcp_command_has_only_its_folders_and_keeps_its_limits_through_an_update(agent):
+    member, folder = agent.member, agent.folder
+    (folder / "skills/code/server.py").write_text(MCP_SERVER)
+    command = f"{sys.executable} {folder}/skills/code/server.py"
+    readable = ",".join({sys.prefix, sys.base_prefix, str(folder / "skills/code")})
+
+    def can_read(name):
+        return member.one("call", agent.did, "can_read", json.dumps({"path": str(folder / name)}))["result"][
+            "result"
+        ]
+
+    assert (
+        "cannot be used" in member.fails("agent", "update", "probe", "--mcp", command, "--confine")["message"]
+    )
+    member.one("agent", "update", "probe", "--mcp", command, "--confine-read", readable)
+    assert [can_read(name) for name in ("skills/code/server.py", "secret", "node/api.token")] == [
+        True,
+        False,
+        False,
+    ]
+    member.one("agent", "update", "probe", "--mcp", f"{command} --next-version")
+    member.kill()
+    member.start()
+    assert not can_read("secret")
+    assert "home folder" in member.fails("agent", "update", "probe", "--confine-read", str(folder))["message"]
+    member.one("agent", "update", "probe", "--confine=false")
+    assert can_read("secret")

@@ -252,6 +252,22 @@ def test_the_admin_removes_a_revoked_member_whose_watchers_are_off_and_others_st
     )
 
 
+def test_a_writer_checks_the_members_whose_admin_and_watchers_are_off(start: Start) -> None:
+    ann, *rest = start("ann", *(f"m{n}" for n in range(4)))
+    group = form(ann, *rest)
+    ring = sorted([ann, *rest], key=lambda member: base58.b58decode(member.did.removeprefix("did:key:z")))
+    # The author watches only the two that follow it.
+    at = next(at for at in range(5) if ann not in (ring[at], ring[(at + 3) % 5]))
+    author, eve = ring[at], ring[(at + 3) % 5]
+    for member in ring:
+        if member is not eve:
+            member.kill()
+    eve.one("agent", "revoke", "default")
+    author.start()
+
+    assert eve.did not in author.one("send", group, "Not for Eve")["waiting_for"]
+
+
 @slow
 def test_a_role_says_what_a_member_may_do(start: Start) -> None:
     ann, bob, cat = start("ann", "bob", "cat")

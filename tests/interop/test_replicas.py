@@ -181,14 +181,10 @@ def test_a_replica_becomes_the_home_with_its_later_rules_and_the_old_home_gives_
     wrong = str(shop.folder / "wrong")
     caller.one("backup", wrong)
     assert "does not hold the key" in second.fails("agent", "promote", "shop", wrong)["message"]
-    # Or it might offer the job live before the mailbox is read, and such a job is doubted.
-    caller.stop()
     promoted = second.one("agent", "promote", "shop", backup)
     assert (promoted["did"], promoted["replica"], promoted["deny"]) == (shop.did, None, [second.did])
     mail = until("the mail", lambda: second.lines("inbox", "--as", "shop"), PATIENCE)
     assert [message["text"] for message in mail] == ["while away"]
-    until("the job to arrive", lambda: second.lines("job", "list", "--as", "shop"), PATIENCE)
-    caller.start()
     until("the job", lambda: caller.one("job", "show", job)["state"] not in ("waiting", "running"), PATIENCE)
     assert caller.one("job", "show", job)["state"] == "done"
 

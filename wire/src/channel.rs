@@ -2,6 +2,7 @@
 
 use keryx_identity::{Blob, Hash, Presentation, Trace, hex_id};
 use keryx_identity::{Invoice, PriceOffer};
+use keryx_labels::{Chained, Place};
 use keryx_messaging::{Error, MessageId, Parcel, Receipt, jobs::Status};
 use keryx_meta_protocol::{negotiation::Move, prompts::Question};
 use keryx_policy::Loan;
@@ -102,6 +103,9 @@ pub struct Call {
     /// The caller has another node of the agent to try, so this one should refuse rather than wait for a program.
     #[n(40)]
     pub elsewhere: Option<bool>,
+    /// Present if a skill, a routine or a model makes the call.
+    #[n(80)]
+    pub chained: Option<Box<Chained>>,
 }
 
 #[derive(Debug, Encode, Decode)]
@@ -184,4 +188,7 @@ pub struct Notes {
     /// From a home that has had replicas, the sequence of its record, so that callers soon know of a new one.
     #[n(40)]
     pub sequence: Option<u64>,
+    /// The labelled places of the reply, if the call is [chained](Call::chained).
+    #[n(80)]
+    pub labelled: Option<Vec<Place>>,
 }

@@ -47,6 +47,9 @@ pub struct Waiting {
     pub request: Blob,
     #[n(6)]
     pub patience_ms: u64,
+    /// Why it waits, unless its skill always does.
+    #[n(7)]
+    pub reason: Option<String>,
 }
 
 #[derive(Debug, Encode, Decode)]

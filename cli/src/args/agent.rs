@@ -37,6 +37,8 @@ pub(crate) enum AgentCommand {
         #[arg(long, value_name = "FILE")]
         credential: Option<PathBuf>,
     },
+    /// Show what the model's provider would be sent for a request; nothing is sent or run
+    Preview(PreviewArgs),
     /// Give the agent a did:wba or did:web, or show the one that it has
     Domain(DomainArgs),
     /// Give the agent a new key and DID; its contacts and its mail follow
@@ -86,6 +88,38 @@ pub(crate) enum AgentCommand {
         #[arg(long)]
         force: bool,
     },
+}
+
+/// Together they replace the command's earlier confinement.
+#[derive(Args)]
+pub(crate) struct ConfineArgs {
+    /// Give an MCP command only the system's folders, and what the next three options list
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    pub(crate) confine: Option<bool>,
+    /// Confine it, and let it read and run these files and folders
+    #[arg(long, value_name = "PATHS", value_delimiter = ',')]
+    pub(crate) confine_read: Vec<PathBuf>,
+    /// Confine it, and let it change these
+    #[arg(long, value_name = "PATHS", value_delimiter = ',')]
+    pub(crate) confine_write: Vec<PathBuf>,
+    /// Confine it, and let it connect to these TCP ports; all is any network
+    #[arg(long, value_name = "PORTS", value_delimiter = ',')]
+    pub(crate) confine_network: Vec<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct PreviewArgs {
+    pub(crate) name: String,
+    /// The DID or handle of the agent that would ask
+    pub(crate) caller: String,
+    /// What it would ask, or with --task the request as JSON
+    pub(crate) request: String,
+    /// The file of the task that the request is for
+    #[arg(long, value_name = "FILE")]
+    pub(crate) task: Option<PathBuf>,
+    /// Go on as if this skill had returned this JSON; - reads it from standard input
+    #[arg(long, num_args = 2, value_names = ["SKILL", "JSON"], allow_hyphen_values = true)]
+    pub(crate) result: Vec<String>,
 }
 
 #[derive(Args)]
@@ -165,6 +199,8 @@ pub(crate) struct AgentArgs {
     /// A variable for an MCP command; NAME alone takes its value from here
     #[arg(long, value_name = "NAME[=VALUE]")]
     pub(crate) env: Vec<String>,
+    #[command(flatten)]
+    pub(crate) confine: ConfineArgs,
     /// A header for a server's URL; ${NAME} in it is replaced by that variable
     #[arg(long, value_name = "NAME: VALUE")]
     pub(crate) header: Vec<String>,

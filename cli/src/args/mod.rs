@@ -16,7 +16,9 @@ mod trust;
 
 use std::{ffi::OsString, path::PathBuf};
 
-pub(crate) use agent::{AgentArgs, AgentCommand, ConnectArgs, LoginArgs, Start, TokenCommand};
+pub(crate) use agent::{
+    AgentArgs, AgentCommand, ConfineArgs, ConnectArgs, LoginArgs, PreviewArgs, Start, TokenCommand,
+};
 pub(crate) use calls::{CallArgs, CardFormat, ProtocolCommand, RoutineCommand, Terms};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind, parser::ValueSource};
 pub(crate) use messages::{Delivery, InboxArgs, InboxCommand, OutboxCommand, SendArgs};
@@ -81,9 +83,9 @@ pub(crate) struct Global {
     /// Print one JSON object a line
     #[arg(long, global = true)]
     pub(crate) json: bool,
-    /// The local agent to act as
-    #[arg(long = "as", global = true, default_value = "default", value_name = "NAME")]
-    pub(crate) agent: String,
+    /// The local agent to act as [default: default, or in a skill's program its own]
+    #[arg(long = "as", global = true, value_name = "NAME")]
+    pub(crate) agent: Option<String>,
     /// Stop waiting after this long; no message is cancelled
     #[arg(long, global = true, value_name = "SECS", value_parser = seconds)]
     pub(crate) timeout: Option<f64>,

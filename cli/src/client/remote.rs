@@ -16,6 +16,7 @@ use keryx_gateway::Endpoint;
 use keryx_identity::pasted;
 use keryx_io::{http::parse_url, proxy::Proxy};
 use keryx_node::{Code, RemoteAddress, Result};
+use percent_encoding::percent_decode_str;
 use reqwest::Url;
 
 use super::{Client, IDLE, tunnel};
@@ -38,7 +39,17 @@ pub(crate) fn choose_if_named(home: &Path) {
         (Ok(local), Ok((url, token))) => local.url == url.trim_end_matches('/') && local.token == token,
         _ => false,
     };
-    IS_CHOSEN.store(is_named() && !is_in_home(), Ordering::Relaxed);
+    // A node gives each skill's program such a token, also one that has chosen a home folder.
+    let is_unwanted = std::env::var_os("KERYX_HOME").is_some_and(|home| !home.is_empty())
+        && settings().is_ok_and(|(_, token)| token.contains(".run-"));
+    IS_CHOSEN.store(is_named() && !is_in_home() && !is_unwanted, Ordering::Relaxed);
+}
+
+/// The agent of a skill's program, whose token starts with that agent's name.
+pub(crate) fn agent() -> Option<String> {
+    let (_, token) = settings().ok().filter(|_| is_chosen())?;
+    let (name, secret) = token.split_once('.')?;
+    secret.starts_with("run-").then(|| percent_decode_str(name).decode_utf8_lossy().into())
 }
 
 pub(crate) fn is_chosen() -> bool {

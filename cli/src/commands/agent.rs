@@ -66,6 +66,7 @@ pub(super) async fn run(it: &Invocation, command: AgentCommand) -> Outcome {
         AgentCommand::Explain { name, caller, skill, credential } => {
             return policy::explain(it, &name, &caller, skill, credential).await;
         }
+        AgentCommand::Preview(args) => return policy::preview(it, args).await,
         AgentCommand::Domain(args) => return domain::run(it, args).await,
         AgentCommand::Rotate { name } => {
             let agent: AgentInfo =
@@ -186,8 +187,12 @@ async fn once_published(it: &Invocation, agent: &AgentInfo) -> Option<AgentInfo>
 
 pub(super) fn card(card: &Card) -> String {
     let skill = |skill: &SkillInfo| {
-        let traits = [(skill.idempotent, "  (idempotent)"), (skill.stream, "  (streams)")]
-            .map(|(has, text)| if has { text } else { "" });
+        let traits = [
+            (skill.idempotent, "  (idempotent)"),
+            (skill.stream, "  (streams)"),
+            (skill.approval, "  (needs approval)"),
+        ]
+        .map(|(has, text)| if has { text } else { "" });
         let mut schemas = format!("input  {}\noutput {}", skill.input, skill.output);
         if !skill.errors.is_empty() {
             schemas += &format!("\nerrors {}", skill.errors.join(", "));
@@ -269,11 +274,16 @@ fn show(it: &Invocation, agent: &AgentInfo) -> Outcome {
 
 fn rule(rule: &AccessRule) -> String {
     let who = &rule.who;
-    match &rule.skills {
+    let shown = match &rule.skills {
         SkillSet::All if rule.source == RuleSource::Program => format!("{who}  (by its program)"),
         SkillSet::All => who.to_string(),
         SkillSet::Only(names) if names.is_empty() => format!("{who}  (messages)"),
         some => format!("{who}  (only {some})"),
+    };
+    if rule.clearance.is_empty() {
+        shown
+    } else {
+        format!("{shown}  (cleared for {})", rule.clearance.join(", "))
     }
 }
 
@@ -322,6 +332,7 @@ async fn settings(it: &Invocation, args: AgentArgs) -> Result<AgentSettings> {
         on_message_headers: args.on_message_header.iter().map(header).collect::<Result<_>>()?,
         folder: backend::working_folder(folder),
         env: args.env.iter().map(variable).collect::<Result<_>>()?,
+        confine: backend::confinement(args.confine)?,
         headers: args.header.iter().map(header).collect::<Result<_>>()?,
         tools: args.tools.map(trimmed),
         resources: args.resources.map(trimmed),

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use keryx_gateway::api::{AgentSettings, Applied, Apply, FileBytes};
+use keryx_gateway::api::{AgentSettings, Applied, Apply, Confine, FileBytes};
 use keryx_io::file::read_text;
 use keryx_node::{Audit, Code, Result};
 use keryx_text::{one_or_many, parse_versioned};
@@ -57,6 +57,7 @@ struct Declared {
     file_bytes: Option<FileBytes>,
     #[serde(default)]
     env: BTreeMap<String, String>,
+    confine: Option<Confine>,
     #[serde(default, alias = "header")]
     headers: BTreeMap<String, String>,
     #[serde(alias = "backend_timeout")]
@@ -148,6 +149,7 @@ impl Declared {
             mcp: mcp.transpose()?.map(|source| backend::source(&source, folder)).transpose()?,
             folder: backend::working_folder(whole(folder)?),
             env: expand(self.env)?,
+            confine: self.confine.map(|confine| backend::with_whole_paths(confine, folder)).transpose()?,
             headers: expand(self.headers)?,
             on_message: hook.map(|given| super::agent::hook(&given, folder)).transpose()?,
             on_message_timeout: self.on_message_timeout,

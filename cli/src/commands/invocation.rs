@@ -43,6 +43,7 @@ impl Invocation {
         if remote::is_chosen() {
             home = NO_HOME.into();
         }
+        let agent = agent.or_else(remote::agent).unwrap_or_else(|| "default".into());
         Self { home, agent, timeout, passphrase_file, output, remote_nicknames: OnceLock::new() }
     }
 

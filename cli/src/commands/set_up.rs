@@ -97,6 +97,7 @@ fn take_server(agent: &mut AgentSettings) -> AgentSettings {
         openapi: agent.openapi.take(),
         server: agent.server.take(),
         env: take(&mut agent.env),
+        confine: agent.confine.take(),
         headers: take(&mut agent.headers),
         tools: agent.tools.take(),
         resources: agent.resources.take(),

@@ -70,7 +70,7 @@ function approval({ agent, call }) {
   return item(
     key,
     h("h3", {}, quoted(call.skill), " of ", agent),
-    facts({ Caller: caller }),
+    facts({ Caller: caller, ...(call.reason ? { Why: visible(call.reason) } : {}) }),
     once(key, checked, showOwner),
     part(LongText, { text: visible(pretty(call.request)), after: buttons }),
   );

@@ -37,6 +37,9 @@ pub struct AgentSettings {
     pub folder: Option<String>,
     /// Variables for an MCP command.
     pub env: BTreeMap<String, String>,
+    /// Gives an MCP command only these folders and this network. Paths are relative to `folder`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub confine: Option<Confine>,
     /// Headers for a server that has a URL.
     pub headers: BTreeMap<String, String>,
     /// The MCP tools to expose. With any of `tools`, `resources` and `prompts`, only what they name is; `*` names all.
@@ -289,4 +292,14 @@ pub struct McpRequest {
     /// As in MCP.
     #[serde(default)]
     pub params: serde_json::Map<String, Value>,
+}
+
+/// What an MCP command is confined to.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected true, false, or a table of read, write and network")]
+pub enum Confine {
+    /// With `true`, to the system's own folders. With `false`, it is not confined.
+    Wholly(bool),
+    /// To those, and to what is listed.
+    To(keryx_io::confine::Needs),
 }

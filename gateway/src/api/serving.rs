@@ -64,6 +64,21 @@ pub struct SkillSpec {
     /// The most calls of it that this program runs at once. The callers of the others take turns.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub concurrency: Option<std::num::NonZeroUsize>,
+    /// The labels of all that it is given and returns. A schema labels one field with `x-keryx-label`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub labels: Vec<String>,
+    /// The labels of the data that a model, a routine or another agent may give it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub clearance: Vec<String>,
+    /// Whether outsiders write its results.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub untrusted: Option<bool>,
+    /// Whether it changes and sends nothing. It is then idempotent too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub read_only: Option<bool>,
+    /// With `false`, the node's model is not told of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<bool>,
 }
 
 /// What a serving program is told.

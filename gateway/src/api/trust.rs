@@ -50,6 +50,21 @@ pub struct Explain {
     pub credential: Option<String>,
 }
 
+/// A request that is only thought of.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Preview {
+    /// Who would make it.
+    pub caller: Address,
+    /// A text, or the request of the task.
+    pub request: serde_json::Value,
+    /// The task that it is for.
+    pub task: Option<super::TaskSpec>,
+    /// What skills would have returned, each after its name.
+    #[serde(default)]
+    pub results: Vec<(String, serde_json::Value)>,
+}
+
 /// Asks for an invitation.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

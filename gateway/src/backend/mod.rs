@@ -2,9 +2,9 @@
 
 mod web;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
-use keryx_io::proxy::Proxy;
+use keryx_io::{confine::Needs, proxy::Proxy};
 use keryx_node::{
     Code, Result,
     bridge::{Site, TUNNEL_PREFIX},
@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 pub(crate) use web::{CallerInfo, Trust, Web, late, with_context};
 
-use crate::api::{AgentSettings, FileBytes, Login, seconds};
+use crate::api::{AgentSettings, Confine, FileBytes, Login, seconds};
 
 const VERSION: u32 = 1;
 const DEFAULT_TIMEOUT: Duration = Duration::from_mins(5);
@@ -31,6 +31,8 @@ pub(crate) struct Backend {
     /// Where a command runs.
     pub(crate) folder: String,
     pub(crate) env: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) confine: Option<Needs>,
     headers: BTreeMap<String, String>,
     pub(crate) tools: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -52,6 +54,8 @@ pub(crate) struct Backend {
     /// The node's.
     #[serde(skip)]
     pub(crate) proxy: Proxy,
+    #[serde(skip)]
+    pub(crate) home: PathBuf,
 }
 
 impl Backend {
@@ -67,7 +71,7 @@ impl Backend {
 
     /// One that is ready for requests.
     pub(crate) fn open(settings: &str, site: &Site) -> Result<Self> {
-        Ok(Self { proxy: site.proxy.clone(), ..Self::read(settings)? })
+        Ok(Self { proxy: site.proxy.clone(), home: site.home.clone(), ..Self::read(settings)? })
     }
 
     pub(crate) fn is_url(&self) -> bool {
@@ -113,6 +117,14 @@ impl Backend {
             if self.server_url()?.map(|url| url.origin()) != before {
                 self.headers.clear();
             }
+        }
+        match &settings.confine {
+            Some(Confine::To(needs)) if needs.keryx => {
+                return Err(Code::InvalidInput.because("`keryx` in `confine` is for a skill's program"));
+            }
+            Some(Confine::To(needs)) => self.confine = Some(needs.clone()),
+            Some(Confine::Wholly(is_on)) => self.confine = is_on.then(Needs::default),
+            None => {}
         }
         self.env.extend(settings.env.clone());
         self.headers

@@ -78,7 +78,14 @@ pub(crate) async fn resolve_settings(
             }
         }
         // Another server gets none of this one's secrets.
-        (Some((kind, source)), _) => (kind, Backend::new(source)),
+        (Some((kind, source)), current) => {
+            let mut backend = Backend::new(source);
+            // A new version of a command must not run free because the update did not repeat the limits.
+            if mode == Mode::Update && kind == mcp::KIND && !backend.is_url() {
+                backend.confine = current.and_then(|(_, current)| current.confine);
+            }
+            (kind, backend)
+        }
         (None, _) if given.is_empty() => return Ok(None),
         (None, Some(current)) if mode == Mode::Update && !settings.detach => current,
         (None, _) => {
@@ -111,6 +118,7 @@ pub(crate) async fn resolve_settings(
     if mode != Mode::DryRun && (backend.pinned.is_null() || settings.accept) {
         let limits = node.limits();
         backend.proxy = node.proxy().clone();
+        backend.home = node.home().into();
         let inspected = match kind {
             mcp::KIND => mcp::inspect(&backend, limits, storage).await,
             a2a::KIND => a2a::inspect(&backend, limits).await,
@@ -129,6 +137,7 @@ pub(crate) async fn resolve_settings(
 fn server_settings(settings: &AgentSettings) -> Vec<(&'static str, AppliesTo)> {
     let all = [
         (!settings.env.is_empty()).then_some(("env", AppliesTo::McpCommand)),
+        settings.confine.is_some().then_some(("confine", AppliesTo::McpCommand)),
         (!settings.headers.is_empty()).then_some(("headers", AppliesTo::UrlExceptAnp)),
         settings.tools.is_some().then_some(("tools", AppliesTo::McpOrOpenApi)),
         settings.server.is_some().then_some(("server", AppliesTo::OpenApi)),

@@ -23,7 +23,8 @@ pub(super) fn skills<B: Backend>(tools: &[Value], backend: impl Fn(&str) -> B) -
         let description = tool["description"].as_str().unwrap_or_default();
         let hints = &tool["annotations"];
         let untyped = Skill::with_backend(&name, description, backend(catalog::name(tool)))
-            .idempotent(hints["readOnlyHint"] == true || hints["idempotentHint"] == true);
+            .read_only(hints["readOnlyHint"] == true)
+            .idempotent(hints["idempotentHint"] == true);
         let [input, output] = ["inputSchema", "outputSchema"].map(|field| {
             let mut schema = tool.get(field).cloned().unwrap_or_else(|| json!({}));
             crate::schema::normalize(&mut schema);

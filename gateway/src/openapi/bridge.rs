@@ -92,7 +92,7 @@ impl Service {
         for (((offer, inputs), runner), entry) in usable.iter().zip(runners).zip(entries) {
             let errors = runner.errors();
             let bare = Skill::with_backend(&offer.name, &entry.description, runner)
-                .idempotent(offer.only_reads)
+                .read_only(offer.only_reads)
                 .errors(errors);
             let typed = bare.clone().input(entry.input);
             let candidates = [typed.clone().output(entry.output), typed];

@@ -36,6 +36,11 @@ pub(super) fn skill(pool: &Arc<Pool>, spec: &SkillSpec) -> Skill {
         .errors(&spec.errors)
         .streams(spec.stream)
         .price(spec.price.clone())
+        .labels(&spec.labels)
+        .clearance(&spec.clearance)
+        .untrusted(spec.untrusted == Some(true))
+        .read_only(spec.read_only == Some(true))
+        .model(spec.model != Some(false))
         .approval(spec.approval);
     match capacity {
         Some(capacity) => skill.capacity(&capacity),

@@ -83,4 +83,9 @@ fn same_interface(one: &SkillSpec, other: &SkillSpec) -> bool {
         && one.idempotent == other.idempotent
         && one.approval == other.approval
         && one.errors == other.errors
+        && one.labels == other.labels
+        && one.clearance == other.clearance
+        && one.untrusted == other.untrusted
+        && one.read_only == other.read_only
+        && one.model == other.model
 }

@@ -37,7 +37,7 @@ impl Guard {
     pub(super) async fn access(&self, token: &str, from: &str) -> Result<Access> {
         let mut access = Access::of(&self.shared, token).await;
         // A console's session belongs to a browser on the node's machine.
-        access.take_if(|access| matches!(access, Access::Console(_)));
+        access.take_if(|access| matches!(access, Access::Console(_) | Access::Program { .. }));
         let verdict = self.guesses.lock().judge(token, access.is_some(), Instant::now());
         match (verdict, access) {
             (Verdict::Answer, Some(access)) => Ok(access),

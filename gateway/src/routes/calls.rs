@@ -192,7 +192,7 @@ async fn replies(call: Call) -> Replies<Answer> {
     lines(stream::iter(first.map(Ok)).chain(replies))
 }
 
-fn task(limits: &Limits, spec: &TaskSpec) -> Result<Task> {
+pub(super) fn task(limits: &Limits, spec: &TaskSpec) -> Result<Task> {
     let schema = |what, text: &str| limits.parse_json(what, text.as_bytes());
     let input = schema("the task's input", spec.input.get())?;
     let output = schema("the task's output", spec.output.get())?;

@@ -28,7 +28,7 @@ use axum::{
 };
 use keryx_node::Code;
 use table::{
-    Scope::{Admin, Agent, AgentOrConsole, Console},
+    Scope::{Admin, Agent, AgentOrConsole, Console, Serving},
     Table,
 };
 
@@ -69,6 +69,7 @@ pub(crate) fn router() -> Router<Shared> {
         .add(Admin, "POST /v1/agents/{agent}/domain", trust::set_domain, "Give it a domain name")
         .add(Admin, "DELETE /v1/agents/{agent}/domain", trust::deactivate, "Deactivate its domain name")
         .add(Console, "POST /v1/agents/{agent}/explain", trust::explain, "Why a caller would be let in or refused")
+        .add(Admin, "POST /v1/agents/{agent}/preview", trust::preview, "What its model would be sent for a request")
         .add(Console, "POST /v1/agents/{agent}/invitations", trust::invite, "Make an invitation")
         .add(Console, "POST /v1/agents/{agent}/invitations/status", trust::invitation_status, "Who has accepted one")
         .add(Console, "POST /v1/agents/{agent}/invitations/cancel", trust::cancel, "Make one void")
@@ -94,12 +95,12 @@ pub(crate) fn router() -> Router<Shared> {
         .add(Agent, "POST /v1/agents/{agent}/things/{did}", things::invoke, "Invoke one of that Thing's actions")
         .add(Agent, "POST /v1/agents/{agent}/asks", calls::ask, "Ask in natural language")
         .add(Agent, "POST /v1/agents/{agent}/mcp", calls::mcp, "Make a request of MCP")
-        .add(Agent, "POST /v1/agents/{agent}/serving", calls::serve, "Serve skills and asks while this request lasts")
-        .add(Agent, "POST /v1/agents/{agent}/serving/leave", calls::leave, "Take no more calls or asks")
-        .add(Agent, "POST /v1/agents/{agent}/serving/{id}", calls::reply, "Reply to a call or an ask")
-        .add(Agent, "POST /v1/agents/{agent}/handling", waking::attach, "Handle messages while this request lasts")
-        .add(Agent, "POST /v1/agents/{agent}/handling/leave", waking::leave, "Take no more messages")
-        .add(Agent, "POST /v1/agents/{agent}/handling/{id}", waking::finish, "Say what became of one")
+        .add(Serving, "POST /v1/agents/{agent}/serving", calls::serve, "Serve skills and asks while this request lasts")
+        .add(Serving, "POST /v1/agents/{agent}/serving/leave", calls::leave, "Take no more calls or asks")
+        .add(Serving, "POST /v1/agents/{agent}/serving/{id}", calls::reply, "Reply to a call or an ask")
+        .add(Serving, "POST /v1/agents/{agent}/handling", waking::attach, "Handle messages while this request lasts")
+        .add(Serving, "POST /v1/agents/{agent}/handling/leave", waking::leave, "Take no more messages")
+        .add(Serving, "POST /v1/agents/{agent}/handling/{id}", waking::finish, "Say what became of one")
         .add(Agent, "POST /v1/agents/{agent}/negotiations", calls::negotiate, "Negotiate a task now")
         .add(AgentOrConsole, "GET /v1/agents/{agent}/routines", calls::routines, "List the learned routines")
         .add(Agent, "GET /v1/agents/{agent}/routines/{id}", calls::routine, "One protocol's routines")

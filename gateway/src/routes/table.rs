@@ -25,6 +25,8 @@ pub(super) enum Scope {
     Admin,
     /// An agent's token. If the path names an agent, it must be that agent's.
     Agent,
+    /// The same, but not the token of a skill's program.
+    Serving,
     /// The console.
     Console,
     /// Both of those.
@@ -39,7 +41,7 @@ pub(super) struct Table {
 
 impl Scope {
     fn is_for_agents(self) -> bool {
-        matches!(self, Self::Agent | Self::AgentOrConsole)
+        matches!(self, Self::Agent | Self::Serving | Self::AgentOrConsole)
     }
 
     fn is_for_console(self) -> bool {
@@ -103,7 +105,9 @@ fn guarded(handler: MethodRouter<Shared>, scope: Scope, query: &[Parameter]) -> 
 fn check_access(scope: Scope, access: Option<&Access>, path_agent: Option<&str>) -> Result<()> {
     match access {
         Some(access) if access.is_admin() => Ok(()),
-        Some(Access::Agent { agent, .. })
+        Some(Access::Program { .. }) if scope == Scope::Serving => Err(Code::Refused
+            .because("a skill's program may not serve its agent; that needs a token from `keryx token add`")),
+        Some(Access::Agent { agent, .. } | Access::Program { agent, .. })
             if scope.is_for_agents() && path_agent.is_none_or(|name| name == agent.name()) =>
         {
             Ok(())

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     anp,
     api::{
-        Accept, Accepted, Decision, Done, EditContact, Explain, Invite, Invited, Named, Pasted,
+        Accept, Accepted, Decision, Done, EditContact, Explain, Invite, Invited, Named, Pasted, Preview,
         RemovedContact, Revocation, Revoked, Waiting, seconds,
     },
     http::{Replies, Reply, lines, list},
@@ -85,6 +85,16 @@ pub(super) async fn explain(
 ) -> Reply<Explanation> {
     let explaining = agent.explain(&asked.caller, asked.skill.as_deref(), asked.credential.as_deref());
     Ok(Json(timeout.run(explaining).await?))
+}
+
+pub(super) async fn preview(
+    State(node): State<Node>,
+    PathAgent(agent): PathAgent,
+    timeout: Timeout,
+    JsonBody(asked): JsonBody<Preview>,
+) -> Reply<serde_json::Value> {
+    let task = asked.task.as_ref().map(|spec| super::calls::task(node.limits(), spec)).transpose()?;
+    Ok(Json(timeout.run(agent.preview(&asked.caller, &asked.request, task.as_ref(), asked.results)).await?))
 }
 
 pub(super) async fn invite(

@@ -4,12 +4,14 @@
 mod linux;
 
 use std::{
+    collections::BTreeSet,
     io,
     path::{Path, PathBuf},
 };
 
 use keryx_messaging::{Code, Result};
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use tokio::{
     process::{Child, Command},
     runtime::Handle,
@@ -17,7 +19,7 @@ use tokio::{
 
 #[cfg(target_os = "linux")]
 use self::linux::restrict;
-use crate::file::io_error;
+use crate::{file::io_error, program::{locate, own_keryx}};
 
 /// What nearly every program reads. Not all of `/etc`, which has services' secrets.
 const SYSTEM: [&str; 20] = [
@@ -44,24 +46,34 @@ const SYSTEM: [&str; 20] = [
 ];
 
 /// What a program needs, as its operator writes it.
-#[derive(Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Needs {
+    /// The files and folders that it may read and run.
     #[serde(default)]
-    read: Vec<PathBuf>,
+    pub read: Vec<PathBuf>,
+    /// Those that it may also change.
     #[serde(default)]
-    write: Vec<PathBuf>,
-    network: Option<Network>,
+    pub write: Vec<PathBuf>,
+    /// The default is none.
+    pub network: Option<Network>,
+    /// Whether a skill's program may run `keryx`, as its own agent.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keryx: bool,
 }
 
-#[derive(Deserialize, PartialEq)]
+/// The network that a confined program has.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected true, false or a list of TCP ports, such as [53, 443]")]
-enum Network {
+pub enum Network {
+    /// All of it, or none.
     All(bool),
+    /// TCP connections to these ports.
     Ports(Vec<u16>),
 }
 
 /// Checked [`Needs`], whose paths have no symbolic links.
+#[derive(Clone)]
 pub struct Confinement {
     read: Vec<PathBuf>,
     write: Vec<PathBuf>,
@@ -69,10 +81,16 @@ pub struct Confinement {
 }
 
 impl Confinement {
-    /// For `program`, whose needs are written in the file `source`. Fails unless this system can enforce them.
-    pub fn new(needs: Needs, program: &Path, source: &Path, home: &Path) -> Result<Self> {
+    /// For `program`, which runs in `folder`. `source` is the file that its needs are read from, if they are.
+    /// Fails unless this system can enforce them.
+    pub fn new(
+        needs: Needs,
+        program: &Path,
+        folder: &Path,
+        source: Option<&Path>,
+        home: &Path,
+    ) -> Result<Self> {
         let resolve = |path: &Path| path.canonicalize().map_err(|error| io_error(path, error));
-        let folder = source.parent().unwrap_or(source);
         let resolve_all = |paths: &[PathBuf]| -> Result<Vec<_>> {
             paths.iter().map(|path| resolve(&folder.join(path))).collect()
         };
@@ -80,6 +98,9 @@ impl Confinement {
         let write = resolve_all(&needs.write)?;
         // An upgrade of the system may replace it.
         read.extend(Some(resolve(program)?).filter(|program| !program.starts_with("/usr")));
+        if needs.keryx {
+            read.extend(keryx_files(folder));
+        }
 
         let home = resolve(home)?;
         let system: Vec<_> = SYSTEM.iter().map(PathBuf::from).collect();
@@ -91,7 +112,11 @@ impl Confinement {
             )));
         }
         // Its folder too, where a link to it could be replaced. The file may be gone since it was read.
-        let places: Vec<_> = [source, folder].iter().filter_map(|path| path.canonicalize().ok()).collect();
+        let places: Vec<_> = source
+            .into_iter()
+            .flat_map(|file| [file, folder])
+            .filter_map(|path| path.canonicalize().ok())
+            .collect();
         if let Some(path) = write.iter().find(|path| places.iter().any(|place| place.starts_with(path))) {
             return Err(Code::InvalidInput.because(format_args!(
                 "with {} writable, the program could lift its own confinement; name a folder below this file's",
@@ -101,6 +126,17 @@ impl Confinement {
         let confinement = Self { read, write, network: needs.network.unwrap_or(Network::All(false)) };
         confinement.inside(|| Ok(())).map_err(|error| Code::InvalidInput.because(error))?;
         Ok(confinement)
+    }
+
+    /// The same, with TCP connections to one more port.
+    #[must_use]
+    pub fn with_port(&self, port: u16) -> Self {
+        let network = match &self.network {
+            Network::All(true) => Network::All(true),
+            Network::All(false) => Network::Ports(vec![port]),
+            Network::Ports(ports) => Network::Ports([ports, &[port][..]].concat()),
+        };
+        Self { network, ..self.clone() }
     }
 
     /// Starts the command, or fails if it cannot be confined.
@@ -127,6 +163,15 @@ impl Confinement {
             thread.join().map_err(|_| io::Error::other("its thread has failed"))?
         })
     }
+}
+
+/// The `keryx` on the `PATH`, the one that is running, and the libraries which that has loaded from outside `/usr`.
+fn keryx_files(folder: &Path) -> Vec<PathBuf> {
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
+    let mapped = maps.lines().filter_map(|line| line.find('/').map(|start| &line[start..]));
+    let libraries = mapped.filter(|path| path.ends_with(".so") || path.contains(".so.")).map(PathBuf::from);
+    let all = libraries.chain(own_keryx()).chain(locate("keryx", folder)).filter_map(|path| path.canonicalize().ok());
+    all.filter(|path| !path.starts_with("/usr")).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -19,8 +19,13 @@ pub fn note_restore(txn: &mut Txn<'_>, agent: Did, now: Timestamp) -> Result<()>
     Ok(())
 }
 
+/// Whether that has been noted.
+pub fn was_restored(db: &dyn Read, agent: Did) -> Result<bool> {
+    Ok(TOTALS.get(db, &agent)?.is_some_and(|totals| totals.restored.is_some()))
+}
+
 /// Whether a call that arrives may be one that ran before a restore, and whose receipt never reached its sender.
-pub(crate) fn may_have_run(db: &dyn Read, agent: Did, call: &Message, now: Timestamp) -> Result<bool> {
+pub fn may_have_run(db: &dyn Read, agent: Did, call: &Message, now: Timestamp) -> Result<bool> {
     if !call.content.is_job() || call.content.is_fresh == Some(true) {
         return Ok(false);
     }

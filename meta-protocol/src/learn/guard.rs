@@ -87,8 +87,14 @@ impl Guard {
 
     /// Whether the routine may answer this request.
     pub fn admits(&self, request: &Value) -> bool {
-        self.compiled().is_some_and(|(schema, _)| schema.accepts(&view(request)))
-            && !self.except.iter().any(|other| same(other, request))
+        self.admits_or_masked(request, || request)
+    }
+
+    /// The same for a request that would be recorded in a `masked` form. A guard may have been fitted to either.
+    pub fn admits_or_masked<'a>(&self, request: &'a Value, masked: impl Fn() -> &'a Value) -> bool {
+        let forms = || std::iter::once(request).chain(std::iter::once_with(&masked));
+        self.compiled().is_some_and(|(schema, _)| forms().any(|form| schema.accepts(&view(form))))
+            && !self.except.iter().any(|other| forms().any(|form| same(other, form)))
     }
 
     /// Whether only the size of a number could keep this request out. Such a bound is no sign that

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use keryx_identity::{Did, Hash, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Exchange, Frame, Guard, Tolerance};
 use crate::Routine;
@@ -173,15 +173,18 @@ impl Learned {
 
 impl Lesson {
     /// The routine for a request, and its guard. After a change of skills only pinned ones answer.
-    pub fn pick(&self, caller: &Did, request: &Value, current: bool) -> Option<(&Learned, Option<&Guard>)> {
+    pub fn pick(
+        &self,
+        caller: &Did,
+        current: bool,
+        admits: impl Fn(&Guard) -> bool,
+    ) -> Option<(&Learned, Option<&Guard>)> {
         let usable = |learned: &&Learned| {
             learned.state == State::Active && (learned.pinned || (current && !learned.awaits_review()))
         };
         self.routines.iter().filter(usable).find_map(|learned| {
             let guard = learned.guards.get(caller).or(learned.shared.as_ref());
-            guard
-                .map_or(learned.origin == Origin::Operator, |guard| guard.admits(request))
-                .then_some((learned, guard))
+            guard.map_or(learned.origin == Origin::Operator, &admits).then_some((learned, guard))
         })
     }
 

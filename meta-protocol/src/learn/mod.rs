@@ -17,5 +17,5 @@ pub use tolerance::{Rewording, Tolerance, freely_worded, rewordings};
 
 pub use crate::{
     exchange::{Exchange, Outcome, Step, close, same},
-    mapping::Mapping,
+    mapping::{Mapping, Transfer},
 };

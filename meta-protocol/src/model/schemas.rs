@@ -62,6 +62,33 @@ fn resolved<'a>(schema: &'a Value, root: &'a Value) -> &'a Value {
     pointer.and_then(|pointer| root.pointer(pointer)).unwrap_or(schema)
 }
 
+/// Lets each field also be any string, so that a server which enforces the schema lets the model write a stand-in.
+pub(crate) fn allow_stand_ins(schema: &mut Value) {
+    const NARROWING: [&str; 6] = ["pattern", "format", "enum", "const", "minLength", "maxLength"];
+    let widen = |field: &mut Value| {
+        if field["type"] != "string" || NARROWING.iter().any(|keyword| field.get(keyword).is_some()) {
+            *field = json!({"anyOf": [field.take(), {"type": "string", "description": "A stand-in"}]});
+        }
+    };
+    for (key, value) in schema.as_object_mut().into_iter().flatten() {
+        let inner: Vec<_> = if key == "items" && value.is_object() {
+            vec![value]
+        } else {
+            match value {
+                Value::Object(named) if NAMING.contains(&key.as_str()) => named.values_mut().collect(),
+                Value::Array(listed) if BRANCHES.contains(&key.as_str()) => listed.iter_mut().collect(),
+                _ => Vec::new(),
+            }
+        };
+        for field in inner {
+            allow_stand_ins(field);
+            if key == "properties" || key == "items" {
+                widen(field);
+            }
+        }
+    }
+}
+
 /// OpenAI refuses an array without `items`, or with a list of them.
 fn give_arrays_items(schema: &mut Value) {
     let Some(keywords) = schema.as_object_mut() else { return };

@@ -2,12 +2,14 @@
 
 mod numbers;
 mod sandbox;
+mod watch;
 mod zones;
 
 use std::{sync::Arc, time::Duration};
 
 pub use sandbox::Sandbox;
 use serde::{Deserialize, Serialize};
+pub use watch::Watched;
 
 use crate::mapping::Mapping;
 

@@ -1,6 +1,7 @@
 // Sets up one routine's engine: takes away the clock, the time zone and randomness, and freezes the
-// rest. `body` evaluates the routine's source and returns its `handle`. `numbers` is from `numbers.rs`.
-(function (body, defer, numbers, convertTime) {
+// rest. `body` evaluates the routine's source and returns its `handle`. `numbers` and `watch` are from
+// the Rust files of those names.
+(function (body, defer, numbers, convertTime, watch) {
   "use strict";
   const { defineProperty, freeze, getOwnPropertyDescriptor, getPrototypeOf, isExtensible } = Object;
   const { apply, deleteProperty, ownKeys } = Reflect;
@@ -156,6 +157,27 @@
     }
   }
 
+  // Each labelled part of a request or a result reports when it is read.
+  const { takeParts, noteRead } = watch;
+  const watched = (json) => {
+    const value = parse(json);
+    const parts = takeParts();
+    for (const [number, path] of typeof parts === "string" ? parseRounding(parts) : []) {
+      if (path.length === 0) {
+        noteRead(number);
+        continue;
+      }
+      const key = path.pop();
+      const holder = path.reduce((outer, step) => outer[step], value);
+      const { get, value: plain } = getOwnPropertyDescriptor(holder, key);
+      defineProperty(holder, key, {
+        get: () => (noteRead(number), get ? get() : plain),
+        set: (own) => defineProperty(holder, key, { value: own, writable: true }),
+      });
+    }
+    return value;
+  };
+
   const find = () => {
     const handle = body();
     if (!handle) throw new TypeError("it must define function handle(request, skills)");
@@ -171,9 +193,9 @@
     run(request, names, callSkill) {
       const skills = Object.create(null);
       for (const name of names) {
-        skills[name] = (input) => parse(callSkill(name, stringify(input) ?? "{}"));
+        skills[name] = (input) => watched(callSkill(name, stringify(input) ?? "{}"));
       }
-      const reply = find()(parse(request), skills);
+      const reply = find()(watched(request), skills);
       return reply instanceof Promise ? reply.then(text) : text(reply);
     },
     // The global object stays open, since `total = 0` is common. Says whether it is as it was.

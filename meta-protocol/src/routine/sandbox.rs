@@ -17,6 +17,7 @@ use serde_json::Value;
 use super::{
     RoutineError, SandboxLimits, Script, SkillFailure,
     numbers::{self, Given},
+    watch::Watch,
     zones::{self, Unconverted},
 };
 use crate::json;
@@ -47,6 +48,7 @@ type Intrinsics = (
 pub struct Sandbox {
     /// The latest used last.
     engines: Vec<Engine>,
+    pub(crate) watch: Rc<Watch>,
 }
 
 struct Engine {
@@ -108,7 +110,10 @@ impl Sandbox {
     ) -> Result<T, RoutineError> {
         let ready =
             self.engines.iter().position(|engine| engine.script == *script && engine.limits == limits);
-        let engine = ready.map_or_else(|| Engine::new(script, limits), |at| Ok(self.engines.remove(at)))?;
+        let engine = match ready {
+            Some(at) => self.engines.remove(at),
+            None => Engine::new(script, limits, &self.watch)?,
+        };
         engine.meter.reset(limits);
         engine.meter.given.borrow_mut().take_in_source(script.source());
         let (output, clean) = engine.meter.run(&engine.context, |ctx| {
@@ -128,7 +133,7 @@ impl Sandbox {
 }
 
 impl Engine {
-    fn new(script: &Script, limits: SandboxLimits) -> Result<Self, RoutineError> {
+    fn new(script: &Script, limits: SandboxLimits, watch: &Rc<Watch>) -> Result<Self, RoutineError> {
         let runtime = Runtime::new().map_err(|_| RoutineError::Memory)?;
         let context = || Context::custom::<Intrinsics>(&runtime).map_err(|_| RoutineError::Memory);
         let trial = context()?;
@@ -171,6 +176,7 @@ impl Engine {
                 Function::new(ctx.clone(), defer)?,
                 number_checks(ctx, &meter)?,
                 time_converter(ctx, &meter)?,
+                watcher(ctx, watch)?,
             ))?;
             Ok(Persistent::save(ctx, entry))
         })?;
@@ -199,6 +205,16 @@ fn time_converter<'js>(ctx: &Ctx<'js>, meter: &Rc<Meter>) -> rquickjs::Result<Fu
             }
         })
     })
+}
+
+/// What `prelude.js` knows as `watch`.
+fn watcher<'js>(ctx: &Ctx<'js>, watch: &Rc<Watch>) -> rquickjs::Result<Object<'js>> {
+    let watcher = Object::new(ctx.clone())?;
+    let shared = watch.clone();
+    watcher.set("takeParts", Function::new(ctx.clone(), move || shared.take_parts())?)?;
+    let shared = watch.clone();
+    watcher.set("noteRead", Function::new(ctx.clone(), move |number: usize| shared.note_read(number))?)?;
+    Ok(watcher)
 }
 
 /// What `prelude.js` knows as `numbers`.

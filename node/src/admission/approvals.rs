@@ -40,6 +40,9 @@ pub struct Approval {
     pub request: Value,
     /// When the call fails unless it has been approved.
     pub expires_at: Timestamp,
+    /// Why it waits, unless its skill always does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
 }
 
 #[derive(Default)]
@@ -57,6 +60,7 @@ pub(crate) struct PendingApproval {
     pub(super) id: String,
     pub(super) skill: String,
     pub(super) request: String,
+    pub(super) reason: Option<String>,
     pub(super) patience: Duration,
     decision: oneshot::Receiver<bool>,
 }
@@ -69,6 +73,7 @@ impl Approvals {
         skill: &str,
         request: &Value,
         expires_at: Timestamp,
+        reason: Option<&str>,
     ) -> Result<PendingApproval> {
         let text = request.to_string();
         let mut list = self.0.lock();
@@ -86,6 +91,7 @@ impl Approvals {
             skill: skill.into(),
             request: request.clone(),
             expires_at,
+            reason: reason.map(Into::into),
         };
         list.push(Waiting { approval, bytes: text.len(), decision });
         let patience = expires_at.since(Timestamp::now());
@@ -94,6 +100,7 @@ impl Approvals {
             id,
             skill: skill.into(),
             request: text,
+            reason: reason.map(Into::into),
             patience,
             decision: decided,
         })

@@ -2,8 +2,10 @@
 
 mod allowance;
 mod approvals;
+mod bodies;
 mod calls;
 mod charging;
+mod flows;
 pub(crate) mod invitation;
 mod leases;
 mod permit;
@@ -17,6 +19,7 @@ pub(crate) use allowance::{LastCounted, QUOTAS, Rates};
 pub use approvals::Approval;
 pub(crate) use approvals::{Approvals, PendingApproval};
 pub(crate) use calls::CallMetrics;
+pub(crate) use flows::without_text;
 pub use invitation::Invitation;
 pub(crate) use invitation::{CARRIER, GRANTS, Grant, Offer};
 use keryx_identity::{Did, Presentation, Timestamp};

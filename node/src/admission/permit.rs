@@ -4,6 +4,7 @@ use std::{any::Any, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 use keryx_identity::{Hash, Timestamp, Trace};
+use keryx_labels::Chained;
 use keryx_messaging::{Code, Error, Path, Result, inbox};
 use keryx_policy::{Account, Act, Principal};
 use keryx_text::{check_name, list_names};
@@ -15,13 +16,14 @@ use super::{
     Admission,
     approvals::{Approvals, PendingApproval},
     calls::Serving,
+    flows::Flows,
     tracker::Tracker,
 };
 use crate::{
     agents::{AgentState, DEFAULT},
     audit::Entry,
     billing::Bill,
-    skill::{Chain, Context, Rights, Slots},
+    skill::{Chain, Context, Holding, Rights, Slots},
     trust::{Claims, REFRESH},
     web::RequestSigner,
 };
@@ -49,6 +51,9 @@ pub(crate) struct Permit {
     /// Whether the caller has another node of the agent to try.
     pub(crate) can_go_elsewhere: bool,
     pub(crate) bill: Bill,
+    /// What the call says of labels, if a skill, a routine or a model has made it.
+    pub(crate) chained: Option<Box<Chained>>,
+    pub(super) flows: Mutex<Flows>,
     progress: Mutex<CallState>,
 }
 
@@ -71,7 +76,7 @@ struct CallState {
 }
 
 impl Permit {
-    pub(super) fn new(
+    pub(crate) fn new(
         admission: &Arc<Admission>,
         agent: Arc<AgentState>,
         claims: Arc<Claims>,
@@ -91,6 +96,8 @@ impl Permit {
             job: None,
             bill: Bill::default(),
             can_go_elsewhere: false,
+            chained: None,
+            flows: Mutex::default(),
             progress: Mutex::default(),
         }
     }
@@ -103,6 +110,7 @@ impl Permit {
             chain,
             trace: self.trace,
             rights: Some(Arc::new(self)),
+            holding: None,
         }
     }
 
@@ -157,7 +165,11 @@ impl Permit {
     pub(crate) async fn begin(&self, act: Act<'_>, protocol: Option<Hash>, request: &[u8]) -> Result<()> {
         let outcome = match act {
             Act::Skill(skill) if self.is_tunnel(skill) => self.may(Act::Enter).map(|()| (None, None)),
-            _ => self.count(act, None).await,
+            _ => match self.check_flows(&self.agent.profile(), act) {
+                Ok(()) => self.count(act, None).await,
+                // One that may not call a skill must not learn of its labels.
+                Err(refusal) => self.may(act).and(Err(refusal)),
+            },
         };
         let skill = if let Act::Skill(skill) = act { Some(skill.to_owned()) } else { None };
         let entry = self
@@ -179,8 +191,14 @@ impl Permit {
     }
 
     /// Lets a skill run, for the call itself or for its routine, model or bridge. A tunnel gets in with
-    /// any skill's right, and its bridge must clear whatever comes through it.
-    pub(crate) async fn clear(&self, skill: &str, request: &Value, left: Duration) -> Result<()> {
+    /// any skill's right, and its bridge must clear whatever comes through it. With a `reason`, a person must approve.
+    pub(crate) async fn clear(
+        &self,
+        skill: &str,
+        request: &Value,
+        left: Duration,
+        reason: Option<&str>,
+    ) -> Result<()> {
         let is_named = self.progress.lock().named.take_if(|named| named == skill).is_some();
         let approved = if is_named {
             let is_tunnel = self.is_tunnel(skill);
@@ -193,8 +211,8 @@ impl Permit {
         };
 
         self.cover(skill, is_named, left).await?;
-        if !approved && self.agent.profile.borrow().needs_approval(skill) {
-            Box::pin(self.ask_person(skill, request, left)).await?;
+        if reason.is_some() || (!approved && self.agent.profile.borrow().needs_approval(skill)) {
+            Box::pin(self.ask_person(skill, request, left, reason)).await?;
         }
         Ok(())
     }
@@ -233,9 +251,10 @@ impl Permit {
         skill: &str,
         request: &Value,
         until: Timestamp,
+        reason: Option<&str>,
     ) -> Result<PendingApproval> {
         tracing::info!(agent = self.agent.name, skill, caller = %self.caller.did, "a call waits for `keryx approval`");
-        self.agent.extension::<Approvals>().join(id, &self.caller, skill, request, until)
+        self.agent.extension::<Approvals>().join(id, &self.caller, skill, request, until, reason)
     }
 
     /// Until when a call that has this long left may wait for a person.
@@ -278,6 +297,18 @@ impl Permit {
         }
     }
 
+    /// Notes and logs that labelled data was not let through to a skill, or from it.
+    pub(crate) async fn refuse_flow(&self, skill: Option<&str>, refusal: Error) -> Error {
+        tracing::info!(agent = self.agent.name, caller = %self.caller.did, cause = refusal.message(), "refused a flow");
+        self.note_refusal(skill, &refusal);
+        let entry = || Entry {
+            skill: skill.map(Into::into),
+            ..self.entry("skill").decided::<()>(&Err(refusal.clone()))
+        };
+        let _ = self.log(entry, None).await;
+        refusal
+    }
+
     pub(crate) fn entry(&self, event: &str) -> Entry {
         Entry { call: self.progress.lock().entry, ..Entry::about(event, &self.caller, self.path) }
     }
@@ -293,8 +324,17 @@ impl Permit {
         );
         let call = Some(self.progress.lock().entry.take()?);
         let bodies = self.agent.profile().settings.audit;
-        let reply = outcome.ok().flatten().map(Value::to_string);
+        let reply = outcome.ok().flatten().map(|reply| self.reply_for_audit(reply));
         Some(Entry { call, ..self.entry("reply").ended(outcome.err()).with_reply(bodies, reply) })
+    }
+
+    /// For what a back end runs itself, and gives to the caller.
+    async fn clear_flows(&self, act: Act<'_>, name: &str) -> Result<()> {
+        match self.check_flows(&self.agent.profile(), act) {
+            // The rules refuse it next, and say no more than that.
+            Err(refusal) if self.may(act).is_ok() => Err(self.refuse_flow(Some(name), refusal).await),
+            _ => Ok(()),
+        }
     }
 
     async fn reach(&self, act: Act<'_>, skill: &str, request: &Value) -> Result<()> {
@@ -310,8 +350,13 @@ impl Permit {
     async fn check_again(&self, act: Act<'_>) -> Result<()> {
         let profile = self.agent.profile();
         let caller = self.claims.vet(&self.admission.trust, &profile.policy).await?;
-        let act = if matches!(act, Act::Skill(skill) if self.is_tunnel(skill)) { Act::Enter } else { act };
+        let is_tunnel = matches!(act, Act::Skill(skill) if self.is_tunnel(skill));
+        let act = if is_tunnel { Act::Enter } else { act };
         let reached = self.progress.lock().reached.clone();
+        if profile.labels.is_in_use && self.may(act).is_ok() {
+            let direct = if is_tunnel { reached.as_deref().map_or(act, Act::Skill) } else { act };
+            self.check_flows(&profile, direct)?;
+        }
         let mut acts = [act].into_iter().chain(reached.as_deref().map(Act::Skill));
         // A domain that is down for a moment ends nothing that it has let in.
         acts.find_map(|act| profile.access().check(&caller, act).err().filter(|error| !error.retry()))
@@ -332,9 +377,15 @@ impl Permit {
         Ok((Some(rule.id), self.is_audited().then(|| rule.origin.clone())))
     }
 
-    pub(crate) async fn ask_person(&self, skill: &str, request: &Value, left: Duration) -> Result<()> {
+    pub(crate) async fn ask_person(
+        &self,
+        skill: &str,
+        request: &Value,
+        left: Duration,
+        reason: Option<&str>,
+    ) -> Result<()> {
         let id = format!("{:012x}", rand::random::<u64>() >> 16);
-        let place = self.join_approvals(id, skill, request, self.patience(left))?;
+        let place = self.join_approvals(id, skill, request, self.patience(left), reason)?;
         self.admission.drain.unless_begun(self.await_person(place)).await
     }
 
@@ -348,6 +399,7 @@ impl Permit {
                 skill: place.skill.clone(),
                 request: place.request.as_bytes().into(),
                 patience_ms: place.patience.as_millis() as u64,
+                reason: place.reason.clone(),
             };
             Box::pin(self.admission.wait_here_or_at_home(&self.agent, &mut place, waiting)).await
         } else {
@@ -373,7 +425,7 @@ impl Permit {
         self.agent.profile.borrow().is_tunnel(skill)
     }
 
-    fn is_audited(&self) -> bool {
+    pub(crate) fn is_audited(&self) -> bool {
         self.agent.profile.borrow().settings.audit.is_on()
     }
 
@@ -381,7 +433,10 @@ impl Permit {
         if !self.is_audited() {
             return Ok(None);
         }
-        let entry = entry().with_request(self.agent.profile().settings.audit, request);
+        let entry = entry();
+        let is_first = entry.event == "call";
+        let request = request.map(|body| self.request_for_audit(entry.skill.as_deref(), is_first, body));
+        let entry = entry.with_request(self.agent.profile().settings.audit, request.as_deref());
         Box::pin(self.admission.record(&self.agent, entry)).await
     }
 }
@@ -398,6 +453,10 @@ impl Rights for Permit {
         })
     }
 
+    fn agent(&self) -> &str {
+        &self.agent.name
+    }
+
     fn caller(&self) -> &Principal {
         &self.caller
     }
@@ -407,7 +466,10 @@ impl Rights for Permit {
     }
 
     fn clear<'a>(&'a self, skill: &'a str, request: &'a Value, left: Duration) -> BoxFuture<'a, Result<()>> {
-        Box::pin(Self::clear(self, skill, request, left))
+        Box::pin(async move {
+            self.clear_flows(Act::Skill(skill), skill).await?;
+            Self::clear(self, skill, request, left, None).await
+        })
     }
 
     fn clear_any<'a>(
@@ -417,10 +479,11 @@ impl Rights for Permit {
         left: Duration,
     ) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
+            self.clear_flows(Act::Everything, way).await?;
             self.reach(Act::Everything, way, request).await?;
             self.cover_any(way, left).await?;
             if !self.agent.profile().policy.approval.is_empty() {
-                self.ask_person(way, request, left).await?;
+                self.ask_person(way, request, left, None).await?;
             }
             Ok(())
         })
@@ -434,18 +497,25 @@ impl Rights for Permit {
     ) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
             self.may(Act::Everything)?;
+            self.clear_flows(Act::Everything, skill).await?;
             let profile = self.agent.profile();
             if !profile.policy.approval.is_empty() && !profile.needs_approval(skill) {
-                self.ask_person(skill, request, left).await?;
+                self.ask_person(skill, request, left, None).await?;
             }
             Ok(())
         })
     }
 
-    fn report(&self, progress: &Value) {
-        if let Some(job) = &self.job {
+    fn report(&self, progress: &Value, holding: Option<&Holding>) {
+        if let Some(job) = &self.job
+            && holding.is_none_or(|holding| self.check_release(holding, progress).is_ok())
+        {
             job.report(progress);
         }
+    }
+
+    fn may_log(&self, text: &str, holding: &Holding) -> bool {
+        self.log_may_have(text, holding)
     }
 
     fn charge(&self) {

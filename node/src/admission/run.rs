@@ -41,7 +41,8 @@ pub(crate) async fn prepare(served: &ServedSkill, request: &Value, context: &Con
     let name = &skill.interface.name;
     let is_named = permit.is_some_and(|permit| permit.names(&skill.interface.name));
     if let Some(permit) = permit {
-        permit.clear(name, request, context.remaining()).await?;
+        let reason = context.holding.as_ref().and_then(|holding| holding.approval.as_deref());
+        permit.clear(name, request, context.remaining(), reason).await?;
     }
     let turn = match (
         skill.ready_for(context).await,
@@ -71,11 +72,18 @@ pub(crate) fn replies(
     let name = &served.skill.interface.name;
     let billed =
         Permit::of(&context).is_some_and(|permit| permit.bill.earn(Some(name))).then(|| context.clone());
+    let labelled = context.holding.is_some().then(|| context.clone());
     let started = stream::once(async move { served.skill.backend.call(request, context) }).flatten();
     let replies = AssertUnwindSafe(started).catch_unwind().map(move |reply| {
         let reply =
             reply.map_err(|_| failed(served, &"it panicked"))?.map_err(|error| of_backend(served, error))?;
         served.protocol.check_reply(&reply).map(|()| reply).map_err(|error| failed(served, &error.message()))
+    });
+    let replies = replies.map(move |reply| match &labelled {
+        Some(context @ Context { holding: Some(holding), .. }) if let Some(permit) = Permit::of(context) => {
+            permit.release(holding, reply)
+        }
+        _ => reply,
     });
     replies.inspect(move |reply| {
         if reply.is_err()

@@ -1,6 +1,7 @@
 //! The node's agents: their settings, what they serve, and their state.
 
 pub(crate) mod edit;
+mod labels;
 mod moving;
 pub(crate) mod options;
 mod policy_file;

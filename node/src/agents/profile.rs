@@ -14,6 +14,7 @@ use keryx_text::list_names;
 use minicbor::{Decode, Encode};
 
 use super::{
+    labels::AgentLabels,
     prices::Prices,
     registry::Agents,
     replicas::{Following, Leading, Shared},
@@ -131,7 +132,9 @@ pub(crate) struct Profile {
     pub(crate) protocols: HashMap<Hash, Arc<Protocol>>,
     pub(crate) card: Signed<Card>,
     pub(crate) card_hash: Hash,
+    /// Of its rules for the model, and of its labels.
     pub(crate) rules_hash: Hash,
+    pub(crate) labels: AgentLabels,
     pub(crate) policy: Policy,
     pub(crate) prices: Prices,
     pub(crate) presentation_hash: Hash,
@@ -189,6 +192,7 @@ impl Profile {
         let credential = presentation.credential.as_deref().map(Credential::read).transpose()?;
         let owner = credential.as_ref().map(|credential| credential.owner);
         let prices = Prices::new(&skills, &policy, &parts)?;
+        let labels = AgentLabels::new(&skills, &policy.labels, &parts, &agents.models);
         let card = Card {
             presentation,
             name: parts.settings.name.clone(),
@@ -204,7 +208,7 @@ impl Profile {
                 .map(|served| card_skill(&served.skill, &policy, &prices, &parts.settings))
                 .collect(),
             protocols: parts.added.iter().map(listed).collect(),
-            understands: agents.has_model || parts.interpreter().is_some(),
+            understands: labels.model.is_some() || parts.interpreter().is_some(),
         };
         let card = Signed::new(key, card);
         if card.bytes().len() > Card::MAX_BYTES {
@@ -215,7 +219,10 @@ impl Profile {
             added.document.supersedes().into_iter().map(|old| (old, *hash)).collect::<Vec<_>>()
         };
         let successors = parts.added.iter().flat_map(replaced).collect();
-        let rules_hash = Hash::of(parts.rules().as_bytes());
+        let mut rules_hash = Hash::of(parts.rules().as_bytes());
+        if labels.is_in_use {
+            rules_hash = Hash::tagged("keryx/labels", &[rules_hash.as_bytes(), labels.digest().as_bytes()]);
+        }
         Ok(Arc::new(Self {
             policy,
             prices,
@@ -231,6 +238,7 @@ impl Profile {
             card_hash: card.hash(),
             card,
             rules_hash,
+            labels,
             successors,
         }))
     }
@@ -240,7 +248,12 @@ impl Profile {
         self.policy.at(keryx_identity::Timestamp::now())
     }
 
-    /// The skills that a model is offered.
+    /// Whether its node has a model, and it may use that.
+    pub(crate) fn has_model(&self) -> bool {
+        self.labels.model.is_some()
+    }
+
+    /// Its skills, without the tunnels.
     pub(crate) fn tools(&self) -> impl Iterator<Item = (&String, &Arc<ServedSkill>)> {
         self.skills.iter().filter(|(_, served)| !served.skill.is_tunnel)
     }
@@ -303,6 +316,10 @@ impl Profile {
                 self.policy.prices.keys().collect(),
                 "may give away what it is meant to sell: its policy prices",
             ),
+            (
+                self.policy.labels.skills.keys().collect(),
+                "may give away what it is meant to keep: its policy labels or clears",
+            ),
         ];
         let mut problems = Vec::new();
         for (mut names, effect) in kinds {
@@ -311,6 +328,13 @@ impl Profile {
                 let names = list_names(names.iter().map(|name| name.as_str()));
                 problems.push(format!("{effect} skills that it does not have: {names}"));
             }
+        }
+        let paths = self.labels.unknown_paths();
+        if !paths.is_empty() {
+            let paths = list_names(paths.iter().map(String::as_str));
+            problems.push(format!(
+                "labels all of a value that lacks one of these fields, which no schema has: {paths}"
+            ));
         }
         (!problems.is_empty()).then(|| problems.join("; and it "))
     }

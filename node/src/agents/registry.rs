@@ -33,7 +33,8 @@ pub(crate) struct Agents {
     pub(crate) programs: Programs,
     pub(crate) bridges: Bridges,
     /// Whether the node has a model, which each card says.
-    pub(crate) has_model: bool,
+    /// The names of the node's models, first the one that answers.
+    pub(crate) models: Vec<String>,
     pub(crate) index: Index,
     /// Held while an agent is made, moved or removed, so that names stay unique.
     pub(crate) changing: Arc<tokio::sync::Mutex<()>>,

@@ -18,6 +18,7 @@ use tokio::{
 };
 
 use super::{
+    labels::Declared,
     profile::{Parts, Profile, Settings},
     state::AgentState,
 };
@@ -72,6 +73,12 @@ pub(crate) struct HomeFacts {
     /// The prices that skills are declared with, likewise.
     #[cbor(n(3), default)]
     pub(crate) prices: BTreeMap<String, Price>,
+    /// Their labels, likewise.
+    #[n(4)]
+    pub(crate) labels: Option<BTreeMap<String, Declared>>,
+    /// Whether its skills file keeps it from the model.
+    #[n(5)]
+    pub(crate) has_no_model: Option<bool>,
 }
 
 /// The settings that replicas follow. Skills are not among them: each node runs only what its own operator gives it.
@@ -164,6 +171,8 @@ impl Shared {
                     .map(|served| served.skill.interface.name.clone())
                     .collect(),
                 replicas: settings.replicas().collect(),
+                labels: Declared::of_all(parts),
+                has_no_model: parts.from_file.has_no_model.then_some(true),
                 prices: parts
                     .all_skills()
                     .filter_map(|served| {

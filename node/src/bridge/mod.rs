@@ -2,7 +2,7 @@
 
 mod storage;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use futures::future::BoxFuture;
 pub use keryx_discovery::TUNNEL_PREFIX;
@@ -40,6 +40,9 @@ pub struct Site {
     /// Its node's proxy settings.
     #[doc(hidden)]
     pub proxy: Proxy,
+    /// Its node's home folder, which no confined program may reach.
+    #[doc(hidden)]
+    pub home: PathBuf,
 }
 
 /// An outside server, as its agent sees it. It is dropped when the agent's settings name another.
@@ -111,6 +114,7 @@ pub(crate) struct Bridged {
 pub(crate) struct Bridges {
     pub(crate) config: Arc<Config>,
     pub(crate) store: Arc<Store>,
+    pub(crate) home: PathBuf,
     pub(crate) kinds: BTreeMap<String, Box<dyn Bridge>>,
 }
 
@@ -119,7 +123,13 @@ impl Bridges {
         let missing = || Code::InvalidInput.because(format_args!("this node has no {kind:?} bridge"));
         let limits = self.config.limits.clone();
         let proxy = self.config.proxy.clone();
-        let site = Site { agent, storage: Storage::new(&self.store, &limits, agent), limits, proxy };
+        let site = Site {
+            agent,
+            storage: Storage::new(&self.store, &limits, agent),
+            limits,
+            proxy,
+            home: self.home.clone(),
+        };
         let server = self.kinds.get(kind).ok_or_else(missing)?.open(settings, site)?;
         let skills = server.clone().skills().into_iter().map(ServedSkill::new).collect::<Result<_>>()?;
         Ok(Bridged { server, skills })

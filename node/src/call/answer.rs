@@ -1,6 +1,7 @@
 //! The reply to a call.
 
 use keryx_identity::{Did, Hash};
+use keryx_labels::Place;
 use keryx_messaging::Path;
 use keryx_meta_protocol::prompts::Question;
 use keryx_wire::{ConversationId, Notes};
@@ -58,6 +59,9 @@ pub struct Answer {
     pub replica: Option<Did>,
     #[serde(skip)]
     pub(crate) invites: bool,
+    /// For a chained call, the labelled places of the result.
+    #[serde(skip)]
+    pub(crate) labelled: Vec<Place>,
 }
 
 impl Answer {
@@ -68,7 +72,16 @@ impl Answer {
 
     pub(crate) fn new(result: Value, notes: Notes, path: Path) -> Self {
         let Notes {
-            by_model, model_calls, tokens, protocol, suggested, invite, question, conversation, ..
+            by_model,
+            model_calls,
+            tokens,
+            protocol,
+            suggested,
+            invite,
+            question,
+            conversation,
+            labelled,
+            ..
         } = notes;
         Self {
             result,
@@ -85,6 +98,7 @@ impl Answer {
             receipt: None,
             replica: None,
             invites: invite,
+            labelled: labelled.unwrap_or_default(),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Making calls to other agents.
 
 mod answer;
+mod callee;
 mod jobs;
 mod purchase;
 mod receipts;

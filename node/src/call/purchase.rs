@@ -178,7 +178,7 @@ impl Calls {
     }
 
     /// Asks for the agent's card only when that has changed, and only if its record has a name or an owner.
-    async fn identify(&self, agent: &Arc<AgentState>, to: Did) -> Result<Arc<Principal>> {
+    pub(super) async fn identify(&self, agent: &Arc<AgentState>, to: Did) -> Result<Arc<Principal>> {
         let known = self.sessions.resolver.resolve(to).await?;
         if known.record.owner.is_none() && known.record.name.is_none() {
             return Ok(Principal::bare(to).named(None));

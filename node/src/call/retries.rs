@@ -19,6 +19,8 @@ pub(super) struct Try {
     /// The protocol that was agreed for its skill.
     pub(super) agreed: Option<Hash>,
     pub(super) is_idempotent: bool,
+    /// Whether it reached one of several nodes of the agent.
+    pub(super) is_placed: bool,
     /// Whether the agent has a node that has not been tried.
     pub(super) has_others: bool,
     /// Whether such a node seems to be up.
@@ -45,11 +47,20 @@ pub(super) struct Retries {
     runs: u32,
     /// What a node that was up has said, if the call went on to another.
     pub(super) refusal: Option<Error>,
+    /// Why the last node that was reached could not take the call.
+    declined: Option<Error>,
 }
 
 impl Retries {
     pub(super) fn new() -> Self {
-        Self { started: Instant::now(), tried: Vec::new(), dropped: Vec::new(), runs: 0, refusal: None }
+        Self {
+            started: Instant::now(),
+            tried: Vec::new(),
+            dropped: Vec::new(),
+            runs: 0,
+            refusal: None,
+            declined: None,
+        }
     }
 
     pub(super) fn dropped(&self, key: Did) -> Option<Hash> {
@@ -57,8 +68,15 @@ impl Retries {
     }
 
     /// A call goes to another node only if nothing has run, or if it is idempotent.
-    pub(super) fn after(&mut self, last: &Try, error: Error, has_peers: bool) -> Next {
+    pub(super) fn after(&mut self, last: &Try, mut error: Error, has_peers: bool) -> Next {
         let code = error.code();
+        if code == Code::Unreachable {
+            // A node that was reached has said more of the cause than one that is down.
+            match &self.declined {
+                Some(earlier) if !last.is_placed => error = earlier.clone(),
+                _ => self.declined = last.is_placed.then(|| error.clone()),
+            }
+        }
         let may_be_outdated = code == Code::NotUnderstood || (code == Code::NotFound && last.has_others);
         if let (Some(key), Some(protocol)) = (last.key, last.agreed)
             && may_be_outdated

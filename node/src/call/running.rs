@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use futures::future::{BoxFuture, OptionFuture};
 use keryx_discovery::TUNNEL_PREFIX;
 use keryx_identity::{Blob, Did, Hash, Trace};
+use keryx_labels::{Chained, Place};
 use keryx_messaging::{Code, Error, Path, Result, store::Txn};
 use keryx_wire::{Ask, ConversationId, Notes, Reply, SMALL_REQUEST, unexpected};
 use serde_json::Value;
@@ -23,7 +24,7 @@ use crate::{
     discovery::{DOCUMENTS, offers},
     protocol::Protocol,
     session::{Placed, Placement, Replies, Session},
-    skill::Chain,
+    skill::{Chain, Holding},
 };
 
 /// How long a call that one node has refused waits to connect to another.
@@ -46,6 +47,10 @@ pub(crate) struct Running {
     pub(crate) target: Target,
     pub(crate) request: Value,
     pub(crate) chain: Arc<Chain>,
+    /// What it says of labels, if a skill, a routine or a model makes it.
+    pub(crate) chained: Option<Box<Chained>>,
+    /// That of the skill which makes it.
+    pub(crate) holding: Option<Arc<Holding>>,
     pub(crate) trace: Option<Trace>,
     pub(crate) signed: bool,
     pub(crate) purchase: Purchase,
@@ -72,6 +77,7 @@ pub(crate) fn collect(mut running: Running) -> BoxFuture<'static, Result<Answer>
     Box::pin(async move {
         let mut all = Vec::new();
         let mut bytes = 0;
+        let mut labelled = None;
         while let Some(answer) = running.next().await? {
             if running.finished && all.is_empty() {
                 return Ok(answer);
@@ -79,8 +85,10 @@ pub(crate) fn collect(mut running: Running) -> BoxFuture<'static, Result<Answer>
             bytes += answer.result.to_string().len();
             running.calls.config.limits.check_body("the stream of replies", bytes)?;
             all.push(answer.result);
+            // Each reply repeats the places of those before it.
+            labelled = Some(answer.labelled);
         }
-        running.answer(Value::Array(all), Notes::default())
+        running.answer(Value::Array(all), Notes { labelled, ..Notes::default() })
     })
 }
 
@@ -100,6 +108,8 @@ impl Running {
             target,
             request,
             chain: Chain::whole(&calls.config.limits),
+            chained: None,
+            holding: None,
             trace: None,
             signed: false,
             purchase: Purchase::default(),
@@ -124,6 +134,8 @@ impl Running {
         Self {
             purchase: self.purchase.again(),
             chain: self.chain.clone(),
+            chained: self.chained.clone(),
+            holding: self.holding.clone(),
             trace: self.trace,
             deadline: self.deadline,
             placement: Some(self.placement()),
@@ -156,6 +168,11 @@ impl Running {
                 let limits = &self.calls.config.limits;
                 let mut notes = notes.unwrap_or_default();
                 self.chain.spend(notes.spent);
+                if let Some(places) = &notes.labelled
+                    && self.chained.as_ref().is_some_and(|chained| chained.takes.is_some())
+                {
+                    Holding::fetch(self.holding.as_deref(), &places.iter().map(Place::labels).collect())?;
+                }
                 if let Some(sequence) = notes.sequence {
                     self.calls.sessions.resolver.expect(self.to, sequence);
                 }
@@ -216,21 +233,14 @@ impl Running {
         let body = self.calls.config.limits.write_json("the request", &self.request)?;
         let mut retries = Retries::new();
         let mut again = None;
-        let mut declined: Option<Error> = None;
         loop {
             let repeat = self.sent;
             let mut last = Try::default();
-            let mut error = match self.try_once(&body, again.take(), &mut retries, &mut last).await {
+            let error = match self.try_once(&body, again.take(), &mut retries, &mut last).await {
                 Ok(first) => return Ok(first),
                 Err(error) => error,
             };
-            if error.code() == Code::Unreachable {
-                // A node that was reached has said more of the cause than one that is down.
-                match &declined {
-                    Some(earlier) if self.placed.is_none() => error = earlier.clone(),
-                    _ => declined = self.placed.is_some().then(|| error.clone()),
-                }
-            }
+            last.is_placed = self.placed.is_some();
             if let Some(placed) = self.placed.take()
                 && matches!(error.code(), Code::Unreachable | Code::OutcomeUnknown)
             {
@@ -257,6 +267,9 @@ impl Running {
         last: &mut Try,
     ) -> Result<(Reply, bool)> {
         self.to = self.calls.trust.current_key(self.to).await?;
+        if let Some(chained) = &self.chained {
+            Box::pin(self.calls.check_callee(&self.agent, self.to, &chained.carries)).await?;
+        }
         let session = self.connect(again, retries, last).await?;
         let (protocol, draft) = match &self.target {
             Target::Words => (None, None),
@@ -278,6 +291,7 @@ impl Running {
             protocol,
             offer: self.purchase.offer(&self.calls, &self.agent, self.to, body).await?,
             chain: Some(self.chain.left()),
+            chained: self.chained.clone(),
             signed: self.signed,
             repeat,
             conversation: self.conversation,

@@ -63,6 +63,9 @@ impl Groups {
         group: GroupId,
         command: Command,
     ) -> Result<Vec<MessageId>> {
+        if matches!(command, Command::Post(_)) {
+            Box::pin(self.check_unwatched(agent, group)).await?;
+        }
         self.ask(agent, |answer| Job::Command { group, command, answer }).await
     }
 

@@ -1,15 +1,23 @@
 //! One agent's watch for revoked members of its groups.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
-use futures::{FutureExt, StreamExt, stream};
+use futures::{FutureExt, StreamExt, future::join_all, stream};
 use hashlink::LruCache;
 use keryx_groups::{Command, MAX_MEMBERS, Neighbour, Revocation, Ring};
 use keryx_identity::Did;
+use keryx_messaging::{GroupId, Result};
 use parking_lot::Mutex;
-use tokio::{sync::Notify, time::sleep};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep},
+};
 
-use super::Groups;
+use super::{Groups, Job};
 use crate::{agents::AgentState, mail::Couriers};
 
 /// How late a new member, or a check that has come due, is seen.
@@ -27,6 +35,8 @@ pub(super) struct News {
     has_worked: Notify,
     passed_on: Mutex<VecDeque<Revocation>>,
     has_passed_on: Notify,
+    /// When each group's unwatched members were last checked.
+    checked: tokio::sync::Mutex<HashMap<GroupId, Instant>>,
 }
 
 struct Watch {
@@ -61,6 +71,43 @@ pub(super) async fn run(groups: Groups, agent: Arc<AgentState>) {
             }
         })
         .await;
+    }
+}
+
+impl Groups {
+    /// Before the agent writes to a group, checks the members whose admin and watchers may all be off.
+    pub(super) async fn check_unwatched(&self, agent: &AgentState, group: GroupId) -> Result<()> {
+        let news = agent.extension::<News>();
+        // Later messages wait for the first one's check.
+        let mut checked = news.checked.lock().await;
+        checked.retain(|_, at| at.elapsed() < ROUND);
+        if checked.contains_key(&group) {
+            return Ok(());
+        }
+        let mail = &self.mail;
+        let did = agent.did;
+        let rings = mail.store.read(move |db| keryx_groups::rings(db, did)).await?;
+        let is_on = |member| {
+            let home = mail.resolver.cached(member).map(|known| known.home.id);
+            home.is_some_and(|home| home == mail.net.id || mail.net.connections.best(&home).is_some())
+        };
+        for ring in rings.iter().filter(|ring| ring.group == group) {
+            let unwatched = ring.unwatched(is_on);
+            let mut checks = Vec::new();
+            for member in &unwatched {
+                let keys = [&member.did].into_iter().chain(&member.earlier);
+                checks.extend(keys.map(|key| mail.trust.await_member(member.did, *key)));
+            }
+            join_all(checks).await;
+            for member in unwatched {
+                if let Some(notice) = mail.trust.statuses.revoking(member.did, &member.earlier) {
+                    let revoked = Command::Revoked { member: member.did, pass_on: Some(notice.bytes) };
+                    self.ask(agent, |answer| Job::Command { group, command: revoked, answer }).await?;
+                }
+            }
+        }
+        checked.insert(group, Instant::now());
+        Ok(())
     }
 }
 

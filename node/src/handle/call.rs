@@ -19,7 +19,7 @@ use crate::{
     call::{Answer, Running, Target, running::collect},
     learn::Task,
     session::Placement,
-    skill::{Chain, Context},
+    skill::{Chain, Context, Holding},
 };
 
 const SKILL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -39,6 +39,7 @@ pub struct Call {
     budget: Option<u64>,
     /// The deadline and the chain of the call that it serves.
     within: Option<(Instant, Arc<Chain>)>,
+    holding: Option<Arc<Holding>>,
     signed: bool,
     max_price: Option<Price>,
     conversation: Option<ConversationId>,
@@ -89,6 +90,7 @@ impl Call {
             timeout: None,
             budget: None,
             within: None,
+            holding: None,
             signed: false,
             max_price: None,
             conversation: None,
@@ -105,9 +107,10 @@ impl Call {
 
     /// Makes it part of the call that a skill is serving: it ends by that call's deadline, takes one
     /// of its hops, draws on its model budget, and is in its trace. A [timeout](Self::timeout) or a
-    /// [budget](Self::budget) of its own can only narrow that.
+    /// [budget](Self::budget) of its own can only narrow that. It also carries the labels of the data that the skill has.
     pub fn within(mut self, context: &Context) -> Self {
         self.within = Some((context.deadline, context.chain.clone()));
+        self.holding.clone_from(&context.holding);
         self.agent.trace = self.agent.trace.or(context.trace);
         self
     }
@@ -173,6 +176,7 @@ impl Call {
             timeout,
             budget,
             within,
+            holding,
             signed,
             max_price,
             conversation,
@@ -189,6 +193,8 @@ impl Call {
                     .because("the reply to a task cannot be signed; call a skill or a protocol"));
             }
             let mut running = Running::new(&agent.core().calls, state, to, target, request, timeout);
+            running.chained = chain.is_some().then(|| Holding::chained(holding.as_deref()).into());
+            running.holding = holding;
             running.chain = budget.into_iter().fold(chain.unwrap_or(running.chain), Chain::share);
             running.limits_silence = given.is_none();
             running.signed = signed;

@@ -1,13 +1,16 @@
 //! Why a caller would be let in or refused.
 
 use keryx_identity::{Address, Did, Presentation, pasted};
-use keryx_messaging::{Code, Result};
+use keryx_messaging::{Code, Path, Result};
 use keryx_policy::{Account, Act, Who};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::agent::Agent;
-use crate::{admission::PRESENTATIONS, trust::Claims};
+use super::{agent::Agent, flows};
+use crate::{
+    admission::{PRESENTATIONS, Permit},
+    trust::Claims,
+};
 
 /// What would become of a call now.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -29,10 +32,16 @@ pub struct Explanation {
     pub known_as: Vec<Who>,
     /// What it showed that does not count, and the rules about it that do not apply.
     pub notes: Vec<String>,
+    /// The labels that the caller is cleared for.
+    #[serde(default)]
+    pub clearance: Vec<String>,
+    /// What would become of labelled data, and of untrusted results.
+    #[serde(default)]
+    pub flows: Vec<String>,
 }
 
 pub(super) struct KnownCaller {
-    did: Did,
+    pub(super) did: Did,
     pub(super) presentation: Presentation,
     /// Whether the caller itself has shown that presentation.
     has_shown: bool,
@@ -68,8 +77,11 @@ impl Agent {
             quota_left: None,
             known_as: Vec::new(),
             notes: misspelt.into_iter().chain(unseen).chain(missing).collect(),
+            clearance: Vec::new(),
+            flows: Vec::new(),
         };
-        let caller = match Claims::new(did, presentation).confirm_for(&core.trust, policy, true).await {
+        let claims = Claims::new(did, presentation);
+        let caller = match claims.confirm_for(&core.trust, policy, true).await {
             Ok(caller) => caller,
             Err(error) => return Ok(Explanation { reason: error.message().into(), ..explanation }),
         };
@@ -105,6 +117,16 @@ impl Agent {
                     explanation.allowed = false;
                     explanation.reason = format!("{}, but {}", explanation.reason, error.message());
                 }
+            }
+        }
+        if rule.allows {
+            explanation.clearance = profile.access().clearance(&caller, act).names();
+            let permit =
+                Permit::new(&core.admission, self.serving()?.clone(), claims, caller.clone(), Path::Direct);
+            explanation.flows = flows::describe(&permit, &profile, skill);
+            if let Err(refusal) = permit.check_flows(&profile, act) {
+                explanation.allowed = false;
+                explanation.reason = format!("{}, but {}", explanation.reason, refusal.message());
             }
         }
         explanation.approval =

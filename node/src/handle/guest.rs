@@ -250,7 +250,7 @@ impl Guest {
             AvailableSkills::Own(profile.clone()),
             context,
         );
-        if !core.models.is_present() {
+        if !scope.has_model() {
             let offered: Vec<_> =
                 self.protocols()?.iter().take(16).map(|document| document.text().to_owned()).collect();
             let offer =

@@ -9,9 +9,10 @@ use crate::{
     learn::{
         AvailableSkills, Control, LESSONS, Learning, SUMMARIES,
         admin::{apply, describe},
-        lessons,
+        lessons, rehearse,
         scope::subject,
     },
+    protocol::{self, Protocol},
     store::Json,
 };
 
@@ -70,7 +71,18 @@ impl Agent {
         let state = self.serving()?;
         let found = self.find_learning(id).await?;
         if let Control::Replace(source) = &control {
-            core.workers.check_routine(&Script::new(source)).await?;
+            let script = Script::new(source);
+            core.workers.check_routine(&script).await?;
+            if found.peer.is_none()
+                && let Some(known) = core.learner.lesson(state, found.protocol).await?
+            {
+                let mut documents =
+                    known.lesson.documents.iter().map(|text| protocol::parse(text.as_bytes()));
+                let document = documents.next().ok_or_else(keryx_wire::unexpected)??;
+                let imports = documents.collect::<Result<_>>()?;
+                let protocol = core.tasks.blocking(move || Protocol::new(document, imports, None)).await?;
+                rehearse(&core.workers, &state.profile(), &protocol, &script).await?;
+            }
         }
         let key = subject(found.protocol, found.peer);
         let available = AvailableSkills::Own(state.profile());

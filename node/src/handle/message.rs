@@ -8,7 +8,10 @@ use keryx_messaging::{Callee, Content, MessageId};
 use serde_json::Value;
 use tokio::time::Instant;
 
-use crate::{mail::DEFAULT_TTL, skill::Context};
+use crate::{
+    mail::DEFAULT_TTL,
+    skill::{Context, Holding},
+};
 
 /// A message to send: bytes with a media type. Text converts into one.
 #[derive(Debug, Clone)]
@@ -90,6 +93,7 @@ impl Message {
     pub fn within(mut self, context: &Context) -> Self {
         if self.content.call.is_some() {
             self.content.chain = Some(context.chain.left());
+            self.content.labels = Some(Holding::chained_durably(context.holding.as_deref()).into());
             self.deadline = Some(context.deadline);
             self.content.trace = context.trace;
         }

@@ -7,6 +7,7 @@ mod builder;
 mod call;
 mod contacts;
 mod explain;
+mod flows;
 pub(crate) mod group;
 mod guest;
 pub(crate) mod history;

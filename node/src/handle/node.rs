@@ -70,6 +70,19 @@ impl Node {
         self.core().home.path()
     }
 
+    /// Says where the local API listens, so that skills' programs are given tokens for it.
+    #[doc(hidden)]
+    pub fn serve_programs_at(&self, url: &str, port: u16) {
+        self.core().agents.programs.tokens.serve_at(url, port);
+    }
+
+    /// The agent of such a token, and what is cancelled once its program has ended.
+    #[doc(hidden)]
+    pub fn program_token(&self, token: &str) -> Option<(Agent, tokio_util::sync::CancellationToken)> {
+        let (name, ended) = self.core().agents.programs.tokens.find(token)?;
+        Some((self.agent(&name).ok()?, ended))
+    }
+
     /// Its limits.
     pub fn limits(&self) -> &Limits {
         &self.core().config.limits

@@ -97,6 +97,9 @@ impl Agent {
         self.before_sending(Chat::Peer(to.key()), &messages).await?;
         let drafts = messages.into_iter().map(|message| Ok((message.keep_reply, self.draft(&to, message)?)));
         let mut drafts: Vec<_> = drafts.collect::<Result<_>>()?;
+        let carried = drafts.iter().filter_map(|(_, draft)| draft.content.labels.as_deref());
+        let carried = keryx_labels::Labels::new(carried.flat_map(|(carries, _)| carries))?;
+        Box::pin(self.core().calls.check_callee(&self.state, to.key(), &carried)).await?;
         self.add_offers(to.key(), &mut drafts).await?;
         self.enqueue(to.key(), drafts, None).await
     }

@@ -5,7 +5,7 @@ use keryx_messaging::{Code, Result};
 use keryx_meta_protocol::{Document, Routine, Script};
 
 use super::agent::Agent;
-use crate::protocol::Protocol;
+use crate::{learn::rehearse, protocol::Protocol};
 
 impl Agent {
     /// Serves a Protocol Document, and offers it to the callers that it allows. `routine` is
@@ -21,11 +21,11 @@ impl Agent {
         let served = document.clone();
         let imports = self.core().documents.imports(document, None).await?;
         let texts = imports.iter().map(|import| import.text().to_owned()).collect();
-        let protocol = self
-            .core()
-            .tasks
-            .blocking(move || Protocol::new(served, imports, script.map(Routine::Script)))
-            .await?;
+        let routine = script.clone().map(Routine::Script);
+        let protocol = self.core().tasks.blocking(move || Protocol::new(served, imports, routine)).await?;
+        if let Some(script) = &script {
+            rehearse(&self.core().workers, &self.serving()?.profile(), &protocol, script).await?;
+        }
         for import in &protocol.imports {
             self.core().documents.keep(import, |_| ()).await?;
         }

@@ -124,9 +124,6 @@ impl Node {
         // The operator has pasted it, so its private addresses may be dialled.
         let peer = Peer::from_contact(&address.node, Scope::Loopback).ok_or_else(malformed)?;
         core.net.trust_websockets(&peer);
-        for relay in peer.addresses.iter().filter_map(address::relay_of) {
-            core.net.trust_websockets(&relay);
-        }
         let link = core.links.get(&peer).await?;
         let response = link.request(Request::RemoteRecord(())).await.map_err(|error| match error.code() {
             Code::NotUnderstood => error.about("its release of Keryx has no `run --remote`"),

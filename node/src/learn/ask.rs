@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use hashlink::LruCache;
 use keryx_identity::{Did, Hash};
+use keryx_labels::{has_stand_in, stand_ins_in};
 use keryx_messaging::Result;
 use keryx_meta_protocol::{
     learn::{Exchange, Frame},
@@ -15,7 +16,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::{
-    Conversation, Journal, RequestScope, by_routine, conclude,
+    Conversation, Journal, RequestScope, by_routine, conclude, deliver,
     dialogue::{self, Said},
     lessons, study,
 };
@@ -35,24 +36,35 @@ impl Default for Sightings {
 
 pub(crate) async fn ask(scope: &RequestScope, text: String) -> Result<(Value, Notes)> {
     let mut conversation = Conversation::new(None);
-    conversation.hear(scope, text.clone())?;
-    let known = known_frame(scope, &text).await?;
+    let shown = conversation.hear(scope, text.clone())?;
+    let known = known_frame(scope, &shown).await?;
     let request = Value::String(text);
     if let Some(frame) = &known {
         let mut journal = Journal::default();
         let reply = by_routine(scope, &protocol_of(scope, frame).await?, &request, &mut journal).await?;
-        conversation.go_on_from(journal);
+        let taint = journal.reading.taint.clone();
+        let taken_over = conversation.go_on_from(scope, journal);
+        if reply.is_none() {
+            taken_over?;
+        }
         if let Some(reply) = reply {
             // The caller may go on from here, and the model then needs to know what was said.
-            conversation.turns.push(Turn::Model(Completion::saying(reply.as_str().unwrap_or(""))));
-            let (reply, notes) = conclude(scope, conversation, Said::Reply(reply), None)?;
+            let said = conversation.screen.show_reply(scope, reply.as_str().unwrap_or(""), &taint);
+            conversation.turns.push(Turn::Model(Completion::saying(said)));
+            let (reply, notes) = deliver(scope, conversation, Said::Reply(reply), None)?;
             return Ok((reply, Notes { by_model: false, ..notes }));
         }
     }
     let said = dialogue::converse(scope, &mut conversation).await?;
-    let exchange = Exchange { request, steps: conversation.journal.steps(), outcome: said.outcome() };
+    let exchange = Exchange {
+        request: shown.as_str().into(),
+        steps: conversation.journal.steps(),
+        outcome: said.outcome(),
+    };
     // The reply stands even if the disk will not take the lesson.
+    // A sentence whose values are labelled only once the model has read it would never match its frame.
     if conversation.journal.is_complete()
+        && let Some(exchange) = conversation.screen.record(scope, exchange).filter(|one| one.request == shown)
         && exchange.is_recordable()
         && let Err(error) = Box::pin(record(scope, known, exchange)).await
     {
@@ -70,7 +82,15 @@ async fn known_frame(scope: &RequestScope, text: &str) -> Result<Option<Frame>> 
         let skills = scope.available.skills();
         let evidence = scope.learner.evidence(&scope.agent, subject, scope.context.caller).await?;
         let earlier = evidence.exchanges.iter().filter_map(|exchange| Frame::of(exchange, &skills));
-        let seen: Vec<_> = earlier.filter(|(other, _)| *other == frame).map(|(_, values)| values).collect();
+        let mut seen: Vec<_> =
+            earlier.filter(|(other, _)| *other == frame).map(|(_, values)| values).collect();
+        // Where a sentence has had one stand-in, it may have any.
+        if let Some(values) = seen.first().cloned() {
+            for stand_in in stand_ins_in(text).take(values.len()) {
+                let with = |value: &String| if has_stand_in(value) { stand_in.into() } else { value.clone() };
+                seen.push(values.iter().map(with).collect());
+            }
+        }
         if !seen.is_empty() && frame.admits(text, &seen) {
             return Ok(Some(frame));
         }

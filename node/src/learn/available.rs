@@ -1,7 +1,7 @@
 //! The skills at hand for a request: the agent's own, or on the calling side the other agent's.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashMap},
     sync::{Arc, atomic::AtomicBool},
 };
 
@@ -10,7 +10,7 @@ use keryx_messaging::{Code, Error};
 use keryx_meta_protocol::{Interface, prompts::Brief};
 use keryx_text::list_names;
 
-use crate::{agents::Profile, call::Target};
+use crate::{agents::Profile, call::Target, skill::Handling};
 
 /// The skills that a model or a routine may call for a request. Nothing else can be run.
 #[derive(Clone)]
@@ -26,14 +26,22 @@ pub(crate) struct Remote {
     /// Each with its document's hash, and how to call it.
     pub(crate) skills: Vec<(Interface, Hash, Target)>,
     pub(crate) idempotent: Vec<String>,
+    /// By skill, as its schemas say.
+    pub(crate) handling: HashMap<String, Arc<Handling>>,
     /// Set when the peer turns out to serve something else by now.
     pub(crate) stale: AtomicBool,
 }
 
 impl AvailableSkills {
+    /// Those that a model may be told of.
     pub(crate) fn skills(&self) -> Vec<Interface> {
         match self {
-            Self::Own(profile) => profile.tools().map(|(_, served)| served.interface_as_tool()).collect(),
+            Self::Own(profile) => {
+                let shown = profile
+                    .tools()
+                    .filter(|(name, _)| profile.labels.of(name).is_none_or(|it| !it.is_hidden));
+                shown.map(|(_, served)| served.interface_as_tool()).collect()
+            }
             Self::Remote(remote) => remote.skills.iter().map(|(interface, ..)| interface.clone()).collect(),
         }
     }

@@ -79,7 +79,7 @@ impl<'a> Likeness<'a> {
 
 /// Has the model answer what the routine just did, from the same results of the skills.
 pub(super) fn start(scope: &RequestScope, protocol: &Arc<Protocol>, routine: Routine, exchange: Exchange) {
-    if !scope.learner.models.is_present() || !exchange.is_recordable() {
+    if !scope.has_model() || !exchange.is_recordable() {
         return;
     }
     let mut scope = scope.for_learning();

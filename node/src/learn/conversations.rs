@@ -4,8 +4,10 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use hashlink::LinkedHashMap;
 use keryx_identity::Did;
+use keryx_labels::Places;
 use keryx_messaging::{Code, Result};
 use keryx_meta_protocol::{
+    Schema,
     model::{Completion, ToolResult, Turn},
     prompts::Toolbox,
 };
@@ -20,6 +22,7 @@ use super::{
     dialogue::{outcome, shown},
     journal::Journal,
     scope::RequestScope,
+    screen::Screen,
 };
 use crate::{model::Payer, protocol::Protocol, tasks::KeyedLocks};
 
@@ -35,10 +38,11 @@ const IN_ALL: usize = 512;
 pub(crate) struct Conversation {
     pub(crate) protocol: Option<Arc<Protocol>>,
     pub(crate) turns: Vec<Turn>,
-    /// The request under the protocol, until the caller says more.
+    /// The request under the protocol as the model sees it, until the caller says more.
     pub(super) request: Option<Value>,
     pub(super) toolbox: Toolbox,
     pub(super) journal: Journal,
+    pub(super) screen: Screen,
     /// On the calling side, the other agent's skills.
     pub(crate) remote: Option<AvailableSkills>,
     /// What a bridge calls it.
@@ -164,7 +168,16 @@ impl Conversation {
     pub(crate) fn new(protocol: Option<Arc<Protocol>>) -> Self {
         let toolbox = Toolbox::new(Vec::new());
         let journal = Journal::default();
-        Self { protocol, turns: Vec::new(), request: None, toolbox, journal, remote: None, bridged: None }
+        Self {
+            protocol,
+            turns: Vec::new(),
+            request: None,
+            toolbox,
+            journal,
+            screen: Screen::default(),
+            remote: None,
+            bridged: None,
+        }
     }
 
     /// A request under a document, with what a routine has run for it.
@@ -175,18 +188,35 @@ impl Conversation {
         journal: Journal,
     ) -> Result<Self> {
         let mut conversation = Self::new(Some(protocol.clone()));
+        let mut request = request.clone();
+        if !journal.is_replay() {
+            scope
+                .ensure_model()
+                .and_then(|()| scope.check_carried_to_model())
+                .map_err(|error| journal.explain(scope, error))?;
+            request = conversation.screen.show_request(scope, &protocol.labelled, &request);
+        }
         conversation
-            .hear(scope, protocol.subject().request(request))
+            .add(scope, protocol.subject().request(&request))
             .map_err(|error| journal.explain(scope, error))?;
-        conversation.request = Some(request.clone());
-        conversation.go_on_from(journal);
+        conversation.request = Some(request);
+        conversation.go_on_from(scope, journal)?;
         Ok(conversation)
     }
 
+    /// That of a typed reply.
+    pub(super) fn reply_schema(&self) -> Option<&Schema> {
+        self.protocol.as_ref()?.schemas.as_ref().map(|(_, reply)| reply)
+    }
+
     /// Takes over from a routine that has run these skills.
-    pub(super) fn go_on_from(&mut self, journal: Journal) {
+    pub(super) fn go_on_from(&mut self, scope: &RequestScope, mut journal: Journal) -> Result<()> {
+        if !journal.is_replay() {
+            self.screen.show_journal(scope, &mut journal).map_err(|error| journal.explain(scope, error))?;
+        }
         self.journal = journal;
         self.tell_of_entries(0);
+        Ok(())
     }
 
     /// Adds the journal's entries from `first` on, as calls that the model has made.
@@ -199,9 +229,16 @@ impl Conversation {
         }
     }
 
-    /// Adds what the caller says.
-    pub(crate) fn hear(&mut self, scope: &RequestScope, text: String) -> Result<()> {
+    /// Adds what the caller says, and returns it as the model sees it.
+    pub(crate) fn hear(&mut self, scope: &RequestScope, text: String) -> Result<String> {
         scope.ensure_model()?;
+        scope.check_carried_to_model()?;
+        let shown = self.screen.show_request(scope, &Places::default(), &text.into());
+        let shown = shown.as_str().unwrap_or_default();
+        self.add(scope, shown.into()).map(|()| shown.into())
+    }
+
+    fn add(&mut self, scope: &RequestScope, text: String) -> Result<()> {
         self.turns.push(Turn::User(text));
         if self.turns.iter().map(Turn::bytes).sum::<usize>() > LONGEST {
             return Err(Code::TooLarge.because("a model is given at most 256 KiB in one conversation"));
@@ -212,6 +249,9 @@ impl Conversation {
             .filter_map(|turn| if let Turn::User(text) = turn { Some(text.as_str()) } else { None });
         self.toolbox =
             Toolbox::new(Toolbox::shortlist(&scope.offered_skills(), &said.collect::<Vec<_>>().join(" ")));
+        self.toolbox
+            .allow_stand_ins(|skill| scope.handling(skill).is_some_and(|it| !it.labels.takes().is_empty()));
+        self.toolbox.allow_plans(|skill| scope.handling(skill).is_some_and(|it| it.is_untrusted));
         Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! The model at work on one request: it calls skills, and then replies, asks back or declines.
 
 use keryx_identity::Timestamp;
+use keryx_labels::has_stand_in;
 use keryx_messaging::{Code, Error, Result};
 use keryx_meta_protocol::{
     learn::{Outcome, doubt, same},
@@ -9,7 +10,11 @@ use keryx_meta_protocol::{
 };
 use serde_json::{Value, json};
 
-use super::{conversations::Conversation, journal::Entry, scope::RequestScope};
+use super::{
+    conversations::Conversation,
+    journal::{Entry, Outgoing},
+    scope::RequestScope,
+};
 
 /// Replies that may be unusable before the model is given up on.
 const REPAIRS: u32 = 2;
@@ -30,6 +35,27 @@ impl Said {
             Self::Declined(_) => Outcome::Declined,
         }
     }
+
+    /// With the real values in the place of its stand-ins, if the caller may have those.
+    pub(super) fn restored(&self, scope: &RequestScope, conversation: &Conversation) -> Result<Self> {
+        let restore = |written: &Value, schema| {
+            let (value, taint) = conversation.screen.clear_reply(scope, written, schema)?;
+            scope.note_reply(&taint);
+            Result::<_>::Ok(value)
+        };
+        let text =
+            |text: &String| Ok(restore(&text.as_str().into(), None)?.as_str().unwrap_or_default().to_owned());
+        Ok(match self {
+            Self::Reply(reply) => Self::Reply(restore(reply, conversation.reply_schema())?),
+            Self::Question(question) => {
+                let mut restored = question.clone();
+                restored.text = text(&question.text)?;
+                restored.options = question.options.iter().map(text).collect::<Result<_>>()?;
+                Self::Question(restored)
+            }
+            Self::Declined(reason) => Self::Declined(text(reason)?),
+        })
+    }
 }
 
 struct Dialogue<'a> {
@@ -42,12 +68,54 @@ struct Dialogue<'a> {
     known_before: usize,
     /// The last skill that could not be reached or that failed, unless one has worked since.
     failure: Option<Error>,
+    /// The last flow that was refused, with the skill that it was for, unless that has run since.
+    refusal: Option<(String, Error)>,
+}
+
+/// The first that [`converse`] would send.
+pub(super) fn first_prompt(scope: &RequestScope, conversation: &Conversation) -> Prompt {
+    let tool_use = if must_call(scope, conversation) { ToolUse::Required } else { ToolUse::Optional };
+    prompt(scope, conversation, tool_use).0
+}
+
+/// Left to itself, a model may make up the result of a booking.
+fn must_call(scope: &RequestScope, conversation: &Conversation) -> bool {
+    conversation.reply_schema().is_some()
+        && conversation.journal.entries.is_empty()
+        && !scope.available.skills().is_empty()
+}
+
+/// Also whether the reply is in the field `value`.
+fn prompt(scope: &RequestScope, conversation: &Conversation, tool_use: ToolUse) -> (Prompt, bool) {
+    let brief = scope.available.brief();
+    let mut prompt = Prompt::default();
+    prompt.instructions = match conversation.protocol {
+        Some(_) => brief.protocol(),
+        None => brief.conversation(&Timestamp::now().to_string().chars().take(10).collect::<String>()),
+    };
+    let is_masked = |turn: &Turn| match turn {
+        Turn::User(text) => has_stand_in(text),
+        Turn::Results(results) => results.iter().any(|result| has_stand_in(&result.text)),
+        _ => false,
+    };
+    let has_stand_ins = conversation.turns.iter().any(is_masked);
+    if has_stand_ins {
+        prompt.instructions += &format!("\n{}", prompts::STAND_INS);
+    }
+    prompt.turns = conversation.turns.clone();
+    prompt.tools = conversation.toolbox.tools();
+    prompt.tool_use = tool_use;
+    // A stand-in would not fit the reply's schema.
+    let is_constrained = tool_use == ToolUse::Closed && !has_stand_ins;
+    let constraint = conversation.protocol.as_ref().and_then(|protocol| protocol.subject().constraint());
+    let (schema, wrapped) = if is_constrained { constraint.unzip() } else { (None, None) };
+    prompt.schema = schema;
+    (prompt, wrapped == Some(true))
 }
 
 pub(super) async fn converse(scope: &RequestScope, conversation: &mut Conversation) -> Result<Said> {
-    let typed = conversation.protocol.as_ref().is_some_and(|protocol| protocol.schemas.is_some());
-    // Left to itself, a model may make up the result of a booking.
-    let must = typed && conversation.journal.entries.is_empty() && !scope.available.names().is_empty();
+    let typed = conversation.reply_schema().is_some();
+    let must = must_call(scope, conversation);
     let tool_use = if must { ToolUse::Required } else { ToolUse::Optional };
     let last_failure = conversation.journal.entries.last().and_then(|entry| entry.output.clone().err());
     let mut dialogue = Dialogue {
@@ -58,8 +126,14 @@ pub(super) async fn converse(scope: &RequestScope, conversation: &mut Conversati
         must,
         // An earlier round may have been given up while its skill ran.
         failure: last_failure.filter(|error| error.code() == Code::OutcomeUnknown),
+        refusal: None,
     };
-    let said = match (dialogue.run().await, dialogue.failure.take()) {
+    let said = dialogue.run().await;
+    // Whatever the model says of it, the caller must learn that its request was not carried out.
+    if let Some((_, refusal)) = dialogue.refusal.take() {
+        return Err(conversation.journal.explain(scope, refusal));
+    }
+    let said = match (said, dialogue.failure.take()) {
         // A typed reply has no place to say that the work was not done.
         (Ok(Said::Reply(_) | Said::Declined(_)) | Err(_), Some(failure)) if typed => Err(failure),
         // The model has made no reply of this outcome, so the caller gets the error itself.
@@ -79,7 +153,7 @@ impl Dialogue<'_> {
             if step == steps {
                 self.tool_use = ToolUse::Closed;
             }
-            let (mut prompt, wrapped) = self.prompt();
+            let (mut prompt, wrapped) = prompt(self.scope, self.conversation, self.tool_use);
             prompt.max_tokens = max_tokens;
             let mut said = self.scope.complete(prompt).await?;
             if said.cut_off {
@@ -89,7 +163,7 @@ impl Dialogue<'_> {
                 said.calls.clear();
             }
             let calls = said.calls.clone();
-            let reply = self.read(&said, wrapped);
+            let reply = self.read(&said, wrapped).map_err(|problem| Code::NotUnderstood.because(problem));
             self.conversation.turns.push(Turn::Model(said));
             if !calls.is_empty() {
                 match self.obey(&calls).await {
@@ -98,7 +172,7 @@ impl Dialogue<'_> {
                     None => continue,
                 }
             }
-            let problem = match reply {
+            let problem = match reply.and_then(|reply| self.check_reply(reply)) {
                 Ok(reply)
                     if !has_looked_again
                         && step < steps
@@ -112,6 +186,10 @@ impl Dialogue<'_> {
                 Err(problem) => problem,
             };
             repairs += 1;
+            if repairs > REPAIRS && problem.code() == Code::Refused {
+                return Err(self.scope.refuse_flow(None, problem).await);
+            }
+            let problem = problem.message();
             if repairs > REPAIRS {
                 return Err(Code::NotUnderstood
                     .because(format_args!("the agent's model gave no usable reply: {problem}")));
@@ -133,25 +211,6 @@ impl Dialogue<'_> {
     fn doubt(&self, reply: &Value) -> Option<String> {
         let schemas = self.conversation.protocol.as_ref()?.document.schemas()?;
         doubt(self.conversation.request.as_ref()?, &self.conversation.journal.steps(), reply, &schemas.reply)
-    }
-
-    /// Also whether the reply is in the field `value`.
-    fn prompt(&self) -> (Prompt, bool) {
-        let brief = self.scope.available.brief();
-        let conversation = &self.conversation;
-        let mut prompt = Prompt::default();
-        prompt.instructions = match conversation.protocol {
-            Some(_) => brief.protocol(),
-            None => brief.conversation(&Timestamp::now().to_string().chars().take(10).collect::<String>()),
-        };
-        prompt.turns = conversation.turns.clone();
-        prompt.tools = conversation.toolbox.tools();
-        prompt.tool_use = self.tool_use;
-        let constraint = conversation.protocol.as_ref().and_then(|protocol| protocol.subject().constraint());
-        let (schema, wrapped) =
-            if self.tool_use == ToolUse::Closed { constraint.unzip() } else { (None, None) };
-        prompt.schema = schema;
-        (prompt, wrapped == Some(true))
     }
 
     /// The reply in what the model said, or what is wrong with it.
@@ -176,27 +235,52 @@ impl Dialogue<'_> {
                 let reply = parsed.or_else(|error| {
                     Some(said.answer().into()).filter(|text| schema.accepts(text)).ok_or(error)
                 });
-                let reply = reply.map_err(|error| error.to_string())?;
-                schema.check(&reply).map(|()| reply).map_err(|violation| violation.to_string())
+                reply.map_err(|error| error.to_string())
             }
         }
+    }
+
+    /// Returns the reply as the model has written it, if the caller may have it and it fits the schema.
+    fn check_reply(&self, reply: Value) -> Result<Value> {
+        let schema = self.conversation.reply_schema();
+        if !self.conversation.journal.is_replay() {
+            self.conversation.screen.clear_reply(self.scope, &reply, schema)?;
+        } else if let Some(schema) = schema
+            && !self.conversation.journal.is_masked_replay(&reply)
+        {
+            schema.check(&reply).map_err(|violation| Code::SchemaViolation.because(violation))?;
+        }
+        Ok(reply)
+    }
+
+    /// Ends the model's work with a question or a refusal, if the caller may have its text.
+    fn end_with(&self, said: Said, end: &mut Option<Said>) -> Result<(), String> {
+        if !self.conversation.journal.is_replay() {
+            said.restored(self.scope, self.conversation).map_err(|error| error.message().to_owned())?;
+        }
+        *end = Some(said);
+        Ok(())
     }
 
     /// Carries out tool calls, up to the first that ends the model's work.
     async fn obey(&mut self, calls: &[ToolCall]) -> Option<Said> {
         let mut results = Vec::new();
         let mut end = None;
+        // The calls of one turn were all written before the result of any.
+        let untrusted = self.conversation.screen.untrusted.clone();
+        let untrusted = untrusted.as_deref();
         for call in calls {
             let result = match self.conversation.toolbox.read(call) {
                 _ if end.is_some() => Err("it was not run".into()),
-                Ok(Action::Run(skill, input)) => self.run_skill(&skill, input).await,
-                Ok(Action::Ask(question)) => {
-                    end = Some(Said::Question(question));
-                    Ok("The caller's answer follows.".into())
-                }
+                Ok(Action::Run(skill, input)) => self.run_skill(&skill, input, untrusted).await,
+                Ok(Action::Ask(question)) => self
+                    .end_with(Said::Question(question), &mut end)
+                    .map(|()| "The caller's answer follows.".into()),
                 Ok(Action::Decline(reason)) => {
-                    end = Some(Said::Declined(reason));
-                    Ok("Declined.".into())
+                    self.end_with(Said::Declined(reason), &mut end).map(|()| "Declined.".into())
+                }
+                Ok(Action::Plan(calls)) => {
+                    self.conversation.screen.plan(calls, untrusted).map(|()| "Planned.".into())
                 }
                 Err(problem) => Err(problem),
             };
@@ -206,7 +290,12 @@ impl Dialogue<'_> {
         end
     }
 
-    async fn run_skill(&mut self, skill: &str, input: Value) -> Result<Value, String> {
+    async fn run_skill(
+        &mut self,
+        skill: &str,
+        input: Value,
+        untrusted: Option<&str>,
+    ) -> Result<Value, String> {
         let scope = self.scope;
         let journal = &mut self.conversation.journal;
         let is_equal = |entry: &&Entry| entry.skill == skill && same(&entry.input, &input);
@@ -233,7 +322,14 @@ impl Dialogue<'_> {
             self.tool_use = ToolUse::Closed;
             return Err("no more tools may be called".into());
         }
-        let output = journal.call(scope, skill, input).await;
+        let output = match self.call(skill, input, untrusted).await {
+            Ok(output) => output,
+            // Nothing has run, so the model may try again without that value.
+            Err(refusal) => {
+                let refusal = scope.refuse_flow(Some(skill), refusal).await;
+                return Err(self.refusal.insert((skill.into(), refusal)).1.message().into());
+            }
+        };
         let is_slip = output
             .as_ref()
             .is_err_and(|error| matches!(error.code(), Code::SchemaViolation | Code::InvalidInput));
@@ -250,6 +346,34 @@ impl Dialogue<'_> {
             self.failure = failure;
         }
         output.or_else(|error| outcome(&error))
+    }
+
+    /// As [`Journal::call`](super::Journal::call), with stand-ins in the input and the result. It fails if the flow is refused.
+    async fn call(
+        &mut self,
+        skill: &str,
+        input: Value,
+        untrusted: Option<&str>,
+    ) -> Result<Result<Result<Value>>> {
+        let scope = self.scope;
+        let Conversation { journal, screen, .. } = &mut *self.conversation;
+        if journal.is_replay() {
+            return Ok(journal.call(scope, skill, Outgoing::plain(input)).await);
+        }
+        let (call, given) = match screen.clear_call(scope, skill, input, untrusted) {
+            Ok(cleared) => cleared,
+            Err(error) if error.code() == Code::Refused => return Err(error),
+            Err(slip) => return Ok(Err(slip)),
+        };
+        self.refusal.take_if(|(refused, _)| refused == skill);
+        let output = journal.call(scope, skill, call).await;
+        Ok(output.map(|output| match journal.entries.last_mut() {
+            Some(entry) => {
+                screen.show_result(scope, entry, &given);
+                entry.output.clone()
+            }
+            None => output.map(|_| Value::Null),
+        }))
     }
 }
 

@@ -1,16 +1,12 @@
 //! The skills that have run for one request. Routines and the model run skills only through it, so
 //! a fallback repeats no side effect, and a replay has none at all.
 
+use keryx_labels::{Place, Taint, has_stand_in};
 use keryx_messaging::{Code, Error, Result};
-use keryx_meta_protocol::{
-    Routine, RoutineError, Script, SkillFailure,
-    learn::{Guard, Mapping, Step, close},
-    worker::Report,
-};
+use keryx_meta_protocol::learn::{Step, close};
 use serde_json::{Value, json};
 
-use super::scope::RequestScope;
-use crate::{protocol::Protocol, workers::Execution};
+use super::{reading::Reading, scope::RequestScope};
 
 #[derive(Clone, Default)]
 pub(crate) struct Journal {
@@ -25,27 +21,46 @@ pub(crate) struct Journal {
     pub(super) inexact: bool,
     /// Whether a script called `defer()`.
     pub(super) deferred: bool,
+    /// Of the routine that has run.
+    pub(super) reading: Reading,
+    /// In a replay, the first flow that a real run would have been refused.
+    pub(super) refusal: Option<Error>,
 }
 
+/// It has the real values while a routine runs, and from then on those that the model sees.
 #[derive(Clone)]
 pub(super) struct Entry {
     pub(super) skill: String,
     pub(super) input: Value,
     pub(super) output: Result<Value>,
+    /// What its input had, if a routine wrote that.
+    pub(super) given: Taint,
+    /// The places of its output that only the run has shown to be labelled.
+    pub(super) labelled: Vec<Place>,
 }
 
-/// How a routine's run ended.
-pub(crate) enum Ran {
-    Reply(Value),
-    /// It is not at fault, and has no reply; this is what to say if no model takes over.
-    Deferred(Error),
-    /// It is at fault.
-    Broke(Error),
-    /// A skill failed.
-    Failed(Error),
+/// A call of a skill that has been cleared for all that it is given.
+pub(super) struct Outgoing {
+    pub(super) input: Value,
+    /// The input as the model has written it, with stand-ins.
+    pub(super) written: Option<Value>,
+    pub(super) given: Taint,
+    /// Why a person must approve it, if the model has given cause.
+    pub(super) approval: Option<String>,
+}
+
+impl Outgoing {
+    /// One with no labelled data.
+    pub(super) fn plain(input: Value) -> Self {
+        Self { input, written: None, given: Taint::default(), approval: None }
+    }
 }
 
 impl Entry {
+    pub(super) fn new(skill: &str, input: Value, output: Result<Value>) -> Self {
+        Self { skill: skill.into(), input, output, given: Taint::default(), labelled: Vec::new() }
+    }
+
     fn step(&self) -> Option<Step> {
         let (output, error) = match &self.output {
             Ok(output) => (output.clone(), None),
@@ -59,6 +74,17 @@ impl Journal {
     /// Answers from these steps, and runs nothing.
     pub(super) fn replaying(steps: &[Step]) -> Self {
         Self { recorded: Some(steps.to_vec()), ..Self::default() }
+    }
+
+    /// A replay's values are those of a record, so they are masked already.
+    pub(super) fn is_replay(&self) -> bool {
+        self.recorded.is_some()
+    }
+
+    /// Whether a schema can say nothing of a value. A record was checked with the real values, and the
+    /// replay is compared with that.
+    pub(super) fn is_masked_replay(&self, value: &Value) -> bool {
+        self.is_replay() && has_stand_in(&value.to_string())
     }
 
     /// Whether a replay has made exactly the recorded calls.
@@ -114,15 +140,23 @@ impl Journal {
         &mut self,
         scope: &RequestScope,
         skill: &str,
-        input: Value,
+        Outgoing { input, written, given, approval }: Outgoing,
     ) -> Result<Result<Value>> {
-        scope.check_input(skill, &input)?;
+        // What the model has written was checked when it was restored.
+        if written.is_none() && !self.is_masked_replay(&input) {
+            scope.check_input(skill, &input)?;
+        }
+        let unknown = Code::OutcomeUnknown.because("it was stopped, and may have had its effect");
+        let labels = given.labels();
+        let mut entry = Entry::new(skill, written.clone().unwrap_or_else(|| input.clone()), Err(unknown));
+        if written.is_none() {
+            entry.given = given;
+        }
         let output = match &mut self.recorded {
             None => {
                 // This entry stays if the request is given up while the skill runs.
-                let unknown = Code::OutcomeUnknown.because("it was stopped, and may have had its effect");
-                self.entries.push(Entry { skill: skill.into(), input: input.clone(), output: Err(unknown) });
-                let output = scope.run_skill(skill, input.clone()).await;
+                self.entries.push(entry.clone());
+                let output = scope.run_skill(skill, input, labels, approval, &mut entry.labelled).await;
                 self.entries.pop();
                 output
             }
@@ -148,150 +182,7 @@ impl Journal {
         if let Some(refusal) = output.as_ref().err().filter(|error| !ran(error)) {
             return Err(refusal.clone());
         }
-        self.entries.push(Entry { skill: skill.into(), input, output: output.clone() });
+        self.entries.push(Entry { output: output.clone(), ..entry });
         Ok(output)
-    }
-
-    /// Runs a routine on a request that its guard has let in, and checks the reply.
-    pub(crate) async fn run(
-        &mut self,
-        scope: &RequestScope,
-        protocol: &Protocol,
-        routine: &Routine,
-        guard: Option<&Guard>,
-        request: &Value,
-    ) -> Ran {
-        let reply = match routine {
-            Routine::Skill(skill) => self.guarded(scope, guard, skill, request.clone()).await,
-            Routine::Mapping(mapping) => self.map(scope, mapping, guard, request).await,
-            Routine::Script(script) => Box::pin(self.script(scope, script, guard, request)).await,
-        };
-        let ran = match reply {
-            Ok(reply) => protocol
-                .check_reply(&reply)
-                .map_or_else(|error| Ran::Broke(error.about("the routine")), |()| Ran::Reply(reply)),
-            Err(Ran::Failed(error)) => Ran::Failed(self.explain(scope, error)),
-            Err(ran) => ran,
-        };
-        if !matches!(ran, Ran::Reply(_)) {
-            let count = |skill: &String| self.entries.iter().filter(|entry| entry.skill == *skill).count();
-            let skills = self.entries.iter().map(|entry| entry.skill.clone());
-            self.spent = skills
-                .filter(|skill| guard.is_none_or(|guard| count(skill) >= guard.calls_of(skill)))
-                .collect();
-        }
-        ran
-    }
-
-    async fn guarded(
-        &mut self,
-        scope: &RequestScope,
-        guard: Option<&Guard>,
-        skill: &str,
-        input: Value,
-    ) -> Result<Value, Ran> {
-        match self.call(scope, skill, input).await {
-            Ok(Ok(result)) if guard.is_some_and(|guard| !guard.admits_result(skill, &result)) => {
-                Err(Ran::Deferred(
-                    Code::NotUnderstood.because("the routine was not verified for the skill's result"),
-                ))
-            }
-            Ok(Err(error))
-                if guard.zip(error.name()).is_some_and(|(guard, name)| !guard.admits_error(skill, name)) =>
-            {
-                Err(Ran::Deferred(error))
-            }
-            Ok(output) => output.map_err(Ran::Failed),
-            Err(error) if matches!(error.code(), Code::SchemaViolation | Code::InvalidInput) => {
-                Err(Ran::Broke(
-                    Code::SkillFailed
-                        .because(format_args!("the routine called {skill}: {}", error.message())),
-                ))
-            }
-            Err(error) => Err(Ran::Failed(error)),
-        }
-    }
-
-    async fn map(
-        &mut self,
-        scope: &RequestScope,
-        mapping: &Mapping,
-        guard: Option<&Guard>,
-        request: &Value,
-    ) -> Result<Value, Ran> {
-        let lacking = || Ran::Deferred(Code::NotUnderstood.because("the routine lacks a field"));
-        let result =
-            self.guarded(scope, guard, mapping.skill(), mapping.input(request).ok_or_else(lacking)?).await?;
-        mapping.reply(request, &result).ok_or_else(lacking)
-    }
-
-    async fn script(
-        &mut self,
-        scope: &RequestScope,
-        script: &Script,
-        guard: Option<&Guard>,
-        request: &Value,
-    ) -> Result<Value, Ran> {
-        let unable = |error| Ran::Deferred(error);
-        let skills = scope
-            .available
-            .names()
-            .into_iter()
-            .filter(|skill| guard.is_none_or(|guard| guard.admits_skill(skill)));
-        let (mut execution, mut report) =
-            Execution::start(&scope.learner.workers, script, Some(request), skills.map(Into::into).collect())
-                .await
-                .map_err(unable)?;
-        // What the last call to a skill came to, if not to a result.
-        let mut trouble = None;
-        // Only declared errors are recorded, so what a learned routine does about another failure was never verified.
-        let is_final = |ran: &Ran| match ran {
-            Ran::Deferred(_) => true,
-            Ran::Failed(error) => guard.is_some() && error.name().is_none(),
-            _ => false,
-        };
-        let error = loop {
-            match report {
-                Report::Call(skill, input) => {
-                    let result = match trouble.take() {
-                        Some(ran) if is_final(&ran) => Err(ran),
-                        _ => self.guarded(scope, guard, &skill, input).await,
-                    };
-                    let result = result.map_err(|ran| trouble.insert(ran).for_script());
-                    report = execution.resume(&result).await.map_err(unable)?;
-                }
-                Report::Done(outcome) => {
-                    execution.finish(&scope.learner.workers);
-                    match (outcome, trouble) {
-                        (_, Some(ran)) if is_final(&ran) => return Err(ran),
-                        (Ok(reply), _) => return Ok(reply),
-                        (Err(RoutineError::Skill(_)), Some(ran)) => return Err(ran),
-                        (Err(error), _) => break error,
-                    }
-                }
-            }
-        };
-        self.inexact = error == RoutineError::Inexact;
-        self.deferred = error == RoutineError::Deferred;
-        Err(match error {
-            RoutineError::Deferred | RoutineError::Inexact => {
-                Ran::Deferred(Code::NotUnderstood.because(error))
-            }
-            _ => Ran::Broke(Code::SkillFailed.because(error)),
-        })
-    }
-}
-
-impl Ran {
-    fn for_script(&self) -> SkillFailure {
-        let name = if let Self::Failed(error) = self { error.name().map(Into::into) } else { None };
-        SkillFailure { message: self.cause().into(), name }
-    }
-
-    pub(super) fn cause(&self) -> &str {
-        match self {
-            Self::Reply(_) => "it gave another reply",
-            Self::Deferred(error) | Self::Broke(error) | Self::Failed(error) => error.message(),
-        }
     }
 }

@@ -27,7 +27,8 @@ use crate::{agents::AgentState, limits::Limits, protocol::Protocol, store::Json,
 const CACHED: usize = 64;
 /// Spot checks thin out until they are this many times as far apart as the first.
 const SPARSEST: u64 = 64;
-const NOT_RECORDED: &str = "the latest exchange could not be recorded: a skill failed, it is over 32 KiB, or it takes several rounds";
+const NOT_RECORDED: &str = "the latest exchange could not be recorded: a skill failed, it is over 32 KiB, it takes several rounds, \
+                            it needed approval, or it has labelled data that cannot be masked (`clearance.exchanges`)";
 /// By local agent and the hash of a document, or on the calling side of a task and a peer.
 pub(crate) const LESSONS: Table<(Did, Hash), Json<Lesson>> = Table::inherited(0x45);
 pub(crate) const SUMMARIES: Table<(Did, Hash), Json<Summary>> = Table::inherited(0x46);
@@ -44,6 +45,8 @@ pub(crate) struct CachedLesson {
 /// One agent's.
 pub(crate) struct Lessons {
     cache: Mutex<LruCache<Hash, Arc<CachedLesson>>>,
+    /// The hash of the rules and the labels by which its records were last purged.
+    purged: Mutex<Option<Hash>>,
     /// One routine is learned at a time for each lesson and caller.
     pub(super) turns: KeyedLocks<(Hash, Did)>,
 }
@@ -79,7 +82,11 @@ pub(crate) struct Summary {
 
 impl Default for Lessons {
     fn default() -> Self {
-        Self { cache: Mutex::new(LruCache::new(CACHED)), turns: KeyedLocks::default() }
+        Self {
+            cache: Mutex::new(LruCache::new(CACHED)),
+            purged: Mutex::default(),
+            turns: KeyedLocks::default(),
+        }
     }
 }
 
@@ -230,6 +237,39 @@ impl Learner {
         self.store.write_then(write, cache).await.map(|(known, output, _)| (known, output))
     }
 
+    /// Deletes the exchanges that an agent recorded before its labels changed, as they may have real values.
+    pub(crate) async fn purge(&self, agent: &Arc<AgentState>) -> Result<()> {
+        let profile = agent.profile();
+        let rules = Some(profile.rules_hash);
+        let purged = &agent.extension::<Lessons>().purged;
+        if !profile.labels.is_in_use || *purged.lock() == rules || agent.ensure_serving().is_err() {
+            return Ok(());
+        }
+        let did = agent.did;
+        for ((_, subject), _) in self.store.read(move |db| SUMMARIES.list(db, &did, &(), usize::MAX)).await? {
+            let available = AvailableSkills::Own(profile.clone());
+            let purge = move |txn: &mut Txn<'_>, lesson: &mut Lesson| {
+                if lesson.peer.is_some() {
+                    return Ok(());
+                }
+                if lesson.basis.get("").is_some_and(|recorded| Some(*recorded) != rules) {
+                    refresh(lesson, &available);
+                    // A routine's constants come from those exchanges.
+                    lesson.retired.clear();
+                }
+                for (key, Json(evidence)) in EVIDENCE.list(txn, &(did, subject), &(), usize::MAX)? {
+                    if evidence.epoch != lesson.epoch {
+                        EVIDENCE.delete(txn, &key);
+                    }
+                }
+                Ok(())
+            };
+            self.edit_lesson(agent, subject, purge).await?;
+        }
+        *purged.lock() = rules;
+        Ok(())
+    }
+
     pub(super) fn count(&self, agent: Did, subject: Hash, tally: Tally) {
         self.tallies.0.lock().entry((agent, subject)).or_default().add(tally);
     }
@@ -322,8 +362,11 @@ pub(crate) fn refresh(lesson: &mut Lesson, available: &AvailableSkills) {
     if let Some((name, _)) =
         lesson.basis.iter().find(|(skill, hash)| available.hash_of(skill) != Some(**hash))
     {
-        let reason =
-            if name.is_empty() { "the rules changed".into() } else { format!("the skill {name} changed") };
+        let reason = if name.is_empty() {
+            "the rules or the labels changed".into()
+        } else {
+            format!("the skill {name} changed")
+        };
         lesson.retire(&reason, |_| true);
         lesson.basis.clear();
         lesson.counterexamples.clear();

@@ -7,10 +7,16 @@ mod available;
 mod check;
 pub(crate) mod conversations;
 mod dialogue;
+mod flows;
 mod journal;
 pub(crate) mod lessons;
+mod preview;
+mod reading;
 mod refute;
+mod rehearse;
+mod routine;
 pub(crate) mod scope;
+mod screen;
 mod share;
 mod study;
 mod task;
@@ -19,7 +25,7 @@ mod tolerate;
 pub(crate) mod trial;
 mod write;
 
-use std::sync::Arc;
+use std::{cell::LazyCell, sync::Arc};
 
 pub use admin::{Control, Learning, RoutineInfo};
 pub(crate) use ask::ask;
@@ -27,13 +33,17 @@ pub(crate) use available::AvailableSkills;
 use conversations::Round;
 pub(crate) use conversations::{Conversation, Conversations};
 use dialogue::Said;
-pub(crate) use journal::{Journal, Ran};
+pub(crate) use journal::Journal;
 use keryx_messaging::{Code, Error, Result};
-use keryx_meta_protocol::learn::{Exchange, Outcome};
+use keryx_meta_protocol::learn::{Exchange, Guard};
 use keryx_wire::{ConversationId, Notes};
 use lessons::Tally;
 pub(crate) use lessons::{LESSONS, SUMMARIES, Tallies};
+pub(crate) use preview::preview;
+pub(crate) use rehearse::rehearse;
+pub(crate) use routine::Ran;
 pub(crate) use scope::{Foreign, RequestScope};
+use screen::Screen;
 use serde_json::Value;
 pub use task::Task;
 use tokio::sync::RwLock;
@@ -93,7 +103,9 @@ async fn by_routine(
     }
     let picked = known.as_ref().and_then(|known| {
         let lesson = &known.lesson;
-        Some((known, lesson.pick(&scope.context.caller, request, scope.available.is_current(&lesson.basis))?))
+        let masked = LazyCell::new(|| Screen::for_record().show_request(scope, &protocol.labelled, request));
+        let admits = |guard: &Guard| guard.admits_or_masked(request, || &*masked);
+        Some((known, lesson.pick(&scope.context.caller, scope.available.is_current(&lesson.basis), admits)?))
     });
     if let Some((known, (learned, guard))) = picked {
         match journal.run(scope, protocol, &learned.routine, guard, request).await {
@@ -103,12 +115,10 @@ async fn by_routine(
                     subject,
                     Tally { routine_answers: 1, ..Tally::default() },
                 );
-                if known.is_due_for_a_check(&scope.learner.config.limits) && !learned.pinned {
-                    let exchange = Exchange {
-                        request: request.clone(),
-                        steps: journal.steps(),
-                        outcome: Outcome::Reply(reply.clone()),
-                    };
+                if known.is_due_for_a_check(&scope.learner.config.limits)
+                    && !learned.pinned
+                    && let Some(exchange) = Screen::record_run(scope, &protocol.labelled, request, journal)
+                {
                     check::start(scope, protocol, learned.routine.clone(), exchange);
                 }
                 return Ok(Some(reply));
@@ -120,11 +130,13 @@ async fn by_routine(
             }
             Ran::Broke(error) => {
                 Box::pin(check::retire(scope, protocol, learned.routine.clone(), error.message())).await?;
-                if !scope.learner.models.is_present() {
+                if !scope.has_model() {
                     return Err(error);
                 }
             }
-            Ran::Deferred(error) if error.name().is_some() && !scope.learner.models.is_present() => {
+            Ran::Deferred(error)
+                if (error.name().is_some() || error.code() == Code::Refused) && !scope.has_model() =>
+            {
                 return Err(error);
             }
             Ran::Deferred(_) => {}
@@ -154,8 +166,10 @@ pub(crate) async fn fall_back(
     let complete = conversation.journal.is_complete()
         && !protocol.document.is_multiround()
         && protocol.routine.is_none();
-    let exchange = Some(Exchange { request, steps: conversation.journal.steps(), outcome })
-        .filter(|exchange| complete && exchange.is_recordable());
+    let request = conversation.request.clone().unwrap_or_default();
+    let exchange = Exchange { request, steps: conversation.journal.steps(), outcome };
+    let exchange =
+        conversation.screen.record(scope, exchange).filter(|exchange| complete && exchange.is_recordable());
     // The reply stands even if the disk will not take the lesson.
     let studied = study::study(scope, protocol, exchange, chosen && matches!(said, Said::Reply(_))).await;
     let (agreed, invite) = studied
@@ -210,6 +224,18 @@ pub(crate) async fn agree(scope: &RequestScope, protocol: &Arc<Protocol>) -> Res
 }
 
 fn conclude(
+    scope: &RequestScope,
+    conversation: Conversation,
+    said: Said,
+    id: Option<ConversationId>,
+) -> Result<(Value, Notes)> {
+    let said =
+        said.restored(scope, &conversation).map_err(|error| conversation.journal.explain(scope, error))?;
+    deliver(scope, conversation, said, id)
+}
+
+/// As [`conclude`], for what has its real values.
+fn deliver(
     scope: &RequestScope,
     conversation: Conversation,
     said: Said,

@@ -50,7 +50,7 @@ pub(super) async fn review(scope: &RequestScope, protocol: &Arc<Protocol>) -> Re
     else {
         return Ok(());
     };
-    let has_model = scope.learner.models.is_present();
+    let has_model = scope.has_model();
     let others = builder.exchanges_of_others().await?;
     for learned in known.lesson.routines.iter().filter(|learned| learned.awaits_review()) {
         if has_model {

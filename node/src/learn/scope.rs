@@ -4,6 +4,7 @@ use std::sync::{Arc, atomic::Ordering};
 
 use hashlink::LruCache;
 use keryx_identity::{Did, Hash};
+use keryx_labels::{Chained, Labels, Place};
 use keryx_messaging::{Code, Result};
 use keryx_meta_protocol::{
     Document, Interface,
@@ -16,7 +17,7 @@ use serde_json::Value;
 
 use super::{Learner, available::AvailableSkills};
 use crate::{
-    admission::{Permit, run},
+    admission::{Permit, run, without_text},
     agents::AgentState,
     call::{Running, Target, running},
     model::{Bill, Meter, Payer, Role},
@@ -35,6 +36,8 @@ pub(crate) struct RequestScope {
     pub(crate) available: AvailableSkills,
     pub(crate) context: Context,
     pub(crate) meter: Arc<Meter>,
+    /// On the calling side, what the call says of labels if a skill has made it.
+    pub(super) chained: Option<Box<Chained>>,
     role: Role,
 }
 
@@ -66,6 +69,7 @@ impl RequestScope {
             available,
             context,
             meter: Arc::default(),
+            chained: None,
             role: Role::Answering,
         }
     }
@@ -92,6 +96,7 @@ impl RequestScope {
     }
 
     pub(crate) async fn complete(&self, prompt: Prompt) -> Result<Completion> {
+        self.ensure_model()?;
         let bill = Bill { payer: self.payer(), meter: &self.meter, chain: &self.context.chain };
         self.learner.models.complete(bill, self.role, prompt).await
     }
@@ -117,7 +122,7 @@ impl RequestScope {
 
     pub(crate) fn ensure_model(&self) -> Result<()> {
         let cause = "the agent has no routine for this request, and no model";
-        match (self.learner.models.is_present(), self.permit()) {
+        match (self.has_model(), self.permit()) {
             (true, _) => Ok(()),
             (false, Some(permit)) => Err(permit.not_understood(cause)),
             (false, None) => Err(self.available.not_understood(cause)),
@@ -188,19 +193,29 @@ impl RequestScope {
             Running::new(&self.learner.calls, &self.agent, to, target, request, self.context.remaining());
         running.chain = self.context.chain.clone();
         running.trace = self.context.trace;
+        // Either way the other agent says which places are labelled, and withholds its errors' texts.
+        running.chained = Some(self.chained.clone().unwrap_or_default());
+        running.holding.clone_from(&self.context.holding);
         running
     }
 
-    pub(super) async fn run_skill(&self, skill: &str, input: Value) -> Result<Value> {
+    /// `given` are the labels of the input. `labelled` gets the places of the result that no schema shows.
+    pub(super) async fn run_skill(
+        &self,
+        skill: &str,
+        input: Value,
+        given: Labels,
+        approval: Option<String>,
+        labelled: &mut Vec<Place>,
+    ) -> Result<Value> {
         let remote = match &self.available {
             AvailableSkills::Own(profile) => {
-                return run::run_skill(
-                    profile.skill(skill)?,
-                    input,
-                    self.context.clone(),
-                    &self.learner.config.limits,
-                )
-                .await;
+                let holding = self.permit().and_then(|permit| permit.hold(profile, skill, given, approval));
+                let context = Context { holding: holding.clone(), ..self.context.clone() };
+                let result =
+                    run::run_skill(profile.skill(skill)?, input, context, &self.learner.config.limits).await;
+                labelled.extend(holding.and_then(|holding| holding.places_of_fetched()));
+                return result;
             }
             AvailableSkills::Remote(remote) => remote,
         };
@@ -212,7 +227,13 @@ impl RequestScope {
             .as_ref()
             .map_or_else(|error| error.code() == Code::NotFound, |answer| answer.protocol != Some(*hash));
         remote.stale.fetch_or(changed, Ordering::Relaxed);
-        let answer = answer?;
+        let mut answer = answer.map_err(|error| match error.code() {
+            Code::SkillFailed if !given.is_empty() => {
+                without_text(&error, format_args!("the skill {skill}"), &given)
+            }
+            _ => error,
+        })?;
+        *labelled = std::mem::take(&mut answer.labelled);
         self.meter.add((answer.model_calls, answer.tokens));
         match answer.question {
             Some(question) => {

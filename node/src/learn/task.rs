@@ -1,6 +1,9 @@
 //! Calling with a task in the caller's own shape, and finding the cheapest way to have it done.
 
-use std::sync::{Arc, atomic::Ordering};
+use std::{
+    collections::HashMap,
+    sync::{Arc, atomic::Ordering},
+};
 
 use hashlink::LruCache;
 use keryx_identity::{Did, Hash};
@@ -28,7 +31,7 @@ use crate::{
     model::{Bill, Meter, Payer, Role},
     negotiation::{Agreements, Side, Usage},
     protocol::{self, Protocol},
-    skill::{Chain, Context, declaring},
+    skill::{Chain, Context, Handling, declaring},
 };
 
 /// Of an agent's added documents, a calling model is offered this many.
@@ -222,8 +225,11 @@ impl Learner {
             chain: running.chain.clone(),
             trace: running.trace,
             rights: None,
+            holding: running.holding.clone(),
         };
-        RequestScope::new(self, &running.agent, available, context)
+        let mut scope = RequestScope::new(self, &running.agent, available, context);
+        scope.chained.clone_from(&running.chained);
+        scope
     }
 }
 
@@ -317,7 +323,7 @@ impl Pair<'_> {
         if let Some(played) = self.learner.negotiator.by_policy(Side::Calling, self.to, table, so_far).await {
             return Ok(played);
         }
-        let has_model = self.learner.models.is_present();
+        let has_model = self.agent.profile().has_model();
         Ok(match so_far.open_question() {
             Some(question) if has_model => {
                 let prompt = Brief::default().clarification(self.task.subject(), question);
@@ -339,7 +345,7 @@ impl Pair<'_> {
     /// A refusal by the agent's own model is final: going round it would go round its rules.
     async fn only_we_have_a_model(self) -> bool {
         let card = self.learner.sessions.card(self.agent, self.to);
-        self.learner.models.is_present()
+        self.agent.profile().has_model()
             && Box::pin(card).await.is_ok_and(|card| {
                 !card.understands && (!card.skills.is_empty() || !card.protocols.is_empty())
             })
@@ -373,12 +379,20 @@ impl Pair<'_> {
 
     async fn remote(self, only: Option<Hash>) -> Result<Arc<Remote>> {
         let card = self.learner.sessions.card(self.agent, self.to).await?;
-        let mut remote =
-            Remote { peer: self.to, skills: Vec::new(), idempotent: Vec::new(), stale: false.into() };
+        let mut remote = Remote {
+            peer: self.to,
+            skills: Vec::new(),
+            idempotent: Vec::new(),
+            handling: HashMap::new(),
+            stale: false.into(),
+        };
         for skill in card.skills.iter().filter(|skill| !skill.is_tunnel()) {
             let interface = interface_of(skill)?;
             let hash = interface.render().map_err(protocol::invalid)?.hash();
             remote.idempotent.extend(skill.idempotent.then(|| skill.name.clone()));
+            remote
+                .handling
+                .insert(skill.name.clone(), Handling::of_schemas(&interface, skill.streams)?.into());
             let interface = declaring(interface, skill.errors.as_deref().unwrap_or_default());
             remote.skills.push((interface, hash, Target::Skill(skill.name.clone())));
         }
@@ -395,11 +409,9 @@ impl Pair<'_> {
                 .schemas()
                 .map_or_else(|| (text(), text()), |schemas| (schemas.request.clone(), schemas.reply.clone()));
             let name = format!("protocol-{}", &hash.to_string()[..8]);
-            remote.skills.push((
-                Interface { name, description: document.text().into(), input, output },
-                hash,
-                Target::Protocol(hash, None),
-            ));
+            let interface = Interface { name, description: document.text().into(), input, output };
+            remote.handling.insert(interface.name.clone(), Handling::of_schemas(&interface, false)?.into());
+            remote.skills.push((interface, hash, Target::Protocol(hash, None)));
         }
         Ok(Arc::new(remote))
     }

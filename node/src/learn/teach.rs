@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use keryx_identity::{Did, Hash, Timestamp};
+use keryx_labels::has_stand_in;
 use keryx_messaging::{Result, store::Txn};
 use keryx_meta_protocol::{
     Interface, Routine,
@@ -177,7 +178,11 @@ impl<'a> RoutineBuilder<'a> {
     /// Notes for the operator why no routine was promoted.
     pub(super) async fn stop_at(&self, obstacle: impl Into<String>) -> Result<bool> {
         let obstacle = obstacle.into();
-        tracing::info!(agent = self.scope.agent.name, protocol = %self.usage.protocol, ?obstacle, "promoted no routine");
+        // It may quote a record.
+        let is_loggable =
+            self.scope.records_clearance().are_within(&self.scope.profile().policy.labels.clearance.log);
+        let shown = is_loggable.then_some(&obstacle).map(tracing::field::debug);
+        tracing::info!(agent = self.scope.agent.name, protocol = %self.usage.protocol, obstacle = shown, "promoted no routine");
         self.change(move |_, lesson| lesson.obstacle = Some(obstacle)).await.map(|()| false)
     }
 
@@ -272,6 +277,14 @@ impl<'a> RoutineBuilder<'a> {
                 .await,
         }
         let (recorded, examples) = self.try_out(&routine).await;
+        if let Some(refusal) = recorded.refusal.as_ref().or(examples.refusal.as_ref()) {
+            return self
+                .stop_at(format!("the latest candidate reads real values, and {}", refusal.message()))
+                .await;
+        }
+        if has_stand_in(&routine.source()) {
+            return self.stop_at("the latest candidate has a stand-in in its source").await;
+        }
         let Some(guard) = self.guard(&routine, &recorded, &examples) else {
             return self
                 .stop_at("no guard can keep the latest candidate from the requests that it gets wrong")

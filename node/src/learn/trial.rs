@@ -1,15 +1,13 @@
 //! Replaying recorded exchanges against a routine.
 
+use keryx_messaging::Error;
 use keryx_meta_protocol::{
     Routine,
     learn::{Exchange, Outcome, Step, Tolerance, rewordings},
 };
 use serde_json::{Value, json};
 
-use super::{
-    journal::{Journal, Ran},
-    scope::RequestScope,
-};
+use super::{journal::Journal, routine::Ran, scope::RequestScope};
 use crate::protocol::Protocol;
 
 /// What a routine did with some exchanges. Where it defers and the model gave no reply either, it is
@@ -29,6 +27,8 @@ pub(super) struct Trial<'a> {
     pub(super) inexact: Vec<&'a Exchange>,
     /// Those that the model answered, and for which it calls `defer()`.
     pub(super) deferred: Vec<&'a Exchange>,
+    /// The first flow of labelled data that a real run would have been refused.
+    pub(super) refusal: Option<Error>,
 }
 
 /// A routine's reply that differs from the model's in texts alone, or came from fewer calls.
@@ -60,6 +60,7 @@ pub(super) async fn trial<'a>(
     for exchange in exchanges {
         let mut journal = Journal::replaying(&exchange.steps);
         let ran = journal.run(scope, protocol, routine, None, &exchange.request).await;
+        trial.refusal = trial.refusal.or(journal.refusal.take());
         let problem = match (&ran, &exchange.outcome, journal.stray()) {
             (_, _, Some(call)) => format!("it made the call {call}, which is not among the expected steps"),
             (Ran::Reply(ours), Outcome::Reply(_), _) => {

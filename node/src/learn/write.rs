@@ -3,7 +3,7 @@
 use keryx_messaging::{Code, Result};
 use keryx_meta_protocol::{
     Routine, Script,
-    learn::{Exchange, MAJORITY, Outcome},
+    learn::{Exchange, MAJORITY, Outcome, Step},
     model::Turn,
     prompts,
 };
@@ -18,7 +18,11 @@ pub(super) async fn write(builder: &mut RoutineBuilder<'_>) -> Result<(Script, b
     let exchanges = &builder.evidence.exchanges;
 
     // The later half is never shown, so a routine cannot pass by repeating what it was told.
-    let showable = exchanges[..if builder.is_pooled { 0 } else { exchanges.len() / 2 }].to_vec();
+    let mut showable = exchanges[..if builder.is_pooled { 0 } else { exchanges.len() / 2 }].to_vec();
+    // A routine's calls need no approval, so no outsider's text may have a say in them.
+    let is_untrusted =
+        |step: &Step| scope.handling(&step.skill).is_some_and(|handling| handling.is_untrusted);
+    showable.retain(|exchange| !exchange.steps.iter().any(is_untrusted));
     let mut prompt = scope.available.brief().routine(builder.protocol.subject(), &builder.skills, &showable);
     let mut shaped = false;
     let mut problem = String::new();

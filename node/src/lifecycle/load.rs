@@ -32,13 +32,13 @@ pub(super) fn load(
         let path = Path::new(path);
         // A file that has since been broken or moved must not take the agent off the network.
         let source = read_text(path);
-        // But the earlier text may lack a confinement that this one asks for. It may not parse, so the word must do.
-        let may_confine = source.as_ref().is_ok_and(|source| source.contains("confine"));
+        // But the earlier text may lack a protection that this one asks for.
+        let is_stricter = source.as_ref().is_ok_and(|source| file::differs_in_protection(source, last_good));
         parts.from_file = source
             .and_then(|source| file::parse(&core.agents.programs, &source, path))
             .unwrap_or_else(|error| {
                 let earlier =
-                    if may_confine { None } else { file::parse(&core.agents.programs, last_good, path).ok() };
+                    if is_stricter { None } else { file::parse(&core.agents.programs, last_good, path).ok() };
                 let outcome = if earlier.is_some() {
                     "serves its skills as they were when it was added or updated"
                 } else {

@@ -9,12 +9,13 @@ use std::{
 use futures::{StreamExt, TryStreamExt, future::join_all, stream};
 use keryx_identity::{Blob, Did, Hash, Signed, cbor};
 use keryx_io::scope::Scope;
-use keryx_messaging::{Code, Parcel, Path, Result, channel::Envelope, mailbox::Login};
+use keryx_messaging::{Code, Parcel, Path, Result, channel::Envelope, jobs, mailbox::Login};
 use keryx_wire::{Request, Response, unexpected};
 use tokio::time::{Instant, sleep};
 
 use super::{
     Mail,
+    backlog::Backlog,
     intake::{Incoming, Taken, is_refusal},
 };
 use crate::{agents::AgentState, link::Link, net::KnownRecord, tasks::Backoff, trust::Claims};
@@ -87,7 +88,7 @@ impl Mail {
         }
     }
 
-    async fn register(&self, link: &Arc<Link>, agent: Arc<AgentState>) -> Result<(Did, u64)> {
+    async fn register(self: &Arc<Self>, link: &Arc<Link>, agent: Arc<AgentState>) -> Result<(Did, u64)> {
         let record = agent.known().await?.record.clone();
         let login = Signed::new(
             &agent.secrets().key,
@@ -109,6 +110,14 @@ impl Mail {
         };
         agent.publication.lock().mailboxes.insert(link.peer, registration.clone());
         self.hosts.progress.send_replace(());
+        let backlog = &agent.extension::<Backlog>().read;
+        if registration.is_ok() && !backlog.borrow().contains(&link.peer) {
+            let did = agent.did;
+            if self.store.read(move |db| jobs::was_restored(db, did)).await? {
+                Box::pin(self.empty_mailbox(link, agent.clone(), Reading::default())).await?;
+            }
+            backlog.send_modify(|read| _ = read.insert(link.peer));
+        }
         registration
             .map(|sequence| (agent.did, sequence))
             .map_err(|error| error.about(format_args!("no mailbox for the agent {}", agent.name)))

@@ -203,6 +203,9 @@ pub(super) fn keep_token(txn: &mut Txn<'_>, pair: (Did, Did), token: Option<Hash
 impl Mail {
     pub(crate) async fn receive_live(self: &Arc<Self>, caller: Caller, parcel: Parcel) -> Result<Reply> {
         let claims = caller.claims.lock().clone();
+        if let Err(wait) = Box::pin(self.await_backlog(&caller.agent, &parcel)).await {
+            return Ok(Reply::Receipts(Vec::new(), Some(wait), None));
+        }
         let (intake, is_contact) = self.receive_now(&caller.agent, claims, caller.path, parcel).await?;
         Ok(Reply::Receipts(
             intake.receipts,

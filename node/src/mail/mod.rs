@@ -1,5 +1,6 @@
 //! Durable messages on the network: the delivery rules, wired to links, the store and timers.
 
+mod backlog;
 mod collector;
 mod courier;
 mod denied;

@@ -184,12 +184,8 @@ impl Endpoint {
 
     /// Sends the prompt as the settings say, and then in plainer forms while the endpoint refuses it.
     async fn attempt(&self, prompt: &Prompt) -> Result<Completion, Failed> {
-        let abilities = self.abilities().await;
-        let context = self.settings.context.or(abilities.context);
-        let mut prompt = prompt.clone();
-        prompt.max_tokens = self.reply_cap(&prompt, context)?;
-        let tools = self.settings.tools.or(abilities.tools).unwrap_or(true);
-        let [dialect, plainer @ ..] = Dialect { tools, ..self.dialect.clone() }.with_fallbacks();
+        let (dialect, prompt) = self.fit(prompt).await?;
+        let [dialect, plainer @ ..] = dialect.with_fallbacks();
         let body = dialect.encode(&self.name, &prompt);
         let refusal = match self.post(&dialect, &prompt, &body).await {
             Err(failed) if failed.is_about_the_form => failed,
@@ -217,6 +213,16 @@ impl Endpoint {
             }
         }
         Err(refusal)
+    }
+
+    /// The form that the endpoint takes, and the prompt with a cap that fits its context.
+    async fn fit(&self, prompt: &Prompt) -> Result<(Dialect, Prompt)> {
+        let abilities = self.abilities().await;
+        let context = self.settings.context.or(abilities.context);
+        let mut prompt = prompt.clone();
+        prompt.max_tokens = self.reply_cap(&prompt, context)?;
+        let tools = self.settings.tools.or(abilities.tools).unwrap_or(true);
+        Ok((Dialect { tools, ..self.dialect.clone() }, prompt))
     }
 
     async fn abilities(&self) -> Abilities {
@@ -318,6 +324,12 @@ impl Model for Endpoint {
 
     fn complete<'a>(&'a self, prompt: &'a Prompt) -> BoxFuture<'a, Result<Completion>> {
         Box::pin(self.ask(prompt))
+    }
+
+    fn preview<'a>(&'a self, prompt: &'a Prompt) -> BoxFuture<'a, Result<Value>> {
+        Box::pin(async move {
+            self.fit(prompt).await.map(|(dialect, prompt)| dialect.encode(&self.name, &prompt))
+        })
     }
 
     fn key(&self) -> Option<&str> {

@@ -26,6 +26,7 @@ pub use keryx_meta_protocol::model::{
 };
 use parking_lot::Mutex;
 pub use provider::{Provider, Settings};
+use serde_json::{Value, json};
 use tokio::{sync::Semaphore, time::timeout};
 
 use crate::{config::Config, skill::Chain, store::Store};
@@ -69,6 +70,11 @@ pub trait Model: Send + Sync + 'static {
     /// A setting that its calls have shown to be wrong since this was last asked, for `keryx doctor`.
     fn advice(&self) -> Option<String> {
         None
+    }
+
+    /// What [`Model::complete`] would send to its provider, for `keryx agent preview`. The default is the prompt itself.
+    fn preview<'a>(&'a self, prompt: &'a Prompt) -> BoxFuture<'a, Result<Value>> {
+        Box::pin(async move { Ok(json!(prompt)) })
     }
 
     /// Takes its node's proxy settings, before its first call.
@@ -143,10 +149,6 @@ impl Models {
         Ok(Self { config, store, model, learning_model, turns, ledger, problem: Mutex::default() })
     }
 
-    pub(crate) fn is_present(&self) -> bool {
-        self.model.is_some()
-    }
-
     pub(crate) fn problem(&self) -> Option<String> {
         self.problem.lock().clone()
     }
@@ -168,6 +170,14 @@ impl Models {
     pub(crate) fn roles(&self) -> impl Iterator<Item = Role> {
         let answering = self.model.as_ref().map(|_| Role::Answering);
         answering.into_iter().chain(self.learning_model.as_ref().map(|_| Role::Learning))
+    }
+
+    /// What the model that answers would be sent.
+    pub(crate) async fn preview(&self, mut prompt: Prompt) -> Result<Value> {
+        let model =
+            self.of(Role::Answering).ok_or_else(|| Code::NotUnderstood.because("the agent has no model"))?;
+        prompt.max_tokens = USUAL_REPLY.min(self.config.limits.model_reply_tokens);
+        model.preview(&prompt).await
     }
 
     /// Asks the model, within the payer's budget. A prompt with `max_tokens` starts at that cap.

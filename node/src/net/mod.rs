@@ -342,11 +342,12 @@ impl Net {
             .await
     }
 
-    /// Lets the proxy resolve the names of a peer that the operator gave, since this machine may not be able to.
+    /// Lets the proxy resolve the names of a peer that the operator gave, and of its relays, since this machine may not be able to.
     pub(crate) fn trust_websockets(&self, peer: &Peer) {
         let websockets: Vec<_> =
             peer.addresses.iter().filter(|one| address::is_websocket(one)).cloned().collect();
         self.dialer.dns.trust(&websockets);
+        peer.addresses.iter().filter_map(address::relay_of).for_each(|relay| self.trust_websockets(&relay));
     }
 
     pub(crate) async fn add_host(&self, peer: Peer) -> Result<()> {

@@ -19,6 +19,8 @@ use crate::{
     trust::key_status::INBOUND,
 };
 
+/// Of why a call waits for approval: a sentence with a skill's name.
+const LONGEST_REASON: usize = 256;
 /// A replica hears from its home at least this often.
 pub(super) const HEARTBEAT: Duration = Duration::from_secs(5);
 /// Changed counts are gathered for this long, so a replica that becomes the home lacks at most these.
@@ -189,8 +191,10 @@ impl Replication {
         let patience =
             Duration::from_millis(waiting.patience_ms).min(Duration::from_secs(limits.approval_secs));
         let approvals = agent.extension::<Approvals>();
-        let mut place =
-            approvals.join(waiting.id, &caller, &waiting.skill, &request, Timestamp::now() + patience)?;
+        let reason =
+            waiting.reason.as_deref().map(|reason| &reason[..reason.floor_char_boundary(LONGEST_REASON)]);
+        let until = Timestamp::now() + patience;
+        let mut place = approvals.join(waiting.id, &caller, &waiting.skill, &request, until, reason)?;
         tracing::info!(agent = agent.name, caller = %caller.did, "a call at a replica waits for `keryx approval`");
         match self.drain.unless_begun(place.wait()).await {
             Err(error) if error.code() == Code::Refused => Ok(false),

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, future::BoxFuture};
 use keryx_identity::{Blob, Hash};
+use keryx_labels::{Labels, Places, Source};
 use keryx_messaging::{Code, Error, Result};
 use keryx_meta_protocol::Routine;
 use keryx_policy::Act;
@@ -52,8 +53,13 @@ impl Sink<'_> {
         match self {
             Self::Peer(peer) => {
                 let body = limits.write_json("the reply", &reply)?;
-                let invoice = Permit::of(context).ok_or_else(unexpected)?.invoice_for_item(&body).await?;
-                peer.item(encode(body, Notes { invoice, ..Notes::default() })).await
+                let permit = Permit::of(context).ok_or_else(unexpected)?;
+                let invoice = permit.invoice_for_item(&body).await?;
+                peer.item(encode(
+                    body,
+                    Notes { invoice, labelled: permit.labelled_places(), ..Notes::default() },
+                ))
+                .await
             }
             Self::Guest(guest) => guest.send(Ok(reply)).await.map_err(|_| unexpected()),
         }
@@ -64,7 +70,7 @@ impl Server {
     pub(crate) async fn serve_call(
         self: &Arc<Self>,
         mut permit: Permit,
-        call: Call,
+        mut call: Call,
         responder: &Responder,
     ) -> Result<Reply> {
         let agent = permit.agent.clone();
@@ -84,6 +90,7 @@ impl Server {
             );
         }
         permit.trace = call.trace;
+        permit.chained = call.chained.take();
         let wait = Duration::from_millis(call.timeout_ms).min(LONGEST_CALL);
         let context = permit.into_context(wait, Chain::next(limits, call.chain)?);
         // A signature covers one whole reply.
@@ -101,6 +108,7 @@ impl Server {
                 notes.signature = call
                     .signed
                     .then(|| Proof::sign(&agent.secrets().key, delegation, caller, what, &call.body, &body));
+                notes.labelled = Permit::of(&context).and_then(Permit::labelled_places);
                 Ok(encode(body, Notes { spent: context.chain.spent(), ..notes }))
             }
             Served::Streamed => Ok(Reply::Done),
@@ -130,6 +138,9 @@ impl Server {
             {
                 return Ok(Served::Unknown);
             }
+            if !matches!(act, Act::Skill(_)) && permit.is_audited() {
+                Box::pin(self.note_labels_of_document(permit, profile, call)).await;
+            }
             permit.begin(act, call.protocol, &call.body).await?;
             permit.open_bill(profile, call);
             let mut served = tokio::select! {
@@ -148,6 +159,22 @@ impl Server {
         })
     }
 
+    /// The audit log gets a request before its document is compiled, and before any later round is read.
+    async fn note_labels_of_document(&self, permit: &Permit, profile: &Profile, call: &Call) {
+        let Some(hash) = call.protocol else { return };
+        if let Some(known) = profile.protocols.get(&hash).cloned().or_else(|| self.learner.foreign.get(&hash))
+        {
+            return permit.note_loose(&known.labelled.labels().and(&known.reply_labels));
+        }
+        let lesson = self.learner.lesson(&permit.agent, hash).await.ok().flatten();
+        let stored = lesson.iter().flat_map(|known| &known.lesson.documents).map(String::as_bytes);
+        for document in stored.chain(call.document.as_deref()).filter_map(|text| protocol::parse(text).ok()) {
+            for schema in document.schemas().iter().flat_map(|schemas| [&schemas.request, &schemas.reply]) {
+                permit.note_loose(&Places::of_schema(schema, &[]).unwrap_or_default().labels());
+            }
+        }
+    }
+
     /// Whether the caller must first send the document, and an error if the agent could not answer under it
     /// anyway. Either way the caller comes back with the same call, so this try is not counted or approved.
     async fn lacks_document(&self, permit: &Permit, profile: &Profile, call: &Call) -> Result<bool> {
@@ -159,7 +186,7 @@ impl Server {
         if lesson.is_some_and(|known| !known.lesson.documents.is_empty()) {
             return Ok(false);
         }
-        if !self.models.is_present() && profile.interpreter().is_none() {
+        if !profile.has_model() && profile.interpreter().is_none() {
             return Err(permit.not_understood("the agent has no routine for this request, and no model"));
         }
         Ok(call.document.is_none() && !profile.protocols.contains_key(&hash))
@@ -170,7 +197,7 @@ impl Server {
         agent: &Arc<AgentState>,
         profile: &Arc<Profile>,
         call: &Call,
-        context: Context,
+        mut context: Context,
         sink: Option<Sink<'_>>,
     ) -> Result<Served> {
         let limits = &self.config.limits;
@@ -178,6 +205,9 @@ impl Server {
         let request = limits.parse_json("the request", &call.body)?;
         let own = protocol_outside_conversation(call).and_then(|hash| profile.protocols.get(&hash));
         let own = own.map(|protocol| (protocol, &protocol.routine));
+        if let (Some((_, Some(Routine::Skill(skill)))), Some(permit)) = (own, Permit::of(&context)) {
+            context.holding = permit.hold(profile, skill, Labels::NONE, None);
+        }
         let sink = if call.draft { None } else { sink };
         let notes = Notes { protocol: if call.draft { call.protocol } else { None }, ..Notes::default() };
         if let (Some((protocol, Some(Routine::Skill(skill)))), Some(sink)) = (own, sink)
@@ -265,13 +295,24 @@ async fn under(
     chosen: bool,
 ) -> Result<(Value, Notes)> {
     protocol.check_request(&request)?;
+    // A caller's own document says nothing of what that caller may have.
+    if let Some(permit) = scope.permit()
+        && !protocol.reply_labels.is_empty()
+        && profile.added.contains_key(&protocol.document.hash())
+    {
+        let source = Source::Document(protocol.document.name().into());
+        if let Err(refusal) = permit.check_reply(Act::Everything, &source, &protocol.reply_labels) {
+            return Err(permit.refuse_flow(None, refusal).await);
+        }
+        permit.note_reply(&protocol.reply_labels);
+    }
     let mut journal = Journal::default();
     match (&protocol.routine, profile.interpreter()) {
         (Some(routine), _) => match journal.run(scope, protocol, routine, None, &request).await {
             Ran::Reply(reply) => {
                 Ok((reply, Notes { protocol: Some(protocol.document.hash()), ..Notes::default() }))
             }
-            Ran::Deferred(_) if scope.learner.models.is_present() => {
+            Ran::Deferred(_) if scope.has_model() => {
                 Box::pin(learn::fall_back(scope, protocol, request, journal, true)).await
             }
             Ran::Deferred(error) | Ran::Broke(error) | Ran::Failed(error) => {

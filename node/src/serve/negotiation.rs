@@ -99,7 +99,7 @@ async fn choose(
         return Ok(revise(&successor.document));
     }
     let served = profile.routine(&hash).is_ok() || profile.interpreter().is_some();
-    if served || !scope.learner.models.is_present() {
+    if served || !scope.has_model() {
         return Ok(serve_typed(table, served, namesake.map(|skill| &skill.protocol.document)));
     }
     let is_agreed = scope.learner.lesson(&scope.agent, hash).await?.is_some_and(|known| known.lesson.agreed);

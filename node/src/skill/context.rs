@@ -17,6 +17,7 @@ use keryx_policy::{Act, Principal};
 use serde_json::Value;
 use tokio::time::Instant;
 
+use super::handling::Holding;
 use crate::{limits::Limits, web::RequestSigner};
 
 const PREFIX: &str = "chain:";
@@ -32,10 +33,14 @@ pub struct Context {
     pub(crate) trace: Option<Trace>,
     /// None where an agent works for itself.
     pub(crate) rights: Option<Arc<dyn Rights>>,
+    /// For the run of a skill, if its agent or its request has labels.
+    pub(crate) holding: Option<Arc<Holding>>,
 }
 
 /// What the caller of a skill may do. Admission decides that, and a skill's back end asks.
 pub(crate) trait Rights: Any + Send + Sync {
+    /// The name of the agent that is called.
+    fn agent(&self) -> &str;
     fn caller(&self) -> &Principal;
     /// The decision alone: nothing is counted or logged.
     fn may(&self, act: Act<'_>) -> Result<()>;
@@ -48,7 +53,9 @@ pub(crate) trait Rights: Any + Send + Sync {
         request: &'a Value,
         left: Duration,
     ) -> BoxFuture<'a, Result<()>>;
-    fn report(&self, progress: &Value);
+    fn report(&self, progress: &Value, holding: Option<&Holding>);
+    /// Whether the node's log may have this text of a skill's.
+    fn may_log(&self, text: &str, holding: &Holding) -> bool;
     fn charge(&self);
     fn is_job(&self) -> bool;
     fn can_go_elsewhere(&self) -> bool;
@@ -141,7 +148,7 @@ impl Context {
     /// so it can be called as often as is handy. In a live call it does nothing.
     pub fn progress(&self, progress: &Value) {
         if let Some(rights) = &self.rights {
-            rights.report(progress);
+            rights.report(progress, self.holding.as_deref());
         }
     }
 
@@ -149,6 +156,16 @@ impl Context {
     /// down should then say so at once, and not wait to come back.
     pub fn can_go_elsewhere(&self) -> bool {
         self.rights.as_ref().is_some_and(|rights| rights.can_go_elsewhere())
+    }
+
+    /// A text of the skill's program as the node's log may have it.
+    pub(crate) fn for_log(&self, text: String) -> String {
+        match (&self.rights, &self.holding) {
+            (Some(rights), Some(holding)) if !rights.may_log(&text, holding) => {
+                "withheld, as it may have labelled data (`clearance.log` in the agent's policy)".into()
+            }
+            _ => text,
+        }
     }
 
     /// Whether the call is a durable one.
@@ -220,7 +237,13 @@ impl Context {
     /// The chain as text, for another process to give to [`Agent::resume`](crate::Agent::resume).
     pub fn chain(&self) -> String {
         let (hops, tokens) = self.chain.left();
-        format!("{PREFIX}{hops}:{tokens}:{}", (Timestamp::now() + self.remaining()).as_millis())
+        let chain = format!("{PREFIX}{hops}:{tokens}:{}", (Timestamp::now() + self.remaining()).as_millis());
+        match &self.holding {
+            Some(holding) if !holding.handling.labels.is_empty() || !holding.given.is_empty() => {
+                format!("{chain}:{}", holding.share())
+            }
+            _ => chain,
+        }
     }
 }
 
@@ -233,14 +256,15 @@ impl Context {
             .split(':')
             .map(str::parse)
             .collect::<Result<Vec<u64>, _>>();
-        let Ok(&[hops, tokens, deadline]) = numbers.as_deref() else {
+        let Ok(&[hops, tokens, deadline, ref holding @ ..]) = numbers.as_deref() else {
             return Err(
                 Code::InvalidInput.because("the chain of calls is not valid; pass KERYX_CHAIN on unchanged")
             );
         };
         let left = Timestamp::from_millis(deadline).since(Timestamp::now()).min(LONGEST_CALL);
         let chain = Chain::new(hops.try_into().unwrap_or(u32::MAX), tokens);
-        Ok(Self { caller: agent, deadline: Instant::now() + left, chain, trace, rights: None })
+        let holding = holding.first().copied().map(Holding::find).transpose()?;
+        Ok(Self { caller: agent, deadline: Instant::now() + left, chain, trace, rights: None, holding })
     }
 }
 

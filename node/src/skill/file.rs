@@ -10,7 +10,7 @@ use std::{
 use keryx_identity::Price;
 use keryx_io::confine::Needs;
 use keryx_messaging::{Code, Result};
-use keryx_text::{line_of, parse_toml, restore_digits};
+use keryx_text::{line_of, one_or_many, parse_toml, restore_digits};
 use serde::Deserialize;
 use serde_json::Value;
 use toml::{Spanned, de::DeTable};
@@ -21,6 +21,7 @@ use super::{
     gate::Gate,
     program::{Launch, Program},
     shares::Shares,
+    tokens::RunTokens,
 };
 use crate::limits::Limits;
 
@@ -29,6 +30,7 @@ use crate::limits::Limits;
 struct File {
     description: Option<String>,
     rules: Option<String>,
+    model: Option<bool>,
     #[serde(default)]
     skill: Vec<Spanned<Entry>>,
 }
@@ -56,6 +58,15 @@ struct Entry {
     errors: Vec<String>,
     price: Option<Price>,
     confine: Option<Needs>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    labels: Vec<String>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    clearance: Vec<String>,
+    #[serde(default)]
+    untrusted: bool,
+    #[serde(default)]
+    read_only: bool,
+    model: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -72,6 +83,7 @@ pub(crate) struct Programs {
     limits: Limits,
     /// No confined program reaches it.
     home: PathBuf,
+    pub(crate) tokens: Arc<RunTokens>,
     gate: Arc<Gate>,
     job_shares: Arc<Shares>,
     /// No program is given these.
@@ -83,6 +95,7 @@ impl Programs {
         Self {
             limits: limits.clone(),
             home: home.into(),
+            tokens: Arc::default(),
             gate: Gate::new(limits.concurrent_runs),
             job_shares: Shares::new(limits.concurrent_runs),
             model_keys: model_keys.map(|key| key.to_owned().into()).collect(),
@@ -95,6 +108,8 @@ impl Programs {
 pub(crate) struct Skills {
     pub(crate) description: Option<String>,
     pub(crate) rules: Option<String>,
+    /// Whether the agent is kept from the node's model.
+    pub(crate) has_no_model: bool,
     pub(crate) skills: Vec<Arc<ServedSkill>>,
 }
 
@@ -127,7 +142,38 @@ pub(crate) fn parse(programs: &Programs, source: &str, path: &Path) -> Result<Sk
         };
         skill.and_then(ServedSkill::new).map_err(|error| error.about(place))
     });
-    Ok(Skills { skills: skills.collect::<Result<_>>()?, description: file.description, rules: file.rules })
+    Ok(Skills {
+        skills: skills.collect::<Result<_>>()?,
+        description: file.description,
+        rules: file.rules,
+        has_no_model: file.model == Some(false),
+    })
+}
+
+/// Whether two texts differ in the lines that confine, label or guard a skill. A broken file
+/// does not parse, so its lines must do.
+pub(crate) fn differs_in_protection(one: &str, other: &str) -> bool {
+    const KEYS: [&str; 10] = [
+        "confine",
+        "read",
+        "write",
+        "network",
+        "x-keryx-label",
+        "labels",
+        "clearance",
+        "untrusted",
+        "model",
+        "approval",
+    ];
+    let sets_key = |line: &&str| {
+        let after =
+            KEYS.iter().flat_map(|key| line.match_indices(key).map(|(at, key)| &line[at + key.len()..]));
+        after
+            .map(|rest| rest.trim_start_matches(['"', '\'', ' ', '\t']))
+            .any(|rest| rest.starts_with(['=', ']']))
+            || line.trim_start().starts_with("confine")
+    };
+    one.lines().filter(sets_key).ne(other.lines().filter(sets_key))
 }
 
 impl Skills {
@@ -164,7 +210,14 @@ fn skill(programs: &Programs, entry: Entry, file: &Path) -> Result<Skill> {
         )));
     }
     let Command::Words(command) = entry.command;
-    let launch = Launch { command, file, env: entry.env, needs: entry.confine, home: &programs.home };
+    let launch = Launch {
+        command,
+        file,
+        env: entry.env,
+        needs: entry.confine,
+        home: &programs.home,
+        tokens: &programs.tokens,
+    };
     let program = Program::new(&programs.limits, launch, timeout, entry.stream, entry.errors.clone())?;
     let watched = program.clone();
     let mut skill = Skill::with_backend(&entry.name, &entry.description, program)
@@ -172,6 +225,11 @@ fn skill(programs: &Programs, entry: Entry, file: &Path) -> Result<Skill> {
         .errors(entry.errors)
         .streams(entry.stream)
         .approval(entry.approval)
+        .labels(entry.labels)
+        .clearance(entry.clearance)
+        .untrusted(entry.untrusted)
+        .read_only(entry.read_only)
+        .model(entry.model != Some(false))
         .concurrency(entry.concurrency.map_or(programs.limits.concurrent_runs, Into::into));
     skill.price = entry.price;
     skill.shared_gate = Some(programs.gate.clone());

@@ -3,8 +3,10 @@
 mod context;
 pub(crate) mod file;
 mod gate;
+mod handling;
 mod program;
 mod shares;
+mod tokens;
 
 use std::{fmt, sync::Arc, time::Duration};
 
@@ -18,6 +20,7 @@ use futures::{
 };
 pub use gate::Capacity;
 use gate::{Gate, Source};
+pub(crate) use handling::{Handling, Holding};
 use keryx_discovery::TUNNEL_PREFIX;
 use keryx_identity::Price;
 use keryx_messaging::{Code, Error, Result};
@@ -114,6 +117,11 @@ pub struct Skill {
     pub(crate) is_tunnel: bool,
     pub(crate) price: Option<Price>,
     pub(crate) errors: Vec<String>,
+    labels: Vec<String>,
+    clearance: Vec<String>,
+    is_untrusted: bool,
+    is_read_only: bool,
+    is_hidden: bool,
     pub(crate) backend: Arc<dyn Backend>,
     /// Its back end again, if that is a program.
     pub(crate) program: Option<Program>,
@@ -164,6 +172,11 @@ impl Skill {
             is_tunnel: false,
             price: None,
             errors: Vec::new(),
+            labels: Vec::new(),
+            clearance: Vec::new(),
+            is_untrusted: false,
+            is_read_only: false,
+            is_hidden: false,
             backend: Arc::new(backend),
             program: None,
             own_gate: None,
@@ -214,6 +227,38 @@ impl Skill {
     /// Says whether each run must wait for a person's [approval](crate::Agent::decide).
     pub fn approval(mut self, needed: bool) -> Self {
         self.approval = needed;
+        self
+    }
+
+    /// Labels all that it is given and returns, and clears it for those labels. A schema labels one field with
+    /// `"x-keryx-label"`.
+    pub fn labels<S: Into<String>>(mut self, labels: impl IntoIterator<Item = S>) -> Self {
+        self.labels = labels.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Lets a model, a routine or another agent give it data with these labels.
+    pub fn clearance<S: Into<String>>(mut self, labels: impl IntoIterator<Item = S>) -> Self {
+        self.clearance = labels.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Says whether outsiders write its results. Once the model has read one, a skill that is not
+    /// [read-only](Self::read_only) waits for a person, unless the model has planned it beforehand.
+    pub fn untrusted(mut self, untrusted: bool) -> Self {
+        self.is_untrusted = untrusted;
+        self
+    }
+
+    /// Says whether it changes and sends nothing. Such a skill is also [idempotent](Self::idempotent).
+    pub fn read_only(mut self, read_only: bool) -> Self {
+        self.is_read_only = read_only;
+        self
+    }
+
+    /// With `false`, the model is not told of it, and never sees its results.
+    pub fn model(mut self, model: bool) -> Self {
+        self.is_hidden = !model;
         self
     }
 
@@ -303,10 +348,13 @@ where
 pub(crate) struct ServedSkill {
     pub(crate) skill: Skill,
     pub(crate) protocol: Arc<Protocol>,
+    /// Without what the policy adds.
+    pub(crate) handling: Handling,
 }
 
 impl ServedSkill {
-    pub(crate) fn new(skill: Skill) -> Result<Arc<Self>> {
+    pub(crate) fn new(mut skill: Skill) -> Result<Arc<Self>> {
+        skill.idempotent |= skill.is_read_only;
         let name = skill.interface.name.clone();
         check_name("a skill", &name)?;
         if name.starts_with(TUNNEL_PREFIX) != skill.is_tunnel {
@@ -315,11 +363,10 @@ impl ServedSkill {
             )));
         }
         skill.errors.iter().try_for_each(|error| check_name("an error", error))?;
-        let protocol = Protocol::of_skill(&skill.interface);
-        Ok(Arc::new(Self {
-            protocol: protocol.map_err(|error| error.about(format_args!("the skill {name}")))?,
-            skill,
-        }))
+        let about = |error: Error| error.about(format_args!("the skill {name}"));
+        let protocol = Protocol::of_skill(&skill.interface).map_err(about)?;
+        let handling = Handling::of(&skill).map_err(about)?;
+        Ok(Arc::new(Self { skill, protocol, handling }))
     }
 
     /// To a model or a routine, the replies of a stream come as one array.

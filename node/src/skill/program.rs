@@ -15,7 +15,7 @@ use futures::{
 };
 use keryx_io::{
     confine::{Confinement, Needs},
-    program::{INHERITED, is_executable, locate},
+    program::{ErrorOutput, INHERITED, LAST_WORDS, is_executable, locate, own_keryx, path_with},
 };
 use keryx_messaging::{Code, Result};
 use keryx_meta_protocol::json;
@@ -23,21 +23,22 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::Value;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
-    process::{Child, ChildStderr, ChildStdout, Command},
-    time::{Instant, timeout, timeout_at},
+    process::{Child, ChildStdout, Command},
+    time::{Instant, timeout_at},
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Backend, DeclaredError, SkillError, context::Context};
+use super::{
+    Backend, DeclaredError, SkillError,
+    context::Context,
+    tokens::{RunToken, RunTokens},
+};
 use crate::limits::Limits;
 
 /// In a live call a program gets this long unless its file says otherwise, whatever its caller would wait.
 const DEFAULT_TIMEOUT: Duration = Duration::from_mins(5);
 /// Longer than any job's time to live, which then ends it.
 const LONGEST_TIMEOUT: Duration = Duration::from_hours(24 * 365);
-const STDERR_KEPT: usize = 2048;
-/// After the program has ended, what it started may hold its pipes open. They are read this long.
-const LAST_WORDS: Duration = Duration::from_millis(200);
 
 #[derive(Clone)]
 pub(crate) struct Program(Arc<Spec>);
@@ -50,6 +51,7 @@ pub(super) struct Launch<'a> {
     pub(super) needs: Option<Needs>,
     /// The node's home folder.
     pub(super) home: &'a Path,
+    pub(super) tokens: &'a Arc<RunTokens>,
 }
 
 struct Spec {
@@ -59,6 +61,8 @@ struct Spec {
     folder: PathBuf,
     env: Vec<String>,
     confinement: Option<Confinement>,
+    /// Absent for a program that gets no token.
+    tokens: Option<Arc<RunTokens>>,
     timeout: Option<Duration>,
     streams: bool,
     errors: Vec<String>,
@@ -85,7 +89,7 @@ impl Program {
         streams: bool,
         errors: Vec<String>,
     ) -> Result<Self> {
-        let Launch { mut command, file, env, needs, home } = launch;
+        let Launch { mut command, file, env, needs, home, tokens } = launch;
         let folder = file.parent().map(Path::to_path_buf).unwrap_or_default();
         if command.is_empty() {
             return Err(Code::InvalidInput.because("command is empty; name the program and its arguments"));
@@ -99,7 +103,10 @@ impl Program {
         if let Some(flaw) = flaw(&program) {
             return Err(Code::InvalidInput.because(format_args!("the program {name:?} cannot start: {flaw}")));
         }
-        let confinement = needs.map(|needs| Confinement::new(needs, &program, file, home)).transpose()?;
+        let has_own_token = env.iter().any(|name| name == "KERYX_TOKEN" || name == "KERYX_URL");
+        let gets_token = !has_own_token && needs.as_ref().is_none_or(|needs| needs.keryx);
+        let confinement =
+            needs.map(|needs| Confinement::new(needs, &program, &folder, Some(file), home)).transpose()?;
 
         let max_bytes = limits.body_bytes;
         let max_depth = limits.json_depth;
@@ -110,6 +117,7 @@ impl Program {
             folder,
             env,
             confinement,
+            tokens: gets_token.then(|| tokens.clone()),
             timeout,
             streams,
             errors,
@@ -170,36 +178,42 @@ impl Backend for Program {
 /// A running program. Dropping it ends the program and all that it started.
 struct Run {
     spec: Arc<Spec>,
+    context: Context,
     child: Child,
     group: Option<Pid>,
     output: BufReader<ChildStdout>,
-    errors: AbortOnDropHandle<String>,
+    errors: ErrorOutput,
     timeout: Duration,
     deadline: Instant,
     done: bool,
     _input: AbortOnDropHandle<io::Result<()>>,
+    _token: Option<RunToken>,
 }
 
 impl Run {
     async fn start(spec: Arc<Spec>, request: Value, context: Context) -> Result<Self, SkillError> {
         let names = INHERITED.into_iter().chain(spec.env.iter().map(String::as_str));
+        let token = spec.tokens.as_ref().and_then(|tokens| tokens.issue(context.rights.as_ref()?.agent()));
         let mut command = Command::new(&spec.program);
         command
             .args(&spec.arguments)
             .current_dir(&spec.folder)
             .env_clear()
             .envs(names.filter_map(|name| Some((name, std::env::var_os(name)?))))
+            .envs(own_keryx().and_then(|keryx| Some(("PATH", path_with(&keryx)?))))
             .env("KERYX_CALLER", context.caller.to_string())
             .env("KERYX_CHAIN", context.chain())
+            .envs(token.iter().flat_map(|token| [("KERYX_URL", &token.url), ("KERYX_TOKEN", &token.token)]))
             .envs(context.trace.map(|trace| ("TRACEPARENT", trace.to_string())))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .process_group(0)
             .kill_on_drop(true);
-        let spawned = match &spec.confinement {
-            Some(confinement) => confinement.spawn(&mut command),
-            None => command.spawn(),
+        let spawned = match (&spec.confinement, &token) {
+            (Some(confinement), Some(token)) => confinement.with_port(token.port).spawn(&mut command),
+            (Some(confinement), None) => confinement.spawn(&mut command),
+            (None, _) => command.spawn(),
         };
         let spawned =
             spawned.map_err(|error| flaw(&spec.program).unwrap_or_else(|| error.to_string())).inspect_err(
@@ -220,12 +234,14 @@ impl Run {
             group: child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)),
             child,
             output: BufReader::new(output),
-            errors: AbortOnDropHandle::new(tokio::spawn(tail(errors))),
+            errors: ErrorOutput::read(errors),
             timeout,
             deadline: Instant::now() + timeout,
             done: false,
             spec,
+            context,
             _input: AbortOnDropHandle::new(write),
+            _token: token,
         })
     }
 
@@ -241,8 +257,7 @@ impl Run {
         };
         self.kill();
         // Error output can hold anything, so it goes to the operator and not to the caller.
-        let stderr =
-            timeout(LAST_WORDS, &mut self.errors).await.ok().and_then(Result::ok).unwrap_or_default();
+        let stderr = self.context.for_log(self.errors.last_words().await);
         tracing::warn!(program = self.spec.name, cause, stderr, "a skill's program failed");
         Err(format!("{cause}; the serving node's log has its error output").into())
     }
@@ -319,14 +334,4 @@ impl Drop for Run {
     fn drop(&mut self) {
         self.kill();
     }
-}
-
-async fn tail(mut errors: ChildStderr) -> String {
-    let mut kept = Vec::new();
-    let mut chunk = [0; 1024];
-    while let Ok(read @ 1..) = errors.read(&mut chunk).await {
-        kept.extend(&chunk[..read]);
-        kept.drain(..kept.len().saturating_sub(STDERR_KEPT));
-    }
-    String::from_utf8_lossy(&kept).trim().to_owned()
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use keryx_messaging::{Code, Result};
 use keryx_meta_protocol::{
-    RoutineError, Script,
+    RoutineError, Script, Watched,
     worker::{Job, Report},
 };
 use serde::Serialize;
@@ -20,6 +20,8 @@ const ALLOWANCE: Duration = Duration::from_secs(2);
 pub(crate) struct Execution {
     worker: Option<Worker>,
     time_left: Duration,
+    /// The numbers of the watched parts that the routine has read, until they are taken.
+    pub(crate) read: Vec<usize>,
 }
 
 impl Execution {
@@ -28,16 +30,21 @@ impl Execution {
         workers: &Workers,
         script: &Script,
         request: Option<&Value>,
+        watched: Watched,
         skills: Vec<String>,
     ) -> Result<(Self, Report)> {
         let job = Job {
             script: script.clone(),
             request: request.map(Value::to_string),
+            watched,
             skills,
             limits: workers.config.limits.sandbox(),
         };
-        let mut execution =
-            Self { worker: Some(workers.take().await?), time_left: job.limits.time + ALLOWANCE };
+        let mut execution = Self {
+            worker: Some(workers.take().await?),
+            time_left: job.limits.time + ALLOWANCE,
+            read: Vec::new(),
+        };
         execution.resume(&job).await.map(|report| (execution, report))
     }
 
@@ -52,7 +59,9 @@ impl Execution {
             return Ok(Report::Done(Err(RoutineError::Steps)));
         };
         self.time_left = self.time_left.saturating_sub(started.elapsed());
-        report.ok_or_else(crashed)
+        let (report, read) = report.ok_or_else(crashed)?;
+        self.read.extend(read);
+        Ok(report)
     }
 
     /// Frees the worker of a routine that is done.
@@ -64,7 +73,8 @@ impl Execution {
 impl Workers {
     /// Loads a routine without calling it.
     pub(crate) async fn check_routine(&self, script: &Script) -> Result<()> {
-        let (execution, Report::Done(outcome)) = Execution::start(self, script, None, Vec::new()).await?
+        let (execution, Report::Done(outcome)) =
+            Execution::start(self, script, None, Vec::new(), Vec::new()).await?
         else {
             return Err(Code::Internal.because("the routine's worker answered out of turn"));
         };

@@ -117,7 +117,7 @@ impl Worker {
     }
 
     /// Sends a job or a skill's result, and returns what the worker says next.
-    async fn exchange(&mut self, message: &(impl Serialize + Sync)) -> Option<Report> {
+    async fn exchange(&mut self, message: &(impl Serialize + Sync)) -> Option<(Report, Vec<usize>)> {
         let mut line = serde_json::to_vec(message).ok()?;
         line.push(b'\n');
         self.socket.write_all(&line).await.ok()?;

@@ -4,6 +4,7 @@ mod notes;
 mod refusal;
 
 use keryx_identity::Timestamp;
+use keryx_labels::Labels;
 use keryx_messaging::{Result, inbox::SenderStatus};
 
 use crate::{
@@ -62,6 +63,16 @@ impl<'a> Access<'a> {
     /// As [`Self::check`], with no reason.
     pub fn permits(&self, caller: &Principal, act: Act<'_>) -> bool {
         self.judge(caller, act).is_some_and(|(rule, _)| rule.allows)
+    }
+
+    /// What the caller may be given of the data that comes of this act. All of its rules that cover the act count.
+    pub fn clearance(&self, caller: &Principal, act: Act<'_>) -> Labels {
+        let indexes = caller.aliases.iter().filter_map(|who| self.policy.by_who.get(who));
+        let rules = indexes.flat_map(|index| &index.clearing);
+        rules
+            .filter(|rule| rule.is_in_force(self.now) && rule.covers(act))
+            .map(|rule| &rule.clearance)
+            .collect()
     }
 
     /// What to do with a sender's mail.

@@ -52,6 +52,6 @@ export type {
   Sent,
   Vote,
 } from "./routes.js";
-export type { Context, Handler, SkillOptions } from "./skill.js";
+export { type Context, type Handler, label, type SkillOptions } from "./skill.js";
 export type { Tool } from "./tools.js";
 export type { Published, Subscriber, Subscription, Topics } from "./topics.js";

@@ -421,6 +421,23 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/agents/{agent}/preview": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** What its model would be sent for a request */
+        post: operations["post_agents_agent_preview"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/agents/{agent}/invitations": {
         parameters: {
             query?: never;
@@ -2456,6 +2473,8 @@ export interface components {
             from: components["schemas"]["Timestamp"] | null;
             /** @description When it ends. */
             until: components["schemas"]["Timestamp"] | null;
+            /** @description The labels that it clears its callers for. */
+            clearance?: string[];
         };
         /** @description Some or all of an agent's skills, and of its topics as `topic:NAME`. In JSON it is `"all"` or a list; as text `all`, `none` or `A,B`. */
         SkillSet: "all" | string[];
@@ -2537,6 +2556,16 @@ export interface components {
             known_as: components["schemas"]["Who"][];
             /** @description What it showed that does not count, and the rules about it that do not apply. */
             notes: string[];
+            /**
+             * @description The labels that the caller is cleared for.
+             * @default []
+             */
+            clearance: string[];
+            /**
+             * @description What would become of labelled data, and of untrusted results.
+             * @default []
+             */
+            flows: string[];
         };
         /** @description An invitation. */
         Invited: {
@@ -2631,6 +2660,8 @@ export interface components {
             request: unknown;
             /** @description When the call fails unless it has been approved. */
             expires_at: components["schemas"]["Timestamp"];
+            /** @description Why it waits, unless its skill always does. */
+            reason?: string | null;
         };
         /** @description A Protocol Document. */
         Protocol: {
@@ -4451,6 +4482,23 @@ export interface operations {
                         env?: {
                             [key: string]: string;
                         };
+                        /** @description Gives an MCP command only these folders and this network. Paths are relative to `folder`. */
+                        confine?: (boolean | {
+                            /**
+                             * @description The files and folders that it may read and run.
+                             * @default []
+                             */
+                            read?: string[];
+                            /**
+                             * @description Those that it may also change.
+                             * @default []
+                             */
+                            write?: string[];
+                            /** @description The default is none. */
+                            network?: (boolean | number[]) | null;
+                            /** @description Whether a skill's program may run `keryx`, as its own agent. */
+                            keryx?: boolean;
+                        }) | null;
                         /**
                          * @description Headers for a server that has a URL.
                          * @default {}
@@ -4725,6 +4773,23 @@ export interface operations {
                     env?: {
                         [key: string]: string;
                     };
+                    /** @description Gives an MCP command only these folders and this network. Paths are relative to `folder`. */
+                    confine?: (boolean | {
+                        /**
+                         * @description The files and folders that it may read and run.
+                         * @default []
+                         */
+                        read?: string[];
+                        /**
+                         * @description Those that it may also change.
+                         * @default []
+                         */
+                        write?: string[];
+                        /** @description The default is none. */
+                        network?: (boolean | number[]) | null;
+                        /** @description Whether a skill's program may run `keryx`, as its own agent. */
+                        keryx?: boolean;
+                    }) | null;
                     /**
                      * @description Headers for a server that has a URL.
                      * @default {}
@@ -5029,6 +5094,23 @@ export interface operations {
                     env?: {
                         [key: string]: string;
                     };
+                    /** @description Gives an MCP command only these folders and this network. Paths are relative to `folder`. */
+                    confine?: (boolean | {
+                        /**
+                         * @description The files and folders that it may read and run.
+                         * @default []
+                         */
+                        read?: string[];
+                        /**
+                         * @description Those that it may also change.
+                         * @default []
+                         */
+                        write?: string[];
+                        /** @description The default is none. */
+                        network?: (boolean | number[]) | null;
+                        /** @description Whether a skill's program may run `keryx`, as its own agent. */
+                        keryx?: boolean;
+                    }) | null;
                     /**
                      * @description Headers for a server that has a URL.
                      * @default {}
@@ -5449,6 +5531,68 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Explanation"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    post_agents_agent_preview: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @description Who would make it. */
+                    caller: string;
+                    /** @description A text, or the request of the task. */
+                    request: unknown;
+                    /** @description The task that it is for. */
+                    task?: {
+                        /** @description Its name; the default is `task`. */
+                        name?: string | null;
+                        /** @description What is to be done. */
+                        description: string;
+                        /** @description The JSON Schema of a request. */
+                        input: unknown;
+                        /** @description The JSON Schema of a reply. */
+                        output: unknown;
+                    } | null;
+                    /**
+                     * @description What skills would have returned, each after its name.
+                     * @default []
+                     */
+                    results?: [
+                        string,
+                        unknown
+                    ][];
+                };
+            };
+        };
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": unknown;
                 };
             };
             /** @description A failure. */
@@ -6631,6 +6775,16 @@ export interface operations {
                          * @description The most calls of it that this program runs at once. The callers of the others take turns.
                          */
                         concurrency?: number | null;
+                        /** @description The labels of all that it is given and returns. A schema labels one field with `x-keryx-label`. */
+                        labels?: string[];
+                        /** @description The labels of the data that a model, a routine or another agent may give it. */
+                        clearance?: string[];
+                        /** @description Whether outsiders write its results. */
+                        untrusted?: boolean | null;
+                        /** @description Whether it changes and sends nothing. It is then idempotent too. */
+                        read_only?: boolean | null;
+                        /** @description With `false`, the node's model is not told of it. */
+                        model?: boolean | null;
                     }[];
                     /**
                      * @description Whether it also answers natural language and tasks, in place of the node's model.

@@ -38,6 +38,16 @@ export interface SkillOptions<In extends Schema = Schema, Out extends Schema = S
   concurrency?: number | undefined;
   /** The names of the errors that are outcomes of it, such as `sold_out`. */
   errors?: readonly string[] | undefined;
+  /** The labels of all that it is given and returns. `label` marks one field. */
+  labels?: string | readonly string[] | undefined;
+  /** The labels of the data that a model, a routine or another agent may give it. */
+  clearance?: string | readonly string[] | undefined;
+  /** Whether outsiders write its results. */
+  untrusted?: boolean | undefined;
+  /** Whether it changes and sends nothing. It is then idempotent too. */
+  readOnly?: boolean | undefined;
+  /** With `false`, the node's model is not told of it. */
+  model?: boolean | undefined;
 }
 
 type Replies<T> = AsyncIterable<T> | Generator<T>;
@@ -53,7 +63,12 @@ export class RequestRefused extends Error {
   override readonly name = "RequestRefused";
 }
 
-const KEYS = ["description", "input", "output", "stream", "idempotent", "approval", "price", "concurrency", "errors"];
+const KEYS = ["description", "input", "output", "stream", "idempotent", "approval", "price", "concurrency", "errors", "labels", "clearance", "untrusted", "readOnly", "model"];
+
+/** Labels a field: `z.string().meta(label("personal"))`, or `{ type: "string", ...label("personal") }`. */
+export function label(name: string, ...more: string[]): { "x-keryx-label": string | string[] } {
+  return { "x-keryx-label": more.length === 0 ? name : [name, ...more] };
+}
 
 export class Skill {
   readonly spec: Body<"POST /v1/agents/{agent}/serving">["skills"][number];
@@ -66,13 +81,14 @@ export class Skill {
       throw new TypeError("a skill is a name, its options and a function");
     }
     checkKeys(options, KEYS);
-    const { input, output, errors, stream = isGeneratorFunction(handler), ...terms } = options;
+    const { input, output, errors, labels, clearance, readOnly, stream = isGeneratorFunction(handler), ...terms } = options;
     this.#handler = handler;
     try {
       this.#input = input && Codec.of(input);
       this.#output = output && Codec.of(output);
       const schemas = { input: this.#input?.describe("input"), output: this.#output?.describe("output") };
-      this.spec = { name, ...terms, ...schemas, errors: many(errors), stream };
+      const lists = { errors: many(errors), labels: many(labels), clearance: many(clearance) };
+      this.spec = { name, ...terms, ...schemas, ...lists, read_only: readOnly, stream };
     } catch (cause) {
       throw new TypeError(`the skill ${name} has a schema that cannot be used: ${Object(cause).message}`, { cause });
     }

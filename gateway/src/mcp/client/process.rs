@@ -4,24 +4,19 @@ use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
     process::Stdio,
-    sync::Arc,
     time::Duration,
 };
 
-use keryx_io::program;
-use keryx_node::{Code, Result};
-use parking_lot::Mutex;
-use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::{
-    io::AsyncReadExt,
-    process::{Child, ChildStdin, ChildStdout},
+use keryx_io::{
+    confine::Confinement,
+    program::{self, ErrorOutput},
 };
-use tokio_util::task::AbortOnDropHandle;
+use keryx_node::{Code, Result};
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::process::{Child, ChildStdin, ChildStdout};
 
 use crate::backend::Backend;
 
-const STDERR_KEPT: usize = 1024;
-const LAST_WORDS: Duration = Duration::from_millis(200);
 /// For a server to save its state at each step of being ended. MCP's SDKs give the same.
 const GRACE: Duration = Duration::from_secs(2);
 /// Run in the server's process group. Its input ends only with the node, which after a kill -9 cannot end the group itself.
@@ -32,14 +27,14 @@ pub(super) struct Command {
     arguments: Vec<String>,
     folder: PathBuf,
     env: BTreeMap<String, String>,
+    confinement: Option<Confinement>,
 }
 
 /// Dropping it ends the server and whatever that has started.
 pub(super) struct Process {
     child: Child,
     group: Option<Pid>,
-    stderr: Arc<Mutex<Vec<u8>>>,
-    reader: AbortOnDropHandle<()>,
+    stderr: ErrorOutput,
     _watchdog: Option<Child>,
 }
 
@@ -52,7 +47,10 @@ impl Command {
         let program = program::locate(name, Path::new(&backend.folder)).ok_or_else(|| {
             invalid(&format!("the program {name:?} is not an executable file, here or on the PATH"))
         })?;
+        let confine =
+            |needs| Confinement::new(needs, &program, Path::new(&backend.folder), None, &backend.home);
         Ok(Self {
+            confinement: backend.confine.clone().map(confine).transpose()?,
             program,
             arguments: arguments.into(),
             folder: backend.folder.clone().into(),
@@ -63,10 +61,9 @@ impl Command {
     pub(super) fn spawn(&self) -> Result<(Process, ChildStdout, ChildStdin)> {
         let inherited = program::INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
         // A launcher such as npx needs the interpreter that lies beside it.
-        let path = std::env::var_os("PATH").unwrap_or_default();
-        let path =
-            std::env::join_paths(std::env::split_paths(&path).chain(self.program.parent().map(Into::into)));
-        let mut child = tokio::process::Command::new(&self.program)
+        let path = program::path_with(&self.program);
+        let mut command = tokio::process::Command::new(&self.program);
+        command
             .args(&self.arguments)
             .current_dir(&self.folder)
             .env_clear()
@@ -77,28 +74,21 @@ impl Command {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .process_group(0)
-            .kill_on_drop(true)
-            .spawn()
-            .map_err(|error| Code::SkillFailed.because(format_args!("it cannot be run: {error}")))?;
-        let (Some(stdout), Some(stdin), Some(mut pipe)) =
+            .kill_on_drop(true);
+        let spawned = match &self.confinement {
+            Some(confinement) => confinement.spawn(&mut command),
+            None => command.spawn(),
+        };
+        let mut child =
+            spawned.map_err(|error| Code::SkillFailed.because(format_args!("it cannot be run: {error}")))?;
+        let (Some(stdout), Some(stdin), Some(stderr)) =
             (child.stdout.take(), child.stdin.take(), child.stderr.take())
         else {
             return Err(Code::Internal.because("it has no pipes"));
         };
-        let stderr = Arc::<Mutex<Vec<u8>>>::default();
-        let kept = stderr.clone();
-        let reader = tokio::spawn(async move {
-            let mut chunk = Vec::with_capacity(STDERR_KEPT);
-            while pipe.read_buf(&mut chunk).await.is_ok_and(|count| count > 0) {
-                let mut kept = kept.lock();
-                kept.append(&mut chunk);
-                let extra = kept.len().saturating_sub(STDERR_KEPT);
-                kept.drain(..extra);
-            }
-        });
         let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-        let reader = AbortOnDropHandle::new(reader);
-        Ok((Process { child, group, stderr, reader, _watchdog: group.and_then(watchdog) }, stdout, stdin))
+        let stderr = ErrorOutput::read(stderr);
+        Ok((Process { child, group, stderr, _watchdog: group.and_then(watchdog) }, stdout, stdin))
     }
 }
 
@@ -129,8 +119,7 @@ impl Process {
 
     /// The end of what it wrote to standard error. It may hold secrets, so it is for the operator alone.
     pub(super) async fn last_words(&mut self) -> String {
-        let _ = tokio::time::timeout(LAST_WORDS, &mut self.reader).await;
-        String::from_utf8_lossy(&self.stderr.lock()).trim().into()
+        self.stderr.last_words().await
     }
 
     fn signal(&self, signal: Signal) {

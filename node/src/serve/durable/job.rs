@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use keryx_identity::{Blob, Hash};
+use keryx_labels::{Chained, Labels};
 use keryx_messaging::{
     Callee, Code, Content, Result,
     inbox::{self, Pending},
@@ -177,7 +178,11 @@ impl Job {
                 "the call may have run before the node stopped or was restored, and its skill is not idempotent, so it was not run again",
             ));
         }
-        let permit = permit?;
+        let mut permit = permit?;
+        if let Some((carries, takes)) = self.call.mail.message.content.labels.as_deref() {
+            permit.chained =
+                Some(Chained { carries: Labels::new(carries)?, takes: Some(Labels::new(takes)?) }.into());
+        }
         permit.enter().await?;
         if let (Err(_), Some(Callee::Skill(name))) = (&target, &self.call.mail.message.content.call) {
             // A skill that is hidden must not be told from one that does not exist.
@@ -194,7 +199,8 @@ impl Job {
         let profile = permit.agent.profile();
         let skill = profile
             .skill_under(protocol)
-            .filter(|skill| profile.needs_approval(skill) && permit.may(Act::Skill(skill)).is_ok());
+            .filter(|skill| profile.needs_approval(skill) && permit.may(Act::Skill(skill)).is_ok())
+            .filter(|skill| permit.check_flows(&profile, Act::Skill(skill)).is_ok());
         let Some(skill) = skill else { return Ok(None) };
         if self.left().is_zero() {
             return Ok(None);
@@ -211,7 +217,7 @@ impl Job {
         let storage = self.server.agents.storage(permit.agent.did);
         let until =
             storage.update(APPROVALS, &id, Some(self.left()), move |first| first.or(Some(latest))).await?;
-        permit.join_approvals(id, skill, &request, until.unwrap_or(latest)).map(Some)
+        permit.join_approvals(id, skill, &request, until.unwrap_or(latest), None).map(Some)
     }
 
     /// Waits before the job counts as started, so that a crash meanwhile leaves nothing unknown.
@@ -289,7 +295,7 @@ impl Server {
             Some(Callee::Skill(name)) => {
                 profile.skill(name).map(|served| Some(served.protocol.document.hash()))
             }
-            Some(Callee::Protocol(hash)) if self.models.is_present() || profile.interpreter().is_some() => {
+            Some(Callee::Protocol(hash)) if profile.has_model() || profile.interpreter().is_some() => {
                 Ok(Some(*hash))
             }
             Some(Callee::Protocol(hash)) => profile.routine(hash).map(|_| Some(*hash)),

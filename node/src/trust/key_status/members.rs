@@ -15,6 +15,9 @@ const PACKET_CHECKS: Pace = Pace::new(Duration::from_secs(60), 1);
 /// Between two checks of watched members, in all of the node's groups. The largest group takes about one `REFRESH`.
 const WATCH_PAUSE: Duration = Duration::from_millis(100);
 
+/// With `REFRESH`, it is under the minute within which members stop writing to a revoked one.
+const UNWATCHED_SLACK: Duration = Duration::from_secs(20);
+
 pub(super) struct Checks {
     of_packets: Mutex<Pace>,
     watch_turn: tokio::sync::Mutex<()>,
@@ -83,6 +86,17 @@ impl Trust {
         let known = timeout(INBOUND, self.resolver.last_known(member)).await;
         let owner = known.ok().and_then(|known| known.ok()?.record.owner);
         let _ = self.key_status(key, owner, Duration::ZERO, Interest::Member).await;
+    }
+
+    /// Checks such a key now, unless that was done lately, and waits a moment for the holders.
+    pub(crate) async fn await_member(self: &Arc<Self>, member: Did, key: Did) {
+        if self.statuses.change(key, |status| status.is_due(UNWATCHED_SLACK)) {
+            let known = timeout(INBOUND, self.resolver.last_known(member)).await;
+            let owner = known.ok().and_then(|known| known.ok()?.record.owner);
+            // An earlier check would be taken for an answer.
+            self.statuses.change(key, |status| status.check = None);
+            let _ = self.key_status(key, owner, INBOUND, Interest::Member).await;
+        }
     }
 
     /// Puts a notice in force that a group has passed on, if its issuer is the key itself or the member's owner.

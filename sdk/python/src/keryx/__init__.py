@@ -30,6 +30,7 @@ from ._group import Group
 from ._group_models import Ballot, GroupInfo, GroupMember, GroupSent, Vote
 from ._handler import MessageContext
 from ._jobs import Job
+from ._label import Label
 from ._messages import ConversationSummary, Deleted, HistoryEntry, HistoryStatus, Message
 from ._models import (
     Answer,
@@ -77,6 +78,7 @@ __all__ = [
     "InvalidInput",
     "Job",
     "KeryxError",
+    "Label",
     "MailboxFull",
     "Message",
     "MessageContext",

@@ -28,6 +28,10 @@ class Offer:
         return {"skills": [skill.spec for skill in self.skills.values()], "ask": self.answerer is not None}
 
 
+def listed(names: Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
 class Decorators:
     """The decorators that both forms of agent have."""
 
@@ -48,6 +52,11 @@ class Decorators:
         concurrency: int | None = None,
         errors: Sequence[str] = (),
         price: str | None = None,
+        labels: Sequence[str] = (),
+        clearance: Sequence[str] = (),
+        untrusted: bool = False,
+        read_only: bool = False,
+        model: bool = True,
     ) -> Callable[[F], F]: ...
     def skill(
         self,
@@ -61,16 +70,25 @@ class Decorators:
         concurrency: int | None = None,
         errors: Sequence[str] = (),
         price: str | None = None,
+        labels: Sequence[str] = (),
+        clearance: Sequence[str] = (),
+        untrusted: bool = False,
+        read_only: bool = False,
+        model: bool = True,
     ) -> F | Callable[[F], F]:
         """Serves a function. Its parameters, or its one pydantic model, are the request. A generator streams."""
 
         def add(function: F) -> F:
-            names = [errors] if isinstance(errors, str) else list(errors)
             terms: dict[str, Any] = {
                 "idempotent": idempotent,
                 "approval": approval,
                 "concurrency": concurrency,
-                "errors": names,
+                "errors": listed(errors),
+                "labels": listed(labels),
+                "clearance": listed(clearance),
+                "untrusted": untrusted,
+                "read_only": read_only,
+                "model": model,
             }
             if price is not None:
                 terms["price"] = price

@@ -1,0 +1,51 @@
+//! The tokens with which a skill's program uses the local API as its own agent. Each ends with its run.
+
+use std::{collections::HashMap, sync::Arc};
+
+use keryx_identity::Hash;
+use parking_lot::Mutex;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use tokio_util::sync::CancellationToken;
+
+#[derive(Default)]
+pub(crate) struct RunTokens {
+    /// The local API's URL and port, if the node has one.
+    api: Mutex<Option<(String, u16)>>,
+    /// By the token's hash: its agent's name, and its end.
+    live: Mutex<HashMap<Hash, (String, CancellationToken)>>,
+}
+
+/// Dropping it revokes it.
+pub(super) struct RunToken {
+    pub(super) url: String,
+    pub(super) port: u16,
+    pub(super) token: String,
+    all: Arc<RunTokens>,
+}
+
+impl RunTokens {
+    pub(crate) fn serve_at(&self, url: &str, port: u16) {
+        *self.api.lock() = Some((url.into(), port));
+    }
+
+    /// The name of a token's agent, and its end.
+    pub(crate) fn find(&self, token: &str) -> Option<(String, CancellationToken)> {
+        self.live.lock().get(&Hash::of(token.as_bytes())).cloned()
+    }
+
+    /// Like any agent's token, it starts with that agent's name.
+    pub(super) fn issue(self: &Arc<Self>, agent: &str) -> Option<RunToken> {
+        let (url, port) = self.api.lock().clone()?;
+        let token =
+            format!("{}.run-{:032x}", utf8_percent_encode(agent, NON_ALPHANUMERIC), rand::random::<u128>());
+        self.live.lock().insert(Hash::of(token.as_bytes()), (agent.into(), CancellationToken::new()));
+        Some(RunToken { url, port, token, all: self.clone() })
+    }
+}
+
+impl Drop for RunToken {
+    fn drop(&mut self) {
+        let ended = self.all.live.lock().remove(&Hash::of(self.token.as_bytes()));
+        ended.inspect(|(_, end)| end.cancel());
+    }
+}
