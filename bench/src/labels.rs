@@ -82,7 +82,6 @@ pub(crate) async fn serve() -> Result<()> {
         let skill =
             Skill::new("forecast", "Forecasts the weather", async |request, _| Ok(forecast(&request)));
         agent.serve(skill.input(input).output(output)).await?;
-        agent.published().await?;
         agents.push(agent.did());
     }
     let listing = Skill::new("agents", "", move |_, _| std::future::ready(Ok(json!(agents))));

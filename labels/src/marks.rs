@@ -81,15 +81,23 @@ impl Places {
         if onward.is_empty() {
             return marks;
         }
+        let lacks =
+            |key: &String| key != ANY && value.as_object().is_some_and(|fields| !fields.contains_key(key));
+        let absent =
+            onward.iter().filter(|(index, rest)| lacks(&rest[0]) && self.is_declared(&self.places[*index]));
+        let absent: Labels = absent.map(|(index, _)| &self.places[*index].labels).collect();
         for (key, child) in children(value) {
             let next = onward.iter().filter_map(|&(index, rest)| match rest.split_first() {
                 Some((first, after)) if first == ANY || *first == key => Some((index, after)),
                 _ => value.is_array().then_some((index, rest)),
             });
             let next: Vec<_> = next.collect();
-            if !next.is_empty() {
-                marks.insert(key, self.seek(child, &next, found));
+            let mut inner = if next.is_empty() { Marks::default() } else { self.seek(child, &next, found) };
+            // It may be the absent field under another spelling.
+            if !absent.is_empty() && !self.public.fields.contains(&*key) {
+                inner.labels.add(&absent);
             }
+            marks.insert(key, inner);
         }
         if !marks.inside.is_empty() {
             marks.parsed = parsed;

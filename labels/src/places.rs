@@ -123,6 +123,9 @@ impl Places {
     fn read(&mut self, path: &[String], written: &Value) -> Result<()> {
         let Value::Object(fields) = written else {
             let labels = Labels::deserialize(written).map_err(|error| Code::InvalidInput.because(error))?;
+            if labels.is_empty() {
+                return Err(Code::InvalidInput.because("an empty list labels nothing; name a label"));
+            }
             self.add(&[Place { path: path.into(), labels, is_wider: false }]);
             return Ok(());
         };

@@ -55,6 +55,8 @@ fn a_label_is_found_wherever_a_schema_can_put_it() {
         (json!({"$ref": "#who", "$defs": {"p": {"$anchor": "who", "allOf": [person]}}}), json!({"ssn": SSN})),
         (person.clone(), json!(json!({"ssn": SSN}).to_string())),
         (person.clone(), json!(format!("ssn: {SSN}"))),
+        (json!({"properties": {"snn": personal()}}), json!({"ssn": SSN})),
+        (json!({"items": person}), json!([{"ssn": "other"}, {"SSN": SSN}])),
         (person.clone(), json!({"ssn": SSN, "note": format!("has {SSN}."), SSN: 1})),
     ] {
         let shown = redacted(&of_schema(&schema), &value).to_string();

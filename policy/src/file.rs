@@ -96,7 +96,7 @@ pub(crate) fn parse(source: &str, path: &Path, nicknames: &Nicknames) -> Result<
     file.approval
         .iter()
         .chain(file.prices.keys())
-        .chain(file.skill.keys())
+        .chain(file.skill.keys().filter(|name| *name != LabelRules::OTHERS))
         .try_for_each(|skill| check_name("a skill", skill))
         .map_err(|error| error.about(path.display()))?;
     let mut pays = Vec::new();

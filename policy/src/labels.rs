@@ -6,7 +6,7 @@ use keryx_labels::{Labels, Patterns, Places};
 use keryx_messaging::Result;
 use serde::Deserialize;
 
-use crate::{nicknames::Nicknames, policy::Policy, principal::Principal, who::Who};
+use crate::{nicknames::Nicknames, who::Who};
 
 /// The labels and the clearances in a policy file, but for those of callers, which are in its rules.
 #[derive(Debug, Clone, Default)]
@@ -58,6 +58,16 @@ pub struct Sinks {
     agents: BTreeMap<String, Labels>,
 }
 
+impl LabelRules {
+    /// The name of the table for each skill that has none of its own.
+    pub const OTHERS: &str = "*";
+
+    /// That table.
+    pub fn for_other_skills(&self) -> Option<&SkillRule> {
+        self.skills.get(Self::OTHERS)
+    }
+}
+
 impl Sinks {
     pub(crate) fn agents(&self, nicknames: &Nicknames) -> Result<Vec<(Who, Labels)>> {
         self.agents.iter().map(|(name, labels)| Ok((nicknames.who(name)?, labels.clone()))).collect()
@@ -66,18 +76,5 @@ impl Sinks {
     /// What a model is cleared for.
     pub fn of_model(&self, name: &str) -> Labels {
         self.models.get(name).cloned().unwrap_or_default()
-    }
-}
-
-impl Policy {
-    /// What an agent that a skill calls is cleared for.
-    pub fn clearance_of_callee(&self, peer: &Principal) -> Labels {
-        let own = self.labels.agents.iter().filter(|(who, _)| peer.aliases.contains(who));
-        own.map(|(_, labels)| labels).collect()
-    }
-
-    /// Whether that can depend on a name or a credential.
-    pub fn clears_callees_by_name_or_credential(&self) -> bool {
-        self.labels.agents.iter().any(|(who, _)| !matches!(who, Who::Anyone | Who::Did(_)))
     }
 }

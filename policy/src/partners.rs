@@ -1,6 +1,7 @@
 //! The rules about whole organizations: who can find an agent, and what it will pay.
 
 use keryx_identity::Price;
+use keryx_labels::Labels;
 
 use crate::{policy::Policy, principal::Principal, who::Who};
 
@@ -39,5 +40,16 @@ impl Policy {
     /// Whether what it pays depends on a name or a credential.
     pub fn pays_by_name_or_credential(&self) -> bool {
         self.pays.keys().any(|who| !matches!(who, Who::Anyone | Who::Did(_)))
+    }
+
+    /// What an agent that a skill calls is cleared for.
+    pub fn clearance_of_callee(&self, peer: &Principal) -> Labels {
+        let own = self.labels.agents.iter().filter(|(who, _)| peer.aliases.contains(who));
+        own.map(|(_, labels)| labels).collect()
+    }
+
+    /// Whether that can depend on a name or a credential.
+    pub fn clears_callees_by_name_or_credential(&self) -> bool {
+        self.labels.agents.iter().any(|(who, _)| !matches!(who, Who::Anyone | Who::Did(_)))
     }
 }

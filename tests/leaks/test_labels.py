@@ -198,6 +198,7 @@ def test_the_calling_sides_model_gets_stand_ins_for_what_the_other_agent_labels(
     [
         ('[[rule]]\ndeny = "anyone"\nclearance = "personal"', "for a rule that allows"),
         ('[skill.a]\nresult."cards[0]" = "personal"', "is not a path"),
+        ("[skill.a]\nresult.ssn = []", "labels nothing"),
         ('[skill.a]\nlabel = "personal"', "label"),
         ('[skill.a]\nlabels = "very personal"', "cannot name a label"),
         ('[patterns]\npersonal = "\\b[0-9]+"', "single quotes"),

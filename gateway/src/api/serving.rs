@@ -102,6 +102,9 @@ pub enum Work {
         /// The W3C `traceparent` that it came with.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         trace: Option<Trace>,
+        /// Whether an error's text must stay out of the program's log, as it may have labelled data.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        keep_from_logs: bool,
     },
     /// A request in natural language that has passed the policy.
     Ask {
@@ -122,6 +125,9 @@ pub enum Work {
         /// The W3C `traceparent` that it came with.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         trace: Option<Trace>,
+        /// Whether an error's text must stay out of the program's log, as it may have labelled data.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        keep_from_logs: bool,
     },
     /// Asks whether the program is alive, if it has declared `pings`. The reply is `{}`.
     Ping {

@@ -50,6 +50,7 @@ pub(super) async fn forward(
         caller: context.caller(),
         timeout: context.remaining().as_secs_f64(),
         trace: context.trace(),
+        keep_from_logs: context.keeps_from_logs(),
     };
     let answered = route.run(context, conversation.program, ask).await;
     let (mut reply, running) = answered.map_err(|error| error.about("the agent cannot answer now"))?;

@@ -60,6 +60,7 @@ impl Backend for Runner {
                 caller: context.caller(),
                 timeout: context.remaining().as_secs_f64(),
                 trace: context.trace(),
+                keep_from_logs: context.keeps_from_logs(),
             };
             let (first, running) = route.run(&context, None, call).await.map_err(Interruption)?;
             let first = stream::iter(result_of(first)?.map(Ok));

@@ -46,6 +46,9 @@ pub(super) async fn call(
     let to = match (node.locate(&asked.to).await?, &asked.skill) {
         (Located::Network(did), _) => did,
         (place, Some(skill)) if !asked.signed && asked.protocol.is_none() && asked.task.is_none() => {
+            let parent =
+                asked.within.as_ref().map(|within| parent_call(&shared, &agent, within)).transpose()?;
+            agent.check_unlabelled(parent.as_ref(), "to an agent outside the network")?;
             let client = anp::Client::for_agent(node, &shared.fetcher, &agent, asked.trace.or(trace));
             let result = timeout.run(client.call_at(&place, skill, request)).await?;
             return list(vec![Answer::from_outside(result)]);

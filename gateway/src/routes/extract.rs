@@ -18,6 +18,7 @@ use crate::{
     http::{DrainRequest, Failure, read_api_body, trace_in},
     input,
     state::Shared,
+    tokens::Access,
 };
 
 /// How long a route waits for the network, unless the request says.
@@ -68,7 +69,11 @@ impl FromRequestParts<Shared> for PathAgent {
     async fn from_request_parts(parts: &mut Parts, shared: &Shared) -> Result<Self, Rejection> {
         let params = path_params(parts).await?;
         let name = agent_name(&params).ok_or_else(|| Code::Internal.because("the route names no agent"))?;
-        Ok(Self(shared.node.agent(name)?.traced(trace_in(&parts.headers))))
+        let agent = match parts.extensions.get() {
+            Some(Access::Program { agent, .. }) => agent.clone(),
+            _ => shared.node.agent(name)?,
+        };
+        Ok(Self(agent.traced(trace_in(&parts.headers))))
     }
 }
 

@@ -94,12 +94,24 @@ fn guarded(handler: MethodRouter<Shared>, scope: Scope, query: &[Parameter]) -> 
     let known: Arc<[String]> = query.iter().map(|parameter| parameter.name.clone()).collect();
     handler.route_layer(from_fn(move |path: RawPathParams, request: Request, next: Next| {
         let checked = check_access(scope, request.extensions().get(), agent_name(&path))
+            .and_then(|()| check_labels(&request))
             .and_then(|()| check_query(&known, request.uri()));
         async move {
             checked?;
             Ok::<_, Failure>(next.run(request).await)
         }
     }))
+}
+
+/// A program that has labelled data may read, and send only where the node checks who gets it.
+fn check_labels(request: &Request) -> Result<()> {
+    const CHECKED: [&str; 4] = ["calls", "asks", "outbox", "outbox/wait"];
+    let Some(Access::Program { agent, .. }) = request.extensions().get() else { return Ok(()) };
+    let below_agent = request.uri().path().splitn(5, '/').nth(4);
+    if request.method() == Method::GET || below_agent.is_some_and(|rest| CHECKED.contains(&rest)) {
+        return Ok(());
+    }
+    agent.check_unlabelled(None, "this way; it may call, ask and send messages to a cleared agent")
 }
 
 fn check_access(scope: Scope, access: Option<&Access>, path_agent: Option<&str>) -> Result<()> {

@@ -19,7 +19,10 @@ use tokio::{
 
 #[cfg(target_os = "linux")]
 use self::linux::restrict;
-use crate::{file::io_error, program::{locate, own_keryx}};
+use crate::{
+    file::io_error,
+    program::{locate, own_keryx},
+};
 
 /// What nearly every program reads. Not all of `/etc`, which has services' secrets.
 const SYSTEM: [&str; 20] = [
@@ -170,7 +173,10 @@ fn keryx_files(folder: &Path) -> Vec<PathBuf> {
     let maps = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
     let mapped = maps.lines().filter_map(|line| line.find('/').map(|start| &line[start..]));
     let libraries = mapped.filter(|path| path.ends_with(".so") || path.contains(".so.")).map(PathBuf::from);
-    let all = libraries.chain(own_keryx()).chain(locate("keryx", folder)).filter_map(|path| path.canonicalize().ok());
+    let all = libraries
+        .chain(own_keryx())
+        .chain(locate("keryx", folder))
+        .filter_map(|path| path.canonicalize().ok());
     all.filter(|path| !path.starts_with("/usr")).collect::<BTreeSet<_>>().into_iter().collect()
 }
 

@@ -78,14 +78,25 @@ impl AgentLabels {
             }
             if let Some(rule) = rules.skills.get(name) {
                 apply(rule, served, &mut handling);
+            } else if !served.skill.is_tunnel {
+                rules.for_other_skills().inspect(|rule| apply(rule, served, &mut handling));
+                let orphans = rules.skills.iter().filter(|(written, _)| !skills.contains_key(*written));
+                for (_, rule) in orphans.filter(|(written, _)| is_misspelling(written, name)) {
+                    restrict(rule, served, &mut handling);
+                }
             }
-            all.is_in_use |= handling.is_in_use();
-            all.in_requests.add(&handling.formats);
-            all.of_requests.add(&handling.labels.request.labels());
-            all.of_results.add(&handling.labels.result.labels());
+            all.include(&handling);
             all.skills.insert(name.clone(), handling.into());
         }
+        parts.from_file.withdrawn.iter().for_each(|served| all.include(&served.handling));
         all
+    }
+
+    fn include(&mut self, handling: &Handling) {
+        self.is_in_use |= handling.is_in_use();
+        self.in_requests.add(&handling.formats);
+        self.of_requests.add(&handling.labels.request.labels());
+        self.of_results.add(&handling.labels.result.labels());
     }
 
     pub(crate) fn of(&self, skill: &str) -> Option<&Arc<Handling>> {
@@ -140,12 +151,23 @@ impl Declared {
 }
 
 fn apply(rule: &SkillRule, served: &ServedSkill, handling: &mut Handling) {
-    let result = if served.skill.streams { rule.result.clone().in_each_item() } else { rule.result.clone() };
+    restrict(rule, served, handling);
     handling.label_whole(&rule.labels);
     handling.labels.request.add(rule.request.list());
-    handling.labels.result.add(result.list());
     handling.labels.clearance.add(&rule.clearance);
-    handling.is_untrusted |= rule.untrusted;
     handling.is_read_only = rule.read_only.unwrap_or(handling.is_read_only);
+}
+
+/// The part of a rule that clears the skill for nothing, so that it is safe if the rule was meant for another.
+fn restrict(rule: &SkillRule, served: &ServedSkill, handling: &mut Handling) {
+    let result = if served.skill.streams { rule.result.clone().in_each_item() } else { rule.result.clone() };
+    handling.labels.result.add(result.list());
+    handling.labels.result.add(&[Place::whole(rule.labels.clone())]);
+    handling.is_untrusted |= rule.untrusted;
     handling.is_hidden |= rule.model == Some(false);
+}
+
+fn is_misspelling(written: &str, name: &str) -> bool {
+    written != LabelRules::OTHERS
+        && strsim::damerau_levenshtein(&written.to_lowercase(), &name.to_lowercase()) <= 2
 }

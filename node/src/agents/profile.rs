@@ -9,7 +9,7 @@ use keryx_discovery::{Card, CardProtocol, CardSkill};
 use keryx_identity::{AgentKey, Blob, Credential, Delegation, Did, Hash, Presentation, Signed, cbor};
 use keryx_messaging::{Code, Result, store::Table};
 use keryx_meta_protocol::{Interface, Routine, json, prompts::Brief};
-use keryx_policy::{Access, Policy, Rules};
+use keryx_policy::{Access, LabelRules, Policy, Rules};
 use keryx_text::list_names;
 use minicbor::{Decode, Encode};
 
@@ -317,7 +317,7 @@ impl Profile {
                 "may give away what it is meant to sell: its policy prices",
             ),
             (
-                self.policy.labels.skills.keys().collect(),
+                self.policy.labels.skills.keys().filter(|name| *name != LabelRules::OTHERS).collect(),
                 "may give away what it is meant to keep: its policy labels or clears",
             ),
         ];

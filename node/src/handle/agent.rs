@@ -13,7 +13,7 @@ use crate::{
     agents::{AgentOptions, AgentState, Agents, Parts},
     bridge::Storage,
     core::Core,
-    skill::{ServedSkill, Skill},
+    skill::{Context, Holding, ServedSkill, Skill},
     status,
     tasks::stopping,
 };
@@ -24,6 +24,8 @@ pub struct Agent {
     node: Node,
     pub(super) state: Arc<AgentState>,
     pub(super) trace: Option<Trace>,
+    /// In the hands of a skill's program: what that run has. All that it sends carries those labels.
+    pub(super) holding: Option<Arc<Holding>>,
 }
 
 impl Agent {
@@ -41,6 +43,21 @@ impl Agent {
     #[must_use]
     pub fn traced(self, trace: Option<Trace>) -> Self {
         Self { trace: trace.or(self.trace), ..self }
+    }
+
+    /// Refuses a way out that cannot carry labels, if this handle's program or the call `within` has labelled data.
+    #[doc(hidden)]
+    pub fn check_unlabelled(&self, within: Option<&Context>, way: &str) -> Result<()> {
+        let holdings = self.holding.iter().chain(within.and_then(|context| context.holding.as_ref()));
+        match holdings
+            .map(|holding| (holding.source(), holding.received()))
+            .find(|(_, labels)| !labels.is_empty())
+        {
+            Some((source, labels)) => {
+                Err(Code::Refused.because(format_args!("{source} has {labels} data, which may not go {way}")))
+            }
+            None => Ok(()),
+        }
     }
 
     /// Its settings, its card, and whether it is published.
@@ -119,7 +136,7 @@ impl Agent {
     }
 
     pub(crate) fn new(node: Node, state: Arc<AgentState>) -> Self {
-        Self { node, state, trace: None }
+        Self { node, state, trace: None, holding: None }
     }
 
     pub(crate) fn core(&self) -> &Arc<Core> {

@@ -90,7 +90,7 @@ impl Call {
             timeout: None,
             budget: None,
             within: None,
-            holding: None,
+            holding: agent.holding.clone(),
             signed: false,
             max_price: None,
             conversation: None,
@@ -110,7 +110,7 @@ impl Call {
     /// [budget](Self::budget) of its own can only narrow that. It also carries the labels of the data that the skill has.
     pub fn within(mut self, context: &Context) -> Self {
         self.within = Some((context.deadline, context.chain.clone()));
-        self.holding.clone_from(&context.holding);
+        self.holding = self.holding.or_else(|| context.holding.clone());
         self.agent.trace = self.agent.trace.or(context.trace);
         self
     }
@@ -193,7 +193,8 @@ impl Call {
                     .because("the reply to a task cannot be signed; call a skill or a protocol"));
             }
             let mut running = Running::new(&agent.core().calls, state, to, target, request, timeout);
-            running.chained = chain.is_some().then(|| Holding::chained(holding.as_deref()).into());
+            running.chained =
+                (chain.is_some() || holding.is_some()).then(|| Holding::chained(holding.as_deref()).into());
             running.holding = holding;
             running.chain = budget.into_iter().fold(chain.unwrap_or(running.chain), Chain::share);
             running.limits_silence = given.is_none();

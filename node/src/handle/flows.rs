@@ -90,5 +90,14 @@ pub(super) fn describe(permit: &Permit, profile: &Profile, skill: Option<&str>) 
             ));
         }
     }
+    let open = skills.iter().filter(|(_, handling)| handling.labels.result.is_empty()).map(|(name, _)| *name);
+    let open: Vec<_> = open.collect();
+    // One server's tools often read the same data.
+    if profile.bridged.is_some() && !profile.labels.of_results.is_empty() && !open.is_empty() {
+        lines.push(format!(
+            "these have no labels, so whatever they return goes to the caller and the model: {}",
+            list_names(open.into_iter())
+        ));
+    }
     lines
 }

@@ -79,8 +79,10 @@ impl Node {
     /// The agent of such a token, and what is cancelled once its program has ended.
     #[doc(hidden)]
     pub fn program_token(&self, token: &str) -> Option<(Agent, tokio_util::sync::CancellationToken)> {
-        let (name, ended) = self.core().agents.programs.tokens.find(token)?;
-        Some((self.agent(&name).ok()?, ended))
+        let holder = self.core().agents.programs.tokens.find(token)?;
+        let mut agent = self.agent(&holder.agent).ok()?;
+        agent.holding = holder.holding;
+        Some((agent, holder.ended))
     }
 
     /// Its limits.

@@ -8,6 +8,7 @@ use futures::{
     stream::{self, BoxStream},
 };
 use keryx_identity::{Address, Did, Timestamp, WebDid};
+use keryx_labels::Labels;
 use keryx_messaging::{
     Callee, Code, Content, Error, Manifest, MessageId, Path, Result,
     outbox::{self, Draft, Entry, State},
@@ -28,6 +29,7 @@ use crate::{
     call::Answer,
     discovery::offers,
     mail::{Couriers, DEFAULT_TTL, Origin, Spool, Waiters, nameless},
+    skill::Holding,
     tasks::stopping,
 };
 
@@ -92,13 +94,20 @@ impl Agent {
         to: &Address,
         messages: impl IntoIterator<Item = Message>,
     ) -> Result<Vec<Sent>> {
-        let messages = Vec::from_iter(messages);
+        let mut messages = Vec::from_iter(messages);
+        let mut carried = Labels::NONE;
+        if let Some(holding) = &self.holding {
+            carried = holding.received();
+            for message in messages.iter_mut().filter(|message| message.content.call.is_some()) {
+                message.content.labels = Some(Holding::chained_durably(Some(holding)).into());
+            }
+        }
         let to = self.recipient(to, &messages).await?;
         self.before_sending(Chat::Peer(to.key()), &messages).await?;
         let drafts = messages.into_iter().map(|message| Ok((message.keep_reply, self.draft(&to, message)?)));
         let mut drafts: Vec<_> = drafts.collect::<Result<_>>()?;
-        let carried = drafts.iter().filter_map(|(_, draft)| draft.content.labels.as_deref());
-        let carried = keryx_labels::Labels::new(carried.flat_map(|(carries, _)| carries))?;
+        let of_calls = drafts.iter().filter_map(|(_, draft)| draft.content.labels.as_deref());
+        carried.add(&Labels::new(of_calls.flat_map(|(carries, _)| carries))?);
         Box::pin(self.core().calls.check_callee(&self.state, to.key(), &carried)).await?;
         self.add_offers(to.key(), &mut drafts).await?;
         self.enqueue(to.key(), drafts, None).await

@@ -17,7 +17,7 @@ use crate::{
     net::KnownRecord,
     nicknames,
     protocol::{self, Protocol},
-    skill::file,
+    skill::{Skills, file},
 };
 
 pub(super) fn load(
@@ -37,12 +37,11 @@ pub(super) fn load(
         parts.from_file = source
             .and_then(|source| file::parse(&core.agents.programs, &source, path))
             .unwrap_or_else(|error| {
-                let earlier =
-                    if is_stricter { None } else { file::parse(&core.agents.programs, last_good, path).ok() };
-                let outcome = if earlier.is_some() {
-                    "serves its skills as they were when it was added or updated"
-                } else {
-                    "serves no skills"
+                let (skills, outcome) = match file::parse(&core.agents.programs, last_good, path) {
+                    Ok(earlier) if !is_stricter => {
+                        (earlier, "serves its skills as they were when it was added or updated")
+                    }
+                    earlier => (Skills::none_of(earlier.unwrap_or_default()), "serves no skills"),
                 };
                 tracing::warn!(
                     agent = settings.name,
@@ -50,7 +49,7 @@ pub(super) fn load(
                     "the skills file cannot be used"
                 );
                 parts.warning = Some(format!("{outcome}: {}", error.message()));
-                earlier.unwrap_or_default()
+                skills
             });
     }
     match settings

@@ -158,6 +158,14 @@ impl Context {
         self.rights.as_ref().is_some_and(|rights| rights.can_go_elsewhere())
     }
 
+    /// Whether the skill has labelled data for which logs are not cleared. An error's text must then stay out of them.
+    pub fn keeps_from_logs(&self) -> bool {
+        self.rights
+            .as_ref()
+            .zip(self.holding.as_ref())
+            .is_some_and(|(rights, holding)| !rights.may_log("", holding))
+    }
+
     /// A text of the skill's program as the node's log may have it.
     pub(crate) fn for_log(&self, text: String) -> String {
         match (&self.rights, &self.holding) {

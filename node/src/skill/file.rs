@@ -111,6 +111,8 @@ pub(crate) struct Skills {
     /// Whether the agent is kept from the node's model.
     pub(crate) has_no_model: bool,
     pub(crate) skills: Vec<Arc<ServedSkill>>,
+    /// Not served, but their labels still hold for what callers write.
+    pub(crate) withdrawn: Vec<Arc<ServedSkill>>,
 }
 
 /// Parses and checks the text of the skills file at `path`. An error names the skill's line.
@@ -144,6 +146,7 @@ pub(crate) fn parse(programs: &Programs, source: &str, path: &Path) -> Result<Sk
     });
     Ok(Skills {
         skills: skills.collect::<Result<_>>()?,
+        withdrawn: Vec::new(),
         description: file.description,
         rules: file.rules,
         has_no_model: file.model == Some(false),
@@ -177,6 +180,11 @@ pub(crate) fn differs_in_protection(one: &str, other: &str) -> bool {
 }
 
 impl Skills {
+    /// In the place of a file that cannot be used, and that may have kept the agent from the model.
+    pub(crate) fn none_of(earlier: Self) -> Self {
+        Self { has_no_model: true, withdrawn: earlier.skills, ..Self::default() }
+    }
+
     /// Calls that are running still count against a skill whose `concurrency` has not changed.
     pub(crate) fn succeeding(mut self, earlier: &Self) -> Self {
         let turns = |skill: &Skill| skill.own_gate.as_ref().map(|gate| gate.turns());

@@ -166,7 +166,8 @@ impl Holding {
         })
     }
 
-    fn received(&self) -> Labels {
+    /// Of all that it has been given.
+    pub(crate) fn received(&self) -> Labels {
         self.given.and(&self.handling.labels.request.labels()).and(&self.fetched.lock())
     }
 

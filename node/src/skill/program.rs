@@ -193,7 +193,7 @@ struct Run {
 impl Run {
     async fn start(spec: Arc<Spec>, request: Value, context: Context) -> Result<Self, SkillError> {
         let names = INHERITED.into_iter().chain(spec.env.iter().map(String::as_str));
-        let token = spec.tokens.as_ref().and_then(|tokens| tokens.issue(context.rights.as_ref()?.agent()));
+        let token = spec.tokens.as_ref().and_then(|tokens| tokens.issue(&context));
         let mut command = Command::new(&spec.program);
         command
             .args(&spec.arguments)
@@ -257,9 +257,11 @@ impl Run {
         };
         self.kill();
         // Error output can hold anything, so it goes to the operator and not to the caller.
-        let stderr = self.context.for_log(self.errors.last_words().await);
+        let words = self.errors.last_words().await;
+        let stderr = self.context.for_log(words.clone());
         tracing::warn!(program = self.spec.name, cause, stderr, "a skill's program failed");
-        Err(format!("{cause}; the serving node's log has its error output").into())
+        let hint = if stderr == words { "; the serving node's log has its error output" } else { "" };
+        Err(format!("{cause}{hint}").into())
     }
 
     async fn reply(&mut self) -> Result<Option<Value>, SkillError> {

@@ -7,12 +7,22 @@ use parking_lot::Mutex;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio_util::sync::CancellationToken;
 
+use super::{Context, Holding};
+
 #[derive(Default)]
 pub(crate) struct RunTokens {
     /// The local API's URL and port, if the node has one.
     api: Mutex<Option<(String, u16)>>,
-    /// By the token's hash: its agent's name, and its end.
-    live: Mutex<HashMap<Hash, (String, CancellationToken)>>,
+    /// By the token's hash.
+    live: Mutex<HashMap<Hash, Holder>>,
+}
+
+/// The run that has a token.
+#[derive(Clone)]
+pub(crate) struct Holder {
+    pub(crate) agent: String,
+    pub(crate) holding: Option<Arc<Holding>>,
+    pub(crate) ended: CancellationToken,
 }
 
 /// Dropping it revokes it.
@@ -28,17 +38,19 @@ impl RunTokens {
         *self.api.lock() = Some((url.into(), port));
     }
 
-    /// The name of a token's agent, and its end.
-    pub(crate) fn find(&self, token: &str) -> Option<(String, CancellationToken)> {
+    pub(crate) fn find(&self, token: &str) -> Option<Holder> {
         self.live.lock().get(&Hash::of(token.as_bytes())).cloned()
     }
 
     /// Like any agent's token, it starts with that agent's name.
-    pub(super) fn issue(self: &Arc<Self>, agent: &str) -> Option<RunToken> {
+    pub(super) fn issue(self: &Arc<Self>, context: &Context) -> Option<RunToken> {
+        let agent = context.rights.as_ref()?.agent();
         let (url, port) = self.api.lock().clone()?;
         let token =
             format!("{}.run-{:032x}", utf8_percent_encode(agent, NON_ALPHANUMERIC), rand::random::<u128>());
-        self.live.lock().insert(Hash::of(token.as_bytes()), (agent.into(), CancellationToken::new()));
+        let holder =
+            Holder { agent: agent.into(), holding: context.holding.clone(), ended: CancellationToken::new() };
+        self.live.lock().insert(Hash::of(token.as_bytes()), holder);
         Some(RunToken { url, port, token, all: self.clone() })
     }
 }
@@ -46,6 +58,6 @@ impl RunTokens {
 impl Drop for RunToken {
     fn drop(&mut self) {
         let ended = self.all.live.lock().remove(&Hash::of(self.token.as_bytes()));
-        ended.inspect(|(_, end)| end.cancel());
+        ended.inspect(|holder| holder.ended.cancel());
     }
 }

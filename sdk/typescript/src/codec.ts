@@ -76,7 +76,21 @@ export class Codec {
 
   /** The JSON Schema of what it takes, or of what it gives. */
   describe(side: "input" | "output"): unknown {
-    return published(this.#convert(side));
+    const schema = this.#convert(side);
+    if (labelsIn(schema) < this.#labelsOn(side === "input" ? "output" : "input")) {
+      const place = side === "input" ? "before any" : "after every";
+      throw new TypeError(`a label would be lost; put it ${place} transform and pipe`);
+    }
+    return published(schema);
+  }
+
+  #labelsOn(side: "input" | "output"): number {
+    try {
+      return labelsIn(this.#convert(side));
+    } catch {
+      // The side that JSON never carries need not have a schema.
+      return 0;
+    }
   }
 
   /** Throws now if the schema cannot be used to read. */
@@ -125,6 +139,10 @@ export class Codec {
     const libraryOptions = this.#standard.vendor === "zod" ? ZOD_OPTIONS : undefined;
     return this.#standard.jsonSchema[side]({ target: "draft-2020-12", libraryOptions });
   }
+}
+
+function labelsIn(schema: JsonSchema): number {
+  return stringify(schema).split('"x-keryx-label":').length - 1;
 }
 
 function stepsOf({ path = [] }: Issue): PropertyKey[] {

@@ -16,3 +16,14 @@ export function entry(what: string, cause: unknown): string {
   });
   return `keryx: ${what}: ${escaped.replaceAll("\n", "\n  ")}`;
 }
+
+/** An error's kind and where it was thrown, for one whose message may have labelled data. */
+export function withoutText(error: unknown): string {
+  const withheld = "withheld, as it may have labelled data (`clearance.log` in the agent's policy)";
+  if (!(error instanceof Error)) {
+    return withheld;
+  }
+  const heading = String(error);
+  const frames = error.stack?.startsWith(heading) ? error.stack.slice(heading.length) : "";
+  return `${error.constructor.name}: ${withheld}${frames}`;
+}

@@ -2917,6 +2917,8 @@ export interface components {
             timeout: number;
             /** @description The W3C `traceparent` that it came with. */
             trace?: components["schemas"]["Trace"] | null;
+            /** @description Whether an error's text must stay out of the program's log, as it may have labelled data. */
+            keep_from_logs?: boolean;
         } | {
             /** @constant */
             event: "ask";
@@ -2939,6 +2941,8 @@ export interface components {
             timeout: number;
             /** @description The W3C `traceparent` that it came with. */
             trace?: components["schemas"]["Trace"] | null;
+            /** @description Whether an error's text must stay out of the program's log, as it may have labelled data. */
+            keep_from_logs?: boolean;
         } | {
             /** @constant */
             event: "ping";

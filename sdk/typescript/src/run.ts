@@ -5,7 +5,7 @@ import { randomBytes } from "node:crypto";
 import { type Answerer, answer } from "./answer.js";
 import { DeclaredError, hasCode, isNodeAway, KeryxError, SkillError } from "./errors.js";
 import type { Link } from "./link.js";
-import { entry, type Logger } from "./log.js";
+import { entry, withoutText, type Logger } from "./log.js";
 import { Reporter } from "./progress.js";
 import type { Body, Schemas } from "./routes.js";
 import type { Session } from "./session.js";
@@ -32,6 +32,7 @@ export class Run {
   readonly #id: string;
   readonly #name: string;
   readonly #line: string;
+  readonly #isPrivate: boolean;
   readonly #cancelling = new AbortController();
   #reporter: Reporter | undefined;
   #isCancelled = false;
@@ -52,6 +53,7 @@ export class Run {
     this.#logger = logger;
     // Not the call itself: the session remembers a run for a while after its reply, and a request may be large.
     this.#id = call.id;
+    this.#isPrivate = call.keep_from_logs ?? false;
     this.#name = call.event === "call" ? `the skill ${call.skill}` : "the answer";
     this.#line = link.line(REPLY, { params: { id: call.id } });
   }
@@ -143,7 +145,8 @@ export class Run {
   /** An error's text can hold anything, such as a password, so the caller gets only a reference to the log. */
   #log(error: unknown): string {
     const reference = randomBytes(6).toString("hex");
-    this.#logger.error(entry(`${this.#name} failed (reference ${reference})`, error));
+    const cause = this.#isPrivate ? withoutText(error) : error;
+    this.#logger.error(entry(`${this.#name} failed (reference ${reference})`, cause));
     const what = error instanceof RequestRefused ? error.message : "its program had an error";
     return `${what}; that program's log has the cause, under the reference ${reference}`;
   }

@@ -22,6 +22,7 @@ from pydantic_core import to_json
 from . import _json
 from ._errors import InvalidInput, Unfit
 from ._generator import Generator
+from ._label import labels_in
 from ._schema import Location, Schema, formats, schemas_at
 
 # From here on, floats are further apart than whole numbers.
@@ -161,6 +162,26 @@ def plain(value: Any) -> Any:
     if value is None or type(value) in (str, int, float, bool, Decimal):
         return value
     return _ANY.write(value)
+
+
+def check_labels(value: Any, declared: set[str]) -> None:
+    """The node knows only the labels in a skill's schema, so a value's own type must bring no others."""
+
+    def check(part: Any) -> Any:
+        is_typed = isinstance(part, BaseModel) or dataclasses.is_dataclass(part)
+        if is_typed and (lost := _labels_of(type(part)) - declared):
+            name = type(part).__name__
+            raise TypeError(f"{name} has the label {min(lost)}, so the skill's return type must name it")
+        return part
+
+    _replace(value, check)
+
+
+@lru_cache(maxsize=256)
+def _labels_of(kind: Any) -> set[str]:
+    with suppress(PydanticUserError):
+        return labels_in(_of_model(kind).write_schema)
+    return set()
 
 
 def encode(value: Any) -> bytes:

@@ -15,6 +15,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import SchemaValidator, ValidationError, core_schema, to_json
 
+from ._label import Label
 from ._schema import Schema
 
 _BOUNDS = {
@@ -45,6 +46,8 @@ class Generator(GenerateJsonSchema):
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> Schema:
         """A default is shown only as a caller could send it."""
         default = schema.get("default")
+        if isinstance(default, Label) or default is Label:
+            raise TypeError(f"a Label is no default; write `Annotated[…, keryx.{default!r}]`")
         if _is_plain_json(default):
             return super().default_schema(schema)
         written = self.generate_inner(schema["schema"])

@@ -1,6 +1,6 @@
 """Labelling a field."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import GetJsonSchemaHandler
 
@@ -10,13 +10,22 @@ KEYWORD = "x-keryx-label"
 class Label:
     """Labels a field of a request or a result: `ssn: Annotated[str, keryx.Label("personal")]`."""
 
+    # Whether this program has made any, so that a reply is worth searching for them.
+    is_in_use: ClassVar[bool] = False
+
     def __init__(self, name: str, /, *more: str) -> None:
         self.names = (name, *more)
+        Label.is_in_use = True
 
     def __repr__(self) -> str:
         return f"Label({', '.join(map(repr, self.names))})"
 
-    def __get_pydantic_json_schema__(self, core_schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+    def __get_pydantic_json_schema__(
+        self, core_schema: Any, handler: GetJsonSchemaHandler | None = None
+    ) -> dict[str, Any]:
+        if handler is None:
+            # The class itself was given, so the arguments have moved up.
+            raise TypeError('a Label needs a name, as in `keryx.Label("personal")`')
         # A copy, as another field may have the same type without the label.
         schema = dict(handler(core_schema))
         earlier = schema.get(KEYWORD, [])
@@ -28,6 +37,16 @@ class Label:
         if pattern and "pattern" not in schema:
             schema["x-keryx-pattern"] = pattern
         return {**schema, KEYWORD: names[0] if len(names) == 1 else names}
+
+
+def labels_in(schema: Any) -> set[str]:
+    """Anywhere in a JSON Schema."""
+    if isinstance(schema, list):
+        return set().union(*map(labels_in, schema))
+    if not isinstance(schema, dict):
+        return set()
+    own = schema.get(KEYWORD, [])
+    return labels_in(list(schema.values())).union([own] if isinstance(own, str) else own)
 
 
 def pattern_of(core_schema: Any) -> str | None:

@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import AsyncGenerator, Awaitable, Callable
+import traceback
+from collections.abc import AsyncGenerator, Callable, Awaitable, Callable
 from contextlib import aclosing, suppress
 from contextvars import ContextVar
 from functools import partial
@@ -19,6 +20,7 @@ from ._progress import Reporter
 from ._session import Session
 from ._skill import RequestRefused, Skill
 
+_WITHHELD = "withheld, as it may have labelled data (`clearance.log` in the agent's policy)"
 _current_call: ContextVar[str | None] = ContextVar("keryx_call", default=None)
 
 
@@ -65,6 +67,7 @@ class Serving(Attachment):
         line = f"POST {self._path}/{call['id']}"
         answerer = self._offer.answerer if call["event"] == "ask" else None
         served = answerer or self._offer.skills[call["skill"]]
+        fail = partial(_fail, session, line, served, call.get("keep_from_logs", False))
         _current_call.set(call["id"])
         working_for.set(self)
         # The connection may have been made by a handler, whose context its tasks then inherit.
@@ -79,11 +82,11 @@ class Serving(Attachment):
             else:
                 reply = {"result": await served.reply(call["request"], context)}
                 await reporter.finish()
-            session.tell(line, reply, partial(_refused, session, line, served))
+            session.tell(line, reply, partial(_refused, fail))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
-            _fail(session, line, served, error)
+            fail(error)
 
 
 async def _stream(session: Session, line: str, results: AsyncGenerator[Any]) -> None:
@@ -101,12 +104,14 @@ async def _reply(session: Session, line: str, body: dict[str, Any]) -> bool:
     return False
 
 
-def _refused(session: Session, line: str, served: Skill | Answerer, error: KeryxError) -> None:
+def _refused(fail: Callable[[BaseException], None], error: KeryxError) -> None:
     if not isinstance(error, Cancelled):
-        _fail(session, line, served, error)
+        fail(error)
 
 
-def _fail(session: Session, line: str, served: Skill | Answerer, error: BaseException) -> None:
+def _fail(
+    session: Session, line: str, served: Skill | Answerer, is_private: bool, error: BaseException
+) -> None:
     """An exception's text can hold anything, such as a password, so it goes to the log and not to the caller."""
     named: dict[str, str] = {}
     if isinstance(error, DeclaredError):
@@ -117,7 +122,12 @@ def _fail(session: Session, line: str, served: Skill | Answerer, error: BaseExce
     else:
         reference = os.urandom(6).hex()
         kind = "skill" if isinstance(served, Skill) else "answering function"
-        log.error("the %s %s failed (reference %s)", kind, served.name, reference, exc_info=error)
+        if is_private:
+            place = "".join(traceback.format_tb(error.__traceback__))
+            cause = f"{place}{type(error).__name__}: {_WITHHELD}"
+            log.error("the %s %s failed (reference %s)\n%s", kind, served.name, reference, cause)
+        else:
+            log.error("the %s %s failed (reference %s)", kind, served.name, reference, exc_info=error)
         what = str(error)[:1000] if isinstance(error, RequestRefused) else "its program had an error"
         text = f"{what}; that program's log has the cause, under the reference {reference}"
     session.tell(line, {"error": text[:2000].encode(errors="replace").decode(), **named}, lambda _: None)

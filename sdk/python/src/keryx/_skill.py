@@ -8,8 +8,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from ._callable import Callee, description_of, each, name_of
-from ._codec import NotBytes, checked_codec, plain
+from ._codec import NotBytes, check_labels, checked_codec, plain
 from ._errors import SkillError, Unfit
+from ._label import Label, labels_in
 from ._models import Context
 from ._parameters import Parameters, is_model
 
@@ -37,7 +38,8 @@ class Skill:
             what = self.name if callable(function) else repr(function)
             raise TypeError(f"{what} cannot be a skill: {error}") from error.__cause__
         self.takes_decimals = "decimal" in self._input.read_formats
-        self._as_json = plain if reply is Any else output.write
+        self._write = plain if reply is Any else output.write
+        self._labels = labels_in(output.write_schema).union(terms.get("labels", ()))
         self.spec = {
             "name": self.name,
             "description": description or description_of(function),
@@ -56,6 +58,11 @@ class Skill:
         async with aclosing(each(await self._call(request, context))) as replies:
             async for reply in replies:
                 yield self._as_json(reply)
+
+    def _as_json(self, reply: Any) -> Any:
+        if Label.is_in_use:
+            check_labels(reply, self._labels)
+        return self._write(reply)
 
     def _inspect(self, function: Any) -> Any:
         """Gives the type of a reply."""
