@@ -27,7 +27,7 @@ COPY --from=build /out/keryx /usr/local/bin/keryx
 COPY --from=build /out/THIRD-PARTY.txt /usr/share/doc/keryx/
 COPY LICENSE-APACHE LICENSE-MIT /usr/share/doc/keryx/
 # A folder within the volume, so that the node makes it, as its own user and closed to all others.
-ENV KERYX_HOME=/data/keryx KERYX_METRICS=127.0.0.1:9379
+ENV KERYX_HOME=/data/keryx XDG_CACHE_HOME=/data/cache KERYX_METRICS=127.0.0.1:9379
 USER 65532:65532
 VOLUME /data
 EXPOSE 5379/udp 5379/tcp

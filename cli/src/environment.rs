@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// The variables that mean something else to the node, its programs or the SDKs.
-const OTHERS: [&str; 13] = [
+const OTHERS: [&str; 15] = [
     "KERYX_AUTOMATIC",
     "KERYX_BIN",
     "KERYX_CALLER",
@@ -24,6 +24,8 @@ const OTHERS: [&str; 13] = [
     "KERYX_MODEL_KEY",
     "KERYX_MODEL_KEY_FILE",
     "KERYX_PASSPHRASE_FILE",
+    "KERYX_SEARCH_MODEL_KEY",
+    "KERYX_SEARCH_MODEL_KEY_FILE",
     "KERYX_TOKEN",
     "KERYX_URL",
 ];

@@ -12,6 +12,7 @@ mod launch;
 mod logs;
 mod output;
 mod passphrase;
+mod search_model;
 mod settings;
 mod signals;
 mod variables;

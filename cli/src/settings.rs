@@ -8,17 +8,17 @@ use std::{
 use clap::{Args, ValueEnum};
 use keryx_gateway::{Options, oauth::LoginOptions};
 use keryx_identity::pasted;
-use keryx_io::file::read_text;
+use keryx_io::{file::read_text, proxy::Proxy};
 use keryx_node::{
     Builder, Code, Limits, Node, Result,
-    model::{self, Api, Endpoint},
+    model::{self, Api, Embeddings, Endpoint},
     negotiation::{Program, Thresholds},
     nicknames,
 };
 use keryx_text::{FileError, one_or_many, parse_toml};
 use serde::{Deserialize, Serialize};
 
-use crate::{logs, variables};
+use crate::{logs, search_model, variables};
 
 const LIMITS: &str = "limits";
 const MODEL_SETTINGS: &str = "model-settings";
@@ -113,6 +113,14 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "URL")]
     #[serde(alias = "learning_model_url")]
     learning_model_url: Option<String>,
+    /// Search by meaning too, with this embedding model: a folder, or a name at Hugging Face, which is then downloaded
+    #[arg(long, value_name = "NAME_OR_DIR")]
+    #[serde(alias = "search_model")]
+    search_model: Option<String>,
+    /// Use that model at this embeddings endpoint instead; its key is read from KERYX_SEARCH_MODEL_KEY
+    #[arg(long, value_name = "URL")]
+    #[serde(alias = "search_model_url")]
+    search_model_url: Option<String>,
     /// When to negotiate and learn: keryx, paper, never, or a program [default: keryx]
     #[arg(long, value_name = "POLICY")]
     #[serde(deserialize_with = "one_or_many")]
@@ -198,6 +206,8 @@ pub(crate) struct Resolved {
     pub(crate) log_format: logs::Format,
     pub(crate) agents_file: Option<PathBuf>,
     pub(crate) replica_file: Option<PathBuf>,
+    /// One that runs in the node.
+    pub(crate) search_model: Option<search_model::Source>,
 }
 
 impl Settings {
@@ -246,12 +256,29 @@ impl Settings {
         let listen = pick(self.listen, file.listen);
         let listens_with_tls =
             listen.iter().any(|address| address.contains("/wss") || address.contains("/tls/"));
+        let (proxy, no_proxy) = (self.proxy.or(file.proxy), pick(self.no_proxy, file.no_proxy));
+        // A path in the file is relative to the file.
+        let folder = if self.search_model.is_none() { home } else { Path::new("") };
+        let mut search_model = None;
+        match (self.search_model.or(file.search_model), self.search_model_url.or(file.search_model_url)) {
+            (Some(name), Some(url)) => builder = builder.search_model(Embeddings::new(&url, &name)?),
+            (Some(name), None) => {
+                let mut way = Proxy::from_env();
+                proxy.iter().try_for_each(|url| way.set_url(url))?;
+                no_proxy.iter().try_for_each(|hosts| way.bypass(hosts))?;
+                search_model = Some(search_model::Source::new(&name, folder, way)?);
+            }
+            (None, Some(_)) => {
+                return Err(Code::InvalidInput.because("`search-model-url` needs `search-model` too"));
+            }
+            (None, None) => {}
+        }
         let texts: [(_, Setter); 10] = [
             (pick(listen, Vec::from_iter(self.on_demand.then(|| "none".into()))), Builder::listen),
             (pick(self.reverse_proxy, file.reverse_proxy), Builder::reverse_proxy),
             (pick(self.fetch_from, file.fetch_from), Builder::fetch_from),
-            (Vec::from_iter(self.proxy.or(file.proxy)), Builder::proxy),
-            (pick(self.no_proxy, file.no_proxy), Builder::no_proxy),
+            (Vec::from_iter(proxy), Builder::proxy),
+            (no_proxy, Builder::no_proxy),
             (pick(self.announce, file.announce), Builder::announce),
             (pick(self.join, file.join), Builder::join),
             (pick(self.relay, file.relay), Builder::relay),
@@ -335,6 +362,7 @@ impl Settings {
             options,
             log_format: self.log_format.or(file.log_format).unwrap_or_default(),
             replica_file: path(self.replica, file.replica),
+            search_model,
             agents_file: path(self.apply, file.apply),
         })
     }

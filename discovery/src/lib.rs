@@ -4,6 +4,7 @@
 
 mod card;
 mod directory;
+mod entry;
 mod listing;
 mod record;
 mod records;
@@ -15,12 +16,13 @@ mod walk;
 mod words;
 
 pub use card::{Card, CardProtocol, CardSkill, TUNNEL_PREFIX};
-pub use directory::{Directory, DirectoryError, Posting, Slot};
+pub use directory::{Changes, Directory, DirectoryError, Posting, Slot};
+pub use entry::Entry;
 pub use listing::{Listing, ListingError, SkillSummary, Summary, Topic};
 pub use record::{AgentRecord, Contact, Prekey, RecordError, record_key};
 pub use records::{RecordStore, Stored};
 pub use replicas::{Replicas, Version};
-pub use search::{Found, rank, rank_with_partners};
+pub use search::{Candidate, Catalogue, Found, Outcomes, Query, Ranked, Ranking, Scale, Vector};
 pub use tenure::Tenure;
 pub use verdict::Verdict;
 pub use walk::Walk;

@@ -11,7 +11,7 @@ use crate::{Card, record::CLOCK_SLACK, words};
 const MOST_SKILLS: usize = 8;
 /// For a partner, which gets one summary of an agent and not one for each word.
 const MOST_PARTNER_SKILLS: usize = 256;
-const LONGEST_DESCRIPTION: usize = 1024;
+pub(crate) const LONGEST_DESCRIPTION: usize = 1024;
 /// Each word costs a DHT lookup at every republication.
 const MOST_WORDS_PER_AGENT: usize = 2048;
 
@@ -24,6 +24,11 @@ impl Topic {
     /// Where agents with this search word are listed.
     pub fn word(network: &str, word: &str) -> Self {
         Self(*Hash::tagged("keryx/word", &[network.as_bytes(), word.as_bytes()]).as_bytes())
+    }
+
+    /// Where one part of the catalogue is held.
+    pub fn shard(network: &str, shard: u8) -> Self {
+        Self(*Hash::tagged("keryx/catalogue", &[network.as_bytes(), &[shard]]).as_bytes())
     }
 
     /// Where the notices about a key are held. It does not reveal the key.
@@ -58,6 +63,9 @@ pub struct Listing {
     /// What searchers see. Without it, the listing withdraws an earlier one.
     #[n(3)]
     pub summary: Option<Summary>,
+    /// Whether the agent also has an [entry](crate::Entry). Those of `keryx 1` have none.
+    #[n(4)]
+    pub is_catalogued: Option<bool>,
 }
 
 /// The part of a card that a searcher needs.
@@ -97,7 +105,7 @@ pub enum ListingError {
     #[error("the listing is invalid: {0}")]
     Statement(#[from] StatementError),
     /// It is over the size limit.
-    #[error("the listing is over 24 KiB or 8 skills")]
+    #[error("the listing is too large")]
     TooLarge,
     /// It is for another network or word, or its text lacks the word.
     #[error("the listing does not belong under this topic")]
@@ -133,16 +141,20 @@ impl Listing {
         {
             return Err(ListingError::WrongTopic);
         }
-        if listing.issued + Self::LIFETIME <= now || listing.issued > now + CLOCK_SLACK {
+        Self::check_date(listing.issued, now).map(|()| listing)
+    }
+
+    pub(crate) fn check_date(issued: Timestamp, now: Timestamp) -> Result<(), ListingError> {
+        if issued + Self::LIFETIME <= now || issued > now + CLOCK_SLACK {
             return Err(ListingError::OutOfDate);
         }
-        Ok(listing)
+        Ok(())
     }
 }
 
 impl Statement for Listing {
     const TAG: &'static str = "listing";
-    const FIELDS: u32 = 4;
+    const FIELDS: u32 = 5;
 }
 
 impl Summary {
@@ -150,33 +162,40 @@ impl Summary {
     pub fn of(card: &Card) -> Self {
         let skills = card.skills.iter().filter(|skill| !skill.is_tunnel()).take(MOST_PARTNER_SKILLS);
         Self {
-            name: card.name.clone(),
-            description: start(&card.description),
             skills: skills
                 .map(|skill| SkillSummary {
                     name: skill.name.clone(),
                     description: start(&skill.description),
                 })
                 .collect(),
+            ..Self::bare(card)
+        }
+    }
+
+    /// Without the skills.
+    pub(crate) fn bare(card: &Card) -> Self {
+        Self {
+            name: card.name.clone(),
+            description: start(&card.description),
+            skills: Vec::new(),
             presentation: card.presentation.clone(),
         }
     }
 
     /// Whether it is no larger than [`Summary::of`] makes one.
     pub fn is_bounded(&self) -> bool {
+        self.is_within(MOST_PARTNER_SKILLS)
+    }
+
+    pub(crate) fn is_within(&self, most_skills: usize) -> bool {
         let of_skills = self.skills.iter().flat_map(|skill| [&skill.name, &skill.description]);
-        self.skills.len() <= MOST_PARTNER_SKILLS
+        self.skills.len() <= most_skills
             && of_skills.chain([&self.name, &self.description]).all(|text| text.len() <= LONGEST_DESCRIPTION)
     }
 
     /// What to list under each word of a card.
     pub fn by_word(card: &Card) -> BTreeMap<String, Self> {
-        let bare = Self {
-            name: card.name.clone(),
-            description: start(&card.description),
-            skills: Vec::new(),
-            presentation: card.presentation.clone(),
-        };
+        let bare = Self::bare(card);
         let mut index: BTreeMap<_, _> =
             bare.own_words().into_iter().map(|word| (word, bare.clone())).collect();
         for skill in &card.skills {
@@ -201,7 +220,7 @@ impl Summary {
         }
     }
 
-    pub(crate) fn own_words(&self) -> Vec<String> {
+    fn own_words(&self) -> Vec<String> {
         words(&format!("{} {}", self.name, self.description))
     }
 
@@ -211,7 +230,7 @@ impl Summary {
 }
 
 impl SkillSummary {
-    pub(crate) fn words(&self) -> Vec<String> {
+    fn words(&self) -> Vec<String> {
         words(&format!("{} {}", self.name, self.description))
     }
 }

@@ -16,12 +16,9 @@ const STOP_WORDS: &[&str] = &[
 /// Case, Latin accents and English plurals are folded. `camelCase` gives the whole and its parts.
 /// Chinese and Japanese, which have no spaces, give each pair of characters.
 pub fn words(text: &str) -> Vec<String> {
-    let folded: Vec<char> = unaccented(text).collect();
-    let runs = folded.split(|c| !is_in_word(*c));
     let mut words = Vec::new();
-    for word in runs.flat_map(|run| run.chunk_by(|a, b| unspaced(*a) == unspaced(*b))).flat_map(pieces) {
-        let word = singular(word.iter().take(LONGEST_WORD).flat_map(|c| c.to_lowercase()).collect());
-        if let Some(word) = word.filter(|word| !words.contains(word)) {
+    for word in written(text, false).iter().filter_map(|word| fold(word)) {
+        if !words.contains(&word) {
             words.push(word);
         }
         if words.len() == MOST_WORDS {
@@ -29,6 +26,20 @@ pub fn words(text: &str) -> Vec<String> {
         }
     }
     words
+}
+
+/// Every word of a text, in its own case. With `cuts_capitals`, `PDFText` has parts too.
+pub(crate) fn written(text: &str, cuts_capitals: bool) -> Vec<String> {
+    let letters: Vec<char> = unaccented(text).collect();
+    let runs =
+        letters.split(|c| !is_in_word(*c)).flat_map(|run| run.chunk_by(|a, b| unspaced(*a) == unspaced(*b)));
+    let pieces = runs.flat_map(|run| pieces(run, cuts_capitals));
+    pieces.map(|word| word.iter().take(LONGEST_WORD).collect()).collect()
+}
+
+/// A written word as the directory has it, unless it is a stop word.
+pub(crate) fn fold(word: &str) -> Option<String> {
+    singular(word.chars().flat_map(char::to_lowercase).collect())
 }
 
 /// A text without Latin, Greek and Cyrillic accents, and with ligatures and wide letters in their plain forms.
@@ -45,12 +56,28 @@ fn unspaced(c: char) -> bool {
     matches!(c, '\u{3040}'..='\u{30ff}' | '\u{3400}'..='\u{9fff}')
 }
 
-fn pieces(run: &[char]) -> Vec<&[char]> {
+fn pieces(run: &[char], cuts_capitals: bool) -> Vec<&[char]> {
     if run.first().is_some_and(|c| unspaced(*c)) {
         return run.windows(run.len().min(2)).collect();
     }
-    let parts = run.chunk_by(|a, b| !(a.is_lowercase() && b.is_uppercase()));
-    [run].into_iter().chain(parts).filter(|piece| piece.len() > 1).collect()
+    let mut pieces = parts(run, cuts_capitals);
+    if pieces.len() > 1 {
+        pieces.insert(0, run);
+    }
+    pieces.retain(|piece| piece.len() > 1);
+    pieces
+}
+
+/// Those of a word in camel case.
+pub(crate) fn parts(run: &[char], cuts_capitals: bool) -> Vec<&[char]> {
+    let starts_part = |at: &usize| {
+        let is_word = run.get(at + 1..at + 3).is_some_and(|next| next.iter().all(|c| c.is_lowercase()));
+        run[*at].is_uppercase()
+            && (run[at - 1].is_lowercase() || (cuts_capitals && run[at - 1].is_uppercase() && is_word))
+    };
+    let edges: Vec<usize> =
+        [0].into_iter().chain((1..run.len()).filter(starts_part)).chain([run.len()]).collect();
+    edges.windows(2).map(|edge| &run[edge[0]..edge[1]]).collect()
 }
 
 /// Both sides fold alike, so a stem need not be a real word: "movie" and "movies" become "movy".

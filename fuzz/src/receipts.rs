@@ -1,6 +1,6 @@
 //! Prices and receipts, and what a partner is told of an agent. The `signatures` target runs it.
 
-use keryx_discovery::{Summary, rank_with_partners};
+use keryx_discovery::{Candidate, Query, Ranking, Summary};
 use keryx_identity::{Hash, Price, Terms, cbor};
 use serde_json::json;
 
@@ -16,7 +16,8 @@ pub(crate) fn check(input: &[u8]) -> bool {
         assert!(!terms.was_offered(&OWN, PEER.did()), "no offer was made");
     }
     if let Ok(summary) = cbor::from_slice::<Summary>(input) {
-        assert_eq!(rank_with_partners(&[], [], vec![(PEER.did(), summary)]).len(), 1);
+        let partner = Candidate::of_partner(PEER.did(), &summary);
+        assert_eq!(Ranking::new(Query::default(), vec![partner.into()]).rank().len(), 1);
     }
     price.is_some() || terms.is_some()
 }

@@ -1,7 +1,8 @@
-//! What agents sign for the network to hold: records, cards, listings and notices.
+//! What agents sign for the network to hold: records, cards, listings, entries and notices.
 
 use keryx_discovery::{
-    AgentRecord, Card, CardSkill, Contact, Directory, Listing, Posting, Prekey, Topic, rank,
+    AgentRecord, Candidate, Card, CardSkill, Contact, Directory, Entry, Listing, Posting, Prekey, Query,
+    Ranking, Summary, Topic,
 };
 use keryx_identity::{Blob, Delegation, Hash, Notice, Presentation, Signed, cbor};
 
@@ -17,7 +18,7 @@ impl Kind for NoticeBody {
 pub fn check(input: &[u8]) -> bool {
     let whole = AgentRecord::validate(input.into(), NETWORK, NOW).ok();
     whole.iter().for_each(|whole| assert_eq!(whole.bytes(), Signed::new(&PEER, record()).bytes()));
-    let statements = [as_record(input), as_card(input), as_listing(input), as_notice(input)];
+    let statements = [as_record(input), as_card(input), as_listing(input), as_entry(input), as_notice(input)];
     whole.is_some() | statements.contains(&true) | as_delegation(input)
 }
 
@@ -33,14 +34,16 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let skill =
         CardSkill { name: "count".into(), description: "Counts wörds".into(), ..CardSkill::default() };
     let card = Card { name: "counter".into(), skills: vec![skill], presentation, ..Card::default() };
-    let (word, summary) = keryx_discovery::Summary::by_word(&card).pop_first().unwrap();
-    let listing = Listing { network: NETWORK.into(), word, issued: NOW, summary: Some(summary) };
+    let (word, summary) = Summary::by_word(&card).pop_first().unwrap();
+    let listing =
+        Listing { network: NETWORK.into(), word, issued: NOW, summary: Some(summary), is_catalogued: None };
     vec![
         Signed::new(&PEER, record()).bytes().to_vec(),
         cbor::to_vec(&record()),
         cbor::to_vec(&card),
         serde_json::to_vec(&Delegation { agent: PEER.did(), replica: OWN.did(), expires: LATER }).unwrap(),
         cbor::to_vec(&listing),
+        cbor::to_vec(&entry_of(&card)),
         body::<NoticeBody>(&succession),
         body::<NoticeBody>(&Notice::revocation(&PEER, OWN.did(), NOW).bytes),
     ]
@@ -64,8 +67,15 @@ fn as_record(input: &[u8]) -> bool {
 fn as_card(input: &[u8]) -> bool {
     let Some(card) = decode::<Card>(input) else { return false };
     let _ = card.presentation.ancestors(OWN.did());
-    for (word, summary) in keryx_discovery::Summary::by_word(&card).into_iter().take(2) {
-        let listing = Listing { network: NETWORK.into(), word, issued: NOW, summary: Some(summary) };
+    as_entry(&cbor::to_vec(&entry_of(&card)));
+    for (word, summary) in Summary::by_word(&card).into_iter().take(2) {
+        let listing = Listing {
+            network: NETWORK.into(),
+            word,
+            issued: NOW,
+            summary: Some(summary),
+            is_catalogued: None,
+        };
         assert!(as_listing(&cbor::to_vec(&listing)), "{listing:?}");
     }
     true
@@ -76,11 +86,33 @@ fn as_listing(input: &[u8]) -> bool {
     let topic = Topic::word(NETWORK, &word);
     let signed = sign::<Listing>(input);
     let Ok(listing) = Listing::validate(signed.clone(), NETWORK, topic, NOW) else { return false };
-    let mut directory = Directory::new(NETWORK, 1 << 20);
+    let mut directory = Directory::new(NETWORK, 1 << 20, 0);
     directory.post(topic, Posting::Listing(signed.clone()), b"peer", NOW).unwrap();
     assert_eq!(directory.page(topic, None, NOW).0, [Posting::Listing(signed)]);
     let expected = usize::from(listing.summary.is_some());
-    assert_eq!(rank(&[word], [listing]).len(), expected);
+    assert_eq!(Candidate::of_listings([listing]).len(), expected);
+    true
+}
+
+fn entry_of(card: &Card) -> Entry {
+    let summary = Some(Summary::for_entry(card));
+    Entry { network: NETWORK.into(), issued: NOW, summary, vouches: vec![OWN.did()], ..Entry::default() }
+}
+
+/// A holder gives it back, and a search for what it says of itself finds it.
+fn as_entry(input: &[u8]) -> bool {
+    let Some(_) = decode::<Entry>(input) else { return false };
+    let topic = Topic::shard(NETWORK, Entry::shard_of(&PEER.did()));
+    let signed = sign::<Entry>(input);
+    let Ok(entry) = Entry::validate(signed.clone(), NETWORK, topic, NOW) else { return false };
+    let mut directory = Directory::new(NETWORK, 1 << 22, 0);
+    directory.post(topic, Posting::Entry(signed.clone()), b"peer", NOW).unwrap();
+    assert_eq!(directory.entries(topic, &directory.changes(topic, 0, NOW).digests, NOW), [signed]);
+    let candidate = std::sync::Arc::new(Candidate::of_entry(&entry));
+    assert_eq!(candidate.sentences().is_empty(), entry.summary.is_none());
+    let Some(summary) = &entry.summary else { return true };
+    let ranking = Ranking::new(Query::new(&summary.description), vec![candidate.clone()]);
+    assert!(ranking.rank().len() == 1 && ranking.explain(&candidate).is_some());
     true
 }
 

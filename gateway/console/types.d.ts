@@ -227,6 +227,7 @@ interface Match {
   name: string;
   skills: string[];
   description: string;
+  online: boolean | null;
 }
 
 interface Answer {

@@ -108,6 +108,10 @@ impl Handler for Arc<Core> {
         match request {
             Request::Post(topic, posting) => self.directory.hold(client, topic, posting),
             Request::Page(topic, after) => Ok(self.directory.page(topic, after)),
+            Request::Enter((shard, entry)) => self.directory.hold_entry(client, shard, entry),
+            Request::Changes((shard, after)) => Ok(self.directory.changes(shard, after)),
+            Request::Entries((shard, digests)) => Ok(self.directory.entries(shard, &digests)),
+            Request::Uncatalogued(()) => Ok(self.directory.shelf.doubt()),
             Request::Document(hash) => self.server.give_document(client.peer, callers, hash).await,
             Request::Register(login, record) => mailboxes.register(client, login, record).await,
             Request::Deposit(envelope, expires, rest, token) => {

@@ -57,6 +57,7 @@ mod protocol;
 mod remote;
 mod replica;
 mod roster;
+mod search;
 mod serve;
 mod session;
 mod skill;
@@ -88,7 +89,7 @@ pub use handle::{
     SkillInfo, WebKey,
 };
 pub use handle::{group::*, history::*, topics::*};
-pub use keryx_discovery::Found;
+pub use keryx_discovery::{Found, Outcomes};
 pub use keryx_groups::{Ballot, Edit as GroupEdit, GroupInfo, GroupMember, GroupState, NewVote, Role, Tally};
 pub use keryx_identity::{
     Address, Credential, Did, DidError, Handle, Hash, Host, IdError, Invalid, Notice, OwnerKey, ProofForm,
@@ -108,6 +109,7 @@ pub use net::Reachability;
 pub use protocol::parse as parse_document;
 #[doc(hidden)]
 pub use remote::RemoteRequest;
+pub use search::{Search, SearchPage, SearchStatus};
 pub use skill::{Backend, Capacity, Context, DeclaredError, Interruption, Skill, SkillError};
 pub use status::{AgentStatus, Connected, HostStatus, Status, replicas::Replica};
 pub use web::{Domain, RequestSigner, WebFile};

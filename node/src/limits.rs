@@ -64,6 +64,8 @@ pub struct Limits {
     pub records: usize,
     /// Search listings held for the DHT. Default 64 MiB of memory.
     pub directory_bytes: usize,
+    /// The catalogue's entries that are held for the DHT, and this node's own copy of it, each. Default 64 MiB of memory.
+    pub catalogue_bytes: usize,
     /// Programs and JavaScript routines running at once, each. Default 32; more calls wait their turn.
     pub concurrent_runs: usize,
     /// Heap of one routine. Default 16 MiB: a largest request, its reply and room to work.
@@ -147,6 +149,7 @@ impl Default for Limits {
             connections: 2048,
             records: 20_000,
             directory_bytes: 64 * MIB as usize,
+            catalogue_bytes: 64 * MIB as usize,
             concurrent_runs: 32,
             routine_memory_bytes: 16 * MIB as usize,
             routine_steps: 5_000_000,

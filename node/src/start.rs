@@ -12,7 +12,6 @@ use futures::future::BoxFuture;
 use keryx_identity::Hash;
 use keryx_messaging::Result;
 use libp2p::identity::Keypair;
-use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 use zeroize::Zeroizing;
 
@@ -21,10 +20,10 @@ use crate::{
     agents::{Agents, Index},
     archive::opening,
     bridge::{Bridge, Bridges},
-    call::Calls,
+    call::{Calls, Experience},
     config::Config,
     core::Core,
-    discovery::{Directory, Documents, Posted, Publisher, Resolver, directory, publisher},
+    discovery::{Directory, Documents, Posted, Publisher, Resolver, publisher},
     drain::Drain,
     groups::Groups,
     home::Home,
@@ -34,11 +33,12 @@ use crate::{
     link::{Links, Listener},
     mail::{Mail, Recent},
     mailbox::{Mailboxes, Watchers},
-    model::{Model, Models},
+    model::{Model, Models, SearchModel},
     negotiation::{self, Negotiator, Timelines},
     net::Net,
     remote::Remote,
     replica::Replication,
+    search::Searcher,
     serve::Server,
     session::{Balancer, MEMBER_LOOKUPS, Sessions},
     skill::Programs,
@@ -62,6 +62,7 @@ const REFUSALS_AT_ONCE: usize = 32;
 pub(crate) struct Plugins {
     pub(crate) model: Option<Box<dyn Model>>,
     pub(crate) learning_model: Option<Box<dyn Model>>,
+    pub(crate) search_model: Option<Box<dyn SearchModel>>,
     pub(crate) negotiation: Box<dyn negotiation::Policy>,
     pub(crate) bridges: BTreeMap<String, Box<dyn Bridge>>,
     pub(crate) mailbox_for: Option<keryx_policy::Policy>,
@@ -94,6 +95,8 @@ pub(crate) fn start(
         }
         listen();
         core.tasks.spawn(core.documents.clone().keep_posted());
+        core.tasks.spawn(core.directory.clone().keep_telling_of_uncatalogued());
+        core.tasks.spawn(core.searcher.clone().keep_reading());
         core.tasks.spawn(core.trust.clone().keep_notices_published());
         core.tasks.spawn(core.agents.clone().watch_policy_files());
         if let Some(members) = &core.net.members {
@@ -118,6 +121,7 @@ pub(crate) fn close(core: &Arc<Core>) -> BoxFuture<'_, ()> {
         let closing = futures::future::join_all(servers.iter().map(|server| server.close()));
         let _ = tokio::time::timeout(CLOSING, closing).await;
         let _ = core.learner.flush_counts().await;
+        let _ = core.calls.experience.save(&core.store).await;
         let _ = timekeeping::save(&core.store).await;
         let core = core.clone();
         let closed = tokio::task::spawn_blocking(move || {
@@ -145,6 +149,7 @@ async fn assemble(
     for model in plugins.model.iter_mut().chain(&mut plugins.learning_model) {
         model.use_proxy(&config.proxy);
     }
+    plugins.search_model.iter_mut().for_each(|model| model.use_proxy(&config.proxy));
 
     let members = members::load(&config, key.public().to_peer_id(), &store, &names).await?;
     let (net, inbound) = Net::start(&config, key, store.clone(), members, &tasks).await?;
@@ -161,7 +166,12 @@ async fn assemble(
         programs: Programs::new(
             &config.limits,
             home.path(),
-            plugins.model.iter().chain(&plugins.learning_model).filter_map(|model| model.key()),
+            plugins
+                .model
+                .iter()
+                .chain(&plugins.learning_model)
+                .filter_map(|model| model.key())
+                .chain(plugins.search_model.iter().filter_map(|model| model.key())),
         ),
         bridges: Bridges {
             config: config.clone(),
@@ -191,13 +201,8 @@ async fn assemble(
         links: links.clone(),
         hosts: hosts.clone(),
     });
-    let directory = Arc::new(Directory {
-        config: config.clone(),
-        store: store.clone(),
-        net: net.clone(),
-        links: links.clone(),
-        held: Mutex::new(directory::load(&config, &store).await?),
-    });
+    let directory =
+        Arc::new(Directory::load(config.clone(), store.clone(), net.clone(), links.clone()).await?);
     let documents = Arc::new(Documents {
         config: config.clone(),
         store: store.clone(),
@@ -309,7 +314,10 @@ async fn assemble(
         agreed: AtomicU64::new(0),
         timelines: Timelines::default(),
     });
+    let experience = Arc::new(Experience::load(&store).await?);
+    let searcher = Arc::new(Searcher::new(trust.clone(), experience.clone(), plugins.search_model));
     let calls = Arc::new(Calls {
+        experience,
         config: config.clone(),
         store: store.clone(),
         drain: drain.clone(),
@@ -384,6 +392,7 @@ async fn assemble(
         mailboxes,
         negotiator,
         calls,
+        searcher,
         learner,
         server,
         remote: Remote::default(),

@@ -13,6 +13,7 @@ use crate::{admission::PRESENTATIONS, core::Core, discovery::CONTACTS, history, 
 
 /// How late a message may be seen to expire.
 const TIMERS: Duration = Duration::from_secs(1);
+const SAVING: Duration = Duration::from_secs(10);
 const HOUSEKEEPING: Duration = Duration::from_hours(1);
 /// Timers in one transaction, so that a backlog does not hold up other writes.
 const TIMERS_AT_ONCE: usize = 1024;
@@ -21,6 +22,7 @@ pub(crate) fn start(core: &Arc<Core>) {
     every(core, TIMERS, run_timers);
     every(core, TIMERS, tidy_history);
     every(core, TIMERS, purge_records);
+    every(core, SAVING, save_outcomes);
     every(core, HOUSEKEEPING, keep_house);
 }
 
@@ -96,6 +98,10 @@ async fn purge_records(core: Arc<Core>) -> Result<()> {
     Ok(())
 }
 
+async fn save_outcomes(core: Arc<Core>) -> Result<()> {
+    core.calls.experience.save(&core.store).await
+}
+
 async fn tidy_history(core: Arc<Core>) -> Result<()> {
     history::tidy(&core.store, &core.config.limits, None).await
 }
@@ -103,6 +109,7 @@ async fn tidy_history(core: Arc<Core>) -> Result<()> {
 async fn keep_house(core: Arc<Core>) -> Result<()> {
     let now = core.store.clock.earliest();
     core.directory.expire(now);
+    core.searcher.copy.expire(now).await;
     core.mailboxes.watchers.sweep();
     core.learner.conversations.sweep();
     let tidied = core.store.write(move |txn| {

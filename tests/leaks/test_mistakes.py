@@ -98,7 +98,7 @@ def test_a_program_with_labelled_data_sends_only_to_a_cleared_agent(office, scri
 
 
 def test_python_refuses_a_label_that_would_do_nothing(office):
-    def as_default(number: str = keryx.Label("personal")): ...  # noqa: B008
+    def as_default(number: str = keryx.Label("personal")): ...
 
     def unnamed(number: Annotated[str, keryx.Label]): ...
 

@@ -1,6 +1,6 @@
 //! The frames of a link, and what one node asks of another.
 
-use keryx_discovery::{Posting, Topic};
+use keryx_discovery::{Changes, Posting, Topic};
 use keryx_identity::{Blob, Did, Hash, Timestamp, cbor::Known};
 use keryx_messaging::{Code, Error, channel::Offer, mailbox::Swap};
 use minicbor::{Decode, Decoder, Encode, decode};
@@ -114,6 +114,18 @@ pub enum Request {
     /// A signed [`Inquiry`](crate::Inquiry), for the agents after this one.
     #[n(70)]
     Inquire(#[n(0)] (Blob, Option<Did>)),
+    /// A signed entry for this shard of the catalogue.
+    #[n(90)]
+    Enter(#[n(0)] (u8, Blob)),
+    /// What has come to a shard after a cursor.
+    #[n(91)]
+    Changes(#[n(0)] (u8, u64)),
+    /// The entries of a shard with these digests.
+    #[n(92)]
+    Entries(#[n(0)] (u8, Vec<u64>)),
+    /// Says that the sender holds listings of agents that have no entry.
+    #[n(93)]
+    Uncatalogued(#[n(0)] ()),
 }
 
 #[derive(Debug, Encode, Decode)]
@@ -152,6 +164,10 @@ pub enum Response {
     /// Signed [`Introduction`](crate::Introduction)s, and the agent to go on after if more may remain.
     #[n(70)]
     Introductions(#[n(0)] Vec<Blob>, #[n(1)] Option<Did>),
+    #[n(90)]
+    Changes(#[n(0)] Changes),
+    #[n(91)]
+    Entries(#[n(0)] Vec<Blob>),
 }
 
 fn known_request<C>(d: &mut Decoder<'_>, ctx: &mut C) -> Result<Option<Request>, decode::Error> {

@@ -8,16 +8,29 @@ use super::Delivery;
 
 #[derive(Args)]
 pub(crate) struct CallArgs {
+    /// The agent; with --any, the request
+    #[arg(allow_negative_numbers = true)]
     pub(crate) did: String,
     /// The skill's name; with --protocol or --task, the request
-    #[arg(value_name = "SKILL", allow_negative_numbers = true)]
-    pub(crate) first: String,
+    #[arg(
+        value_name = "SKILL",
+        allow_negative_numbers = true,
+        required_unless_present = "any",
+        conflicts_with = "any"
+    )]
+    pub(crate) first: Option<String>,
     /// The request [default: {}]; - reads it from standard input
     #[arg(value_name = "JSON", conflicts_with_all = ["protocol", "task"], allow_negative_numbers = true)]
     pub(crate) request: Option<String>,
     /// The SHA-256 of a Protocol Document, which is fetched if this node lacks it
     #[arg(long, value_name = "HASH")]
     pub(crate) protocol: Option<String>,
+    /// Call any agent that serves --protocol, among this one's contacts and its owner's agents
+    #[arg(long, requires = "protocol", conflicts_with_all = ["conversation", "durable"])]
+    pub(crate) any: bool,
+    /// Among these instead: a DID, a domain, owner:DID, role:NAME@DID, or anyone, which lets a stranger have the request
+    #[arg(long, value_name = "WHO", requires = "any")]
+    pub(crate) among: Vec<String>,
     /// What you want in your own shape: JSON with description, input and output
     #[arg(long, value_name = "FILE", conflicts_with_all = ["protocol", "durable"])]
     pub(crate) task: Option<PathBuf>,

@@ -9,6 +9,7 @@ pub(crate) mod jobs;
 mod messages;
 mod operations;
 pub(crate) mod receipts;
+pub(crate) mod search;
 pub(crate) mod service;
 mod testnet;
 pub(crate) mod topics;
@@ -191,17 +192,10 @@ pub(crate) enum Command {
         #[arg(long, value_enum, default_value_t)]
         format: CardFormat,
     },
-    /// Search for agents that are open to anyone, or to the --as agent as a partner
-    Find {
-        /// Words; or first a DID or a URL, as with --at [default: all that are open to a partner]
-        words: Vec<String>,
-        /// Only agents with a credential from this owner: its DID or its domain
-        #[arg(long, conflicts_with = "at")]
-        owner: Option<String>,
-        /// Look for ANP agents at a domain, or by a DID, a handle or a description's URL
-        #[arg(long, value_name = "PLACE")]
-        at: Option<String>,
-    },
+    /// Search for agents by what they do
+    Find(search::FindArgs),
+    /// Say in public that an agent does good work, so that it ranks higher for your contacts
+    Vouch(search::VouchArgs),
     /// Send a message, which is delivered once and in order even if the recipient is away
     Send(SendArgs),
     /// List sent messages and how far each has come

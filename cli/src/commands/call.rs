@@ -1,7 +1,7 @@
 //! `keryx call` and `keryx ask`.
 
 use futures::TryStreamExt;
-use keryx_gateway::api::{AskRequest, CallRequest, Outgoing};
+use keryx_gateway::api::{AskRequest, CallRequest, NamedAgent, Outgoing, Protocol};
 use keryx_node::{Address, Answer, AnsweredBy, Code, Hash, Path, Result};
 use keryx_text::explain_json;
 use serde_json::{Value, json, value::RawValue};
@@ -15,7 +15,10 @@ use crate::{
 };
 
 pub(super) async fn run(it: &Invocation, args: CallArgs) -> Outcome {
-    let to = it.address(&args.did)?;
+    let (to, first) = match args.first {
+        Some(first) => (Some(it.address(&args.did)?), first),
+        None => (None, args.did),
+    };
     let delivery = &args.delivery;
     if !args.durable && (delivery.id.is_some() || delivery.ttl.is_some() || delivery.wait.is_some()) {
         return Err(Code::InvalidInput
@@ -27,6 +30,7 @@ pub(super) async fn run(it: &Invocation, args: CallArgs) -> Outcome {
     let asked = |request| CallRequest {
         max_price: max_price.clone(),
         to: to.clone(),
+        among: args.any.then(|| args.among.clone()),
         skill: None,
         protocol: None,
         request,
@@ -41,21 +45,24 @@ pub(super) async fn run(it: &Invocation, args: CallArgs) -> Outcome {
     let (call, prose) = match (args.protocol, args.task) {
         (None, Some(file)) => {
             let task = Some(input::task(&file)?);
-            (CallRequest { task, ..asked(json(input::text(args.first).await?)?) }, false)
+            (CallRequest { task, ..asked(json(input::text(first).await?)?) }, false)
         }
         (None, None) => {
             let request = json(input::text(args.request.unwrap_or_else(|| "{}".into())).await?)?;
-            (CallRequest { skill: Some(args.first), ..asked(request) }, false)
+            (CallRequest { skill: Some(first), ..asked(request) }, false)
         }
         (Some(hash), _) => {
             let hash = hash.parse::<Hash>()?;
-            let body = input::text(args.first).await?;
-            let document = protocol::fetch(it, hash, Some(&to)).await?;
+            let body = input::text(first).await?;
+            let document = match &to {
+                Some(to) => protocol::fetch(it, hash, Some(to)).await?,
+                None => fetch_from_any(it, hash, &args.among).await?,
+            };
             let request = if document.typed { json(body)? } else { json(Value::from(body).to_string())? };
             (CallRequest { protocol: Some(hash), ..asked(request) }, !document.typed)
         }
     };
-    if args.durable {
+    if let Some(to) = to.clone().filter(|_| args.durable) {
         let body = call.request.get().as_bytes().to_vec().into();
         let message = Outgoing {
             body,
@@ -69,7 +76,22 @@ pub(super) async fn run(it: &Invocation, args: CallArgs) -> Outcome {
         it.output.note("The reply will come to `keryx inbox`, with this id as its reply_to. `keryx job show ID` follows it.");
         return Ok(());
     }
-    print(it, &to, it.client()?.post(&["agents", &it.agent, "calls"], &call), prose, false).await
+    print(it, to.as_ref(), it.client()?.post(&["agents", &it.agent, "calls"], &call), prose, false).await
+}
+
+/// A document that is not public comes only from an agent that serves it.
+async fn fetch_from_any(it: &Invocation, hash: Hash, among: &[String]) -> Result<Protocol> {
+    match protocol::fetch(it, hash, None).await {
+        Err(error) if error.code() == Code::NotFound => {
+            let providers =
+                it.timed(it.client()?.get(&["agents", &it.agent, "providers", &hash.to_string()]));
+            let providers =
+                providers.with("among", (!among.is_empty()).then(|| among.join(","))).with("limit", Some(1));
+            let holder = providers.all::<NamedAgent>().await?.pop().ok_or(error)?;
+            protocol::fetch(it, hash, Some(&holder.did)).await
+        }
+        fetched => fetched,
+    }
 }
 
 pub(super) async fn ask(
@@ -91,12 +113,18 @@ pub(super) async fn ask(
         budget,
         signed,
     };
-    print(it, &to, it.client()?.post(&["agents", &it.agent, "asks"], &asked), true, true).await
+    print(it, Some(&to), it.client()?.post(&["agents", &it.agent, "asks"], &asked), true, true).await
 }
 
 /// In `prose`, a string is shown as it is. `with_text` adds the field `text`.
-async fn print(it: &Invocation, to: &Address, request: Request, prose: bool, with_text: bool) -> Outcome {
-    let spinner = it.output.spinner(format!("calling {to}"));
+async fn print(
+    it: &Invocation,
+    to: Option<&Address>,
+    request: Request,
+    prose: bool,
+    with_text: bool,
+) -> Outcome {
+    let spinner = it.output.spinner(to.map_or_else(|| "calling".into(), |to| format!("calling {to}")));
     let replies = it.timed(request).lines::<Answer>().await;
     drop(spinner);
     let mut replies = replies?;
@@ -123,7 +151,8 @@ async fn print(it: &Invocation, to: &Address, request: Request, prose: bool, wit
     Ok(())
 }
 
-fn summary(to: &Address, answer: &Answer) -> String {
+fn summary(to: Option<&Address>, answer: &Answer) -> String {
+    let to = to.map(ToString::to_string).or(answer.served_by.map(|did| did.to_string())).unwrap_or_default();
     if answer.path == Path::Https {
         return "answered by an ANP agent outside the network, path https: protected by TLS only".into();
     }
@@ -135,6 +164,7 @@ fn summary(to: &Address, answer: &Answer) -> String {
         format!("{} model call{}", answer.model_calls, if answer.model_calls == 1 { "" } else { "s" });
     let verb = if answer.question.is_some() { "answer" } else { "go on" };
     let lines = [
+        answer.served_by.map(|did| format!("served by {did}")),
         Some(format!("answered by {by}, {calls}{tokens}, path {}{protocol}{negotiated}", answer.path)),
         answer
             .proof

@@ -68,7 +68,7 @@ pub(super) async fn run(it: &Invocation, settings: Settings) -> Outcome {
 }
 
 async fn serve(it: &Invocation, resolved: Resolved, flags: Result<Flags>, supervised: bool) -> Outcome {
-    let Resolved { builder, mut options, agents_file, replica_file, .. } = resolved;
+    let Resolved { builder, mut options, agents_file, replica_file, search_model, .. } = resolved;
     options.awaits_set_up = true;
     let agents = agents_file.as_deref().map(apply::read).transpose()?;
     let passphrase = it.passphrase(Node::has_passphrase(&it.home))?;
@@ -76,6 +76,13 @@ async fn serve(it: &Invocation, resolved: Resolved, flags: Result<Flags>, superv
     let builder = passphrase.iter().fold(builder, |builder, passphrase| builder.passphrase(passphrase));
     // Before the start, so that an early signal also stops the node cleanly.
     let mut stop = std::pin::pin!(stop_signal()?);
+    let builder = match search_model {
+        Some(source) => tokio::select! {
+            model = source.open(it.output) => builder.search_model(model?),
+            () = &mut stop => return Ok(()),
+        },
+        None => builder,
+    };
     let node = bridges.install(builder).routine_worker(this_program()?, &["routine-worker"]).start().await?;
     let serve = async {
         // Before the API opens, or a worker or the agents file would make a new agent of that name.

@@ -68,13 +68,13 @@ function showMatches(all) {
   if (all.items.length === 0) {
     return empty("No agent matches. Search finds only those that allow anyone; enter any other's DID.");
   }
-  const found = all.items.map(({ did, name, skills, description }) => {
+  const found = all.items.map(({ did, name, skills, description, online }) => {
     const what = ["Reading the card of ", who(did)];
     const open = action({ label: "Try it", key: did, what, look: "small push" }, () => choose(did));
-    const title = row(h("h3", {}, quoted(name)), dim(quoted(skills.join(", "))), open);
+    const title = row(h("h3", {}, quoted(name)), dim(quoted(skills.join(", "))), online === false && dim("offline"), open);
     return item(did, title, h("p", {}, quoted(description)), who(did));
   });
-  return [found, more(all, "More words find fewer.")];
+  return [found, more(all, "A more exact sentence puts the right one first.")];
 }
 
 function describe() {

@@ -26,6 +26,30 @@ pub struct Match {
     /// Whether it is open to the searcher by that agent's role, owner or domain.
     #[serde(default)]
     pub partner: bool,
+    /// The skill that matches best, if any does.
+    #[serde(default)]
+    pub skill: Option<String>,
+    /// The query's words that its best text has, in some form.
+    #[serde(default)]
+    pub matched: Vec<String>,
+    /// Whether the search model finds that text near the query.
+    #[serde(default)]
+    pub by_meaning: bool,
+    /// Whether its node answers now. Only the first results of a page are checked.
+    #[serde(default)]
+    pub online: Option<bool>,
+    /// Those that vouch for it, of the searcher and its contacts.
+    #[serde(default)]
+    pub vouched_by: Vec<keryx_node::Did>,
+    /// How this node's latest calls to it have ended. An agent's token is not shown that.
+    #[serde(default)]
+    pub outcomes: Option<keryx_node::Outcomes>,
+    /// Whether more agents match after this page.
+    #[serde(default)]
+    pub more: bool,
+    /// Why the search model has not had its full say, if so.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
     /// For an ANP agent outside the network, the URL of its description.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
@@ -34,12 +58,48 @@ pub struct Match {
     pub inputs: BTreeMap<String, Value>,
 }
 
+impl Match {
+    pub(crate) fn of_page(page: keryx_node::SearchPage, shows_outcomes: bool) -> Vec<Self> {
+        let of = |found: keryx_node::Found| Self {
+            did: found.did.to_string(),
+            name: found.name,
+            skills: found.skills,
+            description: found.description,
+            web_did: found.web_did,
+            credential: found.credential,
+            partner: found.partner,
+            skill: found.skill,
+            matched: found.matched,
+            by_meaning: found.by_meaning,
+            online: found.online,
+            vouched_by: found.vouched_by,
+            outcomes: found.outcomes.filter(|_| shows_outcomes),
+            more: page.more,
+            warning: page.warning.clone(),
+            ..Self::default()
+        };
+        page.found.into_iter().map(of).collect()
+    }
+}
+
+/// An agent that is vouched for, or that serves a document.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NamedAgent {
+    /// Its address.
+    pub did: Address,
+}
+
 /// A call: to a skill by name, under a Protocol Document, or with a task.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CallRequest {
-    /// The agent to call.
-    pub to: Address,
+    /// The agent to call, unless `among` is given.
+    pub to: Option<Address>,
+    /// Calls any agent that serves `protocol` and is among these, as a rule names them. An empty list stands for
+    /// the caller's contacts and its owner's agents. Only `anyone` lets the request go to a stranger.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub among: Option<Vec<String>>,
     /// The skill's name.
     pub skill: Option<String>,
     /// The document's hash.

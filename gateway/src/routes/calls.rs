@@ -1,15 +1,20 @@
 //! Calls, questions and negotiations with other agents, and the routines learned from them.
 
 use axum::{Extension, Json, extract::State};
-use futures::{StreamExt, stream};
+use futures::{
+    StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
 use keryx_node::{
-    Agent, Answer, Call, Code, Context, ConversationId, Limits, Located, Node, Result, Task,
+    Agent, Answer, Call, Code, Context, ConversationId, Did, Error, Hash, Limits, Located, Node, Result,
+    Task,
     routines::{Control, Learning},
 };
 
 use super::{
     extract::{JsonBody, PathAgent, PathParam, Timeout, Traceparent},
     publishing::wait_published,
+    search::providers_among,
 };
 use crate::{
     anp,
@@ -43,7 +48,32 @@ pub(super) async fn call(
     let node = &shared.node;
     let agent = agent.traced(asked.trace);
     let request = node.limits().parse_json("the request", asked.request.get().as_bytes())?;
-    let to = match (node.locate(&asked.to).await?, &asked.skill) {
+    let to = match (&asked.to, &asked.among, asked.protocol) {
+        (Some(to), None, _) => to,
+        (None, Some(among), Some(protocol))
+            if asked.skill.is_none() && asked.task.is_none() && asked.conversation.is_none() =>
+        {
+            let mut providers = timeout.run(providers_among(node, &agent, protocol, among)).await?;
+            let mut failure = no_provider(protocol, among);
+            while let Some(to) = timeout.run(async { Ok(providers.next().await) }).await? {
+                let call = agent.call_protocol(to, protocol, request.clone());
+                match answers(CallOptions::of(&asked, timeout).apply(call, &shared, &agent)?, asked.collect)
+                    .await
+                {
+                    // Nothing has run, so the next may have it.
+                    Err(error) if error.code() == Code::Unreachable => failure = error,
+                    answers => return lines(answers?.map_ok(move |answer| served_by(answer, to))),
+                }
+            }
+            return Err(failure.into());
+        }
+        _ => {
+            let cause =
+                "a call has either `to`, or `among` and a protocol; a conversation's next round needs `to`";
+            return Err(Code::InvalidInput.because(cause).into());
+        }
+    };
+    let to = match (node.locate(to).await?, &asked.skill) {
         (Located::Network(did), _) => did,
         (place, Some(skill)) if !asked.signed && asked.protocol.is_none() && asked.task.is_none() => {
             let parent =
@@ -53,7 +83,7 @@ pub(super) async fn call(
             let result = timeout.run(client.call_at(&place, skill, request)).await?;
             return list(vec![Answer::from_outside(result)]);
         }
-        _ => node.key_of(&asked.to).await?,
+        _ => node.key_of(to).await?,
     };
     let call = match (&asked.skill, asked.protocol, &asked.task) {
         (Some(skill), None, None) => agent.call(to, skill, request),
@@ -65,10 +95,25 @@ pub(super) async fn call(
                 .into());
         }
     };
-    let CallRequest { conversation, within, budget, signed, max_price, collect, .. } = asked;
-    let call = CallOptions { conversation, within, timeout, budget, signed, max_price }
-        .apply(call, &shared, &agent)?;
-    if collect { list(vec![call.await?]) } else { replies(call).await }
+    lines(answers(CallOptions::of(&asked, timeout).apply(call, &shared, &agent)?, asked.collect).await?)
+}
+
+fn served_by(mut answer: Answer, agent: Did) -> Answer {
+    answer.served_by = Some(agent);
+    answer
+}
+
+fn no_provider(protocol: Hash, among: &[String]) -> Error {
+    let (whom, advice) = match among {
+        [] => (
+            "this one's contacts and its owner's agents".into(),
+            "; `among` names others, and `anyone` strangers too",
+        ),
+        among => (among.join(", "), ""),
+    };
+    Code::NotFound.because(format_args!(
+        "no agent that is online and lets this one in serves {protocol}, among {whom}{advice}"
+    ))
 }
 
 pub(super) async fn ask(
@@ -81,7 +126,7 @@ pub(super) async fn ask(
     let agent = agent.traced(trace);
     let call = agent.ask(shared.node.key_of(&to).await?, &text);
     let options = CallOptions { conversation, within, timeout, budget, signed, max_price };
-    replies(options.apply(call, &shared, &agent)?).await
+    lines(answers(options.apply(call, &shared, &agent)?, false).await?)
 }
 
 pub(super) async fn mcp(
@@ -155,6 +200,18 @@ pub(super) async fn control(
 }
 
 impl CallOptions {
+    fn of(asked: &CallRequest, timeout: Timeout) -> Self {
+        let (within, max_price) = (asked.within.clone(), asked.max_price.clone());
+        Self {
+            conversation: asked.conversation,
+            within,
+            timeout,
+            budget: asked.budget,
+            signed: asked.signed,
+            max_price,
+        }
+    }
+
     fn apply(self, mut call: Call, shared: &Shared, agent: &Agent) -> Result<Call> {
         if let Some(conversation) = self.conversation {
             call = call.conversation(conversation);
@@ -188,11 +245,14 @@ pub(super) fn parent_call(shared: &Shared, agent: &Agent, within: &str) -> Resul
 }
 
 /// A line for each reply. Closing the connection cancels the call.
-async fn replies(call: Call) -> Replies<Answer> {
+async fn answers(call: Call, collect: bool) -> Result<BoxStream<'static, Result<Answer>>> {
+    if collect {
+        return Ok(stream::iter([Ok(call.await?)]).boxed());
+    }
     // The first reply decides the status, so that a plain call fails as a plain HTTP error.
     let mut replies = call.stream();
     let first = replies.next().await.transpose()?;
-    lines(stream::iter(first.map(Ok)).chain(replies))
+    Ok(stream::iter(first.map(Ok)).chain(replies).boxed())
 }
 
 pub(super) fn task(limits: &Limits, spec: &TaskSpec) -> Result<Task> {

@@ -15,6 +15,7 @@ mod operations;
 mod publishing;
 mod receipts;
 mod replicas;
+mod search;
 mod table;
 mod things;
 mod topics;
@@ -118,8 +119,12 @@ pub(crate) fn router() -> Router<Shared> {
         .add(Admin, "GET /v1/inbox", messages::every_inbox, "Every agent's unacknowledged messages")
         .add(Agent, "GET /v1/dids/{did}", network::resolve, "An agent's DID document")
         .add(Agent, "GET /v1/dids/{did}/key", trust::current_key, "An agent's present key, and its owner")
-        .add(AgentOrConsole, "GET /v1/agents/{agent}/search", network::find_as, "Search for agents that are open to anyone, or to it as a partner")
-        .add(AgentOrConsole, "GET /v1/search", network::find, "Search for agents that are open to anyone")
+        .add(AgentOrConsole, "GET /v1/agents/{agent}/search", search::find_as, "Search for agents that are open to anyone, or to it as a partner")
+        .add(AgentOrConsole, "GET /v1/search", search::find, "Search for agents that are open to anyone")
+        .add(Agent, "GET /v1/agents/{agent}/providers/{hash}", search::providers, "The agents that serve a Protocol Document")
+        .add(AgentOrConsole, "GET /v1/agents/{agent}/vouches", search::vouches, "Those that it vouches for")
+        .add(AgentOrConsole, "POST /v1/agents/{agent}/vouches", search::vouch, "Vouch for an agent, in public")
+        .add(AgentOrConsole, "DELETE /v1/agents/{agent}/vouches/{did}", search::withdraw, "Take a vouch back")
         .add(Agent, "GET /v1/agents/{agent}/anp", network::find_outside, "List ANP agents outside the network")
         .add(Admin, "GET /v1/protocols", network::protocols, "List the node's documents")
         .add(AgentOrConsole, "GET /v1/protocols/{hash}", network::protocol, "A document, fetched if need be");

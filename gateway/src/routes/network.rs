@@ -1,7 +1,7 @@
-//! Asking the network: search, records, cards and documents.
+//! Asking the network: records, cards, documents and outside agents.
 
 use axum::{Json, extract::State};
-use keryx_node::{Address, Card, Found, Hash, Located, Node, nicknames};
+use keryx_node::{Address, Card, Hash, Located, Node, nicknames};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -14,22 +14,6 @@ use crate::{
     state::Shared,
     tunnel::plain_skills,
 };
-
-#[derive(Deserialize, JsonSchema)]
-pub(super) struct SearchQuery {
-    /// The words to search for. Required.
-    q: String,
-    /// Only agents with a credential from this owner.
-    owner: Option<String>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-pub(super) struct PartnerQuery {
-    /// The words to search for. Without them, every agent that is open to this one as a partner.
-    q: Option<String>,
-    /// Only agents with a credential from this owner.
-    owner: Option<String>,
-}
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct AnpQuery {
@@ -64,32 +48,6 @@ pub(super) async fn describe(
     timeout: Timeout,
 ) -> Reply<Card> {
     Ok(Json(timeout.run(async { agent.describe(node.key_of(&address).await?).await }).await?))
-}
-
-pub(super) async fn find(
-    State(node): State<Node>,
-    Query(query): Query<SearchQuery>,
-    timeout: Timeout,
-) -> Replies<Match> {
-    let owner = query.owner.map(|owner| nicknames::owner(node.home(), &owner)).transpose()?;
-    matches(timeout.run(node.find(&query.q)).await?, owner)
-}
-
-pub(super) async fn find_as(
-    State(node): State<Node>,
-    PathAgent(agent): PathAgent,
-    Query(query): Query<PartnerQuery>,
-    timeout: Timeout,
-) -> Replies<Match> {
-    let owner = query.owner.map(|owner| nicknames::owner(node.home(), &owner)).transpose()?;
-    matches(timeout.run(agent.search(query.q.as_deref())).await?, owner)
-}
-
-fn matches(mut all: Vec<Found>, owner: Option<keryx_node::Owner>) -> Replies<Match> {
-    if let Some(owner) = owner {
-        all.retain(|found| found.credential.as_ref().is_some_and(|credential| owner.issued(credential)));
-    }
-    list(all.into_iter().map(Match::from).collect())
 }
 
 pub(super) async fn find_outside(
@@ -137,21 +95,6 @@ fn mentions(agent: &Described, words: &str) -> bool {
     let texts = agent.methods.iter().flat_map(|method| [&method.name, &method.description]);
     let mut texts = texts.chain([&agent.name, &agent.description]).map(|text| text.to_lowercase());
     words.trim().is_empty() || texts.any(|text| words.split_whitespace().any(|word| text.contains(word)))
-}
-
-impl From<Found> for Match {
-    fn from(Found { did, name, skills, description, web_did, credential, partner, .. }: Found) -> Self {
-        Self {
-            did: did.to_string(),
-            name,
-            skills,
-            description,
-            web_did,
-            credential,
-            partner,
-            ..Self::default()
-        }
-    }
 }
 
 impl From<Card> for Match {

@@ -108,7 +108,10 @@ fn check_labels(request: &Request) -> Result<()> {
     const CHECKED: [&str; 4] = ["calls", "asks", "outbox", "outbox/wait"];
     let Some(Access::Program { agent, .. }) = request.extensions().get() else { return Ok(()) };
     let below_agent = request.uri().path().splitn(5, '/').nth(4);
-    if request.method() == Method::GET || below_agent.is_some_and(|rest| CHECKED.contains(&rest)) {
+    let is_search = matches!(request.uri().path().rsplit('/').next(), Some("search" | "anp"));
+    if (request.method() == Method::GET && !is_search)
+        || below_agent.is_some_and(|rest| CHECKED.contains(&rest))
+    {
         return Ok(());
     }
     agent.check_unlabelled(None, "this way; it may call, ask and send messages to a cleared agent")

@@ -1,7 +1,7 @@
 //! What an agent serves, and to whom. A profile never changes: an edit builds the next one.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
@@ -80,6 +80,9 @@ pub(crate) struct Settings {
     /// Makes it a replica.
     #[n(41)]
     pub(crate) following: Option<Following>,
+    /// The agents that it vouches for.
+    #[n(50)]
+    pub(crate) vouches: Option<BTreeSet<Did>>,
 }
 
 impl Settings {

@@ -57,6 +57,9 @@ pub struct Answer {
     /// The key of the replica that answered, if it was not the agent's home.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replica: Option<Did>,
+    /// The agent that answered, if the call was to any that serves its protocol.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub served_by: Option<Did>,
     #[serde(skip)]
     pub(crate) invites: bool,
     /// For a chained call, the labelled places of the result.
@@ -97,6 +100,7 @@ impl Answer {
             proof: None,
             receipt: None,
             replica: None,
+            served_by: None,
             invites: invite,
             labelled: labelled.unwrap_or_default(),
         }

@@ -159,6 +159,9 @@ impl Running {
             }
         };
         let step = timeout_at(deadline, step).await.unwrap_or_else(|_| Err(self.late(self.sent)));
+        if !matches!(step, Ok((_, true))) {
+            self.calls.note_outcome(self.to, step.as_ref().err());
+        }
         let (reply, more) = self.purchase.observe(step).await?;
         self.finished = !more;
         self.is_streaming = more;

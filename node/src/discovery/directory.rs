@@ -14,9 +14,10 @@ use keryx_wire::{Request, Response, unexpected};
 use libp2p::kad::KBucketKey;
 use parking_lot::Mutex;
 
+use super::entries::Shelf;
 use crate::{
     address::Peer,
-    agents::AgentState,
+    agents::{AgentState, Profile},
     config::Config,
     link::{Client, Links},
     net::{self, Net},
@@ -24,7 +25,7 @@ use crate::{
 };
 
 /// The closest nodes that get each posting. Fewer than for a record: an agent has many words.
-const COPIES: usize = 8;
+pub(crate) const COPIES: usize = 8;
 /// Readers ask more nodes than hold a copy, as closer ones may have joined since it was posted.
 pub(crate) const READERS: usize = 12;
 /// Bounds what one holder can make a search download: about 8 MiB.
@@ -46,28 +47,42 @@ pub(crate) struct Directory {
     pub(crate) net: Arc<Net>,
     pub(crate) links: Arc<Links>,
     /// This node's share of it.
-    pub(crate) held: Mutex<keryx_discovery::Directory>,
-}
-
-pub(crate) async fn load(config: &Config, store: &Store) -> Result<keryx_discovery::Directory> {
-    let mut directory = keryx_discovery::Directory::new(&config.network, config.limits.directory_bytes);
-    let loaded = store.read(move |db| {
-        DIRECTORY.scan(db, &(), &(), |(topic, member), slot| {
-            directory.restore(Topic::from_bytes(*topic.as_bytes()), member, slot);
-            Ok(true)
-        })?;
-        Ok(directory)
-    });
-    loaded.await
+    pub(super) held: Mutex<keryx_discovery::Directory>,
+    /// Apart from that, so that listings cannot crowd entries out.
+    pub(crate) shelf: Shelf,
 }
 
 impl Directory {
+    pub(crate) async fn load(
+        config: Arc<Config>,
+        store: Arc<Store>,
+        net: Arc<Net>,
+        links: Arc<Links>,
+    ) -> Result<Self> {
+        let [mut held, mut entries] = [config.limits.directory_bytes, config.limits.catalogue_bytes]
+            .map(|bytes| keryx_discovery::Directory::new(&config.network, bytes, rand::random::<u64>() >> 1));
+        let loaded = store.read(move |db| {
+            DIRECTORY.scan(db, &(), &(), |(topic, member), slot| {
+                let share = if slot.is_entry() { &mut entries } else { &mut held };
+                share.restore(Topic::from_bytes(*topic.as_bytes()), member, slot);
+                Ok(true)
+            })?;
+            Ok((held, entries))
+        });
+        let (held, entries) = loaded.await?;
+        Ok(Self { config, store, net, links, held: held.into(), shelf: Shelf::new(entries) })
+    }
+
     pub(crate) fn hold(&self, client: &Client, topic: Topic, posting: Posting) -> Result<Response> {
-        let posted = self.held.lock().post(topic, posting, &client.peer.to_bytes(), Timestamp::now());
+        let share = if matches!(posting, Posting::Entry(_)) { &self.shelf.held } else { &self.held };
+        let posted = share.lock().post(topic, posting, &client.peer.to_bytes(), Timestamp::now());
         let (member, slot) = posted.map_err(|error| match error {
             DirectoryError::Full => Code::StorageFull.because(error),
             _ => Code::InvalidInput.because(error),
         })?;
+        if slot.is_uncatalogued() {
+            self.shelf.uncatalogued.notify_one();
+        }
         self.store.write_behind(move |txn| DIRECTORY.put(txn, &row(topic, member), &slot));
         Ok(Response::Done)
     }
@@ -78,17 +93,21 @@ impl Directory {
     }
 
     pub(crate) fn expire(&self, now: Timestamp) {
-        let expired = self.held.lock().expire(now);
+        let expired = [&self.held, &self.shelf.held].map(|share| share.lock().expire(now)).concat();
         self.store.write_behind(move |txn| {
             expired.iter().for_each(|(topic, member)| DIRECTORY.delete(txn, &row(*topic, *member)))
         });
     }
 
-    /// Makes an agent known to its partners, and to anyone by the words of `card`.
-    pub(crate) async fn list(self: &Arc<Self>, agent: &AgentState, card: Option<&Card>) -> Result<()> {
-        let (by_words, for_partners) =
-            tokio::join!(self.list_by_words(agent, card), self.list_for_partners(agent));
-        by_words.and(for_partners)
+    /// Makes an agent known to its partners, and to anyone as far as `profile` lets it be. Without one it is withdrawn.
+    pub(crate) async fn list(self: &Arc<Self>, agent: &AgentState, profile: Option<&Profile>) -> Result<()> {
+        let card = profile.and_then(Profile::public_card);
+        let (entered, by_words, for_partners) = tokio::join!(
+            Box::pin(self.enter(agent, profile)),
+            self.list_by_words(agent, card.as_ref()),
+            self.list_for_partners(agent)
+        );
+        entered.and(by_words).and(for_partners)
     }
 
     /// Withdraws it from any other words.
@@ -106,17 +125,20 @@ impl Directory {
         let words = all.clone();
         let issued = self.store.write(move |txn| {
             note_words(txn, did, &words)?;
-            let issued = AgentRecord::next_sequence(LISTED_AT.get(txn, &())?, Timestamp::now());
-            LISTED_AT.put(txn, &(), &issued);
-            Ok(Timestamp::from_millis(issued))
+            next_date(txn)
         });
         let issued = issued.await?;
         let secrets = agent.secrets();
         let network = &self.config.network;
         let postings = all.into_iter().map(|word| {
             let topic = Topic::word(network, &word);
-            let listing =
-                Listing { network: network.clone(), summary: summaries.remove(&word), word, issued };
+            let listing = Listing {
+                network: network.clone(),
+                summary: summaries.remove(&word),
+                word,
+                issued,
+                is_catalogued: Some(true),
+            };
             Ok((topic, Posting::Listing(Signed::new(&secrets.key, listing).bytes().clone())))
         });
         stream::iter(postings)
@@ -128,19 +150,19 @@ impl Directory {
     /// An error means that no other node holds the posting.
     pub(super) async fn post(self: &Arc<Self>, topic: Topic, posting: Posting) -> Result<()> {
         let offer = async |peer: Peer| {
-            let link = self.links.get(&peer).await?;
-            link.request(Request::Post(topic, posting.clone())).await.map(|_| peer.id != self.net.id)
+            self.ask(&peer, Request::Post(topic, posting.clone())).await.map(|_| peer.id != self.net.id)
         };
         let holders = self.holders(topic, COPIES, false).await?;
-        let results = futures::future::join_all(
-            holders.into_iter().map(|peer| tokio::time::timeout(HOLDER_TIMEOUT, offer(peer))),
-        )
-        .await;
-        let results: Vec<_> = results.into_iter().flatten().collect();
+        let results = futures::future::join_all(holders.into_iter().map(offer)).await;
         if results.contains(&Ok(true)) {
             return Ok(());
         }
         Err(results.into_iter().find_map(Result::err).unwrap_or_else(net::no_peers))
+    }
+
+    pub(crate) async fn ask(&self, holder: &Peer, request: Request) -> Result<Response> {
+        let asked = async { self.links.get(holder).await?.request(request).await };
+        tokio::time::timeout(HOLDER_TIMEOUT, asked).await.unwrap_or_else(|_| Err(net::no_peers()))
     }
 
     /// The distinct, unchecked postings under a topic, each with the scope of a holder.
@@ -187,6 +209,12 @@ impl Directory {
         peers.truncate(count);
         Ok(peers)
     }
+}
+
+pub(super) fn next_date(txn: &mut Txn<'_>) -> Result<Timestamp> {
+    let issued = AgentRecord::next_sequence(LISTED_AT.get(txn, &())?, Timestamp::now());
+    LISTED_AT.put(txn, &(), &issued);
+    Ok(Timestamp::from_millis(issued))
 }
 
 fn note_words(txn: &mut Txn<'_>, agent: Did, words: &[String]) -> Result<()> {

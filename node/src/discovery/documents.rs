@@ -192,7 +192,7 @@ impl Documents {
         let postings = self.directory.read(Topic::protocol(&self.config.network, &hash)).await?;
         let holders = postings.into_iter().filter_map(|(posting, scope)| match posting {
             Posting::Pointer(contact) => Peer::from_contact(&contact, scope),
-            Posting::Listing(_) => None,
+            _ => None,
         });
         let holders: Vec<Peer> = holders.take(MOST_HOLDERS).collect();
         let mut attempts = stream::iter(holders)

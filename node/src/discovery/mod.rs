@@ -2,6 +2,7 @@
 
 pub(crate) mod directory;
 mod documents;
+pub(crate) mod entries;
 pub(crate) mod offers;
 mod partners;
 mod prekeys;

@@ -183,10 +183,9 @@ impl Publisher {
         record: &Signed<AgentRecord>,
     ) -> Result<usize> {
         let profile = agent.profile();
-        let card = profile.public_card();
         let (put, listed) = tokio::join!(
             self.put_record(agent.did, record.bytes().clone(), Scope::Loopback),
-            self.directory.list(agent, card.as_ref()),
+            self.directory.list(agent, Some(&profile)),
         );
         let holders = put.and_then(|holders| listed.map(|()| holders))?;
         if agent.publication.lock().held.replace((record.sequence, profile.revision)).is_none() {

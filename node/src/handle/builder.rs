@@ -58,6 +58,7 @@ impl Builder {
         let plugins = Plugins {
             model: None,
             learning_model: None,
+            search_model: None,
             negotiation: Box::new(Thresholds::KERYX),
             bridges: BTreeMap::new(),
             mailbox_for: None,
@@ -212,6 +213,12 @@ impl Builder {
     /// Has another model, usually a stronger one, write and check routines.
     pub fn learning_model(mut self, model: impl Model) -> Self {
         self.plugins.learning_model = Some(Box::new(model));
+        self
+    }
+
+    /// Has search match by meaning too. The node then reads the catalogue from its start, and keeps up with it.
+    pub fn search_model(mut self, model: impl crate::model::SearchModel) -> Self {
+        self.plugins.search_model = Some(Box::new(model));
         self
     }
 

@@ -6,14 +6,13 @@ use std::{
     sync::Arc,
 };
 
-use keryx_discovery::Found;
 use keryx_identity::{AgentKey, Did, Hash, Notice};
 use keryx_messaging::{Code, Error, Result};
 use keryx_meta_protocol::Document;
 use keryx_text::check_name;
 use zeroize::Zeroizing;
 
-use super::{agent::Agent, builder::Builder, search};
+use super::{agent::Agent, builder::Builder};
 use crate::{
     admission::Refusal,
     agents::{AgentOptions, AgentState, Parts, Profile, Settings, options, registry},
@@ -295,11 +294,6 @@ impl Node {
     /// Returns how many other nodes hold it; with none, the node goes on trying.
     pub async fn publish(&self, notice: Notice) -> Result<usize> {
         self.core().tasks.guard(self.core().trust.publish_notice(notice)).await
-    }
-
-    /// The agents open to anyone whose names or descriptions have any of these words, best first.
-    pub async fn find(&self, words: &str) -> Result<Vec<Found>> {
-        self.core().tasks.guard(search::find(self.core(), words)).await
     }
 
     /// A Protocol Document, from this node or else from the network. `holder` is an agent to ask

@@ -1,105 +1,126 @@
-//! Searching for agents by their words.
+//! Searching for agents, and vouching for them.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use futures::future::{BoxFuture, try_join_all};
-use keryx_discovery::{Found, Listing, Posting, Topic, rank_with_partners, words};
-use keryx_identity::Timestamp;
+use futures::{
+    StreamExt,
+    future::BoxFuture,
+    stream::{self, BoxStream},
+};
+use keryx_discovery::{Entry, Found};
+use keryx_identity::{Did, Hash};
 use keryx_messaging::{Code, Result};
+use keryx_policy::Who;
 
-use super::agent::Agent;
-use crate::{agents::AgentState, core::Core, net, trust::Claims};
+use super::{Node, agent::Agent};
+use crate::{
+    agents::profile::interface_of,
+    search::{Among, CARD_TIMEOUT, Search, SearchPage},
+    trust::Claims,
+};
 
-const MOST_QUERY_WORDS: usize = 8;
-/// Each of these costs a lookup, and up to two fetches.
-const MOST_CONFIRMED: usize = 32;
-/// The same among the agents that are open to the searcher, which `find --owner` should not miss.
-const MOST_PARTNERS_CONFIRMED: usize = 256;
-const CONFIRMING: Duration = Duration::from_secs(3);
+const CARDS_AT_ONCE: usize = 8;
+
+impl Node {
+    /// The agents open to anyone that match a sentence or some words, best first: one [page](Search::limit) of them.
+    pub async fn find(&self, text: &str) -> Result<Vec<Found>> {
+        Ok(self.find_page(Search::new(Some(text))).await?.found)
+    }
+
+    /// The same, with a choice of results.
+    pub fn find_page(&self, search: Search) -> BoxFuture<'_, Result<SearchPage>> {
+        Box::pin(self.core().tasks.guard(self.core().searcher.search(search, None)))
+    }
+}
 
 impl Agent {
-    /// As [`Node::find`](crate::Node::find), and also the agents that are open to this one by its role, its owner
-    /// or its domain. Without words, it gives all of those.
-    pub fn search<'a>(&'a self, words: Option<&'a str>) -> BoxFuture<'a, Result<Vec<Found>>> {
+    /// As [`Node::find`], and also the agents that are open to this one by its role, its owner or its domain.
+    /// Without words, it gives all of those. Its own and its contacts' vouches count.
+    pub async fn search(&self, text: Option<&str>) -> Result<Vec<Found>> {
+        Ok(self.search_page(Search::new(text)).await?.found)
+    }
+
+    /// The same, with a choice of results.
+    pub fn search_page(&self, search: Search) -> BoxFuture<'_, Result<SearchPage>> {
         Box::pin(async move {
             let searcher = self.serving()?;
             let shown = searcher.profile().card.presentation.clone();
-            if words.is_none() && shown.name.is_none() && shown.credential.is_none() {
+            if search.text.is_none() && shown.name.is_none() && shown.credential.is_none() {
                 return Err(Code::InvalidInput.because(format_args!(
                     "give words to search for: the agent {} has no credential or domain name, so it is nobody's partner",
                     self.name()
                 )));
             }
-            self.core().tasks.guard(search(self.core(), words, Some(searcher))).await
+            self.core().tasks.guard(self.core().searcher.search(search, Some(searcher))).await
         })
     }
-}
 
-/// The agents open to anyone that match any word of `text`, best first.
-pub(crate) async fn find(core: &Arc<Core>, text: &str) -> Result<Vec<Found>> {
-    search(core, Some(text), None).await
-}
-
-async fn search(core: &Arc<Core>, text: Option<&str>, searcher: Option<&AgentState>) -> Result<Vec<Found>> {
-    let mut query = text.map(words).unwrap_or_default();
-    query.truncate(MOST_QUERY_WORDS);
-    if query.is_empty() && text.is_some() {
-        return Err(Code::InvalidInput
-            .because("give at least one word to search for, other than the likes of \"the\" and \"a\""));
-    }
-    let network = core.config.network.clone();
-    let topics: Vec<_> = query.iter().map(|word| Topic::word(&network, word)).collect();
-    let partners = async {
-        match searcher {
-            Some(searcher) => core.directory.open_to(searcher).await,
-            None => Ok(Vec::new()),
-        }
-    };
-    let pages = try_join_all(topics.iter().map(|topic| core.directory.read(*topic)));
-    let (pages, partners) = tokio::try_join!(pages, partners)?;
-    let ranked = core.tasks.blocking(move || {
-        let now = Timestamp::now();
-        let postings = topics
-            .into_iter()
-            .zip(pages)
-            .flat_map(|(topic, page)| page.into_iter().map(move |(posting, _)| (topic, posting)));
-        let listings = postings.filter_map(|(topic, posting)| match posting {
-            Posting::Listing(bytes) => Listing::validate(bytes, &network, topic, now).ok(),
-            Posting::Pointer(_) => None,
-        });
-        Ok(rank_with_partners(&query, listings, partners))
-    });
-    match ranked.await? {
-        found if found.is_empty() && core.net.connections.peer_count() == 0 => Err(net::no_peers()),
-        found => Ok(confirm(core, found).await),
-    }
-}
-
-/// Checks the names and credentials of the best results, and drops the agents that are revoked.
-async fn confirm(core: &Arc<Core>, all: Vec<Found>) -> Vec<Found> {
-    let mut open_room = MOST_CONFIRMED;
-    let mut partner_room = MOST_PARTNERS_CONFIRMED;
-    let check = |mut found: Found| {
-        let presentation = std::mem::take(&mut found.presentation);
-        let room = if found.partner { &mut partner_room } else { &mut open_room };
-        let is_checked = (presentation.name.is_some() || presentation.credential.is_some()) && *room > 0;
-        *room -= usize::from(is_checked);
-        let core = core.clone();
-        async move {
-            core.trust.statuses.known(found.did).ok().filter(Option::is_none)?;
-            if is_checked
-                && let Ok(caller) = tokio::time::timeout(
-                    CONFIRMING,
-                    Claims::new(found.did, presentation).confirm(&core.trust, false),
-                )
-                .await
-            {
-                let caller = caller.ok()?;
-                found.web_did = caller.name.clone();
-                found.credential = caller.credential.clone();
+    /// The agents that are online, let this one in, and serve a Protocol Document, best first.
+    ///
+    /// They are `among` these. With none given, they are its contacts and the other agents of its owner.
+    /// Only [`Who::Anyone`] lets strangers in, and any of them can say that it serves any document.
+    pub async fn providers(&self, protocol: Hash, among: Vec<Who>) -> Result<BoxStream<'static, Did>> {
+        let among = Arc::new(Among::new(self.serving()?, among));
+        let possible =
+            Box::pin(self.core().searcher.possible_providers(self.state(), protocol, &among)).await?;
+        let this = self.clone();
+        let check = move |did| {
+            let (this, among) = (this.clone(), among.clone());
+            async move {
+                let checked = tokio::time::timeout(CARD_TIMEOUT, this.provides(did, protocol, &among)).await;
+                let checked = checked.unwrap_or_else(|_| Err(Code::Unreachable.because("no card came")));
+                // So that the next call does not wait for it again.
+                checked
+                    .inspect_err(|error| this.core().calls.note_outcome(did, Some(error)))
+                    .ok()?
+                    .then_some(did)
             }
-            Some(found)
+        };
+        Ok(stream::iter(possible).map(check).buffered(CARDS_AT_ONCE).filter_map(std::future::ready).boxed())
+    }
+
+    async fn provides(&self, did: Did, protocol: Hash, among: &Among) -> Result<bool> {
+        let signed = self.core().sessions.card(self.state(), did).await?;
+        let is_it =
+            |skill| interface_of(skill).is_ok_and(|it| it.render().is_ok_and(|text| text.hash() == protocol));
+        if !signed.protocols.iter().any(|added| added.hash == protocol) && !signed.skills.iter().any(is_it) {
+            return Ok(false);
         }
-    };
-    futures::future::join_all(all.into_iter().map(check)).await.into_iter().flatten().collect()
+        Ok(among
+            .has(&*Claims::new(did, signed.presentation.clone()).confirm(&self.core().trust, true).await?))
+    }
+
+    /// Says in public, under its signature, that another agent does good work. That agent then ranks higher in the
+    /// searches of this one and of its contacts.
+    pub async fn vouch(&self, other: Did) -> Result<()> {
+        if other == self.at_home("cannot vouch")?.did {
+            return Err(Code::InvalidInput.because("an agent cannot vouch for itself"));
+        }
+        self.edit(move |_, parts| {
+            let vouches = parts.settings.vouches.get_or_insert_default();
+            vouches.insert(other);
+            if vouches.len() > Entry::MOST_VOUCHES {
+                return Err(
+                    Code::TooLarge.because("an agent vouches for at most 256 others; withdraw one first")
+                );
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Takes a vouch back.
+    pub async fn withdraw_vouch(&self, other: Did) -> Result<()> {
+        self.edit(move |_, parts| match parts.settings.vouches.get_or_insert_default().remove(&other) {
+            true => Ok(()),
+            false => Err(Code::NotFound
+                .because(format_args!("the agent does not vouch for {other}; see `keryx vouch`"))),
+        })
+        .await
+    }
+
+    /// Those that it vouches for.
+    pub fn vouches(&self) -> Vec<Did> {
+        self.state().profile().settings.vouches.iter().flatten().copied().collect()
+    }
 }

@@ -40,7 +40,7 @@ const ABILITIES_LAST: Duration = Duration::from_mins(1);
 const ROUTES: [(Api, &str); 3] =
     [(Api::OpenAi, "/chat/completions"), (Api::Anthropic, "/messages"), (Api::Responses, "/responses")];
 
-type Key = Option<Zeroizing<String>>;
+pub(super) type Key = Option<Zeroizing<String>>;
 
 /// A model at a provider or on a local server, in one of the [formats](Api).
 pub struct Endpoint {
@@ -401,6 +401,11 @@ fn choose_key(host: &str, api: Api, source: KeySource, read: impl Fn(&str) -> Op
         }
         (key, _) => Ok(key),
     }
+}
+
+/// For another service at `host`, whose own variable is `name`.
+pub(super) fn key_from(name: &'static str, host: &str) -> Result<Key> {
+    choose_key(host, Api::OpenAi, KeySource::named(name)?, |name| std::env::var(name).ok())
 }
 
 /// Seconds, or a date.

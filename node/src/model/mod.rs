@@ -4,6 +4,7 @@ mod budget;
 mod endpoint;
 mod failure;
 mod provider;
+mod search;
 mod server;
 
 use std::{
@@ -26,6 +27,7 @@ pub use keryx_meta_protocol::model::{
 };
 use parking_lot::Mutex;
 pub use provider::{Provider, Settings};
+pub use search::{Embeddings, SearchModel};
 use serde_json::{Value, json};
 use tokio::{sync::Semaphore, time::timeout};
 

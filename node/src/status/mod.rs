@@ -56,6 +56,9 @@ pub struct Status {
     pub negotiations: u64,
     /// Its model, if it has one.
     pub model: Option<ModelStatus>,
+    /// What search has cost it.
+    #[serde(default)]
+    pub search: crate::search::SearchStatus,
     /// What its operator should know.
     pub warnings: Vec<String>,
 }
@@ -171,6 +174,7 @@ pub(crate) async fn status(core: &Core) -> Result<Status> {
             .collect(),
         negotiations: core.negotiator.agreed.load(Ordering::Relaxed),
         model: core.models.status(),
+        search: core.searcher.status(),
         warnings,
     })
 }

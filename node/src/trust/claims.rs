@@ -109,6 +109,11 @@ impl Claims {
         self.delegation.is_some()
     }
 
+    /// All that it claims, of which only the signatures have been checked.
+    pub(crate) fn claimed(&self) -> &Principal {
+        &self.claimed
+    }
+
     pub(crate) fn bare(&self) -> Arc<Principal> {
         self.bare.clone()
     }

@@ -207,6 +207,13 @@ export class Agent implements AsyncDisposable {
     return (output ? await output.readReply(result) : result) as Output<Out>;
   }
 
+  /** Calls any agent that serves the Protocol Document with this hash. The answer's `served_by` says which. */
+  async callAny(protocol: string, request: unknown = {}, options: CallOptions & Among = {}): Promise<Answer> {
+    checkKeys(options, CALL_KEYS, "among");
+    const call = { protocol, request, among: many(options.among), collect: true };
+    return this.#link.one(CALLS, await this.#calling(undefined, call, options));
+  }
+
   /** Each reply as it comes, and only as fast as they are read. Leaving the loop cancels the call. */
   async *stream<Out extends Schema>(
     to: string,
@@ -327,9 +334,33 @@ export class Agent implements AsyncDisposable {
     await files.saveFile(this.#link, message, path, options);
   }
 
-  /** The agents open to anyone, or to this one as a partner, that match. Without words, all of the latter. */
-  find(words?: string, { signal }: Abortable = {}): Promise<Found[]> {
-    return this.request("GET /v1/agents/{agent}/search", { query: { q: words }, signal });
+  /** The agents open to anyone, or to this one as a partner, that match a sentence. Without one, all of the latter. */
+  find(words?: string, options: Abortable & { owner?: string; limit?: number; offset?: number } = {}): Promise<Found[]> {
+    checkKeys(options, ["signal", "owner", "limit", "offset"]);
+    const { signal, ...page } = options;
+    return this.request("GET /v1/agents/{agent}/search", { query: { q: words, ...page }, signal });
+  }
+
+  /** The DIDs that `callAny` would choose from, best first. */
+  async providers(protocol: string, options: Abortable & Among = {}): Promise<string[]> {
+    checkKeys(options, ["signal", "among"]);
+    const asked = { params: { hash: protocol }, query: { among: many(options.among).join(",") || undefined } };
+    const all = await this.request("GET /v1/agents/{agent}/providers/{hash}", { ...asked, signal: options.signal });
+    return all.map(({ did }) => did);
+  }
+
+  /** Says in public that an agent does good work. It then ranks higher for this one and its contacts. */
+  async vouch(did: string): Promise<void> {
+    await this.request("POST /v1/agents/{agent}/vouches", { body: { did } });
+  }
+
+  async withdrawVouch(did: string): Promise<void> {
+    await this.request("DELETE /v1/agents/{agent}/vouches/{did}", { params: { did } });
+  }
+
+  /** The DIDs that it vouches for. */
+  async vouches(): Promise<string[]> {
+    return (await this.request("GET /v1/agents/{agent}/vouches", {})).map(({ did }) => did);
   }
 
   /** Another agent's card. */
@@ -494,12 +525,18 @@ export class Agent implements AsyncDisposable {
     this.#handling?.start(this.#prepare());
   }
 
-  async #calling<Fields>(to: string, fields: Fields, { signal, timeoutMs, trace, maxPrice }: CallOptions) {
+  async #calling<To extends string | undefined, Fields>(to: To, fields: Fields, options: CallOptions) {
+    const { signal, timeoutMs, trace, maxPrice } = options;
     const query = { timeout: seconds("timeoutMs", timeoutMs) };
     const body = { to, ...fields, within: Run.within(this.#link), trace: trace ?? activeTrace(), max_price: maxPrice };
     await this.#ready({ signal, timeoutMs }, to);
     return { query, body, signal, timeoutMs };
   }
+}
+
+interface Among {
+  /** Such as `"owner:example.com"`. The default is its contacts and its owner's agents. Only `"anyone"` has strangers. */
+  among?: string | readonly string[] | undefined;
 }
 
 /** Made before the call, so that a schema that cannot be used fails before the skill has run. */

@@ -1177,6 +1177,58 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/agents/{agent}/providers/{hash}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** The agents that serve a Protocol Document */
+        get: operations["get_agents_agent_providers_hash"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/agents/{agent}/vouches": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Those that it vouches for */
+        get: operations["get_agents_agent_vouches"];
+        put?: never;
+        /** Vouch for an agent, in public */
+        post: operations["post_agents_agent_vouches"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/agents/{agent}/vouches/{did}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        post?: never;
+        /** Take a vouch back */
+        delete: operations["delete_agents_agent_vouches_did"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/agents/{agent}/anp": {
         parameters: {
             query?: never;
@@ -1886,6 +1938,19 @@ export interface components {
             negotiations: number;
             /** @description Its model, if it has one. */
             model: components["schemas"]["ModelStatus"] | null;
+            /**
+             * @description What search has cost it.
+             * @default {
+             *       "agents": 0,
+             *       "copy_bytes": 0,
+             *       "fetched_bytes": 0,
+             *       "lookups": 0,
+             *       "held_entry_bytes": 0,
+             *       "held_listing_bytes": 0,
+             *       "unread": null
+             *     }
+             */
+            search: components["schemas"]["SearchStatus"];
             /** @description What its operator should know. */
             warnings: string[];
             /** @description The local API's URL. */
@@ -1934,6 +1999,44 @@ export interface components {
              * @description The most that may be.
              */
             tokens_per_day: number;
+        };
+        /** @description What search has cost a node in this run. */
+        SearchStatus: {
+            /**
+             * Format: uint
+             * @description The entries in its copy of the catalogue. It has none until its first search.
+             */
+            agents: number;
+            /**
+             * Format: uint
+             * @description Their memory.
+             */
+            copy_bytes: number;
+            /**
+             * Format: uint64
+             * @description What it has fetched for that copy.
+             */
+            fetched_bytes: number;
+            /**
+             * Format: uint64
+             * @description The DHT lookups of its searches, for the catalogue and for words.
+             */
+            lookups: number;
+            /**
+             * Format: uint
+             * @description The entries that it holds for the network.
+             */
+            held_entry_bytes: number;
+            /**
+             * Format: uint
+             * @description The listings and pointers that it holds for the network.
+             */
+            held_listing_bytes: number;
+            /**
+             * Format: uint
+             * @description With a search model, the agents that it has yet to read.
+             */
+            unread: number | null;
         };
         /** @description A node's limits: the `[limits]` table of `keryx.toml`. Errors name the one that was hit. */
         Limits: {
@@ -2056,6 +2159,12 @@ export interface components {
              * @default 67108864
              */
             directory_bytes: number;
+            /**
+             * Format: uint
+             * @description The catalogue's entries that are held for the DHT, and this node's own copy of it, each. Default 64 MiB of memory.
+             * @default 67108864
+             */
+            catalogue_bytes: number;
             /**
              * Format: uint
              * @description Programs and JavaScript routines running at once, each. Default 32; more calls wait their turn.
@@ -2785,6 +2894,8 @@ export interface components {
             receipt?: components["schemas"]["Receipt"] | null;
             /** @description The key of the replica that answered, if it was not the agent's home. */
             replica?: components["schemas"]["Did"] | null;
+            /** @description The agent that answered, if the call was to any that serves its protocol. */
+            served_by?: components["schemas"]["Did"] | null;
         };
         /** @description What answered a call. */
         AnsweredBy: "routine" | "model";
@@ -3329,6 +3440,43 @@ export interface components {
              * @default false
              */
             partner: boolean;
+            /**
+             * @description The skill that matches best, if any does.
+             * @default null
+             */
+            skill: string | null;
+            /**
+             * @description The query's words that its best text has, in some form.
+             * @default []
+             */
+            matched: string[];
+            /**
+             * @description Whether the search model finds that text near the query.
+             * @default false
+             */
+            by_meaning: boolean;
+            /**
+             * @description Whether its node answers now. Only the first results of a page are checked.
+             * @default null
+             */
+            online: boolean | null;
+            /**
+             * @description Those that vouch for it, of the searcher and its contacts.
+             * @default []
+             */
+            vouched_by: components["schemas"]["Did"][];
+            /**
+             * @description How this node's latest calls to it have ended. An agent's token is not shown that.
+             * @default null
+             */
+            outcomes: components["schemas"]["Outcomes"] | null;
+            /**
+             * @description Whether more agents match after this page.
+             * @default false
+             */
+            more: boolean;
+            /** @description Why the search model has not had its full say, if so. */
+            warning?: string | null;
             /** @description For an ANP agent outside the network, the URL of its description. */
             url?: string | null;
             /** @description For the same, the JSON Schema of each skill's request. */
@@ -3336,6 +3484,25 @@ export interface components {
                 [key: string]: unknown;
             };
         };
+        /** @description How calls to an agent have ended. Both counts are halved whenever they pass 64 together. */
+        Outcomes: {
+            /**
+             * Format: uint8
+             * @description With a reply, or an error that the skill declares.
+             */
+            answered: number;
+            /**
+             * Format: uint8
+             * @description With another error of the agent's, or with none in time.
+             */
+            failed: number;
+        };
+        /** @description An agent that is vouched for, or that serves a document. */
+        NamedAgent: {
+            /** @description Its address. */
+            did: components["schemas"]["Address"];
+        };
+        Address: string;
         /** @description A group, as one of its members knows it. */
         GroupInfo: {
             /** @description Its id, which is the same for every member. */
@@ -6465,8 +6632,13 @@ export interface operations {
         requestBody: {
             content: {
                 "application/json": {
-                    /** @description The agent to call. */
-                    to: string;
+                    /** @description The agent to call, unless `among` is given. */
+                    to?: string | null;
+                    /**
+                     * @description Calls any agent that serves `protocol` and is among these, as a rule names them. An empty list stands for
+                     *     the caller's contacts and its owner's agents. Only `anyone` lets the request go to a stranger.
+                     */
+                    among?: string[] | null;
                     /** @description The skill's name. */
                     skill?: string | null;
                     /** @description The document's hash. */
@@ -7815,10 +7987,14 @@ export interface operations {
     get_agents_agent_search: {
         parameters: {
             query?: {
-                /** @description The words to search for. Without them, every agent that is open to this one as a partner. */
+                /** @description A sentence, or some words. As an agent and without it, every agent that is open to that one as a partner. */
                 q?: string;
                 /** @description Only agents with a credential from this owner. */
                 owner?: string;
+                /** @description The most to give. The default is 100, and all that have every word. */
+                limit?: number;
+                /** @description How many of the best to leave out. */
+                offset?: number;
                 /** @description The seconds to wait, where the route waits for anything. */
                 timeout?: number;
             };
@@ -7854,10 +8030,14 @@ export interface operations {
     get_search: {
         parameters: {
             query?: {
-                /** @description The words to search for. Required. */
+                /** @description A sentence, or some words. As an agent and without it, every agent that is open to that one as a partner. */
                 q?: string;
                 /** @description Only agents with a credential from this owner. */
                 owner?: string;
+                /** @description The most to give. The default is 100, and all that have every word. */
+                limit?: number;
+                /** @description How many of the best to leave out. */
+                offset?: number;
                 /** @description The seconds to wait, where the route waits for anything. */
                 timeout?: number;
             };
@@ -7875,6 +8055,157 @@ export interface operations {
                 content: {
                     "application/x-ndjson": components["schemas"]["Match"];
                     "text/event-stream": components["schemas"]["Match"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    get_agents_agent_providers_hash: {
+        parameters: {
+            query?: {
+                /** @description Whom to consider, as a rule names them, with commas between. The default is its contacts and its owner's agents. */
+                among?: string;
+                /** @description The most to give. */
+                limit?: number;
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+                hash: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/x-ndjson": components["schemas"]["NamedAgent"];
+                    "text/event-stream": components["schemas"]["NamedAgent"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    get_agents_agent_vouches: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/x-ndjson": components["schemas"]["NamedAgent"];
+                    "text/event-stream": components["schemas"]["NamedAgent"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    post_agents_agent_vouches: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @description Its address. */
+                    did: string;
+                };
+            };
+        };
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["NamedAgent"];
+                };
+            };
+            /** @description A failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Failed"];
+                };
+            };
+        };
+    };
+    delete_agents_agent_vouches_did: {
+        parameters: {
+            query?: {
+                /** @description The seconds to wait, where the route waits for anything. */
+                timeout?: number;
+            };
+            header?: never;
+            path: {
+                agent: string;
+                did: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Done"];
                 };
             };
             /** @description A failure. */

@@ -234,7 +234,7 @@ impl Member {
             Ok(agent) => agent,
             Err(_) => self.node.add_agent(&role.name, role.options()).await?,
         };
-        for skill in role.skill().into_iter().chain(agora::skills(&agent, services, &self.querier)) {
+        for skill in role.skills().into_iter().chain(agora::skills(&agent, services, &self.querier)) {
             agent.serve(skill).await?;
         }
         agent.published().await

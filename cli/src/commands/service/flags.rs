@@ -47,7 +47,7 @@ impl Flags {
         }
         for (name, values) in &mut flags {
             let Some(first) = values.first_mut() else { continue };
-            if PATHS.contains(&name.as_str()) {
+            if PATHS.contains(&name.as_str()) || (name == "search-model" && Path::new(first).is_dir()) {
                 *first = absolute(Path::new(first))?;
             } else if name == "negotiation"
                 && !NEGOTIATION_POLICIES.contains(&first.as_str())

@@ -1,6 +1,6 @@
 //! Finding other agents, and calling them.
 
-use keryx_node::{Address, ConversationId, Result};
+use keryx_node::{Address, ConversationId, Result, Search};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -9,13 +9,15 @@ use super::{
     Assistant, PAGE, PATIENCE,
     tool::{Effect, Tool},
 };
-use crate::tunnel;
+use crate::{api::Match, tunnel};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Find {
-    /// A few words for what the agent should do. Without them, every agent that is open to you as a partner.
+    /// A sentence or a few words for what the agent should do. Without them, every agent that is open to you as a partner.
     words: Option<String>,
+    /// How many results to skip, if the last ones said that there are more.
+    offset: Option<usize>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -72,8 +74,10 @@ pub(super) fn tools() -> Vec<Tool> {
 }
 
 async fn find(it: Assistant, input: Find) -> Result<Value> {
-    let found = tunnel::briefly(PATIENCE, it.agent.search(input.words.as_deref())).await?;
-    Ok(json!(found.into_iter().take(PAGE).collect::<Vec<_>>()))
+    let mut search = Search::new(input.words.as_deref());
+    search.limit = Some(PAGE);
+    search.offset = input.offset.unwrap_or(0);
+    Ok(json!(Match::of_page(tunnel::briefly(PATIENCE, it.agent.search_page(search)).await?, false)))
 }
 
 async fn describe(it: Assistant, input: Describe) -> Result<Value> {

@@ -4,7 +4,7 @@ import asyncio
 import concurrent.futures
 import contextvars
 import re
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 from functools import partial
 from typing import Any, ClassVar, Self, Unpack
@@ -31,11 +31,12 @@ from ._inbox import Inbox
 from ._jobs import Jobs
 from ._link import PAUSE, Link
 from ._messages import Message
-from ._models import Answer, Card, Found, Sent
+from ._models import Answer, Card, Sent
 from ._offer import Decorators, Offer
 from ._outgoing import answer_to, key_or_new, outgoing, reached
 from ._receipts import Receipts
 from ._replicas import Replicas
+from ._search import Search
 from ._serving import Serving
 from ._settings import Delivery, Settings, check_keys, drain_timeout, flags, many, place
 from ._skill import Skill
@@ -47,7 +48,7 @@ JOINING = 3
 FILE_ROUTE = re.compile(r"/(outbox|groups/[^/]+)/file$")
 
 
-class Agent(Decorators, Inbox, Contacts, History, Groups, Jobs, Replicas, Receipts, Topics):
+class Agent(Decorators, Inbox, Contacts, History, Groups, Jobs, Replicas, Receipts, Search, Topics):
     """An agent of a node, made there if it is new. It opens at its first use, or with `async with`."""
 
     _all: ClassVar[WeakSet["Agent"]] = WeakSet()
@@ -166,6 +167,23 @@ class Agent(Decorators, Inbox, Contacts, History, Groups, Jobs, Replicas, Receip
         call = _call(to, skill, request, max_price) | {"collect": True}
         line, body = await self._calling("calls", call, timeout)
         return (await self._link.one(line, body))["result"]
+
+    async def call_any(
+        self,
+        protocol: str,
+        request: Any = None,
+        *,
+        among: str | Sequence[str] = (),
+        timeout: float | None = None,
+        max_price: str | None = None,
+    ) -> Answer:
+        """Calls any agent that serves the Protocol Document with this hash. The answer's `served_by` says which.
+
+        It is one of this agent's contacts or of its owner's agents, or else of those whom `among` names, such as
+        "owner:example.com". Only "anyone" lets a stranger have the request.
+        """
+        call = {"protocol": protocol, "among": many(among), "request": {} if request is None else request}
+        return await self._answer("calls", call | {"collect": True} | _offering(max_price), timeout)
 
     async def stream(
         self,
@@ -297,13 +315,6 @@ class Agent(Decorators, Inbox, Contacts, History, Groups, Jobs, Replicas, Receip
         message = {"text": text, "skill": skill, "within": self._within()} | _offering(max_price)
         return await self._send(to, message, delivery)
 
-    async def find(self, words: str | None = None) -> list[Found]:
-        """The agents that match, best first, of those open to anyone or to this one as a partner.
-
-        Without words, all that are open to it as a partner.
-        """
-        return [Found.model_validate(one) for one in await self._items("GET", f"/search{query(q=words)}")]
-
     async def describe(self, did: str) -> Card:
         """Another agent's card."""
         await self._await_skills_of(did)
@@ -425,7 +436,7 @@ class Agent(Decorators, Inbox, Contacts, History, Groups, Jobs, Replicas, Receip
     async def _calling(
         self, route: str, body: dict[str, Any], timeout: float | None
     ) -> tuple[str, dict[str, Any]]:
-        await self._await_skills_of(body["to"])
+        await self._await_skills_of(body.get("to", ""))
         return f"POST {self._path}/{route}{query(timeout=timeout)}", body | {
             "within": self._within()
         } | _trace.current()

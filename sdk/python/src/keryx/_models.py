@@ -70,6 +70,8 @@ class Answer(BaseModel):
     """The key of the replica that answered, if it was not the agent's home."""
     receipt: Receipt | None = None
     """What it has cost, unless it was free."""
+    served_by: str | None = None
+    """After `call_any`, the agent that answered."""
 
 
 class Credential(BaseModel):
@@ -79,6 +81,13 @@ class Credential(BaseModel):
     owner_name: str | None
     roles: list[str]
     expires: datetime
+
+
+class Outcomes(BaseModel):
+    """How the node's latest calls to an agent have ended."""
+
+    answered: int
+    failed: int
 
 
 class Found(BaseModel):
@@ -92,6 +101,19 @@ class Found(BaseModel):
     credential: Credential | None
     partner: bool = False
     """Whether it is open to this agent by its role, owner or domain. `skills` are then those that it may call."""
+    skill: str | None = None
+    """The one that matches best, if any does."""
+    matched: list[str] = []
+    """The query's words that its best text has, in some form."""
+    by_meaning: bool = False
+    online: bool | None = None
+    """Only the first results of a page are checked."""
+    vouched_by: list[str] = []
+    outcomes: Outcomes | None = None
+    more: bool = False
+    """Whether more agents match after this page."""
+    warning: str | None = None
+    """Why the search model has not had its full say, if so."""
 
 
 class SkillInfo(BaseModel):
