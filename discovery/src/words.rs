@@ -34,12 +34,12 @@ pub(crate) fn written(text: &str, cuts_capitals: bool) -> Vec<String> {
     let runs =
         letters.split(|c| !is_in_word(*c)).flat_map(|run| run.chunk_by(|a, b| unspaced(*a) == unspaced(*b)));
     let pieces = runs.flat_map(|run| pieces(run, cuts_capitals));
-    pieces.map(|word| word.iter().take(LONGEST_WORD).collect()).collect()
+    pieces.map(String::from_iter).collect()
 }
 
 /// A written word as the directory has it, unless it is a stop word.
 pub(crate) fn fold(word: &str) -> Option<String> {
-    singular(word.chars().flat_map(char::to_lowercase).collect())
+    singular(word.chars().take(LONGEST_WORD).flat_map(char::to_lowercase).collect())
 }
 
 /// A text without Latin, Greek and Cyrillic accents, and with ligatures and wide letters in their plain forms.

@@ -63,7 +63,7 @@ impl Model {
             return Err(unusable(&folder.join(MODULES), format_args!("{:?} cannot be run", module.kind)));
         }
         let path = folder.join(TOKENIZER);
-        let mut tokenizer: Tokenizer = read_text(&path)?.parse().map_err(|error| unusable(&path, error))?;
+        let mut tokenizer = Tokenizer::from_file(&path).map_err(|error| unusable(&path, error))?;
         let truncation =
             TruncationParams { max_length: MOST_TOKENS.min(config.most_tokens()), ..Default::default() };
         tokenizer

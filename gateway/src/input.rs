@@ -228,7 +228,7 @@ mod tests {
 
     #[test]
     fn a_missing_or_unknown_field_is_named() {
-        assert_eq!(refusal::<CallRequest>(r#"{"request": 1}"#), "`to` is required");
+        assert_eq!(refusal::<CallRequest>(r#"{"skill": "a"}"#), "`request` is required");
         assert_eq!(
             refusal::<Invite>(r#"{"use": 1}"#),
             "there is no field `use`; use one of: uses, ttl, skills"

@@ -93,6 +93,19 @@ def test_a_sentence_finds_an_agent_and_the_result_says_why_and_whether_it_is_onl
     assert [found["online"] for found in searcher.lines("find", sentence)] == [False]
 
 
+def test_an_agent_that_is_restored_is_found_as_its_backup_has_it(join, tmp_path):
+    shops, searcher = join("shops"), join("searcher")
+    shops.add("shop", "--description", "Tide times")
+    shops.one("backup", str(tmp_path / "backup"))
+    shops.one("agent", "update", "shop", "--description", "Moon phases")
+    assert names(searcher, "moon") == ["shop"]
+    shops.stop()
+    shops.one("restore", str(tmp_path / "backup"), "--force")
+    shops.start()
+    shops.await_published(PATIENCE)
+    assert (names(searcher, "tide"), names(searcher, "moon")) == (["shop"], [])
+
+
 def test_pages_have_every_result_once_and_say_when_there_are_more(join):
     shops, searcher = join("shops"), join("searcher")
     with api(shops) as client:
@@ -137,6 +150,8 @@ def test_a_contacts_vouch_counts_and_is_shown_and_a_ring_of_strangers_moves_noth
     assert {line["did"] for line in friend.lines("vouch")} == {ring[0], dids[second]}
     friend.one("vouch", dids[second], "--withdraw")
     assert names(searcher, "tide times") == before
+    searcher.one("agent", "deny", "default", dids[first])
+    assert names(searcher, "tide times") == [second, last, first]
     assert "itself" in friend.fails("vouch", friend.did)["message"]
 
 
@@ -164,8 +179,7 @@ def test_a_call_to_any_provider_goes_to_a_stranger_only_if_the_caller_asks(join,
     shops, elsewhere, caller = join("shops"), join("elsewhere"), join("caller")
     logged = partial(offer, description="Tide times", command=["sh", "-c", f"tee -a {tmp_path}/asked"])
     stranger = logged(shops, "stranger")
-    protocol = caller.one("call", stranger, "work")["protocol"]
-    (tmp_path / "asked").unlink()
+    protocol = caller.one("describe", stranger)["skills"][0]["protocol"]
     call = ("call", "--any", "--protocol", protocol, '{"port": "Oslo"}')
 
     owner = caller.one("owner", "new", str(tmp_path / "owner.key"))["did"]
@@ -174,6 +188,9 @@ def test_a_call_to_any_provider_goes_to_a_stranger_only_if_the_caller_asks(join,
     assert not (tmp_path / "asked").exists()
     answer = caller.one(*call, "--among", "anyone")
     assert (answer["result"], answer["served_by"]) == ({"port": "Oslo"}, stranger)
+
+    failing = offer(shops, "failing", "Tide times", command=["false"])
+    assert failing in caller.fails(*call, "--among", failing)["message"]
 
     owned = []
     for member, name in ((shops, "near"), (elsewhere, "far")):

@@ -7,6 +7,7 @@ The other agents have the names and one-line descriptions of the Debian packages
 import argparse
 import json
 import math
+import os
 import random
 import re
 import statistics
@@ -21,6 +22,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from harness import require, run, until, workspace
+from keryx import Testnet
 from nodes import Node
 from Stemmer import Stemmer
 
@@ -32,10 +34,9 @@ STOP_WORDS = (
 )
 
 
-def request(node: Node, method: str, path: str, body: Any = None) -> list[Any]:
-    status = json.loads(node.home.with_suffix(".out").read_text())
-    connection = HTTPConnection(status["api"].removeprefix("http://"), timeout=120)
-    headers = {"authorization": f"Bearer {(node.home / 'api.token').read_text().strip()}"}
+def request(home: Path, method: str, path: str, body: Any = None) -> list[Any]:
+    connection = HTTPConnection((home / "api.url").read_text().strip().removeprefix("http://"), timeout=120)
+    headers = {"authorization": f"Bearer {(home / 'api.token').read_text().strip()}"}
     connection.request(method, f"/v1{path}", body and json.dumps(body), headers)
     response = connection.getresponse()
     text = response.read()
@@ -44,10 +45,14 @@ def request(node: Node, method: str, path: str, body: Any = None) -> list[Any]:
     return [json.loads(line) for line in text.splitlines()]
 
 
+def status(home: Path) -> Any:
+    return request(home, "GET", "/status")[0]
+
+
 def packages(count: int) -> dict[str, str]:
-    lines = run(["apt-cache", "search", "."]).splitlines() if count else []
-    named = sorted(line.split(" - ", 1) for line in lines if re.match(r"[a-z0-9-]{1,60} - ", line))
-    return {name: description for name, description in random.Random(1).sample(named, count)}
+    text = run(["apt-cache", "dumpavail"]) if count else ""
+    named = dict(re.findall(r"^Package: ([a-z0-9-]{1,60})\n(?:.+\n)*?Description: (.+)", text, re.MULTILINE))
+    return dict(random.Random(1).sample(sorted(named.items()), count))
 
 
 def central(agents: dict[str, str]) -> Ranker:
@@ -93,15 +98,15 @@ def report(title: str, rank: Ranker, queries: list[dict[str, str]]) -> None:
     )
 
 
-def measure(title: str, searcher: Node, names: dict[str, str], queries: list[dict[str, str]]) -> None:
+def measure(title: str, searcher: Path, names: dict[str, str], queries: list[dict[str, str]]) -> None:
     def rank(query: str) -> list[str]:
         found = request(searcher, "GET", f"/agents/default/search?{urlencode({'q': query, 'limit': 10})}")
-        return [names[one["did"]] for one in found]
+        return [names.get(one["did"], "") for one in found]
 
     started = time.perf_counter()
     rank(queries[0]["query"])
-    print(f"{title}, its first search: {time.perf_counter() - started:.1f} s; {searcher.status()['search']}")
-    until("the model", lambda: not searcher.status()["search"]["unread"], 3600, every=2)
+    print(f"{title}, its first search: {time.perf_counter() - started:.1f} s; {status(searcher)['search']}")
+    until("the model", lambda: not status(searcher)["search"]["unread"], 3600, every=2)
     print(f"{title}, ready after {time.perf_counter() - started:.0f} s")
     report(title, rank, queries)
 
@@ -120,15 +125,13 @@ def main() -> None:
     agents = packages(options.others) | json.loads((options.toole / "tools.json").read_text())
     report("Central BM25", central(agents), queries)
 
+    os.environ["KERYX_BIN"] = str(options.keryx)
     with workspace("search") as folder, ExitStack() as stack:
-        nodes: list[Node] = []
-
-        def start(name: str, *flags: str) -> Node:
-            entry = ["--join", nodes[0].status()["addresses"][0]] if nodes else []
-            node = Node(options.keryx, folder / name, ["--listen", "127.0.0.1:0", *entry, *flags])
-            stack.callback(node.kill)
-            node.start()
-            return node
+        # A node with a model joins from outside, so it needs sockets.
+        testnet = Testnet(
+            options.nodes + 1, mode="loopback" if options.model else "memory", out=folder / "report"
+        )
+        *homes, searcher = [node.home for node in stack.enter_context(testnet).nodes]
 
         def add(number: int, name: str) -> str:
             settings = {
@@ -136,26 +139,38 @@ def main() -> None:
                 "description": agents[name],
                 "allow": ["anyone"],
             }
-            return str(request(nodes[number % len(nodes)], "POST", "/agents?timeout=60", settings)[0]["did"])
+            return str(request(homes[number % len(homes)], "POST", "/agents?timeout=60", settings)[0]["did"])
 
-        for number in range(options.nodes):
-            nodes.append(start(f"n{number}"))
         started = time.perf_counter()
-        with ThreadPoolExecutor(16) as pool:
+        with ThreadPoolExecutor(8) as pool:
             names = dict(zip(pool.map(add, range(len(agents)), agents), agents, strict=True))
-        for node in nodes:
-            node.await_published(600)
+        statuses = [status(home) for home in homes]
+        require(
+            all(agent["published"] for one in statuses for agent in one["agents"]), "some are not published"
+        )
         print(f"{len(agents)} agents were published in {time.perf_counter() - started:.0f} s")
-        costs = [node.status()["search"] for node in nodes]
         for kind in ("held_entry_bytes", "held_listing_bytes"):
-            held = [cost[kind] for cost in costs]
+            held = [one["search"][kind] for one in statuses]
             print(f"{kind} of a node: mean {statistics.mean(held):,.0f}, most {max(held):,}")
 
-        for number, model in enumerate([None, *options.model]):
-            searcher = start(f"searcher{number}", *(["--search-model", model] if model else []))
-            searcher.await_published(60)
-            measure(model or "No model", searcher, names, queries)
-            searcher.stop()
+        measure("No model", searcher, names, queries)
+        for number, model in enumerate(options.model):
+            flags = [
+                "--listen",
+                "127.0.0.1:0",
+                "--join",
+                statuses[0]["addresses"][0],
+                "--search-model",
+                model,
+            ]
+            node = Node(
+                options.keryx, folder / f"searcher{number}", [*flags, "--network", statuses[0]["network"]]
+            )
+            stack.callback(node.kill)
+            node.start()
+            node.await_published(60)
+            measure(model, node.home, names, queries)
+            node.stop()
 
 
 if __name__ == "__main__":

@@ -136,7 +136,7 @@ fn summary(found: &Match, name: impl Fn(String) -> String) -> String {
         "{}  {}  ({skills}){state}{facts}\n{}",
         inline(&found.did),
         inline(&found.name),
-        block(&found.description, "    ")
+        block(&found.description.split_whitespace().collect::<Vec<_>>().join(" "), "    ")
     )
     .trim_end()
     .into()

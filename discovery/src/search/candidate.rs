@@ -9,6 +9,8 @@ use crate::{Changes, Entry, Listing, Summary};
 
 /// With so many distinct words, an agent scores 0.7 of what each of its texts would alone.
 const WIDE_VOCABULARY: f32 = 300.0;
+/// Skills with fewer words than this are cheap to list, so that each of many counts for less.
+const FULL_TEXT: f32 = 8.0;
 /// Of one agent, so that no card keeps a searcher's model busy for long.
 const MOST_SENTENCES: usize = 128;
 const OVERHEAD: usize = 256;
@@ -24,8 +26,6 @@ pub struct Candidate {
     origin: Origin,
     /// None for an agent that is not open to the searcher.
     pub(super) texts: Box<[Text]>,
-    /// At most 1. Each further text is one more chance to match, which must not pay.
-    pub(super) focus: f32,
 }
 
 #[derive(Debug)]
@@ -43,6 +43,8 @@ pub(super) struct Text {
     pub(super) terms: Terms,
     /// Of the sentence that a model reads.
     pub(super) hash: Hash,
+    /// A factor of at most 1 on its score. Each further skill or word is one more chance to match, which must not pay.
+    pub(super) focus: f32,
 }
 
 impl Candidate {
@@ -92,19 +94,18 @@ impl Candidate {
             skill,
             terms: Terms::of(&format!("{name} {description}")),
             hash: Hash::of(sentence(&name, description).as_bytes()),
+            focus: 1.0,
         };
-        let texts: Box<[_]> = summary.into_iter().flat_map(texts).map(text).collect();
+        let mut texts: Box<[_]> = summary.into_iter().flat_map(texts).map(text).collect();
         let stems = || texts.iter().flat_map(|text| text.terms.stems());
         let vocabulary = stems().collect::<BTreeSet<_>>().len() as f32;
-        Self {
-            did,
-            issued: Timestamp::default(),
-            digest: 0,
-            size: OVERHEAD + size_of_val(&*texts) + 4 * stems().count(),
-            focus: (texts.len().max(1) as f32).powf(-0.05) / (vocabulary / WIDE_VOCABULARY).hypot(1.0),
-            origin,
-            texts,
+        let size = OVERHEAD + size_of_val(&*texts) + 4 * stems().count();
+        let skills = summary.map_or(0, |summary| summary.skills.len()).max(1) as f32;
+        for text in &mut texts {
+            let curtness = (1.0 - f32::from(text.terms.distinct) / FULL_TEXT).max(0.0);
+            text.focus = skills.powf(-0.07 - 0.25 * curtness) / (vocabulary / WIDE_VOCABULARY).hypot(1.0);
         }
+        Self { did, issued: Timestamp::default(), digest: 0, size, origin, texts }
     }
 
     /// Its agent.

@@ -110,7 +110,7 @@ impl Ranking {
             let best = candidate.texts.iter().filter_map(|text| self.score(text)).reduce(f32::max)?;
             let has_all = |text: &Text| text.terms.shared(&self.query).count() == self.query.terms.len();
             Some(Ranked {
-                score: best * candidate.focus * self.standing.get(&candidate.did).unwrap_or(&1.0),
+                score: best * self.standing.get(&candidate.did).unwrap_or(&1.0),
                 has_all_words: candidate.texts.iter().any(has_all),
                 candidate: candidate.clone(),
             })
@@ -161,7 +161,7 @@ impl Ranking {
         let by_words: f32 = text.terms.shared(&self.query).map(earned).sum();
         let similarity = self.similarity(text);
         let matches = by_words > 0.0 || similarity >= self.similar || self.query.is_empty();
-        matches.then(|| similarity.max(0.0) + WORTH_OF_A_WORD * by_words)
+        matches.then(|| text.focus * (similarity.max(0.0) + WORTH_OF_A_WORD * by_words))
     }
 
     fn similarity(&self, text: &Text) -> f32 {

@@ -8,7 +8,7 @@ use std::{
 
 use rust_stemmers::{Algorithm, Stemmer};
 
-use crate::words::{fold, parts, written};
+use crate::words::{fold, parts, words, written};
 
 /// Of a query.
 const LONGEST_TEXT: usize = 2048;
@@ -26,6 +26,10 @@ const FILLERS: &str = "able about above across after again all along also always
 const VAGUE: &str = "assist best current detail find get good information look make new possible recommend specific \
     suggest use";
 const VAGUE_WEIGHT: f32 = 0.3;
+/// Names that are not made of letters, and how they are read.
+const SYMBOLS: [(&str, &str); 5] =
+    [("C++", "Cpp"), ("c++", "cpp"), ("C#", "Csharp"), ("c#", "csharp"), ("F#", "Fsharp")];
+const ARABIC_ARTICLE: &str = "ال";
 
 /// A sentence or some words to search for.
 #[derive(Debug, Clone, Default)]
@@ -41,8 +45,6 @@ pub(super) struct Term {
     pub(super) weight: f32,
     /// As the query has it, and where.
     pub(super) written: (usize, String),
-    /// As the directory has it.
-    word: String,
 }
 
 /// The hash of a word's stem.
@@ -80,7 +82,7 @@ impl Query {
         let term = |(at, word): (usize, Word)| {
             let stem = word.stem();
             let weight = if vague.contains(&stem) { VAGUE_WEIGHT } else { 1.0 };
-            Term { stem, weight, written: (at, word.written), word: word.folded }
+            Term { stem, weight, written: (at, word.written) }
         };
         let mut terms: Vec<_> = words.into_iter().map(term).collect();
         terms.sort_by_key(|term| term.stem);
@@ -100,9 +102,17 @@ impl Query {
 
     /// The words to look up in the directory. Of too many it takes the longest, which tend to be the rarest.
     pub fn lookups(&self) -> Vec<String> {
-        let mut terms: Vec<_> = self.terms.iter().collect();
-        terms.sort_by_key(|term| (term.weight < 1.0, std::cmp::Reverse(term.word.len()), term.written.0));
-        terms.into_iter().take(MOST_LOOKUPS).map(|term| term.word.clone()).collect()
+        let weight = |word: &String| {
+            let mut terms = self
+                .terms
+                .iter()
+                .filter(|term| fold(&term.written.1).is_some_and(|part| word.contains(&part)));
+            terms.next().map(|term| term.weight)
+        };
+        let mut all: Vec<_> =
+            words(&self.text).into_iter().filter_map(|word| Some((weight(&word)?, word))).collect();
+        all.sort_by_key(|(weight, word)| (*weight < 1.0, std::cmp::Reverse(word.len())));
+        all.into_iter().take(MOST_LOOKUPS).map(|(_, word)| word).collect()
     }
 }
 
@@ -142,18 +152,46 @@ impl Word {
         if self.written.eq_ignore_ascii_case("news") {
             "news".hash(&mut hasher);
         } else {
-            stemmer.stem(&self.folded).hash(&mut hasher);
+            stemmer
+                .stem(&self.folded.trim_start_matches(ARABIC_ARTICLE).replace('ß', "ss"))
+                .hash(&mut hasher);
         }
         hasher.finish() as Stem
     }
 }
 
 fn read(text: &str) -> impl Iterator<Item = Word> {
+    let spelled = SYMBOLS.iter().fold(text.to_owned(), |text, (name, spelled)| text.replace(name, spelled));
+    written(&spelled, true).into_iter().flat_map(words_in)
+}
+
+fn words_in(written: String) -> Vec<Word> {
     static SET: LazyLock<HashSet<&str>> = LazyLock::new(|| FILLERS.split_whitespace().collect());
-    written(text, true).into_iter().filter_map(|written| {
-        let is_filler = SET.contains(written.to_lowercase().as_str());
-        Some(Word { folded: fold(&written)?, written, is_filler })
-    })
+    let letters: Vec<char> = written.chars().collect();
+    let pieces = |length: usize, is_filler| {
+        let piece = move |text: String| Word { folded: text.clone(), written: text, is_filler };
+        letters.windows(length.min(letters.len())).map(String::from_iter).map(piece)
+    };
+    match letters.first() {
+        // Korean joins particles to a word. Thai, Lao, Burmese and Khmer have no spaces.
+        Some('\u{ac00}'..='\u{d7af}') => pieces(2, false).collect(),
+        Some('\u{e00}'..='\u{eff}' | '\u{1000}'..='\u{109f}' | '\u{1780}'..='\u{17ff}') => {
+            pieces(3, false).collect()
+        }
+        // One Chinese character can be a word.
+        Some('\u{3400}'..='\u{9fff}') if letters.len() > 1 => {
+            pieces(2, false).chain(pieces(1, true)).collect()
+        }
+        _ => {
+            let lower = written.to_lowercase();
+            let folded = fold(&written);
+            let is_filler = folded.is_none() || SET.contains(lower.as_str());
+            let folded = folded.or_else(|| (!written.chars().any(char::is_lowercase)).then_some(lower));
+            let name =
+                SYMBOLS.iter().find(|(_, spelled)| *spelled == written).map(|(name, _)| (*name).to_owned());
+            Vec::from_iter(folded.map(|folded| Word { folded, written: name.unwrap_or(written), is_filler }))
+        }
+    }
 }
 
 /// A name such as `getPDFText` or `air_quality` as words, which is how a model has learned them.

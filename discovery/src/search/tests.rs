@@ -58,6 +58,13 @@ fn other_scripts_names_and_capitals_are_words_too() {
         ("मौसम कैसा है", "आज का मौसम"),
         ("menus", "Shows the menu"),
         ("pdf", "getPDFText"),
+        ("IT", "IT support"),
+        ("C++", "Reviews c++ code"),
+        ("호텔", "서울에서 호텔을 예약합니다"),
+        ("โรงแรม", "บริการจองโรงแรมในกรุงเทพ"),
+        ("وثائق", "ترجمة الوثائق القانونية"),
+        ("茶", "预订北京的酒店，卖茶"),
+        ("strasse", "Straße reinigen"),
         ("Decode a CAN frame", "CAN bus tools"),
     ] {
         let agents = [agent("right", &[("run", text)]), agent("wrong", &[("run", "Counts words")])];
@@ -82,6 +89,27 @@ fn no_way_of_stuffing_outranks_a_plain_card() {
             [agent("stuffed", stuffed), agent("plain", &[("level", plain)]), agent("x", &[("y", "Counts")])];
         assert_eq!(names("tide height", &agents), ["plain", "stuffed"], "{:?}", stuffed[0]);
     }
+}
+
+#[test]
+fn a_card_of_many_curt_skills_ranks_below_each_specialist() {
+    let trades = ["plumber", "dentist", "translate", "tax", "taxi", "hotel", "flight", "lawyer"];
+    let agents = [
+        agent("rival", &trades.map(|trade| (trade, trade))),
+        agent("pipes", &[("work", "Emergency plumber who fixes leaks and blocked drains")]),
+        agent(
+            "polyglot",
+            &[("work", "Translates documents and contracts between English, German and French")],
+        ),
+    ];
+    assert_eq!(names("I need a plumber", &agents), ["pipes", "rival"]);
+    assert_eq!(names("translate this for me", &agents), ["polyglot", "rival"]);
+}
+
+#[test]
+fn the_directory_is_asked_for_a_sentences_telling_words_in_its_own_spelling() {
+    assert_eq!(Query::new("Can you find me cheap hotels, please?").lookups(), ["cheap", "hotel", "find"]);
+    assert_eq!(Query::new("호텔을 潮位予報").lookups(), ["호텔을", "潮位", "位予", "予報"]);
 }
 
 #[test]

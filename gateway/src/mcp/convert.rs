@@ -145,7 +145,9 @@ mod tests {
             "outputSchema": schema,
             "annotations": {"readOnlyHint": true},
         });
-        assert_eq!(on_card(&[tool]).await, [skill(schema.clone(), schema)]);
+        let mut shown = on_card(&[tool]).await;
+        assert!(shown[0].protocol.take().is_some());
+        assert_eq!(shown, [skill(schema.clone(), schema)]);
     }
 
     #[tokio::test]

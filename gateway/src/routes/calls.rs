@@ -62,7 +62,12 @@ pub(super) async fn call(
                 {
                     // Nothing has run, so the next may have it.
                     Err(error) if error.code() == Code::Unreachable => failure = error,
-                    answers => return lines(answers?.map_ok(move |answer| served_by(answer, to))),
+                    answers => {
+                        let name = move |error: Error| error.about(format_args!("the provider {to}"));
+                        return lines(
+                            answers.map_err(name)?.map_ok(move |answer| served_by(answer, to)).map_err(name),
+                        );
+                    }
                 }
             }
             return Err(failure.into());

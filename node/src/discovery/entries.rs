@@ -99,28 +99,30 @@ impl Directory {
         draft.network.clone_from(&self.config.network);
         let last = self.store.read(move |db| ENTERED.get(db, &did)).await?;
         let last = last.and_then(|bytes| Signed::<Entry>::from_trusted(bytes).ok());
-        let now = Timestamp::now();
+        let is_withdrawal = draft.is_withdrawal();
+        if last.is_none() && is_withdrawal {
+            return Ok(());
+        }
         // Every searcher fetches an entry anew once it is signed again.
-        let entry = match last {
-            None if draft.is_withdrawal() => return Ok(()),
-            Some(last)
-                if now < last.issued + RESIGN
-                    && *last == (Entry { issued: last.issued, ..draft.clone() }) =>
-            {
-                last
-            }
-            _ => {
-                let secrets = agent.secrets();
-                let sign = self.store.write(move |txn| {
-                    let entry = Signed::new(&secrets.key, Entry { issued: next_date(txn)?, ..draft });
-                    ENTERED.put(txn, &did, entry.bytes());
-                    Ok(entry)
-                });
-                sign.await?
-            }
+        let is_current = |last: &Signed<Entry>| {
+            Timestamp::now() < last.issued + RESIGN
+                && **last == (Entry { issued: last.issued, ..draft.clone() })
         };
-        self.post_entry(&entry).await?;
-        if entry.is_withdrawal() {
+        // After a restore, the holders may have a later one and refuse this.
+        if let Some(last) = last.filter(is_current)
+            && !is_withdrawal
+            && self.post_entry(&last).await.is_ok()
+        {
+            return Ok(());
+        }
+        let secrets = agent.secrets();
+        let sign = self.store.write(move |txn| {
+            let entry = Signed::new(&secrets.key, Entry { issued: next_date(txn)?, ..draft });
+            ENTERED.put(txn, &did, entry.bytes());
+            Ok(entry)
+        });
+        self.post_entry(&sign.await?).await?;
+        if is_withdrawal {
             self.store.write_behind(move |txn| ENTERED.delete(txn, &did));
         }
         Ok(())

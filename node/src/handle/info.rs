@@ -51,6 +51,9 @@ pub struct SkillInfo {
     pub input: Value,
     /// The JSON Schema of each reply.
     pub output: Value,
+    /// The hash of its Protocol Document, by which [any provider](crate::Agent::providers) of it can be called.
+    #[serde(default)]
+    pub protocol: Option<Hash>,
     /// Whether running it twice is harmless.
     pub idempotent: bool,
     /// Whether it gives any number of replies rather than one.
@@ -176,8 +179,11 @@ impl Card {
         credential: Option<Credential>,
     ) -> Result<Self> {
         let skills = card.skills.iter().map(|skill| {
-            let keryx_meta_protocol::Interface { name, description, input, output } = interface_of(skill)?;
+            let interface = interface_of(skill)?;
+            let protocol = interface.render().ok().map(|document| document.hash());
+            let keryx_meta_protocol::Interface { name, description, input, output } = interface;
             Ok(SkillInfo {
+                protocol,
                 name,
                 description,
                 input,

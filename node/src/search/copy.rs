@@ -53,6 +53,8 @@ struct Shard {
     located: Option<(Instant, Neighbourhood)>,
     /// Whether one of the nearest is of `keryx 1`.
     has_old_holder: bool,
+    /// Whether this node is the only holder, as a host is among nodes that only dial out.
+    is_alone: bool,
     /// When the last reading began, and whether the shard then had all its agents.
     read: Option<(Instant, bool)>,
 }
@@ -127,8 +129,12 @@ impl Copy {
                 Holder { cursor: known.map_or(0, |holder| holder.cursor), peer }
             };
             let holders: Vec<_> = peers.into_iter().map(holder).collect();
-            *shard =
-                Shard { holders: holders.clone(), located: Some((began, neighbourhood)), ..Shard::default() };
+            *shard = Shard {
+                holders: holders.clone(),
+                located: Some((began, neighbourhood)),
+                is_alone: holders.len() == 1,
+                ..Shard::default()
+            };
             let (nearest, others) = holders.split_at(READERS.min(holders.len()));
             outcome = self.read(number, &mut shard, nearest.into()).await;
             if shard.has_old_holder {
@@ -140,7 +146,7 @@ impl Copy {
         Ok(is_complete)
     }
 
-    /// Whether those that answered know of no agent that the catalogue lacks. `None` if no other node did.
+    /// Whether those that answered know of no agent that the catalogue lacks. `None` if no other holder did.
     async fn read(&self, number: u8, shard: &mut Shard, mut waiting: Vec<Holder>) -> Option<bool> {
         let ask = async |holder: Holder| (self.changes(number, &holder).await, holder);
         let mut answers: FuturesUnordered<_> = waiting.iter().cloned().map(ask).collect();
@@ -154,7 +160,7 @@ impl Copy {
             // One holder at a time, so that each entry is fetched once.
             if let Ok(Ok(())) = timeout(HOLDER_TIMEOUT, self.fetch_all(number, &mut holder, changes)).await {
                 let id = holder.peer.id;
-                is_answered |= id != self.directory.net.id;
+                is_answered |= id != self.directory.net.id || shard.is_alone;
                 waiting.retain(|other| other.peer.id != id);
                 shard
                     .holders

@@ -16,7 +16,7 @@ use std::{
 use futures::future::{OptionFuture, try_join_all};
 use hashlink::LruCache;
 use keryx_discovery::{Candidate, Listing, Posting, Query, Ranking, Topic};
-use keryx_identity::{Did, Timestamp};
+use keryx_identity::{Did, Signed, Timestamp};
 use keryx_messaging::{Code, Result};
 pub use page::{Search, SearchPage};
 use parking_lot::Mutex;
@@ -208,18 +208,21 @@ impl Searcher {
                 .into_iter()
                 .zip(pages)
                 .flat_map(|(topic, page)| page.into_iter().map(move |(posting, _)| (topic, posting)));
-            let listings = postings.filter_map(|(topic, posting)| match posting {
-                Posting::Listing(bytes) => Listing::validate(bytes, &network, topic, now).ok(),
-                _ => None,
-            });
-            let is_news = |listing: &keryx_identity::Signed<Listing>| {
+            let is_news = |listing: Signed<Listing>| {
                 let catalogue = this.copy.catalogue.lock();
                 // An agent that has moved to a node of `keryx 1` leaves its entry behind.
                 catalogue
                     .get(&listing.signer())
                     .is_none_or(|entry| listing.is_catalogued.is_none() && entry.issued() < listing.issued)
             };
-            Ok(Candidate::of_listings(listings.filter(is_news)).into_iter().map(Arc::new).collect())
+            let listings = postings.filter_map(|(topic, posting)| match posting {
+                // Most are not, and need no check of their signatures.
+                Posting::Listing(bytes) if Signed::from_trusted(bytes.clone()).is_ok_and(is_news) => {
+                    Listing::validate(bytes, &network, topic, now).ok()
+                }
+                _ => None,
+            });
+            Ok(Candidate::of_listings(listings).into_iter().map(Arc::new).collect())
         });
         checked.await
     }

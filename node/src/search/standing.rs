@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use keryx_discovery::{Found, Outcomes};
 use keryx_identity::Did;
+use keryx_policy::Who;
 
 use super::Searcher;
 use crate::agents::AgentState;
@@ -11,14 +12,17 @@ use crate::agents::AgentState;
 pub(super) struct Standing {
     outcomes: HashMap<Did, Outcomes>,
     vouchers: HashMap<Did, BTreeSet<Did>>,
+    denied: BTreeSet<Did>,
 }
 
 impl Searcher {
     /// A vouch counts only at first hand. Those of the agents that a contact vouches for do not.
     pub(super) fn standing(&self, searcher: Option<&AgentState>) -> Standing {
         let mut vouchers = HashMap::<_, BTreeSet<_>>::new();
+        let mut denied = BTreeSet::new();
         if let Some(searcher) = searcher {
             let profile = searcher.profile();
+            denied.extend(profile.settings.policy.deny.iter().filter_map(Who::key));
             let own = profile.settings.vouches.iter().flatten().map(|subject| (profile.address(), *subject));
             let contacts = profile.settings.policy.contacts.keys().filter_map(|key| self.current_key(*key));
             let of_contacts =
@@ -32,7 +36,7 @@ impl Searcher {
                 }
             }
         }
-        Standing { outcomes: self.experience.all(), vouchers }
+        Standing { outcomes: self.experience.all(), vouchers, denied }
     }
 
     /// As far as this node knows, and unless it is revoked.
@@ -44,10 +48,18 @@ impl Searcher {
 impl Standing {
     /// The factor on the score of each agent of which anything is known.
     pub(super) fn factors(&self) -> HashMap<Did, f32> {
-        self.outcomes.keys().chain(self.vouchers.keys()).map(|did| (*did, self.factor(did))).collect()
+        self.outcomes
+            .keys()
+            .chain(self.vouchers.keys())
+            .chain(&self.denied)
+            .map(|did| (*did, self.factor(did)))
+            .collect()
     }
 
     pub(super) fn factor(&self, did: &Did) -> f32 {
+        if self.denied.contains(did) {
+            return 0.0;
+        }
         self.outcomes
             .get(did)
             .copied()

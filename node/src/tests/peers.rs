@@ -71,6 +71,10 @@ fn the_first_release_steps_over_each_later_request() {
         Request::Rival(blob()),
         Request::RemoteRecord(()),
         Request::Inquire((blob(), None)),
+        Request::Enter((0, blob())),
+        Request::Changes((0, 0)),
+        Request::Entries((0, vec![0])),
+        Request::Uncatalogued(()),
     ];
     for request in later {
         let bytes = keryx_identity::cbor::to_vec(&keryx_wire::Frame::Request(7, Some(request.clone())));

@@ -2533,6 +2533,11 @@ export interface components {
             input: unknown;
             /** @description The JSON Schema of each reply. */
             output: unknown;
+            /**
+             * @description The hash of its Protocol Document, by which [any provider](crate::Agent::providers) of it can be called.
+             * @default null
+             */
+            protocol: components["schemas"]["Hash"] | null;
             /** @description Whether running it twice is harmless. */
             idempotent: boolean;
             /** @description Whether it gives any number of replies rather than one. */

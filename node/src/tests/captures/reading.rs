@@ -75,6 +75,12 @@ impl<'a> Reading<'a> {
                 self.ask(id, sealed);
             }
             Request::Post(topic, posting) => self.posting(topic, posting),
+            Request::Enter((shard, entry)) => {
+                let topic = Topic::shard(NETWORK, shard);
+                self.note(
+                    &*keryx_discovery::Entry::validate(entry, NETWORK, topic, self.capture.time).unwrap(),
+                );
+            }
             Request::Page(topic, _) => drop(self.topics.insert(id, topic)),
             Request::Register(login, record) => {
                 let login = Signed::<Login>::verify(login).unwrap();

@@ -181,7 +181,7 @@ async fn a_disabled_routine_does_not_outlive_a_change_of_rules_and_a_pinned_one_
     let approved = bob.control_routine(&id, Control::Approve).await.unwrap().routines.remove(0);
     assert_eq!(
         (approved.state, approved.reason.as_deref()),
-        (routines::State::Retired, Some("the rules changed"))
+        (routines::State::Retired, Some("the rules or the labels changed"))
     );
 
     bob.control_routine(&id, Control::Replace("function handle() { throw new Error('a bug') }".into()))

@@ -173,7 +173,7 @@ class Agent(Decorators, Inbox, Contacts, History, Groups, Jobs, Replicas, Receip
         protocol: str,
         request: Any = None,
         *,
-        among: str | Sequence[str] = (),
+        among: str | Sequence[str] | None = None,
         timeout: float | None = None,
         max_price: str | None = None,
     ) -> Answer:
@@ -182,7 +182,11 @@ class Agent(Decorators, Inbox, Contacts, History, Groups, Jobs, Replicas, Receip
         It is one of this agent's contacts or of its owner's agents, or else of those whom `among` names, such as
         "owner:example.com". Only "anyone" lets a stranger have the request.
         """
-        call = {"protocol": protocol, "among": many(among), "request": {} if request is None else request}
+        call = {
+            "protocol": protocol,
+            "among": many(among or ()),
+            "request": {} if request is None else request,
+        }
         return await self._answer("calls", call | {"collect": True} | _offering(max_price), timeout)
 
     async def stream(

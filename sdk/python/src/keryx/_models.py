@@ -123,6 +123,8 @@ class SkillInfo(BaseModel):
     description: str
     input: Any
     output: Any
+    protocol: str | None = None
+    """The hash of its Protocol Document, for `call_any`."""
     idempotent: bool
     stream: bool
     errors: list[str] = []

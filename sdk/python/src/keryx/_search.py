@@ -23,9 +23,9 @@ class Search(Base):
         route = f"/search{query(q=words, owner=owner, limit=limit, offset=offset)}"
         return [Found.model_validate(one) for one in await self._items("GET", route)]
 
-    async def providers(self, protocol: str, *, among: str | Sequence[str] = ()) -> list[str]:
+    async def providers(self, protocol: str, *, among: str | Sequence[str] | None = None) -> list[str]:
         """The DIDs that `call_any` would choose from, best first."""
-        route = f"/providers/{segment(protocol)}{query(among=','.join(many(among)) or None)}"
+        route = f"/providers/{segment(protocol)}{query(among=','.join(many(among or ())) or None)}"
         return [one["did"] for one in await self._items("GET", route)]
 
     async def vouch(self, did: str) -> None:
