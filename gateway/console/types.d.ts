@@ -268,6 +268,7 @@ interface Waiting {
     skill: string;
     request: unknown;
     expires_at: string;
+    reason?: string | null;
   };
 }
 

@@ -1,8 +1,8 @@
 //! `keryx call` and `keryx ask`.
 
 use futures::TryStreamExt;
-use keryx_gateway::api::{AskRequest, CallRequest, NamedAgent, Outgoing, Protocol};
-use keryx_node::{Address, Answer, AnsweredBy, Code, Hash, Path, Result};
+use keryx_gateway::api::{AskRequest, CallRequest, NamedAgent, Outgoing};
+use keryx_node::{Address, Answer, AnsweredBy, Card, Code, Hash, Path, Result};
 use keryx_text::explain_json;
 use serde_json::{Value, json, value::RawValue};
 
@@ -54,12 +54,12 @@ pub(super) async fn run(it: &Invocation, args: CallArgs) -> Outcome {
         (Some(hash), _) => {
             let hash = hash.parse::<Hash>()?;
             let body = input::text(first).await?;
-            let document = match &to {
-                Some(to) => protocol::fetch(it, hash, Some(to)).await?,
-                None => fetch_from_any(it, hash, &args.among).await?,
+            let is_typed = match &to {
+                Some(to) => protocol::fetch(it, hash, Some(to)).await?.typed,
+                None => is_typed_at_any(it, hash, &args.among).await?,
             };
-            let request = if document.typed { json(body)? } else { json(Value::from(body).to_string())? };
-            (CallRequest { protocol: Some(hash), ..asked(request) }, !document.typed)
+            let request = if is_typed { json(body)? } else { json(Value::from(body).to_string())? };
+            (CallRequest { protocol: Some(hash), ..asked(request) }, !is_typed)
         }
     };
     if let Some(to) = to.clone().filter(|_| args.durable) {
@@ -79,19 +79,23 @@ pub(super) async fn run(it: &Invocation, args: CallArgs) -> Outcome {
     print(it, to.as_ref(), it.client()?.post(&["agents", &it.agent, "calls"], &call), prose, false).await
 }
 
-/// A document that is not public comes only from an agent that serves it.
-async fn fetch_from_any(it: &Invocation, hash: Hash, among: &[String]) -> Result<Protocol> {
+/// Whether the document has schemas. One that is not public is known only to the agents that serve it.
+async fn is_typed_at_any(it: &Invocation, hash: Hash, among: &[String]) -> Result<bool> {
     match protocol::fetch(it, hash, None).await {
-        Err(error) if error.code() == Code::NotFound => {
-            let providers =
-                it.timed(it.client()?.get(&["agents", &it.agent, "providers", &hash.to_string()]));
-            let providers =
-                providers.with("among", (!among.is_empty()).then(|| among.join(","))).with("limit", Some(1));
-            let holder = providers.all::<NamedAgent>().await?.pop().ok_or(error)?;
-            protocol::fetch(it, hash, Some(&holder.did)).await
-        }
-        fetched => fetched,
+        Err(error) if error.code() == Code::NotFound => {}
+        fetched => return Ok(fetched?.typed),
     }
+    let client = it.client()?;
+    let providers = it.timed(client.get(&["agents", &it.agent, "providers", &hash.to_string()]));
+    let providers =
+        providers.with("among", (!among.is_empty()).then(|| among.join(","))).with("limit", Some(1));
+    // The call itself will say that there is none.
+    let Some(NamedAgent { did }) = providers.all().await?.pop() else { return Ok(false) };
+    let card: Card = it.timed(client.get(&["agents", &it.agent, "cards", &did.to_string()])).one().await?;
+    if card.skills.iter().any(|skill| skill.protocol == Some(hash)) {
+        return Ok(true);
+    }
+    Ok(protocol::fetch(it, hash, Some(&did)).await?.typed)
 }
 
 pub(super) async fn ask(

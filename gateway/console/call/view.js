@@ -71,7 +71,12 @@ function showMatches(all) {
   const found = all.items.map(({ did, name, skills, description, online }) => {
     const what = ["Reading the card of ", who(did)];
     const open = action({ label: "Try it", key: did, what, look: "small push" }, () => choose(did));
-    const title = row(h("h3", {}, quoted(name)), dim(quoted(skills.join(", "))), online === false && dim("offline"), open);
+    const title = row(
+      h("h3", {}, quoted(name)),
+      dim(quoted(skills.join(", "))),
+      online === false && dim("offline"),
+      open,
+    );
     return item(did, title, h("p", {}, quoted(description)), who(did));
   });
   return [found, more(all, "A more exact sentence puts the right one first.")];

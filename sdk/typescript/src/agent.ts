@@ -335,7 +335,10 @@ export class Agent implements AsyncDisposable {
   }
 
   /** The agents open to anyone, or to this one as a partner, that match a sentence. Without one, all of the latter. */
-  find(words?: string, options: Abortable & { owner?: string; limit?: number; offset?: number } = {}): Promise<Found[]> {
+  find(
+    words?: string,
+    options: Abortable & { owner?: string; limit?: number; offset?: number } = {},
+  ): Promise<Found[]> {
     checkKeys(options, ["signal", "owner", "limit", "offset"]);
     const { signal, ...page } = options;
     return this.request("GET /v1/agents/{agent}/search", { query: { q: words, ...page }, signal });

@@ -5,7 +5,7 @@ import { randomBytes } from "node:crypto";
 import { type Answerer, answer } from "./answer.js";
 import { DeclaredError, hasCode, isNodeAway, KeryxError, SkillError } from "./errors.js";
 import type { Link } from "./link.js";
-import { entry, withoutText, type Logger } from "./log.js";
+import { entry, type Logger, withoutText } from "./log.js";
 import { Reporter } from "./progress.js";
 import type { Body, Schemas } from "./routes.js";
 import type { Session } from "./session.js";

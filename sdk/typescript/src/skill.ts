@@ -63,7 +63,22 @@ export class RequestRefused extends Error {
   override readonly name = "RequestRefused";
 }
 
-const KEYS = ["description", "input", "output", "stream", "idempotent", "approval", "price", "concurrency", "errors", "labels", "clearance", "untrusted", "readOnly", "model"];
+const KEYS = [
+  "description",
+  "input",
+  "output",
+  "stream",
+  "idempotent",
+  "approval",
+  "price",
+  "concurrency",
+  "errors",
+  "labels",
+  "clearance",
+  "untrusted",
+  "readOnly",
+  "model",
+];
 
 /** Labels a field: `z.string().meta(label("personal"))`, or `{ type: "string", ...label("personal") }`. */
 export function label(name: string, ...more: string[]): { "x-keryx-label": string | string[] } {
@@ -81,7 +96,16 @@ export class Skill {
       throw new TypeError("a skill is a name, its options and a function");
     }
     checkKeys(options, KEYS);
-    const { input, output, errors, labels, clearance, readOnly, stream = isGeneratorFunction(handler), ...terms } = options;
+    const {
+      input,
+      output,
+      errors,
+      labels,
+      clearance,
+      readOnly,
+      stream = isGeneratorFunction(handler),
+      ...terms
+    } = options;
     this.#handler = handler;
     try {
       this.#input = input && Codec.of(input);

@@ -15,9 +15,7 @@ test("an agent finds others by a sentence, vouches for one, and calls any that s
   const [best, ...others] = await alice.find("When is the next high tide?", { limit: 1 });
   assert.deepEqual([best?.did, best?.vouched_by, best?.more, others], [two.did, [alice.did], true, []]);
 
-  const { protocol } = (await alice.request("POST /v1/agents/{agent}/calls", {
-    body: { to: one.did, skill: "tides", request: {} },
-  }))[0] ?? {};
+  const protocol = (await alice.describe(one.did)).skills[0]?.protocol;
   assert.ok(protocol);
   await assert.rejects(alice.callAny(protocol), { code: "not_found" });
   assert.deepEqual(await alice.providers(protocol, { among: one.did }), [one.did]);

@@ -169,7 +169,7 @@ def check_labels(value: Any, declared: set[str]) -> None:
 
     def check(part: Any) -> Any:
         is_typed = isinstance(part, BaseModel) or dataclasses.is_dataclass(part)
-        if is_typed and (lost := _labels_of(type(part)) - declared):
+        if is_typed and (lost := _labels_of(part.__class__) - declared):
             name = type(part).__name__
             raise TypeError(f"{name} has the label {min(lost)}, so the skill's return type must name it")
         return part
