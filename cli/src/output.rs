@@ -41,9 +41,21 @@ impl Output {
     /// Prints one result. Text in `human` that is not our own must have gone through [`inline`] or
     /// [`block`].
     pub(crate) fn item<T: Serialize>(self, item: &T, human: impl FnOnce(&T) -> String) -> Outcome {
+        self.raw(&self.line(item, human)?)
+    }
+
+    /// Prints several with one write.
+    pub(crate) fn items<'a, T: Serialize + 'a>(
+        self,
+        items: impl IntoIterator<Item = &'a T>,
+        human: impl Fn(&T) -> String,
+    ) -> Outcome {
+        self.raw(&items.into_iter().map(|item| self.line(item, &human)).collect::<Result<String, _>>()?)
+    }
+
+    fn line<T: Serialize>(self, item: &T, human: impl FnOnce(&T) -> String) -> Result<String, Error> {
         let json = || serde_json::to_string(item).map_err(|error| Code::Internal.because(error));
-        let text = if self.json { escape_json(&json()?) } else { human(item) };
-        self.raw(&(text + "\n"))
+        Ok(if self.json { escape_json(&json()?) } else { human(item) } + "\n")
     }
 
     pub(crate) fn raw(self, text: &str) -> Outcome {

@@ -1,6 +1,6 @@
 //! An agent's address, and its W3C DID document.
 
-use std::{fmt, str::FromStr};
+use std::{cell::RefCell, fmt, str::FromStr};
 
 use ed25519_dalek::{Signature, VerifyingKey};
 use serde_json::{Value, json};
@@ -12,6 +12,19 @@ const PREFIX: &str = "did:key:z";
 const ED25519: [u8; 2] = [0xed, 0x01];
 /// Base58 decoding is quadratic, so longer text is refused before it.
 const LONGEST: usize = 1024;
+
+/// The base58 of [`ED25519`] and any key has this length.
+const DIGITS: usize = 47;
+
+/// Some DIDs with their base58. Each has one place, which its last byte or digit gives.
+type Recent = RefCell<[Option<(Did, [u8; DIGITS])>; PLACES]>;
+const PLACES: usize = 32;
+
+// Base58 and the check of a key take microseconds, and the API has the same few DIDs in every call and message.
+thread_local! {
+    static SHOWN: Recent = const { RefCell::new([None; PLACES]) };
+    static PARSED: Recent = const { RefCell::new([None; PLACES]) };
+}
 
 /// An agent's address: the `did:key` of its Ed25519 key.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -74,7 +87,18 @@ impl Did {
 
 impl fmt::Display for Did {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{PREFIX}{}", bs58::encode([&ED25519[..], &self.0].concat()).into_string())
+        let digits = SHOWN.with_borrow_mut(|shown| match &mut shown[usize::from(self.0[31]) % PLACES] {
+            Some((did, digits)) if did == self => Ok(*digits),
+            place => {
+                let mut digits = [0; DIGITS];
+                bs58::encode([&ED25519[..], &self.0].concat())
+                    .onto(&mut digits[..])
+                    .map_err(|_| fmt::Error)?;
+                Ok(place.insert((*self, digits)).1)
+            }
+        })?;
+        f.write_str(PREFIX)?;
+        f.write_str(str::from_utf8(&digits).map_err(|_| fmt::Error)?)
     }
 }
 
@@ -94,6 +118,12 @@ impl FromStr for Did {
         if encoded.len() > LONGEST || (text.starts_with("did:key:z6Mk") && text.len() > 56) {
             return Err(error("it is too long; an agent's DID has 56 characters"));
         }
+        let place = usize::from(encoded.bytes().last().unwrap_or(0)) % PLACES;
+        if let Some((did, digits)) = PARSED.with_borrow(|parsed| parsed[place])
+            && digits == encoded.as_bytes()
+        {
+            return Ok(did);
+        }
         let bytes = bs58::decode(encoded).into_vec();
         let bytes = bytes.map_err(|_| error("it has a character that is not base58; copy it again"))?;
         let key = bytes.strip_prefix(&ED25519).and_then(|key| key.try_into().ok());
@@ -101,6 +131,24 @@ impl FromStr for Did {
             error("it does not hold an Ed25519 key; check that all 56 characters were copied")
         })?);
         did.key().ok_or_else(|| error("its key is not a valid Ed25519 key; copy it again"))?;
+        PARSED.with_borrow_mut(|parsed| parsed[place] = Some(did).zip(encoded.as_bytes().try_into().ok()));
         Ok(did)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::AgentKey;
+
+    #[test]
+    fn a_did_that_was_shown_or_parsed_before_is_taken_for_no_other() {
+        let valid = (0..=u8::MAX).map(|seed| AgentKey::from_seed(&[seed; 32]).did());
+        let all: Vec<_> = valid.chain([Did([0; 32]), Did([u8::MAX; 32])]).collect();
+        for did in all.iter().flat_map(|did| [did, did]).chain(&all) {
+            let text = format!("{PREFIX}{}", bs58::encode([&ED25519[..], &did.0].concat()).into_string());
+            assert_eq!(did.to_string(), text);
+            assert_eq!(text.parse().ok(), did.key().map(|_| *did));
+        }
     }
 }

@@ -23,6 +23,11 @@ pub fn parse_hex<const N: usize>(text: &str, what: &'static str) -> Result<[u8; 
     })
 }
 
+#[doc(hidden)]
+pub fn write_hex(bytes: &[u8], f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+    data_encoding::HEXLOWER.encode_write(bytes, f)
+}
+
 crate::hex_id! {
     /// A SHA-256 digest.
     pub struct Hash([u8; 32]), "a SHA-256 hash"

@@ -28,7 +28,7 @@ pub use cbor::Blob;
 pub use credential::{Credential, OwnerKey};
 pub use delegation::Delegation;
 pub use did::{Did, DidError};
-pub use id::{Hash, IdError, parse_hex};
+pub use id::{Hash, IdError, parse_hex, write_hex};
 pub use jws::verify_jws;
 pub use key::AgentKey;
 pub use notice::{Notice, Presentation};

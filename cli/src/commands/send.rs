@@ -1,8 +1,8 @@
 //! `keryx send` and `keryx outbox`.
 
-use std::{io::IsTerminal, path::PathBuf, time::Duration};
+use std::{io::IsTerminal, mem::take, path::PathBuf, time::Duration};
 
-use futures::TryStreamExt;
+use futures::StreamExt;
 use keryx_gateway::api::{Outgoing, WaitRequest};
 use keryx_io::file::read_text;
 use keryx_node::{Address, Code, Error, Group, GroupInfo, GroupSent, Limits, MessageId, Result, Sent, State};
@@ -187,7 +187,7 @@ impl<T: Tracked> Sender<'_, T> {
             batch.push(Outgoing { body: line.into(), key, ..template.clone() });
             // Nothing is held back while the next line is awaited.
             if batch.len() == BATCH_LINES || !stdin.buffer().contains(&b'\n') {
-                self.queue(std::mem::take(&mut batch)).await?;
+                self.queue(take(&mut batch)).await?;
             }
         }
         self.queue(batch).await
@@ -203,7 +203,7 @@ async fn report<T: Tracked>(
     goal: State,
 ) -> Result<bool, Exit> {
     if sent.iter().all(|message| message.state().reached(goal)) {
-        return sent.iter().try_for_each(|message| it.output.item(message, T::describe)).map(|()| true);
+        return it.output.items(&sent, T::describe).map(|()| true);
     }
     let wait = WaitRequest { ids: sent.iter().map(T::id).collect(), state: goal };
     let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()).as_secs_f64());
@@ -212,18 +212,26 @@ async fn report<T: Tracked>(
     let mut all_reached = true;
     let mut reported = 0;
     let waiting = async {
-        let mut results =
-            client.post(&to.route(it, "wait"), &wait).with("timeout", timeout).lines::<Waited<T>>().await?;
-        while let Some(Waited { message, failure }) = results.try_next().await? {
-            all_reached &= failure.is_none();
-            reported += 1;
-            spinner.suspend(|| match &failure {
-                None => it.output.item(&message, T::describe),
-                Some(error) => {
-                    it.output.error_about(error, &message);
-                    Ok(())
+        let request = client.post(&to.route(it, "wait"), &wait).with("timeout", timeout);
+        let mut results = request.lines::<Waited<T>>().await?.ready_chunks(BATCH_LINES);
+        while let Some(results) = results.next().await {
+            // Those that have reached the goal are printed together, as each write wakes the program that reads them.
+            let mut reached = Vec::new();
+            let print =
+                |reached: &mut Vec<T>| spinner.suspend(|| it.output.items(&take(reached), T::describe));
+            for result in results {
+                match result {
+                    Ok(Waited { message, failure: None }) => reached.push(message),
+                    Ok(Waited { message, failure: Some(error) }) => {
+                        all_reached = false;
+                        print(&mut reached)?;
+                        spinner.suspend(|| it.output.error_about(&error, &message));
+                    }
+                    Err(error) => return print(&mut reached).and(Err(error.into())),
                 }
-            })?;
+                reported += 1;
+            }
+            print(&mut reached)?;
         }
         Ok(())
     };

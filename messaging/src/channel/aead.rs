@@ -1,14 +1,17 @@
 //! XChaCha20-Poly1305 with random nonces.
+//!
+//! As draft-irtf-cfrg-xchacha-03 defines it in section 2.3: ChaCha20-Poly1305 under a key that HChaCha20 makes from the
+//! nonce. AWS-LC runs the former several times as fast as the crate `chacha20poly1305`, which the tests compare it with.
 
-use chacha20poly1305::{AeadInOut, KeyInit, XChaCha20Poly1305};
+use aws_lc_rs::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, Nonce, UnboundKey};
+use chacha20::{R20, hchacha};
+use zeroize::Zeroizing;
 
 use super::ChannelError;
 
-const TAG: usize = 16;
-
 /// Seals and opens in place. A frame is a random nonce, the ciphertext and a tag.
 #[derive(Clone)]
-pub struct Aead(XChaCha20Poly1305);
+pub struct Aead(Zeroizing<[u8; 32]>);
 
 impl Aead {
     /// The length of a nonce.
@@ -16,7 +19,7 @@ impl Aead {
 
     /// With this key.
     pub fn new(key: &[u8; 32]) -> Self {
-        Self(XChaCha20Poly1305::new(key.into()))
+        Self(Zeroizing::new(*key))
     }
 
     /// Makes a frame of room for the nonce and the plaintext after it.
@@ -24,25 +27,36 @@ impl Aead {
         let (nonce, text) =
             frame.split_first_chunk_mut::<{ Self::NONCE }>().ok_or(ChannelError::Undecryptable)?;
         *nonce = rand::random();
-        let tag = self.0.encrypt_inout_detached((&*nonce).into(), associated, text.into());
-        frame.extend(tag.map_err(|_| ChannelError::Undecryptable)?);
+        let (key, nonce) = self.for_frame(nonce)?;
+        let tag = key.seal_in_place_separate_tag(nonce, Aad::from(associated), text);
+        frame.extend_from_slice(tag.map_err(|_| ChannelError::Undecryptable)?.as_ref());
         Ok(())
     }
 
-    /// Returns the plaintext, within the frame.
+    /// Returns the plaintext, within the frame. A frame that fails is overwritten.
     pub fn open<'a>(&self, associated: &[u8], frame: &'a mut [u8]) -> Result<&'a [u8], ChannelError> {
         let (nonce, sealed) =
             frame.split_first_chunk_mut::<{ Self::NONCE }>().ok_or(ChannelError::Undecryptable)?;
-        let (text, tag) = sealed.split_last_chunk_mut::<TAG>().ok_or(ChannelError::Undecryptable)?;
-        self.0
-            .decrypt_inout_detached((&*nonce).into(), associated, (&mut *text).into(), (&*tag).into())
-            .map_err(|_| ChannelError::Undecryptable)?;
-        Ok(text)
+        let (key, nonce) = self.for_frame(nonce)?;
+        Ok(key
+            .open_in_place(nonce, Aad::from(associated), sealed)
+            .map_err(|_| ChannelError::Undecryptable)?)
+    }
+
+    fn for_frame(&self, nonce: &[u8; Self::NONCE]) -> Result<(LessSafeKey, Nonce), ChannelError> {
+        let start: [u8; 16] = std::array::from_fn(|at| nonce[at]);
+        let key = Zeroizing::new(<[u8; 32]>::from(hchacha::<R20>((&*self.0).into(), &start.into())));
+        let key = UnboundKey::new(&CHACHA20_POLY1305, &*key).map_err(|_| ChannelError::Undecryptable)?;
+        let mut rest = [0; 12];
+        rest[4..].copy_from_slice(&nonce[16..]);
+        Ok((LessSafeKey::new(key), Nonce::assume_unique_for_key(rest)))
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use chacha20poly1305::{AeadInOut, KeyInit, XChaCha20Poly1305};
+
     use super::*;
 
     #[test]
