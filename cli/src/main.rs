@@ -22,6 +22,7 @@ use std::{os::unix::process::CommandExt, process::ExitCode};
 use args::{Cli, Command};
 use keryx_node::Code;
 use output::{Exit, Output};
+use tokio::runtime::Builder;
 
 fn main() -> ExitCode {
     let cli = match Cli::read() {
@@ -45,9 +46,10 @@ fn main() -> ExitCode {
     let output = Output::new(cli.global.json);
     let mut runtime = match cli.command {
         Command::RoutineWorker => return ExitCode::from(u8::from(keryx_node::serve_routines().is_err())),
-        Command::Run(_) | Command::Testnet(_) => tokio::runtime::Builder::new_multi_thread(),
-        _ if client::remote::is_named() => tokio::runtime::Builder::new_multi_thread(),
-        _ => tokio::runtime::Builder::new_current_thread(),
+        Command::Run(_) => runtime_of_a_node(),
+        Command::Testnet(_) => Builder::new_multi_thread(),
+        _ if client::remote::is_named() => Builder::new_multi_thread(),
+        _ => Builder::new_current_thread(),
     };
     let result = match runtime.enable_all().build() {
         Ok(runtime) => {
@@ -69,6 +71,17 @@ fn main() -> ExitCode {
         // What a shell reports for a program that SIGPIPE ended.
         Err(Exit::PipeClosed) => ExitCode::from(141),
     }
+}
+
+/// Has a thread for every two cores. The others are for the node's database and the programs that it serves:
+/// threads that compete with those spend their time waking each other.
+fn runtime_of_a_node() -> Builder {
+    let mut runtime = Builder::new_multi_thread();
+    if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
+        runtime
+            .worker_threads(std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2)));
+    }
+    runtime
 }
 
 /// With this variable set, libp2p would write QUIC's session keys to a file, so a node turns QUIC off.

@@ -22,6 +22,7 @@ pub mod retry;
 mod state;
 pub mod store;
 pub mod subscriptions;
+pub mod window;
 
 pub use error::{Code, Error, Result};
 pub use file::{Chunk, HeldChunks, Manifest};

@@ -16,6 +16,11 @@ const MEMBER_RETRY: Duration = Duration::from_secs(30);
 /// Most retries only dial. A recipient whose mailboxes take the mail sends receipts from wherever it comes
 /// back, so looking it up can be this rare.
 const RAREST_LOOKUP: Duration = Duration::from_mins(10);
+/// For this long after its first failure, a courier tries again whatever the node's other couriers do.
+const SHORT_OUTAGE: Duration = Duration::from_secs(20);
+/// The tries that a node's couriers share, once mailboxes have their mail. The recipient fetches that by itself, so a
+/// try only covers for a mailbox that fails. Up to 30 recipients are each still tried every minute.
+pub const STORED_RETRIES: Pace = Pace::new(Duration::from_secs(2), 30);
 /// A recipient that is running has fetched its mail and answered by then.
 const FIRST_CHECK: Duration = Duration::from_secs(5);
 /// How late a sender may notice that a mailbox has lost its mail.
@@ -138,6 +143,14 @@ impl Schedule {
         self.failed(now, random).max(MEMBER_RETRY.mul_f64(1.0 + random / 2.0))
     }
 
+    /// For a try that is due while mailboxes have the mail: how much longer to wait, if it gets no turn from `shared`.
+    pub fn postpone(&mut self, now: Instant, random: f64, shared: &mut Pace) -> Option<Duration> {
+        let failing = now - self.live.failing_since?;
+        let waited = now - self.mailboxes_from?;
+        let may_try = failing < SHORT_OUTAGE || waited >= RAREST_CHECK || shared.take(now);
+        (!may_try).then(|| self.live.failed(now, random))
+    }
+
     /// Notes that the live channel works, so the mailboxes can rest.
     pub fn worked(&mut self) {
         *self = Self::default();
@@ -210,6 +223,8 @@ impl MailboxChecks {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::*;
     use crate::{Content, Message, Position, StreamId};
 
@@ -258,6 +273,30 @@ mod tests {
         let mut pace = Pace::new(10 * SECOND, 3);
         let mut turns_at = |seconds| (0..9).filter(|_| pace.take(start + seconds * SECOND)).count();
         assert_eq!([0, 9, 10, 35, 1000].map(&mut turns_at), [3, 0, 1, 2, 3]);
+    }
+
+    #[test]
+    fn many_recipients_with_mailboxes_share_their_tries_and_each_has_one_an_hour() {
+        let tries_in_two_hours = |recipients: usize| {
+            let start = Instant::now();
+            let mut shared = STORED_RETRIES;
+            let mut couriers = vec![(Schedule::default(), 0); recipients];
+            let mut due: BTreeSet<_> = (0..recipients).map(|index| (start, index)).collect();
+            while let Some((now, index)) = due.pop_first().filter(|(now, _)| *now <= start + 7500 * SECOND) {
+                let (schedule, tries) = &mut couriers[index];
+                let pause = schedule.postpone(now, 0.5, &mut shared).unwrap_or_else(|| {
+                    // By then the pauses have grown to a minute.
+                    *tries += u32::from(now > start + 300 * SECOND);
+                    schedule.failed(now, 0.5)
+                });
+                due.insert((now + pause, index));
+            }
+            couriers.into_iter().map(|(_, tries)| tries).collect::<Vec<u32>>()
+        };
+        assert!(tries_in_two_hours(25).iter().all(|tries| *tries >= 120));
+        let many = tries_in_two_hours(900);
+        assert!(many.iter().all(|tries| *tries >= 1));
+        assert!(many.iter().sum::<u32>() < 3650 + 2 * 900);
     }
 
     #[test]

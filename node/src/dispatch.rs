@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
-use keryx_identity::{Did, Timestamp};
+use keryx_identity::{Did, Presentation, Timestamp};
 use keryx_messaging::{
     Code, Result,
     channel::{self, ChannelError, Live, Offer},
@@ -73,8 +73,14 @@ impl Handler for Arc<Core> {
     async fn ask(&self, caller: Caller, ask: Ask, responder: &Responder) -> Result<Reply> {
         let admit = || self.admission.admit(caller.request());
         match ask {
-            Ask::Present(presentation) => {
-                *caller.claims.lock() = self.trust.seen.live_claims(caller.did, presentation);
+            Ask::Present(presentation, has_request) => {
+                if presentation != Presentation::default() {
+                    *caller.claims.lock() = self.trust.seen.live_claims(caller.did, presentation);
+                }
+                if has_request == Some(true) {
+                    let claims = caller.claims.lock().clone();
+                    Box::pin(claims.begin_check(&self.trust, &caller.agent.profile().policy)).await;
+                }
                 Ok(Reply::Done)
             }
             // Its claims are its agent's, and it has a delegation only for live calls.
@@ -83,6 +89,9 @@ impl Handler for Arc<Core> {
             }
             Ask::Deliver(parcel) => Box::pin(self.mail.receive_live(caller, parcel)).await,
             Ask::Call(call) => self.server.serve_call(admit().await?, call, responder).await,
+            Ask::FirstCall(id, skill, call) => {
+                Box::pin(self.server.serve_first_call(admit().await?, id, &skill, call, responder)).await
+            }
             Ask::Negotiate(id, played) => Box::pin(self.server.answer_move(admit().await?, id, played)).await,
             Ask::Card => {
                 let permit = admit().await?;

@@ -92,7 +92,7 @@ pub struct Limits {
     pub unsigned_receipts: u64,
     /// Revocations and changes of key held for the network. Default 1 million, at 400 bytes of disk each.
     pub notices: u64,
-    /// How long an unused connection is kept; a link, twice that. Default 60: the steps of one task share it.
+    /// How long an unused connection is kept, and a link is pinged after a call; a silent link is kept twice that. Default 60: the steps of one task share it.
     pub idle_secs: u64,
     /// How long a stopping node waits for calls in progress. Default 20: Kubernetes kills at 30, systemd at 90.
     pub drain_secs: u64,

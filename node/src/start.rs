@@ -10,7 +10,7 @@ use std::{
 
 use futures::future::BoxFuture;
 use keryx_identity::Hash;
-use keryx_messaging::Result;
+use keryx_messaging::{Result, retry::STORED_RETRIES};
 use libp2p::identity::Keypair;
 use tokio::sync::{Semaphore, watch};
 use zeroize::Zeroizing;
@@ -291,6 +291,7 @@ async fn assemble(
         admission: admission.clone(),
         run: Hash::from_bytes(rand::random()),
         recent: Recent::default(),
+        stored_retries: STORED_RETRIES.into(),
         refusals: Arc::new(Semaphore::new(REFUSALS_AT_ONCE)),
         carrier: OnceLock::new(),
     });

@@ -33,12 +33,16 @@ pub enum Ask {
     Negotiate(#[n(0)] u64, #[n(1)] Move),
     #[n(3)]
     Card,
-    /// First on a channel, from an agent that has any.
+    /// First on a channel, from an agent that has any. `true` says that a request follows, so the checks of the
+    /// caller's key may begin.
     #[n(4)]
-    Present(#[n(0)] Presentation),
+    Present(#[n(0)] Presentation, #[n(1)] Option<bool>),
     /// Whether the rules let the caller call a skill of this name, which is not on its card.
     #[n(5)]
     MayCall(#[n(0)] String),
+    /// Proposes the agent's own document for a skill, in the negotiation with this number, and calls under it.
+    #[n(6)]
+    FirstCall(#[n(0)] u64, #[n(1)] String, #[n(2)] Call),
     /// How these durable calls of the caller's stand.
     #[n(30)]
     Jobs(#[n(0)] Vec<MessageId>),
@@ -124,9 +128,12 @@ pub enum Reply {
     Move(#[n(0)] Move),
     #[n(5)]
     Card(#[n(0)] Blob),
-    /// Nothing ran; call again with the document.
+    /// Nothing ran; call again with the document, or after a [first call](Ask::FirstCall) negotiate.
     #[n(6)]
     Unknown,
+    /// Comes before the replies to a first call: the skill's document, and whether the skill is idempotent.
+    #[n(7)]
+    Agreed(#[n(0)] Blob, #[n(1)] bool),
     /// Those of the jobs asked about that the agent has from this caller.
     #[n(30)]
     Jobs(#[n(0)] Vec<Status>),

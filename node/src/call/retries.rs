@@ -6,6 +6,8 @@ use keryx_identity::{Did, Hash};
 use keryx_messaging::{Code, Error};
 use tokio::time::Instant;
 
+use crate::negotiation::Agreement;
+
 /// An agent that is restarting, or whose relay is, gets this long to come back.
 const COMEBACK: Duration = Duration::from_secs(3);
 /// Tries that may have run, of a call that is harmless to repeat.
@@ -27,6 +29,15 @@ pub(super) struct Try {
     pub(super) has_ready_others: bool,
     /// Whether the caller has a session at this node, which a busy moment should not cost it.
     pub(super) is_sticky: bool,
+}
+
+impl Try {
+    /// Notes the agreement that it calls under, and returns its protocol. Even a fresh one can be out of date: a new
+    /// program may change the skill while the call waits.
+    pub(super) fn follow(&mut self, agreement: Agreement) -> Hash {
+        self.is_idempotent = agreement.idempotent;
+        *self.agreed.insert(agreement.protocol)
+    }
 }
 
 #[derive(Debug, PartialEq)]

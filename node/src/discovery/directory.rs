@@ -161,7 +161,7 @@ impl Directory {
     }
 
     pub(crate) async fn ask(&self, holder: &Peer, request: Request) -> Result<Response> {
-        let asked = async { self.links.get(holder).await?.request(request).await };
+        let asked = self.links.ask(holder, request);
         tokio::time::timeout(HOLDER_TIMEOUT, asked).await.unwrap_or_else(|_| Err(net::no_peers()))
     }
 

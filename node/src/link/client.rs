@@ -45,6 +45,8 @@ pub(crate) struct Link {
     pub(crate) hello: Hello,
     pub(crate) binding: Binding,
     pub(crate) channels: Channels,
+    /// When a call was last sent, while the link is [kept warm](super::Links::keep_warm).
+    pub(super) called: Mutex<Option<Instant>>,
     sender: Sender,
     slots: Arc<Semaphore>,
     bytes: Arc<Semaphore>,
@@ -68,8 +70,11 @@ struct Pending {
     /// Boxed, as a channel makes room for 32 at once.
     events: mpsc::Sender<Box<Event>>,
     opener: Option<Arc<Mutex<Opener>>>,
-    _share: (OwnedSemaphorePermit, Option<OwnedSemaphorePermit>),
+    _share: Share,
 }
+
+/// A request's slot, and if it is large its bytes.
+type Share = (OwnedSemaphorePermit, Option<OwnedSemaphorePermit>);
 
 pub(crate) enum Event {
     Item(Reply),
@@ -87,20 +92,40 @@ pub(crate) struct Exchange {
 }
 
 impl Link {
+    /// `first` is sent together with the hello, and its exchange is returned.
     pub(super) async fn open(
         io: Box<dyn Io>,
         local: PeerId,
         (peer, path, scope): (PeerId, Path, Scope),
         config: &Config,
         tasks: &Tasks,
-    ) -> Result<Arc<Self>> {
-        let Greeted { theirs, reader, sender, writer, .. } = framing::greet(io, config).await?;
+        first: Option<Request>,
+    ) -> Result<(Arc<Self>, Option<Exchange>)> {
+        let has_first = first.is_some();
+        let first = first.map(|request| Frame::Request(0, Some(request)));
+        let Greeted { theirs, reader, sender, writer, .. } = framing::greet(io, config, first).await?;
         let shared = Arc::new(Shared {
             pending: Mutex::new(Some(HashMap::new())),
             heard: Mutex::new(Instant::now()),
             closed: CancellationToken::new(),
         });
         let closing = Closing(shared.clone());
+        let link = Arc::new(Self {
+            peer,
+            path,
+            scope,
+            binding: Binding::new(&local.to_bytes(), &peer.to_bytes(), &theirs.nonce),
+            hello: theirs,
+            channels: Mutex::new(LruCache::new(CHANNELS)),
+            called: Mutex::default(),
+            sender,
+            slots: Arc::new(Semaphore::new(IN_FLIGHT)),
+            bytes: Arc::new(Semaphore::new(BYTES_IN_FLIGHT)),
+            next_id: Mutex::new(u64::from(has_first)),
+            shared,
+        });
+        let exchange =
+            if has_first { Some(link.expect(0, None, (link.place().await?.0, None))?) } else { None };
         tasks.spawn(async move {
             let ended = tokio::select! {
                 ended = closing.0.read(reader) => ended,
@@ -109,19 +134,7 @@ impl Link {
             };
             tracing::debug!(%peer, cause = ended.err().map(tracing::field::display), "an outgoing link ended");
         });
-        Ok(Arc::new(Self {
-            peer,
-            path,
-            scope,
-            binding: Binding::new(&local.to_bytes(), &peer.to_bytes(), &theirs.nonce),
-            hello: theirs,
-            channels: Mutex::new(LruCache::new(CHANNELS)),
-            sender,
-            slots: Arc::new(Semaphore::new(IN_FLIGHT)),
-            bytes: Arc::new(Semaphore::new(BYTES_IN_FLIGHT)),
-            next_id: Mutex::new(0),
-            shared,
-        }))
+        Ok((link, exchange))
     }
 
     pub(crate) fn is_closed(&self) -> bool {
@@ -138,6 +151,11 @@ impl Link {
         self.shared.closed.cancel();
     }
 
+    #[cfg(test)]
+    pub(crate) fn is_kept_warm(&self) -> bool {
+        self.called.lock().is_some()
+    }
+
     /// How long ago the peer last sent a frame.
     pub(crate) fn silence(&self) -> Duration {
         self.shared.heard.lock().elapsed()
@@ -148,15 +166,10 @@ impl Link {
         let size = framing::size_of(&request);
         // What a fetch brings back may be as large as anything that is sent.
         let moved = if matches!(request, Request::Fetch(..)) { self.hello.max_frame } else { size };
-        let event = patiently(moved, async {
-            self.start(self.place().await?, size, |_| Ok((request, None))).await?.next().await
+        patiently(moved, async {
+            self.start(self.place().await?, size, |_| Ok((request, None))).await?.response().await
         })
-        .await?;
-        match event {
-            Event::Plain(Response::Failed(error)) => Err(error),
-            Event::Plain(response) => Ok(response),
-            _ => Err(unexpected()),
-        }
+        .await
     }
 
     /// Waits until another request may be in flight.
@@ -179,15 +192,26 @@ impl Link {
             .then(|| self.bytes.clone().acquire_many_owned(size.min(BYTES_IN_FLIGHT) as u32));
         let bytes = OptionFuture::from(large).await.transpose().map_err(closed)?;
         let room = self.sender.reserve(size).await?;
-        let (events, receiver) = mpsc::channel(WINDOW as usize + 1);
         // Held until the frame is queued: ids and each channel's frames must leave in order.
         let mut next_id = self.next_id.lock();
         let id = *next_id;
         *next_id += 1;
         let (request, opener) = make(id)?;
-        let pending = Pending { events, opener, _share: (slot, bytes) };
-        self.shared.pending.lock().as_mut().ok_or_else(|| broken("it was closed"))?.insert(id, pending);
+        let exchange = self.expect(id, opener, (slot, bytes))?;
         self.sender.send(room, &Frame::Request(id, Some(request)));
+        Ok(exchange)
+    }
+
+    /// Makes ready for the answers to a request.
+    fn expect(
+        self: &Arc<Self>,
+        id: u64,
+        opener: Option<Arc<Mutex<Opener>>>,
+        share: Share,
+    ) -> Result<Exchange> {
+        let (events, receiver) = mpsc::channel(WINDOW as usize + 1);
+        let pending = Pending { events, opener, _share: share };
+        self.shared.pending.lock().as_mut().ok_or_else(|| broken("it was closed"))?.insert(id, pending);
         Ok(Exchange { link: self.clone(), id, events: receiver, finished: false, consumed: 0 })
     }
 }
@@ -218,6 +242,15 @@ impl Exchange {
             self.finished = true;
         }
         Ok(event)
+    }
+
+    /// The response to a request for the node itself.
+    pub(super) async fn response(mut self) -> Result<Response> {
+        match self.next().await? {
+            Event::Plain(Response::Failed(error)) => Err(error),
+            Event::Plain(response) => Ok(response),
+            _ => Err(unexpected()),
+        }
     }
 }
 

@@ -1,6 +1,12 @@
 //! Length-prefixed CBOR frames, written in batches and bounded in both directions.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
 
 use bytes::{Buf, BytesMut};
 use keryx_identity::cbor;
@@ -9,7 +15,7 @@ use keryx_wire::{Frame, Hello};
 use minicbor::{Decode, Encode};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf},
-    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
+    sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc},
     time::timeout,
 };
 
@@ -23,6 +29,8 @@ const HELLO_BYTES: usize = 4096;
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 /// Small frames are joined up to this size, and large ones are written in pieces of it.
 const CHUNK: usize = 64 * 1024;
+/// So many frames are written though more are coming, so that the peer works on them meanwhile.
+const BATCH: usize = 12;
 /// A peer that takes longer than this over one chunk is not reading.
 const STALL: Duration = Duration::from_secs(60);
 /// Bytes that may wait to be written before senders do.
@@ -42,7 +50,8 @@ pub(super) struct Greeted {
     pub(super) writer: Writer,
 }
 
-pub(super) async fn greet(io: Box<dyn Io>, config: &Config) -> Result<Greeted> {
+/// `first` is a small frame that need not wait for the other side's hello.
+pub(super) async fn greet(io: Box<dyn Io>, config: &Config, first: Option<Frame>) -> Result<Greeted> {
     let ours = Hello {
         network: config.network.clone(),
         nonce: rand::random(),
@@ -54,8 +63,10 @@ pub(super) async fn greet(io: Box<dyn Io>, config: &Config) -> Result<Greeted> {
     let io = Box::new(crate::tests::captures::tap(io, config)) as Box<dyn Io>;
     let (input, mut output) = tokio::io::split(io);
     let mut reader = Reader::new(input, HELLO_BYTES);
+    let mut opening = encode(&ours, 128);
+    opening.extend(first.iter().flat_map(|frame| encode(frame, 128)));
     let exchange = async {
-        write(&mut output, &encode(&ours, 128)).await?;
+        write(&mut output, &opening).await?;
         reader.next::<Hello>().await
     };
     let (theirs, _) =
@@ -69,8 +80,9 @@ pub(super) async fn greet(io: Box<dyn Io>, config: &Config) -> Result<Greeted> {
     }
     reader.limit = ours.max_frame;
     let (frames, queue) = mpsc::unbounded_channel();
-    let sender = Sender { frames, room: Arc::new(Semaphore::new(QUEUE_BYTES)), max_frame: theirs.max_frame };
-    Ok(Greeted { ours, theirs, reader, sender, writer: Writer { output, queue } })
+    let (room, batch) = (Arc::new(Semaphore::new(QUEUE_BYTES)), Arc::<Batch>::default());
+    let sender = Sender { frames, room, batch: batch.clone(), max_frame: theirs.max_frame };
+    Ok(Greeted { ours, theirs, reader, sender, writer: Writer { output, queue, batch } })
 }
 
 pub(super) struct Reader {
@@ -136,7 +148,15 @@ type Queued = (Vec<u8>, Option<OwnedSemaphorePermit>);
 pub(super) struct Sender {
     frames: mpsc::UnboundedSender<Queued>,
     room: Arc<Semaphore>,
+    batch: Arc<Batch>,
     max_frame: usize,
+}
+
+/// The frames that have been queued since the last write.
+#[derive(Default)]
+struct Batch {
+    frames: AtomicUsize,
+    full: Notify,
 }
 
 /// Room in the queue for one frame.
@@ -165,6 +185,9 @@ impl Sender {
     /// Never waits, so that a frame can be sealed and queued under one lock, in its order.
     pub(super) fn send(&self, room: Room, frame: &Frame) {
         let _ = self.frames.send((encode(frame, room.0.num_permits()), Some(room.0)));
+        if self.batch.frames.fetch_add(1, Ordering::Relaxed) + 1 == BATCH {
+            self.batch.full.notify_one();
+        }
     }
 
     /// For credits and cancellations, of which each request in flight causes a bounded number.
@@ -176,6 +199,7 @@ impl Sender {
 pub(super) struct Writer {
     output: WriteHalf<Box<dyn Io>>,
     queue: mpsc::UnboundedReceiver<Queued>,
+    batch: Arc<Batch>,
 }
 
 impl Writer {
@@ -183,7 +207,12 @@ impl Writer {
     pub(super) async fn run(mut self) -> Result<()> {
         while let Some((mut batch, _room)) = self.queue.recv().await {
             // The first frame wakes this task ahead of those that are about to queue theirs.
-            tokio::task::yield_now().await;
+            tokio::select! {
+                biased;
+                () = self.batch.full.notified() => {}
+                () = tokio::task::yield_now() => {}
+            }
+            self.batch.frames.store(0, Ordering::Relaxed);
             while batch.len() < CHUNK
                 && let Ok((frame, _)) = self.queue.try_recv()
             {

@@ -12,6 +12,7 @@ mod handler;
 pub(crate) mod offline;
 mod pool;
 mod server;
+mod warm;
 
 pub(crate) use channel::Channel;
 pub(crate) use client::{Event, Exchange, Link, RequestSlot};

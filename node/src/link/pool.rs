@@ -1,17 +1,28 @@
 //! The one outgoing link to each peer: opened on demand, shared, and replaced when it can be better.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::future::BoxFuture;
 use keryx_io::scope::Scope;
 use keryx_messaging::{Path, Result};
-use keryx_wire::Request;
+use keryx_wire::{Request, Response};
 use libp2p::PeerId;
 use parking_lot::Mutex;
-use tokio::{io::DuplexStream, sync::mpsc};
+use tokio::{
+    io::DuplexStream,
+    sync::{Semaphore, mpsc},
+};
 use tokio_util::compat::FuturesAsyncReadCompatExt;
 
-use super::{client::Link, framing::broken};
+use super::{
+    client::{Exchange, Link, patiently},
+    framing::broken,
+    warm,
+};
 use crate::{
     address::Peer,
     config::Config,
@@ -21,9 +32,12 @@ use crate::{
 
 /// After this much silence, a link is pinged before use. A transport takes ten seconds to notice a
 /// killed peer, and a call sent in that time could only end as `outcome_unknown`.
-const DOUBT: Duration = Duration::from_secs(1);
+pub(super) const DOUBT: Duration = Duration::from_secs(1);
 /// If a ping or a new stream takes this long, a fresh connection is tried beside it.
 const SECOND_TRY: Duration = Duration::from_secs(1);
+/// The pauses before dialling again if a new connection closes at once, as when the peer still counts this node's
+/// last ones against its limit.
+const REDIALS: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(400)];
 
 pub(crate) struct Links {
     config: Arc<Config>,
@@ -32,7 +46,12 @@ pub(crate) struct Links {
     slots: Mutex<HashMap<PeerId, Arc<Slot>>>,
     /// Where the far end of a link to this very node goes.
     to_itself: mpsc::Sender<DuplexStream>,
+    /// A permit for each link that may be kept warm.
+    warm: Arc<Semaphore>,
 }
+
+/// A link that is up, and the response to the request that showed so, if there was one.
+type Established = (Arc<Link>, Option<Response>);
 
 #[derive(Default)]
 struct Slot {
@@ -49,7 +68,8 @@ impl Links {
         tasks: Tasks,
     ) -> (Self, mpsc::Receiver<DuplexStream>) {
         let (to_itself, from_itself) = mpsc::channel(16);
-        (Self { config, net, tasks, slots: Mutex::default(), to_itself }, from_itself)
+        let warm = Arc::new(Semaphore::new(warm::LINKS));
+        (Self { config, net, tasks, slots: Mutex::default(), to_itself, warm }, from_itself)
     }
 
     /// A link that is known to be up, if there is one.
@@ -67,9 +87,38 @@ impl Links {
         Box::pin(async move {
             match self.ready(&peer.id) {
                 Some(link) => Ok(link),
-                None => Box::pin(self.establish(peer)).await,
+                None => Ok(Box::pin(self.establish(peer, None)).await?.0),
             }
         })
+    }
+
+    /// Sends a small request that is harmless to repeat. It takes the place of the ping on a quiet link, and
+    /// goes with the hello of a new one.
+    pub(crate) fn ask<'a>(&'a self, peer: &'a Peer, request: Request) -> BoxFuture<'a, Result<Response>> {
+        Box::pin(async move {
+            let (link, response) = match self.ready(&peer.id) {
+                Some(link) => (link, None),
+                None => Box::pin(self.establish(peer, Some(&request))).await?,
+            };
+            match response {
+                Some(response) => Ok(response),
+                None => link.request(request).await,
+            }
+        })
+    }
+
+    /// Notes a call. For a while after it the link is pinged in the background, so that the next call need not be.
+    pub(crate) fn keep_warm(&self, link: &Arc<Link>) {
+        let mut called = link.called.lock();
+        if called.is_none() {
+            if link.peer == self.net.id {
+                return;
+            }
+            let Ok(permit) = self.warm.clone().try_acquire_owned() else { return };
+            let time = Duration::from_secs(self.config.limits.idle_secs);
+            self.tasks.spawn(warm::keep(Arc::downgrade(link), time, permit));
+        }
+        *called = Some(Instant::now());
     }
 
     /// Closes the links that nothing has used for a while.
@@ -82,19 +131,36 @@ impl Links {
         });
     }
 
-    async fn establish(&self, peer: &Peer) -> Result<Arc<Link>> {
+    async fn establish(&self, peer: &Peer, first: Option<&Request>) -> Result<Established> {
         let slot = self.slots.lock().entry(peer.id).or_default().clone();
+        let open = async || match self.open(peer.id, &slot, first.cloned()).await? {
+            (link, Some(exchange)) => Ok((link, Some(patiently(0, exchange.response()).await?))),
+            (link, None) => Result::<Established>::Ok((link, None)),
+        };
         let reuse = async {
             match self.current(&peer.id) {
                 // A ping would wait for a place, and the link be taken for dead.
-                Some(link) if link.free_place().is_none() => Ok(link),
-                Some(link) => link.request(Request::Ping).await.map(|_| link),
-                None => self.open(peer.id, &slot).await,
+                Some(link) if link.free_place().is_none() => Ok((link, None)),
+                Some(link) => {
+                    let response = link.request(first.cloned().unwrap_or(Request::Ping)).await?;
+                    Ok((link, Some(response)))
+                }
+                None => open().await,
             }
         };
         let fresh = async {
+            for pause in REDIALS {
+                self.net.dial(peer).await?;
+                let connected = Instant::now();
+                match open().await {
+                    Err(error) if error.retry() && connected.elapsed() < SECOND_TRY => {
+                        tokio::time::sleep(pause).await
+                    }
+                    opened => return opened,
+                }
+            }
             self.net.dial(peer).await?;
-            self.open(peer.id, &slot).await
+            open().await
         };
         if peer.id == self.net.id {
             return reuse.await;
@@ -115,37 +181,36 @@ impl Links {
     }
 
     /// Opens a link on the best connection, unless another task has just done so.
-    async fn open(&self, peer: PeerId, slot: &Slot) -> Result<Arc<Link>> {
+    async fn open(
+        &self,
+        peer: PeerId,
+        slot: &Slot,
+        first: Option<Request>,
+    ) -> Result<(Arc<Link>, Option<Exchange>)> {
         let local = self.net.id;
-        let config = &self.config;
-        let link = if peer == local {
+        if peer == local {
             let (near, far) = tokio::io::duplex(256 * 1024);
             self.to_itself.send(far).await.map_err(|_| tasks::stopping())?;
-            Link::open(Box::new(near), local, (peer, Path::Direct, Scope::Loopback), config, &self.tasks)
-                .await?
-        } else {
-            let connection =
-                self.net.connections.best(&peer).ok_or_else(|| broken("the connection closed"))?;
-            let turn = match &mut *slot.opening.lock() {
-                Some((id, turn)) if *id == connection.id => turn.clone(),
-                other => other.insert((connection.id, Arc::default())).1.clone(),
-            };
-            let _turn = turn.lock().await;
-            if let Some(link) = self.ready(&peer) {
-                return Ok(link);
-            }
-            let stream = self.net.open_stream(peer, &connection).await?.compat();
-            let link = Link::open(
-                Box::new(stream),
-                local,
-                (peer, connection.path, connection.scope),
-                config,
-                &self.tasks,
-            )
-            .await?;
-            return Ok(slot.link.lock().insert(link).clone());
+            let other = (peer, Path::Direct, Scope::Loopback);
+            let (link, _) = Link::open(Box::new(near), local, other, &self.config, &self.tasks, None).await?;
+            let mut held = slot.link.lock();
+            let link =
+                held.clone().filter(|held| !held.is_closed()).unwrap_or_else(|| held.insert(link).clone());
+            return Ok((link, None));
+        }
+        let connection = self.net.connections.best(&peer).ok_or_else(|| broken("the connection closed"))?;
+        let turn = match &mut *slot.opening.lock() {
+            Some((id, turn)) if *id == connection.id => turn.clone(),
+            other => other.insert((connection.id, Arc::default())).1.clone(),
         };
-        let mut held = slot.link.lock();
-        Ok(held.clone().filter(|held| !held.is_closed()).unwrap_or_else(|| held.insert(link).clone()))
+        let _turn = turn.lock().await;
+        if let Some(link) = self.ready(&peer) {
+            return Ok((link, None));
+        }
+        let stream = Box::new(self.net.open_stream(peer, &connection).await?.compat());
+        let other = (peer, connection.path, connection.scope);
+        let (link, exchange) = Link::open(stream, local, other, &self.config, &self.tasks, first).await?;
+        *slot.link.lock() = Some(link.clone());
+        Ok((link, exchange))
     }
 }

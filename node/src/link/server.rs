@@ -133,7 +133,7 @@ impl<H: Handler> Listener<H> {
     ) {
         let served = async {
             let Greeted { ours, theirs, mut reader, sender, writer } =
-                framing::greet(io, &self.config).await?;
+                framing::greet(io, &self.config, None).await?;
             reader.unfinished = unfinished;
             let client = Client {
                 peer,

@@ -171,10 +171,25 @@ impl Courier {
                 work.changed().await
             };
             tokio::select! {
-                () = sleep(pause) => {}
+                () = self.rest(mail, pause) => {}
                 () = self.heard.notified() => self.reschedule(Schedule::heard_from_recipient),
                 _ = new_work, if !is_resting => {}
             }
+        }
+    }
+
+    /// Waits until the next try.
+    async fn rest(&self, mail: &Mail, mut pause: Duration) {
+        loop {
+            sleep(pause).await;
+            if !self.is_stored(mail) || self.is_linked(mail) {
+                return;
+            }
+            let postpone = |schedule: &mut Schedule| {
+                schedule.postpone(Instant::now(), rand::random(), &mut mail.stored_retries.lock())
+            };
+            let Some(longer) = self.reschedule(postpone) else { return };
+            pause = longer;
         }
     }
 

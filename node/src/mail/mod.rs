@@ -25,10 +25,11 @@ pub(crate) use denied::DeniedMembers;
 pub(crate) use envelopes::{Route, TOKENS};
 pub(crate) use files::Spool;
 use keryx_identity::{Did, Hash};
-use keryx_messaging::{Result, inbox, outbox, store::Read};
+use keryx_messaging::{Result, inbox, outbox, retry::Pace, store::Read};
 pub(crate) use letter::Origin;
 pub use letter::{Carrier, Labels, Letter};
 pub(crate) use outside::nameless;
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 pub(crate) use topics::{ANSWER_TYPE, TopicNews};
 pub(crate) use waiters::{PacketNews, Recent, Waiters};
@@ -69,6 +70,8 @@ pub(crate) struct Mail {
     /// Secret, and new at each start. It names the outbox's streams.
     pub(crate) run: Hash,
     pub(crate) recent: Recent,
+    /// Turns at trying a recipient whose mailboxes have its mail.
+    pub(crate) stored_retries: Mutex<Pace>,
     /// Refusals that are on their way to strangers.
     pub(crate) refusals: Arc<Semaphore>,
     pub(crate) carrier: OnceLock<Box<dyn Carrier>>,

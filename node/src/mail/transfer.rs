@@ -1,26 +1,15 @@
 //! Sending a file's chunks over a live channel, from wherever the recipient has got to.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Instant};
 
-use futures::{StreamExt, TryStreamExt, stream};
-use keryx_messaging::{Chunk, Code, HeldChunks, Manifest, Outcome, Parcel, Receipt, Result, outbox};
+use futures::{TryStreamExt, stream::FuturesOrdered};
+use keryx_messaging::{
+    Chunk, Code, HeldChunks, Manifest, Outcome, Parcel, Receipt, Result, outbox, window::Window,
+};
 use keryx_wire::{Ask, Reply, unexpected};
 
 use super::{Mail, courier::Courier};
 use crate::{agents::AgentState, session::Session};
-
-/// Parcels on their way at once: enough to keep the link and the disk busy together.
-const WINDOW: usize = 4;
-/// A parcel is one sync, and it grows to this many chunks, which every node's frames can hold.
-const MOST_CHUNKS: usize = 4;
-/// It grows only while it is answered so soon, since a message waits behind it.
-const PROMPT: Duration = Duration::from_millis(200);
 
 /// How far a file has come.
 #[derive(Clone, Default)]
@@ -60,34 +49,41 @@ impl Mail {
         };
         let ask =
             || offer(session.clone(), Parcel { messages: vec![file.message.clone()], ..Parcel::default() });
+        let asked = Instant::now();
         let mut receipt = ask().await?;
         if let Some(Receipt { outcome: Outcome::Receiving(have), .. }) = receipt {
             let id = position.id(&from, &to);
             courier.files.lock().insert(id, FileProgress { chunks: have.count(), have: have.clone() });
-            let per_parcel = AtomicUsize::new(1);
-            let send_chunks = async |indices: Vec<u64>| {
+            let mut window = Window::new(asked.elapsed());
+            let send_chunks = async |indices: Vec<u64>, on_their_way: usize| {
                 let started = Instant::now();
                 let chunks = self.read_chunks(from, &file, &indices).await?;
                 // Asked for each parcel, so that a transfer moves to a direct connection when one opens.
                 offer(self.sessions.connect(agent, to).await?, Parcel { chunks, ..Parcel::default() })
                     .await?;
-                let next = if started.elapsed() < PROMPT { 2 * indices.len() } else { indices.len() / 2 };
-                per_parcel.store(next.clamp(1, MOST_CHUNKS), Ordering::Relaxed);
                 courier.worked();
+                let count = indices.len();
                 if let Some(progress) = courier.files.lock().get_mut(&id) {
-                    progress.chunks += indices.len() as u64;
+                    progress.chunks += count as u64;
                     indices.into_iter().for_each(|index| progress.have.insert(index));
                 }
-                Result::<()>::Ok(())
+                Result::<_>::Ok((count, on_their_way, started.elapsed()))
             };
             let mut missing =
                 (0..total).filter(|index| !have.contains(*index)).collect::<Vec<_>>().into_iter();
-            let parcels = std::iter::from_fn(|| {
-                let indices: Vec<_> = missing.by_ref().take(per_parcel.load(Ordering::Relaxed)).collect();
-                (!indices.is_empty()).then_some(indices)
-            });
             // In order, so that a failure does not cancel the chunks before it.
-            stream::iter(parcels).map(send_chunks).buffered(WINDOW).try_collect::<()>().await?;
+            let mut unanswered = FuturesOrdered::new();
+            let mut on_their_way = 0;
+            loop {
+                while unanswered.len() < window.parcels() && !missing.as_slice().is_empty() {
+                    let indices: Vec<_> = missing.by_ref().take(window.chunks()).collect();
+                    on_their_way += indices.len();
+                    unanswered.push_back(send_chunks(indices, on_their_way));
+                }
+                let Some((chunks, with_it, took)) = unanswered.try_next().await? else { break };
+                on_their_way -= chunks;
+                window.answered(with_it, took);
+            }
             receipt = ask().await?;
         }
         let receipt = receipt.filter(|receipt| !matches!(receipt.outcome, Outcome::Receiving(_)));

@@ -1,6 +1,9 @@
 //! The calling side of a negotiation, and remembering its result.
 
-use std::sync::{Arc, atomic::Ordering};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Instant,
+};
 
 use hashlink::LruCache;
 use keryx_identity::{Did, Hash};
@@ -13,6 +16,7 @@ use keryx_text::list_names;
 use keryx_wire::{Ask, Reply, unexpected};
 use minicbor::{Decode, Encode};
 use parking_lot::Mutex;
+use tokio::sync::OwnedMutexGuard;
 
 use super::{
     Negotiator,
@@ -39,6 +43,20 @@ pub(crate) struct Agreement {
     pub(crate) protocol: Hash,
     #[n(1)]
     pub(crate) idempotent: bool,
+}
+
+pub(crate) enum Found {
+    Agreed(Agreement),
+    Missing(Box<Missing>),
+}
+
+/// A skill on which nothing is agreed yet. Other calls of it wait until this is dropped.
+pub(crate) struct Missing {
+    /// The number for a negotiation that a first call makes.
+    pub(crate) id: u64,
+    pub(crate) skill: String,
+    subject: Subject,
+    _turn: OwnedMutexGuard<()>,
 }
 
 /// A peer, and the hash of a skill's name or of a task.
@@ -80,44 +98,89 @@ impl Agreements {
 }
 
 impl Negotiator {
-    /// The agreement for calling a peer's skill, and whether it took a negotiation just now.
+    /// The agreement for calling a peer's skill, or else the turn to make one.
     /// `failed` is a protocol that the peer has stopped serving.
-    pub(crate) async fn agree_on_skill(
-        self: &Arc<Self>,
+    pub(crate) async fn find_agreement(
+        &self,
         agent: &AgentState,
         session: &Session,
         skill: &str,
         failed: Option<Hash>,
-    ) -> Result<(Agreement, bool)> {
+    ) -> Result<Found> {
         // Each replica has its own, since their skills differ during a deploy.
-        let peer = session.pair.1;
-        let subject = (peer, Hash::of(skill.as_bytes()));
+        let subject = (session.pair.1, Hash::of(skill.as_bytes()));
         let usable = |agreement: &Agreement| Some(agreement.protocol) != failed;
         let cached = || agent.extension::<Agreements>().skills.lock().get(&subject).copied().filter(usable);
         if let Some(agreement) = cached() {
-            return Ok((agreement, false));
+            return Ok(Found::Agreed(agreement));
         }
         Box::pin(async {
-            let _turn = agent.extension::<Agreements>().turns.of(subject).lock_owned().await;
+            let turn = agent.extension::<Agreements>().turns.of(subject).lock_owned().await;
             let key = (agent.did, subject.0, subject.1);
             let known = match cached() {
                 None => self.store.read(move |db| AGREEMENTS.get(db, &key)).await?.filter(usable),
                 cached => cached,
             };
-            let agreement = match known {
-                Some(agreement) => agreement,
-                None => {
-                    let (document, idempotent) = self.propose_skill(session, skill).await?;
-                    let agreement = Agreement { protocol: document.hash(), idempotent };
-                    self.documents.keep(&document, move |txn| AGREEMENTS.put(txn, &key, &agreement)).await?;
-                    self.note_agreement(agent, peer, &document);
-                    agreement
-                }
+            let Some(agreement) = known else {
+                let missing = Missing { id: rand::random(), skill: skill.into(), subject, _turn: turn };
+                return Ok(Found::Missing(Box::new(missing)));
             };
             agent.extension::<Agreements>().skills.lock().insert(subject, agreement);
-            Ok((agreement, known.is_none()))
+            Ok(Found::Agreed(agreement))
         })
         .await
+    }
+
+    /// Reads the peer's card, and proposes the document that it describes.
+    pub(crate) async fn negotiate_skill(
+        &self,
+        agent: &AgentState,
+        session: &Session,
+        missing: Missing,
+    ) -> Result<Agreement> {
+        let (document, idempotent) = self.propose_skill(session, &missing.skill).await?;
+        Ok(self.conclude(agent, missing, &document, idempotent).await)
+    }
+
+    /// Takes the document that a peer has sent in answer to a first call, which was made at `started`.
+    pub(crate) async fn adopt_skill(
+        &self,
+        agent: &AgentState,
+        missing: Missing,
+        text: &[u8],
+        idempotent: bool,
+        started: Instant,
+    ) -> Result<Agreement> {
+        let document = protocol::parse(text).map_err(|_| unexpected())?;
+        if !matches!(call_typed(&document, &missing.skill), Move::Ratify(_)) {
+            return Err(unexpected());
+        }
+        let peer = missing.subject.0;
+        Party { negotiator: self, agent, peer, id: missing.id, side: Side::Initiator }
+            .agree_at_once(&document)?;
+        self.config.hooks.negotiated.iter().for_each(|tell| tell(peer, true, started.elapsed()));
+        Ok(self.conclude(agent, missing, &document, idempotent).await)
+    }
+
+    /// The skill may be running by now, so a disk that fails costs only another negotiation after a restart.
+    async fn conclude(
+        &self,
+        agent: &AgentState,
+        missing: Missing,
+        document: &Document,
+        idempotent: bool,
+    ) -> Agreement {
+        let (peer, skill) = missing.subject;
+        let key = (agent.did, peer, skill);
+        let agreement = Agreement { protocol: document.hash(), idempotent };
+        if let Err(error) =
+            self.documents.keep(document, move |txn| AGREEMENTS.put(txn, &key, &agreement)).await
+        {
+            tracing::warn!(agent = agent.name, %peer, %error, "an agreement was not saved");
+        }
+        self.note_agreement(agent, peer, document);
+        agent.extension::<Agreements>().skills.lock().insert(missing.subject, agreement);
+        agreement
     }
 
     async fn propose_skill(&self, session: &Session, skill: &str) -> Result<(Arc<Document>, bool)> {
@@ -155,7 +218,7 @@ impl Negotiator {
         proposal: &Document,
         play: impl Fn(Arc<Document>, Negotiation) -> F,
     ) -> Result<Arc<Document>> {
-        let started = std::time::Instant::now();
+        let started = Instant::now();
         let outcome = self.take_turns(session, proposal, play).await;
         self.config
             .hooks

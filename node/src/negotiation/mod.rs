@@ -8,7 +8,7 @@ mod timelines;
 
 use std::sync::{Arc, atomic::AtomicU64};
 
-pub(crate) use agree::Agreements;
+pub(crate) use agree::{Agreement, Agreements, Found, Missing};
 pub(crate) use party::Party;
 pub use policy::{Candidate, Choice, Method, Policy, Side, Thresholds, Turn, Usage};
 pub use program::Program;

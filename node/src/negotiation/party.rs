@@ -2,7 +2,10 @@
 
 use keryx_identity::Did;
 use keryx_messaging::{Code, Result};
-use keryx_meta_protocol::negotiation::{Move, Negotiation, Side};
+use keryx_meta_protocol::{
+    Document,
+    negotiation::{Move, Negotiation, Side},
+};
 
 use super::Negotiator;
 use crate::agents::AgentState;
@@ -16,6 +19,14 @@ pub(crate) struct Party<'a> {
 }
 
 impl Party<'_> {
+    /// The negotiation of a first call: the caller proposes a skill's own document, and both ratify it.
+    pub(crate) fn agree_at_once(&self, document: &Document) -> Result<()> {
+        let mut negotiation = Negotiation::new(self.negotiator.config.limits.negotiation_rounds);
+        self.apply(&mut negotiation, Side::Initiator, &Move::Propose(document.text().as_bytes().into()))?;
+        self.apply(&mut negotiation, Side::Responder, &Move::Ratify(document.hash()))?;
+        self.apply(&mut negotiation, Side::Initiator, &Move::Ratify(document.hash()))
+    }
+
     /// Applies a move of either side, and adds it to the timeline.
     pub(crate) fn apply(&self, negotiation: &mut Negotiation, by: Side, played: &Move) -> Result<()> {
         let applied = negotiation.apply(by, played).map(drop);

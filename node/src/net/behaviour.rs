@@ -28,6 +28,7 @@ use super::{
     handshakes::Handshakes,
     members::Members,
     nat::Nat,
+    pumped::Pumped,
     punching::Punching,
     relay::Relay,
     streams::Streams,
@@ -101,6 +102,8 @@ pub(super) fn build(
         .and_then(move |(other, muxer), end| gate::linger_if(other == peer && end.is_dialer(), other, muxer))
         .and_then(move |(peer, muxer), _| gate::pass(members.clone(), peer, muxer));
     let settings = swarm::Config::with_tokio_executor()
+        // A stream's first bytes go with the name of its protocol, which halves the time of each step of a lookup.
+        .with_substream_upgrade_protocol_override(Version::V1Lazy)
         .with_idle_connection_timeout(Duration::from_secs(config.limits.idle_secs));
     let bounded = Handshakes::new(TransportTimeout::new(gated, CONNECTING).boxed());
     Ok(Swarm::new(bounded.boxed(), behaviour, peer, settings))
@@ -118,7 +121,7 @@ fn transport(
             $raw.upgrade(Version::V1Lazy)
                 .authenticate(noise::Config::new(key).map_err(failed)?)
                 .multiplex(yamux::Config::default())
-                .map(|(peer, muxer), _| (peer, StreamMuxerBox::new(muxer)))
+                .map(|(peer, muxer), _| (peer, StreamMuxerBox::new(Pumped::new(StreamMuxerBox::new(muxer)))))
         };
     }
     let Dialers { direct, circuits, forwarded } = dialers;

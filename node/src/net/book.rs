@@ -52,15 +52,15 @@ impl Book {
         let old = self.peers.insert(peer, addresses.clone());
         if old.as_ref() != Some(&addresses) {
             self.changed = true;
-            dht.kad.remove_peer(&peer);
+            dht.table.remove(&peer);
         }
-        dht.admit(peer, addresses);
+        dht.admit(Peer { id: peer, addresses });
     }
 
     /// Drops a peer that has stopped being a DHT server.
     pub(super) fn forget(&mut self, dht: &mut Dht, peer: &PeerId) {
         self.changed |= self.peers.remove(peer).is_some();
-        dht.kad.remove_peer(peer);
+        dht.table.remove(peer);
     }
 
     /// The next few peers to try as ways in, the most recently seen first.

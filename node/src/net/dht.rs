@@ -1,9 +1,10 @@
-//! Kademlia's routing table and wire protocol, with what peers tell it filtered first.
+//! Kademlia's wire protocol, with what peers tell it filtered first.
 //!
 //! Lookups are a [`Walk`](keryx_discovery::Walk) and not libp2p's own, which asks nearly twice the
 //! peers that it needs, and three times that on disjoint paths.
 
 use std::{
+    num::NonZeroUsize,
     task::{Context, Poll},
     time::{Duration, Instant},
 };
@@ -13,10 +14,10 @@ use keryx_messaging::{Code, Result};
 use libp2p::{
     Multiaddr, PeerId, StreamProtocol,
     core::Endpoint,
-    kad,
+    kad::{self, store::RecordStore},
     swarm::{
-        ConnectionDenied, ConnectionId, DialError, FromSwarm, NetworkBehaviour, THandler, THandlerInEvent,
-        THandlerOutEvent, ToSwarm,
+        ConnectionDenied, ConnectionId, DialError, FromSwarm, NetworkBehaviour, NotifyHandler, THandler,
+        THandlerInEvent, THandlerOutEvent, ToSwarm,
     },
 };
 
@@ -25,16 +26,12 @@ use super::{
     lies::DhtMisbehaviour,
     records::Records,
     requests::{Answer, Event, Requests},
+    table::{ADDRESSES_PER_PEER, Admission, Table},
     wrapping::delegate_handlers,
 };
 use crate::address::{self, Peer, without_peer};
 
-/// With a record of 8 KiB, 20 peers with this many addresses fit a packet.
-pub(super) const ADDRESSES_PER_PEER: usize = 8;
 const PACKET_BYTES: usize = 64 * 1024;
-/// A newcomer to a full bucket has Kademlia dial the oldest peer there, to whom this node may be such a
-/// newcomer in turn. Without a pause, each connection would cause others without end.
-const CHALLENGE: Duration = Duration::from_mins(5);
 /// Others go on naming a dead peer; for this long after a failed dial, lookups skip it at those addresses.
 const SHUN: Duration = Duration::from_secs(60);
 
@@ -46,12 +43,12 @@ pub(super) type HandlerOrder = THandlerInEvent<Kademlia>;
 
 pub(super) struct Dht {
     pub(super) kad: Kademlia,
+    pub(super) table: Table,
     pub(super) protocol: StreamProtocol,
     pub(super) lies: DhtMisbehaviour,
     pub(super) requests: Requests,
     connections: Connections,
     failed: LruCache<PeerId, (Instant, Vec<Multiaddr>)>,
-    challenged: Instant,
 }
 
 impl Dht {
@@ -73,13 +70,15 @@ impl Dht {
             .set_replication_interval(None)
             .set_provider_publication_interval(None)
             .set_caching(kad::Caching::Disabled)
+            // Its own routing table stays empty.
+            .set_kbucket_size(NonZeroUsize::MIN)
             .set_kbucket_inserts(kad::BucketInserts::Manual);
         Ok(Self {
             kad: Kademlia::with_config(local, records, config),
             protocol,
             lies: DhtMisbehaviour::default(),
             requests: Requests::default(),
-            challenged: Instant::now(),
+            table: Table::new(local, Instant::now()),
             connections,
             failed: LruCache::new(1024),
         })
@@ -90,22 +89,13 @@ impl Dht {
         self.failed.clear();
     }
 
-    pub(super) fn table_size(&mut self) -> usize {
-        self.kad.kbuckets().map(|bucket| bucket.num_entries()).sum()
-    }
-
     /// Puts a peer in the routing table, if its bucket has room or is due to be challenged.
-    pub(super) fn admit(&mut self, peer: PeerId, addresses: Vec<Multiaddr>) {
-        let is_shut = self.kad.kbucket(peer).is_some_and(|bucket| {
-            bucket.num_entries() >= kad::K_VALUE.get()
-                && bucket.iter().all(|entry| *entry.node.key.preimage() != peer)
-        });
-        if is_shut && self.challenged.elapsed() < CHALLENGE {
-            return;
-        }
-        self.challenged = if is_shut { Instant::now() } else { self.challenged };
-        for address in addresses {
-            self.kad.add_address(&peer, address);
+    pub(super) fn admit(&mut self, peer: Peer) {
+        let id = peer.id;
+        match self.table.admit(peer, |peer| self.connections.best(peer).is_some(), Instant::now()) {
+            Admission::Entered => self.requests.push(ToSwarm::GenerateEvent(Event::Admitted(id))),
+            Admission::Challenges(oldest) => self.requests.push(ToSwarm::Dial { opts: oldest.into() }),
+            Admission::Unchanged => {}
         }
     }
 
@@ -129,9 +119,37 @@ impl Dht {
         named.into_iter().take(kad::K_VALUE.get()).filter_map(admitted).collect()
     }
 
+    /// The peers closest to a key, for the peer that `asks`.
+    fn closer(&self, key: Vec<u8>, asks: PeerId) -> Vec<kad::KadPeer> {
+        let named = |(node_id, addresses): (PeerId, &[Multiaddr])| kad::KadPeer {
+            node_id,
+            multiaddrs: addresses
+                .iter()
+                .filter_map(|address| address.clone().with_p2p(node_id).ok())
+                .collect(),
+            connection_ty: kad::ConnectionType::NotConnected,
+        };
+        let key = kad::KBucketKey::new(key);
+        self.table
+            .closest(&key)
+            .filter(|(peer, _)| *peer != asks)
+            .take(kad::K_VALUE.get())
+            .map(named)
+            .collect()
+    }
+
+    fn respond(&mut self, peer_id: PeerId, connection: ConnectionId, mut event: HandlerOrder) {
+        self.lies.falsify(&mut event);
+        self.requests.push(ToSwarm::NotifyHandler {
+            peer_id,
+            handler: NotifyHandler::One(connection),
+            event,
+        });
+    }
+
     fn shun(&mut self, peer: PeerId, addresses: impl Iterator<Item = Multiaddr>) {
         let mut failed: Vec<_> = addresses.map(without_peer).collect();
-        failed.iter().for_each(|address| drop(self.kad.remove_address(&peer, address)));
+        self.table.drop_addresses(&peer, &failed);
         failed.extend(self.failed.remove(&peer).into_iter().flat_map(|(_, earlier)| earlier));
         failed.truncate(2 * ADDRESSES_PER_PEER);
         self.failed.insert(peer, (Instant::now(), failed));
@@ -154,6 +172,20 @@ impl NetworkBehaviour for Dht {
             }
             HandlerEvent::PutRecordRes { query_id, .. } => (query_id, Some(Answer::Stored)),
             HandlerEvent::QueryError { query_id, .. } => (query_id, None),
+            HandlerEvent::FindNodeReq { key, request_id } => {
+                let closer_peers = self.closer(key, peer);
+                return self.respond(
+                    peer,
+                    connection,
+                    HandlerOrder::FindNodeRes { closer_peers, request_id },
+                );
+            }
+            HandlerEvent::GetRecord { key, request_id } => {
+                let record = self.kad.store_mut().get(&key).map(std::borrow::Cow::into_owned);
+                let closer_peers = self.closer(key.to_vec(), peer);
+                let response = HandlerOrder::GetRecordRes { record, closer_peers, request_id };
+                return self.respond(peer, connection, response);
+            }
             HandlerEvent::PutRecord { record, request_id } => {
                 let source = self.connections.scope(&peer);
                 let event =
@@ -181,16 +213,31 @@ impl NetworkBehaviour for Dht {
         self.kad.on_swarm_event(event);
         self.requests.on_swarm_event(event);
         match event {
-            FromSwarm::ConnectionEstablished(established) => drop(self.failed.remove(&established.peer_id)),
+            FromSwarm::ConnectionEstablished(established) => {
+                let (peer, endpoint) = (established.peer_id, established.endpoint);
+                self.failed.remove(&peer);
+                let is_direct_dial = endpoint.is_dialer() && !endpoint.is_relayed();
+                self.table
+                    .seen(&peer, is_direct_dial.then(|| without_peer(endpoint.get_remote_address().clone())));
+                if is_direct_dial {
+                    let failed: Vec<_> =
+                        established.failed_addresses.iter().cloned().map(without_peer).collect();
+                    self.table.drop_addresses(&peer, &failed);
+                }
+            }
             FromSwarm::DialFailure(failure) => {
-                match (failure.peer_id.filter(|peer| self.connections.best(peer).is_none()), failure.error) {
-                    (Some(peer), DialError::Transport(tried)) => {
+                let Some(peer) = failure.peer_id.filter(|peer| self.connections.best(peer).is_none()) else {
+                    return;
+                };
+                match failure.error {
+                    DialError::Transport(tried) => {
                         self.shun(peer, tried.iter().map(|(address, _)| address.clone()))
                     }
-                    (Some(peer), DialError::WrongPeerId { address, .. }) => {
-                        self.shun(peer, [address.clone()].into_iter())
-                    }
-                    _ => {}
+                    DialError::WrongPeerId { address, .. } => self.shun(peer, [address.clone()].into_iter()),
+                    _ => return,
+                }
+                if let Some(newcomer) = self.table.failed(&peer) {
+                    self.requests.push(ToSwarm::GenerateEvent(Event::Admitted(newcomer)));
                 }
             }
             _ => {}
@@ -199,12 +246,12 @@ impl NetworkBehaviour for Dht {
 
     fn handle_pending_outbound_connection(
         &mut self,
-        id: ConnectionId,
+        _: ConnectionId,
         peer: Option<PeerId>,
-        addresses: &[Multiaddr],
-        role: Endpoint,
+        _: &[Multiaddr],
+        _: Endpoint,
     ) -> Result<Vec<Multiaddr>, ConnectionDenied> {
-        self.kad.handle_pending_outbound_connection(id, peer, addresses, role)
+        Ok(peer.map(|peer| self.table.addresses(&peer).to_vec()).unwrap_or_default())
     }
 
     delegate_handlers!(kad);
@@ -214,21 +261,10 @@ impl NetworkBehaviour for Dht {
             return Poll::Ready(action);
         }
         loop {
-            let action = std::task::ready!(self.kad.poll(cx));
-            // A small table starts Kademlia's own bootstrap, which no setting turns off.
-            self.kad.iter_queries_mut().for_each(|mut query| query.finish());
-            return Poll::Ready(match action {
-                ToSwarm::GenerateEvent(kad::Event::RoutingUpdated { is_new_peer: true, peer, .. }) => {
-                    ToSwarm::GenerateEvent(Event::Admitted(peer))
-                }
-                ToSwarm::NotifyHandler { event: HandlerOrder::FindNodeReq { .. }, .. } => continue,
-                ToSwarm::NotifyHandler { peer_id, handler, mut event } => {
-                    self.lies.falsify(&mut event);
-                    ToSwarm::NotifyHandler { peer_id, handler, event }
-                }
-                ToSwarm::Dial { opts } => ToSwarm::Dial { opts },
-                _ => continue,
-            });
+            // What is left to Kademlia is to acknowledge records, and to tell connections of its mode.
+            if let ToSwarm::NotifyHandler { peer_id, handler, event } = std::task::ready!(self.kad.poll(cx)) {
+                return Poll::Ready(ToSwarm::NotifyHandler { peer_id, handler, event });
+            }
         }
     }
 }

@@ -26,7 +26,6 @@ use super::{
     budget::Source,
     commands::Command,
     connections::Connections,
-    dht::ADDRESSES_PER_PEER,
     dials::Dials,
     forward::Forwarder,
     growth::Growth,
@@ -36,6 +35,7 @@ use super::{
     refresh::Refresh,
     requests::Event,
     streams::Purpose,
+    table::ADDRESSES_PER_PEER,
 };
 use crate::{
     address::{self, Peer, is_relayed, without_peer},
@@ -178,10 +178,9 @@ impl Driver {
                 let arrived = self.connections.best(&peer).filter(|way| way.dialled.is_none()).map(|_| peer);
                 let own = kad::KBucketKey::from(*self.swarm.local_peer_id());
                 let dht = &mut self.swarm.behaviour_mut().dht;
-                let closest = dht.kad.get_closest_local_peers(&own).take(kad::K_VALUE.get());
-                let is_due =
-                    self.growth.is_due(closest.map(kad::KBucketKey::into_preimage).collect(), arrived);
-                let is_small = dht.table_size() <= kad::K_VALUE.get();
+                let closest = dht.table.closest(&own).take(kad::K_VALUE.get());
+                let is_due = self.growth.is_due(closest.map(|(peer, _)| peer).collect(), arrived);
+                let is_small = dht.table.len() <= kad::K_VALUE.get();
                 if is_small {
                     self.refresh.small_table_grew();
                 }
@@ -292,14 +291,14 @@ impl Driver {
         self.book.save();
         let dht = &mut self.swarm.behaviour_mut().dht;
         self.queries.tick(dht);
-        for key in self.refresh.due(dht.kad.kbuckets().count()) {
+        for key in self.refresh.due(dht.table.buckets()) {
             self.queries.closest(dht, key, kad::K_VALUE.get(), oneshot::channel().0);
         }
         if self.swept.elapsed() > EXPIRY_SWEEP {
             self.swept = Instant::now();
             dht.kad.store_mut().expire();
         }
-        if dht.table_size() > 0 {
+        if dht.table.len() > 0 {
             self.reseed.1.reset();
         } else if self.reseed.0 <= Instant::now() {
             self.reseed.0 = Instant::now() + self.reseed.1.next();

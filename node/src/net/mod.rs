@@ -22,6 +22,7 @@ mod listen;
 pub(crate) mod members;
 mod nat;
 mod probes;
+mod pumped;
 mod punching;
 mod queries;
 mod reach;
@@ -31,6 +32,7 @@ mod relay;
 mod requests;
 pub(crate) mod standby;
 mod streams;
+mod table;
 mod trial;
 pub(crate) mod websocket;
 mod wire;
@@ -406,7 +408,17 @@ impl Net {
 
     pub(crate) async fn table_size(&self) -> Result<usize> {
         self.commands
-            .ask(|driver, reply| reply.send(driver.swarm.behaviour_mut().dht.table_size()).unwrap_or(()))
+            .ask(|driver, reply| reply.send(driver.swarm.behaviour().dht.table.len()).unwrap_or(()))
+            .await
+    }
+
+    /// Every peer in the routing table, unless it has `count` or more.
+    pub(crate) async fn peers_if_fewer_than(&self, count: usize) -> Result<Vec<PeerId>> {
+        self.commands
+            .ask(move |driver, reply| {
+                let table = &driver.swarm.behaviour().dht.table;
+                drop(reply.send(table.peers().filter(|_| table.len() < count).collect()));
+            })
             .await
     }
 

@@ -153,8 +153,8 @@ impl Queries {
             Some(peers) => {
                 peers.into_iter().map(|peer| (key.distance(&KBucketKey::from(peer.id)), peer)).collect()
             }
-            None => (dht.kad.get_closest_local_peers(&key).take(SEEDS))
-                .map(|peer| (key.distance(&peer), Peer::from(peer.into_preimage())))
+            None => (dht.table.closest(&key).take(SEEDS))
+                .map(|(peer, _)| (key.distance(&KBucketKey::from(peer)), Peer::from(peer)))
                 .collect(),
         };
         self.open.insert(id, Query { key, walk: Walk::new(wanted, known), goal, started: Instant::now() });

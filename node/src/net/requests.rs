@@ -88,6 +88,10 @@ impl Requests {
         }
     }
 
+    pub(super) fn push(&mut self, action: ToSwarm<Event, HandlerOrder>) {
+        self.actions.push_back(action);
+    }
+
     pub(super) fn next_action(&mut self) -> Option<ToSwarm<Event, HandlerOrder>> {
         self.actions.pop_front()
     }

@@ -10,13 +10,15 @@ use keryx_meta_protocol::{
     negotiation::{Move, Negotiation, Side, Status, serve_typed},
     prompts::{self, Toolbox},
 };
-use keryx_wire::Reply;
+use keryx_policy::Act;
+use keryx_wire::{Call, Reply};
 
 use super::Server;
 use crate::{
     admission::Permit,
     agents::Profile,
     learn::{self, AvailableSkills, RequestScope, trial},
+    link::Responder,
     negotiation::{Agreements, Party, policy},
     protocol::Protocol,
     skill::Chain,
@@ -26,6 +28,33 @@ use crate::{
 const SHORTLIST: usize = 8;
 
 impl Server {
+    /// Agrees on a skill's own document, and serves a call under it. A caller that is not offered that skill is
+    /// sent to the card, by which it learns why.
+    pub(crate) async fn serve_first_call(
+        self: &Arc<Self>,
+        permit: Permit,
+        id: u64,
+        skill: &str,
+        call: Call,
+        responder: &Responder,
+    ) -> Result<Reply> {
+        let agent = &permit.agent;
+        let peer = permit.caller.did;
+        let profile = agent.profile();
+        let is_offered = permit.may(Act::Enter).is_ok() && profile.offers(&permit.caller, skill);
+        let (Some(served), true) = (profile.skills.get(skill), is_offered) else { return Ok(Reply::Unknown) };
+        let document = &served.protocol.document;
+        let hash = document.hash();
+        self.documents.keep(document, |_| ()).await?;
+        Party { negotiator: &self.negotiator, agent, peer, id, side: Side::Responder }
+            .agree_at_once(document)?;
+        self.negotiator.note_agreement(agent, peer, document);
+        responder
+            .item(Reply::Agreed(document.text().as_bytes().into(), profile.is_idempotent(&hash)))
+            .await?;
+        self.serve_call(permit, Call { protocol: Some(hash), ..call }, responder).await
+    }
+
     /// Applies a caller's move, and answers it.
     pub(crate) async fn answer_move(
         self: &Arc<Self>,

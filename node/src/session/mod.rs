@@ -1,6 +1,7 @@
 //! A live channel from a local agent to another agent, on whatever link reaches it.
 
 mod balance;
+mod handshake;
 mod health;
 
 use std::{
@@ -10,10 +11,11 @@ use std::{
 
 pub(crate) use balance::{Balancer, Placed, Placement};
 use futures::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use handshake::Purpose;
 use keryx_discovery::Card;
-use keryx_identity::{Did, Presentation, Signed, Timestamp};
-use keryx_messaging::{Code, Error, Path, Result, channel, retry::Pace};
-use keryx_wire::{Ask, Reply, Request, Response, ToHome, unexpected};
+use keryx_identity::{Did, Signed};
+use keryx_messaging::{Code, Error, Path, Result, retry::Pace};
+use keryx_wire::{Ask, Reply, Response, ToHome, unexpected};
 use parking_lot::Mutex;
 use tokio::{sync::OnceCell, time::sleep};
 
@@ -31,8 +33,6 @@ use crate::{
 const SUSPICION: Duration = Duration::from_millis(500);
 /// An agent that has just started publishes a few records in a row.
 const MOST_RECORDS: usize = 8;
-/// An offer holds an encapsulated key and a signature.
-const OFFER_BYTES: usize = 2048;
 /// How often a node looks up members of groups that do not answer. The mail of a member that is off waits in its
 /// mailbox, and it calls in when it is back. The burst is enough for a small group not to wait.
 pub(crate) const MEMBER_LOOKUPS: Pace = Pace::new(Duration::from_secs(10), 6);
@@ -128,7 +128,7 @@ impl Sessions {
     }
 
     async fn establish(self: &Arc<Self>, agent: &AgentState, mut known: Arc<KnownRecord>) -> Result<Session> {
-        let attempt = async |known: Arc<KnownRecord>| self.connect_to(agent, &known).await;
+        let attempt = async |known: Arc<KnownRecord>| self.open(agent, &known, Purpose::Request).await;
         let mut attempts = FuturesUnordered::from_iter([attempt(known.clone())]);
         let mut failure = unexpected();
         for _ in 0..MOST_RECORDS {
@@ -166,6 +166,15 @@ impl Sessions {
         agent: &'a AgentState,
         known: &'a KnownRecord,
     ) -> BoxFuture<'a, Result<Session>> {
+        self.open(agent, known, Purpose::Other)
+    }
+
+    fn open<'a>(
+        self: &'a Arc<Self>,
+        agent: &'a AgentState,
+        known: &'a KnownRecord,
+        purpose: Purpose,
+    ) -> BoxFuture<'a, Result<Session>> {
         Box::pin(async move {
             let link = self.links.get(&known.home).await?;
             let pair = (agent.did, known.did());
@@ -181,56 +190,9 @@ impl Sessions {
                     channel
                 })
             };
-            channel.get_or_try_init(|| patiently(0, self.handshake(agent, known, &link))).await?;
+            channel.get_or_try_init(|| patiently(0, self.handshake(agent, known, &link, purpose))).await?;
             Ok(Session { link, pair, channel })
         })
-    }
-
-    async fn handshake(&self, agent: &AgentState, known: &KnownRecord, link: &Arc<Link>) -> Result<Channel> {
-        let secrets = agent.secrets();
-        let mut ends = None;
-        let offer = |id| {
-            let (offer, live) = channel::open_live(
-                secrets.local(&self.config.network),
-                known.remote(),
-                link.binding,
-                id,
-                Timestamp::now(),
-            )?;
-            let opener = Arc::new(Mutex::new(live.opener));
-            ends = Some((live.sealer, opener.clone()));
-            Ok((Request::Open(offer), Some(opener)))
-        };
-        let mut exchange = link.start(link.place().await?, OFFER_BYTES, offer).await?;
-        // A reply that opens proves that the other end holds the agent's prekey.
-        match (exchange.next().await?, ends) {
-            (Event::Reply(Reply::Done), Some((sealer, opener))) => {
-                let profile = agent.profile();
-                let channel = Channel {
-                    id: exchange.id,
-                    prekey: known.prekey,
-                    presentation: profile.presentation_hash,
-                    sealer: Mutex::new(sealer),
-                    opener,
-                };
-                if profile.card.presentation != Presentation::default() {
-                    channel
-                        .start(link, link.place().await?, &Ask::Present(profile.card.presentation.clone()))
-                        .await?
-                        .next()
-                        .await?;
-                }
-                Ok(channel)
-            }
-            (Event::Plain(Response::Outdated(record)), _) => {
-                self.resolver.learn_bytes(known.did(), record, link.scope)?;
-                Err(Code::Unreachable.because("the agent has changed its prekey"))
-            }
-            (Event::Plain(Response::Failed(error)) | Event::Reply(Reply::Failed(error)), _) => {
-                Err(unreachable(&error))
-            }
-            _ => Err(unexpected()),
-        }
     }
 }
 

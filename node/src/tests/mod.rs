@@ -18,6 +18,7 @@ mod policy;
 mod private;
 mod raw;
 mod reports;
+mod round_trips;
 mod storage;
 mod trust;
 

@@ -61,10 +61,11 @@ async fn two_hundred_dials_at_once_all_end() {
     let absent = |_| Peer { id: PeerId::random(), addresses: bob.peer().addresses[1..].to_vec() };
     let peers: Vec<_> = (0..200).map(absent).chain([bob.peer()]).collect();
     let links = soon(join_all(peers.iter().map(|peer| alice.core().links.get(peer)))).await;
-    assert!(
-        links[..200].iter().all(|link| link.as_ref().is_err_and(|error| error.code() == Code::Unreachable))
-            && links[200].is_ok()
-    );
+    let errors: Vec<_> = links.into_iter().map(Result::err).collect();
+    for error in &errors[..200] {
+        assert_eq!(error.as_ref().map(crate::Error::code), Some(Code::Unreachable), "{error:?}");
+    }
+    assert_eq!(errors[200], None);
 }
 
 /// rust-libp2p 6165: a relay's address was advertised after its listener closed.

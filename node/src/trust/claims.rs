@@ -163,6 +163,17 @@ impl Claims {
         }
     }
 
+    /// Starts the check of its key that [`Claims::vet`] will wait for.
+    pub(crate) async fn begin_check(&self, trust: &Arc<Trust>, policy: &Policy) {
+        let key = self.bare.did;
+        let owner = self.claimed.credential.as_ref().map(|credential| credential.owner);
+        if self.matter_to(policy) {
+            let _ = trust.check_key(key, owner, Duration::ZERO).await;
+        } else {
+            let _ = trust.check_stranger(key, owner, Duration::ZERO).await;
+        }
+    }
+
     async fn vet_replica(&self, trust: &Arc<Trust>, policy: &Policy, delegation: Delegation) -> Result<()> {
         let Delegation { agent, replica, .. } = delegation;
         delegation.ensure_valid(Timestamp::now()).map_err(|expired| Code::Refused.because(expired))?;

@@ -182,7 +182,7 @@ impl Trust {
     }
 
     pub(super) async fn ask_holder(self: &Arc<Self>, peer: &Peer, request: Request) -> Result<Response> {
-        let asked = async { self.links.get(peer).await?.request(request).await };
+        let asked = self.links.ask(peer, request);
         tokio::time::timeout(directory::HOLDER_TIMEOUT, asked).await.map_err(|_| net::no_peers())?
     }
 

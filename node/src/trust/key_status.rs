@@ -7,7 +7,11 @@ mod members;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use futures::{StreamExt, stream::FuturesUnordered};
+use futures::{
+    FutureExt, StreamExt,
+    future::{join_all, pending},
+    stream::FuturesUnordered,
+};
 use hashlink::LruCache;
 use keryx_discovery::{AgentRecord, Topic};
 use keryx_identity::{Blob, Did, Notice, Presentation, Timestamp};
@@ -23,7 +27,7 @@ use tokio::{
 };
 
 use super::Trust;
-use crate::{address::Peer, agents::AgentState, web::FRESH};
+use crate::{address::Peer, agents::AgentState, discovery::directory::READERS, web::FRESH};
 
 /// How long a caller's first request waits for the holders. A later answer still ends that request.
 pub(crate) const INBOUND: Duration = Duration::from_secs(2);
@@ -381,10 +385,19 @@ impl Trust {
         if !owners.is_empty() && self.is_informed().await && self.hear_holder(&itself, key, &owners).await {
             confirm();
         }
-        let holders = self.holders(Topic::notices(&self.config.network, &key), true).await;
+        let hear = async |peer: Peer| self.hear_holder(&peer, key, &owners).await && peer.id != itself.id;
+        // In a small network every peer is a holder, so they are asked while the lookup makes sure of that.
+        let mut likely = self.net.peers_if_fewer_than(READERS).await.unwrap_or_default();
+        likely.retain(|peer| self.net.connections.best(peer).is_some());
+        let mut early: HashMap<_, _> =
+            likely.into_iter().map(|id| (id, hear(id.into()).boxed().shared())).collect();
+        let holders = tokio::select! {
+            holders = self.holders(Topic::notices(&self.config.network, &key), true) => holders,
+            never = join_all(early.values().cloned()).then(|_| pending()) => never,
+        };
         let mut answers: FuturesUnordered<_> = holders
-            .iter()
-            .map(async |peer| self.hear_holder(peer, key, &owners).await && peer.id != itself.id)
+            .into_iter()
+            .map(|peer| early.remove(&peer.id).unwrap_or_else(|| hear(peer).boxed().shared()))
             .collect();
         let mut answered = false;
         while let Some(has_answered) = answers.next().await {

@@ -18,7 +18,7 @@ use crate::{Timestamp, home::FORMAT};
 const KINDS: &str = "Open( Sealed( Post( Page( Document( Register( Deposit( Missing( Watch Fetch( Acknowledge( \
     Standing( Notice( Notices( Mail( Envelopes( Item( Credit( Cancel( Deliver( Call( Negotiate( Card( Present( \
     Receipts( Answer( Move( Failed( Manifest Chunk Login Listing Pointer( Letter Credential \
-    Enter( Changes( Entry";
+    Enter( Changes( Entry FirstCall( Agreed(";
 
 /// Every link between some nodes, and what it takes to read them.
 #[derive(Serialize, Deserialize)]

@@ -111,9 +111,9 @@ impl<'a> Reading<'a> {
     fn ask(&mut self, id: u64, sealed: Blob) {
         match self.open(id, 0, sealed) {
             Ask::Deliver(parcel) => self.parcel(&parcel),
-            Ask::Call(call) => self.text(&call.body),
+            Ask::Call(call) | Ask::FirstCall(.., call) => self.text(&call.body),
             Ask::Negotiate(_, Move::Propose(text)) => self.document(&text),
-            Ask::Present(presentation) => {
+            Ask::Present(presentation, _) => {
                 self.note(
                     &presentation
                         .credential
@@ -127,7 +127,7 @@ impl<'a> Reading<'a> {
     fn reply(&mut self, id: u64, sealed: Blob) {
         match self.open(id, 1, sealed) {
             Reply::Answer(answer) => self.text(&answer.body),
-            Reply::Move(Move::Revise(text)) => self.document(&text),
+            Reply::Move(Move::Revise(text)) | Reply::Agreed(text, _) => self.document(&text),
             Reply::Card(card) => self.note(&*Signed::<Card>::verify(card).unwrap()),
             _ => {}
         }

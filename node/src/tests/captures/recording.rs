@@ -7,7 +7,7 @@ use super::{
     Capture, Link,
     tap::{NETWORK, TAPES},
 };
-use crate::{Document, Message, link::offline, tests::*};
+use crate::{Document, Message, Task, link::offline, tests::*};
 
 pub(super) async fn record() -> Capture {
     let host = Member::new(|node| node.network(NETWORK).listen("127.0.0.1:0").serve(Service::Mailbox)).await;
@@ -53,6 +53,8 @@ async fn live(alice: &Member, bob: &Member) {
     alice.describe(to).await.unwrap();
     assert_echoes(alice, to).await;
     alice.call(to, "echo", json!({"n": 1})).signed().timeout(PATIENCE).await.unwrap();
+    let task = Task::new("Say it again", json!({}), json!({})).unwrap();
+    assert!(soon(alice.negotiate(to, &task)).await.is_err());
     assert!(alice.ask(to, "what can you do?").timeout(PATIENCE).await.is_err());
     soon(alice.call(to, "count", json!(null)).timeout(PATIENCE).stream().take(2 * WINDOW as usize).count())
         .await;

@@ -1,34 +1,27 @@
-//! A call under way: sending it, again where that is safe, and reading its replies.
+//! A call under way: its deadline, and reading its replies.
+
+mod sending;
 
 use std::{sync::Arc, time::Duration};
 
 use futures::future::{BoxFuture, OptionFuture};
 use keryx_discovery::TUNNEL_PREFIX;
-use keryx_identity::{Blob, Did, Hash, Trace};
+use keryx_identity::{Did, Hash, Trace};
 use keryx_labels::{Chained, Place};
-use keryx_messaging::{Code, Error, Path, Result, store::Txn};
-use keryx_wire::{Ask, ConversationId, Notes, Reply, SMALL_REQUEST, unexpected};
+use keryx_messaging::{Code, Error, Path, Result};
+use keryx_wire::{ConversationId, Notes, Reply, unexpected};
 use serde_json::Value;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, timeout_at};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::purchase::Purchase;
-use super::{
-    Calls,
-    answer::Answer,
-    retries::{Next, Retries, Try},
-};
+use super::{Calls, answer::Answer, purchase::Purchase};
 use crate::{
     agents::AgentState,
     audit::Proof,
-    discovery::{DOCUMENTS, offers},
     protocol::Protocol,
-    session::{Placed, Placement, Replies, Session},
+    session::{Placed, Placement, Replies},
     skill::{Chain, Holding},
 };
-
-/// How long a call that one node has refused waits to connect to another.
-const SECOND_OPINION: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone)]
 pub(crate) enum Target {
@@ -231,125 +224,6 @@ impl Running {
         })
     }
 
-    /// Returns the first reply.
-    async fn start(&mut self) -> Result<(Reply, bool)> {
-        let body = self.calls.config.limits.write_json("the request", &self.request)?;
-        let mut retries = Retries::new();
-        let mut again = None;
-        loop {
-            let repeat = self.sent;
-            let mut last = Try::default();
-            let error = match self.try_once(&body, again.take(), &mut retries, &mut last).await {
-                Ok(first) => return Ok(first),
-                Err(error) => error,
-            };
-            last.is_placed = self.placed.is_some();
-            if let Some(placed) = self.placed.take()
-                && matches!(error.code(), Code::Unreachable | Code::OutcomeUnknown)
-            {
-                placed.fail();
-            }
-            match retries.after(&last, error, self.calls.net.connections.peer_count() > 0) {
-                Next::Again(key) => again = Some(key),
-                Next::Retry => {}
-                Next::RetryAfter(pause) => sleep(pause).await,
-                // After a try that may have run, no later failure can say that nothing did.
-                Next::Fail(error) if repeat && error.code() != Code::SkillFailed => {
-                    return Err(Code::OutcomeUnknown.because(error.message()));
-                }
-                Next::Fail(error) => return Err(error),
-            }
-        }
-    }
-
-    async fn try_once(
-        &mut self,
-        body: &Blob,
-        again: Option<Did>,
-        retries: &mut Retries,
-        last: &mut Try,
-    ) -> Result<(Reply, bool)> {
-        self.to = self.calls.trust.current_key(self.to).await?;
-        if let Some(chained) = &self.chained {
-            Box::pin(self.calls.check_callee(&self.agent, self.to, &chained.carries)).await?;
-        }
-        let session = self.connect(again, retries, last).await?;
-        let (protocol, draft) = match &self.target {
-            Target::Words => (None, None),
-            Target::Protocol(hash, _) => (Some(*hash), None),
-            Target::Task(task) => (Some(task.document.hash()), Some(task.document.text().as_bytes().into())),
-            Target::Skill(name) => {
-                let dropped = retries.dropped(session.pair.1);
-                let (agreed, negotiated) =
-                    self.calls.negotiator.agree_on_skill(&self.agent, &session, name, dropped).await?;
-                last.is_idempotent = agreed.idempotent;
-                // Even a fresh agreement: a new program may change the skill while the call waits.
-                last.agreed = Some(agreed.protocol);
-                self.negotiated = negotiated;
-                (Some(agreed.protocol), None)
-            }
-        };
-        let repeat = self.sent;
-        let plain = keryx_wire::Call {
-            protocol,
-            offer: self.purchase.offer(&self.calls, &self.agent, self.to, body).await?,
-            chain: Some(self.chain.left()),
-            chained: self.chained.clone(),
-            signed: self.signed,
-            repeat,
-            conversation: self.conversation,
-            trace: self.trace,
-            silence_ms: self.limits_silence.then_some(self.timeout.as_millis() as u64),
-            elsewhere: last.has_ready_others.then_some(true),
-            ..keryx_wire::Call::default()
-        };
-        let call = |document: Option<Blob>, draft| keryx_wire::Call {
-            body: body.clone(),
-            document,
-            draft,
-            ..plain.clone()
-        };
-        let is_draft = draft.is_some();
-        match self.send(&session, call(draft, is_draft), last).await? {
-            (Reply::Unknown, _) => {
-                self.sent = repeat;
-                let document = Box::pin(self.document()).await?;
-                self.send(&session, call(Some(document), false), last).await
-            }
-            first => Ok(first),
-        }
-    }
-
-    async fn connect(
-        &mut self,
-        again: Option<Did>,
-        retries: &mut Retries,
-        last: &mut Try,
-    ) -> Result<Session> {
-        let placement = self.placement();
-        let wanted = match (placement, again) {
-            (Placement::Spread | Placement::Prefer(_), Some(key)) => Placement::Prefer(key),
-            _ => placement,
-        };
-        let has_answer = retries.refusal.is_some();
-        let place = self.calls.sessions.place(&self.agent, self.to, wanted, &mut retries.tried);
-        let placed = if has_answer {
-            let slow = |_| Err(Code::Unreachable.because("no other node of the agent answers"));
-            Box::pin(timeout(SECOND_OPINION, place)).await.unwrap_or_else(slow)
-        } else {
-            place.await
-        };
-        let (session, placed) = placed.map_err(advise_mail)?;
-        last.key = Some(session.pair.1);
-        if let Some(placed) = &placed {
-            last.has_others = placed.has_others;
-            last.has_ready_others = placed.has_ready_others;
-            last.is_sticky = placement == Placement::Sticky;
-        }
-        self.placed = placed;
-        Ok(session)
-    }
-
     fn placement(&self) -> Placement {
         if let Some(placement) = self.placement {
             return placement;
@@ -366,76 +240,10 @@ impl Running {
         }
     }
 
-    async fn send(
-        &mut self,
-        session: &Session,
-        mut call: keryx_wire::Call,
-        last: &Try,
-    ) -> Result<(Reply, bool)> {
-        let repeat = call.repeat;
-        let named = if call.draft { None } else { call.protocol };
-        // A large request holds up a ping, and so makes a slow link look dead.
-        let is_watched = last.has_others && call.body.len() <= SMALL_REQUEST;
-        let left = || self.deadline.saturating_duration_since(Instant::now());
-        // A call that got its place at the last moment would be run for nobody.
-        let crowded =
-            |_| Code::Overloaded.because("more calls wait for the agent's node than it takes; nothing ran");
-        let place = match session.link.free_place() {
-            Some(place) => place,
-            None => Box::pin(timeout(left() / 2, session.link.place())).await.map_err(crowded)??,
-        };
-        call.timeout_ms = left().as_millis() as u64 + 1;
-        let mut replies = session.start(place, &Ask::Call(call)).await?;
-        self.sent = true;
-        let reply = self.calls.unless_revoked(self.to, self.replica(), &mut replies);
-        let first = match &self.placed {
-            Some(placed) if is_watched => tokio::select! {
-                biased;
-                reply = reply => reply,
-                error = Box::pin(self.calls.sessions.gone(session, placed, last.is_idempotent)) => Err(error),
-            },
-            _ => reply.await,
-        };
-        let first = first.inspect_err(|error| self.sent = repeat || error.code() == Code::OutcomeUnknown)?;
-        self.replies = Some((replies, session.path(), named));
-        Ok(first)
-    }
-
     /// The replica that has the call, unless the home has.
     fn replica(&self) -> Option<Did> {
         self.placed.as_ref().map(Placed::key).filter(|key| *key != self.to)
     }
-
-    /// For an agent that has asked for it. A skill's is never sent: the skill has changed, and is
-    /// negotiated anew.
-    async fn document(&self) -> Result<Blob> {
-        let text = match self.target {
-            Target::Protocol(_, Some(ref protocol)) => Some(protocol.document.text().as_bytes().into()),
-            Target::Protocol(hash, None) => {
-                let to = self.to;
-                // The agent's node will ask for what the document imports.
-                let lend = move |txn: &mut Txn<'_>| {
-                    offers::lend(txn, hash, to).and_then(|()| DOCUMENTS.get(txn, &hash))
-                };
-                self.calls.store.write(lend).await?
-            }
-            _ => None,
-        };
-        text.ok_or_else(|| {
-            Code::NotUnderstood
-                .because("the agent does not know the protocol, and this node does not have it")
-        })
-    }
-}
-
-fn advise_mail(error: Error) -> Error {
-    if error.code() != Code::Unreachable {
-        return error;
-    }
-    Code::Unreachable.because(format_args!(
-        "{}. To reach the agent when it is back, use `send` or `call --durable`",
-        error.message()
-    ))
 }
 
 impl Calls {
