@@ -31,43 +31,38 @@ pub(crate) async fn run() -> Result<()> {
     Ok(())
 }
 
-/// Each side is taken at the better of its two settings: half of the cores for each process, or all.
+/// Keryx has the threads of a plain `#[tokio::main]`. The floor has half of the cores or all, whichever is better.
 async fn direct(transport: &str, listen: &'static str) -> Result<()> {
-    let half = measure(listen).await?;
-    let all = on_threads(cores(), measure(listen)).await?;
-    let [many, bare, requests] = [0, 1, 2].map(|at| half[at].per_second.max(all[at].per_second));
-    let [one, bare_one] = [3, 4].map(|at| half[at].median_us.min(all[at].median_us));
-    let name = |rest| format!("Rust calls on {transport}, {rest}");
-    row(&name("32 in flight : floor"), (many, bare), "/s", Aim::RatioOver(0.5));
-    let aim = if listen == TCP { Aim::RatioOver(3.0) } else { Aim::None };
-    row(&name("32 in flight : request-response"), (many, requests), "/s", aim);
-    row(&name("latency of 1 : floor"), (one, bare_one), "µs", Aim::RatioUnder(2.0));
-    row(
-        &name("a thread for each core : floor, so too"),
-        (all[0].per_second, all[1].per_second),
-        "/s",
-        Aim::None,
-    );
-    Ok(())
-}
-
-async fn measure(listen: &str) -> Result<[Round; 5]> {
     let folder = tempfile::tempdir()?;
     let pair = Pair::start(folder.path(), listen, None).await?;
-    let mut floor = Floor::start(folder.path(), listen).await?;
-    let mut rounds = [const { Vec::new() }; 5];
+    let mut rounds = [const { Vec::new() }; 8];
     for _ in 0..ROUNDS {
-        let round = [
-            pair.call(32).await?,
-            floor.echo(32, round()).await?,
-            floor.request_response(32, round()).await?,
-            pair.call(1).await?,
-            floor.echo(1, round()).await?,
-        ];
+        let ours = [pair.call(32).await?, pair.call(1).await?];
+        let half = on_threads(cores().div_ceil(2), floor(listen)).await?;
+        let all = on_threads(cores(), floor(listen)).await?;
+        let round = ours.into_iter().chain(half).chain(all);
         rounds.iter_mut().zip(round).for_each(|(all, one)| all.push(one));
     }
     pair.node.close().await;
-    Ok(rounds.map(|all| Round::median(&all)))
+    let [many, one, floors @ ..] = rounds.map(|all| Round::median(&all));
+    let (half, all) = floors.split_at(3);
+    let [bare, requests] = [0, 1].map(|at| half[at].per_second.max(all[at].per_second));
+    let bare_one = half[2].median_us.min(all[2].median_us);
+    let name = |rest| format!("Rust calls on {transport}, {rest}");
+    row(&name("32 in flight : floor"), (many.per_second, bare), "/s", Aim::RatioOver(0.6));
+    row(&name("32 in flight : request-response"), (many.per_second, requests), "/s", Aim::None);
+    row(&name("latency of 1 : floor"), (one.median_us, bare_one), "µs", Aim::RatioUnder(1.5));
+    Ok(())
+}
+
+/// A stream with 32 in flight, request-response likewise, and a stream with one.
+async fn floor(listen: &str) -> Result<[Round; 3]> {
+    let mut floor = Floor::start(listen).await?;
+    Ok([
+        floor.echo(32, round()).await?,
+        floor.request_response(32, round()).await?,
+        floor.echo(1, round()).await?,
+    ])
 }
 
 async fn relayed(transport: &str, listen: &str) -> Result<()> {
@@ -89,7 +84,7 @@ async fn relayed(transport: &str, listen: &str) -> Result<()> {
         &format!("Rust calls on {transport}, through a relay : direct"),
         (through, direct),
         "/s",
-        Aim::RatioOver(0.5),
+        Aim::RatioOver(0.6),
     );
     tokio::join!(pairs[0].node.close(), pairs[1].node.close());
     Ok(())

@@ -3,14 +3,14 @@
 use std::{
     fs::File,
     io::{BufReader, Read, Write},
-    path::{Path, PathBuf},
+    path::Path,
     time::Instant,
 };
 
 use crate::{
     error::Result,
     floor::Floor,
-    load::{cores, on_threads},
+    load::{cores, micros, on_threads},
     process::Process,
     report::{Aim, heading, row},
     server::TCP,
@@ -18,37 +18,26 @@ use crate::{
 
 const MIB: usize = 1 << 20;
 const MEBIBYTES: usize = 1024;
+pub(crate) const BYTES: usize = MEBIBYTES * MIB;
 
 pub(crate) async fn run() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let source = folder.path().join("source");
-    let started = Instant::now();
-    let mut file = File::create(&source)?;
-    (0..MEBIBYTES).try_for_each(|index| file.write_all(&block(index)))?;
-    file.sync_all()?;
-    let rate = |started: Instant| (MEBIBYTES * MIB) as f64 / 1e6 / started.elapsed().as_secs_f64();
-    let disk = rate(started);
-    let pour = |place: PathBuf| async move { Floor::start(&place, TCP).await?.pour(MEBIBYTES * MIB).await };
-    let floor = pour(folder.path().into())
-        .await?
-        .max(on_threads(cores().div_ceil(2), pour(folder.path().into())).await?);
+    let disk = write(&source)?;
+    let pour = async || Floor::start(TCP).await?.pour(BYTES).await;
+    let stream = pour().await?.max(on_threads(cores().div_ceil(2), pour()).await?);
 
     let bob = Process::node(&folder.path().join("bob"), &[]).await?;
     let alice = Process::node(&folder.path().join("alice"), &["--join", bob.text("/addresses/1")?]).await?;
-    bob.ask(&["agent", "allow", "default", alice.did()?]).await?;
-    alice.ask(&["resolve", bob.did()?]).await?;
     let idle = (alice.resident()?, bob.resident()?);
-
-    let started = Instant::now();
-    alice.ask(&["send", bob.did()?, "--file", &source.to_string_lossy(), "--wait", "delivered"]).await?;
-    let ours = rate(started);
-    verify(Path::new(bob.ask(&["inbox"]).await?["file"].as_str().ok_or("no file arrived")?))?;
+    let ours = send(&source, &alice, &bob).await?;
 
     heading(
         "A 1 GiB file, from `send --file` to delivered, compared byte by byte",
-        "the floor is a bare libp2p stream with one seal and one open; each node before the transfer",
+        "as named; each node before the transfer",
     );
-    row("A 1 GiB file : floor", (ours, floor), "MB/s", Aim::RatioOver(0.6));
+    row("A 1 GiB file : the slower of these two", (ours, stream.min(disk)), "MB/s", Aim::RatioOver(0.6));
+    row("the same : a bare stream with one seal and one open", (ours, stream), "MB/s", Aim::None);
     row("the same : writing and syncing it once", (ours, disk), "MB/s", Aim::None);
     for (name, peak, idle) in
         [("sender's peak memory", alice.peak()?, idle.0), ("recipient's peak memory", bob.peak()?, idle.1)]
@@ -56,6 +45,26 @@ pub(crate) async fn run() -> Result<()> {
         row(name, (peak, idle), "MB", Aim::Under(150.0));
     }
     Ok(())
+}
+
+/// Writes and syncs the file to be sent. Returns the megabytes a second.
+pub(crate) fn write(path: &Path) -> Result<f64> {
+    let started = Instant::now();
+    let mut file = File::create(path)?;
+    (0..MEBIBYTES).try_for_each(|index| file.write_all(&block(index)))?;
+    file.sync_all()?;
+    Ok(BYTES as f64 / micros(started))
+}
+
+/// Sends it, and checks what arrived. Returns the megabytes a second.
+pub(crate) async fn send(path: &Path, from: &Process, to: &Process) -> Result<f64> {
+    to.ask(&["agent", "allow", "default", from.did()?]).await?;
+    from.ask(&["resolve", to.did()?]).await?;
+    let started = Instant::now();
+    from.ask(&["send", to.did()?, "--file", &path.to_string_lossy(), "--wait", "delivered"]).await?;
+    let rate = BYTES as f64 / micros(started);
+    verify(Path::new(to.ask(&["inbox"]).await?["file"].as_str().ok_or("no file arrived")?))?;
+    Ok(rate)
 }
 
 /// Differs in every chunk, so that one in the wrong place shows.

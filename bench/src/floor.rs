@@ -4,7 +4,6 @@
 use std::{
     collections::{HashMap, VecDeque},
     io,
-    path::Path,
     time::{Duration, Instant},
 };
 
@@ -21,9 +20,11 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader, BufWriter};
 use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt};
 
 use crate::{
+    delay::LongLink,
     error::Result,
     load::{PAYLOAD, Round, micros},
     process::Process,
+    server::TCP,
 };
 
 const FRAMES: StreamProtocol = StreamProtocol::new("/bench/frames");
@@ -40,6 +41,7 @@ struct Behaviour {
 /// A connection to the floor's server.
 pub(crate) struct Floor {
     _server: Process,
+    _link: Option<LongLink>,
     peer: PeerId,
     swarm: Option<Swarm<Behaviour>>,
 }
@@ -55,14 +57,26 @@ struct Frames {
 struct Bytes;
 
 impl Floor {
-    pub(crate) async fn start(folder: &Path, listen: &str) -> Result<Self> {
-        let server = Process::own(folder, &["serve-floor", listen]).await?;
+    pub(crate) async fn start(listen: &str) -> Result<Self> {
+        let server = Process::floor(listen).await?;
+        Self::connect(server, None).await
+    }
+
+    /// Over a long link.
+    pub(crate) async fn start_far() -> Result<Self> {
+        let server = Process::floor(TCP).await?;
+        let link = LongLink::to(server.text("/address")?).await?;
+        Self::connect(server, Some(link)).await
+    }
+
+    async fn connect(server: Process, link: Option<LongLink>) -> Result<Self> {
+        let address = link.as_ref().map_or_else(|| server.text("/address"), |link| Ok(&link.address))?;
         let mut swarm = swarm()?;
-        swarm.dial(server.text("/address")?.parse::<Multiaddr>()?)?;
+        swarm.dial(address.parse::<Multiaddr>()?)?;
         loop {
             match swarm.select_next_some().await {
                 SwarmEvent::ConnectionEstablished { peer_id, .. } => {
-                    return Ok(Self { _server: server, peer: peer_id, swarm: Some(swarm) });
+                    return Ok(Self { _server: server, _link: link, peer: peer_id, swarm: Some(swarm) });
                 }
                 SwarmEvent::OutgoingConnectionError { error, .. } => return Err(error.into()),
                 _ => {}

@@ -67,7 +67,7 @@ pub(crate) fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
-/// Runs `work`, and the processes that it starts, with so many threads for tasks.
+/// Runs a floor with so many threads for tasks. Keryx itself is measured only as it ships.
 pub(crate) async fn on_threads<T: Send + 'static>(
     threads: usize,
     work: impl Future<Output = Result<T>> + Send + 'static,

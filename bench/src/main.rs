@@ -2,9 +2,12 @@
 //!
 //! Arguments pick sections, as in `make bench ONLY=calls`.
 
+mod absent;
 mod agents;
 mod calls;
 mod clients;
+mod delay;
+mod distance;
 mod drain;
 mod durable;
 mod error;
@@ -15,6 +18,7 @@ mod history;
 mod jobs;
 mod labels;
 mod load;
+mod mcp;
 mod membership;
 mod overload;
 mod process;
@@ -29,18 +33,21 @@ mod trust;
 mod websocket;
 
 use error::Result;
-use load::{cores, on_threads};
+use load::cores;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-const SECTIONS: [&str; 18] = [
+const SECTIONS: [&str; 21] = [
     "calls",
     "python",
+    "mcp",
     "durable",
     "jobs",
     "replicas",
     "groups",
     "history",
     "file",
+    "distance",
+    "absent",
     "overload",
     "startup",
     "agents",
@@ -78,17 +85,18 @@ async fn main() -> Result<()> {
 }
 
 async fn run(section: &str) -> Result<()> {
-    // Where two busy processes share the machine, Keryx and its floors are all fastest with half of it each.
-    let half = cores().div_ceil(2);
     match section {
-        "calls" => on_threads(half, calls::run()).await,
+        "calls" => calls::run().await,
         "python" => python::run().await,
-        "durable" => on_threads(half, durable::run()).await,
+        "mcp" => mcp::run().await,
+        "durable" => durable::run().await,
         "jobs" => jobs::run().await,
         "replicas" => replicas::run().await,
         "groups" => groups::run().await,
         "history" => history::run().await,
         "file" => file::run().await,
+        "distance" => distance::run().await,
+        "absent" => absent::run().await,
         "overload" => overload::run().await,
         "startup" => startup::run().await,
         "agents" => agents::run().await,

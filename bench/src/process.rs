@@ -28,13 +28,9 @@ pub(crate) fn keryx() -> Result<PathBuf> {
 }
 
 impl Process {
-    /// Starts a process without waiting for a word from it. It gets as many threads as the caller has.
+    /// Starts a process without waiting for a word from it.
     pub(crate) fn waiting(command: &mut Command) -> Result<Self> {
         let child = command
-            .env(
-                "TOKIO_WORKER_THREADS",
-                tokio::runtime::Handle::current().metrics().num_workers().to_string(),
-            )
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::null())
@@ -58,6 +54,13 @@ impl Process {
     pub(crate) async fn own(folder: &Path, arguments: &[&str]) -> Result<Self> {
         std::fs::create_dir_all(folder)?;
         Self::start(Command::new(std::env::current_exe()?).args(arguments).current_dir(folder)).await
+    }
+
+    /// The floor's server, with as many threads as the caller has.
+    pub(crate) async fn floor(listen: &str) -> Result<Self> {
+        let threads = tokio::runtime::Handle::current().metrics().num_workers().to_string();
+        let mut command = Command::new(std::env::current_exe()?);
+        Self::start(command.args(["serve-floor", listen]).env("TOKIO_WORKER_THREADS", threads)).await
     }
 
     /// `keryx run`, on loopback unless the arguments say where it listens.

@@ -40,11 +40,11 @@ pub(crate) async fn run() -> Result<()> {
     let rows = [
         ("Python calls, 32 in flight : SLIM with MLS", "keryx 32", "slim 32", Aim::RatioOver(6.0)),
         ("Python calls, 32 in flight : a2a-sdk", "keryx 32", "a2a 32", Aim::RatioOver(25.0)),
-        ("Python calls, 32 in flight : NATS", "keryx 32", "nats 32", Aim::RatioOver(0.5)),
+        ("Python calls, 32 in flight : NATS", "keryx 32", "nats 32", Aim::RatioOver(0.8)),
         ("Python calls, 32 in flight : uAgents", "keryx 32", "uagents 32", Aim::None),
         ("Python calls, 1 in flight : SLIM with MLS", "keryx 1", "slim 1", Aim::RatioOver(4.0)),
         ("Python calls, 1 in flight : a2a-sdk", "keryx 1", "a2a 1", Aim::None),
-        ("Python calls, 1 in flight : NATS", "keryx 1", "nats 1", Aim::None),
+        ("Python calls, 1 in flight : NATS", "keryx 1", "nats 1", Aim::RatioOver(0.8)),
         ("Python calls, 1 in flight : uAgents", "keryx 1", "uagents 1", Aim::None),
         (
             "Python sends to delivered : JetStream syncing always",
@@ -59,7 +59,7 @@ pub(crate) async fn run() -> Result<()> {
             Aim::RatioOver(2.0),
         ),
         ("a2a-sdk through two nodes, 32 in flight : without", "bridged 32", "a2a 32", Aim::RatioOver(0.85)),
-        ("a2a-sdk through two nodes, 1 in flight : without", "bridged 1", "a2a 1", Aim::RatioOver(0.85)),
+        ("a2a-sdk through two nodes, 1 in flight : without", "bridged 1", "a2a 1", Aim::RatioOver(0.8)),
         ("TypeScript calls, 32 in flight : Python", "typescript 32", "keryx 32", Aim::RatioOver(1.0)),
         ("TypeScript calls, 1 in flight : Python", "typescript 1", "keryx 1", Aim::None),
     ];

@@ -40,7 +40,6 @@ pub(crate) async fn run() -> Result<()> {
         .current_dir(folder.path())
         .env("HTTPS_PROXY", format!("http://127.0.0.1:{port}"))
         .env("SSL_CERT_FILE", folder.path().join("chain.pem"))
-        .env("TOKIO_WORKER_THREADS", tokio::runtime::Handle::current().metrics().num_workers().to_string())
         .stderr(Stdio::inherit())
         .output()
         .await?;

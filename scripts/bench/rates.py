@@ -110,10 +110,8 @@ async def ready(word: str = "") -> None:
 def node(home: Path, *flags: str) -> Iterator[str]:
     """Runs a node on TCP, as the peers are, and gives its address."""
     listen = "/ip4/127.0.0.1/tcp/0"
-    # Two nodes and two programs share the cores.
-    threads = f"TOKIO_WORKER_THREADS={((os.cpu_count() or 1) + 1) // 2}"
     run = [os.environ["KERYX_BIN"], "run", "--json", "--home", home, "--listen", listen, *flags]
-    with process("env", threads, *run) as child:
+    with process(*run) as child:
         yield json.loads(next(child.stdout or iter(["{}"])))["addresses"][0]
 
 

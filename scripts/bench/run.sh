@@ -39,6 +39,7 @@ for name in "$@"; do
         echo "uAgents is left out: it needs a network namespace" >&2
       fi
       ;;
+    mcp) "$(scripts/venv.sh mcp-proxy mcp-proxy==0.13.0 uvloop)/python" "$program" ;;
     keryx) "$bin/python" "$program" "$(scripts/build-typescript.sh)" ;;
     *) "$bin/python" "$program" ;;
   esac
