@@ -1,4 +1,4 @@
-//! Ten minutes of calls, mail and peers that come and go. What a node holds must stop growing.
+//! Calls, mail and peers that come and go. What a node holds must stop growing.
 
 use std::{
     fs,
@@ -18,7 +18,8 @@ use crate::{
     report::{Aim, heading, row},
 };
 
-const TIME: Duration = Duration::from_mins(10);
+/// `SOAK` gives another number.
+const MINUTES: u64 = 10;
 const ROUND: Duration = Duration::from_secs(2);
 const MESSAGES: usize = 200;
 const CALLS: usize = 10;
@@ -27,6 +28,8 @@ const SKILLS: &str = "[[skill]]\nname = 'echo'\ndescription = 'Returns its reque
 const SLACK_MB: f64 = 4.0;
 
 pub(crate) async fn run() -> Result<()> {
+    let minutes = std::env::var("SOAK").map_or(Ok(MINUTES), |minutes| minutes.parse())?;
+    let time = Duration::from_mins(minutes);
     let folder = tempfile::tempdir()?;
     let path = |name: &str| folder.path().join(name);
     let host = Process::node(&path("host"), &["--serve", "relay,mailbox"]).await?;
@@ -41,7 +44,7 @@ pub(crate) async fn run() -> Result<()> {
     let skills = path("skills.toml").to_string_lossy().into_owned();
     let shop = recipient.ask(&["agent", "add", "shop", "--allow", "anyone", "--skills", &skills]).await?;
     let shop = shop["did"].as_str().ok_or("no DID")?;
-    // History grows up to its limit, which ten minutes do not reach.
+    // History grows up to its limit, which the soak does not reach.
     sender.ask(&["history", "off"]).await?;
     recipient.ask(&["history", "off", "--as", "shop"]).await?;
     let _reader =
@@ -52,8 +55,8 @@ pub(crate) async fn run() -> Result<()> {
     let started = Instant::now();
     let mut peaks = [[[0.0f64; 3]; 3]; 4];
     let mut rounds = 0;
-    while started.elapsed() < TIME {
-        let quarter = (4 * started.elapsed().as_secs() / TIME.as_secs()).min(3) as usize;
+    while started.elapsed() < time {
+        let quarter = (4 * started.elapsed().as_secs() / time.as_secs()).min(3) as usize;
         let mut send = sender.command(&["send", shop, "--lines", "--wait", "processed", "--timeout", "60"]);
         if !send.stdin(fs::File::open(path("lines"))?).stdout(Stdio::null()).status().await?.success() {
             return Err("some messages were not processed".into());
@@ -67,7 +70,7 @@ pub(crate) async fn run() -> Result<()> {
         tokio::time::sleep_until((started + ROUND * rounds).into()).await;
     }
     let title = format!(
-        "The last quarter of ten minutes, with {} messages of 1 KiB and {rounds} visiting nodes in all",
+        "The last quarter of {minutes} minutes, with {} messages of 1 KiB and {rounds} visiting nodes in all",
         MESSAGES as u32 * rounds
     );
     heading(&title, "the second quarter; each figure is the highest in its quarter");

@@ -2245,7 +2245,7 @@ export interface components {
             notices: number;
             /**
              * Format: uint64
-             * @description How long an unused connection is kept; a link, twice that. Default 60: the steps of one task share it.
+             * @description How long an unused connection is kept, and a link is pinged after a call; a silent link is kept twice that. Default 60: the steps of one task share it.
              * @default 60
              */
             idle_secs: number;
