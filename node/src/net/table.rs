@@ -190,7 +190,9 @@ mod tests {
         let own = KBucketKey::from(id(0));
         let mut table = Table::new(id(0), now);
         let mut all: Vec<_> = (0..1000).map(id).collect();
-        all.iter().for_each(|peer| drop(admit(&mut table, *peer, now)));
+        for peer in &all {
+            admit(&mut table, *peer, now);
+        }
         all.sort_by_key(|peer| own.distance(&KBucketKey::from(*peer)));
         assert_eq!(table.closest(&own).take(20).map(|(peer, _)| peer).collect::<Vec<_>>(), all[1..21]);
         assert_eq!([255, 254, 253].map(|bucket| table.bucket(bucket).count()), [20; 3]);
