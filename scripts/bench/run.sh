@@ -7,7 +7,7 @@ shift
 cd "$(dirname "$0")/../.."
 cache=${KERYX_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/keryx}
 
-bin=$(scripts/venv.sh bench "a2a-sdk[http-server]==1.3.*" httptools nats-py "slim-bindings==3.3.*" uvicorn uvloop hatchling)
+bin=$(scripts/venv.sh bench "a2a-sdk[http-server]==1.3.*" httptools "mcp==2.*" nats-py "slim-bindings==3.3.*" uvicorn uvloop hatchling)
 "$bin/pip" install --quiet --disable-pip-version-check --no-deps --no-build-isolation --force-reinstall ./sdk/python >&2
 
 # Syncing always needs nats-server 2.10. Debian 13's package runs on older systems too.
@@ -39,7 +39,7 @@ for name in "$@"; do
         echo "uAgents is left out: it needs a network namespace" >&2
       fi
       ;;
-    mcp) "$(scripts/venv.sh mcp-proxy mcp-proxy==0.13.0 uvloop)/python" "$program" ;;
+    mcp) "$bin/python" "$program" "$(scripts/venv.sh mcp-proxy mcp-proxy==0.13.0)/mcp-proxy" ;;
     keryx) "$bin/python" "$program" "$(scripts/build-typescript.sh)" ;;
     *) "$bin/python" "$program" ;;
   esac
