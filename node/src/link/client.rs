@@ -163,6 +163,11 @@ impl Link {
 
     /// Asks the node itself, in the clear but for the transport's encryption.
     pub(crate) async fn request(self: &Arc<Self>, request: Request) -> Result<Response> {
+        unless_failed(self.response_to(request).await?)
+    }
+
+    /// As [`Link::request`], but only the link's failure is an error, and not the peer's refusal.
+    pub(super) async fn response_to(self: &Arc<Self>, request: Request) -> Result<Response> {
         let size = framing::size_of(&request);
         // What a fetch brings back may be as large as anything that is sent.
         let moved = if matches!(request, Request::Fetch(..)) { self.hello.max_frame } else { size };
@@ -216,6 +221,13 @@ impl Link {
     }
 }
 
+pub(super) fn unless_failed(response: Response) -> Result<Response> {
+    match response {
+        Response::Failed(error) => Err(error),
+        response => Ok(response),
+    }
+}
+
 /// Bounds the wait for a request that moves `bytes` and runs no skill.
 pub(crate) async fn patiently<T>(bytes: usize, request: impl Future<Output = Result<T>>) -> Result<T> {
     let patience = PATIENCE + Duration::from_secs((bytes / SLOWEST_BYTES_PER_SECOND) as u64);
@@ -247,7 +259,6 @@ impl Exchange {
     /// The response to a request for the node itself.
     pub(super) async fn response(mut self) -> Result<Response> {
         match self.next().await? {
-            Event::Plain(Response::Failed(error)) => Err(error),
             Event::Plain(response) => Ok(response),
             _ => Err(unexpected()),
         }

@@ -19,7 +19,7 @@ use tokio::{
 use tokio_util::compat::FuturesAsyncReadCompatExt;
 
 use super::{
-    client::{Exchange, Link, patiently},
+    client::{Exchange, Link, patiently, unless_failed},
     framing::broken,
     warm,
 };
@@ -101,7 +101,7 @@ impl Links {
                 None => Box::pin(self.establish(peer, Some(&request))).await?,
             };
             match response {
-                Some(response) => Ok(response),
+                Some(response) => unless_failed(response),
                 None => link.request(request).await,
             }
         })
@@ -142,7 +142,7 @@ impl Links {
                 // A ping would wait for a place, and the link be taken for dead.
                 Some(link) if link.free_place().is_none() => Ok((link, None)),
                 Some(link) => {
-                    let response = link.request(first.cloned().unwrap_or(Request::Ping)).await?;
+                    let response = link.response_to(first.cloned().unwrap_or(Request::Ping)).await?;
                     Ok((link, Some(response)))
                 }
                 None => open().await,
