@@ -37,6 +37,9 @@ def given(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def query(**fields: Any) -> str:
-    pairs = {name: str(value).lower() if isinstance(value, bool) else value for name, value in fields.items()}
-    text = urlencode(given(pairs), errors="replace")
-    return f"?{text}" if text else ""
+    pairs = {
+        name: str(value).lower() if isinstance(value, bool) else value
+        for name, value in fields.items()
+        if value is not None
+    }
+    return f"?{urlencode(pairs, errors='replace')}" if pairs else ""

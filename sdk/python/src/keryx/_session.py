@@ -40,6 +40,8 @@ class Session(asyncio.Protocol):
         self._status: asyncio.Future[bytes] = self._loop.create_future()
         self._unread: list[bytes] = []
         self._unwritten: list[bytes] = []
+        # The last read had at most an item and its end, so the next frame will likely have none to wait for.
+        self._is_quiet = True
         self._writable = asyncio.Event()
         self._writable.set()
         self._closed = asyncio.Event()
@@ -117,7 +119,8 @@ class Session(asyncio.Protocol):
             elif not last.done():
                 last.set_result(frame)
 
-        await self._writable.wait()
+        if not self._writable.is_set():
+            await self._writable.wait()
         number = self._start({"request": line, "body": body}, read)
         if decimals:
             self._with_decimals.add(number)
@@ -166,10 +169,12 @@ class Session(asyncio.Protocol):
                 self._unread.clear()
                 self._status.set_result(data.split(b"\r\n")[0])
             return
-        *lines, rest = data.split(b"\n")
+        whole, _, rest = data.rpartition(b"\n")
         self._unread = [rest] if rest else []
-        for line in lines:
-            frame = _json.loads(line)
+        lines = whole.split(b"\n")
+        self._is_quiet = len(lines) <= 2
+        # Starting the parser takes longer than reading a frame does.
+        for line, frame in zip(lines, _json.loads(b"[%b]" % b",".join(lines))):
             if frame["id"] in self._with_decimals:
                 frame = _json.loads(line, decimals=True)
             if read := self._open.get(frame["id"]) if "item" in frame else self._open.pop(frame["id"], None):
@@ -195,7 +200,8 @@ class Session(asyncio.Protocol):
         if len(line) > self._longest:
             raise TooLarge("it is larger than a body may be (limits.body_bytes)")
         self._unwritten.append(line)
-        if len(self._unwritten) >= FRAMES_AT_ONCE:
+        if len(self._unwritten) >= FRAMES_AT_ONCE or self._is_quiet:
+            self._is_quiet = False
             self._flush()
         elif len(self._unwritten) == 1:
             self._loop.call_soon(self._flush)
