@@ -5,7 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use keryx_node::Node;
+use keryx_node::{Node, Skill, Who};
+use keryx_testnet::{Layout, Shape, Testnet};
 use tokio::time::sleep;
 
 use crate::{
@@ -20,6 +21,7 @@ use crate::{
 };
 
 const SAMPLES: usize = 5;
+const NODES: usize = 200;
 /// Long enough for a new node to have joined and published, and for a link to be in doubt.
 const SILENCE: Duration = Duration::from_secs(4);
 
@@ -49,6 +51,11 @@ pub(crate) async fn run() -> Result<()> {
         row("Its next call, after 4 s of silence", (median(later), round_trip), "ms", Aim::RatioUnder(1.3));
     }
 
+    let net = Testnet::new(Layout::hosted(NODES))?;
+    let first = first_call_among(&net).await;
+    net.close().await;
+    row(&format!("A first call among {NODES} nodes, with any dials"), (first?, round_trip), "ms", Aim::None);
+
     let bare = floor.pour(file::BYTES).await?;
     row(
         "A 1 GiB file over 100 ms : a bare stream",
@@ -74,6 +81,30 @@ async fn two_calls(listen: &str) -> Result<[f64; 2]> {
     }
     node.close().await;
     Ok(times)
+}
+
+/// Its milliseconds, between nodes that have not dealt with each other. All links have the same round trip.
+async fn first_call_among(net: &Testnet) -> Result<f64> {
+    net.start().await?;
+    let mut pairs = Vec::new();
+    for sample in 1..=SAMPLES {
+        let callee = net.node(NODES - sample)?.default_agent();
+        callee.serve(Skill::new("echo", "Returns its request", async |request, _| Ok(request))).await?;
+        callee.allow(Who::Anyone).await?;
+        callee.published().await?;
+        pairs.push((net.node(NODES / 2 - sample)?.default_agent(), callee.did()));
+    }
+    let mut shape = Shape::default();
+    shape.latency = ROUND_TRIP / 2;
+    net.shape(&Vec::from_iter(0..NODES), shape).await?;
+    sleep(SILENCE).await;
+    let mut times = Vec::new();
+    for (caller, to) in pairs {
+        let started = Instant::now();
+        server::echo(caller, to, 0).await?;
+        times.push(micros(started) / 1e3);
+    }
+    Ok(median(times))
 }
 
 async fn send_file(folder: &Path) -> Result<f64> {

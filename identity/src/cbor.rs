@@ -23,6 +23,22 @@ pub fn append<T: Encode<()> + ?Sized>(value: &T, out: &mut Vec<u8>) {
     let _ = minicbor::encode(value, out);
 }
 
+/// The size of a value once encoded, without encoding it.
+pub fn size_of(value: &impl Encode<()>) -> usize {
+    struct Count(usize);
+    impl encode::Write for Count {
+        type Error = std::convert::Infallible;
+
+        fn write_all(&mut self, bytes: &[u8]) -> Result<(), Self::Error> {
+            self.0 += bytes.len();
+            Ok(())
+        }
+    }
+    let mut count = Count(0);
+    let _ = minicbor::encode(value, &mut count);
+    count.0
+}
+
 /// Decodes exactly one value: bytes after it are an error.
 pub fn from_slice<'a, T: Decode<'a, ()>>(bytes: &'a [u8]) -> Result<T, Malformed> {
     let mut decoder = Decoder::new(bytes);

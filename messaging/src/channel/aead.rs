@@ -16,6 +16,7 @@ pub struct Aead(Zeroizing<[u8; 32]>);
 impl Aead {
     /// The length of a nonce.
     pub const NONCE: usize = 24;
+    pub(super) const TAG: usize = 16;
 
     /// With this key.
     pub fn new(key: &[u8; 32]) -> Self {

@@ -41,11 +41,10 @@ impl Sealer {
 
     /// Seals a value, tied to a number that travels beside the frame, such as a request id.
     pub fn seal(&mut self, context: u64, value: &impl Encode<()>) -> Result<Blob, ChannelError> {
-        let mut frame = Vec::with_capacity(2048);
+        // Room for the tag too, so that a large frame is never moved.
+        let mut frame = Vec::with_capacity(Aead::NONCE + cbor::size_of(value) + Aead::TAG);
         frame.extend([0; Aead::NONCE]);
         cbor::append(value, &mut frame);
-        // Or the tag would double a large frame's memory.
-        frame.reserve_exact(16);
         self.0.cipher.seal(&self.0.associated(context), &mut frame)?;
         self.0.count += 1;
         Ok(frame.into())

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use keryx_identity::Hash;
+use keryx_identity::{Hash, cbor};
 use keryx_messaging::{
     Result,
     channel::{Opener, Sealer},
@@ -10,10 +10,7 @@ use keryx_messaging::{
 use keryx_wire::{Ask, Request};
 use parking_lot::Mutex;
 
-use super::{
-    client::{Exchange, Link, RequestSlot},
-    framing::size_of,
-};
+use super::client::{Exchange, Link, RequestSlot};
 
 pub(crate) struct Channel {
     pub(crate) id: u64,
@@ -28,6 +25,6 @@ impl Channel {
     pub(crate) async fn start(&self, link: &Arc<Link>, place: RequestSlot, ask: &Ask) -> Result<Exchange> {
         let seal =
             |id| Ok((Request::Sealed(self.id, self.sealer.lock().seal(id, ask)?), Some(self.opener.clone())));
-        link.start(place, size_of(ask), seal).await
+        link.start(place, cbor::size_of(ask), seal).await
     }
 }

@@ -168,7 +168,7 @@ impl Link {
 
     /// As [`Link::request`], but only the link's failure is an error, and not the peer's refusal.
     pub(super) async fn response_to(self: &Arc<Self>, request: Request) -> Result<Response> {
-        let size = framing::size_of(&request);
+        let size = cbor::size_of(&request);
         // What a fetch brings back may be as large as anything that is sent.
         let moved = if matches!(request, Request::Fetch(..)) { self.hello.max_frame } else { size };
         patiently(moved, async {

@@ -30,7 +30,7 @@ const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 /// Small frames are joined up to this size, and large ones are written in pieces of it.
 const CHUNK: usize = 64 * 1024;
 /// So many frames are written though more are coming, so that the peer works on them meanwhile.
-const BATCH: usize = 12;
+const BATCH: usize = 6;
 /// A peer that takes longer than this over one chunk is not reading.
 const STALL: Duration = Duration::from_secs(60);
 /// Bytes that may wait to be written before senders do.
@@ -190,6 +190,13 @@ impl Sender {
         }
     }
 
+    /// For a sender in the writer's own task, which would otherwise hold every frame back until it waits.
+    pub(super) async fn let_full_batch_go(&self) {
+        if self.batch.frames.load(Ordering::Relaxed) >= BATCH {
+            tokio::task::yield_now().await;
+        }
+    }
+
     /// For credits and cancellations, of which each request in flight causes a bounded number.
     pub(super) fn signal(&self, frame: &Frame) {
         let _ = self.frames.send((encode(frame, 32), None));
@@ -252,20 +259,4 @@ pub(super) fn closed(cause: impl std::fmt::Display) -> Error {
 
 pub(super) fn broken(cause: impl std::fmt::Display) -> Error {
     Code::Unreachable.because(format_args!("the link to the peer failed: {cause}"))
-}
-
-/// The size of a value once encoded, without encoding it.
-pub(crate) fn size_of(value: &impl Encode<()>) -> usize {
-    struct Count(usize);
-    impl minicbor::encode::Write for Count {
-        type Error = std::convert::Infallible;
-
-        fn write_all(&mut self, bytes: &[u8]) -> Result<(), Self::Error> {
-            self.0 += bytes.len();
-            Ok(())
-        }
-    }
-    let mut count = Count(0);
-    let _ = minicbor::encode(value, &mut count);
-    count.0
 }

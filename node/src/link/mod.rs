@@ -6,6 +6,7 @@
 
 mod channel;
 pub(crate) mod client;
+mod effort;
 pub(crate) mod framing;
 mod handler;
 #[cfg(any(test, feature = "unstable"))]

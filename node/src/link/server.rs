@@ -2,7 +2,9 @@
 
 use std::{
     collections::HashMap,
+    future::poll_fn,
     sync::{Arc, Weak},
+    task::{Context, Poll, Waker},
     time::Duration,
 };
 
@@ -22,7 +24,8 @@ use tokio::{
 use tokio_util::{compat::FuturesAsyncReadCompatExt, task::task_tracker::TaskTrackerToken};
 
 use super::{
-    framing::{self, Greeted, Io, Reader, Sender, broken, closed, size_of},
+    effort::Effort,
+    framing::{self, Greeted, Io, Reader, Sender, broken, closed},
     handler::Handler,
 };
 use crate::{
@@ -88,6 +91,7 @@ struct Accepted<H: Handler> {
     channel: H::Channel,
     opener: Opener,
     sealer: Arc<Mutex<Sealer>>,
+    effort: Arc<Effort>,
 }
 
 impl<H: Handler> Listener<H> {
@@ -187,7 +191,10 @@ impl<H: Handler> Server<H> {
                 Err(_) => continue,
             };
             match frame {
-                Frame::Request(id, request) => self.on_request(id, request, size).await?,
+                Frame::Request(id, request) => {
+                    self.on_request(id, request, size).await?;
+                    self.client.sender.let_full_batch_go().await;
+                }
                 Frame::Credit(id, items) => {
                     if let Some(Running { credits, .. }) = self.client.running.lock().get(&id) {
                         credits.add_permits(
@@ -239,7 +246,8 @@ impl<H: Handler> Server<H> {
             Err(declined) => return self.client.respond(id, declined).await,
         };
         let sealer = Arc::new(Mutex::new(live.sealer));
-        self.channels.insert(id, Accepted { channel, opener: live.opener, sealer: sealer.clone() });
+        let effort = Arc::new(Effort::new());
+        self.channels.insert(id, Accepted { channel, opener: live.opener, sealer: sealer.clone(), effort });
         let credits = Arc::new(Semaphore::new(0));
         Responder { client: self.client.clone(), id, sealer, credits, busy: Mutex::default() }
             .send(Reply::Done, true)
@@ -259,7 +267,8 @@ impl<H: Handler> Server<H> {
         let responder =
             Responder { client: self.client.clone(), id, sealer: accepted.sealer.clone(), credits, busy };
         let listener = self.listener.clone();
-        self.listener.tasks.spawn_unstoppable(async move {
+        let is_small = plaintext.len() <= SMALL_REQUEST;
+        let mut request = Box::pin(async move {
             let answer = async {
                 let unknown = |_| Code::NotUnderstood.because("the agent does not know that kind of request");
                 let ask = cbor::from_slice(&plaintext).map_err(unknown)?;
@@ -275,6 +284,20 @@ impl<H: Handler> Server<H> {
                 responder.client.sender.written().await;
             }
             drop(room);
+        });
+        let tasks = &self.listener.tasks;
+        if is_small && accepted.effort.is_light() {
+            // Most such requests end here. One that has to wait is polled again by its task.
+            if accepted.effort.start(request.as_mut(), &mut Context::from_waker(Waker::noop())).is_pending() {
+                tasks.spawn_unstoppable(request);
+            }
+            return Ok(true);
+        }
+        let effort = accepted.effort.clone();
+        tasks.spawn_unstoppable(async move {
+            if poll_fn(|cx| Poll::Ready(effort.start(request.as_mut(), cx))).await.is_pending() {
+                request.await;
+            }
         });
         Ok(true)
     }
@@ -324,7 +347,7 @@ impl Client {
     }
 
     async fn respond(&self, id: u64, response: Response) -> Result<()> {
-        let room = self.sender.reserve(size_of(&response)).await?;
+        let room = self.sender.reserve(cbor::size_of(&response)).await?;
         self.running.lock().remove(&id);
         self.sender.send(room, &Frame::Response(id, response));
         Ok(())
@@ -344,7 +367,7 @@ impl Responder {
     }
 
     async fn send(&self, reply: Reply, last: bool) -> Result<()> {
-        let room = self.client.sender.reserve(size_of(&reply)).await?;
+        let room = self.client.sender.reserve(cbor::size_of(&reply)).await?;
         if last {
             self.client.running.lock().remove(&self.id);
         }

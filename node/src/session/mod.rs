@@ -13,7 +13,7 @@ pub(crate) use balance::{Balancer, Placed, Placement};
 use futures::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use handshake::Purpose;
 use keryx_discovery::Card;
-use keryx_identity::{Did, Signed};
+use keryx_identity::{Did, Signed, cbor};
 use keryx_messaging::{Code, Error, Path, Result, retry::Pace};
 use keryx_wire::{Ask, Reply, Response, ToHome, unexpected};
 use parking_lot::Mutex;
@@ -23,7 +23,7 @@ use crate::{
     agents::AgentState,
     config::Config,
     discovery::Resolver,
-    link::{Channel, Event, Exchange, Link, Links, RequestSlot, client::patiently, framing::size_of},
+    link::{Channel, Event, Exchange, Link, Links, RequestSlot, client::patiently},
     net::{KnownRecord, Net},
     tasks::Tasks,
     trust::{OUTBOUND, Trust},
@@ -203,7 +203,7 @@ impl Session {
 
     /// Asks something that runs no skill and has one reply.
     pub(crate) async fn ask(&self, ask: &Ask) -> Result<Reply> {
-        patiently(size_of(ask), async {
+        patiently(cbor::size_of(ask), async {
             self.start(self.link.place().await?, ask).await?.next().await.map(|(reply, _)| reply)
         })
         .await

@@ -5,8 +5,14 @@ use std::sync::{
     atomic::{AtomicU32, Ordering::SeqCst},
 };
 
+use keryx_identity::cbor;
+use keryx_messaging::channel::{Envelope, Letter};
+use keryx_wire::Request;
+
 use super::*;
 use crate::Limits;
+
+const TCP: &str = "/ip4/127.0.0.1/tcp/0";
 
 fn counting(runs: &Arc<AtomicU32>) -> Skill {
     let runs = runs.clone();
@@ -48,6 +54,52 @@ async fn a_first_call_is_checked_like_any_other() {
     let missing = alice.call(to, "cuont", json!("")).timeout(PATIENCE).await.unwrap_err();
     assert!(missing.code() == Code::NotFound && missing.message().contains("count"), "{missing}");
     assert_eq!(runs.load(SeqCst), 0);
+}
+
+#[tokio::test]
+async fn a_refusal_of_the_request_that_opens_a_link_causes_no_new_connection() {
+    let limits = Limits { disk_reserve_bytes: 1 << 60, ..Limits::default() };
+    let host = Member::new(|node| node.listen(TCP).serve(Service::Mailbox).limits(limits)).await;
+    let alice = Member::new(|node| node.listen("none").join(&host.address())).await.ready().await;
+    let core = alice.core();
+    let known = core.resolver.resolve(alice.did()).await.unwrap();
+    let secrets = alice.state().secrets();
+    let letter =
+        Letter { record: Default::default(), parcel: Default::default(), presentation: Default::default() };
+    let expires = Timestamp::now() + PATIENCE;
+    let envelope = Envelope::seal(secrets.local(&core.config.network), known.remote(), &letter, expires);
+    let deposit = Request::Deposit(cbor::to_vec(&envelope.unwrap()).into(), expires, None, None);
+
+    let peer = host.peer();
+    core.links.get(&peer).await.unwrap().abort();
+    let connection = core.net.connections.best(&peer.id).unwrap().id;
+    let refusal = core.links.ask(&peer, deposit).await.unwrap_err();
+    assert!(refusal.code() == Code::MailboxFull && refusal.retry(), "{refusal}");
+    assert_eq!(core.net.connections.best(&peer.id).unwrap().id, connection);
+}
+
+#[tokio::test]
+async fn a_call_that_waits_is_answered_and_holds_up_none_after_many_light_ones() {
+    let gate = Arc::new(tokio::sync::Semaphore::new(0));
+    let (waiting, mut is_waiting) = tokio::sync::mpsc::unbounded_channel();
+    let opened = gate.clone();
+    let wait = Skill::new("wait", "Waits to be let through", move |request, _| {
+        let gate = opened.clone();
+        waiting.send(()).unwrap();
+        async move { Ok(gate.acquire().await.map(|_| request)?) }
+    });
+    let bob = Member::alone().await;
+    bob.serve(wait).await.unwrap();
+    let to = bob.open_with(echo()).await;
+    let alice = Member::joining(&bob).await;
+    for _ in 0..500 {
+        assert_echoes(&alice, to).await;
+    }
+    let held = tokio::spawn(alice.call(to, "wait", json!(7)).timeout(PATIENCE).into_future());
+    is_waiting.recv().await.unwrap();
+    assert_echoes(&alice, to).await;
+    gate.add_permits(1);
+    assert_eq!(held.await.unwrap().unwrap().result, json!(7));
 }
 
 #[tokio::test]
