@@ -18,6 +18,7 @@ use crate::{
 
 const MIB: usize = 1 << 20;
 const MEBIBYTES: usize = 1024;
+const POURS: usize = 3;
 pub(crate) const BYTES: usize = MEBIBYTES * MIB;
 
 pub(crate) async fn run() -> Result<()> {
@@ -25,7 +26,11 @@ pub(crate) async fn run() -> Result<()> {
     let source = folder.path().join("source");
     let disk = write(&source)?;
     let pour = async || Floor::start(TCP).await?.pour(BYTES).await;
-    let stream = pour().await?.max(on_threads(cores().div_ceil(2), pour()).await?);
+    // At times the system keeps both of its ends on one core, so the best counts.
+    let mut stream = 0.0f64;
+    for _ in 0..POURS {
+        stream = stream.max(pour().await?).max(on_threads(cores().div_ceil(2), pour()).await?);
+    }
 
     let bob = Process::node(&folder.path().join("bob"), &[]).await?;
     let alice = Process::node(&folder.path().join("alice"), &["--join", bob.text("/addresses/1")?]).await?;

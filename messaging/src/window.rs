@@ -10,6 +10,8 @@ const MOST_PARCELS: usize = 24;
 const MOST_CHUNKS: usize = 4;
 /// How long parcels may wait behind each other, since a message waits behind them too.
 const LONGEST_QUEUE: Duration = Duration::from_millis(200);
+/// On a short link, it is the recipient's hashing and syncing that a queue keeps busy.
+const SHORTEST_QUEUE: Duration = Duration::from_millis(30);
 
 /// As large as the link carries in a round trip and a short queue, by the speed that the last answer shows.
 #[derive(Debug, Clone, Copy)]
@@ -42,7 +44,7 @@ impl Window {
             (unanswered as f64 * (self.round_trip + queue).div_duration_f64(took)).ceil() as usize
         };
         // A queue of more than a round trip adds no speed, but larger parcels save syncs.
-        let fills_link = within(LONGEST_QUEUE.min(self.round_trip));
+        let fills_link = within(self.round_trip.clamp(SHORTEST_QUEUE, LONGEST_QUEUE));
         let fills_parcels = within(LONGEST_QUEUE).min(FEWEST_PARCELS * MOST_CHUNKS);
         self.size = fills_link.max(fills_parcels).clamp(FEWEST_PARCELS, MOST_PARCELS * MOST_CHUNKS);
     }

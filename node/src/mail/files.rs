@@ -4,7 +4,7 @@ use std::{
     fs::{self, File},
     future::ready,
     io,
-    os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -20,11 +20,16 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::Mail;
+use super::{
+    Mail,
+    uncached::{Aligned, Uncached},
+};
 use crate::home::Home;
 
-/// Chunks that are hashed and written while the next is read.
-const WRITERS: usize = 3;
+/// The whole chunks that are copied with one write.
+const PIECE_BYTES: u64 = 4 * Chunk::BYTES;
+/// Pieces that are hashed and written while the next is read.
+const WRITERS: usize = 6;
 const SYNC_PAUSE: Duration = Duration::from_millis(50);
 
 pub(crate) fn spool_path(home: &Home, agent: Did, spool: Hash) -> PathBuf {
@@ -53,17 +58,20 @@ impl Spool {
         let path = spool_path(&mail.home, agent, id);
         let creating = path.clone();
         let failed = |error| io_error(&path, error);
-        let file =
-            Arc::new(mail.tasks.blocking(move || Ok(open_for_writing(&creating))).await?.map_err(failed)?);
+        let create = move || Ok(open_for_writing(&creating).map(|file| Uncached::new(file, &creating)));
+        let file = Arc::new(mail.tasks.blocking(create).await?.map_err(failed)?);
         let spool = Self { id, path: tempfile::TempPath::try_from_path(&path).map_err(failed)? };
-        let write = |(offset, chunk): (u64, Vec<u8>)| {
+        let write = |(offset, piece): (u64, Aligned)| {
             let file = file.clone();
-            let end = offset + chunk.len() as u64;
-            let write = move || Ok(file.write_all_at(&chunk, offset).map(|()| (end, Hash::of(&chunk))));
+            let end = offset + piece.as_slice().len() as u64;
+            let write = move || {
+                let hashes = hashes_of(piece.as_slice());
+                Ok(file.write(offset, &piece).map(|()| (end, hashes)))
+            };
             async move { mail.tasks.blocking(write).await?.map_err(failed) }
         };
-        let list = |(_, mut hashes): (u64, Vec<u8>), (end, hash): (u64, Hash)| {
-            hashes.extend(hash.as_bytes());
+        let list = |(_, mut hashes): (u64, Vec<u8>), (end, more): (u64, Vec<u8>)| {
+            hashes.extend(more);
             ready(Ok((end, hashes)))
         };
         let whole = CancellationToken::new();
@@ -76,7 +84,7 @@ impl Spool {
             loop {
                 let is_last = timeout(SYNC_PAUSE, whole.cancelled()).await.is_ok();
                 let file = file.clone();
-                mail.tasks.blocking(move || Ok(file.sync_all())).await?.map_err(failed)?;
+                mail.tasks.blocking(move || Ok(file.sync())).await?.map_err(failed)?;
                 if is_last {
                     return Ok(());
                 }
@@ -92,22 +100,23 @@ impl Spool {
 }
 
 impl Mail {
-    /// Each chunk with its offset. An empty file has one.
-    fn split_file(&self, source: impl AsyncRead + Unpin) -> impl Stream<Item = Result<(u64, Vec<u8>)>> {
+    /// Each piece with its offset. An empty file has one.
+    fn split_file(&self, source: impl AsyncRead + Unpin) -> impl Stream<Item = Result<(u64, Aligned)>> {
         stream::try_unfold((source, Some(0)), move |(mut source, offset)| async move {
             let Some(offset) = offset else { return Ok(None) };
-            let mut chunk = Vec::with_capacity(Chunk::BYTES as usize);
+            let mut piece = Aligned::with_capacity(PIECE_BYTES as usize);
             let limit = self.config.limits.file_bytes;
-            let read = (&mut source).take(Chunk::BYTES).read_to_end(&mut chunk).await.map_err(|error| {
-                Code::InvalidInput.because(format_args!("the file could not be read to its end: {error}"))
-            })? as u64;
+            let read =
+                (&mut source).take(PIECE_BYTES).read_to_end(&mut piece.buffer).await.map_err(|error| {
+                    Code::InvalidInput.because(format_args!("the file could not be read to its end: {error}"))
+                })? as u64;
             if offset + read > limit {
                 return Err(Code::TooLarge
                     .because(format_args!("a file has at most {limit} bytes (limits.file_bytes)")));
             }
             self.store.ensure_room(read)?;
-            let next = (read == Chunk::BYTES).then_some(offset + read);
-            Ok((read > 0 || offset == 0).then_some(((offset, chunk), (source, next))))
+            let next = (read == PIECE_BYTES).then_some(offset + read);
+            Ok((read > 0 || offset == 0).then_some(((offset, piece), (source, next))))
         })
     }
 
@@ -121,17 +130,19 @@ impl Mail {
         let position = file.message.position;
         let length = |index| file.manifest().map_or(0, |manifest| manifest.chunk_len(index)) as usize;
         let wanted: Vec<_> = indices.iter().map(|index| (*index, length(*index))).collect();
-        let read_all = move |file: File| {
-            let read = |(index, length)| {
-                let mut data = vec![0; length];
-                file.read_exact_at(&mut data, index * Chunk::BYTES)?;
-                Ok(Chunk { position, index, data: data.into() })
-            };
-            wanted.into_iter().map(read).collect()
+        let read_all = move |path: &Path| {
+            let file = Uncached::new(File::open(path)?, path);
+            let mut chunks = Vec::new();
+            for run in wanted.chunk_by(|(one, _), (next, _)| one + 1 == *next) {
+                let mut bytes =
+                    file.read(run[0].0 * Chunk::BYTES, run.iter().map(|(_, length)| length).sum())?;
+                for &(index, length) in run {
+                    chunks.push(Chunk { position, index, data: bytes.split_to(length).into() });
+                }
+            }
+            Ok(chunks)
         };
-        self.tasks
-            .blocking(move || File::open(&path).and_then(read_all).map_err(|error| io_error(&path, error)))
-            .await
+        self.tasks.blocking(move || read_all(&path).map_err(|error| io_error(&path, error))).await
     }
 
     pub(crate) fn delete_file(&self, path: PathBuf) {
@@ -140,11 +151,22 @@ impl Mail {
     }
 }
 
+/// The hash of each chunk, end to end. An empty file has one chunk.
+fn hashes_of(piece: &[u8]) -> Vec<u8> {
+    let empty = piece.is_empty().then_some(piece);
+    piece.chunks(Chunk::BYTES as usize).chain(empty).flat_map(|chunk| *Hash::of(chunk).as_bytes()).collect()
+}
+
 /// Syncs chunks that have been checked against their manifest. Blocks.
 pub(super) fn write_chunks(path: &Path, chunks: &[Chunk]) -> Result<()> {
     let write = |file: File| {
-        chunks.iter().try_for_each(|chunk| file.write_all_at(&chunk.data, chunk.index * Chunk::BYTES))?;
-        file.sync_data()
+        let file = Uncached::new(file, path);
+        for run in chunks.chunk_by(|one, next| one.index + 1 == next.index) {
+            let mut bytes = Aligned::with_capacity(run.iter().map(|chunk| chunk.data.len()).sum());
+            run.iter().for_each(|chunk| bytes.buffer.extend_from_slice(&chunk.data));
+            file.write(run[0].index * Chunk::BYTES, &bytes)?;
+        }
+        file.sync()
     };
     open_for_writing(path).and_then(write).map_err(|error| io_error(path, error))
 }

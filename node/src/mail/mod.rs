@@ -12,6 +12,7 @@ mod letter;
 mod outside;
 mod topics;
 mod transfer;
+mod uncached;
 mod waiters;
 
 use std::{
