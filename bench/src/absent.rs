@@ -1,9 +1,9 @@
 //! An idle sender with mail for many recipients that are off.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use keryx_node::{AgentOptions, Did, Node};
+use keryx_node::{Agent, AgentOptions, Did, Node};
 
 use crate::{
     error::Result,
@@ -12,6 +12,8 @@ use crate::{
 };
 
 const NODES: usize = 90;
+/// So few that the host is among the holders of every record.
+const NODES_AT_ONCE: usize = 10;
 const AGENTS: usize = 10;
 const AT_ONCE: usize = 64;
 /// For the quick retries after a first failure to end.
@@ -30,21 +32,9 @@ async fn measure(has_mailbox: bool) -> Result<f64> {
     let flags: &[&str] = if has_mailbox { &["--serve", "mailbox"] } else { &[] };
     let host = Process::node(&folder.path().join("host"), flags).await?;
     let way_in = host.text("/addresses/1")?;
-    let mut recipients: Vec<Did> = Vec::new();
-    for number in 0..NODES {
-        let home = folder.path().join(number.to_string());
-        let node = Node::builder(home).listen("127.0.0.1:0").join(way_in).start().await?;
-        let mut agents = Vec::new();
-        for number in 0..AGENTS {
-            let agent = node.add_agent(&format!("agent-{number}"), AgentOptions::default()).await?;
-            agents.push(agent);
-        }
-        for agent in agents {
-            agent.published().await?;
-            recipients.push(agent.did());
-        }
-        node.close().await;
-    }
+    let visits = stream::iter(0..NODES)
+        .map(|number| publish_and_leave(folder.path().join(number.to_string()), way_in));
+    let recipients: Vec<Did> = visits.buffer_unordered(NODES_AT_ONCE).try_concat().await?;
     let sender = Process::node(&folder.path().join("sender"), &["--join", way_in]).await?;
     let goal: &[&str] = if has_mailbox { &["--wait", "stored"] } else { &[] };
     let send =
@@ -52,4 +42,17 @@ async fn measure(has_mailbox: bool) -> Result<f64> {
     stream::iter(recipients).map(send).buffer_unordered(AT_ONCE).try_collect::<()>().await?;
     tokio::time::sleep(SETTLING).await;
     sender.busy(WATCHED).await
+}
+
+async fn publish_and_leave(home: PathBuf, way_in: &str) -> Result<Vec<Did>> {
+    let node = Node::builder(home).listen("127.0.0.1:0").join(way_in).start().await?;
+    let mut agents = Vec::new();
+    for number in 0..AGENTS {
+        agents.push(node.add_agent(&format!("agent-{number}"), AgentOptions::default()).await?);
+    }
+    for agent in &agents {
+        agent.published().await?;
+    }
+    node.close().await;
+    Ok(agents.iter().map(Agent::did).collect())
 }

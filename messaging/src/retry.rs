@@ -9,7 +9,7 @@ const GRACE: Duration = Duration::from_secs(2);
 /// Each of these in a batch adds a second to that.
 const GRACE_BYTES: u64 = 256 * 1024;
 /// How late a courier may notice that its recipient is back, if that does not call in.
-const LONGEST_RETRY: Duration = Duration::from_mins(1);
+pub const LONGEST_RETRY: Duration = Duration::from_mins(1);
 /// The least pause after a failed dial of a group's member whose mailboxes take its packets. It calls in when it is
 /// back, and until then every other member would dial it at each message.
 const MEMBER_RETRY: Duration = Duration::from_secs(30);
@@ -18,9 +18,9 @@ const MEMBER_RETRY: Duration = Duration::from_secs(30);
 const RAREST_LOOKUP: Duration = Duration::from_mins(10);
 /// For this long after its first failure, a courier tries again whatever the node's other couriers do.
 const SHORT_OUTAGE: Duration = Duration::from_secs(20);
-/// The tries that a node's couriers share, once mailboxes have their mail. The recipient fetches that by itself, so a
-/// try only covers for a mailbox that fails. Up to 30 recipients are each still tried every minute.
-pub const STORED_RETRIES: Pace = Pace::new(Duration::from_secs(2), 30);
+/// The tries that a node's couriers share after that, so that up to 30 recipients are each still tried every minute.
+/// Beyond them, a recipient with mailboxes fetches its mail by itself, and one without waits for a dial of its node.
+pub const SHARED_RETRIES: Pace = Pace::new(Duration::from_secs(2), 30);
 /// A recipient that is running has fetched its mail and answered by then.
 const FIRST_CHECK: Duration = Duration::from_secs(5);
 /// How late a sender may notice that a mailbox has lost its mail.
@@ -143,7 +143,7 @@ impl Schedule {
         self.failed(now, random).max(MEMBER_RETRY.mul_f64(1.0 + random / 2.0))
     }
 
-    /// For a try that is due while mailboxes have the mail: how much longer to wait, if it gets no turn from `shared`.
+    /// For a try that is due: how much longer to wait, if it gets no turn from `shared`.
     pub fn postpone(&mut self, now: Instant, random: f64, shared: &mut Pace) -> Option<Duration> {
         let failing = now - self.live.failing_since?;
         let waited = now - self.mailboxes_from?;
@@ -279,7 +279,7 @@ mod tests {
     fn many_recipients_with_mailboxes_share_their_tries_and_each_has_one_an_hour() {
         let tries_in_two_hours = |recipients: usize| {
             let start = Instant::now();
-            let mut shared = STORED_RETRIES;
+            let mut shared = SHARED_RETRIES;
             let mut couriers = vec![(Schedule::default(), 0); recipients];
             let mut due: BTreeSet<_> = (0..recipients).map(|index| (start, index)).collect();
             while let Some((now, index)) = due.pop_first().filter(|(now, _)| *now <= start + 7500 * SECOND) {

@@ -10,7 +10,7 @@ use std::{
 
 use futures::future::BoxFuture;
 use keryx_identity::Hash;
-use keryx_messaging::{Result, retry::STORED_RETRIES};
+use keryx_messaging::{Result, retry::SHARED_RETRIES};
 use libp2p::identity::Keypair;
 use tokio::sync::{Semaphore, watch};
 use zeroize::Zeroizing;
@@ -31,7 +31,7 @@ use crate::{
     learn::{Conversations, Foreign, Learner, Tallies, lessons},
     lifecycle,
     link::{Links, Listener},
-    mail::{Mail, Recent},
+    mail::{AbsentNodes, Mail, Recent},
     mailbox::{Mailboxes, Watchers},
     model::{Model, Models, SearchModel},
     negotiation::{self, Negotiator, Timelines},
@@ -291,7 +291,8 @@ async fn assemble(
         admission: admission.clone(),
         run: Hash::from_bytes(rand::random()),
         recent: Recent::default(),
-        stored_retries: STORED_RETRIES.into(),
+        shared_retries: SHARED_RETRIES.into(),
+        absent_nodes: AbsentNodes::new(),
         refusals: Arc::new(Semaphore::new(REFUSALS_AT_ONCE)),
         carrier: OnceLock::new(),
     });

@@ -23,7 +23,7 @@ use keryx_messaging::{
     Code, Error, MessageId, Parcel, Path, Receipt, Result,
     courier::{Answer, LiveLane, Next, Offer},
     outbox,
-    retry::Schedule,
+    retry::{LONGEST_RETRY, Schedule},
     store::Txn,
 };
 use keryx_wire::{Ask, Reply, unexpected};
@@ -33,7 +33,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Mail, intake, outside, transfer::FileProgress};
+use super::{Mail, absent::AbsentNode, intake, outside, transfer::FileProgress};
 use crate::{agents::AgentState, net::KnownRecord, session::Session, tasks::Backoff};
 
 /// How long a dial goes on alone once the recipient's node seems not to be running. Another of its addresses may yet work.
@@ -60,6 +60,8 @@ pub(super) struct Courier {
     live: Mutex<LiveLane>,
     /// As the last [offer](Offer::is_for_member) was.
     is_for_member: AtomicBool,
+    /// The recipient's node, while this takes turns with others at dialling it.
+    absent_node: Mutex<Option<Arc<AbsentNode>>>,
     live_problem: Mutex<Option<Error>>,
     pub(super) mailbox_problem: Mutex<Option<Error>>,
 }
@@ -100,6 +102,7 @@ impl Mail {
                 files: Mutex::default(),
                 live: Mutex::new(LiveLane::new(agent.did, to)),
                 is_for_member: AtomicBool::new(false),
+                absent_node: Mutex::default(),
                 live_problem: Mutex::default(),
                 mailbox_problem: Mutex::default(),
             });
@@ -159,6 +162,9 @@ impl Courier {
             };
             tracing::debug!(agent = agent.name, to = %self.to, error = ?error.to_string(), "live delivery failed");
             *self.live_problem.lock() = Some(error);
+            if self.is_linked(mail) {
+                self.node_answered();
+            }
             let is_resting = self.is_for_member.load(Ordering::Relaxed) && self.is_stored(mail);
             let failed = if is_resting { Schedule::member_failed } else { Schedule::failed };
             let pause = self.reschedule(|schedule| failed(schedule, Instant::now(), rand::random()));
@@ -181,16 +187,25 @@ impl Courier {
     /// Waits until the next try.
     async fn rest(&self, mail: &Mail, mut pause: Duration) {
         loop {
-            sleep(pause).await;
-            if !self.is_stored(mail) || self.is_linked(mail) {
+            mail.absent_nodes.pause(pause).await;
+            let Some(known) = mail.resolver.cached(self.to) else { return };
+            if self.is_linked(mail) {
                 return;
             }
             let postpone = |schedule: &mut Schedule| {
-                schedule.postpone(Instant::now(), rand::random(), &mut mail.stored_retries.lock())
+                schedule.postpone(Instant::now(), rand::random(), &mut mail.shared_retries.lock())
             };
             let Some(longer) = self.reschedule(postpone) else { return };
+            if !self.is_stored(mail) {
+                let node = self.absent_node.lock().insert(mail.absent_nodes.get(known.home.id)).clone();
+                return node.turn(LONGEST_RETRY).await;
+            }
             pause = longer;
         }
+    }
+
+    fn node_answered(&self) {
+        self.absent_node.lock().take().inspect(|node| node.wake_all());
     }
 
     /// Hands over messages, receipts and files, until nothing is left.
@@ -308,12 +323,7 @@ impl Courier {
     }
 
     async fn connect(&self, mail: &Arc<Mail>, agent: &AgentState, is_for_member: bool) -> Result<Session> {
-        let has_mailbox_problem = self.mailbox_problem.lock().is_some();
-        if let Some(known) = mail.resolver.cached(self.to)
-            && let is_stored = !known.mailboxes.is_empty()
-            && !has_mailbox_problem
-            && !self.reschedule(|schedule| schedule.take_lookup(Instant::now(), is_stored))
-        {
+        if let Some(known) = self.record_to_dial(mail).await {
             mail.trust.statuses.known(self.to)?;
             let dialled = Box::pin(mail.sessions.connect_to(agent, &known)).await;
             dialled.map_err(|error| error.about(format_args!("cannot reach {}", self.to)))?;
@@ -322,6 +332,20 @@ impl Courier {
             return mail.sessions.connect_member(agent, self.to).await;
         }
         mail.sessions.connect(agent, self.to).await
+    }
+
+    /// The record whose addresses must answer before anything more is tried. Without one, the recipient is looked up
+    /// again and again during the dial.
+    async fn record_to_dial(&self, mail: &Mail) -> Option<Arc<KnownRecord>> {
+        let known = mail.resolver.cached(self.to)?;
+        if self.absent_node.lock().is_some() && !self.is_linked(mail) {
+            return Some(Box::pin(mail.resolver.newer(&known)).await.unwrap_or(known));
+        }
+        let is_stored = self.is_stored(mail);
+        let has_mailbox_problem = self.mailbox_problem.lock().is_some();
+        let may_look_up = has_mailbox_problem
+            || self.reschedule(|schedule| schedule.take_lookup(Instant::now(), is_stored));
+        (!may_look_up).then_some(known)
     }
 
     /// Runs beside a dial, which takes seconds to fail even when the recipient's node has stopped.
@@ -345,6 +369,7 @@ impl Courier {
     /// Notes that the live channel works, so the mailboxes can rest.
     pub(super) fn worked(&self) {
         self.reschedule(Schedule::worked);
+        self.node_answered();
         *self.live_problem.lock() = None;
         *self.mailbox_problem.lock() = None;
     }

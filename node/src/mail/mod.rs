@@ -1,5 +1,6 @@
 //! Durable messages on the network: the delivery rules, wired to links, the store and timers.
 
+mod absent;
 mod backlog;
 mod collector;
 mod courier;
@@ -20,6 +21,7 @@ use std::{
     time::Duration,
 };
 
+pub(crate) use absent::AbsentNodes;
 pub(crate) use courier::Couriers;
 pub(crate) use denied::DeniedMembers;
 #[cfg(test)]
@@ -71,8 +73,9 @@ pub(crate) struct Mail {
     /// Secret, and new at each start. It names the outbox's streams.
     pub(crate) run: Hash,
     pub(crate) recent: Recent,
-    /// Turns at trying a recipient whose mailboxes have its mail.
-    pub(crate) stored_retries: Mutex<Pace>,
+    /// Turns at trying a recipient that has been off for a while.
+    pub(crate) shared_retries: Mutex<Pace>,
+    pub(crate) absent_nodes: AbsentNodes,
     /// Refusals that are on their way to strangers.
     pub(crate) refusals: Arc<Semaphore>,
     pub(crate) carrier: OnceLock<Box<dyn Carrier>>,
