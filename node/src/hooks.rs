@@ -42,6 +42,8 @@ pub struct Hooks {
     pub wire: Option<Arc<dyn Wire>>,
     /// Gives RocksDB small buffers, and one cache for the whole process.
     pub frugal: bool,
+    /// Saves an open file, the lock of the home folder. It is for a folder that no other program knows of.
+    pub unlocked: bool,
     /// Hears of its negotiations.
     pub negotiated: Option<Observer>,
 }

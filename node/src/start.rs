@@ -78,12 +78,16 @@ pub(crate) fn start(
         let path = config.home.clone();
         let reserve = config.limits.disk_reserve_bytes;
         let frugal = config.hooks.frugal;
+        let is_unlocked = config.hooks.unlocked;
         let seed = Zeroizing::new(config.hooks.node_seed());
         let passphrase = plugins.passphrase.take();
         let for_store = tasks.clone();
         let open = move || {
             let home = opening::open_home(&path, passphrase.as_deref().map(String::as_str))?;
             let store = opening::open_store(&home, reserve, frugal, for_store)?;
+            if is_unlocked {
+                home.unlock();
+            }
             Ok((home.node_key(&seed)?, Arc::new(home), Arc::new(store)))
         };
         let (key, home, store) = tasks.blocking(open).await?;

@@ -286,3 +286,21 @@ fn a_workload_of_ones_own_is_scored_under_a_policy_program_and_replays() {
     let failed = run(&folder, "own.toml", &format!("--out out --model-url {} --model m", wrong.url()));
     assert!(text(&failed["error"]["message"]).contains("the model has answered no call"), "{failed}");
 }
+
+#[test]
+fn a_testnet_that_needs_more_open_files_than_the_system_allows_says_so_at_once() {
+    let folder = tempfile::tempdir().unwrap();
+    let limited = |files: usize| {
+        let testnet = testnet(folder.path(), "run --out out --set nodes=40 --set lookups=5");
+        let mut command = Command::new("sh");
+        command.current_dir(folder.path()).env("TMPDIR", folder.path().join("nodes"));
+        command.args(["-c", &format!("ulimit -n {files} && exec \"$@\""), "sh"]).arg(testnet.get_program());
+        let output = command.args(testnet.get_args()).arg(shipped("scale")).output().unwrap();
+        json_lines(&output.stdout).pop().unwrap()
+    };
+    let needed = 40 * 6 + 128;
+    let refusal = limited(needed - 1);
+    assert!(text(&refusal["error"]["message"]).contains("ulimit -Hn"), "{refusal}");
+    let summary = limited(needed);
+    assert!(summary["held"] == true, "{summary}");
+}

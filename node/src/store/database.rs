@@ -17,8 +17,8 @@ use keryx_messaging::{
 };
 use parking_lot::Mutex;
 use rocksdb::{
-    BlockBasedIndexType, BlockBasedOptions, Cache, DB, DBCompressionType, ErrorKind, LogLevel, Options,
-    ReadOptions, ReadTier, Snapshot, WriteBatch, WriteOptions,
+    BlockBasedIndexType, BlockBasedOptions, Cache, DB, DBCompressionType, ErrorKind, InfoLogger, LogLevel,
+    Options, ReadOptions, ReadTier, Snapshot, WriteBatch, WriteOptions,
 };
 
 use super::synced::{Mark, Synced};
@@ -200,12 +200,20 @@ fn options(frugal: bool) -> Options {
     options.set_compression_type(DBCompressionType::None);
     options.set_max_open_files(256);
     options.set_max_file_opening_threads(2);
-    options.set_log_level(LogLevel::Warn);
-    options.set_keep_log_file_num(2);
+    options.set_info_logger(InfoLogger::new_callback_logger(LogLevel::Warn, log));
     options.set_stats_dump_period_sec(0);
     // Queues leave runs of tombstones, which every scan would have to step over.
     options.add_compact_on_deletion_collector_factory(10_000, 5_000, 0.5);
     options
+}
+
+/// RocksDB's warnings are about its own tuning, and its headers list every option at each start.
+fn log(level: LogLevel, text: &str) {
+    match level {
+        LogLevel::Error | LogLevel::Fatal => tracing::error!(text, "RocksDB reports a failure"),
+        LogLevel::Warn => tracing::debug!(text, "RocksDB warns"),
+        LogLevel::Debug | LogLevel::Info | LogLevel::Header => {}
+    }
 }
 
 pub(super) struct View<'a> {

@@ -6,7 +6,7 @@
 use std::{
     fs::{self, File},
     os::unix::fs::FileExt,
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use keryx_io::file::io_error;
@@ -25,7 +25,8 @@ pub(super) struct Mark {
 }
 
 pub(super) struct Synced {
-    file: File,
+    /// It is not kept open, as a testnet has thousands of these in one process.
+    path: PathBuf,
     written: Mark,
 }
 
@@ -59,11 +60,11 @@ impl Synced {
     pub(super) fn open(db: &DB, folder: &Path) -> Result<Self> {
         let path = folder.join(NAME);
         let file = File::options().write(true).create(true).truncate(false).open(&path);
-        let mut synced =
-            Self { file: file.map_err(|error| io_error(&path, error))?, written: Mark::default() };
+        let file = file.map_err(|error| io_error(&path, error))?;
+        let mut synced = Self { path, written: Mark::default() };
         synced.note(db, true);
         // Whatever a damaged one had beyond its two numbers would make it unreadable for good.
-        let _ = synced.file.set_len(synced.written.text().len() as u64);
+        let _ = file.set_len(synced.written.text().len() as u64);
         Ok(synced)
     }
 
@@ -72,7 +73,8 @@ impl Synced {
         let sequence = if wrote { db.latest_sequence_number() } else { self.written.sequence };
         let mark = Mark { sequence, first_log: first_log(db) };
         if std::mem::replace(&mut self.written, mark) != mark {
-            let _ = self.file.write_all_at(mark.text().as_bytes(), 0);
+            let file = File::options().write(true).open(&self.path);
+            let _ = file.and_then(|file| file.write_all_at(mark.text().as_bytes(), 0));
         }
     }
 }

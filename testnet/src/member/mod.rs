@@ -131,6 +131,7 @@ impl Member {
                 seed: Some(spec.seed),
                 wire,
                 frugal: true,
+                unlocked: !spec.api,
                 negotiated: Some(Box::new(negotiated)),
             })
             .network(&spec.network)

@@ -2,6 +2,7 @@
 
 mod faults;
 mod launch;
+mod open_files;
 
 use std::{fmt, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
@@ -79,6 +80,7 @@ impl Testnet {
 
     /// Starts every node, and returns once every agent is published. [Close](Self::close) it even if this fails.
     pub async fn start(&self) -> Result<()> {
+        open_files::make_room(self.layout())?;
         let all: Vec<_> = (0..self.size()).collect();
         self.begin("starting nodes", all.len());
         for wave in &self.0.plan.waves {
