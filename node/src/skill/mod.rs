@@ -135,6 +135,8 @@ pub struct Skill {
 
 impl Skill {
     /// A skill that an async function answers. It takes and gives any JSON until it has schemas.
+    ///
+    /// The function must not block, or other calls wait for it. Give such work to `tokio::task::spawn_blocking`.
     pub fn new<F, R>(name: &str, description: &str, handler: F) -> Self
     where
         F: Fn(Value, Context) -> R + Send + Sync + 'static,
