@@ -10,13 +10,13 @@ use keryx_identity::{Blob, Hash};
 use keryx_io::scope::Scope;
 use libp2p::{
     PeerId,
-    kad::{K_VALUE, KBucketDistance, KBucketKey, QueryId, Record, RecordKey},
+    kad::{K_VALUE, KBucketDistance, KBucketKey, QueryId},
 };
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
-    dht::{Dht, HandlerOrder},
-    requests::Answer,
+    dht::Dht,
+    requests::{Answer, Question},
 };
 use crate::address::Peer;
 
@@ -166,15 +166,13 @@ impl Queries {
         let now = Instant::now();
         let has_enough = matches!(goal, Goal::Get { kind: LookupKind::First, found: true, .. });
         while !has_enough && let Some(peer) = walk.ask(now) {
-            let key = key.preimage();
-            let order = match goal {
-                Goal::Closest(_) => HandlerOrder::FindNodeReq { key: key.clone(), query_id },
-                Goal::Get { .. } => HandlerOrder::GetRecord { key: RecordKey::new(key), query_id },
-                Goal::Put { bytes, .. } => {
-                    HandlerOrder::PutRecord { record: Record::new(key.clone(), bytes.to_vec()), query_id }
-                }
+            let key = key.preimage().clone();
+            let question = match goal {
+                Goal::Closest(_) => Question::Closest(key),
+                Goal::Get { .. } => Question::Get(key),
+                Goal::Put { bytes, .. } => Question::Put(key, bytes.clone()),
             };
-            dht.requests.send(query_id, peer, order);
+            dht.requests.send(query_id, peer, question);
         }
         let (asked, answered) = walk.counts();
         let is_content = answered > 0 && !matches!(goal, Goal::Get { found: false, .. });

@@ -2,9 +2,10 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
+use keryx_identity::Blob;
 use libp2p::{
     PeerId,
-    kad::QueryId,
+    kad::{QueryId, Record},
     swarm::{DialError, FromSwarm, NotifyHandler, ToSwarm, dial_opts::DialOpts},
 };
 
@@ -20,6 +21,13 @@ pub(super) enum Event {
     Answer(QueryId, PeerId, Option<Answer>),
 }
 
+/// Each is about a key, and is harmless to repeat.
+pub(super) enum Question {
+    Closest(Vec<u8>),
+    Get(Vec<u8>),
+    Put(Vec<u8>, Blob),
+}
+
 #[derive(Debug)]
 pub(super) enum Answer {
     Found { closer: Vec<Peer>, record: Option<Vec<u8>> },
@@ -29,16 +37,29 @@ pub(super) enum Answer {
 #[derive(Default)]
 pub(super) struct Requests {
     connected: HashSet<PeerId>,
-    /// Each holds its order until the peer is connected.
-    open: HashMap<PeerId, Vec<(QueryId, Option<HandlerOrder>)>>,
+    open: HashMap<PeerId, Vec<(QueryId, Question)>>,
     actions: VecDeque<ToSwarm<Event, HandlerOrder>>,
 }
 
+impl Question {
+    fn to(&self, peer_id: PeerId, query_id: QueryId) -> ToSwarm<Event, HandlerOrder> {
+        let event = match self {
+            Self::Closest(key) => HandlerOrder::FindNodeReq { key: key.clone(), query_id },
+            Self::Get(key) => HandlerOrder::GetRecord { key: key.clone().into(), query_id },
+            Self::Put(key, bytes) => {
+                HandlerOrder::PutRecord { record: Record::new(key.clone(), bytes.to_vec()), query_id }
+            }
+        };
+        ToSwarm::NotifyHandler { peer_id, handler: NotifyHandler::Any, event }
+    }
+}
+
 impl Requests {
-    pub(super) fn send(&mut self, query: QueryId, peer: &Peer, order: HandlerOrder) {
-        self.open.entry(peer.id).or_default().push((query, Some(order)));
+    pub(super) fn send(&mut self, query: QueryId, peer: &Peer, question: Question) {
+        let action = question.to(peer.id, query);
+        self.open.entry(peer.id).or_default().push((query, question));
         if self.connected.contains(&peer.id) {
-            return self.flush(peer.id);
+            return self.actions.push_back(action);
         }
         // Never with the table's as well: a false address that answers first would fail them all.
         let opts = match peer.addresses.clone() {
@@ -68,14 +89,16 @@ impl Requests {
 
     pub(super) fn on_swarm_event(&mut self, event: FromSwarm<'_>) {
         match event {
-            FromSwarm::ConnectionEstablished(established) => {
+            FromSwarm::ConnectionEstablished(established) if established.other_established == 0 => {
                 self.connected.insert(established.peer_id);
-                self.flush(established.peer_id);
+                self.send_all(established.peer_id);
             }
             FromSwarm::ConnectionClosed(closed) if closed.remaining_established == 0 => {
                 self.connected.remove(&closed.peer_id);
                 self.fail(closed.peer_id);
             }
+            // Kademlia does not say which requests were lost with it.
+            FromSwarm::ConnectionClosed(closed) => self.send_all(closed.peer_id),
             // Another dial is under way, and its outcome counts.
             FromSwarm::DialFailure(failure)
                 if matches!(failure.error, DialError::DialPeerConditionFalse(_)) => {}
@@ -96,18 +119,51 @@ impl Requests {
         self.actions.pop_front()
     }
 
-    fn flush(&mut self, peer_id: PeerId) {
-        let orders = self.open.get_mut(&peer_id).into_iter().flatten().filter_map(|(_, order)| order.take());
-        self.actions.extend(orders.map(|event| ToSwarm::NotifyHandler {
-            peer_id,
-            handler: NotifyHandler::Any,
-            event,
-        }));
+    fn send_all(&mut self, peer: PeerId) {
+        let open = self.open.get(&peer).into_iter().flatten();
+        self.actions.extend(open.map(|(query, question)| question.to(peer, *query)));
     }
 
     fn fail(&mut self, peer: PeerId) {
         let failed = self.open.remove(&peer).into_iter().flatten();
         self.actions
             .extend(failed.map(|(query, _)| ToSwarm::GenerateEvent(Event::Answer(query, peer, None))));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use libp2p::{
+        Multiaddr,
+        core::ConnectedPoint,
+        kad::{Behaviour, store::MemoryStore},
+        swarm::{ConnectionClosed, ConnectionId},
+    };
+
+    use super::*;
+
+    #[test]
+    fn a_request_is_sent_again_when_a_connection_closes_and_fails_with_the_last() {
+        let peer = PeerId::random();
+        let query = Behaviour::new(peer, MemoryStore::new(peer)).get_closest_peers(peer);
+        let mut requests = Requests { connected: [peer].into(), ..Requests::default() };
+        let close = |requests: &mut Requests, remaining_established| {
+            let address = Multiaddr::empty();
+            let endpoint = ConnectedPoint::Listener { local_addr: address.clone(), send_back_addr: address };
+            requests.on_swarm_event(FromSwarm::ConnectionClosed(ConnectionClosed {
+                peer_id: peer,
+                connection_id: ConnectionId::new_unchecked(remaining_established),
+                endpoint: &endpoint,
+                cause: None,
+                remaining_established,
+            }));
+        };
+        requests.send(query, &peer.into(), Question::Get(vec![1]));
+        assert!(matches!(requests.next_action(), Some(ToSwarm::NotifyHandler { .. })));
+        close(&mut requests, 1);
+        assert!(matches!(requests.next_action(), Some(ToSwarm::NotifyHandler { .. })));
+        close(&mut requests, 0);
+        assert!(matches!(requests.next_action(), Some(ToSwarm::GenerateEvent(Event::Answer(_, _, None)))));
+        assert!(requests.next_action().is_none());
     }
 }
