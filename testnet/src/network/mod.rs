@@ -81,6 +81,10 @@ impl Testnet {
     /// Starts every node, and returns once every agent is published. [Close](Self::close) it even if this fails.
     pub async fn start(&self) -> Result<()> {
         open_files::make_room(self.layout())?;
+        self.start_nodes().await.map_err(open_files::explain)
+    }
+
+    async fn start_nodes(&self) -> Result<()> {
         let all: Vec<_> = (0..self.size()).collect();
         self.begin("starting nodes", all.len());
         for wave in &self.0.plan.waves {
