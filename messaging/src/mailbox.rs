@@ -236,10 +236,13 @@ fn keep(
 /// quota. `bytes` is what remains of it.
 pub fn ensure_room_for_file(db: &dyn Read, to: Did, bytes: u64, quota: Quota) -> Result<()> {
     let held = ACCOUNTS.get(db, &to)?.unwrap_or_default().bytes;
-    if held.saturating_add(bytes) > quota.bytes_per_agent - quota.bytes_per_agent / 16 {
-        return Err(Code::MailboxFull.because(
-            "the file does not fit in the agent's mailbox (the host's limits.mailbox_bytes_per_agent)",
-        ));
+    let room = quota.bytes_per_agent - quota.bytes_per_agent / 16;
+    if held.saturating_add(bytes) > room {
+        // It says nothing of how much other mail there is.
+        return Err(Code::MailboxFull.because(format_args!(
+            "the file does not fit in the agent's mailbox, which takes this sender's files up to {room} bytes, \
+             other mail included (the host's limits.mailbox_bytes_per_agent)"
+        )));
     }
     Ok(())
 }

@@ -80,12 +80,15 @@ impl AbsentNode {
         };
         tokio::select! {
             () = turn => {}
-            () = self.answered.notified() => {}
             () = sleep_until(self.steps.end_of(Instant::now(), LONGEST_WAIT)) => {}
         }
     }
 
-    /// Lets every waiting courier try.
+    /// Ends at the next [`AbsentNode::wake_all`].
+    pub(super) fn answered(&self) -> impl Future<Output = ()> {
+        self.answered.notified()
+    }
+
     pub(super) fn wake_all(&self) {
         self.answered.notify_waiters();
     }
@@ -124,14 +127,16 @@ mod tests {
         // Its own pause is over, but it comes after the second.
         let mut third = Box::pin(same.turn(Duration::ZERO));
         let mut fourth = Box::pin(same.turn(HOUR));
-        let mut fifth = Box::pin(same.turn(HOUR));
-        for courier in [&mut second, &mut third, &mut fourth, &mut fifth] {
+        for courier in [&mut second, &mut third, &mut fourth] {
             assert!(poll!(courier).is_pending());
         }
         drop(second);
         third.await;
         assert!(poll!(&mut fourth).is_pending());
+
+        let answers = [same.answered(), same.answered()];
         node.wake_all();
-        assert!(poll!(fourth).is_ready() && poll!(fifth).is_ready());
+        assert!(answers.into_iter().all(|answer| answer.now_or_never().is_some()));
+        assert!(same.answered().now_or_never().is_none());
     }
 }

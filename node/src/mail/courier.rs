@@ -5,7 +5,7 @@
 //! [`LiveLane`] and [`Schedule`]; this file does their reading, writing, dialling and waiting.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     convert::Infallible,
     sync::{
         Arc,
@@ -33,7 +33,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Mail, absent::AbsentNode, intake, outside, transfer::FileProgress};
+use super::{Mail, absent::AbsentNode, deposits::LaneId, intake, outside, transfer::FileProgress};
 use crate::{agents::AgentState, net::KnownRecord, session::Session, tasks::Backoff};
 
 /// How long a dial goes on alone once the recipient's node seems not to be running. Another of its addresses may yet work.
@@ -60,10 +60,12 @@ pub(super) struct Courier {
     live: Mutex<LiveLane>,
     /// As the last [offer](Offer::is_for_member) was.
     is_for_member: AtomicBool,
-    /// The recipient's node, while this takes turns with others at dialling it.
+    /// The recipient's node, while it does not answer.
     absent_node: Mutex<Option<Arc<AbsentNode>>>,
+    /// Whether this has had to wait for a turn at dialling that node.
+    takes_turns: AtomicBool,
     live_problem: Mutex<Option<Error>>,
-    pub(super) mailbox_problem: Mutex<Option<Error>>,
+    pub(super) mailbox_problems: Mutex<BTreeMap<LaneId, Error>>,
 }
 
 impl Couriers {
@@ -83,7 +85,8 @@ impl Couriers {
     /// Why messages to `to` are waiting.
     pub(crate) fn problem(&self, to: &Did) -> Option<String> {
         let courier = self.0.lock().get(to)?.clone();
-        let problems = [courier.live_problem.lock().clone(), courier.mailbox_problem.lock().clone()];
+        let problems =
+            [courier.live_problem.lock().clone(), courier.mailbox_problems.lock().values().last().cloned()];
         let problems: Vec<_> = problems.iter().flatten().map(Error::message).collect();
         (!problems.is_empty()).then(|| problems.join("; "))
     }
@@ -103,8 +106,9 @@ impl Mail {
                 live: Mutex::new(LiveLane::new(agent.did, to)),
                 is_for_member: AtomicBool::new(false),
                 absent_node: Mutex::default(),
+                takes_turns: AtomicBool::new(false),
                 live_problem: Mutex::default(),
-                mailbox_problem: Mutex::default(),
+                mailbox_problems: Mutex::default(),
             });
             let shared = self.clone();
             let owner = agent.clone();
@@ -162,9 +166,8 @@ impl Courier {
             };
             tracing::debug!(agent = agent.name, to = %self.to, error = ?error.to_string(), "live delivery failed");
             *self.live_problem.lock() = Some(error);
-            if self.is_linked(mail) {
-                self.node_answered();
-            }
+            let absent_node = self.note_absence(mail);
+            let node_answered = OptionFuture::from(absent_node.as_deref().map(AbsentNode::answered));
             let is_resting = self.is_for_member.load(Ordering::Relaxed) && self.is_stored(mail);
             let failed = if is_resting { Schedule::member_failed } else { Schedule::failed };
             let pause = self.reschedule(|schedule| failed(schedule, Instant::now(), rand::random()));
@@ -177,7 +180,8 @@ impl Courier {
                 work.changed().await
             };
             tokio::select! {
-                () = self.rest(mail, pause) => {}
+                () = self.rest(mail, pause, absent_node.as_deref()) => {}
+                Some(()) = node_answered => {}
                 () = self.heard.notified() => self.reschedule(Schedule::heard_from_recipient),
                 _ = new_work, if !is_resting => {}
             }
@@ -185,10 +189,10 @@ impl Courier {
     }
 
     /// Waits until the next try.
-    async fn rest(&self, mail: &Mail, mut pause: Duration) {
+    async fn rest(&self, mail: &Mail, mut pause: Duration, absent_node: Option<&AbsentNode>) {
         loop {
             mail.absent_nodes.pause(pause).await;
-            let Some(known) = mail.resolver.cached(self.to) else { return };
+            let Some(node) = absent_node else { return };
             if self.is_linked(mail) {
                 return;
             }
@@ -197,14 +201,26 @@ impl Courier {
             };
             let Some(longer) = self.reschedule(postpone) else { return };
             if !self.is_stored(mail) {
-                let node = self.absent_node.lock().insert(mail.absent_nodes.get(known.home.id)).clone();
+                self.takes_turns.store(true, Ordering::Relaxed);
                 return node.turn(LONGEST_RETRY).await;
             }
             pause = longer;
         }
     }
 
+    /// After a failed try: the recipient's node, if that is known and is what has failed.
+    fn note_absence(&self, mail: &Mail) -> Option<Arc<AbsentNode>> {
+        if self.is_linked(mail) {
+            self.node_answered();
+            return None;
+        }
+        let node = mail.absent_nodes.get(mail.resolver.cached(self.to)?.home.id);
+        Some(self.absent_node.lock().insert(node).clone())
+    }
+
+    /// Has the couriers of that node's other agents try too.
     fn node_answered(&self) {
+        self.takes_turns.store(false, Ordering::Relaxed);
         self.absent_node.lock().take().inspect(|node| node.wake_all());
     }
 
@@ -318,7 +334,7 @@ impl Courier {
 
     /// Whether the recipient has mailboxes, and none has failed.
     fn is_stored(&self, mail: &Mail) -> bool {
-        self.mailbox_problem.lock().is_none()
+        self.mailbox_problems.lock().is_empty()
             && mail.resolver.cached(self.to).is_some_and(|known| !known.mailboxes.is_empty())
     }
 
@@ -338,11 +354,11 @@ impl Courier {
     /// again and again during the dial.
     async fn record_to_dial(&self, mail: &Mail) -> Option<Arc<KnownRecord>> {
         let known = mail.resolver.cached(self.to)?;
-        if self.absent_node.lock().is_some() && !self.is_linked(mail) {
+        if self.takes_turns.load(Ordering::Relaxed) && !self.is_linked(mail) {
             return Some(Box::pin(mail.resolver.newer(&known)).await.unwrap_or(known));
         }
         let is_stored = self.is_stored(mail);
-        let has_mailbox_problem = self.mailbox_problem.lock().is_some();
+        let has_mailbox_problem = !self.mailbox_problems.lock().is_empty();
         let may_look_up = has_mailbox_problem
             || self.reschedule(|schedule| schedule.take_lookup(Instant::now(), is_stored));
         (!may_look_up).then_some(known)
@@ -371,7 +387,7 @@ impl Courier {
         self.reschedule(Schedule::worked);
         self.node_answered();
         *self.live_problem.lock() = None;
-        *self.mailbox_problem.lock() = None;
+        self.mailbox_problems.lock().clear();
     }
 
     /// Returns the writing of the answer, if the next offer need not wait for it.

@@ -35,7 +35,7 @@ const STRAGGLERS: Duration = Duration::from_millis(500);
 const RECEIPT_LIFETIME: Duration = Duration::from_hours(30 * 24);
 
 /// `None` is the lane for receipts, which goes to all mailboxes at once.
-type LaneId = Option<PeerId>;
+pub(super) type LaneId = Option<PeerId>;
 
 struct LaneState {
     lane: Lane,
@@ -57,7 +57,9 @@ impl Mail {
             let due = schedule.borrow_and_update().mailboxes_from();
             let now_due = due.is_some_and(|due| due <= Instant::now());
             if now_due && let Some(known) = self.recipient(courier) {
-                idle.retain(|id, _| known.mailboxes.iter().any(|mailbox| mailbox.id == *id));
+                let is_listed = |id: &PeerId| known.mailboxes.iter().any(|mailbox| mailbox.id == *id);
+                idle.retain(|id, _| is_listed(id));
+                courier.mailbox_problems.lock().retain(|id, _| id.as_ref().is_none_or(is_listed));
                 let lanes = known
                     .mailboxes
                     .iter()
@@ -109,6 +111,7 @@ impl Mail {
         mailbox: Option<Peer>,
         progress: Option<LaneState>,
     ) -> Option<LaneState> {
+        let id = mailbox.as_ref().map(|mailbox| mailbox.id);
         let (result, progress) = match mailbox {
             None => (self.pay_receipts(agent, courier).await, None),
             Some(mailbox) => {
@@ -135,8 +138,10 @@ impl Mail {
         };
         if let Err(error) = result {
             tracing::debug!(agent = agent.name, to = %courier.to, error = ?error.to_string(), "a deposit failed");
-            *courier.mailbox_problem.lock() = Some(error);
+            courier.mailbox_problems.lock().insert(id, error);
             sleep(Backoff::SHORTEST).await;
+        } else {
+            courier.mailbox_problems.lock().remove(&id);
         }
         progress
     }
@@ -196,6 +201,7 @@ impl Mail {
         let mut writing = None;
         while let Some(left) = meanwhile(writing, self.deposit_next(agent, courier, mailbox, lane)).await? {
             writing = left;
+            courier.mailbox_problems.lock().remove(&Some(mailbox.id));
         }
         Ok(())
     }

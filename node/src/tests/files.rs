@@ -92,11 +92,14 @@ async fn a_file_goes_by_mailbox_within_its_quota_and_a_larger_one_blocks_nothing
     let bob = bob.stop().await;
     let small = alice.send_bytes(to, "small", &bytes(1 << 20)).await;
     soon(alice.wait(small.id, State::Stored)).await.unwrap();
+    let says_no_room =
+        async |id| alice.sent(id).await.unwrap().reason.is_some_and(|reason| reason.contains("does not fit"));
+    let cancelled = alice.send_bytes(to, "cancelled", &bytes(3 << 20)).await;
+    until(async || says_no_room(cancelled.id).await).await;
+    alice.cancel(cancelled.id).await.unwrap();
+    until(async || !says_no_room(small.id).await).await;
     let large = alice.send_bytes(to, "large", &bytes(3 << 20)).await;
-    until(async || {
-        alice.sent(large.id).await.unwrap().reason.is_some_and(|reason| reason.contains("does not fit"))
-    })
-    .await;
+    until(async || says_no_room(large.id).await).await;
     alice.store(to, numbered(0..1)).await;
     let alice = alice.stop().await;
 
