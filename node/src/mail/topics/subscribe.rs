@@ -135,7 +135,8 @@ impl Mail {
             }
             Ok(())
         });
-        renewed.await
+        // Boxed, as every agent runs this at the start, and few get here.
+        Box::pin(renewed).await
     }
 
     async fn await_answer(&self, agent: &AgentState, asked: &Subscription) -> Result<()> {
