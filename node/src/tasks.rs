@@ -1,7 +1,6 @@
 //! Background work that ends with the node, and the pace of its retries.
 
 use std::{
-    collections::HashMap,
     hash::Hash,
     sync::{Arc, Weak},
     time::Duration,
@@ -12,6 +11,7 @@ use keryx_messaging::{Code, Error, Result, retry};
 use parking_lot::Mutex;
 use tokio::{runtime::Handle, sync::oneshot, time::Instant};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use weak_table::WeakValueHashMap;
 
 /// The tasks of a node or of one agent. They can be started from any thread.
 #[derive(Clone)]
@@ -99,7 +99,7 @@ pub(crate) fn stopping() -> Error {
 }
 
 /// A lock for each key, which exists while anyone wants it.
-pub(crate) struct KeyedLocks<K>(Mutex<HashMap<K, Weak<tokio::sync::Mutex<()>>>>);
+pub(crate) struct KeyedLocks<K>(Mutex<WeakValueHashMap<K, Weak<tokio::sync::Mutex<()>>>>);
 
 impl<K> Default for KeyedLocks<K> {
     fn default() -> Self {
@@ -109,11 +109,7 @@ impl<K> Default for KeyedLocks<K> {
 
 impl<K: Hash + Eq> KeyedLocks<K> {
     pub(crate) fn of(&self, key: K) -> Arc<tokio::sync::Mutex<()>> {
-        let mut turns = self.0.lock();
-        turns.retain(|_, turn| turn.strong_count() > 0);
-        let turn = turns.get(&key).and_then(Weak::upgrade).unwrap_or_default();
-        turns.insert(key, Arc::downgrade(&turn));
-        turn
+        self.0.lock().entry(key).or_insert_with(Arc::default)
     }
 }
 

@@ -1,7 +1,6 @@
 //! Passing a message to an A2A server once, however often it is sent.
 
 use std::{
-    collections::HashMap,
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -15,6 +14,7 @@ use tokio::{
     sync::Semaphore,
     time::{Instant, sleep},
 };
+use weak_table::WeakValueHashMap;
 
 use super::{
     Events, Method, Request,
@@ -39,7 +39,7 @@ pub(super) struct Sends {
     rerun_repeats: bool,
     room: Arc<Semaphore>,
     /// For each, what its repeats wait for.
-    turns: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
+    turns: Mutex<WeakValueHashMap<String, Weak<tokio::sync::Mutex<()>>>>,
 }
 
 /// A message that was passed on.
@@ -56,11 +56,10 @@ impl Sends {
     }
 
     fn turn(&self, key: &str) -> Arc<tokio::sync::Mutex<()>> {
-        let mut turns = self.turns.lock();
-        turns.retain(|_, turn| turn.strong_count() > 0);
-        let turn = turns.get(key).and_then(Weak::upgrade).unwrap_or_default();
-        turns.extend((!self.rerun_repeats).then(|| (key.into(), Arc::downgrade(&turn))));
-        turn
+        if self.rerun_repeats {
+            return Arc::default();
+        }
+        self.turns.lock().entry(key.into()).or_insert_with(Arc::default)
     }
 }
 

@@ -1,8 +1,7 @@
 //! Keeping a login's access token fresh.
 
 use std::{
-    collections::BTreeMap,
-    sync::{Arc, Weak},
+    sync::{Arc, LazyLock, Weak},
     time::{Duration, Instant},
 };
 
@@ -10,6 +9,7 @@ use keryx_identity::Timestamp;
 use keryx_io::proxy::Proxy;
 use keryx_node::{Code, Error, Result, bridge::Storage};
 use serde::{Deserialize, Serialize};
+use weak_table::WeakValueHashMap;
 
 use crate::api::{Login, LoginTokens};
 
@@ -29,7 +29,8 @@ struct State {
 
 /// By the login's id. An agent's old and new settings can be in use at once, and a server takes a refresh token
 /// that comes twice for a stolen one.
-static LATEST: parking_lot::Mutex<BTreeMap<String, Weak<Latest>>> = parking_lot::Mutex::new(BTreeMap::new());
+static LATEST: LazyLock<parking_lot::Mutex<WeakValueHashMap<String, Weak<Latest>>>> =
+    LazyLock::new(Default::default);
 
 #[derive(Clone)]
 pub(crate) struct Tokens {
@@ -48,10 +49,7 @@ struct Renewed {
 
 impl Tokens {
     pub(crate) fn new(login: Login, storage: Option<Storage>, proxy: &Proxy) -> Self {
-        let mut all = LATEST.lock();
-        all.retain(|_, latest| latest.strong_count() > 0);
-        let latest = all.get(&login.id).and_then(Weak::upgrade).unwrap_or_default();
-        all.insert(login.id.clone(), Arc::downgrade(&latest));
+        let latest = LATEST.lock().entry(login.id.clone()).or_insert_with(Arc::default);
         Self { login: login.into(), storage, latest, proxy: proxy.clone() }
     }
 

@@ -7,7 +7,6 @@ mod pool;
 mod route;
 
 use std::{
-    collections::HashMap,
     sync::{Arc, Weak},
     task::Poll,
     time::Duration,
@@ -29,6 +28,7 @@ use route::Route;
 use serde_json::json;
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
+use weak_table::WeakValueHashMap;
 
 use crate::api::{Served, SkillReply, Work, check_program_name, no_program};
 
@@ -38,7 +38,7 @@ const TICK: Duration = Duration::from_secs(1);
 
 /// For each agent, its programs.
 #[derive(Clone, Default)]
-pub(crate) struct Programs(Arc<Mutex<HashMap<Did, Weak<Pool>>>>);
+pub(crate) struct Programs(Arc<Mutex<WeakValueHashMap<Did, Weak<Pool>>>>);
 
 /// A program's place in its agent's pool, for as long as its request lasts.
 struct Connection {
@@ -111,13 +111,7 @@ impl Programs {
     }
 
     fn pool(&self, agent: Did) -> Arc<Pool> {
-        let mut pools = self.0.lock();
-        pools.get(&agent).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let pool = Arc::new(Pool::default());
-            pools.retain(|_, pool| pool.strong_count() > 0);
-            pools.insert(agent, Arc::downgrade(&pool));
-            pool
-        })
+        self.0.lock().entry(agent).or_insert_with(Arc::default)
     }
 }
 

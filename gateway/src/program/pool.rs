@@ -16,6 +16,7 @@ use tokio::{
     sync::{Notify, mpsc},
     time::Instant,
 };
+use weak_table::WeakValueHashMap;
 
 use super::offer::{Offer, Wanted};
 use crate::api::{SkillReply, Work};
@@ -51,7 +52,7 @@ pub(super) struct State {
     /// What the agent was last given.
     pub(super) offered: Option<Offer>,
     /// By skill. They outlast a change of the agent's skills, as the calls in progress do.
-    capacities: HashMap<String, Weak<Capacity>>,
+    capacities: WeakValueHashMap<String, Weak<Capacity>>,
     last_departure: Option<Instant>,
     calls_given: u64,
 }
@@ -275,20 +276,17 @@ impl State {
     }
 
     pub(super) fn capacity(&mut self, skill: &str) -> Arc<Capacity> {
-        if let Some(capacity) = self.capacities.get(skill).and_then(Weak::upgrade) {
+        if let Some(capacity) = self.capacities.get(skill) {
             return capacity;
         }
         let capacity = Arc::new(Capacity::new(self.places(skill)));
-        self.capacities.retain(|_, capacity| capacity.strong_count() > 0);
-        self.capacities.insert(skill.into(), Arc::downgrade(&capacity));
+        self.capacities.insert(skill.into(), capacity.clone());
         capacity
     }
 
     fn resize(&self) {
         for (skill, capacity) in &self.capacities {
-            if let Some(capacity) = capacity.upgrade() {
-                capacity.set(self.places(skill));
-            }
+            capacity.set(self.places(skill));
         }
     }
 

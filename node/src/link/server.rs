@@ -22,6 +22,7 @@ use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot},
 };
 use tokio_util::{compat::FuturesAsyncReadCompatExt, task::task_tracker::TaskTrackerToken};
+use weak_table::WeakValueHashMap;
 
 use super::{
     effort::Effort,
@@ -102,15 +103,11 @@ impl<H: Handler> Listener<H> {
     }
 
     async fn accept(self: Arc<Self>, mut inbound: mpsc::Receiver<Inbound>) {
-        let mut open: HashMap<PeerId, Weak<()>> = HashMap::new();
+        let mut open = WeakValueHashMap::<PeerId, Weak<()>>::new();
         let unfinished =
             AddressBudget::new(UNFINISHED_FRAMES.saturating_mul(self.config.limits.frame_bytes()));
         while let Some(Inbound { peer, connection, stream }) = inbound.recv().await {
-            if open.len() == open.capacity() {
-                open.retain(|_, links| links.strong_count() > 0);
-            }
-            let count = open.get(&peer).and_then(Weak::upgrade).unwrap_or_default();
-            open.insert(peer, Arc::downgrade(&count));
+            let count = open.entry(peer).or_insert_with(Arc::default);
             if Arc::strong_count(&count) <= LINKS_PER_PEER {
                 let unfinished = Some((unfinished.clone(), Source::of(&connection.address)));
                 let served = self.clone().serve(Box::new(stream.compat()), peer, connection.path, unfinished);

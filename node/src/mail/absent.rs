@@ -4,7 +4,6 @@
 //! since waking an idle process costs more than a courier's own work.
 
 use std::{
-    collections::HashMap,
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -15,6 +14,7 @@ use tokio::{
     sync::Notify,
     time::{Instant, sleep_until},
 };
+use weak_table::WeakValueHashMap;
 
 /// An agent may have moved to another node by itself, which only its own try can find.
 const LONGEST_WAIT: Duration = Duration::from_mins(10);
@@ -22,7 +22,7 @@ const LONGEST_WAIT: Duration = Duration::from_mins(10);
 const STEP: Duration = Duration::from_secs(5);
 
 pub(crate) struct AbsentNodes {
-    nodes: Mutex<HashMap<PeerId, Weak<AbsentNode>>>,
+    nodes: Mutex<WeakValueHashMap<PeerId, Weak<AbsentNode>>>,
     steps: Steps,
 }
 
@@ -47,15 +47,9 @@ impl AbsentNodes {
     }
 
     pub(super) fn get(&self, id: PeerId) -> Arc<AbsentNode> {
-        let mut nodes = self.nodes.lock();
-        if nodes.len() == nodes.capacity() {
-            nodes.retain(|_, node| node.strong_count() > 0);
-        }
-        let node = nodes.get(&id).and_then(Weak::upgrade).unwrap_or_else(|| {
+        self.nodes.lock().entry(id).or_insert_with(|| {
             Arc::new(AbsentNode { steps: self.steps, last_try: Default::default(), answered: Notify::new() })
-        });
-        nodes.insert(id, Arc::downgrade(&node));
-        node
+        })
     }
 }
 
