@@ -338,7 +338,6 @@ async fn assemble(
         tasks: tasks.clone(),
         agents: agents.clone(),
         documents: documents.clone(),
-        trust: trust.clone(),
         sessions: sessions.clone(),
         models: models.clone(),
         workers: workers.clone(),

@@ -50,7 +50,7 @@ use tokio::sync::RwLock;
 
 use crate::{
     agents::Agents, call::Calls, config::Config, discovery::Documents, model::Models,
-    negotiation::Negotiator, protocol::Protocol, session::Sessions, store::Store, tasks::Tasks, trust::Trust,
+    negotiation::Negotiator, protocol::Protocol, session::Sessions, store::Store, tasks::Tasks,
     workers::Workers,
 };
 
@@ -61,7 +61,6 @@ pub(crate) struct Learner {
     pub(crate) tasks: Tasks,
     pub(crate) agents: Arc<Agents>,
     pub(crate) documents: Arc<Documents>,
-    pub(crate) trust: Arc<Trust>,
     pub(crate) sessions: Arc<Sessions>,
     pub(crate) models: Arc<Models>,
     pub(crate) workers: Arc<Workers>,

@@ -125,7 +125,7 @@ impl Learner {
         to: Did,
         task: &Arc<Protocol>,
     ) -> Result<Document> {
-        let to = self.trust.current_key(to).await?;
+        let to = self.sessions.key_to_call(to).await?;
         let _turn = agent.extension::<Agreements>().turns.of((to, task.document.hash())).lock_owned().await;
         Pair { learner: self, agent, to, task }.negotiate(&Meter::default()).await.map(Arc::unwrap_or_clone)
     }
@@ -136,7 +136,7 @@ impl Learner {
         mut running: Running,
     ) -> Result<Answer> {
         task.check_request(&running.request)?;
-        running.to = self.trust.current_key(running.to).await?;
+        running.to = self.sessions.key_to_call(running.to).await?;
         let pair = Pair { learner: self, agent: &running.agent, to: running.to, task: &task };
         let spent = Meter::default();
         let mut way = pair.state().await?;

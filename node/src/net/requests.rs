@@ -56,17 +56,16 @@ impl Question {
 
 impl Requests {
     pub(super) fn send(&mut self, query: QueryId, peer: &Peer, question: Question) {
-        let action = question.to(peer.id, query);
-        self.open.entry(peer.id).or_default().push((query, question));
-        if self.connected.contains(&peer.id) {
-            return self.actions.push_back(action);
-        }
-        // Never with the table's as well: a false address that answers first would fail them all.
-        let opts = match peer.addresses.clone() {
-            named if named.is_empty() => DialOpts::peer_id(peer.id).build(),
-            named => DialOpts::peer_id(peer.id).addresses(named).build(),
+        let action = if self.connected.contains(&peer.id) {
+            question.to(peer.id, query)
+        } else if peer.addresses.is_empty() {
+            ToSwarm::Dial { opts: DialOpts::peer_id(peer.id).build() }
+        } else {
+            // Never with the table's as well: a false address that answers first would fail them all.
+            ToSwarm::Dial { opts: DialOpts::peer_id(peer.id).addresses(peer.addresses.clone()).build() }
         };
-        self.actions.push_back(ToSwarm::Dial { opts });
+        self.actions.push_back(action);
+        self.open.entry(peer.id).or_default().push((query, question));
     }
 
     pub(super) fn settle(&mut self, query: QueryId, peer: PeerId, answer: Option<Answer>) {

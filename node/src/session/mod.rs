@@ -5,6 +5,7 @@ mod handshake;
 mod health;
 
 use std::{
+    convert::Infallible,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -68,6 +69,27 @@ impl Sessions {
     pub(crate) async fn connect(self: &Arc<Self>, agent: &AgentState, to: Did) -> Result<Session> {
         self.trust.statuses.known(to)?;
         self.connect_known(agent, self.resolver.resolve(to).await?).await
+    }
+
+    /// The key to call in place of this one. While that is checked, the agent is found and its node is dialled. That
+    /// node learns which node dials it, though not which agent.
+    pub(crate) async fn key_to_call(&self, key: Did) -> Result<Did> {
+        tokio::select! {
+            biased;
+            current = self.trust.current_key(key) => current,
+            never = async { Box::pin(self.dial_home_of(key)).await } => match never {},
+        }
+    }
+
+    async fn dial_home_of(&self, key: Did) -> Infallible {
+        if self.trust.statuses.known(key) == Ok(None)
+            && let Ok(known) = self.resolver.resolve(key).await
+            && known.home.id != self.net.id
+            && self.net.connections.best(&known.home.id).is_none()
+        {
+            let _ = self.net.dial(&known.home).await;
+        }
+        std::future::pending().await
     }
 
     /// For a replica. The answer may take as long as a person does.

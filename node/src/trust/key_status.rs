@@ -5,7 +5,7 @@
 
 mod members;
 
-use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::{
     FutureExt, StreamExt,
@@ -300,25 +300,7 @@ impl Trust {
 
     /// The key to call in place of this one.
     pub(crate) async fn current_key(self: &Arc<Self>, key: Did) -> Result<Did> {
-        let next = |key| async move {
-            tokio::select! {
-                biased;
-                next = self.check_key(key, None, OUTBOUND) => next,
-                never = async { Box::pin(self.approach(key)).await } => match never {},
-            }
-        };
-        Ok(successors(key, next).await?.pop().unwrap_or(key))
-    }
-
-    /// Finds an agent and dials its node while its key is checked. That tells the node nothing of who is calling.
-    async fn approach(&self, key: Did) -> Infallible {
-        if let Ok(known) = self.resolver.resolve(key).await
-            && known.home.id != self.net.id
-            && self.net.connections.best(&known.home.id).is_none()
-        {
-            let _ = self.net.dial(&known.home).await;
-        }
-        pending().await
+        Ok(successors(key, |key| self.check_key(key, None, OUTBOUND)).await?.pop().unwrap_or(key))
     }
 
     /// Puts a notice in force, if it is about a key that this node deals with and its issuer may say so.

@@ -57,7 +57,7 @@ impl Running {
         retries: &mut Retries,
         last: &mut Try,
     ) -> Result<(Reply, bool)> {
-        self.to = self.calls.trust.current_key(self.to).await?;
+        self.to = self.calls.sessions.key_to_call(self.to).await?;
         if let Some(chained) = &self.chained {
             Box::pin(self.calls.check_callee(&self.agent, self.to, &chained.carries)).await?;
         }
