@@ -92,8 +92,12 @@ async fn a_call_that_waits_is_answered_and_holds_up_none_after_many_light_ones()
     bob.serve(wait).await.unwrap();
     let to = bob.open_with(echo()).await;
     let alice = Member::joining(&bob).await;
-    for _ in 0..500 {
-        assert_echoes(&alice, to).await;
+    let task = Skill::new("task", "Names its task", async |_, _| Ok(json!(tokio::task::id().to_string())));
+    bob.serve(task).await.unwrap();
+    // Two calls share a task only if that is the link's own.
+    let mut tasks = std::collections::HashSet::new();
+    while tasks.insert(alice.call(to, "task", json!({})).timeout(PATIENCE).await.unwrap().result) {
+        assert!(tasks.len() < 2000, "every call had a task of its own");
     }
     let held = tokio::spawn(alice.call(to, "wait", json!(7)).timeout(PATIENCE).into_future());
     is_waiting.recv().await.unwrap();
