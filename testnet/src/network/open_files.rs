@@ -13,12 +13,12 @@ const ADVICE: &str = "raise the hard limit (`ulimit -Hn`), or use fewer nodes";
 pub(super) fn make_room(layout: &Layout) -> Result<()> {
     let limit = getrlimit(Resource::Nofile);
     let needed = layout.size() as u64 * for_each_node(layout) + SPARE;
-    if limit.current.is_none_or(|current| current >= needed) {
-        return Ok(());
-    }
     // Connections and RocksDB's table files come on top.
     let wanted = (8 * needed).min(limit.maximum.unwrap_or(u64::MAX));
-    if wanted >= needed && setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit }).is_ok() {
+    if limit.current.is_some_and(|current| current < wanted) {
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit });
+    }
+    if getrlimit(Resource::Nofile).current.is_none_or(|current| current >= needed) {
         return Ok(());
     }
     Err(Code::InvalidInput.because(format_args!(
