@@ -20,7 +20,7 @@ pub use directory::{Changes, Directory, DirectoryError, Posting, Slot};
 pub use entry::Entry;
 pub use listing::{Listing, ListingError, SkillSummary, Summary, Topic};
 pub use record::{AgentRecord, Contact, Prekey, RecordError, record_key};
-pub use records::{RecordStore, Stored};
+pub use records::{Held, RecordStore, Stored};
 pub use replicas::{Replicas, Version};
 pub use search::{Candidate, Catalogue, Found, Outcomes, Query, Ranked, Ranking, Scale, Vector};
 pub use tenure::Tenure;

@@ -115,6 +115,11 @@ pub(crate) fn is_too_far_ahead(sequence: u64, now: Timestamp) -> bool {
     sequence > (now + CLOCK_SLACK).as_millis()
 }
 
+/// [`AgentRecord::supersedes`], by each record's sequence and bytes.
+pub(crate) fn supersedes((new, new_bytes): (u64, &[u8]), (old, old_bytes): (u64, &[u8])) -> bool {
+    new.cmp(&old).then_with(|| Hash::of(new_bytes).cmp(&Hash::of(old_bytes))).is_gt()
+}
+
 impl Contact {
     /// Enough for two transports on two IP versions, directly and through relays.
     pub const MAX_ADDRESSES: usize = 24;
@@ -168,7 +173,7 @@ impl AgentRecord {
 
     /// Whether `new` wins over `old`. Ties go to the higher hash, so that all nodes agree.
     pub fn supersedes(new: &Signed<Self>, old: &Signed<Self>) -> bool {
-        new.sequence.cmp(&old.sequence).then_with(|| new.hash().cmp(&old.hash())).is_gt()
+        supersedes((new.sequence, new.bytes()), (old.sequence, old.bytes()))
     }
 
     /// The replicas whose delegations hold at `now`.

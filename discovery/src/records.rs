@@ -4,7 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use keryx_identity::{Blob, Hash, Signed, Timestamp};
 
-use crate::{AgentRecord, RecordError, record::is_too_far_ahead, record_key};
+use crate::{
+    AgentRecord, RecordError,
+    record::{is_too_far_ahead, supersedes},
+    record_key,
+};
 
 /// A bounded store of valid agent records, each with a note `N` of the caller's on where it came from.
 ///
@@ -16,9 +20,22 @@ pub struct RecordStore<N> {
     origin: Hash,
     capacity: usize,
     /// Keyed by Kademlia distance from this node.
-    records: BTreeMap<[u8; 32], (Signed<AgentRecord>, N)>,
+    records: BTreeMap<[u8; 32], Held<N>>,
     /// Those that may have to make room. The last is the one least ours to keep.
     unsettled: BTreeSet<[u8; 32]>,
+}
+
+/// A record in a [`RecordStore`]. It stays encoded, which takes half the memory.
+#[derive(Debug)]
+pub struct Held<N> {
+    /// The signed record.
+    pub bytes: Blob,
+    /// When it stops being valid.
+    pub expires: Timestamp,
+    /// The caller's note on it.
+    pub note: N,
+    key: Hash,
+    sequence: u64,
 }
 
 /// What a successful [`RecordStore::put`] changed.
@@ -43,28 +60,35 @@ impl<N> RecordStore<N> {
     /// Validates a record offered under `key`, and keeps it if it is the newest.
     pub fn put(&mut self, key: &[u8], bytes: Blob, note: N, now: Timestamp) -> Result<Stored, RecordError> {
         // Republishing is the common case, and needs no second signature check.
-        if self.get(key, now).is_some_and(|(held, _)| *held.bytes() == bytes) {
+        if self.get(key, now).is_some_and(|held| held.bytes == bytes) {
             return Ok(Stored::Unchanged);
         }
         let record = AgentRecord::validate(bytes, &self.network, now)?;
-        if self.key_of(&record).as_bytes() != key {
+        let record = self.hold(&record, note);
+        if record.key.as_bytes() != key {
             return Err(RecordError::WrongKey);
         }
         // What was taken while this node's own clock ran ahead would beat every true record.
-        if self.get(key, now).is_some_and(|(held, _)| is_too_far_ahead(held.sequence, now)) {
-            self.records.insert(self.distance(key), (record, note));
+        if self.get(key, now).is_some_and(|held| is_too_far_ahead(held.sequence, now)) {
+            self.records.insert(self.distance(key), record);
             return Ok(Stored::New { evicted: None });
         }
-        self.insert(record, note)
+        self.keep_if_newest(record)
     }
 
     /// Keeps a record that is known to be valid, if it is the newest.
-    pub fn insert(&mut self, record: Signed<AgentRecord>, note: N) -> Result<Stored, RecordError> {
-        let distance = self.distance(self.key_of(&record).as_bytes());
-        if self.records.get(&distance).is_some_and(|(held, _)| AgentRecord::supersedes(held, &record)) {
+    pub fn insert(&mut self, record: &Signed<AgentRecord>, note: N) -> Result<Stored, RecordError> {
+        self.keep_if_newest(self.hold(record, note))
+    }
+
+    fn keep_if_newest(&mut self, record: Held<N>) -> Result<Stored, RecordError> {
+        let distance = self.distance(record.key.as_bytes());
+        let is_newer =
+            |held: &Held<N>| supersedes((held.sequence, &held.bytes), (record.sequence, &record.bytes));
+        if self.records.get(&distance).is_some_and(is_newer) {
             return Err(RecordError::Older);
         }
-        let is_new = self.records.insert(distance, (record, note)).is_none();
+        let is_new = self.records.insert(distance, record).is_none();
         if is_new && self.records.len() - self.unsettled.len() > self.capacity / 2 {
             self.unsettled.insert(distance);
         }
@@ -72,16 +96,14 @@ impl<N> RecordStore<N> {
             return Ok(Stored::New { evicted: None });
         }
         match self.unsettled.pop_last().and_then(|farthest| self.records.remove_entry(&farthest)) {
-            Some((farthest, (record, _))) if farthest != distance => {
-                Ok(Stored::New { evicted: Some(self.key_of(&record)) })
-            }
+            Some((farthest, record)) if farthest != distance => Ok(Stored::New { evicted: Some(record.key) }),
             _ => Err(RecordError::Full),
         }
     }
 
     /// The unexpired record under `key`.
-    pub fn get(&self, key: &[u8], now: Timestamp) -> Option<&(Signed<AgentRecord>, N)> {
-        self.records.get(&self.distance(key)).filter(|(record, _)| record.expires > now)
+    pub fn get(&self, key: &[u8], now: Timestamp) -> Option<&Held<N>> {
+        self.records.get(&self.distance(key)).filter(|record| record.expires > now)
     }
 
     /// Whether the record held under `key` keeps its place. To restore a store, insert those first.
@@ -91,16 +113,17 @@ impl<N> RecordStore<N> {
 
     /// Drops expired records, and returns their keys.
     pub fn expire(&mut self, now: Timestamp) -> Vec<Hash> {
-        let expired = self.records.extract_if(.., |_, (record, _)| record.expires <= now);
-        let keys = expired.map(|(distance, (record, _))| {
+        let expired = self.records.extract_if(.., |_, record| record.expires <= now);
+        let keys = expired.map(|(distance, record)| {
             self.unsettled.remove(&distance);
-            record_key(&self.network, &record.signer())
+            record.key
         });
         keys.collect()
     }
 
-    fn key_of(&self, record: &Signed<AgentRecord>) -> Hash {
-        record_key(&self.network, &record.signer())
+    fn hold(&self, record: &Signed<AgentRecord>, note: N) -> Held<N> {
+        let key = record_key(&self.network, &record.signer());
+        Held { bytes: record.bytes().clone(), expires: record.expires, note, key, sequence: record.sequence }
     }
 
     fn distance(&self, key: &[u8]) -> [u8; 32] {
@@ -163,7 +186,7 @@ mod tests {
         assert_eq!(put(record(1, |r| r.expires = NOW + 32 * DAY)), Err(RecordError::FromTheFuture));
         assert_eq!(put(record(1, |r| r.prekey.key = vec![0; 8192].into())), Err(RecordError::TooLarge));
         assert_eq!(put(record(1, |r| r.mailboxes = vec![r.home.clone(); 9])), Err(RecordError::TooLarge));
-        assert_eq!(*store.get(key(1).as_bytes(), NOW).unwrap().0.bytes(), good);
+        assert_eq!(store.get(key(1).as_bytes(), NOW).unwrap().bytes, good);
     }
 
     #[test]
@@ -186,7 +209,7 @@ mod tests {
         let winners = [[a.clone(), b.clone()], [b, a]].map(|order| {
             let mut store = RecordStore::new("main", b"node", 10);
             order.into_iter().for_each(|bytes| drop(store.put(key(1).as_bytes(), bytes, (), NOW)));
-            store.get(key(1).as_bytes(), NOW).unwrap().0.hash()
+            store.get(key(1).as_bytes(), NOW).unwrap().bytes.clone()
         });
         assert_eq!(winners[0], winners[1]);
     }

@@ -132,7 +132,10 @@ impl<T> Deref for Signed<T> {
 fn sign(key: &AgentKey, tag: &str, version: u32, critical: Vec<u32>, body: &[u8]) -> Blob {
     let payload = cbor::to_vec(&Payload { version, signer: key.did(), critical, body: body.into() });
     let signature = key.sign(&message(tag, &payload));
-    cbor::to_vec(&Outer { payload: payload.as_slice().into(), signature }).into()
+    let mut bytes = cbor::to_vec(&Outer { payload: payload.as_slice().into(), signature });
+    // Statements are kept for long, and by the thousand.
+    bytes.shrink_to_fit();
+    bytes.into()
 }
 
 fn message(tag: &str, payload: &[u8]) -> Vec<u8> {

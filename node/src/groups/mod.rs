@@ -30,9 +30,9 @@ enum Job {
     Command { group: GroupId, command: Command, answer: oneshot::Sender<Result<Vec<MessageId>>> },
 }
 
-/// The way to an agent's worker.
+/// The way to an agent's worker. Jobs are boxed, as even an unused channel has room for 32.
 #[derive(Default)]
-struct Jobs(Mutex<Option<mpsc::Sender<Job>>>);
+struct Jobs(Mutex<Option<mpsc::Sender<Box<Job>>>>);
 
 impl Groups {
     pub(crate) fn new(mail: Arc<Mail>) -> Self {
@@ -86,7 +86,7 @@ impl Groups {
         self.mail.store.clock.ensure_usable()?;
         let jobs = agent.extension::<Jobs>().0.lock().clone().ok_or_else(stopping)?;
         let (answer, answered) = oneshot::channel();
-        jobs.send(job(answer)).await.map_err(|_| stopping())?;
+        jobs.send(Box::new(job(answer))).await.map_err(|_| stopping())?;
         answered.await.map_err(|_| stopping())?
     }
 }

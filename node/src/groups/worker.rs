@@ -49,7 +49,7 @@ struct Worker {
     tidied: Option<Instant>,
 }
 
-pub(super) async fn run(mail: Arc<Mail>, agent: Arc<AgentState>, mut queue: mpsc::Receiver<Job>) {
+pub(super) async fn run(mail: Arc<Mail>, agent: Arc<AgentState>, mut queue: mpsc::Receiver<Box<Job>>) {
     let mut arrivals = agent.inbox.subscribe();
     let mut worker = Worker {
         started: mail.store.clock.earliest(),
@@ -65,7 +65,7 @@ pub(super) async fn run(mail: Arc<Mail>, agent: Arc<AgentState>, mut queue: mpsc
     let mut jobs = Vec::new();
     loop {
         arrivals.mark_unchanged();
-        jobs.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(QUEUE));
+        jobs.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(QUEUE).map(|job| *job));
         // Boxed, or each idle agent would hold the room for it.
         let worked = Box::pin(worker.work(std::mem::take(&mut jobs))).await;
         let pause = match worked {
@@ -83,7 +83,7 @@ pub(super) async fn run(mail: Arc<Mail>, agent: Arc<AgentState>, mut queue: mpsc
         };
         tokio::select! {
             _ = arrivals.changed(), if !retries.is_failing() => {}
-            job = queue.recv() => jobs.extend(job),
+            job = queue.recv() => jobs.extend(job.map(|job| *job)),
             () = sleep(pause.unwrap_or_default()), if pause.is_some() => {}
         }
     }

@@ -29,6 +29,9 @@ use crate::{
     home::Secrets,
 };
 
+/// An agent's tasks need several times their idle memory for their first reads, so they do not all start at once.
+const STARTED_AT_ONCE: usize = 32;
+
 pub(crate) async fn load_all(core: &Arc<Core>) -> Result<()> {
     removal::delete_keys(core).await?;
     let shared = core.clone();
@@ -43,7 +46,12 @@ pub(crate) async fn load_all(core: &Arc<Core>) -> Result<()> {
     let waiting = core.store.write(outbox::resume).await?;
     // A former agent's calls are answered by its heir.
     agents.sort_by_key(|agent| agent.profile().settings.successor.is_some());
-    agents.into_iter().for_each(|agent| activate(core, agent, false));
+    agents.iter().for_each(|agent| register(core, agent));
+    for some in agents.chunks(STARTED_AT_ONCE) {
+        some.iter().for_each(|agent| start_tasks(core, agent, false));
+        // Reads take turns, so this waits for the first reads of those tasks.
+        core.store.read(|_| Ok(())).await?;
+    }
     resume(core, waiting);
     ensure_default(core).await
 }
@@ -69,12 +77,20 @@ async fn ensure_default(core: &Arc<Core>) -> Result<()> {
 
 /// `claim` says that this node is the agent's home from now on, whatever its records say.
 fn activate(core: &Arc<Core>, agent: Arc<AgentState>, claim: bool) {
+    register(core, &agent);
+    start_tasks(core, &agent, claim);
+}
+
+fn register(core: &Core, agent: &Arc<AgentState>) {
     if let Some(reason) = agent.profile().settings.moved.clone().or_else(|| core.net.standby()) {
         agent.retire(reason);
     }
-    core.agents.insert(&agent);
+    core.agents.insert(agent);
+}
+
+fn start_tasks(core: &Arc<Core>, agent: &Arc<AgentState>, claim: bool) {
     agent.tasks.spawn(core.server.clone().run_durable_calls(agent.clone()));
-    core.groups.start(&agent);
+    core.groups.start(agent);
     if agent.profile().is_replica() {
         agent.tasks.spawn(core.replication.clone().follow(agent.clone()));
     }

@@ -54,7 +54,7 @@ impl Records {
                     }
                     let record = Signed::<AgentRecord>::from_trusted(row.bytes).ok();
                     let record = record.filter(|record| record_key(&network, &record.signer()) == key);
-                    match record.map(|record| held.insert(record, row.source)) {
+                    match record.map(|record| held.insert(&record, row.source)) {
                         Some(Ok(Stored::New { evicted })) => dropped.extend(evicted),
                         _ => dropped.push(key),
                     }
@@ -68,7 +68,7 @@ impl Records {
     }
 
     pub(super) fn find(&self, key: &[u8]) -> Option<(Blob, Scope)> {
-        self.held.get(key, Timestamp::now()).map(|(record, source)| (record.bytes().clone(), *source))
+        self.held.get(key, Timestamp::now()).map(|held| (held.bytes.clone(), held.note))
     }
 
     pub(super) fn is_valid(&self, key: &[u8], bytes: &[u8]) -> bool {
@@ -82,7 +82,7 @@ impl Records {
             return Ok(());
         }
         if let Stored::New { evicted } = self.held.put(key, bytes.clone(), source, now)?
-            && let (Ok(key), Some((record, _))) = (<[u8; 32]>::try_from(key), self.held.get(key, now))
+            && let (Ok(key), Some(record)) = (<[u8; 32]>::try_from(key), self.held.get(key, now))
         {
             let row = HeldRecord {
                 bytes,

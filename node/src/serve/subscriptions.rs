@@ -103,7 +103,7 @@ impl Server {
             next = order + 1;
             if let Some(call) = call.filter(|call| !held_up.contains(&call.mail.from)) {
                 let caller = call.mail.from;
-                if let Err(error) = Box::pin(self.serve_one(agent, call)).await {
+                if let Err(error) = self.serve_one(agent, call).await {
                     held_up.push(caller);
                     outcome = Err(error);
                 }

@@ -135,8 +135,7 @@ impl Mail {
             }
             Ok(())
         });
-        // Boxed, as every agent runs this at the start, and few get here.
-        Box::pin(renewed).await
+        renewed.await
     }
 
     async fn await_answer(&self, agent: &AgentState, asked: &Subscription) -> Result<()> {

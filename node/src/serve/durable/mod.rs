@@ -45,19 +45,27 @@ struct Arrival {
 }
 
 impl Server {
-    /// Wakes the line of each call in the inbox, and of each that arrives.
+    /// An agent's work on durable calls, in both directions. It shares one task, since a node may have thousands of agents.
     pub(crate) async fn run_durable_calls(self: Arc<Self>, agent: Arc<AgentState>) {
-        agent.tasks.spawn(self.clone().serve_subscriptions(agent.clone()));
-        agent.tasks.spawn(self.learner.calls.clone().keep_jobs(agent.clone()));
-        agent.tasks.spawn(self.learner.calls.clone().pay_for_jobs(agent.clone()));
-        agent.tasks.spawn(self.learner.calls.clone().keep_receipts(agent.clone()));
+        let calls = &self.learner.calls;
+        tokio::join!(
+            self.watch_arrivals(&agent),
+            self.clone().serve_subscriptions(agent.clone()),
+            calls.clone().keep_jobs(agent.clone()),
+            calls.clone().pay_for_jobs(agent.clone()),
+            calls.clone().keep_receipts(agent.clone()),
+        );
+    }
+
+    /// Wakes the line of each call in the inbox, and of each that arrives.
+    async fn watch_arrivals(self: &Arc<Self>, agent: &Arc<AgentState>) {
         agent.extension::<Board>().skills_arrive.get_or_init(|| Instant::now() + SKILLS_ARRIVE);
         let mut arrivals = agent.inbox.subscribe();
         let mut start = 0;
         loop {
             arrivals.mark_unchanged();
             // Boxed, or each idle agent would hold the room for it.
-            match Box::pin(self.wake_lines(&agent, start)).await {
+            match Box::pin(self.wake_lines(agent, start)).await {
                 Ok(Some(last)) => start = last + 1,
                 Ok(None) => drop(arrivals.changed().await),
                 Err(error) => {
