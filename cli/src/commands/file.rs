@@ -15,7 +15,8 @@ use super::{
 };
 use crate::{client::Client, output::as_bar};
 
-const READ_BYTES: usize = 256 * 1024;
+/// Each read is a trip to another thread.
+const READ_BYTES: usize = 1024 * 1024;
 const REDRAW: Duration = Duration::from_millis(200);
 
 /// Returns once the node has its own synced copy.
