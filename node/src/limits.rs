@@ -60,7 +60,7 @@ pub struct Limits {
     /// Connections that others may open, which also bounds a relay's clients. Default 2,048; keep
     /// it under the process's limit of open files. Beyond it, the address that has the most loses its newest.
     pub connections: u32,
-    /// Agent records held for the DHT. Default 20,000, at about 4 KiB of memory each.
+    /// Agent records held for the DHT. Default 20,000, at about 3 KiB of memory each.
     pub records: usize,
     /// Search listings held for the DHT. Default 64 MiB of memory.
     pub directory_bytes: usize,
