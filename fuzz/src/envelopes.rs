@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, sync::LazyLock, time::Duration};
 
-use keryx_identity::{Blob, Presentation, cbor};
+use keryx_identity::{Blob, Hash, Presentation, cbor};
 use keryx_messaging::{
-    Callee, Chunk, ChunkHash, Code, Content, Manifest, Message, Outcome, Parcel, Path, Position, Receipt,
+    Callee, Chunk, Code, Content, Manifest, Message, Outcome, Parcel, Path, Position, Receipt,
     channel::{self, Binding, Envelope, Letter, Local, Offer, PrekeyChain, Remote},
     inbox::{self, Arrival, Room, SenderStatus, Wanted},
     store::Txn,
@@ -89,7 +89,7 @@ pub(crate) fn parcel() -> Parcel {
     let position = |sequence| Position { stream: "07".repeat(16).parse().unwrap(), sequence };
     let data = Blob::from(&b"data"[..]);
     let text = Content { content_type: "text/plain".into(), ..Content::default() };
-    let file = Manifest::new("a".into(), 4, ChunkHash::Blake3, ChunkHash::Blake3.of(&data)[..].into());
+    let file = Manifest { name: "a".into(), size: 4, hashes: Hash::of(&data).as_bytes()[..].into() };
     let contents = [
         Content { body: data.clone(), ..text.clone() },
         Content { file: Some(file), ..text.clone() },

@@ -106,5 +106,5 @@ impl Entry {
 }
 
 fn is_plain_file(manifest: &Manifest) -> bool {
-    manifest.name.len() <= Manifest::MAX_NAME && manifest.hash_bytes() == 0
+    manifest.name.len() <= Manifest::MAX_NAME && manifest.hashes.is_empty()
 }

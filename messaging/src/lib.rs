@@ -25,6 +25,6 @@ pub mod subscriptions;
 pub mod window;
 
 pub use error::{Code, Error, Result};
-pub use file::{Chunk, ChunkHash, HeldChunks, Manifest};
+pub use file::{Chunk, HeldChunks, Manifest};
 pub use message::{Callee, Content, Message, Outcome, Parcel, Path, Predecessor, Receipt};
 pub use position::{GroupId, MessageId, Position, StreamId};

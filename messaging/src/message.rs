@@ -123,7 +123,7 @@ impl Content {
 
     /// What it counts against a quota: its bytes, and about what its rows cost on disk.
     pub fn weight(&self) -> u64 {
-        let file = self.file.as_ref().map_or(0, |manifest| manifest.name.len() + manifest.hash_bytes());
+        let file = self.file.as_ref().map_or(0, |manifest| manifest.name.len() + manifest.hashes.len());
         let call = match &self.call {
             Some(Callee::Skill(name) | Callee::Subscribe(name) | Callee::Unsubscribe(name)) => name.len(),
             _ => 0,

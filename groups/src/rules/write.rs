@@ -80,7 +80,7 @@ impl Rules<'_, '_> {
                 pieces.push(self.draft(drafts, change, Body::Piece(piece.into()), None));
             }
             let name = name[..name.floor_char_boundary(Manifest::MAX_NAME)].into();
-            content.file = Some(Manifest::without_hashes(name, bytes.len() as u64));
+            content.file = Some(Manifest { name, size: bytes.len() as u64, hashes: Blob::default() });
         }
         let body = Body::Message(Box::new(content), post.mentions, pieces);
         let (_, id) = self.draft(drafts, change, body, key.map(|(key, _)| key));

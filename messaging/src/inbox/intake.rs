@@ -408,7 +408,7 @@ mod tests {
     use keryx_identity::AgentKey;
 
     use super::*;
-    use crate::{ChunkHash, Code, Manifest, inbox::Room};
+    use crate::{Code, Manifest, inbox::Room};
 
     const NOW: Timestamp = Timestamp::from_millis(1_800_000_000_000);
 
@@ -433,7 +433,7 @@ mod tests {
             cancelled: None,
         };
         let first = message(0, None, None);
-        let manifest = Manifest::new("a".into(), 4000, ChunkHash::Sha256, [0; 32][..].into());
+        let manifest = Manifest { name: "a".into(), size: 4000, hashes: [0; 32][..].into() };
         let files =
             [1, 2, 2, 3].map(|sequence| message(sequence, Some(manifest.clone()), Some(first.link())));
         let disk = BTreeMap::new();

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use keryx_identity::{Did, Timestamp, WebDid};
+use keryx_identity::{Blob, Did, Timestamp, WebDid};
 
 use super::{Head, KNOWN, LOG, OUTCOMES, Outcome, Place, ROWS, Row, Share, find::places_of, keeper};
 use crate::{
-    Content, Manifest, Message, MessageId, Path, Result,
+    Content, Message, MessageId, Path, Result,
     in_group::InGroup,
     store::{Read, Txn},
 };
@@ -193,7 +193,9 @@ fn received(agent: Did, mail: &Received<'_>) -> Row {
 
 fn sent(agent: Did, id: MessageId, content: &Content, sent_at: Timestamp) -> Row {
     let mut content = Content { sender: None, ..content.clone() };
-    content.file = content.file.map(|manifest| Manifest::without_hashes(manifest.name, manifest.size));
+    if let Some(manifest) = &mut content.file {
+        manifest.hashes = Blob::default();
+    }
     if let Some(start) = content.content_type.find(INVITATION) {
         content.content_type.truncate(start);
     }

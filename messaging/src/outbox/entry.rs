@@ -54,9 +54,6 @@ pub struct Entry {
     /// Whether it is a group's packet, which no list shows.
     #[cbor(n(14), default)]
     pub is_packet: bool,
-    /// Whether it is a file whose chunks are hashed with BLAKE3.
-    #[cbor(n(15), default)]
-    pub(super) is_blake3: bool,
 }
 
 impl Entry {

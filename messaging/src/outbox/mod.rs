@@ -24,8 +24,8 @@ use minicbor::{Decode, Encode};
 
 pub use crate::state::State;
 use crate::{
-    ChunkHash, Code, Content, Error, Message, MessageId, Outcome, Parcel, Path, Position, Predecessor,
-    Receipt, Result, StreamId, inbox, jobs, journal,
+    Code, Content, Error, Message, MessageId, Outcome, Parcel, Path, Position, Predecessor, Receipt, Result,
+    StreamId, inbox, jobs, journal,
     store::{Read, Table, Txn},
 };
 
@@ -152,7 +152,6 @@ pub fn enqueue(
         is_cancelling: false,
         to_name,
         is_packet,
-        is_blake3: content.file.as_ref().is_some_and(|manifest| manifest.hashes().0 == ChunkHash::Blake3),
     };
     if let Some((key, fingerprint)) = keyed {
         KEYS.put(txn, &(from, key), &(id, fingerprint, now + MEMORY));
@@ -174,13 +173,6 @@ pub fn enqueue(
     }
     TIMERS.put(txn, &(expires, from, id), &());
     Ok(entry)
-}
-
-/// The hash of the file that this key names, if it names a message. A second try needs it to be the same message.
-pub fn chunk_hash_under(db: &dyn Read, from: Did, key: &str) -> Result<Option<ChunkHash>> {
-    let Some((id, ..)) = KEYS.get(db, &(from, Hash::of(key.as_bytes())))? else { return Ok(None) };
-    let earlier = remembered(db, from, id)?;
-    Ok(earlier.map(|entry| if entry.is_blake3 { ChunkHash::Blake3 } else { ChunkHash::Sha256 }))
 }
 
 /// One entry.

@@ -198,8 +198,7 @@ impl Resolver {
         self.cached(did).ok_or_else(|| self.not_found(did, answered))
     }
 
-    /// Caches the record that is on disk, if there is one.
-    pub(crate) async fn recall(&self, did: Did) -> Result<()> {
+    async fn recall(&self, did: Did) -> Result<()> {
         let held = self.store.read(move |db| CONTACTS.get(db, &did)).await?.and_then(from_row);
         held.filter(|known| known.record.network == self.config.network).map(|known| self.remember(known));
         Ok(())

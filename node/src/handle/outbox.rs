@@ -135,10 +135,8 @@ impl Agent {
             ));
         }
         let name = name[..name.floor_char_boundary(Manifest::MAX_NAME)].to_owned();
-        let mail = &self.core().mail;
-        let from = self.at_home("sends no mail")?.did;
-        let hash = mail.chunk_hash(from, to, draft.key.clone()).await?;
-        let (spool, manifest) = Spool::fill(mail, from, name, hash, bytes).await?;
+        let (spool, manifest) =
+            Spool::fill(&self.core().mail, self.at_home("sends no mail")?.did, name, bytes).await?;
         draft.content.file = Some(manifest);
         draft.spool = Some(spool.id);
         self.enqueue(to, vec![(false, draft)], Some(spool)).await?.pop().ok_or_else(stopping)

@@ -13,7 +13,7 @@ use std::{
 use futures::{Stream, TryStreamExt, stream};
 use keryx_identity::{Did, Hash};
 use keryx_io::file::io_error;
-use keryx_messaging::{Chunk, ChunkHash, Code, Manifest, MessageId, Result, outbox, store::Read};
+use keryx_messaging::{Chunk, Code, Manifest, MessageId, Result, outbox, store::Read};
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     time::timeout,
@@ -52,7 +52,6 @@ impl Spool {
         mail: &Arc<Mail>,
         agent: Did,
         name: String,
-        hash: ChunkHash,
         source: impl AsyncRead + Unpin,
     ) -> Result<(Self, Manifest)> {
         let id = Hash::from_bytes(rand::random());
@@ -66,7 +65,7 @@ impl Spool {
             let file = file.clone();
             let end = offset + piece.as_slice().len() as u64;
             let write = move || {
-                let hashes = hashes_of(piece.as_slice(), hash);
+                let hashes = hashes_of(piece.as_slice());
                 Ok(file.write(offset, &piece).map(|()| (end, hashes)))
             };
             async move { mail.tasks.blocking(write).await?.map_err(failed) }
@@ -92,7 +91,7 @@ impl Spool {
             }
         };
         let ((size, hashes), ()) = tokio::try_join!(copy, sync)?;
-        Ok((spool, Manifest::new(name, size, hash, hashes.into())))
+        Ok((spool, Manifest { name, size, hashes: hashes.into() }))
     }
 
     pub(crate) fn keep(mut self) {
@@ -101,19 +100,6 @@ impl Spool {
 }
 
 impl Mail {
-    /// The fastest hash that the recipient is known to check, unless the user's `key` names a file already.
-    pub(crate) async fn chunk_hash(&self, from: Did, to: Did, key: Option<String>) -> Result<ChunkHash> {
-        if let Some(key) = key
-            && let Some(earlier) = self.store.read(move |db| outbox::chunk_hash_under(db, from, &key)).await?
-        {
-            return Ok(earlier);
-        }
-        self.resolver.recall(to).await?;
-        // Only records of `keryx 1` have no tenure.
-        let knows_blake3 = self.resolver.cached(to).is_some_and(|known| known.record.tenure.is_some());
-        Ok(if knows_blake3 { ChunkHash::Blake3 } else { ChunkHash::Sha256 })
-    }
-
     /// Each piece with its offset. An empty file has one.
     fn split_file(&self, source: impl AsyncRead + Unpin) -> impl Stream<Item = Result<(u64, Aligned)>> {
         stream::try_unfold((source, Some(0)), move |(mut source, offset)| async move {
@@ -166,9 +152,9 @@ impl Mail {
 }
 
 /// The hash of each chunk, end to end. An empty file has one chunk.
-fn hashes_of(piece: &[u8], hash: ChunkHash) -> Vec<u8> {
+fn hashes_of(piece: &[u8]) -> Vec<u8> {
     let empty = piece.is_empty().then_some(piece);
-    piece.chunks(Chunk::BYTES as usize).chain(empty).flat_map(|chunk| hash.of(chunk)).collect()
+    piece.chunks(Chunk::BYTES as usize).chain(empty).flat_map(|chunk| *Hash::of(chunk).as_bytes()).collect()
 }
 
 /// Syncs chunks that have been checked against their manifest. Blocks.

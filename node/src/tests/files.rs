@@ -3,7 +3,7 @@
 use std::{fs, io::Cursor};
 
 use keryx_identity::Hash;
-use keryx_messaging::{Chunk, ChunkHash, Content, Manifest, Outcome, Parcel, Position, StreamId};
+use keryx_messaging::{Chunk, Content, Manifest, Outcome, Parcel, Position, StreamId};
 use keryx_wire::{Ask, Reply};
 
 use super::*;
@@ -53,27 +53,6 @@ async fn files_of_every_size_arrive_in_order_where_the_recipient_chooses() {
         );
     }
     until(async || alice.spools() == 0).await;
-}
-
-#[tokio::test]
-async fn a_file_sent_again_under_its_key_is_the_same_message_whatever_is_known_of_the_recipient() {
-    let bob = Member::alone().await;
-    let alice = Member::alone().await;
-    bob.allow(alice.did()).await.unwrap();
-    let to = bob.did();
-    let data = bytes(Chunk::BYTES as usize + 1);
-    let send = async |alice: &Member, key: &str| {
-        let message = Message::new("application/octet-stream", "").key(key);
-        let sent = alice.send_file(to, key, Cursor::new(&data), message).await.unwrap();
-        (sent.id, alice.core().mail.chunk_hash(alice.did(), to, Some(key.into())).await.unwrap())
-    };
-    let unknown = send(&alice, "unknown").await;
-    let alice = alice.restart(|node| node.join(&bob.address())).await;
-    soon(alice.wait(unknown.0, State::Delivered)).await.unwrap();
-    let known = send(&alice, "known").await;
-    assert_eq!((unknown.1, known.1), (ChunkHash::Sha256, ChunkHash::Blake3));
-    assert_eq!((send(&alice, "unknown").await, send(&alice, "known").await), (unknown, known));
-    assert!(bob.receive(2).await.iter().all(|mail| contents(mail) == data));
 }
 
 #[tokio::test]
@@ -150,10 +129,8 @@ async fn a_chunk_that_is_not_in_the_manifest_is_refused_and_an_unfinished_file_i
     let first = bytes(Chunk::BYTES as usize);
     let manifest = |size| {
         let hashes = [*Hash::of(&first).as_bytes(), *Hash::of(b"end").as_bytes()].concat().into();
-        let content = Content {
-            file: Some(Manifest::new(String::new(), size, ChunkHash::Sha256, hashes)),
-            ..Content::default()
-        };
+        let content =
+            Content { file: Some(Manifest { name: String::new(), size, hashes }), ..Content::default() };
         let message = keryx_messaging::Message {
             position,
             after: None,

@@ -55,7 +55,7 @@ fn a_piece_serves_one_file_and_is_there_when_that_is_shown() {
     let piece = world.draft(BOB, Body::Piece(b"data"[..].into()));
     let piece_bytes = world.sign(BOB, piece.clone());
     let place = (piece.time, wire::id_of(&piece_bytes));
-    let manifest = Manifest::without_hashes("a".into(), 4);
+    let manifest = Manifest { name: "a".into(), size: 4, hashes: Blob::default() };
     let body = Body::Message(
         Box::new(Content { file: Some(manifest), ..Content::default() }),
         Vec::new(),
@@ -82,7 +82,7 @@ fn a_piece_that_was_erased_serves_no_later_file() {
     let piece = world.draft(BOB, Body::Piece(b"data"[..].into()));
     let place = (piece.time, tell(&mut world, ANN, piece.clone()));
     for size in [5, 4] {
-        let file = Some(Manifest::without_hashes("a".into(), size));
+        let file = Some(Manifest { name: "a".into(), size, hashes: Blob::default() });
         let body = Body::Message(Box::new(Content { file, ..Content::default() }), Vec::new(), vec![place]);
         let mut entry = Entry { body, ..piece.clone() };
         entry.slot.sequence = 1;

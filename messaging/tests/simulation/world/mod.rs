@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use keryx_identity::{Blob, Did, Hash, Timestamp};
 use keryx_messaging::{
-    ChunkHash, Content, Manifest, MessageId, Parcel,
+    Content, Manifest, MessageId, Parcel,
     courier::Answer,
     inbox::{self, Room},
     mailbox::{self, Quota, Swap},
@@ -265,7 +265,7 @@ impl World {
         let brief = self.rng.random_bool(0.12);
         let is_file = self.rng.random_bool(0.15);
         let manifest =
-            Manifest::new(number.to_string(), 1, ChunkHash::Blake3, ChunkHash::Blake3.of(b"f")[..].into());
+            Manifest { name: number.to_string(), size: 1, hashes: Hash::of(b"f").as_bytes()[..].into() };
         let oversized = self.rng.random_bool(0.08);
         let content = Content {
             body: vec![0; if oversized { self.room.body + 1 } else { 0 }].into(),
