@@ -2149,7 +2149,7 @@ export interface components {
             connections: number;
             /**
              * Format: uint
-             * @description Agent records held for the DHT. Default 20,000, at about 4 KiB of memory each.
+             * @description Agent records held for the DHT. Default 20,000, at about 3 KiB of memory each.
              * @default 20000
              */
             records: number;
