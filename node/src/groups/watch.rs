@@ -87,12 +87,8 @@ impl Groups {
         let mail = &self.mail;
         let did = agent.did;
         let rings = mail.store.read(move |db| keryx_groups::rings(db, did)).await?;
-        let is_on = |member| {
-            let home = mail.resolver.cached(member).map(|known| known.home.id);
-            home.is_some_and(|home| home == mail.net.id || mail.net.connections.best(&home).is_some())
-        };
         for ring in rings.iter().filter(|ring| ring.group == group) {
-            let unwatched = ring.unwatched(is_on);
+            let unwatched = ring.unwatched(|member| mail.is_linked(member));
             let mut checks = Vec::new();
             for member in &unwatched {
                 let keys = [&member.did].into_iter().chain(&member.earlier);

@@ -193,7 +193,7 @@ impl Courier {
         loop {
             mail.absent_nodes.pause(pause).await;
             let Some(node) = absent_node else { return };
-            if self.is_linked(mail) {
+            if mail.is_linked(self.to) {
                 return;
             }
             let postpone = |schedule: &mut Schedule| {
@@ -210,7 +210,7 @@ impl Courier {
 
     /// After a failed try: the recipient's node, if that is known and is what has failed.
     fn note_absence(&self, mail: &Mail) -> Option<Arc<AbsentNode>> {
-        if self.is_linked(mail) {
+        if mail.is_linked(self.to) {
             self.node_answered();
             return None;
         }
@@ -274,7 +274,7 @@ impl Courier {
         if offer.parcel.is_empty() {
             return Ok(None);
         }
-        let is_linked = self.is_linked(mail);
+        let is_linked = mail.is_linked(self.to);
         if !is_linked && let Some(first) = offer.parcel.messages.first().cloned() {
             let from = agent.did;
             let to = self.to;
@@ -327,11 +327,6 @@ impl Courier {
         Ok(())
     }
 
-    fn is_linked(&self, mail: &Mail) -> bool {
-        let home = mail.resolver.cached(self.to).map(|known| known.home.id);
-        home.is_some_and(|home| home == mail.net.id || mail.net.connections.best(&home).is_some())
-    }
-
     /// Whether the recipient has mailboxes, and none has failed.
     fn is_stored(&self, mail: &Mail) -> bool {
         self.mailbox_problems.lock().is_empty()
@@ -354,7 +349,7 @@ impl Courier {
     /// again and again during the dial.
     async fn record_to_dial(&self, mail: &Mail) -> Option<Arc<KnownRecord>> {
         let known = mail.resolver.cached(self.to)?;
-        if self.takes_turns.load(Ordering::Relaxed) && !self.is_linked(mail) {
+        if self.takes_turns.load(Ordering::Relaxed) && !mail.is_linked(self.to) {
             return Some(Box::pin(mail.resolver.newer(&known)).await.unwrap_or(known));
         }
         let is_stored = self.is_stored(mail);

@@ -82,6 +82,11 @@ pub(crate) struct Mail {
 }
 
 impl Mail {
+    /// Whether an agent's node is known, and can be reached without a dial.
+    pub(crate) fn is_linked(&self, agent: Did) -> bool {
+        self.resolver.cached(agent).is_some_and(|known| self.net.is_linked(&known.home.id))
+    }
+
     /// Acts on outbox entries whose new states are synced.
     pub(crate) fn announce_changes(&self, agent: &AgentState, entries: &[keryx_messaging::outbox::Entry]) {
         let ended = entries.iter().filter(|entry| !entry.state.is_unsettled() || entry.is_cancelling);

@@ -246,6 +246,11 @@ impl Net {
         self.commands.tell(Driver::leave).await
     }
 
+    /// Whether a node can be reached without a dial: it is this one, or is connected.
+    pub(crate) fn is_linked(&self, node: &PeerId) -> bool {
+        *node == self.id || self.connections.best(node).is_some()
+    }
+
     /// Returns once there is a new connection to the peer, direct if that is quick.
     pub(crate) async fn dial(&self, peer: &Peer) -> Result<()> {
         let (relayed, direct) = peer.addresses.iter().cloned().partition::<Vec<_>, _>(address::is_relayed);

@@ -84,8 +84,7 @@ impl Sessions {
     async fn dial_home_of(&self, key: Did) -> Infallible {
         if self.trust.statuses.known(key) == Ok(None)
             && let Ok(known) = self.resolver.resolve(key).await
-            && known.home.id != self.net.id
-            && self.net.connections.best(&known.home.id).is_none()
+            && !self.net.is_linked(&known.home.id)
         {
             let _ = self.net.dial(&known.home).await;
         }
