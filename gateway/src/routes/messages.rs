@@ -1,7 +1,6 @@
 //! Outboxes and inboxes.
 
 use std::{
-    collections::{HashMap, hash_map::Entry},
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -15,6 +14,7 @@ use keryx_node::{Address, Agent, Code, Message, MessageId, Node, Result, Sent, S
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::time::{Instant, Interval, interval};
+use weak_table::WeakValueHashMap;
 
 use super::{
     calls::parent_call,
@@ -137,8 +137,12 @@ pub(super) async fn every_inbox(
     if !query.follow {
         return lines(stream::iter(with_inboxes(&node)).flat_map(|agent| received(&agent, false)));
     }
-    let all =
-        AllInboxes { node, followed: HashMap::new(), inboxes: SelectAll::new(), ticks: interval(NEW_AGENTS) };
+    let all = AllInboxes {
+        node,
+        followed: WeakValueHashMap::new(),
+        inboxes: SelectAll::new(),
+        ticks: interval(NEW_AGENTS),
+    };
     lines(stream::unfold(all, async |mut all| Some((all.next().await, all))))
 }
 
@@ -153,8 +157,8 @@ pub(super) async fn acknowledge(
 /// Follows every agent's inbox, including those of agents that are made later.
 struct AllInboxes {
     node: Node,
-    /// By name, which an agent keeps when its key changes. An entry is dead once its stream has been dropped.
-    followed: HashMap<String, Weak<()>>,
+    /// By name, which an agent keeps when its key changes. An entry goes once its stream has been dropped.
+    followed: WeakValueHashMap<String, Weak<()>>,
     inboxes: SelectAll<BoxStream<'static, Result<Received>>>,
     ticks: Interval,
 }
@@ -170,11 +174,12 @@ impl AllInboxes {
     }
 
     fn follow_new_agents(&mut self) {
-        self.followed.retain(|_, alive| alive.strong_count() > 0);
         for agent in with_inboxes(&self.node) {
-            let Entry::Vacant(entry) = self.followed.entry(agent.name().into()) else { continue };
+            if self.followed.contains_key(agent.name()) {
+                continue;
+            }
             let alive = Arc::new(());
-            entry.insert(Arc::downgrade(&alive));
+            self.followed.insert(agent.name().into(), alive.clone());
             // The default agent's inbox fails only when the node stops, and the reader must hear of that.
             // Another's also fails when its agent is removed, which should end only that inbox.
             let is_default = agent.did() == self.node.default_agent().did();
