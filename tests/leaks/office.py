@@ -30,6 +30,7 @@ class Office:
     def __init__(self, folder: Path, stack: ExitStack, has_labels: bool) -> None:
         self.folder, self.stack, self.has_labels = folder, stack, has_labels
         self.provider = Provider()
+        stack.callback(self.provider.server_close)
         stack.callback(self.provider.shutdown)
         flags = ["--listen", "none", "--model-url", self.provider.url, "--model", "obedient"]
         verbose = ["env", "KERYX_LOG=keryx=debug"]

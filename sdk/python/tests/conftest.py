@@ -1,6 +1,8 @@
 """One node for the tests that need only agents of their own."""
 
+import gc
 import os
+import warnings
 
 import keryx
 import pytest
@@ -10,6 +12,16 @@ import pytest
 def common_home(tmp_path_factory):
     with keryx.BlockingAgent(home=(home := tmp_path_factory.mktemp("home")), listen="127.0.0.1:0"):
         yield home
+
+
+@pytest.fixture
+def warnings_fail():
+    """Makes every warning an error, once earlier tests' garbage is gone: its unclosed sockets would warn too."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ResourceWarning)
+        gc.collect()
+        warnings.simplefilter("error")
+        yield
 
 
 @pytest.fixture

@@ -293,7 +293,7 @@ def cases():
     yield math.isqrt, {"n": 9}, 3
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.usefixtures("warnings_fail")
 def test_every_kind_of_callable_and_parameter_works(new_agent):
     agent = new_agent(allow="anyone")
     expected = {}

@@ -84,7 +84,7 @@ async def test_a_skill_becomes_a_function_with_its_signature_hints_and_docstring
         assert await tools[1](request=1) == [0]
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.usefixtures("warnings_fail")
 def test_any_field_can_be_given_and_none_is_lost():
     names = ["a-b", "a_b", "class", "_id", "", "1st", "größe", "json", "model_config", "config", "args"]
     tool = tool_for(
